@@ -1,0 +1,30 @@
+backend_table = files('table.c')
+
+backend_sources = files(
+  'backend.c',
+  'native/child.c',
+  'native/diagnose.c',
+  'native/host.c',
+  'native/interpreters.c',
+  'native/landlock.c',
+  'native/launch.c',
+  'native/layout.c',
+  'native/native.c',
+  'native/pyenv.c',
+  'native/root.c',
+)
+
+compile_filters = executable(
+  'compile_filters',
+  'native/compile_filters.c',
+  c_args: '-D_GNU_SOURCE',
+  dependencies: dependency('libseccomp', version: '>=2.5', native: true),
+  native: true,
+)
+
+seccomp_filters = custom_target(
+  'seccomp filters',
+  input: 'native/syscalls.txt',
+  output: ['allow.bpf', 'deny.bpf'],
+  command: [compile_filters, host_machine.cpu_family(), '@INPUT@', '@OUTPUT@'],
+)

@@ -1,0 +1,119 @@
+/* Run by the build: compile_filters ARCH SYSCALLS ALLOW_OUT DENY_OUT
+ *
+ * Compiling takes libseccomp longer than a whole launch, so the programs are made here, once, and
+ * embedded. There are two because one libseccomp filter cannot say "all of a call but this". */
+#include <err.h>
+#include <errno.h>
+#include <linux/netlink.h>
+#include <sched.h>
+#include <seccomp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#define COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* The kernel ignores the upper half of an int argument, so a refusal must too. */
+#define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
+
+static void check(int result, const char *what)
+{
+    if (result < 0)
+        errx(1, "%s: %s", what, strerror(-result));
+}
+
+/* Calls through another ABI, such as i386 or x32, would miss the rules, so they kill. */
+static scmp_filter_ctx filter_new(uint32_t otherwise, uint32_t architecture)
+{
+    scmp_filter_ctx filter = seccomp_init(otherwise);
+    if (!filter)
+        errx(1, "cannot start a filter");
+    if (architecture != seccomp_arch_native()) {
+        check(seccomp_arch_add(filter, architecture), "architecture");
+        check(seccomp_arch_remove(filter, SCMP_ARCH_NATIVE), "architecture");
+    }
+    check(seccomp_attr_set(filter, SCMP_FLTATR_ACT_BADARCH, SCMP_ACT_KILL_PROCESS), "other ABIs");
+    check(seccomp_attr_set(filter, SCMP_FLTATR_CTL_OPTIMIZE, 2), "binary tree");
+    return filter;
+}
+
+static void filter_save(scmp_filter_ctx filter, const char *path)
+{
+    FILE *file = fopen(path, "we");
+    if (!file)
+        err(1, "%s", path);
+    check(seccomp_export_bpf(filter, fileno(file)), path);
+    fclose(file);
+    seccomp_release(filter);
+}
+
+static void allow_listed(scmp_filter_ctx filter, uint32_t architecture, const char *path)
+{
+    FILE *file = fopen(path, "re");
+    if (!file)
+        err(1, "%s", path);
+    for (char line[256]; fgets(line, sizeof line, file);) {
+        line[strcspn(line, "#")] = '\0';
+        for (char *rest = line, *name; (name = strsep(&rest, " \n"));)
+            if (seccomp_syscall_resolve_name_arch(architecture, name) >= 0)
+                check(
+                    seccomp_rule_add(filter, SCMP_ACT_ALLOW, seccomp_syscall_resolve_name(name), 0),
+                    name);
+    }
+    fclose(file);
+}
+
+/* Other families are rarely used kernel code, and AF_VSOCK ignores network namespaces. */
+static void allow_sockets(scmp_filter_ctx filter)
+{
+    static const int families[] = { AF_UNIX, AF_INET, AF_INET6 };
+    for (size_t i = 0; i < COUNT(families); i++)
+        check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 1,
+                               SCMP_A0(SCMP_CMP_EQ, families[i])),
+              "socket");
+    check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socket), 2,
+                           SCMP_A0(SCMP_CMP_EQ, AF_NETLINK), SCMP_A2(SCMP_CMP_EQ, NETLINK_ROUTE)),
+          "socket");
+    check(seccomp_rule_add(filter, SCMP_ACT_ALLOW, SCMP_SYS(socketpair), 1,
+                           SCMP_A0(SCMP_CMP_EQ, AF_UNIX)),
+          "socketpair");
+}
+
+static void deny(scmp_filter_ctx filter, int call, unsigned count, struct scmp_arg_cmp condition)
+{
+    check(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EPERM), call, count, &condition), "deny");
+}
+
+static void deny_dangers(scmp_filter_ctx filter)
+{
+    /* A new user namespace would give code every capability again. The other kinds need one. */
+    deny(filter, SCMP_SYS(clone), 1, SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
+    deny(filter, SCMP_SYS(ioctl), 1, INT_IS(1, TIOCSTI));
+    deny(filter, SCMP_SYS(ioctl), 1, INT_IS(1, TIOCLINUX));
+    deny(filter, SCMP_SYS(prlimit64), 1, INT_IS(0, 1)); /* the agent's limits */
+
+    /* These are not on the list either; EPERM only tells their callers the truth. */
+    static const int calls[] = { SCMP_SYS(unshare), SCMP_SYS(setns),      SCMP_SYS(mount),
+                                 SCMP_SYS(umount2), SCMP_SYS(pivot_root), SCMP_SYS(chroot) };
+    for (size_t i = 0; i < COUNT(calls); i++)
+        deny(filter, calls[i], 0, (struct scmp_arg_cmp){ 0 });
+}
+
+int main(int argc, char **argv)
+{
+    uint32_t architecture = argc == 5 ? seccomp_arch_resolve_name(argv[1]) : 0;
+    if (!architecture)
+        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW_OUT DENY_OUT");
+
+    scmp_filter_ctx allowed = filter_new(SCMP_ACT_ERRNO(ENOSYS), architecture);
+    allow_listed(allowed, architecture, argv[2]);
+    allow_sockets(allowed);
+    filter_save(allowed, argv[3]);
+
+    scmp_filter_ctx denied = filter_new(SCMP_ACT_ALLOW, architecture);
+    deny_dangers(denied);
+    filter_save(denied, argv[4]);
+    return 0;
+}

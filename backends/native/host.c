@@ -1,0 +1,129 @@
+#include "backends/native/host.h"
+
+#include <pthread.h>
+#include <pwd.h>
+#include <stdio.h>
+#include <sys/mman.h>
+
+#include "backends/native/interpreters.h"
+#include "backends/native/landlock.h"
+#include "base/embedded.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "wire/protocol.h"
+
+#ifndef MFD_EXEC
+#define MFD_EXEC 0x10U
+#endif
+
+#define UNSHIFTED_GUEST_ID 1000
+
+/* The root of a rootless container is somebody else outside, and is mapped as such. */
+static bool is_real_root(void)
+{
+    auto_buffer struct buffer map = { 0 };
+    if (geteuid() != 0)
+        return false;
+    if (read_file_at(AT_FDCWD, "/proc/self/uid_map", 4 * KIB, &map) < 0 || map.length == 0)
+        return true;
+    char *outside;
+    return strtoul(map.data, &outside, 10) != 0 || strtoul(outside, NULL, 10) == 0;
+}
+
+static void choose_ids(struct host *host)
+{
+    host->shifted = is_real_root();
+    host->guest_id = host->shifted ? 0 : UNSHIFTED_GUEST_ID;
+    unsigned count = host->shifted ? SHIFTED_ID_COUNT : 1;
+    snprintf(host->uid_map, sizeof host->uid_map, "%u %u %u\n", host->guest_id,
+             host->shifted ? SHIFTED_ID_BASE : geteuid(), count);
+    snprintf(host->gid_map, sizeof host->gid_map, "%u %u %u\n", host->guest_id,
+             host->shifted ? SHIFTED_ID_BASE : getegid(), count);
+}
+
+/* Sealed, so that no guest can rewrite the next one's agent through /proc. */
+static int load_agent(void)
+{
+    const struct embedded *agent = embedded_get("sandpit-agent");
+    unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+    auto_fd int fd = memfd_create(agent->name, flags | MFD_EXEC);
+    if (fd < 0 && errno == EINVAL) /* before Linux 6.3 */
+        fd = memfd_create(agent->name, flags);
+    if (fd < 0 || write_all(fd, agent->data, agent->length) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
+        return -1;
+    return take_fd(&fd);
+}
+
+static void add_private(char **folders, size_t *count, const char *base, const char *name)
+{
+    auto_free char *path = base && *base ? xasprintf("%s/%s", base, name) : NULL;
+    char *real = path ? realpath(path, NULL) : NULL;
+    if (real)
+        folders[(*count)++] = real;
+}
+
+/* The state folder first. A client may set HOME to something else, so the account's counts too. */
+static void list_private_folders(char *folders[static 6], const char *state_dir)
+{
+    char strings[4 * KIB];
+    struct passwd storage, *account = NULL;
+    getpwuid_r(geteuid(), &storage, strings, sizeof strings, &account);
+    const char *homes[] = { getenv("HOME"), account ? account->pw_dir : NULL };
+
+    size_t count = 0;
+    folders[count++] = xstrdup(state_dir);
+    for (size_t i = 0; i < ARRAY_LEN(homes); i++) {
+        add_private(folders, &count, homes[i], "");
+        add_private(folders, &count, homes[i], ".local");
+    }
+    folders[count] = NULL;
+}
+
+/* Some systems keep homes under /usr. A system account's "home" is /usr/sbin or the like. */
+static void hide_private_folders(struct layout *layout, char *const *folders)
+{
+    for (size_t i = 0; folders[i]; i++) {
+        auto_free char *parent = path_parent(folders[i]);
+        bool system_account = i > 0 && (streq(parent, "/usr") || streq(parent, "/"));
+        if (layout_is_system(folders[i]) && !system_account)
+            layout_add(layout, ENTRY_HIDDEN, folders[i], NULL);
+    }
+}
+
+static void survey(struct host *host, const char *state_dir)
+{
+    choose_ids(host);
+    host->agent = load_agent();
+    host->agent_errno = errno;
+    host->landlock = landlock_usable_version();
+    host->checks = json_array();
+
+    char *private_folders[6];
+    auto_buffer struct buffer path = { 0 };
+    list_private_folders(private_folders, state_dir);
+    layout_add_system(&host->layout, host->guest_id);
+    hide_private_folders(&host->layout, private_folders);
+    interpreters_find(&(struct interpreter_search){
+        (const char *const *)private_folders, host->shifted, &host->layout, &path, host->checks });
+    for (char **folder = private_folders; *folder; folder++)
+        free(*folder);
+
+    host->environment[0] = xasprintf("PATH=%s%s", buffer_text(&path), SYSTEM_PATH);
+    host->environment[1] = "HOME=" GUEST_HOME;
+    host->environment[2] = host->shifted ? "USER=root" : "USER=sandpit";
+    host->environment[3] = host->shifted ? "LOGNAME=root" : "LOGNAME=sandpit";
+    host->environment[4] = "SHELL=/bin/bash";
+}
+
+const struct host *host_survey(const char *state_dir)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static struct host host;
+
+    pthread_mutex_lock(&lock);
+    if (!host.checks)
+        survey(&host, state_dir);
+    pthread_mutex_unlock(&lock);
+    return &host;
+}

@@ -1,0 +1,28 @@
+/* What every launch on this host has in common. It is worked out once. */
+#pragma once
+
+#include "backends/native/layout.h"
+#include "base/json.h"
+
+struct host {
+    /* A root server shifts ids, so that no guest is the host's root. Any other can map only its
+     * own id, and shows it as 1000: as 0, programs would expect to be able to change owners. */
+    bool shifted;
+    unsigned guest_id;
+    char uid_map[48], gid_map[48];
+
+    int agent;       /* the agent's program, in a sealed memfd, or -1 */
+    int agent_errno; /* why not */
+    int landlock;    /* the kernel's ABI version, or 0 if it is unusable */
+
+    struct layout layout;
+    char *environment[8];
+    json_t *checks; /* for doctor */
+};
+
+/* A range that neither useradd nor systemd hands out. Files are stored with these owners. */
+#define SHIFTED_ID_BASE 0x70000000U
+#define SHIFTED_ID_COUNT 65536U
+
+/* The first call reads the disk, so make it off the loop. */
+const struct host *host_survey(const char *state_dir);

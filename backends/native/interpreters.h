@@ -1,0 +1,19 @@
+/* Finds the interpreters on the server's PATH, and shows those from outside /usr in the sandbox.
+ * Nothing is run to find them. */
+#pragma once
+
+#include "backends/native/layout.h"
+#include "base/json.h"
+
+#define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+struct interpreter_search {
+    const char *const *private_folders; /* resolved; ends with NULL */
+    bool as_stranger;                   /* code runs as a user that owns none of the host's files */
+
+    struct layout *layout;
+    struct buffer *path; /* gets "FOLDER:" for each folder that goes before SYSTEM_PATH */
+    json_t *checks;      /* gets a warning for each interpreter that is passed over */
+};
+
+void interpreters_find(const struct interpreter_search *search);

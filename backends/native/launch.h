@@ -1,0 +1,11 @@
+/* Starts a sandbox's first process. It blocks until the agent runs, so call it off the loop. */
+#pragma once
+
+#include "backends/backend.h"
+
+struct launched {
+    int pidfd; /* set whenever a process was made, after a failure too; otherwise -1 */
+    int stream;
+};
+
+int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err);

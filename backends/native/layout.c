@@ -1,0 +1,156 @@
+#include "backends/native/layout.h"
+
+#include <glob.h>
+#include <limits.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "wire/protocol.h"
+
+/* Folders on older systems, and links into /usr on newer ones. */
+static const char *const system_folders[] = { "/usr",   "/bin",   "/sbin",  "/lib",
+                                              "/lib32", "/lib64", "/libx32" };
+
+/* The part of the host's /etc that programs miss, and that holds no secret. */
+static const char *const host_settings[] = {
+    "/etc/alternatives",    "/etc/ld.so.cache",    "/etc/localtime",
+    "/etc/os-release",      "/etc/services",       "/etc/protocols",
+    "/etc/mime.types",      "/etc/fonts",          "/etc/matplotlibrc",
+    "/etc/ssl/certs",       "/etc/ssl/cert.pem",   "/etc/ssl/openssl.cnf",
+    "/etc/pki/ca-trust",    "/etc/pki/tls/certs",  "/etc/pki/tls/cert.pem",
+    "/etc/crypto-policies", "/etc/java-*-openjdk", "/etc/ca-certificates/extracted",
+};
+
+/* Where package managers under /usr keep their settings, registry tokens among them. */
+static const char *const settings_under_usr[] = { "/usr/etc/npmrc", "/usr/local/etc" };
+
+static const struct entry common_entries[] = {
+    { ENTRY_KEPT, GUEST_WORKSPACE, "workspace", false },
+    { ENTRY_KEPT, GUEST_HOME, "home", false },
+    { ENTRY_KEPT, "/tmp", "tmp", false },
+    { ENTRY_KEPT, GUEST_LOGS, "logs", false },
+    { ENTRY_TMPFS, "/run", "mode=755,size=512m", false },
+    { ENTRY_LINK, "/var/tmp", "/tmp", false },
+    { ENTRY_LINK, "/var/run", "/run", false },
+
+    { ENTRY_DEVICE, "/dev/null", "/dev/null", false },
+    { ENTRY_DEVICE, "/dev/zero", "/dev/zero", false },
+    { ENTRY_DEVICE, "/dev/urandom", "/dev/urandom", false },
+    { ENTRY_DEVICE, "/dev/random", "/dev/random", true },
+    { ENTRY_DEVICE, "/dev/full", "/dev/full", true },
+    { ENTRY_DEVICE, "/dev/tty", "/dev/tty", true },
+    { ENTRY_TMPFS, "/dev/shm", "mode=1777,size=1g", false },
+    { ENTRY_DEVPTS, "/dev/pts", "newinstance,ptmxmode=666,mode=620,max=128", false },
+    { ENTRY_LINK, "/dev/ptmx", "pts/ptmx", false },
+    { ENTRY_LINK, "/dev/fd", "/proc/self/fd", false },
+    { ENTRY_LINK, "/dev/stdin", "/proc/self/fd/0", false },
+    { ENTRY_LINK, "/dev/stdout", "/proc/self/fd/1", false },
+    { ENTRY_LINK, "/dev/stderr", "/proc/self/fd/2", false },
+
+    { ENTRY_PROC, "/proc", NULL, false },
+    { ENTRY_SEALED, "/proc/sys", NULL, false },
+    { ENTRY_SEALED, "/proc/sysrq-trigger", NULL, false },
+    { ENTRY_SEALED, "/proc/irq", NULL, false },
+    { ENTRY_SEALED, "/proc/bus", NULL, false },
+    { ENTRY_SEALED, "/proc/1", NULL, false }, /* the agent's oom_score_adj */
+
+    { ENTRY_FILE, "/etc/hostname", GUEST_HOSTNAME "\n", false },
+    { ENTRY_FILE, "/etc/hosts",
+      "127.0.0.1 localhost " GUEST_HOSTNAME "\n::1 localhost ip6-localhost\n", false },
+    { ENTRY_FILE, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n", false },
+    { ENTRY_FILE, "/etc/gitconfig", "[user]\n\tname = sandpit\n\temail = sandpit@localhost\n",
+      false },
+    { ENTRY_LINK, "/etc/mtab", "/proc/self/mounts", false },
+};
+
+static void append(struct layout *layout, struct entry entry)
+{
+    if (layout->count == LAYOUT_MAX_ENTRIES && entry.optional)
+        return;
+    if (layout->count == LAYOUT_MAX_ENTRIES)
+        abort();
+    entry.path = xstrdup(entry.path);
+    entry.source = entry.source ? xstrdup(entry.source) : NULL;
+    layout->entries[layout->count++] = entry;
+}
+
+void layout_add(struct layout *layout, enum entry_kind kind, const char *path, const char *source)
+{
+    append(layout, (struct entry){ kind, path, source, false });
+}
+
+void layout_offer(struct layout *layout, enum entry_kind kind, const char *path, const char *source)
+{
+    append(layout, (struct entry){ kind, path, source, true });
+}
+
+static bool is_within_any(const char *path, const char *const *folders, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (path_is_within(path, folders[i]))
+            return true;
+    return false;
+}
+
+bool layout_is_system(const char *path)
+{
+    return is_within_any(path, system_folders, ARRAY_LEN(system_folders));
+}
+
+bool layout_is_reserved(const char *path)
+{
+    static const char *const reserved[] = { GUEST_WORKSPACE, GUEST_HOME, GUEST_LOGS, GUEST_RUNTIME,
+                                            "/proc",         "/dev",     "/etc" };
+    return is_within_any(path, reserved, ARRAY_LEN(reserved));
+}
+
+/* A link into /usr stays a link, which is cheaper than a mount. */
+static void add_from_host(struct layout *layout, const char *path, bool optional)
+{
+    auto_free char *real = realpath(path, NULL);
+    if (!real)
+        return;
+    bool linked = !streq(real, path) && layout_is_system(real);
+    append(layout, (struct entry){ linked ? ENTRY_LINK : ENTRY_HOST, path, real, optional });
+}
+
+static void add_accounts(struct layout *layout, unsigned guest_id)
+{
+    auto_free char *users =
+        xasprintf("%s:x:%u:%u::%s:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
+                  guest_id ? "sandpit" : "root", guest_id, guest_id, GUEST_HOME);
+    auto_free char *groups =
+        xasprintf("%s:x:%u:\nnogroup:x:65534:\n", guest_id ? "sandpit" : "root", guest_id);
+    layout_add(layout, ENTRY_FILE, "/etc/passwd", users);
+    layout_add(layout, ENTRY_FILE, "/etc/group", groups);
+}
+
+static void hide_package_settings(struct layout *layout)
+{
+    for (size_t i = 0; i < ARRAY_LEN(settings_under_usr); i++) {
+        struct stat status;
+        if (lstat(settings_under_usr[i], &status) < 0 || S_ISLNK(status.st_mode))
+            continue;
+        if (S_ISDIR(status.st_mode))
+            layout_add(layout, ENTRY_HIDDEN, settings_under_usr[i], NULL);
+        else
+            layout_add(layout, ENTRY_DEVICE, settings_under_usr[i], "/dev/null");
+    }
+}
+
+void layout_add_system(struct layout *layout, unsigned guest_id)
+{
+    for (size_t i = 0; i < ARRAY_LEN(system_folders); i++)
+        add_from_host(layout, system_folders[i], false);
+    hide_package_settings(layout);
+    for (size_t i = 0; i < ARRAY_LEN(common_entries); i++)
+        append(layout, common_entries[i]);
+    add_accounts(layout, guest_id);
+
+    glob_t found = { 0 };
+    for (size_t i = 0; i < ARRAY_LEN(host_settings); i++)
+        glob(host_settings[i], i ? GLOB_APPEND : 0, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        add_from_host(layout, found.gl_pathv[i], true);
+    globfree(&found);
+}

@@ -1,0 +1,137 @@
+#include "backends/native/native.h"
+
+#include <signal.h>
+#include <sys/pidfd.h>
+#include <sys/wait.h>
+
+#include "backends/native/host.h"
+#include "backends/native/launch.h"
+#include "base/fd.h"
+#include "base/memory.h"
+
+/* The agent is pid 1 of the sandbox, so its death is the death of everything there. */
+struct instance {
+    uv_work_t work;
+    bool launching;
+    char *state_dir, *files;
+    struct launched launched;
+    struct error err;
+    launch_cb *on_launched;
+
+    union {
+        uv_handle_t handle;
+        uv_poll_t exit; /* on the pidfd */
+        uv_idle_t none; /* no process was made: something to close all the same */
+    };
+    destroy_cb *on_destroyed;
+    void *ctx;
+};
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct instance *instance = container_of(handle, struct instance, handle);
+    closep(&instance->launched.pidfd);
+    closep(&instance->launched.stream);
+    instance->on_destroyed(instance->ctx);
+    free(instance->state_dir);
+    free(instance->files);
+    free(instance);
+}
+
+static void on_agent_exit(uv_poll_t *poll, int status, int events)
+{
+    struct instance *instance = container_of(poll, struct instance, exit);
+    siginfo_t info;
+    waitid(P_PIDFD, (id_t)instance->launched.pidfd, &info, WEXITED | WNOHANG);
+    uv_close(&instance->handle, on_closed);
+}
+
+static void end_processes(struct instance *instance)
+{
+    int pidfd = instance->launched.pidfd;
+    if (pidfd >= 0)
+        pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+    if (pidfd >= 0 && uv_poll_init(instance->work.loop, &instance->exit, pidfd) == 0) {
+        uv_poll_start(&instance->exit, UV_READABLE, on_agent_exit);
+    } else {
+        uv_idle_init(instance->work.loop, &instance->none);
+        uv_close(&instance->handle, on_closed);
+    }
+}
+
+static void launch_in_pool(uv_work_t *work)
+{
+    struct instance *instance = container_of(work, struct instance, work);
+    struct launch_spec spec = { instance->state_dir, instance->files };
+    launch_sandbox(&spec, &instance->launched, &instance->err);
+}
+
+static void after_launch(uv_work_t *work, int status)
+{
+    struct instance *instance = container_of(work, struct instance, work);
+    instance->launching = false;
+    if (instance->on_destroyed) {
+        end_processes(instance);
+        return;
+    }
+    int stream = take_fd(&instance->launched.stream);
+    instance->on_launched(instance->ctx, stream, stream < 0 ? &instance->err : NULL);
+}
+
+/* In the pool, because making a network namespace can wait on the whole host. */
+static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec *spec,
+                                      launch_cb *done, void *ctx)
+{
+    struct instance *instance = xmalloc(sizeof *instance);
+    *instance = (struct instance){ .launching = true,
+                                   .state_dir = xstrdup(spec->state_dir),
+                                   .files = xstrdup(spec->files),
+                                   .launched = { -1, -1 },
+                                   .on_launched = done,
+                                   .ctx = ctx };
+    uv_queue_work(loop, &instance->work, launch_in_pool, after_launch);
+    return instance;
+}
+
+static void native_destroy(struct instance *instance, destroy_cb *done, void *ctx)
+{
+    instance->on_destroyed = done;
+    instance->ctx = ctx;
+    if (instance->launching)
+        uv_cancel((uv_req_t *)&instance->work);
+    else
+        end_processes(instance);
+}
+
+static int native_probe(struct error *err)
+{
+    if (access("/proc/self/ns/user", F_OK) < 0)
+        return fail(err, ERR_UNAVAILABLE,
+                    "This kernel has no user namespaces, or /proc is not mounted. sandpit needs "
+                    "both, on Linux 5.12 or later.");
+    return 0;
+}
+
+static void native_report(const char *state_dir, json_t *checks)
+{
+    const struct host *host = host_survey(state_dir);
+    backend_add_check(checks, "user ids", VERDICT_OK,
+                      "code runs as uid %u, which is %u on the host", host->guest_id,
+                      host->shifted ? SHIFTED_ID_BASE : geteuid());
+    if (host->landlock)
+        backend_add_check(checks, "landlock", VERDICT_OK, "version %d", host->landlock);
+    else
+        backend_add_check(checks, "landlock", VERDICT_WARN,
+                          "not in use; the other layers hold without it. It needs Linux 5.19 or "
+                          "later with landlock in the lsm= boot option.");
+    json_array_extend(checks, host->checks);
+}
+
+const struct backend backend_native = {
+    .name = "native",
+    .capabilities = { .isolation = "namespaces" },
+    .probe = native_probe,
+    .launch = native_launch,
+    .destroy = native_destroy,
+    .report = native_report,
+};

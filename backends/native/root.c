@@ -1,0 +1,181 @@
+#include "backends/native/root.h"
+
+#include <limits.h>
+#include <string.h>
+#include <sys/mount.h>
+#include <sys/syscall.h>
+
+#include "base/fd.h"
+
+#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
+
+static int restrict_mount(int fd, unsigned flags, uint64_t attributes)
+{
+    struct mount_attr change = { .attr_set = attributes };
+    return mount_setattr(fd, "", AT_EMPTY_PATH | flags, &change, sizeof change);
+}
+
+static int copy_mount(int dir, const char *path, uint64_t attributes)
+{
+    auto_fd int copy = open_tree(dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+    return copy < 0 || restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1 : take_fd(&copy);
+}
+
+static int attach(int mount_fd, int dir, const char *name)
+{
+    return move_mount(mount_fd, "", dir, name, MOVE_MOUNT_F_EMPTY_PATH);
+}
+
+int root_gather(struct root *root)
+{
+    /* Else mounts that the host makes later would show up inside. */
+    if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
+        return -1;
+    auto_fd int files = open(root->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (files < 0)
+        return -1;
+
+    for (size_t i = 0; i < root->layout->count; i++) {
+        const struct entry *entry = root->at = &root->layout->entries[i];
+        int *source = &root->sources[i];
+        if (entry->kind == ENTRY_HOST)
+            *source = copy_mount(AT_FDCWD, entry->source, INERT | MOUNT_ATTR_RDONLY);
+        else if (entry->kind == ENTRY_DEVICE) /* read-only stops chmod, not writes */
+            *source = copy_mount(AT_FDCWD, entry->source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY);
+        else if (entry->kind == ENTRY_KEPT)
+            *source = copy_mount(files, entry->source, INERT);
+        else
+            continue;
+        if (*source < 0 && !entry->optional)
+            return -1;
+    }
+    root->at = NULL;
+    return 0;
+}
+
+/* Opens the folder that is to hold `path`, making it if need be. No link is followed, since some
+ * of these folders are the guest's, from an earlier launch. */
+static int open_parent(int root, const char *path, const char **name)
+{
+    auto_fd int folder = fcntl(root, F_DUPFD_CLOEXEC, 0);
+    for (const char *end; folder >= 0 && (end = strchr(++path, '/')); path = end) {
+        char part[NAME_MAX + 1] = "";
+        if ((size_t)(end - path) > NAME_MAX) {
+            errno = ENAMETOOLONG;
+            return -1;
+        }
+        memcpy(part, path, (size_t)(end - path));
+
+        auto_fd int above = take_fd(&folder);
+        int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+        folder = openat(above, part, flags);
+        if (folder < 0 && errno == ENOENT && mkdirat(above, part, 0755) == 0)
+            folder = openat(above, part, flags);
+    }
+    *name = path;
+    return take_fd(&folder);
+}
+
+static int make_folder(int dir, const char *name)
+{
+    return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+static int place_file(int dir, const char *name, const char *content)
+{
+    unlinkat(dir, name, 0);
+    auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
+    return fd < 0 ? -1 : write_all(fd, content, strlen(content));
+}
+
+static int place_copy(int dir, const char *name, int *source)
+{
+    auto_fd int copy = take_fd(source);
+    struct stat status;
+    if (fstat(copy, &status) < 0)
+        return -1;
+    int made = S_ISDIR(status.st_mode) ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG, 0);
+    return made < 0 && errno != EEXIST ? -1 : attach(copy, dir, name);
+}
+
+/* These go only on folders of the fresh root and of /usr, where nobody can have planted a link. */
+static int place_new(int dir, const char *name, const struct entry *entry, const char *type,
+                     unsigned long flags)
+{
+    if (make_folder(dir, name) < 0)
+        return -1;
+    return mount(type, entry->path + 1, type, flags | MS_NOSUID, entry->source);
+}
+
+static int seal(int dir, const char *name)
+{
+    auto_fd int copy = copy_mount(dir, name, MOUNT_ATTR_RDONLY);
+    if (copy < 0)
+        return errno == ENOENT ? 0 : -1;
+    return attach(copy, dir, name);
+}
+
+static int hide(const struct entry *entry)
+{
+    int flags = MS_RDONLY | MS_NOSUID | MS_NODEV;
+    if (mount("tmpfs", entry->path + 1, "tmpfs", (unsigned long)flags, "mode=755") == 0)
+        return 0;
+    return errno == ENOENT || errno == EACCES ? 0 : -1; /* out of the guest's reach as it is */
+}
+
+static int place(struct root *root, const struct entry *entry, int *source)
+{
+    if (entry->kind == ENTRY_HIDDEN)
+        return hide(entry);
+    bool copied =
+        entry->kind == ENTRY_HOST || entry->kind == ENTRY_DEVICE || entry->kind == ENTRY_KEPT;
+    const char *name;
+    auto_fd int dir = copied && *source < 0 ? -1 : open_parent(root->fd, entry->path, &name);
+    if (dir < 0)
+        return -1;
+
+    switch (entry->kind) {
+    case ENTRY_FILE:
+        return place_file(dir, name, entry->source);
+    case ENTRY_LINK:
+        return symlinkat(entry->source, dir, name);
+    case ENTRY_TMPFS:
+        return place_new(dir, name, entry, "tmpfs", MS_NODEV);
+    case ENTRY_DEVPTS:
+        return place_new(dir, name, entry, "devpts", MS_NOEXEC);
+    case ENTRY_PROC:
+        return place_new(dir, name, entry, "proc", MS_NODEV | MS_NOEXEC);
+    case ENTRY_SEALED:
+        return seal(dir, name);
+    default:
+        return place_copy(dir, name, source);
+    }
+}
+
+int root_build(struct root *root)
+{
+    auto_fd int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    root->fd = fsmount(context, FSMOUNT_CLOEXEC, INERT);
+    if (root->fd < 0 || attach(root->fd, AT_FDCWD, "/") < 0 || fchdir(root->fd) < 0)
+        return -1;
+
+    umask(022);
+    for (size_t i = 0; i < root->layout->count; i++) {
+        root->at = &root->layout->entries[i];
+        if (place(root, root->at, &root->sources[i]) < 0 && !root->at->optional)
+            return -1;
+    }
+    root->at = NULL;
+    return restrict_mount(root->fd, 0, MOUNT_ATTR_RDONLY);
+}
+
+int root_enter(struct root *root)
+{
+    /* The old root lands on top of the new one, from where it can be detached. */
+    if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
+        return -1;
+    return chdir("/");
+}

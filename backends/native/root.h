@@ -1,0 +1,22 @@
+/* Carries out a layout. All of this runs between clone and exec: no malloc, stdio or locks.
+ * Functions return -1 and set errno. */
+#pragma once
+
+#include "backends/native/layout.h"
+
+struct root {
+    const struct layout *layout;
+    const char *files; /* the sandbox's own folder on the host */
+
+    int fd;
+    int sources[LAYOUT_MAX_ENTRIES]; /* detached copies of the host's mounts */
+    const struct entry *at;          /* the entry in hand, for the report of a failure */
+};
+
+/* Before the ids change, while the server's own paths can still be walked. */
+int root_gather(struct root *root);
+
+int root_build(struct root *root);
+
+/* Makes it the only file system that there is. */
+int root_enter(struct root *root);

@@ -1,0 +1,135 @@
+project(
+  'sandpit',
+  'c',
+  version: '0.1.0',
+  license: 'MIT',
+  meson_version: '>=1.0.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized', 'b_pie=true'],
+)
+
+cc = meson.get_compiler('c')
+sanitized = get_option('b_sanitize') != 'none'
+
+add_project_arguments(
+  '-D_GNU_SOURCE',
+  '-DSANDPIT_VERSION="@0@"'.format(meson.project_version()),
+  '-Wno-unused-parameter', # callbacks have fixed signatures
+  '-Wshadow',
+  '-Wconversion',
+  '-Wformat=2',
+  '-Wmissing-prototypes',
+  '-Wvla',
+  '-fstack-protector-strong',
+  '-fstack-clash-protection',
+  language: 'c',
+)
+if sanitized
+  add_project_arguments('-fno-sanitize-recover=all', language: 'c')
+elif get_option('optimization') not in ['0', 'plain']
+  add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
+endif
+add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
+
+includes = include_directories('.', 'src')
+jansson = dependency('jansson', version: '>=2.13')
+libuv = dependency('libuv', version: '>=1.43')
+embed = [find_program('python3'), files('scripts/embed.py'), '@OUTPUT@', '@INPUT@']
+
+# What the server and the agent share.
+common = static_library(
+  'common',
+  'src/base/base64.c',
+  'src/base/buffer.c',
+  'src/base/embedded.c',
+  'src/base/error.c',
+  'src/base/fd.c',
+  'src/base/json.c',
+  'src/base/memory.c',
+  'src/base/text.c',
+  'src/base/utf8.c',
+  'src/wire/courier.c',
+  'src/wire/link.c',
+  'src/wire/protocol.c',
+  include_directories: includes,
+  dependencies: jansson.partial_dependency(compile_args: true),
+)
+
+subdir('src/guest')
+subdir('backends')
+
+embedded = custom_target(
+  'embedded.c',
+  input: [
+    agent,
+    seccomp_filters,
+    'prompts/instructions.md',
+    'schemas/create_sandbox.json',
+    'schemas/edit_file.json',
+    'schemas/kill.json',
+    'schemas/list_sandboxes.json',
+    'schemas/read_file.json',
+    'schemas/run_code.json',
+    'schemas/wait_process.json',
+    'schemas/write_file.json',
+  ],
+  output: 'embedded.c',
+  command: embed,
+)
+
+# The table of back ends stays out of these two libraries, so that tests can link another.
+server = static_library(
+  'server',
+  'src/base/inlet.c',
+  'src/mcp/call.c',
+  'src/mcp/mcp.c',
+  'src/mcp/scan.c',
+  'src/mcp/schema.c',
+  'src/mcp/stdio_transport.c',
+  'src/sandbox/agent.c',
+  'src/sandbox/job.c',
+  'src/sandbox/registry.c',
+  'src/sandbox/sandbox.c',
+  'src/store/defaults.c',
+  'src/store/janitor.c',
+  'src/store/listing.c',
+  'src/store/store.c',
+  'src/store/tree.c',
+  'tools/create_sandbox.c',
+  'tools/edit_file.c',
+  'tools/job_result.c',
+  'tools/kill.c',
+  'tools/list_sandboxes.c',
+  'tools/read_file.c',
+  'tools/run_code.c',
+  'tools/tools.c',
+  'tools/wait_process.c',
+  'tools/write_file.c',
+  backend_sources,
+  include_directories: includes,
+  dependencies: [jansson, libuv],
+)
+
+cli = static_library(
+  'cli',
+  'src/cli/config.c',
+  'src/cli/doctor.c',
+  'src/cli/main.c',
+  'src/cli/run.c',
+  'src/cli/script.c',
+  'src/cli/serve.c',
+  'src/cli/settings.c',
+  include_directories: includes,
+  dependencies: [jansson, libuv],
+)
+
+sandpit = executable(
+  'sandpit',
+  backend_table,
+  embedded,
+  include_directories: includes,
+  link_with: [cli, server, common],
+  dependencies: [jansson, libuv],
+  install: true,
+)
+
+subdir('tests')

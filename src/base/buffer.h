@@ -1,0 +1,44 @@
+/* A byte queue: append at the back, drop from the front. All zeroes is an empty one.
+ * Whoever fills it from a peer's input sets its bound. */
+#pragma once
+
+#include <stdarg.h>
+#include <stddef.h>
+
+#include "base/error.h"
+
+struct buffer {
+    char *data; /* NULL, or followed by a NUL that length does not count */
+    size_t length;
+    char *storage;
+    size_t capacity;
+};
+
+void buffer_append(struct buffer *buffer, const void *bytes, size_t length);
+void buffer_puts(struct buffer *buffer, const char *text);
+PRINTF_LIKE(2) void buffer_printf(struct buffer *buffer, const char *format, ...);
+__attribute__((format(printf, 2, 0))) void buffer_vprintf(struct buffer *buffer, const char *format,
+                                                          va_list args);
+
+/* Appends a newline unless the buffer is empty or ends with one. */
+void buffer_end_line(struct buffer *buffer);
+
+/* Returns room for `length` more bytes; buffer_commit says how many were filled in. */
+char *buffer_reserve(struct buffer *buffer, size_t length);
+void buffer_commit(struct buffer *buffer, size_t length);
+
+void buffer_drop(struct buffer *buffer, size_t length);
+void buffer_truncate(struct buffer *buffer, size_t length);
+
+/* The contents, never NULL. */
+static inline const char *buffer_text(const struct buffer *buffer)
+{
+    return buffer->data ? buffer->data : "";
+}
+
+/* Moves the contents out and leaves the buffer empty. */
+struct buffer buffer_take(struct buffer *buffer);
+
+/* Frees the contents and leaves the buffer empty. */
+void buffer_clear(struct buffer *buffer);
+#define auto_buffer __attribute__((cleanup(buffer_clear)))

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <stdint.h>
+#include <time.h>
+
+static inline uint64_t timespec_to_ms(struct timespec time)
+{
+    return (uint64_t)time.tv_sec * 1000 + (uint64_t)time.tv_nsec / 1000000;
+}
+
+static inline uint64_t clock_ms(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return timespec_to_ms(now);
+}
+
+static inline uint64_t monotonic_ms(void)
+{
+    return clock_ms(CLOCK_MONOTONIC);
+}
+
+/* How long ago a time of day was; 0 if the clock has since been set back. */
+static inline uint64_t ms_since(uint64_t wall_ms)
+{
+    uint64_t now = clock_ms(CLOCK_REALTIME);
+    return now > wall_ms ? now - wall_ms : 0;
+}
+
+/* Never rounds a time down to 0, which means "none". */
+static inline uint64_t seconds_to_ms(double seconds)
+{
+    return (uint64_t)(seconds * 1000 + 0.999);
+}
+
+static inline double ms_to_seconds(uint64_t milliseconds)
+{
+    return (double)milliseconds / 1000;
+}

@@ -1,0 +1,16 @@
+/* Files built into the program by scripts/embed.py. */
+#pragma once
+
+#include <stddef.h>
+
+struct embedded {
+    const char *name;
+    const char *data; /* 16-byte aligned, and followed by a NUL */
+    size_t length;
+};
+
+/* Generated for each program; ends with a NULL name. */
+extern const struct embedded embedded_files[];
+
+/* Finds a file by its base name. A missing one is a fault of the build, and aborts. */
+const struct embedded *embedded_get(const char *name);

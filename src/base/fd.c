@@ -1,0 +1,83 @@
+#include "base/fd.h"
+
+#include <string.h>
+
+#include "base/memory.h"
+
+int write_all(int fd, const void *bytes, size_t length)
+{
+    for (size_t done = 0; done < length;) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(fd, (const char *)bytes + done, length - done));
+        if (count < 0)
+            return -1;
+        done += (size_t)count;
+    }
+    return 0;
+}
+
+int read_all(int fd, size_t limit, struct buffer *into)
+{
+    for (size_t total = 0; total <= limit;) {
+        size_t step = MIN(MAX(total, 4 * KIB), MIB);
+        ssize_t count = TEMP_FAILURE_RETRY(read(fd, buffer_reserve(into, step), step));
+        if (count <= 0)
+            return (int)count;
+        buffer_commit(into, (size_t)count);
+        total += (size_t)count;
+    }
+    errno = EFBIG;
+    return -1;
+}
+
+int read_file_at(int dir, const char *path, size_t limit, struct buffer *into)
+{
+    /* O_NONBLOCK: a FIFO in the file's place must not hang the caller. */
+    auto_fd int fd = openat(dir, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
+    return fd < 0 ? -1 : read_all(fd, limit, into);
+}
+
+int write_some(int fd, struct buffer *queue)
+{
+    while (queue->length > 0) {
+        ssize_t count = TEMP_FAILURE_RETRY(write(fd, queue->data, queue->length));
+        if (count < 0)
+            return errno == EAGAIN ? 0 : -1;
+        buffer_drop(queue, (size_t)count);
+    }
+    return 0;
+}
+
+int make_folders(const char *path, mode_t mode)
+{
+    if (mkdir(path, mode) == 0 || errno == EEXIST)
+        return 0;
+    if (errno != ENOENT || !*path)
+        return -1;
+
+    auto_free char *partial = xstrdup(path);
+    for (char *slash = strchr(partial + 1, '/'); slash; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(partial, mode) < 0 && errno != EEXIST)
+            return -1;
+        *slash = '/';
+    }
+    return mkdir(path, mode) == 0 || errno == EEXIST ? 0 : -1;
+}
+
+DIR *open_listing(int dir, const char *path)
+{
+    auto_fd int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (listing)
+        take_fd(&fd);
+    return listing;
+}
+
+struct dirent *next_entry(DIR *listing)
+{
+    struct dirent *entry;
+    do
+        entry = readdir(listing);
+    while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
+    return entry;
+}

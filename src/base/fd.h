@@ -1,0 +1,54 @@
+/* Descriptors and small files. Functions return -1 and set errno. */
+#pragma once
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/buffer.h"
+
+/* Closes, forgets, and keeps errno for the caller that is about to report it. */
+static inline void closep(int *fd)
+{
+    int saved = errno;
+    if (*fd >= 0)
+        close(*fd);
+    *fd = -1;
+    errno = saved;
+}
+#define auto_fd __attribute__((cleanup(closep)))
+
+static inline void closedirp(DIR **dir)
+{
+    if (*dir)
+        closedir(*dir);
+}
+#define auto_dir __attribute__((cleanup(closedirp)))
+
+static inline int take_fd(int *fd)
+{
+    int taken = *fd;
+    *fd = -1;
+    return taken;
+}
+
+/* For files and other descriptors that block. Safe between clone and exec. */
+int write_all(int fd, const void *bytes, size_t length);
+
+/* Appends the rest of a file. More than `limit` bytes is EFBIG. */
+int read_all(int fd, size_t limit, struct buffer *into);
+int read_file_at(int dir, const char *path, size_t limit, struct buffer *into);
+
+/* Writes as much of the queue as the descriptor takes without blocking, and drops that much. */
+int write_some(int fd, struct buffer *queue);
+
+/* Like mkdir -p. */
+int make_folders(const char *path, mode_t mode);
+
+/* Opens a folder for listing, without following a link at the end of the path. */
+DIR *open_listing(int dir, const char *path);
+
+/* readdir without "." and "..". */
+struct dirent *next_entry(DIR *listing);

@@ -1,0 +1,106 @@
+#include "base/text.h"
+
+#include <ctype.h>
+#include <math.h>
+#include <stdio.h>
+#include <sys/random.h>
+
+#include "base/memory.h"
+
+#define COMPARED_LENGTH 64
+#define ID_RANDOM_LENGTH 10
+
+/* Without i, l, o and u, which are misread. */
+static const char id_alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
+
+bool path_is_within(const char *path, const char *folder)
+{
+    size_t length = streq(folder, "/") ? 0 : strlen(folder);
+    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
+}
+
+char *path_parent(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? xstrndup(path, MAX((size_t)(slash - path), 1)) : xstrdup(".");
+}
+
+size_t count_newlines(const char *bytes, size_t length)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++)
+        count += bytes[i] == '\n';
+    return count;
+}
+
+void append_with_lf(struct buffer *into, const char *bytes, size_t length)
+{
+    char *out = buffer_reserve(into, length);
+    size_t kept = 0;
+    for (size_t i = 0; i < length; i++)
+        if (bytes[i] != '\r' || i + 1 == length || bytes[i + 1] != '\n')
+            out[kept++] = bytes[i];
+    buffer_commit(into, kept);
+}
+
+void append_to_list(struct buffer *list, const char *item)
+{
+    buffer_printf(list, "%s%s", list->length ? ", " : "", item);
+}
+
+bool parse_number(const char *text, double *out)
+{
+    char *end;
+    double number = strtod(text, &end);
+    if (end == text || end[strspn(end, " \t\r\n")] || !isfinite(number) || strpbrk(text, "xX"))
+        return false;
+    *out = number;
+    return true;
+}
+
+static size_t edit_distance(const char *a, const char *b)
+{
+    size_t columns = strnlen(b, COMPARED_LENGTH), row[COMPARED_LENGTH + 1];
+    for (size_t j = 0; j <= columns; j++)
+        row[j] = j;
+
+    for (size_t i = 0; i < COMPARED_LENGTH && a[i]; i++) {
+        size_t diagonal = row[0]++;
+        for (size_t j = 1; j <= columns; j++) {
+            bool differ = tolower((unsigned char)a[i]) != tolower((unsigned char)b[j - 1]);
+            size_t cheapest = MIN(diagonal + differ, MIN(row[j], row[j - 1]) + 1);
+            diagonal = row[j];
+            row[j] = cheapest;
+        }
+    }
+    return row[columns];
+}
+
+void nearest_offer(struct nearest *search, const char *candidate)
+{
+    /* A shortened or padded name, such as "lang", is nearer than its edits suggest. */
+    bool contained = strcasestr(candidate, search->typed) || strcasestr(search->typed, candidate);
+    size_t distance = edit_distance(search->typed, candidate) * (contained ? 1 : 4);
+    if (!search->best || distance < search->distance) {
+        search->best = candidate;
+        search->distance = distance;
+    }
+}
+
+void id_generate(char id[static ID_SIZE], const char *prefix)
+{
+    unsigned char random[ID_RANDOM_LENGTH + 1] = { 0 };
+    if (getrandom(random, ID_RANDOM_LENGTH, 0) != ID_RANDOM_LENGTH)
+        abort();
+    for (size_t i = 0; i < ID_RANDOM_LENGTH; i++)
+        random[i] = (unsigned char)id_alphabet[random[i] % (sizeof id_alphabet - 1)];
+    snprintf(id, ID_SIZE, "%.3s%.10s", prefix, (char *)random);
+}
+
+bool id_is_valid(const char *text, const char *prefix)
+{
+    if (!starts_with(text, prefix))
+        return false;
+    text += strlen(prefix);
+    return strlen(text) == ID_RANDOM_LENGTH && strspn(text, id_alphabet) == ID_RANDOM_LENGTH;
+}

@@ -1,0 +1,47 @@
+/* Strings, names and paths. */
+#pragma once
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "base/buffer.h"
+
+static inline bool streq(const char *a, const char *b)
+{
+    return strcmp(a, b) == 0;
+}
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+/* Whether `path` is `folder` or lies below it. Both are absolute and resolved. */
+bool path_is_within(const char *path, const char *folder);
+
+/* The part before the last slash: "/" at the top and "." with no slash. The caller frees it. */
+char *path_parent(const char *path);
+
+size_t count_newlines(const char *bytes, size_t length);
+
+/* Appends the bytes with each CRLF as LF. */
+void append_with_lf(struct buffer *into, const char *bytes, size_t length);
+
+/* Appends `item`, after ", " unless it is the first. */
+void append_to_list(struct buffer *list, const char *item);
+
+/* Reads a whole string, spaces around it aside, as a finite decimal number. */
+bool parse_number(const char *text, double *out);
+
+/* Finds the name that a mistyped one was meant to be: set `typed`, then offer each candidate. */
+struct nearest {
+    const char *typed;
+    const char *best;
+    size_t distance;
+};
+void nearest_offer(struct nearest *search, const char *candidate);
+
+/* A prefix of up to three characters, then ten random ones. */
+#define ID_SIZE 14
+void id_generate(char id[static ID_SIZE], const char *prefix);
+bool id_is_valid(const char *text, const char *prefix);

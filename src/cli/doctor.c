@@ -1,0 +1,138 @@
+/* Checks by trying: it starts a real sandbox and runs code in each language there. */
+#include <stdio.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "cli/commands.h"
+#include "sandbox/job.h"
+
+#define TRIAL_MS 20000
+#define MAX_DETAIL 300
+
+static const struct trial {
+    const char *language, *code;
+} trials[] = {
+    { "python", "import sys; print(sys.version.split()[0], 'at', sys.executable)" },
+    { "bash", "echo \"$BASH_VERSION at $BASH\"" },
+};
+
+struct doctor {
+    struct registry registry;
+    struct sandbox *box;
+    json_t *checks;
+    uint64_t started_ms;
+    const struct trial *trial;
+};
+
+static void try_next_language(struct doctor *doctor);
+
+static void on_tried(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    auto_buffer struct buffer output = { 0 };
+    struct piece piece;
+    for (size_t offset = 0; piece_next(body, &offset, &piece);)
+        buffer_append(&output, piece.bytes, piece.length);
+    const char *text = buffer_text(&output), *name = doctor->trial++->language;
+    int length = (int)MIN(strcspn(text, "\n"), MAX_DETAIL);
+
+    if (err)
+        backend_add_check(doctor->checks, name, VERDICT_FAIL, "%s", err->message);
+    else if (streq(json_get_string(reply, "status", ""), "ok"))
+        backend_add_check(doctor->checks, name, VERDICT_OK, "%.*s", length, text);
+    else
+        backend_add_check(doctor->checks, name, VERDICT_FAIL,
+                          "It does not run in a sandbox (%.*s). Put another one first on PATH.",
+                          length, text);
+    try_next_language(doctor);
+}
+
+static void try_next_language(struct doctor *doctor)
+{
+    const struct trial *trial = doctor->trial;
+    if (trial == trials + ARRAY_LEN(trials)) {
+        registry_close(&doctor->registry);
+        return;
+    }
+    struct job_spec job = { .language = trial->language,
+                            .code = trial->code,
+                            .code_length = strlen(trial->code) };
+    auto_buffer struct buffer body = { 0 };
+    struct request_spec spec = { .args = json_pack("{s:i}", "wait_ms", TRIAL_MS),
+                                 .body = &body,
+                                 .patience_ms = REQUEST_PATIENCE_MS,
+                                 .max_reply = MIB,
+                                 .done = on_tried,
+                                 .ctx = doctor };
+    char id[ID_SIZE];
+    struct error err;
+    if (job_prepare(doctor->box, &job, &spec, id, &err) < 0)
+        abort(); /* the code is ours, and the sandbox is empty */
+    sandbox_request(doctor->box, &spec);
+}
+
+static void on_ready(void *ctx, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    const struct backend *backend = doctor->registry.options.backend;
+    if (err) {
+        backend_add_check(doctor->checks, backend->name, VERDICT_FAIL, "%s", err->message);
+        registry_close(&doctor->registry);
+        return;
+    }
+    backend_add_check(doctor->checks, backend->name, VERDICT_OK,
+                      "a sandbox started in %d ms (isolation: %s)",
+                      (int)(monotonic_ms() - doctor->started_ms), backend->capabilities.isolation);
+    if (backend->report)
+        backend->report(doctor->registry.store.path, doctor->checks);
+    try_next_language(doctor);
+}
+
+static void examine(struct doctor *doctor, const struct registry_options *options)
+{
+    struct error err;
+    struct utsname system;
+    if (uname(&system) == 0)
+        backend_add_check(doctor->checks, "host", VERDICT_OK, "sandpit %s on %s %s, %s",
+                          SANDPIT_VERSION, system.sysname, system.release, system.machine);
+    if (registry_open(&doctor->registry, uv_default_loop(), options, &err) < 0) {
+        backend_add_check(doctor->checks, "state folder", VERDICT_FAIL, "%s", err.message);
+        return;
+    }
+    backend_add_check(doctor->checks, "state folder", VERDICT_OK, "%s",
+                      doctor->registry.store.path);
+
+    struct client client = { .registry = &doctor->registry, .principal = LOCAL_PRINCIPAL };
+    json_auto_t *settings = json_pack("{s:b}", "temporary", true);
+    doctor->started_ms = monotonic_ms();
+    doctor->box = registry_create(&client, settings, &err);
+    if (doctor->box)
+        sandbox_when_ready(doctor->box, on_ready, doctor);
+    else
+        on_ready(doctor, &err);
+    uv_run(doctor->registry.loop, UV_RUN_DEFAULT);
+    registry_free(&doctor->registry);
+}
+
+int command_doctor(const struct settings *settings)
+{
+    json_auto_t *checks = json_array();
+    examine(&(struct doctor){ .checks = checks, .trial = trials }, &settings->registry);
+
+    bool healthy = true;
+    json_t *check;
+    size_t i;
+    json_array_foreach (checks, i, check) {
+        const char *status = json_get_string(check, "status", "");
+        healthy &= !streq(status, "fail");
+        if (!settings->json)
+            printf("%-5s %-13s %s\n", status, json_get_string(check, "name", ""),
+                   json_get_string(check, "detail", ""));
+    }
+    if (settings->json) {
+        json_auto_t *report = json_pack("{s:b, s:O}", "ok", healthy, "checks", checks);
+        json_dumpf(report, stdout, JSON_INDENT(2));
+        printf("\n");
+    }
+    return healthy ? 0 : 1;
+}

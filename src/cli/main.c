@@ -1,0 +1,123 @@
+#include <signal.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "base/fd.h"
+#include "cli/commands.h"
+
+/* Enough for thousands of sandboxes. They inherit it, and some programs close every number. */
+#define WANTED_DESCRIPTORS 65536
+
+static const struct command {
+    const char *name;
+    unsigned bit;
+    int (*run)(const struct settings *settings);
+    const char *operands, *summary, *example;
+} commands[] = {
+    { "serve", FOR_SERVE, command_serve, "", "Serve MCP on stdio. This is the default command.",
+      "sandpit serve --idle-timeout 300" },
+    { "run", FOR_RUN, command_run, " [-c CODE | FILE]",
+      "Run code once in a throw-away sandbox, and exit with its exit code.",
+      "sandpit run -l bash -c 'echo hello from $HOSTNAME'" },
+    { "doctor", FOR_DOCTOR, command_doctor, "",
+      "Try what works on this host, and say how to mend what does not.", "sandpit doctor --json" },
+    { "config", FOR_CONFIG, command_config, " CLIENT",
+      "Print the snippet that adds sandpit, with these flags, to a client.",
+      "sandpit config cursor --require-id" },
+};
+
+void quit_signals_start(struct quit_signals *signals, uv_loop_t *loop, uv_signal_cb on_signal,
+                        void *data)
+{
+    static const int numbers[ARRAY_LEN(signals->handles)] = { SIGINT, SIGTERM, SIGHUP };
+    for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
+        uv_signal_init(loop, &signals->handles[i]);
+        signals->handles[i].data = data;
+        uv_signal_start(&signals->handles[i], on_signal, numbers[i]);
+        uv_unref((uv_handle_t *)&signals->handles[i]);
+    }
+}
+
+void quit_signals_close(struct quit_signals *signals)
+{
+    for (size_t i = 0; i < ARRAY_LEN(signals->handles); i++)
+        uv_close((uv_handle_t *)&signals->handles[i], NULL);
+    uv_run(signals->handles[0].loop, UV_RUN_DEFAULT);
+}
+
+static void print_overview(void)
+{
+    printf("sandpit gives an AI agent a safe computer over MCP.\n\n"
+           "Usage: sandpit [COMMAND] [FLAGS]\n\nCommands:\n");
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++)
+        printf("  %-8s %s\n", commands[i].name, commands[i].summary);
+    printf("\nFlags of serve:\n");
+    settings_print_flags(FOR_SERVE);
+    printf("\n`sandpit COMMAND --help` tells more, and `sandpit --version` gives the version.\n");
+}
+
+static void print_help(const struct command *command)
+{
+    printf("%s\n\nUsage: sandpit %s [FLAGS]%s\n\nFlags:\n", command->summary, command->name,
+           command->operands);
+    settings_print_flags(command->bit);
+    printf("\nExample:\n  %s\n", command->example);
+}
+
+static const struct command *find_command(const char *name)
+{
+    struct nearest search = { .typed = name };
+    for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
+        if (streq(commands[i].name, name))
+            return &commands[i];
+        nearest_offer(&search, commands[i].name);
+    }
+    log_line("There is no command '%s'. Did you mean '%s'? See `sandpit --help`.", name,
+             search.best);
+    return NULL;
+}
+
+static void prepare_process(void)
+{
+    /* With one of these closed, the next file opened would be taken for it. */
+    for (int fd = 0; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            abort();
+
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) == 0) {
+        files.rlim_cur = MIN(files.rlim_max, WANTED_DESCRIPTORS);
+        setrlimit(RLIMIT_NOFILE, &files);
+    }
+    signal(SIGPIPE, SIG_IGN);
+    json_setup();
+}
+
+int main(int argc, char **argv)
+{
+    prepare_process();
+    const char *first = argc > 1 ? argv[1] : "-";
+    if (streq(first, "--version") || streq(first, "-V"))
+        return puts("sandpit " SANDPIT_VERSION) < 0;
+    if (streq(first, "--help") || streq(first, "-h") || streq(first, "help")) {
+        print_overview();
+        return 0;
+    }
+
+    bool named = first[0] != '-';
+    const struct command *command = find_command(named ? first : "serve");
+    if (!command)
+        return EXIT_USAGE;
+
+    struct error err;
+    __attribute__((cleanup(settings_clear))) struct settings settings = { 0 };
+    if (settings_parse(&settings, command->bit, argv + MIN(argc, 1 + named), &err) < 0) {
+        log_line("%s See `sandpit %s --help`.", err.message, command->name);
+        return EXIT_USAGE;
+    }
+    if (settings.help) {
+        print_help(command);
+        return 0;
+    }
+    return command->run(&settings);
+}

@@ -1,0 +1,227 @@
+#include "cli/settings.h"
+
+#include <pwd.h>
+#include <stdio.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+
+#define FOR_SERVERS (FOR_SERVE | FOR_CONFIG)
+#define FOR_ALL (FOR_SERVERS | FOR_RUN | FOR_DOCTOR)
+#define MAX_SECONDS 1e10
+#define AT(member) offsetof(struct settings, member)
+
+enum kind {
+    SWITCH,
+    TEXT,
+    FOLDER,
+    BACKEND,
+    SECONDS,
+    COUNT,
+};
+
+static const struct flag {
+    const char *name, *short_name;
+    unsigned commands;
+    enum kind kind;
+    size_t offset;
+    const char *value_name, *fallback, *help;
+    double least, most;
+} flags[] = {
+    { "--language", "-l", FOR_RUN, TEXT, AT(language), "LANGUAGE", NULL,
+      "python or bash; by default as the file's name or #! line says, else python", 0, 0 },
+    { "--code", "-c", FOR_RUN, TEXT, AT(code), "CODE", NULL, "run this instead of a file", 0, 0 },
+    { "--timeout", NULL, FOR_RUN, SECONDS, AT(timeout_ms), "SECONDS", NULL,
+      "stop the code after this long, and exit with 124", 0.001, MAX_SECONDS },
+    { "--json", NULL, FOR_DOCTOR, SWITCH, AT(json), NULL, NULL, "print the checks as JSON", 0, 0 },
+    { "--state-dir", NULL, FOR_ALL, FOLDER, AT(registry.state_dir), "DIR", NULL,
+      "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
+    { "--backend", NULL, FOR_ALL, BACKEND, AT(registry.backend), "NAME", "native",
+      "how sandboxes are isolated", 0, 0 },
+    { "--idle-timeout", NULL, FOR_SERVERS, SECONDS, AT(registry.idle_timeout_ms), "SECONDS", "900",
+      "stop an idle sandbox's processes after this long", 0.001, MAX_SECONDS },
+    { "--max-lifetime", NULL, FOR_SERVERS | FOR_RUN, SECONDS, AT(registry.max_lifetime_ms),
+      "SECONDS", "86400", "end a sandbox that has run for this long", 0.001, MAX_SECONDS },
+    { "--retention", NULL, FOR_SERVERS, SECONDS, AT(registry.retention_ms), "SECONDS", "604800",
+      "delete a stopped sandbox's files after this long", 0, MAX_SECONDS },
+    { "--max-sandboxes", NULL, FOR_SERVERS, COUNT, AT(registry.max_sandboxes), "N", "64",
+      "how many may run at once", 1, 1000000 },
+    { "--max-output", NULL, FOR_SERVERS, COUNT, AT(registry.max_output), "BYTES", "24000",
+      "the most text in one result", 100, 16 * MIB },
+    { "--require-id", NULL, FOR_SERVERS, SWITCH, AT(require_id), NULL, NULL,
+      "have no default sandbox: every call must name one", 0, 0 },
+    { "--help", "-h", FOR_ALL, SWITCH, AT(help), NULL, NULL, "show this", 0, 0 },
+};
+
+static const char *keep(struct settings *settings, const char *text)
+{
+    json_t *string = json_string_nocheck(text);
+    json_array_append_new(settings->strings, string);
+    return json_string_value(string);
+}
+
+static const char *home_folder(void)
+{
+    const char *home = getenv("HOME");
+    const struct passwd *account = home && *home ? NULL : getpwuid(geteuid());
+    return account ? account->pw_dir : home;
+}
+
+/* Absolute, since clients start servers in any folder. They run no shell to expand "~" either. */
+static const char *absolute_folder(struct settings *settings, const char *given)
+{
+    bool at_home = (streq(given, "~") || starts_with(given, "~/")) && home_folder();
+    auto_free char *here = given[0] == '/' || at_home ? NULL : getcwd(NULL, 0);
+    auto_free char *path = at_home ? xasprintf("%s%s", home_folder(), given + 1)
+                                   : xasprintf("%s%s%s", here ?: "", here ? "/" : "", given);
+    return keep(settings, path);
+}
+
+static int read_backend(const char *names, const struct backend **out, struct error *err)
+{
+    auto_free char *list = xstrdup(names);
+    *out = NULL;
+    for (char *rest = list, *name; (name = strsep(&rest, ","));) {
+        const struct backend *backend = backend_find(name);
+        *out = *out ?: backend;
+        if (backend)
+            continue;
+        auto_buffer struct buffer known = { 0 };
+        for (size_t i = 0; backends[i]; i++)
+            append_to_list(&known, backends[i]->name);
+        return fail(err, ERR_INVALID_ARGUMENT, "There is no back end '%s'. This version has: %s.",
+                    name, known.data);
+    }
+    return 0;
+}
+
+static int read_amount(const struct flag *flag, const char *value, void *place, struct error *err)
+{
+    double number;
+    if (!parse_number(value, &number) || number < flag->least || number > flag->most ||
+        (flag->kind == COUNT && (double)(size_t)number != number))
+        return fail(err, ERR_INVALID_ARGUMENT, "%s takes a %s from %.15g to %.15g, not '%s'.",
+                    flag->name, flag->kind == COUNT ? "whole number" : "number of seconds",
+                    flag->least, flag->most, value);
+    if (flag->kind == COUNT)
+        *(size_t *)place = (size_t)number;
+    else
+        *(uint64_t *)place = seconds_to_ms(number);
+    return 0;
+}
+
+/* May replace `*value` by a tidier spelling. */
+static int apply(struct settings *settings, const struct flag *flag, const char **value,
+                 struct error *err)
+{
+    void *place = (char *)settings + flag->offset;
+    switch (flag->kind) {
+    case SWITCH:
+        *(bool *)place = true;
+        return 0;
+    case FOLDER:
+        if (!**value)
+            return fail(err, ERR_INVALID_ARGUMENT, "%s is empty. Give it a folder.", flag->name);
+        *value = absolute_folder(settings, *value);
+        __attribute__((fallthrough));
+    case TEXT:
+        *(const char **)place = *value;
+        return 0;
+    case BACKEND:
+        return read_backend(*value, place, err);
+    default:
+        return read_amount(flag, *value, place, err);
+    }
+}
+
+static const struct flag *find_flag(unsigned command, const char *name, struct error *err)
+{
+    struct nearest search = { .typed = name };
+    for (const struct flag *flag = flags; flag < flags + ARRAY_LEN(flags); flag++) {
+        if (!(flag->commands & command))
+            continue;
+        if (streq(flag->name, name) || (flag->short_name && streq(flag->short_name, name)))
+            return flag;
+        nearest_offer(&search, flag->name);
+    }
+    error_set(err, ERR_INVALID_ARGUMENT, "This command has no flag %s. Did you mean %s?", name,
+              search.best);
+    return NULL;
+}
+
+/* Takes "--name=value", "--name value" or "--switch", and steps `*argv` to its last word. */
+static int take_flag(struct settings *settings, unsigned command, char ***argv, struct error *err)
+{
+    const char *word = **argv, *equals = strchr(word, '=');
+    auto_free char *name = xstrndup(word, strcspn(word, "="));
+    const struct flag *flag = find_flag(command, name, err);
+    if (!flag)
+        return -1;
+    if (flag->kind == SWITCH && equals)
+        return fail(err, ERR_INVALID_ARGUMENT, "%s takes no value.", name);
+    if (flag->kind != SWITCH && !equals && !(*argv)[1])
+        return fail(err, ERR_INVALID_ARGUMENT, "%s needs a value: %s.", name, flag->value_name);
+
+    const char *value = "";
+    if (flag->kind != SWITCH)
+        value = equals ? equals + 1 : *++*argv;
+    if (apply(settings, flag, &value, err) < 0)
+        return -1;
+    json_array_append_new(settings->flags, json_string(flag->name));
+    if (flag->kind != SWITCH)
+        json_array_append_new(settings->flags, json_from_text(value));
+    return 0;
+}
+
+static int default_state_dir(struct settings *settings, struct error *err)
+{
+    const char *base = getenv("XDG_STATE_HOME") ?: "";
+    if (base[0] != '/' && !home_folder())
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "There is no home folder. Set HOME, or --state-dir.");
+    auto_free char *path = xasprintf("%s/sandpit", base[0] == '/' ? base : "~/.local/state");
+    settings->registry.state_dir = absolute_folder(settings, path);
+    return 0;
+}
+
+int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err)
+{
+    *settings = (struct settings){ .flags = json_array(), .strings = json_array() };
+    for (const struct flag *flag = flags; flag < flags + ARRAY_LEN(flags); flag++)
+        if (flag->fallback && apply(settings, flag, &(const char *){ flag->fallback }, err) < 0)
+            return -1;
+
+    for (bool flags_ended = false; *argv; argv++) {
+        bool is_flag = !flags_ended && (*argv)[0] == '-' && (*argv)[1];
+        if (is_flag && streq(*argv, "--"))
+            flags_ended = true;
+        else if (is_flag && take_flag(settings, command, &argv, err) < 0)
+            return -1;
+        else if (!is_flag && (settings->operand || !(command & (FOR_RUN | FOR_CONFIG))))
+            return fail(err, ERR_INVALID_ARGUMENT, "'%s' is one word too many.", *argv);
+        else if (!is_flag)
+            settings->operand = *argv;
+    }
+    return settings->registry.state_dir ? 0 : default_state_dir(settings, err);
+}
+
+void settings_clear(struct settings *settings)
+{
+    json_decref(settings->flags);
+    json_decref(settings->strings);
+}
+
+void settings_print_flags(unsigned command)
+{
+    for (const struct flag *flag = flags; flag < flags + ARRAY_LEN(flags); flag++) {
+        if (!(flag->commands & command))
+            continue;
+        auto_free char *usage =
+            xasprintf("%s%s%s %s", flag->short_name ?: "", flag->short_name ? ", " : "", flag->name,
+                      flag->value_name ?: "");
+        printf("  %-24s %s", usage, flag->help);
+        if (flag->fallback)
+            printf(" (default %s)", flag->fallback);
+        printf("\n");
+    }
+}

@@ -1,0 +1,20 @@
+/* What the file requests share. They run in the sandbox's own view of the file system, so no
+ * spelling of a path and no link can lead out of it. */
+#pragma once
+
+#include <sys/stat.h>
+
+#include "guest/request.h"
+
+/* The request's "path", made absolute and tidied. The caller frees it. */
+char *files_path(const struct request *request);
+
+/* Opens a regular file or a folder, and refuses everything else. */
+int files_open(const char *path, int flags, struct stat *status, struct error *err);
+
+/* Replaces a file, or what a link points to, in one step. Missing folders are made. */
+int files_replace(const char *path, const struct buffer *content, bool executable,
+                  struct error *err);
+
+/* Words errno for an attempt to `verb` the path, and returns -1. */
+int files_fail(struct error *err, const char *verb, const char *path);

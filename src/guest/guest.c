@@ -1,0 +1,137 @@
+#include "guest/guest.h"
+
+#include <stdio.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "guest/request.h"
+
+#define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+struct guest guest = { .workspace = GUEST_WORKSPACE, .logs = GUEST_LOGS, .runtime = GUEST_RUNTIME };
+
+const struct language languages[LANGUAGE_COUNT] = {
+    { "python", "python3", "-u", "driver.py", "py", "python3", false },
+    { "bash", "bash", NULL, "driver.sh", "sh", "bash", true },
+};
+
+/* For what the back end and the user leave unset. */
+static const char *const default_variables[][2] = {
+    { "PATH", DEFAULT_PATH },
+    { "HOME", GUEST_HOME },
+    { "LANG", "C.UTF-8" },
+    { "TERM", "dumb" },
+    /* Output goes to a pipe, and nobody is there to page or to answer. */
+    { "PYTHONUNBUFFERED", "1" },
+    { "PAGER", "cat" },
+    { "GIT_TERMINAL_PROMPT", "0" },
+    { "DEBIAN_FRONTEND", "noninteractive" },
+    /* Installs go to the home folder, which is the sandbox's own. */
+    { "PIP_BREAK_SYSTEM_PACKAGES", "1" },
+    { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
+    { "PIP_ROOT_USER_ACTION", "ignore" },
+};
+
+const struct language *language_find(const char *name)
+{
+    for (size_t i = 0; i < LANGUAGE_COUNT; i++)
+        if (streq(languages[i].name, name))
+            return &languages[i];
+    return NULL;
+}
+
+char *guest_find_program(const char *name)
+{
+    auto_free char *folders = xstrdup(getenv("PATH") ?: DEFAULT_PATH);
+    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
+        char *path = xasprintf("%s/%s", folder, name);
+        if (access(path, X_OK) == 0)
+            return path;
+        free(path);
+    }
+    return NULL;
+}
+
+int guest_create_file(const char *folder, const char *name, unsigned mode)
+{
+    auto_free char *path = xasprintf("%s/%s", folder, name);
+    int flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
+    int fd = open(path, flags, mode);
+    if (fd >= 0)
+        return fd;
+    if ((errno == EEXIST ? unlink(path) : make_folders(folder, 0755)) < 0)
+        return -1;
+    return open(path, flags, mode);
+}
+
+int guest_write_file(const char *folder, const char *name, const char *bytes, size_t length)
+{
+    auto_fd int fd = guest_create_file(folder, name, 0644);
+    return fd < 0 ? -1 : write_all(fd, bytes, length);
+}
+
+/* Models type `python` and `pip`, which some systems have only under other names. */
+static void supply_command(const char *folder, const char *name, const char *arguments)
+{
+    auto_free char *existing = guest_find_program(name);
+    auto_fd int fd = existing ? -1 : guest_create_file(folder, name, 0755);
+    if (fd >= 0)
+        dprintf(fd, "#!/bin/sh\nexec python3 %s \"$@\"\n", arguments);
+}
+
+static json_t *base_variables(const char *extra_commands)
+{
+    json_t *variables = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(default_variables); i++)
+        json_set_string(variables, default_variables[i][0], default_variables[i][1]);
+    for (char **entry = environ; *entry; entry++) {
+        auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
+        json_set_string(variables, name, getenv(name) ?: "");
+    }
+
+    const char *home = json_get_string(variables, "HOME", "");
+    auto_free char *prefix = xasprintf("%s/.local", home);
+    auto_free char *path =
+        xasprintf("%s/bin:%s:%s", prefix, json_get_string(variables, "PATH", ""), extra_commands);
+    json_set_string(variables, "npm_config_prefix", prefix);
+    json_set_string(variables, "PATH", path);
+    return variables;
+}
+
+static char **to_environment(json_t *variables)
+{
+    char **environment = xzalloc((json_object_size(variables) + 1) * sizeof *environment);
+    char **next = environment;
+    const char *name;
+    json_t *value;
+    json_object_foreach (variables, name, value)
+        *next++ = xasprintf("%s=%s", name, json_string_value(value) ?: "");
+    return environment;
+}
+
+int op_setup(struct request *request, struct error *err)
+{
+    if (guest.environment)
+        return fail(err, ERR_INTERNAL, "The sandbox is set up already.");
+    if (make_folders(guest.workspace, 0755) < 0)
+        return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
+
+    auto_free char *extra_commands = xasprintf("%s/bin", guest.runtime);
+    json_auto_t *variables = base_variables(extra_commands);
+    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
+    json_object_update(variables, asked);
+    guest.environment = to_environment(variables);
+    guest.max_output = json_get_count(request->args, "max_output", 24000);
+
+    json_t *available = json_array();
+    for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
+        auto_free char *program = guest_find_program(languages[i].program);
+        if (program)
+            json_array_append_new(available, json_string(languages[i].name));
+    }
+    supply_command(extra_commands, "python", "");
+    supply_command(extra_commands, "pip", "-m pip");
+
+    request_reply(request, json_pack("{s:o}", "languages", available), NULL);
+    return 0;
+}

@@ -1,0 +1,25 @@
+/* Feeds a pipe without blocking: the stdin of a background process. */
+#pragma once
+
+#include "base/buffer.h"
+#include "guest/loop.h"
+
+struct inbox {
+    struct watch watch;
+    struct buffer waiting;
+    bool ending;
+
+    /* Optional. Called once, when nothing is waiting any more or the pipe has closed. */
+    void (*emptied)(void *ctx);
+    void *ctx;
+};
+
+void inbox_init(struct inbox *inbox);
+
+/* Returns the read end, or -1 with errno. */
+int inbox_open(struct inbox *inbox);
+
+/* With `last`, the reader gets end-of-file after these bytes. */
+int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, struct error *err);
+
+void inbox_close(struct inbox *inbox);

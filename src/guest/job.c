@@ -1,0 +1,319 @@
+#include "guest/job.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "guest/lane.h"
+#include "guest/record.h"
+#include "guest/stream.h"
+#include "wire/protocol.h"
+
+#define MAX_SUMMARY (4 * KIB)
+#define MAX_WAITING_BYTES (256 * MIB)
+
+/* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
+ * interpreter's variables and lets programs clean up. It is repeated because a program that waits
+ * for a child may ignore it. */
+static const struct stop_stage {
+    int for_children, for_interpreter, for_own_process;
+    uint64_t wait_ms;
+} stop_stages[] = {
+    { SIGINT, SIGINT, SIGINT, 400 },
+    { SIGKILL, SIGINT, SIGKILL, 400 },
+    { SIGKILL, SIGINT, SIGKILL, 1200 },
+    { SIGKILL, SIGKILL, SIGKILL, 0 },
+};
+
+static LIST_HEAD(, job) jobs = LIST_HEAD_INITIALIZER(jobs);
+
+struct job *job_find(const char *id)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (streq(job->id, id))
+            break;
+    return job;
+}
+
+struct job *job_new(const char *id, const struct language *language, struct error *err)
+{
+    size_t waiting = 0;
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        waiting += job->code.length + job->input.length;
+    if (waiting > MAX_WAITING_BYTES) {
+        error_set(err, ERR_LIMIT, "Too much code is queued. Wait for earlier calls, or kill them.");
+        return NULL;
+    }
+
+    job = xmalloc(sizeof *job);
+    *job = (struct job){ .language = language, .tag = tag_new(), .outcome = json_object() };
+    snprintf(job->id, sizeof job->id, "%s", id);
+    json_set_string(job->outcome, "state", "kept");
+    output_init(&job->output, id);
+    inbox_init(&job->stdin_pipe);
+    TAILQ_INIT(&job->watchers);
+    LIST_INSERT_HEAD(&jobs, job, link);
+    return job;
+}
+
+static void job_free(struct job *job)
+{
+    json_decref(job->outcome);
+    output_clear(&job->output);
+    buffer_clear(&job->code);
+    buffer_clear(&job->input);
+    buffer_clear(&job->exception_name);
+    buffer_clear(&job->exception_message);
+    free(job);
+}
+
+void job_watch(struct job *job, struct job_watcher *watcher)
+{
+    TAILQ_INSERT_TAIL(&job->watchers, watcher, link);
+}
+
+void job_unwatch(struct job *job, struct job_watcher *watcher)
+{
+    TAILQ_REMOVE(&job->watchers, watcher, link);
+}
+
+static void announce(const struct job *job, const char *event)
+{
+    stream_send_event(json_pack("{s:s, s:s}", "event", event, "job", job->id));
+}
+
+static void describe_log(const struct job *job, json_t *reply)
+{
+    auto_free char *path = output_log_path(&job->output);
+    if (path)
+        json_set_string(reply, "log", path);
+    if (job->output.log_incomplete)
+        json_set_flag(reply, "log_incomplete", true);
+}
+
+json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
+{
+    json_t *reply = json_copy(job->outcome);
+    if (!json_object_get(reply, "status")) {
+        json_set_string(reply, "status", "running");
+        json_set_count(reply, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
+    }
+    json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
+    describe_log(job, reply);
+    return reply;
+}
+
+void job_remember(struct job *job)
+{
+    if (job->remembered || job->streamed)
+        return;
+    job->remembered = true;
+    output_keep(&job->output);
+
+    /* What is true if the agent dies before it can write the real record. */
+    json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
+    describe_log(job, fallback);
+    record_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
+}
+
+static void save_record(struct job *job)
+{
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = job_look(job, record_room(), &unseen);
+    record_save(job->id, reply, job->tag, &unseen);
+}
+
+static void fill_in_outcome(struct job *job)
+{
+    if (job->stop_status) {
+        json_set_string(job->outcome, "status", job->stop_status);
+        json_object_del(job->outcome, "exit_code");
+        json_object_del(job->outcome, "signal");
+    }
+    json_set_count(job->outcome, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
+
+    const struct buffer *name = &job->exception_name, *message = &job->exception_message;
+    if (name->length > 0)
+        json_object_set_new(job->outcome, "exception",
+                            json_pack("{s:o, s:o}", "name",
+                                      json_from_bytes(name->data, name->length), "message",
+                                      json_from_bytes(message->data, message->length)));
+}
+
+static void conclude(struct job *job, const struct error *err)
+{
+    LIST_REMOVE(job, link);
+    timer_stop(&job->stop_timer);
+    sweep_cancel(&job->sweep);
+    inbox_close(&job->stdin_pipe);
+    if (job->tap) {
+        tap_listen(job->tap, NULL, NULL);
+        tap_release(job->tap);
+        job->tap = NULL;
+    }
+    if (job->interpreter && job->interpreter->process.pid > 0)
+        tag_apply(job->interpreter->process.pid, tag_idle());
+    output_finish(&job->output);
+    fill_in_outcome(job);
+
+    announce(job, "ended");
+    while (!TAILQ_EMPTY(&job->watchers)) {
+        struct job_watcher *watcher = TAILQ_FIRST(&job->watchers);
+        job_unwatch(job, watcher);
+        watcher->ended(watcher, err);
+    }
+    if (job->remembered)
+        save_record(job);
+    lane_release(job);
+    job_free(job);
+}
+
+void job_fail(struct job *job, const struct error *err)
+{
+    output_append(&job->output, PIECE_STDERR, err->message, strlen(err->message));
+    json_set_string(job->outcome, "status", "error");
+    conclude(job, err);
+}
+
+static void on_swept(struct sweep *sweep)
+{
+    struct job *job = container_of(sweep, struct job, sweep);
+    if (job->interpreter)
+        interpreter_tidy(job->interpreter);
+    conclude(job, NULL);
+}
+
+/* The code has ended. If it was stopped, so must everything that it started. */
+static void wind_up(struct job *job)
+{
+    job->concluding = true;
+    timer_stop(&job->stop_timer);
+    if (!job->stop_status) {
+        conclude(job, NULL);
+        return;
+    }
+    job->sweep.tag = job->tag;
+    job->sweep.spared = job->interpreter ? job->interpreter->process.pid : 0;
+    job->sweep.done = on_swept;
+    sweep_start(&job->sweep);
+}
+
+static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
+{
+    struct job *job = ctx;
+    if (!job->streamed)
+        output_append(&job->output, kind, bytes, length);
+    struct job_watcher *watcher;
+    TAILQ_FOREACH (watcher, &job->watchers, link)
+        if (watcher->output)
+            watcher->output(watcher, kind, bytes, length);
+}
+
+static void on_text(void *ctx, const char *word, const char *bytes, size_t length)
+{
+    struct job *job = ctx;
+    if (streq(word, "result") || streq(word, "traceback")) {
+        on_output(job, streq(word, "result") ? PIECE_RESULT : PIECE_TRACEBACK, bytes, length);
+        return;
+    }
+    struct buffer *summary = streq(word, "name") ? &job->exception_name : &job->exception_message;
+    buffer_append(summary, bytes, MIN(length, MAX_SUMMARY - summary->length));
+}
+
+static void on_started(void *ctx)
+{
+    struct job *job = ctx;
+    job->started = true;
+    buffer_clear(&job->code);
+    buffer_clear(&job->input);
+    if (job->stop_status && job->interpreter->process.pid > 0)
+        kill(job->interpreter->process.pid, SIGINT);
+}
+
+static void set_exit_code(struct job *job, int exit_code)
+{
+    json_set_string(job->outcome, "status", exit_code == 0 ? "ok" : "error");
+    json_set_count(job->outcome, "exit_code", (uint64_t)exit_code);
+}
+
+static void on_done(void *ctx, int exit_code)
+{
+    set_exit_code(ctx, exit_code);
+    wind_up(ctx);
+}
+
+static void on_exited(void *ctx, int wait_status)
+{
+    struct job *job = ctx;
+    job->interpreter = NULL;
+    if (WIFSIGNALED(wait_status)) {
+        set_exit_code(job, 128 + WTERMSIG(wait_status));
+        json_set_string(job->outcome, "status", "crashed");
+        json_set_count(job->outcome, "signal", (uint64_t)WTERMSIG(wait_status));
+    } else {
+        set_exit_code(job, WEXITSTATUS(wait_status));
+    }
+    wind_up(job);
+}
+
+int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
+{
+    static const struct cell_events events = { on_started, on_text, on_done, on_exited };
+
+    job->tap = tap_hold(interpreter->tap);
+    tap_listen(job->tap, on_output, job);
+    tag_apply(interpreter->process.pid, job->tag);
+    if (interpreter_run(interpreter, &job->code, &job->input, &events, job, err) < 0)
+        return -1;
+    job->interpreter = interpreter;
+    job->began_ms = monotonic_ms();
+
+    announce(job, "began");
+    struct job_watcher *watcher;
+    TAILQ_FOREACH (watcher, &job->watchers, link)
+        if (watcher->began)
+            watcher->began(watcher);
+    return 0;
+}
+
+static void on_stop_timer(struct timer *timer)
+{
+    struct job *job = container_of(timer, struct job, stop_timer);
+    const struct stop_stage *stage = &stop_stages[job->stop_stage++];
+    pid_t pid = job->interpreter->process.pid;
+
+    /* The interpreter first, or a shell would go on to its next command when its child dies. */
+    int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
+    if (job->started || number == SIGKILL)
+        kill(pid, number);
+    tag_signal(job->tag, stage->for_children, pid);
+    if (job->stop_stage < ARRAY_LEN(stop_stages))
+        timer_start(timer, stage->wait_ms, on_stop_timer);
+}
+
+void job_stop(struct job *job, const char *status)
+{
+    if (job->stop_status || job->concluding)
+        return;
+    job->stop_status = status;
+    if (job->interpreter)
+        on_stop_timer(&job->stop_timer);
+    else
+        conclude(job, NULL);
+}
+
+void job_abandon_all(void)
+{
+    lane_close_all();
+    while (!LIST_EMPTY(&jobs)) {
+        struct job *job = LIST_FIRST(&jobs);
+        job->stop_status = job->stop_status ?: "killed";
+        job->interpreter = NULL;
+        json_set_string(job->outcome, "state", "lost");
+        json_set_flag(job->outcome, "with_sandbox", true);
+        conclude(job, NULL);
+    }
+}

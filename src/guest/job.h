@@ -1,0 +1,75 @@
+/* One run of some code, from its place in the queue to its outcome. */
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+#include "guest/inbox.h"
+#include "guest/interpreter.h"
+#include "guest/output.h"
+#include "guest/tag.h"
+
+struct job_watcher {
+    /* Both optional. */
+    void (*began)(struct job_watcher *watcher);
+    void (*output)(struct job_watcher *watcher, unsigned kind, const char *bytes, size_t length);
+    /* The watcher has been removed already, and the job is freed after this. `err` is set if the
+     * code could not be run at all. */
+    void (*ended)(struct job_watcher *watcher, const struct error *err);
+    TAILQ_ENTRY(job_watcher) link;
+};
+
+struct job {
+    char id[ID_SIZE];
+    const struct language *language;
+    uint64_t tag;
+    struct buffer code, input; /* until an interpreter has taken them */
+    bool own_process;          /* not a cell of the language's interpreter */
+    bool reset;
+    bool streamed; /* its output goes to its watcher alone */
+
+    bool answered;   /* a call has said that it is running */
+    bool remembered; /* its id is known outside, so its record is kept */
+
+    json_t *outcome; /* the members of a reply, as they become known */
+    struct output output;
+    struct buffer exception_name, exception_message;
+    struct inbox stdin_pipe; /* of its own process */
+    TAILQ_HEAD(, job_watcher) watchers;
+
+    struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
+    struct tap *tap;
+    uint64_t began_ms; /* 0 while it is queued */
+    bool queued, started, concluding;
+
+    const char *stop_status; /* why it is being stopped */
+    size_t stop_stage;
+    struct timer stop_timer;
+    struct sweep sweep;
+
+    LIST_ENTRY(job) link;
+    TAILQ_ENTRY(job) queue; /* in its lane */
+};
+
+/* The caller fills in what to run, and submits it to its lane. */
+struct job *job_new(const char *id, const struct language *language, struct error *err);
+struct job *job_find(const char *id);
+
+void job_watch(struct job *job, struct job_watcher *watcher);
+void job_unwatch(struct job *job, struct job_watcher *watcher);
+
+/* For lanes. After a failure of job_begin, call job_fail, which frees the job. */
+int job_begin(struct job *job, struct interpreter *interpreter, struct error *err);
+void job_fail(struct job *job, const struct error *err);
+
+/* From now on its status and output can be asked for, also after the sandbox has stopped. */
+void job_remember(struct job *job);
+
+/* Moves the unseen output to `pieces`, and returns the reply that goes with it. */
+json_t *job_look(struct job *job, size_t room, struct buffer *pieces);
+
+/* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
+ * The status is a constant. The job may be freed before this returns. */
+void job_stop(struct job *job, const char *status);
+
+/* The sandbox's processes are dead: every job ends as killed. */
+void job_abandon_all(void);

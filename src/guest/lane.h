@@ -1,0 +1,23 @@
+/* Decides where and when a job runs. Each language has a lane: one interpreter, whose variables
+ * last from call to call, and a queue of cells for it. */
+#pragma once
+
+#include "guest/job.h"
+
+/* The job may fail, and be freed, before this returns. */
+void lane_submit(struct job *job);
+
+/* Starts what can start now. Call it when a job has been answered as running. */
+void lane_advance(const struct language *language);
+
+/* The job that a queued one waits for, or NULL if it is not queued. */
+struct job *lane_blocker(const struct job *job);
+
+/* Whether the interpreter is busy with a job that has been answered as running. */
+bool lane_is_held_up(const struct language *language);
+
+/* The job has ended. */
+void lane_release(struct job *job);
+
+/* Nothing starts after this. */
+void lane_close_all(void);

@@ -1,0 +1,141 @@
+/* The guest agent: it runs inside a sandbox and does there what the server asks.
+ * docs/wire.md describes its options and its requests. */
+#include <getopt.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+
+#include <linux/vm_sockets.h> /* after sys/socket.h, which it needs */
+
+#include "base/fd.h"
+#include "guest/guest.h"
+#include "guest/job.h"
+#include "guest/stream.h"
+
+struct options {
+    int fd; /* -1 for stdio */
+    unsigned vsock_port;
+    struct stream_options stream;
+    struct process_groups groups;
+};
+
+static _Noreturn void die(const char *what)
+{
+    log_line("the agent cannot %s: %m", what);
+    _exit(1);
+}
+
+/* A descriptor that the back end left open for the agent alone. */
+static int inherit(const char *number)
+{
+    int fd = (int)strtol(number, NULL, 10);
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
+        die("use a descriptor that it was told of");
+    return fd;
+}
+
+static void take_option(struct options *options, int letter)
+{
+    switch (letter) {
+    case 'd':
+        options->fd = inherit(optarg);
+        break;
+    case 'v':
+        options->vsock_port = (unsigned)strtoul(optarg, NULL, 10);
+        break;
+    case 't':
+        options->stream.text = true;
+        break;
+    case 'l':
+        options->stream.lease_ms = strtoull(optarg, NULL, 10);
+        break;
+    case 'j':
+        if (options->groups.count == PROCESS_MAX_GROUPS)
+            _exit(2);
+        options->groups.join[options->groups.count++] = inherit(optarg);
+        break;
+    case 'f':
+        options->groups.freezer = inherit(optarg);
+        break;
+    case 'W':
+        guest.workspace = optarg;
+        break;
+    case 'L':
+        guest.logs = optarg;
+        break;
+    case 'R':
+        guest.runtime = optarg;
+        break;
+    default:
+        _exit(2);
+    }
+}
+
+static struct options parse_options(int argc, char **argv)
+{
+    static const struct option known[] = {
+        { "fd", required_argument, NULL, 'd' },
+        { "vsock", required_argument, NULL, 'v' },
+        { "text", no_argument, NULL, 't' },
+        { "lease-ms", required_argument, NULL, 'l' },
+        { "join", required_argument, NULL, 'j' },
+        { "freezer", required_argument, NULL, 'f' },
+        { "workspace", required_argument, NULL, 'W' },
+        { "logs", required_argument, NULL, 'L' },
+        { "runtime", required_argument, NULL, 'R' },
+        { 0 },
+    };
+    struct options options = { .fd = -1, .groups.freezer = -1 };
+    for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)
+        take_option(&options, letter);
+    return options;
+}
+
+static int accept_vsock(unsigned port)
+{
+    struct sockaddr_vm address = { .svm_family = AF_VSOCK,
+                                   .svm_port = port,
+                                   .svm_cid = VMADDR_CID_ANY };
+    auto_fd int listener = socket(AF_VSOCK, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, sizeof address) < 0 ||
+        listen(listener, 1) < 0)
+        return -1;
+    return accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+}
+
+/* Moves the stream to descriptors that no child inherits, and puts /dev/null on 0 and 1. */
+static void take_stream(struct options *options)
+{
+    auto_fd int given = options->vsock_port ? accept_vsock(options->vsock_port) : options->fd;
+    bool on_stdio = !options->vsock_port && options->fd < 0;
+    options->stream.in = fcntl(on_stdio ? STDIN_FILENO : given, F_DUPFD_CLOEXEC, 3);
+    options->stream.out = fcntl(on_stdio ? STDOUT_FILENO : given, F_DUPFD_CLOEXEC, 3);
+
+    auto_fd int null = open("/dev/null", O_RDWR | O_CLOEXEC);
+    if (options->stream.in < 0 || options->stream.out < 0 || dup2(null, STDIN_FILENO) < 0 ||
+        dup2(null, STDOUT_FILENO) < 0)
+        die("take its stream");
+}
+
+int main(int argc, char **argv)
+{
+    /* Keeps code of the same user from the agent's memory and descriptors. exec undoes it. */
+    if (prctl(PR_SET_DUMPABLE, 0) < 0)
+        die("guard itself");
+    prctl(PR_SET_NAME, "sandpit-agent");
+    umask(022);
+    json_setup();
+
+    struct options options = parse_options(argc, argv);
+    take_stream(&options);
+    if (loop_init() < 0 || process_init(&options.groups) < 0)
+        die("start its loop");
+
+    stream_start(&options.stream);
+    for (stream_flush(); stream_is_open(); stream_flush())
+        loop_turn();
+
+    process_end_all();
+    job_abandon_all();
+    stream_flush_last();
+    return 0;
+}

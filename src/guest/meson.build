@@ -1,0 +1,56 @@
+drivers = custom_target(
+  'drivers.c',
+  input: ['drivers/driver.py', 'drivers/driver.sh'],
+  output: 'drivers.c',
+  command: embed,
+)
+
+guest = static_library(
+  'guest',
+  'edit.c',
+  'files.c',
+  'guest.c',
+  'inbox.c',
+  'interpreter.c',
+  'job.c',
+  'lane.c',
+  'loop.c',
+  'main.c',
+  'output.c',
+  'process.c',
+  'read.c',
+  'record.c',
+  'request.c',
+  'run.c',
+  'stop.c',
+  'stream.c',
+  'tag.c',
+  'tap.c',
+  'write.c',
+  include_directories: includes,
+  dependencies: jansson.partial_dependency(compile_args: true),
+)
+
+# Static, so that it runs in any sandbox. Sanitizers cannot be linked statically, so their build
+# has a dynamic one, which works wherever the host's /usr is.
+if sanitized
+  agent = executable(
+    'sandpit-agent',
+    drivers,
+    '../../tests/agent_sanitizer_options.c',
+    include_directories: includes,
+    link_with: [guest, common],
+    dependencies: jansson,
+  )
+else
+  agent = executable(
+    'sandpit-agent',
+    drivers,
+    include_directories: includes,
+    link_with: [guest, common],
+    dependencies: dependency('jansson', static: true),
+    pie: false,
+    c_args: '-fPIE',
+    link_args: ['-static-pie', '-s'],
+  )
+endif

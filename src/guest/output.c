@@ -1,0 +1,247 @@
+#include "guest/output.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/fd.h"
+#include "base/utf8.h"
+#include "guest/guest.h"
+#include "wire/protocol.h"
+
+#define MARKER_ROOM 48
+#define MAX_LINE_SHOWN 200
+/* A cut moves this far to fall between lines. */
+#define LINE_SEARCH 160
+
+static void marked_append(struct marked *marked, unsigned kind, const char *bytes, size_t length)
+{
+    if (length == 0)
+        return;
+    buffer_append(&marked->bytes, bytes, length);
+    memset(buffer_reserve(&marked->kinds, length), (int)kind, length);
+    buffer_commit(&marked->kinds, length);
+}
+
+static void marked_clear(struct marked *marked)
+{
+    buffer_clear(&marked->bytes);
+    buffer_clear(&marked->kinds);
+}
+
+static unsigned kinds_in(const struct marked *marked, size_t from, size_t to)
+{
+    unsigned kinds = 0;
+    for (size_t i = from; i < to; i++)
+        kinds |= (unsigned char)marked->kinds.data[i];
+    return kinds;
+}
+
+static void append_pieces(struct buffer *pieces, const struct marked *marked, size_t from,
+                          size_t to)
+{
+    for (size_t end = from; from < to; from = end) {
+        char kind = marked->kinds.data[from];
+        while (end < to && marked->kinds.data[end] == kind)
+            end++;
+        piece_append(pieces, (unsigned char)kind, marked->bytes.data + from, end - from);
+    }
+}
+
+void output_init(struct output *output, const char *name)
+{
+    *output = (struct output){ .log_name = xasprintf("%s.log", name), .log = -1 };
+}
+
+static void forget_unseen(struct output *output)
+{
+    marked_clear(&output->head);
+    marked_clear(&output->tail);
+    output->omitted = output->omitted_kinds = 0;
+    output->unseen_from = output->logged;
+}
+
+void output_clear(struct output *output)
+{
+    forget_unseen(output);
+    for (size_t i = 0; i < OUTPUT_KINDS; i++)
+        buffer_clear(&output->unfinished[i]);
+    closep(&output->log);
+    free(output->log_name);
+}
+
+static void write_log(struct output *output, const char *bytes, size_t length)
+{
+    if (output->log < 0 || output->log_incomplete)
+        return;
+    size_t fitting = MIN(length, JOB_LOG_LIMIT - output->logged);
+    output->log_incomplete = write_all(output->log, bytes, fitting) < 0 || fitting < length;
+    output->logged += fitting;
+}
+
+void output_keep(struct output *output)
+{
+    if (output->log >= 0 || output->log_incomplete)
+        return;
+    output->log = guest_create_file(guest.logs, output->log_name, 0644);
+    output->log_incomplete = output->log < 0;
+    write_log(output, output->head.bytes.data, output->head.bytes.length);
+}
+
+char *output_log_path(const struct output *output)
+{
+    return output->log < 0 ? NULL : xasprintf("%s/%s", guest.logs, output->log_name);
+}
+
+static void omit_from_tail(struct output *output, size_t length)
+{
+    output->omitted += length;
+    output->omitted_kinds |= kinds_in(&output->tail, 0, length);
+    buffer_drop(&output->tail.bytes, length);
+    buffer_drop(&output->tail.kinds, length);
+}
+
+static void store(struct output *output, unsigned kind, const char *bytes, size_t length)
+{
+    size_t to_head = MIN(length, guest.max_output - output->head.bytes.length);
+    if (to_head < length)
+        output_keep(output);
+    write_log(output, bytes, length);
+    marked_append(&output->head, kind, bytes, to_head);
+
+    size_t to_tail = MIN(length - to_head, guest.max_output);
+    size_t skipped = length - to_head - to_tail;
+    if (output->tail.bytes.length + to_tail > guest.max_output)
+        omit_from_tail(output, output->tail.bytes.length + to_tail - guest.max_output);
+    output->omitted += skipped;
+    output->omitted_kinds |= skipped ? kind : 0;
+    marked_append(&output->tail, kind, bytes + length - to_tail, to_tail);
+}
+
+void output_append(struct output *output, unsigned kind, const char *bytes, size_t length)
+{
+    struct buffer *held = &output->unfinished[__builtin_ctz(kind)];
+    auto_buffer struct buffer joined = buffer_take(held);
+    if (joined.length > 0) {
+        buffer_append(&joined, bytes, length);
+        bytes = joined.data;
+        length = joined.length;
+    }
+    size_t whole = length - utf8_unfinished(bytes, length);
+    store(output, kind, bytes, whole);
+    buffer_append(held, bytes + whole, length - whole);
+}
+
+void output_finish(struct output *output)
+{
+    for (size_t i = 0; i < OUTPUT_KINDS; i++) {
+        auto_buffer struct buffer held = buffer_take(&output->unfinished[i]);
+        store(output, 1U << i, buffer_text(&held), held.length);
+    }
+}
+
+static bool log_contains(const struct output *output, const char *text, size_t length)
+{
+    auto_free char *chunk = xmalloc(MIB + length);
+    for (uint64_t at = output->unseen_from; at < output->logged; at += MIB) {
+        ssize_t count = pread(output->log, chunk, MIB + length, (off_t)at);
+        if (count > 0 && memmem(chunk, (size_t)count, text, length))
+            return true;
+    }
+    return false;
+}
+
+bool output_contains(const struct output *output, const char *text, size_t length)
+{
+    const struct buffer *head = &output->head.bytes, *tail = &output->tail.bytes;
+    return memmem(buffer_text(head), head->length, text, length) ||
+           memmem(buffer_text(tail), tail->length, text, length) ||
+           (tail->length > 0 && log_contains(output, text, length));
+}
+
+void output_unseen_end(const struct output *output, size_t length, struct buffer *into)
+{
+    const struct buffer *head = &output->head.bytes, *tail = &output->tail.bytes;
+    size_t of_tail = MIN(length, tail->length);
+    size_t of_head = output->omitted ? 0 : MIN(length - of_tail, head->length);
+    buffer_append(into, buffer_text(head) + head->length - of_head, of_head);
+    buffer_append(into, buffer_text(tail) + tail->length - of_tail, of_tail);
+}
+
+void output_latest_line(const struct output *output, struct buffer *into)
+{
+    auto_buffer struct buffer last = { 0 };
+    output_unseen_end(output, 4 * KIB, &last);
+    const char *bytes = buffer_text(&last);
+    size_t end = last.length;
+    while (end > 0 && isspace((unsigned char)bytes[end - 1]))
+        end--;
+    size_t start = end;
+    while (start > 0 && bytes[start - 1] != '\n' && bytes[start - 1] != '\r')
+        start--;
+    size_t shown = utf8_fit_end(bytes + start, end - start, MAX_LINE_SHOWN);
+    buffer_append(into, bytes + end - shown, shown);
+}
+
+static size_t head_end(const struct buffer *head, size_t room)
+{
+    size_t end = utf8_fit_start(head->data, head->length, room);
+    size_t reach = MIN(end / 4, LINE_SEARCH);
+    const char *newline = memrchr(head->data + end - reach, '\n', reach);
+    return newline ? (size_t)(newline - head->data) + 1 : end;
+}
+
+static size_t tail_start(const struct buffer *tail, size_t room)
+{
+    size_t length = utf8_fit_end(tail->data, tail->length, room);
+    size_t start = tail->length - length;
+    const char *newline = memchr(tail->data + start, '\n', MIN(length / 4, LINE_SEARCH));
+    return newline ? (size_t)(newline - tail->data) + 1 : start;
+}
+
+static void take_both_ends(struct output *output, size_t room, struct buffer *pieces)
+{
+    const struct marked *head = &output->head, *tail = output->omitted ? &output->tail : head;
+    size_t half = (MAX(room, MARKER_ROOM) - MARKER_ROOM) / 2;
+    size_t end = head_end(&head->bytes, half), start = tail_start(&tail->bytes, half);
+
+    uint64_t omitted = output->omitted;
+    unsigned kinds = output->omitted_kinds;
+    if (tail == head) {
+        omitted = start - end;
+        kinds = kinds_in(head, end, start);
+    } else {
+        omitted += head->bytes.length - end + start;
+        kinds |= kinds_in(head, end, head->bytes.length) | kinds_in(tail, 0, start);
+    }
+
+    char marker[MARKER_ROOM];
+    bool mid_line = end > 0 && head->bytes.data[end - 1] != '\n';
+    snprintf(marker, sizeof marker, "%s[... %" PRIu64 " bytes omitted ...]\n", mid_line ? "\n" : "",
+             omitted);
+    append_pieces(pieces, head, 0, end);
+    piece_append(pieces, kinds, marker, strlen(marker));
+    append_pieces(pieces, tail, start, tail->bytes.length);
+}
+
+bool output_take(struct output *output, size_t room, struct buffer *pieces)
+{
+    struct marked *head = &output->head;
+    if (!output->omitted) {
+        buffer_append(&head->bytes, output->tail.bytes.data, output->tail.bytes.length);
+        buffer_append(&head->kinds, output->tail.kinds.data, output->tail.kinds.length);
+    }
+
+    size_t length = head->bytes.length;
+    room = MIN(room, guest.max_output);
+    bool cut = output->omitted || utf8_fit_start(head->bytes.data, length, room) < length;
+    if (cut) {
+        output_keep(output);
+        take_both_ends(output, room, pieces);
+    } else {
+        append_pieces(pieces, head, 0, length);
+    }
+    forget_unseen(output);
+    return cut;
+}

@@ -1,0 +1,56 @@
+/* Output that nobody has looked at yet, in bounded memory: its head and its tail. All of it also
+ * goes to a log file, from the moment that memory cannot tell the whole story. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+#define OUTPUT_KINDS 5
+
+/* Bytes, and for each the piece_kind that it came as. */
+struct marked {
+    struct buffer bytes, kinds;
+};
+
+struct output {
+    char *log_name;
+    int log;
+    uint64_t logged;
+    bool log_incomplete;
+
+    struct marked head, tail;
+    uint64_t omitted; /* between the two */
+    unsigned omitted_kinds;
+    uint64_t unseen_from; /* where the head is in the log */
+
+    /* The start of a character, kept until the rest of it comes. */
+    struct buffer unfinished[OUTPUT_KINDS];
+};
+
+void output_init(struct output *output, const char *name);
+void output_clear(struct output *output);
+
+void output_append(struct output *output, unsigned kind, const char *bytes, size_t length);
+
+/* No more is coming: what looked like the start of a character is output too. */
+void output_finish(struct output *output);
+
+/* Starts the log now. */
+void output_keep(struct output *output);
+
+/* The log's path, or NULL if there is none. The caller frees it. */
+char *output_log_path(const struct output *output);
+
+bool output_contains(const struct output *output, const char *text, size_t length);
+
+/* Appends up to `length` bytes from the end of the unseen output. */
+void output_unseen_end(const struct output *output, size_t length, struct buffer *into);
+
+/* Appends the last line that is not blank, or the end of it if it is long. */
+void output_latest_line(const struct output *output, struct buffer *into);
+
+/* Moves the unseen output to `pieces`. If, once repaired, it is over `room` bytes, its middle is
+ * left out and the result is true. */
+bool output_take(struct output *output, size_t room, struct buffer *pieces);

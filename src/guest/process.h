@@ -1,0 +1,46 @@
+/* The agent's children: starting, reaping, freezing and ending them. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/queue.h>
+#include <sys/types.h>
+
+#define PROCESS_MAX_GROUPS 8
+#define PROCESS_MAX_FDS 5
+
+/* The agent stays outside the groups that limit and freeze its children. */
+struct process_groups {
+    int join[PROCESS_MAX_GROUPS]; /* open cgroup.procs files */
+    size_t count;
+    int freezer; /* an open freezer.state or cgroup.freeze, or -1 to use SIGSTOP */
+};
+
+struct process_plan {
+    const char *path;
+    char *const *argv;
+    const char *folder;       /* the workspace is used if this is NULL or gone */
+    int fds[PROCESS_MAX_FDS]; /* what it gets as 0, 1 and so on; -1 for nothing */
+    uint64_t tag;
+};
+
+struct process {
+    pid_t pid;
+    void (*exited)(struct process *process, int wait_status);
+    LIST_ENTRY(process) link;
+};
+
+int process_init(const struct process_groups *groups);
+
+/* Set `exited` first. Returns -1 and sets errno. A child that cannot run its program says why on
+ * its stderr and exits with 127. */
+int process_start(struct process *process, const struct process_plan *plan);
+
+/* Kills every process of the sandbox and waits for them. No `exited` is called. */
+void process_end_all(void);
+
+/* Calls `visit` for each process that /proc shows, but the agent. */
+void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
+
+/* Reads a process's state letter and parent. False if it is gone. */
+bool process_inspect(pid_t pid, char *state, pid_t *parent);

@@ -1,0 +1,222 @@
+/* The request that reads one page of a file or of a folder's entries. */
+#include "base/fd.h"
+#include "base/text.h"
+#include "base/utf8.h"
+#include "guest/files.h"
+#include "guest/guest.h"
+#include "guest/loop.h"
+
+/* The search for a line reads this much, then lets the loop serve others. */
+#define SEARCH_SLICE MIB
+#define MAX_ENTRIES 2000000
+/* What a line of a listing holds beside the name. */
+#define ENTRY_OVERHEAD 24
+#define MAX_CHARACTER 4
+
+struct reading {
+    struct request *request;
+    char *path;
+    int fd;
+    uint64_t size, offset;
+    uint64_t line, start_line; /* the line at `offset`, and the one wanted */
+    struct timer slice;
+};
+
+static void reading_free(void *owner)
+{
+    struct reading *reading = owner;
+    timer_stop(&reading->slice);
+    closep(&reading->fd);
+    free(reading->path);
+    free(reading);
+}
+
+static size_t room_for(const struct request *request)
+{
+    size_t room = json_get_count(request->args, "room", guest.max_output);
+    return MAX(MIN(room, guest.max_output), MAX_CHARACTER);
+}
+
+/* The length of the first `*lines` lines, or of all there is. `*lines` counts down. */
+static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
+{
+    size_t span = 0;
+    for (const char *end; *lines > 0; --*lines) {
+        if (!(end = memchr(bytes + span, '\n', length - span)))
+            return length;
+        span = (size_t)(end - bytes) + 1;
+    }
+    return span;
+}
+
+/* A page of text ends between characters, and between lines unless the caller chose its length. */
+static size_t cut_text(const struct buffer *page, size_t wanted, size_t room)
+{
+    size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, room));
+    bool cut_by_room = length < wanted;
+    size_t split = length < page->length ? utf8_unfinished(page->data, length) : 0;
+    length -= split;
+    for (size_t whole = 2; length == 0 && whole <= MIN(page->length, MAX_CHARACTER); whole++)
+        if (utf8_is_valid(page->data, whole)) /* every page must move the reader on */
+            return whole;
+    if (length == 0)
+        return split;
+    const char *newline = cut_by_room ? memrchr(page->data, '\n', length) : NULL;
+    return newline && (size_t)(newline - page->data) >= length / 2
+               ? (size_t)(newline - page->data) + 1
+               : length;
+}
+
+static bool is_text(const char *bytes, size_t length)
+{
+    return !memchr(bytes, '\0', length) && utf8_is_valid(bytes, length);
+}
+
+static int reply_with_page(struct reading *reading, struct error *err)
+{
+    const json_t *args = reading->request->args;
+    size_t room = room_for(reading->request);
+    auto_buffer struct buffer page = { 0 };
+    ssize_t count = pread(reading->fd, buffer_reserve(&page, room + MAX_CHARACTER),
+                          room + MAX_CHARACTER, (off_t)reading->offset);
+    if (count < 0)
+        return files_fail(err, "read", reading->path);
+    buffer_commit(&page, (size_t)count);
+
+    uint64_t lines = json_get_count(args, "line_count", UINT64_MAX);
+    size_t wanted = span_of_lines(page.data, page.length, &lines);
+    wanted = MIN(wanted, json_get_count(args, "byte_count", UINT64_MAX));
+
+    const char *encoding = json_get_string(args, "encoding", "");
+    size_t length = cut_text(&page, wanted, room);
+    bool binary = *encoding ? streq(encoding, "base64") : !is_text(page.data, length);
+    buffer_truncate(&page, binary ? MIN(wanted, room / 4 * 3) : length);
+
+    json_t *reply =
+        json_pack("{s:o, s:b}", "path", json_from_text(reading->path), "binary", binary);
+    json_set_count(reply, "size",
+                   MAX(reading->size, page.length ? reading->offset + page.length : 0));
+    json_set_count(reply, "offset", reading->offset);
+    json_set_count(reply, "line", reading->line);
+    request_reply(reading->request, reply, &page);
+    return 0;
+}
+
+/* Moves toward the line that is wanted. Returns how much it read: 0 at the end of the file. */
+static ssize_t search_slice(struct reading *reading)
+{
+    auto_free char *slice = xmalloc(SEARCH_SLICE);
+    ssize_t count = pread(reading->fd, slice, SEARCH_SLICE, (off_t)reading->offset);
+    uint64_t to_skip = reading->start_line - reading->line;
+    if (count > 0)
+        reading->offset += span_of_lines(slice, (size_t)count, &to_skip);
+    reading->line = reading->start_line - to_skip;
+    return count;
+}
+
+static void go_on(struct timer *timer)
+{
+    struct reading *reading = container_of(timer, struct reading, slice);
+    if (reading->line < reading->start_line && search_slice(reading) > 0 &&
+        reading->line < reading->start_line) {
+        timer_start(timer, 0, go_on);
+        return;
+    }
+    struct error err;
+    if (reply_with_page(reading, &err) < 0)
+        request_fail(reading->request, &err);
+    reading_free(reading);
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static json_t *describe_entry(DIR *folder, const char *name)
+{
+    struct stat status = { 0 };
+    fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW);
+    const char *type = S_ISREG(status.st_mode)   ? "file"
+                       : S_ISDIR(status.st_mode) ? "directory"
+                       : S_ISLNK(status.st_mode) ? "symlink"
+                                                 : "other";
+    return json_pack("{s:o, s:s, s:I}", "name", json_from_text(name), "type", type, "size",
+                     (json_int_t)(S_ISREG(status.st_mode) ? status.st_size : 0));
+}
+
+/* The entries are sorted by name, and paged as lines are. */
+static json_t *page_of_entries(const struct request *request, DIR *folder, char **names,
+                               size_t count)
+{
+    json_t *entries = json_array();
+    size_t room = room_for(request), used = 0;
+    uint64_t most = json_get_count(request->args, "line_count", UINT64_MAX);
+    uint64_t first = MAX(json_get_count(request->args, "start_line", 1), 1) - 1;
+
+    for (uint64_t i = first; i < count && i - first < most; i++) {
+        json_t *entry = describe_entry(folder, names[i]);
+        used += json_string_length(json_object_get(entry, "name")) + ENTRY_OVERHEAD;
+        if (used > room && i > first) {
+            json_decref(entry);
+            break;
+        }
+        json_array_append_new(entries, entry);
+    }
+    return entries;
+}
+
+static int reply_with_entries(struct request *request, const char *path, int *fd, struct error *err)
+{
+    auto_dir DIR *folder = fdopendir(*fd);
+    if (!folder)
+        return files_fail(err, "list", path);
+    take_fd(fd);
+
+    auto_buffer struct buffer pool = { 0 };
+    size_t count = 0;
+    for (struct dirent *entry; (entry = next_entry(folder)); count++) {
+        if (count == MAX_ENTRIES)
+            return fail(err, ERR_LIMIT, "%.500s has over %d entries. List it from run_code.", path,
+                        MAX_ENTRIES);
+        buffer_append(&pool, entry->d_name, strlen(entry->d_name) + 1);
+    }
+    auto_free char **names = xmalloc(count * sizeof *names);
+    for (size_t i = 0, at = 0; i < count; at += strlen(names[i++]) + 1)
+        names[i] = pool.data + at;
+    qsort(names, count, sizeof *names, compare_names);
+
+    json_auto_t *page =
+        json_pack("{s:o}", "entries", page_of_entries(request, folder, names, count));
+    struct buffer body = { 0 };
+    json_append_dump(&body, page);
+    request_reply(
+        request,
+        json_pack("{s:o, s:I}", "path", json_from_text(path), "entry_count", (json_int_t)count),
+        &body);
+    return 0;
+}
+
+int op_read(struct request *request, struct error *err)
+{
+    auto_free char *path = files_path(request);
+    struct stat status;
+    auto_fd int fd = files_open(path, O_RDONLY, &status, err);
+    if (fd < 0)
+        return -1;
+    if (S_ISDIR(status.st_mode))
+        return reply_with_entries(request, path, &fd, err);
+
+    struct reading *reading = xmalloc(sizeof *reading);
+    *reading = (struct reading){ .request = request,
+                                 .path = xstrdup(path),
+                                 .fd = take_fd(&fd),
+                                 .size = (uint64_t)status.st_size,
+                                 .offset = json_get_count(request->args, "byte_offset", 0),
+                                 .line = 1,
+                                 .start_line = json_get_count(request->args, "start_line", 1) };
+    request->owner = reading;
+    request->cancelled = reading_free;
+    go_on(&reading->slice);
+    return 0;
+}

@@ -1,0 +1,60 @@
+#include "guest/record.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "guest/guest.h"
+#include "wire/protocol.h"
+
+/* A line of JSON, then pieces. */
+#define RECORD_VERSION 1
+#define MAX_RECORD (128 * MIB)
+
+/* Left for what a result says around the output, such as that the sandbox was restarted. */
+#define NOTES_ROOM 800
+
+size_t record_room(void)
+{
+    return guest.max_output - MIN(NOTES_ROOM, guest.max_output * 3 / 4);
+}
+
+void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen)
+{
+    json_auto_t *header = json_pack("{s:i, s:I, s:O}", "version", RECORD_VERSION, "tag",
+                                    (json_int_t)tag, "reply", reply);
+    auto_buffer struct buffer record = { 0 };
+    json_append_dump(&record, header);
+    buffer_puts(&record, "\n");
+    buffer_append(&record, unseen->data, unseen->length);
+
+    auto_free char *name = xasprintf("%s.job", id);
+    if (guest_write_file(guest.logs, name, record.data, record.length) < 0)
+        log_line("cannot keep the record of %s: %m", id);
+}
+
+json_t *record_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err)
+{
+    auto_free char *path = xasprintf("%s/%s.job", guest.logs, id);
+    auto_buffer struct buffer record = { 0 };
+    if (!id_is_valid(id, JOB_ID_PREFIX) || read_file_at(AT_FDCWD, path, MAX_RECORD, &record) < 0) {
+        error_set(err, ERR_NOT_FOUND,
+                  "This sandbox has no process '%.40s'. Pass a process_id from run_code or "
+                  "list_sandboxes, with the sandbox_id of the sandbox where it started.",
+                  id);
+        return NULL;
+    }
+
+    size_t header_length = strcspn(buffer_text(&record), "\n");
+    json_auto_t *header = json_parse_object(buffer_text(&record), header_length);
+    json_t *reply = json_object_get(header, "reply");
+    if (json_get_count(header, "version", 0) != RECORD_VERSION || !json_is_object(reply) ||
+        header_length == record.length) {
+        error_set(err, ERR_UNAVAILABLE,
+                  "The record of %s is damaged, or from a newer sandpit. Its output may still be "
+                  "in %s/%s.log.",
+                  id, guest.logs, id);
+        return NULL;
+    }
+    *tag = json_get_count(header, "tag", 0);
+    buffer_append(unseen, record.data + header_length + 1, record.length - header_length - 1);
+    return json_incref(reply);
+}

@@ -1,0 +1,140 @@
+#include "guest/request.h"
+
+#include "base/text.h"
+
+/* Requests start in the order they were sent, though a long body arrives after a short one:
+ * a file is written before the code that follows it runs. Only urgent ones go ahead. */
+static const struct op {
+    const char *name;
+    op_handler *handler;
+    bool urgent;
+} ops[] = {
+    { "setup", op_setup, false }, { "run", op_run, false },   { "wait", op_wait, false },
+    { "feed", op_feed, false },   { "read", op_read, false }, { "write", op_write, false },
+    { "edit", op_edit, false },   { "stop", op_stop, true },  { "freeze", op_freeze, true },
+};
+
+static TAILQ_HEAD(, request) arriving = TAILQ_HEAD_INITIALIZER(arriving);
+
+json_t *request_op_names(void)
+{
+    json_t *names = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(ops); i++)
+        json_array_append_new(names, json_string(ops[i].name));
+    return names;
+}
+
+static void dequeue(struct request *request)
+{
+    if (request->queued)
+        TAILQ_REMOVE(&arriving, request, link);
+    request->queued = false;
+}
+
+static void request_free(struct request *request)
+{
+    dequeue(request);
+    json_decref(request->args);
+    buffer_clear(&request->body);
+    free(request);
+}
+
+void request_reply(struct request *request, json_t *reply, struct buffer *body)
+{
+    auto_buffer struct buffer trailer = { 0 };
+    json_append_dump(&trailer, reply);
+    json_decref(reply);
+
+    if (trailer.length > LINK_MAX_PAYLOAD) {
+        request_fail(request, &(struct error){ ERR_INTERNAL, "The reply is too long to send." });
+        if (body)
+            buffer_clear(body);
+        return;
+    }
+    if (body)
+        channel_write(request->channel, body);
+    channel_end(request->channel, trailer.data, trailer.length);
+    channel_release(request->channel);
+    request_free(request);
+}
+
+void request_fail(struct request *request, const struct error *err)
+{
+    channel_abort(request->channel, err);
+    request_free(request);
+}
+
+static void start(struct request *request)
+{
+    struct error err;
+    dequeue(request);
+    if (request->op->handler(request, &err) < 0)
+        request_fail(request, &err);
+}
+
+static void start_those_in_turn(void)
+{
+    while (!TAILQ_EMPTY(&arriving) && TAILQ_FIRST(&arriving)->complete)
+        start(TAILQ_FIRST(&arriving));
+}
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct request *request = ctx;
+    if (request->body.length + length > PROTOCOL_MAX_BODY) {
+        request_fail(request, &(struct error){ ERR_LIMIT, "The input is over 64 MiB. Split it." });
+        start_those_in_turn();
+        return;
+    }
+    buffer_append(&request->body, bytes, length);
+    channel_consumed(request->channel, length);
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    struct request *request = ctx;
+    request->complete = true;
+    if (request->op->urgent)
+        start(request);
+    start_those_in_turn();
+}
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    struct request *request = ctx;
+    if (request->cancelled)
+        request->cancelled(request->owner);
+    request_fail(request, reason);
+    start_those_in_turn();
+}
+
+static void on_drained(void *ctx)
+{
+    struct request *request = ctx;
+    if (request->drained)
+        request->drained(request->owner);
+}
+
+void request_accept(struct channel *channel, const char *header, size_t length)
+{
+    static const struct channel_events events = {
+        .data = on_data, .end = on_end, .reset = on_reset, .drained = on_drained
+    };
+
+    struct request *request = xmalloc(sizeof *request);
+    *request = (struct request){ .channel = channel, .args = json_parse_object(header, length) };
+    const char *name = json_get_string(request->args, "op", "");
+    for (size_t i = 0; i < ARRAY_LEN(ops); i++)
+        if (streq(ops[i].name, name))
+            request->op = &ops[i];
+
+    if (!request->op) {
+        struct error err;
+        error_set(&err, ERR_INTERNAL, "The sandbox's agent knows no request '%.40s'.", name);
+        request_fail(request, &err);
+        return;
+    }
+    channel_adopt(channel, &events, request);
+    request->queued = true;
+    TAILQ_INSERT_TAIL(&arriving, request, link);
+}

@@ -1,0 +1,303 @@
+/* The requests that start a job and wait for it. */
+#include "base/clock.h"
+#include "guest/job.h"
+#include "guest/lane.h"
+#include "guest/record.h"
+#include "guest/request.h"
+
+#define PROGRESS_TICK_MS 250
+#define PROGRESS_QUIET_MS 2000
+/* After the awaited text: time for the rest of its line, or for a cell that is about to end. */
+#define SETTLE_MS 20
+#define MAX_EARLIER_OUTPUT 2000
+#define EARLIER_LABELS_ROOM 140
+
+struct waiter {
+    struct job_watcher watcher;
+    struct request *request;
+    struct job *job;
+
+    uint64_t deadline_ms;
+    struct timer answer;
+
+    const char *until; /* NULL once it has been seen */
+    size_t until_length;
+    struct buffer recent; /* output that a match could still begin in */
+
+    struct timer progress;
+    struct buffer line;
+    uint64_t line_sent_ms;
+};
+
+static void waiter_free(struct waiter *waiter)
+{
+    timer_stop(&waiter->answer);
+    timer_stop(&waiter->progress);
+    buffer_clear(&waiter->recent);
+    buffer_clear(&waiter->line);
+    free(waiter);
+}
+
+static void answer(struct waiter *waiter)
+{
+    struct job *job = waiter->job;
+    size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
+
+    auto_buffer struct buffer pieces = { 0 };
+    auto_free char *earlier_log = tap_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &pieces);
+    if (pieces.length > 0)
+        room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
+
+    json_t *reply = job_look(job, room, &pieces);
+    if (earlier_log)
+        json_set_string(reply, "earlier_log", earlier_log);
+    struct job *blocker = lane_blocker(job);
+    if (blocker) {
+        job_remember(blocker);
+        json_set_string(reply, "behind", blocker->id);
+    }
+    json_object_del(job->outcome, "beside"); /* worth saying once */
+    request_reply(waiter->request, reply, &pieces);
+    waiter_free(waiter);
+}
+
+static void on_ended(struct job_watcher *watcher, const struct error *err)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    if (err) {
+        request_fail(waiter->request, err);
+        waiter_free(waiter);
+        return;
+    }
+    if (waiter->job->own_process)
+        job_remember(waiter->job);
+    answer(waiter);
+}
+
+static void on_time_to_answer(struct timer *timer)
+{
+    struct waiter *waiter = container_of(timer, struct waiter, answer);
+    struct job *job = waiter->job;
+    job_unwatch(job, &waiter->watcher);
+    job_remember(job);
+    job->answered = true;
+    answer(waiter);
+    lane_advance(job->language);
+}
+
+static void answer_by(struct waiter *waiter, uint64_t due_ms)
+{
+    uint64_t now = monotonic_ms();
+    timer_start(&waiter->answer, MAX(MIN(due_ms, waiter->deadline_ms), now) - now,
+                on_time_to_answer);
+}
+
+static void on_began(struct job_watcher *watcher)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    answer_by(waiter, waiter->deadline_ms);
+}
+
+static void found_until(struct waiter *waiter)
+{
+    waiter->until = NULL;
+    answer_by(waiter, monotonic_ms() + SETTLE_MS);
+}
+
+static void look_for_until(struct job_watcher *watcher, unsigned kind, const char *bytes,
+                           size_t length)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    struct buffer *recent = &waiter->recent;
+    if (!waiter->until || length == 0)
+        return;
+    buffer_append(recent, bytes, length);
+    if (memmem(recent->data, recent->length, waiter->until, waiter->until_length))
+        found_until(waiter);
+    buffer_drop(recent, recent->length - MIN(recent->length, waiter->until_length));
+}
+
+static void watch_for_until(struct waiter *waiter, json_t *until)
+{
+    waiter->until = json_string_value(until);
+    waiter->until_length = json_string_length(until);
+    waiter->watcher.output = look_for_until;
+    output_unseen_end(&waiter->job->output, waiter->until_length, &waiter->recent);
+    if (output_contains(&waiter->job->output, waiter->until, waiter->until_length))
+        found_until(waiter);
+}
+
+static void on_progress_tick(struct timer *timer)
+{
+    struct waiter *waiter = container_of(timer, struct waiter, progress);
+    timer_start(timer, PROGRESS_TICK_MS, on_progress_tick);
+
+    auto_buffer struct buffer line = { 0 };
+    const struct job *blocker = lane_blocker(waiter->job);
+    if (blocker)
+        buffer_printf(&line, "Queued behind %s", blocker->id);
+    else
+        output_latest_line(&waiter->job->output, &line);
+
+    if (streq(buffer_text(&line), buffer_text(&waiter->line)) &&
+        monotonic_ms() < waiter->line_sent_ms + PROGRESS_QUIET_MS)
+        return;
+    channel_note(waiter->request->channel, line.data, line.length);
+    buffer_clear(&waiter->line);
+    waiter->line = buffer_take(&line);
+    waiter->line_sent_ms = monotonic_ms();
+}
+
+/* A streamed job runs no faster than the server reads. */
+static void stream_output(struct job_watcher *watcher, unsigned kind, const char *bytes,
+                          size_t length)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    struct buffer piece = { 0 };
+    piece_append(&piece, kind, bytes, length);
+    channel_write(waiter->request->channel, &piece);
+    if (channel_backlog(waiter->request->channel) > LINK_WINDOW)
+        tap_set_paused(waiter->job->tap, true);
+}
+
+static void on_drained(void *owner)
+{
+    struct waiter *waiter = owner;
+    if (waiter->job->tap)
+        tap_set_paused(waiter->job->tap, false);
+}
+
+static void on_cancelled(void *owner)
+{
+    struct waiter *waiter = owner;
+    on_drained(waiter);
+    job_unwatch(waiter->job, &waiter->watcher);
+    waiter_free(waiter);
+}
+
+static struct waiter *waiter_new(struct request *request, struct job *job)
+{
+    struct waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter = (struct waiter){ .watcher.ended = on_ended, .request = request, .job = job };
+    request->owner = waiter;
+    request->cancelled = on_cancelled;
+    job_watch(job, &waiter->watcher);
+    return waiter;
+}
+
+static void stream_to(struct request *request, struct job *job)
+{
+    waiter_new(request, job)->watcher.output = stream_output;
+    request->drained = on_drained;
+}
+
+static struct waiter *wait_for(struct request *request, struct job *job)
+{
+    struct waiter *waiter = waiter_new(request, job);
+    waiter->watcher.began = on_began;
+    waiter->line_sent_ms = monotonic_ms();
+    waiter->deadline_ms = monotonic_ms() + json_get_count(request->args, "wait_ms", 0);
+    answer_by(waiter, waiter->deadline_ms);
+
+    json_t *until = json_object_get(request->args, "until");
+    if (json_string_length(until) > 0)
+        watch_for_until(waiter, until);
+    if (json_get_flag(request->args, "progress"))
+        timer_start(&waiter->progress, PROGRESS_TICK_MS, on_progress_tick);
+    return waiter;
+}
+
+/* The body is the code, then its input. */
+int op_run(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    const struct language *language = language_find(json_get_string(request->args, "language", ""));
+    size_t code_length = json_get_count(request->args, "code_length", request->body.length);
+    if (!guest.environment || !language || !id_is_valid(id, JOB_ID_PREFIX) || job_find(id) ||
+        code_length > request->body.length)
+        return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
+
+    struct job *job = job_new(id, language, err);
+    if (!job)
+        return -1;
+    job->code = buffer_take(&request->body);
+    buffer_append(&job->input, buffer_text(&job->code) + code_length,
+                  job->code.length - code_length);
+    buffer_truncate(&job->code, code_length);
+    job->streamed = json_get_flag(request->args, "stream");
+    job->own_process = job->streamed || json_get_flag(request->args, "background");
+    job->reset = json_get_flag(request->args, "reset");
+
+    if (job->streamed) {
+        stream_to(request, job);
+    } else {
+        /* Behind work that is known to be slow, it says so early, unless it begins by then. */
+        struct waiter *waiter = wait_for(request, job);
+        uint64_t patience = json_get_count(request->args, "queue_wait_ms", 0);
+        if (patience > 0 && lane_is_held_up(language))
+            answer_by(waiter, monotonic_ms() + patience);
+    }
+    lane_submit(job);
+    return 0;
+}
+
+static int answer_from_record(struct request *request, const char *id, struct error *err)
+{
+    uint64_t tag;
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = record_load(id, &tag, &unseen, err);
+    if (!reply)
+        return -1;
+    if (unseen.length > 0) {
+        json_auto_t *next_time = json_copy(reply);
+        json_set_flag(next_time, "truncated", false);
+        record_save(id, next_time, tag, &(struct buffer){ 0 });
+    }
+    json_set_flag(reply, "from_record", true);
+    request_reply(request, json_incref(reply), &unseen);
+    return 0;
+}
+
+/* The body is input for the job. */
+int op_wait(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    struct job *job = job_find(id);
+    if (!job)
+        return answer_from_record(request, id, err);
+
+    bool last = json_get_flag(request->args, "close_stdin");
+    if ((request->body.length > 0 || last) &&
+        inbox_write(&job->stdin_pipe, &request->body, last, err) < 0)
+        return -1;
+    buffer_clear(&request->body);
+    wait_for(request, job);
+    return 0;
+}
+
+static void on_fed(void *request)
+{
+    request_reply(request, json_object(), NULL);
+}
+
+static void on_feed_cancelled(void *inbox)
+{
+    ((struct inbox *)inbox)->emptied = NULL;
+}
+
+/* The body is input for the job. The reply comes when its pipe has taken all of it. */
+int op_feed(struct request *request, struct error *err)
+{
+    struct job *job = job_find(json_get_string(request->args, "job", ""));
+    if (!job || job->stdin_pipe.emptied)
+        return fail(err, ERR_NOT_FOUND, "The process has ended, or is being fed already.");
+
+    struct inbox *inbox = &job->stdin_pipe;
+    if (inbox_write(inbox, &request->body, json_get_flag(request->args, "close_stdin"), err) < 0)
+        return -1;
+    inbox->emptied = on_fed;
+    inbox->ctx = request;
+    request->owner = inbox;
+    request->cancelled = on_feed_cancelled;
+    return 0;
+}

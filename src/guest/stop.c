@@ -1,0 +1,73 @@
+/* The request that ends a job, or what a finished job left running. */
+#include "guest/job.h"
+#include "guest/record.h"
+#include "guest/request.h"
+
+struct stopper {
+    struct request *request; /* NULL if it was cancelled: the stop goes on regardless */
+    struct job_watcher watcher;
+    struct sweep sweep;
+};
+
+static void finish(struct stopper *stopper, bool killed)
+{
+    if (stopper->request)
+        request_reply(stopper->request, json_pack("{s:b}", "killed", killed), NULL);
+    free(stopper);
+}
+
+static void on_job_ended(struct job_watcher *watcher, const struct error *err)
+{
+    finish(container_of(watcher, struct stopper, watcher), true);
+}
+
+static void on_swept(struct sweep *sweep)
+{
+    finish(container_of(sweep, struct stopper, sweep), sweep->found_any);
+}
+
+static void on_cancelled(void *stopper)
+{
+    ((struct stopper *)stopper)->request = NULL;
+}
+
+static struct stopper *stopper_new(struct request *request)
+{
+    struct stopper *stopper = xmalloc(sizeof *stopper);
+    *stopper = (struct stopper){ request, { .ended = on_job_ended }, { .done = on_swept } };
+    request->owner = stopper;
+    request->cancelled = on_cancelled;
+    return stopper;
+}
+
+static int stop_leftovers(struct request *request, const char *id, struct error *err)
+{
+    uint64_t tag;
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = record_load(id, &tag, &unseen, err);
+    if (!reply)
+        return -1;
+
+    struct stopper *stopper = stopper_new(request);
+    stopper->sweep.tag = tag;
+    if (tag_is_ours(tag))
+        sweep_start(&stopper->sweep);
+    else /* from before a restart */
+        finish(stopper, false);
+    return 0;
+}
+
+int op_stop(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    bool timed_out = json_get_flag(request->args, "timeout");
+    struct job *job = job_find(id);
+    if (!job && timed_out) /* it finished in time, so what it started may live on */
+        return fail(err, ERR_NOT_FOUND, "The process has ended already.");
+    if (!job)
+        return stop_leftovers(request, id, err);
+
+    job_watch(job, &stopper_new(request)->watcher);
+    job_stop(job, timed_out ? "timeout" : "killed");
+    return 0;
+}

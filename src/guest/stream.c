@@ -1,0 +1,141 @@
+#include "guest/stream.h"
+
+#include <poll.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "guest/loop.h"
+#include "guest/request.h"
+#include "wire/courier.h"
+#include "wire/protocol.h"
+
+#define RESEND_TICK_MS 500
+#define LAST_FLUSH_MS 250
+
+static struct {
+    struct stream_options options;
+    struct link *link;
+    struct watch in, out;
+    struct timer lease, resend;
+    bool lease_suspended, closed;
+    struct courier courier;
+} stream;
+
+static void on_lease_expired(struct timer *timer)
+{
+    log_line("the server has been silent for too long");
+    stream.closed = true;
+}
+
+static void renew_lease(void)
+{
+    if (stream.options.lease_ms > 0 && !stream.lease_suspended)
+        timer_start(&stream.lease, stream.options.lease_ms, on_lease_expired);
+    else
+        timer_stop(&stream.lease);
+}
+
+/* The server's only note is the heartbeat. It suspends the lease before it pauses the machine. */
+static void on_note(void *ctx, const char *note, size_t length)
+{
+    json_auto_t *heartbeat = json_parse_object(note, length);
+    stream.lease_suspended = json_get_flag(heartbeat, "suspend");
+}
+
+static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
+{
+    request_accept(channel, header, length);
+}
+
+static void receive(const char *bytes, size_t length)
+{
+    struct error err;
+    if (link_feed(stream.link, bytes, length, &err) < 0) {
+        log_line("the server broke the protocol: %s", err.message);
+        stream.closed = true;
+    }
+    renew_lease();
+}
+
+static void on_readable(struct watch *watch)
+{
+    static char bytes[2 * LINK_MAX_PAYLOAD];
+    ssize_t count = read(watch->fd, bytes, sizeof bytes);
+    if (count <= 0) {
+        stream.closed |= count == 0 || errno != EAGAIN;
+    } else if (stream.options.text) {
+        auto_buffer struct buffer decoded = { 0 };
+        courier_feed(&stream.courier, bytes, (size_t)count, &decoded);
+        receive(decoded.data, decoded.length);
+    } else {
+        receive(bytes, (size_t)count);
+    }
+}
+
+static void on_writable(struct watch *watch)
+{
+    stream_flush();
+}
+
+static void on_resend_tick(struct timer *timer)
+{
+    courier_tick(&stream.courier);
+}
+
+static struct buffer *pending(void)
+{
+    struct buffer *frames = link_output(stream.link);
+    return stream.options.text ? courier_output(&stream.courier, frames) : frames;
+}
+
+void stream_flush(void)
+{
+    struct buffer *queue;
+    while ((queue = pending())->length > 0) {
+        if (write_some(stream.out.fd, queue) < 0) {
+            stream.closed = true;
+            watch_set(&stream.out, 0);
+            return;
+        }
+        if (queue->length > 0)
+            break;
+    }
+    watch_set(&stream.out, queue->length > 0 ? EPOLLOUT : 0);
+    if (courier_is_waiting(&stream.courier) && !stream.resend.fire)
+        timer_start(&stream.resend, RESEND_TICK_MS, on_resend_tick);
+}
+
+void stream_flush_last(void)
+{
+    uint64_t give_up = monotonic_ms() + LAST_FLUSH_MS;
+    for (stream_flush(); stream.out.events && monotonic_ms() < give_up; stream_flush())
+        poll(&(struct pollfd){ .fd = stream.out.fd, .events = POLLOUT }, 1, 10);
+}
+
+void stream_send_event(json_t *event)
+{
+    protocol_send_event(stream.link, event);
+}
+
+bool stream_is_open(void)
+{
+    return !stream.closed;
+}
+
+void stream_start(const struct stream_options *options)
+{
+    static const struct link_events events = { .opened = on_opened, .note = on_note };
+
+    stream.options = *options;
+    stream.link = link_new(LINK_GUEST, &events, NULL);
+    stream.in = (struct watch){ .fd = options->in, .ready = on_readable };
+    stream.out = (struct watch){ .fd = options->out, .ready = on_writable };
+    fcntl(options->in, F_SETFL, O_NONBLOCK);
+    fcntl(options->out, F_SETFL, O_NONBLOCK);
+    watch_set(&stream.in, EPOLLIN);
+    renew_lease();
+
+    stream_send_event(json_pack("{s:s, s:i, s:s, s:o}", "event", "hello", "protocol",
+                                PROTOCOL_VERSION, "version", SANDPIT_VERSION, "features",
+                                request_op_names()));
+}

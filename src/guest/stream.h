@@ -1,0 +1,27 @@
+/* The agent's end of the stream to the server, and the lease that hangs on it. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/json.h"
+
+struct stream_options {
+    int in, out;
+    bool text;         /* through a courier */
+    uint64_t lease_ms; /* 0: the stream is direct, and only its closing ends the lease */
+};
+
+void stream_start(const struct stream_options *options);
+
+/* False once the stream has closed or the lease has run out. */
+bool stream_is_open(void);
+
+/* Writes what is queued, as far as the stream takes it now. */
+void stream_flush(void);
+
+/* The same, but waits a moment for the server to read: the agent is about to exit. */
+void stream_flush_last(void);
+
+/* Takes the reference. */
+void stream_send_event(json_t *event);

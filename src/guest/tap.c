@@ -1,0 +1,121 @@
+#include "guest/tap.h"
+
+#include <sys/ioctl.h>
+
+#include "base/fd.h"
+#include "guest/loop.h"
+#include "guest/output.h"
+#include "wire/protocol.h"
+
+struct tap {
+    struct pipe {
+        struct watch watch;
+        struct tap *tap;
+        unsigned kind;
+    } pipes[2];
+    unsigned holders;
+    tap_listener *listener;
+    void *ctx;
+};
+
+static struct output *earlier_output(void)
+{
+    static struct output earlier;
+    if (!earlier.log_name)
+        output_init(&earlier, "between-calls");
+    return &earlier;
+}
+
+char *tap_take_earlier(size_t room, struct buffer *pieces)
+{
+    return output_take(earlier_output(), room, pieces) ? output_log_path(earlier_output()) : NULL;
+}
+
+static void free_if_unused(struct tap *tap)
+{
+    if (tap->holders == 0 && tap->pipes[0].watch.fd < 0 && tap->pipes[1].watch.fd < 0)
+        free(tap);
+}
+
+static ssize_t read_once(struct pipe *pipe, size_t most)
+{
+    static char bytes[64 * KIB];
+    ssize_t count = read(pipe->watch.fd, bytes, MIN(most, sizeof bytes));
+    if (count > 0 && pipe->tap->listener)
+        pipe->tap->listener(pipe->tap->ctx, pipe->kind, bytes, (size_t)count);
+    else if (count > 0)
+        output_append(earlier_output(), PIECE_EARLIER, bytes, (size_t)count);
+    return count;
+}
+
+static void on_readable(struct watch *watch)
+{
+    struct pipe *pipe = container_of(watch, struct pipe, watch);
+    if (read_once(pipe, SIZE_MAX) == 0) {
+        watch_close(watch);
+        free_if_unused(pipe->tap);
+    }
+}
+
+void tap_drain(struct tap *tap)
+{
+    for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++) {
+        int waiting = 0;
+        if (tap->pipes[i].watch.fd >= 0)
+            ioctl(tap->pipes[i].watch.fd, FIONREAD, &waiting);
+        for (ssize_t count; waiting > 0; waiting -= (int)count)
+            if ((count = read_once(&tap->pipes[i], (size_t)waiting)) <= 0)
+                break;
+    }
+}
+
+void tap_set_paused(struct tap *tap, bool paused)
+{
+    for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++)
+        if (tap->pipes[i].watch.fd >= 0)
+            watch_set(&tap->pipes[i].watch, paused ? 0 : EPOLLIN);
+}
+
+void tap_listen(struct tap *tap, tap_listener *listener, void *ctx)
+{
+    tap_drain(tap);
+    tap_set_paused(tap, false);
+    tap->listener = listener;
+    tap->ctx = ctx;
+}
+
+struct tap *tap_open(int *stdout_end, int *stderr_end)
+{
+    int out[2], err[2];
+    if (pipe2(out, O_CLOEXEC) < 0)
+        return NULL;
+    if (pipe2(err, O_CLOEXEC) < 0) {
+        closep(&out[0]);
+        closep(&out[1]);
+        return NULL;
+    }
+    fcntl(out[0], F_SETFL, O_NONBLOCK);
+    fcntl(err[0], F_SETFL, O_NONBLOCK);
+    *stdout_end = out[1];
+    *stderr_end = err[1];
+
+    struct tap *tap = xmalloc(sizeof *tap);
+    *tap =
+        (struct tap){ .holders = 1,
+                      .pipes = { { { .fd = out[0], .ready = on_readable }, tap, PIECE_STDOUT },
+                                 { { .fd = err[0], .ready = on_readable }, tap, PIECE_STDERR } } };
+    tap_set_paused(tap, false);
+    return tap;
+}
+
+struct tap *tap_hold(struct tap *tap)
+{
+    tap->holders++;
+    return tap;
+}
+
+void tap_release(struct tap *tap)
+{
+    tap->holders--;
+    free_if_unused(tap);
+}

@@ -1,0 +1,31 @@
+/* The stdout and stderr pipes of an interpreter.
+ *
+ * A tap is read for as long as any process holds it, so a server that outlives its cell never
+ * blocks or gets SIGPIPE. What arrives while no job listens is kept as "earlier" output. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/buffer.h"
+
+struct tap;
+
+typedef void tap_listener(void *ctx, unsigned kind, const char *bytes, size_t length);
+
+/* The caller holds the new tap, and closes the two write ends. NULL with errno on failure. */
+struct tap *tap_open(int *stdout_end, int *stderr_end);
+struct tap *tap_hold(struct tap *tap);
+void tap_release(struct tap *tap);
+
+/* What is in the pipes now still goes to the old listener. NULL is no listener. */
+void tap_listen(struct tap *tap, tap_listener *listener, void *ctx);
+
+/* Passes on what is in the pipes now, and no more than that. */
+void tap_drain(struct tap *tap);
+
+void tap_set_paused(struct tap *tap, bool paused);
+
+/* Moves the earlier output to `pieces`, within `room` bytes. If it was cut, returns the path of
+ * its log, which the caller frees. */
+char *tap_take_earlier(size_t room, struct buffer *pieces);

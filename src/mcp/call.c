@@ -1,0 +1,149 @@
+#include "mcp/call.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "base/utf8.h"
+#include "mcp/schema.h"
+
+#define PROGRESS_INTERVAL_MS 100
+#define MAX_PROGRESS_MESSAGE 256
+#define MIN_ROOM 32
+#define CUT_MARK "\n[...]\n"
+
+void call_start(const struct call *model, json_t *arguments)
+{
+    struct call *call = xmalloc(sizeof *call);
+    *call = *model;
+    json_incref(call->id);
+    bool usable = json_is_string(model->progress_token) || json_is_integer(model->progress_token);
+    call->progress_token = usable ? json_incref(model->progress_token) : NULL;
+    call->facts = json_object();
+    LIST_INSERT_HEAD(&call->peer->calls, call, link);
+
+    struct error err;
+    call->args = schema_check(call->tool->schema, arguments, &err);
+    if (call->args)
+        call->tool->invoke(call);
+    else
+        call_fail(call, &err);
+}
+
+void call_cancel_by_id(struct mcp_peer *peer, const json_t *id)
+{
+    struct call *call;
+    LIST_FOREACH (call, &peer->calls, link)
+        if (call->sink && json_equal(call->id, id))
+            break;
+    if (!call)
+        return;
+
+    struct mcp_sink *sink = call->sink;
+    call->sink = NULL;
+    if (call->cancel)
+        call->cancel(call);
+    sink->finish(sink, NULL);
+}
+
+void call_note(struct call *call, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&call->notes, format, args);
+    va_end(args);
+    buffer_end_line(&call->notes);
+}
+
+void call_progress(struct call *call, const char *message, size_t length)
+{
+    uint64_t now = monotonic_ms();
+    if (!call->sink || !call->progress_token || now - call->progress_sent_ms < PROGRESS_INTERVAL_MS)
+        return;
+    call->progress_sent_ms = now;
+    json_t *text = json_from_bytes(message, utf8_fit_start(message, length, MAX_PROGRESS_MESSAGE));
+    call->sink->notify(call->sink, json_pack("{s:s, s:s, s:{s:O, s:I, s:o}}", "jsonrpc", "2.0",
+                                             "method", "notifications/progress", "params",
+                                             "progressToken", call->progress_token, "progress",
+                                             (json_int_t)++call->progress_count, "message", text));
+}
+
+size_t call_room(const struct call *call, size_t reserved)
+{
+    size_t limit = call->peer->server->max_output;
+    size_t taken = call->notes.length + MIN(reserved, limit / 4 * 3);
+    return MAX(limit - MIN(taken, limit), MIN_ROOM);
+}
+
+/* Tools size their bodies to fit. This holds the limit when one is very small, or an agent lies. */
+static json_t *fit_text(const struct buffer *text, size_t limit)
+{
+    const char *bytes = buffer_text(text);
+    if (utf8_fit_start(bytes, text->length, limit) == text->length)
+        return json_from_bytes(bytes, text->length);
+
+    size_t room = limit - strlen(CUT_MARK);
+    size_t tail = utf8_fit_end(bytes, text->length, room / 4);
+    auto_buffer struct buffer cut = { 0 };
+    buffer_append(&cut, bytes, utf8_fit_start(bytes, text->length, room - room / 4));
+    buffer_puts(&cut, CUT_MARK);
+    buffer_append(&cut, bytes + text->length - tail, tail);
+    return json_from_bytes(cut.data, cut.length);
+}
+
+static void call_free(struct call *call)
+{
+    LIST_REMOVE(call, link);
+    json_decref(call->id);
+    json_decref(call->progress_token);
+    json_decref(call->args);
+    json_decref(call->facts);
+    buffer_clear(&call->notes);
+    free(call);
+}
+
+static void answer(struct call *call, struct buffer *text, const struct buffer *body, bool is_error)
+{
+    if (call->before_answer)
+        call->before_answer(call);
+    if (call->notes.length > 0)
+        buffer_printf(text, "\n%.*s", (int)call->notes.length - 1, call->notes.data);
+    if (body && body->length > 0) {
+        buffer_puts(text, "\n");
+        buffer_append(text, body->data, body->length);
+    }
+
+    struct mcp_sink *sink = call->sink;
+    json_t *response = NULL;
+    if (sink)
+        response =
+            mcp_response(call->id,
+                         json_pack("{s:[{s:s, s:o}], s:b, s:{s:O}}", "content", "type", "text",
+                                   "text", fit_text(text, call->peer->server->max_output),
+                                   "isError", is_error, "_meta", "sandpit/result", call->facts),
+                         call->modern);
+    call_free(call);
+    if (sink)
+        sink->finish(sink, response);
+}
+
+void call_succeed(struct call *call, const struct buffer *body, const char *first_line, ...)
+{
+    auto_buffer struct buffer text = { 0 };
+    va_list args;
+    va_start(args, first_line);
+    buffer_vprintf(&text, first_line, args);
+    va_end(args);
+    answer(call, &text, body, false);
+}
+
+void call_fail(struct call *call, const struct error *err)
+{
+    const char *code = error_code_name(err->code);
+    json_object_set_new(
+        call->facts, "error",
+        json_pack("{s:s, s:o}", "code", code, "message", json_from_text(err->message)));
+    auto_buffer struct buffer text = { 0 };
+    buffer_printf(&text, "Failed (%s): %s", code, err->message);
+    answer(call, &text, NULL, true);
+}

@@ -1,0 +1,39 @@
+/* One tools/call, from its checked arguments to its result. */
+#pragma once
+
+#include "mcp/mcp.h"
+
+struct call {
+    struct mcp_peer *peer;
+    struct mcp_sink *sink; /* NULL once the client has cancelled */
+    const struct mcp_tool *tool;
+    json_t *id, *progress_token;
+    bool modern;
+
+    json_t *args;
+    json_t *facts;       /* the result, for programs */
+    struct buffer notes; /* lines for the text, below its first */
+
+    /* Set by the tool; all optional. A cancelled call must still be answered, to be freed. */
+    void *state;
+    void (*cancel)(struct call *call);
+    void (*before_answer)(struct call *call);
+
+    uint64_t progress_count, progress_sent_ms;
+    LIST_ENTRY(call) link;
+};
+
+/* Copies `model`, checks the arguments, and invokes the tool. */
+void call_start(const struct call *model, json_t *arguments);
+void call_cancel_by_id(struct mcp_peer *peer, const json_t *id);
+
+PRINTF_LIKE(2) void call_note(struct call *call, const char *format, ...);
+void call_progress(struct call *call, const char *message, size_t length);
+
+/* How much text the body may have, if the first line and further notes take `reserved` bytes. */
+size_t call_room(const struct call *call, size_t reserved);
+
+/* These two free the call. The text is the first line, the notes, then the body, if not NULL. */
+PRINTF_LIKE(3)
+void call_succeed(struct call *call, const struct buffer *body, const char *first_line, ...);
+void call_fail(struct call *call, const struct error *err);

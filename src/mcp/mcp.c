@@ -1,0 +1,279 @@
+#include "mcp/mcp.h"
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "mcp/call.h"
+#include "mcp/schema.h"
+
+#define MODERN_VERSION "2026-07-28"
+#define META_PREFIX "io.modelcontextprotocol/"
+#define VERSION_WITH_BATCHES "2025-03-26"
+#define MAX_BATCH 512
+
+/* The first is the answer to a version that we do not know. */
+static const char *const legacy_versions[] = { "2025-11-25", "2025-06-18", VERSION_WITH_BATCHES,
+                                               "2024-11-05" };
+
+struct request {
+    struct mcp_peer *peer;
+    struct mcp_sink *sink;
+    json_t *id, *params, *meta;
+    bool modern;
+};
+
+static json_t *server_info(void)
+{
+    return json_pack("{s:s, s:s}", "name", "sandpit", "version", SANDPIT_VERSION);
+}
+
+json_t *mcp_error(json_t *id, enum rpc_code code, const char *format, ...)
+{
+    auto_buffer struct buffer message = { 0 };
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&message, format, args);
+    va_end(args);
+    return json_pack("{s:s, s:O*, s:{s:i, s:o}}", "jsonrpc", "2.0", "id", id, "error", "code", code,
+                     "message", json_from_bytes(message.data, message.length));
+}
+
+json_t *mcp_response(json_t *id, json_t *result, bool modern)
+{
+    if (modern) {
+        json_set_string(result, "resultType", "complete");
+        if (!json_object_get(result, "_meta"))
+            json_object_set_new(result, "_meta", json_object());
+        json_object_set_new(json_object_get(result, "_meta"), META_PREFIX "serverInfo",
+                            server_info());
+    }
+    return json_pack("{s:s, s:O, s:o}", "jsonrpc", "2.0", "id", id, "result", result);
+}
+
+static void respond(const struct request *request, json_t *result)
+{
+    request->sink->finish(request->sink, mcp_response(request->id, result, request->modern));
+}
+
+/* Another server of this name may have other flags, so a client should not keep these. */
+static void respond_cacheable(const struct request *request, json_t *result)
+{
+    if (request->modern) {
+        json_set_count(result, "ttlMs", 0);
+        json_set_string(result, "cacheScope", "private");
+    }
+    respond(request, result);
+}
+
+static json_t *introduction(const struct mcp_server *server)
+{
+    return json_pack("{s:{s:{}}, s:s}", "capabilities", "tools", "instructions",
+                     server->instructions);
+}
+
+static void on_initialize(const struct request *request)
+{
+    const char *asked = json_get_string(request->params, "protocolVersion", "");
+    const char *version = legacy_versions[0];
+    for (size_t i = 0; i < ARRAY_LEN(legacy_versions); i++)
+        if (streq(asked, legacy_versions[i]))
+            version = asked;
+    request->peer->takes_batches = streq(version, VERSION_WITH_BATCHES);
+
+    json_t *result = introduction(request->peer->server);
+    json_set_string(result, "protocolVersion", version);
+    json_object_set_new(result, "serverInfo", server_info());
+    respond(request, result);
+}
+
+static void on_discover(const struct request *request)
+{
+    json_t *result = introduction(request->peer->server);
+    json_object_set_new(result, "supportedVersions", json_pack("[s]", MODERN_VERSION));
+    respond_cacheable(request, result);
+}
+
+static void on_ping(const struct request *request)
+{
+    respond(request, json_object());
+}
+
+static void on_list_tools(const struct request *request)
+{
+    const struct mcp_server *server = request->peer->server;
+    json_t *tools = json_array();
+    for (size_t i = 0; i < server->tool_count; i++)
+        json_array_append_new(tools, schema_publish(server->tools[i].schema));
+    respond_cacheable(request, json_pack("{s:o}", "tools", tools));
+}
+
+static bool string_is(const json_t *value, const char *text)
+{
+    return json_is_c_string(value) && streq(json_string_value(value), text);
+}
+
+static json_t *refuse_tool_name(const struct request *request)
+{
+    const struct mcp_server *server = request->peer->server;
+    auto_buffer struct buffer names = { 0 };
+    for (size_t i = 0; i < server->tool_count; i++)
+        append_to_list(&names, json_get_string(server->tools[i].schema, "name", ""));
+    return mcp_error(request->id, RPC_INVALID_PARAMS,
+                     "There is no tool '%.80s'. The tools are: %s.",
+                     json_get_string(request->params, "name", ""), buffer_text(&names));
+}
+
+static void on_call_tool(const struct request *request)
+{
+    const struct mcp_server *server = request->peer->server;
+    const struct mcp_tool *tool = NULL;
+    for (size_t i = 0; i < server->tool_count; i++)
+        if (json_equal(json_object_get(server->tools[i].schema, "name"),
+                       json_object_get(request->params, "name")))
+            tool = &server->tools[i];
+
+    json_t *arguments = json_object_get(request->params, "arguments");
+    if (!tool)
+        request->sink->finish(request->sink, refuse_tool_name(request));
+    else if (arguments && !json_is_null(arguments) && !json_is_object(arguments))
+        request->sink->finish(request->sink, mcp_error(request->id, RPC_INVALID_PARAMS,
+                                                       "The arguments must be a JSON object."));
+    else
+        call_start(
+            &(struct call){ .peer = request->peer,
+                            .sink = request->sink,
+                            .tool = tool,
+                            .id = request->id,
+                            .progress_token = json_object_get(request->meta, "progressToken"),
+                            .modern = request->modern },
+            arguments);
+}
+
+static const struct method {
+    const char *name;
+    void (*handle)(const struct request *request);
+    bool in_legacy, in_modern;
+} methods[] = {
+    { "tools/call", on_call_tool, true, true },      { "tools/list", on_list_tools, true, true },
+    { "initialize", on_initialize, true, false },    { "ping", on_ping, true, false },
+    { "server/discover", on_discover, false, true },
+};
+
+/* The modern era has no handshake, so each request says what it speaks. */
+static json_t *check_modern(const struct request *request)
+{
+    json_t *version = json_object_get(request->meta, META_PREFIX "protocolVersion");
+    if (json_is_string(version) && !string_is(version, MODERN_VERSION)) {
+        json_t *response = mcp_error(request->id, RPC_UNSUPPORTED_VERSION,
+                                     "Unsupported protocol version. Use " MODERN_VERSION
+                                     ", or begin with initialize for an earlier one.");
+        json_object_set_new(
+            json_object_get(response, "error"), "data",
+            json_pack("{s:[s], s:O}", "supported", MODERN_VERSION, "requested", version));
+        return response;
+    }
+    if (json_is_string(version) &&
+        json_is_object(json_object_get(request->meta, META_PREFIX "clientCapabilities")))
+        return NULL;
+    return mcp_error(request->id, RPC_INVALID_PARAMS,
+                     "params._meta must have " META_PREFIX "protocolVersion and " META_PREFIX
+                     "clientCapabilities.");
+}
+
+static void receive_request(struct request *request, const json_t *name)
+{
+    request->meta = json_object_get(request->params, "_meta");
+    request->modern = json_object_get(request->meta, META_PREFIX "protocolVersion") ||
+                      string_is(name, "server/discover");
+    json_t *refusal = request->modern ? check_modern(request) : NULL;
+
+    for (const struct method *method = methods; !refusal && method < methods + ARRAY_LEN(methods);
+         method++)
+        if (string_is(name, method->name) &&
+            (request->modern ? method->in_modern : method->in_legacy)) {
+            method->handle(request);
+            return;
+        }
+    request->sink->finish(request->sink,
+                          refusal
+                              ?: mcp_error(request->id, RPC_METHOD_NOT_FOUND,
+                                           "There is no method '%.80s'.", json_string_value(name)));
+}
+
+/* Why a message is neither a request nor a notification, or NULL if it is one. */
+static const char *flaw_in(const json_t *message)
+{
+    json_t *id = json_object_get(message, "id"), *params = json_object_get(message, "params");
+    if (!string_is(json_object_get(message, "jsonrpc"), "2.0"))
+        return "A message must be an object with \"jsonrpc\": \"2.0\".";
+    if (!json_is_string(json_object_get(message, "method")))
+        return "A message must have a method, as a string.";
+    if (id && !json_is_string(id) && !json_is_integer(id))
+        return "An id must be a string or an integer.";
+    if (id && params && !json_is_null(params) && !json_is_object(params))
+        return "The params must be an object.";
+    return NULL;
+}
+
+static void receive_one(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink)
+{
+    json_t *id = json_object_get(message, "id"), *method = json_object_get(message, "method");
+    json_t *params = json_object_get(message, "params");
+    const char *flaw = flaw_in(message);
+
+    if (!method && (json_object_get(message, "result") || json_object_get(message, "error"))) {
+        sink->finish(sink, NULL); /* a response, though we ask nothing */
+    } else if (flaw) {
+        bool readable = json_is_string(id) || json_is_integer(id);
+        sink->finish(sink, mcp_error(readable ? id : NULL, RPC_INVALID_REQUEST, "%s", flaw));
+    } else if (id) {
+        receive_request(&(struct request){ .peer = peer, .sink = sink, .id = id, .params = params },
+                        method);
+    } else {
+        if (string_is(method, "notifications/cancelled"))
+            call_cancel_by_id(peer, json_object_get(params, "requestId"));
+        sink->finish(sink, NULL);
+    }
+}
+
+struct batch {
+    struct mcp_sink sink, *outer;
+    json_t *responses;
+    size_t unfinished;
+};
+
+static void batch_notify(struct mcp_sink *sink, json_t *notification)
+{
+    struct batch *batch = container_of(sink, struct batch, sink);
+    batch->outer->notify(batch->outer, notification);
+}
+
+static void batch_finish(struct mcp_sink *sink, json_t *response)
+{
+    struct batch *batch = container_of(sink, struct batch, sink);
+    if (response)
+        json_array_append_new(batch->responses, response);
+    if (--batch->unfinished > 0)
+        return;
+    json_auto_t *responses = batch->responses;
+    batch->outer->finish(batch->outer, json_array_size(responses) ? json_incref(responses) : NULL);
+    free(batch);
+}
+
+void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink)
+{
+    size_t count = json_array_size(message);
+    if (!json_is_array(message)) {
+        receive_one(peer, message, sink);
+    } else if (!peer->takes_batches || count == 0 || count > MAX_BATCH) {
+        sink->finish(sink, mcp_error(NULL, RPC_INVALID_REQUEST,
+                                     "Only revision " VERSION_WITH_BATCHES " has batches, of 1 to "
+                                     "%d messages. Send one message on each line.",
+                                     MAX_BATCH));
+    } else {
+        struct batch *batch = xmalloc(sizeof *batch);
+        *batch = (struct batch){ { batch_notify, batch_finish }, sink, json_array(), count + 1 };
+        for (size_t i = 0; i < count; i++)
+            receive_one(peer, json_array_get(message, i), &batch->sink);
+        batch_finish(&batch->sink, NULL);
+    }
+}

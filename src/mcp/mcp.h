@@ -1,0 +1,54 @@
+/* The Model Context Protocol, in both of its eras, over any transport. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "base/json.h"
+
+struct call;
+
+struct mcp_tool {
+    json_t *schema; /* a file of schemas/ */
+    /* The arguments have been checked. It answers the call, now or later. */
+    void (*invoke)(struct call *call);
+    const void *data;
+};
+
+struct mcp_server {
+    const struct mcp_tool *tools;
+    size_t tool_count;
+    const char *instructions;
+    size_t max_output;
+};
+
+/* One connection. Set the first two members and zero the rest. */
+struct mcp_peer {
+    const struct mcp_server *server;
+    void *client; /* who is calling, for the tools */
+    bool takes_batches;
+    LIST_HEAD(, call) calls;
+};
+
+/* Where the answers to one incoming message go. Both functions take the reference. */
+struct mcp_sink {
+    /* May drop it, if the client is not keeping up. */
+    void (*notify)(struct mcp_sink *sink, json_t *notification);
+    /* Called exactly once. The response is NULL if none is due. */
+    void (*finish)(struct mcp_sink *sink, json_t *response);
+};
+
+void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink);
+
+enum rpc_code {
+    RPC_PARSE_ERROR = -32700,
+    RPC_INVALID_REQUEST = -32600,
+    RPC_METHOD_NOT_FOUND = -32601,
+    RPC_INVALID_PARAMS = -32602,
+    RPC_UNSUPPORTED_VERSION = -32022,
+};
+
+/* The id may be NULL. */
+PRINTF_LIKE(3) json_t *mcp_error(json_t *id, enum rpc_code code, const char *format, ...);
+
+/* Takes the result's reference, and adds what the modern era requires of every result. */
+json_t *mcp_response(json_t *id, json_t *result, bool modern);

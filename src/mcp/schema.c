@@ -1,0 +1,274 @@
+#include "mcp/schema.h"
+
+#include <strings.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "mcp/scan.h"
+
+#define MAX_SHOWN 60
+#define MAX_EXACT_INTEGER 9007199254740992.0
+
+static json_t *pick(json_t *object, const char *const *keys, size_t count)
+{
+    json_t *picked = json_object();
+    for (size_t i = 0; i < count; i++)
+        if (json_object_get(object, keys[i]))
+            json_object_set(picked, keys[i], json_object_get(object, keys[i]));
+    return picked;
+}
+
+static json_t *publish_node(json_t *node)
+{
+    static const char *const safe[] = { "type", "description", "enum", "required" };
+    return pick(node, safe, ARRAY_LEN(safe));
+}
+
+json_t *schema_publish(json_t *tool)
+{
+    static const char *const shown[] = { "name", "title", "description", "annotations", "_meta" };
+    json_t *input = json_object_get(tool, "inputSchema"), *properties = json_object(), *node;
+    const char *name;
+    json_object_foreach (json_object_get(input, "properties"), name, node)
+        json_object_set_new(properties, name, publish_node(node));
+
+    json_t *published_input = publish_node(input);
+    json_object_set_new(published_input, "properties", properties);
+    json_t *published = pick(tool, shown, ARRAY_LEN(shown));
+    json_object_set_new(published, "inputSchema", published_input);
+    return published;
+}
+
+/* One argument as it was given, and what the schema says of it. */
+struct argument {
+    const char *name;
+    json_t *node, *value;
+    struct error *err;
+};
+
+/* Returns NULL, so that a reader can return it. */
+static json_t *refuse(const struct argument *argument, const char *wanted)
+{
+    auto_buffer struct buffer shown = { 0 };
+    if (json_is_string(argument->value))
+        buffer_printf(&shown, "\"%.*s\"", MAX_SHOWN, json_string_value(argument->value));
+    else if (json_is_array(argument->value) || json_is_object(argument->value))
+        buffer_puts(&shown, json_is_array(argument->value) ? "an array" : "an object");
+    else
+        json_append_dump(&shown, argument->value);
+    error_set(argument->err, ERR_INVALID_ARGUMENT, "'%s' must be %s, but it is %s.", argument->name,
+              wanted, buffer_text(&shown));
+    return NULL;
+}
+
+static json_t *read_choice(const struct argument *argument, json_t *choices)
+{
+    const char *given = json_string_value(argument->value), *synonym;
+    json_t *choice;
+    json_object_foreach (json_object_get(argument->node, "x-synonyms"), synonym, choice)
+        if (strcasecmp(synonym, given) == 0)
+            return json_incref(choice);
+
+    auto_buffer struct buffer list = { 0 };
+    size_t i;
+    json_array_foreach (choices, i, choice) {
+        if (strcasecmp(json_string_value(choice), given) == 0)
+            return json_incref(choice);
+        append_to_list(&list, json_string_value(choice));
+    }
+    auto_free char *wanted = xasprintf("one of %s", buffer_text(&list));
+    return refuse(argument, wanted);
+}
+
+static json_t *read_string(const struct argument *argument)
+{
+    size_t length = json_string_length(argument->value);
+    size_t most = json_get_count(argument->node, "maxLength", SIZE_MAX);
+    if (!json_is_string(argument->value))
+        return refuse(argument, "a string");
+    if (length < json_get_count(argument->node, "minLength", 0))
+        return refuse(argument, "a string that is not empty");
+    if (length > most) {
+        error_set(argument->err, ERR_INVALID_ARGUMENT, "'%s' may have %zu bytes, but it has %zu.",
+                  argument->name, most, length);
+        return NULL;
+    }
+    if (!json_get_flag(argument->node, "x-any-bytes") && !json_is_c_string(argument->value)) {
+        error_set(argument->err, ERR_INVALID_ARGUMENT, "'%s' has a NUL character. Remove it.",
+                  argument->name);
+        return NULL;
+    }
+    json_t *choices = json_object_get(argument->node, "enum");
+    return choices ? read_choice(argument, choices) : json_incref(argument->value);
+}
+
+static bool as_number(const json_t *value, double *number)
+{
+    *number = json_number_value(value);
+    return json_is_number(value) ||
+           (json_is_c_string(value) && parse_number(json_string_value(value), number));
+}
+
+static json_t *read_number(const struct argument *argument)
+{
+    bool whole = streq(json_get_string(argument->node, "type", ""), "integer");
+    bool exclusive = json_object_get(argument->node, "exclusiveMinimum");
+    double low = json_get_number(argument->node, exclusive ? "exclusiveMinimum" : "minimum", 0);
+    double high = json_get_number(argument->node, "maximum", MAX_EXACT_INTEGER), number;
+
+    if (as_number(argument->value, &number) && number <= high &&
+        (exclusive ? number > low : number >= low)) {
+        if (!whole)
+            return json_real(number);
+        if ((double)(json_int_t)number == number)
+            return json_integer((json_int_t)number);
+    }
+    auto_buffer struct buffer wanted = { 0 };
+    buffer_printf(&wanted, "a %snumber %s %.15g", whole ? "whole " : "",
+                  exclusive ? "above" : "from", low);
+    if (high < MAX_EXACT_INTEGER)
+        buffer_printf(&wanted, " and at most %.15g", high);
+    return refuse(argument, wanted.data);
+}
+
+static json_t *read_boolean(const struct argument *argument)
+{
+    const char *text = json_is_c_string(argument->value) ? json_string_value(argument->value) : "";
+    if (json_is_true(argument->value) || strcasecmp(text, "true") == 0)
+        return json_true();
+    if (json_is_false(argument->value) || strcasecmp(text, "false") == 0)
+        return json_false();
+    return refuse(argument, "true or false");
+}
+
+/* Some hosts send an object as a string of JSON. It has the limits of any message. */
+static json_t *unquote(json_t *value)
+{
+    if (!json_is_string(value))
+        return json_incref(value);
+    auto_buffer struct buffer text = { 0 };
+    buffer_append(&text, json_string_value(value), json_string_length(value));
+    struct scan scan = { 0 };
+    scan_feed(&scan, text.data, text.length);
+    return scan.refusal ? NULL : scan_parse(&text, NULL);
+}
+
+/* An object with any keys and strings for values. A number or a boolean is taken as its text. */
+static json_t *read_map(const struct argument *argument)
+{
+    json_auto_t *given = unquote(argument->value), *map = json_object();
+    if (!json_is_object(given))
+        return refuse(argument, "an object, such as {\"NAME\": \"value\"}");
+
+    const char *key;
+    json_t *value;
+    json_object_foreach (given, key, value) {
+        auto_free char *name = xasprintf("%s.%.*s", argument->name, MAX_SHOWN, key);
+        json_t *node = json_object_get(argument->node, "additionalProperties");
+        auto_buffer struct buffer text = { 0 };
+        if (json_is_number(value) || json_is_boolean(value))
+            json_append_dump(&text, value);
+        json_auto_t *string = text.length ? json_from_text(text.data) : json_incref(value);
+        if (json_is_null(value))
+            continue;
+        json_t *checked = read_string(&(struct argument){ name, node, string, argument->err });
+        if (!checked)
+            return NULL;
+        json_object_set_new(map, key, checked);
+    }
+    return json_incref(map);
+}
+
+static json_t *read_value(const struct argument *argument)
+{
+    const char *type = json_get_string(argument->node, "type", "");
+    if (streq(type, "string"))
+        return read_string(argument);
+    if (streq(type, "boolean"))
+        return read_boolean(argument);
+    return streq(type, "object") ? read_map(argument) : read_number(argument);
+}
+
+static int refuse_unknown(json_t *tool, json_t *properties, const char *name, struct error *err)
+{
+    struct nearest search = { .typed = name };
+    auto_buffer struct buffer known = { 0 };
+    const char *candidate;
+    json_t *node;
+    json_object_foreach (properties, candidate, node) {
+        nearest_offer(&search, candidate);
+        append_to_list(&known, candidate);
+    }
+    const char *tool_name = json_get_string(tool, "name", "");
+    if (!search.best)
+        return fail(err, ERR_INVALID_ARGUMENT, "%s takes no arguments. Leave out '%.*s'.",
+                    tool_name, MAX_SHOWN, name);
+    return fail(err, ERR_INVALID_ARGUMENT,
+                "%s has no argument '%.*s'. Did you mean '%s'? Its arguments are: %s.", tool_name,
+                MAX_SHOWN, name, search.best, known.data);
+}
+
+/* `implied` gets what an alias says of other arguments, such as that a "command" is bash. */
+static int take_argument(json_t *tool, const char *name, json_t *value, json_t *checked,
+                         json_t *implied, struct error *err)
+{
+    json_t *properties = json_object_get(json_object_get(tool, "inputSchema"), "properties");
+    json_t *alias = json_object_get(json_object_get(tool, "x-aliases"), name);
+    const char *own_name = json_get_string(alias, "for", name);
+    json_t *node = json_object_get(properties, own_name);
+    if (!node)
+        return refuse_unknown(tool, properties, name, err);
+    if (json_get_flag(node, "x-empty-is-unset") && json_is_string(value) &&
+        !json_string_length(value))
+        return 0;
+
+    double number;
+    if (json_get_flag(alias, "zero-is-unset") && as_number(value, &number) && number == 0)
+        return 0;
+    json_auto_t *read = read_value(&(struct argument){ name, node, value, err });
+    json_t *earlier = json_object_get(checked, own_name);
+    if (!read)
+        return -1;
+    if (earlier && !json_equal(earlier, read))
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "'%s' is given twice, under two names and with different values. Send only '%s'.",
+            own_name, own_name);
+    json_object_set(checked, own_name, read);
+    json_object_update(implied, json_object_get(alias, "implies"));
+    return 0;
+}
+
+static int complete(json_t *tool, json_t *checked, struct error *err)
+{
+    json_t *input = json_object_get(tool, "inputSchema"), *node, *required;
+    json_t *properties = json_object_get(input, "properties");
+    const char *name;
+    json_object_foreach (properties, name, node)
+        if (!json_object_get(checked, name) && json_object_get(node, "default"))
+            json_object_set(checked, name, json_object_get(node, "default"));
+
+    size_t i;
+    json_array_foreach (json_object_get(input, "required"), i, required) {
+        name = json_string_value(required);
+        if (!json_object_get(checked, name))
+            return fail(err, ERR_INVALID_ARGUMENT, "%s needs the argument '%s'. %s",
+                        json_get_string(tool, "name", ""), name,
+                        json_get_string(json_object_get(properties, name), "description", ""));
+    }
+    return 0;
+}
+
+json_t *schema_check(json_t *tool, json_t *given, struct error *err)
+{
+    json_auto_t *checked = json_object(), *implied = json_object();
+    const char *name;
+    json_t *value;
+    json_object_foreach (given, name, value) {
+        bool ignored = json_is_null(value) || streq(name, "wait_for_previous"); /* Gemini adds it */
+        if (!ignored && take_argument(tool, name, value, checked, implied, err) < 0)
+            return NULL;
+    }
+    json_object_update_missing(checked, implied);
+    return complete(tool, checked, err) < 0 ? NULL : json_incref(checked);
+}

@@ -1,0 +1,271 @@
+#include "mcp/stdio_transport.h"
+
+#include <string.h>
+
+#include "base/fd.h"
+#include "base/inlet.h"
+#include "mcp/scan.h"
+
+/* Past any of these no more input is read, so a client that floods, or does not read, is slowed
+ * and the server does not grow. */
+#define MAX_UNWRITTEN (1 * MIB)
+#define MAX_IN_FLIGHT 512
+#define MAX_BYTES_IN_FLIGHT (64 * MIB)
+
+/* A longer message is parsed in the pool. Input waits meanwhile, to keep its order. */
+#define MAX_PARSED_ON_LOOP (256 * KIB)
+
+struct stdio_transport {
+    uv_loop_t *loop;
+    struct mcp_peer *peer;
+    const struct stdio_events *events;
+    void *ctx;
+
+    struct inlet *inlet;
+    struct buffer unread, line;
+    struct scan scan;
+    bool refused; /* the line under way has been answered already */
+    bool input_ended, pumping;
+    size_t in_flight, bytes_in_flight;
+
+    uv_work_t work;
+    bool parsing;
+    json_t *parsed;
+    json_error_t parse_error;
+
+    int out, out_flags;
+    uv_poll_t writable;
+    bool pollable, output_lost;
+    struct buffer unwritten;
+};
+
+struct exchange {
+    struct mcp_sink sink;
+    struct stdio_transport *stdio;
+    size_t bytes;
+};
+
+static void pump(struct stdio_transport *stdio);
+static void on_writable(uv_poll_t *poll, int status, int events);
+
+static void flush(struct stdio_transport *stdio)
+{
+    if (!stdio->output_lost && write_some(stdio->out, &stdio->unwritten) < 0) {
+        stdio->output_lost = true;
+        stdio->events->hung_up(stdio->ctx);
+    }
+    if (stdio->output_lost)
+        buffer_clear(&stdio->unwritten);
+
+    if (stdio->pollable && stdio->unwritten.length > 0)
+        uv_poll_start(&stdio->writable, UV_WRITABLE, on_writable);
+    else if (stdio->pollable && uv_is_active((uv_handle_t *)&stdio->writable))
+        uv_poll_stop(&stdio->writable);
+}
+
+static void on_writable(uv_poll_t *poll, int status, int events)
+{
+    struct stdio_transport *stdio = container_of(poll, struct stdio_transport, writable);
+    flush(stdio);
+    pump(stdio);
+}
+
+static void send_message(struct stdio_transport *stdio, json_t *message)
+{
+    bool was_waiting = stdio->unwritten.length > 0;
+    json_append_dump(&stdio->unwritten, message);
+    buffer_puts(&stdio->unwritten, "\n");
+    json_decref(message);
+    if (!was_waiting)
+        flush(stdio);
+}
+
+static void exchange_notify(struct mcp_sink *sink, json_t *notification)
+{
+    struct stdio_transport *stdio = container_of(sink, struct exchange, sink)->stdio;
+    if (stdio->unwritten.length == 0)
+        send_message(stdio, notification);
+    else
+        json_decref(notification);
+}
+
+static void exchange_finish(struct mcp_sink *sink, json_t *response)
+{
+    auto_free struct exchange *exchange = container_of(sink, struct exchange, sink);
+    struct stdio_transport *stdio = exchange->stdio;
+    stdio->in_flight--;
+    stdio->bytes_in_flight -= exchange->bytes;
+    if (response)
+        send_message(stdio, response);
+    pump(stdio);
+}
+
+static void start_next_line(struct stdio_transport *stdio)
+{
+    buffer_drop(&stdio->line, stdio->line.length);
+    stdio->scan = (struct scan){ 0 };
+    stdio->refused = false;
+}
+
+static void deliver(struct stdio_transport *stdio)
+{
+    json_auto_t *message = stdio->parsed;
+    if (message) {
+        struct exchange *exchange = xmalloc(sizeof *exchange);
+        *exchange =
+            (struct exchange){ { exchange_notify, exchange_finish }, stdio, stdio->scan.bytes };
+        stdio->in_flight++;
+        stdio->bytes_in_flight += exchange->bytes;
+        mcp_receive(stdio->peer, message, &exchange->sink);
+    } else {
+        /* An id is believed only in a message that at least has the right shape. */
+        json_auto_t *id = stdio->scan.depth == 0 ? scan_id(&stdio->scan) : NULL;
+        send_message(stdio, mcp_error(id, RPC_PARSE_ERROR,
+                                      "Not JSON at byte %d: %s. Send each message as one line of "
+                                      "UTF-8.",
+                                      stdio->parse_error.position, stdio->parse_error.text));
+    }
+    start_next_line(stdio);
+}
+
+static void parse(uv_work_t *work)
+{
+    struct stdio_transport *stdio = container_of(work, struct stdio_transport, work);
+    stdio->parsed = scan_parse(&stdio->line, &stdio->parse_error);
+    buffer_drop(&stdio->line, stdio->line.length);
+}
+
+static void after_parse(uv_work_t *work, int status)
+{
+    struct stdio_transport *stdio = container_of(work, struct stdio_transport, work);
+    deliver(stdio);
+    stdio->parsing = false;
+    pump(stdio);
+}
+
+/* At once if the id is known. Else at the end of the line, since some clients put the id last. */
+static void refuse_line(struct stdio_transport *stdio, bool ended)
+{
+    json_auto_t *id = stdio->refused ? NULL : scan_id(&stdio->scan);
+    if (!stdio->refused && (id || ended)) {
+        send_message(stdio, mcp_error(id, RPC_INVALID_REQUEST, "%s", stdio->scan.refusal));
+        stdio->refused = true;
+    }
+    buffer_clear(&stdio->line);
+    if (ended)
+        start_next_line(stdio);
+}
+
+static void take_part_of_line(struct stdio_transport *stdio, const char *bytes, size_t length,
+                              bool ended)
+{
+    if (!stdio->refused)
+        scan_feed(&stdio->scan, bytes, length);
+    if (stdio->scan.refusal) {
+        refuse_line(stdio, ended);
+        return;
+    }
+    buffer_append(&stdio->line, bytes, length);
+    if (!ended)
+        return;
+
+    if (strspn(buffer_text(&stdio->line), " \t\r") == stdio->line.length) {
+        start_next_line(stdio);
+    } else if (stdio->line.length > MAX_PARSED_ON_LOOP) {
+        stdio->parsing = true;
+        uv_queue_work(stdio->loop, &stdio->work, parse, after_parse);
+    } else {
+        parse(&stdio->work);
+        deliver(stdio);
+    }
+}
+
+static bool has_room(const struct stdio_transport *stdio)
+{
+    return !stdio->parsing && stdio->unwritten.length < MAX_UNWRITTEN &&
+           stdio->in_flight < MAX_IN_FLIGHT && stdio->bytes_in_flight < MAX_BYTES_IN_FLIGHT;
+}
+
+static void pump(struct stdio_transport *stdio)
+{
+    struct buffer *unread = &stdio->unread;
+    if (stdio->pumping)
+        return;
+    stdio->pumping = true;
+    while (stdio->inlet && unread->length > 0 && has_room(stdio)) {
+        const char *newline = memchr(unread->data, '\n', unread->length);
+        size_t length = newline ? (size_t)(newline - unread->data) : unread->length;
+        take_part_of_line(stdio, unread->data, length, newline);
+        buffer_drop(unread, length + (newline != NULL));
+    }
+    stdio->pumping = false;
+
+    if (stdio->inlet)
+        inlet_set_paused(stdio->inlet, !has_room(stdio));
+    bool no_more_input = !stdio->inlet || (stdio->input_ended && unread->length == 0);
+    if (no_more_input && !stdio->parsing && stdio->in_flight == 0 && stdio->unwritten.length == 0)
+        stdio->events->finished(stdio->ctx);
+}
+
+static void on_read(void *ctx, const char *bytes, size_t length)
+{
+    struct stdio_transport *stdio = ctx;
+    buffer_append(&stdio->unread, bytes, length);
+    if (length == 0) {
+        buffer_puts(&stdio->unread, "\n"); /* the last line may lack one */
+        stdio->input_ended = true;
+        stdio->events->hung_up(stdio->ctx);
+    }
+    pump(stdio);
+}
+
+static void on_hung_up(void *ctx)
+{
+    struct stdio_transport *stdio = ctx;
+    stdio->events->hung_up(stdio->ctx);
+}
+
+struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
+                                   const struct stdio_events *events, void *ctx)
+{
+    static const struct inlet_events inlet_events = { on_read, on_hung_up };
+
+    struct stdio_transport *stdio = xmalloc(sizeof *stdio);
+    *stdio = (struct stdio_transport){ .loop = loop, .peer = peer, .events = events, .ctx = ctx };
+    stdio->inlet = inlet_open(loop, STDIN_FILENO, &inlet_events, stdio);
+
+    /* The protocol gets a descriptor of its own, so that no stray print can corrupt it. */
+    stdio->out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
+    dup2(STDERR_FILENO, STDOUT_FILENO);
+    stdio->out_flags = fcntl(stdio->out, F_GETFL);
+    stdio->pollable = uv_poll_init(loop, &stdio->writable, stdio->out) == 0; /* a file is not */
+    return stdio;
+}
+
+void stdio_stop_reading(struct stdio_transport *stdio)
+{
+    inlet_close(stdio->inlet);
+    stdio->inlet = NULL;
+    pump(stdio);
+}
+
+void stdio_close(struct stdio_transport *stdio)
+{
+    inlet_close(stdio->inlet);
+    stdio->inlet = NULL;
+    if (stdio->pollable)
+        uv_close((uv_handle_t *)&stdio->writable, NULL);
+    stdio->pollable = false;
+    stdio->output_lost = true;
+    buffer_clear(&stdio->unwritten);
+}
+
+void stdio_free(struct stdio_transport *stdio)
+{
+    fcntl(stdio->out, F_SETFL, stdio->out_flags);
+    closep(&stdio->out);
+    buffer_clear(&stdio->unread);
+    buffer_clear(&stdio->line);
+    buffer_clear(&stdio->unwritten);
+    free(stdio);
+}

@@ -1,0 +1,317 @@
+#include "sandbox/agent.h"
+
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/text.h"
+
+struct agent {
+    uv_loop_t *loop;
+    const struct agent_events *events; /* NULL once it is lost or freed */
+    void *ctx;
+
+    int stream;
+    uv_poll_t poll;
+    int polling_for;
+    uv_timer_t heartbeat;
+    int open_handles;
+
+    struct link *link;
+    TAILQ_HEAD(, request) pending;
+    bool greeted, hung_up;
+    struct error violation;
+};
+
+struct request {
+    uv_timer_t deadline;
+    struct agent *agent;
+    struct channel *channel;
+    TAILQ_ENTRY(request) link;
+    struct request_spec spec;
+
+    json_t *reply;
+    struct buffer body;
+    struct error err;
+};
+
+static void on_ready(uv_poll_t *poll, int status, int events);
+
+static void flush(struct agent *agent)
+{
+    if (agent->stream < 0 || !agent->events)
+        return;
+    struct buffer *queue;
+    while ((queue = link_output(agent->link))->length > 0) {
+        /* After a failure, reading meets the end of the stream soon enough. */
+        if (agent->hung_up || write_some(agent->stream, queue) < 0)
+            buffer_clear(queue);
+        if (queue->length > 0)
+            break;
+    }
+    int wanted = UV_READABLE | (queue->length > 0 ? UV_WRITABLE : 0);
+    if (wanted != agent->polling_for)
+        uv_poll_start(&agent->poll, wanted, on_ready);
+    agent->polling_for = wanted;
+}
+
+static void note_violation(struct agent *agent, const char *what)
+{
+    if (!agent->violation.code)
+        error_set(&agent->violation, ERR_INTERNAL, "%.200s", what);
+}
+
+/* Requests. A reply, the deadline, cancellation and the agent's loss all reach request_finish. */
+
+static void on_request_closed(uv_handle_t *handle)
+{
+    struct request *request = container_of((uv_timer_t *)handle, struct request, deadline);
+    request->spec.done(request->spec.ctx, request->reply, &request->body,
+                       request->reply ? NULL : &request->err);
+    json_decref(request->reply);
+    buffer_clear(&request->body);
+    free(request);
+}
+
+/* `err` is NULL if there is a reply. */
+static void request_finish(struct request *request, const struct error *err)
+{
+    if (uv_is_closing((uv_handle_t *)&request->deadline))
+        return;
+    request->err = err ? *err : (struct error){ .code = ERR_INTERNAL };
+    if (request->channel) {
+        channel_abort(request->channel, &request->err);
+        TAILQ_REMOVE(&request->agent->pending, request, link);
+    }
+    request->channel = NULL;
+    uv_close((uv_handle_t *)&request->deadline, on_request_closed);
+}
+
+static void request_give_up(struct request *request, const char *why)
+{
+    struct agent *agent = request->channel ? request->agent : NULL;
+    struct error err;
+    error_set(&err, ERR_UNAVAILABLE, "%s", why);
+    request_finish(request, &err);
+    if (agent)
+        flush(agent);
+}
+
+static void on_deadline(uv_timer_t *timer)
+{
+    request_give_up(container_of(timer, struct request, deadline),
+                    "The sandbox is not answering. Try again, or kill it.");
+}
+
+void request_cancel(struct request *request)
+{
+    request_give_up(request, "Cancelled by the client.");
+}
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct request *request = ctx;
+    if (request->spec.data) {
+        request->spec.data(request->spec.ctx, bytes, length);
+    } else if (request->body.length + length > request->spec.max_reply) {
+        note_violation(request->agent, "a reply was too long");
+    } else {
+        buffer_append(&request->body, bytes, length);
+        channel_consumed(request->channel, length);
+    }
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    struct request *request = ctx;
+    if (request->agent->violation.code)
+        return;
+    request->reply = json_parse_object(trailer, length);
+    if (request->reply)
+        request_finish(request, NULL);
+    else
+        note_violation(request->agent, "a reply was not a JSON object");
+}
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    request_finish(ctx, reason);
+}
+
+static void on_request_note(void *ctx, const char *note, size_t length)
+{
+    struct request *request = ctx;
+    if (request->spec.note)
+        request->spec.note(request->spec.ctx, note, length);
+}
+
+void request_consumed(struct request *request, size_t length)
+{
+    if (!request->channel)
+        return;
+    channel_consumed(request->channel, length);
+    flush(request->agent);
+}
+
+static struct channel *open_channel(struct agent *agent, const struct request_spec *spec)
+{
+    json_auto_t *args = spec->args ? json_copy(spec->args) : json_object();
+    json_set_string(args, "op", spec->op);
+    auto_buffer struct buffer header = { 0 };
+    json_append_dump(&header, args);
+    return link_open(agent->link, header.data, header.length);
+}
+
+struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
+                              const struct request_spec *spec)
+{
+    static const struct channel_events events = {
+        .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
+    };
+    static const struct error crowded = { ERR_LIMIT, "Too many calls are under way. Try later." };
+
+    struct request *request = xmalloc(sizeof *request);
+    *request = (struct request){ .agent = agent, .spec = *spec };
+    uv_timer_init(loop, &request->deadline);
+    request->channel = agent ? open_channel(agent, spec) : NULL;
+    json_decref(spec->args);
+    auto_buffer struct buffer body = spec->body ? buffer_take(spec->body) : (struct buffer){ 0 };
+    if (!request->channel) {
+        request_finish(request, agent ? &crowded : absent);
+        return request;
+    }
+
+    TAILQ_INSERT_TAIL(&agent->pending, request, link);
+    if (spec->patience_ms > 0)
+        uv_timer_start(&request->deadline, on_deadline, spec->patience_ms, 0);
+    channel_adopt(request->channel, &events, request);
+    channel_write(request->channel, &body);
+    channel_end(request->channel, NULL, 0);
+    flush(agent);
+    return request;
+}
+
+/* The stream */
+
+static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
+{
+    channel_abort(channel,
+                  &(struct error){ ERR_DENIED, "The server offers nothing of that kind." });
+}
+
+static void on_event(void *ctx, const char *note, size_t length)
+{
+    struct agent *agent = ctx;
+    json_auto_t *event = json_parse_object(note, length);
+    if (!agent->greeted) {
+        agent->greeted = true;
+        if (!streq(json_get_string(event, "event", ""), "hello") ||
+            json_get_count(event, "protocol", 0) != PROTOCOL_VERSION)
+            note_violation(agent, "its hello is not of this version");
+    } else if (!agent->events->event(agent->ctx, event)) {
+        note_violation(agent, "it sent an event that makes no sense");
+    }
+}
+
+static void lose(struct agent *agent)
+{
+    const char *remedy = "Its files are kept, and the next call starts it again.";
+    struct error why;
+    if (agent->violation.code)
+        error_set(&why, ERR_INTERNAL,
+                  "The sandbox was ended, as its agent broke the protocol: %s. %s",
+                  agent->violation.message, remedy);
+    else
+        error_set(&why, ERR_UNAVAILABLE, "The sandbox died. %s", remedy);
+    agent->events->lost(agent->ctx, &why);
+}
+
+/* False once the stream is no use. */
+static bool receive(struct agent *agent)
+{
+    char bytes[2 * LINK_MAX_PAYLOAD];
+    ssize_t count = read(agent->stream, bytes, sizeof bytes);
+    if (count <= 0)
+        return count < 0 && (errno == EAGAIN || errno == EINTR);
+
+    struct error err;
+    if (link_feed(agent->link, bytes, (size_t)count, &err) < 0)
+        note_violation(agent, err.message);
+    return !agent->violation.code;
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct agent *agent = poll->data;
+    if (status < 0) /* libuv has stopped polling, but the agent's last replies may be waiting */
+        agent->polling_for = 0;
+    if ((status < 0 || events & UV_READABLE) && !receive(agent))
+        lose(agent);
+    else
+        flush(agent);
+}
+
+static void on_heartbeat(uv_timer_t *timer)
+{
+    struct agent *agent = timer->data;
+    protocol_send_event(agent->link, json_pack("{s:s}", "event", "heartbeat"));
+    flush(agent);
+}
+
+struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
+{
+    static const struct link_events link_events = { .opened = on_opened, .note = on_event };
+
+    struct agent *agent = xmalloc(sizeof *agent);
+    *agent = (struct agent){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };
+    agent->link = link_new(LINK_HOST, &link_events, agent);
+    TAILQ_INIT(&agent->pending);
+    uv_timer_init(loop, &agent->heartbeat);
+    agent->heartbeat.data = agent;
+    return agent;
+}
+
+void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
+{
+    if (uv_poll_init(agent->loop, &agent->poll, stream) < 0) {
+        close(stream);
+        lose(agent);
+        return;
+    }
+    agent->stream = stream;
+    agent->poll.data = agent;
+    if (heartbeat_ms > 0)
+        uv_timer_start(&agent->heartbeat, on_heartbeat, heartbeat_ms, heartbeat_ms);
+    flush(agent);
+}
+
+bool agent_hang_up(struct agent *agent)
+{
+    agent->hung_up = true;
+    return agent->stream >= 0 && shutdown(agent->stream, SHUT_WR) == 0;
+}
+
+static void on_handle_closed(uv_handle_t *handle)
+{
+    struct agent *agent = handle->data;
+    if (--agent->open_handles > 0)
+        return;
+    link_free(agent->link);
+    free(agent);
+}
+
+void agent_free(struct agent *agent, const struct error *why)
+{
+    if (!agent)
+        return;
+    agent->events = NULL;
+    while (!TAILQ_EMPTY(&agent->pending))
+        request_finish(TAILQ_FIRST(&agent->pending), why);
+
+    agent->open_handles = 1 + (agent->stream >= 0);
+    uv_close((uv_handle_t *)&agent->heartbeat, on_handle_closed);
+    if (agent->stream >= 0)
+        uv_close((uv_handle_t *)&agent->poll, on_handle_closed);
+    closep(&agent->stream);
+}

@@ -1,0 +1,54 @@
+/* The server's end of the stream to one agent, which it treats as hostile. */
+#pragma once
+
+#include <uv.h>
+
+#include "wire/protocol.h"
+
+struct agent;
+struct request;
+
+struct agent_events {
+    /* An event other than the hello. Returns false if it makes no sense. */
+    bool (*event)(void *ctx, const json_t *event);
+    /* The stream has ended, or the agent has broken the protocol. Call agent_free. */
+    void (*lost)(void *ctx, const struct error *why);
+};
+
+/* Requests can be made at once; they go out when a stream is attached. */
+struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx);
+
+/* Takes the socket. With a `heartbeat_ms` of 0 none is sent. */
+void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms);
+
+/* Ends the lease: the agent ends its processes, answers for them, and closes the stream.
+ * False if there is no stream yet. */
+bool agent_hang_up(struct agent *agent);
+
+/* Closes the stream, and fails the unanswered requests with `why`. Takes NULL. */
+void agent_free(struct agent *agent, const struct error *why);
+
+/* Runs once, from the loop, and borrows its arguments. Either `reply` or `err` is NULL. */
+typedef void reply_cb(void *ctx, json_t *reply, const struct buffer *body, const struct error *err);
+
+struct request_spec {
+    const char *op;
+    json_t *args;         /* the reference is taken; may be NULL */
+    struct buffer *body;  /* the contents are taken; may be NULL */
+    uint64_t patience_ms; /* 0 for no deadline */
+    size_t max_reply;     /* the most body that an honest agent would send */
+
+    reply_cb *done;
+    void (*note)(void *ctx, const char *text, size_t length); /* optional */
+    /* Optional: gets the body as it comes, and asks for more with request_consumed. */
+    void (*data)(void *ctx, const char *bytes, size_t length);
+    void *ctx;
+};
+
+#define REQUEST_PATIENCE_MS 60000
+
+/* The pointer is good until `done` has run. With no agent, the request fails with `absent`. */
+struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
+                              const struct request_spec *spec);
+void request_consumed(struct request *request, size_t length);
+void request_cancel(struct request *request);

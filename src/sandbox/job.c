@@ -1,0 +1,175 @@
+#include "sandbox/job.h"
+
+#include "base/utf8.h"
+#include "sandbox/registry.h"
+
+/* Far more than an honest agent takes to stop a job. */
+#define JOB_STOP_PATIENCE_MS 15000
+#define MAX_JOBS 1024
+#define MAX_SUMMARY 80
+
+static struct job *find(struct sandbox *box, const char *id)
+{
+    struct job *job;
+    TAILQ_FOREACH (job, &box->jobs, link)
+        if (streq(job->id, id))
+            break;
+    return job;
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct job *job = container_of((uv_timer_t *)handle, struct job, deadline);
+    free(job->language);
+    free(job->summary);
+    free(job);
+}
+
+static void forget(struct job *job)
+{
+    struct sandbox *box = job->box;
+    TAILQ_REMOVE(&box->jobs, job, link);
+    box->job_count--;
+    if (job->began && job->timeout_ms > 0) {
+        box->timed_jobs--;
+        sandbox_note_activity(box);
+    }
+    uv_close((uv_handle_t *)&job->deadline, on_closed);
+}
+
+void job_forget_all(struct sandbox *box)
+{
+    while (!TAILQ_EMPTY(&box->jobs))
+        forget(TAILQ_FIRST(&box->jobs));
+}
+
+struct stopping {
+    struct sandbox *box;
+    char id[ID_SIZE];
+};
+
+static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    auto_free struct stopping *stopping = ctx;
+    struct sandbox *box = stopping->box;
+    struct job *job = find(box, stopping->id);
+    if (job && job->began && box->stop_reason == STOP_NONE)
+        sandbox_condemn(box, "did not stop a process when told to", NULL);
+    else if (job)
+        forget(job);
+    sandbox_release(box);
+}
+
+static void stop(struct job *job, bool timed_out)
+{
+    struct stopping *stopping = xmalloc(sizeof *stopping);
+    stopping->box = job->box;
+    memcpy(stopping->id, job->id, sizeof job->id);
+    sandbox_hold(job->box);
+    sandbox_request(job->box,
+                    &(struct request_spec){
+                        .op = "stop",
+                        .args = json_pack("{s:s, s:b}", "job", job->id, "timeout", timed_out),
+                        .patience_ms = JOB_STOP_PATIENCE_MS,
+                        .done = on_stopped,
+                        .ctx = stopping });
+}
+
+static void on_deadline(uv_timer_t *timer)
+{
+    stop(container_of(timer, struct job, deadline), true);
+}
+
+void job_abandon(struct sandbox *box, const char *id)
+{
+    struct job *job = find(box, id);
+    if (job)
+        stop(job, false);
+}
+
+bool job_on_event(struct sandbox *box, const json_t *event)
+{
+    const char *kind = json_get_string(event, "event", "");
+    struct job *job = find(box, json_get_string(event, "job", ""));
+    if (streq(kind, "ended")) {
+        if (job)
+            forget(job);
+        return true;
+    }
+    if (!streq(kind, "began") || (job && job->began))
+        return false;
+    if (!job)
+        return true;
+
+    job->began = true;
+    if (job->timeout_ms > 0) {
+        uv_timer_start(&job->deadline, on_deadline, job->timeout_ms, 0);
+        box->timed_jobs++;
+    }
+    return true;
+}
+
+/* Code as editors on any system save it. CRs stay if there is a bare LF too: then they are data. */
+static void append_code(struct buffer *into, const char *code, size_t length)
+{
+    size_t mark = utf8_bom_length(code, length), start = into->length;
+    append_with_lf(into, code + mark, length - mark);
+    size_t dropped = length - mark - (into->length - start);
+    if (dropped > 0 && dropped != count_newlines(code, length)) {
+        buffer_truncate(into, start);
+        buffer_append(into, code + mark, length - mark);
+    }
+}
+
+static char *summarize(const char *code)
+{
+    code += strspn(code, " \t\n");
+    size_t line = strcspn(code, "\n");
+    return xstrndup(code, utf8_fit_start(code, line, MAX_SUMMARY));
+}
+
+static int check_code(const struct job_spec *spec, struct error *err)
+{
+    if (utf16_has_bom(spec->code, spec->code_length))
+        return fail(err, ERR_INVALID_ARGUMENT, "The code is UTF-16. Save it as UTF-8.");
+    const char *nul = memchr(spec->code, '\0', spec->code_length);
+    if (nul)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "The code has a NUL character on line %zu, which %s cannot read. Write it as "
+                    "an escape, such as \\x00.",
+                    1 + count_newlines(spec->code, (size_t)(nul - spec->code)), spec->language);
+    return 0;
+}
+
+int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request_spec *request,
+                char id[static ID_SIZE], struct error *err)
+{
+    if (check_code(spec, err) < 0)
+        return -1;
+    if (box->job_count >= MAX_JOBS)
+        return fail(err, ERR_LIMIT,
+                    "This sandbox has %d processes running or queued. End some with kill.",
+                    MAX_JOBS);
+
+    id_generate(id, JOB_ID_PREFIX);
+    append_code(request->body, spec->code, spec->code_length);
+    request->op = "run";
+    json_set_string(request->args, "job", id);
+    json_set_string(request->args, "language", spec->language);
+    json_set_count(request->args, "code_length", request->body->length);
+    json_set_flag(request->args, "background", spec->background);
+
+    struct job *job = xmalloc(sizeof *job);
+    *job = (struct job){ .box = box,
+                         .language = xstrdup(spec->language),
+                         .summary = summarize(buffer_text(request->body)),
+                         .background = spec->background,
+                         .timeout_ms = spec->timeout_ms };
+    memcpy(job->id, id, sizeof job->id);
+    uv_timer_init(box->registry->loop, &job->deadline);
+    TAILQ_INSERT_TAIL(&box->jobs, job, link);
+    box->job_count++;
+
+    buffer_append(request->body, spec->input, spec->input_length);
+    return 0;
+}

@@ -1,0 +1,246 @@
+#include "sandbox/registry.h"
+
+#include <time.h>
+
+#include "store/defaults.h"
+
+int registry_open(struct registry *registry, uv_loop_t *loop,
+                  const struct registry_options *options, struct error *err)
+{
+    *registry = (struct registry){ .loop = loop, .options = *options };
+    TAILQ_INIT(&registry->sandboxes);
+    if (store_open(&registry->store, options->state_dir, err) < 0)
+        return -1;
+    janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms);
+    return 0;
+}
+
+void registry_close(struct registry *registry)
+{
+    if (registry->closing)
+        return;
+    registry->closing = true;
+    janitor_close(&registry->janitor);
+    struct sandbox *box;
+    TAILQ_FOREACH (box, &registry->sandboxes, link)
+        sandbox_stop(box, json_get_flag(box->record, "temporary") ? STOP_DELETE : STOP_QUIETLY,
+                     NULL);
+}
+
+void registry_free(struct registry *registry)
+{
+    store_close(&registry->store);
+}
+
+bool registry_owns(const struct client *client, const struct sandbox *box)
+{
+    return streq(json_get_string(box->record, "principal", ""), client->principal);
+}
+
+struct sandbox *registry_find(const struct client *client, const char *id)
+{
+    struct sandbox *box;
+    TAILQ_FOREACH (box, &client->registry->sandboxes, link)
+        if (streq(box->id, id))
+            return registry_owns(client, box) ? box : NULL;
+    return NULL;
+}
+
+bool registry_has_others(const struct client *client, const struct sandbox *box)
+{
+    if (!streq(client->default_id, box->id) && *client->default_id)
+        return true;
+    const struct sandbox *other;
+    TAILQ_FOREACH (other, &client->registry->sandboxes, link)
+        if (other != box && other->stop_reason == STOP_NONE && registry_owns(client, other))
+            return true;
+    return false;
+}
+
+static int check_can_start(const struct registry *registry, const struct backend *backend,
+                           struct error *err)
+{
+    size_t live = 0;
+    const struct sandbox *box;
+    TAILQ_FOREACH (box, &registry->sandboxes, link)
+        live += box->stop_reason == STOP_NONE;
+    if (registry->closing)
+        return fail(err, ERR_UNAVAILABLE, "The server is closing.");
+    if (live >= registry->options.max_sandboxes)
+        return fail(err, ERR_LIMIT,
+                    "%zu sandboxes are running, which is the server's --max-sandboxes. Kill one "
+                    "from list_sandboxes first.",
+                    live);
+    return backend->probe(err);
+}
+
+struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err)
+{
+    struct registry *registry = client->registry;
+    const struct backend *backend = registry->options.backend;
+    json_auto_t *record =
+        json_pack("{s:s, s:s, s:I, s:{}}", "principal", client->principal, "backend", backend->name,
+                  "created_at", (json_int_t)time(NULL), "env");
+    json_object_update(record, settings);
+
+    struct stored stored;
+    if (check_can_start(registry, backend, err) < 0 ||
+        store_create(&registry->store, record, &stored, err) < 0)
+        return NULL;
+    struct sandbox *box = sandbox_start(registry, backend, &stored);
+    box->is_new = true;
+    return box;
+}
+
+static int check_can_resume(const struct registry *registry, struct stored *stored, bool revive,
+                            struct error *err)
+{
+    const struct backend *backend = registry->options.backend;
+    const char *made_on = json_get_string(stored->record, "backend", "");
+    if (!revive && sandbox_check_not_ended(stored->record, stored->id, err) < 0)
+        return -1;
+    if (backend_find(made_on) != backend)
+        return fail(err, ERR_UNAVAILABLE,
+                    "That sandbox was made on the back end '%s', which this server's --backend "
+                    "does not allow. Create another.",
+                    made_on);
+    if (check_can_start(registry, backend, err) < 0)
+        return -1;
+    if (json_object_get(stored->record, "ended"))
+        sandbox_record_ending(stored, STOP_NONE);
+    return 0;
+}
+
+static struct sandbox *start_again(struct client *client, const char *id, struct sandbox *stopping,
+                                   bool revive, struct error *err)
+{
+    struct registry *registry = client->registry;
+    if (stopping)
+        return check_can_resume(registry, &stopping->stored, revive, err) < 0
+                   ? NULL
+                   : sandbox_start_after(stopping);
+
+    __attribute__((cleanup(store_release))) struct stored stored = { 0 };
+    if (store_claim(&registry->store, client->principal, id, &stored, err) < 0 ||
+        check_can_resume(registry, &stored, revive, err) < 0)
+        return NULL;
+    return sandbox_start(registry, registry->options.backend, &stored);
+}
+
+/* Sets `box` to NULL if the sandbox is only in the store, or nowhere. */
+static int look_up(const struct client *client, const char *id_or_name, char id[static ID_SIZE],
+                   struct sandbox **box, struct error *err)
+{
+    if (store_resolve(&client->registry->store, client->principal, id_or_name, id, err) < 0)
+        return -1;
+    *box = registry_find(client, id);
+    return *box && (*box)->stop_reason == STOP_DELETE ? store_fail_not_found(id_or_name, err) : 0;
+}
+
+struct sandbox *registry_resume(struct client *client, const char *id_or_name, bool revive,
+                                struct error *err)
+{
+    char id[ID_SIZE];
+    struct sandbox *box;
+    if (look_up(client, id_or_name, id, &box, err) < 0)
+        return NULL;
+    if (box && box->stop_reason == STOP_NONE)
+        return box;
+
+    box = start_again(client, id, box, revive, err);
+    if (box)
+        box->restarted = !box->is_new;
+    return box;
+}
+
+/* A default that never started, or that has reached its lifetime, does not keep its place. */
+static bool has_default(const struct client *client)
+{
+    if (!*client->default_id)
+        return false;
+    const struct sandbox *box = registry_find(client, client->default_id);
+    if (box)
+        return box->stop_reason == STOP_NONE ||
+               (box->stop_reason == STOP_QUIETLY && box->languages);
+
+    uint64_t used_ms;
+    struct error err;
+    json_auto_t *record = store_peek(&client->registry->store, client->default_id, &used_ms, &err);
+    return record && !json_object_get(record, "ended");
+}
+
+void registry_offer_default(struct client *client, const struct sandbox *box)
+{
+    if (!client->folder || has_default(client))
+        return;
+    memcpy(client->default_id, box->id, sizeof box->id);
+
+    char *earlier =
+        defaults_succeed(&client->registry->store, client->principal, client->folder, box->id);
+    if (!client->had_default && box->is_new)
+        client->earlier_default = earlier;
+    else
+        free(earlier);
+    client->had_default = true;
+}
+
+static int fail_without_default(struct error *err)
+{
+    return fail(err, ERR_NOT_FOUND,
+                "There is no default sandbox at present. Pass a sandbox_id from list_sandboxes.");
+}
+
+struct sandbox *registry_default(struct client *client, bool create, struct error *err)
+{
+    if (*client->default_id) {
+        struct sandbox *box = registry_resume(client, client->default_id, false, err);
+        if (box || (err->code != ERR_NOT_FOUND && err->code != ERR_EXPIRED))
+            return box;
+        *client->default_id = '\0';
+        if (err->code == ERR_EXPIRED) /* said once, so that its files are not lost in silence */
+            return NULL;
+    }
+    if (!create) {
+        fail_without_default(err);
+        return NULL;
+    }
+
+    json_auto_t *settings = json_object();
+    struct sandbox *box = registry_create(client, settings, err);
+    if (box)
+        registry_offer_default(client, box);
+    return box;
+}
+
+static int kill_stored(struct client *client, const char *id, bool delete_files, struct error *err)
+{
+    struct registry *registry = client->registry;
+    __attribute__((cleanup(store_release))) struct stored stored = { 0 };
+    if (store_claim(&registry->store, client->principal, id, &stored, err) < 0)
+        return -1;
+    if (delete_files) {
+        store_discard(&registry->store, &stored);
+        janitor_empty_trash(&registry->janitor);
+        return 0;
+    }
+    if (sandbox_check_not_ended(stored.record, id, err) < 0)
+        return -1;
+    sandbox_record_ending(&stored, STOP_KILL);
+    return 0;
+}
+
+int registry_kill(struct client *client, const char *id_or_name, bool delete_files,
+                  struct stop_watcher *watcher, char id[static ID_SIZE], struct error *err)
+{
+    struct sandbox *box;
+    if (!id_or_name && !*client->default_id)
+        return fail_without_default(err);
+    if (look_up(client, id_or_name ?: client->default_id, id, &box, err) < 0)
+        return -1;
+    int result = box ? 1 : kill_stored(client, id, delete_files, err);
+    if (box)
+        sandbox_stop(box, delete_files ? STOP_DELETE : STOP_KILL, watcher);
+    if ((result >= 0 || err->code == ERR_EXPIRED) && streq(client->default_id, id))
+        *client->default_id = '\0';
+    return result;
+}

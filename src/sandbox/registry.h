@@ -1,0 +1,65 @@
+/* The sandboxes of one server: finding, making and resuming them for a client. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+#include "store/janitor.h"
+
+struct registry_options {
+    const char *state_dir;
+    const struct backend *backend;
+    uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;
+    size_t max_sandboxes, max_output;
+};
+
+struct registry {
+    uv_loop_t *loop;
+    struct registry_options options;
+    struct store store;
+    struct janitor janitor;
+    TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
+    bool closing;
+};
+
+/* Who is calling, and over which connection. */
+struct client {
+    struct registry *registry;
+    const char *principal;
+    const char *folder;       /* where it works; NULL if it has no default sandbox */
+    char default_id[ID_SIZE]; /* empty until there is one */
+    bool had_default;
+    char *earlier_default; /* a sandbox that the next result should offer to resume */
+};
+
+int registry_open(struct registry *registry, uv_loop_t *loop,
+                  const struct registry_options *options, struct error *err);
+
+/* Stops every sandbox. Once the loop has run out, call registry_free. */
+void registry_close(struct registry *registry);
+void registry_free(struct registry *registry);
+
+/* `settings` may hold "name", "env", "idle_timeout_ms" and "temporary". */
+struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err);
+
+/* Finds a sandbox by id or name, and starts it if it has stopped. One that was killed is
+ * `expired`, unless `revive` is set. */
+struct sandbox *registry_resume(struct client *client, const char *id_or_name, bool revive,
+                                struct error *err);
+
+/* The default sandbox. If there is none, one is made or, without `create`, it is not found. */
+struct sandbox *registry_default(struct client *client, bool create, struct error *err);
+
+/* Makes this the default sandbox, unless there is one. */
+void registry_offer_default(struct client *client, const struct sandbox *box);
+
+/* Ends a sandbox for good; NULL is the default one. Returns 1 if the watcher will be called, 0 if
+ * no process had to be ended, and -1 on failure. */
+int registry_kill(struct client *client, const char *id_or_name, bool delete_files,
+                  struct stop_watcher *watcher, char id[static ID_SIZE], struct error *err);
+
+bool registry_owns(const struct client *client, const struct sandbox *box);
+
+/* The client's sandbox with this id, if this server has it started or is still stopping it. */
+struct sandbox *registry_find(const struct client *client, const char *id);
+
+/* Whether a result must name the sandbox for the model to tell which one it is from. */
+bool registry_has_others(const struct client *client, const struct sandbox *box);

@@ -1,0 +1,350 @@
+#include "sandbox/sandbox.h"
+
+#include "base/clock.h"
+#include "sandbox/job.h"
+#include "sandbox/registry.h"
+
+/* How long the agent gets to end its processes and answer for them. */
+#define STOP_GRACE_MS 700
+/* The time of last use, which only retention reads, is written this often. */
+#define MARK_USED_EVERY_MS 60000
+
+static uint64_t now_ms(const struct sandbox *box)
+{
+    return uv_now(box->registry->loop);
+}
+
+const char *sandbox_label(const struct sandbox *box)
+{
+    return json_get_string(box->record, "name", box->id);
+}
+
+uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
+{
+    return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
+}
+
+int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err)
+{
+    const char *ended = json_get_string(record, "ended", NULL);
+    const char *label = json_get_string(record, "name", id);
+    if (!ended)
+        return 0;
+    return fail(err, ERR_EXPIRED,
+                "Sandbox '%s' %s. create_sandbox with name '%s' brings its files back.", label,
+                streq(ended, "kill") ? "was killed" : "reached the server's --max-lifetime", label);
+}
+
+void sandbox_record_ending(struct stored *stored, enum stop_reason reason)
+{
+    if (reason == STOP_NONE)
+        json_object_del(stored->record, "ended");
+    else
+        json_set_string(stored->record, "ended", reason == STOP_LIFETIME ? "lifetime" : "kill");
+
+    struct error err;
+    if (reason != STOP_DELETE && store_save(stored, &err) < 0)
+        log_line("%s", err.message);
+}
+
+/* Stopping */
+
+static void launch(struct sandbox *box);
+
+static void on_closed(uv_handle_t *handle)
+{
+    struct sandbox *box = container_of((uv_timer_t *)handle, struct sandbox, timer);
+    json_decref(box->record);
+    json_decref(box->languages);
+    free(box);
+}
+
+static void free_if_unused(struct sandbox *box)
+{
+    if (box->stopped && box->holds == 0)
+        uv_close((uv_handle_t *)&box->timer, on_closed);
+}
+
+static void put_away_files(struct sandbox *box)
+{
+    struct registry *registry = box->registry;
+    bool never_ran = box->is_new && !box->languages;
+    if (!box->stored.record) /* the successor has them */
+        return;
+    if (box->stop_reason == STOP_DELETE || (never_ran && box->stop_reason == STOP_QUIETLY)) {
+        store_discard(&registry->store, &box->stored);
+        janitor_empty_trash(&registry->janitor);
+    } else {
+        store_mark_used(&box->stored);
+        store_release(&box->stored);
+    }
+}
+
+static void on_destroyed(void *ctx)
+{
+    struct sandbox *box = ctx;
+    TAILQ_REMOVE(&box->registry->sandboxes, box, link);
+    put_away_files(box);
+    if (box->successor)
+        launch(box->successor);
+
+    sandbox_hold(box);
+    box->stopped = true;
+    while (!LIST_EMPTY(&box->stop_watchers)) {
+        struct stop_watcher *watcher = LIST_FIRST(&box->stop_watchers);
+        LIST_REMOVE(watcher, link);
+        watcher->stopped(watcher);
+    }
+    sandbox_release(box);
+}
+
+static void destroy(struct sandbox *box)
+{
+    if (!box->agent)
+        return;
+    uv_timer_stop(&box->timer);
+    agent_free(box->agent, &box->farewell);
+    box->agent = NULL;
+    job_forget_all(box);
+    if (box->instance)
+        box->backend->destroy(box->instance, on_destroyed, box);
+}
+
+static void on_grace_over(uv_timer_t *timer)
+{
+    destroy(container_of(timer, struct sandbox, timer));
+}
+
+/* For when the agent is gone or cannot be trusted. */
+static void stop_at_once(struct sandbox *box, const struct error *why)
+{
+    if (box->stop_reason == STOP_NONE) {
+        box->stop_reason = STOP_QUIETLY;
+        box->farewell = *why;
+    }
+    destroy(box);
+}
+
+void sandbox_condemn(struct sandbox *box, const char *what, struct error *err)
+{
+    struct error why;
+    error_set(
+        &why, ERR_INTERNAL,
+        "The sandbox was ended, as its agent %s. Its files are kept, and the next call starts "
+        "it again.",
+        what);
+    if (err)
+        *err = why;
+    log_line("%s: %s", box->id, why.message);
+    stop_at_once(box, &why);
+}
+
+static void set_farewell(struct sandbox *box)
+{
+    if (box->stop_reason == STOP_DELETE)
+        error_set(&box->farewell, ERR_EXPIRED, "Sandbox '%s' was killed, and its files deleted.",
+                  sandbox_label(box));
+    else if (sandbox_check_not_ended(box->record, box->id, &box->farewell) == 0)
+        error_set(&box->farewell, ERR_UNAVAILABLE,
+                  "The sandbox was stopped, as the server is closing. Its files are kept.");
+}
+
+void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watcher *watcher)
+{
+    if (watcher)
+        LIST_INSERT_HEAD(&box->stop_watchers, watcher, link);
+    if (reason <= box->stop_reason)
+        return;
+
+    bool was_running = box->stop_reason == STOP_NONE;
+    box->stop_reason = reason;
+    if (reason != STOP_QUIETLY)
+        sandbox_record_ending(&box->stored, reason);
+    if (reason == STOP_DELETE)
+        store_drop_name(&box->registry->store, &box->stored);
+    set_farewell(box);
+
+    if (was_running && agent_hang_up(box->agent))
+        uv_timer_start(&box->timer, on_grace_over, STOP_GRACE_MS, 0);
+    else if (was_running)
+        destroy(box);
+}
+
+/* Idleness and the lifetime */
+
+bool sandbox_is_busy(const struct sandbox *box)
+{
+    return box->holds > 0 || box->timed_jobs > 0;
+}
+
+static uint64_t end_of_life_ms(const struct sandbox *box)
+{
+    return box->started_ms + box->registry->options.max_lifetime_ms;
+}
+
+static void on_time_up(uv_timer_t *timer)
+{
+    struct sandbox *box = container_of(timer, struct sandbox, timer);
+    sandbox_stop(box, now_ms(box) >= end_of_life_ms(box) ? STOP_LIFETIME : STOP_QUIETLY, NULL);
+}
+
+void sandbox_note_activity(struct sandbox *box)
+{
+    if (box->stop_reason != STOP_NONE)
+        return;
+    uint64_t now = box->active_ms = now_ms(box), due = end_of_life_ms(box);
+    if (!sandbox_is_busy(box))
+        due = MIN(due, now + sandbox_idle_timeout_ms(box));
+    uv_timer_start(&box->timer, on_time_up, MAX(due, now) - now, 0);
+
+    if (now - box->marked_used_ms > MARK_USED_EVERY_MS) {
+        store_mark_used(&box->stored);
+        box->marked_used_ms = now;
+    }
+}
+
+void sandbox_hold(struct sandbox *box)
+{
+    box->holds++;
+    sandbox_note_activity(box);
+}
+
+void sandbox_release(struct sandbox *box)
+{
+    box->holds--;
+    sandbox_note_activity(box);
+    free_if_unused(box);
+}
+
+/* Starting */
+
+struct request *sandbox_request(struct sandbox *box, const struct request_spec *spec)
+{
+    struct agent *agent = box->stop_reason == STOP_NONE ? box->agent : NULL;
+    return request_start(box->registry->loop, agent, &box->farewell, spec);
+}
+
+struct ready_watcher {
+    ready_cb *ready;
+    void *ctx;
+    TAILQ_ENTRY(ready_watcher) link;
+};
+
+void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx)
+{
+    if (!box->setting_up) {
+        ready(ctx, box->languages ? NULL : &box->farewell);
+        return;
+    }
+    struct ready_watcher *watcher = xmalloc(sizeof *watcher);
+    *watcher = (struct ready_watcher){ .ready = ready, .ctx = ctx };
+    TAILQ_INSERT_TAIL(&box->ready_watchers, watcher, link);
+}
+
+static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct sandbox *box = ctx;
+    json_t *languages = json_object_get(reply, "languages");
+    if (err)
+        stop_at_once(box, err);
+    else if (!json_is_array(languages))
+        sandbox_condemn(box, "named no languages", NULL);
+    else
+        box->languages = json_incref(languages);
+
+    box->setting_up = false;
+    while (!TAILQ_EMPTY(&box->ready_watchers)) {
+        auto_free struct ready_watcher *watcher = TAILQ_FIRST(&box->ready_watchers);
+        TAILQ_REMOVE(&box->ready_watchers, watcher, link);
+        sandbox_when_ready(box, watcher->ready, watcher->ctx);
+    }
+    sandbox_release(box);
+}
+
+static void set_up(struct sandbox *box)
+{
+    struct buffer variables = { 0 };
+    json_append_dump(&variables, json_object_get(box->record, "env"));
+    json_int_t max_output = (json_int_t)box->registry->options.max_output;
+    box->setting_up = true;
+    sandbox_hold(box);
+    sandbox_request(box,
+                    &(struct request_spec){ .op = "setup",
+                                            .args = json_pack("{s:I}", "max_output", max_output),
+                                            .body = &variables,
+                                            .patience_ms = REQUEST_PATIENCE_MS,
+                                            .done = on_set_up,
+                                            .ctx = box });
+}
+
+static void on_launched(void *ctx, int stream, const struct error *err)
+{
+    struct sandbox *box = ctx;
+    if (err)
+        stop_at_once(box, err);
+    else
+        agent_attach(box->agent, stream, box->backend->capabilities.indirect ? LEASE_MS / 3 : 0);
+}
+
+static void launch(struct sandbox *box)
+{
+    if (!box->agent) { /* it was stopped while it waited for its predecessor */
+        on_destroyed(box);
+        return;
+    }
+    const struct store *store = &box->registry->store;
+    auto_free char *files = store_files_path(store, box->id);
+    box->instance = box->backend->launch(
+        box->registry->loop, &(struct launch_spec){ store->path, files }, on_launched, box);
+}
+
+static bool on_agent_event(void *box, const json_t *event)
+{
+    return job_on_event(box, event);
+}
+
+static void on_agent_lost(void *ctx, const struct error *why)
+{
+    struct sandbox *box = ctx;
+    if (box->stop_reason == STOP_NONE)
+        log_line("%s: %s", box->id, why->message);
+    stop_at_once(box, why);
+}
+
+static struct sandbox *sandbox_new(struct registry *registry, const struct backend *backend,
+                                   struct stored *stored)
+{
+    static const struct agent_events events = { on_agent_event, on_agent_lost };
+
+    struct sandbox *box = xmalloc(sizeof *box);
+    *box = (struct sandbox){ .registry = registry,
+                             .backend = backend,
+                             .record = json_incref(stored->record),
+                             .stored = *stored,
+                             .started_ms = uv_now(registry->loop) };
+    stored->record = NULL;
+    memcpy(box->id, box->stored.id, sizeof box->id);
+    TAILQ_INIT(&box->jobs);
+    TAILQ_INIT(&box->ready_watchers);
+    TAILQ_INSERT_HEAD(&registry->sandboxes, box, link);
+    uv_timer_init(registry->loop, &box->timer);
+    box->agent = agent_new(registry->loop, &events, box);
+    set_up(box);
+    return box;
+}
+
+struct sandbox *sandbox_start(struct registry *registry, const struct backend *backend,
+                              struct stored *stored)
+{
+    struct sandbox *box = sandbox_new(registry, backend, stored);
+    launch(box);
+    return box;
+}
+
+struct sandbox *sandbox_start_after(struct sandbox *stopping)
+{
+    struct sandbox *box = sandbox_new(stopping->registry, stopping->backend, &stopping->stored);
+    box->is_new = stopping->is_new && !stopping->languages;
+    stopping->successor = box;
+    return box;
+}

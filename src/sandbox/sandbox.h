@@ -1,0 +1,90 @@
+/* A sandbox that this server has started, from its launch until its processes are gone. A stopped
+ * one is only a folder in the store. */
+#pragma once
+
+#include <sys/queue.h>
+
+#include "backends/backend.h"
+#include "sandbox/agent.h"
+#include "store/store.h"
+
+struct registry;
+
+enum stop_reason {
+    STOP_NONE,
+    STOP_QUIETLY, /* idle, or the server is closing: the next call starts it again */
+    STOP_LIFETIME,
+    STOP_KILL,
+    STOP_DELETE,
+};
+
+struct stop_watcher {
+    void (*stopped)(struct stop_watcher *watcher);
+    LIST_ENTRY(stop_watcher) link;
+};
+
+struct sandbox {
+    struct registry *registry;
+    const struct backend *backend;
+    char id[ID_SIZE];
+    json_t *record;
+    struct stored stored; /* holds nothing once it has stopped */
+
+    bool is_new;       /* if it cannot start, nothing of it is kept */
+    bool restarted;    /* it has run before, and no result has said so yet */
+    json_t *languages; /* NULL until the agent has answered */
+    bool setting_up;
+    TAILQ_HEAD(, ready_watcher) ready_watchers;
+
+    struct instance *instance;
+    struct agent *agent;
+    TAILQ_HEAD(, job) jobs;
+    size_t job_count, timed_jobs, holds;
+    uint64_t calls, started_ms, active_ms, marked_used_ms;
+
+    uv_timer_t timer; /* for idleness and the lifetime, and then for a stop that takes too long */
+    enum stop_reason stop_reason;
+    struct error farewell; /* for requests, once it is stopping */
+    LIST_HEAD(, stop_watcher) stop_watchers;
+    struct sandbox *successor; /* is launched when this one has stopped */
+    bool stopped;
+
+    TAILQ_ENTRY(sandbox) link;
+};
+
+/* Takes over the stored folder. Requests can be made at once. */
+struct sandbox *sandbox_start(struct registry *registry, const struct backend *backend,
+                              struct stored *stored);
+
+/* The same for one that is still stopping. */
+struct sandbox *sandbox_start_after(struct sandbox *stopping);
+
+/* Calls back, perhaps at once, when the agent has answered or the sandbox has failed to start. */
+typedef void ready_cb(void *ctx, const struct error *err);
+void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx);
+
+/* While it is held it is not idle, and its memory stays. */
+void sandbox_hold(struct sandbox *box);
+void sandbox_release(struct sandbox *box);
+
+/* Call it when `timed_jobs` has changed. */
+void sandbox_note_activity(struct sandbox *box);
+bool sandbox_is_busy(const struct sandbox *box);
+
+struct request *sandbox_request(struct sandbox *box, const struct request_spec *spec);
+
+/* The watcher, if any, is called from the loop once no process is left. */
+void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watcher *watcher);
+
+/* Ends it without the agent's help, because of `what` the agent did. Sets `err`, if not NULL. */
+void sandbox_condemn(struct sandbox *box, const char *what, struct error *err);
+
+/* Its name, or else its id. */
+const char *sandbox_label(const struct sandbox *box);
+uint64_t sandbox_idle_timeout_ms(const struct sandbox *box);
+
+/* Fails with `expired` if the record says that its sandbox was ended. */
+int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err);
+
+/* Writes into the record that its sandbox was ended, or with STOP_NONE that it was not. */
+void sandbox_record_ending(struct stored *stored, enum stop_reason reason);

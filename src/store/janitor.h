@@ -1,0 +1,32 @@
+/* Applies the retention time and empties the trash, on one thread of the pool. */
+#pragma once
+
+#include <stdatomic.h>
+#include <uv.h>
+
+#include "store/store.h"
+
+struct janitor {
+    uv_loop_t *loop;
+    const struct store *store;
+    uint64_t retention_ms;
+
+    uv_work_t work;
+    uv_timer_t rounds;
+    bool busy, trash_wanted, expiry_wanted, expiring;
+    atomic_bool cancelled;
+};
+
+void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
+                  uint64_t retention_ms);
+
+/* Applies the retention time now, and from time to time. */
+void janitor_start_rounds(struct janitor *janitor);
+
+void janitor_empty_trash(struct janitor *janitor);
+
+/* What has been asked for is still done, and keeps the loop running. */
+void janitor_close(struct janitor *janitor);
+
+/* Gives that up too. The next server finishes it. */
+void janitor_cancel(struct janitor *janitor);

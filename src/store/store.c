@@ -1,0 +1,282 @@
+#include "store/store.h"
+
+#include <ctype.h>
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "base/memory.h"
+
+#define RECORD_FILE "sandbox.json"
+#define LOCK_FILE "lock"
+#define MAX_RECORD (8 * MIB)
+#define MAX_NAME 64
+
+static int fail_in_state(struct error *err, const char *what)
+{
+    return fail(err, error_code_for_errno(errno) == ERR_LIMIT ? ERR_LIMIT : ERR_UNAVAILABLE,
+                "Cannot %s in the state folder: %m. Make room there, or choose another with "
+                "--state-dir.",
+                what);
+}
+
+/* Mode 0700 keeps other users from whatever a guest leaves below, such as setuid files. */
+static int make_private(int root, const char *name)
+{
+    struct stat status;
+    if ((mkdirat(root, name, 0700) < 0 && errno != EEXIST) ||
+        fstatat(root, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    if (!S_ISDIR(status.st_mode) || status.st_uid != geteuid()) {
+        errno = EACCES;
+        return -1;
+    }
+    return status.st_mode & 077 ? fchmodat(root, name, 0700, 0) : 0;
+}
+
+int store_open(struct store *store, const char *path, struct error *err)
+{
+    static const char *const folders[] = { "sandboxes", "names", "defaults", "trash" };
+    auto_free char *real = make_folders(path, 0700) < 0 ? NULL : realpath(path, NULL);
+    auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
+    bool ready = root >= 0;
+    for (size_t i = 0; ready && i < ARRAY_LEN(folders); i++)
+        ready = make_private(root, folders[i]) == 0;
+    int sandboxes = ready ? openat(root, "sandboxes", O_PATH | O_CLOEXEC) : -1;
+    if (sandboxes < 0)
+        return fail(err, ERR_UNAVAILABLE,
+                    "Cannot use %s as the state folder: %m. Give --state-dir a folder of your own.",
+                    path);
+    *store = (struct store){ xstrdup(real), take_fd(&root), sandboxes };
+    return 0;
+}
+
+void store_close(struct store *store)
+{
+    closep(&store->root);
+    closep(&store->sandboxes);
+    free(store->path);
+}
+
+bool store_name_is_valid(const char *name)
+{
+    for (const char *at = name; *at; at++)
+        if (!isalnum((unsigned char)*at) && (at == name || !strchr("._-", *at)))
+            return false;
+    return *name && strlen(name) <= MAX_NAME;
+}
+
+int store_fail_not_found(const char *id_or_name, struct error *err)
+{
+    return fail(err, ERR_NOT_FOUND,
+                "There is no sandbox '%.80s'. Pick one from list_sandboxes, or make one with "
+                "create_sandbox.",
+                id_or_name);
+}
+
+/* Locks of the open file, not of the process: they can be tested without being taken. */
+static int lock_op(int fd, int command, short type)
+{
+    struct flock range = { .l_type = type };
+    return fcntl(fd, command, &range) < 0 ? -1 : range.l_type;
+}
+
+bool store_is_locked(const struct store *store, const char *id)
+{
+    auto_free char *path = xasprintf("%s/" LOCK_FILE, id);
+    auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
+    return lock_op(fd, F_OFD_GETLK, F_WRLCK) == F_WRLCK;
+}
+
+static int lock_folder(const struct store *store, const char *id, struct stored *out)
+{
+    auto_fd int dir = openat(store->sandboxes, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int lock = dir < 0 ? -1 : openat(dir, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+    if (lock < 0 || lock_op(lock, F_OFD_SETLK, F_WRLCK) < 0)
+        return -1;
+    *out = (struct stored){ .dir = take_fd(&dir), .lock = take_fd(&lock) };
+    snprintf(out->id, sizeof out->id, "%s", id);
+    return 0;
+}
+
+static void unlock_folder(struct stored *stored)
+{
+    /* Closing is not enough while a sandbox that is being launched has a copy of the descriptor. */
+    lock_op(stored->lock, F_OFD_SETLK, F_UNLCK);
+    closep(&stored->lock);
+    closep(&stored->dir);
+}
+
+void store_release(struct stored *stored)
+{
+    if (stored->record)
+        unlock_folder(stored);
+    json_decref(stored->record);
+    stored->record = NULL;
+}
+
+int store_save(const struct stored *stored, struct error *err)
+{
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, stored->record);
+    buffer_puts(&text, "\n");
+
+    const char *temporary = RECORD_FILE ".new";
+    auto_fd int fd = openat(stored->dir, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    if (fd < 0 || write_all(fd, text.data, text.length) < 0 ||
+        renameat(stored->dir, temporary, stored->dir, RECORD_FILE) < 0)
+        return fail_in_state(err, "write the sandbox's record");
+    return 0;
+}
+
+void store_mark_used(const struct stored *stored)
+{
+    utimensat(stored->dir, RECORD_FILE, NULL, 0);
+}
+
+/* The link that holds the record's name, or NULL if it has none. */
+static char *name_link(const json_t *record)
+{
+    const char *principal = json_get_string(record, "principal", "");
+    const char *name = json_get_string(record, "name", "");
+    if (!store_name_is_valid(principal) || !store_name_is_valid(name))
+        return NULL;
+    return xasprintf("names/%s/%s", principal, name);
+}
+
+static bool read_link(const struct store *store, const char *link, char id[static ID_SIZE])
+{
+    ssize_t length = readlinkat(store->root, link, id, ID_SIZE - 1);
+    id[MAX(length, 0)] = '\0';
+    return id_is_valid(id, SANDBOX_ID_PREFIX);
+}
+
+/* Making the link is what settles a race between two servers. */
+static int take_name(const struct store *store, const struct stored *stored, struct error *err)
+{
+    auto_free char *link = name_link(stored->record);
+    if (!link)
+        return 0;
+    auto_free char *folder = path_parent(link);
+    mkdirat(store->root, folder, 0700);
+
+    char holder[ID_SIZE];
+    if (read_link(store, link, holder) && faccessat(store->sandboxes, holder, F_OK, 0) < 0)
+        unlinkat(store->root, link, 0); /* somebody deleted that folder by hand */
+    if (symlinkat(stored->id, store->root, link) == 0)
+        return 0;
+    if (errno != EEXIST)
+        return fail_in_state(err, "record the name");
+    return fail(err, ERR_UNAVAILABLE,
+                "Another sandpit server has just taken that name. Choose another name.");
+}
+
+void store_drop_name(const struct store *store, const struct stored *stored)
+{
+    auto_free char *link = name_link(stored->record);
+    char holder[ID_SIZE];
+    if (link && read_link(store, link, holder) && streq(holder, stored->id))
+        unlinkat(store->root, link, 0);
+}
+
+void store_discard(const struct store *store, struct stored *stored)
+{
+    store_drop_name(store, stored);
+    auto_free char *destination = xasprintf("trash/%s", stored->id);
+    if (renameat(store->sandboxes, stored->id, store->root, destination) < 0)
+        log_line("cannot move %s to the trash: %m", stored->id);
+    store_release(stored);
+}
+
+int store_create(const struct store *store, json_t *record, struct stored *out, struct error *err)
+{
+    char id[ID_SIZE];
+    id_generate(id, SANDBOX_ID_PREFIX);
+    struct stored stored;
+    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, &stored) < 0)
+        return fail_in_state(err, "make a sandbox");
+
+    stored.record = json_incref(record);
+    json_set_count(record, "version", RECORD_VERSION);
+    if (store_save(&stored, err) < 0 || take_name(store, &stored, err) < 0) {
+        store_discard(store, &stored);
+        return -1;
+    }
+    *out = stored;
+    return 0;
+}
+
+int store_resolve(const struct store *store, const char *principal, const char *id_or_name,
+                  char id[static ID_SIZE], struct error *err)
+{
+    if (id_is_valid(id_or_name, SANDBOX_ID_PREFIX)) {
+        snprintf(id, ID_SIZE, "%s", id_or_name);
+        return 0;
+    }
+    auto_free char *link = xasprintf("names/%s/%s", principal, id_or_name);
+    if (!store_name_is_valid(id_or_name) || !read_link(store, link, id))
+        return store_fail_not_found(id_or_name, err);
+    return 0;
+}
+
+json_t *store_peek(const struct store *store, const char *id, uint64_t *used_ms, struct error *err)
+{
+    auto_free char *path = xasprintf("%s/" RECORD_FILE, id);
+    auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
+    auto_buffer struct buffer text = { 0 };
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || read_all(fd, MAX_RECORD, &text) < 0) {
+        if (errno == ENOENT)
+            store_fail_not_found(id, err);
+        else
+            fail_in_state(err, "read the sandbox's record");
+        return NULL;
+    }
+    *used_ms = timespec_to_ms(status.st_mtim);
+
+    json_auto_t *record = json_parse_object(buffer_text(&text), text.length);
+    uint64_t version = json_get_count(record, "version", 0);
+    if (version == RECORD_VERSION)
+        return json_incref(record);
+    error_set(err, ERR_UNAVAILABLE, "%s Its files are untouched, in %s/sandboxes/%s/files.",
+              version > RECORD_VERSION
+                  ? "That sandbox was stored by a newer sandpit; upgrade to open it."
+                  : "That sandbox's record is damaged; create another sandbox.",
+              store->path, id);
+    return NULL;
+}
+
+int store_claim(const struct store *store, const char *principal, const char *id,
+                struct stored *out, struct error *err)
+{
+    struct stored stored;
+    bool locked = lock_folder(store, id, &stored) == 0;
+    int cause = errno;
+
+    uint64_t used_ms;
+    json_auto_t *record = store_peek(store, id, &used_ms, err);
+    bool foreign = principal && !streq(json_get_string(record, "principal", ""), principal);
+    if (record && !foreign && locked) {
+        stored.record = json_incref(record);
+        *out = stored;
+        return 0;
+    }
+    if (locked)
+        unlock_folder(&stored);
+    if (!record)
+        return -1;
+    if (foreign)
+        return store_fail_not_found(id, err);
+    errno = cause;
+    if (cause != EAGAIN && cause != EACCES)
+        return fail_in_state(err, "lock the sandbox");
+    return fail(err, ERR_UNAVAILABLE,
+                "Sandbox '%s' is in use by another sandpit server, such as that of another editor "
+                "window. Close that one, or use another sandbox.",
+                json_get_string(record, "name", id));
+}
+
+char *store_files_path(const struct store *store, const char *id)
+{
+    return xasprintf("%s/sandboxes/%s/files", store->path, id);
+}

@@ -1,0 +1,75 @@
+/* Many channels of bytes over one stream. docs/wire.md gives the format.
+ *
+ * A link does no I/O: its user feeds it what was read and writes out what it has queued. Nothing
+ * that the peer sends is trusted. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#include "base/buffer.h"
+#include "base/memory.h"
+
+#define LINK_MAX_PAYLOAD (64 * KIB)
+#define LINK_WINDOW (256 * KIB)
+#define LINK_MAX_CHANNELS 4096
+
+struct link;
+struct channel;
+
+enum link_side {
+    LINK_HOST = 1, /* the id of the first channel that this side opens */
+    LINK_GUEST = 2,
+};
+
+/* Handlers may open, write to and release channels, but not free the link. */
+struct link_events {
+    /* The handler adopts or releases the channel. */
+    void (*opened)(void *ctx, struct channel *channel, const char *header, size_t length);
+    void (*note)(void *ctx, const char *note, size_t length);
+};
+
+struct channel_events {
+    /* The peer gets room for more only through channel_consumed. */
+    void (*data)(void *ctx, const char *bytes, size_t length);
+    void (*end)(void *ctx, const char *trailer, size_t length);
+    /* The peer gave up. The owner must still release the channel. */
+    void (*reset)(void *ctx, const struct error *reason);
+    void (*note)(void *ctx, const char *note, size_t length); /* optional */
+    void (*drained)(void *ctx);                               /* optional: the backlog is gone */
+};
+
+struct link *link_new(enum link_side side, const struct link_events *events, void *ctx);
+
+/* Frees every channel too, and calls no handler. Takes NULL. */
+void link_free(struct link *link);
+
+/* Fails if the peer broke the protocol, after which the link is only good for freeing. */
+int link_feed(struct link *link, const char *bytes, size_t length, struct error *err);
+
+/* What is ready for the stream. Drop what was written and ask again, until it comes back empty. */
+struct buffer *link_output(struct link *link);
+
+/* Notes, headers and trailers are at most LINK_MAX_PAYLOAD bytes and need no credit. */
+void link_note(struct link *link, const char *note, size_t length);
+
+/* NULL if too many are open. */
+struct channel *link_open(struct link *link, const char *header, size_t length);
+void channel_adopt(struct channel *channel, const struct channel_events *events, void *ctx);
+
+/* Takes the contents of `bytes`. They wait in the backlog, which the writer keeps bounded. */
+void channel_write(struct channel *channel, struct buffer *bytes);
+size_t channel_backlog(const struct channel *channel);
+void channel_note(struct channel *channel, const char *note, size_t length);
+void channel_consumed(struct channel *channel, size_t length);
+
+/* Half-closes, once the backlog has gone. */
+void channel_end(struct channel *channel, const char *trailer, size_t length);
+
+/* An owner releases its channel exactly once, by one of these two. */
+
+/* After channel_end: the link sends what is left. */
+void channel_release(struct channel *channel);
+
+/* Drops what is left. If the channel was still in use, the peer is told the reason. */
+void channel_abort(struct channel *channel, const struct error *reason);

@@ -1,0 +1,52 @@
+/* What the server and the agent agree on above the framing. docs/wire.md lists the requests. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "wire/link.h"
+
+#define PROTOCOL_VERSION 1
+#define PROTOCOL_MAX_BODY (64 * MIB)
+
+/* Over a stream that may die without closing, the agent ends its sandbox after this silence. */
+#define LEASE_MS 30000
+
+#define JOB_ID_PREFIX "p-"
+
+/* The most of a job's output that its log file keeps. */
+#define JOB_LOG_LIMIT (64 * MIB)
+
+/* The sandbox's own folders, as its code sees them. */
+#define GUEST_WORKSPACE "/workspace"
+#define GUEST_HOME "/home/sandpit"
+#define GUEST_LOGS "/var/log/sandpit"
+#define GUEST_RUNTIME "/run/sandpit"
+
+/* A job's output travels as pieces, in the order it arrived. A piece that stands for omitted
+ * output has the bit of every kind that it stands for. */
+enum piece_kind {
+    PIECE_STDOUT = 1 << 0,
+    PIECE_STDERR = 1 << 1,
+    PIECE_RESULT = 1 << 2,
+    PIECE_TRACEBACK = 1 << 3,
+    PIECE_EARLIER = 1 << 4, /* printed while no call was running */
+};
+
+#define PIECE_HEADER_SIZE 5
+
+struct piece {
+    unsigned kind;
+    const char *bytes;
+    size_t length;
+};
+
+void piece_append(struct buffer *into, unsigned kind, const char *bytes, size_t length);
+
+/* Reads the piece at `*offset` and steps over it. False if no whole one is there. */
+bool piece_next(const struct buffer *pieces, size_t *offset, struct piece *piece);
+
+/* Sends a note of the link's own, and takes the reference. */
+void protocol_send_event(struct link *link, json_t *event);

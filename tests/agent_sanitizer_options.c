@@ -1,0 +1,17 @@
+/* The agent's stderr is /dev/null inside a sandbox, so its reports go where the tests look. */
+#include "wire/protocol.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' own names
+const char *__asan_default_options(void);
+const char *__ubsan_default_options(void);
+
+const char *__asan_default_options(void)
+{
+    return "log_path=" GUEST_LOGS "/sanitizer";
+}
+
+const char *__ubsan_default_options(void)
+{
+    return __asan_default_options();
+}
+// NOLINTEND(bugprone-reserved-identifier)

@@ -1,0 +1,141 @@
+#include "base/clock.h"
+#include "tools/tools.h"
+
+/* The kernel's limits on what a program can be started with are a little higher. */
+#define MAX_ENVIRONMENT (512 * KIB)
+#define MAX_LANGUAGES 16
+
+static int check_environment(json_t *variables, struct error *err)
+{
+    size_t total = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach (variables, name, value) {
+        if (!*name || strchr(name, '=') || strlen(name) > KIB)
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "'%.60s' in env is no variable's name. Send {\"NAME\": \"value\"}.", name);
+        total += strlen(name) + json_string_length(value) + 2 + sizeof(char *);
+    }
+    if (total > MAX_ENVIRONMENT)
+        return fail(err, ERR_LIMIT, "env is over 512 KiB. Put the data in a file instead.");
+    return 0;
+}
+
+static struct sandbox *create(struct call *call, struct error *err)
+{
+    const struct registry_options *options = &client_of(call)->registry->options;
+    uint64_t idle_ms = seconds_to_ms(json_get_number(call->args, "idle_timeout_s", 0));
+    if (check_environment(json_object_get(call->args, "env"), err) < 0)
+        return NULL;
+    if (idle_ms > options->max_lifetime_ms) {
+        error_set(err, ERR_LIMIT,
+                  "idle_timeout_s may be at most %.15g, the server's --max-lifetime.",
+                  ms_to_seconds(options->max_lifetime_ms));
+        return NULL;
+    }
+
+    json_auto_t *settings = json_object();
+    task_pass_argument(call, settings, "name");
+    task_pass_argument(call, settings, "env");
+    if (idle_ms > 0)
+        json_set_count(settings, "idle_timeout_ms", idle_ms);
+    return registry_create(client_of(call), settings, err);
+}
+
+static struct sandbox *resume_or_create(struct call *call, struct error *err)
+{
+    const char *name = json_get_string(call->args, "name", NULL);
+    if (name && !store_name_is_valid(name)) {
+        error_set(err, ERR_INVALID_ARGUMENT,
+                  "'%.80s' cannot be a name. Use up to 64 of A-Z, a-z, 0-9, '.', '_' and '-', "
+                  "starting with a letter or a digit.",
+                  name);
+        return NULL;
+    }
+    if (!name)
+        return create(call, err);
+
+    struct sandbox *box = registry_resume(client_of(call), name, true, err);
+    task_of(call)->resumed = box;
+    if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
+        return box;
+    return create(call, err);
+}
+
+static void note_ignored_arguments(struct call *call)
+{
+    json_t *ignored = json_array(), *value;
+    auto_buffer struct buffer list = { 0 };
+    const char *name;
+    json_object_foreach (call->args, name, value) {
+        if (streq(name, "name"))
+            continue;
+        json_array_append_new(ignored, json_string(name));
+        append_to_list(&list, name);
+    }
+    json_object_set_new(call->facts, "ignored", ignored);
+    if (list.length > 0)
+        call_note(call, "Ignored, as the sandbox exists already: %s.", list.data);
+}
+
+static json_t *limit(uint64_t milliseconds)
+{
+    return json_pack("{s:o, s:s}", "value", json_seconds(milliseconds), "enforced_by", "server");
+}
+
+static void describe(struct call *call, const struct sandbox *box)
+{
+    json_t *languages = json_array();
+    auto_buffer struct buffer list = { 0 };
+    for (size_t i = 0; i < MIN(json_array_size(box->languages), MAX_LANGUAGES); i++) {
+        const char *language = json_string_value(json_array_get(box->languages, i)) ?: "";
+        json_array_append_new(languages, json_string(language));
+        append_to_list(&list, language);
+    }
+
+    uint64_t idle_ms = sandbox_idle_timeout_ms(box);
+    json_object_update_new(
+        call->facts,
+        json_pack("{s:O*, s:s, s:s, s:{s:o, s:o}, s:o, s:[], s:[], s:b}", "name",
+                  json_object_get(box->record, "name"), "backend", box->backend->name, "isolation",
+                  box->backend->capabilities.isolation, "limits", "idle_timeout_s", limit(idle_ms),
+                  "max_lifetime_s", limit(box->registry->options.max_lifetime_ms), "languages",
+                  languages, "allow_hosts", "shares", "resumed", task_of(call)->resumed));
+    call_note(call,
+              "Backend %s (isolation: %s). Languages: %s. Code starts in " GUEST_WORKSPACE
+              ". No network, and no host folders. After %.15g s idle its processes stop and its "
+              "files stay.",
+              box->backend->name, box->backend->capabilities.isolation,
+              list.length ? list.data : "none", ms_to_seconds(idle_ms));
+}
+
+static void on_ready(void *ctx, const struct error *err)
+{
+    struct call *call = ctx;
+    const struct task *task = task_of(call);
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    if (task->resumed)
+        note_ignored_arguments(call);
+    describe(call, task->box);
+
+    const char *name = json_get_string(task->box->record, "name", NULL);
+    call_succeed(call, NULL, "%s sandbox %s%s%s%s. Pass %s as sandbox_id.",
+                 task->resumed ? "Resumed" : "Created", task->box->id, name ? ", named '" : "",
+                 name ?: "", name ? "'" : "", name ? "either" : "that");
+}
+
+void tool_create_sandbox(struct call *call, struct sandbox *box)
+{
+    struct error err;
+    box = resume_or_create(call, &err);
+    if (!box) {
+        call_fail(call, &err);
+        return;
+    }
+    registry_offer_default(client_of(call), box);
+    task_attach(call, box);
+    sandbox_when_ready(box, on_ready, call);
+}

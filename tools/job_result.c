@@ -1,0 +1,229 @@
+#include "tools/job_result.h"
+
+#include <signal.h>
+
+#include "base/clock.h"
+#include "base/utf8.h"
+
+/* For the first line and the notes below, at their longest. */
+#define HEADING_ROOM 560
+#define MAX_MESSAGE_SHOWN 100
+#define MAX_LOG_PATH 128
+
+static const struct field {
+    enum piece_kind kind;
+    const char *name;
+} fields[] = {
+    { PIECE_STDOUT, "stdout" },          { PIECE_STDERR, "stderr" },
+    { PIECE_RESULT, "result" },          { PIECE_TRACEBACK, "traceback" },
+    { PIECE_EARLIER, "earlier_output" },
+};
+
+static const char *const statuses[] = { "ok", "error", "timeout", "killed", "crashed", "running" };
+static const char *const states[] = { "kept", "rolled_back", "lost" };
+
+static bool is_one_of(const char *word, const char *const *words, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        if (streq(word, words[i]))
+            return true;
+    return false;
+}
+
+static void on_progress(void *call, const char *line, size_t length)
+{
+    static const char quiet[] = "Running";
+    call_progress(call, length ? line : quiet, length ?: strlen(quiet));
+}
+
+void job_result_await(struct call *call, struct request_spec *spec, double default_wait_s)
+{
+    size_t room = call_room(call, HEADING_ROOM);
+    spec->patience_ms = seconds_to_ms(json_get_number(call->args, "wait_s", default_wait_s));
+    json_set_count(spec->args, "wait_ms", spec->patience_ms);
+    json_set_count(spec->args, "room", room);
+    json_set_flag(spec->args, "progress", call->progress_token);
+    task_pass_argument(call, spec->args, "until");
+
+    /* At worst every byte is a piece. A record was cut to fit an earlier server's limit. */
+    spec->max_reply = (1 + PIECE_HEADER_SIZE) * MAX(call->peer->server->max_output, MIB);
+    spec->note = on_progress;
+    task_request(call, spec);
+}
+
+/* The text shows the pieces in their order, with a word where one kind could pass for another. */
+static void show_piece(struct buffer *text, const struct piece *piece, unsigned previous)
+{
+    if (piece->kind == PIECE_EARLIER && previous != PIECE_EARLIER)
+        buffer_puts(text, "[printed between calls]\n");
+    if (piece->kind != PIECE_EARLIER && previous == PIECE_EARLIER) {
+        buffer_end_line(text);
+        buffer_puts(text, "[this call]\n");
+    }
+    if ((piece->kind == PIECE_RESULT || piece->kind == PIECE_TRACEBACK) &&
+        !(previous & piece->kind)) {
+        buffer_end_line(text);
+        buffer_puts(text, piece->kind == PIECE_RESULT ? "=> " : "");
+    }
+    buffer_append(text, piece->bytes, piece->length);
+}
+
+/* Returns the streams by name, or NULL if the body is not pieces. */
+static json_t *read_pieces(const struct buffer *body, struct buffer *text)
+{
+    struct buffer streams[ARRAY_LEN(fields)] = { 0 };
+    struct piece piece;
+    size_t offset = 0;
+    for (unsigned previous = 0; piece_next(body, &offset, &piece); previous = piece.kind) {
+        show_piece(text, &piece, previous);
+        for (size_t i = 0; i < ARRAY_LEN(fields); i++)
+            if (piece.kind & fields[i].kind)
+                buffer_append(&streams[i], piece.bytes, piece.length);
+    }
+
+    json_auto_t *by_name = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
+        if (streams[i].length > 0 || fields[i].kind & (PIECE_STDOUT | PIECE_STDERR))
+            json_object_set_new(by_name, fields[i].name,
+                                json_from_bytes(streams[i].data, streams[i].length));
+        buffer_clear(&streams[i]);
+    }
+    return offset == body->length ? json_incref(by_name) : NULL;
+}
+
+static void record_facts(struct call *call, json_t *reply, json_t *streams)
+{
+    json_t *exception = json_object_get(reply, "exception");
+    if (exception)
+        json_object_set_new(
+            call->facts, "exception",
+            json_pack("{s:s, s:s, s:o}", "name", json_get_string(exception, "name", ""), "message",
+                      json_get_string(exception, "message", ""), "traceback",
+                      json_incref(json_object_get(streams, "traceback")) ?: json_string("")));
+    json_object_del(streams, "traceback");
+    json_object_update(call->facts, streams);
+
+    json_object_set(call->facts, "status", json_object_get(reply, "status"));
+    json_object_set(call->facts, "state", json_object_get(reply, "state"));
+    if (task_of(call)->restarted)
+        json_set_string(call->facts, "state", "lost");
+    if (json_object_get(reply, "exit_code"))
+        json_set_count(call->facts, "exit_code", json_get_count(reply, "exit_code", 0));
+    json_set_count(call->facts, "duration_ms", json_get_count(reply, "duration_ms", 0));
+    json_set_flag(call->facts, "truncated", json_get_flag(reply, "truncated"));
+}
+
+static void explain_error(const json_t *reply, struct buffer *line)
+{
+    const json_t *exception = json_object_get(reply, "exception");
+    const char *message = json_get_string(exception, "message", "");
+    if (exception)
+        buffer_printf(
+            line, ": %.40s%s%.*s", json_get_string(exception, "name", ""), *message ? ": " : "",
+            (int)utf8_fit_start(message, strcspn(message, "\n"), MAX_MESSAGE_SHOWN), message);
+    else if (json_object_get(reply, "exit_code"))
+        buffer_printf(line, ": exit code %d", (int)json_get_count(reply, "exit_code", 0));
+}
+
+static void explain_running(struct call *call, const json_t *reply, struct buffer *line)
+{
+    const char *behind = json_get_string(reply, "behind", "");
+    buffer_printf(line, ": process_id %s", task_of(call)->id);
+    if (id_is_valid(behind, JOB_ID_PREFIX)) {
+        json_set_string(call->facts, "queued_behind", behind);
+        buffer_printf(line, " has not started; it is queued behind %s, which kill can end", behind);
+    }
+    buffer_puts(line, ". Call wait_process for more, or kill with this process_id to stop it.");
+}
+
+static void explain_status(struct call *call, const json_t *reply, struct buffer *line)
+{
+    const char *status = json_get_string(reply, "status", "");
+    const char *signal_name = sigabbrev_np((int)MIN(json_get_count(reply, "signal", 0), NSIG));
+    buffer_puts(line, status);
+
+    if (streq(status, "error"))
+        explain_error(reply, line);
+    else if (streq(status, "running"))
+        explain_running(call, reply, line);
+    else if (streq(status, "timeout"))
+        buffer_puts(line, ": it ran past timeout_s, and was stopped with every process that it "
+                          "started. Raise timeout_s, or use background: true.");
+    else if (streq(status, "killed") && json_get_flag(reply, "with_sandbox"))
+        buffer_puts(line, ": it ended when the sandbox was stopped.");
+    else if (streq(status, "crashed") && signal_name)
+        buffer_printf(line, ": signal SIG%s", signal_name);
+}
+
+static void note_log(struct call *call, const json_t *reply)
+{
+    const char *log = json_get_string(reply, "log", "");
+    bool truncated = json_get_flag(reply, "truncated");
+    bool usable = *log && strlen(log) < MAX_LOG_PATH;
+    if (usable && (truncated || json_get_flag(reply, "from_record")))
+        json_set_string(call->facts, "output_path", log);
+
+    if (truncated && usable)
+        call_note(call, "Output truncated; %s is in %s",
+                  json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
+                  log);
+    else if (truncated)
+        call_note(call, "Output truncated, and there was no room to save the rest.");
+    else if (usable && json_get_flag(reply, "from_record"))
+        call_note(call, "All of its output is in %s", log);
+    if (json_get_string(reply, "earlier_log", NULL))
+        call_note(call, "All that was printed between calls is in %.*s", MAX_LOG_PATH,
+                  json_get_string(reply, "earlier_log", ""));
+}
+
+static void note_state(struct call *call, const json_t *reply)
+{
+    const char *state = json_get_string(reply, "state", "");
+    const char *beside = json_get_string(reply, "beside", "");
+    if (id_is_valid(beside, JOB_ID_PREFIX))
+        call_note(call, "This ran in a second shell, as %s still has the first.", beside);
+
+    if (json_get_flag(reply, "with_sandbox"))
+        return;
+    if (json_get_flag(reply, "lost_before"))
+        call_note(call, "Variables were lost: the interpreter had died before this call.");
+    else if (streq(state, "lost"))
+        call_note(call, "Variables were lost: the next call starts a fresh interpreter.");
+    else if (streq(state, "rolled_back"))
+        call_note(call, "Variables were rolled back to the end of the call before this one.");
+    else if (streq(json_get_string(reply, "status", ""), "timeout"))
+        call_note(call, "Variables were kept.");
+}
+
+void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct call *call = ctx;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    const char *status = json_get_string(reply, "status", "");
+    auto_buffer struct buffer text = { 0 }, line = { 0 };
+    json_auto_t *streams = read_pieces(body, &text);
+    if (!streams || !is_one_of(status, statuses, ARRAY_LEN(statuses)) ||
+        !is_one_of(json_get_string(reply, "state", ""), states, ARRAY_LEN(states))) {
+        task_fail_violation(call, "sent a malformed result");
+        return;
+    }
+
+    record_facts(call, reply, streams);
+    if (streq(status, "running") || json_get_flag(call->args, "background") ||
+        json_object_get(call->args, "process_id"))
+        json_set_string(call->facts, "process_id", task_of(call)->id);
+    explain_status(call, reply, &line);
+    if (streq(status, "ok") && text.length == 0)
+        buffer_puts(&line, json_object_get(call->args, "process_id") ? " (no new output)"
+                                                                     : " (no output)");
+
+    /* Hosts cut long text, so the log's path goes before any other note. */
+    auto_buffer struct buffer other_notes = buffer_take(&call->notes);
+    note_log(call, reply);
+    note_state(call, reply);
+    buffer_append(&call->notes, other_notes.data, other_notes.length);
+    call_succeed(call, &text, "%s", line.data);
+}

@@ -1,0 +1,70 @@
+#include "tools/tools.h"
+
+static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *body,
+                               const struct error *err)
+{
+    struct call *call = ctx;
+    const char *id = json_get_string(call->args, "process_id", "");
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    bool killed = json_get_flag(reply, "killed");
+    json_set_flag(call->facts, "killed", killed);
+    json_set_string(call->facts, "process_id", id);
+    if (killed)
+        call_succeed(call, NULL, "Killed %s and what it started. The sandbox is still running.",
+                     id);
+    else
+        call_succeed(call, NULL, "%s had ended already, and left nothing running.", id);
+}
+
+static int kill_process(struct call *call, struct error *err)
+{
+    if (json_get_flag(call->args, "delete_files"))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "process_id ends one process, and delete_files ends the whole sandbox. Nothing "
+                    "was done; send only one of them.");
+    if (!task_open_sandbox(call, false, err))
+        return -1;
+    json_t *args = json_pack("{s:O}", "job", json_object_get(call->args, "process_id"));
+    task_request(call,
+                 &(struct request_spec){ .op = "stop", .args = args, .done = on_process_stopped });
+    return 0;
+}
+
+static void on_sandbox_stopped(struct stop_watcher *watcher)
+{
+    struct task *task = container_of(watcher, struct task, stop_watcher);
+    struct call *call = task->call;
+    const char *label = json_get_string(call->args, "sandbox_id", task->id);
+    json_set_string(call->facts, "sandbox_id", task->id);
+    json_set_flag(call->facts, "killed", true);
+    if (json_get_flag(call->args, "delete_files"))
+        call_succeed(call, NULL, "Killed sandbox %s and deleted its files.", label);
+    else
+        call_succeed(call, NULL,
+                     "Killed sandbox %s. Its files are kept for a while: create_sandbox with name "
+                     "'%s' brings them back.",
+                     label, label);
+}
+
+static int kill_sandbox(struct call *call, struct error *err)
+{
+    struct task *task = task_of(call);
+    task->stop_watcher.stopped = on_sandbox_stopped;
+    int outcome = registry_kill(client_of(call), json_get_string(call->args, "sandbox_id", NULL),
+                                json_get_flag(call->args, "delete_files"), &task->stop_watcher,
+                                task->id, err);
+    if (outcome == 0)
+        on_sandbox_stopped(&task->stop_watcher);
+    return outcome;
+}
+
+void tool_kill(struct call *call, struct sandbox *box)
+{
+    struct error err;
+    bool one_process = json_object_get(call->args, "process_id");
+    if ((one_process ? kill_process(call, &err) : kill_sandbox(call, &err)) < 0)
+        call_fail(call, &err);
+}

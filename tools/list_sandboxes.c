@@ -1,0 +1,139 @@
+#include "sandbox/job.h"
+#include "store/listing.h"
+#include "tools/tools.h"
+
+#define HEADING_ROOM 200
+#define MAX_STORED_SHOWN 500
+
+struct listing {
+    uv_work_t work;
+    struct call *call;
+    json_t *stored;
+
+    json_t *sandboxes, *expired;
+    struct buffer text;
+    size_t room, left_out;
+};
+
+static json_t *describe(const char *id, const json_t *record, const char *state, uint64_t idle_ms)
+{
+    return json_pack("{s:s, s:O?, s:s, s:s, s:o, s:[], s:[], s:{}}", "sandbox_id", id, "name",
+                     json_object_get(record, "name"), "backend",
+                     json_get_string(record, "backend", ""), "state", state, "idle_s",
+                     json_seconds(idle_ms), "processes", "ports", "usage");
+}
+
+static json_t *describe_running(const struct sandbox *box)
+{
+    uint64_t now = uv_now(box->registry->loop);
+    json_t *entry =
+        describe(box->id, box->record, "running", sandbox_is_busy(box) ? 0 : now - box->active_ms);
+    json_t *usage = json_object_get(entry, "usage");
+    json_set_count(usage, "calls", box->calls);
+    json_object_set_new(usage, "wall_s", json_seconds(now - box->started_ms));
+
+    const struct job *job;
+    TAILQ_FOREACH (job, &box->jobs, link)
+        json_array_append_new(json_object_get(entry, "processes"),
+                              json_pack("{s:s, s:s, s:s, s:b, s:o}", "process_id", job->id,
+                                        "language", job->language, "status",
+                                        job->began ? "running" : "queued", "background",
+                                        job->background, "code", json_from_text(job->summary)));
+    return entry;
+}
+
+static void show(struct listing *listing, const json_t *entry, const char *state)
+{
+    const char *id = json_get_string(entry, "sandbox_id", "");
+    const char *name = json_get_string(entry, "name", NULL);
+    auto_buffer struct buffer lines = { 0 };
+    buffer_printf(&lines, "%s%s%s%s: %s, idle %.0f s%s\n", id, name ? " (" : "", name ?: "",
+                  name ? ")" : "", state, json_get_number(entry, "idle_s", 0),
+                  streq(id, client_of(listing->call)->default_id) ? ", the default" : "");
+
+    const json_t *process;
+    size_t i;
+    json_array_foreach (json_object_get(entry, "processes"), i, process)
+        buffer_printf(&lines, "  %s %s %s: %s\n", json_get_string(process, "process_id", ""),
+                      json_get_string(process, "status", ""),
+                      json_get_string(process, "language", ""),
+                      json_get_string(process, "code", ""));
+
+    if (listing->text.length + lines.length <= listing->room || listing->text.length == 0)
+        buffer_append(&listing->text, lines.data, lines.length);
+    else
+        listing->left_out++;
+}
+
+static void add_running(struct listing *listing)
+{
+    const struct client *client = client_of(listing->call);
+    struct sandbox *box;
+    TAILQ_FOREACH (box, &client->registry->sandboxes, link) {
+        if (box->stop_reason != STOP_NONE || !registry_owns(client, box))
+            continue;
+        json_t *entry = describe_running(box);
+        show(listing, entry, "running");
+        json_array_append_new(listing->sandboxes, entry);
+    }
+}
+
+static void add_stored(struct listing *listing, const json_t *stored)
+{
+    const char *id = json_get_string(stored, "id", "");
+    const struct sandbox *ours = registry_find(client_of(listing->call), id);
+    if (ours && (ours->stop_reason == STOP_NONE || ours->stop_reason == STOP_DELETE))
+        return;
+    if (json_array_size(listing->sandboxes) + json_array_size(listing->expired) >=
+        MAX_STORED_SHOWN) {
+        listing->left_out++;
+        return;
+    }
+
+    bool elsewhere = !ours && json_get_flag(stored, "locked");
+    bool expired = !elsewhere && json_object_get(stored, "ended");
+    const char *state = elsewhere ? "in_use_elsewhere" : "stopped";
+    json_t *entry = describe(id, stored, state, json_get_count(stored, "idle_ms", 0));
+    show(listing, entry, expired ? "ended; create_sandbox can bring its files back" : state);
+    json_array_append_new(expired ? listing->expired : listing->sandboxes, entry);
+}
+
+static void read_store(uv_work_t *work)
+{
+    struct listing *listing = container_of(work, struct listing, work);
+    const struct client *client = client_of(listing->call);
+    listing->stored = store_list(&client->registry->store, client->principal);
+}
+
+static void answer(uv_work_t *work, int status)
+{
+    auto_free struct listing *listing = container_of(work, struct listing, work);
+    struct call *call = listing->call;
+    json_auto_t *stored = listing->stored;
+    listing->sandboxes = json_array();
+    listing->expired = json_array();
+    listing->room = call_room(call, HEADING_ROOM);
+
+    add_running(listing);
+    size_t running = json_array_size(listing->sandboxes);
+    for (size_t i = 0; i < json_array_size(stored); i++)
+        add_stored(listing, json_array_get(stored, i));
+    json_object_update_new(call->facts, json_pack("{s:o, s:o, s:[], s:[], s:[]}", "sandboxes",
+                                                  listing->sandboxes, "expired", listing->expired,
+                                                  "snapshots", "allow_hosts", "shares"));
+
+    auto_buffer struct buffer text = listing->text;
+    if (listing->left_out > 0)
+        call_note(call, "%zu that were used less recently are not shown.", listing->left_out);
+    if (text.length == 0)
+        call_succeed(call, NULL, "There are no sandboxes. create_sandbox makes one.");
+    else
+        call_succeed(call, &text, "Sandboxes (%zu running; a call starts a stopped one):", running);
+}
+
+void tool_list_sandboxes(struct call *call, struct sandbox *box)
+{
+    struct listing *listing = xmalloc(sizeof *listing);
+    *listing = (struct listing){ .call = call };
+    uv_queue_work(client_of(call)->registry->loop, &listing->work, read_store, answer);
+}

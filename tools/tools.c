@@ -1,0 +1,167 @@
+#include "tools/tools.h"
+
+#include "base/embedded.h"
+
+enum need {
+    NEEDS_NOTHING,
+    NEEDS_SANDBOX,          /* the default one is made on first use */
+    NEEDS_EXISTING_SANDBOX, /* a new one could not have what the call asks for */
+};
+
+/* In the order of tools/list. */
+static const struct tool {
+    const char *schema;
+    tool_fn *run;
+    enum need need;
+} tools[] = {
+    { "create_sandbox.json", tool_create_sandbox, NEEDS_NOTHING },
+    { "run_code.json", tool_run_code, NEEDS_SANDBOX },
+    { "wait_process.json", tool_wait_process, NEEDS_EXISTING_SANDBOX },
+    { "write_file.json", tool_write_file, NEEDS_SANDBOX },
+    { "edit_file.json", tool_edit_file, NEEDS_SANDBOX },
+    { "read_file.json", tool_read_file, NEEDS_SANDBOX },
+    { "list_sandboxes.json", tool_list_sandboxes, NEEDS_NOTHING },
+    { "kill.json", tool_kill, NEEDS_NOTHING },
+};
+
+static void on_cancel(struct call *call)
+{
+    struct task *task = call->state;
+    if (task->request)
+        request_cancel(task->request);
+}
+
+static void before_answer(struct call *call)
+{
+    auto_free struct task *task = call->state;
+    if (!task->box)
+        return;
+    if (!call->sink) /* nobody will read this result, so the next must tell */
+        task->box->restarted |= task->restarted;
+    if (task->box->is_new && !task->box->languages && task->box->stop_reason == STOP_QUIETLY)
+        json_object_del(call->facts, "sandbox_id"); /* it never came to be */
+    sandbox_release(task->box);
+}
+
+struct task *task_of(struct call *call)
+{
+    return call->state;
+}
+
+static void offer_earlier_default(struct call *call)
+{
+    auto_free char *earlier = client_of(call)->earlier_default;
+    client_of(call)->earlier_default = NULL;
+    if (!earlier)
+        return;
+    json_set_string(call->facts, "earlier_sandbox", earlier);
+    call_note(call,
+              "This sandbox is new and empty. An earlier one from this folder left files; to "
+              "resume it, pass sandbox_id '%s', or call create_sandbox with that name.",
+              earlier);
+}
+
+void task_attach(struct call *call, struct sandbox *box)
+{
+    struct task *task = task_of(call);
+    task->box = box;
+    task->restarted = box->restarted;
+    box->restarted = false;
+    box->calls++;
+    sandbox_hold(box);
+
+    json_set_string(call->facts, "sandbox_id", box->id);
+    bool names_it_anyway = ((const struct tool *)call->tool->data)->run == tool_create_sandbox;
+    if (!names_it_anyway && registry_has_others(client_of(call), box))
+        call_note(call, "Sandbox: %s", sandbox_label(box));
+    if (task->restarted) {
+        json_set_flag(call->facts, "restarted", true);
+        call_note(call, "The sandbox had stopped and was restarted: its files are here, but "
+                        "variables and servers are gone.");
+    }
+    offer_earlier_default(call);
+}
+
+struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct error *err)
+{
+    const char *wanted = json_get_string(call->args, "sandbox_id", NULL);
+    struct sandbox *box = wanted ? registry_resume(client_of(call), wanted, false, err)
+                                 : registry_default(client_of(call), create_default, err);
+    if (box)
+        task_attach(call, box);
+    return box;
+}
+
+void task_request(struct call *call, struct request_spec *spec)
+{
+    struct task *task = task_of(call);
+    spec->ctx = call;
+    spec->patience_ms += REQUEST_PATIENCE_MS;
+    task->request = sandbox_request(task->box, spec);
+}
+
+void task_fail_violation(struct call *call, const char *what)
+{
+    struct error err;
+    sandbox_condemn(task_of(call)->box, what, &err);
+    call_fail(call, &err);
+}
+
+void task_pass_argument(const struct call *call, json_t *args, const char *name)
+{
+    json_t *value = json_object_get(call->args, name);
+    if (value)
+        json_object_set(args, name, value);
+}
+
+void task_append_argument(const struct call *call, struct buffer *into, const char *name)
+{
+    json_t *value = json_object_get(call->args, name);
+    buffer_append(into, json_string_value(value), json_string_length(value));
+}
+
+static void invoke(struct call *call)
+{
+    const struct tool *tool = call->tool->data;
+    struct task *task = xmalloc(sizeof *task);
+    *task = (struct task){ .call = call };
+    call->state = task;
+    call->cancel = on_cancel;
+    call->before_answer = before_answer;
+
+    struct error err;
+    if (tool->need != NEEDS_NOTHING && !task_open_sandbox(call, tool->need == NEEDS_SANDBOX, &err))
+        call_fail(call, &err);
+    else
+        tool->run(call, task->box);
+}
+
+static void require_sandbox_id(json_t *schema)
+{
+    json_t *input = json_object_get(schema, "inputSchema");
+    json_t *property = json_object_get(json_object_get(input, "properties"), "sandbox_id");
+    if (!property)
+        return;
+    json_set_string(property, "description", "The id or name from create_sandbox.");
+    if (!json_object_get(input, "required"))
+        json_object_set_new(input, "required", json_array());
+    json_array_append_new(json_object_get(input, "required"), json_string("sandbox_id"));
+}
+
+json_t *tools_schema(const char *file_name)
+{
+    const struct embedded *file = embedded_get(file_name);
+    return json_parse_object(file->data, file->length);
+}
+
+const struct mcp_tool *tools_load(bool require_id, size_t *count)
+{
+    static struct mcp_tool table[ARRAY_LEN(tools)];
+    for (size_t i = 0; i < ARRAY_LEN(tools); i++) {
+        table[i] = (struct mcp_tool){ tools_schema(tools[i].schema), invoke, &tools[i] };
+        if (require_id)
+            require_sandbox_id(table[i].schema);
+    }
+    *count = ARRAY_LEN(tools);
+    return table;
+}

@@ -1,0 +1,52 @@
+/* The tools. Each has a file here and one in schemas/. Arguments arrive checked, so a tool does
+ * not check them again; it does check what the agent replies. */
+#pragma once
+
+#include "mcp/call.h"
+#include "sandbox/registry.h"
+
+/* The table for the MCP server; every peer's `client` is a struct client. */
+const struct mcp_tool *tools_load(bool require_id, size_t *count);
+
+/* Parses an embedded file of schemas/. */
+json_t *tools_schema(const char *file_name);
+
+/* `box` is the sandbox that the call is about, for the tools that are given one. */
+typedef void tool_fn(struct call *call, struct sandbox *box);
+tool_fn tool_create_sandbox, tool_run_code, tool_wait_process, tool_write_file, tool_edit_file,
+    tool_read_file, tool_list_sandboxes, tool_kill;
+
+/* What a tool keeps about a call. It is freed with the call. */
+struct task {
+    struct call *call;
+    struct sandbox *box;
+    struct request *request; /* is cancelled with the call */
+    bool restarted, resumed;
+    char id[ID_SIZE]; /* of the job, or of the sandbox that is being killed */
+    struct stop_watcher stop_watcher;
+};
+
+struct task *task_of(struct call *call);
+
+static inline struct client *client_of(const struct call *call)
+{
+    return call->peer->client;
+}
+
+/* The call is about this sandbox: it keeps it from being idle, and its result names it. */
+void task_attach(struct call *call, struct sandbox *box);
+
+/* Starts the sandbox that the call's sandbox_id names, or the default one, and attaches it. */
+struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct error *err);
+
+/* Sends a request whose callbacks get the call as their `ctx`. */
+void task_request(struct call *call, struct request_spec *spec);
+
+/* Fails the call, and ends its sandbox, because the agent `what`. */
+void task_fail_violation(struct call *call, const char *what);
+
+/* Copies an argument to the request's args, if it was given. */
+void task_pass_argument(const struct call *call, json_t *args, const char *name);
+
+/* Appends an argument that is a string, NULs and all. */
+void task_append_argument(const struct call *call, struct buffer *into, const char *name);
