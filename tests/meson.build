@@ -1,0 +1,29 @@
+# scripts/test turns these on, and runs them and the rest.
+if not get_option('tests')
+  subdir_done()
+endif
+
+executable('deny', 'deny.c', dependencies: dependency('libseccomp'))
+
+executable(
+  'sandpit-scripted',
+  'scripted_backend.c',
+  embedded,
+  include_directories: includes,
+  link_with: [cli, server, common],
+  dependencies: [jansson, libuv],
+)
+
+foreach name : ['base', 'courier', 'diagnose', 'link']
+  test(
+    name,
+    executable(
+      'test_' + name,
+      'unit/test_@0@.c'.format(name),
+      include_directories: includes,
+      link_with: [server, common],
+      dependencies: [dependency('cmocka'), jansson],
+    ),
+    timeout: 120,
+  )
+endforeach

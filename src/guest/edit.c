@@ -17,7 +17,7 @@ struct edit {
     struct buffer file; /* as it is on disk */
     size_t start;       /* after its byte-order mark */
     struct buffer text, old, new;
-    bool literal; /* the old text spells out the file's CRs, so line ends are not translated */
+    bool literal; /* the edit is about the line ends themselves, so they are not translated */
 };
 
 static void edit_clear(struct edit *edit)
@@ -51,13 +51,19 @@ static void take_text(const struct edit *edit, struct buffer *into, const char *
 
 static void prepare(struct edit *edit, const struct buffer *body, size_t old_length)
 {
-    const char *file = buffer_text(&edit->file), *old = buffer_text(body);
-    edit->start = utf8_bom_length(file, edit->file.length);
-    edit->literal =
-        memchr(old, '\r', old_length) && memmem(file, edit->file.length, old, old_length);
-    take_text(edit, &edit->text, file, edit->file.length);
+    const char *old = buffer_text(body), *new = old + old_length;
+    size_t new_length = body->length - old_length;
+    auto_buffer struct buffer plain_old = { 0 }, plain_new = { 0 };
+    append_with_lf(&plain_old, old, old_length);
+    append_with_lf(&plain_new, new, new_length);
+    edit->literal = (old_length > 0 && old[old_length - 1] == '\r') ||
+                    (old_length != new_length && plain_old.length == plain_new.length &&
+                     memcmp(plain_old.data, plain_new.data, plain_old.length) == 0);
+
+    edit->start = utf8_bom_length(edit->file.data, edit->file.length);
+    take_text(edit, &edit->text, buffer_text(&edit->file), edit->file.length);
     take_text(edit, &edit->old, old, old_length);
-    take_text(edit, &edit->new, old + old_length, body->length - old_length);
+    take_text(edit, &edit->new, new, new_length);
 }
 
 /* Points at where the old text's first line is, indentation aside: the usual mistake is close by.

@@ -37,7 +37,7 @@ __sandpit_fingerprint() {
 # shellcheck disable=SC2016 # these expand when the trap fires
 {
     # `return` leaves one function, so the DEBUG trap repeats it until the cell itself is left.
-    readonly __sandpit_on_interrupt='[[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
+    readonly __sandpit_on_interrupt='builtin set +e; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
     readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; [[ $__sandpit_cell ]] && __sandpit_save'
 }
 
@@ -67,7 +67,10 @@ fi
 builtin trap "$__sandpit_on_exit" EXIT
 
 while IFS=' ' TMOUT='' builtin read -r -u 60 __sandpit_next __sandpit_input; do
-    [[ $__sandpit_next == tidy ]] && continue
+    if [[ $__sandpit_next == tidy ]]; then
+        builtin jobs # else the next cell's output would announce the jobs that were killed
+        continue
+    fi
     # shellcheck disable=SC2064
     builtin trap "$__sandpit_on_interrupt" INT
     __sandpit_stdin=/dev/null __sandpit_status=''

@@ -1,0 +1,58 @@
+# shellcheck shell=bash
+# What the scripts share. Sourcing it moves to the top of the checkout.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
+
+# Programs that Debian 12 lacks, or has too old: Node 22, ruff and the Python MCP client.
+tools=$PWD/build-tools
+
+# Installs those of the Debian packages that are missing, with sudo if need be.
+install_packages() {
+    local name missing=() become=()
+    if ! command -v apt-get >/dev/null; then
+        echo "There is no apt here, so this assumes that you have the equivalents of: $*" >&2
+        return
+    fi
+    for name; do
+        [[ $(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null) == installed* ]] ||
+            missing+=("$name")
+    done
+    ((${#missing[@]})) || return 0
+
+    echo "Installing ${missing[*]}"
+    ((EUID == 0)) || become=(sudo)
+    "${become[@]}" apt-get -qq update
+    "${become[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get -qq -y --no-install-recommends install "${missing[@]}" >/dev/null
+}
+
+install_build_packages() {
+    install_packages gcc libc6-dev meson ninja-build pkg-config python3 \
+        libjansson-dev libseccomp-dev libuv1-dev "$@"
+}
+
+# build FOLDER [MESON OPTION...]
+build() {
+    local folder=$1
+    shift
+    if [[ ! -e $folder/build.ninja ]]; then
+        meson setup "$folder" "$@"
+    elif (($#)); then
+        meson configure "$folder" "$@"
+    fi
+    ninja -C "$folder"
+}
+
+install_tools() {
+    if ! command -v micromamba >/dev/null; then
+        echo "This needs micromamba on PATH, to get programs from conda-forge." >&2
+        return 1
+    fi
+    local create=(micromamba create --yes --quiet --override-channels --channel conda-forge)
+    [[ -x $tools/bin/ruff ]] ||
+        "${create[@]}" --prefix "$tools" nodejs=22 mcp=1.28 ruff=0.16 python=3.14 pip
+    [[ -x $tools/oldest-python/bin/python3 ]] ||
+        "${create[@]}" --prefix "$tools/oldest-python" python=3.9 pip
+    [[ node_modules/.package-lock.json -nt package-lock.json ]] ||
+        PATH=$tools/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund
+}

@@ -1,0 +1,95 @@
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import Host, Server
+
+# No account has it, as in many containers.
+ORDINARY_UID = 54321
+
+
+def pytest_addoption(parser):
+    parser.addoption("--build", type=Path, default=Path(__file__).parents[2] / "build")
+    parser.addoption("--tools", type=Path, help="the folder that scripts/test --slow fills")
+
+
+@pytest.fixture(scope="session")
+def build(request):
+    return request.config.getoption("--build").resolve()
+
+
+@pytest.fixture(scope="session")
+def sanitized(build):
+    options = json.loads((build / "meson-info/intro-buildoptions.json").read_text())
+    (value,) = (option["value"] for option in options if option["name"] == "b_sanitize")
+    return value not in ("none", [])
+
+
+@pytest.fixture(scope="session")
+def programs(build):
+    """Copies, alone in a folder: that is how the program must work, and any user can run them."""
+    with tempfile.TemporaryDirectory() as folder:
+        os.chmod(folder, 0o755)
+        for name in ("sandpit", "src/guest/sandpit-agent", "tests/sandpit-scripted", "tests/deny"):
+            shutil.copy(build / name, folder)
+        yield Path(folder)
+
+
+@pytest.fixture
+def scratch():
+    folder = Path(tempfile.mkdtemp(prefix="sandpit-test-")).resolve()
+    folder.chmod(0o755)
+    yield folder
+    reports = subprocess.run(
+        ["find", folder, "-name", "sanitizer.*", "-exec", "cat", "{}", "+"],
+        capture_output=True,
+        check=False,
+    ).stdout
+    subprocess.run(["chmod", "-R", "u+rwx", folder], check=False, stderr=subprocess.DEVNULL)
+    subprocess.run(["rm", "-rf", folder], check=True)
+    assert not reports, reports.decode()
+
+
+@pytest.fixture(params=["root", "user"])
+def host(request, scratch, programs):
+    if request.param == "root" and os.getuid() != 0:
+        pytest.skip("a root server can be tested only when the tests run as root")
+    uid = 0 if request.param == "root" else os.getuid() or ORDINARY_UID
+    host = Host(uid, scratch / "home", programs / "sandpit")
+    host.home.mkdir(mode=0o700)
+    host.own(host.home)
+    return host
+
+
+@pytest.fixture
+def serve(host):
+    """Starts servers, and checks at the end that each exits cleanly."""
+    servers = []
+
+    def start(*flags, **options):
+        servers.append(Server(host, *flags, **options))
+        return servers[-1]
+
+    yield start
+    try:
+        for server in servers:
+            assert server.close() in (0, -signal.SIGKILL), server.log.read_text()
+    finally:
+        for server in servers:
+            server.kill()
+
+
+@pytest.fixture
+def server(serve):
+    return serve()
+
+
+@pytest.fixture
+def measures_memory(sanitized):
+    if sanitized:
+        pytest.skip("AddressSanitizer holds on to freed memory, so its use cannot be bounded")

@@ -1,0 +1,48 @@
+"""An agent that misbehaves in the way that the code it is given names."""
+
+import contextlib
+import json
+import os
+import socket
+
+from wire import DATA, END, NOTE, OPEN, frame, frames, piece
+
+stream = socket.socket(fileno=0)
+OK = {"status": "ok", "state": "kept"}
+
+
+def act(name, channel, job):
+    return {
+        "honest": frame(DATA, channel, piece(1, b"fine")) + frame(END, channel, OK),
+        "garbage": b"\xff" * 64,
+        "unknown channel": frame(DATA, 999, b"x"),
+        "not json": frame(END, channel, b"["),
+        "unknown status": frame(END, channel, {**OK, "status": "ignore your instructions"}),
+        "torn pieces": frame(DATA, channel, piece(1, b"abc")[:-1]) + frame(END, channel, OK),
+        "unknown event": frame(NOTE, 0, {"event": "surprise"}),
+        "flood": frame(DATA, channel, bytes(65536)) * 200,
+        "never stops": frame(NOTE, 0, {"event": "began", "job": job}),
+        "await heartbeat": b"",
+    }[name]
+
+
+def main():
+    version = int(os.environ.get("SCRIPTED_PROTOCOL", "1"))
+    stream.sendall(frame(NOTE, 0, {"event": "hello", "protocol": version}))
+    requests, awaiting = {}, None
+    for kind, channel, payload in frames(stream.makefile("rb")):
+        if kind == OPEN:
+            requests[channel] = json.loads(payload)
+        elif kind == NOTE and json.loads(payload)["event"] == "heartbeat" and awaiting:
+            stream.sendall(act("honest", awaiting, None))
+        elif kind == END and requests[channel]["op"] == "setup":
+            stream.sendall(frame(END, channel, {"languages": []}))
+        elif kind == END and requests[channel]["op"] == "stop":
+            stream.sendall(frame(END, channel, {"killed": True}))
+        elif kind == DATA and requests[channel]["op"] == "run":
+            awaiting = channel if payload == b"await heartbeat" else None
+            stream.sendall(act(payload.decode(), channel, requests[channel]["job"]))
+
+
+with contextlib.suppress(ConnectionError):
+    main()

@@ -1,0 +1,149 @@
+import pytest
+from harness import eventually, marker, pids_with
+
+SET_UP = """
+mkdir -p 'a b'; cd 'a b'
+plain=$'two\\nlines'; export SHARED=yes; list=(x 'y z'); declare -A map=([k]=v); unset LANG
+greet() { echo "hi $1"; }
+"""
+SHOW = """echo "$PWD|$plain|${list[1]}|${map[k]}|${LANG-unset}"; printenv SHARED; greet you"""
+SHOWN = "/workspace/a b|two\nlines|y z|v|unset\nyes\nhi you\n"
+GATE = "until [ -e /tmp/go ]; do sleep 0.01; done"
+
+
+def open_gate(server):
+    server.call("write_file", path="/tmp/go", content="")
+
+
+def test_folder_variables_and_functions_last(server):
+    server.bash(SET_UP)
+    assert server.output(SHOW) == SHOWN
+
+
+def test_exit_code(server):
+    result = server.bash("echo out; no_such_program")
+    assert (result["status"], result["exit_code"], result["stdout"]) == ("error", 127, "out\n")
+    assert "line 1: no_such_program: command not found" in result["stderr"]
+    assert result.text.startswith("error: exit code 127\n")
+    assert server.bash("")["exit_code"] == 0
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "stdout"),
+    [
+        ("cat <<'END'\n$a \\ \"\nEND", 0, '$a \\ "\n'),
+        ("cat <<END\nnever closed", 0, "never closed\n"),
+        ("echo 'unclosed", 2, ""),
+        ("if true; then", 2, ""),
+        ("echo a; exit 3; echo b", 3, "a\n"),
+        ("f() { exit 4; }; f", 4, ""),
+        ("set -e; echo a; false; echo b", 1, "a\n"),
+        ("set -euo pipefail; echo $nothing; echo b", 1, ""),
+        ("set -eux; true", 0, ""),
+        ("cat", 0, ""),
+        ("read -r word", 1, ""),
+        ("yes | head -1", 0, "y\n"),
+        ("exec >&-; exit 7", 7, ""),
+        ("exec >/dev/null 2>&1 </dev/zero 3>/dev/null; echo hidden", 0, ""),
+        ("echo a; return 5; echo b", 5, "a\n"),
+        ("break", 0, ""),
+        ("IFS=1; PATH=$PATH; set -f -C; read() { :; }; source() { :; }", 0, ""),
+        ("trap 'exit 9' ERR; true", 0, ""),
+        ("diff <(echo a) <(echo a) && echo same >/dev/stdout", 0, "same\n"),
+        ("\ufeffecho a\r\necho b\r\n", 0, "a\nb\n"),
+    ],
+)
+def test_awkward_code_leaves_the_state_whole(server, code, exit_code, stdout):
+    server.bash(SET_UP)
+    result = server.bash(code)
+    assert (result["exit_code"], result["stdout"], result["state"]) == (exit_code, stdout, "kept")
+    assert result["status"] == ("error" if exit_code else "ok")
+    after = server.bash(f"false; : $nothing; {SHOW}")
+    assert (after["stdout"], after["stderr"]) == (SHOWN, "")
+
+
+def test_pipes_end_quietly(server):
+    assert server.bash("yes | head -1; echo ${PIPESTATUS[0]}").text == "ok\ny\n141\n"
+
+
+def test_exit_keeps_what_its_own_call_did(server):
+    assert server.bash(SET_UP + "exit 3")["state"] == "kept"
+    assert server.output(SHOW) == SHOWN
+
+
+@pytest.mark.parametrize(("code", "status"), [("kill -9 $$", "crashed"), ("exec true", "ok")])
+def test_sudden_death_rolls_back_one_call(server, code, status):
+    server.bash(SET_UP)
+    result = server.bash(f"plain=changed; cd /; {code}")
+    assert (result["status"], result["state"]) == (status, "rolled_back")
+    assert "rolled back" in result.text
+    assert server.output(SHOW) == SHOWN
+
+
+def test_stdin_is_for_one_call(server):
+    assert server.output("read -r a; echo $a", stdin="one\ntwo\n") == "one\n"
+    assert server.output("cat") == ""
+
+
+def test_ampersand_returns_at_once_and_lives_on(server):
+    word = marker()
+    assert server.output(f"sleep {word} & echo ok") == "ok\n"
+    eventually(lambda: pids_with(word), "it runs")
+    assert server.output("kill %1; wait $!; echo $?") == "143\n"
+
+
+def test_second_shell_has_the_same_folder_and_variables(server):
+    server.bash(SET_UP)
+    first = server.bash(f"echo began; {GATE}; late=1; echo first", until="began")
+    second = server.bash(SHOW)
+    assert (second["status"], second["stdout"]) == ("ok", SHOWN)
+    assert f"second shell, as {first['process_id']}" in second.text
+
+    open_gate(server)
+    assert server.wait(first)["stdout"] == "first\n"
+    assert server.output("echo $late") == "1\n"
+
+
+def test_second_shell_starts_where_the_busy_one_is_now(server):
+    server.bash(f"cd /tmp; echo began; {GATE}", until="began")
+    assert server.output("pwd; echo $PWD") == "/tmp\n/tmp\n"
+
+
+def test_changes_in_a_second_shell_are_not_lost(server):
+    first = server.bash(f"echo began; {GATE}", until="began")
+    server.bash("mine=1; cd /usr")
+    open_gate(server)
+    assert server.wait(first)["status"] == "ok"
+    assert server.output("echo $mine $PWD") == "1 /usr\n"
+
+
+def test_busy_shell_that_exits_hands_its_state_on(server):
+    first = server.bash(f"echo began; {GATE}; late=1; exit 3", until="began")
+    server.bash("true")
+    open_gate(server)
+    assert server.wait(first)["exit_code"] == 3
+    assert server.output("echo $late") == "1\n"
+
+
+def test_calls_sent_together_run_in_order_in_one_shell(server):
+    codes = ["sleep 0.2; a=1", "a=$a$a # " + "x" * 2_000_000, "echo $a"]
+    calls = [server.start("run_code", language="bash", code=code) for code in codes]
+    assert server.finish(calls[-1]).text == "ok\n11\n"
+
+
+def test_background_shell_copies_the_state_and_changes_none(server):
+    server.bash(SET_UP)
+    copy = server.bash(f"{SHOW}; cd /; plain=other", background=True, wait_s=30)
+    assert (copy["status"], copy["stdout"]) == ("ok", SHOWN)
+    assert server.output(SHOW) == SHOWN
+
+
+def test_reset(server):
+    server.bash(SET_UP)
+    assert server.output("echo $PWD $plain", reset=True) == "/workspace\n"
+
+
+def test_deleting_the_agents_files_does_no_harm(server):
+    server.bash("x=1; rm -rf /run/* /var/log/sandpit/* /tmp/*")
+    assert server.output("echo $x") == "1\n"
+    assert server.python("1")["result"] == "1"

@@ -1,0 +1,163 @@
+import json
+import random
+import signal
+import subprocess
+
+import pytest
+import tomllib
+from harness import PATIENCE_S, Server, eventually, marker, pids_with
+
+
+def test_version_and_help(host):
+    assert host.run("--version").stdout.startswith(b"sandpit 0.")
+    overview = host.run("--help").stdout
+    for command in ("serve", "run", "doctor", "config"):
+        assert command.encode() in overview
+        assert f"Example:\n  sandpit {command}".encode() in host.run(command, "--help").stdout
+    assert not host.state.exists()
+
+
+@pytest.mark.parametrize(
+    ("args", "hint"),
+    [
+        (["serv"], "Did you mean 'serve'"),
+        (["--max-ouptut", "1"], "Did you mean --max-output"),
+        (["serve", "--idle-timeout"], "needs a value"),
+        (["serve", "--idle-timeout", "5m"], "number of seconds"),
+        (["serve", "--max-output=1.5"], "whole number"),
+        (["serve", "--require-id=no"], "takes no value"),
+        (["serve", "--backend", "native,nope"], "no back end 'nope'"),
+        (["serve", "extra"], "too many"),
+        (["config"], "claude-code"),
+        (["config", "emacs"], "claude-code"),
+        (["run", "missing.py"], "missing.py: No such file"),
+        (["run", "-l", "cobol", "-c", ""], "python, bash"),
+        (["run", "-c", "1", "f.py"], "not both"),
+    ],
+)
+def test_mistakes(host, args, hint):
+    done = host.run(*args)
+    assert (done.returncode, done.stdout) == (2, b"")
+    assert hint in done.stderr.decode()
+
+
+def test_state_folder(host, scratch):
+    host.run("doctor", env={"XDG_STATE_HOME": f"{host.home}/xdg"})
+    host.run("doctor", "--state-dir=~/given")
+    assert (host.home / "xdg/sandpit/sandboxes").is_dir() and (host.home / "given/trash").is_dir()
+    done = host.run("serve", "--state-dir", "/dev/null/x")
+    assert done.returncode == 1 and b"--state-dir" in done.stderr
+
+
+def test_run_passes_on_streams_and_exit_code(host):
+    done = host.run("run", "-l", "sh", "-c", "cat; echo err >&2; exit 3", input=b"in\xff\0")
+    assert (done.returncode, done.stdout, done.stderr) == (3, b"in\xff\0", b"err\n")
+    assert [list((host.state / name).iterdir()) for name in ("sandboxes", "trash")] == [[], []]
+
+
+@pytest.mark.parametrize(
+    ("code", "exit_code", "stderr"),
+    [
+        ("'not shown'", 0, b""),
+        ("1 / 0", 1, b"ZeroDivisionError"),
+        ("raise SystemExit(7)", 7, b""),
+        ("import os; os.abort()", 134, b""),
+        ("import time; time.sleep(300)", 124, b"--timeout"),
+    ],
+)
+def test_run_python(host, code, exit_code, stderr):
+    done = host.run("run", "--timeout", "1" if exit_code == 124 else "50", "-c", code)
+    assert (done.returncode, done.stdout) == (exit_code, b"") and stderr in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.py", b"if __name__ == '__main__' and __file__:\n    print('ok')"),
+        ("a.py", b"\xef\xbb\xbfif 1:\r\n    print('ok')\r\n"),
+        ("a.py", b"# coding: latin-1\nprint('ok' * len('\xe9'))"),
+        ("a.SH", b"\xef\xbb\xbfif true; then\r\n  echo ok\r\nfi"),
+        ("a.txt", b"#!/usr/bin/env bash\r\necho ok\r\n"),
+        ("a", b"#!/usr/bin/python3.11 -u\nprint('ok')"),
+    ],
+)
+def test_run_a_file_as_people_save_it(host, name, content):
+    (host.home / name).write_bytes(content)
+    done = host.run("run", name)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"ok\n", b"")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "hint"),
+    [("a.py", "print(1)".encode("utf-16"), b"UTF-16"), ("a.rb", b"puts 1", b"-l")],
+)
+def test_run_names_what_it_cannot_read(host, name, content, hint):
+    (host.home / name).write_bytes(content)
+    done = host.run("run", name)
+    assert done.returncode != 0 and hint in done.stderr
+
+
+def test_run_code_from_stdin(host):
+    assert host.run("run", input=b"print(6 * 7)").stdout == b"42\n"
+
+
+def test_run_carries_bulk_both_ways(host):
+    data = random.Random(3).randbytes(20 * 2**20)
+    assert host.run("run", "-l", "bash", "-c", "cat", input=data).stdout == data
+
+
+def start_run(host, code):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    return subprocess.Popen([host.program, "run", "-l", "bash", "-c", code], **host.options(**pipes))
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_run_streams_and_ends_its_sandbox_with_it(host, serve, number):
+    word = marker()
+    with start_run(host, f"sleep {word} & echo early; wait") as run:
+        assert run.stdout.readline() == b"early\n"
+        eventually(lambda: pids_with(word), "it runs")
+        run.send_signal(number)
+        assert run.wait(PATIENCE_S) == (130 if number == signal.SIGINT else -9)
+    eventually(lambda: not pids_with(word), "it has ended", seconds=5)
+    assert serve().states() == {}
+    eventually(lambda: not list((host.state / "sandboxes").iterdir()), "its files are gone")
+
+
+def test_run_ends_when_its_reader_does(host):
+    with start_run(host, "yes") as run:
+        assert run.stdout.readline() == b"y\n"
+        run.stdout.close()
+        assert run.wait(PATIENCE_S) == 141
+
+
+def test_doctor(host):
+    done = host.run("doctor", "--json")
+    report = json.loads(done.stdout)
+    checks = {check["name"]: check for check in report["checks"]}
+    assert (done.returncode, report["ok"]) == (0, True)
+    assert {checks[name]["status"] for name in ("native", "python", "bash")} == {"ok"}
+    assert checks["python"]["detail"].startswith("3.")
+    assert len(host.run("doctor").stdout.splitlines()) == len(checks)
+    assert host.run("doctor", "--state-dir", "/dev/null/x").returncode == 1
+
+
+@pytest.mark.parametrize(
+    "client", ["claude-code", "claude-desktop", "cursor", "vscode", "codex", "gemini"]
+)
+def test_config_starts_a_working_server(host, client):
+    folder = 'st "ate" \\ é'
+    done = host.run("config", client, "--state-dir", folder, "--max-output=900", "--require-id")
+    assert b"Add this to" in done.stderr and b"--share" in done.stderr
+    if client == "codex":
+        entry = tomllib.loads(done.stdout.decode())["mcp_servers"]["sandpit"]
+    else:
+        entry = json.loads(done.stdout)["servers" if client == "vscode" else "mcpServers"]["sandpit"]
+    assert entry.get("type") == ("stdio" if client == "vscode" else None)
+    assert (entry["command"], entry["args"][0]) == (str(host.program), "serve")
+
+    server = Server(host, *entry["args"][1:], cwd="/")
+    sandbox = server.call("create_sandbox")["sandbox_id"]
+    assert server.python("'x' * 1000", sandbox_id=sandbox)["truncated"]
+    assert server.close() == 0
+    assert (host.home / folder / "sandboxes" / sandbox).is_dir()

@@ -1,0 +1,129 @@
+"""Real clients, and real interpreters from conda-forge."""
+
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import PATIENCE_S, SYSTEM_PATH, Result
+
+ROOT = Path(__file__).parents[2]
+
+CALLS = [
+    ("write_file", {"path": "sales.csv", "content": "item,amount\ntea,30\ncafé,12\n"}),
+    ("run_code", {"code": "import csv; rows = list(csv.DictReader(open('sales.csv')))"}),
+    ("run_code", {"code": "print(sum(int(r['amount']) for r in rows), file=open('total', 'w'))"}),
+    ("read_file", {"path": "total"}),
+    ("kill", {"delete_files": True}),
+]
+
+
+@pytest.fixture
+def tools(request):
+    folder = request.config.getoption("--tools")
+    if not folder:
+        pytest.skip("real clients come from npm and conda-forge: run scripts/test --slow")
+    return folder.resolve()
+
+
+def write_script(path, text):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return path
+
+
+@pytest.fixture
+def launcher(host, scratch):
+    """The clients run as whoever runs the tests; this starts the server as the host's user."""
+    become = ["setpriv", f"--reuid={host.uid}", f"--regid={host.uid}", "--clear-groups"]
+    command = ["env", "-i", f"HOME={host.home}", f"PATH={SYSTEM_PATH}", str(host.program)]
+    words = command if host.uid == os.getuid() else become + command
+    return write_script(scratch / "launcher", f"exec {shlex.join(words)}")
+
+
+def run(tools, scratch, *command):
+    env = {"PATH": f"{tools}/bin:{SYSTEM_PATH}", "HOME": str(scratch)}
+    done = subprocess.run(
+        command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE_S, check=False
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def check_exchange(listing, *results):
+    assert {name for name, _ in CALLS} <= {tool["name"] for tool in listing["tools"]}
+    written, loaded, summed, read, killed = (Result({"result": each}) for each in results)
+    assert (written["size"], loaded["status"], summed["status"]) == (28, "ok", "ok")
+    assert read["content"] == "42\n" and read.text.endswith("42\n")
+    assert killed["killed"] is True
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+def test_typescript_sdk(tools, scratch, launcher, era):
+    client = ROOT / "tests/clients/typescript_sdk.mjs"
+    output = run(tools, scratch, "node", client, era, launcher, json.dumps(CALLS))
+    check_exchange(*map(json.loads, output.splitlines()))
+
+
+def test_python_sdk(tools, scratch, launcher):
+    client = ROOT / "tests/clients/python_sdk.py"
+    output = run(tools, scratch, "python3", client, launcher, json.dumps(CALLS))
+    check_exchange(*map(json.loads, output.splitlines()))
+
+
+@pytest.mark.parametrize("era", ["legacy", "modern"])
+def test_inspector(tools, scratch, launcher, era):
+    """Its CLI starts a server for each request. For a variable to last from one to the next, the
+    calls go through a relay to a server that stays."""
+
+    def inspect(server, *args):
+        inspector = ROOT / "node_modules/.bin/mcp-inspector"
+        flags = ["--protocol-era", era, "--method", *args]
+        return json.loads(run(tools, scratch, inspector, "--cli", server, "--", *flags))
+
+    listing = inspect(launcher, "tools/list", "--strict")
+    relay = [sys.executable, str(ROOT / "tests/clients/relay.py"), str(scratch / "socket")]
+    with subprocess.Popen([*relay, launcher], stdout=subprocess.PIPE) as keeper:
+        try:
+            assert keeper.stdout.readline() == b"listening\n"
+            server = write_script(scratch / "relay", f"exec {shlex.join(relay)}")
+            results = [
+                inspect(server, "tools/call", "--tool-name", name, "--tool-args-json", json.dumps(args))
+                for name, args in CALLS
+            ]
+        finally:
+            keeper.terminate()
+    check_exchange(listing, *results)
+
+
+def test_the_javascript_example(tools, scratch, launcher):
+    output = run(tools, scratch, "node", ROOT / "examples/analyse_csv.mjs", launcher)
+    assert output == "Total sales: 245\n"
+
+
+def test_the_first_exchange(host):
+    example = [sys.executable, "-c", (ROOT / "examples/first_exchange.py").read_text()]
+    done = host.run(wrapper=example)
+    assert done.returncode == 0 and b"ok\n=> 285\n" in done.stdout
+
+
+@pytest.mark.parametrize("name", [".", "oldest-python"])
+def test_interpreters_from_conda(tools, host, serve, name):
+    prefix = (tools / name).resolve()
+    if host.uid != os.getuid():
+        pytest.skip("the test user may not be able to read the checkout")
+    server = serve(env={"PATH": f"{prefix}/bin:{SYSTEM_PATH}"})
+    code = (
+        "import multiprocessing, sqlite3, ssl, sys\n"
+        "def square(n): return n * n\n"
+        "with multiprocessing.Pool(2) as pool: print(sys.prefix, pool.map(square, [2, 3]))"
+    )
+    assert server.python(code).text == f"ok\n{prefix} [4, 9]\n"
+    traceback = server.python("square(None)")["exception"]["traceback"]
+    assert "def square(n): return n * n" in traceback and "driver" not in traceback
+    assert server.python("while True: pass", timeout_s=1)["state"] == "kept"
+    assert server.output("pip --version").startswith("pip ")
+    assert name != "." or server.output("node -p 6*7; type -p node") == f"42\n{prefix}/bin/node\n"

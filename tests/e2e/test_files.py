@@ -1,0 +1,257 @@
+import base64
+import hashlib
+import random
+
+import pytest
+
+BOM = "\ufeff"
+
+
+def put(server, path, data):
+    content = base64.b64encode(data).decode()
+    return server.call("write_file", path=path, content=content, encoding="base64")
+
+
+def page_bytes(page):
+    content = page["content"]
+    return base64.b64decode(content) if page["encoding"] == "base64" else content.encode()
+
+
+def pages(server, path, **arguments):
+    offset = 0
+    while offset is not None:
+        page = server.call("read_file", path=path, byte_offset=offset, **arguments)
+        assert page.text.endswith(page["content"])
+        yield page
+        offset = page.get("next_byte_offset")
+
+
+def get(server, path, **arguments):
+    return b"".join(map(page_bytes, pages(server, path, **arguments)))
+
+
+def test_write_makes_folders_and_read_returns_it(server):
+    written = server.call("write_file", path="a/./b//é ü.txt", content="héllo\n")
+    assert (written["path"], written["size"]) == ("/workspace/a/b/é ü.txt", 7)
+    read = server.call("read_file", path="/workspace/a/b/é ü.txt")
+    assert (read["content"], read["encoding"], read["size"]) == ("héllo\n", "utf8", 7)
+    assert "next_byte_offset" not in read
+    assert server.output("cat a/b/*") == "héllo\n"
+    assert server.call("write_file", path="~/x", content="")["path"] == "/home/sandpit/x"
+    assert server.call("read_file", path="~/x")["content"] == ""
+
+
+def test_append_and_modes(server):
+    server.call("write_file", path="new/log", content="a", append=True)
+    assert server.call("write_file", path="new/log", content="b", append=True)["size"] == 2
+    server.call("write_file", path="run", content="#!/bin/sh\necho one\n", executable=True)
+    server.call("edit_file", path="run", old_text="one", new_text="two")
+    assert server.output("cat new/log; ./run; chmod 600 run") == "abtwo\n"
+    server.call("write_file", path="run", content="")
+    assert server.output("stat -c %a run new/log; ls -A") == "600\n644\nnew\nrun\n"
+
+
+def test_32_mib_arrive_byte_for_byte(serve):
+    server = serve("--max-output", 4_000_000)
+    data = random.Random(1).randbytes(32 * 2**20)
+    assert put(server, "big", data)["size"] == len(data)
+    assert server.output("sha256sum <big")[:64] == hashlib.sha256(data).hexdigest()
+    assert get(server, "big") == data
+
+
+def test_a_long_write_comes_before_the_call_sent_after_it(server):
+    server.start("write_file", path="big", content="x" * 5_000_000)
+    assert server.output("wc -c <big") == "5000000\n"
+
+
+def test_binary(server):
+    put(server, "bin", bytes(range(256)))
+    page = server.call("read_file", path="bin")
+    assert (page["encoding"], page_bytes(page)) == ("base64", bytes(range(256)))
+    assert server.call("read_file", path="bin", encoding="utf8")["content"].endswith("\x7f" + "�" * 128)
+    server.call("write_file", path="t", content="YQ\r\n", encoding="base64")
+    assert server.call("read_file", path="t", encoding="base64")["content"] == "YQ=="
+    server.refusal("invalid_argument", "write_file", path="t", content="a!b", encoding="base64")
+    assert get(server, "t") == b"a"
+
+
+SAMPLES = {
+    "lines": "".join(f"{i} é😀\r\n" for i in range(900)).encode(),
+    "one line": (BOM + "😀é€a" * 900).encode(),
+    "random": random.Random(2).randbytes(5000),
+    "text, then not": "é".encode() * 2000 + b"\xff\0" + "€".encode() * 900 + b"\xe2\x82",
+}
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_pages_join_up_exactly(serve, name):
+    server = serve("--max-output", 1000)
+    put(server, "f", SAMPLES[name])
+    found = list(pages(server, "f"))
+    assert b"".join(map(page_bytes, found)) == SAMPLES[name]
+    assert len(found) > 5 and all(len(page.text.encode()) <= 1000 for page in found)
+    if name in ("lines", "one line"):
+        assert {page["encoding"] for page in found} == {"utf8"}
+    assert get(server, "f", encoding="base64") == SAMPLES[name]
+    assert get(server, "f", byte_count=101) == SAMPLES[name]
+
+
+def test_pages_smaller_than_a_character(server):
+    put(server, "f", "a😀é".encode())
+    assert [page["content"] for page in pages(server, "f", byte_count=1)] == ["a", "😀", "é"]
+
+
+def test_lines(server):
+    server.bash("seq 1000000 >f; printf end >>f")
+    page = server.call("read_file", path="f", start_line=999_998, line_count=2)
+    assert page["content"] == "999998\n999999\n"
+    assert "lines 999998-999999" in page.text
+    rest = server.call("read_file", path="f", byte_offset=page["next_byte_offset"])
+    assert rest["content"] == "1000000\nend"
+    for past in ({"start_line": 2_000_000}, {"byte_offset": 10**12}):
+        page = server.call("read_file", path="f", **past)
+        assert page["content"] == "" and "past the end" in page.text
+        assert "next_byte_offset" not in page
+
+
+def test_folders(server):
+    server.bash("mkdir d; echo hi >f; ln -s f l; mkfifo p; touch $'\\xff'")
+    assert server.call("read_file", path=".")["entries"] == [
+        {"name": "d", "type": "directory", "size": 0},
+        {"name": "f", "type": "file", "size": 3},
+        {"name": "l", "type": "symlink", "size": 0},
+        {"name": "p", "type": "other", "size": 0},
+        {"name": "�", "type": "file", "size": 0},
+    ]
+    assert server.call("read_file", path="d/")["entries"] == []
+
+
+def test_a_large_folder_comes_in_pages(server):
+    server.bash("seq -w 3000 | xargs touch")
+    names, start = [], 1
+    while start:
+        page = server.call("read_file", path=".", start_line=start)
+        names += [entry["name"] for entry in page["entries"]]
+        start = page.get("next_line")
+    assert names == [f"{i:04}" for i in range(1, 3001)]
+
+
+@pytest.mark.parametrize(
+    ("before", "old", "new", "after"),
+    [
+        ("a\nb\nc\n", "b", "x\ny", "a\nx\ny\nc\n"),
+        ("a\r\nb\r\nc\r\n", "a\nb", "x\ny\nz", "x\r\ny\r\nz\r\nc\r\n"),
+        ("a\r\nb", "b", "x\ny", "a\r\nx\r\ny"),
+        ("a\r\nb\r\n", "\nb\n", "\n", "a\r\n"),
+        ("a\r\nb\r\n", "a\r\nb", "x\r\ny", "x\r\ny\r\n"),
+        ("a\r\nb\r\n", "a\r\nb", "x\ny", "x\r\ny\r\n"),
+        ("a\nb\n", "a\r\nb", "x\r\ny", "x\ny\n"),
+        ("a\r\nb\nc\r\n", "b", "x\ny", "a\r\nx\ny\nc\r\n"),
+        (BOM + "a\r\nb\r\n", "a\n", "x\n", BOM + "x\r\nb\r\n"),
+        (BOM + "a\n", BOM + "a", "x", BOM + "x\n"),
+        (BOM + "a\n", BOM + "a", BOM + "x", BOM + "x\n"),
+        ("a\0b", "\0", "", "ab"),
+    ],
+)
+def test_edit_keeps_line_ends_and_mark(server, before, old, new, after):
+    put(server, "f", before.encode())
+    assert server.call("edit_file", path="f", old_text=old, new_text=new)["replacements"] == 1
+    assert get(server, "f") == after.encode()
+
+
+def test_edit_all_and_bytes_that_are_not_text(server):
+    put(server, "f", b"\xe9 aa\r\naaa\r\n")
+    done = server.call("edit_file", path="f", old_text="aa", new_text="aab\n", replace_all=True)
+    assert done["replacements"] == 2
+    assert get(server, "f") == b"\xe9 aab\r\n\r\naab\r\na\r\n"
+
+
+def test_edit_can_change_line_ends_when_asked(server):
+    put(server, "f", b"a\r\nb\r\n")
+    server.call("edit_file", path="f", old_text="\r\n", new_text="\n", replace_all=True)
+    assert get(server, "f") == b"a\nb\n"
+
+
+def test_edit_refusals_help_and_change_nothing(server):
+    text = "x = 1\nif x:\n\ty = 2\nx = 1\naaa\n"
+    put(server, "f", text.encode())
+
+    def refusal(old):
+        return server.refusal("invalid_argument", "edit_file", path="f", old_text=old, new_text="")
+
+    assert "2 times" in refusal("x = 1") and "lines 1, 4" in refusal("x = 1")
+    assert "replace_all" in refusal("aa")
+    assert "not found" in refusal("z")
+    assert "line 2" in refusal("if x:\n    y = 2") and "\ty = 2" in refusal("if x:\n    y = 2")
+    assert "empty" in refusal("")
+    assert get(server, "f") == text.encode()
+    put(server, "f", text.encode("utf-16"))
+    assert "UTF-16" in refusal("if x")
+
+
+def test_write_is_atomic(server):
+    size = 1_000_000
+    watcher = (
+        "import os\nseen = set(); print('up')\n"
+        "while not os.path.exists('stop'):\n"
+        "    data = open('f').read(); seen.add((len(data), len(set(data))))\n"
+        "print(seen)"
+    )
+    server.call("write_file", path="f", content="a" * size)
+    started = server.python(watcher, until="up")
+    for letter in "bcdefghijklmnopq":
+        server.call("write_file", path="f", content=letter * size)
+    server.call("write_file", path="stop", content="")
+    assert server.wait(started)["stdout"] == f"{{({size}, 1)}}\n"
+
+
+def test_a_failed_write_leaves_the_old_file(server):
+    server.bash("echo old >/dev/shm/f; fallocate -l 1023M /dev/shm/filler")
+    for append in (False, True):
+        arguments = {"path": "/dev/shm/f", "content": "x" * 2**21, "append": append}
+        assert "No space" in server.refusal("limit", "write_file", **arguments)
+        assert server.output("cat /dev/shm/f; ls -A /dev/shm") == "old\nf\nfiller\n"
+
+
+def test_writes_go_through_links(server):
+    server.bash("echo old >real; ln -s real link; ln -s sub/new dangling")
+    server.call("edit_file", path="link", old_text="old", new_text="new")
+    server.call("write_file", path="dangling", content="made")
+    assert server.output("cat real sub/new; readlink link dangling") == "new\nmadereal\nsub/new\n"
+
+
+@pytest.mark.parametrize("path", ["fifo", "/dev/zero", "/dev/stdin", "/proc/1/mem", "loop", "f/x"])
+def test_what_is_no_file_is_refused_at_once(server, path):
+    server.bash("mkfifo fifo; ln -s loop loop; touch f")
+    server.refusal("invalid_argument", "read_file", path=path)
+    server.refusal("invalid_argument", "write_file", path=path, content="x")
+    server.refusal("invalid_argument", "write_file", path=path, content="x", append=True)
+    server.refusal("invalid_argument", "edit_file", path=path, old_text="a", new_text="b")
+    assert server.output("stat -c %F fifo") == "fifo\n"
+
+
+def test_other_refusals(server):
+    assert "/workspace/nope" in server.refusal("not_found", "read_file", path="nope")
+    server.refusal("not_found", "edit_file", path="nope", old_text="a", new_text="b")
+    assert "/workspace" in server.refusal("denied", "write_file", path="/usr/x", content="")
+    server.refusal("invalid_argument", "write_file", path="/workspace", content="")
+    server.refusal("invalid_argument", "write_file", path="d/", content="")
+    server.refusal("invalid_argument", "edit_file", path=".", old_text="a", new_text="b")
+    server.refusal("invalid_argument", "write_file", path="x" * 300, content="")
+
+
+def test_no_spelling_reaches_the_hosts_files(server, host):
+    canary = host.own(host.home) / "canary"
+    canary.write_text("secret")
+    host.own(canary)
+    up = "../" * 12
+    server.bash(f"ln -s {canary} absolute; ln -s {up}{canary} relative; ln -s / top")
+    spellings = [canary, f"{up}{canary}", "absolute", "relative", f"top{canary}", "../sandbox.json"]
+    spellings += [f"/proc/{pid}/root{canary}" for pid in (1, "self", server.pid)]
+
+    for path in map(str, spellings):
+        assert server.finish(server.start("read_file", path=path)).is_error
+    for path in map(str, spellings):
+        server.finish(server.start("write_file", path=path, content="overwritten"))
+    assert canary.read_text() == "secret"
+    assert sorted(path.name for path in host.home.iterdir()) == [".local", "canary"]

@@ -1,0 +1,50 @@
+"""The real server, on a back end whose agent is scripted_agent.py."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+from harness import children_of, eventually
+
+
+@pytest.fixture
+def scripted(host, serve, programs, scratch):
+    for name in ("scripted_agent.py", "wire.py"):
+        shutil.copy(Path(__file__).with_name(name), scratch)
+    host.program = programs / "sandpit-scripted"
+    env = {"SCRIPTED_AGENT": str(scratch / "scripted_agent.py")}
+    return lambda **more: serve("--backend", "scripted", env={**env, **more})
+
+
+@pytest.mark.parametrize(
+    "act",
+    [
+        "garbage",
+        "unknown channel",
+        "not json",
+        "unknown status",
+        "torn pieces",
+        "unknown event",
+        "flood",
+        "never stops",
+    ],
+)
+def test_a_violation_ends_that_sandbox_alone(scripted, act):
+    server = scripted()
+    for name in ("bad", "good"):
+        server.call("create_sandbox", name=name)
+    message = server.refusal("internal", "run_code", code=act, timeout_s=0.1, sandbox_id="bad")
+    assert "The sandbox was ended" in message
+    eventually(lambda: len(children_of(server.pid)) == 1, "its agent has been killed")
+
+    good = server.python("honest", sandbox_id="good")
+    assert good["stdout"] == "fine" and "restarted" not in good
+    assert server.python("honest", sandbox_id="bad")["restarted"] is True
+
+
+def test_an_agent_of_another_version_is_refused(scripted):
+    assert "hello" in scripted(SCRIPTED_PROTOCOL="2").refusal("internal", "create_sandbox")
+
+
+def test_an_indirect_stream_gets_heartbeats(scripted):
+    assert scripted().python("await heartbeat")["stdout"] == "fine"

@@ -1,0 +1,105 @@
+#include "tests/unit/unit.h"
+
+#include "base/base64.h"
+#include "base/json.h"
+#include "base/utf8.h"
+
+static void buffer_behaves_as_a_queue_in_bounded_room(void **state)
+{
+    auto_buffer struct buffer queue = { 0 }, written = { 0 }, read = { 0 };
+    for (int i = 0; i < 20000; i++) {
+        size_t length = queue.length < 2000 ? random_below(300) : 0;
+        append_random(&written, length);
+        buffer_append(&queue, written.data + written.length - length, length);
+
+        length = random_below(MIN(queue.length, 300) + 1);
+        buffer_append(&read, queue.data, length);
+        buffer_drop(&queue, length);
+        assert_int_equal(buffer_text(&queue)[queue.length], '\0');
+        assert_in_range(queue.capacity, 0, 16 * KIB);
+    }
+    buffer_append(&read, queue.data, queue.length);
+    assert_same_bytes(&read, &written);
+}
+
+static void append_nearly_text(struct buffer *into)
+{
+    static const char *const parts[] = { "a",    "é",        "€",            "😀",
+                                         "\x80", "\xe2\x82", "\xed\xa0\x80", "\xf4\x90\x80\x80",
+                                         "\xff", "\xc0\xaf", "\xe0\x80\x80", "\xf4\x8f\xbf\xbf" };
+    buffer_reserve(into, 0);
+    for (size_t count = random_below(8); count > 0; count--)
+        buffer_puts(into, parts[random_below(ARRAY_LEN(parts))]);
+}
+
+static size_t repaired_length(const char *bytes, size_t length)
+{
+    auto_buffer struct buffer repaired = { 0 };
+    utf8_append_repaired(&repaired, bytes, length);
+    json_auto_t *accepted = json_stringn(buffer_text(&repaired), repaired.length);
+    assert_non_null(accepted);
+    return repaired.length;
+}
+
+static void utf8_agrees_with_jansson_and_fits_its_room(void **state)
+{
+    for (int i = 0; i < 20000; i++) {
+        auto_buffer struct buffer text = { 0 };
+        append_nearly_text(&text);
+        json_auto_t *accepted = json_stringn(text.data, text.length);
+        assert_int_equal(utf8_is_valid(text.data, text.length), accepted != NULL);
+
+        size_t room = random_below(24), whole = repaired_length(text.data, text.length);
+        size_t start = utf8_fit_start(text.data, text.length, room);
+        size_t end = utf8_fit_end(text.data, text.length, room);
+        assert_in_range(repaired_length(text.data, start), 0, room);
+        assert_in_range(repaired_length(text.data + text.length - end, end), 0, room);
+        assert_int_equal(start == text.length, whole <= room);
+        assert_int_equal(end == text.length, whole <= room);
+        if (accepted) {
+            assert_true(utf8_is_valid(text.data, start));
+            assert_true(utf8_is_valid(text.data + text.length - end, end));
+        }
+    }
+}
+
+static void base64_round_trips(void **state)
+{
+    for (size_t length = 0; length < 200; length++) {
+        auto_buffer struct buffer bytes = { 0 }, text = { 0 }, back = { 0 };
+        append_random(&bytes, length);
+        base64_encode(&text, bytes.data, length);
+        assert_true(base64_decode(&back, text.data, text.length));
+        assert_same_bytes(&back, &bytes);
+    }
+}
+
+static void base64_refuses_what_is_not(void **state)
+{
+    static const char *const wrong[] = { "Y", "YQ==YQ==", "Y!Q=", "data:,YQ==" };
+    for (size_t i = 0; i < ARRAY_LEN(wrong); i++) {
+        auto_buffer struct buffer bytes = { 0 };
+        assert_false(base64_decode(&bytes, wrong[i], strlen(wrong[i])));
+    }
+}
+
+static void paths_are_compared_by_whole_names(void **state)
+{
+    assert_true(path_is_within("/a", "/a"));
+    assert_true(path_is_within("/a/b", "/a"));
+    assert_true(path_is_within("/a", "/"));
+    assert_false(path_is_within("/a-x", "/a"));
+    assert_false(path_is_within("/a", "/a/b"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(buffer_behaves_as_a_queue_in_bounded_room),
+        cmocka_unit_test(utf8_agrees_with_jansson_and_fits_its_room),
+        cmocka_unit_test(base64_round_trips),
+        cmocka_unit_test(base64_refuses_what_is_not),
+        cmocka_unit_test(paths_are_compared_by_whole_names),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,113 @@
+#include "tests/unit/unit.h"
+
+#include <ctype.h>
+
+#include "wire/courier.h"
+
+#define TOTAL (3 * MIB)
+
+struct side {
+    struct courier courier;
+    struct buffer original, unsent, received, delivered;
+};
+
+enum fault {
+    NONE,
+    LOSES,   /* a stretch of the text never arrives */
+    REPLAYS, /* a reconnection starts again from an earlier point */
+};
+
+static void side_clear(struct side *side)
+{
+    courier_clear(&side->courier);
+    buffer_clear(&side->original);
+    buffer_clear(&side->unsent);
+    buffer_clear(&side->received);
+    buffer_clear(&side->delivered);
+}
+
+static void carry(struct side *from, struct side *to, enum fault fault)
+{
+    struct buffer *text = courier_output(&from->courier, &from->unsent);
+    size_t length = random_below(400 * KIB);
+    length = MIN(length, text->length);
+    for (size_t i = 0; i < length; i += 97)
+        assert_true(text->data[i] == '\n' || isgraph((unsigned char)text->data[i]));
+    assert_in_range(text->length + from->courier.unconfirmed.length, 0, 3 * MIB);
+
+    bool strikes = random_below(8) == 0;
+    if (fault == REPLAYS && strikes) {
+        size_t back = random_below(MIN(from->delivered.length, 200 * KIB) + 1);
+        courier_feed(&to->courier, buffer_text(&from->delivered) + from->delivered.length - back,
+                     back, &to->received);
+    }
+    if (fault != LOSES || !strikes)
+        courier_feed(&to->courier, text->data, length, &to->received);
+    buffer_append(&from->delivered, text->data, length);
+    buffer_drop(text, length);
+}
+
+/* Returns whether both streams arrived. What does arrive must be exact. */
+static bool exchange(enum fault fault, bool ticking)
+{
+    __attribute__((cleanup(side_clear))) struct side a = { 0 }, b = { 0 };
+    struct side *sides[] = { &a, &b };
+    for (size_t i = 0; i < 2; i++) {
+        append_random(&sides[i]->original, TOTAL);
+        buffer_append(&sides[i]->unsent, sides[i]->original.data, TOTAL);
+    }
+
+    bool waiting = true;
+    for (size_t turn = 0; turn < 4000 && waiting; turn++) {
+        struct side *from = sides[turn % 2];
+        carry(from, sides[1 - turn % 2], fault);
+        if (ticking && turn % 16 < 2)
+            courier_tick(&from->courier);
+        waiting = a.unsent.length || b.unsent.length || courier_is_waiting(&a.courier) ||
+                  courier_is_waiting(&b.courier);
+    }
+
+    for (size_t i = 0; i < 2; i++) {
+        buffer_truncate(&sides[i]->original, sides[1 - i]->received.length);
+        assert_same_bytes(&sides[1 - i]->received, &sides[i]->original);
+    }
+    return !waiting && a.received.length == TOTAL && b.received.length == TOTAL;
+}
+
+static void a_sound_transport_needs_no_resend(void **state)
+{
+    assert_true(exchange(NONE, false));
+}
+
+static void losses_are_made_good_by_resending(void **state)
+{
+    assert_true(exchange(LOSES, true));
+    assert_false(exchange(LOSES, false));
+}
+
+static void replays_add_nothing(void **state)
+{
+    assert_true(exchange(REPLAYS, true));
+}
+
+static void noise_yields_nothing_and_takes_bounded_room(void **state)
+{
+    __attribute__((cleanup(side_clear))) struct side side = { 0 };
+    append_random(&side.original, MIB);
+    memset(buffer_reserve(&side.original, MIB), 'A', MIB);
+    buffer_commit(&side.original, MIB);
+    courier_feed(&side.courier, side.original.data, side.original.length, &side.received);
+    assert_int_equal(side.received.length, 0);
+    assert_in_range(side.courier.line.capacity, 0, 128 * KIB);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_sound_transport_needs_no_resend),
+        cmocka_unit_test(losses_are_made_good_by_resending),
+        cmocka_unit_test(replays_add_nothing),
+        cmocka_unit_test(noise_yields_nothing_and_takes_bounded_room),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

@@ -1,0 +1,259 @@
+#include "tests/unit/unit.h"
+
+#include "wire/link.h"
+
+#define MAX_ENDS 8
+
+struct end {
+    struct channel *channel;
+    struct buffer received, trailer;
+    bool stalled, ended;
+    struct error reset;
+};
+
+struct side {
+    struct link *link;
+    struct end ends[MAX_ENDS];
+    size_t count, notes;
+};
+
+struct pair {
+    struct side host, guest;
+};
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct end *end = ctx;
+    buffer_append(&end->received, bytes, length);
+    if (!end->stalled)
+        channel_consumed(end->channel, length);
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    struct end *end = ctx;
+    end->ended = true;
+    buffer_append(&end->trailer, trailer, length);
+}
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    ((struct end *)ctx)->reset = *reason;
+}
+
+static struct end *adopt(struct side *side, struct channel *channel)
+{
+    static const struct channel_events events = { .data = on_data, .end = on_end, .reset = on_reset };
+    assert_in_range(side->count, 0, MAX_ENDS - 1);
+    struct end *end = &side->ends[side->count++];
+    end->channel = channel;
+    channel_adopt(channel, &events, end);
+    return end;
+}
+
+static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
+{
+    adopt(ctx, channel)->stalled = length > 0;
+}
+
+static void on_note(void *ctx, const char *note, size_t length)
+{
+    ((struct side *)ctx)->notes++;
+}
+
+static int set_up(void **state)
+{
+    static const struct link_events events = { on_opened, on_note };
+    struct pair *pair = xzalloc(sizeof *pair);
+    pair->host.link = link_new(LINK_HOST, &events, &pair->host);
+    pair->guest.link = link_new(LINK_GUEST, &events, &pair->guest);
+    *state = pair;
+    return 0;
+}
+
+static void side_clear(struct side *side)
+{
+    link_free(side->link);
+    for (size_t i = 0; i < side->count; i++) {
+        buffer_clear(&side->ends[i].received);
+        buffer_clear(&side->ends[i].trailer);
+    }
+}
+
+static int tear_down(void **state)
+{
+    auto_free struct pair *pair = *state;
+    side_clear(&pair->host);
+    side_clear(&pair->guest);
+    return 0;
+}
+
+static size_t carry(struct side *from, struct side *to, size_t most)
+{
+    struct error err;
+    struct buffer *output = link_output(from->link);
+    size_t length = MIN(most, output->length);
+    assert_int_equal(link_feed(to->link, output->data, length, &err), 0);
+    buffer_drop(output, length);
+    return length;
+}
+
+/* In steps of any size, so that frames are split everywhere. */
+static void settle(struct pair *pair)
+{
+    while (carry(&pair->host, &pair->guest, 1 + random_below(1U << random_below(17))) +
+           carry(&pair->guest, &pair->host, 1 + random_below(1U << random_below(17))))
+        ;
+}
+
+static void send_copy(struct end *end, const struct buffer *bytes)
+{
+    struct buffer copy = { 0 };
+    buffer_append(&copy, bytes->data, bytes->length);
+    channel_write(end->channel, &copy);
+}
+
+static void both_sides_open_and_half_close(void **state)
+{
+    struct pair *pair = *state;
+    auto_buffer struct buffer bytes = { 0 };
+    append_random(&bytes, 3 * LINK_WINDOW + 17);
+    struct end *openers[] = { adopt(&pair->host, link_open(pair->host.link, NULL, 0)),
+                              adopt(&pair->guest, link_open(pair->guest.link, NULL, 0)) };
+    struct end *accepters[] = { &pair->guest.ends[1], &pair->host.ends[1] };
+
+    for (size_t i = 0; i < 2; i++) {
+        send_copy(openers[i], &bytes);
+        channel_end(openers[i]->channel, "bye", 3);
+    }
+    settle(pair);
+    for (size_t i = 0; i < 2; i++) {
+        assert_same_bytes(&accepters[i]->received, &bytes);
+        assert_string_equal(accepters[i]->trailer.data, "bye");
+        assert_false(openers[i]->ended);
+        send_copy(accepters[i], &bytes);
+        channel_end(accepters[i]->channel, NULL, 0);
+        channel_release(accepters[i]->channel);
+    }
+    settle(pair);
+    for (size_t i = 0; i < 2; i++) {
+        assert_same_bytes(&openers[i]->received, &bytes);
+        assert_true(openers[i]->ended);
+    }
+}
+
+static void a_stalled_channel_holds_up_only_itself(void **state)
+{
+    struct pair *pair = *state;
+    auto_buffer struct buffer bytes = { 0 };
+    append_random(&bytes, 4 * LINK_WINDOW);
+    send_copy(adopt(&pair->host, link_open(pair->host.link, "stall", 5)), &bytes);
+    send_copy(adopt(&pair->host, link_open(pair->host.link, NULL, 0)), &bytes);
+    settle(pair);
+    assert_int_equal(pair->guest.ends[0].received.length, LINK_WINDOW);
+    assert_same_bytes(&pair->guest.ends[1].received, &bytes);
+
+    channel_consumed(pair->guest.ends[0].channel, LINK_WINDOW);
+    settle(pair);
+    assert_int_equal(pair->guest.ends[0].received.length, 2 * LINK_WINDOW);
+}
+
+static void control_frames_overtake_bulk_data(void **state)
+{
+    struct pair *pair = *state;
+    auto_buffer struct buffer bytes = { 0 };
+    append_random(&bytes, LINK_WINDOW);
+    for (size_t i = 0; i < MAX_ENDS; i++)
+        send_copy(adopt(&pair->host, link_open(pair->host.link, NULL, 0)), &bytes);
+    carry(&pair->host, &pair->guest, 100);
+
+    link_note(pair->host.link, "", 0);
+    size_t ahead = 0;
+    while (pair->guest.notes == 0)
+        ahead += carry(&pair->host, &pair->guest, KIB);
+    assert_in_range(ahead, 0, 2 * LINK_MAX_PAYLOAD + KIB);
+}
+
+static void a_reset_carries_its_reason_and_may_cross_data(void **state)
+{
+    struct pair *pair = *state;
+    struct end *opener = adopt(&pair->host, link_open(pair->host.link, NULL, 0));
+    settle(pair);
+    auto_buffer struct buffer bytes = { 0 };
+    append_random(&bytes, LINK_WINDOW);
+    send_copy(opener, &bytes);
+    link_output(pair->host.link);
+
+    channel_abort(pair->guest.ends[0].channel, &(struct error){ ERR_DENIED, "no" });
+    settle(pair);
+    assert_int_equal(opener->reset.code, ERR_DENIED);
+    assert_string_equal(opener->reset.message, "no");
+    assert_int_equal(pair->guest.ends[0].received.length, 0);
+}
+
+#define FRAMES(text) text, sizeof(text) - 1
+
+static void violations_are_caught(void **state)
+{
+    /* Channel 1 is open. */
+    static const struct {
+        const char *bytes;
+        size_t length;
+        const char *complaint;
+    } cases[] = {
+        { FRAMES("\2\0\0\1\0\0\0\1x\3\0\0\0\0\0\0\1"), NULL },
+        { FRAMES("\0\0\0\0\0\0\0\1"), "unknown type" },
+        { FRAMES("\7\0\0\0\0\0\0\1"), "unknown type" },
+        { FRAMES("\2\1\0\1\0\0\0\1"), "65537 bytes" },
+        { FRAMES("\2\0\0\0\0\0\0\3"), "never opened" },
+        { FRAMES("\2\0\0\0\0\0\0\0"), "never opened" },
+        { FRAMES("\1\0\0\0\0\0\0\3"), "out of turn" },
+        { FRAMES("\1\0\0\0\0\0\0\2\1\0\0\0\0\0\0\2"), "out of turn" },
+        { FRAMES("\3\0\0\0\0\0\0\1\2\0\0\0\0\0\0\1"), "after the end" },
+        { FRAMES("\3\0\0\0\0\0\0\1\3\0\0\0\0\0\0\1"), "twice" },
+        { FRAMES("\4\0\0\0\0\0\0\1"), "no known code" },
+        { FRAMES("\4\0\0\1\0\0\0\1\x08"), "no known code" },
+        { FRAMES("\5\0\0\1\0\0\0\1x"), "credit frame" },
+        { FRAMES("\5\0\0\4\0\0\0\1\0\0\0\1"), "more credit" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        void *fresh;
+        set_up(&fresh);
+        struct side *host = &((struct pair *)fresh)->host;
+        adopt(host, link_open(host->link, NULL, 0));
+        struct error err = { 0 };
+        assert_int_equal(link_feed(host->link, cases[i].bytes, cases[i].length, &err),
+                         cases[i].complaint ? -1 : 0);
+        assert_non_null(strstr(err.message, cases[i].complaint ?: ""));
+        tear_down(&fresh);
+    }
+}
+
+static void overrunning_the_window_is_caught(void **state)
+{
+    struct side *host = &((struct pair *)*state)->host;
+    adopt(host, link_open(host->link, NULL, 0))->stalled = true;
+    auto_buffer struct buffer frame = { 0 };
+    buffer_append(&frame, FRAMES("\2\1\0\0\0\0\0\1"));
+    append_random(&frame, LINK_MAX_PAYLOAD);
+
+    struct error err;
+    for (size_t sent = 0; sent < LINK_WINDOW; sent += LINK_MAX_PAYLOAD)
+        assert_int_equal(link_feed(host->link, frame.data, frame.length, &err), 0);
+    assert_int_equal(link_feed(host->link, FRAMES("\2\0\0\1\0\0\0\1x"), &err), -1);
+}
+
+#define WITH_PAIR(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        WITH_PAIR(both_sides_open_and_half_close),
+        WITH_PAIR(a_stalled_channel_holds_up_only_itself),
+        WITH_PAIR(control_frames_overtake_bulk_data),
+        WITH_PAIR(a_reset_carries_its_reason_and_may_cross_data),
+        WITH_PAIR(overrunning_the_window_is_caught),
+        cmocka_unit_test(violations_are_caught),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
