@@ -30,9 +30,7 @@ static void explain_refusal(const struct restrictions *host, const struct child_
     if (at_clone && host->root_only && !host->root)
         buffer_puts(why, "This host lets only root make user namespaces. Run: sudo sysctl "
                          "kernel.unprivileged_userns_clone=1");
-    else if (at_clone && host->seccomp)
-        buffer_puts(why, container_remedy);
-    else if (host->apparmor && !host->root)
+    else if (host->apparmor && !host->root && !(at_clone && host->seccomp))
         explain_apparmor(host, why);
     else if (host->root && streq(failure->step, STEP_MAP_IDS))
         buffer_printf(why,

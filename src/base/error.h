@@ -17,7 +17,7 @@ struct error {
     char message[1024]; /* the cause, then the remedy */
 };
 
-#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, format_index + 1)))
+#define PRINTF_LIKE(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
 
 PRINTF_LIKE(3) void error_set(struct error *err, enum error_code code, const char *format, ...);
 

@@ -27,6 +27,7 @@ guest = static_library(
   'tag.c',
   'tap.c',
   'write.c',
+  drivers,
   include_directories: includes,
   dependencies: jansson.partial_dependency(compile_args: true),
 )
@@ -36,21 +37,19 @@ guest = static_library(
 if sanitized
   agent = executable(
     'sandpit-agent',
-    drivers,
     '../../tests/agent_sanitizer_options.c',
     include_directories: includes,
-    link_with: [guest, common],
+    link_whole: guest,
+    link_with: common,
     dependencies: jansson,
   )
 else
   agent = executable(
     'sandpit-agent',
-    drivers,
-    include_directories: includes,
-    link_with: [guest, common],
+    link_whole: guest,
+    link_with: common,
     dependencies: dependency('jansson', static: true),
-    pie: false,
-    c_args: '-fPIE',
+    pie: false, # -pie would undo the next line
     link_args: ['-static-pie', '-s'],
   )
 endif

@@ -290,7 +290,7 @@ static int receive_end(struct channel *channel, const struct frame *frame, struc
 
 static int receive_reset(struct channel *channel, const struct frame *frame, struct error *err)
 {
-    int code = frame->length > 0 ? (unsigned char)frame->payload[0] : 0;
+    enum error_code code = frame->length > 0 ? (unsigned char)frame->payload[0] : 0;
     if (code < ERR_INVALID_ARGUMENT || code > ERR_INTERNAL)
         return fail(err, ERR_INTERNAL, "channel %u was reset with no known code", channel->id);
     struct error reason;

@@ -13,7 +13,19 @@ import tempfile
 import time
 from pathlib import Path
 
-BWRAP = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev bash -c".split()
+BWRAP = [
+    "bwrap",
+    "--unshare-all",
+    "--ro-bind",
+    "/",
+    "/",
+    "--proc",
+    "/proc",
+    "--dev",
+    "/dev",
+    "bash",
+    "-c",
+]
 
 # The kernel tears namespaces down after their last process has gone. This keeps one side's
 # leftovers out of the other's time.

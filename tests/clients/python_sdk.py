@@ -4,8 +4,9 @@ import asyncio
 import json
 import sys
 
-from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
+
+from mcp import ClientSession, StdioServerParameters
 
 
 async def main(command, calls):

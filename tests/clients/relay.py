@@ -34,7 +34,9 @@ def main(path, server=None):
     print("listening", flush=True)
     while True:
         with endpoint.accept()[0] as client:
-            pump({client.fileno(): process.stdin.fileno(), process.stdout.fileno(): client.fileno()})
+            pump(
+                {client.fileno(): process.stdin.fileno(), process.stdout.fileno(): client.fileno()}
+            )
 
 
 main(*sys.argv[1:])

@@ -28,7 +28,9 @@ def test_names_from_other_tools(server):
     assert "twice" in server.refusal("invalid_argument", "read_file", path="f", file_path="g")
 
 
-@pytest.mark.parametrize("env", ['{"A": "x y", "B": 3, "C": true}', {"A": "x y", "B": 3, "C": True}])
+@pytest.mark.parametrize(
+    "env", ['{"A": "x y", "B": 3, "C": true}', {"A": "x y", "B": 3, "C": True}]
+)
 def test_object_or_its_json(server, env):
     server.call("create_sandbox", env=env)
     assert server.output('echo "$A|$B|$C"') == "x y|3|true\n"

@@ -108,7 +108,9 @@ def test_run_carries_bulk_both_ways(host):
 
 def start_run(host, code):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([host.program, "run", "-l", "bash", "-c", code], **host.options(**pipes))
+    return subprocess.Popen(
+        [host.program, "run", "-l", "bash", "-c", code], **host.options(**pipes)
+    )
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
@@ -152,7 +154,9 @@ def test_config_starts_a_working_server(host, client):
     if client == "codex":
         entry = tomllib.loads(done.stdout.decode())["mcp_servers"]["sandpit"]
     else:
-        entry = json.loads(done.stdout)["servers" if client == "vscode" else "mcpServers"]["sandpit"]
+        entry = json.loads(done.stdout)["servers" if client == "vscode" else "mcpServers"][
+            "sandpit"
+        ]
     assert entry.get("type") == ("stdio" if client == "vscode" else None)
     assert (entry["command"], entry["args"][0]) == (str(host.program), "serve")
 

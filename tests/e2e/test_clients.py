@@ -91,7 +91,9 @@ def test_inspector(tools, scratch, launcher, era):
             assert keeper.stdout.readline() == b"listening\n"
             server = write_script(scratch / "relay", f"exec {shlex.join(relay)}")
             results = [
-                inspect(server, "tools/call", "--tool-name", name, "--tool-args-json", json.dumps(args))
+                inspect(
+                    server, "tools/call", "--tool-name", name, "--tool-args-json", json.dumps(args)
+                )
                 for name, args in CALLS
             ]
         finally:

@@ -68,7 +68,9 @@ def test_binary(server):
     put(server, "bin", bytes(range(256)))
     page = server.call("read_file", path="bin")
     assert (page["encoding"], page_bytes(page)) == ("base64", bytes(range(256)))
-    assert server.call("read_file", path="bin", encoding="utf8")["content"].endswith("\x7f" + "�" * 128)
+    assert server.call("read_file", path="bin", encoding="utf8")["content"].endswith(
+        "\x7f" + "�" * 128
+    )
     server.call("write_file", path="t", content="YQ\r\n", encoding="base64")
     assert server.call("read_file", path="t", encoding="base64")["content"] == "YQ=="
     server.refusal("invalid_argument", "write_file", path="t", content="a!b", encoding="base64")

@@ -97,7 +97,9 @@ def test_sandboxes_do_not_see_each_other(server):
     server.bash(f"touch /workspace/x /tmp/x /dev/shm/x ~/x /run/x; sleep {word} &", sandbox_id="a")
     probe = f"ls /workspace/x /tmp/x /dev/shm/x ~/x /run/x; grep -ls '{word}' /proc/*/cmdline"
     assert len(server.bash(probe, sandbox_id="a")["stdout"].split()) >= 6
-    assert server.bash(probe.replace(word, f"{word[:-1]}[{word[-1]}]"), sandbox_id="b")["stdout"] == ""
+    assert (
+        server.bash(probe.replace(word, f"{word[:-1]}[{word[-1]}]"), sandbox_id="b")["stdout"] == ""
+    )
 
 
 def test_every_namespace_is_new(host, server):
@@ -278,7 +280,9 @@ def test_a_host_with_apparmors_restriction(host, serve, programs):
     assert_refused(host, serve, wrapper, "AppArmor", f'"{host.program}"', "apparmor_parser")
 
 
-@pytest.mark.parametrize("call", ["pivot_root", "mount_setattr", "seccomp", "capset", "close_range"])
+@pytest.mark.parametrize(
+    "call", ["pivot_root", "mount_setattr", "seccomp", "capset", "close_range"]
+)
 def test_a_layer_that_cannot_be_set_up_stops_the_launch(host, serve, programs, call):
     assert_refused(host, serve, [programs / "deny", call], "nothing ran", "could not")
 

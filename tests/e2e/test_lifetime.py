@@ -52,7 +52,9 @@ def test_require_id(serve):
     server = serve("--require-id")
     for tool in server.request("tools/list")["result"]["tools"]:
         schema = tool["inputSchema"]
-        assert ("sandbox_id" in schema["properties"]) == ("sandbox_id" in schema.get("required", []))
+        assert ("sandbox_id" in schema["properties"]) == (
+            "sandbox_id" in schema.get("required", [])
+        )
     made = server.call("create_sandbox")
     assert "create_sandbox" in server.refusal("invalid_argument", "run_code", code="1")
     server.refusal("invalid_argument", "kill", sandbox_id="")
@@ -279,7 +281,10 @@ def test_servers_share_the_state_folder(serve):
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [(lambda text: json.dumps({**json.loads(text), "version": 2}), "newer"), (lambda _: "", "damaged")],
+    [
+        (lambda text: json.dumps({**json.loads(text), "version": 2}), "newer"),
+        (lambda _: "", "damaged"),
+    ],
 )
 def test_a_record_that_cannot_be_read_is_left_alone(serve, host, change, cause):
     server = serve()

@@ -199,7 +199,9 @@ def test_background_answers_by_itself(server):
 
 def test_background_python_is_a_process_of_its_own(server):
     server.python("x = 1")
-    code = "import sys\nprint('x' in dir())\nfor line in sys.stdin: print(line.upper(), end='')\n1/0"
+    code = (
+        "import sys\nprint('x' in dir())\nfor line in sys.stdin: print(line.upper(), end='')\n1/0"
+    )
     started = server.python(code, background=True, stdin="a\n", until="A")
     assert started["stdout"] == "False\nA\n"
     assert server.python("x")["result"] == "1"

@@ -24,9 +24,18 @@ static void buffer_behaves_as_a_queue_in_bounded_room(void **state)
 
 static void append_nearly_text(struct buffer *into)
 {
-    static const char *const parts[] = { "a",    "é",        "€",            "😀",
-                                         "\x80", "\xe2\x82", "\xed\xa0\x80", "\xf4\x90\x80\x80",
-                                         "\xff", "\xc0\xaf", "\xe0\x80\x80", "\xf4\x8f\xbf\xbf" };
+    static const char *const parts[] = { "a",
+                                         "é",
+                                         "€",
+                                         "😀",
+                                         "\x80",
+                                         "\xe2\x82",
+                                         "\xed\xa0\x80",
+                                         "\xf4\x90\x80\x80",
+                                         "\xff",
+                                         "\xc0\xaf",
+                                         "\xe0\x80\x80",
+                                         "\xf4\x8f\xbf\xbf" };
     buffer_reserve(into, 0);
     for (size_t count = random_below(8); count > 0; count--)
         buffer_puts(into, parts[random_below(ARRAY_LEN(parts))]);

@@ -43,7 +43,9 @@ static void on_reset(void *ctx, const struct error *reason)
 
 static struct end *adopt(struct side *side, struct channel *channel)
 {
-    static const struct channel_events events = { .data = on_data, .end = on_end, .reset = on_reset };
+    static const struct channel_events events = { .data = on_data,
+                                                  .end = on_end,
+                                                  .reset = on_reset };
     assert_in_range(side->count, 0, MAX_ENDS - 1);
     struct end *end = &side->ends[side->count++];
     end->channel = channel;

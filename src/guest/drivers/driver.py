@@ -234,7 +234,7 @@ class Interpreter:
         linecache.cache[name] = (len(text), None, lines, name)
 
         # Only a file that is not UTF-8 is left to its coding line.
-        readable = text if text.encode() == source else source
+        readable: str | bytes = text if text.encode() == source else source
         tree: Any = compile(readable, name, "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
         last = None
         if tree.body and isinstance(tree.body[-1], _ast.Expr):

@@ -77,7 +77,7 @@ while IFS=' ' TMOUT='' builtin read -r -u 60 __sandpit_next __sandpit_input; do
     [[ $__sandpit_input == file ]] && __sandpit_stdin=$__sandpit_cells$__sandpit_next.in
 
     # The loop catches a stray `break` or `continue`.
-    # shellcheck disable=SC2043
+    # shellcheck disable=SC2066
     for __sandpit_cell in "$__sandpit_next"; do
         builtin echo started >&60
         # shellcheck source=/dev/null
