@@ -7,7 +7,8 @@ const char *__ubsan_default_options(void);
 
 const char *__asan_default_options(void)
 {
-    return "log_path=" GUEST_LOGS "/sanitizer";
+    /* With a handler, a signal from the sandbox's code would reach even pid 1. */
+    return "log_path=" GUEST_LOGS "/sanitizer:handle_segv=0:handle_sigbus=0:handle_sigfpe=0";
 }
 
 const char *__ubsan_default_options(void)

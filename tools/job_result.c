@@ -128,7 +128,9 @@ static void explain_error(const json_t *reply, struct buffer *line)
 static void explain_running(struct call *call, const json_t *reply, struct buffer *line)
 {
     const char *behind = json_get_string(reply, "behind", "");
-    buffer_printf(line, ": process_id %s", task_of(call)->id);
+    buffer_printf(line, ": %sprocess_id %s",
+                  json_get_flag(reply, "until_seen") ? "the awaited text was printed; " : "",
+                  task_of(call)->id);
     if (id_is_valid(behind, JOB_ID_PREFIX)) {
         json_set_string(call->facts, "queued_behind", behind);
         buffer_printf(line, " has not started; it is queued behind %s, which kill can end", behind);
@@ -171,12 +173,26 @@ static void note_log(struct call *call, const json_t *reply)
         call_note(call, "Output truncated, and there was no room to save the rest.");
     else if (usable && json_get_flag(reply, "from_record"))
         call_note(call, "All of its output is in %s", log);
-    if (json_get_string(reply, "earlier_log", NULL))
-        call_note(call, "All that was printed between calls is in %.*s", MAX_LOG_PATH,
-                  json_get_string(reply, "earlier_log", ""));
+
+    const json_t *earlier = json_object_get(reply, "earlier");
+    if (json_get_string(earlier, "log", NULL))
+        call_note(call, "%s printed between calls is in %.*s",
+                  json_get_flag(earlier, "log_incomplete") ? "The start of what was"
+                                                           : "All that was",
+                  MAX_LOG_PATH, json_get_string(earlier, "log", ""));
 }
 
-static void note_state(struct call *call, const json_t *reply)
+static void note_process(struct call *call, const json_t *reply)
+{
+    if (json_get_flag(reply, "from_record") &&
+        json_string_length(json_object_get(call->args, "stdin")))
+        call_note(call, "It had ended already, so stdin was not delivered.");
+    if (json_get_flag(reply, "left_running"))
+        call_note(call, "It left processes running; kill with process_id %s ends them.",
+                  task_of(call)->id);
+}
+
+void job_result_note_state(struct call *call, const json_t *reply)
 {
     const char *state = json_get_string(reply, "state", "");
     const char *beside = json_get_string(reply, "beside", "");
@@ -186,7 +202,8 @@ static void note_state(struct call *call, const json_t *reply)
     if (json_get_flag(reply, "with_sandbox"))
         return;
     if (json_get_flag(reply, "lost_before"))
-        call_note(call, "Variables were lost: the interpreter had died before this call.");
+        call_note(call, "Variables were %s: the interpreter had died before this call.",
+                  streq(state, "lost") ? "lost" : "rolled back by one call");
     else if (streq(state, "lost"))
         call_note(call, "Variables were lost: the next call starts a fresh interpreter.");
     else if (streq(state, "rolled_back"))
@@ -223,7 +240,8 @@ void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, cons
     /* Hosts cut long text, so the log's path goes before any other note. */
     auto_buffer struct buffer other_notes = buffer_take(&call->notes);
     note_log(call, reply);
-    note_state(call, reply);
+    job_result_note_state(call, reply);
+    note_process(call, reply);
     buffer_append(&call->notes, other_notes.data, other_notes.length);
     call_succeed(call, &text, "%s", line.data);
 }

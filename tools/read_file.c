@@ -31,7 +31,10 @@ static void describe_page(struct call *call, const json_t *reply, const struct b
     json_set_count(call->facts, "size", size);
     buffer_printf(heading, "%" PRIu64 " bytes", size);
 
-    if (page->length == 0 && size > 0)
+    if (page->length == 0 && size > 0 && json_get_count(call->args, "start_line", 1) > 1)
+        buffer_printf(heading, "; that line is past the end, which is in line %" PRIu64,
+                      json_get_count(reply, "line", 0));
+    else if (page->length == 0 && size > 0)
         buffer_puts(heading, "; nothing at that place, which is at or past the end");
     else if (page->length > 0 && !binary)
         describe_text(call, reply, page, more, heading);
@@ -41,6 +44,9 @@ static void describe_page(struct call *call, const json_t *reply, const struct b
     if (more) {
         json_set_count(call->facts, "next_byte_offset", end);
         buffer_printf(heading, ". For more, pass byte_offset %" PRIu64, end);
+        if (json_object_get(call->facts, "next_line"))
+            buffer_printf(heading, " or start_line %" PRIu64,
+                          json_get_count(call->facts, "next_line", 0));
     }
 }
 

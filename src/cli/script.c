@@ -5,6 +5,17 @@
 #include "mcp/schema.h"
 #include "tools/tools.h"
 
+/* A file may have been edited on several systems. */
+static void unify_line_ends(struct buffer *code)
+{
+    auto_buffer struct buffer saved = buffer_take(code);
+    append_with_lf(code, saved.data, saved.length);
+    bool only_cr = !memchr(code->data, '\n', code->length);
+    for (size_t i = 0; only_cr && i < code->length; i++)
+        if (code->data[i] == '\r')
+            code->data[i] = '\n';
+}
+
 static int read_code(const struct settings *settings, struct buffer *code, struct error *err)
 {
     const char *file = settings->operand;
@@ -22,6 +33,7 @@ static int read_code(const struct settings *settings, struct buffer *code, struc
     if (fd < 0 || read_all(fd, PROTOCOL_MAX_BODY, code) < 0)
         return fail(err, ERR_INVALID_ARGUMENT, "Cannot read %s: %m. Give a script of up to 64 MiB.",
                     piped ? "stdin" : file);
+    unify_line_ends(code);
     return 0;
 }
 

@@ -18,7 +18,7 @@ char *files_path(const struct request *request)
     const char *given = json_get_string(request->args, "path", "");
     const char *base = given[0] == '/' ? "" : guest.workspace;
     if (streq(given, "~") || starts_with(given, "~/")) {
-        base = getenv("HOME") ?: GUEST_HOME;
+        base = guest.home;
         given++;
     }
 
@@ -37,8 +37,10 @@ int files_fail(struct error *err, const char *verb, const char *path)
     if (errno == ENOENT)
         remedy = " Call read_file on its folder to see what is there. This is the sandbox's own "
                  "file system, not the host's.";
-    else if (errno == EROFS || errno == EACCES || errno == EPERM)
-        remedy = " Use a path under /workspace, /tmp or ~, or change the file's mode with chmod.";
+    else if (errno == EROFS)
+        remedy = " Use a path under /workspace, /tmp or ~.";
+    else if (errno == EACCES || errno == EPERM)
+        remedy = " Change its mode with chmod, or use a path under /workspace, /tmp or ~.";
     else if (errno == ENOSPC || errno == EDQUOT)
         remedy = " Delete files to make room.";
     else if (errno == ENOTDIR || errno == EEXIST)
@@ -128,6 +130,19 @@ static int inspect_old(const char *path, struct stat *status, struct error *err)
     return files_fail(err, "write", path);
 }
 
+/* Python trusts compiled code whose source has the same size and second, as after a quick edit. */
+static void drop_stale_bytecode(const char *folder, const char *name)
+{
+    const char *suffix = strrchr(name, '.');
+    if (!suffix || !streq(suffix, ".py"))
+        return;
+    auto_free char *cache = xasprintf("%s/__pycache__", folder);
+    auto_dir DIR *listing = open_listing(AT_FDCWD, cache);
+    for (struct dirent *entry; listing && (entry = next_entry(listing));)
+        if (strncmp(entry->d_name, name, (size_t)(suffix - name) + 1) == 0)
+            unlinkat(dirfd(listing), entry->d_name, 0);
+}
+
 int files_replace(const char *path, const struct buffer *content, bool executable,
                   struct error *err)
 {
@@ -150,5 +165,6 @@ int files_replace(const char *path, const struct buffer *content, bool executabl
         unlink(temporary);
         return -1;
     }
+    drop_stale_bytecode(folder, basename(target));
     return 0;
 }

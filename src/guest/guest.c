@@ -8,11 +8,13 @@
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-struct guest guest = { .workspace = GUEST_WORKSPACE, .logs = GUEST_LOGS, .runtime = GUEST_RUNTIME };
+struct guest guest = {
+    .workspace = GUEST_WORKSPACE, .home = GUEST_HOME, .logs = GUEST_LOGS, .runtime = GUEST_RUNTIME
+};
 
 const struct language languages[LANGUAGE_COUNT] = {
-    { "python", "python3", "-u", "driver.py", "py", "python3", false },
-    { "bash", "bash", NULL, "driver.sh", "sh", "bash", true },
+    { "python", "python3", "-u", "driver.py", "py", "python3", NULL },
+    { "bash", "bash", NULL, "driver.sh", "sh", "bash", "merge.sh" },
 };
 
 /* For what the back end and the user leave unset. */
@@ -70,16 +72,16 @@ int guest_write_file(const char *folder, const char *name, const char *bytes, si
     return fd < 0 ? -1 : write_all(fd, bytes, length);
 }
 
-/* Models type `python` and `pip`, which some systems have only under other names. */
+/* Models type `python` and `pip`, which some systems have only under other names. These
+ * come last on PATH. */
 static void supply_command(const char *folder, const char *name, const char *arguments)
 {
-    auto_free char *existing = guest_find_program(name);
-    auto_fd int fd = existing ? -1 : guest_create_file(folder, name, 0755);
+    auto_fd int fd = guest_create_file(folder, name, 0755);
     if (fd >= 0)
         dprintf(fd, "#!/bin/sh\nexec python3 %s \"$@\"\n", arguments);
 }
 
-static json_t *base_variables(const char *extra_commands)
+static json_t *base_variables(void)
 {
     json_t *variables = json_object();
     for (size_t i = 0; i < ARRAY_LEN(default_variables); i++)
@@ -91,8 +93,7 @@ static json_t *base_variables(const char *extra_commands)
 
     const char *home = json_get_string(variables, "HOME", "");
     auto_free char *prefix = xasprintf("%s/.local", home);
-    auto_free char *path =
-        xasprintf("%s/bin:%s:%s", prefix, json_get_string(variables, "PATH", ""), extra_commands);
+    auto_free char *path = xasprintf("%s/bin:%s", prefix, json_get_string(variables, "PATH", ""));
     json_set_string(variables, "npm_config_prefix", prefix);
     json_set_string(variables, "PATH", path);
     return variables;
@@ -117,9 +118,13 @@ int op_setup(struct request *request, struct error *err)
         return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
 
     auto_free char *extra_commands = xasprintf("%s/bin", guest.runtime);
-    json_auto_t *variables = base_variables(extra_commands);
+    json_auto_t *variables = base_variables();
     json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
     json_object_update(variables, asked);
+    auto_free char *path =
+        xasprintf("%s:%s", json_get_string(variables, "PATH", ""), extra_commands);
+    json_set_string(variables, "PATH", path);
+    guest.home = xstrdup(json_get_string(variables, "HOME", ""));
     guest.environment = to_environment(variables);
     guest.max_output = json_get_count(request->args, "max_output", 24000);
 

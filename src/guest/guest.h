@@ -7,7 +7,7 @@
 #include "base/error.h"
 
 extern struct guest {
-    const char *workspace;
+    const char *workspace, *home;
     const char *logs;    /* jobs' records and output; it outlasts the agent */
     const char *runtime; /* drivers and cells; it need not */
     size_t max_output;
@@ -20,7 +20,9 @@ struct language {
     const char *driver;           /* an embedded file */
     const char *suffix;
     const char *package;
-    bool copyable; /* a second interpreter can start from the state that the first saved */
+    /* If the driver saves its state, so that a second interpreter can stand in for a busy one: the
+     * embedded file that merges the two again. */
+    const char *merger;
 };
 
 #define LANGUAGE_COUNT 2

@@ -63,6 +63,7 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
     adopt_saved_state(interpreter);
     remove_cell_file(interpreter, interpreter->language->suffix);
     remove_cell_file(interpreter, "in");
+    remove_cell_file(interpreter, "merge");
     return events;
 }
 
@@ -75,8 +76,6 @@ static void take_line(struct interpreter *interpreter, char *line)
     if (streq(line, "started")) {
         interpreter->cells_run++;
         interpreter->events->started(interpreter->ctx);
-    } else if (streq(line, "changed")) {
-        interpreter->changed = true;
     } else if (streq(line, "done") && !interpreter->once) {
         end_cell(interpreter)->done(interpreter->ctx, (int)(value & 0xff));
     } else {
@@ -162,11 +161,16 @@ static void on_exited(struct process *process, int wait_status)
     interpreter_free(interpreter);
 }
 
+static int install(const char *name)
+{
+    const struct embedded *file = embedded_get(name);
+    return guest_write_file(guest.runtime, name, file->data, file->length);
+}
+
 static int spawn(struct interpreter *interpreter, const struct interpreter_plan *plan,
                  char *program)
 {
-    const struct embedded *driver = embedded_get(plan->language->driver);
-    if (guest_write_file(guest.runtime, driver->name, driver->data, driver->length) < 0)
+    if (install(plan->language->driver) < 0)
         return -1;
 
     int sockets[2];
@@ -178,7 +182,7 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
     if (!interpreter->tap)
         return -1;
 
-    auto_free char *script = xasprintf("%s/%s", guest.runtime, driver->name);
+    auto_free char *script = xasprintf("%s/%s", guest.runtime, plan->language->driver);
     auto_free char *folder = plan->beside ? xasprintf("/proc/%d/cwd", plan->beside) : NULL;
     char *argv[6] = { program }, **next = argv + 1;
     if (plan->language->option)
@@ -233,14 +237,29 @@ static void send_line(struct interpreter *interpreter, const char *line)
         interpreter_kill(interpreter);
 }
 
-int interpreter_run(struct interpreter *interpreter, const struct buffer *code,
-                    const struct buffer *input, const struct cell_events *events, void *ctx,
-                    struct error *err)
+void cell_clear(struct cell *cell)
+{
+    buffer_clear(&cell->code);
+    buffer_clear(&cell->input);
+    buffer_clear(&cell->to_merge);
+}
+
+static int write_cell(const struct interpreter *interpreter, const struct cell *cell)
+{
+    if (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0)
+        return -1;
+    if (cell->to_merge.length > 0 && (install(interpreter->language->merger) < 0 ||
+                                      write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
+        return -1;
+    return write_cell_file(interpreter, interpreter->language->suffix, &cell->code);
+}
+
+int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
+                    const struct cell_events *events, void *ctx, struct error *err)
 {
     static uint64_t cell_count;
     interpreter->cell = ++cell_count;
-    if (write_cell_file(interpreter, interpreter->language->suffix, code) < 0 ||
-        (input->length > 0 && write_cell_file(interpreter, "in", input) < 0)) {
+    if (write_cell(interpreter, cell) < 0) {
         error_set(err, error_code_for_errno(errno),
                   "Cannot store the code in %s: %m. Make room there, or create a new sandbox.",
                   guest.runtime);
@@ -253,7 +272,7 @@ int interpreter_run(struct interpreter *interpreter, const struct buffer *code,
     interpreter->text_left = 0;
     interpreter->state_is_current = false;
     auto_free char *line =
-        xasprintf("%" PRIu64 " %s\n", interpreter->cell, input->length > 0 ? "file" : "none");
+        xasprintf("%" PRIu64 " %s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none");
     send_line(interpreter, line);
     return 0;
 }

@@ -16,6 +16,13 @@ struct cell_events {
     void (*exited)(void *ctx, int wait_status);
 };
 
+struct cell {
+    struct buffer code, input;
+    struct buffer to_merge; /* saved states; see drivers/merge.sh */
+};
+
+void cell_clear(struct cell *cell);
+
 struct interpreter_plan {
     const struct language *language;
     uint64_t tag;
@@ -34,7 +41,6 @@ struct interpreter {
     /* A driver that can save its state does so after each cell, and at `exit`. */
     int state;
     bool state_is_current; /* it was saved at the end of the latest cell */
-    bool changed;          /* since it was started beside another */
     unsigned cells_run;
 
     /* Optional. Called before a running cell hears `exited`; the interpreter is then freed. */
@@ -52,9 +58,8 @@ struct interpreter {
 
 struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err);
 
-int interpreter_run(struct interpreter *interpreter, const struct buffer *code,
-                    const struct buffer *input, const struct cell_events *events, void *ctx,
-                    struct error *err);
+int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
+                    const struct cell_events *events, void *ctx, struct error *err);
 
 /* Asks an idle interpreter to reap children that were killed under it. */
 void interpreter_tidy(struct interpreter *interpreter);

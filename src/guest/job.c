@@ -42,7 +42,7 @@ struct job *job_new(const char *id, const struct language *language, struct erro
     size_t waiting = 0;
     struct job *job;
     LIST_FOREACH (job, &jobs, link)
-        waiting += job->code.length + job->input.length;
+        waiting += job->cell.code.length + job->cell.input.length;
     if (waiting > MAX_WAITING_BYTES) {
         error_set(err, ERR_LIMIT, "Too much code is queued. Wait for earlier calls, or kill them.");
         return NULL;
@@ -63,8 +63,7 @@ static void job_free(struct job *job)
 {
     json_decref(job->outcome);
     output_clear(&job->output);
-    buffer_clear(&job->code);
-    buffer_clear(&job->input);
+    cell_clear(&job->cell);
     buffer_clear(&job->exception_name);
     buffer_clear(&job->exception_message);
     free(job);
@@ -85,15 +84,6 @@ static void announce(const struct job *job, const char *event)
     stream_send_event(json_pack("{s:s, s:s}", "event", event, "job", job->id));
 }
 
-static void describe_log(const struct job *job, json_t *reply)
-{
-    auto_free char *path = output_log_path(&job->output);
-    if (path)
-        json_set_string(reply, "log", path);
-    if (job->output.log_incomplete)
-        json_set_flag(reply, "log_incomplete", true);
-}
-
 json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
 {
     json_t *reply = json_copy(job->outcome);
@@ -102,7 +92,7 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
         json_set_count(reply, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
     }
     json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
-    describe_log(job, reply);
+    output_describe_log(&job->output, reply);
     return reply;
 }
 
@@ -115,7 +105,7 @@ void job_remember(struct job *job)
 
     /* What is true if the agent dies before it can write the real record. */
     json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
-    describe_log(job, fallback);
+    output_describe_log(&job->output, fallback);
     record_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
 }
 
@@ -133,6 +123,8 @@ static void fill_in_outcome(struct job *job)
         json_object_del(job->outcome, "exit_code");
         json_object_del(job->outcome, "signal");
     }
+    if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
+        json_set_flag(job->outcome, "left_running", true);
     json_set_count(job->outcome, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
 
     const struct buffer *name = &job->exception_name, *message = &job->exception_message;
@@ -227,8 +219,7 @@ static void on_started(void *ctx)
 {
     struct job *job = ctx;
     job->started = true;
-    buffer_clear(&job->code);
-    buffer_clear(&job->input);
+    cell_clear(&job->cell);
     if (job->stop_status && job->interpreter->process.pid > 0)
         kill(job->interpreter->process.pid, SIGINT);
 }
@@ -266,7 +257,7 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
     job->tap = tap_hold(interpreter->tap);
     tap_listen(job->tap, on_output, job);
     tag_apply(interpreter->process.pid, job->tag);
-    if (interpreter_run(interpreter, &job->code, &job->input, &events, job, err) < 0)
+    if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0)
         return -1;
     job->interpreter = interpreter;
     job->began_ms = monotonic_ms();

@@ -22,8 +22,8 @@ struct job {
     char id[ID_SIZE];
     const struct language *language;
     uint64_t tag;
-    struct buffer code, input; /* until an interpreter has taken them */
-    bool own_process;          /* not a cell of the language's interpreter */
+    struct cell cell; /* until an interpreter has taken it */
+    bool own_process; /* not a cell of the language's interpreter */
     bool reset;
     bool streamed; /* its output goes to its watcher alone */
 

@@ -3,11 +3,15 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
+#define MAX_STATE (16 * MIB)
+
 /* A shell can be copied from its saved state. So a cell does not wait behind one that has been
- * answered as running: the busy shell is displaced, and a copy becomes the current one. */
+ * answered as running: the busy shell is displaced, and a copy becomes the current one. What the
+ * displaced cell has changed by its end is then merged into the copy. */
 struct displaced {
     struct job *job;
-    const struct interpreter *copy;
+    struct buffer state_before;
+    bool obsolete; /* a reset has come since */
     LIST_ENTRY(displaced) link;
 };
 
@@ -16,9 +20,10 @@ static struct lane {
     struct job *active; /* the job that has the current interpreter */
     TAILQ_HEAD(, job) queue;
     LIST_HEAD(, displaced) displaced;
+    struct buffer to_merge;
 
-    int state; /* what the last interpreter saved before it died, or -1 */
-    bool lost; /* it died between calls and saved nothing, and no result has said so yet */
+    int state;               /* what the last interpreter saved before it died, or -1 */
+    const char *untold_fate; /* of its variables, until a result has said so */
     bool advancing;
 } lanes[LANGUAGE_COUNT];
 
@@ -34,73 +39,74 @@ static struct lane *lane_of(const struct language *language)
     return lane;
 }
 
-static const char *fate_of_variables(const struct interpreter *dead)
-{
-    if (dead->state_is_current)
-        return "kept";
-    return dead->state >= 0 ? "rolled_back" : "lost";
-}
-
 static void retire(struct interpreter *interpreter)
 {
     interpreter->died = NULL;
     interpreter_kill(interpreter);
 }
 
-static void forget_copy(struct lane *lane, const struct interpreter *copy)
+/* Appends the state, then a NUL. */
+static void append_state(struct buffer *into, const struct interpreter *interpreter)
+{
+    size_t start = into->length;
+    if (lseek(interpreter->state, 0, SEEK_SET) < 0 ||
+        read_all(interpreter->state, MAX_STATE, into) < 0)
+        buffer_truncate(into, start);
+    buffer_append(into, "", 1);
+}
+
+static void displace_active(struct lane *lane)
+{
+    struct displaced *entry = xmalloc(sizeof *entry);
+    *entry = (struct displaced){ .job = lane->active };
+    append_state(&entry->state_before, lane->current);
+    LIST_INSERT_HEAD(&lane->displaced, entry, link);
+    lane->active = NULL;
+}
+
+/* Does nothing unless the interpreter is a displaced one. */
+static void end_displacement(struct lane *lane, struct interpreter *interpreter)
 {
     struct displaced *entry;
     LIST_FOREACH (entry, &lane->displaced, link)
-        if (entry->copy == copy)
-            entry->copy = NULL;
-}
-
-/* Leaves the lane with no interpreter, and with the state that the next one starts from. */
-static void vacate(struct lane *lane, int state)
-{
-    forget_copy(lane, lane->current);
-    lane->current = NULL;
-    closep(&lane->state);
-    lane->state = state;
-}
-
-static struct displaced *find_displaced(struct lane *lane, const struct job *job,
-                                        const struct interpreter *interpreter)
-{
-    struct displaced *entry;
-    LIST_FOREACH (entry, &lane->displaced, link)
-        if (entry->job == job || (interpreter && entry->job->interpreter == interpreter))
+        if (entry->job->interpreter == interpreter)
             break;
-    return entry;
+    if (!entry)
+        return;
+
+    if (interpreter->state_is_current && !entry->obsolete && lane->to_merge.length < MAX_STATE) {
+        buffer_append(&lane->to_merge, entry->state_before.data, entry->state_before.length);
+        append_state(&lane->to_merge, interpreter);
+    }
+    retire(interpreter);
+    entry->job->interpreter = NULL;
+    LIST_REMOVE(entry, link);
+    buffer_clear(&entry->state_before);
+    free(entry);
 }
 
-/* The lane goes back to a displaced shell only if that loses nothing done in its copy. */
-static bool take_back(struct lane *lane, const struct displaced *entry)
+/* NULL if nothing was lost. */
+static const char *fate_of_variables(const struct interpreter *dead, bool in_cell)
 {
-    if (!entry->copy || entry->copy != lane->current || lane->active || entry->copy->changed)
-        return false;
-    retire(lane->current);
-    vacate(lane, -1);
-    return true;
+    if (dead->state < 0)
+        return in_cell || dead->cells_run > 0 ? "lost" : NULL;
+    return in_cell && !dead->state_is_current ? "rolled_back" : NULL;
 }
 
 static void on_died(struct interpreter *dead)
 {
     struct lane *lane = lane_of(dead->language);
-    struct displaced *entry = find_displaced(lane, NULL, dead);
-    if (entry) {
-        entry->job->interpreter = NULL;
-        if (take_back(lane, entry))
-            lane->state = take_fd(&dead->state);
-    } else if (dead == lane->current) {
-        if (lane->active) {
-            lane->active->interpreter = NULL;
-            json_set_string(lane->active->outcome, "state", fate_of_variables(dead));
-        }
-        lane->lost = !lane->active && dead->state < 0 && dead->cells_run > 0;
-        vacate(lane, take_fd(&dead->state));
+    if (dead != lane->current) {
+        end_displacement(lane, dead);
+        return;
     }
-    forget_copy(lane, dead);
+    lane->untold_fate = fate_of_variables(dead, lane->active);
+    if (lane->active) {
+        lane->active->interpreter = NULL;
+        json_set_string(lane->active->outcome, "state", lane->untold_fate ?: "kept");
+    }
+    lane->current = NULL;
+    lane->state = take_fd(&dead->state);
 }
 
 /* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
@@ -121,7 +127,7 @@ static int begin_own_process(struct lane *lane, struct job *job, struct error *e
     auto_fd int stdin_fd = inbox_open(&job->stdin_pipe);
     if (stdin_fd < 0)
         return fail(err, ERR_LIMIT, "Cannot open a pipe: %m. End some processes with kill.");
-    auto_buffer struct buffer input = buffer_take(&job->input);
+    auto_buffer struct buffer input = buffer_take(&job->cell.input);
     if (inbox_write(&job->stdin_pipe, &input, false, err) < 0)
         return -1;
 
@@ -130,11 +136,22 @@ static int begin_own_process(struct lane *lane, struct job *job, struct error *e
     struct interpreter *interpreter = interpreter_start(&plan, err);
     if (!interpreter)
         return -1;
+    if (!job->reset)
+        buffer_append(&job->cell.to_merge, lane->to_merge.data, lane->to_merge.length);
     if (job_begin(job, interpreter, err) < 0) {
         interpreter_kill(interpreter);
         return -1;
     }
     return 0;
+}
+
+static void forget_the_past(struct lane *lane)
+{
+    struct displaced *entry;
+    LIST_FOREACH (entry, &lane->displaced, link)
+        entry->obsolete = true;
+    buffer_clear(&lane->to_merge);
+    lane->untold_fate = NULL;
 }
 
 static int replace_interpreter(struct lane *lane, struct job *job, struct error *err)
@@ -145,16 +162,14 @@ static int replace_interpreter(struct lane *lane, struct job *job, struct error 
         return -1;
     fresh->died = on_died;
 
-    if (lane->active) {
-        struct displaced *entry = xmalloc(sizeof *entry);
-        *entry = (struct displaced){ .job = lane->active, .copy = job->reset ? NULL : fresh };
-        LIST_INSERT_HEAD(&lane->displaced, entry, link);
+    if (lane->active && lane->current) {
         json_set_string(job->outcome, "beside", lane->active->id);
-        lane->active = NULL;
+        displace_active(lane);
     } else if (lane->current) {
         retire(lane->current);
-        forget_copy(lane, lane->current);
     }
+    if (job->reset)
+        forget_the_past(lane);
     closep(&lane->state);
     lane->current = fresh;
     return 0;
@@ -165,12 +180,13 @@ static int begin_cell(struct lane *lane, struct job *job, struct error *err)
     bool reusable = lane->current && !lane->active && !job->reset;
     if (!reusable && replace_interpreter(lane, job, err) < 0)
         return -1;
-    if (lane->lost && !job->reset) {
-        json_set_string(job->outcome, "state", "lost");
+    if (lane->untold_fate) {
+        json_set_string(job->outcome, "state", lane->untold_fate);
         json_set_flag(job->outcome, "lost_before", true);
     }
-    lane->lost = false;
+    lane->untold_fate = NULL;
     lane->active = job;
+    job->cell.to_merge = buffer_take(&lane->to_merge);
     return job_begin(job, lane->current, err);
 }
 
@@ -182,7 +198,7 @@ bool lane_is_held_up(const struct language *language)
 
 static bool has_room(const struct lane *lane, const struct language *language)
 {
-    return !lane->active || (language->copyable && lane_is_held_up(language));
+    return !lane->active || (language->merger && lane_is_held_up(language));
 }
 
 void lane_advance(const struct language *language)
@@ -220,25 +236,22 @@ struct job *lane_blocker(const struct job *job)
     return job->queued ? lane_of(job->language)->active : NULL;
 }
 
+void lane_note_told(const struct job *job)
+{
+    struct lane *lane = lane_of(job->language);
+    if (lane->active == job)
+        lane->untold_fate = NULL;
+}
+
 void lane_release(struct job *job)
 {
     struct lane *lane = lane_of(job->language);
-    struct displaced *entry = find_displaced(lane, job, NULL);
     if (job->queued)
         TAILQ_REMOVE(&lane->queue, job, queue);
     if (lane->active == job)
         lane->active = NULL;
-
-    if (entry) {
-        if (job->interpreter && take_back(lane, entry)) {
-            lane->current = job->interpreter;
-        } else if (job->interpreter) {
-            retire(job->interpreter);
-            forget_copy(lane, job->interpreter);
-        }
-        LIST_REMOVE(entry, link);
-        free(entry);
-    }
+    else if (job->interpreter)
+        end_displacement(lane, job->interpreter);
     lane_advance(job->language);
 }
 

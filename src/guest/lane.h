@@ -16,6 +16,9 @@ struct job *lane_blocker(const struct job *job);
 /* Whether the interpreter is busy with a job that has been answered as running. */
 bool lane_is_held_up(const struct language *language);
 
+/* A result has said how the job ended, and so what became of the variables. */
+void lane_note_told(const struct job *job);
+
 /* The job has ended. */
 void lane_release(struct job *job);
 

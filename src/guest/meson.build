@@ -1,6 +1,6 @@
 drivers = custom_target(
   'drivers.c',
-  input: ['drivers/driver.py', 'drivers/driver.sh'],
+  input: ['drivers/driver.py', 'drivers/driver.sh', 'drivers/merge.sh'],
   output: 'drivers.c',
   command: embed,
 )

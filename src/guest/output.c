@@ -89,9 +89,13 @@ void output_keep(struct output *output)
     write_log(output, output->head.bytes.data, output->head.bytes.length);
 }
 
-char *output_log_path(const struct output *output)
+void output_describe_log(const struct output *output, json_t *reply)
 {
-    return output->log < 0 ? NULL : xasprintf("%s/%s", guest.logs, output->log_name);
+    auto_free char *path = xasprintf("%s/%s", guest.logs, output->log_name);
+    if (output->log >= 0)
+        json_set_string(reply, "log", path);
+    if (output->log_incomplete)
+        json_set_flag(reply, "log_incomplete", true);
 }
 
 static void omit_from_tail(struct output *output, size_t length)

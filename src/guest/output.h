@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "base/buffer.h"
+#include "base/json.h"
 
 #define OUTPUT_KINDS 5
 
@@ -40,8 +40,8 @@ void output_finish(struct output *output);
 /* Starts the log now. */
 void output_keep(struct output *output);
 
-/* The log's path, or NULL if there is none. The caller frees it. */
-char *output_log_path(const struct output *output);
+/* Sets "log" to its path, if there is one, and "log_incomplete". */
+void output_describe_log(const struct output *output, json_t *reply);
 
 bool output_contains(const struct output *output, const char *text, size_t length);
 

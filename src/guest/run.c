@@ -44,13 +44,15 @@ static void answer(struct waiter *waiter)
     size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
 
     auto_buffer struct buffer pieces = { 0 };
-    auto_free char *earlier_log = tap_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &pieces);
+    json_auto_t *earlier_log = tap_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &pieces);
     if (pieces.length > 0)
         room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
 
     json_t *reply = job_look(job, room, &pieces);
     if (earlier_log)
-        json_set_string(reply, "earlier_log", earlier_log);
+        json_object_set(reply, "earlier", earlier_log);
+    if (waiter->until_length > 0 && !waiter->until)
+        json_set_flag(reply, "until_seen", true);
     struct job *blocker = lane_blocker(job);
     if (blocker) {
         job_remember(blocker);
@@ -71,6 +73,7 @@ static void on_ended(struct job_watcher *watcher, const struct error *err)
     }
     if (waiter->job->own_process)
         job_remember(waiter->job);
+    lane_note_told(waiter->job);
     answer(waiter);
 }
 
@@ -220,10 +223,10 @@ int op_run(struct request *request, struct error *err)
     struct job *job = job_new(id, language, err);
     if (!job)
         return -1;
-    job->code = buffer_take(&request->body);
-    buffer_append(&job->input, buffer_text(&job->code) + code_length,
-                  job->code.length - code_length);
-    buffer_truncate(&job->code, code_length);
+    job->cell.code = buffer_take(&request->body);
+    buffer_append(&job->cell.input, buffer_text(&job->cell.code) + code_length,
+                  job->cell.code.length - code_length);
+    buffer_truncate(&job->cell.code, code_length);
     job->streamed = json_get_flag(request->args, "stream");
     job->own_process = job->streamed || json_get_flag(request->args, "background");
     job->reset = json_get_flag(request->args, "reset");

@@ -5,14 +5,17 @@
 
 struct stopper {
     struct request *request; /* NULL if it was cancelled: the stop goes on regardless */
+    struct job *job;
     struct job_watcher watcher;
     struct sweep sweep;
 };
 
 static void finish(struct stopper *stopper, bool killed)
 {
+    json_t *state = stopper->job ? json_object_get(stopper->job->outcome, "state") : NULL;
     if (stopper->request)
-        request_reply(stopper->request, json_pack("{s:b}", "killed", killed), NULL);
+        request_reply(stopper->request, json_pack("{s:b, s:O*}", "killed", killed, "state", state),
+                      NULL);
     free(stopper);
 }
 
@@ -34,7 +37,7 @@ static void on_cancelled(void *stopper)
 static struct stopper *stopper_new(struct request *request)
 {
     struct stopper *stopper = xmalloc(sizeof *stopper);
-    *stopper = (struct stopper){ request, { .ended = on_job_ended }, { .done = on_swept } };
+    *stopper = (struct stopper){ request, NULL, { .ended = on_job_ended }, { .done = on_swept } };
     request->owner = stopper;
     request->cancelled = on_cancelled;
     return stopper;
@@ -67,7 +70,9 @@ int op_stop(struct request *request, struct error *err)
     if (!job)
         return stop_leftovers(request, id, err);
 
-    job_watch(job, &stopper_new(request)->watcher);
+    struct stopper *stopper = stopper_new(request);
+    stopper->job = job;
+    job_watch(job, &stopper->watcher);
     job_stop(job, timed_out ? "timeout" : "killed");
     return 0;
 }

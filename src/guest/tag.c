@@ -61,10 +61,11 @@ static void signal_if_tagged(pid_t pid, void *ctx)
     pass->alive += process_inspect(pid, &state, &parent) && state != 'Z';
 }
 
-void tag_signal(uint64_t tag, int number, pid_t spared)
+size_t tag_signal(uint64_t tag, int number, pid_t spared)
 {
-    process_for_each(signal_if_tagged,
-                     &(struct pass){ .tag = tag, .number = number, .spared = spared });
+    struct pass pass = { .tag = tag, .number = number, .spared = spared };
+    process_for_each(signal_if_tagged, &pass);
+    return pass.alive;
 }
 
 /* A process that forks and exits can be a step ahead of one pass, but it leaves a zombie for the

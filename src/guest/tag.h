@@ -23,8 +23,8 @@ bool tag_is_ours(uint64_t tag);
 /* A pid of 0 is the caller. Returns -1 and sets errno. */
 int tag_apply(pid_t pid, uint64_t tag);
 
-/* Signals each process with the tag but `spared`. */
-void tag_signal(uint64_t tag, int number, pid_t spared);
+/* Signals each process with the tag but `spared`, and returns how many are alive. */
+size_t tag_signal(uint64_t tag, int number, pid_t spared);
 
 /* Kills the processes with a tag until none is left, even while they fork. */
 struct sweep {

@@ -26,9 +26,18 @@ static struct output *earlier_output(void)
     return &earlier;
 }
 
-char *tap_take_earlier(size_t room, struct buffer *pieces)
+json_t *tap_take_earlier(size_t room, struct buffer *pieces)
 {
-    return output_take(earlier_output(), room, pieces) ? output_log_path(earlier_output()) : NULL;
+    struct output *earlier = earlier_output();
+    if (!output_take(earlier, room, pieces))
+        return NULL;
+    json_t *log = json_object();
+    output_describe_log(earlier, log);
+    if (earlier->log_incomplete) { /* the next overflow replaces it */
+        output_clear(earlier);
+        earlier->log_name = NULL;
+    }
+    return log;
 }
 
 static void free_if_unused(struct tap *tap)

@@ -7,7 +7,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "base/buffer.h"
+#include "base/json.h"
 
 struct tap;
 
@@ -26,6 +26,6 @@ void tap_drain(struct tap *tap);
 
 void tap_set_paused(struct tap *tap, bool paused);
 
-/* Moves the earlier output to `pieces`, within `room` bytes. If it was cut, returns the path of
- * its log, which the caller frees. */
-char *tap_take_earlier(size_t room, struct buffer *pieces);
+/* Moves the earlier output to `pieces`, within `room` bytes. If it was cut, returns an object that
+ * describes its log. */
+json_t *tap_take_earlier(size_t room, struct buffer *pieces);

@@ -24,10 +24,16 @@ void call_start(const struct call *model, json_t *arguments)
 
     struct error err;
     call->args = schema_check(call->tool->schema, arguments, &err);
-    if (call->args)
-        call->tool->invoke(call);
-    else
+    if (!call->args)
         call_fail(call, &err);
+    else if (call->peer->overloaded && !json_get_flag(call->tool->schema, "x-ends-work"))
+        call_fail(
+            call,
+            &(struct error){
+                ERR_LIMIT,
+                "Too many calls are under way. Wait for some to finish, or cancel or kill them." });
+    else
+        call->tool->invoke(call);
 }
 
 void call_cancel_by_id(struct mcp_peer *peer, const json_t *id)

@@ -26,6 +26,7 @@ struct mcp_peer {
     const struct mcp_server *server;
     void *client; /* who is calling, for the tools */
     bool takes_batches;
+    bool overloaded; /* set by the transport: only calls that end work are taken */
     LIST_HEAD(, call) calls;
 };
 

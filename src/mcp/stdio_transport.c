@@ -11,6 +11,9 @@
 #define MAX_UNWRITTEN (1 * MIB)
 #define MAX_IN_FLIGHT 512
 #define MAX_BYTES_IN_FLIGHT (64 * MIB)
+/* If none of those in flight ends within this time, reading goes on, so that a cancellation or a
+ * kill gets through, and other calls are refused. */
+#define STALL_MS 2000
 
 /* A longer message is parsed in the pool. Input waits meanwhile, to keep its order. */
 #define MAX_PARSED_ON_LOOP (256 * KIB)
@@ -27,6 +30,7 @@ struct stdio_transport {
     bool refused; /* the line under way has been answered already */
     bool input_ended, pumping;
     size_t in_flight, bytes_in_flight;
+    uv_timer_t stall;
 
     uv_work_t work;
     bool parsing;
@@ -180,10 +184,30 @@ static void take_part_of_line(struct stdio_transport *stdio, const char *bytes, 
     }
 }
 
-static bool has_room(const struct stdio_transport *stdio)
+static bool is_full(const struct stdio_transport *stdio)
 {
+    return stdio->in_flight >= MAX_IN_FLIGHT || stdio->bytes_in_flight >= MAX_BYTES_IN_FLIGHT;
+}
+
+static void on_stalled(uv_timer_t *timer)
+{
+    struct stdio_transport *stdio = container_of(timer, struct stdio_transport, stall);
+    stdio->peer->overloaded = true;
+    pump(stdio);
+}
+
+static bool has_room(struct stdio_transport *stdio)
+{
+    if (!is_full(stdio)) {
+        uv_timer_stop(&stdio->stall);
+        stdio->peer->overloaded = false;
+    } else if (!stdio->peer->overloaded && !uv_is_active((uv_handle_t *)&stdio->stall)) {
+        uv_timer_start(&stdio->stall, on_stalled, STALL_MS, 0);
+    }
+    bool still_bounded = stdio->peer->overloaded && stdio->in_flight < 2 * MAX_IN_FLIGHT &&
+                         stdio->bytes_in_flight < 3 * MAX_BYTES_IN_FLIGHT;
     return !stdio->parsing && stdio->unwritten.length < MAX_UNWRITTEN &&
-           stdio->in_flight < MAX_IN_FLIGHT && stdio->bytes_in_flight < MAX_BYTES_IN_FLIGHT;
+           (!is_full(stdio) || still_bounded);
 }
 
 static void pump(struct stdio_transport *stdio)
@@ -232,6 +256,7 @@ struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
 
     struct stdio_transport *stdio = xmalloc(sizeof *stdio);
     *stdio = (struct stdio_transport){ .loop = loop, .peer = peer, .events = events, .ctx = ctx };
+    uv_timer_init(loop, &stdio->stall);
     stdio->inlet = inlet_open(loop, STDIN_FILENO, &inlet_events, stdio);
 
     /* The protocol gets a descriptor of its own, so that no stray print can corrupt it. */
@@ -253,6 +278,8 @@ void stdio_close(struct stdio_transport *stdio)
 {
     inlet_close(stdio->inlet);
     stdio->inlet = NULL;
+    if (!uv_is_closing((uv_handle_t *)&stdio->stall))
+        uv_close((uv_handle_t *)&stdio->stall, NULL);
     if (stdio->pollable)
         uv_close((uv_handle_t *)&stdio->writable, NULL);
     stdio->pollable = false;

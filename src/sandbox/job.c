@@ -105,6 +105,7 @@ bool job_on_event(struct sandbox *box, const json_t *event)
     if (job->timeout_ms > 0) {
         uv_timer_start(&job->deadline, on_deadline, job->timeout_ms, 0);
         box->timed_jobs++;
+        sandbox_note_activity(box);
     }
     return true;
 }

@@ -47,6 +47,8 @@ def test_exit_code(server):
         ("exec >/dev/null 2>&1 </dev/zero 3>/dev/null; echo hidden", 0, ""),
         ("echo a; return 5; echo b", 5, "a\n"),
         ("break", 0, ""),
+        ("ulimit -n 50", 0, ""),
+        ("trap 'exit 6' EXIT", 6, ""),
         ("IFS=1; PATH=$PATH; set -f -C; read() { :; }; source() { :; }", 0, ""),
         ("trap 'exit 9' ERR; true", 0, ""),
         ("diff <(echo a) <(echo a) && echo same >/dev/stdout", 0, "same\n"),
@@ -109,12 +111,52 @@ def test_second_shell_starts_where_the_busy_one_is_now(server):
     assert server.output("pwd; echo $PWD") == "/tmp\n/tmp\n"
 
 
-def test_changes_in_a_second_shell_are_not_lost(server):
-    first = server.bash(f"echo began; {GATE}", until="began")
-    server.bash("mine=1; cd /usr")
+@pytest.mark.parametrize("first_call", [False, True])
+@pytest.mark.parametrize("second_is_busy", [False, True])
+def test_the_changes_of_both_shells_are_kept(server, first_call, second_is_busy):
+    if not first_call:
+        server.bash(SET_UP)
+    changes = "unset LANG TERM; PATH=/v:$PATH; new=(1 '2 3'); both=first; f() { echo f; }; cd /usr"
+    first = server.bash(f"echo began; {GATE}; {changes}", until="began")
+    pause = "; echo up; until [ -e /tmp/on ]; do sleep 0.01; done" if second_is_busy else ""
+    second = server.bash(f"mine=1; both=second; alias hi='echo hi'{pause}", until="up")
     open_gate(server)
-    assert server.wait(first)["status"] == "ok"
-    assert server.output("echo $mine $PWD") == "1 /usr\n"
+    assert server.wait(first)["state"] == "kept"
+    server.call("write_file", path="/tmp/on", content="")
+    if second["status"] == "running":
+        server.wait(second)
+
+    show = 'echo "${TERM-unset} ${PATH%%:*} ${new[1]} $mine $both $PWD"; f; hi; printenv HOME'
+    shown = "unset /v 2 3 1 second /usr\nf\nhi\n/home/sandpit\n"
+    assert server.bash(show, background=True, wait_s=30)["stdout"] == shown
+    assert server.bash(show).text == f"ok\n{shown}"
+    assert server.output("cd /; PATH=/bin") + server.output("echo $PWD $PATH") == "/ /bin\n"
+
+
+def test_a_second_shell_that_has_moved_stays_there(server):
+    first = server.bash(f"echo began; {GATE}; cd /etc", until="began")
+    server.bash("cd /usr")
+    open_gate(server)
+    server.wait(first)
+    assert server.output("pwd") == "/usr\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "exit_code", "state"),
+    [("true", 0, "kept"), ("(exit 2)", 2, "kept"), ("set -e; false", 1, "rolled_back")],
+)
+def test_an_exit_trap_runs_at_the_end_of_its_own_call(server, ending, exit_code, state):
+    server.bash("x=1")
+    result = server.bash(f"""trap 'echo "it'\\''s $?"' EXIT; echo body; {ending}""")
+    assert (result["stdout"], result["state"]) == (f"body\nit's {exit_code}\n", state)
+    assert (result["exit_code"], result["stderr"]) == (exit_code, "")
+    later = server.bash("x=$x$x; exit")
+    assert (later["stdout"], later["state"], server.output("echo $x")) == ("", "kept", "11\n")
+
+
+def test_tracing_shows_only_the_cell(server):
+    assert server.bash("set -x; : one")["stderr"] == "++ : one\n"
+    assert server.bash(": two")["stderr"] == ""
 
 
 def test_busy_shell_that_exits_hands_its_state_on(server):

@@ -77,6 +77,8 @@ def test_run_python(host, code, exit_code, stderr):
         ("a.py", b"\xef\xbb\xbfif 1:\r\n    print('ok')\r\n"),
         ("a.py", b"# coding: latin-1\nprint('ok' * len('\xe9'))"),
         ("a.SH", b"\xef\xbb\xbfif true; then\r\n  echo ok\r\nfi"),
+        ("a.sh", b"if true; then\r\n  echo ok\nfi\r\n"),
+        ("a.sh", b"if true; then\r  echo ok\rfi\r"),
         ("a.txt", b"#!/usr/bin/env bash\r\necho ok\r\n"),
         ("a", b"#!/usr/bin/python3.11 -u\nprint('ok')"),
     ],

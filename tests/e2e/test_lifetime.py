@@ -19,12 +19,13 @@ def folders(host, name="sandboxes"):
 
 
 def test_create_describes_the_sandbox(server):
-    made = server.call("create_sandbox", name="work", idle_timeout_s=60.5, env={"PATH": "/bin"})
+    made = server.call("create_sandbox", name="work", idle_timeout_s=60.5, env={"PATH": "/x:/bin", "HOME": "/tmp"})
     assert made["sandbox_id"] in made.text
     assert (made["backend"], made["isolation"], made["resumed"]) == ("native", "namespaces", False)
     assert (made["languages"], made["allow_hosts"], made["shares"]) == (["python", "bash"], [], [])
     assert made["limits"]["idle_timeout_s"] == {"value": 60.5, "enforced_by": "server"}
-    assert server.python("import os; os.environ['PATH']")["result"] == "'/bin'"
+    server.call("write_file", path="~/f", content="print(1)")
+    assert server.output("echo ${PATH%%:*}; python ~/f") == "/x\n1\n"
 
 
 def test_the_first_sandbox_is_the_default_until_it_is_killed(server):
@@ -106,6 +107,20 @@ def test_a_call_or_timed_work_is_not_idleness(serve):
     eventually(lambda: set(server.states().values()) == {"stopped"}, "it has stopped")
     assert server.wait(started)["status"] == "ok"
     assert server.output("cat f") == "whole\n"
+
+
+def test_timed_work_that_was_queued_is_not_idleness_either(serve):
+    server = serve("--idle-timeout", 0.3)
+    calls = [server.start("run_code", code="import time; time.sleep(1)", wait_s=0.2) for _ in "ab"]
+    queued = [server.finish(call) for call in calls][-1]
+    eventually(lambda: set(server.states().values()) == {"stopped"}, "it has stopped")
+    assert server.wait(queued)["status"] == "ok"
+
+
+def test_a_sandbox_that_stopped_is_free_for_another_server(serve):
+    one, two = serve(), serve()
+    one.call("create_sandbox", name="work", idle_timeout_s=0.05)
+    eventually(lambda: two.states() == {"work": "stopped"}, "it has stopped")
 
 
 def test_calls_that_race_the_idle_timer_all_work(serve):

@@ -218,7 +218,7 @@ def test_background_timeout(server):
 def test_kill_reaches_what_a_finished_job_left(server):
     word = marker()
     ended = server.bash(escapees(word), background=True, wait_s=30)
-    assert ended["status"] == "ok"
+    assert ended["status"] == "ok" and ended["process_id"] in ended.text
     eventually(lambda: len(pids_with(word)) == 5, "they run")
     assert stop(server, ended)["status"] == "ok"
     assert pids_with(word) == []
@@ -234,3 +234,28 @@ def test_mistaken_process_ids(server):
         server.refusal("not_found", "kill", process_id=wrong)
     arguments = {"process_id": cell["process_id"], "stdin": "x"}
     assert "background" in server.refusal("invalid_argument", "wait_process", **arguments)
+
+
+@pytest.mark.parametrize("how", ["kill", "cancel"])
+def test_a_loss_that_no_result_showed_is_told_in_the_next(server, how):
+    server.python("x = 1")
+    deaf = "import signal; signal.signal(2, signal.SIG_IGN); open('up', 'w')\nwhile True: pass"
+    call = server.start("run_code", code=deaf, wait_s=0 if how == "kill" else 50)
+    server.output("until [ -e up ]; do sleep 0.01; done")
+    if how == "kill":
+        killed = server.call("kill", process_id=server.finish(call)["process_id"])
+        assert "Variables were lost" in killed.text
+    else:
+        server.cancel(call)
+    after = server.python("x", wait_s=50)
+    assert after["state"] == "lost" and "Variables were lost" in after.text
+
+
+def test_threads_that_outlive_a_stop_are_mentioned(server):
+    code = "import threading, time; threading.Thread(target=time.sleep, args=[300]).start()\n"
+    assert "Threads" in stop(server, server.python(code + "print('up'); time.sleep(300)", until="up")).text
+
+
+def test_input_for_a_process_that_has_ended(server):
+    ended = server.bash("true", background=True, wait_s=30)
+    assert "not delivered" in server.wait(ended, stdin="x").text

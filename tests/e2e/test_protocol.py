@@ -351,3 +351,12 @@ def test_server_ends_when_its_client_is_gone_though_input_is_backed_up(serve):
             os.write(server.process.stdin.fileno(), line(request(1, "tools/list")))
     time.sleep(0.2)
     assert server.close() == 0
+
+
+def test_kill_gets_through_when_too_many_calls_are_waiting(server):
+    process = server.bash("sleep 300", background=True, wait_s=0)["process_id"]
+    waits = [server.start("wait_process", process_id=process, wait_s=3600) for _ in range(512)]
+    assert "Too many calls" in server.refusal("limit", "run_code", code="1")
+    assert server.call("kill", process_id=process)["killed"] is True
+    assert {server.finish(wait)["status"] for wait in waits} == {"killed"}
+    assert_next_call_works(server)

@@ -199,3 +199,26 @@ import tiny
     assert server.python(wheel)["exception"]["name"] == "ModuleNotFoundError"
     assert server.output("pip install -q --no-index *.whl && python -c 'import tiny'") == ""
     assert server.python("import tiny; tiny.value")["result"] == "42"
+
+
+def test_an_editable_install_imports_in_the_next_cell(server):
+    folder = server.python("import site; print(site.getusersitepackages(), end='')")["stdout"]
+    server.call("write_file", path="src/tiny.py", content="value = 42")
+    server.call("write_file", path=f"{folder}/tiny.pth", content="/workspace/src\n")
+    assert server.python("import tiny; tiny.value")["result"] == "42"
+
+
+def test_a_quick_edit_is_not_hidden_by_compiled_code(server):
+    server.call("write_file", path="m.py", content="v = 0")
+    server.python("import importlib, m")
+    for i in range(1, 4):
+        server.call("edit_file", path="m.py", old_text=str(i - 1), new_text=str(i))
+        assert server.python("importlib.reload(m).v")["result"] == str(i)
+
+
+def test_signal_handlers_of_earlier_cells_do_no_harm(server):
+    code = "import os, signal; signal.signal(2, lambda *_: 0); signal.signal(14, lambda *_: 1 / 0)"
+    pid = server.python(f"x = 1; {code}; os.getpid()")["result"]
+    server.bash(f"sleep 0.2; kill -14 {pid}; sleep 0.2")
+    assert server.python("while True: pass", timeout_s=0.5)["state"] == "kept"
+    assert server.python("x")["result"] == "1"

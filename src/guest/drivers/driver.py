@@ -19,7 +19,7 @@ from types import CodeType, ModuleType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Iterator, Sequence
     from importlib.machinery import ModuleSpec
     from traceback import TracebackException
     from typing import Any
@@ -37,7 +37,10 @@ MAX_ORDERED_SWITCHES = 2000
 def send(line: str, payload: bytes = b"") -> None:
     data = memoryview(line.encode() + b"\n" + payload)
     while data:
-        data = data[os.write(CONTROL, data) :]
+        try:
+            data = data[os.write(CONTROL, data) :]
+        except OSError:  # the cell has closed it
+            os._exit(1)
 
 
 def send_text(word: str, text: str) -> None:
@@ -173,6 +176,24 @@ def notice_new_modules() -> None:
             finder.invalidate_caches()
 
 
+def user_packages() -> set[str]:
+    folder = sys.modules["site"].getusersitepackages()
+    return set(os.listdir(folder)) if os.access(folder, os.R_OK) else set()
+
+
+def notice_new_path_files(seen: set[str]) -> None:
+    """Editable installs are .pth files, which site reads only at start-up."""
+    site = sys.modules["site"]
+    for name in user_packages() - seen:
+        seen.add(name)
+        if name.endswith(".pth"):
+            site.addpackage(site.getusersitepackages(), name, None)
+
+
+def thread_count() -> int:
+    return int(sys.modules["threading"].active_count()) if "threading" in sys.modules else 1
+
+
 def hide_driver_frames(report: TracebackException) -> None:
     pending = [report]
     while pending:
@@ -225,7 +246,8 @@ class Interpreter:
         self.pid = os.getpid()
         self.cell_count = 0
         self.defines_code = False
-        self.on_interrupt: Any = signal.signal(signal.SIGINT, ignore_signal)
+        self.on_interrupt: Any = None  # as the latest cell left it
+        signal.signal(signal.SIGINT, ignore_signal)
 
     def compile_cell(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
         """Returns the statements, and the last expression if the cell ends with one."""
@@ -246,14 +268,14 @@ class Interpreter:
 
     def evaluate(self, source: bytes, name: str) -> str | None:
         try:
-            signal.signal(signal.SIGINT, self.on_interrupt)
+            signal.signal(signal.SIGINT, signal.default_int_handler)
             send("started")
             body, last = self.compile_cell(source, name)
             exec(body, vars(self.main))
             value = eval(last, vars(self.main)) if last else None
             return None if value is None else repr(value)
         finally:
-            self.on_interrupt = signal.signal(signal.SIGINT, ignore_signal) or signal.SIG_DFL
+            self.on_interrupt = signal.signal(signal.SIGINT, ignore_signal)
             flush_outputs()
 
     def run(self, path: str) -> int:
@@ -263,7 +285,7 @@ class Interpreter:
         with open(path, "rb") as file:
             source = file.read()
 
-        code, result, error = 0, None, None
+        code, result, error, threads = 0, None, None, thread_count()
         try:
             result = self.evaluate(source, name)
         except SystemExit as request:
@@ -276,6 +298,8 @@ class Interpreter:
             if error is not None:
                 sys.excepthook(type(error), error, error.__traceback__)
             os._exit(code)
+        if isinstance(error, KeyboardInterrupt) and thread_count() > threads:
+            os.write(SAVED_STDERR, b"Threads that this cell started run on; reset ends them.\n")
         if error is not None:
             report_exception(error)
         elif result is not None:
@@ -302,13 +326,28 @@ def set_up() -> None:
         sys.path.insert(next(ahead_of, len(sys.path)), site.getusersitepackages())
 
 
+def commands() -> Iterator[str]:
+    control = open(CONTROL, encoding="ascii", closefd=False)  # noqa: SIM115
+    while True:
+        try:
+            line = control.readline()
+        except Exception as error:  # from a signal handler that an earlier cell left
+            os.fstat(CONTROL)  # unless it is this that is broken
+            os.write(SAVED_STDERR, f"Ignored between calls: {error!r}\n".encode(errors="replace"))
+            continue
+        if not line:
+            return
+        yield line.strip()
+
+
 def main() -> None:
     once = sys.argv[1] == "once"
     set_up()
     interpreter = Interpreter()
+    installed = user_packages()
 
-    for line in open(CONTROL, encoding="ascii", closefd=False):  # noqa: SIM115
-        cell, _, stdin = line.strip().partition(" ")
+    for line in commands():
+        cell, _, stdin = line.partition(" ")
         if cell == "tidy":
             collect_ended_children()
             continue
@@ -317,10 +356,11 @@ def main() -> None:
         if once:
             interpreter.main.__file__ = sys.argv[0] = path
             code = interpreter.run(path)
-            signal.signal(signal.SIGINT, interpreter.on_interrupt)
+            signal.signal(signal.SIGINT, interpreter.on_interrupt or signal.SIG_DFL)
             sys.exit(code)
         open_input(f"{CELLS}{cell}.in" if stdin == "file" else None)
         notice_new_modules()
+        notice_new_path_files(installed)
         send(f"done {interpreter.run(path)}")
 
 

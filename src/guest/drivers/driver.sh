@@ -12,7 +12,7 @@
 readonly __sandpit_mode=$1 __sandpit_place=$2 __sandpit_cells=${0%/*}/cell-
 set --
 BASH_ARGV0=bash
-exec 60<&3 61>&1 62>&2 3<&- >/dev/null 2>&1
+exec 27<&3 28>&1 29>&2 3<&- >/dev/null 2>&1
 
 __sandpit_save() {
     {
@@ -25,20 +25,24 @@ __sandpit_save() {
     } >|"$__sandpit_cells$__sandpit_cell.state"
 }
 
-# What a cell could have changed, without what changes by itself.
-__sandpit_fingerprint() {
-    for __sandpit_name in $(builtin compgen -v); do
-        [[ $__sandpit_name =~ ^(_|__sandpit.*|BASH.*|EPOCH.*|S?RANDOM|SECONDS|LINENO|PIPESTATUS)$ ]] ||
-            builtin declare -p "$__sandpit_name"
-    done
-    builtin declare -f
+# A cell is like a script: an EXIT trap that it sets runs when it ends.
+__sandpit_run_exit_trap() {
+    builtin trap -p EXIT >|"$__sandpit_cells$__sandpit_cell.state"
+    IFS='' builtin read -r -d '' __sandpit_trap <"$__sandpit_cells$__sandpit_cell.state"
+    [[ $__sandpit_trap == *__sandpit_save* ]] && builtin return
+    # shellcheck disable=SC2064
+    builtin trap "$__sandpit_on_exit" EXIT
+    builtin eval "builtin set -- $__sandpit_trap"
+    (builtin exit "$__sandpit_status")
+    builtin eval "$3" </dev/null >&28 2>&29 27>&- 28>&- 29>&-
 }
 
-# shellcheck disable=SC2016 # these expand when the trap fires
+# shellcheck disable=SC2016 # these expand when they run
 {
     # `return` leaves one function, so the DEBUG trap repeats it until the cell itself is left.
-    readonly __sandpit_on_interrupt='builtin set +e; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
+    readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
     readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; [[ $__sandpit_cell ]] && __sandpit_save'
+    readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/merge.sh"'
 }
 
 shopt -s expand_aliases
@@ -51,49 +55,51 @@ if [[ -e /dev/fd/4 ]]; then
     exec 4<&-
     [[ $PWD -ef . ]] || { [[ ! $__sandpit_place ]] && builtin cd -- "$PWD"; } || builtin cd -P . || :
 fi
-__sandpit_cell='' __sandpit_before=''
+# shellcheck disable=SC2034 # merge.sh reads it
+__sandpit_cell='' __sandpit_first_folder=$PWD
 
 if [[ $__sandpit_mode == once ]]; then
-    IFS=' ' builtin read -r -u 60 __sandpit_cell _
-    builtin echo started >&60
-    exec >&61 2>&62 60>&- 61>&- 62>&-
+    IFS=' ' builtin read -r -u 27 __sandpit_next _
+    builtin eval "$__sandpit_merge"
+    builtin echo started >&27
+    exec >&28 2>&29 27>&- 28>&- 29>&-
     # shellcheck source=/dev/null
-    builtin source "$__sandpit_cells$__sandpit_cell.sh"
+    builtin source "$__sandpit_cells$__sandpit_next.sh"
     builtin exit
 fi
 
-[[ $__sandpit_place ]] && __sandpit_before=$(IFS=$'\n' __sandpit_fingerprint)
 # shellcheck disable=SC2064
 builtin trap "$__sandpit_on_exit" EXIT
 
-while IFS=' ' TMOUT='' builtin read -r -u 60 __sandpit_next __sandpit_input; do
+while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     if [[ $__sandpit_next == tidy ]]; then
         builtin jobs # else the next cell's output would announce the jobs that were killed
         continue
     fi
+    builtin eval "$__sandpit_merge"
     # shellcheck disable=SC2064
     builtin trap "$__sandpit_on_interrupt" INT
-    __sandpit_stdin=/dev/null __sandpit_status=''
+    __sandpit_stdin=/dev/null __sandpit_status=0
     [[ $__sandpit_input == file ]] && __sandpit_stdin=$__sandpit_cells$__sandpit_next.in
 
-    # The loop catches a stray `break` or `continue`.
+    # The output is redirected for good, since `set -e` undoes a command's own redirections before
+    # it runs an EXIT trap. The loop catches a stray `break` or `continue`.
+    exec >&28 2>&29
     # shellcheck disable=SC2066
     for __sandpit_cell in "$__sandpit_next"; do
-        builtin echo started >&60
+        builtin echo started >&27
         # shellcheck source=/dev/null
-        builtin source "$__sandpit_cells$__sandpit_cell.sh" <"$__sandpit_stdin" >&61 2>&62 60>&- 61>&- 62>&-
-        __sandpit_status=$?
+        builtin source "$__sandpit_cells$__sandpit_cell.sh" <"$__sandpit_stdin" 27>&- 28>&- 29>&-
+        { __sandpit_status=$?; } 2>/dev/null
     done
 
     # Options and traps that scripts set at their top last for one call.
-    builtin set +euxv +o pipefail
+    { builtin set +euxv +o pipefail && builtin trap - DEBUG ERR RETURN; } 2>/dev/null
+    exec >/dev/null 2>&1
+    __sandpit_run_exit_trap
     builtin trap '' INT
-    builtin trap - DEBUG ERR RETURN
+    builtin trap - DEBUG
     __sandpit_save
     __sandpit_cell=''
-    if [[ $__sandpit_before && $__sandpit_before != "$(IFS=$'\n' __sandpit_fingerprint)" ]]; then
-        __sandpit_before=''
-        builtin echo changed >&60
-    fi
-    builtin echo "done ${__sandpit_status:-0}" >&60
+    builtin echo "done $__sandpit_status" >&27
 done

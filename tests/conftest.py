@@ -14,7 +14,7 @@ ORDINARY_UID = 54321
 
 
 def pytest_addoption(parser):
-    parser.addoption("--build", type=Path, default=Path(__file__).parents[2] / "build")
+    parser.addoption("--build", type=Path, default=Path(__file__).parents[1] / "build")
     parser.addoption("--tools", type=Path, help="the folder that scripts/test --slow fills")
 
 
