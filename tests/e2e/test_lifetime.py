@@ -19,7 +19,9 @@ def folders(host, name="sandboxes"):
 
 
 def test_create_describes_the_sandbox(server):
-    made = server.call("create_sandbox", name="work", idle_timeout_s=60.5, env={"PATH": "/x:/bin", "HOME": "/tmp"})
+    made = server.call(
+        "create_sandbox", name="work", idle_timeout_s=60.5, env={"PATH": "/x:/bin", "HOME": "/tmp"}
+    )
     assert made["sandbox_id"] in made.text
     assert (made["backend"], made["isolation"], made["resumed"]) == ("native", "namespaces", False)
     assert (made["languages"], made["allow_hosts"], made["shares"]) == (["python", "bash"], [], [])

@@ -253,7 +253,10 @@ def test_a_loss_that_no_result_showed_is_told_in_the_next(server, how):
 
 def test_threads_that_outlive_a_stop_are_mentioned(server):
     code = "import threading, time; threading.Thread(target=time.sleep, args=[300]).start()\n"
-    assert "Threads" in stop(server, server.python(code + "print('up'); time.sleep(300)", until="up")).text
+    assert (
+        "Threads"
+        in stop(server, server.python(code + "print('up'); time.sleep(300)", until="up")).text
+    )
 
 
 def test_input_for_a_process_that_has_ended(server):
