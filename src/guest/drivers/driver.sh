@@ -26,6 +26,7 @@ __sandpit_save() {
 }
 
 # A cell is like a script: an EXIT trap that it sets runs when it ends.
+# shellcheck disable=SC2120
 __sandpit_run_exit_trap() {
     builtin trap -p EXIT >|"$__sandpit_cells$__sandpit_cell.state"
     IFS='' builtin read -r -d '' __sandpit_trap <"$__sandpit_cells$__sandpit_cell.state"

@@ -1,4 +1,4 @@
-# shellcheck shell=bash disable=SC2154 # driver.sh sets the variables
+# shellcheck shell=bash disable=SC2154,SC2317 # driver.sh sets variables; functions are passed by name
 # Sourced by driver.sh when a shell that this one had stood in for has finished. The .merge file
 # holds that shell's saved state from before and after its last cell, each ended by a NUL.
 # What the cell changed is changed here too, unless this shell has changed it meanwhile.
