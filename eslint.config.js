@@ -5,4 +5,8 @@ export default [
   { ignores: ["build*/"] },
   js.configs.recommended,
   { languageOptions: { globals: globals.node } },
+  {
+    files: ["src/browser/*.js", "**/*.jsx"],
+    languageOptions: { globals: globals.browser, parserOptions: { ecmaFeatures: { jsx: true } } },
+  },
 ];

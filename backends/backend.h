@@ -9,9 +9,23 @@
 
 struct instance;
 
+/* The same for every launch, and good for as long as the server runs. */
+struct host_settings {
+    const char *state_dir; /* no sandbox may see it */
+    const char *chromium;  /* NULL to search PATH */
+};
+
+struct mount {
+    const char *host_path; /* it has no link in it, and none may be followed */
+    const char *path;
+    bool writable;
+};
+
 struct launch_spec {
-    const char *state_dir; /* the sandbox must not see it */
-    const char *files;     /* the host folder for what outlasts this launch; it may not exist yet */
+    const struct host_settings *host;
+    const char *files; /* the host folder for what outlasts this launch; it may not exist yet */
+    const struct mount *mounts;
+    size_t mount_count;
 };
 
 /* The stream is a connected socket, which the callee owns; it is -1 if `err` is set. */
@@ -24,13 +38,15 @@ struct backend {
     struct capabilities {
         const char *isolation; /* namespaces, container, user_kernel or vm */
         bool indirect;         /* the stream can die without closing: the agent needs heartbeats */
+        bool mounts;
     } capabilities;
 
     /* Can it work on this host? If not, `err` holds the remedy. It is cheap, and a launch may
      * still fail. */
     int (*probe)(struct error *err);
 
-    /* Calls `done` once, later, unless the instance is destroyed first. It copies the spec. */
+    /* Calls `done` once, later, unless the instance is destroyed first. The spec is good until the
+     * instance has been destroyed. */
     struct instance *(*launch)(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx);
 
@@ -39,7 +55,7 @@ struct backend {
     void (*destroy)(struct instance *instance, destroy_cb *done, void *ctx);
 
     /* Optional: adds what it knows of this host to doctor's list. */
-    void (*report)(const char *state_dir, json_t *checks);
+    void (*report)(const struct host_settings *host, json_t *checks);
 };
 
 /* Ends with NULL. */

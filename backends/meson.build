@@ -3,15 +3,16 @@ backend_table = files('table.c')
 backend_sources = files(
   'backend.c',
   'native/child.c',
+  'native/chromium.c',
   'native/diagnose.c',
   'native/host.c',
   'native/interpreters.c',
-  'native/landlock.c',
   'native/launch.c',
   'native/layout.c',
   'native/native.c',
   'native/pyenv.c',
   'native/root.c',
+  'native/shared.c',
 )
 
 compile_filters = executable(
@@ -25,6 +26,6 @@ compile_filters = executable(
 seccomp_filters = custom_target(
   'seccomp filters',
   input: 'native/syscalls.txt',
-  output: ['allow.bpf', 'deny.bpf'],
+  output: ['allow.bpf', 'deny.bpf', 'setid.bpf', 'helper.bpf'],
   command: [compile_filters, host_machine.cpu_family(), '@INPUT@', '@OUTPUT@'],
 )

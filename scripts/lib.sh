@@ -28,7 +28,7 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkg-config python3 \
-        libjansson-dev libseccomp-dev libuv1-dev "$@"
+        libgit2-dev libjansson-dev libseccomp-dev libssl-dev libuv1-dev "$@"
 }
 
 # build FOLDER [MESON OPTION...]
@@ -53,6 +53,9 @@ install_tools() {
         "${create[@]}" --prefix "$tools" nodejs=22 mcp=1.28 ruff=0.16 python=3.14 pip
     [[ -x $tools/oldest-python/bin/python3 ]] ||
         "${create[@]}" --prefix "$tools/oldest-python" python=3.9 pip
-    [[ node_modules/.package-lock.json -nt package-lock.json ]] ||
-        PATH=$tools/bin:$PATH npm ci --ignore-scripts --no-audit --no-fund
+    local project
+    for project in . examples/web_app; do
+        [[ $project/node_modules/.package-lock.json -nt $project/package-lock.json ]] ||
+            PATH=$tools/bin:$PATH npm ci --prefix "$project" --ignore-scripts --no-audit --no-fund
+    done
 }

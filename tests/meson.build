@@ -14,7 +14,7 @@ executable(
   dependencies: [jansson, libuv],
 )
 
-foreach name : ['base', 'courier', 'diagnose', 'link']
+foreach name : ['base', 'courier', 'diagnose', 'link', 'policy']
   test(
     name,
     executable(

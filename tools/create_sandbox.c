@@ -1,5 +1,6 @@
 #include "base/clock.h"
-#include "tools/tools.h"
+#include "sandbox/mounts.h"
+#include "tools/repo.h"
 
 /* The kernel's limits on what a program can be started with are a little higher. */
 #define MAX_ENVIRONMENT (512 * KIB)
@@ -21,28 +22,58 @@ static int check_environment(json_t *variables, struct error *err)
     return 0;
 }
 
-static struct sandbox *create(struct call *call, struct error *err)
+static int check_limits(const struct call *call, json_t *settings, struct error *err)
 {
     const struct registry_options *options = &client_of(call)->registry->options;
     uint64_t idle_ms = seconds_to_ms(json_get_number(call->args, "idle_timeout_s", 0));
-    if (check_environment(json_object_get(call->args, "env"), err) < 0)
-        return NULL;
-    if (idle_ms > options->max_lifetime_ms) {
-        error_set(err, ERR_LIMIT,
-                  "idle_timeout_s may be at most %.15g, the server's --max-lifetime.",
-                  ms_to_seconds(options->max_lifetime_ms));
-        return NULL;
-    }
-
-    json_auto_t *settings = json_object();
-    task_pass_argument(call, settings, "name");
-    task_pass_argument(call, settings, "env");
+    if (idle_ms > options->max_lifetime_ms)
+        return fail(err, ERR_LIMIT,
+                    "idle_timeout_s may be at most %.15g, the server's --max-lifetime.",
+                    ms_to_seconds(options->max_lifetime_ms));
+    if (json_get_count(call->args, "disk_mb", 0) > options->disk_mb)
+        return fail(err, ERR_LIMIT, "disk_mb may be at most %zu, the server's --disk-mb.",
+                    options->disk_mb);
     if (idle_ms > 0)
         json_set_count(settings, "idle_timeout_ms", idle_ms);
+    task_pass_argument(call, settings, "disk_mb");
+    return 0;
+}
+
+static int check_mounts(const struct call *call, json_t *settings, struct error *err)
+{
+    json_auto_t *mounts =
+        mounts_check(client_of(call)->registry, json_object_get(call->args, "mounts"), err);
+    for (size_t i = 0; json_object_get(call->args, "repo") && i < json_array_size(mounts); i++)
+        if (streq(json_get_string(json_array_get(mounts, i), "path", ""), GUEST_WORKSPACE))
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "repo is cloned to " GUEST_WORKSPACE
+                        ", so nothing can be mounted there. Choose another path.");
+    return json_object_set(settings, "mounts", mounts);
+}
+
+/* Sets `*clone_job` if there is a repository to clone. */
+static struct sandbox *create(struct call *call, json_t **clone_job, struct error *err)
+{
+    bool has_repo = json_object_get(call->args, "repo");
+    json_auto_t *settings = json_object();
+    if (json_object_get(call->args, "ref") && !has_repo) {
+        error_set(err, ERR_INVALID_ARGUMENT,
+                  "ref names a commit of repo, which is missing. Pass repo too.");
+        return NULL;
+    }
+    if (check_environment(json_object_get(call->args, "env"), err) < 0 ||
+        check_limits(call, settings, err) < 0 || check_mounts(call, settings, err) < 0 ||
+        (has_repo && !(*clone_job = repo_check(call, err))))
+        return NULL;
+
+    task_pass_argument(call, settings, "name");
+    task_pass_argument(call, settings, "env");
+    if (has_repo) /* until the clone is whole */
+        json_set_flag(settings, "temporary", true);
     return registry_create(client_of(call), settings, err);
 }
 
-static struct sandbox *resume_or_create(struct call *call, struct error *err)
+static struct sandbox *resume_or_create(struct call *call, json_t **clone_job, struct error *err)
 {
     const char *name = json_get_string(call->args, "name", NULL);
     if (name && !store_name_is_valid(name)) {
@@ -53,13 +84,13 @@ static struct sandbox *resume_or_create(struct call *call, struct error *err)
         return NULL;
     }
     if (!name)
-        return create(call, err);
+        return create(call, clone_job, err);
 
     struct sandbox *box = registry_resume(client_of(call), name, true, err);
     task_of(call)->resumed = box;
     if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
         return box;
-    return create(call, err);
+    return create(call, clone_job, err);
 }
 
 static void note_ignored_arguments(struct call *call)
@@ -96,17 +127,30 @@ static void describe(struct call *call, const struct sandbox *box)
     uint64_t idle_ms = sandbox_idle_timeout_ms(box);
     json_object_update_new(
         call->facts,
-        json_pack("{s:O*, s:s, s:s, s:{s:o, s:o}, s:o, s:[], s:[], s:b}", "name",
+        json_pack("{s:O*, s:s, s:s, s:{s:o, s:o}, s:o, s:[], s:b}", "name",
                   json_object_get(box->record, "name"), "backend", box->backend->name, "isolation",
                   box->backend->capabilities.isolation, "limits", "idle_timeout_s", limit(idle_ms),
                   "max_lifetime_s", limit(box->registry->options.max_lifetime_ms), "languages",
-                  languages, "allow_hosts", "shares", "resumed", task_of(call)->resumed));
+                  languages, "allow_hosts", "resumed", task_of(call)->resumed));
     call_note(call,
               "Backend %s (isolation: %s). Languages: %s. Code starts in " GUEST_WORKSPACE
-              ". No network, and no host folders. After %.15g s idle its processes stop and its "
+              ". No network. After %.15g s idle its processes stop and its "
               "files stay.",
               box->backend->name, box->backend->capabilities.isolation,
               list.length ? list.data : "none", ms_to_seconds(idle_ms));
+}
+
+static void describe_host_folders(struct call *call, const struct sandbox *box)
+{
+    json_object_set_new(json_object_get(call->facts, "limits"), "disk_mb",
+                        json_pack("{s:I, s:s}", "value", (json_int_t)sandbox_disk_mb(box),
+                                  "enforced_by", "clone_and_copy_only"));
+    json_object_set(call->facts, "mounts", box->mounts);
+    for (size_t i = 0; i < box->spec.mount_count; i++)
+        call_note(call, "The host's %s is at %s (%s).", box->spec.mounts[i].host_path,
+                  box->spec.mounts[i].path,
+                  box->spec.mounts[i].writable ? "writable" : "read-only");
+    task_describe_shares(call);
 }
 
 static void on_ready(void *ctx, const struct error *err)
@@ -120,6 +164,7 @@ static void on_ready(void *ctx, const struct error *err)
     if (task->resumed)
         note_ignored_arguments(call);
     describe(call, task->box);
+    describe_host_folders(call, task->box);
 
     const char *name = json_get_string(task->box->record, "name", NULL);
     call_succeed(call, NULL, "%s sandbox %s%s%s%s. Pass %s as sandbox_id.",
@@ -130,12 +175,16 @@ static void on_ready(void *ctx, const struct error *err)
 void tool_create_sandbox(struct call *call, struct sandbox *box)
 {
     struct error err;
-    box = resume_or_create(call, &err);
+    json_auto_t *clone_job = NULL;
+    box = resume_or_create(call, &clone_job, &err);
     if (!box) {
         call_fail(call, &err);
         return;
     }
     registry_offer_default(client_of(call), box);
     task_attach(call, box);
-    sandbox_when_ready(box, on_ready, call);
+    if (clone_job)
+        repo_clone(call, json_incref(clone_job), on_ready);
+    else
+        sandbox_when_ready(box, on_ready, call);
 }

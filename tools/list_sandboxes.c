@@ -1,4 +1,5 @@
 #include "sandbox/job.h"
+#include "sandbox/ports.h"
 #include "store/listing.h"
 #include "tools/tools.h"
 
@@ -28,6 +29,7 @@ static json_t *describe_running(const struct sandbox *box)
     uint64_t now = uv_now(box->registry->loop);
     json_t *entry =
         describe(box->id, box->record, "running", sandbox_is_busy(box) ? 0 : now - box->active_ms);
+    json_object_set_new(entry, "ports", ports_describe(box));
     json_t *usage = json_object_get(entry, "usage");
     json_set_count(usage, "calls", box->calls);
     json_object_set_new(usage, "wall_s", json_seconds(now - box->started_ms));
@@ -58,6 +60,11 @@ static void show(struct listing *listing, const json_t *entry, const char *state
                       json_get_string(process, "status", ""),
                       json_get_string(process, "language", ""),
                       json_get_string(process, "code", ""));
+
+    const json_t *port;
+    json_array_foreach (json_object_get(entry, "ports"), i, port)
+        buffer_printf(&lines, "  port %d at %s\n", (int)json_get_count(port, "port", 0),
+                      json_get_string(port, "url", ""));
 
     if (listing->text.length + lines.length <= listing->room || listing->text.length == 0)
         buffer_append(&listing->text, lines.data, lines.length);
@@ -112,15 +119,16 @@ static void answer(uv_work_t *work, int status)
     json_auto_t *stored = listing->stored;
     listing->sandboxes = json_array();
     listing->expired = json_array();
+    task_describe_shares(call);
     listing->room = call_room(call, HEADING_ROOM);
 
     add_running(listing);
     size_t running = json_array_size(listing->sandboxes);
     for (size_t i = 0; i < json_array_size(stored); i++)
         add_stored(listing, json_array_get(stored, i));
-    json_object_update_new(call->facts, json_pack("{s:o, s:o, s:[], s:[], s:[]}", "sandboxes",
-                                                  listing->sandboxes, "expired", listing->expired,
-                                                  "snapshots", "allow_hosts", "shares"));
+    json_object_update_new(call->facts,
+                           json_pack("{s:o, s:o, s:[], s:[]}", "sandboxes", listing->sandboxes,
+                                     "expired", listing->expired, "snapshots", "allow_hosts"));
 
     auto_buffer struct buffer text = listing->text;
     if (listing->left_out > 0)

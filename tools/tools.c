@@ -1,10 +1,12 @@
 #include "tools/tools.h"
 
 #include "base/embedded.h"
+#include "policy/shares.h"
 
 enum need {
     NEEDS_NOTHING,
     NEEDS_SANDBOX,          /* the default one is made on first use */
+    NEEDS_READY_SANDBOX,    /* the same, but a tunnel could overtake the agent's set-up */
     NEEDS_EXISTING_SANDBOX, /* a new one could not have what the call asks for */
 };
 
@@ -20,6 +22,9 @@ static const struct tool {
     { "write_file.json", tool_write_file, NEEDS_SANDBOX },
     { "edit_file.json", tool_edit_file, NEEDS_SANDBOX },
     { "read_file.json", tool_read_file, NEEDS_SANDBOX },
+    { "copy_files.json", tool_copy_files, NEEDS_READY_SANDBOX },
+    { "expose_port.json", tool_expose_port, NEEDS_SANDBOX },
+    { "browser_test.json", tool_browser_test, NEEDS_READY_SANDBOX },
     { "list_sandboxes.json", tool_list_sandboxes, NEEDS_NOTHING },
     { "kill.json", tool_kill, NEEDS_NOTHING },
 };
@@ -27,8 +32,8 @@ static const struct tool {
 static void on_cancel(struct call *call)
 {
     struct task *task = call->state;
-    if (task->request)
-        request_cancel(task->request);
+    if (task->cancel)
+        task->cancel(task->work);
 }
 
 static void before_answer(struct call *call)
@@ -38,7 +43,8 @@ static void before_answer(struct call *call)
         return;
     if (!call->sink) /* nobody will read this result, so the next must tell */
         task->box->restarted |= task->restarted;
-    if (task->box->is_new && !task->box->languages && task->box->stop_reason == STOP_QUIETLY)
+    if (task->box->is_new && (json_get_flag(task->box->record, "temporary") ||
+                              (!task->box->languages && task->box->stop_reason == STOP_QUIETLY)))
         json_object_del(call->facts, "sandbox_id"); /* it never came to be */
     sandbox_release(task->box);
 }
@@ -79,6 +85,9 @@ void task_attach(struct call *call, struct sandbox *box)
         call_note(call, "The sandbox had stopped and was restarted: its files are here, but "
                         "variables and servers are gone.");
     }
+    for (size_t i = 0; task->restarted && i < json_array_size(box->dropped_mounts); i++)
+        call_note(call, "%s is no longer mounted: it is gone, or this server does not share it.",
+                  json_string_value(json_array_get(box->dropped_mounts, i)));
     offer_earlier_default(call);
 }
 
@@ -92,12 +101,40 @@ struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct
     return box;
 }
 
+void task_on_cancel(struct call *call, void (*cancel)(void *work), void *work)
+{
+    task_of(call)->cancel = cancel;
+    task_of(call)->work = work;
+}
+
+void task_progress(void *call, const char *line, size_t length)
+{
+    call_progress(call, line, length);
+}
+
+static void cancel_transfer(void *transfer)
+{
+    transfer_cancel(transfer);
+}
+
+void task_transfer(struct call *call, struct transfer_spec *spec)
+{
+    spec->progress = task_progress;
+    spec->ctx = call;
+    task_on_cancel(call, cancel_transfer, transfer_start(task_of(call)->box, spec));
+}
+
+static void cancel_request(void *request)
+{
+    request_cancel(request);
+}
+
 void task_request(struct call *call, struct request_spec *spec)
 {
     struct task *task = task_of(call);
     spec->ctx = call;
     spec->patience_ms += REQUEST_PATIENCE_MS;
-    task->request = sandbox_request(task->box, spec);
+    task_on_cancel(call, cancel_request, sandbox_request(task->box, spec));
 }
 
 void task_fail_violation(struct call *call, const char *what)
@@ -120,6 +157,25 @@ void task_append_argument(const struct call *call, struct buffer *into, const ch
     buffer_append(into, json_string_value(value), json_string_length(value));
 }
 
+void task_describe_shares(struct call *call)
+{
+    const struct policy *policy = client_of(call)->registry->options.policy;
+    auto_buffer struct buffer list = { 0 };
+    shares_list(policy, &list);
+    json_object_set_new(call->facts, "shares", shares_describe(policy));
+    if (list.length > 0)
+        call_note(call, "Shared host folders, for copy_files, repo and mounts: %s.", list.data);
+}
+
+static void run_when_ready(void *ctx, const struct error *err)
+{
+    struct call *call = ctx;
+    if (err || !call->sink)
+        call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+    else
+        ((const struct tool *)call->tool->data)->run(call, task_of(call)->box);
+}
+
 static void invoke(struct call *call)
 {
     const struct tool *tool = call->tool->data;
@@ -130,8 +186,11 @@ static void invoke(struct call *call)
     call->before_answer = before_answer;
 
     struct error err;
-    if (tool->need != NEEDS_NOTHING && !task_open_sandbox(call, tool->need == NEEDS_SANDBOX, &err))
+    if (tool->need != NEEDS_NOTHING &&
+        !task_open_sandbox(call, tool->need != NEEDS_EXISTING_SANDBOX, &err))
         call_fail(call, &err);
+    else if (task->box && (task->box->filling || tool->need == NEEDS_READY_SANDBOX))
+        sandbox_when_ready(task->box, run_when_ready, call);
     else
         tool->run(call, task->box);
 }

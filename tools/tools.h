@@ -4,6 +4,7 @@
 
 #include "mcp/call.h"
 #include "sandbox/registry.h"
+#include "sandbox/transfer.h"
 
 /* The table for the MCP server; every peer's `client` is a struct client. */
 const struct mcp_tool *tools_load(bool require_id, size_t *count);
@@ -14,13 +15,15 @@ json_t *tools_schema(const char *file_name);
 /* `box` is the sandbox that the call is about, for the tools that are given one. */
 typedef void tool_fn(struct call *call, struct sandbox *box);
 tool_fn tool_create_sandbox, tool_run_code, tool_wait_process, tool_write_file, tool_edit_file,
-    tool_read_file, tool_list_sandboxes, tool_kill;
+    tool_read_file, tool_list_sandboxes, tool_kill, tool_copy_files, tool_expose_port,
+    tool_browser_test;
 
 /* What a tool keeps about a call. It is freed with the call. */
 struct task {
     struct call *call;
     struct sandbox *box;
-    struct request *request; /* is cancelled with the call */
+    void (*cancel)(void *work);
+    void *work;
     bool restarted, resumed;
     char id[ID_SIZE]; /* of the job, or of the sandbox that is being killed */
     struct stop_watcher stop_watcher;
@@ -39,6 +42,15 @@ void task_attach(struct call *call, struct sandbox *box);
 /* Starts the sandbox that the call's sandbox_id names, or the default one, and attaches it. */
 struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct error *err);
 
+/* Names the work that is cancelled with the call. */
+void task_on_cancel(struct call *call, void (*cancel)(void *work), void *work);
+
+/* call_progress, for work whose `ctx` is the call. */
+void task_progress(void *call, const char *line, size_t length);
+
+/* Starts a transfer whose `done` gets the call. */
+void task_transfer(struct call *call, struct transfer_spec *spec);
+
 /* Sends a request whose callbacks get the call as their `ctx`. */
 void task_request(struct call *call, struct request_spec *spec);
 
@@ -50,3 +62,6 @@ void task_pass_argument(const struct call *call, json_t *args, const char *name)
 
 /* Appends an argument that is a string, NULs and all. */
 void task_append_argument(const struct call *call, struct buffer *into, const char *name);
+
+/* Tells which host folders calls may name. */
+void task_describe_shares(struct call *call);

@@ -1,8 +1,6 @@
 #include "backends/native/child.h"
 
 #include <linux/capability.h>
-#include <linux/filter.h>
-#include <linux/seccomp.h>
 #include <net/if.h>
 #include <signal.h>
 #include <string.h>
@@ -12,9 +10,8 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "backends/native/landlock.h"
 #include "backends/native/root.h"
-#include "base/embedded.h"
+#include "base/confine.h"
 #include "base/fd.h"
 #include "base/memory.h"
 
@@ -23,7 +20,8 @@ enum {
     STREAM_FD = 3,
     REPORT_FD,
     AGENT_FD,
-    FIRST_STRAY_FD,
+    FIRST_SHARED_FD,
+    FIRST_STRAY_FD = FIRST_SHARED_FD + MAX_SHARED,
 };
 
 #define BIT(capability) (1U << (capability))
@@ -45,15 +43,26 @@ struct child {
 /* First of all: the child holds every other sandbox's stream, and the far end of its own. */
 static int close_strays(struct child *child)
 {
-    int kept[] = { child->plan->stream, child->report, child->plan->host->agent };
-    for (size_t i = 0; i < ARRAY_LEN(kept); i++)
-        if ((kept[i] = fcntl(kept[i], F_DUPFD_CLOEXEC, FIRST_STRAY_FD)) < 0)
+    struct shared *shared = child->plan->shared;
+    int kept[FIRST_STRAY_FD] = { [STREAM_FD] = child->plan->stream,
+                                 child->report,
+                                 child->plan->host->agent };
+    for (size_t i = 0; i < MAX_SHARED; i++)
+        kept[FIRST_SHARED_FD + i] = i < shared->count ? shared->trees[i] : -1;
+
+    /* Out of the way first: one may sit where another is to go. */
+    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++)
+        if (kept[fd] >= 0 && (kept[fd] = fcntl(kept[fd], F_DUPFD_CLOEXEC, FIRST_STRAY_FD)) < 0)
             return -1;
-    child->report = kept[1];
-    if (dup3(kept[0], STREAM_FD, 0) < 0 || dup3(kept[1], REPORT_FD, O_CLOEXEC) < 0 ||
-        dup3(kept[2], AGENT_FD, O_CLOEXEC) < 0)
+    child->report = kept[REPORT_FD];
+    if (close_range(STREAM_FD, FIRST_STRAY_FD - 1, 0) < 0)
         return -1;
+    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++)
+        if (kept[fd] >= 0 && dup3(kept[fd], fd, fd == STREAM_FD ? 0 : O_CLOEXEC) < 0)
+            return -1;
     child->report = REPORT_FD;
+    for (size_t i = 0; i < shared->count; i++)
+        shared->trees[i] = shared->trees[i] < 0 ? -1 : FIRST_SHARED_FD + (int)i;
     return close_range(FIRST_STRAY_FD, ~0U, 0);
 }
 
@@ -131,29 +140,42 @@ static int trim_capabilities(struct child *child)
     return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
 }
 
+/* A second wall behind the mounts: nothing outside the new root can be opened, whatever leads
+ * there, and only the sandbox's own folders can be changed. */
 static int apply_landlock(struct child *child)
 {
-    const struct host *host = child->plan->host;
-    return host->landlock ? landlock_confine(host->landlock, &host->layout) : 0;
+    const struct layout *layout = &child->plan->host->layout;
+    const struct shared *shared = child->plan->shared;
+    int version = child->plan->host->landlock;
+    if (!version)
+        return 0;
+
+    auto_fd int ruleset = landlock_begin(version);
+    bool failed = landlock_allow(ruleset, version, "/", LANDLOCK_READ) < 0 ||
+                  landlock_allow(ruleset, version, "/dev", LANDLOCK_WRITE_FILES) < 0 ||
+                  landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0;
+    for (const struct entry *entry = layout->entries;
+         !failed && entry < layout->entries + layout->count; entry++)
+        failed = (entry->kind == ENTRY_KEPT || entry->kind == ENTRY_TMPFS) &&
+                 landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0;
+    for (size_t i = 0; !failed && i < shared->count; i++)
+        failed = shared->mounts[i].writable &&
+                 landlock_allow(ruleset, version, shared->mounts[i].path, LANDLOCK_ALL) < 0;
+    return failed ? -1 : landlock_enforce(ruleset);
 }
 
-static int load_filter(const struct embedded *filter)
-{
-    struct sock_fprog program = { (unsigned short)(filter->length / sizeof(struct sock_filter)),
-                                  (struct sock_filter *)filter->data };
-    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &program);
-}
-
-/* Where both refuse a call, the errno is that of the filter loaded last. */
 static int install_seccomp(struct child *child)
 {
-    return load_filter(child->plan->allow_filter) < 0 ? -1 : load_filter(child->plan->deny_filter);
+    const struct child_plan *plan = child->plan;
+    if (seccomp_install(plan->allow_filter) < 0 || seccomp_install(plan->deny_filter) < 0)
+        return -1;
+    return plan->shared->any_writable ? seccomp_install(plan->setid_filter) : 0;
 }
 
 static int exec_agent(struct child *child)
 {
-    static char *const argv[] = { "sandpit-agent", "--fd=3", NULL };
-    return (int)syscall(SYS_execveat, AGENT_FD, "", argv, child->plan->host->environment,
+    const struct host *host = child->plan->host;
+    return (int)syscall(SYS_execveat, AGENT_FD, "", host->agent_argv, host->environment,
                         AT_EMPTY_PATH);
 }
 
@@ -176,15 +198,16 @@ static const struct step {
 
 _Noreturn void child_run(const struct child_plan *plan)
 {
-    struct child child = { .plan = plan,
-                           .root = { .layout = &plan->host->layout, .files = plan->files },
-                           .report = plan->report };
+    struct child child = {
+        .plan = plan,
+        .root = { .layout = &plan->host->layout, .files = plan->files, .shared = plan->shared },
+        .report = plan->report
+    };
     const struct step *step = steps;
     while (step->run(&child) == 0)
         step++;
 
-    struct child_failure failure = { step->name, child.root.at ? child.root.at->path : NULL,
-                                     errno };
+    struct child_failure failure = { step->name, child.root.at, errno };
     write_all(child.report, &failure, sizeof failure);
     _exit(127);
 }

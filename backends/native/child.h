@@ -1,14 +1,15 @@
 /* The first process of a sandbox, from clone until it becomes the agent. */
 #pragma once
 
-#include "backends/native/host.h"
+#include "backends/native/shared.h"
 
 struct child_plan {
     const struct host *host;
     const char *files;
+    struct shared *shared;
     int stream; /* one byte arrives on it once the ids are mapped */
     int report;
-    const struct embedded *allow_filter, *deny_filter;
+    const struct embedded *allow_filter, *deny_filter, *setid_filter;
 };
 
 /* Written to `report` on failure. The pointers are good in the parent, whose memory was copied. */

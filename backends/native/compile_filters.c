@@ -1,17 +1,21 @@
-/* Run by the build: compile_filters ARCH SYSCALLS ALLOW_OUT DENY_OUT
+/* Run by the build: compile_filters ARCH SYSCALLS ALLOW DENY SETID HELPER
  *
  * Compiling takes libseccomp longer than a whole launch, so the programs are made here, once, and
- * embedded. There are two because one libseccomp filter cannot say "all of a call but this". */
+ * embedded. Refusals are filters of their own because one libseccomp filter cannot say "all of a
+ * call but this". */
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <linux/netlink.h>
 #include <sched.h>
 #include <seccomp.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
@@ -101,19 +105,86 @@ static void deny_dangers(scmp_filter_ctx filter)
         deny(filter, calls[i], 0, (struct scmp_arg_cmp){ 0 });
 }
 
+#define HAS_BITS(index, bits) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, bits, bits)
+
+/* For a sandbox that can write to a host folder, where a set-id file would be the owner's. */
+static void deny_set_id(scmp_filter_ctx filter)
+{
+    static const struct {
+        const char *name;
+        unsigned mode_at;
+        bool has_flags; /* just before the mode, which means nothing unless they create */
+    } calls[] = { { "chmod", 1, false }, { "fchmod", 1, false }, { "fchmodat", 2, false },
+                  { "creat", 1, false }, { "mknod", 1, false },  { "mknodat", 2, false },
+                  { "open", 2, true },   { "openat", 3, true } };
+    static const unsigned bits[] = { S_ISUID, S_ISGID },
+                          creating[] = { O_CREAT, O_TMPFILE & ~O_DIRECTORY };
+
+    for (size_t i = 0; i < COUNT(calls) * COUNT(bits) * COUNT(creating); i++) {
+        size_t call = i / 4;
+        struct scmp_arg_cmp conditions[] = { HAS_BITS(calls[call].mode_at, bits[i % 2]),
+                                             HAS_BITS(calls[call].mode_at - 1,
+                                                      creating[i / 2 % 2]) };
+        check(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EPERM),
+                                     seccomp_syscall_resolve_name(calls[call].name),
+                                     calls[call].has_flags ? 2 : 1, conditions),
+              calls[call].name);
+    }
+
+    /* Callers fall back to the ones above. A filter cannot read openat2's mode. */
+    static const char *const newer[] = { "openat2", "fchmodat2" };
+    for (size_t i = 0; i < COUNT(newer); i++)
+        if (seccomp_syscall_resolve_name(newer[i]) != __NR_SCMP_ERROR)
+            check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(ENOSYS),
+                                   seccomp_syscall_resolve_name(newer[i]), 0),
+                  newer[i]);
+}
+
+/* The helper runs in the host's namespaces: it starts nothing, dials nothing and signals nobody. */
+static void deny_reaching_out(scmp_filter_ctx filter)
+{
+    static const int calls[] = {
+        SCMP_SYS(execve),
+        SCMP_SYS(execveat),
+        SCMP_SYS(fork),
+        SCMP_SYS(vfork),
+        SCMP_SYS(socket),
+        SCMP_SYS(socketpair),
+        SCMP_SYS(connect),
+        SCMP_SYS(ptrace),
+        SCMP_SYS(process_vm_readv),
+        SCMP_SYS(process_vm_writev),
+        SCMP_SYS(kill),
+        SCMP_SYS(tkill),
+        SCMP_SYS(tgkill),
+        SCMP_SYS(rt_sigqueueinfo),
+        SCMP_SYS(rt_tgsigqueueinfo),
+        SCMP_SYS(pidfd_open),
+        SCMP_SYS(ioctl),
+        SCMP_SYS(shmat),
+        SCMP_SYS(msgsnd),
+    };
+    deny(filter, SCMP_SYS(clone), 1, SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_THREAD, 0));
+    for (size_t i = 0; i < COUNT(calls); i++)
+        deny(filter, calls[i], 0, (struct scmp_arg_cmp){ 0 });
+}
+
 int main(int argc, char **argv)
 {
-    uint32_t architecture = argc == 5 ? seccomp_arch_resolve_name(argv[1]) : 0;
+    uint32_t architecture = argc == 7 ? seccomp_arch_resolve_name(argv[1]) : 0;
     if (!architecture)
-        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW_OUT DENY_OUT");
+        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID HELPER");
 
     scmp_filter_ctx allowed = filter_new(SCMP_ACT_ERRNO(ENOSYS), architecture);
     allow_listed(allowed, architecture, argv[2]);
     allow_sockets(allowed);
     filter_save(allowed, argv[3]);
 
-    scmp_filter_ctx denied = filter_new(SCMP_ACT_ALLOW, architecture);
-    deny_dangers(denied);
-    filter_save(denied, argv[4]);
+    void (*const refusals[])(scmp_filter_ctx) = { deny_dangers, deny_set_id, deny_reaching_out };
+    for (size_t i = 0; i < COUNT(refusals); i++) {
+        scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW, architecture);
+        refusals[i](filter);
+        filter_save(filter, argv[4 + i]);
+    }
     return 0;
 }

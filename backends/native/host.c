@@ -3,18 +3,13 @@
 #include <pthread.h>
 #include <pwd.h>
 #include <stdio.h>
-#include <sys/mman.h>
 
-#include "backends/native/interpreters.h"
-#include "backends/native/landlock.h"
+#include "backends/native/chromium.h"
+#include "base/confine.h"
 #include "base/embedded.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "wire/protocol.h"
-
-#ifndef MFD_EXEC
-#define MFD_EXEC 0x10U
-#endif
 
 #define UNSHIFTED_GUEST_ID 1000
 
@@ -39,20 +34,6 @@ static void choose_ids(struct host *host)
              host->shifted ? SHIFTED_ID_BASE : geteuid(), count);
     snprintf(host->gid_map, sizeof host->gid_map, "%u %u %u\n", host->guest_id,
              host->shifted ? SHIFTED_ID_BASE : getegid(), count);
-}
-
-/* Sealed, so that no guest can rewrite the next one's agent through /proc. */
-static int load_agent(void)
-{
-    const struct embedded *agent = embedded_get("sandpit-agent");
-    unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
-    auto_fd int fd = memfd_create(agent->name, flags | MFD_EXEC);
-    if (fd < 0 && errno == EINVAL) /* before Linux 6.3 */
-        fd = memfd_create(agent->name, flags);
-    if (fd < 0 || write_all(fd, agent->data, agent->length) < 0 ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
-        return -1;
-    return take_fd(&fd);
 }
 
 static void add_private(char **folders, size_t *count, const char *base, const char *name)
@@ -91,21 +72,26 @@ static void hide_private_folders(struct layout *layout, char *const *folders)
     }
 }
 
-static void survey(struct host *host, const char *state_dir)
+static void survey(struct host *host, const struct host_settings *settings)
 {
     choose_ids(host);
-    host->agent = load_agent();
+    host->agent = embedded_open_program("sandpit-agent");
     host->agent_errno = errno;
     host->landlock = landlock_usable_version();
     host->checks = json_array();
 
     char *private_folders[6];
     auto_buffer struct buffer path = { 0 };
-    list_private_folders(private_folders, state_dir);
+    list_private_folders(private_folders, settings->state_dir);
     layout_add_system(&host->layout, host->guest_id);
     hide_private_folders(&host->layout, private_folders);
-    interpreters_find(&(struct interpreter_search){
-        (const char *const *)private_folders, host->shifted, &host->layout, &path, host->checks });
+    struct interpreter_search search = { (const char *const *)private_folders, host->shifted,
+                                         &host->layout, &path, host->checks };
+    interpreters_find(&search);
+    auto_free char *chromium = chromium_find(&search, settings->chromium);
+    host->agent_argv[0] = "sandpit-agent";
+    host->agent_argv[1] = "--fd=3";
+    host->agent_argv[2] = xasprintf("--chromium=%s", chromium ?: "");
     for (char **folder = private_folders; *folder; folder++)
         free(*folder);
 
@@ -116,14 +102,14 @@ static void survey(struct host *host, const char *state_dir)
     host->environment[4] = "SHELL=/bin/bash";
 }
 
-const struct host *host_survey(const char *state_dir)
+const struct host *host_survey(const struct host_settings *settings)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct host host;
 
     pthread_mutex_lock(&lock);
     if (!host.checks)
-        survey(&host, state_dir);
+        survey(&host, settings);
     pthread_mutex_unlock(&lock);
     return &host;
 }

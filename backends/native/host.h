@@ -1,8 +1,8 @@
 /* What every launch on this host has in common. It is worked out once. */
 #pragma once
 
+#include "backends/backend.h"
 #include "backends/native/layout.h"
-#include "base/json.h"
 
 struct host {
     /* A root server shifts ids, so that no guest is the host's root. Any other can map only its
@@ -16,7 +16,7 @@ struct host {
     int landlock;    /* the kernel's ABI version, or 0 if it is unusable */
 
     struct layout layout;
-    char *environment[8];
+    char *agent_argv[4], *environment[8];
     json_t *checks; /* for doctor */
 };
 
@@ -25,4 +25,4 @@ struct host {
 #define SHIFTED_ID_COUNT 65536U
 
 /* The first call reads the disk, so make it off the loop. */
-const struct host *host_survey(const char *state_dir);
+const struct host *host_survey(const struct host_settings *settings);

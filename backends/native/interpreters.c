@@ -25,7 +25,7 @@ static char *prefix_of(const char *program)
     return path_parent(folder);
 }
 
-static bool is_native_program(const char *path)
+bool is_native_program(const char *path)
 {
     char magic[SELFMAG];
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -38,8 +38,8 @@ static bool is_open_to_all(const char *path)
     return stat(path, &status) == 0 && (status.st_mode & 005) == 005;
 }
 
-/* Why a prefix cannot be shown, or NULL if it can. */
-static const char *objection_to(const struct interpreter_search *search, const char *prefix)
+const char *interpreters_objection_to(const struct interpreter_search *search, const char *prefix,
+                                      const char *bin)
 {
     if (layout_is_system(prefix))
         return NULL;
@@ -48,10 +48,15 @@ static const char *objection_to(const struct interpreter_search *search, const c
             return "its prefix holds your home folder, ~/.local or the state folder";
     if (layout_is_reserved(prefix) || path_is_within(prefix, search->private_folders[0]))
         return "its prefix is at a path that sandboxes use themselves";
-    auto_free char *bin = xasprintf("%s/bin", prefix);
     if (search->as_stranger && !is_open_to_all(bin))
         return "only its owner may read it (cure: chmod -R o+rX on its prefix)";
     return NULL;
+}
+
+static const char *objection_to(const struct interpreter_search *search, const char *prefix)
+{
+    auto_free char *bin = xasprintf("%s/bin", prefix);
+    return interpreters_objection_to(search, prefix, bin);
 }
 
 static bool layout_has(const struct layout *layout, const char *path)

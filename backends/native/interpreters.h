@@ -17,3 +17,10 @@ struct interpreter_search {
 };
 
 void interpreters_find(const struct interpreter_search *search);
+
+/* Why a prefix whose programs are in `bin` cannot be shown, or NULL if it can. */
+const char *interpreters_objection_to(const struct interpreter_search *search, const char *prefix,
+                                      const char *bin);
+
+/* Whether it is a program itself, rather than a script. */
+bool is_native_program(const char *path);

@@ -40,7 +40,7 @@ static int make_kept_folders(const struct host *host, const char *path)
     return 0;
 }
 
-static int write_proc_file(pid_t pid, const char *name, const char *content)
+int launch_write_proc_file(pid_t pid, const char *name, const char *content)
 {
     char path[48];
     snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
@@ -50,11 +50,11 @@ static int write_proc_file(pid_t pid, const char *name, const char *content)
 
 static int map_ids(const struct host *host, pid_t pid)
 {
-    if (!host->shifted && write_proc_file(pid, "setgroups", "deny") < 0)
+    if (!host->shifted && launch_write_proc_file(pid, "setgroups", "deny") < 0)
         return -1;
-    if (write_proc_file(pid, "uid_map", host->uid_map) < 0)
+    if (launch_write_proc_file(pid, "uid_map", host->uid_map) < 0)
         return -1;
-    return write_proc_file(pid, "gid_map", host->gid_map);
+    return launch_write_proc_file(pid, "gid_map", host->gid_map);
 }
 
 static int child_main(void *plan)
@@ -62,15 +62,14 @@ static int child_main(void *plan)
     child_run(plan);
 }
 
-/* Signals stay blocked in the child, so that none of the server's handlers runs there. */
-static pid_t clone_child(struct child_plan *plan, int *pidfd)
+pid_t launch_clone(int (*run)(void *), void *argument, int namespaces, int *pidfd)
 {
     _Alignas(16) char stack[CHILD_STACK_SIZE];
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pid_t pid =
-        clone(child_main, stack + sizeof stack, NAMESPACES | CLONE_PIDFD | SIGCHLD, plan, pidfd);
+        clone(run, stack + sizeof stack, namespaces | CLONE_PIDFD | SIGCHLD, argument, pidfd);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pid;
 }
@@ -100,7 +99,7 @@ static int fail_at(const char *step, int error, struct error *err)
 
 int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err)
 {
-    const struct host *host = host_survey(spec->state_dir);
+    const struct host *host = host_survey(spec->host);
     if (host->agent < 0)
         return fail_at("load the agent into a memfd", host->agent_errno, err);
     /* EINVAL: the shifted ids do not exist here, which a later step explains better. */
@@ -108,7 +107,11 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
         return fail(err, error_code_for_errno(errno),
                     "Cannot make the sandbox's folders in %s: %m. Make room there, or choose "
                     "another --state-dir.",
-                    spec->state_dir);
+                    spec->host->state_dir);
+
+    __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
+    if (shared_prepare(&shared, host, spec, err) < 0)
+        return -1;
 
     int sockets[2] = { -1, -1 }, pipe_ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
@@ -120,11 +123,13 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
 
     struct child_plan plan = { .host = host,
                                .files = spec->files,
+                               .shared = &shared,
                                .stream = child_stream,
                                .report = child_report,
                                .allow_filter = embedded_get("allow.bpf"),
-                               .deny_filter = embedded_get("deny.bpf") };
-    pid_t pid = clone_child(&plan, &launched->pidfd);
+                               .deny_filter = embedded_get("deny.bpf"),
+                               .setid_filter = embedded_get("setid.bpf") };
+    pid_t pid = launch_clone(child_main, &plan, NAMESPACES, &launched->pidfd);
     if (pid < 0) {
         launched->pidfd = -1;
         return fail_at(STEP_CLONE, errno, err);

@@ -9,3 +9,7 @@ struct launched {
 };
 
 int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err);
+
+/* Signals stay blocked in the child, so that none of the server's handlers runs there. */
+pid_t launch_clone(int (*run)(void *), void *argument, int namespaces, int *pidfd);
+int launch_write_proc_file(pid_t pid, const char *name, const char *content);

@@ -11,14 +11,27 @@
 static const char *const system_folders[] = { "/usr",   "/bin",   "/sbin",  "/lib",
                                               "/lib32", "/lib64", "/libx32" };
 
-/* The part of the host's /etc that programs miss, and that holds no secret. */
+/* The parts of the host's /etc and /var that programs miss, and that holds no secret. */
 static const char *const host_settings[] = {
-    "/etc/alternatives",    "/etc/ld.so.cache",    "/etc/localtime",
-    "/etc/os-release",      "/etc/services",       "/etc/protocols",
-    "/etc/mime.types",      "/etc/fonts",          "/etc/matplotlibrc",
-    "/etc/ssl/certs",       "/etc/ssl/cert.pem",   "/etc/ssl/openssl.cnf",
-    "/etc/pki/ca-trust",    "/etc/pki/tls/certs",  "/etc/pki/tls/cert.pem",
-    "/etc/crypto-policies", "/etc/java-*-openjdk", "/etc/ca-certificates/extracted",
+    "/etc/alternatives",
+    "/etc/ld.so.cache",
+    "/etc/localtime",
+    "/etc/os-release",
+    "/etc/services",
+    "/etc/protocols",
+    "/etc/mime.types",
+    "/etc/fonts",
+    "/var/cache/fontconfig",
+    "/etc/matplotlibrc",
+    "/etc/ssl/certs",
+    "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",
+    "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",
+    "/etc/pki/tls/cert.pem",
+    "/etc/crypto-policies",
+    "/etc/java-*-openjdk",
+    "/etc/ca-certificates/extracted",
 };
 
 /* Where package managers under /usr keep their settings, registry tokens among them. */

@@ -13,7 +13,7 @@
 struct instance {
     uv_work_t work;
     bool launching;
-    char *state_dir, *files;
+    const struct launch_spec *spec;
     struct launched launched;
     struct error err;
     launch_cb *on_launched;
@@ -33,8 +33,6 @@ static void on_closed(uv_handle_t *handle)
     closep(&instance->launched.pidfd);
     closep(&instance->launched.stream);
     instance->on_destroyed(instance->ctx);
-    free(instance->state_dir);
-    free(instance->files);
     free(instance);
 }
 
@@ -62,8 +60,7 @@ static void end_processes(struct instance *instance)
 static void launch_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
-    struct launch_spec spec = { instance->state_dir, instance->files };
-    launch_sandbox(&spec, &instance->launched, &instance->err);
+    launch_sandbox(instance->spec, &instance->launched, &instance->err);
 }
 
 static void after_launch(uv_work_t *work, int status)
@@ -83,12 +80,9 @@ static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec 
                                       launch_cb *done, void *ctx)
 {
     struct instance *instance = xmalloc(sizeof *instance);
-    *instance = (struct instance){ .launching = true,
-                                   .state_dir = xstrdup(spec->state_dir),
-                                   .files = xstrdup(spec->files),
-                                   .launched = { -1, -1 },
-                                   .on_launched = done,
-                                   .ctx = ctx };
+    *instance = (struct instance){
+        .launching = true, .spec = spec, .launched = { -1, -1 }, .on_launched = done, .ctx = ctx
+    };
     uv_queue_work(loop, &instance->work, launch_in_pool, after_launch);
     return instance;
 }
@@ -112,9 +106,9 @@ static int native_probe(struct error *err)
     return 0;
 }
 
-static void native_report(const char *state_dir, json_t *checks)
+static void native_report(const struct host_settings *settings, json_t *checks)
 {
-    const struct host *host = host_survey(state_dir);
+    const struct host *host = host_survey(settings);
     backend_add_check(checks, "user ids", VERDICT_OK,
                       "code runs as uid %u, which is %u on the host", host->guest_id,
                       host->shifted ? SHIFTED_ID_BASE : geteuid());
@@ -129,7 +123,7 @@ static void native_report(const char *state_dir, json_t *checks)
 
 const struct backend backend_native = {
     .name = "native",
-    .capabilities = { .isolation = "namespaces" },
+    .capabilities = { .isolation = "namespaces", .mounts = true },
     .probe = native_probe,
     .launch = native_launch,
     .destroy = native_destroy,

@@ -1,13 +1,10 @@
 #include "backends/native/root.h"
 
-#include <limits.h>
 #include <string.h>
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
 #include "base/fd.h"
-
-#define INERT (MOUNT_ATTR_NOSUID | MOUNT_ATTR_NODEV)
 
 static int restrict_mount(int fd, unsigned flags, uint64_t attributes)
 {
@@ -17,13 +14,32 @@ static int restrict_mount(int fd, unsigned flags, uint64_t attributes)
 
 static int copy_mount(int dir, const char *path, uint64_t attributes)
 {
-    auto_fd int copy = open_tree(dir, path, OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE);
+    auto_fd int copy = open_tree(dir, path,
+                                 OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE |
+                                     AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
     return copy < 0 || restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1 : take_fd(&copy);
 }
 
 static int attach(int mount_fd, int dir, const char *name)
 {
     return move_mount(mount_fd, "", dir, name, MOVE_MOUNT_F_EMPTY_PATH);
+}
+
+static int gather_shared(struct root *root)
+{
+    for (size_t i = 0; i < root->shared->count; i++) {
+        const struct mount *mount = &root->shared->mounts[i];
+        int *tree = &root->shared->trees[i];
+        root->at = mount->host_path;
+        auto_fd int folder =
+            *tree >= 0 ? -1 : open_without_links(mount->host_path, O_PATH | O_DIRECTORY);
+        if (folder >= 0)
+            *tree = copy_mount(folder, "", shared_attributes(mount));
+        if (*tree < 0)
+            return -1;
+    }
+    root->at = NULL;
+    return 0;
 }
 
 int root_gather(struct root *root)
@@ -36,7 +52,8 @@ int root_gather(struct root *root)
         return -1;
 
     for (size_t i = 0; i < root->layout->count; i++) {
-        const struct entry *entry = root->at = &root->layout->entries[i];
+        const struct entry *entry = &root->layout->entries[i];
+        root->at = entry->path;
         int *source = &root->sources[i];
         if (entry->kind == ENTRY_HOST)
             *source = copy_mount(AT_FDCWD, entry->source, INERT | MOUNT_ATTR_RDONLY);
@@ -49,31 +66,7 @@ int root_gather(struct root *root)
         if (*source < 0 && !entry->optional)
             return -1;
     }
-    root->at = NULL;
-    return 0;
-}
-
-/* Opens the folder that is to hold `path`, making it if need be. No link is followed, since some
- * of these folders are the guest's, from an earlier launch. */
-static int open_parent(int root, const char *path, const char **name)
-{
-    auto_fd int folder = fcntl(root, F_DUPFD_CLOEXEC, 0);
-    for (const char *end; folder >= 0 && (end = strchr(++path, '/')); path = end) {
-        char part[NAME_MAX + 1] = "";
-        if ((size_t)(end - path) > NAME_MAX) {
-            errno = ENAMETOOLONG;
-            return -1;
-        }
-        memcpy(part, path, (size_t)(end - path));
-
-        auto_fd int above = take_fd(&folder);
-        int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-        folder = openat(above, part, flags);
-        if (folder < 0 && errno == ENOENT && mkdirat(above, part, 0755) == 0)
-            folder = openat(above, part, flags);
-    }
-    *name = path;
-    return take_fd(&folder);
+    return gather_shared(root);
 }
 
 static int make_folder(int dir, const char *name)
@@ -152,6 +145,33 @@ static int place(struct root *root, const struct entry *entry, int *source)
     }
 }
 
+/* What git would run on the host stays as it is. .git becomes a mount of its own, so that it
+ * cannot be moved aside for another. */
+static int guard_git(int dir, const char *name)
+{
+    auto_fd int top = openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    struct stat status;
+    if (fstatat(top, ".git", &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return errno == ENOENT ? 0 : -1;
+    if (!S_ISDIR(status.st_mode))
+        return seal(top, ".git");
+
+    auto_fd int pinned = copy_mount(top, ".git", INERT);
+    if (pinned < 0 || attach(pinned, top, ".git") < 0 || seal(pinned, "config") < 0)
+        return -1;
+    return seal(pinned, "hooks");
+}
+
+static int place_shared(struct root *root, const struct mount *mount, int *tree)
+{
+    const char *name;
+    root->at = mount->path;
+    auto_fd int dir = open_parent(root->fd, mount->path, &name);
+    if (dir < 0 || place_copy(dir, name, tree) < 0)
+        return -1;
+    return mount->writable ? guard_git(dir, name) : 0;
+}
+
 int root_build(struct root *root)
 {
     auto_fd int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
@@ -164,10 +184,14 @@ int root_build(struct root *root)
 
     umask(022);
     for (size_t i = 0; i < root->layout->count; i++) {
-        root->at = &root->layout->entries[i];
-        if (place(root, root->at, &root->sources[i]) < 0 && !root->at->optional)
+        const struct entry *entry = &root->layout->entries[i];
+        root->at = entry->path;
+        if (place(root, entry, &root->sources[i]) < 0 && !entry->optional)
             return -1;
     }
+    for (size_t i = 0; i < root->shared->count; i++)
+        if (place_shared(root, &root->shared->mounts[i], &root->shared->trees[i]) < 0)
+            return -1;
     root->at = NULL;
     return restrict_mount(root->fd, 0, MOUNT_ATTR_RDONLY);
 }

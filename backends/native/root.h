@@ -2,15 +2,16 @@
  * Functions return -1 and set errno. */
 #pragma once
 
-#include "backends/native/layout.h"
+#include "backends/native/shared.h"
 
 struct root {
     const struct layout *layout;
     const char *files; /* the sandbox's own folder on the host */
+    struct shared *shared;
 
     int fd;
     int sources[LAYOUT_MAX_ENTRIES]; /* detached copies of the host's mounts */
-    const struct entry *at;          /* the entry in hand, for the report of a failure */
+    const char *at;                  /* the path in hand, for the report of a failure */
 };
 
 /* Before the ids change, while the server's own paths can still be walked. */

@@ -1,7 +1,9 @@
 #include "base/embedded.h"
 
 #include <stdlib.h>
+#include <sys/mman.h>
 
+#include "base/fd.h"
 #include "base/text.h"
 
 const struct embedded *embedded_get(const char *name)
@@ -11,4 +13,21 @@ const struct embedded *embedded_get(const char *name)
             return file;
     log_line("%s was not built into this program", name);
     abort();
+}
+
+#ifndef MFD_EXEC
+#define MFD_EXEC 0x10U
+#endif
+
+int embedded_open_program(const char *name)
+{
+    const struct embedded *program = embedded_get(name);
+    unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING;
+    auto_fd int fd = memfd_create(name, flags | MFD_EXEC);
+    if (fd < 0 && errno == EINVAL) /* before Linux 6.3 */
+        fd = memfd_create(name, flags);
+    if (fd < 0 || write_all(fd, program->data, program->length) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE) < 0)
+        return -1;
+    return take_fd(&fd);
 }

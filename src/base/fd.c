@@ -1,6 +1,9 @@
 #include "base/fd.h"
 
+#include <limits.h>
+#include <linux/openat2.h>
 #include <string.h>
+#include <sys/syscall.h>
 
 #include "base/memory.h"
 
@@ -80,4 +83,31 @@ struct dirent *next_entry(DIR *listing)
         entry = readdir(listing);
     while (entry && (strcmp(entry->d_name, ".") == 0 || strcmp(entry->d_name, "..") == 0));
     return entry;
+}
+
+int open_parent(int root, const char *path, const char **name)
+{
+    auto_fd int folder = fcntl(root, F_DUPFD_CLOEXEC, 0);
+    for (const char *end; folder >= 0 && (end = strchr(++path, '/')); path = end) {
+        char part[NAME_MAX + 1] = "";
+        if ((size_t)(end - path) > NAME_MAX) {
+            errno = ENAMETOOLONG;
+            return -1;
+        }
+        memcpy(part, path, (size_t)(end - path));
+
+        auto_fd int above = take_fd(&folder);
+        int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
+        folder = openat(above, part, flags);
+        if (folder < 0 && errno == ENOENT && mkdirat(above, part, 0755) == 0)
+            folder = openat(above, part, flags);
+    }
+    *name = path;
+    return take_fd(&folder);
+}
+
+int open_without_links(const char *path, int flags)
+{
+    struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
+    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
 }

@@ -52,3 +52,9 @@ DIR *open_listing(int dir, const char *path);
 
 /* readdir without "." and "..". */
 struct dirent *next_entry(DIR *listing);
+
+/* These two follow no link, since a guest may have planted one, and are safe between clone and
+ * exec. The first opens the folder below `root` that is to hold `path`, which starts with a slash,
+ * making it if need be, and points `name` at the path's last part. */
+int open_parent(int root, const char *path, const char **name);
+int open_without_links(const char *path, int flags);

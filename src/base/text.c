@@ -25,6 +25,28 @@ char *path_parent(const char *path)
     return slash ? xstrndup(path, MAX((size_t)(slash - path), 1)) : xstrdup(".");
 }
 
+char *path_tidy(const char *path)
+{
+    auto_free char *copy = xstrdup(path);
+    auto_buffer struct buffer tidy = { 0 };
+    for (char *rest = copy, *part; (part = strsep(&rest, "/"));)
+        if (*part && !streq(part, "."))
+            buffer_printf(&tidy, "/%s", part);
+    return xstrdup(tidy.length ? tidy.data : "/");
+}
+
+char *path_resolve(const char *path)
+{
+    auto_free char *tidy = path_tidy(path);
+    char *current = xstrdup("/");
+    for (char *rest = tidy + 1, *part; (part = strsep(&rest, "/")) && *part;) {
+        auto_free char *above = current;
+        auto_free char *below = xasprintf("%s/%s", streq(above, "/") ? "" : above, part);
+        current = streq(part, "..") ? path_parent(above) : realpath(below, NULL) ?: xstrdup(below);
+    }
+    return current;
+}
+
 size_t count_newlines(const char *bytes, size_t length)
 {
     size_t count = 0;

@@ -22,6 +22,13 @@ bool path_is_within(const char *path, const char *folder);
 /* The part before the last slash: "/" at the top and "." with no slash. The caller frees it. */
 char *path_parent(const char *path);
 
+/* An absolute path without "." and repeated slashes. ".." stays: after a link, only the kernel
+ * knows where it leads. The caller frees it, and that of the next function. */
+char *path_tidy(const char *path);
+
+/* As realpath, but the end of the absolute path need not exist. */
+char *path_resolve(const char *path);
+
 size_t count_newlines(const char *bytes, size_t length);
 
 /* Appends the bytes with each CRLF as LF. */

@@ -63,10 +63,11 @@ int command_config(const struct settings *settings)
     printf("\n");
     fflush(stdout);
 
-    fprintf(stderr,
-            "Add this to %s.\n"
-            "Sandboxes have no network and see no host folders: this version does not have "
-            "--allow-registries or --share yet.\n",
-            client->place);
+    fprintf(
+        stderr,
+        "Add this to %s.\n"
+        "To let the agent use a folder of yours, add --share DIR, or --share DIR:rw for writing.\n"
+        "Sandboxes have no network: this version does not have --allow-registries yet.\n",
+        client->place);
     return 0;
 }

@@ -1,10 +1,13 @@
-/* Checks by trying: it starts a real sandbox and runs code in each language there. */
+/* Checks by trying: it starts a real sandbox, and there runs each language, a copy and the browser.
+ */
 #include <stdio.h>
 #include <sys/utsname.h>
 
 #include "base/clock.h"
+#include "browser/test.h"
 #include "cli/commands.h"
 #include "sandbox/job.h"
+#include "sandbox/transfer.h"
 
 #define TRIAL_MS 20000
 #define MAX_DETAIL 300
@@ -23,6 +26,46 @@ struct doctor {
     uint64_t started_ms;
     const struct trial *trial;
 };
+
+static void ignore_progress(void *ctx, const char *line, size_t length)
+{
+}
+
+static void on_browsed(void *ctx, json_t *report, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    const char *trouble = err ? err->message : json_get_string(report, "trouble", NULL);
+    backend_add_check(doctor->checks, "browser", trouble ? VERDICT_WARN : VERDICT_OK, "%s",
+                      trouble ?: "Chromium opened a page");
+    registry_close(&doctor->registry);
+}
+
+static void on_copied(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    if (err)
+        backend_add_check(doctor->checks, "copy and clone", VERDICT_FAIL,
+                          "%s The helper needs libgit2 and OpenSSL 3 on the host.", err->message);
+    else
+        backend_add_check(doctor->checks, "copy and clone", VERDICT_OK,
+                          "the confined helper copied a file");
+    test_start(doctor->box, &(struct test_spec){ .url = "about:blank",
+                                                 .timeout_ms = TRIAL_MS,
+                                                 .progress = ignore_progress,
+                                                 .done = on_browsed,
+                                                 .ctx = doctor });
+}
+
+static void try_the_helper(struct doctor *doctor)
+{
+    auto_free char *file = realpath("/usr/bin/env", NULL);
+    transfer_start(doctor->box, &(struct transfer_spec){
+                                    .job = json_pack("{s:s, s:s?}", "kind", "in", "path", file),
+                                    .guest_path = "copy",
+                                    .progress = ignore_progress,
+                                    .done = on_copied,
+                                    .ctx = doctor });
+}
 
 static void try_next_language(struct doctor *doctor);
 
@@ -51,7 +94,7 @@ static void try_next_language(struct doctor *doctor)
 {
     const struct trial *trial = doctor->trial;
     if (trial == trials + ARRAY_LEN(trials)) {
-        registry_close(&doctor->registry);
+        try_the_helper(doctor);
         return;
     }
     struct job_spec job = { .language = trial->language,
@@ -84,7 +127,7 @@ static void on_ready(void *ctx, const struct error *err)
                       "a sandbox started in %d ms (isolation: %s)",
                       (int)(monotonic_ms() - doctor->started_ms), backend->capabilities.isolation);
     if (backend->report)
-        backend->report(doctor->registry.store.path, doctor->checks);
+        backend->report(&doctor->registry.host, doctor->checks);
     try_next_language(doctor);
 }
 
@@ -126,7 +169,7 @@ int command_doctor(const struct settings *settings)
         const char *status = json_get_string(check, "status", "");
         healthy &= !streq(status, "fail");
         if (!settings->json)
-            printf("%-5s %-13s %s\n", status, json_get_string(check, "name", ""),
+            printf("%-5s %-15s %s\n", status, json_get_string(check, "name", ""),
                    json_get_string(check, "detail", ""));
     }
     if (settings->json) {

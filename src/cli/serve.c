@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "cli/commands.h"
+#include "mcp/prompts.h"
 #include "mcp/stdio_transport.h"
 #include "tools/tools.h"
 
@@ -77,6 +78,17 @@ static void serve_stdio(struct server *server, struct mcp_peer *peer)
     stdio_free(server->stdio);
 }
 
+static json_t *load_prompts(void)
+{
+    static const char *const names[] = { "plan", "build", "host", "test", "workflow" };
+    json_t *prompts = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        auto_free char *file = xasprintf("%s.md", names[i]);
+        json_array_append_new(prompts, prompt_parse(names[i], embedded_get(file)->data));
+    }
+    return prompts;
+}
+
 int command_serve(const struct settings *settings)
 {
     struct error err;
@@ -88,7 +100,9 @@ int command_serve(const struct settings *settings)
     if (isatty(STDIN_FILENO))
         log_line("Serving MCP on stdio, which an MCP client should start. See `sandpit --help`.");
 
-    struct mcp_server mcp = { .instructions = embedded_get("instructions.md")->data,
+    json_auto_t *prompts = load_prompts();
+    struct mcp_server mcp = { .prompts = prompts,
+                              .instructions = embedded_get("instructions.md")->data,
                               .max_output = settings->registry.max_output };
     mcp.tools = tools_load(settings->require_id, &mcp.tool_count);
 

@@ -15,6 +15,8 @@ enum kind {
     SWITCH,
     TEXT,
     FOLDER,
+    TEXTS, /* these two may be repeated */
+    FOLDERS,
     BACKEND,
     SECONDS,
     COUNT,
@@ -38,6 +40,22 @@ static const struct flag {
       "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
     { "--backend", NULL, FOR_ALL, BACKEND, AT(registry.backend), "NAME", "native",
       "how sandboxes are isolated", 0, 0 },
+    { "--share", NULL, FOR_SERVERS, FOLDERS, AT(policy_flags.shares), "DIR[:rw]", NULL,
+      "a host folder for copy_files, mounts and repo; repeatable", 0, 0 },
+    { "--mount", NULL, FOR_ALL, FOLDERS, AT(policy_flags.mounts), "DIR", NULL,
+      "a host folder that every sandbox sees, read-only; repeatable", 0, 0 },
+    { "--git-host", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.git_hosts), "HOST[:PORT]", NULL,
+      "where repo may clone from, in place of the four large forges; repeatable", 0, 0 },
+    { "--secret", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,
+      "the variable NAME is the token for cloning from HOST[:PORT]; repeatable", 0, 0 },
+    { "--chromium", NULL, FOR_SERVERS | FOR_DOCTOR, FOLDER, AT(registry.chromium), "PATH", NULL,
+      "the browser for browser_test (default: found on PATH)", 0, 0 },
+    { "--expose-bind", NULL, FOR_SERVERS, TEXT, AT(registry.expose_bind), "ADDRESS", NULL,
+      "where exposed ports listen (default 127.0.0.1); needs --expose-host", 0, 0 },
+    { "--expose-host", NULL, FOR_SERVERS, TEXT, AT(registry.expose_host), "NAME", NULL,
+      "the host name in exposed URLs, which then carry a token", 0, 0 },
+    { "--disk-mb", NULL, FOR_SERVERS, COUNT, AT(registry.disk_mb), "N", "10240",
+      "the most that one clone or copy may bring", 1, 1e9 },
     { "--idle-timeout", NULL, FOR_SERVERS, SECONDS, AT(registry.idle_timeout_ms), "SECONDS", "900",
       "stop an idle sandbox's processes after this long", 0.001, MAX_SECONDS },
     { "--max-lifetime", NULL, FOR_SERVERS | FOR_RUN, SECONDS, AT(registry.max_lifetime_ms),
@@ -115,18 +133,24 @@ static int apply(struct settings *settings, const struct flag *flag, const char 
                  struct error *err)
 {
     void *place = (char *)settings + flag->offset;
+    if (flag->kind == FOLDER || flag->kind == FOLDERS) {
+        if (!**value)
+            return fail(err, ERR_INVALID_ARGUMENT, "%s is empty. Give it a path.", flag->name);
+        *value = absolute_folder(settings, *value);
+    }
     switch (flag->kind) {
     case SWITCH:
         *(bool *)place = true;
         return 0;
-    case FOLDER:
-        if (!**value)
-            return fail(err, ERR_INVALID_ARGUMENT, "%s is empty. Give it a folder.", flag->name);
-        *value = absolute_folder(settings, *value);
-        __attribute__((fallthrough));
     case TEXT:
+    case FOLDER:
         *(const char **)place = *value;
         return 0;
+    case TEXTS:
+    case FOLDERS:
+        if (!*(json_t **)place)
+            json_array_append_new(settings->strings, *(json_t **)place = json_array());
+        return json_array_append_new(*(json_t **)place, json_string_nocheck(*value));
     case BACKEND:
         return read_backend(*value, place, err);
     default:
@@ -184,6 +208,23 @@ static int default_state_dir(struct settings *settings, struct error *err)
     return 0;
 }
 
+static int check_exposure(const struct registry_options *options, struct error *err)
+{
+    struct endpoint endpoint;
+    struct in6_addr address;
+    const char *bind = options->expose_bind;
+    if (bind && uv_inet_pton(AF_INET, bind, &address) < 0 &&
+        uv_inet_pton(AF_INET6, bind, &address) < 0)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--expose-bind takes an address, such as 0.0.0.0, not '%s'.", bind);
+    if (options->expose_host ? !endpoint_parse(options->expose_host, &endpoint) || endpoint.port
+                             : bind != NULL)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "For URLs that others can open, give --expose-host the name by which they "
+                    "reach this machine, with no scheme or port.");
+    return 0;
+}
+
 int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err)
 {
     *settings = (struct settings){ .flags = json_array(), .strings = json_array() };
@@ -202,11 +243,16 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
         else if (!is_flag)
             settings->operand = *argv;
     }
+    settings->registry.policy = &settings->policy;
+    if (check_exposure(&settings->registry, err) < 0 ||
+        policy_load(&settings->policy, &settings->policy_flags, command == FOR_SERVE, err) < 0)
+        return -1;
     return settings->registry.state_dir ? 0 : default_state_dir(settings, err);
 }
 
 void settings_clear(struct settings *settings)
 {
+    policy_clear(&settings->policy);
     json_decref(settings->flags);
     json_decref(settings->strings);
 }
@@ -219,7 +265,7 @@ void settings_print_flags(unsigned command)
         auto_free char *usage =
             xasprintf("%s%s%s %s", flag->short_name ?: "", flag->short_name ? ", " : "", flag->name,
                       flag->value_name ?: "");
-        printf("  %-24s %s", usage, flag->help);
+        printf("  %-25s %s", usage, flag->help);
         if (flag->fallback)
             printf(" (default %s)", flag->fallback);
         printf("\n");

@@ -13,6 +13,8 @@ enum {
 
 struct settings {
     struct registry_options registry;
+    struct policy_flags policy_flags;
+    struct policy policy;
     bool require_id, json, help;
     const char *language, *code;
     uint64_t timeout_ms;

@@ -189,7 +189,7 @@ static int load(struct edit *edit, struct error *err)
 
 int op_edit(struct request *request, struct error *err)
 {
-    auto_free char *path = files_path(request);
+    auto_free char *path = files_path(request->args);
     __attribute__((cleanup(edit_clear))) struct edit edit = { .path = path };
     if (load(&edit, err) < 0)
         return -1;

@@ -13,22 +13,17 @@
 
 #define MAX_LINKS 40
 
-char *files_path(const struct request *request)
+char *files_path(const json_t *args)
 {
-    const char *given = json_get_string(request->args, "path", "");
+    const char *given = json_get_string(args, "path", "");
     const char *base = given[0] == '/' ? "" : guest.workspace;
     if (streq(given, "~") || starts_with(given, "~/")) {
         base = guest.home;
         given++;
     }
 
-    /* ".." stays: only the kernel knows where it leads after a link. */
     auto_free char *joined = xasprintf("%s/%s", base, given);
-    auto_buffer struct buffer tidy = { 0 };
-    for (char *rest = joined, *part; (part = strsep(&rest, "/"));)
-        if (*part && !streq(part, "."))
-            buffer_printf(&tidy, "/%s", part);
-    return xstrdup(tidy.length ? tidy.data : "/");
+    return path_tidy(joined);
 }
 
 int files_fail(struct error *err, const char *verb, const char *path)

@@ -7,7 +7,7 @@
 #include "guest/request.h"
 
 /* The request's "path", made absolute and tidied. The caller frees it. */
-char *files_path(const struct request *request);
+char *files_path(const json_t *args);
 
 /* Opens a regular file or a folder, and refuses everything else. */
 int files_open(const char *path, int flags, struct stat *status, struct error *err);

@@ -8,8 +8,9 @@
 
 extern struct guest {
     const char *workspace, *home;
-    const char *logs;    /* jobs' records and output; it outlasts the agent */
-    const char *runtime; /* drivers and cells; it need not */
+    const char *logs;     /* jobs' records and output; it outlasts the agent */
+    const char *runtime;  /* drivers and cells; it need not */
+    const char *chromium; /* NULL to search PATH */
     size_t max_output;
     char **environment; /* for children */
 } guest;

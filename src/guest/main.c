@@ -7,6 +7,7 @@
 #include <linux/vm_sockets.h> /* after sys/socket.h, which it needs */
 
 #include "base/fd.h"
+#include "guest/copy.h"
 #include "guest/guest.h"
 #include "guest/job.h"
 #include "guest/stream.h"
@@ -56,6 +57,9 @@ static void take_option(struct options *options, int letter)
     case 'f':
         options->groups.freezer = inherit(optarg);
         break;
+    case 'C':
+        guest.chromium = optarg;
+        break;
     case 'W':
         guest.workspace = optarg;
         break;
@@ -82,6 +86,7 @@ static struct options parse_options(int argc, char **argv)
         { "workspace", required_argument, NULL, 'W' },
         { "logs", required_argument, NULL, 'L' },
         { "runtime", required_argument, NULL, 'R' },
+        { "chromium", required_argument, NULL, 'C' },
         { 0 },
     };
     struct options options = { .fd = -1, .groups.freezer = -1 };
@@ -124,6 +129,8 @@ int main(int argc, char **argv)
     prctl(PR_SET_NAME, "sandpit-agent");
     umask(022);
     json_setup();
+    if (argc == 3 && streq(argv[1], "copy"))
+        copy_main(argv[2]);
 
     struct options options = parse_options(argc, argv);
     take_stream(&options);

@@ -7,6 +7,8 @@ drivers = custom_target(
 
 guest = static_library(
   'guest',
+  'browser.c',
+  'copy.c',
   'edit.c',
   'files.c',
   'guest.c',
@@ -17,6 +19,7 @@ guest = static_library(
   'loop.c',
   'main.c',
   'output.c',
+  'port.c',
   'process.c',
   'read.c',
   'record.c',
@@ -26,6 +29,7 @@ guest = static_library(
   'stream.c',
   'tag.c',
   'tap.c',
+  'tunnel.c',
   'write.c',
   drivers,
   include_directories: includes,

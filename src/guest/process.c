@@ -108,16 +108,19 @@ static int prepare_child(const struct process_plan *plan)
 
 int process_start(struct process *process, const struct process_plan *plan)
 {
-    process->pid = fork();
-    if (process->pid < 0)
+    pid_t pid = fork();
+    if (pid < 0)
         return -1;
-    if (process->pid == 0) {
+    if (pid == 0) {
         if (prepare_child(plan) == 0)
-            execve(plan->path, plan->argv, guest.environment);
+            execve(plan->path, plan->argv, guest.environment ?: environ);
         log_line("cannot start %s: %m", plan->path);
         _exit(127);
     }
-    LIST_INSERT_HEAD(&children, process, link);
+    if (process) {
+        process->pid = pid;
+        LIST_INSERT_HEAD(&children, process, link);
+    }
     return 0;
 }
 

@@ -32,8 +32,8 @@ struct process {
 
 int process_init(const struct process_groups *groups);
 
-/* Set `exited` first. Returns -1 and sets errno. A child that cannot run its program says why on
- * its stderr and exits with 127. */
+/* Set `exited` first, or pass NULL not to hear of it. Returns -1 and sets errno. A child that
+ * cannot run its program says why on its stderr and exits with 127. */
 int process_start(struct process *process, const struct process_plan *plan);
 
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */

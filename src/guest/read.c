@@ -199,7 +199,7 @@ static int reply_with_entries(struct request *request, const char *path, int *fd
 
 int op_read(struct request *request, struct error *err)
 {
-    auto_free char *path = files_path(request);
+    auto_free char *path = files_path(request->args);
     struct stat status;
     auto_fd int fd = files_open(path, O_RDONLY, &status, err);
     if (fd < 0)

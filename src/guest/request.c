@@ -1,6 +1,7 @@
 #include "guest/request.h"
 
 #include "base/text.h"
+#include "guest/tunnel.h"
 
 /* Requests start in the order they were sent, though a long body arrives after a short one:
  * a file is written before the code that follows it runs. Only urgent ones go ahead. */
@@ -9,9 +10,21 @@ static const struct op {
     op_handler *handler;
     bool urgent;
 } ops[] = {
-    { "setup", op_setup, false }, { "run", op_run, false },   { "wait", op_wait, false },
-    { "feed", op_feed, false },   { "read", op_read, false }, { "write", op_write, false },
-    { "edit", op_edit, false },   { "stop", op_stop, true },  { "freeze", op_freeze, true },
+    { "setup", op_setup, false }, { "run", op_run, false },
+    { "wait", op_wait, false },   { "feed", op_feed, false },
+    { "read", op_read, false },   { "write", op_write, false },
+    { "edit", op_edit, false },   { "await_port", op_await_port, false },
+    { "stop", op_stop, true },    { "freeze", op_freeze, true },
+};
+
+static const struct tunnel_op {
+    const char *name;
+    tunnel_opener *open;
+} tunnel_ops[] = {
+    { "connect", open_connect },
+    { "pack", open_copy },
+    { "unpack", open_copy },
+    { "browser", open_browser },
 };
 
 static TAILQ_HEAD(, request) arriving = TAILQ_HEAD_INITIALIZER(arriving);
@@ -21,6 +34,8 @@ json_t *request_op_names(void)
     json_t *names = json_array();
     for (size_t i = 0; i < ARRAY_LEN(ops); i++)
         json_array_append_new(names, json_string(ops[i].name));
+    for (size_t i = 0; i < ARRAY_LEN(tunnel_ops); i++)
+        json_array_append_new(names, json_string(tunnel_ops[i].name));
     return names;
 }
 
@@ -115,25 +130,35 @@ static void on_drained(void *ctx)
         request->drained(request->owner);
 }
 
+static int open_tunnel(struct channel *channel, const char *name, const json_t *args,
+                       struct error *err)
+{
+    for (size_t i = 0; i < ARRAY_LEN(tunnel_ops); i++)
+        if (streq(tunnel_ops[i].name, name))
+            return tunnel_ops[i].open(channel, args, err);
+    return fail(err, ERR_INTERNAL, "The sandbox's agent knows no request '%.40s'.", name);
+}
+
 void request_accept(struct channel *channel, const char *header, size_t length)
 {
     static const struct channel_events events = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = on_drained
     };
 
-    struct request *request = xmalloc(sizeof *request);
-    *request = (struct request){ .channel = channel, .args = json_parse_object(header, length) };
-    const char *name = json_get_string(request->args, "op", "");
-    for (size_t i = 0; i < ARRAY_LEN(ops); i++)
-        if (streq(ops[i].name, name))
-            request->op = &ops[i];
-
-    if (!request->op) {
+    json_auto_t *args = json_parse_object(header, length);
+    const char *name = json_get_string(args, "op", "");
+    const struct op *op = ops;
+    while (op < ops + ARRAY_LEN(ops) && !streq(op->name, name))
+        op++;
+    if (op == ops + ARRAY_LEN(ops)) {
         struct error err;
-        error_set(&err, ERR_INTERNAL, "The sandbox's agent knows no request '%.40s'.", name);
-        request_fail(request, &err);
+        if (open_tunnel(channel, name, args, &err) < 0)
+            channel_abort(channel, &err);
         return;
     }
+
+    struct request *request = xmalloc(sizeof *request);
+    *request = (struct request){ .channel = channel, .args = json_incref(args), .op = op };
     channel_adopt(channel, &events, request);
     request->queued = true;
     TAILQ_INSERT_TAIL(&arriving, request, link);

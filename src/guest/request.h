@@ -23,7 +23,8 @@ struct request {
 /* An op returns -1 with `err` set, or else answers the request, now or later. */
 typedef int op_handler(struct request *request, struct error *err);
 
-op_handler op_setup, op_freeze, op_run, op_wait, op_feed, op_stop, op_read, op_write, op_edit;
+op_handler op_setup, op_freeze, op_run, op_wait, op_feed, op_stop, op_read, op_write, op_edit,
+    op_await_port;
 
 void request_accept(struct channel *channel, const char *header, size_t length);
 json_t *request_op_names(void);

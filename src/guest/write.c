@@ -18,7 +18,7 @@ static off_t append(int fd, const struct stat *old, const struct buffer *content
 
 int op_write(struct request *request, struct error *err)
 {
-    auto_free char *path = files_path(request);
+    auto_free char *path = files_path(request->args);
     bool executable = json_get_flag(request->args, "executable");
     off_t size = (off_t)request->body.length;
 

@@ -104,8 +104,21 @@ static void call_free(struct call *call)
     json_decref(call->progress_token);
     json_decref(call->args);
     json_decref(call->facts);
+    json_decref(call->images);
     buffer_clear(&call->notes);
     free(call);
+}
+
+static json_t *result_of(const struct call *call, const struct buffer *text, bool is_error)
+{
+    json_t *content = json_pack("[{s:s, s:o}]", "type", "text", "text",
+                                fit_text(text, call->peer->server->max_output));
+    for (size_t i = 0; i < json_array_size(call->images); i++) {
+        json_set_string(json_array_get(call->images, i), "type", "image");
+        json_array_append(content, json_array_get(call->images, i));
+    }
+    return json_pack("{s:o, s:b, s:{s:O}}", "content", content, "isError", is_error, "_meta",
+                     "sandpit/result", call->facts);
 }
 
 static void answer(struct call *call, struct buffer *text, const struct buffer *body, bool is_error)
@@ -120,14 +133,8 @@ static void answer(struct call *call, struct buffer *text, const struct buffer *
     }
 
     struct mcp_sink *sink = call->sink;
-    json_t *response = NULL;
-    if (sink)
-        response =
-            mcp_response(call->id,
-                         json_pack("{s:[{s:s, s:o}], s:b, s:{s:O}}", "content", "type", "text",
-                                   "text", fit_text(text, call->peer->server->max_output),
-                                   "isError", is_error, "_meta", "sandpit/result", call->facts),
-                         call->modern);
+    json_t *response =
+        sink ? mcp_response(call->id, result_of(call, text, is_error), call->modern) : NULL;
     call_free(call);
     if (sink)
         sink->finish(sink, response);

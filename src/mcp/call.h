@@ -12,6 +12,7 @@ struct call {
 
     json_t *args;
     json_t *facts;       /* the result, for programs */
+    json_t *images;      /* [{data, mimeType}], or NULL */
     struct buffer notes; /* lines for the text, below its first */
 
     /* Set by the tool; all optional. A cancelled call must still be answered, to be freed. */

@@ -3,6 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "mcp/call.h"
+#include "mcp/prompts.h"
 #include "mcp/schema.h"
 
 #define MODERN_VERSION "2026-07-28"
@@ -66,7 +67,7 @@ static void respond_cacheable(const struct request *request, json_t *result)
 
 static json_t *introduction(const struct mcp_server *server)
 {
-    return json_pack("{s:{s:{}}, s:s}", "capabilities", "tools", "instructions",
+    return json_pack("{s:{s:{}, s:{}}, s:s}", "capabilities", "tools", "prompts", "instructions",
                      server->instructions);
 }
 
@@ -148,14 +149,42 @@ static void on_call_tool(const struct request *request)
             arguments);
 }
 
+static void on_list_prompts(const struct request *request)
+{
+    json_t *prompts = json_array(), *prompt;
+    size_t i;
+    json_array_foreach (request->peer->server->prompts, i, prompt)
+        json_array_append_new(prompts, prompt_publish(prompt));
+    respond_cacheable(request, json_pack("{s:o}", "prompts", prompts));
+}
+
+static void on_get_prompt(const struct request *request)
+{
+    struct error err = { ERR_NOT_FOUND, "There is no such prompt. Pick one from prompts/list." };
+    json_t *result = NULL, *prompt;
+    size_t i;
+    json_array_foreach (request->peer->server->prompts, i, prompt)
+        if (json_equal(json_object_get(prompt, "name"), json_object_get(request->params, "name")))
+            result = prompt_render(prompt, json_object_get(request->params, "arguments"), &err);
+    if (result)
+        respond(request, result);
+    else
+        request->sink->finish(request->sink,
+                              mcp_error(request->id, RPC_INVALID_PARAMS, "%s", err.message));
+}
+
 static const struct method {
     const char *name;
     void (*handle)(const struct request *request);
     bool in_legacy, in_modern;
 } methods[] = {
-    { "tools/call", on_call_tool, true, true },      { "tools/list", on_list_tools, true, true },
-    { "initialize", on_initialize, true, false },    { "ping", on_ping, true, false },
+    { "tools/call", on_call_tool, true, true },
+    { "tools/list", on_list_tools, true, true },
+    { "initialize", on_initialize, true, false },
+    { "ping", on_ping, true, false },
     { "server/discover", on_discover, false, true },
+    { "prompts/list", on_list_prompts, true, true },
+    { "prompts/get", on_get_prompt, true, true },
 };
 
 /* The modern era has no handshake, so each request says what it speaks. */

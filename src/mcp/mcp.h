@@ -17,6 +17,7 @@ struct mcp_tool {
 struct mcp_server {
     const struct mcp_tool *tools;
     size_t tool_count;
+    json_t *prompts; /* from prompt_parse */
     const char *instructions;
     size_t max_output;
 };

@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include "base/memory.h"
+#include "base/scan.h"
 #include "base/text.h"
-#include "mcp/scan.h"
 
 #define MAX_SHOWN 60
 #define MAX_EXACT_INTEGER 9007199254740992.0
@@ -21,21 +21,24 @@ static json_t *pick(json_t *object, const char *const *keys, size_t count)
 static json_t *publish_node(json_t *node)
 {
     static const char *const safe[] = { "type", "description", "enum", "required" };
-    return pick(node, safe, ARRAY_LEN(safe));
+    json_t *published = pick(node, safe, ARRAY_LEN(safe)),
+           *properties = json_object_get(node, "properties"), *inner;
+    const char *name;
+    if (properties)
+        json_object_set_new(published, "properties", json_object());
+    json_object_foreach (properties, name, inner)
+        json_object_set_new(json_object_get(published, "properties"), name, publish_node(inner));
+    if (json_object_get(node, "items"))
+        json_object_set_new(published, "items", publish_node(json_object_get(node, "items")));
+    return published;
 }
 
 json_t *schema_publish(json_t *tool)
 {
     static const char *const shown[] = { "name", "title", "description", "annotations", "_meta" };
-    json_t *input = json_object_get(tool, "inputSchema"), *properties = json_object(), *node;
-    const char *name;
-    json_object_foreach (json_object_get(input, "properties"), name, node)
-        json_object_set_new(properties, name, publish_node(node));
-
-    json_t *published_input = publish_node(input);
-    json_object_set_new(published_input, "properties", properties);
     json_t *published = pick(tool, shown, ARRAY_LEN(shown));
-    json_object_set_new(published, "inputSchema", published_input);
+    json_object_set_new(published, "inputSchema",
+                        publish_node(json_object_get(tool, "inputSchema")));
     return published;
 }
 
@@ -82,6 +85,12 @@ static json_t *read_choice(const struct argument *argument, json_t *choices)
 
 static json_t *read_string(const struct argument *argument)
 {
+    if (json_get_flag(argument->node, "x-any-scalar") &&
+        (json_is_number(argument->value) || json_is_boolean(argument->value))) {
+        auto_buffer struct buffer text = { 0 };
+        json_append_dump(&text, argument->value);
+        return json_from_text(text.data);
+    }
     size_t length = json_string_length(argument->value);
     size_t most = json_get_count(argument->node, "maxLength", SIZE_MAX);
     if (!json_is_string(argument->value))
@@ -141,7 +150,7 @@ static json_t *read_boolean(const struct argument *argument)
     return refuse(argument, "true or false");
 }
 
-/* Some hosts send an object as a string of JSON. It has the limits of any message. */
+/* Some hosts send an object or an array as a string of JSON. It has the limits of any message. */
 static json_t *unquote(json_t *value)
 {
     if (!json_is_string(value))
@@ -153,7 +162,7 @@ static json_t *unquote(json_t *value)
     return scan.refusal ? NULL : scan_parse(&text, NULL);
 }
 
-/* An object with any keys and strings for values. A number or a boolean is taken as its text. */
+/* An object with any keys and strings for values. */
 static json_t *read_map(const struct argument *argument)
 {
     json_auto_t *given = unquote(argument->value), *map = json_object();
@@ -165,18 +174,46 @@ static json_t *read_map(const struct argument *argument)
     json_object_foreach (given, key, value) {
         auto_free char *name = xasprintf("%s.%.*s", argument->name, MAX_SHOWN, key);
         json_t *node = json_object_get(argument->node, "additionalProperties");
-        auto_buffer struct buffer text = { 0 };
-        if (json_is_number(value) || json_is_boolean(value))
-            json_append_dump(&text, value);
-        json_auto_t *string = text.length ? json_from_text(text.data) : json_incref(value);
         if (json_is_null(value))
             continue;
-        json_t *checked = read_string(&(struct argument){ name, node, string, argument->err });
+        json_t *checked = read_string(&(struct argument){ name, node, value, argument->err });
         if (!checked)
             return NULL;
         json_object_set_new(map, key, checked);
     }
     return json_incref(map);
+}
+
+static json_t *read_value(const struct argument *argument);
+
+/* An object with known members is checked as if it were a tool's arguments. */
+static json_t *read_object(const struct argument *argument)
+{
+    json_auto_t *given = unquote(argument->value);
+    json_auto_t *tool =
+        json_pack("{s:s, s:O}", "name", argument->name, "inputSchema", argument->node);
+    return json_is_object(given) ? schema_check(tool, given, argument->err)
+                                 : refuse(argument, "an object");
+}
+
+static json_t *read_array(const struct argument *argument)
+{
+    json_auto_t *given = unquote(argument->value), *array = json_array();
+    size_t most = json_get_count(argument->node, "maxItems", SIZE_MAX);
+    auto_free char *wanted = xasprintf("an array of at most %zu items", most);
+    if (!json_is_array(given) || json_array_size(given) > most)
+        return refuse(argument, wanted);
+
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        auto_free char *name = xasprintf("%s[%zu]", argument->name, i);
+        json_t *item =
+            read_value(&(struct argument){ name, json_object_get(argument->node, "items"),
+                                           json_array_get(given, i), argument->err });
+        if (!item)
+            return NULL;
+        json_array_append_new(array, item);
+    }
+    return json_incref(array);
 }
 
 static json_t *read_value(const struct argument *argument)
@@ -186,7 +223,12 @@ static json_t *read_value(const struct argument *argument)
         return read_string(argument);
     if (streq(type, "boolean"))
         return read_boolean(argument);
-    return streq(type, "object") ? read_map(argument) : read_number(argument);
+    if (streq(type, "array"))
+        return read_array(argument);
+    if (!streq(type, "object"))
+        return read_number(argument);
+    return json_object_get(argument->node, "properties") ? read_object(argument)
+                                                         : read_map(argument);
 }
 
 static int refuse_unknown(json_t *tool, json_t *properties, const char *name, struct error *err)

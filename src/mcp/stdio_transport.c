@@ -4,7 +4,7 @@
 
 #include "base/fd.h"
 #include "base/inlet.h"
-#include "mcp/scan.h"
+#include "base/scan.h"
 
 /* Past any of these no more input is read, so a client that floods, or does not read, is slowed
  * and the server does not grow. */

@@ -38,7 +38,7 @@ struct request {
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
-static void flush(struct agent *agent)
+void agent_flush(struct agent *agent)
 {
     if (agent->stream < 0 || !agent->events)
         return;
@@ -95,7 +95,7 @@ static void request_give_up(struct request *request, const char *why)
     error_set(&err, ERR_UNAVAILABLE, "%s", why);
     request_finish(request, &err);
     if (agent)
-        flush(agent);
+        agent_flush(agent);
 }
 
 static void on_deadline(uv_timer_t *timer)
@@ -151,16 +151,20 @@ void request_consumed(struct request *request, size_t length)
     if (!request->channel)
         return;
     channel_consumed(request->channel, length);
-    flush(request->agent);
+    agent_flush(request->agent);
 }
 
-static struct channel *open_channel(struct agent *agent, const struct request_spec *spec)
+struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *args,
+                                   struct error *err)
 {
-    json_auto_t *args = spec->args ? json_copy(spec->args) : json_object();
-    json_set_string(args, "op", spec->op);
+    json_auto_t *whole = args ? json_copy(args) : json_object();
+    json_set_string(whole, "op", op);
     auto_buffer struct buffer header = { 0 };
-    json_append_dump(&header, args);
-    return link_open(agent->link, header.data, header.length);
+    json_append_dump(&header, whole);
+    struct channel *channel = link_open(agent->link, header.data, header.length);
+    if (!channel)
+        error_set(err, ERR_LIMIT, "Too many calls and connections are under way. Try later.");
+    return channel;
 }
 
 struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
@@ -169,12 +173,12 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
     static const struct channel_events events = {
         .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
     };
-    static const struct error crowded = { ERR_LIMIT, "Too many calls are under way. Try later." };
+    struct error crowded;
 
     struct request *request = xmalloc(sizeof *request);
     *request = (struct request){ .agent = agent, .spec = *spec };
     uv_timer_init(loop, &request->deadline);
-    request->channel = agent ? open_channel(agent, spec) : NULL;
+    request->channel = agent ? agent_open_channel(agent, spec->op, spec->args, &crowded) : NULL;
     json_decref(spec->args);
     auto_buffer struct buffer body = spec->body ? buffer_take(spec->body) : (struct buffer){ 0 };
     if (!request->channel) {
@@ -188,7 +192,7 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
     channel_adopt(request->channel, &events, request);
     channel_write(request->channel, &body);
     channel_end(request->channel, NULL, 0);
-    flush(agent);
+    agent_flush(agent);
     return request;
 }
 
@@ -249,14 +253,14 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     if ((status < 0 || events & UV_READABLE) && !receive(agent))
         lose(agent);
     else
-        flush(agent);
+        agent_flush(agent);
 }
 
 static void on_heartbeat(uv_timer_t *timer)
 {
     struct agent *agent = timer->data;
     protocol_send_event(agent->link, json_pack("{s:s}", "event", "heartbeat"));
-    flush(agent);
+    agent_flush(agent);
 }
 
 struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
@@ -283,7 +287,7 @@ void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
     agent->poll.data = agent;
     if (heartbeat_ms > 0)
         uv_timer_start(&agent->heartbeat, on_heartbeat, heartbeat_ms, heartbeat_ms);
-    flush(agent);
+    agent_flush(agent);
 }
 
 bool agent_hang_up(struct agent *agent)

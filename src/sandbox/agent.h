@@ -28,6 +28,11 @@ bool agent_hang_up(struct agent *agent);
 /* Closes the stream, and fails the unanswered requests with `why`. Takes NULL. */
 void agent_free(struct agent *agent, const struct error *why);
 
+/* For channels that are not requests. Never flush from within a channel's events. */
+struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *args,
+                                   struct error *err);
+void agent_flush(struct agent *agent);
+
 /* Runs once, from the loop, and borrows its arguments. Either `reply` or `err` is NULL. */
 typedef void reply_cb(void *ctx, json_t *reply, const struct buffer *body, const struct error *err);
 

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "sandbox/mounts.h"
 #include "store/defaults.h"
 
 int registry_open(struct registry *registry, uv_loop_t *loop,
@@ -11,6 +12,11 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
     TAILQ_INIT(&registry->sandboxes);
     if (store_open(&registry->store, options->state_dir, err) < 0)
         return -1;
+    registry->host = (struct host_settings){ registry->store.path, options->chromium };
+    if (mounts_check_operators(registry, err) < 0) {
+        store_close(&registry->store);
+        return -1;
+    }
     janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms);
     return 0;
 }
@@ -23,8 +29,7 @@ void registry_close(struct registry *registry)
     janitor_close(&registry->janitor);
     struct sandbox *box;
     TAILQ_FOREACH (box, &registry->sandboxes, link)
-        sandbox_stop(box, json_get_flag(box->record, "temporary") ? STOP_DELETE : STOP_QUIETLY,
-                     NULL);
+        sandbox_stop(box, STOP_QUIETLY, NULL);
 }
 
 void registry_free(struct registry *registry)
@@ -121,8 +126,15 @@ static struct sandbox *start_again(struct client *client, const char *id, struct
                    : sandbox_start_after(stopping);
 
     __attribute__((cleanup(store_release))) struct stored stored = { 0 };
-    if (store_claim(&registry->store, client->principal, id, &stored, err) < 0 ||
-        check_can_resume(registry, &stored, revive, err) < 0)
+    if (store_claim(&registry->store, client->principal, id, &stored, err) < 0)
+        return NULL;
+    if (json_get_flag(stored.record, "temporary")) { /* its server died during the clone */
+        store_fail_not_found(json_get_string(stored.record, "name", id), err);
+        store_discard(&registry->store, &stored);
+        janitor_empty_trash(&registry->janitor);
+        return NULL;
+    }
+    if (check_can_resume(registry, &stored, revive, err) < 0)
         return NULL;
     return sandbox_start(registry, registry->options.backend, &stored);
 }

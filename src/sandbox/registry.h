@@ -1,6 +1,7 @@
 /* The sandboxes of one server: finding, making and resuming them for a client. */
 #pragma once
 
+#include "policy/policy.h"
 #include "sandbox/sandbox.h"
 #include "store/janitor.h"
 
@@ -8,13 +9,16 @@ struct registry_options {
     const char *state_dir;
     const struct backend *backend;
     uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;
-    size_t max_sandboxes, max_output;
+    size_t max_sandboxes, max_output, disk_mb;
+    const struct policy *policy;
+    const char *chromium, *expose_bind, *expose_host; /* each may be NULL */
 };
 
 struct registry {
     uv_loop_t *loop;
     struct registry_options options;
     struct store store;
+    struct host_settings host;
     struct janitor janitor;
     TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
     bool closing;
@@ -37,7 +41,7 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
 void registry_close(struct registry *registry);
 void registry_free(struct registry *registry);
 
-/* `settings` may hold "name", "env", "idle_timeout_ms" and "temporary". */
+/* `settings` may hold "name", "env", "idle_timeout_ms", "disk_mb", "mounts" and "temporary". */
 struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err);
 
 /* Finds a sandbox by id or name, and starts it if it has stopped. One that was killed is

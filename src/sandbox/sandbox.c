@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "sandbox/job.h"
-#include "sandbox/registry.h"
+#include "sandbox/mounts.h"
 
 /* How long the agent gets to end its processes and answer for them. */
 #define STOP_GRACE_MS 700
@@ -22,6 +22,39 @@ const char *sandbox_label(const struct sandbox *box)
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
 {
     return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
+}
+
+uint64_t sandbox_disk_mb(const struct sandbox *box)
+{
+    uint64_t ceiling = box->registry->options.disk_mb;
+    return MIN(json_get_count(box->record, "disk_mb", ceiling), ceiling);
+}
+
+void sandbox_attach(struct sandbox *box, struct attachment *attachment,
+                    void (*stopping)(struct attachment *, const struct error *))
+{
+    attachment->stopping = stopping;
+    LIST_INSERT_HEAD(&box->attachments, attachment, link);
+}
+
+void sandbox_detach(struct attachment *attachment)
+{
+    if (attachment->stopping)
+        LIST_REMOVE(attachment, link);
+    attachment->stopping = NULL;
+}
+
+struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
+                                     struct error *err)
+{
+    *err = box->farewell;
+    return box->stop_reason == STOP_NONE ? agent_open_channel(box->agent, op, args, err) : NULL;
+}
+
+void sandbox_flush(struct sandbox *box)
+{
+    if (box->agent)
+        agent_flush(box->agent);
 }
 
 int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err)
@@ -56,6 +89,10 @@ static void on_closed(uv_handle_t *handle)
     struct sandbox *box = container_of((uv_timer_t *)handle, struct sandbox, timer);
     json_decref(box->record);
     json_decref(box->languages);
+    json_decref(box->mounts);
+    json_decref(box->dropped_mounts);
+    free((void *)box->spec.files);
+    free((void *)box->spec.mounts);
     free(box);
 }
 
@@ -98,11 +135,22 @@ static void on_destroyed(void *ctx)
     sandbox_release(box);
 }
 
+static void tell_attachments(struct sandbox *box)
+{
+    while (!LIST_EMPTY(&box->attachments)) {
+        struct attachment *attachment = LIST_FIRST(&box->attachments);
+        void (*stopping)(struct attachment *, const struct error *) = attachment->stopping;
+        sandbox_detach(attachment);
+        stopping(attachment, &box->farewell);
+    }
+}
+
 static void destroy(struct sandbox *box)
 {
     if (!box->agent)
         return;
     uv_timer_stop(&box->timer);
+    tell_attachments(box);
     agent_free(box->agent, &box->farewell);
     box->agent = NULL;
     job_forget_all(box);
@@ -121,6 +169,10 @@ static void stop_at_once(struct sandbox *box, const struct error *why)
     if (box->stop_reason == STOP_NONE) {
         box->stop_reason = STOP_QUIETLY;
         box->farewell = *why;
+        if (json_get_flag(box->record, "temporary")) {
+            box->stop_reason = STOP_DELETE;
+            store_drop_name(&box->registry->store, &box->stored);
+        }
     }
     destroy(box);
 }
@@ -157,12 +209,15 @@ void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watc
         return;
 
     bool was_running = box->stop_reason == STOP_NONE;
+    if (json_get_flag(box->record, "temporary")) /* half-made, or never meant to last */
+        reason = STOP_DELETE;
     box->stop_reason = reason;
     if (reason != STOP_QUIETLY)
         sandbox_record_ending(&box->stored, reason);
     if (reason == STOP_DELETE)
         store_drop_name(&box->registry->store, &box->stored);
     set_farewell(box);
+    tell_attachments(box);
 
     if (was_running && agent_hang_up(box->agent))
         uv_timer_start(&box->timer, on_grace_over, STOP_GRACE_MS, 0);
@@ -232,13 +287,37 @@ struct ready_watcher {
 
 void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx)
 {
-    if (!box->setting_up) {
-        ready(ctx, box->languages ? NULL : &box->farewell);
+    if (!box->setting_up && !box->filling) {
+        ready(ctx, box->languages && box->stop_reason == STOP_NONE ? NULL : &box->farewell);
         return;
     }
     struct ready_watcher *watcher = xmalloc(sizeof *watcher);
     *watcher = (struct ready_watcher){ .ready = ready, .ctx = ctx };
     TAILQ_INSERT_TAIL(&box->ready_watchers, watcher, link);
+}
+
+static void tell_ready_watchers(struct sandbox *box)
+{
+    while (!box->setting_up && !box->filling && !TAILQ_EMPTY(&box->ready_watchers)) {
+        auto_free struct ready_watcher *watcher = TAILQ_FIRST(&box->ready_watchers);
+        TAILQ_REMOVE(&box->ready_watchers, watcher, link);
+        sandbox_when_ready(box, watcher->ready, watcher->ctx);
+    }
+}
+
+void sandbox_filled(struct sandbox *box, const struct error *err)
+{
+    struct error failure;
+    box->filling = false;
+    if (!err && box->stop_reason == STOP_NONE) {
+        json_object_del(box->record, "temporary");
+        err = store_save(&box->stored, &failure) < 0 ? &failure : NULL;
+    }
+    if (err && box->stop_reason == STOP_NONE) {
+        sandbox_stop(box, STOP_DELETE, NULL);
+        box->farewell = *err;
+    }
+    tell_ready_watchers(box);
 }
 
 static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
@@ -253,11 +332,7 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
         box->languages = json_incref(languages);
 
     box->setting_up = false;
-    while (!TAILQ_EMPTY(&box->ready_watchers)) {
-        auto_free struct ready_watcher *watcher = TAILQ_FIRST(&box->ready_watchers);
-        TAILQ_REMOVE(&box->ready_watchers, watcher, link);
-        sandbox_when_ready(box, watcher->ready, watcher->ctx);
-    }
+    tell_ready_watchers(box);
     sandbox_release(box);
 }
 
@@ -292,10 +367,26 @@ static void launch(struct sandbox *box)
         on_destroyed(box);
         return;
     }
-    const struct store *store = &box->registry->store;
-    auto_free char *files = store_files_path(store, box->id);
-    box->instance = box->backend->launch(
-        box->registry->loop, &(struct launch_spec){ store->path, files }, on_launched, box);
+    box->instance = box->backend->launch(box->registry->loop, &box->spec, on_launched, box);
+}
+
+static void plan_launch(struct sandbox *box)
+{
+    struct registry *registry = box->registry;
+    box->dropped_mounts = json_array();
+    box->mounts =
+        mounts_for_launch(registry, json_object_get(box->record, "mounts"), box->dropped_mounts);
+
+    size_t count = json_array_size(box->mounts);
+    struct mount *mounts = xmalloc(count * sizeof *mounts);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *mount = json_array_get(box->mounts, i);
+        mounts[i] =
+            (struct mount){ json_get_string(mount, "host_path", ""),
+                            json_get_string(mount, "path", ""), json_get_flag(mount, "writable") };
+    }
+    box->spec = (struct launch_spec){ &registry->host, store_files_path(&registry->store, box->id),
+                                      mounts, count };
 }
 
 static bool on_agent_event(void *box, const json_t *event)
@@ -329,6 +420,7 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
     TAILQ_INSERT_HEAD(&registry->sandboxes, box, link);
     uv_timer_init(registry->loop, &box->timer);
     box->agent = agent_new(registry->loop, &events, box);
+    plan_launch(box);
     set_up(box);
     return box;
 }

@@ -23,6 +23,12 @@ struct stop_watcher {
     LIST_ENTRY(stop_watcher) link;
 };
 
+/* Something that lives no longer than a sandbox's processes do. */
+struct attachment {
+    void (*stopping)(struct attachment *attachment, const struct error *why); /* NULL if detached */
+    LIST_ENTRY(attachment) link;
+};
+
 struct sandbox {
     struct registry *registry;
     const struct backend *backend;
@@ -34,10 +40,16 @@ struct sandbox {
     bool restarted;    /* it has run before, and no result has said so yet */
     json_t *languages; /* NULL until the agent has answered */
     bool setting_up;
+    bool filling; /* a repository is on its way in, and calls wait for it */
     TAILQ_HEAD(, ready_watcher) ready_watchers;
 
+    struct launch_spec spec;
+    json_t *mounts, *dropped_mounts; /* the first owns the spec's */
     struct instance *instance;
     struct agent *agent;
+    LIST_HEAD(, attachment) attachments;
+    LIST_HEAD(, port) ports;
+    struct browser *browser;
     TAILQ_HEAD(, job) jobs;
     size_t job_count, timed_jobs, holds;
     uint64_t calls, started_ms, active_ms, marked_used_ms;
@@ -59,9 +71,25 @@ struct sandbox *sandbox_start(struct registry *registry, const struct backend *b
 /* The same for one that is still stopping. */
 struct sandbox *sandbox_start_after(struct sandbox *stopping);
 
-/* Calls back, perhaps at once, when the agent has answered or the sandbox has failed to start. */
+/* Calls back, perhaps at once, when the agent has answered and the sandbox is filled, or it has
+ * failed to start. */
 typedef void ready_cb(void *ctx, const struct error *err);
 void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx);
+
+/* Ends the filling of a sandbox that was made "temporary". With an error, nothing of it is kept. */
+void sandbox_filled(struct sandbox *box, const struct error *err);
+
+/* An attachment is detached before it is told that the sandbox stops. Detaching twice is harmless.
+ */
+void sandbox_attach(struct sandbox *box, struct attachment *attachment,
+                    void (*stopping)(struct attachment *, const struct error *));
+void sandbox_detach(struct attachment *attachment);
+
+/* A raw channel, which its owner releases by the time its attachment is told. After using one
+ * outside its own events, flush. */
+struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
+                                     struct error *err);
+void sandbox_flush(struct sandbox *box);
 
 /* While it is held it is not idle, and its memory stays. */
 void sandbox_hold(struct sandbox *box);
@@ -82,6 +110,7 @@ void sandbox_condemn(struct sandbox *box, const char *what, struct error *err);
 /* Its name, or else its id. */
 const char *sandbox_label(const struct sandbox *box);
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box);
+uint64_t sandbox_disk_mb(const struct sandbox *box);
 
 /* Fails with `expired` if the record says that its sandbox was ended. */
 int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err);

@@ -280,3 +280,15 @@ char *store_files_path(const struct store *store, const char *id)
 {
     return xasprintf("%s/sandboxes/%s/files", store->path, id);
 }
+
+char *store_scratch_path(const struct store *store, const char *id)
+{
+    return xasprintf("%s/sandboxes/%s/scratch", store->path, id);
+}
+
+void store_discard_scratch(const struct store *store, const char *id)
+{
+    auto_free char *scratch = store_scratch_path(store, id);
+    auto_free char *destination = xasprintf("trash/%s-scratch", id);
+    renameat(AT_FDCWD, scratch, store->root, destination);
+}

@@ -46,6 +46,10 @@ void store_mark_used(const struct stored *stored);
 /* The folder for the sandbox's own files. The caller frees the path. */
 char *store_files_path(const struct store *store, const char *id);
 
+/* A folder that the helper may make for a clone, and its move to the trash afterwards. */
+char *store_scratch_path(const struct store *store, const char *id);
+void store_discard_scratch(const struct store *store, const char *id);
+
 /* Frees the name for another sandbox. */
 void store_drop_name(const struct store *store, const struct stored *stored);
 

@@ -19,6 +19,11 @@
 /* The most of a job's output that its log file keeps. */
 #define JOB_LOG_LIMIT (64 * MIB)
 
+/* What Chromium is called on a PATH, the lightest first. */
+#define CHROMIUM_NAMES                                                                  \
+    "chromium-headless-shell", "chrome-headless-shell", "chromium", "chromium-browser", \
+        "google-chrome", "google-chrome-stable"
+
 /* The sandbox's own folders, as its code sees them. */
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_HOME "/home/sandpit"

@@ -4,7 +4,9 @@ The two sides of each row take turns, so that both meet the same load on the mac
 """
 
 import argparse
+import itertools
 import json
+import random
 import os
 import shutil
 import statistics
@@ -13,6 +15,18 @@ import tempfile
 import time
 from pathlib import Path
 
+from git_server import GitServer, commit, git
+
+PAGE = """<h1>Form</h1><label>Name <input></label><select><option>a<option>b</select><p></p>
+<button onclick="const $ = s => document.querySelector(s);
+$('p').textContent = $('input').value + ' ' + $('select').value">Save</button>"""
+STEPS = [
+    ("fill", "label=Name", "sandpit"),
+    ("select", "select", "b"),
+    ("click", 'role=button[name="Save"]'),
+    ("expect_text", "p", "sandpit b"),
+    ("expect_visible", "text=Form"),
+]
 BWRAP = [
     "bwrap",
     "--unshare-all",
@@ -33,9 +47,10 @@ SETTLE_S = 0.06
 
 
 class Server:
-    def __init__(self, program, state):
+    def __init__(self, program, state, share):
+        self.forge = GitServer(share)
         self.process = subprocess.Popen(
-            [program, "serve", "--state-dir", state],
+            [program, "serve", "--state-dir", state, f"--share={share}:rw", "--git-host", self.forge.host],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -103,37 +118,128 @@ def compare(work, ours, peer_name, peer, rounds, pause):
     )
 
 
+def timed(work):
+    os.sync()  # so that one side does not pay for the other's writes
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def bench_start(server, _, rounds):
+    compare(
+        "Create, then first bash output",
+        lambda: cold_start(server),
+        "bubblewrap",
+        lambda: until_first_output([*BWRAP, "echo ok"]),
+        rounds,
+        SETTLE_S,
+    )
+    sandbox = server.call("create_sandbox")["sandbox_id"]
+    compare(
+        "A later bash call",
+        lambda: warm_call(server, sandbox),
+        "`bash -c`",
+        lambda: until_first_output(["bash", "-c", "echo ok"]),
+        rounds,
+        0.002,
+    )
+
+
+def bench_files(server, share, rounds):
+    words = random.Random(1)
+    files = {f"d{i % 100}/f{i}.txt": words.randbytes(words.randrange(200, 2000)).hex() for i in range(10000)}
+    commit(share / "repo", files)
+    git(share / "repo", "gc", "-q")
+    git(share, "clone", "-q", "--separate-git-dir=tree.git", "repo", "tree")
+    names = (f"copy-{i}" for i in itertools.count())
+    url = f"{server.forge.url}/repo"
+
+    def copy(direction, host_path, path):
+        return timed(lambda: server.call("copy_files", direction=direction, host_path=host_path, path=path))
+
+    def peer(*argv):
+        return lambda: timed(lambda: subprocess.run([*argv, next(names)], cwd=share, check=True))
+
+    rounds = max(rounds // 30, 3)
+    clone = lambda: timed(lambda: server.call("create_sandbox", repo=url))  # noqa: E731
+    compare("Clone 10,000 files over HTTP", clone, "`git clone`", peer("git", "clone", "-q", url), rounds, 0)
+    copy("in", "tree", "tree")
+    cp = peer("cp", "-r", "tree")
+    compare("Copy 10,000 files in", lambda: copy("in", "tree", next(names)), "`cp -r`", cp, rounds, 0)
+    compare("Copy 10,000 files out", lambda: copy("out", next(names), "tree"), "`cp -r`", cp, rounds, 0)
+
+
+def bench_browser(server, share, rounds):
+    (share / "form.html").write_text(PAGE)
+    steps = [dict(zip(("action", "target", "value"), step)) for step in STEPS]
+
+    def start_ours():
+        sandbox = server.call("create_sandbox")["sandbox_id"]
+        server.call("write_file", sandbox_id=sandbox, path="form.html", content=PAGE)
+        return sandbox
+
+    def ours(sandbox):
+        assert server.call("browser_test", sandbox_id=sandbox, url="form.html", steps=steps)["passed"]
+
+    def start_peer():
+        script = Path(__file__).with_name("playwright.mjs")
+        argv = ["node", script, "/usr/lib/chromium/chromium", (share / "form.html").as_uri()]
+        return subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0)
+
+    def peer(process):
+        process.stdin.write(b"sandpit\n")
+        assert process.stdout.readline() == b"ok\n"
+
+    def cold(start, test, stop):
+        began = time.perf_counter()
+        test(started := start())
+        elapsed = time.perf_counter() - began
+        stop(started)
+        return elapsed
+
+    def kill(sandbox):
+        server.call("kill", sandbox_id=sandbox, delete_files=True)
+
+    rounds = max(rounds // 20, 3)
+    compare(
+        "Five browser steps, cold",
+        lambda: cold(start_ours, ours, kill),
+        "playwright-core",
+        lambda: cold(start_peer, peer, subprocess.Popen.communicate),
+        rounds,
+        0.5,
+    )
+    sandbox, process = start_ours(), start_peer()
+    for name, pause, repeats in (("warm", 0.5, 1), ("warm, five tests with no pause", 0.5, 5)):
+        compare(
+            f"Five browser steps, {name}",
+            lambda n=repeats: timed(lambda: [ours(sandbox) for _ in range(n)]),
+            "playwright-core",
+            lambda n=repeats: timed(lambda: [peer(process) for _ in range(n)]),
+            rounds,
+            pause,
+        )
+    process.communicate()
+
+
+GROUPS = {"start": bench_start, "files": bench_files, "browser": bench_browser}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sandpit", default=Path(__file__).parents[2] / "build/sandpit")
-    parser.add_argument("--rounds", type=int, default=200)
+    parser.add_argument("--rounds", type=int, default=200, help="the slower rows take fewer")
+    parser.add_argument("--only", choices=GROUPS, action="append")
     args = parser.parse_args()
-    if not shutil.which("bwrap"):
-        raise SystemExit("The peer is missing: apt-get install bubblewrap")
 
     print(f"uid {os.getuid()}, {os.cpu_count()} cores, Linux {os.uname().release}\n")
     print("| Work | sandpit p50 / p99, ms | Peer | Peer p50 / p99, ms | Ratio of p50 |")
     print("|---|--:|---|--:|--:|")
-    with tempfile.TemporaryDirectory() as state:
-        server = Server(args.sandpit, state)
-        compare(
-            "Create, then first bash output",
-            lambda: cold_start(server),
-            "bubblewrap",
-            lambda: until_first_output([*BWRAP, "echo ok"]),
-            args.rounds,
-            SETTLE_S,
-        )
-        sandbox = server.call("create_sandbox")["sandbox_id"]
-        compare(
-            "A later bash call",
-            lambda: warm_call(server, sandbox),
-            "`bash -c`",
-            lambda: until_first_output(["bash", "-c", "echo ok"]),
-            args.rounds,
-            0.002,
-        )
-        server.close()
+    for name in args.only or GROUPS:
+        with tempfile.TemporaryDirectory() as state, tempfile.TemporaryDirectory() as share:
+            server = Server(args.sandpit, state, share)
+            GROUPS[name](server, Path(share), args.rounds)
+            server.close()
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ class Result(dict):
     def __init__(self, response):
         result = response["result"]
         super().__init__(result["_meta"]["sandpit/result"])
-        (block,) = result["content"]
+        block, *self.images = result["content"]
         self.text = block["text"]
         self.is_error = result["isError"]
 

@@ -16,6 +16,9 @@ TOOLS = [
     "write_file",
     "edit_file",
     "read_file",
+    "copy_files",
+    "expose_port",
+    "browser_test",
     "list_sandboxes",
     "kill",
 ]
@@ -43,7 +46,7 @@ def test_initialize(server, asked):
     result = server.request("initialize", {"protocolVersion": asked})["result"]
     assert result["protocolVersion"] == ("2025-11-25" if asked == "1999" else asked)
     assert result["serverInfo"]["name"] == "sandpit"
-    assert result["capabilities"] == {"tools": {}}
+    assert result["capabilities"] == {"tools": {}, "prompts": {}}
     assert "run_code" in result["instructions"]
     server.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
     assert_next_call_works(server)
@@ -78,6 +81,35 @@ def test_modern_refusals(server):
         assert server.request(removed, {"_meta": MODERN_META})["error"]["code"] == -32601
 
 
+def check_node(node):
+    assert set(node) <= {"type", "description", "enum", "properties", "required", "items"}
+    assert ("items" in node) == (node["type"] == "array")
+    for inner in node.get("properties", {}).values():
+        assert inner["description"]
+        check_node(inner)
+    if "items" in node:
+        check_node(node["items"])
+
+
+def test_prompts(server):
+    listed = server.request("prompts/list", {"_meta": MODERN_META})["result"]
+    assert [each["name"] for each in listed["prompts"]] == ["plan", "build", "host", "test", "workflow"]
+    assert listed["ttlMs"] == 0
+
+    def text(name, **arguments):
+        result = server.request("prompts/get", {"name": name, "arguments": arguments})["result"]
+        return result["messages"][0]["content"]["text"]
+
+    for prompt in listed["prompts"]:
+        values = {each["name"]: f"<{each['name']}>" for each in prompt["arguments"]}
+        whole = text(prompt["name"], **values)
+        assert all(value in whole for value in values.values()) and "{{" not in whole
+    assert "Plan this task: {{repo}} %s\n" in text("plan", task="{{repo}} %s")
+    assert "Pass it repo" not in text("plan", task="x")
+    for params in ({"name": "plan"}, {"name": "plan", "arguments": {"task": 1}}, {"name": "no"}):
+        assert server.request("prompts/get", params)["error"]["code"] == -32602
+
+
 def test_listing_has_only_what_every_host_accepts(server):
     result = server.request("tools/list")["result"]
     assert list(result) == ["tools"]
@@ -85,11 +117,10 @@ def test_listing_has_only_what_every_host_accepts(server):
     for tool in result["tools"]:
         assert set(tool) <= {"name", "title", "description", "inputSchema", "annotations", "_meta"}
         assert set(tool["inputSchema"]) <= {"type", "properties", "required"}
-        for node in tool["inputSchema"]["properties"].values():
-            assert {"type", "description"} <= set(node) <= {"type", "description", "enum"}
+        check_node(tool["inputSchema"])
         reads_only = tool["name"] in ("read_file", "list_sandboxes")
         assert tool["annotations"]["readOnlyHint"] is reads_only
-        assert tool["annotations"]["openWorldHint"] is False
+        assert tool["annotations"]["openWorldHint"] is (tool["name"] == "create_sandbox")
 
 
 def test_result_shape(server):

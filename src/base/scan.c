@@ -1,4 +1,4 @@
-#include "mcp/scan.h"
+#include "base/scan.h"
 
 #include <ctype.h>
 

@@ -1,0 +1,55 @@
+"""Clones a repository, fixes its failing test, and copies the patch out, with the official SDK.
+
+python3 examples/fix_failing_test.py build/sandpit
+"""
+
+from __future__ import annotations
+
+import asyncio
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from mcp import ClientSession, StdioServerParameters
+from mcp.client.stdio import stdio_client
+
+
+def make_repository(folder: Path) -> None:
+    (folder / "stats.py").write_text("def mean(values):\n    return sum(values) // len(values)\n")
+    (folder / "test_stats.py").write_text("from stats import mean\nassert mean([1, 2]) == 1.5\n")
+    identity = "-c user.name=example -c user.email=example@localhost"
+    script = f"git init -q && git add . && git {identity} commit -qm Stats"
+    subprocess.run(script, shell=True, cwd=folder, check=True)
+
+
+async def fix(session: ClientSession, repo: Path) -> None:
+    async def call(tool: str, **arguments: str) -> Any:
+        result = await session.call_tool(tool, arguments)
+        if result.isError:
+            sys.exit(str(result.content))
+        return result.meta["sandpit/result"]
+
+    await call("create_sandbox", repo=str(repo))
+    print("Before:", (await call("run_code", language="bash", code="python test_stats.py"))["status"])
+    await call("edit_file", path="stats.py", old_text="//", new_text="/")
+    print("After:", (await call("run_code", language="bash", code="python test_stats.py"))["status"])
+
+    await call("run_code", language="bash", code="git diff >/tmp/fix.patch")
+    await call("copy_files", direction="out", path="/tmp/fix.patch", host_path=f"{repo}/fix.patch")
+    print((repo / "fix.patch").read_text())
+    await call("kill", delete_files="true")
+
+
+async def main() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        make_repository(Path(folder))
+        server = StdioServerParameters(command=sys.argv[1], args=["serve", f"--share={folder}:rw"])
+        async with stdio_client(server) as streams, ClientSession(*streams) as session:
+            await session.initialize()
+            await fix(session, Path(folder))
+
+
+if __name__ == "__main__":
+    asyncio.run(main())

@@ -1,0 +1,235 @@
+#include "browser/browser.h"
+
+#include <stdio.h>
+
+#include "sandbox/registry.h"
+
+struct browser {
+    struct devtools devtools;
+    struct attachment attachment;
+    uv_timer_t later;
+    TAILQ_HEAD(, turn) turns;
+    bool begun; /* the first turn has its page */
+    struct page *current, *spare;
+};
+
+static void serve_next(struct browser *browser);
+
+void page_send(struct page *page, const char *method, json_t *params, devtools_cb *done, void *ctx)
+{
+    devtools_send(&page->browser->devtools, page->session, method, params, done, ctx);
+}
+
+void page_forget(struct page *page, const void *ctx)
+{
+    devtools_forget(&page->browser->devtools, ctx);
+}
+
+static void page_dispose(struct page **place)
+{
+    auto_free struct page *page = *place;
+    *place = NULL;
+    if (!page)
+        return;
+    page_forget(page, page);
+    devtools_send(&page->browser->devtools, NULL, "Target.disposeBrowserContext",
+                  json_pack("{s:o}", "browserContextId", json_from_text(page->context)), NULL,
+                  NULL);
+    observations_clear(&page->seen);
+}
+
+static bool page_failed(struct page *page, const char *error)
+{
+    if (!error)
+        return false;
+    struct error why;
+    error_set(&why, ERR_UNAVAILABLE, "Chromium cannot open a page: %.200s. Try again.", error);
+    browser_give_up(page->browser, &why);
+    return true;
+}
+
+static void on_page_ready(void *ctx, json_t *result, const char *error)
+{
+    struct page *page = ctx;
+    if (page_failed(page, error))
+        return;
+    page->ready = true;
+    serve_next(page->browser);
+}
+
+static void on_attached(void *ctx, json_t *result, const char *error)
+{
+    static const char *const domains[] = { "Inspector.enable", "Page.enable", "Network.enable",
+                                           "Log.enable" };
+    struct page *page = ctx;
+    if (page_failed(page, error))
+        return;
+    snprintf(page->session, sizeof page->session, "%s", json_get_string(result, "sessionId", ""));
+    for (size_t i = 0; i < ARRAY_LEN(domains); i++)
+        page_send(page, domains[i], NULL, NULL, NULL);
+    page_send(page, "Emulation.setFocusEmulationEnabled", json_pack("{s:b}", "enabled", true), NULL,
+              NULL);
+    /* With loopback alone it would call itself offline, and apps would wait. */
+    page_send(page, "Network.overrideNetworkState",
+              json_pack("{s:b, s:i, s:i, s:i}", "offline", false, "latency", 1,
+                        "downloadThroughput", -1, "uploadThroughput", -1),
+              NULL, NULL);
+    page_send(page, "Runtime.enable", NULL, on_page_ready, page);
+}
+
+static void on_target(void *ctx, json_t *result, const char *error)
+{
+    struct page *page = ctx;
+    if (!page_failed(page, error))
+        devtools_send(&page->browser->devtools, NULL, "Target.attachToTarget",
+                      json_pack("{s:s, s:b}", "targetId", json_get_string(result, "targetId", ""),
+                                "flatten", true),
+                      on_attached, page);
+}
+
+static void on_context(void *ctx, json_t *result, const char *error)
+{
+    struct page *page = ctx;
+    if (page_failed(page, error))
+        return;
+    const char *context = json_get_string(result, "browserContextId", "");
+    snprintf(page->context, sizeof page->context, "%s", context);
+    devtools_send(&page->browser->devtools, NULL, "Target.createTarget",
+                  json_pack("{s:s, s:s}", "url", "about:blank", "browserContextId", context),
+                  on_target, page);
+}
+
+static void make_spare(struct browser *browser)
+{
+    struct page *page = browser->spare = xmalloc(sizeof *page);
+    *page = (struct page){ .browser = browser };
+    observations_reset(&page->seen);
+    devtools_send(&browser->devtools, NULL, "Target.createBrowserContext", NULL, on_context, page);
+}
+
+static void serve_next(struct browser *browser)
+{
+    struct turn *turn = TAILQ_FIRST(&browser->turns);
+    if (browser->begun)
+        return;
+    if (browser->current && browser->current->broken)
+        page_dispose(&browser->current);
+    if (browser->spare && browser->spare->broken)
+        page_dispose(&browser->spare);
+    bool kept = turn && turn->keep_page && browser->current;
+    if (!kept && !browser->spare)
+        make_spare(browser);
+    if (!turn || (!kept && !browser->spare->ready))
+        return;
+
+    if (!kept) {
+        page_dispose(&browser->current);
+        browser->current = browser->spare;
+        browser->spare = NULL;
+    }
+    browser->begun = true;
+    turn->begin(turn, browser->current, kept);
+}
+
+static void on_later(uv_timer_t *timer)
+{
+    serve_next(container_of(timer, struct browser, later));
+}
+
+bool browser_is_serving(const struct turn *turn)
+{
+    return turn->browser && TAILQ_FIRST(&turn->browser->turns) == turn;
+}
+
+void browser_end_turn(struct turn *turn)
+{
+    struct browser *browser = turn->browser;
+    if (!browser)
+        return;
+    if (browser_is_serving(turn))
+        browser->begun = false;
+    TAILQ_REMOVE(&browser->turns, turn, link);
+    turn->browser = NULL;
+    uv_timer_start(&browser->later, on_later, 0, 0); /* the answer goes out first */
+}
+
+static void on_event(struct devtools *devtools, const char *session, const char *method,
+                     json_t *params)
+{
+    struct browser *browser = container_of(devtools, struct browser, devtools);
+    struct page *page = browser->spare && streq(browser->spare->session, session)
+                            ? browser->spare
+                            : browser->current;
+    if (!page || !streq(page->session, session))
+        return;
+
+    observe(&page->seen, method, params);
+    if (streq(method, "Page.javascriptDialogOpening"))
+        page_send(page, "Page.handleJavaScriptDialog",
+                  json_pack("{s:b, s:s}", "accept", true, "promptText",
+                            json_get_string(params, "defaultPrompt", "")),
+                  NULL, NULL);
+    if (!streq(method, "Inspector.targetCrashed") && !streq(method, "Inspector.detached"))
+        return;
+    page->broken = true;
+    if (browser->begun && page == browser->current)
+        TAILQ_FIRST(&browser->turns)->crashed(TAILQ_FIRST(&browser->turns));
+    else
+        uv_timer_start(&browser->later, on_later, 0, 0);
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    free(container_of((uv_timer_t *)handle, struct browser, later));
+}
+
+void browser_give_up(struct browser *browser, const struct error *why)
+{
+    browser->devtools.box->browser = NULL;
+    sandbox_detach(&browser->attachment);
+    devtools_close(&browser->devtools);
+    sandbox_flush(browser->devtools.box);
+    while (!TAILQ_EMPTY(&browser->turns)) {
+        struct turn *turn = TAILQ_FIRST(&browser->turns);
+        browser_end_turn(turn);
+        turn->lost(turn, why);
+    }
+    page_dispose(&browser->current);
+    page_dispose(&browser->spare);
+    uv_close((uv_handle_t *)&browser->later, on_closed);
+}
+
+static void on_lost(struct devtools *devtools, const struct error *why)
+{
+    browser_give_up(container_of(devtools, struct browser, devtools), why);
+}
+
+static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
+{
+    browser_give_up(container_of(attachment, struct browser, attachment), why);
+}
+
+static int start(struct sandbox *box, struct error *err)
+{
+    struct browser *browser = xmalloc(sizeof *browser);
+    *browser = (struct browser){ .devtools = { .box = box, .event = on_event, .lost = on_lost } };
+    if (devtools_open(&browser->devtools, err) < 0) {
+        free(browser);
+        return -1;
+    }
+    TAILQ_INIT(&browser->turns);
+    uv_timer_init(box->registry->loop, &browser->later);
+    sandbox_attach(box, &browser->attachment, on_sandbox_stopping);
+    box->browser = browser;
+    return 0;
+}
+
+int browser_take_turn(struct sandbox *box, struct turn *turn, struct error *err)
+{
+    if (!box->browser && start(box, err) < 0)
+        return -1;
+    turn->browser = box->browser;
+    TAILQ_INSERT_TAIL(&box->browser->turns, turn, link);
+    serve_next(box->browser);
+    return 0;
+}

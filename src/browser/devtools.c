@@ -1,0 +1,130 @@
+#include "browser/devtools.h"
+
+/* A screenshot of noise at the largest viewport is a little less. */
+#define MAX_MESSAGE (24 * MIB)
+#define MAX_BACKLOG (16 * MIB)
+
+struct command {
+    json_int_t id;
+    devtools_cb *done;
+    void *ctx;
+    LIST_ENTRY(command) link;
+};
+
+static void forget_where(struct devtools *devtools, bool all, const void *ctx)
+{
+    for (struct command *command = LIST_FIRST(&devtools->pending), *next; command; command = next) {
+        next = LIST_NEXT(command, link);
+        if (all || command->ctx == ctx) {
+            LIST_REMOVE(command, link);
+            free(command);
+        }
+    }
+}
+
+void devtools_forget(struct devtools *devtools, const void *ctx)
+{
+    forget_where(devtools, false, ctx);
+}
+
+void devtools_close(struct devtools *devtools)
+{
+    if (devtools->channel)
+        channel_abort(devtools->channel,
+                      &(struct error){ ERR_UNAVAILABLE, "The browser is no longer needed." });
+    devtools->channel = NULL;
+    buffer_clear(&devtools->message);
+    forget_where(devtools, true, NULL);
+}
+
+void devtools_send(struct devtools *devtools, const char *session, const char *method,
+                   json_t *params, devtools_cb *done, void *ctx)
+{
+    json_auto_t *message = json_pack("{s:I, s:s, s:s*, s:o*}", "id", ++devtools->last_id, "method",
+                                     method, "sessionId", session, "params", params);
+    if (!devtools->channel || channel_backlog(devtools->channel) > MAX_BACKLOG)
+        return; /* the caller's deadline tells */
+    if (done) {
+        struct command *command = xmalloc(sizeof *command);
+        *command = (struct command){ .id = devtools->last_id, .done = done, .ctx = ctx };
+        LIST_INSERT_HEAD(&devtools->pending, command, link);
+    }
+    struct buffer text = { 0 };
+    json_append_dump(&text, message);
+    buffer_append(&text, "", 1);
+    channel_write(devtools->channel, &text);
+    sandbox_flush(devtools->box);
+}
+
+static void answer(struct devtools *devtools, const json_t *id, json_t *result, const char *error)
+{
+    struct command *command;
+    LIST_FOREACH (command, &devtools->pending, link)
+        if (command->id == json_integer_value(id))
+            break;
+    if (!command)
+        return;
+    struct command found = *command;
+    LIST_REMOVE(command, link);
+    free(command);
+    found.done(found.ctx, result, result ? NULL : error);
+}
+
+static void take_message(struct devtools *devtools)
+{
+    bool too_large = devtools->scan.refusal || devtools->scan.bytes > MAX_MESSAGE;
+    json_auto_t *message = too_large ? NULL : scan_parse(&devtools->message, NULL);
+    json_auto_t *id = scan_id(&devtools->scan);
+    const char *method = json_get_string(message, "method", NULL);
+    buffer_drop(&devtools->message, devtools->message.length);
+    devtools->scan = (struct scan){ 0 };
+
+    if (method)
+        devtools->event(devtools, json_get_string(message, "sessionId", ""), method,
+                        json_object_get(message, "params"));
+    else
+        answer(devtools, id, json_object_get(message, "result"),
+               json_get_string(json_object_get(message, "error"), "message",
+                               "The browser's reply was too large."));
+}
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct devtools *devtools = ctx;
+    channel_consumed(devtools->channel, length);
+    for (size_t at = 0; at < length && devtools->channel;) {
+        size_t span = strnlen(bytes + at, length - at);
+        scan_feed(&devtools->scan, bytes + at, span);
+        if (devtools->scan.bytes <= MAX_MESSAGE)
+            buffer_append(&devtools->message, bytes + at, span);
+        at += span + 1;
+        if (at <= length)
+            take_message(devtools);
+    }
+}
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    struct devtools *devtools = ctx;
+    devtools_close(devtools);
+    devtools->lost(devtools, reason);
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    on_reset(ctx, &(struct error){ ERR_UNAVAILABLE,
+                                   "Chromium exited. Try again; if it does not start, "
+                                   "read " GUEST_LOGS "/chromium.log for the reason." });
+}
+
+int devtools_open(struct devtools *devtools, struct error *err)
+{
+    static const struct channel_events events = { .data = on_data,
+                                                  .end = on_end,
+                                                  .reset = on_reset };
+    devtools->channel = sandbox_open_channel(devtools->box, "browser", NULL, err);
+    if (!devtools->channel)
+        return -1;
+    channel_adopt(devtools->channel, &events, devtools);
+    return 0;
+}

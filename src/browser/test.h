@@ -1,0 +1,32 @@
+/* Runs one test in a sandbox's browser: its steps, then a report of the page. page.js does the
+ * looking; this keeps the order and the deadlines. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+struct test;
+
+struct test_spec {
+    const char *url; /* opened before the steps; may be NULL with `keep_session` */
+    bool stay;       /* a page that is kept stays where it is */
+    json_t *steps;   /* {action, target, value} */
+    int width, height;
+    bool screenshot, keep_session;
+    uint64_t timeout_ms;
+    uint64_t step_ms; /* how long a step waits, unless it is goto or wait_for */
+    size_t outline_room;
+
+    void (*progress)(void *ctx, const char *line, size_t length);
+    /* Runs once, from the loop. The report has "steps" [{ok, message}], "errors" [{text, stack,
+     * place, uncaught}], "failed_requests", "dialogs", the counts "exceptions", "console_errors"
+     * and "failures", and "images" [{data, mimeType}]; perhaps also "trouble", "title", "url",
+     * "outline" and "fresh". */
+    void (*done)(void *ctx, json_t *report, const struct error *err);
+    void *ctx;
+};
+
+#define TEST_MAX_IMAGES 6
+
+/* The spec is copied, but not what it points to. The pointer is good until `done` has run. */
+struct test *test_start(struct sandbox *box, const struct test_spec *spec);
+void test_cancel(struct test *test);

@@ -1,0 +1,56 @@
+/* The sandbox's half of a copy or a clone. The other half is the server's helper. */
+#include "guest/copy.h"
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "guest/files.h"
+#include "guest/tunnel.h"
+#include "tree/pack.h"
+#include "tree/unpack.h"
+
+int open_copy(struct channel *channel, const json_t *args, struct error *err)
+{
+    json_auto_t *resolved = json_deep_copy(args);
+    auto_free char *path = files_path(args);
+    json_set_string(resolved, "path", path);
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, resolved);
+
+    /* It is not killed with the tunnel: at the end of its input it removes a half-written file. */
+    char *argv[] = { "/proc/self/exe", "copy", text.data, NULL };
+    return tunnel_to_program(channel, argv, STDIN_FILENO, STDERR_FILENO, false, err);
+}
+
+static void send_tree(const char *path, uint64_t limit)
+{
+    struct packer packer;
+    struct stat status;
+    pack_start(&packer, STDOUT_FILENO, limit);
+    int fd = files_open(path, O_RDONLY, &status, &packer.err);
+    if (fd >= 0)
+        pack_opened(&packer, fd);
+    pack_finish(&packer);
+}
+
+static void receive_tree(const char *path, uint64_t limit, bool overwrite)
+{
+    auto_free char *resolved = path_resolve(path);
+    struct unpack_options options = { .root = open("/", O_PATH | O_CLOEXEC),
+                                      .path = streq(resolved, "/") ? "/." : resolved,
+                                      .shown_as = path,
+                                      .limit = limit,
+                                      .overwrite = overwrite };
+    json_dumpfd(unpack(STDIN_FILENO, &options), STDOUT_FILENO, JSON_COMPACT);
+}
+
+_Noreturn void copy_main(const char *args)
+{
+    json_t *job = json_parse_object(args, strlen(args));
+    const char *path = json_get_string(job, "path", "/");
+    uint64_t limit = json_get_count(job, "limit", 0);
+    if (streq(json_get_string(job, "op", ""), "pack"))
+        send_tree(path, limit);
+    else
+        receive_tree(path, limit, json_get_flag(job, "overwrite"));
+    _exit(0);
+}

@@ -1,0 +1,75 @@
+/* The request that waits for a port to listen. It reads the kernel's table, because a trial
+ * connection would use up a server that takes only one. */
+#include <stdio.h>
+
+#include "base/clock.h"
+#include "guest/loop.h"
+#include "guest/request.h"
+#include <string.h>
+
+#define POLL_MS 25
+#define TCP_LISTENING 0x0a
+#define MAX_PORTS_NAMED 10
+
+struct port_waiter {
+    struct request *request;
+    struct timer timer;
+    uint64_t deadline_ms;
+};
+
+/* A line is "N: ADDRESS:PORT ADDRESS:PORT STATE ...", in hexadecimal. */
+static bool scan_table(const char *path, unsigned long wanted, json_t *others)
+{
+    FILE *table = fopen(path, "re");
+    bool found = false;
+    for (char line[256]; table && !found && fgets(line, sizeof line, table);) {
+        char *rest, *fields[4];
+        for (size_t i = 0; i < ARRAY_LEN(fields); i++)
+            fields[i] = strtok_r(i ? NULL : line, " ", &rest) ?: "";
+        const char *colon = strchr(fields[1], ':');
+        if (!colon || strtoul(fields[3], NULL, 16) != TCP_LISTENING)
+            continue;
+        unsigned long port = strtoul(colon + 1, NULL, 16);
+        found = port == wanted;
+        if (!found && json_array_size(others) < MAX_PORTS_NAMED)
+            json_array_append_new(others, json_integer((json_int_t)port));
+    }
+    if (table)
+        fclose(table);
+    return found;
+}
+
+static void waiter_free(void *owner)
+{
+    struct port_waiter *waiter = owner;
+    timer_stop(&waiter->timer);
+    free(waiter);
+}
+
+static void look(struct timer *timer)
+{
+    struct port_waiter *waiter = container_of(timer, struct port_waiter, timer);
+    unsigned long port = json_get_count(waiter->request->args, "port", 0);
+    json_auto_t *others = json_array();
+    bool listening =
+        scan_table("/proc/net/tcp", port, others) || scan_table("/proc/net/tcp6", port, others);
+    if (!listening && monotonic_ms() < waiter->deadline_ms) {
+        timer_start(timer, POLL_MS, look);
+        return;
+    }
+    request_reply(waiter->request,
+                  json_pack("{s:b, s:O}", "listening", listening, "others", others), NULL);
+    waiter_free(waiter);
+}
+
+int op_await_port(struct request *request, struct error *err)
+{
+    struct port_waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter = (struct port_waiter){ .request = request,
+                                    .deadline_ms = monotonic_ms() +
+                                                   json_get_count(request->args, "wait_ms", 0) };
+    request->owner = waiter;
+    request->cancelled = waiter_free;
+    look(&waiter->timer);
+    return 0;
+}

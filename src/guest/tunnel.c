@@ -1,0 +1,141 @@
+#include "guest/tunnel.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "guest/loop.h"
+#include "guest/process.h"
+#include "guest/tag.h"
+#include "wire/splice.h"
+
+struct tunnel {
+    struct splice splice;
+    struct watch watch;
+    uint16_t port;
+    bool tried_ipv6;
+    uint64_t tag; /* of the processes that end with it, or 0 */
+};
+
+static void on_changed(struct splice *splice, bool moved)
+{
+    struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
+    if (splice->fd >= 0)
+        watch_set(&tunnel->watch, (splice_wants_read(splice) ? EPOLLIN : 0U) |
+                                      (splice_wants_write(splice) ? EPOLLOUT : 0U));
+}
+
+static void on_swept(struct sweep *sweep)
+{
+    free(sweep);
+}
+
+static void on_closed(struct splice *splice, const struct error *why)
+{
+    auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
+    watch_close(&tunnel->watch);
+    if (!tunnel->tag)
+        return;
+    struct sweep *sweep = xmalloc(sizeof *sweep);
+    *sweep = (struct sweep){ .tag = tunnel->tag, .done = on_swept };
+    sweep_start(sweep);
+}
+
+static void on_ready(struct watch *watch)
+{
+    splice_pump(&container_of(watch, struct tunnel, watch)->splice);
+}
+
+static struct tunnel *tunnel_new(struct channel *channel)
+{
+    static const struct splice_events events = { on_changed, on_closed };
+    struct tunnel *tunnel = xmalloc(sizeof *tunnel);
+    *tunnel = (struct tunnel){ .watch.fd = -1 };
+    splice_start(&tunnel->splice, channel, &events);
+    return tunnel;
+}
+
+static void begin_relaying(struct tunnel *tunnel)
+{
+    tunnel->splice.fd = tunnel->watch.fd;
+    tunnel->watch.ready = on_ready;
+    splice_pump(&tunnel->splice);
+}
+
+static void on_connected(struct watch *watch);
+
+static bool start_connecting(struct tunnel *tunnel)
+{
+    struct sockaddr_in ipv4 = { .sin_family = AF_INET,
+                                .sin_port = htons(tunnel->port),
+                                .sin_addr = { htonl(INADDR_LOOPBACK) } };
+    struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6,
+                                 .sin6_port = htons(tunnel->port),
+                                 .sin6_addr = in6addr_loopback };
+    const struct sockaddr *address = tunnel->tried_ipv6 ? (void *)&ipv6 : (void *)&ipv4;
+
+    int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    tunnel->watch = (struct watch){ .fd = fd, .ready = on_connected };
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    if (connect(fd, address, tunnel->tried_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
+        errno != EINPROGRESS)
+        return false;
+    watch_set(&tunnel->watch, EPOLLOUT);
+    return true;
+}
+
+static void try_the_other_loopback(struct tunnel *tunnel)
+{
+    watch_close(&tunnel->watch);
+    if (!tunnel->tried_ipv6) {
+        tunnel->tried_ipv6 = true;
+        if (start_connecting(tunnel))
+            return;
+    }
+    splice_abort(&tunnel->splice,
+                 &(struct error){ ERR_UNAVAILABLE, "Nothing listens on that port." });
+    on_closed(&tunnel->splice, NULL);
+}
+
+static void on_connected(struct watch *watch)
+{
+    struct tunnel *tunnel = container_of(watch, struct tunnel, watch);
+    int error = EBADF;
+    getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
+    if (error)
+        try_the_other_loopback(tunnel);
+    else
+        begin_relaying(tunnel);
+}
+
+int open_connect(struct channel *channel, const json_t *args, struct error *err)
+{
+    struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->port = (uint16_t)json_get_count(args, "port", 0);
+    if (!start_connecting(tunnel))
+        try_the_other_loopback(tunnel);
+    return 0;
+}
+
+int tunnel_to_program(struct channel *channel, char *const *argv, int first_fd, int stderr_fd,
+                      bool bound, struct error *err)
+{
+    int ends[2] = { -1, -1 };
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    auto_fd int ours = ends[0], theirs = ends[1];
+    struct process_plan plan = { .path = argv[0],
+                                 .argv = argv,
+                                 .fds = { STDIN_FILENO, STDOUT_FILENO, stderr_fd, -1, -1 },
+                                 .tag = tag_new() };
+    plan.fds[first_fd] = plan.fds[first_fd + 1] = theirs;
+    if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || process_start(NULL, &plan) < 0)
+        return fail(err, error_code_for_errno(errno),
+                    "Cannot start a process: %m. End some with kill.");
+
+    struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->watch.fd = take_fd(&ours);
+    tunnel->tag = bound ? plan.tag : 0;
+    begin_relaying(tunnel);
+    return 0;
+}

@@ -1,0 +1,195 @@
+/* The helper does the host's half of a copy or a clone, where the server can kill it and where
+ * hostile input can do little. It is a program of its own so that only it loads libgit2. */
+#include <grp.h>
+#include <linux/capability.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+
+#include "base/confine.h"
+#include "base/fd.h"
+#include "base/text.h"
+#include "git/clone.h"
+#include "helper/control.h"
+#include "tree/unpack.h"
+
+/* A repository can be small and yet unfold into any size in memory. */
+#define MAX_MEMORY (4096 * MIB)
+
+/* Where libraries find their own data, and OpenSSL its authorities. */
+static const char *const system_folders[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
+
+static int restrict_files(const json_t *readable, const char *writable)
+{
+    int version = landlock_usable_version();
+    if (!version)
+        return 0;
+    auto_fd int ruleset = landlock_begin(version);
+    for (size_t i = 0; i < ARRAY_LEN(system_folders); i++)
+        landlock_allow(ruleset, version, system_folders[i], LANDLOCK_READ);
+    for (size_t i = 0; i < json_array_size(readable); i++)
+        landlock_allow(ruleset, version, json_string_value(json_array_get(readable, i)),
+                       LANDLOCK_READ);
+    if (writable && landlock_allow(ruleset, version, writable, LANDLOCK_ALL) < 0)
+        return -1;
+    return landlock_enforce(ruleset);
+}
+
+/* Root keeps only the right to read what others have shared. */
+static int trim_capabilities(void)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct now[2] = { 0 }, kept[2] = { 0 };
+    if (syscall(SYS_capget, &header, now) < 0)
+        return -1;
+    kept[0].effective = kept[0].permitted = now[0].effective & 1U << CAP_DAC_READ_SEARCH;
+    return (int)syscall(SYS_capset, &header, kept);
+}
+
+/* With an `owner`, root becomes that user. */
+static int confine(const json_t *readable, const char *writable, const struct stat *owner,
+                   struct error *err)
+{
+    bool changes_user = owner && geteuid() == 0 && owner->st_uid != 0;
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0 ||
+        restrict_files(readable, writable) < 0 ||
+        (changes_user &&
+         (setgroups(0, NULL) < 0 || setgid(owner->st_gid) < 0 || setuid(owner->st_uid) < 0)) ||
+        trim_capabilities() < 0 || seccomp_install(embedded_get("allow.bpf")) < 0 ||
+        seccomp_install(embedded_get("helper.bpf")) < 0)
+        return fail(err, ERR_UNAVAILABLE,
+                    "Cannot confine the helper, so nothing was done: %m. Run `sandpit doctor`.");
+    return 0;
+}
+
+/* The sandbox's half reports what it wrote. If we failed first, that is the better account. */
+static json_t *finish_sending(struct packer *packer, json_t *report)
+{
+    bool was_cut_off = ferror(packer->out);
+    pack_finish(packer);
+    auto_buffer struct buffer text = { 0 };
+    read_all(HELPER_TUNNEL_FD, CONTROL_MAX_PACKET / 2, &text);
+    json_t *written = json_parse_object(buffer_text(&text), text.length);
+
+    if (packer->err.code && !(was_cut_off && json_object_get(written, "error")))
+        return report_of_error(&packer->err);
+    if (!written)
+        return report_of_error(
+            &(struct error){ ERR_UNAVAILABLE, "The sandbox did not finish the copy. Try again." });
+    return json_pack("{s:o, s:o*}", "written", written, "clone", report);
+}
+
+static int open_source(const char *path, struct error *err)
+{
+    /* A look first, since just opening a pipe or a device has effects. */
+    auto_fd int handle = open_without_links(path, O_PATH);
+    struct stat status;
+    if (handle >= 0 && fstat(handle, &status) == 0 && !S_ISREG(status.st_mode) &&
+        !S_ISDIR(status.st_mode))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "%.300s is a pipe, a socket or a device. Name a file or a folder.", path);
+    int fd = handle < 0 ? -1 : open_without_links(path, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (fd < 0)
+        return fail(err, errno == ELOOP ? ERR_DENIED : error_code_for_errno(errno),
+                    "Cannot read %.300s on the host: %m. Check the path; links must stay in the "
+                    "shared folder.",
+                    path);
+    return fd;
+}
+
+static json_t *copy_in(const json_t *job, struct packer *packer)
+{
+    stat(json_get_string(job, "state_dir", ""), &packer->secret);
+    if (confine(json_object_get(job, "shares"), NULL, NULL, &packer->err) == 0) {
+        int fd = open_source(json_get_string(job, "path", ""), &packer->err);
+        if (fd >= 0)
+            pack_opened(packer, fd);
+    }
+    return finish_sending(packer, NULL);
+}
+
+/* The part of a path below the share, or NULL if it is not there. */
+static const char *below(const char *path, const char *share)
+{
+    if (!path_is_within(path, share))
+        return NULL;
+    path += streq(share, "/") ? 0 : strlen(share);
+    return *path && !streq(path, "/") ? path : "/.";
+}
+
+static json_t *copy_out(const json_t *job)
+{
+    const char *share = json_get_string(job, "share", ""), *path = json_get_string(job, "path", "");
+    struct unpack_options options = { .root = open_without_links(share, O_PATH | O_DIRECTORY),
+                                      .path = below(path, share),
+                                      .shown_as = path,
+                                      .limit = json_get_count(job, "limit", 0),
+                                      .overwrite = json_get_flag(job, "overwrite"),
+                                      .on_host = true,
+                                      .secret =
+                                          below(json_get_string(job, "state_dir", ""), share) };
+    struct error err;
+    struct stat owner;
+    if (options.root < 0 || fstat(options.root, &owner) < 0)
+        error_set(&err, ERR_UNAVAILABLE,
+                  "Cannot open the shared folder %.300s: %m. Restart the server.", share);
+    else if (confine(json_pack("[s]", share), share, &owner, &err) == 0)
+        return json_pack("{s:o}", "written", unpack(HELPER_TUNNEL_FD, &options));
+    return report_of_error(&err);
+}
+
+static int prepare_to_clone(const json_t *job, const struct git_source *source, struct error *err)
+{
+    const char *scratch = json_get_string(job, "scratch", "");
+    /* Its .git can point anywhere on the host in more ways than could be checked. */
+    if (source->local && !landlock_usable_version())
+        return fail(err, ERR_UNAVAILABLE,
+                    "Cloning from a shared folder needs Landlock, which this kernel lacks. Use "
+                    "copy_files instead.");
+    if (mkdir(scratch, 0700) < 0)
+        return fail(err, error_code_for_errno(errno),
+                    "Cannot make a folder in the state folder: %m.");
+#ifndef __SANITIZE_ADDRESS__ /* which reserves terabytes */
+    setrlimit(RLIMIT_DATA, &(struct rlimit){ MAX_MEMORY, MAX_MEMORY });
+#endif
+    if (clone_init(err) < 0)
+        return -1;
+    return confine(source->local ? json_object_get(job, "shares") : NULL, scratch, NULL, err);
+}
+
+static json_t *clone_in(const json_t *job, struct packer *packer)
+{
+    struct git_source source;
+    struct clone clone = { .scratch = json_get_string(job, "scratch", ""),
+                           .shares = json_object_get(job, "shares"),
+                           .packer = packer,
+                           .report = json_object() };
+    if (git_source_parse(json_get_string(job, "repo", ""), &source, &packer->err) == 0 &&
+        prepare_to_clone(job, &source, &packer->err) == 0)
+        clone_run(&clone, &source, json_get_string(job, "ref", NULL));
+    return finish_sending(packer, clone.report);
+}
+
+int main(void)
+{
+    prctl(PR_SET_NAME, "sandpit-helper");
+    signal(SIGPIPE, SIG_IGN);
+    json_setup();
+    json_t *job = control_receive(HELPER_CONTROL_FD, NULL);
+    if (!job || close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0 ||
+        control_make_blocking(HELPER_TUNNEL_FD) < 0)
+        _exit(1);
+
+    const char *kind = json_get_string(job, "kind", "");
+    json_t *report;
+    if (streq(kind, "out")) { /* without the server it meets the end of its input, and cleans up */
+        report = copy_out(job);
+    } else {
+        struct packer packer;
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        pack_start(&packer, HELPER_TUNNEL_FD, json_get_count(job, "limit", 0));
+        report = streq(kind, "in") ? copy_in(job, &packer) : clone_in(job, &packer);
+    }
+    _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);
+}

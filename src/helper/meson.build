@@ -1,0 +1,19 @@
+helper_filters = custom_target(
+  'helper_filters.c',
+  input: seccomp_filters,
+  output: 'helper_filters.c',
+  command: embed,
+)
+
+helper = executable(
+  'sandpit-helper',
+  'main.c',
+  '../git/clone.c',
+  '../git/fetch.c',
+  '../git/network.c',
+  helper_filters,
+  include_directories: includes,
+  link_with: common,
+  c_args: '-Wno-missing-field-initializers', # libgit2's *_INIT macros
+  dependencies: [jansson, dependency('libgit2', version: '>=1.5'), dependency('openssl', version: '>=3')],
+)

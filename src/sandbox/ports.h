@@ -1,0 +1,17 @@
+/* Listeners on the host that lead to ports in a sandbox. They close with it. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* Returns the URL, which is the same for as long as the port stays exposed. */
+const char *port_expose(struct sandbox *box, uint16_t number, struct error *err);
+
+/* Closes the listener and its connections. False if there was none. */
+bool port_close(struct sandbox *box, uint16_t number);
+
+/* [{port, url}] */
+json_t *ports_describe(const struct sandbox *box);
+
+/* If the URL is one of the exposed ones, returns the same page's URL inside. The caller frees it.
+ */
+char *port_url_inside(const struct sandbox *box, const char *url);

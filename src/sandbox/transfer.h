@@ -1,0 +1,23 @@
+/* A copy or a clone: a confined helper on the host, joined by a tunnel to a process in the sandbox.
+ * The server itself only passes the bytes on. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+struct transfer;
+
+struct transfer_spec {
+    json_t *job; /* for the helper; the reference is taken */
+    const char *guest_path;
+    bool outward, overwrite;
+
+    void (*progress)(void *ctx, const char *line, size_t length);
+    /* Runs once, from the loop, when the helper is gone. `written` is what unpack() returns, and
+     * `clone` is a clone's report. Neither is to be trusted. */
+    void (*done)(void *ctx, json_t *written, json_t *clone, const struct error *err);
+    void *ctx;
+};
+
+/* The pointer is good until `done` has run. */
+struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec);
+void transfer_cancel(struct transfer *transfer);

@@ -1,0 +1,136 @@
+#include "wire/splice.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+
+bool splice_wants_read(const struct splice *splice)
+{
+    return splice->fd >= 0 && !splice->read_ended && !splice->reset.code &&
+           channel_backlog(splice->channel) < LINK_MAX_PAYLOAD;
+}
+
+bool splice_wants_write(const struct splice *splice)
+{
+    return splice->fd >= 0 && splice->unwritten.length > 0;
+}
+
+static void let_go(struct splice *splice)
+{
+    splice->channel = NULL;
+    buffer_clear(&splice->unwritten);
+    buffer_clear(&splice->after_first_line);
+}
+
+void splice_abort(struct splice *splice, const struct error *why)
+{
+    if (splice->channel)
+        channel_abort(splice->channel, why);
+    let_go(splice);
+}
+
+static bool write_out(struct splice *splice)
+{
+    size_t before = splice->unwritten.length;
+    if (splice->fd < 0)
+        return false;
+    splice->broken = splice->broken || write_some(splice->fd, &splice->unwritten) < 0;
+    if (splice->broken)
+        buffer_clear(&splice->unwritten);
+
+    size_t credit = splice->uncredited - MIN(splice->uncredited, splice->unwritten.length);
+    channel_consumed(splice->channel, credit);
+    splice->uncredited -= credit;
+
+    if (splice->peer_ended && splice->unwritten.length == 0 && !splice->shut) {
+        shutdown(splice->fd, SHUT_WR);
+        splice->shut = true;
+    }
+    return splice->unwritten.length < before;
+}
+
+static void advance(struct splice *splice, bool moved)
+{
+    moved |= write_out(splice);
+    bool peer_gone = splice->reset.code && (splice->unwritten.length == 0 || splice->fd < 0);
+    bool socket_gone =
+        splice->broken && splice->read_ended && channel_backlog(splice->channel) == 0;
+
+    if (peer_gone || socket_gone) {
+        splice_abort(splice, &(struct error){ ERR_UNAVAILABLE, "The connection was closed." });
+        splice->events->closed(splice, peer_gone ? &splice->reset : NULL);
+    } else if (splice->read_ended && splice->shut && !splice->broken) {
+        channel_release(splice->channel);
+        let_go(splice);
+        splice->events->closed(splice, NULL);
+    } else {
+        splice->events->changed(splice, moved);
+    }
+}
+
+static bool read_in(struct splice *splice)
+{
+    char bytes[LINK_MAX_PAYLOAD];
+    ssize_t count = read(splice->fd, bytes, sizeof bytes);
+    if (count > 0) {
+        struct buffer chunk = { 0 };
+        buffer_append(&chunk, bytes, (size_t)count);
+        channel_write(splice->channel, &chunk);
+    } else if (count == 0 || (errno != EAGAIN && errno != EINTR)) {
+        splice->read_ended = true;
+        splice->broken |= count < 0;
+        if (!splice->broken)
+            channel_end(splice->channel, NULL, 0);
+    }
+    return count > 0;
+}
+
+void splice_pump(struct splice *splice)
+{
+    advance(splice, splice_wants_read(splice) && read_in(splice));
+}
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct splice *splice = ctx;
+    const char *newline = splice->after_first_line.length ? memchr(bytes, '\n', length) : NULL;
+    size_t before = newline ? (size_t)(newline - bytes) + 1 : 0;
+    if (newline) {
+        buffer_append(&splice->unwritten, bytes, before);
+        buffer_puts(&splice->unwritten, splice->after_first_line.data);
+        buffer_clear(&splice->after_first_line);
+    }
+    buffer_append(&splice->unwritten, bytes + before, length - before);
+    splice->uncredited += length;
+    advance(splice, true);
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    struct splice *splice = ctx;
+    splice->peer_ended = true;
+    advance(splice, false);
+}
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    struct splice *splice = ctx;
+    splice->reset = *reason;
+    advance(splice, false);
+}
+
+static void on_drained(void *splice)
+{
+    advance(splice, false);
+}
+
+void splice_start(struct splice *splice, struct channel *channel,
+                  const struct splice_events *events)
+{
+    static const struct channel_events on_channel = {
+        .data = on_data, .end = on_end, .reset = on_reset, .drained = on_drained
+    };
+    *splice = (struct splice){ .events = events, .channel = channel, .fd = -1 };
+    channel_adopt(channel, &on_channel, splice);
+}

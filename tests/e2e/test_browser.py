@@ -1,0 +1,169 @@
+import base64
+import shutil
+
+import pytest
+from harness import SYSTEM_PATH
+
+FORM = """<!doctype html><meta charset=utf-8><title>Form</title><h1>Sign up</h1>
+<form onsubmit="event.preventDefault(); out.textContent = `${email.value}|${size.value}|${keys}|${day.value}`">
+<label>Email <input id=email value=old onkeydown="keys += event.isTrusted"></label>
+<label for=size>Size</label><select id=size><option>S<option value=l>Large</select>
+<input id=day type=date aria-label=Day><button id=save disabled>Save</button></form><p id=out></p>
+<input type=file id=file hidden onchange="this.files[0].text().then(text => out.textContent = text)">
+<style>#tip{display:none} #help:hover #tip{display:inline}</style><p id=help>Help <b id=tip>a tip</b></p>
+<button onclick="if (event.isTrusted && confirm('Sure?')) this.remove()">Delete</button>
+<div id=host></div><div style=height:2000px></div><a href=next.html>Next page</a>
+<iframe style="border:9px solid;padding:30px" srcdoc="<button onclick='this.textContent=`Done`'>In frame</button>"></iframe>
+<script>keys = 0; setTimeout(() => save.disabled = false, 300);
+host.attachShadow({mode: 'open'}).innerHTML = '<button class=deep onclick="this.textContent=`Deep done`">Deep</button>'</script>
+"""
+
+
+@pytest.fixture(autouse=True)
+def needs_chromium():
+    if not shutil.which("chromium", path=SYSTEM_PATH):
+        pytest.skip("Chromium is not installed")
+
+
+@pytest.fixture
+def site(server):
+    def test(page, *steps, **arguments):
+        if page is not None:
+            server.call("write_file", path="index.html", content=page)
+        steps = [dict(zip(("action", "target", "value"), step)) for step in steps]
+        return server.call("browser_test", **{"port": 8000, "steps": steps, **arguments})
+
+    server.call("write_file", path="next.html", content="<title>Next</title><input>")
+    server.bash("python3 -m http.server 8000 --bind 127.0.0.1", background=True, until="Serving")
+    return test
+
+
+def size_of(image):
+    data = base64.b64decode(image["data"])
+    assert data.startswith(b"\x89PNG") and image["mimeType"] == "image/png"
+    return int.from_bytes(data[16:20], "big"), int.from_bytes(data[20:24], "big")
+
+
+def test_every_action_and_target_form(server, site):
+    server.call("write_file", path="up.txt", content="uploaded")
+    result = site(
+        FORM,
+        ("fill", "label=Email", "a@é.x"),
+        ("select", "label=Size", "Large"),
+        ("fill", "label=Day", "2026-01-02"),
+        ("click", 'role=button[name="Save"]'),
+        ("expect_text", "#out", "a@é.x|l|5|2026-01-02"),
+        ("press", "#email", "Control+a"),
+        ("press", None, "z"),
+        ("press", None, "enter"),
+        ("wait_for", "#out", "z|l"),
+        ("expect_hidden", "#tip"),
+        ("hover", "text=Help"),
+        ("expect_visible", "text=a tip"),
+        ("upload", "#file", "up.txt"),
+        ("expect_text", None, "uploaded"),
+        ("click", "text=Delete"),
+        ("expect_hidden", "text=Delete"),
+        ("click", "button.deep"),
+        ("click", "text=In frame"),
+        ("expect_visible", "role=button[name=Done]"),
+        ("expect_text", None, "Deep done"),
+        ("eval", None, "await Promise.resolve({online: navigator.onLine})"),
+        ("screenshot",),
+        ("click", "role=link[name='Next page']"),
+        ("fill", "input", 42),
+        ("expect_url", None, "/next.html"),
+        ("expect_js", None, "() => document.querySelector('input').value === '42'"),
+        ("goto", None, "/"),
+        viewport={"width": 800, "height": 600},
+        timeout_s=50,
+    )
+    assert result["passed"] is True, result.text
+    assert result.text.startswith("passed: 27 of 27 steps ok, 0 uncaught exceptions, 0 console errors, 0 failed requests")
+    assert result["steps"][20]["message"] == '{"online":true}'
+    assert (result["title"], result["dialogs"]) == ("Form", [{"type": "confirm", "message": "Sure?"}])
+    for line in ('heading "Sign up"', ' textbox "Email" #email = "old"', 'button "Deep"', ' button "In frame"'):
+        assert line in result["outline"].splitlines()
+    assert [size_of(image) for image in result.images] == [(800, 600)] * 2
+
+
+def test_a_failed_step_ends_the_test_and_helps(site):
+    site(FORM)
+    for step, hint in [
+        (("click", "#sav"), 'Nearest: role=button[name="Save"]'),
+        (("click", "text=Delte"), 'Nearest: role=button[name="Delete"]'),
+        (("click", "#tip"), "not visible"),
+        (("click", "a[["), "not a target"),
+        (("expect_text", "h1", "Log in"), 'shows "Sign up"'),
+        (("select", "#size", "M"), '"S", "Large"'),
+        (("fill", "h1", "x"), "takes no text"),
+        (("upload", "#file", "nope"), "no file nope"),
+        (("press", None, "Entr"), "no key"),
+        (("expect_js", None, "1 > 2"), "is false"),
+        (("eval", None, "nope()"), "nope is not defined"),
+        (("expect_url", None, "/other"), "localhost:8000"),
+    ]:
+        result = site(None, step, ("eval", None, "1"), timeout_s=0.3, screenshot=False, keep_session=True)
+        (only,) = result["steps"]
+        assert (result["passed"], only["ok"], result.images) == (False, False, [])
+        assert hint in only["message"] and "Sign up" in result.text
+
+
+def test_errors_are_reported_with_their_place(server, site):
+    server.call("write_file", path="app.js", content="console.error('bad', {n: 1});\nfetch('/gone');\nnull.x;")
+    result = site("<script src=app.js></script><script>Promise.reject(Error('late'))</script>Hi")
+    assert result.text.startswith("failed: 0 of 0 steps ok, 2 uncaught exceptions, 1 console error, 1 failed request\n")
+    assert result["console_errors"][:2] == [
+        "bad {n: 1} at /app.js:1:9",
+        "Uncaught TypeError: Cannot read properties of null (reading 'x') at /app.js:3:6",
+    ]
+    assert result["failed_requests"] == [{"url": "http://localhost:8000/gone", "method": "GET", "status": 404}]
+    flood = site("<script>for (let i = 0; i < 3000; i++) console.error(i)</script>")
+    assert flood["passed"] and "3000 console errors" in flood.text and len(flood.text) < 2000
+
+
+def test_each_test_starts_clean_unless_it_keeps_the_session(server, site):
+    look = ("eval", None, "[document.cookie, localStorage.a, window.b].join()")
+    site("Hi", ("eval", None, "document.cookie = 'c=1'; localStorage.a = 2; window.b = 3"))
+    assert site(None, look, keep_session=True)["steps"][0]["message"] == '"c=1,2,3"'
+    assert site(None, look, keep_session=True, url="/next.html")["steps"][0]["message"] == '"c=1,2,"'
+    assert site(None, look)["steps"][0]["message"] == '",,"'
+
+    exposed = server.call("expose_port", port=8000)["url"]
+    calls = [server.start("browser_test", url=url) for url in (f"{exposed}/next.html", "next.html")]
+    assert [server.finish(call)["title"] for call in calls] == ["Next", "Next"]
+
+
+def test_pages_that_misbehave(server, site):
+    server.python("import socket; mute = socket.create_server(('127.0.0.1', 8001))")
+    for page, steps, arguments, hint in [
+        ("", [], {"port": 8002}, "Nothing listens"),
+        ("", [], {"port": 8001, "timeout_s": 1}, "Timed out"),
+        ("<script>for (;;);</script>", [], {"timeout_s": 1}, "endless loop"),
+        ("<p onclick='for (;;);'>Go", [("click", "p")], {"timeout_s": 2}, "endless loop"),
+        ("", [("goto", None, "chrome://crash"), ("wait_for", "p")], {}, "crash"),
+    ]:
+        result = site(page, *steps, **arguments)
+        assert result["passed"] is False and hint in result.text, result.text
+        assert site("<p>Well", ("expect_text", "p", "Well"))["passed"] is True
+
+    tall = site("<p style=height:50px>line</p>" * 1000)
+    assert size_of(tall.images[0]) == (1280, 720) and len(tall.text) < 8000
+    noise = (
+        "<canvas id=c width=2000 height=2000></canvas><script>const x = c.getContext('2d'), d = x.createImageData(2000, 2000);"
+        "d.data.forEach((_, i) => d.data[i] = Math.random() * 256); x.putImageData(d, 0, 0)</script>"
+    )
+    (image,) = site(noise, viewport={"width": 2000, "height": 1000}).images
+    assert len(base64.b64decode(image["data"])) <= 600 * 1024
+
+    server.cancel(server.start("browser_test", port=8001))
+    server.bash("for p in /proc/[0-9]*; do [[ $(<$p/comm) == chrom* ]] && kill -9 ${p#/proc/}; done; sleep 0.5")
+    assert site("Back")["outline"] == '"Back"'
+
+
+def test_chromium_runs_inside_and_its_absence_is_explained(host, serve):
+    (host.home / "canary.html").write_text("secret")
+    server = serve("--chromium", shutil.which("chromium", path=SYSTEM_PATH), env={"PATH": "/nowhere"})
+    assert "ERR_FILE_NOT_FOUND" in server.call("browser_test", url=f"file://{host.home}/canary.html").text
+    missing = serve(env={"PATH": "/nowhere"}).refusal("unavailable", "browser_test", port=1)
+    assert "apt-get install chromium" in missing

@@ -1,0 +1,135 @@
+import concurrent.futures
+import http.client
+import random
+import socket
+import time
+import urllib.parse
+
+import pytest
+from harness import PATIENCE_S, eventually
+
+ECHO = """
+import asyncio
+async def echo(reader, writer):
+    while data := await reader.read(65536):
+        writer.write(data); await writer.drain()
+    writer.write(b'bye'); writer.close()
+async def main():
+    await (await asyncio.start_server(echo, %r, 8000, backlog=1000)).serve_forever()
+asyncio.run(main())
+"""
+SHOW_REQUEST = """
+import http.server
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = 'HTTP/1.1'
+    def do_GET(self):
+        body = f'{self.path} {self.headers["Cookie"]}'.encode()
+        self.send_response(200); self.send_header('Content-Length', len(body)); self.end_headers()
+        self.wfile.write(body)
+http.server.ThreadingHTTPServer(('127.0.0.1', 8000), Handler).serve_forever()
+"""
+
+
+def expose(server, code):
+    server.python(code, background=True, wait_s=0)
+    exposed = server.call("expose_port", port=8000, wait_s=50)
+    assert exposed["listening"] is True and exposed["url"] in exposed.text
+    return urllib.parse.urlsplit(exposed["url"])
+
+
+def connect(url):
+    return socket.create_connection(("127.0.0.1", url.port), PATIENCE_S)
+
+
+def refuses(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", url.port)) != 0
+
+
+@pytest.mark.parametrize("address", ["127.0.0.1", "::1", "0.0.0.0"])
+def test_bytes_flow_both_ways_and_half_close(server, address):
+    url = expose(server, ECHO % address)
+    assert url.geturl() == f"http://127.0.0.1:{url.port}" == server.call("expose_port", port="8000")["url"]
+    with connect(url) as client:
+        for word in (b"as a ", b"WebSocket does"):
+            client.sendall(word)
+            assert client.recv(100) == word
+        client.shutdown(socket.SHUT_WR)
+        assert client.makefile("rb").read() == b"bye"
+
+
+def test_a_large_upload_with_a_slow_reader(server, sanitized):
+    data = random.Random(5).randbytes(60 * 2**20)
+    with connect(expose(server, ECHO % "127.0.0.1")) as client, concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(lambda: (client.sendall(data), client.shutdown(socket.SHUT_WR)))
+        time.sleep(0.5)
+        assert server.output("echo meanwhile") == "meanwhile\n"
+        assert client.makefile("rb").read() == data + b"bye"
+    assert sanitized or server.peak_mib() < 20
+
+
+def test_500_connections_at_once(server):
+    url = expose(server, ECHO % "127.0.0.1")
+    clients = [connect(url) for _ in range(500)]
+    for i, client in enumerate(clients):
+        client.sendall(b"%d" % i)
+    assert [int(client.recv(10)) for client in clients] == list(range(500))
+    for client in clients:
+        client.close()
+    eventually(lambda: server.output("grep -c ' 01 ' /proc/net/tcp || :") == "0\n", "all have closed inside")
+
+
+def test_a_client_that_leaves_ends_the_servers_stream(server):
+    code = "import socket; s = socket.create_server(('127.0.0.1', 8000)).accept()[0]\nwhile True: s.send(b'event')"
+    started = server.python(code, background=True, wait_s=0)
+    with connect(urllib.parse.urlsplit(server.call("expose_port", port=8000, wait_s=50)["url"])) as client:
+        assert client.recv(5) == b"event"
+    assert server.wait(started)["exception"]["name"] in ("BrokenPipeError", "ConnectionResetError")
+
+
+def test_a_port_that_does_not_listen_says_so(server):
+    expose(server, ECHO % "127.0.0.1")
+    exposed = server.call("expose_port", port=9000, wait_s=0.1)
+    assert exposed["listening"] is False and "do listen: 8000" in exposed.text
+    with connect(urllib.parse.urlsplit(exposed["url"])) as client:
+        assert client.recv(1) == b""
+    assert [each["port"] for each in server.call("list_sandboxes")["sandboxes"][0]["ports"]] == [8000, 9000]
+
+
+@pytest.mark.parametrize(("tool", "arguments"), [("kill", {}), ("expose_port", {"port": 8000, "close": True})])
+def test_closing(server, tool, arguments):
+    url = expose(server, ECHO % "127.0.0.1")
+    with connect(url) as client:
+        client.sendall(b"x")
+        client.recv(1)
+        server.call(tool, **arguments)
+        assert refuses(url) and client.recv(1) == b""
+
+
+def test_traffic_is_activity_and_an_open_connection_is_not(serve):
+    server = serve("--idle-timeout", 2)
+    url = expose(server, ECHO % "127.0.0.1")
+    with connect(url) as client:
+        for _ in range(30):
+            client.sendall(b"x")
+            assert client.recv(1) == b"x"
+            time.sleep(0.1)
+        assert client.recv(1) == b"" and refuses(url)
+
+
+def test_a_public_url_needs_its_token(serve):
+    url = expose(serve("--expose-bind", "127.0.0.1", "--expose-host", "box.test"), SHOW_REQUEST)
+    assert url.hostname == "box.test" and len(url.query) >= len("sandpit_token=") + 30
+    client = http.client.HTTPConnection("127.0.0.1", url.port, timeout=PATIENCE_S)
+
+    def get(path, **headers):
+        client.request("GET", path, headers=headers)
+        response = client.getresponse()
+        return response.status, response.read().decode(), response.headers["Set-Cookie"]
+
+    status, body, cookie = get(f"/a?x=1&{url.query}&y=2")
+    assert (status, body) == (200, "/a?x=1&y=2 None")
+    cookie = cookie.split(";")[0]
+    assert get("/b", Cookie=f"mine=1; {cookie}; sandpit_token_1=x") == (200, "/b mine=1", None)
+    for path, headers in [("/", {}), (f"/?{url.query[:-1]}", {}), (f"/?{url.query}x", {}), ("/", {"Cookie": cookie[:-1]})]:
+        assert get(path, **headers)[0] == 403

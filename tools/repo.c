@@ -1,0 +1,100 @@
+#include "tools/repo.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <unistd.h>
+
+#include "git/source.h"
+#include "policy/shares.h"
+
+static int check_ref(const char *ref, struct error *err)
+{
+    bool valid = ref[0] != '-' && ref[0] != '/' && !strstr(ref, "..") && !strstr(ref, "@{") &&
+                 !strpbrk(ref, " ~^:?*[\\");
+    for (const char *each = ref; *each; each++)
+        valid &= !iscntrl((unsigned char)*each);
+    return valid ? 0
+                 : fail(err, ERR_INVALID_ARGUMENT,
+                        "'%.100s' cannot be a ref. Give a branch, a tag or a commit's id.", ref);
+}
+
+/* Returns what the helper is to clone. "owner/name" is a shared folder if there is one so named. */
+static char *check_source(const struct registry *registry, const char *given, struct error *err)
+{
+    const struct policy *policy = registry->options.policy;
+    auto_source struct git_source source = { 0 };
+    if (git_source_parse(given, &source, err) < 0)
+        return NULL;
+
+    struct host_path resolved = { 0 };
+    if (source.local || !strchr(given, ':'))
+        shares_resolve(policy, registry->store.path, source.local ? source.url : given, false,
+                       &resolved, err);
+    if (source.local || (resolved.path && access(resolved.path, F_OK) == 0))
+        return resolved.path;
+    free(resolved.path);
+
+    enum reach reach;
+    return policy_check_git_host(policy, &source.endpoint, &reach, err) < 0 ? NULL : xstrdup(given);
+}
+
+json_t *repo_check(const struct call *call, struct error *err)
+{
+    const char *ref = json_get_string(call->args, "ref", NULL);
+    if (ref && check_ref(ref, err) < 0)
+        return NULL;
+    auto_free char *repo =
+        check_source(client_of(call)->registry, json_get_string(call->args, "repo", ""), err);
+    return repo ? json_pack("{s:s, s:o, s:s*}", "kind", "clone", "repo", json_from_text(repo),
+                            "ref", ref)
+                : NULL;
+}
+
+static void describe(struct call *call, const json_t *written, const json_t *clone)
+{
+    const char *commit = json_get_string(clone, "commit", ""),
+               *branch = json_get_string(clone, "branch", NULL);
+    json_t *skipped = json_object_get(clone, "skipped_submodules");
+    json_object_update_new(call->facts, json_pack("{s:s, s:s*, s:O*}", "commit", commit, "branch",
+                                                  branch, "skipped_submodules", skipped));
+    call_note(call, "Cloned to " GUEST_WORKSPACE ": commit %.40s, %s%.100s.", commit,
+              branch ? "on branch " : "detached", branch ?: "");
+
+    uint64_t uncommitted = json_get_count(clone, "uncommitted", 0);
+    if (uncommitted > 0)
+        call_note(call,
+                  "Warning: the repository on the host has uncommitted changes (%" PRIu64
+                  " paths) that did not come along. copy_files brings them.",
+                  uncommitted);
+    for (size_t i = 0; i < json_array_size(skipped); i++)
+        call_note(call, "Submodule %s is left empty: %s",
+                  json_get_string(json_array_get(skipped, i), "path", ""),
+                  json_get_string(json_array_get(skipped, i), "reason", ""));
+    if (json_get_count(written, "skipped_count", 0) > 0)
+        call_note(call, "Some files could not be written; git status shows which.");
+}
+
+static void on_cloned(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct call *call = ctx;
+    struct task *task = task_of(call);
+    struct registry *registry = task->box->registry;
+    store_discard_scratch(&registry->store, task->box->id);
+    janitor_empty_trash(&registry->janitor);
+    task_on_cancel(call, NULL, NULL);
+
+    if (!err)
+        describe(call, written, clone);
+    sandbox_filled(task->box, err);
+}
+
+void repo_clone(struct call *call, json_t *job, ready_cb *done)
+{
+    struct sandbox *box = task_of(call)->box;
+    auto_free char *scratch = store_scratch_path(&box->registry->store, box->id);
+    json_set_string(job, "scratch", scratch);
+    box->filling = true;
+    sandbox_when_ready(box, done, call);
+    task_transfer(call, &(struct transfer_spec){
+                            .job = job, .guest_path = GUEST_WORKSPACE, .done = on_cloned });
+}
