@@ -12,8 +12,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
+
+from mcp import ClientSession, StdioServerParameters
 
 
 def make_repository(folder: Path) -> None:
@@ -32,9 +33,13 @@ async def fix(session: ClientSession, repo: Path) -> None:
         return result.meta["sandpit/result"]
 
     await call("create_sandbox", repo=str(repo))
-    print("Before:", (await call("run_code", language="bash", code="python test_stats.py"))["status"])
+    print(
+        "Before:", (await call("run_code", language="bash", code="python test_stats.py"))["status"]
+    )
     await call("edit_file", path="stats.py", old_text="//", new_text="/")
-    print("After:", (await call("run_code", language="bash", code="python test_stats.py"))["status"])
+    print(
+        "After:", (await call("run_code", language="bash", code="python test_stats.py"))["status"]
+    )
 
     await call("run_code", language="bash", code="git diff >/tmp/fix.patch")
     await call("copy_files", direction="out", path="/tmp/fix.patch", host_path=f"{repo}/fix.patch")

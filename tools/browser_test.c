@@ -66,9 +66,10 @@ static char *url_to_open(const struct call *call, const struct sandbox *box)
 {
     const char *url = json_get_string(call->args, "url", "");
     int port = (int)json_get_count(call->args, "port", 0);
-    if (strstr(url, "://") || starts_with(url, "about:") || starts_with(url, "data:") ||
-        starts_with(url, "localhost") || starts_with(url, "127.0.0.1"))
+    if (strstr(url, "://") || starts_with(url, "about:") || starts_with(url, "data:"))
         return port_url_inside(box, url) ?: xstrdup(url);
+    if (starts_with(url, "localhost") || starts_with(url, "127.0.0.1"))
+        return xasprintf("http://%s", url);
     if (port)
         return xasprintf("http://localhost:%d%s%s", port, url[0] == '/' ? "" : "/", url);
     return *url ? xasprintf("file://%s%s", url[0] == '/' ? "" : GUEST_WORKSPACE "/", url) : NULL;
@@ -121,6 +122,9 @@ static void show_the_rest(const json_t *report, struct buffer *text)
     json_array_foreach (json_object_get(report, "dialogs"), i, item)
         buffer_printf(text, "Accepted %s: %s\n", json_get_string(item, "type", ""),
                       json_get_string(item, "message", ""));
+    json_array_foreach (json_object_get(report, "popups"), i, item)
+        buffer_printf(text, "Opened a new tab, which is not followed: %s\n",
+                      json_string_value(item));
     if (json_object_get(report, "outline"))
         buffer_printf(text, "Page \"%s\" at %s:\n%s", json_get_string(report, "title", ""),
                       json_get_string(report, "url", ""),
@@ -162,7 +166,8 @@ static void on_done(void *ctx, json_t *report, const struct error *err)
     if (trouble)
         call_note(call, "%s", trouble);
     if (json_get_flag(call->args, "keep_session") && json_get_flag(report, "fresh"))
-        call_note(call, "There was no earlier session to keep, so this one started clean.");
+        call_note(call,
+                  "This test started clean: there was no earlier page, or it had hung or crashed.");
     call->images = json_incref(json_object_get(report, "images"));
     append_count(&counts, report, "exceptions", "uncaught exception");
     append_count(&counts, report, "console_errors", "console error");
@@ -193,6 +198,7 @@ void tool_browser_test(struct call *call, struct sandbox *box)
 
     struct test_spec spec = { .url = json_get_string(call->args, "url", NULL),
                               .stay = stay,
+                              .port = (int)json_get_count(call->args, "port", 0),
                               .steps = json_object_get(call->args, "steps"),
                               .width = (int)json_get_count(viewport, "width", 0),
                               .height = (int)json_get_count(viewport, "height", 0),

@@ -71,7 +71,8 @@ static void describe(struct call *call, const json_t *written, const json_t *clo
                   json_get_string(json_array_get(skipped, i), "path", ""),
                   json_get_string(json_array_get(skipped, i), "reason", ""));
     if (json_get_count(written, "skipped_count", 0) > 0)
-        call_note(call, "Some files could not be written; git status shows which.");
+        call_note(call, "Some files were not written, as when a mount is in their place; git "
+                        "status shows which.");
 }
 
 static void on_cloned(void *ctx, json_t *written, json_t *clone, const struct error *err)

@@ -153,22 +153,36 @@ void browser_end_turn(struct turn *turn)
     uv_timer_start(&browser->later, on_later, 0, 0); /* the answer goes out first */
 }
 
+/* A pop-up's dialog would stop the page that opened it, so every new tab waits for us first. */
+static void release_tab(struct devtools *devtools, const json_t *params)
+{
+    const char *session = json_get_string(params, "sessionId", "");
+    if (!json_get_flag(params, "waitingForDebugger"))
+        return;
+    if (json_object_get(json_object_get(params, "targetInfo"), "openerId"))
+        devtools_send(devtools, session, "Page.enable", NULL, NULL, NULL);
+    devtools_send(devtools, session, "Runtime.runIfWaitingForDebugger", NULL, NULL, NULL);
+}
+
 static void on_event(struct devtools *devtools, const char *session, const char *method,
                      json_t *params)
 {
     struct browser *browser = container_of(devtools, struct browser, devtools);
+    bool is_dialog = streq(method, "Page.javascriptDialogOpening");
+    if (streq(method, "Target.attachedToTarget"))
+        release_tab(devtools, params);
+    if (is_dialog)
+        devtools_send(devtools, session, "Page.handleJavaScriptDialog",
+                      json_pack("{s:b, s:s}", "accept", true, "promptText",
+                                json_get_string(params, "defaultPrompt", "")),
+                      NULL, NULL);
+
     struct page *page = browser->spare && streq(browser->spare->session, session)
                             ? browser->spare
                             : browser->current;
-    if (!page || !streq(page->session, session))
+    if (!page || !*session || (!streq(page->session, session) && !is_dialog))
         return;
-
     observe(&page->seen, method, params);
-    if (streq(method, "Page.javascriptDialogOpening"))
-        page_send(page, "Page.handleJavaScriptDialog",
-                  json_pack("{s:b, s:s}", "accept", true, "promptText",
-                            json_get_string(params, "defaultPrompt", "")),
-                  NULL, NULL);
     if (!streq(method, "Inspector.targetCrashed") && !streq(method, "Inspector.detached"))
         return;
     page->broken = true;
@@ -221,6 +235,11 @@ static int start(struct sandbox *box, struct error *err)
     uv_timer_init(box->registry->loop, &browser->later);
     sandbox_attach(box, &browser->attachment, on_sandbox_stopping);
     box->browser = browser;
+    devtools_send(&browser->devtools, NULL, "Target.setAutoAttach",
+                  json_pack("{s:b, s:b, s:b, s:[{s:s}]}", "autoAttach", true,
+                            "waitForDebuggerOnStart", true, "flatten", true, "filter", "type",
+                            "page"),
+                  NULL, NULL);
     return 0;
 }
 

@@ -10,6 +10,7 @@
 struct page {
     struct browser *browser;
     char context[DEVTOOLS_ID_SIZE], session[DEVTOOLS_ID_SIZE];
+    int port; /* at which a test last opened it, or 0 */
     bool ready;
     bool broken; /* it crashed or hung, and is not worth keeping */
     struct observations seen;

@@ -15,6 +15,7 @@ void observations_clear(struct observations *seen)
     json_decref(seen->errors);
     json_decref(seen->failed_requests);
     json_decref(seen->dialogs);
+    json_decref(seen->popups);
     json_decref(seen->in_flight);
     *seen = (struct observations){ 0 };
 }
@@ -25,6 +26,7 @@ void observations_reset(struct observations *seen)
     *seen = (struct observations){ .errors = json_array(),
                                    .failed_requests = json_array(),
                                    .dialogs = json_array(),
+                                   .popups = json_array(),
                                    .in_flight = json_object() };
 }
 
@@ -126,7 +128,7 @@ static void on_log(struct observations *seen, json_t *params)
         streq(json_get_string(entry, "source", ""), "network"))
         return;
     buffer_printf(&text, "%.*s", MAX_TEXT, json_get_string(entry, "text", ""));
-    add_error(seen, &text, entry, false);
+    add_error(seen, &text, entry, starts_with(buffer_text(&text), "Uncaught")); /* in a worker */
 }
 
 static const char *request_id(const json_t *params)
@@ -188,6 +190,11 @@ static void on_dialog(struct observations *seen, json_t *params)
          MAX_LISTED);
 }
 
+static void on_popup(struct observations *seen, json_t *params)
+{
+    list(seen->popups, clipped(json_get_string(params, "url", ""), MAX_TEXT / 2), MAX_LISTED);
+}
+
 void observe(struct observations *seen, const char *method, json_t *params)
 {
     static const struct {
@@ -202,6 +209,7 @@ void observe(struct observations *seen, const char *method, json_t *params)
         { "Network.loadingFinished", on_finished },
         { "Network.loadingFailed", on_failed },
         { "Page.javascriptDialogOpening", on_dialog },
+        { "Page.windowOpen", on_popup },
     };
     for (size_t i = 0; i < ARRAY_LEN(handlers); i++)
         if (streq(handlers[i].method, method))

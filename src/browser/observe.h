@@ -8,6 +8,7 @@ struct observations {
     json_t *errors;          /* {text, stack, uncaught} */
     json_t *failed_requests; /* {url, method, status or error} */
     json_t *dialogs;         /* {type, message} */
+    json_t *popups;          /* URLs */
     size_t exceptions, console_errors, failures;
     json_t *in_flight; /* by request id */
 };

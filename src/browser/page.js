@@ -4,7 +4,7 @@
 /**
  * @typedef {{action: string, target?: string, value?: string}} Step
  * @typedef {[string, object]} Command
- * @typedef {{ok?: string, retry?: string, fail?: string, commands?: Command[], upload?: boolean}} Verdict
+ * @typedef {{ok?: string, retry?: string, fail?: string, commands?: Command[], upload?: boolean, last?: boolean}} Verdict
  * @typedef {{text: string, stack: string}} PageError
  * @typedef {{op: string, step: Step, base?: string, slice_ms: number, last?: boolean, room: number,
  *   errors: PageError[], remote: {objectId?: string, value?: unknown, description?: string}}} Request
@@ -13,6 +13,7 @@
   /** @this {any} @param {Request} request */
   async function (request) {
     const UPLOAD_TARGET = Symbol.for("sandpit.upload");
+    const UPLOADED = Symbol.for("sandpit.uploaded");
     const MAX_TYPED = 100; // longer text is inserted at once
     const MAX_ELEMENTS = 50000;
 
@@ -30,9 +31,17 @@
     /** @param {any} node @returns {any[]} */
     function childrenOf(node) {
       if (node.localName === "slot") return node.assignedNodes({ flatten: true });
+      if (node.localName === "textarea") return [];
+      if (node.localName === "details" && !node.open) return [...node.querySelectorAll(":scope > summary")];
       if (node.contentDocument) return [node.contentDocument.body].filter(Boolean);
       return [...(node.shadowRoot ?? node).childNodes];
     }
+
+    /** @param {any} node */
+    const parentOf = (node) => node.assignedSlot ?? node.parentElement ?? node.parentNode?.host;
+
+    /** @param {any} node @param {any} ancestor @returns {boolean} */
+    const isWithin = (node, ancestor) => Boolean(node) && (node === ancestor || isWithin(parentOf(node), ancestor));
 
     /** @param {string} selector @param {any} root @returns {any[]} */
     function queryAll(selector, root = document) {
@@ -51,15 +60,26 @@
     function isVisible(element) {
       const frame = element.ownerDocument.defaultView.frameElement;
       if (frame && !isVisible(frame)) return false;
-      if (styleOf(element).display === "contents") return true;
-      const { width, height } = element.getBoundingClientRect();
-      const hasArea = (width > 0 && height > 0) || element.localName === "body";
-      return hasArea && element.checkVisibility({ visibilityProperty: true });
+      const { width, height } = boxedOf(element).getBoundingClientRect();
+      if (!(width > 0 && height > 0) && element.localName !== "body") return false;
+      for (let outer = parentOf(element); outer; outer = parentOf(outer)) {
+        const collapsed = !outer.clientHeight && !/^(body|html)$/.test(outer.localName);
+        if (collapsed && styleOf(outer).overflowY === "hidden" && styleOf(element).position === "static") return false;
+      }
+      return isRendered(element);
     }
 
+    /** A slot, for one, has no box of its own. @param {any} element @returns {any} */
+    const boxedOf = (element) => (styleOf(element).display === "contents" ? boxedOf(parentOf(element)) : element);
+
     /** @param {any} element */
-    const isRendered = (element) =>
-      styleOf(element).display === "contents" || element.checkVisibility({ visibilityProperty: true });
+    const isRendered = (element) => boxedOf(element).checkVisibility({ visibilityProperty: true });
+
+    /** @param {any} element */
+    function isInert(element) {
+      const modal = [...element.ownerDocument.querySelectorAll(":modal")].pop();
+      return Boolean(element.closest("[inert]")) || (modal && !isWithin(element, modal));
+    }
 
     /** @param {any} element */
     const isButtonInput = (element) => element.localName === "input" && /^(button|submit|reset)$/.test(element.type);
@@ -129,12 +149,16 @@
     // Targets
 
     /** @param {string} text */
+    const escaped = (text) => text.replace(/[^\w]/g, "\\$&");
+
+    /** @param {string} text */
     const unquote = (text) => text.trim().replace(/^(["'])(.*)\1$/s, (_, __, inner) => inner.replace(/\\(.)/g, "$1"));
 
-    /** Exact matches if there are any, else those that contain it in any letter case.
+    /** Exact matches if there are any, else those with a word that starts so, in any letter case.
      * @param {any[]} elements @param {(element: any) => string} describe @param {string} wanted */
     function matching(elements, describe, wanted) {
-      const loose = elements.filter((each) => describe(each).toLowerCase().includes(tidy(wanted).toLowerCase()));
+      const pattern = new RegExp(`${/^\w/.test(tidy(wanted)) ? "\\b" : ""}${escaped(tidy(wanted))}`, "i");
+      const loose = elements.filter((each) => pattern.test(describe(each)));
       const exact = loose.filter((each) => describe(each) === tidy(wanted));
       return exact.length ? exact : loose;
     }
@@ -194,13 +218,15 @@
     /** @param {string | undefined} target */
     function locate(target, { hidden = false, enabled = false } = {}) {
       const found = findAll(target ?? "");
-      const element = found.find(isVisible) ?? (hidden ? found[0] : undefined);
+      const visible = found.filter(isVisible);
+      const styled = () => found.flatMap((each) => [...(each.labels ?? [])]).find(isVisible); // its label stands in
+      const element = visible.find((each) => !isInert(each)) ?? visible[0] ?? (hidden ? found[0] : enabled && styled());
       if (!found.length) {
         const nearest = request.last ? nearestTo(target ?? "").join(", ") : "";
         throw new NotYet(`Nothing matches ${target}. ${nearest ? `Nearest: ${nearest}` : "The page is empty."}`);
       }
       if (!element) throw new NotYet(`${target} is there, but not visible.`);
-      if (enabled && element.closest(":disabled, [aria-disabled=true]")) throw new NotYet(`${target} is disabled.`);
+      if (enabled && controlOf(element).closest(":disabled, [aria-disabled=true]")) throw new NotYet(`${target} is disabled.`);
       return element;
     }
 
@@ -209,32 +235,62 @@
 
     // Input
 
-    /** Where the mouse would hit it, in the top frame. @param {any} element */
-    async function pointOn(element) {
-      element.scrollIntoViewIfNeeded?.(true);
-      /** @type {DOMRect} */
-      const box = [...element.getClientRects()].find((each) => each.width && each.height) ?? element.getBoundingClientRect();
+    /** What is in the way of the element at that point of its own document, if anything.
+     * @param {any} element @param {number} x @param {number} y */
+    function obstacleAt(element, x, y) {
+      const hit = element.getRootNode().elementFromPoint(x, y);
+      const onOwnText = hit && hit === element.getRootNode().host && element.querySelector("slot");
+      if (isWithin(hit, element) || onOwnText || (hit && controlOf(hit) === element)) return "";
+      return hit ? targetFor(hit) : "the edge of the page";
+    }
+
+    /** The middle of its own first text, which spares a link inside it, or else of itself.
+     * @param {any} element @returns {DOMRect} */
+    function boxToAimAt(element) {
+      const text = element.querySelector("a[href]") && childrenOf(element).find((each) => tidy(each.data));
+      const range = element.ownerDocument.createRange();
+      if (text) range.selectNode(text);
+      return [...(text ? range : element).getClientRects()].find((each) => each.width && each.height) ?? element.getBoundingClientRect();
+    }
+
+    /** Where the mouse would hit it, in the top frame. @param {any} target */
+    async function pointOn(target) {
+      const tiny = target.labels?.length && target.offsetWidth <= 1;
+      const element = boxedOf(tiny ? target.labels[0] : target);
+      element.scrollIntoView({ block: "nearest", inline: "nearest", behavior: "instant" });
       if (element.ownerDocument.getAnimations().length) {
         const before = JSON.stringify(element.getBoundingClientRect());
         await sleep(35);
         if (before !== JSON.stringify(element.getBoundingClientRect())) throw new NotYet("It is still moving.");
       }
+      const box = boxToAimAt(element);
       let view = element.ownerDocument.defaultView;
       let x = (Math.max(box.left, 0) + Math.min(box.right, view.innerWidth)) / 2;
       let y = (Math.max(box.top, 0) + Math.min(box.bottom, view.innerHeight)) / 2;
 
-      const hit = element.getRootNode().elementFromPoint(x, y);
-      const reaches = hit && (element.contains(hit) || hit.contains(element) || controlOf(hit) === element || hit.assignedSlot);
-      if (!reaches && hit !== element.getRootNode().host) {
-        element.scrollIntoView({ block: "center", behavior: "instant" });
-        throw new NotYet(`It is covered by ${hit ? targetFor(hit) : "the edge of the page"}.`);
-      }
+      let obstacle = obstacleAt(element, x, y);
       for (; view.frameElement; view = view.parent) {
         const [frame, style] = [view.frameElement, styleOf(view.frameElement)];
         x += frame.getBoundingClientRect().left + frame.clientLeft + parseFloat(style.paddingLeft);
         y += frame.getBoundingClientRect().top + frame.clientTop + parseFloat(style.paddingTop);
+        obstacle ||= obstacleAt(frame, x, y);
       }
+      if (obstacle) {
+        element.scrollIntoView({ block: "center", behavior: "instant" }); // from under a sticky header
+        throw new NotYet(`The mouse would hit ${obstacle} instead.`);
+      }
+      if (element.ownerDocument !== document) await sleep(50); // input finds a frame by the last picture drawn
       return { x, y };
+    }
+
+    /** @param {any} element */
+    function focus(element) {
+      const hadFocus = element.matches(":focus");
+      element.focus();
+      if (!element.matches(":focus, body") && !element.closest(":focus[contenteditable]")) {
+        throw new NotYet(`${targetFor(element)} does not take the focus; a dialog may be open.`);
+      }
+      if (!hadFocus && typeof element.selectionStart === "number") element.selectionStart = element.value.length;
     }
 
     /** @param {string} type @param {object} more @returns {Command} */
@@ -266,7 +322,8 @@
 
     /** @param {string} name @returns {Command[]} */
     function keyEvents(name, modifiers = 0) {
-      const key = name === "Space" ? " " : name;
+      const shifted = modifiers & MODIFIERS.Shift && name.length === 1 ? name.toUpperCase() : name;
+      const key = name === "Space" ? " " : shifted;
       const isLetter = /^[a-z]$/i.test(name), isDigit = /^\d$/.test(name);
       const code = isLetter ? `Key${name.toUpperCase()}` : isDigit ? `Digit${name}` : name in KEY_CODES ? name : "";
       const windowsVirtualKeyCode = isLetter || isDigit ? name.toUpperCase().charCodeAt(0) : KEY_CODES[name];
@@ -288,10 +345,12 @@
     function fill(element, value) {
       const view = element.ownerDocument.defaultView;
       if (element.readOnly) throw new NotYet("It is read-only.");
-      if (!element.isContentEditable && !/^(textbox|searchbox|spinbutton|slider|combobox)$/.test(roleOf(element)) || element.localName === "select") {
+      const isField = element.matches("textarea, input") && !/^(button|checkbox|radio)$/.test(roleOf(element));
+      if (!isField && !element.isContentEditable) {
         return { fail: `${targetFor(element)} takes no text. Use click, select or upload on it.` };
       }
-      element.focus();
+      if (element.type === "number" && Number.isNaN(Number(value))) return { fail: `A number input does not take "${value}".` };
+      focus(element);
       if (/^(date|time|datetime-local|month|week|color|range)$/.test(element.type)) {
         // These have no keyboard form that is the same in every locale. React watches the plain setter.
         Reflect.set(view.HTMLInputElement.prototype, "value", value, element);
@@ -327,8 +386,7 @@
 
     /** @param {string} pattern */
     const urlMatches = (pattern) =>
-      [location.href, decodeURI(location.href)].some((url) =>
-        new RegExp(pattern.split("*").map((part) => part.replace(/[^\w]/g, "\\$&")).join(".*")).test(url));
+      [pattern, encodeURI(pattern)].some((each) => new RegExp(each.split("*").map(escaped).join(".*")).test(location.href));
 
     /** @type {Record<string, (step: Step) => Verdict | Promise<Verdict>>} */
     const ACTIONS = {
@@ -348,7 +406,7 @@
       select: ({ target, value }) => select(controlOf(locate(target, { enabled: true })), value ?? ""),
       press({ target, value }) {
         const names = (value ?? "").split(/(?<=.)\+(?=.)/).map(keyNamed);
-        if (target) controlOf(locate(target, { enabled: true })).focus();
+        if (target) focus(controlOf(locate(target, { enabled: true })));
         const modifiers = names.slice(0, -1).reduce((sum, name) => sum | MODIFIERS[name], 0);
         return { ok: "", commands: keyEvents(names[names.length - 1], modifiers) };
       },
@@ -356,6 +414,8 @@
         const input = controlOf(locate(target, { hidden: true, enabled: true }));
         if (input.type !== "file") return { fail: `${targetFor(input)} is not an <input type=file>.` };
         Reflect.set(globalThis, UPLOAD_TARGET, input);
+        // The page may empty the input as soon as it has the file.
+        input.addEventListener("input", () => Reflect.set(globalThis, UPLOADED, input.files[0]), { capture: true, once: true });
         return { ok: "", upload: true };
       },
       wait_for: (step) => (step.value ? ACTIONS.expect_text(step) : ACTIONS.expect_visible(step)),
@@ -395,26 +455,29 @@
     async function settle() {
       await sleep(0);
       if (request.step.action === "upload") {
-        const file = Reflect.get(globalThis, UPLOAD_TARGET)?.files[0];
+        const file = Reflect.get(globalThis, UPLOADED);
         const readable = await (file?.stream().getReader().read() ?? Promise.resolve(true)).catch(() => false);
         if (!readable) return { fail: `There is no file ${request.step.value} in the sandbox.` };
       }
+      /** @type {any} */
+      const navigation = performance.getEntriesByType("navigation")[0];
       for (const end = performance.now() + request.slice_ms; document.readyState !== "complete"; await sleep(4)) {
         // A picture that never comes should not hold up a page that works.
-        const parsedAt = /** @type {any} */ (performance.getEntriesByType("navigation")[0])?.domContentLoadedEventEnd;
+        const parsedAt = navigation?.domContentLoadedEventEnd;
         if (parsedAt && performance.now() > parsedAt + 2000) break;
         if (performance.now() >= end) return { retry: "The page did not finish loading.", last: true };
       }
-      return { ok: "" };
+      const status = request.step.action === "goto" ? navigation?.responseStatus : 0;
+      return { ok: status >= 400 ? `The page came with HTTP status ${status}.` : "" };
     }
 
     /** The value of an eval or expect_js step. An object is `this`. @param {any} self */
     async function judge(self) {
       const { objectId, value: primitive, description } = request.remote;
       const value = await (objectId ? (typeof self === "function" ? self() : self) : primitive);
-      let shown = objectId ? String(value) : (description ?? String(value));
+      let shown = description ?? String(primitive);
       try {
-        shown = value instanceof Element ? value.outerHTML : (JSON.stringify(value) ?? shown);
+        shown = value instanceof Element ? value.outerHTML : (JSON.stringify(value) ?? (objectId ? String(value) : shown));
       } catch {
         // It is circular, or a BigInt.
       }
@@ -460,7 +523,7 @@
         for (const child of childrenOf(node)) visit(child, depth + (role ? 1 : 0));
         if (breaks) endRun(depth + (role ? 1 : 0));
       }
-      visit(document.body ?? document.documentElement, 0);
+      visit(document.body ?? document.documentElement ?? document, 0);
       return [...lines, ...(size > request.room ? ["…"] : [])].join("\n").toWellFormed();
     }
 

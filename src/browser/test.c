@@ -9,10 +9,11 @@
 #define START_MS 40000
 #define SLICE_MS 400
 /* Past its deadline, a step that has not answered at all is taken to have hung the page. */
-#define HUNG_MS 1500
-#define REPORT_MS 6000
+#define HUNG_MS 4000
+#define REPORT_MS 10000
 #define RETRY_MS 25
-/* At the end, requests under way get this long to fail. With no steps, timers get a moment too. */
+/* At the end, requests under way get this long to fail. Unless the last step was a check,
+ * timers get a moment too. */
 #define QUIET_MS 1000
 #define GLANCE_MS 150
 #define IMAGE_BUDGET (600 * KIB)
@@ -150,6 +151,7 @@ static json_t *value_of(const json_t *result)
 static void collect(struct test *test)
 {
     const struct observations *seen = &test->page->seen;
+    json_object_set_new(test->report, "popups", json_copy(seen->popups));
     json_object_update_new(test->report, json_pack("{s:o, s:o, s:o, s:I, s:I, s:I}", "errors",
                                                    json_deep_copy(seen->errors), "failed_requests",
                                                    json_copy(seen->failed_requests), "dialogs",
@@ -196,10 +198,7 @@ static void on_described(void *ctx, json_t *result, const char *error)
         json_set_string(json_array_get(errors, i), "place",
                         strlen(place) < MAX_MESSAGE ? place : "");
     }
-    if (test->spec.screenshot)
-        go_to(test, take_picture, 0);
-    else
-        finish(test, NULL);
+    finish(test, NULL);
 }
 
 static void describe_page(struct test *test)
@@ -216,12 +215,15 @@ static void await_quiet(struct test *test)
 {
     bool busy =
         json_object_size(test->page->seen.in_flight) > 0 && now_ms(test) < test->step_end_ms;
-    go_to(test, busy ? await_quiet : describe_page, busy ? 5 : 0);
+    if (busy)
+        go_to(test, await_quiet, 5);
+    else
+        go_to(test, test->spec.screenshot ? take_picture : describe_page, 0);
 }
 
 static void end_steps(struct test *test, uint64_t quiet_ms)
 {
-    bool glance = quiet_ms > 0 && json_array_size(test->spec.steps) == 0;
+    bool glance = quiet_ms > 0 && !starts_with(action_of(test), "expect");
     test->step = NULL;
     test->images_left = 1;
     test->step_end_ms = now_ms(test) + quiet_ms;
@@ -238,7 +240,7 @@ static void record_step(struct test *test, bool ok, const char *message)
     if (test->step != test->opening)
         json_array_append_new(json_object_get(test->report, "steps"),
                               json_pack("{s:b, s:O}", "ok", ok, "message", text));
-    else if (!ok)
+    else if (!ok || (*message && json_array_size(test->spec.steps) == 0))
         note_trouble(test, json_string_value(text));
     json_decref(text);
 }
@@ -273,6 +275,13 @@ static void on_step_hung(uv_timer_t *timer)
         "answering, or a script may be in an endless loop. If it is only slow, raise timeout_s.");
 }
 
+static void set_step_deadline(struct test *test, uint64_t due_ms)
+{
+    test->step_end_ms = due_ms;
+    uv_timer_start(&test->deadline, on_step_hung,
+                   MAX(due_ms, now_ms(test)) - now_ms(test) + HUNG_MS, 0);
+}
+
 /* Returns page.js's verdict if the step goes on; otherwise it has retried or ended the step. */
 static json_t *check_verdict(struct test *test, json_t *result, const char *error)
 {
@@ -293,8 +302,8 @@ static void on_judged(void *ctx, json_t *result, const char *error)
 {
     struct test *test = ctx;
     if (streq(action_of(test), "eval") && test->phase != settle && (error || thrown_by(result))) {
-        end_step(test, !!error,
-                 error ? "(the page navigated)" : thrown_by(result)); /* it must not run twice */
+        bool navigated = error && (strstr(error, "navigated") || strstr(error, "context"));
+        end_step(test, navigated, navigated ? "(the page navigated)" : error ?: thrown_by(result)); /* it must not run twice */
         return;
     }
     json_t *verdict = check_verdict(test, result, error);
@@ -315,13 +324,15 @@ static void on_input_sent(void *ctx, json_t *result, const char *error)
         const char *hint =
             strstr(refusal, "REFUSED")
                 ? " Nothing listens there; start the server with run_code and background: true."
-            : strstr(refusal, "FILE") ? ""
-                                      : " Only the sandbox's own pages can be opened.";
+            : strstr(refusal, "NAME") || strstr(refusal, "ADDRESS") || strstr(refusal, "INTERNET")
+                ? " Only the sandbox's own pages can be opened."
+                : "";
         auto_free char *message = xasprintf("The page did not load: %.100s.%s", refusal, hint);
         end_step(test, false, message);
     } else if (error && (streq(action_of(test), "goto") || streq(action_of(test), "upload"))) {
         end_step(test, false, error);
     } else {
+        set_step_deadline(test, test->end_ms); /* it may have led to a slow page */
         go_to(test, settle, 0);
     }
 }
@@ -415,7 +426,7 @@ static void on_picture(void *ctx, json_t *result, const char *error)
     if (test->step)
         end_step(test, true, added ? "" : "No picture could be taken that is small enough.");
     else
-        finish(test, NULL);
+        go_to(test, describe_page, 0);
 }
 
 static void take_picture(struct test *test)
@@ -432,10 +443,8 @@ static void begin_step(struct test *test, json_t *step)
     test->step = step;
     const char *action = action_of(test);
     bool patient = streq(action, "goto") || streq(action, "wait_for") || streq(action, "eval");
-    test->step_end_ms =
-        patient ? test->end_ms : MIN(test->end_ms, now_ms(test) + test->spec.step_ms);
-    uv_timer_start(&test->deadline, on_step_hung,
-                   MAX(test->step_end_ms, now_ms(test)) - now_ms(test) + HUNG_MS, 0);
+    set_step_deadline(test, patient ? test->end_ms
+                                    : MIN(test->end_ms, now_ms(test) + test->spec.step_ms));
 
     auto_free char *line = xasprintf("%s %.100s", action, json_get_string(step, "target", ""));
     test->spec.progress(test->spec.ctx, line, strlen(line));
@@ -473,7 +482,9 @@ static void on_begin(struct turn *turn, struct page *page, bool kept)
                   json_pack("{s:i, s:i, s:i, s:b}", "width", test->spec.width ?: 1280, "height",
                             test->spec.height ?: 720, "deviceScaleFactor", 1, "mobile", false),
                   NULL, NULL);
-    if (!test->spec.url || (kept && test->spec.stay)) {
+    bool same_port = test->spec.port == page->port;
+    page->port = test->spec.url ? test->spec.port : page->port;
+    if (!test->spec.url || (kept && test->spec.stay && same_port)) {
         next_step(test);
         return;
     }
@@ -512,7 +523,10 @@ struct test *test_start(struct sandbox *box, const struct test_spec *spec)
 {
     struct test *test = xmalloc(sizeof *test);
     *test = (struct test){ .spec = *spec,
-                           .turn = { spec->keep_session, on_begin, on_crashed, on_lost },
+                           .turn = { .keep_page = spec->keep_session,
+                                     .begin = on_begin,
+                                     .crashed = on_crashed,
+                                     .lost = on_lost },
                            .report = json_pack("{s:[], s:[]}", "steps", "images"),
                            .images_left = spec->screenshot,
                            .image_room = IMAGE_BUDGET };

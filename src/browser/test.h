@@ -8,8 +8,9 @@ struct test;
 
 struct test_spec {
     const char *url; /* opened before the steps; may be NULL with `keep_session` */
-    bool stay;       /* a page that is kept stays where it is */
-    json_t *steps;   /* {action, target, value} */
+    bool stay;       /* a page that is kept stays where it is, if it was opened at this port */
+    int port;
+    json_t *steps; /* {action, target, value} */
     int width, height;
     bool screenshot, keep_session;
     uint64_t timeout_ms;
@@ -18,9 +19,9 @@ struct test_spec {
 
     void (*progress)(void *ctx, const char *line, size_t length);
     /* Runs once, from the loop. The report has "steps" [{ok, message}], "errors" [{text, stack,
-     * place, uncaught}], "failed_requests", "dialogs", the counts "exceptions", "console_errors"
-     * and "failures", and "images" [{data, mimeType}]; perhaps also "trouble", "title", "url",
-     * "outline" and "fresh". */
+     * place, uncaught}], "failed_requests", "dialogs", "popups", the counts "exceptions",
+     * "console_errors" and "failures", and "images" [{data, mimeType}]; perhaps also "trouble",
+     * "title", "url", "outline" and "fresh". */
     void (*done)(void *ctx, json_t *report, const struct error *err);
     void *ctx;
 };

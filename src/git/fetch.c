@@ -135,6 +135,20 @@ static const git_remote_head *find_ref(git_remote *remote, const char *ref)
                                               : NULL;
 }
 
+/* A commit may be on no branch or tag, and yet be the tip of a pull request. */
+static const git_remote_head *find_unlisted_tip(git_remote *remote, const char *id)
+{
+    const git_remote_head **heads;
+    size_t count = 0;
+    git_remote_ls(&heads, &count, remote);
+    for (size_t i = 0; i < count; i++)
+        if (starts_with(heads[i]->name, "refs/") && !starts_with(heads[i]->name, HEADS) &&
+            !starts_with(heads[i]->name, "refs/tags/") &&
+            strncasecmp(git_oid_tostr_s(&heads[i]->oid), id, strlen(id)) == 0)
+            return heads[i];
+    return NULL;
+}
+
 static int choose(struct fetch *fetch, git_remote *remote, struct wanted *wanted, struct error *err)
 {
     const char *ref = fetch->ref;
@@ -148,6 +162,7 @@ static int choose(struct fetch *fetch, git_remote *remote, struct wanted *wanted
     if (!head &&
         (!ref || strlen(ref) < GIT_OID_MINPREFIXLEN || ref[strspn(ref, "0123456789abcdefABCDEF")]))
         return fail_as_missing(fetch, remote, err);
+    head = head ?: find_unlisted_tip(remote, ref);
     wanted->revision = xstrdup(head ? git_oid_tostr_s(&head->oid) : ref);
     if (head && starts_with(head->name, HEADS))
         fetch->branch = xstrdup(head->name + strlen(HEADS));

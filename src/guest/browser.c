@@ -35,8 +35,8 @@ static const char *const flags[] = {
     /* Fewer processes to start. */
     "--disable-site-isolation-trials",
     "--enable-features=NetworkServiceInProcess2",
-    "--disable-features=Translate,MediaRouter,OptimizationHints,BackForwardCache,RenderDocument,"
-    "PaintHolding,SpareRendererForSitePerProcess,HttpsUpgrades",
+    ("--disable-features=Translate,MediaRouter,OptimizationHints,BackForwardCache,RenderDocument,"
+     "PaintHolding,SpareRendererForSitePerProcess,HttpsUpgrades"),
 };
 
 static char *find_browser(void)

@@ -32,14 +32,15 @@ static void send_tree(const char *path, uint64_t limit)
     pack_finish(&packer);
 }
 
-static void receive_tree(const char *path, uint64_t limit, bool overwrite)
+static void receive_tree(const char *path, uint64_t limit, const json_t *job)
 {
     auto_free char *resolved = path_resolve(path);
     struct unpack_options options = { .root = open("/", O_PATH | O_CLOEXEC),
                                       .path = streq(resolved, "/") ? "/." : resolved,
                                       .shown_as = path,
                                       .limit = limit,
-                                      .overwrite = overwrite };
+                                      .overwrite = json_get_flag(job, "overwrite"),
+                                      .spare_mounts = json_get_flag(job, "clone") };
     json_dumpfd(unpack(STDIN_FILENO, &options), STDOUT_FILENO, JSON_COMPACT);
 }
 
@@ -51,6 +52,6 @@ _Noreturn void copy_main(const char *args)
     if (streq(json_get_string(job, "op", ""), "pack"))
         send_tree(path, limit);
     else
-        receive_tree(path, limit, json_get_flag(job, "overwrite"));
+        receive_tree(path, limit, job);
     _exit(0);
 }

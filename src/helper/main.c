@@ -20,6 +20,20 @@
 /* Where libraries find their own data, and OpenSSL its authorities. */
 static const char *const system_folders[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
 
+/* Landlock cannot make an exception, so a folder that holds `secret` is allowed by its parts. */
+static void add_all_but(json_t *folders, const char *folder, const char *secret)
+{
+    if (!path_is_within(secret, folder)) {
+        json_array_append_new(folders, json_string_nocheck(folder));
+        return;
+    }
+    auto_dir DIR *listing = streq(folder, secret) ? NULL : opendir(folder);
+    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
+        auto_free char *part = xasprintf("%s/%s", streq(folder, "/") ? "" : folder, entry->d_name);
+        add_all_but(folders, part, secret);
+    }
+}
+
 static int restrict_files(const json_t *readable, const char *writable)
 {
     int version = landlock_usable_version();
@@ -100,7 +114,6 @@ static int open_source(const char *path, struct error *err)
 
 static json_t *copy_in(const json_t *job, struct packer *packer)
 {
-    stat(json_get_string(job, "state_dir", ""), &packer->secret);
     if (confine(json_object_get(job, "shares"), NULL, NULL, &packer->err) == 0) {
         int fd = open_source(json_get_string(job, "path", ""), &packer->err);
         if (fd >= 0)
@@ -155,7 +168,13 @@ static int prepare_to_clone(const json_t *job, const struct git_source *source, 
 #endif
     if (clone_init(err) < 0)
         return -1;
-    return confine(source->local ? json_object_get(job, "shares") : NULL, scratch, NULL, err);
+
+    json_auto_t *readable = json_array();
+    const json_t *shares = json_object_get(job, "shares");
+    for (size_t i = 0; source->local && i < json_array_size(shares); i++)
+        add_all_but(readable, json_string_value(json_array_get(shares, i)),
+                    json_get_string(job, "state_dir", ""));
+    return confine(readable, scratch, NULL, err);
 }
 
 static json_t *clone_in(const json_t *job, struct packer *packer)
@@ -189,6 +208,7 @@ int main(void)
         struct packer packer;
         prctl(PR_SET_PDEATHSIG, SIGKILL);
         pack_start(&packer, HELPER_TUNNEL_FD, json_get_count(job, "limit", 0));
+        stat(json_get_string(job, "state_dir", ""), &packer.secret);
         report = streq(kind, "in") ? copy_in(job, &packer) : clone_in(job, &packer);
     }
     _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);

@@ -69,6 +69,19 @@ static int load_share(struct share *share, const char *text, struct error *err)
     return share->path ? 0 : -1;
 }
 
+static int check_nesting(const struct policy *policy, struct error *err)
+{
+    const struct share *end = policy->shares + policy->share_count;
+    for (const struct share *outer = policy->shares; outer < end; outer++)
+        for (const struct share *inner = policy->shares; inner < end; inner++)
+            if (outer->writable && !inner->writable && path_is_within(inner->path, outer->path))
+                return fail(
+                    err, ERR_INVALID_ARGUMENT,
+                    "%s cannot be read-only inside the writable share %s. Share less of that one.",
+                    inner->path, outer->path);
+    return 0;
+}
+
 int policy_load(struct policy *policy, const struct policy_flags *flags, bool need_secrets,
                 struct error *err)
 {
@@ -84,6 +97,8 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool ne
     for (size_t i = 0; i < policy->share_count; i++)
         if (load_share(&policy->shares[i], word_at(flags->shares, i), err) < 0)
             return -1;
+    if (check_nesting(policy, err) < 0)
+        return -1;
     for (size_t i = 0; i < json_array_size(flags->mounts); i++) {
         auto_free char *real = resolve_folder("--mount", word_at(flags->mounts, i), err);
         auto_free char *tidy = path_tidy(word_at(flags->mounts, i));

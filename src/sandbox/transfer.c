@@ -43,8 +43,8 @@ static void finish_one(struct transfer *transfer)
     if (!transfer->err.code && report_check(transfer->report, &transfer->err) == 0 &&
         report_check(written, &transfer->err) == 0 && !written)
         error_set(&transfer->err, ERR_UNAVAILABLE,
-                  "The helper that copies and clones died or could not start. `sandpit doctor` "
-                  "checks it.");
+                  "The helper that copies and clones died, or could not start. The server's stderr "
+                  "may say why.");
 
     transfer_count--;
     transfer->spec.done(transfer->spec.ctx, written, json_object_get(transfer->report, "clone"),
@@ -234,8 +234,9 @@ static int begin(struct transfer *transfer, json_t *job)
     transfer->poll.data = transfer;
     uv_poll_start(&transfer->poll, UV_READABLE, on_control);
 
-    json_t *args = json_pack("{s:s, s:O, s:b}", "path", spec->guest_path, "limit",
-                             json_object_get(job, "limit"), "overwrite", spec->overwrite);
+    json_t *args = json_pack(
+        "{s:b, s:s, s:O, s:b}", "clone", streq(json_get_string(job, "kind", ""), "clone"), "path",
+        spec->guest_path, "limit", json_object_get(job, "limit"), "overwrite", spec->overwrite);
     transfer->tunnel =
         tunnel_open(transfer->box, &(struct tunnel_spec){ .op = spec->outward ? "pack" : "unpack",
                                                           .args = args,

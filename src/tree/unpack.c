@@ -165,8 +165,9 @@ static int receive_file(struct unpacker *u, int dir, const char *name)
 
     auto_fd int fd = openat(dir, name, flags, mode);
     if (fd < 0 && errno == EEXIST && prepare_to_replace(dir, name, &old, temporary) == 0)
-        fd = openat(dir, temporary, flags,
-                    S_ISREG(old.st_mode) ? (old.st_mode & 0666) | (mode & 0111) : mode);
+        fd = openat(dir, temporary, flags, mode);
+    if (fd >= 0 && *temporary && S_ISREG(old.st_mode))
+        fchmod(fd, (old.st_mode & 0666) | (mode & 0111));
     if (fd < 0)
         return cannot_write(u) < 0 ? -1 : receive_bytes(u, -1);
 
@@ -251,11 +252,16 @@ static int receive_folder(struct unpacker *u, int dir, const char *name)
     return receive_entries(u, folder);
 }
 
-static const char *objection_to(const struct unpacker *u, const char *name)
+static const char *objection_to(const struct unpacker *u, int dir, const char *name)
 {
     const struct unpack_options *options = u->options;
     if (options->on_host && strcasecmp(name, ".git") == 0)
         return "nothing is written to .git on the host, where it could run code";
+    struct statx status;
+    if (options->spare_mounts && u->depth > 0 && u->record.type == RECORD_FOLDER &&
+        statx(dir, name, AT_SYMLINK_NOFOLLOW, 0, &status) == 0 &&
+        status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
+        return "a host folder is mounted there";
     if (!options->secret)
         return NULL;
     auto_free char *path =
@@ -265,7 +271,7 @@ static const char *objection_to(const struct unpacker *u, const char *name)
 
 static int receive_entry(struct unpacker *u, int dir, const char *name)
 {
-    const char *objection = dir < 0 ? NULL : objection_to(u, name);
+    const char *objection = dir < 0 ? NULL : objection_to(u, dir, name);
     bool wanted = dir >= 0 && !objection;
     if (objection)
         skip(u, objection);

@@ -12,8 +12,9 @@ struct unpack_options {
     int root;
     const char *path; /* below `root`, starting with a slash; its folders are made */
     const char *shown_as;
-    uint64_t limit; /* in bytes */
-    bool overwrite; /* else an entry that is there already, and differs, is skipped */
+    uint64_t limit;    /* in bytes */
+    bool overwrite;    /* else an entry that is there already, and differs, is skipped */
+    bool spare_mounts; /* for a clone, which nobody expects to change a host folder */
 
     /* On the host, nothing named .git is written, nor a link that leads out of the tree. */
     bool on_host;

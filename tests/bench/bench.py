@@ -6,8 +6,8 @@ The two sides of each row take turns, so that both meet the same load on the mac
 import argparse
 import itertools
 import json
-import random
 import os
+import random
 import shutil
 import statistics
 import subprocess
@@ -50,7 +50,15 @@ class Server:
     def __init__(self, program, state, share):
         self.forge = GitServer(share)
         self.process = subprocess.Popen(
-            [program, "serve", "--state-dir", state, f"--share={share}:rw", "--git-host", self.forge.host],
+            [
+                program,
+                "serve",
+                "--state-dir",
+                state,
+                f"--share={share}:rw",
+                "--git-host",
+                self.forge.host,
+            ],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -147,7 +155,10 @@ def bench_start(server, _, rounds):
 
 def bench_files(server, share, rounds):
     words = random.Random(1)
-    files = {f"d{i % 100}/f{i}.txt": words.randbytes(words.randrange(200, 2000)).hex() for i in range(10000)}
+    files = {
+        f"d{i % 100}/f{i}.txt": words.randbytes(words.randrange(200, 2000)).hex()
+        for i in range(10000)
+    }
     commit(share / "repo", files)
     git(share / "repo", "gc", "-q")
     git(share, "clone", "-q", "--separate-git-dir=tree.git", "repo", "tree")
@@ -155,18 +166,31 @@ def bench_files(server, share, rounds):
     url = f"{server.forge.url}/repo"
 
     def copy(direction, host_path, path):
-        return timed(lambda: server.call("copy_files", direction=direction, host_path=host_path, path=path))
+        return timed(
+            lambda: server.call("copy_files", direction=direction, host_path=host_path, path=path)
+        )
 
     def peer(*argv):
         return lambda: timed(lambda: subprocess.run([*argv, next(names)], cwd=share, check=True))
 
     rounds = max(rounds // 30, 3)
     clone = lambda: timed(lambda: server.call("create_sandbox", repo=url))  # noqa: E731
-    compare("Clone 10,000 files over HTTP", clone, "`git clone`", peer("git", "clone", "-q", url), rounds, 0)
+    compare(
+        "Clone 10,000 files over HTTP",
+        clone,
+        "`git clone`",
+        peer("git", "clone", "-q", url),
+        rounds,
+        0,
+    )
     copy("in", "tree", "tree")
     cp = peer("cp", "-r", "tree")
-    compare("Copy 10,000 files in", lambda: copy("in", "tree", next(names)), "`cp -r`", cp, rounds, 0)
-    compare("Copy 10,000 files out", lambda: copy("out", next(names), "tree"), "`cp -r`", cp, rounds, 0)
+    compare(
+        "Copy 10,000 files in", lambda: copy("in", "tree", next(names)), "`cp -r`", cp, rounds, 0
+    )
+    compare(
+        "Copy 10,000 files out", lambda: copy("out", next(names), "tree"), "`cp -r`", cp, rounds, 0
+    )
 
 
 def bench_browser(server, share, rounds):
@@ -179,7 +203,9 @@ def bench_browser(server, share, rounds):
         return sandbox
 
     def ours(sandbox):
-        assert server.call("browser_test", sandbox_id=sandbox, url="form.html", steps=steps)["passed"]
+        assert server.call("browser_test", sandbox_id=sandbox, url="form.html", steps=steps)[
+            "passed"
+        ]
 
     def start_peer():
         script = Path(__file__).with_name("playwright.mjs")

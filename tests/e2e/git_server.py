@@ -15,7 +15,7 @@ GIT_ENV = {
 
 
 def git(folder, *args, stdin=None):
-    command = ["git", "-C", folder, *args]
+    command = ["git", "-c", "gc.auto=0", "-C", folder, *args]
     return subprocess.check_output(command, env=GIT_ENV, input=stdin, text=True).strip()
 
 
@@ -85,7 +85,9 @@ class Handler(http.server.BaseHTTPRequestHandler):
             "CONTENT_TYPE": self.headers["Content-Type"] or "",
         }
         body = gzip.decompress(body) if self.headers["Content-Encoding"] else body
-        done = subprocess.run(["git", "http-backend"], env=env, input=body, capture_output=True, check=False)
+        done = subprocess.run(
+            ["git", "http-backend"], env=env, input=body, capture_output=True, check=False
+        )
         head, _, body = done.stdout.partition(b"\r\n\r\n")
         headers = dict(line.split(": ", 1) for line in head.decode().splitlines())
         return self.reply(int(headers.pop("Status", "200")[:3]), headers, body)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import socket
+import struct
 
 from wire import DATA, END, NOTE, OPEN, frame, frames, piece
 
@@ -26,6 +27,16 @@ def act(name, channel, job):
     }[name]
 
 
+def record(kind, name=b"", payload=b"", mode=0o755):
+    return struct.pack(">BBHIQ", kind, len(name), mode, len(payload), 0) + name + payload
+
+
+def tree(name):
+    """A folder with a set-id file of this name."""
+    file = record(3, name.encode(), mode=0o6755) + record(4, payload=b"x") + record(4)
+    return record(1) + file + record(2)
+
+
 def main():
     version = int(os.environ.get("SCRIPTED_PROTOCOL", "1"))
     stream.sendall(frame(NOTE, 0, {"event": "hello", "protocol": version}))
@@ -33,6 +44,8 @@ def main():
     for kind, channel, payload in frames(stream.makefile("rb")):
         if kind == OPEN:
             requests[channel] = json.loads(payload)
+            if requests[channel]["op"] == "pack":
+                stream.sendall(frame(DATA, channel, tree(requests[channel]["path"])))
         elif kind == NOTE and json.loads(payload)["event"] == "heartbeat" and awaiting:
             stream.sendall(act("honest", awaiting, None))
         elif kind == END and requests[channel]["op"] == "setup":

@@ -79,10 +79,20 @@ def test_every_action_and_target_form(server, site):
         timeout_s=50,
     )
     assert result["passed"] is True, result.text
-    assert result.text.startswith("passed: 27 of 27 steps ok, 0 uncaught exceptions, 0 console errors, 0 failed requests")
+    assert result.text.startswith(
+        "passed: 27 of 27 steps ok, 0 uncaught exceptions, 0 console errors, 0 failed requests"
+    )
     assert result["steps"][20]["message"] == '{"online":true}'
-    assert (result["title"], result["dialogs"]) == ("Form", [{"type": "confirm", "message": "Sure?"}])
-    for line in ('heading "Sign up"', ' textbox "Email" #email = "old"', 'button "Deep"', ' button "In frame"'):
+    assert (result["title"], result["dialogs"]) == (
+        "Form",
+        [{"type": "confirm", "message": "Sure?"}],
+    )
+    for line in (
+        'heading "Sign up"',
+        ' textbox "Email" #email = "old"',
+        'button "Deep"',
+        ' button "In frame"',
+    ):
         assert line in result["outline"].splitlines()
     assert [size_of(image) for image in result.images] == [(800, 600)] * 2
 
@@ -103,21 +113,31 @@ def test_a_failed_step_ends_the_test_and_helps(site):
         (("eval", None, "nope()"), "nope is not defined"),
         (("expect_url", None, "/other"), "localhost:8000"),
     ]:
-        result = site(None, step, ("eval", None, "1"), timeout_s=0.3, screenshot=False, keep_session=True)
+        result = site(
+            None, step, ("eval", None, "1"), timeout_s=0.3, screenshot=False, keep_session=True
+        )
         (only,) = result["steps"]
         assert (result["passed"], only["ok"], result.images) == (False, False, [])
         assert hint in only["message"] and "Sign up" in result.text
 
 
 def test_errors_are_reported_with_their_place(server, site):
-    server.call("write_file", path="app.js", content="console.error('bad', {n: 1});\nfetch('/gone');\nnull.x;")
+    server.call(
+        "write_file",
+        path="app.js",
+        content="console.error('bad', {n: 1});\nfetch('/gone');\nnull.x;",
+    )
     result = site("<script src=app.js></script><script>Promise.reject(Error('late'))</script>Hi")
-    assert result.text.startswith("failed: 0 of 0 steps ok, 2 uncaught exceptions, 1 console error, 1 failed request\n")
+    assert result.text.startswith(
+        "failed: 0 of 0 steps ok, 2 uncaught exceptions, 1 console error, 1 failed request\n"
+    )
     assert result["console_errors"][:2] == [
         "bad {n: 1} at /app.js:1:9",
         "Uncaught TypeError: Cannot read properties of null (reading 'x') at /app.js:3:6",
     ]
-    assert result["failed_requests"] == [{"url": "http://localhost:8000/gone", "method": "GET", "status": 404}]
+    assert result["failed_requests"] == [
+        {"url": "http://localhost:8000/gone", "method": "GET", "status": 404}
+    ]
     flood = site("<script>for (let i = 0; i < 3000; i++) console.error(i)</script>")
     assert flood["passed"] and "3000 console errors" in flood.text and len(flood.text) < 2000
 
@@ -126,7 +146,9 @@ def test_each_test_starts_clean_unless_it_keeps_the_session(server, site):
     look = ("eval", None, "[document.cookie, localStorage.a, window.b].join()")
     site("Hi", ("eval", None, "document.cookie = 'c=1'; localStorage.a = 2; window.b = 3"))
     assert site(None, look, keep_session=True)["steps"][0]["message"] == '"c=1,2,3"'
-    assert site(None, look, keep_session=True, url="/next.html")["steps"][0]["message"] == '"c=1,2,"'
+    assert (
+        site(None, look, keep_session=True, url="/next.html")["steps"][0]["message"] == '"c=1,2,"'
+    )
     assert site(None, look)["steps"][0]["message"] == '",,"'
 
     exposed = server.call("expose_port", port=8000)["url"]
@@ -141,7 +163,7 @@ def test_pages_that_misbehave(server, site):
         ("", [], {"port": 8001, "timeout_s": 1}, "Timed out"),
         ("<script>for (;;);</script>", [], {"timeout_s": 1}, "endless loop"),
         ("<p onclick='for (;;);'>Go", [("click", "p")], {"timeout_s": 2}, "endless loop"),
-        ("", [("goto", None, "chrome://crash"), ("wait_for", "p")], {}, "crash"),
+        ("", [("goto", None, "chrome://crash"), ("wait_for", "p")], {}, "tab crashed"),
     ]:
         result = site(page, *steps, **arguments)
         assert result["passed"] is False and hint in result.text, result.text
@@ -157,13 +179,59 @@ def test_pages_that_misbehave(server, site):
     assert len(base64.b64decode(image["data"])) <= 600 * 1024
 
     server.cancel(server.start("browser_test", port=8001))
-    server.bash("for p in /proc/[0-9]*; do [[ $(<$p/comm) == chrom* ]] && kill -9 ${p#/proc/}; done; sleep 0.5")
+    server.bash(
+        "for p in /proc/[0-9]*; do [[ $(<$p/comm) == chrom* ]] && kill -9 ${p#/proc/}; done; sleep 0.5"
+    )
     assert site("Back")["outline"] == '"Back"'
 
 
 def test_chromium_runs_inside_and_its_absence_is_explained(host, serve):
     (host.home / "canary.html").write_text("secret")
-    server = serve("--chromium", shutil.which("chromium", path=SYSTEM_PATH), env={"PATH": "/nowhere"})
-    assert "ERR_FILE_NOT_FOUND" in server.call("browser_test", url=f"file://{host.home}/canary.html").text
+    server = serve(
+        "--chromium", shutil.which("chromium", path=SYSTEM_PATH), env={"PATH": "/nowhere"}
+    )
+    assert (
+        "ERR_FILE_NOT_FOUND"
+        in server.call("browser_test", url=f"file://{host.home}/canary.html").text
+    )
     missing = serve(env={"PATH": "/nowhere"}).refusal("unavailable", "browser_test", port=1)
     assert "apt-get install chromium" in missing
+
+
+def test_steps_do_not_pass_on_the_wrong_element(site):
+    page = """<input id=behind><button>Delete</button><details><summary>More</summary>Secret</details>
+    <dialog id=d><button onclick="this.textContent='Gone'">Delete</button><p>Unsaved</p>
+    <button id=dead style=pointer-events:none>Dead</button><input type=file onchange="this.value=''">
+    <label><input id=a type=checkbox hidden>I accept <a href=#terms>the long terms and conditions</a></label>
+    <x-b>Plain</x-b></dialog><script>d.showModal(); document.querySelector('x-b').attachShadow({mode: 'open'})
+    .innerHTML = '<button onclick="window.hit = 1"><slot></slot></button>'</script>"""
+    works = [
+        ("click", "role=button[name=Delete]"),
+        ("click", "label=I accept"),
+        ("click", "text=Plain"),
+    ]
+    result = site(
+        page, *works, ("expect_text", None, "Gone"), ("expect_js", None, "a.checked && hit")
+    )
+    assert result["passed"], result.text
+    for step in [
+        ("fill", "#behind", "x"),
+        ("click", "#dead"),
+        ("expect_text", None, "Secret"),
+        ("expect_visible", "text=Saved"),
+        ("upload", "[type=file]", "nope"),
+    ]:
+        assert not site(None, step, keep_session=True, timeout_s=0.3, screenshot=False)["passed"], (
+            step
+        )
+
+
+def test_late_errors_popups_and_other_ports(server, site):
+    assert not site("<p onclick='setTimeout(() => nope(), 30)'>Go", ("click", "p"))["passed"]
+    popup = site("<p onclick='window.open().alert(1)'>Go", ("click", "p"), ("expect_visible", "p"))
+    assert popup["passed"] and "Accepted alert: 1" in popup.text and "new tab" in popup.text, (
+        popup.text
+    )
+    assert "Nothing listens" in site(None, keep_session=True, port=8002).text
+    missing = server.call("browser_test", url="127.0.0.1:8000/nope")
+    assert not missing["passed"] and "HTTP status 404" in missing.text

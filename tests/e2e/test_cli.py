@@ -29,6 +29,7 @@ def test_version_and_help(host):
         (["serve", "--backend", "native,nope"], "no back end 'nope'"),
         (["serve", "extra"], "too many"),
         (["serve", "--share", "/no/such:rw"], "folder that exists"),
+        (["serve", "--share", "/usr:rw", "--share", "/usr/lib"], "cannot be read-only"),
         (["serve", "--git-host", "https://a.test"], "no host"),
         (["serve", "--secret", "UNSET@a.test"], "not set"),
         (["serve", "--secret", "a.test"], "NAME@HOST"),

@@ -39,7 +39,13 @@ def write_script(path, text):
 def launcher(host, scratch, tools):
     """The clients run as whoever runs the tests; this starts the server as the host's user."""
     become = ["setpriv", f"--reuid={host.uid}", f"--regid={host.uid}", "--clear-groups"]
-    command = ["env", "-i", f"HOME={host.home}", f"PATH={tools}/bin:{SYSTEM_PATH}", str(host.program)]
+    command = [
+        "env",
+        "-i",
+        f"HOME={host.home}",
+        f"PATH={tools}/bin:{SYSTEM_PATH}",
+        str(host.program),
+    ]
     words = command if host.uid == os.getuid() else become + command
     return write_script(scratch / "launcher", f'exec {shlex.join(words)} "$@"')
 
@@ -109,7 +115,9 @@ def test_the_javascript_example(tools, scratch, launcher):
 def test_the_web_app_example(tools, scratch, launcher):
     output = run(tools, scratch, "node", ROOT / "examples/web_app.mjs", launcher)
     assert "From the host: <title>Counter</title>" in output
-    assert "passed: 4 of 4 steps ok, 0 uncaught exceptions" in output and 'heading "Tally"' in output
+    assert (
+        "passed: 4 of 4 steps ok, 0 uncaught exceptions" in output and 'heading "Tally"' in output
+    )
     assert "failed: 3 of 3 steps ok, 1 uncaught exception" in output
     assert "Uncaught ReferenceError: cuont is not defined at /src/App.jsx:12:" in output
 
@@ -118,7 +126,10 @@ def test_the_failing_test_example(host, tools, scratch, launcher):
     if host.uid != os.getuid():
         pytest.skip("the example shares a private folder of whoever runs it")
     output = run(tools, scratch, "python3", ROOT / "examples/fix_failing_test.py", launcher)
-    assert output.startswith("Before: error\nAfter: ok\n") and "+    return sum(values) / len" in output
+    assert (
+        output.startswith("Before: error\nAfter: ok\n")
+        and "+    return sum(values) / len" in output
+    )
 
 
 def test_the_first_exchange(host):

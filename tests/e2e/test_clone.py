@@ -39,7 +39,12 @@ def app(repos):
     main = commit(folder, {"d/é b.bat": "x\r\n", ".gitattributes": "*.bat text eol=crlf\n"})
     git(folder, "checkout", "-q", "-b", "feature/x")
     feature = commit(folder, {"a.txt": "two\n"})
-    git(folder, "update-ref", "refs/pull/1/head", git(folder, "commit-tree", "HEAD^{tree}", "-m", "pr"))
+    git(
+        folder,
+        "update-ref",
+        "refs/pull/1/head",
+        git(folder, "commit-tree", "HEAD^{tree}", "-m", "pr"),
+    )
     git(folder, "checkout", "-q", "main")
     return first, main, feature
 
@@ -54,7 +59,9 @@ def assert_nothing_is_left(server, host):
 def test_git_works_at_once(serve, scratch, repos, forge, app, way):
     certificate = make_certificate(scratch) if way == "https" else None
     remote = forge(certificate=certificate)
-    server = serve("--git-host", remote.host, "--share", repos, env={"SSL_CERT_FILE": str(certificate)})
+    server = serve(
+        "--git-host", remote.host, "--share", repos, env={"SSL_CERT_FILE": str(certificate)}
+    )
     creating = server.start("create_sandbox", repo=f"{repos if way == 'local' else remote.url}/app")
     check = (
         "git status -sb; ./run; readlink link; git fsck --no-dangling; git diff; cat -A d/*; git tag;"
@@ -69,10 +76,18 @@ def test_refs(serve, forge, app):
     remote = forge()
     server = serve("--git-host", remote.host)
     first, _, feature = app
-    for ref, wanted in [("feature/x", feature), ("v1", first), (first, first), (feature[:8], feature), ("pull/1/head", None)]:
+    pull = git(remote.root / "app", "rev-parse", "refs/pull/1/head")
+    for ref, wanted in [
+        ("feature/x", feature),
+        ("v1", first),
+        (first, first),
+        (feature[:8], feature),
+        ("pull/1/head", pull),
+        (pull, pull),
+    ]:
         made = server.call("create_sandbox", repo=f" {remote.url}/app\n", ref=ref)
         head = server.output("git status -s; git rev-parse HEAD", sandbox_id=made["sandbox_id"])
-        assert head.strip() == made["commit"] == (wanted or made["commit"])
+        assert head.strip() == made["commit"] == wanted
         assert made.get("branch") == (ref if ref == "feature/x" else None)
 
 
@@ -82,7 +97,9 @@ def test_each_failure_has_its_own_answer(host, serve, repos, forge, app):
     git(repos, "init", "-q", "empty")
     commit(repos / "big", {"f": random.Random(4).randbytes(3 * 2**20)})
     commit(repos / "unfolds", {"f": bytes(3 * 2**20)})
-    server = serve(*(f"--git-host={each.host}" for each in (remote, closed, private)), "--share", repos)
+    server = serve(
+        *(f"--git-host={each.host}" for each in (remote, closed, private)), "--share", repos
+    )
 
     for code, hint, arguments in [
         ("not_found", "no repository at", {"repo": f"{remote.url}/nope"}),
@@ -113,7 +130,9 @@ def test_a_token_works_and_is_seen_nowhere(host, serve, scratch, forge, app, how
     secret = f"T@{remote.host if how == 'secret' else 'other.test'}"
     server = serve("--git-host", remote.host, "--secret", secret, env=env)
     login = {"secret": "", "password": f"me:{TOKEN}@", "user": f"{TOKEN}@"}[how]
-    failed = server.refusal("not_found", "create_sandbox", repo=f"https://{login}{remote.host}/nope")
+    failed = server.refusal(
+        "not_found", "create_sandbox", repo=f"https://{login}{remote.host}/nope"
+    )
     made = server.call("create_sandbox", repo=f"https://{login}{remote.host}/app")
 
     assert server.output("git remote get-url origin") == f"{remote.url}/app\n"
@@ -128,7 +147,9 @@ def test_a_wrong_certificate_gets_no_token(serve, scratch, forge, app, names):
     remote = forge(token=TOKEN, certificate=certificate)
     env = {"T": TOKEN, **({"SSL_CERT_FILE": str(certificate)} if names else {})}
     server = serve("--git-host", remote.host, "--secret", f"T@{remote.host}", env=env)
-    assert "not trusted" in server.refusal("unavailable", "create_sandbox", repo=f"{remote.url}/app")
+    assert "not trusted" in server.refusal(
+        "unavailable", "create_sandbox", repo=f"{remote.url}/app"
+    )
     assert remote.logins == []
 
 
@@ -150,7 +171,9 @@ def test_a_wildcard_does_not_reach_loopback(serve, forge, app):
 def test_submodules_come_under_the_same_policy(serve, repos, forge, app):
     remote, canary = forge(), forge()
     urls = {"lib": "../app", "far": f"{canary.url}/app", "host": f"{repos}/app"}
-    modules = "".join(f'[submodule "{name}"]\npath = v/{name}\nurl = {url}\n' for name, url in urls.items())
+    modules = "".join(
+        f'[submodule "{name}"]\npath = v/{name}\nurl = {url}\n' for name, url in urls.items()
+    )
     commit(repos / "top", {".gitmodules": modules}, {f"v/{name}": app[0] for name in urls})
 
     server = serve("--git-host", remote.host, "--share", repos)
@@ -168,7 +191,9 @@ def test_submodules_come_under_the_same_policy(serve, repos, forge, app):
 @pytest.mark.parametrize("name", ["..", ".git"])
 def test_a_hostile_tree_is_refused(host, serve, repos, forge, app, name):
     folder = repos / "app"
-    tree = git(folder, "mktree", stdin=f"040000 tree {git(folder, 'rev-parse', 'HEAD^{tree}')}\t{name}\n")
+    tree = git(
+        folder, "mktree", stdin=f"040000 tree {git(folder, 'rev-parse', 'HEAD^{tree}')}\t{name}\n"
+    )
     git(folder, "update-ref", "HEAD", git(folder, "commit-tree", tree, "-m", "bad"))
     remote = forge()
     server = serve("--git-host", remote.host)
@@ -227,3 +252,25 @@ def test_progress(serve, forge, app):
     params = {"name": "create_sandbox", "arguments": {"repo": f"{remote.url}/app"}}
     server.request("tools/call", {**params, "_meta": {"progressToken": 1}})
     assert server.unclaimed[0]["params"]["message"].startswith("Fetching")
+
+
+def test_a_shared_repository_cannot_point_into_the_state_folder(host, serve):
+    server = serve("--share", host.home)
+    other = server.bash("git init -q; echo secret >f; git add f; git commit -qm f")["sandbox_id"]
+    (host.home / "lure").mkdir()
+    (host.home / "lure/.git").write_text(
+        f"gitdir: {host.state}/sandboxes/{other}/files/workspace/.git"
+    )
+    server.refusal("not_found", "create_sandbox", repo="lure")
+    commit(host.home / "honest", {"f": ""})
+    server.call("create_sandbox", repo="honest")
+
+
+def test_a_clone_does_not_write_into_a_mount(host, serve, repos, app):
+    (host.home / "d").mkdir()
+    server = serve("--share", repos, "--share", f"{host.own(host.home / 'd')}:rw")
+    mounts = [{"host_path": f"{host.home}/d", "writable": True}]
+    assert (
+        "in their place" in server.call("create_sandbox", repo=f"{repos}/app", mounts=mounts).text
+    )
+    assert list((host.home / "d").iterdir()) == []

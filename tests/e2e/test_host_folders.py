@@ -22,11 +22,15 @@ def server(serve, share):
 
 
 def copy(server, direction, host_path, path, **more):
-    return server.call("copy_files", direction=direction, host_path=str(host_path), path=path, **more)
+    return server.call(
+        "copy_files", direction=direction, host_path=str(host_path), path=path, **more
+    )
 
 
 def refusal(server, code, direction, host_path, path="f"):
-    return server.refusal(code, "copy_files", direction=direction, host_path=str(host_path), path=path)
+    return server.refusal(
+        code, "copy_files", direction=direction, host_path=str(host_path), path=path
+    )
 
 
 def skipped(result):
@@ -56,7 +60,12 @@ def test_folders_merge_and_only_overwrite_replaces(host, server, share):
     assert skipped(copy(server, "out", share, ".")) == ["differs"]
     assert (share / "differs").read_text() == "host\n"
     assert copy(server, "out", share / "differs", "differs", overwrite=True)["files"] == 1
-    assert {path.name: path.read_text()[0] for path in share.iterdir()} == dict(same="h", differs="g", theirs="h", ours="g")
+    assert {path.name: path.read_text()[0] for path in share.iterdir()} == {
+        "same": "h",
+        "differs": "g",
+        "theirs": "h",
+        "ours": "g",
+    }
     copy(server, "in", share / "theirs", "ours")
     assert server.output("cat ours") == "host\n"
 
@@ -66,8 +75,16 @@ def test_nothing_outside_the_share_is_reached(host, serve, server, share):
     (share / "link").symlink_to(outside)
     (share / "file-link").symlink_to(outside / "canary")
     (share / "dangling").symlink_to(outside / "new")
-    server.output("echo guest >f; mkdir -p t/link; echo guest | tee t/link/canary t/file-link t/dangling")
-    for path in (outside / "canary", share / "../share-x/canary", share / "link/canary", share / "file-link", "../share-x"):
+    server.output(
+        "echo guest >f; mkdir -p t/link; echo guest | tee t/link/canary t/file-link t/dangling"
+    )
+    for path in (
+        outside / "canary",
+        share / "../share-x/canary",
+        share / "link/canary",
+        share / "file-link",
+        "../share-x",
+    ):
         for direction in ("in", "out"):
             refusal(server, "denied", direction, path)
 
@@ -122,7 +139,9 @@ def test_a_copy_that_fails_leaves_the_old_file(host, serve, share):
 
     server = serve("--share", f"{share}:rw")
     server.output("truncate -s 4G endless")
-    call = server.start("copy_files", direction="out", host_path="f", path="endless", overwrite=True)
+    call = server.start(
+        "copy_files", direction="out", host_path="f", path="endless", overwrite=True
+    )
     eventually(lambda: len(list(share.iterdir())) == 3, "it is being written")
     server.cancel(call)
     eventually(lambda: len(children_of(server.pid)) == 1, "the helper has gone")
@@ -142,11 +161,16 @@ def test_mounts_are_live_and_files_belong_to_the_owner(host, serve, share):
         (share / name).mkdir(mode=0o700)
         os.chown(share / name, owner, owner if os.getuid() == 0 else -1)
     server = serve("--share", f"{share}:rw")
-    mounts = [{"host_path": f"{share}/ro", "path": "/data"}, {"host_path": f"{share}/rw", "writable": "true"}]
+    mounts = [
+        {"host_path": f"{share}/ro", "path": "/data"},
+        {"host_path": f"{share}/rw", "writable": "true"},
+    ]
     server.call("create_sandbox", name="work", mounts=mounts)
     (share / "ro/f").write_text("live")
 
-    assert server.bash("cat /data/f; touch /data/x; mkdir rw/d; echo mine >rw/d/f")["stdout"] == "live"
+    assert (
+        server.bash("cat /data/f; touch /data/x; mkdir rw/d; echo mine >rw/d/f")["stdout"] == "live"
+    )
     assert not (share / "ro/x").exists() and (share / "rw/d/f").stat().st_uid == owner
     setid = "chmod u+s rw/d/f; python -c \"import os; os.open('rw/d/g', os.O_CREAT, 0o2755)\"; chmod 700 rw/d/f"
     server.bash(setid)
@@ -165,9 +189,15 @@ def test_a_writable_mount_guards_git(host, server, share):
     subprocess.run(["git", "init", "-q", share], check=True)
     host.own(share)
     config = (share / ".git/config").read_text()
-    server.call("create_sandbox", mounts=[{"host_path": str(share), "path": "/workspace", "writable": True}])
-    server.bash("echo x >>.git/config; echo x >new; mv new .git/config; touch .git/hooks/evil; mv .git/hooks h; mv .git g")
-    assert (share / ".git/config").read_text() == config and not (share / ".git/hooks/evil").exists()
+    server.call(
+        "create_sandbox", mounts=[{"host_path": str(share), "path": "/workspace", "writable": True}]
+    )
+    server.bash(
+        "echo x >>.git/config; echo x >new; mv new .git/config; touch .git/hooks/evil; mv .git/hooks h; mv .git g"
+    )
+    assert (share / ".git/config").read_text() == config and not (
+        share / ".git/hooks/evil"
+    ).exists()
     assert not (share / "g").exists()
     assert server.output("touch f; git add f; git commit -qm mine; git log --format=%s") == "mine\n"
 
@@ -183,7 +213,11 @@ def test_mounts_that_are_refused(host, serve, share):
         ("invalid_argument", {"host_path": f"{share}/file"}),
         ("invalid_argument", {"host_path": str(share), "path": "/"}),
         ("invalid_argument", {"host_path": str(share), "path": "/tmp/../proc"}),
-        ("invalid_argument", {"host_path": str(share), "path": "/a"}, {"host_path": str(share), "path": "/a/b"}),
+        (
+            "invalid_argument",
+            {"host_path": str(share), "path": "/a"},
+            {"host_path": str(share), "path": "/a/b"},
+        ),
     ]:
         server.refusal(code, "create_sandbox", mounts=mounts)
     assert server.states() == {}
@@ -192,5 +226,8 @@ def test_mounts_that_are_refused(host, serve, share):
 def test_the_operators_mount_is_in_every_sandbox(host, serve, share):
     folder = host.home / "share-x"
     server = serve("--mount", folder)
-    assert server.bash(f"cat {folder}/canary; touch {folder}/x; ls {host.home}")["stdout"] == "secretshare-x\n"
+    assert (
+        server.bash(f"cat {folder}/canary; touch {folder}/x; ls {host.home}")["stdout"]
+        == "secretshare-x\n"
+    )
     assert not (folder / "x").exists()

@@ -13,7 +13,7 @@ def scripted(host, serve, programs, scratch):
         shutil.copy(Path(__file__).with_name(name), scratch)
     host.program = programs / "sandpit-scripted"
     env = {"SCRIPTED_AGENT": str(scratch / "scripted_agent.py")}
-    return lambda **more: serve("--backend", "scripted", env={**env, **more})
+    return lambda *flags, **more: serve("--backend", "scripted", *flags, env={**env, **more})
 
 
 @pytest.mark.parametrize(
@@ -48,3 +48,14 @@ def test_an_agent_of_another_version_is_refused(scripted):
 
 def test_an_indirect_stream_gets_heartbeats(scripted):
     assert scripted().python("await heartbeat")["stdout"] == "fine"
+
+
+def test_a_tree_with_forged_names_stays_in_its_place(scripted, host):
+    share = host.home / "share"
+    share.mkdir()
+    server = scripted("--share", f"{host.own(share)}:rw")
+    for name in ("../escaped", "..", "a/b", f"{share}/absolute"):
+        server.refusal("invalid_argument", "copy_files", direction="out", host_path="d", path=name)
+    server.call("copy_files", direction="out", host_path="d", path="honest")
+    assert list(share.rglob("*")) == [share / "d", share / "d/honest"]
+    assert (share / "d/honest").stat().st_mode & 0o7777 == 0o755

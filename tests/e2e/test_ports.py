@@ -49,7 +49,11 @@ def refuses(url):
 @pytest.mark.parametrize("address", ["127.0.0.1", "::1", "0.0.0.0"])
 def test_bytes_flow_both_ways_and_half_close(server, address):
     url = expose(server, ECHO % address)
-    assert url.geturl() == f"http://127.0.0.1:{url.port}" == server.call("expose_port", port="8000")["url"]
+    assert (
+        url.geturl()
+        == f"http://127.0.0.1:{url.port}"
+        == server.call("expose_port", port="8000")["url"]
+    )
     with connect(url) as client:
         for word in (b"as a ", b"WebSocket does"):
             client.sendall(word)
@@ -60,7 +64,10 @@ def test_bytes_flow_both_ways_and_half_close(server, address):
 
 def test_a_large_upload_with_a_slow_reader(server, sanitized):
     data = random.Random(5).randbytes(60 * 2**20)
-    with connect(expose(server, ECHO % "127.0.0.1")) as client, concurrent.futures.ThreadPoolExecutor() as pool:
+    with (
+        connect(expose(server, ECHO % "127.0.0.1")) as client,
+        concurrent.futures.ThreadPoolExecutor() as pool,
+    ):
         pool.submit(lambda: (client.sendall(data), client.shutdown(socket.SHUT_WR)))
         time.sleep(0.5)
         assert server.output("echo meanwhile") == "meanwhile\n"
@@ -76,13 +83,18 @@ def test_500_connections_at_once(server):
     assert [int(client.recv(10)) for client in clients] == list(range(500))
     for client in clients:
         client.close()
-    eventually(lambda: server.output("grep -c ' 01 ' /proc/net/tcp || :") == "0\n", "all have closed inside")
+    eventually(
+        lambda: server.output("grep -c ' 01 ' /proc/net/tcp || :") == "0\n",
+        "all have closed inside",
+    )
 
 
 def test_a_client_that_leaves_ends_the_servers_stream(server):
     code = "import socket; s = socket.create_server(('127.0.0.1', 8000)).accept()[0]\nwhile True: s.send(b'event')"
     started = server.python(code, background=True, wait_s=0)
-    with connect(urllib.parse.urlsplit(server.call("expose_port", port=8000, wait_s=50)["url"])) as client:
+    with connect(
+        urllib.parse.urlsplit(server.call("expose_port", port=8000, wait_s=50)["url"])
+    ) as client:
         assert client.recv(5) == b"event"
     assert server.wait(started)["exception"]["name"] in ("BrokenPipeError", "ConnectionResetError")
 
@@ -93,10 +105,15 @@ def test_a_port_that_does_not_listen_says_so(server):
     assert exposed["listening"] is False and "do listen: 8000" in exposed.text
     with connect(urllib.parse.urlsplit(exposed["url"])) as client:
         assert client.recv(1) == b""
-    assert [each["port"] for each in server.call("list_sandboxes")["sandboxes"][0]["ports"]] == [8000, 9000]
+    assert [each["port"] for each in server.call("list_sandboxes")["sandboxes"][0]["ports"]] == [
+        8000,
+        9000,
+    ]
 
 
-@pytest.mark.parametrize(("tool", "arguments"), [("kill", {}), ("expose_port", {"port": 8000, "close": True})])
+@pytest.mark.parametrize(
+    ("tool", "arguments"), [("kill", {}), ("expose_port", {"port": 8000, "close": True})]
+)
 def test_closing(server, tool, arguments):
     url = expose(server, ECHO % "127.0.0.1")
     with connect(url) as client:
@@ -131,5 +148,21 @@ def test_a_public_url_needs_its_token(serve):
     assert (status, body) == (200, "/a?x=1&y=2 None")
     cookie = cookie.split(";")[0]
     assert get("/b", Cookie=f"mine=1; {cookie}; sandpit_token_1=x") == (200, "/b mine=1", None)
-    for path, headers in [("/", {}), (f"/?{url.query[:-1]}", {}), (f"/?{url.query}x", {}), ("/", {"Cookie": cookie[:-1]})]:
+    for path, headers in [
+        ("/", {}),
+        (f"/?{url.query[:-1]}", {}),
+        (f"/?{url.query}x", {}),
+        ("/", {"Cookie": cookie[:-1]}),
+    ]:
         assert get(path, **headers)[0] == 403
+
+
+def test_a_websocket_passes_the_gate(serve):
+    url = expose(serve("--expose-host", "box.test"), ECHO % "127.0.0.1")
+    headers = b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
+    with connect(url) as client:
+        client.sendall(f"GET /ws?{url.query} HTTP/1.1\r\n".encode() + headers + b"frames")
+        client.shutdown(socket.SHUT_WR)
+        echoed = client.makefile("rb").read()
+    assert echoed.startswith(b"GET /ws HTTP/1.1\r\nSet-Cookie: ")
+    assert echoed.endswith(headers + b"framesbye")

@@ -93,7 +93,13 @@ def check_node(node):
 
 def test_prompts(server):
     listed = server.request("prompts/list", {"_meta": MODERN_META})["result"]
-    assert [each["name"] for each in listed["prompts"]] == ["plan", "build", "host", "test", "workflow"]
+    assert [each["name"] for each in listed["prompts"]] == [
+        "plan",
+        "build",
+        "host",
+        "test",
+        "workflow",
+    ]
     assert listed["ttlMs"] == 0
 
     def text(name, **arguments):
