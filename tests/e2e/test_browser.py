@@ -4,6 +4,9 @@ import shutil
 import pytest
 from harness import SYSTEM_PATH
 
+# One at a time: several browsers at once would starve the other tests.
+pytestmark = pytest.mark.xdist_group("browser")
+
 FORM = """<!doctype html><meta charset=utf-8><title>Form</title><h1>Sign up</h1>
 <form onsubmit="event.preventDefault(); out.textContent = `${email.value}|${size.value}|${keys}|${day.value}`">
 <label>Email <input id=email value=old onkeydown="keys += event.isTrusted"></label>

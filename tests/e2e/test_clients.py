@@ -112,6 +112,7 @@ def test_the_javascript_example(tools, scratch, launcher):
     assert output == "Total sales: 245\n"
 
 
+@pytest.mark.xdist_group("browser")
 def test_the_web_app_example(tools, scratch, launcher):
     output = run(tools, scratch, "node", ROOT / "examples/web_app.mjs", launcher)
     assert "From the host: <title>Counter</title>" in output

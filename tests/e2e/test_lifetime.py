@@ -87,8 +87,8 @@ def test_idleness_ends_processes_and_keeps_files_and_jobs(server):
     gated = "until [ -e go ]; do sleep 0.01; done; echo unseen; "
     done = server.bash(gated + "exit 4", background=True, wait_s=0)
     endless = server.bash(gated + f"exec sleep {word}", background=True, wait_s=0)
-    server.bash("touch go; sleep 0.3")
-    assert pids_with(word)
+    server.bash(f"touch go; until grep -qs '\"error\"' /var/log/sandpit/{done['process_id']}.job; do sleep 0.01; done")
+    eventually(lambda: pids_with(word), "it runs")
 
     eventually(lambda: server.states() == {"work": "stopped"}, "it has stopped")
     eventually(lambda: not pids_with(word), "its processes are gone")
@@ -191,11 +191,11 @@ def test_calls_sent_together_around_a_kill(server):
 
 
 def test_max_lifetime(serve):
-    server = serve("--max-lifetime", 2)
+    server = serve("--max-lifetime", 4)
     ended = server.bash("echo kept >f; sleep 300")
     assert ended["status"] == "killed"
     assert "--max-lifetime" in server.refusal("expired", "run_code", code="1")
-    server.refusal("limit", "create_sandbox", idle_timeout_s=3)
+    server.refusal("limit", "create_sandbox", idle_timeout_s=5)
     server.call("create_sandbox", name=ended["sandbox_id"])
     assert server.call("read_file", path="f")["content"] == "kept\n"
 

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from harness import eventually
 
 
 def test_character_split_between_reads(server):
@@ -19,7 +20,7 @@ def test_invalid_bytes_nul_and_no_final_newline(server):
 
 
 def test_streams_are_shown_in_the_order_they_arrived(server):
-    code = "echo 1; sleep 0.3; echo 2 >&2; sleep 0.3; echo 3"
+    code = "echo 1; sleep 1; echo 2 >&2; sleep 1; echo 3"
     result = server.bash(code)
     assert (result["stdout"], result["stderr"], result.text) == ("1\n3\n", "2\n", "ok\n1\n2\n3\n")
 
@@ -82,21 +83,21 @@ def test_a_gigabyte(server, sanitized):
     assert sanitized or agent_kib < 8 * 1024
 
 
-def test_output_between_calls_is_kept_apart(server):
-    server.bash("(until [ -e go ]; do sleep 0.01; done; echo late; touch done) &")
+def run_between_calls(server, command, then=""):
+    server.bash(f"(until [ -e go ]; do sleep 0.01; done; {command}; touch done) & {then}")
     server.call("write_file", path="go", content="")
-    while "done" not in server.call("read_file", path=".").text:
-        pass
+    eventually(lambda: "done" in server.call("read_file", path=".").text, "it has printed")
+
+
+def test_output_between_calls_is_kept_apart(server):
+    run_between_calls(server, "echo late")
     result = server.bash("echo now")
     assert (result["stdout"], result["earlier_output"]) == ("now\n", "late\n")
     assert result.text == "ok\n[printed between calls]\nlate\n[this call]\nnow\n"
 
 
 def test_a_chatty_leftover_neither_blocks_nor_floods(server):
-    server.bash("(until [ -e go ]; do sleep 0.01; done; seq 300000; touch done) & exit")
-    server.call("write_file", path="go", content="")
-    while "done" not in server.call("read_file", path=".").text:
-        pass
+    run_between_calls(server, "seq 300000", then="exit")
     result = server.bash("echo now")
     assert result["earlier_output"].endswith("\n300000\n") and len(result.text) < 2500
     assert "between-calls.log" in result.text
