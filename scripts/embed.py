@@ -1,11 +1,11 @@
-"""Write a C file that builds files into a program: embed.py OUTPUT FILE...
+"""Write a C file that builds files into a program.
 
 See src/base/embedded.h for the table that it defines.
 """
 
+import argparse
 import hashlib
 import json
-import sys
 from pathlib import Path
 
 
@@ -28,14 +28,20 @@ def definition(symbol: str, path: Path) -> str:
 
 
 def main() -> None:
-    output, *paths = map(Path, sys.argv[1:])
-    files = {f"embedded_{index}": path for index, path in enumerate(paths)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("paths", type=Path, nargs="+")
+    parser.add_argument("--base", type=Path, help="name each file by its path from this folder")
+    args = parser.parse_args()
+
+    files = {f"embedded_{index}": path for index, path in enumerate(args.paths)}
     source = '#include "base/embedded.h"\n'
     source += "".join(definition(symbol, path) for symbol, path in files.items())
     source += "const struct embedded embedded_files[] = {\n"
     for symbol, path in files.items():
-        source += f'    {{ "{path.name}", {symbol}, {path.stat().st_size} }},\n'
-    output.write_text(source + "    { 0 },\n};\n", encoding="utf-8")
+        name = path.resolve().relative_to(args.base.resolve()) if args.base else path.name
+        source += f'    {{ "{name}", {symbol}, {path.stat().st_size} }},\n'
+    args.output.write_text(source + "    { 0 },\n};\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import Host, Server
+from harness import SYSTEM_PATH, Host, Server
 
 # No account has it, as in many containers.
 ORDINARY_UID = 54321
@@ -93,3 +93,26 @@ def server(serve):
 def measures_memory(sanitized):
     if sanitized:
         pytest.skip("AddressSanitizer holds on to freed memory, so its use cannot be bounded")
+
+
+@pytest.fixture
+def tools(request):
+    folder = request.config.getoption("--tools")
+    if not folder:
+        pytest.skip("this needs programs from npm and conda-forge: run scripts/test --slow")
+    return folder.resolve()
+
+
+@pytest.fixture
+def serve_with(request, host, serve):
+    """Starts a server with the interpreters of a folder in --tools, or with None the system's."""
+
+    def start(name, *flags):
+        if name is None:
+            return serve(*flags)
+        prefix = (request.getfixturevalue("tools") / name).resolve()
+        if host.uid != os.getuid():
+            pytest.skip("the test user may not be able to read the checkout")
+        return serve(*flags, env={"PATH": f"{prefix}/bin:{SYSTEM_PATH}"})
+
+    return start

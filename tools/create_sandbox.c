@@ -33,9 +33,13 @@ static int check_limits(const struct call *call, json_t *settings, struct error 
     if (json_get_count(call->args, "disk_mb", 0) > options->disk_mb)
         return fail(err, ERR_LIMIT, "disk_mb may be at most %zu, the server's --disk-mb.",
                     options->disk_mb);
+    if (json_get_count(call->args, "memory_mb", 0) > options->memory_mb)
+        return fail(err, ERR_LIMIT, "memory_mb may be at most %zu, the server's --memory-mb.",
+                    options->memory_mb);
     if (idle_ms > 0)
         json_set_count(settings, "idle_timeout_ms", idle_ms);
     task_pass_argument(call, settings, "disk_mb");
+    task_pass_argument(call, settings, "memory_mb");
     return 0;
 }
 
@@ -145,6 +149,9 @@ static void describe_host_folders(struct call *call, const struct sandbox *box)
     json_object_set_new(json_object_get(call->facts, "limits"), "disk_mb",
                         json_pack("{s:I, s:s}", "value", (json_int_t)sandbox_disk_mb(box),
                                   "enforced_by", "clone_and_copy_only"));
+    json_object_set_new(json_object_get(call->facts, "limits"), "memory_mb",
+                        json_pack("{s:I, s:s}", "value", (json_int_t)sandbox_memory_mb(box),
+                                  "enforced_by", "watchdog"));
     json_object_set(call->facts, "mounts", box->mounts);
     for (size_t i = 0; i < box->spec.mount_count; i++)
         call_note(call, "The host's %s is at %s (%s).", box->spec.mounts[i].host_path,

@@ -4,11 +4,12 @@
 
 #include "base/clock.h"
 #include "base/utf8.h"
+#include "tools/job_notes.h"
+#include "tools/pictures.h"
 
 /* For the first line and the notes below, at their longest. */
 #define HEADING_ROOM 560
 #define MAX_MESSAGE_SHOWN 100
-#define MAX_LOG_PATH 128
 
 static const struct field {
     enum piece_kind kind;
@@ -19,7 +20,8 @@ static const struct field {
     { PIECE_EARLIER, "earlier_output" },
 };
 
-static const char *const statuses[] = { "ok", "error", "timeout", "killed", "crashed", "running" };
+static const char *const statuses[] = { "ok",      "error",  "timeout", "killed", "out_of_memory",
+                                        "crashed", "running" };
 static const char *const states[] = { "kept", "rolled_back", "lost" };
 
 static bool is_one_of(const char *word, const char *const *words, size_t count)
@@ -43,6 +45,7 @@ void job_result_await(struct call *call, struct request_spec *spec, double defau
     json_set_count(spec->args, "wait_ms", spec->patience_ms);
     json_set_count(spec->args, "room", room);
     json_set_flag(spec->args, "progress", call->progress_token);
+    json_set_flag(spec->args, "until_quiet", !json_object_get(call->args, "wait_s"));
     task_pass_argument(call, spec->args, "until");
 
     /* At worst every byte is a piece. A record was cut to fit an earlier server's limit. */
@@ -63,7 +66,8 @@ static void show_piece(struct buffer *text, const struct piece *piece, unsigned 
     if ((piece->kind == PIECE_RESULT || piece->kind == PIECE_TRACEBACK) &&
         !(previous & piece->kind)) {
         buffer_end_line(text);
-        buffer_puts(text, piece->kind == PIECE_RESULT ? "=> " : "");
+        if (piece->kind == PIECE_RESULT) /* a table's first line must stay above its columns */
+            buffer_puts(text, memchr(piece->bytes, '\n', piece->length) ? "=>\n" : "=> ");
     }
     buffer_append(text, piece->bytes, piece->length);
 }
@@ -91,6 +95,11 @@ static json_t *read_pieces(const struct buffer *body, struct buffer *text)
     return offset == body->length ? json_incref(by_name) : NULL;
 }
 
+static const char *signal_name(const json_t *reply)
+{
+    return sigabbrev_np((int)MIN(json_get_count(reply, "signal", 0), NSIG));
+}
+
 static void record_facts(struct call *call, json_t *reply, json_t *streams)
 {
     json_t *exception = json_object_get(reply, "exception");
@@ -109,6 +118,10 @@ static void record_facts(struct call *call, json_t *reply, json_t *streams)
         json_set_string(call->facts, "state", "lost");
     if (json_object_get(reply, "exit_code"))
         json_set_count(call->facts, "exit_code", json_get_count(reply, "exit_code", 0));
+    if (signal_name(reply))
+        json_object_set_new(call->facts, "signal", json_sprintf("SIG%s", signal_name(reply)));
+    if (json_get_string(reply, "interpreter", NULL))
+        json_object_set(call->facts, "interpreter", json_object_get(reply, "interpreter"));
     json_set_count(call->facts, "duration_ms", json_get_count(reply, "duration_ms", 0));
     json_set_flag(call->facts, "truncated", json_get_flag(reply, "truncated"));
 }
@@ -141,7 +154,6 @@ static void explain_running(struct call *call, const json_t *reply, struct buffe
 static void explain_status(struct call *call, const json_t *reply, struct buffer *line)
 {
     const char *status = json_get_string(reply, "status", "");
-    const char *signal_name = sigabbrev_np((int)MIN(json_get_count(reply, "signal", 0), NSIG));
     buffer_puts(line, status);
 
     if (streq(status, "error"))
@@ -153,63 +165,42 @@ static void explain_status(struct call *call, const json_t *reply, struct buffer
                           "started. Raise timeout_s, or use background: true.");
     else if (streq(status, "killed") && json_get_flag(reply, "with_sandbox"))
         buffer_puts(line, ": it ended when the sandbox was stopped.");
-    else if (streq(status, "crashed") && signal_name)
-        buffer_printf(line, ": signal SIG%s", signal_name);
+    else if (streq(status, "crashed") && signal_name(reply))
+        buffer_printf(line, ": signal SIG%s (%s)", signal_name(reply),
+                      sigdescr_np((int)json_get_count(reply, "signal", 0)));
 }
 
-static void note_log(struct call *call, const json_t *reply)
+static void succeed(struct call *call, const json_t *reply, const struct buffer *text)
 {
-    const char *log = json_get_string(reply, "log", "");
-    bool truncated = json_get_flag(reply, "truncated");
-    bool usable = *log && strlen(log) < MAX_LOG_PATH;
-    if (usable && (truncated || json_get_flag(reply, "from_record")))
-        json_set_string(call->facts, "output_path", log);
-
-    if (truncated && usable)
-        call_note(call, "Output truncated; %s is in %s",
-                  json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
-                  log);
-    else if (truncated)
-        call_note(call, "Output truncated, and there was no room to save the rest.");
-    else if (usable && json_get_flag(reply, "from_record"))
-        call_note(call, "All of its output is in %s", log);
-
-    const json_t *earlier = json_object_get(reply, "earlier");
-    if (json_get_string(earlier, "log", NULL))
-        call_note(call, "%s printed between calls is in %.*s",
-                  json_get_flag(earlier, "log_incomplete") ? "The start of what was"
-                                                           : "All that was",
-                  MAX_LOG_PATH, json_get_string(earlier, "log", ""));
+    auto_buffer struct buffer line = { 0 };
+    explain_status(call, reply, &line);
+    if (streq(line.data, "ok") && text->length == 0 && !json_object_get(call->facts, "pictures"))
+        buffer_puts(&line, json_object_get(call->args, "process_id") ? " (no new output)"
+                                                                     : " (no output)");
+    call_succeed(call, text, "%s", line.data);
 }
 
-static void note_process(struct call *call, const json_t *reply)
+struct unanswered {
+    json_t *reply;
+    struct buffer text;
+};
+
+static void on_pictures(struct call *call, json_t *entries, void *ctx)
 {
-    if (json_get_flag(reply, "from_record") &&
-        json_string_length(json_object_get(call->args, "stdin")))
-        call_note(call, "It had ended already, so stdin was not delivered.");
-    if (json_get_flag(reply, "left_running"))
-        call_note(call, "It left processes running; kill with process_id %s ends them.",
-                  task_of(call)->id);
+    auto_free struct unanswered *unanswered = ctx;
+    json_auto_t *reply = unanswered->reply;
+    auto_buffer struct buffer text = unanswered->text;
+    job_notes_add_pictures(call, reply, entries);
+    succeed(call, reply, &text);
 }
 
-void job_result_note_state(struct call *call, const json_t *reply)
+static bool are_picture_paths(const json_t *paths)
 {
-    const char *state = json_get_string(reply, "state", "");
-    const char *beside = json_get_string(reply, "beside", "");
-    if (id_is_valid(beside, JOB_ID_PREFIX))
-        call_note(call, "This ran in a second shell, as %s still has the first.", beside);
-
-    if (json_get_flag(reply, "with_sandbox"))
-        return;
-    if (json_get_flag(reply, "lost_before"))
-        call_note(call, "Variables were %s: the interpreter had died before this call.",
-                  streq(state, "lost") ? "lost" : "rolled back by one call");
-    else if (streq(state, "lost"))
-        call_note(call, "Variables were lost: the next call starts a fresh interpreter.");
-    else if (streq(state, "rolled_back"))
-        call_note(call, "Variables were rolled back to the end of the call before this one.");
-    else if (streq(json_get_string(reply, "status", ""), "timeout"))
-        call_note(call, "Variables were kept.");
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        if (!json_is_c_string(json_array_get(paths, i)) ||
+            json_string_length(json_array_get(paths, i)) > MAX_PICTURE_PATH)
+            return false;
+    return json_array_size(paths) > 0 && json_array_size(paths) <= MAX_PICTURES;
 }
 
 void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
@@ -220,7 +211,7 @@ void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, cons
         return;
     }
     const char *status = json_get_string(reply, "status", "");
-    auto_buffer struct buffer text = { 0 }, line = { 0 };
+    auto_buffer struct buffer text = { 0 };
     json_auto_t *streams = read_pieces(body, &text);
     if (!streams || !is_one_of(status, statuses, ARRAY_LEN(statuses)) ||
         !is_one_of(json_get_string(reply, "state", ""), states, ARRAY_LEN(states))) {
@@ -230,18 +221,16 @@ void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, cons
 
     record_facts(call, reply, streams);
     if (streq(status, "running") || json_get_flag(call->args, "background") ||
-        json_object_get(call->args, "process_id"))
+        json_get_flag(reply, "left_running") || json_object_get(call->args, "process_id"))
         json_set_string(call->facts, "process_id", task_of(call)->id);
-    explain_status(call, reply, &line);
-    if (streq(status, "ok") && text.length == 0)
-        buffer_puts(&line, json_object_get(call->args, "process_id") ? " (no new output)"
-                                                                     : " (no output)");
+    job_notes_add(call, reply);
 
-    /* Hosts cut long text, so the log's path goes before any other note. */
-    auto_buffer struct buffer other_notes = buffer_take(&call->notes);
-    note_log(call, reply);
-    job_result_note_state(call, reply);
-    note_process(call, reply);
-    buffer_append(&call->notes, other_notes.data, other_notes.length);
-    call_succeed(call, &text, "%s", line.data);
+    json_t *paths = json_object_get(reply, "pictures");
+    if (!call->sink || !are_picture_paths(paths)) {
+        succeed(call, reply, &text);
+        return;
+    }
+    struct unanswered *unanswered = xmalloc(sizeof *unanswered);
+    *unanswered = (struct unanswered){ json_incref(reply), buffer_take(&text) };
+    pictures_attach(call, paths, on_pictures, unanswered);
 }

@@ -11,6 +11,3 @@ void job_result_await(struct call *call, struct request_spec *spec, double defau
 
 /* A reply_cb that answers the call. */
 reply_cb job_result_answer;
-
-/* Says what became of the variables, if that is worth saying. */
-void job_result_note_state(struct call *call, const json_t *reply);

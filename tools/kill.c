@@ -1,4 +1,4 @@
-#include "tools/job_result.h"
+#include "tools/job_notes.h"
 
 static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *body,
                                const struct error *err)
@@ -12,7 +12,7 @@ static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *bo
     bool killed = json_get_flag(reply, "killed");
     json_set_flag(call->facts, "killed", killed);
     json_set_string(call->facts, "process_id", id);
-    job_result_note_state(call, reply);
+    job_notes_add_state(call, reply);
     if (killed)
         call_succeed(call, NULL, "Killed %s and what it started. The sandbox is still running.",
                      id);

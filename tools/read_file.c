@@ -2,7 +2,7 @@
 
 #include "base/base64.h"
 #include "base/utf8.h"
-#include "tools/tools.h"
+#include "tools/pictures.h"
 
 /* For the first line and its note, beside the path. */
 #define HEADING_ROOM 340
@@ -111,6 +111,31 @@ static void answer_with_entries(struct call *call, const char *path, const json_
                  count == 1 ? "entry" : "entries", listing.length ? ":" : ".");
 }
 
+static void on_picture(struct call *call, json_t *entries, void *ctx)
+{
+    json_t *entry = json_array_get(entries, 0);
+    const char *path = json_get_string(entry, "path", "");
+    const char *reason = json_get_string(entry, "reason", NULL);
+    uint64_t size = json_get_count(call->facts, "size", 0);
+    auto_buffer struct buffer extent = { 0 };
+    pictures_describe_size(entry, &extent);
+    json_object_update(call->facts, entry);
+    if (reason)
+        call_succeed(call, NULL,
+                     "%s (%" PRIu64 " bytes) is not shown, as %s. Convert it with run_code, or "
+                     "pass encoding base64 for its bytes.",
+                     path, size, reason);
+    else
+        call_succeed(call, NULL, "%s (%" PRIu64 " bytes, %s):", path, size, extent.data);
+}
+
+static void answer_with_picture(struct call *call, const char *path, const json_t *reply)
+{
+    json_auto_t *paths = json_pack("[s]", path);
+    json_set_count(call->facts, "size", json_get_count(reply, "size", 0));
+    pictures_attach(call, paths, on_picture, NULL);
+}
+
 static void on_read(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct call *call = ctx;
@@ -126,6 +151,8 @@ static void on_read(void *ctx, json_t *reply, const struct buffer *body, const s
     json_set_string(call->facts, "path", path);
     if (json_object_get(reply, "entry_count"))
         answer_with_entries(call, path, reply, body);
+    else if (json_get_flag(reply, "picture"))
+        answer_with_picture(call, path, reply);
     else
         answer_with_page(call, path, reply, body);
 }
@@ -147,6 +174,9 @@ void tool_read_file(struct call *call, struct sandbox *box)
         task_pass_argument(call, args, passed[i]);
     size_t room = call_room(call, HEADING_ROOM + strlen(json_get_string(call->args, "path", "")));
     json_set_count(args, "room", room);
+    json_set_flag(args, "pictures",
+                  !json_object_get(args, "encoding") && !json_object_get(args, "byte_offset") &&
+                      !json_object_get(args, "byte_count"));
     task_request(call, &(struct request_spec){ .op = "read",
                                                .args = args,
                                                .max_reply = ENTRY_JSON_FACTOR * room + 4 * KIB,

@@ -19,7 +19,9 @@ void tool_run_code(struct call *call, struct sandbox *box)
 {
     json_t *code = json_object_get(call->args, "code"),
            *input = json_object_get(call->args, "stdin");
-    bool background = json_get_flag(call->args, "background");
+    bool tty = json_get_flag(call->args, "tty");
+    bool background = tty || json_get_flag(call->args, "background");
+    json_set_flag(call->args, "background", background);
     double timeout_s = json_get_number(call->args, "timeout_s", background ? 0 : DEFAULT_TIMEOUT_S);
     struct job_spec job = { .language = json_get_string(call->args, "language", ""),
                             .code = json_string_value(code),
@@ -38,10 +40,11 @@ void tool_run_code(struct call *call, struct sandbox *box)
         return;
     }
     task_pass_argument(call, args, "reset");
+    task_pass_argument(call, args, "tty");
     if (!json_object_get(call->args, "wait_s"))
         json_set_count(args, "queue_wait_ms", QUEUE_WAIT_MS);
 
-    bool glance = background && !json_object_get(call->args, "until");
+    bool glance = background && !tty && !json_object_get(call->args, "until");
     json_incref(args);
     job_result_await(call, &spec, glance ? BACKGROUND_WAIT_S : DEFAULT_WAIT_S);
 }

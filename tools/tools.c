@@ -119,8 +119,10 @@ static void cancel_transfer(void *transfer)
 
 void task_transfer(struct call *call, struct transfer_spec *spec)
 {
-    spec->progress = task_progress;
-    spec->ctx = call;
+    if (!spec->ctx) {
+        spec->progress = task_progress;
+        spec->ctx = call;
+    }
     task_on_cancel(call, cancel_transfer, transfer_start(task_of(call)->box, spec));
 }
 

@@ -48,7 +48,7 @@ void task_on_cancel(struct call *call, void (*cancel)(void *work), void *work);
 /* call_progress, for work whose `ctx` is the call. */
 void task_progress(void *call, const char *line, size_t length);
 
-/* Starts a transfer whose `done` gets the call. */
+/* Starts a transfer whose callbacks get the call, unless it has a `ctx` of its own. */
 void task_transfer(struct call *call, struct transfer_spec *spec);
 
 /* Sends a request whose callbacks get the call as their `ctx`. */

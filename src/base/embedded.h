@@ -12,7 +12,7 @@ struct embedded {
 /* Generated for each program; ends with a NULL name. */
 extern const struct embedded embedded_files[];
 
-/* Finds a file by its base name. A missing one is a fault of the build, and aborts. */
+/* Finds a file by its name. A missing one is a fault of the build, and aborts. */
 const struct embedded *embedded_get(const char *name);
 
 /* A program in a memfd, sealed so that nobody can rewrite it through /proc. Returns -1 with errno.

@@ -4,6 +4,7 @@
 #include "base/embedded.h"
 #include "base/utf8.h"
 #include "browser/browser.h"
+#include "picture/format.h"
 #include "sandbox/registry.h"
 
 #define START_MS 40000
@@ -16,7 +17,6 @@
  * timers get a moment too. */
 #define QUIET_MS 1000
 #define GLANCE_MS 150
-#define IMAGE_BUDGET (600 * KIB)
 #define MAX_MESSAGE 2200
 #define MAX_COMMANDS 256
 
@@ -529,7 +529,7 @@ struct test *test_start(struct sandbox *box, const struct test_spec *spec)
                                      .lost = on_lost },
                            .report = json_pack("{s:[], s:[]}", "steps", "images"),
                            .images_left = spec->screenshot,
-                           .image_room = IMAGE_BUDGET };
+                           .image_room = PICTURE_BUDGET };
     for (size_t i = 0; i < json_array_size(spec->steps); i++)
         test->images_left +=
             streq(json_get_string(json_array_get(spec->steps, i), "action", ""), "screenshot");

@@ -14,9 +14,14 @@
 
 static const struct trial {
     const char *language, *code;
+    enum verdict without; /* what its failure means */
 } trials[] = {
-    { "python", "import sys; print(sys.version.split()[0], 'at', sys.executable)" },
-    { "bash", "echo \"$BASH_VERSION at $BASH\"" },
+    { "python", "import sys; print(sys.version.split()[0], 'at', sys.executable)", VERDICT_FAIL },
+    { "bash", "echo \"$BASH_VERSION at $BASH\"", VERDICT_FAIL },
+    { "javascript", "console.log(process.version, 'at', process.execPath)", VERDICT_WARN },
+    { "ruby", "puts RUBY_DESCRIPTION", VERDICT_WARN },
+    { "c", "#include <stdio.h>\nint main(void) { puts(__VERSION__); }", VERDICT_WARN },
+    { "cpp", "#include <cstdio>\nint main() { std::puts(__VERSION__); }", VERDICT_WARN },
 };
 
 struct doctor {
@@ -45,7 +50,8 @@ static void on_copied(void *ctx, json_t *written, json_t *clone, const struct er
     struct doctor *doctor = ctx;
     if (err)
         backend_add_check(doctor->checks, "copy and clone", VERDICT_FAIL,
-                          "%s The helper needs libgit2 and OpenSSL 3 on the host.", err->message);
+                          "%s The helper needs libgit2, libjpeg, libpng and OpenSSL 3 on the host.",
+                          err->message);
     else
         backend_add_check(doctor->checks, "copy and clone", VERDICT_OK,
                           "the confined helper copied a file");
@@ -62,7 +68,6 @@ static void try_the_helper(struct doctor *doctor)
     transfer_start(doctor->box, &(struct transfer_spec){
                                     .job = json_pack("{s:s, s:s?}", "kind", "in", "path", file),
                                     .guest_path = "copy",
-                                    .progress = ignore_progress,
                                     .done = on_copied,
                                     .ctx = doctor });
 }
@@ -76,15 +81,16 @@ static void on_tried(void *ctx, json_t *reply, const struct buffer *body, const 
     struct piece piece;
     for (size_t offset = 0; piece_next(body, &offset, &piece);)
         buffer_append(&output, piece.bytes, piece.length);
-    const char *text = buffer_text(&output), *name = doctor->trial++->language;
+    const struct trial *trial = doctor->trial++;
+    const char *text = buffer_text(&output), *name = trial->language;
     int length = (int)MIN(strcspn(text, "\n"), MAX_DETAIL);
 
     if (err)
-        backend_add_check(doctor->checks, name, VERDICT_FAIL, "%s", err->message);
+        backend_add_check(doctor->checks, name, trial->without, "%s", err->message);
     else if (streq(json_get_string(reply, "status", ""), "ok"))
         backend_add_check(doctor->checks, name, VERDICT_OK, "%.*s", length, text);
     else
-        backend_add_check(doctor->checks, name, VERDICT_FAIL,
+        backend_add_check(doctor->checks, name, trial->without,
                           "It does not run in a sandbox (%.*s). Put another one first on PATH.",
                           length, text);
     try_next_language(doctor);

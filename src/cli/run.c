@@ -100,7 +100,12 @@ static int exit_code_of(const json_t *reply)
         log_line("The code ran past --timeout, and was stopped.");
         return EXIT_TIMED_OUT;
     }
-    if (streq(status, "killed"))
+    if (streq(status, "out_of_memory"))
+        log_line("The code passed --memory-mb, and was killed.");
+    else if (streq(status, "crashed"))
+        log_line("The code died of a signal: %s.",
+                 strsignal((int)json_get_count(reply, "signal", 0)));
+    else if (streq(status, "killed"))
         log_line("The code ran past --max-lifetime, and was stopped.");
     return (int)(json_get_count(reply, "exit_code", EXIT_TIMED_OUT) & 0xff);
 }

@@ -31,7 +31,7 @@ static const struct flag {
     double least, most;
 } flags[] = {
     { "--language", "-l", FOR_RUN, TEXT, AT(language), "LANGUAGE", NULL,
-      "python or bash; by default as the file's name or #! line says, else python", 0, 0 },
+      "python, bash, javascript, ruby, c or cpp (default: as the file says, else python)", 0, 0 },
     { "--code", "-c", FOR_RUN, TEXT, AT(code), "CODE", NULL, "run this instead of a file", 0, 0 },
     { "--timeout", NULL, FOR_RUN, SECONDS, AT(timeout_ms), "SECONDS", NULL,
       "stop the code after this long, and exit with 124", 0.001, MAX_SECONDS },
@@ -54,6 +54,10 @@ static const struct flag {
       "where exposed ports listen (default 127.0.0.1); needs --expose-host", 0, 0 },
     { "--expose-host", NULL, FOR_SERVERS, TEXT, AT(registry.expose_host), "NAME", NULL,
       "the host name in exposed URLs, which then carry a token", 0, 0 },
+    { "--memory-mb", NULL, FOR_SERVERS | FOR_RUN, COUNT, AT(registry.memory_mb), "N", "2048",
+      "the most memory that a sandbox's processes may use", 16, 1e9 },
+    { "--no-standby", NULL, FOR_SERVERS, SWITCH, AT(registry.no_standby), NULL, NULL,
+      "keep no copy of Python that saves its variables from a crash", 0, 0 },
     { "--disk-mb", NULL, FOR_SERVERS, COUNT, AT(registry.disk_mb), "N", "10240",
       "the most that one clone or copy may bring", 1, 1e9 },
     { "--idle-timeout", NULL, FOR_SERVERS, SECONDS, AT(registry.idle_timeout_ms), "SECONDS", "900",

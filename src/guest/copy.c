@@ -1,4 +1,5 @@
-/* The sandbox's half of a copy or a clone. The other half is the server's helper. */
+/* The sandbox's half of a copy, a clone or a look at pictures. The other half is the server's
+ * helper. */
 #include "guest/copy.h"
 
 #include "base/fd.h"
@@ -44,12 +45,32 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *job)
     json_dumpfd(unpack(STDIN_FILENO, &options), STDOUT_FILENO, JSON_COMPACT);
 }
 
+/* Each is a length of 4 bytes, then the file; one that cannot be sent has none. */
+static void send_pictures(const json_t *paths)
+{
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        struct stat status;
+        struct error err;
+        auto_buffer struct buffer file = { 0 };
+        const char *path = json_string_value(json_array_get(paths, i)) ?: "";
+        auto_fd int fd = files_open(path, O_RDONLY, &status, &err);
+        if (fd < 0 || read_all(fd, MAX_PICTURE_FILE, &file) < 0)
+            buffer_clear(&file);
+        uint32_t length = htobe32((uint32_t)file.length);
+        write_all(STDOUT_FILENO, &length, sizeof length);
+        write_all(STDOUT_FILENO, file.data, file.length);
+    }
+}
+
 _Noreturn void copy_main(const char *args)
 {
     json_t *job = json_parse_object(args, strlen(args));
     const char *path = json_get_string(job, "path", "/");
     uint64_t limit = json_get_count(job, "limit", 0);
-    if (streq(json_get_string(job, "op", ""), "pack"))
+    const char *op = json_get_string(job, "op", "");
+    if (streq(op, "pictures"))
+        send_pictures(json_object_get(job, "paths"));
+    else if (streq(op, "pack"))
         send_tree(path, limit);
     else
         receive_tree(path, limit, job);

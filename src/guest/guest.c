@@ -4,17 +4,14 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "guest/job.h"
+#include "guest/memory.h"
 #include "guest/request.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 struct guest guest = {
     .workspace = GUEST_WORKSPACE, .home = GUEST_HOME, .logs = GUEST_LOGS, .runtime = GUEST_RUNTIME
-};
-
-const struct language languages[LANGUAGE_COUNT] = {
-    { "python", "python3", "-u", "driver.py", "py", "python3", NULL },
-    { "bash", "bash", NULL, "driver.sh", "sh", "bash", "merge.sh" },
 };
 
 /* For what the back end and the user leave unset. */
@@ -33,14 +30,6 @@ static const char *const default_variables[][2] = {
     { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
     { "PIP_ROOT_USER_ACTION", "ignore" },
 };
-
-const struct language *language_find(const char *name)
-{
-    for (size_t i = 0; i < LANGUAGE_COUNT; i++)
-        if (streq(languages[i].name, name))
-            return &languages[i];
-    return NULL;
-}
 
 char *guest_find_program(const char *name)
 {
@@ -61,7 +50,9 @@ int guest_create_file(const char *folder, const char *name, unsigned mode)
     int fd = open(path, flags, mode);
     if (fd >= 0)
         return fd;
-    if ((errno == EEXIST ? unlink(path) : make_folders(folder, 0755)) < 0)
+    bool in_the_way = errno == EEXIST;
+    auto_free char *parent = path_parent(path);
+    if ((in_the_way ? unlink(path) : make_folders(parent, 0755)) < 0)
         return -1;
     return open(path, flags, mode);
 }
@@ -93,7 +84,8 @@ static json_t *base_variables(void)
 
     const char *home = json_get_string(variables, "HOME", "");
     auto_free char *prefix = xasprintf("%s/.local", home);
-    auto_free char *path = xasprintf("%s/bin:%s", prefix, json_get_string(variables, "PATH", ""));
+    auto_free char *path = xasprintf("%s/.venv/bin:%s/bin:%s", guest.workspace, prefix,
+                                     json_get_string(variables, "PATH", ""));
     json_set_string(variables, "npm_config_prefix", prefix);
     json_set_string(variables, "PATH", path);
     return variables;
@@ -127,6 +119,8 @@ int op_setup(struct request *request, struct error *err)
     guest.home = xstrdup(json_get_string(variables, "HOME", ""));
     guest.environment = to_environment(variables);
     guest.max_output = json_get_count(request->args, "max_output", 24000);
+    guest.standby = json_get_flag(request->args, "standby");
+    memory_limit(json_get_count(request->args, "memory_mb", 0) * MIB, job_note_memory_kill);
 
     json_t *available = json_array();
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {

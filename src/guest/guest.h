@@ -12,29 +12,14 @@ extern struct guest {
     const char *runtime;  /* drivers and cells; it need not */
     const char *chromium; /* NULL to search PATH */
     size_t max_output;
+    bool standby;
     char **environment; /* for children */
 } guest;
-
-struct language {
-    const char *name;
-    const char *program, *option; /* the option may be NULL */
-    const char *driver;           /* an embedded file */
-    const char *suffix;
-    const char *package;
-    /* If the driver saves its state, so that a second interpreter can stand in for a busy one: the
-     * embedded file that merges the two again. */
-    const char *merger;
-};
-
-#define LANGUAGE_COUNT 2
-extern const struct language languages[LANGUAGE_COUNT];
-
-const struct language *language_find(const char *name);
 
 /* The path of a program on the agent's own PATH, or NULL. The caller frees it. */
 char *guest_find_program(const char *name);
 
 /* Creates a file for writing in one of the agent's folders. Code in the sandbox can reach those,
- * so the folder is made again if it is gone, and whatever has the name is removed first. */
+ * so missing folders are made, and whatever has the name is removed first. */
 int guest_create_file(const char *folder, const char *name, unsigned mode);
 int guest_write_file(const char *folder, const char *name, const char *bytes, size_t length);

@@ -1,6 +1,7 @@
 #include "guest/inbox.h"
 
 #include "base/fd.h"
+#include "base/text.h"
 #include "wire/protocol.h"
 
 static void tell_emptied(struct inbox *inbox)
@@ -37,6 +38,25 @@ int inbox_open(struct inbox *inbox)
     return ends[0];
 }
 
+void inbox_use_terminal(struct inbox *inbox, int keyboard)
+{
+    inbox->watch.fd = keyboard;
+    inbox->terminal = true;
+}
+
+/* The Enter key sends CR, and programs that read keys know no other. Ctrl-D ends the input only at
+ * the start of a line; elsewhere it ends the line. */
+static void type_keys(struct buffer *keys, const struct buffer *text, bool last)
+{
+    size_t start = keys->length;
+    append_with_lf(keys, buffer_text(text), text->length);
+    for (size_t i = start; i < keys->length; i++)
+        if (keys->data[i] == '\n')
+            keys->data[i] = '\r';
+    if (last)
+        buffer_puts(keys, text->length > 0 && keys->data[keys->length - 1] != '\r' ? "\4\4" : "\4");
+}
+
 int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, struct error *err)
 {
     if (inbox->watch.fd < 0 || inbox->ending)
@@ -45,8 +65,11 @@ int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, stru
                     "input later; give any other its stdin in run_code.");
     if (inbox->waiting.length + bytes->length > PROTOCOL_MAX_BODY)
         return fail(err, ERR_LIMIT, "That process has 64 MiB of input unread. Send more later.");
-    buffer_append(&inbox->waiting, bytes->data, bytes->length);
-    inbox->ending = last;
+    if (inbox->terminal)
+        type_keys(&inbox->waiting, bytes, last);
+    else
+        buffer_append(&inbox->waiting, bytes->data, bytes->length);
+    inbox->ending = last && !inbox->terminal;
     watch_set(&inbox->watch, EPOLLOUT);
     return 0;
 }

@@ -7,7 +7,7 @@
 struct inbox {
     struct watch watch;
     struct buffer waiting;
-    bool ending;
+    bool ending, terminal;
 
     /* Optional. Called once, when nothing is waiting any more or the pipe has closed. */
     void (*emptied)(void *ctx);
@@ -18,6 +18,9 @@ void inbox_init(struct inbox *inbox);
 
 /* Returns the read end, or -1 with errno. */
 int inbox_open(struct inbox *inbox);
+
+/* Takes a terminal's end in place of a pipe. What is written is then typed. */
+void inbox_use_terminal(struct inbox *inbox, int keyboard);
 
 /* With `last`, the reader gets end-of-file after these bytes. */
 int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, struct error *err);

@@ -3,14 +3,16 @@
 #include <inttypes.h>
 #include <signal.h>
 #include <stdio.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
-#include "base/embedded.h"
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
 
 #define MAX_LINE 64
+#define MAX_ACCOUNT 600
+#define TAKEOVER_MS 20000
 #define STATE_TRAILER "#saved\n"
 
 static char *cell_name(const struct interpreter *interpreter, const char *suffix)
@@ -63,20 +65,69 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
     adopt_saved_state(interpreter);
     remove_cell_file(interpreter, interpreter->language->suffix);
     remove_cell_file(interpreter, "in");
-    remove_cell_file(interpreter, "merge");
+    remove_cell_file(interpreter, interpreter->language->compiled ? "out" : "merge");
     return events;
 }
 
+/* A driver that cannot be told anything is no use; its cell hears of its death. */
+static void send_line(struct interpreter *interpreter, const char *line)
+{
+    if (send(interpreter->control.fd, line, strlen(line), MSG_DONTWAIT) < 0)
+        interpreter_kill(interpreter);
+}
+
+static void on_standby_lost(struct standby *standby)
+{
+    send_line(container_of(standby, struct interpreter, standby), "unsaved\n");
+}
+
+static void take_standby(struct interpreter *interpreter, pid_t pid)
+{
+    if (!interpreter->rolled_back || !standby_adopt(&interpreter->standby, pid))
+        on_standby_lost(&interpreter->standby);
+}
+
+static bool is_taking_over(const struct interpreter *interpreter)
+{
+    return interpreter->takeover.deadline.fire;
+}
+
+static void finish_takeover(struct interpreter *interpreter, uint64_t cell)
+{
+    struct takeover *takeover = &interpreter->takeover;
+    timer_stop(&takeover->deadline);
+    takeover->cell = cell;
+    const struct cell_events *events = takeover->in_cell ? end_cell(interpreter) : NULL;
+    interpreter->rolled_back(interpreter);
+    buffer_clear(&takeover->account);
+    takeover->in_cell = false;
+    if (events)
+        events->exited(interpreter->ctx, takeover->wait_status);
+}
+
+static bool is_in_cell(const struct interpreter *interpreter)
+{
+    return interpreter->events && !is_taking_over(interpreter);
+}
+
+/* The cell's code can write here too, so a word that is out of place means nothing. */
 static void take_line(struct interpreter *interpreter, char *line)
 {
     char *number = strchrnul(line, ' ');
     size_t value = strtoul(number, NULL, 10);
     *number = '\0';
 
-    if (streq(line, "started")) {
-        interpreter->cells_run++;
+    if (streq(line, "standby")) {
+        if (interpreter->language->has_standby)
+            take_standby(interpreter, (pid_t)value);
+    } else if (streq(line, "resumed")) {
+        if (is_taking_over(interpreter) && interpreter->rolled_back)
+            finish_takeover(interpreter, value);
+    } else if (streq(line, "started") && is_in_cell(interpreter)) {
+        interpreter->cells_started++;
         interpreter->events->started(interpreter->ctx);
-    } else if (streq(line, "done") && !interpreter->once) {
+    } else if (streq(line, "done") && is_in_cell(interpreter) && !interpreter->once) {
+        interpreter->cells_done++;
         end_cell(interpreter)->done(interpreter->ctx, (int)(value & 0xff));
     } else {
         tap_drain(interpreter->tap); /* what the cell printed comes before its value */
@@ -85,48 +136,59 @@ static void take_line(struct interpreter *interpreter, char *line)
     }
 }
 
-/* Takes one line, or part of a text, from the inbox. False if it has to wait for more. */
+static void take_text(struct interpreter *interpreter, const char *bytes, size_t length)
+{
+    struct buffer *account = &interpreter->takeover.account;
+    if (is_in_cell(interpreter))
+        interpreter->events->text(interpreter->ctx, interpreter->text_word, bytes, length);
+    else if (is_taking_over(interpreter) && streq(interpreter->text_word, "rollback"))
+        buffer_append(account, bytes, MIN(length, MAX_ACCOUNT - account->length));
+}
+
+/* Takes one line, or part of a text, from what was received. False if it has to wait for more. */
 static bool take_next(struct interpreter *interpreter)
 {
-    struct buffer *inbox = &interpreter->inbox;
-    if (!interpreter->events) /* the cell's code can write here too, and means nothing by it */
-        buffer_clear(inbox);
-    if (inbox->length == 0)
+    struct buffer *received = &interpreter->received;
+    if (received->length == 0)
         return false;
 
     if (interpreter->text_left > 0) {
-        size_t length = MIN(inbox->length, interpreter->text_left);
+        size_t length = MIN(received->length, interpreter->text_left);
         interpreter->text_left -= length;
-        interpreter->events->text(interpreter->ctx, interpreter->text_word, inbox->data, length);
-        buffer_drop(inbox, length);
+        take_text(interpreter, received->data, length);
+        buffer_drop(received, length);
         return true;
     }
 
     char line[MAX_LINE + 1] = "";
-    const char *newline = memchr(inbox->data, '\n', MIN(inbox->length, MAX_LINE));
-    if (!newline && inbox->length < MAX_LINE)
+    const char *newline = memchr(received->data, '\n', MIN(received->length, MAX_LINE));
+    if (!newline && received->length < MAX_LINE)
         return false;
-    size_t length = newline ? (size_t)(newline - inbox->data) : MAX_LINE - 1;
-    memcpy(line, inbox->data, length);
-    buffer_drop(inbox, length + 1);
+    size_t length = newline ? (size_t)(newline - received->data) : MAX_LINE - 1;
+    memcpy(line, received->data, length);
+    buffer_drop(received, length + 1);
     take_line(interpreter, line);
     return true;
 }
 
-static bool read_control(struct interpreter *interpreter)
+static void forget_unfinished_text(struct interpreter *interpreter)
+{
+    interpreter->text_left = 0;
+    if (!memchr(buffer_text(&interpreter->received), '\n', interpreter->received.length))
+        buffer_clear(&interpreter->received);
+}
+
+static ssize_t read_control(struct interpreter *interpreter)
 {
     static char bytes[64 * KIB];
-    if (interpreter->control.fd < 0)
-        return false;
     ssize_t count = recv(interpreter->control.fd, bytes, sizeof bytes, MSG_DONTWAIT);
     if (count == 0 || (count < 0 && errno != EAGAIN))
         watch_close(&interpreter->control);
-    if (count <= 0)
-        return false;
-    buffer_append(&interpreter->inbox, bytes, (size_t)count);
+    if (count > 0)
+        buffer_append(&interpreter->received, bytes, (size_t)count);
     while (take_next(interpreter))
         ;
-    return true;
+    return count;
 }
 
 static void on_control(struct watch *watch)
@@ -134,93 +196,159 @@ static void on_control(struct watch *watch)
     read_control(container_of(watch, struct interpreter, control));
 }
 
+/* No more than is there now: children that hold on to the socket could write for ever. */
+static void read_last_words(struct interpreter *interpreter)
+{
+    int waiting = 0;
+    ioctl(interpreter->control.fd, FIONREAD, &waiting);
+    for (ssize_t count; waiting > 0 && (count = read_control(interpreter)) > 0;)
+        waiting -= (int)count;
+}
+
 static void interpreter_free(struct interpreter *interpreter)
 {
+    standby_kill(&interpreter->standby);
+    timer_stop(&interpreter->takeover.deadline);
+    buffer_clear(&interpreter->takeover.account);
     watch_close(&interpreter->control);
-    buffer_clear(&interpreter->inbox);
+    closep(&interpreter->interrupts);
+    buffer_clear(&interpreter->received);
     closep(&interpreter->state);
     if (interpreter->tap)
         tap_release(interpreter->tap);
+    free(interpreter->program);
     free(interpreter);
+}
+
+static void on_takeover_overdue(struct timer *timer)
+{
+    interpreter_kill(container_of(timer, struct interpreter, takeover.deadline));
+}
+
+/* A cell that is sent meanwhile waits in the socket. */
+static void begin_takeover(struct interpreter *interpreter)
+{
+    process_track(&interpreter->process, standby_release(&interpreter->standby));
+    timer_start(&interpreter->takeover.deadline, TAKEOVER_MS, on_takeover_overdue);
+    forget_unfinished_text(interpreter);
+
+    auto_free char *line =
+        xasprintf("\nresume %u %u\n", interpreter->cells_started, interpreter->cells_done);
+    send_line(interpreter, line);
+    kill(interpreter->process.pid, SIGUSR1);
 }
 
 static void on_exited(struct process *process, int wait_status)
 {
     struct interpreter *interpreter = container_of(process, struct interpreter, process);
-    process->pid = 0;
-    if (interpreter->control.fd >= 0) /* its last words, but none from children that hold on */
-        shutdown(interpreter->control.fd, SHUT_RDWR);
-    while (read_control(interpreter))
-        ;
+    struct takeover *takeover = &interpreter->takeover;
+    read_last_words(interpreter);
+    if (!takeover->in_cell) { /* else it is the standby that has died, and the first death counts */
+        takeover->in_cell = interpreter->events;
+        takeover->wait_status = wait_status;
+    }
+    if (interpreter->standby.process.pid > 0) {
+        begin_takeover(interpreter);
+        return;
+    }
 
     const struct cell_events *events = interpreter->events ? end_cell(interpreter) : NULL;
     if (interpreter->died)
         interpreter->died(interpreter);
     if (events)
-        events->exited(interpreter->ctx, wait_status);
+        events->exited(interpreter->ctx, takeover->wait_status);
     interpreter_free(interpreter);
 }
 
-static int install(const char *name)
+/* Fills in descriptors 0 to 2. */
+static int open_streams(struct interpreter *interpreter, const struct interpreter_plan *plan,
+                        int *fds)
 {
-    const struct embedded *file = embedded_get(name);
-    return guest_write_file(guest.runtime, name, file->data, file->length);
-}
-
-static int spawn(struct interpreter *interpreter, const struct interpreter_plan *plan,
-                 char *program)
-{
-    if (install(plan->language->driver) < 0)
-        return -1;
-
-    int sockets[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) < 0)
-        return -1;
-    interpreter->control.fd = sockets[0];
-    auto_fd int control = sockets[1], out = -1, err = -1;
-    interpreter->tap = tap_open(&out, &err);
+    if (!plan->terminal) {
+        fds[0] = plan->input ? inbox_open(plan->input) : open("/dev/null", O_RDWR | O_CLOEXEC);
+        interpreter->tap = fds[0] < 0 ? NULL : tap_open(&fds[1], &fds[2]);
+        return interpreter->tap ? 0 : -1;
+    }
+    int keyboard;
+    interpreter->tap = tap_open_terminal(&keyboard, &fds[0]);
     if (!interpreter->tap)
         return -1;
+    inbox_use_terminal(plan->input, keyboard);
+    fds[1] = fcntl(fds[0], F_DUPFD_CLOEXEC, 0);
+    fds[2] = fcntl(fds[0], F_DUPFD_CLOEXEC, 0);
+    return MIN(fds[1], fds[2]);
+}
 
-    auto_free char *script = xasprintf("%s/%s", guest.runtime, plan->language->driver);
+static int open_socket(int *ours, int *theirs)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    *ours = ends[0];
+    *theirs = ends[1];
+    return 0;
+}
+
+static int open_descriptors(struct interpreter *interpreter, const struct interpreter_plan *plan,
+                            int fds[static PROCESS_MAX_FDS])
+{
+    if (open_streams(interpreter, plan, fds) < 0 ||
+        open_socket(&interpreter->control.fd, &fds[3]) < 0)
+        return -1;
+    if (plan->language->needs_interrupt_pipe && !interpreter->once)
+        return open_socket(&interpreter->interrupts, &fds[4]);
+    return plan->state < 0 ? 0 : (fds[4] = fcntl(plan->state, F_DUPFD_CLOEXEC, 0));
+}
+
+static int spawn(struct interpreter *interpreter, const struct interpreter_plan *plan)
+{
+    const struct language *language = plan->language;
+    auto_free char *script = xasprintf("%s/%s", guest.runtime, language->driver);
     auto_free char *folder = plan->beside ? xasprintf("/proc/%d/cwd", plan->beside) : NULL;
-    char *argv[6] = { program }, **next = argv + 1;
-    if (plan->language->option)
-        *next++ = (char *)plan->language->option;
+    char *argv[7] = { language->compiled ? "/bin/sh" : interpreter->program }, **next = argv + 1;
+    for (size_t i = 0; i < ARRAY_LEN(language->options) && language->options[i]; i++)
+        *next++ = (char *)language->options[i];
     *next++ = script;
-    *next++ = plan->once ? "once" : "serve";
-    *next = plan->beside ? "here" : NULL;
+    *next++ = interpreter->once ? "once" : "serve";
+    if (language->compiled)
+        *next = interpreter->program;
+    else if (language->saves_state && plan->beside)
+        *next = "here";
+    else if (language->has_standby && guest.standby)
+        *next = "standby";
 
-    int in = plan->stdin_fd >= 0 ? plan->stdin_fd : STDIN_FILENO; /* ours is /dev/null */
-    struct process_plan process = { .path = program,
+    struct process_plan process = { .path = argv[0],
                                     .argv = argv,
                                     .folder = folder,
-                                    .fds = { in, out, err, control, plan->state },
-                                    .tag = plan->tag };
-    return process_start(&interpreter->process, &process);
+                                    .fds = { -1, -1, -1, -1, -1 },
+                                    .tag = plan->tag,
+                                    .terminal = plan->terminal };
+    bool started = language_install(language) == 0 &&
+                   open_descriptors(interpreter, plan, process.fds) >= 0 &&
+                   process_start(&interpreter->process, &process) == 0;
+    for (size_t i = 0; i < PROCESS_MAX_FDS; i++)
+        closep(&process.fds[i]);
+    return started ? 0 : -1;
 }
 
 struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err)
 {
-    const struct language *language = plan->language;
-    auto_free char *program = guest_find_program(language->program);
-    if (!program) {
-        error_set(err, ERR_UNAVAILABLE,
-                  "This sandbox has no %s. Install the package '%s' on the host, and restart the "
-                  "server.",
-                  language->program, language->package);
+    char *program = language_locate(plan->language, err);
+    if (!program)
         return NULL;
-    }
 
     struct interpreter *interpreter = xmalloc(sizeof *interpreter);
     *interpreter = (struct interpreter){
-        .language = language,
-        .once = plan->once,
+        .language = plan->language,
+        .program = program,
+        .once = plan->input,
         .process.exited = on_exited,
+        .standby.lost = on_standby_lost,
         .control = { .fd = -1, .ready = on_control, .late = true },
+        .interrupts = -1,
         .state = plan->state < 0 ? -1 : fcntl(plan->state, F_DUPFD_CLOEXEC, 0),
     };
-    if (spawn(interpreter, plan, program) < 0) {
+    if (spawn(interpreter, plan) < 0) {
         error_set(err, error_code_for_errno(errno),
                   "Cannot start %s: %m. End some processes with kill, then try again.", program);
         interpreter_free(interpreter);
@@ -228,13 +356,6 @@ struct interpreter *interpreter_start(const struct interpreter_plan *plan, struc
     }
     watch_set(&interpreter->control, EPOLLIN);
     return interpreter;
-}
-
-/* A driver that cannot be told anything is no use; its cell hears of its death. */
-static void send_line(struct interpreter *interpreter, const char *line)
-{
-    if (send(interpreter->control.fd, line, strlen(line), MSG_DONTWAIT) < 0)
-        interpreter_kill(interpreter);
 }
 
 void cell_clear(struct cell *cell)
@@ -246,10 +367,9 @@ void cell_clear(struct cell *cell)
 
 static int write_cell(const struct interpreter *interpreter, const struct cell *cell)
 {
-    if (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0)
-        return -1;
-    if (cell->to_merge.length > 0 && (install(interpreter->language->merger) < 0 ||
-                                      write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
+    if (language_mend(interpreter->language) < 0 ||
+        (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0) ||
+        (cell->to_merge.length > 0 && write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
         return -1;
     return write_cell_file(interpreter, interpreter->language->suffix, &cell->code);
 }
@@ -269,7 +389,8 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
 
     interpreter->events = events;
     interpreter->ctx = ctx;
-    interpreter->text_left = 0;
+    if (!is_taking_over(interpreter))
+        forget_unfinished_text(interpreter);
     interpreter->state_is_current = false;
     auto_free char *line =
         xasprintf("%" PRIu64 " %s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none");
@@ -282,8 +403,20 @@ void interpreter_tidy(struct interpreter *interpreter)
     send_line(interpreter, "tidy\n");
 }
 
+void interpreter_signal(struct interpreter *interpreter, int number)
+{
+    if (interpreter->process.pid <= 0 || interpreter->takeover.in_cell)
+        return;
+    kill(interpreter->process.pid, number);
+    auto_free char *line = xasprintf("%" PRIu64 "\n", interpreter->cell);
+    if (number == SIGINT && interpreter->interrupts >= 0)
+        send(interpreter->interrupts, line, strlen(line), MSG_DONTWAIT);
+}
+
 void interpreter_kill(struct interpreter *interpreter)
 {
+    interpreter->rolled_back = NULL;
+    standby_kill(&interpreter->standby);
     if (interpreter->process.pid > 0)
         kill(interpreter->process.pid, SIGKILL);
 }

@@ -1,24 +1,24 @@
 /* One process that runs a language's driver, and the agent's exchange with it. */
 #pragma once
 
-#include "base/buffer.h"
 #include "guest/guest.h"
-#include "guest/loop.h"
-#include "guest/process.h"
+#include "guest/inbox.h"
+#include "guest/language.h"
+#include "guest/standby.h"
 #include "guest/tap.h"
 
 /* What becomes of a cell. Its owner hears these until `done` or `exited`. */
 struct cell_events {
     void (*started)(void *ctx); /* from now on SIGINT reaches the cell */
-    /* The word is "result", "traceback", "name" or "message". Long text comes in parts. */
+    /* docs/wire.md has the words. Long text comes in parts. */
     void (*text)(void *ctx, const char *word, const char *bytes, size_t length);
     void (*done)(void *ctx, int exit_code);
-    void (*exited)(void *ctx, int wait_status);
+    void (*exited)(void *ctx, int wait_status); /* after any takeover has succeeded or failed */
 };
 
 struct cell {
     struct buffer code, input;
-    struct buffer to_merge; /* saved states; see drivers/merge.sh */
+    struct buffer to_merge; /* saved states; see drivers/bash/merge.sh */
 };
 
 void cell_clear(struct cell *cell);
@@ -26,14 +26,15 @@ void cell_clear(struct cell *cell);
 struct interpreter_plan {
     const struct language *language;
     uint64_t tag;
-    bool once;    /* it runs one cell and exits */
-    int stdin_fd; /* -1 for none */
+    struct inbox *input; /* to be opened on its stdin; it then runs one cell and exits */
+    bool terminal;
     int state;    /* a saved state to go on from, or -1 */
     pid_t beside; /* start in this process's folder, or 0 */
 };
 
 struct interpreter {
     const struct language *language;
+    char *program;
     struct process process;
     struct tap *tap;
     bool once;
@@ -41,13 +42,25 @@ struct interpreter {
     /* A driver that can save its state does so after each cell, and at `exit`. */
     int state;
     bool state_is_current; /* it was saved at the end of the latest cell */
-    unsigned cells_run;
+    unsigned cells_started, cells_done;
 
-    /* Optional. Called before a running cell hears `exited`; the interpreter is then freed. */
+    /* When the process dies, a standby becomes the process, and the rest stays. */
+    struct standby standby;
+    struct takeover {
+        struct timer deadline; /* runs while it is under way */
+        bool in_cell;
+        int wait_status;
+        struct buffer account; /* the driver's words for what was undone */
+        uint64_t cell;         /* to the end of which */
+    } takeover;
+
+    /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
     void (*died)(struct interpreter *interpreter);
+    void (*rolled_back)(struct interpreter *interpreter);
 
     struct watch control;
-    struct buffer inbox;
+    int interrupts; /* -1 unless the language needs this pipe */
+    struct buffer received;
     char text_word[16];
     size_t text_left;
 
@@ -64,5 +77,8 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
 /* Asks an idle interpreter to reap children that were killed under it. */
 void interpreter_tidy(struct interpreter *interpreter);
 
-/* Kills it; it is freed once it has been reaped. */
+/* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
+void interpreter_signal(struct interpreter *interpreter, int number);
+
+/* Kills it and its standby; it is freed once it has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);

@@ -11,6 +11,7 @@
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
+#define MEMORY_NOTE_ROOM 220
 #define MAX_WAITING_BYTES (256 * MIB)
 
 /* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
@@ -37,7 +38,8 @@ struct job *job_find(const char *id)
     return job;
 }
 
-struct job *job_new(const char *id, const struct language *language, struct error *err)
+struct job *job_new(const char *id, const struct language *language, bool terminal,
+                    struct error *err)
 {
     size_t waiting = 0;
     struct job *job;
@@ -49,10 +51,12 @@ struct job *job_new(const char *id, const struct language *language, struct erro
     }
 
     job = xmalloc(sizeof *job);
-    *job = (struct job){ .language = language, .tag = tag_new(), .outcome = json_object() };
+    *job = (struct job){
+        .language = language, .terminal = terminal, .tag = tag_new(), .outcome = json_object()
+    };
     snprintf(job->id, sizeof job->id, "%s", id);
     json_set_string(job->outcome, "state", "kept");
-    output_init(&job->output, id);
+    output_init(&job->output, id, terminal);
     inbox_init(&job->stdin_pipe);
     TAILQ_INIT(&job->watchers);
     LIST_INSERT_HEAD(&jobs, job, link);
@@ -63,6 +67,7 @@ static void job_free(struct job *job)
 {
     json_decref(job->outcome);
     output_clear(&job->output);
+    remarks_clear(&job->remarks);
     cell_clear(&job->cell);
     buffer_clear(&job->exception_name);
     buffer_clear(&job->exception_message);
@@ -84,6 +89,33 @@ static void announce(const struct job *job, const char *event)
     stream_send_event(json_pack("{s:s, s:s}", "event", event, "job", job->id));
 }
 
+/* The name of a process of no running job that was killed for memory, until a reply has said so. */
+static json_t *untold_victim;
+
+void job_note_memory_kill(uint64_t tag, const char *name)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (job->tag == tag)
+            break;
+    if (job) {
+        job->short_of_memory = true;
+        json_set_string(job->outcome, "killed_for_memory", name);
+    } else {
+        json_decref(untold_victim);
+        untold_victim = json_from_text(name);
+    }
+}
+
+/* Leaves out of the room what the server will say beside the output. */
+static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
+{
+    size_t taken = remarks_room(&job->remarks) +
+                   json_string_length(json_object_get(reply, "rollback")) +
+                   (json_object_get(reply, "killed_for_memory") ? MEMORY_NOTE_ROOM : 0);
+    return room - MIN(taken, room / 2);
+}
+
 json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
 {
     json_t *reply = json_copy(job->outcome);
@@ -91,9 +123,19 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
         json_set_string(reply, "status", "running");
         json_set_count(reply, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
     }
+    room = room_for_output(job, reply, room);
+    remarks_take(&job->remarks, reply);
     json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
     output_describe_log(&job->output, reply);
     return reply;
+}
+
+void job_tell_of_other_victims(struct job *job)
+{
+    if (untold_victim && !job->short_of_memory)
+        json_object_set(job->outcome, "killed_for_memory", untold_victim);
+    json_decref(untold_victim);
+    untold_victim = NULL;
 }
 
 void job_remember(struct job *job)
@@ -123,6 +165,8 @@ static void fill_in_outcome(struct job *job)
         json_object_del(job->outcome, "exit_code");
         json_object_del(job->outcome, "signal");
     }
+    if (job->short_of_memory && json_get_count(job->outcome, "exit_code", 0) != 0)
+        json_set_string(job->outcome, "status", "out_of_memory");
     if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
         json_set_flag(job->outcome, "left_running", true);
     json_set_count(job->outcome, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
@@ -146,8 +190,6 @@ static void conclude(struct job *job, const struct error *err)
         tap_release(job->tap);
         job->tap = NULL;
     }
-    if (job->interpreter && job->interpreter->process.pid > 0)
-        tag_apply(job->interpreter->process.pid, tag_idle());
     output_finish(&job->output);
     fill_in_outcome(job);
 
@@ -161,6 +203,12 @@ static void conclude(struct job *job, const struct error *err)
         save_record(job);
     lane_release(job);
     job_free(job);
+}
+
+static void untag_interpreter(const struct job *job)
+{
+    if (job->interpreter && job->interpreter->process.pid > 0)
+        tag_apply(job->interpreter->process.pid, tag_idle());
 }
 
 void job_fail(struct job *job, const struct error *err)
@@ -178,17 +226,17 @@ static void on_swept(struct sweep *sweep)
     conclude(job, NULL);
 }
 
-/* The code has ended. If it was stopped, so must everything that it started. */
-static void wind_up(struct job *job)
+/* The code has ended. If it was stopped or undone, so must everything that it started. */
+static void wind_up(struct job *job, bool undone)
 {
     job->concluding = true;
     timer_stop(&job->stop_timer);
-    if (!job->stop_status) {
+    untag_interpreter(job);
+    if (!job->stop_status && !undone) {
         conclude(job, NULL);
         return;
     }
     job->sweep.tag = job->tag;
-    job->sweep.spared = job->interpreter ? job->interpreter->process.pid : 0;
     job->sweep.done = on_swept;
     sweep_start(&job->sweep);
 }
@@ -204,15 +252,28 @@ static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length
             watcher->output(watcher, kind, bytes, length);
 }
 
+static void add_to_summary(struct buffer *summary, const char *bytes, size_t length)
+{
+    buffer_append(summary, bytes, MIN(length, MAX_SUMMARY - summary->length));
+}
+
 static void on_text(void *ctx, const char *word, const char *bytes, size_t length)
 {
     struct job *job = ctx;
-    if (streq(word, "result") || streq(word, "traceback")) {
-        on_output(job, streq(word, "result") ? PIECE_RESULT : PIECE_TRACEBACK, bytes, length);
-        return;
-    }
-    struct buffer *summary = streq(word, "name") ? &job->exception_name : &job->exception_message;
-    buffer_append(summary, bytes, MIN(length, MAX_SUMMARY - summary->length));
+    if (streq(word, "result"))
+        on_output(job, PIECE_RESULT, bytes, length);
+    else if (streq(word, "traceback"))
+        on_output(job, PIECE_TRACEBACK, bytes, length);
+    else if (streq(word, "name"))
+        add_to_summary(&job->exception_name, bytes, length);
+    else if (streq(word, "message"))
+        add_to_summary(&job->exception_message, bytes, length);
+    else if (streq(word, "note"))
+        remarks_add_note(&job->remarks, bytes, length);
+    else if (streq(word, "picture"))
+        remarks_add_picture(&job->remarks, bytes, length);
+    else if (streq(word, "interpreter") && length < KIB)
+        json_object_set_new(job->outcome, "interpreter", json_from_bytes(bytes, length));
 }
 
 static void on_started(void *ctx)
@@ -220,8 +281,8 @@ static void on_started(void *ctx)
     struct job *job = ctx;
     job->started = true;
     cell_clear(&job->cell);
-    if (job->stop_status && job->interpreter->process.pid > 0)
-        kill(job->interpreter->process.pid, SIGINT);
+    if (job->stop_status)
+        interpreter_signal(job->interpreter, SIGINT);
 }
 
 static void set_exit_code(struct job *job, int exit_code)
@@ -233,7 +294,7 @@ static void set_exit_code(struct job *job, int exit_code)
 static void on_done(void *ctx, int exit_code)
 {
     set_exit_code(ctx, exit_code);
-    wind_up(ctx);
+    wind_up(ctx, false);
 }
 
 static void on_exited(void *ctx, int wait_status)
@@ -247,7 +308,7 @@ static void on_exited(void *ctx, int wait_status)
     } else {
         set_exit_code(job, WEXITSTATUS(wait_status));
     }
-    wind_up(job);
+    wind_up(job, json_object_get(job->outcome, "rollback"));
 }
 
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
@@ -257,8 +318,11 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
     job->tap = tap_hold(interpreter->tap);
     tap_listen(job->tap, on_output, job);
     tag_apply(interpreter->process.pid, job->tag);
-    if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0)
+    if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0) {
+        tag_apply(interpreter->process.pid, tag_idle());
         return -1;
+    }
+    json_set_string(job->outcome, "interpreter", interpreter->program);
     job->interpreter = interpreter;
     job->began_ms = monotonic_ms();
 
@@ -279,7 +343,7 @@ static void on_stop_timer(struct timer *timer)
     /* The interpreter first, or a shell would go on to its next command when its child dies. */
     int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
     if (job->started || number == SIGKILL)
-        kill(pid, number);
+        interpreter_signal(job->interpreter, number);
     tag_signal(job->tag, stage->for_children, pid);
     if (job->stop_stage < ARRAY_LEN(stop_stages))
         timer_start(timer, stage->wait_ms, on_stop_timer);

@@ -6,6 +6,7 @@
 #include "guest/inbox.h"
 #include "guest/interpreter.h"
 #include "guest/output.h"
+#include "guest/remarks.h"
 #include "guest/tag.h"
 
 struct job_watcher {
@@ -24,7 +25,7 @@ struct job {
     uint64_t tag;
     struct cell cell; /* until an interpreter has taken it */
     bool own_process; /* not a cell of the language's interpreter */
-    bool reset;
+    bool background, terminal, reset;
     bool streamed; /* its output goes to its watcher alone */
 
     bool answered;   /* a call has said that it is running */
@@ -32,6 +33,7 @@ struct job {
 
     json_t *outcome; /* the members of a reply, as they become known */
     struct output output;
+    struct remarks remarks;
     struct buffer exception_name, exception_message;
     struct inbox stdin_pipe; /* of its own process */
     TAILQ_HEAD(, job_watcher) watchers;
@@ -40,6 +42,7 @@ struct job {
     struct tap *tap;
     uint64_t began_ms; /* 0 while it is queued */
     bool queued, started, concluding;
+    bool short_of_memory; /* one of its processes was killed for that */
 
     const char *stop_status; /* why it is being stopped */
     size_t stop_stage;
@@ -51,7 +54,8 @@ struct job {
 };
 
 /* The caller fills in what to run, and submits it to its lane. */
-struct job *job_new(const char *id, const struct language *language, struct error *err);
+struct job *job_new(const char *id, const struct language *language, bool terminal,
+                    struct error *err);
 struct job *job_find(const char *id);
 
 void job_watch(struct job *job, struct job_watcher *watcher);
@@ -70,6 +74,11 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces);
 /* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
  * The status is a constant. The job may be freed before this returns. */
 void job_stop(struct job *job, const char *status);
+
+/* A memory_kill_cb. The victim's job says so in its next reply. If it has none that is running,
+ * the next job to be answered is made to. */
+void job_note_memory_kill(uint64_t tag, const char *name);
+void job_tell_of_other_victims(struct job *job);
 
 /* The sandbox's processes are dead: every job ends as killed. */
 void job_abandon_all(void);

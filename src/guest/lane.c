@@ -22,8 +22,8 @@ static struct lane {
     LIST_HEAD(, displaced) displaced;
     struct buffer to_merge;
 
-    int state;               /* what the last interpreter saved before it died, or -1 */
-    const char *untold_fate; /* of its variables, until a result has said so */
+    int state;           /* what the last interpreter saved before it died, or -1 */
+    json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
     bool advancing;
 } lanes[LANGUAGE_COUNT];
 
@@ -85,11 +85,28 @@ static void end_displacement(struct lane *lane, struct interpreter *interpreter)
     free(entry);
 }
 
+/* Takes the reference, which may be NULL. */
+static void set_untold_fate(struct lane *lane, json_t *fate)
+{
+    json_decref(lane->untold_fate);
+    lane->untold_fate = fate;
+}
+
+static void tell_fate(const struct lane *lane, struct job *job, bool was_before)
+{
+    if (!lane->untold_fate)
+        return;
+    json_object_del(job->outcome, "rollback");
+    json_object_del(job->outcome, "rolled_back_to");
+    json_object_update(job->outcome, lane->untold_fate);
+    json_set_flag(job->outcome, "lost_before", was_before);
+}
+
 /* NULL if nothing was lost. */
 static const char *fate_of_variables(const struct interpreter *dead, bool in_cell)
 {
     if (dead->state < 0)
-        return in_cell || dead->cells_run > 0 ? "lost" : NULL;
+        return in_cell || dead->cells_started > 0 ? "lost" : NULL;
     return in_cell && !dead->state_is_current ? "rolled_back" : NULL;
 }
 
@@ -100,13 +117,25 @@ static void on_died(struct interpreter *dead)
         end_displacement(lane, dead);
         return;
     }
-    lane->untold_fate = fate_of_variables(dead, lane->active);
+    const char *fate = fate_of_variables(dead, lane->active);
+    set_untold_fate(lane, fate ? json_pack("{s:s}", "state", fate) : NULL);
     if (lane->active) {
         lane->active->interpreter = NULL;
-        json_set_string(lane->active->outcome, "state", lane->untold_fate ?: "kept");
+        tell_fate(lane, lane->active, false);
     }
     lane->current = NULL;
     lane->state = take_fd(&dead->state);
+}
+
+static void on_rolled_back(struct interpreter *interpreter)
+{
+    struct lane *lane = lane_of(interpreter->language);
+    const struct takeover *takeover = &interpreter->takeover;
+    set_untold_fate(lane, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
+                                    json_from_text(buffer_text(&takeover->account)),
+                                    "rolled_back_to", (json_int_t)takeover->cell));
+    if (lane->active)
+        tell_fate(lane, lane->active, !takeover->in_cell);
 }
 
 /* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
@@ -116,32 +145,29 @@ static struct interpreter_plan plan_for(const struct lane *lane, const struct jo
     int saved = job->reset ? -1 : lane->state;
     return (struct interpreter_plan){ .language = job->language,
                                       .tag = job->tag,
-                                      .once = job->own_process,
-                                      .stdin_fd = -1,
                                       .state = model ? model->state : saved,
                                       .beside = model ? model->process.pid : 0 };
 }
 
 static int begin_own_process(struct lane *lane, struct job *job, struct error *err)
 {
-    auto_fd int stdin_fd = inbox_open(&job->stdin_pipe);
-    if (stdin_fd < 0)
-        return fail(err, ERR_LIMIT, "Cannot open a pipe: %m. End some processes with kill.");
-    auto_buffer struct buffer input = buffer_take(&job->cell.input);
-    if (inbox_write(&job->stdin_pipe, &input, false, err) < 0)
-        return -1;
-
     struct interpreter_plan plan = plan_for(lane, job);
-    plan.stdin_fd = stdin_fd;
+    plan.input = &job->stdin_pipe;
+    plan.terminal = job->terminal;
     struct interpreter *interpreter = interpreter_start(&plan, err);
     if (!interpreter)
         return -1;
     if (!job->reset)
         buffer_append(&job->cell.to_merge, lane->to_merge.data, lane->to_merge.length);
-    if (job_begin(job, interpreter, err) < 0) {
+
+    auto_buffer struct buffer input = buffer_take(&job->cell.input);
+    bool more_may_come = job->background || job->streamed;
+    if (inbox_write(&job->stdin_pipe, &input, !more_may_come, err) < 0 ||
+        job_begin(job, interpreter, err) < 0) {
         interpreter_kill(interpreter);
         return -1;
     }
+    json_set_flag(job->outcome, "own_process", true);
     return 0;
 }
 
@@ -151,7 +177,7 @@ static void forget_the_past(struct lane *lane)
     LIST_FOREACH (entry, &lane->displaced, link)
         entry->obsolete = true;
     buffer_clear(&lane->to_merge);
-    lane->untold_fate = NULL;
+    set_untold_fate(lane, NULL);
 }
 
 static int replace_interpreter(struct lane *lane, struct job *job, struct error *err)
@@ -161,6 +187,7 @@ static int replace_interpreter(struct lane *lane, struct job *job, struct error 
     if (!fresh)
         return -1;
     fresh->died = on_died;
+    fresh->rolled_back = on_rolled_back;
 
     if (lane->active && lane->current) {
         json_set_string(job->outcome, "beside", lane->active->id);
@@ -180,11 +207,8 @@ static int begin_cell(struct lane *lane, struct job *job, struct error *err)
     bool reusable = lane->current && !lane->active && !job->reset;
     if (!reusable && replace_interpreter(lane, job, err) < 0)
         return -1;
-    if (lane->untold_fate) {
-        json_set_string(job->outcome, "state", lane->untold_fate);
-        json_set_flag(job->outcome, "lost_before", true);
-    }
-    lane->untold_fate = NULL;
+    tell_fate(lane, job, true);
+    set_untold_fate(lane, NULL);
     lane->active = job;
     job->cell.to_merge = buffer_take(&lane->to_merge);
     return job_begin(job, lane->current, err);
@@ -198,7 +222,7 @@ bool lane_is_held_up(const struct language *language)
 
 static bool has_room(const struct lane *lane, const struct language *language)
 {
-    return !lane->active || (language->merger && lane_is_held_up(language));
+    return !lane->active || (language->saves_state && lane_is_held_up(language));
 }
 
 void lane_advance(const struct language *language)
@@ -240,7 +264,7 @@ void lane_note_told(const struct job *job)
 {
     struct lane *lane = lane_of(job->language);
     if (lane->active == job)
-        lane->untold_fate = NULL;
+        set_untold_fate(lane, NULL);
 }
 
 void lane_release(struct job *job)

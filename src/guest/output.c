@@ -49,24 +49,30 @@ static void append_pieces(struct buffer *pieces, const struct marked *marked, si
     }
 }
 
-void output_init(struct output *output, const char *name)
+void output_init(struct output *output, const char *name, bool terminal)
 {
     *output = (struct output){ .log_name = xasprintf("%s.log", name), .log = -1 };
+    for (size_t i = 0; i < OUTPUT_KINDS; i++)
+        output->screens[i].terminal = terminal;
 }
 
 static void forget_unseen(struct output *output)
 {
     marked_clear(&output->head);
     marked_clear(&output->tail);
+    buffer_clear(&output->unlogged);
     output->omitted = output->omitted_kinds = 0;
     output->unseen_from = output->logged;
 }
 
 void output_clear(struct output *output)
 {
+    auto_buffer struct buffer discarded = { 0 };
     forget_unseen(output);
-    for (size_t i = 0; i < OUTPUT_KINDS; i++)
+    for (size_t i = 0; i < OUTPUT_KINDS; i++) {
         buffer_clear(&output->unfinished[i]);
+        screen_flush(&output->screens[i], &discarded);
+    }
     closep(&output->log);
     free(output->log_name);
 }
@@ -86,7 +92,17 @@ void output_keep(struct output *output)
         return;
     output->log = guest_create_file(guest.logs, output->log_name, 0644);
     output->log_incomplete = output->log < 0;
-    write_log(output, output->head.bytes.data, output->head.bytes.length);
+    write_log(output, output->unlogged.data, output->unlogged.length);
+    buffer_clear(&output->unlogged);
+}
+
+static void add_to_log(struct output *output, const char *bytes, size_t length)
+{
+    if (output->unlogged.length + length > guest.max_output)
+        output_keep(output);
+    if (output->log < 0 && !output->log_incomplete)
+        buffer_append(&output->unlogged, bytes, length);
+    write_log(output, bytes, length);
 }
 
 void output_describe_log(const struct output *output, json_t *reply)
@@ -109,9 +125,6 @@ static void omit_from_tail(struct output *output, size_t length)
 static void store(struct output *output, unsigned kind, const char *bytes, size_t length)
 {
     size_t to_head = MIN(length, guest.max_output - output->head.bytes.length);
-    if (to_head < length)
-        output_keep(output);
-    write_log(output, bytes, length);
     marked_append(&output->head, kind, bytes, to_head);
 
     size_t to_tail = MIN(length - to_head, guest.max_output);
@@ -123,25 +136,55 @@ static void store(struct output *output, unsigned kind, const char *bytes, size_
     marked_append(&output->tail, kind, bytes + length - to_tail, to_tail);
 }
 
+/* The kinds in turn, ending with the one that wrote last. */
+static size_t in_turn(const struct output *output, size_t turn)
+{
+    return (output->last_writer + 1 + turn) % OUTPUT_KINDS;
+}
+
+static void empty_screens(struct output *output, void (*empty)(struct screen *, struct buffer *))
+{
+    for (size_t turn = 0; turn < OUTPUT_KINDS; turn++) {
+        auto_buffer struct buffer settled = { 0 };
+        empty(&output->screens[in_turn(output, turn)], &settled);
+        store(output, 1U << in_turn(output, turn), buffer_text(&settled), settled.length);
+    }
+}
+
+static void draw(struct output *output, size_t index, const char *bytes, size_t length)
+{
+    if (length == 0)
+        return;
+    add_to_log(output, bytes, length);
+    bool is_drivers = 1U << index & (PIECE_RESULT | PIECE_TRACEBACK);
+    if (index != output->last_writer)
+        empty_screens(output, is_drivers ? screen_flush : screen_settle);
+    output->last_writer = index;
+
+    auto_buffer struct buffer settled = { 0 };
+    screen_write(&output->screens[index], bytes, length, &settled);
+    store(output, 1U << index, buffer_text(&settled), settled.length);
+}
+
 void output_append(struct output *output, unsigned kind, const char *bytes, size_t length)
 {
-    struct buffer *held = &output->unfinished[__builtin_ctz(kind)];
-    auto_buffer struct buffer joined = buffer_take(held);
+    size_t index = (size_t)__builtin_ctz(kind);
+    auto_buffer struct buffer joined = buffer_take(&output->unfinished[index]);
     if (joined.length > 0) {
         buffer_append(&joined, bytes, length);
         bytes = joined.data;
         length = joined.length;
     }
     size_t whole = length - utf8_unfinished(bytes, length);
-    store(output, kind, bytes, whole);
-    buffer_append(held, bytes + whole, length - whole);
+    draw(output, index, bytes, whole);
+    buffer_append(&output->unfinished[index], bytes + whole, length - whole);
 }
 
 void output_finish(struct output *output)
 {
     for (size_t i = 0; i < OUTPUT_KINDS; i++) {
         auto_buffer struct buffer held = buffer_take(&output->unfinished[i]);
-        store(output, 1U << i, buffer_text(&held), held.length);
+        draw(output, i, held.data, held.length);
     }
 }
 
@@ -156,21 +199,36 @@ static bool log_contains(const struct output *output, const char *text, size_t l
     return false;
 }
 
-bool output_contains(const struct output *output, const char *text, size_t length)
-{
-    const struct buffer *head = &output->head.bytes, *tail = &output->tail.bytes;
-    return memmem(buffer_text(head), head->length, text, length) ||
-           memmem(buffer_text(tail), tail->length, text, length) ||
-           (tail->length > 0 && log_contains(output, text, length));
-}
-
-void output_unseen_end(const struct output *output, size_t length, struct buffer *into)
+/* Appends up to `length` bytes from the end of what is stored, then all that is on the screens. */
+static void append_newest(const struct output *output, size_t length, struct buffer *into)
 {
     const struct buffer *head = &output->head.bytes, *tail = &output->tail.bytes;
     size_t of_tail = MIN(length, tail->length);
     size_t of_head = output->omitted ? 0 : MIN(length - of_tail, head->length);
     buffer_append(into, buffer_text(head) + head->length - of_head, of_head);
     buffer_append(into, buffer_text(tail) + tail->length - of_tail, of_tail);
+    for (size_t turn = 0; turn < OUTPUT_KINDS; turn++) {
+        const struct buffer *held = &output->screens[in_turn(output, turn)].above;
+        buffer_append(into, held->data, held->length);
+    }
+}
+
+bool output_contains(const struct output *output, const char *text, size_t length)
+{
+    const struct buffer *head = &output->head.bytes;
+    auto_buffer struct buffer newest = { 0 };
+    append_newest(output, SIZE_MAX, &newest);
+    return memmem(buffer_text(&newest), newest.length, text, length) ||
+           memmem(buffer_text(head), head->length, text, length) ||
+           (output->omitted && log_contains(output, text, length));
+}
+
+void output_unseen_end(const struct output *output, size_t length, struct buffer *into)
+{
+    auto_buffer struct buffer newest = { 0 };
+    append_newest(output, length, &newest);
+    length = MIN(length, newest.length);
+    buffer_append(into, buffer_text(&newest) + newest.length - length, length);
 }
 
 void output_latest_line(const struct output *output, struct buffer *into)
@@ -182,7 +240,7 @@ void output_latest_line(const struct output *output, struct buffer *into)
     while (end > 0 && isspace((unsigned char)bytes[end - 1]))
         end--;
     size_t start = end;
-    while (start > 0 && bytes[start - 1] != '\n' && bytes[start - 1] != '\r')
+    while (start > 0 && bytes[start - 1] != '\n')
         start--;
     size_t shown = utf8_fit_end(bytes + start, end - start, MAX_LINE_SHOWN);
     buffer_append(into, bytes + end - shown, shown);
@@ -232,6 +290,7 @@ static void take_both_ends(struct output *output, size_t room, struct buffer *pi
 bool output_take(struct output *output, size_t room, struct buffer *pieces)
 {
     struct marked *head = &output->head;
+    empty_screens(output, screen_flush);
     if (!output->omitted) {
         buffer_append(&head->bytes, output->tail.bytes.data, output->tail.bytes.length);
         buffer_append(&head->kinds, output->tail.kinds.data, output->tail.kinds.length);

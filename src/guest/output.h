@@ -1,11 +1,13 @@
 /* Output that nobody has looked at yet, in bounded memory: its head and its tail. All of it also
- * goes to a log file, from the moment that memory cannot tell the whole story. */
+ * goes to a log file, as it was written, from the moment that memory cannot tell the whole story.
+ */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "base/json.h"
+#include "guest/screen.h"
 
 #define OUTPUT_KINDS 5
 
@@ -19,6 +21,7 @@ struct output {
     int log;
     uint64_t logged;
     bool log_incomplete;
+    struct buffer unlogged; /* until there is a log */
 
     struct marked head, tail;
     uint64_t omitted; /* between the two */
@@ -27,9 +30,12 @@ struct output {
 
     /* The start of a character, kept until the rest of it comes. */
     struct buffer unfinished[OUTPUT_KINDS];
+    /* The newest text, which may yet be drawn over. */
+    struct screen screens[OUTPUT_KINDS];
+    size_t last_writer;
 };
 
-void output_init(struct output *output, const char *name);
+void output_init(struct output *output, const char *name, bool terminal);
 void output_clear(struct output *output);
 
 void output_append(struct output *output, unsigned kind, const char *bytes, size_t length);

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/statfs.h>
@@ -15,6 +16,7 @@
 #include "base/fd.h"
 #include "guest/guest.h"
 #include "guest/loop.h"
+#include "guest/memory.h"
 #include "guest/request.h"
 #include "guest/tag.h"
 
@@ -25,6 +27,32 @@
 static struct process_groups groups;
 static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
 
+static struct process *find_child(pid_t pid)
+{
+    struct process *child;
+    LIST_FOREACH (child, &children, link)
+        if (child->pid == pid)
+            break;
+    return child;
+}
+
+bool process_is_tracked(pid_t pid)
+{
+    return find_child(pid);
+}
+
+void process_track(struct process *process, pid_t pid)
+{
+    process->pid = pid;
+    LIST_INSERT_HEAD(&children, process, link);
+}
+
+void process_untrack(struct process *process)
+{
+    LIST_REMOVE(process, link);
+    process->pid = 0;
+}
+
 static void on_child_signal(struct watch *watch)
 {
     struct signalfd_siginfo info;
@@ -33,12 +61,9 @@ static void on_child_signal(struct watch *watch)
 
     int status;
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct process *child;
-        LIST_FOREACH (child, &children, link)
-            if (child->pid == pid)
-                break;
+        struct process *child = find_child(pid);
         if (child) { /* the others are orphans that came to us */
-            LIST_REMOVE(child, link);
+            process_untrack(child);
             child->exited(child, status);
         }
     }
@@ -94,7 +119,7 @@ static int prepare_child(const struct process_plan *plan)
         if (write_all(groups.join[i], "0", 1) < 0)
             return -1;
     if (place_descriptors(plan->fds) < 0 || setsid() < 0 || tag_apply(0, plan->tag) < 0 ||
-        drop_agent_capabilities() < 0)
+        drop_agent_capabilities() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;
     if ((!plan->folder || chdir(plan->folder) < 0) && chdir(guest.workspace) < 0 && chdir("/") < 0)
         return -1;
@@ -117,10 +142,9 @@ int process_start(struct process *process, const struct process_plan *plan)
         log_line("cannot start %s: %m", plan->path);
         _exit(127);
     }
-    if (process) {
-        process->pid = pid;
-        LIST_INSERT_HEAD(&children, process, link);
-    }
+    if (process)
+        process_track(process, pid);
+    memory_wake();
     return 0;
 }
 
@@ -152,31 +176,51 @@ bool process_inspect(pid_t pid, char *state, pid_t *parent)
     return true;
 }
 
-struct broadcast {
-    int number;
-    uint64_t pid_sum; /* changes when a pass meets a process that the last one did not */
+struct visitor {
+    void (*visit)(pid_t pid, void *ctx);
+    void *ctx;
 };
 
-static void signal_if_descendant(pid_t pid, void *ctx)
+static void visit_if_descendant(pid_t pid, void *ctx)
 {
-    struct broadcast *broadcast = ctx;
+    const struct visitor *visitor = ctx;
     pid_t ancestor = pid, self = getpid();
     char state;
     for (int i = 0; i < MAX_ANCESTORS && ancestor > 1 && ancestor != self; i++)
         if (!process_inspect(ancestor, &state, &ancestor))
             return;
-    if (ancestor == self && kill(pid, broadcast->number) == 0)
-        broadcast->pid_sum += (uint64_t)pid;
+    if (ancestor == self)
+        visitor->visit(pid, visitor->ctx);
 }
 
 /* Only pid 1 may take "every process" for "every process of the sandbox". */
+void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx)
+{
+    if (getpid() == 1)
+        process_for_each(visit, ctx);
+    else
+        process_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
+}
+
+struct broadcast {
+    int number;
+    uint64_t pid_sum; /* changes when a pass meets a process that the last one did not */
+};
+
+static void send_signal(pid_t pid, void *ctx)
+{
+    struct broadcast *broadcast = ctx;
+    if (kill(pid, broadcast->number) == 0)
+        broadcast->pid_sum += (uint64_t)pid;
+}
+
 static uint64_t signal_all(int number)
 {
     struct broadcast broadcast = { .number = number };
     if (getpid() == 1)
         kill(-1, number);
     else
-        process_for_each(signal_if_descendant, &broadcast);
+        process_descendants(send_signal, &broadcast);
     return broadcast.pid_sum;
 }
 

@@ -22,6 +22,7 @@ struct process_plan {
     const char *folder;       /* the workspace is used if this is NULL or gone */
     int fds[PROCESS_MAX_FDS]; /* what it gets as 0, 1 and so on; -1 for nothing */
     uint64_t tag;
+    bool terminal; /* its stdin is one, and is to control it */
 };
 
 struct process {
@@ -36,11 +37,19 @@ int process_init(const struct process_groups *groups);
  * cannot run its program says why on its stderr and exits with 127. */
 int process_start(struct process *process, const struct process_plan *plan);
 
+/* From now on `exited` hears of the end of this child, or does not. */
+void process_track(struct process *process, pid_t pid);
+void process_untrack(struct process *process);
+bool process_is_tracked(pid_t pid);
+
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */
 void process_end_all(void);
 
 /* Calls `visit` for each process that /proc shows, but the agent. */
 void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
+
+/* The same for those that are the sandbox's, which for pid 1 is all of them. */
+void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx);
 
 /* Reads a process's state letter and parent. False if it is gone. */
 bool process_inspect(pid_t pid, char *state, pid_t *parent);

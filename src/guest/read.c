@@ -5,6 +5,7 @@
 #include "guest/files.h"
 #include "guest/guest.h"
 #include "guest/loop.h"
+#include "picture/format.h"
 
 /* The search for a line reads this much, then lets the loop serve others. */
 #define SEARCH_SLICE MIB
@@ -197,6 +198,14 @@ static int reply_with_entries(struct request *request, const char *path, int *fd
     return 0;
 }
 
+static bool is_picture_wanted(const struct request *request, int fd)
+{
+    char start[PICTURE_MAGIC_SIZE];
+    return json_get_flag(request->args, "pictures") &&
+           pread(fd, start, sizeof start, 0) == sizeof start &&
+           picture_format(start, sizeof start) != PICTURE_NONE;
+}
+
 int op_read(struct request *request, struct error *err)
 {
     auto_free char *path = files_path(request->args);
@@ -206,6 +215,13 @@ int op_read(struct request *request, struct error *err)
         return -1;
     if (S_ISDIR(status.st_mode))
         return reply_with_entries(request, path, &fd, err);
+    if (is_picture_wanted(request, fd)) {
+        request_reply(request,
+                      json_pack("{s:o, s:I, s:b}", "path", json_from_text(path), "size",
+                                (json_int_t)status.st_size, "picture", true),
+                      NULL);
+        return 0;
+    }
 
     struct reading *reading = xmalloc(sizeof *reading);
     *reading = (struct reading){ .request = request,

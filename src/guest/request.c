@@ -21,10 +21,8 @@ static const struct tunnel_op {
     const char *name;
     tunnel_opener *open;
 } tunnel_ops[] = {
-    { "connect", open_connect },
-    { "pack", open_copy },
-    { "unpack", open_copy },
-    { "browser", open_browser },
+    { "connect", open_connect }, { "pack", open_copy },       { "unpack", open_copy },
+    { "pictures", open_copy },   { "browser", open_browser },
 };
 
 static TAILQ_HEAD(, request) arriving = TAILQ_HEAD_INITIALIZER(arriving);

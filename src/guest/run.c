@@ -9,6 +9,9 @@
 #define PROGRESS_QUIET_MS 2000
 /* After the awaited text: time for the rest of its line, or for a cell that is about to end. */
 #define SETTLE_MS 20
+/* A program on a terminal that has been silent for this long is taken to want input. */
+#define QUIET_AT_PROMPT_MS 300
+#define QUIET_MS 3000
 #define MAX_EARLIER_OUTPUT 2000
 #define EARLIER_LABELS_ROOM 140
 
@@ -23,6 +26,7 @@ struct waiter {
     const char *until; /* NULL once it has been seen */
     size_t until_length;
     struct buffer recent; /* output that a match could still begin in */
+    struct escape escape;
 
     struct timer progress;
     struct buffer line;
@@ -48,6 +52,7 @@ static void answer(struct waiter *waiter)
     if (pieces.length > 0)
         room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
 
+    job_tell_of_other_victims(job);
     json_t *reply = job_look(job, room, &pieces);
     if (earlier_log)
         json_object_set(reply, "earlier", earlier_log);
@@ -58,7 +63,9 @@ static void answer(struct waiter *waiter)
         job_remember(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
-    json_object_del(job->outcome, "beside"); /* worth saying once */
+    json_object_del(job->outcome, "beside"); /* these are worth saying once */
+    if (!job->short_of_memory)
+        json_object_del(job->outcome, "killed_for_memory");
     request_reply(waiter->request, reply, &pieces);
     waiter_free(waiter);
 }
@@ -71,7 +78,7 @@ static void on_ended(struct job_watcher *watcher, const struct error *err)
         waiter_free(waiter);
         return;
     }
-    if (waiter->job->own_process)
+    if (waiter->job->background || json_get_flag(waiter->job->outcome, "left_running"))
         job_remember(waiter->job);
     lane_note_told(waiter->job);
     answer(waiter);
@@ -114,7 +121,7 @@ static void look_for_until(struct job_watcher *watcher, unsigned kind, const cha
     struct buffer *recent = &waiter->recent;
     if (!waiter->until || length == 0)
         return;
-    buffer_append(recent, bytes, length);
+    escape_strip(&waiter->escape, bytes, length, recent);
     if (memmem(recent->data, recent->length, waiter->until, waiter->until_length))
         found_until(waiter);
     buffer_drop(recent, recent->length - MIN(recent->length, waiter->until_length));
@@ -128,6 +135,23 @@ static void watch_for_until(struct waiter *waiter, json_t *until)
     output_unseen_end(&waiter->job->output, waiter->until_length, &waiter->recent);
     if (output_contains(&waiter->job->output, waiter->until, waiter->until_length))
         found_until(waiter);
+}
+
+static void await_quiet(struct job_watcher *watcher, unsigned kind, const char *bytes,
+                        size_t length)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    auto_buffer struct buffer last = { 0 };
+    output_unseen_end(&waiter->job->output, 1, &last);
+    bool at_prompt = last.length > 0 && last.data[0] != '\n';
+    answer_by(waiter, monotonic_ms() + (at_prompt ? QUIET_AT_PROMPT_MS : QUIET_MS));
+}
+
+static void watch_for_quiet(struct waiter *waiter)
+{
+    waiter->watcher.began = NULL;
+    waiter->watcher.output = await_quiet;
+    answer_by(waiter, monotonic_ms() + QUIET_MS);
 }
 
 static void on_progress_tick(struct timer *timer)
@@ -205,6 +229,8 @@ static struct waiter *wait_for(struct request *request, struct job *job)
     json_t *until = json_object_get(request->args, "until");
     if (json_string_length(until) > 0)
         watch_for_until(waiter, until);
+    else if (job->terminal && json_get_flag(request->args, "until_quiet"))
+        watch_for_quiet(waiter);
     if (json_get_flag(request->args, "progress"))
         timer_start(&waiter->progress, PROGRESS_TICK_MS, on_progress_tick);
     return waiter;
@@ -220,7 +246,7 @@ int op_run(struct request *request, struct error *err)
         code_length > request->body.length)
         return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
 
-    struct job *job = job_new(id, language, err);
+    struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;
     job->cell.code = buffer_take(&request->body);
@@ -228,7 +254,8 @@ int op_run(struct request *request, struct error *err)
                   job->cell.code.length - code_length);
     buffer_truncate(&job->cell.code, code_length);
     job->streamed = json_get_flag(request->args, "stream");
-    job->own_process = job->streamed || json_get_flag(request->args, "background");
+    job->background = job->terminal || json_get_flag(request->args, "background");
+    job->own_process = job->streamed || job->background || language->compiled;
     job->reset = json_get_flag(request->args, "reset");
 
     if (job->streamed) {
@@ -251,8 +278,8 @@ static int answer_from_record(struct request *request, const char *id, struct er
     json_auto_t *reply = record_load(id, &tag, &unseen, err);
     if (!reply)
         return -1;
-    if (unseen.length > 0) {
-        json_auto_t *next_time = json_copy(reply);
+    json_auto_t *next_time = json_copy(reply);
+    if (remarks_remove(next_time) || unseen.length > 0) {
         json_set_flag(next_time, "truncated", false);
         record_save(id, next_time, tag, &(struct buffer){ 0 });
     }

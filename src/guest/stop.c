@@ -12,9 +12,12 @@ struct stopper {
 
 static void finish(struct stopper *stopper, bool killed)
 {
-    json_t *state = stopper->job ? json_object_get(stopper->job->outcome, "state") : NULL;
+    const json_t *outcome = stopper->job ? stopper->job->outcome : NULL;
     if (stopper->request)
-        request_reply(stopper->request, json_pack("{s:b, s:O*}", "killed", killed, "state", state),
+        request_reply(stopper->request,
+                      json_pack("{s:b, s:O*, s:O*}", "killed", killed, "state",
+                                json_object_get(outcome, "state"), "rollback",
+                                json_object_get(outcome, "rollback")),
                       NULL);
     free(stopper);
 }

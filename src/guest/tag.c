@@ -38,6 +38,12 @@ int tag_apply(pid_t pid, uint64_t tag)
     return prlimit(pid, RLIMIT_LOCKS, &(struct rlimit){ tag, RLIM_INFINITY }, NULL);
 }
 
+uint64_t tag_of(pid_t pid)
+{
+    struct rlimit limit;
+    return prlimit(pid, RLIMIT_LOCKS, NULL, &limit) < 0 ? 0 : limit.rlim_cur;
+}
+
 struct pass {
     uint64_t tag;
     int number;
@@ -49,9 +55,7 @@ struct pass {
 static void signal_if_tagged(pid_t pid, void *ctx)
 {
     struct pass *pass = ctx;
-    struct rlimit limit;
-    if (pid == pass->spared || prlimit(pid, RLIMIT_LOCKS, NULL, &limit) < 0 ||
-        limit.rlim_cur != pass->tag)
+    if (pid == pass->spared || tag_of(pid) != pass->tag)
         return;
 
     char state;
@@ -73,7 +77,7 @@ size_t tag_signal(uint64_t tag, int number, pid_t spared)
 static void on_sweep_timer(struct timer *timer)
 {
     struct sweep *sweep = container_of(timer, struct sweep, timer);
-    struct pass pass = { .tag = sweep->tag, .number = SIGKILL, .spared = sweep->spared };
+    struct pass pass = { .tag = sweep->tag, .number = SIGKILL };
     uint64_t before;
     do {
         before = pass.pid_sum;

@@ -23,13 +23,15 @@ bool tag_is_ours(uint64_t tag);
 /* A pid of 0 is the caller. Returns -1 and sets errno. */
 int tag_apply(pid_t pid, uint64_t tag);
 
+/* 0 if the process is gone. */
+uint64_t tag_of(pid_t pid);
+
 /* Signals each process with the tag but `spared`, and returns how many are alive. */
 size_t tag_signal(uint64_t tag, int number, pid_t spared);
 
 /* Kills the processes with a tag until none is left, even while they fork. */
 struct sweep {
     uint64_t tag;
-    pid_t spared;
     void (*done)(struct sweep *sweep);
     bool found_any;
 
@@ -37,6 +39,6 @@ struct sweep {
     uint64_t give_up_ms;
 };
 
-/* Set the first three members. `done` is called from the loop. */
+/* Set the first two members. `done` is called from the loop. */
 void sweep_start(struct sweep *sweep);
 void sweep_cancel(struct sweep *sweep);

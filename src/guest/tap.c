@@ -1,11 +1,17 @@
 #include "guest/tap.h"
 
 #include <sys/ioctl.h>
+#include <termios.h>
 
 #include "base/fd.h"
 #include "guest/loop.h"
 #include "guest/output.h"
 #include "wire/protocol.h"
+
+#define TERMINAL_CAPACITY (128 * 1024)
+/* Wide, since a line that a program wraps is harder to read. */
+#define TERMINAL_COLUMNS 200
+#define TERMINAL_ROWS 50
 
 struct tap {
     struct pipe {
@@ -14,6 +20,7 @@ struct tap {
         unsigned kind;
     } pipes[2];
     unsigned holders;
+    bool terminal;
     tap_listener *listener;
     void *ctx;
 };
@@ -22,7 +29,7 @@ static struct output *earlier_output(void)
 {
     static struct output earlier;
     if (!earlier.log_name)
-        output_init(&earlier, "between-calls");
+        output_init(&earlier, "between-calls", false);
     return &earlier;
 }
 
@@ -60,7 +67,8 @@ static ssize_t read_once(struct pipe *pipe, size_t most)
 static void on_readable(struct watch *watch)
 {
     struct pipe *pipe = container_of(watch, struct pipe, watch);
-    if (read_once(pipe, SIZE_MAX) == 0) {
+    ssize_t count = read_once(pipe, SIZE_MAX);
+    if (count == 0 || (count < 0 && errno == EIO)) { /* the second is how a terminal ends */
         watch_close(watch);
         free_if_unused(pipe->tap);
     }
@@ -69,8 +77,8 @@ static void on_readable(struct watch *watch)
 void tap_drain(struct tap *tap)
 {
     for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++) {
-        int waiting = 0;
-        if (tap->pipes[i].watch.fd >= 0)
+        int waiting = tap->terminal ? TERMINAL_CAPACITY : 0; /* its own count lags */
+        if (!tap->terminal && tap->pipes[i].watch.fd >= 0)
             ioctl(tap->pipes[i].watch.fd, FIONREAD, &waiting);
         for (ssize_t count; waiting > 0; waiting -= (int)count)
             if ((count = read_once(&tap->pipes[i], (size_t)waiting)) <= 0)
@@ -93,6 +101,16 @@ void tap_listen(struct tap *tap, tap_listener *listener, void *ctx)
     tap->ctx = ctx;
 }
 
+static struct tap *tap_new(int out, int err)
+{
+    struct tap *tap = xmalloc(sizeof *tap);
+    *tap = (struct tap){ .holders = 1,
+                         .pipes = { { { .fd = out, .ready = on_readable }, tap, PIECE_STDOUT },
+                                    { { .fd = err, .ready = on_readable }, tap, PIECE_STDERR } } };
+    tap_set_paused(tap, false);
+    return tap;
+}
+
 struct tap *tap_open(int *stdout_end, int *stderr_end)
 {
     int out[2], err[2];
@@ -107,13 +125,35 @@ struct tap *tap_open(int *stdout_end, int *stderr_end)
     fcntl(err[0], F_SETFL, O_NONBLOCK);
     *stdout_end = out[1];
     *stderr_end = err[1];
+    return tap_new(out[0], err[0]);
+}
 
-    struct tap *tap = xmalloc(sizeof *tap);
-    *tap =
-        (struct tap){ .holders = 1,
-                      .pipes = { { { .fd = out[0], .ready = on_readable }, tap, PIECE_STDOUT },
-                                 { { .fd = err[0], .ready = on_readable }, tap, PIECE_STDERR } } };
-    tap_set_paused(tap, false);
+static int set_up_terminal(int fd)
+{
+    struct termios modes;
+    if (tcgetattr(fd, &modes) < 0)
+        return -1;
+    modes.c_iflag |= IUTF8;
+    modes.c_oflag &= ~(tcflag_t)ONLCR;
+    ioctl(fd, TIOCSWINSZ, &(struct winsize){ .ws_row = TERMINAL_ROWS, .ws_col = TERMINAL_COLUMNS });
+    return tcsetattr(fd, TCSANOW, &modes);
+}
+
+struct tap *tap_open_terminal(int *keyboard_end, int *program_end)
+{
+    char path[32];
+    auto_fd int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
+    if (master < 0 || unlockpt(master) < 0 || ptsname_r(master, path, sizeof path) != 0)
+        return NULL;
+    auto_fd int slave = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    auto_fd int keyboard = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    if (slave < 0 || keyboard < 0 || set_up_terminal(slave) < 0)
+        return NULL;
+
+    *keyboard_end = take_fd(&keyboard);
+    *program_end = take_fd(&slave);
+    struct tap *tap = tap_new(take_fd(&master), -1);
+    tap->terminal = true;
     return tap;
 }
 

@@ -1,5 +1,5 @@
 /* The helper's line to the server: one JSON object in each packet. The server sends the job; the
- * helper may send progress and ask for connections, and ends with a report. */
+ * helper may send progress and data, and ask for connections, and ends with a report. */
 #pragma once
 
 #include "base/json.h"

@@ -1,5 +1,6 @@
-/* The helper does the host's half of a copy or a clone, where the server can kill it and where
- * hostile input can do little. It is a program of its own so that only it loads libgit2. */
+/* The helper does the host's half of a copy or a clone, and decodes pictures, where the server can
+ * kill it and hostile input can do little. It is a program of its own so that only it loads their
+ * libraries. */
 #include <grp.h>
 #include <linux/capability.h>
 #include <signal.h>
@@ -12,10 +13,13 @@
 #include "base/text.h"
 #include "git/clone.h"
 #include "helper/control.h"
+#include "helper/pictures.h"
 #include "tree/unpack.h"
 
 /* A repository can be small and yet unfold into any size in memory. */
-#define MAX_MEMORY (4096 * MIB)
+#define CLONE_MEMORY (4096 * MIB)
+#define PICTURE_MEMORY (512 * MIB)
+#define PICTURE_CPU_S 30
 
 /* Where libraries find their own data, and OpenSSL its authorities. */
 static const char *const system_folders[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
@@ -152,6 +156,22 @@ static json_t *copy_out(const json_t *job)
     return report_of_error(&err);
 }
 
+static void limit_memory(rlim_t bytes)
+{
+#ifndef __SANITIZE_ADDRESS__ /* which reserves terabytes */
+    setrlimit(RLIMIT_DATA, &(struct rlimit){ bytes, bytes });
+#endif
+}
+
+static json_t *fit_pictures(const json_t *job)
+{
+    struct error err;
+    limit_memory(PICTURE_MEMORY);
+    setrlimit(RLIMIT_CPU, &(struct rlimit){ PICTURE_CPU_S, PICTURE_CPU_S });
+    return confine(NULL, NULL, NULL, &err) < 0 ? report_of_error(&err)
+                                               : pictures_fit_all(json_get_count(job, "count", 0));
+}
+
 static int prepare_to_clone(const json_t *job, const struct git_source *source, struct error *err)
 {
     const char *scratch = json_get_string(job, "scratch", "");
@@ -163,9 +183,7 @@ static int prepare_to_clone(const json_t *job, const struct git_source *source, 
     if (mkdir(scratch, 0700) < 0)
         return fail(err, error_code_for_errno(errno),
                     "Cannot make a folder in the state folder: %m.");
-#ifndef __SANITIZE_ADDRESS__ /* which reserves terabytes */
-    setrlimit(RLIMIT_DATA, &(struct rlimit){ MAX_MEMORY, MAX_MEMORY });
-#endif
+    limit_memory(CLONE_MEMORY);
     if (clone_init(err) < 0)
         return -1;
 
@@ -204,6 +222,9 @@ int main(void)
     json_t *report;
     if (streq(kind, "out")) { /* without the server it meets the end of its input, and cleans up */
         report = copy_out(job);
+    } else if (streq(kind, "pictures")) {
+        prctl(PR_SET_PDEATHSIG, SIGKILL);
+        report = fit_pictures(job);
     } else {
         struct packer packer;
         prctl(PR_SET_PDEATHSIG, SIGKILL);

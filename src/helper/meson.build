@@ -8,12 +8,24 @@ helper_filters = custom_target(
 helper = executable(
   'sandpit-helper',
   'main.c',
+  'pictures.c',
   '../git/clone.c',
   '../git/fetch.c',
   '../git/network.c',
+  '../picture/fit.c',
+  '../picture/headers.c',
+  '../picture/jpeg.c',
+  '../picture/png.c',
+  '../picture/raster.c',
   helper_filters,
   include_directories: includes,
   link_with: common,
   c_args: '-Wno-missing-field-initializers', # libgit2's *_INIT macros
-  dependencies: [jansson, dependency('libgit2', version: '>=1.5'), dependency('openssl', version: '>=3')],
+  dependencies: [
+    jansson,
+    dependency('libgit2', version: '>=1.5'),
+    dependency('libjpeg'),
+    dependency('libpng', version: '>=1.6.22'),
+    dependency('openssl', version: '>=3'),
+  ],
 )

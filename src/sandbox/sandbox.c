@@ -24,10 +24,20 @@ uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
     return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
 }
 
+/* The ceiling may have been lowered since the sandbox was made. */
+static uint64_t limit_within(const struct sandbox *box, const char *name, uint64_t ceiling)
+{
+    return MIN(json_get_count(box->record, name, ceiling), ceiling);
+}
+
 uint64_t sandbox_disk_mb(const struct sandbox *box)
 {
-    uint64_t ceiling = box->registry->options.disk_mb;
-    return MIN(json_get_count(box->record, "disk_mb", ceiling), ceiling);
+    return limit_within(box, "disk_mb", box->registry->options.disk_mb);
+}
+
+uint64_t sandbox_memory_mb(const struct sandbox *box)
+{
+    return limit_within(box, "memory_mb", box->registry->options.memory_mb);
 }
 
 void sandbox_attach(struct sandbox *box, struct attachment *attachment,
@@ -340,16 +350,18 @@ static void set_up(struct sandbox *box)
 {
     struct buffer variables = { 0 };
     json_append_dump(&variables, json_object_get(box->record, "env"));
-    json_int_t max_output = (json_int_t)box->registry->options.max_output;
+    json_t *args = json_object();
+    json_set_count(args, "max_output", box->registry->options.max_output);
+    json_set_count(args, "memory_mb", sandbox_memory_mb(box));
+    json_set_flag(args, "standby", !box->registry->options.no_standby);
     box->setting_up = true;
     sandbox_hold(box);
-    sandbox_request(box,
-                    &(struct request_spec){ .op = "setup",
-                                            .args = json_pack("{s:I}", "max_output", max_output),
-                                            .body = &variables,
-                                            .patience_ms = REQUEST_PATIENCE_MS,
-                                            .done = on_set_up,
-                                            .ctx = box });
+    sandbox_request(box, &(struct request_spec){ .op = "setup",
+                                                 .args = args,
+                                                 .body = &variables,
+                                                 .patience_ms = REQUEST_PATIENCE_MS,
+                                                 .done = on_set_up,
+                                                 .ctx = box });
 }
 
 static void on_launched(void *ctx, int stream, const struct error *err)

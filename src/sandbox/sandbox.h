@@ -111,6 +111,7 @@ void sandbox_condemn(struct sandbox *box, const char *what, struct error *err);
 const char *sandbox_label(const struct sandbox *box);
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box);
 uint64_t sandbox_disk_mb(const struct sandbox *box);
+uint64_t sandbox_memory_mb(const struct sandbox *box);
 
 /* Fails with `expired` if the record says that its sandbox was ended. */
 int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err);

@@ -138,11 +138,14 @@ static bool read_control(struct transfer *transfer)
 {
     json_auto_t *message = transfer->control < 0 ? NULL : control_receive(transfer->control, NULL);
     const char *line = json_get_string(message, "progress", NULL);
-    if (line)
+    const char *data = json_get_string(message, "data", NULL);
+    if (line && transfer->spec.progress)
         transfer->spec.progress(transfer->spec.ctx, line, strlen(line));
+    else if (data && transfer->spec.data)
+        transfer->spec.data(transfer->spec.ctx, data, strlen(data));
     else if (json_object_get(message, "dial"))
         dial_for_helper(transfer, message);
-    else if (message && !transfer->report)
+    else if (message && !line && !transfer->report)
         transfer->report = json_incref(message);
     return message;
 }
@@ -213,6 +216,18 @@ static void complete_job(const struct sandbox *box, json_t *job, const struct tr
     json_set_flag(job, "overwrite", spec->overwrite);
 }
 
+static struct tunnel_spec tunnel_for(const struct transfer_spec *spec, const json_t *job)
+{
+    if (spec->op)
+        return (struct tunnel_spec){ .op = spec->op, .args = json_incref(spec->args) };
+    bool is_clone = streq(json_get_string(job, "kind", ""), "clone");
+    return (struct tunnel_spec){
+        .op = spec->outward ? "pack" : "unpack",
+        .args = json_pack("{s:b, s:s, s:O, s:b}", "clone", is_clone, "path", spec->guest_path,
+                          "limit", json_object_get(job, "limit"), "overwrite", spec->overwrite),
+    };
+}
+
 static int begin(struct transfer *transfer, json_t *job)
 {
     const struct transfer_spec *spec = &transfer->spec;
@@ -234,22 +249,18 @@ static int begin(struct transfer *transfer, json_t *job)
     transfer->poll.data = transfer;
     uv_poll_start(&transfer->poll, UV_READABLE, on_control);
 
-    json_t *args = json_pack(
-        "{s:b, s:s, s:O, s:b}", "clone", streq(json_get_string(job, "kind", ""), "clone"), "path",
-        spec->guest_path, "limit", json_object_get(job, "limit"), "overwrite", spec->overwrite);
-    transfer->tunnel =
-        tunnel_open(transfer->box, &(struct tunnel_spec){ .op = spec->outward ? "pack" : "unpack",
-                                                          .args = args,
-                                                          .fd = take_fd(&our_data),
-                                                          .closed = on_tunnel_closed,
-                                                          .ctx = transfer });
+    struct tunnel_spec tunnel = tunnel_for(spec, job);
+    tunnel.fd = take_fd(&our_data);
+    tunnel.closed = on_tunnel_closed;
+    tunnel.ctx = transfer;
+    transfer->tunnel = tunnel_open(transfer->box, &tunnel);
     sandbox_attach(transfer->box, &transfer->attachment, on_sandbox_stopping);
     return 0;
 }
 
 struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec)
 {
-    json_auto_t *job = spec->job;
+    json_auto_t *job = spec->job, *args = spec->args;
     struct transfer *transfer = xmalloc(sizeof *transfer);
     *transfer = (struct transfer){ .spec = *spec, .box = box, .control = -1, .unfinished = 1 };
     uv_timer_init(box->registry->loop, &transfer->timer);

@@ -1,5 +1,5 @@
-/* A copy or a clone: a confined helper on the host, joined by a tunnel to a process in the sandbox.
- * The server itself only passes the bytes on. */
+/* A copy, a clone or a look at pictures: a confined helper on the host, joined by a tunnel to a
+ * process in the sandbox. The server itself only passes the bytes on. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -10,7 +10,12 @@ struct transfer_spec {
     json_t *job; /* for the helper; the reference is taken */
     const char *guest_path;
     bool outward, overwrite;
+    /* For anything but a tree: the tunnel's op, and its args, whose reference is taken. */
+    const char *op;
+    json_t *args;
 
+    /* Both optional. */
+    void (*data)(void *ctx, const char *bytes, size_t length);
     void (*progress)(void *ctx, const char *line, size_t length);
     /* Runs once, from the loop, when the helper is gone. `written` is what unpack() returns, and
      * `clone` is a clone's report. Neither is to be trusted. */

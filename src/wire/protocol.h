@@ -19,6 +19,12 @@
 /* The most of a job's output that its log file keeps. */
 #define JOB_LOG_LIMIT (64 * MIB)
 
+/* What a reply may carry of a driver's remarks. */
+#define MAX_NOTES 1500
+#define MAX_PICTURES 20
+#define MAX_PICTURE_PATH 64
+#define MAX_PICTURE_FILE (64 * MIB)
+
 /* What Chromium is called on a PATH, the lightest first. */
 #define CHROMIUM_NAMES                                                                  \
     "chromium-headless-shell", "chrome-headless-shell", "chromium", "chromium-browser", \

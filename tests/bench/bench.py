@@ -11,6 +11,7 @@ import random
 import shutil
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -153,6 +154,44 @@ def bench_start(server, _, rounds):
     )
 
 
+def bench_python(server, share, rounds):
+    from jupyter_client import KernelManager
+
+    manager = KernelManager(transport="ipc", ip=str(share / "socket"))
+    manager.kernel_spec.argv[0] = sys.executable
+    manager.start_kernel(stderr=subprocess.DEVNULL)
+    client = manager.blocking_client()
+    client.start_channels()
+    client.wait_for_ready()
+
+    def ours(code):
+        start = time.perf_counter()
+        assert server.call("run_code", code=code)["result"] == "2"
+        return time.perf_counter() - start
+
+    def peer(code):
+        """The clock stops at the value; the messages after it are not counted against it."""
+        start = time.perf_counter()
+        client.execute(code)
+        while client.get_iopub_msg()["msg_type"] != "execute_result":
+            pass
+        elapsed = time.perf_counter() - start
+        client.get_shell_msg()
+        return elapsed
+
+    names = map("".join, itertools.product("abcdefghij", repeat=6))
+    novel = lambda: f"{next(names)} = 1; 1 + 1"  # noqa: E731
+    for work, code, pause in (
+        ("A trivial Python cell", lambda: "1 + 1", 0.002),
+        ("The same, new code each time", novel, 0.002),
+        ("The same, 0.1 s apart", novel, 0.1),
+    ):
+        count = rounds * 5 if pause < 0.1 else rounds // 2
+        compare(work, lambda c=code: ours(c()), "ipykernel", lambda c=code: peer(c()), count, pause)
+    client.stop_channels()
+    manager.shutdown_kernel(now=True)
+
+
 def bench_files(server, share, rounds):
     words = random.Random(1)
     files = {
@@ -248,7 +287,7 @@ def bench_browser(server, share, rounds):
     process.communicate()
 
 
-GROUPS = {"start": bench_start, "files": bench_files, "browser": bench_browser}
+GROUPS = {"start": bench_start, "python": bench_python, "files": bench_files, "browser": bench_browser}
 
 
 def main():

@@ -21,6 +21,15 @@ MODERN_META = {
     "io.modelcontextprotocol/clientCapabilities": {},
 }
 
+MAKE_WHEEL = """
+import zipfile
+with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
+    wheel.writestr('tiny.py', 'value = 42')
+    wheel.writestr('tiny-1.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1')
+    wheel.writestr('tiny-1.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true')
+    wheel.writestr('tiny-1.dist-info/RECORD', '')
+"""
+
 
 def eventually(condition, what, seconds=PATIENCE_S):
     deadline = time.monotonic() + seconds
@@ -194,6 +203,14 @@ class Server:
 
     def bash(self, code, **arguments):
         return self.call("run_code", language="bash", code=code, **arguments)
+
+    def run(self, language, code, **arguments):
+        return self.call("run_code", language=language, code=code, **arguments)
+
+    def value(self, code, language="python", **arguments):
+        result = self.run(language, code, **arguments)
+        assert result["status"] == "ok", result
+        return result.get("result")
 
     def output(self, code, **arguments):
         result = self.bash(code, **arguments)

@@ -97,7 +97,7 @@ def test_run_a_file_as_people_save_it(host, name, content):
 
 @pytest.mark.parametrize(
     ("name", "content", "hint"),
-    [("a.py", "print(1)".encode("utf-16"), b"UTF-16"), ("a.rb", b"puts 1", b"-l")],
+    [("a.py", "print(1)".encode("utf-16"), b"UTF-16"), ("a.pl", b"print 1", b"-l")],
 )
 def test_run_names_what_it_cannot_read(host, name, content, hint):
     (host.home / name).write_bytes(content)

@@ -21,14 +21,6 @@ CALLS = [
 ]
 
 
-@pytest.fixture
-def tools(request):
-    folder = request.config.getoption("--tools")
-    if not folder:
-        pytest.skip("real clients come from npm and conda-forge: run scripts/test --slow")
-    return folder.resolve()
-
-
 def write_script(path, text):
     path.write_text(f"#!/bin/sh\n{text}\n")
     path.chmod(0o755)
@@ -140,11 +132,8 @@ def test_the_first_exchange(host):
 
 
 @pytest.mark.parametrize("name", [".", "oldest-python"])
-def test_interpreters_from_conda(tools, host, serve, name):
-    prefix = (tools / name).resolve()
-    if host.uid != os.getuid():
-        pytest.skip("the test user may not be able to read the checkout")
-    server = serve(env={"PATH": f"{prefix}/bin:{SYSTEM_PATH}"})
+def test_interpreters_from_conda(tools, serve_with, name):
+    server, prefix = serve_with(name), (tools / name).resolve()
     code = (
         "import multiprocessing, sqlite3, ssl, sys\n"
         "def square(n): return n * n\n"

@@ -24,7 +24,8 @@ def test_create_describes_the_sandbox(server):
     )
     assert made["sandbox_id"] in made.text
     assert (made["backend"], made["isolation"], made["resumed"]) == ("native", "namespaces", False)
-    assert (made["languages"], made["allow_hosts"], made["shares"]) == (["python", "bash"], [], [])
+    assert made["languages"] == ["python", "bash", "javascript", "ruby", "c", "cpp"]
+    assert (made["allow_hosts"], made["shares"]) == ([], [])
     assert made["limits"]["idle_timeout_s"] == {"value": 60.5, "enforced_by": "server"}
     server.call("write_file", path="~/f", content="print(1)")
     assert server.output("echo ${PATH%%:*}; python ~/f") == "/x\n1\n"

@@ -67,8 +67,8 @@ def test_set_e_and_timeout(server):
 def test_python_that_ignores_the_interrupt_is_killed(server, code):
     server.python("x = 1")
     result = server.python(code, timeout_s=TIMEOUT_S)
-    assert (result["status"], result["state"]) == ("timeout", "lost")
-    assert server.python("'x' in dir()")["result"] == "False"
+    assert (result["status"], result["state"]) == ("timeout", "rolled_back")
+    assert server.python("x")["result"] == "1"
 
 
 def test_bash_that_ignores_the_interrupt_is_killed(server):
@@ -236,19 +236,22 @@ def test_mistaken_process_ids(server):
     assert "background" in server.refusal("invalid_argument", "wait_process", **arguments)
 
 
+@pytest.mark.parametrize("state", ["lost", "rolled_back"])
 @pytest.mark.parametrize("how", ["kill", "cancel"])
-def test_a_loss_that_no_result_showed_is_told_in_the_next(server, how):
+def test_a_loss_that_no_result_showed_is_told_in_the_next(serve, how, state):
+    server = serve("--no-standby") if state == "lost" else serve()
+    words = f"Variables were {state.replace('_', ' ')}"
     server.python("x = 1")
     deaf = "import signal; signal.signal(2, signal.SIG_IGN); open('up', 'w')\nwhile True: pass"
     call = server.start("run_code", code=deaf, wait_s=0 if how == "kill" else 50)
     server.output("until [ -e up ]; do sleep 0.01; done")
     if how == "kill":
         killed = server.call("kill", process_id=server.finish(call)["process_id"])
-        assert "Variables were lost" in killed.text
+        assert words in killed.text
     else:
         server.cancel(call)
     after = server.python("x", wait_s=50)
-    assert after["state"] == "lost" and "Variables were lost" in after.text
+    assert after["state"] == state and words in after.text
 
 
 def test_threads_that_outlive_a_stop_are_mentioned(server):

@@ -1,4 +1,5 @@
 import pytest
+from harness import MAKE_WHEEL
 
 
 def test_variables_last_and_the_last_expression_is_shown(server):
@@ -102,11 +103,12 @@ def test_exit_keeps_the_interpreter(server, code, status, exit_code, stderr):
 @pytest.mark.parametrize(
     ("code", "heading", "exit_code"),
     [
-        ("import ctypes; ctypes.string_at(0)", "crashed: signal SIGSEGV", 139),
+        ("import ctypes; ctypes.string_at(0)", "crashed: signal SIGSEGV (Segmentation fault)", 139),
         ("import os; os._exit(5)", "error: exit code 5", 5),
     ],
 )
-def test_death_is_reported_with_the_loss(server, code, heading, exit_code):
+def test_without_a_standby_death_is_reported_with_the_loss(serve, code, heading, exit_code):
+    server = serve("--no-standby")
     server.python("x = 1")
     result = server.python(f"print('last words', end='')\n{code}")
     assert result.text.startswith(f"{heading}\nVariables were lost")
@@ -116,7 +118,8 @@ def test_death_is_reported_with_the_loss(server, code, heading, exit_code):
     assert (after["result"], after["state"]) == ("False", "kept")
 
 
-def test_death_between_calls_is_reported(server):
+def test_without_a_standby_death_between_calls_is_reported(serve):
+    server = serve("--no-standby")
     pid = server.python("import os; x = 1; os.getpid()")["result"]
     server.bash(f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
     result = server.python("'x' in dir()")
@@ -187,16 +190,7 @@ def test_concurrency(server, name):
 
 
 def test_what_pip_installs_imports_in_the_next_cell(server):
-    wheel = """
-import zipfile
-with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
-    wheel.writestr('tiny.py', 'value = 42')
-    wheel.writestr('tiny-1.dist-info/METADATA', 'Metadata-Version: 2.1\\nName: tiny\\nVersion: 1')
-    wheel.writestr('tiny-1.dist-info/WHEEL', 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true')
-    wheel.writestr('tiny-1.dist-info/RECORD', '')
-import tiny
-"""
-    assert server.python(wheel)["exception"]["name"] == "ModuleNotFoundError"
+    assert server.python(f"{MAKE_WHEEL}import tiny")["exception"]["name"] == "ModuleNotFoundError"
     assert server.output("pip install -q --no-index *.whl && python -c 'import tiny'") == ""
     assert server.python("import tiny; tiny.value")["result"] == "42"
 
@@ -222,3 +216,83 @@ def test_signal_handlers_of_earlier_cells_do_no_harm(server):
     server.bash(f"sleep 0.2; kill -14 {pid}; sleep 0.2")
     assert server.python("while True: pass", timeout_s=0.5)["state"] == "kept"
     assert server.python("x")["result"] == "1"
+
+
+def test_the_driver_imports_no_library_before_the_user_does(server):
+    server.python("class Shown: pass\ndisplay(Shown())\n!true\nShown()")
+    heavy = "{'matplotlib', 'pandas', 'numpy', 'PIL', 'plotly', 'IPython', 'asyncio'}"
+    assert server.value(f"import sys; {heavy} & set(sys.modules)") == "set()"
+    assert server.value(f"import PIL; {heavy} & set(sys.modules)") == "{'PIL'}"
+
+
+def test_a_module_that_changed_on_disk_is_named_once(server):
+    server.call("write_file", path="mine.py", content="value = 1")
+    assert "notes" not in server.python("import mine")
+    server.call("write_file", path="mine.py", content="value = 22")
+    stale = server.python("mine.value")
+    assert stale["result"] == "1" and "importlib.reload(mine)" in stale["notes"][0]
+    assert stale["notes"][0] in stale.text
+    assert "notes" not in server.python("mine.value")
+    assert server.value("import importlib; importlib.reload(mine).value") == "22"
+
+
+def test_a_shell_command_gets_a_hint_and_a_mistake_in_python_does_not(server):
+    for code in ("ls -la", "pip install x", "cd /tmp && ls", "echo hi | wc", "#!/bin/sh\nif a; then b; fi"):
+        assert "shell command" in server.python(code).text, code
+    for code in ("nonsense -la", "x = = 1", "test = (", "sum 1", "print(ls)"):
+        result = server.python(code)
+        assert result["status"] == "error" and "shell command" not in result.text, code
+
+
+def test_a_failed_command_and_an_unknown_magic_say_so(server):
+    assert "exit code 3" in server.python("!exit 3").text
+    assert "%pip" in server.python("%nonsense")["exception"]["message"]
+
+
+def test_a_virtual_environment_is_taken_up_and_named(server):
+    assert server.python(f"{MAKE_WHEEL}x = 1")["interpreter"] == "/usr/bin/python3"
+    server.output("python3 -m venv --without-pip .venv")
+    python = "/workspace/.venv/bin/python"
+    adopted = server.python("%pip install -q --no-index tiny-1-py3-none-any.whl\nx")
+    assert (adopted["interpreter"], adopted["result"]) == (python, "1") and python in adopted.text
+    assert "/workspace/.venv/lib/" in server.value("import tiny; tiny.__file__")
+    assert server.output("python -c 'import tiny; print(tiny.value)'") == "42\n"
+
+    fresh = server.python("import sys, tiny; sys.prefix", reset=True)
+    assert (fresh["interpreter"], fresh["result"]) == (python, "'/workspace/.venv'")
+    assert python in fresh.text
+    assert server.python("import pandas")["exception"]["name"] == "ModuleNotFoundError"
+
+
+def test_a_broken_virtual_environment_is_named(server):
+    server.output("mkdir -p .venv/bin; touch .venv/pyvenv.cfg; ln -s /gone .venv/bin/python")
+    result = server.python("1")
+    assert result["interpreter"] == "/usr/bin/python3" and "cannot run" in result.text
+
+
+def test_tasks_go_on_between_calls(server):
+    server.python(
+        "import asyncio\n"
+        "async def work():\n"
+        "    while not __import__('os').path.exists('go'): await asyncio.sleep(0.01)\n"
+        "    print('later'); open('done', 'w').close(); return 7\n"
+        "task = asyncio.create_task(work())"
+    )
+    elsewhere = server.bash("touch go; until [ -e done ]; do sleep 0.01; done")
+    after = server.python("await task")
+    assert (after["result"], after["stdout"], elsewhere["stdout"]) == ("7", "", "")
+    assert elsewhere.get("earlier_output", "") + after.get("earlier_output", "") == "later\n"
+
+
+def test_an_await_is_interrupted_with_the_variables_kept(server):
+    result = server.python("import asyncio; x = 1\nawait asyncio.sleep(300)", timeout_s=1)
+    assert (result["status"], result["state"]) == ("timeout", "kept")
+    assert server.value("await asyncio.sleep(0, x)") == "1"
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_spawned_workers_find_what_cells_defined(server, method):
+    server.python("import math, multiprocessing\nSCALE = 10\nclass Base:\n    offset = 1")
+    server.python("def work(n):\n    return math.isqrt(n) * SCALE + Base.offset")
+    code = f"with multiprocessing.get_context('{method}').Pool(1) as p: out = p.map(work, [4])\nout"
+    assert server.value(code) == "[21]"

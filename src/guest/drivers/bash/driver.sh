@@ -9,7 +9,7 @@
 #
 # Cells share this shell, so its names have a prefix and it asks for builtins by `builtin`.
 
-readonly __sandpit_mode=$1 __sandpit_place=$2 __sandpit_cells=${0%/*}/cell-
+readonly __sandpit_mode=$1 __sandpit_place=$2 __sandpit_cells=${0%/*/*}/cell-
 set --
 BASH_ARGV0=bash
 exec 27<&3 28>&1 29>&2 3<&- >/dev/null 2>&1
@@ -43,10 +43,11 @@ __sandpit_run_exit_trap() {
     # `return` leaves one function, so the DEBUG trap repeats it until the cell itself is left.
     readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
     readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; [[ $__sandpit_cell ]] && __sandpit_save'
-    readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/merge.sh"'
+    readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh"'
 }
 
 shopt -s expand_aliases
+set +h # a new .venv, or an install, changes what a name means
 if [[ -e /dev/fd/4 ]]; then
     # At the top level, so that the declarations are global. Those of bash's own variables fail.
     # shellcheck disable=SC2046

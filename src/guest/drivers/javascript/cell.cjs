@@ -1,0 +1,122 @@
+// Runs one cell, so that what it declares outlasts it.
+"use strict";
+
+const Module = require("node:module");
+const path = require("node:path");
+const vm = require("node:vm");
+const { rewrite } = require("./rewrite.cjs");
+
+const WORKSPACE = "/workspace";
+
+/**
+ * @typedef {object} Cell
+ * @property {string} name
+ * @property {boolean} over Its code must not go on after an `await`.
+ * @property {boolean} wasWaiting
+ */
+
+class Interrupted extends Error {
+  name = "Interrupted";
+  message = "the cell was stopped";
+  stack = `${this.name}: ${this.message}`;
+}
+
+/** Variables are globals, except those with the name of a built-in, which libraries still need. */
+const builtIns = new Set(Object.getOwnPropertyNames(globalThis));
+const shadows = Object.create(null);
+const homeOf = (/** @type {string} */ name) => (builtIns.has(name) ? shadows : globalThis);
+
+/** It keeps its value until it is given another. @param {string} name */
+function declare(name) {
+  const home = homeOf(name);
+  const value = home[name];
+  Object.defineProperty(home, name, { value, writable: true, configurable: true, enumerable: true });
+}
+
+/** @param {string[]} names */
+function makeConstant(...names) {
+  for (const name of names) {
+    const value = homeOf(name)[name];
+    Object.defineProperty(homeOf(name), name, {
+      get: () => value,
+      set() {
+        throw new TypeError("Assignment to constant variable.");
+      },
+    });
+  }
+}
+
+/**
+ * As a CommonJS file in the workspace, from where its `import()` then resolves.
+ * @param {string} name @param {string} head @param {string} body
+ * @returns {(...values: any[]) => any}
+ */
+function compile(name, head, body) {
+  const module = new Module(name);
+  const scope = Object.keys(shadows).length > 0 ? "with (module.shadows) " : "";
+  const text = `${scope}module.exports = ${head} {${body}\n}`;
+  Reflect.get(Object.assign(module, { shadows }), "_compile").call(
+    module,
+    text,
+    path.join(WORKSPACE, name),
+  );
+  return module.exports;
+}
+
+const main = Object.assign(new Module("."), { filename: `${WORKSPACE}/[cell]` });
+const requireHere = Object.assign(Module.createRequire(main.filename), { main });
+const PARAMETERS = "(require, module, exports, __sandpit)";
+
+/** @param {import("./rewrite.cjs").Import} declaration @param {Cell} cell */
+async function bindImport({ source, attributes, bindings }, cell) {
+  const load = compile(cell.name, "(source, options) =>", "return import(source, options)");
+  const namespace = await load(source, attributes && { with: attributes, assert: attributes });
+  for (const { local, imported } of bindings) {
+    if (imported !== null && !(imported in namespace)) {
+      throw new SyntaxError(`The module '${source}' has no export named '${imported}'`);
+    }
+    homeOf(local)[local] = imported === null ? namespace : namespace[imported];
+  }
+}
+
+/** @param {Cell} cell */
+function helpersFor(cell) {
+  return {
+    makeConstant,
+    meta: { url: `file://${main.filename}`, filename: main.filename, dirname: WORKSPACE },
+    /** @param {unknown} value */
+    resume(value) {
+      if (cell.over) throw new Interrupted();
+      return value;
+    },
+  };
+}
+
+const CALL = new vm.Script("call()");
+const callContext = vm.createContext({ call: () => {} });
+
+/** Node's own way to stop on SIGINT leaves its state tidy, but reaches only to the first await.
+ * @param {() => any} call */
+function callInterruptibly(call) {
+  try {
+    return CALL.runInContext(Object.assign(callContext, { call }), { breakOnSigint: true });
+  } catch (error) {
+    throw Object(error).code === "ERR_SCRIPT_EXECUTION_INTERRUPTED" ? new Interrupted() : error;
+  }
+}
+
+/** Resolves to the value of its last expression. @param {string} source @param {Cell} cell */
+async function runCell(source, cell) {
+  const { names, imports, functions, statements } = rewrite(source, cell.name);
+  names.forEach(declare);
+  for (const declaration of imports) await bindImport(declaration, cell);
+
+  const values = [requireHere, main, main.exports, helpersFor(cell)];
+  if (functions) compile(cell.name, `function ${PARAMETERS}`, functions)(...values);
+  const body = compile(cell.name, `async function __cell__${PARAMETERS}`, statements);
+  const result = callInterruptibly(() => body(...values));
+  cell.wasWaiting = true;
+  return result;
+}
+
+module.exports = { runCell, Interrupted, WORKSPACE };

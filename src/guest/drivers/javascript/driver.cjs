@@ -1,0 +1,180 @@
+// Runs JavaScript cells for the agent; docs/wire.md gives the exchange on descriptors 3 and 4.
+//
+//   node --expose-internals --no-force-async-hooks-checks driver.cjs serve|once
+//
+// The first flag gives it Node's parser. Without the second, Node aborts when a timer is broken off.
+// It needs Node 18. Cells share this realm, so what it uses of it is taken before they run.
+"use strict";
+
+const fs = require("node:fs");
+const net = require("node:net");
+const path = require("node:path");
+const { inspect, types } = require("node:util");
+const { Buffer } = require("node:buffer");
+const { runCell, Interrupted, WORKSPACE } = require("./cell.cjs");
+
+const { process, setImmediate, setTimeout, Promise } = globalThis;
+const CELLS = path.join(__dirname, "../cell-");
+const MAX_SUMMARY = 1000;
+const REQUESTS_WAIT_MS = 2000;
+
+const once = process.argv[2] === "once";
+const control = new net.Socket({ fd: 3 });
+const exitProcess = process.exit.bind(process);
+
+class Exit {
+  /** @param {number} code */
+  constructor(code) {
+    this.code = code;
+  }
+}
+
+/** @type {import("./cell.cjs").Cell & {abort: (reason: unknown) => void} | null} */
+let running = null;
+let cellCount = 0;
+/** The agent's number for that cell, or 0. The watchdog reads it. */
+const runningNumber = new Int32Array(new SharedArrayBuffer(4));
+
+/** @param {string} word @param {string} text */
+function sendText(word, text) {
+  control.write(`${word} ${Buffer.byteLength(text)}\n${text}`);
+}
+
+/** Whether a line of a stack is the driver's, or Node's around it. @param {string} line */
+const isOurs = (line) =>
+  /^\s+at /.test(line) &&
+  (line.includes(__dirname) || /[ (]node:|evalmachine|at new Promise \(/.test(line));
+
+/** Columns are left out, as rewriting a cell moves them. @param {unknown} error */
+function describeError(error) {
+  return (types.isNativeError(error) ? inspect(error) : `Uncaught ${inspect(error)}`)
+    .replace(/^\[([^]*)\]$/, "$1")
+    .replaceAll(`${WORKSPACE}/<cell `, "<cell ")
+    .replace(/(<cell \d+>:\d+):\d+/g, "$1")
+    .replace(/(at (?:async )?)__cell__ \((.*)\)/g, "$1$2")
+    .replace(/^.*\n?/gm, (line) => (!isOurs(line) ? line : line.endsWith("{\n") ? "{\n" : ""))
+    .trimEnd();
+}
+
+/** Returns the exit code. @param {unknown} error */
+function reportError(error) {
+  if (error instanceof Exit) return error.code;
+  const isError = types.isNativeError(error);
+  sendText("name", (isError ? String(error.name) : "Uncaught").slice(0, MAX_SUMMARY));
+  sendText("message", (isError ? String(error.message) : inspect(error)).slice(0, MAX_SUMMARY));
+  sendText("traceback", `${describeError(error)}\n`);
+  if (error instanceof Interrupted && running?.wasWaiting) {
+    sendText("note", "Timers and async functions that it started run on; reset ends them.\n");
+  }
+  return 1;
+}
+
+/** @param {string} kind @param {unknown} error */
+function reportStray(kind, error) {
+  if (error instanceof Exit) running?.abort(error);
+  else process.stderr.write(`${kind}: ${describeError(error)}\n`);
+}
+
+/** Puts the cell's input on descriptor 0, the lowest that is free. @param {string} file */
+function openInput(file) {
+  try {
+    fs.closeSync(0);
+  } catch {
+    // an earlier cell has closed it
+  }
+  const fd = fs.openSync(file, "r");
+  /** @type {fs.ReadStream | undefined} */
+  let stream;
+  Object.defineProperty(process, "stdin", {
+    configurable: true,
+    get: () => (stream ??= Object.assign(fs.createReadStream("", { fd, autoClose: false }), { fd })),
+  });
+}
+
+/** As a script would, a cell lets its reads and writes call back, and its rejections be seen. */
+async function settle() {
+  const giveUp = process.uptime() + REQUESTS_WAIT_MS / 1000;
+  const isBusy = () => process.getActiveResourcesInfo().some((name) => name.includes("Req"));
+  await new Promise((resolve) => setImmediate(resolve));
+  while (isBusy() && process.uptime() < giveUp) {
+    await new Promise((resolve) => setTimeout(resolve, 1));
+  }
+}
+
+/** Resolves to the exit code. @param {string} number */
+async function run(number) {
+  const source = fs.readFileSync(`${CELLS}${number}.js`, "utf8");
+  try {
+    const value = await new Promise((resolve, reject) => {
+      const cell = { name: `<cell ${++cellCount}>`, over: false, wasWaiting: false, abort: reject };
+      running = cell;
+      runningNumber[0] = Number(number);
+      control.write("started\n");
+      runCell(source, cell).then((result) => settle().then(() => resolve([result])), reject);
+    });
+    if (value[0] !== undefined) sendText("result", inspect(value[0], { depth: 4 }));
+    return Number(process.exitCode ?? 0) & 0xff;
+  } catch (error) {
+    return reportError(error);
+  } finally {
+    if (running) running.over = true;
+    running = null;
+    runningNumber[0] = 0;
+  }
+}
+
+/** @param {string} line */
+async function serve(line) {
+  const [number, input] = line.split(" ");
+  openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
+  process.exitCode = undefined;
+  control.write(`done ${await run(number)}\n`);
+}
+
+/** The process then lives for as long as it has anything to do. @param {string} line */
+async function runOnce(line) {
+  control.unref();
+  const code = await run(line.split(" ")[0]);
+  if (code) control.end(() => exitProcess(code));
+}
+
+/** Code that never returns to the event loop can be stopped only from another thread. */
+function startWatchdog() {
+  const { Worker } = require("node:worker_threads");
+  const options = { workerData: runningNumber, execArgv: [] };
+  const watchdog = new Worker(path.join(__dirname, "watchdog.cjs"), options);
+  watchdog.on("error", () => {}); // a Node without an inspector; the agent then kills it
+  watchdog.on("message", (number) => {
+    if (number === runningNumber[0]) running?.abort(new Interrupted());
+  });
+}
+
+function outliveCells() {
+  process.on("SIGINT", () => {});
+  process.on("unhandledRejection", (error) => reportStray("Unhandled rejection", error));
+  process.on("uncaughtException", (error) => reportStray("Uncaught exception", error));
+  process.exit = (code) => {
+    const exit = new Exit(Number(code ?? process.exitCode ?? 0) & 0xff);
+    running?.abort(exit);
+    throw exit;
+  };
+  control.on("end", () => exitProcess(0));
+  startWatchdog();
+}
+
+process.argv.length = 1;
+process.execArgv.length = 0;
+// Else a cell could be done, or dead, with its output still queued.
+for (const stream of [process.stdout, process.stderr]) {
+  Reflect.get(stream, "_handle")?.setBlocking?.(true);
+}
+if (!once) outliveCells();
+
+let received = "";
+control.setEncoding("ascii").on("data", (data) => {
+  const lines = (received + data).split("\n");
+  received = lines.pop() ?? "";
+  for (const line of lines.filter((line) => line !== "tidy")) {
+    Promise.resolve(line).then(once ? runOnce : serve);
+  }
+});

@@ -1,0 +1,195 @@
+"""Compiles and runs one cell."""
+
+from __future__ import annotations
+
+import _ast
+import builtins
+import io
+import linecache
+import os
+import signal
+import sys
+from types import CodeType, ModuleType
+
+from _sandpit import control, imports, streams
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+CO_COROUTINE = 0x80
+CO_FUTURE_ANNOTATIONS = 0x1000000
+MAX_TITLE = 60
+
+# By a class's id, the name of the cell that defined it.
+class_origins: dict[int, str] = {}
+
+
+def ignore_signal(*_: object) -> None:
+    """Unlike SIG_IGN, this is not inherited by programs that a thread starts meanwhile."""
+
+
+def thread_count() -> int:
+    return int(sys.modules["threading"].active_count()) if "threading" in sys.modules else 1
+
+
+def exit_code_of(request: SystemExit) -> int:
+    if request.code is None or isinstance(request.code, int):
+        return (request.code or 0) & 0xFF
+    streams.warn(str(request.code))
+    return 1
+
+
+def display(*values: object, **_: object) -> None:
+    """Shows each value: a figure or an image as a picture, and anything else as text."""
+    for value in values:
+        text = describe(value, is_result=False)
+        if text is not None:
+            print(text)
+
+
+def describe(value: object, is_result: bool) -> str | None:
+    if type(value).__module__ == "builtins":
+        return repr(value)
+    with control.LibraryImports():
+        from _sandpit import display
+    return display.present(value, is_result)
+
+
+def ends_with_semicolon(lines: list[str], last: Any) -> bool:
+    rest = lines[last.end_lineno - 1].encode()[last.end_col_offset :]
+    return rest.lstrip().startswith(b";")
+
+
+def needs_event_loop(code: CodeType) -> bool:
+    """Other code runs outside the loop, so that it can start one of its own."""
+    names = set(code.co_names)
+    starts_task = bool(names & {"create_task", "ensure_future"}) and "asyncio" in names
+    return bool(code.co_flags & CO_COROUTINE) or (starts_task and "run_until_complete" not in names)
+
+
+class Interpreter:
+    def __init__(self) -> None:
+        self.driver = sys.modules["__main__"]  # kept alive once it is replaced
+        self.main = sys.modules["__main__"] = ModuleType("__main__")
+        self.pid = os.getpid()
+        self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+        self.cell_count = 0  # also of those that were rolled back
+        self.done_count = 0
+        self.last_done = 0  # that cell's number
+        self.title = ""  # the start of the latest cell
+        self.definitions: list[str] = []  # the names of its functions and classes
+        self.on_interrupt: Any = None  # as it left it
+        self.last_value_id = id(None)
+        self.idle: Callable[[float | None], bool] = control.is_readable_within
+        signal.signal(signal.SIGINT, ignore_signal)
+        builtins.display = display  # type: ignore[attr-defined]
+
+    def parse(self, source: bytes, name: str) -> tuple[Any, list[str]]:
+        text = source.decode(errors="replace")
+        lines = io.StringIO(text.rstrip("\n") + "\n", newline=None).readlines()
+        linecache.cache[name] = (len(text), None, lines, name)
+        flags = self.flags | _ast.PyCF_ONLY_AST
+        try:
+            # Only a file that is not UTF-8 is left to its coding line.
+            readable: str | bytes = text if text.encode() == source else source
+            return compile(readable, name, "exec", flags, dont_inherit=True), lines
+        except SyntaxError:
+            with control.LibraryImports():
+                from _sandpit import notation
+            translated = notation.translate(lines)
+            if translated == lines:
+                raise
+        return compile("".join(translated), name, "exec", flags, dont_inherit=True), translated
+
+    def compile_cell(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
+        """Returns the statements, and the last expression if the cell ends with one."""
+        tree, lines = self.parse(source, name)
+        last = tree.body[-1] if tree.body else None
+        shown = isinstance(last, _ast.Expr) and not ends_with_semicolon(lines, last)
+        shown &= not os.isatty(control.SAVED_STDOUT)  # a debugger must find the cell in one piece
+        expression: Any = _ast.Expression(tree.body.pop().value) if shown else None
+
+        body = compile(tree, name, "exec", self.flags, dont_inherit=True)
+        self.flags |= body.co_flags & CO_FUTURE_ANNOTATIONS
+        value = compile(expression, name, "eval", self.flags, dont_inherit=True) if shown else None
+        constants = body.co_consts + (value.co_consts if value else ())
+        self.definitions = [each.co_name for each in constants if isinstance(each, CodeType)]
+        return body, value
+
+    def execute(self, code: CodeType) -> object:
+        if not needs_event_loop(code):
+            return eval(code, vars(self.main))
+        with control.LibraryImports():
+            from _sandpit import awaiting
+        self.idle = awaiting.idle
+        return awaiting.run(code, vars(self.main))
+
+    def evaluate(self, source: bytes, name: str) -> str | None:
+        body, last = self.compile_cell(source, name)
+        self.execute(body)
+        value = self.execute(last) if last else None
+        if value is None:
+            return None
+        if id(vars(builtins).get("_")) == self.last_value_id:  # else it is gettext's
+            vars(builtins)["_"] = value
+            self.last_value_id = id(value)
+        return describe(value, is_result=True)
+
+    def evaluate_interruptibly(self, source: bytes, name: str) -> str | None:
+        try:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            control.send("started")
+            imports.before_cell(source)
+            try:
+                return self.evaluate(source, name)
+            finally:
+                self.finish_parts(interrupted=sys.exc_info()[0] is KeyboardInterrupt)
+        finally:
+            self.on_interrupt = signal.signal(signal.SIGINT, ignore_signal)
+            streams.flush_outputs()
+
+    def finish_parts(self, interrupted: bool) -> None:
+        for name in ("_sandpit.magics", "_sandpit.display"):
+            if name in sys.modules and os.getpid() == self.pid:
+                sys.modules[name].finish_cell(interrupted)
+
+    def keep_source(self, name: str) -> None:
+        if not self.definitions:  # no later traceback can show these lines
+            linecache.cache.pop(name, None)
+        for defined in map(vars(self.main).get, self.definitions):
+            if isinstance(defined, type):
+                class_origins[id(defined)] = name
+
+    def run(self, source: bytes) -> int:
+        self.cell_count += 1
+        self.title = source[:1000].strip().partition(b"\n")[0].decode(errors="replace")[:MAX_TITLE]
+        self.definitions = []
+        name = f"<cell {self.cell_count}>"
+
+        code, result, error, threads = 0, None, None, thread_count()
+        try:
+            result = self.evaluate_interruptibly(source, name)
+        except SystemExit as request:
+            code = exit_code_of(request)
+        except BaseException as raised:
+            signal.signal(signal.SIGINT, ignore_signal)  # an interrupt may have cut `finally` short
+            code, error = 1, raised
+
+        if os.getpid() != self.pid:  # the cell forked, and its child has reached the end
+            if error is not None:
+                sys.excepthook(type(error), error, error.__traceback__)
+            os._exit(code)
+        if isinstance(error, KeyboardInterrupt) and thread_count() > threads:
+            streams.warn("Threads that this cell started run on; reset ends them.")
+        if error is not None:
+            with control.LibraryImports():
+                from _sandpit import errors
+            errors.report(error, name, vars(self.main))
+            error = None  # its frames may hold a lot of memory
+        elif result is not None:
+            control.send_text("result", result)
+        self.keep_source(name)
+        self.done_count, self.last_done = self.done_count + 1, self.cell_count
+        return code

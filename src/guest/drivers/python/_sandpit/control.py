@@ -1,0 +1,74 @@
+"""The socket to the agent."""
+
+from __future__ import annotations
+
+import _thread
+import os
+import select
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+FOLDER = os.path.dirname(os.path.dirname(__file__))
+WORKSPACE = "/workspace"
+
+# Far above what a cell opens, so that closing or replacing low descriptors does no harm.
+SOCKET, SAVED_STDOUT, SAVED_STDERR, SAVED_NULL = OWN_DESCRIPTORS = range(900, 904)
+
+received = bytearray()
+sending = _thread.RLock()  # type: ignore[attr-defined]
+
+
+def send(line: str, payload: bytes = b"") -> None:
+    data = memoryview(line.encode() + b"\n" + payload)
+    with sending:
+        while data:
+            try:
+                data = data[os.write(SOCKET, data) :]
+            except OSError:  # the cell has closed it
+                os._exit(1)
+
+
+def send_text(word: str, text: str) -> None:
+    payload = text.encode(errors="backslashreplace")
+    send(f"{word} {len(payload)}", payload)
+
+
+def note(text: str) -> None:
+    """A line for the result that is no part of the cell's output."""
+    send_text("note", f"{text}\n")
+
+
+def is_readable_within(seconds: float | None) -> bool:
+    return bool(select.select([SOCKET], [], [], seconds)[0])
+
+
+def next_line(
+    seconds: float | None = None, wait: Callable[[float | None], bool] = is_readable_within
+) -> str | None:
+    """None if the time passes first."""
+    while b"\n" not in received:
+        if not wait(seconds):
+            return None
+        data = os.read(SOCKET, 4096)
+        if not data:
+            os._exit(0)
+        received.extend(data)
+    line, _, received[:] = received.partition(b"\n")
+    return line.decode()
+
+
+class LibraryImports:
+    """Keeps the workspace's files from standing in for the standard library's."""
+
+    def __enter__(self) -> None:
+        self.path = sys.path
+        sys.path = [folder for folder in self.path if folder not in ("", ".", WORKSPACE)]
+
+    def __exit__(self, *_: object) -> None:
+        sys.path = self.path
+
+
+os.register_at_fork(after_in_child=sending._at_fork_reinit)

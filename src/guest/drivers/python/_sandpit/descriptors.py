@@ -1,0 +1,69 @@
+"""A standby must hold nothing open: a pipe's reader would see no end, a port or a lock would stay
+taken, and a file's offset would be shared. So it swaps each descriptor for an inert handle under
+the same number, on which every read and write fails."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import stat
+
+from _sandpit import control
+
+MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
+
+
+class Shed:
+    """What one descriptor was."""
+
+    def __init__(self, fd: int, status: os.stat_result, owner: int) -> None:
+        self.fd = fd
+        self.size = status.st_size
+        self.flags = fcntl.fcntl(fd, fcntl.F_GETFL)
+        self.inheritable = os.get_inheritable(fd)
+        self.is_file = (
+            stat.S_ISREG(status.st_mode)
+            or stat.S_ISDIR(status.st_mode)
+            or (stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) == MEMORY_DEVICES)
+        )
+        details = read_details(owner, fd) if self.is_file else b"pos: 0"
+        self.offset = int(details.split()[1])
+        self.was_locked = b"\nlock:" in details
+        self.become(os.open(f"/proc/self/fd/{fd}" if self.is_file else "/", os.O_PATH))
+
+    def become(self, other: int) -> None:
+        os.dup2(other, self.fd, self.inheritable)
+        os.close(other)
+
+    def reopen(self) -> bool:
+        """A file that was locked stays inert, since its user would go on trusting the lock."""
+        if not self.is_file or self.was_locked:
+            return False
+        flags = self.flags & ~(os.O_NOFOLLOW | os.O_TMPFILE)
+        try:
+            self.become(os.open(f"/proc/self/fd/{self.fd}", flags))
+            if self.offset:
+                os.lseek(self.fd, self.offset, os.SEEK_SET)
+        except OSError:
+            return False
+        return True
+
+
+def read_details(owner: int, fd: int) -> bytes:
+    """From the original, where POSIX locks show."""
+    with open(f"/proc/{owner}/fdinfo/{fd}", "rb", buffering=0) as file:
+        return file.read(4096) or b""
+
+
+def shed_all(owner: int, spared: set[int]) -> list[Shed]:
+    outputs = [os.fstat(fd) for fd in (control.SAVED_STDOUT, control.SAVED_STDERR)]
+    shed = []
+    for fd in map(int, os.listdir("/proc/self/fd")):
+        try:
+            status = os.fstat(fd)
+        except OSError:  # the listing's own
+            continue
+        is_output = any(os.path.samestat(status, output) for output in outputs)
+        if fd not in spared and fd not in control.OWN_DESCRIPTORS and not is_output:
+            shed.append(Shed(fd, status, owner))
+    return shed

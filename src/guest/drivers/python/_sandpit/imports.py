@@ -1,0 +1,198 @@
+"""Keeps imports in step with what is installed and edited between cells, and adapts some libraries
+once the user has imported them."""
+
+from __future__ import annotations
+
+import os
+import site
+import sys
+from _frozen_importlib_external import PathFinder, SourceFileLoader  # type: ignore[import]
+
+from _sandpit import control
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+ENVIRONMENT = f"{control.WORKSPACE}/.venv"
+MAX_NAMED = 5
+
+# A library's module, and the function of ours that adapts it.
+ADAPTERS = {
+    "IPython.core.display_functions": ("display", "adapt_ipython"),
+    "PIL.Image": ("display", "adapt_pillow"),
+    "inspect": ("sources", "adapt_inspect"),
+    "matplotlib.pyplot": ("display", "adapt_pyplot"),
+    "multiprocessing.context": ("sources", "prefer_fork"),
+    "multiprocessing.spawn": ("sources", "adapt_spawn"),
+    "pandas": ("display", "adapt_pandas"),
+    "plotly.io._renderers": ("display", "adapt_plotly"),
+}
+
+path_files: dict[str, set[str]] = {}  # by folder of packages: those that have been read
+loaded_files: dict[str, tuple[int, int] | None] = {}  # the workspace's, as they were then
+environment_seen: tuple[int, int] | None = None
+environment_adopted = False
+
+
+def adapt(module: ModuleType) -> None:
+    part, function = ADAPTERS[module.__name__]
+    with control.LibraryImports():
+        adapter = getattr(__import__(f"_sandpit.{part}", fromlist=[function]), function)
+    adapter(module)
+
+
+class AdaptingFinder:
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec: Any = PathFinder.find_spec(name, path, target) if name in ADAPTERS else None
+        if not spec or type(spec.loader) is not SourceFileLoader or is_users_own(spec.origin):
+            return None
+        execute = spec.loader.exec_module
+
+        def execute_and_adapt(module: ModuleType) -> None:
+            execute(module)
+            adapt(module)
+
+        spec.loader.exec_module = execute_and_adapt
+        return spec  # type: ignore[no-any-return]
+
+
+def is_users_own(path: str) -> bool:
+    return path.startswith(f"{control.WORKSPACE}/") and "/lib/python3" not in path
+
+
+def version_of(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def watch_loading() -> None:
+    """Importing and reloading both ask for a source file's time, just before they read it."""
+    path_stats = SourceFileLoader.path_stats
+
+    def remembering(loader: object, path: str) -> object:
+        if is_users_own(os.path.abspath(path)):
+            loaded_files[os.path.abspath(path)] = version_of(path)
+        return path_stats(loader, path)
+
+    SourceFileLoader.path_stats = remembering
+
+
+def warn_of_changed_modules(source: bytes) -> None:
+    """Call it before a cell. One that reloads anything is taken to know."""
+    changed = {path for path, version in loaded_files.items() if version_of(path) != version}
+    if not changed or b"reload(" in source:
+        return
+    loaded_files.update((path, version_of(path)) for path in changed)
+    names = [
+        name
+        for name, module in list(sys.modules.items())
+        if type(module) is type(sys) and vars(module).get("__file__") in changed
+    ]
+    if names:
+        control.note(
+            f"Warning: changed on disk since it was imported, so the old code still runs: "
+            f"{', '.join(names[:MAX_NAMED])}. Use importlib.reload({names[0]}), or reset: true."
+        )
+
+
+def list_path_files(folder: str) -> set[str]:
+    names = os.listdir(folder) if os.access(folder, os.R_OK) else ()
+    return {name for name in names if name.endswith(".pth")}
+
+
+def notice_new_packages() -> None:
+    # As importlib.invalidate_caches, which in some versions imports importlib.metadata.
+    for folder, finder in list(sys.path_importer_cache.items()):
+        if finder is None:
+            del sys.path_importer_cache[folder]
+        elif hasattr(finder, "_path_mtime"):
+            finder.invalidate_caches()
+
+    # Editable installs are .pth files, which site reads only at start-up.
+    for folder, seen in path_files.items():
+        for name in list_path_files(folder) - seen:
+            seen.add(name)
+            site.addpackage(folder, name, None)  # type: ignore[arg-type]
+
+
+def add_packages(folder: str, unread: bool) -> None:
+    if folder not in sys.path:
+        ahead_of = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
+        sys.path.insert(next(ahead_of, len(sys.path)), folder)
+    path_files[folder] = set() if unread else list_path_files(folder)
+
+
+def announce_environment(python: str, packages: str) -> None:
+    """One that is made later is taken up without a restart, which would lose the variables."""
+    global environment_adopted
+    version = sys.version.split()[0]
+    if not os.access(python, os.X_OK):
+        control.note(f"{python} cannot run, so Python is {sys.executable}. Make .venv anew.")
+    elif os.path.dirname(sys.executable) == os.path.dirname(python) and os.path.isdir(packages):
+        add_packages(packages, unread=packages not in sys.path)
+        control.note(f"Python {version} is {python}.")
+    elif os.path.isdir(packages):
+        add_packages(packages, unread=True)
+        sys.executable, sys.prefix, sys.exec_prefix = python, ENVIRONMENT, ENVIRONMENT
+        environment_adopted = True
+        control.note(
+            f"Python {version} is now {python}, with its variables kept. Packages from before "
+            "stay importable until a reset."
+        )
+    else:
+        control.note(f"This is still Python {version}. To use {python}, pass reset: true.")
+
+
+def notice_environment() -> None:
+    global environment_seen
+    found = version_of(f"{ENVIRONMENT}/pyvenv.cfg")
+    if found and found != environment_seen:
+        major, minor = sys.version_info[:2]
+        announce_environment(
+            f"{ENVIRONMENT}/bin/python", f"{ENVIRONMENT}/lib/python{major}.{minor}/site-packages"
+        )
+    elif environment_seen and not found and sys.prefix == ENVIRONMENT:
+        control.note(f"{ENVIRONMENT} is gone. To go back to the usual Python, pass reset: true.")
+    environment_seen = found
+    if environment_adopted:
+        control.send_text("interpreter", sys.executable)
+
+
+def before_cell(source: bytes) -> None:
+    notice_environment()
+    notice_new_packages()
+    warn_of_changed_modules(source)
+
+
+def collect_ended_children() -> None:
+    """Has their owners reap the processes that a time-out killed, so that no zombie is left."""
+    if "subprocess" in sys.modules:
+        import gc
+
+        popen = sys.modules["subprocess"].Popen
+        for candidate in gc.get_objects():
+            if type(candidate) is popen and getattr(candidate, "_child_created", False):
+                candidate.poll()
+    if "multiprocessing.process" in sys.modules:
+        sys.modules["multiprocessing.process"].active_children()
+
+
+def set_up() -> None:
+    sys.path = ["", *(folder for folder in sys.path if folder != control.FOLDER)]
+    sys.meta_path.insert(0, AdaptingFinder())
+    watch_loading()
+    for name in ADAPTERS.keys() & sys.modules.keys():
+        adapt(sys.modules[name])
+
+    # site leaves this folder out until it exists, which is only after pip's first install.
+    if site.ENABLE_USER_SITE:
+        add_packages(site.getusersitepackages(), unread=False)

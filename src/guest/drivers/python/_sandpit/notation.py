@@ -1,0 +1,81 @@
+"""Turns a notebook's notation into Python, line for line: !command, %magic and %%magic."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+from collections.abc import Iterator
+
+MAGICS = '__import__("_sandpit.magics").magics'
+
+CELL_MAGIC = re.compile(r"%%(\w+)[ \t]*(.*)")
+ESCAPED = re.compile(r"(\s*)(?:([\w.]+(?:\s*,\s*[\w.]+)*)\s*=\s*)?(?:!|%([a-z]\w*))(.*)", re.S)
+QUESTION = re.compile(r"(\s*)(?:\?\??([\w.]+)|([\w.]+)\?\??)\s*$")
+TOKEN = re.compile(r"""\\.|#|'''|\"\"\"|['"()\[\]{}]""", re.S)
+
+
+class Nesting:
+    """Follows brackets and strings, where a line that starts with % or ! is no magic."""
+
+    def __init__(self) -> None:
+        self.depth = 0
+        self.quote = ""
+        self.continued = False
+
+    def is_outside(self) -> bool:
+        return not (self.depth > 0 or self.quote or self.continued)
+
+    def follow(self, line: str) -> None:
+        token, position = "", 0
+        while match := TOKEN.search(line, position):
+            token, position = match[0], match.end()
+            if self.quote and token.startswith(self.quote):
+                position, self.quote = match.start() + len(self.quote), ""
+            elif self.quote or token[0] == "\\":
+                continue
+            elif token == "#":
+                break
+            elif token[0] in "'\"":
+                self.quote = token
+            else:
+                self.depth += 1 if token in "([{" else -1
+        self.continued = token == "\\\n"
+        if len(self.quote) == 1 and not self.continued:
+            self.quote = ""
+
+
+def translate_escape(match: re.Match[str], following: Iterator[str]) -> list[str]:
+    indent, target, name, rest = match.groups()
+    blanks = []
+    while rest.endswith("\\\n"):
+        rest = rest[:-2] + next(following, "")
+        blanks.append("\n")
+    name = name or ("sx" if target else "system")
+    assignment = f"{target} = " if target else ""
+    return [f"{indent}{assignment}{MAGICS}.line({name!r}, {rest.strip()!r})\n", *blanks]
+
+
+def translate_lines(lines: list[str]) -> list[str]:
+    translated, nesting, following = [], Nesting(), iter(lines)
+    for line in following:
+        if nesting.is_outside() and (match := ESCAPED.match(line)):
+            translated += translate_escape(match, following)
+        elif nesting.is_outside() and (match := QUESTION.match(line)):
+            translated.append(f"{match[1]}help({match[2] or match[3]})\n")
+        else:
+            nesting.follow(line)
+            translated.append(line)
+    return translated
+
+
+def translate(lines: list[str]) -> list[str]:
+    first = next((i for i, line in enumerate(lines) if line.strip()), 0)
+    if lines[first][0] in " \t":
+        lines = [line + "\n" for line in textwrap.dedent("".join(lines)).split("\n")[:-1]]
+    match = CELL_MAGIC.match(lines[first])
+    if not match:
+        return translate_lines(lines)
+    name, arguments, body = match[1], match[2].strip(), lines[first + 1 :]
+    if name == "time":  # its body stays a cell, with a value and line numbers
+        return [*lines[:first], f"{MAGICS}.time_cell()\n", *translate_lines(body)]
+    return [*lines[:first], f"{MAGICS}.cell({name!r}, {arguments!r}, {''.join(body)!r})\n"]

@@ -1,0 +1,77 @@
+"""Decides when to make a standby. A fork costs as much as dozens of quick cells, so one for each
+cell is affordable only in bursts, and otherwise they are made while nobody waits."""
+
+from __future__ import annotations
+
+import time
+
+LEAST_WAIT_S = 0.05
+IDLE_COSTS = 5  # in multiples of what the last one cost: the idleness that is worth one
+WORK_COSTS = 20  # the unsaved work that is
+BURST = 16
+MAX_RETRY_S = 2.0
+MAX_KNOWN_CELLS = 256
+
+
+def shape_of(source: bytes) -> int:
+    return hash(source.translate(None, b"0123456789"))
+
+
+class Schedule:
+    def __init__(self, enabled: bool) -> None:
+        self.enabled = enabled
+        self.cost_s = 0.0
+        self.unsaved = False
+        self.unsaved_work_s = 0.0
+        self.retry_s = 0.0  # not 0 after an attempt that came to nothing
+        self.allowance = float(BURST)
+        self.allowance_time = time.monotonic()
+        self.survived: set[int] = set()
+
+    def worth(self, costs: int) -> float:
+        return max(LEAST_WAIT_S, costs * self.cost_s)
+
+    def idle_time(self) -> float | None:
+        return max(self.worth(IDLE_COSTS), self.retry_s) if self.unsaved else None
+
+    def is_urgent(self) -> bool:
+        return not self.retry_s and self.unsaved_work_s > self.worth(WORK_COSTS)
+
+    def wants_one_before(self, source: bytes) -> bool:
+        """Code like some that has just run to its end, as in a client's loop, is no great risk."""
+        if not self.unsaved or shape_of(source) in self.survived:
+            return False
+        now = time.monotonic()
+        earned = (now - self.allowance_time) / self.worth(WORK_COSTS)
+        self.allowance, self.allowance_time = min(self.allowance + earned, BURST), now
+        if self.allowance < 1:
+            return False
+        self.allowance -= 1
+        return True
+
+    def note_cell(self, source: bytes, seconds: float) -> None:
+        if not self.enabled:
+            return
+        if len(self.survived) == MAX_KNOWN_CELLS:
+            self.survived.clear()
+        self.survived.add(shape_of(source))
+        self.unsaved = True
+        self.unsaved_work_s += seconds
+        self.retry_s = 0
+
+    def note_saved(self, cost_s: float) -> None:
+        self.cost_s = cost_s
+        self.unsaved = False
+        self.unsaved_work_s = self.retry_s = 0
+
+    def note_failure(self) -> None:
+        self.retry_s = min(2 * self.retry_s or LEAST_WAIT_S, MAX_RETRY_S)
+
+    def note_loss(self) -> None:
+        self.unsaved = self.enabled
+
+    def note_takeover(self) -> None:
+        self.survived.clear()
+        self.allowance = BURST
+        self.unsaved_work_s = float("inf")
+        self.retry_s = 0

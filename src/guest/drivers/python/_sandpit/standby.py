@@ -1,0 +1,184 @@
+"""A sleeping forked copy of the interpreter, which takes over if the original dies."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import]
+import _thread
+import gc
+import os
+import sys
+import time
+
+from _sandpit import control, descriptors
+from _sandpit.cells import Interpreter
+from _sandpit.schedule import Schedule
+
+WAKE = _signal.SIGUSR1
+ALL_SIGNALS = _signal.valid_signals()
+
+# If the kernel must free memory, the original goes first.
+ORIGINAL_OOM_SCORE, STANDBY_OOM_SCORE = 500, 100
+
+FORK_WARNING = ("ignore", None, DeprecationWarning, __name__, 0)
+SELF_MENDING = ("tqdm.",)  # these start their threads again when they find them gone
+OMP_PAUSE_SOFT = 1
+QUIET_LOOKS, MAX_LOOKS, LOOK_PAUSE_S = 5, 20, 0.002
+
+
+def read_proc(path: str) -> bytes:
+    try:
+        with open(f"/proc/self/{path}", "rb") as file:
+            return file.read()
+    except OSError:  # a thread that has just ended
+        return b""
+
+
+def set_oom_score(score: int) -> None:
+    try:
+        with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
+            file.write(b"%d" % score)
+    except OSError:  # the server's own is higher, and cannot be lowered
+        pass
+
+
+def other_threads() -> list[object]:
+    threading = sys.modules.get("threading")
+    return [t for t in threading.enumerate() if t is not threading.main_thread()] if threading else []
+
+
+def threads_allow_fork() -> bool:
+    """A fork shuts down OpenBLAS's workers, and a thread that is waiting for them hangs."""
+    ids = [getattr(thread, "native_id", None) for thread in other_threads()]
+    if not ids or "numpy" not in sys.modules:
+        return True
+    quiet = 0
+    for _ in range(MAX_LOOKS):
+        time.sleep(LOOK_PAUSE_S)
+        states = [read_proc(f"task/{each}/stat").rpartition(b") ")[2][:1] for each in ids]
+        quiet = 0 if b"R" in states else quiet + 1
+        if quiet == QUIET_LOOKS:
+            return True
+    return False
+
+
+def pause_openmp() -> None:
+    """Else a copy waits for workers that it does not have. They start again when needed."""
+    if len(os.listdir("/proc/self/task")) <= 1 + _thread._count():
+        return
+    maps = read_proc("maps").splitlines()
+    for path in {line.split(maxsplit=5)[5] for line in maps if b"/libgomp" in line}:
+        with control.LibraryImports():
+            import ctypes
+        library = ctypes.CDLL(os.fsdecode(path))
+        if hasattr(library, "omp_pause_resource_all"):
+            library.omp_pause_resource_all(OMP_PAUSE_SOFT)
+
+
+def fork_quietly() -> int:
+    """From 3.12, a fork with threads warns. catch_warnings would make others be shown anew."""
+    filters = getattr(sys.modules.get("warnings"), "filters", [])
+    filters.insert(0, FORK_WARNING)
+    try:
+        return os.fork()
+    finally:
+        filters.remove(FORK_WARNING)
+
+
+class Checkpoint:
+    """What a fork changes, as it was before."""
+
+    def __init__(self) -> None:
+        generator = getattr(sys.modules.get("random"), "_inst", None)
+        self.random = generator and (generator, generator.getstate())
+        self.thread_names = [
+            getattr(thread, "name", "")
+            for thread in other_threads()
+            if not type(thread).__module__.startswith(SELF_MENDING)
+        ]
+        self.pid = os.getpid()
+        self.shed: list[descriptors.Shed] = []
+
+
+def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
+    """Returns when it is to take over."""
+    try:
+        # A second fork makes it the agent's child, which a cell's os.wait() does not wait for.
+        if fork_quietly():
+            os._exit(0)
+        os.setsid()
+        set_oom_score(STANDBY_OOM_SCORE)
+        saved.shed = descriptors.shed_all(saved.pid, {ready, adopted})
+        os.write(ready, b"%d" % os.getpid())
+        if not os.read(adopted, 1):  # the original died before the agent heard of us
+            os._exit(0)
+        os.close(ready)
+        os.close(adopted)
+        while _signal.sigwaitinfo({WAKE}).si_pid != os.getppid():
+            pass
+        while _signal.sigtimedwait(ALL_SIGNALS, 0):  # those were meant for the original
+            pass
+    except BaseException:
+        os._exit(1)
+
+
+def introduce(child: int, ready: int, adopted: int) -> bool:
+    pid = os.read(ready, 16)
+    try:  # noqa: SIM105 (contextlib is slow to import)
+        os.waitpid(child, 0)
+    except ChildProcessError:  # a cell has set SIGCHLD to be ignored
+        pass
+    if pid:
+        control.send(f"standby {pid.decode()}")
+        os.write(adopted, b"!")
+    return bool(pid)
+
+
+def split(saved: Checkpoint) -> bool | None:
+    """Whether a standby was made; None in that standby, once it is woken."""
+    ends: list[int] = []
+    try:
+        ends += os.pipe()
+        ends += os.pipe()
+        ready_read, ready_write, adopted_read, adopted_write = ends
+        child = fork_quietly()
+        if not child:
+            ends.clear()
+            os.close(ready_read)
+            os.close(adopted_write)
+            become_standby(saved, ready_write, adopted_read)
+            return None
+        os.close(ends.pop(1))
+        return introduce(child, ready_read, adopted_write)
+    finally:
+        for end in ends:
+            os.close(end)
+
+
+def checkpoint(interpreter: Interpreter, schedule: Schedule) -> bool:
+    """True in the standby, once it has taken over."""
+    # No handler, and no finalizer, may run in the copy.
+    mask, collecting = _signal.pthread_sigmask(_signal.SIG_BLOCK, ALL_SIGNALS), gc.isenabled()
+    gc.disable()
+    try:
+        made: bool | None = threads_allow_fork()
+        began = time.monotonic()
+        if made:
+            pause_openmp()
+            set_oom_score(ORIGINAL_OOM_SCORE)
+            made = split(saved := Checkpoint())
+    except (OSError, RuntimeError):  # out of processes, descriptors or memory
+        made = False
+
+    if made is None:
+        with control.LibraryImports():
+            from _sandpit import takeover
+        takeover.take_over(interpreter, saved)
+        schedule.note_takeover()
+    elif made:
+        schedule.note_saved(time.monotonic() - began)
+    else:
+        schedule.note_failure()
+    if collecting:
+        gc.enable()
+    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+    return made is None

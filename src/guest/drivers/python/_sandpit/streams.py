@@ -1,0 +1,105 @@
+"""Standard input and output."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import time
+
+from _sandpit.control import SAVED_NULL, SAVED_STDERR, SAVED_STDOUT, SOCKET
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+MAX_ORDERED_SWITCHES = 2000
+
+
+class OrderedFile(io.FileIO):
+    """Lets the agent read one pipe before the other is written, so that they stay in order."""
+
+    last_fd = 1
+    switches_left = 0
+
+    def write(self, data: Any) -> int:
+        if OrderedFile.last_fd != self.name:
+            self.await_reader(OrderedFile.last_fd)
+            OrderedFile.last_fd = self.fileno()
+        view = memoryview(data).cast("B")
+        done = 0
+        while done < len(view):
+            count = super().write(view[done:])
+            if count is None:  # a child process has made the pipe non-blocking
+                os.set_blocking(self.fileno(), True)
+            else:
+                done += count
+        return done
+
+    @staticmethod
+    def await_reader(fd: int) -> None:
+        if OrderedFile.switches_left <= 0:
+            return
+        OrderedFile.switches_left -= 1
+        import fcntl
+        import termios
+
+        pipe = SAVED_STDOUT if fd == 1 else SAVED_STDERR
+        give_up = time.monotonic() + 0.05
+        try:
+            while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < give_up:
+                time.sleep(0.00002)
+        except OSError:  # a forked child has closed its descriptors
+            OrderedFile.switches_left = 0
+
+
+def open_output(name: str, fd: int) -> None:
+    stream = io.TextIOWrapper(
+        OrderedFile(fd, "w", closefd=False),
+        encoding="utf-8",
+        errors="backslashreplace",
+        write_through=True,
+    )
+    stream.mode = "w"  # type: ignore[misc]
+    setattr(sys, name, stream)
+    setattr(sys, f"__{name}__", stream)
+
+
+def restore_outputs() -> None:
+    OrderedFile.switches_left = 0 if os.isatty(SAVED_STDOUT) else MAX_ORDERED_SWITCHES
+    for name, fd, saved in (("stdout", 1, SAVED_STDOUT), ("stderr", 2, SAVED_STDERR)):
+        os.dup2(saved, fd)
+        try:
+            getattr(sys, name).flush()
+        except Exception:  # closed, detached, or replaced by something broken
+            open_output(name, fd)
+
+
+def flush_outputs() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        try:  # noqa: SIM105 (contextlib is slow to import)
+            stream.flush()
+        except Exception:  # restore_outputs mends it before the next cell
+            pass
+
+
+def open_input(path: str | None) -> None:
+    fd = os.open(path, os.O_RDONLY) if path else os.dup(SAVED_NULL)
+    if fd == 0:
+        os.set_inheritable(0, True)
+    else:
+        os.dup2(fd, 0)
+        os.close(fd)
+    sys.stdin = open(0, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+
+
+def warn(line: str) -> None:
+    os.write(SAVED_STDERR, f"{line}\n".encode(errors="backslashreplace"))
+
+
+def set_up() -> None:
+    for fd, saved in ((3, SOCKET), (1, SAVED_STDOUT), (2, SAVED_STDERR), (0, SAVED_NULL)):
+        os.dup2(fd, saved, inheritable=False)
+    os.close(3)
+    open_output("stdout", 1)
+    open_output("stderr", 2)

@@ -1,0 +1,239 @@
+"""What a standby does when it is woken. Whatever a fork does not carry over is either mended here
+or made to raise, so that nothing hangs or fails silently."""
+
+from __future__ import annotations
+
+import gc
+import io
+import os
+import signal
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from typing import Any
+
+from _sandpit import control, streams
+from _sandpit.cells import Interpreter
+from _sandpit.descriptors import Shed
+from _sandpit.standby import Checkpoint
+
+UNKNOWN_EXIT_CODE = 255
+ABANDONED = "The interpreter was rolled back, and this did not come along. Start it again."
+MAX_NAMED = 3
+SEARCHED_BYTES = 1 << 20
+
+dead_loops: list[object] = []  # kept, as their tasks would complain when collected
+
+
+def instances(objects: list[Any], module: str, name: str) -> list[Any]:
+    kind = getattr(sys.modules.get(module), name, None)
+    return [each for each in objects if issubclass(type(each), kind)] if kind else []
+
+
+def all_objects() -> list[Any]:
+    objects = gc.get_objects()
+    if sys.version_info < (3, 10) and "_sqlite3" in sys.modules:  # connections are not tracked
+        near = gc.get_referents(*objects)
+        near += gc.get_referents(*(each for each in near if not gc.is_tracked(each)))
+        objects += {id(each): each for each in instances(near, "_sqlite3", "Connection")}.values()
+    return objects
+
+
+def close_if_on_disk(connection: Any) -> bool:
+    """One that went on would trust locks that it no longer has, and lose commits."""
+    sqlite = sys.modules["_sqlite3"]
+    try:
+        connection.total_changes  # noqa: B018 (it raises if the connection is closed)
+    except sqlite.Error:
+        return False
+    try:
+        cursor = sqlite.Cursor(connection)
+        on_disk = any(path for _, _, path in cursor.execute("PRAGMA database_list"))
+    except sqlite.ProgrammingError:  # it belongs to a thread that is gone
+        sqlite.Connection.__init__(connection, ":memory:")
+        on_disk = True
+    except sqlite.Error:
+        on_disk = True
+    if on_disk:
+        connection.close()
+    return on_disk
+
+
+def is_running(pid: int) -> bool:
+    return os.path.exists(f"/proc/{pid}")
+
+
+def disown(process: Any) -> bool:
+    """It is the agent's child now. Left alone, Popen would say that it has ended with 0."""
+    if process.returncode is not None or not process._child_created:
+        return False
+
+    def poll(**_: object) -> Any:
+        if process.returncode is None and not is_running(process.pid):
+            process.returncode = UNKNOWN_EXIT_CODE
+        return process.returncode
+
+    def try_wait(flags: int) -> tuple[int, int]:
+        while is_running(process.pid):
+            if flags & os.WNOHANG:
+                return 0, 0
+            time.sleep(0.01)
+        return process.pid, UNKNOWN_EXIT_CODE << 8
+
+    process._internal_poll, process._try_wait = poll, try_wait
+    return poll() is None
+
+
+def end_workers(workers: Any) -> None:
+    for worker in workers:
+        if is_running(worker.pid):
+            os.kill(worker.pid, signal.SIGKILL)
+
+
+def end_pool(pool: Any) -> bool:
+    running = pool._state == "RUN"
+    pool._state = "TERMINATE"
+    pool._terminate.cancel()
+    if running and type(pool).__name__ != "ThreadPool":
+        end_workers(pool._pool)
+    for result in list(pool._cache.values()):
+        result._set(0, (False, RuntimeError(ABANDONED)))
+        if hasattr(result, "_event"):
+            result._success, result._value = False, RuntimeError(ABANDONED)
+            result._event.set()
+    return bool(running)
+
+
+def end_process_executor(executor: Any) -> bool:
+    workers = executor._processes or {}
+    executor._broken = ABANDONED
+    executor._executor_manager_thread = executor._executor_manager_thread_wakeup = None
+    end_workers(workers.values())
+    return bool(workers)
+
+
+def restart_thread_executor(executor: Any) -> bool:
+    executor._threads = set()
+    executor._work_queue = type(executor._work_queue)()
+    executor._idle_semaphore = type(executor._idle_semaphore)(0)
+    return False
+
+
+def fail_future(future: Any) -> bool:
+    if not future.done():
+        future.set_exception(RuntimeError(ABANDONED))
+    return False
+
+
+# A module and a class; what is done to each instance; what was lost, where that returns True.
+REMEDIES: list[tuple[str, str, Callable[[Any], bool], str]] = [
+    ("_sqlite3", "Connection", close_if_on_disk, "SQLite connections to files (connect again)"),
+    ("subprocess", "Popen", disown, "child processes (they run on; exit codes will read 255)"),
+    ("multiprocessing.pool", "Pool", end_pool, "worker pools"),
+    ("concurrent.futures.process", "ProcessPoolExecutor", end_process_executor, "process pools"),
+    ("concurrent.futures.thread", "ThreadPoolExecutor", restart_thread_executor, ""),
+    ("concurrent.futures._base", "Future", fail_future, ""),
+]
+
+
+def apply_remedies(objects: list[Any]) -> list[str]:
+    losses = []
+    for module, name, remedy, loss in REMEDIES:
+        lost = False
+        for instance in instances(objects, module, name):
+            try:
+                lost |= remedy(instance)
+            except Exception:  # half built, or of a version with other members
+                lost = True
+        losses += [loss or f"{name} objects"] if lost else []
+    return losses
+
+
+def forget_dead_machinery() -> list[str]:
+    signal.set_wakeup_fd(-1)
+    losses = []
+    if tracker := getattr(
+        sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None
+    ):
+        tracker._fd = tracker._pid = None
+    if processes := sys.modules.get("multiprocessing.process"):
+        processes._children.clear()
+    awaiting: Any = sys.modules.get("_sandpit.awaiting")
+    if awaiting and awaiting.loop:
+        tasks = sys.modules["asyncio"].all_tasks(awaiting.loop)
+        losses += ["asyncio tasks"] if tasks else []
+        dead_loops.append((awaiting.loop, tasks))
+        awaiting.loop = None
+    if "asyncio" in sys.modules:
+        policy = getattr(sys.modules["asyncio"].events, "_event_loop_policy", None)
+        if getattr(policy, "_watcher", None):
+            policy._watcher = None  # type: ignore[union-attr]
+    return losses
+
+
+def settle_appends(writer: io.BufferedIOBase, shed: Shed) -> None:
+    """The original may have written out what was in the buffer here. Only if not, we do."""
+    path = f"/proc/self/fd/{shed.fd}"
+    with tempfile.TemporaryFile(dir=control.FOLDER) as unwritten, open(path, "a+b") as file:
+        handle = os.dup(shed.fd)
+        shed.become(os.dup(unwritten.fileno()))
+        try:
+            writer.flush()
+        finally:
+            shed.become(handle)
+        unwritten.seek(0)
+        file.seek(shed.size)
+        if (data := unwritten.read()) not in file.read(len(data) + SEARCHED_BYTES):
+            file.write(data)
+
+
+def reopen_files(objects: list[Any], all_shed: list[Shed]) -> list[str]:
+    appended = {each.fd: each for each in all_shed if each.is_file and each.flags & os.O_APPEND}
+    for name in ("TextIOWrapper", "BufferedWriter", "BufferedRandom") if appended else ():
+        for writer in instances(objects, "_io", name):
+            try:
+                settle_appends(writer, appended[writer.fileno()])
+            except (KeyError, OSError, ValueError):  # another kind of file, or a closed one
+                continue
+
+    lost = [each for each in all_shed if not each.reopen()]
+    losses = ["connections, listening sockets and pipes"] * any(not each.is_file for each in lost)
+    return losses + ["locked files (open them again)"] * any(each.is_file for each in lost)
+
+
+def describe_threads(names: list[str]) -> list[str]:
+    listed = ", ".join(name[:30] for name in names[:MAX_NAMED])
+    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
+    return [f"threads ({listed}{more}; locks that they held stay locked)"] if names else []
+
+
+def describe(interpreter: Interpreter, done_count: int, losses: list[str]) -> str:
+    text = f"to the end of cell {interpreter.last_done} (`{interpreter.title}`)"
+    if later := done_count - interpreter.done_count:
+        calls = "the call" if later == 1 else f"the {later} calls"
+        text += f", so what {calls} that finished after it did to them is undone too"
+    if not losses:
+        return f"{text}. Files stay. It had no threads, child processes or connections to lose."
+    return f"{text}. Files stay. These did not come back: {'; '.join(losses)}."
+
+
+def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
+    # Whatever comes before this was meant for the original.
+    control.received.clear()
+    while not (line := control.next_line() or "").startswith("resume "):
+        pass
+    started, done_count = map(int, line.split()[1:])
+
+    streams.restore_outputs()
+    if saved.random:
+        saved.random[0].setstate(saved.random[1])
+    objects = all_objects()
+    losses = describe_threads(saved.thread_names) + apply_remedies(objects)
+    losses += forget_dead_machinery()
+    losses += reopen_files(objects, [each for each in saved.shed if each.fd > 2])
+
+    control.send_text("rollback", describe(interpreter, done_count, losses))
+    control.send(f"resumed {interpreter.last_done}")
+    interpreter.pid = os.getpid()
+    interpreter.cell_count, interpreter.done_count = started, done_count

@@ -1,0 +1,89 @@
+"""Runs Python cells for the agent; docs/wire.md gives the exchange on descriptor 3.
+
+    driver.py once | serve [standby]
+
+It needs Python 3.9 and the standard library. Every import delays a sandbox's first result, so
+what only some cells need is imported when one does.
+"""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+import time
+
+from _sandpit import control, imports, streams
+from _sandpit.cells import Interpreter
+from _sandpit.schedule import Schedule
+
+CELLS = os.path.join(os.path.dirname(control.FOLDER), "cell-")
+
+
+def read_cell(number: str) -> bytes:
+    with open(f"{CELLS}{number}.py", "rb") as file:
+        return file.read()
+
+
+def run_once(interpreter: Interpreter) -> None:
+    number = (control.next_line() or "").partition(" ")[0]
+    interpreter.main.__file__ = sys.argv[0] = f"{CELLS}{number}.py"
+    streams.restore_outputs()
+    code = interpreter.run(read_cell(number))
+    signal.signal(signal.SIGINT, interpreter.on_interrupt or signal.SIG_DFL)
+    sys.exit(code)
+
+
+def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
+    try:
+        return control.next_line(seconds, interpreter.idle)
+    except Exception as error:  # from a signal handler that an earlier cell left
+        os.fstat(control.SOCKET)  # unless it is this that is broken
+        streams.warn(f"Ignored between calls: {error!r}")
+        return None
+
+
+def checkpoint(interpreter: Interpreter, schedule: Schedule) -> bool:
+    """True in a standby that has taken over: whatever its original was about to do is off."""
+    with control.LibraryImports():
+        from _sandpit import standby
+    return standby.checkpoint(interpreter, schedule)
+
+
+def serve(interpreter: Interpreter, schedule: Schedule) -> None:
+    while True:
+        line = None if schedule.is_urgent() else await_line(interpreter, schedule.idle_time())
+        if line is None:
+            if schedule.idle_time() is not None:
+                checkpoint(interpreter, schedule)
+            continue
+        number, _, stdin = line.partition(" ")
+        if number == "tidy":
+            imports.collect_ended_children()
+        elif number == "unsaved":
+            schedule.note_loss()
+        if not number.isdigit():
+            continue
+
+        source = read_cell(number)
+        if schedule.wants_one_before(source) and checkpoint(interpreter, schedule):
+            continue
+        streams.restore_outputs()
+        streams.open_input(f"{CELLS}{number}.in" if stdin == "file" else None)
+        began = time.monotonic()
+        control.send(f"done {interpreter.run(source)}")
+        schedule.note_cell(source, time.monotonic() - began)
+
+
+def main() -> None:
+    _, mode, *options = sys.argv
+    sys.argv = [""]
+    streams.set_up()
+    imports.set_up()
+    if mode == "once":
+        run_once(Interpreter())
+    serve(Interpreter(), Schedule(enabled="standby" in options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+# frozen_string_literal: true
+
+# Runs Ruby cells for the agent; docs/wire.md gives the exchange on descriptor 3.
+#
+#   driver.rb serve|once
+#
+# Cells run at the top level, so this file defines nothing there but one module.
+module Sandpit
+  CELLS = File.join(__dir__, '../cell-')
+  MAX_SUMMARY = 1000
+
+  CONTROL = IO.new(3, 'r+b')
+  OUTPUTS = { STDOUT => STDOUT.dup, STDERR => STDERR.dup }.freeze
+  SCOPE = TOPLEVEL_BINDING.dup
+
+  class << self
+    def send_text(word, text)
+      CONTROL.write("#{word} #{text.bytesize}\n", text)
+    end
+
+    def hide_driver_frames(error)
+      while error
+        frames = error.backtrace&.take_while { |frame| !frame.start_with?(__FILE__) }
+        error.set_backtrace(frames) unless error.frozen?
+        error = error.cause
+      end
+    end
+
+    def report(error)
+      hide_driver_frames(error)
+      heading = "#{error.class}: #{error.message}"
+      send_text('name', error.class.to_s[0, MAX_SUMMARY])
+      send_text('message', error.message[0, MAX_SUMMARY])
+      trace = error.backtrace&.any? ? error.full_message(highlight: false, order: :top) : heading
+      send_text('traceback', "#{trace.chomp}\n")
+    end
+
+    def evaluate(source)
+      trap('INT', 'DEFAULT')
+      CONTROL.write("started\n")
+      value = SCOPE.eval(source, "<cell #{@cell_count += 1}>", 1)
+      value&.inspect
+    ensure
+      @on_interrupt = trap('INT') { nil }
+    end
+
+    # Returns the exit code.
+    def run(number)
+      pid = Process.pid
+      result = evaluate(File.read("#{CELLS}#{number}.rb", encoding: 'UTF-8'))
+      send_text('result', result) if result && Process.pid == pid
+      0
+    rescue SystemExit => e
+      e.status & 0xff
+    rescue Exception => e
+      Process.pid == pid ? report(e) : warn(e.full_message)
+      1
+    ensure
+      exit!(e ? 1 : 0) if Process.pid != pid # the cell forked, and its child has reached the end
+    end
+
+    def open_streams(input)
+      OUTPUTS.each { |stream, saved| stream.reopen(saved).sync = true unless stream.closed? }
+      $stdout = OUTPUTS[STDOUT].dup if $stdout.closed?
+      $stderr = OUTPUTS[STDERR].dup if $stderr.closed?
+      STDIN.reopen(input, 'r')
+      $stdin = STDIN
+    end
+
+    def serve
+      while (line = CONTROL.gets)
+        number, input = line.split
+        next if number == 'tidy'
+
+        open_streams(input == 'file' ? "#{CELLS}#{number}.in" : File::NULL)
+        CONTROL.write("done #{run(number)}\n")
+      end
+    end
+
+    def run_once
+      code = run(CONTROL.gets.split.first)
+      trap('INT', @on_interrupt)
+      exit(code)
+    end
+
+    def main(mode)
+      @cell_count = 0
+      CONTROL.close_on_exec = true
+      [CONTROL, *OUTPUTS.flatten].each { |stream| stream.sync = true }
+      trap('INT') { nil }
+      $LOAD_PATH.push('/workspace')
+      mode == 'once' ? run_once : serve
+    end
+  end
+end
+
+Sandpit.main(ARGV.shift)

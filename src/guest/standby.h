@@ -1,0 +1,20 @@
+/* Sleeping copies of interpreters, which take over if their original dies. Drivers make them. */
+#pragma once
+
+#include "guest/process.h"
+
+struct standby {
+    struct process process; /* its pid is 0 if there is none */
+    void (*lost)(struct standby *standby);
+    LIST_ENTRY(standby) link;
+};
+
+/* Replaces the present one, if `pid` is a living orphan that has come to the agent. */
+bool standby_adopt(struct standby *standby, pid_t pid);
+
+/* Stops treating it as a standby, and returns its pid, or 0. */
+pid_t standby_release(struct standby *standby);
+
+void standby_kill(struct standby *standby);
+
+bool standby_has_pid(pid_t pid);

@@ -1,0 +1,87 @@
+#include "helper/pictures.h"
+
+#include <endian.h>
+#include <stdio.h>
+
+#include "base/base64.h"
+#include "helper/control.h"
+#include "picture/fit.h"
+#include "wire/protocol.h"
+
+#define MAX_HELD (2 * MAX_PICTURE_FILE)
+#define DATA_PER_PACKET (CONTROL_MAX_PACKET / 2)
+
+static void receive_files(struct buffer *files, size_t count)
+{
+    FILE *in = fdopen(HELPER_TUNNEL_FD, "rb");
+    uint32_t announced;
+    for (size_t i = 0, held = 0; in && i < count && fread(&announced, 4, 1, in) == 1; i++) {
+        size_t length = be32toh(announced);
+        held += length;
+        if (held > MAX_HELD || fread(buffer_reserve(&files[i], length), 1, length, in) < length)
+            return;
+        buffer_commit(&files[i], length);
+    }
+}
+
+/* An equal part of the budget, and of what the smaller files leave of theirs. */
+static size_t share_of_first(const struct buffer *files, size_t count, size_t budget)
+{
+    size_t share = budget / count;
+    for (size_t round = 1; round < count; round++) {
+        size_t left = budget, takers = 1;
+        for (size_t i = 1; i < count; i++) {
+            left -= files[i].length <= share ? files[i].length : 0;
+            takers += files[i].length > share;
+        }
+        share = left / takers;
+    }
+    return share;
+}
+
+static size_t send_data(const struct buffer *bytes)
+{
+    auto_buffer struct buffer text = { 0 };
+    base64_encode(&text, bytes->data, bytes->length);
+    for (size_t at = 0; at < text.length; at += DATA_PER_PACKET)
+        control_send(
+            HELPER_CONTROL_FD,
+            json_pack("{s:s%}", "data", text.data + at, MIN(text.length - at, DATA_PER_PACKET)),
+            -1);
+    return text.length;
+}
+
+static json_t *fit_one(const struct buffer *file, size_t share, size_t *budget)
+{
+    struct fitted fitted;
+    struct error err;
+    if (picture_fit(file, share, &fitted, &err) < 0)
+        return json_pack("{s:o}", "reason", json_from_text(err.message));
+
+    auto_buffer struct buffer bytes = fitted.bytes;
+    *budget -= bytes.length;
+    json_t *entry = json_object();
+    json_set_count(entry, "characters", send_data(&bytes));
+    json_set_count(entry, "format", fitted.format);
+    json_set_count(entry, "width", fitted.original.width);
+    json_set_count(entry, "height", fitted.original.height);
+    json_set_count(entry, "shown_width", fitted.extent.width);
+    json_set_count(entry, "shown_height", fitted.extent.height);
+    return entry;
+}
+
+json_t *pictures_fit_all(size_t count)
+{
+    struct buffer files[MAX_PICTURES] = { 0 };
+    count = MIN(count, MAX_PICTURES);
+    receive_files(files, count);
+
+    json_t *entries = json_array();
+    size_t budget = PICTURE_BUDGET;
+    for (size_t i = 0; i < count; i++) {
+        size_t share = share_of_first(files + i, count - i, budget);
+        json_array_append_new(entries, fit_one(&files[i], share, &budget));
+        buffer_clear(&files[i]);
+    }
+    return json_pack("{s:{s:o}}", "written", "pictures", entries);
+}

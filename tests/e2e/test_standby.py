@@ -1,0 +1,263 @@
+"""Python's variables outlive its death, and the copy that saves them shows in no other way."""
+
+import pytest
+from harness import eventually, marker, pids_with
+
+CRASH = "import os; os.kill(os.getpid(), 11)"
+# Code, arguments, and the status. The hog has a bound of its own, in case the limit is broken.
+DEATHS = {
+    "segfault": ("import ctypes; ctypes.string_at(0)", {}, "crashed"),
+    "exit": ("import os; os._exit(5)", {}, "error"),
+    "memory": (
+        "import time\nhog = [b'x' * 2**20 for _ in range(1500)]; time.sleep(20)",
+        {},
+        "out_of_memory",
+    ),
+    "deaf loop": ("sum(range(10**15))", {"timeout_s": 0.2}, "timeout"),
+}
+COUNT_PYTHONS = "cat /proc/[0-9]*/comm 2>/dev/null | grep -c ^python || true"
+
+
+@pytest.fixture(params=[None, "oldest-python", "."], ids=["system", "oldest", "newest"])
+def each_python(request, serve_with):
+    return serve_with(request.param, "--memory-mb", 200)
+
+
+def await_pythons(server, count):
+    eventually(lambda: server.output(COUNT_PYTHONS) == f"{count}\n", f"{count} Pythons are left")
+
+
+def crash(server):
+    result = server.python(CRASH)
+    assert (result["status"], result["state"]) == ("crashed", "rolled_back"), result
+    return result.text
+
+
+@pytest.mark.parametrize("death", DEATHS)
+def test_variables_outlive_each_death_twice(each_python, death):
+    server, (code, arguments, status) = each_python, DEATHS[death]
+    server.python("data = [1, 2]\ndef total(): return sum(data)")
+    for cell in (1, 3):
+        result = server.python(f"data.append(9); print('last words')\n{code}", **arguments)
+        assert (result["status"], result["state"]) == (status, "rolled_back")
+        assert (result["stdout"], result["rolled_back_to"]) == ("last words\n", cell)
+        assert f"rolled back to the end of cell {cell} (`" in result.text
+        after = server.python("total()")
+        assert (after.text, after["state"]) == ("ok\n=> 3", "kept")
+    await_pythons(server, 2)
+
+
+def test_deaths_in_a_row_name_the_same_cell(server):
+    server.python("x = 1")
+    for _ in range(3):
+        assert "cell 1 (`x = 1`). Files stay" in crash(server)
+    assert "<cell 5>" in server.python("x / 0")["exception"]["traceback"]
+
+
+def test_quick_cells_that_are_undone_are_counted(server):
+    calls = [server.start("run_code", code=f"n = {n}") for n in range(1, 41)]
+    last = server.start("run_code", code=CRASH)
+    assert all(server.finish(call)["status"] == "ok" for call in calls)
+    result = server.finish(last)
+    assert server.value("n") == str(result["rolled_back_to"])
+    assert ("finished after it" in result.text) == (result["rolled_back_to"] < 40)
+
+
+def test_a_death_between_calls_is_told_by_the_next(server):
+    pid = server.value("import os; x = 1; os.getpid()")
+    server.python("pass")
+    server.bash(f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
+    result = server.python("x")
+    assert (result["result"], result["state"]) == ("1", "rolled_back")
+    assert "died before this call" in result.text
+    assert server.python("x")["state"] == "kept"
+
+
+def test_when_the_standby_is_gone_too_the_state_is_lost(server):
+    server.python("x = 1")
+    result = server.python("import os, time; os.kill(-1, 9); time.sleep(0.2); os._exit(1)")
+    assert result["state"] == "lost" and "Variables were lost" in result.text
+    assert server.value("'x' in dir()") == "False"
+
+
+def test_a_standby_that_is_killed_is_replaced(server):
+    pid = server.value("import os; x = 1; os.getpid()")
+    server.python("pass")
+    others = f"grep -l ^python /proc/[0-9]*/comm 2>/dev/null | cut -d/ -f3 | grep -vx {pid} || true"
+    first = eventually(lambda: server.output(others).split(), "there is a standby")
+    server.bash(f"kill -9 {' '.join(first)}")
+    eventually(lambda: set(server.output(others).split()) - set(first), "there is another")
+    crash(server)
+    assert server.value("x") == "1"
+
+
+def test_reset_and_the_setting_leave_no_standby(serve):
+    server = serve()
+    server.python("x = 1")
+    server.python("y = 2")
+    assert server.python(CRASH, reset=True)["state"] == "lost"
+    await_pythons(server, 0)
+
+    plain = serve("--no-standby")
+    plain.python("import os; forks = []; os.register_at_fork(before=lambda: forks.append(1))")
+    assert plain.value("import time; time.sleep(0.2)") is None and plain.value("forks") == "[]"
+
+
+def test_the_dead_cells_processes_end_and_earlier_ones_live(server):
+    earlier, own = marker(), marker()
+    server.python(f"import subprocess; child = subprocess.Popen(['sleep', '{earlier}'])")
+    result = server.python(f"subprocess.Popen(['setsid', 'sleep', '{own}'])\n{CRASH}")
+    assert "child processes" in result.text
+    assert pids_with(earlier) and not pids_with(own)
+    assert server.value("child.poll()") is None
+    assert server.value("child.kill(); child.wait()") == "255"
+
+
+# Cells, and the last one's value. A standby is made before each.
+UNSEEN = {
+    "a pipe ends": (
+        "import subprocess as s; cat = s.Popen('cat', stdin=s.PIPE, stdout=s.PIPE)",
+        "cat.communicate(b'hi', timeout=30)[0]",
+        "b'hi'",
+    ),
+    "a port is freed": (
+        "import socket; listener = socket.create_server(('127.0.0.1', 8000))",
+        "listener.close(); socket.create_server(('127.0.0.1', 8000)).getsockname()[1]",
+        "8000",
+    ),
+    "a lock is freed": (
+        "import fcntl; held = open('lock', 'w'); fcntl.flock(held, fcntl.LOCK_EX)",
+        "held.close(); fcntl.flock(open('lock'), fcntl.LOCK_EX | fcntl.LOCK_NB) or 'free'",
+        "'free'",
+    ),
+    "a program can run": (
+        "import os; f = open('true', 'wb'); f.write(open('/bin/true', 'rb').read())",
+        "f.close(); os.chmod('true', 0o755); os.system('./true')",
+        "0",
+    ),
+    "there is no child to wait for": (
+        "import os",
+        "try: os.wait()\nexcept ChildProcessError: none = True\nnone",
+        "True",
+    ),
+    "random goes on": (
+        "import random; random.seed(1); first = random.random()",
+        "twin = random.Random(1); (first, random.random()) == (twin.random(), twin.random())",
+        "True",
+    ),
+    "buffers are written once": (
+        "log = open('log', 'a'); log.write('once')",
+        "log.close()",
+        "open('log').read()",
+        "'once'",
+    ),
+    "a thread goes on": (
+        "import threading, queue; q = queue.Queue(); t = threading.Thread(target=q.get); t.start()",
+        "q.put(1); t.join(30); t.is_alive()",
+        "False",
+    ),
+}
+
+
+def test_the_standby_is_invisible(each_python):
+    server = each_python
+    for name, (*cells, expected) in UNSEEN.items():
+        server.python("import os; forks = []; os.register_at_fork(before=lambda: forks.append(1))", reset=True)
+        results = [server.python(cell) for cell in cells]
+        assert results[-1].get("result") == expected, (name, results)
+        assert not any(each["stdout"] or each["stderr"] or "notes" in each for each in results)
+        assert int(server.value("len(forks)")) >= len(cells), "else this shows nothing"
+
+
+def test_a_thread_in_numpy_does_not_hang(server):
+    server.python(
+        "import numpy, threading\n"
+        "matrix, rounds, stop = numpy.ones((300, 300)), [], threading.Event()\n"
+        "def work():\n"
+        "    while not stop.is_set(): rounds.append((matrix @ matrix).sum())\n"
+        "thread = threading.Thread(target=work); thread.start()"
+    )
+    for name in "abcdef":
+        server.python(f"{name} = 1")
+    assert server.value("stop.set(); thread.join(30); thread.is_alive()") == "False"
+
+
+def test_files_and_random_go_on_from_where_they_were(each_python):
+    server = each_python
+    server.call("write_file", path="lines", content="a\nb\nc\n")
+    server.python(
+        "import random; random.seed(1); random.random()\n"
+        "lines = open('lines', 'rb', buffering=0); lines.readline()\n"
+        "flushed, unflushed = open('flushed', 'a'), open('unflushed', 'a')\n"
+        "flushed.write('one '); unflushed.write('one ')"
+    )
+    assert server.python(f"random.random(); lines.read(); flushed.flush()\n{CRASH}")["state"] == "rolled_back"
+    assert server.value("lines.readline(), random.random()") == "(b'b\\n', 0.8474337369372327)"
+    server.value("for f in flushed, unflushed: f.write('two'); f.close()")
+    assert server.output("cat flushed; echo; cat unflushed") == "one two\none two"
+
+
+@pytest.mark.parametrize("mode", ["wal", "delete"])
+def test_sqlite_loses_no_commit(each_python, mode):
+    server = each_python
+    server.python(
+        "import sqlite3\n"
+        "disk, memory = sqlite3.connect('db'), sqlite3.connect(':memory:')\n"
+        f"disk.execute('pragma journal_mode = {mode}')\n"
+        "for c in disk, memory: c.executescript('create table t (n); insert into t values (1)')"
+    )
+    result = server.python(f"disk.executescript('insert into t values (2)')\n{CRASH}")
+    assert "SQLite connections" in result.text
+    assert server.python("disk.execute('select 1')")["exception"]["name"] == "ProgrammingError"
+    assert server.value("memory.execute('select n from t').fetchall()") == "[(1,)]"
+    server.value("disk = sqlite3.connect('db'); disk.executescript('insert into t values (3)')")
+    assert server.output("sqlite3 db 'select n from t'") == "1\n2\n3\n"
+
+
+def test_what_did_not_come_back_is_named_and_raises(each_python):
+    server = each_python
+    server.python(
+        "import asyncio, concurrent.futures as futures, fcntl, multiprocessing, socket, threading\n"
+        "pool, processes = multiprocessing.Pool(1), futures.ProcessPoolExecutor(1)\n"
+        "processes.submit(abs, -1).result()\n"
+        "threads, never = futures.ThreadPoolExecutor(1), threading.Event()\n"
+        "pending = threads.submit(never.wait)\n"
+        "near, far = socket.socketpair()\n"
+        "locked = open('lock', 'wb', buffering=0); fcntl.flock(locked, fcntl.LOCK_EX)\n"
+        "task = asyncio.create_task(asyncio.sleep(300))"
+    )
+    text = crash(server)
+    for loss in ("threads (", "worker pools", "process pools", "sockets", "locked files", "asyncio"):
+        assert loss in text
+    uses = ("pool.map(abs, [1])", "processes.submit(abs, 1)", "pending.result()", "await task")
+    for code in (*uses, "near.send(b'x')", "locked.write(b'x')"):
+        assert server.python(code, timeout_s=20)["status"] == "error", code
+    assert server.value("threads.submit(abs, -2).result(), await asyncio.sleep(0, 3)") == "(2, 3)"
+    assert server.value("multiprocessing.Pool(1).map(abs, [-4])") == "[4]"
+
+
+def test_changing_an_array_in_place_costs_the_standby_and_not_the_cell(serve):
+    server = serve("--memory-mb", 400)
+    server.python("import numpy, time; array = numpy.ones(300 * 2**20 // 8)")
+    gone = f"while __import__('subprocess').getoutput({COUNT_PYTHONS!r}) != '1': time.sleep(0.01)"
+    assert server.value(f"array += 1\n{gone}\narray[-1]", timeout_s=50) == "2.0"
+    hog = server.python(DEATHS["memory"][0])
+    assert (hog["status"], hog["state"]) == ("out_of_memory", "rolled_back")
+    assert "400 MB" in hog.text and "--memory-mb" in hog.text
+    assert server.value("array[-1]") == "2.0"
+
+
+def test_memory_limit_is_the_sandboxs_own_and_names_its_victim(server):
+    assert "--memory-mb" in server.refusal("limit", "create_sandbox", memory_mb=4096)
+    made = server.call("create_sandbox", memory_mb=100)
+    assert made["limits"]["memory_mb"]["value"] == 100
+    hog = "python3 -c 'import time; hog = b\"x\" * {}; time.sleep({})'"
+    assert server.bash(hog.format(50 * 2**20, 0.3))["status"] == "ok"
+    result = server.bash(hog.format(300 * 2**20, 20))
+    assert (result["status"], result["state"]) == ("out_of_memory", "kept")
+    assert "'python3' was killed" in result.text
+
+    server.bash(f"(until [ -e go ]; do sleep 0.01; done; {hog.format(300 * 2**20, 20)}) 2>&- &")
+    bystander = server.bash("touch go; wait")
+    assert bystander["status"] == "ok" and "'python3' was killed" in bystander.text
+    assert "killed" not in server.bash("true").text

@@ -1,0 +1,133 @@
+#include "tools/job_notes.h"
+
+#include <inttypes.h>
+
+#include "tools/pictures.h"
+
+#define MAX_LOG_PATH 128
+
+static void note_log(struct call *call, const json_t *reply)
+{
+    const char *log = json_get_string(reply, "log", "");
+    bool truncated = json_get_flag(reply, "truncated");
+    bool usable = *log && strlen(log) < MAX_LOG_PATH;
+    if (usable && (truncated || json_get_flag(reply, "from_record")))
+        json_set_string(call->facts, "output_path", log);
+
+    if (truncated && usable)
+        call_note(call, "Output truncated; %s is in %s",
+                  json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
+                  log);
+    else if (truncated)
+        call_note(call, "Output truncated, and there was no room to save the rest.");
+    else if (usable && json_get_flag(reply, "from_record"))
+        call_note(call, "All of its output is in %s", log);
+
+    const json_t *earlier = json_object_get(reply, "earlier");
+    if (json_get_string(earlier, "log", NULL))
+        call_note(call, "%s printed between calls is in %.*s",
+                  json_get_flag(earlier, "log_incomplete") ? "The start of what was"
+                                                           : "All that was",
+                  MAX_LOG_PATH, json_get_string(earlier, "log", ""));
+}
+
+static void note_process(struct call *call, const json_t *reply)
+{
+    if (json_get_flag(reply, "from_record") &&
+        json_string_length(json_object_get(call->args, "stdin")))
+        call_note(call, "It had ended already, so stdin was not delivered.");
+    if (json_get_flag(reply, "left_running"))
+        call_note(call, "It left processes running; kill with process_id %s ends them.",
+                  task_of(call)->id);
+}
+
+static void note_memory(struct call *call, const json_t *reply)
+{
+    const char *victim = json_get_string(reply, "killed_for_memory", NULL);
+    if (victim)
+        call_note(
+            call,
+            "The process '%.20s' was killed, as the sandbox passed its memory limit of %" PRIu64
+            " MB (memory_mb; the server's --memory-mb). Work on smaller pieces.",
+            victim, sandbox_memory_mb(task_of(call)->box));
+}
+
+static void note_rollback(struct call *call, const json_t *reply)
+{
+    bool before = json_get_flag(reply, "lost_before");
+    const char *account = json_get_string(reply, "rollback", NULL);
+    if (!account)
+        account = before ? "by one call." : "to the end of the call before this one.";
+    call_note(call, "%s rolled back %s",
+              before ? "The interpreter had died before this call. Variables were"
+                     : "Variables were",
+              account);
+    if (json_object_get(reply, "rolled_back_to"))
+        json_set_count(call->facts, "rolled_back_to", json_get_count(reply, "rolled_back_to", 0));
+}
+
+void job_notes_add_state(struct call *call, const json_t *reply)
+{
+    const char *state = json_get_string(reply, "state", "");
+    const char *beside = json_get_string(reply, "beside", "");
+    if (id_is_valid(beside, JOB_ID_PREFIX))
+        call_note(call, "This ran in a second shell, as %s still has the first.", beside);
+
+    if (json_get_flag(reply, "with_sandbox") || json_get_flag(reply, "own_process"))
+        return;
+    if (streq(state, "rolled_back"))
+        note_rollback(call, reply);
+    else if (streq(state, "lost") && json_get_flag(reply, "lost_before"))
+        call_note(call, "Variables were lost: the interpreter had died before this call.");
+    else if (streq(state, "lost"))
+        call_note(call, "Variables were lost: the next call starts a fresh interpreter.");
+    else if (streq(json_get_string(reply, "status", ""), "timeout"))
+        call_note(call, "Variables were kept.");
+}
+
+static void pass_on_drivers_notes(struct call *call, const json_t *notes)
+{
+    json_auto_t *passed = json_array();
+    for (size_t i = 0, length = 0; i < json_array_size(notes); i++) {
+        json_t *note = json_array_get(notes, i);
+        length += json_string_length(note) + 1;
+        if (!json_is_string(note) || length > MAX_NOTES)
+            break;
+        call_note(call, "%s", json_string_value(note));
+        json_array_append(passed, note);
+    }
+    if (json_array_size(passed) > 0)
+        json_object_set(call->facts, "notes", passed);
+}
+
+void job_notes_add(struct call *call, const json_t *reply)
+{
+    auto_buffer struct buffer other_notes = buffer_take(&call->notes);
+    note_log(call, reply);
+    note_memory(call, reply);
+    job_notes_add_state(call, reply);
+    note_process(call, reply);
+    pass_on_drivers_notes(call, json_object_get(reply, "notes"));
+    buffer_append(&call->notes, other_notes.data, other_notes.length);
+}
+
+void job_notes_add_pictures(struct call *call, const json_t *reply, json_t *entries)
+{
+    size_t count = json_array_size(entries);
+    for (size_t i = 0; i < count; i++) {
+        const json_t *entry = json_array_get(entries, i);
+        const char *path = json_get_string(entry, "path", "");
+        const char *reason = json_get_string(entry, "reason", NULL);
+        auto_buffer struct buffer size = { 0 };
+        pictures_describe_size(entry, &size);
+        if (reason)
+            call_note(call, "Picture %s is not shown, as %s.", path, reason);
+        else
+            call_note(call, "Picture: %s (%s)", path, size.data);
+    }
+    uint64_t made = json_get_count(reply, "picture_count", 0);
+    if (made > count)
+        call_note(call, "%" PRIu64 " more are in the same folder; read_file shows one.",
+                  made - count);
+    json_object_set(call->facts, "pictures", entries);
+}
