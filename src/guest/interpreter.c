@@ -62,10 +62,15 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
 {
     const struct cell_events *events = interpreter->events;
     interpreter->events = NULL;
-    adopt_saved_state(interpreter);
     remove_cell_file(interpreter, interpreter->language->suffix);
-    remove_cell_file(interpreter, "in");
-    remove_cell_file(interpreter, interpreter->language->compiled ? "out" : "merge");
+    if (interpreter->cell_has_input)
+        remove_cell_file(interpreter, "in");
+    if (interpreter->language->compiled)
+        remove_cell_file(interpreter, "out");
+    if (interpreter->language->saves_state) {
+        remove_cell_file(interpreter, "merge");
+        adopt_saved_state(interpreter);
+    }
     return events;
 }
 
@@ -379,6 +384,7 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
 {
     static uint64_t cell_count;
     interpreter->cell = ++cell_count;
+    interpreter->cell_has_input = cell->input.length > 0;
     if (write_cell(interpreter, cell) < 0) {
         error_set(err, error_code_for_errno(errno),
                   "Cannot store the code in %s: %m. Make room there, or create a new sandbox.",

@@ -67,6 +67,7 @@ struct interpreter {
     const struct cell_events *events; /* NULL between cells */
     void *ctx;
     uint64_t cell;
+    bool cell_has_input;
 };
 
 struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err);

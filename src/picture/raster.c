@@ -52,7 +52,7 @@ static void accumulate(struct shrinker *shrinker, const uint8_t *row, uint64_t w
 static void make_row(struct shrinker *shrinker)
 {
     size_t length = (size_t)shrinker->to.extent.width * 3;
-    uint64_t area = (uint64_t)shrinker->from.width * shrinker->from.height;
+    uint64_t area = MAX((uint64_t)shrinker->from.width * shrinker->from.height, 1);
     uint8_t *row = shrinker->to.pixels + length * shrinker->rows_made++;
     for (size_t i = 0; i < length; i++)
         row[i] = (uint8_t)((shrinker->sums[i] + area / 2) / area);

@@ -260,7 +260,7 @@ static int begin(struct transfer *transfer, json_t *job)
 
 struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec)
 {
-    json_auto_t *job = spec->job, *args = spec->args;
+    json_auto_t *job = spec->job;
     struct transfer *transfer = xmalloc(sizeof *transfer);
     *transfer = (struct transfer){ .spec = *spec, .box = box, .control = -1, .unfinished = 1 };
     uv_timer_init(box->registry->loop, &transfer->timer);
@@ -276,5 +276,6 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
         transfer->err = box->farewell;
     if (transfer->err.code || begin(transfer, job) < 0)
         uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
+    json_decref(spec->args);
     return transfer;
 }

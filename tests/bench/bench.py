@@ -287,7 +287,12 @@ def bench_browser(server, share, rounds):
     process.communicate()
 
 
-GROUPS = {"start": bench_start, "python": bench_python, "files": bench_files, "browser": bench_browser}
+GROUPS = {
+    "start": bench_start,
+    "python": bench_python,
+    "files": bench_files,
+    "browser": bench_browser,
+}
 
 
 def main():

@@ -80,8 +80,13 @@ def test_errors_have_the_cells_lines_and_not_the_drivers(server):
 
 def test_stray_errors_and_exit_are_not_fatal(server):
     rejected = js(server, "var x = 1; Promise.reject(new Error('dropped')); x")
-    assert rejected["status"] == "ok" and "Unhandled rejection: Error: dropped" in rejected["stderr"]
-    thrown = js(server, "setTimeout(() => { throw Error('late') }); await new Promise(r => setTimeout(r, 20))")
+    assert (
+        rejected["status"] == "ok" and "Unhandled rejection: Error: dropped" in rejected["stderr"]
+    )
+    thrown = js(
+        server,
+        "setTimeout(() => { throw Error('late') }); await new Promise(r => setTimeout(r, 20))",
+    )
     assert "Uncaught exception: Error: late" in thrown["stderr"]
     exited = js(server, "process.exit(3); x = 2")
     assert (exited["exit_code"], exited["state"]) == (3, "kept")

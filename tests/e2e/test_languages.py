@@ -27,7 +27,9 @@ def test_each_language_reads_and_prints(server, language):
     assert server.output("ls /workspace; ls /run/sandpit | grep -c cell-") == "1\n"
 
 
-@pytest.mark.parametrize(("name", "language"), [("a.js", "javascript"), ("a.rb", "ruby"), ("a.c", "c"), ("a.cc", "cpp")])
+@pytest.mark.parametrize(
+    ("name", "language"), [("a.js", "javascript"), ("a.rb", "ruby"), ("a.c", "c"), ("a.cc", "cpp")]
+)
 def test_run_knows_a_file_by_its_suffix(host, name, language):
     (host.home / name).write_bytes(b"\xef\xbb\xbf" + HELLO[language].replace("\n", "\r\n").encode())
     done = host.run("run", name, input=b"hi\n")
@@ -45,7 +47,9 @@ def test_a_missing_language_names_its_package(host, serve):
 
 
 def test_languages_files_and_kill_do_not_wait_for_each_other(server):
-    first = server.start("run_code", code="import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\nx = 1")
+    first = server.start(
+        "run_code", code="import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\nx = 1"
+    )
     second = server.start("run_code", code="x + 1")
     for language in ("bash", "javascript", "ruby", "c"):
         assert server.run(language, HELLO[language], stdin="hi\n")["status"] == "ok"
@@ -100,7 +104,9 @@ def test_a_crash_names_its_signal_and_loses_no_output(server, language, body, si
     headers = ["stdio.h", "stdlib.h"] if language == "c" else ["iostream"]
     code = "".join(f"#include <{name}>\n" for name in headers) + f"int main() {{ {body} }}"
     result = server.run(language, code)
-    assert result.text.startswith(f"crashed: signal {signal}") and result["signal"].startswith(signal)
+    assert result.text.startswith(f"crashed: signal {signal}") and result["signal"].startswith(
+        signal
+    )
     assert (result["stdout"], result["state"]) == ("a\nb", "kept")
 
 
@@ -109,7 +115,9 @@ def test_c_finds_the_workspace_and_is_stopped_like_any_code(server):
     code = '#include <math.h>\n#include "mine.h"\nint main(int n, char **v) { return sqrt(SQUARE * n); }'
     assert server.run("c", code).text == "error: exit code 7"
     child = marker()
-    endless = f'#include <stdlib.h>\nint main(void) {{ system("sleep {child} & echo up"); for (;;); }}'
+    endless = (
+        f'#include <stdlib.h>\nint main(void) {{ system("sleep {child} & echo up"); for (;;); }}'
+    )
     started = server.run("c", endless, until="up")
     server.call("kill", process_id=started["process_id"])
     assert server.wait(started)["status"] == "killed" and not pids_with(child)

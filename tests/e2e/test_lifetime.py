@@ -88,7 +88,9 @@ def test_idleness_ends_processes_and_keeps_files_and_jobs(server):
     gated = "until [ -e go ]; do sleep 0.01; done; echo unseen; "
     done = server.bash(gated + "exit 4", background=True, wait_s=0)
     endless = server.bash(gated + f"exec sleep {word}", background=True, wait_s=0)
-    server.bash(f"touch go; until grep -qs '\"error\"' /var/log/sandpit/{done['process_id']}.job; do sleep 0.01; done")
+    server.bash(
+        f"touch go; until grep -qs '\"error\"' /var/log/sandpit/{done['process_id']}.job; do sleep 0.01; done"
+    )
     eventually(lambda: pids_with(word), "it runs")
 
     eventually(lambda: server.states() == {"work": "stopped"}, "it has stopped")

@@ -119,7 +119,11 @@ def kernel(scratch):
     folder.mkdir()
     manager = client_package.KernelManager(transport="ipc", ip=str(scratch / "socket"))
     manager.kernel_spec.argv[0] = sys.executable
-    variables = {"PIP_BREAK_SYSTEM_PACKAGES": "1", "PIP_USER": "1", "PIP_ROOT_USER_ACTION": "ignore"}
+    variables = {
+        "PIP_BREAK_SYSTEM_PACKAGES": "1",
+        "PIP_USER": "1",
+        "PIP_ROOT_USER_ACTION": "ignore",
+    }
     # It is made ahead, since ipykernel would need a restart to find it.
     (folder / ".local/lib/python{}.{}/site-packages".format(*sys.version_info)).mkdir(parents=True)
     manager.start_kernel(

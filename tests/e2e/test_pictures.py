@@ -73,12 +73,16 @@ def test_many_pictures_share_the_room_and_the_rest_are_named(server):
 
 
 def test_a_false_picture_is_named_and_not_sent(server):
-    result = server.python("class Fake:\n    def _repr_png_(self): return b'no picture at all'\nFake()")
+    result = server.python(
+        "class Fake:\n    def _repr_png_(self): return b'no picture at all'\nFake()"
+    )
     assert not result.images and "is no PNG" in result.text
 
 
 def test_a_data_frame_is_a_table_with_its_shape(server):
-    result = server.python("import pandas\npandas.DataFrame({f'column_{i}': [i] for i in range(12)})")
+    result = server.python(
+        "import pandas\npandas.DataFrame({f'column_{i}': [i] for i in range(12)})"
+    )
     heading, row, _, shape = result["result"].split("\n")
     assert heading.split() == [f"column_{i}" for i in range(12)] and len(row) == len(heading)
     assert shape == "[1 rows x 12 columns]" and result.text.startswith(f"ok\n=>\n{heading}\n")
@@ -86,21 +90,39 @@ def test_a_data_frame_is_a_table_with_its_shape(server):
 
 @pytest.mark.xdist_group("browser")
 def test_a_plotly_figure_is_a_page_that_the_browser_opens(server):
-    result = server.python("import plotly.graph_objects as go\nf = go.Figure(go.Bar(y=[1, 2]), {'title': 'Sales'}); f.show(); f")
+    result = server.python(
+        "import plotly.graph_objects as go\nf = go.Figure(go.Bar(y=[1, 2]), {'title': 'Sales'}); f.show(); f"
+    )
     (note,) = result["notes"]
     path = next(word for word in note.split() if word.startswith("/")).rstrip(".")
     assert note in result.text and path.endswith(".html")
-    tested = server.finish(server.start("browser_test", url=path, steps=[{"action": "expect_text", "target": ".gtitle", "value": "Sales"}], timeout_s=50))
+    tested = server.finish(
+        server.start(
+            "browser_test",
+            url=path,
+            steps=[{"action": "expect_text", "target": ".gtitle", "value": "Sales"}],
+            timeout_s=50,
+        )
+    )
     if tested.is_error and "Chromium" in tested.text:
         pytest.skip("there is no Chromium")
     assert tested["passed"], tested
 
 
 def test_read_file_returns_each_format_as_it_is(server):
-    for path, options in (("a.png", {}), ("a.jpg", {}), ("a.gif", {}), ("a.webp", {}), ("b.webp", {"lossless": True}), ("c.webp", {"exif": b"Exif\0\0II*\0"})):
+    for path, options in (
+        ("a.png", {}),
+        ("a.jpg", {}),
+        ("a.gif", {}),
+        ("a.webp", {}),
+        ("b.webp", {"lossless": True}),
+        ("c.webp", {"exif": b"Exif\0\0II*\0"}),
+    ):
         data = put(server, path, halves((30, 20)), **options)
         result = server.call("read_file", path=path)
-        assert [each.size for each in pictures(result)] == [(30, 20)] and result.images[0]["data"] == data
+        assert [each.size for each in pictures(result)] == [(30, 20)] and result.images[0][
+            "data"
+        ] == data
         assert (result["width"], result["height"]) == (30, 20) and "30x20" in result.text
         raw = server.call("read_file", path=path, encoding="base64")
         assert (raw["content"], raw.images) == (data, [])

@@ -237,7 +237,13 @@ def test_a_module_that_changed_on_disk_is_named_once(server):
 
 
 def test_a_shell_command_gets_a_hint_and_a_mistake_in_python_does_not(server):
-    for code in ("ls -la", "pip install x", "cd /tmp && ls", "echo hi | wc", "#!/bin/sh\nif a; then b; fi"):
+    for code in (
+        "ls -la",
+        "pip install x",
+        "cd /tmp && ls",
+        "echo hi | wc",
+        "#!/bin/sh\nif a; then b; fi",
+    ):
         assert "shell command" in server.python(code).text, code
     for code in ("nonsense -la", "x = = 1", "test = (", "sum 1", "print(ls)"):
         result = server.python(code)

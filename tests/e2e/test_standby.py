@@ -1,5 +1,7 @@
 """Python's variables outlive its death, and the copy that saves them shows in no other way."""
 
+import os
+
 import pytest
 from harness import eventually, marker, pids_with
 
@@ -162,7 +164,9 @@ UNSEEN = {
 def test_the_standby_is_invisible(each_python):
     server = each_python
     for name, (*cells, expected) in UNSEEN.items():
-        server.python("import os; forks = []; os.register_at_fork(before=lambda: forks.append(1))", reset=True)
+        server.python(
+            "import os; forks = []; os.register_at_fork(before=lambda: forks.append(1))", reset=True
+        )
         results = [server.python(cell) for cell in cells]
         assert results[-1].get("result") == expected, (name, results)
         assert not any(each["stdout"] or each["stderr"] or "notes" in each for each in results)
@@ -191,7 +195,10 @@ def test_files_and_random_go_on_from_where_they_were(each_python):
         "flushed, unflushed = open('flushed', 'a'), open('unflushed', 'a')\n"
         "flushed.write('one '); unflushed.write('one ')"
     )
-    assert server.python(f"random.random(); lines.read(); flushed.flush()\n{CRASH}")["state"] == "rolled_back"
+    assert (
+        server.python(f"random.random(); lines.read(); flushed.flush()\n{CRASH}")["state"]
+        == "rolled_back"
+    )
     assert server.value("lines.readline(), random.random()") == "(b'b\\n', 0.8474337369372327)"
     server.value("for f in flushed, unflushed: f.write('two'); f.close()")
     assert server.output("cat flushed; echo; cat unflushed") == "one two\none two"
@@ -227,7 +234,14 @@ def test_what_did_not_come_back_is_named_and_raises(each_python):
         "task = asyncio.create_task(asyncio.sleep(300))"
     )
     text = crash(server)
-    for loss in ("threads (", "worker pools", "process pools", "sockets", "locked files", "asyncio"):
+    for loss in (
+        "threads (",
+        "worker pools",
+        "process pools",
+        "sockets",
+        "locked files",
+        "asyncio",
+    ):
         assert loss in text
     uses = ("pool.map(abs, [1])", "processes.submit(abs, 1)", "pending.result()", "await task")
     for code in (*uses, "near.send(b'x')", "locked.write(b'x')"):
@@ -261,3 +275,30 @@ def test_memory_limit_is_the_sandboxs_own_and_names_its_victim(server):
     bystander = server.bash("touch go; wait")
     assert bystander["status"] == "ok" and "'python3' was killed" in bystander.text
     assert "killed" not in server.bash("true").text
+
+
+def test_a_large_data_frame_outlives_eighty_deaths(request, host, serve):
+    if not request.config.getoption("--tools") or host.uid != os.getuid():
+        pytest.skip("it takes over a minute, so it runs for one user, in scripts/test --slow")
+    server = serve("--memory-mb", 1024)
+    server.python(
+        "import numpy, pandas\nframe = pandas.DataFrame(numpy.random.rand(6_250_000, 10))"
+    )
+    assert int(server.value("frame.memory_usage().sum()")) >= 500e6
+    total = server.value("frame[3].sum()")
+
+    def footprint():
+        await_pythons(server, 2)
+        sizes = server.output("cat /proc/[0-9]*/smaps_rollup 2>/dev/null | grep ^Pss_Anon")
+        return sum(map(int, sizes.split()[1::3])) / 1024, server.output(
+            "ls -d /proc/[0-9]* | wc -l"
+        )
+
+    mib_before, processes = footprint()
+    for code, arguments, status in DEATHS.values():
+        for _ in range(20):
+            result = server.python(f"frame.iloc[0, 3] = 9\n{code}", **arguments)
+            assert (result["status"], result["state"]) == (status, "rolled_back")
+            assert server.value("frame[3].sum()") == total
+    eventually(lambda: footprint()[0] < mib_before + 40, "no memory is left behind")
+    eventually(lambda: footprint()[1] <= processes, "no process is left behind")

@@ -20,7 +20,9 @@ DRAWN = {
 }
 
 
-@pytest.mark.parametrize("writer", ["os.write(1, data)", "for b in data: os.write(1, bytes([b])); time.sleep(0.001)"])
+@pytest.mark.parametrize(
+    "writer", ["os.write(1, data)", "for b in data: os.write(1, bytes([b])); time.sleep(0.001)"]
+)
 def test_what_is_drawn_becomes_plain_text(server, writer):
     for drawn, text in DRAWN.items():
         result = server.python(f"import os, time; data = {drawn.encode()!r}\n{writer};")
@@ -41,7 +43,10 @@ def test_a_long_progress_bar_is_one_line_and_is_not_cut(server):
 def test_the_log_keeps_what_was_written(server):
     result = server.bash(r"printf 'a\rb\033[1m\n'; seq 20000")
     assert result["stdout"].startswith("b\n1\n")
-    assert server.output(f"head -c 8 {result['output_path']} | od -An -tx1") == " 61 0d 62 1b 5b 31 6d 0a\n"
+    assert (
+        server.output(f"head -c 8 {result['output_path']} | od -An -tx1")
+        == " 61 0d 62 1b 5b 31 6d 0a\n"
+    )
 
 
 def test_until_sees_through_colours_and_each_look_has_the_latest_state(server):
@@ -76,9 +81,18 @@ def test_a_prompt_ends_the_wait(server):
 
 
 def test_pdb(server):
-    started = server.python("x = 1\nbreakpoint()\nx += 1\nprint('x is', x)", tty=True, until="(Pdb) ")
+    started = server.python(
+        "x = 1\nbreakpoint()\nx += 1\nprint('x is', x)", tty=True, until="(Pdb) "
+    )
     assert "-> x += 1" in started["stdout"]
-    ended = converse(server, started, ("x = 40\n", "(Pdb) "), ("n\n", "-> print("), ("c\n", "x is 41"), (None, None))
+    ended = converse(
+        server,
+        started,
+        ("x = 40\n", "(Pdb) "),
+        ("n\n", "-> print("),
+        ("c\n", "x is 41"),
+        (None, None),
+    )
     assert ended["status"] == "ok"
 
 
@@ -97,7 +111,16 @@ def test_control_c_reaches_the_program(server):
 def test_npm_init(serve_with):
     server = serve_with(".")
     started = server.bash("npm init", tty=True, until="package name: ")
-    prompts = ["version:", "description:", "entry point:", "test command:", "git repository:", "keywords:", "author:", "license:"]
+    prompts = [
+        "version:",
+        "description:",
+        "entry point:",
+        "test command:",
+        "git repository:",
+        "keywords:",
+        "author:",
+        "license:",
+    ]
     converse(server, started, *zip(["made\n", "2.0.0\n", *"\n" * 6], prompts))
     result = server.wait(started, stdin="\n")
     while result["status"] == "running":

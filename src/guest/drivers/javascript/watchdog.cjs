@@ -4,9 +4,11 @@
 
 const net = require("node:net");
 const { Session } = require("node:inspector");
-const { parentPort, workerData: runningNumber } = require("node:worker_threads");
+const { parentPort, workerData } = require("node:worker_threads");
 
 const PATIENCE_MS = 200;
+/** @type {Int32Array} */
+const runningNumber = workerData;
 
 function breakOff() {
   const session = new Session();

@@ -8,8 +8,9 @@ what only some cells need is imported when one does.
 
 from __future__ import annotations
 
+import _signal as signal  # type: ignore[import]
+import io
 import os
-import signal
 import sys
 import time
 
@@ -21,8 +22,8 @@ CELLS = os.path.join(os.path.dirname(control.FOLDER), "cell-")
 
 
 def read_cell(number: str) -> bytes:
-    with open(f"{CELLS}{number}.py", "rb") as file:
-        return file.read()
+    with io.FileIO(f"{CELLS}{number}.py") as file:
+        return file.readall()
 
 
 def run_once(interpreter: Interpreter) -> None:
@@ -30,6 +31,7 @@ def run_once(interpreter: Interpreter) -> None:
     interpreter.main.__file__ = sys.argv[0] = f"{CELLS}{number}.py"
     streams.restore_outputs()
     code = interpreter.run(read_cell(number))
+    control.flush()
     signal.signal(signal.SIGINT, interpreter.on_interrupt or signal.SIG_DFL)
     sys.exit(code)
 

@@ -35,7 +35,7 @@ def run(code: CodeType, namespace: dict[str, Any]) -> object:
         task.cancel()
         loop.run_until_complete(asyncio.wait([task], timeout=CANCEL_WAIT_S))
         cancellation = task.result()[1] if task.done() and not task.cancelled() else None
-        error = interruption.with_traceback(cancellation and cancellation.__traceback__)
+        error = interruption.with_traceback(cancellation.__traceback__ if cancellation else None)
     if error is None:
         return value
     raise error

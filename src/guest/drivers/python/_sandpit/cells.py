@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import _ast
+import _signal as signal  # type: ignore[import]
 import builtins
 import io
 import linecache
 import os
-import signal
 import sys
 from types import CodeType, ModuleType
 
@@ -58,7 +58,7 @@ def describe(value: object, is_result: bool) -> str | None:
 
 
 def ends_with_semicolon(lines: list[str], last: Any) -> bool:
-    rest = lines[last.end_lineno - 1].encode()[last.end_col_offset :]
+    rest: bytes = lines[last.end_lineno - 1].encode()[last.end_col_offset :]
     return rest.lstrip().startswith(b";")
 
 
@@ -108,7 +108,7 @@ class Interpreter:
         tree, lines = self.parse(source, name)
         last = tree.body[-1] if tree.body else None
         shown = isinstance(last, _ast.Expr) and not ends_with_semicolon(lines, last)
-        shown &= not os.isatty(control.SAVED_STDOUT)  # a debugger must find the cell in one piece
+        shown &= not streams.ON_TERMINAL  # a debugger must find the cell in one piece
         expression: Any = _ast.Expression(tree.body.pop().value) if shown else None
 
         body = compile(tree, name, "exec", self.flags, dont_inherit=True)
@@ -189,7 +189,7 @@ class Interpreter:
             errors.report(error, name, vars(self.main))
             error = None  # its frames may hold a lot of memory
         elif result is not None:
-            control.send_text("result", result)
+            control.queue_text("result", result)
         self.keep_source(name)
         self.done_count, self.last_done = self.done_count + 1, self.cell_count
         return code

@@ -17,23 +17,35 @@ WORKSPACE = "/workspace"
 # Far above what a cell opens, so that closing or replacing low descriptors does no harm.
 SOCKET, SAVED_STDOUT, SAVED_STDERR, SAVED_NULL = OWN_DESCRIPTORS = range(900, 904)
 
-received = bytearray()
+received, unsent = bytearray(), bytearray()
 sending = _thread.RLock()  # type: ignore[attr-defined]
 
 
-def send(line: str, payload: bytes = b"") -> None:
-    data = memoryview(line.encode() + b"\n" + payload)
+def flush() -> None:
     with sending:
-        while data:
+        while unsent:
             try:
-                data = data[os.write(SOCKET, data) :]
+                del unsent[: os.write(SOCKET, unsent)]
             except OSError:  # the cell has closed it
                 os._exit(1)
 
 
-def send_text(word: str, text: str) -> None:
+def send(line: str) -> None:
+    with sending:
+        unsent.extend(f"{line}\n".encode())
+    flush()
+
+
+def queue_text(word: str, text: str) -> None:
+    """It goes with the next line, which spares the agent a wake-up."""
     payload = text.encode(errors="backslashreplace")
-    send(f"{word} {len(payload)}", payload)
+    with sending:
+        unsent.extend(f"{word} {len(payload)}\n".encode() + payload)
+
+
+def send_text(word: str, text: str) -> None:
+    queue_text(word, text)
+    flush()
 
 
 def note(text: str) -> None:

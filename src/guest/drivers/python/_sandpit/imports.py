@@ -121,7 +121,7 @@ def notice_new_packages() -> None:
     for folder, seen in path_files.items():
         for name in list_path_files(folder) - seen:
             seen.add(name)
-            site.addpackage(folder, name, None)  # type: ignore[arg-type]
+            site.addpackage(folder, name, None)
 
 
 def add_packages(folder: str, unread: bool) -> None:

@@ -23,7 +23,7 @@ def classes_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, int]]:
 
     for child in ast.iter_child_nodes(node):
         if isinstance(child, ast.ClassDef):
-            yield prefix + child.name, (child.decorator_list or [child])[0].lineno
+            yield prefix + child.name, min(each.lineno for each in (child, *child.decorator_list))
             yield from classes_in(child, f"{prefix}{child.name}.")
         elif isinstance(child, (ast.FunctionDef, ast.AsyncFunctionDef)):
             yield from classes_in(child, f"{prefix}{child.name}.<locals>.")
@@ -122,7 +122,7 @@ def adapt_spawn(spawn: Any) -> None:
     get_preparation_data = spawn.get_preparation_data
 
     def with_definitions(name: str) -> dict[str, Any]:
-        data = get_preparation_data(name)
+        data: dict[str, Any] = get_preparation_data(name)
         return data if "init_main_from_path" in data else {**data, "definitions": MainModule()}
 
     spawn.get_preparation_data = with_definitions

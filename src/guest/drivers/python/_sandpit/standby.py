@@ -43,7 +43,9 @@ def set_oom_score(score: int) -> None:
 
 def other_threads() -> list[object]:
     threading = sys.modules.get("threading")
-    return [t for t in threading.enumerate() if t is not threading.main_thread()] if threading else []
+    return (
+        [t for t in threading.enumerate() if t is not threading.main_thread()] if threading else []
+    )
 
 
 def threads_allow_fork() -> bool:

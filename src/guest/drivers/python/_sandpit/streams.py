@@ -11,9 +11,12 @@ from _sandpit.control import SAVED_NULL, SAVED_STDERR, SAVED_STDOUT, SOCKET
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, TextIO
 
 MAX_ORDERED_SWITCHES = 2000
+ON_TERMINAL = os.isatty(1)
+
+empty_input = sys.stdin
 
 
 class OrderedFile(io.FileIO):
@@ -66,7 +69,7 @@ def open_output(name: str, fd: int) -> None:
 
 
 def restore_outputs() -> None:
-    OrderedFile.switches_left = 0 if os.isatty(SAVED_STDOUT) else MAX_ORDERED_SWITCHES
+    OrderedFile.switches_left = 0 if ON_TERMINAL else MAX_ORDERED_SWITCHES
     for name, fd, saved in (("stdout", 1, SAVED_STDOUT), ("stderr", 2, SAVED_STDERR)):
         os.dup2(saved, fd)
         try:
@@ -83,14 +86,19 @@ def flush_outputs() -> None:
             pass
 
 
+def read_from_stdin() -> TextIO:
+    return open(0, encoding="utf-8", errors="replace", closefd=False)
+
+
 def open_input(path: str | None) -> None:
-    fd = os.open(path, os.O_RDONLY) if path else os.dup(SAVED_NULL)
-    if fd == 0:
-        os.set_inheritable(0, True)
-    else:
-        os.dup2(fd, 0)
-        os.close(fd)
-    sys.stdin = open(0, encoding="utf-8", errors="replace", closefd=False)  # noqa: SIM115
+    global empty_input
+    os.dup2(SAVED_NULL, 0)
+    if path:
+        with io.FileIO(path) as file:
+            os.dup2(file.fileno(), 0)
+    elif empty_input.buffer is None or empty_input.closed:  # detached or closed by a cell
+        empty_input = read_from_stdin()
+    sys.stdin = read_from_stdin() if path else empty_input
 
 
 def warn(line: str) -> None:
