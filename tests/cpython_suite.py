@@ -1,7 +1,8 @@
 """Runs CPython's own tests inside a sandbox and outside, and lists the cases that differ.
 
-Needs Debian's libpython3.11-testsuite, and takes several minutes. Outside, the tests get a network
-namespace of their own, since some of them dial the internet.
+They are those of the Python that runs this: for Debian's, install libpython3.11-testsuite, which
+lacks sqlite3's. It takes several minutes. Outside, the tests get a network namespace of their own,
+since some of them dial the internet.
 """
 
 import argparse
@@ -16,13 +17,21 @@ SUITES = [
     *("json", "re", "asyncio", "subprocess", "socket", "sqlite3", "ssl", "tempfile", "shutil"),
     *(f"multiprocessing_{method}" for method in ("fork", "forkserver", "spawn")),
 ]
-PYTHON = "/usr/bin/python3"
-SCRIPT = f"{PYTHON} -m test --timeout 900 --junit-xml $PWD/out.xml test_{{}} >&2; cat out.xml"
+PYTHON = sys.executable
+# Newer kernels have no UDP-Lite, and without it those cases hang.
+SCRIPT = (
+    f"env --default-signal=INT {PYTHON} -m test --timeout 900 --ignore '*UDPLITE*' "
+    "--junit-xml $PWD/out.xml test_{} >&2; cat out.xml"
+)
 
 
 def outcomes(argv):
     with tempfile.TemporaryDirectory() as folder:
-        variables = {"HOME": folder, "PATH": "/usr/bin:/bin", "LANG": "C.UTF-8"}
+        variables = {
+            "HOME": folder,
+            "PATH": f"{Path(PYTHON).parent}:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+        }
         done = subprocess.run(
             argv, cwd=folder, env=variables, stdin=subprocess.DEVNULL, capture_output=True
         )
@@ -32,7 +41,7 @@ def outcomes(argv):
     for case in ElementTree.fromstring(done.stdout).iter("testcase"):
         bad = next((each for each in case if each.tag in ("skipped", "failure", "error")), None)
         reason = "" if bad is None else (bad.text or "").strip().rpartition("\n")[2]
-        found[case.get("name")] = ("passed" if bad is None else bad.tag, reason)
+        found[case.get("name", "(set-up)")] = ("passed" if bad is None else bad.tag, reason)
     return found
 
 

@@ -108,12 +108,25 @@ static void erase_character(struct screen *screen)
     screen->redrawn = true;
 }
 
+static void move_right(struct screen *screen)
+{
+    const struct buffer *text = &screen->above;
+    if (!screen->returned && text->length > 0 && text->data[text->length - 1] != ' ')
+        buffer_puts(&screen->above, " ");
+    screen->returned = false;
+}
+
 static void obey(struct screen *screen, int letter, unsigned number)
 {
     if (letter == 'A' || letter == 'F' || letter == 'B' || letter == 'E')
         move_cursor(screen, letter == 'A' || letter == 'F', number ?: 1);
+    else if (letter == 'G' && number <= 1)
+        screen->returned = true;
     else if (letter == 'G' || letter == 'C')
-        screen->returned = letter == 'G' && number <= 1;
+        move_right(screen);
+    else if (letter == 'D')
+        for (unsigned i = 0; i < MAX(number, 1); i++)
+            erase_character(screen);
     else if (letter == 'K' ? number > 0 || screen->returned : letter == 'J' && screen->returned)
         erase_row(screen);
     if (letter == 'J')

@@ -88,8 +88,14 @@ def test_stray_errors_and_exit_are_not_fatal(server):
         "setTimeout(() => { throw Error('late') }); await new Promise(r => setTimeout(r, 20))",
     )
     assert "Uncaught exception: Error: late" in thrown["stderr"]
-    exited = js(server, "process.exit(3); x = 2")
-    assert (exited["exit_code"], exited["state"]) == (3, "kept")
+    leave = "try { process.exit(3) } catch { x = 2 } finally { x = 3 }"
+    for code in (
+        leave,
+        f"await 1; {leave}",
+        f"await new Promise(() => setTimeout(() => {{ {leave} }}))",
+    ):
+        exited = js(server, code)
+        assert (exited.text, exited["state"]) == ("error: exit code 3", "kept")
     assert server.value("x", "js") == "1"
 
 
@@ -132,3 +138,14 @@ def test_in_the_background_it_lives_while_it_has_work(server):
     assert server.value("await (await fetch('http://127.0.0.1:8000')).text()", "js") == "'hi'"
     assert server.call("kill", process_id=started["process_id"])["killed"]
     assert js(server, "throw Error('no')", background=True, until="never")["exit_code"] == 1
+
+
+def test_work_that_is_still_pending_is_mentioned(server):
+    result = js(server, "setTimeout(() => {}, 300000)")
+    assert result["result"] == "[Timeout]" and "Use await" in result.text
+    assert "notes" not in js(server, "await new Promise((r) => setTimeout(r, 5))")
+
+
+def test_a_function_sees_a_module_that_is_required_later(server):
+    js(server, "function digest() { return crypto.createHash('md5').digest('hex').length }")
+    assert server.value("const crypto = require('crypto'); digest()", "js") == "32"

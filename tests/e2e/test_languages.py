@@ -72,6 +72,18 @@ def test_ruby_keeps_its_state_and_shows_the_last_value(server):
     assert server.value("defined?(list)", "ruby", reset=True) is None
 
 
+def test_ruby_scripts_run_their_main_part_and_their_tests(server):
+    assert (
+        server.run("ruby", "def trap(_) = 1\nputs 'main' if __FILE__ == $0")["stdout"] == "main\n"
+    )
+    failing = (
+        "require 'minitest/autorun'\nclass T < Minitest::Test\n def test_a = assert(false)\nend"
+    )
+    for _ in range(2):
+        result = server.run("ruby", failing)
+        assert result["status"] == "error" and "1 failures" in result["stdout"]
+
+
 def test_ruby_errors_have_the_cells_lines(server):
     server.value("def fail\n  raise ArgumentError, 'far'\nend", "ruby")
     exception = server.run("ruby", "\nfail")["exception"]

@@ -54,6 +54,12 @@ def test_a_figure_comes_exactly_once(server):
     assert server.call("read_file", path=result["pictures"][0]["path"]).images == result.images
 
 
+def test_a_figure_that_cannot_be_drawn_does_not_take_the_others_along(server):
+    code = r"plt.title('$\\nope$'); plt.figure(); plt.figure().add_artist(plt.Circle((0, 0), 1));"
+    result = server.python(PYPLOT + code)
+    assert len(pictures(result)) == 1 and "Figure 1 could not be drawn" in result.text
+
+
 def test_pictures_come_with_the_look_that_follows_them(server):
     code = "from PIL import Image\nImage.new('L', (3, 3)).show(); print('up'); input()\nImage.new('L', (4, 4))"
     started = server.python(code, background=True, until="up")

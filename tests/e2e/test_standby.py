@@ -153,6 +153,12 @@ UNSEEN = {
         "open('log').read()",
         "'once'",
     ),
+    "no child is heard of": (
+        "import signal; heard = []; signal.signal(signal.SIGCHLD, lambda *_: heard.append(1));",
+        "pass",
+        "heard",
+        "[]",
+    ),
     "a thread goes on": (
         "import threading, queue; q = queue.Queue(); t = threading.Thread(target=q.get); t.start()",
         "q.put(1); t.join(30); t.is_alive()",
@@ -204,6 +210,33 @@ def test_files_and_random_go_on_from_where_they_were(each_python):
     assert server.output("cat flushed; echo; cat unflushed") == "one two\none two"
 
 
+def test_a_stale_writer_does_not_damage_what_the_dead_cell_finished(server):
+    server.python(
+        "import zipfile; archive = zipfile.ZipFile('a.zip', 'w'); archive.writestr('a', '1')\n"
+        "draft, untouched = open('draft', 'w'), open('untouched', 'w'); draft.write('draft')"
+    )
+    finish = "archive.writestr('b', '2' * 999); archive.close(); open('draft', 'w').write('final')"
+    assert "written to since" in server.python(f"{finish}\n{CRASH}").text
+    server.python("archive = draft = None; untouched.write('fine'); untouched.close()")
+    assert server.output("cat draft untouched") == "finalfine"
+    assert server.value("len(zipfile.ZipFile('a.zip').read('b'))") == "999"
+
+
+def test_multiprocessing_objects_do_not_fail_silently(each_python):
+    server = each_python
+    server.python(
+        "import multiprocessing as mp, time; queue = mp.Queue(); queue.put(0); queue.get()\n"
+        "child = mp.Process(target=time.sleep, args=[300]); child.start()"
+    )
+    text = crash(server)
+    assert "child processes" in text and "queues" in text
+    assert server.python("queue.put(1)")["exception"]["name"] == "ValueError"
+    assert (
+        server.value("alive = child.is_alive(); child.kill(); child.join(); alive, child.exitcode")
+        == "(True, 255)"
+    )
+
+
 @pytest.mark.parametrize("mode", ["wal", "delete"])
 def test_sqlite_loses_no_commit(each_python, mode):
     server = each_python
@@ -239,7 +272,7 @@ def test_what_did_not_come_back_is_named_and_raises(each_python):
         "worker pools",
         "process pools",
         "sockets",
-        "locked files",
+        "were locked",
         "asyncio",
     ):
         assert loss in text

@@ -16,6 +16,7 @@ DRAWN = {
     "keep\nA 1\nB 1\n\x1b[2AA 2\nB 2\n": "keep\nA 2\nB 2\n",
     "outer 1\ninner 1\x1b[A\router 2\n\rinner 2\x1b[A": "outer 2\ninner 2",
     "bar\r   \r": "",
+    "name\x1b[20G50%\x1b[3D60%": "name 60%",
     "cut \x1b[3\nshort \x1b]never ends\nnext": "cut \nshort \nnext",
 }
 

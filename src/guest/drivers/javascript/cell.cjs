@@ -21,8 +21,10 @@ class Interrupted extends Error {
   stack = `${this.name}: ${this.message}`;
 }
 
-/** Variables are globals, except those with the name of a built-in, which libraries still need. */
+/** Variables are globals, except those with the name of a built-in, which libraries still need.
+ * The module `crypto` does all that the global of that name does. */
 const builtIns = new Set(Object.getOwnPropertyNames(globalThis));
+builtIns.delete("crypto");
 const shadows = Object.create(null);
 const homeOf = (/** @type {string} */ name) => (builtIns.has(name) ? shadows : globalThis);
 
@@ -53,7 +55,9 @@ function makeConstant(...names) {
  */
 function compile(name, head, body) {
   const module = new Module(name);
-  const scope = Object.keys(shadows).length > 0 ? "with (module.shadows) " : "";
+  // Only where it is needed, as it makes code many times slower.
+  const needsShadows = Object.keys(shadows).some((each) => new RegExp(`\\b${each}\\b`).test(body));
+  const scope = needsShadows ? "with (module.shadows) " : "";
   const text = `${scope}module.exports = ${head} {${body}\n}`;
   Reflect.get(Object.assign(module, { shadows }), "_compile").call(
     module,

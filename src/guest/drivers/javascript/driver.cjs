@@ -6,6 +6,7 @@
 // It needs Node 18. Cells share this realm, so what it uses of it is taken before they run.
 "use strict";
 
+const { EventEmitter } = require("node:events");
 const fs = require("node:fs");
 const net = require("node:net");
 const path = require("node:path");
@@ -17,6 +18,8 @@ const { process, setImmediate, setTimeout, Promise } = globalThis;
 const CELLS = path.join(__dirname, "../cell-");
 const MAX_SUMMARY = 1000;
 const REQUESTS_WAIT_MS = 2000;
+const PENDING =
+  "Timers or child processes of this cell run on, and print with a later call. Use await to wait.\n";
 
 const once = process.argv[2] === "once";
 const control = new net.Socket({ fd: 3 });
@@ -71,8 +74,7 @@ function reportError(error) {
 
 /** @param {string} kind @param {unknown} error */
 function reportStray(kind, error) {
-  if (error instanceof Exit) running?.abort(error);
-  else process.stderr.write(`${kind}: ${describeError(error)}\n`);
+  process.stderr.write(`${kind}: ${describeError(error)}\n`);
 }
 
 /** Puts the cell's input on descriptor 0, the lowest that is free. @param {string} file */
@@ -101,18 +103,32 @@ async function settle() {
   }
 }
 
+const countPending = () =>
+  process.getActiveResourcesInfo().filter((name) => /^(Timeout|ProcessWrap)$/.test(name)).length;
+
+/** Servers, streams and timers are shown by their class alone. @param {unknown} value */
+function describeValue(value) {
+  const isMachinery = value instanceof EventEmitter || typeof Object(value).hasRef === "function";
+  return isMachinery ? `[${Object(value).constructor.name}]` : inspect(value, { depth: 4 });
+}
+
 /** Resolves to the exit code. @param {string} number */
 async function run(number) {
   const source = fs.readFileSync(`${CELLS}${number}.js`, "utf8");
+  const pendingBefore = countPending();
   try {
     const value = await new Promise((resolve, reject) => {
       const cell = { name: `<cell ${++cellCount}>`, over: false, wasWaiting: false, abort: reject };
       running = cell;
       runningNumber[0] = Number(number);
       control.write("started\n");
-      runCell(source, cell).then((result) => settle().then(() => resolve([result])), reject);
+      // In a turn of its own, so that breaking it off takes none of this with it.
+      setImmediate(() => {
+        runCell(source, cell).then((result) => settle().then(() => resolve([result])), reject);
+      });
     });
-    if (value[0] !== undefined) sendText("result", inspect(value[0], { depth: 4 }));
+    if (value[0] !== undefined) sendText("result", describeValue(value[0]));
+    if (!once && countPending() > pendingBefore) sendText("note", PENDING);
     return Number(process.exitCode ?? 0) & 0xff;
   } catch (error) {
     return reportError(error);
@@ -149,15 +165,24 @@ function startWatchdog() {
   });
 }
 
+/** Breaks off the running code in a way that it cannot catch. @param {unknown} code */
+function exitCell(code) {
+  const exit = new Exit(Number(code ?? process.exitCode ?? 0) & 0xff);
+  const [cell, session] = [running, new (require("node:inspector").Session)()];
+  setImmediate(() => {
+    session.disconnect();
+    cell?.abort(exit);
+  });
+  session.connect();
+  session.post("Runtime.terminateExecution");
+  return /** @type {never} */ (Atomics.wait(runningNumber, 0, runningNumber[0], REQUESTS_WAIT_MS));
+}
+
 function outliveCells() {
   process.on("SIGINT", () => {});
   process.on("unhandledRejection", (error) => reportStray("Unhandled rejection", error));
   process.on("uncaughtException", (error) => reportStray("Uncaught exception", error));
-  process.exit = (code) => {
-    const exit = new Exit(Number(code ?? process.exitCode ?? 0) & 0xff);
-    running?.abort(exit);
-    throw exit;
-  };
+  process.exit = exitCell;
   control.on("end", () => exitProcess(0));
   startWatchdog();
 }

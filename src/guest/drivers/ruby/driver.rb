@@ -36,12 +36,15 @@ module Sandpit
     end
 
     def evaluate(source)
-      trap('INT', 'DEFAULT')
+      Signal.trap('INT', 'DEFAULT')
       CONTROL.write("started\n")
-      value = SCOPE.eval(source, "<cell #{@cell_count += 1}>", 1)
+      $PROGRAM_NAME = "<cell #{@cell_count += 1}>"
+      value = SCOPE.eval(source, $PROGRAM_NAME, 1)
+      # It would run them at exit, which this process never reaches.
+      exit(Minitest.run) if @serving && defined?(Minitest.run) && source.include?('minitest/autorun')
       value&.inspect
     ensure
-      @on_interrupt = trap('INT') { nil }
+      @on_interrupt = Signal.trap('INT') { nil }
     end
 
     # Returns the exit code.
@@ -68,6 +71,7 @@ module Sandpit
     end
 
     def serve
+      @serving = true
       while (line = CONTROL.gets)
         number, input = line.split
         next if number == 'tidy'
@@ -79,15 +83,16 @@ module Sandpit
 
     def run_once
       code = run(CONTROL.gets.split.first)
-      trap('INT', @on_interrupt)
+      Signal.trap('INT', @on_interrupt)
       exit(code)
     end
 
     def main(mode)
       @cell_count = 0
+      @serving = false
       CONTROL.close_on_exec = true
       [CONTROL, *OUTPUTS.flatten].each { |stream| stream.sync = true }
-      trap('INT') { nil }
+      Signal.trap('INT') { nil }
       $LOAD_PATH.push('/workspace')
       mode == 'once' ? run_once : serve
     end

@@ -18,7 +18,7 @@ class Shed:
 
     def __init__(self, fd: int, status: os.stat_result, owner: int) -> None:
         self.fd = fd
-        self.size = status.st_size
+        self.size, self.modified = status.st_size, status.st_mtime_ns
         self.flags = fcntl.fcntl(fd, fcntl.F_GETFL)
         self.inheritable = os.get_inheritable(fd)
         self.is_file = (
@@ -35,12 +35,21 @@ class Shed:
         os.dup2(other, self.fd, self.inheritable)
         os.close(other)
 
+    def would_overwrite(self) -> bool:
+        """Whether it writes at an offset of a file that has changed since."""
+        now = os.fstat(self.fd)
+        writes = self.flags & (os.O_WRONLY | os.O_RDWR) and not self.flags & os.O_APPEND
+        changed = (now.st_size, now.st_mtime_ns) != (self.size, self.modified)
+        return bool(writes) and changed and stat.S_ISREG(now.st_mode)
+
     def reopen(self) -> bool:
         """A file that was locked stays inert, since its user would go on trusting the lock."""
         if not self.is_file or self.was_locked:
             return False
         flags = self.flags & ~(os.O_NOFOLLOW | os.O_TMPFILE)
         try:
+            if self.would_overwrite():
+                return False
             self.become(os.open(f"/proc/self/fd/{self.fd}", flags))
             if self.offset:
                 os.lseek(self.fd, self.offset, os.SEEK_SET)

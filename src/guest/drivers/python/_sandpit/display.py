@@ -60,7 +60,7 @@ def show_page(value: object, text: str, suffix: str, what: str) -> None:
 
 
 def show_figure(figure: Any) -> None:
-    if not any(map(len, (figure.axes, figure.texts, figure.images, figure.lines, figure.patches))):
+    if len(figure.get_children()) == 1:  # its background
         return
     picture = io.BytesIO()
     dpi = min(figure.dpi, MAX_SIDE_PX / max(figure.get_size_inches()))
@@ -76,7 +76,10 @@ def show_open_figures(draw: bool = True) -> None:
         return
     try:
         for _, manager in sorted(registry.Gcf.figs.items()) if draw else ():
-            show_figure(manager.canvas.figure)
+            try:
+                show_figure(manager.canvas.figure)
+            except Exception as error:
+                control.note(f"Figure {manager.num} could not be drawn: {error!r:.300}")
     finally:
         pyplot.close("all")
 
@@ -166,8 +169,6 @@ def finish_cell(interrupted: bool) -> None:
     global stem
     try:
         show_open_figures(draw=not interrupted)
-    except Exception as error:
-        control.note(f"A figure could not be drawn: {error!r:.300}")
     finally:
         shown.clear()
         stem = ""

@@ -6,7 +6,11 @@ from __future__ import annotations
 import os
 import site
 import sys
-from _frozen_importlib_external import PathFinder, SourceFileLoader  # type: ignore[import]
+from _frozen_importlib_external import (  # type: ignore[import]
+    PathFinder,
+    SourceFileLoader,
+    cache_from_source,
+)
 
 from _sandpit import control
 
@@ -89,6 +93,9 @@ def watch_loading() -> None:
 def warn_of_changed_modules(source: bytes) -> None:
     """Call it before a cell. One that reloads anything is taken to know."""
     changed = {path for path, version in loaded_files.items() if version_of(path) != version}
+    for path in changed:  # else an edit within the same second would not be seen by a reload
+        if os.path.exists(compiled := cache_from_source(path)) and os.access(compiled, os.W_OK):
+            os.remove(compiled)
     if not changed or b"reload(" in source:
         return
     loaded_files.update((path, version_of(path)) for path in changed)

@@ -123,12 +123,20 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
         os._exit(1)
 
 
+def reap_unnoticed(child: int) -> None:
+    """A cell's handler for SIGCHLD is to hear only of the cell's own children."""
+    try:
+        os.waitpid(child, 0)
+        _signal.sigtimedwait({_signal.SIGCHLD}, 0)
+        if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+            _signal.raise_signal(_signal.SIGCHLD)
+    except ChildProcessError:  # there are no others, or SIGCHLD is ignored
+        pass
+
+
 def introduce(child: int, ready: int, adopted: int) -> bool:
     pid = os.read(ready, 16)
-    try:  # noqa: SIM105 (contextlib is slow to import)
-        os.waitpid(child, 0)
-    except ChildProcessError:  # a cell has set SIGCHLD to be ignored
-        pass
+    reap_unnoticed(child)
     if pid:
         control.send(f"standby {pid.decode()}")
         os.write(adopted, b"!")

@@ -20,6 +20,7 @@ from _sandpit.standby import Checkpoint
 
 UNKNOWN_EXIT_CODE = 255
 ABANDONED = "The interpreter was rolled back, and this did not come along. Start it again."
+CHILDREN = "child processes (they run on; exit codes will read 255)"
 MAX_NAMED = 3
 SEARCHED_BYTES = 1 << 20
 
@@ -85,6 +86,27 @@ def disown(process: Any) -> bool:
     return poll() is None
 
 
+def disown_forked(process: Any) -> bool:
+    """The same for a multiprocessing.Process."""
+    handle = process._popen
+    if not handle or handle.returncode is not None:
+        return False
+
+    def poll(flags: int = os.WNOHANG) -> Any:
+        while not flags & os.WNOHANG and is_running(handle.pid):
+            time.sleep(0.01)
+        handle.returncode = None if is_running(handle.pid) else UNKNOWN_EXIT_CODE
+        return handle.returncode
+
+    process._parent_pid, handle.poll = os.getpid(), poll
+    return poll() is None
+
+
+def close_queue(queue: Any) -> bool:
+    was_open, queue._closed = not queue._closed, True
+    return was_open
+
+
 def end_workers(workers: Any) -> None:
     for worker in workers:
         if is_running(worker.pid):
@@ -129,7 +151,9 @@ def fail_future(future: Any) -> bool:
 # A module and a class; what is done to each instance; what was lost, where that returns True.
 REMEDIES: list[tuple[str, str, Callable[[Any], bool], str]] = [
     ("_sqlite3", "Connection", close_if_on_disk, "SQLite connections to files (connect again)"),
-    ("subprocess", "Popen", disown, "child processes (they run on; exit codes will read 255)"),
+    ("subprocess", "Popen", disown, CHILDREN),
+    ("multiprocessing.process", "BaseProcess", disown_forked, CHILDREN),
+    ("multiprocessing.queues", "Queue", close_queue, "multiprocessing queues"),
     ("multiprocessing.pool", "Pool", end_pool, "worker pools"),
     ("concurrent.futures.process", "ProcessPoolExecutor", end_process_executor, "process pools"),
     ("concurrent.futures.thread", "ThreadPoolExecutor", restart_thread_executor, ""),
@@ -147,7 +171,7 @@ def apply_remedies(objects: list[Any]) -> list[str]:
             except Exception:  # half built, or of a version with other members
                 lost = True
         losses += [loss or f"{name} objects"] if lost else []
-    return losses
+    return list(dict.fromkeys(losses))
 
 
 def forget_dead_machinery() -> list[str]:
@@ -199,7 +223,8 @@ def reopen_files(objects: list[Any], all_shed: list[Shed]) -> list[str]:
 
     lost = [each for each in all_shed if not each.reopen()]
     losses = ["connections, listening sockets and pipes"] * any(not each.is_file for each in lost)
-    return losses + ["locked files (open them again)"] * any(each.is_file for each in lost)
+    files = "open files that were locked, or written to since (open them again)"
+    return losses + [files] * any(each.is_file for each in lost)
 
 
 def describe_threads(names: list[str]) -> list[str]:
