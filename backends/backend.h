@@ -13,6 +13,7 @@ struct instance;
 struct host_settings {
     const char *state_dir; /* no sandbox may see it */
     const char *chromium;  /* NULL to search PATH */
+    bool no_cgroups;
 };
 
 struct mount {
@@ -21,11 +22,26 @@ struct mount {
     bool writable;
 };
 
+struct limits {
+    uint64_t memory_mb, disk_mb, pids, open_files;
+    double cpus; /* 0 for all */
+};
+
+/* The words are constants. */
+struct launch_report {
+    /* What enforces each limit; NULL where that is left to the agent. */
+    const char *memory, *pids, *cpus;
+    const char *notice; /* for the next result, or NULL */
+};
+
 struct launch_spec {
     const struct host_settings *host;
     const char *files; /* the host folder for what outlasts this launch; it may not exist yet */
     const struct mount *mounts;
     size_t mount_count;
+    struct limits limits;
+    const char *gpu;              /* the kind that was asked for, or NULL */
+    struct launch_report *report; /* is filled in by the time the launch is done */
 };
 
 /* The stream is a connected socket, which the callee owns; it is -1 if `err` is set. */
@@ -53,6 +69,10 @@ struct backend {
     /* Every instance ends here, a failed one too. It needs no help from the agent, and calls
      * `done` later, once no process is left. */
     void (*destroy)(struct instance *instance, destroy_cb *done, void *ctx);
+
+    /* Optional: removes what servers that were killed have left outside the state folder, and
+     * returns how many things that was. It blocks. */
+    size_t (*tidy)(void);
 
     /* Optional: adds what it knows of this host to doctor's list. */
     void (*report)(const struct host_settings *host, json_t *checks);

@@ -28,7 +28,8 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkg-config python3 \
-        libgit2-dev libjansson-dev libjpeg-dev libpng-dev libseccomp-dev libssl-dev libuv1-dev "$@"
+        libgit2-dev libjansson-dev libjpeg-dev libpng-dev libseccomp-dev libssl-dev libuv1-dev \
+        libzstd-dev "$@"
 }
 
 # build FOLDER [MESON OPTION...]

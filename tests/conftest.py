@@ -9,12 +9,13 @@ from pathlib import Path
 import pytest
 from harness import SYSTEM_PATH, Host, Server
 
-# No account has it, as in many containers.
+# On most hosts no account has it, as in many containers.
 ORDINARY_UID = 54321
 
 
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, default=Path(__file__).parents[1] / "build")
+    parser.addoption("--delegate", action="store_true", help="start servers in scopes of systemd")
     parser.addoption("--tools", type=Path, help="the folder that scripts/test --slow fills")
 
 
@@ -67,11 +68,15 @@ def host(request, scratch, programs):
 
 
 @pytest.fixture
-def serve(host):
+def serve(request, host):
     """Starts servers, and checks at the end that each exits cleanly."""
     servers = []
 
     def start(*flags, **options):
+        if request.config.getoption("--delegate"):
+            manager = ["--user"] if host.uid else []
+            options["wrapper"] = ["systemd-run", *manager, "--scope", "-q", "-p", "Delegate=yes"]
+            options["env"] = {**options.get("env", {}), "XDG_RUNTIME_DIR": f"/run/user/{host.uid}"}
         servers.append(Server(host, *flags, **options))
         return servers[-1]
 

@@ -18,10 +18,10 @@ SUITES = [
     *(f"multiprocessing_{method}" for method in ("fork", "forkserver", "spawn")),
 ]
 PYTHON = sys.executable
-# Newer kernels have no UDP-Lite, and without it those cases hang.
+# Newer kernels have no UDP-Lite, and without it those cases hang. vsock ignores namespaces.
 SCRIPT = (
     f"env --default-signal=INT {PYTHON} -m test --timeout 900 --ignore '*UDPLITE*' "
-    "--junit-xml $PWD/out.xml test_{} >&2; cat out.xml"
+    "--ignore '*VSOCK*' --junit-xml $PWD/out.xml test_{} >&2; cat out.xml"
 )
 
 

@@ -1,6 +1,9 @@
 #include "base/clock.h"
+#include "base/fd.h"
 #include "sandbox/mounts.h"
+#include "tools/limits.h"
 #include "tools/repo.h"
+#include "tools/snapshot.h"
 
 /* The kernel's limits on what a program can be started with are a little higher. */
 #define MAX_ENVIRONMENT (512 * KIB)
@@ -22,27 +25,6 @@ static int check_environment(json_t *variables, struct error *err)
     return 0;
 }
 
-static int check_limits(const struct call *call, json_t *settings, struct error *err)
-{
-    const struct registry_options *options = &client_of(call)->registry->options;
-    uint64_t idle_ms = seconds_to_ms(json_get_number(call->args, "idle_timeout_s", 0));
-    if (idle_ms > options->max_lifetime_ms)
-        return fail(err, ERR_LIMIT,
-                    "idle_timeout_s may be at most %.15g, the server's --max-lifetime.",
-                    ms_to_seconds(options->max_lifetime_ms));
-    if (json_get_count(call->args, "disk_mb", 0) > options->disk_mb)
-        return fail(err, ERR_LIMIT, "disk_mb may be at most %zu, the server's --disk-mb.",
-                    options->disk_mb);
-    if (json_get_count(call->args, "memory_mb", 0) > options->memory_mb)
-        return fail(err, ERR_LIMIT, "memory_mb may be at most %zu, the server's --memory-mb.",
-                    options->memory_mb);
-    if (idle_ms > 0)
-        json_set_count(settings, "idle_timeout_ms", idle_ms);
-    task_pass_argument(call, settings, "disk_mb");
-    task_pass_argument(call, settings, "memory_mb");
-    return 0;
-}
-
 static int check_mounts(const struct call *call, json_t *settings, struct error *err)
 {
     json_auto_t *mounts =
@@ -55,46 +37,57 @@ static int check_mounts(const struct call *call, json_t *settings, struct error 
     return json_object_set(settings, "mounts", mounts);
 }
 
-/* Sets `*clone_job` if there is a repository to clone. */
-static struct sandbox *create(struct call *call, json_t **clone_job, struct error *err)
+/* What a new sandbox is filled from, if anything. */
+struct source {
+    json_t *clone_job;
+    int snapshot;
+};
+
+static int check_source(const struct call *call, struct source *source, struct error *err)
 {
     bool has_repo = json_object_get(call->args, "repo");
+    bool has_snapshot = json_object_get(call->args, "from_snapshot");
+    if (json_object_get(call->args, "ref") && !has_repo)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "ref names a commit of repo, which is missing. Pass repo too.");
+    if (has_repo && has_snapshot)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "repo and from_snapshot both fill " GUEST_WORKSPACE ". Send only one of them.");
+    if (has_repo)
+        return (source->clone_job = repo_check(call, err)) ? 0 : -1;
+    return has_snapshot ? (source->snapshot = snapshot_check_source(call, err)) : 0;
+}
+
+static struct sandbox *create(struct call *call, struct source *source, struct error *err)
+{
     json_auto_t *settings = json_object();
-    if (json_object_get(call->args, "ref") && !has_repo) {
-        error_set(err, ERR_INVALID_ARGUMENT,
-                  "ref names a commit of repo, which is missing. Pass repo too.");
-        return NULL;
-    }
     if (check_environment(json_object_get(call->args, "env"), err) < 0 ||
-        check_limits(call, settings, err) < 0 || check_mounts(call, settings, err) < 0 ||
-        (has_repo && !(*clone_job = repo_check(call, err))))
+        limits_check(call, settings, err) < 0 || check_mounts(call, settings, err) < 0 ||
+        check_source(call, source, err) < 0)
         return NULL;
 
     task_pass_argument(call, settings, "name");
     task_pass_argument(call, settings, "env");
-    if (has_repo) /* until the clone is whole */
+    if (source->clone_job || source->snapshot >= 0) /* until its files are whole */
         json_set_flag(settings, "temporary", true);
     return registry_create(client_of(call), settings, err);
 }
 
-static struct sandbox *resume_or_create(struct call *call, json_t **clone_job, struct error *err)
+static struct sandbox *resume_or_create(struct call *call, struct source *source, struct error *err)
 {
     const char *name = json_get_string(call->args, "name", NULL);
     if (name && !store_name_is_valid(name)) {
-        error_set(err, ERR_INVALID_ARGUMENT,
-                  "'%.80s' cannot be a name. Use up to 64 of A-Z, a-z, 0-9, '.', '_' and '-', "
-                  "starting with a letter or a digit.",
-                  name);
+        error_set(err, ERR_INVALID_ARGUMENT, "'%.80s' cannot be a name. " STORE_NAME_RULE, name);
         return NULL;
     }
     if (!name)
-        return create(call, clone_job, err);
+        return create(call, source, err);
 
     struct sandbox *box = registry_resume(client_of(call), name, true, err);
     task_of(call)->resumed = box;
     if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
         return box;
-    return create(call, clone_job, err);
+    return create(call, source, err);
 }
 
 static void note_ignored_arguments(struct call *call)
@@ -113,11 +106,6 @@ static void note_ignored_arguments(struct call *call)
         call_note(call, "Ignored, as the sandbox exists already: %s.", list.data);
 }
 
-static json_t *limit(uint64_t milliseconds)
-{
-    return json_pack("{s:o, s:s}", "value", json_seconds(milliseconds), "enforced_by", "server");
-}
-
 static void describe(struct call *call, const struct sandbox *box)
 {
     json_t *languages = json_array();
@@ -131,11 +119,9 @@ static void describe(struct call *call, const struct sandbox *box)
     uint64_t idle_ms = sandbox_idle_timeout_ms(box);
     json_object_update_new(
         call->facts,
-        json_pack("{s:O*, s:s, s:s, s:{s:o, s:o}, s:o, s:[], s:b}", "name",
-                  json_object_get(box->record, "name"), "backend", box->backend->name, "isolation",
-                  box->backend->capabilities.isolation, "limits", "idle_timeout_s", limit(idle_ms),
-                  "max_lifetime_s", limit(box->registry->options.max_lifetime_ms), "languages",
-                  languages, "allow_hosts", "resumed", task_of(call)->resumed));
+        json_pack("{s:O*, s:s, s:s, s:o, s:[], s:b}", "name", json_object_get(box->record, "name"),
+                  "backend", box->backend->name, "isolation", box->backend->capabilities.isolation,
+                  "languages", languages, "allow_hosts", "resumed", task_of(call)->resumed));
     call_note(call,
               "Backend %s (isolation: %s). Languages: %s. Code starts in " GUEST_WORKSPACE
               ". No network. After %.15g s idle its processes stop and its "
@@ -146,12 +132,6 @@ static void describe(struct call *call, const struct sandbox *box)
 
 static void describe_host_folders(struct call *call, const struct sandbox *box)
 {
-    json_object_set_new(json_object_get(call->facts, "limits"), "disk_mb",
-                        json_pack("{s:I, s:s}", "value", (json_int_t)sandbox_disk_mb(box),
-                                  "enforced_by", "clone_and_copy_only"));
-    json_object_set_new(json_object_get(call->facts, "limits"), "memory_mb",
-                        json_pack("{s:I, s:s}", "value", (json_int_t)sandbox_memory_mb(box),
-                                  "enforced_by", "watchdog"));
     json_object_set(call->facts, "mounts", box->mounts);
     for (size_t i = 0; i < box->spec.mount_count; i++)
         call_note(call, "The host's %s is at %s (%s).", box->spec.mounts[i].host_path,
@@ -171,6 +151,7 @@ static void on_ready(void *ctx, const struct error *err)
     if (task->resumed)
         note_ignored_arguments(call);
     describe(call, task->box);
+    limits_describe(call, task->box);
     describe_host_folders(call, task->box);
 
     const char *name = json_get_string(task->box->record, "name", NULL);
@@ -182,16 +163,20 @@ static void on_ready(void *ctx, const struct error *err)
 void tool_create_sandbox(struct call *call, struct sandbox *box)
 {
     struct error err;
-    json_auto_t *clone_job = NULL;
-    box = resume_or_create(call, &clone_job, &err);
+    struct source source = { .snapshot = -1 };
+    box = resume_or_create(call, &source, &err);
     if (!box) {
+        json_decref(source.clone_job);
+        closep(&source.snapshot);
         call_fail(call, &err);
         return;
     }
     registry_offer_default(client_of(call), box);
     task_attach(call, box);
-    if (clone_job)
-        repo_clone(call, json_incref(clone_job), on_ready);
+    if (source.clone_job)
+        repo_clone(call, source.clone_job, on_ready);
+    else if (source.snapshot >= 0)
+        snapshot_fill(call, source.snapshot, on_ready);
     else
         sandbox_when_ready(box, on_ready, call);
 }

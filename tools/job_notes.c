@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "tools/limits.h"
 #include "tools/pictures.h"
 
 #define MAX_LOG_PATH 128
@@ -15,11 +16,11 @@ static void note_log(struct call *call, const json_t *reply)
         json_set_string(call->facts, "output_path", log);
 
     if (truncated && usable)
-        call_note(call, "Output truncated; %s is in %s",
+        call_note(call, "Output truncated (--max-output); %s is in %s",
                   json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
                   log);
     else if (truncated)
-        call_note(call, "Output truncated, and there was no room to save the rest.");
+        call_note(call, "Output truncated (--max-output), and there was no room to save the rest.");
     else if (usable && json_get_flag(reply, "from_record"))
         call_note(call, "All of its output is in %s", log);
 
@@ -39,17 +40,6 @@ static void note_process(struct call *call, const json_t *reply)
     if (json_get_flag(reply, "left_running"))
         call_note(call, "It left processes running; kill with process_id %s ends them.",
                   task_of(call)->id);
-}
-
-static void note_memory(struct call *call, const json_t *reply)
-{
-    const char *victim = json_get_string(reply, "killed_for_memory", NULL);
-    if (victim)
-        call_note(
-            call,
-            "The process '%.20s' was killed, as the sandbox passed its memory limit of %" PRIu64
-            " MB (memory_mb; the server's --memory-mb). Work on smaller pieces.",
-            victim, sandbox_memory_mb(task_of(call)->box));
 }
 
 static void note_rollback(struct call *call, const json_t *reply)
@@ -104,7 +94,7 @@ void job_notes_add(struct call *call, const json_t *reply)
 {
     auto_buffer struct buffer other_notes = buffer_take(&call->notes);
     note_log(call, reply);
-    note_memory(call, reply);
+    limits_note_met(call, reply);
     job_notes_add_state(call, reply);
     note_process(call, reply);
     pass_on_drivers_notes(call, json_object_get(reply, "notes"));

@@ -8,7 +8,7 @@
 #include "tools/pictures.h"
 
 /* For the first line and the notes below, at their longest. */
-#define HEADING_ROOM 560
+#define HEADING_ROOM 576
 #define MAX_MESSAGE_SHOWN 100
 
 static const struct field {

@@ -1,6 +1,9 @@
+#include <inttypes.h>
+
 #include "sandbox/job.h"
 #include "sandbox/ports.h"
 #include "store/listing.h"
+#include "store/snapshots.h"
 #include "tools/tools.h"
 
 #define HEADING_ROOM 200
@@ -9,7 +12,7 @@
 struct listing {
     uv_work_t work;
     struct call *call;
-    json_t *stored;
+    json_t *stored, *snapshots;
 
     json_t *sandboxes, *expired;
     struct buffer text;
@@ -27,8 +30,8 @@ static json_t *describe(const char *id, const json_t *record, const char *state,
 static json_t *describe_running(const struct sandbox *box)
 {
     uint64_t now = uv_now(box->registry->loop);
-    json_t *entry =
-        describe(box->id, box->record, "running", sandbox_is_busy(box) ? 0 : now - box->active_ms);
+    json_t *entry = describe(box->id, box->record, box->paused ? "paused" : "running",
+                             sandbox_is_busy(box) ? 0 : now - box->active_ms);
     json_object_set_new(entry, "ports", ports_describe(box));
     json_t *usage = json_object_get(entry, "usage");
     json_set_count(usage, "calls", box->calls);
@@ -42,6 +45,14 @@ static json_t *describe_running(const struct sandbox *box)
                                         job->began ? "running" : "queued", "background",
                                         job->background, "code", json_from_text(job->summary)));
     return entry;
+}
+
+static void show_if_room(struct listing *listing, const struct buffer *lines)
+{
+    if (listing->text.length + lines->length <= listing->room || listing->text.length == 0)
+        buffer_append(&listing->text, lines->data, lines->length);
+    else
+        listing->left_out++;
 }
 
 static void show(struct listing *listing, const json_t *entry, const char *state)
@@ -66,10 +77,7 @@ static void show(struct listing *listing, const json_t *entry, const char *state
         buffer_printf(&lines, "  port %d at %s\n", (int)json_get_count(port, "port", 0),
                       json_get_string(port, "url", ""));
 
-    if (listing->text.length + lines.length <= listing->room || listing->text.length == 0)
-        buffer_append(&listing->text, lines.data, lines.length);
-    else
-        listing->left_out++;
+    show_if_room(listing, &lines);
 }
 
 static void add_running(struct listing *listing)
@@ -80,7 +88,7 @@ static void add_running(struct listing *listing)
         if (box->stop_reason != STOP_NONE || !registry_owns(client, box))
             continue;
         json_t *entry = describe_running(box);
-        show(listing, entry, "running");
+        show(listing, entry, json_get_string(entry, "state", ""));
         json_array_append_new(listing->sandboxes, entry);
     }
 }
@@ -105,11 +113,28 @@ static void add_stored(struct listing *listing, const json_t *stored)
     json_array_append_new(expired ? listing->expired : listing->sandboxes, entry);
 }
 
+static void show_snapshots(struct listing *listing)
+{
+    json_t *entry;
+    size_t i;
+    json_array_foreach (listing->snapshots, i, entry) {
+        json_object_del(entry, "principal");
+        json_object_del(entry, "idle_ms");
+        auto_buffer struct buffer line = { 0 };
+        buffer_printf(&line, "Snapshot '%s' of %s, %" PRIu64 " bytes\n",
+                      json_get_string(entry, "name", ""),
+                      json_get_string(entry, "sandbox_id", "(it cannot be read)"),
+                      json_get_count(entry, "bytes", 0));
+        show_if_room(listing, &line);
+    }
+}
+
 static void read_store(uv_work_t *work)
 {
     struct listing *listing = container_of(work, struct listing, work);
     const struct client *client = client_of(listing->call);
     listing->stored = store_list(&client->registry->store, client->principal);
+    listing->snapshots = snapshot_list(&client->registry->store, client->principal);
 }
 
 static void answer(uv_work_t *work, int status)
@@ -124,11 +149,12 @@ static void answer(uv_work_t *work, int status)
 
     add_running(listing);
     size_t running = json_array_size(listing->sandboxes);
+    show_snapshots(listing);
     for (size_t i = 0; i < json_array_size(stored); i++)
         add_stored(listing, json_array_get(stored, i));
-    json_object_update_new(call->facts,
-                           json_pack("{s:o, s:o, s:[], s:[]}", "sandboxes", listing->sandboxes,
-                                     "expired", listing->expired, "snapshots", "allow_hosts"));
+    json_object_update_new(call->facts, json_pack("{s:o, s:o, s:o, s:[]}", "sandboxes",
+                                                  listing->sandboxes, "expired", listing->expired,
+                                                  "snapshots", listing->snapshots, "allow_hosts"));
 
     auto_buffer struct buffer text = listing->text;
     if (listing->left_out > 0)

@@ -2,6 +2,7 @@
 
 #include "base/embedded.h"
 #include "policy/shares.h"
+#include "sandbox/pause.h"
 
 enum need {
     NEEDS_NOTHING,
@@ -25,6 +26,8 @@ static const struct tool {
     { "copy_files.json", tool_copy_files, NEEDS_READY_SANDBOX },
     { "expose_port.json", tool_expose_port, NEEDS_SANDBOX },
     { "browser_test.json", tool_browser_test, NEEDS_READY_SANDBOX },
+    { "snapshot.json", tool_snapshot, NEEDS_NOTHING },
+    { "pause.json", tool_pause, NEEDS_EXISTING_SANDBOX },
     { "list_sandboxes.json", tool_list_sandboxes, NEEDS_NOTHING },
     { "kill.json", tool_kill, NEEDS_NOTHING },
 };
@@ -41,6 +44,10 @@ static void before_answer(struct call *call)
     auto_free struct task *task = call->state;
     if (!task->box)
         return;
+    if (call->sink && task->box->languages && task->box->report.notice) {
+        call_note(call, "%s", task->box->report.notice);
+        task->box->report.notice = NULL;
+    }
     if (!call->sink) /* nobody will read this result, so the next must tell */
         task->box->restarted |= task->restarted;
     if (task->box->is_new && (json_get_flag(task->box->record, "temporary") ||
@@ -77,7 +84,10 @@ void task_attach(struct call *call, struct sandbox *box)
     sandbox_hold(box);
 
     json_set_string(call->facts, "sandbox_id", box->id);
-    bool names_it_anyway = ((const struct tool *)call->tool->data)->run == tool_create_sandbox;
+    tool_fn *tool = ((const struct tool *)call->tool->data)->run;
+    if (tool != tool_pause)
+        sandbox_wake(box);
+    bool names_it_anyway = tool == tool_create_sandbox || tool == tool_pause;
     if (!names_it_anyway && registry_has_others(client_of(call), box))
         call_note(call, "Sandbox: %s", sandbox_label(box));
     if (task->restarted) {
@@ -172,10 +182,14 @@ void task_describe_shares(struct call *call)
 static void run_when_ready(void *ctx, const struct error *err)
 {
     struct call *call = ctx;
-    if (err || !call->sink)
+    tool_fn *tool = ((const struct tool *)call->tool->data)->run;
+    if (err || !call->sink) {
         call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
-    else
-        ((const struct tool *)call->tool->data)->run(call, task_of(call)->box);
+        return;
+    }
+    if (tool != tool_pause) /* a pause may have been waiting too, ahead of it */
+        sandbox_wake(task_of(call)->box);
+    tool(call, task_of(call)->box);
 }
 
 static void invoke(struct call *call)
@@ -191,7 +205,7 @@ static void invoke(struct call *call)
     if (tool->need != NEEDS_NOTHING &&
         !task_open_sandbox(call, tool->need != NEEDS_EXISTING_SANDBOX, &err))
         call_fail(call, &err);
-    else if (task->box && (task->box->filling || tool->need == NEEDS_READY_SANDBOX))
+    else if (task->box && (sandbox_holds_calls(task->box) || tool->need == NEEDS_READY_SANDBOX))
         sandbox_when_ready(task->box, run_when_ready, call);
     else
         tool->run(call, task->box);

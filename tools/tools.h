@@ -16,7 +16,7 @@ json_t *tools_schema(const char *file_name);
 typedef void tool_fn(struct call *call, struct sandbox *box);
 tool_fn tool_create_sandbox, tool_run_code, tool_wait_process, tool_write_file, tool_edit_file,
     tool_read_file, tool_list_sandboxes, tool_kill, tool_copy_files, tool_expose_port,
-    tool_browser_test;
+    tool_browser_test, tool_snapshot, tool_pause;
 
 /* What a tool keeps about a call. It is freed with the call. */
 struct task {

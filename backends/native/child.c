@@ -15,20 +15,11 @@
 #include "base/fd.h"
 #include "base/memory.h"
 
-/* All that the child keeps open. */
-enum {
-    STREAM_FD = 3,
-    REPORT_FD,
-    AGENT_FD,
-    FIRST_SHARED_FD,
-    FIRST_STRAY_FD = FIRST_SHARED_FD + MAX_SHARED,
-};
-
 #define BIT(capability) (1U << (capability))
 
-/* To end and to tag processes of any guest user. That code lacks them also keeps it from changing
- * the agent's priority. */
-#define AGENT_CAPABILITIES (BIT(CAP_KILL) | BIT(CAP_SYS_RESOURCE))
+/* To end and to tag processes of any guest user, and to measure and save files of any mode. That
+ * code lacks the first two also keeps it from changing the agent's priority. */
+#define AGENT_CAPABILITIES (BIT(CAP_KILL) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_DAC_OVERRIDE))
 
 /* What package tools need of a guest root. They hold only over the shifted ids. */
 #define GUEST_ROOT_CAPABILITIES \
@@ -40,35 +31,48 @@ struct child {
     int report;
 };
 
+static int move_to(int *fd, int place, bool for_agent)
+{
+    if (dup3(*fd, place, for_agent ? 0 : O_CLOEXEC) < 0)
+        return -1;
+    *fd = place;
+    return 0;
+}
+
 /* First of all: the child holds every other sandbox's stream, and the far end of its own. */
 static int close_strays(struct child *child)
 {
-    struct shared *shared = child->plan->shared;
-    int kept[FIRST_STRAY_FD] = { [STREAM_FD] = child->plan->stream,
-                                 child->report,
-                                 child->plan->host->agent };
-    for (size_t i = 0; i < MAX_SHARED; i++)
-        kept[FIRST_SHARED_FD + i] = i < shared->count ? shared->trees[i] : -1;
+    const struct child_plan *plan = child->plan;
+    int stream = plan->stream, agent = plan->host->agent, stand_in = agent;
+    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &stand_in, &child->report, &agent };
+    for (size_t i = 0; i < plan->handover->count; i++)
+        kept[FIRST_HANDED_FD + i] = &plan->handover->fds[i];
+    for (size_t i = 0; i < plan->shared->count; i++)
+        kept[FIRST_SHARED_FD + i] = plan->shared->trees[i] < 0 ? NULL : &plan->shared->trees[i];
 
     /* Out of the way first: one may sit where another is to go. */
-    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++)
-        if (kept[fd] >= 0 && (kept[fd] = fcntl(kept[fd], F_DUPFD_CLOEXEC, FIRST_STRAY_FD)) < 0)
+    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
+        int moved = kept[fd] ? fcntl(*kept[fd], F_DUPFD_CLOEXEC, FIRST_STRAY_FD) : 0;
+        if (moved < 0)
             return -1;
-    child->report = kept[REPORT_FD];
+        if (kept[fd])
+            *kept[fd] = moved;
+    }
     if (close_range(STREAM_FD, FIRST_STRAY_FD - 1, 0) < 0)
         return -1;
-    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++)
-        if (kept[fd] >= 0 && dup3(kept[fd], fd, fd == STREAM_FD ? 0 : O_CLOEXEC) < 0)
+    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
+        bool is_handed = fd >= FIRST_HANDED_FD && fd < FIRST_SHARED_FD;
+        bool for_agent =
+            fd == STREAM_FD || (is_handed && plan->handover->options[fd - FIRST_HANDED_FD]);
+        if (kept[fd] && move_to(kept[fd], fd, for_agent) < 0)
             return -1;
-    child->report = REPORT_FD;
-    for (size_t i = 0; i < shared->count; i++)
-        shared->trees[i] = shared->trees[i] < 0 ? -1 : FIRST_SHARED_FD + (int)i;
+    }
     return close_range(FIRST_STRAY_FD, ~0U, 0);
 }
 
 static int gather_mounts(struct child *child)
 {
-    return root_gather(&child->root);
+    return root_gather(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
 }
 
 /* By system call: the library's versions would signal threads that were not cloned. */
@@ -117,6 +121,14 @@ static int leave_terminal(struct child *child)
     return setsid() < 0 ? -1 : 0;
 }
 
+static int keep_to_processors(struct child *child)
+{
+    const struct machine *machine = child->plan->machine;
+    return machine->confined
+               ? sched_setaffinity(0, sizeof machine->processors, &machine->processors)
+               : 0;
+}
+
 /* The agent's capabilities pass exec as ambient ones. They are not in the bounding set, which is
  * all that its children can ever have. */
 static int trim_capabilities(struct child *child)
@@ -144,7 +156,7 @@ static int trim_capabilities(struct child *child)
  * there, and only the sandbox's own folders can be changed. */
 static int apply_landlock(struct child *child)
 {
-    const struct layout *layout = &child->plan->host->layout;
+    const struct layout *layout = &child->plan->machine->layout;
     const struct shared *shared = child->plan->shared;
     int version = child->plan->host->landlock;
     if (!version)
@@ -153,10 +165,12 @@ static int apply_landlock(struct child *child)
     auto_fd int ruleset = landlock_begin(version);
     bool failed = landlock_allow(ruleset, version, "/", LANDLOCK_READ) < 0 ||
                   landlock_allow(ruleset, version, "/dev", LANDLOCK_WRITE_FILES) < 0 ||
-                  landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0;
+                  landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0 ||
+                  landlock_allow_opened(ruleset, version, FILES_FD, LANDLOCK_ALL) < 0;
     for (const struct entry *entry = layout->entries;
          !failed && entry < layout->entries + layout->count; entry++)
-        failed = (entry->kind == ENTRY_KEPT || entry->kind == ENTRY_TMPFS) &&
+        failed = (entry->kind == ENTRY_KEPT || entry->kind == ENTRY_TMPFS ||
+                  entry->kind == ENTRY_LAYERED) &&
                  landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0;
     for (size_t i = 0; !failed && i < shared->count; i++)
         failed = shared->mounts[i].writable &&
@@ -166,17 +180,16 @@ static int apply_landlock(struct child *child)
 
 static int install_seccomp(struct child *child)
 {
-    const struct child_plan *plan = child->plan;
-    if (seccomp_install(plan->allow_filter) < 0 || seccomp_install(plan->deny_filter) < 0)
-        return -1;
-    return plan->shared->any_writable ? seccomp_install(plan->setid_filter) : 0;
+    for (const struct embedded *const *filter = child->plan->filters; *filter; filter++)
+        if (seccomp_install(*filter) < 0)
+            return -1;
+    return 0;
 }
 
 static int exec_agent(struct child *child)
 {
-    const struct host *host = child->plan->host;
-    return (int)syscall(SYS_execveat, AGENT_FD, "", host->agent_argv, host->environment,
-                        AT_EMPTY_PATH);
+    return (int)syscall(SYS_execveat, AGENT_FD, "", child->plan->agent_argv,
+                        child->plan->host->environment, AT_EMPTY_PATH);
 }
 
 static const struct step {
@@ -190,6 +203,7 @@ static const struct step {
     { "leave the host's root", enter_root },
     { "bring up loopback", raise_loopback },
     { "leave the server's terminal", leave_terminal },
+    { "keep to its processors", keep_to_processors },
     { "trim capabilities", trim_capabilities },
     { "apply Landlock", apply_landlock },
     { "install seccomp", install_seccomp }, /* late: it forbids the steps above */
@@ -198,11 +212,12 @@ static const struct step {
 
 _Noreturn void child_run(const struct child_plan *plan)
 {
-    struct child child = {
-        .plan = plan,
-        .root = { .layout = &plan->host->layout, .files = plan->files, .shared = plan->shared },
-        .report = plan->report
-    };
+    struct child child = { .plan = plan,
+                           .root = { .layout = &plan->machine->layout,
+                                     .files = plan->files,
+                                     .shared = plan->shared,
+                                     .handover = plan->handover },
+                           .report = plan->report };
     const struct step *step = steps;
     while (step->run(&child) == 0)
         step++;

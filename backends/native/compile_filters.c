@@ -1,4 +1,4 @@
-/* Run by the build: compile_filters ARCH SYSCALLS ALLOW DENY SETID HELPER
+/* Run by the build: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER
  *
  * Compiling takes libseccomp longer than a whole launch, so the programs are made here, once, and
  * embedded. Refusals are filters of their own because one libseccomp filter cannot say "all of a
@@ -98,9 +98,20 @@ static void deny_dangers(scmp_filter_ctx filter)
     deny(filter, SCMP_SYS(ioctl), 1, INT_IS(1, TIOCLINUX));
     deny(filter, SCMP_SYS(prlimit64), 1, INT_IS(0, 1)); /* the agent's limits */
 
+    /* One call could fill the disk before the watchdog looks. The C library then writes instead. */
+    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), 1,
+                           SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_PUNCH_HOLE, 0)),
+          "fallocate");
+
+    /* useradd goes on without an audit log only if it is told that the kernel has none. */
+    check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), SCMP_SYS(socket), 2,
+                           INT_IS(0, AF_NETLINK), INT_IS(2, NETLINK_AUDIT)),
+          "socket");
+
     /* These are not on the list either; EPERM only tells their callers the truth. */
-    static const int calls[] = { SCMP_SYS(unshare), SCMP_SYS(setns),      SCMP_SYS(mount),
-                                 SCMP_SYS(umount2), SCMP_SYS(pivot_root), SCMP_SYS(chroot) };
+    static const int calls[] = { SCMP_SYS(unshare),    SCMP_SYS(setns),      SCMP_SYS(mount),
+                                 SCMP_SYS(umount2),    SCMP_SYS(pivot_root), SCMP_SYS(chroot),
+                                 SCMP_SYS(sethostname) };
     for (size_t i = 0; i < COUNT(calls); i++)
         deny(filter, calls[i], 0, (struct scmp_arg_cmp){ 0 });
 }
@@ -140,6 +151,12 @@ static void deny_set_id(scmp_filter_ctx filter)
                   newer[i]);
 }
 
+/* For a sandbox that only its affinity keeps to its share of the processors. */
+static void deny_moving(scmp_filter_ctx filter)
+{
+    deny(filter, SCMP_SYS(sched_setaffinity), 0, (struct scmp_arg_cmp){ 0 });
+}
+
 /* The helper runs in the host's namespaces: it starts nothing, dials nothing and signals nobody. */
 static void deny_reaching_out(scmp_filter_ctx filter)
 {
@@ -171,16 +188,17 @@ static void deny_reaching_out(scmp_filter_ctx filter)
 
 int main(int argc, char **argv)
 {
-    uint32_t architecture = argc == 7 ? seccomp_arch_resolve_name(argv[1]) : 0;
+    uint32_t architecture = argc == 8 ? seccomp_arch_resolve_name(argv[1]) : 0;
     if (!architecture)
-        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID HELPER");
+        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER");
 
     scmp_filter_ctx allowed = filter_new(SCMP_ACT_ERRNO(ENOSYS), architecture);
     allow_listed(allowed, architecture, argv[2]);
     allow_sockets(allowed);
     filter_save(allowed, argv[3]);
 
-    void (*const refusals[])(scmp_filter_ctx) = { deny_dangers, deny_set_id, deny_reaching_out };
+    void (*const refusals[])(scmp_filter_ctx) = { deny_dangers, deny_set_id, deny_moving,
+                                                  deny_reaching_out };
     for (size_t i = 0; i < COUNT(refusals); i++) {
         scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW, architecture);
         refusals[i](filter);

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "backends/native/chromium.h"
+#include "backends/native/layers.h"
 #include "base/confine.h"
 #include "base/embedded.h"
 #include "base/fd.h"
@@ -79,6 +80,10 @@ static void survey(struct host *host, const struct host_settings *settings)
     host->agent_errno = errno;
     host->landlock = landlock_usable_version();
     host->checks = json_array();
+    if (!settings->no_cgroups) {
+        hierarchies_find(&host->hierarchies);
+        hierarchies_enable(&host->hierarchies);
+    }
 
     char *private_folders[6];
     auto_buffer struct buffer path = { 0 };
@@ -89,9 +94,9 @@ static void survey(struct host *host, const struct host_settings *settings)
                                          &host->layout, &path, host->checks };
     interpreters_find(&search);
     auto_free char *chromium = chromium_find(&search, settings->chromium);
-    host->agent_argv[0] = "sandpit-agent";
-    host->agent_argv[1] = "--fd=3";
-    host->agent_argv[2] = xasprintf("--chromium=%s", chromium ?: "");
+    host->chromium_option = xasprintf("--chromium=%s", chromium ?: "");
+    if (host->shifted)
+        layers_plan(&host->layered, &host->layout);
     for (char **folder = private_folders; *folder; folder++)
         free(*folder);
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
+#include "backends/native/hierarchy.h"
 #include "backends/native/layout.h"
 
 struct host {
@@ -15,8 +16,10 @@ struct host {
     int agent_errno; /* why not */
     int landlock;    /* the kernel's ABI version, or 0 if it is unusable */
 
+    struct hierarchies hierarchies;
     struct layout layout;
-    char *agent_argv[4], *environment[8];
+    struct layout layered; /* the same with a writable system; empty if that cannot be had */
+    char *chromium_option, *environment[8];
     json_t *checks; /* for doctor */
 };
 

@@ -2,12 +2,17 @@
 
 #include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/pidfd.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "backends/native/child.h"
 #include "backends/native/diagnose.h"
+#include "backends/native/layers.h"
+#include "backends/native/owner.h"
 #include "base/embedded.h"
 #include "base/fd.h"
 #include "base/memory.h"
@@ -18,26 +23,33 @@
      CLONE_NEWCGROUP)
 #define CHILD_STACK_SIZE (64 * KIB)
 
-static int make_kept_folder(int files, const struct entry *entry, bool shifted)
+static atomic_bool gave_up_layers;
+
+bool launch_gave_up_layers(void)
 {
-    if (mkdirat(files, entry->source, 0700) < 0 && errno != EEXIST)
-        return -1;
-    /* Each time, because code can take its own access to these away. */
-    if (fchmodat(files, entry->source, streq(entry->path, "/tmp") ? 01777 : 0755, 0) < 0)
-        return -1;
-    return shifted ? fchownat(files, entry->source, SHIFTED_ID_BASE, SHIFTED_ID_BASE, 0) : 0;
+    return gave_up_layers;
 }
 
-static int make_kept_folders(const struct host *host, const char *path)
+/* Their modes are set each time, because code can take its own access to them away. EINVAL means
+ * that the shifted ids do not exist here, which a later step explains better. */
+static int make_kept_folders(const struct host *host, const struct layout *layout, int files)
 {
-    if (mkdir(path, 0700) < 0 && errno != EEXIST)
-        return -1;
-    auto_fd int files = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    for (size_t i = 0; i < host->layout.count; i++)
-        if (host->layout.entries[i].kind == ENTRY_KEPT &&
-            make_kept_folder(files, &host->layout.entries[i], host->shifted) < 0)
+    for (const struct entry *entry = layout->entries; entry < layout->entries + layout->count;
+         entry++)
+        if (entry->kind == ENTRY_KEPT &&
+            owner_make_folder(files, entry->source, streq(entry->path, "/tmp") ? 01777 : 0755,
+                              host->shifted) < 0 &&
+            errno != EINVAL)
             return -1;
     return 0;
+}
+
+static int fail_for_folders(const struct launch_spec *spec, struct error *err)
+{
+    return fail(err, error_code_for_errno(errno),
+                "Cannot make the sandbox's folders in %s: %m. Make room there, or choose another "
+                "--state-dir.",
+                spec->host->state_dir);
 }
 
 int launch_write_proc_file(pid_t pid, const char *name, const char *content)
@@ -97,22 +109,42 @@ static int fail_at(const char *step, int error, struct error *err)
     return diagnose_failure(&(struct child_failure){ .step = step, .error = error }, err);
 }
 
-int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err)
+struct command {
+    char *argv[5 + MAX_HANDED];
+    char words[2 + MAX_HANDED][32];
+    size_t count;
+};
+
+static void pass_descriptor(struct command *command, const char *option, size_t fd)
 {
-    const struct host *host = host_survey(spec->host);
-    if (host->agent < 0)
-        return fail_at("load the agent into a memfd", host->agent_errno, err);
-    /* EINVAL: the shifted ids do not exist here, which a later step explains better. */
-    if (make_kept_folders(host, spec->files) < 0 && errno != EINVAL)
-        return fail(err, error_code_for_errno(errno),
-                    "Cannot make the sandbox's folders in %s: %m. Make room there, or choose "
-                    "another --state-dir.",
-                    spec->host->state_dir);
+    char *word = command->words[command->count++];
+    snprintf(word, sizeof command->words[0], "%s=%zu", option, fd);
+    command->argv[1 + command->count] = word;
+}
 
-    __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
-    if (shared_prepare(&shared, host, spec, err) < 0)
-        return -1;
+static void make_command(struct command *command, const struct child_plan *plan)
+{
+    *command = (struct command){ .argv = { "sandpit-agent", plan->host->chromium_option } };
+    pass_descriptor(command, "--fd", STREAM_FD);
+    pass_descriptor(command, "--files", FILES_FD);
+    for (size_t i = 0; i < plan->handover->count; i++)
+        if (plan->handover->options[i])
+            pass_descriptor(command, plan->handover->options[i], FIRST_HANDED_FD + i);
+}
 
+static void choose_filters(struct child_plan *plan)
+{
+    const struct embedded **next = plan->filters;
+    *next++ = embedded_get("allow.bpf");
+    *next++ = embedded_get("deny.bpf");
+    if (plan->shared->any_writable)
+        *next++ = embedded_get("setid.bpf");
+    if (plan->machine->confined && !plan->host->hierarchies.of[CONTROLLER_CPU].parent)
+        *next = embedded_get("pinned.bpf");
+}
+
+static int start_child(struct child_plan plan, struct launched *launched, struct error *err)
+{
     int sockets[2] = { -1, -1 }, pipe_ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
                   pipe2(pipe_ends, O_CLOEXEC) == 0;
@@ -121,14 +153,12 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
     if (!opened)
         return fail_at("open a stream to the agent", errno, err);
 
-    struct child_plan plan = { .host = host,
-                               .files = spec->files,
-                               .shared = &shared,
-                               .stream = child_stream,
-                               .report = child_report,
-                               .allow_filter = embedded_get("allow.bpf"),
-                               .deny_filter = embedded_get("deny.bpf"),
-                               .setid_filter = embedded_get("setid.bpf") };
+    struct command command;
+    make_command(&command, &plan);
+    choose_filters(&plan);
+    plan.agent_argv = command.argv;
+    plan.stream = child_stream;
+    plan.report = child_report;
     pid_t pid = launch_clone(child_main, &plan, NAMESPACES, &launched->pidfd);
     if (pid < 0) {
         launched->pidfd = -1;
@@ -137,8 +167,87 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
     closep(&child_stream);
     closep(&child_report);
 
-    if (see_child_through(host, pid, stream, report, err) < 0)
+    if (see_child_through(plan.host, pid, stream, report, err) < 0)
         return -1;
     launched->stream = take_fd(&stream);
+    return 0;
+}
+
+static int launch_with(const struct layout *layout, const struct launch_spec *spec, int files,
+                       struct launched *launched, struct error *err)
+{
+    const struct host *host = host_survey(spec->host);
+    __attribute__((cleanup(handover_clear))) struct handover handover = { 0 };
+    __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
+    __attribute__((cleanup(machine_clear))) struct machine machine;
+    if (machine_plan(&machine, layout, spec, err) < 0 ||
+        shared_prepare(&shared, host, spec, err) < 0 ||
+        groups_make(&launched->groups, &host->hierarchies, &spec->limits, &handover, err) < 0)
+        return -1;
+    if (make_kept_folders(host, layout, files) < 0 ||
+        (layout == &host->layered && layers_prepare(files, &handover) < 0))
+        return fail_for_folders(spec, err);
+
+    if (machine.confined)
+        spec->report->cpus = "affinity";
+    return start_child(
+        (struct child_plan){ host, spec->files, &machine, &shared, &handover, .stream = -1 },
+        launched, err);
+}
+
+static void undo_launch(struct launched *launched)
+{
+    if (launched->pidfd >= 0) {
+        pidfd_send_signal(launched->pidfd, SIGKILL, NULL, 0);
+        waitid(P_PIDFD, (id_t)launched->pidfd, &(siginfo_t){ 0 }, WEXITED);
+    }
+    closep(&launched->pidfd);
+    groups_remove(&launched->groups);
+}
+
+/* A read-only system is no less safe, so a sandbox that cannot have layers starts without. */
+static int launch_layered_or_plain(const struct launch_spec *spec, int files, bool is_new,
+                                   struct launched *launched, struct error *err)
+{
+    const struct host *host = host_survey(spec->host);
+    if (host->layered.count == 0 || gave_up_layers)
+        return launch_with(&host->layout, spec, files, launched, err);
+
+    if (layers_drop_if_stale(files))
+        spec->report->notice = "The host's packages have changed, so what was installed in /usr "
+                               "and /etc here is gone. Install it again.";
+    if (launch_with(&host->layered, spec, files, launched, err) == 0)
+        return 0;
+    bool hosts_fault = is_new && err->code != ERR_LIMIT;
+    undo_launch(launched);
+    if (launch_with(&host->layout, spec, files, launched, err) < 0)
+        return -1;
+    if (hosts_fault)
+        gave_up_layers = true;
+    else
+        spec->report->notice = "Its own /usr, /etc and /var could not be set up, so the system is "
+                               "read-only, and what was installed there is missing.";
+    return 0;
+}
+
+int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err)
+{
+    const struct host *host = host_survey(spec->host);
+    if (host->agent < 0)
+        return fail_at("load the agent into a memfd", host->agent_errno, err);
+    bool is_new = access(spec->files, F_OK) < 0;
+    auto_fd int files =
+        owner_make_folder(AT_FDCWD, spec->files, 0755, host->shifted) < 0 && errno != EINVAL
+            ? -1
+            : open(spec->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (files < 0)
+        return fail_for_folders(spec, err);
+    if (launch_layered_or_plain(spec, files, is_new, launched, err) < 0)
+        return -1;
+
+    char *const *groups = launched->groups.paths;
+    spec->report->memory = groups[CONTROLLER_MEMORY] ? "cgroup" : NULL;
+    spec->report->pids = groups[CONTROLLER_PIDS] ? "cgroup" : NULL;
+    spec->report->cpus = groups[CONTROLLER_CPU] ? "cgroup" : spec->report->cpus;
     return 0;
 }

@@ -1,14 +1,18 @@
 /* Starts a sandbox's first process. It blocks until the agent runs, so call it off the loop. */
 #pragma once
 
-#include "backends/backend.h"
+#include "backends/native/groups.h"
 
 struct launched {
     int pidfd; /* set whenever a process was made, after a failure too; otherwise -1 */
     int stream;
+    struct groups groups; /* likewise */
 };
 
 int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err);
+
+/* Whether a writable system has turned out to be impossible on this host. */
+bool launch_gave_up_layers(void);
 
 /* Signals stay blocked in the child, so that none of the server's handlers runs there. */
 pid_t launch_clone(int (*run)(void *), void *argument, int namespaces, int *pidfd);

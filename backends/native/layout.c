@@ -1,11 +1,16 @@
 #include "backends/native/layout.h"
 
 #include <glob.h>
+#include <grp.h>
 #include <limits.h>
+#include <pwd.h>
+#include <stdio.h>
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "wire/protocol.h"
+
+#define FIRST_PERSONAL_ID 1000
 
 /* Folders on older systems, and links into /usr on newer ones. */
 static const char *const system_folders[] = { "/usr",   "/bin",   "/sbin",  "/lib",
@@ -42,7 +47,6 @@ static const struct entry common_entries[] = {
     { ENTRY_KEPT, GUEST_HOME, "home", false },
     { ENTRY_KEPT, "/tmp", "tmp", false },
     { ENTRY_KEPT, GUEST_LOGS, "logs", false },
-    { ENTRY_TMPFS, "/run", "mode=755,size=512m", false },
     { ENTRY_LINK, "/var/tmp", "/tmp", false },
     { ENTRY_LINK, "/var/run", "/run", false },
 
@@ -52,7 +56,6 @@ static const struct entry common_entries[] = {
     { ENTRY_DEVICE, "/dev/random", "/dev/random", true },
     { ENTRY_DEVICE, "/dev/full", "/dev/full", true },
     { ENTRY_DEVICE, "/dev/tty", "/dev/tty", true },
-    { ENTRY_TMPFS, "/dev/shm", "mode=1777,size=1g", false },
     { ENTRY_DEVPTS, "/dev/pts", "newinstance,ptmxmode=666,mode=620,max=128", false },
     { ENTRY_LINK, "/dev/ptmx", "pts/ptmx", false },
     { ENTRY_LINK, "/dev/fd", "/proc/self/fd", false },
@@ -76,15 +79,20 @@ static const struct entry common_entries[] = {
     { ENTRY_LINK, "/etc/mtab", "/proc/self/mounts", false },
 };
 
-static void append(struct layout *layout, struct entry entry)
+void layout_append(struct layout *layout, struct entry entry)
 {
-    if (layout->count == LAYOUT_MAX_ENTRIES && entry.optional)
-        return;
     if (layout->count == LAYOUT_MAX_ENTRIES)
         abort();
+    layout->entries[layout->count++] = entry;
+}
+
+static void append(struct layout *layout, struct entry entry)
+{
+    if (layout->count >= LAYOUT_MAX_COMMON && entry.optional)
+        return;
     entry.path = xstrdup(entry.path);
     entry.source = entry.source ? xstrdup(entry.source) : NULL;
-    layout->entries[layout->count++] = entry;
+    layout_append(layout, entry);
 }
 
 void layout_add(struct layout *layout, enum entry_kind kind, const char *path, const char *source)
@@ -127,15 +135,41 @@ static void add_from_host(struct layout *layout, const char *path, bool optional
     append(layout, (struct entry){ linked ? ENTRY_LINK : ENTRY_HOST, path, real, optional });
 }
 
+/* dpkg needs the accounts that the host's packages have made. Only their names and ids are shown.
+ */
+static void add_system_accounts(struct buffer *users, struct buffer *groups)
+{
+    char strings[16 * KIB];
+    FILE *file = fopen("/etc/passwd", "re");
+    for (struct passwd user, *found;
+         file && fgetpwent_r(file, &user, strings, sizeof strings, &found) == 0;)
+        if (user.pw_uid > 0 && user.pw_uid < FIRST_PERSONAL_ID)
+            buffer_printf(users, "%s:x:%u:%u::/nonexistent:/bin/false\n", user.pw_name, user.pw_uid,
+                          user.pw_gid);
+    file = file ? freopen("/etc/group", "re", file) : NULL;
+    for (struct group group, *found;
+         file && fgetgrent_r(file, &group, strings, sizeof strings, &found) == 0;)
+        if (group.gr_gid > 0 && group.gr_gid < FIRST_PERSONAL_ID)
+            buffer_printf(groups, "%s:x:%u:\n", group.gr_name, group.gr_gid);
+    if (file)
+        fclose(file);
+}
+
 static void add_accounts(struct layout *layout, unsigned guest_id)
 {
-    auto_free char *users =
-        xasprintf("%s:x:%u:%u::%s:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
-                  guest_id ? "sandpit" : "root", guest_id, guest_id, GUEST_HOME);
-    auto_free char *groups =
-        xasprintf("%s:x:%u:\nnogroup:x:65534:\n", guest_id ? "sandpit" : "root", guest_id);
-    layout_add(layout, ENTRY_FILE, "/etc/passwd", users);
-    layout_add(layout, ENTRY_FILE, "/etc/group", groups);
+    auto_buffer struct buffer users = { 0 }, groups = { 0 };
+    buffer_printf(&users, "root:x:0:0::%s:/bin/bash\n", guest_id ? "/root" : GUEST_HOME);
+    buffer_puts(&groups, "root:x:0:\n");
+    if (guest_id) {
+        buffer_printf(&users, "sandpit:x:%u:%u::" GUEST_HOME ":/bin/bash\n", guest_id, guest_id);
+        buffer_printf(&groups, "sandpit:x:%u:\n", guest_id);
+    } else {
+        add_system_accounts(&users, &groups);
+    }
+    buffer_puts(&users, "nobody:x:65534:65534::/nonexistent:/bin/false\n");
+    buffer_puts(&groups, "nogroup:x:65534:\n");
+    layout_add(layout, ENTRY_FILE, "/etc/passwd", users.data);
+    layout_add(layout, ENTRY_FILE, "/etc/group", groups.data);
 }
 
 static void hide_package_settings(struct layout *layout)

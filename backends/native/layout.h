@@ -6,12 +6,14 @@
 #include <stddef.h>
 
 enum entry_kind {
-    ENTRY_FILE,   /* `source` is its content */
-    ENTRY_LINK,   /* `source` is its target */
-    ENTRY_HOST,   /* the host's `source`, read-only */
-    ENTRY_DEVICE, /* the host's `source` */
-    ENTRY_KEPT,   /* `source` in the sandbox's own folder on the host, writable */
-    ENTRY_TMPFS,  /* `source` holds the mount's options, here and for the next two */
+    ENTRY_FOLDER,  /* unless they are optional, these three leave alone what is there already */
+    ENTRY_FILE,    /* `source` is its content */
+    ENTRY_LINK,    /* `source` is its target */
+    ENTRY_LAYERED, /* the host's, with changes that go to `source`; see layers.h */
+    ENTRY_HOST,    /* the host's `source`, read-only */
+    ENTRY_DEVICE,  /* the host's `source` */
+    ENTRY_KEPT,    /* `source` in the sandbox's own folder on the host, writable */
+    ENTRY_TMPFS,   /* `source` holds the mount's options, here and for the next two */
     ENTRY_DEVPTS,
     ENTRY_PROC,
     ENTRY_SEALED, /* what is there already, read-only */
@@ -24,12 +26,17 @@ struct entry {
     bool optional; /* leaving it out only shows less, so a failure does not stop the launch */
 };
 
-#define LAYOUT_MAX_ENTRIES 192
+#define LAYOUT_MAX_ENTRIES 256
+/* The rest is room for layers, and for what one sandbox has of its own. */
+#define LAYOUT_MAX_COMMON 192
 
 struct layout {
     struct entry entries[LAYOUT_MAX_ENTRIES];
     size_t count;
 };
+
+/* The strings are borrowed. */
+void layout_append(struct layout *layout, struct entry entry);
 
 /* The strings are copied, and live as long as the program. */
 void layout_add(struct layout *layout, enum entry_kind kind, const char *path, const char *source);

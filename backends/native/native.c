@@ -27,13 +27,23 @@ struct instance {
     void *ctx;
 };
 
+static void clean_up_in_pool(uv_work_t *work)
+{
+    groups_remove(&container_of(work, struct instance, work)->launched.groups);
+}
+
+static void after_clean_up(uv_work_t *work, int status)
+{
+    auto_free struct instance *instance = container_of(work, struct instance, work);
+    instance->on_destroyed(instance->ctx);
+}
+
 static void on_closed(uv_handle_t *handle)
 {
     struct instance *instance = container_of(handle, struct instance, handle);
     closep(&instance->launched.pidfd);
     closep(&instance->launched.stream);
-    instance->on_destroyed(instance->ctx);
-    free(instance);
+    uv_queue_work(handle->loop, &instance->work, clean_up_in_pool, after_clean_up);
 }
 
 static void on_agent_exit(uv_poll_t *poll, int status, int events)
@@ -49,6 +59,7 @@ static void end_processes(struct instance *instance)
     int pidfd = instance->launched.pidfd;
     if (pidfd >= 0)
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
+    groups_thaw(&instance->launched.groups);
     if (pidfd >= 0 && uv_poll_init(instance->work.loop, &instance->exit, pidfd) == 0) {
         uv_poll_start(&instance->exit, UV_READABLE, on_agent_exit);
     } else {
@@ -80,9 +91,11 @@ static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec 
                                       launch_cb *done, void *ctx)
 {
     struct instance *instance = xmalloc(sizeof *instance);
-    *instance = (struct instance){
-        .launching = true, .spec = spec, .launched = { -1, -1 }, .on_launched = done, .ctx = ctx
-    };
+    *instance = (struct instance){ .launching = true,
+                                   .spec = spec,
+                                   .launched = { .pidfd = -1, .stream = -1 },
+                                   .on_launched = done,
+                                   .ctx = ctx };
     uv_queue_work(loop, &instance->work, launch_in_pool, after_launch);
     return instance;
 }
@@ -106,6 +119,33 @@ static int native_probe(struct error *err)
     return 0;
 }
 
+static void report_cgroups(const struct hierarchies *hierarchies, json_t *checks)
+{
+    const struct hierarchy *memory = &hierarchies->of[CONTROLLER_MEMORY];
+    if (memory->parent && hierarchies->of[CONTROLLER_PIDS].parent)
+        backend_add_check(checks, "cgroups", VERDICT_OK, "version %d, below %s%s",
+                          memory->unified ? 2 : 1, memory->parent,
+                          hierarchies->of[CONTROLLER_CPU].parent ? "" : ", without cpu");
+    else
+        backend_add_check(
+            checks, "cgroups", VERDICT_WARN,
+            "none can be had, so a watchdog limits memory, less strictly. With "
+            "systemd, start it as: systemd-run %s--scope --quiet -p Delegate=yes sandpit",
+            geteuid() == 0 ? "" : "--user ");
+}
+
+static void report_layers(const struct host *host, json_t *checks)
+{
+    if (host->layered.count > 0 && !launch_gave_up_layers())
+        backend_add_check(checks, "apt", VERDICT_OK,
+                          "each sandbox has a writable system of its own");
+    else if (host->shifted)
+        backend_add_check(
+            checks, "apt", VERDICT_WARN,
+            "the system is read-only inside. A writable one needs dpkg, Linux 5.19, "
+            "CAP_SYS_ADMIN, no mount below /usr, and no overlay under it or --state-dir.");
+}
+
 static void native_report(const struct host_settings *settings, json_t *checks)
 {
     const struct host *host = host_survey(settings);
@@ -118,6 +158,8 @@ static void native_report(const struct host_settings *settings, json_t *checks)
         backend_add_check(checks, "landlock", VERDICT_WARN,
                           "not in use; the other layers hold without it. It needs Linux 5.19 or "
                           "later with landlock in the lsm= boot option.");
+    report_cgroups(&host->hierarchies, checks);
+    report_layers(host, checks);
     json_array_extend(checks, host->checks);
 }
 
@@ -127,5 +169,6 @@ const struct backend backend_native = {
     .probe = native_probe,
     .launch = native_launch,
     .destroy = native_destroy,
+    .tidy = groups_remove_strays,
     .report = native_report,
 };

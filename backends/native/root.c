@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
+#include "backends/native/layers.h"
 #include "base/fd.h"
 
 static int restrict_mount(int fd, unsigned flags, uint64_t attributes)
@@ -42,13 +43,29 @@ static int gather_shared(struct root *root)
     return 0;
 }
 
+static int gather_layers(struct root *root, int files)
+{
+    const struct handover *handover = root->handover;
+    size_t next = 0;
+    root->stage = -1;
+    for (size_t i = 0; i < root->layout->count; i++) {
+        if (root->layout->entries[i].kind != ENTRY_LAYERED)
+            continue;
+        while (handover->options[next])
+            next++;
+        root->sources[i] = handover->fds[next++];
+    }
+    return next == 0 ? 0 : (root->stage = copy_mount(files, "", INERT));
+}
+
 int root_gather(struct root *root)
 {
     /* Else mounts that the host makes later would show up inside. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return -1;
     auto_fd int files = open(root->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (files < 0)
+    if (files < 0 || (root->own_files = copy_mount(files, "", INERT)) < 0 ||
+        gather_layers(root, files) < 0)
         return -1;
 
     for (size_t i = 0; i < root->layout->count; i++) {
@@ -74,24 +91,27 @@ static int make_folder(int dir, const char *name)
     return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : 0;
 }
 
-static int place_file(int dir, const char *name, const char *content)
+static int place_file(int dir, const char *name, const struct entry *entry)
 {
-    unlinkat(dir, name, 0);
+    if (entry->optional) /* a stale one may be in a folder that is kept */
+        unlinkat(dir, name, 0);
     auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
-    return fd < 0 ? -1 : write_all(fd, content, strlen(content));
+    if (fd < 0)
+        return errno == EEXIST ? 0 : -1;
+    return write_all(fd, entry->source, strlen(entry->source));
 }
 
 static int place_copy(int dir, const char *name, int *source)
 {
     auto_fd int copy = take_fd(source);
     struct stat status;
-    if (fstat(copy, &status) < 0)
+    if (copy < 0 || fstat(copy, &status) < 0)
         return -1;
     int made = S_ISDIR(status.st_mode) ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG, 0);
     return made < 0 && errno != EEXIST ? -1 : attach(copy, dir, name);
 }
 
-/* These go only on folders of the fresh root and of /usr, where nobody can have planted a link. */
+/* These go only on folders of the fresh root, where nobody can have planted a link. */
 static int place_new(int dir, const char *name, const struct entry *entry, const char *type,
                      unsigned long flags)
 {
@@ -128,10 +148,14 @@ static int place(struct root *root, const struct entry *entry, int *source)
         return -1;
 
     switch (entry->kind) {
+    case ENTRY_FOLDER:
+        return make_folder(dir, name);
     case ENTRY_FILE:
-        return place_file(dir, name, entry->source);
+        return place_file(dir, name, entry);
     case ENTRY_LINK:
-        return symlinkat(entry->source, dir, name);
+        return symlinkat(entry->source, dir, name) < 0 && errno != EEXIST ? -1 : 0;
+    case ENTRY_LAYERED:
+        return place_copy(dir, name, &(int){ layers_mount(entry, *source) });
     case ENTRY_TMPFS:
         return place_new(dir, name, entry, "tmpfs", MS_NODEV);
     case ENTRY_DEVPTS:
@@ -180,6 +204,9 @@ int root_build(struct root *root)
         return -1;
     root->fd = fsmount(context, FSMOUNT_CLOEXEC, INERT);
     if (root->fd < 0 || attach(root->fd, AT_FDCWD, "/") < 0 || fchdir(root->fd) < 0)
+        return -1;
+
+    if (root->stage >= 0 && attach(root->stage, AT_FDCWD, LAYERS_STAGE) < 0)
         return -1;
 
     umask(022);

@@ -2,14 +2,17 @@
  * Functions return -1 and set errno. */
 #pragma once
 
+#include "backends/native/handover.h"
 #include "backends/native/shared.h"
 
 struct root {
     const struct layout *layout;
     const char *files; /* the sandbox's own folder on the host */
     struct shared *shared;
+    const struct handover *handover; /* it has the lower layers, in their order */
 
     int fd;
+    int own_files, stage; /* detached copies of that folder: for the agent, and for the layers */
     int sources[LAYOUT_MAX_ENTRIES]; /* detached copies of the host's mounts */
     const char *at;                  /* the path in hand, for the report of a failure */
 };

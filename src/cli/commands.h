@@ -12,6 +12,8 @@ int command_serve(const struct settings *settings);
 int command_run(const struct settings *settings);
 int command_doctor(const struct settings *settings);
 int command_config(const struct settings *settings);
+int command_ls(const struct settings *settings);
+int command_gc(const struct settings *settings);
 
 /* Watches the signals by which a client or a terminal asks a program to end. */
 struct quit_signals {

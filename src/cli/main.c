@@ -24,6 +24,11 @@ static const struct command {
     { "config", FOR_CONFIG, command_config, " CLIENT",
       "Print the snippet that adds sandpit, with these flags, to a client.",
       "sandpit config cursor --require-id" },
+    { "ls", FOR_LS, command_ls, "", "List the sandboxes and snapshots in the state folder.",
+      "sandpit ls --json" },
+    { "gc", FOR_GC, command_gc, "",
+      "Remove what is past the retention time, and what killed servers left.",
+      "sandpit gc --retention 3600" },
 };
 
 void quit_signals_start(struct quit_signals *signals, uv_loop_t *loop, uv_signal_cb on_signal,

@@ -105,6 +105,8 @@ static int exit_code_of(const json_t *reply)
     else if (streq(status, "crashed"))
         log_line("The code died of a signal: %s.",
                  strsignal((int)json_get_count(reply, "signal", 0)));
+    else if (json_get_flag(json_object_get(reply, "limits"), limit_names[LIMIT_DISK]))
+        log_line("The code's files passed --disk-mb.");
     else if (streq(status, "killed"))
         log_line("The code ran past --max-lifetime, and was stopped.");
     return (int)(json_get_count(reply, "exit_code", EXIT_TIMED_OUT) & 0xff);

@@ -20,6 +20,7 @@ enum kind {
     BACKEND,
     SECONDS,
     COUNT,
+    NUMBER,
 };
 
 static const struct flag {
@@ -35,8 +36,8 @@ static const struct flag {
     { "--code", "-c", FOR_RUN, TEXT, AT(code), "CODE", NULL, "run this instead of a file", 0, 0 },
     { "--timeout", NULL, FOR_RUN, SECONDS, AT(timeout_ms), "SECONDS", NULL,
       "stop the code after this long, and exit with 124", 0.001, MAX_SECONDS },
-    { "--json", NULL, FOR_DOCTOR, SWITCH, AT(json), NULL, NULL, "print the checks as JSON", 0, 0 },
-    { "--state-dir", NULL, FOR_ALL, FOLDER, AT(registry.state_dir), "DIR", NULL,
+    { "--json", NULL, FOR_DOCTOR | FOR_LS, SWITCH, AT(json), NULL, NULL, "print JSON", 0, 0 },
+    { "--state-dir", NULL, FOR_ALL | FOR_LS | FOR_GC, FOLDER, AT(registry.state_dir), "DIR", NULL,
       "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
     { "--backend", NULL, FOR_ALL, BACKEND, AT(registry.backend), "NAME", "native",
       "how sandboxes are isolated", 0, 0 },
@@ -54,25 +55,35 @@ static const struct flag {
       "where exposed ports listen (default 127.0.0.1); needs --expose-host", 0, 0 },
     { "--expose-host", NULL, FOR_SERVERS, TEXT, AT(registry.expose_host), "NAME", NULL,
       "the host name in exposed URLs, which then carry a token", 0, 0 },
-    { "--memory-mb", NULL, FOR_SERVERS | FOR_RUN, COUNT, AT(registry.memory_mb), "N", "2048",
-      "the most memory that a sandbox's processes may use", 16, 1e9 },
+    { "--memory-mb", NULL, FOR_SERVERS | FOR_RUN, COUNT, AT(registry.limits.memory_mb), "N", "2048",
+      "the most memory that a sandbox may use", 16, 1e9 },
+    { "--cpus", NULL, FOR_SERVERS | FOR_RUN, NUMBER, AT(registry.limits.cpus), "N", NULL,
+      "the most processors that a sandbox may use (default all)", 0.01, 100000 },
+    { "--disk-mb", NULL, FOR_SERVERS | FOR_RUN, COUNT, AT(registry.limits.disk_mb), "N", "10240",
+      "the most that a sandbox's files may take", 1, 1e9 },
+    { "--pids", NULL, FOR_SERVERS | FOR_RUN, COUNT, AT(registry.limits.pids), "N", "1024",
+      "the most processes and threads in a sandbox", 8, 4000000 },
+    { "--open-files", NULL, FOR_SERVERS | FOR_RUN, COUNT, AT(registry.limits.open_files), "N",
+      "8192", "the most descriptors of one process in a sandbox", 1024, 65536 },
+    { "--no-cgroups", NULL, FOR_ALL, SWITCH, AT(registry.no_cgroups), NULL, NULL,
+      "make no cgroups, and enforce limits as where there are none", 0, 0 },
+    { "--allow-gpu", NULL, FOR_SERVERS, SWITCH, AT(registry.allow_gpu), NULL, NULL,
+      "let create_sandbox ask for the host's NVIDIA GPUs", 0, 0 },
     { "--no-standby", NULL, FOR_SERVERS, SWITCH, AT(registry.no_standby), NULL, NULL,
       "keep no copy of Python that saves its variables from a crash", 0, 0 },
-    { "--disk-mb", NULL, FOR_SERVERS, COUNT, AT(registry.disk_mb), "N", "10240",
-      "the most that one clone or copy may bring", 1, 1e9 },
     { "--idle-timeout", NULL, FOR_SERVERS, SECONDS, AT(registry.idle_timeout_ms), "SECONDS", "900",
       "stop an idle sandbox's processes after this long", 0.001, MAX_SECONDS },
     { "--max-lifetime", NULL, FOR_SERVERS | FOR_RUN, SECONDS, AT(registry.max_lifetime_ms),
       "SECONDS", "86400", "end a sandbox that has run for this long", 0.001, MAX_SECONDS },
-    { "--retention", NULL, FOR_SERVERS, SECONDS, AT(registry.retention_ms), "SECONDS", "604800",
-      "delete a stopped sandbox's files after this long", 0, MAX_SECONDS },
+    { "--retention", NULL, FOR_SERVERS | FOR_GC, SECONDS, AT(registry.retention_ms), "SECONDS",
+      "604800", "delete a stopped sandbox's files after this long", 0, MAX_SECONDS },
     { "--max-sandboxes", NULL, FOR_SERVERS, COUNT, AT(registry.max_sandboxes), "N", "64",
       "how many may run at once", 1, 1000000 },
     { "--max-output", NULL, FOR_SERVERS, COUNT, AT(registry.max_output), "BYTES", "24000",
       "the most text in one result", 100, 16 * MIB },
     { "--require-id", NULL, FOR_SERVERS, SWITCH, AT(require_id), NULL, NULL,
       "have no default sandbox: every call must name one", 0, 0 },
-    { "--help", "-h", FOR_ALL, SWITCH, AT(help), NULL, NULL, "show this", 0, 0 },
+    { "--help", "-h", FOR_ALL | FOR_LS | FOR_GC, SWITCH, AT(help), NULL, NULL, "show this", 0, 0 },
 };
 
 static const char *keep(struct settings *settings, const char *text)
@@ -123,10 +134,15 @@ static int read_amount(const struct flag *flag, const char *value, void *place, 
     if (!parse_number(value, &number) || number < flag->least || number > flag->most ||
         (flag->kind == COUNT && (double)(size_t)number != number))
         return fail(err, ERR_INVALID_ARGUMENT, "%s takes a %s from %.15g to %.15g, not '%s'.",
-                    flag->name, flag->kind == COUNT ? "whole number" : "number of seconds",
+                    flag->name,
+                    flag->kind == COUNT    ? "whole number"
+                    : flag->kind == NUMBER ? "number"
+                                           : "number of seconds",
                     flag->least, flag->most, value);
     if (flag->kind == COUNT)
         *(size_t *)place = (size_t)number;
+    else if (flag->kind == NUMBER)
+        *(double *)place = number;
     else
         *(uint64_t *)place = seconds_to_ms(number);
     return 0;

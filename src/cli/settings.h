@@ -9,6 +9,8 @@ enum {
     FOR_RUN = 1 << 1,
     FOR_DOCTOR = 1 << 2,
     FOR_CONFIG = 1 << 3,
+    FOR_LS = 1 << 4,
+    FOR_GC = 1 << 5,
 };
 
 struct settings {

@@ -4,8 +4,6 @@
 #include "guest/tunnel.h"
 #include "wire/protocol.h"
 
-#define DEVTOOLS_FIRST_FD 3
-
 static const char *const flags[] = {
     "--headless",
     "--remote-debugging-pipe",
@@ -64,6 +62,8 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(flags); i++)
         argv[2 + i] = (char *)flags[i];
     auto_fd int log = guest_create_file(guest.logs, "chromium.log", 0644);
-    return tunnel_to_program(channel, argv, DEVTOOLS_FIRST_FD, log < 0 ? STDERR_FILENO : log, true,
-                             err);
+    struct process_plan plan = { .argv = argv,
+                                 .fds = { STDIN_FILENO, STDOUT_FILENO,
+                                          log < 0 ? STDERR_FILENO : log, TUNNEL_FD, TUNNEL_FD } };
+    return tunnel_to_program(channel, &plan, NULL, true, err);
 }

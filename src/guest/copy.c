@@ -18,8 +18,9 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     json_append_dump(&text, resolved);
 
     /* It is not killed with the tunnel: at the end of its input it removes a half-written file. */
-    char *argv[] = { "/proc/self/exe", "copy", text.data, NULL };
-    return tunnel_to_program(channel, argv, STDIN_FILENO, STDERR_FILENO, false, err);
+    struct process_plan plan = { .argv = (char *[]){ "/proc/self/exe", "copy", text.data, NULL },
+                                 .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, -1, -1 } };
+    return tunnel_to_program(channel, &plan, NULL, false, err);
 }
 
 static void send_tree(const char *path, uint64_t limit)

@@ -4,14 +4,20 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "guest/job.h"
-#include "guest/memory.h"
+#include "guest/language.h"
 #include "guest/request.h"
+#include "guest/snapshot.h"
 
 #define DEFAULT_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 struct guest guest = {
-    .workspace = GUEST_WORKSPACE, .home = GUEST_HOME, .logs = GUEST_LOGS, .runtime = GUEST_RUNTIME
+    .workspace = GUEST_WORKSPACE,
+    .home = GUEST_HOME,
+    .logs = GUEST_LOGS,
+    .runtime = GUEST_RUNTIME,
+    .files = -1,
+    .oom_count = -1,
+    .pids_count = -1,
 };
 
 /* For what the back end and the user leave unset. */
@@ -120,7 +126,11 @@ int op_setup(struct request *request, struct error *err)
     guest.environment = to_environment(variables);
     guest.max_output = json_get_count(request->args, "max_output", 24000);
     guest.standby = json_get_flag(request->args, "standby");
-    memory_limit(json_get_count(request->args, "memory_mb", 0) * MIB, job_note_memory_kill);
+    guest.limits.memory = json_get_count(request->args, "memory_mb", 0) * MIB;
+    guest.limits.disk = json_get_count(request->args, "disk_mb", 0) * MIB;
+    guest.limits.pids = json_get_count(request->args, "pids", 0);
+    guest.limits.open_files = json_get_count(request->args, "open_files", 0);
+    snapshot_recover();
 
     json_t *available = json_array();
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {

@@ -3,6 +3,7 @@
 
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -13,6 +14,14 @@ extern struct guest {
     const char *chromium; /* NULL to search PATH */
     size_t max_output;
     bool standby;
+    struct {
+        uint64_t memory, disk; /* in bytes; each of the four is 0 for none */
+        uint64_t pids, open_files;
+    } limits;
+
+    /* From the back end, or -1: the folder that holds all of the sandbox's own, and the files in
+     * which its cgroups count kills for memory and forks that they refused. */
+    int files, oom_count, pids_count;
     char **environment; /* for children */
 } guest;
 

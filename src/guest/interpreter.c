@@ -9,6 +9,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "guest/memento.h"
 
 #define MAX_LINE 64
 #define MAX_ACCOUNT 600
@@ -75,7 +76,7 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
 }
 
 /* A driver that cannot be told anything is no use; its cell hears of its death. */
-static void send_line(struct interpreter *interpreter, const char *line)
+void interpreter_tell(struct interpreter *interpreter, const char *line)
 {
     if (send(interpreter->control.fd, line, strlen(line), MSG_DONTWAIT) < 0)
         interpreter_kill(interpreter);
@@ -83,7 +84,7 @@ static void send_line(struct interpreter *interpreter, const char *line)
 
 static void on_standby_lost(struct standby *standby)
 {
-    send_line(container_of(standby, struct interpreter, standby), "unsaved\n");
+    interpreter_tell(container_of(standby, struct interpreter, standby), "unsaved\n");
 }
 
 static void take_standby(struct interpreter *interpreter, pid_t pid)
@@ -105,7 +106,7 @@ static void finish_takeover(struct interpreter *interpreter, uint64_t cell)
     const struct cell_events *events = takeover->in_cell ? end_cell(interpreter) : NULL;
     interpreter->rolled_back(interpreter);
     buffer_clear(&takeover->account);
-    takeover->in_cell = false;
+    takeover->in_cell = takeover->is_revival = false;
     if (events)
         events->exited(interpreter->ctx, takeover->wait_status);
 }
@@ -125,6 +126,9 @@ static void take_line(struct interpreter *interpreter, char *line)
     if (streq(line, "standby")) {
         if (interpreter->language->has_standby)
             take_standby(interpreter, (pid_t)value);
+    } else if (streq(line, "kept")) {
+        if (interpreter->language->has_standby)
+            memento_take(interpreter, (pid_t)value);
     } else if (streq(line, "resumed")) {
         if (is_taking_over(interpreter) && interpreter->rolled_back)
             finish_takeover(interpreter, value);
@@ -231,15 +235,15 @@ static void on_takeover_overdue(struct timer *timer)
 }
 
 /* A cell that is sent meanwhile waits in the socket. */
-static void begin_takeover(struct interpreter *interpreter)
+static void begin_takeover(struct interpreter *interpreter, struct standby *standby)
 {
-    process_track(&interpreter->process, standby_release(&interpreter->standby));
+    process_track(&interpreter->process, standby_release(standby));
     timer_start(&interpreter->takeover.deadline, TAKEOVER_MS, on_takeover_overdue);
     forget_unfinished_text(interpreter);
 
     auto_free char *line =
         xasprintf("\nresume %u %u\n", interpreter->cells_started, interpreter->cells_done);
-    send_line(interpreter, line);
+    interpreter_tell(interpreter, line);
     kill(interpreter->process.pid, SIGUSR1);
 }
 
@@ -253,7 +257,7 @@ static void on_exited(struct process *process, int wait_status)
         takeover->wait_status = wait_status;
     }
     if (interpreter->standby.process.pid > 0) {
-        begin_takeover(interpreter);
+        begin_takeover(interpreter, &interpreter->standby);
         return;
     }
 
@@ -322,8 +326,7 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
     else if (language->has_standby && guest.standby)
         *next = "standby";
 
-    struct process_plan process = { .path = argv[0],
-                                    .argv = argv,
+    struct process_plan process = { .argv = argv,
                                     .folder = folder,
                                     .fds = { -1, -1, -1, -1, -1 },
                                     .tag = plan->tag,
@@ -336,23 +339,30 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
     return started ? 0 : -1;
 }
 
+static struct interpreter *interpreter_new(const struct language *language, char *program)
+{
+    struct interpreter *interpreter = xmalloc(sizeof *interpreter);
+    *interpreter = (struct interpreter){
+        .language = language,
+        .program = program,
+        .process.exited = on_exited,
+        .standby.lost = on_standby_lost,
+        .control = { .fd = -1, .ready = on_control, .late = true },
+        .interrupts = -1,
+        .state = -1,
+    };
+    return interpreter;
+}
+
 struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err)
 {
     char *program = language_locate(plan->language, err);
     if (!program)
         return NULL;
 
-    struct interpreter *interpreter = xmalloc(sizeof *interpreter);
-    *interpreter = (struct interpreter){
-        .language = plan->language,
-        .program = program,
-        .once = plan->input,
-        .process.exited = on_exited,
-        .standby.lost = on_standby_lost,
-        .control = { .fd = -1, .ready = on_control, .late = true },
-        .interrupts = -1,
-        .state = plan->state < 0 ? -1 : fcntl(plan->state, F_DUPFD_CLOEXEC, 0),
-    };
+    struct interpreter *interpreter = interpreter_new(plan->language, program);
+    interpreter->once = plan->input;
+    interpreter->state = plan->state < 0 ? -1 : fcntl(plan->state, F_DUPFD_CLOEXEC, 0);
     if (spawn(interpreter, plan) < 0) {
         error_set(err, error_code_for_errno(errno),
                   "Cannot start %s: %m. End some processes with kill, then try again.", program);
@@ -400,13 +410,8 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
     interpreter->state_is_current = false;
     auto_free char *line =
         xasprintf("%" PRIu64 " %s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none");
-    send_line(interpreter, line);
+    interpreter_tell(interpreter, line);
     return 0;
-}
-
-void interpreter_tidy(struct interpreter *interpreter)
-{
-    send_line(interpreter, "tidy\n");
 }
 
 void interpreter_signal(struct interpreter *interpreter, int number)
@@ -425,4 +430,44 @@ void interpreter_kill(struct interpreter *interpreter)
     standby_kill(&interpreter->standby);
     if (interpreter->process.pid > 0)
         kill(interpreter->process.pid, SIGKILL);
+}
+
+void interpreter_disown(struct interpreter *interpreter)
+{
+    interpreter->died = NULL;
+    interpreter_kill(interpreter);
+    watch_close(&interpreter->control);
+}
+
+struct lineage interpreter_lineage(const struct interpreter *interpreter)
+{
+    return (struct lineage){ interpreter->language,
+                             xstrdup(interpreter->program),
+                             fcntl(interpreter->control.fd, F_DUPFD_CLOEXEC, 0),
+                             tap_hold(interpreter->tap),
+                             interpreter->cells_started,
+                             interpreter->cells_done };
+}
+
+void lineage_clear(struct lineage *lineage)
+{
+    if (lineage->tap)
+        tap_release(lineage->tap);
+    closep(&lineage->control);
+    free(lineage->program);
+    *lineage = (struct lineage){ .control = -1 };
+}
+
+struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy)
+{
+    struct interpreter *interpreter = interpreter_new(lineage->language, xstrdup(lineage->program));
+    interpreter->control.fd = fcntl(lineage->control, F_DUPFD_CLOEXEC, 0);
+    interpreter->tap = tap_hold(lineage->tap);
+    interpreter->cells_started = lineage->cells_started;
+    interpreter->cells_done = lineage->cells_done;
+    interpreter->takeover.is_revival = true;
+    if (interpreter->control.fd >= 0)
+        watch_set(&interpreter->control, EPOLLIN);
+    begin_takeover(interpreter, copy);
+    return interpreter;
 }

@@ -48,7 +48,7 @@ struct interpreter {
     struct standby standby;
     struct takeover {
         struct timer deadline; /* runs while it is under way */
-        bool in_cell;
+        bool in_cell, is_revival;
         int wait_status;
         struct buffer account; /* the driver's words for what was undone */
         uint64_t cell;         /* to the end of which */
@@ -75,11 +75,29 @@ struct interpreter *interpreter_start(const struct interpreter_plan *plan, struc
 int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
                     const struct cell_events *events, void *ctx, struct error *err);
 
-/* Asks an idle interpreter to reap children that were killed under it. */
-void interpreter_tidy(struct interpreter *interpreter);
+/* Sends an idle interpreter one of the lines of docs/wire.md. */
+void interpreter_tell(struct interpreter *interpreter, const char *line);
 
 /* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
 void interpreter_signal(struct interpreter *interpreter, int number);
 
 /* Kills it and its standby; it is freed once it has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);
+
+/* The same, but nothing more is read from it, as another interpreter goes on with its socket. */
+void interpreter_disown(struct interpreter *interpreter);
+
+/* What a copy of an interpreter needs in order to go on, once that one is gone. */
+struct lineage {
+    const struct language *language;
+    char *program;
+    int control; /* -1 if this holds nothing */
+    struct tap *tap;
+    unsigned cells_started, cells_done;
+};
+
+struct lineage interpreter_lineage(const struct interpreter *interpreter);
+void lineage_clear(struct lineage *lineage);
+
+/* Makes an interpreter of the copy, whose takeover then begins. */
+struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy);

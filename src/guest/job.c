@@ -5,13 +5,15 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "guest/disk.h"
 #include "guest/lane.h"
+#include "guest/memory.h"
 #include "guest/record.h"
 #include "guest/stream.h"
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
-#define MEMORY_NOTE_ROOM 220
+#define LIMIT_NOTE_ROOM 220
 #define MAX_WAITING_BYTES (256 * MIB)
 
 /* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
@@ -38,6 +40,20 @@ struct job *job_find(const char *id)
     return job;
 }
 
+struct job *job_find_by_tag(uint64_t tag)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (job->tag == tag)
+            break;
+    return job;
+}
+
+bool job_any(void)
+{
+    return !LIST_EMPTY(&jobs);
+}
+
 struct job *job_new(const char *id, const struct language *language, bool terminal,
                     struct error *err)
 {
@@ -54,6 +70,7 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     *job = (struct job){
         .language = language, .terminal = terminal, .tag = tag_new(), .outcome = json_object()
     };
+    job->counts_seen = watchdog_told();
     snprintf(job->id, sizeof job->id, "%s", id);
     json_set_string(job->outcome, "state", "kept");
     output_init(&job->output, id, terminal);
@@ -89,30 +106,12 @@ static void announce(const struct job *job, const char *event)
     stream_send_event(json_pack("{s:s, s:s}", "event", event, "job", job->id));
 }
 
-/* The name of a process of no running job that was killed for memory, until a reply has said so. */
-static json_t *untold_victim;
-
-void job_note_memory_kill(uint64_t tag, const char *name)
-{
-    struct job *job;
-    LIST_FOREACH (job, &jobs, link)
-        if (job->tag == tag)
-            break;
-    if (job) {
-        job->short_of_memory = true;
-        json_set_string(job->outcome, "killed_for_memory", name);
-    } else {
-        json_decref(untold_victim);
-        untold_victim = json_from_text(name);
-    }
-}
-
 /* Leaves out of the room what the server will say beside the output. */
 static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
 {
     size_t taken = remarks_room(&job->remarks) +
                    json_string_length(json_object_get(reply, "rollback")) +
-                   (json_object_get(reply, "killed_for_memory") ? MEMORY_NOTE_ROOM : 0);
+                   json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_ROOM;
     return room - MIN(taken, room / 2);
 }
 
@@ -123,19 +122,14 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
         json_set_string(reply, "status", "running");
         json_set_count(reply, "duration_ms", job->began_ms ? monotonic_ms() - job->began_ms : 0);
     }
+    watchdog_read_complaints(&job->output);
+    json_object_set_new(reply, "limits", watchdog_met_since(&job->counts_seen));
+    job->counts_seen = watchdog_counts();
     room = room_for_output(job, reply, room);
     remarks_take(&job->remarks, reply);
     json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
     output_describe_log(&job->output, reply);
     return reply;
-}
-
-void job_tell_of_other_victims(struct job *job)
-{
-    if (untold_victim && !job->short_of_memory)
-        json_object_set(job->outcome, "killed_for_memory", untold_victim);
-    json_decref(untold_victim);
-    untold_victim = NULL;
 }
 
 void job_remember(struct job *job)
@@ -165,6 +159,9 @@ static void fill_in_outcome(struct job *job)
         json_object_del(job->outcome, "exit_code");
         json_object_del(job->outcome, "signal");
     }
+    /* The kernel does not say whom it has killed. */
+    job->short_of_memory |= guest.oom_count >= 0 && job->began_ms &&
+                            watchdog_counts().of[LIMIT_MEMORY] > job->memory_kills_before;
     if (job->short_of_memory && json_get_count(job->outcome, "exit_code", 0) != 0)
         json_set_string(job->outcome, "status", "out_of_memory");
     if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
@@ -191,6 +188,8 @@ static void conclude(struct job *job, const struct error *err)
         job->tap = NULL;
     }
     output_finish(&job->output);
+    disk_look_again();
+    watchdog_look();
     fill_in_outcome(job);
 
     announce(job, "ended");
@@ -222,7 +221,7 @@ static void on_swept(struct sweep *sweep)
 {
     struct job *job = container_of(sweep, struct job, sweep);
     if (job->interpreter)
-        interpreter_tidy(job->interpreter);
+        interpreter_tell(job->interpreter, "tidy\n");
     conclude(job, NULL);
 }
 
@@ -315,6 +314,8 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
 {
     static const struct cell_events events = { on_started, on_text, on_done, on_exited };
 
+    memory_count_kills();
+    job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];
     job->tap = tap_hold(interpreter->tap);
     tap_listen(job->tap, on_output, job);
     tag_apply(interpreter->process.pid, job->tag);
@@ -358,6 +359,22 @@ void job_stop(struct job *job, const char *status)
         on_stop_timer(&job->stop_timer);
     else
         conclude(job, NULL);
+}
+
+void job_stop_soon(uint64_t tag, const char *status)
+{
+    struct job *job = job_find_by_tag(tag);
+    if (!job || job->stop_status || job->concluding || !job->interpreter)
+        return;
+    job->stop_status = status;
+    timer_start(&job->stop_timer, 0, on_stop_timer);
+}
+
+void job_blame_for_memory(uint64_t tag)
+{
+    struct job *job = job_find_by_tag(tag);
+    if (job)
+        job->short_of_memory = true;
 }
 
 void job_abandon_all(void)

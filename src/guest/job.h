@@ -8,6 +8,7 @@
 #include "guest/output.h"
 #include "guest/remarks.h"
 #include "guest/tag.h"
+#include "guest/watchdog.h"
 
 struct job_watcher {
     /* Both optional. */
@@ -42,7 +43,9 @@ struct job {
     struct tap *tap;
     uint64_t began_ms; /* 0 while it is queued */
     bool queued, started, concluding;
-    bool short_of_memory; /* one of its processes was killed for that */
+    bool short_of_memory;            /* one of its processes was killed for that */
+    struct limit_counts counts_seen; /* by its last reply */
+    uint64_t memory_kills_before;
 
     const char *stop_status; /* why it is being stopped */
     size_t stop_stage;
@@ -57,6 +60,8 @@ struct job {
 struct job *job_new(const char *id, const struct language *language, bool terminal,
                     struct error *err);
 struct job *job_find(const char *id);
+struct job *job_find_by_tag(uint64_t tag);
+bool job_any(void);
 
 void job_watch(struct job *job, struct job_watcher *watcher);
 void job_unwatch(struct job *job, struct job_watcher *watcher);
@@ -75,10 +80,10 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces);
  * The status is a constant. The job may be freed before this returns. */
 void job_stop(struct job *job, const char *status);
 
-/* A memory_kill_cb. The victim's job says so in its next reply. If it has none that is running,
- * the next job to be answered is made to. */
-void job_note_memory_kill(uint64_t tag, const char *name);
-void job_tell_of_other_victims(struct job *job);
+/* For the watchdog, about the job with this tag, if that is still running. The second stops it from
+ * the loop, and so frees nothing. */
+void job_blame_for_memory(uint64_t tag);
+void job_stop_soon(uint64_t tag, const char *status);
 
 /* The sandbox's processes are dead: every job ends as killed. */
 void job_abandon_all(void);

@@ -24,6 +24,7 @@ static struct lane {
 
     int state;           /* what the last interpreter saved before it died, or -1 */
     json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
+    void (*revived)(const char *losses); /* while that is under way */
     bool advancing;
 } lanes[LANGUAGE_COUNT];
 
@@ -110,11 +111,25 @@ static const char *fate_of_variables(const struct interpreter *dead, bool in_cel
     return in_cell && !dead->state_is_current ? "rolled_back" : NULL;
 }
 
+/* False if none was under way. */
+static bool end_revival(struct lane *lane, const char *losses)
+{
+    void (*revived)(const char *) = lane->revived;
+    lane->revived = NULL;
+    if (revived)
+        revived(losses);
+    return revived;
+}
+
 static void on_died(struct interpreter *dead)
 {
     struct lane *lane = lane_of(dead->language);
     if (dead != lane->current) {
         end_displacement(lane, dead);
+        return;
+    }
+    if (end_revival(lane, NULL)) {
+        lane->current = NULL;
         return;
     }
     const char *fate = fate_of_variables(dead, lane->active);
@@ -131,6 +146,8 @@ static void on_rolled_back(struct interpreter *interpreter)
 {
     struct lane *lane = lane_of(interpreter->language);
     const struct takeover *takeover = &interpreter->takeover;
+    if (end_revival(lane, buffer_text(&takeover->account)))
+        return;
     set_untold_fate(lane, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
                                     json_from_text(buffer_text(&takeover->account)),
                                     "rolled_back_to", (json_int_t)takeover->cell));
@@ -277,6 +294,38 @@ void lane_release(struct job *job)
     else if (job->interpreter)
         end_displacement(lane, job->interpreter);
     lane_advance(job->language);
+}
+
+struct interpreter *lane_interpreter(const struct language *language)
+{
+    return lane_of(language)->current;
+}
+
+bool lane_is_busy(const struct language *language)
+{
+    const struct lane *lane = lane_of(language);
+    return lane->active || !TAILQ_EMPTY(&lane->queue);
+}
+
+void lane_turn_back(const struct language *language, struct interpreter *revived,
+                    void (*done)(const char *losses))
+{
+    struct lane *lane = lane_of(language);
+    if (lane->active) {
+        set_untold_fate(lane, json_pack("{s:s, s:s}", "state", "rolled_back", "rollback",
+                                        "to a snapshot that was restored."));
+        tell_fate(lane, lane->active, false);
+        job_stop_soon(lane->active->tag, "killed");
+    }
+    if (lane->current)
+        interpreter_disown(lane->current);
+    set_untold_fate(lane, NULL);
+    lane->current = revived;
+    lane->revived = done;
+    if (revived) {
+        revived->died = on_died;
+        revived->rolled_back = on_rolled_back;
+    }
 }
 
 void lane_close_all(void)

@@ -22,5 +22,14 @@ void lane_note_told(const struct job *job);
 /* The job has ended. */
 void lane_release(struct job *job);
 
+/* The interpreter that has the variables, or NULL; and whether a cell is running or queued. */
+struct interpreter *lane_interpreter(const struct language *language);
+bool lane_is_busy(const struct language *language);
+
+/* Ends the interpreter and its cell, and goes on with one that is being revived, or with none.
+ * `done` then gets what did not come back, or NULL if it failed. */
+void lane_turn_back(const struct language *language, struct interpreter *revived,
+                    void (*done)(const char *losses));
+
 /* Nothing starts after this. */
 void lane_close_all(void);

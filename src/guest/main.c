@@ -10,6 +10,8 @@
 #include "guest/copy.h"
 #include "guest/guest.h"
 #include "guest/job.h"
+#include "guest/privilege.h"
+#include "guest/snapshot.h"
 #include "guest/stream.h"
 
 struct options {
@@ -57,6 +59,15 @@ static void take_option(struct options *options, int letter)
     case 'f':
         options->groups.freezer = inherit(optarg);
         break;
+    case 'F':
+        guest.files = inherit(optarg);
+        break;
+    case 'O':
+        guest.oom_count = inherit(optarg);
+        break;
+    case 'P':
+        guest.pids_count = inherit(optarg);
+        break;
     case 'C':
         guest.chromium = optarg;
         break;
@@ -83,6 +94,9 @@ static struct options parse_options(int argc, char **argv)
         { "lease-ms", required_argument, NULL, 'l' },
         { "join", required_argument, NULL, 'j' },
         { "freezer", required_argument, NULL, 'f' },
+        { "files", required_argument, NULL, 'F' },
+        { "oom-count", required_argument, NULL, 'O' },
+        { "pids-count", required_argument, NULL, 'P' },
         { "workspace", required_argument, NULL, 'W' },
         { "logs", required_argument, NULL, 'L' },
         { "runtime", required_argument, NULL, 'R' },
@@ -131,6 +145,9 @@ int main(int argc, char **argv)
     json_setup();
     if (argc == 3 && streq(argv[1], "copy"))
         copy_main(argv[2]);
+    if (argc == 3 && streq(argv[1], "snapshot"))
+        snapshot_main(argv[2]);
+    privilege_lower();
 
     struct options options = parse_options(argc, argv);
     take_stream(&options);

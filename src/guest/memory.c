@@ -1,150 +1,152 @@
 #include "guest/memory.h"
 
 #include <signal.h>
-#include <stdio.h>
+#include <sys/shm.h>
+#include <sys/statvfs.h>
 
 #include "base/fd.h"
-#include "base/memory.h"
-#include "base/text.h"
+#include "guest/guest.h"
+#include "guest/job.h"
 #include "guest/standby.h"
-#include "guest/tag.h"
+#include "guest/watchdog.h"
 
-/* It looks again before code that fills memory this fast could pass the limit. */
-#define BYTES_PER_MS (4 * MIB)
-#define LEAST_PAUSE_MS 10
-#define MOST_PAUSE_MS 500
-/* A standby may take the sandbox this part over its limit. Beyond that it goes, and not its
- * original: code that changes a large array in place must not die of the copy's old pages. */
+/* A standby that costs more than this part of the limit goes before its original does: code that
+ * changes a large array in place must not die of the copy's old pages. */
 #define STANDBY_SHARE 10
+/* Under a cgroup it goes when only this part of the limit is left. */
+#define KERNELS_LEAD 6
 
-static struct {
-    uint64_t limit;
-    memory_kill_cb *killing;
-    struct timer timer;
+struct rough {
+    uint64_t resident, faulted;
+    size_t count;
+};
 
-    /* The last exact measure, and the rough one that went with it. */
-    uint64_t used;
-    struct rough {
-        uint64_t resident, faulted;
-        size_t count;
-    } then;
-} watchdog;
-
-static void read_proc(pid_t pid, const char *name, struct buffer *into)
-{
-    char path[48];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    read_file_at(AT_FDCWD, path, 16 * KIB, into);
-}
-
-static uint64_t number_after_spaces(const char *text, unsigned spaces)
-{
-    while (text && spaces-- > 0)
-        text = strchr(text + 1, ' ');
-    return text ? strtoull(text, NULL, 10) : 0;
-}
+/* The last exact measure of the processes, and the rough one that went with it. */
+static uint64_t measured;
+static struct rough then;
 
 static void add_roughly(pid_t pid, void *ctx)
 {
     struct rough *sum = ctx;
-    auto_buffer struct buffer stat = { 0 };
-    read_proc(pid, "stat", &stat);
-    const char *fields = strrchr(buffer_text(&stat), ')');
-    uint64_t page = (uint64_t)getpagesize();
-    sum->faulted += number_after_spaces(fields, 8) * page;
-    sum->resident += number_after_spaces(fields, 22) * page;
+    struct process_status status;
+    if (!process_inspect(pid, &status))
+        return;
+    sum->faulted += status.faults * (uint64_t)getpagesize();
+    sum->resident += status.pages * (uint64_t)getpagesize();
     sum->count++;
 }
 
-/* An exact measure walks every page, so it is taken only when this bound is over the limit. A page
- * that stops being shared adds nothing to the resident size, but takes a fault. */
+/* An exact measure walks every page, so it is taken only when this bound calls for it. A page that
+ * stops being shared adds nothing to the resident size, but takes a fault. */
 static uint64_t upper_bound(const struct rough *now)
 {
-    const struct rough *then = &watchdog.then;
-    if (now->count != then->count || now->faulted < then->faulted)
+    if (now->count != then.count || now->faulted < then.faulted)
         return now->resident;
-    uint64_t grown = MAX(now->resident, then->resident) - then->resident;
-    return MIN(now->resident, watchdog.used + MAX(grown, now->faulted - then->faulted));
+    uint64_t grown = MAX(now->resident, then.resident) - then.resident;
+    return MIN(now->resident, measured + MAX(grown, now->faulted - then.faulted));
+}
+
+static uint64_t used_in(const char *folder)
+{
+    struct statvfs space;
+    return statvfs(folder, &space) < 0 ? 0 : (space.f_blocks - space.f_bfree) * space.f_frsize;
+}
+
+/* Shared memory that has a name, and so stays when no process maps it. */
+static uint64_t in_files(void)
+{
+    struct shm_info segments = { 0 };
+    shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
+    return used_in("/dev/shm") + used_in("/run") + segments.shm_rss * (uint64_t)getpagesize();
 }
 
 struct census {
-    uint64_t used;
+    uint64_t own, shared;
+    uint64_t without_standbys; /* what `own` would be */
     struct holder {
         pid_t pid;
         uint64_t bytes;
     } largest, standby;
 };
 
-static uint64_t field(const struct buffer *text, const char *name)
-{
-    const char *found = strstr(buffer_text(text), name);
-    return found ? strtoull(found + strlen(name), NULL, 10) * KIB : 0;
-}
-
 static void add_exactly(pid_t pid, void *ctx)
 {
     struct census *census = ctx;
     auto_buffer struct buffer text = { 0 };
-    read_proc(pid, "smaps_rollup", &text);
-    if (text.length == 0) /* it is not dumpable */
-        read_proc(pid, "status", &text);
-    uint64_t share = field(&text, "\nPss_Anon:") + field(&text, "\nPss_Shmem:") +
-                     field(&text, "\nRssAnon:") + field(&text, "\nRssShmem:");
+    if (!process_read(pid, "smaps_rollup", &text)) /* it is not dumpable */
+        process_read(pid, "status", &text);
+    uint64_t own = (process_field(&text, "\nPss_Anon:") + process_field(&text, "\nRssAnon:")) * KIB;
+    uint64_t shared =
+        (process_field(&text, "\nPss_Shmem:") + process_field(&text, "\nRssShmem:")) * KIB;
+    census->own += own;
+    census->shared += shared;
 
     bool is_standby = standby_has_pid(pid);
+    if (!is_standby && process_is_tracked(pid)) /* an interpreter, whose pages a standby shares */
+        own = MAX(own, process_field(&text, "\nAnonymous:") * KIB);
+    census->without_standbys += is_standby ? 0 : own;
     struct holder *holder = is_standby ? &census->standby : &census->largest;
-    uint64_t bytes = is_standby ? MIN(share, field(&text, "\nPrivate_Dirty:")) : share;
-    census->used += is_standby ? share - bytes : share;
-    if (bytes > holder->bytes)
-        *holder = (struct holder){ pid, bytes };
+    if (own + shared > holder->bytes)
+        *holder = (struct holder){ pid, own + shared };
 }
 
 static void kill_for_memory(pid_t pid)
 {
-    auto_buffer struct buffer name = { 0 };
-    read_proc(pid, "comm", &name);
-    buffer_truncate(&name, strcspn(buffer_text(&name), "\n"));
-    watchdog.killing(tag_of(pid), buffer_text(&name));
+    watchdog_count(LIMIT_MEMORY);
+    job_blame_for_memory(tag_of(pid));
     kill(pid, SIGKILL);
 }
 
 /* Returns what counts toward the limit. */
-static uint64_t enforce(const struct rough *now)
+static uint64_t enforce(uint64_t files)
 {
     struct census census = { 0 };
     process_descendants(add_exactly, &census);
-    bool standby_counts = census.standby.bytes > watchdog.limit / STANDBY_SHARE;
-    watchdog.used = census.used + (standby_counts ? census.standby.bytes : 0);
-    watchdog.then = *now;
+    uint64_t limit = guest.limits.memory, shared = MAX(census.shared, files);
+    uint64_t needed = MIN(census.own, census.without_standbys);
+    bool is_costly = census.standby.pid && census.own - needed > limit / STANDBY_SHARE;
+    uint64_t used = (is_costly ? census.own : needed) + shared;
 
-    if (watchdog.used > watchdog.limit && standby_counts)
+    /* Left to the kernel, the original sometimes dies too, before the standby's pages are free. */
+    bool has_cgroup = guest.oom_count >= 0;
+    if (is_costly && used > (has_cgroup ? limit - limit / KERNELS_LEAD : limit))
         kill(census.standby.pid, SIGKILL);
-    if (census.used > watchdog.limit && census.largest.pid > 0)
+    else if (is_costly && has_cgroup)
+        standby_offer_up(census.standby.pid);
+    else if (used > limit && !has_cgroup && census.largest.pid)
         kill_for_memory(census.largest.pid);
-    return watchdog.used;
+    return used;
 }
 
-static void look(struct timer *timer)
+uint64_t memory_look(void)
 {
+    uint64_t limit = guest.limits.memory;
+    bool has_cgroup = guest.oom_count >= 0;
+    if (limit == 0 || (has_cgroup && !standby_exists()))
+        return has_cgroup ? limit / 2 / WATCHDOG_BYTES_PER_MS : UINT64_MAX;
+
     struct rough now = { 0 };
     process_descendants(add_roughly, &now);
-    uint64_t used = upper_bound(&now);
-    if (used > watchdog.limit)
-        used = enforce(&now);
-
-    uint64_t pause = (watchdog.limit - MIN(used, watchdog.limit)) / BYTES_PER_MS;
-    if (now.count > 0)
-        timer_start(timer, MIN(MAX(pause, LEAST_PAUSE_MS), MOST_PAUSE_MS), look);
+    uint64_t files = in_files(), used = upper_bound(&now) + files;
+    /* The kernel does not wait for the next look, so under a cgroup it is taken early. */
+    uint64_t alarm = has_cgroup ? limit / 2 : limit;
+    bool has_changed = memcmp(&now, &then, sizeof now) != 0 || !has_cgroup;
+    if (used > alarm && has_changed) {
+        used = enforce(files);
+        measured = used - files;
+        then = now;
+    }
+    limit -= has_cgroup ? limit / KERNELS_LEAD : 0;
+    return (limit - MIN(used, limit)) / WATCHDOG_BYTES_PER_MS;
 }
 
-void memory_limit(uint64_t bytes, memory_kill_cb *killing)
+void memory_count_kills(void)
 {
-    watchdog.limit = bytes;
-    watchdog.killing = killing;
-}
-
-void memory_wake(void)
-{
-    if (watchdog.limit > 0 && !watchdog.timer.fire)
-        timer_start(&watchdog.timer, MIN(watchdog.limit / BYTES_PER_MS, MOST_PAUSE_MS), look);
+    static uint64_t counted;
+    if (guest.oom_count < 0)
+        return;
+    for (uint64_t kills = watchdog_read_counter(guest.oom_count, "\noom_kill "); counted < kills;
+         counted++)
+        if (!standby_claim_kill())
+            watchdog_count(LIMIT_MEMORY);
 }

@@ -1,12 +1,11 @@
-/* The watchdog that holds the sandbox's processes to its memory limit. */
+/* The memory limit. Without a cgroup this enforces it; with one, it only sees to it that a standby
+ * is not what makes code run out. */
 #pragma once
 
 #include <stdint.h>
 
-/* A process with this tag and name is being killed for memory. */
-typedef void memory_kill_cb(uint64_t tag, const char *name);
+/* Returns how many milliseconds it can be left alone. */
+uint64_t memory_look(void);
 
-void memory_limit(uint64_t bytes, memory_kill_cb *killing);
-
-/* Call it when a process has been started: the watchdog sleeps while there is none. */
-void memory_wake(void);
+/* Counts what the kernel has killed since the last call. */
+void memory_count_kills(void);

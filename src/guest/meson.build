@@ -1,3 +1,5 @@
+libzstd = dependency('libzstd', version: '>=1.4', static: not sanitized)
+
 drivers = custom_target(
   'drivers.c',
   input: [
@@ -35,8 +37,11 @@ drivers = custom_target(
 
 guest = static_library(
   'guest',
+  'archive.c',
   'browser.c',
   'copy.c',
+  'crowd.c',
+  'disk.c',
   'edit.c',
   'files.c',
   'guest.c',
@@ -47,9 +52,11 @@ guest = static_library(
   'language.c',
   'loop.c',
   'main.c',
+  'memento.c',
   'memory.c',
   'output.c',
   'port.c',
+  'privilege.c',
   'process.c',
   'read.c',
   'record.c',
@@ -57,16 +64,20 @@ guest = static_library(
   'request.c',
   'run.c',
   'screen.c',
+  'snapshot.c',
   'standby.c',
   'stop.c',
   'stream.c',
+  'survey.c',
+  'swap.c',
   'tag.c',
   'tap.c',
   'tunnel.c',
+  'watchdog.c',
   'write.c',
   drivers,
   include_directories: includes,
-  dependencies: jansson.partial_dependency(compile_args: true),
+  dependencies: [jansson.partial_dependency(compile_args: true), libzstd.partial_dependency(compile_args: true)],
 )
 
 # Static, so that it runs in any sandbox. Sanitizers cannot be linked statically, so their build
@@ -78,14 +89,14 @@ if sanitized
     include_directories: includes,
     link_whole: guest,
     link_with: common,
-    dependencies: jansson,
+    dependencies: [jansson, libzstd],
   )
 else
   agent = executable(
     'sandpit-agent',
     link_whole: guest,
     link_with: common,
-    dependencies: dependency('jansson', static: true),
+    dependencies: [dependency('jansson', static: true), libzstd],
     pie: false, # -pie would undo the next line
     link_args: ['-static-pie', '-s'],
   )

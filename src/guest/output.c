@@ -213,13 +213,18 @@ static void append_newest(const struct output *output, size_t length, struct buf
     }
 }
 
-bool output_contains(const struct output *output, const char *text, size_t length)
+bool output_contains_lately(const struct output *output, const char *text, size_t length)
 {
     const struct buffer *head = &output->head.bytes;
     auto_buffer struct buffer newest = { 0 };
     append_newest(output, SIZE_MAX, &newest);
     return memmem(buffer_text(&newest), newest.length, text, length) ||
-           memmem(buffer_text(head), head->length, text, length) ||
+           memmem(buffer_text(head), head->length, text, length);
+}
+
+bool output_contains(const struct output *output, const char *text, size_t length)
+{
+    return output_contains_lately(output, text, length) ||
            (output->omitted && log_contains(output, text, length));
 }
 

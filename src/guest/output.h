@@ -49,6 +49,8 @@ void output_keep(struct output *output);
 /* Sets "log" to its path, if there is one, and "log_incomplete". */
 void output_describe_log(const struct output *output, json_t *reply);
 
+/* The first looks only at the parts that are in memory. */
+bool output_contains_lately(const struct output *output, const char *text, size_t length);
 bool output_contains(const struct output *output, const char *text, size_t length);
 
 /* Appends up to `length` bytes from the end of the unseen output. */

@@ -1,30 +1,33 @@
 #include "guest/process.h"
 
-#include <linux/capability.h>
 #include <linux/magic.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/signalfd.h>
 #include <sys/statfs.h>
-#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "guest/guest.h"
 #include "guest/loop.h"
-#include "guest/memory.h"
+#include "guest/privilege.h"
 #include "guest/request.h"
 #include "guest/tag.h"
+#include "guest/watchdog.h"
 
 #define END_ALL_MS 2000
 #define MAX_ANCESTORS 4096
 #define MAX_FREEZE_PASSES 100
+/* For a driver whose cell has used up all the others. */
+#define SPARE_DESCRIPTORS 64
 
 static struct process_groups groups;
+static bool all_frozen;
 static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
 
 static struct process *find_child(pid_t pid)
@@ -89,18 +92,6 @@ int process_init(const struct process_groups *given)
     return 0;
 }
 
-/* The agent's own capabilities are inheritable but not in the bounding set, so emptying the
- * first leaves a child, after exec, with no more than the second. */
-static int drop_agent_capabilities(void)
-{
-    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct sets[2] = { 0 };
-    if (syscall(SYS_capget, &header, sets) < 0)
-        return -1;
-    sets[0].inheritable = sets[1].inheritable = 0;
-    return (int)syscall(SYS_capset, &header, sets);
-}
-
 static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
 {
     /* Out of the way first: one may sit where another is to go. */
@@ -113,13 +104,32 @@ static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
     return 0;
 }
 
-static int prepare_child(const struct process_plan *plan)
+static int lower_limit(int resource, uint64_t most, uint64_t spare)
+{
+    struct rlimit limit;
+    if (most == 0 || getrlimit((__rlimit_resource_t)resource, &limit) < 0)
+        return most == 0 ? 0 : -1;
+    limit.rlim_max = MIN(limit.rlim_max, most + spare);
+    limit.rlim_cur = MIN(limit.rlim_max, most);
+    return setrlimit((__rlimit_resource_t)resource, &limit);
+}
+
+static int confine_child(void)
 {
     for (size_t i = 0; i < groups.count; i++)
         if (write_all(groups.join[i], "0", 1) < 0)
             return -1;
-    if (place_descriptors(plan->fds) < 0 || setsid() < 0 || tag_apply(0, plan->tag) < 0 ||
-        drop_agent_capabilities() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
+    if (lower_limit(RLIMIT_NPROC, guest.pids_count < 0 ? guest.limits.pids : 0, 0) < 0)
+        return -1;
+    return privilege_drop();
+}
+
+static int prepare_child(const struct process_plan *plan)
+{
+    if ((!plan->trusted && confine_child() < 0) || place_descriptors(plan->fds) < 0 ||
+        lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
+        setsid() < 0 || tag_apply(0, plan->tag) < 0 ||
+        (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;
     if ((!plan->folder || chdir(plan->folder) < 0) && chdir(guest.workspace) < 0 && chdir("/") < 0)
         return -1;
@@ -138,13 +148,13 @@ int process_start(struct process *process, const struct process_plan *plan)
         return -1;
     if (pid == 0) {
         if (prepare_child(plan) == 0)
-            execve(plan->path, plan->argv, guest.environment ?: environ);
-        log_line("cannot start %s: %m", plan->path);
+            execve(plan->argv[0], plan->argv, guest.environment ?: environ);
+        log_line("cannot start %s: %m", plan->argv[0]);
         _exit(127);
     }
     if (process)
         process_track(process, pid);
-    memory_wake();
+    watchdog_wake();
     return 0;
 }
 
@@ -159,20 +169,38 @@ void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
     }
 }
 
-bool process_inspect(pid_t pid, char *state, pid_t *parent)
+bool process_any(void)
 {
-    char path[32];
-    snprintf(path, sizeof path, "/proc/%d/stat", pid);
-    auto_buffer struct buffer stat = { 0 };
-    if (read_file_at(AT_FDCWD, path, 4 * KIB, &stat) < 0)
-        return false;
+    return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
 
+bool process_read(pid_t pid, const char *name, struct buffer *into)
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return read_file_at(AT_FDCWD, path, 16 * KIB, into) == 0;
+}
+
+uint64_t process_field(const struct buffer *text, const char *name)
+{
+    const char *found = strstr(buffer_text(text), name);
+    return found ? strtoull(found + strlen(name), NULL, 10) : 0;
+}
+
+bool process_inspect(pid_t pid, struct process_status *status)
+{
     /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
-    const char *name_end = strrchr(buffer_text(&stat), ')');
-    if (!name_end || strlen(name_end) < 5)
+    auto_buffer struct buffer stat = { 0 };
+    char *at = process_read(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
+    if (!at || strlen(at) < 5)
         return false;
-    *state = name_end[2];
-    *parent = (pid_t)strtol(name_end + 4, NULL, 10);
+    char state = at[2];
+    uint64_t fields[25]; /* numbered as in proc(5) */
+    at += 3;
+    for (size_t i = 4; i < ARRAY_LEN(fields); i++)
+        fields[i] = strtoull(at, &at, 10);
+    *status =
+        (struct process_status){ state, (pid_t)fields[4], fields[10], fields[20], fields[24] };
     return true;
 }
 
@@ -185,10 +213,9 @@ static void visit_if_descendant(pid_t pid, void *ctx)
 {
     const struct visitor *visitor = ctx;
     pid_t ancestor = pid, self = getpid();
-    char state;
+    struct process_status status;
     for (int i = 0; i < MAX_ANCESTORS && ancestor > 1 && ancestor != self; i++)
-        if (!process_inspect(ancestor, &state, &ancestor))
-            return;
+        ancestor = process_inspect(ancestor, &status) ? status.parent : 0;
     if (ancestor == self)
         visitor->visit(pid, visitor->ctx);
 }
@@ -244,9 +271,23 @@ static int set_frozen(bool frozen)
     return write_all(groups.freezer, word, strlen(word));
 }
 
+int process_set_frozen(bool frozen)
+{
+    if (frozen != all_frozen && set_frozen(frozen) < 0)
+        return -1;
+    all_frozen = frozen;
+    watchdog_wake();
+    return 0;
+}
+
+bool process_all_frozen(void)
+{
+    return all_frozen;
+}
+
 int op_freeze(struct request *request, struct error *err)
 {
-    if (set_frozen(json_get_flag(request->args, "frozen")) < 0)
+    if (process_set_frozen(json_get_flag(request->args, "frozen")) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot freeze or thaw the sandbox: %m.");
     request_reply(request, json_object(), NULL);
     return 0;

@@ -6,6 +6,8 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "base/buffer.h"
+
 #define PROCESS_MAX_GROUPS 8
 #define PROCESS_MAX_FDS 5
 
@@ -17,12 +19,12 @@ struct process_groups {
 };
 
 struct process_plan {
-    const char *path;
-    char *const *argv;
+    char *const *argv;        /* the first is its path */
     const char *folder;       /* the workspace is used if this is NULL or gone */
     int fds[PROCESS_MAX_FDS]; /* what it gets as 0, 1 and so on; -1 for nothing */
     uint64_t tag;
     bool terminal; /* its stdin is one, and is to control it */
+    bool trusted;  /* it is the agent's own work: not limited or frozen, and with its privileges */
 };
 
 struct process {
@@ -51,5 +53,21 @@ void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
 /* The same for those that are the sandbox's, which for pid 1 is all of them. */
 void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx);
 
-/* Reads a process's state letter and parent. False if it is gone. */
-bool process_inspect(pid_t pid, char *state, pid_t *parent);
+bool process_any(void);
+
+/* Returns -1 and sets errno. */
+int process_set_frozen(bool frozen);
+bool process_all_frozen(void);
+
+struct process_status {
+    char state;
+    pid_t parent;
+    uint64_t faults, threads, pages;
+};
+
+/* These two are false if the process is gone. The second appends one of its files in /proc. */
+bool process_inspect(pid_t pid, struct process_status *status);
+bool process_read(pid_t pid, const char *name, struct buffer *into);
+
+/* The number after a name in such a file, or 0. */
+uint64_t process_field(const struct buffer *text, const char *name);

@@ -10,19 +10,21 @@ static const struct op {
     op_handler *handler;
     bool urgent;
 } ops[] = {
-    { "setup", op_setup, false }, { "run", op_run, false },
-    { "wait", op_wait, false },   { "feed", op_feed, false },
-    { "read", op_read, false },   { "write", op_write, false },
-    { "edit", op_edit, false },   { "await_port", op_await_port, false },
-    { "stop", op_stop, true },    { "freeze", op_freeze, true },
+    { "setup", op_setup, false },       { "run", op_run, false },
+    { "wait", op_wait, false },         { "feed", op_feed, false },
+    { "read", op_read, false },         { "write", op_write, false },
+    { "edit", op_edit, false },         { "await_port", op_await_port, false },
+    { "remember", op_remember, false }, { "recall", op_recall, false },
+    { "stop", op_stop, true },          { "freeze", op_freeze, false },
 };
 
 static const struct tunnel_op {
     const char *name;
     tunnel_opener *open;
 } tunnel_ops[] = {
-    { "connect", open_connect }, { "pack", open_copy },       { "unpack", open_copy },
-    { "pictures", open_copy },   { "browser", open_browser },
+    { "connect", open_connect }, { "pack", open_copy },     { "unpack", open_copy },
+    { "pictures", open_copy },   { "save", open_snapshot }, { "restore", open_snapshot },
+    { "browser", open_browser },
 };
 
 static TAILQ_HEAD(, request) arriving = TAILQ_HEAD_INITIALIZER(arriving);

@@ -1,5 +1,6 @@
 /* The requests that start a job and wait for it. */
 #include "base/clock.h"
+#include "guest/crowd.h"
 #include "guest/job.h"
 #include "guest/lane.h"
 #include "guest/record.h"
@@ -52,8 +53,8 @@ static void answer(struct waiter *waiter)
     if (pieces.length > 0)
         room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
 
-    job_tell_of_other_victims(job);
     json_t *reply = job_look(job, room, &pieces);
+    watchdog_note_told();
     if (earlier_log)
         json_object_set(reply, "earlier", earlier_log);
     if (waiter->until_length > 0 && !waiter->until)
@@ -63,9 +64,7 @@ static void answer(struct waiter *waiter)
         job_remember(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
-    json_object_del(job->outcome, "beside"); /* these are worth saying once */
-    if (!job->short_of_memory)
-        json_object_del(job->outcome, "killed_for_memory");
+    json_object_del(job->outcome, "beside"); /* worth saying once */
     request_reply(waiter->request, reply, &pieces);
     waiter_free(waiter);
 }
@@ -91,6 +90,7 @@ static void on_time_to_answer(struct timer *timer)
     job_unwatch(job, &waiter->watcher);
     job_remember(job);
     job->answered = true;
+    watchdog_look();
     answer(waiter);
     lane_advance(job->language);
 }
@@ -246,6 +246,7 @@ int op_run(struct request *request, struct error *err)
         code_length > request->body.length)
         return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
 
+    crowd_look();
     struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;

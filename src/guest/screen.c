@@ -36,7 +36,9 @@ static int escape_step(struct escape *escape, unsigned char byte)
         return SWALLOWED;
     }
     bool belongs = escape->state == ESCAPE_STRING ? byte != '\n' : byte >= ' ' && byte <= '~';
-    if (!belongs || ++escape->length > MAX_SEQUENCE)
+    bool too_long =
+        ++escape->length > MAX_SEQUENCE && (byte & 0xc0) != 0x80; /* not in a character */
+    if (!belongs || too_long)
         escape->state = ESCAPE_NONE;
 
     switch (escape->state) {

@@ -3,7 +3,9 @@
 #include <signal.h>
 #include <unistd.h>
 
+#include "base/fd.h"
 #include "base/memory.h"
+#include "guest/memory.h"
 #include "guest/tag.h"
 
 static LIST_HEAD(, standby) standbys = LIST_HEAD_INITIALIZER(standbys);
@@ -11,20 +13,21 @@ static LIST_HEAD(, standby) standbys = LIST_HEAD_INITIALIZER(standbys);
 static void on_exited(struct process *process, int wait_status)
 {
     struct standby *standby = container_of(process, struct standby, process);
+    memory_count_kills(); /* while it can still claim its own */
     LIST_REMOVE(standby, link);
     standby->lost(standby);
 }
 
 bool standby_adopt(struct standby *standby, pid_t pid)
 {
-    char state;
-    pid_t parent;
-    if (!process_inspect(pid, &state, &parent) || parent != getpid() || state == 'Z' ||
+    struct process_status status;
+    if (!process_inspect(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
         process_is_tracked(pid))
         return false;
 
     standby_kill(standby);
     tag_apply(pid, tag_idle());
+    standby->offered = false;
     standby->process.exited = on_exited;
     process_track(&standby->process, pid);
     LIST_INSERT_HEAD(&standbys, standby, link);
@@ -48,11 +51,39 @@ void standby_kill(struct standby *standby)
         kill(pid, SIGKILL);
 }
 
-bool standby_has_pid(pid_t pid)
+static struct standby *find(pid_t pid)
 {
-    const struct standby *standby;
+    struct standby *standby;
     LIST_FOREACH (standby, &standbys, link)
         if (standby->process.pid == pid)
             break;
+    return standby;
+}
+
+bool standby_has_pid(pid_t pid)
+{
+    return find(pid);
+}
+
+bool standby_exists(void)
+{
+    return !LIST_EMPTY(&standbys);
+}
+
+void standby_offer_up(pid_t pid)
+{
+    auto_free char *path = xasprintf("/proc/%d/oom_score_adj", pid);
+    auto_fd int fd = open(path, O_WRONLY | O_CLOEXEC);
+    find(pid)->offered = write_all(fd, "1000", 4) == 0;
+}
+
+bool standby_claim_kill(void)
+{
+    struct standby *standby;
+    LIST_FOREACH (standby, &standbys, link)
+        if (standby->offered)
+            break;
+    if (standby)
+        standby->offered = false;
     return standby;
 }

@@ -6,6 +6,7 @@
 struct standby {
     struct process process; /* its pid is 0 if there is none */
     void (*lost)(struct standby *standby);
+    bool offered; /* to the kernel, as the first to kill for memory */
     LIST_ENTRY(standby) link;
 };
 
@@ -18,3 +19,9 @@ pid_t standby_release(struct standby *standby);
 void standby_kill(struct standby *standby);
 
 bool standby_has_pid(pid_t pid);
+bool standby_exists(void);
+
+void standby_offer_up(pid_t pid);
+
+/* The kernel has killed something for memory. True if that was one that was offered. */
+bool standby_claim_kill(void);

@@ -58,11 +58,10 @@ static void signal_if_tagged(pid_t pid, void *ctx)
     if (pid == pass->spared || tag_of(pid) != pass->tag)
         return;
 
-    char state;
-    pid_t parent;
+    struct process_status status;
     kill(pid, pass->number);
     pass->pid_sum += (uint64_t)pid;
-    pass->alive += process_inspect(pid, &state, &parent) && state != 'Z';
+    pass->alive += process_inspect(pid, &status) && status.state != 'Z';
 }
 
 size_t tag_signal(uint64_t tag, int number, pid_t spared)
@@ -101,4 +100,16 @@ void sweep_start(struct sweep *sweep)
 void sweep_cancel(struct sweep *sweep)
 {
     timer_stop(&sweep->timer);
+}
+
+static void on_swept_unattended(struct sweep *sweep)
+{
+    free(sweep);
+}
+
+void sweep_unattended(uint64_t tag)
+{
+    struct sweep *sweep = xmalloc(sizeof *sweep);
+    *sweep = (struct sweep){ .tag = tag, .done = on_swept_unattended };
+    sweep_start(sweep);
 }

@@ -42,3 +42,6 @@ struct sweep {
 /* Set the first two members. `done` is called from the loop. */
 void sweep_start(struct sweep *sweep);
 void sweep_cancel(struct sweep *sweep);
+
+/* One that nobody waits for. */
+void sweep_unattended(uint64_t tag);

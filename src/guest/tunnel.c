@@ -26,20 +26,12 @@ static void on_changed(struct splice *splice, bool moved)
                                       (splice_wants_write(splice) ? EPOLLOUT : 0U));
 }
 
-static void on_swept(struct sweep *sweep)
-{
-    free(sweep);
-}
-
 static void on_closed(struct splice *splice, const struct error *why)
 {
     auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
     watch_close(&tunnel->watch);
-    if (!tunnel->tag)
-        return;
-    struct sweep *sweep = xmalloc(sizeof *sweep);
-    *sweep = (struct sweep){ .tag = tunnel->tag, .done = on_swept };
-    sweep_start(sweep);
+    if (tunnel->tag)
+        sweep_unattended(tunnel->tag);
 }
 
 static void on_ready(struct watch *watch)
@@ -118,24 +110,22 @@ int open_connect(struct channel *channel, const json_t *args, struct error *err)
     return 0;
 }
 
-int tunnel_to_program(struct channel *channel, char *const *argv, int first_fd, int stderr_fd,
+int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
                       bool bound, struct error *err)
 {
     int ends[2] = { -1, -1 };
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
     auto_fd int ours = ends[0], theirs = ends[1];
-    struct process_plan plan = { .path = argv[0],
-                                 .argv = argv,
-                                 .fds = { STDIN_FILENO, STDOUT_FILENO, stderr_fd, -1, -1 },
-                                 .tag = tag_new() };
-    plan.fds[first_fd] = plan.fds[first_fd + 1] = theirs;
-    if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || process_start(NULL, &plan) < 0)
+    plan->tag = tag_new();
+    for (size_t i = 0; i < PROCESS_MAX_FDS; i++)
+        plan->fds[i] = plan->fds[i] == TUNNEL_FD ? theirs : plan->fds[i];
+    if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || process_start(process, plan) < 0)
         return fail(err, error_code_for_errno(errno),
                     "Cannot start a process: %m. End some with kill.");
 
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = take_fd(&ours);
-    tunnel->tag = bound ? plan.tag : 0;
+    tunnel->tag = bound ? plan->tag : 0;
     begin_relaying(tunnel);
     return 0;
 }

@@ -2,13 +2,17 @@
 #pragma once
 
 #include "base/json.h"
+#include "guest/process.h"
 #include "wire/link.h"
 
 /* An opener returns -1 with `err` set, or else has adopted the channel. */
 typedef int tunnel_opener(struct channel *channel, const json_t *args, struct error *err);
-tunnel_opener open_connect, open_copy, open_browser;
+tunnel_opener open_connect, open_copy, open_snapshot, open_browser;
 
-/* Runs a program with its end of the tunnel on the two descriptors from `first_fd` on. With
- * `bound`, the program and all that it starts are killed when the tunnel closes. */
-int tunnel_to_program(struct channel *channel, char *const *argv, int first_fd, int stderr_fd,
+/* In a plan's descriptors, this stands for the program's end of the tunnel. */
+#define TUNNEL_FD (-2)
+
+/* As process_start. With `bound`, the program and all that it starts are killed when the tunnel
+ * closes. */
+int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
                       bool bound, struct error *err);

@@ -1,5 +1,6 @@
 /* The request that writes a file. Its body is the content. */
 #include "base/fd.h"
+#include "guest/disk.h"
 #include "guest/files.h"
 
 /* Returns the new size. A failed append is undone. */
@@ -21,6 +22,8 @@ int op_write(struct request *request, struct error *err)
     auto_free char *path = files_path(request->args);
     bool executable = json_get_flag(request->args, "executable");
     off_t size = (off_t)request->body.length;
+    if (disk_check_room(request->body.length, err) < 0)
+        return -1;
 
     if (json_get_flag(request->args, "append") && access(path, F_OK) == 0) {
         struct stat old;

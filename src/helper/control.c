@@ -75,6 +75,13 @@ void control_progress(const char *format, ...)
     control_send(HELPER_CONTROL_FD, json_pack("{s:o}", "progress", json_from_text(line.data)), -1);
 }
 
+json_t *control_read_guests_report(void)
+{
+    auto_buffer struct buffer text = { 0 };
+    read_all(HELPER_TUNNEL_FD, CONTROL_MAX_PACKET / 2, &text);
+    return json_parse_object(buffer_text(&text), text.length);
+}
+
 int control_make_blocking(int fd)
 {
     struct timeval patience = { .tv_sec = STALL_S };

@@ -23,5 +23,8 @@ json_t *control_receive(int socket, int *fd);
 json_t *control_ask(json_t *question, int *fd, struct error *err);
 PRINTF_LIKE(1) void control_progress(const char *format, ...);
 
+/* The rest of what the tunnel brings, if that is a JSON object. */
+json_t *control_read_guests_report(void);
+
 /* Makes a socket block, but not for ever. */
 int control_make_blocking(int fd);

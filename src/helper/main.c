@@ -1,6 +1,6 @@
-/* The helper does the host's half of a copy or a clone, and decodes pictures, where the server can
- * kill it and hostile input can do little. It is a program of its own so that only it loads their
- * libraries. */
+/* The helper does the host's half of a copy, a clone or a snapshot, and decodes pictures, where the
+ * server can kill it and hostile input can do little. It is a program of its own so that only it
+ * loads their libraries. */
 #include <grp.h>
 #include <linux/capability.h>
 #include <signal.h>
@@ -12,6 +12,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "git/clone.h"
+#include "helper/archives.h"
 #include "helper/control.h"
 #include "helper/pictures.h"
 #include "tree/unpack.h"
@@ -86,9 +87,7 @@ static json_t *finish_sending(struct packer *packer, json_t *report)
 {
     bool was_cut_off = ferror(packer->out);
     pack_finish(packer);
-    auto_buffer struct buffer text = { 0 };
-    read_all(HELPER_TUNNEL_FD, CONTROL_MAX_PACKET / 2, &text);
-    json_t *written = json_parse_object(buffer_text(&text), text.length);
+    json_t *written = control_read_guests_report();
 
     if (packer->err.code && !(was_cut_off && json_object_get(written, "error")))
         return report_of_error(&packer->err);
@@ -208,29 +207,45 @@ static json_t *clone_in(const json_t *job, struct packer *packer)
     return finish_sending(packer, clone.report);
 }
 
+static json_t *move_archive(bool saving, int file, uint64_t limit)
+{
+    struct error err;
+    if (confine(NULL, NULL, NULL, &err) < 0)
+        return report_of_error(&err);
+    return saving ? archive_receive(file, limit) : archive_send(file);
+}
+
+static json_t *do_job(const char *kind, const json_t *job, int file)
+{
+    uint64_t limit = json_get_count(job, "limit", 0);
+    if (streq(kind, "out"))
+        return copy_out(job);
+    if (streq(kind, "pictures"))
+        return fit_pictures(job);
+    if (streq(kind, "save") || streq(kind, "restore"))
+        return move_archive(streq(kind, "save"), file, limit);
+
+    static struct packer packer;
+    pack_start(&packer, HELPER_TUNNEL_FD, limit);
+    stat(json_get_string(job, "state_dir", ""), &packer.secret);
+    return streq(kind, "in") ? copy_in(job, &packer) : clone_in(job, &packer);
+}
+
 int main(void)
 {
     prctl(PR_SET_NAME, "sandpit-helper");
     signal(SIGPIPE, SIG_IGN);
     json_setup();
-    json_t *job = control_receive(HELPER_CONTROL_FD, NULL);
-    if (!job || close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0 ||
-        control_make_blocking(HELPER_TUNNEL_FD) < 0)
+    int file = -1;
+    json_t *job = close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0
+                      ? NULL
+                      : control_receive(HELPER_CONTROL_FD, &file);
+    if (!job || control_make_blocking(HELPER_TUNNEL_FD) < 0)
         _exit(1);
 
     const char *kind = json_get_string(job, "kind", "");
-    json_t *report;
-    if (streq(kind, "out")) { /* without the server it meets the end of its input, and cleans up */
-        report = copy_out(job);
-    } else if (streq(kind, "pictures")) {
+    if (!streq(kind, "out")) /* that one meets the end of its input, and cleans up */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-        report = fit_pictures(job);
-    } else {
-        struct packer packer;
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-        pack_start(&packer, HELPER_TUNNEL_FD, json_get_count(job, "limit", 0));
-        stat(json_get_string(job, "state_dir", ""), &packer.secret);
-        report = streq(kind, "in") ? copy_in(job, &packer) : clone_in(job, &packer);
-    }
+    json_t *report = do_job(kind, job, file);
     _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);
 }

@@ -7,6 +7,7 @@ helper_filters = custom_target(
 
 helper = executable(
   'sandpit-helper',
+  'archives.c',
   'main.c',
   'pictures.c',
   '../git/clone.c',

@@ -1,6 +1,7 @@
 #include "sandbox/job.h"
 
 #include "base/utf8.h"
+#include "sandbox/pause.h"
 #include "sandbox/registry.h"
 
 /* Far more than an honest agent takes to stop a job. */
@@ -77,14 +78,35 @@ static void stop(struct job *job, bool timed_out)
 
 static void on_deadline(uv_timer_t *timer)
 {
-    stop(container_of(timer, struct job, deadline), true);
+    struct job *job = container_of(timer, struct job, deadline);
+    job->left_ms = 0;
+    stop(job, true);
+}
+
+static void follow_clock(struct job *job)
+{
+    if (uv_is_active((uv_handle_t *)&job->deadline))
+        job->left_ms = MAX(uv_timer_get_due_in(&job->deadline), 1);
+    if (job->box->frozen)
+        uv_timer_stop(&job->deadline);
+    else if (job->left_ms > 0)
+        uv_timer_start(&job->deadline, on_deadline, job->left_ms, 0);
+}
+
+void job_follow_clock(struct sandbox *box)
+{
+    struct job *job;
+    TAILQ_FOREACH (job, &box->jobs, link)
+        follow_clock(job);
 }
 
 void job_abandon(struct sandbox *box, const char *id)
 {
     struct job *job = find(box, id);
-    if (job)
-        stop(job, false);
+    if (!job)
+        return;
+    sandbox_wake(box); /* frozen processes could not be ended */
+    stop(job, false);
 }
 
 bool job_on_event(struct sandbox *box, const json_t *event)
@@ -103,7 +125,8 @@ bool job_on_event(struct sandbox *box, const json_t *event)
 
     job->began = true;
     if (job->timeout_ms > 0) {
-        uv_timer_start(&job->deadline, on_deadline, job->timeout_ms, 0);
+        job->left_ms = job->timeout_ms;
+        follow_clock(job);
         box->timed_jobs++;
         sandbox_note_activity(box);
     }

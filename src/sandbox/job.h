@@ -10,6 +10,7 @@ struct job {
     char *language, *summary;
     bool background;
     uint64_t timeout_ms; /* 0 for none; it counts from when the job leaves its queue */
+    uint64_t left_ms;    /* while its clock stands; 0 once the time is up */
     bool began;
     uv_timer_t deadline;
     TAILQ_ENTRY(job) link;
@@ -30,6 +31,9 @@ int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request
 
 /* Stops a job whose request has failed or was cancelled, if it ever started. */
 void job_abandon(struct sandbox *box, const char *id);
+
+/* Stops or starts the jobs' clocks, as the sandbox is frozen or not. */
+void job_follow_clock(struct sandbox *box);
 
 bool job_on_event(struct sandbox *box, const json_t *event);
 void job_forget_all(struct sandbox *box);

@@ -12,12 +12,14 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
     TAILQ_INIT(&registry->sandboxes);
     if (store_open(&registry->store, options->state_dir, err) < 0)
         return -1;
-    registry->host = (struct host_settings){ registry->store.path, options->chromium };
+    registry->host =
+        (struct host_settings){ registry->store.path, options->chromium, options->no_cgroups };
     if (mounts_check_operators(registry, err) < 0) {
         store_close(&registry->store);
         return -1;
     }
-    janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms);
+    janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms,
+                 options->backend->tidy);
     return 0;
 }
 

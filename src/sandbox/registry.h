@@ -9,8 +9,9 @@ struct registry_options {
     const char *state_dir;
     const struct backend *backend;
     uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;
-    size_t max_sandboxes, max_output, disk_mb, memory_mb;
-    bool no_standby;
+    size_t max_sandboxes, max_output;
+    struct limits limits; /* each sandbox's default and ceiling */
+    bool no_standby, no_cgroups, allow_gpu;
     const struct policy *policy;
     const char *chromium, *expose_bind, *expose_host; /* each may be NULL */
 };
@@ -42,8 +43,8 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
 void registry_close(struct registry *registry);
 void registry_free(struct registry *registry);
 
-/* `settings` may hold "name", "env", "idle_timeout_ms", "disk_mb", "memory_mb", "mounts" and
- * "temporary". */
+/* `settings` may hold "name", "env", "idle_timeout_ms", "disk_mb", "memory_mb", "cpus", "gpu",
+ * "mounts" and "temporary". */
 struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err);
 
 /* Finds a sandbox by id or name, and starts it if it has stopped. One that was killed is

@@ -24,22 +24,6 @@ uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
     return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
 }
 
-/* The ceiling may have been lowered since the sandbox was made. */
-static uint64_t limit_within(const struct sandbox *box, const char *name, uint64_t ceiling)
-{
-    return MIN(json_get_count(box->record, name, ceiling), ceiling);
-}
-
-uint64_t sandbox_disk_mb(const struct sandbox *box)
-{
-    return limit_within(box, "disk_mb", box->registry->options.disk_mb);
-}
-
-uint64_t sandbox_memory_mb(const struct sandbox *box)
-{
-    return limit_within(box, "memory_mb", box->registry->options.memory_mb);
-}
-
 void sandbox_attach(struct sandbox *box, struct attachment *attachment,
                     void (*stopping)(struct attachment *, const struct error *))
 {
@@ -258,7 +242,10 @@ void sandbox_note_activity(struct sandbox *box)
     if (box->stop_reason != STOP_NONE)
         return;
     uint64_t now = box->active_ms = now_ms(box), due = end_of_life_ms(box);
-    if (!sandbox_is_busy(box))
+    if (box->paused)
+        due =
+            MIN(due, now + MAX(box->registry->options.retention_ms, sandbox_idle_timeout_ms(box)));
+    else if (!sandbox_is_busy(box))
         due = MIN(due, now + sandbox_idle_timeout_ms(box));
     uv_timer_start(&box->timer, on_time_up, MAX(due, now) - now, 0);
 
@@ -330,6 +317,17 @@ void sandbox_filled(struct sandbox *box, const struct error *err)
     tell_ready_watchers(box);
 }
 
+bool sandbox_holds_calls(const struct sandbox *box)
+{
+    return box->filling || !TAILQ_EMPTY(&box->ready_watchers);
+}
+
+void sandbox_admit_calls(struct sandbox *box)
+{
+    box->filling = false;
+    tell_ready_watchers(box);
+}
+
 static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct sandbox *box = ctx;
@@ -352,7 +350,10 @@ static void set_up(struct sandbox *box)
     json_append_dump(&variables, json_object_get(box->record, "env"));
     json_t *args = json_object();
     json_set_count(args, "max_output", box->registry->options.max_output);
-    json_set_count(args, "memory_mb", sandbox_memory_mb(box));
+    json_set_count(args, "memory_mb", box->spec.limits.memory_mb);
+    json_set_count(args, "disk_mb", box->spec.limits.disk_mb);
+    json_set_count(args, "pids", box->spec.limits.pids);
+    json_set_count(args, "open_files", box->spec.limits.open_files);
     json_set_flag(args, "standby", !box->registry->options.no_standby);
     box->setting_up = true;
     sandbox_hold(box);
@@ -382,6 +383,17 @@ static void launch(struct sandbox *box)
     box->instance = box->backend->launch(box->registry->loop, &box->spec, on_launched, box);
 }
 
+/* A ceiling may have been lowered since the sandbox was made. */
+static struct limits limits_of(const struct sandbox *box)
+{
+    struct limits limits = box->registry->options.limits;
+    limits.memory_mb = MIN(json_get_count(box->record, "memory_mb", UINT64_MAX), limits.memory_mb);
+    limits.disk_mb = MIN(json_get_count(box->record, "disk_mb", UINT64_MAX), limits.disk_mb);
+    double cpus = json_get_number(box->record, "cpus", limits.cpus);
+    limits.cpus = limits.cpus > 0 ? MIN(cpus, limits.cpus) : cpus;
+    return limits;
+}
+
 static void plan_launch(struct sandbox *box)
 {
     struct registry *registry = box->registry;
@@ -397,8 +409,15 @@ static void plan_launch(struct sandbox *box)
             (struct mount){ json_get_string(mount, "host_path", ""),
                             json_get_string(mount, "path", ""), json_get_flag(mount, "writable") };
     }
-    box->spec = (struct launch_spec){ &registry->host, store_files_path(&registry->store, box->id),
-                                      mounts, count };
+    box->spec = (struct launch_spec){
+        &registry->host,
+        store_files_path(&registry->store, box->id),
+        mounts,
+        count,
+        limits_of(box),
+        registry->options.allow_gpu ? json_get_string(box->record, "gpu", NULL) : NULL,
+        &box->report
+    };
 }
 
 static bool on_agent_event(void *box, const json_t *event)

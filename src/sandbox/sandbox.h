@@ -40,10 +40,12 @@ struct sandbox {
     bool restarted;    /* it has run before, and no result has said so yet */
     json_t *languages; /* NULL until the agent has answered */
     bool setting_up;
-    bool filling; /* a repository is on its way in, and calls wait for it */
+    bool filling; /* a repository or a snapshot is on its way, and calls wait for it */
+    bool frozen, paused;
     TAILQ_HEAD(, ready_watcher) ready_watchers;
 
     struct launch_spec spec;
+    struct launch_report report;
     json_t *mounts, *dropped_mounts; /* the first owns the spec's */
     struct instance *instance;
     struct agent *agent;
@@ -79,6 +81,12 @@ void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx);
 /* Ends the filling of a sandbox that was made "temporary". With an error, nothing of it is kept. */
 void sandbox_filled(struct sandbox *box, const struct error *err);
 
+/* Whether a new call must wait its turn, by sandbox_when_ready. */
+bool sandbox_holds_calls(const struct sandbox *box);
+
+/* Ends the filling of any other. */
+void sandbox_admit_calls(struct sandbox *box);
+
 /* An attachment is detached before it is told that the sandbox stops. Detaching twice is harmless.
  */
 void sandbox_attach(struct sandbox *box, struct attachment *attachment,
@@ -110,8 +118,6 @@ void sandbox_condemn(struct sandbox *box, const char *what, struct error *err);
 /* Its name, or else its id. */
 const char *sandbox_label(const struct sandbox *box);
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box);
-uint64_t sandbox_disk_mb(const struct sandbox *box);
-uint64_t sandbox_memory_mb(const struct sandbox *box);
 
 /* Fails with `expired` if the record says that its sandbox was ended. */
 int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err);

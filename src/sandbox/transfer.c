@@ -212,7 +212,7 @@ static void complete_job(const struct sandbox *box, json_t *job, const struct tr
         json_array_append_new(shares, json_from_text(registry->options.policy->shares[i].path));
     json_object_set_new(job, "shares", shares);
     json_set_string(job, "state_dir", registry->store.path);
-    json_set_count(job, "limit", sandbox_disk_mb(box) * MIB);
+    json_set_count(job, "limit", box->spec.limits.disk_mb * MIB);
     json_set_flag(job, "overwrite", spec->overwrite);
 }
 
@@ -237,7 +237,7 @@ static int begin(struct transfer *transfer, json_t *job)
     auto_fd int our_control = control[0], its_control = control[1], our_data = data[0],
                 its_data = data[1];
     complete_job(transfer->box, job, spec);
-    if (!opened || control_send(our_control, json_incref(job), -1) < 0 ||
+    if (!opened || control_send(our_control, json_incref(job), spec->file ?: -1) < 0 ||
         spawn_helper(transfer, its_control, its_data) < 0)
         return fail(&transfer->err, ERR_UNAVAILABLE,
                     "Cannot start the helper that copies and clones: %m. Try again.");
@@ -268,10 +268,10 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
     sandbox_hold(box);
 
     if (++transfer_count > MAX_TRANSFERS)
-        error_set(
-            &transfer->err, ERR_LIMIT,
-            "%d copies and clones are under way. Wait for one, or copy a whole folder at once.",
-            MAX_TRANSFERS);
+        error_set(&transfer->err, ERR_LIMIT,
+                  "%d copies, clones and snapshots are under way. Wait for one, or copy a whole "
+                  "folder at once.",
+                  MAX_TRANSFERS);
     else if (box->stop_reason != STOP_NONE)
         transfer->err = box->farewell;
     if (transfer->err.code || begin(transfer, job) < 0)

@@ -1,5 +1,5 @@
-/* A copy, a clone or a look at pictures: a confined helper on the host, joined by a tunnel to a
- * process in the sandbox. The server itself only passes the bytes on. */
+/* A copy, a clone, a snapshot or a look at pictures: a confined helper on the host, joined by a
+ * tunnel to a process in the sandbox. The server itself only passes the bytes on. */
 #pragma once
 
 #include "sandbox/sandbox.h"
@@ -13,6 +13,7 @@ struct transfer_spec {
     /* For anything but a tree: the tunnel's op, and its args, whose reference is taken. */
     const char *op;
     json_t *args;
+    int file; /* if not 0, the helper gets a copy of this descriptor */
 
     /* Both optional. */
     void (*data)(void *ctx, const char *bytes, size_t length);

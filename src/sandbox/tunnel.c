@@ -1,6 +1,9 @@
 #include "sandbox/tunnel.h"
 
+#include <sys/socket.h>
+
 #include "base/fd.h"
+#include "sandbox/pause.h"
 #include "sandbox/registry.h"
 #include "wire/splice.h"
 
@@ -51,6 +54,9 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     struct tunnel *tunnel = container_of(poll, struct tunnel, poll);
     if (status < 0) /* libuv has stopped polling */
         tunnel->polling_for = 0;
+    if (tunnel->box->paused && events & UV_READABLE &&
+        recv(tunnel->splice.fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
+        sandbox_wake(tunnel->box);
     splice_pump(&tunnel->splice);
     sandbox_flush(tunnel->box);
 }
@@ -85,6 +91,7 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
         .box = box, .closed = spec->closed, .ctx = spec->ctx, .splice.fd = spec->fd
     };
     sandbox_attach(box, &tunnel->attachment, on_sandbox_stopping);
+    sandbox_wake(box);
 
     struct error err = { ERR_LIMIT, "The server has too many descriptors open. Try again later." };
     bool pollable = uv_poll_init(box->registry->loop, &tunnel->poll, spec->fd) == 0;

@@ -6,11 +6,14 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "store/defaults.h"
-#include "store/tree.h"
+#include "store/snapshots.h"
+#include "tree/remove.h"
 
 #define HOUR_MS ((uint64_t)3600 * 1000)
 #define LONGEST_ROUND_MS ((uint64_t)600 * 1000)
 #define SHORTEST_ROUND_MS 250
+/* The sandboxes of a server that has just been killed are still dying during the first round. */
+#define SECOND_ROUND_MS 1000
 
 static uint64_t time_to_keep(const struct janitor *janitor, const json_t *record)
 {
@@ -40,7 +43,7 @@ static void remove_if_stillborn(const struct janitor *janitor, const char *id)
         tree_remove(sandboxes, id, &janitor->cancelled);
 }
 
-static void expire_one(const struct janitor *janitor, const char *id)
+static void expire_one(struct janitor *janitor, const char *id)
 {
     struct error err = { 0 };
     struct stored stored;
@@ -51,12 +54,14 @@ static void expire_one(const struct janitor *janitor, const char *id)
     }
     if (store_claim(janitor->store, NULL, id, &stored, &err) < 0)
         return;
-    if (is_due(janitor, id, &err)) /* it may have been used since the first look */
+    if (is_due(janitor, id, &err)) { /* it may have been used since the first look */
         store_discard(janitor->store, &stored);
+        janitor->removed.sandboxes++;
+    }
     store_release(&stored);
 }
 
-static void expire_all(const struct janitor *janitor)
+static void expire_all(struct janitor *janitor)
 {
     auto_dir DIR *listing = open_listing(janitor->store->root, "sandboxes");
     for (struct dirent *entry; listing && !janitor->cancelled && (entry = next_entry(listing));)
@@ -65,15 +70,47 @@ static void expire_all(const struct janitor *janitor)
     defaults_prune(janitor->store);
 }
 
+/* One that was given no name has its sandbox's id, and lasts as long as that, or longer if it is
+ * used. The others stay until they are deleted. */
+static void expire_snapshots(struct janitor *janitor)
+{
+    struct error err;
+    json_auto_t *snapshots = snapshot_list(janitor->store, NULL);
+    for (size_t i = 0; i < json_array_size(snapshots); i++) {
+        const json_t *each = json_array_get(snapshots, i);
+        const char *name = json_get_string(each, "name", "");
+        if (streq(name, json_get_string(each, "sandbox_id", "")) &&
+            json_get_count(each, "idle_ms", 0) >= janitor->retention_ms &&
+            faccessat(janitor->store->sandboxes, name, F_OK, 0) < 0 &&
+            snapshot_delete(janitor->store, json_get_string(each, "principal", ""), name, &err) ==
+                0)
+            janitor->removed.snapshots++;
+    }
+}
+
+static void empty_trash(const struct janitor *janitor)
+{
+    auto_dir DIR *trash = open_listing(janitor->store->root, "trash");
+    for (struct dirent *entry; trash && !janitor->cancelled && (entry = next_entry(trash));)
+        if (unlinkat(dirfd(trash), entry->d_name, 0) < 0)
+            tree_remove(dirfd(trash), entry->d_name, &janitor->cancelled);
+}
+
+void janitor_do_round(struct janitor *janitor)
+{
+    janitor->removed.strays += janitor->tidy ? janitor->tidy() : 0;
+    expire_all(janitor);
+    expire_snapshots(janitor);
+    empty_trash(janitor);
+}
+
 static void work_in_pool(uv_work_t *work)
 {
     struct janitor *janitor = container_of(work, struct janitor, work);
     if (janitor->expiring)
-        expire_all(janitor);
-
-    auto_dir DIR *trash = open_listing(janitor->store->root, "trash");
-    for (struct dirent *entry; trash && !janitor->cancelled && (entry = next_entry(trash));)
-        tree_remove(dirfd(trash), entry->d_name, &janitor->cancelled);
+        janitor_do_round(janitor);
+    else
+        empty_trash(janitor);
 }
 
 static void after_work(uv_work_t *work, int status);
@@ -103,16 +140,19 @@ static void on_round(uv_timer_t *timer)
 }
 
 void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  uint64_t retention_ms)
+                  uint64_t retention_ms, size_t (*tidy)(void))
 {
-    *janitor = (struct janitor){ .loop = loop, .store = store, .retention_ms = retention_ms };
+    *janitor = (struct janitor){
+        .loop = loop, .store = store, .retention_ms = retention_ms, .tidy = tidy
+    };
     uv_timer_init(loop, &janitor->rounds);
 }
 
 void janitor_start_rounds(struct janitor *janitor)
 {
     uint64_t interval = MAX(MIN(janitor->retention_ms / 2, LONGEST_ROUND_MS), SHORTEST_ROUND_MS);
-    uv_timer_start(&janitor->rounds, on_round, 0, interval);
+    on_round(&janitor->rounds);
+    uv_timer_start(&janitor->rounds, on_round, MIN(interval, SECOND_ROUND_MS), interval);
 }
 
 void janitor_empty_trash(struct janitor *janitor)

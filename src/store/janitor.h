@@ -10,6 +10,10 @@ struct janitor {
     uv_loop_t *loop;
     const struct store *store;
     uint64_t retention_ms;
+    size_t (*tidy)(void); /* the back end's, or NULL */
+    struct {
+        size_t sandboxes, snapshots, strays;
+    } removed;
 
     uv_work_t work;
     uv_timer_t rounds;
@@ -18,7 +22,10 @@ struct janitor {
 };
 
 void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  uint64_t retention_ms);
+                  uint64_t retention_ms, size_t (*tidy)(void));
+
+/* One round, at once. It needs only the members above `work`, and no loop. */
+void janitor_do_round(struct janitor *janitor);
 
 /* Applies the retention time now, and from time to time. */
 void janitor_start_rounds(struct janitor *janitor);

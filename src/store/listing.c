@@ -6,11 +6,13 @@
 
 static json_t *read_entry(const struct store *store, const char *principal, const char *id)
 {
-    uint64_t used_ms;
-    struct error err;
+    uint64_t used_ms = 0;
+    struct error err = { 0 };
     json_auto_t *record = store_peek(store, id, &used_ms, &err);
-    if (!streq(json_get_string(record, "principal", ""), principal) ||
-        json_get_flag(record, "temporary"))
+    if (!record && !principal && err.code != ERR_NOT_FOUND)
+        record = json_pack("{s:b}", "unreadable", true);
+    if (!record || (principal && (!streq(json_get_string(record, "principal", ""), principal) ||
+                                  json_get_flag(record, "temporary"))))
         return NULL;
     json_object_del(record, "env");
     json_set_string(record, "id", id);

@@ -12,7 +12,7 @@
 #define MAX_RECORD (8 * MIB)
 #define MAX_NAME 64
 
-static int fail_in_state(struct error *err, const char *what)
+int store_fail(struct error *err, const char *what)
 {
     return fail(err, error_code_for_errno(errno) == ERR_LIMIT ? ERR_LIMIT : ERR_UNAVAILABLE,
                 "Cannot %s in the state folder: %m. Make room there, or choose another with "
@@ -36,7 +36,7 @@ static int make_private(int root, const char *name)
 
 int store_open(struct store *store, const char *path, struct error *err)
 {
-    static const char *const folders[] = { "sandboxes", "names", "defaults", "trash" };
+    static const char *const folders[] = { "sandboxes", "names", "defaults", "snapshots", "trash" };
     auto_free char *real = make_folders(path, 0700) < 0 ? NULL : realpath(path, NULL);
     auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     bool ready = root >= 0;
@@ -125,7 +125,7 @@ int store_save(const struct stored *stored, struct error *err)
     auto_fd int fd = openat(stored->dir, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
     if (fd < 0 || write_all(fd, text.data, text.length) < 0 ||
         renameat(stored->dir, temporary, stored->dir, RECORD_FILE) < 0)
-        return fail_in_state(err, "write the sandbox's record");
+        return store_fail(err, "write the sandbox's record");
     return 0;
 }
 
@@ -166,7 +166,7 @@ static int take_name(const struct store *store, const struct stored *stored, str
     if (symlinkat(stored->id, store->root, link) == 0)
         return 0;
     if (errno != EEXIST)
-        return fail_in_state(err, "record the name");
+        return store_fail(err, "record the name");
     return fail(err, ERR_UNAVAILABLE,
                 "Another sandpit server has just taken that name. Choose another name.");
 }
@@ -194,7 +194,7 @@ int store_create(const struct store *store, json_t *record, struct stored *out, 
     id_generate(id, SANDBOX_ID_PREFIX);
     struct stored stored;
     if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, &stored) < 0)
-        return fail_in_state(err, "make a sandbox");
+        return store_fail(err, "make a sandbox");
 
     stored.record = json_incref(record);
     json_set_count(record, "version", RECORD_VERSION);
@@ -229,7 +229,7 @@ json_t *store_peek(const struct store *store, const char *id, uint64_t *used_ms,
         if (errno == ENOENT)
             store_fail_not_found(id, err);
         else
-            fail_in_state(err, "read the sandbox's record");
+            store_fail(err, "read the sandbox's record");
         return NULL;
     }
     *used_ms = timespec_to_ms(status.st_mtim);
@@ -269,7 +269,7 @@ int store_claim(const struct store *store, const char *principal, const char *id
         return store_fail_not_found(id, err);
     errno = cause;
     if (cause != EAGAIN && cause != EACCES)
-        return fail_in_state(err, "lock the sandbox");
+        return store_fail(err, "lock the sandbox");
     return fail(err, ERR_UNAVAILABLE,
                 "Sandbox '%s' is in use by another sandpit server, such as that of another editor "
                 "window. Close that one, or use another sandbox.",

@@ -23,6 +23,8 @@ struct stored {
 int store_open(struct store *store, const char *path, struct error *err);
 void store_close(struct store *store);
 
+#define STORE_NAME_RULE \
+    "Use up to 64 of A-Z, a-z, 0-9, '.', '_' and '-', starting with a letter or a digit."
 bool store_name_is_valid(const char *name);
 
 /* Makes and locks a folder for the record, which names its "principal" and perhaps its "name". */
@@ -60,3 +62,6 @@ void store_discard(const struct store *store, struct stored *stored);
 void store_release(struct stored *stored);
 
 int store_fail_not_found(const char *id_or_name, struct error *err);
+
+/* Words errno for an attempt to do `what` there. */
+int store_fail(struct error *err, const char *what);

@@ -1,4 +1,5 @@
-/* A file or a folder as a stream of records. docs/wire.md describes it.
+/* A file or a folder as a stream of records. docs/wire.md describes it. Snapshots hold it,
+ * so a change to it needs a new SNAPSHOT_VERSION.
  *
  * Names are single components, and folders nest, so no record can name a place outside the tree. */
 #pragma once
@@ -15,6 +16,12 @@ enum record_type {
     RECORD_LINK,    /* the payload is its target */
     RECORD_SKIPPED, /* the payload is the reason */
     RECORD_ERROR,   /* the mode is an error code, and the payload its message */
+
+    /* Only in an exact tree, such as a snapshot's. */
+    RECORD_HOLE, /* among a file's bytes; `modified` is its length */
+    RECORD_SAME, /* a hard link; the payload is the path of the first, from the top */
+    RECORD_PIPE,
+    RECORD_OWNER, /* of the entry that follows; `modified` is the user, then the group */
 };
 
 /* Big-endian; then the name, then the payload. The outermost entry has no name. */
@@ -22,9 +29,10 @@ struct record {
     uint8_t type, name_length;
     uint16_t mode;
     uint32_t payload_length;
-    uint64_t modified; /* in seconds */
+    uint64_t modified; /* in nanoseconds */
 };
 
+#define NS_PER_S 1000000000
 #define TREE_MAX_PAYLOAD (256 * KIB)
 #define TREE_MAX_DEPTH 200
 /* Counted against the disk limit for each entry, so that empty files are not free. */

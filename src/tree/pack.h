@@ -14,6 +14,12 @@ struct packer {
     unsigned depth;
     struct stat secret; /* a folder that is never entered */
     struct error err;
+
+    /* It keeps holes, hard links, pipes, owners and special modes, and skips nothing but sockets.
+     */
+    bool exact;
+    struct buffer path; /* of the entry in hand */
+    json_t *linked;     /* by inode, the path of each file with several names */
 };
 
 void pack_start(struct packer *packer, int fd, uint64_t limit);

@@ -11,6 +11,7 @@
 
 #define MAX_SKIPS_NAMED 50
 #define MAX_SKIP_TEXT 200
+#define NO_OWNER UINT64_MAX
 
 struct unpacker {
     const struct unpack_options *options;
@@ -24,6 +25,7 @@ struct unpacker {
     unsigned depth;
     uint64_t room, files, bytes, skipped_count;
     json_t *skipped;
+    uint64_t owner; /* of the entry in hand, or NO_OWNER */
 };
 
 json_t *report_of_error(const struct error *err)
@@ -52,7 +54,7 @@ static int fail_as_damaged(struct unpacker *u)
     return fail(&u->err, ERR_UNAVAILABLE, "The copy broke off, or was garbled. Try again.");
 }
 
-static int next_record(struct unpacker *u)
+static int read_record(struct unpacker *u)
 {
     struct record *record = &u->record;
     if (fread(record, sizeof *record, 1, u->in) != 1)
@@ -75,6 +77,25 @@ static int next_record(struct unpacker *u)
     return 0;
 }
 
+static int next_record(struct unpacker *u)
+{
+    u->owner = NO_OWNER;
+    if (read_record(u) < 0)
+        return -1;
+    if (u->record.type >= RECORD_HOLE && !u->options->exact)
+        return fail_as_damaged(u);
+    if (u->record.type != RECORD_OWNER)
+        return 0;
+    u->owner = u->record.modified;
+    return read_record(u);
+}
+
+static struct timespec time_of(const struct record *record)
+{
+    int64_t time = (int64_t)record->modified, fraction = (time % NS_PER_S + NS_PER_S) % NS_PER_S;
+    return (struct timespec){ time / NS_PER_S - (time % NS_PER_S < 0), fraction };
+}
+
 static int skip(struct unpacker *u, const char *reason)
 {
     if (u->skipped_count++ >= MAX_SKIPS_NAMED)
@@ -90,7 +111,8 @@ static int skip(struct unpacker *u, const char *reason)
 /* Trouble with one entry skips it. Trouble with the outermost, or with the disk, ends the copy. */
 static int cannot_write(struct unpacker *u)
 {
-    if (u->depth > 0 && error_code_for_errno(errno) != ERR_LIMIT && errno != EIO)
+    if (u->depth > 0 && !u->options->exact && error_code_for_errno(errno) != ERR_LIMIT &&
+        errno != EIO)
         return skip(u, strerror(errno));
     const char *remedy = errno == EISDIR    ? " Give the whole path that the copy is to have."
                          : errno == ENOTDIR ? " A file or a link is where a folder is needed."
@@ -107,7 +129,12 @@ static int receive_bytes(struct unpacker *u, int fd)
     for (;;) {
         if (next_record(u) < 0)
             return -1;
-        if (u->record.type != RECORD_BYTES)
+        if (u->record.type == RECORD_HOLE) {
+            if (ftruncate(fd, lseek(fd, (off_t)u->record.modified, SEEK_CUR)) < 0)
+                return cannot_write(u);
+            continue;
+        }
+        if (u->record.type != RECORD_BYTES || u->record.name_length > 0)
             return fail_as_damaged(u);
         if (u->record.payload_length == 0)
             return 0;
@@ -156,8 +183,7 @@ static int settle(struct unpacker *u, int dir, const char *temporary, const char
 
 static int receive_file(struct unpacker *u, int dir, const char *name)
 {
-    struct timespec times[2] = { { .tv_nsec = UTIME_OMIT },
-                                 { .tv_sec = (time_t)u->record.modified } };
+    struct timespec times[2] = { { .tv_nsec = UTIME_OMIT }, time_of(&u->record) };
     int flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
     mode_t mode = (u->record.mode & 0777) | 0400;
     char temporary[ID_SIZE] = "";
@@ -176,7 +202,8 @@ static int receive_file(struct unpacker *u, int dir, const char *name)
         unlinkat(dir, *temporary ? temporary : name, 0);
         return -1;
     }
-    futimens(fd, times);
+    if (!u->options->exact)
+        futimens(fd, times);
     int placed = 1;
     if (*temporary)
         placed = settle(u, dir, temporary, name,
@@ -217,6 +244,17 @@ static int receive_link(struct unpacker *u, int dir, const char *name)
     }
     u->files += placed > 0;
     return MIN(placed, 0);
+}
+
+static int receive_same(struct unpacker *u, int dir, const char *name)
+{
+    auto_free char *path = xasprintf("%s%s", u->options->path, u->payload);
+    auto_free char *terminated = xasprintf("%s/", path);
+    if (u->payload[0] != '/' || strstr(terminated, "/../"))
+        return fail_as_damaged(u);
+    const char *first;
+    auto_fd int folder = open_parent(u->options->root, path, &first);
+    return folder < 0 || linkat(folder, first, dir, name, 0) < 0 ? cannot_write(u) : 0;
 }
 
 static int receive_entry(struct unpacker *u, int dir, const char *name);
@@ -269,7 +307,7 @@ static const char *objection_to(const struct unpacker *u, int dir, const char *n
     return streq(path, options->secret) ? "it is sandpit's state folder" : NULL;
 }
 
-static int receive_entry(struct unpacker *u, int dir, const char *name)
+static int make_entry(struct unpacker *u, int dir, const char *name)
 {
     const char *objection = dir < 0 ? NULL : objection_to(u, dir, name);
     bool wanted = dir >= 0 && !objection;
@@ -285,9 +323,36 @@ static int receive_entry(struct unpacker *u, int dir, const char *name)
         return wanted ? receive_link(u, dir, name) : 0;
     case RECORD_SKIPPED:
         return wanted ? skip(u, u->payload) : 0;
+    case RECORD_SAME:
+        return receive_same(u, dir, name);
+    case RECORD_PIPE:
+        return mkfifoat(dir, name, u->record.mode & 0777) < 0 ? cannot_write(u) : 0;
     default:
         return fail_as_damaged(u);
     }
+}
+
+/* An owner or a set-id bit that this sandbox cannot give is left out. */
+static int receive_entry(struct unpacker *u, int dir, const char *name)
+{
+    struct record record = u->record;
+    uint64_t owner = u->owner;
+    if (make_entry(u, dir, name) < 0)
+        return -1;
+    if (!u->options->exact || record.type == RECORD_SAME)
+        return 0;
+
+    if (owner != NO_OWNER &&
+        fchownat(dir, name, (uid_t)(owner >> 32), (gid_t)owner, AT_SYMLINK_NOFOLLOW) < 0)
+        record.mode &= (uint16_t) ~(S_ISUID | S_ISGID);
+    mode_t always = record.type == RECORD_FOLDER ? 0700 : 0400;
+    if (record.type != RECORD_LINK && (record.mode & (07000 | always)) != always &&
+        fchmodat(dir, name, record.mode, AT_SYMLINK_NOFOLLOW) < 0 &&
+        fchmodat(dir, name, record.mode & 01777, AT_SYMLINK_NOFOLLOW) < 0)
+        return cannot_write(u);
+    utimensat(dir, name, (struct timespec[]){ { .tv_nsec = UTIME_OMIT }, time_of(&record) },
+              AT_SYMLINK_NOFOLLOW);
+    return 0;
 }
 
 /* The destination's folders are made only once there is something to put there. */
@@ -305,13 +370,18 @@ static int receive_tree(struct unpacker *u)
 json_t *unpack(int fd, const struct unpack_options *options)
 {
     static char buffer[64 * KIB];
+    FILE *in = fdopen(fd, "r");
+    if (!in || setvbuf(in, buffer, _IOFBF, sizeof buffer) != 0)
+        abort();
+    return unpack_stream(in, options);
+}
+
+json_t *unpack_stream(FILE *in, const struct unpack_options *options)
+{
     static struct unpacker u;
     u = (struct unpacker){
-        .options = options, .in = fdopen(fd, "r"), .room = options->limit, .skipped = json_array()
+        .options = options, .in = in, .room = options->limit, .skipped = json_array()
     };
-    if (!u.in || setvbuf(u.in, buffer, _IOFBF, sizeof buffer) != 0)
-        abort();
-
     if (receive_tree(&u) < 0)
         return report_of_error(&u.err);
     return json_pack("{s:I, s:I, s:O, s:I}", "files", (json_int_t)u.files, "bytes",

@@ -1,10 +1,11 @@
 /* Writes a tree from a socket to disk. It blocks, so it runs in a process of its own.
  *
- * The stream is hostile. No link is followed, no device or set-id file is made, and a file that is
- * there already is replaced in one step or not at all. */
+ * The stream is hostile. No link is followed, no device is made, nor a set-id file outside a
+ * sandbox, and a file that is there already is replaced in one step or not at all. */
 #pragma once
 
 #include <stdbool.h>
+#include <stdio.h>
 
 #include "base/json.h"
 
@@ -15,6 +16,7 @@ struct unpack_options {
     uint64_t limit;    /* in bytes */
     bool overwrite;    /* else an entry that is there already, and differs, is skipped */
     bool spare_mounts; /* for a clone, which nobody expects to change a host folder */
+    bool exact;        /* as struct packer has it; for a new folder, with a umask of 0 */
 
     /* On the host, nothing named .git is written, nor a link that leads out of the tree. */
     bool on_host;
@@ -23,6 +25,7 @@ struct unpack_options {
 
 /* Returns {files, bytes, skipped: [{path, reason}], skipped_count}, or {error: {code, message}}. */
 json_t *unpack(int fd, const struct unpack_options *options);
+json_t *unpack_stream(FILE *in, const struct unpack_options *options);
 
 /* The second of those. */
 json_t *report_of_error(const struct error *err);

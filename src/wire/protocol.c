@@ -3,6 +3,9 @@
 #include <endian.h>
 #include <string.h>
 
+const char *const limit_names[LIMIT_KINDS] = { "memory",    "memory_folders", "pids",
+                                               "leftovers", "disk",           "open_files" };
+
 void piece_append(struct buffer *into, unsigned kind, const char *bytes, size_t length)
 {
     char header[PIECE_HEADER_SIZE] = { (char)kind };

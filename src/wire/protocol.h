@@ -25,6 +25,18 @@
 #define MAX_PICTURE_PATH 64
 #define MAX_PICTURE_FILE (64 * MIB)
 
+/* The limits that a reply can say were met. */
+enum limit_kind {
+    LIMIT_MEMORY,
+    LIMIT_MEMORY_FOLDERS,
+    LIMIT_PIDS,
+    LIMIT_LEFTOVERS, /* the same, by a finished job's processes, which were then killed */
+    LIMIT_DISK,
+    LIMIT_OPEN_FILES,
+    LIMIT_KINDS,
+};
+extern const char *const limit_names[LIMIT_KINDS];
+
 /* What Chromium is called on a PATH, the lightest first. */
 #define CHROMIUM_NAMES                                                                  \
     "chromium-headless-shell", "chrome-headless-shell", "chromium", "chromium-browser", \

@@ -232,6 +232,39 @@ def bench_files(server, share, rounds):
     )
 
 
+def bench_snapshots(server, share, rounds):
+    """Half of each file is text that compresses, and half is noise."""
+    words, tree = random.Random(1), share / "tree"
+    for i in range(10000):
+        (tree / f"d{i % 100}").mkdir(parents=True, exist_ok=True)
+        text = words.randbytes(words.randrange(1000, 9000)).hex().encode()
+        (tree / f"d{i % 100}/f{i}").write_bytes(text + words.randbytes(len(text)))
+    server.call("copy_files", direction="in", host_path="tree", path="/workspace")
+    names = (f"copy-{i}" for i in itertools.count())
+
+    def ours(tool, **arguments):
+        def measure():
+            elapsed = timed(lambda: server.call(tool, **arguments))
+            time.sleep(1)  # what it replaced is removed after the answer
+            return elapsed
+
+        return measure
+
+    def peer(script):
+        return lambda: timed(
+            lambda: subprocess.run(["sh", "-ec", script, next(names)], cwd=share, check=True)
+        )
+
+    rounds = max(rounds // 30, 3)
+    save = peer("tar -C tree -c . | zstd -q >$0; ln -sf $0 latest")
+    extract = peer("mkdir $0; zstd -dc <latest | tar -C $0 -x")
+    for work, measure, name, other in (
+        ("Save 10,000 files, 200 MB", ours("snapshot", name="a"), "`tar \\| zstd`", save),
+        ("Restore them", ours("snapshot", action="restore"), "`zstd -d \\| tar`", extract),
+    ):
+        compare(work, measure, name, other, rounds, 0)
+
+
 def bench_browser(server, share, rounds):
     (share / "form.html").write_text(PAGE)
     steps = [dict(zip(("action", "target", "value"), step)) for step in STEPS]
@@ -291,6 +324,7 @@ GROUPS = {
     "start": bench_start,
     "python": bench_python,
     "files": bench_files,
+    "snapshots": bench_snapshots,
     "browser": bench_browser,
 }
 

@@ -70,6 +70,18 @@ def process_field(pid, name):
     raise KeyError(name)
 
 
+def descendants_of(pid):
+    return [each for child in children_of(pid) for each in (child, *descendants_of(child))]
+
+
+def cgroups_of(pid):
+    """The folders of the groups that sandpit has made and this process is in."""
+    lines = (line.split(":") for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
+    return {
+        Path(f"/sys/fs/cgroup/{names}{path}") for _, names, path in lines if "/sandpit-" in path
+    }
+
+
 @dataclass
 class Host:
     """One user's view of the machine: a home, a state folder, and a copy of the program."""

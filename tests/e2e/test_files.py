@@ -208,7 +208,8 @@ def test_write_is_atomic(server):
 
 
 def test_a_failed_write_leaves_the_old_file(server):
-    server.bash("echo old >/dev/shm/f; fallocate -l 1023M /dev/shm/filler")
+    server.call("create_sandbox", memory_mb=100)
+    server.bash("echo old >/dev/shm/f; head -c 49M /dev/zero >/dev/shm/filler")
     for append in (False, True):
         arguments = {"path": "/dev/shm/f", "content": "x" * 2**21, "append": append}
         assert "No space" in server.refusal("limit", "write_file", **arguments)
@@ -235,7 +236,7 @@ def test_what_is_no_file_is_refused_at_once(server, path):
 def test_other_refusals(server):
     assert "/workspace/nope" in server.refusal("not_found", "read_file", path="nope")
     server.refusal("not_found", "edit_file", path="nope", old_text="a", new_text="b")
-    assert "/workspace" in server.refusal("denied", "write_file", path="/usr/x", content="")
+    assert "/workspace" in server.refusal("denied", "write_file", path="/dev/x", content="")
     server.refusal("invalid_argument", "write_file", path="/workspace", content="")
     server.refusal("invalid_argument", "write_file", path="d/", content="")
     server.refusal("invalid_argument", "edit_file", path=".", old_text="a", new_text="b")

@@ -35,8 +35,11 @@ def test_the_hosts_home_is_not_there(host, server):
 
 
 def test_only_the_listed_parts_of_the_host_are_there(server):
-    probe = "ls -d /root /sys /mnt /opt /srv /etc/shadow /etc/ssh /etc/ssl/private /var/lib /run/*"
+    probe = (
+        "ls -d /root /sys /mnt /opt /srv /etc/shadow /etc/ssh /etc/ssl/private /var/spool /run/*"
+    )
     assert inside(server, probe) == "/run/sandpit\n"
+    assert inside(server, "ls /var/lib | xargs") in ("\n", "apt dpkg\n")
     assert inside(server, "ls -A /home /workspace /tmp ~ | grep -v : | xargs") == "sandpit\n"
 
 
@@ -125,13 +128,17 @@ def test_ids_and_capabilities(host, server):
     assert int(process_field(agent, "Uid")) == (host.uid or 0x70000000)
 
 
-def test_only_its_own_folders_are_writable(server):
+def test_only_its_own_folders_are_writable(host, server):
+    """A root server's has a system of its own too, which test_system.py is about."""
+    system = (
+        {"/usr", "/etc", "/etc/alternatives", "/var", "/var/lib/dpkg"} if host.uid == 0 else set()
+    )
     writable = [
         fields[4]
         for fields in map(str.split, inside(server, "cat /proc/self/mountinfo").splitlines())
         if "rw" in fields[5].split(",")
     ]
-    assert sorted(writable) == [
+    assert sorted(set(writable) - system) == [
         "/dev/pts",
         "/dev/shm",
         "/home/sandpit",
@@ -141,7 +148,8 @@ def test_only_its_own_folders_are_writable(server):
         "/var/log/sandpit",
         "/workspace",
     ]
-    places = "/x /usr/x /etc/x /dev/x /proc/sys/kernel/hostname /proc/1/oom_score_adj /tmp/x"
+    places = "/x /dev/x /proc/sys/kernel/hostname /proc/1/oom_score_adj /tmp/x"
+    places += "" if system else " /usr/x /etc/x /var/x"
     assert inside(server, f"for f in {places}; do echo 1 >$f && echo $f; done") == "/tmp/x\n"
 
 

@@ -39,7 +39,9 @@ def test_long_output_keeps_head_and_tail_and_is_saved(server):
     assert 22000 < len(result.text.encode()) <= 24000
     assert result["truncated"] and result["stderr"] == ""
     path = result["output_path"]
-    assert result.text.startswith(f"error: exit code 3\nOutput truncated; all of it is in {path}\n")
+    assert result.text.startswith(
+        f"error: exit code 3\nOutput truncated (--max-output); all of it is in {path}\n"
+    )
     assert server.output(f"seq 100000 | cmp - {path} && echo same") == "same\n"
 
 

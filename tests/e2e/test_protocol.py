@@ -19,6 +19,8 @@ TOOLS = [
     "copy_files",
     "expose_port",
     "browser_test",
+    "snapshot",
+    "pause",
     "list_sandboxes",
     "kill",
 ]

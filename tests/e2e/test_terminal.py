@@ -30,6 +30,14 @@ def test_what_is_drawn_becomes_plain_text(server, writer):
         assert result["stdout"] == text, drawn
 
 
+def test_a_sequence_that_never_ends_is_given_up_between_characters(server):
+    for length in (2045, 2046):
+        assert server.python(f"print('\\x1b]' + 'x' * {length} + 'é' * 3)")["stdout"] in (
+            "éé\n",
+            "é\n",
+        )
+
+
 def test_a_long_progress_bar_is_one_line_and_is_not_cut(server):
     result = server.python(
         "from tqdm import tqdm\n"

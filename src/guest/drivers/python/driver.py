@@ -45,11 +45,11 @@ def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
         return None
 
 
-def checkpoint(interpreter: Interpreter, schedule: Schedule) -> bool:
+def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool = False) -> bool:
     """True in a standby that has taken over: whatever its original was about to do is off."""
     with control.LibraryImports():
         from _sandpit import standby
-    return standby.checkpoint(interpreter, schedule)
+    return standby.checkpoint(interpreter, schedule, for_snapshot)
 
 
 def serve(interpreter: Interpreter, schedule: Schedule) -> None:
@@ -64,6 +64,8 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
             imports.collect_ended_children()
         elif number == "unsaved":
             schedule.note_loss()
+        elif number == "keep":
+            checkpoint(interpreter, schedule, for_snapshot=True)
         if not number.isdigit():
             continue
 

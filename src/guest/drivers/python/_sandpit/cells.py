@@ -149,6 +149,7 @@ class Interpreter:
         finally:
             self.on_interrupt = signal.signal(signal.SIGINT, ignore_signal)
             streams.flush_outputs()
+            streams.ensure_spare_descriptors()
 
     def finish_parts(self, interrupted: bool) -> None:
         for name in ("_sandpit.magics", "_sandpit.display"):

@@ -10,6 +10,7 @@ import stat
 
 from _sandpit import control
 
+RESTORED = (f"{control.WORKSPACE}/", "/home/")
 MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
 
 
@@ -29,11 +30,20 @@ class Shed:
         details = read_details(owner, fd) if self.is_file else b"pos: 0"
         self.offset = int(details.split()[1])
         self.was_locked = b"\nlock:" in details
+        self.path = os.readlink(f"/proc/self/fd/{fd}")
         self.become(os.open(f"/proc/self/fd/{fd}" if self.is_file else "/", os.O_PATH))
 
     def become(self, other: int) -> None:
         os.dup2(other, self.fd, self.inheritable)
         os.close(other)
+
+    def follow_path(self) -> None:
+        """A restore puts a new file in the place of each."""
+        if self.is_file and self.path.startswith(RESTORED):
+            try:
+                self.become(os.open(self.path, os.O_PATH))
+            except OSError:  # it had been deleted, and the handle is all there is of it
+                return
 
     def would_overwrite(self) -> bool:
         """Whether it writes at an offset of a file that has changed since."""

@@ -16,8 +16,8 @@ from _sandpit.schedule import Schedule
 WAKE = _signal.SIGUSR1
 ALL_SIGNALS = _signal.valid_signals()
 
-# If the kernel must free memory, the original goes first.
-ORIGINAL_OOM_SCORE, STANDBY_OOM_SCORE = 500, 100
+# If the kernel must free memory, the original goes before a standby of the same size.
+ORIGINAL_OOM_BIAS = 50
 
 FORK_WARNING = ("ignore", None, DeprecationWarning, __name__, 0)
 SELF_MENDING = ("tqdm.",)  # these start their threads again when they find them gone
@@ -33,11 +33,14 @@ def read_proc(path: str) -> bytes:
         return b""
 
 
-def set_oom_score(score: int) -> None:
+USUAL_OOM_SCORE = int(read_proc("oom_score_adj") or 0)
+
+
+def bias_oom_score(bias: int) -> None:
     try:
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
-            file.write(b"%d" % score)
-    except OSError:  # the server's own is higher, and cannot be lowered
+            file.write(b"%d" % min(USUAL_OOM_SCORE + bias, 1000))
+    except OSError:  # a cell has made it undumpable
         pass
 
 
@@ -89,7 +92,9 @@ def fork_quietly() -> int:
 class Checkpoint:
     """What a fork changes, as it was before."""
 
-    def __init__(self) -> None:
+    def __init__(self, for_snapshot: bool) -> None:
+        self.for_snapshot = for_snapshot
+        self.folder = os.readlink("/proc/self/cwd")
         generator = getattr(sys.modules.get("random"), "_inst", None)
         self.random = generator and (generator, generator.getstate())
         self.thread_names = [
@@ -99,6 +104,7 @@ class Checkpoint:
         ]
         self.pid = os.getpid()
         self.shed: list[descriptors.Shed] = []
+        self.is_shed = False
 
 
 def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
@@ -108,8 +114,9 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
         if fork_quietly():
             os._exit(0)
         os.setsid()
-        set_oom_score(STANDBY_OOM_SCORE)
-        saved.shed = descriptors.shed_all(saved.pid, {ready, adopted})
+        bias_oom_score(0)
+        if not saved.is_shed:
+            saved.shed, saved.is_shed = descriptors.shed_all(saved.pid, {ready, adopted}), True
         os.write(ready, b"%d" % os.getpid())
         if not os.read(adopted, 1):  # the original died before the agent heard of us
             os._exit(0)
@@ -134,11 +141,11 @@ def reap_unnoticed(child: int) -> None:
         pass
 
 
-def introduce(child: int, ready: int, adopted: int) -> bool:
+def introduce(word: str, child: int, ready: int, adopted: int) -> bool:
     pid = os.read(ready, 16)
     reap_unnoticed(child)
     if pid:
-        control.send(f"standby {pid.decode()}")
+        control.send(f"{word} {pid.decode()}")
         os.write(adopted, b"!")
     return bool(pid)
 
@@ -158,13 +165,26 @@ def split(saved: Checkpoint) -> bool | None:
             become_standby(saved, ready_write, adopted_read)
             return None
         os.close(ends.pop(1))
-        return introduce(child, ready_read, adopted_write)
+        return introduce(
+            "kept" if saved.for_snapshot else "standby", child, ready_read, adopted_write
+        )
     finally:
         for end in ends:
             os.close(end)
 
 
-def checkpoint(interpreter: Interpreter, schedule: Schedule) -> bool:
+def split_for_good(saved: Checkpoint) -> bool | None:
+    """A snapshot's copy leaves another behind when it is woken, for the next restore."""
+    made = split(saved)
+    try:
+        while made is None and saved.for_snapshot and split(saved) is None:
+            pass
+    except OSError:  # this restore works, and the next will say that it has no variables
+        pass
+    return made
+
+
+def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool) -> bool:
     """True in the standby, once it has taken over."""
     # No handler, and no finalizer, may run in the copy.
     mask, collecting = _signal.pthread_sigmask(_signal.SIG_BLOCK, ALL_SIGNALS), gc.isenabled()
@@ -174,8 +194,8 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule) -> bool:
         began = time.monotonic()
         if made:
             pause_openmp()
-            set_oom_score(ORIGINAL_OOM_SCORE)
-            made = split(saved := Checkpoint())
+            bias_oom_score(ORIGINAL_OOM_BIAS)
+            made = split_for_good(saved := Checkpoint(for_snapshot))
     except (OSError, RuntimeError):  # out of processes, descriptors or memory
         made = False
 
@@ -184,6 +204,9 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule) -> bool:
             from _sandpit import takeover
         takeover.take_over(interpreter, saved)
         schedule.note_takeover()
+    elif for_snapshot:
+        if not made:
+            control.send("kept 0")
     elif made:
         schedule.note_saved(time.monotonic() - began)
     else:

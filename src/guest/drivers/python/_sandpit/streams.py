@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import resource
 import sys
 import time
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any, TextIO
 
 MAX_ORDERED_SWITCHES = 2000
+SPARE_DESCRIPTORS = 2
 ON_TERMINAL = os.isatty(1)
 
 empty_input = sys.stdin
@@ -99,6 +101,15 @@ def open_input(path: str | None) -> None:
     elif empty_input.buffer is None or empty_input.closed:  # detached or closed by a cell
         empty_input = read_from_stdin()
     sys.stdin = read_from_stdin() if path else empty_input
+
+
+def ensure_spare_descriptors() -> None:
+    """A cell may use them all up, and the driver needs one to say so and to read the next."""
+    try:
+        os.close(os.dup(SAVED_NULL))
+    except OSError:
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft + SPARE_DESCRIPTORS, hard), hard))
 
 
 def warn(line: str) -> None:

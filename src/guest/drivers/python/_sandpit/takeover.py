@@ -243,6 +243,13 @@ def describe(interpreter: Interpreter, done_count: int, losses: list[str]) -> st
     return f"{text}. Files stay. These did not come back: {'; '.join(losses)}."
 
 
+def find_restored_files(saved: Checkpoint) -> None:
+    for each in saved.shed:
+        each.follow_path()
+    if os.access(saved.folder, os.X_OK):
+        os.chdir(saved.folder)
+
+
 def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
     # Whatever comes before this was meant for the original.
     control.received.clear()
@@ -253,12 +260,15 @@ def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
     streams.restore_outputs()
     if saved.random:
         saved.random[0].setstate(saved.random[1])
+    if saved.for_snapshot:
+        find_restored_files(saved)
     objects = all_objects()
     losses = describe_threads(saved.thread_names) + apply_remedies(objects)
     losses += forget_dead_machinery()
     losses += reopen_files(objects, [each for each in saved.shed if each.fd > 2])
 
-    control.send_text("rollback", describe(interpreter, done_count, losses))
+    account = "; ".join(losses) if saved.for_snapshot else describe(interpreter, done_count, losses)
+    control.send_text("rollback", account)
     control.send(f"resumed {interpreter.last_done}")
     interpreter.pid = os.getpid()
     interpreter.cell_count, interpreter.done_count = started, done_count

@@ -1,4 +1,4 @@
-#include "store/tree.h"
+#include "tree/remove.h"
 
 #include <stdbool.h>
 #include <stdio.h>

@@ -1,0 +1,176 @@
+#include "backends/native/layers.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+
+#include "backends/native/owner.h"
+#include "backends/native/shared.h"
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "tree/remove.h"
+
+#define DATABASE "/var/lib/dpkg"
+#define LIBRARY_CACHE "/etc/ld.so.cache"
+#define HOSTS_LIBRARY_CACHE "/.ld.so.cache"
+/* A link among the sandbox's folders, whose text tells the state of the host's packages. */
+#define STAMP "packages"
+
+/* A layer's `source` and these name its two folders. */
+#define CHANGES ".changes"
+#define WORK ".work"
+
+/* The whole of the host's /etc and /var is never a lower layer, as root could read its secrets. */
+static const struct entry own_folders[] = {
+    { ENTRY_KEPT, "/etc", "etc", false },
+    { ENTRY_KEPT, "/var", "var", false },
+};
+static const struct entry layered_folders[] = {
+    { ENTRY_LAYERED, "/usr", "usr", false },
+    { ENTRY_LAYERED, "/etc/alternatives", "alternatives", false },
+    { ENTRY_LAYERED, DATABASE, "dpkg", false },
+};
+
+static const struct entry for_package_tools[] = {
+    { ENTRY_LINK, LIBRARY_CACHE, HOSTS_LIBRARY_CACHE, true }, /* a mount could not be replaced */
+    { ENTRY_FILE, "/etc/ld.so.conf", "/usr/local/lib\n", true },
+    { ENTRY_HOST, "/etc/debconf.conf", "/etc/debconf.conf", true },
+    { ENTRY_FILE, "/etc/apt/apt.conf.d/00sandpit",
+      "APT::Sandbox::User \"root\";\nDpkg::Options { \"--force-unsafe-io\"; };\n", true },
+    { ENTRY_FOLDER, "/etc/apt/preferences.d", NULL, true },
+    { ENTRY_FOLDER, "/etc/apt/sources.list.d", NULL, true },
+    { ENTRY_FOLDER, "/var/cache/apt", NULL, true },
+    { ENTRY_FOLDER, "/var/cache/debconf", NULL, true },
+    { ENTRY_FOLDER, "/var/lib/apt/lists", NULL, true },
+    { ENTRY_FOLDER, "/var/log/apt", NULL, true },
+};
+
+/* A layer would hide it. */
+static bool has_mount_below(const char *folder)
+{
+    char strings[PATH_MAX];
+    bool found = false;
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)
+        found |= path_is_within(mount.mnt_dir, folder) && !streq(mount.mnt_dir, folder);
+    if (table)
+        endmntent(table);
+    return found;
+}
+
+static const struct entry *layer_at(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
+        if (streq(layered_folders[i].path, path))
+            return &layered_folders[i];
+    return NULL;
+}
+
+/* pip installs in the home folder, where snapshots find it, only if it cannot write to these. */
+static void seal_pythons_folders(struct layout *layout)
+{
+    glob_t found = { 0 };
+    glob("/usr/local/lib/python3*", GLOB_ONLYDIR, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        layout_offer(layout, ENTRY_SEALED, found.gl_pathv[i], NULL);
+    globfree(&found);
+}
+
+void layers_plan(struct layout *layered, const struct layout *plain)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
+        if (access(layered_folders[i].path, F_OK) < 0 || has_mount_below(layered_folders[i].path))
+            return;
+
+    for (size_t i = 0; i < ARRAY_LEN(own_folders); i++)
+        layout_append(layered, own_folders[i]);
+    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
+        layout_append(layered, layered_folders[i]);
+    for (size_t i = 0; i < plain->count; i++) {
+        struct entry entry = plain->entries[i];
+        entry.path = streq(entry.path, LIBRARY_CACHE) ? HOSTS_LIBRARY_CACHE : entry.path;
+        if (!layer_at(entry.path))
+            layout_append(layered, entry);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(for_package_tools); i++)
+        layout_append(layered, for_package_tools[i]);
+    seal_pythons_folders(layered);
+}
+
+static void remove_folder(int files, const char *name, const char *suffix)
+{
+    auto_free char *whole = xasprintf("%s%s", name, suffix);
+    tree_remove(files, whole, &(atomic_bool){ false });
+}
+
+static bool has_changes(int files, const struct entry *layer)
+{
+    auto_free char *name = xasprintf("%s" CHANGES, layer->source);
+    auto_dir DIR *listing = open_listing(files, name);
+    return listing && next_entry(listing);
+}
+
+bool layers_drop_if_stale(int files)
+{
+    struct stat status = { 0 };
+    stat(DATABASE "/status", &status);
+    auto_free char *now = xasprintf("%lld-%lld.%ld", (long long)status.st_size,
+                                    (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    char then[64] = "";
+    bool stamped = readlinkat(files, STAMP, then, sizeof then - 1) > 0, lost = false;
+    if (streq(then, now))
+        return false;
+
+    for (size_t i = 0; stamped && i < ARRAY_LEN(layered_folders); i++) {
+        lost |= has_changes(files, &layered_folders[i]);
+        remove_folder(files, layered_folders[i].source, CHANGES);
+    }
+    /* Packages may keep data in /var, and only their programs depend on the host's. */
+    if (stamped)
+        remove_folder(files, "etc", "");
+    unlinkat(files, STAMP, 0);
+    return symlinkat(now, files, STAMP) == 0 && lost;
+}
+
+static int make_folder(int files, const char *name, const char *suffix)
+{
+    auto_free char *whole = xasprintf("%s%s", name, suffix);
+    return owner_make_folder(files, whole, 0755, true);
+}
+
+int layers_prepare(int files, struct handover *handover)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++) {
+        const struct entry *layer = &layered_folders[i];
+        remove_folder(files, layer->source, WORK); /* a volatile mount leaves a mark there */
+        if (make_folder(files, layer->source, CHANGES) < 0 ||
+            make_folder(files, layer->source, WORK) < 0 ||
+            handover_add(handover, NULL, owner_copy_shifted(layer->path)) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int set_folder(int context, const char *key, const struct entry *entry, const char *suffix)
+{
+    char path[NAME_MAX];
+    stpcpy(stpcpy(stpcpy(path, LAYERS_STAGE "/"), entry->source), suffix);
+    return fsconfig(context, FSCONFIG_SET_STRING, key, path, 0);
+}
+
+/* Without "volatile", the end of each sandbox would wait for the whole disk to be synced. */
+int layers_mount(const struct entry *entry, int lower)
+{
+    auto_fd int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || move_mount(lower, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", entry->path, 0) < 0 ||
+        set_folder(context, "upperdir", entry, CHANGES) < 0 ||
+        set_folder(context, "workdir", entry, WORK) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, INERT);
+}

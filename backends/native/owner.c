@@ -1,0 +1,93 @@
+#include "backends/native/owner.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "backends/native/launch.h"
+#include "backends/native/shared.h"
+#include "base/fd.h"
+#include "base/memory.h"
+
+int owner_make_folder(int dir, const char *name, mode_t mode, bool shifted)
+{
+    struct stat status;
+    if ((mkdirat(dir, name, mode) < 0 && errno != EEXIST) ||
+        fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    errno = ENOTDIR;
+    if (!S_ISDIR(status.st_mode) ||
+        ((status.st_mode & 07777) != mode && fchmodat(dir, name, mode, AT_SYMLINK_NOFOLLOW) < 0))
+        return -1;
+    return shifted ? fchownat(dir, name, SHIFTED_ID_BASE, SHIFTED_ID_BASE, AT_SYMLINK_NOFOLLOW) : 0;
+}
+
+/* It exists only to give a user namespace its first member. */
+static int wait_to_be_killed(void *unused)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close_range(0, ~0U, 0);
+    sleep(10);
+    return 0;
+}
+
+/* A namespace whose map reads "so many ids from these on are the guest's, from its root on". */
+static int open_id_map(uid_t user, gid_t group, unsigned count)
+{
+    int pidfd;
+    pid_t pid = launch_clone(wait_to_be_killed, NULL, CLONE_NEWUSER, &pidfd);
+    if (pid < 0)
+        return -1;
+    close(pidfd);
+
+    auto_free char *users = xasprintf("%u %u %u\n", user, SHIFTED_ID_BASE, count);
+    auto_free char *groups = xasprintf("%u %u %u\n", group, SHIFTED_ID_BASE, count);
+    auto_free char *path = xasprintf("/proc/%d/ns/user", pid);
+    bool mapped = launch_write_proc_file(pid, "uid_map", users) == 0 &&
+                  launch_write_proc_file(pid, "gid_map", groups) == 0;
+    int fd = mapped ? open(path, O_RDONLY | O_CLOEXEC) : -1, cause = errno;
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+    errno = cause;
+    return fd;
+}
+
+static int copy_mapped(int folder, unsigned flags, int map, uint64_t attributes)
+{
+    flags |= AT_EMPTY_PATH;
+    auto_fd int tree =
+        map < 0 ? -1 : open_tree(folder, "", flags | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP | attributes,
+                                 .propagation = MS_PRIVATE,
+                                 .userns_fd = (unsigned)map };
+    return tree < 0 || mount_setattr(tree, "", flags, &change, sizeof change) < 0 ? -1
+                                                                                  : take_fd(&tree);
+}
+
+int owner_copy_as_root(const char *path, uint64_t attributes)
+{
+    struct stat status;
+    auto_fd int folder = open_without_links(path, O_PATH | O_DIRECTORY);
+    auto_fd int map = folder < 0 || fstat(folder, &status) < 0
+                          ? -1
+                          : open_id_map(status.st_uid, status.st_gid, 1);
+    return copy_mapped(folder, AT_RECURSIVE, map, attributes);
+}
+
+static int shifted_map;
+
+static void open_shifted_map(void)
+{
+    shifted_map = open_id_map(0, 0, SHIFTED_ID_COUNT);
+}
+
+int owner_copy_shifted(const char *path)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, open_shifted_map);
+    auto_fd int folder = open_without_links(path, O_PATH | O_DIRECTORY);
+    return copy_mapped(folder, 0, shifted_map, INERT | MOUNT_ATTR_RDONLY);
+}

@@ -1,0 +1,10 @@
+/* The limit on processes. The kernel enforces it; this notices, and clears away a fork bomb that
+ * has outlived its call, beside which nothing else could start. */
+#pragma once
+
+#include <stdbool.h>
+
+void crowd_look(void);
+
+/* Without a cgroup nothing counts the forks that failed. Whether one could have. */
+bool crowd_may_have_met_limit(void);

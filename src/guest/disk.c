@@ -1,0 +1,183 @@
+#include "guest/disk.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/statvfs.h>
+
+#include "base/clock.h"
+#include "base/fd.h"
+#include "guest/guest.h"
+#include "guest/job.h"
+#include "guest/privilege.h"
+#include "guest/snapshot.h"
+#include "guest/survey.h"
+#include "guest/watchdog.h"
+
+#define SLICE_MS 15
+#define IDLE_PAUSE_MS 100
+#define INODE_COST (4 * KIB)
+/* Over the limit, code may still write this much, so that it can delete things. */
+#define SLACK (2 * MIB)
+/* Others' writes can start a survey too, so surveys that find room take only this part of the time.
+ */
+#define REST_FACTOR 4
+
+struct writer {
+    pid_t pid;
+    uint64_t written;
+};
+
+static struct {
+    bool known;
+    uint64_t used;
+    uint64_t suspected; /* every fall in free space since, whoever caused it */
+    uint64_t free_bytes, free_inodes;
+
+    uint64_t tolerated; /* not 0 while it is over the limit */
+    uint64_t count_then;
+    bool killed_any;
+    struct buffer writers; /* how much each process had written by then */
+
+    struct survey survey;
+    struct timer slice;
+    uint64_t began_ms, rest_until_ms;
+} disk;
+
+static void follow_free_space(void)
+{
+    struct statvfs space;
+    if (fstatvfs(guest.files, &space) < 0)
+        return;
+    uint64_t bytes = space.f_bfree * space.f_frsize;
+    disk.suspected += MAX(disk.free_bytes, bytes) - bytes;
+    disk.suspected += (MAX(disk.free_inodes, space.f_ffree) - space.f_ffree) * INODE_COST;
+    disk.free_bytes = bytes;
+    disk.free_inodes = space.f_ffree;
+}
+
+/* With its children that have ended, so that a loop of short commands shows in the shell. */
+static uint64_t written_by(pid_t pid)
+{
+    auto_buffer struct buffer text = { 0 };
+    process_read(pid, "io", &text);
+    return process_field(&text, "\nwrite_bytes:") ?: process_field(&text, "\nwchar:");
+}
+
+static void note_writer(pid_t pid, void *ctx)
+{
+    buffer_append(&disk.writers, &(struct writer){ pid, written_by(pid) }, sizeof(struct writer));
+}
+
+static void kill_if_writing(pid_t pid, void *ctx)
+{
+    const struct writer *writers = (const void *)disk.writers.data;
+    uint64_t before = 0, *least = ctx;
+    for (size_t i = 0; i < disk.writers.length / sizeof *writers; i++)
+        before = writers[i].pid == pid ? writers[i].written : before;
+    uint64_t tag = tag_of(pid);
+    if (*least > 0 ? written_by(pid) < before + *least : tag == tag_idle())
+        return;
+    disk.killed_any = true;
+    kill(pid, SIGKILL);
+    job_stop_soon(tag, "killed");
+}
+
+/* Nobody can be seen to write empty files, so for those it is all work that ends. */
+static void kill_writers(void)
+{
+    disk.killed_any = false;
+    process_descendants(kill_if_writing, &(uint64_t){ SLACK / 8 });
+    if (!disk.killed_any && disk.survey.count > disk.count_then + SLACK / INODE_COST)
+        process_descendants(kill_if_writing, &(uint64_t){ 0 });
+}
+
+static void judge(void)
+{
+    if (disk.used <= guest.limits.disk) {
+        disk.tolerated = 0;
+        disk.rest_until_ms = monotonic_ms() + (monotonic_ms() - disk.began_ms) * REST_FACTOR;
+        return;
+    }
+    watchdog_count(LIMIT_DISK);
+    if (disk.tolerated == 0) {
+        disk.tolerated = disk.used + SLACK;
+        disk.count_then = disk.survey.count;
+        buffer_clear(&disk.writers);
+        process_descendants(note_writer, NULL);
+    } else if (disk.used > disk.tolerated) {
+        kill_writers();
+        disk_forget(); /* they wrote on while it measured */
+    }
+}
+
+static void go_on(struct timer *timer)
+{
+    struct stat root = { 0 };
+    privilege_raise();
+    bool finished = survey_go_on(&disk.survey, SLICE_MS);
+    privilege_lower();
+    if (!finished) {
+        timer_start(timer, 0, go_on);
+        return;
+    }
+    fstat(guest.files, &root);
+    disk.used = disk.survey.bytes + survey_deleted_files(root.st_dev);
+    disk.known = !disk.survey.disturbed;
+    judge();
+}
+
+/* A small tree is done by the time this returns. */
+static void measure(void)
+{
+    if (disk.slice.fire)
+        return;
+    disk.suspected = 0;
+    disk.began_ms = monotonic_ms();
+    survey_start(&disk.survey, guest.files, snapshot_busy_folder());
+    go_on(&disk.slice);
+}
+
+static bool is_watched(void)
+{
+    return guest.files >= 0 && guest.limits.disk > 0;
+}
+
+uint64_t disk_look(void)
+{
+    if (!is_watched())
+        return UINT64_MAX;
+    follow_free_space();
+    uint64_t allowed = MAX(guest.limits.disk, disk.tolerated);
+    if ((!disk.known || disk.used + disk.suspected > allowed) &&
+        monotonic_ms() >= disk.rest_until_ms)
+        measure();
+    uint64_t left = guest.limits.disk - MIN(disk.used + disk.suspected, guest.limits.disk);
+    return disk.tolerated > 0 && !job_any() ? IDLE_PAUSE_MS : left / WATCHDOG_BYTES_PER_MS;
+}
+
+void disk_look_again(void)
+{
+    if (disk.tolerated > 0)
+        measure();
+}
+
+int disk_check_room(uint64_t bytes, struct error *err)
+{
+    if (!is_watched())
+        return 0;
+    follow_free_space();
+    if (!disk.known || disk.used + disk.suspected + bytes > guest.limits.disk)
+        measure();
+    if (disk.used + bytes <= guest.limits.disk)
+        return 0;
+    return fail(err, ERR_LIMIT,
+                "That would take the sandbox's files over its disk limit of %" PRIu64
+                " MB (disk_mb, up to the server's --disk-mb). Delete some first.",
+                guest.limits.disk / MIB);
+}
+
+void disk_forget(void)
+{
+    disk.known = false;
+    disk.tolerated = 0;
+}

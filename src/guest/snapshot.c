@@ -1,0 +1,135 @@
+#include "guest/snapshot.h"
+
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "base/text.h"
+#include "guest/archive.h"
+#include "guest/disk.h"
+#include "guest/guest.h"
+#include "guest/privilege.h"
+#include "guest/swap.h"
+#include "guest/tunnel.h"
+#include "tree/pack.h"
+#include "tree/remove.h"
+#include "tree/unpack.h"
+
+/* It has a folder for each restore, which swap.h describes. */
+#define RESTORES "restores"
+#define CHILDS_FILES_FD 3
+
+static unsigned children;
+
+static void on_child_exited(struct process *child, int wait_status)
+{
+    free(child);
+    children--;
+    disk_forget();
+}
+
+const char *snapshot_busy_folder(void)
+{
+    return children > 0 ? RESTORES : NULL;
+}
+
+/* It stays outside the groups, as the rest of the sandbox is frozen meanwhile. It is not killed
+ * with the tunnel: a swap that has begun must be finished. */
+int open_snapshot(struct channel *channel, const json_t *args, struct error *err)
+{
+    if (guest.files < 0)
+        return fail(err, ERR_UNAVAILABLE, "This back end cannot take snapshots.");
+    json_auto_t *job = json_deep_copy(args);
+    json_set_count(job, "limit", guest.limits.disk ?: INT64_MAX);
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, job);
+
+    struct process *child = xmalloc(sizeof *child);
+    *child = (struct process){ .exited = on_child_exited };
+    struct process_plan plan = { .argv =
+                                     (char *[]){ "/proc/self/exe", "snapshot", text.data, NULL },
+                                 .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files, -1 },
+                                 .trusted = true };
+    if (tunnel_to_program(channel, &plan, child, false, err) < 0) {
+        free(child);
+        return -1;
+    }
+    children++;
+    return 0;
+}
+
+static json_t *save(uint64_t limit)
+{
+    struct packer packer = {
+        .out = archive_open_writer(STDOUT_FILENO), .room = limit, .limit = limit, .exact = true
+    };
+    pack_folder(&packer, "", 0700);
+    for (const char *const *name = swap_folders; *name; name++)
+        pack_path(&packer, CHILDS_FILES_FD, *name, *name);
+    pack_up(&packer);
+    if (fclose(packer.out) != 0 && !packer.err.code)
+        error_set(&packer.err, ERR_UNAVAILABLE, "The snapshot broke off. Try again.");
+    return packer.err.code ? report_of_error(&packer.err) : json_object();
+}
+
+static json_t *restore(int work, uint64_t limit)
+{
+    struct error err;
+    struct unpack_options options = { .root = work,
+                                      .path = "/" SWAP_NEW,
+                                      .shown_as = "the snapshot at ",
+                                      .limit = limit,
+                                      .exact = true };
+    FILE *in = archive_open_reader(STDIN_FILENO);
+    json_t *report = unpack_stream(in, &options);
+    if (!archive_is_whole(in))
+        error_set(&err, ERR_UNAVAILABLE,
+                  "The snapshot is damaged, so nothing was restored. Save another, or delete it.");
+    else if (json_object_get(report, "error") || swap_run(CHILDS_FILES_FD, work, &err) == 0)
+        return report;
+    return report_of_error(&err);
+}
+
+static void send_report(const json_t *report)
+{
+    json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
+    shutdown(STDOUT_FILENO, SHUT_WR);
+}
+
+_Noreturn void snapshot_main(const char *args)
+{
+    json_t *job = json_parse_object(args, strlen(args));
+    uint64_t limit = json_get_count(job, "limit", 0);
+    umask(0);
+    if (streq(json_get_string(job, "op", ""), "save")) {
+        send_report(save(limit));
+        _exit(0);
+    }
+
+    char name[ID_SIZE];
+    const char *last;
+    id_generate(name, "");
+    auto_free char *path = xasprintf("/" RESTORES "/%s/" SWAP_NEW, name);
+    int work = open_parent(CHILDS_FILES_FD, path, &last);
+    struct error err;
+    error_set(&err, error_code_for_errno(errno),
+              "Cannot unpack the snapshot: %m. Make room on the host.");
+    send_report(work < 0 ? report_of_error(&err) : restore(work, limit));
+    /* The old files go after the answer, which need not wait for that. */
+    tree_remove(openat(CHILDS_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name,
+                &(atomic_bool){ false });
+    _exit(0);
+}
+
+void snapshot_recover(void)
+{
+    auto_dir DIR *listing = guest.files < 0 ? NULL : open_listing(guest.files, RESTORES);
+    if (!listing)
+        return;
+    privilege_raise();
+    for (struct dirent *entry; (entry = next_entry(listing));) {
+        auto_fd int work = openat(dirfd(listing), entry->d_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+        swap_resume(guest.files, work);
+        tree_remove(dirfd(listing), entry->d_name, &(atomic_bool){ false });
+    }
+    privilege_lower();
+}

@@ -1,0 +1,12 @@
+/* The sandbox's half of saving and restoring a snapshot. It works on the sandbox's folders as the
+ * back end keeps them, where no host folder is mounted and code cannot see work in progress. */
+#pragma once
+
+/* Runs in a child of the agent, which has the tunnel on stdin and stdout. */
+_Noreturn void snapshot_main(const char *args);
+
+/* Finishes a restore that the last agent's death cut short. Call it before any code runs. */
+void snapshot_recover(void);
+
+/* The folder that holds a second set of files while a restore is under way, or NULL. */
+const char *snapshot_busy_folder(void);

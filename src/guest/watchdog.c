@@ -1,0 +1,107 @@
+#include "guest/watchdog.h"
+
+#include <string.h>
+#include <sys/statvfs.h>
+
+#include "base/fd.h"
+#include "guest/crowd.h"
+#include "guest/disk.h"
+#include "guest/loop.h"
+#include "guest/memory.h"
+#include "guest/process.h"
+
+#define LEAST_PAUSE_MS 10
+#define MOST_PAUSE_MS 1000
+
+static struct limit_counts counts, told;
+static struct timer timer;
+
+/* Each returns how long it can be left alone. */
+static void on_timer(struct timer *fired)
+{
+    if (process_all_frozen() || !process_any())
+        return;
+    crowd_look();
+    uint64_t for_memory = memory_look(), for_disk = disk_look();
+    timer_start(&timer, MAX(MIN(MIN(for_memory, for_disk), MOST_PAUSE_MS), LEAST_PAUSE_MS),
+                on_timer);
+}
+
+void watchdog_wake(void)
+{
+    if (!timer.fire)
+        timer_start(&timer, LEAST_PAUSE_MS, on_timer);
+}
+
+void watchdog_look(void)
+{
+    crowd_look();
+    memory_count_kills();
+    if (disk_look() < LEAST_PAUSE_MS)
+        timer_start(&timer, LEAST_PAUSE_MS, on_timer);
+}
+
+void watchdog_count(enum limit_kind kind)
+{
+    counts.of[kind]++;
+}
+
+static bool complains(const struct output *output, int error)
+{
+    const char *words = strerror(error) + 1; /* Node has them in lower case */
+    return output_contains_lately(output, words, strlen(words));
+}
+
+static bool is_nearly_full(const char *folder)
+{
+    struct statvfs space;
+    return statvfs(folder, &space) == 0 &&
+           (space.f_bavail < space.f_blocks / 10 || space.f_favail < space.f_files / 10);
+}
+
+void watchdog_read_complaints(const struct output *output)
+{
+    static const char no_thread[] = "can't start new thread";
+    if (complains(output, EMFILE))
+        watchdog_count(LIMIT_OPEN_FILES);
+    if (complains(output, ENOSPC) && (is_nearly_full("/dev/shm") || is_nearly_full("/run")))
+        watchdog_count(LIMIT_MEMORY_FOLDERS);
+    if ((complains(output, EAGAIN) ||
+         output_contains_lately(output, no_thread, strlen(no_thread))) &&
+        crowd_may_have_met_limit())
+        watchdog_count(LIMIT_PIDS);
+}
+
+struct limit_counts watchdog_counts(void)
+{
+    return counts;
+}
+
+struct limit_counts watchdog_told(void)
+{
+    return told;
+}
+
+void watchdog_note_told(void)
+{
+    told = counts;
+}
+
+json_t *watchdog_met_since(const struct limit_counts *since)
+{
+    json_t *names = NULL;
+    for (size_t kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (counts.of[kind] == since->of[kind])
+            continue;
+        names = names ?: json_object();
+        json_set_flag(names, limit_names[kind], true);
+    }
+    return names;
+}
+
+uint64_t watchdog_read_counter(int fd, const char *word)
+{
+    char text[256] = "\n";
+    const char *found = pread(fd, text + 1, sizeof text - 2, 0) > 0 ? strstr(text, word) : NULL;
+    return found ? strtoull(found + strlen(word), NULL, 10) : 0;
+}

@@ -1,0 +1,56 @@
+#include "helper/archives.h"
+
+#include <endian.h>
+#include <sys/sendfile.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "helper/control.h"
+#include "tree/format.h"
+#include "tree/unpack.h"
+
+static json_t *read_report(void)
+{
+    json_t *written = control_read_guests_report();
+    if (!written)
+        return report_of_error(
+            &(struct error){ ERR_UNAVAILABLE, "The sandbox broke off the snapshot. Try again." });
+    return json_pack("{s:o}", "written", written);
+}
+
+static bool receive_exactly(void *into, size_t length)
+{
+    return length == 0 || recv(HELPER_TUNNEL_FD, into, length, MSG_WAITALL) == (ssize_t)length;
+}
+
+json_t *archive_receive(int file, uint64_t limit)
+{
+    static char part[TREE_MAX_PAYLOAD];
+    struct error err = { ERR_UNAVAILABLE, "The sandbox broke off the snapshot. Try again." };
+    uint64_t room = limit + limit / 100 + MIB; /* what cannot be compressed grows a little */
+    for (uint32_t length; receive_exactly(&length, sizeof length); room -= length) {
+        length = be32toh(length);
+        if (length == 0)
+            return read_report();
+        if (length > room)
+            error_set(&err, ERR_LIMIT, TREE_LIMIT_MESSAGE, (int)(limit / MIB));
+        if (length > MIN(room, sizeof part) || !receive_exactly(part, length))
+            break;
+        if (write_all(file, part, length) < 0) {
+            error_set(&err, error_code_for_errno(errno),
+                      "Cannot write the snapshot in the state folder: %m. Make room on the host; "
+                      "earlier snapshots are as they were.");
+            break;
+        }
+    }
+    return report_of_error(&err);
+}
+
+/* After a failure to read, the sandbox finds the archive cut short, and says so. */
+json_t *archive_send(int file)
+{
+    while (sendfile(HELPER_TUNNEL_FD, file, NULL, 16 * MIB) > 0)
+        ;
+    shutdown(HELPER_TUNNEL_FD, SHUT_WR);
+    return read_report();
+}

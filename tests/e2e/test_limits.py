@@ -1,0 +1,256 @@
+"""Each hog has a bound of its own, in case the limit is broken."""
+
+import os
+import subprocess
+
+import pytest
+from harness import cgroups_of, children_of, eventually, marker, pids_with
+
+
+@pytest.fixture(params=["cgroup", "watchdog"])
+def limited(request, host, serve):
+    """Starts a server whose limits are enforced in one of the two ways."""
+
+    def start(*flags):
+        server = serve(*flags, *["--no-cgroups"] * (request.param == "watchdog"))
+        server.made = server.call("create_sandbox")
+        if server.made["limits"]["memory_mb"]["enforced_by"] != request.param:
+            assert not request.config.getoption("--delegate")
+            pytest.skip("this user can make no cgroups here; scripts/test --slow has a VM for that")
+        server.has_cgroups = request.param == "cgroup"
+        server.neighbour = server.call("create_sandbox")["sandbox_id"]
+        return server
+
+    return start
+
+
+def assert_all_is_well(server):
+    for sandbox in (server.made["sandbox_id"], server.neighbour):
+        assert server.output("/bin/echo well", sandbox_id=sandbox) == "well\n"
+
+
+def test_create_says_how_each_limit_is_enforced(limited):
+    server = limited("--memory-mb", 300, "--cpus", 0.5, "--pids", 99, "--disk-mb", 50)
+    strict = server.has_cgroups
+    assert {name: tuple(each.values()) for name, each in server.made["limits"].items()} == {
+        "memory_mb": (300, "cgroup" if strict else "watchdog"),
+        "cpus": (0.5, "cgroup") if strict else (1, "affinity"),
+        "disk_mb": (50, "watchdog"),
+        "pids": (99, "cgroup" if strict else "rlimit"),
+        "open_files": (8192, "rlimit"),
+        "idle_timeout_s": (900, "server"),
+        "max_lifetime_s": (86400, "server"),
+    }
+    assert "memory 300 MB" in server.made.text
+    for name, value in (("memory_mb", 301), ("cpus", 0.6), ("disk_mb", 51)):
+        flag = f"--{name.replace('_', '-')}"
+        assert flag in server.refusal("limit", "create_sandbox", **{name: value})
+
+
+def hog(megabytes, seconds=20):
+    return f"import time; hog = b'x' * {megabytes} * 2**20; time.sleep({seconds})"
+
+
+def test_a_memory_hog(limited):
+    server = limited("--memory-mb", 150)
+    assert server.bash(f'python3 -c "{hog(80, 0.3)}"')["status"] == "ok"
+    result = server.bash(f'python3 -c "{hog(500)}"')
+    assert (result["status"], result["limits_met"]) == ("out_of_memory", ["memory_mb"])
+    assert "150 MB" in result.text and "--memory-mb" in result.text
+
+    server.python("x = 1")
+    assert server.python(hog(500))["state"] == "rolled_back" and server.value("x") == "1"
+    assert "limits_met" not in server.bash("false")
+    assert_all_is_well(server)
+
+
+def test_a_standby_is_not_what_makes_code_run_out_of_memory(limited):
+    server = limited("--memory-mb", 300)
+    server.python("import time; parts = [bytearray(b'x' * 2**20) for _ in range(200)]")
+    result = server.python("for part in parts: part[:] = b'y' * 2**20; time.sleep(0.004)")
+    assert (result["status"], result["state"], result.get("limits_met")) == ("ok", "kept", None)
+
+
+def test_files_in_memory_count_and_can_be_deleted(limited):
+    server = limited("--memory-mb", 200)
+    result = server.bash("head -c 300M /dev/zero >/dev/shm/filler")
+    assert result["status"] == "error" and "--memory-mb" in result.text
+    assert server.output("stat -c %s /dev/shm/filler") == f"{100 * 2**20}\n"
+    assert server.bash(f'python3 -c "{hog(130)}"')["status"] == "out_of_memory"
+    assert server.bash(f'rm /dev/shm/filler; python3 -c "{hog(130, 0.3)}"')["status"] == "ok"
+
+
+FORK_UNTIL_REFUSED = """
+import os, time
+children = []
+try:
+    while len(children) < 200:
+        children.append(os.fork() or time.sleep(300))
+except OSError as error:
+    print(error)
+for child in children:
+    os.kill(child, 9); os.waitpid(child, 0)
+len(children)
+"""
+
+
+def test_forks_are_refused_at_the_limit(limited):
+    server = limited("--pids", 40)
+    result = server.python(FORK_UNTIL_REFUSED)
+    assert 35 <= int(result["result"]) < 40 and "--pids" in result.text
+    assert "limits_met" not in server.python("1")
+    assert_all_is_well(server)
+
+
+def bomb(word):
+    """It stops doubling at 1024 processes."""
+    script = "f() { (($1)) && { f $(($1 - 1)) & f $(($1 - 1)) & }; while :; do read -t 1 <>/dev/zero; done; }; f 9"
+    return f"bash -c '{script}' {word}"
+
+
+def test_a_fork_bomb_is_named_and_can_be_killed(limited):
+    server, word = limited("--pids", 48), marker()
+    started = server.bash(bomb(word), background=True, until="fork: retry")
+    assert started["status"] == "running" and "48 processes" in started.text
+    assert server.output("/bin/echo well", sandbox_id=server.neighbour) == "well\n"
+    assert 40 <= len(pids_with(word)) <= 48
+    server.call("kill", process_id=started["process_id"])
+    assert not pids_with(word)
+    assert_all_is_well(server)
+
+
+def test_a_fork_bomb_that_outlives_its_call_is_cleared_away(limited):
+    server, word = limited("--pids", 48), marker()
+    texts = [server.bash(f"({bomb(word)} &) 2>&-; until [ -e /proc/20 ]; do :; done").text]
+    eventually(lambda: not pids_with(word), "it has been killed")
+    texts.append(server.bash("true").text)
+    assert "earlier call had filled the limit of 48 (the server's --pids)" in "".join(texts)
+    assert_all_is_well(server)
+
+
+def test_the_processors_that_code_sees_are_its_limit(limited):
+    if len(os.sched_getaffinity(0)) < 2:
+        pytest.skip("with one processor there is none to take away")
+    server = limited()
+    probe = "nproc; getconf _NPROCESSORS_ONLN; python3 -c 'import os; print(os.cpu_count())'"
+    assert "1" not in server.output(probe).split()
+    one = server.call("create_sandbox", cpus=1)["sandbox_id"]
+    assert server.output(probe, sandbox_id=one).split() == ["1"] * 3
+    widened = server.python("import os; os.sched_setaffinity(0, range(1024))", sandbox_id=one)
+    assert widened["status"] == ("ok" if server.has_cgroups else "error")
+
+
+def test_the_kernel_throttles_a_busy_loop_and_the_groups_go_with_the_sandbox(limited):
+    server, word = limited("--cpus", 0.2), marker()
+    if not server.has_cgroups:
+        pytest.skip("without a cgroup there is only the affinity")
+    server.bash(f"bash -c 'echo up; while :; do :; done' {word}", background=True, until="up")
+    groups = cgroups_of(pids_with(word)[0])
+    (stat,) = (each / "cpu.stat" for each in groups if (each / "cpu.stat").exists())
+    eventually(lambda: "nr_throttled 0\n" not in stat.read_text(), "it has been throttled")
+    assert not any(cgroups_of(agent) for agent in children_of(server.pid))
+    server.call("kill")
+    assert not any(each.exists() for each in groups)
+
+
+FILL = "fill() { for i in $(seq 900); do head -c 1M /dev/zero; sleep 0.01; done; }; export -f fill"
+FILLERS = {
+    "one file": "fill >/tmp/filler",
+    "many files": "for i in $(seq 900); do head -c 1M /dev/zero >~/filler$i; sleep 0.01; done",
+    "unreadable": "mkdir -p filler/a; exec 5>filler/a/f; chmod 0 filler/a filler; fill >&5",
+    "deleted": "exec 5>filler; rm filler; fill >&5",
+    "deep": "python3 -c \"import os\nfor i in range(1500): os.mkdir('filler'); os.chdir('filler')\nos.dup2(os.open('f', 66), 1); os.execlp('bash', 'bash', '-c', 'fill')\"",
+    "empty files": "mkdir filler; cd filler; seq 900000 | xargs touch",
+}
+
+
+@pytest.mark.parametrize("how", FILLERS)
+def test_a_disk_filler(serve, how):
+    server = serve("--disk-mb", 20)
+    _, neighbour = server.call("create_sandbox"), server.call("create_sandbox")
+    bystander = server.bash("sleep 300", background=True, wait_s=0)
+    result = server.bash(
+        f"{FILL}; {FILLERS[how]} && echo finished", background=True, until="finished"
+    )
+    assert (result["status"], result["stdout"]) == ("killed", "")
+    assert "20 MB" in result.text and "--disk-mb" in result.text
+    assert (
+        server.output("head -c 9M /dev/zero >f; echo $?", sandbox_id=neighbour["sandbox_id"])
+        == "0\n"
+    )
+    assert how == "empty files" or server.wait(bystander, wait_s=0)["status"] == "running"
+
+    server.output("chmod -R u+rwx . && rm -rf filler /tmp/filler ~/filler*")
+    assert server.bash("head -c 9M /dev/zero >f").keys().isdisjoint({"limits_met", "signal"})
+
+
+def test_over_the_disk_limit_writes_are_refused_also_after_a_restart(serve):
+    server = serve("--disk-mb", 4)
+    server.call("create_sandbox", name="full")
+    assert (
+        server.bash("truncate -s 1G sparse; head -c 3M /dev/zero >a; ln a b").text
+        == "ok (no output)"
+    )
+    assert "--disk-mb" in server.refusal("limit", "write_file", path="c", content="x" * 2**21)
+    assert server.bash("head -c 2M /dev/zero")["limits_met"] == ["disk_mb"], "its log counts"
+    server.call("kill")
+    server.call("create_sandbox", name="full")
+    server.refusal("limit", "write_file", path="c", content="x")
+    server.output("rm a b")
+    server.call("write_file", path="c", content="x")
+
+
+def test_space_cannot_be_taken_faster_than_it_is_written(host, server):
+    reserve = "fallocate -l 1M f; echo $?"
+    assert (
+        subprocess.run(["bash", "-c", reserve], capture_output=True, **host.options()).stdout
+        == b"0\n"
+    )
+    assert server.bash(reserve)["stdout"] == "1\n"
+    assert (
+        server.value("import os; os.posix_fallocate(os.open('g', 66), 0, 9); os.stat('g').st_size")
+        == "9"
+    )
+
+
+def test_a_descriptor_hog(serve):
+    server = serve("--open-files", 1100)
+    result = server.python("files = []\nwhile len(files) < 5000: files.append(open('/dev/null'))")
+    assert result["exception"]["name"] == "OSError" and "--open-files" in result.text
+    assert server.output("echo well") == "well\n"
+    assert 1080 < int(server.value("count = len(files); files.clear(); count")) < 1100
+
+
+def test_a_gpu_needs_the_operators_leave_and_a_driver(host, serve):
+    assert "--allow-gpu" in serve().refusal("denied", "create_sandbox", gpu=True)
+    assert serve().call("create_sandbox", gpu=False)["gpu"] is False
+    if not os.path.exists("/dev/nvidiactl"):
+        assert "nvidiactl" in serve("--allow-gpu").refusal(
+            "unavailable", "create_sandbox", gpu="any"
+        )
+
+
+def test_a_gpus_devices_are_passed_in(host, serve, scratch):
+    """Harmless devices stand for the driver's, in a /dev that only this server sees."""
+    if host.uid != 0:
+        pytest.skip("making a /dev of its own for the server takes root")
+    script = (
+        f"mkdir {scratch}/dev && mount -t tmpfs none {scratch}/dev && cd {scratch}/dev && "
+        "cp -a /dev/null /dev/zero /dev/urandom . && cp -a zero nvidiactl && cp -a zero nvidia0 && "
+        'mount --bind . /dev && exec "$@"'
+    )
+    server = serve("--allow-gpu", wrapper=["unshare", "--mount", "sh", "-c", script, "-"])
+    probe = "for f in /dev/nvidia*; do head -c 1 $f | wc -c; done 2>&-"
+    made = [server.call("create_sandbox", gpu=gpu)["sandbox_id"] for gpu in ("any", None)]
+    assert [server.bash(probe, sandbox_id=each)["stdout"] for each in made] == ["1\n1\n", "0\n"]
+
+
+def test_the_executable_is_hardened(host, sanitized):
+    def readelf(option):
+        return subprocess.run(
+            ["readelf", "-W", option, host.program], capture_output=True, text=True, check=True
+        ).stdout
+
+    assert "GNU_RELRO" in readelf("-l") and "NOW PIE" in readelf("-d")
+    assert "__stack_chk_fail" in readelf("--dyn-syms")
+    assert sanitized or "printf_chk" in readelf("--dyn-syms")

@@ -1,0 +1,102 @@
+import os
+import signal
+import socket
+import time
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+from harness import children_of, eventually, marker, pids_with
+
+ECHO = """
+import socket
+listener = socket.create_server(('127.0.0.1', 8000)); print('up')
+while peer := listener.accept()[0]:
+    while data := peer.recv(9): peer.send(data)
+"""
+
+
+@pytest.fixture(params=[(), ("--no-cgroups",)], ids=["usual", "signals"])
+def flags(request):
+    return request.param
+
+
+def cpu_time(pid):
+    return Path(f"/proc/{pid}/schedstat").read_text().split()[0]
+
+
+def stands_still(pid):
+    before = cpu_time(pid)
+    time.sleep(0.3)
+    return cpu_time(pid) == before
+
+
+def test_nothing_runs_until_the_next_call(serve, flags):
+    server, word = serve(*flags), marker()
+    server.call("create_sandbox", name="work")
+    server.python("x = 1")
+    server.bash(
+        f"setsid bash -c 'echo up; while :; do :; done' {word}", background=True, until="up"
+    )
+    (spinner,) = pids_with(word)
+    assert not stands_still(spinner)
+    for _ in range(2):
+        assert server.call("pause")["state"] == "paused"
+    eventually(lambda: stands_still(spinner), "it is frozen")
+    assert server.states() == {"work": "paused"} and stands_still(spinner)
+
+    result = server.python("x")
+    assert (result.text, result["state"]) == ("ok\n=> 1", "kept")
+    assert server.states() == {"work": "running"} and not stands_still(spinner)
+
+
+def test_idleness_and_time_limits_stand_still(serve, flags):
+    server = serve("--idle-timeout", 2, *flags)
+    server.call("create_sandbox", name="work")
+    server.bash("true")
+    started = server.bash("until [ -e go ]; do sleep 0.01; done", timeout_s=3, wait_s=0)
+    server.call("pause")
+    time.sleep(3.5)
+    assert server.states() == {"work": "paused"}
+    server.call("write_file", path="go", content="")
+    assert server.wait(started)["status"] == "ok"
+
+    endless = server.bash("sleep 300", timeout_s=1, wait_s=0)
+    server.call("pause")
+    assert server.wait(endless)["status"] == "timeout"
+
+
+def test_a_pause_ends_with_the_retention_time(serve):
+    server = serve("--idle-timeout", 1, "--retention", 1)
+    server.call("create_sandbox", name="work")
+    server.call("pause")
+    eventually(lambda: server.states().get("work") != "paused", "it has stopped")
+
+
+def test_traffic_resumes_it(serve, flags):
+    server = serve(*flags)
+    server.python(ECHO, background=True, until="up")
+    url = urlsplit(server.call("expose_port", port=8000)["url"])
+    server.call("pause")
+    with socket.create_connection((url.hostname, url.port), timeout=60) as connection:
+        for word in (b"new", b"open"):
+            connection.send(word)
+            assert connection.recv(9) == word
+            assert list(server.states().values()) == ["running"]
+            server.call("pause")
+    assert list(server.states().values()) == ["paused"]
+
+
+@pytest.mark.parametrize("how", ["process", "sandbox", "agent", "server"])
+def test_a_paused_sandbox_can_be_killed(serve, flags, how):
+    server, word = serve(*flags), marker()
+    started = server.bash(f"echo up; sleep {word}", background=True, until="up")
+    eventually(lambda: pids_with(word), "it runs")
+    server.call("pause")
+    if how == "server":
+        server.kill()
+    elif how == "agent":
+        os.kill(children_of(server.pid)[0], signal.SIGKILL)
+    else:
+        server.call("kill", process_id=started["process_id"] if how == "process" else None)
+    eventually(lambda: not pids_with(word), "it has died")

@@ -1,0 +1,262 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from harness import MAKE_WHEEL, eventually
+
+ODD_TREE = r"""
+import os
+os.makedirs('deep/er/empty')
+for name, mode in (('tool', 0o4751), ('secret', 0), ('deep/plain', 0o666)):
+    with open(name, 'w') as file: file.write(name)
+    os.chmod(name, mode)
+for name in (b'\xff\xfe', b'new\nline', b' -x \\', 'é'.encode() * 127):
+    open(name, 'w').close()
+os.symlink('/etc/passwd', 'outward'); os.symlink('nowhere', 'dangling'); os.mkfifo('pipe')
+os.link('tool', 'deep/er/twin'); os.link('tool', 'triplet')
+with open('sparse', 'wb') as file:
+    file.seek(2**30); file.write(b'middle'); file.truncate(2**31)
+os.utime('deep/plain', ns=(0, 1234567890123456789)); os.utime('secret', ns=(0, -5))
+if os.getuid() == 0: os.chown('deep/plain', 12, 34)
+os.chmod('deep/er', 0o1500)
+"""
+DESCRIBE = """
+find . -mindepth 1 -printf '%p %y %m %U:%G %T@ %l ' \\( -type d -printf '\\n' -o -printf '%n %s\\n' \\) | sort | cat -v
+cat tool deep/plain; tail -c +1073741825 sparse | head -c 6; test $(du -k sparse | cut -f1) -lt 100
+"""
+
+
+def stored(host, name):
+    return host.state / "snapshots/local" / name
+
+
+def restore(server, **arguments):
+    return server.call("snapshot", action="restore", **arguments)
+
+
+def test_everything_about_a_tree_survives(serve):
+    server = serve()
+    server.value(ODD_TREE)
+    described = server.output(DESCRIBE)
+    saved = server.call("snapshot", name="odd")
+    assert 0 < saved["bytes"] < 10000 and "middle" in described
+    server.output("chmod -R u+rwx .; rm -r deep tool pipe; mkdir tool; echo x >>triplet; touch new")
+    restore(server)
+    assert server.output(DESCRIBE) == described
+
+    server.close()
+    server = serve()
+    copies = [server.call("create_sandbox", from_snapshot="odd")["sandbox_id"] for _ in range(2)]
+    server.output("echo changed >tool", sandbox_id=copies[0])
+    assert server.output("cat triplet", sandbox_id=copies[0]) == "changed\n"
+    assert server.output(DESCRIBE, sandbox_id=copies[1]) == described
+
+
+def test_what_pip_installed_comes_along_and_tmp_does_not(server):
+    server.python(MAKE_WHEEL)
+    server.output("pip install -q --no-index *.whl 2>&1 >/dev/null; touch /tmp/x")
+    name = server.call("snapshot")["name"]
+    copy = server.call("create_sandbox", from_snapshot=name)["sandbox_id"]
+    assert (
+        server.value("import os, tiny; tiny.value, os.listdir('/tmp')", sandbox_id=copy)
+        == "(42, [])"
+    )
+
+
+def test_undo_turns_back_variables_any_number_of_times(server):
+    server.python("import random; data = [1]; log = open('log', 'w'); log.write('a'); log.flush()")
+    assert server.call("snapshot")["variables"] is True
+    draws = set()
+    for risky in ("data.append(2)", "import os; os._exit(1)", "pass", "del data"):
+        server.python(f"log.write('risky'); log.flush(); open('junk', 'w')\n{risky}")
+        if risky == "pass":
+            server.python("other = 1", reset=True)
+        restored = restore(server)
+        assert restored["state"] == "rolled_back" and "did not come back" not in restored.text
+        after = server.python(
+            "log.write('b'); log.flush(); data, open('log').read(), 'other' in dir()"
+        )
+        assert (after.text, after["state"]) == ("ok\n=> ([1], 'ab', False)", "kept")
+        assert server.output("ls -A") == "log\n"
+        draws.add(server.value("random.random()"))
+    assert len(draws) == 1
+    assert server.python("import os; os._exit(1)")["state"] == "rolled_back"
+    count = "cat /proc/[0-9]*/comm 2>&- | grep -c ^python"
+    eventually(lambda: server.output(count) == "3\n", "one copy of each kind is left")
+
+
+def test_only_the_latest_snapshot_has_variables(server):
+    server.call("snapshot", name="blank")
+    server.python("x = 1")
+    assert restore(server)["state"] == "rolled_back" and server.value("'x' in dir()") == "False"
+
+    server.python("x = 2; open('f', 'w');")
+    server.call("snapshot", name="later")
+    older = restore(server, name="blank")
+    assert older["state"] == "kept" and "not turned back" in older.text
+    assert (server.value("x"), server.output("ls")) == ("2", "")
+
+
+def test_a_running_cell_is_not_saved_and_is_ended_by_a_restore(server):
+    server.python("x = 1")
+    server.call("snapshot", name="calm")
+    endless = "x = 2; print('up')\nwhile True: pass"
+    started = server.python(endless, until="up")
+    assert restore(server)["state"] == "rolled_back"
+    assert server.wait(started)["status"] == "killed" and server.value("x") == "1"
+
+    started = server.python(endless, until="up")
+    saved = server.call("snapshot", name="busy")
+    assert saved["variables"] is False and "a cell was running" in saved.text
+    assert (
+        restore(server)["state"] == "kept" and server.wait(started, wait_s=0)["status"] == "running"
+    )
+
+
+def test_a_shell_stays_in_its_folder(server):
+    server.output("mkdir -p a/b; cd a/b; echo old >f")
+    server.call("snapshot")
+    server.output("echo new >f; touch g")
+    restore(server)
+    assert server.output("cat f; ls; pwd -P") == "old\nf\n/workspace/a/b\n"
+
+
+def test_a_snapshot_is_of_one_moment(server):
+    writer = "echo up; for ((n = 0; ; n++)); do for f in a ~/z; do echo $n >>$f; done; done"
+    server.output("head -c 20M /dev/urandom >ballast")
+    server.bash(writer, background=True, until="up")
+    copy = server.call("create_sandbox", from_snapshot=server.call("snapshot")["name"])
+    first, second = map(
+        int, server.output("wc -l <a; wc -l <~/z", sandbox_id=copy["sandbox_id"]).split()
+    )
+    assert 0 <= first - second <= 1
+
+
+def test_calls_sent_together_keep_their_order(server):
+    calls = [
+        server.start("write_file", path="f", content="old"),
+        server.start("snapshot"),
+        server.start("write_file", path="f", content="new"),
+        server.start("snapshot", action="restore"),
+        server.start("read_file", path="f"),
+    ]
+    assert [server.finish(call) for call in calls][-1]["content"] == "old"
+
+
+@pytest.mark.parametrize("path", ["/workspace/in/data", "/workspace"])
+def test_a_host_folder_is_neither_saved_nor_touched(host, serve, path):
+    share = host.home / "share"
+    share.mkdir()
+    (share / "before").touch()
+    server = serve("--share", f"{host.own(share)}:rw")
+    server.call(
+        "create_sandbox", mounts=[{"host_path": str(share), "path": path, "writable": True}]
+    )
+    name = server.call("snapshot")["name"]
+    server.output(f"touch {path}/after ~/junk")
+    restore(server)
+    assert server.output(f"ls {path} ~ | xargs") == f"/home/sandpit: {path}: after before\n"
+    copy = server.call("create_sandbox", from_snapshot=name)["sandbox_id"]
+    assert server.output("find . -type f", sandbox_id=copy) == ""
+
+
+def flip(data, at):
+    return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
+
+
+DAMAGE = {
+    "truncated": (lambda data: data[:-1], "truncated"),
+    "empty": (lambda data: b"", "damaged"),
+    "manifest": (lambda data: flip(data, 0), "damaged"),
+    "start": (lambda data: flip(data, 513), "damaged"),
+    "middle": (lambda data: flip(data, len(data) // 2), "damaged"),
+    "checksum": (lambda data: flip(data, len(data) - 1), "damaged"),
+    "newer": (lambda data: data.replace(b'"version":1', b'"version":2', 1), "newer sandpit"),
+}
+
+
+def test_a_bad_snapshot_is_refused_whole(host, server):
+    server.python("import os; x = 1; open('f', 'wb').write(os.urandom(2**20))")
+    server.call("snapshot", name="bad")
+    server.python("x = 2; os.rename('f', 'g')")
+    whole = stored(host, "bad").read_bytes()
+    for name, (damage, reason) in DAMAGE.items():
+        stored(host, "bad").write_bytes(damage(whole))
+        assert reason in server.refusal("unavailable", "snapshot", action="restore"), name
+        assert reason in server.refusal("unavailable", "create_sandbox", from_snapshot="bad")
+        assert server.value("x, os.listdir()") == "(2, ['g'])"
+    assert len(server.states()) == 1
+    stored(host, "bad").write_bytes(whole)
+    restore(server)
+    assert server.value("x, os.listdir()") == "(1, ['f'])"
+
+
+def test_a_snapshot_of_version_1_opens(host, server):
+    """The file was saved from ODD_TREE by a root server, and must never be made anew."""
+    server.call("list_sandboxes")
+    stored(host, "old").parent.mkdir()
+    stored(host, "old").write_bytes(Path(__file__).with_name("snapshot-1").read_bytes())
+    host.own(host.state)
+    server.call("create_sandbox", from_snapshot="old")
+    assert server.output("stat -c '%a %h' tool; stat -c %.9Y deep/plain; cat deep/er/twin") == (
+        "4751 3\n1234567890.123456789\ntool"
+    )
+
+
+@pytest.mark.parametrize("marker", [None, "clearing", "filling"])
+def test_a_restore_that_was_cut_short_is_all_or_nothing(host, server, marker):
+    made = server.call("create_sandbox", name="work")
+    server.output("touch new1" if marker == "filling" else "touch old")
+    server.call("kill")
+    files = host.state / "sandboxes" / made["sandbox_id"] / "files"
+    work = files / "restores/x"
+    (work / "new/workspace").mkdir(parents=True)
+    for name in ("new2", *["new1"] * (marker != "filling")):
+        (work / "new/workspace" / name).touch()
+    if marker:
+        (work / marker).touch()
+    for each in (work.parent, *work.parent.rglob("*")):
+        os.chown(each, files.stat().st_uid, files.stat().st_gid)
+
+    server.call("create_sandbox", name="work")
+    assert server.output("ls | xargs") == ("new1 new2\n" if marker else "old\n")
+    assert not work.exists()
+
+
+def test_names_listing_and_deletion(host, server):
+    assert "saved no snapshot" in server.refusal("not_found", "snapshot", action="restore")
+    for name in ("../x", "-x", "a b"):
+        server.refusal("invalid_argument", "snapshot", name=name)
+        server.refusal("invalid_argument", "create_sandbox", from_snapshot=name)
+    server.refusal("not_found", "create_sandbox", from_snapshot="absent")
+    for _ in range(2):
+        saved = server.call("snapshot", name="one")
+    other = server.call("create_sandbox")["sandbox_id"]
+    assert "another sandbox" in server.refusal(
+        "invalid_argument", "snapshot", name="one", sandbox_id=other
+    )
+    restore(server, name="one", sandbox_id=other)
+
+    listing = server.call("list_sandboxes")
+    (listed,) = listing["snapshots"]
+    assert (listed["name"], listed["sandbox_id"]) == ("one", saved["sandbox_id"])
+    assert (
+        listed["bytes"] == saved["bytes"] == stored(host, "one").stat().st_size
+        and "'one'" in listing.text
+    )
+    assert json.loads(stored(host, "one").read_bytes()[:512])["version"] == 1
+    server.call("snapshot", action="delete", name="one")
+    server.refusal("not_found", "snapshot", action="delete", name="one")
+
+
+def test_what_cannot_be_saved_or_restored_says_why(server):
+    server.output("head -c 3M /dev/zero >f")
+    server.call("snapshot", name="good")
+    assert "disk limit" in server.refusal(
+        "limit", "create_sandbox", from_snapshot="good", disk_mb=2
+    )
+    server.output("mkdir -p $(yes d/ | head -250 | tr -d '\\n')")
+    assert "too deep" in server.refusal("invalid_argument", "snapshot", name="good")
+    restore(server)
+    assert server.output("ls") == "f\n"

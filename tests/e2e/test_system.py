@@ -1,0 +1,76 @@
+"""The writable system that a root server gives each sandbox."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+MAKE_PACKAGE = """
+mkdir -p p/DEBIAN p/usr/bin p/etc p/usr/share/doc/hello-test
+printf '%s\\n' 'Package: hello-test' 'Version: 1' 'Architecture: all' 'Maintainer: nobody' \\
+    'Depends: libc6' 'Description: a test' >p/DEBIAN/control
+printf '%s\\n' '#!/bin/sh' 'set -e' 'ldconfig' 'useradd --system hello-test' \\
+    'update-alternatives --quiet --install /usr/bin/greet greet /usr/bin/hello-test 1' >p/DEBIAN/postinst
+printf '%s\\n' '#!/bin/sh' 'cat /etc/hello-test' >p/usr/bin/hello-test
+echo hello >p/etc/hello-test; chmod 755 p/usr/bin/* p/DEBIAN/postinst
+dpkg-deb --root-owner-group --build p hello.deb >/dev/null
+"""
+INSTALL = "apt-get install -y ./hello.deb"
+
+
+@pytest.fixture
+def root_host(host):
+    if host.uid != 0:
+        pytest.skip("only a root server has a writable system")
+    if "a writable system of its own" not in host.run("doctor").stdout.decode():
+        pytest.skip("this host cannot have layers; sandpit doctor says why")
+    return host
+
+
+def test_apt_installs_inside_and_the_host_is_untouched(root_host, server):
+    status = Path("/var/lib/dpkg/status").read_bytes()
+    server.call("create_sandbox", name="work")
+    result = server.bash(f"{MAKE_PACKAGE}{INSTALL}")
+    assert (result["status"], result["stderr"]) == ("ok", ""), result.text
+    server.output("rm /usr/bin/yes; echo x >>/usr/bin/tac")
+    for _ in range(2):
+        assert server.output("greet; id -un hello-test; ! type -p yes") == "hello\nhello-test\n"
+        server.call("kill")
+        server.call("create_sandbox", name="work")
+
+    other = server.call("create_sandbox")["sandbox_id"]
+    assert (
+        server.output("! type -p greet; ! dpkg -s hello-test 2>&-; type -p yes", sandbox_id=other)
+        == "/usr/bin/yes\n"
+    )
+    assert Path("/var/lib/dpkg/status").read_bytes() == status and os.path.exists("/usr/bin/yes")
+    assert not any(
+        map(os.path.lexists, ("/usr/bin/greet", "/etc/hello-test", "/etc/alternatives/greet"))
+    )
+    assert not Path("/usr/bin/tac").read_bytes().endswith(b"x\n")
+    assert server.bash("apt-get purge -y hello-test && ! type -p hello-test")["status"] == "ok"
+
+
+def test_the_layer_is_dropped_when_the_hosts_packages_change(root_host, server):
+    made = server.call("create_sandbox", name="work")
+    server.output(f"{MAKE_PACKAGE}{INSTALL}")
+    server.call("kill")
+    stamp = root_host.state / "sandboxes" / made["sandbox_id"] / "files/packages"
+    stamp.unlink()
+    stamp.symlink_to("another state")
+    assert "packages have changed" in server.call("create_sandbox", name="work").text
+    assert server.bash("! type -p greet && ls hello.deb").text == "ok\nhello.deb\n"
+
+
+def test_a_system_that_code_has_broken_does_not_keep_it_from_starting(root_host, server, scratch):
+    server.call("create_sandbox", name="work")
+    server.output(f"touch f; mv /var/log /var/moved; ln -s {scratch} /var/log")
+    server.call("kill")
+    assert "read-only" in server.call("create_sandbox", name="work").text
+    assert server.output("ls") == "f\n" and not (scratch / "sandpit").exists()
+    assert (
+        server.bash("touch /usr/x", sandbox_id=server.call("create_sandbox")["sandbox_id"])[
+            "status"
+        ]
+        == "ok"
+    )

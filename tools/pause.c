@@ -1,0 +1,28 @@
+#include "sandbox/pause.h"
+
+#include "tools/tools.h"
+
+static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct call *call = ctx;
+    struct sandbox *box = task_of(call)->box;
+    if (err) {
+        sandbox_wake(box);
+        call_fail(call, err);
+        return;
+    }
+    json_set_string(call->facts, "state", box->paused ? "paused" : "running");
+    if (box->paused)
+        call_succeed(
+            call, NULL,
+            "Paused %s. The next call resumes it, with its variables and servers as they are.",
+            sandbox_label(box));
+    else
+        call_succeed(call, NULL, "Paused %s, but a call or a connection has resumed it already.",
+                     sandbox_label(box));
+}
+
+void tool_pause(struct call *call, struct sandbox *box)
+{
+    sandbox_pause(box, on_frozen, call);
+}
