@@ -28,6 +28,9 @@ if sanitized
 elif get_option('optimization') not in ['0', 'plain']
   add_project_arguments('-U_FORTIFY_SOURCE', '-D_FORTIFY_SOURCE=2', language: 'c')
 endif
+if get_option('fuzz') # the stack's depth varies with its address, so it must not count as coverage
+  add_project_arguments('-fsanitize=fuzzer-no-link', '-fno-sanitize-coverage=stack-depth', language: 'c')
+endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 includes = include_directories('.', 'src')
@@ -179,3 +182,6 @@ sandpit = executable(
 )
 
 subdir('tests')
+if get_option('tests') or get_option('fuzz')
+  subdir('tests/fuzz')
+endif

@@ -1,0 +1,52 @@
+/* Pairs of bytes: what a bad transport does next, and to how much. Nothing wrong ever arrives, and
+ * once the transport behaves everything does. */
+#include "wire/courier.h"
+#include "tests/fuzz/fuzz.h"
+
+struct side {
+    struct courier courier;
+    struct buffer written, unsent, received;
+};
+
+static void act(struct side *from, struct side *to, char action, size_t amount,
+                struct buffer *input)
+{
+    struct buffer *text = courier_output(&from->courier, &from->unsent);
+    size_t length = MIN(amount, text->length);
+    struct buffer given = take_bytes(input, action == 'w' || action == 'n' ? amount : 0);
+    if (action == 'w') { /* write */
+        buffer_append(&from->written, given.data, given.length);
+        buffer_append(&from->unsent, given.data, given.length);
+    }
+    if (action == 'n') /* add noise */
+        courier_feed(&to->courier, given.data, given.length, &to->received);
+    if (action == 'c' || action == 'r') /* carry, or carry what will be repeated */
+        courier_feed(&to->courier, text->data, length, &to->received);
+    if (action == 'c' || action == 'l') /* lose */
+        buffer_drop(text, length);
+    if (action == 't')
+        courier_tick(&from->courier);
+}
+
+void fuzz(struct buffer input)
+{
+    struct side sides[2] = { 0 };
+    while (input.length > 0) {
+        uint8_t action = take_byte(&input), amount = take_byte(&input);
+        bool second = action < 'a'; /* it acts by capitals */
+        act(&sides[second], &sides[!second], (char)(action | ' '), amount, &input);
+    }
+    for (size_t turn = 0; turn < 16; turn++) {
+        act(&sides[turn % 2], &sides[!(turn % 2)], 'c', SIZE_MAX, &input);
+        act(&sides[turn % 2], &sides[!(turn % 2)], 't', 0, &input);
+    }
+    for (size_t i = 0; i < 2; i++)
+        check(same_bytes(&sides[i].written, &sides[!i].received) &&
+              !courier_is_waiting(&sides[i].courier));
+    for (size_t i = 0; i < 2; i++) {
+        courier_clear(&sides[i].courier);
+        buffer_clear(&sides[i].written);
+        buffer_clear(&sides[i].unsent);
+        buffer_clear(&sides[i].received);
+    }
+}

@@ -1,0 +1,67 @@
+/* The size of a frame, then what a browser says. No command is answered twice, and what is noted of
+ * a page stays small. */
+#include "browser/devtools.h"
+#include "browser/observe.h"
+#include "tests/fuzz/fuzz.h"
+
+static struct link *host;
+static struct observations seen;
+
+/* These two take the place of sandbox/sandbox.c. */
+struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
+                                     struct error *err)
+{
+    return link_open(host, op, strlen(op));
+}
+
+void sandbox_flush(struct sandbox *box)
+{
+}
+
+static void on_event(struct devtools *devtools, const char *session, const char *method,
+                     json_t *params)
+{
+    observe(&seen, method, params);
+}
+
+static void on_answer(void *ctx, json_t *result, const char *error)
+{
+    bool *answered = ctx;
+    check(!*answered && !result != !error);
+    *answered = true;
+}
+
+static void check_list(const json_t *list, const char *key, size_t most)
+{
+    check(json_is_array(list) && json_array_size(list) <= 15);
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        json_t *item = json_array_get(list, i), *text = key ? json_object_get(item, key) : item;
+        check(json_is_c_string(text) && json_string_length(text) <= most);
+    }
+}
+
+void fuzz(struct buffer input)
+{
+    struct error err;
+    struct devtools devtools = { .event = on_event };
+    bool answered[3] = { 0 };
+    host = link_new(LINK_HOST, NULL, NULL);
+    observations_reset(&seen);
+    check(devtools_open(&devtools, &err) == 0);
+    for (size_t i = 0; i < ARRAY_LEN(answered); i++)
+        devtools_send(&devtools, NULL, "Page.enable", NULL, on_answer, &answered[i]);
+
+    size_t step = take_byte(&input) ?: 1;
+    for (struct buffer part; (part = take_bytes(&input, step)).length > 0;) {
+        const char data_frame[] = { 2, 0, 0, (char)part.length, 0, 0, 0, LINK_HOST };
+        check(link_feed(host, data_frame, sizeof data_frame, &err) == 0);
+        check(link_feed(host, part.data, part.length, &err) == 0);
+    }
+    check_list(seen.errors, "text", 400);
+    check_list(seen.errors, "stack", 2000);
+    check_list(seen.failed_requests, "url", 200);
+    check_list(seen.dialogs, "message", 200);
+    check_list(seen.popups, NULL, 200);
+    devtools_close(&devtools);
+    link_free(host);
+}

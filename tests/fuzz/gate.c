@@ -1,0 +1,35 @@
+/* An HTTP request. It passes only with the token, and what the app gets is one head, which would
+ * not pass again, and then the same body. */
+#include "net/gate.h"
+#include "tests/fuzz/fuzz.h"
+
+#define TOKEN "s3cret"
+
+static enum gate_verdict judge(const struct buffer *received, struct buffer *request)
+{
+    auto_buffer struct buffer reply_headers = { 0 };
+    return gate_check(&(struct gate){ TOKEN, 8000 }, received, request, &reply_headers);
+}
+
+void fuzz(struct buffer input)
+{
+    auto_buffer struct buffer request = { 0 }, ignored = { 0 };
+    enum gate_verdict verdict = judge(&input, &request);
+    char *end = strstr(input.data, "\r\n\r\n");
+    check(end ? verdict != GATE_NEEDS_MORE : verdict != GATE_PASSED);
+    if (verdict != GATE_PASSED)
+        return;
+    auto_free char *head = xstrndup(input.data, (size_t)(end - input.data));
+    check(strstr(head, GATE_PARAMETER "=" TOKEN) || strstr(head, GATE_PARAMETER "_8000=" TOKEN));
+    check(judge(&request, &ignored) == GATE_REFUSED);
+
+    struct buffer body = request;
+    size_t length = (size_t)(strstr(request.data, "\r\n\r\n") + 4 - request.data);
+    auto_free char *new_head = xstrndup(take_bytes(&body, length).data, length);
+    take_bytes(&input, strlen(head) + 4);
+    check(same_bytes(&body, &input));
+    check(strstr(new_head, "\r\nConnection: close\r\n") ||
+          strcasestr(new_head, "\r\nUpgrade: websocket"));
+    for (const char *at = new_head; *at; at++) /* else an app could see other lines than we did */
+        check((at[0] == '\r') == (at[1] == '\n'));
+}

@@ -1,0 +1,46 @@
+/* A line with a rule, and one with an endpoint. A host has one spelling, and a rule reaches no
+ * further than it says. Nothing is resolved or dialled. */
+#include "policy/hosts.h"
+#include "tests/fuzz/fuzz.h"
+
+static void check_spellings(const struct endpoint *endpoint)
+{
+    auto_free char *text = endpoint_format(endpoint), *as_rule = endpoint_as_rule(endpoint);
+    struct endpoint again;
+    check(!endpoint->host[strspn(endpoint->host, "abcdefghijklmnopqrstuvwxyz0123456789-.:")]);
+    check(endpoint_parse(text, &again));
+    check(streq(again.host, endpoint->host) && again.port == endpoint->port);
+
+    struct host_rule own;
+    struct error err;
+    again.port = again.port ?: 443;
+    check(host_rule_parse(as_rule, &own, &err) == 0);
+    check(host_rules_match(&own, 1, &again) == REACH_ANY);
+    check(!address_is_loopback(&own.network) || !address_is_public(&own.network));
+}
+
+void fuzz(struct buffer input)
+{
+    auto_free char *rule_text = take_line(&input), *endpoint_text = take_line(&input);
+    struct host_rule rule;
+    struct endpoint endpoint;
+    struct error err;
+    bool has_rule = host_rule_parse(rule_text, &rule, &err) == 0;
+    if (!endpoint_parse(endpoint_text, &endpoint))
+        return;
+    check_spellings(&endpoint);
+
+    enum reach reach = has_rule ? host_rules_match(&rule, 1, &endpoint) : REACH_NONE;
+    if (reach == REACH_NONE)
+        return;
+    check(rule.endpoint.port ? endpoint.port == rule.endpoint.port
+                             : endpoint.port == 80 || endpoint.port == 443);
+    check((reach == REACH_PUBLIC) == (strchr(rule_text, '*') != NULL));
+    if (rule.kind == RULE_NAME || (rule.kind == RULE_RANGE && !strchr(rule_text, '/')))
+        check(streq(endpoint.host, rule.endpoint.host));
+    const char *dot = endpoint.host;
+    while (rule.kind == RULE_SUFFIX && (dot = strchr(dot + 1, '.')))
+        if (streq(dot + 1, rule.endpoint.host))
+            break;
+    check(dot);
+}

@@ -1,0 +1,91 @@
+/* The side, the size of a read, then a peer's frames. Owners hear of events only in an order that
+ * makes sense, and what goes out is whole frames. */
+#include <sys/queue.h>
+
+#include "tests/fuzz/fuzz.h"
+#include "wire/link.h"
+
+/* It sends back what it gets. An event after it has let go is a use after free. */
+struct owner {
+    struct channel *channel;
+    bool ended, lingers;
+    LIST_ENTRY(owner) link;
+};
+
+static LIST_HEAD(, owner) owners;
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    auto_free struct owner *owner = ctx;
+    check(reason->code >= ERR_INVALID_ARGUMENT && reason->code <= ERR_INTERNAL);
+    LIST_REMOVE(owner, link);
+    channel_abort(owner->channel, reason);
+}
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct owner *owner = ctx;
+    struct buffer copy = { 0 };
+    check(!owner->ended);
+    buffer_append(&copy, bytes, length);
+    channel_write(owner->channel, &copy);
+    channel_consumed(owner->channel, length);
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    struct owner *owner = ctx;
+    check(!owner->ended);
+    owner->ended = true;
+    channel_end(owner->channel, trailer, length);
+    if (owner->lingers)
+        return;
+    channel_release(owner->channel);
+    LIST_REMOVE(owner, link);
+    free(owner);
+}
+
+static void on_note(void *ctx, const char *note, size_t length)
+{
+    if (ctx)
+        channel_note(((struct owner *)ctx)->channel, note, length);
+}
+
+static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
+{
+    static const struct channel_events events = { on_data, on_end, on_reset, on_note, NULL };
+    struct owner *owner = xmalloc(sizeof *owner);
+    *owner = (struct owner){ .channel = channel, .lingers = length % 2 };
+    LIST_INSERT_HEAD(&owners, owner, link);
+    channel_adopt(channel, &events, owner);
+}
+
+static void drain(struct link *link)
+{
+    for (struct buffer *output; (output = link_output(link))->length > 0;) {
+        const uint8_t *frame = (const uint8_t *)output->data;
+        check(output->length >= 8 && frame[0] >= 1 && frame[0] <= 6);
+        size_t length = (size_t)(frame[1] << 16 | frame[2] << 8 | frame[3]);
+        check(length <= LINK_MAX_PAYLOAD && 8 + length <= output->length);
+        buffer_drop(output, 8 + length);
+    }
+}
+
+void fuzz(struct buffer input)
+{
+    static const struct link_events events = { on_opened, on_note };
+    struct link *link = link_new(take_byte(&input) % 2 ? LINK_HOST : LINK_GUEST, &events, NULL);
+    size_t step = take_byte(&input) + 1U;
+    for (size_t i = 0; i < 2; i++)
+        on_opened(NULL, link_open(link, "x", i), "x", i);
+
+    struct error err = { 0 };
+    for (struct buffer part; !err.code && (part = take_bytes(&input, step)).length > 0;)
+        if (link_feed(link, part.data, part.length, &err) == 0)
+            drain(link);
+        else
+            check(err.code == ERR_INTERNAL);
+    while (!LIST_EMPTY(&owners))
+        on_reset(LIST_FIRST(&owners), &(struct error){ ERR_UNAVAILABLE, "Over." });
+    link_free(link);
+}

@@ -1,0 +1,35 @@
+/* Parcels for a courier, each after its length, from a peer that lies but gets its checksums right.
+ * The courier's counts stay in step with its bytes. */
+#include <endian.h>
+
+#include "base/base64.h"
+#include "base/hash.h"
+#include "tests/fuzz/fuzz.h"
+#include "wire/courier.h"
+
+void fuzz(struct buffer input)
+{
+    __attribute__((cleanup(courier_clear))) struct courier courier = { 0 };
+    auto_buffer struct buffer unsent = { 0 }, received = { 0 };
+    for (uint64_t written = 0; input.length > 0;) {
+        size_t length = take_byte(&input);
+        struct buffer body = take_bytes(&input, length);
+        uint64_t checksum = htobe64(hash_bytes(body.data, body.length));
+        auto_buffer struct buffer parcel = { 0 }, line = { 0 };
+        buffer_append(&parcel, &checksum, sizeof checksum);
+        buffer_append(&parcel, body.data, body.length);
+        base64_encode(&line, parcel.data, parcel.length);
+        buffer_puts(&line, "\n");
+
+        size_t before = received.length;
+        courier_feed(&courier, line.data, line.length, &received);
+        check(courier.received == received.length && received.length - before <= body.length);
+        check(courier.confirmed <= courier.sent && courier.sent <= written);
+        check(courier.confirmed + courier.unconfirmed.length == written);
+
+        buffer_append(&unsent, body.data, body.length);
+        written += body.length;
+        buffer_clear(courier_output(&courier, &unsent));
+        courier_tick(&courier);
+    }
+}

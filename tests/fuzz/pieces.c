@@ -1,0 +1,13 @@
+/* A job's output. The pieces that are read, written out again, are the bytes that were read. */
+#include "tests/fuzz/fuzz.h"
+#include "wire/protocol.h"
+
+void fuzz(struct buffer input)
+{
+    auto_buffer struct buffer again = { 0 };
+    size_t offset = 0;
+    for (struct piece piece; piece_next(&input, &offset, &piece);)
+        piece_append(&again, piece.kind, piece.bytes, piece.length);
+    struct buffer read = take_bytes(&input, offset);
+    check(read.length == offset && same_bytes(&again, &read));
+}

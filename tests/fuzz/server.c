@@ -1,0 +1,51 @@
+#include "tests/fuzz/server.h"
+
+#include <glob.h>
+
+#include "base/fd.h"
+#include "mcp/call.h"
+#include "mcp/prompts.h"
+#include "tests/fuzz/fuzz.h"
+
+static void echo(struct call *call)
+{
+    auto_buffer struct buffer body = { 0 };
+    json_append_dump(&body, call->args);
+    call_succeed(call, &body, "Done.");
+}
+
+static void invoke(struct call *call)
+{
+    if (!json_get_flag(call->args, "background"))
+        echo(call);
+}
+
+void answer_waiting_calls(struct mcp_peer *peer)
+{
+    while (!LIST_EMPTY(&peer->calls))
+        echo(LIST_FIRST(&peer->calls));
+}
+
+const struct mcp_server *echo_server(void)
+{
+    static struct mcp_tool tools[64];
+    static struct mcp_server server = { .tools = tools, .instructions = "", .max_output = 256 };
+    if (server.prompts)
+        return &server;
+
+    glob_t found;
+    check(glob("{schemas/*.json,prompts/*.md}", GLOB_BRACE, NULL, &found) == 0);
+    server.prompts = json_array();
+    for (char **path = found.gl_pathv; *path; path++) {
+        auto_buffer struct buffer file = { 0 };
+        check(read_file_at(AT_FDCWD, *path, MIB, &file) == 0);
+        check(server.tool_count < ARRAY_LEN(tools));
+        if (starts_with(*path, "schemas/"))
+            tools[server.tool_count++] =
+                (struct mcp_tool){ json_parse_object(file.data, file.length), invoke, NULL };
+        else if (starts_with(file.data, "---"))
+            json_array_append_new(server.prompts, prompt_parse(*path, file.data));
+    }
+    globfree(&found);
+    return &server;
+}

@@ -1,0 +1,69 @@
+/* The size of a read, then a client's bytes. Only whole lines of JSON come out, and how many does
+ * not depend on how the input was cut up. */
+#include <sys/mman.h>
+
+#include "base/fd.h"
+#include "base/inlet.h"
+#include "mcp/stdio_transport.h"
+#include "tests/fuzz/fuzz.h"
+#include "tests/fuzz/server.h"
+
+static const struct inlet_events *reader;
+
+/* These three take the place of base/inlet.c. */
+struct inlet *inlet_open(uv_loop_t *loop, int fd, const struct inlet_events *events, void *ctx)
+{
+    reader = events;
+    return ctx;
+}
+
+void inlet_set_paused(struct inlet *inlet, bool paused)
+{
+}
+
+void inlet_close(struct inlet *inlet)
+{
+}
+
+static void on_hung_up(void *ctx)
+{
+}
+
+static void on_finished(void *finished)
+{
+    *(bool *)finished = true;
+}
+
+static size_t count_answers(struct buffer input, size_t step)
+{
+    static const struct stdio_events events = { on_hung_up, on_finished };
+    auto_fd int out = memfd_create("out", 0);
+    check(dup2(out, STDOUT_FILENO) >= 0);
+    bool finished = false;
+    struct mcp_peer peer = { .server = echo_server() };
+    struct stdio_transport *stdio = stdio_open(uv_default_loop(), &peer, &events, &finished);
+    for (struct buffer part; (part = take_bytes(&input, step)).length > 0;)
+        reader->read(stdio, part.data, part.length);
+    reader->read(stdio, "", 0);
+    answer_waiting_calls(&peer);
+    check(finished);
+    stdio_close(stdio);
+    uv_run(uv_default_loop(), UV_RUN_DEFAULT);
+    stdio_free(stdio);
+
+    auto_buffer struct buffer output = { 0 };
+    check(lseek(out, 0, SEEK_SET) == 0 && read_all(out, 64 * MIB, &output) == 0);
+    for (struct buffer rest = output; rest.length > 0;) {
+        auto_free char *line = take_line(&rest);
+        json_auto_t *answer = json_loads(line, JSON_ALLOW_NUL, NULL);
+        check(answer && rest.data[-1] == '\n');
+    }
+    return count_newlines(output.data, output.length);
+}
+
+void fuzz(struct buffer input)
+{
+    size_t step = take_byte(&input) + 1U, count = count_answers(input, SIZE_MAX);
+    check(count <= count_newlines(input.data, input.length) + 1);
+    check(count == count_answers(input, step));
+}
