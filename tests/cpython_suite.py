@@ -49,7 +49,16 @@ def outside(script):
     """As the same user, and with no more capabilities than that has."""
     user = [] if os.getuid() == 0 else ["--map-current-user", "--keep-caps"]
     plain = "" if os.getuid() == 0 else "setpriv --inh-caps=-all --ambient-caps=-all"
-    return ["unshare", "--net", *user, "sh", "-c", f'ip link set lo up; {plain} sh -c "$0"', script]
+    return [
+        "unshare",
+        "--net",
+        "--uts",
+        *user,
+        "sh",
+        "-c",
+        f'ip link set lo up; {plain} sh -c "$0"',
+        script,
+    ]
 
 
 def main():

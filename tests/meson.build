@@ -14,7 +14,7 @@ executable(
   dependencies: [jansson, libuv],
 )
 
-foreach name : ['base', 'courier', 'diagnose', 'link', 'policy']
+foreach name : ['base', 'courier', 'diagnose', 'dial', 'link', 'policy']
   test(
     name,
     executable(
@@ -22,7 +22,7 @@ foreach name : ['base', 'courier', 'diagnose', 'link', 'policy']
       'unit/test_@0@.c'.format(name),
       include_directories: includes,
       link_with: [server, common],
-      dependencies: [dependency('cmocka'), jansson],
+      dependencies: [dependency('cmocka'), jansson, libuv],
     ),
     timeout: 120,
   )

@@ -2,7 +2,9 @@
 
 #include <errno.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <string.h>
 
 void error_set(struct error *err, enum error_code code, const char *format, ...)
 {
@@ -55,6 +57,19 @@ enum error_code error_code_for_errno(int number)
     }
 }
 
+/* How many bytes here a terminal would obey: a C0 or C1 control, or a change of direction. */
+static size_t control_length(const unsigned char *at)
+{
+    if (at[0] < ' ' || at[0] == 0x7f)
+        return 1;
+    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
+        return 2;
+    bool overrides = at[0] == 0xe2 && at[1] == 0x80 && at[2] >= 0xaa && at[2] <= 0xae;
+    bool isolates = at[0] == 0xe2 && at[1] == 0x81 && at[2] >= 0xa6 && at[2] <= 0xa9;
+    return overrides || isolates ? 3 : 0;
+}
+
+/* Parts of it may come from a sandbox. */
 void log_line(const char *format, ...)
 {
     char line[2048];
@@ -62,5 +77,7 @@ void log_line(const char *format, ...)
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
+    for (char *at = line; *at; at++)
+        memset(at, *at == '\n' ? ' ' : '?', control_length((unsigned char *)at));
     fprintf(stderr, "sandpit: %s\n", line);
 }

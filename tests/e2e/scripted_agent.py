@@ -3,10 +3,10 @@
 import contextlib
 import json
 import os
+import signal
 import socket
-import struct
 
-from wire import DATA, END, NOTE, OPEN, frame, frames, piece
+from wire import DATA, END, NOTE, OPEN, frame, frames, piece, record
 
 stream = socket.socket(fileno=0)
 OK = {"status": "ok", "state": "kept"}
@@ -27,10 +27,6 @@ def act(name, channel, job):
     }[name]
 
 
-def record(kind, name=b"", payload=b"", mode=0o755):
-    return struct.pack(">BBHIQ", kind, len(name), mode, len(payload), 0) + name + payload
-
-
 def tree(name):
     """A folder with a set-id file of this name."""
     file = record(3, name.encode(), mode=0o6755) + record(4, payload=b"x") + record(4)
@@ -46,13 +42,20 @@ def main():
             requests[channel] = json.loads(payload)
             if requests[channel]["op"] == "pack":
                 stream.sendall(frame(DATA, channel, tree(requests[channel]["path"])))
+            if requests[channel]["op"] == "save":
+                stream.sendall(frame(DATA, channel, b"\xff" * 64))
         elif kind == NOTE and json.loads(payload)["event"] == "heartbeat" and awaiting:
             stream.sendall(act("honest", awaiting, None))
         elif kind == END and requests[channel]["op"] == "setup":
             stream.sendall(frame(END, channel, {"languages": []}))
         elif kind == END and requests[channel]["op"] == "stop":
             stream.sendall(frame(END, channel, {"killed": True}))
+        elif kind == END and requests[channel]["op"] in ("remember", "freeze"):
+            stream.sendall(frame(END, channel, {}))
         elif kind == DATA and requests[channel]["op"] == "run":
+            if payload == b"stalls":
+                open(f"{os.environ['SCRIPTED_AGENT']}.stalled/{os.getpid()}", "w").close()
+                signal.pause()
             awaiting = channel if payload == b"await heartbeat" else None
             stream.sendall(act(payload.decode(), channel, requests[channel]["job"]))
 

@@ -173,3 +173,8 @@ def test_config_starts_a_working_server(host, client):
     assert server.python("'x' * 1000", sandbox_id=sandbox)["truncated"]
     assert server.close() == 0
     assert (host.home / folder / "sandboxes" / sandbox).is_dir()
+
+
+def test_a_log_line_is_one_inert_line(host):
+    done = host.run("run", "é\x1b[2J\nforged\x9b\u202e.py")
+    assert done.stderr.decode().startswith("sandpit: Cannot read é?[2J forged?????.py: ")

@@ -42,6 +42,29 @@ def test_a_violation_ends_that_sandbox_alone(scripted, act):
     assert server.python("honest", sandbox_id="bad")["restarted"] is True
 
 
+def test_an_agent_that_stalls_holds_up_nobody_and_can_be_killed(scripted, host, scratch):
+    stalled = scratch / "scripted_agent.py.stalled"
+    stalled.mkdir()
+    host.own(stalled)
+    server = scripted()
+    for name in ("bad", "good"):
+        server.call("create_sandbox", name=name)
+    calls = [server.start("run_code", code="stalls", sandbox_id="bad")]
+    eventually(lambda: list(stalled.iterdir()), "it has stopped reading")
+    calls.append(server.start("write_file", path="f", content="x" * 2**22, sandbox_id="bad"))
+    calls.append(server.start("snapshot", sandbox_id="bad"))
+    assert server.python("honest", sandbox_id="good")["stdout"] == "fine"
+    server.call("kill", sandbox_id="bad")
+    assert all(server.finish(call).is_error for call in calls)
+    assert len(children_of(server.pid)) == 1
+
+
+def test_a_false_archive_is_not_stored(scripted):
+    server = scripted()
+    assert "broke off" in server.refusal("unavailable", "snapshot")
+    assert server.call("list_sandboxes")["snapshots"] == []
+
+
 def test_an_agent_of_another_version_is_refused(scripted):
     assert "hello" in scripted(SCRIPTED_PROTOCOL="2").refusal("internal", "create_sandbox")
 

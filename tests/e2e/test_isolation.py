@@ -179,6 +179,9 @@ int main(void) {
     TRY("io_uring_setup", SYS_io_uring_setup, 0, 0);
     TRY("bpf", SYS_bpf, -1, 0, 0);
     TRY("keyctl", SYS_keyctl, -1);
+    TRY("add_key", SYS_add_key, 0, 0, 0, 0, 0);
+    TRY("request_key", SYS_request_key, 0, 0, 0, 0);
+    TRY("open_by_handle_at", SYS_open_by_handle_at, -1, 0, 0);
     TRY("userfaultfd", SYS_userfaultfd, -1);
     TRY("perf_event_open", SYS_perf_event_open, 0, 0, 0, 0, 0);
     TRY("fsopen", SYS_fsopen, 0, 0);

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from harness import MAKE_WHEEL, eventually
+from wire import record
 
 ODD_TREE = r"""
 import os
@@ -190,6 +191,39 @@ def test_a_bad_snapshot_is_refused_whole(host, server):
     stored(host, "bad").write_bytes(whole)
     restore(server)
     assert server.value("x, os.listdir()") == "(1, ['f'])"
+
+
+def forge(host, entries):
+    """A snapshot whose workspace has these records, in a zstd frame of one raw block."""
+    tree = record(1) + record(1, b"workspace") + entries + record(2) + record(2)
+    archive = b"\x28\xb5\x2f\xfd\0\x50" + (len(tree) << 3 | 1).to_bytes(3, "little") + tree
+    manifest = {"version": 1, "id": "0" * 10, "sandbox_id": "sb-" + "0" * 10, "bytes": len(archive)}
+    stored(host, "forged").parent.mkdir(exist_ok=True)
+    stored(host, "forged").write_bytes(json.dumps(manifest).encode().ljust(512) + archive)
+    host.own(host.state / "snapshots")
+
+
+def file(name):
+    return record(3, name) + record(4, payload=b"forged") + record(4)
+
+
+def test_a_forged_archive_stays_in_its_place(host, server):
+    server.output("echo safe >/tmp/canary")
+    link = record(5, b"link", b"/tmp")
+    for entries in (
+        file(b".."),
+        file(b"/tmp/canary"),
+        link + record(1, b"link") + file(b"canary") + record(2),
+        record(9, b"twin", b"/../../../tmp/canary"),
+        link + record(9, b"twin", b"/workspace/link/canary"),
+        record(12, b"device"),
+    ):
+        forge(host, entries)
+        assert server.finish(server.start("snapshot", action="restore", name="forged")).is_error
+        assert server.output("cat /tmp/canary; ls") == "safe\n"
+    forge(host, file(b"f") + record(9, b"twin", b"/workspace/f"))
+    restore(server, name="forged")
+    assert server.output("cat twin") == "forged"
 
 
 def test_a_snapshot_of_version_1_opens(host, server):

@@ -40,3 +40,7 @@ def read_text_line(line):
     stated, offset, received = struct.unpack(">QQQ", parcel[:24])
     assert stated == checksum(parcel[8:])
     return offset, received, parcel[24:]
+
+
+def record(kind, name=b"", payload=b"", mode=0o755):
+    return struct.pack(">BBHIQ", kind, len(name), mode, len(payload), 0) + name + payload

@@ -13,6 +13,7 @@ fuzz_targets = {
   'gate': [],
   'hosts': [],
   'link': [],
+  'manifest': [],
   'parcel': [],
   'picture': picture_sources,
   'pieces': [],

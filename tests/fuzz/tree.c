@@ -53,7 +53,7 @@ static void unpack_next(struct buffer *input)
     auto_fd int fd = memfd_create("tree", 0);
     check(pwrite(fd, tree.data, tree.length, 0) == (ssize_t)tree.length);
     json_auto_t *report = unpack(fd, &options);
-    check(json_is_object(report));
+    check(json_is_object(report) && json_get_count(report, "bytes", 0) <= tree.length);
 }
 
 void fuzz(struct buffer input)

@@ -1,0 +1,19 @@
+/* A snapshot's file. A manifest is accepted only if it is of this version and tells the file's
+ * size, and a refusal says why. */
+#include "store/snapshots.h"
+#include "tests/fuzz/fuzz.h"
+
+void fuzz(struct buffer input)
+{
+    uint64_t size = SNAPSHOT_MANIFEST_SIZE - 2 + (uint64_t)take_byte(&input);
+    struct error err = { 0 };
+    json_auto_t *manifest =
+        snapshot_parse_manifest(buffer_text(&input), input.length, size, "name", &err);
+    if (!manifest) {
+        check(err.code == ERR_UNAVAILABLE && strstr(err.message, "'name'"));
+        return;
+    }
+    check(json_get_count(manifest, "version", 0) == SNAPSHOT_VERSION);
+    check(json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE == size);
+    check(strlen(json_get_string(manifest, "id", "")) < ID_SIZE);
+}
