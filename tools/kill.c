@@ -1,3 +1,4 @@
+#include "sandbox/pause.h"
 #include "tools/job_notes.h"
 
 static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *body,
@@ -5,6 +6,7 @@ static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *bo
 {
     struct call *call = ctx;
     const char *id = json_get_string(call->args, "process_id", "");
+    sandbox_settle(task_of(call)->box);
     if (err) {
         call_fail(call, err);
         return;
@@ -20,17 +22,33 @@ static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *bo
         call_succeed(call, NULL, "%s had ended already, and left nothing running.", id);
 }
 
+static void stop_process(void *ctx, const struct error *err)
+{
+    struct call *call = ctx;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    sandbox_wake(task_of(call)->box);
+    sandbox_unsettle(task_of(call)->box);
+    json_t *args = json_pack("{s:O}", "job", json_object_get(call->args, "process_id"));
+    task_request(call,
+                 &(struct request_spec){ .op = "stop", .args = args, .done = on_process_stopped });
+}
+
 static int kill_process(struct call *call, struct error *err)
 {
     if (json_get_flag(call->args, "delete_files"))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "process_id ends one process, and delete_files ends the whole sandbox. Nothing "
                     "was done; send only one of them.");
-    if (!task_open_sandbox(call, false, err))
+    struct sandbox *box = task_open_sandbox(call, false, err);
+    if (!box)
         return -1;
-    json_t *args = json_pack("{s:O}", "job", json_object_get(call->args, "process_id"));
-    task_request(call,
-                 &(struct request_spec){ .op = "stop", .args = args, .done = on_process_stopped });
+    if (sandbox_holds_calls(box)) /* it may be frozen for a snapshot */
+        sandbox_when_ready(box, stop_process, call);
+    else
+        stop_process(call, NULL);
     return 0;
 }
 

@@ -22,7 +22,18 @@ static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const
                      sandbox_label(box));
 }
 
+static void on_turn(void *ctx, const struct error *err)
+{
+    struct call *call = ctx;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    sandbox_pause(task_of(call)->box, on_frozen, call);
+    sandbox_admit_calls(task_of(call)->box);
+}
+
 void tool_pause(struct call *call, struct sandbox *box)
 {
-    sandbox_pause(box, on_frozen, call);
+    sandbox_take_turn(box, on_turn, call);
 }

@@ -29,7 +29,7 @@ static int check_name(const char *name, struct error *err)
 /* Lets the sandbox go on, and frees the work. Returns its call, to be answered. */
 static struct call *finish(struct work *work)
 {
-    auto_free struct work *freed = work;
+    struct call *call = work->call;
     struct registry *registry = work->box->registry;
     json_set_string(work->call->facts, "name", work->name);
     if (work->saving && work->box->stored.record)
@@ -40,7 +40,8 @@ static struct call *finish(struct work *work)
     free(work->name);
     sandbox_set_frozen(work->box, false, NULL, NULL);
     sandbox_admit_calls(work->box);
-    return work->call;
+    free(work);
+    return call;
 }
 
 static void ask_agent(struct work *work, const char *op, reply_cb *done)
@@ -55,6 +56,17 @@ static void ask_agent(struct work *work, const char *op, reply_cb *done)
 
 static struct call *finish_with_size(struct work *work)
 {
+    const struct launch_spec *spec = &work->box->spec;
+    for (const struct mount *mount = spec->mounts; mount < spec->mounts + spec->mount_count;
+         mount++)
+        if (mount->writable)
+            call_note(work->call,
+                      "Warning: %s is a host folder, which snapshots leave out: changes there "
+                      "cannot be undone.",
+                      mount->path);
+    if (!work->saving && work->box->job_count > 0)
+        call_note(work->call,
+                  "Processes that are still running have the old files open. Restart them.");
     json_set_count(work->call->facts, "bytes",
                    json_get_count(work->manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE);
     return finish(work);
@@ -104,8 +116,8 @@ static void on_recalled(void *ctx, json_t *reply, const struct buffer *body,
     if (streq(state, "rolled_back"))
         fate = "Python's variables were rolled back too.";
     else if (streq(state, "kept"))
-        fate = "Variables were not turned back; only the latest snapshot of a running sandbox has "
-               "them.";
+        fate = "Variables were not turned back: only the latest save keeps a copy of them, for as "
+               "long as the sandbox runs and has memory for it.";
     else
         state = "lost";
 
@@ -120,7 +132,6 @@ static void on_recalled(void *ctx, json_t *reply, const struct buffer *body,
 static void on_restored(void *ctx, json_t *written, json_t *clone, const struct error *err)
 {
     struct work *work = ctx;
-    task_on_cancel(work->call, NULL, NULL);
     if (err)
         call_fail(finish(work), err);
     else
@@ -146,6 +157,8 @@ static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const
     spec.done = work->saving ? on_saved : on_restored;
     spec.ctx = work;
     task_transfer(work->call, &spec);
+    if (!work->saving) /* the swap would go on regardless, under the calls that come next */
+        task_on_cancel(work->call, NULL, NULL);
 }
 
 static void on_remembered(void *ctx, json_t *reply, const struct buffer *body,
@@ -187,6 +200,7 @@ static void on_ready(void *ctx, const struct error *err)
     const char *usual = saving ? box->id : json_get_string(box->record, "snapshot", NULL);
     const char *name = json_get_string(call->args, "name", usual);
     if (!name) {
+        sandbox_admit_calls(box);
         call_fail(call,
                   &(struct error){
                       ERR_NOT_FOUND,
@@ -198,7 +212,6 @@ static void on_ready(void *ctx, const struct error *err)
     struct work *work = xmalloc(sizeof *work);
     *work = (struct work){ call, box, xstrdup(name), saving, -1, NULL, NULL };
     sandbox_wake(box);
-    box->filling = true;
     if (open_file(work, &failure) < 0)
         call_fail(finish(work), &failure);
     else if (saving)
@@ -231,7 +244,7 @@ static int start(struct call *call, struct error *err)
     struct sandbox *box = task_open_sandbox(call, true, err);
     if (!box)
         return -1;
-    sandbox_when_ready(box, on_ready, call);
+    sandbox_take_turn(box, on_ready, call);
     return 0;
 }
 

@@ -16,9 +16,10 @@ static void explain_apparmor(const struct restrictions *host, struct buffer *why
 {
     buffer_printf(why,
                   "AppArmor restricts user namespaces here "
-                  "(kernel.apparmor_restrict_unprivileged_userns is 1). Save the line below as "
+                  "(kernel.apparmor_restrict_unprivileged_userns is 1). Save the profile below as "
                   "/etc/apparmor.d/sandpit, then run: sudo apparmor_parser -r "
-                  "/etc/apparmor.d/sandpit. Only root should be able to write to the program.\n"
+                  "/etc/apparmor.d/sandpit. Only root should be able to write to the program. "
+                  "The profile:\n"
                   "abi <abi/4.0>, profile sandpit \"%s\" flags=(unconfined) { userns, }",
                   host->executable);
 }

@@ -215,7 +215,7 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
 
     if (layers_drop_if_stale(files))
         spec->report->notice = "The host's packages have changed, so what was installed in /usr "
-                               "and /etc here is gone. Install it again.";
+                               "here is gone, as are accounts that were added. Install them again.";
     if (launch_with(&host->layered, spec, files, launched, err) == 0)
         return 0;
     bool hosts_fault = is_new && err->code != ERR_LIMIT;

@@ -102,7 +102,7 @@ void layers_plan(struct layout *layered, const struct layout *plain)
 static void remove_folder(int files, const char *name, const char *suffix)
 {
     auto_free char *whole = xasprintf("%s%s", name, suffix);
-    tree_remove(files, whole, &(atomic_bool){ false });
+    tree_remove(files, whole, NULL);
 }
 
 static bool has_changes(int files, const struct entry *layer)
@@ -110,6 +110,17 @@ static bool has_changes(int files, const struct entry *layer)
     auto_free char *name = xasprintf("%s" CHANGES, layer->source);
     auto_dir DIR *listing = open_listing(files, name);
     return listing && next_entry(listing);
+}
+
+/* The rest of /etc and /var stays, as it does when a package is removed. True if accounts had been
+ * added, for which their tools leave a backup. */
+static bool drop_derived_settings(int files)
+{
+    static const char *const names[] = { "ld.so.cache", "passwd", "group", "shadow", "gshadow" };
+    auto_fd int etc = openat(files, "etc", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        unlinkat(etc, names[i], 0);
+    return (unlinkat(etc, "passwd-", 0) == 0) + (unlinkat(etc, "group-", 0) == 0) > 0;
 }
 
 bool layers_drop_if_stale(int files)
@@ -127,9 +138,8 @@ bool layers_drop_if_stale(int files)
         lost |= has_changes(files, &layered_folders[i]);
         remove_folder(files, layered_folders[i].source, CHANGES);
     }
-    /* Packages may keep data in /var, and only their programs depend on the host's. */
     if (stamped)
-        remove_folder(files, "etc", "");
+        lost |= drop_derived_settings(files);
     unlinkat(files, STAMP, 0);
     return symlinkat(now, files, STAMP) == 0 && lost;
 }

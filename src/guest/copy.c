@@ -4,6 +4,7 @@
 
 #include "base/fd.h"
 #include "base/text.h"
+#include "guest/disk.h"
 #include "guest/files.h"
 #include "guest/tunnel.h"
 #include "tree/pack.h"
@@ -14,6 +15,8 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     json_auto_t *resolved = json_deep_copy(args);
     auto_free char *path = files_path(args);
     json_set_string(resolved, "path", path);
+    if (streq(json_get_string(args, "op", ""), "unpack"))
+        json_set_count(resolved, "room", disk_room());
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, resolved);
 
@@ -41,6 +44,8 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *job)
                                       .path = streq(resolved, "/") ? "/." : resolved,
                                       .shown_as = path,
                                       .limit = limit,
+                                      .used =
+                                          limit - MIN(limit, json_get_count(job, "room", limit)),
                                       .overwrite = json_get_flag(job, "overwrite"),
                                       .spare_mounts = json_get_flag(job, "clone") };
     json_dumpfd(unpack(STDIN_FILENO, &options), STDOUT_FILENO, JSON_COMPACT);

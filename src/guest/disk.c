@@ -1,8 +1,10 @@
 #include "guest/disk.h"
 
 #include <inttypes.h>
+#include <linux/magic.h>
 #include <signal.h>
-#include <sys/statvfs.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -29,6 +31,7 @@ struct writer {
 
 static struct {
     bool known;
+    bool is_in_memory; /* so that no write counts as one to a disk */
     uint64_t used;
     uint64_t suspected; /* every fall in free space since, whoever caused it */
     uint64_t free_bytes, free_inodes;
@@ -45,10 +48,11 @@ static struct {
 
 static void follow_free_space(void)
 {
-    struct statvfs space;
-    if (fstatvfs(guest.files, &space) < 0)
+    struct statfs space;
+    if (fstatfs(guest.files, &space) < 0)
         return;
-    uint64_t bytes = space.f_bfree * space.f_frsize;
+    disk.is_in_memory = space.f_type == TMPFS_MAGIC;
+    uint64_t bytes = space.f_bfree * (uint64_t)space.f_bsize;
     disk.suspected += MAX(disk.free_bytes, bytes) - bytes;
     disk.suspected += (MAX(disk.free_inodes, space.f_ffree) - space.f_ffree) * INODE_COST;
     disk.free_bytes = bytes;
@@ -60,7 +64,7 @@ static uint64_t written_by(pid_t pid)
 {
     auto_buffer struct buffer text = { 0 };
     process_read(pid, "io", &text);
-    return process_field(&text, "\nwrite_bytes:") ?: process_field(&text, "\nwchar:");
+    return process_field(&text, disk.is_in_memory ? "\nwchar:" : "\nwrite_bytes:");
 }
 
 static void note_writer(pid_t pid, void *ctx)
@@ -91,10 +95,29 @@ static void kill_writers(void)
         process_descendants(kill_if_writing, &(uint64_t){ 0 });
 }
 
+static void apply_file_limit(pid_t pid, void *ctx)
+{
+    struct rlimit limit;
+    if (prlimit(pid, RLIMIT_FSIZE, NULL, &limit) < 0)
+        return;
+    limit.rlim_cur = MIN(limit.rlim_max, guest.limits.file_size ?: RLIM_INFINITY);
+    prlimit(pid, RLIMIT_FSIZE, &limit, NULL);
+}
+
+/* Else each new call could add what it can write before the next look. */
+static void limit_file_size(uint64_t bytes)
+{
+    if (bytes == guest.limits.file_size)
+        return;
+    guest.limits.file_size = bytes;
+    process_descendants(apply_file_limit, NULL);
+}
+
 static void judge(void)
 {
     if (disk.used <= guest.limits.disk) {
         disk.tolerated = 0;
+        limit_file_size(0);
         disk.rest_until_ms = monotonic_ms() + (monotonic_ms() - disk.began_ms) * REST_FACTOR;
         return;
     }
@@ -106,6 +129,7 @@ static void judge(void)
         process_descendants(note_writer, NULL);
     } else if (disk.used > disk.tolerated) {
         kill_writers();
+        limit_file_size(SLACK / 2);
         disk_forget(); /* they wrote on while it measured */
     }
 }
@@ -121,7 +145,7 @@ static void go_on(struct timer *timer)
         return;
     }
     fstat(guest.files, &root);
-    disk.used = disk.survey.bytes + survey_deleted_files(root.st_dev);
+    disk.used = disk.survey.bytes + survey_deleted_files(root.st_dev).bytes;
     disk.known = !disk.survey.disturbed;
     judge();
 }
@@ -157,8 +181,18 @@ uint64_t disk_look(void)
 
 void disk_look_again(void)
 {
-    if (disk.tolerated > 0)
+    if (disk.tolerated > 0 || guest.limits.file_size > 0)
         measure();
+}
+
+uint64_t disk_room(void)
+{
+    if (!is_watched())
+        return INT64_MAX;
+    follow_free_space();
+    if (!disk.known || disk.used + disk.suspected > guest.limits.disk / 2)
+        measure();
+    return guest.limits.disk - MIN(disk.used, guest.limits.disk);
 }
 
 int disk_check_room(uint64_t bytes, struct error *err)

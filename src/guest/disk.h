@@ -13,6 +13,9 @@ uint64_t disk_look(void);
 /* While it is over the limit: looks whether files have been deleted. */
 void disk_look_again(void);
 
+/* About how much more may be written. */
+uint64_t disk_room(void);
+
 /* For what the agent itself is about to write. */
 int disk_check_room(uint64_t bytes, struct error *err);
 

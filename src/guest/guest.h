@@ -15,8 +15,9 @@ extern struct guest {
     size_t max_output;
     bool standby;
     struct {
-        uint64_t memory, disk; /* in bytes; each of the four is 0 for none */
+        uint64_t memory, disk; /* in bytes; each is 0 for none */
         uint64_t pids, open_files;
+        uint64_t file_size; /* while code keeps writing past the disk limit */
     } limits;
 
     /* From the back end, or -1: the folder that holds all of the sandbox's own, and the files in

@@ -160,8 +160,13 @@ static void fill_in_outcome(struct job *job)
         json_object_del(job->outcome, "signal");
     }
     /* The kernel does not say whom it has killed. */
-    job->short_of_memory |= guest.oom_count >= 0 && job->began_ms &&
-                            watchdog_counts().of[LIMIT_MEMORY] > job->memory_kills_before;
+    static uint64_t kills_explained;
+    bool is_likely = json_get_count(job->outcome, "exit_code", 0) == 128 + SIGKILL || !job_any();
+    job->short_of_memory |=
+        guest.oom_count >= 0 && job->began_ms && is_likely &&
+        watchdog_counts().of[LIMIT_MEMORY] > MAX(job->memory_kills_before, kills_explained);
+    if (job->short_of_memory)
+        kills_explained = watchdog_counts().of[LIMIT_MEMORY];
     if (job->short_of_memory && json_get_count(job->outcome, "exit_code", 0) != 0)
         json_set_string(job->outcome, "status", "out_of_memory");
     if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)

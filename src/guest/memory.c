@@ -1,13 +1,16 @@
 #include "guest/memory.h"
 
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
+#include <sys/sysinfo.h>
 
 #include "base/fd.h"
 #include "guest/guest.h"
 #include "guest/job.h"
 #include "guest/standby.h"
+#include "guest/survey.h"
 #include "guest/watchdog.h"
 
 /* A standby that costs more than this part of the limit goes before its original does: code that
@@ -60,6 +63,27 @@ static uint64_t in_files(void)
     return used_in("/dev/shm") + used_in("/run") + segments.shm_rss * (uint64_t)getpagesize();
 }
 
+/* Finding these takes a look at every descriptor, so it waits until the host's shared memory has
+ * grown by a part of the limit. */
+static struct holding in_memfds(void)
+{
+    static struct holding found;
+    static uint64_t shared_then, grown;
+    struct sysinfo host = { 0 };
+    sysinfo(&host);
+    uint64_t shared = (uint64_t)host.sharedram * host.mem_unit;
+    grown += shared_then ? MAX(shared, shared_then) - shared_then : 0;
+    shared_then = shared ?: 1;
+    if (found.bytes == 0 && grown < guest.limits.memory / STANDBY_SHARE)
+        return found;
+
+    struct stat sample = { 0 };
+    auto_fd int fd = memfd_create("sample", MFD_CLOEXEC);
+    fstat(fd, &sample);
+    grown = 0;
+    return found = survey_deleted_files(sample.st_dev);
+}
+
 struct census {
     uint64_t own, shared;
     uint64_t without_standbys; /* what `own` would be */
@@ -98,9 +122,9 @@ static void kill_for_memory(pid_t pid)
 }
 
 /* Returns what counts toward the limit. */
-static uint64_t enforce(uint64_t files)
+static uint64_t enforce(uint64_t files, const struct holding *memfds)
 {
-    struct census census = { 0 };
+    struct census census = { .largest = { memfds->largest_holder, memfds->largest_bytes } };
     process_descendants(add_exactly, &census);
     uint64_t limit = guest.limits.memory, shared = MAX(census.shared, files);
     uint64_t needed = MIN(census.own, census.without_standbys);
@@ -127,12 +151,13 @@ uint64_t memory_look(void)
 
     struct rough now = { 0 };
     process_descendants(add_roughly, &now);
-    uint64_t files = in_files(), used = upper_bound(&now) + files;
+    struct holding memfds = has_cgroup ? (struct holding){ 0 } : in_memfds();
+    uint64_t files = in_files() + memfds.bytes, used = upper_bound(&now) + files;
     /* The kernel does not wait for the next look, so under a cgroup it is taken early. */
     uint64_t alarm = has_cgroup ? limit / 2 : limit;
     bool has_changed = memcmp(&now, &then, sizeof now) != 0 || !has_cgroup;
     if (used > alarm && has_changed) {
-        used = enforce(files);
+        used = enforce(files, &memfds);
         measured = used - files;
         then = now;
     }

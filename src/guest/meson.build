@@ -57,6 +57,7 @@ guest = static_library(
   'output.c',
   'port.c',
   'privilege.c',
+  'proc.c',
   'process.c',
   'read.c',
   'record.c',

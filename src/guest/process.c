@@ -21,8 +21,8 @@
 #include "guest/watchdog.h"
 
 #define END_ALL_MS 2000
-#define MAX_ANCESTORS 4096
 #define MAX_FREEZE_PASSES 100
+#define ORDERLY_STOP_MS 500
 /* For a driver whose cell has used up all the others. */
 #define SPARE_DESCRIPTORS 64
 
@@ -119,7 +119,9 @@ static int confine_child(void)
     for (size_t i = 0; i < groups.count; i++)
         if (write_all(groups.join[i], "0", 1) < 0)
             return -1;
-    if (lower_limit(RLIMIT_NPROC, guest.pids_count < 0 ? guest.limits.pids : 0, 0) < 0)
+    if (lower_limit(RLIMIT_NPROC, guest.pids_count < 0 ? guest.limits.pids : 0, 0) < 0 ||
+        lower_limit(RLIMIT_FSIZE, guest.limits.file_size, RLIM_INFINITY - guest.limits.file_size) <
+            0)
         return -1;
     return privilege_drop();
 }
@@ -158,75 +160,9 @@ int process_start(struct process *process, const struct process_plan *plan)
     return 0;
 }
 
-void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
-{
-    pid_t self = getpid();
-    auto_dir DIR *listing = opendir("/proc");
-    for (struct dirent *entry; listing && (entry = readdir(listing));) {
-        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && pid != self)
-            visit(pid, ctx);
-    }
-}
-
 bool process_any(void)
 {
     return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
-}
-
-bool process_read(pid_t pid, const char *name, struct buffer *into)
-{
-    char path[48];
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
-    return read_file_at(AT_FDCWD, path, 16 * KIB, into) == 0;
-}
-
-uint64_t process_field(const struct buffer *text, const char *name)
-{
-    const char *found = strstr(buffer_text(text), name);
-    return found ? strtoull(found + strlen(name), NULL, 10) : 0;
-}
-
-bool process_inspect(pid_t pid, struct process_status *status)
-{
-    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
-    auto_buffer struct buffer stat = { 0 };
-    char *at = process_read(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
-    if (!at || strlen(at) < 5)
-        return false;
-    char state = at[2];
-    uint64_t fields[25]; /* numbered as in proc(5) */
-    at += 3;
-    for (size_t i = 4; i < ARRAY_LEN(fields); i++)
-        fields[i] = strtoull(at, &at, 10);
-    *status =
-        (struct process_status){ state, (pid_t)fields[4], fields[10], fields[20], fields[24] };
-    return true;
-}
-
-struct visitor {
-    void (*visit)(pid_t pid, void *ctx);
-    void *ctx;
-};
-
-static void visit_if_descendant(pid_t pid, void *ctx)
-{
-    const struct visitor *visitor = ctx;
-    pid_t ancestor = pid, self = getpid();
-    struct process_status status;
-    for (int i = 0; i < MAX_ANCESTORS && ancestor > 1 && ancestor != self; i++)
-        ancestor = process_inspect(ancestor, &status) ? status.parent : 0;
-    if (ancestor == self)
-        visitor->visit(pid, visitor->ctx);
-}
-
-/* Only pid 1 may take "every process" for "every process of the sandbox". */
-void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx)
-{
-    if (getpid() == 1)
-        process_for_each(visit, ctx);
-    else
-        process_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
 }
 
 struct broadcast {
@@ -251,11 +187,41 @@ static uint64_t signal_all(int number)
     return broadcast.pid_sum;
 }
 
+static void note_if_on_terminal(pid_t pid, void *pids)
+{
+    struct process_status status;
+    if (process_inspect(pid, &status) && status.has_terminal)
+        buffer_append(pids, &pid, sizeof pid);
+}
+
+static bool is_running(pid_t pid)
+{
+    struct process_status status;
+    return process_inspect(pid, &status) && (status.state == 'R' || status.state == 'S');
+}
+
+/* A shell that sees its job stop takes the terminal away from it. So the older of two processes is
+ * stopped first, and goes on last. */
+static void signal_terminals_in_order(bool frozen)
+{
+    auto_buffer struct buffer list = { 0 };
+    process_descendants(note_if_on_terminal, &list);
+    const pid_t *pids = (const void *)list.data;
+    size_t count = list.length / sizeof *pids;
+    uint64_t give_up = monotonic_ms() + ORDERLY_STOP_MS;
+    for (size_t i = 0; i < count; i++) {
+        kill(pids[frozen ? i : count - 1 - i], frozen ? SIGSTOP : SIGCONT);
+        while (frozen && is_running(pids[i]) && monotonic_ms() < give_up)
+            usleep(100);
+    }
+}
+
 static int set_frozen(bool frozen)
 {
     if (groups.freezer < 0) {
         uint64_t met = 0, before;
         int passes = 0;
+        signal_terminals_in_order(frozen);
         do {
             before = met;
             met = signal_all(frozen ? SIGSTOP : SIGCONT);

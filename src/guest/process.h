@@ -6,7 +6,7 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
-#include "base/buffer.h"
+#include "guest/proc.h"
 
 #define PROCESS_MAX_GROUPS 8
 #define PROCESS_MAX_FDS 5
@@ -47,27 +47,8 @@ bool process_is_tracked(pid_t pid);
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */
 void process_end_all(void);
 
-/* Calls `visit` for each process that /proc shows, but the agent. */
-void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
-
-/* The same for those that are the sandbox's, which for pid 1 is all of them. */
-void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx);
-
 bool process_any(void);
 
 /* Returns -1 and sets errno. */
 int process_set_frozen(bool frozen);
 bool process_all_frozen(void);
-
-struct process_status {
-    char state;
-    pid_t parent;
-    uint64_t faults, threads, pages;
-};
-
-/* These two are false if the process is gone. The second appends one of its files in /proc. */
-bool process_inspect(pid_t pid, struct process_status *status);
-bool process_read(pid_t pid, const char *name, struct buffer *into);
-
-/* The number after a name in such a file, or 0. */
-uint64_t process_field(const struct buffer *text, const char *name);

@@ -115,8 +115,7 @@ _Noreturn void snapshot_main(const char *args)
               "Cannot unpack the snapshot: %m. Make room on the host.");
     send_report(work < 0 ? report_of_error(&err) : restore(work, limit));
     /* The old files go after the answer, which need not wait for that. */
-    tree_remove(openat(CHILDS_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name,
-                &(atomic_bool){ false });
+    tree_remove(openat(CHILDS_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
     _exit(0);
 }
 
@@ -129,7 +128,7 @@ void snapshot_recover(void)
     for (struct dirent *entry; (entry = next_entry(listing));) {
         auto_fd int work = openat(dirfd(listing), entry->d_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
         swap_resume(guest.files, work);
-        tree_remove(dirfd(listing), entry->d_name, &(atomic_bool){ false });
+        tree_remove(dirfd(listing), entry->d_name, NULL);
     }
     privilege_lower();
 }

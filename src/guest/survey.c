@@ -88,7 +88,7 @@ bool survey_go_on(struct survey *survey, uint64_t for_ms)
 
 struct deleted {
     dev_t device;
-    uint64_t bytes;
+    struct holding holding;
     size_t looked_at, count;
     ino_t inodes[MAX_DELETED];
 };
@@ -99,6 +99,7 @@ static void add_deleted(pid_t pid, void *ctx)
     auto_free char *path = xasprintf("/proc/%d/fd", pid);
     auto_dir DIR *listing = opendir(path);
     struct stat status;
+    uint64_t held = 0;
     for (struct dirent *entry;
          listing && deleted->looked_at++ < MAX_DESCRIPTORS && (entry = next_entry(listing));) {
         if (fstatat(dirfd(listing), entry->d_name, &status, 0) < 0 || status.st_nlink > 0 ||
@@ -107,15 +108,18 @@ static void add_deleted(pid_t pid, void *ctx)
         size_t i = 0;
         while (i < deleted->count && deleted->inodes[i] != status.st_ino)
             i++;
-        deleted->bytes += i == deleted->count ? (uint64_t)status.st_blocks * 512 : 0;
+        held += i == deleted->count ? (uint64_t)status.st_blocks * 512 : 0;
         if (i == deleted->count && i < MAX_DELETED)
             deleted->inodes[deleted->count++] = status.st_ino;
     }
+    struct holding *all = &deleted->holding;
+    *all = held > all->largest_bytes ? (struct holding){ all->bytes, pid, held } : *all;
+    all->bytes += held;
 }
 
-uint64_t survey_deleted_files(dev_t device)
+struct holding survey_deleted_files(dev_t device)
 {
     struct deleted deleted = { .device = device };
     process_descendants(add_deleted, &deleted);
-    return deleted.bytes;
+    return deleted.holding;
 }

@@ -24,5 +24,11 @@ void survey_start(struct survey *survey, int root, const char *spared);
 /* True once it has finished. */
 bool survey_go_on(struct survey *survey, uint64_t for_ms);
 
-/* The space of files on that device that are deleted, but open in some process. */
-uint64_t survey_deleted_files(dev_t device);
+struct holding {
+    uint64_t bytes;
+    pid_t largest_holder;
+    uint64_t largest_bytes;
+};
+
+/* The space of files on that device that have no name, but are open in some process. */
+struct holding survey_deleted_files(dev_t device);

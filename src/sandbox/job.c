@@ -1,7 +1,6 @@
 #include "sandbox/job.h"
 
 #include "base/utf8.h"
-#include "sandbox/pause.h"
 #include "sandbox/registry.h"
 
 /* Far more than an honest agent takes to stop a job. */
@@ -58,7 +57,7 @@ static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, cons
         sandbox_condemn(box, "did not stop a process when told to", NULL);
     else if (job)
         forget(job);
-    sandbox_release(box);
+    sandbox_settle(box);
 }
 
 static void stop(struct job *job, bool timed_out)
@@ -66,7 +65,7 @@ static void stop(struct job *job, bool timed_out)
     struct stopping *stopping = xmalloc(sizeof *stopping);
     stopping->box = job->box;
     memcpy(stopping->id, job->id, sizeof job->id);
-    sandbox_hold(job->box);
+    sandbox_unsettle(job->box);
     sandbox_request(job->box,
                     &(struct request_spec){
                         .op = "stop",
@@ -87,10 +86,15 @@ static void follow_clock(struct job *job)
 {
     if (uv_is_active((uv_handle_t *)&job->deadline))
         job->left_ms = MAX(uv_timer_get_due_in(&job->deadline), 1);
-    if (job->box->frozen)
+    if (job->box->frozen) {
         uv_timer_stop(&job->deadline);
-    else if (job->left_ms > 0)
+        return;
+    }
+    if (job->left_ms > 0)
         uv_timer_start(&job->deadline, on_deadline, job->left_ms, 0);
+    if (job->abandoned)
+        stop(job, false);
+    job->abandoned = false;
 }
 
 void job_follow_clock(struct sandbox *box)
@@ -105,8 +109,8 @@ void job_abandon(struct sandbox *box, const char *id)
     struct job *job = find(box, id);
     if (!job)
         return;
-    sandbox_wake(box); /* frozen processes could not be ended */
-    stop(job, false);
+    job->abandoned = true;
+    follow_clock(job);
 }
 
 bool job_on_event(struct sandbox *box, const json_t *event)

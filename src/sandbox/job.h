@@ -12,6 +12,7 @@ struct job {
     uint64_t timeout_ms; /* 0 for none; it counts from when the job leaves its queue */
     uint64_t left_ms;    /* while its clock stands; 0 once the time is up */
     bool began;
+    bool abandoned; /* it is to be stopped once it is not frozen */
     uv_timer_t deadline;
     TAILQ_ENTRY(job) link;
 };

@@ -10,12 +10,12 @@ static void ignore_reply(void *ctx, json_t *reply, const struct buffer *body,
 void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *ctx)
 {
     box->frozen = frozen;
-    job_follow_clock(box);
     sandbox_request(box, &(struct request_spec){ .op = "freeze",
                                                  .args = json_pack("{s:b}", "frozen", frozen),
                                                  .patience_ms = REQUEST_PATIENCE_MS,
                                                  .done = done ?: ignore_reply,
                                                  .ctx = ctx });
+    job_follow_clock(box);
 }
 
 void sandbox_pause(struct sandbox *box, reply_cb *done, void *ctx)

@@ -322,6 +322,56 @@ bool sandbox_holds_calls(const struct sandbox *box)
     return box->filling || !TAILQ_EMPTY(&box->ready_watchers);
 }
 
+struct turn_taker {
+    struct sandbox *box;
+    ready_cb *ready;
+    void *ctx;
+};
+
+static void hand_over_turn(struct sandbox *box)
+{
+    auto_free struct turn_taker *taker = box->unsettled == 0 ? box->turn_taker : NULL;
+    if (!taker)
+        return;
+    box->turn_taker = NULL;
+    if (box->stop_reason != STOP_NONE)
+        sandbox_admit_calls(box);
+    taker->ready(taker->ctx, box->stop_reason == STOP_NONE ? NULL : &box->farewell);
+}
+
+static void on_turn(void *ctx, const struct error *err)
+{
+    struct turn_taker *taker = ctx;
+    if (err) {
+        taker->ready(taker->ctx, err);
+        free(taker);
+        return;
+    }
+    taker->box->filling = true;
+    taker->box->turn_taker = taker;
+    hand_over_turn(taker->box);
+}
+
+void sandbox_take_turn(struct sandbox *box, ready_cb *ready, void *ctx)
+{
+    struct turn_taker *taker = xmalloc(sizeof *taker);
+    *taker = (struct turn_taker){ box, ready, ctx };
+    sandbox_when_ready(box, on_turn, taker);
+}
+
+void sandbox_unsettle(struct sandbox *box)
+{
+    box->unsettled++;
+    sandbox_hold(box);
+}
+
+void sandbox_settle(struct sandbox *box)
+{
+    box->unsettled--;
+    hand_over_turn(box);
+    sandbox_release(box);
+}
+
 void sandbox_admit_calls(struct sandbox *box)
 {
     box->filling = false;

@@ -42,6 +42,8 @@ struct sandbox {
     bool setting_up;
     bool filling; /* a repository or a snapshot is on its way, and calls wait for it */
     bool frozen, paused;
+    size_t unsettled;
+    struct turn_taker *turn_taker; /* who waits for that to be 0 */
     TAILQ_HEAD(, ready_watcher) ready_watchers;
 
     struct launch_spec spec;
@@ -84,8 +86,14 @@ void sandbox_filled(struct sandbox *box, const struct error *err);
 /* Whether a new call must wait its turn, by sandbox_when_ready. */
 bool sandbox_holds_calls(const struct sandbox *box);
 
-/* Ends the filling of any other. */
+/* For work that freezes it. Calls back when it is ready and settled; unless it fails, other
+ * calls then wait until sandbox_admit_calls. */
+void sandbox_take_turn(struct sandbox *box, ready_cb *ready, void *ctx);
 void sandbox_admit_calls(struct sandbox *box);
+
+/* These two go around work that must not be frozen half-way: a copy, or the stop of a job. */
+void sandbox_unsettle(struct sandbox *box);
+void sandbox_settle(struct sandbox *box);
 
 /* An attachment is detached before it is told that the sandbox stops. Detaching twice is harmless.
  */

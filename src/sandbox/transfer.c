@@ -49,7 +49,7 @@ static void finish_one(struct transfer *transfer)
     transfer_count--;
     transfer->spec.done(transfer->spec.ctx, written, json_object_get(transfer->report, "clone"),
                         transfer->err.code ? &transfer->err : NULL);
-    sandbox_release(transfer->box);
+    sandbox_settle(transfer->box);
     json_decref(transfer->report);
     free(transfer);
 }
@@ -265,7 +265,7 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
     *transfer = (struct transfer){ .spec = *spec, .box = box, .control = -1, .unfinished = 1 };
     uv_timer_init(box->registry->loop, &transfer->timer);
     transfer->timer.data = transfer;
-    sandbox_hold(box);
+    sandbox_unsettle(box);
 
     if (++transfer_count > MAX_TRANSFERS)
         error_set(&transfer->err, ERR_LIMIT,

@@ -38,5 +38,6 @@ struct record {
 /* Counted against the disk limit for each entry, so that empty files are not free. */
 #define TREE_ENTRY_COST 512
 
-#define TREE_LIMIT_MESSAGE \
-    "It is larger than the sandbox's disk limit of %d MB (disk_mb, up to the server's --disk-mb)."
+#define TREE_LIMIT_MESSAGE                                                               \
+    "It does not fit in the sandbox's disk limit of %d MB (disk_mb, up to the server's " \
+    "--disk-mb)."

@@ -48,6 +48,8 @@ static bool empty_folder(struct removal *removal, const char *name)
 
 void tree_remove(int dir, const char *name, const atomic_bool *cancelled)
 {
+    static const atomic_bool never;
+    cancelled = cancelled ?: &never;
     auto_dir DIR *top = open_listing(dir, name);
     if (!top || flock(dirfd(top), LOCK_EX | LOCK_NB) < 0)
         return;

@@ -379,9 +379,10 @@ json_t *unpack(int fd, const struct unpack_options *options)
 json_t *unpack_stream(FILE *in, const struct unpack_options *options)
 {
     static struct unpacker u;
-    u = (struct unpacker){
-        .options = options, .in = in, .room = options->limit, .skipped = json_array()
-    };
+    u = (struct unpacker){ .options = options,
+                           .in = in,
+                           .room = options->limit - options->used,
+                           .skipped = json_array() };
     if (receive_tree(&u) < 0)
         return report_of_error(&u.err);
     return json_pack("{s:I, s:I, s:O, s:I}", "files", (json_int_t)u.files, "bytes",

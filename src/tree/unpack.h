@@ -13,10 +13,10 @@ struct unpack_options {
     int root;
     const char *path; /* below `root`, starting with a slash; its folders are made */
     const char *shown_as;
-    uint64_t limit;    /* in bytes */
-    bool overwrite;    /* else an entry that is there already, and differs, is skipped */
-    bool spare_mounts; /* for a clone, which nobody expects to change a host folder */
-    bool exact;        /* as struct packer has it; for a new folder, with a umask of 0 */
+    uint64_t limit, used; /* in bytes */
+    bool overwrite;       /* else an entry that is there already, and differs, is skipped */
+    bool spare_mounts;    /* for a clone, which nobody expects to change a host folder */
+    bool exact;           /* as struct packer has it; for a new folder, with a umask of 0 */
 
     /* On the host, nothing named .git is written, nor a link that leads out of the tree. */
     bool on_host;

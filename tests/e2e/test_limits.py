@@ -64,6 +64,14 @@ def test_a_memory_hog(limited):
     assert_all_is_well(server)
 
 
+def test_a_memfd_counts_and_a_bystander_is_not_blamed(limited):
+    server = limited("--memory-mb", 150)
+    bystander = server.bash("read -r; exit 1", background=True, wait_s=0)
+    fill = "import os, time; f = os.memfd_create('f')\nfor _ in range(500): os.write(f, bytes(2**20)); time.sleep(0.004)\ntime.sleep(20)"
+    assert server.python(fill)["status"] == "out_of_memory"
+    assert server.wait(bystander, stdin="\n")["status"] == "error"
+
+
 def test_a_standby_is_not_what_makes_code_run_out_of_memory(limited):
     server = limited("--memory-mb", 300)
     server.python("import time; parts = [bytearray(b'x' * 2**20) for _ in range(200)]")
@@ -168,7 +176,11 @@ FILLERS = {
 def test_a_disk_filler(serve, how):
     server = serve("--disk-mb", 20)
     _, neighbour = server.call("create_sandbox"), server.call("create_sandbox")
-    bystander = server.bash("sleep 300", background=True, wait_s=0)
+    bystander = server.python(
+        "import time\nwhile True: open('/dev/null', 'w').write('x' * 10**6); time.sleep(0.01)",
+        background=True,
+        wait_s=0,
+    )
     result = server.bash(
         f"{FILL}; {FILLERS[how]} && echo finished", background=True, until="finished"
     )
@@ -198,6 +210,20 @@ def test_over_the_disk_limit_writes_are_refused_also_after_a_restart(serve):
     server.refusal("limit", "write_file", path="c", content="x")
     server.output("rm a b")
     server.call("write_file", path="c", content="x")
+
+
+def test_further_calls_and_copies_do_not_add_up(host, serve):
+    (host.home / "share").mkdir()
+    (host.home / "share/part").write_bytes(bytes(8 * 2**20))
+    server = serve("--disk-mb", 10, "--share", host.own(host.home / "share"))
+    server.call("copy_files", direction="in", host_path="part", path="a")
+    assert "--disk-mb" in server.refusal(
+        "limit", "copy_files", direction="in", host_path="part", path="b"
+    )
+    assert server.bash(f"{FILL}; fill >filler")["status"] == "killed"
+    assert "--disk-mb" in server.bash("head -c 30M /dev/zero >more").text
+    assert server.output("stat -c %s more; rm filler a") == f"{2**20}\n"
+    server.output("head -c 5M /dev/zero >more")
 
 
 def test_space_cannot_be_taken_faster_than_it_is_written(host, server):

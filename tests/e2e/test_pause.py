@@ -100,3 +100,27 @@ def test_a_paused_sandbox_can_be_killed(serve, flags, how):
     else:
         server.call("kill", process_id=started["process_id"] if how == "process" else None)
     eventually(lambda: not pids_with(word), "it has died")
+
+
+@pytest.mark.parametrize("how", ["cancel", "kill"])
+def test_a_pause_lets_a_stop_finish(serve, flags, how):
+    server = serve(*flags)
+    code = "import time; x = 1\ntry: open('up', 'w'); time.sleep(300)\nfinally: time.sleep(0.2); open('down', 'w')"
+    call = server.start("run_code", code=code, wait_s=0 if how == "kill" else 50)
+    server.output("until [ -e up ]; do sleep 0.01; done")
+    if how == "kill":
+        call = server.start("kill", process_id=server.finish(call)["process_id"])
+    else:
+        server.cancel(call)
+        server.request("ping")
+    server.call("pause")
+    assert server.call("list_sandboxes")["sandboxes"][0]["processes"] == []
+    assert server.value("x") == "1"
+
+
+def test_a_shell_on_a_terminal_does_not_notice(serve, flags):
+    server = serve(*flags)
+    started = server.bash("bash --norc -i", tty=True, stdin="python3 -q\n", until=">>> ")
+    server.call("pause")
+    result = server.wait(started, stdin="print(6 * 7)\n", until="42\n", wait_s=20)
+    assert "42\n" in result["stdout"] and "Stopped" not in result["stdout"]

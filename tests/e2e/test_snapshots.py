@@ -87,6 +87,39 @@ def test_undo_turns_back_variables_any_number_of_times(server):
     eventually(lambda: server.output(count) == "3\n", "one copy of each kind is left")
 
 
+def test_undo_after_a_standby_has_been_made_and_at_once(server):
+    server.python("x = 1")
+    count = "cat /proc/[0-9]*/comm 2>&- | grep -c ^python"
+    eventually(lambda: server.output(count) == "2\n", "there is a standby")
+    for _ in range(15):
+        server.call("snapshot")
+        assert restore(server)["state"] == "rolled_back" and server.value("x") == "1"
+
+
+def test_a_cancelled_restore_does_not_undo_later_writes(host, server):
+    server.output("seq 5000 | xargs touch")
+    files = host.state / "sandboxes" / server.call("snapshot")["sandbox_id"] / "files"
+    call = server.start("snapshot", action="restore")
+    eventually((files / "restores").exists, "it has begun")
+    server.cancel(call)
+    server.call("write_file", path="mine", content="")
+    eventually(lambda: not os.listdir(files / "restores"), "it is over")
+    assert server.output("ls mine; ls | wc -l") == "mine\n5001\n"
+
+
+def test_a_pause_or_a_restore_lets_a_copy_finish(host, serve):
+    share = host.home / "share"
+    share.mkdir()
+    for number in range(2000):
+        (share / str(number)).touch()
+    server = serve("--share", host.own(share))
+    server.call("snapshot")
+    for tool, arguments in (("snapshot", {"action": "restore"}), ("pause", {})):
+        copy = server.start("copy_files", direction="in", host_path=str(share), path="in")
+        server.call(tool, **arguments)
+        assert server.finish(copy)["files"] == 2000
+
+
 def test_only_the_latest_snapshot_has_variables(server):
     server.call("snapshot", name="blank")
     server.python("x = 1")
@@ -154,7 +187,9 @@ def test_a_host_folder_is_neither_saved_nor_touched(host, serve, path):
     server.call(
         "create_sandbox", mounts=[{"host_path": str(share), "path": path, "writable": True}]
     )
-    name = server.call("snapshot")["name"]
+    saved = server.call("snapshot")
+    name = saved["name"]
+    assert f"{path} is a host folder" in saved.text
     server.output(f"touch {path}/after ~/junk")
     restore(server)
     assert server.output(f"ls {path} ~ | xargs") == f"/home/sandpit: {path}: after before\n"

@@ -59,7 +59,7 @@ def test_the_layer_is_dropped_when_the_hosts_packages_change(root_host, server):
     stamp.unlink()
     stamp.symlink_to("another state")
     assert "packages have changed" in server.call("create_sandbox", name="work").text
-    assert server.bash("! type -p greet && ls hello.deb").text == "ok\nhello.deb\n"
+    assert server.bash("! type -p greet && ls hello.deb /etc/hello-test")["status"] == "ok"
 
 
 def test_a_system_that_code_has_broken_does_not_keep_it_from_starting(root_host, server, scratch):

@@ -73,5 +73,6 @@ class Schedule:
     def note_takeover(self) -> None:
         self.survived.clear()
         self.allowance = BURST
+        self.unsaved = True
         self.unsaved_work_s = float("inf")
         self.retry_s = 0

@@ -118,7 +118,7 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
         if not saved.is_shed:
             saved.shed, saved.is_shed = descriptors.shed_all(saved.pid, {ready, adopted}), True
         os.write(ready, b"%d" % os.getpid())
-        if not os.read(adopted, 1):  # the original died before the agent heard of us
+        if not os.read(adopted, 1):  # the original has died, and cannot tell the agent of us
             os._exit(0)
         os.close(ready)
         os.close(adopted)
@@ -145,8 +145,8 @@ def introduce(word: str, child: int, ready: int, adopted: int) -> bool:
     pid = os.read(ready, 16)
     reap_unnoticed(child)
     if pid:
+        os.write(adopted, b"!")  # first, as the agent may freeze this process once it has heard
         control.send(f"{word} {pid.decode()}")
-        os.write(adopted, b"!")
     return bool(pid)
 
 

@@ -1,0 +1,28 @@
+/* What /proc says of processes. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "base/buffer.h"
+
+/* Calls `visit` for each process that /proc shows, but the agent. */
+void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
+
+/* The same for those that are the sandbox's, which for pid 1 is all of them. */
+void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx);
+
+struct process_status {
+    char state;
+    pid_t parent;
+    bool has_terminal;
+    uint64_t faults, threads, pages;
+};
+
+/* These two are false if the process is gone. The second appends one of its files in /proc. */
+bool process_inspect(pid_t pid, struct process_status *status);
+bool process_read(pid_t pid, const char *name, struct buffer *into);
+
+/* The number after a name in such a file, or 0. */
+uint64_t process_field(const struct buffer *text, const char *name);
