@@ -15,7 +15,9 @@
 #include "guest/survey.h"
 #include "guest/watchdog.h"
 
-#define SLICE_MS 15
+/* Others' deletions can hide a fall in free space, so a small tree is measured this often anyway.
+ */
+#define RECOUNT_MS 1000
 #define IDLE_PAUSE_MS 100
 #define INODE_COST (4 * KIB)
 /* Over the limit, code may still write this much, so that it can delete things. */
@@ -31,6 +33,7 @@ struct writer {
 
 static struct {
     bool known;
+    bool is_large;     /* a survey takes more than one slice */
     bool is_in_memory; /* so that no write counts as one to a disk */
     uint64_t used;
     uint64_t suspected; /* every fall in free space since, whoever caused it */
@@ -138,9 +141,10 @@ static void go_on(struct timer *timer)
 {
     struct stat root = { 0 };
     privilege_raise();
-    bool finished = survey_go_on(&disk.survey, SLICE_MS);
+    bool finished = survey_go_on(&disk.survey);
     privilege_lower();
     if (!finished) {
+        disk.is_large = true;
         timer_start(timer, 0, go_on);
         return;
     }
@@ -156,6 +160,7 @@ static void measure(void)
     if (disk.slice.fire)
         return;
     disk.suspected = 0;
+    disk.is_large = false;
     disk.began_ms = monotonic_ms();
     survey_start(&disk.survey, guest.files, snapshot_busy_folder());
     go_on(&disk.slice);
@@ -172,8 +177,10 @@ uint64_t disk_look(void)
         return UINT64_MAX;
     follow_free_space();
     uint64_t allowed = MAX(guest.limits.disk, disk.tolerated);
-    if ((!disk.known || disk.used + disk.suspected > allowed) &&
-        monotonic_ms() >= disk.rest_until_ms)
+    bool is_due = !disk.known || disk.used + disk.suspected > allowed;
+    uint64_t now = monotonic_ms();
+    if (disk.is_large ? is_due && now >= disk.rest_until_ms
+                      : is_due || (job_any() && now > disk.began_ms + RECOUNT_MS))
         measure();
     uint64_t left = guest.limits.disk - MIN(disk.used + disk.suspected, guest.limits.disk);
     return disk.tolerated > 0 && !job_any() ? IDLE_PAUSE_MS : left / WATCHDOG_BYTES_PER_MS;
@@ -190,7 +197,7 @@ uint64_t disk_room(void)
     if (!is_watched())
         return INT64_MAX;
     follow_free_space();
-    if (!disk.known || disk.used + disk.suspected > guest.limits.disk / 2)
+    if (!disk.is_large || disk.used + disk.suspected > guest.limits.disk / 2)
         measure();
     return guest.limits.disk - MIN(disk.used, guest.limits.disk);
 }
@@ -200,7 +207,8 @@ int disk_check_room(uint64_t bytes, struct error *err)
     if (!is_watched())
         return 0;
     follow_free_space();
-    if (!disk.known || disk.used + disk.suspected + bytes > guest.limits.disk)
+    uint64_t alarm = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
+    if (!disk.known || disk.used + disk.suspected + bytes > alarm)
         measure();
     if (disk.used + bytes <= guest.limits.disk)
         return 0;
@@ -208,6 +216,11 @@ int disk_check_room(uint64_t bytes, struct error *err)
                 "That would take the sandbox's files over its disk limit of %" PRIu64
                 " MB (disk_mb, up to the server's --disk-mb). Delete some first.",
                 guest.limits.disk / MIB);
+}
+
+void disk_note_written(uint64_t bytes)
+{
+    disk.suspected += bytes;
 }
 
 void disk_forget(void)

@@ -18,6 +18,7 @@ uint64_t disk_room(void);
 
 /* For what the agent itself is about to write. */
 int disk_check_room(uint64_t bytes, struct error *err);
+void disk_note_written(uint64_t bytes);
 
 /* The files have changed in a way that it could not follow. */
 void disk_forget(void);

@@ -7,6 +7,7 @@
 
 #include "base/fd.h"
 #include "base/utf8.h"
+#include "guest/disk.h"
 #include "guest/guest.h"
 #include "wire/protocol.h"
 
@@ -84,6 +85,7 @@ static void write_log(struct output *output, const char *bytes, size_t length)
     size_t fitting = MIN(length, JOB_LOG_LIMIT - output->logged);
     output->log_incomplete = write_all(output->log, bytes, fitting) < 0 || fitting < length;
     output->logged += fitting;
+    disk_note_written(fitting);
 }
 
 void output_keep(struct output *output)

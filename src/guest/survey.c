@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -11,6 +10,9 @@
 
 /* Empty files are not free: each takes an inode. */
 #define LEAST_COST 1024
+/* Some milliseconds of work, counted in entries. */
+#define SLICE_STEPS 4000
+#define MOVE_STEPS 10
 #define MAX_TO_VISIT (32 * MIB)
 #define MAX_DELETED 1024
 #define MAX_DESCRIPTORS 20000
@@ -68,15 +70,16 @@ static void move_on(struct survey *survey)
     survey->spared = NULL;
 }
 
-bool survey_go_on(struct survey *survey, uint64_t for_ms)
+bool survey_go_on(struct survey *survey)
 {
-    for (uint64_t until = monotonic_ms() + for_ms; survey->folder && monotonic_ms() < until;) {
+    for (size_t steps = 0; survey->folder && steps < SLICE_STEPS; steps++) {
         struct dirent *entry = survey->listed ? NULL : next_entry(survey->folder);
         survey->listed = !entry;
         if (entry) {
             add_entry(survey, entry->d_name);
         } else if (survey->to_visit.length > 0 && !survey->disturbed) {
             move_on(survey);
+            steps += MOVE_STEPS;
         } else {
             closedir(survey->folder);
             survey->folder = NULL;

@@ -22,7 +22,7 @@ struct survey {
 void survey_start(struct survey *survey, int root, const char *spared);
 
 /* True once it has finished. */
-bool survey_go_on(struct survey *survey, uint64_t for_ms);
+bool survey_go_on(struct survey *survey);
 
 struct holding {
     uint64_t bytes;

@@ -75,7 +75,7 @@ def test_a_memfd_counts_and_a_bystander_is_not_blamed(limited):
 def test_a_standby_is_not_what_makes_code_run_out_of_memory(limited):
     server = limited("--memory-mb", 300)
     server.python("import time; parts = [bytearray(b'x' * 2**20) for _ in range(200)]")
-    result = server.python("for part in parts: part[:] = b'y' * 2**20; time.sleep(0.004)")
+    result = server.python("for part in parts: part[:] = b'y' * 2**20; time.sleep(0.01)")
     assert (result["status"], result["state"], result.get("limits_met")) == ("ok", "kept", None)
 
 

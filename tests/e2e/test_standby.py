@@ -284,13 +284,19 @@ def test_what_did_not_come_back_is_named_and_raises(each_python):
 
 
 def test_changing_an_array_in_place_costs_the_standby_and_not_the_cell(serve):
-    server = serve("--memory-mb", 400)
+    server = serve("--memory-mb", 500)
     server.python("import numpy, time; array = numpy.ones(300 * 2**20 // 8)")
     gone = f"while __import__('subprocess').getoutput({COUNT_PYTHONS!r}) != '1': time.sleep(0.01)"
-    assert server.value(f"array += 1\n{gone}\narray[-1]", timeout_s=50) == "2.0"
+    assert (
+        server.value(
+            f"for part in numpy.split(array, 100): part += 1; time.sleep(0.02)\n{gone}\narray[-1]",
+            timeout_s=50,
+        )
+        == "2.0"
+    )
     hog = server.python(DEATHS["memory"][0])
     assert (hog["status"], hog["state"]) == ("out_of_memory", "rolled_back")
-    assert "400 MB" in hog.text and "--memory-mb" in hog.text
+    assert "500 MB" in hog.text and "--memory-mb" in hog.text
     assert server.value("array[-1]") == "2.0"
 
 

@@ -33,14 +33,20 @@ def load_until_killed(server, chance, round_number, word):
         }[tool]
         calls[server.start(tool, sandbox_id="work", **arguments)] = (tool, name)
 
-    time.sleep(chance.random() ** 2 * 0.25)
+    # A cell is not waited for, as a later pause may hold it up.
+    awaitable = [each for each, call in calls.items() if not call or call[0] != "run_code"]
+    if chance.random() < 0.8:
+        server.unclaimed.append(server.response(chance.choice(awaitable)))
+    time.sleep(chance.random() ** 2 * 0.03)
     groups = set()
     for pid in descendants_of(server.pid):
         with contextlib.suppress(OSError):
             groups |= cgroups_of(pid)
     server.kill()
     lines = [line for line in iter(server.incoming.get, None) if line.endswith(b"\n")]
-    answers = [each for each in map(json.loads, lines) if calls.get(each["id"])]
+    answers = [
+        each for each in (*server.unclaimed, *map(json.loads, lines)) if calls.get(each["id"])
+    ]
     assert not any(each["result"]["isError"] for each in answers), answers
     return [calls[each["id"]] for each in answers], groups
 
