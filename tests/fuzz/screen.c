@@ -30,7 +30,8 @@ void fuzz(struct buffer input)
     auto_buffer struct buffer shown = draw(text, terminal, step);
     escape_strip(&(struct escape){ 0 }, text.data, text.length, &stripped);
     check(!memchr(stripped.data, '\x1b', stripped.length));
-    check(shown.length <= stripped.length && utf8_is_valid(shown.data, shown.length));
+    size_t spaces = (text.length - stripped.length) / 3; /* a move to the right leaves one */
+    check(shown.length <= stripped.length + spaces && utf8_is_valid(shown.data, shown.length));
     check(!memchr(buffer_text(&shown), '\x1b', shown.length));
     if (strcspn(buffer_text(&text), "\x1b\r\b") == text.length)
         check(same_bytes(&shown, &text));
