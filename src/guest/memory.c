@@ -114,6 +114,21 @@ static void add_exactly(pid_t pid, void *ctx)
         *holder = (struct holder){ pid, own + shared };
 }
 
+static void note_if_dying(pid_t pid, void *found)
+{
+    *(bool *)found |= process_is_tracked(pid) && process_is_dying(pid);
+}
+
+/* As an original dies, the pages that it shared become its standby's alone. That is no cost, and it
+ * is the moment for which the standby was kept. Ask after the census, which the death may overlap.
+ */
+static bool is_takeover_near(void)
+{
+    bool found = false;
+    process_descendants(note_if_dying, &found);
+    return found;
+}
+
 static void kill_for_memory(pid_t pid)
 {
     watchdog_count(LIMIT_MEMORY);
@@ -128,7 +143,8 @@ static uint64_t enforce(uint64_t files, const struct holding *memfds)
     process_descendants(add_exactly, &census);
     uint64_t limit = guest.limits.memory, shared = MAX(census.shared, files);
     uint64_t needed = MIN(census.own, census.without_standbys);
-    bool is_costly = census.standby.pid && census.own - needed > limit / STANDBY_SHARE;
+    bool is_costly =
+        census.standby.pid && census.own - needed > limit / STANDBY_SHARE && !is_takeover_near();
     uint64_t used = (is_costly ? census.own : needed) + shared;
 
     /* Left to the kernel, the original sometimes dies too, before the standby's pages are free. */

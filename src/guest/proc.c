@@ -1,5 +1,6 @@
 #include "guest/proc.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -72,4 +73,14 @@ void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx)
         process_for_each(visit, ctx);
     else
         process_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
+}
+
+bool process_is_dying(pid_t pid)
+{
+    static const char pending[] = "\nShdPnd:";
+    auto_buffer struct buffer status = { 0 };
+    process_read(pid, "status", &status);
+    const char *signals = strstr(buffer_text(&status), pending);
+    return !signals || !strstr(status.data, "\nVmRSS:") ||
+           strtoull(signals + strlen(pending), NULL, 16) & 1U << (SIGKILL - 1);
 }

@@ -24,5 +24,8 @@ struct process_status {
 bool process_inspect(pid_t pid, struct process_status *status);
 bool process_read(pid_t pid, const char *name, struct buffer *into);
 
+/* Whether it has been sent SIGKILL, or has begun to give up its memory. */
+bool process_is_dying(pid_t pid);
+
 /* The number after a name in such a file, or 0. */
 uint64_t process_field(const struct buffer *text, const char *name);
