@@ -36,6 +36,8 @@ add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 includes = include_directories('.', 'src')
 jansson = dependency('jansson', version: '>=2.13')
 libuv = dependency('libuv', version: '>=1.43')
+openssl = dependency('openssl', version: '>=3')
+server_dependencies = [jansson, libuv, openssl, dependency('sqlite3'), dependency('zlib')]
 embed = [find_program('python3'), files('scripts/embed.py'), '@OUTPUT@', '@INPUT@']
 
 # What the server shares with the agent and the helper.
@@ -55,6 +57,7 @@ common = static_library(
   'src/helper/control.c',
   'src/picture/format.c',
   'src/policy/hosts.c',
+  'src/policy/rules.c',
   'src/tree/pack.c',
   'src/tree/remove.c',
   'src/tree/unpack.c',
@@ -117,17 +120,40 @@ server = static_library(
   'src/mcp/stdio_transport.c',
   'src/net/dial.c',
   'src/net/gate.c',
+  'src/net/http.c',
+  'src/net/upstream.c',
+  'src/policy/apt.c',
+  'src/policy/inquiry.c',
   'src/policy/policy.c',
+  'src/policy/registries.c',
+  'src/policy/registry_url.c',
+  'src/policy/secrets.c',
   'src/policy/shares.c',
+  'src/proxy/body.c',
+  'src/proxy/certificate.c',
+  'src/proxy/hello.c',
+  'src/proxy/mask.c',
+  'src/proxy/reply.c',
+  'src/proxy/request.c',
+  'src/proxy/session.c',
+  'src/proxy/side.c',
+  'src/proxy/trust.c',
+  'src/proxy/websocket.c',
   'src/sandbox/agent.c',
+  'src/sandbox/egress.c',
   'src/sandbox/job.c',
   'src/sandbox/mounts.c',
+  'src/sandbox/outlet.c',
   'src/sandbox/pause.c',
   'src/sandbox/ports.c',
+  'src/sandbox/provision.c',
   'src/sandbox/registry.c',
   'src/sandbox/sandbox.c',
   'src/sandbox/transfer.c',
   'src/sandbox/tunnel.c',
+  'src/sandbox/uplink.c',
+  'src/store/audit.c',
+  'src/store/database.c',
   'src/store/defaults.c',
   'src/store/janitor.c',
   'src/store/listing.c',
@@ -143,6 +169,7 @@ server = static_library(
   'tools/kill.c',
   'tools/limits.c',
   'tools/list_sandboxes.c',
+  'tools/network.c',
   'tools/pause.c',
   'tools/pictures.c',
   'tools/read_file.c',
@@ -154,11 +181,12 @@ server = static_library(
   'tools/write_file.c',
   backend_sources,
   include_directories: includes,
-  dependencies: [jansson, libuv],
+  dependencies: server_dependencies,
 )
 
 cli = static_library(
   'cli',
+  'src/cli/audit.c',
   'src/cli/config.c',
   'src/cli/doctor.c',
   'src/cli/main.c',
@@ -168,7 +196,7 @@ cli = static_library(
   'src/cli/settings.c',
   'src/cli/state.c',
   include_directories: includes,
-  dependencies: [jansson, libuv],
+  dependencies: server_dependencies,
 )
 
 sandpit = executable(
@@ -177,7 +205,7 @@ sandpit = executable(
   embedded,
   include_directories: includes,
   link_with: [cli, server, common],
-  dependencies: [jansson, libuv],
+  dependencies: server_dependencies,
   install: true,
 )
 

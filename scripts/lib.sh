@@ -3,7 +3,7 @@
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
-# Programs that Debian 12 lacks, or has too old: Node 22, ruff and the Python MCP client.
+# Programs that Debian 12 lacks, or has too old: Node 22, ruff, uv and the Python MCP client.
 tools=$PWD/build-tools
 
 # Installs those of the Debian packages that are missing, with sudo if need be.
@@ -28,8 +28,8 @@ install_packages() {
 
 install_build_packages() {
     install_packages gcc libc6-dev meson ninja-build pkg-config python3 \
-        libgit2-dev libjansson-dev libjpeg-dev libpng-dev libseccomp-dev libssl-dev libuv1-dev \
-        libzstd-dev "$@"
+        libgit2-dev libjansson-dev libjpeg-dev libpng-dev libseccomp-dev libsqlite3-dev \
+        libssl-dev libuv1-dev libzstd-dev zlib1g-dev "$@"
 }
 
 # build FOLDER [MESON OPTION...]
@@ -50,8 +50,8 @@ install_tools() {
         return 1
     fi
     local create=(micromamba create --yes --quiet --override-channels --channel conda-forge)
-    [[ -x $tools/bin/ruff ]] ||
-        "${create[@]}" --prefix "$tools" nodejs=22 mcp=1.28 ruff=0.16 python=3.14 pip
+    [[ -x $tools/bin/uv ]] ||
+        "${create[@]}" --prefix "$tools" nodejs=22 mcp=1.28 ruff=0.16 python=3.14 pip uv
     [[ -x $tools/oldest-python/bin/python3 ]] ||
         "${create[@]}" --prefix "$tools/oldest-python" python=3.9 pip
     local project

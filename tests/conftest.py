@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import shutil
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import SYSTEM_PATH, Host, Server
+from outside import Outside
 
 # On most hosts no account has it, as in many containers.
 ORDINARY_UID = 54321
@@ -36,7 +38,13 @@ def programs(build):
     """Copies, alone in a folder: that is how the program must work, and any user can run them."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
-        for name in ("sandpit", "src/guest/sandpit-agent", "tests/sandpit-scripted", "tests/deny"):
+        for name in (
+            "sandpit",
+            "src/guest/sandpit-agent",
+            "tests/sandpit-scripted",
+            "tests/deny",
+            "tests/resolver.so",
+        ):
             shutil.copy(build / name, folder)
         yield Path(folder)
 
@@ -92,6 +100,12 @@ def serve(request, host):
 @pytest.fixture
 def server(serve):
     return serve()
+
+
+@pytest.fixture
+def outside(host, serve, programs):
+    with contextlib.closing(Outside(host, serve, programs)) as world:
+        yield world
 
 
 @pytest.fixture

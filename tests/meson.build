@@ -5,13 +5,15 @@ endif
 
 executable('deny', 'deny.c', dependencies: dependency('libseccomp'))
 
+shared_module('resolver', 'resolver.c', name_prefix: '')
+
 executable(
   'sandpit-scripted',
   'scripted_backend.c',
   embedded,
   include_directories: includes,
   link_with: [cli, server, common],
-  dependencies: [jansson, libuv],
+  dependencies: server_dependencies,
 )
 
 foreach name : ['base', 'courier', 'diagnose', 'dial', 'link', 'policy']
@@ -22,7 +24,7 @@ foreach name : ['base', 'courier', 'diagnose', 'dial', 'link', 'policy']
       'unit/test_@0@.c'.format(name),
       include_directories: includes,
       link_with: [server, common],
-      dependencies: [dependency('cmocka'), jansson, libuv],
+      dependencies: [dependency('cmocka'), server_dependencies],
     ),
     timeout: 120,
   )

@@ -2,8 +2,9 @@
 
 #include "base/clock.h"
 #include "browser/test.h"
+#include "net/http.h"
 #include "sandbox/ports.h"
-#include "tools/tools.h"
+#include "tools/network.h"
 
 #define DEFAULT_TIMEOUT_S 30
 #define DEFAULT_STEP_MS 5000
@@ -140,6 +141,26 @@ static void append_count(struct buffer *line, const json_t *report, const char *
     buffer_printf(line, ", %" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
+/* Chromium calls home by itself, so only hosts that the page asked for are of interest. */
+static void note_blocked_hosts(struct call *call, const json_t *report)
+{
+    json_auto_t *all = egress_take_incidents(task_of(call)->box, EGRESS_BROWSER);
+    json_auto_t *urls = json_pack("[s]", json_get_string(call->args, "url", ""));
+    const json_t *failed = json_object_get(report, "failed_requests");
+    for (size_t i = 0; i < json_array_size(failed); i++)
+        json_array_append(urls, json_object_get(json_array_get(failed, i), "url"));
+
+    json_t *incidents = json_object();
+    for (size_t i = 0; i < json_array_size(urls); i++) {
+        struct http_url url;
+        if (!http_parse_url(json_string_value(json_array_get(urls, i)) ?: "", &url))
+            continue;
+        auto_free char *host = endpoint_as_rule(&url.endpoint);
+        json_object_set(incidents, host, json_object_get(all, host));
+    }
+    network_note_incidents(call, incidents);
+}
+
 static void on_done(void *ctx, json_t *report, const struct error *err)
 {
     struct call *call = ctx;
@@ -165,6 +186,7 @@ static void on_done(void *ctx, json_t *report, const struct error *err)
 
     if (trouble)
         call_note(call, "%s", trouble);
+    note_blocked_hosts(call, report);
     if (json_get_flag(call->args, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,
                   "This test started clean: there was no earlier page, or it had hung or crashed.");

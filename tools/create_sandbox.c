@@ -2,6 +2,7 @@
 #include "base/fd.h"
 #include "sandbox/mounts.h"
 #include "tools/limits.h"
+#include "tools/network.h"
 #include "tools/repo.h"
 #include "tools/snapshot.h"
 
@@ -63,7 +64,7 @@ static struct sandbox *create(struct call *call, struct source *source, struct e
     json_auto_t *settings = json_object();
     if (check_environment(json_object_get(call->args, "env"), err) < 0 ||
         limits_check(call, settings, err) < 0 || check_mounts(call, settings, err) < 0 ||
-        check_source(call, source, err) < 0)
+        network_check(call, settings, err) < 0 || check_source(call, source, err) < 0)
         return NULL;
 
     task_pass_argument(call, settings, "name");
@@ -117,17 +118,21 @@ static void describe(struct call *call, const struct sandbox *box)
     }
 
     uint64_t idle_ms = sandbox_idle_timeout_ms(box);
-    json_object_update_new(
-        call->facts,
-        json_pack("{s:O*, s:s, s:s, s:o, s:[], s:b}", "name", json_object_get(box->record, "name"),
-                  "backend", box->backend->name, "isolation", box->backend->capabilities.isolation,
-                  "languages", languages, "allow_hosts", "resumed", task_of(call)->resumed));
+    json_object_update_new(call->facts, json_pack("{s:O*, s:s, s:s, s:o, s:b}", "name",
+                                                  json_object_get(box->record, "name"), "backend",
+                                                  box->backend->name, "isolation",
+                                                  box->backend->capabilities.isolation, "languages",
+                                                  languages, "resumed", task_of(call)->resumed));
     call_note(call,
               "Backend %s (isolation: %s). Languages: %s. Code starts in " GUEST_WORKSPACE
-              ". No network. After %.15g s idle its processes stop and its "
+              ".%s After %.15g s idle its processes stop and its "
               "files stay.",
               box->backend->name, box->backend->capabilities.isolation,
-              list.length ? list.data : "none", ms_to_seconds(idle_ms));
+              list.length ? list.data : "none", box->egress.rules.count ? "" : " No network.",
+              ms_to_seconds(idle_ms));
+    network_describe(call, &box->egress.rules);
+    if (box->egress.rules.count > 0 && !box->egress.is_transparent)
+        call_note(call, "On this kernel, only programs that heed $https_proxy reach the network.");
 }
 
 static void describe_host_folders(struct call *call, const struct sandbox *box)

@@ -4,7 +4,7 @@
 #include "sandbox/ports.h"
 #include "store/listing.h"
 #include "store/snapshots.h"
-#include "tools/tools.h"
+#include "tools/network.h"
 
 #define HEADING_ROOM 200
 #define MAX_STORED_SHOWN 500
@@ -144,6 +144,7 @@ static void answer(uv_work_t *work, int status)
     json_auto_t *stored = listing->stored;
     listing->sandboxes = json_array();
     listing->expired = json_array();
+    network_describe(call, &client_of(call)->registry->options.policy->hosts);
     task_describe_shares(call);
     listing->room = call_room(call, HEADING_ROOM);
 
@@ -152,9 +153,9 @@ static void answer(uv_work_t *work, int status)
     show_snapshots(listing);
     for (size_t i = 0; i < json_array_size(stored); i++)
         add_stored(listing, json_array_get(stored, i));
-    json_object_update_new(call->facts, json_pack("{s:o, s:o, s:o, s:[]}", "sandboxes",
-                                                  listing->sandboxes, "expired", listing->expired,
-                                                  "snapshots", listing->snapshots, "allow_hosts"));
+    json_object_update_new(call->facts,
+                           json_pack("{s:o, s:o, s:o}", "sandboxes", listing->sandboxes, "expired",
+                                     listing->expired, "snapshots", listing->snapshots));
 
     auto_buffer struct buffer text = listing->text;
     if (listing->left_out > 0)

@@ -34,8 +34,9 @@ static char *check_source(const struct registry *registry, const char *given, st
         return resolved.path;
     free(resolved.path);
 
-    enum reach reach;
-    return policy_check_git_host(policy, &source.endpoint, &reach, err) < 0 ? NULL : xstrdup(given);
+    struct permit permit;
+    return policy_check_git_host(policy, &source.endpoint, &permit, err) < 0 ? NULL
+                                                                             : xstrdup(given);
 }
 
 json_t *repo_check(const struct call *call, struct error *err)

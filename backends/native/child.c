@@ -17,9 +17,12 @@
 
 #define BIT(capability) (1U << (capability))
 
-/* To end and to tag processes of any guest user, and to measure and save files of any mode. That
- * code lacks the first two also keeps it from changing the agent's priority. */
-#define AGENT_CAPABILITIES (BIT(CAP_KILL) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_DAC_OVERRIDE))
+/* To end and to tag processes of any guest user, to measure and save files of any mode, to see
+ * where a process connects, and to serve names. That code lacks the first two also keeps it from
+ * changing the agent's priority. */
+#define AGENT_CAPABILITIES                                                                 \
+    (BIT(CAP_KILL) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_SYS_PTRACE) | \
+     BIT(CAP_NET_BIND_SERVICE))
 
 /* What package tools need of a guest root. They hold only over the shifted ids. */
 #define GUEST_ROOT_CAPABILITIES \

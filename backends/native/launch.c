@@ -110,7 +110,7 @@ static int fail_at(const char *step, int error, struct error *err)
 }
 
 struct command {
-    char *argv[5 + MAX_HANDED];
+    char *argv[6 + MAX_HANDED];
     char words[2 + MAX_HANDED][32];
     size_t count;
 };
@@ -119,12 +119,13 @@ static void pass_descriptor(struct command *command, const char *option, size_t 
 {
     char *word = command->words[command->count++];
     snprintf(word, sizeof command->words[0], "%s=%zu", option, fd);
-    command->argv[1 + command->count] = word;
+    command->argv[2 + command->count] = word;
 }
 
 static void make_command(struct command *command, const struct child_plan *plan)
 {
-    *command = (struct command){ .argv = { "sandpit-agent", plan->host->chromium_option } };
+    *command =
+        (struct command){ .argv = { "sandpit-agent", "--network", plan->host->chromium_option } };
     pass_descriptor(command, "--fd", STREAM_FD);
     pass_descriptor(command, "--files", FILES_FD);
     for (size_t i = 0; i < plan->handover->count; i++)

@@ -85,6 +85,18 @@ void buffer_drop(struct buffer *buffer, size_t length)
         buffer_clear(buffer);
 }
 
+void buffer_move(struct buffer *into, struct buffer *from, size_t length)
+{
+    if (length > 0 && length == from->length && into->length == 0) {
+        struct buffer empty = *into;
+        *into = *from;
+        *from = empty;
+        return;
+    }
+    buffer_append(into, from->data, length);
+    buffer_drop(from, length);
+}
+
 void buffer_truncate(struct buffer *buffer, size_t length)
 {
     if (length >= buffer->length)

@@ -27,6 +27,9 @@ void buffer_end_line(struct buffer *buffer);
 char *buffer_reserve(struct buffer *buffer, size_t length);
 void buffer_commit(struct buffer *buffer, size_t length);
 
+/* Appends the first `length` bytes of `from`, and drops them there. All of them are not copied. */
+void buffer_move(struct buffer *into, struct buffer *from, size_t length);
+
 void buffer_drop(struct buffer *buffer, size_t length);
 void buffer_truncate(struct buffer *buffer, size_t length);
 

@@ -126,3 +126,16 @@ bool id_is_valid(const char *text, const char *prefix)
     text += strlen(prefix);
     return strlen(text) == ID_RANDOM_LENGTH && strspn(text, id_alphabet) == ID_RANDOM_LENGTH;
 }
+
+char *percent_decode(const char *text, size_t length)
+{
+    char *decoded = xzalloc(length + 1), *out = decoded;
+    for (size_t i = 0; i < length; i++) {
+        bool escape = text[i] == '%' && i + 2 < length && isxdigit((unsigned char)text[i + 1]) &&
+                      isxdigit((unsigned char)text[i + 2]);
+        *out++ =
+            (char)(escape ? strtol((char[]){ text[i + 1], text[i + 2], '\0' }, NULL, 16) : text[i]);
+        i += escape ? 2 : 0;
+    }
+    return decoded;
+}

@@ -37,6 +37,9 @@ void append_with_lf(struct buffer *into, const char *bytes, size_t length);
 /* Appends `item`, after ", " unless it is the first. */
 void append_to_list(struct buffer *list, const char *item);
 
+/* The caller frees it. */
+char *percent_decode(const char *text, size_t length);
+
 /* Reads a whole string, spaces around it aside, as a finite decimal number. */
 bool parse_number(const char *text, double *out);
 

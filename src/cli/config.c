@@ -67,7 +67,8 @@ int command_config(const struct settings *settings)
         stderr,
         "Add this to %s.\n"
         "To let the agent use a folder of yours, add --share DIR, or --share DIR:rw for writing.\n"
-        "Sandboxes have no network: this version does not have --allow-registries yet.\n",
+        "Sandboxes have no network. For pip, npm and apt, add --allow-registries; for an API, "
+        "--allow-host HOST.\n",
         client->place);
     return 0;
 }

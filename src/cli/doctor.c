@@ -120,6 +120,24 @@ static void try_next_language(struct doctor *doctor)
     sandbox_request(doctor->box, &spec);
 }
 
+static void report_network(struct doctor *doctor)
+{
+    const struct egress *egress = &doctor->box->egress;
+    json_auto_t *hosts = rules_describe(&egress->rules);
+    auto_buffer struct buffer list = { 0 };
+    for (size_t i = 0; i < json_array_size(hosts); i++)
+        append_to_list(&list, json_string_value(json_array_get(hosts, i)));
+    backend_add_check(
+        doctor->checks, "network", egress->is_transparent ? VERDICT_OK : VERDICT_WARN, "%s%s%s",
+        list.length ? "allowed: "
+                    : "no host is allowed; --allow-registries and --allow-host add some",
+        buffer_text(&list),
+        egress->is_transparent
+            ? ""
+            : ". Only programs that heed https_proxy get out: seccomp notification "
+              "is missing, or taken by a container runtime around the server.");
+}
+
 static void on_ready(void *ctx, const struct error *err)
 {
     struct doctor *doctor = ctx;
@@ -134,6 +152,7 @@ static void on_ready(void *ctx, const struct error *err)
                       (int)(monotonic_ms() - doctor->started_ms), backend->capabilities.isolation);
     if (backend->report)
         backend->report(&doctor->registry.host, doctor->checks);
+    report_network(doctor);
     try_next_language(doctor);
 }
 

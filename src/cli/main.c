@@ -26,6 +26,8 @@ static const struct command {
       "sandpit config cursor --require-id" },
     { "ls", FOR_LS, command_ls, "", "List the sandboxes and snapshots in the state folder.",
       "sandpit ls --json" },
+    { "audit", FOR_AUDIT, command_audit, "", "Show the log of connections that code has tried.",
+      "sandpit audit --verdict denied --since 1h" },
     { "gc", FOR_GC, command_gc, "",
       "Remove what is past the retention time, and what killed servers left.",
       "sandpit gc --retention 3600" },

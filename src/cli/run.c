@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/script.h"
 #include "sandbox/job.h"
+#include "tools/network.h"
 
 /* As timeout(1) has them. */
 #define EXIT_TIMED_OUT 124
@@ -176,6 +177,14 @@ static int start(struct run *run, const struct job_spec *job, struct error *err)
     return 0;
 }
 
+static void report_incidents(struct run *run)
+{
+    auto_buffer struct buffer lines = { 0 };
+    json_decref(network_explain(egress_take_incidents(run->box, run->job), &lines));
+    for (char *rest = lines.data, *line; (line = strsep(&rest, "\n")) && *line;)
+        log_line("%s", line);
+}
+
 int command_run(const struct settings *settings)
 {
     struct error err;
@@ -201,8 +210,10 @@ int command_run(const struct settings *settings)
     }
     uv_run(run.registry.loop, UV_RUN_DEFAULT);
 
-    if (run.box)
+    if (run.box) {
+        report_incidents(&run);
         sandbox_release(run.box);
+    }
     quit_signals_close(&signals);
     registry_free(&run.registry);
     buffer_clear(&run.received);

@@ -36,19 +36,34 @@ static const struct flag {
     { "--code", "-c", FOR_RUN, TEXT, AT(code), "CODE", NULL, "run this instead of a file", 0, 0 },
     { "--timeout", NULL, FOR_RUN, SECONDS, AT(timeout_ms), "SECONDS", NULL,
       "stop the code after this long, and exit with 124", 0.001, MAX_SECONDS },
-    { "--json", NULL, FOR_DOCTOR | FOR_LS, SWITCH, AT(json), NULL, NULL, "print JSON", 0, 0 },
-    { "--state-dir", NULL, FOR_ALL | FOR_LS | FOR_GC, FOLDER, AT(registry.state_dir), "DIR", NULL,
-      "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
+    { "--sandbox", NULL, FOR_AUDIT, TEXT, AT(audit.sandbox), "ID", NULL,
+      "only this sandbox, by id or name", 0, 0 },
+    { "--host", NULL, FOR_AUDIT, TEXT, AT(audit.host), "HOST[:PORT]", NULL,
+      "only this host, *.suffix or range", 0, 0 },
+    { "--verdict", NULL, FOR_AUDIT, TEXT, AT(audit.verdict), "VERDICT", NULL,
+      "only allowed, denied or failed", 0, 0 },
+    { "--since", NULL, FOR_AUDIT, TEXT, AT(audit.since), "TIME", NULL,
+      "from this age (10m, 2h, 7d) or date (2026-01-31T14:00) on", 0, 0 },
+    { "--until", NULL, FOR_AUDIT, TEXT, AT(audit.until), "TIME", NULL, "before this age or date", 0,
+      0 },
+    { "--json", NULL, FOR_DOCTOR | FOR_LS | FOR_AUDIT, SWITCH, AT(json), NULL, NULL, "print JSON",
+      0, 0 },
+    { "--state-dir", NULL, FOR_ALL | FOR_LS | FOR_GC | FOR_AUDIT, FOLDER, AT(registry.state_dir),
+      "DIR", NULL, "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
     { "--backend", NULL, FOR_ALL, BACKEND, AT(registry.backend), "NAME", "native",
       "how sandboxes are isolated", 0, 0 },
     { "--share", NULL, FOR_SERVERS, FOLDERS, AT(policy_flags.shares), "DIR[:rw]", NULL,
       "a host folder for copy_files, mounts and repo; repeatable", 0, 0 },
     { "--mount", NULL, FOR_ALL, FOLDERS, AT(policy_flags.mounts), "DIR", NULL,
       "a host folder that every sandbox sees, read-only; repeatable", 0, 0 },
+    { "--allow-host", NULL, FOR_ALL, TEXTS, AT(policy_flags.hosts), "HOST[:PORT]", NULL,
+      "a name, *.suffix, address, range or * that code may reach; repeatable", 0, 0 },
+    { "--allow-registries", NULL, FOR_ALL, SWITCH, AT(policy_flags.registries), NULL, NULL,
+      "let code reach the registries that this host's package managers use", 0, 0 },
     { "--git-host", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.git_hosts), "HOST[:PORT]", NULL,
       "where repo may clone from, in place of the four large forges; repeatable", 0, 0 },
-    { "--secret", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,
-      "the variable NAME is the token for cloning from HOST[:PORT]; repeatable", 0, 0 },
+    { "--secret", NULL, FOR_SERVERS | FOR_RUN, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,
+      "send the variable NAME to HOST[:PORT] for code that never sees it; repeatable", 0, 0 },
     { "--chromium", NULL, FOR_SERVERS | FOR_DOCTOR, FOLDER, AT(registry.chromium), "PATH", NULL,
       "the browser for browser_test (default: found on PATH)", 0, 0 },
     { "--expose-bind", NULL, FOR_SERVERS, TEXT, AT(registry.expose_bind), "ADDRESS", NULL,
@@ -83,7 +98,8 @@ static const struct flag {
       "the most text in one result", 100, 16 * MIB },
     { "--require-id", NULL, FOR_SERVERS, SWITCH, AT(require_id), NULL, NULL,
       "have no default sandbox: every call must name one", 0, 0 },
-    { "--help", "-h", FOR_ALL | FOR_LS | FOR_GC, SWITCH, AT(help), NULL, NULL, "show this", 0, 0 },
+    { "--help", "-h", FOR_ALL | FOR_LS | FOR_GC | FOR_AUDIT, SWITCH, AT(help), NULL, NULL,
+      "show this", 0, 0 },
 };
 
 static const char *keep(struct settings *settings, const char *text)
@@ -265,7 +281,8 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
     }
     settings->registry.policy = &settings->policy;
     if (check_exposure(&settings->registry, err) < 0 ||
-        policy_load(&settings->policy, &settings->policy_flags, command == FOR_SERVE, err) < 0)
+        policy_load(&settings->policy, &settings->policy_flags,
+                    command != FOR_CONFIG && !settings->help, err) < 0)
         return -1;
     return settings->registry.state_dir ? 0 : default_state_dir(settings, err);
 }

@@ -11,6 +11,7 @@ enum {
     FOR_CONFIG = 1 << 3,
     FOR_LS = 1 << 4,
     FOR_GC = 1 << 5,
+    FOR_AUDIT = 1 << 6,
 };
 
 struct settings {
@@ -20,6 +21,9 @@ struct settings {
     bool require_id, json, help;
     const char *language, *code;
     uint64_t timeout_ms;
+    struct audit_filter {
+        const char *sandbox, *host, *verdict, *since, *until;
+    } audit;
 
     const char *operand; /* the one word that is not a flag, or NULL */
     json_t *flags;       /* the flags as given, tidied, as an array of words */

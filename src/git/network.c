@@ -196,12 +196,10 @@ int network_credentials(git_credential **out, const char *url, const char *user,
     if (source->password || !current.secret)
         return git_credential_userpass_plaintext_new(out, source->user, source->password ?: "");
 
-    const char *colon = strchr(current.secret, ':');
-    const char *usual =
-        streq(source->endpoint.host, "bitbucket.org") ? "x-token-auth" : "x-access-token";
-    auto_free char *name = colon ? xstrndup(current.secret, (size_t)(colon - current.secret))
-                                 : xstrdup(source->user ?: usual);
-    return git_credential_userpass_plaintext_new(out, name, colon ? colon + 1 : current.secret);
+    auto_free char *login = git_login(source->endpoint.host, source->user, current.secret);
+    char *password = login;
+    const char *name = strsep(&password, ":");
+    return git_credential_userpass_plaintext_new(out, name, password);
 }
 
 int network_fail(struct error *err)

@@ -14,17 +14,10 @@ void git_source_clear(struct git_source *source)
     *source = (struct git_source){ 0 };
 }
 
-static char *percent_decode(const char *text, size_t length)
+char *git_login(const char *host, const char *user, const char *secret)
 {
-    char *decoded = xzalloc(length + 1), *out = decoded;
-    for (size_t i = 0; i < length; i++) {
-        bool escape = text[i] == '%' && i + 2 < length && isxdigit((unsigned char)text[i + 1]) &&
-                      isxdigit((unsigned char)text[i + 2]);
-        *out++ =
-            (char)(escape ? strtol((char[]){ text[i + 1], text[i + 2], '\0' }, NULL, 16) : text[i]);
-        i += escape ? 2 : 0;
-    }
-    return decoded;
+    const char *usual = streq(host, "bitbucket.org") ? "x-token-auth" : "x-access-token";
+    return strchr(secret, ':') ? xstrdup(secret) : xasprintf("%s:%s", user ?: usual, secret);
 }
 
 static int fail_as_unreadable(struct error *err)

@@ -22,3 +22,7 @@ int git_source_parse_within(const struct git_source *parent, const char *text,
 
 void git_source_clear(struct git_source *source);
 #define auto_source __attribute__((cleanup(git_source_clear)))
+
+/* USER:PASSWORD for a secret that is either that or a token. `user` may be NULL. The caller frees
+ * it. */
+char *git_login(const char *host, const char *user, const char *secret);

@@ -4,6 +4,8 @@
 #include "guest/tunnel.h"
 #include "wire/protocol.h"
 
+#define NOWHERE "https://localhost:1"
+
 static const char *const flags[] = {
     "--headless",
     "--remote-debugging-pipe",
@@ -21,6 +23,10 @@ static const char *const flags[] = {
     "--disable-sync",
     "--disable-breakpad",
     "--disable-field-trial-config",
+    /* These have no switch, so they are sent to a port that Chromium itself refuses. */
+    ("--component-updater=url-source=" NOWHERE),
+    ("--gaia-url=" NOWHERE),
+    ("--gcm-checkin-url=" NOWHERE),
     "--password-store=basic",
     "--mute-audio",
     "--hide-scrollbars",
@@ -34,7 +40,8 @@ static const char *const flags[] = {
     "--disable-site-isolation-trials",
     "--enable-features=NetworkServiceInProcess2",
     ("--disable-features=Translate,MediaRouter,OptimizationHints,BackForwardCache,RenderDocument,"
-     "PaintHolding,SpareRendererForSitePerProcess,HttpsUpgrades"),
+     "PaintHolding,SpareRendererForSitePerProcess,HttpsUpgrades,NetworkTimeServiceQuerying,"
+     "AutofillServerCommunication"),
 };
 
 static char *find_browser(void)

@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "guest/language.h"
+#include "guest/network.h"
 #include "guest/request.h"
 #include "guest/snapshot.h"
 
@@ -115,10 +116,14 @@ int op_setup(struct request *request, struct error *err)
     if (make_folders(guest.workspace, 0755) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
 
+    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
+    json_auto_t *reply = json_object();
+    if (guest.has_network && network_start(asked, reply, err) < 0)
+        return -1;
+
     auto_free char *extra_commands = xasprintf("%s/bin", guest.runtime);
     json_auto_t *variables = base_variables();
-    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
-    json_object_update(variables, asked);
+    json_object_update(variables, json_object_get(asked, "env"));
     auto_free char *path =
         xasprintf("%s:%s", json_get_string(variables, "PATH", ""), extra_commands);
     json_set_string(variables, "PATH", path);
@@ -141,6 +146,7 @@ int op_setup(struct request *request, struct error *err)
     supply_command(extra_commands, "python", "");
     supply_command(extra_commands, "pip", "-m pip");
 
-    request_reply(request, json_pack("{s:o}", "languages", available), NULL);
+    json_object_set_new(reply, "languages", available);
+    request_reply(request, json_incref(reply), NULL);
     return 0;
 }

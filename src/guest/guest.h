@@ -14,6 +14,7 @@ extern struct guest {
     const char *chromium; /* NULL to search PATH */
     size_t max_output;
     bool standby;
+    bool has_network; /* its loopback is the sandbox's own, for the agent to serve on */
     struct {
         uint64_t memory, disk; /* in bytes; each is 0 for none */
         uint64_t pids, open_files;

@@ -48,6 +48,9 @@ static void take_option(struct options *options, int letter)
     case 't':
         options->stream.text = true;
         break;
+    case 'n':
+        guest.has_network = true;
+        break;
     case 'l':
         options->stream.lease_ms = strtoull(optarg, NULL, 10);
         break;
@@ -91,6 +94,7 @@ static struct options parse_options(int argc, char **argv)
         { "fd", required_argument, NULL, 'd' },
         { "vsock", required_argument, NULL, 'v' },
         { "text", no_argument, NULL, 't' },
+        { "network", no_argument, NULL, 'n' },
         { "lease-ms", required_argument, NULL, 'l' },
         { "join", required_argument, NULL, 'j' },
         { "freezer", required_argument, NULL, 'f' },

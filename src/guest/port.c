@@ -1,11 +1,13 @@
 /* The request that waits for a port to listen. It reads the kernel's table, because a trial
  * connection would use up a server that takes only one. */
+#include "guest/port.h"
+
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
 #include "guest/loop.h"
 #include "guest/request.h"
-#include <string.h>
 
 #define POLL_MS 25
 #define TCP_LISTENING 0x0a
@@ -31,12 +33,24 @@ static bool scan_table(const char *path, unsigned long wanted, json_t *others)
             continue;
         unsigned long port = strtoul(colon + 1, NULL, 16);
         found = port == wanted;
-        if (!found && json_array_size(others) < MAX_PORTS_NAMED)
+        bool is_ours = port == GUEST_PROXY_PORT || port == GUEST_SILENT_PORT;
+        if (!found && !is_ours && json_array_size(others) < MAX_PORTS_NAMED)
             json_array_append_new(others, json_integer((json_int_t)port));
     }
     if (table)
         fclose(table);
     return found;
+}
+
+static bool scan_tables(unsigned long port, json_t *others)
+{
+    return scan_table("/proc/net/tcp", port, others) || scan_table("/proc/net/tcp6", port, others);
+}
+
+bool port_is_listening(uint16_t port)
+{
+    json_auto_t *others = json_array();
+    return scan_tables(port, others);
 }
 
 static void waiter_free(void *owner)
@@ -51,8 +65,7 @@ static void look(struct timer *timer)
     struct port_waiter *waiter = container_of(timer, struct port_waiter, timer);
     unsigned long port = json_get_count(waiter->request->args, "port", 0);
     json_auto_t *others = json_array();
-    bool listening =
-        scan_table("/proc/net/tcp", port, others) || scan_table("/proc/net/tcp6", port, others);
+    bool listening = scan_tables(port, others);
     if (!listening && monotonic_ms() < waiter->deadline_ms) {
         timer_start(timer, POLL_MS, look);
         return;

@@ -11,6 +11,7 @@
 
 #define RESEND_TICK_MS 500
 #define LAST_FLUSH_MS 250
+#define CONGESTED (512 * KIB)
 
 static struct {
     struct stream_options options;
@@ -115,6 +116,22 @@ void stream_flush_last(void)
 void stream_send_event(json_t *event)
 {
     protocol_send_event(stream.link, event);
+}
+
+bool stream_is_congested(void)
+{
+    return link_queued(stream.link) > CONGESTED;
+}
+
+struct channel *stream_open_channel(json_t *header)
+{
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, header);
+    json_decref(header);
+    /* Half of the channels stay free for the server's requests. */
+    if (stream_is_congested() || link_channel_count(stream.link) >= LINK_MAX_CHANNELS / 2)
+        return NULL;
+    return link_open(stream.link, text.data, text.length);
 }
 
 bool stream_is_open(void)

@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "base/json.h"
+#include "wire/link.h"
 
 struct stream_options {
     int in, out;
@@ -25,3 +26,10 @@ void stream_flush_last(void);
 
 /* Takes the reference. */
 void stream_send_event(json_t *event);
+
+/* Whether the server has fallen so far behind that what code can cause at will should be dropped.
+ */
+bool stream_is_congested(void);
+
+/* Takes the reference. NULL if the stream is congested, or too many are open. */
+struct channel *stream_open_channel(json_t *header);

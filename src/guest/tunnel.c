@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "guest/intercept.h"
 #include "guest/loop.h"
 #include "guest/process.h"
 #include "guest/tag.h"
@@ -14,7 +15,7 @@ struct tunnel {
     struct splice splice;
     struct watch watch;
     uint16_t port;
-    bool tried_ipv6;
+    bool tried_ipv6, leads_out;
     uint64_t tag; /* of the processes that end with it, or 0 */
 };
 
@@ -29,6 +30,10 @@ static void on_changed(struct splice *splice, bool moved)
 static void on_closed(struct splice *splice, const struct error *why)
 {
     auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
+    /* A stream that was cut short must not look whole. */
+    if (why && tunnel->leads_out && !splice->peer_ended)
+        setsockopt(tunnel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+                   sizeof(struct linger));
     watch_close(&tunnel->watch);
     if (tunnel->tag)
         sweep_unattended(tunnel->tag);
@@ -70,7 +75,7 @@ static bool start_connecting(struct tunnel *tunnel)
     int fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     tunnel->watch = (struct watch){ .fd = fd, .ready = on_connected };
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    if (connect(fd, address, tunnel->tried_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
+    if (own_connect(fd, address, tunnel->tried_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
         errno != EINPROGRESS)
         return false;
     watch_set(&tunnel->watch, EPOLLOUT);
@@ -108,6 +113,14 @@ int open_connect(struct channel *channel, const json_t *args, struct error *err)
     if (!start_connecting(tunnel))
         try_the_other_loopback(tunnel);
     return 0;
+}
+
+void tunnel_to_socket(struct channel *channel, int fd)
+{
+    struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->watch.fd = fd;
+    tunnel->leads_out = true;
+    begin_relaying(tunnel);
 }
 
 int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,

@@ -9,6 +9,9 @@
 typedef int tunnel_opener(struct channel *channel, const json_t *args, struct error *err);
 tunnel_opener open_connect, open_copy, open_snapshot, open_browser;
 
+/* For a connection to the outside. Takes the socket, which does not block. */
+void tunnel_to_socket(struct channel *channel, int fd);
+
 /* In a plan's descriptors, this stands for the program's end of the tunnel. */
 #define TUNNEL_FD (-2)
 

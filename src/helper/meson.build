@@ -27,6 +27,6 @@ helper = executable(
     dependency('libgit2', version: '>=1.5'),
     dependency('libjpeg'),
     dependency('libpng', version: '>=1.6.22'),
-    dependency('openssl', version: '>=3'),
+    openssl,
   ],
 )

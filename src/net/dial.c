@@ -7,21 +7,31 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "net/http.h"
+#include "net/upstream.h"
 
-#define ATTEMPT_MS 10000
+/* An address gets less time while there is another to try. */
+#define EARLY_ATTEMPT_MS 3000
+#define LAST_ATTEMPT_MS 15000
+#define PROXY_ANSWER_MS 30000
 
 struct dial {
     struct dial_spec spec;
     dial_cb *done; /* NULL once cancelled */
     void *ctx;
+    struct route route;
+    struct endpoint proxy;
     struct error err;
 
-    uv_work_t work;
+    uv_getaddrinfo_t look_up;
+    bool is_looking_up;
     struct addrinfo *addresses, *next;
 
     int fd;
     uv_poll_t poll;
     uv_timer_t timer;
+    struct buffer answer; /* the proxy's */
+    struct http_head head;
 };
 
 static bool is_own(const struct in6_addr *address, const struct ifaddrs *own)
@@ -37,63 +47,57 @@ static bool is_own(const struct in6_addr *address, const struct ifaddrs *own)
     return false;
 }
 
-int dial_check_address(const struct dial_spec *spec, const struct in6_addr *address,
+int dial_check_address(const struct dial_spec *spec, const struct sockaddr *address,
                        const struct ifaddrs *own, struct error *err)
 {
-    const char *host = spec->endpoint.host;
-    if (spec->loopback_only && !address_is_loopback(address))
+    struct in6_addr bits = address_of(address);
+    struct endpoint numeric = endpoint_of(address);
+    struct permit permit;
+    if (spec->loopback_only && !address_is_loopback(&bits))
         return fail(err, ERR_DENIED, "Plain http is allowed only on loopback. Use https for %s.",
-                    host);
-    if (spec->reach != REACH_ANY && (!address_is_public(address) || is_own(address, own)))
-        return fail(err, ERR_DENIED,
-                    "%s has a private address, or one of this machine's. It is allowed only if the "
-                    "operator names that very host.",
-                    host);
-    return 0;
-}
-
-static void resolve_in_pool(uv_work_t *work)
-{
-    struct dial *dial = container_of(work, struct dial, work);
-    char port[8];
-    snprintf(port, sizeof port, "%u", dial->spec.endpoint.port);
-    int result = getaddrinfo(dial->spec.endpoint.host, port,
-                             &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &dial->addresses);
-    struct ifaddrs *own;
-    if (result != 0 || getifaddrs(&own) < 0) {
-        error_set(&dial->err, ERR_UNAVAILABLE,
-                  "Cannot find %s: %s. Check its spelling, and the host's network.",
-                  dial->spec.endpoint.host,
-                  result ? gai_strerror(result) : "no list of interfaces");
-        return;
-    }
-
-    dial->next = dial->addresses;
-    for (const struct addrinfo *each = dial->addresses; each; each = each->ai_next) {
-        struct in6_addr address = address_of(each->ai_addr);
-        if (dial_check_address(&dial->spec, &address, own, &dial->err) < 0)
-            dial->next = NULL;
-    }
-    freeifaddrs(own);
+                    spec->endpoint.host);
+    if (spec->reach == REACH_ANY || (address_is_public(&bits) && !is_own(&bits, own)) ||
+        (spec->named && rules_permit(spec->named, &numeric, &permit) && permit.reach == REACH_ANY))
+        return 0;
+    auto_free char *rule = endpoint_as_rule(&spec->endpoint);
+    return fail(err, ERR_DENIED,
+                "%s has a private address, or one of this machine's, which no wildcard covers. The "
+                "operator can allow it with --allow-host %s.",
+                spec->endpoint.host, rule);
 }
 
 static void on_timer_closed(uv_handle_t *handle)
 {
     auto_free struct dial *dial = container_of((uv_timer_t *)handle, struct dial, timer);
     if (dial->done)
-        dial->done(dial->ctx, take_fd(&dial->fd), dial->err.code ? &dial->err : NULL);
+        dial->done(dial->ctx, take_fd(&dial->fd), &dial->route, dial->err.code ? &dial->err : NULL);
     closep(&dial->fd);
-    if (dial->addresses)
-        freeaddrinfo(dial->addresses);
+    uv_freeaddrinfo(dial->addresses);
+    buffer_clear(&dial->answer);
+    http_head_clear(&dial->head);
 }
+
+static void conclude(struct dial *dial)
+{
+    uv_close((uv_handle_t *)&dial->timer, on_timer_closed);
+}
+
+static void note_address(struct dial *dial, const struct sockaddr *address)
+{
+    struct in6_addr bits = address_of(address);
+    snprintf(dial->route.address, sizeof dial->route.address, "%.45s", endpoint_of(address).host);
+    dial->route.is_loopback = !dial->route.is_proxied && address_is_loopback(&bits);
+}
+
+/* Connecting */
 
 static void note_failure(struct dial *dial, int number)
 {
-    closep(&dial->fd);
-    auto_free char *where = endpoint_format(&dial->spec.endpoint);
-    error_set(&dial->err, ERR_UNAVAILABLE,
-              "Cannot connect to %s: %s. Check the address and the port.", where,
-              strerrordesc_np(number));
+    bool is_proxied = dial->route.is_proxied;
+    auto_free char *where = endpoint_format(is_proxied ? &dial->proxy : &dial->spec.endpoint);
+    error_set(&dial->err, ERR_UNAVAILABLE, "Cannot connect to %s%s: %s. Check %s.",
+              is_proxied ? "the server's proxy, " : "", where, strerrordesc_np(number),
+              is_proxied ? "its HTTPS_PROXY and HTTP_PROXY" : "the address and the port");
 }
 
 static void try_next(struct dial *dial);
@@ -101,26 +105,19 @@ static void try_next(struct dial *dial);
 static void on_attempt_closed(uv_handle_t *handle)
 {
     struct dial *dial = container_of((uv_poll_t *)handle, struct dial, poll);
-    if (dial->fd >= 0)
+    if (dial->err.code)
+        closep(&dial->fd);
+    else
         dial->next = NULL;
     try_next(dial);
 }
 
-static void end_attempt(struct dial *dial, int error)
+static void end_attempt(struct dial *dial, int number)
 {
+    if (number)
+        note_failure(dial, number);
     uv_timer_stop(&dial->timer);
     uv_close((uv_handle_t *)&dial->poll, on_attempt_closed);
-    dial->err.code = 0;
-    if (error)
-        note_failure(dial, error);
-}
-
-static void on_connected(uv_poll_t *poll, int status, int events)
-{
-    struct dial *dial = container_of(poll, struct dial, poll);
-    int error = EBADF;
-    getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
-    end_attempt(dial, error);
 }
 
 static void on_timeout(uv_timer_t *timer)
@@ -128,41 +125,163 @@ static void on_timeout(uv_timer_t *timer)
     end_attempt(container_of(timer, struct dial, timer), ETIMEDOUT);
 }
 
+/* A byte at a time, since what follows the answer is the host's. */
+static void on_proxy_answer(uv_poll_t *poll, int status, int events)
+{
+    struct dial *dial = container_of(poll, struct dial, poll);
+    struct error detail;
+    int result = 0;
+    ssize_t count = 1;
+    while (result == 0 && (count = read(dial->fd, buffer_reserve(&dial->answer, 1), 1)) > 0) {
+        buffer_commit(&dial->answer, 1);
+        result = http_read_response(&dial->answer, &dial->head, &detail);
+    }
+    if (count < 0 && errno == EAGAIN && status == 0)
+        return;
+    if (result > 0 && dial->head.status / 100 != 2)
+        error_set(&dial->err, ERR_UNAVAILABLE,
+                  "The server's proxy, %s, answered %d for %s. The operator can %s.",
+                  dial->proxy.host, dial->head.status, dial->spec.endpoint.host,
+                  dial->head.status == 407 ? "put a valid login in its HTTPS_PROXY"
+                                           : "list the host in its NO_PROXY, if it is internal");
+    end_attempt(dial, result > 0 ? 0 : EPROTO);
+}
+
+static void ask_proxy(struct dial *dial)
+{
+    const char *login = dial->route.proxy_login;
+    auto_free char *target = endpoint_format(&dial->spec.endpoint);
+    auto_free char *request =
+        xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s%s%s\r\n", target, target,
+                  *login ? "Proxy-Authorization: " : "", login, *login ? "\r\n" : "");
+    dial->next = NULL;
+    if (write_all(dial->fd, request, strlen(request)) < 0) { /* a new socket has room for it */
+        end_attempt(dial, errno);
+        return;
+    }
+    uv_poll_start(&dial->poll, UV_READABLE, on_proxy_answer);
+    uv_timer_start(&dial->timer, on_timeout, PROXY_ANSWER_MS, 0);
+}
+
+static void on_connected(uv_poll_t *poll, int status, int events)
+{
+    struct dial *dial = container_of(poll, struct dial, poll);
+    int number = EBADF;
+    getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){ sizeof number });
+    dial->err.code = 0;
+    if (number == 0 && dial->route.is_proxied && !dial->route.is_forwarded)
+        ask_proxy(dial);
+    else
+        end_attempt(dial, number);
+}
+
 static void try_next(struct dial *dial)
 {
     while (dial->next && dial->done) {
         const struct addrinfo *address = dial->next;
         dial->next = address->ai_next;
+        note_address(dial, address->ai_addr);
         dial->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-        if ((connect(dial->fd, address->ai_addr, address->ai_addrlen) == 0 ||
+        if (dial->fd >= 0 &&
+            (connect(dial->fd, address->ai_addr, address->ai_addrlen) == 0 ||
              errno == EINPROGRESS) &&
             uv_poll_init(dial->timer.loop, &dial->poll, dial->fd) == 0) {
             uv_poll_start(&dial->poll, UV_WRITABLE, on_connected);
-            uv_timer_start(&dial->timer, on_timeout, ATTEMPT_MS, 0);
+            uv_timer_start(&dial->timer, on_timeout,
+                           dial->next ? EARLY_ATTEMPT_MS : LAST_ATTEMPT_MS, 0);
             return;
         }
         note_failure(dial, errno);
+        closep(&dial->fd);
     }
-    uv_close((uv_handle_t *)&dial->timer, on_timer_closed);
+    conclude(dial);
 }
 
-static void after_resolve(uv_work_t *work, int status)
+/* Looking up */
+
+static int check_answers(struct dial *dial)
 {
-    try_next(container_of(work, struct dial, work));
+    struct ifaddrs *own = NULL;
+    if (dial->spec.reach != REACH_ANY && getifaddrs(&own) < 0)
+        return fail(&dial->err, ERR_UNAVAILABLE, "Cannot list this machine's addresses: %m.");
+    const struct addrinfo *each = dial->addresses;
+    while (each && dial_check_address(&dial->spec, each->ai_addr, own, &dial->err) == 0)
+        each = each->ai_next;
+    if (each)
+        note_address(dial, each->ai_addr);
+    if (own)
+        freeifaddrs(own);
+    return each ? -1 : 0;
+}
+
+static void look_up(struct dial *dial, const struct endpoint *endpoint, uv_getaddrinfo_cb done)
+{
+    char port[8];
+    snprintf(port, sizeof port, "%u", endpoint->port);
+    dial->is_looking_up = true;
+    if (uv_getaddrinfo(dial->timer.loop, &dial->look_up, done, endpoint->host, port,
+                       &(struct addrinfo){ .ai_socktype = SOCK_STREAM }) < 0)
+        done(&dial->look_up, UV_EAI_NONAME, NULL);
+}
+
+static struct dial *take_answers(uv_getaddrinfo_t *request, struct addrinfo *found)
+{
+    struct dial *dial = container_of(request, struct dial, look_up);
+    dial->is_looking_up = false;
+    uv_freeaddrinfo(dial->addresses);
+    dial->addresses = found;
+    return dial;
+}
+
+static void on_found(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
+{
+    struct dial *dial = take_answers(request, found);
+    bool is_proxied = dial->route.is_proxied;
+    if (status < 0)
+        error_set(&dial->err, ERR_UNAVAILABLE,
+                  "Cannot find %s%s: %s. Check its spelling, and the host's network.",
+                  is_proxied ? "the server's proxy, " : "",
+                  is_proxied ? dial->proxy.host : dial->spec.endpoint.host, uv_strerror(status));
+    else if (dial->done && (is_proxied || check_answers(dial) == 0))
+        dial->next = found;
+    try_next(dial);
+}
+
+/* The proxy looks the name up itself, and may be the only one who can. This is as near as we can
+ * come to keeping a wildcard away from private addresses. */
+static void on_found_for_proxy(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
+{
+    struct dial *dial = take_answers(request, found);
+    if (dial->done && check_answers(dial) == 0)
+        look_up(dial, &dial->proxy, on_found);
+    else
+        conclude(dial);
 }
 
 struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *done, void *ctx)
 {
     struct dial *dial = xmalloc(sizeof *dial);
-    *dial = (struct dial){ .spec = *spec, .done = done, .ctx = ctx, .fd = -1 };
+    *dial = (struct dial){
+        .spec = *spec, .done = done, .ctx = ctx, .route.endpoint = spec->endpoint, .fd = -1
+    };
     uv_timer_init(loop, &dial->timer);
-    uv_queue_work(loop, &dial->work, resolve_in_pool, after_resolve);
+    int proxied = spec->loopback_only
+                      ? 0
+                      : upstream_choose(&dial->route, spec->is_plain, &dial->proxy, &dial->err);
+    if (proxied < 0)
+        conclude(dial);
+    else if (proxied && spec->reach != REACH_ANY)
+        look_up(dial, &spec->endpoint, on_found_for_proxy);
+    else
+        look_up(dial, proxied ? &dial->proxy : &spec->endpoint, on_found);
     return dial;
 }
 
 void dial_cancel(struct dial *dial)
 {
     dial->done = NULL;
-    if (uv_is_active((uv_handle_t *)&dial->timer))
+    if (dial->is_looking_up)
+        uv_cancel((uv_req_t *)&dial->look_up);
+    else if (uv_is_active((uv_handle_t *)&dial->timer))
         end_attempt(dial, ECANCELED);
 }

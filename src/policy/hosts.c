@@ -32,6 +32,43 @@ static bool parse_address(const char *text, struct in6_addr *out)
     return true;
 }
 
+static void format_address(const struct in6_addr *address, struct endpoint *out)
+{
+    if (IN6_IS_ADDR_V4MAPPED(address))
+        inet_ntop(AF_INET, &address->s6_addr32[3], out->host, sizeof out->host);
+    else
+        inet_ntop(AF_INET6, address, out->host, sizeof out->host);
+}
+
+struct endpoint endpoint_of(const struct sockaddr *address)
+{
+    /* Both families keep the port in the same place. */
+    struct endpoint endpoint = { .port = ntohs(((const struct sockaddr_in *)address)->sin_port) };
+    struct in6_addr bits = address_of(address);
+    format_address(&bits, &endpoint);
+    return endpoint;
+}
+
+bool host_is_address(const char *host)
+{
+    return parse_address(host, &(struct in6_addr){ 0 });
+}
+
+static bool is_below(const char *name, const char *suffix)
+{
+    size_t extra = strlen(name) - MIN(strlen(name), strlen(suffix));
+    return extra > 1 && name[extra - 1] == '.' && streq(name + extra, suffix);
+}
+
+bool host_is_inside(const char *host)
+{
+    static const char *const hosts[] = { "localhost", "127.0.0.1", "::1", "0.0.0.0", "::" };
+    for (size_t i = 0; i < ARRAY_LEN(hosts); i++)
+        if (streq(host, hosts[i]))
+            return true;
+    return is_below(host, "localhost");
+}
+
 static bool parse_whole(const char *text, unsigned most, unsigned *out)
 {
     if (!*text || text[strspn(text, DIGITS)] || strlen(text) > 5)
@@ -51,10 +88,10 @@ static bool parse_host(const char *text, struct endpoint *out)
     out->host[length] = '\0';
 
     struct in6_addr address;
-    if (parse_address(out->host, &address))
-        return IN6_IS_ADDR_V4MAPPED(&address)
-                   ? inet_ntop(AF_INET, &address.s6_addr32[3], out->host, sizeof out->host)
-                   : inet_ntop(AF_INET6, &address, out->host, sizeof out->host);
+    if (parse_address(out->host, &address)) {
+        format_address(&address, out);
+        return true;
+    }
     return strspn(out->host, DIGITS "abcdefghijklmnopqrstuvwxyz-.") == length &&
            !strchr("-.", out->host[0]) && !strstr(out->host, "..") && out->host[length - 1] != '.';
 }
@@ -128,19 +165,6 @@ static bool parse_rule(char *text, struct host_rule *rule)
     return valid;
 }
 
-int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
-{
-    auto_free char *copy = xstrdup(text);
-    *out = (struct host_rule){ 0 };
-    if (parse_rule(copy, out))
-        return 0;
-    return fail(
-        err, ERR_INVALID_ARGUMENT,
-        "'%.100s' is no host. Give a name, *.suffix, an address, a CIDR range or *, with an "
-        "optional :PORT, and no scheme or path.",
-        text);
-}
-
 static bool in_range(const struct in6_addr *address, const struct in6_addr *network, unsigned bits)
 {
     unsigned whole = bits / 8, rest = bits % 8;
@@ -148,47 +172,87 @@ static bool in_range(const struct in6_addr *address, const struct in6_addr *netw
            (rest == 0 || (address->s6_addr[whole] ^ network->s6_addr[whole]) >> (8 - rest) == 0);
 }
 
-static enum reach match_one(const struct host_rule *rule, const struct endpoint *endpoint)
+/* 0.0.0.0/0 is another way to write *, and does not name the private ranges that lie in it. */
+static bool is_private_range(const struct host_rule *rule)
 {
-    const char *host = endpoint->host, *pattern = rule->endpoint.host;
-    size_t extra = strlen(host) - MIN(strlen(host), strlen(pattern));
-    struct in6_addr address;
-    bool is_address = parse_address(host, &address);
-    if (!port_matches(rule->endpoint.port, endpoint->port))
-        return REACH_NONE;
+    struct in6_addr first = rule->network, last = first;
+    for (unsigned bit = rule->prefix_bits; bit < 128; bit++) {
+        first.s6_addr[bit / 8] &= (uint8_t) ~(0x80 >> bit % 8);
+        last.s6_addr[bit / 8] |= (uint8_t)(0x80 >> bit % 8);
+    }
+    unsigned widest = first.s6_addr[0] == 0 ? MAPPED_BITS + 8 : 7;
+    return rule->prefix_bits >= widest && !address_is_public(&first) && !address_is_public(&last);
+}
 
-    switch (rule->kind) {
+int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
+{
+    auto_free char *copy = xstrdup(text);
+    *out = (struct host_rule){ 0 };
+    if (!parse_rule(copy, out))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "'%.100s' is no host. Give a name, *.suffix, an address, a CIDR range or *, "
+                    "with an optional :PORT, and no scheme or path.",
+                    text);
+    out->public_only = out->kind == RULE_RANGE ? out->prefix_bits < 128 && !is_private_range(out)
+                                               : out->kind != RULE_NAME;
+    return 0;
+}
+
+char *host_rule_format(const struct host_rule *rule)
+{
+    const char *host = rule->kind == RULE_ANY ? "*" : rule->endpoint.host;
+    bool is_long = strchr(host, ':'),
+         has_bits = rule->kind == RULE_RANGE && rule->prefix_bits < 128;
+    if (has_bits && !is_long && rule->prefix_bits < MAPPED_BITS) { /* it was written as IPv6 */
+        host = "::ffff:0:0";
+        is_long = true;
+    }
+    char bits[16] = "";
+    if (has_bits)
+        snprintf(bits, sizeof bits, "/%u", rule->prefix_bits - (is_long ? 0 : MAPPED_BITS));
+    bool bracketed = is_long && rule->endpoint.port;
+    return xasprintf("%s%s%s%s%s%s%.0d", bracketed ? "[" : "",
+                     rule->kind == RULE_SUFFIX ? "*." : "", host, bits, bracketed ? "]" : "",
+                     rule->endpoint.port ? ":" : "", rule->endpoint.port);
+}
+
+bool host_rule_covers(const struct host_rule *outer, const struct host_rule *inner)
+{
+    const char *host = inner->endpoint.host, *pattern = outer->endpoint.host;
+    bool is_named = inner->kind == RULE_NAME || inner->kind == RULE_SUFFIX;
+    if (inner->kind == RULE_RANGE && outer->public_only && !inner->public_only &&
+        !address_is_public(&inner->network))
+        return false;
+
+    switch (outer->kind) {
     case RULE_NAME:
-        if (!streq(host, pattern))
-            return REACH_NONE;
-        return rule->is_default ? REACH_PUBLIC : REACH_ANY;
+        return inner->kind == RULE_NAME && streq(host, pattern);
     case RULE_SUFFIX:
-        return !is_address && extra > 1 && host[extra - 1] == '.' && streq(host + extra, pattern)
-                   ? REACH_PUBLIC
-                   : REACH_NONE;
+        return is_named &&
+               (is_below(host, pattern) || (inner->kind == RULE_SUFFIX && streq(host, pattern)));
     case RULE_RANGE:
-        return is_address && in_range(&address, &rule->network, rule->prefix_bits) ? REACH_ANY
-                                                                                   : REACH_NONE;
+        return inner->kind == RULE_RANGE && inner->prefix_bits >= outer->prefix_bits &&
+               in_range(&inner->network, &outer->network, outer->prefix_bits);
     default:
-        return REACH_PUBLIC;
+        return true;
     }
 }
 
-enum reach host_rules_match(const struct host_rule *rules, size_t count,
-                            const struct endpoint *endpoint)
+enum reach host_rule_match(const struct host_rule *rule, const struct endpoint *endpoint)
 {
-    enum reach widest = REACH_NONE;
-    for (size_t i = 0; i < count; i++)
-        widest = MAX(widest, match_one(&rules[i], endpoint));
-    return widest;
+    struct host_rule single = { .endpoint = *endpoint, .prefix_bits = 128 };
+    single.kind = parse_address(endpoint->host, &single.network) ? RULE_RANGE : RULE_NAME;
+    if (!port_matches(rule->endpoint.port, endpoint->port) || !host_rule_covers(rule, &single))
+        return REACH_NONE;
+    return rule->public_only ? REACH_PUBLIC : REACH_ANY;
 }
 
 static bool in_any(const struct in6_addr *address, const char *const *ranges, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
-        struct host_rule rule;
-        struct error err;
-        if (host_rule_parse(ranges[i], &rule, &err) < 0)
+        struct host_rule rule = { 0 };
+        auto_free char *text = xstrdup(ranges[i]);
+        if (!parse_rule(text, &rule))
             abort();
         if (in_range(address, &rule.network, rule.prefix_bits))
             return true;

@@ -36,7 +36,7 @@ struct host_rule {
     struct endpoint endpoint;
     struct in6_addr network; /* IPv4 is mapped */
     unsigned prefix_bits;
-    bool is_default; /* the operator did not write it */
+    bool public_only; /* the operator did not name this very host or range */
 };
 
 /* Reads NAME, *.SUFFIX, ADDRESS, ADDRESS/BITS or *, each with an optional :PORT. */
@@ -48,9 +48,22 @@ enum reach {
     REACH_ANY,    /* the operator named this host, address or range */
 };
 
-enum reach host_rules_match(const struct host_rule *rules, size_t count,
-                            const struct endpoint *endpoint);
+enum reach host_rule_match(const struct host_rule *rule, const struct endpoint *endpoint);
 
+/* Whether `outer` matches every host that `inner` does. Ports aside. */
+bool host_rule_covers(const struct host_rule *outer, const struct host_rule *inner);
+
+/* As host_rule_parse reads it. The caller frees it. */
+char *host_rule_format(const struct host_rule *rule);
+
+/* Whether code in a sandbox means the sandbox itself by this host. */
+bool host_is_inside(const char *host);
+
+/* What it calls the server's own loopback instead. */
+#define HOST_ALIAS "host.sandpit.internal"
+
+bool host_is_address(const char *host);
+struct endpoint endpoint_of(const struct sockaddr *address);
 struct in6_addr address_of(const struct sockaddr *address);
 bool address_is_loopback(const struct in6_addr *address);
 bool address_is_public(const struct in6_addr *address);

@@ -1,10 +1,10 @@
 #include "policy/policy.h"
 
-#include <ctype.h>
 #include <sys/stat.h>
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "policy/registries.h"
 
 static const char *const default_git_hosts[] = { "github.com", "gitlab.com", "bitbucket.org",
                                                  "codeberg.org" };
@@ -16,36 +16,13 @@ static const char *word_at(const json_t *words, size_t index)
 
 static int load_git_hosts(struct policy *policy, const json_t *given, struct error *err)
 {
-    bool by_default = json_array_size(given) == 0;
-    policy->git_host_count = by_default ? ARRAY_LEN(default_git_hosts) : json_array_size(given);
-    policy->git_hosts = xzalloc(policy->git_host_count * sizeof *policy->git_hosts);
-    for (size_t i = 0; i < policy->git_host_count; i++) {
-        if (host_rule_parse(by_default ? default_git_hosts[i] : word_at(given, i),
-                            &policy->git_hosts[i], err) < 0)
-            return -1;
-        policy->git_hosts[i].is_default = by_default;
+    for (size_t i = 0; json_array_size(given) == 0 && i < ARRAY_LEN(default_git_hosts); i++) {
+        struct host_rule rule;
+        host_rule_parse(default_git_hosts[i], &rule, err);
+        rule.public_only = true;
+        rules_append(&policy->git_hosts, &rule);
     }
-    return 0;
-}
-
-/* The text is never shown, since a value may have been typed in place of its name. */
-static int load_secret(struct secret *secret, const char *text, bool needed, struct error *err)
-{
-    size_t length = 0;
-    while (isalnum((unsigned char)text[length]) || text[length] == '_')
-        length++;
-    if (length == 0 || text[length] != '@' || !endpoint_parse(text + length + 1, &secret->endpoint))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "--secret takes NAME@HOST[:PORT], where NAME is a variable of the server's and "
-                    "HOST is one host, such as GITHUB_TOKEN@github.com.");
-    secret->name = xstrndup(text, length);
-    secret->value = getenv(secret->name) ?: "";
-    if (needed && !*secret->value)
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "The variable that --secret names for %s is not set. Some clients pass only "
-                    "the variables listed in their own settings for the server.",
-                    secret->endpoint.host);
-    return 0;
+    return rules_read(&policy->git_hosts, given, err);
 }
 
 static char *resolve_folder(const char *flag, const char *path, struct error *err)
@@ -82,17 +59,19 @@ static int check_nesting(const struct policy *policy, struct error *err)
     return 0;
 }
 
-int policy_load(struct policy *policy, const struct policy_flags *flags, bool need_secrets,
+int policy_load(struct policy *policy, const struct policy_flags *flags, bool for_use,
                 struct error *err)
 {
     *policy = (struct policy){ .secret_count = json_array_size(flags->secrets),
                                .share_count = json_array_size(flags->shares),
-                               .mounts = json_array() };
+                               .mounts = json_array(),
+                               .registry_variables = json_object(),
+                               .registry_files = json_object() };
     policy->secrets = xzalloc(policy->secret_count * sizeof *policy->secrets);
     policy->shares = xzalloc(policy->share_count * sizeof *policy->shares);
 
     for (size_t i = 0; i < policy->secret_count; i++)
-        if (load_secret(&policy->secrets[i], word_at(flags->secrets, i), need_secrets, err) < 0)
+        if (secret_load(&policy->secrets[i], word_at(flags->secrets, i), for_use, err) < 0)
             return -1;
     for (size_t i = 0; i < policy->share_count; i++)
         if (load_share(&policy->shares[i], word_at(flags->shares, i), err) < 0)
@@ -108,26 +87,37 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool ne
                               json_pack("{s:o, s:o}", "host_path", json_from_text(real), "path",
                                         json_from_text(tidy)));
     }
-    return load_git_hosts(policy, flags->git_hosts, err);
+    if (load_git_hosts(policy, flags->git_hosts, err) < 0 ||
+        rules_read(&policy->hosts, flags->hosts, err) < 0)
+        return -1;
+    if (flags->registries && for_use)
+        registries_find(policy);
+    return 0;
 }
 
 void policy_clear(struct policy *policy)
 {
     for (size_t i = 0; i < policy->secret_count; i++)
-        free(policy->secrets[i].name);
+        secret_clear(&policy->secrets[i]);
     for (size_t i = 0; i < policy->share_count; i++)
         free(policy->shares[i].path);
     free(policy->secrets);
     free(policy->shares);
-    free(policy->git_hosts);
+    rules_clear(&policy->hosts);
+    rules_clear(&policy->git_hosts);
+    json_decref(policy->registry_variables);
+    json_decref(policy->registry_files);
     json_decref(policy->mounts);
 }
 
 int policy_check_git_host(const struct policy *policy, const struct endpoint *endpoint,
-                          enum reach *reach, struct error *err)
+                          struct permit *permit, struct error *err)
 {
-    *reach = host_rules_match(policy->git_hosts, policy->git_host_count, endpoint);
-    if (*reach != REACH_NONE)
+    struct permit as_host;
+    rules_permit(&policy->git_hosts, endpoint, permit);
+    if (rules_permit(&policy->hosts, endpoint, &as_host) && as_host.reach > permit->reach)
+        *permit = as_host;
+    if (permit->reach != REACH_NONE && !streq(endpoint->host, HOST_ALIAS))
         return 0;
     auto_free char *host = endpoint_as_rule(endpoint);
     return fail(err, ERR_DENIED,
@@ -137,11 +127,8 @@ int policy_check_git_host(const struct policy *policy, const struct endpoint *en
 
 const char *policy_secret_for(const struct policy *policy, const struct endpoint *endpoint)
 {
-    for (size_t i = 0; i < policy->secret_count; i++) {
-        const struct secret *secret = &policy->secrets[i];
-        if (streq(secret->endpoint.host, endpoint->host) &&
-            port_matches(secret->endpoint.port, endpoint->port))
-            return secret->value;
-    }
+    for (size_t i = 0; i < policy->secret_count; i++)
+        if (secret_is_for(&policy->secrets[i], endpoint))
+            return policy->secrets[i].value;
     return NULL;
 }

@@ -2,17 +2,13 @@
 #pragma once
 
 #include "base/json.h"
-#include "policy/hosts.h"
+#include "policy/rules.h"
+#include "policy/secrets.h"
 
 /* Arrays of strings, as typed; each may be NULL. Folders are absolute. */
 struct policy_flags {
-    json_t *git_hosts, *secrets, *shares, *mounts;
-};
-
-struct secret {
-    char *name;
-    const char *value;
-    struct endpoint endpoint;
+    json_t *hosts, *git_hosts, *secrets, *shares, *mounts;
+    bool registries;
 };
 
 struct share {
@@ -21,22 +17,26 @@ struct share {
 };
 
 struct policy {
-    struct host_rule *git_hosts;
+    struct rules hosts;     /* for code, with the registries */
+    struct rules git_hosts; /* for `repo`, besides those */
     struct secret *secrets;
     struct share *shares;
-    size_t git_host_count, secret_count, share_count;
+    size_t secret_count, share_count;
     json_t *mounts; /* of --mount: {host_path, path} */
+
+    /* What tells package managers of the registries. The files are in base64, by their paths. */
+    json_t *registry_variables, *registry_files;
 };
 
-/* Without `need_secrets`, a secret's variable may be unset. Clear the policy even after a failure.
- */
-int policy_load(struct policy *policy, const struct policy_flags *flags, bool need_secrets,
+/* Unless it is `for_use`, the flags are only checked: a secret's variable may be unset, and no
+ * package manager is asked. Clear the policy even after a failure. */
+int policy_load(struct policy *policy, const struct policy_flags *flags, bool for_use,
                 struct error *err);
 void policy_clear(struct policy *policy);
 
 /* Fails with `denied` unless `repo` may clone from there. */
 int policy_check_git_host(const struct policy *policy, const struct endpoint *endpoint,
-                          enum reach *reach, struct error *err);
+                          struct permit *permit, struct error *err);
 
 /* The value of the first secret for this host, or NULL. */
 const char *policy_secret_for(const struct policy *policy, const struct endpoint *endpoint);

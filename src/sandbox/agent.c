@@ -200,8 +200,9 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
 
 static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
 {
-    channel_abort(channel,
-                  &(struct error){ ERR_DENIED, "The server offers nothing of that kind." });
+    struct agent *agent = ctx;
+    json_auto_t *parsed = json_parse_object(header, length);
+    agent->events->opened(agent->ctx, channel, parsed);
 }
 
 static void on_event(void *ctx, const char *note, size_t length)

@@ -11,6 +11,8 @@ struct request;
 struct agent_events {
     /* An event other than the hello. Returns false if it makes no sense. */
     bool (*event)(void *ctx, const json_t *event);
+    /* It has opened a channel, which the handler adopts or aborts. */
+    void (*opened)(void *ctx, struct channel *channel, const json_t *header);
     /* The stream has ended, or the agent has broken the protocol. Call agent_free. */
     void (*lost)(void *ctx, const struct error *why);
 };

@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "proxy/trust.h"
 #include "sandbox/mounts.h"
 #include "store/defaults.h"
 
@@ -14,12 +15,16 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
         return -1;
     registry->host =
         (struct host_settings){ registry->store.path, options->chromium, options->no_cgroups };
-    if (mounts_check_operators(registry, err) < 0) {
+    if (mounts_check_operators(registry, err) < 0 ||
+        !(registry->trust = trust_new(options->policy, err))) {
         store_close(&registry->store);
         return -1;
     }
     janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms,
                  options->backend->tidy);
+    audit_init(&registry->audit, loop, &registry->store, options->retention_ms);
+    if (options->policy->hosts.count > 0)
+        audit_prepare(&registry->audit);
     return 0;
 }
 
@@ -36,6 +41,8 @@ void registry_close(struct registry *registry)
 
 void registry_free(struct registry *registry)
 {
+    audit_close(&registry->audit);
+    trust_free(registry->trust);
     store_close(&registry->store);
 }
 

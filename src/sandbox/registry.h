@@ -3,6 +3,7 @@
 
 #include "policy/policy.h"
 #include "sandbox/sandbox.h"
+#include "store/audit.h"
 #include "store/janitor.h"
 
 struct registry_options {
@@ -22,6 +23,8 @@ struct registry {
     struct store store;
     struct host_settings host;
     struct janitor janitor;
+    struct audit audit;
+    struct trust *trust;
     TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
     bool closing;
 };
@@ -44,7 +47,7 @@ void registry_close(struct registry *registry);
 void registry_free(struct registry *registry);
 
 /* `settings` may hold "name", "env", "idle_timeout_ms", "disk_mb", "memory_mb", "cpus", "gpu",
- * "mounts" and "temporary". */
+ * "mounts", "allow_hosts" and "temporary". */
 struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err);
 
 /* Finds a sandbox by id or name, and starts it if it has stopped. One that was killed is

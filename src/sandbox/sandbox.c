@@ -3,6 +3,8 @@
 #include "base/clock.h"
 #include "sandbox/job.h"
 #include "sandbox/mounts.h"
+#include "sandbox/outlet.h"
+#include "sandbox/provision.h"
 
 /* How long the agent gets to end its processes and answer for them. */
 #define STOP_GRACE_MS 700
@@ -85,6 +87,7 @@ static void on_closed(uv_handle_t *handle)
     json_decref(box->languages);
     json_decref(box->mounts);
     json_decref(box->dropped_mounts);
+    egress_clear(&box->egress);
     free((void *)box->spec.files);
     free((void *)box->spec.mounts);
     free(box);
@@ -148,6 +151,7 @@ static void destroy(struct sandbox *box)
     agent_free(box->agent, &box->farewell);
     box->agent = NULL;
     job_forget_all(box);
+    egress_settle(box);
     if (box->instance)
         box->backend->destroy(box->instance, on_destroyed, box);
 }
@@ -388,6 +392,7 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
         sandbox_condemn(box, "named no languages", NULL);
     else
         box->languages = json_incref(languages);
+    box->egress.is_transparent = json_get_flag(reply, "transparent");
 
     box->setting_up = false;
     tell_ready_watchers(box);
@@ -396,8 +401,9 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
 
 static void set_up(struct sandbox *box)
 {
-    struct buffer variables = { 0 };
-    json_append_dump(&variables, json_object_get(box->record, "env"));
+    json_auto_t *provision = provision_for(box);
+    struct buffer body = { 0 };
+    json_append_dump(&body, provision);
     json_t *args = json_object();
     json_set_count(args, "max_output", box->registry->options.max_output);
     json_set_count(args, "memory_mb", box->spec.limits.memory_mb);
@@ -409,7 +415,7 @@ static void set_up(struct sandbox *box)
     sandbox_hold(box);
     sandbox_request(box, &(struct request_spec){ .op = "setup",
                                                  .args = args,
-                                                 .body = &variables,
+                                                 .body = &body,
                                                  .patience_ms = REQUEST_PATIENCE_MS,
                                                  .done = on_set_up,
                                                  .ctx = box });
@@ -472,7 +478,15 @@ static void plan_launch(struct sandbox *box)
 
 static bool on_agent_event(void *box, const json_t *event)
 {
-    return job_on_event(box, event);
+    if (!streq(json_get_string(event, "event", ""), "denied"))
+        return job_on_event(box, event);
+    egress_on_denied(box, event);
+    return true;
+}
+
+static void on_agent_opened(void *box, struct channel *channel, const json_t *header)
+{
+    outlet_accept(box, channel, header);
 }
 
 static void on_agent_lost(void *ctx, const struct error *why)
@@ -486,7 +500,7 @@ static void on_agent_lost(void *ctx, const struct error *why)
 static struct sandbox *sandbox_new(struct registry *registry, const struct backend *backend,
                                    struct stored *stored)
 {
-    static const struct agent_events events = { on_agent_event, on_agent_lost };
+    static const struct agent_events events = { on_agent_event, on_agent_opened, on_agent_lost };
 
     struct sandbox *box = xmalloc(sizeof *box);
     *box = (struct sandbox){ .registry = registry,
@@ -501,6 +515,7 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
     TAILQ_INSERT_HEAD(&registry->sandboxes, box, link);
     uv_timer_init(registry->loop, &box->timer);
     box->agent = agent_new(registry->loop, &events, box);
+    egress_init(box);
     plan_launch(box);
     set_up(box);
     return box;

@@ -6,6 +6,7 @@
 
 #include "backends/backend.h"
 #include "sandbox/agent.h"
+#include "sandbox/egress.h"
 #include "store/store.h"
 
 struct registry;
@@ -54,6 +55,7 @@ struct sandbox {
     LIST_HEAD(, attachment) attachments;
     LIST_HEAD(, port) ports;
     struct browser *browser;
+    struct egress egress;
     TAILQ_HEAD(, job) jobs;
     size_t job_count, timed_jobs, holds;
     uint64_t calls, started_ms, active_ms, marked_used_ms;

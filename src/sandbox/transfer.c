@@ -29,8 +29,8 @@ struct transfer {
     uv_timer_t timer;
     struct tunnel *tunnel;
     struct dial *dial;
-    struct endpoint dialled;
-    unsigned unfinished; /* handles, and the tunnel */
+    const struct host_rule *rule; /* that allows the dial */
+    unsigned unfinished;          /* handles, and the tunnel */
 };
 
 static unsigned transfer_count;
@@ -104,12 +104,16 @@ static void on_sandbox_stopping(struct attachment *attachment, const struct erro
 }
 
 /* A secret goes with the connection to its own host, and in no other way. */
-static void on_dialled(void *ctx, int given, const struct error *err)
+static void on_dialled(void *ctx, int given, const struct route *route, const struct error *err)
 {
     struct transfer *transfer = ctx;
     auto_fd int fd = given;
     const char *secret =
-        policy_secret_for(transfer->box->registry->options.policy, &transfer->dialled);
+        policy_secret_for(transfer->box->registry->options.policy, &route->endpoint);
+    if (err)
+        egress_note_refused(transfer->box, &route->endpoint, transfer->rule, route, err);
+    else
+        egress_note_clone(transfer->box, transfer->rule, route);
     transfer->dial = NULL;
     control_send(transfer->control,
                  err ? report_of_error(err)
@@ -125,12 +129,16 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
     bool valid =
         !transfer->dial && endpoint_parse(json_get_string(question, "dial", ""), &spec.endpoint);
     spec.endpoint.port = (uint16_t)json_get_count(question, "port", 0);
+    struct permit permit;
     if (!valid ||
-        policy_check_git_host(registry->options.policy, &spec.endpoint, &spec.reach, &err) < 0) {
+        policy_check_git_host(registry->options.policy, &spec.endpoint, &permit, &err) < 0) {
+        if (valid)
+            egress_note_refused(transfer->box, &spec.endpoint, NULL, NULL, &err);
         control_send(transfer->control, report_of_error(&err), -1);
         return;
     }
-    transfer->dialled = spec.endpoint;
+    spec.reach = permit.reach;
+    transfer->rule = permit.rule;
     transfer->dial = dial_start(registry->loop, &spec, on_dialled, transfer);
 }
 

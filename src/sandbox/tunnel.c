@@ -18,6 +18,7 @@ struct tunnel {
         uv_idle_t none; /* it could not be polled: something to close all the same */
     };
     int polling_for;
+    bool is_internal;
     struct error why;
     void (*closed)(void *ctx, const struct error *why);
     void *ctx;
@@ -54,7 +55,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     struct tunnel *tunnel = container_of(poll, struct tunnel, poll);
     if (status < 0) /* libuv has stopped polling */
         tunnel->polling_for = 0;
-    if (tunnel->box->paused && events & UV_READABLE &&
+    if (tunnel->box->paused && !tunnel->is_internal && events & UV_READABLE &&
         recv(tunnel->splice.fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
         sandbox_wake(tunnel->box);
     splice_pump(&tunnel->splice);
@@ -69,7 +70,7 @@ static void on_changed(struct splice *splice, bool moved)
     if (wanted != tunnel->polling_for)
         uv_poll_start(&tunnel->poll, wanted, on_ready);
     tunnel->polling_for = wanted;
-    if (moved)
+    if (moved && !tunnel->is_internal)
         sandbox_note_activity(tunnel->box);
 }
 
@@ -87,11 +88,14 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
 {
     static const struct splice_events events = { on_changed, on_spliced };
     struct tunnel *tunnel = xmalloc(sizeof *tunnel);
-    *tunnel = (struct tunnel){
-        .box = box, .closed = spec->closed, .ctx = spec->ctx, .splice.fd = spec->fd
-    };
+    *tunnel = (struct tunnel){ .box = box,
+                               .closed = spec->closed,
+                               .ctx = spec->ctx,
+                               .splice.fd = spec->fd,
+                               .is_internal = spec->is_internal };
     sandbox_attach(box, &tunnel->attachment, on_sandbox_stopping);
-    sandbox_wake(box);
+    if (!spec->is_internal)
+        sandbox_wake(box);
 
     struct error err = { ERR_LIMIT, "The server has too many descriptors open. Try again later." };
     bool pollable = uv_poll_init(box->registry->loop, &tunnel->poll, spec->fd) == 0;

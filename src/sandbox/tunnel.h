@@ -7,8 +7,9 @@ struct tunnel;
 
 struct tunnel_spec {
     const char *op;
-    json_t *args; /* the reference is taken */
-    int fd;       /* is taken */
+    json_t *args;     /* the reference is taken */
+    int fd;           /* is taken */
+    bool is_internal; /* the sandbox talks to itself, which neither wakes it nor keeps it busy */
 
     /* Both optional, and taken: what was read from the socket already, and see struct splice. */
     struct buffer *already_read, *after_first_line;

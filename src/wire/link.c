@@ -250,6 +250,16 @@ struct buffer *link_output(struct link *link)
     return &link->output;
 }
 
+size_t link_queued(const struct link *link)
+{
+    return link->output.length;
+}
+
+size_t link_channel_count(const struct link *link)
+{
+    return link->channel_count;
+}
+
 /* Receiving. A handler may free its channel, so calling it is the last thing done. */
 
 static int receive_open(struct link *link, const struct frame *frame, struct error *err)

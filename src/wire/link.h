@@ -50,6 +50,9 @@ int link_feed(struct link *link, const char *bytes, size_t length, struct error 
 /* What is ready for the stream. Drop what was written and ask again, until it comes back empty. */
 struct buffer *link_output(struct link *link);
 
+size_t link_queued(const struct link *link);
+size_t link_channel_count(const struct link *link);
+
 /* Notes, headers and trailers are at most LINK_MAX_PAYLOAD bytes and need no credit. */
 void link_note(struct link *link, const char *note, size_t length);
 

@@ -48,6 +48,16 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_LOGS "/var/log/sandpit"
 #define GUEST_RUNTIME "/run/sandpit"
 
+/* Files about the network, written at each start. */
+#define GUEST_NETWORK GUEST_RUNTIME "/network"
+#define GUEST_AUTHORITIES GUEST_NETWORK "/authorities.pem"
+#define GUEST_EXTRA_AUTHORITIES GUEST_NETWORK "/extra-authorities.pem"
+#define GUEST_CHROMIUM_POLICY GUEST_NETWORK "/chromium.json"
+
+/* The agent's ports. They are below 1024, so code never wants them. */
+#define GUEST_PROXY_PORT 1023
+#define GUEST_SILENT_PORT 1022
+
 /* A job's output travels as pieces, in the order it arrived. A piece that stands for omitted
  * output has the bit of every kind that it stands for. */
 enum piece_kind {

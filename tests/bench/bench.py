@@ -8,6 +8,7 @@ import itertools
 import json
 import os
 import random
+import shlex
 import shutil
 import statistics
 import subprocess
@@ -16,6 +17,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from downloads import Downloads
 from git_server import GitServer, commit, git
 
 PAGE = """<h1>Form</h1><label>Name <input></label><select><option>a<option>b</select><p></p>
@@ -48,18 +50,12 @@ SETTLE_S = 0.06
 
 
 class Server:
-    def __init__(self, program, state, share):
-        self.forge = GitServer(share)
+    def __init__(self, program, state, share, online):
+        self.forge, self.downloads = GitServer(share), Downloads(Path(share))
+        flags = ["--state-dir", state, f"--share={share}:rw", "--git-host", self.forge.host]
         self.process = subprocess.Popen(
-            [
-                program,
-                "serve",
-                "--state-dir",
-                state,
-                f"--share={share}:rw",
-                "--git-host",
-                self.forge.host,
-            ],
+            [program, "serve", *flags, *(self.downloads.flags if online else [])],
+            env={**os.environ, **self.downloads.env},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
@@ -320,12 +316,59 @@ def bench_browser(server, share, rounds):
     process.communicate()
 
 
+def bench_network(server, _, rounds):
+    """curl's own clock, inside and outside. Only the processors slow the direct download."""
+    downloads = server.downloads
+    curl = ["curl", "-sSfo", "/dev/null", "-w", "%{size_download} %{time_total}"]
+
+    def seconds(report):
+        size, elapsed = report.split()
+        assert int(size) == downloads.SIZE
+        return float(elapsed)
+
+    def ours(argv):
+        return seconds(server.call("run_code", language="bash", code=shlex.join(argv))["stdout"])
+
+    def peer(argv):
+        return seconds(subprocess.check_output([*argv, "--cacert", downloads.certificate]))
+
+    for work, argv in (
+        ("Download 500 MB over HTTP", [*curl, downloads.plain]),
+        ("The same, ignoring the proxy", [*curl, "--noproxy", "*", downloads.plain]),
+        ("The same, over HTTPS", [*curl, downloads.secure]),
+        ("The same, from a secret's host", [*curl, downloads.watched]),
+    ):
+        compare(
+            work,
+            lambda a=argv: ours(a),
+            "direct",
+            lambda a=argv: peer(a),
+            max(rounds // 20, 3),
+            0.1,
+        )
+
+    sandbox = server.call("list_sandboxes")["sandboxes"][0]["sandbox_id"]
+    endless = f"while {shlex.join([*curl, downloads.plain])} >/dev/null; do :; done"
+    server.call("run_code", language="bash", code=endless, background=True)
+    compare(
+        "A bash call during a download",
+        lambda: warm_call(server, sandbox),
+        "`bash -c`",
+        lambda: until_first_output(["bash", "-c", "echo ok"]),
+        rounds,
+        0.002,
+    )
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    print(f"\nThe server's memory at its peak: {status.partition('VmHWM:')[2].split()[0]} KiB\n")
+
+
 GROUPS = {
     "start": bench_start,
     "python": bench_python,
     "files": bench_files,
     "snapshots": bench_snapshots,
     "browser": bench_browser,
+    "network": bench_network,
 }
 
 
@@ -341,7 +384,7 @@ def main():
     print("|---|--:|---|--:|--:|")
     for name in args.only or GROUPS:
         with tempfile.TemporaryDirectory() as state, tempfile.TemporaryDirectory() as share:
-            server = Server(args.sandpit, state, share)
+            server = Server(args.sandpit, state, share, online=name == "network")
             GROUPS[name](server, Path(share), args.rounds)
             server.close()
 

@@ -34,10 +34,14 @@ def commit(folder, files, links=None):
     return git(folder, "rev-parse", "HEAD")
 
 
-def make_certificate(folder, names="DNS:localhost,IP:127.0.0.1"):
-    """It is its own authority."""
+def make_certificate(folder, names="DNS:localhost,IP:127.0.0.1", authority=None):
+    """With no authority, it is its own."""
+    folder.mkdir(exist_ok=True)
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     more = ["-addext", f"subjectAltName={names}", "-keyout", "key.pem", "-out", "cert.pem"]
+    if authority:
+        more += ["-CA", authority, "-CAkey", authority.with_name("key.pem"), "-subj", "/CN=host"]
+        more += ["-addext", "basicConstraints=CA:FALSE"]
     subprocess.run(command.split() + more, cwd=folder, check=True, capture_output=True)
     return folder / "cert.pem"
 
@@ -62,7 +66,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         for name, value in {**headers, "Content-Length": len(body)}.items():
             self.send_header(name, value)
         self.end_headers()
-        self.wfile.write(body)
+        self.wfile.write(b"" if self.command == "HEAD" else body)
 
     def do_GET(self):
         server, body = self.server, self.read_body()

@@ -164,7 +164,9 @@ def test_a_redirect_is_not_followed(serve, forge, app):
 def test_a_wildcard_does_not_reach_loopback(serve, forge, app):
     remote = forge()
     server = serve("--git-host", f"*:{remote.server_port}")
-    assert "private" in server.refusal("denied", "create_sandbox", repo=f"{remote.url}/app")
+    assert "--git-host" in server.refusal("denied", "create_sandbox", repo=f"{remote.url}/app")
+    by_name = remote.url.replace("127.0.0.1", "localhost")
+    assert "private" in server.refusal("denied", "create_sandbox", repo=f"{by_name}/app")
     assert remote.logins == []
 
 

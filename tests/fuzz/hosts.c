@@ -15,7 +15,7 @@ static void check_spellings(const struct endpoint *endpoint)
     struct error err;
     again.port = again.port ?: 443;
     check(host_rule_parse(as_rule, &own, &err) == 0);
-    check(host_rules_match(&own, 1, &again) == REACH_ANY);
+    check(host_rule_match(&own, &again) == REACH_ANY);
     check(!address_is_loopback(&own.network) || !address_is_public(&own.network));
 }
 
@@ -30,12 +30,16 @@ void fuzz(struct buffer input)
         return;
     check_spellings(&endpoint);
 
-    enum reach reach = has_rule ? host_rules_match(&rule, 1, &endpoint) : REACH_NONE;
+    enum reach reach = has_rule ? host_rule_match(&rule, &endpoint) : REACH_NONE;
     if (reach == REACH_NONE)
         return;
     check(rule.endpoint.port ? endpoint.port == rule.endpoint.port
                              : endpoint.port == 80 || endpoint.port == 443);
-    check((reach == REACH_PUBLIC) == (strchr(rule_text, '*') != NULL));
+    check(reach == REACH_PUBLIC ? strpbrk(rule_text, "*/") != NULL : !strchr(rule_text, '*'));
+
+    auto_free char *tidy = host_rule_format(&rule);
+    struct host_rule again;
+    check(host_rule_parse(tidy, &again, &err) == 0 && host_rule_match(&again, &endpoint) == reach);
     if (rule.kind == RULE_NAME || (rule.kind == RULE_RANGE && !strchr(rule_text, '/')))
         check(streq(endpoint.host, rule.endpoint.host));
     const char *dot = endpoint.host;

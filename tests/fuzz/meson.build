@@ -10,13 +10,17 @@ picture_sources = files(
 fuzz_targets = {
   'courier': [],
   'devtools': [],
+  'dns': files('../../src/guest/dns.c'),
   'gate': [],
+  'hello': [],
   'hosts': [],
   'link': [],
   'manifest': [],
+  'mask': [],
   'parcel': [],
   'picture': picture_sources,
   'pieces': [],
+  'proxy': [],
   'rpc': [],
   'scan': [],
   'schema': [],
@@ -26,7 +30,7 @@ fuzz_targets = {
   'tree': [],
 }
 
-fuzz_dependencies = [jansson, libuv, dependency('libjpeg'), dependency('libpng'), dependency('zlib')]
+fuzz_dependencies = [server_dependencies, dependency('libjpeg'), dependency('libpng')]
 fuzz_support = static_library(
   'fuzz',
   'fuzz.c',

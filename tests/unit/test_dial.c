@@ -24,7 +24,7 @@ void freeaddrinfo(struct addrinfo *found)
 {
 }
 
-static void on_dialled(void *connected, int fd, const struct error *err)
+static void on_dialled(void *connected, int fd, const struct route *route, const struct error *err)
 {
     *(bool *)connected = fd >= 0;
     closep(&fd);

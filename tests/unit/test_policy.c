@@ -19,7 +19,25 @@ static void rules_match_whole_labels_and_ports(void **state)
         { "*.a.test", "a.test:80", REACH_NONE },
         { "*.a.test", "xa.test:80", REACH_NONE },
         { "*.a.test", "a.test.b.test:80", REACH_NONE },
-        { "*", "127.0.0.1:80", REACH_PUBLIC },
+        { "*.a.test", "X.A.TEST.:443", REACH_PUBLIC },
+        { "*.0.0.1.test", "127.0.0.1:80", REACH_NONE },
+        { "*", "a.test:443", REACH_PUBLIC },
+        { "*", "a.test:22", REACH_NONE },
+        { "*:22", "203.0.113.9:22", REACH_PUBLIC },
+        { "*", "[2001:DB8::1]:443", REACH_PUBLIC },
+        { "*", "127.0.0.1:80", REACH_NONE },
+        { "*", "0251.0376.43518:80", REACH_NONE },
+        { "*", "[::ffff:a9fe:a9fe]:80", REACH_NONE },
+        { "*", "[fe80::1]:80", REACH_NONE },
+        { "0.0.0.0/0", "203.0.113.9:80", REACH_PUBLIC },
+        { "0.0.0.0/0", "169.254.169.254:80", REACH_NONE },
+        { "169.0.0.0/8", "169.254.169.254:80", REACH_NONE },
+        { "169.254.0.0/16", "169.254.169.254:80", REACH_ANY },
+        { "::/0", "10.0.0.1:80", REACH_NONE },
+        { "::/0", "[fd00::1]:80", REACH_NONE },
+        { "::/8", "10.0.0.1:80", REACH_NONE },
+        { "127.0.0.1", "0177.0.0.1.:80", REACH_ANY },
+        { "127.0.0.1", "127.0.0.1.a.test:80", REACH_NONE },
         { "127.0.0.1", "0x7f.1:80", REACH_ANY },
         { "127.0.0.1", "2130706433:80", REACH_ANY },
         { "127.0.0.1", "[::ffff:127.0.0.1]:80", REACH_ANY },
@@ -35,7 +53,7 @@ static void rules_match_whole_labels_and_ports(void **state)
         struct error err;
         assert_int_equal(host_rule_parse(cases[i].rule, &rule, &err), 0);
         assert_true(endpoint_parse(cases[i].endpoint, &endpoint));
-        assert_int_equal(host_rules_match(&rule, 1, &endpoint), cases[i].reach);
+        assert_int_equal(host_rule_match(&rule, &endpoint), cases[i].reach);
     }
 }
 
@@ -53,13 +71,70 @@ static void what_is_no_host_is_refused(void **state)
     }
 }
 
-static bool may_dial(const char *text, enum reach reach, bool plain)
+static char *narrowed(const char *ceiling_text, const char *asked)
+{
+    __attribute__((cleanup(rules_clear))) struct rules ceiling = { 0 }, rules = { 0 };
+    json_auto_t *texts = json_pack("[s]", ceiling_text);
+    struct error err;
+    assert_int_equal(rules_read(&ceiling, texts, &err), 0);
+    if (rules_narrow(&ceiling, asked, &rules, &err) < 0)
+        return xstrdup(error_code_name(err.code));
+    auto_free char *text = host_rule_format(&rules.items[0]);
+    return xasprintf("%s%s", text, rules.items[0].public_only ? " public" : "");
+}
+
+static void a_sandbox_can_only_narrow(void **state)
+{
+    static const char *const cases[][3] = {
+        { "a.test", "A.test.", "a.test" },
+        { "a.test", "a.test:443", "a.test:443" },
+        { "a.test", "a.test:22", "denied" },
+        { "a.test:22", "a.test", "a.test:22" },
+        { "a.test", "*.a.test", "denied" },
+        { "a.test", "*", "denied" },
+        { "*.a.test", "x.a.test", "x.a.test public" },
+        { "*.a.test", "*.x.a.test", "*.x.a.test public" },
+        { "*.a.test", "*.test", "denied" },
+        { "*.a.test", "a.test", "denied" },
+        { "*", "inner.test", "inner.test public" },
+        { "*", "10.0.0.1", "denied" },
+        { "*", "10.0.0.0/8", "denied" },
+        { "*", "8.0.0.0/5", "8.0.0.0/5 public" },
+        { "10.0.0.0/8", "10.1.0.0/16", "10.1.0.0/16" },
+        { "10.1.0.0/16", "10.1.0.0/8", "denied" },
+        { "[fd00::/8]:22", "fd00::/16", "[fd00::/16]:22" },
+        { "*", "https://a.test", "invalid_argument" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        auto_free char *result = narrowed(cases[i][0], cases[i][1]);
+        assert_string_equal(result, cases[i][2]);
+    }
+}
+
+static bool may_dial_under(const char *text, struct dial_spec spec)
 {
     struct host_rule rule;
     struct error err;
     assert_int_equal(host_rule_parse(text, &rule, &err), 0);
-    return dial_check_address(&(struct dial_spec){ .reach = reach, .loopback_only = plain },
-                              &rule.network, NULL, &err) == 0;
+    struct sockaddr_in6 address = { AF_INET6, htons(443), .sin6_addr = rule.network };
+    return dial_check_address(&spec, (struct sockaddr *)&address, NULL, &err) == 0;
+}
+
+static bool may_dial(const char *text, enum reach reach, bool plain)
+{
+    return may_dial_under(text, (struct dial_spec){ .reach = reach, .loopback_only = plain });
+}
+
+static void a_named_range_lets_a_wildcard_resolve_into_it(void **state)
+{
+    __attribute__((cleanup(rules_clear))) struct rules named = { 0 };
+    json_auto_t *texts = json_pack("[s, s, s]", "10.1.0.0/16", "10.2.0.0/16:22", "0.0.0.0/0");
+    struct error err;
+    assert_int_equal(rules_read(&named, texts, &err), 0);
+    struct dial_spec spec = { .reach = REACH_PUBLIC, .named = &named };
+    assert_true(may_dial_under("10.1.2.3", spec));
+    assert_false(may_dial_under("10.2.2.3", spec));
+    assert_false(may_dial_under("10.3.2.3", spec));
 }
 
 static void only_named_hosts_may_be_private(void **state)
@@ -121,6 +196,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_match_whole_labels_and_ports),
         cmocka_unit_test(what_is_no_host_is_refused),
+        cmocka_unit_test(a_sandbox_can_only_narrow),
+        cmocka_unit_test(a_named_range_lets_a_wildcard_resolve_into_it),
         cmocka_unit_test(only_named_hosts_may_be_private),
         cmocka_unit_test(repositories_are_read_as_people_spell_them),
     };

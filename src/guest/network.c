@@ -1,0 +1,72 @@
+#include "guest/network.h"
+
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "guest/intercept.h"
+#include "guest/loop.h"
+#include "guest/names.h"
+#include "guest/provide.h"
+#include "guest/stream.h"
+#include "guest/tunnel.h"
+#include "wire/protocol.h"
+
+struct rules network_rules;
+
+int network_bind(int type, uint16_t port)
+{
+    struct sockaddr_in address = { .sin_family = AF_INET,
+                                   .sin_port = htons(port),
+                                   .sin_addr = { htonl(INADDR_LOOPBACK) } };
+    auto_fd int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    int yes = 1;
+    setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &yes, sizeof yes);
+    if (type == SOCK_STREAM)
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+    return bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : take_fd(&fd);
+}
+
+void network_report_denied(const char *host, uint16_t port)
+{
+    /* Code can make these faster than a server reads them. */
+    static uint64_t left_out;
+    if (stream_is_congested()) {
+        left_out++;
+        return;
+    }
+    stream_send_event(json_pack("{s:s, s:s, s:i, s:I}", "event", "denied", "host", host, "port",
+                                port, "left_out", (json_int_t)left_out));
+    left_out = 0;
+}
+
+static void on_proxy_client(struct watch *watch)
+{
+    auto_fd int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    struct channel *channel =
+        fd < 0 ? NULL : stream_open_channel(json_pack("{s:s}", "op", "proxy"));
+    if (channel)
+        tunnel_to_socket(channel, take_fd(&fd));
+}
+
+static int start_proxy(void)
+{
+    static struct watch clients = { .ready = on_proxy_client };
+    clients.fd = network_bind(SOCK_STREAM, GUEST_PROXY_PORT);
+    if (clients.fd < 0 || listen(clients.fd, SOMAXCONN) < 0)
+        return -1;
+    watch_set(&clients, EPOLLIN);
+    return 0;
+}
+
+int network_start(const json_t *settings, json_t *reply, struct error *err)
+{
+    if (rules_read(&network_rules, json_object_get(settings, "hosts"), err) < 0)
+        return -1;
+    if (names_start() < 0 || start_proxy() < 0 || provide_network_files(settings) < 0)
+        return fail(err, ERR_UNAVAILABLE,
+                    "Cannot set up the sandbox's resolver and proxy: %m. See `sandpit doctor`.");
+    json_set_flag(reply, "transparent", intercept_start() == 0);
+    return 0;
+}

@@ -1,0 +1,17 @@
+/* The sandbox's side of its only way out, which is the stream. The server decides; the agent knows
+ * the rules too, so that it can refuse without asking. docs/network.md tells the whole. */
+#pragma once
+
+#include "policy/rules.h"
+#include "wire/link.h"
+
+extern struct rules network_rules;
+
+/* `settings` holds "hosts", "files" and "authorities". Sets the reply's "transparent". */
+int network_start(const json_t *settings, json_t *reply, struct error *err);
+
+/* A socket that does not block, on a port of 127.0.0.1 that code is not allowed to bind. */
+int network_bind(int type, uint16_t port);
+
+/* Tells the server of an attempt that it did not see. The port of a look-up is 0. */
+void network_report_denied(const char *host, uint16_t port);

@@ -1,0 +1,7 @@
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Whether something in the sandbox listens on this TCP port, at any address. */
+bool port_is_listening(uint16_t port);

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "policy/hosts.h"
+
+#define ROUTE_MAX_LOGIN 1024
+
+/* How a connection reaches its host. */
+struct route {
+    struct endpoint endpoint;       /* as the server calls it */
+    char address[INET6_ADDRSTRLEN]; /* what was dialled or refused, if anything */
+    bool is_proxied;                /* the address is that of a company's proxy */
+    bool is_loopback;               /* and direct, so that what is not encrypted is still private */
+
+    /* The proxy takes plain requests with whole URLs on it, and this as Proxy-Authorization. */
+    bool is_forwarded;
+    char proxy_login[ROUTE_MAX_LOGIN];
+};

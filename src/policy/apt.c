@@ -1,0 +1,96 @@
+#include "policy/apt.h"
+
+#include <glob.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "policy/registry_url.h"
+
+#define MAX_FILE MIB
+#define MIRROR_LIST "mirror+file:"
+
+/* Public keys only. Those under /usr are in every sandbox already. */
+static void add_keys(struct policy *policy)
+{
+    glob_t found = { 0 };
+    glob("/etc/apt/{trusted.gpg,{trusted.gpg.d,keyrings}/*.{gpg,asc}}", GLOB_BRACE, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++) {
+        auto_buffer struct buffer key = { 0 };
+        if (read_file_at(AT_FDCWD, found.gl_pathv[i], MAX_FILE, &key) == 0 && key.length > 0 &&
+            !strstr(key.data, "PRIVATE KEY"))
+            registry_file_add(policy, found.gl_pathv[i], &key);
+    }
+    globfree(&found);
+}
+
+/* Cloud images keep their mirrors in a file. The first one stands in for it. */
+static char *admit_word(struct policy *policy, const char *word)
+{
+    if (!starts_with(word, MIRROR_LIST))
+        return registry_url_admit(policy, word);
+    auto_buffer struct buffer list = { 0 };
+    read_file_at(AT_FDCWD, word + strlen(MIRROR_LIST), MAX_FILE, &list);
+    for (char *rest = list.data, *line, *url; (line = strsep(&rest, "\n"));)
+        if ((url = registry_url_admit(policy, strsep(&line, " \t\r"))))
+            return url;
+    return NULL;
+}
+
+/* False if it names a source that a sandbox cannot use. */
+static bool clean_line(struct policy *policy, char *line, struct buffer *into)
+{
+    bool is_usable = true;
+    for (char *word; (word = strsep(&line, " \t")) && *word != '#';) {
+        bool is_source = strstr(word, ":/");
+        auto_free char *url = is_source ? admit_word(policy, word) : NULL;
+        is_usable &= !is_source || url;
+        buffer_printf(into, "%s%s", is_source ? url ?: "" : word, line ? " " : "");
+    }
+    buffer_puts(into, "\n");
+    return is_usable;
+}
+
+/* An entry is a line or, in the newer form, a paragraph. Comments may hold logins, and go. */
+static void clean_entry(struct policy *policy, char *entry, struct buffer *into)
+{
+    auto_buffer struct buffer clean = { 0 };
+    bool is_usable = !strcasestr(entry, "Enabled: no");
+    for (char *line; is_usable && (line = strsep(&entry, "\n"));)
+        if (line[strspn(line, " \t")] != '#')
+            is_usable = clean_line(policy, line, &clean);
+    if (is_usable)
+        buffer_printf(into, "%s\n", buffer_text(&clean));
+}
+
+static void add_sources(struct policy *policy, const char *path)
+{
+    auto_buffer struct buffer saved = { 0 }, text = { 0 }, clean = { 0 };
+    if (read_file_at(AT_FDCWD, path, MAX_FILE, &saved) < 0 || saved.length == 0)
+        return;
+    append_with_lf(&text, saved.data, saved.length);
+    const char *separator = streq(strrchr(path, '.') ?: "", ".sources") ? "\n\n" : "\n";
+    for (char *entry = text.data, *end; entry; entry = end ? end + strlen(separator) : NULL) {
+        if ((end = strstr(entry, separator)))
+            *end = '\0';
+        clean_entry(policy, entry, &clean);
+    }
+    auto_free char *inside = xasprintf("/etc/apt/sources.list.d/host-%s", basename(path));
+    registry_file_add(policy, inside, &clean);
+}
+
+void apt_take_answer(struct policy *policy, char *answer)
+{
+    json_auto_t *seen = json_object();
+    for (char *line; (line = strsep(&answer, "\n"));) {
+        char *number = strrchr(line, ':');
+        if (!number)
+            continue;
+        *number = '\0';
+        if (!json_object_get(seen, line))
+            add_sources(policy, line);
+        json_object_set_new_nocheck(seen, line, json_true());
+    }
+    if (json_object_size(seen) > 0)
+        add_keys(policy);
+}

@@ -1,0 +1,8 @@
+#pragma once
+
+#include "policy/policy.h"
+
+#define APT_QUESTION "apt-get", "indextargets", "--no-release-info", "--format", "$(SOURCESENTRY)"
+
+/* Passes in the lists of sources that apt's answer names, and their keys. */
+void apt_take_answer(struct policy *policy, char *answer);

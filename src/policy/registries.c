@@ -1,0 +1,221 @@
+#include "policy/registries.h"
+
+#include "base/text.h"
+#include "policy/apt.h"
+#include "policy/inquiry.h"
+#include "policy/registry_url.h"
+#include "wire/protocol.h"
+
+#define SPACES " \t\r\n"
+
+/* Admits each URL among the words, and joins them. Returns how many there were. */
+static size_t admit_all(struct policy *policy, const char *words, const char *separator,
+                        struct buffer *into)
+{
+    size_t count = 0;
+    auto_free char *copy = xstrdup(words);
+    for (char *rest = copy, *word; (word = strsep(&rest, SPACES ",|"));) {
+        auto_free char *url = registry_url_admit(policy, word);
+        if (url)
+            buffer_printf(into, "%s%s", count++ > 0 ? separator : "", url);
+    }
+    return count;
+}
+
+static void set_variable(struct policy *policy, const char *name, const struct buffer *value)
+{
+    if (value->length > 0)
+        json_set_string(policy->registry_variables, name, value->data);
+}
+
+static void set_file(struct policy *policy, const char *variable, const char *name,
+                     const struct buffer *content)
+{
+    auto_free char *path = xasprintf(GUEST_NETWORK "/%s", name);
+    registry_file_add(policy, path, content);
+    json_set_string(policy->registry_variables, variable, path);
+}
+
+/* A line is SECTION.KEY='VALUE', with newlines written as \n. The caller frees the value. */
+static char *pip_setting(const char *answer, const char *key, const char *fallback)
+{
+    static const char *const sections[] = { ":env:", "install", "global" };
+    auto_free char *lines = xasprintf("\n%s", answer);
+    for (size_t i = 0; i < ARRAY_LEN(sections); i++) {
+        auto_free char *start = xasprintf("\n%s.%s=", sections[i], key);
+        const char *found = strstr(lines, start);
+        if (!found)
+            continue;
+        found += strlen(start);
+        size_t length = strcspn(found, "\n");
+        char *value = length < 2 ? xstrdup("") : xstrndup(found + 1, length - 2);
+        for (char *escape; (escape = strstr(value, "\\n"));)
+            escape[0] = escape[1] = ' ';
+        return value;
+    }
+    return xstrdup(fallback);
+}
+
+/* pip takes plain HTTP only from hosts that it is told to trust. */
+static void list_plain_hosts(const struct buffer *urls, struct buffer *into)
+{
+    for (const char *at = buffer_text(urls); (at = strstr(at, "http://"));) {
+        at += strlen("http://");
+        buffer_printf(into, " %.*s", (int)strcspn(at, "/ "), at);
+    }
+}
+
+static void take_pip(struct policy *policy, char *answer)
+{
+    auto_free char *first = pip_setting(answer, "index-url", "https://pypi.org/simple");
+    auto_free char *others = pip_setting(answer, "extra-index-url", "");
+    auto_free char *links = pip_setting(answer, "find-links", "");
+    auto_free char *trusted = pip_setting(answer, "trusted-host", "");
+    auto_buffer struct buffer index = { 0 }, extra = { 0 }, pages = { 0 }, hosts = { 0 };
+    admit_all(policy, first, " ", &index);
+    admit_all(policy, others, " ", &extra);
+    admit_all(policy, links, " ", &pages);
+    buffer_puts(&hosts, strchr(trusted, '@') ? "" : trusted);
+    list_plain_hosts(&index, &hosts);
+    list_plain_hosts(&extra, &hosts);
+    list_plain_hosts(&pages, &hosts);
+
+    set_variable(policy, "PIP_INDEX_URL", &index);
+    set_variable(policy, "PIP_EXTRA_INDEX_URL", &extra);
+    set_variable(policy, "PIP_FIND_LINKS", &pages);
+    set_variable(policy, "PIP_TRUSTED_HOST", &hosts);
+    set_variable(policy, "UV_INDEX_URL", &index);
+    set_variable(policy, "UV_EXTRA_INDEX_URL", &extra);
+}
+
+static void take_npm(struct policy *policy, char *answer)
+{
+    json_auto_t *settings = json_parse_object(answer, strlen(answer));
+    auto_buffer struct buffer file = { 0 };
+    const char *key;
+    json_t *value;
+    json_object_foreach (settings, key, value) {
+        bool is_scope = key[0] == '@' && streq(key + strcspn(key, ":" SPACES), ":registry");
+        auto_free char *url = is_scope || streq(key, "registry")
+                                  ? registry_url_admit(policy, json_string_value(value) ?: "")
+                                  : NULL;
+        if (url)
+            buffer_printf(&file, "%s=%s\n", key, url);
+        /* Its pages name packages by an address that means something else inside. */
+        if (url && !is_scope && strstr(url, "//" HOST_ALIAS))
+            buffer_puts(&file, "replace-registry-host=always\n");
+    }
+    set_file(policy, "npm_config_globalconfig", "npmrc", &file);
+}
+
+/* conda gives some as objects, and mamba all as text. The caller frees it. */
+static char *conda_url(const json_t *value, const char *fallback)
+{
+    if (!json_is_object(value))
+        return xstrdup(json_string_value(value) ?: fallback);
+    return xasprintf("%s://%s/%s", json_get_string(value, "scheme", "https"),
+                     json_get_string(value, "location", ""), json_get_string(value, "name", ""));
+}
+
+static void add_conda_channel(struct policy *policy, const char *url, json_t *channels)
+{
+    auto_free char *clean = registry_url_admit(policy, url);
+    if (clean)
+        json_array_append_new(channels, json_string(clean));
+}
+
+static void take_conda(struct policy *policy, char *answer)
+{
+    json_auto_t *settings = json_parse_object(answer, strlen(answer)), *channels = json_array();
+    const json_t *named = json_object_get(settings, "channels");
+    const json_t *defaults = json_object_get(settings, "default_channels");
+    auto_free char *given =
+        conda_url(json_object_get(settings, "channel_alias"), "https://conda.anaconda.org");
+    auto_free char *alias = registry_url_admit(policy, given);
+
+    for (size_t i = 0; i < json_array_size(named); i++) {
+        auto_free char *name = conda_url(json_array_get(named, i), "");
+        if (strchr(name, ':'))
+            add_conda_channel(policy, name, channels);
+        else if (!streq(name, "defaults"))
+            json_array_append_new(channels, json_string(name));
+        for (size_t j = 0; streq(name, "defaults") && j < MAX(json_array_size(defaults), 1); j++) {
+            auto_free char *url =
+                conda_url(json_array_get(defaults, j), "https://repo.anaconda.com/pkgs/main");
+            add_conda_channel(policy, url, channels);
+        }
+    }
+    json_auto_t *inside = json_pack("{s:s*, s:O*}", "channel_alias", alias, "channels",
+                                    json_array_size(channels) > 0 ? channels : NULL);
+    auto_buffer struct buffer file = { 0 };
+    json_append_dump(&file, inside); /* it is YAML too */
+    set_file(policy, "CONDARC", "condarc", &file);
+}
+
+static void take_cargo(struct policy *policy, char *answer)
+{
+    json_auto_t *settings = json_parse_object(answer, strlen(answer));
+    const json_t *sources = json_object_get(settings, "source");
+    const char *name = json_get_string(json_object_get(sources, "crates-io"), "replace-with", "");
+    const json_t *registry = json_object_get(json_object_get(settings, "registries"), name);
+    const char *mirror = json_get_string(json_object_get(sources, name), "registry",
+                                         json_get_string(registry, "index", NULL));
+    const char *kind = mirror && starts_with(mirror, "sparse+") ? "sparse+" : "";
+    auto_free char *url =
+        registry_url_admit(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io");
+    if (!mirror || !url)
+        return;
+    auto_buffer struct buffer file = { 0 };
+    buffer_printf(&file,
+                  "[source.crates-io]\nreplace-with = \"host\"\n\n"
+                  "[source.host]\nregistry = \"%s%s\"\n",
+                  kind, url);
+    registry_file_add(policy, GUEST_HOME "/.cargo/config.toml", &file);
+}
+
+static void take_go(struct policy *policy, char *answer)
+{
+    json_auto_t *settings = json_parse_object(answer, strlen(answer));
+    auto_buffer struct buffer proxies = { 0 };
+    admit_all(policy, json_get_string(settings, "GOPROXY", ""), ",", &proxies);
+    set_variable(policy, "GOPROXY", &proxies);
+    if (streq(json_get_string(settings, "GOSUMDB", ""), "off"))
+        json_set_string(policy->registry_variables, "GOSUMDB", "off");
+}
+
+static void take_gem(struct policy *policy, char *answer)
+{
+    auto_buffer struct buffer file = { 0 };
+    buffer_puts(&file, "install: --user-install --no-document\n:sources:\n- ");
+    if (admit_all(policy, answer, "\n- ", &file) > 0)
+        set_file(policy, "GEMRC", "gemrc", &file);
+}
+
+/* Where two answer for one kind of package, the later one's settings count. */
+static const struct manager {
+    const char *question[8];
+    void (*take_answer)(struct policy *policy, char *answer);
+} managers[] = {
+    { { "python3", "-m", "pip", "config", "list" }, take_pip },
+    { { "npm", "config", "list", "--json" }, take_npm },
+    { { APT_QUESTION }, apt_take_answer },
+    { { "micromamba", "config", "list", "--json" }, take_conda },
+    { { "conda", "config", "--show", "--json" }, take_conda },
+    { { "cargo", "-Zunstable-options", "config", "get", "--format=json" }, take_cargo },
+    { { "go", "env", "-json", "GOPROXY", "GOSUMDB" }, take_go },
+    { { "gem", "sources" }, take_gem },
+};
+
+void registries_find(struct policy *policy)
+{
+    struct inquiry inquiries[ARRAY_LEN(managers)];
+    for (size_t i = 0; i < ARRAY_LEN(managers); i++)
+        inquiries[i] = inquiry_start(managers[i].question);
+
+    for (size_t i = 0; i < ARRAY_LEN(managers); i++) {
+        auto_buffer struct buffer answer = { 0 };
+        buffer_reserve(&answer, 0); /* an empty answer is one too */
+        if (inquiry_finish(&inquiries[i], &answer))
+            managers[i].take_answer(policy, answer.data);
+    }
+}

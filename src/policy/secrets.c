@@ -1,0 +1,96 @@
+#include "policy/secrets.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/base64.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "git/source.h"
+
+#define BASIC "Basic "
+#define MAX_VALUE (16 * KIB)
+
+/* A value that was read from a file often ends with its newline. */
+static int load_value(struct secret *secret, bool must_be_set, struct error *err)
+{
+    const char *given = getenv(secret->name) ?: "";
+    given += strspn(given, " \t\r\n");
+    size_t length = strlen(given);
+    while (length > 0 && isspace((unsigned char)given[length - 1]))
+        length--;
+    secret->value = xstrndup(given, length);
+
+    bool fits_header = length <= MAX_VALUE;
+    for (size_t i = 0; i < length; i++)
+        fits_header &= !iscntrl((unsigned char)given[i]);
+    if (!must_be_set || (length > 0 && fits_header))
+        return 0;
+    return fail(err, ERR_INVALID_ARGUMENT, "The variable that --secret names for %s %s.",
+                secret->endpoint.host,
+                length > 0 ? "cannot go in a header. It must be one line of at most 16 KiB"
+                           : "is not set. Some clients pass only the variables listed in their own "
+                             "settings for the server");
+}
+
+/* The text is never shown, since a value may have been typed in place of its name. */
+int secret_load(struct secret *secret, const char *text, bool must_be_set, struct error *err)
+{
+    size_t length = 0;
+    while (isalnum((unsigned char)text[length]) || text[length] == '_')
+        length++;
+    if (length == 0 || text[length] != '@' || !endpoint_parse(text + length + 1, &secret->endpoint))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--secret takes NAME@HOST[:PORT], where NAME is a variable of the server's and "
+                    "HOST is one host, such as GITHUB_TOKEN@github.com.");
+    secret->name = xstrndup(text, length);
+    secret->placeholder = xasprintf("sandpit-%s-placeholder", secret->name);
+    return load_value(secret, must_be_set, err);
+}
+
+void secret_clear(struct secret *secret)
+{
+    free(secret->name);
+    free(secret->placeholder);
+    free(secret->value);
+}
+
+bool secret_is_for(const struct secret *secret, const struct endpoint *endpoint)
+{
+    return streq(secret->endpoint.host, endpoint->host) &&
+           port_matches(secret->endpoint.port, endpoint->port);
+}
+
+/* Only the first in each header, so that a request cannot grow without bound. */
+static bool replace(struct buffer *text, const char *old, const char *new)
+{
+    const char *found = memmem(buffer_text(text), text->length, old, strlen(old));
+    if (!found)
+        return false;
+    auto_buffer struct buffer before = buffer_take(text);
+    size_t start = (size_t)(found - before.data), end = start + strlen(old);
+    buffer_append(text, before.data, start);
+    buffer_puts(text, new);
+    buffer_append(text, before.data + end, before.length - end);
+    return true;
+}
+
+/* The placeholder as both user and password, which git is given, stands for a whole login. */
+static bool fill_in_login(const struct secret *secret, struct buffer *login)
+{
+    auto_free char *doubled = xasprintf("%s:%s", secret->placeholder, secret->placeholder);
+    auto_free char *whole = git_login(secret->endpoint.host, NULL, secret->value);
+    return replace(login, doubled, whole) || replace(login, secret->placeholder, secret->value);
+}
+
+void secret_fill_in(const struct secret *secret, struct buffer *value)
+{
+    auto_buffer struct buffer login = { 0 };
+    if (replace(value, secret->placeholder, secret->value) ||
+        strncasecmp(buffer_text(value), BASIC, strlen(BASIC)) != 0 ||
+        !base64_decode(&login, value->data + strlen(BASIC), value->length - strlen(BASIC)) ||
+        !fill_in_login(secret, &login))
+        return;
+    buffer_truncate(value, strlen(BASIC));
+    base64_encode(value, login.data, login.length);
+}

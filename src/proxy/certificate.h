@@ -1,0 +1,8 @@
+/* Certificates that strict verifiers accept, Python's since 3.13 among them. NULL on failure. */
+#pragma once
+
+#include <openssl/types.h>
+
+X509 *certificate_for_authority(EVP_PKEY *key);
+X509 *certificate_for_host(const char *host, EVP_PKEY *key, X509 *authority,
+                           EVP_PKEY *authority_key);

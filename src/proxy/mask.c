@@ -1,0 +1,147 @@
+#include "proxy/mask.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/base64.h"
+#include "base/memory.h"
+
+/* A shorter piece of base64 would turn up by chance. */
+#define SHORTEST_ENCODED 6
+
+static void lower(char *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        bytes[i] = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] | 0x20 : bytes[i]);
+}
+
+static void add_form(struct mask *mask, const char *bytes, size_t length)
+{
+    auto_free char *form = xstrndup(bytes, length);
+    lower(form, length);
+    mask->forms = mask->forms ?: json_object();
+    json_object_set_new_nocheck(mask->forms, form, json_true());
+    mask->longest = MAX(mask->longest, length);
+}
+
+/* In a longer text it may begin at any of three offsets. The digits at its edges then depend on
+ * its neighbours, and are left out. */
+static void add_base64_forms(struct mask *mask, const char *secret)
+{
+    for (size_t offset = 0; offset < 3; offset++) {
+        auto_free char *shifted = xasprintf("%*s%s", (int)offset, "", secret);
+        auto_buffer struct buffer digits = { 0 };
+        base64_encode(&digits, shifted, strlen(shifted));
+        size_t start = (offset * 8 + 5) / 6, end = strlen(shifted) * 8 / 6;
+        if (end < start + SHORTEST_ENCODED)
+            continue;
+        add_form(mask, digits.data + start, end - start);
+        auto_buffer struct buffer escaped = { 0 };
+        for (char *digit = digits.data + start; digit < digits.data + end; digit++) {
+            buffer_printf(&escaped, "%s%c", *digit == '/' ? "\\" : "", *digit);
+            if (*digit == '+' || *digit == '/') /* the alphabet for URLs */
+                *digit = *digit == '+' ? '-' : '_';
+        }
+        add_form(mask, digits.data + start, end - start);
+        add_form(mask, escaped.data, escaped.length);
+    }
+}
+
+enum escape {
+    ESCAPE_PERCENT,
+    ESCAPE_BACKSLASH,
+    ESCAPE_ENTITY,
+};
+
+static void append_escaped(struct buffer *into, enum escape escape, char byte)
+{
+    static const char *const entities[] = {
+        ['&'] = "amp", ['<'] = "lt", ['>'] = "gt", ['"'] = "quot", ['\''] = "#x27"
+    };
+    if (escape == ESCAPE_PERCENT)
+        buffer_printf(into, "%%%02x", byte);
+    else if (escape == ESCAPE_BACKSLASH)
+        buffer_printf(into, "\\%c", byte);
+    else
+        buffer_printf(into, "&%s;", entities[(size_t)byte]);
+}
+
+static void add_escaped_forms(struct mask *mask, const char *secret)
+{
+    static const struct {
+        enum escape escape;
+        const char *special;
+    } styles[] = {
+        { ESCAPE_PERCENT, " !\"#$%&'()*+,/:;<=>?@[\\]^`{|}" },
+        { ESCAPE_PERCENT, " !\"#$%&'()*+,:;<=>?@[\\]^`{|}" },
+        { ESCAPE_PERCENT, " \"#$%&+,/:;<=>?@[\\]^`{|}" },
+        { ESCAPE_BACKSLASH, "\"\\" },
+        { ESCAPE_BACKSLASH, "\"\\/" },
+        { ESCAPE_ENTITY, "&<>\"'" },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(styles); i++) {
+        auto_buffer struct buffer form = { 0 };
+        for (const char *byte = secret; *byte; byte++)
+            if (strchr(styles[i].special, *byte))
+                append_escaped(&form, styles[i].escape, *byte);
+            else
+                buffer_append(&form, byte, 1);
+        add_form(mask, form.data, form.length);
+    }
+}
+
+void mask_add(struct mask *mask, const char *secret)
+{
+    add_form(mask, secret, strlen(secret));
+    add_base64_forms(mask, secret);
+    add_escaped_forms(mask, secret);
+}
+
+static void find_forms(struct mask *mask)
+{
+    size_t length = mask->held.length;
+    auto_free char *folded = memcpy(xmalloc(length), mask->held.data, length);
+    lower(folded, length);
+    const char *form;
+    json_t *unused;
+    json_object_foreach (mask->forms, form, unused) {
+        size_t size = strlen(form);
+        for (char *at = folded; (at = memmem(at, length - (size_t)(at - folded), form, size));
+             at += size)
+            memset(mask->hidden.data + (at - folded), true, size);
+    }
+}
+
+/* What is held back must not depend on the secret, or its timing would tell of each right guess.
+ * No form has a control character, so a line goes out as soon as it is whole. */
+static size_t length_to_hold(const struct mask *mask)
+{
+    size_t count = 0, most = MIN(mask->longest - 1, mask->held.length);
+    while (count < most && !iscntrl((unsigned char)mask->held.data[mask->held.length - 1 - count]))
+        count++;
+    return count;
+}
+
+void mask_apply(struct mask *mask, struct buffer *bytes, bool is_last)
+{
+    if (!mask->forms || (bytes->length == 0 && (!is_last || mask->held.length == 0)))
+        return;
+    memset(buffer_reserve(&mask->hidden, bytes->length), false, bytes->length);
+    buffer_commit(&mask->hidden, bytes->length);
+    buffer_move(&mask->held, bytes, bytes->length);
+    find_forms(mask);
+
+    size_t length = mask->held.length - (is_last ? 0 : length_to_hold(mask));
+    buffer_move(bytes, &mask->held, length);
+    for (size_t i = 0; i < length; i++)
+        bytes->data[i] = (char)(mask->hidden.data[i] ? '*' : bytes->data[i]);
+    buffer_drop(&mask->hidden, length);
+}
+
+void mask_clear(struct mask *mask)
+{
+    json_decref(mask->forms);
+    buffer_clear(&mask->held);
+    buffer_clear(&mask->hidden);
+    *mask = (struct mask){ 0 };
+}

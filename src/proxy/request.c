@@ -1,0 +1,59 @@
+#include "proxy/request.h"
+
+#include <string.h>
+#include <strings.h>
+
+static bool is_named(const struct http_field *field, const char *name)
+{
+    return strcasecmp(field->name, name) == 0;
+}
+
+static bool is_passed_on(const struct request_plan *plan, const struct http_field *field)
+{
+    if (strncasecmp(field->name, "Proxy-", strlen("Proxy-")) == 0)
+        return false;
+    /* In HTTP/2, later requests could name another host unseen. */
+    if (is_named(field, "Upgrade"))
+        return plan->is_watched ? strcasecmp(field->value, "websocket") == 0
+                                : !strcasestr(field->value, "h2");
+    return !plan->is_watched || !(is_named(field, "Accept-Encoding") || is_named(field, "TE") ||
+                                  is_named(field, "Sec-WebSocket-Extensions"));
+}
+
+static void write_field(const struct request_plan *plan, const struct http_field *field,
+                        struct buffer *into)
+{
+    const struct policy *policy = plan->policy;
+    auto_buffer struct buffer value = { 0 };
+    buffer_puts(&value, field->value);
+    /* Past this length placeholders stay as they are, which bounds what a request can grow to. */
+    bool has_room = into->length < 4 * HTTP_MAX_HEAD;
+    for (size_t i = 0; plan->carries_secret && has_room && i < policy->secret_count; i++)
+        if (secret_is_for(&policy->secrets[i], &plan->route->endpoint))
+            secret_fill_in(&policy->secrets[i], &value);
+    buffer_printf(into, "%s: %s\r\n", field->name, buffer_text(&value));
+}
+
+void request_write_head(const struct request_plan *plan, struct buffer *into)
+{
+    const struct http_head *head = plan->head;
+    const struct route *route = plan->route;
+    auto_free char *real = endpoint_format(&route->endpoint);
+    auto_free char *asked = endpoint_as_rule(plan->asked);
+    auto_buffer struct buffer text = { 0 };
+    buffer_printf(&text, "%s %s%s%s%s HTTP/1.%d\r\n", head->method,
+                  route->is_forwarded ? "http://" : "", route->is_forwarded ? real : "",
+                  *plan->path == '/' || (*plan->path == '*' && !route->is_forwarded) ? "" : "/",
+                  plan->path, !head->is_old);
+
+    if (!http_field(head, "Host"))
+        buffer_printf(&text, "Host: %s\r\n", asked);
+    for (size_t i = 0; i < head->count; i++)
+        if (is_passed_on(plan, &head->fields[i]))
+            write_field(plan, &head->fields[i], &text);
+    if (plan->is_watched)
+        buffer_puts(&text, "Accept-Encoding: identity\r\n");
+    if (route->is_forwarded && *route->proxy_login)
+        buffer_printf(&text, "Proxy-Authorization: %s\r\n", route->proxy_login);
+    buffer_printf(into, "%s\r\n", text.data);
+}

@@ -1,0 +1,410 @@
+#include "proxy/session.h"
+
+#include "base/text.h"
+#include "proxy/hello.h"
+#include "proxy/request.h"
+
+static void finish(struct session *session, bool broken)
+{
+    session->phase = PHASE_OVER;
+    flow_end(&session->guest.out, broken);
+}
+
+/* The text is a comment to a shell, since `curl | bash` runs whatever it gets. */
+static void answer_with(struct session *session, const struct error *why)
+{
+    const char *status = why->code == ERR_DENIED        ? "403 Blocked by sandpit"
+                         : why->code == ERR_UNAVAILABLE ? "502 Bad Gateway"
+                         : why->code == ERR_LIMIT       ? "503 Service Unavailable"
+                                                        : "400 Bad Request";
+    auto_free char *text = xasprintf("# sandpit: %s\n", why->message);
+    bool wants_body = !streq(session->request.method ?: "", "HEAD");
+    buffer_printf(&session->guest.out.bytes,
+                  "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+                  "Connection: close\r\n\r\n%s",
+                  status, strlen(text), wants_body ? text : "");
+    finish(session, false);
+}
+
+static void refuse(struct session *session, const struct endpoint *endpoint,
+                   const struct error *why)
+{
+    session->events->refused(session->ctx, endpoint, why);
+    if (session->phase == PHASE_SNIFFING || session->reply.state != REPLY_AWAITED)
+        finish(session, true);
+    else
+        answer_with(session, why);
+}
+
+static void refuse_malformed(struct session *session, const struct error *detail)
+{
+    struct error why;
+    error_set(&why, ERR_INVALID_ARGUMENT, "This request was not passed on: %s.", detail->message);
+    refuse(session, &session->target, &why);
+}
+
+static bool is_watched(const struct session *session)
+{
+    return session->mask.forms;
+}
+
+/* Connecting */
+
+static void dial(struct session *session, bool is_plain)
+{
+    struct error err;
+    side_clear(&session->host);
+    mask_clear(&session->mask);
+    session->is_connected = session->has_served = false;
+    session->phase = PHASE_DIALING;
+    if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
+        session_connected(session, NULL, &err);
+}
+
+void session_dial(struct session *session, const struct endpoint *target)
+{
+    session->is_tunnel = true;
+    session->target = *target;
+    dial(session, target->port == 80);
+}
+
+static void begin_exchange(struct session *session);
+
+void session_connected(struct session *session, const struct route *route, const struct error *err)
+{
+    if (err && session->request.method)
+        answer_with(session, err);
+    else if (err)
+        finish(session, true);
+    if (err)
+        return;
+
+    session->route = *route;
+    session->is_connected = true;
+    for (size_t i = 0; i < session->policy->secret_count; i++)
+        if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
+            mask_add(&session->mask, session->policy->secrets[i].value);
+    if (!session->is_tunnel) {
+        begin_exchange(session);
+        return;
+    }
+    if (session->request.method)
+        buffer_puts(&session->guest.out.bytes, "HTTP/1.1 200 Connection established\r\n\r\n");
+    http_head_clear(&session->request);
+    session->phase = PHASE_SNIFFING;
+}
+
+/* Many sites share an address, so a connection to one could be used to ask for another. It may be
+ * named only if the code connected by address, and the name is allowed too. */
+static bool check_claim(struct session *session, struct endpoint claimed, const char *where)
+{
+    const struct endpoint *target = &session->target;
+    claimed.port = claimed.port ?: target->port;
+    session->names_its_host = streq(claimed.host, target->host) && claimed.port == target->port;
+    if (session->names_its_host ||
+        (host_is_address(target->host) && session->events->allows(session->ctx, &claimed)))
+        return true;
+
+    struct error why;
+    auto_free char *one = endpoint_format(target), *other = endpoint_format(&claimed);
+    error_set(&why, ERR_DENIED, "The connection is to %s, but %s is %s. Make them the same.", one,
+              where, other);
+    refuse(session, &claimed, &why);
+    return false;
+}
+
+/* Tunnels */
+
+static bool looks_like_tls(const struct session *session)
+{
+    const char *bytes = session->guest.in.bytes.data;
+    return bytes[0] >= 20 && bytes[0] <= 23 &&
+           (session->target.port == 443 || session->guest.in.bytes.length == 1 || bytes[1] == 3);
+}
+
+static void refuse_protocol(struct session *session, const char *reason)
+{
+    struct error why;
+    error_set(&why, ERR_DENIED, "The connection to %s was closed: %s.", session->target.host,
+              reason);
+    refuse(session, &session->target, &why);
+}
+
+static void take_hello(struct session *session)
+{
+    struct endpoint name;
+    int result = hello_read_name(&session->guest.in.bytes, &name);
+    if (result == 0 && !session->guest.in.ended)
+        return;
+    if (result <= 0 || session->route.is_forwarded) {
+        refuse_protocol(session, result <= 0 ? "its TLS greeting is malformed"
+                                             : "the server's HTTP_PROXY takes no TLS on port 80");
+        return;
+    }
+    if (*name.host && !check_claim(session, name, "the name in its TLS greeting"))
+        return;
+    session->phase = is_watched(session) ? PHASE_REQUEST : PHASE_RAW;
+    SSL *tls = is_watched(session) ? trust_accept(session->trust, session->target.host) : NULL;
+    if (tls)
+        side_start_tls(&session->guest, tls);
+    else if (is_watched(session))
+        finish(session, true);
+}
+
+static void sniff(struct session *session)
+{
+    const struct flow *said = &session->guest.in, *heard = &session->host.in;
+    bool is_strict = is_watched(session) || session->target.port == 80;
+    int is_http = http_sniff(&said->bytes);
+    session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
+
+    if (said->bytes.length > 0 && looks_like_tls(session))
+        take_hello(session);
+    else if (is_http > 0)
+        session->phase = PHASE_REQUEST;
+    else if (is_http < 0 && !said->ended && heard->bytes.length == 0 && !heard->ended &&
+             !session->has_waited)
+        return;
+    else if (!is_strict)
+        session->phase = PHASE_RAW;
+    else if (said->bytes.length == 0 && heard->bytes.length == 0)
+        finish(session, false);
+    else
+        refuse_protocol(session, is_watched(session)
+                                     ? "a host that has a secret takes only HTTP/1.1, with or "
+                                       "without TLS"
+                                     : "port 80 takes only HTTP/1.1");
+}
+
+static void pass_raw(struct session *session)
+{
+    struct side *guest = &session->guest, *host = &session->host;
+    flow_pass(&guest->in, &host->out);
+    if (!is_watched(session))
+        flow_pass(&host->in, &guest->out);
+    else if (!websocket_pass(&session->websocket, &session->mask, &host->in, &guest->out))
+        finish(session, true);
+    if (guest->out.broken || guest->in.broken ||
+        (guest->out.ended && flow_is_spent(side_wire_out(host))))
+        finish(session, true);
+}
+
+/* HTTP */
+
+static void begin_exchange(struct session *session)
+{
+    struct side *host = &session->host;
+    if ((session->wants_tls || session->guest.tls) && !host->tls) {
+        SSL *tls = trust_connect(session->trust, session->route.endpoint.host);
+        if (!tls) {
+            refuse(session, &session->target,
+                   &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
+            return;
+        }
+        side_start_tls(host, tls);
+    }
+    bool is_private = host->tls || session->route.is_loopback;
+    request_write_head(
+        &(struct request_plan){ .head = &session->request,
+                                .path = session->path,
+                                .asked = &session->target,
+                                .route = &session->route,
+                                .policy = session->policy,
+                                .is_watched = is_watched(session),
+                                .carries_secret = is_private && session->names_its_host },
+        &host->out.bytes);
+    session->reply = (struct reply){ .request = &session->request,
+                                     .mask = &session->mask,
+                                     .is_forwarded = session->route.is_forwarded };
+    session->phase = PHASE_EXCHANGE;
+}
+
+static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
+{
+    return streq(a->host, b->host) && a->port == b->port;
+}
+
+/* Sets the path and, unless this is a tunnel, the target. */
+static int read_target(struct session *session, struct error *err)
+{
+    const struct http_head *request = &session->request;
+    struct http_url url;
+    session->path = request->target;
+    if (http_field_count(request, "Host") > 1)
+        return fail(err, ERR_INVALID_ARGUMENT, "it has two Host headers");
+    if (session->is_tunnel && (*request->target == '/' || streq(request->target, "*")))
+        return 0;
+    if (!http_parse_url(request->target, &url))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "its target is not an http or https URL with a valid host and no login");
+    if (session->is_tunnel && !same_endpoint(&url.endpoint, &session->target))
+        return fail(err, ERR_INVALID_ARGUMENT, "its URL is of another host than the connection");
+
+    session->path = url.path;
+    if (session->is_tunnel)
+        return 0;
+    session->is_connected &=
+        same_endpoint(&url.endpoint, &session->target) && url.is_secure == session->wants_tls;
+    session->target = url.endpoint;
+    session->wants_tls = url.is_secure;
+    return 0;
+}
+
+static void take_connect(struct session *session)
+{
+    struct endpoint target;
+    if (session->is_tunnel || !endpoint_parse(session->request.target, &target) || !target.port) {
+        refuse_malformed(session, &(struct error){ .message = "CONNECT takes HOST:PORT, once" });
+        return;
+    }
+    session->wants_tls = false;
+    session_dial(session, &target);
+}
+
+static void take_request(struct session *session)
+{
+    struct error err;
+    struct endpoint claimed;
+    const char *host = http_field(&session->request, "Host");
+    if (read_target(session, &err) < 0 ||
+        body_begin(&session->upload, &session->request, FRAMING_LENGTH, &err) < 0)
+        refuse_malformed(session, &err);
+    else if (host && !endpoint_parse(host, &claimed))
+        refuse_malformed(session, &(struct error){ .message = "its Host header is no host" });
+    else if (!check_claim(session, host ? claimed : session->target, "its Host header"))
+        return;
+    else if (session->is_connected)
+        begin_exchange(session);
+    else
+        dial(session, !session->wants_tls);
+}
+
+static void await_request(struct session *session)
+{
+    const struct flow *heard = &session->host.in;
+    struct side *guest = &session->guest;
+    struct error err;
+    if (!flow_has_room(&session->host.out))
+        return;
+    bool host_is_done = session->is_connected && (heard->ended || heard->bytes.length > 0);
+    int result = host_is_done ? 0 : http_read_request(&guest->in.bytes, &session->request, &err);
+
+    if (result < 0)
+        refuse_malformed(session, &err);
+    else if (result > 0 && streq(session->request.method, "CONNECT"))
+        take_connect(session);
+    else if (result > 0)
+        take_request(session);
+    else if (guest->failure.code && !session->has_served)
+        refuse_protocol(session,
+                        "the program did not accept the proxy's certificate. Make it trust "
+                        "the file in $SSL_CERT_FILE");
+    else if (host_is_done || (guest->in.ended && side_wire_out(&session->host)->bytes.length == 0))
+        finish(session, false);
+}
+
+static bool pass_upload(struct session *session)
+{
+    struct flow *from = &session->guest.in, *to = &session->host.out;
+    auto_buffer struct buffer content = { 0 };
+    struct error err;
+    if (session->upload.done || !flow_has_room(to))
+        return true;
+    if (body_read(&session->upload, from, &content, &err) < 0) {
+        if (from->ended)
+            finish(session, true);
+        else
+            refuse_malformed(session, &err);
+        return false;
+    }
+    body_write(session->upload.framing, &content, session->upload.done, &to->bytes);
+    return true;
+}
+
+static void fail_at_reply(struct session *session, const struct error *detail)
+{
+    const struct error *failure = &session->host.failure;
+    struct error why;
+    error_set(&why, ERR_UNAVAILABLE, "No reply from %s could be passed on: %s.",
+              session->target.host, failure->code ? failure->message : detail->message);
+    /* A host may close a kept connection just as it is used again. Clients try anew if they see
+     * only that. */
+    if (session->has_served && !session->reply.was_heard)
+        finish(session, false);
+    else if (session->guest.in.ended && !failure->code && !session->reply.was_heard)
+        finish(session, true);
+    else
+        refuse(session, &session->target, &why);
+}
+
+static void exchange(struct session *session)
+{
+    struct side *guest = &session->guest, *host = &session->host;
+    struct reply *reply = &session->reply;
+    struct error err;
+    if (!pass_upload(session))
+        return;
+    if (reply_pass(reply, &host->in, &guest->out, &err) < 0) {
+        fail_at_reply(session, &err);
+    } else if (reply->state == REPLY_SWITCHED) {
+        session->phase = PHASE_RAW;
+    } else if (reply->state != REPLY_WHOLE) {
+        return;
+    } else if (reply->framing == FRAMING_CLOSE || host->in.ended) {
+        finish(session, false);
+    } else if (session->upload.done) {
+        reply_clear(reply);
+        http_head_clear(&session->request);
+        session->has_served = true;
+        session->phase = PHASE_REQUEST;
+    }
+}
+
+static void step(struct session *session)
+{
+    static void (*const steps[PHASE_OVER + 1])(struct session *) = {
+        [PHASE_REQUEST] = await_request,
+        [PHASE_SNIFFING] = sniff,
+        [PHASE_EXCHANGE] = exchange,
+        [PHASE_RAW] = pass_raw,
+    };
+    side_pump(&session->guest);
+    side_pump(&session->host);
+    if (steps[session->phase])
+        steps[session->phase](session);
+    side_pump(&session->guest);
+    side_pump(&session->host);
+}
+
+/* It differs after any step that did something. */
+static size_t state_of(const struct session *session)
+{
+    const struct side *sides[] = { &session->guest, &session->host };
+    size_t state = session->phase;
+    for (size_t i = 0; i < ARRAY_LEN(sides); i++) {
+        const struct flow *flows[] = { &sides[i]->in, &sides[i]->out, &sides[i]->sealed_in,
+                                       &sides[i]->sealed_out };
+        for (size_t j = 0; j < ARRAY_LEN(flows); j++)
+            state = state * 0x100000001b3 + flows[j]->bytes.length * 2 + flows[j]->ended;
+    }
+    return state;
+}
+
+void session_advance(struct session *session)
+{
+    size_t before;
+    do {
+        before = state_of(session);
+        step(session);
+    } while (state_of(session) != before);
+    session->is_undecided &= session->phase == PHASE_SNIFFING;
+}
+
+void session_clear(struct session *session)
+{
+    side_clear(&session->guest);
+    side_clear(&session->host);
+    http_head_clear(&session->request);
+    reply_clear(&session->reply);
+    mask_clear(&session->mask);
+}

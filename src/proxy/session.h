@@ -1,0 +1,61 @@
+/* One connection from code in a sandbox, from its first byte to its last: where it may go, and what
+ * passes. It does no I/O. Its owner fills and empties the two sides' wires, and connects to hosts.
+ * docs/network.md gives the rules. */
+#pragma once
+
+#include "net/route.h"
+#include "proxy/reply.h"
+#include "proxy/side.h"
+#include "proxy/trust.h"
+#include "proxy/websocket.h"
+
+struct session_events {
+    /* Starts a connection in place of any earlier one, if that is allowed. `is_plain` says that
+     * it is for plain HTTP. The answer comes later, by session_connected. */
+    int (*dial)(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err);
+    bool (*allows)(void *ctx, const struct endpoint *endpoint);
+    /* The session has turned away a request for this host, or could not complete one. */
+    void (*refused)(void *ctx, const struct endpoint *endpoint, const struct error *why);
+};
+
+struct session {
+    const struct session_events *events;
+    void *ctx;
+    const struct policy *policy;
+    struct trust *trust;
+    struct side guest, host;
+
+    enum phase {
+        PHASE_REQUEST,
+        PHASE_DIALING,
+        PHASE_SNIFFING, /* for the protocol in a tunnel */
+        PHASE_EXCHANGE,
+        PHASE_RAW,
+        PHASE_OVER, /* the host can be let go; the guest's wire may still have bytes */
+    } phase;
+    bool is_tunnel; /* it is bound to `target`; otherwise each request names its host */
+    struct endpoint target;
+    struct route route;
+    bool is_connected, has_served;
+    bool is_undecided; /* the owner sets `has_waited` if this lasts */
+    bool has_waited;
+
+    struct http_head request;
+    const char *path;
+    bool wants_tls, names_its_host;
+    struct body upload;
+    struct reply reply;
+    struct mask mask;
+    struct websocket websocket;
+};
+
+/* The first four members are set, and the rest is zero: that is a client of an HTTP proxy. This
+ * makes it a tunnel from the start. */
+void session_dial(struct session *session, const struct endpoint *target);
+
+/* `route` is NULL if `err` is set. */
+void session_connected(struct session *session, const struct route *route, const struct error *err);
+
+/* Does all that the bytes at hand allow. */
+void session_advance(struct session *session);
+void session_clear(struct session *session);

@@ -1,0 +1,163 @@
+#include "proxy/trust.h"
+
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+
+#include "base/fd.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "proxy/certificate.h"
+
+#define BEGIN "-----BEGIN CERTIFICATE-----"
+#define END "-----END CERTIFICATE-----"
+#define MAX_AUTHORITIES (4 * MIB)
+
+struct trust {
+    struct buffer extra;
+    EVP_PKEY *authority_key, *host_key;
+    X509 *authority;
+    SSL_CTX *accepting, *connecting; /* NULL while there is no need for them */
+};
+
+/* The variables in which people name their company's authority. */
+static const char *const authority_variables[] = { "SSL_CERT_FILE",      "NODE_EXTRA_CA_CERTS",
+                                                   "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+                                                   "GIT_SSL_CAINFO",     "PIP_CERT" };
+
+/* Only certificates are taken: such a file may hold a private key too. */
+static size_t take_certificates(struct buffer *into, const char *text)
+{
+    size_t count = 0;
+    for (const char *end;
+         (text = strstr(text, BEGIN)) && (end = strstr(text + strlen(BEGIN), "-----"));
+         text = end) {
+        if (!starts_with(end, END))
+            continue;
+        auto_buffer struct buffer block = { 0 };
+        append_with_lf(&block, text, (size_t)(end - text) + strlen(END));
+        if (!strstr(buffer_text(into), block.data))
+            buffer_printf(into, "%s\n", block.data);
+        count++;
+    }
+    return count;
+}
+
+static void read_extra_authorities(struct trust *trust)
+{
+    json_auto_t *seen = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(authority_variables); i++) {
+        const char *name = authority_variables[i], *path = getenv(name) ?: "";
+        auto_buffer struct buffer text = { 0 };
+        if (!*path || json_object_get(seen, path))
+            continue;
+        json_object_set_new_nocheck(seen, path, json_true());
+        if (read_file_at(AT_FDCWD, path, MAX_AUTHORITIES, &text) < 0)
+            log_line("%s is passed over, as %s cannot be read: %m.", name, path);
+        else if (take_certificates(&trust->extra, buffer_text(&text)) == 0)
+            log_line("%s is passed over, as %s has no certificate in PEM form. `openssl x509 "
+                     "-inform der` converts a binary one.",
+                     name, path);
+    }
+}
+
+static bool make_connecting(struct trust *trust)
+{
+    SSL_CTX *context = trust->connecting = SSL_CTX_new(TLS_client_method());
+    if (!context)
+        return false;
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+    SSL_CTX_set_default_verify_paths(context);
+
+    BIO *text = BIO_new_mem_buf(buffer_text(&trust->extra), -1);
+    for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
+        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), each);
+    BIO_free(text);
+    return true;
+}
+
+static bool make_authority(struct trust *trust)
+{
+    trust->authority_key = EVP_EC_gen("P-256");
+    trust->host_key = EVP_EC_gen("P-256");
+    trust->accepting = SSL_CTX_new(TLS_server_method());
+    if (!trust->authority_key || !trust->host_key || !trust->accepting)
+        return false;
+    SSL_CTX_set_options(trust->accepting, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+    SSL_CTX_set_session_cache_mode(trust->accepting, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(trust->accepting, 0);
+
+    trust->authority = certificate_for_authority(trust->authority_key);
+    BIO *text = BIO_new(BIO_s_mem());
+    char *bytes;
+    bool made = trust->authority && PEM_write_bio_X509(text, trust->authority);
+    size_t length = (size_t)BIO_get_mem_data(text, &bytes);
+    buffer_append(&trust->extra, bytes, length);
+    BIO_free(text);
+    return made;
+}
+
+struct trust *trust_new(const struct policy *policy, struct error *err)
+{
+    struct trust *trust = xzalloc(sizeof *trust);
+    if (policy->hosts.count == 0)
+        return trust;
+    read_extra_authorities(trust);
+    if (policy->secret_count == 0 || (make_connecting(trust) && make_authority(trust)))
+        return trust;
+    trust_free(trust);
+    error_set(err, ERR_UNAVAILABLE,
+              "OpenSSL cannot make the authority that --secret needs. Check OPENSSL_CONF.");
+    return NULL;
+}
+
+void trust_free(struct trust *trust)
+{
+    if (!trust)
+        return;
+    SSL_CTX_free(trust->accepting);
+    SSL_CTX_free(trust->connecting);
+    X509_free(trust->authority);
+    EVP_PKEY_free(trust->authority_key);
+    EVP_PKEY_free(trust->host_key);
+    buffer_clear(&trust->extra);
+    free(trust);
+}
+
+const char *trust_extra_authorities(const struct trust *trust)
+{
+    return buffer_text(&trust->extra);
+}
+
+static SSL *keep_if(bool is_ready, SSL *tls)
+{
+    if (!is_ready)
+        SSL_free(tls);
+    return is_ready ? tls : NULL;
+}
+
+SSL *trust_accept(struct trust *trust, const char *host)
+{
+    X509 *certificate =
+        certificate_for_host(host, trust->host_key, trust->authority, trust->authority_key);
+    SSL *tls = SSL_new(trust->accepting);
+    bool is_ready =
+        tls && certificate && SSL_use_cert_and_key(tls, certificate, trust->host_key, NULL, 1) == 1;
+    X509_free(certificate);
+    if (is_ready)
+        SSL_set_accept_state(tls);
+    return keep_if(is_ready, tls);
+}
+
+SSL *trust_connect(struct trust *trust, const char *host)
+{
+    SSL *tls = trust->connecting || make_connecting(trust) ? SSL_new(trust->connecting) : NULL;
+    if (!tls)
+        return NULL;
+    SSL_set_connect_state(tls);
+    if (host_is_address(host))
+        return keep_if(X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host) == 1, tls);
+    return keep_if(SSL_set1_host(tls, host) == 1 && SSL_set_tlsext_host_name(tls, host) == 1, tls);
+}

@@ -1,0 +1,8 @@
+/* What a sandbox is told at its start so that ordinary programs find their way out: variables,
+ * settings files, the allowed hosts and the authorities to trust. None of it is secret. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+/* The body of the agent's "setup". */
+json_t *provision_for(const struct sandbox *box);

@@ -1,0 +1,250 @@
+"""A secret reaches its host, and neither the sandbox nor anybody else."""
+
+import base64
+import gzip
+import json
+import os
+import urllib.parse
+import zlib
+from pathlib import Path
+
+import pytest
+from git_server import commit, git
+from harness import descendants_of
+
+SECRET = 'Zq7/real+s3cret="value"&9xK'
+STARS = "*" * len(SECRET)
+PLACEHOLDER = "sandpit-TOKEN-placeholder"
+CURL = 'curl -sS -H "Authorization: Bearer $TOKEN"'
+
+
+@pytest.fixture
+def with_secret(outside):
+    def start(host, *others, value=SECRET, **env):
+        flags = ["--secret", f"TOKEN@{host}"]
+        return outside.serve(host, *others, flags=flags, env={"TOKEN": value, **env})
+
+    return start
+
+
+def logins(web):
+    return [request.headers["Authorization"] for request in web.requests]
+
+
+def echo(handler, request):
+    login = request.headers["Authorization"]
+    handler.reply(200, {"X-Echo": login}, login.encode())
+
+
+def holds(pid, needle):
+    with open(f"/proc/{pid}/mem", "rb", buffering=0) as memory:
+        for line in Path(f"/proc/{pid}/maps").read_text().splitlines():
+            start, end = (int(each, 16) for each in line.split()[0].split("-"))
+            if line.split()[1].startswith("rw") and end - start < 1 << 28:
+                memory.seek(start)
+                if needle in memory.read(end - start):
+                    return True
+    return False
+
+
+def test_the_host_receives_it_and_a_search_of_the_sandbox_does_not(
+    host, outside, with_secret, sanitized
+):
+    web = outside.web({"/": echo}, tls=True)
+    server, url = with_secret(web.at("api.test")), f"https://{web.at('api.test')}/"
+    assert "$TOKEN" in server.call("create_sandbox").text
+    python = f"""
+import os, urllib.request as u
+headers = {{'Authorization': 'Bearer ' + os.environ['TOKEN']}}
+kept = u.urlopen(u.Request({url!r}, headers=headers)).read()
+kept.decode()
+"""
+    assert server.value(python) == repr(f"Bearer {STARS}")
+    fetch = f"await (await fetch('{url}', {{headers: {{authorization: 'Bearer ' + process.env.TOKEN}}}})).text()"
+    assert STARS in server.value(fetch, "javascript")
+    server.output(f'{CURL} -i {url} >saved; wget -q --header "Authorization: Bearer $TOKEN" {url}')
+    assert logins(web) == [f"Bearer {SECRET}"] * 4
+
+    seen = server.output(
+        "env; cat saved index.html /run/sandpit/network/*[^m] /proc/*/environ 2>&- || :"
+    )
+    assert PLACEHOLDER in seen
+    assert "s3cret" not in seen
+    files = [each for each in host.state.rglob("*") if each.is_file() and not each.is_symlink()]
+    assert any(STARS.encode() in each.read_bytes() for each in files)
+    assert not any(b"s3cret" in each.read_bytes() for each in files)
+    if os.getuid() == 0 and not sanitized:  # only root may read the agent's memory
+        inside = descendants_of(server.pid)
+        assert holds(server.pid, b"s3cret")
+        assert any(holds(pid, PLACEHOLDER.encode()) for pid in inside)
+        assert not any(holds(pid, b"s3cret") for pid in inside)
+
+
+def test_it_goes_into_basic_credentials_and_any_header_but_no_url_or_body(outside, with_secret):
+    web = outside.web({"/": echo}, tls=True)
+    server = with_secret(web.at("api.test"), value=f"{SECRET}\r\n")
+    url = f"https://{web.at('api.test')}/"
+    echoed = server.output(
+        f'curl -s -u "me:$TOKEN" -H "X-Key: $TOKEN" -d "$TOKEN" "{url}?$TOKEN" --noproxy "*"'
+    )
+    (request,) = web.requests
+    assert base64.b64decode(logins(web)[0].split()[1]).decode() == f"me:{SECRET}"
+    assert request.headers["X-Key"] == SECRET
+    assert (request.path, request.body) == (f"/?{PLACEHOLDER}", PLACEHOLDER.encode())
+    assert echoed.startswith("Basic bWU6" + "*" * 30)
+
+
+def test_it_goes_to_no_other_host_port_or_name(outside, with_secret):
+    other = outside.web({"/": b"other"}, tls=True)
+
+    def redirect(handler, request):
+        handler.reply(302, {"Location": f"https://{other.at(request.path.partition('?')[2])}/"})
+
+    web = outside.web({"/": b"", "/away": redirect}, tls=True)
+    hosts = [web.at("api.test"), web.at("other.test"), web.at(outside.address)]
+    server = with_secret(*hosts, other.at("other.test"), other.at("api.test"))
+    for name in ("other.test", "api.test"):
+        assert server.output(f"{CURL} --location-trusted https://{hosts[0]}/away?{name}") == "other"
+    assert logins(other) == [f"Bearer {PLACEHOLDER}"] * 2
+
+    web.requests.clear()
+    assert "its Host header" in server.output(f"{CURL} -H 'Host: other.test' https://{hosts[0]}/")
+    server.output(f"{CURL} https://{hosts[1]}/ https://{hosts[2]}/")
+    server.output(f"{CURL} -H 'Host: {hosts[0]}' https://{hosts[1]}/ https://{hosts[2]}/")
+    assert logins(web) == [f"Bearer {PLACEHOLDER}"] * 4
+
+
+def test_tls_is_ended_for_the_secrets_host_alone_with_an_authority_of_this_server(
+    outside, with_secret
+):
+    web = outside.web({"/": b""}, tls=True)
+    issuers = []
+    for _ in range(2):
+        server = with_secret(web.at("api.test"), web.at("other.test"))
+        for name in ("api.test", "other.test"):
+            issuers.append(server.output(f"curl -sv https://{web.at(name)} 2>&1 | grep issuer:"))
+    assert ["sandpit" in issuer for issuer in issuers] == [True, False, True, False]
+    assert issuers[0] != issuers[2]
+    pinned = server.bash(
+        f"curl --cacert /etc/ssl/certs/ca-certificates.crt https://{web.at('api.test')}"
+    )
+    assert pinned["status"] == "error"
+
+
+def test_it_is_sent_only_to_a_verified_host_or_in_clear_on_loopback(outside, with_secret):
+    secure, plain = outside.web({"/": b""}, tls=True), outside.web({"/": echo})
+    for name, env in (("api.test", {"SSL_CERT_FILE": ""}), ("unlisted.test", {})):
+        result = with_secret(secure.at(name), **env).bash(f"{CURL} -k https://{secure.at(name)}/")
+        assert "certificate is not trusted" in result["stdout"]
+    assert secure.requests == []
+
+    fetch = f"{CURL} http://{plain.at('api.test')}/"
+    assert with_secret(plain.at("api.test")).output(fetch) == f"Bearer {STARS}"
+    # Through a proxy it is no longer on loopback.
+    proxy = outside.company_proxy()
+    server = with_secret(plain.at("api.test"), HTTPS_PROXY=proxy.at("127.0.0.1"))
+    assert server.output(f"{fetch} -p") == f"Bearer {PLACEHOLDER}"
+    assert logins(plain) == [f"Bearer {SECRET}", f"Bearer {PLACEHOLDER}"]
+
+
+def test_an_echo_is_masked_however_it_is_cut_packed_or_spelt(outside, with_secret):
+    raw = SECRET.encode()
+
+    def bytewise(handler, _):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        for byte in b"<" + raw + raw + b">":
+            handler.wfile.write(b"1\r\n%c\r\n" % byte)
+        handler.wfile.write(b"0\r\nX-Echo: " + raw + b"\r\n\r\n")
+
+    def packed(coding, data):
+        return lambda handler, _: handler.reply(200, {"Content-Encoding": coding}, data)
+
+    spellings = [
+        SECRET.upper(),
+        json.dumps(SECRET)[1:-1],
+        urllib.parse.quote(SECRET),
+        urllib.parse.quote_plus(SECRET),
+        *(base64.b64encode(bytes(n) + raw).decode()[4:-4] for n in range(3)),
+    ]
+    spelt = spellings[:4] + [base64.b64encode(bytes(n) + raw).decode() for n in range(3)]
+    pages = {
+        "/bytewise": bytewise,
+        "/gzip": packed("gzip", gzip.compress(bytes(300_000) + raw[:9]) + gzip.compress(raw[9:])),
+        "/deflate": packed("deflate", zlib.compress(raw)),
+        "/br": packed("br", raw),
+        "/spelt": " ".join(spelt).encode(),
+    }
+    web = outside.web(pages, tls=True)
+    server, curl = (
+        with_secret(web.at("api.test")),
+        f"curl -s --compressed https://{web.at('api.test')}",
+    )
+    assert server.output(f"{curl}/bytewise") == f"<{STARS * 2}>"
+    assert "s3cret" not in server.output(f"{curl}/bytewise -i --raw")
+    assert server.output(f"{curl}/gzip | tail -c +300001; {curl}/deflate") == STARS * 2
+    assert "cannot be searched" in server.output(f"{curl}/br")
+    masked = server.output(f"{curl}/spelt")
+    assert len(masked) == len(pages["/spelt"])
+    assert not any(each[:8] in masked for each in spellings)
+    assert {request.headers["Accept-Encoding"] for request in web.requests} == {"identity"}
+
+
+def test_a_stream_of_events_is_not_held_back(outside, with_secret):
+    def events(handler, _):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\ndata: 1\n\n")
+        handler.rfile.read(1)
+
+    web = outside.web({"/": events}, tls=True)
+    code = f"import urllib.request as u; u.urlopen('https://{web.at('api.test')}/').readline()"
+    assert with_secret(web.at("api.test")).value(code) == r"b'data: 1\n'"
+
+
+def test_a_websocket_gets_it_and_its_frames_are_masked(outside, with_secret):
+    def upgrade(handler, request):
+        raw = request.headers["Authorization"].encode()
+        handler.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n")
+        handler.wfile.write(
+            b"\x01\x09" + raw[:9] + b"\x89\x00" + b"\x80%c" % len(raw[9:]) + raw[9:]
+        )
+        handler.wfile.write(b"\x81\x02" + handler.rfile.read(2))
+        handler.close_connection = True
+
+    web = outside.web({"/": upgrade})
+    request = f"GET / HTTP/1.1\r\nUpgrade: websocket\r\nAuthorization: {PLACEHOLDER}\r\n\r\n"
+    code = f"""
+import socket
+c = socket.create_connection(('api.test', {web.port}))
+c.sendall({request.encode()} + b'hi')
+c.makefile('rb').read().partition(b'\\r\\n\\r\\n')[2]
+"""
+    frames = b"\x89\x00\x81%c%s\x81\x02hi" % (len(STARS), STARS.encode())
+    assert with_secret(web.at("api.test")).value(code) == repr(frames)
+
+
+def test_git_pushes_with_it(outside, with_secret):
+    commit(outside.folder / "repo", {"a": "1"})
+    git(outside.folder / "repo", "config", "http.receivepack", "true")
+    forge = outside.git(outside.folder, token="gh_t0ken", tls=True)
+    server = with_secret(forge.at("git.test"), value="gh_t0ken")
+    server.call("create_sandbox", repo=f"https://{forge.at('git.test')}/repo")
+    pushed = server.output(
+        "head -c 3000000 /dev/urandom >big && git add big && git commit -qm big &&"
+        "git push -q origin HEAD:topic && git rev-parse HEAD"
+    )
+    assert git(outside.folder / "repo", "rev-parse", "topic") == pushed.strip()
+    assert set(forge.logins) == {"", "x-access-token:gh_t0ken"}
+
+
+def test_a_secret_allows_no_host_and_must_fit_in_a_header(host, outside):
+    web = outside.web({"/": b""}, tls=True)
+    flags = ["--secret", f"TOKEN@{web.at('api.test')}"]
+    result = outside.serve(flags=flags, env={"TOKEN": SECRET}).bash(
+        f"{CURL} https://{web.at('api.test')}"
+    )
+    assert result["blocked_hosts"] == [web.at("api.test")]
+    done = host.run("serve", *flags, env={"TOKEN": "s3cret\r\nX-Injected: 1"})
+    assert (done.returncode, b"one line" in done.stderr, b"s3cret" in done.stderr) == (
+        2,
+        True,
+        False,
+    )

@@ -1,0 +1,16 @@
+/* What a TLS client sends first. No shorter start of it gives another verdict, save "not yet". */
+#include "proxy/hello.h"
+#include "tests/fuzz/fuzz.h"
+
+void fuzz(struct buffer input)
+{
+    size_t cut = take_byte(&input);
+    struct endpoint name, early;
+    int verdict = hello_read_name(&input, &name);
+    check(verdict <= 0 || !name.host[strspn(name.host, "abcdefghijklmnopqrstuvwxyz0123456789-.:")]);
+
+    struct buffer start = take_bytes(&input, cut);
+    int early_verdict = hello_read_name(&start, &early);
+    check(early_verdict == 0 || early_verdict == verdict);
+    check(early_verdict <= 0 || streq(early.host, name.host));
+}

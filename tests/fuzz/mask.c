@@ -1,0 +1,31 @@
+/* A size, a line with a secret, and a text. Masked in pieces of that size, the text keeps its
+ * length and loses the secret. */
+#include <ctype.h>
+
+#include "proxy/mask.h"
+#include "tests/fuzz/fuzz.h"
+
+void fuzz(struct buffer input)
+{
+    size_t size = take_byte(&input) + 1U;
+    auto_free char *secret = take_line(&input);
+    for (const char *each = secret; *each; each++)
+        if (iscntrl((unsigned char)*each) || *each == '*')
+            return;
+    if (!*secret)
+        return;
+
+    __attribute__((cleanup(mask_clear))) struct mask mask = { 0 };
+    mask_add(&mask, secret);
+    auto_buffer struct buffer piece = { 0 }, joined = { 0 };
+    size_t length = input.length;
+    while (input.length > 0) {
+        struct buffer next = take_bytes(&input, size);
+        buffer_append(&piece, next.data, next.length);
+        mask_apply(&mask, &piece, input.length == 0);
+        check(mask.held.length < mask.longest);
+        buffer_move(&joined, &piece, piece.length);
+    }
+    check(joined.length == length);
+    check(!memmem(buffer_text(&joined), joined.length, secret, strlen(secret)));
+}

@@ -1,0 +1,114 @@
+/* One connection through the proxy. The input is parts between bars; a part's first letter says
+ * whose bytes it holds, or what happens. The secret goes only to its own host, what comes from
+ * there never holds it, and what a host is sent begins with a request that names that host. */
+#include "proxy/session.h"
+#include "tests/fuzz/fuzz.h"
+
+#define SECRET "\xfe!s3cret"
+#define SECRET_HOST "secret.test"
+
+struct world {
+    struct session session;
+    bool is_dialing, guest_typed_it;
+    struct route route;
+    struct buffer to_host, to_guest;
+};
+
+static bool allows(void *ctx, const struct endpoint *endpoint)
+{
+    return streq(endpoint->host, SECRET_HOST) || streq(endpoint->host, "a.test") ||
+           streq(endpoint->host, "127.0.0.2");
+}
+
+static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err)
+{
+    struct world *world = ctx;
+    buffer_clear(&world->to_host);
+    world->route = (struct route){ .endpoint = *endpoint, .is_loopback = true };
+    world->is_dialing = allows(ctx, endpoint);
+    return world->is_dialing ? 0 : fail(err, ERR_DENIED, "No.");
+}
+
+static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)
+{
+    check(*why->message && !strchr(why->message, '\n')); /* or a shell would run the rest */
+}
+
+static bool has_secret(const struct buffer *bytes)
+{
+    return memmem(buffer_text(bytes), bytes->length, SECRET, strlen(SECRET));
+}
+
+static void check_first_request(const struct world *world)
+{
+    auto_buffer struct buffer copy = { 0 };
+    __attribute__((cleanup(http_head_clear))) struct http_head head = { 0 };
+    struct endpoint named;
+    struct error err;
+    buffer_append(&copy, world->to_host.data, world->to_host.length);
+    if (world->route.endpoint.port != 80 || copy.length == 0 || copy.data[0] < ' ')
+        return;
+    check(http_read_request(&copy, &head, &err) == 1 && http_field_count(&head, "Host") == 1);
+    check(endpoint_parse(http_field(&head, "Host"), &named) && allows(NULL, &named));
+}
+
+static void settle(struct world *world)
+{
+    struct session *session = &world->session;
+    for (bool moved = true; moved;) {
+        session_advance(session);
+        struct buffer *sent = &side_wire_out(&session->host)->bytes;
+        struct buffer *told = &side_wire_out(&session->guest)->bytes;
+        bool is_its_host = streq(world->route.endpoint.host, SECRET_HOST);
+        moved = sent->length > 0 || told->length > 0 || world->is_dialing;
+        check(told->length < 4 * FLOW_ROOM);
+        buffer_move(&world->to_host, sent, sent->length);
+        check(is_its_host || world->guest_typed_it || !has_secret(&world->to_host));
+        buffer_move(&world->to_guest, told, told->length);
+        if (world->is_dialing) {
+            world->is_dialing = false;
+            session_connected(session, &world->route, NULL);
+        }
+    }
+    check_first_request(world);
+}
+
+static void play(struct world *world, char letter, struct buffer part)
+{
+    struct session *session = &world->session;
+    bool is_hosts = letter == 'h' || letter == 'H';
+    struct flow *flow = side_wire_in(is_hosts ? &session->host : &session->guest);
+    if (flow->ended || (is_hosts && !session->is_connected))
+        return;
+    if (is_hosts && !session->mask.forms && memchr(part.data, SECRET[0], part.length))
+        return; /* another host cannot know it */
+    world->guest_typed_it |= !is_hosts && memchr(part.data, SECRET[0], part.length);
+    session->has_waited |= letter == 'w' && session->is_undecided;
+    buffer_append(&flow->bytes, part.data, part.length);
+    if (letter == 'G' || letter == 'H')
+        flow_end(flow, false);
+    settle(world);
+    check(!has_secret(&world->to_guest));
+}
+
+void fuzz(struct buffer input)
+{
+    static const struct session_events events = { dial, allows, on_refused };
+    static struct secret secret = { "T", "sandpit-T-placeholder", SECRET, { SECRET_HOST, 0 } };
+    static const struct policy policy = { .hosts.count = 1, .secrets = &secret, .secret_count = 1 };
+    static struct trust *trust;
+    trust = trust ?: trust_new(&policy, &(struct error){ 0 });
+
+    struct world world = {
+        .session = { .events = &events, .ctx = &world, .policy = &policy, .trust = trust }
+    };
+    while (input.length > 0) {
+        char letter = (char)take_byte(&input);
+        const char *bar = memchr(input.data, '|', input.length);
+        play(&world, letter, take_bytes(&input, bar ? (size_t)(bar - input.data) : input.length));
+        take_byte(&input);
+    }
+    session_clear(&world.session);
+    buffer_clear(&world.to_host);
+    buffer_clear(&world.to_guest);
+}

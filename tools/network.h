@@ -1,0 +1,17 @@
+/* What results say of the network. */
+#pragma once
+
+#include "tools/tools.h"
+
+/* Checks the call's allow_hosts, and adds it to a new sandbox's settings. */
+int network_check(const struct call *call, json_t *settings, struct error *err);
+
+/* Sets allow_hosts, and tells of those hosts and their secrets. */
+void network_describe(struct call *call, const struct rules *rules);
+
+/* Takes the reference to what egress_take_incidents gave. Appends lines for a reader, and returns
+ * the hosts that were blocked. */
+json_t *network_explain(json_t *incidents, struct buffer *lines);
+
+/* The same into a result, with blocked_hosts. */
+void network_note_incidents(struct call *call, json_t *incidents);
