@@ -61,6 +61,7 @@ common = static_library(
   'src/tree/pack.c',
   'src/tree/remove.c',
   'src/tree/unpack.c',
+  'src/wire/bulk.c',
   'src/wire/courier.c',
   'src/wire/link.c',
   'src/wire/protocol.c',

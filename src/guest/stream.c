@@ -6,11 +6,14 @@
 #include "base/fd.h"
 #include "guest/loop.h"
 #include "guest/request.h"
+#include "wire/bulk.h"
 #include "wire/courier.h"
 #include "wire/protocol.h"
 
 #define RESEND_TICK_MS 500
 #define LAST_FLUSH_MS 250
+#define SHORT_READ (4 * KIB)
+#define SHORT_READS 4
 #define CONGESTED (512 * KIB)
 
 static struct {
@@ -60,8 +63,18 @@ static void receive(const char *bytes, size_t length)
 
 static void on_readable(struct watch *watch)
 {
+    /* After bulk data more is likely, which an eager read would copy. */
+    static unsigned short_reads;
     static char bytes[2 * LINK_MAX_PAYLOAD];
-    ssize_t count = read(watch->fd, bytes, sizeof bytes);
+    size_t room = stream.options.text ? 0 : link_bulk_room(stream.link);
+    size_t taken = bulk_take(watch->fd, room < SHORT_READ ? 0 : room);
+    if (taken > 0) {
+        short_reads = SHORT_READS;
+        receive(NULL, taken);
+        return;
+    }
+    ssize_t count = read(watch->fd, bytes, short_reads > 0 ? SHORT_READ : sizeof bytes);
+    short_reads -= short_reads > 0;
     if (count <= 0) {
         stream.closed |= count == 0 || errno != EAGAIN;
     } else if (stream.options.text) {

@@ -119,7 +119,7 @@ void tunnel_to_socket(struct channel *channel, int fd)
 {
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = fd;
-    tunnel->leads_out = true;
+    tunnel->leads_out = tunnel->splice.is_paced = true;
     begin_relaying(tunnel);
 }
 

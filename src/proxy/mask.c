@@ -11,8 +11,15 @@
 
 static void lower(char *bytes, size_t length)
 {
-    for (size_t i = 0; i < length; i++)
-        bytes[i] = (char)(bytes[i] >= 'A' && bytes[i] <= 'Z' ? bytes[i] | 0x20 : bytes[i]);
+    unsigned char __attribute__((vector_size(16))) block;
+    size_t i = 0;
+    for (; i + sizeof block <= length; i += sizeof block) {
+        memcpy(&block, bytes + i, sizeof block);
+        block |= (typeof(block))(block - 'A' < 26) & 0x20;
+        memcpy(bytes + i, &block, sizeof block);
+    }
+    for (; i < length; i++)
+        bytes[i] = (char)tolower((unsigned char)bytes[i]);
 }
 
 static void add_form(struct mask *mask, const char *bytes, size_t length)
@@ -133,8 +140,9 @@ void mask_apply(struct mask *mask, struct buffer *bytes, bool is_last)
 
     size_t length = mask->held.length - (is_last ? 0 : length_to_hold(mask));
     buffer_move(bytes, &mask->held, length);
-    for (size_t i = 0; i < length; i++)
-        bytes->data[i] = (char)(mask->hidden.data[i] ? '*' : bytes->data[i]);
+    const char *flags = mask->hidden.data, *end = flags + length;
+    for (const char *flag = flags; (flag = memchr(flag, true, (size_t)(end - flag))); flag++)
+        bytes->data[flag - flags] = '*';
     buffer_drop(&mask->hidden, length);
 }
 

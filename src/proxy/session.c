@@ -400,6 +400,27 @@ void session_advance(struct session *session)
     session->is_undecided &= session->phase == PHASE_SNIFFING;
 }
 
+size_t session_bulk_room(const struct session *session)
+{
+    const struct body *body = &session->reply.body;
+    if (is_watched(session) || session->host.tls || session->host.in.bytes.length > 0 ||
+        session->guest.out.bytes.length > 0)
+        return 0;
+    if (session->phase == PHASE_RAW)
+        return SIZE_MAX;
+    if (session->phase != PHASE_EXCHANGE || session->reply.state != REPLY_BEGUN)
+        return 0;
+    return body->framing == FRAMING_CLOSE    ? SIZE_MAX
+           : body->framing == FRAMING_LENGTH ? body->left
+                                             : 0;
+}
+
+void session_passed_bulk(struct session *session, size_t length)
+{
+    if (session->phase == PHASE_EXCHANGE && session->reply.body.framing == FRAMING_LENGTH)
+        session->reply.body.left -= length;
+}
+
 void session_clear(struct session *session)
 {
     side_clear(&session->guest);

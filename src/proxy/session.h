@@ -58,4 +58,9 @@ void session_connected(struct session *session, const struct route *route, const
 
 /* Does all that the bytes at hand allow. */
 void session_advance(struct session *session);
+
+/* How many of the host's next bytes may go straight to the guest, and the word that some have. */
+size_t session_bulk_room(const struct session *session);
+void session_passed_bulk(struct session *session, size_t length);
+
 void session_clear(struct session *session);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "wire/bulk.h"
 
 struct agent {
     uv_loop_t *loop;
@@ -54,6 +55,16 @@ void agent_flush(struct agent *agent)
     if (wanted != agent->polling_for)
         uv_poll_start(&agent->poll, wanted, on_ready);
     agent->polling_for = wanted;
+}
+
+size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most)
+{
+    size_t length = agent->hung_up ? 0 : bulk_take(from, MIN(most, channel_bulk_room(channel)));
+    if (length > 0) {
+        channel_announce(channel, length);
+        bulk_give(agent->stream, link_output(agent->link), length);
+    }
+    return length;
 }
 
 static void note_violation(struct agent *agent, const char *what)
@@ -284,6 +295,7 @@ void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
         lose(agent);
         return;
     }
+    setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ LINK_WIDE_WINDOW }, sizeof(int));
     agent->stream = stream;
     agent->poll.data = agent;
     if (heartbeat_ms > 0)

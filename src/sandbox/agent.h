@@ -35,6 +35,9 @@ struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *
                                    struct error *err);
 void agent_flush(struct agent *agent);
 
+/* Sends what the socket has, uncopied, if the channel can take some now. Returns how much. */
+size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most);
+
 /* Runs once, from the loop, and borrows its arguments. Either `reply` or `err` is NULL. */
 typedef void reply_cb(void *ctx, json_t *reply, const struct buffer *body, const struct error *err);
 

@@ -10,6 +10,7 @@
 #define HALF_CLOSED_MS 300000
 /* After its answer, code may finish sending, so that it does not lose the answer to a reset. */
 #define LINGER_MS 2000
+#define READ_SIZE (2 * FLOW_ROOM)
 
 struct outlet {
     struct session session;
@@ -84,12 +85,36 @@ static void give_credit(struct outlet *outlet)
     outlet->uncredited -= credit;
 }
 
+static size_t bulk_room(const struct outlet *outlet)
+{
+    return uplink_is_long(outlet->uplink) ? session_bulk_room(&outlet->session) : 0;
+}
+
+/* While the channel cannot take bulk, a few copied bytes wait in its backlog, so that its draining
+ * says when it can. */
+static void receive_from_host(struct outlet *outlet)
+{
+    struct session *session = &outlet->session;
+    size_t room = bulk_room(outlet);
+    session_passed_bulk(session, uplink_pass_bulk(outlet->uplink, outlet->channel, room));
+    uplink_receive(outlet->uplink, side_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
+}
+
+static void await_host(struct outlet *outlet)
+{
+    struct side *host = &outlet->session.host;
+    bool is_held_up = bulk_room(outlet) > 0 && channel_backlog(outlet->channel) > 0;
+    uplink_await(outlet->uplink,
+                 !side_wire_in(host)->ended && flow_has_room(side_wire_in(host)) && !is_held_up,
+                 side_wire_out(host)->bytes.length > 0);
+}
+
 static void move_bytes(struct outlet *outlet)
 {
     struct session *session = &outlet->session;
+    if (outlet->uplink)
+        receive_from_host(outlet);
     for (bool moved = true; moved;) {
-        if (outlet->uplink)
-            uplink_receive(outlet->uplink, side_wire_in(&session->host));
         session_advance(session);
         moved = send_to_guest(outlet);
         if (outlet->uplink)
@@ -99,7 +124,7 @@ static void move_bytes(struct outlet *outlet)
     if (session->phase == PHASE_OVER)
         hang_up(outlet);
     if (outlet->uplink)
-        uplink_await(outlet->uplink, side_wire_in(&session->host), side_wire_out(&session->host));
+        await_host(outlet);
 }
 
 static void pump(void *ctx);

@@ -7,7 +7,7 @@
 #include "sandbox/registry.h"
 #include "sandbox/tunnel.h"
 
-#define READ_SIZE (256 * KIB)
+#define BULK_AFTER (256 * KIB)
 /* The log's counts are at most this far behind. */
 #define RECORD_MS 1000
 
@@ -127,19 +127,31 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
     return uplink;
 }
 
-bool uplink_receive(struct uplink *uplink, struct flow *into)
+bool uplink_is_long(const struct uplink *uplink)
+{
+    return uplink->received >= BULK_AFTER;
+}
+
+size_t uplink_pass_bulk(struct uplink *uplink, struct channel *channel, size_t most)
+{
+    if (!uplink->is_readable)
+        return 0;
+    size_t length = agent_pass_bulk(uplink->box->agent, channel, uplink->fd, most);
+    uplink->is_readable = length == 0;
+    count(uplink, &uplink->received, length);
+    return length;
+}
+
+void uplink_receive(struct uplink *uplink, struct flow *into, size_t most)
 {
     if (!uplink->is_readable || into->ended || !flow_has_room(into))
-        return false;
+        return;
     uplink->is_readable = false;
-    ssize_t length = read(uplink->fd, buffer_reserve(&into->bytes, READ_SIZE), READ_SIZE);
-    if (length < 0 && (errno == EAGAIN || errno == EINTR))
-        return false;
-    if (length <= 0)
+    ssize_t length = read(uplink->fd, buffer_reserve(&into->bytes, most), most);
+    if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
         flow_end(into, length < 0);
     buffer_commit(&into->bytes, (size_t)MAX(length, 0));
     count(uplink, &uplink->received, (size_t)MAX(length, 0));
-    return true;
 }
 
 bool uplink_send(struct uplink *uplink, struct flow *from)
@@ -159,10 +171,9 @@ bool uplink_send(struct uplink *uplink, struct flow *from)
     return from->bytes.length < before;
 }
 
-void uplink_await(struct uplink *uplink, const struct flow *into, const struct flow *from)
+void uplink_await(struct uplink *uplink, bool to_receive, bool to_send)
 {
-    int wanted = (!into->ended && flow_has_room(into) ? UV_READABLE : 0) |
-                 (from->bytes.length > 0 ? UV_WRITABLE : 0);
+    int wanted = (to_receive ? UV_READABLE : 0) | (to_send ? UV_WRITABLE : 0);
     if (uplink->fd >= 0 && wanted != uplink->polling_for)
         uv_poll_start(&uplink->poll, uplink->polling_for = wanted, on_ready);
 }

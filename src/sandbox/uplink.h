@@ -18,10 +18,13 @@ struct uplink_events {
 struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint, bool is_plain,
                            const struct uplink_events *events, void *ctx, struct error *err);
 
-/* These two return whether anything happened. Call the third when done for now. */
-bool uplink_receive(struct uplink *uplink, struct flow *into);
-bool uplink_send(struct uplink *uplink, struct flow *from);
-void uplink_await(struct uplink *uplink, const struct flow *into, const struct flow *from);
+/* Whether so much has come that passing the rest in bulk will pay, and agent_pass_bulk for it. */
+bool uplink_is_long(const struct uplink *uplink);
+size_t uplink_pass_bulk(struct uplink *uplink, struct channel *channel, size_t most);
+
+void uplink_receive(struct uplink *uplink, struct flow *into, size_t most);
+bool uplink_send(struct uplink *uplink, struct flow *from); /* whether any went */
+void uplink_await(struct uplink *uplink, bool to_receive, bool to_send);
 
 /* Takes NULL. No event follows. */
 void uplink_close(struct uplink *uplink);

@@ -43,7 +43,7 @@ struct channel {
     size_t credit; /* what we may still send */
     size_t window; /* what the peer may still send */
     size_t consumed;
-    bool ending, end_sent, end_received, was_reset;
+    bool ending, end_sent, end_received, was_reset, is_wide;
 
     bool scheduled;
     TAILQ_ENTRY(channel) turn;
@@ -53,20 +53,26 @@ struct link {
     const struct link_events *events;
     void *ctx;
     struct buffer input, output;
-    void *channels; /* a tsearch tree */
-    size_t channel_count;
+    struct frame arriving; /* its type is 0 between frames, and its length is what is missing */
+    void *channels;        /* a tsearch tree */
+    size_t channel_count, wide_count;
     uint32_t next_id, next_peer_id;
     TAILQ_HEAD(, channel) senders; /* those with something to send and the credit for it */
 };
 
+static size_t longest(enum frame_type type)
+{
+    return type == FRAME_DATA ? LINK_MAX_DATA : LINK_MAX_PAYLOAD;
+}
+
 static void put_frame(struct link *link, enum frame_type type, uint32_t id, const void *payload,
                       size_t length)
 {
-    if (length > LINK_MAX_PAYLOAD)
+    if (length > longest(type))
         abort();
     struct frame_header header = { htobe32((uint32_t)type << 24 | (uint32_t)length), htobe32(id) };
     buffer_append(&link->output, &header, sizeof header);
-    buffer_append(&link->output, payload, length);
+    buffer_append(&link->output, payload, payload ? length : 0);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -116,6 +122,7 @@ static void channel_free(struct channel *channel)
     unschedule(channel);
     tdelete(channel, &channel->link->channels, compare_ids);
     channel->link->channel_count--;
+    channel->link->wide_count -= channel->is_wide;
     free_node(channel);
 }
 
@@ -193,6 +200,28 @@ void channel_consumed(struct channel *channel, size_t length)
     put_frame(channel->link, FRAME_CREDIT, channel->id, &amount, sizeof amount);
     channel->window += channel->consumed;
     channel->consumed = 0;
+}
+
+size_t channel_bulk_room(const struct channel *channel)
+{
+    bool is_next = channel->backlog.length == 0 && channel->link->output.length == 0 &&
+                   TAILQ_EMPTY(&channel->link->senders);
+    return is_next ? MIN(channel->credit, LINK_MAX_DATA) : 0;
+}
+
+void channel_announce(struct channel *channel, size_t length)
+{
+    put_frame(channel->link, FRAME_DATA, channel->id, NULL, length);
+    channel->credit -= length;
+}
+
+void channel_widen(struct channel *channel)
+{
+    if (channel->is_wide || channel->link->wide_count >= LINK_MAX_WIDE)
+        return;
+    channel->is_wide = true;
+    channel->link->wide_count++;
+    channel_consumed(channel, LINK_WIDE_WINDOW - LINK_WINDOW);
 }
 
 void channel_end(struct channel *channel, const char *trailer, size_t length)
@@ -283,7 +312,9 @@ static int receive_data(struct channel *channel, const struct frame *frame, stru
     if (frame->length > channel->window)
         return fail(err, ERR_INTERNAL, "channel %u overran its window", channel->id);
     channel->window -= frame->length;
-    if (channel->events)
+    if (channel->events && !frame->payload)
+        channel->events->bulk(channel->ctx, frame->length);
+    else if (channel->events)
         channel->events->data(channel->ctx, frame->payload, frame->length);
     return 0;
 }
@@ -321,8 +352,9 @@ static int receive_credit(struct channel *channel, const struct frame *frame, st
     if (frame->length != sizeof amount)
         return fail(err, ERR_INTERNAL, "a credit frame had %zu bytes", frame->length);
     memcpy(&amount, frame->payload, sizeof amount);
-    if (be32toh(amount) > LINK_WINDOW - channel->credit)
-        return fail(err, ERR_INTERNAL, "channel %u got more credit than it used", channel->id);
+    if (be32toh(amount) > LINK_WIDE_WINDOW - channel->credit)
+        return fail(err, ERR_INTERNAL, "channel %u got more credit than any window has",
+                    channel->id);
     channel->credit += be32toh(amount);
     schedule(channel);
     return 0;
@@ -366,26 +398,69 @@ static int receive(struct link *link, const struct frame *frame, struct error *e
     }
 }
 
+static int take_header(struct link *link, struct error *err)
+{
+    struct frame_header header;
+    memcpy(&header, link->input.data, sizeof header);
+    buffer_drop(&link->input, sizeof header);
+    struct frame *frame = &link->arriving;
+    *frame = (struct frame){ .type = be32toh(header.type_and_length) >> 24,
+                             .length = be32toh(header.type_and_length) & 0xffffff,
+                             .channel = be32toh(header.channel) };
+    if (frame->type < FRAME_OPEN || frame->type > FRAME_NOTE)
+        return fail(err, ERR_INTERNAL, "a frame had the unknown type %d", frame->type);
+    if (frame->length > longest(frame->type))
+        return fail(err, ERR_INTERNAL, "a frame had %zu bytes", frame->length);
+    return 0;
+}
+
+/* Data goes on uncopied, piece by piece. Other frames are gathered first. */
+static int take_payload(struct link *link, const char *bytes, size_t length, struct error *err)
+{
+    struct frame frame = link->arriving;
+    link->arriving.length -= length;
+    if (link->arriving.length == 0)
+        link->arriving.type = 0;
+    if (frame.type == FRAME_DATA)
+        return receive(link, &(struct frame){ FRAME_DATA, frame.channel, bytes, length }, err);
+
+    buffer_append(&link->input, bytes, length);
+    if (link->arriving.type)
+        return 0;
+    frame.payload = buffer_text(&link->input);
+    frame.length = link->input.length;
+    int result = receive(link, &frame, err);
+    buffer_drop(&link->input, frame.length);
+    return result;
+}
+
+size_t link_bulk_room(struct link *link)
+{
+    struct channel **found = link->arriving.type == FRAME_DATA
+                                 ? tfind(&link->arriving.channel, &link->channels, compare_ids)
+                                 : NULL;
+    const struct channel *channel = found ? *found : NULL;
+    bool is_welcome = channel && channel->events && channel->events->bulk && !channel->was_reset &&
+                      !channel->end_received;
+    return is_welcome ? MIN(link->arriving.length, channel->window) : 0;
+}
+
 int link_feed(struct link *link, const char *bytes, size_t length, struct error *err)
 {
-    buffer_append(&link->input, bytes, length);
-
-    struct frame_header header;
-    while (link->input.length >= sizeof header) {
-        memcpy(&header, link->input.data, sizeof header);
-        struct frame frame = { .type = be32toh(header.type_and_length) >> 24,
-                               .length = be32toh(header.type_and_length) & 0xffffff,
-                               .channel = be32toh(header.channel),
-                               .payload = link->input.data + sizeof header };
-        if (frame.type < FRAME_OPEN || frame.type > FRAME_NOTE)
-            return fail(err, ERR_INTERNAL, "a frame had the unknown type %d", frame.type);
-        if (frame.length > LINK_MAX_PAYLOAD)
-            return fail(err, ERR_INTERNAL, "a frame had %zu bytes", frame.length);
-        if (link->input.length < sizeof header + frame.length)
-            break;
-        if (receive(link, &frame, err) < 0)
+    if (!bytes)
+        return length > 0 ? take_payload(link, NULL, length, err) : 0;
+    for (size_t taken; length > 0 || (link->arriving.type && link->arriving.length == 0);
+         bytes += taken, length -= taken) {
+        if (link->arriving.type) {
+            taken = MIN(length, link->arriving.length);
+            if (take_payload(link, bytes, taken, err) < 0)
+                return -1;
+            continue;
+        }
+        taken = MIN(length, sizeof(struct frame_header) - link->input.length);
+        buffer_append(&link->input, bytes, taken);
+        if (link->input.length == sizeof(struct frame_header) && take_header(link, err) < 0)
             return -1;
-        buffer_drop(&link->input, sizeof header + frame.length);
     }
     if (link->output.length > OUTPUT_LIMIT)
         return fail(err, ERR_INTERNAL, "the peer writes but does not read");

@@ -12,6 +12,10 @@
 
 #define LINK_MAX_PAYLOAD (64 * KIB)
 #define LINK_WINDOW (256 * KIB)
+#define LINK_WIDE_WINDOW (3 * MIB / 2)
+#define LINK_MAX_WIDE 8
+/* Data is handed on as it arrives, so a frame of it can be longer than others. */
+#define LINK_MAX_DATA MIB
 #define LINK_MAX_CHANNELS 4096
 
 struct link;
@@ -37,6 +41,7 @@ struct channel_events {
     void (*reset)(void *ctx, const struct error *reason);
     void (*note)(void *ctx, const char *note, size_t length); /* optional */
     void (*drained)(void *ctx);                               /* optional: the backlog is gone */
+    void (*bulk)(void *ctx, size_t length); /* optional: as `data`, for bytes that bulk.h holds */
 };
 
 struct link *link_new(enum link_side side, const struct link_events *events, void *ctx);
@@ -46,6 +51,9 @@ void link_free(struct link *link);
 
 /* Fails if the peer broke the protocol, after which the link is only good for freeing. */
 int link_feed(struct link *link, const char *bytes, size_t length, struct error *err);
+
+/* How many of the stream's next bytes may be fed as NULL, once bulk_take has them. */
+size_t link_bulk_room(struct link *link);
 
 /* What is ready for the stream. Drop what was written and ask again, until it comes back empty. */
 struct buffer *link_output(struct link *link);
@@ -65,6 +73,15 @@ void channel_write(struct channel *channel, struct buffer *bytes);
 size_t channel_backlog(const struct channel *channel);
 void channel_note(struct channel *channel, const char *note, size_t length);
 void channel_consumed(struct channel *channel, size_t length);
+
+/* For data that goes past the link: how much may be sent now, and the header of its frame, which
+ * the caller follows at once with bulk_give. */
+size_t channel_bulk_room(const struct channel *channel);
+void channel_announce(struct channel *channel, size_t length);
+
+/* Lets the peer send LINK_WIDE_WINDOW ahead, for a long stream, unless LINK_MAX_WIDE channels do.
+ */
+void channel_widen(struct channel *channel);
 
 /* Half-closes, once the backlog has gone. */
 void channel_end(struct channel *channel, const char *trailer, size_t length);

@@ -1,9 +1,11 @@
 #include "wire/splice.h"
 
+#include <poll.h>
 #include <string.h>
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "wire/bulk.h"
 
 bool splice_wants_read(const struct splice *splice)
 {
@@ -13,7 +15,7 @@ bool splice_wants_read(const struct splice *splice)
 
 bool splice_wants_write(const struct splice *splice)
 {
-    return splice->fd >= 0 && splice->unwritten.length > 0;
+    return splice->fd >= 0 && (splice->unwritten.length > 0 || splice->is_full);
 }
 
 static void let_go(struct splice *splice)
@@ -40,8 +42,14 @@ static bool write_out(struct splice *splice)
         buffer_clear(&splice->unwritten);
 
     size_t credit = splice->uncredited - MIN(splice->uncredited, splice->unwritten.length);
+    splice->is_full = splice->is_paced && splice->uncredited >= LINK_MAX_PAYLOAD &&
+                      poll(&(struct pollfd){ splice->fd, POLLOUT, 0 }, 1, 0) == 0;
+    credit = splice->is_full ? 0 : credit;
     channel_consumed(splice->channel, credit);
     splice->uncredited -= credit;
+    splice->credited += credit;
+    if (splice->is_paced && credit > 0 && splice->credited >= LINK_WINDOW)
+        channel_widen(splice->channel);
 
     if (splice->peer_ended && splice->unwritten.length == 0 && !splice->shut) {
         shutdown(splice->fd, SHUT_WR);
@@ -101,7 +109,20 @@ static void on_data(void *ctx, const char *bytes, size_t length)
         buffer_puts(&splice->unwritten, splice->after_first_line.data);
         buffer_clear(&splice->after_first_line);
     }
+    /* Most of the time the socket takes it all, and it need not be copied. */
+    if (splice->fd >= 0 && splice->unwritten.length == 0 && !splice->broken) {
+        ssize_t written = write(splice->fd, bytes, length);
+        before = (size_t)MAX(written, 0);
+    }
     buffer_append(&splice->unwritten, bytes + before, length - before);
+    splice->uncredited += length;
+    advance(splice, true);
+}
+
+static void on_bulk(void *ctx, size_t length)
+{
+    struct splice *splice = ctx;
+    bulk_give(splice->fd, &splice->unwritten, length);
     splice->uncredited += length;
     advance(splice, true);
 }
@@ -129,7 +150,11 @@ void splice_start(struct splice *splice, struct channel *channel,
                   const struct splice_events *events)
 {
     static const struct channel_events on_channel = {
-        .data = on_data, .end = on_end, .reset = on_reset, .drained = on_drained
+        .data = on_data,
+        .end = on_end,
+        .reset = on_reset,
+        .drained = on_drained,
+        .bulk = on_bulk,
     };
     *splice = (struct splice){ .events = events, .channel = channel, .fd = -1 };
     channel_adopt(channel, &on_channel, splice);

@@ -21,10 +21,13 @@ struct splice {
     int fd; /* does not block; -1 until the owner sets it and calls splice_pump */
 
     struct buffer after_first_line; /* optional: goes into what the socket is sent */
+    /* Optional: a long stream gets a wide window, but credit only while the socket has room, so
+     * that little waits here. */
+    bool is_paced;
 
     struct buffer unwritten;
-    size_t uncredited;
-    bool read_ended, broken, peer_ended, shut;
+    size_t uncredited, credited;
+    bool is_full, read_ended, broken, peer_ended, shut;
     struct error reset; /* its code is 0 until the peer resets */
 };
 

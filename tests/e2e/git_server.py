@@ -42,6 +42,7 @@ def make_certificate(folder, names="DNS:localhost,IP:127.0.0.1", authority=None)
     if authority:
         more += ["-CA", authority, "-CAkey", authority.with_name("key.pem"), "-subj", "/CN=host"]
         more += ["-addext", "basicConstraints=CA:FALSE"]
+    more += ["-addext", "keyUsage=digitalSignature" + ("" if authority else ",keyCertSign")]
     subprocess.run(command.split() + more, cwd=folder, check=True, capture_output=True)
     return folder / "cert.pem"
 

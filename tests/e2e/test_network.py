@@ -309,6 +309,26 @@ def test_bodies_pass_whole_in_every_framing(outside):
     assert [each.body for each in web.requests if each.method == "PUT"] == [data, data]
 
 
+def test_long_downloads_at_once_stay_whole_and_apart(outside):
+    files = {f"/{n}": random.Random(n).randbytes(6_000_000 + n) for n in range(4)}
+    plain, secure = outside.web(files), outside.web(files, tls=True)
+    server = outside.serve(plain.at("api.test"), secure.at("api.test"))
+    fetch = f"""
+        for url in http://{plain.at("api.test")} https://{secure.at("api.test")}; do
+            for how in env '{DIRECT}'; do
+                $how curl -s $url/{{0,1,2,3}} | sha256sum &
+                $how curl -s $url/{{0,1,2,3}} --limit-rate 30M | sha256sum &
+                $how curl -s $url/{{3,2}} | head -c 1000000 >/dev/null &
+            done
+        done
+        wait"""
+    names = [server.call("create_sandbox")["sandbox_id"] for _ in range(2)]
+    calls = [server.start("run_code", code=fetch, language="bash", sandbox_id=n) for n in names]
+    whole = hashlib.sha256(b"".join(files.values())).hexdigest()
+    for call in calls:
+        assert server.finish(call)["stdout"].split()[::2] == [whole] * 8
+
+
 def test_a_reset_is_not_taken_for_the_end(outside):
     def reset(connection):
         connection.recv(1)

@@ -32,6 +32,17 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     channel_consumed(owner->channel, length);
 }
 
+/* Bytes that were announced as bulk must reach an owner, or they would stay in the pipe. */
+static size_t unclaimed;
+
+static void on_bulk(void *ctx, size_t length)
+{
+    struct owner *owner = ctx;
+    check(!owner->ended && length == unclaimed);
+    unclaimed = 0;
+    channel_consumed(owner->channel, length);
+}
+
 static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct owner *owner = ctx;
@@ -53,7 +64,9 @@ static void on_note(void *ctx, const char *note, size_t length)
 
 static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
 {
-    static const struct channel_events events = { on_data, on_end, on_reset, on_note, NULL };
+    static const struct channel_events events = {
+        .data = on_data, .end = on_end, .reset = on_reset, .note = on_note, .bulk = on_bulk
+    };
     struct owner *owner = xmalloc(sizeof *owner);
     *owner = (struct owner){ .channel = channel, .lingers = length % 2 };
     LIST_INSERT_HEAD(&owners, owner, link);
@@ -71,6 +84,13 @@ static void drain(struct link *link)
     }
 }
 
+static int feed(struct link *link, struct buffer part, struct error *err)
+{
+    size_t bulk = unclaimed = MIN(part.length / 2, link_bulk_room(link));
+    check(link_feed(link, NULL, bulk, err) == 0 && unclaimed == 0);
+    return link_feed(link, part.data + bulk, part.length - bulk, err);
+}
+
 void fuzz(struct buffer input)
 {
     static const struct link_events events = { on_opened, on_note };
@@ -81,7 +101,7 @@ void fuzz(struct buffer input)
 
     struct error err = { 0 };
     for (struct buffer part; !err.code && (part = take_bytes(&input, step)).length > 0;)
-        if (link_feed(link, part.data, part.length, &err) == 0)
+        if (feed(link, part, &err) == 0)
             drain(link);
         else
             check(err.code == ERR_INTERNAL);

@@ -2,7 +2,7 @@
 
 #include "wire/link.h"
 
-#define MAX_ENDS 8
+#define MAX_ENDS (LINK_MAX_WIDE + 1)
 
 struct end {
     struct channel *channel;
@@ -160,6 +160,28 @@ static void a_stalled_channel_holds_up_only_itself(void **state)
     assert_int_equal(pair->guest.ends[0].received.length, 2 * LINK_WINDOW);
 }
 
+static void only_so_many_windows_are_wide(void **state)
+{
+    struct pair *pair = *state;
+    auto_buffer struct buffer bytes = { 0 };
+    append_random(&bytes, 2 * LINK_WIDE_WINDOW);
+    for (size_t i = 0; i < MAX_ENDS; i++)
+        send_copy(adopt(&pair->host, link_open(pair->host.link, "stall", 5)), &bytes);
+    settle(pair);
+    struct end *first = &pair->guest.ends[0], *last = &pair->guest.ends[MAX_ENDS - 1];
+    channel_widen(first->channel);
+    for (struct end *end = first; end <= last; end++)
+        channel_widen(end->channel);
+    settle(pair);
+    assert_int_equal(first->received.length, LINK_WIDE_WINDOW);
+    assert_int_equal(last->received.length, LINK_WINDOW);
+
+    channel_abort(first->channel, &(struct error){ ERR_UNAVAILABLE, "Over." });
+    channel_widen(last->channel);
+    settle(pair);
+    assert_int_equal(last->received.length, LINK_WIDE_WINDOW);
+}
+
 static void control_frames_overtake_bulk_data(void **state)
 {
     struct pair *pair = *state;
@@ -206,7 +228,8 @@ static void violations_are_caught(void **state)
         { FRAMES("\2\0\0\1\0\0\0\1x\3\0\0\0\0\0\0\1"), NULL },
         { FRAMES("\0\0\0\0\0\0\0\1"), "unknown type" },
         { FRAMES("\7\0\0\0\0\0\0\1"), "unknown type" },
-        { FRAMES("\2\1\0\1\0\0\0\1"), "65537 bytes" },
+        { FRAMES("\6\1\0\1\0\0\0\1"), "65537 bytes" },
+        { FRAMES("\2\x10\0\1\0\0\0\1"), "1048577 bytes" },
         { FRAMES("\2\0\0\0\0\0\0\3"), "never opened" },
         { FRAMES("\2\0\0\0\0\0\0\0"), "never opened" },
         { FRAMES("\1\0\0\0\0\0\0\3"), "out of turn" },
@@ -216,7 +239,8 @@ static void violations_are_caught(void **state)
         { FRAMES("\4\0\0\0\0\0\0\1"), "no known code" },
         { FRAMES("\4\0\0\1\0\0\0\1\x08"), "no known code" },
         { FRAMES("\5\0\0\1\0\0\0\1x"), "credit frame" },
-        { FRAMES("\5\0\0\4\0\0\0\1\0\0\0\1"), "more credit" },
+        { FRAMES("\5\0\0\4\0\0\0\1\0\x14\0\0"), NULL },
+        { FRAMES("\5\0\0\4\0\0\0\1\0\x14\0\1"), "more credit" },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         void *fresh;
@@ -252,6 +276,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         WITH_PAIR(both_sides_open_and_half_close),
         WITH_PAIR(a_stalled_channel_holds_up_only_itself),
+        WITH_PAIR(only_so_many_windows_are_wide),
         WITH_PAIR(control_frames_overtake_bulk_data),
         WITH_PAIR(a_reset_carries_its_reason_and_may_cross_data),
         WITH_PAIR(overrunning_the_window_is_caught),
