@@ -23,8 +23,11 @@ int network_bind(int type, uint16_t port)
     int yes = 1;
     setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
     setsockopt(fd, SOL_SOCKET, SO_REUSEPORT, &yes, sizeof yes);
-    if (type == SOCK_STREAM)
+    if (type == SOCK_STREAM) {
         setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &yes, sizeof yes);
+        /* Loopback has no congestion, and BBR would pace it with timers. */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
+    }
     return bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : take_fd(&fd);
 }
 

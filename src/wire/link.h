@@ -12,7 +12,7 @@
 
 #define LINK_MAX_PAYLOAD (64 * KIB)
 #define LINK_WINDOW (256 * KIB)
-#define LINK_WIDE_WINDOW (3 * MIB / 2)
+#define LINK_WIDE_WINDOW (3 * MIB)
 #define LINK_MAX_WIDE 8
 /* Data is handed on as it arrives, so a frame of it can be longer than others. */
 #define LINK_MAX_DATA MIB

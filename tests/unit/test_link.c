@@ -239,8 +239,8 @@ static void violations_are_caught(void **state)
         { FRAMES("\4\0\0\0\0\0\0\1"), "no known code" },
         { FRAMES("\4\0\0\1\0\0\0\1\x08"), "no known code" },
         { FRAMES("\5\0\0\1\0\0\0\1x"), "credit frame" },
-        { FRAMES("\5\0\0\4\0\0\0\1\0\x14\0\0"), NULL },
-        { FRAMES("\5\0\0\4\0\0\0\1\0\x14\0\1"), "more credit" },
+        { FRAMES("\5\0\0\4\0\0\0\1\0\x2c\0\0"), NULL },
+        { FRAMES("\5\0\0\4\0\0\0\1\0\x2c\0\1"), "more credit" },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         void *fresh;
