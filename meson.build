@@ -122,6 +122,7 @@ server = static_library(
   'src/net/dial.c',
   'src/net/gate.c',
   'src/net/http.c',
+  'src/net/lookup.c',
   'src/net/upstream.c',
   'src/policy/apt.c',
   'src/policy/inquiry.c',

@@ -1,6 +1,6 @@
 /* Preloaded into a server under test, in place of the system's resolver, so that no query leaves
  * the machine. Names under .test resolve to $RESOLVER_ADDRESS, and each is written to
- * $RESOLVER_LOG. */
+ * $RESOLVER_LOG. missing.test has no address, and never.test no answer. */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <netdb.h>
@@ -17,6 +17,8 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *hi
         dprintf(log, "%s\n", name);
         close(log);
     }
+    while (strcmp(name, "never.test") == 0)
+        pause();
     if (strcmp(strrchr(name, '.') ?: "", ".test") == 0 && strcmp(name, "missing.test") != 0)
         name = getenv("RESOLVER_ADDRESS");
 

@@ -76,7 +76,7 @@ json_t *network_explain(json_t *taken, struct buffer *lines)
     json_auto_t *incidents = taken;
     json_t *blocked = json_array(), *incident;
     auto_buffer struct buffer flags = { 0 };
-    bool wants_packages = false;
+    bool wants_packages = false, lacks_port = false;
     size_t reasons = 0;
     const char *host;
     json_object_foreach (incidents, host, incident) {
@@ -89,12 +89,14 @@ json_t *network_explain(json_t *taken, struct buffer *lines)
         if (!why && flags.length < MAX_LIST)
             append_flag(&flags, host);
         wants_packages |= !why && is_public_registry(host);
+        lacks_port |= !why && json_get_flag(incident, "look_up");
     }
     if (flags.length > 0)
         buffer_printf(lines,
                       "Blocked by the network policy; retrying will not help. The operator can "
-                      "start sandpit with%s%s\n",
-                      flags.data, wants_packages ? ", or for packages --allow-registries" : "");
+                      "start sandpit with%s%s%s\n",
+                      flags.data, lacks_port ? " (add :PORT unless it is 80 or 443)" : "",
+                      wants_packages ? ", or for packages --allow-registries" : "");
     if (json_object_size(incidents) > EGRESS_MAX_INCIDENTS)
         buffer_puts(lines, "These are the latest; `sandpit audit` lists all.\n");
     return blocked;

@@ -19,7 +19,11 @@ static bool parse_age(const char *text, int64_t *time_us)
     static const struct {
         const char *name;
         double seconds;
-    } units[] = { { "seconds", 1 }, { "minutes", 60 }, { "hours", 3600 }, { "days", 86400 } };
+    } units[] = { { "seconds", 1 },
+                  { "minutes", 60 },
+                  { "hours", 3600 },
+                  { "days", 86400 },
+                  { "weeks", 604800 } };
     char *unit;
     double amount = strtod(text, &unit), now = ms_to_seconds(clock_ms(CLOCK_REALTIME));
     if (!isdigit((unsigned char)*text))
@@ -92,17 +96,16 @@ static int read_filter(const struct audit_filter *asked, json_t *filter, struct 
     return add_time(filter, "until_us", asked->until, err);
 }
 
-static bool is_of_host(const struct view *view, const json_t *entry)
+static bool is_of_host(const struct view *view, const json_t *entry, const char *key)
 {
-    const char *host = json_get_string(entry, "host", "");
+    const char *whole = json_get_string(entry, key, ""), *host = whole;
     uint16_t port = view->host.endpoint.port;
     struct host_rule single;
     struct error err;
     /* What a look-up could not spell still lies in its domain. */
     while (view->host.kind != RULE_NAME && strchr(host, '?') && strchr(host, '.'))
         host = strchr(host, '.') + 1;
-    auto_free char *name =
-        xasprintf("%s%s", host == json_get_string(entry, "host", "") ? "" : "*.", host);
+    auto_free char *name = xasprintf("%s%s", host == whole ? "" : "*.", host);
     return (!port || port == json_get_count(entry, "port", 0)) &&
            host_rule_parse(name, &single, &err) == 0 && host_rule_covers(&view->host, &single);
 }
@@ -141,7 +144,7 @@ static void print_row(const json_t *entry, const char *time)
 static void show(void *ctx, json_t *entry)
 {
     struct view *view = ctx;
-    if (view->has_host && !is_of_host(view, entry))
+    if (view->has_host && !is_of_host(view, entry, "host") && !is_of_host(view, entry, "address"))
         return;
     uint64_t time_ms = json_get_count(entry, "time_us", 0) / 1000;
     struct tm parts = { 0 };
@@ -174,6 +177,11 @@ int command_audit(const struct settings *settings)
     }
     signal(SIGPIPE, SIG_DFL); /* for `| head` */
     struct store store;
+    if (access(settings->registry.state_dir, F_OK) < 0) {
+        log_line("There is no state folder at %s: %m. Give the --state-dir that the server has.",
+                 settings->registry.state_dir);
+        return 1;
+    }
     int result = store_open(&store, settings->registry.state_dir, &err);
     if (result == 0) {
         result = audit_query(&store, filter, show, &view, &err);

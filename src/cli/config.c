@@ -46,6 +46,24 @@ static void print_json(const struct mcp_client *client, json_t *command, json_t 
     json_dumpf(snippet, stdout, JSON_INDENT(2));
 }
 
+static void print_advice(const struct mcp_client *client, const struct settings *settings)
+{
+    const struct policy_flags *flags = &settings->policy_flags;
+    fprintf(stderr, "Add this to %s.\n", client->place);
+    if (!flags->shares)
+        fputs("To let the agent use a folder of yours, add --share DIR, or --share DIR:rw for "
+              "writing.\n",
+              stderr);
+    if (!flags->registries)
+        fprintf(stderr,
+                "%sFor pip, npm and apt, add --allow-registries; for an API, --allow-host HOST.\n",
+                flags->hosts ? "" : "Sandboxes have no network. ");
+    if (flags->secrets)
+        fputs("The server needs the variables that --secret names. Many clients pass only those "
+              "that are listed in the snippet, under \"env\".\n",
+              stderr);
+}
+
 int command_config(const struct settings *settings)
 {
     const struct mcp_client *client = find_client(settings->operand);
@@ -63,12 +81,6 @@ int command_config(const struct settings *settings)
     printf("\n");
     fflush(stdout);
 
-    fprintf(
-        stderr,
-        "Add this to %s.\n"
-        "To let the agent use a folder of yours, add --share DIR, or --share DIR:rw for writing.\n"
-        "Sandboxes have no network. For pip, npm and apt, add --allow-registries; for an API, "
-        "--allow-host HOST.\n",
-        client->place);
+    print_advice(client, settings);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "browser/test.h"
 #include "cli/commands.h"
+#include "net/upstream.h"
 #include "sandbox/job.h"
 #include "sandbox/transfer.h"
 
@@ -127,6 +128,14 @@ static void report_network(struct doctor *doctor)
     auto_buffer struct buffer list = { 0 };
     for (size_t i = 0; i < json_array_size(hosts); i++)
         append_to_list(&list, json_string_value(json_array_get(hosts, i)));
+    struct error err;
+    for (int is_plain = 0; is_plain <= 1; is_plain++) {
+        if (upstream_choose(&(struct route){ 0 }, is_plain, &(struct endpoint){ 0 }, &err) < 0) {
+            backend_add_check(doctor->checks, "network", list.length ? VERDICT_FAIL : VERDICT_WARN,
+                              "%s", err.message);
+            return;
+        }
+    }
     backend_add_check(
         doctor->checks, "network", egress->is_transparent ? VERDICT_OK : VERDICT_WARN, "%s%s%s",
         list.length ? "allowed: "

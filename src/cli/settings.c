@@ -62,7 +62,7 @@ static const struct flag {
       "let code reach the registries that this host's package managers use", 0, 0 },
     { "--git-host", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.git_hosts), "HOST[:PORT]", NULL,
       "where repo may clone from, in place of the four large forges; repeatable", 0, 0 },
-    { "--secret", NULL, FOR_SERVERS | FOR_RUN, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,
+    { "--secret", NULL, FOR_ALL, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,
       "send the variable NAME to HOST[:PORT] for code that never sees it; repeatable", 0, 0 },
     { "--chromium", NULL, FOR_SERVERS | FOR_DOCTOR, FOLDER, AT(registry.chromium), "PATH", NULL,
       "the browser for browser_test (default: found on PATH)", 0, 0 },
@@ -174,6 +174,9 @@ static int apply(struct settings *settings, const struct flag *flag, const char 
             return fail(err, ERR_INVALID_ARGUMENT, "%s is empty. Give it a path.", flag->name);
         *value = absolute_folder(settings, *value);
     }
+    if (flag->commands == FOR_AUDIT && *(const char **)place)
+        return fail(err, ERR_INVALID_ARGUMENT, "%s can be given once. Make a query for each.",
+                    flag->name);
     switch (flag->kind) {
     case SWITCH:
         *(bool *)place = true;

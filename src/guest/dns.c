@@ -27,7 +27,9 @@ bool dns_parse(const uint8_t *message, size_t length, struct dns_question *out)
             out->name[written++] = '.';
         for (; label > 0; label--, at++)
             out->name[written++] =
-                (char)(isalnum(message[at]) || message[at] == '-' ? message[at] : '?');
+                (char)(isalnum(message[at]) || message[at] == '-' || message[at] == '_'
+                           ? message[at]
+                           : '?');
     }
     if (at + 4 > length)
         return false;

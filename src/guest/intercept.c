@@ -69,6 +69,12 @@ static int decide(const struct seccomp_notif *call)
     if (fd < 0)
         return GO_AHEAD;
 
+    /* Some programs call again to learn how it went. */
+    int pending = 0;
+    getsockopt(fd, SOL_SOCKET, SO_ERROR, &pending, &(socklen_t){ sizeof pending });
+    if (pending)
+        return pending;
+
     if (!rules_permit(&network_rules, &endpoint, &(struct permit){ 0 })) {
         struct in6_addr bits = address_of(&address.any);
         if (!address_is_loopback(&bits) || !port_is_listening(endpoint.port))

@@ -63,7 +63,9 @@ static uint32_t resolve(const struct dns_question *question)
     bool is_host = endpoint_parse(question->name, &endpoint);
     if (is_host && host_is_inside(endpoint.host))
         return INADDR_LOOPBACK;
-    if (is_host && rules_permit_some_port(&network_rules, &endpoint))
+    /* The alias is always answered, so that a refusal can name the port. */
+    if (is_host &&
+        (streq(endpoint.host, HOST_ALIAS) || rules_permit_some_port(&network_rules, &endpoint)))
         return address_for(endpoint.host);
     report(question);
     return 0;

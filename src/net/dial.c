@@ -1,13 +1,13 @@
 #include "net/dial.h"
 
 #include <ifaddrs.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
 #include "net/http.h"
+#include "net/lookup.h"
 #include "net/upstream.h"
 
 /* An address gets less time while there is another to try. */
@@ -23,8 +23,7 @@ struct dial {
     struct endpoint proxy;
     struct error err;
 
-    uv_getaddrinfo_t look_up;
-    bool is_looking_up;
+    struct lookup *lookup;
     struct addrinfo *addresses, *next;
 
     int fd;
@@ -214,45 +213,39 @@ static int check_answers(struct dial *dial)
     return each ? -1 : 0;
 }
 
-static void look_up(struct dial *dial, const struct endpoint *endpoint, uv_getaddrinfo_cb done)
+static void look_up(struct dial *dial, const struct endpoint *endpoint, lookup_cb *done)
 {
-    char port[8];
-    snprintf(port, sizeof port, "%u", endpoint->port);
-    dial->is_looking_up = true;
-    if (uv_getaddrinfo(dial->timer.loop, &dial->look_up, done, endpoint->host, port,
-                       &(struct addrinfo){ .ai_socktype = SOCK_STREAM }) < 0)
-        done(&dial->look_up, UV_EAI_NONAME, NULL);
+    dial->lookup = lookup_start(dial->timer.loop, endpoint, dial->spec.owner, done, dial);
 }
 
-static struct dial *take_answers(uv_getaddrinfo_t *request, struct addrinfo *found)
+static struct dial *take_answers(struct dial *dial, struct addrinfo *found)
 {
-    struct dial *dial = container_of(request, struct dial, look_up);
-    dial->is_looking_up = false;
+    dial->lookup = NULL;
     uv_freeaddrinfo(dial->addresses);
     dial->addresses = found;
     return dial;
 }
 
-static void on_found(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
+static void on_found(void *ctx, struct addrinfo *found, const char *why)
 {
-    struct dial *dial = take_answers(request, found);
+    struct dial *dial = take_answers(ctx, found);
     bool is_proxied = dial->route.is_proxied;
-    if (status < 0)
+    if (why)
         error_set(&dial->err, ERR_UNAVAILABLE,
                   "Cannot find %s%s: %s. Check its spelling, and the host's network.",
                   is_proxied ? "the server's proxy, " : "",
-                  is_proxied ? dial->proxy.host : dial->spec.endpoint.host, uv_strerror(status));
-    else if (dial->done && (is_proxied || check_answers(dial) == 0))
+                  is_proxied ? dial->proxy.host : dial->spec.endpoint.host, why);
+    else if (is_proxied || check_answers(dial) == 0)
         dial->next = found;
     try_next(dial);
 }
 
 /* The proxy looks the name up itself, and may be the only one who can. This is as near as we can
  * come to keeping a wildcard away from private addresses. */
-static void on_found_for_proxy(uv_getaddrinfo_t *request, int status, struct addrinfo *found)
+static void on_found_for_proxy(void *ctx, struct addrinfo *found, const char *why)
 {
-    struct dial *dial = take_answers(request, found);
-    if (dial->done && check_answers(dial) == 0)
+    struct dial *dial = take_answers(ctx, found);
+    if (check_answers(dial) == 0)
         look_up(dial, &dial->proxy, on_found);
     else
         conclude(dial);
@@ -280,8 +273,10 @@ struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *
 void dial_cancel(struct dial *dial)
 {
     dial->done = NULL;
-    if (dial->is_looking_up)
-        uv_cancel((uv_req_t *)&dial->look_up);
-    else if (uv_is_active((uv_handle_t *)&dial->timer))
+    if (dial->lookup) {
+        lookup_cancel(dial->lookup);
+        conclude(dial);
+    } else if (uv_is_active((uv_handle_t *)&dial->timer)) {
         end_attempt(dial, ECANCELED);
+    }
 }

@@ -67,8 +67,17 @@ static int read_fields(char *rest, struct http_head *head, struct error *err)
     return 1;
 }
 
+/* Old servers continue a field on an indented line. */
+static void unfold(char *text)
+{
+    for (char *at = text; (at = strpbrk(at, "\r\n")); at++)
+        if (isblank((unsigned char)at[*at == '\r' ? 2 : 1]))
+            *at = ' ';
+}
+
 /* Leaves the first line at the start of the head's text. */
-static int read_head(struct buffer *input, struct http_head *head, struct error *err)
+static int read_head(struct buffer *input, struct http_head *head, bool is_response,
+                     struct error *err)
 {
     if (head->searched == 0) /* some clients put an empty line after a body */
         buffer_drop(input, strspn(buffer_text(input), "\r\n"));
@@ -83,12 +92,14 @@ static int read_head(struct buffer *input, struct http_head *head, struct error 
     char *rest = head->text = xstrndup(input->data, length);
     buffer_drop(input, length);
     next_line(&rest);
+    if (is_response)
+        unfold(rest);
     return read_fields(rest, head, err);
 }
 
 int http_read_request(struct buffer *input, struct http_head *head, struct error *err)
 {
-    int result = read_head(input, head, err);
+    int result = read_head(input, head, false, err);
     if (result <= 0)
         return result;
     char *rest = head->text;
@@ -101,9 +112,24 @@ int http_read_request(struct buffer *input, struct http_head *head, struct error
     return 1;
 }
 
+/* Clients overlook a length that is said twice, or beside chunks. */
+static void drop_spare_lengths(struct http_head *head)
+{
+    const char *first = http_field(head, "Content-Length");
+    bool is_chunked = http_field(head, "Transfer-Encoding");
+    size_t kept = 0;
+    for (size_t i = 0; i < head->count; i++) {
+        struct http_field field = head->fields[i];
+        if (!first || strcasecmp(field.name, "Content-Length") != 0 ||
+            !(is_chunked || (field.value != first && streq(field.value, first))))
+            head->fields[kept++] = field;
+    }
+    head->count = kept;
+}
+
 int http_read_response(struct buffer *input, struct http_head *head, struct error *err)
 {
-    int result = read_head(input, head, err);
+    int result = read_head(input, head, true, err);
     if (result <= 0)
         return result;
     const char *line = head->status_line = head->text, *code = line + VERSION_LENGTH + 1;
@@ -112,6 +138,7 @@ int http_read_response(struct buffer *input, struct http_head *head, struct erro
         return fail(err, ERR_INVALID_ARGUMENT, "its first line is not HTTP/1.1 STATUS");
     head->status = (int)strtol(code, NULL, 10);
     head->is_old = line[VERSION_LENGTH - 1] == '0';
+    drop_spare_lengths(head);
     return 1;
 }
 

@@ -1,6 +1,7 @@
 #include "policy/apt.h"
 
 #include <glob.h>
+#include <strings.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
@@ -51,11 +52,34 @@ static bool clean_line(struct policy *policy, char *line, struct buffer *into)
     return is_usable;
 }
 
+static bool disables_entry(const char *line)
+{
+    static const char *const words[] = { "no", "false", "off", "without", "disable", "0" };
+    if (strncasecmp(line, "Enabled:", strlen("Enabled:")) != 0)
+        return false;
+    line += strlen("Enabled:");
+    line += strspn(line, " \t");
+    auto_free char *value = xstrndup(line, strcspn(line, " \t"));
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        if (strcasecmp(value, words[i]) == 0)
+            return true;
+    return false;
+}
+
+static bool is_enabled(const char *entry)
+{
+    auto_free char *copy = xstrdup(entry);
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n"));)
+        if (disables_entry(line))
+            return false;
+    return true;
+}
+
 /* An entry is a line or, in the newer form, a paragraph. Comments may hold logins, and go. */
 static void clean_entry(struct policy *policy, char *entry, struct buffer *into)
 {
     auto_buffer struct buffer clean = { 0 };
-    bool is_usable = !strcasestr(entry, "Enabled: no");
+    bool is_usable = is_enabled(entry);
     for (char *line; is_usable && (line = strsep(&entry, "\n"));)
         if (line[strspn(line, " \t")] != '#')
             is_usable = clean_line(policy, line, &clean);

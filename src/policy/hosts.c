@@ -69,6 +69,22 @@ bool host_is_inside(const char *host)
     return is_below(host, "localhost");
 }
 
+static bool is_loopback_name(const char *host)
+{
+    return streq(host, "localhost") || streq(host, "127.0.0.1") || streq(host, "::1");
+}
+
+bool hosts_are_same(const char *one, const char *other)
+{
+    return streq(one, other) || (is_loopback_name(one) && is_loopback_name(other));
+}
+
+void endpoint_unalias(struct endpoint *endpoint)
+{
+    if (streq(endpoint->host, HOST_ALIAS))
+        stpcpy(endpoint->host, "127.0.0.1");
+}
+
 static bool parse_whole(const char *text, unsigned most, unsigned *out)
 {
     if (!*text || text[strspn(text, DIGITS)] || strlen(text) > 5)
@@ -92,7 +108,7 @@ static bool parse_host(const char *text, struct endpoint *out)
         format_address(&address, out);
         return true;
     }
-    return strspn(out->host, DIGITS "abcdefghijklmnopqrstuvwxyz-.") == length &&
+    return strspn(out->host, DIGITS "abcdefghijklmnopqrstuvwxyz-_.") == length &&
            !strchr("-.", out->host[0]) && !strstr(out->host, "..") && out->host[length - 1] != '.';
 }
 
@@ -153,6 +169,7 @@ static bool parse_rule(char *text, struct host_rule *rule)
         *bits++ = '\0';
     if (!parse_host(wild ? host + 2 : host, &rule->endpoint))
         return false;
+    endpoint_unalias(&rule->endpoint);
     if (!parse_address(rule->endpoint.host, &rule->network)) {
         rule->kind = wild ? RULE_SUFFIX : RULE_NAME;
         return !bits;
@@ -191,7 +208,8 @@ int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
     if (!parse_rule(copy, out))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "'%.100s' is no host. Give a name, *.suffix, an address, a CIDR range or *, "
-                    "with an optional :PORT, and no scheme or path.",
+                    "with an optional :PORT, and no scheme, slash or quotes. Give several hosts or "
+                    "ports one by one.",
                     text);
     out->public_only = out->kind == RULE_RANGE ? out->prefix_bits < 128 && !is_private_range(out)
                                                : out->kind != RULE_NAME;

@@ -61,6 +61,10 @@ bool host_is_inside(const char *host);
 
 /* What it calls the server's own loopback instead. */
 #define HOST_ALIAS "host.sandpit.internal"
+void endpoint_unalias(struct endpoint *endpoint);
+
+/* localhost, 127.0.0.1 and ::1 count as one. */
+bool hosts_are_same(const char *one, const char *other);
 
 bool host_is_address(const char *host);
 struct endpoint endpoint_of(const struct sockaddr *address);

@@ -6,6 +6,8 @@
 #include "base/text.h"
 #include "policy/registries.h"
 
+#define SHORT_SECRET 6
+
 static const char *const default_git_hosts[] = { "github.com", "gitlab.com", "bitbucket.org",
                                                  "codeberg.org" };
 
@@ -59,6 +61,27 @@ static int check_nesting(const struct policy *policy, struct error *err)
     return 0;
 }
 
+static void warn_of_secret(const struct policy *policy, const struct secret *secret)
+{
+    struct endpoint trial = secret->endpoint;
+    struct permit permit;
+    auto_free char *host = endpoint_format(&trial);
+    if (hosts_are_same(trial.host, "localhost"))
+        stpcpy(trial.host, HOST_ALIAS);
+    bool is_usable = false;
+    for (const uint16_t *port = (const uint16_t[]){ 443, 80, 0 }; *port; port++) {
+        trial.port = secret->endpoint.port ?: *port;
+        is_usable |= rules_permit(&policy->hosts, &trial, &permit) ||
+                     rules_permit(&policy->git_hosts, &trial, &permit);
+    }
+    if (!is_usable)
+        log_line("The secret %s is never sent, as %s%s is not allowed. Give --secret and "
+                 "--allow-host the same host and port.",
+                 secret->name, host, secret->endpoint.port ? "" : " on port 80 or 443");
+    if (strlen(secret->value) < SHORT_SECRET)
+        log_line("The secret %s is so short that masking it may garble replies.", secret->name);
+}
+
 int policy_load(struct policy *policy, const struct policy_flags *flags, bool for_use,
                 struct error *err)
 {
@@ -66,7 +89,8 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
                                .share_count = json_array_size(flags->shares),
                                .mounts = json_array(),
                                .registry_variables = json_object(),
-                               .registry_files = json_object() };
+                               .registry_files = json_object(),
+                               .authority_files = json_object() };
     policy->secrets = xzalloc(policy->secret_count * sizeof *policy->secrets);
     policy->shares = xzalloc(policy->share_count * sizeof *policy->shares);
 
@@ -92,6 +116,8 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
         return -1;
     if (flags->registries && for_use)
         registries_find(policy);
+    for (size_t i = 0; for_use && i < policy->secret_count; i++)
+        warn_of_secret(policy, &policy->secrets[i]);
     return 0;
 }
 
@@ -107,6 +133,7 @@ void policy_clear(struct policy *policy)
     rules_clear(&policy->git_hosts);
     json_decref(policy->registry_variables);
     json_decref(policy->registry_files);
+    json_decref(policy->authority_files);
     json_decref(policy->mounts);
 }
 
@@ -125,10 +152,10 @@ int policy_check_git_host(const struct policy *policy, const struct endpoint *en
                 host, host);
 }
 
-const char *policy_secret_for(const struct policy *policy, const struct endpoint *endpoint)
+const struct secret *policy_secret_for(const struct policy *policy, const struct endpoint *endpoint)
 {
     for (size_t i = 0; i < policy->secret_count; i++)
         if (secret_is_for(&policy->secrets[i], endpoint))
-            return policy->secrets[i].value;
+            return &policy->secrets[i];
     return NULL;
 }

@@ -26,6 +26,7 @@ struct policy {
 
     /* What tells package managers of the registries. The files are in base64, by their paths. */
     json_t *registry_variables, *registry_files;
+    json_t *authority_files; /* {SETTING: PATH}, of the package managers' own settings */
 };
 
 /* Unless it is `for_use`, the flags are only checked: a secret's variable may be unset, and no
@@ -38,5 +39,6 @@ void policy_clear(struct policy *policy);
 int policy_check_git_host(const struct policy *policy, const struct endpoint *endpoint,
                           struct permit *permit, struct error *err);
 
-/* The value of the first secret for this host, or NULL. */
-const char *policy_secret_for(const struct policy *policy, const struct endpoint *endpoint);
+/* The first for this host, or NULL. */
+const struct secret *policy_secret_for(const struct policy *policy,
+                                       const struct endpoint *endpoint);

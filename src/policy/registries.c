@@ -1,6 +1,8 @@
 #include "policy/registries.h"
 
+#include "base/base64.h"
 #include "base/text.h"
+#include "net/http.h"
 #include "policy/apt.h"
 #include "policy/inquiry.h"
 #include "policy/registry_url.h"
@@ -14,7 +16,7 @@ static size_t admit_all(struct policy *policy, const char *words, const char *se
 {
     size_t count = 0;
     auto_free char *copy = xstrdup(words);
-    for (char *rest = copy, *word; (word = strsep(&rest, SPACES ",|"));) {
+    for (char *rest = copy, *word; (word = strsep(&rest, SPACES));) {
         auto_free char *url = registry_url_admit(policy, word);
         if (url)
             buffer_printf(into, "%s%s", count++ > 0 ? separator : "", url);
@@ -34,6 +36,12 @@ static void set_file(struct policy *policy, const char *variable, const char *na
     auto_free char *path = xasprintf(GUEST_NETWORK "/%s", name);
     registry_file_add(policy, path, content);
     json_set_string(policy->registry_variables, variable, path);
+}
+
+static void add_authority(struct policy *policy, const char *setting, const char *path)
+{
+    if (*path == '/')
+        json_set_string(policy->authority_files, setting, path);
 }
 
 /* A line is SECTION.KEY='VALUE', with newlines written as \n. The caller frees the value. */
@@ -61,6 +69,8 @@ static void list_plain_hosts(const struct buffer *urls, struct buffer *into)
 {
     for (const char *at = buffer_text(urls); (at = strstr(at, "http://"));) {
         at += strlen("http://");
+        size_t login = strcspn(at, "@/ ");
+        at += at[login] == '@' ? login + 1 : 0;
         buffer_printf(into, " %.*s", (int)strcspn(at, "/ "), at);
     }
 }
@@ -71,6 +81,8 @@ static void take_pip(struct policy *policy, char *answer)
     auto_free char *others = pip_setting(answer, "extra-index-url", "");
     auto_free char *links = pip_setting(answer, "find-links", "");
     auto_free char *trusted = pip_setting(answer, "trusted-host", "");
+    auto_free char *authority = pip_setting(answer, "cert", "");
+    add_authority(policy, "pip's cert", authority);
     auto_buffer struct buffer index = { 0 }, extra = { 0 }, pages = { 0 }, hosts = { 0 };
     admit_all(policy, first, " ", &index);
     admit_all(policy, others, " ", &extra);
@@ -88,24 +100,52 @@ static void take_pip(struct policy *policy, char *answer)
     set_variable(policy, "UV_EXTRA_INDEX_URL", &extra);
 }
 
+static void add_npm_login(struct buffer *file, const char *url, const struct secret *secret)
+{
+    const char *host = strstr(url, "//") + 2;
+    auto_free char *whole = xasprintf("%s:%s", secret->placeholder, secret->placeholder);
+    buffer_printf(file, "//%.*s/:", (int)strcspn(host, "/"), host);
+    if (strchr(secret->value, ':')) {
+        buffer_puts(file, "_auth=");
+        base64_encode(file, whole, strlen(whole));
+    } else {
+        buffer_printf(file, "_authToken=%s", secret->placeholder);
+    }
+    buffer_puts(file, "\n");
+}
+
 static void take_npm(struct policy *policy, char *answer)
 {
     json_auto_t *settings = json_parse_object(answer, strlen(answer));
     auto_buffer struct buffer file = { 0 };
+    bool is_on_loopback = false, has_scopes = false;
     const char *key;
     json_t *value;
     json_object_foreach (settings, key, value) {
+        const struct secret *secret;
         bool is_scope = key[0] == '@' && streq(key + strcspn(key, ":" SPACES), ":registry");
-        auto_free char *url = is_scope || streq(key, "registry")
-                                  ? registry_url_admit(policy, json_string_value(value) ?: "")
-                                  : NULL;
-        if (url)
-            buffer_printf(&file, "%s=%s\n", key, url);
-        /* Its pages name packages by an address that means something else inside. */
-        if (url && !is_scope && strstr(url, "//" HOST_ALIAS))
-            buffer_puts(&file, "replace-registry-host=always\n");
+        auto_free char *url =
+            is_scope || streq(key, "registry")
+                ? registry_url_admit_bare(policy, json_string_value(value) ?: "", &secret)
+                : NULL;
+        if (!url)
+            continue;
+        buffer_printf(&file, "%s=%s\n", key, url);
+        if (secret)
+            add_npm_login(&file, url, secret);
+        has_scopes |= is_scope;
+        is_on_loopback |= !is_scope && strstr(url, "//" HOST_ALIAS);
     }
+    /* Its pages name packages by an address that means something else inside. npm takes only one
+     * host to replace, so with no other registry it is every host, for the sake of lock files. */
+    struct http_url real;
+    if (is_on_loopback && has_scopes &&
+        http_parse_url(json_get_string(settings, "registry", ""), &real))
+        buffer_printf(&file, "replace-registry-host=%s\n", real.endpoint.host);
+    else if (is_on_loopback)
+        buffer_puts(&file, "replace-registry-host=always\n");
     set_file(policy, "npm_config_globalconfig", "npmrc", &file);
+    add_authority(policy, "npm's cafile", json_get_string(settings, "cafile", ""));
 }
 
 /* conda gives some as objects, and mamba all as text. The caller frees it. */
@@ -137,7 +177,7 @@ static void take_conda(struct policy *policy, char *answer)
         auto_free char *name = conda_url(json_array_get(named, i), "");
         if (strchr(name, ':'))
             add_conda_channel(policy, name, channels);
-        else if (!streq(name, "defaults"))
+        else if (!streq(name, "defaults") && !starts_with(name, "t/")) /* t/TOKEN/NAME */
             json_array_append_new(channels, json_string(name));
         for (size_t j = 0; streq(name, "defaults") && j < MAX(json_array_size(defaults), 1); j++) {
             auto_free char *url =
@@ -150,6 +190,7 @@ static void take_conda(struct policy *policy, char *answer)
     auto_buffer struct buffer file = { 0 };
     json_append_dump(&file, inside); /* it is YAML too */
     set_file(policy, "CONDARC", "condarc", &file);
+    add_authority(policy, "conda's ssl_verify", json_get_string(settings, "ssl_verify", ""));
 }
 
 static void take_cargo(struct policy *policy, char *answer)
@@ -162,7 +203,8 @@ static void take_cargo(struct policy *policy, char *answer)
                                          json_get_string(registry, "index", NULL));
     const char *kind = mirror && starts_with(mirror, "sparse+") ? "sparse+" : "";
     auto_free char *url =
-        registry_url_admit(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io");
+        registry_url_admit_bare(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io",
+                                &(const struct secret *){ NULL });
     if (!mirror || !url)
         return;
     auto_buffer struct buffer file = { 0 };
@@ -177,7 +219,10 @@ static void take_go(struct policy *policy, char *answer)
 {
     json_auto_t *settings = json_parse_object(answer, strlen(answer));
     auto_buffer struct buffer proxies = { 0 };
-    admit_all(policy, json_get_string(settings, "GOPROXY", ""), ",", &proxies);
+    auto_free char *list = xstrdup(json_get_string(settings, "GOPROXY", ""));
+    for (char *separator; (separator = strpbrk(list, ",|"));)
+        *separator = ' ';
+    admit_all(policy, list, ",", &proxies);
     set_variable(policy, "GOPROXY", &proxies);
     if (streq(json_get_string(settings, "GOSUMDB", ""), "off"))
         json_set_string(policy->registry_variables, "GOSUMDB", "off");

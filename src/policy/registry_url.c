@@ -35,7 +35,23 @@ static void append_path(struct buffer *into, const char *path)
     }
 }
 
-char *registry_url_admit(struct policy *policy, const char *url)
+/* The user may itself be a token, so it is passed on only where the password is known to be that.
+ */
+static void append_login(struct buffer *into, const struct secret *secret, const char *login)
+{
+    size_t user =
+        strspn(login, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._%");
+    const char *rest = login + user + (login[user] == ':');
+    auto_free char *password = percent_decode(rest, strlen(rest));
+    if (login[user] == ':' && streq(password, secret->value))
+        buffer_append(into, login, user);
+    else
+        buffer_puts(into, secret->placeholder);
+    buffer_printf(into, ":%s@", secret->placeholder);
+}
+
+static char *admit(struct policy *policy, const char *url, bool wants_login,
+                   const struct secret **secret)
 {
     const char *start = strstr(url, "://");
     if (!start)
@@ -54,15 +70,34 @@ char *registry_url_admit(struct policy *policy, const char *url)
         if (streq(endpoint->host, companions[i][0]))
             allow(policy, companions[i][1]);
 
+    *secret = policy_secret_for(policy, endpoint);
+    if (at && !*secret)
+        log_line("The login for the registry %s stays outside. If sandboxes need it, put "
+                 "USER:PASSWORD in a variable and add --secret NAME@%s.",
+                 rule, rule);
     if (host_is_inside(endpoint->host))
         stpcpy(endpoint->host, HOST_ALIAS);
     if (endpoint->port == (parsed.is_secure ? 443 : 80))
         endpoint->port = 0;
     auto_free char *authority = endpoint_format(endpoint);
     auto_buffer struct buffer clean = { 0 };
-    buffer_printf(&clean, "http%s://%s", parsed.is_secure ? "s" : "", authority);
+    auto_free char *login = xstrndup(start, at ? (size_t)(at - start) : 0);
+    buffer_puts(&clean, parsed.is_secure ? "https://" : "http://");
+    if (*secret && wants_login)
+        append_login(&clean, *secret, login);
+    buffer_puts(&clean, authority);
     append_path(&clean, parsed.path);
     return xstrdup(clean.data);
+}
+
+char *registry_url_admit(struct policy *policy, const char *url)
+{
+    return admit(policy, url, true, &(const struct secret *){ NULL });
+}
+
+char *registry_url_admit_bare(struct policy *policy, const char *url, const struct secret **secret)
+{
+    return admit(policy, url, false, secret);
 }
 
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content)

@@ -3,8 +3,11 @@
 
 #include "policy/policy.h"
 
-/* Allows its host, and returns it without credentials; the caller frees that. NULL if it is not an
- * http or https URL. */
+/* Allows its host, and returns it without credentials, or with the placeholder of that host's
+ * secret as its login. The caller frees that. NULL if it is not an http or https URL. */
 char *registry_url_admit(struct policy *policy, const char *url);
+
+/* The same with no login at all. `secret` is set to the host's, or NULL. */
+char *registry_url_admit_bare(struct policy *policy, const char *url, const struct secret **secret);
 
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content);

@@ -44,6 +44,11 @@ void rules_clear(struct rules *rules)
     *rules = (struct rules){ 0 };
 }
 
+static bool is_one_host(const struct host_rule *rule)
+{
+    return rule->kind == RULE_NAME || rule->prefix_bits == 128;
+}
+
 int rules_narrow(const struct rules *ceiling, const char *text, struct rules *into,
                  struct error *err)
 {
@@ -55,20 +60,24 @@ int rules_narrow(const struct rules *ceiling, const char *text, struct rules *in
     for (size_t i = 0; i < ceiling->count; i++) {
         const struct host_rule *outer = &ceiling->items[i];
         uint16_t port = asked.endpoint.port;
-        if (!host_rule_covers(outer, &asked) || (port && !port_matches(outer->endpoint.port, port)))
+        bool is_same = is_one_host(outer) && is_one_host(&asked) &&
+                       hosts_are_same(outer->endpoint.host, asked.endpoint.host);
+        if (!(is_same || host_rule_covers(outer, &asked)) ||
+            (port && !port_matches(outer->endpoint.port, port)))
             continue;
-        struct host_rule narrowed = asked;
+        struct host_rule narrowed = is_same ? *outer : asked;
         narrowed.endpoint.port = port ?: outer->endpoint.port;
         narrowed.public_only = outer->public_only;
         rules_append(into, &narrowed);
         covered = true;
     }
     auto_free char *tidy = host_rule_format(&asked);
+    const char *quote = strpbrk(tidy, "*[") ? "'" : "";
     return covered ? 0
                    : fail(err, ERR_DENIED,
                           "allow_hosts can only narrow what the server allows, and that does not "
-                          "include %s. The operator can add it with --allow-host %s.",
-                          tidy, tidy);
+                          "include %s. The operator can add it with --allow-host %s%s%s",
+                          tidy, quote, tidy, quote);
 }
 
 static void try_rules(const struct rules *rules, const struct endpoint *endpoint,
@@ -111,7 +120,6 @@ bool rules_permit_some_port(const struct rules *rules, const struct endpoint *en
 char *rules_remedy(const struct endpoint *endpoint)
 {
     struct endpoint real = *endpoint;
-    if (streq(real.host, HOST_ALIAS))
-        stpcpy(real.host, "127.0.0.1");
+    endpoint_unalias(&real);
     return endpoint_as_rule(&real);
 }

@@ -26,11 +26,13 @@ static int load_value(struct secret *secret, bool must_be_set, struct error *err
         fits_header &= !iscntrl((unsigned char)given[i]);
     if (!must_be_set || (length > 0 && fits_header))
         return 0;
-    return fail(err, ERR_INVALID_ARGUMENT, "The variable that --secret names for %s %s.",
-                secret->endpoint.host,
-                length > 0 ? "cannot go in a header. It must be one line of at most 16 KiB"
-                           : "is not set. Some clients pass only the variables listed in their own "
-                             "settings for the server");
+    return fail(
+        err, ERR_INVALID_ARGUMENT, "The variable that --secret names for %s %s.",
+        secret->endpoint.host,
+        length > 0
+            ? "cannot go in a header. It must be one line of at most 16 KiB"
+            : "is empty or not set. Some clients pass only the variables listed in their own "
+              "settings for the server");
 }
 
 /* The text is never shown, since a value may have been typed in place of its name. */
@@ -43,6 +45,7 @@ int secret_load(struct secret *secret, const char *text, bool must_be_set, struc
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--secret takes NAME@HOST[:PORT], where NAME is a variable of the server's and "
                     "HOST is one host, such as GITHUB_TOKEN@github.com.");
+    endpoint_unalias(&secret->endpoint);
     secret->name = xstrndup(text, length);
     secret->placeholder = xasprintf("sandpit-%s-placeholder", secret->name);
     return load_value(secret, must_be_set, err);
@@ -57,7 +60,7 @@ void secret_clear(struct secret *secret)
 
 bool secret_is_for(const struct secret *secret, const struct endpoint *endpoint)
 {
-    return streq(secret->endpoint.host, endpoint->host) &&
+    return hosts_are_same(secret->endpoint.host, endpoint->host) &&
            port_matches(secret->endpoint.port, endpoint->port);
 }
 

@@ -99,3 +99,20 @@ int hello_read_name(const struct buffer *input, struct endpoint *name)
     }
     return -1;
 }
+
+int hello_sniff(const struct buffer *input)
+{
+    static const struct {
+        unsigned char least, most;
+    } start[] = { { RECORD_HANDSHAKE, RECORD_HANDSHAKE },
+                  { 3, 3 },
+                  { 0, 4 }, /* the version */
+                  { 0, 0x40 },
+                  { 0, 255 }, /* the length */
+                  { CLIENT_HELLO, CLIENT_HELLO } };
+    for (size_t i = 0; i < MIN(input->length, ARRAY_LEN(start)); i++)
+        if ((unsigned char)input->data[i] < start[i].least ||
+            (unsigned char)input->data[i] > start[i].most)
+            return 0;
+    return input->length < ARRAY_LEN(start) ? -1 : 1;
+}

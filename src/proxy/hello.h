@@ -9,3 +9,6 @@
 /* 1 once the input holds a whole ClientHello, 0 before, and -1 if it is none. The host in `name`
  * is empty if the message has none. */
 int hello_read_name(const struct buffer *input, struct endpoint *name);
+
+/* Whether the input begins as a ClientHello does: 1, 0, or -1 if it is too early to tell. */
+int hello_sniff(const struct buffer *input);

@@ -5,9 +5,15 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
+#include "base/text.h"
 
 /* A shorter piece of base64 would turn up by chance. */
 #define SHORTEST_ENCODED 6
+#define SHORTEST_TOKEN 8
+#define LONGEST_ESCAPE (sizeof "&#x10ffff;" - 1)
+#define ALPHANUMERIC "0123456789abcdefghijklmnopqrstuvwxyz"
+/* What no encoder escapes. */
+#define PLAIN ALPHANUMERIC "-_."
 
 static void lower(char *bytes, size_t length)
 {
@@ -28,7 +34,10 @@ static void add_form(struct mask *mask, const char *bytes, size_t length)
     lower(form, length);
     mask->forms = mask->forms ?: json_object();
     json_object_set_new_nocheck(mask->forms, form, json_true());
-    mask->longest = MAX(mask->longest, length);
+    size_t longest = 0;
+    for (size_t i = 0; i < length; i++)
+        longest += strchr(PLAIN, form[i]) ? 1 : LONGEST_ESCAPE;
+    mask->longest = MAX(mask->longest, longest);
 }
 
 /* In a longer text it may begin at any of three offsets. The digits at its edges then depend on
@@ -40,60 +49,8 @@ static void add_base64_forms(struct mask *mask, const char *secret)
         auto_buffer struct buffer digits = { 0 };
         base64_encode(&digits, shifted, strlen(shifted));
         size_t start = (offset * 8 + 5) / 6, end = strlen(shifted) * 8 / 6;
-        if (end < start + SHORTEST_ENCODED)
-            continue;
-        add_form(mask, digits.data + start, end - start);
-        auto_buffer struct buffer escaped = { 0 };
-        for (char *digit = digits.data + start; digit < digits.data + end; digit++) {
-            buffer_printf(&escaped, "%s%c", *digit == '/' ? "\\" : "", *digit);
-            if (*digit == '+' || *digit == '/') /* the alphabet for URLs */
-                *digit = *digit == '+' ? '-' : '_';
-        }
-        add_form(mask, digits.data + start, end - start);
-        add_form(mask, escaped.data, escaped.length);
-    }
-}
-
-enum escape {
-    ESCAPE_PERCENT,
-    ESCAPE_BACKSLASH,
-    ESCAPE_ENTITY,
-};
-
-static void append_escaped(struct buffer *into, enum escape escape, char byte)
-{
-    static const char *const entities[] = {
-        ['&'] = "amp", ['<'] = "lt", ['>'] = "gt", ['"'] = "quot", ['\''] = "#x27"
-    };
-    if (escape == ESCAPE_PERCENT)
-        buffer_printf(into, "%%%02x", byte);
-    else if (escape == ESCAPE_BACKSLASH)
-        buffer_printf(into, "\\%c", byte);
-    else
-        buffer_printf(into, "&%s;", entities[(size_t)byte]);
-}
-
-static void add_escaped_forms(struct mask *mask, const char *secret)
-{
-    static const struct {
-        enum escape escape;
-        const char *special;
-    } styles[] = {
-        { ESCAPE_PERCENT, " !\"#$%&'()*+,/:;<=>?@[\\]^`{|}" },
-        { ESCAPE_PERCENT, " !\"#$%&'()*+,:;<=>?@[\\]^`{|}" },
-        { ESCAPE_PERCENT, " \"#$%&+,/:;<=>?@[\\]^`{|}" },
-        { ESCAPE_BACKSLASH, "\"\\" },
-        { ESCAPE_BACKSLASH, "\"\\/" },
-        { ESCAPE_ENTITY, "&<>\"'" },
-    };
-    for (size_t i = 0; i < ARRAY_LEN(styles); i++) {
-        auto_buffer struct buffer form = { 0 };
-        for (const char *byte = secret; *byte; byte++)
-            if (strchr(styles[i].special, *byte))
-                append_escaped(&form, styles[i].escape, *byte);
-            else
-                buffer_append(&form, byte, 1);
-        add_form(mask, form.data, form.length);
+        if (end >= start + SHORTEST_ENCODED)
+            add_form(mask, digits.data + start, end - start);
     }
 }
 
@@ -101,21 +58,81 @@ void mask_add(struct mask *mask, const char *secret)
 {
     add_form(mask, secret, strlen(secret));
     add_base64_forms(mask, secret);
-    add_escaped_forms(mask, secret);
+    const char *token = strchr(secret, ':'); /* of USER:TOKEN */
+    if (token && strlen(++token) >= SHORTEST_TOKEN) {
+        add_form(mask, token, strlen(token));
+        add_base64_forms(mask, token);
+    }
+}
+
+static size_t span(const char *text, const char *bytes, size_t most)
+{
+    size_t length = 0;
+    while (length < most && text[length] && strchr(bytes, text[length]))
+        length++;
+    return length;
+}
+
+/* The length of what could stand for one character that is not plain: an escape of URLs, JSON or
+ * HTML, or some other sign. It is not decoded, since the rest of the secret must match anyway. */
+static size_t stand_in_length(const char *text)
+{
+    static const char hex[] = "0123456789abcdef";
+    if (text[0] == '%' && span(text + 1, hex, 2) == 2)
+        return 3;
+    if (text[0] == '\\' && text[1] == 'u' && span(text + 2, hex, 4) == 4)
+        return 6;
+    if (text[0] == '\\' && text[1] == 'x' && span(text + 2, hex, 2) == 2)
+        return 4;
+    if (text[0] == '\\' && ispunct((unsigned char)text[1]))
+        return 2;
+    size_t name = text[0] == '&' ? span(text + 1, ALPHANUMERIC "#", LONGEST_ESCAPE - 2) : 0;
+    if (name > 0 && text[1 + name] == ';')
+        return name + 2;
+    return !isalnum((unsigned char)text[0]) && !iscntrl((unsigned char)text[0]);
+}
+
+/* The end of the form in the text, with any of its signs escaped, or NULL. */
+static const char *match_escaped(const char *text, const char *form)
+{
+    for (; *form; form++) {
+        size_t length = strchr(PLAIN, *form) ? *text == *form : stand_in_length(text);
+        if (length == 0)
+            return NULL;
+        /* These stand for all the bytes of a character, and JSON needs two for the longest. */
+        bool is_json = starts_with(text, "\\u"), is_whole = is_json || *text == '&';
+        text += length;
+        text += is_json && (unsigned char)*form >= 0xf0 ? stand_in_length(text) : 0;
+        while (is_whole && (form[1] & 0xc0) == 0x80)
+            form++;
+    }
+    return text;
+}
+
+/* Looks where the first `lead` bytes of the form are found as they are. */
+static void find_form(struct mask *mask, const char *text, const char *form, size_t lead)
+{
+    const char *end = text + mask->held.length;
+    for (const char *at = text; (at = memmem(at, (size_t)(end - at), form, lead));) {
+        const char *after = match_escaped(at + lead, form + lead);
+        if (after)
+            memset(mask->hidden.data + (at - text), true, (size_t)(after - at));
+        at += after && !form[lead] ? lead : 1;
+    }
 }
 
 static void find_forms(struct mask *mask)
 {
-    size_t length = mask->held.length;
-    auto_free char *folded = memcpy(xmalloc(length), mask->held.data, length);
-    lower(folded, length);
+    auto_buffer struct buffer folded = { 0 };
+    buffer_append(&folded, mask->held.data, mask->held.length);
+    lower(folded.data, folded.length);
     const char *form;
     json_t *unused;
     json_object_foreach (mask->forms, form, unused) {
-        size_t size = strlen(form);
-        for (char *at = folded; (at = memmem(at, length - (size_t)(at - folded), form, size));
-             at += size)
-            memset(mask->hidden.data + (at - folded), true, size);
+        const char *first_plain = form + strcspn(form, PLAIN);
+        find_form(mask, folded.data, form, strlen(form));
+        if (strlen(first_plain) >= SHORTEST_ENCODED && form[strspn(form, PLAIN)])
+            find_form(mask, folded.data, first_plain, strspn(first_plain, PLAIN));
     }
 }
 

@@ -11,7 +11,8 @@ struct mask {
     struct buffer held, hidden; /* the second has a flag for each byte of the first */
 };
 
-/* It is hidden in any letter case, as it is and in base64, URLs, JSON and HTML. */
+/* It is hidden in any letter case, as it is and in base64, with or without the escapes of URLs,
+ * JSON and HTML. */
 void mask_add(struct mask *mask, const char *secret);
 
 /* Masks the bytes in place. Unless they are the last, the end of them may be held back until the

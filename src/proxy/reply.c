@@ -103,10 +103,11 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
     buffer_drop(&reply->deflated, taken);
 
     bool is_starved = reply->body.done && reply->deflated.length == 0;
-    *is_last = is_starved && result == Z_STREAM_END;
+    *is_last = is_starved && (result == Z_STREAM_END || stream->total_in == 0);
     if (result == Z_STREAM_END && reply->deflated.length > 0) /* gzip files can be joined */
         inflateReset(stream);
-    else if (result != Z_OK && result != Z_STREAM_END && (result != Z_BUF_ERROR || is_starved))
+    else if (!*is_last && result != Z_OK && result != Z_STREAM_END &&
+             (result != Z_BUF_ERROR || is_starved))
         return fail(err, ERR_UNAVAILABLE, "its compressed data is damaged");
     return taken > 0 || content->length > 0;
 }

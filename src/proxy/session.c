@@ -84,6 +84,8 @@ void session_connected(struct session *session, const struct route *route, const
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
+    if (route->is_forwarded && *route->proxy_login) /* a proxy's error pages may quote it */
+        mask_add(&session->mask, strchr(route->proxy_login, ' ') + 1);
     if (!session->is_tunnel) {
         begin_exchange(session);
         return;
@@ -115,11 +117,15 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 
 /* Tunnels */
 
-static bool looks_like_tls(const struct session *session)
+/* 1, 0, or -1 if it is too early to tell. Where other protocols are likely, theirs must not be
+ * taken for it. */
+static int sniff_tls(const struct session *session, bool is_strict)
 {
-    const char *bytes = session->guest.in.bytes.data;
-    return bytes[0] >= 20 && bytes[0] <= 23 &&
-           (session->target.port == 443 || session->guest.in.bytes.length == 1 || bytes[1] == 3);
+    const struct buffer *said = &session->guest.in.bytes;
+    if (said->length == 0)
+        return -1;
+    return is_strict || session->target.port == 443 ? said->data[0] >= 20 && said->data[0] <= 23
+                                                    : hello_sniff(said);
 }
 
 static void refuse_protocol(struct session *session, const char *reason)
@@ -155,14 +161,15 @@ static void sniff(struct session *session)
 {
     const struct flow *said = &session->guest.in, *heard = &session->host.in;
     bool is_strict = is_watched(session) || session->target.port == 80;
-    int is_http = http_sniff(&said->bytes);
-    session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
+    int is_http = http_sniff(&said->bytes), is_tls = sniff_tls(session, is_strict);
+    bool is_early = is_tls <= 0 && is_http <= 0 && (is_http < 0 || is_tls < 0);
+    session->is_undecided = !is_strict && is_early && said->bytes.length > 0;
 
-    if (said->bytes.length > 0 && looks_like_tls(session))
+    if (is_tls > 0)
         take_hello(session);
     else if (is_http > 0)
         session->phase = PHASE_REQUEST;
-    else if (is_http < 0 && !said->ended && heard->bytes.length == 0 && !heard->ended &&
+    else if (is_early && !said->ended && heard->bytes.length == 0 && !heard->ended &&
              !session->has_waited)
         return;
     else if (!is_strict)
@@ -308,6 +315,8 @@ static bool pass_upload(struct session *session)
     struct flow *from = &session->guest.in, *to = &session->host.out;
     auto_buffer struct buffer content = { 0 };
     struct error err;
+    if (session->upload.done && flow_is_spent(from)) /* that is how a request is called off */
+        flow_end(to, from->broken);
     if (session->upload.done || !flow_has_room(to))
         return true;
     if (body_read(&session->upload, from, &content, &err) < 0) {

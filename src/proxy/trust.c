@@ -43,11 +43,16 @@ static size_t take_certificates(struct buffer *into, const char *text)
     return count;
 }
 
-static void read_extra_authorities(struct trust *trust)
+static void read_extra_authorities(struct trust *trust, const struct policy *policy)
 {
-    json_auto_t *seen = json_object();
-    for (size_t i = 0; i < ARRAY_LEN(authority_variables); i++) {
-        const char *name = authority_variables[i], *path = getenv(name) ?: "";
+    json_auto_t *files = json_copy(policy->authority_files), *seen = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(authority_variables); i++)
+        json_object_set_new(files, authority_variables[i],
+                            json_string_nocheck(getenv(authority_variables[i]) ?: ""));
+    const char *name;
+    json_t *value;
+    json_object_foreach (files, name, value) {
+        const char *path = json_string_value(value);
         auto_buffer struct buffer text = { 0 };
         if (!*path || json_object_get(seen, path))
             continue;
@@ -104,7 +109,7 @@ struct trust *trust_new(const struct policy *policy, struct error *err)
     struct trust *trust = xzalloc(sizeof *trust);
     if (policy->hosts.count == 0)
         return trust;
-    read_extra_authorities(trust);
+    read_extra_authorities(trust, policy);
     if (policy->secret_count == 0 || (make_connecting(trust) && make_authority(trust)))
         return trust;
     trust_free(trust);

@@ -19,6 +19,7 @@ void egress_init(struct sandbox *box)
     const json_t *asked = json_object_get(box->record, "allow_hosts");
     struct error err;
     egress->incidents = json_object();
+    TAILQ_INIT(&egress->half_closed);
     for (size_t i = 0; !asked && i < ceiling->count; i++)
         rules_append(&egress->rules, &ceiling->items[i]);
     /* What the operator has since withdrawn is left out. */
@@ -31,6 +32,7 @@ void egress_clear(struct egress *egress)
 {
     rules_clear(&egress->rules);
     json_decref(egress->incidents);
+    json_decref(egress->tally);
 }
 
 static json_t *entry_for(const struct sandbox *box, const struct endpoint *endpoint,
@@ -46,16 +48,20 @@ static json_t *entry_for(const struct sandbox *box, const struct endpoint *endpo
                      rule_text, "bytes_out", 0, "bytes_in", 0);
 }
 
-void egress_settle(struct sandbox *box)
+static void count_unlisted(struct sandbox *box, uint64_t count)
 {
-    if (box->egress.unlogged == 0)
+    struct egress *egress = &box->egress;
+    if (count == 0)
         return;
-    json_auto_t *entry = entry_for(box, &(struct endpoint){ "*", 0 }, "denied", NULL, NULL);
+    if (egress->unlisted == 0) {
+        json_decref(egress->tally);
+        egress->tally = entry_for(box, &(struct endpoint){ "*", 0 }, "denied", NULL, NULL);
+    }
+    egress->unlisted += count;
     json_object_set_new(
-        entry, "reason",
-        json_sprintf("%" PRIu64 " more attempts came too fast to be listed", box->egress.unlogged));
-    audit_record(&box->registry->audit, entry);
-    box->egress.unlogged = 0;
+        egress->tally, "reason",
+        json_sprintf("%" PRIu64 " more attempts came too fast to be listed", egress->unlisted));
+    audit_record(&box->registry->audit, egress->tally);
 }
 
 /* Code can be refused a million times a minute, which must not fill the disk. */
@@ -64,11 +70,11 @@ static void log_refusal(struct sandbox *box, json_t *entry)
     struct egress *egress = &box->egress;
     uint64_t now = uv_now(box->registry->loop);
     if (egress->allowance_spent_ms > now + REFUSAL_BURST_MS) {
-        egress->unlogged++;
+        count_unlisted(box, 1);
         return;
     }
     egress->allowance_spent_ms = MAX(egress->allowance_spent_ms, now) + REFUSAL_COST_MS;
-    egress_settle(box);
+    egress->unlisted = 0;
     audit_record(&box->registry->audit, entry);
 }
 
@@ -88,8 +94,8 @@ static void add_incident(json_t *lists, const char *name, const char *host, json
 static void tell_jobs(struct sandbox *box, const struct endpoint *endpoint, bool is_blocked,
                       const char *why)
 {
-    json_auto_t *incident =
-        json_pack("{s:b, s:o*}", "blocked", is_blocked, "why", why ? json_from_text(why) : NULL);
+    json_auto_t *incident = json_pack("{s:b, s:b, s:o*}", "blocked", is_blocked, "look_up",
+                                      endpoint->port == 0, "why", why ? json_from_text(why) : NULL);
     auto_free char *host = endpoint_as_rule(endpoint);
     size_t told = 0;
     const struct job *job;
@@ -165,7 +171,7 @@ void egress_on_denied(struct sandbox *box, const json_t *event)
     const char *host = json_get_string(event, "host", "");
     struct endpoint endpoint;
     struct error err;
-    box->egress.unlogged += MIN(json_get_count(event, "left_out", 0), UINT32_MAX);
+    count_unlisted(box, MIN(json_get_count(event, "left_out", 0), UINT32_MAX));
     if (endpoint_parse(host, &endpoint)) {
         endpoint.port = (uint16_t)json_get_count(event, "port", 0);
         deny(box, &endpoint, &err);

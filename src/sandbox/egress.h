@@ -2,6 +2,8 @@
  * operator, and as incidents for the results of the code that was running. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "net/route.h"
 #include "policy/rules.h"
 
@@ -14,17 +16,16 @@ struct sandbox;
 struct egress {
     struct rules rules;
     size_t outlets;
-    bool is_transparent; /* programs that ignore proxy variables get out too */
+    TAILQ_HEAD(, outlet) half_closed; /* by code, oldest first */
+    bool is_transparent;              /* programs that ignore proxy variables get out too */
     json_t *incidents;
 
     uint64_t allowance_spent_ms; /* refusals are logged at a limited rate */
-    uint64_t unlogged;
+    uint64_t unlisted;           /* since the last that was */
+    json_t *tally;               /* the entry that counts those */
 };
 
 void egress_init(struct sandbox *box);
-
-/* When the agent has gone, and when the sandbox is freed. */
-void egress_settle(struct sandbox *box);
 void egress_clear(struct egress *egress);
 
 /* Fails with the remedy. */
@@ -47,6 +48,7 @@ void egress_note_refused(struct sandbox *box, const struct endpoint *endpoint,
 /* The agent's word of an attempt that it refused itself. */
 void egress_on_denied(struct sandbox *box, const json_t *event);
 
-/* Since the last look: {HOST: {"blocked": BOOL, "why": TEXT}}, with no "why" where no rule has the
- * host. One more than the most means that there were others. NULL if there are none. */
+/* Since the last look: {HOST: {"blocked": BOOL, "look_up": BOOL, "why": TEXT}}, with no "why" where
+ * no rule has the host. One more than the most means that there were others. NULL if there are
+ * none. */
 json_t *egress_take_incidents(struct sandbox *box, const char *list);

@@ -20,7 +20,8 @@ struct outlet {
     struct uplink *uplink;
     size_t uncredited;
     bool awaits_word; /* the agent completes the program's connect() when it hears */
-    bool has_ended;
+    bool has_ended, is_half_closed;
+    TAILQ_ENTRY(outlet) link; /* among those that are half closed */
 
     /* A channel's events only schedule the work, which may flush and may free. */
     uv_idle_t idle;
@@ -55,6 +56,8 @@ static void outlet_close(struct outlet *outlet, bool is_whole)
     hang_up(outlet);
     sandbox_detach(&outlet->attachment);
     outlet->box->egress.outlets--;
+    if (outlet->is_half_closed)
+        TAILQ_REMOVE(&outlet->box->egress.half_closed, outlet, link);
     uv_close((uv_handle_t *)&outlet->idle, on_closed);
     uv_close((uv_handle_t *)&outlet->timer, on_closed);
 }
@@ -199,6 +202,8 @@ static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct outlet *outlet = ctx;
     flow_end(side_wire_in(&outlet->session.guest), false);
+    outlet->is_half_closed = true;
+    TAILQ_INSERT_TAIL(&outlet->box->egress.half_closed, outlet, link);
     schedule(outlet);
 }
 
@@ -285,6 +290,9 @@ void outlet_accept(struct sandbox *box, struct channel *channel, const json_t *h
         channel_abort(channel, &err);
         return;
     }
+    /* One that code has most likely given up makes way. */
+    if (box->egress.outlets >= MAX_OUTLETS && !TAILQ_EMPTY(&box->egress.half_closed))
+        outlet_close(TAILQ_FIRST(&box->egress.half_closed), false);
     if (box->egress.outlets >= MAX_OUTLETS) {
         error_set(&err, ERR_LIMIT,
                   "A sandbox may have %d connections to the outside at once. Close some.",

@@ -34,6 +34,7 @@ void registry_close(struct registry *registry)
         return;
     registry->closing = true;
     janitor_close(&registry->janitor);
+    audit_wind_down(&registry->audit);
     struct sandbox *box;
     TAILQ_FOREACH (box, &registry->sandboxes, link)
         sandbox_stop(box, STOP_QUIETLY, NULL);

@@ -151,7 +151,6 @@ static void destroy(struct sandbox *box)
     agent_free(box->agent, &box->farewell);
     box->agent = NULL;
     job_forget_all(box);
-    egress_settle(box);
     if (box->instance)
         box->backend->destroy(box->instance, on_destroyed, box);
 }

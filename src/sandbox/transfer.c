@@ -108,7 +108,7 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
 {
     struct transfer *transfer = ctx;
     auto_fd int fd = given;
-    const char *secret =
+    const struct secret *secret =
         policy_secret_for(transfer->box->registry->options.policy, &route->endpoint);
     if (err)
         egress_note_refused(transfer->box, &route->endpoint, transfer->rule, route, err);
@@ -117,7 +117,7 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
     transfer->dial = NULL;
     control_send(transfer->control,
                  err ? report_of_error(err)
-                     : json_pack("{s:o*}", "secret", secret ? json_from_text(secret) : NULL),
+                     : json_pack("{s:o*}", "secret", secret ? json_from_text(secret->value) : NULL),
                  fd);
 }
 
@@ -138,6 +138,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
         return;
     }
     spec.reach = permit.reach;
+    spec.owner = transfer->box;
     transfer->rule = permit.rule;
     transfer->dial = dial_start(registry->loop, &spec, on_dialled, transfer);
 }

@@ -10,6 +10,8 @@
 /* Past the first, nothing new may start. The rest is for what is under way. */
 #define QUEUE_BUSY 4096
 #define QUEUE_FULL 16384
+#define PAUSE_MS 20
+#define RETRY_MS 1000
 #define MAX_ROWS 2000000
 #define PRUNE_EVERY_MS 3600000
 #define PRUNE_EVERY_ROWS 100000
@@ -38,7 +40,13 @@ static int prune(struct audit *audit, struct error *err)
                         bounds, NULL, NULL, err);
 }
 
-static void write_in_pool(uv_work_t *work)
+static void close_database(struct audit *audit)
+{
+    database_close(audit->database);
+    audit->database = NULL;
+}
+
+static void write_batch(uv_work_t *work)
 {
     static const char insert[] =
         "INSERT OR REPLACE INTO egress VALUES (:time_us, :sandbox_id, :name, :principal, :host, "
@@ -53,15 +61,21 @@ static void write_in_pool(uv_work_t *work)
     audit->written_since += json_array_size(rows);
 
     err->code = 0;
+    if (audit->database && database_has_moved(audit->database))
+        close_database(audit);
     audit->database = audit->database ?: database_open(audit->store, &format, true, err);
     if (audit->database && prune(audit, err) == 0 &&
         database_run_as_one(audit->database, insert, rows, err) == 0)
         return;
-    database_close(audit->database);
-    audit->database = NULL;
+    close_database(audit);
 }
 
 static void start_writing(struct audit *audit);
+
+static void on_pause_over(uv_timer_t *timer)
+{
+    start_writing(container_of(timer, struct audit, pause));
+}
 
 static void after_writing(uv_work_t *work, int status)
 {
@@ -73,18 +87,19 @@ static void after_writing(uv_work_t *work, int status)
     audit->failure = audit->outcome;
     if (audit->failure.code)
         json_object_update_missing(audit->queue, batch);
-    else if (json_object_size(audit->queue) > 0)
-        start_writing(audit);
+    /* While it is closing, this does nothing, and audit_close writes the rest. */
+    if (audit->failure.code || json_object_size(audit->queue) > 0)
+        uv_timer_start(&audit->pause, on_pause_over, audit->failure.code ? RETRY_MS : PAUSE_MS, 0);
 }
 
 static void start_writing(struct audit *audit)
 {
-    if (audit->busy)
+    if (audit->busy || uv_is_active((uv_handle_t *)&audit->pause))
         return;
     audit->busy = true;
     audit->batch = audit->queue;
     audit->queue = json_object();
-    uv_queue_work(audit->loop, &audit->work, write_in_pool, after_writing);
+    uv_queue_work(audit->loop, &audit->work, write_batch, after_writing);
 }
 
 void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
@@ -93,6 +108,7 @@ void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
     *audit = (struct audit){
         .loop = loop, .store = store, .retention_ms = retention_ms, .queue = json_object()
     };
+    uv_timer_init(loop, &audit->pause);
 }
 
 void audit_prepare(struct audit *audit)
@@ -128,9 +144,17 @@ int audit_check(struct audit *audit, struct error *err)
     return 0;
 }
 
+void audit_wind_down(struct audit *audit)
+{
+    uv_close((uv_handle_t *)&audit->pause, NULL);
+}
+
 void audit_close(struct audit *audit)
 {
-    uint64_t lost = audit->lost + json_object_size(audit->queue);
+    audit->batch = audit->queue;
+    if (json_object_size(audit->batch) > 0)
+        write_batch(&audit->work);
+    uint64_t lost = audit->lost + (audit->outcome.code ? json_object_size(audit->batch) : 0);
     if (lost > 0)
         log_line("%" PRIu64 " entries could not be written to the audit log.", lost);
     database_close(audit->database);

@@ -20,6 +20,7 @@ struct audit {
     uint64_t lost;
     struct error failure; /* of the last write */
     bool busy;
+    uv_timer_t pause; /* between writes */
 
     /* The pool's, while it is busy. */
     uv_work_t work;
@@ -42,7 +43,8 @@ void audit_record(struct audit *audit, json_t *entry);
 /* Fails while entries cannot be written, or not fast enough. */
 int audit_check(struct audit *audit, struct error *err);
 
-/* Once the loop has run out. */
+/* To let the loop run out, and once it has. */
+void audit_wind_down(struct audit *audit);
 void audit_close(struct audit *audit);
 
 /* Reading. It blocks. `filter` may have "sandbox", "verdict", "since_us" and "until_us". */

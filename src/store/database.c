@@ -146,3 +146,10 @@ void database_close(sqlite3 *database)
 {
     sqlite3_close(database);
 }
+
+bool database_has_moved(sqlite3 *database)
+{
+    int has_moved = 0;
+    sqlite3_file_control(database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    return has_moved;
+}

@@ -47,12 +47,16 @@ def test_an_entry_has_every_fact_while_it_is_open_and_after_a_kill(host, outside
 
 
 def test_it_is_queried_by_sandbox_host_verdict_and_time(host, outside):
+    assert b"no state folder" in host.run("audit").stderr
+    outside.serve().close()
     assert host.run("audit").stdout == b"No connection in the log matches.\n"
     web = outside.web({"/": b""})
     first, second = outside.serve(web.at("api.test")), outside.serve()
     one = first.call("create_sandbox", name="one")["sandbox_id"]
     first.output(f"curl -s http://{web.at('api.test')} http://a.evil.test")
-    second.bash("curl -s http://b.evil.test:81; getent hosts c_d.evil.test")
+    odd = r"\0\1\1\0\0\1\0\0\0\0\0\0\3c d\4evil\4test\0\0\1\0\1"
+    second.bash("curl -s http://b.evil.test:81; exec 3<>/dev/udp/127.0.0.1/53")
+    second.bash(f"printf '{odd}' >&3; head -c 1 <&3")
     second.close()
     times = [entry["time"] for entry in outside.audit(count=4)]
 
@@ -63,7 +67,8 @@ def test_it_is_queried_by_sandbox_host_verdict_and_time(host, outside):
     assert hosts("--sandbox", "' OR 1 --") == ""
     assert hosts("--host", "*.evil.test").startswith("abc")
     assert hosts("--host", "B.evil.test.") == hosts("--host", "*:81") == "b"
-    assert hosts("--verdict", "Allowed") == "a"
+    assert hosts("--verdict", "Allowed") == hosts("--host", "127.0.0.0/8") == "a"
+    assert b"once" in host.run("audit", "--host", "a.test", "--host", "b.test").stderr
     assert hosts("--since", "1h", "--until", times[2]) == "aa"
     assert hosts("--since", times[2], "--verdict", "denied").startswith("bc")
     assert hosts("--until", "2 days") == hosts("--since", "2999-01-01") == ""
@@ -90,11 +95,13 @@ for n in range(5000):
     result = server.python(flood)
     assert result["blocked_hosts"][-1] == "4999.evil.test"
     assert len(result.text) < 1000
-    server.close()
-    entries = outside.audit()
-    summed = [int(entry["reason"].split()[0]) for entry in entries if entry["host"] == "*"]
-    assert summed
-    assert len(entries) - len(summed) + sum(summed) == 5000
+
+    def counted():
+        entries = outside.audit()
+        summed = [int(entry["reason"].split()[0]) for entry in entries if entry["host"] == "*"]
+        return summed and len(entries) - len(summed) + sum(summed) == 5000
+
+    eventually(counted, "each is listed or counted")
 
 
 def test_nothing_connects_while_the_log_cannot_be_written(host, outside):
@@ -112,6 +119,23 @@ def test_nothing_connects_while_the_log_cannot_be_written(host, outside):
     (host.state / "audit.db").unlink()
     eventually(lambda: server.output(fetch) == "hello", "it has made a new log")
     assert outside.audit(count=2)[0]["verdict"] == "failed"
+
+
+def test_a_deleted_log_is_made_again_and_a_locked_one_waited_for(host, outside):
+    web = outside.web({"/": b"hello"})
+    server, fetch = outside.serve(web.at("api.test")), f"curl -s http://{web.at('api.test')}"
+    server.output("curl -s http://first.test")
+    outside.audit(count=1)
+    for path in host.state.glob("audit.db*"):
+        path.unlink()
+    server.output("curl -s http://second.test")
+    assert [entry["host"] for entry in outside.audit(count=1)] == ["second.test"]
+
+    with database(host) as connection:
+        connection.execute("BEGIN IMMEDIATE")
+        assert server.output(fetch) == "hello"
+        eventually(lambda: "locked" in server.log.read_text(), "the server has complained")
+    assert outside.audit(count=2)[1]["verdict"] == "allowed"
 
 
 def test_entries_go_after_the_retention_time(outside):

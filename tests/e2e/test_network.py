@@ -134,6 +134,7 @@ def test_a_denied_attempt_fails_at_once_and_the_result_names_the_flag(outside):
     }
     for name, error in attempts.items():
         result = server.python(f"failure(lambda: socket.create_connection({name, canary.port}))")
+        assert ("add :PORT" in result.text) == (error == "gaierror")
         blocked = name if error == "gaierror" else canary.at(name)
         assert (result["result"], result["blocked_hosts"]) == (repr(error), [blocked])
         assert f"--allow-host {blocked}" in result.text
@@ -374,6 +375,81 @@ def test_connections_are_limited_and_many_in_a_row_all_work(outside):
     assert server.value("{talk(connect(), b'\\1') for _ in range(300)}") == r"{b'\x01'}"
 
 
+def test_a_request_that_is_given_up_tells_the_host_and_frees_its_place(outside):
+    told, release = [], threading.Event()
+
+    def hang(connection):
+        told.append(connection.makefile("rb").read())
+        release.wait(60)
+
+    tcp, web = outside.tcp(hang), outside.web({"/": b"hello"})
+    server = outside.serve(tcp.at("db.test"), web.at("api.test"))
+    server.python(TALK)
+    request = f"GET http://{tcp.at('db.test')}/ HTTP/1.1\r\n\r\n".encode()
+    server.python(f"for _ in range(256):\n    with proxy() as c: c.sendall({request})")
+    eventually(lambda: len(told) == 256, "the host has seen each end")
+    assert server.output(f"curl -s http://{web.at('api.test')}") == "hello"
+    release.set()
+
+
+def test_names_that_never_resolve_hold_up_nobody(outside):
+    web = outside.web({"/": b"hello"})
+    server = outside.serve("never.test", web.at("api.test"))
+    server.output("for n in {1..10}; do curl -s http://never.test &>/dev/null & done")
+    eventually(lambda: outside.look_ups.read_text().count("never") == 10, "all are under way")
+    assert server.output(f"curl -s http://{web.at('api.test')}") == "hello"
+    server.close()
+
+
+def test_a_second_connect_tells_how_the_first_went(outside):
+    server = outside.serve("db.test:1")
+    code = """
+import errno, select, socket
+c = socket.socket(); c.setblocking(False)
+first = c.connect_ex(('db.test', 1))
+select.select([], [c], [])
+[errno.errorcode[each] for each in (first, c.connect_ex(('db.test', 1)))]"""
+    assert server.value(code) == "['EINPROGRESS', 'ECONNRESET']"
+
+
+def test_what_only_looks_like_tls_passes_unchanged(outside):
+    tcp = outside.tcp(lambda connection: connection.sendall(connection.recv(100)))
+    server = outside.serve(tcp.at("my_db.test"))
+    server.python("import socket")
+    for start in [b"\x16", *(struct.pack("<ii", length, 7) for length in range(788, 792))]:
+        code = (
+            f"c = socket.create_connection(('my_db.test', {tcp.port})); c.send({start}); c.recv(9)"
+        )
+        assert server.value(code) == repr(start)
+
+
+def test_untidy_replies_pass_as_clients_would_read_them(outside):
+    heads = {
+        "/twice": b"Content-Length: 2\r\nContent-Length: 2\r\n\r\nok",
+        "/both": b"Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
+        "/folded": b"A: one\r\n two\r\nContent-Length: 2\r\n\r\nok",
+        "/unequal": b"Content-Length: 2\r\nContent-Length: 1\r\n\r\nok",
+    }
+    pages = {
+        path: lambda handler, _, head=head: handler.wfile.write(b"HTTP/1.1 200 OK\r\n" + head)
+        for path, head in heads.items()
+    }
+    web = outside.web(pages)
+    server, curl = outside.serve(web.at("api.test")), f"curl -s http://{web.at('api.test')}"
+    assert server.output(f"{curl}/'{{twice,both,folded}}'") == "okokok"
+    assert "A: one   two" in server.output(f"{curl}/folded -i")
+    assert "more than one Content-Length" in server.output(f"{curl}/unequal")
+
+
+def test_a_narrowed_name_keeps_the_range_that_it_resolves_into(outside):
+    web = outside.web({"/": b"hello"})
+    server = outside.serve(web.at("*"), web.at("127.0.0.0/8"))
+    for allowed, status in (("api.test", "ok"), ("*", "error")):
+        box = server.call("create_sandbox", allow_hosts=[allowed])["sandbox_id"]
+        result = server.bash(f"curl -sf http://{web.at('api.test')}", sandbox_id=box)
+        assert result["status"] == status
+
+
 def test_a_background_job_hears_of_its_refusal_whenever_it_is_asked(outside):
     server = outside.serve()
     code = "echo up; read; curl -s http://late.test >done; sleep 300"
@@ -400,6 +476,7 @@ def test_the_companys_proxy_is_used_unless_the_host_is_exempt(outside):
     assert proxy.asked == [f"CONNECT {hosts[0]}", f"GET http://{hosts[1]}/"]
     assert "p%40ss" not in server.output("env")
     assert "api.test" not in outside.look_ups.read_text()
+    assert "X-Login: Basic ****" in server.output(f"curl -si http://{hosts[1]}")
 
     troubles = {
         proxy.at("127.0.0.1"): "answered 407",
@@ -465,4 +542,4 @@ def test_sandpit_run_takes_the_flags_and_reports_a_refusal(host, outside):
     assert done.stdout == b"hello"
     assert b"--allow-host stranger.test" in done.stderr
     wrong = host.run("serve", "--allow-host", "https://api.test/")
-    assert (wrong.returncode, b"no scheme or path" in wrong.stderr) == (2, True)
+    assert (wrong.returncode, b"no scheme" in wrong.stderr) == (2, True)

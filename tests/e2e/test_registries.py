@@ -1,5 +1,6 @@
 """--allow-registries, with registries on loopback that the host's settings name."""
 
+import base64
 import gzip
 import hashlib
 import io
@@ -80,6 +81,26 @@ def test_pip_and_npm_install_from_the_hosts_registries(host, outside, place):
     assert closed["blocked_hosts"] == [web.at("api.test")]
 
 
+@pytest.mark.parametrize("value", ["CANARY", "me:CANARY"])
+def test_a_mirror_with_a_login_and_its_own_authority(host, outside, value):
+    web = outside.web(python_pages(outside.folder), tls=True)
+    url, authority = f"https://{web.at('api.test')}", outside.authority
+    add_npm_pages(web, url, "tiny")
+    with_login = url.replace("//", "//me:CANARY@")
+    save(host, ".config/pip/pip.conf", f"[global]\nindex-url={with_login}/simple\ncert={authority}")
+    save(host, ".npmrc", f"registry={url}/")
+    flags = ["--allow-registries", "--secret", f"TOKEN@{web.at('api.test')}"]
+    server = outside.serve(flags=flags, env={"TOKEN": value, "SSL_CERT_FILE": ""})
+    assert "CANARY" not in server.output("env; cat /run/sandpit/network/*rc")
+
+    basic = "Basic " + base64.b64encode(b"me:CANARY").decode()
+    npm_login = basic if ":" in value else "Bearer CANARY"
+    for command, login in (("pip install", basic), ("npm install --no-audit", npm_login)):
+        web.requests.clear()
+        server.output(f"{command} tiny")
+        assert {request.headers["Authorization"] for request in web.requests} == {login}
+
+
 def test_uv_and_requests_use_the_same_index(host, outside, tools):
     if host.uid != os.getuid():
         pytest.skip("the test user may not be able to read the checkout")
@@ -119,11 +140,28 @@ def test_apt_installs_from_the_hosts_sources(host, outside):
     assert "CANARY" not in server.output("cat /etc/apt/sources.list.d/*")
 
 
+def test_only_enabled_sources_of_apt_are_allowed(host, outside):
+    entry = "Types: deb\r\nURIs: http://{}.test\r\nSuites: ./\r\n{}\r\n\r\n"
+    marks = {"on": "# Enabled: no", "off": "enabled: False", "yes": "Enabled: yes"}
+    save(host, "parts/a.sources", "".join(entry.format(*each) for each in marks.items()))
+    save(host, "apt.conf", f'Dir::Etc {{ SourceList "-"; SourceParts "{host.home}/parts"; }};')
+    env = {"APT_CONFIG": f"{host.home}/apt.conf"}
+    hosts = outside.serve(flags=["--allow-registries"], env=env).call("create_sandbox")[
+        "allow_hosts"
+    ]
+    assert [each for each in hosts if each.endswith(".test")] == ["on.test", "yes.test"]
+
+
 def test_other_managers_answers_are_passed_in_without_credentials(host, outside):
     """Stand-ins give the answers, in the form that the real programs have."""
     answers = {
         "conda": {
-            "channels": ["conda-forge", "defaults", "https://own.test/t/CANARY/private"],
+            "channels": [
+                "conda-forge",
+                "defaults",
+                "https://own.test/t/CANARY/private",
+                "t/CANARY/x",
+            ],
             "channel_alias": {"scheme": "https", "location": "alias.test", "auth": "me:CANARY"},
             "default_channels": [{"scheme": "https", "location": "main.test", "name": "pkgs"}],
         },
@@ -137,7 +175,7 @@ def test_other_managers_answers_are_passed_in_without_credentials(host, outside)
         "go": {"GOPROXY": "https://me:CANARY@go.test,direct", "GOSUMDB": "off"},
         "npm": {"registry": "https://npm.test/", "@own:registry": "https://scope.test/a\nb=c"},
         "gem": "*** CURRENT SOURCES ***\n\nhttps://CANARY@gems.test/",
-        "python3": ":env:.extra-index-url='\\nhttp://one.test/s\\nhttps://two.test/s'",
+        "python3": ":env:.extra-index-url='\\nhttp://one.test/s\\nhttps://CANARY,a@two.test/s'",
         "apt-get": "",
         "micromamba": "no JSON",
     }
@@ -154,7 +192,8 @@ def test_other_managers_answers_are_passed_in_without_credentials(host, outside)
     hosts = {f"{name}.test" for name in names} | {"crates.test:8443"} | defaults
     assert set(server.call("create_sandbox")["allow_hosts"]) == hosts
     inside = server.output("env; cat $CONDARC $GEMRC $npm_config_globalconfig ~/.cargo/config.toml")
-    assert "CANARY" not in inside
+    assert "canary" not in inside.lower()
+    assert "add --secret NAME@two.test" in server.log.read_text()
     for setting in (
         '"channels":["conda-forge","https://main.test/pkgs","https://own.test/private"]',
         'registry = "sparse+https://crates.test:8443/index/"',

@@ -4,6 +4,7 @@ import base64
 import gzip
 import json
 import os
+import random
 import urllib.parse
 import zlib
 from pathlib import Path
@@ -172,6 +173,10 @@ def test_an_echo_is_masked_however_it_is_cut_packed_or_spelt(outside, with_secre
         "/gzip": packed("gzip", gzip.compress(bytes(300_000) + raw[:9]) + gzip.compress(raw[9:])),
         "/deflate": packed("deflate", zlib.compress(raw)),
         "/br": packed("br", raw),
+        "/empty": lambda handler, _: handler.wfile.write(
+            b"HTTP/1.1 302 Found\r\nContent-Encoding: gzip\r\nTransfer-Encoding: chunked\r\n\r\n"
+            b"0\r\n\r\n"
+        ),
         "/spelt": " ".join(spelt).encode(),
     }
     web = outside.web(pages, tls=True)
@@ -182,11 +187,42 @@ def test_an_echo_is_masked_however_it_is_cut_packed_or_spelt(outside, with_secre
     assert server.output(f"{curl}/bytewise") == f"<{STARS * 2}>"
     assert "s3cret" not in server.output(f"{curl}/bytewise -i --raw")
     assert server.output(f"{curl}/gzip | tail -c +300001; {curl}/deflate") == STARS * 2
+    assert server.output(f"{curl}/empty -w %{{http_code}}") == "302"
     assert "cannot be searched" in server.output(f"{curl}/br")
     masked = server.output(f"{curl}/spelt")
     assert len(masked) == len(pages["/spelt"])
     assert not any(each[:8] in masked for each in spellings)
     assert {request.headers["Accept-Encoding"] for request in web.requests} == {"identity"}
+
+
+def test_an_echo_is_masked_whichever_signs_an_encoder_escapes(outside, with_secret):
+    token = "Zq7real+s3cret/välue&9xK😀=="
+    escapes = [
+        lambda c: urllib.parse.quote(c, safe=""),
+        lambda c: json.dumps(c)[1:-1] if ord(c) > 127 else f"\\u{ord(c):04X}",
+        lambda c: f"&#{ord(c)};",
+        lambda c: f"&#x{ord(c):X};",
+        lambda c: {"&": "&amp;", "/": "\\/"}.get(c, c),
+    ]
+    pick = random.Random(1).choice
+    spelt = ["".join(c if c.isascii() and c.isalnum() else f(c) for c in token) for f in escapes]
+    spelt += [
+        "".join(c if c.isascii() and c.isalnum() else pick(escapes)(c) for c in token)
+        for _ in range(50)
+    ]
+    near = "Zq7real+s3cret/valve&9xK"
+
+    def bytewise(handler, _):
+        handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")
+        for byte in json.dumps([near]).encode() + " x ".join(["", *spelt]).encode():
+            handler.wfile.write(b"1\r\n%c\r\n" % byte)
+        handler.wfile.write(b"0\r\n\r\n")
+
+    web = outside.web({"/": bytewise}, tls=True)
+    server = with_secret(web.at("api.test"), value=f"me:{token}")
+    stars = ["*" * len(each.encode()) for each in spelt]
+    expected = json.dumps([near]) + " x ".join(["", *stars])
+    assert server.output(f"curl -s https://{web.at('api.test')}") == expected
 
 
 def test_a_stream_of_events_is_not_held_back(outside, with_secret):
@@ -235,6 +271,20 @@ def test_git_pushes_with_it(outside, with_secret):
     assert set(forge.logins) == {"", "x-access-token:gh_t0ken"}
 
 
+@pytest.mark.parametrize("name", ["localhost", "127.0.0.1", "host.sandpit.internal"])
+def test_the_hosts_loopback_is_one_host_by_any_name(outside, name):
+    web = outside.web({"/": b""}, address="127.0.0.1")
+    alias = web.at("host.sandpit.internal")
+    server = outside.serve(
+        alias, flags=["--secret", f"TOKEN@{web.at(name)}"], env={"TOKEN": SECRET}
+    )
+    server.call("create_sandbox", allow_hosts=[web.at(name)])
+    server.output(f"{CURL} http://{alias}")
+    assert logins(web) == [f"Bearer {SECRET}"]
+    assert "never sent" not in server.log.read_text()
+    assert outside.audit("--host", alias, count=1)[0]["verdict"] == "allowed"
+
+
 def test_a_secret_allows_no_host_and_must_fit_in_a_header(host, outside):
     web = outside.web({"/": b""}, tls=True)
     flags = ["--secret", f"TOKEN@{web.at('api.test')}"]
@@ -242,6 +292,8 @@ def test_a_secret_allows_no_host_and_must_fit_in_a_header(host, outside):
         f"{CURL} https://{web.at('api.test')}"
     )
     assert result["blocked_hosts"] == [web.at("api.test")]
+    other_port = host.run("serve", *flags, "--allow-host", "api.test", env={"TOKEN": SECRET})
+    assert b"TOKEN is never sent" in other_port.stderr
     done = host.run("serve", *flags, env={"TOKEN": "s3cret\r\nX-Injected: 1"})
     assert (done.returncode, b"one line" in done.stderr, b"s3cret" in done.stderr) == (
         2,
