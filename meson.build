@@ -139,6 +139,7 @@ server = static_library(
   'src/proxy/request.c',
   'src/proxy/session.c',
   'src/proxy/side.c',
+  'src/proxy/spelling.c',
   'src/proxy/trust.c',
   'src/proxy/websocket.c',
   'src/sandbox/agent.c',

@@ -245,7 +245,10 @@ static void on_found(void *ctx, struct addrinfo *found, const char *why)
 static void on_found_for_proxy(void *ctx, struct addrinfo *found, const char *why)
 {
     struct dial *dial = take_answers(ctx, found);
-    if (check_answers(dial) == 0)
+    if (why == lookup_refused)
+        error_set(&dial->err, ERR_LIMIT, "Cannot check %s: %s. Try again shortly.",
+                  dial->spec.endpoint.host, why);
+    if (!dial->err.code && check_answers(dial) == 0)
         look_up(dial, &dial->proxy, on_found);
     else
         conclude(dial);

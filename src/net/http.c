@@ -115,14 +115,16 @@ int http_read_request(struct buffer *input, struct http_head *head, struct error
 /* Clients overlook a length that is said twice, or beside chunks. */
 static void drop_spare_lengths(struct http_head *head)
 {
-    const char *first = http_field(head, "Content-Length");
-    bool is_chunked = http_field(head, "Transfer-Encoding");
+    const char *first = NULL;
+    bool is_chunked = http_field_count(head, "Transfer-Encoding") > 0;
     size_t kept = 0;
     for (size_t i = 0; i < head->count; i++) {
         struct http_field field = head->fields[i];
-        if (!first || strcasecmp(field.name, "Content-Length") != 0 ||
-            !(is_chunked || (field.value != first && streq(field.value, first))))
-            head->fields[kept++] = field;
+        bool is_length = strcasecmp(field.name, "Content-Length") == 0;
+        if (is_length && (is_chunked || (first && streq(field.value, first))))
+            continue;
+        first = is_length ? field.value : first;
+        head->fields[kept++] = field;
     }
     head->count = kept;
 }

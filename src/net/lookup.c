@@ -24,6 +24,8 @@ struct lookup {
     LIST_ENTRY(lookup) link;
 };
 
+const char lookup_refused[] = "too many look-ups are waiting for an answer";
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, lookup) running;
 
@@ -109,7 +111,7 @@ struct lookup *lookup_start(uv_loop_t *loop, const struct endpoint *endpoint, co
                                .ctx = ctx,
                                .owner = owner,
                                .endpoint = *endpoint,
-                               .why = "too many look-ups are waiting for an answer",
+                               .why = lookup_refused,
                                .is_wanted = true };
     uv_async_init(loop, &lookup->finished, on_finished);
     lookup->finished.data = lookup;

@@ -9,6 +9,9 @@
 
 struct lookup;
 
+/* A `why` that says nothing of the name. */
+extern const char lookup_refused[];
+
 /* The callee frees `found`, which is NULL if `why` is set. */
 typedef void lookup_cb(void *ctx, struct addrinfo *found, const char *why);
 

@@ -35,15 +35,28 @@ static void append_path(struct buffer *into, const char *path)
     }
 }
 
-/* The user may itself be a token, so it is passed on only where the password is known to be that.
- */
+/* Of several for the host, the one that its login holds. None if the proxy would not send it. */
+static const struct secret *secret_for(const struct policy *policy, const struct http_url *url,
+                                       const char *login)
+{
+    const char *host = url->endpoint.host;
+    if (!url->is_secure && !host_is_inside(host) &&
+        !(host_is_address(host) && starts_with(host, "127.")))
+        return NULL;
+    for (size_t i = 0; i < policy->secret_count; i++)
+        if (secret_is_for(&policy->secrets[i], &url->endpoint) &&
+            strstr(login, policy->secrets[i].value))
+            return &policy->secrets[i];
+    return policy_secret_for(policy, &url->endpoint);
+}
+
+/* The user may itself be a token, so it is passed on only if the secret is just the password. */
 static void append_login(struct buffer *into, const struct secret *secret, const char *login)
 {
     size_t user =
-        strspn(login, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._%");
-    const char *rest = login + user + (login[user] == ':');
-    auto_free char *password = percent_decode(rest, strlen(rest));
-    if (login[user] == ':' && streq(password, secret->value))
+        strspn(login, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._");
+    const char *password = login + user + 1;
+    if (login[user] == ':' && streq(password, secret->value) && strstr(login, password) == password)
         buffer_append(into, login, user);
     else
         buffer_puts(into, secret->placeholder);
@@ -70,10 +83,11 @@ static char *admit(struct policy *policy, const char *url, bool wants_login,
         if (streq(endpoint->host, companions[i][0]))
             allow(policy, companions[i][1]);
 
-    *secret = policy_secret_for(policy, endpoint);
+    auto_free char *login = percent_decode(start, at ? (size_t)(at - start) : 0);
+    *secret = secret_for(policy, &parsed, login);
     if (at && !*secret)
         log_line("The login for the registry %s stays outside. If sandboxes need it, put "
-                 "USER:PASSWORD in a variable and add --secret NAME@%s.",
+                 "USER:PASSWORD in a variable and add --secret NAME@%s, which needs https.",
                  rule, rule);
     if (host_is_inside(endpoint->host))
         stpcpy(endpoint->host, HOST_ALIAS);
@@ -81,7 +95,6 @@ static char *admit(struct policy *policy, const char *url, bool wants_login,
         endpoint->port = 0;
     auto_free char *authority = endpoint_format(endpoint);
     auto_buffer struct buffer clean = { 0 };
-    auto_free char *login = xstrndup(start, at ? (size_t)(at - start) : 0);
     buffer_puts(&clean, parsed.is_secure ? "https://" : "http://");
     if (*secret && wants_login)
         append_login(&clean, *secret, login);

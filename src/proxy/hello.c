@@ -4,7 +4,9 @@
 
 #include "base/memory.h"
 
+#define FIRST_RECORD 20
 #define RECORD_HANDSHAKE 22
+#define LAST_RECORD 23
 #define CLIENT_HELLO 1
 #define SERVER_NAME 0
 #define VERSION_AND_RANDOM 34
@@ -100,19 +102,20 @@ int hello_read_name(const struct buffer *input, struct endpoint *name)
     return -1;
 }
 
+bool hello_is_record_type(char byte)
+{
+    return byte >= FIRST_RECORD && byte <= LAST_RECORD;
+}
+
 int hello_sniff(const struct buffer *input)
 {
-    static const struct {
-        unsigned char least, most;
-    } start[] = { { RECORD_HANDSHAKE, RECORD_HANDSHAKE },
-                  { 3, 3 },
-                  { 0, 4 }, /* the version */
-                  { 0, 0x40 },
-                  { 0, 255 }, /* the length */
-                  { CLIENT_HELLO, CLIENT_HELLO } };
-    for (size_t i = 0; i < MIN(input->length, ARRAY_LEN(start)); i++)
-        if ((unsigned char)input->data[i] < start[i].least ||
-            (unsigned char)input->data[i] > start[i].most)
-            return 0;
-    return input->length < ARRAY_LEN(start) ? -1 : 1;
+    const char *bytes = buffer_text(input);
+    if ((input->length > 0 && !hello_is_record_type(bytes[0])) ||
+        (input->length > 1 && bytes[1] != 3))
+        return 0;
+    if (input->length < 6)
+        return -1;
+    /* A little-endian length of 788 to 791 begins this way too. As TLS it would be a short record
+     * of SSL 3, which a host goes on from only if it is empty, or its first byte is 1. */
+    return bytes[2] || bytes[3] || bytes[4] == 0 || bytes[5] == 1;
 }

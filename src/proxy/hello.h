@@ -10,5 +10,6 @@
  * is empty if the message has none. */
 int hello_read_name(const struct buffer *input, struct endpoint *name);
 
-/* Whether the input begins as a ClientHello does: 1, 0, or -1 if it is too early to tell. */
+/* Whether the input begins as TLS does: 1, 0, or -1 if it is too early to tell. */
 int hello_sniff(const struct buffer *input);
+bool hello_is_record_type(char byte);

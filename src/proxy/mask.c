@@ -5,15 +5,11 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
-#include "base/text.h"
+#include "proxy/spelling.h"
 
 /* A shorter piece of base64 would turn up by chance. */
 #define SHORTEST_ENCODED 6
 #define SHORTEST_TOKEN 8
-#define LONGEST_ESCAPE (sizeof "&#x10ffff;" - 1)
-#define ALPHANUMERIC "0123456789abcdefghijklmnopqrstuvwxyz"
-/* What no encoder escapes. */
-#define PLAIN ALPHANUMERIC "-_."
 
 static void lower(char *bytes, size_t length)
 {
@@ -34,10 +30,7 @@ static void add_form(struct mask *mask, const char *bytes, size_t length)
     lower(form, length);
     mask->forms = mask->forms ?: json_object();
     json_object_set_new_nocheck(mask->forms, form, json_true());
-    size_t longest = 0;
-    for (size_t i = 0; i < length; i++)
-        longest += strchr(PLAIN, form[i]) ? 1 : LONGEST_ESCAPE;
-    mask->longest = MAX(mask->longest, longest);
+    mask->longest = MAX(mask->longest, spelling_longest(form));
 }
 
 /* In a longer text it may begin at any of three offsets. The digits at its edges then depend on
@@ -49,6 +42,7 @@ static void add_base64_forms(struct mask *mask, const char *secret)
         auto_buffer struct buffer digits = { 0 };
         base64_encode(&digits, shifted, strlen(shifted));
         size_t start = (offset * 8 + 5) / 6, end = strlen(shifted) * 8 / 6;
+        start += strspn(digits.data + start, "+/"); /* a plain start is found much faster */
         if (end >= start + SHORTEST_ENCODED)
             add_form(mask, digits.data + start, end - start);
     }
@@ -65,59 +59,15 @@ void mask_add(struct mask *mask, const char *secret)
     }
 }
 
-static size_t span(const char *text, const char *bytes, size_t most)
-{
-    size_t length = 0;
-    while (length < most && text[length] && strchr(bytes, text[length]))
-        length++;
-    return length;
-}
-
-/* The length of what could stand for one character that is not plain: an escape of URLs, JSON or
- * HTML, or some other sign. It is not decoded, since the rest of the secret must match anyway. */
-static size_t stand_in_length(const char *text)
-{
-    static const char hex[] = "0123456789abcdef";
-    if (text[0] == '%' && span(text + 1, hex, 2) == 2)
-        return 3;
-    if (text[0] == '\\' && text[1] == 'u' && span(text + 2, hex, 4) == 4)
-        return 6;
-    if (text[0] == '\\' && text[1] == 'x' && span(text + 2, hex, 2) == 2)
-        return 4;
-    if (text[0] == '\\' && ispunct((unsigned char)text[1]))
-        return 2;
-    size_t name = text[0] == '&' ? span(text + 1, ALPHANUMERIC "#", LONGEST_ESCAPE - 2) : 0;
-    if (name > 0 && text[1 + name] == ';')
-        return name + 2;
-    return !isalnum((unsigned char)text[0]) && !iscntrl((unsigned char)text[0]);
-}
-
-/* The end of the form in the text, with any of its signs escaped, or NULL. */
-static const char *match_escaped(const char *text, const char *form)
-{
-    for (; *form; form++) {
-        size_t length = strchr(PLAIN, *form) ? *text == *form : stand_in_length(text);
-        if (length == 0)
-            return NULL;
-        /* These stand for all the bytes of a character, and JSON needs two for the longest. */
-        bool is_json = starts_with(text, "\\u"), is_whole = is_json || *text == '&';
-        text += length;
-        text += is_json && (unsigned char)*form >= 0xf0 ? stand_in_length(text) : 0;
-        while (is_whole && (form[1] & 0xc0) == 0x80)
-            form++;
-    }
-    return text;
-}
-
-/* Looks where the first `lead` bytes of the form are found as they are. */
-static void find_form(struct mask *mask, const char *text, const char *form, size_t lead)
+static void find_form(struct mask *mask, const char *text, const char *form)
 {
     const char *end = text + mask->held.length;
-    for (const char *at = text; (at = memmem(at, (size_t)(end - at), form, lead));) {
-        const char *after = match_escaped(at + lead, form + lead);
+    size_t lead = spelling_plain_length(form);
+    for (const char *at = text; at < end && (at = memmem(at, (size_t)(end - at), form, lead));) {
+        const char *after = spelling_match(at + lead, form + lead);
         if (after)
             memset(mask->hidden.data + (at - text), true, (size_t)(after - at));
-        at += after && !form[lead] ? lead : 1;
+        at = after ?: at + 1;
     }
 }
 
@@ -128,12 +78,8 @@ static void find_forms(struct mask *mask)
     lower(folded.data, folded.length);
     const char *form;
     json_t *unused;
-    json_object_foreach (mask->forms, form, unused) {
-        const char *first_plain = form + strcspn(form, PLAIN);
-        find_form(mask, folded.data, form, strlen(form));
-        if (strlen(first_plain) >= SHORTEST_ENCODED && form[strspn(form, PLAIN)])
-            find_form(mask, folded.data, first_plain, strspn(first_plain, PLAIN));
-    }
+    json_object_foreach (mask->forms, form, unused)
+        find_form(mask, folded.data, form);
 }
 
 /* What is held back must not depend on the secret, or its timing would tell of each right guess.

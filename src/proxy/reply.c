@@ -46,7 +46,11 @@ static int plan_body(struct reply *reply, struct error *err)
     if (body_begin(&reply->body, &reply->head, FRAMING_CLOSE, err) < 0)
         return -1;
     reply->framing = reply->body.framing;
-    if (reply->mask->forms && !reply->body.done && plan_decoding(reply, err) < 0)
+    /* The login of a company's proxy can come back only from that proxy. */
+    reply->masks_body =
+        reply->is_watched ||
+        (reply->mask->forms && (status >= 400 || strcasecmp(reply->request->method, "TRACE") == 0));
+    if (reply->is_watched && !reply->body.done && plan_decoding(reply, err) < 0)
         return -1;
     reply->state = REPLY_BEGUN;
     return 0;
@@ -120,7 +124,8 @@ static int pass_body(struct reply *reply, struct flow *from, struct flow *to, st
     int result = reply->inflater ? read_inflated(reply, from, &content, &is_last, err)
                                  : body_read(&reply->body, from, &content, err);
     is_last |= !reply->inflater && reply->body.done;
-    mask_apply(reply->mask, &content, is_last);
+    if (reply->masks_body)
+        mask_apply(reply->mask, &content, is_last);
     body_write(reply->framing, &content, is_last, &to->bytes);
     if (is_last)
         reply->state = REPLY_WHOLE;

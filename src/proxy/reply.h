@@ -8,6 +8,7 @@ struct reply {
     /* Set these, and leave the rest zero. */
     const struct http_head *request;
     struct mask *mask;
+    bool is_watched; /* its host has a secret */
     bool is_forwarded;
 
     enum {
@@ -19,6 +20,7 @@ struct reply {
     bool was_heard; /* the host has sent a byte of it */
     struct http_head head;
     struct body body;
+    bool masks_body;
     enum framing framing; /* as it goes out */
 
     struct z_stream_s *inflater;

@@ -45,7 +45,7 @@ static void refuse_malformed(struct session *session, const struct error *detail
 
 static bool is_watched(const struct session *session)
 {
-    return session->mask.forms;
+    return session->has_secret;
 }
 
 /* Connecting */
@@ -55,7 +55,7 @@ static void dial(struct session *session, bool is_plain)
     struct error err;
     side_clear(&session->host);
     mask_clear(&session->mask);
-    session->is_connected = session->has_served = false;
+    session->is_connected = session->has_served = session->has_secret = false;
     session->phase = PHASE_DIALING;
     if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
         session_connected(session, NULL, &err);
@@ -81,6 +81,7 @@ void session_connected(struct session *session, const struct route *route, const
 
     session->route = *route;
     session->is_connected = true;
+    session->has_secret = policy_secret_for(session->policy, &route->endpoint);
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
@@ -117,17 +118,6 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 
 /* Tunnels */
 
-/* 1, 0, or -1 if it is too early to tell. Where other protocols are likely, theirs must not be
- * taken for it. */
-static int sniff_tls(const struct session *session, bool is_strict)
-{
-    const struct buffer *said = &session->guest.in.bytes;
-    if (said->length == 0)
-        return -1;
-    return is_strict || session->target.port == 443 ? said->data[0] >= 20 && said->data[0] <= 23
-                                                    : hello_sniff(said);
-}
-
 static void refuse_protocol(struct session *session, const char *reason)
 {
     struct error why;
@@ -161,15 +151,19 @@ static void sniff(struct session *session)
 {
     const struct flow *said = &session->guest.in, *heard = &session->host.in;
     bool is_strict = is_watched(session) || session->target.port == 80;
-    int is_http = http_sniff(&said->bytes), is_tls = sniff_tls(session, is_strict);
-    bool is_early = is_tls <= 0 && is_http <= 0 && (is_http < 0 || is_tls < 0);
-    session->is_undecided = !is_strict && is_early && said->bytes.length > 0;
+    int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
+    if (session->target.port == 443 && said->bytes.length > 0) /* some hosts take any version */
+        is_tls = hello_is_record_type(said->bytes.data[0]);
+    session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
 
+    /* Were this to time out, a slow greeting would go unchecked. */
+    if (is_tls < 0 && said->bytes.length > 0 && !said->ended)
+        return;
     if (is_tls > 0)
         take_hello(session);
     else if (is_http > 0)
         session->phase = PHASE_REQUEST;
-    else if (is_early && !said->ended && heard->bytes.length == 0 && !heard->ended &&
+    else if (is_http < 0 && !said->ended && heard->bytes.length == 0 && !heard->ended &&
              !session->has_waited)
         return;
     else if (!is_strict)
@@ -222,6 +216,7 @@ static void begin_exchange(struct session *session)
         &host->out.bytes);
     session->reply = (struct reply){ .request = &session->request,
                                      .mask = &session->mask,
+                                     .is_watched = is_watched(session),
                                      .is_forwarded = session->route.is_forwarded };
     session->phase = PHASE_EXCHANGE;
 }
@@ -417,7 +412,8 @@ size_t session_bulk_room(const struct session *session)
         return 0;
     if (session->phase == PHASE_RAW)
         return SIZE_MAX;
-    if (session->phase != PHASE_EXCHANGE || session->reply.state != REPLY_BEGUN)
+    if (session->phase != PHASE_EXCHANGE || session->reply.state != REPLY_BEGUN ||
+        session->reply.masks_body)
         return 0;
     return body->framing == FRAMING_CLOSE    ? SIZE_MAX
            : body->framing == FRAMING_LENGTH ? body->left

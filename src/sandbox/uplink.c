@@ -115,13 +115,12 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
     };
     uv_timer_init(box->registry->loop, &uplink->timer);
     uplink->timer.data = uplink;
-    /* A name in allow_hosts resolves as the operator's rules let it. With *, it is the sandbox's
-     * own list that says which private ranges are meant. */
-    bool is_any = permit.rule && permit.rule->kind == RULE_ANY;
+    /* A name in allow_hosts resolves as the operator's rules let it. */
+    const struct rules *operators = &box->registry->options.policy->hosts;
+    bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
-                              .named = is_any ? &box->egress.rules
-                                              : &box->registry->options.policy->hosts,
+                              .named = is_named ? operators : &box->egress.rules,
                               .owner = box,
                               .loopback_only = streq(endpoint->host, HOST_ALIAS),
                               .is_plain = is_plain };

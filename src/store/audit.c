@@ -40,12 +40,6 @@ static int prune(struct audit *audit, struct error *err)
                         bounds, NULL, NULL, err);
 }
 
-static void close_database(struct audit *audit)
-{
-    database_close(audit->database);
-    audit->database = NULL;
-}
-
 static void write_batch(uv_work_t *work)
 {
     static const char insert[] =
@@ -61,13 +55,13 @@ static void write_batch(uv_work_t *work)
     audit->written_since += json_array_size(rows);
 
     err->code = 0;
-    if (audit->database && database_has_moved(audit->database))
-        close_database(audit);
+    database_close_if_moved(&audit->database);
     audit->database = audit->database ?: database_open(audit->store, &format, true, err);
     if (audit->database && prune(audit, err) == 0 &&
         database_run_as_one(audit->database, insert, rows, err) == 0)
         return;
-    close_database(audit);
+    database_close(audit->database);
+    audit->database = NULL;
 }
 
 static void start_writing(struct audit *audit);

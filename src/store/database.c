@@ -147,9 +147,15 @@ void database_close(sqlite3 *database)
     sqlite3_close(database);
 }
 
-bool database_has_moved(sqlite3 *database)
+void database_close_if_moved(sqlite3 **database)
 {
     int has_moved = 0;
-    sqlite3_file_control(database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
-    return has_moved;
+    if (*database)
+        sqlite3_file_control(*database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
+    if (!has_moved)
+        return;
+    /* Its latest rows are still in a journal under the old name. */
+    sqlite3_wal_checkpoint_v2(*database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    database_close(*database);
+    *database = NULL;
 }

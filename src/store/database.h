@@ -16,8 +16,9 @@ struct sqlite3 *database_open(const struct store *store, const struct database_f
                               bool create, struct error *err);
 void database_close(struct sqlite3 *database); /* takes NULL */
 
-/* Whether its file has been deleted or renamed, so that nobody would read what is written. */
-bool database_has_moved(struct sqlite3 *database);
+/* Once its file is deleted or renamed, nobody would read what is written. It may be NULL already.
+ */
+void database_close_if_moved(struct sqlite3 **database);
 
 /* Runs the statement once for each object, whose members are its :parameters. `visit` is optional,
  * and borrows each row. */

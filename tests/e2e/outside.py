@@ -141,6 +141,7 @@ class Outside:
                 self.server.asked.append(f"{self.command} {self.path}")
                 self.send_response(200 if self.headers["Proxy-Authorization"] == login else 407)
                 self.send_header("X-Login", self.headers["Proxy-Authorization"])
+                self.send_header("Content-Encoding", "br")
                 self.end_headers()
                 if self.command == "GET":
                     self.wfile.write(b"forwarded")

@@ -8,8 +8,8 @@ import stat
 from harness import eventually
 
 
-def database(host):
-    return contextlib.closing(sqlite3.connect(host.state / "audit.db", isolation_level=None))
+def database(host, name="audit.db"):
+    return contextlib.closing(sqlite3.connect(host.state / name, isolation_level=None))
 
 
 def test_an_entry_has_every_fact_while_it_is_open_and_after_a_kill(host, outside):
@@ -121,15 +121,16 @@ def test_nothing_connects_while_the_log_cannot_be_written(host, outside):
     assert outside.audit(count=2)[0]["verdict"] == "failed"
 
 
-def test_a_deleted_log_is_made_again_and_a_locked_one_waited_for(host, outside):
+def test_a_moved_log_is_made_again_and_a_locked_one_waited_for(host, outside):
     web = outside.web({"/": b"hello"})
     server, fetch = outside.serve(web.at("api.test")), f"curl -s http://{web.at('api.test')}"
     server.output("curl -s http://first.test")
     outside.audit(count=1)
-    for path in host.state.glob("audit.db*"):
-        path.unlink()
+    (host.state / "audit.db").rename(host.state / "old.db")
     server.output("curl -s http://second.test")
     assert [entry["host"] for entry in outside.audit(count=1)] == ["second.test"]
+    with database(host, "old.db") as connection:
+        assert connection.execute("SELECT host FROM egress").fetchall() == [("first.test",)]
 
     with database(host) as connection:
         connection.execute("BEGIN IMMEDIATE")

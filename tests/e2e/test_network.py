@@ -255,6 +255,27 @@ def test_a_connection_cannot_be_used_to_ask_for_another_host(outside):
     eventually(lambda: any(canary.received), "an honest request has arrived")
 
 
+def test_a_slow_or_odd_tls_greeting_is_checked_too(outside):
+    canary = outside.recorder()
+    server = outside.serve(canary.at("api.test"))
+    server.python(
+        TALK
+        + f"""
+import time
+sent = ssl.MemoryBIO()
+failure(ssl.create_default_context().wrap_bio(ssl.MemoryBIO(), sent, False, 'other.test').do_handshake)
+hello = sent.read()
+def send(first, rest):
+    c = socket.create_connection(('api.test', {canary.port}))
+    c.send(first); time.sleep(0.3)
+    failure(lambda: talk(c, rest))"""
+    )
+    starts = ["b'\\x16', hello[1:]", "b'\\x16\\3\\5', hello[3:]", "b'\\x16\\3\\0\\0\\0', hello"]
+    for start in starts:
+        assert server.python(f"send({start})")["blocked_hosts"] == [canary.at("other.test")]
+    eventually(lambda: canary.received == [b""] * 3, "the host has had nothing")
+
+
 def test_each_request_on_one_connection_is_checked(outside):
     one, two = outside.web({"/": b"one"}), outside.web({"/": b"two"})
     server = outside.serve(one.at("api.test"), two.at("other.test"))
@@ -416,7 +437,7 @@ def test_what_only_looks_like_tls_passes_unchanged(outside):
     tcp = outside.tcp(lambda connection: connection.sendall(connection.recv(100)))
     server = outside.serve(tcp.at("my_db.test"))
     server.python("import socket")
-    for start in [b"\x16", *(struct.pack("<ii", length, 7) for length in range(788, 792))]:
+    for start in (struct.pack("<ii", length, 7) for length in range(788, 792)):
         code = (
             f"c = socket.create_connection(('my_db.test', {tcp.port})); c.send({start}); c.recv(9)"
         )
@@ -476,7 +497,9 @@ def test_the_companys_proxy_is_used_unless_the_host_is_exempt(outside):
     assert proxy.asked == [f"CONNECT {hosts[0]}", f"GET http://{hosts[1]}/"]
     assert "p%40ss" not in server.output("env")
     assert "api.test" not in outside.look_ups.read_text()
-    assert "X-Login: Basic ****" in server.output(f"curl -si http://{hosts[1]}")
+    forwarded = server.output(f"curl -si http://{hosts[1]}")
+    assert "X-Login: Basic ****" in forwarded
+    assert forwarded.endswith("Content-Encoding: br\r\n\r\nforwarded")
 
     troubles = {
         proxy.at("127.0.0.1"): "answered 407",

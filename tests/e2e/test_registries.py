@@ -172,7 +172,7 @@ def test_other_managers_answers_are_passed_in_without_credentials(host, outside)
             },
             "registry": {"token": "CANARY"},
         },
-        "go": {"GOPROXY": "https://me:CANARY@go.test,direct", "GOSUMDB": "off"},
+        "go": {"GOPROXY": "https://CANARY:CANARY@go.test,direct", "GOSUMDB": "off"},
         "npm": {"registry": "https://npm.test/", "@own:registry": "https://scope.test/a\nb=c"},
         "gem": "*** CURRENT SOURCES ***\n\nhttps://CANARY@gems.test/",
         "python3": ":env:.extra-index-url='\\nhttp://one.test/s\\nhttps://CANARY,a@two.test/s'",
@@ -184,7 +184,8 @@ def test_other_managers_answers_are_passed_in_without_credentials(host, outside)
         save(host, f"bin/{name}", '#!/bin/sh\ncat "$0.txt"')
         (host.home / "bin" / name).chmod(0o755)
     server = outside.serve(
-        flags=["--allow-registries"], env={"PATH": f"{host.home}/bin:{SYSTEM_PATH}"}
+        flags=["--allow-registries", "--secret=OTHER@go.test", "--secret=GO@go.test"],
+        env={"PATH": f"{host.home}/bin:{SYSTEM_PATH}", "GO": "CANARY", "OTHER": "unrelated"},
     )
 
     names = ["own", "alias", "main", "go", "npm", "scope", "gems", "one", "two"]
@@ -197,7 +198,7 @@ def test_other_managers_answers_are_passed_in_without_credentials(host, outside)
     for setting in (
         '"channels":["conda-forge","https://main.test/pkgs","https://own.test/private"]',
         'registry = "sparse+https://crates.test:8443/index/"',
-        "GOPROXY=https://go.test\n",
+        "GOPROXY=https://sandpit-GO-placeholder:sandpit-GO-placeholder@go.test\n",
         "@own:registry=https://scope.test/a%0Ab=c\n",
         "- https://gems.test/",
         "PIP_TRUSTED_HOST= one.test\n",

@@ -195,14 +195,16 @@ def test_an_echo_is_masked_however_it_is_cut_packed_or_spelt(outside, with_secre
     assert {request.headers["Accept-Encoding"] for request in web.requests} == {"identity"}
 
 
-def test_an_echo_is_masked_whichever_signs_an_encoder_escapes(outside, with_secret):
-    token = "Zq7real+s3cret/välue&9xK😀=="
+@pytest.mark.parametrize(
+    "token", ["Zq7real+s3cret/välue&9xK😀==", '#$&Qp;%4f"\\#\\\\/%25Ab', "пароль/секрет"]
+)
+def test_an_echo_is_masked_whichever_signs_an_encoder_escapes(outside, with_secret, token):
     escapes = [
         lambda c: urllib.parse.quote(c, safe=""),
         lambda c: json.dumps(c)[1:-1] if ord(c) > 127 else f"\\u{ord(c):04X}",
         lambda c: f"&#{ord(c)};",
         lambda c: f"&#x{ord(c):X};",
-        lambda c: {"&": "&amp;", "/": "\\/"}.get(c, c),
+        lambda c: {"&": "&amp;", "/": "\\/", "\\": "\\\\"}.get(c, c),
     ]
     pick = random.Random(1).choice
     spelt = ["".join(c if c.isascii() and c.isalnum() else f(c) for c in token) for f in escapes]
@@ -210,7 +212,7 @@ def test_an_echo_is_masked_whichever_signs_an_encoder_escapes(outside, with_secr
         "".join(c if c.isascii() and c.isalnum() else pick(escapes)(c) for c in token)
         for _ in range(50)
     ]
-    near = "Zq7real+s3cret/valve&9xK"
+    near = token[:5] + "я" + token[6:]
 
     def bytewise(handler, _):
         handler.wfile.write(b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n")

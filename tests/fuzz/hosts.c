@@ -7,13 +7,14 @@ static void check_spellings(const struct endpoint *endpoint)
 {
     auto_free char *text = endpoint_format(endpoint), *as_rule = endpoint_as_rule(endpoint);
     struct endpoint again;
-    check(!endpoint->host[strspn(endpoint->host, "abcdefghijklmnopqrstuvwxyz0123456789-.:")]);
+    check(!endpoint->host[strspn(endpoint->host, "abcdefghijklmnopqrstuvwxyz0123456789-_.:")]);
     check(endpoint_parse(text, &again));
     check(streq(again.host, endpoint->host) && again.port == endpoint->port);
 
     struct host_rule own;
     struct error err;
     again.port = again.port ?: 443;
+    endpoint_unalias(&again);
     check(host_rule_parse(as_rule, &own, &err) == 0);
     check(host_rule_match(&own, &again) == REACH_ANY);
     check(!address_is_loopback(&own.network) || !address_is_public(&own.network));

@@ -1,0 +1,12 @@
+/* Recognises a text whose signs an encoder for URLs, JSON or HTML may have escaped. Encoders differ
+ * in which they escape, so each may be either way. Both texts are in lower case. */
+#pragma once
+
+#include <stddef.h>
+
+/* How many bytes at its start no encoder escapes. */
+size_t spelling_plain_length(const char *original);
+size_t spelling_longest(const char *original);
+
+/* If `text` begins with a spelling of `original`, the end of that. Otherwise NULL. */
+const char *spelling_match(const char *text, const char *original);
