@@ -5,7 +5,8 @@ endif
 
 executable('deny', 'deny.c', dependencies: dependency('libseccomp'))
 
-shared_module('resolver', 'resolver.c', name_prefix: '')
+# The package managers that a server asks inherit it, and would not survive a sanitizer.
+shared_module('resolver', 'resolver.c', name_prefix: '', override_options: ['b_sanitize=none'])
 
 executable(
   'sandpit-scripted',
