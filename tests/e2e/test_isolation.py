@@ -228,7 +228,9 @@ def attempts(pid):
         lambda: resource.prlimit(pid, resource.RLIMIT_NOFILE, (3, 3)),
         lambda: trace(pid))]
 import subprocess
-set(attempts(subprocess.Popen(['sleep', '300']).pid)), set(attempts(1))
+cat = subprocess.Popen('cat', bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+cat.stdin.write(b'x'); cat.stdout.read(1)  # it could not load its libraries under the limit
+set(attempts(cat.pid)), set(attempts(1))
 """
     assert server.python(probe)["result"] == "({True}, {False})"
     server.bash("for number in $(seq 64); do kill -$number 1; done; kill -9 -1")
