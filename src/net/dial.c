@@ -198,24 +198,24 @@ static void try_next(struct dial *dial)
 
 /* Looking up */
 
-static int check_answers(struct dial *dial)
+static int check_answers(struct dial *dial, const struct lookup_answer *answer)
 {
-    struct ifaddrs *own = NULL;
-    if (dial->spec.reach != REACH_ANY && getifaddrs(&own) < 0)
-        return fail(&dial->err, ERR_UNAVAILABLE, "Cannot list this machine's addresses: %m.");
+    if (answer->own_errno)
+        return fail(&dial->err, ERR_UNAVAILABLE, "Cannot list this machine's addresses: %s.",
+                    strerrordesc_np(answer->own_errno));
     const struct addrinfo *each = dial->addresses;
-    while (each && dial_check_address(&dial->spec, each->ai_addr, own, &dial->err) == 0)
+    while (each && dial_check_address(&dial->spec, each->ai_addr, answer->own, &dial->err) == 0)
         each = each->ai_next;
     if (each)
         note_address(dial, each->ai_addr);
-    if (own)
-        freeifaddrs(own);
     return each ? -1 : 0;
 }
 
 static void look_up(struct dial *dial, const struct endpoint *endpoint, lookup_cb *done)
 {
-    dial->lookup = lookup_start(dial->timer.loop, endpoint, dial->spec.owner, done, dial);
+    bool lists_own = endpoint != &dial->proxy && dial->spec.reach != REACH_ANY;
+    dial->lookup =
+        lookup_start(dial->timer.loop, endpoint, lists_own, dial->spec.owner, done, dial);
 }
 
 static struct dial *take_answers(struct dial *dial, struct addrinfo *found)
@@ -226,29 +226,29 @@ static struct dial *take_answers(struct dial *dial, struct addrinfo *found)
     return dial;
 }
 
-static void on_found(void *ctx, struct addrinfo *found, const char *why)
+static void on_found(void *ctx, const struct lookup_answer *answer)
 {
-    struct dial *dial = take_answers(ctx, found);
+    struct dial *dial = take_answers(ctx, answer->found);
     bool is_proxied = dial->route.is_proxied;
-    if (why)
+    if (answer->why)
         error_set(&dial->err, ERR_UNAVAILABLE,
                   "Cannot find %s%s: %s. Check its spelling, and the host's network.",
                   is_proxied ? "the server's proxy, " : "",
-                  is_proxied ? dial->proxy.host : dial->spec.endpoint.host, why);
-    else if (is_proxied || check_answers(dial) == 0)
-        dial->next = found;
+                  is_proxied ? dial->proxy.host : dial->spec.endpoint.host, answer->why);
+    else if (is_proxied || check_answers(dial, answer) == 0)
+        dial->next = answer->found;
     try_next(dial);
 }
 
 /* The proxy looks the name up itself, and may be the only one who can. This is as near as we can
  * come to keeping a wildcard away from private addresses. */
-static void on_found_for_proxy(void *ctx, struct addrinfo *found, const char *why)
+static void on_found_for_proxy(void *ctx, const struct lookup_answer *answer)
 {
-    struct dial *dial = take_answers(ctx, found);
-    if (why == lookup_refused)
+    struct dial *dial = take_answers(ctx, answer->found);
+    if (answer->why == lookup_refused)
         error_set(&dial->err, ERR_LIMIT, "Cannot check %s: %s. Try again shortly.",
-                  dial->spec.endpoint.host, why);
-    if (!dial->err.code && check_answers(dial) == 0)
+                  dial->spec.endpoint.host, answer->why);
+    if (!dial->err.code && check_answers(dial, answer) == 0)
         look_up(dial, &dial->proxy, on_found);
     else
         conclude(dial);

@@ -1,5 +1,6 @@
 #include "net/lookup.h"
 
+#include <errno.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <sys/queue.h>
@@ -16,8 +17,8 @@ struct lookup {
     void *ctx;
     const void *owner;
     struct endpoint endpoint;
-    struct addrinfo *found;
-    const char *why;
+    bool lists_own;
+    struct lookup_answer answer;
 
     /* Under the lock. Whichever of the thread and the handle ends last frees it. */
     bool is_running, is_wanted, is_closed;
@@ -33,7 +34,9 @@ static void free_if_unused(struct lookup *lookup)
 {
     if (lookup->is_running || !lookup->is_closed)
         return;
-    uv_freeaddrinfo(lookup->found);
+    uv_freeaddrinfo(lookup->answer.found);
+    if (lookup->answer.own)
+        freeifaddrs(lookup->answer.own);
     free(lookup);
 }
 
@@ -42,10 +45,13 @@ static void *resolve(void *ctx)
     struct lookup *lookup = ctx;
     char port[8];
     snprintf(port, sizeof port, "%u", lookup->endpoint.port);
-    int status = getaddrinfo(lookup->endpoint.host, port,
-                             &(struct addrinfo){ .ai_socktype = SOCK_STREAM }, &lookup->found);
+    int status =
+        getaddrinfo(lookup->endpoint.host, port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
+                    &lookup->answer.found);
+    if (lookup->lists_own && getifaddrs(&lookup->answer.own) < 0)
+        lookup->answer.own_errno = errno;
     pthread_mutex_lock(&lock);
-    lookup->why = status ? gai_strerror(status) : NULL;
+    lookup->answer.why = status ? gai_strerror(status) : NULL;
     lookup->is_running = false;
     LIST_REMOVE(lookup, link);
     if (lookup->is_wanted)
@@ -76,9 +82,8 @@ static void on_finished(uv_async_t *handle)
 {
     struct lookup *lookup = handle->data;
     lookup_cancel(lookup);
-    struct addrinfo *found = lookup->found;
-    lookup->found = NULL;
-    lookup->done(lookup->ctx, found, lookup->why);
+    lookup->done(lookup->ctx, &lookup->answer);
+    lookup->answer.found = NULL;
 }
 
 static bool has_room(const void *owner)
@@ -103,15 +108,16 @@ static bool start_thread(struct lookup *lookup)
     return started;
 }
 
-struct lookup *lookup_start(uv_loop_t *loop, const struct endpoint *endpoint, const void *owner,
-                            lookup_cb *done, void *ctx)
+struct lookup *lookup_start(uv_loop_t *loop, const struct endpoint *endpoint, bool lists_own,
+                            const void *owner, lookup_cb *done, void *ctx)
 {
     struct lookup *lookup = xmalloc(sizeof *lookup);
     *lookup = (struct lookup){ .done = done,
                                .ctx = ctx,
                                .owner = owner,
                                .endpoint = *endpoint,
-                               .why = lookup_refused,
+                               .lists_own = lists_own,
+                               .answer.why = lookup_refused,
                                .is_wanted = true };
     uv_async_init(loop, &lookup->finished, on_finished);
     lookup->finished.data = lookup;

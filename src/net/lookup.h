@@ -1,7 +1,8 @@
-/* getaddrinfo, off the loop. libuv's own runs two at a time, so that one sandbox's slow names would
- * hold up every other's. Here each has a thread. */
+/* getaddrinfo and getifaddrs, off the loop. libuv's own runs two at a time, so that one sandbox's
+ * slow names would hold up every other's. Here each has a thread. */
 #pragma once
 
+#include <ifaddrs.h>
 #include <netdb.h>
 #include <uv.h>
 
@@ -12,11 +13,17 @@ struct lookup;
 /* A `why` that says nothing of the name. */
 extern const char lookup_refused[];
 
-/* The callee frees `found`, which is NULL if `why` is set. */
-typedef void lookup_cb(void *ctx, struct addrinfo *found, const char *why);
+struct lookup_answer {
+    struct addrinfo *found; /* the callee's to free; NULL if `why` is set */
+    const char *why;
+    struct ifaddrs *own; /* this machine's addresses, if they were asked for; borrowed */
+    int own_errno;
+};
+
+typedef void lookup_cb(void *ctx, const struct lookup_answer *answer);
 
 /* Calls `done` once, later, unless it is cancelled first. A cancelled one runs on, and counts
  * against its `owner` until it ends. */
-struct lookup *lookup_start(uv_loop_t *loop, const struct endpoint *endpoint, const void *owner,
-                            lookup_cb *done, void *ctx);
+struct lookup *lookup_start(uv_loop_t *loop, const struct endpoint *endpoint, bool lists_own,
+                            const void *owner, lookup_cb *done, void *ctx);
 void lookup_cancel(struct lookup *lookup);
