@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/base64.h"
 #include "base/memory.h"
 #include "base/utf8.h"
 
@@ -73,4 +74,11 @@ json_t *json_seconds(uint64_t milliseconds)
     if (milliseconds % 1000 == 0)
         return json_integer((json_int_t)(milliseconds / 1000));
     return json_real((double)milliseconds / 1000);
+}
+
+json_t *json_base64(const void *bytes, size_t length)
+{
+    auto_buffer struct buffer text = { 0 };
+    base64_encode(&text, bytes, length);
+    return json_stringn_nocheck(buffer_text(&text), text.length);
 }

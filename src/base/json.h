@@ -14,6 +14,9 @@ void json_setup(void);
 json_t *json_from_bytes(const char *bytes, size_t length);
 json_t *json_from_text(const char *text);
 
+/* A JSON string with the bytes in base64. */
+json_t *json_base64(const void *bytes, size_t length);
+
 void json_append_dump(struct buffer *into, const json_t *value);
 
 /* NULL unless the bytes are a JSON object. */

@@ -401,14 +401,13 @@ static bool add_image(struct test *test, const char *data)
 {
     const char *magic = test->quality ? "\xff\xd8\xff" : "\x89PNG";
     size_t share = test->image_room / MAX(test->images_left, 1);
-    auto_buffer struct buffer bytes = { 0 }, clean = { 0 };
+    auto_buffer struct buffer bytes = { 0 };
     if (strlen(data) / 4 * 3 > share || !base64_decode(&bytes, data, strlen(data)) ||
         !starts_with(buffer_text(&bytes), magic))
         return false;
-    base64_encode(&clean, bytes.data, bytes.length);
     json_array_append_new(json_object_get(test->report, "images"),
-                          json_pack("{s:s, s:s}", "data", clean.data, "mimeType",
-                                    test->quality ? "image/jpeg" : "image/png"));
+                          json_pack("{s:o, s:s}", "data", json_base64(bytes.data, bytes.length),
+                                    "mimeType", test->quality ? "image/jpeg" : "image/png"));
     test->image_room -= MIN(bytes.length, test->image_room);
     return true;
 }

@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "net/http.h"
 
 #define COOKIE_PREFIX GATE_PARAMETER "_"
 
@@ -66,14 +67,6 @@ static bool is_header(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0;
 }
 
-static char *next_line(char **rest)
-{
-    char *line = strsep(rest, "\n");
-    if (line)
-        line[strcspn(line, "\r")] = '\0';
-    return line;
-}
-
 enum gate_verdict gate_check(const struct gate *gate, const struct buffer *received,
                              struct buffer *request, struct buffer *reply_headers)
 {
@@ -87,9 +80,11 @@ enum gate_verdict gate_check(const struct gate *gate, const struct buffer *recei
     auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", gate->port);
     char *rest = head;
     bool upgrade = strcasestr(head, "\r\nUpgrade: websocket");
-    bool by_query = filter_request_line(next_line(&rest), gate->token, request), by_cookie = false;
+    bool by_query = filter_request_line(http_next_line(&rest), gate->token, request),
+         by_cookie = false;
 
-    for (char *line; (line = next_line(&rest));) {
+    while (rest) {
+        char *line = http_next_line(&rest);
         size_t before = request->length;
         if (is_header(line, "Cookie:"))
             by_cookie |=

@@ -42,7 +42,7 @@ static bool has_only_text(const char *bytes, size_t length)
     return true;
 }
 
-static char *next_line(char **rest)
+char *http_next_line(char **rest)
 {
     char *line = strsep(rest, "\n");
     line[strcspn(line, "\r")] = '\0';
@@ -52,7 +52,7 @@ static char *next_line(char **rest)
 static int read_fields(char *rest, struct http_head *head, struct error *err)
 {
     head->fields = xmalloc(HTTP_MAX_FIELDS * sizeof *head->fields);
-    for (char *line; *(line = next_line(&rest));) {
+    for (char *line; *(line = http_next_line(&rest));) {
         char *colon = line + token_length(line);
         if (colon == line || *colon != ':')
             return fail(err, ERR_INVALID_ARGUMENT, "a header is not of the form Name: value");
@@ -91,7 +91,7 @@ static int read_head(struct buffer *input, struct http_head *head, bool is_respo
 
     char *rest = head->text = xstrndup(input->data, length);
     buffer_drop(input, length);
-    next_line(&rest);
+    http_next_line(&rest);
     if (is_response)
         unfold(rest);
     return read_fields(rest, head, err);

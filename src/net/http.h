@@ -30,6 +30,9 @@ int http_read_request(struct buffer *input, struct http_head *head, struct error
 int http_read_response(struct buffer *input, struct http_head *head, struct error *err);
 void http_head_clear(struct http_head *head);
 
+/* Cuts a line off the text, without its CRLF or LF. After the last, `rest` is NULL. */
+char *http_next_line(char **rest);
+
 /* The first with this name, or NULL. */
 const char *http_field(const struct http_head *head, const char *name);
 size_t http_field_count(const struct http_head *head, const char *name);

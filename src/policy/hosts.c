@@ -60,18 +60,15 @@ static bool is_below(const char *name, const char *suffix)
     return extra > 1 && name[extra - 1] == '.' && streq(name + extra, suffix);
 }
 
-bool host_is_inside(const char *host)
-{
-    static const char *const hosts[] = { "localhost", "127.0.0.1", "::1", "0.0.0.0", "::" };
-    for (size_t i = 0; i < ARRAY_LEN(hosts); i++)
-        if (streq(host, hosts[i]))
-            return true;
-    return is_below(host, "localhost");
-}
-
 static bool is_loopback_name(const char *host)
 {
     return streq(host, "localhost") || streq(host, "127.0.0.1") || streq(host, "::1");
+}
+
+bool host_is_inside(const char *host)
+{
+    return is_loopback_name(host) || streq(host, "0.0.0.0") || streq(host, "::") ||
+           is_below(host, "localhost");
 }
 
 bool hosts_are_same(const char *one, const char *other)

@@ -2,7 +2,6 @@
 
 #include <ctype.h>
 
-#include "base/base64.h"
 #include "base/text.h"
 #include "net/http.h"
 
@@ -115,7 +114,5 @@ char *registry_url_admit_bare(struct policy *policy, const char *url, const stru
 
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content)
 {
-    auto_buffer struct buffer encoded = { 0 };
-    base64_encode(&encoded, content->data, content->length);
-    json_set_string(policy->registry_files, path, buffer_text(&encoded));
+    json_object_set_new(policy->registry_files, path, json_base64(content->data, content->length));
 }

@@ -43,11 +43,6 @@ static void refuse_malformed(struct session *session, const struct error *detail
     refuse(session, &session->target, &why);
 }
 
-static bool is_watched(const struct session *session)
-{
-    return session->has_secret;
-}
-
 /* Connecting */
 
 static void dial(struct session *session, bool is_plain)
@@ -55,7 +50,7 @@ static void dial(struct session *session, bool is_plain)
     struct error err;
     side_clear(&session->host);
     mask_clear(&session->mask);
-    session->is_connected = session->has_served = session->has_secret = false;
+    session->is_connected = session->has_served = session->is_watched = false;
     session->phase = PHASE_DIALING;
     if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
         session_connected(session, NULL, &err);
@@ -81,7 +76,7 @@ void session_connected(struct session *session, const struct route *route, const
 
     session->route = *route;
     session->is_connected = true;
-    session->has_secret = policy_secret_for(session->policy, &route->endpoint);
+    session->is_watched = policy_secret_for(session->policy, &route->endpoint);
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
@@ -97,13 +92,18 @@ void session_connected(struct session *session, const struct route *route, const
     session->phase = PHASE_SNIFFING;
 }
 
+static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
+{
+    return streq(a->host, b->host) && a->port == b->port;
+}
+
 /* Many sites share an address, so a connection to one could be used to ask for another. It may be
  * named only if the code connected by address, and the name is allowed too. */
 static bool check_claim(struct session *session, struct endpoint claimed, const char *where)
 {
     const struct endpoint *target = &session->target;
     claimed.port = claimed.port ?: target->port;
-    session->names_its_host = streq(claimed.host, target->host) && claimed.port == target->port;
+    session->names_its_host = same_endpoint(&claimed, target);
     if (session->names_its_host ||
         (host_is_address(target->host) && session->events->allows(session->ctx, &claimed)))
         return true;
@@ -139,18 +139,18 @@ static void take_hello(struct session *session)
     }
     if (*name.host && !check_claim(session, name, "the name in its TLS greeting"))
         return;
-    session->phase = is_watched(session) ? PHASE_REQUEST : PHASE_RAW;
-    SSL *tls = is_watched(session) ? trust_accept(session->trust, session->target.host) : NULL;
+    session->phase = session->is_watched ? PHASE_REQUEST : PHASE_RAW;
+    SSL *tls = session->is_watched ? trust_accept(session->trust, session->target.host) : NULL;
     if (tls)
         side_start_tls(&session->guest, tls);
-    else if (is_watched(session))
+    else if (session->is_watched)
         finish(session, true);
 }
 
 static void sniff(struct session *session)
 {
     const struct flow *said = &session->guest.in, *heard = &session->host.in;
-    bool is_strict = is_watched(session) || session->target.port == 80;
+    bool is_strict = session->is_watched || session->target.port == 80;
     int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
     if (session->target.port == 443 && said->bytes.length > 0) /* some hosts take any version */
         is_tls = hello_is_record_type(said->bytes.data[0]);
@@ -171,7 +171,7 @@ static void sniff(struct session *session)
     else if (said->bytes.length == 0 && heard->bytes.length == 0)
         finish(session, false);
     else
-        refuse_protocol(session, is_watched(session)
+        refuse_protocol(session, session->is_watched
                                      ? "a host that has a secret takes only HTTP/1.1, with or "
                                        "without TLS"
                                      : "port 80 takes only HTTP/1.1");
@@ -181,7 +181,7 @@ static void pass_raw(struct session *session)
 {
     struct side *guest = &session->guest, *host = &session->host;
     flow_pass(&guest->in, &host->out);
-    if (!is_watched(session))
+    if (!session->is_watched)
         flow_pass(&host->in, &guest->out);
     else if (!websocket_pass(&session->websocket, &session->mask, &host->in, &guest->out))
         finish(session, true);
@@ -211,19 +211,14 @@ static void begin_exchange(struct session *session)
                                 .asked = &session->target,
                                 .route = &session->route,
                                 .policy = session->policy,
-                                .is_watched = is_watched(session),
+                                .is_watched = session->is_watched,
                                 .carries_secret = is_private && session->names_its_host },
         &host->out.bytes);
     session->reply = (struct reply){ .request = &session->request,
                                      .mask = &session->mask,
-                                     .is_watched = is_watched(session),
+                                     .is_watched = session->is_watched,
                                      .is_forwarded = session->route.is_forwarded };
     session->phase = PHASE_EXCHANGE;
-}
-
-static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
-{
-    return streq(a->host, b->host) && a->port == b->port;
 }
 
 /* Sets the path and, unless this is a tunnel, the target. */
@@ -407,7 +402,7 @@ void session_advance(struct session *session)
 size_t session_bulk_room(const struct session *session)
 {
     const struct body *body = &session->reply.body;
-    if (is_watched(session) || session->host.tls || session->host.in.bytes.length > 0 ||
+    if (session->is_watched || session->host.tls || session->host.in.bytes.length > 0 ||
         session->guest.out.bytes.length > 0)
         return 0;
     if (session->phase == PHASE_RAW)

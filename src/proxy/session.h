@@ -36,7 +36,8 @@ struct session {
     bool is_tunnel; /* it is bound to `target`; otherwise each request names its host */
     struct endpoint target;
     struct route route;
-    bool is_connected, has_served, has_secret;
+    bool is_connected, has_served;
+    bool is_watched;   /* its host has a secret */
     bool is_undecided; /* the owner sets `has_waited` if this lasts */
     bool has_waited;
 

@@ -20,7 +20,7 @@ struct outlet {
     struct uplink *uplink;
     size_t uncredited;
     bool awaits_word; /* the agent completes the program's connect() when it hears */
-    bool has_ended, is_half_closed;
+    bool has_ended;
     TAILQ_ENTRY(outlet) link; /* among those that are half closed */
 
     /* A channel's events only schedule the work, which may flush and may free. */
@@ -56,7 +56,7 @@ static void outlet_close(struct outlet *outlet, bool is_whole)
     hang_up(outlet);
     sandbox_detach(&outlet->attachment);
     outlet->box->egress.outlets--;
-    if (outlet->is_half_closed)
+    if (side_wire_in(&outlet->session.guest)->ended)
         TAILQ_REMOVE(&outlet->box->egress.half_closed, outlet, link);
     uv_close((uv_handle_t *)&outlet->idle, on_closed);
     uv_close((uv_handle_t *)&outlet->timer, on_closed);
@@ -202,7 +202,6 @@ static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct outlet *outlet = ctx;
     flow_end(side_wire_in(&outlet->session.guest), false);
-    outlet->is_half_closed = true;
     TAILQ_INSERT_TAIL(&outlet->box->egress.half_closed, outlet, link);
     schedule(outlet);
 }

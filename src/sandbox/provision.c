@@ -1,6 +1,5 @@
 #include "sandbox/provision.h"
 
-#include "base/base64.h"
 #include "proxy/trust.h"
 #include "sandbox/registry.h"
 
@@ -12,9 +11,7 @@ static void set_all(json_t *variables, const char *const *names, const char *val
 
 static void add_file(json_t *files, const char *path, const char *text)
 {
-    auto_buffer struct buffer encoded = { 0 };
-    base64_encode(&encoded, text, strlen(text));
-    json_set_string(files, path, encoded.data);
+    json_object_set_new(files, path, json_base64(text, strlen(text)));
 }
 
 /* Programs would get out without these, but through the proxy a refusal can give its reason. */
