@@ -187,6 +187,7 @@ static void close_port(struct attachment *attachment, const struct error *why)
     LIST_REMOVE(port, link);
     uv_close((uv_handle_t *)&port->poll, on_port_handle_closed);
     uv_close((uv_handle_t *)&port->retry, on_port_handle_closed);
+    shutdown(port->listener, SHUT_RDWR); /* a sandbox that is being launched may have a copy */
     closep(&port->listener);
 
     struct connection *connection;

@@ -131,7 +131,8 @@ def test_traffic_is_activity_and_an_open_connection_is_not(serve):
             client.sendall(b"x")
             assert client.recv(1) == b"x"
             time.sleep(0.1)
-        assert client.recv(1) == b"" and refuses(url)
+        assert client.recv(1) == b""
+    assert set(server.states().values()) == {"stopped"} and refuses(url)
 
 
 def test_a_public_url_needs_its_token(serve):
