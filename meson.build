@@ -148,6 +148,7 @@ server = static_library(
   'src/sandbox/mounts.c',
   'src/sandbox/outlet.c',
   'src/sandbox/pause.c',
+  'src/sandbox/pool.c',
   'src/sandbox/ports.c',
   'src/sandbox/provision.c',
   'src/sandbox/registry.c',

@@ -70,6 +70,9 @@ struct backend {
      * `done` later, once no process is left. */
     void (*destroy)(struct instance *instance, destroy_cb *done, void *ctx);
 
+    /* Optional: whether the host has changed since its launch, so that a new one would differ. */
+    bool (*is_outdated)(const struct instance *instance);
+
     /* Optional: removes what servers that were killed have left outside the state folder, and
      * returns how many things that was. It blocks. */
     size_t (*tidy)(void);

@@ -5,6 +5,7 @@ backend_sources = files(
   'native/child.c',
   'native/chromium.c',
   'native/diagnose.c',
+  'native/folders.c',
   'native/groups.c',
   'native/handover.c',
   'native/hierarchy.c',

@@ -76,16 +76,18 @@ def host(request, scratch, programs):
 
 
 @pytest.fixture
-def serve(request, host):
-    """Starts servers, and checks at the end that each exits cleanly."""
+def serve(request, host, sanitized):
+    """Starts servers, and checks at the end that each exits cleanly. Those of the sanitized build
+    have no pool unless they ask, so that the two runs try both ways to start."""
     servers = []
+    pool = ["--pool=0"] if sanitized or request.node.get_closest_marker("no_pool") else []
 
     def start(*flags, **options):
         if request.config.getoption("--delegate"):
             manager = ["--user"] if host.uid else []
             options["wrapper"] = ["systemd-run", *manager, "--scope", "-q", "-p", "Delegate=yes"]
             options["env"] = {**options.get("env", {}), "XDG_RUNTIME_DIR": f"/run/user/{host.uid}"}
-        servers.append(Server(host, *flags, **options))
+        servers.append(Server(host, *pool, *flags, **options))
         return servers[-1]
 
     yield start

@@ -29,7 +29,7 @@
     (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER) | BIT(CAP_SETUID) | BIT(CAP_SETGID))
 
 struct child {
-    const struct child_plan *plan;
+    struct child_plan *plan;
     struct root root;
     int report;
 };
@@ -45,13 +45,13 @@ static int move_to(int *fd, int place, bool for_agent)
 /* First of all: the child holds every other sandbox's stream, and the far end of its own. */
 static int close_strays(struct child *child)
 {
-    const struct child_plan *plan = child->plan;
+    struct child_plan *plan = child->plan;
     int stream = plan->stream, agent = plan->host->agent, stand_in = agent;
     int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &stand_in, &child->report, &agent };
-    for (size_t i = 0; i < plan->handover->count; i++)
-        kept[FIRST_HANDED_FD + i] = &plan->handover->fds[i];
-    for (size_t i = 0; i < plan->shared->count; i++)
-        kept[FIRST_SHARED_FD + i] = plan->shared->trees[i] < 0 ? NULL : &plan->shared->trees[i];
+    for (size_t i = 0; i < plan->handover.count; i++)
+        kept[FIRST_HANDED_FD + i] = &plan->handover.fds[i];
+    for (size_t i = 0; i < plan->shared.count; i++)
+        kept[FIRST_SHARED_FD + i] = plan->shared.trees[i] < 0 ? NULL : &plan->shared.trees[i];
 
     /* Out of the way first: one may sit where another is to go. */
     for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
@@ -66,11 +66,20 @@ static int close_strays(struct child *child)
     for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
         bool is_handed = fd >= FIRST_HANDED_FD && fd < FIRST_SHARED_FD;
         bool for_agent =
-            fd == STREAM_FD || (is_handed && plan->handover->options[fd - FIRST_HANDED_FD]);
+            fd == STREAM_FD || (is_handed && plan->handover.options[fd - FIRST_HANDED_FD]);
         if (kept[fd] && move_to(kept[fd], fd, for_agent) < 0)
             return -1;
     }
     return close_range(FIRST_STRAY_FD, ~0U, 0);
+}
+
+static int await_server(struct child *child)
+{
+    char go;
+    if (read(STREAM_FD, &go, 1) == 1)
+        return 0;
+    errno = EPIPE;
+    return -1;
 }
 
 static int gather_mounts(struct child *child)
@@ -81,10 +90,6 @@ static int gather_mounts(struct child *child)
 /* By system call: the library's versions would signal threads that were not cloned. */
 static int take_ids(struct child *child)
 {
-    char mapped;
-    errno = EPIPE;
-    if (read(STREAM_FD, &mapped, 1) != 1)
-        return -1;
     if (!child->plan->host->shifted)
         return 0;
     if (syscall(SYS_setgroups, 0, NULL) < 0 || syscall(SYS_setresgid, 0, 0, 0) < 0)
@@ -160,7 +165,7 @@ static int trim_capabilities(struct child *child)
 static int apply_landlock(struct child *child)
 {
     const struct layout *layout = &child->plan->machine->layout;
-    const struct shared *shared = child->plan->shared;
+    const struct shared *shared = &child->plan->shared;
     int version = child->plan->host->landlock;
     if (!version)
         return 0;
@@ -200,6 +205,7 @@ static const struct step {
     int (*run)(struct child *child); /* 0, or -1 with errno */
 } steps[] = {
     { "close stray descriptors", close_strays },
+    { "hear from the server", await_server },
     { "copy the host's mounts", gather_mounts },
     { "take the mapped ids", take_ids },
     { "build the root", build_root },
@@ -213,13 +219,13 @@ static const struct step {
     { "start the agent", exec_agent },
 };
 
-_Noreturn void child_run(const struct child_plan *plan)
+_Noreturn void child_run(struct child_plan *plan)
 {
     struct child child = { .plan = plan,
                            .root = { .layout = &plan->machine->layout,
-                                     .files = plan->files,
-                                     .shared = plan->shared,
-                                     .handover = plan->handover },
+                                     .files = plan->spec->files,
+                                     .shared = &plan->shared,
+                                     .handover = &plan->handover },
                            .report = plan->report };
     const struct step *step = steps;
     while (step->run(&child) == 0)

@@ -18,22 +18,23 @@ enum {
 
 struct child_plan {
     const struct host *host;
-    const char *files;
+    const struct launch_spec *spec;
     const struct machine *machine;
-    struct shared *shared;
-    struct handover *handover;
+    struct shared shared; /* these two are copies, as the child renumbers their descriptors */
+    struct handover handover;
     char **agent_argv;
-    int stream; /* one byte arrives on it once the ids are mapped */
+    int stream; /* one byte arrives on it once the ids are mapped and the folders made */
     int report;
     const struct embedded *filters[5]; /* they end with NULL */
 };
 
-/* Written to `report` on failure. The pointers are good in the parent, whose memory was copied. */
+/* Written to `report` on failure. The pointers are good in the parent, which has the same memory.
+ */
 struct child_failure {
     const char *step; /* completes "Could not ..." */
     const char *path; /* or NULL */
     int error;
 };
 
-/* This is a clone of a threaded process: no malloc, stdio or locks. */
-_Noreturn void child_run(const struct child_plan *plan);
+/* This is a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */
+_Noreturn void child_run(struct child_plan *plan);

@@ -11,6 +11,7 @@
 
 #include "backends/native/child.h"
 #include "backends/native/diagnose.h"
+#include "backends/native/folders.h"
 #include "backends/native/layers.h"
 #include "backends/native/owner.h"
 #include "base/embedded.h"
@@ -21,7 +22,14 @@
 #define NAMESPACES                                                                             \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \
      CLONE_NEWCGROUP)
-#define CHILD_STACK_SIZE (64 * KIB)
+
+/* Copying the server's memory, only to drop it at exec, would be a tenth of a launch. But
+ * AddressSanitizer's books would not survive sharing. */
+#ifdef __SANITIZE_ADDRESS__
+#define SHARED_MEMORY 0
+#else
+#define SHARED_MEMORY CLONE_VM
+#endif
 
 static atomic_bool gave_up_layers;
 
@@ -30,26 +38,12 @@ bool launch_gave_up_layers(void)
     return gave_up_layers;
 }
 
-/* Their modes are set each time, because code can take its own access to them away. EINVAL means
- * that the shifted ids do not exist here, which a later step explains better. */
-static int make_kept_folders(const struct host *host, const struct layout *layout, int files)
+static int fail_for_folders(const char *state_dir, int error, struct error *err)
 {
-    for (const struct entry *entry = layout->entries; entry < layout->entries + layout->count;
-         entry++)
-        if (entry->kind == ENTRY_KEPT &&
-            owner_make_folder(files, entry->source, streq(entry->path, "/tmp") ? 01777 : 0755,
-                              host->shifted) < 0 &&
-            errno != EINVAL)
-            return -1;
-    return 0;
-}
-
-static int fail_for_folders(const struct launch_spec *spec, struct error *err)
-{
-    return fail(err, error_code_for_errno(errno),
-                "Cannot make the sandbox's folders in %s: %m. Make room there, or choose another "
+    return fail(err, error_code_for_errno(error),
+                "Cannot make the sandbox's folders in %s: %s. Make room there, or choose another "
                 "--state-dir.",
-                spec->host->state_dir);
+                state_dir, strerrordesc_np(error));
 }
 
 int launch_write_proc_file(pid_t pid, const char *name, const char *content)
@@ -74,34 +68,49 @@ static int child_main(void *plan)
     child_run(plan);
 }
 
-pid_t launch_clone(int (*run)(void *), void *argument, int namespaces, int *pidfd)
+pid_t launch_clone(int (*run)(void *), void *argument, int flags, struct child_stack *stack,
+                   int *pidfd)
 {
-    _Alignas(16) char stack[CHILD_STACK_SIZE];
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t pid =
-        clone(run, stack + sizeof stack, namespaces | CLONE_PIDFD | SIGCHLD, argument, pidfd);
+    pid_t pid = clone(run, stack + 1, flags | CLONE_PIDFD | SIGCHLD, argument, pidfd);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return pid;
 }
 
-/* Exec closes the child's end of the report, so silence is success. */
-static int see_child_through(const struct host *host, pid_t pid, int stream, int report,
-                             struct error *err)
+/* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
+ * the child's. Exec closes its end of the report, so silence is success. */
+static struct child_failure release_child(bool may_go_on, int stream, int report)
 {
-    struct child_failure failure = { .step = STEP_MAP_IDS };
-    if (map_ids(host, pid) < 0 || send(stream, "", 1, MSG_NOSIGNAL) < 0) {
-        failure.error = errno;
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (may_go_on)
+        send(stream, "", 1, MSG_NOSIGNAL);
+    else
         shutdown(stream, SHUT_RDWR);
-    }
 
-    struct child_failure reported;
-    bool child_failed =
-        TEMP_FAILURE_RETRY(read(report, &reported, sizeof reported)) == sizeof reported;
-    if (child_failed && (reported.error != EPIPE || !failure.error))
-        failure = reported;
-    return failure.error ? diagnose_failure(&failure, err) : 0;
+    struct child_failure failure = { 0 };
+    while (read(report, &failure, sizeof failure) > 0)
+        ;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return failure;
+}
+
+static int see_child_through(const struct child_plan *plan, struct folders *folders, pid_t pid,
+                             int stream, int report, struct error *err)
+{
+    struct child_failure own = { .step = map_ids(plan->host, pid) < 0 ? STEP_MAP_IDS : NULL };
+    own.error = errno;
+    int folders_error = folders_finish(folders);
+    struct child_failure childs = release_child(!own.step && !folders_error, stream, report);
+
+    if (folders_error)
+        return fail_for_folders(plan->spec->host->state_dir, folders_error, err);
+    if (own.step && (!childs.step || childs.error == EPIPE))
+        return diagnose_failure(&own, err);
+    return childs.step ? diagnose_failure(&childs, err) : 0;
 }
 
 static int fail_at(const char *step, int error, struct error *err)
@@ -128,9 +137,9 @@ static void make_command(struct command *command, const struct child_plan *plan)
         (struct command){ .argv = { "sandpit-agent", "--network", plan->host->chromium_option } };
     pass_descriptor(command, "--fd", STREAM_FD);
     pass_descriptor(command, "--files", FILES_FD);
-    for (size_t i = 0; i < plan->handover->count; i++)
-        if (plan->handover->options[i])
-            pass_descriptor(command, plan->handover->options[i], FIRST_HANDED_FD + i);
+    for (size_t i = 0; i < plan->handover.count; i++)
+        if (plan->handover.options[i])
+            pass_descriptor(command, plan->handover.options[i], FIRST_HANDED_FD + i);
 }
 
 static void choose_filters(struct child_plan *plan)
@@ -138,13 +147,14 @@ static void choose_filters(struct child_plan *plan)
     const struct embedded **next = plan->filters;
     *next++ = embedded_get("allow.bpf");
     *next++ = embedded_get("deny.bpf");
-    if (plan->shared->any_writable)
+    if (plan->shared.any_writable)
         *next++ = embedded_get("setid.bpf");
     if (plan->machine->confined && !plan->host->hierarchies.of[CONTROLLER_CPU].parent)
         *next = embedded_get("pinned.bpf");
 }
 
-static int start_child(struct child_plan plan, struct launched *launched, struct error *err)
+static int start_child(struct child_plan plan, struct folders *folders, struct launched *launched,
+                       struct error *err)
 {
     int sockets[2] = { -1, -1 }, pipe_ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
@@ -160,7 +170,9 @@ static int start_child(struct child_plan plan, struct launched *launched, struct
     plan.agent_argv = command.argv;
     plan.stream = child_stream;
     plan.report = child_report;
-    pid_t pid = launch_clone(child_main, &plan, NAMESPACES, &launched->pidfd);
+    struct child_stack stack;
+    pid_t pid =
+        launch_clone(child_main, &plan, NAMESPACES | SHARED_MEMORY, &stack, &launched->pidfd);
     if (pid < 0) {
         launched->pidfd = -1;
         return fail_at(STEP_CLONE, errno, err);
@@ -168,32 +180,32 @@ static int start_child(struct child_plan plan, struct launched *launched, struct
     closep(&child_stream);
     closep(&child_report);
 
-    if (see_child_through(plan.host, pid, stream, report, err) < 0)
+    if (see_child_through(&plan, folders, pid, stream, report, err) < 0)
         return -1;
     launched->stream = take_fd(&stream);
     return 0;
 }
 
-static int launch_with(const struct layout *layout, const struct launch_spec *spec, int files,
+static int launch_with(struct folders folders, const struct launch_spec *spec,
                        struct launched *launched, struct error *err)
 {
-    const struct host *host = host_survey(spec->host);
+    const struct host *host = folders.host;
+    __attribute__((cleanup(folders_finish))) struct folders making = folders;
     __attribute__((cleanup(handover_clear))) struct handover handover = { 0 };
     __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
     __attribute__((cleanup(machine_clear))) struct machine machine;
-    if (machine_plan(&machine, layout, spec, err) < 0 ||
+    folders_start(&making);
+    if (machine_plan(&machine, folders.layout, spec, err) < 0 ||
         shared_prepare(&shared, host, spec, err) < 0 ||
         groups_make(&launched->groups, &host->hierarchies, &spec->limits, &handover, err) < 0)
         return -1;
-    if (make_kept_folders(host, layout, files) < 0 ||
-        (layout == &host->layered && layers_prepare(files, &handover) < 0))
-        return fail_for_folders(spec, err);
+    if (folders.layout == &host->layered && layers_hand_over(&handover) < 0)
+        return fail_at("copy the host's system", errno, err);
 
     if (machine.confined)
         spec->report->cpus = "affinity";
-    return start_child(
-        (struct child_plan){ host, spec->files, &machine, &shared, &handover, .stream = -1 },
-        launched, err);
+    return start_child((struct child_plan){ host, spec, &machine, shared, handover, .stream = -1 },
+                       &making, launched, err);
 }
 
 static void undo_launch(struct launched *launched)
@@ -211,17 +223,19 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
                                    struct launched *launched, struct error *err)
 {
     const struct host *host = host_survey(spec->host);
+    struct folders plain = { host, &host->layout, files, .is_new = is_new };
+    struct folders layered = { host, &host->layered, files, .is_new = is_new };
     if (host->layered.count == 0 || gave_up_layers)
-        return launch_with(&host->layout, spec, files, launched, err);
+        return launch_with(plain, spec, launched, err);
 
     if (layers_drop_if_stale(files))
         spec->report->notice = "The host's packages have changed, so what was installed in /usr "
                                "here is gone, as are accounts that were added. Install them again.";
-    if (launch_with(&host->layered, spec, files, launched, err) == 0)
+    if (launch_with(layered, spec, launched, err) == 0)
         return 0;
     bool hosts_fault = is_new && err->code != ERR_LIMIT;
     undo_launch(launched);
-    if (launch_with(&host->layout, spec, files, launched, err) < 0)
+    if (launch_with(plain, spec, launched, err) < 0)
         return -1;
     if (hosts_fault)
         gave_up_layers = true;
@@ -242,7 +256,7 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
             ? -1
             : open(spec->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (files < 0)
-        return fail_for_folders(spec, err);
+        return fail_for_folders(spec->host->state_dir, errno, err);
     if (launch_layered_or_plain(spec, files, is_new, launched, err) < 0)
         return -1;
 

@@ -12,8 +12,6 @@
 #include "base/text.h"
 #include "tree/remove.h"
 
-#define DATABASE "/var/lib/dpkg"
-#define LIBRARY_CACHE "/etc/ld.so.cache"
 #define HOSTS_LIBRARY_CACHE "/.ld.so.cache"
 /* A link among the sandbox's folders, whose text tells the state of the host's packages. */
 #define STAMP "packages"
@@ -30,7 +28,7 @@ static const struct entry own_folders[] = {
 static const struct entry layered_folders[] = {
     { ENTRY_LAYERED, "/usr", "usr", false },
     { ENTRY_LAYERED, "/etc/alternatives", "alternatives", false },
-    { ENTRY_LAYERED, DATABASE, "dpkg", false },
+    { ENTRY_LAYERED, PACKAGE_DATABASE, "dpkg", false },
 };
 
 static const struct entry for_package_tools[] = {
@@ -126,7 +124,7 @@ static bool drop_derived_settings(int files)
 bool layers_drop_if_stale(int files)
 {
     struct stat status = { 0 };
-    stat(DATABASE "/status", &status);
+    stat(PACKAGE_DATABASE "/status", &status);
     auto_free char *now = xasprintf("%lld-%lld.%ld", (long long)status.st_size,
                                     (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
     char then[64] = "";
@@ -150,17 +148,31 @@ static int make_folder(int files, const char *name, const char *suffix)
     return owner_make_folder(files, whole, 0755, true);
 }
 
-int layers_prepare(int files, struct handover *handover)
+int layers_make_folders(int files)
 {
     for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++) {
-        const struct entry *layer = &layered_folders[i];
-        remove_folder(files, layer->source, WORK); /* a volatile mount leaves a mark there */
-        if (make_folder(files, layer->source, CHANGES) < 0 ||
-            make_folder(files, layer->source, WORK) < 0 ||
-            handover_add(handover, NULL, owner_copy_shifted(layer->path)) < 0)
+        const char *name = layered_folders[i].source;
+        remove_folder(files, name, WORK); /* a volatile mount leaves a mark there */
+        if (make_folder(files, name, CHANGES) < 0 || make_folder(files, name, WORK) < 0)
             return -1;
     }
     return 0;
+}
+
+int layers_hand_over(struct handover *handover)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
+        if (handover_add(handover, NULL, owner_copy_shifted(layered_folders[i].path)) < 0)
+            return -1;
+    return 0;
+}
+
+bool layers_is_in_own_folder(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(own_folders); i++)
+        if (path_is_within(path, own_folders[i].path))
+            return true;
+    return false;
 }
 
 static int set_folder(int context, const char *key, const struct entry *entry, const char *suffix)

@@ -5,6 +5,9 @@
 #include "backends/native/handover.h"
 #include "backends/native/layout.h"
 
+#define PACKAGE_DATABASE "/var/lib/dpkg"
+#define LIBRARY_CACHE "/etc/ld.so.cache"
+
 /* Makes the layout from the plain one. It stays empty if this host cannot have it. */
 void layers_plan(struct layout *layered, const struct layout *plain);
 
@@ -12,9 +15,13 @@ void layers_plan(struct layout *layered, const struct layout *plain);
  * packages, and are removed if that has changed. True if an installation was lost by that. */
 bool layers_drop_if_stale(int files);
 
-/* In the server: makes the folders for each layer, and hands over the host's part of it. Returns -1
- * and sets errno. */
-int layers_prepare(int files, struct handover *handover);
+/* In the server: the folders for each layer's changes, and the host's part of each. They return -1
+ * and set errno. */
+int layers_make_folders(int files);
+int layers_hand_over(struct handover *handover);
+
+/* Whether the path is the same within the sandbox's folder on the host, as those in /etc are. */
+bool layers_is_in_own_folder(const char *path);
 
 /* Between clone and exec, from the host's root. Returns a detached mount, or -1 with errno. */
 int layers_mount(const struct entry *entry, int lower);

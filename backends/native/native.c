@@ -6,6 +6,8 @@
 
 #include "backends/native/host.h"
 #include "backends/native/launch.h"
+#include "backends/native/layers.h"
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
 
@@ -15,6 +17,7 @@ struct instance {
     bool launching;
     const struct launch_spec *spec;
     struct launched launched;
+    uint64_t host_stamp;
     struct error err;
     launch_cb *on_launched;
 
@@ -68,9 +71,30 @@ static void end_processes(struct instance *instance)
     }
 }
 
+/* Changes when a package is installed, or when something that a sandbox has mounted is replaced. */
+static uint64_t stamp_host(const struct launch_spec *spec)
+{
+    static const char *const files[] = { PACKAGE_DATABASE "/status", LIBRARY_CACHE };
+    uint64_t stamp = 0;
+    struct stat status;
+    for (size_t i = 0; i < ARRAY_LEN(files); i++)
+        if (stat(files[i], &status) == 0)
+            stamp = stamp * 31 + timespec_to_ms(status.st_ctim);
+    for (size_t i = 0; i < spec->mount_count; i++)
+        if (stat(spec->mounts[i].host_path, &status) == 0)
+            stamp = (stamp * 31 + status.st_dev) * 31 + status.st_ino;
+    return stamp;
+}
+
+static bool native_is_outdated(const struct instance *instance)
+{
+    return !instance->launching && stamp_host(instance->spec) != instance->host_stamp;
+}
+
 static void launch_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
+    instance->host_stamp = stamp_host(instance->spec);
     launch_sandbox(instance->spec, &instance->launched, &instance->err);
 }
 
@@ -169,6 +193,7 @@ const struct backend backend_native = {
     .probe = native_probe,
     .launch = native_launch,
     .destroy = native_destroy,
+    .is_outdated = native_is_outdated,
     .tidy = groups_remove_strays,
     .report = native_report,
 };

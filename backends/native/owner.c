@@ -25,23 +25,26 @@ int owner_make_folder(int dir, const char *name, mode_t mode, bool shifted)
     return shifted ? fchownat(dir, name, SHIFTED_ID_BASE, SHIFTED_ID_BASE, AT_SYMLINK_NOFOLLOW) : 0;
 }
 
-/* It exists only to give a user namespace its first member. */
+/* It exists only to give a user namespace its first member. A server that has shared its memory
+ * with a guest's root is not dumpable, and its copy would hide that namespace in /proc. */
 static int wait_to_be_killed(void *unused)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     close_range(0, ~0U, 0);
-    sleep(10);
-    return 0;
+    prctl(PR_SET_DUMPABLE, 1);
+    return kill(getpid(), SIGSTOP);
 }
 
 /* A namespace whose map reads "so many ids from these on are the guest's, from its root on". */
 static int open_id_map(uid_t user, gid_t group, unsigned count)
 {
     int pidfd;
-    pid_t pid = launch_clone(wait_to_be_killed, NULL, CLONE_NEWUSER, &pidfd);
+    struct child_stack stack;
+    pid_t pid = launch_clone(wait_to_be_killed, NULL, CLONE_NEWUSER, &stack, &pidfd);
     if (pid < 0)
         return -1;
     close(pidfd);
+    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)pid, &(siginfo_t){ 0 }, WSTOPPED | WEXITED | WNOWAIT));
 
     auto_free char *users = xasprintf("%u %u %u\n", user, SHIFTED_ID_BASE, count);
     auto_free char *groups = xasprintf("%u %u %u\n", group, SHIFTED_ID_BASE, count);

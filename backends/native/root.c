@@ -101,14 +101,26 @@ static int place_file(int dir, const char *name, const struct entry *entry)
     return write_all(fd, entry->source, strlen(entry->source));
 }
 
+static int make_mount_point(int dir, const char *name, bool is_folder)
+{
+    if (is_folder)
+        return make_folder(dir, name);
+    return mknodat(dir, name, S_IFREG, 0) < 0 && errno != EEXIST ? -1 : 0;
+}
+
+static int place_link(int dir, const char *name, const struct entry *entry)
+{
+    return symlinkat(entry->source, dir, name) < 0 && errno != EEXIST ? -1 : 0;
+}
+
 static int place_copy(int dir, const char *name, int *source)
 {
     auto_fd int copy = take_fd(source);
     struct stat status;
-    if (copy < 0 || fstat(copy, &status) < 0)
+    if (copy < 0 || fstat(copy, &status) < 0 ||
+        make_mount_point(dir, name, S_ISDIR(status.st_mode)) < 0)
         return -1;
-    int made = S_ISDIR(status.st_mode) ? mkdirat(dir, name, 0755) : mknodat(dir, name, S_IFREG, 0);
-    return made < 0 && errno != EEXIST ? -1 : attach(copy, dir, name);
+    return attach(copy, dir, name);
 }
 
 /* These go only on folders of the fresh root, where nobody can have planted a link. */
@@ -153,7 +165,7 @@ static int place(struct root *root, const struct entry *entry, int *source)
     case ENTRY_FILE:
         return place_file(dir, name, entry);
     case ENTRY_LINK:
-        return symlinkat(entry->source, dir, name) < 0 && errno != EEXIST ? -1 : 0;
+        return place_link(dir, name, entry);
     case ENTRY_LAYERED:
         return place_copy(dir, name, &(int){ layers_mount(entry, *source) });
     case ENTRY_TMPFS:
@@ -167,6 +179,21 @@ static int place(struct root *root, const struct entry *entry, int *source)
     default:
         return place_copy(dir, name, source);
     }
+}
+
+void root_furnish(int files, const struct entry *entry)
+{
+    const char *name;
+    struct stat status = { .st_mode = S_IFDIR };
+    if (entry->kind == ENTRY_HOST && stat(entry->source, &status) < 0)
+        return;
+    auto_fd int dir = open_parent(files, entry->path, &name);
+    if (entry->kind == ENTRY_FILE && !entry->optional)
+        place_file(dir, name, entry);
+    else if (entry->kind == ENTRY_LINK)
+        place_link(dir, name, entry);
+    else if (entry->kind != ENTRY_FILE)
+        make_mount_point(dir, name, S_ISDIR(status.st_mode));
 }
 
 /* What git would run on the host stays as it is. .git becomes a mount of its own, so that it

@@ -24,3 +24,6 @@ int root_build(struct root *root);
 
 /* Makes it the only file system that there is. */
 int root_enter(struct root *root);
+
+/* In the server: makes an entry of the sandbox's own /etc or /var ahead of time, but for mounts. */
+void root_furnish(int files, const struct entry *entry);

@@ -68,6 +68,7 @@ static void serve_stdio(struct server *server, struct mcp_peer *peer)
     uv_unref((uv_handle_t *)&server->deadline);
     server->deadline.data = server;
     server->stdio = stdio_open(loop, peer, &events, server);
+    pool_open(&server->registry.pool, &server->registry);
     janitor_start_rounds(&server->registry.janitor);
 
     uv_run(loop, UV_RUN_DEFAULT);

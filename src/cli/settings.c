@@ -1,5 +1,6 @@
 #include "cli/settings.h"
 
+#include <ctype.h>
 #include <pwd.h>
 #include <stdio.h>
 #include <unistd.h>
@@ -15,8 +16,9 @@ enum kind {
     SWITCH,
     TEXT,
     FOLDER,
-    TEXTS, /* these two may be repeated */
+    TEXTS, /* these three may be repeated */
     FOLDERS,
+    MODULES,
     BACKEND,
     SECONDS,
     COUNT,
@@ -94,6 +96,10 @@ static const struct flag {
       "604800", "delete a stopped sandbox's files after this long", 0, MAX_SECONDS },
     { "--max-sandboxes", NULL, FOR_SERVERS, COUNT, AT(registry.max_sandboxes), "N", "64",
       "how many may run at once", 1, 1000000 },
+    { "--pool", NULL, FOR_SERVERS, COUNT, AT(registry.pool_size), "N", "1",
+      "how many sandboxes to keep started ahead of time", 0, 1000 },
+    { "--preload", NULL, FOR_SERVERS, MODULES, AT(registry.preload), "MODULE[,...]", NULL,
+      "Python modules for those to import", 0, 0 },
     { "--max-output", NULL, FOR_SERVERS, COUNT, AT(registry.max_output), "BYTES", "24000",
       "the most text in one result", 100, 16 * MIB },
     { "--require-id", NULL, FOR_SERVERS, SWITCH, AT(require_id), NULL, NULL,
@@ -144,6 +150,34 @@ static int read_backend(const char *names, const struct backend **out, struct er
     return 0;
 }
 
+static bool is_module_name(const char *name)
+{
+    for (const char *at = name; *at; at++) {
+        bool starts_part = at == name || at[-1] == '.';
+        if (!isalpha((unsigned char)*at) && *at != '_' &&
+            (starts_part || !(isdigit((unsigned char)*at) || (*at == '.' && at[1]))))
+            return false;
+    }
+    return true;
+}
+
+/* Adds them to the list, which has commas alone between its names. */
+static int read_modules(struct settings *settings, const char *names, const char **list,
+                        struct error *err)
+{
+    auto_free char *copy = xstrdup(names);
+    for (char *rest = copy, *name; (name = strsep(&rest, ", "));) {
+        if (!is_module_name(name))
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "--preload takes names as import does, such as numpy,matplotlib.pyplot, "
+                        "not '%s'.",
+                        name);
+        auto_free char *longer = xasprintf("%s%s%s", *list ?: "", *list ? "," : "", name);
+        *list = *name ? keep(settings, longer) : *list;
+    }
+    return 0;
+}
+
 static int read_amount(const struct flag *flag, const char *value, void *place, struct error *err)
 {
     double number;
@@ -190,6 +224,8 @@ static int apply(struct settings *settings, const struct flag *flag, const char 
         if (!*(json_t **)place)
             json_array_append_new(settings->strings, *(json_t **)place = json_array());
         return json_array_append_new(*(json_t **)place, json_string_nocheck(*value));
+    case MODULES:
+        return read_modules(settings, *value, place, err);
     case BACKEND:
         return read_backend(*value, place, err);
     default:
@@ -282,6 +318,9 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
         else if (!is_flag)
             settings->operand = *argv;
     }
+    if (settings->registry.preload && settings->registry.pool_size == 0)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--preload is for the pool's sandboxes, and --pool is 0. Drop one of the two.");
     settings->registry.policy = &settings->policy;
     if (check_exposure(&settings->registry, err) < 0 ||
         policy_load(&settings->policy, &settings->policy_flags,

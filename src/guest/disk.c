@@ -218,6 +218,13 @@ int disk_check_room(uint64_t bytes, struct error *err)
                 guest.limits.disk / MIB);
 }
 
+void disk_begin_empty(void)
+{
+    follow_free_space();
+    disk.known = true;
+    disk.began_ms = monotonic_ms();
+}
+
 void disk_note_written(uint64_t bytes)
 {
     disk.suspected += bytes;

@@ -22,3 +22,6 @@ void disk_note_written(uint64_t bytes);
 
 /* The files have changed in a way that it could not follow. */
 void disk_forget(void);
+
+/* For a new sandbox, whose first call then need not wait for a measure. */
+void disk_begin_empty(void);

@@ -4,7 +4,8 @@
 
 #include "base/fd.h"
 #include "base/text.h"
-#include "guest/language.h"
+#include "guest/disk.h"
+#include "guest/lane.h"
 #include "guest/network.h"
 #include "guest/request.h"
 #include "guest/snapshot.h"
@@ -72,8 +73,9 @@ int guest_write_file(const char *folder, const char *name, const char *bytes, si
 
 /* Models type `python` and `pip`, which some systems have only under other names. These
  * come last on PATH. */
-static void supply_command(const char *folder, const char *name, const char *arguments)
+static void supply_command(const char *name, const char *arguments)
 {
+    auto_free char *folder = xasprintf("%s/bin", guest.runtime);
     auto_fd int fd = guest_create_file(folder, name, 0755);
     if (fd >= 0)
         dprintf(fd, "#!/bin/sh\nexec python3 %s \"$@\"\n", arguments);
@@ -109,44 +111,74 @@ static char **to_environment(json_t *variables)
     return environment;
 }
 
-int op_setup(struct request *request, struct error *err)
+static void set_environment(json_t *asked)
 {
-    if (guest.environment)
-        return fail(err, ERR_INTERNAL, "The sandbox is set up already.");
-    if (make_folders(guest.workspace, 0755) < 0)
-        return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
-
-    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
-    json_auto_t *reply = json_object();
-    if (guest.has_network && network_start(asked, reply, err) < 0)
-        return -1;
-
-    auto_free char *extra_commands = xasprintf("%s/bin", guest.runtime);
     json_auto_t *variables = base_variables();
-    json_object_update(variables, json_object_get(asked, "env"));
+    json_object_update(variables, asked);
     auto_free char *path =
-        xasprintf("%s:%s", json_get_string(variables, "PATH", ""), extra_commands);
+        xasprintf("%s:%s/bin", json_get_string(variables, "PATH", ""), guest.runtime);
     json_set_string(variables, "PATH", path);
-    guest.home = xstrdup(json_get_string(variables, "HOME", ""));
+    for (char **entry = guest.environment; entry && *entry; entry++)
+        free(*entry);
+    free(guest.environment);
     guest.environment = to_environment(variables);
-    guest.max_output = json_get_count(request->args, "max_output", 24000);
-    guest.standby = json_get_flag(request->args, "standby");
-    guest.limits.memory = json_get_count(request->args, "memory_mb", 0) * MIB;
-    guest.limits.disk = json_get_count(request->args, "disk_mb", 0) * MIB;
-    guest.limits.pids = json_get_count(request->args, "pids", 0);
-    guest.limits.open_files = json_get_count(request->args, "open_files", 0);
-    snapshot_recover();
+    for (char **entry = guest.environment; *entry; entry++)
+        guest.home = starts_with(*entry, "HOME=") ? *entry + strlen("HOME=") : guest.home;
+}
 
+static void take_settings(const json_t *args)
+{
+    guest.max_output = json_get_count(args, "max_output", 24000);
+    guest.standby = json_get_flag(args, "standby");
+    guest.limits.memory = json_get_count(args, "memory_mb", 0) * MIB;
+    guest.limits.disk = json_get_count(args, "disk_mb", 0) * MIB;
+    guest.limits.pids = json_get_count(args, "pids", 0);
+    guest.limits.open_files = json_get_count(args, "open_files", 0);
+}
+
+static void warm_up(json_t *wanted)
+{
+    const char *name;
+    json_t *preload;
+    json_object_foreach (wanted, name, preload)
+        if (language_find(name))
+            lane_warm_up(language_find(name), json_string_value(preload));
+}
+
+static json_t *find_languages(void)
+{
     json_t *available = json_array();
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
         auto_free char *program = guest_find_program(languages[i].program);
         if (program)
             json_array_append_new(available, json_string(languages[i].name));
     }
-    supply_command(extra_commands, "python", "");
-    supply_command(extra_commands, "pip", "-m pip");
+    return available;
+}
 
-    json_object_set_new(reply, "languages", available);
-    request_reply(request, json_incref(reply), NULL);
+/* Before any job it may come again, with other variables. */
+int op_setup(struct request *request, struct error *err)
+{
+    static bool is_transparent;
+    if (make_folders(guest.workspace, 0755) < 0)
+        return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
+
+    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
+    if (guest.has_network && !guest.environment && network_start(asked, &is_transparent, err) < 0)
+        return -1;
+    set_environment(json_object_get(asked, "env"));
+    take_settings(request->args);
+    if (json_get_flag(request->args, "empty"))
+        disk_begin_empty();
+    else
+        snapshot_recover();
+
+    warm_up(json_object_get(request->args, "warm")); /* they start while the rest is done */
+    supply_command("python", "");
+    supply_command("pip", "-m pip");
+    request_reply(
+        request,
+        json_pack("{s:o, s:b}", "languages", find_languages(), "transparent", is_transparent),
+        NULL);
     return 0;
 }

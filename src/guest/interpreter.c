@@ -14,6 +14,7 @@
 #define MAX_LINE 64
 #define MAX_ACCOUNT 600
 #define TAKEOVER_MS 20000
+#define SAVING_PATIENCE_MS 10000
 #define STATE_TRAILER "#saved\n"
 
 static char *cell_name(const struct interpreter *interpreter, const char *suffix)
@@ -58,11 +59,13 @@ static void adopt_saved_state(struct interpreter *interpreter)
     interpreter->state_is_current = true;
 }
 
-/* Returns the events of the cell that has just ended. */
+/* Returns the events of the cell that has just ended, unless it has heard of that already. */
 static const struct cell_events *end_cell(struct interpreter *interpreter)
 {
     const struct cell_events *events = interpreter->events;
     interpreter->events = NULL;
+    interpreter->is_resting = interpreter->language->always_rests;
+    timer_stop(&interpreter->saving);
     remove_cell_file(interpreter, interpreter->language->suffix);
     if (interpreter->cell_has_input)
         remove_cell_file(interpreter, "in");
@@ -75,9 +78,46 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
     return events;
 }
 
+static void finish_cell(struct timer *saving)
+{
+    struct interpreter *interpreter = container_of(saving, struct interpreter, saving);
+    const struct cell_events *events = end_cell(interpreter);
+    if (events)
+        events->done(interpreter->ctx, interpreter->exit_code);
+}
+
+/* A state is saved after `done`. That is a third of a short cell's time, so the result goes ahead
+ * unless something needs the state at once. */
+static void on_cell_done(struct interpreter *interpreter, int exit_code)
+{
+    const struct cell_events *events = interpreter->events;
+    interpreter->cells_done++;
+    interpreter->exit_code = exit_code;
+    if (!interpreter->language->saves_state) {
+        finish_cell(&interpreter->saving);
+        return;
+    }
+    timer_start(&interpreter->saving, SAVING_PATIENCE_MS, finish_cell);
+    if (events->needs_state(interpreter->ctx))
+        return;
+    interpreter->events = NULL;
+    events->done(interpreter->ctx, exit_code);
+}
+
+bool interpreter_is_saving(const struct interpreter *interpreter)
+{
+    return interpreter->saving.fire;
+}
+
+bool interpreter_is_unused(const struct interpreter *interpreter)
+{
+    return interpreter->cell == 0 && interpreter->cells_started == 0;
+}
+
 /* A driver that cannot be told anything is no use; its cell hears of its death. */
 void interpreter_tell(struct interpreter *interpreter, const char *line)
 {
+    interpreter->is_resting &= interpreter->language->always_rests;
     if (send(interpreter->control.fd, line, strlen(line), MSG_DONTWAIT) < 0)
         interpreter_kill(interpreter);
 }
@@ -136,8 +176,11 @@ static void take_line(struct interpreter *interpreter, char *line)
         interpreter->cells_started++;
         interpreter->events->started(interpreter->ctx);
     } else if (streq(line, "done") && is_in_cell(interpreter) && !interpreter->once) {
-        interpreter->cells_done++;
-        end_cell(interpreter)->done(interpreter->ctx, (int)(value & 0xff));
+        on_cell_done(interpreter, (int)(value & 0xff));
+    } else if (streq(line, "saved") && interpreter_is_saving(interpreter)) {
+        finish_cell(&interpreter->saving);
+    } else if (streq(line, "resting")) {
+        interpreter->is_resting = true;
     } else {
         tap_drain(interpreter->tap); /* what the cell printed comes before its value */
         snprintf(interpreter->text_word, sizeof interpreter->text_word, "%.15s", line);
@@ -217,6 +260,7 @@ static void read_last_words(struct interpreter *interpreter)
 static void interpreter_free(struct interpreter *interpreter)
 {
     standby_kill(&interpreter->standby);
+    timer_stop(&interpreter->saving);
     timer_stop(&interpreter->takeover.deadline);
     buffer_clear(&interpreter->takeover.account);
     watch_close(&interpreter->control);
@@ -261,7 +305,8 @@ static void on_exited(struct process *process, int wait_status)
         return;
     }
 
-    const struct cell_events *events = interpreter->events ? end_cell(interpreter) : NULL;
+    bool is_unfinished = interpreter->events || interpreter_is_saving(interpreter);
+    const struct cell_events *events = is_unfinished ? end_cell(interpreter) : NULL;
     if (interpreter->died)
         interpreter->died(interpreter);
     if (events)
@@ -314,7 +359,7 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
     const struct language *language = plan->language;
     auto_free char *script = xasprintf("%s/%s", guest.runtime, language->driver);
     auto_free char *folder = plan->beside ? xasprintf("/proc/%d/cwd", plan->beside) : NULL;
-    char *argv[7] = { language->compiled ? "/bin/sh" : interpreter->program }, **next = argv + 1;
+    char *argv[8] = { language->compiled ? "/bin/sh" : interpreter->program }, **next = argv + 1;
     for (size_t i = 0; i < ARRAY_LEN(language->options) && language->options[i]; i++)
         *next++ = (char *)language->options[i];
     *next++ = script;
@@ -324,7 +369,10 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
     else if (language->saves_state && plan->beside)
         *next = "here";
     else if (language->has_standby && guest.standby)
-        *next = "standby";
+        *next++ = "standby";
+    auto_free char *preload = plan->preload ? xasprintf("preload=%s", plan->preload) : NULL;
+    if (preload)
+        *next = preload;
 
     struct process_plan process = { .argv = argv,
                                     .folder = folder,
@@ -348,6 +396,7 @@ static struct interpreter *interpreter_new(const struct language *language, char
         .process.exited = on_exited,
         .standby.lost = on_standby_lost,
         .control = { .fd = -1, .ready = on_control, .late = true },
+        .is_resting = language->always_rests,
         .interrupts = -1,
         .state = -1,
     };

@@ -12,6 +12,7 @@ struct cell_events {
     void (*started)(void *ctx); /* from now on SIGINT reaches the cell */
     /* docs/wire.md has the words. Long text comes in parts. */
     void (*text)(void *ctx, const char *word, const char *bytes, size_t length);
+    bool (*needs_state)(void *ctx); /* if so, `done` waits until the driver has saved that */
     void (*done)(void *ctx, int exit_code);
     void (*exited)(void *ctx, int wait_status); /* after any takeover has succeeded or failed */
 };
@@ -28,8 +29,9 @@ struct interpreter_plan {
     uint64_t tag;
     struct inbox *input; /* to be opened on its stdin; it then runs one cell and exits */
     bool terminal;
-    int state;    /* a saved state to go on from, or -1 */
-    pid_t beside; /* start in this process's folder, or 0 */
+    int state;           /* a saved state to go on from, or -1 */
+    pid_t beside;        /* start in this process's folder, or 0 */
+    const char *preload; /* modules, with commas between, or NULL */
 };
 
 struct interpreter {
@@ -38,10 +40,13 @@ struct interpreter {
     struct process process;
     struct tap *tap;
     bool once;
+    bool is_resting; /* it would do nothing until it is told something */
 
     /* A driver that can save its state does so after each cell, and at `exit`. */
     int state;
     bool state_is_current; /* it was saved at the end of the latest cell */
+    struct timer saving;   /* runs from the end of a cell until then */
+    int exit_code;
     unsigned cells_started, cells_done;
 
     /* When the process dies, a standby becomes the process, and the rest stays. */
@@ -74,6 +79,11 @@ struct interpreter *interpreter_start(const struct interpreter_plan *plan, struc
 
 int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
                     const struct cell_events *events, void *ctx, struct error *err);
+
+bool interpreter_is_saving(const struct interpreter *interpreter);
+
+/* It was started ahead of time, and has had no cell. */
+bool interpreter_is_unused(const struct interpreter *interpreter);
 
 /* Sends an idle interpreter one of the lines of docs/wire.md. */
 void interpreter_tell(struct interpreter *interpreter, const char *line);

@@ -15,6 +15,8 @@
 #define MAX_SUMMARY (4 * KIB)
 #define LIMIT_NOTE_ROOM 220
 #define MAX_WAITING_BYTES (256 * MIB)
+/* Most jobs have ended by then, and the server is spared a wake-up. */
+#define ANNOUNCE_AFTER_MS 10
 
 /* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
  * interpreter's variables and lets programs clean up. It is repeated because a program that waits
@@ -106,6 +108,12 @@ static void announce(const struct job *job, const char *event)
     stream_send_event(json_pack("{s:s, s:s}", "event", event, "job", job->id));
 }
 
+static void announce_beginning(struct timer *timer)
+{
+    timer_stop(timer);
+    announce(container_of(timer, struct job, unannounced), "began");
+}
+
 /* Leaves out of the room what the server will say beside the output. */
 static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
 {
@@ -117,6 +125,8 @@ static size_t room_for_output(const struct job *job, const json_t *reply, size_t
 
 json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
 {
+    if (job->unannounced.fire)
+        announce_beginning(&job->unannounced);
     json_t *reply = json_copy(job->outcome);
     if (!json_object_get(reply, "status")) {
         json_set_string(reply, "status", "running");
@@ -184,6 +194,7 @@ static void fill_in_outcome(struct job *job)
 static void conclude(struct job *job, const struct error *err)
 {
     LIST_REMOVE(job, link);
+    timer_stop(&job->unannounced);
     timer_stop(&job->stop_timer);
     sweep_cancel(&job->sweep);
     inbox_close(&job->stdin_pipe);
@@ -295,6 +306,11 @@ static void set_exit_code(struct job *job, int exit_code)
     json_set_count(job->outcome, "exit_code", (uint64_t)exit_code);
 }
 
+static bool needs_state(void *job)
+{
+    return lane_needs_state(job);
+}
+
 static void on_done(void *ctx, int exit_code)
 {
     set_exit_code(ctx, exit_code);
@@ -317,7 +333,8 @@ static void on_exited(void *ctx, int wait_status)
 
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
 {
-    static const struct cell_events events = { on_started, on_text, on_done, on_exited };
+    static const struct cell_events events = { on_started, on_text, needs_state, on_done,
+                                               on_exited };
 
     memory_count_kills();
     job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];
@@ -332,7 +349,7 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
     job->interpreter = interpreter;
     job->began_ms = monotonic_ms();
 
-    announce(job, "began");
+    timer_start(&job->unannounced, ANNOUNCE_AFTER_MS, announce_beginning);
     struct job_watcher *watcher;
     TAILQ_FOREACH (watcher, &job->watchers, link)
         if (watcher->began)

@@ -41,7 +41,8 @@ struct job {
 
     struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
     struct tap *tap;
-    uint64_t began_ms; /* 0 while it is queued */
+    uint64_t began_ms;        /* 0 while it is queued */
+    struct timer unannounced; /* runs until the server is told that it began */
     bool queued, started, concluding;
     bool short_of_memory;            /* one of its processes was killed for that */
     struct limit_counts counts_seen; /* by its last reply */

@@ -108,7 +108,7 @@ static const char *fate_of_variables(const struct interpreter *dead, bool in_cel
 {
     if (dead->state < 0)
         return in_cell || dead->cells_started > 0 ? "lost" : NULL;
-    return in_cell && !dead->state_is_current ? "rolled_back" : NULL;
+    return dead->cell > 0 && !dead->state_is_current ? "rolled_back" : NULL;
 }
 
 /* False if none was under way. */
@@ -155,10 +155,30 @@ static void on_rolled_back(struct interpreter *interpreter)
         tell_fate(lane, lane->active, !takeover->in_cell);
 }
 
+static void make_current(struct lane *lane, struct interpreter *interpreter)
+{
+    lane->current = interpreter;
+    if (!interpreter)
+        return;
+    interpreter->died = on_died;
+    interpreter->rolled_back = on_rolled_back;
+}
+
+void lane_warm_up(const struct language *language, const char *preload)
+{
+    struct lane *lane = lane_of(language);
+    struct interpreter_plan plan = { language, tag_idle(), .state = -1, .preload = preload };
+    struct error err; /* the first cell tries again, and tells */
+    if (lane->current)
+        retire(lane->current);
+    make_current(lane, interpreter_start(&plan, &err));
+}
+
 /* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
 static struct interpreter_plan plan_for(const struct lane *lane, const struct job *job)
 {
-    const struct interpreter *model = job->reset ? NULL : lane->current;
+    bool is_afresh = job->reset || !lane->current || interpreter_is_unused(lane->current);
+    const struct interpreter *model = is_afresh ? NULL : lane->current;
     int saved = job->reset ? -1 : lane->state;
     return (struct interpreter_plan){ .language = job->language,
                                       .tag = job->tag,
@@ -203,8 +223,6 @@ static int replace_interpreter(struct lane *lane, struct job *job, struct error 
     struct interpreter *fresh = interpreter_start(&plan, err);
     if (!fresh)
         return -1;
-    fresh->died = on_died;
-    fresh->rolled_back = on_rolled_back;
 
     if (lane->active && lane->current) {
         json_set_string(job->outcome, "beside", lane->active->id);
@@ -215,13 +233,19 @@ static int replace_interpreter(struct lane *lane, struct job *job, struct error 
     if (job->reset)
         forget_the_past(lane);
     closep(&lane->state);
-    lane->current = fresh;
+    make_current(lane, fresh);
     return 0;
+}
+
+static bool is_outdated(const struct interpreter *interpreter)
+{
+    return interpreter_is_unused(interpreter) &&
+           !language_is_unchanged(interpreter->language, interpreter->program);
 }
 
 static int begin_cell(struct lane *lane, struct job *job, struct error *err)
 {
-    bool reusable = lane->current && !lane->active && !job->reset;
+    bool reusable = lane->current && !lane->active && !job->reset && !is_outdated(lane->current);
     if (!reusable && replace_interpreter(lane, job, err) < 0)
         return -1;
     tell_fate(lane, job, true);
@@ -307,6 +331,26 @@ bool lane_is_busy(const struct language *language)
     return lane->active || !TAILQ_EMPTY(&lane->queue);
 }
 
+bool lane_is_saving(const struct language *language)
+{
+    const struct interpreter *current = lane_of(language)->current;
+    return current && interpreter_is_saving(current);
+}
+
+bool lane_needs_state(const struct job *job)
+{
+    const struct lane *lane = lane_of(job->language);
+    return lane->active != job || !TAILQ_EMPTY(&lane->queue);
+}
+
+bool lane_is_resting(pid_t pid)
+{
+    for (const struct lane *lane = lanes; lane < lanes + LANGUAGE_COUNT; lane++)
+        if (lane->current && lane->current->process.pid == pid)
+            return lane->current->is_resting && !interpreter_is_saving(lane->current);
+    return false;
+}
+
 void lane_turn_back(const struct language *language, struct interpreter *revived,
                     void (*done)(const char *losses))
 {
@@ -320,12 +364,8 @@ void lane_turn_back(const struct language *language, struct interpreter *revived
     if (lane->current)
         interpreter_disown(lane->current);
     set_untold_fate(lane, NULL);
-    lane->current = revived;
+    make_current(lane, revived);
     lane->revived = done;
-    if (revived) {
-        revived->died = on_died;
-        revived->rolled_back = on_rolled_back;
-    }
 }
 
 void lane_close_all(void)

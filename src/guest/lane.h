@@ -4,6 +4,9 @@
 
 #include "guest/job.h"
 
+/* Starts its interpreter ahead of the first cell, in place of any that was started so. */
+void lane_warm_up(const struct language *language, const char *preload);
+
 /* The job may fail, and be freed, before this returns. */
 void lane_submit(struct job *job);
 
@@ -25,6 +28,15 @@ void lane_release(struct job *job);
 /* The interpreter that has the variables, or NULL; and whether a cell is running or queued. */
 struct interpreter *lane_interpreter(const struct language *language);
 bool lane_is_busy(const struct language *language);
+
+/* No job may be submitted while the interpreter saves its state after the last. */
+bool lane_is_saving(const struct language *language);
+
+/* Whether the end of this job leads to something that needs the state which it leaves. */
+bool lane_needs_state(const struct job *job);
+
+/* Whether this process is an interpreter that has nothing to do. */
+bool lane_is_resting(pid_t pid);
 
 /* Ends the interpreter and its cell, and goes on with one that is being revived, or with none.
  * `done` then gets what did not come back, or NULL if it failed. */

@@ -7,9 +7,10 @@
 #include "guest/guest.h"
 
 const struct language languages[LANGUAGE_COUNT] = {
-    { "python", "python3", "python3", .preferred = ".venv/bin/python", .options = { "-u" },
-      .driver = "python/driver.py", .suffix = "py", .has_standby = true },
-    { "bash", "bash", "bash", .driver = "bash/driver.sh", .suffix = "sh", .saves_state = true },
+    { "python", "python3", "python3", .preferred = ".venv/bin/python", .packages = ".local/lib",
+      .options = { "-u" }, .driver = "python/driver.py", .suffix = "py", .has_standby = true },
+    { "bash", "bash", "bash", .driver = "bash/driver.sh", .suffix = "sh", .saves_state = true,
+      .always_rests = true },
     { "javascript", "node", "nodejs",
       .options = { "--expose-internals", "--no-force-async-hooks-checks" },
       .driver = "javascript/driver.cjs", .suffix = "js", .needs_interrupt_pipe = true },
@@ -63,4 +64,14 @@ int language_install(const struct language *language)
 int language_mend(const struct language *language)
 {
     return is_installed(embedded_get(language->driver)) ? 0 : language_install(language);
+}
+
+bool language_is_unchanged(const struct language *language, const char *program)
+{
+    struct error err;
+    auto_free char *now = language_locate(language, &err);
+    auto_free char *packages =
+        language->packages ? xasprintf("%s/%s", guest.home, language->packages) : NULL;
+    return now && streq(now, program) && (!packages || access(packages, F_OK) < 0) &&
+           is_installed(embedded_get(language->driver));
 }

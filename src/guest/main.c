@@ -11,6 +11,7 @@
 #include "guest/guest.h"
 #include "guest/job.h"
 #include "guest/privilege.h"
+#include "guest/request.h"
 #include "guest/snapshot.h"
 #include "guest/stream.h"
 
@@ -159,8 +160,10 @@ int main(int argc, char **argv)
         die("start its loop");
 
     stream_start(&options.stream);
-    for (stream_flush(); stream_is_open(); stream_flush())
+    for (stream_flush(); stream_is_open(); stream_flush()) {
         loop_turn();
+        request_start_those_in_turn();
+    }
 
     process_end_all();
     job_abandon_all();

@@ -96,7 +96,7 @@ int op_remember(struct request *request, struct error *err)
     struct interpreter *interpreter = lane_interpreter(python());
     forget();
     strncat(memento.snapshot, json_get_string(request->args, "snapshot", ""), ID_SIZE - 1);
-    memento.blank = !interpreter;
+    memento.blank = !interpreter || interpreter_is_unused(interpreter);
 
     if (!guest.standby) {
         answer_without("off");

@@ -43,6 +43,7 @@ guest = static_library(
   'crowd.c',
   'disk.c',
   'dns.c',
+  'doze.c',
   'edit.c',
   'files.c',
   'guest.c',

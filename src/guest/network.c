@@ -63,13 +63,13 @@ static int start_proxy(void)
     return 0;
 }
 
-int network_start(const json_t *settings, json_t *reply, struct error *err)
+int network_start(const json_t *settings, bool *is_transparent, struct error *err)
 {
     if (rules_read(&network_rules, json_object_get(settings, "hosts"), err) < 0)
         return -1;
     if (names_start() < 0 || start_proxy() < 0 || provide_network_files(settings) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot set up the sandbox's resolver and proxy: %m. See `sandpit doctor`.");
-    json_set_flag(reply, "transparent", intercept_start() == 0);
+    *is_transparent = intercept_start() == 0;
     return 0;
 }

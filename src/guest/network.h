@@ -8,7 +8,7 @@
 extern struct rules network_rules;
 
 /* `settings` holds "hosts", "files" and "authorities". Sets the reply's "transparent". */
-int network_start(const json_t *settings, json_t *reply, struct error *err);
+int network_start(const json_t *settings, bool *is_transparent, struct error *err);
 
 /* A socket that does not block, on a port of 127.0.0.1 that code is not allowed to bind. */
 int network_bind(int type, uint16_t port);

@@ -63,6 +63,7 @@ static void on_child_signal(struct watch *watch)
         return;
 
     int status;
+    watchdog_wake();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct process *child = find_child(pid);
         if (child) { /* the others are orphans that came to us */

@@ -1,6 +1,8 @@
 #include "guest/request.h"
 
 #include "base/text.h"
+#include "guest/doze.h"
+#include "guest/lane.h"
 #include "guest/tunnel.h"
 
 /* Requests start in the order they were sent, though a long body arrives after a short one:
@@ -83,13 +85,22 @@ static void start(struct request *request)
 {
     struct error err;
     dequeue(request);
+    doze_end();
     if (request->op->handler(request, &err) < 0)
         request_fail(request, &err);
 }
 
-static void start_those_in_turn(void)
+static bool can_start(const struct request *request)
 {
-    while (!TAILQ_EMPTY(&arriving) && TAILQ_FIRST(&arriving)->complete)
+    if (!request || !request->complete)
+        return false;
+    const struct language *language = language_find(json_get_string(request->args, "language", ""));
+    return !language || !lane_is_saving(language);
+}
+
+void request_start_those_in_turn(void)
+{
+    while (can_start(TAILQ_FIRST(&arriving)))
         start(TAILQ_FIRST(&arriving));
 }
 
@@ -98,7 +109,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     struct request *request = ctx;
     if (request->body.length + length > PROTOCOL_MAX_BODY) {
         request_fail(request, &(struct error){ ERR_LIMIT, "The input is over 64 MiB. Split it." });
-        start_those_in_turn();
+        request_start_those_in_turn();
         return;
     }
     buffer_append(&request->body, bytes, length);
@@ -111,7 +122,7 @@ static void on_end(void *ctx, const char *trailer, size_t length)
     request->complete = true;
     if (request->op->urgent)
         start(request);
-    start_those_in_turn();
+    request_start_those_in_turn();
 }
 
 static void on_reset(void *ctx, const struct error *reason)
@@ -120,7 +131,7 @@ static void on_reset(void *ctx, const struct error *reason)
     if (request->cancelled)
         request->cancelled(request->owner);
     request_fail(request, reason);
-    start_those_in_turn();
+    request_start_those_in_turn();
 }
 
 static void on_drained(void *ctx)

@@ -32,3 +32,6 @@ json_t *request_op_names(void);
 /* These two free the request. The reply's reference and the body, which may be NULL, are taken. */
 void request_reply(struct request *request, json_t *reply, struct buffer *body);
 void request_fail(struct request *request, const struct error *err);
+
+/* Call it after each turn of the loop: code waits while its interpreter is saving its state. */
+void request_start_those_in_turn(void);

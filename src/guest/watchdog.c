@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "guest/crowd.h"
 #include "guest/disk.h"
+#include "guest/doze.h"
 #include "guest/loop.h"
 #include "guest/memory.h"
 #include "guest/process.h"
@@ -23,6 +24,8 @@ static void on_timer(struct timer *fired)
         return;
     crowd_look();
     uint64_t for_memory = memory_look(), for_disk = disk_look();
+    if (doze_try())
+        return;
     timer_start(&timer, MAX(MIN(MIN(for_memory, for_disk), MOST_PAUSE_MS), LEAST_PAUSE_MS),
                 on_timer);
 }

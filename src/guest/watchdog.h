@@ -12,7 +12,7 @@ struct limit_counts {
     uint64_t of[LIMIT_KINDS];
 };
 
-/* Call it when a process has been started or thawed: it sleeps while none can run. */
+/* Call it when a process may have begun to run: it sleeps while none can run. */
 void watchdog_wake(void);
 
 /* Looks now, as when a job is about to begin or has ended. */

@@ -104,3 +104,26 @@ json_t *provision_for(const struct sandbox *box)
                      rules_describe(&box->egress.rules), "authorities",
                      *pem ? json_from_text(pem) : NULL);
 }
+
+/* A shell costs little, and starts while the answer to the create is on its way. */
+static json_t *interpreters_to_start(const struct sandbox *box)
+{
+    if (box->was_spare)
+        return json_pack("{s:n, s:s?}", "bash", "python", box->registry->options.preload);
+    if (box->is_new && !json_get_flag(box->record, "temporary"))
+        return json_pack("{s:n}", "bash");
+    return json_object();
+}
+
+json_t *provision_settings(const struct sandbox *box)
+{
+    json_t *args = json_pack("{s:o}", "warm", interpreters_to_start(box));
+    json_set_count(args, "max_output", box->registry->options.max_output);
+    json_set_count(args, "memory_mb", box->spec.limits.memory_mb);
+    json_set_count(args, "disk_mb", box->spec.limits.disk_mb);
+    json_set_count(args, "pids", box->spec.limits.pids);
+    json_set_count(args, "open_files", box->spec.limits.open_files);
+    json_set_flag(args, "standby", !box->registry->options.no_standby);
+    json_set_flag(args, "empty", box->is_new);
+    return args;
+}

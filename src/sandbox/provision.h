@@ -6,3 +6,6 @@
 
 /* The body of the agent's "setup". */
 json_t *provision_for(const struct sandbox *box);
+
+/* The arguments of that request. */
+json_t *provision_settings(const struct sandbox *box);

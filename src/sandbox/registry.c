@@ -33,6 +33,7 @@ void registry_close(struct registry *registry)
     if (registry->closing)
         return;
     registry->closing = true;
+    pool_close(&registry->pool);
     janitor_close(&registry->janitor);
     audit_wind_down(&registry->audit);
     struct sandbox *box;
@@ -47,6 +48,28 @@ void registry_free(struct registry *registry)
     store_close(&registry->store);
 }
 
+static struct bucket *bucket_of(struct registry *registry, const char *id)
+{
+    size_t hash = 0;
+    while (*id)
+        hash = hash * 31 + (unsigned char)*id++;
+    return &registry->by_id[hash % REGISTRY_BUCKETS];
+}
+
+void registry_add(struct sandbox *box)
+{
+    struct bucket *bucket = bucket_of(box->registry, box->id);
+    TAILQ_INSERT_HEAD(&box->registry->sandboxes, box, link);
+    LIST_INSERT_HEAD(bucket, box, bucket_link);
+    box->registry->running++;
+}
+
+void registry_remove(struct sandbox *box)
+{
+    TAILQ_REMOVE(&box->registry->sandboxes, box, link);
+    LIST_REMOVE(box, bucket_link);
+}
+
 bool registry_owns(const struct client *client, const struct sandbox *box)
 {
     return streq(json_get_string(box->record, "principal", ""), client->principal);
@@ -55,7 +78,7 @@ bool registry_owns(const struct client *client, const struct sandbox *box)
 struct sandbox *registry_find(const struct client *client, const char *id)
 {
     struct sandbox *box;
-    TAILQ_FOREACH (box, &client->registry->sandboxes, link)
+    LIST_FOREACH (box, bucket_of(client->registry, id), bucket_link)
         if (streq(box->id, id))
             return registry_owns(client, box) ? box : NULL;
     return NULL;
@@ -75,10 +98,7 @@ bool registry_has_others(const struct client *client, const struct sandbox *box)
 static int check_can_start(const struct registry *registry, const struct backend *backend,
                            struct error *err)
 {
-    size_t live = 0;
-    const struct sandbox *box;
-    TAILQ_FOREACH (box, &registry->sandboxes, link)
-        live += box->stop_reason == STOP_NONE;
+    size_t live = registry->running - registry->pool.count;
     if (registry->closing)
         return fail(err, ERR_UNAVAILABLE, "The server is closing.");
     if (live >= registry->options.max_sandboxes)
@@ -98,13 +118,16 @@ struct sandbox *registry_create(struct client *client, json_t *settings, struct 
                   "created_at", (json_int_t)time(NULL), "env");
     json_object_update(record, settings);
 
-    struct stored stored;
-    if (check_can_start(registry, backend, err) < 0 ||
-        store_create(&registry->store, record, &stored, err) < 0)
+    if (check_can_start(registry, backend, err) < 0)
         return NULL;
-    struct sandbox *box = sandbox_start(registry, backend, &stored);
-    box->is_new = true;
-    return box;
+    struct sandbox *spare = pool_take(&registry->pool, settings);
+    if (spare)
+        return sandbox_adopt(spare, record, err) < 0 ? NULL : spare;
+
+    struct stored stored;
+    if (store_create(&registry->store, record, &stored, err) < 0)
+        return NULL;
+    return sandbox_start(registry, backend, &stored, ORIGIN_NEW);
 }
 
 static int check_can_resume(const struct registry *registry, struct stored *stored, bool revive,
@@ -146,7 +169,7 @@ static struct sandbox *start_again(struct client *client, const char *id, struct
     }
     if (check_can_resume(registry, &stored, revive, err) < 0)
         return NULL;
-    return sandbox_start(registry, registry->options.backend, &stored);
+    return sandbox_start(registry, registry->options.backend, &stored, ORIGIN_STORE);
 }
 
 /* Sets `box` to NULL if the sandbox is only in the store, or nowhere. */

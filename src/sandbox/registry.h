@@ -2,19 +2,21 @@
 #pragma once
 
 #include "policy/policy.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/pool.h"
 #include "store/audit.h"
 #include "store/janitor.h"
+
+#define REGISTRY_BUCKETS 1024
 
 struct registry_options {
     const char *state_dir;
     const struct backend *backend;
     uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;
-    size_t max_sandboxes, max_output;
+    size_t max_sandboxes, max_output, pool_size;
     struct limits limits; /* each sandbox's default and ceiling */
     bool no_standby, no_cgroups, allow_gpu;
     const struct policy *policy;
-    const char *chromium, *expose_bind, *expose_host; /* each may be NULL */
+    const char *chromium, *expose_bind, *expose_host, *preload; /* each may be NULL */
 };
 
 struct registry {
@@ -25,7 +27,10 @@ struct registry {
     struct janitor janitor;
     struct audit audit;
     struct trust *trust;
+    struct pool pool;
     TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
+    LIST_HEAD(bucket, sandbox) by_id[REGISTRY_BUCKETS];
+    size_t running; /* with the pool's */
     bool closing;
 };
 
@@ -65,6 +70,10 @@ void registry_offer_default(struct client *client, const struct sandbox *box);
  * no process had to be ended, and -1 on failure. */
 int registry_kill(struct client *client, const char *id_or_name, bool delete_files,
                   struct stop_watcher *watcher, char id[static ID_SIZE], struct error *err);
+
+/* For a sandbox, as it starts and once it has stopped. */
+void registry_add(struct sandbox *box);
+void registry_remove(struct sandbox *box);
 
 bool registry_owns(const struct client *client, const struct sandbox *box);
 

@@ -117,7 +117,7 @@ static void put_away_files(struct sandbox *box)
 static void on_destroyed(void *ctx)
 {
     struct sandbox *box = ctx;
-    TAILQ_REMOVE(&box->registry->sandboxes, box, link);
+    registry_remove(box);
     put_away_files(box);
     if (box->successor)
         launch(box->successor);
@@ -160,14 +160,20 @@ static void on_grace_over(uv_timer_t *timer)
     destroy(container_of(timer, struct sandbox, timer));
 }
 
+static void set_stop_reason(struct sandbox *box, enum stop_reason reason)
+{
+    box->registry->running -= box->stop_reason == STOP_NONE;
+    box->stop_reason = reason;
+}
+
 /* For when the agent is gone or cannot be trusted. */
 static void stop_at_once(struct sandbox *box, const struct error *why)
 {
     if (box->stop_reason == STOP_NONE) {
-        box->stop_reason = STOP_QUIETLY;
+        set_stop_reason(box, STOP_QUIETLY);
         box->farewell = *why;
         if (json_get_flag(box->record, "temporary")) {
-            box->stop_reason = STOP_DELETE;
+            set_stop_reason(box, STOP_DELETE);
             store_drop_name(&box->registry->store, &box->stored);
         }
     }
@@ -208,7 +214,7 @@ void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watc
     bool was_running = box->stop_reason == STOP_NONE;
     if (json_get_flag(box->record, "temporary")) /* half-made, or never meant to last */
         reason = STOP_DELETE;
-    box->stop_reason = reason;
+    set_stop_reason(box, reason);
     if (reason != STOP_QUIETLY)
         sandbox_record_ending(&box->stored, reason);
     if (reason == STOP_DELETE)
@@ -242,7 +248,7 @@ static void on_time_up(uv_timer_t *timer)
 
 void sandbox_note_activity(struct sandbox *box)
 {
-    if (box->stop_reason != STOP_NONE)
+    if (box->stop_reason != STOP_NONE || box->is_spare)
         return;
     uint64_t now = box->active_ms = now_ms(box), due = end_of_life_ms(box);
     if (box->paused)
@@ -389,11 +395,13 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
         stop_at_once(box, err);
     else if (!json_is_array(languages))
         sandbox_condemn(box, "named no languages", NULL);
-    else
+    else {
+        json_decref(box->languages);
         box->languages = json_incref(languages);
+    }
     box->egress.is_transparent = json_get_flag(reply, "transparent");
 
-    box->setting_up = false;
+    box->setting_up--;
     tell_ready_watchers(box);
     sandbox_release(box);
 }
@@ -403,14 +411,8 @@ static void set_up(struct sandbox *box)
     json_auto_t *provision = provision_for(box);
     struct buffer body = { 0 };
     json_append_dump(&body, provision);
-    json_t *args = json_object();
-    json_set_count(args, "max_output", box->registry->options.max_output);
-    json_set_count(args, "memory_mb", box->spec.limits.memory_mb);
-    json_set_count(args, "disk_mb", box->spec.limits.disk_mb);
-    json_set_count(args, "pids", box->spec.limits.pids);
-    json_set_count(args, "open_files", box->spec.limits.open_files);
-    json_set_flag(args, "standby", !box->registry->options.no_standby);
-    box->setting_up = true;
+    json_t *args = provision_settings(box);
+    box->setting_up++;
     sandbox_hold(box);
     sandbox_request(box, &(struct request_spec){ .op = "setup",
                                                  .args = args,
@@ -497,7 +499,7 @@ static void on_agent_lost(void *ctx, const struct error *why)
 }
 
 static struct sandbox *sandbox_new(struct registry *registry, const struct backend *backend,
-                                   struct stored *stored)
+                                   struct stored *stored, enum origin origin)
 {
     static const struct agent_events events = { on_agent_event, on_agent_opened, on_agent_lost };
 
@@ -506,12 +508,15 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
                              .backend = backend,
                              .record = json_incref(stored->record),
                              .stored = *stored,
+                             .is_new = origin != ORIGIN_STORE,
+                             .is_spare = origin == ORIGIN_POOL,
+                             .was_spare = origin == ORIGIN_POOL,
                              .started_ms = uv_now(registry->loop) };
     stored->record = NULL;
     memcpy(box->id, box->stored.id, sizeof box->id);
     TAILQ_INIT(&box->jobs);
     TAILQ_INIT(&box->ready_watchers);
-    TAILQ_INSERT_HEAD(&registry->sandboxes, box, link);
+    registry_add(box);
     uv_timer_init(registry->loop, &box->timer);
     box->agent = agent_new(registry->loop, &events, box);
     egress_init(box);
@@ -521,17 +526,32 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
 }
 
 struct sandbox *sandbox_start(struct registry *registry, const struct backend *backend,
-                              struct stored *stored)
+                              struct stored *stored, enum origin origin)
 {
-    struct sandbox *box = sandbox_new(registry, backend, stored);
+    struct sandbox *box = sandbox_new(registry, backend, stored, origin);
     launch(box);
     return box;
 }
 
+int sandbox_adopt(struct sandbox *spare, json_t *record, struct error *err)
+{
+    if (store_adopt(&spare->registry->store, &spare->stored, record, err) < 0) {
+        sandbox_stop(spare, STOP_DELETE, NULL);
+        return -1;
+    }
+    spare->is_spare = false;
+    spare->started_ms = spare->marked_used_ms = now_ms(spare);
+    sandbox_note_activity(spare);
+    if (json_object_size(json_object_get(record, "env")) > 0)
+        set_up(spare);
+    return 0;
+}
+
 struct sandbox *sandbox_start_after(struct sandbox *stopping)
 {
-    struct sandbox *box = sandbox_new(stopping->registry, stopping->backend, &stopping->stored);
-    box->is_new = stopping->is_new && !stopping->languages;
+    bool never_ran = stopping->is_new && !stopping->languages;
+    struct sandbox *box = sandbox_new(stopping->registry, stopping->backend, &stopping->stored,
+                                      never_ran ? ORIGIN_NEW : ORIGIN_STORE);
     stopping->successor = box;
     return box;
 }

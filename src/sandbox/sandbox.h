@@ -19,6 +19,12 @@ enum stop_reason {
     STOP_DELETE,
 };
 
+enum origin {
+    ORIGIN_STORE, /* it has run before */
+    ORIGIN_NEW,
+    ORIGIN_POOL, /* it is a spare until sandbox_adopt */
+};
+
 struct stop_watcher {
     void (*stopped)(struct stop_watcher *watcher);
     LIST_ENTRY(stop_watcher) link;
@@ -37,10 +43,11 @@ struct sandbox {
     json_t *record;
     struct stored stored; /* holds nothing once it has stopped */
 
-    bool is_new;       /* if it cannot start, nothing of it is kept */
+    bool is_new; /* if it cannot start, nothing of it is kept */
+    bool is_spare, was_spare;
     bool restarted;    /* it has run before, and no result has said so yet */
     json_t *languages; /* NULL until the agent has answered */
-    bool setting_up;
+    unsigned setting_up;
     bool filling; /* a repository or a snapshot is on its way, and calls wait for it */
     bool frozen, paused;
     size_t unsettled;
@@ -68,13 +75,17 @@ struct sandbox {
     bool stopped;
 
     TAILQ_ENTRY(sandbox) link;
+    LIST_ENTRY(sandbox) bucket_link;
 };
 
 /* Takes over the stored folder. Requests can be made at once. */
 struct sandbox *sandbox_start(struct registry *registry, const struct backend *backend,
-                              struct stored *stored);
+                              struct stored *stored, enum origin origin);
 
-/* The same for one that is still stopping. */
+/* Gives a spare the record of a new sandbox, which it then is. If that fails, it is ended. */
+int sandbox_adopt(struct sandbox *spare, json_t *record, struct error *err);
+
+/* Starts one again that is still stopping. */
 struct sandbox *sandbox_start_after(struct sandbox *stopping);
 
 /* Calls back, perhaps at once, when the agent has answered and the sandbox is filled, or it has

@@ -8,6 +8,8 @@
 #include "base/memory.h"
 
 #define RECORD_FILE "sandbox.json"
+/* Stands where a spare's record will be. */
+#define SPARE_FILE "spare"
 #define LOCK_FILE "lock"
 #define MAX_RECORD (8 * MIB)
 #define MAX_NAME 64
@@ -115,18 +117,24 @@ void store_release(struct stored *stored)
     stored->record = NULL;
 }
 
-int store_save(const struct stored *stored, struct error *err)
+/* It does not truncate, as ext4 would then write the file out at once. */
+static int save_through(const struct stored *stored, const char *temporary, struct error *err)
 {
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, stored->record);
     buffer_puts(&text, "\n");
 
-    const char *temporary = RECORD_FILE ".new";
-    auto_fd int fd = openat(stored->dir, temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
+    auto_fd int fd = openat(stored->dir, temporary, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (fd < 0 || write_all(fd, text.data, text.length) < 0 ||
         renameat(stored->dir, temporary, stored->dir, RECORD_FILE) < 0)
         return store_fail(err, "write the sandbox's record");
     return 0;
+}
+
+int store_save(const struct stored *stored, struct error *err)
+{
+    unlinkat(stored->dir, RECORD_FILE ".new", 0);
+    return save_through(stored, RECORD_FILE ".new", err);
 }
 
 void store_mark_used(const struct stored *stored)
@@ -188,22 +196,58 @@ void store_discard(const struct store *store, struct stored *stored)
     store_release(stored);
 }
 
-int store_create(const struct store *store, json_t *record, struct stored *out, struct error *err)
+static int make_locked_folder(const struct store *store, struct stored *out, struct error *err)
 {
     char id[ID_SIZE];
     id_generate(id, SANDBOX_ID_PREFIX);
-    struct stored stored;
-    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, &stored) < 0)
+    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, out) < 0)
         return store_fail(err, "make a sandbox");
-
-    stored.record = json_incref(record);
-    json_set_count(record, "version", RECORD_VERSION);
-    if (store_save(&stored, err) < 0 || take_name(store, &stored, err) < 0) {
-        store_discard(store, &stored);
-        return -1;
-    }
-    *out = stored;
+    out->record = json_pack("{s:b}", "temporary", true);
     return 0;
+}
+
+int store_adopt(const struct store *store, struct stored *spare, json_t *record, struct error *err)
+{
+    json_object_clear(spare->record);
+    json_object_update(spare->record, record);
+    json_set_count(spare->record, "version", RECORD_VERSION);
+    return save_through(spare, SPARE_FILE, err) < 0 ? -1 : take_name(store, spare, err);
+}
+
+int store_create(const struct store *store, json_t *record, struct stored *out, struct error *err)
+{
+    if (make_locked_folder(store, out, err) < 0)
+        return -1;
+    if (store_adopt(store, out, record, err) == 0)
+        return 0;
+    store_discard(store, out);
+    return -1;
+}
+
+int store_create_spare(const struct store *store, struct stored *out, struct error *err)
+{
+    if (make_locked_folder(store, out, err) < 0)
+        return -1;
+    if (mknodat(out->dir, SPARE_FILE, S_IFREG | 0600, 0) == 0)
+        return 0;
+    store_fail(err, "make a sandbox");
+    store_discard(store, out);
+    return -1;
+}
+
+bool store_discard_if_stray_spare(const struct store *store, const char *id)
+{
+    struct stored stored;
+    auto_free char *mark = xasprintf("%s/" SPARE_FILE, id);
+    if (faccessat(store->sandboxes, mark, F_OK, 0) < 0 || lock_folder(store, id, &stored) < 0)
+        return false;
+    stored.record = json_object();
+    bool is_spare =
+        faccessat(stored.dir, SPARE_FILE, F_OK, 0) == 0; /* still, now that it is ours */
+    if (is_spare)
+        store_discard(store, &stored);
+    store_release(&stored);
+    return is_spare;
 }
 
 int store_resolve(const struct store *store, const char *principal, const char *id_or_name,

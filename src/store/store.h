@@ -30,6 +30,13 @@ bool store_name_is_valid(const char *name);
 /* Makes and locks a folder for the record, which names its "principal" and perhaps its "name". */
 int store_create(const struct store *store, json_t *record, struct stored *out, struct error *err);
 
+/* A spare is a folder that has no record yet, and that nobody can list or claim. */
+int store_create_spare(const struct store *store, struct stored *out, struct error *err);
+int store_adopt(const struct store *store, struct stored *spare, json_t *record, struct error *err);
+
+/* Does nothing, and returns false, unless this is a spare whose server is gone. */
+bool store_discard_if_stray_spare(const struct store *store, const char *id);
+
 /* Turns an id or a name into an id. It may still be another principal's, or gone. */
 int store_resolve(const struct store *store, const char *principal, const char *id_or_name,
                   char id[static ID_SIZE], struct error *err);

@@ -189,3 +189,20 @@ def test_deleting_the_agents_files_does_no_harm(server):
     server.bash("x=1; rm -rf /run/* /var/log/sandpit/* /tmp/*")
     assert server.output("echo $x") == "1\n"
     assert server.python("1")["result"] == "1"
+
+
+# Saving this takes long enough for the next call to arrive meanwhile.
+LARGE_STATE = "declare -a large=({1..200000})"
+
+
+@pytest.mark.parametrize("how", [{}, {"background": True, "until": "\n"}, {"reset": True}])
+def test_a_call_waits_for_the_state_of_the_last(server, how):
+    server.bash(f"{LARGE_STATE}; x=1")
+    assert server.bash("echo x$x", **how)["stdout"] == ("x\n" if "reset" in how else "x1\n")
+
+
+def test_a_shell_that_dies_while_it_saves_is_rolled_back(server):
+    server.bash("x=1")
+    assert server.bash("x=2; __sandpit_save() { kill -9 $$; }")["status"] == "ok"
+    after = server.bash("echo $x")
+    assert (after["stdout"], after["state"]) == ("1\n", "rolled_back")

@@ -34,6 +34,9 @@ def test_version_and_help(host):
         (["serve", "--secret", "UNSET@a.test"], "not set"),
         (["serve", "--secret", "a.test"], "NAME@HOST"),
         (["serve", "--expose-bind", "127.0.0.1"], "--expose-host"),
+        (["serve", "--preload", "scikit-learn"], "not 'scikit-learn'"),
+        (["serve", "--preload", "os.,re"], "not 'os.'"),
+        (["serve", "--preload", "re", "--pool", "0"], "--pool is 0"),
         (["config"], "claude-code"),
         (["config", "emacs"], "claude-code"),
         (["run", "missing.py"], "missing.py: No such file"),
@@ -122,6 +125,7 @@ def start_run(host, code):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.no_pool
 def test_run_streams_and_ends_its_sandbox_with_it(host, serve, number):
     word = marker()
     with start_run(host, f"sleep {word} & echo early; wait") as run:

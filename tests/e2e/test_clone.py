@@ -91,6 +91,7 @@ def test_refs(serve, forge, app):
         assert made.get("branch") == (ref if ref == "feature/x" else None)
 
 
+@pytest.mark.no_pool
 def test_each_failure_has_its_own_answer(host, serve, repos, forge, app):
     remote, closed, private = forge(), forge(), forge(token=TOKEN)
     closed.close()
@@ -191,6 +192,7 @@ def test_submodules_come_under_the_same_policy(serve, repos, forge, app):
 
 
 @pytest.mark.parametrize("name", ["..", ".git"])
+@pytest.mark.no_pool
 def test_a_hostile_tree_is_refused(host, serve, repos, forge, app, name):
     folder = repos / "app"
     tree = git(
@@ -228,6 +230,7 @@ def test_uncommitted_changes_are_mentioned(serve, repos, app):
 
 
 @pytest.mark.parametrize("how", ["cancel", "kill", "crash"])
+@pytest.mark.no_pool
 def test_a_clone_that_is_cut_short_leaves_nothing(host, serve, forge, app, how):
     remote = forge()
     remote.proceed.clear()

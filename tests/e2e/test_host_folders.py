@@ -127,6 +127,7 @@ def test_the_state_folder_is_never_shared(host, serve):
     server.refusal("denied", "create_sandbox", mounts=[{"host_path": str(host.home)}])
 
 
+@pytest.mark.no_pool
 def test_a_copy_that_fails_leaves_the_old_file(host, serve, share):
     (share / "f").write_text("old")
     (share / "big").write_bytes(bytes(3 * 2**20))
@@ -155,6 +156,7 @@ def test_a_large_file_takes_bounded_memory(server, share, measures_memory):
     assert server.output("cmp big back") == "" and server.peak_mib() < 20
 
 
+@pytest.mark.no_pool
 def test_mounts_are_live_and_files_belong_to_the_owner(host, serve, share):
     owner = host.uid or 1234
     for name in ("ro", "rw"):

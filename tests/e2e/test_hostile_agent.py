@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 from harness import children_of, eventually
 
+pytestmark = pytest.mark.no_pool
+
 
 @pytest.fixture
 def scripted(host, serve, programs, scratch):

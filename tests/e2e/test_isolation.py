@@ -111,6 +111,7 @@ def test_every_namespace_is_new(host, server):
     assert len(ours) == len(theirs) == len(NAMESPACES) and not ours & theirs
 
 
+@pytest.mark.no_pool
 def test_ids_and_capabilities(host, server):
     guest = "00000000000000cb" if host.uid == 0 else "0000000000000000"
     status = inside(server, "grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status").split()

@@ -6,6 +6,8 @@ import time
 import pytest
 from harness import children_of, eventually, marker, pids_with
 
+pytestmark = pytest.mark.no_pool
+
 
 def start_sleeper(server, **arguments):
     word = marker()

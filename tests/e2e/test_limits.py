@@ -148,6 +148,7 @@ def test_the_processors_that_code_sees_are_its_limit(limited):
     assert widened["status"] == ("ok" if server.has_cgroups else "error")
 
 
+@pytest.mark.no_pool
 def test_the_kernel_throttles_a_busy_loop_and_the_groups_go_with_the_sandbox(limited):
     server, word = limited("--cpus", 0.2), marker()
     if not server.has_cgroups:

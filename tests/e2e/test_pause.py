@@ -88,6 +88,7 @@ def test_traffic_resumes_it(serve, flags):
 
 
 @pytest.mark.parametrize("how", ["process", "sandbox", "agent", "server"])
+@pytest.mark.no_pool
 def test_a_paused_sandbox_can_be_killed(serve, flags, how):
     server, word = serve(*flags), marker()
     started = server.bash(f"echo up; sleep {word}", background=True, until="up")

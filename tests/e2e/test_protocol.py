@@ -131,6 +131,12 @@ def test_listing_has_only_what_every_host_accepts(server):
         assert tool["annotations"]["openWorldHint"] is (tool["name"] == "create_sandbox")
 
 
+def test_listing_is_small(server):
+    """A model pays for it on every turn."""
+    server.ask("tools/list")
+    assert 5000 < len(server.incoming.get(timeout=PATIENCE_S)) <= 12000
+
+
 def test_result_shape(server):
     result = server.request("tools/call", run_code(0, "print(1)")["params"])["result"]
     assert set(result) == {"content", "isError", "_meta"}

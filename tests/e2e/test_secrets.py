@@ -48,6 +48,7 @@ def holds(pid, needle):
     return False
 
 
+@pytest.mark.no_pool
 def test_the_host_receives_it_and_a_search_of_the_sandbox_does_not(
     host, outside, with_secret, sanitized
 ):

@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 from harness import cgroups_of, descendants_of, eventually, marker, pids_with, process_field
 
+pytestmark = pytest.mark.no_pool
+
 
 @pytest.fixture
 def slow(request):

@@ -101,7 +101,8 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     __sandpit_run_exit_trap
     builtin trap '' INT
     builtin trap - DEBUG
+    builtin echo "done $__sandpit_status" >&27
     __sandpit_save
     __sandpit_cell=''
-    builtin echo "done $__sandpit_status" >&27
+    builtin echo saved >&27
 done

@@ -1,6 +1,6 @@
 """Runs Python cells for the agent; docs/wire.md gives the exchange on descriptor 3.
 
-    driver.py once | serve [standby]
+    driver.py once | serve [standby] [preload=MODULE,...]
 
 It needs Python 3.9 and the standard library. Every import delays a sandbox's first result, so
 what only some cells need is imported when one does.
@@ -19,6 +19,7 @@ from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 
 CELLS = os.path.join(os.path.dirname(control.FOLDER), "cell-")
+REST_AFTER_S = 0.5
 
 
 def read_cell(number: str) -> bytes:
@@ -36,9 +37,23 @@ def run_once(interpreter: Interpreter) -> None:
     sys.exit(code)
 
 
+def can_rest(interpreter: Interpreter) -> bool:
+    """Whether nothing would be missed if the process were stopped. The agent counts the threads."""
+    return (
+        interpreter.idle is control.is_readable_within
+        and not any(signal.getitimer(signal.ITIMER_REAL))
+        and not callable(signal.getsignal(signal.SIGCONT))
+    )
+
+
 def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
     try:
-        return control.next_line(seconds, interpreter.idle)
+        line = control.next_line(REST_AFTER_S if seconds is None else seconds, interpreter.idle)
+        if line is not None or seconds is not None:
+            return line
+        if can_rest(interpreter):
+            control.send("resting")
+        return control.next_line(None, interpreter.idle)
     except Exception as error:  # from a signal handler that an earlier cell left
         os.fstat(control.SOCKET)  # unless it is this that is broken
         streams.warn(f"Ignored between calls: {error!r}")
@@ -79,6 +94,14 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
         schedule.note_cell(source, time.monotonic() - began)
 
 
+def preload(names: list[str]) -> None:
+    for name in names:
+        try:
+            __import__(name)
+        except BaseException as error:
+            imports.untold.append(f"The server's --preload could not import {name}: {error!r}")
+
+
 def main() -> None:
     _, mode, *options = sys.argv
     sys.argv = [""]
@@ -86,7 +109,11 @@ def main() -> None:
     imports.set_up()
     if mode == "once":
         run_once(Interpreter())
-    serve(Interpreter(), Schedule(enabled="standby" in options))
+    interpreter = Interpreter()
+    for option in options:
+        if option.startswith("preload="):
+            preload(option.removeprefix("preload=").split(","))
+    serve(interpreter, Schedule(enabled="standby" in options))
 
 
 if __name__ == "__main__":

@@ -40,6 +40,7 @@ path_files: dict[str, set[str]] = {}  # by folder of packages: those that have b
 loaded_files: dict[str, tuple[int, int] | None] = {}  # the workspace's, as they were then
 environment_seen: tuple[int, int] | None = None
 environment_adopted = False
+untold: list[str] = []  # notes for the next result
 
 
 def adapt(module: ModuleType) -> None:
@@ -175,6 +176,8 @@ def notice_environment() -> None:
 
 
 def before_cell(source: bytes) -> None:
+    while untold:
+        control.note(untold.pop(0))
     notice_environment()
     notice_new_packages()
     warn_of_changed_modules(source)

@@ -1,0 +1,59 @@
+#include "guest/doze.h"
+
+#include <signal.h>
+
+#include "guest/job.h"
+#include "guest/lane.h"
+#include "guest/watchdog.h"
+
+/* The pids that were sent SIGSTOP. */
+static struct buffer dozing;
+
+struct inspection {
+    bool all_rest, all_stopped;
+    struct buffer pids;
+};
+
+static void inspect(pid_t pid, void *ctx)
+{
+    struct inspection *found = ctx;
+    struct process_status status = { 0 };
+    found->all_rest = found->all_rest && (lane_is_resting(pid) || standby_has_pid(pid)) &&
+                      process_inspect(pid, &status) && status.threads == 1 &&
+                      strchr("ST", status.state);
+    found->all_stopped &= status.state == 'T';
+    buffer_append(&found->pids, &pid, sizeof pid);
+}
+
+static void signal_dozing(int number)
+{
+    const pid_t *pids = (const void *)dozing.data;
+    for (size_t i = 0; i < dozing.length / sizeof *pids; i++)
+        kill(pids[i], number);
+}
+
+bool doze_try(void)
+{
+    struct inspection found = { .all_rest = !job_any(), .all_stopped = true };
+    if (found.all_rest)
+        process_descendants(inspect, &found);
+    auto_buffer struct buffer pids = found.pids;
+    if (!found.all_rest) {
+        doze_end();
+        return false;
+    }
+    buffer_clear(&dozing);
+    dozing = buffer_take(&pids);
+    if (!found.all_stopped)
+        signal_dozing(SIGSTOP);
+    return found.all_stopped;
+}
+
+void doze_end(void)
+{
+    if (dozing.length == 0)
+        return;
+    signal_dozing(SIGCONT);
+    buffer_clear(&dozing);
+    watchdog_wake();
+}

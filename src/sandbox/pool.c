@@ -1,0 +1,108 @@
+#include "sandbox/pool.h"
+
+#include "sandbox/registry.h"
+
+/* By then the first calls to the sandbox that was taken are over. */
+#define REFILL_EVERY_MS 25
+
+struct spare {
+    struct pool *pool;
+    struct sandbox *box;
+    struct attachment attachment;
+    TAILQ_ENTRY(spare) link;
+};
+
+static struct sandbox *remove_spare(struct spare *spare)
+{
+    struct sandbox *box = spare->box;
+    sandbox_detach(&spare->attachment);
+    TAILQ_REMOVE(&spare->pool->spares, spare, link);
+    spare->pool->count--;
+    free(spare);
+    return box;
+}
+
+/* Whatever went wrong would go wrong again. The next create tries, and can tell somebody. */
+static void on_spare_lost(struct attachment *attachment, const struct error *why)
+{
+    struct spare *spare = container_of(attachment, struct spare, attachment);
+    uv_timer_stop(&spare->pool->refill);
+    remove_spare(spare);
+}
+
+static bool add_spare(struct pool *pool)
+{
+    struct registry *registry = pool->registry;
+    const struct backend *backend = registry->options.backend;
+    struct stored stored;
+    struct error err;
+    if (backend->probe(&err) < 0 || store_create_spare(&registry->store, &stored, &err) < 0)
+        return false;
+
+    struct spare *spare = xmalloc(sizeof *spare);
+    *spare = (struct spare){ .pool = pool,
+                             .box = sandbox_start(registry, backend, &stored, ORIGIN_POOL) };
+    sandbox_attach(spare->box, &spare->attachment, on_spare_lost);
+    TAILQ_INSERT_TAIL(&pool->spares, spare, link);
+    pool->count++;
+    return true;
+}
+
+/* One at a time, so that a sandbox that somebody waits for finds a free thread. */
+static void on_refill(uv_timer_t *timer)
+{
+    struct pool *pool = container_of(timer, struct pool, refill);
+    const struct spare *newest = TAILQ_LAST(&pool->spares, spares);
+    if (newest && !newest->box->languages)
+        return;
+    if (pool->count >= pool->registry->options.pool_size || !add_spare(pool))
+        uv_timer_stop(timer);
+}
+
+void pool_open(struct pool *pool, struct registry *registry)
+{
+    *pool = (struct pool){ .registry = registry, .is_open = true };
+    TAILQ_INIT(&pool->spares);
+    uv_timer_init(registry->loop, &pool->refill);
+    uv_timer_start(&pool->refill, on_refill, 0, REFILL_EVERY_MS);
+}
+
+void pool_close(struct pool *pool)
+{
+    if (!pool->is_open)
+        return;
+    pool->is_open = false;
+    uv_close((uv_handle_t *)&pool->refill, NULL);
+    while (pool->count > 0)
+        sandbox_stop(remove_spare(TAILQ_FIRST(&pool->spares)), STOP_DELETE, NULL);
+}
+
+/* Any other setting shapes the launch, which is over. */
+static bool suits_a_spare(json_t *settings)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (settings, name, value) {
+        bool can_come_late = streq(name, "name") || streq(name, "env") ||
+                             streq(name, "idle_timeout_ms") || streq(name, "temporary");
+        if (!can_come_late && !(streq(name, "mounts") && json_array_size(value) == 0))
+            return false;
+    }
+    return true;
+}
+
+struct sandbox *pool_take(struct pool *pool, json_t *settings)
+{
+    if (!pool->is_open || !suits_a_spare(settings))
+        return NULL;
+    if (!uv_is_active((uv_handle_t *)&pool->refill))
+        uv_timer_start(&pool->refill, on_refill, REFILL_EVERY_MS, REFILL_EVERY_MS);
+
+    while (pool->count > 0) {
+        struct sandbox *box = remove_spare(TAILQ_FIRST(&pool->spares));
+        if (!box->backend->is_outdated || !box->backend->is_outdated(box->instance))
+            return box;
+        sandbox_stop(box, STOP_DELETE, NULL);
+    }
+    return NULL;
+}

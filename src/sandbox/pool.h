@@ -1,0 +1,20 @@
+/* Sandboxes that are started ahead of time, with their interpreters. A spare belongs to nobody and
+ * runs no code until it is taken, and never comes back. */
+#pragma once
+
+#include "sandbox/sandbox.h"
+
+struct pool {
+    struct registry *registry;
+    TAILQ_HEAD(spares, spare) spares; /* oldest first */
+    size_t count;
+    uv_timer_t refill;
+    bool is_open;
+};
+
+/* Until it is opened, it stays empty. */
+void pool_open(struct pool *pool, struct registry *registry);
+void pool_close(struct pool *pool);
+
+/* Returns a spare that can become a sandbox with these settings, or NULL. */
+struct sandbox *pool_take(struct pool *pool, json_t *settings);

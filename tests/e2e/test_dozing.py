@@ -1,0 +1,85 @@
+"""An idle sandbox's interpreters are stopped, so that nothing has to watch them."""
+
+import contextlib
+import time
+
+import pytest
+from harness import children_of, descendants_of, eventually, process_field
+
+pytestmark = pytest.mark.no_pool
+
+# Longer than an interpreter takes to come to rest, and the watchdog to see that.
+LONG_IDLE_S = 2
+
+
+def is_dozing(server):
+    (agent,) = children_of(server.pid)
+    with contextlib.suppress(OSError):  # a standby has been replaced
+        return {process_field(pid, "State") for pid in descendants_of(agent)} == {"T"}
+
+
+def test_an_idle_sandbox_never_wakes_and_loses_nothing(server):
+    server.python("x = 1")
+    server.bash("y=2")
+    (agent,) = children_of(server.pid)
+
+    def sleeps_on():
+        before = process_field(agent, "voluntary_ctxt_switches")
+        time.sleep(1.2)
+        return process_field(agent, "voluntary_ctxt_switches") == before
+
+    eventually(lambda: is_dozing(server), "it dozes")
+    eventually(sleeps_on, "its agent has stopped watching")
+    assert server.output("echo $y; ps -eo state= | grep -c T || :") == "2\n0\n"
+    eventually(lambda: is_dozing(server), "it dozes again")
+    assert server.python("import os; os.abort()")["state"] == "rolled_back"
+    assert server.value("x") == "1"
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "threading.Timer(DELAY, mark).start()",
+        "signal.signal(signal.SIGALRM, mark); signal.alarm(DELAY)",
+        "asyncio.get_running_loop().call_later(await asyncio.sleep(0, DELAY), mark)",
+        "subprocess.Popen(f'sleep {DELAY}; touch done', shell=True)",
+    ],
+    ids=["thread", "alarm", "task", "child"],
+)
+def test_work_that_a_cell_left_goes_on_between_calls(host, server, code):
+    server.python(
+        "import asyncio, signal, subprocess, threading\n"
+        f"DELAY, mark = {LONG_IDLE_S}, lambda *_: open('done', 'w').close()"
+    )
+    result = server.python(code)
+    assert result["status"] == "ok"
+    files = host.state / "sandboxes" / result["sandbox_id"] / "files"
+    eventually((files / "workspace/done").exists, "it is done")
+
+
+# A timer of the kernel's sends SIGCONT, and the first handler that then runs takes memory.
+WAKE_UNSEEN = f"""
+import ctypes, os, signal, struct, time
+libc = ctypes.CDLL(None)
+for number in (signal.SIGCONT, signal.SIGUSR2):
+    timer = ctypes.c_void_p()
+    event = struct.pack("Pii48x", 0, number, 0)
+    assert libc.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(timer)) == 0
+    assert libc.timer_settime(timer, 0, struct.pack("4l", 0, 0, {LONG_IDLE_S * 2}, 0), None) == 0
+
+def hog(*_):
+    held = b"x" * 300_000_000
+    while time.monotonic() < give_up:
+        pass
+
+give_up = time.monotonic() + 60
+signal.signal(signal.SIGUSR2, hog);
+"""
+
+
+def test_code_that_wakes_itself_is_watched_again(serve):
+    server = serve("--no-cgroups", "--no-standby", "--memory-mb", 100)
+    assert server.python(WAKE_UNSEEN)["status"] == "ok"
+    (agent,) = children_of(server.pid)
+    eventually(lambda: len(children_of(agent)) == 1, "Python has been killed", seconds=30)
+    assert server.python("1")["limits_met"] == ["memory_mb"]
