@@ -1,5 +1,6 @@
 #include "base/utf8.h"
 
+#include <stdint.h>
 #include <string.h>
 
 #include "base/memory.h"
@@ -43,10 +44,21 @@ static size_t character_length(const char *bytes, size_t available)
     return overlong || surrogate || too_high ? 0 : length;
 }
 
+/* Most text is ASCII, which is passed over a word at a time. */
+static size_t ascii_word_length(const char *bytes, size_t available)
+{
+    uint64_t word;
+    if (available < sizeof word)
+        return 0;
+    memcpy(&word, bytes, sizeof word);
+    return word & 0x8080808080808080 ? 0 : sizeof word;
+}
+
 static size_t valid_length(const char *bytes, size_t length)
 {
     size_t at = 0, step;
-    while (at < length && (step = character_length(bytes + at, length - at)) > 0)
+    while (at < length && (step = ascii_word_length(bytes + at, length - at)
+                                      ?: character_length(bytes + at, length - at)) > 0)
         at += step;
     return at;
 }
@@ -79,8 +91,8 @@ static size_t advance(const char *bytes, size_t length, size_t *at)
 
 size_t utf8_fit_start(const char *bytes, size_t length, size_t room)
 {
-    size_t fitting = 0, used = 0;
-    for (size_t at = 0; at < length; fitting = at) {
+    size_t fitting = valid_length(bytes, MIN(length, room)), used = fitting;
+    for (size_t at = fitting; at < length; fitting = at) {
         used += advance(bytes, length, &at);
         if (used > room)
             break;

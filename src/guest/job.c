@@ -114,6 +114,14 @@ static void announce_beginning(struct timer *timer)
     announce(container_of(timer, struct job, unannounced), "began");
 }
 
+void job_announce_all(void)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (job->unannounced.fire)
+            announce_beginning(&job->unannounced);
+}
+
 /* Leaves out of the room what the server will say beside the output. */
 static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
 {

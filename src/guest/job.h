@@ -64,6 +64,9 @@ struct job *job_find(const char *id);
 struct job *job_find_by_tag(uint64_t tag);
 bool job_any(void);
 
+/* Before the server hears of something that it tells running jobs of. */
+void job_announce_all(void);
+
 void job_watch(struct job *job, struct job_watcher *watcher);
 void job_unwatch(struct job *job, struct job_watcher *watcher);
 

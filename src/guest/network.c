@@ -5,6 +5,7 @@
 
 #include "base/fd.h"
 #include "guest/intercept.h"
+#include "guest/job.h"
 #include "guest/loop.h"
 #include "guest/names.h"
 #include "guest/provide.h"
@@ -39,16 +40,23 @@ void network_report_denied(const char *host, uint16_t port)
         left_out++;
         return;
     }
+    job_announce_all();
     stream_send_event(json_pack("{s:s, s:s, s:i, s:I}", "event", "denied", "host", host, "port",
                                 port, "left_out", (json_int_t)left_out));
     left_out = 0;
+}
+
+struct channel *network_open_channel(json_t *header)
+{
+    job_announce_all();
+    return stream_open_channel(header);
 }
 
 static void on_proxy_client(struct watch *watch)
 {
     auto_fd int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     struct channel *channel =
-        fd < 0 ? NULL : stream_open_channel(json_pack("{s:s}", "op", "proxy"));
+        fd < 0 ? NULL : network_open_channel(json_pack("{s:s}", "op", "proxy"));
     if (channel)
         tunnel_to_socket(channel, take_fd(&fd));
 }

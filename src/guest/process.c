@@ -131,8 +131,7 @@ static int prepare_child(const struct process_plan *plan)
 {
     if ((!plan->trusted && confine_child() < 0) || place_descriptors(plan->fds) < 0 ||
         lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
-        setsid() < 0 || tag_apply(0, plan->tag) < 0 ||
-        (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
+        setsid() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;
     if ((!plan->folder || chdir(plan->folder) < 0) && chdir(guest.workspace) < 0 && chdir("/") < 0)
         return -1;
@@ -144,9 +143,19 @@ static int prepare_child(const struct process_plan *plan)
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
+/* A child that tagged itself could undo the tag that its first job has given it meanwhile. */
+static pid_t fork_with_tag(uint64_t tag)
+{
+    uint64_t own = tag_of(0);
+    pid_t pid = tag_apply(0, tag) < 0 ? -1 : fork();
+    if (pid != 0)
+        tag_apply(0, own);
+    return pid;
+}
+
 int process_start(struct process *process, const struct process_plan *plan)
 {
-    pid_t pid = fork();
+    pid_t pid = fork_with_tag(plan->tag);
     if (pid < 0)
         return -1;
     if (pid == 0) {

@@ -3,7 +3,6 @@
 #include "base/fd.h"
 #include "guest/intercept.h"
 #include "guest/network.h"
-#include "guest/stream.h"
 #include "guest/tunnel.h"
 #include "wire/protocol.h"
 
@@ -82,7 +81,7 @@ int rendezvous_start(int fd, int family, const struct endpoint *endpoint)
         return -1;
     auto_free char *target = endpoint_format(endpoint);
     struct channel *channel =
-        stream_open_channel(json_pack("{s:s, s:s}", "op", "dial", "target", target));
+        network_open_channel(json_pack("{s:s, s:s}", "op", "dial", "target", target));
     if (!channel) {
         shutdown(theirs, SHUT_RDWR);
         errno = ENOBUFS;

@@ -1,6 +1,7 @@
 #include "guest/stream.h"
 
 #include <poll.h>
+#include <sys/socket.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
@@ -12,8 +13,6 @@
 
 #define RESEND_TICK_MS 500
 #define LAST_FLUSH_MS 250
-#define SHORT_READ (4 * KIB)
-#define SHORT_READS 4
 #define CONGESTED (512 * KIB)
 
 static struct {
@@ -63,18 +62,10 @@ static void receive(const char *bytes, size_t length)
 
 static void on_readable(struct watch *watch)
 {
-    /* After bulk data more is likely, which an eager read would copy. */
-    static unsigned short_reads;
-    static char bytes[2 * LINK_MAX_PAYLOAD];
-    size_t room = stream.options.text ? 0 : link_bulk_room(stream.link);
-    size_t taken = bulk_take(watch->fd, room < SHORT_READ ? 0 : room);
-    if (taken > 0) {
-        short_reads = SHORT_READS;
-        receive(NULL, taken);
-        return;
-    }
-    ssize_t count = read(watch->fd, bytes, short_reads > 0 ? SHORT_READ : sizeof bytes);
-    short_reads -= short_reads > 0;
+    static char text[2 * LINK_MAX_PAYLOAD];
+    const char *bytes = text;
+    ssize_t count = stream.options.text ? read(watch->fd, text, sizeof text)
+                                        : bulk_receive(stream.link, watch->fd, &bytes);
     if (count <= 0) {
         stream.closed |= count == 0 || errno != EAGAIN;
     } else if (stream.options.text) {
@@ -131,6 +122,11 @@ void stream_send_event(json_t *event)
     protocol_send_event(stream.link, event);
 }
 
+size_t stream_pass_bulk(struct channel *channel, int from)
+{
+    return stream.options.text ? 0 : bulk_send(stream.link, stream.out.fd, channel, from, SIZE_MAX);
+}
+
 bool stream_is_congested(void)
 {
     return link_queued(stream.link) > CONGESTED;
@@ -162,6 +158,7 @@ void stream_start(const struct stream_options *options)
     stream.out = (struct watch){ .fd = options->out, .ready = on_writable };
     fcntl(options->in, F_SETFL, O_NONBLOCK);
     fcntl(options->out, F_SETFL, O_NONBLOCK);
+    setsockopt(options->out, SOL_SOCKET, SO_SNDBUF, &(int){ LINK_WIDE_WINDOW }, sizeof(int));
     watch_set(&stream.in, EPOLLIN);
     renew_lease();
 

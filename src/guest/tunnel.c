@@ -8,6 +8,7 @@
 #include "guest/intercept.h"
 #include "guest/loop.h"
 #include "guest/process.h"
+#include "guest/stream.h"
 #include "guest/tag.h"
 #include "wire/splice.h"
 
@@ -44,9 +45,14 @@ static void on_ready(struct watch *watch)
     splice_pump(&container_of(watch, struct tunnel, watch)->splice);
 }
 
+static size_t pass_bulk(struct splice *splice)
+{
+    return stream_pass_bulk(splice->channel, splice->fd);
+}
+
 static struct tunnel *tunnel_new(struct channel *channel)
 {
-    static const struct splice_events events = { on_changed, on_closed };
+    static const struct splice_events events = { on_changed, on_closed, pass_bulk };
     struct tunnel *tunnel = xmalloc(sizeof *tunnel);
     *tunnel = (struct tunnel){ .watch.fd = -1 };
     splice_start(&tunnel->splice, channel, &events);
@@ -109,6 +115,7 @@ static void on_connected(struct watch *watch)
 int open_connect(struct channel *channel, const json_t *args, struct error *err)
 {
     struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->splice.is_paced = true;
     tunnel->port = (uint16_t)json_get_count(args, "port", 0);
     if (!start_connecting(tunnel))
         try_the_other_loopback(tunnel);

@@ -59,12 +59,8 @@ void agent_flush(struct agent *agent)
 
 size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most)
 {
-    size_t length = agent->hung_up ? 0 : bulk_take(from, MIN(most, channel_bulk_room(channel)));
-    if (length > 0) {
-        channel_announce(channel, length);
-        bulk_give(agent->stream, link_output(agent->link), length);
-    }
-    return length;
+    bool is_open = agent->stream >= 0 && !agent->hung_up;
+    return is_open ? bulk_send(agent->link, agent->stream, channel, from, most) : 0;
 }
 
 static void note_violation(struct agent *agent, const char *what)
@@ -246,8 +242,8 @@ static void lose(struct agent *agent)
 /* False once the stream is no use. */
 static bool receive(struct agent *agent)
 {
-    char bytes[2 * LINK_MAX_PAYLOAD];
-    ssize_t count = read(agent->stream, bytes, sizeof bytes);
+    const char *bytes;
+    ssize_t count = bulk_receive(agent->link, agent->stream, &bytes);
     if (count <= 0)
         return count < 0 && (errno == EAGAIN || errno == EINTR);
 

@@ -139,6 +139,8 @@ static void admit(struct port *port, int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 
     if (!port->token) {
+        /* It is on loopback, where a host's default of BBR would only add pauses. */
+        setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
         relay(connection);
     } else if (uv_poll_init(loop, &connection->poll, fd) < 0) {
         on_connection_over(connection, NULL);

@@ -79,6 +79,12 @@ static void on_spliced(struct splice *splice, const struct error *why)
     finish(container_of(splice, struct tunnel, splice), why);
 }
 
+static size_t pass_bulk(struct splice *splice)
+{
+    struct agent *agent = container_of(splice, struct tunnel, splice)->box->agent;
+    return agent_pass_bulk(agent, splice->channel, splice->fd, SIZE_MAX);
+}
+
 static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
 {
     finish(container_of(attachment, struct tunnel, attachment), why);
@@ -86,7 +92,7 @@ static void on_sandbox_stopping(struct attachment *attachment, const struct erro
 
 struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
 {
-    static const struct splice_events events = { on_changed, on_spliced };
+    static const struct splice_events events = { on_changed, on_spliced, pass_bulk };
     struct tunnel *tunnel = xmalloc(sizeof *tunnel);
     *tunnel = (struct tunnel){ .box = box,
                                .closed = spec->closed,
@@ -111,6 +117,7 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
 
     splice_start(&tunnel->splice, channel, &events);
     tunnel->splice.fd = spec->fd;
+    tunnel->splice.is_paced = !spec->is_internal;
     if (spec->after_first_line)
         tunnel->splice.after_first_line = buffer_take(spec->after_first_line);
     if (spec->already_read)

@@ -1,13 +1,17 @@
 /* Moves bytes from one socket to another without copying them, through a pipe that the whole
- * process shares. Give away all that was taken before returning to the loop. */
+ * process shares. Give away all that is held before returning to the loop. */
 #pragma once
 
-#include <stddef.h>
+#include <sys/types.h>
 
-#include "base/buffer.h"
+#include "wire/link.h"
 
-/* How many were taken. With 0, an ordinary read tells why. */
-size_t bulk_take(int from, size_t most);
+/* Sends what `from` has as the channel's data, and returns how much. With 0, do an ordinary read.
+ */
+size_t bulk_send(struct link *link, int stream, struct channel *channel, int from, size_t most);
+
+/* As read(2), for link_feed. `bytes` is set to NULL if they are held for the channel's `bulk`. */
+ssize_t bulk_receive(struct link *link, int stream, const char **bytes);
 
 /* They follow what is in the queue. What the socket does not take now joins the queue. */
 void bulk_give(int to, struct buffer *queue, size_t length);

@@ -52,7 +52,7 @@ void link_free(struct link *link);
 /* Fails if the peer broke the protocol, after which the link is only good for freeing. */
 int link_feed(struct link *link, const char *bytes, size_t length, struct error *err);
 
-/* How many of the stream's next bytes may be fed as NULL, once bulk_take has them. */
+/* How many of the stream's next bytes may be fed as NULL, once bulk.h holds them. */
 size_t link_bulk_room(struct link *link);
 
 /* What is ready for the stream. Drop what was written and ask again, until it comes back empty. */

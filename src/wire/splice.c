@@ -79,8 +79,12 @@ static void advance(struct splice *splice, bool moved)
 
 static bool read_in(struct splice *splice)
 {
+    if (splice->is_streaming && splice->events->pass_bulk && splice->events->pass_bulk(splice) > 0)
+        return true;
+
     char bytes[LINK_MAX_PAYLOAD];
     ssize_t count = read(splice->fd, bytes, sizeof bytes);
+    splice->is_streaming |= count == sizeof bytes;
     if (count > 0) {
         struct buffer chunk = { 0 };
         buffer_append(&chunk, bytes, (size_t)count);

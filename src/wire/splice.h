@@ -13,6 +13,8 @@ struct splice_events {
     /* The channel has been released; the owner closes the socket. `why` is the peer's reason for
      * a reset, or NULL. */
     void (*closed)(struct splice *splice, const struct error *why);
+    /* Optional: bulk_send for its socket and channel. */
+    size_t (*pass_bulk)(struct splice *splice);
 };
 
 struct splice {
@@ -27,6 +29,7 @@ struct splice {
 
     struct buffer unwritten;
     size_t uncredited, credited;
+    bool is_streaming; /* a read has filled the buffer */
     bool is_full, read_ended, broken, peer_ended, shut;
     struct error reset; /* its code is 0 until the peer resets */
 };

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-from harness import SYSTEM_PATH
 from rig import encode, report, report_amount, take_turns, timed, until_first_output
 
 TURN = 50
@@ -43,7 +42,7 @@ def time_kernel(client, code):
 def bench_python(rig):
     names = map("".join, itertools.product("abcdefghij", repeat=6))
     same, novel = lambda: "1 + 1", lambda: f"{next(names)} = 1; 1 + 1"
-    with rig.server(env={"PATH": SYSTEM_PATH}) as server, jupyter_client(rig.share) as client:
+    with rig.server() as server, jupyter_client(rig.share) as client:
         for work, code, pace, target in (
             ("A trivial Python cell", same, (rig.rounds * 5, 0, TURN), 0.1),
             ("The same, new code each time", novel, (rig.rounds * 5, 0, TURN), None),

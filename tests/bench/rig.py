@@ -11,6 +11,8 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
+from harness import SYSTEM_PATH
+
 HEADING = """| Work | sandpit p50 / p99, ms | Beside | Its p50 / p99, ms | Ratio | Target |
 |---|--:|---|--:|--:|--:|"""
 
@@ -33,8 +35,9 @@ def facts_of(line):
 
 class Server:
     def __init__(self, argv, env):
+        env = {**os.environ, "PATH": SYSTEM_PATH, **env}
         self.process = subprocess.Popen(
-            argv, env={**os.environ, **env}, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+            argv, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
 
     def send(self, request):

@@ -5,7 +5,6 @@ import os
 import time
 from pathlib import Path
 
-from harness import SYSTEM_PATH
 from rig import encode_call, facts_of, p99, report, report_amount, sample, take_turns, timed
 
 IDLE_S = 5
@@ -134,7 +133,7 @@ def bench_growth(rig):
         printing = f"import sys; sys.stdout.write('x' * {size});"
         return lambda: server.time_call("run_code", {"truncated": True}, code=printing)
 
-    with rig.server(env={"PATH": SYSTEM_PATH}) as server:
+    with rig.server() as server:
         for work, measure, size in (
             ("List a folder of 100,000 entries", listing, 10**5),
             ("10 MB of Python", code("python", f"x = '{'x' * 93}'\n"), 10**7),
@@ -144,7 +143,7 @@ def bench_growth(rig):
             seconds = take_turns(measure(size), measure(size // 10), rig.few(40), 0.1)
             report(work, "a tenth of it", seconds)
 
-    with rig.server(env={"PATH": SYSTEM_PATH}) as server:
+    with rig.server() as server:
         seconds = sample(server.add, 10_000)
         time.sleep(0.5)  # until the standby has been made anew
         before = pss_mib(family_of(server.process.pid))

@@ -36,7 +36,7 @@ def bench_cold(rig):
 
 def bench_warm(rig):
     env = {"PATH": SYSTEM_PATH}
-    with rig.server(env=env) as server:
+    with rig.server() as server:
         seconds = take_turns(
             lambda: first_result(server, server.add),
             lambda: timed(subprocess.run, ["python3", "-c", "pass"], env=env, check=True),

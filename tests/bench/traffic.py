@@ -5,7 +5,6 @@ import subprocess
 import sys
 
 from downloads import Downloads
-from harness import SYSTEM_PATH
 from rig import report, report_amount, take_turns
 
 CURL = ["curl", "-sSfo", "/dev/null", "-w", "%{size_download} %{time_total}"]
@@ -35,7 +34,7 @@ def fetch(*arguments):
 
 def bench_ports(rig):
     with (
-        rig.server(env={"PATH": SYSTEM_PATH}) as server,
+        rig.server() as server,
         subprocess.Popen([sys.executable, "-c", SENDER], stdout=subprocess.PIPE) as sender,
     ):
         direct = f"http://127.0.0.1:{int(sender.stdout.readline().split()[0])}"

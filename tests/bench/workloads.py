@@ -57,7 +57,7 @@ def bench_workloads(rig):
         argv = ["bash", "-c", script]
         return seconds_between(subprocess.check_output(argv, cwd=rig.share / "work", env=env))
 
-    with rig.server(env=env) as server:
+    with rig.server() as server:
         server.call("copy_files", direction="in", host_path="work", path="/workspace")
         for work, command, target in COMMANDS:
             script = f"echo $EPOCHREALTIME; {command} >&2 && echo $EPOCHREALTIME"

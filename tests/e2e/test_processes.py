@@ -125,7 +125,7 @@ def test_a_process_that_keeps_forking_does_not_get_away(server):
 def test_no_zombie_is_left_under_python(server):
     code = "import subprocess, time; p = subprocess.Popen(['sleep', '300']); print('up')\n"
     stop(server, server.python(code + "time.sleep(300)", until="up"))
-    assert server.python("p.returncode < 0")["result"] == "True"
+    assert server.value("p.returncode < 0") == "True"
 
 
 def test_wait_s_ends_only_the_waiting(server):
@@ -265,3 +265,15 @@ def test_threads_that_outlive_a_stop_are_mentioned(server):
 def test_input_for_a_process_that_has_ended(server):
     ended = server.bash("true", background=True, wait_s=30)
     assert "not delivered" in server.wait(ended, stdin="x").text
+
+
+def test_a_first_call_that_overtakes_its_interpreter_still_owns_its_processes(serve):
+    server = serve("--pool=0")
+    for _ in range(10):
+        word = marker()
+        server.start("create_sandbox", name="early")
+        started = server.bash(f"sleep {word} & echo up; wait", sandbox_id="early", until="up")
+        eventually(lambda w=word: pids_with(w), "it sleeps")
+        server.call("kill", sandbox_id="early", process_id=started["process_id"])
+        assert not pids_with(word)
+        server.call("kill", sandbox_id="early", delete_files=True)
