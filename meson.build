@@ -34,10 +34,10 @@ endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
 includes = include_directories('.', 'src')
-jansson = dependency('jansson', version: '>=2.13')
+jansson = dependency('jansson', version: '>=2.14')
 libuv = dependency('libuv', version: '>=1.43')
 openssl = dependency('openssl', version: '>=3')
-server_dependencies = [jansson, libuv, openssl, dependency('sqlite3'), dependency('zlib')]
+server_dependencies = [jansson, libuv, openssl, dependency('libpcre2-8'), dependency('sqlite3'), dependency('zlib')]
 embed = [find_program('python3'), files('scripts/embed.py'), '@OUTPUT@', '@INPUT@']
 
 # What the server shares with the agent and the helper.
@@ -61,6 +61,11 @@ common = static_library(
   'src/tree/pack.c',
   'src/tree/remove.c',
   'src/tree/unpack.c',
+  'src/validate/commands.c',
+  'src/validate/findings.c',
+  'src/validate/lexer.c',
+  'src/validate/places.c',
+  'src/validate/shell.c',
   'src/wire/bulk.c',
   'src/wire/courier.c',
   'src/wire/link.c',
@@ -127,6 +132,7 @@ server = static_library(
   'src/policy/apt.c',
   'src/policy/inquiry.c',
   'src/policy/policy.c',
+  'src/policy/prices.c',
   'src/policy/registries.c',
   'src/policy/registry_url.c',
   'src/policy/secrets.c',
@@ -142,15 +148,21 @@ server = static_library(
   'src/proxy/spelling.c',
   'src/proxy/trust.c',
   'src/proxy/websocket.c',
+  'src/redact/formats.c',
+  'src/redact/pieces.c',
+  'src/redact/redaction.c',
+  'src/redact/redactor.c',
   'src/sandbox/agent.c',
   'src/sandbox/egress.c',
   'src/sandbox/job.c',
+  'src/sandbox/meter.c',
   'src/sandbox/mounts.c',
   'src/sandbox/outlet.c',
   'src/sandbox/pause.c',
   'src/sandbox/pool.c',
   'src/sandbox/ports.c',
   'src/sandbox/provision.c',
+  'src/sandbox/quota.c',
   'src/sandbox/registry.c',
   'src/sandbox/sandbox.c',
   'src/sandbox/transfer.c',
@@ -161,18 +173,23 @@ server = static_library(
   'src/store/defaults.c',
   'src/store/janitor.c',
   'src/store/listing.c',
+  'src/store/logbook.c',
   'src/store/snapshots.c',
+  'src/store/spool.c',
   'src/store/store.c',
   'tools/browser_test.c',
   'tools/copy_files.c',
   'tools/create_sandbox.c',
   'tools/edit_file.c',
   'tools/expose_port.c',
+  'tools/findings.c',
   'tools/job_notes.c',
   'tools/job_result.c',
+  'tools/journal.c',
   'tools/kill.c',
   'tools/limits.c',
   'tools/list_sandboxes.c',
+  'tools/masks.c',
   'tools/network.c',
   'tools/pause.c',
   'tools/pictures.c',
@@ -192,13 +209,18 @@ cli = static_library(
   'cli',
   'src/cli/audit.c',
   'src/cli/config.c',
+  'src/cli/config_file.c',
   'src/cli/doctor.c',
+  'src/cli/flags.c',
   'src/cli/main.c',
+  'src/cli/query.c',
   'src/cli/run.c',
   'src/cli/script.c',
   'src/cli/serve.c',
   'src/cli/settings.c',
   'src/cli/state.c',
+  'src/cli/usage.c',
+  'src/cli/values.c',
   include_directories: includes,
   dependencies: server_dependencies,
 )

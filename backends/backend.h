@@ -6,6 +6,7 @@
 #include <uv.h>
 
 #include "base/json.h"
+#include "policy/prices.h"
 
 struct instance;
 
@@ -56,6 +57,7 @@ struct backend {
         bool indirect;         /* the stream can die without closing: the agent needs heartbeats */
         bool mounts;
     } capabilities;
+    struct prices prices; /* unless the operator gives others */
 
     /* Can it work on this host? If not, `err` holds the remedy. It is cheap, and a launch may
      * still fail. */

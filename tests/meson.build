@@ -17,7 +17,7 @@ executable(
   dependencies: server_dependencies,
 )
 
-foreach name : ['base', 'courier', 'diagnose', 'dial', 'link', 'policy']
+foreach name : ['base', 'courier', 'diagnose', 'dial', 'link', 'policy', 'redact', 'validate']
   test(
     name,
     executable(

@@ -168,6 +168,9 @@ static void on_done(void *ctx, json_t *report, const struct error *err)
         call_fail(call, err);
         return;
     }
+    call->images = json_incref(json_object_get(report, "images"));
+    json_object_del(report, "images");
+    redact_members(redactor_of(call), report, SEARCH_CUT, task_of(call)->masks);
     auto_buffer struct buffer text = { 0 }, counts = { 0 };
     const char *trouble = json_get_string(report, "trouble", NULL);
     size_t total = json_array_size(json_object_get(call->args, "steps"));
@@ -190,7 +193,6 @@ static void on_done(void *ctx, json_t *report, const struct error *err)
     if (json_get_flag(call->args, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,
                   "This test started clean: there was no earlier page, or it had hung or crashed.");
-    call->images = json_incref(json_object_get(report, "images"));
     append_count(&counts, report, "exceptions", "uncaught exception");
     append_count(&counts, report, "console_errors", "console error");
     append_count(&counts, report, "failures", "failed request");

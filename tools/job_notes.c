@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "tools/findings.h"
 #include "tools/limits.h"
 #include "tools/network.h"
 #include "tools/pictures.h"
@@ -95,6 +96,7 @@ void job_notes_add(struct call *call, const json_t *reply)
 {
     auto_buffer struct buffer other_notes = buffer_take(&call->notes);
     note_log(call, reply);
+    json_object_set_new(call->facts, "findings", findings_explain(reply, &call->notes));
     limits_note_met(call, reply);
     network_note_incidents(call, egress_take_incidents(task_of(call)->box, task_of(call)->id));
     job_notes_add_state(call, reply);

@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/utf8.h"
+#include "redact/pieces.h"
 #include "tools/job_notes.h"
 #include "tools/pictures.h"
 
@@ -20,8 +21,8 @@ static const struct field {
     { PIECE_EARLIER, "earlier_output" },
 };
 
-static const char *const statuses[] = { "ok",      "error",  "timeout", "killed", "out_of_memory",
-                                        "crashed", "running" };
+static const char *const statuses[] = { "ok",      "error",   "timeout", "killed", "out_of_memory",
+                                        "crashed", "running", "rejected" };
 static const char *const states[] = { "kept", "rolled_back", "lost" };
 
 static bool is_one_of(const char *word, const char *const *words, size_t count)
@@ -32,10 +33,14 @@ static bool is_one_of(const char *word, const char *const *words, size_t count)
     return false;
 }
 
-static void on_progress(void *call, const char *line, size_t length)
+static void on_progress(void *call, const char *note, size_t length)
 {
-    static const char quiet[] = "Running";
-    call_progress(call, length ? line : quiet, length ?: strlen(quiet));
+    auto_buffer struct buffer pieces = { 0 }, line = { 0 };
+    buffer_append(&pieces, note, length);
+    redact_line(redactor_of(call), &pieces, &line);
+    if (line.length == 0)
+        buffer_puts(&line, "Running");
+    call_progress(call, line.data, line.length);
 }
 
 void job_result_await(struct call *call, struct request_spec *spec, double default_wait_s)
@@ -49,7 +54,8 @@ void job_result_await(struct call *call, struct request_spec *spec, double defau
     task_pass_argument(call, spec->args, "until");
 
     /* At worst every byte is a piece. A record was cut to fit an earlier server's limit. */
-    spec->max_reply = (1 + PIECE_HEADER_SIZE) * MAX(call->peer->server->max_output, MIB);
+    spec->max_reply = (1 + PIECE_HEADER_SIZE) * (MAX(call->peer->server->max_output, MIB) +
+                                                 (PIECE_STREAMS + 2) * PROTOCOL_MARGIN);
     spec->note = on_progress;
     task_request(call, spec);
 }
@@ -72,27 +78,60 @@ static void show_piece(struct buffer *text, const struct piece *piece, unsigned 
     buffer_append(text, piece->bytes, piece->length);
 }
 
-/* Returns the streams by name, or NULL if the body is not pieces. */
-static json_t *read_pieces(const struct buffer *body, struct buffer *text)
+/* Returns the streams by name. */
+static json_t *read_pieces(const struct buffer *pieces, struct buffer *text)
 {
     struct buffer streams[ARRAY_LEN(fields)] = { 0 };
     struct piece piece;
     size_t offset = 0;
-    for (unsigned previous = 0; piece_next(body, &offset, &piece); previous = piece.kind) {
+    for (unsigned previous = 0; piece_next(pieces, &offset, &piece); previous = piece.kind) {
         show_piece(text, &piece, previous);
         for (size_t i = 0; i < ARRAY_LEN(fields); i++)
             if (piece.kind & fields[i].kind)
                 buffer_append(&streams[i], piece.bytes, piece.length);
     }
 
-    json_auto_t *by_name = json_object();
+    json_t *by_name = json_object();
     for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
         if (streams[i].length > 0 || fields[i].kind & (PIECE_STDOUT | PIECE_STDERR))
             json_object_set_new(by_name, fields[i].name,
                                 json_from_bytes(streams[i].data, streams[i].length));
         buffer_clear(&streams[i]);
     }
-    return offset == body->length ? json_incref(by_name) : NULL;
+    return by_name;
+}
+
+static bool is_well_formed(const json_t *reply, const struct buffer *body)
+{
+    size_t offset = 0;
+    for (struct piece piece; piece_next(body, &offset, &piece);)
+        ;
+    return offset == body->length &&
+           is_one_of(json_get_string(reply, "status", ""), statuses, ARRAY_LEN(statuses)) &&
+           is_one_of(json_get_string(reply, "state", ""), states, ARRAY_LEN(states));
+}
+
+static void take_output(struct call *call, json_t *reply, const struct buffer *body,
+                        struct buffer *text)
+{
+    struct task *task = task_of(call);
+    auto_buffer struct buffer pieces = { 0 };
+    bool is_running = streq(json_get_string(reply, "status", ""), "running");
+    size_t held = redact_pieces(redactor_of(call), body, is_running, &pieces, task->masks);
+    if (held > 0)
+        call_note(call, "Its last %zu bytes may begin a secret, and are shown once more follows.",
+                  held);
+    json_t *streams = task->masked_facts = read_pieces(&pieces, text);
+
+    json_t *exception = json_object_get(reply, "exception");
+    redact_members(redactor_of(call), exception, SEARCH_CUT, NULL);
+    if (exception)
+        json_object_set_new(
+            streams, "exception",
+            json_pack("{s:s, s:s, s:o}", "name", json_get_string(exception, "name", ""), "message",
+                      json_get_string(exception, "message", ""), "traceback",
+                      json_incref(json_object_get(streams, "traceback")) ?: json_string("")));
+    json_object_del(streams, "traceback");
 }
 
 static const char *signal_name(const json_t *reply)
@@ -100,18 +139,8 @@ static const char *signal_name(const json_t *reply)
     return sigabbrev_np((int)MIN(json_get_count(reply, "signal", 0), NSIG));
 }
 
-static void record_facts(struct call *call, json_t *reply, json_t *streams)
+static void record_facts(struct call *call, json_t *reply)
 {
-    json_t *exception = json_object_get(reply, "exception");
-    if (exception)
-        json_object_set_new(
-            call->facts, "exception",
-            json_pack("{s:s, s:s, s:o}", "name", json_get_string(exception, "name", ""), "message",
-                      json_get_string(exception, "message", ""), "traceback",
-                      json_incref(json_object_get(streams, "traceback")) ?: json_string("")));
-    json_object_del(streams, "traceback");
-    json_object_update(call->facts, streams);
-
     json_object_set(call->facts, "status", json_object_get(reply, "status"));
     json_object_set(call->facts, "state", json_object_get(reply, "state"));
     if (task_of(call)->restarted)
@@ -160,6 +189,8 @@ static void explain_status(struct call *call, const json_t *reply, struct buffer
         explain_error(reply, line);
     else if (streq(status, "running"))
         explain_running(call, reply, line);
+    else if (streq(status, "rejected"))
+        buffer_puts(line, ": none of it ran, as the operator's --validate blocks what was found.");
     else if (streq(status, "timeout"))
         buffer_puts(line, ": it ran past timeout_s, and was stopped with every process that it "
                           "started. Raise timeout_s, or use background: true.");
@@ -170,7 +201,7 @@ static void explain_status(struct call *call, const json_t *reply, struct buffer
                       sigdescr_np((int)json_get_count(reply, "signal", 0)));
 }
 
-static void succeed(struct call *call, const json_t *reply, const struct buffer *text)
+static void succeed(struct call *call, const json_t *reply, struct buffer *text)
 {
     auto_buffer struct buffer line = { 0 };
     explain_status(call, reply, &line);
@@ -210,16 +241,14 @@ void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, cons
         call_fail(call, err);
         return;
     }
-    const char *status = json_get_string(reply, "status", "");
-    auto_buffer struct buffer text = { 0 };
-    json_auto_t *streams = read_pieces(body, &text);
-    if (!streams || !is_one_of(status, statuses, ARRAY_LEN(statuses)) ||
-        !is_one_of(json_get_string(reply, "state", ""), states, ARRAY_LEN(states))) {
+    if (!is_well_formed(reply, body)) {
         task_fail_violation(call, "sent a malformed result");
         return;
     }
-
-    record_facts(call, reply, streams);
+    const char *status = json_get_string(reply, "status", "");
+    auto_buffer struct buffer text = { 0 };
+    take_output(call, reply, body, &text);
+    record_facts(call, reply);
     if (streq(status, "running") || json_get_flag(call->args, "background") ||
         json_get_flag(reply, "left_running") || json_object_get(call->args, "process_id"))
         json_set_string(call->facts, "process_id", task_of(call)->id);

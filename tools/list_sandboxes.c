@@ -21,21 +21,20 @@ struct listing {
 
 static json_t *describe(const char *id, const json_t *record, const char *state, uint64_t idle_ms)
 {
-    return json_pack("{s:s, s:O?, s:s, s:s, s:o, s:[], s:[], s:{}}", "sandbox_id", id, "name",
+    return json_pack("{s:s, s:O?, s:s, s:s, s:o, s:[], s:[], s:o}", "sandbox_id", id, "name",
                      json_object_get(record, "name"), "backend",
                      json_get_string(record, "backend", ""), "state", state, "idle_s",
-                     json_seconds(idle_ms), "processes", "ports", "usage");
+                     json_seconds(idle_ms), "processes", "ports", "usage",
+                     usage_describe(json_object_get(record, "usage")));
 }
 
-static json_t *describe_running(const struct sandbox *box)
+static json_t *describe_running(struct sandbox *box, json_t *masks)
 {
+    meter_settle(box);
     uint64_t now = uv_now(box->registry->loop);
     json_t *entry = describe(box->id, box->record, box->paused ? "paused" : "running",
                              sandbox_is_busy(box) ? 0 : now - box->active_ms);
     json_object_set_new(entry, "ports", ports_describe(box));
-    json_t *usage = json_object_get(entry, "usage");
-    json_set_count(usage, "calls", box->calls);
-    json_object_set_new(usage, "wall_s", json_seconds(now - box->started_ms));
 
     const struct job *job;
     TAILQ_FOREACH (job, &box->jobs, link)
@@ -43,7 +42,7 @@ static json_t *describe_running(const struct sandbox *box)
                               json_pack("{s:s, s:s, s:s, s:b, s:o}", "process_id", job->id,
                                         "language", job->language, "status",
                                         job->began ? "running" : "queued", "background",
-                                        job->background, "code", json_from_text(job->summary)));
+                                        job->background, "code", job_summary(job, masks)));
     return entry;
 }
 
@@ -55,6 +54,18 @@ static void show_if_room(struct listing *listing, const struct buffer *lines)
         listing->left_out++;
 }
 
+static void show_usage(const json_t *usage, struct buffer *lines)
+{
+    buffer_printf(lines,
+                  "  used: %.0f s, CPU %.1f s, peak %.0f MB, calls %" PRIu64 ", out %" PRIu64 " B",
+                  json_get_number(usage, "wall_s", 0), json_get_number(usage, "cpu_s", 0),
+                  json_get_number(usage, "peak_memory_mb", 0), json_get_count(usage, "calls", 0),
+                  json_get_count(usage, "bytes_out", 0));
+    if (json_get_number(usage, "cost", 0) > 0)
+        buffer_printf(lines, ", cost %.4g", json_get_number(usage, "cost", 0));
+    buffer_puts(lines, "\n");
+}
+
 static void show(struct listing *listing, const json_t *entry, const char *state)
 {
     const char *id = json_get_string(entry, "sandbox_id", "");
@@ -63,6 +74,8 @@ static void show(struct listing *listing, const json_t *entry, const char *state
     buffer_printf(&lines, "%s%s%s%s: %s, idle %.0f s%s\n", id, name ? " (" : "", name ?: "",
                   name ? ")" : "", state, json_get_number(entry, "idle_s", 0),
                   streq(id, client_of(listing->call)->default_id) ? ", the default" : "");
+
+    show_usage(json_object_get(entry, "usage"), &lines);
 
     const json_t *process;
     size_t i;
@@ -87,7 +100,7 @@ static void add_running(struct listing *listing)
     TAILQ_FOREACH (box, &client->registry->sandboxes, link) {
         if (box->stop_reason != STOP_NONE || !registry_owns(client, box))
             continue;
-        json_t *entry = describe_running(box);
+        json_t *entry = describe_running(box, task_of(listing->call)->masks);
         show(listing, entry, json_get_string(entry, "state", ""));
         json_array_append_new(listing->sandboxes, entry);
     }

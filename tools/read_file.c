@@ -2,6 +2,7 @@
 
 #include "base/base64.h"
 #include "base/utf8.h"
+#include "tools/masks.h"
 #include "tools/pictures.h"
 
 /* For the first line and its note, beside the path. */
@@ -50,26 +51,48 @@ static void describe_page(struct call *call, const json_t *reply, const struct b
     }
 }
 
-static void answer_with_page(struct call *call, const char *path, const json_t *reply,
-                             const struct buffer *page)
+static size_t page_room(const struct call *call)
 {
-    auto_buffer struct buffer content = { 0 }, heading = { 0 };
-    bool binary = json_get_flag(reply, "binary");
-    if (binary)
-        base64_encode(&content, page->data, page->length);
-    else
-        utf8_append_repaired(&content, page->data, page->length);
+    return call_room(call, HEADING_ROOM + masks_note_room(call) +
+                               strlen(json_get_string(call->args, "path", "")));
+}
 
-    if (binary && utf16_has_bom(page->data, page->length))
+/* The body has the page between margins. The page is shortened if its masks need the room. */
+static void mask_page(struct call *call, const json_t *reply, const struct buffer *body,
+                      struct buffer *page, struct buffer *masked)
+{
+    bool binary = json_get_flag(reply, "binary");
+    size_t from = MIN(json_get_count(reply, "before", 0), body->length);
+    size_t to = body->length - MIN(json_get_count(reply, "after", 0), body->length - from);
+    auto_redaction struct redaction redaction = redaction_start(
+        redactor_of(call), buffer_text(body), body->length, binary ? SEARCH_BINARY : SEARCH_TEXT);
+    to = redaction_fit(&redaction, from, to, binary ? page_room(call) / 4 * 3 : page_room(call));
+    buffer_append(page, buffer_text(body) + from, to - from);
+    redaction_show(&redaction, from, to, masked, task_of(call)->masks);
+}
+
+static void answer_with_page(struct call *call, const char *path, const json_t *reply,
+                             const struct buffer *body)
+{
+    auto_buffer struct buffer page = { 0 }, masked = { 0 }, content = { 0 }, heading = { 0 };
+    bool binary = json_get_flag(reply, "binary");
+    mask_page(call, reply, body, &page, &masked);
+    if (binary)
+        base64_encode(&content, masked.data, masked.length);
+    else
+        utf8_append_repaired(&content, masked.data, masked.length);
+
+    if (binary && utf16_has_bom(page.data, page.length))
         call_note(call, "It looks like UTF-16; iconv -f UTF-16 -t UTF-8 converts it.");
     else if (binary && !json_object_get(call->args, "encoding"))
         call_note(call, "It is not UTF-8 text. Pass encoding utf8 to see what text it has.");
-    else if (!binary && content.length != page->length)
+    else if (!binary && content.length != masked.length)
         call_note(call, "Bytes that are not UTF-8 are shown as U+FFFD; base64 has them exactly.");
 
-    json_object_set_new(call->facts, "content", json_from_bytes(content.data, content.length));
+    task_of(call)->masked_facts =
+        json_pack("{s:o}", "content", json_from_bytes(content.data, content.length));
     json_set_string(call->facts, "encoding", binary ? "base64" : "utf8");
-    describe_page(call, reply, page, &heading);
+    describe_page(call, reply, &page, &heading);
     call_succeed(call, &content, "%s (%s:", path, heading.data);
 }
 
@@ -172,13 +195,14 @@ void tool_read_file(struct call *call, struct sandbox *box)
     json_t *args = json_object();
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         task_pass_argument(call, args, passed[i]);
-    size_t room = call_room(call, HEADING_ROOM + strlen(json_get_string(call->args, "path", "")));
+    size_t room = page_room(call);
     json_set_count(args, "room", room);
     json_set_flag(args, "pictures",
                   !json_object_get(args, "encoding") && !json_object_get(args, "byte_offset") &&
                       !json_object_get(args, "byte_count"));
-    task_request(call, &(struct request_spec){ .op = "read",
-                                               .args = args,
-                                               .max_reply = ENTRY_JSON_FACTOR * room + 4 * KIB,
-                                               .done = on_read });
+    task_request(
+        call, &(struct request_spec){ .op = "read",
+                                      .args = args,
+                                      .max_reply = ENTRY_JSON_FACTOR * room + 3 * PROTOCOL_MARGIN,
+                                      .done = on_read });
 }

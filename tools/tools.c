@@ -3,6 +3,8 @@
 #include "base/embedded.h"
 #include "policy/shares.h"
 #include "sandbox/pause.h"
+#include "tools/journal.h"
+#include "tools/masks.h"
 
 enum need {
     NEEDS_NOTHING,
@@ -39,11 +41,11 @@ static void on_cancel(struct call *call)
         task->cancel(task->work);
 }
 
-static void before_answer(struct call *call)
+static void note_sandbox(struct call *call)
 {
-    auto_free struct task *task = call->state;
-    if (!task->box)
-        return;
+    const struct task *task = task_of(call);
+    if (task->box->is_over_quota && !json_object_get(call->facts, "error"))
+        call_note(call, "The sandbox was stopped. %s", task->box->farewell.message);
     if (call->sink && task->box->languages && task->box->report.notice) {
         call_note(call, "%s", task->box->report.notice);
         task->box->report.notice = NULL;
@@ -53,7 +55,19 @@ static void before_answer(struct call *call)
     if (task->box->is_new && (json_get_flag(task->box->record, "temporary") ||
                               (!task->box->languages && task->box->stop_reason == STOP_QUIETLY)))
         json_object_del(call->facts, "sandbox_id"); /* it never came to be */
-    sandbox_release(task->box);
+}
+
+static void before_answer(struct call *call, struct buffer *first_line, struct buffer *body)
+{
+    auto_free struct task *task = call->state;
+    if (task->box)
+        note_sandbox(call);
+    masks_apply(call, first_line, body);
+    journal_end(call);
+    json_decref(task->masks);
+    json_decref(task->masked_facts);
+    if (task->box)
+        sandbox_release(task->box);
 }
 
 struct task *task_of(struct call *call)
@@ -80,7 +94,7 @@ void task_attach(struct call *call, struct sandbox *box)
     task->box = box;
     task->restarted = box->restarted;
     box->restarted = false;
-    box->calls++;
+    meter_count_call(box);
     sandbox_hold(box);
 
     json_set_string(call->facts, "sandbox_id", box->id);
@@ -119,7 +133,10 @@ void task_on_cancel(struct call *call, void (*cancel)(void *work), void *work)
 
 void task_progress(void *call, const char *line, size_t length)
 {
-    call_progress(call, line, length);
+    auto_buffer struct buffer text = { 0 };
+    buffer_append(&text, line, length);
+    redact_buffer(redactor_of(call), &text, SEARCH_CUT, NULL);
+    call_progress(call, buffer_text(&text), text.length);
 }
 
 static void cancel_transfer(void *transfer)
@@ -192,20 +209,46 @@ static void run_when_ready(void *ctx, const struct error *err)
     tool(call, task_of(call)->box);
 }
 
-static void invoke(struct call *call)
+/* Whoever is over a quota can still see what is running, and end it. */
+static int check_quotas(struct call *call, struct error *err)
+{
+    tool_fn *tool = ((const struct tool *)call->tool->data)->run;
+    uint64_t wait_ms;
+    if (tool == tool_kill || tool == tool_list_sandboxes ||
+        quota_admit_call(client_of(call), &wait_ms, err) == 0)
+        return 0;
+    if (err->code == ERR_LIMIT)
+        json_object_set_new(call->facts, "retry_after_s", json_seconds(wait_ms));
+    return -1;
+}
+
+static int admit(struct call *call, struct error *err)
+{
+    enum need need = ((const struct tool *)call->tool->data)->need;
+    if (check_quotas(call, err) < 0)
+        return -1;
+    return need == NEEDS_NOTHING || task_open_sandbox(call, need != NEEDS_EXISTING_SANDBOX, err)
+               ? 0
+               : -1;
+}
+
+static void invoke(struct call *call, const struct error *refusal)
 {
     const struct tool *tool = call->tool->data;
     struct task *task = xmalloc(sizeof *task);
-    *task = (struct task){ .call = call };
+    *task = (struct task){ .call = call, .masks = json_object() };
     call->state = task;
     call->cancel = on_cancel;
     call->before_answer = before_answer;
 
     struct error err;
-    if (tool->need != NEEDS_NOTHING &&
-        !task_open_sandbox(call, tool->need != NEEDS_EXISTING_SANDBOX, &err))
-        call_fail(call, &err);
-    else if (task->box && (sandbox_holds_calls(task->box) || tool->need == NEEDS_READY_SANDBOX))
+    journal_open(call);
+    if (refusal || admit(call, &err) < 0) {
+        call_fail(call, refusal ?: &err);
+        return;
+    }
+    journal_begin(call);
+    if (task->box && (sandbox_holds_calls(task->box) || tool->need == NEEDS_READY_SANDBOX))
         sandbox_when_ready(task->box, run_when_ready, call);
     else
         tool->run(call, task->box);

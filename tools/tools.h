@@ -27,6 +27,10 @@ struct task {
     bool restarted, resumed;
     char id[ID_SIZE]; /* of the job, or of the sandbox that is being killed */
     struct stop_watcher stop_watcher;
+
+    json_t *masks;        /* how many of each kind the text has */
+    json_t *masked_facts; /* set by a tool that has masked its body itself, and these with it */
+    json_t *entry;        /* in the audit log, or NULL */
 };
 
 struct task *task_of(struct call *call);
@@ -34,6 +38,11 @@ struct task *task_of(struct call *call);
 static inline struct client *client_of(const struct call *call)
 {
     return call->peer->client;
+}
+
+static inline const struct redactor *redactor_of(const struct call *call)
+{
+    return client_of(call)->registry->options.redactor;
 }
 
 /* The call is about this sandbox: it keeps it from being idle, and its result names it. */

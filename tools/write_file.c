@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "base/base64.h"
-#include "tools/tools.h"
+#include "tools/masks.h"
 
 static void on_written(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
@@ -40,6 +40,59 @@ static int read_content(const struct call *call, struct buffer *content, struct 
     return 0;
 }
 
+static void write_content(struct call *call, struct buffer *content)
+{
+    json_t *args = json_object();
+    task_pass_argument(call, args, "path");
+    task_pass_argument(call, args, "append");
+    task_pass_argument(call, args, "executable");
+    masks_note_written(call, content);
+    task_request(call, &(struct request_spec){
+                           .op = "write", .args = args, .body = content, .done = on_written });
+}
+
+/* If the file cannot be read for a cause of its own, the write makes it or tells of that. */
+static int check_old(struct call *call, const struct buffer *old, const struct error *failure,
+                     struct buffer *content, struct error *err)
+{
+    if (failure && failure->code == ERR_LIMIT)
+        return fail(err, ERR_LIMIT, TOO_LONG_TO_CHECK);
+    if (failure && (failure->code == ERR_UNAVAILABLE || !call->sink))
+        return fail(err, failure->code, "%s", failure->message);
+    return read_content(call, content, err) < 0 ? -1
+                                                : masks_check_replacement(call, old, content, err);
+}
+
+static void on_old_read(void *ctx, json_t *reply, const struct buffer *old,
+                        const struct error *failure)
+{
+    struct call *call = ctx;
+    struct sandbox *box = task_of(call)->box;
+    struct error err;
+    auto_buffer struct buffer content = { 0 };
+    sandbox_hold(box);
+    if (check_old(call, old, failure, &content, &err) < 0)
+        call_fail(call, &err);
+    else
+        write_content(call, &content);
+    sandbox_admit_calls(box);
+    sandbox_release(box);
+}
+
+static void read_old(void *ctx, const struct error *err)
+{
+    struct call *call = ctx;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    json_t *args = json_pack("{s:i}", "whole", (int)MAX_CHECKED);
+    task_pass_argument(call, args, "path");
+    task_request(call,
+                 &(struct request_spec){
+                     .op = "read", .args = args, .max_reply = MAX_CHECKED, .done = on_old_read });
+}
+
 void tool_write_file(struct call *call, struct sandbox *box)
 {
     struct error err;
@@ -48,11 +101,9 @@ void tool_write_file(struct call *call, struct sandbox *box)
         call_fail(call, &err);
         return;
     }
-
-    json_t *args = json_object();
-    task_pass_argument(call, args, "path");
-    task_pass_argument(call, args, "append");
-    task_pass_argument(call, args, "executable");
-    task_request(call, &(struct request_spec){
-                           .op = "write", .args = args, .body = &content, .done = on_written });
+    json_auto_t *masks = masks_in(call, &content);
+    if (json_object_size(masks) > 0 && !json_get_flag(call->args, "append"))
+        sandbox_take_turn(box, read_old, call); /* later calls are not to overtake the write */
+    else
+        write_content(call, &content);
 }

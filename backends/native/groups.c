@@ -80,6 +80,16 @@ static bool is_first_of_its_hierarchy(const struct groups *groups, size_t contro
     return true;
 }
 
+/* Version 1 has one only where cpuacct shares the hierarchy. The agent can do without. */
+static void hand_cpu_count(const struct groups *groups, const struct hierarchies *hierarchies,
+                           struct handover *handover)
+{
+    enum controller counting = groups->paths[CONTROLLER_CPU] ? CONTROLLER_CPU : CONTROLLER_PIDS;
+    const char *file = hierarchies->of[counting].unified ? "cpu.stat" : "cpuacct.usage";
+    if (groups->paths[counting])
+        handover_add(handover, "--cpu-count", open_in(groups->paths[counting], file, O_RDONLY));
+}
+
 static int make_all(struct groups *groups, const struct hierarchies *hierarchies,
                     const struct limits *limits, struct handover *handover)
 {
@@ -101,6 +111,7 @@ static int make_all(struct groups *groups, const struct hierarchies *hierarchies
                           open_in(group, controls[i].files[unified], controls[i].flags)) < 0))
             return -1;
     }
+    hand_cpu_count(groups, hierarchies, handover);
     return 0;
 }
 

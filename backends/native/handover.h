@@ -3,7 +3,7 @@
 
 #include <stddef.h>
 
-#define MAX_HANDED 12
+#define MAX_HANDED 13
 
 /* All zeroes is an empty one. */
 struct handover {

@@ -27,6 +27,14 @@ static inline uint64_t ms_since(uint64_t wall_ms)
     return now > wall_ms ? now - wall_ms : 0;
 }
 
+#define DAY_MS ((uint64_t)86400 * 1000)
+
+/* Days since 1970, in UTC. */
+static inline uint64_t today(void)
+{
+    return clock_ms(CLOCK_REALTIME) / DAY_MS;
+}
+
 /* Never rounds a time down to 0, which means "none". */
 static inline uint64_t seconds_to_ms(double seconds)
 {

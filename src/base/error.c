@@ -57,16 +57,31 @@ enum error_code error_code_for_errno(int number)
     }
 }
 
-/* How many bytes here a terminal would obey: a C0 or C1 control, or a change of direction. */
+/* How many bytes here a terminal would obey: a control, a line break or a change of direction. */
 static size_t control_length(const unsigned char *at)
 {
     if (at[0] < ' ' || at[0] == 0x7f)
         return 1;
     if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0)
         return 2;
-    bool overrides = at[0] == 0xe2 && at[1] == 0x80 && at[2] >= 0xaa && at[2] <= 0xae;
+    bool overrides = at[0] == 0xe2 && at[1] == 0x80 && at[2] >= 0xa8 && at[2] <= 0xae;
     bool isolates = at[0] == 0xe2 && at[1] == 0x81 && at[2] >= 0xa6 && at[2] <= 0xa9;
     return overrides || isolates ? 3 : 0;
+}
+
+void make_inert(char *text)
+{
+    for (char *at = text; *at; at++)
+        memset(at, *at == '\n' ? ' ' : '?', control_length((unsigned char *)at));
+}
+
+static void (*log_filter)(const void *ctx, char *line, size_t size);
+static const void *log_filter_ctx;
+
+void log_set_filter(void (*filter)(const void *ctx, char *line, size_t size), const void *ctx)
+{
+    log_filter = filter;
+    log_filter_ctx = ctx;
 }
 
 /* Parts of it may come from a sandbox. */
@@ -77,7 +92,8 @@ void log_line(const char *format, ...)
     va_start(args, format);
     vsnprintf(line, sizeof line, format, args);
     va_end(args);
-    for (char *at = line; *at; at++)
-        memset(at, *at == '\n' ? ' ' : '?', control_length((unsigned char *)at));
+    if (log_filter)
+        log_filter(log_filter_ctx, line, sizeof line);
+    make_inert(line);
     fprintf(stderr, "sandpit: %s\n", line);
 }

@@ -1,6 +1,8 @@
 /* An error is a value: set where the cause is known, passed up, shown at the top. */
 #pragma once
 
+#include <stddef.h>
+
 /* These numbers cross the wire. */
 enum error_code {
     ERR_INVALID_ARGUMENT = 1,
@@ -34,5 +36,11 @@ const char *error_code_name(enum error_code code);
 /* The code that best describes a failed file operation. */
 enum error_code error_code_for_errno(int number);
 
+/* Replaces newlines, and whatever else a terminal would obey. */
+void make_inert(char *text);
+
 /* One line on stderr, for the operator. */
 PRINTF_LIKE(1) void log_line(const char *format, ...);
+
+/* From now on, each line passes through this first, on any thread. It may be NULL. */
+void log_set_filter(void (*filter)(const void *ctx, char *line, size_t size), const void *ctx);

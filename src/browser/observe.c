@@ -87,11 +87,13 @@ static void append_value(struct buffer *text, const json_t *remote)
         json_append_dump(text, value);
     else if (!is_plain)
         buffer_puts(text, "undefined");
-    for (size_t i = 0; is_plain && i < MIN(json_array_size(members), 8); i++)
-        buffer_printf(text, "%s%.40s: %.80s%s", i ? ", " : "{",
-                      json_get_string(json_array_get(members, i), "name", ""),
-                      json_get_string(json_array_get(members, i), "value", ""),
+    for (size_t i = 0; is_plain && i < MIN(json_array_size(members), 8); i++) {
+        const json_t *member = json_array_get(members, i);
+        const char *shown = json_get_string(member, "value", "");
+        buffer_printf(text, "%s%.40s: %.80s%s%s", i ? ", " : "{",
+                      json_get_string(member, "name", ""), shown, strlen(shown) > 80 ? "…" : "",
                       i + 1 == json_array_size(members) ? "}" : "");
+    }
 }
 
 static void on_exception(struct observations *seen, json_t *params)

@@ -1,99 +1,45 @@
-/* `sandpit audit`: the log of connections, as a table or as JSON lines. */
-#include <ctype.h>
+/* `sandpit audit`: the log, as a table or as JSON lines. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/clock.h"
 #include "cli/commands.h"
+#include "cli/query.h"
+
+#define FOLLOW_EVERY_MS 100
 
 struct view {
     bool json, has_host;
+    json_t *filter;
     struct host_rule host;
     size_t shown;
 };
 
-/* "90s", "10m", "2 hours" or "7d". */
-static bool parse_age(const char *text, int64_t *time_us)
+/* Any start of one of the words will do. */
+static int add_word(json_t *filter, const char *key, const char *text, const char *const words[3],
+                    struct error *err)
 {
-    static const struct {
-        const char *name;
-        double seconds;
-    } units[] = { { "seconds", 1 },
-                  { "minutes", 60 },
-                  { "hours", 3600 },
-                  { "days", 86400 },
-                  { "weeks", 604800 } };
-    char *unit;
-    double amount = strtod(text, &unit), now = ms_to_seconds(clock_ms(CLOCK_REALTIME));
-    if (!isdigit((unsigned char)*text))
-        return false;
-    unit += strspn(unit, " ");
-    for (size_t i = 0; *unit && i < ARRAY_LEN(units); i++) {
-        if (strncasecmp(units[i].name, unit, strlen(unit)) == 0) {
-            *time_us = (int64_t)(MAX(now - amount * units[i].seconds, 0) * 1e6);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* ISO 8601, to any precision from the day on. With no zone it is local time. */
-static bool parse_date(const char *text, int64_t *time_us)
-{
-    struct tm parts = { .tm_isdst = -1 }, zone = { 0 };
-    double seconds = 0;
-    char *rest = strptime(text, "%Y-%m-%d", &parts);
-    if (rest && (*rest == 'T' || *rest == ' '))
-        rest = strptime(rest + 1, "%H:%M", &parts);
-    if (rest && *rest == ':' && isdigit((unsigned char)rest[1]))
-        seconds = strtod(rest + 1, &rest);
-    bool has_zone = rest && *rest;
-    if (has_zone)
-        rest = strptime(rest, "%z", &zone);
-    if (!rest || *rest || seconds >= 61)
-        return false;
-    time_t minute = has_zone ? timegm(&parts) - zone.tm_gmtoff : mktime(&parts);
-    *time_us = minute * 1000000 + (int64_t)(seconds * 1e6 + 0.5);
-    return true;
-}
-
-static int add_time(json_t *filter, const char *key, const char *text, struct error *err)
-{
-    int64_t time_us;
-    if (!text)
-        return 0;
-    if (!parse_date(text, &time_us) && !parse_age(text, &time_us))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%.60s' is no time. Give an age such as 10m, 2h or 7d, or a date such as "
-                    "2026-01-31 or 2026-01-31T14:00Z.",
-                    text);
-    return json_object_set_new(filter, key, json_integer(time_us));
-}
-
-static int add_verdict(json_t *filter, const char *text, struct error *err)
-{
-    static const char *const verdicts[] = { "allowed", "denied", "failed" };
-    for (size_t i = 0; text && i < ARRAY_LEN(verdicts); i++)
-        if (*text && strncasecmp(verdicts[i], text, strlen(text)) == 0)
-            return json_object_set_new(filter, "verdict", json_string(verdicts[i]));
-    return text ? fail(err, ERR_INVALID_ARGUMENT,
-                       "--verdict takes allowed, denied or failed, not '%.60s'.", text)
+    for (size_t i = 0; text && i < 3; i++)
+        if (*text && strncasecmp(words[i], text, strlen(text)) == 0)
+            return json_object_set_new(filter, key, json_string(words[i]));
+    return text ? fail(err, ERR_INVALID_ARGUMENT, "--%s takes %s, %s or %s, not '%.60s'.", key,
+                       words[0], words[1], words[2], text)
                 : 0;
 }
 
-static int read_filter(const struct audit_filter *asked, json_t *filter, struct view *view,
-                       struct error *err)
+static int read_filter(const struct query *asked, struct view *view, struct error *err)
 {
+    static const char *const verdicts[] = { "allowed", "denied", "failed" };
+    static const char *const kinds[] = { "call", "lifecycle", "egress" };
     if (asked->sandbox)
-        json_set_string(filter, "sandbox", asked->sandbox);
+        json_set_string(view->filter, "sandbox", asked->sandbox);
     view->has_host = asked->host;
     if ((asked->host && host_rule_parse(asked->host, &view->host, err) < 0) ||
-        add_verdict(filter, asked->verdict, err) < 0 ||
-        add_time(filter, "since_us", asked->since, err) < 0)
+        add_word(view->filter, "verdict", asked->verdict, verdicts, err) < 0 ||
+        add_word(view->filter, "kind", asked->kind, kinds, err) < 0)
         return -1;
     view->host.public_only = false;
-    return add_time(filter, "until_us", asked->until, err);
+    return query_read_filter(asked, false, view->filter, err);
 }
 
 static bool is_of_host(const struct view *view, const json_t *entry, const char *key)
@@ -110,35 +56,90 @@ static bool is_of_host(const struct view *view, const json_t *entry, const char 
            host_rule_parse(name, &single, &err) == 0 && host_rule_covers(&view->host, &single);
 }
 
-/* The database can be edited, and a terminal would obey what is in it. */
-static void print_cell(const char *text, int width)
+static bool is_kind(const json_t *entry, const char *kind)
 {
-    for (text = text && *text ? text : "-"; *text; text++, width--)
-        putchar(isprint((unsigned char)*text) ? *text : '?');
-    printf("%*s", MAX(width, 0), "");
+    return streq(json_get_string(entry, "kind", ""), kind);
+}
+
+static void print_json(json_t *entry, const char *time)
+{
+    const char *own =
+        is_kind(entry, "egress") ? "host port address verdict rule bytes_out bytes_in"
+        : is_kind(entry, "call")
+            ? "tool detail process_id outcome duration_ms code_sha256 code findings masked"
+            : "event";
+    auto_free char *keys = xasprintf("kind sandbox_id name principal %s reason", own);
+    json_auto_t *line = json_pack("{s:s}", "time", time);
+    double took_us = json_get_number(entry, "duration_us", -1);
+    json_object_set_new(entry, "duration_ms",
+                        took_us < 0 ? json_null() : json_real(took_us / 1000));
+    for (char *rest = keys, *key; (key = strsep(&rest, " "));)
+        json_object_set(line, key, json_object_get(entry, key));
+    json_dumpf(line, stdout, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(15));
+    putchar('\n');
+}
+
+static void append_member(struct buffer *details, const json_t *entry, const char *label,
+                          const char *key)
+{
+    if (json_get_string(entry, key, NULL))
+        buffer_printf(details, "%s%s%s", details->length ? ", " : "", label,
+                      json_get_string(entry, key, ""));
+}
+
+static void describe_connection(const json_t *entry, struct buffer *details)
+{
+    int port = (int)json_get_count(entry, "port", 0);
+    buffer_printf(details, "%s%s%.0d", json_get_string(entry, "host", ""), port ? ":" : "", port);
+    append_member(details, entry, "at ", "address");
+    append_member(details, entry, "rule ", "rule");
+    if (json_get_count(entry, "bytes_out", 0) + json_get_count(entry, "bytes_in", 0) > 0)
+        buffer_printf(details, ", %" PRIu64 " B out, %" PRIu64 " B in",
+                      json_get_count(entry, "bytes_out", 0), json_get_count(entry, "bytes_in", 0));
+}
+
+static void describe_call(const json_t *entry, struct buffer *details)
+{
+    if (json_get_string(entry, "outcome", NULL))
+        buffer_printf(details, "%.1f ms", json_get_number(entry, "duration_us", 0) / 1000);
+    if (json_get_string(entry, "code_sha256", NULL))
+        buffer_printf(details, "%ssha256 %.12s", details->length ? ", " : "",
+                      json_get_string(entry, "code_sha256", ""));
+    append_member(details, entry, "found ", "findings");
+    append_member(details, entry, "", "process_id");
+    append_member(details, entry, "", "detail");
+}
+
+static void print_cells(const char *const cells[static 6])
+{
+    static const int widths[] = { 24, 9, 13, 14, 10, 0 };
+    for (size_t i = 0; i < ARRAY_LEN(widths); i++) {
+        query_print_cell(cells[i], widths[i]);
+        putchar(widths[i] ? ' ' : '\n');
+    }
 }
 
 static void print_row(const json_t *entry, const char *time)
 {
-    auto_free char *host = xasprintf("%s%s%.0d", json_get_string(entry, "host", ""),
-                                     json_get_count(entry, "port", 0) ? ":" : "",
-                                     (int)json_get_count(entry, "port", 0));
-    const char *const cells[] = {
+    auto_buffer struct buffer details = { 0 };
+    bool is_call = is_kind(entry, "call"), is_connection = is_kind(entry, "egress");
+    if (is_connection)
+        describe_connection(entry, &details);
+    if (is_call)
+        describe_call(entry, &details);
+    append_member(&details, entry, "", "reason");
+    print_cells((const char *[]){
         time,
+        json_get_string(entry, "principal", NULL),
         json_get_string(entry, "name", json_get_string(entry, "sandbox_id", NULL)),
-        json_get_string(entry, "verdict", NULL),
-        host,
-        json_get_string(entry, "address", NULL),
-    };
-    static const int widths[] = { 24, 13, 7, 28, 15 };
-    for (size_t i = 0; i < ARRAY_LEN(cells); i++) {
-        print_cell(cells[i], widths[i]);
-        putchar(' ');
-    }
-    printf("%9" PRIu64 " %11" PRIu64 " ", json_get_count(entry, "bytes_out", 0),
-           json_get_count(entry, "bytes_in", 0));
-    print_cell(json_get_string(entry, "reason", json_get_string(entry, "rule", NULL)), 0);
-    putchar('\n');
+        json_get_string(entry, "tool", is_connection ? "connection" : "sandbox"),
+        json_get_string(entry,
+                        is_call         ? "outcome"
+                        : is_connection ? "verdict"
+                                        : "event",
+                        "begun"),
+        details.data,
+    });
 }
 
 static void show(void *ctx, json_t *entry)
@@ -152,44 +153,45 @@ static void show(void *ctx, json_t *entry)
     strftime(whole, sizeof whole, "%FT%T", gmtime_r(&(time_t){ (time_t)(time_ms / 1000) }, &parts));
     auto_free char *time = xasprintf("%s.%03dZ", whole, (int)(time_ms % 1000));
 
-    if (view->json) {
-        json_auto_t *line = json_pack("{s:s, s:s}", "time", time, "kind", "egress");
-        json_object_del(entry, "time_us");
-        json_object_update(line, entry);
-        json_dumpf(line, stdout, JSON_ENSURE_ASCII);
-        putchar('\n');
-        return;
-    }
-    if (view->shown++ == 0)
-        printf("%-24s %-13s %-7s %-28s %-15s %9s %11s RULE OR REASON\n", "TIME", "SANDBOX",
-               "VERDICT", "HOST", "ADDRESS", "OUT", "IN");
-    print_row(entry, time);
+    if (!view->json && view->shown++ == 0)
+        print_cells(
+            (const char *[]){ "TIME", "PRINCIPAL", "SANDBOX", "WHAT", "OUTCOME", "DETAILS" });
+    if (view->json)
+        print_json(entry, time);
+    else
+        print_row(entry, time);
+}
+
+static int follow(void *ctx, struct logbook *book, struct error *err)
+{
+    struct view *view = ctx;
+    do {
+        if (logbook_follow(book, view->filter, show, view, err) < 0)
+            return -1;
+        fflush(stdout);
+        usleep(FOLLOW_EVERY_MS * 1000);
+    } while (logbook_collect(book, err) == 0);
+    return -1;
+}
+
+static int list(void *ctx, struct logbook *book, struct error *err)
+{
+    struct view *view = ctx;
+    if (logbook_entries(book, view->filter, show, view, err) < 0)
+        return -1;
+    if (!view->json && view->shown == 0)
+        printf("Nothing in the log matches.\n");
+    return 0;
 }
 
 int command_audit(const struct settings *settings)
 {
     struct error err;
-    struct view view = { .json = settings->json };
     json_auto_t *filter = json_object();
-    if (read_filter(&settings->audit, filter, &view, &err) < 0) {
+    struct view view = { .json = settings->json, .filter = filter };
+    if (read_filter(&settings->query, &view, &err) < 0) {
         log_line("%s", err.message);
         return EXIT_USAGE;
     }
-    signal(SIGPIPE, SIG_DFL); /* for `| head` */
-    struct store store;
-    if (access(settings->registry.state_dir, F_OK) < 0) {
-        log_line("There is no state folder at %s: %m. Give the --state-dir that the server has.",
-                 settings->registry.state_dir);
-        return 1;
-    }
-    int result = store_open(&store, settings->registry.state_dir, &err);
-    if (result == 0) {
-        result = audit_query(&store, filter, show, &view, &err);
-        store_close(&store);
-    }
-    if (result < 0)
-        log_line("%s", err.message);
-    else if (!view.json && view.shown == 0)
-        printf("No connection in the log matches.\n");
-    return result < 0;
+    return query_run(settings, settings->query.follow ? follow : list, &view);
 }

@@ -26,8 +26,10 @@ static const struct command {
       "sandpit config cursor --require-id" },
     { "ls", FOR_LS, command_ls, "", "List the sandboxes and snapshots in the state folder.",
       "sandpit ls --json" },
-    { "audit", FOR_AUDIT, command_audit, "", "Show the log of connections that code has tried.",
+    { "audit", FOR_AUDIT, command_audit, "", "Show the log of calls, sandboxes and connections.",
       "sandpit audit --verdict denied --since 1h" },
+    { "usage", FOR_USAGE, command_usage, "", "Sum what sandboxes have used, and what it has cost.",
+      "sandpit usage --by principal --since 30d" },
     { "gc", FOR_GC, command_gc, "",
       "Remove what is past the retention time, and what killed servers left.",
       "sandpit gc --retention 3600" },
@@ -59,7 +61,7 @@ static void print_overview(void)
     for (size_t i = 0; i < ARRAY_LEN(commands); i++)
         printf("  %-8s %s\n", commands[i].name, commands[i].summary);
     printf("\nFlags of serve:\n");
-    settings_print_flags(FOR_SERVE);
+    flags_print(FOR_SERVE);
     printf("\n`sandpit COMMAND --help` tells more, and `sandpit --version` gives the version.\n");
 }
 
@@ -67,7 +69,7 @@ static void print_help(const struct command *command)
 {
     printf("%s\n\nUsage: sandpit %s [FLAGS]%s\n\nFlags:\n", command->summary, command->name,
            command->operands);
-    settings_print_flags(command->bit);
+    flags_print(command->bit);
     printf("\nExample:\n  %s\n", command->example);
 }
 

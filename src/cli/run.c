@@ -6,11 +6,14 @@
 #include "cli/commands.h"
 #include "cli/script.h"
 #include "sandbox/job.h"
+#include "tools/findings.h"
+#include "tools/journal.h"
 #include "tools/network.h"
 
 /* As timeout(1) has them. */
 #define EXIT_TIMED_OUT 124
 #define EXIT_NOT_RUN 125
+#define EXIT_REJECTED 126
 
 struct run {
     struct registry registry;
@@ -18,6 +21,7 @@ struct run {
     char job[ID_SIZE];
     struct request *request; /* NULL once it has been answered */
     struct inlet *input;
+    json_t *entry; /* in the audit log, or NULL */
     int exit_code;
     bool quitting;
 
@@ -101,6 +105,10 @@ static int exit_code_of(const json_t *reply)
         log_line("The code ran past --timeout, and was stopped.");
         return EXIT_TIMED_OUT;
     }
+    if (streq(status, "rejected")) {
+        log_line("None of the code ran, as --validate blocks what was found.");
+        return EXIT_REJECTED;
+    }
     if (streq(status, "out_of_memory"))
         log_line("The code passed --memory-mb, and was killed.");
     else if (streq(status, "crashed"))
@@ -113,10 +121,32 @@ static int exit_code_of(const json_t *reply)
     return (int)(json_get_count(reply, "exit_code", EXIT_TIMED_OUT) & 0xff);
 }
 
+static void log_lines(struct buffer *lines)
+{
+    for (char *rest = lines->data, *line; (line = strsep(&rest, "\n")) && *line;)
+        log_line("%s", line);
+}
+
+static void report(struct run *run, const json_t *reply, const struct error *err)
+{
+    auto_buffer struct buffer lines = { 0 };
+    json_auto_t *findings = findings_explain(reply, &lines);
+    log_lines(&lines);
+    if (!run->entry)
+        return;
+    auto_free char *status = xstrndup(json_get_string(reply, "status", ""), ID_SIZE);
+    journal_add_findings(run->entry, findings);
+    audit_end(&run->registry.audit, run->entry,
+              run->quitting ? "cancelled"
+              : err         ? error_code_name(err->code)
+                            : status);
+}
+
 static void on_ended(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct run *run = ctx;
     run->request = NULL;
+    report(run, reply, err);
     if (err && !run->quitting)
         log_line("%s", err->message);
     if (!run->quitting)
@@ -154,6 +184,21 @@ static void on_signal(uv_signal_t *handle, int number)
     quit(run, 128 + number);
 }
 
+static void log_start(struct run *run, const struct job_spec *job)
+{
+    struct audit *audit = &run->registry.audit;
+    meter_count_call(run->box);
+    run->entry = audit_new_entry(audit, "call", LOCAL_PRINCIPAL);
+    if (!run->entry)
+        return;
+    json_auto_t *code = json_stringn_nocheck(job->code, job->code_length);
+    json_object_update_new(run->entry,
+                           json_pack("{s:s, s:s, s:s+}", "sandbox_id", run->box->id, "tool", "run",
+                                     "detail", "language=", job->language));
+    audit_add_code(audit, run->entry, code);
+    audit_begin(audit, run->entry);
+}
+
 static int start(struct run *run, const struct job_spec *job, struct error *err)
 {
     static const struct inlet_events input_events = { .read = on_input };
@@ -172,6 +217,7 @@ static int start(struct run *run, const struct job_spec *job, struct error *err)
     if (job_prepare(run->box, job, &spec, run->job, err) < 0)
         return -1;
     json_incref(args);
+    log_start(run, job);
     run->request = sandbox_request(run->box, &spec);
     run->input = inlet_open(run->registry.loop, STDIN_FILENO, &input_events, run);
     return 0;
@@ -181,8 +227,7 @@ static void report_incidents(struct run *run)
 {
     auto_buffer struct buffer lines = { 0 };
     json_decref(network_explain(egress_take_incidents(run->box, run->job), &lines));
-    for (char *rest = lines.data, *line; (line = strsep(&rest, "\n")) && *line;)
-        log_line("%s", line);
+    log_lines(&lines);
 }
 
 int command_run(const struct settings *settings)
@@ -216,6 +261,7 @@ int command_run(const struct settings *settings)
     }
     quit_signals_close(&signals);
     registry_free(&run.registry);
+    json_decref(run.entry);
     buffer_clear(&run.received);
     buffer_clear(&run.printing);
     return run.exit_code;

@@ -1,29 +1,24 @@
-/* The flags, as one table that parsing, --help and `sandpit config` all read. */
+/* What the flags and the config file ask for. */
 #pragma once
 
+#include "cli/flags.h"
 #include "sandbox/registry.h"
-
-/* Which commands take a flag. */
-enum {
-    FOR_SERVE = 1 << 0,
-    FOR_RUN = 1 << 1,
-    FOR_DOCTOR = 1 << 2,
-    FOR_CONFIG = 1 << 3,
-    FOR_LS = 1 << 4,
-    FOR_GC = 1 << 5,
-    FOR_AUDIT = 1 << 6,
-};
 
 struct settings {
     struct registry_options registry;
     struct policy_flags policy_flags;
     struct policy policy;
     bool require_id, json, help;
-    const char *language, *code;
+    const char *config, *language, *code;
     uint64_t timeout_ms;
-    struct audit_filter {
-        const char *sandbox, *host, *verdict, *since, *until;
-    } audit;
+    enum redaction_level redaction;
+    struct redactor *redactor;
+    json_t *patterns, *prices;
+    struct query {
+        const char *kind, *principal, *sandbox, *host, *verdict, *since, *until;
+        unsigned by;
+        bool follow;
+    } query;
 
     const char *operand; /* the one word that is not a flag, or NULL */
     json_t *flags;       /* the flags as given, tidied, as an array of words */
@@ -33,5 +28,3 @@ struct settings {
 /* `argv` starts after the command, and ends with NULL. */
 int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err);
 void settings_clear(struct settings *settings);
-
-void settings_print_flags(unsigned command);

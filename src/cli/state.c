@@ -95,10 +95,20 @@ int command_gc(const struct settings *settings)
     struct store store;
     if (!open_store(&store, settings))
         return 1;
-    struct janitor janitor = { .store = &store,
-                               .retention_ms = settings->registry.retention_ms,
-                               .tidy = settings->registry.backend->tidy };
+    const struct registry_options *options = &settings->registry;
+    uv_loop_t *loop = uv_default_loop();
+    struct audit audit;
+    struct janitor janitor;
+    audit_init(&audit, loop, &store,
+               &(struct audit_options){ .level = options->audit_level,
+                                        .retention_ms = options->retention_ms });
+    janitor_init(&janitor, loop, &store, options->retention_ms, options->backend->tidy, &audit);
     janitor_do_round(&janitor);
+    audit_collect(&audit);
+    janitor_close(&janitor);
+    audit_wind_down(&audit);
+    uv_run(loop, UV_RUN_DEFAULT);
+    audit_close(&audit);
     store_close(&store);
     printf("Removed: %zu sandboxes, %zu snapshots, %zu leftovers of killed servers.\n",
            janitor.removed.sandboxes, janitor.removed.snapshots, janitor.removed.strays);

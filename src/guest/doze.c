@@ -9,14 +9,14 @@
 /* The pids that were sent SIGSTOP. */
 static struct buffer dozing;
 
-struct inspection {
+struct roll_call {
     bool all_rest, all_stopped;
     struct buffer pids;
 };
 
 static void inspect(pid_t pid, void *ctx)
 {
-    struct inspection *found = ctx;
+    struct roll_call *found = ctx;
     struct process_status status = { 0 };
     found->all_rest = found->all_rest && (lane_is_resting(pid) || standby_has_pid(pid)) &&
                       process_inspect(pid, &status) && status.threads == 1 &&
@@ -34,7 +34,7 @@ static void signal_dozing(int number)
 
 bool doze_try(void)
 {
-    struct inspection found = { .all_rest = !job_any(), .all_stopped = true };
+    struct roll_call found = { .all_rest = !job_any(), .all_stopped = true };
     if (found.all_rest)
         process_descendants(inspect, &found);
     auto_buffer struct buffer pids = found.pids;

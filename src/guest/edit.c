@@ -66,6 +66,15 @@ static void prepare(struct edit *edit, const struct buffer *body, size_t old_len
     take_text(edit, &edit->new, new, new_length);
 }
 
+/* It ends between words, as part of a secret would not be known for one. */
+static int quoted_length(const char *text)
+{
+    size_t length = utf8_fit_start(text, strlen(text), MAX_QUOTED);
+    while (length > 0 && text[length] && !strchr(" \t\n,;\"'", text[length]))
+        length--;
+    return (int)length;
+}
+
 /* Points at where the old text's first line is, indentation aside: the usual mistake is close by.
  */
 static int fail_as_absent(const struct edit *edit, struct error *err)
@@ -78,19 +87,19 @@ static int fail_as_absent(const struct edit *edit, struct error *err)
     const char *near = length ? memmem(text, edit->text.length, first, length) : NULL;
     if (!near)
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "old_text was not found in %.400s, so nothing was changed.%s Read the file "
-                    "again and copy the text exactly.",
+                    EDIT_ABSENT " in %.400s, so nothing was changed.%s Read the file "
+                                "again and copy the text exactly.",
                     edit->path,
                     utf8_is_valid(text, edit->text.length) ? "" : " The file is not UTF-8.");
 
     while (near > text && near[-1] != '\n')
         near--;
     return fail(err, ERR_INVALID_ARGUMENT,
-                "old_text was not found in %.400s, so nothing was changed. Its first line is at "
+                EDIT_ABSENT
+                " in %.400s, so nothing was changed. Its first line is at "
                 "line %zu, but the spacing or a later line differs. Copy the text exactly; from "
                 "there the file reads:\n%.*s",
-                edit->path, line_at(edit, near),
-                (int)utf8_fit_start(near, strlen(near), MAX_QUOTED), near);
+                edit->path, line_at(edit, near), quoted_length(near), near);
 }
 
 /* Matches that overlap count, since either could be the one meant. */

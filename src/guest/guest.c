@@ -20,6 +20,7 @@ struct guest guest = {
     .files = -1,
     .oom_count = -1,
     .pids_count = -1,
+    .cpu_count = -1,
 };
 
 /* For what the back end and the user leave unset. */
@@ -129,6 +130,10 @@ static void set_environment(json_t *asked)
 static void take_settings(const json_t *args)
 {
     guest.max_output = json_get_count(args, "max_output", 24000);
+    guest.margin = json_get_flag(args, "margins") ? PROTOCOL_MARGIN : 0;
+    guest.validation.is_on = json_get_flag(args, "validate");
+    guest.validation.blocks = json_get_flag(args, "block");
+    guest.validation.skipped = (unsigned)json_get_count(args, "skipped_rules", 0);
     guest.standby = json_get_flag(args, "standby");
     guest.limits.memory = json_get_count(args, "memory_mb", 0) * MIB;
     guest.limits.disk = json_get_count(args, "disk_mb", 0) * MIB;

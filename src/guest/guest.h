@@ -13,7 +13,12 @@ extern struct guest {
     const char *runtime;  /* drivers and cells; it need not */
     const char *chromium; /* NULL to search PATH */
     size_t max_output;
+    size_t margin; /* how much the server needs to see on each side of a cut, to find secrets */
     bool standby;
+    struct {
+        bool is_on, blocks;
+        unsigned skipped; /* as struct findings has it */
+    } validation;
     bool has_network; /* its loopback is the sandbox's own, for the agent to serve on */
     struct {
         uint64_t memory, disk; /* in bytes; each is 0 for none */
@@ -22,8 +27,8 @@ extern struct guest {
     } limits;
 
     /* From the back end, or -1: the folder that holds all of the sandbox's own, and the files in
-     * which its cgroups count kills for memory and forks that they refused. */
-    int files, oom_count, pids_count;
+     * which its cgroups count kills for memory, forks that they refused, and CPU time. */
+    int files, oom_count, pids_count, cpu_count;
     char **environment; /* for children */
 } guest;
 

@@ -177,6 +177,9 @@ static void take_line(struct interpreter *interpreter, char *line)
         interpreter->events->started(interpreter->ctx);
     } else if (streq(line, "done") && is_in_cell(interpreter) && !interpreter->once) {
         on_cell_done(interpreter, (int)(value & 0xff));
+    } else if (streq(line, "verdict") && is_in_cell(interpreter)) {
+        interpreter_tell(interpreter,
+                         interpreter->events->may_run(interpreter->ctx) ? "go\n" : "halt\n");
     } else if (streq(line, "saved") && interpreter_is_saving(interpreter)) {
         finish_cell(&interpreter->saving);
     } else if (streq(line, "resting")) {
@@ -359,7 +362,7 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
     const struct language *language = plan->language;
     auto_free char *script = xasprintf("%s/%s", guest.runtime, language->driver);
     auto_free char *folder = plan->beside ? xasprintf("/proc/%d/cwd", plan->beside) : NULL;
-    char *argv[8] = { language->compiled ? "/bin/sh" : interpreter->program }, **next = argv + 1;
+    char *argv[9] = { language->compiled ? "/bin/sh" : interpreter->program }, **next = argv + 1;
     for (size_t i = 0; i < ARRAY_LEN(language->options) && language->options[i]; i++)
         *next++ = (char *)language->options[i];
     *next++ = script;
@@ -370,6 +373,8 @@ static int spawn(struct interpreter *interpreter, const struct interpreter_plan 
         *next = "here";
     else if (language->has_standby && guest.standby)
         *next++ = "standby";
+    if (language->inspector == INSPECTOR_DRIVER && guest.validation.is_on)
+        *next++ = "inspect";
     auto_free char *preload = plan->preload ? xasprintf("preload=%s", plan->preload) : NULL;
     if (preload)
         *next = preload;

@@ -12,6 +12,7 @@ struct cell_events {
     void (*started)(void *ctx); /* from now on SIGINT reaches the cell */
     /* docs/wire.md has the words. Long text comes in parts. */
     void (*text)(void *ctx, const char *word, const char *bytes, size_t length);
+    bool (*may_run)(void *ctx);     /* the driver has sent all that it has sighted in the code */
     bool (*needs_state)(void *ctx); /* if so, `done` waits until the driver has saved that */
     void (*done)(void *ctx, int exit_code);
     void (*exited)(void *ctx, int wait_status); /* after any takeover has succeeded or failed */

@@ -10,10 +10,12 @@
 #include "guest/memory.h"
 #include "guest/record.h"
 #include "guest/stream.h"
+#include "guest/usage.h"
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
 #define LIMIT_NOTE_ROOM 220
+#define FINDING_ROOM 180
 #define MAX_WAITING_BYTES (256 * MIB)
 /* Most jobs have ended by then, and the server is spared a wake-up. */
 #define ANNOUNCE_AFTER_MS 10
@@ -87,6 +89,7 @@ static void job_free(struct job *job)
     json_decref(job->outcome);
     output_clear(&job->output);
     remarks_clear(&job->remarks);
+    inspection_clear(&job->inspection);
     cell_clear(&job->cell);
     buffer_clear(&job->exception_name);
     buffer_clear(&job->exception_message);
@@ -127,6 +130,7 @@ static size_t room_for_output(const struct job *job, const json_t *reply, size_t
 {
     size_t taken = remarks_room(&job->remarks) +
                    json_string_length(json_object_get(reply, "rollback")) +
+                   json_array_size(json_object_get(reply, "findings")) * FINDING_ROOM +
                    json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_ROOM;
     return room - MIN(taken, room / 2);
 }
@@ -143,6 +147,7 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
     watchdog_read_complaints(&job->output);
     json_object_set_new(reply, "limits", watchdog_met_since(&job->counts_seen));
     job->counts_seen = watchdog_counts();
+    inspection_tell(&job->inspection, reply);
     room = room_for_output(job, reply, room);
     remarks_take(&job->remarks, reply);
     json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
@@ -172,6 +177,8 @@ static void save_record(struct job *job)
 
 static void fill_in_outcome(struct job *job)
 {
+    if (inspection_rejects(&job->inspection))
+        job->stop_status = "rejected";
     if (job->stop_status) {
         json_set_string(job->outcome, "status", job->stop_status);
         json_object_del(job->outcome, "exit_code");
@@ -216,6 +223,7 @@ static void conclude(struct job *job, const struct error *err)
     watchdog_look();
     fill_in_outcome(job);
 
+    usage_note_job(job->began_ms);
     announce(job, "ended");
     while (!TAILQ_EMPTY(&job->watchers)) {
         struct job_watcher *watcher = TAILQ_FIRST(&job->watchers);
@@ -239,6 +247,11 @@ void job_fail(struct job *job, const struct error *err)
     output_append(&job->output, PIECE_STDERR, err->message, strlen(err->message));
     json_set_string(job->outcome, "status", "error");
     conclude(job, err);
+}
+
+void job_reject(struct job *job)
+{
+    conclude(job, NULL);
 }
 
 static void on_swept(struct sweep *sweep)
@@ -293,6 +306,8 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
         add_to_summary(&job->exception_message, bytes, length);
     else if (streq(word, "note"))
         remarks_add_note(&job->remarks, bytes, length);
+    else if (streq(word, "sightings"))
+        inspection_add_sightings(&job->inspection, bytes, length);
     else if (streq(word, "picture"))
         remarks_add_picture(&job->remarks, bytes, length);
     else if (streq(word, "interpreter") && length < KIB)
@@ -312,6 +327,12 @@ static void set_exit_code(struct job *job, int exit_code)
 {
     json_set_string(job->outcome, "status", exit_code == 0 ? "ok" : "error");
     json_set_count(job->outcome, "exit_code", (uint64_t)exit_code);
+}
+
+static bool may_run(void *ctx)
+{
+    const struct job *job = ctx;
+    return !inspection_rejects(&job->inspection);
 }
 
 static bool needs_state(void *job)
@@ -341,8 +362,8 @@ static void on_exited(void *ctx, int wait_status)
 
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
 {
-    static const struct cell_events events = { on_started, on_text, needs_state, on_done,
-                                               on_exited };
+    static const struct cell_events events = { on_started,  on_text, may_run,
+                                               needs_state, on_done, on_exited };
 
     memory_count_kills();
     job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];

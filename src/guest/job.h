@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "guest/inbox.h"
+#include "guest/inspection.h"
 #include "guest/interpreter.h"
 #include "guest/output.h"
 #include "guest/remarks.h"
@@ -35,6 +36,7 @@ struct job {
     json_t *outcome; /* the members of a reply, as they become known */
     struct output output;
     struct remarks remarks;
+    struct inspection inspection;
     struct buffer exception_name, exception_message;
     struct inbox stdin_pipe; /* of its own process */
     TAILQ_HEAD(, job_watcher) watchers;
@@ -69,6 +71,9 @@ void job_announce_all(void);
 
 void job_watch(struct job *job, struct job_watcher *watcher);
 void job_unwatch(struct job *job, struct job_watcher *watcher);
+
+/* Ends and frees a job that was never submitted, for what its inspection has found. */
+void job_reject(struct job *job);
 
 /* For lanes. After a failure of job_begin, call job_fail, which frees the job. */
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err);

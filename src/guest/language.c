@@ -8,12 +8,14 @@
 
 const struct language languages[LANGUAGE_COUNT] = {
     { "python", "python3", "python3", .preferred = ".venv/bin/python", .packages = ".local/lib",
-      .options = { "-u" }, .driver = "python/driver.py", .suffix = "py", .has_standby = true },
+      .options = { "-u" }, .driver = "python/driver.py", .suffix = "py", .has_standby = true,
+      .inspector = INSPECTOR_DRIVER },
     { "bash", "bash", "bash", .driver = "bash/driver.sh", .suffix = "sh", .saves_state = true,
-      .always_rests = true },
+      .always_rests = true, .inspector = INSPECTOR_AGENT },
     { "javascript", "node", "nodejs",
       .options = { "--expose-internals", "--no-force-async-hooks-checks" },
-      .driver = "javascript/driver.cjs", .suffix = "js", .needs_interrupt_pipe = true },
+      .driver = "javascript/driver.cjs", .suffix = "js", .needs_interrupt_pipe = true,
+      .inspector = INSPECTOR_DRIVER },
     { "ruby", "ruby", "ruby", .driver = "ruby/driver.rb", .suffix = "rb" },
     { "c", "cc", "gcc", .driver = "c/driver.sh", .suffix = "c", .compiled = true },
     { "cpp", "c++", "g++", .driver = "c/driver.sh", .suffix = "cpp", .compiled = true },

@@ -17,6 +17,11 @@ struct language {
     bool compiled;    /* each cell is a process of its own, and `program` is the compiler */
     bool saves_state; /* so that a second interpreter can stand in for a busy one */
     bool has_standby;
+    enum {
+        INSPECTOR_NONE,
+        INSPECTOR_AGENT,
+        INSPECTOR_DRIVER,
+    } inspector;               /* who parses its code for validation */
     bool always_rests;         /* between cells; another driver may say when it does */
     bool needs_interrupt_pipe; /* SIGINT alone does not reach a busy cell */
 };

@@ -14,6 +14,7 @@
 #include "guest/request.h"
 #include "guest/snapshot.h"
 #include "guest/stream.h"
+#include "guest/usage.h"
 
 struct options {
     int fd; /* -1 for stdio */
@@ -72,6 +73,9 @@ static void take_option(struct options *options, int letter)
     case 'P':
         guest.pids_count = inherit(optarg);
         break;
+    case 'U':
+        guest.cpu_count = inherit(optarg);
+        break;
     case 'C':
         guest.chromium = optarg;
         break;
@@ -102,6 +106,7 @@ static struct options parse_options(int argc, char **argv)
         { "files", required_argument, NULL, 'F' },
         { "oom-count", required_argument, NULL, 'O' },
         { "pids-count", required_argument, NULL, 'P' },
+        { "cpu-count", required_argument, NULL, 'U' },
         { "workspace", required_argument, NULL, 'W' },
         { "logs", required_argument, NULL, 'L' },
         { "runtime", required_argument, NULL, 'R' },
@@ -165,8 +170,10 @@ int main(int argc, char **argv)
         request_start_those_in_turn();
     }
 
+    usage_report();
     process_end_all();
     job_abandon_all();
+    usage_report();
     stream_flush_last();
     return 0;
 }

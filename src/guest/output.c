@@ -9,7 +9,6 @@
 #include "base/utf8.h"
 #include "guest/disk.h"
 #include "guest/guest.h"
-#include "wire/protocol.h"
 
 #define MARKER_ROOM 48
 #define MAX_LINE_SHOWN 200
@@ -40,20 +39,20 @@ static unsigned kinds_in(const struct marked *marked, size_t from, size_t to)
 }
 
 static void append_pieces(struct buffer *pieces, const struct marked *marked, size_t from,
-                          size_t to)
+                          size_t to, unsigned flag)
 {
     for (size_t end = from; from < to; from = end) {
         char kind = marked->kinds.data[from];
         while (end < to && marked->kinds.data[end] == kind)
             end++;
-        piece_append(pieces, (unsigned char)kind, marked->bytes.data + from, end - from);
+        piece_append(pieces, (unsigned char)kind | flag, marked->bytes.data + from, end - from);
     }
 }
 
 void output_init(struct output *output, const char *name, bool terminal)
 {
     *output = (struct output){ .log_name = xasprintf("%s.log", name), .log = -1 };
-    for (size_t i = 0; i < OUTPUT_KINDS; i++)
+    for (size_t i = 0; i < PIECE_STREAMS; i++)
         output->screens[i].terminal = terminal;
 }
 
@@ -70,8 +69,9 @@ void output_clear(struct output *output)
 {
     auto_buffer struct buffer discarded = { 0 };
     forget_unseen(output);
-    for (size_t i = 0; i < OUTPUT_KINDS; i++) {
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
         buffer_clear(&output->unfinished[i]);
+        buffer_clear(&output->seen[i]);
         screen_flush(&output->screens[i], &discarded);
     }
     closep(&output->log);
@@ -126,13 +126,14 @@ static void omit_from_tail(struct output *output, size_t length)
 
 static void store(struct output *output, unsigned kind, const char *bytes, size_t length)
 {
-    size_t to_head = MIN(length, guest.max_output - output->head.bytes.length);
+    size_t kept = guest.max_output + guest.margin;
+    size_t to_head = MIN(length, kept - output->head.bytes.length);
     marked_append(&output->head, kind, bytes, to_head);
 
-    size_t to_tail = MIN(length - to_head, guest.max_output);
+    size_t to_tail = MIN(length - to_head, kept);
     size_t skipped = length - to_head - to_tail;
-    if (output->tail.bytes.length + to_tail > guest.max_output)
-        omit_from_tail(output, output->tail.bytes.length + to_tail - guest.max_output);
+    if (output->tail.bytes.length + to_tail > kept)
+        omit_from_tail(output, output->tail.bytes.length + to_tail - kept);
     output->omitted += skipped;
     output->omitted_kinds |= skipped ? kind : 0;
     marked_append(&output->tail, kind, bytes + length - to_tail, to_tail);
@@ -141,12 +142,12 @@ static void store(struct output *output, unsigned kind, const char *bytes, size_
 /* The kinds in turn, ending with the one that wrote last. */
 static size_t in_turn(const struct output *output, size_t turn)
 {
-    return (output->last_writer + 1 + turn) % OUTPUT_KINDS;
+    return (output->last_writer + 1 + turn) % PIECE_STREAMS;
 }
 
 static void empty_screens(struct output *output, void (*empty)(struct screen *, struct buffer *))
 {
-    for (size_t turn = 0; turn < OUTPUT_KINDS; turn++) {
+    for (size_t turn = 0; turn < PIECE_STREAMS; turn++) {
         auto_buffer struct buffer settled = { 0 };
         empty(&output->screens[in_turn(output, turn)], &settled);
         store(output, 1U << in_turn(output, turn), buffer_text(&settled), settled.length);
@@ -184,7 +185,8 @@ void output_append(struct output *output, unsigned kind, const char *bytes, size
 
 void output_finish(struct output *output)
 {
-    for (size_t i = 0; i < OUTPUT_KINDS; i++) {
+    output->is_finished = true;
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
         auto_buffer struct buffer held = buffer_take(&output->unfinished[i]);
         draw(output, i, held.data, held.length);
     }
@@ -209,7 +211,7 @@ static void append_newest(const struct output *output, size_t length, struct buf
     size_t of_head = output->omitted ? 0 : MIN(length - of_tail, head->length);
     buffer_append(into, buffer_text(head) + head->length - of_head, of_head);
     buffer_append(into, buffer_text(tail) + tail->length - of_tail, of_tail);
-    for (size_t turn = 0; turn < OUTPUT_KINDS; turn++) {
+    for (size_t turn = 0; turn < PIECE_STREAMS; turn++) {
         const struct buffer *held = &output->screens[in_turn(output, turn)].above;
         buffer_append(into, held->data, held->length);
     }
@@ -238,10 +240,13 @@ void output_unseen_end(const struct output *output, size_t length, struct buffer
     buffer_append(into, buffer_text(&newest) + newest.length - length, length);
 }
 
-void output_latest_line(const struct output *output, struct buffer *into)
+void output_latest_line(const struct output *output, struct buffer *pieces)
 {
+    const struct buffer *seen = &output->seen[output->last_writer];
     auto_buffer struct buffer last = { 0 };
-    output_unseen_end(output, 4 * KIB, &last);
+    output_unseen_end(output, 4 * KIB + guest.margin, &last);
+    if (last.length < guest.margin)
+        piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, seen->data, seen->length);
     const char *bytes = buffer_text(&last);
     size_t end = last.length;
     while (end > 0 && isspace((unsigned char)bytes[end - 1]))
@@ -250,7 +255,9 @@ void output_latest_line(const struct output *output, struct buffer *into)
     while (start > 0 && bytes[start - 1] != '\n')
         start--;
     size_t shown = utf8_fit_end(bytes + start, end - start, MAX_LINE_SHOWN);
-    buffer_append(into, bytes + end - shown, shown);
+    piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes, end - shown);
+    piece_append(pieces, PIECE_STDOUT, bytes + end - shown, shown);
+    piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes + end, last.length - end);
 }
 
 static size_t head_end(const struct buffer *head, size_t room)
@@ -289,9 +296,39 @@ static void take_both_ends(struct output *output, size_t room, struct buffer *pi
     bool mid_line = end > 0 && head->bytes.data[end - 1] != '\n';
     snprintf(marker, sizeof marker, "%s[... %" PRIu64 " bytes omitted ...]\n", mid_line ? "\n" : "",
              omitted);
-    append_pieces(pieces, head, 0, end);
-    piece_append(pieces, kinds, marker, strlen(marker));
-    append_pieces(pieces, tail, start, tail->bytes.length);
+    append_pieces(pieces, head, 0, end, 0);
+    append_pieces(pieces, head, end, MIN(end + guest.margin, head->bytes.length), PIECE_OMITTED);
+    piece_append(pieces, kinds | PIECE_GAP, marker, strlen(marker));
+    append_pieces(pieces, tail, start - MIN(start, guest.margin), start, PIECE_OMITTED);
+    append_pieces(pieces, tail, start, tail->bytes.length, 0);
+}
+
+/* The server may have held back the end of stdout or stderr, so those come with every look. */
+static void append_seen(const struct output *output, struct buffer *pieces)
+{
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+        const struct buffer *seen = &output->seen[i];
+        if (seen->length > 0 &&
+            (1U << i & (PIECE_STDOUT | PIECE_STDERR) || output->head.bytes.length > 0))
+            piece_append(pieces, 1U << i | PIECE_SEEN, seen->data, seen->length);
+    }
+}
+
+static void remember_seen(struct output *output)
+{
+    const struct marked *newest = output->omitted ? &output->tail : &output->head;
+    auto_buffer struct buffer pieces = { 0 };
+    for (size_t i = 0; i < PIECE_STREAMS; i++)
+        if (output->is_finished || output->omitted_kinds & 1U << i)
+            buffer_clear(&output->seen[i]);
+    if (guest.margin > 0 && !output->is_finished)
+        append_pieces(&pieces, newest, 0, newest->bytes.length, 0);
+    struct piece piece;
+    for (size_t offset = 0; piece_next(&pieces, &offset, &piece);) {
+        struct buffer *seen = &output->seen[__builtin_ctz(piece.kind)];
+        buffer_append(seen, piece.bytes, piece.length);
+        buffer_drop(seen, seen->length - MIN(seen->length, guest.margin));
+    }
 }
 
 bool output_take(struct output *output, size_t room, struct buffer *pieces)
@@ -306,12 +343,14 @@ bool output_take(struct output *output, size_t room, struct buffer *pieces)
     size_t length = head->bytes.length;
     room = MIN(room, guest.max_output);
     bool cut = output->omitted || utf8_fit_start(head->bytes.data, length, room) < length;
+    append_seen(output, pieces);
     if (cut) {
         output_keep(output);
         take_both_ends(output, room, pieces);
     } else {
-        append_pieces(pieces, head, 0, length);
+        append_pieces(pieces, head, 0, length, 0);
     }
+    remember_seen(output);
     forget_unseen(output);
     return cut;
 }

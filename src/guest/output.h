@@ -8,8 +8,7 @@
 
 #include "base/json.h"
 #include "guest/screen.h"
-
-#define OUTPUT_KINDS 5
+#include "wire/protocol.h"
 
 /* Bytes, and for each the piece_kind that it came as. */
 struct marked {
@@ -26,12 +25,14 @@ struct output {
     struct marked head, tail;
     uint64_t omitted; /* between the two */
     unsigned omitted_kinds;
-    uint64_t unseen_from; /* where the head is in the log */
+    uint64_t unseen_from;              /* where the head is in the log */
+    struct buffer seen[PIECE_STREAMS]; /* the margin before it */
+    bool is_finished;
 
     /* The start of a character, kept until the rest of it comes. */
-    struct buffer unfinished[OUTPUT_KINDS];
+    struct buffer unfinished[PIECE_STREAMS];
     /* The newest text, which may yet be drawn over. */
-    struct screen screens[OUTPUT_KINDS];
+    struct screen screens[PIECE_STREAMS];
     size_t last_writer;
 };
 
@@ -56,8 +57,8 @@ bool output_contains(const struct output *output, const char *text, size_t lengt
 /* Appends up to `length` bytes from the end of the unseen output. */
 void output_unseen_end(const struct output *output, size_t length, struct buffer *into);
 
-/* Appends the last line that is not blank, or the end of it if it is long. */
-void output_latest_line(const struct output *output, struct buffer *into);
+/* Appends, as pieces, the last line that is not blank, or the end of it if it is long. */
+void output_latest_line(const struct output *output, struct buffer *pieces);
 
 /* Moves the unseen output to `pieces`. If, once repaired, it is over `room` bytes, its middle is
  * left out and the result is true. */

@@ -45,8 +45,13 @@ bool process_inspect(pid_t pid, struct process_status *status)
     at += 3;
     for (size_t i = 4; i < ARRAY_LEN(fields); i++)
         fields[i] = strtoull(at, &at, 10);
-    *status = (struct process_status){ state,      (pid_t)fields[4], fields[7],
-                                       fields[10], fields[20],       fields[24] };
+    *status = (struct process_status){ state,
+                                       (pid_t)fields[4],
+                                       fields[7],
+                                       fields[10],
+                                       fields[20],
+                                       fields[24],
+                                       fields[14] + fields[15] + fields[16] + fields[17] };
     return true;
 }
 

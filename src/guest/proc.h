@@ -18,6 +18,7 @@ struct process_status {
     pid_t parent;
     bool has_terminal;
     uint64_t faults, threads, pages;
+    uint64_t ticks; /* of CPU time, with that of the children that it has waited for */
 };
 
 /* These two are false if the process is gone. The second appends one of its files in /proc. */

@@ -73,6 +73,28 @@ static bool is_text(const char *bytes, size_t length)
     return !memchr(bytes, '\0', length) && utf8_is_valid(bytes, length);
 }
 
+static size_t append_part(const struct reading *reading, uint64_t offset, size_t length,
+                          struct buffer *into)
+{
+    ssize_t count =
+        length ? pread(reading->fd, buffer_reserve(into, length), length, (off_t)offset) : 0;
+    if (count > 0)
+        buffer_commit(into, (size_t)count);
+    return (size_t)MAX(count, 0);
+}
+
+static void add_margins(const struct reading *reading, struct buffer *page, json_t *reply)
+{
+    uint64_t start = reading->offset, end = start + page->length;
+    size_t before = MIN(start, guest.margin), after = end < reading->size ? guest.margin : 0;
+    if (page->length == 0 || before + after == 0)
+        return;
+    auto_buffer struct buffer shown = buffer_take(page);
+    json_set_count(reply, "before", append_part(reading, start - before, before, page));
+    buffer_append(page, shown.data, shown.length);
+    json_set_count(reply, "after", append_part(reading, end, after, page));
+}
+
 static int reply_with_page(struct reading *reading, struct error *err)
 {
     const json_t *args = reading->request->args;
@@ -99,6 +121,7 @@ static int reply_with_page(struct reading *reading, struct error *err)
                    MAX(reading->size, page.length ? reading->offset + page.length : 0));
     json_set_count(reply, "offset", reading->offset);
     json_set_count(reply, "line", reading->line);
+    add_margins(reading, &page, reply);
     request_reply(reading->request, reply, &page);
     return 0;
 }
@@ -206,6 +229,16 @@ static bool is_picture_wanted(const struct request *request, int fd)
            picture_format(start, sizeof start) != PICTURE_NONE;
 }
 
+/* The server looks in it for what a write would replace. */
+static int reply_with_whole(struct request *request, const char *path, int fd, struct error *err)
+{
+    auto_buffer struct buffer content = { 0 };
+    if (read_all(fd, json_get_count(request->args, "whole", 0), &content) < 0)
+        return files_fail(err, "read", path);
+    request_reply(request, json_object(), &content);
+    return 0;
+}
+
 int op_read(struct request *request, struct error *err)
 {
     auto_free char *path = files_path(request->args);
@@ -213,6 +246,8 @@ int op_read(struct request *request, struct error *err)
     auto_fd int fd = files_open(path, O_RDONLY, &status, err);
     if (fd < 0)
         return -1;
+    if (json_object_get(request->args, "whole"))
+        return reply_with_whole(request, path, fd, err);
     if (S_ISDIR(status.st_mode))
         return reply_with_entries(request, path, &fd, err);
     if (is_picture_wanted(request, fd)) {

@@ -48,6 +48,7 @@ void remarks_take(struct remarks *remarks, json_t *reply)
 bool remarks_remove(json_t *reply)
 {
     size_t before = json_object_size(reply);
+    json_object_del(reply, "findings");
     json_object_del(reply, "notes");
     json_object_del(reply, "pictures");
     json_object_del(reply, "picture_count");

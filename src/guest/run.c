@@ -161,12 +161,14 @@ static void on_progress_tick(struct timer *timer)
 
     auto_buffer struct buffer line = { 0 };
     const struct job *blocker = lane_blocker(waiter->job);
-    if (blocker)
-        buffer_printf(&line, "Queued behind %s", blocker->id);
+    auto_free char *queued = blocker ? xasprintf("Queued behind %s", blocker->id) : NULL;
+    if (queued)
+        piece_append(&line, PIECE_STDOUT, queued, strlen(queued));
     else
         output_latest_line(&waiter->job->output, &line);
 
-    if (streq(buffer_text(&line), buffer_text(&waiter->line)) &&
+    if (line.length == waiter->line.length &&
+        memcmp(buffer_text(&line), buffer_text(&waiter->line), line.length) == 0 &&
         monotonic_ms() < waiter->line_sent_ms + PROGRESS_QUIET_MS)
         return;
     channel_note(waiter->request->channel, line.data, line.length);
@@ -268,7 +270,12 @@ int op_run(struct request *request, struct error *err)
         if (patience > 0 && lane_is_held_up(language))
             answer_by(waiter, monotonic_ms() + patience);
     }
-    lane_submit(job);
+    if (language->inspector == INSPECTOR_AGENT && guest.validation.is_on)
+        inspection_read_script(&job->inspection, buffer_text(&job->cell.code));
+    if (inspection_rejects(&job->inspection))
+        job_reject(job);
+    else
+        lane_submit(job);
     return 0;
 }
 

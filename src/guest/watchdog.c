@@ -10,6 +10,7 @@
 #include "guest/loop.h"
 #include "guest/memory.h"
 #include "guest/process.h"
+#include "guest/usage.h"
 
 #define LEAST_PAUSE_MS 10
 #define MOST_PAUSE_MS 1000
@@ -20,12 +21,17 @@ static struct timer timer;
 /* Each returns how long it can be left alone. */
 static void on_timer(struct timer *fired)
 {
-    if (process_all_frozen() || !process_any())
+    if (process_all_frozen() || !process_any()) {
+        usage_report();
         return;
+    }
     crowd_look();
     uint64_t for_memory = memory_look(), for_disk = disk_look();
-    if (doze_try())
+    if (doze_try()) {
+        usage_report();
         return;
+    }
+    usage_report_if_due();
     timer_start(&timer, MAX(MIN(MIN(for_memory, for_disk), MOST_PAUSE_MS), LEAST_PAUSE_MS),
                 on_timer);
 }

@@ -24,16 +24,11 @@ void call_start(const struct call *model, json_t *arguments)
 
     struct error err;
     call->args = schema_check(call->tool->schema, arguments, &err);
-    if (!call->args)
-        call_fail(call, &err);
-    else if (call->peer->overloaded && !json_get_flag(call->tool->schema, "x-ends-work"))
-        call_fail(
-            call,
-            &(struct error){
-                ERR_LIMIT,
-                "Too many calls are under way. Wait for some to finish, or cancel or kill them." });
-    else
-        call->tool->invoke(call);
+    bool is_taken = !call->peer->overloaded || json_get_flag(call->tool->schema, "x-ends-work");
+    if (call->args && !is_taken)
+        error_set(&err, ERR_LIMIT,
+                  "Too many calls are under way. Wait for some to finish, or cancel or kill them.");
+    call->tool->invoke(call, call->args && is_taken ? NULL : &err);
 }
 
 void call_cancel_by_id(struct mcp_peer *peer, const json_t *id)
@@ -81,13 +76,17 @@ size_t call_room(const struct call *call, size_t reserved)
     return MAX(limit - MIN(taken, limit), MIN_ROOM);
 }
 
-/* Tools size their bodies to fit. This holds the limit when one is very small, or an agent lies. */
-static json_t *fit_text(const struct buffer *text, size_t limit)
+/* Tools size their bodies to fit. This holds the limit when one is very small, masks have made
+ * the text longer, or an agent lies. */
+static json_t *fit_text(const struct call *call, const struct buffer *text)
 {
+    size_t limit = call->peer->server->max_output;
     const char *bytes = buffer_text(text);
     if (utf8_fit_start(bytes, text->length, limit) == text->length)
         return json_from_bytes(bytes, text->length);
 
+    if (json_object_get(call->facts, "truncated"))
+        json_set_flag(call->facts, "truncated", true);
     size_t room = limit - strlen(CUT_MARK);
     size_t tail = utf8_fit_end(bytes, text->length, room / 4);
     auto_buffer struct buffer cut = { 0 };
@@ -111,8 +110,7 @@ static void call_free(struct call *call)
 
 static json_t *result_of(const struct call *call, const struct buffer *text, bool is_error)
 {
-    json_t *content = json_pack("[{s:s, s:o}]", "type", "text", "text",
-                                fit_text(text, call->peer->server->max_output));
+    json_t *content = json_pack("[{s:s, s:o}]", "type", "text", "text", fit_text(call, text));
     for (size_t i = 0; i < json_array_size(call->images); i++) {
         json_set_string(json_array_get(call->images, i), "type", "image");
         json_array_append(content, json_array_get(call->images, i));
@@ -121,13 +119,13 @@ static json_t *result_of(const struct call *call, const struct buffer *text, boo
                      "sandpit/result", call->facts);
 }
 
-static void answer(struct call *call, struct buffer *text, const struct buffer *body, bool is_error)
+static void answer(struct call *call, struct buffer *text, struct buffer *body, bool is_error)
 {
     if (call->before_answer)
-        call->before_answer(call);
+        call->before_answer(call, text, body);
     if (call->notes.length > 0)
         buffer_printf(text, "\n%.*s", (int)call->notes.length - 1, call->notes.data);
-    if (body && body->length > 0) {
+    if (body->length > 0) {
         buffer_puts(text, "\n");
         buffer_append(text, body->data, body->length);
     }
@@ -140,14 +138,15 @@ static void answer(struct call *call, struct buffer *text, const struct buffer *
         sink->finish(sink, response);
 }
 
-void call_succeed(struct call *call, const struct buffer *body, const char *first_line, ...)
+void call_succeed(struct call *call, struct buffer *body, const char *first_line, ...)
 {
     auto_buffer struct buffer text = { 0 };
     va_list args;
     va_start(args, first_line);
     buffer_vprintf(&text, first_line, args);
     va_end(args);
-    answer(call, &text, body, false);
+    auto_buffer struct buffer taken = body ? buffer_take(body) : (struct buffer){ 0 };
+    answer(call, &text, &taken, false);
 }
 
 void call_fail(struct call *call, const struct error *err)
@@ -158,5 +157,5 @@ void call_fail(struct call *call, const struct error *err)
         json_pack("{s:s, s:o}", "code", code, "message", json_from_text(err->message)));
     auto_buffer struct buffer text = { 0 };
     buffer_printf(&text, "Failed (%s): %s", code, err->message);
-    answer(call, &text, NULL, true);
+    answer(call, &text, &(struct buffer){ 0 }, true);
 }

@@ -18,7 +18,7 @@ struct call {
     /* Set by the tool; all optional. A cancelled call must still be answered, to be freed. */
     void *state;
     void (*cancel)(struct call *call);
-    void (*before_answer)(struct call *call);
+    void (*before_answer)(struct call *call, struct buffer *first_line, struct buffer *body);
 
     uint64_t progress_count, progress_sent_ms;
     LIST_ENTRY(call) link;
@@ -34,7 +34,8 @@ void call_progress(struct call *call, const char *message, size_t length);
 /* How much text the body may have, if the first line and further notes take `reserved` bytes. */
 size_t call_room(const struct call *call, size_t reserved);
 
-/* These two free the call. The text is the first line, the notes, then the body, if not NULL. */
+/* These two free the call. The text is the first line, the notes, then the body, whose
+ * contents are taken; it may be NULL. */
 PRINTF_LIKE(3)
-void call_succeed(struct call *call, const struct buffer *body, const char *first_line, ...);
+void call_succeed(struct call *call, struct buffer *body, const char *first_line, ...);
 void call_fail(struct call *call, const struct error *err);

@@ -9,8 +9,9 @@ struct call;
 
 struct mcp_tool {
     json_t *schema; /* a file of schemas/ */
-    /* The arguments have been checked. It answers the call, now or later. */
-    void (*invoke)(struct call *call);
+    /* It answers the call, now or later. Unless there is a `refusal` to answer with, the arguments
+     * have been checked. */
+    void (*invoke)(struct call *call, const struct error *refusal);
     const void *data;
 };
 

@@ -40,10 +40,10 @@ static json_t *entry_for(const struct sandbox *box, const struct endpoint *endpo
                          const struct route *route)
 {
     auto_free char *rule_text = rule ? host_rule_format(rule) : NULL;
-    return json_pack("{s:s, s:O*, s:O*, s:s, s:o*, s:s*, s:s, s:s*, s:i, s:i}", "sandbox_id",
-                     box->id, "name", json_object_get(box->record, "name"), "principal",
-                     json_object_get(box->record, "principal"), "host", endpoint->host, "port",
-                     endpoint->port ? json_integer(endpoint->port) : NULL, "address",
+    return json_pack("{s:s, s:s, s:O*, s:O*, s:s, s:o*, s:s*, s:s, s:s*, s:i, s:i}", "kind",
+                     "egress", "sandbox_id", box->id, "name", json_object_get(box->record, "name"),
+                     "principal", json_object_get(box->record, "principal"), "host", endpoint->host,
+                     "port", endpoint->port ? json_integer(endpoint->port) : NULL, "address",
                      route && *route->address ? route->address : NULL, "verdict", verdict, "rule",
                      rule_text, "bytes_out", 0, "bytes_in", 0);
 }

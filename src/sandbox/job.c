@@ -7,6 +7,7 @@
 #define JOB_STOP_PATIENCE_MS 15000
 #define MAX_JOBS 1024
 #define MAX_SUMMARY 80
+#define MAX_FIRST_LINE KIB
 
 static struct job *find(struct sandbox *box, const char *id)
 {
@@ -21,7 +22,7 @@ static void on_closed(uv_handle_t *handle)
 {
     struct job *job = container_of((uv_timer_t *)handle, struct job, deadline);
     free(job->language);
-    free(job->summary);
+    free(job->first_line);
     free(job);
 }
 
@@ -149,11 +150,22 @@ static void append_code(struct buffer *into, const char *code, size_t length)
     }
 }
 
-static char *summarize(const char *code)
+/* It is longer than what is shown, so that a secret at the cut is known for one. */
+static char *first_line_of(const char *code)
 {
     code += strspn(code, " \t\n");
-    size_t line = strcspn(code, "\n");
-    return xstrndup(code, utf8_fit_start(code, line, MAX_SUMMARY));
+    return xstrndup(code, MIN(strcspn(code, "\n"), MAX_FIRST_LINE));
+}
+
+json_t *job_summary(const struct job *job, json_t *tally)
+{
+    size_t length = strlen(job->first_line);
+    auto_buffer struct buffer shown = { 0 };
+    auto_redaction struct redaction redaction =
+        redaction_start(job->box->registry->options.redactor, job->first_line, length, SEARCH_TEXT);
+    redaction_show(&redaction, 0, utf8_fit_start(job->first_line, length, MAX_SUMMARY), &shown,
+                   tally);
+    return json_from_bytes(shown.data, shown.length);
 }
 
 static int check_code(const struct job_spec *spec, struct error *err)
@@ -190,7 +202,7 @@ int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request
     struct job *job = xmalloc(sizeof *job);
     *job = (struct job){ .box = box,
                          .language = xstrdup(spec->language),
-                         .summary = summarize(buffer_text(request->body)),
+                         .first_line = first_line_of(buffer_text(request->body)),
                          .background = spec->background,
                          .timeout_ms = spec->timeout_ms };
     memcpy(job->id, id, sizeof job->id);

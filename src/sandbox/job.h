@@ -7,7 +7,7 @@
 struct job {
     char id[ID_SIZE];
     struct sandbox *box;
-    char *language, *summary;
+    char *language, *first_line;
     bool background;
     uint64_t timeout_ms; /* 0 for none; it counts from when the job leaves its queue */
     uint64_t left_ms;    /* while its clock stands; 0 once the time is up */
@@ -29,6 +29,9 @@ struct job_spec {
  * must point to an empty buffer) and more of its args. The id is copied to `id`. */
 int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request_spec *request,
                 char id[static ID_SIZE], struct error *err);
+
+/* The start of its code, masked. */
+json_t *job_summary(const struct job *job, json_t *tally);
 
 /* Stops a job whose request has failed or was cancelled, if it ever started. */
 void job_abandon(struct sandbox *box, const char *id);

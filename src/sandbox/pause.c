@@ -20,6 +20,8 @@ void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *
 
 void sandbox_pause(struct sandbox *box, reply_cb *done, void *ctx)
 {
+    if (!box->paused)
+        sandbox_log(box, "paused", NULL);
     box->paused = true;
     sandbox_set_frozen(box, true, done, ctx);
     sandbox_note_activity(box);
@@ -30,6 +32,7 @@ void sandbox_wake(struct sandbox *box)
     if (!box->paused)
         return;
     box->paused = false;
+    sandbox_log(box, "woken", NULL);
     sandbox_set_frozen(box, false, NULL, NULL);
     sandbox_note_activity(box);
 }

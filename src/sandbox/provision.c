@@ -109,7 +109,7 @@ json_t *provision_for(const struct sandbox *box)
 static json_t *interpreters_to_start(const struct sandbox *box)
 {
     if (box->was_spare)
-        return json_pack("{s:n, s:s?}", "bash", "python", box->registry->options.preload);
+        return json_pack("{s:n, s:s}", "bash", "python", box->registry->options.preload ?: "");
     if (box->is_new && !json_get_flag(box->record, "temporary"))
         return json_pack("{s:n}", "bash");
     return json_object();
@@ -124,6 +124,11 @@ json_t *provision_settings(const struct sandbox *box)
     json_set_count(args, "pids", box->spec.limits.pids);
     json_set_count(args, "open_files", box->spec.limits.open_files);
     json_set_flag(args, "standby", !box->registry->options.no_standby);
+    json_set_flag(args, "margins",
+                  box->registry->options.redactor && !box->registry->options.is_brief);
+    json_set_flag(args, "validate", box->registry->options.validation != VALIDATE_OFF);
+    json_set_flag(args, "block", box->registry->options.validation == VALIDATE_BLOCK);
+    json_set_count(args, "skipped_rules", box->registry->options.skipped_rules);
     json_set_flag(args, "empty", box->is_new);
     return args;
 }

@@ -6,6 +6,20 @@
 #include "sandbox/mounts.h"
 #include "store/defaults.h"
 
+/* A brief command may not know of the servers' retention time. */
+static void open_audit(struct registry *registry)
+{
+    const struct registry_options *options = &registry->options;
+    audit_init(&registry->audit, registry->loop, &registry->store,
+               &(struct audit_options){ options->audit_level,
+                                        options->is_brief ? KEEP_FOR_EVER : options->retention_ms,
+                                        options->redactor, options->is_brief });
+    if (quotas_are_daily(registry))
+        audit_watch_usage(&registry->audit);
+    else if (options->policy->hosts.count > 0)
+        audit_prepare(&registry->audit);
+}
+
 int registry_open(struct registry *registry, uv_loop_t *loop,
                   const struct registry_options *options, struct error *err)
 {
@@ -21,10 +35,9 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
         return -1;
     }
     janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms,
-                 options->backend->tidy);
-    audit_init(&registry->audit, loop, &registry->store, options->retention_ms);
-    if (options->policy->hosts.count > 0)
-        audit_prepare(&registry->audit);
+                 options->backend->tidy, &registry->audit);
+    open_audit(registry);
+    meters_open(registry);
     return 0;
 }
 
@@ -36,6 +49,7 @@ void registry_close(struct registry *registry)
     pool_close(&registry->pool);
     janitor_close(&registry->janitor);
     audit_wind_down(&registry->audit);
+    meters_close(registry);
     struct sandbox *box;
     TAILQ_FOREACH (box, &registry->sandboxes, link)
         sandbox_stop(box, STOP_QUIETLY, NULL);
@@ -44,6 +58,7 @@ void registry_close(struct registry *registry)
 void registry_free(struct registry *registry)
 {
     audit_close(&registry->audit);
+    quotas_clear(registry);
     trust_free(registry->trust);
     store_close(&registry->store);
 }
@@ -95,9 +110,10 @@ bool registry_has_others(const struct client *client, const struct sandbox *box)
     return false;
 }
 
-static int check_can_start(const struct registry *registry, const struct backend *backend,
+static int check_can_start(const struct client *client, const struct backend *backend,
                            struct error *err)
 {
+    const struct registry *registry = client->registry;
     size_t live = registry->running - registry->pool.count;
     if (registry->closing)
         return fail(err, ERR_UNAVAILABLE, "The server is closing.");
@@ -106,7 +122,7 @@ static int check_can_start(const struct registry *registry, const struct backend
                     "%zu sandboxes are running, which is the server's --max-sandboxes. Kill one "
                     "from list_sandboxes first.",
                     live);
-    return backend->probe(err);
+    return quota_admit_sandbox(client, err) < 0 ? -1 : backend->probe(err);
 }
 
 struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err)
@@ -118,7 +134,7 @@ struct sandbox *registry_create(struct client *client, json_t *settings, struct 
                   "created_at", (json_int_t)time(NULL), "env");
     json_object_update(record, settings);
 
-    if (check_can_start(registry, backend, err) < 0)
+    if (check_can_start(client, backend, err) < 0)
         return NULL;
     struct sandbox *spare = pool_take(&registry->pool, settings);
     if (spare)
@@ -130,10 +146,10 @@ struct sandbox *registry_create(struct client *client, json_t *settings, struct 
     return sandbox_start(registry, backend, &stored, ORIGIN_NEW);
 }
 
-static int check_can_resume(const struct registry *registry, struct stored *stored, bool revive,
+static int check_can_resume(const struct client *client, struct stored *stored, bool revive,
                             struct error *err)
 {
-    const struct backend *backend = registry->options.backend;
+    const struct backend *backend = client->registry->options.backend;
     const char *made_on = json_get_string(stored->record, "backend", "");
     if (!revive && sandbox_check_not_ended(stored->record, stored->id, err) < 0)
         return -1;
@@ -142,7 +158,7 @@ static int check_can_resume(const struct registry *registry, struct stored *stor
                     "That sandbox was made on the back end '%s', which this server's --backend "
                     "does not allow. Create another.",
                     made_on);
-    if (check_can_start(registry, backend, err) < 0)
+    if (check_can_start(client, backend, err) < 0)
         return -1;
     if (json_object_get(stored->record, "ended"))
         sandbox_record_ending(stored, STOP_NONE);
@@ -154,7 +170,7 @@ static struct sandbox *start_again(struct client *client, const char *id, struct
 {
     struct registry *registry = client->registry;
     if (stopping)
-        return check_can_resume(registry, &stopping->stored, revive, err) < 0
+        return check_can_resume(client, &stopping->stored, revive, err) < 0
                    ? NULL
                    : sandbox_start_after(stopping);
 
@@ -167,7 +183,7 @@ static struct sandbox *start_again(struct client *client, const char *id, struct
         janitor_empty_trash(&registry->janitor);
         return NULL;
     }
-    if (check_can_resume(registry, &stored, revive, err) < 0)
+    if (check_can_resume(client, &stored, revive, err) < 0)
         return NULL;
     return sandbox_start(registry, registry->options.backend, &stored, ORIGIN_STORE);
 }
@@ -264,6 +280,7 @@ static int kill_stored(struct client *client, const char *id, bool delete_files,
     if (store_claim(&registry->store, client->principal, id, &stored, err) < 0)
         return -1;
     if (delete_files) {
+        audit_event(&registry->audit, id, stored.record, "deleted", NULL);
         store_discard(&registry->store, &stored);
         janitor_empty_trash(&registry->janitor);
         return 0;
@@ -271,6 +288,7 @@ static int kill_stored(struct client *client, const char *id, bool delete_files,
     if (sandbox_check_not_ended(stored.record, id, err) < 0)
         return -1;
     sandbox_record_ending(&stored, STOP_KILL);
+    audit_event(&registry->audit, id, stored.record, "killed", NULL);
     return 0;
 }
 

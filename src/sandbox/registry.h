@@ -3,10 +3,17 @@
 
 #include "policy/policy.h"
 #include "sandbox/pool.h"
+#include "sandbox/quota.h"
 #include "store/audit.h"
 #include "store/janitor.h"
 
 #define REGISTRY_BUCKETS 1024
+
+enum validation {
+    VALIDATE_OFF,
+    VALIDATE_WARN,
+    VALIDATE_BLOCK,
+};
 
 struct registry_options {
     const char *state_dir;
@@ -17,6 +24,14 @@ struct registry_options {
     bool no_standby, no_cgroups, allow_gpu;
     const struct policy *policy;
     const char *chromium, *expose_bind, *expose_host, *preload; /* each may be NULL */
+
+    enum validation validation;
+    unsigned skipped_rules;
+    const struct redactor *redactor;
+    enum audit_level audit_level;
+    struct quotas quotas;
+    struct prices prices;
+    bool is_brief; /* it serves one command, and no client */
 };
 
 struct registry {
@@ -28,6 +43,8 @@ struct registry {
     struct audit audit;
     struct trust *trust;
     struct pool pool;
+    struct meters meters;
+    struct accounts accounts;
     TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
     LIST_HEAD(bucket, sandbox) by_id[REGISTRY_BUCKETS];
     size_t running; /* with the pool's */

@@ -21,6 +21,11 @@ const char *sandbox_label(const struct sandbox *box)
     return json_get_string(box->record, "name", box->id);
 }
 
+void sandbox_log(const struct sandbox *box, const char *event, const char *reason)
+{
+    audit_event(&box->registry->audit, box->id, box->record, event, reason);
+}
+
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
 {
     return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
@@ -118,6 +123,7 @@ static void on_destroyed(void *ctx)
 {
     struct sandbox *box = ctx;
     registry_remove(box);
+    meter_stop(box);
     put_away_files(box);
     if (box->successor)
         launch(box->successor);
@@ -160,22 +166,27 @@ static void on_grace_over(uv_timer_t *timer)
     destroy(container_of(timer, struct sandbox, timer));
 }
 
-static void set_stop_reason(struct sandbox *box, enum stop_reason reason)
+static void set_stop_reason(struct sandbox *box, enum stop_reason reason, const char *cause)
 {
+    static const char *const events[] = { [STOP_QUIETLY] = "stopped",
+                                          [STOP_LIFETIME] = "expired",
+                                          [STOP_KILL] = "killed",
+                                          [STOP_DELETE] = "deleted" };
+    if (json_get_flag(box->record, "temporary")) /* half-made, or never meant to last */
+        reason = STOP_DELETE;
     box->registry->running -= box->stop_reason == STOP_NONE;
     box->stop_reason = reason;
+    if (reason == STOP_DELETE)
+        store_drop_name(&box->registry->store, &box->stored);
+    sandbox_log(box, events[reason], cause);
 }
 
 /* For when the agent is gone or cannot be trusted. */
 static void stop_at_once(struct sandbox *box, const struct error *why)
 {
     if (box->stop_reason == STOP_NONE) {
-        set_stop_reason(box, STOP_QUIETLY);
+        set_stop_reason(box, STOP_QUIETLY, why->message);
         box->farewell = *why;
-        if (json_get_flag(box->record, "temporary")) {
-            set_stop_reason(box, STOP_DELETE);
-            store_drop_name(&box->registry->store, &box->stored);
-        }
     }
     destroy(box);
 }
@@ -204,28 +215,36 @@ static void set_farewell(struct sandbox *box)
                   "The sandbox was stopped, as the server is closing. Its files are kept.");
 }
 
-void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watcher *watcher)
+static void stop(struct sandbox *box, enum stop_reason reason, const struct error *why)
 {
-    if (watcher)
-        LIST_INSERT_HEAD(&box->stop_watchers, watcher, link);
-    if (reason <= box->stop_reason)
-        return;
-
     bool was_running = box->stop_reason == STOP_NONE;
-    if (json_get_flag(box->record, "temporary")) /* half-made, or never meant to last */
-        reason = STOP_DELETE;
-    set_stop_reason(box, reason);
-    if (reason != STOP_QUIETLY)
-        sandbox_record_ending(&box->stored, reason);
-    if (reason == STOP_DELETE)
-        store_drop_name(&box->registry->store, &box->stored);
-    set_farewell(box);
+    const char *quiet_cause = box->registry->closing ? "the server closed" : "idle";
+    set_stop_reason(box, reason, why ? why->message : reason == STOP_QUIETLY ? quiet_cause : NULL);
+    if (box->stop_reason != STOP_QUIETLY)
+        sandbox_record_ending(&box->stored, box->stop_reason);
+    if (why)
+        box->farewell = *why;
+    else
+        set_farewell(box);
     tell_attachments(box);
 
     if (was_running && agent_hang_up(box->agent))
         uv_timer_start(&box->timer, on_grace_over, STOP_GRACE_MS, 0);
     else if (was_running)
         destroy(box);
+}
+
+void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watcher *watcher)
+{
+    if (watcher)
+        LIST_INSERT_HEAD(&box->stop_watchers, watcher, link);
+    if (reason > box->stop_reason)
+        stop(box, reason, NULL);
+}
+
+void sandbox_stop_for(struct sandbox *box, const struct error *why)
+{
+    stop(box, STOP_QUIETLY, why);
 }
 
 /* Idleness and the lifetime */
@@ -479,9 +498,13 @@ static void plan_launch(struct sandbox *box)
 
 static bool on_agent_event(void *box, const json_t *event)
 {
-    if (!streq(json_get_string(event, "event", ""), "denied"))
+    const char *kind = json_get_string(event, "event", "");
+    if (streq(kind, "denied"))
+        egress_on_denied(box, event);
+    else if (streq(kind, "usage"))
+        meter_on_event(box, event);
+    else
         return job_on_event(box, event);
-    egress_on_denied(box, event);
     return true;
 }
 
@@ -496,6 +519,12 @@ static void on_agent_lost(void *ctx, const struct error *why)
     if (box->stop_reason == STOP_NONE)
         log_line("%s: %s", box->id, why->message);
     stop_at_once(box, why);
+}
+
+static void begin_service(struct sandbox *box)
+{
+    sandbox_log(box, box->is_new ? "created" : "started", NULL);
+    meter_start(box);
 }
 
 static struct sandbox *sandbox_new(struct registry *registry, const struct backend *backend,
@@ -522,6 +551,8 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
     egress_init(box);
     plan_launch(box);
     set_up(box);
+    if (!box->is_spare)
+        begin_service(box);
     return box;
 }
 
@@ -542,6 +573,7 @@ int sandbox_adopt(struct sandbox *spare, json_t *record, struct error *err)
     spare->is_spare = false;
     spare->started_ms = spare->marked_used_ms = now_ms(spare);
     sandbox_note_activity(spare);
+    begin_service(spare);
     if (json_object_size(json_object_get(record, "env")) > 0)
         set_up(spare);
     return 0;

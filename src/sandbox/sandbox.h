@@ -7,6 +7,7 @@
 #include "backends/backend.h"
 #include "sandbox/agent.h"
 #include "sandbox/egress.h"
+#include "sandbox/meter.h"
 #include "store/store.h"
 
 struct registry;
@@ -65,7 +66,9 @@ struct sandbox {
     struct egress egress;
     TAILQ_HEAD(, job) jobs;
     size_t job_count, timed_jobs, holds;
-    uint64_t calls, started_ms, active_ms, marked_used_ms;
+    uint64_t started_ms, active_ms, marked_used_ms;
+    struct meter meter;
+    bool is_over_quota;
 
     uv_timer_t timer; /* for idleness and the lifetime, and then for a stop that takes too long */
     enum stop_reason stop_reason;
@@ -133,8 +136,14 @@ struct request *sandbox_request(struct sandbox *box, const struct request_spec *
 /* The watcher, if any, is called from the loop once no process is left. */
 void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watcher *watcher);
 
+/* Stops a running one quietly, with `why` as the answer to what is asked of it. */
+void sandbox_stop_for(struct sandbox *box, const struct error *why);
+
 /* Ends it without the agent's help, because of `what` the agent did. Sets `err`, if not NULL. */
 void sandbox_condemn(struct sandbox *box, const char *what, struct error *err);
+
+/* Enters an event of its life in the audit log. `reason` may be NULL. */
+void sandbox_log(const struct sandbox *box, const char *event, const char *reason);
 
 /* Its name, or else its id. */
 const char *sandbox_label(const struct sandbox *box);

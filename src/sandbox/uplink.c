@@ -166,6 +166,8 @@ bool uplink_send(struct uplink *uplink, struct flow *from)
     /* After a failure, what the host said last is still to be read. */
     uplink->is_shut = uplink->is_shut || write_some(uplink->fd, &from->bytes) < 0;
     count(uplink, &uplink->sent, before - from->bytes.length);
+    if (uplink->entry && from->bytes.length < before)
+        meter_count_bytes_out(uplink->box, before - from->bytes.length);
     if (uplink->is_shut)
         buffer_clear(&from->bytes);
     if (flow_is_spent(from) && !uplink->is_shut) {

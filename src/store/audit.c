@@ -1,138 +1,283 @@
 #include "store/audit.h"
 
 #include <inttypes.h>
+#include <openssl/sha.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
-#include "store/database.h"
+#include "base/utf8.h"
 
-/* Past the first, nothing new may start. The rest is for what is under way. */
-#define QUEUE_BUSY 4096
-#define QUEUE_FULL 16384
-#define PAUSE_MS 20
+/* Past the first, no connection may start. Past the second, entries are lost. */
+#define BACKLOG_BUSY (8 * MIB)
+#define BACKLOG_FULL (64 * MIB)
+#define PAUSE_MS 250
 #define RETRY_MS 1000
-#define MAX_ROWS 2000000
-#define PRUNE_EVERY_MS 3600000
-#define PRUNE_EVERY_ROWS 100000
+#define MAX_FILES_LEFT 64
+#define MAX_CODE_KEPT (64 * KIB)
+#define MAX_HASHED_ON_LOOP (256 * KIB)
 
-static const char schema[] =
-    "CREATE TABLE egress ("
-    " time_us INTEGER, sandbox_id TEXT, name TEXT, principal TEXT, host TEXT, port INTEGER,"
-    " address TEXT, verdict TEXT, rule TEXT, reason TEXT, bytes_out INTEGER, bytes_in INTEGER,"
-    " PRIMARY KEY (time_us, sandbox_id)) WITHOUT ROWID";
+/* Collecting */
 
-static const struct database_format format = { AUDIT_FILE, AUDIT_VERSION, schema };
-
-static int prune(struct audit *audit, struct error *err)
+static void take_usage(void *used, json_t *row)
 {
-    uint64_t now = clock_ms(CLOCK_REALTIME);
-    if (now - audit->pruned_ms < PRUNE_EVERY_MS && audit->written_since < PRUNE_EVERY_ROWS)
-        return 0;
-    audit->pruned_ms = now;
-    audit->written_since = 0;
-    json_auto_t *bounds =
-        json_pack("[{s:I, s:i}]", "oldest_us",
-                  (json_int_t)(now - MIN(now, audit->retention_ms)) * 1000, "rows", MAX_ROWS);
-    return database_run(audit->database,
-                        "DELETE FROM egress WHERE time_us < max(:oldest_us, coalesce("
-                        "(SELECT time_us FROM egress ORDER BY 1 DESC LIMIT 1 OFFSET :rows), 0))",
-                        bounds, NULL, NULL, err);
+    json_object_set(used, json_get_string(row, "key", ""), row);
 }
 
-static void write_batch(uv_work_t *work)
+static void collect(uv_work_t *work)
 {
-    static const char insert[] =
-        "INSERT OR REPLACE INTO egress VALUES (:time_us, :sandbox_id, :name, :principal, :host, "
-        ":port, :address, :verdict, :rule, :reason, :bytes_out, :bytes_in)";
     struct audit *audit = container_of(work, struct audit, work);
-    struct error *err = &audit->outcome;
-    json_auto_t *rows = json_array();
-    const char *key;
-    json_t *entry;
-    json_object_foreach (audit->batch, key, entry)
-        json_array_append(rows, entry);
-    audit->written_since += json_array_size(rows);
-
-    err->code = 0;
-    database_close_if_moved(&audit->database);
-    audit->database = audit->database ?: database_open(audit->store, &format, true, err);
-    if (audit->database && prune(audit, err) == 0 &&
-        database_run_as_one(audit->database, insert, rows, err) == 0)
+    struct error *err = &audit->round.outcome;
+    if (logbook_collect(&audit->book, err) < 0)
         return;
-    database_close(audit->database);
-    audit->database = NULL;
+    audit->round.day = today();
+    json_auto_t *filter =
+        json_pack("{s:I, s:s}", "since_us", (json_int_t)(audit->round.day * DAY_MS * 1000),
+                  "not_by", audit->spool.writer);
+    if (!audit->round.used ||
+        logbook_usage(&audit->book, "principal", filter, take_usage, audit->round.used, err) == 0)
+        err->code = 0;
 }
 
-static void start_writing(struct audit *audit);
+static void begin_round(struct audit *audit)
+{
+    audit->busy = true;
+    audit->round.bytes = audit->waiting;
+    audit->round.used = audit->used_elsewhere ? json_object() : NULL;
+}
+
+static void note_outcome(struct error *last, const struct error *outcome)
+{
+    if (outcome->code && !last->code)
+        log_line("%s No connection is allowed until then.", outcome->message);
+    last->code = outcome->code;
+}
+
+static void end_round(struct audit *audit)
+{
+    json_auto_t *used = audit->round.used;
+    audit->busy = false;
+    note_outcome(&audit->collecting, &audit->round.outcome);
+    if (audit->collecting.code)
+        return;
+    audit->waiting -= audit->round.bytes;
+    audit->used_on_day = audit->round.day;
+    json_object_clear(audit->used_elsewhere);
+    json_object_update(audit->used_elsewhere, used);
+}
+
+static void on_pause_over(uv_timer_t *timer);
+
+/* While it is closing, this does nothing, and audit_close collects the rest. */
+static void collect_within(struct audit *audit, uint64_t delay_ms)
+{
+    uv_timer_t *pause = &audit->pause;
+    if (!audit->busy &&
+        (!uv_is_active((uv_handle_t *)pause) || uv_timer_get_due_in(pause) > delay_ms))
+        uv_timer_start(pause, on_pause_over, delay_ms, 0);
+}
+
+static void after_collecting(uv_work_t *work, int status)
+{
+    struct audit *audit = container_of(work, struct audit, work);
+    end_round(audit);
+    if (audit->collecting.code)
+        collect_within(audit, RETRY_MS);
+    else if (audit->waiting > 0 || audit->used_elsewhere)
+        collect_within(audit, PAUSE_MS);
+    else
+        collect_within(audit, logbook_prune_every_ms(&audit->book));
+}
 
 static void on_pause_over(uv_timer_t *timer)
 {
-    start_writing(container_of(timer, struct audit, pause));
+    struct audit *audit = container_of(timer, struct audit, pause);
+    begin_round(audit);
+    uv_queue_work(timer->loop, &audit->work, collect, after_collecting);
 }
 
-static void after_writing(uv_work_t *work, int status)
+void audit_collect(struct audit *audit)
 {
-    struct audit *audit = container_of(work, struct audit, work);
-    json_auto_t *batch = audit->batch;
-    audit->busy = false;
-    if (audit->outcome.code && !audit->failure.code)
-        log_line("%s No connection is allowed until then.", audit->outcome.message);
-    audit->failure = audit->outcome;
-    if (audit->failure.code)
-        json_object_update_missing(audit->queue, batch);
-    /* While it is closing, this does nothing, and audit_close writes the rest. */
-    if (audit->failure.code || json_object_size(audit->queue) > 0)
-        uv_timer_start(&audit->pause, on_pause_over, audit->failure.code ? RETRY_MS : PAUSE_MS, 0);
-}
-
-static void start_writing(struct audit *audit)
-{
-    if (audit->busy || uv_is_active((uv_handle_t *)&audit->pause))
-        return;
-    audit->busy = true;
-    audit->batch = audit->queue;
-    audit->queue = json_object();
-    uv_queue_work(audit->loop, &audit->work, write_batch, after_writing);
+    begin_round(audit);
+    collect(&audit->work);
+    end_round(audit);
 }
 
 void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
-                uint64_t retention_ms)
+                const struct audit_options *options)
 {
-    *audit = (struct audit){
-        .loop = loop, .store = store, .retention_ms = retention_ms, .queue = json_object()
-    };
+    *audit = (struct audit){ .options = *options,
+                             .book = { .store = store, .retention_ms = options->retention_ms } };
+    spool_init(&audit->spool, store);
     uv_timer_init(loop, &audit->pause);
+    uv_unref((uv_handle_t *)&audit->pause);
 }
 
 void audit_prepare(struct audit *audit)
 {
-    start_writing(audit);
+    collect_within(audit, 0);
+}
+
+void audit_watch_usage(struct audit *audit)
+{
+    audit->used_elsewhere = json_object();
+    audit_collect(audit);
+    collect_within(audit, PAUSE_MS);
+}
+
+/* Recording */
+
+static int64_t now_us(void)
+{
+    uv_timeval64_t now;
+    uv_gettimeofday(&now);
+    return now.tv_sec * 1000000 + now.tv_usec;
+}
+
+/* No two of a writer's entries have the same. */
+static json_t *next_time(struct audit *audit)
+{
+    audit->last_us = MAX(audit->last_us + 1, now_us());
+    return json_integer(audit->last_us);
+}
+
+static void mask(const struct audit *audit, json_t *entry)
+{
+    static const char *const untrusted[] = { "name", "host", "reason", "detail", "process_id" };
+    for (size_t i = 0; audit->options.redactor && i < ARRAY_LEN(untrusted); i++)
+        json_object_set_new(entry, untrusted[i],
+                            redact_json(audit->options.redactor,
+                                        json_object_get(entry, untrusted[i]), SEARCH_TEXT, NULL));
 }
 
 void audit_record(struct audit *audit, json_t *entry)
 {
-    if (!json_object_get(entry, "time_us")) {
-        uv_timeval64_t now;
-        uv_gettimeofday(&now);
-        audit->last_us = MAX(audit->last_us + 1, now.tv_sec * 1000000 + now.tv_usec);
-        json_set_count(entry, "time_us", (uint64_t)audit->last_us);
-    }
-    auto_free char *key = xasprintf("%" PRIu64, json_get_count(entry, "time_us", 0));
-    if (json_object_size(audit->queue) < QUEUE_FULL)
-        json_object_set_new(audit->queue, key, json_deep_copy(entry));
+    if (!json_object_get(entry, "time_us"))
+        json_object_set_new(entry, "time_us", next_time(audit));
+    mask(audit, entry);
+    auto_buffer struct buffer line = { 0 };
+    json_append_dump(&line, entry);
+    buffer_puts(&line, "\n");
+
+    struct error err;
+    err.code = 0;
+    if (audit->waiting < BACKLOG_FULL && spool_append(&audit->spool, &line, &err) == 0)
+        audit->waiting += line.length;
     else
         audit->lost++;
-    start_writing(audit);
+    note_outcome(&audit->spooling, &err);
+    collect_within(audit, audit->collecting.code ? RETRY_MS : PAUSE_MS);
+}
+
+json_t *audit_new_entry(struct audit *audit, const char *kind, const char *principal)
+{
+    if (audit->options.level < AUDIT_CALLS)
+        return NULL;
+    json_t *entry = json_object();
+    json_object_set_new(entry, "time_us", next_time(audit));
+    json_set_string(entry, "kind", kind);
+    json_set_string(entry, "principal", principal);
+    return entry;
+}
+
+static void add_hash(json_t *entry, const json_t *code)
+{
+    unsigned char hash[SHA256_DIGEST_LENGTH];
+    char digits[2 * sizeof hash];
+    SHA256((const void *)json_string_value(code), json_string_length(code), hash);
+    for (size_t i = 0; i < sizeof digits; i++)
+        digits[i] = "0123456789abcdef"[hash[i / 2] >> (i % 2 ? 0 : 4) & 0xf];
+    json_object_set_new(entry, "code_sha256", json_stringn(digits, sizeof digits));
+}
+
+struct hashing {
+    uv_work_t work;
+    struct audit *audit;
+    json_t *entry, *code;
+};
+
+static void hash_in_pool(uv_work_t *work)
+{
+    struct hashing *hashing = container_of(work, struct hashing, work);
+    add_hash(hashing->entry, hashing->code);
+}
+
+static void after_hashing(uv_work_t *work, int status)
+{
+    auto_free struct hashing *hashing = container_of(work, struct hashing, work);
+    audit_record(hashing->audit, hashing->entry);
+    json_decref(hashing->entry);
+    json_decref(hashing->code);
+}
+
+static json_t *kept_part(const struct audit *audit, const json_t *code)
+{
+    const char *text = json_string_value(code);
+    size_t length = MIN(json_string_length(code), 2 * MAX_CODE_KEPT);
+    auto_buffer struct buffer kept = { 0 };
+    auto_redaction struct redaction redaction =
+        redaction_start(audit->options.redactor, text, length, SEARCH_TEXT);
+    redaction_show(&redaction, 0, utf8_fit_start(text, length, MAX_CODE_KEPT), &kept, NULL);
+    return json_from_bytes(kept.data, kept.length);
+}
+
+void audit_add_code(struct audit *audit, json_t *entry, json_t *code)
+{
+    if (code && audit->options.level == AUDIT_CODE)
+        json_object_set_new(entry, "code", kept_part(audit, code));
+    if (json_string_length(code) > MAX_HASHED_ON_LOOP) {
+        struct hashing *hashing = xmalloc(sizeof *hashing);
+        *hashing = (struct hashing){ .audit = audit,
+                                     .entry = json_deep_copy(entry),
+                                     .code = json_incref(code) };
+        uv_queue_work(audit->pause.loop, &hashing->work, hash_in_pool, after_hashing);
+    } else if (code) {
+        add_hash(entry, code);
+    }
+}
+
+void audit_begin(struct audit *audit, json_t *entry)
+{
+    audit_record(audit, entry);
+    json_object_del(entry, "detail");
+    json_object_del(entry, "code_sha256");
+    json_object_del(entry, "code");
+}
+
+void audit_end(struct audit *audit, json_t *entry, const char *outcome)
+{
+    int64_t took_us = now_us() - json_integer_value(json_object_get(entry, "time_us"));
+    json_set_string(entry, "outcome", outcome);
+    json_set_count(entry, "duration_us", (uint64_t)MAX(took_us, 0));
+    audit_record(audit, entry);
+}
+
+void audit_event(struct audit *audit, const char *id, const json_t *record, const char *event,
+                 const char *reason)
+{
+    const char *principal = json_get_string(record, "principal", NULL);
+    json_auto_t *entry = principal ? audit_new_entry(audit, "lifecycle", principal) : NULL;
+    if (!entry) /* a spare of the pool is nobody's */
+        return;
+    json_set_string(entry, "sandbox_id", id);
+    json_object_set(entry, "name", json_object_get(record, "name"));
+    json_set_string(entry, "event", event);
+    if (reason)
+        json_set_string(entry, "reason", reason);
+    audit_record(audit, entry);
+}
+
+bool audit_is_failing(const struct audit *audit)
+{
+    return audit->spooling.code || audit->collecting.code;
 }
 
 int audit_check(struct audit *audit, struct error *err)
 {
-    if (audit->failure.code)
+    if (audit_is_failing(audit))
         return fail(err, ERR_UNAVAILABLE,
                     "No connection is allowed while the audit log cannot be written. The server's "
                     "stderr tells the operator why.");
-    if (json_object_size(audit->queue) >= QUEUE_BUSY)
+    if (audit->waiting >= BACKLOG_BUSY)
         return fail(err, ERR_LIMIT,
                     "Connections come faster than the audit log is written. Try again shortly.");
     return 0;
@@ -145,28 +290,12 @@ void audit_wind_down(struct audit *audit)
 
 void audit_close(struct audit *audit)
 {
-    audit->batch = audit->queue;
-    if (json_object_size(audit->batch) > 0)
-        write_batch(&audit->work);
-    uint64_t lost = audit->lost + (audit->outcome.code ? json_object_size(audit->batch) : 0);
-    if (lost > 0)
-        log_line("%" PRIu64 " entries could not be written to the audit log.", lost);
-    database_close(audit->database);
-    json_decref(audit->queue);
-}
-
-int audit_query(const struct store *store, const json_t *filter,
-                void (*visit)(void *ctx, json_t *entry), void *ctx, struct error *err)
-{
-    static const char select[] = "SELECT * FROM egress WHERE time_us >= coalesce(:since_us, 0)"
-                                 " AND (:until_us IS NULL OR time_us < :until_us)"
-                                 " AND (:sandbox IS NULL OR :sandbox IN (sandbox_id, name))"
-                                 " AND (:verdict IS NULL OR verdict = :verdict) ORDER BY time_us";
-    struct sqlite3 *database = database_open(store, &format, false, err);
-    if (!database)
-        return err->code == ERR_NOT_FOUND ? 0 : -1;
-    json_auto_t *once = json_pack("[O]", filter);
-    int result = database_run(database, select, once, visit, ctx, err);
-    database_close(database);
-    return result;
+    spool_close(&audit->spool);
+    if (audit->options.is_brief ? spool_count(audit->spool.store) > MAX_FILES_LEFT
+                                : audit->spool.file_count > 0 && !audit->collecting.code)
+        audit_collect(audit);
+    if (audit->lost > 0)
+        log_line("%" PRIu64 " entries could not be written to the audit log.", audit->lost);
+    logbook_close(&audit->book);
+    json_decref(audit->used_elsewhere);
 }

@@ -1,52 +1,83 @@
-/* The audit log: a SQLite database in the state folder, which every server there writes to.
- * docs/network.md gives its format. */
+/* A process's side of the audit log. The loop spools entries, and the pool collects them. */
 #pragma once
 
 #include <uv.h>
 
-#include "store/store.h"
+#include "redact/redaction.h"
+#include "store/logbook.h"
+#include "store/spool.h"
 
-#define AUDIT_FILE "audit.db"
-#define AUDIT_VERSION 1
+enum audit_level {
+    AUDIT_CONNECTIONS,
+    AUDIT_CALLS, /* and lifecycle events */
+    AUDIT_CODE,
+};
 
-/* Writing. The loop only queues entries, and the pool writes them. */
-struct audit {
-    uv_loop_t *loop;
-    const struct store *store;
+struct audit_options {
+    enum audit_level level;
     uint64_t retention_ms;
-    int64_t last_us;
+    const struct redactor *redactor;
+    bool is_brief; /* the process leaves its few entries for another to collect */
+};
 
-    json_t *queue; /* by time */
+struct audit {
+    struct audit_options options;
+    struct spool spool;
+    int64_t last_us;
+    size_t waiting; /* bytes that have been spooled and not collected */
     uint64_t lost;
-    struct error failure; /* of the last write */
+    struct error spooling, collecting; /* the last outcome of each */
     bool busy;
-    uv_timer_t pause; /* between writes */
+    uv_timer_t pause;
+
+    /* What other processes' sandboxes have used on that day, by principal. NULL unless watched. */
+    json_t *used_elsewhere;
+    uint64_t used_on_day;
 
     /* The pool's, while it is busy. */
     uv_work_t work;
-    json_t *batch;
-    struct error outcome;
-    struct sqlite3 *database;
-    uint64_t pruned_ms, written_since;
+    struct logbook book;
+    struct {
+        size_t bytes;
+        json_t *used;
+        uint64_t day;
+        struct error outcome;
+    } round;
 };
 
 void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
-                uint64_t retention_ms);
+                const struct audit_options *options);
 
 /* Opens the database now, so that a fault is known before the first entry. */
 void audit_prepare(struct audit *audit);
 
-/* An entry's members are the table's columns. It gets its time when it is first recorded, and to
- * record it again replaces it. */
+/* Collects and prunes at once. It blocks, so it is not for while the loop runs. */
+void audit_collect(struct audit *audit);
+
+/* Fills `used_elsewhere`, which blocks, and from then on keeps it fresh. */
+void audit_watch_usage(struct audit *audit);
+
+/* An entry's members are a table's columns. It gets its time when it is first recorded, and to
+ * record it again changes it. */
 void audit_record(struct audit *audit, json_t *entry);
 
-/* Fails while entries cannot be written, or not fast enough. */
+/* For a "call" or a "lifecycle" event. NULL if those are not logged. */
+json_t *audit_new_entry(struct audit *audit, const char *kind, const char *principal);
+
+/* A call's code is a string, or NULL. audit_begin may be left out. */
+void audit_add_code(struct audit *audit, json_t *entry, json_t *code);
+void audit_begin(struct audit *audit, json_t *entry);
+void audit_end(struct audit *audit, json_t *entry, const char *outcome);
+
+/* An event in the life of the sandbox with this record. `reason` may be NULL. */
+void audit_event(struct audit *audit, const char *id, const json_t *record, const char *event,
+                 const char *reason);
+
+bool audit_is_failing(const struct audit *audit);
+
+/* For a new connection. Fails while entries cannot be written, or not fast enough. */
 int audit_check(struct audit *audit, struct error *err);
 
 /* To let the loop run out, and once it has. */
 void audit_wind_down(struct audit *audit);
 void audit_close(struct audit *audit);
-
-/* Reading. It blocks. `filter` may have "sandbox", "verdict", "since_us" and "until_us". */
-int audit_query(const struct store *store, const json_t *filter,
-                void (*visit)(void *ctx, json_t *entry), void *ctx, struct error *err);

@@ -6,7 +6,6 @@
 #include "base/memory.h"
 
 #define BUSY_MS 5000
-#define RETRY_MS 10
 
 static int fail_in(sqlite3 *database, struct error *err)
 {
@@ -27,51 +26,75 @@ static void bind_members(sqlite3_stmt *statement, const json_t *object)
             json_object_get(object, sqlite3_bind_parameter_name(statement, i) + 1);
         if (json_is_integer(value))
             sqlite3_bind_int64(statement, i, json_integer_value(value));
+        else if (json_is_real(value))
+            sqlite3_bind_double(statement, i, json_real_value(value));
         else
             sqlite3_bind_text(statement, i, json_string_value(value), -1, SQLITE_STATIC);
     }
 }
 
-static json_t *read_row(sqlite3_stmt *statement)
+static json_t *read_column(sqlite3_stmt *statement, int index)
 {
-    json_t *row = json_object();
-    for (int i = 0; i < sqlite3_column_count(statement); i++) {
-        int type = sqlite3_column_type(statement, i);
-        json_t *value = type == SQLITE_NULL ? json_null()
-                        : type == SQLITE_INTEGER
-                            ? json_integer(sqlite3_column_int64(statement, i))
-                            : json_from_text((const char *)sqlite3_column_text(statement, i) ?: "");
-        json_object_set_new(row, sqlite3_column_name(statement, i), value);
+    switch (sqlite3_column_type(statement, index)) {
+    case SQLITE_NULL:
+        return json_null();
+    case SQLITE_INTEGER:
+        return json_integer(sqlite3_column_int64(statement, index));
+    case SQLITE_FLOAT:
+        return json_real(sqlite3_column_double(statement, index));
+    default:
+        return json_from_text((const char *)sqlite3_column_text(statement, index) ?: "");
     }
-    return row;
 }
 
-int database_run(sqlite3 *database, const char *sql, const json_t *objects,
+static int run_statement(sqlite3_stmt *statement, const json_t *parameters,
+                         void (*visit)(void *ctx, json_t *row), void *ctx, struct error *err)
+{
+    int status;
+    sqlite3_reset(statement);
+    bind_members(statement, parameters);
+    while ((status = sqlite3_step(statement)) == SQLITE_ROW && visit) {
+        json_auto_t *row = json_object();
+        for (int i = 0; i < sqlite3_column_count(statement); i++)
+            json_object_set_new(row, sqlite3_column_name(statement, i), read_column(statement, i));
+        visit(ctx, row);
+    }
+    return status == SQLITE_DONE ? 0 : fail_in(sqlite3_db_handle(statement), err);
+}
+
+static void finalizep(sqlite3_stmt **statement)
+{
+    sqlite3_finalize(*statement);
+}
+#define auto_statement __attribute__((cleanup(finalizep)))
+
+int database_run(sqlite3 *database, const char *sql, const json_t *parameters,
                  void (*visit)(void *ctx, json_t *row), void *ctx, struct error *err)
 {
-    sqlite3_stmt *statement;
+    auto_statement sqlite3_stmt *statement = NULL;
     if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
         return fail_in(database, err);
-    int status = SQLITE_DONE;
-    for (size_t i = 0; status == SQLITE_DONE && i < json_array_size(objects); i++) {
-        sqlite3_reset(statement);
-        bind_members(statement, json_array_get(objects, i));
-        while ((status = sqlite3_step(statement)) == SQLITE_ROW && visit) {
-            json_auto_t *row = read_row(statement);
-            visit(ctx, row);
-        }
-    }
-    int result = status == SQLITE_DONE ? 0 : fail_in(database, err);
-    sqlite3_finalize(statement);
-    return result;
+    return run_statement(statement, parameters, visit, ctx, err);
 }
 
-int database_run_as_one(sqlite3 *database, const char *sql, const json_t *objects,
-                        struct error *err)
+int database_run_each(sqlite3 *database, const char *sql, const json_t *objects, struct error *err)
 {
-    if (execute(database, "BEGIN IMMEDIATE", err) < 0 ||
-        database_run(database, sql, objects, NULL, NULL, err) < 0)
-        return -1;
+    auto_statement sqlite3_stmt *statement = NULL;
+    if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
+        return fail_in(database, err);
+    for (size_t i = 0; i < json_array_size(objects); i++)
+        if (run_statement(statement, json_array_get(objects, i), NULL, NULL, err) < 0)
+            return -1;
+    return 0;
+}
+
+int database_begin(sqlite3 *database, struct error *err)
+{
+    return execute(database, "BEGIN IMMEDIATE", err);
+}
+
+int database_commit(sqlite3 *database, struct error *err)
+{
     return execute(database, "COMMIT", err);
 }
 
@@ -84,8 +107,7 @@ static void take_version(void *version, json_t *row)
 static int check_version(sqlite3 *database, const struct database_format *format, struct error *err)
 {
     uint64_t version = 0;
-    json_auto_t *once = json_pack("[{}]");
-    if (database_run(database, "PRAGMA user_version", once, take_version, &version, err) < 0)
+    if (database_run(database, "PRAGMA user_version", NULL, take_version, &version, err) < 0)
         return -1;
     if (version > (uint64_t)format->version)
         return fail(err, ERR_UNAVAILABLE,
@@ -94,48 +116,49 @@ static int check_version(sqlite3 *database, const struct database_format *format
     return version > 0;
 }
 
-/* Several servers may do this at once. A new one holds nothing yet that is worth an fsync. */
+/* A new one holds nothing yet that is worth an fsync. */
 static int create_tables(sqlite3 *database, const struct database_format *format, struct error *err)
 {
-    execute(database, "PRAGMA synchronous = OFF", err);
-    for (int waited = 0; waited < BUSY_MS; waited += sqlite3_sleep(RETRY_MS))
-        if (sqlite3_exec(database, "PRAGMA journal_mode = WAL", NULL, NULL, NULL) != SQLITE_BUSY)
-            break;
-    int found =
-        execute(database, "BEGIN IMMEDIATE", err) < 0 ? -1 : check_version(database, format, err);
-    auto_free char *steps =
-        xasprintf("%s; PRAGMA user_version = %d; COMMIT", format->schema, format->version);
-    return found < 0 ? -1 : execute(database, found ? "COMMIT" : steps, err);
+    auto_free char *steps = xasprintf("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; BEGIN; "
+                                      "%s; PRAGMA user_version = %d; COMMIT",
+                                      format->schema, format->version);
+    return execute(database, steps, err);
 }
 
-static int prepare(sqlite3 *database, const struct database_format *format, bool create,
-                   struct error *err)
+static int prepare(sqlite3 *database, const struct database_format *format, struct error *err)
 {
     sqlite3_busy_timeout(database, BUSY_MS);
     int found = check_version(database, format, err);
-    if (found == 0 && !create)
-        return fail(err, ERR_NOT_FOUND, "%s is empty.", format->file);
     if (found < 0 || (found == 0 && create_tables(database, format, err) < 0))
         return -1;
     return execute(database, "PRAGMA synchronous = NORMAL", err);
 }
 
-sqlite3 *database_open(const struct store *store, const struct database_format *format, bool create,
+/* SQLite would let others read it; its companion files take this one's mode. Those that are there
+ * belong to a database that was moved away, and that a server may still have open. */
+static void create_if_absent(int folder, const char *file)
+{
+    auto_free char *journal = xasprintf("%s-wal", file), *index = xasprintf("%s-shm", file);
+    if (mknodat(folder, file, S_IFREG | 0600, 0) < 0)
+        return;
+    unlinkat(folder, journal, 0);
+    unlinkat(folder, index, 0);
+}
+
+sqlite3 *database_open(const struct store *store, const struct database_format *format,
                        struct error *err)
 {
-    /* SQLite would let others read it. Its companion files take this one's mode. */
-    if (create)
-        mknodat(store->root, format->file, S_IFREG | 0600, 0);
+    create_if_absent(store->root, format->file);
     auto_free char *path = xasprintf("%s/%s", store->path, format->file);
     if (access(path, R_OK | W_OK) < 0) {
-        error_set(err, errno == ENOENT && !create ? ERR_NOT_FOUND : ERR_UNAVAILABLE,
+        error_set(err, ERR_UNAVAILABLE,
                   "Cannot open %s: %m. Check the state folder's owner, and the room on its disk.",
                   path);
         return NULL;
     }
     sqlite3 *database = NULL;
     int result = sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK
-                     ? prepare(database, format, create, err)
+                     ? prepare(database, format, err)
                      : fail_in(database, err);
     if (result < 0)
         database_close(database);

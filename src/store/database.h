@@ -11,20 +11,24 @@ struct database_format {
     const char *schema;
 };
 
-/* Without `create`, one that does not exist yet is `not_found`. */
+/* Makes it if need be. One process may do this at a time. */
 struct sqlite3 *database_open(const struct store *store, const struct database_format *format,
-                              bool create, struct error *err);
+                              struct error *err);
 void database_close(struct sqlite3 *database); /* takes NULL */
 
 /* Once its file is deleted or renamed, nobody would read what is written. It may be NULL already.
  */
 void database_close_if_moved(struct sqlite3 **database);
 
-/* Runs the statement once for each object, whose members are its :parameters. `visit` is optional,
- * and borrows each row. */
-int database_run(struct sqlite3 *database, const char *sql, const json_t *objects,
+/* The members of `parameters` are the statement's :parameters. `visit` borrows each row. Either may
+ * be NULL. */
+int database_run(struct sqlite3 *database, const char *sql, const json_t *parameters,
                  void (*visit)(void *ctx, json_t *row), void *ctx, struct error *err);
 
-/* The same in one transaction. After a failure, close the database. */
-int database_run_as_one(struct sqlite3 *database, const char *sql, const json_t *objects,
-                        struct error *err);
+/* Once for each object of an array. */
+int database_run_each(struct sqlite3 *database, const char *sql, const json_t *objects,
+                      struct error *err);
+
+/* After a failure between the two, close the database. */
+int database_begin(struct sqlite3 *database, struct error *err);
+int database_commit(struct sqlite3 *database, struct error *err);

@@ -55,6 +55,9 @@ static void expire_one(struct janitor *janitor, const char *id)
     if (store_claim(janitor->store, NULL, id, &stored, &err) < 0)
         return;
     if (is_due(janitor, id, &err)) { /* it may have been used since the first look */
+        janitor->unlogged = janitor->unlogged ?: json_object();
+        json_object_del(stored.record, "env");
+        json_object_set(janitor->unlogged, id, stored.record);
         store_discard(janitor->store, &stored);
         janitor->removed.sandboxes++;
     }
@@ -96,7 +99,7 @@ static void empty_trash(const struct janitor *janitor)
             tree_remove(dirfd(trash), entry->d_name, &janitor->cancelled);
 }
 
-void janitor_do_round(struct janitor *janitor)
+static void do_round(struct janitor *janitor)
 {
     janitor->removed.strays += janitor->tidy ? janitor->tidy() : 0;
     expire_all(janitor);
@@ -104,11 +107,28 @@ void janitor_do_round(struct janitor *janitor)
     empty_trash(janitor);
 }
 
+static void log_removals(struct janitor *janitor)
+{
+    json_auto_t *records = janitor->unlogged;
+    const char *id;
+    json_t *record;
+    janitor->unlogged = NULL;
+    json_object_foreach (records, id, record)
+        audit_event(janitor->audit, id, record, "removed",
+                    json_get_flag(record, "temporary") ? "left by a killed server" : "--retention");
+}
+
+void janitor_do_round(struct janitor *janitor)
+{
+    do_round(janitor);
+    log_removals(janitor);
+}
+
 static void work_in_pool(uv_work_t *work)
 {
     struct janitor *janitor = container_of(work, struct janitor, work);
     if (janitor->expiring)
-        janitor_do_round(janitor);
+        do_round(janitor);
     else
         empty_trash(janitor);
 }
@@ -129,6 +149,7 @@ static void after_work(uv_work_t *work, int status)
 {
     struct janitor *janitor = container_of(work, struct janitor, work);
     janitor->busy = false;
+    log_removals(janitor);
     start_if_wanted(janitor);
 }
 
@@ -140,10 +161,10 @@ static void on_round(uv_timer_t *timer)
 }
 
 void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  uint64_t retention_ms, size_t (*tidy)(void))
+                  uint64_t retention_ms, size_t (*tidy)(void), struct audit *audit)
 {
     *janitor = (struct janitor){
-        .loop = loop, .store = store, .retention_ms = retention_ms, .tidy = tidy
+        .loop = loop, .store = store, .retention_ms = retention_ms, .tidy = tidy, .audit = audit
     };
     uv_timer_init(loop, &janitor->rounds);
 }

@@ -4,13 +4,15 @@
 #include <stdatomic.h>
 #include <uv.h>
 
-#include "store/store.h"
+#include "store/audit.h"
 
 struct janitor {
     uv_loop_t *loop;
     const struct store *store;
     uint64_t retention_ms;
     size_t (*tidy)(void); /* the back end's, or NULL */
+    struct audit *audit;
+    json_t *unlogged; /* the records of those that it has removed, by id */
     struct {
         size_t sandboxes, snapshots, strays;
     } removed;
@@ -22,9 +24,9 @@ struct janitor {
 };
 
 void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  uint64_t retention_ms, size_t (*tidy)(void));
+                  uint64_t retention_ms, size_t (*tidy)(void), struct audit *audit);
 
-/* One round, at once. It needs only the members above `work`, and no loop. */
+/* One round, at once. It blocks. */
 void janitor_do_round(struct janitor *janitor);
 
 /* Applies the retention time now, and from time to time. */

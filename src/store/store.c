@@ -38,7 +38,8 @@ static int make_private(int root, const char *name)
 
 int store_open(struct store *store, const char *path, struct error *err)
 {
-    static const char *const folders[] = { "sandboxes", "names", "defaults", "snapshots", "trash" };
+    static const char *const folders[] = { "sandboxes", "names", "defaults",
+                                           "snapshots", "spool", "trash" };
     auto_free char *real = make_folders(path, 0700) < 0 ? NULL : realpath(path, NULL);
     auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     bool ready = root >= 0;

@@ -19,6 +19,12 @@
 /* The most of a job's output that its log file keeps. */
 #define JOB_LOG_LIMIT (64 * MIB)
 
+/* Where text is cut, the server gets this much of what lies beyond, which holds any secret. */
+#define PROTOCOL_MARGIN (16 * KIB)
+
+/* How the failure of an edit begins, if the file lacks the old text. */
+#define EDIT_ABSENT "old_text was not found"
+
 /* What a reply may carry of a driver's remarks. */
 #define MAX_NOTES 1500
 #define MAX_PICTURES 20
@@ -58,15 +64,22 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_PROXY_PORT 1023
 #define GUEST_SILENT_PORT 1022
 
-/* A job's output travels as pieces, in the order it arrived. A piece that stands for omitted
- * output has the bit of every kind that it stands for. */
+/* A job's output travels as pieces, in the order it arrived. A gap has the bit of every kind
+ * that it stands for. */
 enum piece_kind {
     PIECE_STDOUT = 1 << 0,
     PIECE_STDERR = 1 << 1,
     PIECE_RESULT = 1 << 2,
     PIECE_TRACEBACK = 1 << 3,
     PIECE_EARLIER = 1 << 4, /* printed while no call was running */
+
+    /* Each of these goes with one of the above. The first two are context, not to be shown. */
+    PIECE_SEEN = 1 << 5,    /* an earlier look has had it */
+    PIECE_OMITTED = 1 << 6, /* it lies beside a gap */
+    PIECE_GAP = 1 << 7,     /* it stands for omitted output */
 };
+
+#define PIECE_STREAMS 5
 
 #define PIECE_HEADER_SIZE 5
 

@@ -157,10 +157,10 @@ class Outside:
         return server
 
     def audit(self, *flags, count=0):
-        """The log's entries, once there are so many."""
+        """The log's connections, once there are so many."""
 
         def read():
-            done = self.host.run("audit", "--json", *flags)
+            done = self.host.run("audit", "--json", "--kind=egress", *flags)
             assert done.returncode == 0, done.stderr
             entries = [json.loads(line) for line in done.stdout.splitlines()]
             return len(entries) >= count and [entries]

@@ -1,9 +1,13 @@
-"""The log of connections, and the command that reads it."""
+"""The log of connections, calls and lifecycle events, and the command that reads it."""
 
 import contextlib
 import datetime
+import hashlib
+import json
+import os
 import sqlite3
 import stat
+import subprocess
 
 from harness import eventually
 
@@ -49,7 +53,7 @@ def test_an_entry_has_every_fact_while_it_is_open_and_after_a_kill(host, outside
 def test_it_is_queried_by_sandbox_host_verdict_and_time(host, outside):
     assert b"no state folder" in host.run("audit").stderr
     outside.serve().close()
-    assert host.run("audit").stdout == b"No connection in the log matches.\n"
+    assert host.run("audit").stdout == b"Nothing in the log matches.\n"
     web = outside.web({"/": b""})
     first, second = outside.serve(web.at("api.test")), outside.serve()
     one = first.call("create_sandbox", name="one")["sandbox_id"]
@@ -77,11 +81,11 @@ def test_it_is_queried_by_sandbox_host_verdict_and_time(host, outside):
         assert (done.returncode, flags[1].encode() in done.stderr) == (2, True)
 
     with database(host) as connection:
-        connection.execute("UPDATE egress SET reason = ?", ["\x1b[2J\nforged"])
-    heading, *rows = host.run("audit").stdout.decode().splitlines()
-    assert heading.split()[:4] == ["TIME", "SANDBOX", "VERDICT", "HOST"]
-    assert rows[0].split()[1:5] == ["one", "allowed", web.at("api.test"), outside.address]
-    assert all(row.endswith(" ?[2J?forged") for row in rows)
+        connection.execute("UPDATE log SET reason = ?", ["\x1b[2J\nforged"])
+    heading, *rows = host.run("audit", "--kind", "egress").stdout.decode().splitlines()
+    assert heading.split()[:5] == ["TIME", "PRINCIPAL", "SANDBOX", "WHAT", "OUTCOME"]
+    assert f"allowed    {web.at('api.test')}, at {outside.address}" in rows[0]
+    assert all(row.endswith(" ?[2J forged") for row in rows)
 
 
 def test_a_flood_of_refusals_is_counted_but_not_all_listed(outside):
@@ -130,7 +134,7 @@ def test_a_moved_log_is_made_again_and_a_locked_one_waited_for(host, outside):
     server.output("curl -s http://second.test")
     assert [entry["host"] for entry in outside.audit(count=1)] == ["second.test"]
     with database(host, "old.db") as connection:
-        assert connection.execute("SELECT host FROM egress").fetchall() == [("first.test",)]
+        assert connection.execute("SELECT max(host) FROM log").fetchall() == [("first.test",)]
 
     with database(host) as connection:
         connection.execute("BEGIN IMMEDIATE")
@@ -147,3 +151,111 @@ def test_entries_go_after_the_retention_time(outside):
     assert len(outside.audit()) == 1
     outside.serve("api.test", flags=["--retention", "0"]).close()
     assert outside.audit() == []
+
+
+def entries(host, *flags):
+    return [json.loads(line) for line in host.run("audit", "--json", *flags).stdout.splitlines()]
+
+
+def sha256(code):
+    return hashlib.sha256(code.encode()).hexdigest()
+
+
+def test_every_call_is_there_after_a_kill(host, server):
+    box = server.call("create_sandbox", name="work")["sandbox_id"]
+    long = "#" * 300_000
+    server.python(long)
+    server.bash("cat ~/.netrc")
+    server.refusal("not_found", "read_file", path="absent")
+    server.refusal("invalid_argument", "pause", wrong=1)
+    server.start("run_code", code="import time; time.sleep(60)")
+    eventually(lambda: entries(host, "--kind", "call")[1]["code_sha256"], "the pool has hashed it")
+    server.call("list_sandboxes")
+    server.kill()
+
+    calls = entries(host, "--kind", "call")
+    assert [(each["tool"], each["outcome"]) for each in calls] == [
+        ("create_sandbox", "ok"),
+        ("run_code", "ok"),
+        ("run_code", "error"),
+        ("read_file", "not_found"),
+        ("pause", "invalid_argument"),
+        ("run_code", None),
+        ("list_sandboxes", "ok"),
+    ]
+    assert calls[1]["code_sha256"] == sha256(long)
+    assert calls[2].pop("duration_ms") > 0
+    assert calls[2] | {"time": ""} == {
+        "time": "",
+        "kind": "call",
+        "sandbox_id": box,
+        "name": "work",
+        "principal": "local",
+        "tool": "run_code",
+        "detail": "language=bash",
+        "process_id": None,
+        "outcome": "error",
+        "code_sha256": sha256("cat ~/.netrc"),
+        "code": None,
+        "findings": "credential-file",
+        "masked": None,
+        "reason": None,
+    }
+    assert (calls[3]["detail"], "absent" in calls[3]["reason"]) == ("path=absent", True)
+    assert stat.S_IMODE((host.state / "spool").stat().st_mode) == 0o700
+
+
+def test_a_sandboxs_life_is_there(host, serve):
+    server = serve()
+    server.call("create_sandbox", name="a")
+    server.call("pause")
+    server.output("true")
+    server.call("kill")
+    server.call("create_sandbox", name="a")
+    server.call("create_sandbox", name="b")
+    server.call("kill", sandbox_id="b", delete_files=True)
+    server.close()
+
+    def events(name):
+        return [each["event"] for each in entries(host, "--kind", "life", "--sandbox", name)]
+
+    assert events("a") == ["created", "paused", "woken", "killed", "started", "stopped"]
+    assert events("b") == ["created", "deleted"]
+    os.utime(next(host.state.glob("sandboxes/*/sandbox.json")), (0, 0))
+    host.run("gc")
+    assert events("a")[-1] == "removed"
+
+
+def test_the_level_says_how_much_is_kept(host):
+    for level in ("connections", "calls", "code"):
+        host.run("run", "--audit", level, "-c", f"'{level}'")
+    calls = [(each["code_sha256"], each["code"]) for each in entries(host, "--kind", "call")]
+    assert calls == [(sha256("'calls'"), None), (sha256("'code'"), "'code'")]
+    assert list((host.state / "spool").iterdir()) == []
+
+
+def test_follow_shows_each_call_and_its_text_stays_text(host, server):
+    server.output("true")
+    command = [host.program, "audit", "--follow", "--kind", "call"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, **host.options()) as follower:
+        try:
+            lines = (line.decode() for line in follower.stdout)
+            assert next(lines).startswith("TIME")
+            assert " run_code " in next(lines)
+            waiting = server.start("run_code", code="input()", background=True, wait_s=60)
+            assert " begun " in next(lines)
+            server.cancel(waiting)
+            assert " cancelled " in next(lines)
+            server.call("write_file", path="é\x1b[2J\x9b\u202e\r\n2026 forged", content="")
+            assert next(lines).endswith("path=é?[2J?????? 2026 forged\n")
+        finally:
+            follower.kill()
+
+
+def test_servers_that_share_the_log_lose_and_repeat_nothing(host, serve):
+    servers = [serve(), serve()]
+    for _ in range(4):  # enough for each to fill a file of the spool
+        asked = [(each, each.start("pause", wrong=1)) for _ in range(1000) for each in servers]
+        assert all(each.finish(request).is_error for each, request in asked)
+        host.run("audit", "--until", "1d")
+    assert len(entries(host)) == 8000

@@ -14,9 +14,11 @@ static void echo(struct call *call)
     call_succeed(call, &body, "Done.");
 }
 
-static void invoke(struct call *call)
+static void invoke(struct call *call, const struct error *refusal)
 {
-    if (!json_get_flag(call->args, "background"))
+    if (refusal)
+        call_fail(call, refusal);
+    else if (!json_get_flag(call->args, "background"))
         echo(call);
 }
 

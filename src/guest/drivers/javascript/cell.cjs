@@ -13,6 +13,7 @@ const WORKSPACE = "/workspace";
  * @property {string} name
  * @property {boolean} over Its code must not go on after an `await`.
  * @property {boolean} wasWaiting
+ * @property {(program: import("./rewrite.cjs").Node) => Promise<boolean> | undefined} askVerdict
  */
 
 class Interrupted extends Error {
@@ -111,7 +112,9 @@ function callInterruptibly(call) {
 
 /** Resolves to the value of its last expression. @param {string} source @param {Cell} cell */
 async function runCell(source, cell) {
-  const { names, imports, functions, statements } = rewrite(source, cell.name);
+  const { program, names, imports, functions, statements } = rewrite(source, cell.name);
+  const verdict = cell.askVerdict(program);
+  if (verdict && (!(await verdict) || cell.over)) return undefined;
   names.forEach(declare);
   for (const declaration of imports) await bindImport(declaration, cell);
 

@@ -1,6 +1,6 @@
 // Runs JavaScript cells for the agent; docs/wire.md gives the exchange on descriptors 3 and 4.
 //
-//   node --expose-internals --no-force-async-hooks-checks driver.cjs serve|once
+//   node --expose-internals --no-force-async-hooks-checks driver.cjs serve|once [inspect]
 //
 // The first flag gives it Node's parser. Without the second, Node aborts when a timer is broken off.
 // It needs Node 18. Cells share this realm, so what it uses of it is taken before they run.
@@ -13,6 +13,7 @@ const path = require("node:path");
 const { inspect, types } = require("node:util");
 const { Buffer } = require("node:buffer");
 const { runCell, Interrupted, WORKSPACE } = require("./cell.cjs");
+const { findSightings } = require("./inspection.cjs");
 
 const { process, setImmediate, setTimeout, Promise } = globalThis;
 const CELLS = path.join(__dirname, "../cell-");
@@ -22,6 +23,7 @@ const PENDING =
   "Timers or child processes of this cell run on, and print with a later call. Use await to wait.\n";
 
 const once = process.argv[2] === "once";
+const inspects = process.argv[3] === "inspect";
 const control = new net.Socket({ fd: 3 });
 const exitProcess = process.exit.bind(process);
 
@@ -41,6 +43,20 @@ const runningNumber = new Int32Array(new SharedArrayBuffer(4));
 /** @param {string} word @param {string} text */
 function sendText(word, text) {
   control.write(`${word} ${Buffer.byteLength(text)}\n${text}`);
+}
+
+/** @type {(mayRun: boolean) => void} */
+let takeVerdict = () => {};
+
+/** Gives nothing if there is nothing to ask about.
+ * @param {import("./rewrite.cjs").Node} program @param {string} source
+ * @returns {Promise<boolean> | undefined} */
+function askVerdict(program, source) {
+  const sightings = inspects && findSightings(program, source);
+  if (!sightings) return undefined;
+  sendText("sightings", sightings);
+  control.ref().write("verdict\n");
+  return new Promise((resolve) => (takeVerdict = resolve));
 }
 
 /** Whether a line of a stack is the driver's, or Node's around it. @param {string} line */
@@ -118,7 +134,14 @@ async function run(number) {
   const pendingBefore = countPending();
   try {
     const value = await new Promise((resolve, reject) => {
-      const cell = { name: `<cell ${++cellCount}>`, over: false, wasWaiting: false, abort: reject };
+      /** @type {NonNullable<typeof running>} */
+      const cell = {
+        name: `<cell ${++cellCount}>`,
+        over: false,
+        wasWaiting: false,
+        abort: reject,
+        askVerdict: (program) => askVerdict(program, source),
+      };
       running = cell;
       runningNumber[0] = Number(number);
       control.write("started\n");
@@ -199,7 +222,12 @@ let received = "";
 control.setEncoding("ascii").on("data", (data) => {
   const lines = (received + data).split("\n");
   received = lines.pop() ?? "";
-  for (const line of lines.filter((line) => line !== "tidy")) {
-    Promise.resolve(line).then(once ? runOnce : serve);
+  for (const line of lines) {
+    if (line === "go" || line === "halt") {
+      if (once) control.unref();
+      takeVerdict(line === "go");
+    } else if (line !== "tidy") {
+      Promise.resolve(line).then(once ? runOnce : serve);
+    }
   }
 });

@@ -191,6 +191,7 @@ function rewrite(source, name) {
   const strictness = program.body[0]?.directive === "use strict" ? '"use strict";' : "";
   const { names, imports, hoisted, edits } = rewriter;
   return {
+    program,
     names,
     imports,
     functions: hoisted.length > 0 ? strictness + rewriter.apply(hoisted, blank) : "",
@@ -198,4 +199,4 @@ function rewrite(source, name) {
   };
 }
 
-module.exports = { rewrite };
+module.exports = { rewrite, childrenOf };

@@ -1,6 +1,6 @@
 """Runs Python cells for the agent; docs/wire.md gives the exchange on descriptor 3.
 
-    driver.py once | serve [standby] [preload=MODULE,...]
+    driver.py once|serve [standby] [inspect] [preload=MODULE,...]
 
 It needs Python 3.9 and the standard library. Every import delays a sandbox's first result, so
 what only some cells need is imported when one does.
@@ -94,8 +94,10 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
         schedule.note_cell(source, time.monotonic() - began)
 
 
-def preload(names: list[str]) -> None:
-    for name in names:
+def preload(interpreter: Interpreter, names: list[str]) -> None:
+    if interpreter.inspects:
+        __import__("_sandpit.inspection")
+    for name in filter(None, names):
         try:
             __import__(name)
         except BaseException as error:
@@ -107,12 +109,12 @@ def main() -> None:
     sys.argv = [""]
     streams.set_up()
     imports.set_up()
+    interpreter = Interpreter(inspects="inspect" in options)
     if mode == "once":
-        run_once(Interpreter())
-    interpreter = Interpreter()
+        run_once(interpreter)
     for option in options:
         if option.startswith("preload="):
-            preload(option.removeprefix("preload=").split(","))
+            preload(interpreter, option.removeprefix("preload=").split(","))
     serve(interpreter, Schedule(enabled="standby" in options))
 
 

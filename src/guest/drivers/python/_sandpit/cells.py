@@ -70,7 +70,8 @@ def needs_event_loop(code: CodeType) -> bool:
 
 
 class Interpreter:
-    def __init__(self) -> None:
+    def __init__(self, inspects: bool) -> None:
+        self.inspects = inspects
         self.driver = sys.modules["__main__"]  # kept alive once it is replaced
         self.main = sys.modules["__main__"] = ModuleType("__main__")
         self.pid = os.getpid()
@@ -106,6 +107,11 @@ class Interpreter:
     def compile_cell(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
         """Returns the statements, and the last expression if the cell ends with one."""
         tree, lines = self.parse(source, name)
+        if self.inspects and any(sign in source for sign in b"(!%"):  # else it calls nothing
+            from _sandpit import inspection
+
+            if not inspection.may_run(tree, vars(self.main)):
+                raise SystemExit
         last = tree.body[-1] if tree.body else None
         shown = isinstance(last, _ast.Expr) and not ends_with_semicolon(lines, last)
         shown &= not streams.ON_TERMINAL  # a debugger must find the cell in one piece

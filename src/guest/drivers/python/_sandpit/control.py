@@ -72,6 +72,18 @@ def next_line(
     return line.decode()
 
 
+def ask(question: str, answers: tuple[str, ...]) -> str:
+    """Other lines that come meanwhile are left for after the cell."""
+    send(question)
+    others = ""
+    try:
+        while (line := next_line() or "") not in answers:
+            others += f"{line}\n"
+        return line
+    finally:
+        received[:0] = others.encode()
+
+
 class LibraryImports:
     """Keeps the workspace's files from standing in for the standard library's."""
 

@@ -1,0 +1,55 @@
+/* The flags, as one table that parsing, config files and --help all read. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+/* Which commands take a flag. */
+enum {
+    FOR_SERVE = 1 << 0,
+    FOR_RUN = 1 << 1,
+    FOR_DOCTOR = 1 << 2,
+    FOR_CONFIG = 1 << 3,
+    FOR_LS = 1 << 4,
+    FOR_GC = 1 << 5,
+    FOR_AUDIT = 1 << 6,
+    FOR_USAGE = 1 << 7,
+
+    FOR_SERVERS = FOR_SERVE | FOR_CONFIG,
+    FOR_RUNNERS = FOR_SERVERS | FOR_RUN,
+    FOR_QUERIES = FOR_AUDIT | FOR_USAGE,
+    FOR_EVERY = 0xff,
+};
+
+enum flag_kind {
+    SWITCH,
+    TEXT,
+    FOLDER,
+    CHOICE, /* an enum, in the order of the words of its `value_name` */
+    SECONDS,
+    COUNT,
+    NUMBER,
+    BACKEND, /* these three take a list with commas */
+    MODULES, /* these four may be repeated */
+    RULES,
+    TEXTS,
+    FOLDERS,
+};
+
+struct flag {
+    const char *name, *short_name;
+    unsigned commands;
+    enum flag_kind kind;
+    size_t offset; /* in struct settings */
+    const char *value_name, *fallback, *help;
+    double least, most;
+};
+
+/* Ends with a NULL name. */
+extern const struct flag flag_table[];
+
+/* If none of these commands has it, `nearest` is the name that was likely meant. */
+const struct flag *flag_find(unsigned commands, const char *name, const char **nearest);
+
+void flags_print(unsigned command);

@@ -1,0 +1,14 @@
+/* A flag's value, from its text to its place in the settings. */
+#pragma once
+
+#include "cli/settings.h"
+
+/* `*value` must last as long as the settings. It may be replaced by a tidier spelling. */
+int value_apply(struct settings *settings, const struct flag *flag, const char **value,
+                struct error *err);
+
+/* A copy that lasts that long. */
+const char *value_keep(struct settings *settings, const char *text);
+
+/* NULL if there is none. */
+const char *home_folder(void);

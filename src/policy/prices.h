@@ -1,0 +1,24 @@
+/* What a back end's sandboxes cost, in the operator's currency. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+enum price_unit {
+    PER_HOUR,
+    PER_CPU_HOUR,  /* used */
+    PER_VCPU_HOUR, /* this one and the next go by the sandbox's limits */
+    PER_GIB_HOUR,
+    PER_GB_OUT,
+    PRICE_UNITS,
+};
+
+struct prices {
+    double of[PRICE_UNITS];
+};
+
+/* Changes those that a list such as "hour=0.1,gb_out=0.09" names. */
+int prices_parse(const char *list, struct prices *prices, struct error *err);
+
+bool prices_are_zero(const struct prices *prices);

@@ -1,0 +1,283 @@
+#include "redact/redactor.h"
+
+#define PCRE2_CODE_UNIT_WIDTH 8
+#include <pcre2.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "proxy/mask.h"
+#include "redact/formats.h"
+
+#define MATCH_LIMIT 200000
+#define HEAP_LIMIT_KIB 4096
+#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+#define MAX_NAME 32
+#define ELLIPSIS "\xe2\x80\xa6"
+/* Less of a secret than this tells nothing, and would be found everywhere. */
+#define SHORTEST_PART 4
+#define SHORTEST_CUT_PART 12
+#define LONGEST_PART (4 * KIB)
+
+struct rule {
+    char *kind;
+    pcre2_code *code, *unfinished;
+    uint32_t shortest;
+    size_t (*check)(const char *match, size_t length);
+    bool is_personal;
+    bool has_sure_start; /* a dozen bytes of it are no coincidence */
+};
+
+struct redactor {
+    struct rule *rules;
+    size_t count;
+    pcre2_match_context *limits;
+};
+
+static pcre2_code *compile(const char *kind, const char *pattern, uint32_t options,
+                           struct error *err)
+{
+    int fault;
+    size_t offset;
+    PCRE2_UCHAR why[128];
+    pcre2_code *code =
+        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &fault, &offset, NULL);
+    if (code)
+        return code;
+    pcre2_get_error_message(fault, why, sizeof why);
+    error_set(err, ERR_INVALID_ARGUMENT,
+              "The pattern '%s' is no regular expression of PCRE2's: %s, after %zu bytes.", kind,
+              why, offset);
+    return NULL;
+}
+
+static struct rule *add_rule(struct redactor *redactor, const char *kind, const char *pattern,
+                             uint32_t options, struct error *err)
+{
+    pcre2_code *code = compile(kind, pattern, options, err);
+    if (!code)
+        return NULL;
+    redactor->rules = xrealloc(redactor->rules, (redactor->count + 1) * sizeof *redactor->rules);
+    struct rule *rule = &redactor->rules[redactor->count++];
+    *rule = (struct rule){ .kind = xstrdup(kind), .code = code };
+    pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
+    pcre2_pattern_info(code, PCRE2_INFO_MINLENGTH, &rule->shortest);
+    return rule;
+}
+
+static int add_secrets(struct redactor *redactor, const struct policy *policy, struct error *err)
+{
+    __attribute__((cleanup(mask_clear))) struct mask mask = { 0 };
+    for (size_t i = 0; i < policy->secret_count; i++)
+        if (strlen(policy->secrets[i].value) >= SHORTEST_PART)
+            mask_add(&mask, policy->secrets[i].value);
+    const char *form;
+    json_t *ignored;
+    json_object_foreach (mask.forms, form, ignored) {
+        struct rule *rule = add_rule(redactor, "secret", form, PCRE2_LITERAL | PCRE2_CASELESS, err);
+        if (!rule)
+            return -1;
+        rule->has_sure_start = true;
+    }
+    return 0;
+}
+
+static int add_format(struct redactor *redactor, const struct format *format, struct error *err)
+{
+    struct rule *rule = add_rule(redactor, format->kind, format->pattern, 0, err);
+    if (!rule)
+        return -1;
+    rule->check = format->check;
+    rule->is_personal = format->is_personal;
+    rule->has_sure_start = !format->is_personal;
+    if (format->unfinished)
+        rule->unfinished = compile(format->kind, format->unfinished, 0, err);
+    return format->unfinished && !rule->unfinished ? -1 : 0;
+}
+
+static int add_pattern(struct redactor *redactor, const char *text, struct error *err)
+{
+    size_t length = strspn(text, NAME_CHARACTERS);
+    if (length == 0 || length > MAX_NAME || text[length] != '=' || !text[length + 1])
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "--redact-pattern takes NAME=REGEX, such as ticket=TK-[0-9]{6}. The name, of up "
+            "to %d letters, digits, _ and -, is shown in the mask.",
+            MAX_NAME);
+    auto_free char *kind = xstrndup(text, length);
+    uint32_t options = PCRE2_MULTILINE | PCRE2_UTF | PCRE2_MATCH_INVALID_UTF;
+    auto_free char *pattern = xasprintf("(*ANYCRLF)%s", text + length + 1);
+    pcre2_code *as_typed = compile(kind, text + length + 1, options, err);
+    pcre2_code_free(as_typed);
+    return as_typed && add_rule(redactor, kind, pattern, options, err) ? 0 : -1;
+}
+
+int redactor_new(enum redaction_level level, const struct policy *policy, const json_t *patterns,
+                 struct redactor **out, struct error *err)
+{
+    if (level == REDACT_OFF && json_array_size(patterns) > 0)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--redact-pattern does nothing with --redact off. Drop one of the two.");
+    if (level == REDACT_OFF)
+        return 0;
+    struct redactor *redactor = xzalloc(sizeof *redactor);
+    redactor->limits = pcre2_match_context_create(NULL);
+    pcre2_set_match_limit(redactor->limits, MATCH_LIMIT);
+    pcre2_set_heap_limit(redactor->limits, HEAP_LIMIT_KIB);
+
+    int result = add_secrets(redactor, policy, err);
+    for (const struct format *format = formats; result == 0 && format->kind; format++)
+        if (!format->is_personal || level == REDACT_PII)
+            result = add_format(redactor, format, err);
+    for (size_t i = 0; result == 0 && i < json_array_size(patterns); i++)
+        result = add_pattern(redactor, json_string_value(json_array_get(patterns, i)), err);
+    if (result < 0)
+        redactor_free(redactor);
+    else
+        *out = redactor;
+    return result;
+}
+
+void redactor_free(struct redactor *redactor)
+{
+    if (!redactor)
+        return;
+    for (struct rule *rule = redactor->rules; redactor->count-- > 0; rule++) {
+        free(rule->kind);
+        pcre2_code_free(rule->code);
+        pcre2_code_free(rule->unfinished);
+    }
+    pcre2_match_context_free(redactor->limits);
+    free(redactor->rules);
+    free(redactor);
+}
+
+/* One text, while it is searched. */
+struct scan {
+    const struct redactor *redactor;
+    const char *bytes;
+    size_t length;
+    pcre2_match_data *data;
+};
+
+static void scan_clear(struct scan *scan)
+{
+    pcre2_match_data_free(scan->data);
+}
+#define auto_scan __attribute__((cleanup(scan_clear)))
+
+static int match(struct scan *scan, const pcre2_code *code, size_t from, uint32_t options,
+                 struct span *span)
+{
+    scan->data = scan->data ?: pcre2_match_data_create(1, NULL);
+    int status = pcre2_match(code, (PCRE2_SPTR)scan->bytes, scan->length, from,
+                             options | PCRE2_NOTEMPTY, scan->data, scan->redactor->limits);
+    const size_t *found = pcre2_get_ovector_pointer(scan->data);
+    bool is_found = status >= 0 || status == PCRE2_ERROR_PARTIAL;
+    span->start = is_found ? found[0] : from;
+    span->end = is_found ? found[1] : scan->length;
+    return status;
+}
+
+static void find_all(struct scan *scan, const struct rule *rule, struct buffer *spans)
+{
+    struct span span = { .kind = rule->kind };
+    for (size_t from = 0; from < scan->length; from = MAX(span.end, span.start + 1)) {
+        int status = match(scan, rule->code, from, 0, &span);
+        if (status == PCRE2_ERROR_NOMATCH)
+            return;
+        if (status < 0)
+            span.kind = "unchecked";
+        else if (rule->check)
+            span.end = span.start + rule->check(scan->bytes + span.start, span.end - span.start);
+        if (span.end > span.start)
+            buffer_append(spans, &span, sizeof span);
+    }
+}
+
+static size_t find_unfinished(struct scan *scan, const struct rule *rule, size_t from)
+{
+    struct span span = { .end = MAX(from, scan->length - MIN(scan->length, LONGEST_PART)) };
+    if (rule->unfinished)
+        return match(scan, rule->unfinished, span.end, 0, &span) >= 0 ? span.start : scan->length;
+    int status = 0;
+    while (status >= 0 && span.end < scan->length)
+        status = match(scan, rule->code, span.end, PCRE2_PARTIAL_SOFT, &span);
+    return status == PCRE2_ERROR_PARTIAL ? span.start : scan->length;
+}
+
+static void find_cut(struct scan *scan, const struct rule *rule, struct buffer *spans)
+{
+    size_t length = scan->length, shortest = rule->unfinished ? 1 : SHORTEST_CUT_PART;
+    for (size_t from = 0; from < length; from = scan->length + strlen(ELLIPSIS)) {
+        const char *cut = memmem(scan->bytes + from, length - from, ELLIPSIS, strlen(ELLIPSIS));
+        scan->length = cut ? (size_t)(cut - scan->bytes) : length;
+        struct span span = { find_unfinished(scan, rule, from), scan->length, rule->kind };
+        if (span.end - span.start >= shortest)
+            buffer_append(spans, &span, sizeof span);
+    }
+    scan->length = length;
+}
+
+/* Of two that start together the longer names both. glibc's qsort keeps the order of equals. */
+static int compare_spans(const void *left, const void *right)
+{
+    const struct span *a = left, *b = right;
+    return a->start != b->start ? (a->start > b->start) - (a->start < b->start)
+                                : (a->end < b->end) - (a->end > b->end);
+}
+
+static void merge(struct buffer *spans)
+{
+    struct span *all = (void *)spans->data, *last = all;
+    size_t count = spans->length / sizeof *all;
+    if (count < 2)
+        return;
+    qsort(all, count, sizeof *all, compare_spans);
+    for (const struct span *next = all + 1; next < all + count; next++) {
+        if (next->start < last->end)
+            last->end = MAX(last->end, next->end);
+        else
+            *++last = *next;
+    }
+    buffer_truncate(spans, (size_t)(last + 1 - all) * sizeof *all);
+}
+
+void redactor_find(const struct redactor *redactor, const char *bytes, size_t length,
+                   enum search search, struct buffer *spans)
+{
+    auto_scan struct scan scan = { redactor, bytes, length, NULL };
+    for (size_t i = 0; redactor && i < redactor->count; i++) {
+        const struct rule *rule = &redactor->rules[i];
+        if (length >= rule->shortest && !(search == SEARCH_BINARY && rule->is_personal))
+            find_all(&scan, rule, spans);
+        if (search == SEARCH_CUT && rule->has_sure_start)
+            find_cut(&scan, rule, spans);
+    }
+    merge(spans);
+}
+
+size_t redactor_find_unfinished(const struct redactor *redactor, const char *bytes, size_t length)
+{
+    auto_scan struct scan scan = { redactor, bytes, length, NULL };
+    size_t earliest = length;
+    for (size_t i = 0; redactor && length > 0 && i < redactor->count; i++) {
+        size_t start = find_unfinished(&scan, &redactor->rules[i], 0);
+        if (length - start >= SHORTEST_PART || redactor->rules[i].unfinished)
+            earliest = MIN(earliest, start);
+    }
+    return earliest;
+}
+
+void redactor_find_masks(const struct redactor *redactor, const char *bytes, size_t length,
+                         json_t *kinds)
+{
+    const char *at = bytes, *end = bytes + length;
+    while (redactor && (at = memmem(at, (size_t)(end - at), MASK_OPENING, strlen(MASK_OPENING)))) {
+        at += strlen(MASK_OPENING);
+        const char *closing = memchr(at, ']', MIN((size_t)(end - at), MAX_NAME + 1));
+        auto_free char *kind = xstrndup(at, closing ? (size_t)(closing - at) : 0);
+        for (size_t i = 0; i < redactor->count; i++)
+            if (streq(redactor->rules[i].kind, kind) || streq(kind, "unchecked"))
+                json_set_flag(kinds, kind, true);
+    }
+}

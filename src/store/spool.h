@@ -1,0 +1,31 @@
+/* Entries on their way to the database. Each writer appends JSON lines to a file of its own, which
+ * is quick, waits for nobody and outlasts a kill. Any process may then collect them. */
+#pragma once
+
+#include "store/store.h"
+
+#define SPOOL_VERSION 1
+
+struct spool {
+    const struct store *store;
+    char writer[ID_SIZE];
+    int fd; /* locked while more may be appended */
+    unsigned file_count;
+    size_t file_size;
+};
+
+void spool_init(struct spool *spool, const struct store *store);
+int spool_append(struct spool *spool, const struct buffer *line, struct error *err);
+void spool_close(struct spool *spool);
+
+/* How many files there are, of any writer. */
+size_t spool_count(const struct store *store);
+
+/* One process collects at a time. This waits for its turn, and returns a descriptor or -1. */
+int spool_lock(const struct store *store, struct error *err);
+void spool_unlock(int *lock);
+
+/* Hands each writer's new entries to `keep`, in order, and forgets those that it has taken. After a
+ * crash the last of them may come again. It blocks. */
+typedef int spool_keep_fn(void *ctx, const char *writer, json_t *entries, struct error *err);
+int spool_drain(int lock, spool_keep_fn *keep, void *ctx, struct error *err);

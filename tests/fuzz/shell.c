@@ -1,0 +1,13 @@
+/* A script. Its findings are in the order of their lines. */
+#include "tests/fuzz/fuzz.h"
+#include "validate/review.h"
+
+void fuzz(struct buffer input)
+{
+    struct findings findings = { 0 };
+    struct review review = { .findings = &findings };
+    review_script(&review, buffer_text(&input), 1);
+    review_clear(&review);
+    for (size_t i = 0; i < findings.count; i++)
+        check(findings.items[i].line >= (i ? findings.items[i - 1].line : 1));
+}
