@@ -6,8 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
+import alarms
 import browsing
 import calls
+import rails
 import scale
 import starts
 import traffic
@@ -28,6 +30,9 @@ GROUPS = {
     "crowd": scale.bench_crowd,
     "neighbours": scale.bench_neighbours,
     "growth": scale.bench_growth,
+    "redaction": rails.bench_redaction,
+    "audit": rails.bench_audit,
+    "false-alarms": alarms.bench_false_alarms,
     "files": trees.bench_files,
     "snapshots": trees.bench_snapshots,
     "browser": browsing.bench_browser,

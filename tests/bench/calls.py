@@ -41,10 +41,11 @@ def time_kernel(client, code):
 
 def bench_python(rig):
     names = map("".join, itertools.product("abcdefghij", repeat=6))
-    same, novel = lambda: "1 + 1", lambda: f"{next(names)} = 1; 1 + 1"
+    same, call, novel = lambda: "1 + 1", lambda: "abs(-2)", lambda: f"{next(names)} = 1; 1 + 1"
     with rig.server() as server, jupyter_client(rig.share) as client:
         for work, code, pace, target in (
             ("A trivial Python cell", same, (rig.rounds * 5, 0, TURN), 0.1),
+            ("The same, with a call to validate", call, (rig.rounds * 5, 0, TURN), None),
             ("The same, new code each time", novel, (rig.rounds * 5, 0, TURN), None),
             ("The same, 0.1 s apart", novel, (rig.few(2), 0.1), None),
         ):

@@ -133,6 +133,8 @@ def test_a_moved_log_is_made_again_and_a_locked_one_waited_for(host, outside):
     (host.state / "audit.db").rename(host.state / "old.db")
     server.output("curl -s http://second.test")
     assert [entry["host"] for entry in outside.audit(count=1)] == ["second.test"]
+    assert server.close() == 0
+    server = outside.serve(web.at("api.test"))
     with database(host, "old.db") as connection:
         assert connection.execute("SELECT max(host) FROM log").fetchall() == [("first.test",)]
 

@@ -238,3 +238,18 @@ def test_late_errors_popups_and_other_ports(server, site):
     assert "Nothing listens" in site(None, keep_session=True, port=8002).text
     missing = server.call("browser_test", url="127.0.0.1:8000/nope")
     assert not missing["passed"] and "HTTP status 404" in missing.text
+
+
+def test_a_report_is_masked_also_where_it_is_cut(site):
+    page = """<body><script>
+    const token = 'ghp_' + 'Zq9'.repeat(12);
+    document.title = token;
+    for (let before = 0; before < 300; before += 19)
+        document.body.innerHTML += `<p>${'.'.repeat(before)} ${token}</p>`;
+    for (let before = 0; before < 2000; before += 480) console.error('.'.repeat(before), token);
+    fetch('/' + token); alert(token);
+    </script>"""
+    result = site(page, ("eval", None, "token"), screenshot=False)
+    assert result["title"] == "[REDACTED:github_token]"
+    assert result["redacted"]["github_token"] > 5
+    assert "Zq9Zq9Zq9" not in result.text + str(dict(result))
