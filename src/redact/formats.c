@@ -28,6 +28,17 @@
     "(?!\\d++[^\\w@]|\\$[{(]|\\$(?:[A-Z_]++|[a-z_]++)@|#?\\{|%s@|%\\(|\\*++@|\\[REDACTED:" \
     "|sandpit-\\w++-placeholder)[^\\s/\"'<>]{1,256}"
 
+/* Not a URL's login, git@host:path, name@1.2.3-beta.rc or icon@2x.png. Lines and words with no @
+ * are passed over whole, which is several times as fast as trying each of their letters. */
+#define LOCAL "[\\w.%+\\x80-\\xff-]"
+#define NO_EMAIL                                                               \
+    "(?:://[^\\s/@,\"']{1,512}+@|(?:(?<![^\\n])[^@\\n]++|(?<!" LOCAL ")" LOCAL \
+    "++)(?!@))(*SKIP)(*FAIL)"
+#define EMAIL_START AFTER("[\\w.%+\\\\\\x80-\\xff-]") "(?!git@)"
+#define EMAIL                                           \
+    EMAIL_START LOCAL "{1,64}+@(?!\\d++\\.\\d|\\dx\\.)" \
+                      "(?:[A-Za-z0-9\\x80-\\xff-]{1,63}+\\.){1,8}[A-Za-z]{2,24}+(?![\\w-])"
+
 #define OWN_NUMBER "(?<![\\w.-](?<!\\\\[nrt])(?<![A-Za-z]\\.))"
 #define NUMBER_END "(?![\\w]|[.-]\\w)"
 
@@ -102,13 +113,8 @@ const struct format formats[] = {
     { "url_password", .pattern = URL_USER URL_PASSWORD "(?=@[\\w[])",
       .unfinished = URL_USER "(?!\\d++\\z|[^@]{0,256}+@[\\w[])" URL_PASSWORD "\\z" },
 
-    /* Not a URL's login, git@host:path, name@1.2.3-beta.rc or icon@2x.png. */
-    { "email", .is_personal = true,
-      .pattern = "://[^\\s/@,\"']{1,512}+@(*SKIP)(*FAIL)|" AFTER(
-          "[\\w.%+\\\\\\x80-\\xff-]") "(?!git@)[\\w.%+\\x80-\\xff-]{1,64}+@"
-                                      "(?!\\d++\\.\\d|\\dx\\.)(?:[A-Za-z0-9\\x80-\\xff-]{1,63}+\\.)"
-                                      "{1,8}"
-                                      "[A-Za-z]{2,24}+(?![\\w-])" },
+    { "email", .is_personal = true, .pattern = NO_EMAIL "|" EMAIL,
+      .unfinished = EMAIL_START "(?:" LOCAL "{4,64}+|" LOCAL "{1,64}+@" LOCAL "{0,256}+)\\z" },
     { "phone", .is_personal = true, .check = check_phone,
       .pattern = "(?<![\\w+/])\\+[1-9](?:\\d{9,14}+|\\d{0,2}+[ -]?(?:\\(\\d{1,4}\\)[ -]?|(?<=[ -]))"
                  "\\d{1,11}+(?:[ -]\\d{2,8}+){0,5})" NUMBER_END },

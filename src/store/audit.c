@@ -30,9 +30,9 @@ static void collect(uv_work_t *work)
     if (logbook_collect(&audit->book, err) < 0)
         return;
     audit->round.day = today();
-    json_auto_t *filter =
-        json_pack("{s:I, s:s}", "since_us", (json_int_t)(audit->round.day * DAY_MS * 1000),
-                  "not_by", audit->spool.writer);
+    json_auto_t *filter = json_pack("{s:I, s:s}", "since_us",
+                                    (json_int_t)audit->round.day * (json_int_t)DAY_MS * 1000,
+                                    "not_by", audit->spool.writer);
     if (!audit->round.used ||
         logbook_usage(&audit->book, "principal", filter, take_usage, audit->round.used, err) == 0)
         err->code = 0;

@@ -100,14 +100,23 @@ static void no_split_between_two_looks_shows_a_secret(void **state)
             auto_buffer struct buffer all = { 0 };
             look(text, 0, split, true, &all);
             look(text, split, strlen(text), false, &all);
-            if (!strstr(all.data, MASK_OPENING))
-                print_error("At %zu: %s\n", split, all.data);
-            assert_true(starts_with(all.data, each->before));
-            assert_non_null(strstr(all.data, MASK_OPENING));
-            assert_in_range(strstr(all.data, MASK_OPENING) - all.data, 0, strlen(each->before) + 3);
-            assert_string_equal(strrchr(all.data, ']') + 1, each->after);
+            const char *shown = buffer_text(&all);
+            if (!strstr(shown, MASK_OPENING))
+                print_error("At %zu: %s\n", split, shown);
+            assert_true(starts_with(shown, each->before));
+            assert_non_null(strstr(shown, MASK_OPENING));
+            assert_in_range(strstr(shown, MASK_OPENING) - shown, 0, strlen(each->before) + 3);
+            assert_string_equal(strrchr(shown, ']') + 1, each->after);
         }
     }
+}
+
+static void only_the_start_of_an_address_is_held_back(void **state)
+{
+    static const char line[] = "Write to first.last@mail.", prompt[] = "Your address: ";
+    for (size_t length = strlen("Write to firs"); length <= strlen(line); length++)
+        assert_int_equal(redactor_find_unfinished(of_all, line, length), strlen("Write to "));
+    assert_int_equal(redactor_find_unfinished(of_all, prompt, strlen(prompt)), strlen(prompt));
 }
 
 static void a_pattern_that_gives_up_hides_the_rest(void **state)
@@ -131,6 +140,7 @@ int main(void)
         cmocka_unit_test(each_format_is_masked_at_its_level),
         cmocka_unit_test(look_alikes_pass),
         cmocka_unit_test(no_split_between_two_looks_shows_a_secret),
+        cmocka_unit_test(only_the_start_of_an_address_is_held_back),
         cmocka_unit_test(a_pattern_that_gives_up_hides_the_rest),
     };
     struct error err;
