@@ -12,9 +12,13 @@ static struct audit *audit_of(const struct call *call)
 /* A login or a query may hold a token of no known format. */
 static void append_url(struct buffer *detail, const char *url)
 {
-    const char *login_end = strrchr(url, '@'), *scheme_end = strstr(url, "://");
-    if (login_end && scheme_end && scheme_end < login_end)
-        buffer_append(detail, url, (size_t)(scheme_end - url) + strlen("://"));
+    const char *scheme_end = strstr(url, "://");
+    size_t scheme = scheme_end && scheme_end < url + strcspn(url, "?#@")
+                        ? (size_t)(scheme_end - url) + strlen("://")
+                        : 0;
+    buffer_append(detail, url, scheme);
+    url += scheme;
+    const char *login_end = memrchr(url, '@', strcspn(url, "/?#"));
     url = login_end ? login_end + 1 : url;
     buffer_append(detail, url, strcspn(url, "?#"));
 }

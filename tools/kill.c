@@ -1,6 +1,16 @@
 #include "sandbox/pause.h"
 #include "tools/job_notes.h"
 
+/* A sandbox that a limit keeps from running has no processes. */
+static int answer_for_stopped_sandbox(struct call *call)
+{
+    const char *id = json_get_string(call->args, "process_id", "");
+    json_set_flag(call->facts, "killed", false);
+    json_set_string(call->facts, "process_id", id);
+    call_succeed(call, NULL, "%s had ended already, and its sandbox is stopped.", id);
+    return 0;
+}
+
 static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *body,
                                const struct error *err)
 {
@@ -8,7 +18,10 @@ static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *bo
     const char *id = json_get_string(call->args, "process_id", "");
     sandbox_settle(task_of(call)->box);
     if (err) {
-        call_fail(call, err);
+        if (task_of(call)->box->is_over_quota)
+            answer_for_stopped_sandbox(call);
+        else
+            call_fail(call, err);
         return;
     }
     bool killed = json_get_flag(reply, "killed");
@@ -44,7 +57,7 @@ static int kill_process(struct call *call, struct error *err)
                     "was done; send only one of them.");
     struct sandbox *box = task_open_sandbox(call, false, err);
     if (!box)
-        return -1;
+        return err->code == ERR_LIMIT ? answer_for_stopped_sandbox(call) : -1;
     if (sandbox_holds_calls(box)) /* it may be frozen for a snapshot */
         sandbox_when_ready(box, stop_process, call);
     else

@@ -64,8 +64,10 @@ static void mask_page(struct call *call, const json_t *reply, const struct buffe
     bool binary = json_get_flag(reply, "binary");
     size_t from = MIN(json_get_count(reply, "before", 0), body->length);
     size_t to = body->length - MIN(json_get_count(reply, "after", 0), body->length - from);
+    /* Text in another encoding comes as base64 too. */
+    bool is_text = !binary || !memchr(buffer_text(body), '\0', body->length);
     auto_redaction struct redaction redaction = redaction_start(
-        redactor_of(call), buffer_text(body), body->length, binary ? SEARCH_BINARY : SEARCH_TEXT);
+        redactor_of(call), buffer_text(body), body->length, is_text ? SEARCH_TEXT : SEARCH_BINARY);
     to = redaction_fit(&redaction, from, to, binary ? page_room(call) / 4 * 3 : page_room(call));
     buffer_append(page, buffer_text(body) + from, to - from);
     redaction_show(&redaction, from, to, masked, task_of(call)->masks);

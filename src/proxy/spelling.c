@@ -12,6 +12,8 @@
 #define LONGEST_ESCAPE (sizeof "&#x10ffff;" - 1)
 /* A row of backslashes can be read in exponentially many ways. */
 #define MAX_RETRIES 64
+/* More would not fit in a compiled pattern. */
+#define MAX_PATTERN_SIGNS 200
 
 /* How much of each text one escape accounts for; all zeroes if it does not fit. */
 struct step {
@@ -122,4 +124,20 @@ const char *spelling_match(const char *text, const char *original)
     unsigned retries = MAX_RETRIES;
     const char *end = match(text, original, &retries);
     return end || retries > 0 || !starts_with(text, original) ? end : text + strlen(original);
+}
+
+void spelling_pattern(const char *original, struct buffer *pattern)
+{
+    for (size_t signs = 0; *original; original++) {
+        unsigned byte = (uint8_t)*original;
+        if (strchr(PLAIN, *original) || ++signs > MAX_PATTERN_SIGNS) {
+            buffer_printf(pattern, "\\x%02x", byte);
+            continue;
+        }
+        buffer_printf(pattern, "(?:(?:%%|\\\\x|\\\\u00)%02x|&#?\\w{2,7};|\\\\?\\x%02x", byte, byte);
+        for (const char *other = "+-_"; *other; other++)
+            if (stands_for(*other, *original))
+                buffer_printf(pattern, "|\\%c", *other);
+        buffer_puts(pattern, ")");
+    }
 }

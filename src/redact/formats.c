@@ -23,9 +23,10 @@
     "|(?:(?:" KEY_GAP ")?(?:" KEY_HEADER "|" BASE64 "{16,}+=*|" BASE64 "++=*\\z))++)"
 
 /* Neither a port nor a template's blank. */
-#define URL_USER "://[^\\s:/?#@,\"'<>]{0,256}+:\\K"
-#define URL_PASSWORD                                                                       \
-    "(?!\\d++[^\\w@]|\\$[{(]|\\$(?:[A-Z_]++|[a-z_]++)@|#?\\{|%s@|%\\(|\\*++@|\\[REDACTED:" \
+#define URL_USER "://[^\\s:/?#,\"'<>]{0,256}+:\\K"
+#define URL_PASSWORD                                                                        \
+    "(?!\\d{1,5}+[]?#,;)|\\\\]|\\$[{(]|\\$(?:[A-Z_]++|[a-z_]++)@|#?\\{|%s@|%\\(|\\*++@|\\[" \
+    "REDACTED:"                                                                             \
     "|sandpit-\\w++-placeholder)[^\\s/\"'<>]{1,256}"
 
 /* Not a URL's login, git@host:path, name@1.2.3-beta.rc or icon@2x.png. Lines and words with no @

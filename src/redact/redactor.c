@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "proxy/mask.h"
+#include "proxy/spelling.h"
 #include "redact/formats.h"
 
 #define MATCH_LIMIT 200000
@@ -73,7 +74,9 @@ static int add_secrets(struct redactor *redactor, const struct policy *policy, s
     const char *form;
     json_t *ignored;
     json_object_foreach (mask.forms, form, ignored) {
-        struct rule *rule = add_rule(redactor, "secret", form, PCRE2_LITERAL | PCRE2_CASELESS, err);
+        auto_buffer struct buffer pattern = { 0 };
+        spelling_pattern(form, &pattern);
+        struct rule *rule = add_rule(redactor, "secret", pattern.data, PCRE2_CASELESS, err);
         if (!rule)
             return -1;
         rule->has_sure_start = true;

@@ -8,7 +8,7 @@
 #define MAX_ROWS 2000000
 #define PRUNE_EVERY_ROWS 100000
 #define HOUR_MS ((uint64_t)3600 * 1000)
-#define LATEST_FEW 20
+#define LATEST_FEW "20"
 
 static const char schema[] =
     "CREATE TABLE log (serial INTEGER PRIMARY KEY AUTOINCREMENT, time_us INTEGER, writer TEXT,"
@@ -142,13 +142,19 @@ int logbook_follow(struct logbook *book, json_t *filter, row_fn *visit, void *ct
 {
     static const char select[] = "SELECT * FROM log WHERE serial > :after AND serial <= :last AND "
                                  "+time_us >= coalesce(:since_us, 0)" MATCHING " ORDER BY serial";
+    static const char find_start[] =
+        "SELECT min(serial) - 1 AS after FROM (SELECT serial FROM log WHERE true" MATCHING
+        " ORDER BY serial DESC LIMIT " LATEST_FEW ")";
     bool is_first = !json_object_get(filter, "last");
     if (database_run(book->database, "SELECT max(serial) AS last FROM log", NULL, take_row, filter,
                      err) < 0)
         return -1;
     uint64_t last = json_get_count(filter, "last", 0);
-    if (is_first && !json_object_get(filter, "since_us"))
-        book->last_followed = last - MIN(last, LATEST_FEW);
+    if (is_first && !json_object_get(filter, "since_us")) {
+        if (database_run(book->database, find_start, filter, take_row, filter, err) < 0)
+            return -1;
+        book->last_followed = json_get_count(filter, "after", last);
+    }
     json_set_count(filter, "after", book->last_followed);
     book->last_followed = MAX(book->last_followed, last);
     return database_run(book->database, select, filter, visit, ctx, err);

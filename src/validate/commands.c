@@ -68,6 +68,10 @@ static unsigned interpret(const struct call *call, const char *inline_letters, b
     const struct word *word = call->arguments;
     bool is_inline = false, reads_input = false;
     for (; word->text && word->text[0] == '-' && word->text[1]; word++) {
+        if (streq(word->text, "--")) {
+            word++;
+            break;
+        }
         if (is_shell && has_letter(word->text, "n")) /* it only checks the syntax */
             return 0;
         is_inline |= has_letter(word->text, inline_letters) ||
@@ -251,10 +255,15 @@ static bool assign(struct review *review, const struct word *word)
     size_t length = 0;
     while (isalnum((unsigned char)word->text[length]) || word->text[length] == '_')
         length++;
-    if (length == 0 || word->text[length] != '=')
+    const char *sign = word->text + length;
+    if (*sign == '[' && strchr(sign, ']'))
+        sign = strchr(sign, ']') + 1;
+    sign += *sign == '+';
+    if (length == 0 || *sign != '=')
         return false;
     unsigned taint = word->taint & (TAINT_DOWNLOAD | TAINT_DECODED);
-    json_object_deln(review->variables, word->text, length);
+    if (sign == word->text + length) /* else the rest of its value stays */
+        json_object_deln(review->variables, word->text, length);
     if (taint && json_object_size(review->variables) < MAX_VARIABLES) {
         review->variables = review->variables ?: json_object();
         json_object_setn_new(review->variables, word->text, length, json_integer(taint));

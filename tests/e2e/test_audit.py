@@ -207,6 +207,17 @@ def test_every_call_is_there_after_a_kill(host, server):
     assert stat.S_IMODE((host.state / "spool").stat().st_mode) == 0o700
 
 
+def test_a_url_is_logged_without_its_login_or_query(host, server):
+    urls = {
+        "https://me:pw@a.test/@scope/x?email=a@b.test&token=t": "https://a.test/@scope/x",
+        "me@a.test:x.git#y": "a.test:x.git",
+    }
+    for url in urls:
+        server.finish(server.start("browser_test", url=url, steps=[{"action": "click"}]))
+    logged = [each["detail"] for each in entries(host) if each.get("tool") == "browser_test"]
+    assert logged == [f"url={url}" for url in urls.values()]
+
+
 def test_a_sandboxs_life_is_there(host, serve):
     server = serve()
     server.call("create_sandbox", name="a")
@@ -238,7 +249,10 @@ def test_the_level_says_how_much_is_kept(host):
 
 def test_follow_shows_each_call_and_its_text_stays_text(host, server):
     server.output("true")
-    command = [host.program, "audit", "--follow", "--kind", "call"]
+    for _ in range(20):  # these do not match, so they do not count among the latest
+        server.refusal("not_found", "pause", sandbox_id="absent")
+    (box,) = (each["sandbox_id"] for each in server.call("list_sandboxes")["sandboxes"])
+    command = [host.program, "audit", "--follow", "--kind", "call", "--sandbox", box]
     with subprocess.Popen(command, stdout=subprocess.PIPE, **host.options()) as follower:
         try:
             lines = (line.decode() for line in follower.stdout)

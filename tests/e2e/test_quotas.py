@@ -48,6 +48,15 @@ def test_live_sandboxes_are_counted(serve):
     assert "--quota-sandboxes" in server.refusal("limit", "create_sandbox", name="a")
 
 
+def test_a_process_can_be_killed_in_a_sandbox_that_may_not_start(serve):
+    server = serve("--quota-sandboxes", 1)
+    server.call("create_sandbox", name="a", idle_timeout_s=1)
+    process = server.bash("sleep 100", background=True, wait_s=0)["process_id"]
+    eventually(lambda: server.states()["a"] == "stopped", "it has been idle")
+    server.call("create_sandbox", name="b")
+    assert not server.call("kill", sandbox_id="a", process_id=process)["killed"]
+
+
 def test_cpu_time_ends_the_work_and_holds_across_servers_until_the_next_day(host, serve):
     flags = ["--quota-cpu", 1]
     first, second = serve(*flags), serve(*flags)

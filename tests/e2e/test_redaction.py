@@ -54,6 +54,23 @@ def test_levels_and_the_operators_own_secrets_and_patterns(host, serve):
         assert cause in host.run("serve", "--redact-pattern", pattern).stderr
 
 
+def test_other_spellings_and_encodings_are_masked(serve):
+    flags = ["--redact", "pii", "--secret", "KEY@a.test", "--allow-host", "a.test"]
+    server = serve(*flags, env={"KEY": "p@ss/w+rd"})
+    shown = server.output(r"echo 'p%40ss%2Fw%2Brd p&#64;ss\/w\u002brd db://a:2024-Winter@db pass'")
+    assert shown == "[REDACTED:secret] [REDACTED:secret] db://a:[REDACTED:url_password]@db pass\n"
+    server.output(r"printf 'Zo\353,a@example.org' >latin1.csv")
+    page = server.call("read_file", path="latin1.csv")
+    assert base64.b64decode(page["content"]) == b"Zo\xeb,[REDACTED:email]"
+
+
+def test_a_rollback_quotes_no_part_of_a_token(server):
+    server.python(f"headers = dict(Authorization='Bearer {TOKEN}')")
+    result = server.python("import os; os.abort()")
+    assert result["state"] == "rolled_back"
+    assert_hidden(result)
+
+
 def test_innocent_text_passes_untouched(serve):
     server = serve("--redact", "pii", "--max-output", 1000000)
     lock = (Path(__file__).parents[2] / "package-lock.json").read_text()

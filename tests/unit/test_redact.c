@@ -60,6 +60,9 @@ static void each_format_is_masked_at_its_level(void **state)
         assert_masks(of_secrets, &personal[i], false);
         assert_masks(of_all, &personal[i], true);
     }
+    assert_masks(of_secrets,
+                 &(struct sample){ "url_password", "smtp://me@a.test:", "2024-W", "@b.test" },
+                 true);
 }
 
 static void look_alikes_pass(void **state)

@@ -103,6 +103,7 @@ class Inspection {
   /** Its children have their values. @param {Node} node @returns {Value | void} */
   evaluate(node) {
     const valueOf = (/** @type {Node} */ child) => this.values.get(child);
+    const sum = () => joined([node.left, node.right].map(valueOf), "");
     switch (node.type) {
       case "Literal":
         return typeof node.value === "string" ? node.value : undefined;
@@ -119,7 +120,7 @@ class Inspection {
           "",
         );
       case "BinaryExpression":
-        return node.operator === "+" ? joined([node.left, node.right].map(valueOf), "") : undefined;
+        return node.operator === "+" ? sum() : undefined;
       case "ArrayExpression":
         return node.elements.slice(0, MAX_PARTS).map(valueOf);
       case "AwaitExpression":
@@ -139,8 +140,9 @@ class Inspection {
         }
         return undefined;
       case "VariableDeclarator":
+        return bind(node.id, valueOf(node.init));
       case "AssignmentExpression":
-        return bind(node.id ?? node.left, valueOf(node.init ?? node.right));
+        return bind(node.left, node.operator === "+=" ? sum() : valueOf(node.right));
       case "CallExpression":
       case "NewExpression":
         return this.call(node);

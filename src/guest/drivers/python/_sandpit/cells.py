@@ -69,6 +69,12 @@ def needs_event_loop(code: CodeType) -> bool:
     return bool(code.co_flags & CO_COROUTINE) or (starts_task and "run_until_complete" not in names)
 
 
+def title_of(source: bytes) -> str:
+    """It is cut between words, as part of a token could not be masked."""
+    line = source[:1000].strip().partition(b"\n")[0].decode(errors="replace")
+    return line if len(line) <= MAX_TITLE else line[:MAX_TITLE].rpartition(" ")[0] + "…"
+
+
 class Interpreter:
     def __init__(self, inspects: bool) -> None:
         self.inspects = inspects
@@ -171,7 +177,7 @@ class Interpreter:
 
     def run(self, source: bytes) -> int:
         self.cell_count += 1
-        self.title = source[:1000].strip().partition(b"\n")[0].decode(errors="replace")[:MAX_TITLE]
+        self.title = title_of(source)
         self.definitions = []
         name = f"<cell {self.cell_count}>"
 

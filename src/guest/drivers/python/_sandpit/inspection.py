@@ -10,7 +10,7 @@ from _sandpit import control
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
 # Texts that are not known are what a shell would have in their place.
@@ -79,6 +79,14 @@ def joined(separator: str, values: list[Any]) -> str | None:
     return separator.join(texts) if sum(map(len, texts)) <= MAX_TEXT else None
 
 
+def combined(operator: object, left: Any, right: Any) -> object:
+    if type(left) is list and type(right) is list:
+        return (left + right)[:MAX_PARTS]
+    if str not in (type(left), type(right)) or type(operator) not in (_ast.Add, _ast.Div):
+        return left if type(operator) is _ast.Mod else None
+    return joined("/" if type(operator) is _ast.Div else "", [left, right])
+
+
 def as_command(value: object) -> str:
     if type(value) is not list:
         return text_of(value)
@@ -96,8 +104,9 @@ def value_of_variable(value: Any) -> object:
     return value if type(value) is str and len(value) <= MAX_TEXT else None
 
 
-def children_first(tree: Any) -> Iterator[Any]:
-    """With no recursion, since the parser goes deeper than Python code may."""
+def children_first(tree: Any, on_loop: Callable[[Any], None]) -> Iterator[Any]:
+    """With no recursion, since the parser goes deeper than Python code may. A loop's variables are
+    handed to `on_loop` before anything that uses them."""
     pending = [(tree, False)]
     while pending:
         node, is_opened = pending.pop()
@@ -105,6 +114,8 @@ def children_first(tree: Any) -> Iterator[Any]:
             yield node
             continue
         pending.append((node, True))
+        for loop in [node] if type(node) is _ast.For else getattr(node, "generators", ()):
+            on_loop(loop.target)
         for field in reversed(node._fields):
             member = getattr(node, field, None)
             for child in reversed(member) if type(member) is list else (member,):
@@ -121,22 +132,39 @@ class Inspection:
         self.sightings: list[str] = []
         self.stdin_is_socket = False
         self.last_fork = self.last_pacer = 0  # their lines
+        self.lines_before = 0  # the tree that is being walked
 
     def walk(self, tree: Any) -> None:
-        for node in children_first(tree):
+        for node in children_first(tree, lambda target: self.bind(target, None)):
             if isinstance(node, LOOP_ENDERS):
                 self.last_pacer = max(self.last_pacer, node.lineno)
             visit = VISITORS.get(type(node))
             if visit and (value := visit(self, node)) is not None:
                 self.values[node] = value
 
+    def walk_timed(self, line: int, text: str) -> None:
+        import re
+
+        statements = re.sub(r"^(\s*-[nr]\s*\d+\s)*\s*", "", text)
+        try:
+            tree = compile(statements, "<timed>", "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
+        except (SyntaxError, ValueError):
+            return  # the magic will say so
+        self.lines_before += line - 1
+        self.walk(tree)
+        self.lines_before -= line - 1
+
     def sight(self, kind: str, line: int, text: object) -> None:
         if type(text) is str and text != UNKNOWN:
+            line += self.lines_before
             self.sightings.append(f"{kind} {line} {text.replace(chr(0), ' ')}\0")
 
     def bind(self, target: Any, value: object) -> None:
         if type(target) is _ast.Name:
             self.names[target.id] = value
+        elif type(target) in (_ast.Tuple, _ast.List):
+            for each in target.elts:
+                self.bind(each, None)
 
     def on_constant(self, node: Any) -> object:
         return node.value.decode("latin-1") if type(node.value) is bytes else node.value
@@ -177,6 +205,12 @@ class Inspection:
             self.bind(target, self.values.get(node.value))
         return self.values.get(node.value)
 
+    def on_augmentation(self, node: Any) -> None:
+        self.bind(
+            node.target,
+            combined(node.op, self.values.get(node.target), self.values.get(node.value)),
+        )
+
     def on_with(self, node: Any) -> None:
         self.bind(node.optional_vars, self.values.get(node.context_expr))
 
@@ -193,12 +227,7 @@ class Inspection:
         return joined("", [self.values.get(each) for each in node.values])
 
     def on_operator(self, node: Any) -> object:
-        left, right = sides = [self.values.get(node.left), self.values.get(node.right)]
-        if type(left) is list and type(right) is list:
-            return (left + right)[:MAX_PARTS]
-        if str not in map(type, sides) or type(node.op) not in (_ast.Add, _ast.Div):
-            return left if type(node.op) is _ast.Mod else None
-        return joined("/" if type(node.op) is _ast.Div else "", sides)
+        return combined(node.op, self.values.get(node.left), self.values.get(node.right))
 
     def on_while(self, node: Any) -> None:
         is_endless = type(node.test) is _ast.Constant and node.test.value
@@ -238,12 +267,14 @@ class Inspection:
         first, line = arguments[0], node.lineno
         if name in COMMANDS:
             self.run(line, as_command(first), options.get("input", options.get("stdin")))
-        elif name in LISTED_COMMANDS:
-            self.run(line, as_command(arguments[-1] if "execl" not in name else arguments[1:]))
+        elif name in LISTED_COMMANDS and len(arguments) > 1:
+            self.run(line, as_command(arguments[1:] if "execl" in name else arguments[1]))
         elif name == "asyncio.create_subprocess_exec":
             self.run(line, as_command(arguments))
         elif name in EVALUATORS and first in ORIGINS:
             self.sight("command", line, first)
+        elif name.startswith(MAGICS) and first in ("time", "timeit"):
+            self.walk_timed(line + name.endswith("cell"), text_of(arguments[-1]))
         elif name == f"{MAGICS}.line" and len(arguments) == 2:
             is_whole = first in ("system", "sx")
             self.sight("command", line, arguments[1] if is_whole else joined(" ", arguments))
@@ -311,6 +342,7 @@ VISITORS: dict[type, Any] = {
     _ast.ImportFrom: Inspection.on_import_from,
     _ast.Assign: Inspection.on_assignment,
     _ast.AnnAssign: Inspection.on_assignment,
+    _ast.AugAssign: Inspection.on_augmentation,
     _ast.NamedExpr: Inspection.on_assignment,
     _ast.withitem: Inspection.on_with,
     _ast.arg: Inspection.on_parameter,
