@@ -21,6 +21,8 @@ static const char *hint_for(const json_error_t *why, const struct buffer *text)
         return "Save it as UTF-8.";
     if (json_error_code(why) == json_error_duplicate_key)
         return "Give each key once, with a list if it has several values.";
+    if (strstr(why->text, "'\xc2\xa0'"))
+        return "That is a no-break space; type a plain one.";
     if (last == '/' || last == '#')
         return "JSON has no comments.";
     if (strstr(why->text, "invalid escape"))
@@ -83,7 +85,9 @@ static const char *check_type(const struct flag *flag, const json_t *value)
 {
     if (flag->kind == SWITCH)
         return json_is_boolean(value) ? NULL : "true or false, without quotes";
-    if (flag->kind == SECONDS || flag->kind == COUNT || flag->kind == NUMBER)
+    if (flag->kind == SECONDS)
+        return json_is_number(value) ? NULL : "a number of seconds, without quotes";
+    if (flag->kind == COUNT || flag->kind == NUMBER)
         return json_is_number(value) ? NULL : "a number, without quotes";
     if (flag->kind < BACKEND)
         return json_is_string(value) ? NULL : "a string";

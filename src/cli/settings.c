@@ -10,6 +10,9 @@ static int take_flag(struct settings *settings, unsigned command, char ***argv, 
     const char *word = **argv, *equals = strchr(word, '='), *nearest;
     auto_free char *name = xstrndup(word, strcspn(word, "="));
     const struct flag *flag = flag_find(command, name, &nearest);
+    if (!flag && flag_find(FOR_EVERY, name, &(const char *){ NULL }))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "%s is a flag of another command. --help lists those of this one.", name);
     if (!flag)
         return fail(err, ERR_INVALID_ARGUMENT, "This command has no flag %s. Did you mean %s?",
                     name, nearest);
@@ -41,6 +44,11 @@ static int take_words(struct settings *settings, unsigned command, char **argv, 
         else if (!is_flag)
             settings->operand = *argv;
     }
+    /* A flag that turns something off also wins over the keys that would need it. */
+    if (settings->redaction == REDACT_OFF)
+        json_set_flag(given, "--redact-pattern", true);
+    if (settings->registry.pool_size == 0)
+        json_set_flag(given, "--preload", true);
     return settings->config && !settings->help ? config_file_apply(settings, command, given, err)
                                                : 0;
 }
@@ -84,7 +92,8 @@ static int read_prices(struct settings *settings, struct error *err)
         struct prices unused;
         if (!backend)
             return fail(err, ERR_INVALID_ARGUMENT,
-                        "--price takes a back end and its prices, such as %s:hour=0.05, not '%s'.",
+                        "--price takes the name of a back end that exists, and its prices, such as "
+                        "%s:hour=0.05, not '%s'.",
                         options->backend->name, text);
         if (prices_parse(text + strlen(name) + 1,
                          backend == options->backend ? &options->prices : &unused, err) < 0)

@@ -2,6 +2,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/query.h"
 
@@ -69,6 +70,11 @@ static void print_table(const struct report *report)
     print_row("total", report->total);
 }
 
+static bool cuts_a_day(const json_t *filter, const char *key)
+{
+    return json_get_count(filter, key, 0) / 1000 % DAY_MS != 0;
+}
+
 int command_usage(const struct settings *settings)
 {
     struct error err;
@@ -78,6 +84,8 @@ int command_usage(const struct settings *settings)
         log_line("%s", err.message);
         return EXIT_USAGE;
     }
+    if (cuts_a_day(filter, "since_us") || cuts_a_day(filter, "until_us"))
+        log_line("Usage is kept by days of UTC, so the first and last count whole.");
     if (query_run(settings, sum, &report) != 0)
         return 1;
     if (!settings->json) {

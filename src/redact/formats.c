@@ -28,17 +28,21 @@
     "(?!\\d{1,5}+[]?#,;)|\\\\]|\\$[{(]|\\$(?:[A-Z_]++|[a-z_]++)@|#?\\{|%s@|%\\(|\\*++@|\\[" \
     "REDACTED:"                                                                             \
     "|sandpit-\\w++-placeholder)[^\\s/\"'<>]{1,256}"
+/* One in base64 may have a slash, after a user's name that cannot be a host's. */
+#define URL_BARE_USER "://(?!localhost:)[\\w-]{0,256}+:\\K(?!\\d*+(?:/|\\z))"
 
-/* Not a URL's login, git@host:path, name@1.2.3-beta.rc or icon@2x.png. Lines and words with no @
- * are passed over whole, which is several times as fast as trying each of their letters. */
+/* Not a URL's login, git@host:path, name@1.2.3-beta.rc, icon@2x.png, x@self.w or
+ * getty@tty1.service. Lines and words with no @ are passed over whole, which is several times as
+ * fast as trying each of their letters. */
 #define LOCAL "[\\w.%+\\x80-\\xff-]"
 #define NO_EMAIL                                                               \
     "(?:://[^\\s/@,\"']{1,512}+@|(?:(?<![^\\n])[^@\\n]++|(?<!" LOCAL ")" LOCAL \
     "++)(?!@))(*SKIP)(*FAIL)"
 #define EMAIL_START AFTER("[\\w.%+\\\\\\x80-\\xff-]") "(?!git@)"
-#define EMAIL                                           \
-    EMAIL_START LOCAL "{1,64}+@(?!\\d++\\.\\d|\\dx\\.)" \
-                      "(?:[A-Za-z0-9\\x80-\\xff-]{1,63}+\\.){1,8}[A-Za-z]{2,24}+(?![\\w-])"
+#define EMAIL                                                                                 \
+    EMAIL_START LOCAL "{1,64}+@(?!\\d++\\.\\d|\\dx\\.|self\\.)"                               \
+                      "(?:[A-Za-z0-9\\x80-\\xff-]{1,63}+\\.){1,8}(?!(?:service|socket|timer|" \
+                      "target)\\b)[A-Za-z]{2,24}+(?![\\w(-])"
 
 #define OWN_NUMBER "(?<![\\w.-](?<!\\\\[nrt])(?<![A-Za-z]\\.))"
 #define NUMBER_END "(?![\\w]|[.-]\\w)"
@@ -113,6 +117,9 @@ const struct format formats[] = {
     { "jwt", .pattern = AFTER("[\\w-]") "eyJ[\\w-]{8,}+\\.e[\\w-]{2,}+\\.[\\w-]*+" },
     { "url_password", .pattern = URL_USER URL_PASSWORD "(?=@[\\w[])",
       .unfinished = URL_USER "(?!\\d++\\z|[^@]{0,256}+@[\\w[])" URL_PASSWORD "\\z" },
+    { "url_password",
+      .pattern = URL_BARE_USER "(?=[A-Za-z0-9+]{0,256}+/)" BASE64 "{8,256}+={0,2}+(?=@[\\w[])",
+      .unfinished = URL_BARE_USER BASE64 "{1,256}+={0,2}+@?\\z" },
 
     { "email", .is_personal = true, .pattern = NO_EMAIL "|" EMAIL,
       .unfinished = EMAIL_START "(?:" LOCAL "{4,64}+|" LOCAL "{1,64}+@" LOCAL "{0,256}+)\\z" },

@@ -107,7 +107,7 @@ static int add_pattern(struct redactor *redactor, const char *text, struct error
             "to %d letters, digits, _ and -, is shown in the mask.",
             MAX_NAME);
     auto_free char *kind = xstrndup(text, length);
-    uint32_t options = PCRE2_MULTILINE | PCRE2_UTF | PCRE2_MATCH_INVALID_UTF;
+    uint32_t options = PCRE2_MULTILINE | PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF;
     auto_free char *pattern = xasprintf("(*ANYCRLF)%s", text + length + 1);
     pcre2_code *as_typed = compile(kind, text + length + 1, options, err);
     pcre2_code_free(as_typed);
@@ -245,11 +245,11 @@ static void merge(struct buffer *spans)
     buffer_truncate(spans, (size_t)(last + 1 - all) * sizeof *all);
 }
 
-void redactor_find(const struct redactor *redactor, const char *bytes, size_t length,
-                   enum search search, struct buffer *spans)
+static void find_with_each_rule(const struct redactor *redactor, const char *bytes, size_t length,
+                                enum search search, struct buffer *spans)
 {
     auto_scan struct scan scan = { redactor, bytes, length, NULL };
-    for (size_t i = 0; redactor && i < redactor->count; i++) {
+    for (size_t i = 0; i < redactor->count; i++) {
         const struct rule *rule = &redactor->rules[i];
         if (length >= rule->shortest && !(search == SEARCH_BINARY && rule->is_personal))
             find_all(&scan, rule, spans);
@@ -257,6 +257,48 @@ void redactor_find(const struct redactor *redactor, const char *bytes, size_t le
             find_cut(&scan, rule, spans);
     }
     merge(spans);
+}
+
+/* In UTF-16, every other byte of a token is one. */
+static bool is_padding(const char *bytes, size_t length, size_t at)
+{
+    return !bytes[at] && ((at >= 2 && !bytes[at - 2]) || (at + 2 < length && !bytes[at + 2]));
+}
+
+/* Searches the text without its padding, and then finds the same places with it. */
+static void find_in_utf16(const struct redactor *redactor, const char *bytes, size_t length,
+                          enum search search, struct buffer *spans)
+{
+    auto_buffer struct buffer found = { 0 };
+    auto_free char *narrow = xmalloc(length);
+    size_t count = 0;
+    for (size_t at = 0; at < length; at++)
+        if (!is_padding(bytes, length, at))
+            narrow[count++] = bytes[at];
+    find_with_each_rule(redactor, narrow, count, search, &found);
+
+    struct span *span = (void *)found.data;
+    size_t left = found.length / sizeof *span, start = 0;
+    for (size_t at = 0, passed = 0; left > 0; at++) {
+        if (is_padding(bytes, length, at))
+            continue;
+        start = passed == span->start ? at : start;
+        if (++passed < span->end)
+            continue;
+        buffer_append(spans, &(struct span){ start, at + 1, span++->kind }, sizeof *span);
+        left--;
+    }
+    merge(spans);
+}
+
+void redactor_find(const struct redactor *redactor, const char *bytes, size_t length,
+                   enum search search, struct buffer *spans)
+{
+    if (!redactor || length == 0)
+        return;
+    find_with_each_rule(redactor, bytes, length, search, spans);
+    if (memchr(bytes, '\0', length))
+        find_in_utf16(redactor, bytes, length, search, spans);
 }
 
 size_t redactor_find_unfinished(const struct redactor *redactor, const char *bytes, size_t length)

@@ -151,12 +151,17 @@ void meter_start(struct sandbox *box)
     note_change(box);
 }
 
-void meter_stop(struct sandbox *box)
+void meter_save(struct sandbox *box)
 {
     if (!box->meter.row)
         return;
     log_row(box);
     save_record(box);
+}
+
+void meter_stop(struct sandbox *box)
+{
+    meter_save(box);
     json_decref(box->meter.row);
     box->meter.row = NULL;
 }

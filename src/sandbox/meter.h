@@ -40,3 +40,6 @@ void meter_on_event(struct sandbox *box, const json_t *event);
 
 /* Brings the "usage" of its record up to date. */
 void meter_settle(struct sandbox *box);
+
+/* The same, and writes it out. */
+void meter_save(struct sandbox *box);

@@ -151,7 +151,8 @@ static unsigned judge_reader(const struct call *call)
     bool skips_first = is_among(call->name, " grep egrep rg sed awk jq ");
     bool skips_last = is_among(call->name, " cp scp rsync ");
     for (const struct word *word = call->arguments; word->text; word++) {
-        if (streq(word->text, "-i") && skips_last && word[1].text) /* a key to log in with */
+        bool names_a_key = streq(word->text, "-i") && skips_last; /* to log in with */
+        if ((names_a_key || streq(word->text, "--exclude")) && word[1].text)
             word++;
         else if (word->text[0] != '-' && skips_first)
             skips_first = false;

@@ -30,6 +30,12 @@ def test_flags_win_wherever_they_stand(host, serve):
     assert "данные" not in server.call("create_sandbox").text
 
 
+def test_a_flag_that_turns_something_off_wins_over_its_details(host, serve):
+    path = write(host, '{"redact-pattern": "x=secret", "preload": "json"}')
+    assert serve("--config", path, "--redact=off", "--pool=0").output("echo secret") == "secret\n"
+    assert b"another command" in host.run("run", "--quota-cpu", "1").stderr
+
+
 def test_every_flag_is_a_key_and_commands_share_a_file(host):
     commands = ("serve", "run", "audit", "usage")
     helps = "".join(host.run(command, "--help").stdout.decode() for command in commands)
@@ -56,6 +62,8 @@ def test_a_mistake_names_the_file_and_the_cause(host):
         '{"version": 2}': ["upgrade"],
         '{\n// why\n"pool": 1}': ["line 2", "comments"],
         '{"pool": 1,\n}': ["line 2", "comma"],
+        '{"pool":\u00a01}': ["no-break space"],
+        '{"retention": "7d"}': ["number of seconds"],
         "[]": ["no object"],
         "": ["empty"],
         CLEAN.encode("utf-16"): ["UTF-16"],

@@ -65,6 +65,8 @@ def test_cpu_time_ends_the_work_and_holds_across_servers_until_the_next_day(host
     first.output("echo kept >file")
     stopped = first.python(BURN % 40)
     assert (stopped["status"], "--quota-cpu" in stopped.text) == ("killed", True)
+    listed = {each["name"]: each for each in first.call("list_sandboxes")["sandboxes"]}
+    assert listed["work"]["usage"]["calls"] == 3
     first.kill()
 
     eventually(lambda: "retry_after_s" in attempt(second), "the other server knows")

@@ -62,6 +62,14 @@ def test_other_spellings_and_encodings_are_masked(serve):
     server.output(r"printf 'Zo\353,a@example.org' >latin1.csv")
     page = server.call("read_file", path="latin1.csv")
     assert base64.b64decode(page["content"]) == b"Zo\xeb,[REDACTED:email]"
+    server.python(PRINT + "open('wide', 'w', encoding='utf-16').write(f'A={token} B={token}.')")
+    wide = base64.b64decode(server.call("read_file", path="wide")["content"])
+    assert wide[2:].replace(b"\0", b"").decode() == f"A={MASK} B={MASK}."
+
+
+def test_a_pattern_knows_other_scripts(serve):
+    server = serve("--redact-pattern", r"id=ID-\w+")
+    assert server.output("echo ID-Müller ID-жук") == "[REDACTED:id] [REDACTED:id]\n"
 
 
 def test_a_rollback_quotes_no_part_of_a_token(server):

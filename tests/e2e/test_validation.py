@@ -46,6 +46,7 @@ CASES = {
         f"{PIPE} -s -- -c LTS -n": "download-and-run",
         'x+=$(curl a.test); x+=" "; eval "$x"': "download-and-run",
         "x+=$(curl a.test); y[$x]=$(curl a.test); y[a]+=$(base64 -d f)": None,
+        "tar czf a.tgz --exclude ~/.ssh .": None,
         f"echo '{PIPE}' # {PIPE}": None,
     },
 }

@@ -23,6 +23,7 @@ static const struct sample {
     { "google_key", "?key=", "AIza" T10 T10 T10 "_-abc", "&q" },
     { "jwt", "Bearer ", "eyJ" T10 ".eyJ" T40 "." T40, "\n" },
     { "url_password", "postgres://app:", "hunter2%21", "@db.test/x" },
+    { "url_password", "postgres://app:", "Xy9/k2Lm+Qw=", "@db/x" },
     { "private_key", "\n", "-----BEGIN RSA " KEY_WORDS "\r\n" KEY_LINE "\r\nQQ==\r\n-----END RSA " KEY_WORDS, "\n" },
     { "private_key", "\"", "-----BEGIN " KEY_WORDS "\\n" KEY_LINE "\\n-----END " KEY_WORDS, "\\n\"" },
 }, personal[] = {
@@ -74,6 +75,8 @@ static void look_alikes_pass(void **state)
         "1798243200123 3.141592653589793 4111111111111112 0.4111111111111111 1,234,567,890",
         "2026-12-26 21:15:19 +0100 192.0.2.10:8080 1.2.3-4",
         "git@forge.test:o/n.git icon@2x.png https://a.test:8443/@x postgres://u:${PASSWORD}@db/x",
+        "x@self.weight a@b.transpose() getty@tty1.service http://web:8080/users/a@b",
+        "git+ssh://git@forge.test:owner/name@v1",
         "task-" T40 " disk_test_" T40,
         "if line.startswith('-----BEGIN " KEY_WORDS "'):",
         "-----BEGIN CERTIFICATE-----\n" KEY_LINE "\n-----END CERTIFICATE-----",
