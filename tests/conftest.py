@@ -29,6 +29,11 @@ def pytest_addoption(parser):
     parser.addoption("--tools", type=Path, help="the folder that scripts/test --slow fills")
 
 
+def pytest_collection_modifyitems(items):
+    """The longest starts first, so that it does not run alone at the end."""
+    items.sort(key=lambda item: item.originalname != "test_soak")
+
+
 @pytest.fixture(scope="session")
 def build(request):
     return request.config.getoption("--build").resolve()
