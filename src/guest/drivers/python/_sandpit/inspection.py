@@ -114,7 +114,7 @@ def children_first(tree: Any, on_loop: Callable[[Any], None]) -> Iterator[Any]:
             yield node
             continue
         pending.append((node, True))
-        for loop in [node] if type(node) is _ast.For else getattr(node, "generators", ()):
+        for loop in [node] if type(node) is _ast.For else getattr(node, "generators", []):
             on_loop(loop.target)
         for field in reversed(node._fields):
             member = getattr(node, field, None)
