@@ -13,12 +13,13 @@ from outside import Outside
 
 # On most hosts no account has it, as in many containers.
 ORDINARY_UID = 54321
-# What these test does not depend on who runs the server, so the quick run tries only one user.
+# What these test depends little on who runs the server, so the quick run tries only one user.
 ALIKE_FOR_ROOT = {
     f"test_{topic}"
     for topic in (
-        *("arguments", "bash", "browser", "config_file", "javascript", "languages", "notebook"),
-        *("output", "pictures", "protocol", "redaction", "terminal", "validation"),
+        *("arguments", "audit", "bash", "browser", "clone", "config_file", "javascript"),
+        *("languages", "notebook", "output", "pictures", "ports", "protocol", "python", "quotas"),
+        *("redaction", "secrets", "standby", "terminal", "validation"),
     )
 }
 
@@ -83,7 +84,9 @@ def host(request, scratch, programs):
         pytest.skip("a root server can be tested only when the tests run as root")
     is_quick = not request.config.getoption("--tools")
     if request.param == "root" and is_quick and request.path.stem in ALIKE_FOR_ROOT:
-        pytest.skip("it has run with an ordinary user's server; scripts/test --slow adds root's")
+        pytest.skip(
+            "an ordinary user's server stands for root's here, except in scripts/test --slow"
+        )
     uid = 0 if request.param == "root" else os.getuid() or ORDINARY_UID
     host = Host(uid, scratch / "home", programs / "sandpit")
     host.home.mkdir(mode=0o700)
