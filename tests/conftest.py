@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import SYSTEM_PATH, Host, Server
+from harness import SYSTEM_PATH, Host, Server, eventually
 from outside import Outside
 
 # On most hosts no account has it, as in many containers.
@@ -74,7 +74,8 @@ def scratch():
         check=False,
     ).stdout
     subprocess.run(["chmod", "-R", "u+rwx", folder], check=False, stderr=subprocess.DEVNULL)
-    subprocess.run(["rm", "-rf", folder], check=True)
+    # A server that a real client has left behind may still be exiting.
+    eventually(lambda: subprocess.call(["rm", "-rf", folder]) == 0, "the folder is removed")
     assert not reports, reports.decode()
 
 

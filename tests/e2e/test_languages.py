@@ -17,6 +17,7 @@ HELLO = {
 
 
 @pytest.mark.parametrize("language", HELLO)
+@pytest.mark.no_pool  # a Python that is still starting would miss its driver
 def test_each_language_reads_and_prints(server, language):
     for _ in range(2):
         result = server.run(language, HELLO[language], stdin="hi\n")

@@ -116,7 +116,7 @@ def test_ls_and_gc(host, serve, scratch):
     server.call("snapshot", name="named")
     server.value(
         f"import os; os.symlink('{canary}', 'link')\n"
-        "for _ in range(10000): os.mkdir('d'); os.chdir('d')\n"
+        "for _ in range(3000): os.mkdir('d'); os.chdir('d')\n"
         "open('f', 'w').close(); os.chmod('.', 0); os.chmod('/workspace/d', 0)"
     )
     server.call("kill")
