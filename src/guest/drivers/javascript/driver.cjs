@@ -162,9 +162,13 @@ async function run(number) {
   }
 }
 
+/** @type {Promise<unknown> | undefined} */
+let watchdogStart;
+
 /** @param {string} line */
 async function serve(line) {
   const [number, input] = line.split(" ");
+  await watchdogStart; // until then its thread opens descriptors, and could take 0
   openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
   process.exitCode = undefined;
   control.write(`done ${await run(number)}\n`);
@@ -182,7 +186,10 @@ function startWatchdog() {
   const { Worker } = require("node:worker_threads");
   const options = { workerData: runningNumber, execArgv: [] };
   const watchdog = new Worker(path.join(__dirname, "watchdog.cjs"), options);
-  watchdog.on("error", () => {}); // a Node without an inspector; the agent then kills it
+  watchdogStart = new Promise((resolve) => {
+    watchdog.once("message", resolve);
+    watchdog.on("error", resolve); // a Node without an inspector; the agent then kills it
+  });
   watchdog.on("message", (number) => {
     if (number === runningNumber[0]) running?.abort(new Interrupted());
   });

@@ -21,3 +21,4 @@ new net.Socket({ fd: 4, writable: false }).setEncoding("ascii").on("data", (line
   parentPort?.postMessage(number);
   setTimeout(() => Atomics.load(runningNumber, 0) === number && breakOff(), PATIENCE_MS);
 });
+parentPort?.postMessage("ready");
