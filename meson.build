@@ -95,6 +95,22 @@ subdir('backends')
 subdir('src/guest')
 subdir('src/helper')
 
+schemas = files(
+  'schemas/browser_test.json',
+  'schemas/copy_files.json',
+  'schemas/create_sandbox.json',
+  'schemas/edit_file.json',
+  'schemas/expose_port.json',
+  'schemas/kill.json',
+  'schemas/list_sandboxes.json',
+  'schemas/pause.json',
+  'schemas/read_file.json',
+  'schemas/run_code.json',
+  'schemas/snapshot.json',
+  'schemas/wait_process.json',
+  'schemas/write_file.json',
+)
+
 embedded = custom_target(
   'embedded.c',
   input: [
@@ -112,19 +128,7 @@ embedded = custom_target(
     'prompts/plan.md',
     'prompts/test.md',
     'prompts/workflow.md',
-    'schemas/browser_test.json',
-    'schemas/copy_files.json',
-    'schemas/create_sandbox.json',
-    'schemas/edit_file.json',
-    'schemas/expose_port.json',
-    'schemas/kill.json',
-    'schemas/list_sandboxes.json',
-    'schemas/pause.json',
-    'schemas/read_file.json',
-    'schemas/run_code.json',
-    'schemas/snapshot.json',
-    'schemas/wait_process.json',
-    'schemas/write_file.json',
+    schemas,
     'src/browser/page.js',
   ],
   output: 'embedded.c',
@@ -199,6 +203,7 @@ server = static_library(
   'src/sandbox/agent.c',
   'src/sandbox/choice.c',
   'src/sandbox/egress.c',
+  'src/sandbox/idle.c',
   'src/sandbox/images.c',
   'src/sandbox/job.c',
   'src/sandbox/launch.c',
@@ -225,6 +230,8 @@ server = static_library(
   'src/store/janitor.c',
   'src/store/listing.c',
   'src/store/logbook.c',
+  'src/store/record_sync.c',
+  'src/store/retention.c',
   'src/store/snapshots.c',
   'src/store/spool.c',
   'src/store/store.c',

@@ -23,6 +23,7 @@ ALIKE_FOR_ROOT = {
         *("languages", "notebook", "output", "pictures", "ports", "protocol", "python", "quotas"),
         *("redaction", "secrets", "standby", "terminal", "validation"),
         *("docs", "hosts", "resources", "specification"),
+        *("delivery", "idle", "overload", "retention"),
     )
 }
 
@@ -97,6 +98,7 @@ def programs(build):
             "tests/sandpit-scripted",
             "tests/deny",
             "tests/resolver.so",
+            "tests/clock_jump.so",
         ):
             shutil.copy(build / name, folder)
         yield Path(folder)

@@ -130,6 +130,9 @@ static void describe(struct call *call, const struct sandbox *box)
     }
 
     uint64_t idle_ms = sandbox_idle_timeout_ms(box);
+    uint64_t retention_ms = retention_of(&box->registry->options.retention, box->record);
+    auto_free char *retention = retention_format(retention_ms);
+    json_object_set_new(call->facts, "retention_s", retention_to_json(retention_ms));
     json_object_update_new(call->facts,
                            json_pack("{s:O*, s:s, s:s, s:o, s:b}", "name",
                                      json_object_get(box->record, "name"), "backend",
@@ -138,9 +141,9 @@ static void describe(struct call *call, const struct sandbox *box)
     call_note(call,
               "Backend %s (isolation: %s). Languages: %s. Code starts in " GUEST_WORKSPACE
               ".%s After %.15g s idle its processes stop and its "
-              "files stay.",
+              "files stay %s.",
               box->backend->name, box->report.isolation, list.length ? list.data : "none",
-              box->egress.rules.count ? "" : " No network.", ms_to_seconds(idle_ms));
+              box->egress.rules.count ? "" : " No network.", ms_to_seconds(idle_ms), retention);
     network_describe(call, &box->egress.rules);
     if (box->egress.rules.count > 0 && !box->egress.is_transparent)
         call_note(call, NETWORK_ONLY_NAMES);
@@ -193,7 +196,7 @@ void tool_create_sandbox(struct call *call, struct sandbox *box)
         call_fail(call, &err);
         return;
     }
-    registry_offer_default(client_of(call), box);
+    registry_offer_default(client_of(call), box, true);
     task_attach(call, box);
     if (source.clone_job)
         repo_clone(call, source.clone_job, on_ready);

@@ -46,7 +46,8 @@ static void stop_process(void *ctx, const struct error *err)
     sandbox_unsettle(task_of(call)->box);
     json_t *args = json_pack("{s:O}", "job", json_object_get(call->args, "process_id"));
     task_request(call,
-                 &(struct request_spec){ .op = "stop", .args = args, .done = on_process_stopped });
+                 &(struct request_spec){
+                     .op = "stop", .args = args, .is_control = true, .done = on_process_stopped });
 }
 
 static int kill_process(struct call *call, struct error *err)
@@ -69,20 +70,18 @@ static void on_sandbox_stopped(struct stop_watcher *watcher)
 {
     struct task *task = container_of(watcher, struct task, stop_watcher);
     struct call *call = task->call;
-    const char *label = json_get_string(call->args, "sandbox_id", task->id);
-    json_set_string(call->facts, "sandbox_id", task->id);
+    const char *label = json_get_string(call->args, "sandbox_id", task->killed.id);
+    json_set_string(call->facts, "sandbox_id", task->killed.id);
     json_set_flag(call->facts, "killed", true);
     if (json_get_flag(call->args, "delete_files")) {
         call_succeed(call, NULL, "Killed sandbox %s and deleted its files.", label);
         return;
     }
-    uint64_t retention_ms = client_of(call)->registry->options.retention_ms;
-    bool may_go_sooner = streq(label, task->id) && retention_ms > NAMELESS_RETENTION_MS;
-    auto_free char *retention = duration_format(retention_ms / 1000);
+    auto_free char *retention = retention_format(task->killed.retention_ms);
     call_succeed(call, NULL,
-                 "Killed sandbox %s. Its files are kept for %s%s: create_sandbox with name '%s' "
-                 "brings them back.",
-                 label, retention, may_go_sooner ? ", or 1 hour if it has no name" : "", label);
+                 "Killed sandbox %s. Its files are kept %s: create_sandbox with name '%s' brings "
+                 "them back.",
+                 label, retention, label);
 }
 
 static int kill_sandbox(struct call *call, struct error *err)
@@ -91,7 +90,7 @@ static int kill_sandbox(struct call *call, struct error *err)
     task->stop_watcher.stopped = on_sandbox_stopped;
     int outcome = registry_kill(client_of(call), json_get_string(call->args, "sandbox_id", NULL),
                                 json_get_flag(call->args, "delete_files"), &task->stop_watcher,
-                                task->id, err);
+                                &task->killed, err);
     if (outcome == 0)
         on_sandbox_stopped(&task->stop_watcher);
     return outcome;

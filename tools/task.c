@@ -7,11 +7,40 @@
 #include "tools/masks.h"
 #include "tools/network.h"
 
+/* The guest agent may have replied already, and then delivers that reply's content again. */
+static void return_reply(struct task *task)
+{
+    if (task->serial)
+        sandbox_send_event(task->box, json_pack("{s:s, s:I}", "event", "undelivered", "serial",
+                                                (json_int_t)task->serial));
+    task->serial = 0;
+}
+
+/* Hands back the notices and output that this call's answer would have carried, for the next one.
+ */
+static void return_undelivered(struct task *task)
+{
+    struct client *client = client_of(task->call);
+    if (task->earlier_default && !client->earlier_default)
+        client->earlier_default = task->earlier_default;
+    else
+        free(task->earlier_default);
+    if (task->restarted)
+        task->box->restarted = true;
+    task->earlier_default = NULL;
+    task->restarted = false;
+    return_reply(task);
+}
+
+/* The next call may come before this one's work has wound down, so nothing waits for that. */
 static void on_cancel(struct call *call)
 {
     struct task *task = call->state;
     if (task->cancel)
         task->cancel(task->work);
+    if (task->box)
+        sandbox_cancel_turn(task->box, call);
+    return_undelivered(task);
 }
 
 void task_describe_launch(struct call *call)
@@ -36,7 +65,7 @@ void task_describe_launch(struct call *call)
 static void note_why_it_stopped(struct call *call, struct sandbox *box)
 {
     const char *why = json_get_string(box->record, "stopped_for", NULL);
-    if (!why || !call_is_heard(call) || json_object_get(call->facts, "error"))
+    if (!why || json_object_get(call->facts, "error"))
         return;
     json_set_string(call->facts, "stopped_for", why);
     call_note(call, "%s%s", box->stop_reason == STOP_NONE ? "Earlier: " : "", why);
@@ -44,23 +73,76 @@ static void note_why_it_stopped(struct call *call, struct sandbox *box)
         json_object_del(box->record, "stopped_for");
 }
 
-static void note_sandbox(struct call *call)
+static void note_expired_files(struct call *call, struct sandbox *box)
 {
-    const struct task *task = task_of(call);
-    if (task->box->is_over_quota && !json_object_get(call->facts, "error"))
-        call_note(call, "The sandbox was stopped. %s", task->box->farewell.message);
-    note_why_it_stopped(call, task->box);
-    if (call_is_heard(call) && task->box->languages && task->box->report.notice) {
-        call_note(call, "%s", task->box->report.notice);
-        task->box->report.notice = NULL;
+    if (json_object_del(box->record, "files_expired") < 0)
+        return;
+    json_set_flag(call->facts, "files_expired", true);
+    call_note(call, "This sandbox is new. The files of an earlier one of this name have expired, "
+                    "as it was unused for longer than its retention time (--retention).");
+}
+
+/* A restore goes on when its call is cancelled. */
+static void keep_unreported_restore(struct call *call, const struct buffer *first_line)
+{
+    struct sandbox *box = task_of(call)->box;
+    const char *state = json_get_string(call->facts, "state", NULL);
+    if (!state || !streq(json_get_string(call->args, "action", ""), "restore"))
+        return;
+    free(box->unreported.text);
+    box->unreported.text = xstrdup(buffer_text(first_line));
+    if (!streq(state, "kept"))
+        box->unreported.state = streq(state, "lost") ? "lost" : "rolled_back";
+}
+
+static void note_unreported_restore(struct call *call, struct sandbox *box)
+{
+    if (box->unreported.text)
+        call_note(call, "A cancelled call took effect: %s", box->unreported.text);
+    free(box->unreported.text);
+    box->unreported.text = NULL;
+
+    const char *state = json_get_string(call->facts, "state", NULL);
+    if (!box->unreported.state || !state ||
+        !streq(json_get_string(call->args, "language", ""), "python"))
+        return;
+    if (streq(state, "kept"))
+        json_set_string(call->facts, "state", box->unreported.state);
+    box->unreported.state = NULL;
+}
+
+/* Each of these is told once, so only in an answer that will be read. */
+static void note_news(struct call *call, struct sandbox *box)
+{
+    note_why_it_stopped(call, box);
+    note_expired_files(call, box);
+    note_unreported_restore(call, box);
+    if (box->languages && box->report.notice) {
+        call_note(call, "%s", box->report.notice);
+        box->report.notice = NULL;
     }
-    if (call_is_heard(call) && task->box->languages && !task->box->is_described &&
-        (json_object_size(task->box->choice.passed_over) > 0 || task->box->report.has_network))
+    if (box->languages && !box->is_described &&
+        (json_object_size(box->choice.passed_over) > 0 || box->report.has_network))
         task_describe_launch(call);
-    if (!call_is_heard(call))
-        task->box->restarted |= task->restarted;
-    if (task->box->is_new && (json_get_flag(task->box->record, "temporary") ||
-                              (!task->box->languages && task->box->stop_reason == STOP_QUIETLY)))
+}
+
+static void note_sandbox(struct call *call, const struct buffer *first_line)
+{
+    struct task *task = task_of(call);
+    struct sandbox *box = task->box;
+    bool has_failed = json_object_get(call->facts, "error");
+    if (box->is_over_quota && !has_failed)
+        call_note(call, "The sandbox was stopped. %s", box->farewell.message);
+    if (has_failed)
+        return_reply(task);
+    if (call_is_heard(call)) {
+        note_news(call, box);
+    } else {
+        keep_unreported_restore(call, first_line);
+        return_undelivered(task);
+    }
+    if (box->is_new && (json_get_flag(box->record, "temporary") ||
+                        (!box->languages && box->stop_reason == STOP_QUIETLY)))
         json_object_del(call->facts, "sandbox_id"); /* it never came to be */
 }
 
@@ -69,11 +151,12 @@ static void before_answer(struct call *call, struct buffer *first_line, struct b
     auto_free struct task *task = call->state;
     launch_unwatch(&task->launch_watcher);
     if (task->box)
-        note_sandbox(call);
+        note_sandbox(call, first_line);
     masks_apply(call, first_line, body);
     journal_end(call);
     json_decref(task->masks);
     json_decref(task->masked_facts);
+    free(task->earlier_default);
     if (task->box)
         sandbox_release(task->box);
 }
@@ -86,6 +169,8 @@ struct task *task_start(struct call *call, tool_fn *run)
     call->state = task;
     call->cancel = on_cancel;
     call->before_answer = before_answer;
+    call->only_waits = run == tool_wait_process && !json_object_get(call->args, "stdin") &&
+                       !json_get_flag(call->args, "close_stdin");
     return task;
 }
 
@@ -96,7 +181,7 @@ struct task *task_of(struct call *call)
 
 static void offer_earlier_default(struct call *call)
 {
-    auto_free char *earlier = client_of(call)->earlier_default;
+    char *earlier = task_of(call)->earlier_default = client_of(call)->earlier_default;
     client_of(call)->earlier_default = NULL;
     if (!earlier)
         return;
@@ -186,7 +271,10 @@ static void cancel_request(void *request)
 
 void task_request(struct call *call, struct request_spec *spec)
 {
+    static uint64_t last_serial;
     struct task *task = task_of(call);
+    task->serial = ++last_serial;
+    json_set_count(spec->args, "serial", task->serial);
     spec->ctx = call;
     spec->patience_ms += REQUEST_PATIENCE_MS;
     task_on_cancel(call, cancel_request, sandbox_request(task->box, spec));

@@ -17,7 +17,10 @@ struct task {
     void *work;
     uint64_t began_ns;
     bool restarted, resumed;
-    char id[ID_SIZE]; /* of the job, or of the sandbox that is being killed */
+    uint64_t serial;       /* of its latest request to the guest agent, or 0 */
+    char *earlier_default; /* which its result offers, or NULL */
+    char id[ID_SIZE];      /* of the job */
+    struct kill_result killed;
     struct stop_watcher stop_watcher;
     struct launch_watcher launch_watcher;
 

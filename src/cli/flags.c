@@ -116,8 +116,11 @@ const struct flag flag_table[] = {
       "stop an idle sandbox's processes after this long", 0.001, MAX_SECONDS },
     { "--max-lifetime", NULL, FOR_RUNNERS, SECONDS, AT(registry.max_lifetime_ms), "SECONDS",
       "86400", "end a sandbox that has run for this long", 0.001, MAX_SECONDS },
-    { "--retention", NULL, FOR_SERVERS | FOR_GC, SECONDS, AT(registry.retention_ms), "SECONDS",
-      "604800", "delete a stopped sandbox's files after this long", 0, MAX_SECONDS },
+    { "--retention", NULL, FOR_SERVERS | FOR_GC, SECONDS, AT(registry.retention.ms), "SECONDS",
+      NULL,
+      "delete any stopped sandbox's files after this long (default 604800; on stdio, named ones "
+      "stay)",
+      0, MAX_SECONDS },
     { "--max-sandboxes", NULL, FOR_SERVERS, COUNT, AT(registry.max_sandboxes), "N", "64",
       "how many may run at once", 1, 1000000 },
     { "--pool", NULL, FOR_SERVERS, COUNT, AT(registry.pool_size), "N", NULL,

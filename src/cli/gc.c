@@ -35,10 +35,10 @@ int command_gc(const struct settings *settings)
     struct collector collector = { .host = options->host };
     struct janitor *janitor = &collector.janitor;
     collector.host.state_dir = store.path;
-    audit_init(&audit, loop, &store,
-               &(struct audit_options){ .level = options->audit_level,
-                                        .retention_ms = options->retention_ms });
-    janitor_init(janitor, loop, &store, options->retention_ms, tidy_every_backend, &audit);
+    audit_init(
+        &audit, loop, &store,
+        &(struct audit_options){ .level = options->audit_level, .retention = options->retention });
+    janitor_init(janitor, loop, &store, options->retention, tidy_every_backend, &audit);
     progress_show("Removing what is old or left over");
     janitor_do_round(janitor);
     audit_collect(&audit);

@@ -87,7 +87,7 @@ int query_run(const struct settings *settings,
     }
     int result = store_open(&store, settings->registry.state_dir, &err);
     if (result == 0) {
-        struct logbook book = { .store = &store, .retention_ms = KEEP_FOR_EVER };
+        struct logbook book = { .store = &store, .retention.ms = KEEP_FOR_EVER };
         result = logbook_collect(&book, &err) < 0 ? -1 : ask(ctx, &book, &err);
         logbook_close(&book);
         store_close(&store);

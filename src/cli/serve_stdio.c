@@ -86,5 +86,6 @@ int serve_stdio(const struct settings *settings, struct registry *registry,
                              .folder = settings->require_id ? NULL : folder };
     run(&(struct server){ .registry = registry },
         &(struct mcp_peer){ .server = mcp, .client = &client });
+    registry_forget_client(&client);
     return 0;
 }

@@ -6,6 +6,7 @@
 #include "cli/values.h"
 
 #define POOL_UNSET SIZE_MAX
+#define RETENTION_UNSET UINT64_MAX
 
 /* Takes "--name=value", "--name value" or "--switch", and steps `*argv` to its last word. */
 static int take_flag(struct settings *settings, unsigned command, char ***argv, json_t *given,
@@ -129,8 +130,18 @@ static void choose_pool(struct registry_options *options)
         options->pool_size = options->offers.list[0].backend->capabilities.hosted ? 0 : 1;
 }
 
+static void choose_retention(struct settings *settings)
+{
+    struct retention *retention = &settings->registry.retention;
+    retention->is_explicit = retention->ms != RETENTION_UNSET;
+    retention->is_for_team = settings->http.address;
+    if (!retention->is_explicit)
+        retention->ms = DEFAULT_RETENTION_MS;
+}
+
 static int check_together(struct settings *settings, unsigned command, struct error *err)
 {
+    choose_retention(settings);
     choose_pool(&settings->registry);
     if (http_flags_check(settings, command, err) < 0 || conflicts_check_flags(settings, err) < 0 ||
         read_prices(settings, err) < 0)
@@ -142,7 +153,8 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
 {
     *settings = (struct settings){ .flags = json_array(),
                                    .strings = json_array(),
-                                   .registry.pool_size = POOL_UNSET };
+                                   .registry.pool_size = POOL_UNSET,
+                                   .registry.retention.ms = RETENTION_UNSET };
     for (const struct flag *flag = flag_table; flag->name; flag++)
         if (flag->fallback &&
             value_apply(settings, flag, &(const char *){ flag->fallback }, err) < 0)

@@ -1,5 +1,6 @@
 /* Starts Chromium, with its DevTools pipe on a tunnel. */
 #include "base/fd.h"
+#include "guest/activity.h"
 #include "guest/guest.h"
 #include "guest/tunnel.h"
 #include "wire/protocol.h"
@@ -76,5 +77,8 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
     struct process_plan plan = { .argv = argv,
                                  .fds = { STDIN_FILENO, STDOUT_FILENO,
                                           log < 0 ? STDERR_FILENO : log, TUNNEL_FD, TUNNEL_FD } };
-    return tunnel_to_program(channel, &plan, NULL, true, err);
+    if (tunnel_to_program(channel, &plan, NULL, true, err) < 0)
+        return -1;
+    activity_ignore_tag(plan.tag);
+    return 0;
 }

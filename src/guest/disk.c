@@ -20,6 +20,11 @@
  */
 #define RECOUNT_MS 1000
 #define IDLE_PAUSE_MS 100
+/* A call takes many turns of the loop, and waits for a slice in each. With a cold cache every entry
+ * can cost a disk read, so slices are limited by time. The first is long enough for a small tree.
+ */
+#define FIRST_SLICE_MS 100
+#define SLICE_MS 1
 #define INODE_COST (4 * KIB)
 /* Over the limit, code may still write this much, so that it can delete things. */
 #define SLACK (2 * MIB)
@@ -143,7 +148,7 @@ static void go_on(struct timer *timer)
 {
     struct stat root = { 0 };
     privilege_raise();
-    bool finished = survey_go_on(&disk.survey);
+    bool finished = survey_go_on(&disk.survey, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
     privilege_lower();
     if (!finished) {
         disk.is_large = true;

@@ -5,10 +5,12 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "guest/activity.h"
 #include "guest/disk.h"
 #include "guest/lane.h"
 #include "guest/memory.h"
 #include "guest/record.h"
+#include "guest/redelivery.h"
 #include "guest/stream.h"
 #include "guest/usage.h"
 #include "wire/protocol.h"
@@ -34,6 +36,7 @@ static const struct stop_stage {
 };
 
 static LIST_HEAD(, job) jobs = LIST_HEAD_INITIALIZER(jobs);
+static char stop_cause[16];
 
 struct job *job_find(const char *id)
 {
@@ -296,6 +299,7 @@ static void wind_up(struct job *job, bool undone)
 static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
 {
     struct job *job = ctx;
+    activity_note();
     if (!job->streamed)
         output_append(&job->output, kind, bytes, length);
     struct job_watcher *watcher;
@@ -450,6 +454,11 @@ void job_blame_for_memory(uint64_t tag)
         job->short_of_memory = true;
 }
 
+void job_set_stop_cause(const char *cause)
+{
+    snprintf(stop_cause, sizeof stop_cause, "%s", cause);
+}
+
 void job_abandon_all(void)
 {
     lane_close_all();
@@ -459,6 +468,9 @@ void job_abandon_all(void)
         job->interpreter = NULL;
         json_set_string(job->outcome, "state", "lost");
         json_set_flag(job->outcome, "with_sandbox", true);
+        if (*stop_cause)
+            json_set_string(job->outcome, "stop_cause", stop_cause);
         conclude(job, NULL);
     }
+    redelivery_save_all();
 }

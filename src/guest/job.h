@@ -98,5 +98,8 @@ void job_stop(struct job *job, const char *status);
 void job_blame_for_memory(uint64_t tag);
 void job_stop_soon(uint64_t tag, const char *status);
 
+/* Why the server is about to stop the sandbox, for the jobs that this ends. */
+void job_set_stop_cause(const char *cause);
+
 /* The sandbox's processes are dead: every job ends as killed. */
 void job_abandon_all(void);

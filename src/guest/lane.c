@@ -24,6 +24,7 @@ static struct lane {
 
     int state;           /* what the last interpreter saved before it died, or -1 */
     json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
+    uint64_t told_tag;   /* of the job whose outcome has that */
     void (*revived)(const char *losses); /* while that is under way */
     bool advancing;
 } lanes[LANGUAGE_COUNT];
@@ -91,9 +92,19 @@ static void set_untold_fate(struct lane *lane, json_t *fate)
 {
     json_decref(lane->untold_fate);
     lane->untold_fate = fate;
+    lane->told_tag = 0;
 }
 
-static void tell_fate(const struct lane *lane, struct job *job, bool was_before)
+/* As set_untold_fate, but a rollback does not hide a loss that has not been reported. */
+static void add_untold_fate(struct lane *lane, json_t *fate)
+{
+    if (streq(json_get_string(lane->untold_fate, "state", ""), "lost"))
+        json_decref(fate);
+    else
+        set_untold_fate(lane, fate);
+}
+
+static void tell_fate(struct lane *lane, struct job *job, bool was_before)
 {
     if (!lane->untold_fate)
         return;
@@ -101,6 +112,7 @@ static void tell_fate(const struct lane *lane, struct job *job, bool was_before)
     json_object_del(job->outcome, "rolled_back_to");
     json_object_update(job->outcome, lane->untold_fate);
     json_set_flag(job->outcome, "lost_before", was_before);
+    lane->told_tag = job->tag;
 }
 
 /* NULL if nothing was lost. */
@@ -133,11 +145,12 @@ static void on_died(struct interpreter *dead)
         return;
     }
     const char *fate = fate_of_variables(dead, lane->active);
-    set_untold_fate(lane, fate ? json_pack("{s:s}", "state", fate) : NULL);
-    if (lane->active) {
-        lane->active->interpreter = NULL;
+    if (fate)
+        add_untold_fate(lane, json_pack("{s:s}", "state", fate));
+    if (fate && lane->active)
         tell_fate(lane, lane->active, false);
-    }
+    if (lane->active)
+        lane->active->interpreter = NULL;
     lane->current = NULL;
     lane->state = take_fd(&dead->state);
 }
@@ -148,7 +161,7 @@ static void on_rolled_back(struct interpreter *interpreter)
     const struct takeover *takeover = &interpreter->takeover;
     if (end_revival(lane, buffer_text(&takeover->account)))
         return;
-    set_untold_fate(lane, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
+    add_untold_fate(lane, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
                                     json_from_text(buffer_text(&takeover->account)),
                                     "rolled_back_to", (json_int_t)takeover->cell));
     if (lane->active)
@@ -250,7 +263,6 @@ static int begin_cell(struct lane *lane, struct job *job, struct error *err)
     if (!reusable && replace_interpreter(lane, job, err) < 0)
         return -1;
     tell_fate(lane, job, true);
-    set_untold_fate(lane, NULL);
     lane->active = job;
     job->cell.to_merge = buffer_take(&lane->to_merge);
     return job_begin(job, lane->current, err);
@@ -302,11 +314,25 @@ struct job *lane_blocker(const struct job *job)
     return job->queued ? lane_of(job->language)->active : NULL;
 }
 
-void lane_note_told(const struct job *job)
+json_t *lane_take_state_notice(const struct job *job)
 {
     struct lane *lane = lane_of(job->language);
-    if (lane->active == job)
-        set_untold_fate(lane, NULL);
+    if (lane->told_tag != job->tag)
+        return NULL;
+    json_t *notice = json_incref(lane->untold_fate);
+    set_untold_fate(lane, NULL);
+    return notice;
+}
+
+void lane_return_state_notice(const struct language *language, json_t *notice)
+{
+    struct lane *lane = lane_of(language);
+    json_t *newer = json_incref(lane->untold_fate);
+    set_untold_fate(lane, json_incref(notice));
+    if (newer)
+        add_untold_fate(lane, newer);
+    if (lane->active)
+        tell_fate(lane, lane->active, !newer);
 }
 
 void lane_release(struct job *job)

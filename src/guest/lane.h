@@ -19,8 +19,11 @@ struct job *lane_blocker(const struct job *job);
 /* Whether the interpreter is busy with a job that has been answered as running. */
 bool lane_is_held_up(const struct language *language);
 
-/* A result has said how the job ended, and so what became of the variables. */
-void lane_note_told(const struct job *job);
+/* When variables are lost or rolled back, every cell's outcome says so until a reply has carried
+ * that notice. Take it for a reply about the job (NULL if its outcome has none), and return it if
+ * that reply is not delivered. */
+json_t *lane_take_state_notice(const struct job *job);
+void lane_return_state_notice(const struct language *language, json_t *notice);
 
 /* The job has ended. */
 void lane_release(struct job *job);

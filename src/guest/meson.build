@@ -40,6 +40,7 @@ drivers = custom_target(
 
 guest = static_library(
   'guest',
+  'activity.c',
   'archive.c',
   'boot.c',
   'browser.c',
@@ -86,6 +87,7 @@ guest = static_library(
   'read.c',
   'recent.c',
   'record.c',
+  'redelivery.c',
   'remarks.c',
   'rendezvous.c',
   'request.c',

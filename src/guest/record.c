@@ -1,5 +1,7 @@
 #include "guest/record.h"
 
+#include <stdio.h>
+
 #include "base/fd.h"
 #include "base/text.h"
 #include "guest/guest.h"
@@ -26,8 +28,11 @@ void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffe
     buffer_puts(&record, "\n");
     buffer_append(&record, unseen->data, unseen->length);
 
-    auto_free char *name = xasprintf("%s.job", id);
-    if (guest_write_file(guest.logs, name, record.data, record.length) < 0)
+    /* By a rename, so that a kill or a power cut leaves the old record or the new. */
+    auto_free char *name = xasprintf("%s.new", id);
+    auto_free char *from = xasprintf("%s/%s", guest.logs, name);
+    auto_free char *to = xasprintf("%s/%s.job", guest.logs, id);
+    if (guest_write_file(guest.logs, name, record.data, record.length) < 0 || rename(from, to) < 0)
         log_line("cannot keep the record of %s: %m", id);
 }
 

@@ -4,6 +4,7 @@
 #include "guest/job.h"
 #include "guest/lane.h"
 #include "guest/record.h"
+#include "guest/redelivery.h"
 #include "guest/request.h"
 
 #define PROGRESS_TICK_MS 250
@@ -44,10 +45,22 @@ static void waiter_free(struct waiter *waiter)
     free(waiter);
 }
 
+/* Takes the reply. */
+static void send_reply(struct request *request, const char *id, struct sent_reply sent,
+                       struct buffer *pieces)
+{
+    redelivery_merge(id, sent.reply, pieces);
+    sent.serial = json_get_count(request->args, "serial", 0);
+    sent.pieces = pieces;
+    redelivery_keep(&sent);
+    request_reply(request, sent.reply, pieces);
+}
+
 static void answer(struct waiter *waiter)
 {
     struct job *job = waiter->job;
     size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
+    room -= MIN(room, redelivery_size(job->id));
 
     auto_buffer struct buffer pieces = { 0 };
     json_auto_t *earlier_log = tap_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &pieces);
@@ -66,7 +79,13 @@ static void answer(struct waiter *waiter)
         json_set_string(reply, "behind", blocker->id);
     }
     json_object_del(job->outcome, "beside"); /* worth saying once */
-    request_reply(waiter->request, reply, &pieces);
+    json_auto_t *state_notice = lane_take_state_notice(job);
+    send_reply(waiter->request, job->id,
+               (struct sent_reply){ .job = job->remembered ? job->id : NULL,
+                                    .reply = reply,
+                                    .language = job->language,
+                                    .state_notice = state_notice },
+               &pieces);
     waiter_free(waiter);
 }
 
@@ -80,7 +99,6 @@ static void on_ended(struct job_watcher *watcher, const struct error *err)
     }
     if (waiter->job->background || json_get_flag(waiter->job->outcome, "left_running"))
         job_remember(waiter->job);
-    lane_note_told(waiter->job);
     answer(waiter);
 }
 
@@ -134,7 +152,8 @@ static void watch_for_until(struct waiter *waiter, json_t *until)
     waiter->until_length = json_string_length(until);
     waiter->watcher.output = look_for_until;
     output_unseen_end(&waiter->job->output, waiter->until_length, &waiter->recent);
-    if (output_contains(&waiter->job->output, waiter->until, waiter->until_length))
+    if (output_contains(&waiter->job->output, waiter->until, waiter->until_length) ||
+        redelivery_contains(waiter->job->id, waiter->until, waiter->until_length))
         found_until(waiter);
 }
 
@@ -303,7 +322,7 @@ static int answer_from_record(struct request *request, const char *id, struct er
         record_save(id, next_time, tag, &(struct buffer){ 0 });
     }
     json_set_flag(reply, "from_record", true);
-    request_reply(request, json_incref(reply), &unseen);
+    send_reply(request, id, (struct sent_reply){ .job = id, .reply = json_incref(reply) }, &unseen);
     return 0;
 }
 

@@ -6,7 +6,10 @@
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/text.h"
+#include "guest/activity.h"
+#include "guest/job.h"
 #include "guest/loop.h"
+#include "guest/redelivery.h"
 #include "guest/request.h"
 #include "wire/bulk.h"
 #include "wire/courier.h"
@@ -40,7 +43,15 @@ static void renew_lease(void)
 static void on_note(void *ctx, const char *note, size_t length)
 {
     json_auto_t *event = json_parse_object(note, length);
-    stream.closed |= streq(json_get_string(event, "event", ""), "goodbye");
+    const char *kind = json_get_string(event, "event", "");
+    if (streq(kind, "goodbye"))
+        stream.closed = true;
+    else if (streq(kind, "idle_check"))
+        activity_report(json_get_count(event, "timeout_ms", 0));
+    else if (streq(kind, "stopping"))
+        job_set_stop_cause(json_get_string(event, "cause", ""));
+    else if (streq(kind, "undelivered"))
+        redelivery_mark_undelivered(json_get_count(event, "serial", 0));
 }
 
 static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)

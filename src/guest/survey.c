@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -67,9 +68,11 @@ static void move_on(struct survey *survey)
     survey->spared = NULL;
 }
 
-bool survey_go_on(struct survey *survey)
+bool survey_go_on(struct survey *survey, uint64_t slice_ms)
 {
-    for (size_t steps = 0; survey->folder && steps < SLICE_STEPS; steps++) {
+    uint64_t end_ms = monotonic_ms() + slice_ms;
+    for (size_t steps = 0; survey->folder && steps < SLICE_STEPS && monotonic_ms() <= end_ms;
+         steps++) {
         struct dirent *entry = survey->listed ? NULL : next_entry(survey->folder);
         survey->listed = !entry;
         if (entry) {

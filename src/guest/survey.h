@@ -20,5 +20,5 @@ struct survey {
 /* `spared` is an entry at the top to leave out, or NULL. */
 void survey_start(struct survey *survey, int root, const char *spared);
 
-/* True once it has finished. */
-bool survey_go_on(struct survey *survey);
+/* Works for up to `slice_ms`. True once it has finished. */
+bool survey_go_on(struct survey *survey, uint64_t slice_ms);

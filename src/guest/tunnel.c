@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "guest/activity.h"
 #include "guest/intercept.h"
 #include "guest/loop.h"
 #include "guest/process.h"
@@ -23,6 +24,8 @@ struct tunnel {
 static void on_changed(struct splice *splice, bool moved)
 {
     struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
+    if (moved && tunnel->leads_out)
+        activity_note();
     if (splice->fd >= 0)
         watch_set(&tunnel->watch, (splice_wants_read(splice) ? EPOLLIN : 0U) |
                                       (splice_wants_write(splice) ? EPOLLOUT : 0U));

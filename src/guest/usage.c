@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "guest/activity.h"
 #include "guest/guest.h"
 #include "guest/standby.h"
 #include "guest/stream.h"
@@ -17,7 +18,7 @@ struct usage {
 };
 
 struct sample {
-    uint64_t ticks, own_kib, largest_kib;
+    uint64_t ticks, ignored_ticks, own_kib, largest_kib;
 };
 
 static struct usage told;
@@ -31,6 +32,8 @@ static void add_process(pid_t pid, void *ctx)
     if (!process_inspect(pid, &status))
         return;
     sample->ticks += status.ticks;
+    if (activity_ignores(pid))
+        sample->ignored_ticks += status.ticks;
     if (standby_has_pid(pid) || !process_read(pid, "status", &text)) /* it shares its pages */
         return;
     sample->own_kib += process_own_kib(&text);
@@ -59,10 +62,11 @@ void usage_report(void)
     process_descendants(add_process, &live);
     looked_ms = monotonic_ms();
 
-    uint64_t cpu_ms = cpu_ms_of(&ended) + live.ticks * 1000 / (uint64_t)sysconf(_SC_CLK_TCK);
-    uint64_t of_cgroup = cpu_ms_of_cgroup();
+    uint64_t tick_ms = 1000 / (uint64_t)sysconf(_SC_CLK_TCK), of_cgroup = cpu_ms_of_cgroup();
+    uint64_t cpu_ms = MAX(cpu_ms_of(&ended) + live.ticks * tick_ms, of_cgroup);
+    activity_note_cpu(cpu_ms - live.ignored_ticks * tick_ms);
     uint64_t peak_kib = MAX(MAX(live.own_kib, live.largest_kib), (uint64_t)ended.ru_maxrss);
-    struct usage now = { MAX(told.cpu_ms, MAX(cpu_ms, of_cgroup)), MAX(told.peak_kib, peak_kib) };
+    struct usage now = { MAX(told.cpu_ms, cpu_ms), MAX(told.peak_kib, peak_kib) };
     if ((now.cpu_ms == told.cpu_ms && now.peak_kib == told.peak_kib) || stream_is_congested())
         return;
     told = now;

@@ -208,6 +208,7 @@ static void parse(uv_work_t *work)
     struct exchange *exchange = container_of(work, struct exchange, parsing);
     exchange->message = scan_parse(&exchange->body, &exchange->parse_error);
     buffer_clear(&exchange->body);
+    mcp_parse_arguments(exchange->front->server, exchange->message);
 }
 
 static void after_parse(uv_work_t *work, int status)
@@ -263,6 +264,8 @@ static void on_gone(void *ctx)
     exchange->request = NULL;
     if (exchange->is_working && exchange->is_modern)
         call_cancel_by_id(&exchange->principal->peer, exchange->id, exchange->scope);
+    else if (exchange->is_working)
+        call_note_reader_gone(&exchange->principal->peer, &exchange->sink);
     else
         close_if_over(exchange);
 }

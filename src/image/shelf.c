@@ -24,13 +24,20 @@ static json_t *read_record(int dir, const char *path)
     return json_get_count(record, "version", 0) == VERSION ? json_incref(record) : NULL;
 }
 
-/* Takes the record. */
+/* Takes the record. It reaches the disk before the rename, as it may replace another, and the
+ * rename does before a sweep can remove the image that the old record named. */
 static int write_record(const char *scratch, const char *path, json_t *record)
 {
     json_auto_t *owned = record;
     auto_free char *temporary = xasprintf("%s/record", scratch);
     json_set_count(owned, "version", VERSION);
-    return json_dump_file(owned, temporary, JSON_COMPACT) < 0 ? -1 : rename(temporary, path);
+    auto_fd int fd = open(temporary, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+    if (fd < 0 || json_dumpfd(owned, fd, JSON_COMPACT) < 0 || fsync(fd) < 0 ||
+        rename(temporary, path) < 0)
+        return -1;
+    auto_free char *parent = path_parent(path);
+    auto_fd int dir = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fsync(dir);
 }
 
 /* By its digest, since a name may be longer than a file's. */

@@ -34,15 +34,8 @@ void call_start(const struct call *model, json_t *arguments)
     call->tool->invoke(call, call->args && is_taken ? NULL : &err);
 }
 
-void call_cancel_by_id(struct mcp_peer *peer, const json_t *id, const char *scope)
+static void cancel(struct call *call)
 {
-    struct call *call;
-    LIST_FOREACH (call, &peer->calls, link)
-        if (call->sink && json_equal(call->id, id) && streq(call->sink->scope, scope))
-            break;
-    if (!call)
-        return;
-
     struct mcp_sink *sink = call->sink;
     call->sink = NULL;
     if (call->cancel)
@@ -50,9 +43,31 @@ void call_cancel_by_id(struct mcp_peer *peer, const json_t *id, const char *scop
     sink->finish(sink, NULL);
 }
 
+void call_cancel_by_id(struct mcp_peer *peer, const json_t *id, const char *scope)
+{
+    struct call *call;
+    LIST_FOREACH (call, &peer->calls, link)
+        if (call->sink && json_equal(call->id, id) && streq(call->sink->scope, scope))
+            break;
+    if (call)
+        cancel(call);
+}
+
+void call_note_reader_gone(struct mcp_peer *peer, const struct mcp_sink *sink)
+{
+    struct call *call;
+    LIST_FOREACH (call, &peer->calls, link)
+        if (call->sink == sink)
+            break;
+    if (call && call->only_waits)
+        cancel(call);
+    else if (call)
+        call->reader_is_gone = true;
+}
+
 bool call_is_heard(const struct call *call)
 {
-    return call->sink && !call->tool->is_method;
+    return call->sink && !call->reader_is_gone && !call->tool->is_method;
 }
 
 void call_note(struct call *call, const char *format, ...)

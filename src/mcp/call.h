@@ -10,6 +10,7 @@ struct call {
     const struct mcp_tool *tool;
     json_t *id, *progress_token;
     bool modern;
+    bool reader_is_gone; /* it is not cancelled, but its answer cannot be delivered */
 
     json_t *args;
     json_t *facts;       /* the result, for programs */
@@ -20,6 +21,7 @@ struct call {
     /* Set by the tool; all optional. A cancelled call must still be answered, to be freed. */
     void *state;
     void (*cancel)(struct call *call);
+    bool only_waits; /* so it is cancelled if its reader goes */
     void (*before_answer)(struct call *call, struct buffer *first_line, struct buffer *body);
 
     uint64_t progress_count, progress_sent_ms;
@@ -29,6 +31,9 @@ struct call {
 /* Copies `model`, checks the arguments, and invokes the tool. */
 void call_start(const struct call *model, json_t *arguments);
 void call_cancel_by_id(struct mcp_peer *peer, const json_t *id, const char *scope);
+
+/* The connection that would carry the answers for this sink has closed. */
+void call_note_reader_gone(struct mcp_peer *peer, const struct mcp_sink *sink);
 
 /* Whether a model will read the notes. If not, the next result must tell what they would have. */
 bool call_is_heard(const struct call *call);

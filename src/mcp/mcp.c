@@ -6,6 +6,7 @@
 #include "mcp/call.h"
 #include "mcp/changes.h"
 #include "mcp/methods.h"
+#include "mcp/schema.h"
 
 #define MAX_BATCH 512
 
@@ -72,6 +73,21 @@ static void batch_finish(struct mcp_sink *sink, json_t *response)
     json_auto_t *responses = batch->responses;
     batch->outer->finish(batch->outer, json_array_size(responses) ? json_incref(responses) : NULL);
     free(batch);
+}
+
+static void parse_arguments_of(const struct mcp_server *server, json_t *message)
+{
+    json_t *params = json_object_get(message, "params");
+    const struct mcp_tool *tool = methods_find_tool(server, json_object_get(params, "name"));
+    if (tool && mcp_string_is(json_object_get(message, "method"), "tools/call"))
+        schema_parse_quoted(tool->schema, json_object_get(params, "arguments"));
+}
+
+void mcp_parse_arguments(const struct mcp_server *server, json_t *message)
+{
+    parse_arguments_of(server, message);
+    for (size_t i = 0; i < json_array_size(message); i++)
+        parse_arguments_of(server, json_array_get(message, i));
 }
 
 void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink)

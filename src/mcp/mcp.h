@@ -65,6 +65,10 @@ struct mcp_peer {
     struct mcp_changes changes;
 };
 
+/* Parses the tool arguments that were sent as strings of JSON. Transports call it where they parse
+ * the message, which for a long one is off the loop. The message may be NULL. */
+void mcp_parse_arguments(const struct mcp_server *server, json_t *message);
+
 void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink);
 
 enum rpc_code {

@@ -86,15 +86,18 @@ static void start_call(const struct mcp_request *request, const struct mcp_tool 
                arguments);
 }
 
+const struct mcp_tool *methods_find_tool(const struct mcp_server *server, const json_t *name)
+{
+    for (size_t i = 0; i < server->tool_count; i++)
+        if (json_equal(json_object_get(server->tools[i].schema, "name"), name))
+            return &server->tools[i];
+    return NULL;
+}
+
 static void on_call_tool(const struct mcp_request *request)
 {
-    const struct mcp_server *server = request->peer->server;
-    const struct mcp_tool *tool = NULL;
-    for (size_t i = 0; i < server->tool_count; i++)
-        if (json_equal(json_object_get(server->tools[i].schema, "name"),
-                       json_object_get(request->params, "name")))
-            tool = &server->tools[i];
-
+    const struct mcp_tool *tool =
+        methods_find_tool(request->peer->server, json_object_get(request->params, "name"));
     json_t *arguments = json_object_get(request->params, "arguments");
     if (!tool)
         request->sink->finish(request->sink, refuse_tool_name(request));

@@ -12,3 +12,6 @@ struct mcp_request {
 
 /* Answers it through its sink, now or later. It fills in `meta`. */
 void methods_serve(struct mcp_request *request, const json_t *name);
+
+/* NULL if there is none of that name. */
+const struct mcp_tool *methods_find_tool(const struct mcp_server *server, const json_t *name);

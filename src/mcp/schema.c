@@ -42,6 +42,44 @@ json_t *schema_publish(json_t *tool)
     return published;
 }
 
+/* NULL unless it is JSON. All the strings of one call share the limit on values of one message. */
+static json_t *parse_string(const json_t *string, size_t *values)
+{
+    auto_buffer struct buffer text = { 0 };
+    buffer_append(&text, json_string_value(string), json_string_length(string));
+    struct scan scan = { .values = *values };
+    scan_feed(&scan, text.data, text.length);
+    *values = scan.values;
+    return scan.refusal ? NULL : scan_parse(&text, NULL);
+}
+
+/* Returns the value, with what was quoted in it parsed. */
+static json_t *parse_quoted(const json_t *node, json_t *value, size_t *values)
+{
+    const char *type = json_get_string(node, "type", "");
+    bool is_quoted = json_is_string(value) && (streq(type, "object") || streq(type, "array"));
+    json_auto_t *parsed = is_quoted ? parse_string(value, values) : NULL;
+    if (json_is_object(parsed) || json_is_array(parsed))
+        value = parsed;
+
+    const json_t *items = json_object_get(node, "items");
+    for (size_t i = 0; items && i < json_array_size(value); i++)
+        json_array_set_new(value, i, parse_quoted(items, json_array_get(value, i), values));
+    const json_t *properties = json_object_get(node, "properties");
+    for (void *at = json_object_iter(value); properties && at;
+         at = json_object_iter_next(value, at))
+        json_object_iter_set_new(value, at,
+                                 parse_quoted(json_object_get(properties, json_object_iter_key(at)),
+                                              json_object_iter_value(at), values));
+    return json_incref(value);
+}
+
+void schema_parse_quoted(json_t *tool, json_t *given)
+{
+    if (json_is_object(given))
+        json_decref(parse_quoted(json_object_get(tool, "inputSchema"), given, &(size_t){ 0 }));
+}
+
 /* One argument as it was given, and what the schema says of it. */
 struct argument {
     const char *name;
@@ -150,22 +188,11 @@ static json_t *read_boolean(const struct argument *argument)
     return refuse(argument, "true or false");
 }
 
-/* Some hosts send an object or an array as a string of JSON. It has the limits of any message. */
-static json_t *unquote(json_t *value)
-{
-    if (!json_is_string(value))
-        return json_incref(value);
-    auto_buffer struct buffer text = { 0 };
-    buffer_append(&text, json_string_value(value), json_string_length(value));
-    struct scan scan = { 0 };
-    scan_feed(&scan, text.data, text.length);
-    return scan.refusal ? NULL : scan_parse(&text, NULL);
-}
-
 /* An object with any keys and strings for values. */
 static json_t *read_map(const struct argument *argument)
 {
-    json_auto_t *given = unquote(argument->value), *map = json_object();
+    json_t *given = argument->value;
+    json_auto_t *map = json_object();
     if (!json_is_object(given))
         return refuse(argument, "an object, such as {\"NAME\": \"value\"}");
 
@@ -189,7 +216,7 @@ static json_t *read_value(const struct argument *argument);
 /* An object with known members is checked as if it were a tool's arguments. */
 static json_t *read_object(const struct argument *argument)
 {
-    json_auto_t *given = unquote(argument->value);
+    json_t *given = argument->value;
     json_auto_t *tool =
         json_pack("{s:s, s:O}", "name", argument->name, "inputSchema", argument->node);
     return json_is_object(given) ? schema_check(tool, given, argument->err)
@@ -198,7 +225,8 @@ static json_t *read_object(const struct argument *argument)
 
 static json_t *read_array(const struct argument *argument)
 {
-    json_auto_t *given = unquote(argument->value), *array = json_array();
+    json_t *given = argument->value;
+    json_auto_t *array = json_array();
     size_t most = json_get_count(argument->node, "maxItems", SIZE_MAX);
     auto_free char *wanted = xasprintf("an array of at most %zu items", most);
     if (!json_is_array(given) || json_array_size(given) > most)

@@ -136,6 +136,7 @@ static void parse(uv_work_t *work)
     struct stdio_transport *stdio = container_of(work, struct stdio_transport, work);
     stdio->parsed = scan_parse(&stdio->line, &stdio->parse_error);
     buffer_drop(&stdio->line, stdio->line.length);
+    mcp_parse_arguments(stdio->peer->server, stdio->parsed);
 }
 
 static void after_parse(uv_work_t *work, int status)

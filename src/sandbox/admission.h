@@ -11,8 +11,9 @@ struct sandbox;
 
 struct admission {
     TAILQ_HEAD(, ready_watcher) waiting;
-    size_t unsettled;              /* pieces of work that must not be frozen half-way */
-    struct turn_taker *turn_taker; /* who waits for those to end */
+    size_t unsettled;                    /* pieces of work that must not be frozen half-way */
+    struct turn_taker *turn_taker;       /* who waits for those to end */
+    LIST_HEAD(, turn_taker) turn_takers; /* that one, and those still in `waiting` */
 };
 
 /* Calls back, perhaps at once, when the agent has answered and the sandbox is filled, or it has
@@ -30,6 +31,9 @@ bool sandbox_holds_calls(const struct sandbox *box);
  * calls then wait until sandbox_admit_calls. */
 void sandbox_take_turn(struct sandbox *box, ready_cb *ready, void *ctx);
 void sandbox_admit_calls(struct sandbox *box);
+
+/* If a turn is awaited with this `ctx`, its callback gets an error, later and from the loop. */
+void sandbox_cancel_turn(struct sandbox *box, const void *ctx);
 
 /* These two go around work that must not be frozen half-way: a copy, or the stop of a job. */
 void sandbox_unsettle(struct sandbox *box);

@@ -8,6 +8,11 @@
 #include "base/text.h"
 #include "wire/bulk.h"
 
+/* Channels that only control requests may use, so that a job can always be stopped. */
+#define RESERVED_CHANNELS 1024
+/* A deadline runs in steps, so that time in which the server was suspended costs only one. */
+#define DEADLINE_STEP_MS 5000
+
 struct agent {
     uv_loop_t *loop;
     const struct agent_events *events; /* NULL once it is lost or freed */
@@ -27,6 +32,7 @@ struct agent {
 
 struct request {
     uv_timer_t deadline;
+    uint64_t left_ms; /* after the step that the timer is running */
     struct agent *agent;
     struct channel *channel;
     TAILQ_ENTRY(request) link; /* in its agent's `pending`, and then in `finished` */
@@ -56,6 +62,12 @@ void agent_flush(struct agent *agent)
     if (wanted != agent->polling_for)
         uv_poll_start(&agent->poll, wanted, on_ready);
     agent->polling_for = wanted;
+}
+
+void agent_send_event(struct agent *agent, json_t *event)
+{
+    protocol_send_event(agent->link, event);
+    agent_flush(agent);
 }
 
 size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most)
@@ -119,17 +131,25 @@ static void request_give_up(struct request *request, const char *why)
         agent_flush(agent);
 }
 
+static void start_deadline(struct request *request);
+
 static void on_deadline(uv_timer_t *timer)
 {
-    request_give_up(container_of(timer, struct request, deadline),
-                    "The sandbox is not answering. Try again, or kill it.");
+    struct request *request = container_of(timer, struct request, deadline);
+    if (request->left_ms > 0)
+        start_deadline(request);
+    else
+        request_give_up(request, "The sandbox is not answering, so this call may or may not have "
+                                 "taken effect. Check before repeating it, or kill the sandbox.");
 }
 
 /* Not before there is a stream: a launch may have an image to pull, and has its own bounds. */
 static void start_deadline(struct request *request)
 {
-    if (request->spec.patience_ms > 0)
-        uv_timer_start(&request->deadline, on_deadline, request->spec.patience_ms, 0);
+    uint64_t step_ms = MIN(request->left_ms, DEADLINE_STEP_MS);
+    request->left_ms -= step_ms;
+    if (step_ms > 0)
+        uv_timer_start(&request->deadline, on_deadline, step_ms, 0);
 }
 
 void request_ignore_reply(void *ctx, json_t *reply, const struct buffer *body,
@@ -187,17 +207,30 @@ void request_consumed(struct request *request, size_t length)
     agent_flush(request->agent);
 }
 
-struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *args,
-                                   struct error *err)
+static struct channel *open_channel(struct agent *agent, const char *op, json_t *args,
+                                    bool is_control, struct error *err)
 {
     json_auto_t *whole = args ? json_copy(args) : json_object();
     json_set_string(whole, "op", op);
     auto_buffer struct buffer header = { 0 };
     json_append_dump(&header, whole);
-    struct channel *channel = link_open(agent->link, header.data, header.length);
+    if (header.length > LINK_MAX_PAYLOAD) {
+        error_set(err, ERR_INVALID_ARGUMENT,
+                  "A path or another argument is too long to send to the sandbox. Shorten it.");
+        return NULL;
+    }
+    bool has_room =
+        is_control || link_channel_count(agent->link) < LINK_MAX_CHANNELS - RESERVED_CHANNELS;
+    struct channel *channel = has_room ? link_open(agent->link, header.data, header.length) : NULL;
     if (!channel)
         error_set(err, ERR_LIMIT, "Too many calls and connections are under way. Try later.");
     return channel;
+}
+
+struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *args,
+                                   struct error *err)
+{
+    return open_channel(agent, op, args, false, err);
 }
 
 struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
@@ -206,16 +239,17 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
     static const struct channel_events events = {
         .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
     };
-    struct error crowded;
+    struct error refusal;
 
     struct request *request = xmalloc(sizeof *request);
-    *request = (struct request){ .agent = agent, .spec = *spec };
+    *request = (struct request){ .agent = agent, .spec = *spec, .left_ms = spec->patience_ms };
     uv_timer_init(loop, &request->deadline);
-    request->channel = agent ? agent_open_channel(agent, spec->op, spec->args, &crowded) : NULL;
+    if (agent)
+        request->channel = open_channel(agent, spec->op, spec->args, spec->is_control, &refusal);
     json_decref(spec->args);
     auto_buffer struct buffer body = spec->body ? buffer_take(spec->body) : (struct buffer){ 0 };
     if (!request->channel) {
-        request_finish(request, agent ? &crowded : absent);
+        request_finish(request, agent ? &refusal : absent);
         return request;
     }
 
@@ -294,9 +328,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
 
 static void on_heartbeat(uv_timer_t *timer)
 {
-    struct agent *agent = timer->data;
-    protocol_send_event(agent->link, json_pack("{s:s}", "event", "heartbeat"));
-    agent_flush(agent);
+    agent_send_event(timer->data, json_pack("{s:s}", "event", "heartbeat"));
 }
 
 struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
@@ -333,8 +365,7 @@ void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
 /* Not every transport carries a half-close. */
 bool agent_hang_up(struct agent *agent)
 {
-    protocol_send_event(agent->link, json_pack("{s:s}", "event", "goodbye"));
-    agent_flush(agent);
+    agent_send_event(agent, json_pack("{s:s}", "event", "goodbye"));
     agent->hung_up = true;
     return agent->stream >= 0 && shutdown(agent->stream, SHUT_WR) == 0;
 }

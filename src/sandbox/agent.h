@@ -39,6 +39,9 @@ struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *
                                    struct error *err);
 void agent_flush(struct agent *agent);
 
+/* Takes the reference. */
+void agent_send_event(struct agent *agent, json_t *event);
+
 /* Sends what the socket has, uncopied, if the channel can take some now. Returns how much. */
 size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most);
 
@@ -52,6 +55,7 @@ struct request_spec {
     json_t *args;         /* the reference is taken; may be NULL */
     struct buffer *body;  /* the contents are taken; may be NULL */
     uint64_t patience_ms; /* 0 for no deadline */
+    bool is_control;      /* it ends or freezes work, and may use the channels reserved for that */
     size_t max_reply;     /* the most body that an honest agent would send */
 
     reply_cb *done;

@@ -1,10 +1,12 @@
 #include "sandbox/job.h"
 
 #include "base/utf8.h"
+#include "sandbox/idle.h"
 #include "sandbox/registry.h"
 
 /* Far more than an honest agent takes to stop a job. */
 #define JOB_STOP_PATIENCE_MS 15000
+#define RETRY_STOP_MS 100
 #define MAX_JOBS 1024
 #define MAX_SUMMARY 80
 #define MAX_FIRST_LINE KIB
@@ -47,14 +49,26 @@ void job_forget_all(struct sandbox *box)
 struct stopping {
     struct sandbox *box;
     char id[ID_SIZE];
+    bool timed_out;
 };
+
+static void on_deadline(uv_timer_t *timer);
+
+static void on_abandoned(uv_timer_t *timer)
+{
+    struct job *job = container_of(timer, struct job, deadline);
+    job_abandon(job->box, job->id);
+}
 
 static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     auto_free struct stopping *stopping = ctx;
     struct sandbox *box = stopping->box;
     struct job *job = find(box, stopping->id);
-    if (job && job->began && box->stop_reason == STOP_NONE)
+    if (job && err && err->code == ERR_LIMIT) /* the request could not be sent */
+        uv_timer_start(&job->deadline, stopping->timed_out ? on_deadline : on_abandoned,
+                       RETRY_STOP_MS, 0);
+    else if (job && job->began && box->stop_reason == STOP_NONE)
         sandbox_condemn(box, "did not stop a process when told to", NULL);
     else if (job)
         forget(job);
@@ -64,7 +78,7 @@ static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, cons
 static void stop(struct job *job, bool timed_out)
 {
     struct stopping *stopping = xmalloc(sizeof *stopping);
-    stopping->box = job->box;
+    *stopping = (struct stopping){ .box = job->box, .timed_out = timed_out };
     memcpy(stopping->id, job->id, sizeof job->id);
     sandbox_unsettle(job->box);
     sandbox_request(job->box,
@@ -72,6 +86,7 @@ static void stop(struct job *job, bool timed_out)
                         .op = "stop",
                         .args = json_pack("{s:s, s:b}", "job", job->id, "timeout", timed_out),
                         .patience_ms = JOB_STOP_PATIENCE_MS,
+                        .is_control = true,
                         .done = on_stopped,
                         .ctx = stopping });
 }

@@ -10,7 +10,11 @@
 
 /* More wait in the kernel's queue. */
 #define MAX_CONNECTIONS 1024
-/* Ports that others can open get a quarter of the descriptors, and past that so many a sandbox. */
+/* Each connection takes a channel to the sandbox, and calls and egress need those too. Past this
+ * many for all of a sandbox's ports, only a port with under MIN_CONNECTIONS accepts more. */
+#define MAX_SANDBOX_CONNECTIONS 1280
+#define MIN_CONNECTIONS 4
+/* Exposed ports get a quarter of the descriptors, and past that so many a sandbox. */
 #define FEW_CONNECTIONS 32
 #define GATE_PATIENCE_MS 10000
 #define RETRY_ACCEPT_MS 100
@@ -63,7 +67,8 @@ static void on_connection_over(void *ctx, const struct error *why)
     all_connections--;
     if (listener->box)
         listener->box->port_connections--;
-    if (listener->connection_count-- == MAX_CONNECTIONS && listener->box)
+    listener->connection_count--;
+    if (listener->box && !uv_is_active((uv_handle_t *)&listener->poll))
         uv_poll_start(&listener->poll, UV_READABLE, on_acceptable);
     free_if_closed(listener);
 }
@@ -167,17 +172,24 @@ static void on_retry(uv_timer_t *timer)
     uv_poll_start(&container_of(timer, struct listener, retry)->poll, UV_READABLE, on_acceptable);
 }
 
+/* A port with a token accepts and closes when it is crowded, so that strangers fill no queue. */
+static bool has_room(const struct listener *listener)
+{
+    if (listener->connection_count < MIN_CONNECTIONS)
+        return true;
+    return listener->connection_count < MAX_CONNECTIONS &&
+           listener->box->port_connections < MAX_SANDBOX_CONNECTIONS &&
+           (listener->token || !is_crowded(listener->box));
+}
+
 static void on_acceptable(uv_poll_t *poll, int status, int events)
 {
     struct listener *listener = container_of(poll, struct listener, poll);
-    int fd = listener->connection_count < MAX_CONNECTIONS
-                 ? accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)
-                 : -1;
+    bool may_accept = has_room(listener);
+    int fd = may_accept ? accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
     if (fd >= 0) {
         admit(listener, fd);
-    } else if (listener->connection_count == MAX_CONNECTIONS) {
-        uv_poll_stop(poll);
-    } else if (errno != EAGAIN) { /* out of descriptors, say: it would be ready again at once */
+    } else if (!may_accept || errno != EAGAIN) { /* it would be ready again at once */
         uv_poll_stop(poll);
         uv_timer_start(&listener->retry, on_retry, RETRY_ACCEPT_MS, 0);
     }

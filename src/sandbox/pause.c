@@ -1,5 +1,6 @@
 #include "sandbox/pause.h"
 
+#include "sandbox/idle.h"
 #include "sandbox/job.h"
 #include "sandbox/ports.h"
 
@@ -9,6 +10,7 @@ void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *
     sandbox_request(box, &(struct request_spec){ .op = "freeze",
                                                  .args = json_pack("{s:b}", "frozen", frozen),
                                                  .patience_ms = REQUEST_PATIENCE_MS,
+                                                 .is_control = true,
                                                  .done = done ?: request_ignore_reply,
                                                  .ctx = ctx });
     job_follow_clock(box);

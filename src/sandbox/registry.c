@@ -8,14 +8,19 @@
 #include "sandbox/strays.h"
 #include "store/defaults.h"
 
+#define MAX_USED_IDS 256
+#define MAX_IDS_LISTED 8
+
 /* A brief command may not know of the servers' retention time. */
 static void open_audit(struct registry *registry)
 {
     const struct registry_options *options = &registry->options;
+    struct retention retention = options->retention;
+    if (options->is_brief)
+        retention.ms = KEEP_FOR_EVER;
     audit_init(&registry->audit, registry->loop, &registry->store,
-               &(struct audit_options){ options->audit_level,
-                                        options->is_brief ? KEEP_FOR_EVER : options->retention_ms,
-                                        options->redactor, options->is_brief });
+               &(struct audit_options){ options->audit_level, retention, options->redactor,
+                                        options->is_brief });
     if (quotas_are_daily(registry))
         audit_watch_usage(&registry->audit);
     else if (options->policy->hosts.count > 0)
@@ -46,8 +51,9 @@ int registry_open(struct registry *registry, uv_loop_t *loop,
         store_close(&registry->store);
         return -1;
     }
-    janitor_init(&registry->janitor, loop, &registry->store, options->retention_ms, tidy,
+    janitor_init(&registry->janitor, loop, &registry->store, options->retention, tidy,
                  &registry->audit);
+    record_sync_start(&registry->record_sync, loop, &registry->store);
     open_audit(registry);
     meters_open(registry);
     return 0;
@@ -65,6 +71,7 @@ void registry_close(struct registry *registry)
     struct sandbox *box;
     TAILQ_FOREACH (box, &registry->sandboxes, link)
         sandbox_stop(box, STOP_QUIETLY, NULL);
+    record_sync_close(&registry->record_sync);
 }
 
 void registry_free(struct registry *registry)
@@ -147,7 +154,25 @@ static int check_can_start(const struct client *client, struct error *err)
     return quota_admit_sandbox(client, err);
 }
 
-struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err)
+/* Takes NULL, and returns `box`. */
+static struct sandbox *note_used(struct client *client, struct sandbox *box)
+{
+    if (!box || !client->folder)
+        return box;
+    client->used_ids = client->used_ids ?: json_object();
+    if (json_object_size(client->used_ids) == MAX_USED_IDS)
+        json_object_del(client->used_ids, json_object_iter_key(json_object_iter(client->used_ids)));
+    json_set_flag(client->used_ids, box->id, true);
+    return box;
+}
+
+void registry_forget_client(struct client *client)
+{
+    json_decref(client->used_ids);
+    free(client->earlier_default);
+}
+
+static struct sandbox *create(struct client *client, json_t *settings, struct error *err)
 {
     struct registry *registry = client->registry;
     __attribute__((cleanup(choice_clear))) struct choice choice = { 0 };
@@ -159,6 +184,7 @@ struct sandbox *registry_create(struct client *client, json_t *settings, struct 
     json_auto_t *record = json_pack("{s:s, s:I, s:{}}", "principal", client->principal,
                                     "created_at", (json_int_t)time(NULL), "env");
     json_object_update(record, settings);
+    retention_store(&registry->options.retention, record);
 
     struct sandbox *spare = pool_take(&registry->pool, settings, choice.named);
     if (spare)
@@ -172,6 +198,11 @@ struct sandbox *registry_create(struct client *client, json_t *settings, struct 
     if (store_create(&registry->store, record, &stored, err) < 0)
         return NULL;
     return sandbox_start(registry, backend, &stored, ORIGIN_NEW, &choice);
+}
+
+struct sandbox *registry_create(struct client *client, json_t *settings, struct error *err)
+{
+    return note_used(client, create(client, settings, err));
 }
 
 /* It stays on the back end that has its files. */
@@ -195,7 +226,9 @@ static int check_can_resume(const struct client *client, struct stored *stored, 
             err, ERR_UNAVAILABLE,
             "That sandbox is on %s, which cannot have this server's --mount. Create another.",
             made_on);
-    if (json_object_get(stored->record, "ended"))
+    const struct registry_options *options = &client->registry->options;
+    bool is_changed = !options->is_brief && retention_store(&options->retention, stored->record);
+    if (is_changed || json_object_get(stored->record, "ended"))
         sandbox_record_ending(stored, STOP_NONE);
     return 0;
 }
@@ -246,30 +279,32 @@ struct sandbox *registry_resume(struct client *client, const char *id_or_name, b
     box = start_again(client, id, box, revive, err);
     if (box)
         box->restarted = !box->is_new;
-    return box;
+    return note_used(client, box);
 }
 
-/* A default that never started, or that has reached its lifetime, does not keep its place. */
-static bool has_default(const struct client *client)
+/* The record of a sandbox that a call would reach or start again. NULL for one that has ended, was
+ * deleted, or never started. */
+static json_t *record_if_live(const struct client *client, const char *id)
 {
-    if (!*client->default_id)
-        return false;
-    const struct sandbox *box = registry_find(client, client->default_id);
-    if (box)
-        return box->stop_reason == STOP_NONE ||
-               (box->stop_reason == STOP_QUIETLY && box->languages);
-
+    const struct sandbox *box = registry_find(client, id);
+    if (box) {
+        bool is_live =
+            box->stop_reason == STOP_NONE || (box->stop_reason == STOP_QUIETLY && box->languages);
+        return is_live ? json_incref(box->record) : NULL;
+    }
     uint64_t used_ms;
     struct error err;
-    json_auto_t *record = store_peek(&client->registry->store, client->default_id, &used_ms, &err);
-    return record && !json_object_get(record, "ended");
+    json_auto_t *record = store_peek(&client->registry->store, id, &used_ms, &err);
+    return json_object_get(record, "ended") ? NULL : json_incref(record);
 }
 
-void registry_offer_default(struct client *client, const struct sandbox *box)
+void registry_offer_default(struct client *client, const struct sandbox *box, bool is_explicit)
 {
-    if (!client->folder || has_default(client))
+    json_auto_t *current = *client->default_id ? record_if_live(client, client->default_id) : NULL;
+    if (!client->folder || current)
         return;
     memcpy(client->default_id, box->id, sizeof box->id);
+    client->default_is_explicit = is_explicit;
 
     char *earlier =
         defaults_succeed(&client->registry->store, client->principal, client->folder, box->id);
@@ -286,9 +321,45 @@ static int fail_without_default(struct error *err)
                 "There is no default sandbox at present. Pass a sandbox_id from list_sandboxes.");
 }
 
-struct sandbox *registry_default(struct client *client, bool create, struct error *err)
+/* Conversations may share a server. If one of them made the default with create_sandbox, a call
+ * without an id may come from another that has forgotten to pass its own. */
+static int check_default_is_unambiguous(struct client *client, struct error *err)
+{
+    if (!client->default_is_explicit || json_object_size(client->used_ids) < 2)
+        return 0;
+    auto_buffer struct buffer list = { 0 };
+    size_t count = 0;
+    const char *id;
+    json_t *unused;
+    void *next;
+    json_object_foreach_safe(client->used_ids, next, id, unused)
+    {
+        json_auto_t *record = record_if_live(client, id);
+        if (!record) {
+            json_object_del(client->used_ids, id);
+            continue;
+        }
+        if (++count > MAX_IDS_LISTED) {
+            append_to_list(&list, "and more in list_sandboxes");
+            break;
+        }
+        append_to_list(&list, id);
+        if (json_get_string(record, "name", NULL))
+            buffer_printf(&list, " (%s)", json_get_string(record, "name", NULL));
+    }
+    if (count < 2)
+        return 0;
+    return fail(err, ERR_INVALID_ARGUMENT,
+                "Nothing was done: there are several sandboxes, and some may belong to other "
+                "conversations. Pass yours as sandbox_id: %s.",
+                list.data);
+}
+
+struct sandbox *registry_default(struct client *client, bool may_create, struct error *err)
 {
     if (*client->default_id) {
+        if (check_default_is_unambiguous(client, err) < 0)
+            return NULL;
         struct sandbox *box = registry_resume(client, client->default_id, false, err);
         if (box || (err->code != ERR_NOT_FOUND && err->code != ERR_EXPIRED))
             return box;
@@ -296,7 +367,7 @@ struct sandbox *registry_default(struct client *client, bool create, struct erro
         if (err->code == ERR_EXPIRED) /* said once, so that its files are not lost in silence */
             return NULL;
     }
-    if (!create) {
+    if (!may_create) {
         fail_without_default(err);
         return NULL;
     }
@@ -304,13 +375,29 @@ struct sandbox *registry_default(struct client *client, bool create, struct erro
     json_auto_t *settings = json_object();
     struct sandbox *box = registry_create(client, settings, err);
     if (box)
-        registry_offer_default(client, box);
+        registry_offer_default(client, box, false);
     return box;
 }
 
-static int kill_stored(struct client *client, const char *id, bool delete_files, struct error *err)
+/* A damaged record names no owner, so a team member must give the sandbox's name as proof. */
+static bool delete_if_damaged(struct client *client, const char *id, bool is_by_name)
 {
     struct registry *registry = client->registry;
+    if (!(is_by_name || streq(client->principal, LOCAL_PRINCIPAL)) ||
+        !store_discard_damaged(&registry->store, client->principal, id))
+        return false;
+    json_auto_t *record = json_pack("{s:s}", "principal", client->principal);
+    audit_event(&registry->audit, id, record, "deleted", "its record was damaged");
+    janitor_tidy(&registry->janitor);
+    janitor_empty_trash(&registry->janitor);
+    return true;
+}
+
+static int kill_stored(struct client *client, bool delete_files, struct kill_result *result,
+                       struct error *err)
+{
+    struct registry *registry = client->registry;
+    const char *id = result->id;
     __attribute__((cleanup(store_release))) struct stored stored = { 0 };
     if (store_claim(&registry->store, client->principal, id, &stored, err) < 0)
         return -1;
@@ -323,21 +410,36 @@ static int kill_stored(struct client *client, const char *id, bool delete_files,
         return -1;
     sandbox_record_ending(&stored, STOP_KILL);
     audit_event(&registry->audit, id, stored.record, "killed", NULL);
+    result->retention_ms = retention_of(&registry->options.retention, stored.record);
     return 0;
 }
 
 int registry_kill(struct client *client, const char *id_or_name, bool delete_files,
-                  struct stop_watcher *watcher, char id[static ID_SIZE], struct error *err)
+                  struct stop_watcher *watcher, struct kill_result *result, struct error *err)
 {
     struct sandbox *box;
     if (!id_or_name && !*client->default_id)
         return fail_without_default(err);
-    if (look_up(client, id_or_name ?: client->default_id, id, &box, err) < 0)
+    if (!id_or_name && check_default_is_unambiguous(client, err) < 0)
         return -1;
-    int result = box ? 1 : kill_stored(client, id, delete_files, err);
-    if (box)
+    id_or_name = id_or_name ?: client->default_id;
+    if (look_up(client, id_or_name, result->id, &box, err) < 0)
+        return -1;
+
+    int outcome = 1;
+    if (box) {
         sandbox_stop(box, delete_files ? STOP_DELETE : STOP_KILL, watcher);
-    if ((result >= 0 || err->code == ERR_EXPIRED) && streq(client->default_id, id))
+        result->retention_ms = retention_of(&client->registry->options.retention, box->record);
+    } else if (delete_files &&
+               delete_if_damaged(client, result->id, !streq(id_or_name, result->id))) {
+        outcome = 0;
+    } else {
+        outcome = kill_stored(client, delete_files, result, err);
+    }
+    if (outcome < 0 && err->code != ERR_EXPIRED)
+        return -1;
+    json_object_del(client->used_ids, result->id);
+    if (streq(client->default_id, result->id))
         *client->default_id = '\0';
-    return result;
+    return outcome;
 }

@@ -2,16 +2,15 @@
 #pragma once
 
 #include "policy/policy.h"
+#include "sandbox/idle.h"
 #include "sandbox/metrics.h"
 #include "sandbox/pool.h"
 #include "sandbox/quota.h"
 #include "store/audit.h"
 #include "store/janitor.h"
+#include "store/record_sync.h"
 
 #define REGISTRY_BUCKETS 1024
-
-/* The user who started the program. */
-#define LOCAL_PRINCIPAL "local"
 
 enum validation {
     VALIDATE_OFF,
@@ -24,7 +23,8 @@ struct registry_options {
     struct offers offers;
     const char *min_isolation, *image; /* each may be NULL */
     struct host_settings host;         /* but for the state folder */
-    uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;
+    uint64_t idle_timeout_ms, max_lifetime_ms;
+    struct retention retention;
     size_t max_sandboxes, max_output, pool_size;
     struct limits limits; /* each sandbox's default and ceiling */
     bool no_standby, allow_gpu, pool_may_cost;
@@ -45,6 +45,7 @@ struct registry {
     struct store store;
     struct host_settings host;
     struct janitor janitor;
+    struct record_sync record_sync;
     struct audit audit;
     struct trust *trust;
     struct pool pool;
@@ -66,7 +67,9 @@ struct client {
     const char *folder;       /* where it works; NULL if it has no default sandbox */
     char default_id[ID_SIZE]; /* empty until there is one */
     bool had_default;
-    char *earlier_default;        /* a sandbox that the next result should offer to resume */
+    bool default_is_explicit; /* create_sandbox made it, so it is one conversation's own */
+    json_t *used_ids;         /* a set: the sandboxes that it has started and not ended, or NULL */
+    char *earlier_default;    /* a sandbox that the next result should offer to resume */
     struct listing *last_listing; /* of list_sandboxes, while any is under way */
     struct endpoint reached_at;   /* over HTTP, the Host of its latest request */
 };
@@ -87,16 +90,24 @@ struct sandbox *registry_create(struct client *client, json_t *settings, struct 
 struct sandbox *registry_resume(struct client *client, const char *id_or_name, bool revive,
                                 struct error *err);
 
-/* The default sandbox. If there is none, one is made or, without `create`, it is not found. */
-struct sandbox *registry_default(struct client *client, bool create, struct error *err);
+/* The default sandbox. If there is none, one is made or, without `may_create`, it is not found. It
+ * fails if the caller could mean another sandbox. */
+struct sandbox *registry_default(struct client *client, bool may_create, struct error *err);
 
 /* Makes this the default sandbox, unless there is one. */
-void registry_offer_default(struct client *client, const struct sandbox *box);
+void registry_offer_default(struct client *client, const struct sandbox *box, bool is_explicit);
+
+void registry_forget_client(struct client *client);
+
+struct kill_result {
+    char id[ID_SIZE];
+    uint64_t retention_ms; /* of its files, unless they are deleted */
+};
 
 /* Ends a sandbox for good; NULL is the default one. Returns 1 if the watcher will be called, 0 if
  * no process had to be ended, and -1 on failure. */
 int registry_kill(struct client *client, const char *id_or_name, bool delete_files,
-                  struct stop_watcher *watcher, char id[static ID_SIZE], struct error *err);
+                  struct stop_watcher *watcher, struct kill_result *result, struct error *err);
 
 /* Deletes its files, wherever the back end has them. That may be NULL. */
 void registry_discard(struct registry *registry, struct stored *stored,

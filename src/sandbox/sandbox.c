@@ -1,6 +1,7 @@
 #include "sandbox/sandbox.h"
 
 #include "base/clock.h"
+#include "sandbox/idle.h"
 #include "sandbox/job.h"
 #include "sandbox/launch.h"
 #include "sandbox/outlet.h"
@@ -12,8 +13,6 @@
 
 /* How long the agent gets to end its processes and answer for them. */
 #define STOP_GRACE_MS 700
-/* The time of last use, which only retention reads, is written this often. */
-#define MARK_USED_EVERY_MS 60000
 
 static uint64_t now_ms(const struct sandbox *box)
 {
@@ -28,11 +27,6 @@ const char *sandbox_label(const struct sandbox *box)
 void sandbox_log(const struct sandbox *box, const char *event, const char *reason)
 {
     audit_event(&box->registry->audit, box->id, box->record, event, reason);
-}
-
-uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
-{
-    return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
 }
 
 void sandbox_attach(struct sandbox *box, struct attachment *attachment,
@@ -60,6 +54,14 @@ void sandbox_flush(struct sandbox *box)
 {
     if (box->agent)
         agent_flush(box->agent);
+}
+
+void sandbox_send_event(struct sandbox *box, json_t *event)
+{
+    if (box->agent)
+        agent_send_event(box->agent, event);
+    else
+        json_decref(event);
 }
 
 int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err)
@@ -94,6 +96,7 @@ static void on_closed(uv_handle_t *handle)
     struct sandbox *box = container_of((uv_timer_t *)handle, struct sandbox, timer);
     json_decref(box->record);
     json_decref(box->languages);
+    free(box->unreported.text);
     egress_clear(&box->egress);
     launch_clear(box);
     free(box);
@@ -182,7 +185,7 @@ static void record_stop(struct sandbox *box, enum stop_reason reason, const char
     box->registry->running -= box->stop_reason == STOP_NONE;
     box->stop_reason = reason;
     if (reason == STOP_DELETE)
-        store_drop_name(&box->registry->store, &box->stored);
+        store_drop_name(&box->registry->store, box->id, box->stored.record);
     sandbox_log(box, events[reason], cause);
     note_ending(box->record, reason);
     meter_save(box); /* its owner may look, or the server be killed, before its processes go */
@@ -258,42 +261,6 @@ void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watc
 void sandbox_stop_for(struct sandbox *box, const struct error *why)
 {
     stop(box, STOP_QUIETLY, why);
-}
-
-/* Idleness and the lifetime */
-
-bool sandbox_is_busy(const struct sandbox *box)
-{
-    return box->holds > 0 || box->timed_jobs > 0;
-}
-
-static uint64_t end_of_life_ms(const struct sandbox *box)
-{
-    return box->started_ms + box->registry->options.max_lifetime_ms;
-}
-
-static void on_time_up(uv_timer_t *timer)
-{
-    struct sandbox *box = container_of(timer, struct sandbox, timer);
-    sandbox_stop(box, now_ms(box) >= end_of_life_ms(box) ? STOP_LIFETIME : STOP_QUIETLY, NULL);
-}
-
-void sandbox_note_activity(struct sandbox *box)
-{
-    if (box->stop_reason != STOP_NONE || box->is_spare)
-        return;
-    uint64_t now = box->active_ms = now_ms(box), due = end_of_life_ms(box);
-    if (box->paused)
-        due =
-            MIN(due, now + MAX(box->registry->options.retention_ms, sandbox_idle_timeout_ms(box)));
-    else if (!sandbox_is_busy(box))
-        due = MIN(due, now + sandbox_idle_timeout_ms(box));
-    uv_timer_start(&box->timer, on_time_up, MAX(due, now) - now, 0);
-
-    if (now - box->marked_used_ms > MARK_USED_EVERY_MS) {
-        store_mark_used(&box->stored);
-        box->marked_used_ms = now;
-    }
 }
 
 void sandbox_hold(struct sandbox *box)
@@ -389,6 +356,8 @@ static bool on_agent_event(void *box, const json_t *event)
         egress_on_denied(box, event);
     else if (streq(kind, "usage"))
         meter_on_event(box, event);
+    else if (streq(kind, "activity"))
+        idle_on_activity(box, event);
     else if (streq(kind, "visited"))
         on_visited(box);
     else if (streq(kind, "left_empty"))

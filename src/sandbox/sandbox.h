@@ -62,6 +62,10 @@ struct sandbox {
     bool filling;             /* calls wait: files are on their way in, or one call has its turn */
     bool frozen, paused;      /* a snapshot freezes it too, without a pause */
     struct admission admission;
+    struct {
+        char *text;        /* the result of a cancelled restore, which took effect all the same */
+        const char *state; /* what that did to Python's variables */
+    } unreported;
 
     /* Its launch */
     struct choice choice;
@@ -88,6 +92,8 @@ struct sandbox {
     /* Its use */
     size_t timed_jobs, holds; /* either keeps it from being idle */
     uint64_t started_ms, active_ms, marked_used_ms;
+    unsigned idle_check_s;        /* how long the guest agent's answer has been awaited, or 0 */
+    uint64_t background_activity; /* how often that answer was that it is busy */
     struct meter meter;
     bool is_over_quota;
 
@@ -125,13 +131,12 @@ struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t
                                      struct error *err);
 void sandbox_flush(struct sandbox *box);
 
+/* Sends the guest agent a message that has no reply. Takes the reference. */
+void sandbox_send_event(struct sandbox *box, json_t *event);
+
 /* While it is held it is not idle, and its memory stays. */
 void sandbox_hold(struct sandbox *box);
 void sandbox_release(struct sandbox *box);
-
-/* Call it when `timed_jobs` has changed. */
-void sandbox_note_activity(struct sandbox *box);
-bool sandbox_is_busy(const struct sandbox *box);
 
 struct request *sandbox_request(struct sandbox *box, const struct request_spec *spec);
 
@@ -155,7 +160,6 @@ void sandbox_log(const struct sandbox *box, const char *event, const char *reaso
 
 /* Its name, or else its id. */
 const char *sandbox_label(const struct sandbox *box);
-uint64_t sandbox_idle_timeout_ms(const struct sandbox *box);
 
 /* Fails with `expired` if the record says that its sandbox was ended. */
 int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err);

@@ -5,6 +5,7 @@
 
 #include "base/embedded.h"
 #include "base/fd.h"
+#include "base/hash.h"
 #include "helper/control.h"
 #include "net/dial.h"
 #include "sandbox/registry.h"
@@ -13,7 +14,11 @@
 
 /* Time for a helper that writes to the host to remove a half-written file. */
 #define CLEAN_UP_MS 1000
-#define MAX_TRANSFERS 32
+/* Each running transfer has a helper process, so past this many they queue. Stalled transfers must
+ * not hold up others: a sandbox's first may exceed the limit twofold, and a principal's first
+ * always starts. The calls in flight bound the queue. */
+#define MAX_RUNNING 32
+#define MAX_RUNNING_IN_SANDBOX 8
 
 struct transfer {
     struct transfer_spec spec;
@@ -21,6 +26,10 @@ struct transfer {
     struct attachment attachment;
     json_t *report;
     struct error err;
+    bool is_queued;
+    uint64_t principal; /* a hash of its name */
+    int file;           /* a copy of the spec's, or -1 */
+    TAILQ_ENTRY(transfer) link;
 
     uv_process_t helper;
     bool running;
@@ -33,7 +42,10 @@ struct transfer {
     unsigned unfinished;          /* handles, and the tunnel */
 };
 
-static unsigned transfer_count;
+static TAILQ_HEAD(, transfer) queued = TAILQ_HEAD_INITIALIZER(queued),
+                              started = TAILQ_HEAD_INITIALIZER(started);
+
+static void start_queued(void);
 
 static void finish_one(struct transfer *transfer)
 {
@@ -46,12 +58,16 @@ static void finish_one(struct transfer *transfer)
                   "The helper that copies and clones died, or could not start. The server's stderr "
                   "may say why.");
 
-    transfer_count--;
+    TAILQ_REMOVE(&started, transfer, link);
+    closep(&transfer->file);
+    json_decref(transfer->spec.job);
+    json_decref(transfer->spec.args);
     transfer->spec.done(transfer->spec.ctx, written, json_object_get(transfer->report, "clone"),
                         transfer->err.code ? &transfer->err : NULL);
     sandbox_settle(transfer->box);
     json_decref(transfer->report);
     free(transfer);
+    start_queued();
 }
 
 static void on_handle_closed(uv_handle_t *handle)
@@ -84,8 +100,21 @@ static void on_overdue(uv_timer_t *timer)
     uv_process_kill(&((struct transfer *)timer->data)->helper, SIGKILL);
 }
 
+static void dequeue(struct transfer *transfer)
+{
+    TAILQ_REMOVE(&queued, transfer, link);
+    TAILQ_INSERT_TAIL(&started, transfer, link);
+    transfer->is_queued = false;
+    sandbox_detach(&transfer->attachment);
+}
+
 static void give_up(struct transfer *transfer, const struct error *why)
 {
+    if (transfer->is_queued) {
+        dequeue(transfer);
+        transfer->err = *why;
+        uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
+    }
     if (!transfer->running || transfer->err.code)
         return;
     transfer->err = *why;
@@ -238,16 +267,17 @@ static struct tunnel_spec tunnel_for(const struct transfer_spec *spec, const jso
     };
 }
 
-static int begin(struct transfer *transfer, json_t *job)
+static int begin(struct transfer *transfer)
 {
     const struct transfer_spec *spec = &transfer->spec;
+    json_t *job = spec->job;
     int control[2] = { -1, -1 }, data[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&
                   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, data) == 0;
     auto_fd int our_control = control[0], its_control = control[1], our_data = data[0],
                 its_data = data[1];
     complete_job(transfer->box, job, spec);
-    if (!opened || control_send(our_control, json_incref(job), spec->file ?: -1) < 0 ||
+    if (!opened || control_send(our_control, json_incref(job), transfer->file) < 0 ||
         spawn_helper(transfer, its_control, its_data) < 0)
         return fail(&transfer->err, ERR_UNAVAILABLE,
                     "Cannot start the helper that copies and clones: %m. Try again.");
@@ -270,24 +300,80 @@ static int begin(struct transfer *transfer, json_t *job)
     return 0;
 }
 
+/* How many transfers have started: in all, for this sandbox's principal, and for this sandbox. */
+struct load {
+    size_t all, of_principal, of_sandbox;
+};
+
+static struct load load_of(const struct transfer *waiting)
+{
+    struct load load = { 0 };
+    const struct transfer *transfer;
+    TAILQ_FOREACH (transfer, &started, link) {
+        load.all++;
+        if (transfer->box == waiting->box)
+            load.of_sandbox++;
+        if (transfer->principal == waiting->principal)
+            load.of_principal++;
+    }
+    return load;
+}
+
+static bool has_room(struct load load)
+{
+    if (load.of_principal == 0)
+        return true;
+    if (load.of_sandbox == 0)
+        return load.all < 2 * MAX_RUNNING;
+    return load.all < MAX_RUNNING && load.of_sandbox < MAX_RUNNING_IN_SANDBOX;
+}
+
+/* The oldest transfer of the principal that has the fewest running, or NULL if none may start. */
+static struct transfer *next_in_queue(void)
+{
+    struct transfer *transfer, *next = NULL;
+    size_t fewest = SIZE_MAX;
+    TAILQ_FOREACH (transfer, &queued, link) {
+        if (transfer->spec.is_last)
+            return transfer;
+        struct load load = load_of(transfer);
+        if (has_room(load) && load.of_principal < fewest) {
+            next = transfer;
+            fewest = load.of_principal;
+        }
+    }
+    return next;
+}
+
+static void start_queued(void)
+{
+    for (struct transfer *transfer; (transfer = next_in_queue());) {
+        dequeue(transfer);
+        if (begin(transfer) < 0)
+            uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
+    }
+}
+
 struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec)
 {
-    json_auto_t *job = spec->job;
     struct transfer *transfer = xmalloc(sizeof *transfer);
-    *transfer = (struct transfer){ .spec = *spec, .box = box, .control = -1, .unfinished = 1 };
+    *transfer = (struct transfer){
+        .spec = *spec, .box = box, .is_queued = true, .file = -1, .control = -1, .unfinished = 1
+    };
+    const char *principal = json_get_string(box->record, "principal", "");
+    transfer->principal = hash_bytes(principal, strlen(principal));
     uv_timer_init(box->registry->loop, &transfer->timer);
     transfer->timer.data = transfer;
+    TAILQ_INSERT_TAIL(&queued, transfer, link);
+    sandbox_attach(box, &transfer->attachment, on_sandbox_stopping);
     sandbox_unsettle(box);
 
-    if (++transfer_count > MAX_TRANSFERS && !spec->is_last)
-        error_set(&transfer->err, ERR_LIMIT,
-                  "%d copies, clones and snapshots are under way. Wait for one, or copy a whole "
-                  "folder at once.",
-                  MAX_TRANSFERS);
-    else if (spec->is_last ? !box->agent : box->stop_reason != STOP_NONE)
-        transfer->err = box->farewell;
-    if (transfer->err.code || begin(transfer, job) < 0)
-        uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
-    json_decref(spec->args);
+    if (spec->is_last ? !box->agent : box->stop_reason != STOP_NONE)
+        give_up(transfer, &box->farewell);
+    else if (spec->file && (transfer->file = fcntl(spec->file, F_DUPFD_CLOEXEC, 0)) < 0)
+        give_up(transfer,
+                &(struct error){ ERR_LIMIT,
+                                 "The server has too many descriptors open. Try again later." });
+    start_queued();
     return transfer;
 }

@@ -26,6 +26,7 @@ struct transfer_spec {
     void *ctx;
 };
 
-/* The pointer is good until `done` has run. */
+/* It may wait in a queue first. The pointer is good until `done` has run, and the pointers in the
+ * spec must be too. */
 struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec);
 void transfer_cancel(struct transfer *transfer);

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "base/fd.h"
+#include "sandbox/idle.h"
 #include "sandbox/pause.h"
 #include "sandbox/registry.h"
 #include "wire/splice.h"

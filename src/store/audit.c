@@ -106,7 +106,7 @@ void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
                 const struct audit_options *options)
 {
     *audit = (struct audit){ .options = *options,
-                             .book = { .store = store, .retention_ms = options->retention_ms } };
+                             .book = { .store = store, .retention = options->retention } };
     spool_init(&audit->spool, store);
     uv_timer_init(loop, &audit->pause);
     uv_unref((uv_handle_t *)&audit->pause);

@@ -15,7 +15,7 @@ enum audit_level {
 
 struct audit_options {
     enum audit_level level;
-    uint64_t retention_ms;
+    struct retention retention;
     const struct redactor *redactor;
     bool is_brief; /* the process leaves its few entries for another to collect */
 };

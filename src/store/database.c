@@ -98,6 +98,11 @@ int database_commit(sqlite3 *database, struct error *err)
     return execute(database, "COMMIT", err);
 }
 
+int database_flush(sqlite3 *database, struct error *err)
+{
+    return execute(database, "PRAGMA wal_checkpoint(PASSIVE)", err);
+}
+
 static void take_version(void *version, json_t *row)
 {
     *(uint64_t *)version = json_get_count(row, "user_version", 0);

@@ -32,3 +32,6 @@ int database_run_each(struct sqlite3 *database, const char *sql, const json_t *o
 /* After a failure between the two, close the database. */
 int database_begin(struct sqlite3 *database, struct error *err);
 int database_commit(struct sqlite3 *database, struct error *err);
+
+/* Makes the commits so far durable. */
+int database_flush(struct sqlite3 *database, struct error *err);

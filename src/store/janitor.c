@@ -15,22 +15,22 @@
 /* The sandboxes of a server that has just been killed are still dying during the first round. */
 #define SECOND_ROUND_MS 1000
 
-static uint64_t time_to_keep(const struct janitor *janitor, const json_t *record)
-{
-    if (json_get_flag(record, "temporary"))
-        return 0;
-    bool killed = streq(json_get_string(record, "ended", ""), "kill");
-    bool nameless = !json_get_string(record, "name", NULL);
-    return killed && nameless ? MIN(janitor->retention_ms, NAMELESS_RETENTION_MS)
-                              : janitor->retention_ms;
-}
+struct expiry {
+    const struct janitor *janitor;
+    json_t *record; /* as it was last read */
+    struct error err;
+};
 
 /* A record that cannot be read may be a newer version's, and is never due. */
-static bool is_due(const struct janitor *janitor, const char *id, struct error *err)
+static bool is_due(const char *id, void *ctx)
 {
+    struct expiry *expiry = ctx;
     uint64_t used_ms;
-    json_auto_t *record = store_peek(janitor->store, id, &used_ms, err);
-    return record && ms_since(used_ms) >= time_to_keep(janitor, record);
+    json_decref(expiry->record);
+    expiry->record = store_peek(expiry->janitor->store, id, &used_ms, &expiry->err);
+    if (!expiry->record) /* a spare that is not locked was left by a killed server */
+        return store_is_spare(expiry->janitor->store, id);
+    return ms_since(used_ms) >= retention_of(&expiry->janitor->retention, expiry->record);
 }
 
 /* A server died before it had written the record, and so before there were any files. */
@@ -46,23 +46,20 @@ static void remove_if_stillborn(const struct janitor *janitor, const char *id)
 
 static void expire_one(struct janitor *janitor, const char *id)
 {
-    struct error err = { 0 };
-    struct stored stored;
-    if (!is_due(janitor, id, &err)) {
-        if (err.code == ERR_NOT_FOUND && !store_discard_if_stray_spare(janitor->store, id))
-            remove_if_stillborn(janitor, id);
+    struct expiry expiry = { .janitor = janitor };
+    bool is_removed = store_expire(janitor->store, id, is_due, &expiry);
+    json_auto_t *record = expiry.record;
+    if (!is_removed && expiry.err.code == ERR_NOT_FOUND)
+        remove_if_stillborn(janitor, id);
+    if (!is_removed || !record)
         return;
-    }
-    if (store_claim(janitor->store, NULL, id, &stored, &err) < 0)
-        return;
-    if (is_due(janitor, id, &err)) { /* it may have been used since the first look */
-        janitor->unlogged = janitor->unlogged ?: json_object();
-        json_object_del(stored.record, "env");
-        json_object_set(janitor->unlogged, id, stored.record);
-        store_discard(janitor->store, &stored);
-        janitor->removed.sandboxes++;
-    }
-    store_release(&stored);
+
+    if (json_get_flag(record, "temporary")) /* it held no work, so nothing has expired */
+        store_drop_name(janitor->store, id, record);
+    janitor->unlogged = janitor->unlogged ?: json_object();
+    json_object_del(record, "env");
+    json_object_set(janitor->unlogged, id, record);
+    janitor->removed.sandboxes++;
 }
 
 static void expire_all(struct janitor *janitor)
@@ -72,6 +69,7 @@ static void expire_all(struct janitor *janitor)
         if (id_is_valid(entry->d_name, SANDBOX_ID_PREFIX))
             expire_one(janitor, entry->d_name);
     defaults_prune(janitor->store);
+    store_prune_names(janitor->store);
 }
 
 /* One that was given no name has its sandbox's id, and lasts as long as that, or longer if it is
@@ -85,7 +83,7 @@ static void expire_snapshots(struct janitor *janitor)
         const char *name = json_get_string(each, "name", "");
         const char *principal = json_get_string(each, "principal", "");
         if (streq(name, json_get_string(each, "sandbox_id", "")) &&
-            json_get_count(each, "idle_ms", 0) >= janitor->retention_ms &&
+            json_get_count(each, "idle_ms", 0) >= janitor->retention.ms &&
             faccessat(janitor->store->sandboxes, name, F_OK, 0) < 0 &&
             snapshot_delete(janitor->store, principal, name, &err) == 0)
             janitor->removed.snapshots++;
@@ -166,17 +164,17 @@ static void on_round(uv_timer_t *timer)
 }
 
 void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  uint64_t retention_ms, size_t (*tidy)(struct janitor *), struct audit *audit)
+                  struct retention retention, size_t (*tidy)(struct janitor *), struct audit *audit)
 {
     *janitor = (struct janitor){
-        .loop = loop, .store = store, .retention_ms = retention_ms, .tidy = tidy, .audit = audit
+        .loop = loop, .store = store, .retention = retention, .tidy = tidy, .audit = audit
     };
     uv_timer_init(loop, &janitor->rounds);
 }
 
 void janitor_start_rounds(struct janitor *janitor)
 {
-    uint64_t interval = MAX(MIN(janitor->retention_ms / 2, LONGEST_ROUND_MS), SHORTEST_ROUND_MS);
+    uint64_t interval = MAX(MIN(janitor->retention.ms / 2, LONGEST_ROUND_MS), SHORTEST_ROUND_MS);
     on_round(&janitor->rounds);
     uv_timer_start(&janitor->rounds, on_round, MIN(interval, SECOND_ROUND_MS), interval);
 }

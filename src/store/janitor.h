@@ -6,13 +6,10 @@
 
 #include "store/audit.h"
 
-/* The most, for a sandbox that was killed and has no name. */
-#define NAMELESS_RETENTION_MS ((uint64_t)3600 * 1000)
-
 struct janitor {
     uv_loop_t *loop;
     const struct store *store;
-    uint64_t retention_ms;
+    struct retention retention;
     size_t (*tidy)(struct janitor *janitor); /* removes what is left outside the state folder */
     struct audit *audit;
     json_t *unlogged; /* the records of those that it has removed, by id */
@@ -28,7 +25,8 @@ struct janitor {
 };
 
 void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  uint64_t retention_ms, size_t (*tidy)(struct janitor *), struct audit *audit);
+                  struct retention retention, size_t (*tidy)(struct janitor *),
+                  struct audit *audit);
 
 /* One round, at once. It blocks. */
 void janitor_do_round(struct janitor *janitor);

@@ -75,9 +75,35 @@ static int keep(void *ctx, const char *writer, json_t *spooled, struct error *er
     return database_commit(book->database, err);
 }
 
+static int flush(void *book, struct error *err)
+{
+    return database_flush(((struct logbook *)book)->database, err);
+}
+
 uint64_t logbook_prune_every_ms(const struct logbook *book)
 {
-    return MAX(MIN(book->retention_ms / 2, HOUR_MS), 1000);
+    return MAX(MIN(book->retention.ms / 2, HOUR_MS), 1000);
+}
+
+static void take_row(void *into, json_t *row)
+{
+    json_object_update(into, row);
+}
+
+/* The database remembers the longest explicit --retention, so that a process without the flag does
+ * not delete entries that another was told to keep. */
+static int find_retention(struct logbook *book, uint64_t *ms, struct error *err)
+{
+    static const char create[] = "CREATE TABLE IF NOT EXISTS retention (ms INTEGER PRIMARY KEY)";
+    static const char remember[] = "INSERT OR IGNORE INTO retention VALUES (:ms)";
+    static const char longest[] = "SELECT max(ms) AS ms FROM retention";
+    json_auto_t *row = json_pack("{s:I}", "ms", (json_int_t)book->retention.ms);
+    const char *statement = book->retention.is_explicit ? remember : longest;
+    if (database_run(book->database, create, NULL, NULL, NULL, err) < 0 ||
+        database_run(book->database, statement, row, take_row, row, err) < 0)
+        return -1;
+    *ms = MAX(json_get_count(row, "ms", 0), book->retention.ms);
+    return 0;
 }
 
 static int prune(struct logbook *book, struct error *err)
@@ -87,15 +113,18 @@ static int prune(struct logbook *book, struct error *err)
         "(SELECT time_us FROM log ORDER BY 1 DESC LIMIT 1 OFFSET :rows), 0))";
     static const char old_usage[] = "DELETE FROM usage WHERE day < date('now', '-400 days')";
     uint64_t now = clock_ms(CLOCK_REALTIME);
-    if (book->retention_ms == KEEP_FOR_EVER ||
+    if (book->retention.ms == KEEP_FOR_EVER ||
         (now - book->pruned_ms < logbook_prune_every_ms(book) &&
          book->written_since < PRUNE_EVERY_ROWS))
         return 0;
     book->pruned_ms = now;
     book->written_since = 0;
+    uint64_t retention_ms;
+    if (find_retention(book, &retention_ms, err) < 0)
+        return -1;
     json_auto_t *bounds =
-        json_pack("{s:I, s:i}", "oldest_us",
-                  (json_int_t)(now - MIN(now, book->retention_ms)) * 1000, "rows", MAX_ROWS);
+        json_pack("{s:I, s:i}", "oldest_us", (json_int_t)(now - MIN(now, retention_ms)) * 1000,
+                  "rows", MAX_ROWS);
     if (database_run(book->database, old_entries, bounds, NULL, NULL, err) < 0)
         return -1;
     return database_run(book->database, old_usage, NULL, NULL, NULL, err);
@@ -104,8 +133,8 @@ static int prune(struct logbook *book, struct error *err)
 int logbook_collect(struct logbook *book, struct error *err)
 {
     __attribute__((cleanup(spool_unlock))) int lock = spool_lock(book->store, err);
-    if (lock >= 0 && open_database(book, err) == 0 && spool_drain(lock, keep, book, err) == 0 &&
-        prune(book, err) == 0)
+    if (lock >= 0 && open_database(book, err) == 0 &&
+        spool_drain(lock, keep, flush, book, err) == 0 && prune(book, err) == 0)
         return 0;
     logbook_close(book);
     return -1;
@@ -129,11 +158,6 @@ int logbook_entries(struct logbook *book, json_t *filter, row_fn *visit, void *c
     static const char select[] =
         "SELECT * FROM log WHERE time_us >= coalesce(:since_us, 0)" MATCHING " ORDER BY time_us";
     return database_run(book->database, select, filter, visit, ctx, err);
-}
-
-static void take_row(void *into, json_t *row)
-{
-    json_object_update(into, row);
 }
 
 /* `+` keeps SQLite from walking the whole index of times. */

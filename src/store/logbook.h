@@ -2,16 +2,16 @@
  * used. docs/operators.md gives its fields. Everything here blocks. */
 #pragma once
 
+#include "store/retention.h"
 #include "store/store.h"
 
 #define LOGBOOK_FILE "audit.db"
 #define LOGBOOK_VERSION 1
-#define KEEP_FOR_EVER UINT64_MAX
 
 /* Set the first two members, and zero the rest. */
 struct logbook {
     const struct store *store;
-    uint64_t retention_ms;
+    struct retention retention;
     struct sqlite3 *database;
     uint64_t pruned_ms, written_since;
     uint64_t last_followed;

@@ -87,6 +87,7 @@ static size_t parse_lines(const struct buffer *text, json_t *entries)
     return (size_t)(at - start);
 }
 
+/* Returns 1 if its writer has finished with the file, which can then go. */
 static int drain_file(int folder, const char *name, spool_keep_fn *keep, void *ctx,
                       struct error *err)
 {
@@ -104,10 +105,9 @@ static int drain_file(int folder, const char *name, spool_keep_fn *keep, void *c
     size_t length = parse_lines(&text, entries);
     if (length > 0 && keep(ctx, writer, entries, err) < 0)
         return -1;
-    if (is_finished ? unlinkat(folder, name, 0) < 0
-                    : length > 0 && write_header(fd, collected + length) < 0)
+    if (!is_finished && length > 0 && write_header(fd, collected + length) < 0)
         return store_fail(err, "clear the audit log's spool");
-    return 0;
+    return is_finished;
 }
 
 int spool_lock(const struct store *store, struct error *err)
@@ -131,12 +131,21 @@ void spool_unlock(int *lock)
     closep(lock);
 }
 
-int spool_drain(int lock, spool_keep_fn *keep, void *ctx, struct error *err)
+int spool_drain(int lock, spool_keep_fn *keep, spool_flush_fn *flush, void *ctx, struct error *err)
 {
     struct dirent **names = NULL;
+    json_auto_t *finished = json_array();
     int result = 0, count = scandirat(lock, ".", &names, NULL, alphasort);
     for (int i = 0; i < count; free(names[i++]))
-        result = result ?: drain_file(lock, names[i]->d_name, keep, ctx, err);
+        if (result >= 0 && (result = drain_file(lock, names[i]->d_name, keep, ctx, err)) > 0)
+            json_array_append_new(finished, json_string_nocheck(names[i]->d_name));
     free(names);
-    return result;
+
+    /* A file that has been here a while is on the disk, so its entries must be before it goes. */
+    if (json_array_size(finished) > 0 && flush(ctx, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(finished); i++)
+        if (unlinkat(lock, json_string_value(json_array_get(finished, i)), 0) < 0)
+            return store_fail(err, "clear the audit log's spool");
+    return MIN(result, 0);
 }

@@ -28,4 +28,5 @@ void spool_unlock(int *lock);
 /* Hands each writer's new entries to `keep`, in order, and forgets those that it has taken. After a
  * crash the last of them may come again. It blocks. */
 typedef int spool_keep_fn(void *ctx, const char *writer, json_t *entries, struct error *err);
-int spool_drain(int lock, spool_keep_fn *keep, void *ctx, struct error *err);
+typedef int spool_flush_fn(void *ctx, struct error *err); /* makes what was kept durable */
+int spool_drain(int lock, spool_keep_fn *keep, spool_flush_fn *flush, void *ctx, struct error *err);

@@ -8,12 +8,12 @@
 #include "base/memory.h"
 
 #define RECORD_FILE "sandbox.json"
+#define SYNCED_FILE "sandbox.json.synced"
 /* Stands where a spare's record will be. */
 #define SPARE_FILE "spare"
 #define LOCK_FILE "lock"
 #define MAX_RECORD (8 * MIB)
-/* Reached only if its process is suspended at that instant. */
-#define JANITOR_PATIENCE_MS 1000
+#define EXPIRED_NAME_KEPT_MS (400 * DAY_MS)
 
 int store_fail(struct error *err, const char *what)
 {
@@ -51,7 +51,8 @@ int store_open(struct store *store, const char *path, struct error *err)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot use %s as the state folder: %m. Give --state-dir a folder of your own.",
                     path);
-    *store = (struct store){ xstrdup(real), take_fd(&root), sandboxes };
+    *store =
+        (struct store){ .path = xstrdup(real), .root = take_fd(&root), .sandboxes = sandboxes };
     return 0;
 }
 
@@ -78,54 +79,29 @@ int store_fail_not_found(const char *id_or_name, struct error *err)
                 id_or_name);
 }
 
-/* Locks of the open file, not of the process: they can be tested without being taken. The length
- * of the range tells who has one. */
-enum holder {
-    NOBODY = -1,
-    SERVER = 0,
-    JANITOR = 1
-};
-
-static int set_lock(int fd, short type, enum holder holder)
+/* Locks of the open file, not of the process: they can be tested without being taken. */
+static int set_lock(int fd, short type)
 {
-    return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type, .l_len = holder });
-}
-
-static enum holder holder_of(int fd)
-{
-    struct flock range = { .l_type = F_WRLCK };
-    if (fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type == F_UNLCK)
-        return NOBODY;
-    return range.l_len == JANITOR ? JANITOR : SERVER;
+    return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type });
 }
 
 bool store_is_locked(const struct store *store, const char *id)
 {
     auto_free char *path = xasprintf("%s/" LOCK_FILE, id);
     auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
-    return holder_of(fd) == SERVER;
+    if (fd < 0)
+        return errno != ENOENT; /* when in doubt, it is in use */
+    struct flock range = { .l_type = F_WRLCK };
+    return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
 }
 
-/* A janitor keeps it for just the few system calls that a server would otherwise make itself. */
-static int take_lock(int fd, enum holder taker)
-{
-    for (int waited_ms = 0; set_lock(fd, F_WRLCK, taker) < 0; waited_ms++) {
-        if (errno != EAGAIN || taker == JANITOR || holder_of(fd) == SERVER ||
-            waited_ms == JANITOR_PATIENCE_MS)
-            return -1;
-        usleep(1000);
-    }
-    return 0;
-}
-
-static int lock_folder(const struct store *store, const char *id, enum holder taker,
-                       struct stored *out)
+static int lock_folder(const struct store *store, const char *id, struct stored *out)
 {
     auto_fd int dir = openat(store->sandboxes, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd int lock = dir < 0 ? -1 : openat(dir, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || take_lock(lock, taker) < 0)
+    if (lock < 0 || set_lock(lock, F_WRLCK) < 0)
         return -1;
-    *out = (struct stored){ .dir = take_fd(&dir), .lock = take_fd(&lock) };
+    *out = (struct stored){ .store = store, .dir = take_fd(&dir), .lock = take_fd(&lock) };
     snprintf(out->id, sizeof out->id, "%s", id);
     return 0;
 }
@@ -133,7 +109,7 @@ static int lock_folder(const struct store *store, const char *id, enum holder ta
 static void unlock_folder(struct stored *stored)
 {
     /* Closing is not enough while a sandbox that is being launched has a copy of the descriptor. */
-    set_lock(stored->lock, F_UNLCK, SERVER);
+    set_lock(stored->lock, F_UNLCK);
     closep(&stored->lock);
     closep(&stored->dir);
 }
@@ -157,11 +133,16 @@ static int save_through(const struct stored *stored, const char *temporary, stru
     if (fd < 0 || write_all(fd, text.data, text.length) < 0 ||
         renameat(stored->dir, temporary, stored->dir, RECORD_FILE) < 0)
         return store_fail(err, "write the sandbox's record");
+    struct store_observer *observer = stored->store->observer;
+    if (observer && !json_get_flag(stored->record, "temporary"))
+        observer->saved(observer, stored->id);
     return 0;
 }
 
 int store_save(const struct stored *stored, struct error *err)
 {
+    /* Until the first flush, the version that is being replaced is the best fallback. */
+    (void)!linkat(stored->dir, RECORD_FILE, stored->dir, SYNCED_FILE, 0);
     unlinkat(stored->dir, RECORD_FILE ".new", 0);
     return save_through(stored, RECORD_FILE ".new", err);
 }
@@ -176,6 +157,20 @@ void store_save_or_log(const struct stored *stored)
 void store_mark_used(const struct stored *stored)
 {
     utimensat(stored->dir, RECORD_FILE, NULL, 0);
+}
+
+void store_sync_record(const struct store *store, const char *id)
+{
+    auto_fd int dir = openat(store->sandboxes, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int fd = openat(dir, RECORD_FILE, O_RDONLY | O_CLOEXEC);
+    if (fd < 0 || fsync(fd) < 0)
+        return;
+    /* By descriptor, as the name may belong to a later version by now. Then this fails, and that
+     * version's flush follows. */
+    auto_free char *flushed = xasprintf("/proc/self/fd/%d", fd);
+    if (linkat(AT_FDCWD, flushed, dir, SYNCED_FILE ".new", AT_SYMLINK_FOLLOW) == 0)
+        renameat(dir, SYNCED_FILE ".new", dir, SYNCED_FILE);
+    unlinkat(dir, SYNCED_FILE ".new", 0); /* rename keeps both names of one file */
 }
 
 /* The link that holds the record's name, or NULL if it has none. */
@@ -195,6 +190,11 @@ static bool read_link(const struct store *store, const char *link, char id[stati
     return id_is_valid(id, SANDBOX_ID_PREFIX);
 }
 
+static bool is_gone(const struct store *store, const char *id)
+{
+    return faccessat(store->sandboxes, id, F_OK, 0) < 0 && errno == ENOENT;
+}
+
 /* Making the link is what settles a race between two servers. */
 static int take_name(const struct store *store, const struct stored *stored, struct error *err)
 {
@@ -205,8 +205,10 @@ static int take_name(const struct store *store, const struct stored *stored, str
     mkdirat(store->root, folder, 0700);
 
     char holder[ID_SIZE];
-    if (read_link(store, link, holder) && faccessat(store->sandboxes, holder, F_OK, 0) < 0)
-        unlinkat(store->root, link, 0); /* somebody deleted that folder by hand */
+    if (read_link(store, link, holder) && is_gone(store, holder)) {
+        unlinkat(store->root, link, 0);
+        json_set_flag(stored->record, "files_expired", true); /* until a result has said so */
+    }
     if (symlinkat(stored->id, store->root, link) == 0)
         return 0;
     if (errno != EEXIST)
@@ -215,17 +217,17 @@ static int take_name(const struct store *store, const struct stored *stored, str
                 "Another sandpit server has just taken that name. Choose another name.");
 }
 
-void store_drop_name(const struct store *store, const struct stored *stored)
+void store_drop_name(const struct store *store, const char *id, const json_t *record)
 {
-    auto_free char *link = name_link(stored->record);
+    auto_free char *link = name_link(record);
     char holder[ID_SIZE];
-    if (link && read_link(store, link, holder) && streq(holder, stored->id))
+    if (link && read_link(store, link, holder) && streq(holder, id))
         unlinkat(store->root, link, 0);
 }
 
 void store_discard(const struct store *store, struct stored *stored)
 {
-    store_drop_name(store, stored);
+    store_drop_name(store, stored->id, stored->record);
     auto_free char *destination = xasprintf("trash/%s", stored->id);
     if (renameat(store->sandboxes, stored->id, store->root, destination) < 0)
         log_line("cannot move %s to the trash: %m", stored->id);
@@ -236,7 +238,7 @@ static int make_locked_folder(const struct store *store, struct stored *out, str
 {
     char id[ID_SIZE];
     id_generate(id, SANDBOX_ID_PREFIX);
-    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, SERVER, out) < 0)
+    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, out) < 0)
         return store_fail(err, "make a sandbox");
     out->record = json_pack("{s:b}", "temporary", true);
     return 0;
@@ -271,20 +273,76 @@ int store_create_spare(const struct store *store, struct stored *out, struct err
     return -1;
 }
 
-bool store_discard_if_stray_spare(const struct store *store, const char *id)
+static bool has_entry(const struct store *store, const char *id, const char *name)
 {
-    struct stored stored;
-    auto_free char *mark = xasprintf("%s/" SPARE_FILE, id);
-    if (faccessat(store->sandboxes, mark, F_OK, 0) < 0 ||
-        lock_folder(store, id, JANITOR, &stored) < 0)
+    auto_free char *path = xasprintf("%s/%s", id, name);
+    return faccessat(store->sandboxes, path, F_OK, 0) == 0;
+}
+
+bool store_is_spare(const struct store *store, const char *id)
+{
+    return has_entry(store, id, SPARE_FILE);
+}
+
+/* The sandbox moves into a directory that is made before the last checks. A server that claims it
+ * after those checks removes that directory first, so the move fails; a server that comes after the
+ * move finds no record. This holds however long the janitor is suspended in between. */
+bool store_expire(const struct store *store, const char *id,
+                  bool (*is_due)(const char *id, void *ctx), void *ctx)
+{
+    if (!is_due(id, ctx) || store_is_locked(store, id))
         return false;
-    stored.record = json_object();
-    bool is_spare =
-        faccessat(stored.dir, SPARE_FILE, F_OK, 0) == 0; /* still, now that it is ours */
-    if (is_spare)
-        store_discard(store, &stored);
-    store_release(&stored);
-    return is_spare;
+    auto_free char *path = xasprintf("trash/%s", id);
+    mkdirat(store->root, path, 0700);
+    auto_fd int destination = openat(store->root, path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (!store_is_locked(store, id) && is_due(id, ctx) &&
+        renameat(store->sandboxes, id, destination, id) == 0)
+        return true;
+    unlinkat(store->root, path, AT_REMOVEDIR);
+    return false;
+}
+
+static void cancel_expiry(const struct store *store, const char *id)
+{
+    auto_free char *path = xasprintf("trash/%s", id);
+    unlinkat(store->root, path, AT_REMOVEDIR);
+}
+
+/* Removes those of a principal's names for which `matches` holds. */
+static void remove_names(const struct store *store, const char *principal,
+                         bool (*matches)(const struct store *, const char *link, const char *id,
+                                         const void *ctx),
+                         const void *ctx)
+{
+    auto_free char *path = xasprintf("names/%s", principal);
+    auto_dir DIR *names = open_listing(store->root, path);
+    for (struct dirent *entry; names && (entry = next_entry(names));) {
+        auto_free char *link = xasprintf("%s/%s", path, entry->d_name);
+        char id[ID_SIZE];
+        if (read_link(store, link, id) && matches(store, link, id, ctx))
+            unlinkat(store->root, link, 0);
+    }
+}
+
+static bool expired_long_ago(const struct store *store, const char *link, const char *id,
+                             const void *ctx)
+{
+    struct stat status;
+    if (fstatat(store->root, link, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return false;
+    uint64_t age_ms = ms_since(timespec_to_ms(status.st_mtim));
+    if (is_gone(store, id))
+        return age_ms > EXPIRED_NAME_KEPT_MS;
+    if (age_ms > DAY_MS) /* so that the link's time is about when its sandbox last existed */
+        utimensat(store->root, link, NULL, AT_SYMLINK_NOFOLLOW);
+    return false;
+}
+
+void store_prune_names(const struct store *store)
+{
+    auto_dir DIR *principals = open_listing(store->root, "names");
+    for (struct dirent *entry; principals && (entry = next_entry(principals));)
+        remove_names(store, entry->d_name, expired_long_ago, NULL);
 }
 
 int store_resolve(const struct store *store, const char *principal, const char *id_or_name,
@@ -297,33 +355,67 @@ int store_resolve(const struct store *store, const char *principal, const char *
     auto_free char *link = xasprintf("names/%s/%s", principal, id_or_name);
     if (!store_name_is_valid(id_or_name) || !read_link(store, link, id))
         return store_fail_not_found(id_or_name, err);
+    if (is_gone(store, id))
+        return fail(err, ERR_NOT_FOUND,
+                    "The files of sandbox '%s' have expired: it was unused for longer than its "
+                    "retention time (--retention). create_sandbox makes an empty one of that name.",
+                    id_or_name);
     return 0;
+}
+
+/* NULL with errno set, which is EBADMSG if the file is no record of any version. */
+static json_t *read_record(const struct store *store, const char *id, const char *file,
+                           uint64_t *used_ms)
+{
+    auto_free char *path = xasprintf("%s/%s", id, file);
+    auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
+    auto_buffer struct buffer text = { 0 };
+    struct stat status;
+    if (fd < 0 || fstat(fd, &status) < 0 || read_all(fd, MAX_RECORD, &text) < 0)
+        return NULL;
+    *used_ms = timespec_to_ms(status.st_mtim);
+    json_t *record = json_parse_object(buffer_text(&text), text.length);
+    if (json_get_count(record, "version", 0) > 0)
+        return record;
+    json_decref(record);
+    errno = EBADMSG;
+    return NULL;
+}
+
+static json_t *read_latest_record(const struct store *store, const char *id, uint64_t *used_ms)
+{
+    json_t *record = read_record(store, id, RECORD_FILE, used_ms);
+    if (record || (errno != EBADMSG && errno != ENOENT))
+        return record;
+    if (errno == ENOENT && (store_is_spare(store, id) || !has_entry(store, id, "files"))) {
+        errno = ENOENT;
+        return NULL;
+    }
+    record = read_record(store, id, SYNCED_FILE, used_ms);
+    errno = EBADMSG;
+    return record;
 }
 
 json_t *store_peek(const struct store *store, const char *id, uint64_t *used_ms, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/" RECORD_FILE, id);
-    auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
-    auto_buffer struct buffer text = { 0 };
-    struct stat status;
-    if (fd < 0 || fstat(fd, &status) < 0 || read_all(fd, MAX_RECORD, &text) < 0) {
-        if (errno == ENOENT)
-            store_fail_not_found(id, err);
-        else
-            store_fail(err, "read the sandbox's record");
-        return NULL;
-    }
-    *used_ms = timespec_to_ms(status.st_mtim);
-
-    json_auto_t *record = json_parse_object(buffer_text(&text), text.length);
-    uint64_t version = json_get_count(record, "version", 0);
-    if (version == RECORD_VERSION)
+    json_auto_t *record = read_latest_record(store, id, used_ms);
+    if (json_get_count(record, "version", 0) == RECORD_VERSION)
         return json_incref(record);
-    error_set(err, ERR_UNAVAILABLE, "%s Its files are untouched, in %s/sandboxes/%s/files.",
-              version > RECORD_VERSION
-                  ? "That sandbox was stored by a newer sandpit; upgrade to open it."
-                  : "That sandbox's record is damaged; create another sandbox.",
-              store->path, id);
+    if (record)
+        error_set(err, ERR_UNAVAILABLE,
+                  "That sandbox was stored by a newer sandpit; upgrade to open it. Its files are "
+                  "untouched, in %s/sandboxes/%s/files.",
+                  store->path, id);
+    else if (errno == EBADMSG)
+        error_set(err, ERR_UNAVAILABLE,
+                  "That sandbox's record is damaged, perhaps by a power cut. Its files are "
+                  "untouched, in %s/sandboxes/%s/files. kill with delete_files deletes them and "
+                  "frees its name.",
+                  store->path, id);
+    else if (errno == ENOENT)
+        store_fail_not_found(id, err);
+    else
+        store_fail(err, "read the sandbox's record");
     return NULL;
 }
 
@@ -331,12 +423,14 @@ int store_claim(const struct store *store, const char *principal, const char *id
                 struct stored *out, struct error *err)
 {
     struct stored stored;
-    bool locked = lock_folder(store, id, principal ? SERVER : JANITOR, &stored) == 0;
+    bool locked = lock_folder(store, id, &stored) == 0;
     int cause = errno;
+    if (locked)
+        cancel_expiry(store, id);
 
     uint64_t used_ms;
     json_auto_t *record = store_peek(store, id, &used_ms, err);
-    bool foreign = principal && !streq(json_get_string(record, "principal", ""), principal);
+    bool foreign = !streq(json_get_string(record, "principal", ""), principal);
     if (record && !foreign && locked) {
         stored.record = json_incref(record);
         *out = stored;
@@ -355,6 +449,29 @@ int store_claim(const struct store *store, const char *principal, const char *id
                 "Sandbox '%s' is in use by another sandpit server, such as that of another editor "
                 "window. Close that one, or use another sandbox.",
                 json_get_string(record, "name", id));
+}
+
+static bool names_this_id(const struct store *store, const char *link, const char *id,
+                          const void *wanted)
+{
+    return streq(id, wanted);
+}
+
+bool store_discard_damaged(const struct store *store, const char *principal, const char *id)
+{
+    struct stored stored;
+    if (lock_folder(store, id, &stored) < 0)
+        return false;
+    uint64_t used_ms;
+    json_auto_t *record = read_latest_record(store, id, &used_ms);
+    if (record || errno != EBADMSG) {
+        unlock_folder(&stored);
+        return false;
+    }
+    remove_names(store, principal, names_this_id, id);
+    stored.record = json_object();
+    store_discard(store, &stored);
+    return true;
 }
 
 size_t store_count_entries(const struct store *store, const char *folder)

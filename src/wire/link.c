@@ -68,8 +68,6 @@ static size_t longest(enum frame_type type)
 static void put_frame(struct link *link, enum frame_type type, uint32_t id, const void *payload,
                       size_t length)
 {
-    if (length > longest(type))
-        abort();
     struct frame_header header = { htobe32((uint32_t)type << 24 | (uint32_t)length), htobe32(id) };
     buffer_append(&link->output, &header, sizeof header);
     buffer_append(&link->output, payload, payload ? length : 0);
@@ -87,7 +85,7 @@ static struct channel *channel_new(struct link *link, uint32_t id)
     *channel =
         (struct channel){ .id = id, .link = link, .credit = LINK_WINDOW, .window = LINK_WINDOW };
     if (!tsearch(channel, &link->channels, compare_ids))
-        abort();
+        abort(); /* out of memory */
     link->channel_count++;
     return channel;
 }
@@ -151,12 +149,14 @@ void link_free(struct link *link)
 
 void link_note(struct link *link, const char *note, size_t length)
 {
-    put_frame(link, FRAME_NOTE, 0, note, length);
+    if (length <= LINK_MAX_PAYLOAD)
+        put_frame(link, FRAME_NOTE, 0, note, length);
 }
 
 struct channel *link_open(struct link *link, const char *header, size_t length)
 {
-    if (link->channel_count >= LINK_MAX_CHANNELS || link->next_id > UINT32_MAX - 2)
+    if (length > LINK_MAX_PAYLOAD || link->channel_count >= LINK_MAX_CHANNELS ||
+        link->next_id > UINT32_MAX - 2)
         return NULL;
     struct channel *channel = channel_new(link, link->next_id);
     link->next_id += 2;
@@ -188,7 +188,8 @@ size_t channel_backlog(const struct channel *channel)
 
 void channel_note(struct channel *channel, const char *note, size_t length)
 {
-    put_frame(channel->link, FRAME_NOTE, channel->id, note, length);
+    if (length <= LINK_MAX_PAYLOAD)
+        put_frame(channel->link, FRAME_NOTE, channel->id, note, length);
 }
 
 void channel_consumed(struct channel *channel, size_t length)
@@ -227,7 +228,8 @@ void channel_widen(struct channel *channel)
 void channel_end(struct channel *channel, const char *trailer, size_t length)
 {
     channel->ending = true;
-    buffer_append(&channel->trailer, trailer, length);
+    if (length <= LINK_MAX_PAYLOAD)
+        buffer_append(&channel->trailer, trailer, length);
     schedule(channel);
 }
 

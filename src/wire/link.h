@@ -61,10 +61,11 @@ struct buffer *link_output(struct link *link);
 size_t link_queued(const struct link *link);
 size_t link_channel_count(const struct link *link);
 
-/* Notes, headers and trailers are at most LINK_MAX_PAYLOAD bytes and need no credit. */
+/* Notes, headers and trailers need no credit. A note or trailer of over LINK_MAX_PAYLOAD bytes is
+ * dropped. */
 void link_note(struct link *link, const char *note, size_t length);
 
-/* NULL if too many are open. */
+/* NULL if too many are open, or the header is over LINK_MAX_PAYLOAD bytes. */
 struct channel *link_open(struct link *link, const char *header, size_t length);
 void channel_adopt(struct channel *channel, const struct channel_events *events, void *ctx);
 

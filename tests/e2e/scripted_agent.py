@@ -48,6 +48,10 @@ def main():
             stream.sendall(act("honest", awaiting, None))
         elif kind == END and requests[channel]["op"] == "setup":
             stream.sendall(frame(END, channel, {"languages": []}))
+        elif kind == END and requests[channel]["op"] == "read":
+            reply = json.dumps({"path": "", "picture": True}, separators=",:")
+            longest = reply.replace('""', '"' + "a" * (65536 - len(reply)) + '"')
+            stream.sendall(frame(END, channel, longest.encode()))
         elif kind == END and requests[channel]["op"] == "stop":
             stream.sendall(frame(END, channel, {"killed": True}))
         elif kind == END and requests[channel]["op"] in ("remember", "freeze"):

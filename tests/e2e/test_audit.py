@@ -237,7 +237,7 @@ def test_a_sandboxs_life_is_there(host, serve):
     assert events("a") == ["created", "paused", "woken", "killed", "started", "stopped"]
     assert events("b") == ["created", "deleted"]
     os.utime(next(host.state.glob("sandboxes/*/sandbox.json")), (0, 0))
-    host.run("gc")
+    host.run("gc", "--retention=604800")
     assert events("a")[-1] == "removed"
 
 

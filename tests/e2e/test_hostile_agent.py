@@ -93,3 +93,42 @@ def test_a_tree_with_forged_names_stays_in_its_place(scripted, host):
     server.call("copy_files", direction="out", host_path="d", path="honest")
     assert list(share.rglob("*")) == [share / "d", share / "d/honest"]
     assert (share / "d/honest").stat().st_mode & 0o7777 == 0o755
+
+
+def start_stalled_copies(scripted, host, count):
+    """The scripted agent never answers a copy that goes in."""
+    (share := host.home / "share").mkdir()
+    (share / "f").write_text("x")
+    server = scripted("--share", host.own(share))
+    server.call("create_sandbox", name="stalled")
+    arguments = {"direction": "in", "host_path": "f", "path": "f", "sandbox_id": "stalled"}
+    return server, [server.start("copy_files", **arguments) for _ in range(count)]
+
+
+@pytest.mark.parametrize("tool", ["pause", "snapshot"])
+def test_a_cancelled_call_behind_a_stalled_copy_holds_up_no_other(scripted, host, tool):
+    server, _ = start_stalled_copies(scripted, host, 1)
+    waiting = [server.start(tool) for _ in range(2)]
+    later = server.start("run_code", code="honest")
+    for call in reversed(waiting):
+        server.cancel(call)
+    assert server.finish(later)["stdout"] == "fine"
+    assert server.states() == {"stalled": "running"}
+    server.call("kill")
+
+
+def test_stalled_copies_queue_and_hold_up_no_other_sandbox(scripted, host):
+    server, copies = start_stalled_copies(scripted, host, 50)
+    server.call("create_sandbox", name="other")
+    assert "broke off" in server.refusal("unavailable", "snapshot", sandbox_id="other")
+    assert len(children_of(server.pid)) <= 2 + 8  # the two guest agents, and the running copies
+    server.cancel(copies.pop())
+    server.call("kill", sandbox_id="stalled")
+    assert {server.finish(call)["error"]["code"] for call in copies} == {"expired"}
+
+
+def test_a_reply_with_a_long_path_is_not_sent_back(scripted):
+    server = scripted()
+    result = server.finish(server.start("read_file", path="long.png"))
+    assert result.images == []
+    assert server.python("honest")["stdout"] == "fine"

@@ -1,4 +1,3 @@
-import fcntl
 import json
 import os
 import signal
@@ -49,12 +48,38 @@ def test_the_first_sandbox_is_the_default_until_it_is_killed(server):
     assert server.call("kill") == {"sandbox_id": first, "killed": True}
     server.refusal("not_found", "kill")
     third = server.call("create_sandbox")["sandbox_id"]
-    assert server.python("")["sandbox_id"] == third != second
+    assert third != second
+    server.call("kill", sandbox_id="two")
+    assert server.python("")["sandbox_id"] == third
+
+
+@pytest.mark.parametrize("other_is_idle", [False, True])
+def test_a_call_without_an_id_does_not_guess_among_conversations(server, other_is_idle):
+    first = server.call("create_sandbox", name="one")["sandbox_id"]
+    job = server.bash("echo kept >f; sleep 300", background=True, wait_s=0)["process_id"]
+    timeout = {"idle_timeout_s": 0.01} if other_is_idle else {}
+    second = server.call("create_sandbox", name="two", **timeout)["sandbox_id"]
+    if other_is_idle:
+        eventually(lambda: server.states()["two"] == "stopped", "it has stopped")
+
+    for tool, arguments in (
+        ("kill", {"delete_files": True}),
+        ("kill", {"process_id": job}),
+        ("run_code", {"language": "bash", "code": "rm f"}),
+        ("write_file", {"path": "f", "content": ""}),
+        ("snapshot", {"action": "restore"}),
+        ("pause", {}),
+    ):
+        message = server.refusal("invalid_argument", tool, **arguments)
+        assert f"{first} (one), {second} (two)" in message
+
+    server.call("kill", sandbox_id="two")
+    assert server.output("until [ -s f ]; do sleep 0.01; done; cat f") == "kept\n"
 
 
 @pytest.mark.parametrize(
     ("retention", "name", "told"),
-    [(604800, "a", "7 days:"), (86400, "", "1 day, or 1 hour if it has"), (150, "", "2 minutes:")],
+    [(604800, "a", "7 days:"), (86400, "", "1 hour:"), (150, "", "2 minutes:")],
 )
 def test_kill_says_how_long_the_files_are_kept(serve, retention, name, told):
     server = serve("--retention", retention)
@@ -347,15 +372,15 @@ def test_servers_share_the_state_folder(serve):
     assert two.output("cat f") == "kept\n"
 
 
-def test_a_janitors_lock_is_not_taken_for_a_servers(serve, host):
-    one, two = serve(), serve()
-    sandbox = one.call("create_sandbox", name="work")["sandbox_id"]
-    one.close()
-    with (host.state / "sandboxes" / sandbox / "lock").open("r+") as lock:
-        fcntl.lockf(lock, fcntl.LOCK_EX, 1)
-        assert two.states() == {"work": "stopped"}
-        two.refusal("unavailable", "create_sandbox", name="work")  # it does not wait for ever
-    assert two.call("create_sandbox", name="work")["resumed"] is True
+def test_a_sandbox_that_is_resumed_as_it_expires_is_whole_or_new(serve, host):
+    """Two janitors race each resume, and neither holds a lock that could be taken for a server's."""
+    serve("--retention", 0)
+    server = serve("--retention", 0)
+    for _ in range(40):
+        made = server.call("create_sandbox", name="work")
+        assert server.output("cat f 2>/dev/null; echo kept >f") == "kept\n" * made["resumed"]
+        server.call("kill")
+        host.run("gc", "--retention=0.02")
 
 
 @pytest.mark.parametrize(
@@ -369,14 +394,22 @@ def test_a_record_that_cannot_be_read_is_left_alone(serve, host, change, cause):
     server = serve()
     sandbox = server.call("create_sandbox", name="work")["sandbox_id"]
     server.close()
-    record = host.state / "sandboxes" / sandbox / "sandbox.json"
-    record.write_text(change(record.read_text()))
+    text = change((host.state / "sandboxes" / sandbox / "sandbox.json").read_text())
+    for record in (host.state / "sandboxes" / sandbox).glob("sandbox.json*"):
+        record.write_text(text)
 
     server = serve("--retention", 0)
     assert cause in server.refusal("unavailable", "create_sandbox", name="work")
     doomed = server.call("create_sandbox", idle_timeout_s=0.01)["sandbox_id"]
     eventually(lambda: doomed not in folders(host), "the janitor has been round")
     assert folders(host) == [sandbox]
+
+    if cause == "newer":
+        server.refusal("unavailable", "kill", sandbox_id="work", delete_files=True)
+    else:
+        server.call("kill", sandbox_id="work", delete_files=True)
+        assert server.call("create_sandbox", name="work")["resumed"] is False
+        assert sandbox not in folders(host)
 
 
 def test_a_folder_that_never_got_a_record_goes_once_it_is_old_unless_it_has_files(serve, host):

@@ -6,8 +6,18 @@ picture_sources = files(
   '../../src/picture/raster.c',
 )
 
+# What the tools need built in. The helper is an empty file, so every transfer fails.
+no_helper = custom_target('no_helper', output: 'sandpit-helper', command: ['touch', '@OUTPUT@'])
+tool_files = custom_target(
+  'tool_files.c',
+  input: [schemas, no_helper, '../../src/browser/page.js'],
+  output: 'tool_files.c',
+  command: embed,
+)
+
 # Each target, and what it needs that the libraries do not have.
 fuzz_targets = {
+  'calls': tool_files,
   'courier': [],
   'devtools': [],
   'dns': files('../../src/guest/dns.c'),

@@ -45,9 +45,12 @@ static void check_value(json_t *node, json_t *value)
 void fuzz(struct buffer input)
 {
     const struct mcp_server *server = echo_server();
-    json_auto_t *given = json_parse_object(input.data, input.length);
-    for (size_t i = 0; given && i < server->tool_count; i++) {
+    for (size_t i = 0; i < server->tool_count; i++) {
+        json_auto_t *given = json_parse_object(input.data, input.length);
+        if (!given)
+            return;
         json_t *tool = server->tools[i].schema;
+        schema_parse_quoted(tool, given);
         struct error err = { 0 };
         json_auto_t *checked = schema_check(tool, given, &err);
         if (!checked) {
