@@ -21,14 +21,14 @@ executable(
   dependencies: server_dependencies,
 )
 
-foreach name : ['base', 'courier', 'diagnose', 'dial', 'link', 'policy', 'redact', 'validate']
+foreach name : ['base', 'courier', 'diagnose', 'dial', 'disk_scan', 'link', 'policy', 'redact', 'validate']
   test(
     name,
     executable(
       'test_' + name,
       'unit/test_@0@.c'.format(name),
       include_directories: includes,
-      link_with: [server, common],
+      link_with: [server, guest, common],
       dependencies: [dependency('cmocka'), server_dependencies],
     ),
     timeout: 120,

@@ -17,6 +17,7 @@
 
 static int cgroup = -1;
 static bool is_on;
+static struct buffer already_stopped; /* pids that a thaw by signals must leave stopped */
 
 void freezer_use_cgroup(int fd)
 {
@@ -28,6 +29,22 @@ static void note_if_on_terminal(pid_t pid, void *pids)
     struct process_status status;
     if (process_inspect(pid, &status) && status.has_terminal)
         buffer_append(pids, &pid, sizeof pid);
+}
+
+static void note_if_stopped(pid_t pid, void *ctx)
+{
+    struct process_status status;
+    if (process_inspect(pid, &status) && status.state == 'T')
+        buffer_append(&already_stopped, &pid, sizeof pid);
+}
+
+static void resume(pid_t pid, void *ctx)
+{
+    const pid_t *pids = (const void *)already_stopped.data;
+    for (size_t i = 0; i < already_stopped.length / sizeof *pids; i++)
+        if (pids[i] == pid)
+            return;
+    kill(pid, SIGCONT);
 }
 
 static bool is_running(pid_t pid)
@@ -46,22 +63,33 @@ static void signal_terminals_in_order(bool frozen)
     size_t count = list.length / sizeof *pids;
     uint64_t give_up = monotonic_ms() + ORDERLY_STOP_MS;
     for (size_t i = 0; i < count; i++) {
-        kill(pids[frozen ? i : count - 1 - i], frozen ? SIGSTOP : SIGCONT);
+        if (frozen)
+            kill(pids[i], SIGSTOP);
+        else
+            resume(pids[count - 1 - i], NULL);
         while (frozen && is_running(pids[i]) && monotonic_ms() < give_up)
             usleep(100);
     }
 }
 
 /* It goes round again for processes that were forked meanwhile. */
-static void set_by_signal(bool frozen)
+static void freeze_by_signal(void)
 {
+    process_descendants(note_if_stopped, NULL);
+    signal_terminals_in_order(true);
     uint64_t met = 0, before;
     int passes = 0;
-    signal_terminals_in_order(frozen);
     do {
         before = met;
-        met = process_signal_all(frozen ? SIGSTOP : SIGCONT);
-    } while (frozen && met != before && ++passes < MAX_PASSES);
+        met = process_signal_all(SIGSTOP);
+    } while (met != before && ++passes < MAX_PASSES);
+}
+
+static void thaw_by_signal(void)
+{
+    signal_terminals_in_order(false);
+    process_descendants(resume, NULL);
+    buffer_clear(&already_stopped);
 }
 
 static int set_by_cgroup(bool frozen)
@@ -76,8 +104,10 @@ static int set_by_cgroup(bool frozen)
 
 int freezer_set(bool frozen)
 {
-    if (frozen != is_on && cgroup < 0)
-        set_by_signal(frozen);
+    if (frozen && !is_on && cgroup < 0)
+        freeze_by_signal();
+    else if (!frozen && is_on && cgroup < 0)
+        thaw_by_signal();
     else if (frozen != is_on && set_by_cgroup(frozen) < 0)
         return -1;
     is_on = frozen;

@@ -1,8 +1,13 @@
 #include "guest/inbox.h"
 
+#include <termios.h>
+
 #include "base/fd.h"
 #include "base/text.h"
 #include "wire/protocol.h"
+
+/* A terminal that collects whole lines drops what lies beyond 4095 bytes of one. */
+#define MAX_LINE_PART 4000
 
 static void tell_emptied(struct inbox *inbox)
 {
@@ -45,14 +50,22 @@ void inbox_use_terminal(struct inbox *inbox, int keyboard, bool gets_keys)
 }
 
 /* The Enter key sends CR, and programs that read keys know no other. Ctrl-D ends the input only at
- * the start of a line; elsewhere it ends the line. */
-static void type_keys(struct buffer *keys, const struct buffer *text, bool last)
+ * the start of a line; elsewhere it passes on the line so far, which is how a long one gets through
+ * whole. */
+static void type_keys(struct inbox *inbox, const struct buffer *text, bool last)
 {
-    size_t start = keys->length;
-    append_with_lf(keys, buffer_text(text), text->length);
-    for (size_t i = start; i < keys->length; i++)
-        if (keys->data[i] == '\n')
-            keys->data[i] = '\r';
+    struct termios modes;
+    bool collects_lines = tcgetattr(inbox->watch.fd, &modes) == 0 && modes.c_lflag & ICANON;
+    struct buffer *keys = &inbox->waiting;
+    auto_buffer struct buffer lines = { 0 };
+    append_with_lf(&lines, buffer_text(text), text->length);
+    for (size_t i = 0, column = 0; i < lines.length; i++) {
+        bool ends_line = lines.data[i] == '\n' || lines.data[i] == '\r';
+        if (!ends_line && collects_lines && column > 0 && column % MAX_LINE_PART == 0)
+            buffer_puts(keys, "\4");
+        buffer_append(keys, ends_line ? "\r" : lines.data + i, 1);
+        column = ends_line ? 0 : column + 1;
+    }
     if (last)
         buffer_puts(keys, text->length > 0 && keys->data[keys->length - 1] != '\r' ? "\4\4" : "\4");
 }
@@ -66,7 +79,7 @@ int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, stru
     if (inbox->waiting.length + bytes->length > PROTOCOL_MAX_BODY)
         return fail(err, ERR_LIMIT, "That process has 64 MiB of input unread. Send more later.");
     if (inbox->is_typed)
-        type_keys(&inbox->waiting, bytes, last);
+        type_keys(inbox, bytes, last);
     else
         buffer_append(&inbox->waiting, bytes->data, bytes->length);
     inbox->ending = last && !inbox->is_typed;

@@ -186,3 +186,8 @@ def test_an_edit_is_answered_however_long_the_server_was_suspended(serve, host, 
         server.request("ping")
     os.kill(agent, signal.SIGCONT)
     assert server.finish(call)["replacements"] == 1
+
+
+def test_a_long_line_that_is_typed_on_a_terminal_arrives_whole(server):
+    job = server.bash("stty -echo; echo ready; head -n 1 | wc -c", tty=True, until="ready")
+    assert server.wait(job, stdin="x" * 20000 + "\n", wait_s=50)["stdout"].split() == ["20001"]

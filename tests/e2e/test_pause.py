@@ -133,3 +133,11 @@ def test_a_shell_on_a_terminal_does_not_notice(serve, flags):
     server.call("pause")
     result = server.wait(started, stdin="print(6 * 7)\n", until="42\n", wait_s=20)
     assert "42\n" in result["stdout"] and "Stopped" not in result["stdout"]
+
+
+def test_a_process_that_was_stopped_before_a_pause_stays_stopped(serve, flags):
+    server = serve(*flags)
+    state = "until grep -q '^State:.T' /proc/$a/status; do sleep 0.01; done"
+    server.output(f"sleep 300 & a=$!; sleep 300 & b=$!; kill -STOP $a; {state}")
+    server.call("pause")
+    assert server.output("grep -c '^State:.T' /proc/{$a,$b}/status -h || true") == "1\n0\n"
