@@ -57,20 +57,24 @@ static size_t page_room(const struct call *call)
                                strlen(json_get_string(call->args, "path", "")));
 }
 
-/* The body has the page between margins. The page is shortened if its masks need the room. */
-static void mask_page(struct call *call, const json_t *reply, const struct buffer *body,
-                      struct buffer *page, struct buffer *masked)
+/* The body has the page between margins. A page of text is shortened if its masks need the room.
+ * A binary page is never masked, since a client would decode it into a corrupt file. */
+static int mask_page(struct call *call, const json_t *reply, const struct buffer *body,
+                     struct buffer *page, struct buffer *masked, struct error *err)
 {
-    bool binary = json_get_flag(reply, "binary");
     size_t from = MIN(json_get_count(reply, "before", 0), body->length);
     size_t to = body->length - MIN(json_get_count(reply, "after", 0), body->length - from);
-    /* Text in another encoding comes as base64 too. */
-    bool is_text = !binary || !memchr(buffer_text(body), '\0', body->length);
-    auto_redaction struct redaction redaction = redaction_start(
-        redactor_of(call), buffer_text(body), body->length, is_text ? SEARCH_TEXT : SEARCH_BINARY);
-    to = redaction_fit(&redaction, from, to, binary ? page_room(call) / 4 * 3 : page_room(call));
+    auto_redaction struct redaction redaction =
+        redaction_start(redactor_of(call), buffer_text(body), body->length, SEARCH_TEXT);
+    const struct span *secret = redaction_first_in(&redaction, from, to);
+    if (secret && json_get_flag(reply, "binary"))
+        return masks_refuse_binary(
+            secret->kind, json_get_count(reply, "offset", 0) + MAX(secret->start, from) - from,
+            err);
+    to = redaction_fit(&redaction, from, to, page_room(call));
     buffer_append(page, buffer_text(body) + from, to - from);
     redaction_show(&redaction, from, to, masked, task_of(call)->masks);
+    return 0;
 }
 
 static void answer_with_page(struct call *call, const char *path, const json_t *reply,
@@ -78,7 +82,11 @@ static void answer_with_page(struct call *call, const char *path, const json_t *
 {
     auto_buffer struct buffer page = { 0 }, masked = { 0 }, content = { 0 }, heading = { 0 };
     bool binary = json_get_flag(reply, "binary");
-    mask_page(call, reply, body, &page, &masked);
+    struct error err;
+    if (mask_page(call, reply, body, &page, &masked, &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
     if (binary)
         base64_encode(&content, masked.data, masked.length);
     else

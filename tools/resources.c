@@ -4,6 +4,7 @@
 
 #include "base/utf8.h"
 #include "picture/format.h"
+#include "tools/masks.h"
 
 #define SCHEME "sandbox://"
 #define MAX_RESOURCE_MIB 4
@@ -169,31 +170,50 @@ int resources_admit_read(struct call *call, struct error *err)
     return check_room(call, err);
 }
 
-static json_t *contents_of(struct call *call, const struct buffer *body)
+static json_t *text_contents(struct call *call, const char *type, const struct buffer *body)
 {
-    const char *type = type_by_name(json_get_string(call->args, "path", ""));
-    bool has_nul = memchr(buffer_text(body), '\0', body->length);
     auto_buffer struct buffer shown = { 0 };
     buffer_append(&shown, body->data, body->length);
-    redact_buffer(redactor_of(call), &shown, has_nul ? SEARCH_BINARY : SEARCH_TEXT,
-                  task_of(call)->masks);
-    if (!has_nul && utf8_is_valid(buffer_text(&shown), shown.length))
-        return json_pack("{s:s, s:o}", "mimeType", type ?: "text/plain", "text",
-                         json_from_bytes(shown.data, shown.length));
-    enum picture_format format = picture_format(shown.data, shown.length);
+    redact_buffer(redactor_of(call), &shown, SEARCH_TEXT, task_of(call)->masks);
+    return json_pack("{s:s, s:o}", "mimeType", type ?: "text/plain", "text",
+                     json_from_bytes(shown.data, shown.length));
+}
+
+/* A blob is exact or refused, since a mask would corrupt it. */
+static json_t *blob_contents(struct call *call, const char *type, const struct buffer *body,
+                             struct error *err)
+{
+    enum picture_format format = picture_format(body->data, body->length);
+    auto_redaction struct redaction redaction =
+        redaction_start(redactor_of(call), body->data, body->length,
+                        format == PICTURE_NONE ? SEARCH_TEXT : SEARCH_IMAGE);
+    const struct span *secret = redaction_first_in(&redaction, 0, body->length);
+    if (secret) {
+        masks_refuse_binary(secret->kind, secret->start, err);
+        return NULL;
+    }
     type = format == PICTURE_NONE ? type : picture_mime_types[format];
     return json_pack("{s:s, s:o}", "mimeType", type ?: "application/octet-stream", "blob",
-                     json_base64(shown.data, shown.length));
+                     json_base64(body->data, body->length));
+}
+
+static json_t *contents_of(struct call *call, const struct buffer *body, struct error *err)
+{
+    const char *type = type_by_name(json_get_string(call->args, "path", ""));
+    const char *bytes = buffer_text(body);
+    bool is_text = !memchr(bytes, '\0', body->length) && utf8_is_valid(bytes, body->length);
+    return is_text ? text_contents(call, type, body) : blob_contents(call, type, body, err);
 }
 
 static void on_read(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct call *call = ctx;
-    if (err) {
-        call_fail(call, err);
+    struct error refusal;
+    json_t *contents = err ? NULL : contents_of(call, body, &refusal);
+    if (!contents) {
+        call_fail(call, err ?: &refusal);
         return;
     }
-    json_t *contents = contents_of(call, body);
     json_object_set(contents, "uri", json_object_get(call->args, "uri"));
     call_reply(call, json_pack("{s:[o]}", "contents", contents));
 }

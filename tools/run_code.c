@@ -1,6 +1,7 @@
 #include "base/clock.h"
 #include "sandbox/job.h"
 #include "tools/job_result.h"
+#include "tools/masks.h"
 
 #define DEFAULT_TIMEOUT_S 600
 #define BACKGROUND_WAIT_S 1
@@ -35,7 +36,9 @@ void tool_run_code(struct call *call, struct sandbox *box)
     auto_buffer struct buffer body = { 0 };
     json_auto_t *args = json_object();
     struct request_spec spec = { .args = args, .body = &body, .done = on_ran };
-    if (job_prepare(box, &job, &spec, task_of(call)->id, &err) < 0) {
+    if (masks_check_argument(call, "code", &err) < 0 ||
+        masks_check_argument(call, "stdin", &err) < 0 ||
+        job_prepare(box, &job, &spec, task_of(call)->id, &err) < 0) {
         call_fail(call, &err);
         return;
     }

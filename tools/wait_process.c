@@ -1,12 +1,18 @@
 #include <stdio.h>
 
 #include "tools/job_result.h"
+#include "tools/masks.h"
 
 void tool_wait_process(struct call *call, struct sandbox *box)
 {
     const char *id = json_get_string(call->args, "process_id", "");
     snprintf(task_of(call)->id, ID_SIZE, "%s", id);
 
+    struct error err;
+    if (masks_check_argument(call, "stdin", &err) < 0) {
+        call_fail(call, &err);
+        return;
+    }
     auto_buffer struct buffer input = { 0 };
     task_append_argument(call, &input, "stdin");
     struct request_spec spec = { .op = "wait",

@@ -46,64 +46,35 @@ static void write_content(struct call *call, struct buffer *content)
     task_pass_argument(call, args, "path");
     task_pass_argument(call, args, "append");
     task_pass_argument(call, args, "executable");
-    masks_note_written(call, content);
     task_request(call, &(struct request_spec){
                            .op = "write", .args = args, .body = content, .done = on_written });
 }
 
-/* If the file cannot be read for a cause of its own, the write makes it or tells of that. */
-static int check_old(struct call *call, const struct buffer *old, const struct error *failure,
-                     struct buffer *content, struct error *err)
+static int write_over(struct call *call, const struct buffer *file, struct error *err)
 {
-    if (failure && failure->code == ERR_LIMIT)
-        return fail(err, ERR_LIMIT, TOO_LONG_TO_CHECK);
-    if (failure && (failure->code == ERR_UNAVAILABLE || !call->sink))
-        return fail(err, failure->code, "%s", failure->message);
-    return read_content(call, content, err) < 0 ? -1
-                                                : masks_check_replacement(call, old, content, err);
-}
-
-static void on_old_read(void *ctx, json_t *reply, const struct buffer *old,
-                        const struct error *failure)
-{
-    struct call *call = ctx;
-    struct sandbox *box = task_of(call)->box;
-    struct error err;
     auto_buffer struct buffer content = { 0 };
-    sandbox_hold(box);
-    if (check_old(call, old, failure, &content, &err) < 0)
-        call_fail(call, &err);
-    else
-        write_content(call, &content);
-    sandbox_admit_calls(box);
-    sandbox_release(box);
-}
-
-static void read_old(void *ctx, const struct error *err)
-{
-    struct call *call = ctx;
-    if (err) {
-        call_fail(call, err);
-        return;
-    }
-    json_t *args = json_pack("{s:i}", "whole", (int)MAX_CHECKED);
-    task_pass_argument(call, args, "path");
-    task_request(call,
-                 &(struct request_spec){
-                     .op = "read", .args = args, .max_reply = MAX_CHECKED, .done = on_old_read });
+    if (read_content(call, &content, err) < 0)
+        return -1;
+    auto_masked_text struct masked_text shown = { 0 };
+    if (file)
+        shown = masked_text_new(redactor_of(call), file);
+    if ((file ? masks_restore(call, file, &shown, &content, err)
+              : masks_check_too_long(call, &content, err)) < 0)
+        return -1;
+    write_content(call, &content);
+    return 0;
 }
 
 void tool_write_file(struct call *call, struct sandbox *box)
 {
     struct error err;
     auto_buffer struct buffer content = { 0 };
-    if (read_content(call, &content, &err) < 0) {
+    bool appends = json_get_flag(call->args, "append");
+    if (read_content(call, &content, &err) < 0 ||
+        (appends && masks_check_append(call, &content, &err) < 0))
         call_fail(call, &err);
-        return;
-    }
-    json_auto_t *masks = masks_in(call, &content);
-    if (json_object_size(masks) > 0 && !json_get_flag(call->args, "append"))
-        sandbox_take_turn(box, read_old, call); /* later calls are not to overtake the write */
+    else if (!appends && masks_are_in(call, &content))
+        masks_change_file(call, write_over);
     else
         write_content(call, &content);
 }

@@ -48,6 +48,15 @@ void redaction_show(struct redaction *redaction, size_t from, size_t to, struct 
         buffer_append(into, redaction->bytes + from, to - from);
 }
 
+const struct span *redaction_first_in(const struct redaction *redaction, size_t from, size_t to)
+{
+    const struct span *span;
+    for (size_t i = 0; from < to && (span = span_at(redaction, i)) && span->start < to; i++)
+        if (span->end > from)
+            return span;
+    return NULL;
+}
+
 /* Plain text from `from` on, as far as the last whole line in `room`. */
 static size_t fit_lines(const struct redaction *redaction, size_t from, size_t room)
 {

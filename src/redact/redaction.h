@@ -20,6 +20,9 @@ void redaction_clear(struct redaction *redaction);
 void redaction_show(struct redaction *redaction, size_t from, size_t to, struct buffer *into,
                     json_t *tally);
 
+/* The first secret that has a byte between `from` and `to`, or NULL. */
+const struct span *redaction_first_in(const struct redaction *redaction, size_t from, size_t to);
+
 /* Where to end a part that fits its room as it is, so that it does with its masks. */
 size_t redaction_fit(const struct redaction *redaction, size_t from, size_t to, size_t room);
 

@@ -11,8 +11,6 @@
 
 #define MATCH_LIMIT 200000
 #define HEAP_LIMIT_KIB 4096
-#define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
-#define MAX_NAME 32
 #define ELLIPSIS "\xe2\x80\xa6"
 /* Less of a secret than this tells nothing, and would be found everywhere. */
 #define SHORTEST_PART 4
@@ -99,13 +97,13 @@ static int add_format(struct redactor *redactor, const struct format *format, st
 
 static int add_pattern(struct redactor *redactor, const char *text, struct error *err)
 {
-    size_t length = strspn(text, NAME_CHARACTERS);
-    if (length == 0 || length > MAX_NAME || text[length] != '=' || !text[length + 1])
+    size_t length = strspn(text, KIND_CHARACTERS);
+    if (length == 0 || length > MAX_KIND || text[length] != '=' || !text[length + 1])
         return fail(
             err, ERR_INVALID_ARGUMENT,
             "--redact-pattern takes NAME=REGEX, such as ticket=TK-[0-9]{6}. The name, of up "
             "to %d letters, digits, _ and -, is shown in the mask.",
-            MAX_NAME);
+            MAX_KIND);
     auto_free char *kind = xstrndup(text, length);
     uint32_t options = PCRE2_MULTILINE | PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF;
     auto_free char *pattern = xasprintf("(*ANYCRLF)%s", text + length + 1);
@@ -252,7 +250,7 @@ static void find_with_each_rule(const struct redactor *redactor, const char *byt
     auto_scan struct scan scan = { redactor, bytes, length, NULL };
     for (size_t i = 0; i < redactor->count; i++) {
         const struct rule *rule = &redactor->rules[i];
-        if (length >= rule->shortest && !(search == SEARCH_BINARY && rule->is_personal))
+        if (length >= rule->shortest && !(search == SEARCH_IMAGE && rule->is_personal))
             find_all(&scan, rule, spans);
         if (search == SEARCH_CUT && rule->has_sure_start)
             find_cut(&scan, rule, spans);
@@ -260,10 +258,17 @@ static void find_with_each_rule(const struct redactor *redactor, const char *byt
     merge(spans);
 }
 
-/* In UTF-16, every other byte of a token is one. */
+static bool has_nul_at_distance(const char *bytes, size_t length, size_t at, size_t distance)
+{
+    return (at >= distance && !bytes[at - distance]) ||
+           (at + distance < length && !bytes[at + distance]);
+}
+
+/* In UTF-16 and UTF-32, the NULs between a token's characters repeat every 2 or 4 bytes. */
 static bool is_padding(const char *bytes, size_t length, size_t at)
 {
-    return !bytes[at] && ((at >= 2 && !bytes[at - 2]) || (at + 2 < length && !bytes[at + 2]));
+    return !bytes[at] &&
+           (has_nul_at_distance(bytes, length, at, 2) || has_nul_at_distance(bytes, length, at, 4));
 }
 
 /* Searches the text without its padding, and then finds the same places with it. */
@@ -314,16 +319,10 @@ size_t redactor_find_unfinished(const struct redactor *redactor, const char *byt
     return earliest;
 }
 
-void redactor_find_masks(const struct redactor *redactor, const char *bytes, size_t length,
-                         json_t *kinds)
+bool redactor_has_kind(const struct redactor *redactor, const char *kind)
 {
-    const char *at = bytes, *end = bytes + length;
-    while (redactor && (at = memmem(at, (size_t)(end - at), MASK_OPENING, strlen(MASK_OPENING)))) {
-        at += strlen(MASK_OPENING);
-        const char *closing = memchr(at, ']', MIN((size_t)(end - at), MAX_NAME + 1));
-        auto_free char *kind = xstrndup(at, closing ? (size_t)(closing - at) : 0);
-        for (size_t i = 0; i < redactor->count; i++)
-            if (streq(redactor->rules[i].kind, kind) || streq(kind, "unchecked"))
-                json_set_flag(kinds, kind, true);
-    }
+    for (size_t i = 0; redactor && i < redactor->count; i++)
+        if (streq(redactor->rules[i].kind, kind) || streq(kind, "unchecked"))
+            return true;
+    return false;
 }

@@ -4,6 +4,8 @@
 #include "policy/policy.h"
 
 #define MASK_OPENING "[REDACTED:"
+#define KIND_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
+#define MAX_KIND 32
 
 enum redaction_level {
     REDACT_OFF,
@@ -27,8 +29,8 @@ struct span {
 
 enum search {
     SEARCH_TEXT,
-    SEARCH_BINARY, /* personal data would be found by chance */
-    SEARCH_CUT,    /* it may have lost the rest of a secret, at its end or at an ellipsis */
+    SEARCH_IMAGE, /* in compressed pixels, personal data would be found by chance */
+    SEARCH_CUT,   /* it may have lost the rest of a secret, at its end or at an ellipsis */
 };
 
 /* Appends spans, in order and apart. What a pattern has given up on is a span too. */
@@ -38,6 +40,5 @@ void redactor_find(const struct redactor *redactor, const char *bytes, size_t le
 /* Where something begins that more text could make a secret, or else `length`. */
 size_t redactor_find_unfinished(const struct redactor *redactor, const char *bytes, size_t length);
 
-/* Adds the kinds whose masks are in the text to a set. */
-void redactor_find_masks(const struct redactor *redactor, const char *bytes, size_t length,
-                         json_t *kinds);
+/* Whether it can make masks of this kind. */
+bool redactor_has_kind(const struct redactor *redactor, const char *kind);

@@ -5,8 +5,12 @@ import hashlib
 import json
 from pathlib import Path
 
+import pytest
+
 BODY = "Zq9" * 12
 TOKEN, MASK = "ghp_" + BODY, "[REDACTED:github_token]"
+URL_MASK = "[REDACTED:url_password]"
+ENV = f"TOKEN={TOKEN}\nDB=postgres://app:hunter2@db/main\nDEBUG=0\n"
 PRINT = "token = 'ghp_' + 'Zq9' * 12\n"
 
 
@@ -60,11 +64,15 @@ def test_other_spellings_and_encodings_are_masked(serve):
     shown = server.output(r"echo 'p%40ss%2Fw%2Brd p&#64;ss\/w\u002brd db://a:2024-Winter@db pass'")
     assert shown == "[REDACTED:secret] [REDACTED:secret] db://a:[REDACTED:url_password]@db pass\n"
     server.output(r"printf 'Zo\353,a@example.org' >latin1.csv")
-    page = server.call("read_file", path="latin1.csv")
-    assert base64.b64decode(page["content"]) == b"Zo\xeb,[REDACTED:email]"
-    server.python(PRINT + "open('wide', 'w', encoding='utf-16').write(f'A={token} B={token}.')")
-    wide = base64.b64decode(server.call("read_file", path="wide")["content"])
-    assert wide[2:].replace(b"\0", b"").decode() == f"A={MASK} B={MASK}."
+    page = server.call("read_file", path="latin1.csv", encoding="utf8")
+    assert page["content"] == "Zo\ufffd,[REDACTED:email]"
+    for encoding in ("utf-16", "utf-16-be", "utf-32"):
+        server.python(PRINT + f"open('wide', 'w', encoding='{encoding}').write(f'A={{token}}.')")
+        for wide in (
+            server.call("read_file", path="wide", encoding="utf8")["content"],
+            server.output("cat wide"),
+        ):
+            assert wide.replace("\0", "").endswith(f"A={MASK}.")
 
 
 def test_a_pattern_knows_other_scripts(serve):
@@ -119,6 +127,7 @@ def test_a_secret_at_the_truncation_point(serve):
         assert_hidden(result)
     grown = server.python("print('a://b:c@d\\n' * 100)")
     assert (grown["truncated"], len(grown.text.encode()) <= 2000) == (True, True)
+    assert server.output(f"grep -c b:c@d {grown['output_path']}") == "100\n"
 
 
 def test_a_secret_across_pages_and_the_file_unchanged(serve):
@@ -134,8 +143,7 @@ def test_a_secret_across_pages_and_the_file_unchanged(serve):
         page = server.call("read_file", path="f", **place)
         assert_hidden(page)
         assert page["redacted"]
-    encoded = server.call("read_file", path="f", encoding="base64", byte_count=49)
-    assert base64.b64decode(encoded["content"]).decode() == f"one {MASK} two\n"
+        server.refusal("denied", "read_file", path="f", encoding="base64", **place)
 
     whole, page = "", {"next_byte_offset": 0}
     while "next_byte_offset" in page:
@@ -147,26 +155,183 @@ def test_a_secret_across_pages_and_the_file_unchanged(serve):
     assert server.output("sha256sum f").split()[0] == hashlib.sha256(content.encode()).hexdigest()
 
 
-def test_a_mask_is_not_written_back(server):
-    server.call("write_file", path=".env", content=f"TOKEN={TOKEN}\nDEBUG=0\n")
-    seen = server.call("read_file", path=".env")["content"]
-    for tool, arguments in (
-        ("write_file", {"content": seen.replace("0", "1")}),
-        ("write_file", {"content": base64.b64encode(seen.encode()).decode(), "encoding": "base64"}),
-        ("edit_file", {"old_text": seen, "new_text": seen + "A=1\n"}),
-        ("edit_file", {"old_text": TOKEN, "new_text": MASK}),
-    ):
-        assert "real value" in server.refusal("invalid_argument", tool, path=".env", **arguments)
-    server.call("edit_file", path=".env", old_text="DEBUG=0", new_text="DEBUG=1")
-    assert server.output(f"grep -c -e {TOKEN} -e DEBUG=1 .env") == "2\n"
+def real_bytes(server, path=".env"):
+    return bytes.fromhex(server.value(f"open({path!r}, 'rb').read().hex()").strip("'"))
 
-    for _ in range(2):  # where there is nothing to lose, it is only text
-        writing = server.start("write_file", path="notes", content=seen)
-        assert server.output("cat notes") == seen
-        assert "is a mask" in server.finish(writing).text
-    server.call("edit_file", path="notes", old_text=MASK, new_text="none")
-    server.output("truncate -s 5M notes")
-    assert "4 MiB" in server.refusal("limit", "write_file", path="notes", content=seen)
+
+def show(server, content=ENV, path=".env"):
+    """Writes a file, and returns it as the client then sees it."""
+    server.call("write_file", path=path, content=content)
+    return server.call("read_file", path=path)["content"]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("encoding", ["utf8", "base64"])
+def test_a_file_that_is_read_extended_and_written_back_keeps_its_secrets(server, encoding):
+    added = "CACHE=redis://app:other@cache\n"
+    content = show(server) + added
+    assert "hunter2" not in content
+    if encoding == "base64":
+        content = base64.b64encode(content.encode()).decode()
+    writing = server.start("write_file", path=".env", content=content, encoding=encoding)
+    assert real_bytes(server).decode() == ENV + added, "a later call does not overtake it"
+    assert "In place of 2 masks" in server.finish(writing).text
+
+
+KEY = "-----BEGIN {0}\n{1}\n-----END {0}\n".format("PRIVATE KEY-----", BODY * 2)
+SECTIONS = "[dev]\nurl=db://a:one@db\n[prod]\nurl=db://a:two@db\n"
+EDITS = {
+    "lines reordered": (ENV, lambda text: "".join(reversed(text.splitlines(True)))),
+    "a secret's line removed": (ENV, lambda text: text.partition("\n")[2]),
+    "the rest of the line changed": (ENV, lambda text: text.replace("/main", "/test # new")),
+    "indented": (ENV, lambda text: "  " + text.replace("\n", "\n  ")),
+    "CRLF and BOM dropped": (
+        "\ufeff" + ENV.replace("\n", "\r\n"),
+        lambda text: text.replace("\r", "")[1:],
+    ),
+    "identical lines in sections": (SECTIONS, lambda text: f"# top\n{text}x=1\n"),
+    "several on a line": ("a://u:one@h a://u:two@h\n", lambda text: text + "x\n"),
+    "a key of several lines": (KEY, lambda text: f"# comment\n{text}"),
+    "a literal mask beside a real one": (f"{ENV}# shown as {MASK}\n", lambda text: text + "x\n"),
+}
+
+
+def test_each_mask_gets_its_own_value_back(server):
+    for name, (content, edit) in EDITS.items():
+        server.output("rm -f .env")
+        server.python(f"open('.env', 'wb').write(bytes.fromhex('{content.encode().hex()}'))")
+        seen = server.call("read_file", path=".env")["content"]
+        server.call("write_file", path=".env", content=edit(seen))
+        assert real_bytes(server).decode() == edit(content), name
+
+
+def test_a_mask_whose_value_is_in_doubt_is_refused(server):
+    line = f"url=db://a:{URL_MASK}@db\n"
+    for content, edited in (
+        (ENV, f"DB=postgres://app:{URL_MASK}@elsewhere/main\n"),
+        (ENV, f"PASSWORD={URL_MASK}\n"),
+        (ENV, f"TOKEN={MASK}\nTOKEN={MASK}\n"),
+        (ENV, f"TOKEN={MASK}\nOTHER={MASK}\nMINE=ghp_{'Ab1' * 12}\n"),
+        (SECTIONS, f"[prod]\n{line}"),
+        (SECTIONS, f"[prod]\n{line}[dev]\n{line}"),
+    ):
+        show(server, content)
+        message = server.refusal("invalid_argument", "write_file", path=".env", content=edited)
+        assert "real value" in message and "edit_file" in message
+        assert real_bytes(server).decode() == content
+
+
+def assert_refused_everywhere(server, seen, **where):
+    waiting = server.bash("cat >typed", background=True, wait_s=0, **where)
+    for tool, arguments in (
+        ("write_file", {"path": "copy", "content": seen}),
+        ("write_file", {"path": "plain", "content": seen}),
+        ("write_file", {"path": ".env", "content": seen, "append": True}),
+        ("edit_file", {"path": "plain", "old_text": "text", "new_text": seen}),
+        ("edit_file", {"path": ".env", "old_text": TOKEN, "new_text": MASK}),
+        ("run_code", {"language": "bash", "code": f"cat >.env <<'EOF'\n{seen}EOF"}),
+        ("run_code", {"code": f"%%writefile .env\n{seen}"}),
+        ("run_code", {"language": "bash", "code": "cat >.env", "stdin": seen}),
+        ("wait_process", {"process_id": waiting["process_id"], "stdin": seen}),
+    ):
+        assert "real value" in server.refusal("invalid_argument", tool, **arguments, **where)
+    server.wait(waiting, close_stdin=True, **where)
+    kept = server.output("grep -c -e hunter2 -e ghp_ .env; cat plain typed; ls", **where)
+    assert kept == "2\ntext\nplain\ntyped\n"
+
+
+def test_a_shown_mask_is_refused_as_input_also_after_a_restart(serve):
+    server = serve()
+    server.call("create_sandbox", name="work")
+    server.call("write_file", path="plain", content="text\n")
+    seen = show(server)
+    assert_refused_everywhere(server, seen)
+    server.kill()
+    assert_refused_everywhere(serve("--redact", "off"), seen, sandbox_id="work")
+
+
+def test_a_mask_is_refused_once_its_file_has_moved(server):
+    server.call("write_file", path=".env", content=ENV)
+    seen = server.output("cat .env; mv .env old")
+    server.refusal("invalid_argument", "write_file", path=".env", content=seen)
+    assert server.output("ls -A") == "old\n"
+
+
+def test_a_mask_that_this_sandbox_never_showed_is_text(server):
+    other = server.call("create_sandbox")["sandbox_id"]
+    seen = show(server)
+    mine = {"sandbox_id": server.call("create_sandbox")["sandbox_id"]}
+    assert "plain text" in server.call("write_file", path="doc", content=seen, **mine).text
+    server.call("write_file", path="doc", content=MASK, append=True, **mine)
+    server.call("edit_file", path="doc", old_text="DEBUG=0", new_text=URL_MASK, **mine)
+    assert server.output(f"cat doc - # {MASK}", stdin=MASK, **mine).count("[REDACTED:") == 5
+    assert server.output("echo [REDACTED:jwt]", sandbox_id=other) == "[REDACTED:jwt]\n"
+
+    server.call("write_file", path=".env", content=ENV, **mine)  # but it replaces no secret
+    content = f"X={URL_MASK}\nY=db://a:b@c\n"
+    server.refusal("invalid_argument", "write_file", path=".env", content=content, **mine)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+def test_an_edit_may_span_a_mask(server, line_end):
+    show(server, (ENV + SECTIONS).replace("\n", line_end))
+    for old, new in (
+        (f"app:{URL_MASK}@db/main\nDEBUG=0", f"app:{URL_MASK}@db/test\nA=1\nDEBUG=1"),
+        (f"TOKEN={MASK}\n", ""),
+        (f"[prod]\nurl=db://a:{URL_MASK}@db", f"[live]\nurl=db://a:{URL_MASK}@db"),
+    ):
+        server.call("edit_file", path=".env", old_text=old, new_text=new)
+    edited = "DB=postgres://app:hunter2@db/test\nA=1\nDEBUG=1\n" + SECTIONS.replace("prod", "live")
+    for old, new in ((f"a:{URL_MASK}", f"b:{URL_MASK}"), (f"app:{URL_MASK}", f"P={URL_MASK}")):
+        arguments = {"path": ".env", "old_text": old, "new_text": new, "replace_all": True}
+        server.refusal("invalid_argument", "edit_file", **arguments)
+    assert real_bytes(server).decode() == edited.replace("\n", line_end)
+
+
+def test_a_literal_mask_can_be_edited_away(server):
+    server.call("write_file", path="damaged", content=f"A={MASK}\nB={MASK}\n")
+    show(server)
+    server.call("edit_file", path="damaged", old_text=MASK, new_text="none", replace_all=True)
+    assert server.output("cat damaged") == "A=none\nB=none\n"
+
+
+def test_a_file_too_long_to_search_is_not_replaced(server):
+    seen = show(server)
+    server.output("truncate -s 5M .env")
+    assert "4 MiB" in server.refusal("limit", "write_file", path=".env", content=seen)
+    server.call("write_file", path=".env", content="[REDACTED:jwt]")
+
+
+MAKE_BINARIES = """
+import sqlite3, zipfile
+text = 'postgres://app:' + 'hunter2@db'
+with sqlite3.connect('app.db') as db:
+    db.execute('create table t(url)').execute('insert into t values (?)', [text])
+for name, method in (('stored.zip', zipfile.ZIP_STORED), ('packed.zip', zipfile.ZIP_DEFLATED)):
+    with zipfile.ZipFile(name, 'w', method) as archive:
+        archive.writestr('url', text * 9)
+open('wide', 'w', encoding='utf-16').write(text)
+open('latin1', 'wb').write(b'\\xe9 ' + text.encode())
+open('people', 'wb').write(b'\\0 a@example.org ');
+"""
+
+
+@pytest.mark.parametrize("level", ["pii", "off"])
+def test_binary_reads_are_exact_or_refused(serve, level):
+    server = serve("--redact", level)
+    sandbox = server.python(MAKE_BINARIES)["sandbox_id"]
+    for name in ("app.db", "stored.zip", "packed.zip", "wide", "latin1", "people"):
+        page = server.finish(server.start("read_file", path=name))
+        whole = server.request("resources/read", {"uri": f"sandbox://{sandbox}/workspace/{name}"})
+        if level == "pii" and name != "packed.zip":
+            assert page["error"]["code"] == whole["error"]["data"]["code"] == "denied"
+            assert "copy_files" in page.text and "copy_files" in whole["error"]["message"]
+            continue
+        assert page["content"] == whole["result"]["contents"][0]["blob"]
+        digest = hashlib.sha256(base64.b64decode(page["content"])).hexdigest()
+        assert server.output(f"sha256sum {name}").startswith(digest)
+    header = server.call("read_file", path="app.db", byte_count=16)["content"]
+    assert base64.b64decode(header) == b"SQLite format 3\0"
 
 
 def test_logs_are_masked(host, serve):
