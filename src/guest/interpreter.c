@@ -11,6 +11,7 @@
 #include "base/text.h"
 #include "guest/memento.h"
 #include "guest/spawn.h"
+#include "guest/tag.h"
 
 #define MAX_LINE 64
 #define MAX_ACCOUNT 600
@@ -252,6 +253,18 @@ static void on_control(struct watch *watch)
     read_control(container_of(watch, struct interpreter, control));
 }
 
+static void on_interrupt_answered(struct watch *watch)
+{
+    struct interpreter *interpreter = container_of(watch, struct interpreter, interrupts);
+    char answers[MAX_LINE];
+    ssize_t count = recv(watch->fd, answers, sizeof answers, MSG_DONTWAIT);
+    if (count == 0 || (count < 0 && errno != EAGAIN))
+        watch_close(watch);
+    if (interpreter->interrupted_tag)
+        tag_signal(interpreter->interrupted_tag, SIGINT, interpreter->process.pid);
+    interpreter->interrupted_tag = 0;
+}
+
 /* No more than is there now: children that hold on to the socket could write for ever. */
 static void read_last_words(struct interpreter *interpreter)
 {
@@ -268,7 +281,7 @@ static void interpreter_free(struct interpreter *interpreter)
     timer_stop(&interpreter->takeover.deadline);
     buffer_clear(&interpreter->takeover.account);
     watch_close(&interpreter->control);
-    closep(&interpreter->interrupts);
+    watch_close(&interpreter->interrupts);
     buffer_clear(&interpreter->received);
     closep(&interpreter->state);
     if (interpreter->tap)
@@ -328,7 +341,7 @@ static struct interpreter *interpreter_new(const struct language *language, char
         .standby.lost = on_standby_lost,
         .control = { .fd = -1, .ready = on_control, .late = true },
         .is_resting = language->always_rests,
-        .interrupts = -1,
+        .interrupts = { .fd = -1, .ready = on_interrupt_answered },
         .state = -1,
     };
     return interpreter;
@@ -350,6 +363,8 @@ struct interpreter *interpreter_start(const struct interpreter_plan *plan, struc
         return NULL;
     }
     watch_set(&interpreter->control, EPOLLIN);
+    if (interpreter->interrupts.fd >= 0)
+        watch_set(&interpreter->interrupts, EPOLLIN);
     return interpreter;
 }
 
@@ -398,10 +413,33 @@ void interpreter_signal(struct interpreter *interpreter, int number)
 {
     if (interpreter->process.pid <= 0 || interpreter->takeover.in_cell)
         return;
-    kill(interpreter->process.pid, number);
     auto_free char *line = xasprintf("%" PRIu64 "\n", interpreter->cell);
-    if (number == SIGINT && interpreter->interrupts >= 0)
-        send(interpreter->interrupts, line, strlen(line), MSG_DONTWAIT);
+    if (number == SIGINT && interpreter->interrupts.fd >= 0)
+        send(interpreter->interrupts.fd, line, strlen(line), MSG_DONTWAIT);
+    else
+        kill(interpreter->process.pid, number);
+}
+
+void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, int number)
+{
+    if (number == SIGINT && interpreter->interrupts.fd >= 0)
+        interpreter->interrupted_tag = tag;
+    else
+        tag_signal(tag, number, interpreter->process.pid);
+}
+
+void interpreter_withdraw_cell(struct interpreter *interpreter)
+{
+    if (interpreter->once) { /* it has no variables to keep */
+        interpreter_signal(interpreter, SIGKILL);
+        return;
+    }
+    /* Renamed into place, since truncating it could leave the driver with half of the code. */
+    auto_free char *empty = cell_path(interpreter, "empty");
+    auto_free char *code = cell_path(interpreter, interpreter->language->suffix);
+    if (write_cell_file(interpreter, "empty", &(struct buffer){ 0 }) == 0 &&
+        rename(empty, code) < 0)
+        unlink(empty);
 }
 
 void interpreter_kill(struct interpreter *interpreter)

@@ -67,7 +67,8 @@ struct interpreter {
     void (*rolled_back)(struct interpreter *interpreter);
 
     struct watch control;
-    int interrupts; /* -1 unless the language needs this pipe */
+    struct watch interrupts;  /* closed unless the language needs this socket */
+    uint64_t interrupted_tag; /* of the processes that get SIGINT when the driver answers, or 0 */
     struct buffer received;
     char text_word[16];
     size_t text_left;
@@ -93,6 +94,14 @@ void interpreter_tell(struct interpreter *interpreter, const char *line);
 
 /* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
 void interpreter_signal(struct interpreter *interpreter, int number);
+
+/* Signals the cell's other processes. If its driver takes interrupts through a socket, SIGINT is
+ * sent later instead, when the driver has answered there. */
+void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, int number);
+
+/* For a cell that is stopped before it has started. If its driver has not read it yet, none of its
+ * code will run. */
+void interpreter_withdraw_cell(struct interpreter *interpreter);
 
 /* Kills it and its standby; it is freed once it has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);

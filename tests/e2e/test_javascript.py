@@ -119,6 +119,16 @@ def test_an_endless_cell_is_interrupted_with_the_variables_kept(server, code):
     assert server.value("await new Promise((r) => setTimeout(r, 1, x))", "js") == "3"
 
 
+def test_a_stop_reaches_handlers_and_children(server):
+    code = "process.on('SIGINT', () => (globalThis.heard = true)); await new Promise(() => {})"
+    assert js(server, code, timeout_s=0.5)["status"] == "timeout"
+    assert server.value("heard", "js") == "true"
+    child = "trap ': >heard; exit' INT; echo up; while :; do :; done"
+    code = f"require('child_process').spawnSync('sh', ['-c', {child!r}], {{ stdio: 'inherit' }})"
+    server.call("kill", process_id=js(server, code, until="up")["process_id"])
+    assert server.output("ls") == "heard\n"
+
+
 def test_a_crash_is_reported_as_a_loss(server):
     js(server, "let x = 1")
     result = js(server, "console.log('last'); process.kill(process.pid, 'SIGKILL')")

@@ -5,12 +5,15 @@ const Module = require("node:module");
 const path = require("node:path");
 const vm = require("node:vm");
 const { rewrite } = require("./rewrite.cjs");
+const { StopState } = require("./stop.cjs");
 
 const WORKSPACE = "/workspace";
+const stopState = new StopState();
 
 /**
  * @typedef {object} Cell
  * @property {string} name
+ * @property {number} number The guest agent's.
  * @property {boolean} over Its code must not go on after an `await`.
  * @property {boolean} wasWaiting
  * @property {(program: import("./rewrite.cjs").Node) => Promise<boolean> | undefined} askVerdict
@@ -110,20 +113,33 @@ function callInterruptibly(call) {
   }
 }
 
+/** Code that began after its cell was given up could never be stopped. @param {Cell} cell */
+function throwIfStopped(cell) {
+  if (cell.over || stopState.isStopped(cell.number)) throw new Interrupted();
+}
+
 /** Resolves to the value of its last expression. @param {string} source @param {Cell} cell */
 async function runCell(source, cell) {
   const { program, names, imports, functions, statements } = rewrite(source, cell.name);
   const verdict = cell.askVerdict(program);
-  if (verdict && (!(await verdict) || cell.over)) return undefined;
+  if (verdict && !(await verdict)) return undefined;
+  throwIfStopped(cell);
   names.forEach(declare);
-  for (const declaration of imports) await bindImport(declaration, cell);
+  for (const declaration of imports) {
+    await bindImport(declaration, cell);
+    throwIfStopped(cell);
+  }
 
   const values = [requireHere, main, main.exports, helpersFor(cell)];
   if (functions) compile(cell.name, `function ${PARAMETERS}`, functions)(...values);
   const body = compile(cell.name, `async function __cell__${PARAMETERS}`, statements);
-  const result = callInterruptibly(() => body(...values));
+  const start = () => {
+    throwIfStopped(cell);
+    return body(...values);
+  };
+  const result = callInterruptibly(() => stopState.allowSignal(cell.number, start));
   cell.wasWaiting = true;
   return result;
 }
 
-module.exports = { runCell, Interrupted, WORKSPACE };
+module.exports = { runCell, stopState, Interrupted, WORKSPACE };

@@ -12,7 +12,7 @@ const net = require("node:net");
 const path = require("node:path");
 const { inspect, types } = require("node:util");
 const { Buffer } = require("node:buffer");
-const { runCell, Interrupted, WORKSPACE } = require("./cell.cjs");
+const { runCell, stopState, Interrupted, WORKSPACE } = require("./cell.cjs");
 const { findSightings } = require("./inspection.cjs");
 
 const { process, setImmediate, setTimeout, Promise } = globalThis;
@@ -37,8 +37,6 @@ class Exit {
 /** @type {import("./cell.cjs").Cell & {abort: (reason: unknown) => void} | null} */
 let running = null;
 let cellCount = 0;
-/** The agent's number for that cell, or 0. The watchdog reads it. */
-const runningNumber = new Int32Array(new SharedArrayBuffer(4));
 
 /** @param {string} word @param {string} text */
 function sendText(word, text) {
@@ -137,13 +135,14 @@ async function run(number) {
       /** @type {NonNullable<typeof running>} */
       const cell = {
         name: `<cell ${++cellCount}>`,
+        number: Number(number),
         over: false,
         wasWaiting: false,
         abort: reject,
         askVerdict: (program) => askVerdict(program, source),
       };
       running = cell;
-      runningNumber[0] = Number(number);
+      stopState.running = cell.number;
       control.write("started\n");
       // In a turn of its own, so that breaking it off takes none of this with it.
       setImmediate(() => {
@@ -158,7 +157,7 @@ async function run(number) {
   } finally {
     if (running) running.over = true;
     running = null;
-    runningNumber[0] = 0;
+    stopState.running = 0;
   }
 }
 
@@ -184,14 +183,16 @@ async function runOnce(line) {
 /** Code that never returns to the event loop can be stopped only from another thread. */
 function startWatchdog() {
   const { Worker } = require("node:worker_threads");
-  const options = { workerData: runningNumber, execArgv: [] };
+  const options = { workerData: stopState.slots, execArgv: [] };
   const watchdog = new Worker(path.join(__dirname, "watchdog.cjs"), options);
   watchdogStart = new Promise((resolve) => {
     watchdog.once("message", resolve);
-    watchdog.on("error", resolve); // a Node without an inspector; the agent then kills it
+    watchdog.on("error", resolve); // the agent then kills a cell that does not end
   });
   watchdog.on("message", (number) => {
-    if (number === runningNumber[0]) running?.abort(new Interrupted());
+    if (!running || number !== running.number) return;
+    running.abort(new Interrupted());
+    if (running.wasWaiting) process.emit("SIGINT", "SIGINT"); // for the cell's own handlers
   });
 }
 
@@ -205,7 +206,8 @@ function exitCell(code) {
   });
   session.connect();
   session.post("Runtime.terminateExecution");
-  return /** @type {never} */ (Atomics.wait(runningNumber, 0, runningNumber[0], REQUESTS_WAIT_MS));
+  const neverSet = new Int32Array(new SharedArrayBuffer(4));
+  return /** @type {never} */ (Atomics.wait(neverSet, 0, 0, REQUESTS_WAIT_MS));
 }
 
 function outliveCells() {

@@ -3,22 +3,24 @@
 "use strict";
 
 const net = require("node:net");
-const { Session } = require("node:inspector");
 const { parentPort, workerData } = require("node:worker_threads");
+const { StopState } = require("./stop.cjs");
 
 const PATIENCE_MS = 200;
-/** @type {Int32Array} */
-const runningNumber = workerData;
+const stopState = new StopState(workerData);
 
 function breakOff() {
-  const session = new Session();
+  const session = new (require("node:inspector").Session)();
   session.connectToMainThread();
   session.post("Runtime.terminateExecution", () => session.disconnect());
 }
 
-new net.Socket({ fd: 4, writable: false }).setEncoding("ascii").on("data", (lines) => {
+const agent = new net.Socket({ fd: 4 });
+agent.setEncoding("ascii").on("data", (lines) => {
   const number = Number(String(lines).trimEnd().split("\n").at(-1));
+  stopState.stop(number);
+  agent.write("\n"); // only now may its children be stopped, or the cell would go on
   parentPort?.postMessage(number);
-  setTimeout(() => Atomics.load(runningNumber, 0) === number && breakOff(), PATIENCE_MS);
+  setTimeout(() => stopState.running === number && breakOff(), PATIENCE_MS);
 });
 parentPort?.postMessage("ready");
