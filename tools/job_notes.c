@@ -8,30 +8,54 @@
 #include "tools/pictures.h"
 
 #define MAX_LOG_PATH 128
+#define TRUNCATED "Output truncated (--max-output)"
+
+/* Says where the complete output is, after `cause`. Returns its path, or NULL if it was not saved.
+ */
+static const char *note_log_path(struct call *call, const json_t *reply, const char *cause)
+{
+    const char *log = json_get_string(reply, "log", "");
+    if (*log && strlen(log) < MAX_LOG_PATH) {
+        call_note(call, "%s; %s is in %s", cause,
+                  json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
+                  log);
+        return log;
+    }
+    const char *start = json_get_string(reply, "log_start", "");
+    call_note(call, "%s; it could not be saved (%.40s)%s%.*s", cause,
+              json_get_string(reply, "log_error", "no log"),
+              *start ? ", and only its start is in " : ".", MAX_LOG_PATH, start);
+    return NULL;
+}
+
+static void offer_log(struct call *call, const json_t *reply, const char *cause)
+{
+    const char *log = note_log_path(call, reply, cause);
+    if (log)
+        json_set_string(call->facts, "output_path", log);
+}
 
 static void note_log(struct call *call, const json_t *reply)
 {
-    const char *log = json_get_string(reply, "log", "");
-    bool truncated = json_get_flag(reply, "truncated");
-    bool usable = *log && strlen(log) < MAX_LOG_PATH;
-    if (usable && (truncated || json_get_flag(reply, "from_record")))
-        json_set_string(call->facts, "output_path", log);
+    if (json_get_flag(reply, "truncated"))
+        offer_log(call, reply, TRUNCATED);
+    else if (json_get_flag(reply, "not_utf8"))
+        offer_log(call, reply, "Output that is not UTF-8 is shown as U+FFFD (iconv converts it)");
+    else if (json_get_flag(reply, "redrawn"))
+        offer_log(call, reply, "Output that was drawn over (progress) is omitted");
+    else if (json_get_flag(reply, "from_record") && json_object_get(reply, "log"))
+        offer_log(call, reply, "Its output was saved");
 
-    if (truncated && usable)
-        call_note(call, "Output truncated (--max-output); %s is in %s",
-                  json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
-                  log);
-    else if (truncated)
-        call_note(call, "Output truncated (--max-output), and there was no room to save the rest.");
-    else if (usable && json_get_flag(reply, "from_record"))
-        call_note(call, "All of its output is in %s", log);
+    if (json_object_get(reply, "earlier"))
+        note_log_path(call, json_object_get(reply, "earlier"), "Output between calls is abridged");
+}
 
-    const json_t *earlier = json_object_get(reply, "earlier");
-    if (json_get_string(earlier, "log", NULL))
-        call_note(call, "%s printed between calls is in %.*s",
-                  json_get_flag(earlier, "log_incomplete") ? "The start of what was"
-                                                           : "All that was",
-                  MAX_LOG_PATH, json_get_string(earlier, "log", ""));
+void job_notes_add_cut(struct call *call, const json_t *reply)
+{
+    if (json_get_flag(reply, "truncated"))
+        return;
+    json_set_flag(call->facts, "truncated", true);
+    offer_log(call, reply, TRUNCATED);
 }
 
 static void note_process(struct call *call, const json_t *reply)

@@ -6,6 +6,7 @@
 #include "base/utf8.h"
 #include "redact/pieces.h"
 #include "tools/job_notes.h"
+#include "tools/masks.h"
 #include "tools/pictures.h"
 
 /* For the first line and the notes below, at their longest. */
@@ -212,6 +213,9 @@ static void succeed(struct call *call, const json_t *reply, struct buffer *text)
     if (streq(line.data, "ok") && text->length == 0 && !json_object_get(call->facts, "pictures"))
         buffer_puts(&line, json_object_get(call->args, "process_id") ? " (no new output)"
                                                                      : " (no output)");
+    if (json_object_size(task_of(call)->masks) > 0 &&
+        text->length > call_room(call, line.length + masks_note_room(call)))
+        job_notes_add_cut(call, reply);
     call_succeed(call, text, "%s", line.data);
 }
 

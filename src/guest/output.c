@@ -9,11 +9,14 @@
 #include "base/utf8.h"
 #include "guest/disk.h"
 #include "guest/guest.h"
+#include "guest/limit_errors.h"
 
 #define MARKER_ROOM 48
 #define MAX_LINE_SHOWN 200
 /* A cut moves this far to fall between lines. */
 #define LINE_SEARCH 160
+/* Masks can make a text this many times as long, and the server then has to cut it. */
+#define MASK_GROWTH 4
 
 static void marked_append(struct marked *marked, unsigned kind, const char *bytes, size_t length)
 {
@@ -78,12 +81,20 @@ void output_clear(struct output *output)
     free(output->log_name);
 }
 
+static void fail_log(struct output *output)
+{
+    output->log_error = errno;
+    output->log_incomplete = true;
+}
+
 static void write_log(struct output *output, const char *bytes, size_t length)
 {
     if (output->log < 0 || output->log_incomplete)
         return;
     size_t fitting = MIN(length, JOB_LOG_LIMIT - output->logged);
-    output->log_incomplete = write_all(output->log, bytes, fitting) < 0 || fitting < length;
+    output->log_incomplete = fitting < length;
+    if (write_all(output->log, bytes, fitting) < 0)
+        fail_log(output);
     output->logged += fitting;
     disk_note_written(fitting);
 }
@@ -93,7 +104,8 @@ void output_keep(struct output *output)
     if (output->log >= 0 || output->log_incomplete)
         return;
     output->log = guest_create_file(guest.logs, output->log_name, 0644);
-    output->log_incomplete = output->log < 0;
+    if (output->log < 0)
+        fail_log(output);
     write_log(output, output->unlogged.data, output->unlogged.length);
     buffer_clear(&output->unlogged);
 }
@@ -109,11 +121,27 @@ static void add_to_log(struct output *output, const char *bytes, size_t length)
 
 void output_describe_log(const struct output *output, json_t *reply)
 {
+    if (output->was_redrawn)
+        json_set_flag(reply, "redrawn", true);
+    if (output->was_not_utf8)
+        json_set_flag(reply, "not_utf8", true);
+    if (output->log < 0 && !output->log_error)
+        return;
+
     auto_free char *path = xasprintf("%s/%s", guest.logs, output->log_name);
-    if (output->log >= 0)
+    struct stat status;
+    uint64_t size = stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+    if (output->log_error) {
+        json_set_string(reply, "log_error", strerror(output->log_error));
+        if (size > 0)
+            json_set_string(reply, "log_start", path);
+    } else if (size < output->logged) {
+        json_set_string(reply, "log_error", "code deleted the log");
+    } else {
         json_set_string(reply, "log", path);
-    if (output->log_incomplete)
-        json_set_flag(reply, "log_incomplete", true);
+        if (output->log_incomplete)
+            json_set_flag(reply, "log_incomplete", true);
+    }
 }
 
 static void omit_from_tail(struct output *output, size_t length)
@@ -159,6 +187,7 @@ static void draw(struct output *output, size_t index, const char *bytes, size_t 
     if (length == 0)
         return;
     add_to_log(output, bytes, length);
+    limit_errors_check(bytes, length);
     bool is_drivers = 1U << index & (PIECE_RESULT | PIECE_TRACEBACK);
     if (index != output->last_writer)
         empty_screens(output, is_drivers ? screen_flush : screen_settle);
@@ -217,7 +246,7 @@ static void append_newest(const struct output *output, size_t length, struct buf
     }
 }
 
-bool output_contains_lately(const struct output *output, const char *text, size_t length)
+static bool memory_contains(const struct output *output, const char *text, size_t length)
 {
     const struct buffer *head = &output->head.bytes;
     auto_buffer struct buffer newest = { 0 };
@@ -228,7 +257,7 @@ bool output_contains_lately(const struct output *output, const char *text, size_
 
 bool output_contains(const struct output *output, const char *text, size_t length)
 {
-    return output_contains_lately(output, text, length) ||
+    return memory_contains(output, text, length) ||
            (output->omitted && log_contains(output, text, length));
 }
 
@@ -252,7 +281,7 @@ void output_latest_line(const struct output *output, struct buffer *pieces)
     while (end > 0 && isspace((unsigned char)bytes[end - 1]))
         end--;
     size_t start = end;
-    while (start > 0 && bytes[start - 1] != '\n')
+    while (start > 0 && bytes[start - 1] != '\n' && bytes[start - 1] != '\r')
         start--;
     size_t shown = utf8_fit_end(bytes + start, end - start, MAX_LINE_SHOWN);
     piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes, end - shown);
@@ -331,6 +360,19 @@ static void remember_seen(struct output *output)
     }
 }
 
+/* Returns whether the text lacks something, apart from a cut. */
+static bool note_losses(struct output *output)
+{
+    output->was_redrawn = false;
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+        output->was_redrawn |= output->screens[i].dropped;
+        output->screens[i].dropped = false;
+    }
+    output->was_not_utf8 =
+        !utf8_is_valid(buffer_text(&output->head.bytes), output->head.bytes.length);
+    return output->was_redrawn || output->was_not_utf8;
+}
+
 bool output_take(struct output *output, size_t room, struct buffer *pieces)
 {
     struct marked *head = &output->head;
@@ -343,13 +385,14 @@ bool output_take(struct output *output, size_t room, struct buffer *pieces)
     size_t length = head->bytes.length;
     room = MIN(room, guest.max_output);
     bool cut = output->omitted || utf8_fit_start(head->bytes.data, length, room) < length;
-    append_seen(output, pieces);
-    if (cut) {
+    bool may_grow_too_long = guest.margin > 0 && length > room / MASK_GROWTH;
+    if (note_losses(output) || cut || may_grow_too_long)
         output_keep(output);
+    append_seen(output, pieces);
+    if (cut)
         take_both_ends(output, room, pieces);
-    } else {
+    else
         append_pieces(pieces, head, 0, length, 0);
-    }
     remember_seen(output);
     forget_unseen(output);
     return cut;

@@ -19,7 +19,8 @@ struct output {
     char *log_name;
     int log;
     uint64_t logged;
-    bool log_incomplete;
+    bool log_incomplete;    /* it has reached its size limit, or has failed */
+    int log_error;          /* the errno, if it has failed */
     struct buffer unlogged; /* until there is a log */
 
     struct marked head, tail;
@@ -28,6 +29,7 @@ struct output {
     uint64_t unseen_from;              /* where the head is in the log */
     struct buffer seen[PIECE_STREAMS]; /* the margin before it */
     bool is_finished;
+    bool was_redrawn, was_not_utf8; /* what else the output that was last taken lacks */
 
     /* The start of a character, kept until the rest of it comes. */
     struct buffer unfinished[PIECE_STREAMS];
@@ -47,11 +49,11 @@ void output_finish(struct output *output);
 /* Starts the log now. */
 void output_keep(struct output *output);
 
-/* Sets "log" to its path, if there is one, and "log_incomplete". */
+/* Sets "log" to its path, and "log_incomplete" if it has reached its size limit. If it could not be
+ * written, sets "log_error" instead, and "log_start" to the path of any part that was. Also sets
+ * "redrawn" and "not_utf8" for the output that was last taken. */
 void output_describe_log(const struct output *output, json_t *reply);
 
-/* The first looks only at the parts that are in memory. */
-bool output_contains_lately(const struct output *output, const char *text, size_t length);
 bool output_contains(const struct output *output, const char *text, size_t length);
 
 /* Appends up to `length` bytes from the end of the unseen output. */

@@ -40,11 +40,12 @@ static struct output *earlier_output(void)
 json_t *tap_take_earlier(size_t room, struct buffer *pieces)
 {
     struct output *earlier = earlier_output();
-    if (!output_take(earlier, room, pieces))
+    if (!output_take(earlier, room, pieces) && !earlier->was_redrawn && !earlier->was_not_utf8)
         return NULL;
     json_t *log = json_object();
     output_describe_log(earlier, log);
-    if (earlier->log_incomplete) { /* the next overflow replaces it */
+    if (earlier->log_incomplete ||
+        json_object_get(log, "log_error")) { /* the next overflow replaces it */
         output_clear(earlier);
         earlier->log_name = NULL;
     }

@@ -32,6 +32,6 @@ void tap_drain(struct tap *tap);
 
 void tap_set_paused(struct tap *tap, bool paused);
 
-/* Moves the earlier output to `pieces`, within `room` bytes. If it was cut, returns an object that
- * describes its log. */
+/* Moves the earlier output to `pieces`, within `room` bytes. If some of it is left out, returns an
+ * object that describes its log. */
 json_t *tap_take_earlier(size_t room, struct buffer *pieces);

@@ -105,3 +105,9 @@ def test_a_chatty_leftover_neither_blocks_nor_floods(server):
     result = server.bash("echo now")
     assert result["earlier_output"].endswith("\n300000\n") and len(result.text) < 2500
     assert "between-calls.log" in result.text
+
+
+def test_progress_between_calls_names_its_log(server):
+    run_between_calls(server, r"printf '1%%\r2%%\n'")
+    result = server.bash("echo now")
+    assert result["earlier_output"] == "2%\n" and "between-calls.log" in result.text

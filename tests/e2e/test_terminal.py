@@ -4,13 +4,42 @@ import json
 
 import pytest
 
-DRAWN = {
+# No text is lost from these.
+STYLED = {
     "\x1b[1;31mred\x1b[0m \x1b(Bplain\x1b[?25l\n": "red plain\n",
     "\x1b]8;;http://a\x1b\\link\x1b]8;;\x1b\\ \x1b]0;title\a!": "link !",
+    "N\bNA\bA _\bx": "NA x",
+    "> a\x1b[1G\x1b[0J> ab\n": "> ab\n",
+    "one\ntwo\n\x1b[2A\x1b[Jthree\nfour\n": "one\rthree\ntwo\rfour\n",
+    "kept\n\x1b[H\x1b[2J\x1b[A\x1b[2K": "kept\n",
+}
+
+# These come through as they are.
+DATA = [
+    "a,b\r\n1,2\r\n",
+    "a,b\r\r\n1,2\r\r\n",
+    "a,b\n\r1,2\n\r",
+    "name,age\rann,31\r\rbob,42\r",
+    "\r1\r1\r12\r",
+    "a,10%\ra,20%\r",
+    "10%;a\r20%;a\r",
+    "a\t1/2\ra\t2/2\r",
+    "1, 10%\r1, 20%\r",
+    "1/2/2024 x\r1/3/2024 x\r",
+    "Ann 10%\rBob 20%\r",
+    "10% agree\r20% do not\r",
+    "12:00:01 sent at 5 MB/s\r12:00:02 sent at 6 MB/s\r",
+    "Title 1\r=======\rtext\r",
+    "a long line\rdone\r\n",
+    "last\r",
+    "ab\b\bcd\n",
+    "\0a\rb\bc\x1b[1md\x1b]e\n",
+    "\r" * 200,
+]
+
+REDRAWN = {
     "start\n10%\r20%\r100%\nend\n": "start\n100%\nend\n",
-    "a long state\rdone\r\n": "done\n",
-    "last\r": "last",
-    "a,b\r\n1,2\r\n": "a,b\r\n1,2\r\n",
+    "file 1/3\rfile 2/3\rfile 3/3\r\n": "file 3/3\n",
     "spin |\b/\bé\bok\n": "spin ok\n",
     "old\x1b[2K\x1b[1Gnew\x1b[K\n": "new\n",
     "keep\nA 1\nB 1\n\x1b[2AA 2\nB 2\n": "keep\nA 2\nB 2\n",
@@ -18,16 +47,65 @@ DRAWN = {
     "bar\r   \r": "",
     "name\x1b[20G50%\x1b[3D60%": "name 60%",
     "cut \x1b[3\nshort \x1b]never ends\nnext": "cut \nshort \nnext",
+    "\0\n\n10%\r20%": "\0\n\n20%",
+    # As git, apt, curl, pip and npm draw them.
+    "Receiving objects:  50% (1/2)\rReceiving objects:  99% (2/2), 1.00 KiB | 9 KiB/s\r"
+    "Receiving objects: 100% (2/2), done.\n": "Receiving objects: 100% (2/2), done.\n",
+    "\r0% [Working]\r            \rHit:1 a\n\rReading... 0%\r\rReading... Done\r\n": (
+        "Hit:1 a\nReading... Done\n"
+    ),
+    "\r  0     0    0 --:--:-- --:--:-- --:--:--     0\r 50 10.0M 5120k  0:00:02  0:00:01  0:00:01 5120k"
+    "\r100 10.0M\n": "100 10.0M\n",
+    "\x1b[?25l ━╺━ 0.1/2.0 MB ? eta -:--:--\r\x1b[2K ━━━ 2.0/2.0 MB\n": " ━━━ 2.0/2.0 MB\n",
+    "⠙\x1b[1G\x1b[0K⠹\x1b[1G\x1b[0Kadded 1 package\n⠹\x1b[1G\x1b[0K": "added 1 package\n",
 }
 
 
 @pytest.mark.parametrize(
     "writer", ["os.write(1, data)", "for b in data: os.write(1, bytes([b])); time.sleep(0.001)"]
 )
-def test_what_is_drawn_becomes_plain_text(server, writer):
-    for drawn, text in DRAWN.items():
+def test_only_progress_is_collapsed_and_the_result_says_so(server, writer):
+    for drawn, text in {**STYLED, **{data: data for data in DATA}, **REDRAWN}.items():
         result = server.python(f"import os, time; data = {drawn.encode()!r}\n{writer};")
-        assert result["stdout"] == text, drawn
+        assert (result["stdout"], "output_path" in result) == (text, drawn in REDRAWN), drawn
+        if drawn in REDRAWN:
+            assert f"omitted; all of it is in {result['output_path']}" in result.text
+            saved = server.value(f"open({result['output_path']!r}, 'rb').read()")
+            assert saved == repr(drawn.encode())
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("tty", [False, True])
+def test_a_file_with_cr_line_ends_is_shown_whole(server, tty):
+    rows = "\r".join(f"{number},{number % 100}%" for number in range(2000))
+    server.call("write_file", path="mac.csv", content=rows)
+    result = server.bash("cat mac.csv", tty=tty, until="never")
+    assert (result["stdout"], result["truncated"]) == (rows, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_wide_text_keeps_all_its_bytes(server, encoding):
+    data = "name,city\r\nZoë,Děčín Ĉ\r\n".encode(encoding)
+    server.python(f"open('wide.csv', 'wb').write({data!r})")
+    result = server.bash("head wide.csv")
+    assert result["stdout"] == data.decode(errors="replace")
+    assert "not UTF-8" in result.text and "iconv" in result.text
+    server.output(f"cmp wide.csv {result['output_path']}")
+
+
+def test_real_programs_stay_tidy(server):
+    code = """
+    git init -q a && cd a && touch {1..300} && git add . && git commit -qm x && cd ..
+    git clone --progress --no-local a b
+    head -c 300K /dev/zero >big
+    python3 -um http.server -b 127.0.0.1 8000 &>/dev/null &
+    until curl -so /dev/null 127.0.0.1:8000; do sleep 0.05; done
+    curl --limit-rate 200K -o /dev/null 127.0.0.1:8000/big
+    curl -# --limit-rate 900K -o /dev/null 127.0.0.1:8000/big
+    """
+    result = server.bash(code)
+    assert "Receiving objects: 100%" in result["stderr"] and "100.0%" in result["stderr"]
+    assert "\r" not in result["stderr"] and "output_path" in result
 
 
 def test_a_sequence_that_never_ends_is_given_up_between_characters(server):
@@ -46,12 +124,12 @@ def test_a_long_progress_bar_is_one_line_and_is_not_cut(server):
     )
     assert (result["stdout"], result["truncated"]) == ("step 0\nstep 1000\nstep 2000\n", False)
     assert result["stderr"].count("\n") == 1 and result["stderr"].count("%") == 1
-    assert "3000/3000" in result["stderr"]
+    assert "3000/3000" in result["stderr"] and "output_path" in result
 
 
 def test_the_log_keeps_what_was_written(server):
     result = server.bash(r"printf 'a\rb\033[1m\n'; seq 20000")
-    assert result["stdout"].startswith("b\n1\n")
+    assert result["stdout"].startswith("a\rb\n1\n")
     assert (
         server.output(f"head -c 8 {result['output_path']} | od -An -tx1")
         == " 61 0d 62 1b 5b 31 6d 0a\n"

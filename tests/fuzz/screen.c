@@ -1,10 +1,12 @@
-/* Flags, the size of a write, then what a program draws. Text stays text, gets no longer, and keeps
- * no escapes; little is held back. */
-#include "guest/screen.h"
+/* Flags, the size of a write, then what a program draws. Text stays text and gets no longer, no
+ * letter is lost without that being reported, and little is held back. */
+#include <ctype.h>
+
 #include "base/utf8.h"
+#include "guest/screen.h"
 #include "tests/fuzz/fuzz.h"
 
-static struct buffer draw(struct buffer text, bool terminal, size_t step)
+static struct buffer draw(struct buffer text, bool terminal, size_t step, bool *dropped)
 {
     struct screen screen = { .terminal = terminal };
     struct buffer settled = { 0 };
@@ -14,7 +16,18 @@ static struct buffer draw(struct buffer text, bool terminal, size_t step)
         check(screen.above.length + screen.below.length <= 32 * KIB);
     }
     screen_flush(&screen, &settled);
+    *dropped = screen.dropped;
     return settled;
+}
+
+/* As a set, since a line that is drawn again unchanged is shown once. */
+static uint32_t letters_in(const struct buffer *text)
+{
+    uint32_t letters = 0;
+    for (size_t i = 0; i < text->length; i++)
+        if (islower((unsigned char)text->data[i]))
+            letters |= 1U << (text->data[i] - 'a');
+    return letters;
 }
 
 void fuzz(struct buffer input)
@@ -27,16 +40,19 @@ void fuzz(struct buffer input)
         utf8_append_repaired(&text, input.data, input.length);
     while (is_long && input.length > 0 && text.length < 20 * KIB);
 
-    auto_buffer struct buffer shown = draw(text, terminal, step);
+    bool dropped;
+    auto_buffer struct buffer shown = draw(text, terminal, step, &dropped);
     escape_strip(&(struct escape){ 0 }, text.data, text.length, &stripped);
     check(!memchr(stripped.data, '\x1b', stripped.length));
-    size_t spaces = (text.length - stripped.length) / 3; /* a move to the right leaves one */
-    check(shown.length <= stripped.length + spaces && utf8_is_valid(shown.data, shown.length));
-    check(!memchr(buffer_text(&shown), '\x1b', shown.length));
+    check(shown.length <= text.length && utf8_is_valid(shown.data, shown.length));
+    if (strlen(buffer_text(&text)) == text.length) { /* near a NUL, nothing is interpreted */
+        check(!memchr(buffer_text(&shown), '\x1b', shown.length));
+        check(dropped || letters_in(&shown) == letters_in(&stripped));
+    }
     if (strcspn(buffer_text(&text), "\x1b\r\b") == text.length)
         check(same_bytes(&shown, &text));
     if (!is_long) {
-        auto_buffer struct buffer at_once = draw(text, terminal, SIZE_MAX);
+        auto_buffer struct buffer at_once = draw(text, terminal, SIZE_MAX, &dropped);
         check(same_bytes(&shown, &at_once));
     }
 }
