@@ -129,6 +129,14 @@ def test_a_stop_reaches_handlers_and_children(server):
     assert server.output("ls") == "heard\n"
 
 
+@pytest.mark.parametrize("before", ["", "await 1"])
+def test_a_stopped_cell_does_not_go_on_when_its_child_ends(server, before):
+    child = "require('child_process').execSync('echo up; sleep 100', { stdio: 'inherit' })"
+    started = js(server, f"var on = 0; {before}; try {{ {child} }} catch {{}} on = 1", until="up")
+    server.call("kill", process_id=started["process_id"])
+    assert server.value("on", "js") == "0"
+
+
 def test_a_crash_is_reported_as_a_loss(server):
     js(server, "let x = 1")
     result = js(server, "console.log('last'); process.kill(process.pid, 'SIGKILL')")

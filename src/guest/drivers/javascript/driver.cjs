@@ -210,12 +210,24 @@ function exitCell(code) {
   return /** @type {never} */ (Atomics.wait(neverSet, 0, 0, REQUESTS_WAIT_MS));
 }
 
+/** A stop also ends the child that spawnSync or execSync waits for. The cell must not go on then. */
+function haltAfterChildren() {
+  const internal = require(String("internal/child_process"));
+  const { spawnSync } = internal;
+  internal.spawnSync = (/** @type {unknown} */ options) => {
+    const result = spawnSync(options);
+    stopState.haltIfStopped();
+    return result;
+  };
+}
+
 function outliveCells() {
   process.on("SIGINT", () => {});
   process.on("unhandledRejection", (error) => reportStray("Unhandled rejection", error));
   process.on("uncaughtException", (error) => reportStray("Uncaught exception", error));
   process.exit = exitCell;
   control.on("end", () => exitProcess(0));
+  haltAfterChildren();
   startWatchdog();
 }
 

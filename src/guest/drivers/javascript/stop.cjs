@@ -46,6 +46,11 @@ class StopState {
     }
   }
 
+  /** For the main thread: if its cell was stopped, waits there to be broken off. */
+  haltIfStopped() {
+    if (this.running) Atomics.wait(this.slots, STOPPED, this.running, SIGNAL_WAIT_MS);
+  }
+
   /** For the watchdog. @param {number} number */
   stop(number) {
     Atomics.store(this.slots, STOPPED, number);
