@@ -96,6 +96,14 @@ static bool find_label(struct frame frame, struct frame *label)
     return false;
 }
 
+/* git gives both a percentage and a count, as in "33% (1/3)". */
+static bool is_git_meter(struct frame frame)
+{
+    const char *sign = memmem(frame.bytes, frame.length, "% (", 3);
+    size_t count = sign ? (size_t)(sign - frame.bytes) + 3 : frame.length;
+    return is_digit_at(frame, count) && has_at(frame, skip_digits(frame, count), '/');
+}
+
 static bool contains_any(struct frame frame, const char *const *texts, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -108,7 +116,7 @@ static bool contains_any(struct frame frame, const char *const *texts, size_t co
 static bool has_sure_sign(struct frame frame)
 {
     struct frame label;
-    return starts_with_spinner(frame) || is_curl_meter(frame) ||
+    return starts_with_spinner(frame) || is_curl_meter(frame) || is_git_meter(frame) ||
            contains_any(frame, sure_signs, ARRAY_LEN(sure_signs)) ||
            (find_label(frame, &label) && contains_any(frame, rate_signs, ARRAY_LEN(rate_signs)));
 }

@@ -51,6 +51,7 @@ REDRAWN = {
     # As git, apt, curl, pip and npm draw them.
     "Receiving objects:  50% (1/2)\rReceiving objects:  99% (2/2), 1.00 KiB | 9 KiB/s\r"
     "Receiving objects: 100% (2/2), done.\n": "Receiving objects: 100% (2/2), done.\n",
+    "Receiving objects:  33% (1/3)\rremote: Total 3\n": "remote: Total 3\n",
     "\r0% [Working]\r            \rHit:1 a\n\rReading... 0%\r\rReading... Done\r\n": (
         "Hit:1 a\nReading... Done\n"
     ),
