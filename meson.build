@@ -195,6 +195,7 @@ server = static_library(
   'src/redact/pieces.c',
   'src/redact/redaction.c',
   'src/redact/redactor.c',
+  'src/redact/restore.c',
   'src/sandbox/admission.c',
   'src/sandbox/agent.c',
   'src/sandbox/choice.c',

@@ -41,22 +41,6 @@ static uint64_t nearly_all(void)
     return guest.limits.pids - guest.limits.pids / 10;
 }
 
-/* For gVisor, whose loadavg does not tell. The agent reaps the child as it does any orphan. */
-static uint64_t next_pid(void)
-{
-    pid_t pid = fork();
-    if (pid == 0)
-        _exit(0);
-    return pid < 0 ? UINT64_MAX : (uint64_t)pid;
-}
-
-/* Forks that are under way count toward the limit before they have a pid. */
-bool crowd_may_have_met_limit(void)
-{
-    return guest.pids_count < 0 && guest.limits.pids > 0 &&
-           (latest_pid() ?: next_pid()) >= guest.limits.pids / 2;
-}
-
 static void count_refusals(void)
 {
     static uint64_t counted;

@@ -6,6 +6,3 @@
 
 /* For the watchdog, and before a job starts. */
 void crowd_look(void);
-
-/* Without a cgroup nothing counts the forks that failed. Whether one could have. */
-bool crowd_may_have_met_limit(void);

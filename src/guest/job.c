@@ -155,7 +155,6 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
         json_set_string(reply, "status", "running");
         json_set_count(reply, "duration_ms", duration_ms(job));
     }
-    watchdog_read_complaints(&job->output);
     json_object_set_new(reply, "limits", watchdog_met_since(&job->counts_seen));
     job->counts_seen = watchdog_counts();
     inspection_tell(&job->inspection, reply);
@@ -412,13 +411,14 @@ static void on_stop_timer(struct timer *timer)
 {
     struct job *job = container_of(timer, struct job, stop_timer);
     const struct stop_stage *stage = &stop_stages[job->stop_stage++];
-    pid_t pid = job->interpreter->process.pid;
 
     /* The interpreter first, or a shell would go on to its next command when its child dies. */
     int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
     if (job->started || number == SIGKILL)
         interpreter_signal(job->interpreter, number);
-    tag_signal(job->tag, stage->for_children, pid);
+    else
+        interpreter_withdraw_cell(job->interpreter);
+    interpreter_signal_children(job->interpreter, job->tag, stage->for_children);
     if (job->stop_stage < ARRAY_LEN(stop_stages))
         timer_start(timer, stage->wait_ms, on_stop_timer);
 }

@@ -27,13 +27,19 @@ void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffe
     buffer_append(&record, unseen->data, unseen->length);
 
     auto_free char *name = xasprintf("%s.job", id);
-    if (guest_write_file(guest.logs, name, record.data, record.length) < 0)
+    auto_free char *in_memory = xasprintf("%s/%s", guest.runtime, name);
+    unlink(in_memory);
+    /* On a full disk, it is kept in memory for as long as the sandbox runs. */
+    if (guest_write_file(guest.logs, name, record.data, record.length) < 0 &&
+        guest_write_file(guest.runtime, name, record.data, record.length) < 0)
         log_line("cannot keep the record of %s: %m", id);
 }
 
 json_t *record_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/%s.job", guest.logs, id);
+    auto_free char *in_memory = xasprintf("%s/%s.job", guest.runtime, id);
+    auto_free char *on_disk = xasprintf("%s/%s.job", guest.logs, id);
+    const char *path = access(in_memory, F_OK) == 0 ? in_memory : on_disk;
     auto_buffer struct buffer record = { 0 };
     if (!id_is_valid(id, JOB_ID_PREFIX) || read_file_at(AT_FDCWD, path, MAX_RECORD, &record) < 0) {
         error_set(err, ERR_NOT_FOUND,

@@ -44,7 +44,7 @@ static int open_descriptors(struct interpreter *interpreter, const struct interp
         open_socket(&interpreter->control.fd, &fds[3]) < 0)
         return -1;
     if (plan->language->needs_interrupt_pipe && !interpreter->once)
-        return open_socket(&interpreter->interrupts, &fds[4]);
+        return open_socket(&interpreter->interrupts.fd, &fds[4]);
     return plan->state < 0 ? 0 : (fds[4] = fcntl(plan->state, F_DUPFD_CLOEXEC, 0));
 }
 

@@ -1,7 +1,6 @@
 #include "guest/watchdog.h"
 
 #include <string.h>
-#include <sys/statvfs.h>
 
 #include "base/fd.h"
 #include "guest/crowd.h"
@@ -54,32 +53,6 @@ void watchdog_look(void)
 void watchdog_count(enum limit_kind kind)
 {
     counts.of[kind]++;
-}
-
-static bool complains(const struct output *output, int error)
-{
-    const char *words = strerror(error) + 1; /* Node has them in lower case */
-    return output_contains_lately(output, words, strlen(words));
-}
-
-static bool is_nearly_full(const char *folder)
-{
-    struct statvfs space;
-    return statvfs(folder, &space) == 0 &&
-           (space.f_bavail < space.f_blocks / 10 || space.f_favail < space.f_files / 10);
-}
-
-void watchdog_read_complaints(const struct output *output)
-{
-    static const char no_thread[] = "can't start new thread";
-    if (complains(output, EMFILE))
-        watchdog_count(LIMIT_OPEN_FILES);
-    if (complains(output, ENOSPC) && (is_nearly_full("/dev/shm") || is_nearly_full("/run")))
-        watchdog_count(LIMIT_MEMORY_FOLDERS);
-    if ((complains(output, EAGAIN) ||
-         output_contains_lately(output, no_thread, strlen(no_thread))) &&
-        crowd_may_have_met_limit())
-        watchdog_count(LIMIT_PIDS);
 }
 
 struct limit_counts watchdog_counts(void)

@@ -20,9 +20,6 @@ void watchdog_look(void);
 
 void watchdog_count(enum limit_kind kind);
 
-/* Counts the limits of which the only sign is an error message in this output. */
-void watchdog_read_complaints(const struct output *output);
-
 struct limit_counts watchdog_counts(void);
 
 /* The counts as of the last result, and the call that makes them those of now. */
