@@ -19,6 +19,18 @@ size_t record_room(void)
     return guest.max_output - MIN(NOTES_ROOM, guest.max_output * 3 / 4);
 }
 
+/* By a rename, so that a kill or a power cut leaves the old record or the new. */
+static int write_record(const char *directory, const char *id, const struct buffer *record)
+{
+    auto_free char *name = xasprintf("%s.new", id);
+    auto_free char *from = xasprintf("%s/%s", directory, name);
+    auto_free char *to = xasprintf("%s/%s.job", directory, id);
+    if (guest_write_file(directory, name, record->data, record->length) == 0)
+        return rename(from, to);
+    unlink(from);
+    return -1;
+}
+
 void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen)
 {
     json_auto_t *header = json_pack("{s:i, s:I, s:O}", "version", RECORD_VERSION, "tag",
@@ -28,17 +40,18 @@ void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffe
     buffer_puts(&record, "\n");
     buffer_append(&record, unseen->data, unseen->length);
 
-    /* By a rename, so that a kill or a power cut leaves the old record or the new. */
-    auto_free char *name = xasprintf("%s.new", id);
-    auto_free char *from = xasprintf("%s/%s", guest.logs, name);
-    auto_free char *to = xasprintf("%s/%s.job", guest.logs, id);
-    if (guest_write_file(guest.logs, name, record.data, record.length) < 0 || rename(from, to) < 0)
+    auto_free char *in_memory = xasprintf("%s/%s.job", guest.runtime, id);
+    unlink(in_memory);
+    /* On a full disk, it is kept in memory for as long as the sandbox runs. */
+    if (write_record(guest.logs, id, &record) < 0 && write_record(guest.runtime, id, &record) < 0)
         log_line("cannot keep the record of %s: %m", id);
 }
 
 json_t *record_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/%s.job", guest.logs, id);
+    auto_free char *in_memory = xasprintf("%s/%s.job", guest.runtime, id);
+    auto_free char *on_disk = xasprintf("%s/%s.job", guest.logs, id);
+    const char *path = access(in_memory, F_OK) == 0 ? in_memory : on_disk;
     auto_buffer struct buffer record = { 0 };
     if (!id_is_valid(id, JOB_ID_PREFIX) || read_file_at(AT_FDCWD, path, MAX_RECORD, &record) < 0) {
         error_set(err, ERR_NOT_FOUND,
