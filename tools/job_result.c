@@ -185,6 +185,22 @@ static void explain_running(struct call *call, const json_t *reply, struct buffe
     }
 }
 
+static void explain_stopped_sandbox(struct call *call, const json_t *reply, struct buffer *line)
+{
+    const char *cause = json_get_string(reply, "stop_cause", "");
+    if (streq(cause, "idle")) {
+        buffer_puts(line, ": the sandbox was stopped as idle, after idle_timeout_s with no call, "
+                          "output, CPU use or network data. Start it again; with timeout_s, it "
+                          "keeps the sandbox running.");
+    } else if (streq(cause, "lifetime")) {
+        buffer_puts(line, ": the sandbox reached the server's --max-lifetime.");
+    } else {
+        buffer_puts(line, ": it ended when the sandbox was stopped.");
+        return;
+    }
+    json_set_string(call->facts, "stopped_by", cause);
+}
+
 static void explain_status(struct call *call, const json_t *reply, struct buffer *line)
 {
     const char *status = json_get_string(reply, "status", "");
@@ -200,7 +216,7 @@ static void explain_status(struct call *call, const json_t *reply, struct buffer
         buffer_puts(line, ": it ran past timeout_s, and was stopped with every process that it "
                           "started. Raise timeout_s, or use background: true.");
     else if (streq(status, "killed") && json_get_flag(reply, "with_sandbox"))
-        buffer_puts(line, ": it ended when the sandbox was stopped.");
+        explain_stopped_sandbox(call, reply, line);
     else if (streq(status, "crashed") && signal_name(reply))
         buffer_printf(line, ": signal SIG%s (%s)", signal_name(reply),
                       sigdescr_np((int)json_get_count(reply, "signal", 0)));
@@ -245,8 +261,8 @@ static bool are_picture_paths(const json_t *paths)
 void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct call *call = ctx;
-    if (err) {
-        call_fail(call, err);
+    if (err || !call->sink) { /* what the reply carries is left for the next result */
+        call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
         return;
     }
     if (!is_well_formed(reply, body)) {
@@ -263,7 +279,7 @@ void job_result_answer(void *ctx, json_t *reply, const struct buffer *body, cons
     job_notes_add(call, reply);
 
     json_t *paths = json_object_get(reply, "pictures");
-    if (!call->sink || !are_picture_paths(paths)) {
+    if (!are_picture_paths(paths)) {
         succeed(call, reply, &text);
         return;
     }

@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
-#include "guest/activity.h"
 #include "guest/disk.h"
 #include "guest/lane.h"
 #include "guest/memory.h"
@@ -298,7 +297,6 @@ static void wind_up(struct job *job, bool undone)
 static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
 {
     struct job *job = ctx;
-    activity_note();
     if (!job->streamed)
         output_append(&job->output, kind, bytes, length);
     struct job_watcher *watcher;

@@ -93,8 +93,9 @@ static void keep_part(const struct sent_reply *sent, const char *job, const char
 void redelivery_keep(const struct sent_reply *sent)
 {
     static const char *const of_sandbox[] = { "earlier", "limits", NULL };
-    static const char *const of_job[] = { "truncated", "notes",         "findings", "pictures",
-                                          "beside",    "picture_count", NULL };
+    static const char *const of_job[] = { "truncated",     "redrawn",  "not_utf8",
+                                          "notes",         "findings", "pictures",
+                                          "picture_count", "beside",   NULL };
     keep_part(sent, "", of_sandbox);
     if (sent->job)
         keep_part(sent, sent->job, of_job);

@@ -4,6 +4,7 @@
 #include <termios.h>
 
 #include "base/fd.h"
+#include "guest/activity.h"
 #include "guest/loop.h"
 #include "guest/output.h"
 #include "wire/protocol.h"
@@ -64,6 +65,8 @@ static ssize_t read_once(struct pipe *pipe, size_t most)
 {
     static char bytes[64 * KIB];
     ssize_t count = read(pipe->watch.fd, bytes, MIN(most, sizeof bytes));
+    if (count > 0)
+        activity_note();
     if (count > 0 && pipe->tap->listener)
         pipe->tap->listener(pipe->tap->ctx, pipe->kind, bytes, (size_t)count);
     else if (count > 0)
