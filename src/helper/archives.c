@@ -9,6 +9,8 @@
 #include "tree/format.h"
 #include "tree/unpack.h"
 
+#define WRITEBACK_STEP (8 * MIB)
+
 static const struct error broken_off = { ERR_UNAVAILABLE,
                                          "The sandbox broke off the snapshot. Try again." };
 
@@ -23,6 +25,27 @@ static bool receive_exactly(void *into, size_t length)
     return length == 0 || recv(HELPER_TUNNEL_FD, into, length, MSG_WAITALL) == (ssize_t)length;
 }
 
+static json_t *report_write_failure(void)
+{
+    struct error err;
+    error_set(&err, error_code_for_errno(errno),
+              "Cannot write the snapshot in the state folder: %m. Make room on the host; "
+              "earlier snapshots are as they were.");
+    return report_of_error(&err);
+}
+
+/* Starts writing to the disk while the sandbox is still packing, so the final sync is short. */
+static void start_writeback(int file, size_t length)
+{
+    static size_t unwritten;
+    unwritten += length;
+    if (unwritten < WRITEBACK_STEP)
+        return;
+    unwritten = 0;
+    sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
+}
+
+/* The long wait for the disk is made here, where it takes none of the server's threads. */
 json_t *archive_receive(int file, uint64_t limit)
 {
     static char part[TREE_MAX_PAYLOAD];
@@ -31,17 +54,14 @@ json_t *archive_receive(int file, uint64_t limit)
     for (uint32_t length; receive_exactly(&length, sizeof length); room -= length) {
         length = be32toh(length);
         if (length == 0)
-            return read_report();
+            return fdatasync(file) < 0 ? report_write_failure() : read_report();
         if (length > room)
             error_set(&err, ERR_LIMIT, TREE_LIMIT_MESSAGE, (int)(limit / MIB));
         if (length > MIN(room, sizeof part) || !receive_exactly(part, length))
             break;
-        if (write_all(file, part, length) < 0) {
-            error_set(&err, error_code_for_errno(errno),
-                      "Cannot write the snapshot in the state folder: %m. Make room on the host; "
-                      "earlier snapshots are as they were.");
-            break;
-        }
+        if (write_all(file, part, length) < 0)
+            return report_write_failure();
+        start_writeback(file, length);
     }
     return report_of_error(&err);
 }

@@ -27,14 +27,15 @@ struct stow {
 
 struct copy {
     struct sandbox *box;
-    int file;
+    int file;                     /* to restore from, or -1 */
+    struct snapshot_draft *draft; /* to save to, or NULL */
     uint64_t began_ms, calls;
     void (*done)(struct sandbox *box); /* for the last one */
     unsigned failures;
 };
 
 /* The disk limit is loosely held, and being over it must not cost the files. */
-static void start_transfer(struct copy *copy, const char *op,
+static void start_transfer(struct copy *copy, const char *op, int file,
                            void (*done)(void *, json_t *, json_t *, const struct error *))
 {
     json_t *args = json_pack("{s:b}", "everything", true);
@@ -44,7 +45,7 @@ static void start_transfer(struct copy *copy, const char *op,
                                                        .args = args,
                                                        .is_last = copy->done != NULL,
                                                        .lets_sleep = true,
-                                                       .file = copy->file,
+                                                       .file = file,
                                                        .done = done,
                                                        .ctx = copy });
 }
@@ -52,7 +53,11 @@ static void start_transfer(struct copy *copy, const char *op,
 static struct copy *copy_new(struct sandbox *box, void (*done)(struct sandbox *))
 {
     struct copy *copy = xmalloc(sizeof *copy);
-    *copy = (struct copy){ box, -1, uv_now(box->registry->loop), box->meter.now.calls, done, 0 };
+    *copy = (struct copy){ .box = box,
+                           .file = -1,
+                           .began_ms = uv_now(box->registry->loop),
+                           .calls = box->meter.now.calls,
+                           .done = done };
     copy->calls -= sandbox_is_busy(box); /* what runs now will make another due */
     sandbox_hold(box);
     return copy;
@@ -69,15 +74,17 @@ static void copy_free(struct copy *copy)
 
 static void save(struct copy *copy);
 
-static void on_saved(void *ctx, json_t *written, json_t *clone, const struct error *err)
+static bool is_still_wanted(const struct copy *copy)
+{
+    return copy->done ? copy->box->agent != NULL : copy->box->stop_reason == STOP_NONE;
+}
+
+static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
 {
     struct copy *copy = ctx;
     struct sandbox *box = copy->box;
     struct registry *registry = box->registry;
-    bool is_wanted = copy->done ? box->agent != NULL : box->stop_reason == STOP_NONE;
-    struct error failure;
-    if (is_wanted && !err && stowed_commit(&registry->store, box->id, copy->file, &failure) < 0)
-        err = &failure;
+    bool is_wanted = is_still_wanted(copy);
     if (is_wanted && err)
         log_line("%s: its files could not be copied to the state folder. %s", box->id,
                  err->message);
@@ -93,21 +100,31 @@ static void on_saved(void *ctx, json_t *written, json_t *clone, const struct err
         box->stow->rest_until_ms =
             now + (now - copy->began_ms) * REST_FACTOR + (err ? AFTER_FAILURE_MS : 0);
     }
-    closep(&copy->file);
     if (is_wanted && err && copy->done && ++copy->failures < LAST_TRIES)
         save(copy);
     else
         copy_free(copy);
 }
 
+static void on_received(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct copy *copy = ctx;
+    if (!err && is_still_wanted(copy)) {
+        snapshot_commit(copy->draft, copy->box->registry->loop, on_saved, copy);
+        return;
+    }
+    snapshot_abandon(copy->draft);
+    on_saved(copy, 0, err);
+}
+
 static void save(struct copy *copy)
 {
     struct error err;
-    copy->file = stowed_begin(&copy->box->registry->store, copy->box->id, &err);
-    if (copy->file < 0)
-        on_saved(copy, NULL, NULL, &err);
+    copy->draft = stowed_begin(&copy->box->registry->store, copy->box->id, &err);
+    if (copy->draft)
+        start_transfer(copy, "save", snapshot_draft_fd(copy->draft), on_received);
     else
-        start_transfer(copy, "save", on_saved);
+        on_saved(copy, 0, &err);
 }
 
 /* Only a call makes a copy due: one for each change by a server would keep it from being idle. */
@@ -138,7 +155,7 @@ static void on_wound_up(void *copy, json_t *reply, const struct buffer *body,
                         const struct error *err)
 {
     if (err)
-        on_saved(copy, NULL, NULL, err);
+        on_saved(copy, 0, err);
     else
         save(copy);
 }
@@ -192,7 +209,7 @@ static void restore(struct sandbox *box)
     if (copy->file < 0)
         on_restored(copy, NULL, NULL, err.code == ERR_NOT_FOUND ? NULL : &err);
     else
-        start_transfer(copy, "restore", on_restored);
+        start_transfer(copy, "restore", copy->file, on_restored);
 }
 
 void stow_open(struct sandbox *box)

@@ -1,14 +1,33 @@
 #include "store/snapshots.h"
 
 #include <stdio.h>
+#include <sys/file.h>
 
 #include "base/clock.h"
 #include "base/fd.h"
 #include "base/memory.h"
+#include "base/sync.h"
+#include "tree/restores.h"
 
 #define MAX_SNAPSHOTS 256 /* of one principal */
-#define UNFINISHED "snapshot.new"
+#define SNAPSHOT_DRAFT "snapshot.new"
 #define STOWED "stowed"
+#define STOWED_DRAFT STOWED ".new"
+
+struct snapshot_draft {
+    const struct store *store;
+    char sandbox_id[ID_SIZE], id[ID_SIZE];
+    char *path, *destination; /* below the state directory */
+    int fd;
+    int replaced;   /* kept open, so that freeing its blocks does not hold up the loop */
+    bool is_shared; /* other sandboxes can save under its name too */
+    uint64_t bytes;
+
+    uv_work_t work;
+    struct error err;
+    snapshot_commit_cb *done;
+    void *ctx;
+};
 
 json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size, const char *name,
                                 struct error *err)
@@ -68,26 +87,52 @@ json_t *snapshot_open(const struct store *store, const char *principal, const ch
     return manifest;
 }
 
-/* Names are shared among a principal's sandboxes, and so among conversations. */
-static int check_name_is_free(const struct store *store, const struct stored *stored,
-                              const char *name, struct error *err)
+/* Only a sandbox's own saves carry its id, and each of them updates its record. So the snapshot
+ * with the recorded name is its latest exactly if it has that id. */
+json_t *snapshot_open_latest(const struct store *store, const struct stored *stored, int *fd,
+                             struct error *err)
 {
-    const char *principal = json_get_string(stored->record, "principal", "");
-    auto_free char *path = path_of(principal, name), *folder = path_parent(path);
+    const char *name = json_get_string(stored->record, "snapshot", "");
+    if (!store_name_is_valid(name)) {
+        error_set(err, ERR_NOT_FOUND,
+                  "This sandbox has saved no snapshot. Pass a name from list_sandboxes.");
+        return NULL;
+    }
+    auto_fd int file = -1;
+    json_auto_t *manifest =
+        snapshot_open(store, json_get_string(stored->record, "principal", ""), name, &file, err);
+    if (streq(json_get_string(manifest, "sandbox_id", ""), stored->id)) {
+        *fd = take_fd(&file);
+        return json_incref(manifest);
+    }
+    if (manifest || err->code == ERR_NOT_FOUND)
+        error_set(err, ERR_NOT_FOUND,
+                  "This sandbox's latest snapshot, '%s', has been deleted%s. Nothing was restored. "
+                  "Pass the name of another of its snapshots, from list_sandboxes.",
+                  name, manifest ? ", and another sandbox has since used the name" : "");
+    return NULL;
+}
+
+/* Names are shared among a principal's sandboxes, and so among conversations. */
+static int check_name_is_free(const struct store *store, const char *path, const char *sandbox_id,
+                              struct error *err)
+{
+    auto_free char *folder = path_parent(path);
     auto_fd int fd = openat(store->root, path, O_RDONLY | O_CLOEXEC);
     if (fd < 0 && store_count_entries(store, folder) >= MAX_SNAPSHOTS)
-        return fail(err, ERR_LIMIT, "There are %d snapshots. Delete some from list_sandboxes.",
+        return fail(err, ERR_LIMIT,
+                    "There are %d snapshots. Delete some that you saved and no longer need, or "
+                    "save over one of them.",
                     MAX_SNAPSHOTS);
 
     char bytes[SNAPSHOT_MANIFEST_SIZE];
     ssize_t length = fd < 0 ? 0 : read(fd, bytes, sizeof bytes);
     json_auto_t *manifest = json_parse_object(bytes, (size_t)MAX(length, 0));
-    const char *owner = json_get_string(manifest, "sandbox_id", stored->id);
-    if (!streq(owner, stored->id))
+    const char *owner = json_get_string(manifest, "sandbox_id", sandbox_id);
+    if (!streq(owner, sandbox_id))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "Snapshot '%s' is of another sandbox, %.20s. Choose another name, or delete "
-                    "that first.",
-                    name, owner);
+                    "Snapshot '%s' belongs to another sandbox, %.20s. Choose another name.",
+                    basename(path), owner);
     return 0;
 }
 
@@ -100,79 +145,187 @@ static int move_to_trash(const struct store *store, int dir, const char *path)
     return renameat(dir, path, store->root, destination);
 }
 
-static int begin(const struct store *store, int dir, const char *path, struct error *err)
+static void draft_free(struct snapshot_draft *draft)
 {
-    move_to_trash(store, dir, path); /* one that was never finished */
-    auto_fd int fd = openat(dir, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (fd < 0 || lseek(fd, SNAPSHOT_MANIFEST_SIZE, SEEK_SET) < 0)
-        return store_fail(err, "write the snapshot");
-    return take_fd(&fd);
+    closep(&draft->fd);
+    closep(&draft->replaced);
+    free(draft->path);
+    free(draft->destination);
+    free(draft);
 }
 
-int snapshot_begin(const struct store *store, const struct stored *stored, const char *name,
-                   struct error *err)
+static struct snapshot_draft *draft_new(const struct store *store, const char *sandbox_id,
+                                        const char *file_name, const char *destination,
+                                        const char *id, struct error *err)
 {
-    if (check_name_is_free(store, stored, name, err) < 0)
-        return -1;
-    return begin(store, stored->dir, UNFINISHED, err);
+    struct snapshot_draft *draft = xmalloc(sizeof *draft);
+    *draft = (struct snapshot_draft){ .store = store,
+                                      .path = xasprintf("sandboxes/%s/%s", sandbox_id, file_name),
+                                      .destination = xstrdup(destination),
+                                      .replaced = -1 };
+    snprintf(draft->sandbox_id, sizeof draft->sandbox_id, "%s", sandbox_id);
+    snprintf(draft->id, sizeof draft->id, "%s", id);
+
+    move_to_trash(store, store->root, draft->path); /* one that was never finished */
+    draft->fd = openat(store->root, draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    if (draft->fd >= 0 && lseek(draft->fd, SNAPSHOT_MANIFEST_SIZE, SEEK_SET) >= 0)
+        return draft;
+    store_fail(err, "write the snapshot");
+    draft_free(draft);
+    return NULL;
 }
 
-void snapshot_abandon(const struct store *store, const char *sandbox_id)
-{
-    auto_free char *path = xasprintf("%s/" UNFINISHED, sandbox_id);
-    move_to_trash(store, store->sandboxes, path);
-}
-
-static int seal(int fd, const char *sandbox_id, json_t *manifest)
-{
-    json_set_count(manifest, "version", SNAPSHOT_VERSION);
-    json_set_string(manifest, "sandbox_id", sandbox_id);
-    json_set_count(manifest, "created_at", (uint64_t)time(NULL));
-    json_set_count(manifest, "bytes", (uint64_t)(lseek(fd, 0, SEEK_END) - SNAPSHOT_MANIFEST_SIZE));
-    auto_buffer struct buffer text = { 0 };
-    json_append_dump(&text, manifest);
-    buffer_printf(&text, "%*s\n", (int)(SNAPSHOT_MANIFEST_SIZE - text.length - 1), "");
-    return pwrite(fd, text.data, text.length, 0) == SNAPSHOT_MANIFEST_SIZE ? 0 : -1;
-}
-
-/* What it replaces is left under the old name. */
-static int put_in_place(int dir, const char *name, int new_dir, const char *new_name)
-{
-    return renameat2(dir, name, new_dir, new_name, RENAME_EXCHANGE) == 0
-               ? 0
-               : renameat(dir, name, new_dir, new_name);
-}
-
-int snapshot_commit(const struct store *store, const struct stored *stored, const char *name,
-                    int fd, json_t *manifest, struct error *err)
+struct snapshot_draft *snapshot_begin(const struct store *store, const struct stored *stored,
+                                      const char *name, const char *id, struct error *err)
 {
     auto_free char *path = path_of(json_get_string(stored->record, "principal", ""), name);
     auto_free char *folder = path_parent(path);
     mkdirat(store->root, folder, 0700);
-    if (check_name_is_free(store, stored, name, err) < 0)
+    if (check_name_is_free(store, path, stored->id, err) < 0)
+        return NULL;
+    struct snapshot_draft *draft = draft_new(store, stored->id, SNAPSHOT_DRAFT, path, id, err);
+    if (draft)
+        draft->is_shared = true;
+    return draft;
+}
+
+struct snapshot_draft *stowed_begin(const struct store *store, const char *sandbox_id,
+                                    struct error *err)
+{
+    auto_free char *path = xasprintf("sandboxes/%s/" STOWED, sandbox_id);
+    return draft_new(store, sandbox_id, STOWED_DRAFT, path, sandbox_id + strlen(SANDBOX_ID_PREFIX),
+                     err);
+}
+
+int snapshot_draft_fd(const struct snapshot_draft *draft)
+{
+    return draft->fd;
+}
+
+/* While a draft is synced, its sandbox may be deleted, or begin a later one under the same path. */
+static bool is_current(const struct snapshot_draft *draft)
+{
+    struct stat ours, named;
+    return fstat(draft->fd, &ours) == 0 &&
+           fstatat(draft->store->root, draft->path, &named, 0) == 0 && ours.st_ino == named.st_ino;
+}
+
+void snapshot_abandon(struct snapshot_draft *draft)
+{
+    if (!draft)
+        return;
+    /* The second is for a disk that is too full for the first. */
+    if (is_current(draft) && move_to_trash(draft->store, draft->store->root, draft->path) < 0)
+        unlinkat(draft->store->root, draft->path, 0);
+    draft_free(draft);
+}
+
+static struct snapshot_draft *draft_of(uv_work_t *work)
+{
+    return container_of(work, struct snapshot_draft, work);
+}
+
+/* On the thread pool. The helper has synced the archive already, so this takes little time. */
+static void write_manifest(uv_work_t *work)
+{
+    struct snapshot_draft *draft = draft_of(work);
+    draft->bytes = (uint64_t)lseek(draft->fd, 0, SEEK_END);
+    json_auto_t *manifest = json_pack("{s:s, s:i, s:s}", "id", draft->id, "version",
+                                      SNAPSHOT_VERSION, "sandbox_id", draft->sandbox_id);
+    json_set_count(manifest, "created_at", (uint64_t)time(NULL));
+    json_set_count(manifest, "bytes", draft->bytes - SNAPSHOT_MANIFEST_SIZE);
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, manifest);
+    buffer_printf(&text, "%*s\n", (int)(SNAPSHOT_MANIFEST_SIZE - text.length - 1), "");
+    if (pwrite(draft->fd, text.data, text.length, 0) != SNAPSHOT_MANIFEST_SIZE ||
+        fsync(draft->fd) < 0)
+        store_fail(&draft->err, "write the snapshot");
+}
+
+static int put_in_place(struct snapshot_draft *draft)
+{
+    int root = draft->store->root;
+    if (!is_current(draft))
+        return fail(&draft->err, ERR_UNAVAILABLE,
+                    "The sandbox was stopped before the snapshot was complete. Save it again.");
+    if (draft->is_shared &&
+        check_name_is_free(draft->store, draft->destination, draft->sandbox_id, &draft->err) < 0)
         return -1;
-    if (seal(fd, stored->id, manifest) < 0 ||
-        put_in_place(stored->dir, UNFINISHED, store->root, path) < 0)
-        return store_fail(err, "write the snapshot");
-    snapshot_abandon(store, stored->id); /* the one that it has replaced */
+    draft->replaced = openat(root, draft->destination, O_RDONLY | O_CLOEXEC);
+    if (renameat(root, draft->path, root, draft->destination) < 0)
+        return store_fail(&draft->err, "write the snapshot");
     return 0;
 }
 
-int stowed_begin(const struct store *store, const char *id, struct error *err)
+/* On the thread pool. */
+static void sync_rename(uv_work_t *work)
 {
-    auto_free char *path = xasprintf("%s/" STOWED ".new", id);
-    return begin(store, store->sandboxes, path, err);
+    struct snapshot_draft *draft = draft_of(work);
+    auto_free char *folder = path_parent(draft->destination);
+    if (sync_directory(draft->store->root, folder) < 0)
+        store_fail(&draft->err, "write the snapshot");
+    closep(&draft->replaced);
 }
 
-int stowed_commit(const struct store *store, const char *id, int fd, struct error *err)
+static void on_commit_over(uv_work_t *work, int status)
 {
-    auto_free char *path = xasprintf("%s/" STOWED, id), *unfinished = xasprintf("%s.new", path);
-    json_auto_t *manifest = json_pack("{s:s}", "id", id + strlen(SANDBOX_ID_PREFIX));
-    if (seal(fd, id, manifest) < 0 ||
-        put_in_place(store->sandboxes, unfinished, store->sandboxes, path) < 0)
-        return store_fail(err, "keep the sandbox's files");
-    move_to_trash(store, store->sandboxes, unfinished);
-    return 0;
+    struct snapshot_draft *draft = draft_of(work);
+    struct snapshot_draft outcome = *draft;
+    snapshot_abandon(draft); /* after the rename, this only frees it */
+    outcome.done(outcome.ctx, outcome.bytes, outcome.err.code ? &outcome.err : NULL);
+}
+
+/* The rename is made on the loop, where no other save can come between it and its checks. */
+static void on_manifest_written(uv_work_t *work, int status)
+{
+    struct snapshot_draft *draft = draft_of(work);
+    if (draft->err.code || put_in_place(draft) < 0)
+        on_commit_over(work, status);
+    else
+        uv_queue_work(work->loop, work, sync_rename, on_commit_over);
+}
+
+void snapshot_commit(struct snapshot_draft *draft, uv_loop_t *loop, snapshot_commit_cb *done,
+                     void *ctx)
+{
+    draft->done = done;
+    draft->ctx = ctx;
+    uv_queue_work(loop, &draft->work, write_manifest, on_manifest_written);
+}
+
+/* One with a marker holds the only copy of some files, and the sandbox's next start finishes it. */
+static void discard_idle_restores(const struct store *store, int sandbox_dir)
+{
+    auto_fd int files = openat(sandbox_dir, "files", O_PATH | O_NOFOLLOW | O_CLOEXEC);
+    auto_dir DIR *listing = open_listing(files, RESTORES);
+    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
+        auto_dir DIR *work = open_listing(dirfd(listing), entry->d_name);
+        if (work && flock(dirfd(work), LOCK_EX | LOCK_NB) == 0 &&
+            !restore_is_under_way(dirfd(work)))
+            move_to_trash(store, dirfd(listing), entry->d_name);
+    }
+    unlinkat(files, RESTORES, AT_REMOVEDIR);
+}
+
+static bool has_entry(const struct store *store, const char *sandbox_id, const char *name)
+{
+    auto_free char *path = xasprintf("%s/%s", sandbox_id, name);
+    return faccessat(store->sandboxes, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
+}
+
+void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id)
+{
+    struct error err;
+    struct stored stored;
+    bool has_any = has_entry(store, sandbox_id, SNAPSHOT_DRAFT) ||
+                   has_entry(store, sandbox_id, STOWED_DRAFT) ||
+                   has_entry(store, sandbox_id, "files/" RESTORES);
+    if (!has_any || store_claim(store, NULL, sandbox_id, &stored, &err) < 0)
+        return;
+    move_to_trash(store, stored.dir, SNAPSHOT_DRAFT);
+    move_to_trash(store, stored.dir, STOWED_DRAFT);
+    discard_idle_restores(store, stored.dir);
+    store_release(&stored);
 }
 
 int stowed_open(const struct store *store, const char *id, struct error *err)

@@ -1,6 +1,11 @@
 /* Snapshots in the state folder. Each is one file, so that it is replaced in one step: a manifest
- * in JSON, padded to a fixed size, and then the archive, which the server never looks into. */
+ * in JSON, padded to a fixed size, and then the archive, which the server never looks into.
+ *
+ * A new one is written as a draft in its sandbox's directory. It is synced before it is renamed
+ * over the old one, so that a power cut leaves one of the two complete. */
 #pragma once
+
+#include <uv.h>
 
 #include "store/store.h"
 
@@ -15,16 +20,30 @@ json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size,
 json_t *snapshot_open(const struct store *store, const char *principal, const char *name, int *fd,
                       struct error *err);
 
-/* Returns a descriptor for writing the archive. Then call one of the next two. */
-int snapshot_begin(const struct store *store, const struct stored *stored, const char *name,
-                   struct error *err);
-int snapshot_commit(const struct store *store, const struct stored *stored, const char *name,
-                    int fd, json_t *manifest, struct error *err);
-void snapshot_abandon(const struct store *store, const char *sandbox_id);
+/* Opens the one that this sandbox saved last. Fails if its name is now another sandbox's. */
+json_t *snapshot_open_latest(const struct store *store, const struct stored *stored, int *fd,
+                             struct error *err);
 
-/* The same for the nameless one in which sandbox/stow.h keeps a sandbox's files. */
-int stowed_begin(const struct store *store, const char *id, struct error *err);
-int stowed_commit(const struct store *store, const char *id, int fd, struct error *err);
+struct snapshot_draft;
+
+/* These start a draft: of a snapshot with that id, or of the nameless one in which sandbox/stow.h
+ * keeps a sandbox's files. Write the archive to its descriptor, then commit or abandon it. */
+struct snapshot_draft *snapshot_begin(const struct store *store, const struct stored *stored,
+                                      const char *name, const char *id, struct error *err);
+struct snapshot_draft *stowed_begin(const struct store *store, const char *sandbox_id,
+                                    struct error *err);
+int snapshot_draft_fd(const struct snapshot_draft *draft);
+
+/* Both free the draft. `done` runs from the loop once the snapshot is durable, with its size. */
+typedef void snapshot_commit_cb(void *ctx, uint64_t bytes, const struct error *err);
+void snapshot_commit(struct snapshot_draft *draft, uv_loop_t *loop, snapshot_commit_cb *done,
+                     void *ctx);
+void snapshot_abandon(struct snapshot_draft *draft); /* takes NULL */
+
+/* Moves to the trash what a killed server's saves and restores have left in a sandbox's directory.
+ * It does nothing while a server runs the sandbox. */
+void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id);
+
 int stowed_open(const struct store *store, const char *id, struct error *err);
 
 /* Marks whether the sandbox may have changed since. Returns how it was marked before. */
