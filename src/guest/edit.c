@@ -15,6 +15,7 @@
 /* Text is matched with LF for CRLF on both sides, since models type LF whatever the file has. */
 struct edit {
     const char *path;
+    struct stat status;
     struct buffer file; /* as it is on disk */
     size_t start;       /* after its byte-order mark */
     struct buffer text, old, new;
@@ -181,11 +182,10 @@ static size_t replace_matches(const struct edit *edit, struct buffer *result)
 
 static int load(struct edit *edit, struct error *err)
 {
-    struct stat status;
-    auto_fd int fd = files_open(edit->path, O_RDONLY, &status, err);
+    auto_fd int fd = files_open(edit->path, O_RDONLY, &edit->status, err);
     if (fd < 0)
         return -1;
-    if ((size_t)status.st_size > MAX_FILE)
+    if ((size_t)edit->status.st_size > MAX_FILE)
         return fail(err, ERR_LIMIT, "%.500s is over 64 MiB. Edit it from run_code.", edit->path);
     if (read_all(fd, MAX_FILE, &edit->file) < 0)
         return files_fail(err, "edit", edit->path);
@@ -222,12 +222,13 @@ int op_edit(struct request *request, struct error *err)
     if (result.length > edit.file.length &&
         disk_check_room(result.length - edit.file.length, err) < 0)
         return -1;
-    if (files_replace(path, &result, false, err) < 0)
-        return -1;
 
-    request_reply(request,
-                  json_pack("{s:o, s:I, s:I}", "path", json_from_text(path), "replacements",
-                            (json_int_t)count, "line", (json_int_t)line_at(&edit, first)),
-                  NULL);
-    return 0;
+    struct replacement replacement = {
+        .path = path,
+        .content = &result,
+        .based_on = &edit.status,
+        .reply = json_pack("{s:o, s:I, s:I}", "path", json_from_text(path), "replacements",
+                           (json_int_t)count, "line", (json_int_t)line_at(&edit, first)),
+    };
+    return files_replace(request, &replacement, err);
 }

@@ -3,13 +3,17 @@
 #include <limits.h>
 #include <linux/magic.h>
 #include <linux/openat2.h>
+#include <signal.h>
 #include <stdio.h>
 #include <sys/statfs.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "base/fd.h"
 #include "base/text.h"
 #include "guest/guest.h"
+#include "guest/process.h"
+#include "guest/tag.h"
 
 #define MAX_LINKS 40
 
@@ -138,28 +142,150 @@ static void drop_stale_bytecode(const char *folder, const char *name)
             unlinkat(dirfd(listing), entry->d_name, 0);
 }
 
-int files_replace(const char *path, const struct buffer *content, bool executable,
-                  struct error *err)
-{
-    struct stat old;
-    if (inspect_old(path, &old, err) < 0)
-        return -1;
-    auto_free char *target = follow_links(path);
-    auto_free char *folder = path_parent(target);
-    auto_free char *temporary = xasprintf("%s/.sandpit-XXXXXX", folder);
+/* The new file, from when it is written until it is renamed. Later requests wait meanwhile, so
+ * there is only one. */
+static struct {
+    struct request *request;
+    json_t *reply;
+    char *path, *target, *temporary;
+    int fd;
+    bool has_base;
+    struct stat base;
+    struct process syncer;
+} pending = { .fd = -1 };
 
-    auto_fd int fd = make_folders(folder, 0755) < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
+static void clear_pending(void)
+{
+    if (pending.syncer.pid > 0) {
+        kill(pending.syncer.pid, SIGKILL);
+        process_untrack(&pending.syncer);
+    }
+    if (pending.temporary)
+        unlink(pending.temporary);
+    closep(&pending.fd);
+    json_decref(pending.reply);
+    free(pending.path);
+    free(pending.target);
+    free(pending.temporary);
+    pending = (typeof(pending)){ .fd = -1 };
+}
+
+static void on_cancelled(void *unused)
+{
+    clear_pending();
+}
+
+static int write_temporary(const struct replacement *replacement, const struct stat *old)
+{
+    auto_free char *folder = path_parent(pending.target);
+    auto_free char *temporary = xasprintf("%s/.sandpit-XXXXXX", folder);
+    int fd = pending.fd = make_folders(folder, 0755) < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
-        return files_fail(err, "write", path);
-    mode_t mode = (old.st_mode & 0777) | (executable ? (old.st_mode & 0444) >> 2 : 0);
-    bool other_owner = old.st_uid != geteuid() || old.st_gid != getegid();
-    if (write_all(fd, content->data, content->length) < 0 || fchmod(fd, mode) < 0 ||
-        (other_owner && fchown(fd, old.st_uid, old.st_gid) < 0 && errno == EDQUOT) ||
-        close(take_fd(&fd)) < 0 || rename(temporary, target) < 0) {
-        files_fail(err, "write", path);
-        unlink(temporary);
+        return -1;
+    pending.temporary = xstrdup(temporary);
+    mode_t mode =
+        (old->st_mode & 0777) | (replacement->executable ? (old->st_mode & 0444) >> 2 : 0);
+    bool other_owner = old->st_uid != geteuid() || old->st_gid != getegid();
+    if (write_all(fd, replacement->content->data, replacement->content->length) < 0 ||
+        fchmod(fd, mode) < 0)
+        return -1;
+    return other_owner && fchown(fd, old->st_uid, old->st_gid) < 0 && errno == EDQUOT ? -1 : 0;
+}
+
+static bool has_base_changed(void)
+{
+    struct stat now;
+    const struct stat *base = &pending.base;
+    return pending.has_base && (stat(pending.target, &now) < 0 || now.st_size != base->st_size ||
+                                now.st_mtim.tv_sec != base->st_mtim.tv_sec ||
+                                now.st_mtim.tv_nsec != base->st_mtim.tv_nsec);
+}
+
+static int rename_pending(int sync_error, struct error *err)
+{
+    if (has_base_changed())
+        return fail(err, ERR_UNAVAILABLE,
+                    "A running program changed %.500s during the edit, so the edit was not made. "
+                    "Try again, or stop that program first.",
+                    pending.path);
+    errno = sync_error;
+    if (sync_error || close(take_fd(&pending.fd)) < 0 ||
+        rename(pending.temporary, pending.target) < 0)
+        return files_fail(err, "write", pending.path);
+    free(pending.temporary);
+    pending.temporary = NULL;
+    auto_free char *folder = path_parent(pending.target);
+    drop_stale_bytecode(folder, basename(pending.target));
+    return 0;
+}
+
+static void finish_pending(int sync_error)
+{
+    struct error err;
+    if (rename_pending(sync_error, &err) < 0)
+        request_fail(pending.request, &err);
+    else
+        request_reply(pending.request, json_incref(pending.reply), NULL);
+    clear_pending();
+}
+
+/* Returns an errno, or 0. EINVAL is from a file system that cannot sync. */
+static int sync_file(int fd)
+{
+    return fsync(fd) < 0 && errno != EINVAL ? errno : 0;
+}
+
+static void sync_and_exit(const void *unused)
+{
+    _exit(sync_file(STDIN_FILENO));
+}
+
+/* If code has killed the child, or has left no room for one, only the agent itself can do it. */
+static void on_synced(struct process *syncer, int wait_status)
+{
+    bool has_run = WIFEXITED(wait_status) && WEXITSTATUS(wait_status) != 127;
+    finish_pending(has_run ? WEXITSTATUS(wait_status) : sync_file(pending.fd));
+}
+
+/* The agent has one thread, so a child waits for the disk. */
+static void sync_pending(void)
+{
+    static bool cleans_up_at_exit;
+    cleans_up_at_exit = cleans_up_at_exit || atexit(clear_pending) == 0;
+
+    struct process_plan plan = { .fds = { pending.fd, -1, STDERR_FILENO, -1, -1 },
+                                 .tag = tag_new(),
+                                 .work = sync_and_exit };
+    pending.syncer.exited = on_synced;
+    pending.request->cancelled = on_cancelled;
+    request_hold_later_ones(pending.request);
+    if (process_start(&pending.syncer, &plan) < 0)
+        finish_pending(sync_file(pending.fd));
+}
+
+int files_replace(struct request *request, const struct replacement *replacement, struct error *err)
+{
+    json_auto_t *reply = replacement->reply;
+    struct stat old;
+    if (inspect_old(replacement->path, &old, err) < 0)
+        return -1;
+    pending.request = request;
+    pending.reply = json_incref(reply);
+    pending.path = xstrdup(replacement->path);
+    pending.target = follow_links(replacement->path);
+    pending.has_base = replacement->based_on;
+    if (replacement->based_on)
+        pending.base = *replacement->based_on;
+
+    if (write_temporary(replacement, &old) < 0) {
+        files_fail(err, "write", replacement->path);
+        clear_pending();
         return -1;
     }
-    drop_stale_bytecode(folder, basename(target));
+    /* After a power cut, a rename can have reached the disk before the data. */
+    if (old.st_size > 0)
+        sync_pending();
+    else
+        finish_pending(0);
     return 0;
 }

@@ -5,21 +5,30 @@
 #include "guest/lane.h"
 #include "guest/tunnel.h"
 
+/* Its reply tells the server that every earlier request has had its effect. */
+static int op_barrier(struct request *request, struct error *err)
+{
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
 /* Requests start in the order they were sent, though a long body arrives after a short one:
  * a file is written before the code that follows it runs. Only urgent ones go ahead. */
 static const struct op {
     const char *name;
     op_handler *handler;
     bool urgent;
+    bool lets_doze; /* it needs no interpreter, so those that are stopped stay so */
 } ops[] = {
-    { "setup", op_setup, false },       { "run", op_run, false },
-    { "wait", op_wait, false },         { "feed", op_feed, false },
-    { "read", op_read, false },         { "write", op_write, false },
-    { "edit", op_edit, false },         { "await_port", op_await_port, false },
-    { "remember", op_remember, false }, { "recall", op_recall, false },
-    { "stop", op_stop, true },          { "freeze", op_freeze, false },
-    { "wind_up", op_wind_up, false },   { "publish", op_publish, false },
-    { "recent", op_recent, false },     { "resize", op_resize, false },
+    { "setup", op_setup, false, false },       { "run", op_run, false, false },
+    { "wait", op_wait, false, false },         { "feed", op_feed, false, false },
+    { "read", op_read, false, false },         { "write", op_write, false, false },
+    { "edit", op_edit, false, false },         { "await_port", op_await_port, false, false },
+    { "remember", op_remember, false, false }, { "recall", op_recall, false, false },
+    { "stop", op_stop, true, false },          { "freeze", op_freeze, false, false },
+    { "wind_up", op_wind_up, false, false },   { "publish", op_publish, false, false },
+    { "recent", op_recent, false, false },     { "resize", op_resize, false, false },
+    { "daemons", op_daemons, true, true },     { "barrier", op_barrier, false, true },
 };
 
 static const struct tunnel_op {
@@ -32,6 +41,7 @@ static const struct tunnel_op {
 };
 
 static TAILQ_HEAD(, request) arriving = TAILQ_HEAD_INITIALIZER(arriving);
+static const struct request *exclusive; /* no other starts until it is answered */
 
 json_t *request_op_names(void)
 {
@@ -53,6 +63,8 @@ static void dequeue(struct request *request)
 static void request_free(struct request *request)
 {
     dequeue(request);
+    if (exclusive == request)
+        exclusive = NULL;
     json_decref(request->args);
     buffer_clear(&request->body);
     free(request);
@@ -87,14 +99,20 @@ static void start(struct request *request)
 {
     struct error err;
     dequeue(request);
-    doze_end();
+    if (!request->op->lets_doze)
+        doze_end();
     if (request->op->handler(request, &err) < 0)
         request_fail(request, &err);
 }
 
+void request_hold_later_ones(const struct request *request)
+{
+    exclusive = request;
+}
+
 static bool can_start(const struct request *request)
 {
-    if (!request || !request->complete)
+    if (!request || !request->complete || exclusive)
         return false;
     const struct language *language = language_find(json_get_string(request->args, "language", ""));
     return !language || !lane_is_saving(language);
