@@ -1,5 +1,6 @@
 #include <inttypes.h>
 
+#include "sandbox/daemons.h"
 #include "sandbox/job.h"
 #include "sandbox/ports.h"
 #include "store/listing.h"
@@ -14,6 +15,7 @@ struct listing {
     struct listing *next; /* the same client's, which waits for this one */
     struct call *call;
     json_t *stored, *snapshots;
+    size_t unanswered; /* queries for daemons */
 
     json_t *sandboxes, *expired;
     struct buffer text;
@@ -22,10 +24,10 @@ struct listing {
 
 static json_t *describe(const char *id, const json_t *record, const char *state, uint64_t idle_ms)
 {
-    return json_pack("{s:s, s:O?, s:s, s:s, s:o, s:[], s:[], s:o}", "sandbox_id", id, "name",
+    return json_pack("{s:s, s:O?, s:s, s:s, s:o, s:[], s:[], s:[], s:o}", "sandbox_id", id, "name",
                      json_object_get(record, "name"), "backend",
                      json_get_string(record, "backend", ""), "state", state, "idle_s",
-                     json_seconds(idle_ms), "processes", "ports", "usage",
+                     json_seconds(idle_ms), "processes", "daemons", "ports", "usage",
                      usage_describe(json_object_get(record, "usage")));
 }
 
@@ -36,6 +38,12 @@ static json_t *describe_running(struct sandbox *box, json_t *masks)
     json_t *entry = describe(box->id, box->record, box->paused ? "paused" : "running",
                              sandbox_is_busy(box) ? 0 : now - box->active_ms);
     json_object_set_new(entry, "ports", ports_describe(box));
+
+    uint64_t total;
+    json_t *daemons = daemons_describe(box, masks, &total);
+    if (total > json_array_size(daemons))
+        json_set_count(entry, "more_daemons", total - json_array_size(daemons));
+    json_object_set_new(entry, "daemons", daemons);
 
     const struct job *job;
     TAILQ_FOREACH (job, &box->jobs, link)
@@ -68,6 +76,23 @@ static void show_usage(const json_t *usage, struct buffer *lines)
     buffer_puts(lines, "\n");
 }
 
+static void show_daemons(const json_t *entry, struct buffer *lines)
+{
+    const json_t *daemons = json_object_get(entry, "daemons"), *daemon;
+    size_t i;
+    if (json_array_size(daemons) > 0)
+        buffer_puts(lines,
+                    "  left running by finished calls (kill with the process_id ends them):\n");
+    json_array_foreach (daemons, i, daemon) {
+        buffer_puts(lines, "    ");
+        process_describe(daemon, lines);
+        buffer_puts(lines, json_object_get(daemon, "process_id") ? "\n" : " (kill it in bash)\n");
+    }
+    if (json_object_get(entry, "more_daemons"))
+        buffer_printf(lines, "    and %" PRIu64 " more\n",
+                      json_get_count(entry, "more_daemons", 0));
+}
+
 static void show(struct listing *listing, const json_t *entry, const char *state)
 {
     const char *id = json_get_string(entry, "sandbox_id", "");
@@ -86,6 +111,8 @@ static void show(struct listing *listing, const json_t *entry, const char *state
                       json_get_string(process, "status", ""),
                       json_get_string(process, "language", ""),
                       json_get_string(process, "code", ""));
+
+    show_daemons(entry, &lines);
 
     const json_t *port;
     json_array_foreach (json_object_get(entry, "ports"), i, port)
@@ -160,12 +187,14 @@ static void read_store(uv_work_t *work)
     listing->snapshots = snapshot_list(&client->registry->store, client->principal);
 }
 
+static void start(struct listing *listing);
+
 static void answer(uv_work_t *work, int status)
 {
     auto_free struct listing *listing = container_of(work, struct listing, work);
     struct call *call = listing->call;
     if (listing->next)
-        uv_queue_work(work->loop, &listing->next->work, read_store, answer);
+        start(listing->next);
     else
         client_of(call)->last_listing = NULL;
     json_auto_t *stored = listing->stored;
@@ -194,6 +223,24 @@ static void answer(uv_work_t *work, int status)
         call_succeed(call, &text, "Sandboxes: %zu running. A call starts a stopped one.", running);
 }
 
+static void on_refreshed(void *ctx)
+{
+    struct listing *listing = ctx;
+    if (--listing->unanswered == 0)
+        uv_queue_work(client_of(listing->call)->registry->loop, &listing->work, read_store, answer);
+}
+
+static void start(struct listing *listing)
+{
+    const struct client *client = client_of(listing->call);
+    struct sandbox *box;
+    listing->unanswered = 1;
+    TAILQ_FOREACH (box, &client->registry->sandboxes, link)
+        if (registry_owns(client, box) && daemons_refresh(box, on_refreshed, listing))
+            listing->unanswered++;
+    on_refreshed(listing);
+}
+
 /* One at a time for each client, as launches need the thread pool too. */
 void tool_list_sandboxes(struct call *call, struct sandbox *box)
 {
@@ -203,6 +250,6 @@ void tool_list_sandboxes(struct call *call, struct sandbox *box)
     if (client->last_listing)
         client->last_listing->next = listing;
     else
-        uv_queue_work(client->registry->loop, &listing->work, read_store, answer);
+        start(listing);
     client->last_listing = listing;
 }

@@ -3,19 +3,28 @@
 #include "tools/snapshot.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 
 #include "base/fd.h"
+#include "sandbox/daemons.h"
 #include "sandbox/pause.h"
 #include "store/snapshots.h"
+
+#define MAX_HANDLES_TEXT 600
 
 struct work {
     struct call *call;
     struct sandbox *box;
     char *name;
+    char id[ID_SIZE]; /* of the snapshot */
+    uint64_t bytes;
     bool saving;
-    int file;
-    json_t *manifest;
+
+    struct snapshot_draft *draft;  /* of a save, until it is committed */
     const char *without_variables; /* why the snapshot has none, or NULL */
+
+    int file;             /* of a restore */
+    struct error failure; /* of its transfer */
 };
 
 static int check_name(const char *name, struct error *err)
@@ -31,12 +40,11 @@ static struct call *finish(struct work *work)
 {
     struct call *call = work->call;
     struct registry *registry = work->box->registry;
-    json_set_string(work->call->facts, "name", work->name);
-    if (work->saving && work->box->stored.record)
-        snapshot_abandon(&registry->store, work->box->id);
+    if (*work->name)
+        json_set_string(work->call->facts, "name", work->name);
+    snapshot_abandon(work->draft);
     closep(&work->file);
     janitor_empty_trash(&registry->janitor);
-    json_decref(work->manifest);
     free(work->name);
     sandbox_set_frozen(work->box, false, NULL, NULL);
     sandbox_admit_calls(work->box);
@@ -46,7 +54,7 @@ static struct call *finish(struct work *work)
 
 static void ask_agent(struct work *work, const char *op, reply_cb *done)
 {
-    json_t *args = json_pack("{s:O}", "snapshot", json_object_get(work->manifest, "id"));
+    json_t *args = json_pack("{s:s}", "snapshot", work->failure.code ? "-" : work->id);
     sandbox_request(work->box, &(struct request_spec){ .op = op,
                                                        .args = args,
                                                        .patience_ms = REQUEST_PATIENCE_MS,
@@ -64,37 +72,23 @@ static struct call *finish_with_size(struct work *work)
                       "Warning: %s is a host folder, which snapshots leave out: changes there "
                       "cannot be undone.",
                       mount->path);
-    if (!work->saving && work->box->job_count > 0)
-        call_note(work->call,
-                  "Processes that are still running may have old files open. Restart any that do.");
-    json_set_count(work->call->facts, "bytes",
-                   json_get_count(work->manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE);
+    json_set_count(work->call->facts, "bytes", work->bytes);
     return finish(work);
 }
 
-static int commit(struct work *work, struct error *err)
-{
-    struct sandbox *box = work->box;
-    *err = box->farewell;
-    if (box->stop_reason != STOP_NONE ||
-        snapshot_commit(&box->registry->store, &box->stored, work->name, work->file, work->manifest,
-                        err) < 0)
-        return -1;
-    json_set_string(box->record, "snapshot", work->name);
-    if (store_save(&box->stored, err) < 0) /* the snapshot is whole all the same */
-        log_line("%s", err->message);
-    return 0;
-}
-
-static void on_saved(void *ctx, json_t *written, json_t *clone, const struct error *err)
+static void on_committed(void *ctx, uint64_t bytes, const struct error *err)
 {
     struct work *work = ctx;
-    struct error failure;
-    task_on_cancel(work->call, NULL, NULL);
-    if (err || commit(work, &failure) < 0) {
-        call_fail(finish(work), err ?: &failure);
+    struct sandbox *box = work->box;
+    if (err) {
+        call_fail(finish(work), err);
         return;
     }
+    work->bytes = bytes;
+    json_set_string(box->record, "snapshot", work->name);
+    if (box->stored.record) /* else it has stopped meanwhile; the snapshot is whole all the same */
+        store_save_or_log(&box->stored);
+
     const char *without = work->without_variables;
     struct call *call = finish_with_size(work);
     json_set_string(call->facts, "state", "kept");
@@ -107,9 +101,67 @@ static void on_saved(void *ctx, json_t *written, json_t *clone, const struct err
                  without ? "" : ", and Python's variables until the next save");
 }
 
+static void on_received(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct work *work = ctx;
+    struct sandbox *box = work->box;
+    task_on_cancel(work->call, NULL, NULL);
+    if (err || box->stop_reason != STOP_NONE) {
+        struct error why = err ? *err : box->farewell;
+        call_fail(finish(work), &why);
+        return;
+    }
+    snapshot_commit(work->draft, box->registry->loop, on_committed, work);
+    work->draft = NULL;
+}
+
+static void note_stopped(struct call *call, const json_t *reply)
+{
+    json_t *stopped = processes_decode(task_of(call)->box, json_object_get(reply, "stopped"),
+                                       task_of(call)->masks);
+    uint64_t count = json_get_count(reply, "stopped_count", 0);
+    if (json_array_size(stopped) > 0)
+        call_note(call, "Stopped these, as their jobs were using files that the restore replaced. "
+                        "Start again any that you need:");
+    json_t *process;
+    size_t i;
+    json_array_foreach (stopped, i, process) {
+        auto_buffer struct buffer line = { 0 };
+        process_describe(process, &line);
+        call_note(call, "  %s", line.data);
+        json_object_del(process, "process_id");
+    }
+    if (count > json_array_size(stopped))
+        call_note(call, "  and %" PRIu64 " more", count - json_array_size(stopped));
+    json_object_set_new(call->facts, "stopped", stopped);
+}
+
+static void note_interpreters(struct call *call, const json_t *reply)
+{
+    const char *closed = json_get_string(reply, "closed", ""),
+               *ended = json_get_string(reply, "ended", "");
+    if (*closed)
+        call_note(call, "Interpreters' handles on these files were closed; open them again: %.*s.",
+                  MAX_HANDLES_TEXT, closed);
+    if (*ended)
+        call_note(call,
+                  "Interpreters that could not let go of replaced files were ended: %.100s. The "
+                  "next call in each says what became of its variables.",
+                  ended);
+}
+
 static void on_recalled(void *ctx, json_t *reply, const struct buffer *body,
                         const struct error *err)
 {
+    struct work *work = ctx;
+    note_stopped(work->call, reply);
+    note_interpreters(work->call, reply);
+    if (work->failure.code) {
+        struct error failure = work->failure;
+        call_fail(finish(work), &failure);
+        return;
+    }
+
     const char *state = json_get_string(reply, "state", "lost"),
                *losses = json_get_string(reply, "losses", "");
     const char *fate = "Python's variables were lost, and the next call starts afresh.";
@@ -118,10 +170,13 @@ static void on_recalled(void *ctx, json_t *reply, const struct buffer *body,
     else if (streq(state, "kept"))
         fate = "Variables were not turned back: only the latest save keeps a copy of them, for as "
                "long as the sandbox runs and has memory for it.";
-    else
+    else if (streq(state, "earlier")) {
+        fate = "Python's cell was ended, and its variables went back to an earlier call's.";
+        state = "rolled_back";
+    } else
         state = "lost";
 
-    struct call *call = finish_with_size(ctx);
+    struct call *call = finish_with_size(work);
     json_set_string(call->facts, "state", state);
     if (*losses)
         call_note(call, "These did not come back: %.600s.", losses);
@@ -129,13 +184,13 @@ static void on_recalled(void *ctx, json_t *reply, const struct buffer *body,
                  json_get_string(call->facts, "name", ""), fate);
 }
 
+/* Also after a failure, which may have replaced some of the files that processes hold. */
 static void on_restored(void *ctx, json_t *written, json_t *clone, const struct error *err)
 {
     struct work *work = ctx;
     if (err)
-        call_fail(finish(work), err);
-    else
-        ask_agent(work, "recall", on_recalled);
+        work->failure = *err;
+    ask_agent(work, "recall", on_recalled);
 }
 
 static struct transfer_spec transfer_of(const char *op, int file)
@@ -153,8 +208,10 @@ static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const
                   err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
         return;
     }
-    struct transfer_spec spec = transfer_of(work->saving ? "save" : "restore", work->file);
-    spec.done = work->saving ? on_saved : on_restored;
+    struct transfer_spec spec = work->saving ? transfer_of("save", snapshot_draft_fd(work->draft))
+                                             : transfer_of("restore", work->file);
+    json_set_flag(spec.args, "replaces", !work->saving);
+    spec.done = work->saving ? on_received : on_restored;
     spec.ctx = work;
     task_transfer(work->call, &spec);
     if (!work->saving) /* the swap would go on regardless, under the calls that come next */
@@ -174,18 +231,30 @@ static void on_remembered(void *ctx, json_t *reply, const struct buffer *body,
     sandbox_set_frozen(work->box, true, on_frozen, work);
 }
 
-static int open_file(struct work *work, struct error *err)
+static int begin_save(struct work *work, struct error *err)
 {
-    const struct store *store = &work->box->registry->store;
-    if (!work->saving) {
-        work->manifest =
-            snapshot_open(store, client_of(work->call)->principal, work->name, &work->file, err);
-        return work->file;
-    }
-    char id[ID_SIZE];
-    id_generate(id, "");
-    work->manifest = json_pack("{s:s}", "id", id);
-    return work->file = snapshot_begin(store, &work->box->stored, work->name, err);
+    struct sandbox *box = work->box;
+    id_generate(work->id, "");
+    work->draft = snapshot_begin(&box->registry->store, &box->stored, work->name, work->id, err);
+    return work->draft ? 0 : -1;
+}
+
+static int begin_restore(struct work *work, struct error *err)
+{
+    struct sandbox *box = work->box;
+    const struct store *store = &box->registry->store;
+    json_auto_t *manifest =
+        json_object_get(work->call->args, "name")
+            ? snapshot_open(store, client_of(work->call)->principal, work->name, &work->file, err)
+            : snapshot_open_latest(store, &box->stored, &work->file, err);
+    if (!manifest)
+        return -1;
+    const char *owner = json_get_string(manifest, "sandbox_id", "");
+    if (!streq(owner, box->id))
+        call_note(work->call, "Snapshot '%s' was saved by another sandbox, %s.", work->name, owner);
+    snprintf(work->id, sizeof work->id, "%s", json_get_string(manifest, "id", ""));
+    work->bytes = json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE;
+    return 0;
 }
 
 static void on_ready(void *ctx, const struct error *err)
@@ -197,22 +266,17 @@ static void on_ready(void *ctx, const struct error *err)
     }
     struct sandbox *box = task_of(call)->box;
     bool saving = streq(json_get_string(call->args, "action", ""), "save");
-    const char *usual = saving ? box->id : json_get_string(box->record, "snapshot", NULL);
-    const char *name = json_get_string(call->args, "name", usual);
-    if (!name) {
-        sandbox_admit_calls(box);
-        call_fail(call,
-                  &(struct error){
-                      ERR_NOT_FOUND,
-                      "This sandbox has saved no snapshot. Pass a name from list_sandboxes." });
-        return;
-    }
+    const char *usual = saving ? box->id : json_get_string(box->record, "snapshot", "");
 
     struct error failure;
     struct work *work = xmalloc(sizeof *work);
-    *work = (struct work){ call, box, xstrdup(name), saving, -1, NULL, NULL };
+    *work = (struct work){ .call = call,
+                           .box = box,
+                           .name = xstrdup(json_get_string(call->args, "name", usual)),
+                           .saving = saving,
+                           .file = -1 };
     sandbox_wake(box);
-    if (open_file(work, &failure) < 0)
+    if ((saving ? begin_save(work, &failure) : begin_restore(work, &failure)) < 0)
         call_fail(finish(work), &failure);
     else if (saving)
         ask_agent(work, "remember", on_remembered);

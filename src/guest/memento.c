@@ -4,8 +4,10 @@
 #include "guest/freezer.h"
 #include "guest/lane.h"
 #include "guest/request.h"
+#include "guest/restored.h"
 
 #define PATIENCE_MS 20000
+#define REVIVAL_MS 25000 /* longer than a takeover may take */
 
 static void on_lost(struct standby *standby);
 
@@ -14,9 +16,11 @@ static struct {
     bool blank;             /* no cell had run, so there was nothing to copy */
     struct standby copy;
     struct lineage lineage;
+    struct open_files mappings; /* the copy's, while their paths can still be read from /proc */
 
     struct request *request; /* that is waiting for it */
-    bool remembering;
+    json_t *recalled;        /* what became of the variables, until the reply is complete */
+    bool remembering, reviving;
     struct timer patience;
 } memento = { .copy.lost = on_lost, .lineage.control = -1 };
 
@@ -29,6 +33,7 @@ static void forget(void)
 {
     standby_kill(&memento.copy);
     lineage_clear(&memento.lineage);
+    open_files_clear(&memento.mappings);
     *memento.snapshot = '\0';
 }
 
@@ -62,7 +67,7 @@ static void on_cancelled(void *unused)
 
 static int claim(struct request *request, struct error *err)
 {
-    if (memento.request)
+    if (memento.request || memento.recalled)
         return fail(err, ERR_UNAVAILABLE, "Another snapshot is under way. Try again.");
     memento.request = request;
     request->cancelled = on_cancelled;
@@ -80,8 +85,10 @@ void memento_take(struct interpreter *interpreter, pid_t pid)
     }
     lineage_clear(&memento.lineage);
     memento.lineage = interpreter_lineage(interpreter);
-    if (memento.remembering)
-        answer(json_object());
+    if (!memento.remembering)
+        return;
+    open_files_find_mappings(pid, &memento.mappings);
+    answer(json_object());
 }
 
 static void on_overdue(struct timer *timer)
@@ -112,10 +119,31 @@ int op_remember(struct request *request, struct error *err)
     return 0;
 }
 
+static void on_updated(json_t *outcome)
+{
+    /* Python's variables are the snapshot's or the latest only if its interpreter was spared. */
+    if (strstr(json_get_string(outcome, "ended", ""), python()->name))
+        json_set_string(memento.recalled, "state", lane_interpreter(python()) ? "earlier" : "lost");
+    json_object_update_new(outcome, memento.recalled);
+    memento.recalled = NULL;
+    answer(outcome);
+}
+
 static void on_revived(const char *losses)
 {
-    answer(json_pack("{s:s, s:o}", "state", losses ? "rolled_back" : "lost", "losses",
-                     json_from_text(losses ?: "")));
+    if (!memento.reviving)
+        return;
+    memento.reviving = false;
+    timer_stop(&memento.patience);
+    json_set_string(memento.recalled, "state", losses ? "rolled_back" : "lost");
+    json_set_string(memento.recalled, "losses", losses ?: "");
+    restored_update_interpreters(on_updated);
+}
+
+/* A queued cell with `reset` has discarded the copy, so its lane will never report. */
+static void on_revival_overdue(struct timer *timer)
+{
+    on_revived(NULL);
 }
 
 /* The sandbox is frozen, so the present interpreter can take nothing that is meant for the copy. */
@@ -124,12 +152,18 @@ int op_recall(struct request *request, struct error *err)
     if (claim(request, err) < 0)
         return -1;
     bool is_ours = streq(memento.snapshot, json_get_string(request->args, "snapshot", "-"));
-    if (!is_ours || !(memento.blank || memento.copy.process.pid > 0)) {
-        answer(json_pack("{s:s}", "state", "kept"));
+    bool turns_back = is_ours && (memento.blank || memento.copy.process.pid > 0);
+    memento.recalled = json_pack("{s:s}", "state", "kept");
+    memento.reviving = turns_back;
+    restored_stop_jobs(turns_back ? lane_interpreter(python()) : NULL);
+    if (!turns_back) {
+        restored_update_interpreters(on_updated);
     } else if (memento.blank) {
         lane_turn_back(python(), NULL, NULL);
         on_revived("");
     } else {
+        timer_start(&memento.patience, REVIVAL_MS, on_revival_overdue);
+        restored_add_revived(memento.copy.process.pid, &memento.mappings);
         lane_turn_back(python(), interpreter_revive(&memento.lineage, &memento.copy), on_revived);
     }
     freezer_set(false);

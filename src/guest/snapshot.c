@@ -1,5 +1,6 @@
 #include "guest/snapshot.h"
 
+#include <sys/file.h>
 #include <sys/socket.h>
 
 #include "base/fd.h"
@@ -7,16 +8,17 @@
 #include "guest/archive.h"
 #include "guest/disk.h"
 #include "guest/guest.h"
+#include "guest/in_use.h"
 #include "guest/privilege.h"
-#include "guest/swap.h"
+#include "guest/restored.h"
 #include "guest/tunnel.h"
 #include "tree/pack.h"
 #include "tree/remove.h"
+#include "tree/restores.h"
 #include "tree/unpack.h"
 
-/* It has a folder for each restore, which swap.h describes. */
-#define RESTORES "restores"
 #define CHILDS_FILES_FD 3
+#define CHILDS_REPLACED_FD 4
 
 static unsigned children;
 
@@ -46,11 +48,28 @@ static json_t *save(uint64_t limit, bool everything)
     return packer.err.code ? report_of_error(&packer.err) : json_object();
 }
 
-static json_t *restore(int work, uint64_t limit)
+/* `replaces` is false for a sandbox that is starting, which has no files or processes yet. */
+static int put_in_place(int work, bool replaces, uint64_t file_count, struct error *err)
+{
+    __attribute__((cleanup(swap_clear))) struct swap swap;
+    __attribute__((cleanup(open_files_clear))) struct open_files replaced = { 0 };
+    swap_init(&swap, CHILDS_FILES_FD, work, replaces, file_count);
+    if (replaces)
+        in_use_decide(&swap, &replaced);
+    if (replaces && open_files_write(CHILDS_REPLACED_FD, &replaced) < 0)
+        error_set(err, ERR_UNAVAILABLE, "Cannot list the files in use: %m. Nothing was restored.");
+    else if (swap_begin(&swap, err) == 0)
+        return swap_finish(&swap, err);
+    if (replaces && ftruncate(CHILDS_REPLACED_FD, 0) < 0) /* no process need be stopped */
+        log_line("cannot clear the list of files in use: %m");
+    return -1;
+}
+
+static json_t *restore(int work, uint64_t limit, bool replaces)
 {
     struct error err;
     struct unpack_options options = { .root = work,
-                                      .path = "/" SWAP_NEW,
+                                      .path = "/" RESTORE_NEW,
                                       .shown_as = "the snapshot at ",
                                       .limit = limit,
                                       .exact = true };
@@ -59,7 +78,8 @@ static json_t *restore(int work, uint64_t limit)
     if (!archive_is_whole(in))
         error_set(&err, ERR_UNAVAILABLE,
                   "The snapshot is damaged, so nothing was restored. Save another, or delete it.");
-    else if (json_object_get(report, "error") || swap_run(CHILDS_FILES_FD, work, &err) == 0)
+    else if (json_object_get(report, "error") ||
+             put_in_place(work, replaces, json_get_count(report, "files", 0), &err) == 0)
         return report;
     return report_of_error(&err);
 }
@@ -70,12 +90,12 @@ static void send_report(const json_t *report)
     shutdown(STDOUT_FILENO, SHUT_WR);
 }
 
-static void restore_and_report(uint64_t limit)
+static void restore_and_report(uint64_t limit, bool replaces)
 {
     char name[ID_SIZE];
     const char *last;
     id_generate(name, "");
-    auto_free char *path = xasprintf("/" RESTORES "/%s/" SWAP_NEW, name);
+    auto_free char *path = xasprintf("/" RESTORES "/%s/" RESTORE_NEW, name);
     int work = open_parent(CHILDS_FILES_FD, path, &last);
     if (work < 0) {
         struct error err;
@@ -83,7 +103,10 @@ static void restore_and_report(uint64_t limit)
                   "Cannot unpack the snapshot: %m. Make room on the host.");
         send_report(report_of_error(&err));
     } else {
-        send_report(restore(work, limit));
+        auto_dir DIR *lock = open_listing(work, ".");
+        if (lock)
+            flock(dirfd(lock), LOCK_EX);
+        send_report(restore(work, limit, replaces));
     }
     /* The old files go after the answer, which need not wait for that. */
     tree_remove(openat(CHILDS_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
@@ -98,7 +121,7 @@ static void save_or_restore(const void *args)
     if (streq(json_get_string(args, "op", ""), "save"))
         send_report(save(limit, json_get_flag(args, "everything")));
     else
-        restore_and_report(limit);
+        restore_and_report(limit, json_get_flag(args, "replaces"));
     _exit(0);
 }
 
@@ -108,9 +131,14 @@ int open_snapshot(struct channel *channel, const json_t *args, struct error *err
 {
     if (guest.files < 0)
         return fail(err, ERR_UNAVAILABLE, "This back end cannot take snapshots.");
+    bool replaces = json_get_flag(args, "replaces");
+    int replaced = replaces ? restored_expect() : -1;
+    if (replaces && replaced < 0)
+        return fail(err, ERR_UNAVAILABLE, "Cannot begin the restore: %m. Try again.");
     struct process *child = xmalloc(sizeof *child);
     *child = (struct process){ .exited = on_child_exited };
-    struct process_plan plan = { .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files, -1 },
+    struct process_plan plan = { .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files,
+                                          replaced },
                                  .work = save_or_restore,
                                  .ctx = args };
     if (tunnel_to_program(channel, &plan, child, false, err) < 0) {

@@ -1,4 +1,5 @@
 /* The request that ends a job, or what a finished job left running. */
+#include "guest/daemons.h"
 #include "guest/job.h"
 #include "guest/record.h"
 #include "guest/request.h"
@@ -48,10 +49,10 @@ static struct stopper *stopper_new(struct request *request)
 
 static int stop_leftovers(struct request *request, const char *id, struct error *err)
 {
-    uint64_t tag;
+    uint64_t tag = daemons_tag_of_job(id); /* a cell that was answered at its end has no record */
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = record_load(id, &tag, &unseen, err);
-    if (!reply)
+    json_auto_t *reply = tag ? NULL : record_load(id, &tag, &unseen, err);
+    if (!tag && !reply)
         return -1;
 
     struct stopper *stopper = stopper_new(request);

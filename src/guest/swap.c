@@ -8,32 +8,50 @@
 
 #include "base/fd.h"
 #include "base/memory.h"
+#include "base/sync.h"
 #include "base/text.h"
 #include "guest/guest.h"
 #include "guest/process.h"
 #include "tree/format.h"
 #include "tree/pack.h"
 #include "tree/remove.h"
+#include "tree/restores.h"
 #include "tree/unpack.h"
 #include "wire/protocol.h"
 
-/* The marker's names in the two passes, each of which can be run again. */
-#define CLEARING "clearing"
-#define FILLING "filling"
+/* Up to this many files are synced one by one. More are quicker with syncfs, although that also
+ * waits for whatever other programs have written to the file system. */
+#define MAX_SYNCED_SINGLY 256
 
 const char *const swap_folders[] = { "workspace", "home", "tmp", "logs", NULL };
 
-struct swap {
-    int files, work;
-    /* Folders that stay, and only change their entries: a process would be left behind in
-     * one that is moved, and a mount would go along. */
-    struct buffer pinned;
-    int error; /* the first */
+struct kept_file {
+    char *own;
+    ino_t old, fresh; /* the second is 0 if the snapshot has nothing there */
 };
 
 static int open_folder(int dir, const char *name)
 {
     return openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+void swap_init(struct swap *swap, int files, int work, bool is_durable, uint64_t file_count)
+{
+    *swap = (struct swap){ .files = files,
+                           .work = work,
+                           .fresh = open_folder(work, RESTORE_NEW),
+                           .is_durable = is_durable,
+                           .file_count = file_count };
+}
+
+void swap_clear(struct swap *swap)
+{
+    const struct kept_file *kept = (const void *)swap->kept.data;
+    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++)
+        free(kept[i].own);
+    buffer_clear(&swap->kept);
+    buffer_clear(&swap->pinned);
+    closep(&swap->fresh);
 }
 
 struct pin {
@@ -50,30 +68,35 @@ static bool is_pinned(const struct swap *swap, dev_t device, ino_t inode)
     return false;
 }
 
-/* The same folder as `files` shows it. gVisor numbers the inodes of each mount apart. */
-static int open_own(const struct swap *swap, const char *path)
+char *swap_own_path(const char *path)
 {
-    const char *const places[] = { guest.workspace, GUEST_HOME };
-    for (size_t i = 0; i < ARRAY_LEN(places); i++) {
-        if (!path_is_within(path, places[i]))
-            continue;
-        auto_free char *own = xasprintf("%s%s", swap_folders[i], path + strlen(places[i]));
-        return open_folder(swap->files, own);
-    }
-    return -1;
+    const char *const places[SNAPSHOT_FOLDERS] = { guest.workspace, GUEST_HOME };
+    for (size_t i = 0; i < ARRAY_LEN(places); i++)
+        if (path_is_within(path, places[i]))
+            return xasprintf("%s%s", swap_folders[i], path + strlen(places[i]));
+    return NULL;
 }
 
-static void pin_with_parents(struct swap *swap, const char *path)
+/* It goes by the folder as `files` shows it, since gVisor numbers the inodes of each mount apart.
+ */
+static void pin_own_with_parents(struct swap *swap, const char *own)
 {
-    auto_free char *copy = xstrdup(path);
+    auto_free char *copy = xstrdup(own);
     for (char *end = copy + strlen(copy); end; end = strrchr(copy, '/')) {
         *end = '\0';
-        auto_fd int folder = open_own(swap, copy);
+        auto_fd int folder = open_folder(swap->files, copy);
         struct stat status;
         if (fstat(folder, &status) == 0 && !is_pinned(swap, status.st_dev, status.st_ino))
             buffer_append(&swap->pinned, &(struct pin){ status.st_dev, status.st_ino },
                           sizeof(struct pin));
     }
+}
+
+static void pin_with_parents(struct swap *swap, const char *path)
+{
+    auto_free char *own = swap_own_path(path);
+    if (own)
+        pin_own_with_parents(swap, own);
 }
 
 static void pin_working_folder(pid_t pid, void *swap)
@@ -100,6 +123,143 @@ static void note_result(struct swap *swap, int result)
     if (result < 0 && errno != EBUSY && !swap->error) /* EBUSY is a mount point, which stays */
         swap->error = errno;
 }
+
+/* A rename tells of another mount before it misses the file. */
+static bool is_apart(const struct swap *swap, const char *name)
+{
+    auto_fd int folder = open_folder(swap->files, name);
+    return renameat(swap->work, "absent", folder, "absent") < 0 && errno == EXDEV;
+}
+
+/* Syncing */
+
+static void sync_folder(struct swap *swap, int folder)
+{
+    if (swap->is_durable)
+        note_result(swap, sync_directory(folder, "."));
+}
+
+static int start_writeback(int fd)
+{
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
+static int sync_each(int dir, const char *name, int (*sync)(int fd), unsigned depth)
+{
+    auto_dir DIR *folder = depth < TREE_MAX_DEPTH ? open_listing(dir, name) : NULL;
+    if (!folder)
+        return -1;
+    for (struct dirent *entry; (entry = next_entry(folder));) {
+        struct stat status;
+        if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            (S_ISDIR(status.st_mode) &&
+             sync_each(dirfd(folder), entry->d_name, sync, depth + 1) < 0))
+            return -1;
+        if (!S_ISREG(status.st_mode))
+            continue;
+        auto_fd int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0 || sync(fd) < 0)
+            return -1;
+    }
+    return sync(dirfd(folder)) < 0 && errno != EINVAL ? -1 : 0;
+}
+
+/* gVisor's syncfs reaches only the files that it has open. */
+static int sync_tree(const struct swap *swap, int dir, const char *name)
+{
+    if (!swap->is_durable)
+        return 0;
+    if (swap->file_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor) {
+        auto_dir DIR *folder = open_listing(dir, name);
+        return folder ? syncfs(dirfd(folder)) : -1;
+    }
+    /* With all of the writes under way, the first fsync commits the journal for most. */
+    sync_each(dir, name, start_writeback, 0);
+    return sync_each(dir, name, fsync, 0);
+}
+
+/* Files that stay */
+
+/* Its other names have to be linked to it, which cannot be done across volumes. */
+bool swap_can_keep(const struct swap *swap, const char *own, const struct stat *fresh)
+{
+    auto_free char *top = xstrndup(own, strcspn(own, "/"));
+    return fresh->st_nlink <= 1 || !is_apart(swap, top);
+}
+
+void swap_keep(struct swap *swap, const char *own, const struct stat *old, const struct stat *fresh)
+{
+    pin_own_with_parents(swap, own);
+    if (!S_ISDIR(old->st_mode))
+        buffer_append(&swap->kept, &(struct kept_file){ xstrdup(own), old->st_ino, fresh->st_ino },
+                      sizeof(struct kept_file));
+}
+
+/* A name that it has gained since the snapshot does not stay. */
+static bool is_kept(const struct swap *swap, const struct dirent *entry, int fresh)
+{
+    const struct kept_file *kept = (const void *)swap->kept.data;
+    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++) {
+        if (kept[i].old != entry->d_ino)
+            continue;
+        struct stat status = { 0 };
+        fstatat(fresh, entry->d_name, &status, AT_SYMLINK_NOFOLLOW);
+        return status.st_ino == kept[i].fresh;
+    }
+    return false;
+}
+
+static const struct kept_file *find_kept_for_copy(const struct swap *swap, ino_t fresh)
+{
+    const struct kept_file *kept = (const void *)swap->kept.data;
+    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++)
+        if (kept[i].fresh == fresh)
+            return &kept[i];
+    return NULL;
+}
+
+/* Turns the snapshot's copy into a link to the file that stays, so moving it in changes nothing. */
+static int substitute(const struct swap *swap, const struct kept_file *kept, int dir,
+                      const char *name)
+{
+    struct stat copy;
+    if (fstatat(dir, name, &copy, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    utimensat(swap->files, kept->own, (struct timespec[]){ copy.st_atim, copy.st_mtim },
+              AT_SYMLINK_NOFOLLOW);
+    if (S_ISREG(copy.st_mode)) { /* only the copy has been synced */
+        auto_fd int fd = openat(swap->files, kept->own, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0 || fsync(fd) < 0)
+            return -1;
+    }
+    char temporary[ID_SIZE];
+    id_generate(temporary, "");
+    if (linkat(swap->files, kept->own, swap->work, temporary, 0) == 0)
+        return renameat(swap->work, temporary, dir, name);
+    return errno == EXDEV ? unlinkat(dir, name, 0) : -1;
+}
+
+static void substitute_kept_files(struct swap *swap, int dir, const char *name)
+{
+    struct stat status;
+    auto_dir DIR *folder = open_listing(dir, name);
+    if (!folder || fstat(dirfd(folder), &status) < 0)
+        return;
+    bool changed = false;
+    for (struct dirent *entry; (entry = next_entry(folder));) {
+        const struct kept_file *kept = find_kept_for_copy(swap, entry->d_ino);
+        if (kept)
+            note_result(swap, substitute(swap, kept, dirfd(folder), entry->d_name));
+        else if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
+            substitute_kept_files(swap, dirfd(folder), entry->d_name);
+        changed |= kept != NULL;
+    }
+    if (changed)
+        futimens(dirfd(folder), (struct timespec[]){ status.st_atim, status.st_mtim });
+}
+
+/* The two passes */
 
 static int take_away(const struct swap *swap, int dir, const char *name)
 {
@@ -128,8 +288,10 @@ static void clear(struct swap *swap, int dir, const char *name, int fresh, unsig
                 unlinkat(dirfd(folder), entry->d_name, AT_REMOVEDIR);
             continue;
         }
-        note_result(swap, take_away(swap, dirfd(folder), entry->d_name));
+        if (!is_kept(swap, entry, fresh))
+            note_result(swap, take_away(swap, dirfd(folder), entry->d_name));
     }
+    sync_folder(swap, dirfd(folder));
 }
 
 static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
@@ -148,6 +310,7 @@ static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
     if (fchmodat(folder, ".", status.st_mode & 07777, 0) < 0) /* set-id bits may be forbidden */
         note_result(swap, fchmodat(folder, ".", status.st_mode & 01777, 0));
     utimensat(folder, ".", (struct timespec[]){ status.st_atim, status.st_mtim }, 0);
+    sync_folder(swap, folder);
 }
 
 static void pack_and_exit(int fresh, const char *name, int out)
@@ -187,52 +350,62 @@ static int copy_across(int files, int fresh, const char *name)
     return json_object_get(report, "error") ? -1 : 0;
 }
 
-/* A rename tells of another mount before it misses the file. */
-static bool is_apart(const struct swap *swap, const char *name)
-{
-    auto_fd int folder = open_folder(swap->files, name);
-    return renameat(swap->work, "absent", folder, "absent") < 0 && errno == EXDEV;
-}
-
-static void fill_all(struct swap *swap, int fresh)
+static void fill_all(struct swap *swap)
 {
     for (const char *const *name = swap_folders; *name; name++) {
-        if (faccessat(fresh, *name, F_OK, 0) < 0)
+        if (faccessat(swap->fresh, *name, F_OK, 0) < 0)
             continue;
-        if (is_apart(swap, *name))
-            note_result(swap, copy_across(swap->files, fresh, *name));
-        else
-            fill(swap, swap->files, fresh, *name);
-    }
-}
-
-static int finish(int files, int work)
-{
-    struct swap swap = { .files = files, .work = work };
-    auto_fd int fresh = open_folder(work, SWAP_NEW);
-    if (faccessat(work, CLEARING, F_OK, 0) == 0) {
-        pin_folders_in_use(&swap);
-        for (const char *const *name = swap_folders; *name; name++) {
-            auto_fd int fresh_folder = open_folder(fresh, *name);
-            if (fresh_folder >= 0)
-                clear(&swap, files, *name, fresh_folder, 0);
+        if (is_apart(swap, *name)) {
+            note_result(swap, copy_across(swap->files, swap->fresh, *name));
+            note_result(swap, sync_tree(swap, swap->files, *name));
+        } else {
+            fill(swap, swap->files, swap->fresh, *name);
         }
-        buffer_clear(&swap.pinned);
-        note_result(&swap, renameat(work, CLEARING, work, FILLING));
     }
-    if (faccessat(work, FILLING, F_OK, 0) == 0)
-        fill_all(&swap, fresh);
-    unlinkat(work, FILLING, 0);
-    return swap.error;
 }
 
-int swap_run(int files, int work, struct error *err)
+static void clear_all(struct swap *swap)
 {
-    if (mknodat(work, CLEARING, S_IFREG | 0600, 0) < 0)
-        return fail(
-            err, error_code_for_errno(errno),
-            "Cannot restore the snapshot: %m. The files are as they were. Make room on the host.");
-    errno = finish(files, work);
+    pin_folders_in_use(swap);
+    for (const char *const *name = swap_folders; *name; name++) {
+        auto_fd int fresh = open_folder(swap->fresh, *name);
+        if (fresh >= 0)
+            clear(swap, swap->files, *name, fresh, 0);
+    }
+}
+
+int swap_begin(struct swap *swap, struct error *err)
+{
+    int work = swap->work;
+    bool is_copied = is_apart(swap, swap_folders[0]); /* then it is the copies that are synced */
+    if ((is_copied || sync_tree(swap, work, RESTORE_NEW) == 0) &&
+        mknodat(work, RESTORE_CLEARING, S_IFREG | 0600, 0) == 0 &&
+        (!swap->is_durable || sync_directory(work, ".") == 0))
+        return 0;
+    error_set(
+        err, error_code_for_errno(errno),
+        "Cannot restore the snapshot: %m. The files are as they were. Make room on the host.");
+    unlinkat(work, RESTORE_CLEARING, 0);
+    return -1;
+}
+
+/* Each pass can be run again. Kept files lose their copies only once no clearing can follow. */
+int swap_finish(struct swap *swap, struct error *err)
+{
+    int work = swap->work;
+    if (faccessat(work, RESTORE_CLEARING, F_OK, 0) == 0) {
+        clear_all(swap);
+        note_result(swap, renameat(work, RESTORE_CLEARING, work, RESTORE_FILLING));
+        sync_folder(swap, work);
+    }
+    if (faccessat(work, RESTORE_FILLING, F_OK, 0) == 0) {
+        if (swap->kept.length > 0)
+            substitute_kept_files(swap, work, RESTORE_NEW);
+        fill_all(swap);
+        unlinkat(work, RESTORE_FILLING, 0);
+        sync_folder(swap, work);
+    }
+    errno = swap->error;
     if (errno)
         return fail(err, error_code_for_errno(errno),
                     "Some files could not be put in place: %m. Restore the snapshot again.");
@@ -241,5 +414,10 @@ int swap_run(int files, int work, struct error *err)
 
 void swap_resume(int files, int work)
 {
-    finish(files, work);
+    struct swap swap;
+    struct error err;
+    swap_init(&swap, files, work, true, UINT64_MAX);
+    if (swap_finish(&swap, &err) < 0)
+        log_line("cannot finish a restore: %s", err.message);
+    swap_clear(&swap);
 }

@@ -34,7 +34,9 @@ class Disk:
         self.path = host.state
         self.image = host.home.parent / "disk.img"
         self.path.mkdir(parents=True)
-        subprocess.run([MKFS, "-q", "-b", "4096", self.image, SIZE], check=True, capture_output=True)
+        subprocess.run(
+            [MKFS, "-q", "-b", "4096", self.image, SIZE], check=True, capture_output=True
+        )
 
     def mount(self):
         """Returns mount's error message, which is empty if it worked."""

@@ -354,3 +354,33 @@ def test_the_number_of_snapshots_is_limited_but_one_can_be_replaced(host, server
     server.call("snapshot", name="one")
     server.call("snapshot", action="delete", name="copy-0")
     server.call("snapshot", name="two")
+
+
+def test_a_restore_without_a_name_never_takes_another_sandboxs_files(serve):
+    server = serve()
+    for name in "ab":
+        server.call("create_sandbox", name=name)
+        server.output(f"touch {name}", sandbox_id=name)
+    server.call("snapshot", name="before", sandbox_id="a")
+    taken = server.refusal("invalid_argument", "snapshot", name="before", sandbox_id="b")
+    assert "delete" not in taken.lower()
+    server.call("snapshot", action="delete", name="before")
+    assert "deleted" in server.refusal("not_found", "snapshot", action="restore", sandbox_id="a")
+    server.call("snapshot", name="before", sandbox_id="b")
+
+    for _ in range(2):
+        refusal = server.refusal("not_found", "snapshot", action="restore", sandbox_id="a")
+        assert "another sandbox" in refusal and server.output("ls", sandbox_id="a") == "a\n"
+        assert "another sandbox" not in restore(server, sandbox_id="b").text
+        server.close()
+        server = serve()
+    assert "saved by another sandbox" in restore(server, name="before", sandbox_id="a").text
+    assert server.output("ls", sandbox_id="a") == "b\n"
+
+
+def test_two_sandboxes_that_save_at_once_cannot_both_get_a_name(server):
+    ids = [server.call("create_sandbox")["sandbox_id"] for _ in range(4)]
+    calls = [server.start("snapshot", name="contested", sandbox_id=each) for each in ids]
+    (winner,) = (result for result in map(server.finish, calls) if not result.is_error)
+    (listed,) = server.call("list_sandboxes")["snapshots"]
+    assert listed["sandbox_id"] == winner["sandbox_id"]

@@ -1,0 +1,132 @@
+"""Whatever replaces durable data is durable first, and a crash leaves no litter for good."""
+
+import os
+
+import pytest
+from harness import eventually
+from power_cut import disk  # noqa: F401
+
+pytestmark = pytest.mark.needs("host")
+
+
+def fill(server, word, count=3):
+    server.output(f"mkdir -p d; for f in ~/h $(seq -f d/%g {count}); do echo {word} >$f; done")
+
+
+def contents(server, **arguments):
+    """An empty file shows too."""
+    return server.output('for f in ~/h d/*; do echo "[$(<$f)]"; done | uniq', **arguments)
+
+
+def test_a_power_cut_loses_what_was_not_synced(disk, serve):  # noqa: F811
+    """Shows that the other tests here can fail."""
+    server = serve()
+    server.call("create_sandbox", name="work")
+    disk.sync()
+    fill(server, "new")
+    disk.cut(server)
+    (files,) = disk.path.glob("sandboxes/*/files/workspace/d")
+    assert [each.stat().st_size for each in files.iterdir()] == [0, 0, 0]
+
+
+@pytest.mark.parametrize("replaces", [False, True])
+def test_a_saved_snapshot_survives_a_power_cut(disk, serve, replaces):  # noqa: F811
+    server = serve()
+    fill(server, "old")
+    if replaces:
+        server.call("snapshot", name="s")
+    disk.sync()
+    fill(server, "new")
+    server.call("snapshot", name="s")
+    disk.wait_for_deletions()
+    disk.cut(server)
+
+    server = serve()
+    server.call("create_sandbox", from_snapshot="s")
+    assert contents(server) == "[new]\n"
+
+
+@pytest.mark.parametrize("count", [3, 300], ids=["synced_singly", "synced_together"])
+def test_a_restore_survives_a_power_cut(disk, serve, count):  # noqa: F811
+    server = serve()
+    server.call("create_sandbox", name="work")
+    fill(server, "saved", count)
+    server.call("snapshot")
+    fill(server, "later", count)
+    disk.sync()
+    server.call("snapshot", action="restore")
+    disk.wait_for_deletions()
+    disk.cut(server)
+    assert contents(serve(), sandbox_id="work") == "[saved]\n"
+
+
+def test_a_replaced_file_survives_a_power_cut(disk, serve):  # noqa: F811
+    server = serve()
+    server.call("create_sandbox", name="work")
+    server.output("echo old | tee written >edited")
+    disk.sync()
+    server.call("write_file", path="written", content="new\n")
+    server.call("edit_file", path="edited", old_text="old", new_text="new")
+    disk.cut(server)
+    assert serve().output("grep . $(ls -A)", sandbox_id="work") == "edited:new\nwritten:new\n"
+
+
+def test_calls_do_not_overtake_a_write_that_waits_for_the_disk(host, serve):
+    share = host.home / "share"
+    share.mkdir()
+    server = serve("--share", f"{host.own(share)}:rw")
+    server.call("write_file", path="f", content="0")
+    for number in range(1, 6):
+        calls = [
+            server.start("write_file", path="f", content="written"),
+            server.start("edit_file", path="f", old_text="written", new_text=str(number)),
+            server.start("copy_files", direction="out", path="f", host_path=f"{share}/{number}"),
+            server.start("run_code", language="bash", code="cat f; ls -A"),
+        ]
+        results = [server.finish(call) for call in calls]
+        assert not any(each.is_error for each in results), results
+        assert (share / str(number)).read_text() == str(number)
+        assert results[-1]["stdout"] == f"{number}f\n"
+
+
+def test_a_killed_save_leaves_nothing_behind(host, serve):
+    server = serve()
+    server.output("head -c 100M /dev/urandom >ballast")
+    (sandbox,) = (path.parents[2] for path in host.state.glob("sandboxes/*/files/*/ballast"))
+    draft = sandbox / "snapshot.new"
+
+    def kill_during_save():
+        call = server.start("snapshot")
+        while not draft.exists() and server.incoming.empty():
+            pass
+        if draft.exists():
+            server.kill()
+            return True
+        return server.finish(call).is_error
+
+    eventually(kill_during_save, "a save is caught under way")
+    serve().call("list_sandboxes")
+    eventually(lambda: not draft.exists(), "the draft is removed")
+    assert (sandbox / "files/workspace/ballast").exists()
+
+
+def test_gc_removes_leftovers_but_no_work_in_progress(host, serve):
+    server = serve()
+    sandbox = host.state / "sandboxes" / server.call("create_sandbox", name="work")["sandbox_id"]
+    leftovers = ["snapshot.new", "stowed.new", "files/restores/over/old"]
+    needed = ["files/restores/cut_short/filling", "files/restores/cut_short/new/workspace/f"]
+    owner = (sandbox / "files").stat()
+    for name in leftovers + needed:
+        (sandbox / name).parent.mkdir(parents=True, exist_ok=True)
+        (sandbox / name).touch()
+    for each in (sandbox / "files/restores", *(sandbox / "files/restores").rglob("*")):
+        os.chown(each, owner.st_uid, owner.st_gid)
+
+    def present():
+        assert host.run("gc").returncode == 0
+        return [name for name in leftovers + needed if (sandbox / name).exists()]
+
+    assert present() == leftovers + needed
+    server.close()
+    assert present() == needed
+    assert serve().output("ls", sandbox_id="work") == "f\n"
