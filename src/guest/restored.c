@@ -60,30 +60,45 @@ static bool is_doomed(uint64_t owner)
 
 static void doom(uint64_t owner)
 {
-    if (is_doomed(owner))
-        return;
-    buffer_append(&restored.owners, &owner, sizeof owner);
+    if (!is_doomed(owner))
+        buffer_append(&restored.owners, &owner, sizeof owner);
+}
+
+/* It interrupts the job's interpreter too, or a shell would go on to its next command. */
+static void stop_job(uint64_t owner)
+{
     struct job *job = job_find_by_tag(owner);
     if (job && job->interpreter && !job->concluding) {
         json_set_flag(job->outcome, "by_restore", true);
-        job_stop(job, "killed"); /* or a shell would go on to its next command */
+        job_stop(job, "killed");
     }
 }
 
-static void kill_and_list(pid_t pid, uint64_t owner)
+static void list_as_killed(pid_t pid, uint64_t owner)
 {
     process_append_to_list(restored.stopped, pid, owner);
     buffer_append(&restored.killed, &pid, sizeof pid);
-    kill(pid, SIGKILL);
 }
 
-static void kill_if_doomed(pid_t pid, void *ctx)
+static void list_if_doomed(pid_t pid, void *ctx)
 {
     struct process_status status;
     uint64_t owner = process_owner(pid);
     if (is_doomed(owner) && !process_is_interpreter(pid) && process_inspect(pid, &status) &&
         status.state != 'Z')
-        kill_and_list(pid, owner);
+        list_as_killed(pid, owner);
+}
+
+/* All are found before any is signalled, since a parent's death changes whose its children are. */
+static void kill_doomed(void)
+{
+    process_descendants(list_if_doomed, NULL);
+    const uint64_t *owners = (const void *)restored.owners.data;
+    for (size_t i = 0; i < restored.owners.length / sizeof *owners; i++)
+        stop_job(owners[i]);
+    const pid_t *pids = (const void *)restored.killed.data;
+    for (size_t i = 0; i < restored.killed.length / sizeof *pids; i++)
+        kill(pids[i], SIGKILL);
 }
 
 static void doom_users(void)
@@ -101,22 +116,22 @@ static void doom_users(void)
     }
 }
 
-static void end_interpreter(struct interpreter *interpreter)
+static void list_interpreter_as_killed(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
     restored.progress[interpreter->language - languages].dying = pid;
     if (!strstr(buffer_text(&restored.ended), interpreter->language->name))
         append_to_list(&restored.ended, interpreter->language->name);
-    kill_and_list(pid, tag_of(pid));
+    list_as_killed(pid, tag_of(pid));
 }
 
 /* One that is running a cell would not read the list. Its standby takes over, and gets one. */
-static void stop_if_busy(struct interpreter *interpreter)
+static void doom_if_busy(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
     if (interpreter->events && uses_replaced_files(pid)) {
         doom(process_owner(pid));
-        end_interpreter(interpreter);
+        list_interpreter_as_killed(interpreter);
     }
 }
 
@@ -131,10 +146,10 @@ void restored_stop_jobs(const struct interpreter *discarded)
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
         struct interpreter *interpreter = lane_interpreter(&languages[i]);
         if (interpreter && interpreter != discarded)
-            stop_if_busy(interpreter);
+            doom_if_busy(interpreter);
     }
     if (restored.owners.length > 0)
-        process_descendants(kill_if_doomed, NULL);
+        kill_doomed();
 }
 
 void restored_add_revived(pid_t pid, const struct open_files *mappings)
@@ -152,10 +167,15 @@ void restored_add_revived(pid_t pid, const struct open_files *mappings)
 
 /* Step 2 */
 
-static void note_closed(const struct open_file *use)
+/* A mapping comes after its descriptor, and goes on working if it is mapped anew. */
+static void note_fate(const struct open_file *use, const char *action)
 {
     json_auto_t *path = json_from_bytes(use->path, strnlen(use->path, 200));
-    if (json_object_size(restored.closed) < MAX_CLOSED_NAMED)
+    bool is_closed =
+        streq(action, "close") || (streq(action, "unmap") && use->kind == OPEN_SHARED_MAPPING);
+    if (streq(action, "remap"))
+        json_object_del(restored.closed, json_string_value(path));
+    else if (is_closed && json_object_size(restored.closed) < MAX_CLOSED_NAMED)
         json_object_set_new(restored.closed, json_string_value(path), json_true());
 }
 
@@ -196,8 +216,7 @@ static void append_handle(const struct open_file *use, const struct language *la
         buffer_printf(list, "%s %" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%d", action, use->start,
                       use->end - use->start, use->offset, use->is_writable);
     buffer_printf(list, " %s%c", use->path, '\0');
-    if (streq(action, "close") || (streq(action, "unmap") && use->kind == OPEN_SHARED_MAPPING))
-        note_closed(use);
+    note_fate(use, action);
 }
 
 static char *list_name(const struct interpreter *interpreter)
@@ -275,8 +294,8 @@ static bool update(const struct language *language, bool is_overdue)
         return false;
     drop_stale_standby(interpreter);
     if (pid != progress->dying && has_stale_handle(pid)) {
-        doom(process_owner(pid));
-        end_interpreter(interpreter);
+        list_interpreter_as_killed(interpreter);
+        stop_job(tag_of(pid));
         interpreter_kill(interpreter); /* a standby would have the same handle */
     }
     return pid != progress->dying;

@@ -306,7 +306,7 @@ def test_a_mapping_that_cannot_follow_is_closed(server):
         "    with open(name) as file: views.append(mmap.mmap(file.fileno(), 0, access=access))"
     )
     assert restore(server)["stopped"] == []
-    assert server.value("[view.closed for view in views]") == "[True, True, True]"
+    assert server.python("[view.closed for view in views]").text == "ok\n=> [True, True, True]"
 
 
 def test_an_interpreter_that_cannot_let_go_is_ended(server):

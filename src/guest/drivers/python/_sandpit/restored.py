@@ -8,9 +8,11 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import gc
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 from _sandpit import control
@@ -90,11 +92,12 @@ class Mappings:
         self.map(start, length, PROT_NONE, flags, -1, 0)
 
 
-def update_mappings(entries: list[list[bytes]]) -> set[bytes]:
-    """Returns the paths of those that now show the new file."""
+def remap_all(entries: list[list[bytes]]) -> tuple[set[bytes], list[Callable[[], None]]]:
+    """Returns the paths whose mappings now show the new file, and what closes the others."""
     followed: set[bytes] = set()
+    closers: list[Callable[[], None]] = []
     if not entries or "mmap" not in sys.modules:
-        return followed
+        return followed, closers
     mappings = Mappings()
     for action, place, path in entries:
         start, length, offset, writable = map(int, place.split(b","))
@@ -103,8 +106,8 @@ def update_mappings(entries: list[list[bytes]]) -> set[bytes]:
         if action == b"remap" and mappings.remap(path, start, length, offset, writable):
             followed.add(path)
         else:
-            mappings.unmap(start, length)
-    return followed
+            closers.append(functools.partial(mappings.unmap, start, length))
+    return followed, closers
 
 
 def close_files(fds: set[int]) -> None:
@@ -134,7 +137,7 @@ def close_connections(paths: set[bytes]) -> None:
 
 def update(entries: list[list[bytes]]) -> None:
     # SQLite's own mappings have no mmap object, and go when its connections are closed below.
-    followed = update_mappings([each for each in entries if each[0] in (b"remap", b"unmap")])
+    followed, unmappers = remap_all([each for each in entries if each[0] in (b"remap", b"unmap")])
     closed: dict[int, bytes] = {}
     for action, number, path in entries:
         if action in (b"remap", b"unmap"):
@@ -147,6 +150,8 @@ def update(entries: list[list[bytes]]) -> None:
         if path not in followed or not reopen(fd, path, 0, os.SEEK_SET):
             replace(fd, b"/", os.O_PATH)  # every read, write and lock fails on this
 
+    for unmap in unmappers:  # after the descriptors, as this closes some of them
+        unmap()
     # Only now, or SQLite would delete the restored log or journal as its own.
     if closed:
         close_connections(set(closed.values()))
