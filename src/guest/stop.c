@@ -49,10 +49,12 @@ static struct stopper *stopper_new(struct request *request)
 
 static int stop_leftovers(struct request *request, const char *id, struct error *err)
 {
-    uint64_t tag = daemons_tag_of_job(id); /* a cell that was answered at its end has no record */
+    uint64_t tag = 0;
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = tag ? NULL : record_load(id, &tag, &unseen, err);
-    if (!tag && !reply)
+    json_auto_t *reply = record_load(id, &tag, &unseen, err);
+    if (!reply && err->code == ERR_NOT_FOUND) /* a cell that was answered at its end has none */
+        tag = daemons_tag_of_job(id);
+    if (!reply && !tag)
         return -1;
 
     struct stopper *stopper = stopper_new(request);

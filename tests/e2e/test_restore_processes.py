@@ -102,6 +102,7 @@ def test_processes_that_have_lost_their_tag_are_stopped_together(server):
     assert len(restore(server)["stopped"]) == 3 and not server.pids_with(sibling)
 
 
+@pytest.mark.needs("host")
 def test_a_mapped_program_counts(server):
     word = marker()
     save(server)
@@ -210,9 +211,10 @@ def test_postgresql_has_its_rows_back(host, server):
 @pytest.mark.parametrize("with_variables", [False, True])
 @pytest.mark.core
 def test_pythons_log_handlers_follow_the_new_file(server, with_variables):
+    modes = "aw" if "linux" in server.backend.traits else "a"  # gVisor does not show offsets
     server.python(
         "import logging; log = logging.getLogger()\n"
-        "for mode in 'aw': log.addHandler(logging.FileHandler(mode, mode))\n"
+        f"for mode in '{modes}': log.addHandler(logging.FileHandler(mode, mode))\n"
         "log.warning('saved')"
     )
     save(server, with_variables)
@@ -222,9 +224,8 @@ def test_pythons_log_handlers_follow_the_new_file(server, with_variables):
         assert restored["state"] == ("rolled_back" if with_variables else "kept")
         assert restored["stopped"] == []
         assert server.python("log.warning('after')")["stderr"] == ""
-        if "linux" in server.backend.traits:
-            assert server.output("cat w") == "saved\nafter\n"
-        assert server.output("cat a") == "saved\nafter\n"
+        for mode in modes:
+            assert server.output(f"cat {mode}") == "saved\nafter\n"
 
 
 def test_a_log_that_was_deleted_is_followed_when_it_comes_back(server):
