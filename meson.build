@@ -198,6 +198,7 @@ server = static_library(
   'src/sandbox/admission.c',
   'src/sandbox/agent.c',
   'src/sandbox/choice.c',
+  'src/sandbox/daemons.c',
   'src/sandbox/egress.c',
   'src/sandbox/images.c',
   'src/sandbox/job.c',

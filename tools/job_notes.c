@@ -43,6 +43,8 @@ static void note_process(struct call *call, const json_t *reply)
     if (streq(json_get_string(reply, "status", ""), "crashed") &&
         (streq(language, "c") || streq(language, "cpp")))
         call_note(call, "To find the line, compile it in bash with -g -fsanitize=address.");
+    if (json_get_flag(reply, "by_restore"))
+        call_note(call, "A restore ended it, as it was using files that were replaced.");
     if (json_get_flag(reply, "left_running"))
         call_note(call, "It left processes running; kill with process_id %s ends them.",
                   task_of(call)->id);

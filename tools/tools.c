@@ -33,6 +33,19 @@ static const struct tool {
     { "kill.json", tool_kill, NEEDS_NOTHING },
 };
 
+static void run_after_writes(void *ctx, json_t *reply, const struct buffer *body,
+                             const struct error *err)
+{
+    struct call *call = ctx;
+    struct sandbox *box = task_of(call)->box;
+    task_on_cancel(call, NULL, NULL);
+    if (err || !call->sink)
+        call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+    else
+        task_of(call)->run(call, box);
+    sandbox_settle(box);
+}
+
 static void run_when_ready(void *ctx, const struct error *err)
 {
     struct call *call = ctx;
@@ -43,7 +56,15 @@ static void run_when_ready(void *ctx, const struct error *err)
     }
     if (tool != tool_pause) /* a pause may have been waiting too, ahead of it */
         sandbox_wake(task_of(call)->box);
-    tool(call, task_of(call)->box);
+    const struct agent *agent = task_of(call)->box->agent;
+    if (((const struct tool *)call->tool->data)->need != NEEDS_READY_SANDBOX ||
+        !(agent_has_request(agent, "write") || agent_has_request(agent, "edit"))) {
+        tool(call, task_of(call)->box);
+        return;
+    }
+    /* Its tunnel would overtake an earlier write that is waiting for the disk. */
+    sandbox_unsettle(task_of(call)->box);
+    task_request(call, &(struct request_spec){ .op = "barrier", .done = run_after_writes });
 }
 
 /* Whoever is over a quota can still see what is running, and end it. */

@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/clock.h"
+#include "guest/daemons.h"
 #include "guest/disk.h"
 #include "guest/lane.h"
 #include "guest/memory.h"
@@ -81,6 +82,7 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     inbox_init(&job->stdin_pipe);
     TAILQ_INIT(&job->watchers);
     LIST_INSERT_HEAD(&jobs, job, link);
+    daemons_note_job(job->id, job->tag);
     return job;
 }
 

@@ -179,6 +179,15 @@ static void on_request_note(void *ctx, const char *note, size_t length)
         request->spec.note(request->spec.ctx, note, length);
 }
 
+bool agent_has_request(const struct agent *agent, const char *op)
+{
+    const struct request *request;
+    TAILQ_FOREACH (request, &agent->pending, link)
+        if (streq(request->spec.op, op))
+            return true;
+    return false;
+}
+
 void request_consumed(struct request *request, size_t length)
 {
     if (!request->channel)

@@ -66,5 +66,6 @@ struct request_spec {
 /* The pointer is good until `done` has run. With no agent, the request fails with `absent`. */
 struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
                               const struct request_spec *spec);
+bool agent_has_request(const struct agent *agent, const char *op); /* that is unanswered */
 void request_consumed(struct request *request, size_t length);
 void request_cancel(struct request *request);

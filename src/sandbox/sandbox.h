@@ -81,6 +81,7 @@ struct sandbox {
     size_t doors_tried, port_connections;
     struct browser *browser;
     struct stow *stow;
+    struct daemons *daemons;
     struct egress egress;
     TAILQ_HEAD(, job) jobs;
     size_t job_count;

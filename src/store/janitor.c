@@ -48,6 +48,7 @@ static void expire_one(struct janitor *janitor, const char *id)
 {
     struct error err = { 0 };
     struct stored stored;
+    snapshot_discard_leftovers(janitor->store, id);
     if (!is_due(janitor, id, &err)) {
         if (err.code == ERR_NOT_FOUND && !store_discard_if_stray_spare(janitor->store, id))
             remove_if_stillborn(janitor, id);

@@ -16,6 +16,7 @@ fuzz_targets = {
   'hosts': [],
   'link': [],
   'manifest': [],
+  'maps': files('../../src/guest/maps.c'),
   'mask': [],
   'parcel': [],
   'picture': picture_sources,

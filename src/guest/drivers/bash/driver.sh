@@ -77,6 +77,10 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     if [[ $__sandpit_next == tidy ]]; then
         builtin jobs # else the next cell's output would announce the jobs that were killed
         continue
+    elif [[ $__sandpit_next == restored ]]; then
+        # shellcheck source=/dev/null
+        builtin source "${__sandpit_cells%/*}/bash/restored.sh"
+        continue
     fi
     builtin eval "$__sandpit_merge"
     # shellcheck disable=SC2064

@@ -233,6 +233,8 @@ control.setEncoding("ascii").on("data", (data) => {
     if (line === "go" || line === "halt") {
       if (once) control.unref();
       takeVerdict(line === "go");
+    } else if (line === "restored") {
+      require("./restored.cjs").updateHandles();
     } else if (line !== "tidy") {
       Promise.resolve(line).then(once ? runOnce : serve);
     }

@@ -98,6 +98,11 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
             imports.collect_ended_children()
         elif word == "unsaved":
             schedule.note_loss()
+        elif word == "restored":
+            with control.LibraryImports():
+                from _sandpit import restored
+            restored.update_handles()
+            schedule.note_loss()  # any standby has the old handles
         elif word == "keep":
             checkpoint(interpreter, schedule, for_snapshot=True)
 

@@ -12,6 +12,7 @@ module Sandpit
   CONTROL = IO.new(3, 'r+b')
   OUTPUTS = { STDOUT => STDOUT.dup, STDERR => STDERR.dup }.freeze
   SCOPE = TOPLEVEL_BINDING.dup
+  autoload :Restored, File.join(__dir__, 'restored.rb')
 
   class << self
     def send_text(word, text)
@@ -75,6 +76,7 @@ module Sandpit
       while (line = CONTROL.gets)
         number, input = line.split
         next if number == 'tidy'
+        next Restored.update_handles if number == 'restored'
 
         open_streams(input == 'file' ? "#{CELLS}#{number}.in" : File::NULL)
         CONTROL.write("done #{run(number)}\n")
