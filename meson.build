@@ -203,6 +203,7 @@ server = static_library(
   'src/sandbox/admission.c',
   'src/sandbox/agent.c',
   'src/sandbox/choice.c',
+  'src/sandbox/daemons.c',
   'src/sandbox/egress.c',
   'src/sandbox/idle.c',
   'src/sandbox/images.c',

@@ -46,6 +46,7 @@ static void remove_if_stillborn(const struct janitor *janitor, const char *id)
 
 static void expire_one(struct janitor *janitor, const char *id)
 {
+    snapshot_discard_leftovers(janitor->store, id);
     struct expiry expiry = { .janitor = janitor };
     bool is_removed = store_expire(janitor->store, id, is_due, &expiry);
     json_auto_t *record = expiry.record;
