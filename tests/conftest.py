@@ -12,6 +12,7 @@ import pytest
 from backends import BACKENDS, TRAITS
 from harness import SYSTEM_PATH, Host, Server, eventually
 from outside import Outside
+from power_cut import disk  # noqa: F401
 
 # On most hosts no account has it, as in many containers.
 ORDINARY_UID = 54321

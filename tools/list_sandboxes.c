@@ -151,8 +151,18 @@ static void add_stored(struct listing *listing, const json_t *stored)
     const json_t *record = ours ? ours->record : stored; /* it may have stopped since the reading */
     bool expired = !elsewhere && json_object_get(record, "ended");
     const char *state = elsewhere ? "in_use_elsewhere" : "stopped";
-    json_t *entry = describe(id, record, state, json_get_count(stored, "idle_ms", 0));
-    show(listing, entry, expired ? "ended (create_sandbox brings its files back)" : state);
+    uint64_t idle_ms = json_get_count(stored, "idle_ms", 0);
+    json_t *entry = describe(id, record, state, idle_ms);
+    auto_buffer struct buffer shown = { 0 };
+    buffer_puts(&shown, expired ? "ended (create_sandbox brings its files back)" : state);
+    uint64_t kept_ms = retention_of(&client_of(listing->call)->registry->options.retention, record);
+    if (!elsewhere && kept_ms != KEEP_FOR_EVER) {
+        uint64_t left_s = (kept_ms - MIN(idle_ms, kept_ms)) / 1000;
+        auto_free char *left = duration_format(left_s);
+        json_set_count(entry, "expires_in_s", left_s);
+        buffer_printf(&shown, ", files expire in %s", left);
+    }
+    show(listing, entry, shown.data);
     json_array_append_new(expired ? listing->expired : listing->sandboxes, entry);
 }
 

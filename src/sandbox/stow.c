@@ -19,7 +19,7 @@ struct stow {
     uv_timer_t timer;
     struct sandbox *box;
     bool is_whole;        /* it has the files that were stowed, so they may be replaced */
-    uint64_t calls_saved; /* how many calls the latest copy knows of */
+    uint64_t calls_saved; /* count_uses, as of the latest copy */
     uint64_t rest_until_ms;
     uint64_t unsaved_since_ms; /* 0 if nothing is due */
     bool is_saving;
@@ -50,13 +50,20 @@ static void start_transfer(struct copy *copy, const char *op, int file,
                                                        .ctx = copy });
 }
 
+/* Only a call or a busy background job makes a copy due. A copy for each change by a quiet server
+ * would keep the sandbox from being idle. */
+static uint64_t count_uses(const struct sandbox *box)
+{
+    return box->meter.now.calls + box->background_activity;
+}
+
 static struct copy *copy_new(struct sandbox *box, void (*done)(struct sandbox *))
 {
     struct copy *copy = xmalloc(sizeof *copy);
     *copy = (struct copy){ .box = box,
                            .file = -1,
                            .began_ms = uv_now(box->registry->loop),
-                           .calls = box->meter.now.calls,
+                           .calls = count_uses(box),
                            .done = done };
     copy->calls -= sandbox_is_busy(box); /* what runs now will make another due */
     sandbox_hold(box);
@@ -127,7 +134,6 @@ static void save(struct copy *copy)
         on_saved(copy, 0, &err);
 }
 
-/* Only a call makes a copy due: one for each change by a server would keep it from being idle. */
 static void on_look(uv_timer_t *timer)
 {
     struct stow *stow = container_of(timer, struct stow, timer);
@@ -137,7 +143,7 @@ static void on_look(uv_timer_t *timer)
     uint64_t now = uv_now(timer->loop);
     bool is_busy = box->paused ? box->holds > 0 : sandbox_is_busy(box);
     if (!is_busy &&
-        (box->meter.now.calls == stow->calls_saved || json_get_flag(box->record, "temporary"))) {
+        (count_uses(box) == stow->calls_saved || json_get_flag(box->record, "temporary"))) {
         stow->unsaved_since_ms = 0;
         sandbox_suspend_if_paused(box);
         return;

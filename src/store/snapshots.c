@@ -313,19 +313,19 @@ static bool has_entry(const struct store *store, const char *sandbox_id, const c
     return faccessat(store->sandboxes, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
+/* It takes no lock. At worst, a server that starts the sandbox and a save between the check and the
+ * move sees that save fail, with the old snapshot intact. */
 void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id)
 {
-    struct error err;
-    struct stored stored;
     bool has_any = has_entry(store, sandbox_id, SNAPSHOT_DRAFT) ||
                    has_entry(store, sandbox_id, STOWED_DRAFT) ||
                    has_entry(store, sandbox_id, "files/" RESTORES);
-    if (!has_any || store_claim(store, NULL, sandbox_id, &stored, &err) < 0)
+    if (!has_any || store_is_locked(store, sandbox_id))
         return;
-    move_to_trash(store, stored.dir, SNAPSHOT_DRAFT);
-    move_to_trash(store, stored.dir, STOWED_DRAFT);
-    discard_idle_restores(store, stored.dir);
-    store_release(&stored);
+    auto_fd int dir = openat(store->sandboxes, sandbox_id, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    move_to_trash(store, dir, SNAPSHOT_DRAFT);
+    move_to_trash(store, dir, STOWED_DRAFT);
+    discard_idle_restores(store, dir);
 }
 
 int stowed_open(const struct store *store, const char *id, struct error *err)

@@ -12,7 +12,7 @@ a cut is just after a commit. `Disk.cut` forces that commit instead of waiting f
         disk.cut(server)
         server = serve()
 
-Import the `disk` fixture into the test's module, and list it before `serve` and `server`.
+List the `disk` fixture before `serve` and `server`.
 """
 
 import os

@@ -1,10 +1,11 @@
 """Whatever replaces durable data is durable first, and a crash leaves no litter for good."""
 
+import json
 import os
 
 import pytest
 from harness import eventually
-from power_cut import disk  # noqa: F401
+from images import saved, tar
 
 pytestmark = pytest.mark.needs("host")
 
@@ -18,7 +19,7 @@ def contents(server, **arguments):
     return server.output('for f in ~/h d/*; do echo "[$(<$f)]"; done | uniq', **arguments)
 
 
-def test_a_power_cut_loses_what_was_not_synced(disk, serve):  # noqa: F811
+def test_a_power_cut_loses_what_was_not_synced(disk, serve):
     """Shows that the other tests here can fail."""
     server = serve()
     server.call("create_sandbox", name="work")
@@ -30,7 +31,7 @@ def test_a_power_cut_loses_what_was_not_synced(disk, serve):  # noqa: F811
 
 
 @pytest.mark.parametrize("replaces", [False, True])
-def test_a_saved_snapshot_survives_a_power_cut(disk, serve, replaces):  # noqa: F811
+def test_a_saved_snapshot_survives_a_power_cut(disk, serve, replaces):
     server = serve()
     fill(server, "old")
     if replaces:
@@ -47,7 +48,7 @@ def test_a_saved_snapshot_survives_a_power_cut(disk, serve, replaces):  # noqa: 
 
 
 @pytest.mark.parametrize("count", [3, 300], ids=["synced_singly", "synced_together"])
-def test_a_restore_survives_a_power_cut(disk, serve, count):  # noqa: F811
+def test_a_restore_survives_a_power_cut(disk, serve, count):
     server = serve()
     server.call("create_sandbox", name="work")
     fill(server, "saved", count)
@@ -60,7 +61,7 @@ def test_a_restore_survives_a_power_cut(disk, serve, count):  # noqa: F811
     assert contents(serve(), sandbox_id="work") == "[saved]\n"
 
 
-def test_a_replaced_file_survives_a_power_cut(disk, serve):  # noqa: F811
+def test_a_replaced_file_survives_a_power_cut(disk, serve):
     server = serve()
     server.call("create_sandbox", name="work")
     server.output("echo old | tee written >edited")
@@ -130,3 +131,45 @@ def test_gc_removes_leftovers_but_no_work_in_progress(host, serve):
     server.close()
     assert present() == needed
     assert serve().output("ls", sandbox_id="work") == "f\n"
+
+
+def test_a_new_sandbox_survives_a_cut_once_its_record_is_flushed(disk, serve, host):
+    server = serve()
+    server.call("create_sandbox", name="work", env={"A": "1"})
+    eventually(lambda: list(host.state.glob("sandboxes/*/sandbox.json.synced")), "it is flushed")
+    disk.cut(server)
+    assert serve().output("echo $A", sandbox_id="work") == "1\n"
+
+
+def test_a_record_that_is_being_replaced_falls_back_to_the_old_one(disk, serve):
+    server = serve()
+    server.call("create_sandbox", name="work", env={"A": "1"})
+    server.output("echo kept >f")
+    disk.sync()
+    server.call("kill")
+    disk.cut(server)
+    server = serve()
+    assert server.call("create_sandbox", name="work")["resumed"] is True
+    assert server.output("cat f; echo $A") == "kept\n1\n"
+
+
+def test_a_cut_right_after_a_create_does_not_block_the_name(disk, serve):
+    server = serve()
+    server.call("create_sandbox", name="work")
+    disk.cut(server)
+    server = serve()
+    server.call("kill", sandbox_id="work", delete_files=True)
+    assert server.call("create_sandbox", name="work")["resumed"] is False
+
+
+def test_an_images_new_name_record_is_durable_before_the_old_image_goes(disk, host):
+    def import_image(content):
+        (archive := host.home / "image.tar").write_bytes(tar(saved(["tool:1"], {"f": content})))
+        assert host.run("image", "import", archive).returncode == 0
+
+    import_image(b"old")
+    disk.sync()
+    import_image(b"new")
+    disk.cut()
+    (image,) = json.loads(host.run("image", "ls", "--json").stdout)["images"]
+    assert (host.state / "images" / image["id"][7:] / "root/f").read_bytes() == b"new"

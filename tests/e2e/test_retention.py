@@ -82,7 +82,11 @@ def test_a_teams_server_expires_its_own_named_sandboxes_and_says_so(serve, host)
     assert made["retention_s"] == 7 * DAY_S and "stay for 7 days" in made.text
     assert "kept for 7 days" in caller.call("kill", sandbox_id="shared").text
     server.close()
-    age_by(host, 8)
+    age_by(host, 2)
+    listed = serve().call("list_sandboxes")
+    assert "files expire in 4 days" in listed.text and "expires_in_s" not in listed["sandboxes"][0]
+    assert 4 * DAY_S < listed["expired"][0]["expires_in_s"] < 5 * DAY_S
+    age_by(host, 6)
     assert left_after_gc(host) == ["mine"]
 
 
