@@ -25,6 +25,7 @@ const char *error_code_name(enum error_code code)
         [ERR_LIMIT] = "limit",
         [ERR_UNAVAILABLE] = "unavailable",
         [ERR_INTERNAL] = "internal",
+        [ERR_CONFLICT] = "conflict",
     };
     return names[code];
 }

@@ -12,6 +12,7 @@ enum error_code {
     ERR_LIMIT,
     ERR_UNAVAILABLE,
     ERR_INTERNAL,
+    ERR_CONFLICT,
 };
 
 struct error {

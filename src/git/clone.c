@@ -10,14 +10,16 @@
 #define MAX_REPOSITORIES 200
 #define MAX_SUBMODULE_DEPTH 8
 #define MAX_SKIPS_NAMED 10
+#define MAX_LFS_POINTER 1024 /* by its specification */
 
 /* One repository whose files are being sent. */
 struct checkout {
     struct clone *clone;
     struct replica replica;
     bool has_attributes;
-    git_config *submodules; /* its .gitmodules, or NULL */
-    struct buffer path;     /* of the entry in hand */
+    git_config *submodules;        /* its .gitmodules, or NULL */
+    struct buffer path;            /* of the entry in hand */
+    const struct checkout *parent; /* if this is a submodule */
 };
 
 static int send_repository(struct checkout *checkout, const char *name);
@@ -118,7 +120,7 @@ static int send_submodule(struct checkout *parent, const git_tree_entry *entry)
 {
     struct clone *clone = parent->clone;
     auto_source struct git_source source = { 0 };
-    auto_checkout struct checkout checkout = { .clone = clone };
+    auto_checkout struct checkout checkout = { .clone = clone, .parent = parent };
     struct error err;
     if (fetch_submodule(parent, git_tree_entry_id(entry), &source, &checkout, &err) == 0) {
         json_set_count(clone->report, "submodules",
@@ -156,6 +158,26 @@ static void load_submodules(struct checkout *checkout, const git_tree *tree)
 
 /* Files */
 
+static void append_full_path(struct buffer *into, const struct checkout *checkout)
+{
+    if (checkout->parent)
+        append_full_path(into, checkout->parent);
+    buffer_puts(into, buffer_text(&checkout->path));
+}
+
+static void note_if_lfs_pointer(const struct checkout *checkout, const char *bytes, size_t length)
+{
+    if (length >= MAX_LFS_POINTER)
+        return;
+    auto_free char *text = xstrndup(bytes, length);
+    if (!starts_with(text, "version https://git-lfs.github.com/spec/") ||
+        !strstr(text, "\noid sha256:"))
+        return;
+    auto_buffer struct buffer path = { 0 };
+    append_full_path(&path, checkout);
+    path_list_add(&checkout->clone->lfs_pointers, path.data + 1, NULL);
+}
+
 static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
 {
     struct packer *packer = checkout->clone->packer;
@@ -167,6 +189,7 @@ static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
     size_t length = (size_t)git_blob_rawsize(blob);
     if (git_tree_entry_filemode(entry) == GIT_FILEMODE_LINK)
         return pack_link(packer, name, bytes, length);
+    note_if_lfs_pointer(checkout, bytes, length);
 
     /* Such as eol=crlf; without it, git would see the file as changed. */
     __attribute__((cleanup(git_buf_dispose))) git_buf filtered = { 0 };
@@ -266,5 +289,7 @@ int clone_run(struct clone *clone, const struct git_source *source, const char *
         json_set_string(clone->report, "branch", replica->branch);
     json_set_count(clone->report, "uncommitted", replica_count_uncommitted(replica));
     json_object_set_new(clone->report, "skipped_submodules", json_array());
-    return send_repository(&checkout, "");
+    int result = send_repository(&checkout, "");
+    path_list_report(&clone->lfs_pointers, clone->report, "lfs_pointers");
+    return result;
 }

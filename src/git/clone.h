@@ -3,13 +3,16 @@
 
 #include "git/source.h"
 #include "tree/pack.h"
+#include "tree/path_list.h"
 
 struct clone {
     const char *scratch;  /* an empty folder */
     const json_t *shares; /* the folders where local sources may be */
     struct packer *packer;
 
-    json_t *report;        /* gets commit, branch, uncommitted, submodules and skipped_submodules */
+    /* Gets commit, branch, uncommitted, submodules, skipped_submodules and lfs_pointers. */
+    json_t *report;
+    struct path_list lfs_pointers;
     unsigned count, depth; /* repositories so far, and how deep in submodules it is now */
 };
 

@@ -82,11 +82,15 @@ json_t *control_read_guests_report(void)
     return json_parse_object(buffer_text(&text), text.length);
 }
 
+int control_set_timeout(int fd, int seconds)
+{
+    struct timeval timeout = { .tv_sec = seconds };
+    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0)
+        return -1;
+    return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+}
+
 int control_make_blocking(int fd)
 {
-    struct timeval patience = { .tv_sec = STALL_S };
-    if (fcntl(fd, F_SETFL, 0) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) < 0)
-        return -1;
-    return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    return fcntl(fd, F_SETFL, 0) < 0 ? -1 : control_set_timeout(fd, STALL_S);
 }

@@ -28,3 +28,4 @@ json_t *control_read_guests_report(void);
 
 /* Makes a socket block, but not for ever. */
 int control_make_blocking(int fd);
+int control_set_timeout(int fd, int seconds);

@@ -63,36 +63,6 @@ json_t *copy_in(const json_t *job)
     return finish_sending(packer, NULL);
 }
 
-/* The part of a path below the share, or NULL if it is not there. */
-static const char *below(const char *path, const char *share)
-{
-    if (!path_is_within(path, share))
-        return NULL;
-    path += streq(share, "/") ? 0 : strlen(share);
-    return *path && !streq(path, "/") ? path : "/.";
-}
-
-json_t *copy_out(const json_t *job)
-{
-    const char *share = json_get_string(job, "share", ""), *path = json_get_string(job, "path", "");
-    struct unpack_options options = { .root = open_without_links(share, O_PATH | O_DIRECTORY),
-                                      .path = below(path, share),
-                                      .shown_as = path,
-                                      .limit = json_get_count(job, "limit", 0),
-                                      .overwrite = json_get_flag(job, "overwrite"),
-                                      .on_host = true,
-                                      .secret =
-                                          below(json_get_string(job, "state_dir", ""), share) };
-    struct error err;
-    struct stat owner;
-    if (options.root < 0 || fstat(options.root, &owner) < 0)
-        error_set(&err, ERR_UNAVAILABLE,
-                  "Cannot open the shared folder %.300s: %m. Restart the server.", share);
-    else if (jail_enter(json_pack("[s]", share), share, &owner, &err) == 0)
-        return json_pack("{s:o}", "written", unpack(HELPER_TUNNEL_FD, &options));
-    return report_of_error(&err);
-}
-
 /* Landlock cannot make an exception, so a folder that holds `secret` is allowed by its parts. */
 static void add_all_but(json_t *folders, const char *folder, const char *secret)
 {

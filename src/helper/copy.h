@@ -4,9 +4,8 @@
 
 #include "base/json.h"
 
-/* From a shared folder to the sandbox, and back. */
+/* From a shared folder to the sandbox. copy_out.h has the way back. */
 json_t *copy_in(const json_t *job);
-json_t *copy_out(const json_t *job);
 
 /* To the sandbox, with a tree that is made from git objects. */
 json_t *copy_clone(const json_t *job);

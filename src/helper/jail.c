@@ -12,9 +12,18 @@
 /* Where libraries find their own data, and OpenSSL its authorities. */
 static const char *const system_folders[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
 
-static int restrict_files(const json_t *readable, const char *writable)
+static int fail_to_confine(struct error *err)
+{
+    return fail(err, ERR_UNAVAILABLE,
+                "Cannot confine the helper, so nothing was done: %m. Run `sandpit doctor`.");
+}
+
+int jail_restrict_files(const json_t *readable, const int *writable, size_t writable_count,
+                        struct error *err)
 {
     int version = landlock_usable_version();
+    if (prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0)
+        return fail_to_confine(err);
     if (!version)
         return 0;
     auto_fd int ruleset = landlock_begin(version);
@@ -23,9 +32,10 @@ static int restrict_files(const json_t *readable, const char *writable)
     for (size_t i = 0; i < json_array_size(readable); i++)
         landlock_allow(ruleset, version, json_string_value(json_array_get(readable, i)),
                        LANDLOCK_READ);
-    if (writable && landlock_allow(ruleset, version, writable, LANDLOCK_ALL) < 0)
-        return -1;
-    return landlock_enforce(ruleset);
+    for (size_t i = 0; i < writable_count; i++)
+        if (landlock_allow_opened(ruleset, version, writable[i], LANDLOCK_ALL) < 0)
+            return fail_to_confine(err);
+    return landlock_enforce(ruleset) < 0 ? fail_to_confine(err) : 0;
 }
 
 /* Root keeps only the right to read what others have shared. */
@@ -39,19 +49,24 @@ static int trim_capabilities(void)
     return (int)syscall(SYS_capset, &header, kept);
 }
 
-int jail_enter(const json_t *readable, const char *writable, const struct stat *owner,
-               struct error *err)
+int jail_drop_privileges(const struct stat *owner, struct error *err)
 {
     bool changes_user = owner && geteuid() == 0 && owner->st_uid != 0;
-    if (prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) < 0 ||
-        restrict_files(readable, writable) < 0 ||
-        (changes_user &&
+    if ((changes_user &&
          (setgroups(0, NULL) < 0 || setgid(owner->st_gid) < 0 || setuid(owner->st_uid) < 0)) ||
         trim_capabilities() < 0 || seccomp_install(embedded_get("allow.bpf")) < 0 ||
         seccomp_install(embedded_get("helper.bpf")) < 0)
-        return fail(err, ERR_UNAVAILABLE,
-                    "Cannot confine the helper, so nothing was done: %m. Run `sandpit doctor`.");
+        return fail_to_confine(err);
     return 0;
+}
+
+int jail_enter(const json_t *readable, const char *writable, const struct stat *owner,
+               struct error *err)
+{
+    auto_fd int dir = writable ? open_without_links(writable, O_PATH) : -1;
+    if (jail_restrict_files(readable, &dir, writable ? 1 : 0, err) < 0)
+        return -1;
+    return jail_drop_privileges(owner, err);
 }
 
 void jail_limit_memory(rlim_t bytes)

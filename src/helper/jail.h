@@ -11,4 +11,10 @@
 int jail_enter(const json_t *readable, const char *writable, const struct stat *owner,
                struct error *err);
 
+/* Its two steps, in order. The first takes open directories as `writable`, and can be repeated to
+ * narrow access further. */
+int jail_restrict_files(const json_t *readable, const int *writable, size_t writable_count,
+                        struct error *err);
+int jail_drop_privileges(const struct stat *owner, struct error *err);
+
 void jail_limit_memory(rlim_t bytes);

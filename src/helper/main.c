@@ -10,6 +10,7 @@
 #include "helper/archives.h"
 #include "helper/control.h"
 #include "helper/copy.h"
+#include "helper/copy_out.h"
 #include "helper/jail.h"
 #include "helper/pictures.h"
 #include "tree/unpack.h"
@@ -40,7 +41,7 @@ static json_t *do_job(const char *kind, const json_t *job, int file)
     if (streq(kind, "in"))
         return copy_in(job);
     if (streq(kind, "out"))
-        return copy_out(job);
+        return copy_out(job, file);
     if (streq(kind, "pictures"))
         return fit_pictures(job);
     if (streq(kind, "save") || streq(kind, "restore"))

@@ -246,7 +246,7 @@ int pack_path(struct packer *packer, int dir, const char *name, const char *as_n
     return result;
 }
 
-void pack_finish(struct packer *packer)
+void pack_flush(struct packer *packer)
 {
     const struct error *err = &packer->err;
     if (err->code)
@@ -254,5 +254,10 @@ void pack_finish(struct packer *packer)
                      (struct record){ .type = RECORD_ERROR, .mode = (uint16_t)err->code }, "",
                      err->message, strlen(err->message));
     fflush(packer->out);
+}
+
+void pack_finish(struct packer *packer)
+{
+    pack_flush(packer);
     shutdown(fileno(packer->out), SHUT_WR);
 }

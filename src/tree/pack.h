@@ -36,5 +36,8 @@ int pack_bytes(struct packer *packer, const char *name, mode_t mode, const char 
                size_t length);
 int pack_link(struct packer *packer, const char *name, const char *target, size_t length);
 
-/* Tells the reader of a failure, if there was one, and ends the stream. */
+/* Sends what is buffered, and then the failure, if there was one. */
+void pack_flush(struct packer *packer);
+
+/* The same, and ends the stream. */
 void pack_finish(struct packer *packer);

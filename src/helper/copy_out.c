@@ -1,0 +1,225 @@
+#include "helper/copy_out.h"
+
+#include <inttypes.h>
+#include <poll.h>
+#include <pwd.h>
+#include <sys/socket.h>
+
+#include "base/fd.h"
+#include "git/config_paths.h"
+#include "helper/control.h"
+#include "helper/jail.h"
+#include "tree/git_layout.h"
+#include "tree/merge.h"
+#include "tree/unpack.h"
+
+/* The files are in place by then, so a sandbox that does not answer only delays the result. */
+#define RECEIPT_TIMEOUT_S 15
+
+struct destination {
+    const char *path; /* resolved */
+    struct config_paths config_paths;
+    int backup, backup_parent;
+    const char *backup_name; /* of the directory in `backup` that gets the files */
+    FILE *receipt;
+};
+
+/* The part of a path below the share, or NULL if it is not there. */
+static const char *below(const char *path, const char *share)
+{
+    if (!path_is_within(path, share))
+        return NULL;
+    path += streq(share, "/") ? 0 : strlen(share);
+    return *path && !streq(path, "/") ? path : "/.";
+}
+
+static bool is_cancelled(void)
+{
+    return poll(&(struct pollfd){ .fd = HELPER_CONTROL_FD }, 1, 0) > 0;
+}
+
+/* Git's configuration */
+
+static const char *forbid_git_config(struct merge *merge, enum record_type type)
+{
+    struct destination *to = merge->options.ctx;
+    auto_free char *path =
+        xasprintf("%s%s", streq(to->path, "/") ? "" : to->path, merge_path(merge));
+    if (config_paths_contain(&to->config_paths, path, type == RECORD_LINK))
+        return "git on the host takes its configuration or hooks from there, so it could run code";
+    if (type == RECORD_FOLDER && *merge_path(merge))
+        config_paths_add_worktree(&to->config_paths, path);
+    return NULL;
+}
+
+/* The server's user's, and that of the share's owner if root writes for another user. */
+static json_t *find_homes(const json_t *job, const struct stat *owner)
+{
+    json_t *homes = json_array();
+    const char *home = json_get_string(job, "home", NULL);
+    if (home)
+        json_array_append_new(homes, json_string_nocheck(home));
+    const struct passwd *user =
+        !home || owner->st_uid != geteuid() ? getpwuid(owner->st_uid) : NULL;
+    if (user)
+        json_array_append_new(homes, json_string_nocheck(user->pw_dir));
+    return homes;
+}
+
+/* The merge sees only the share, which may itself lie in a repository. */
+static int check_above_share(const char *share, struct error *err)
+{
+    auto_free char *path = xstrdup(share);
+    for (char *end; (end = strrchr(path, '/')) && end > path;) {
+        *end = '\0';
+        auto_fd int dir = open(path, O_PATH | O_CLOEXEC);
+        if (git_is_repository(dir))
+            return fail(err, ERR_DENIED,
+                        "%.300s is in the git repository %.300s, where a file could run code on "
+                        "the host. Choose another place.",
+                        share, path);
+    }
+    return 0;
+}
+
+static void add_enclosing_worktrees(struct destination *to)
+{
+    auto_free char *path = xstrdup(to->path);
+    for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
+        *end = '\0';
+        config_paths_add_worktree(&to->config_paths, *path ? path : "/");
+    }
+}
+
+/* Backups */
+
+static int fail_to_back_up(struct merge *merge)
+{
+    return fail(&merge->reader.err, error_code_for_errno(errno),
+                "Nothing was copied, as the files that would be replaced cannot be kept in the "
+                "state folder: %m. Make room there, or copy to another path.");
+}
+
+static int back_up(struct merge *merge, struct merge_entry *entry, int dir)
+{
+    const struct destination *to = merge->options.ctx;
+    const char *name, *path = *merge_path(merge) ? merge_path(merge) : strrchr(to->path, '/');
+    auto_free char *kept = xasprintf("/%s%s", to->backup_name, path);
+    auto_fd int parent = open_parent(to->backup, kept, &name);
+    if (parent < 0)
+        return fail_to_back_up(merge);
+    if (merge_read_old(entry, dir, parent, name) == 0)
+        return 0;
+    /* A file that cannot be read cannot be kept, and so is not replaced. */
+    return errno == EACCES || errno == ENOENT ? merge_give_up_on(merge, entry, dir)
+                                              : fail_to_back_up(merge);
+}
+
+static int sync_tree(int dir, const char *name)
+{
+    auto_fd int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return errno == ELOOP ? 0 : -1; /* a link is written out with its directory */
+    auto_dir DIR *listing = open_listing(fd, ".");
+    for (struct dirent *entry; listing && (entry = next_entry(listing));)
+        if (sync_tree(fd, entry->d_name) < 0)
+            return -1;
+    return fsync(fd);
+}
+
+static int sync_backup(struct merge *merge)
+{
+    const struct destination *to = merge->options.ctx;
+    bool is_synced = merge->replacements > MERGE_MAX_FSYNCS
+                         ? syncfs(to->backup) == 0
+                         : sync_tree(to->backup, ".") == 0 && fsync(to->backup_parent) == 0;
+    return is_synced || errno == EINVAL ? 0 : fail_to_back_up(merge);
+}
+
+/* The receipt */
+
+static int add_to_receipt(struct merge *merge, struct merge_entry *entry, int dir)
+{
+    const struct destination *to = merge->options.ctx;
+    return fprintf(to->receipt, "%" PRIx64 " %" PRIx64 "%s%c", entry->checksum, entry->old_checksum,
+                   merge_path(merge), '\0');
+}
+
+/* Tells the sandbox which of its files the host now has, and waits until it has recorded them. It
+ * answers with the replaced files that did not come from an earlier copy. */
+static void send_receipt(struct merge *merge, json_t *report)
+{
+    struct destination *to = merge->options.ctx;
+    control_set_timeout(HELPER_TUNNEL_FD, RECEIPT_TIMEOUT_S);
+    to->receipt = fdopen(HELPER_TUNNEL_FD, "w");
+    if (!to->receipt || merge_each_copied(merge, add_to_receipt) < 0 || fflush(to->receipt) != 0)
+        return;
+    shutdown(HELPER_TUNNEL_FD, SHUT_WR);
+    json_auto_t *answer = control_read_guests_report();
+    json_t *paths = json_object_get(answer, "edited");
+    struct path_list edited = { 0 };
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        path_list_add(&edited, json_string_value(json_array_get(paths, i)) ?: "", NULL);
+    edited.count = MIN(json_get_count(answer, "edited_count", 0), merge->replacements);
+    path_list_report(&edited, report, "edited");
+}
+
+/* Git's configuration may be anywhere, so reading is restricted only once that has been found, and
+ * before anything from the sandbox is read. */
+static int confine(const json_t *job, struct destination *to, int root, struct error *err)
+{
+    const char *share = json_get_string(job, "share", "");
+    struct stat owner;
+    if (root < 0 || fstat(root, &owner) < 0)
+        return fail(err, ERR_UNAVAILABLE,
+                    "Cannot open the shared folder %.300s: %m. Restart the server.", share);
+    if (to->backup >= 0) {
+        to->backup_parent = openat(to->backup, "..", O_RDONLY | O_CLOEXEC);
+        if (geteuid() == 0 && fchown(to->backup, owner.st_uid, owner.st_gid) < 0)
+            return fail(err, ERR_UNAVAILABLE, "Cannot prepare a backup in the state folder: %m.");
+    }
+
+    json_t *homes = find_homes(job, &owner);
+    json_auto_t *everything = json_pack("[s]", "/");
+    int writable[] = { root, to->backup };
+    if (check_above_share(share, err) < 0 ||
+        jail_restrict_files(everything, writable, to->backup >= 0 ? 2 : 1, err) < 0 ||
+        jail_drop_privileges(&owner, err) < 0)
+        return -1;
+    config_paths_init(&to->config_paths, homes, json_object_get(job, "git_configs"));
+    add_enclosing_worktrees(to);
+    return jail_restrict_files(NULL, writable, to->backup >= 0 ? 2 : 1, err);
+}
+
+json_t *copy_out(const json_t *job, int backup)
+{
+    static struct merge merge;
+    static char buffer[64 * KIB];
+    const char *share = json_get_string(job, "share", ""), *path = json_get_string(job, "path", "");
+    struct destination to = { .path = path,
+                              .backup = backup,
+                              .backup_name = json_get_string(job, "backup_name", "") };
+    struct merge_options options = { .root = open_without_links(share, O_PATH | O_DIRECTORY),
+                                     .path = below(path, share),
+                                     .shown_as = path,
+                                     .limit = json_get_count(job, "limit", 0),
+                                     .overwrite = backup >= 0,
+                                     .secret = below(json_get_string(job, "state_dir", ""), share),
+                                     .on_host = true,
+                                     .ctx = &to,
+                                     .forbids = forbid_git_config,
+                                     .check = back_up,
+                                     .before_commit = sync_backup,
+                                     .is_cancelled = is_cancelled };
+    struct error err;
+    if (confine(job, &to, options.root, &err) < 0)
+        return report_of_error(&err);
+
+    FILE *in = fdopen(HELPER_TUNNEL_FD, "r");
+    if (!in || setvbuf(in, buffer, _IOFBF, sizeof buffer) != 0)
+        abort(); /* out of memory */
+    json_t *report = merge_run(&merge, in, &options);
+    if (!json_object_get(report, "error"))
+        send_receipt(&merge, report);
+    return json_pack("{s:o}", "written", report);
+}
