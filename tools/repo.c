@@ -7,6 +7,8 @@
 #include "git/source.h"
 #include "policy/shares.h"
 
+#define MAX_POINTERS_SHOWN 5
+
 static int check_ref(const char *ref, struct error *err)
 {
     bool valid = ref[0] != '-' && ref[0] != '/' && !strstr(ref, "..") && !strstr(ref, "@{") &&
@@ -51,6 +53,26 @@ json_t *repo_check(const struct call *call, struct error *err)
                 : NULL;
 }
 
+static void describe_lfs(struct call *call, const json_t *clone)
+{
+    uint64_t count = json_get_count(clone, "lfs_pointers_count", 0);
+    json_t *paths = json_object_get(clone, "lfs_pointers");
+    if (count == 0)
+        return;
+    auto_buffer struct buffer list = { 0 };
+    size_t shown = MIN(json_array_size(paths), MAX_POINTERS_SHOWN);
+    for (size_t i = 0; i < shown; i++)
+        append_to_list(&list, json_string_value(json_array_get(paths, i)) ?: "");
+    json_object_set(call->facts, "lfs_pointers", paths);
+    json_set_count(call->facts, "lfs_pointers_count", count);
+    call_note(call,
+              "Warning: %" PRIu64 " file%s only a Git LFS pointer, not the content: %.600s%s. "
+              "Bring the content from a checkout on the host with copy_files, or run git lfs pull "
+              "if the sandbox has git-lfs and may reach the server.",
+              count, count == 1 ? " holds" : "s hold", buffer_text(&list),
+              count > shown ? " and more" : "");
+}
+
 static void describe(struct call *call, const json_t *written, const json_t *clone)
 {
     const char *commit = json_get_string(clone, "commit", ""),
@@ -71,6 +93,7 @@ static void describe(struct call *call, const json_t *written, const json_t *clo
         call_note(call, "Submodule %s is left empty: %s",
                   json_get_string(json_array_get(skipped, i), "path", ""),
                   json_get_string(json_array_get(skipped, i), "reason", ""));
+    describe_lfs(call, clone);
     if (json_get_count(written, "skipped_count", 0) > 0)
         call_note(call, "Some files were not written, as when a mount is in their place; git "
                         "status shows which.");
