@@ -131,7 +131,7 @@ static int compact(const struct copy_history *history, int dir)
     buffer_append(&file, history->added.data, history->added.length);
     index_entries(&file, &known);
 
-    struct known_entry *entries = (void *)known.data;
+    struct known_entry *entries = (void *)buffer_text(&known);
     size_t count = known.length / sizeof *entries;
     qsort(entries, count, sizeof *entries, by_position);
     buffer_clear(&file);

@@ -238,6 +238,19 @@ def test_a_shared_repository_cannot_point_outside(serve, scratch, repos, app, tr
     assert serve("--share", scratch).call("create_sandbox", repo=str(lure))["commit"] == app[1]
 
 
+def test_lfs_pointers_are_mentioned(serve, repos, app):
+    pointer = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 9\n"
+    inner = commit(repos / "lib", {"weights": pointer})
+    modules = '[submodule "lib"]\npath = lib\nurl = ../lib\n'
+    files = {"d/model.bin": pointer, "readme": f"Like this: {pointer}", ".gitmodules": modules}
+    commit(repos / "top", files, {"lib": inner})
+    server = serve("--share", repos)
+    made = server.call("create_sandbox", repo=f"{repos}/top")
+    assert made["lfs_pointers"] == ["d/model.bin", "lib/weights"]
+    assert "Git LFS" in made.text and "d/model.bin" in made.text
+    assert "LFS" not in server.call("create_sandbox", repo=f"{repos}/app").text
+
+
 def test_uncommitted_changes_are_mentioned(serve, repos, app):
     (repos / "app/a.txt").write_text("unsaved")
     server = serve("--share", repos)

@@ -71,7 +71,7 @@ def test_folders_merge_and_only_overwrite_replaces(host, server, share):
         "theirs": "h",
         "ours": "g",
     }
-    copy(server, "in", share / "theirs", "ours")
+    copy(server, "in", share / "theirs", "ours", overwrite=True)
     assert server.output("cat ours") == "host\n"
 
 

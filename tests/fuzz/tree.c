@@ -1,24 +1,28 @@
 /* Flags, then two trees, each after its length (2 bytes); the second lands on the first. Nothing is
- * written outside the copy, and on the host no link leads out of it and nothing is named .git. */
+ * written outside the copy, on the host no link leads out of it and nothing is a git repository,
+ * and a merge that fails leaves nothing. */
 #include <ftw.h>
-#include <sanitizer/lsan_interface.h>
 #include <stdio.h>
 #include <sys/fsuid.h>
-#include <sys/mman.h>
 
 #include "base/fd.h"
 #include "tests/fuzz/fuzz.h"
+#include "tree/merge.h"
+#include "tree/remove.h"
 #include "tree/unpack.h"
 
 #define NOBODY 65534
 
-static struct unpack_options options = { .path = "/copy", .shown_as = "copy", .limit = 16 * KIB };
+static struct merge_options options = { .path = "/copy", .shown_as = "copy", .limit = 16 * KIB };
 static char copy[PATH_MAX];
+static bool is_snapshot;
+static size_t entry_count;
 
-/* unpack is written for a process of its own, and frees nothing. */
-int __lsan_is_turned_off(void)
+static bool has(const char *directory, const char *name, bool accept_directory)
 {
-    return 1;
+    auto_free char *path = xasprintf("%s/%s", directory, name);
+    struct stat status;
+    return lstat(path, &status) == 0 && (accept_directory || !S_ISDIR(status.st_mode));
 }
 
 /* The temporary folder holds root/copy, and an empty file for links to aim at. */
@@ -29,7 +33,11 @@ static int inspect(const char *path, const struct stat *status, int kind, struct
         check(status->st_mode == (S_IFREG | 0600) && status->st_size == 0 && !status->st_mtime);
     else
         check(path_is_within(path, copy) || path_is_within(copy, path));
-    check(kind == FTW_D || kind == FTW_SL || (status->st_mode & ~0777U) == S_IFREG);
+    entry_count += path_is_within(path, copy);
+    check(is_snapshot || kind == FTW_D || kind == FTW_SL || (status->st_mode & ~0777U) == S_IFREG);
+    if (options.on_host && has(path, "HEAD", false))
+        check(!has(path, "commondir", true) &&
+              !(has(path, "objects", true) && has(path, "refs", true)));
     check(!options.on_host || strcasecmp(name, ".git") != 0);
 
     char target[PATH_MAX] = "";
@@ -41,19 +49,26 @@ static int inspect(const char *path, const struct stat *status, int kind, struct
     return 0;
 }
 
-static int discard(const char *path, const struct stat *status, int kind, struct FTW *place)
+/* Returns whether it failed. */
+static bool receive_next(struct buffer *input)
 {
-    return remove(path);
-}
-
-static void unpack_next(struct buffer *input)
-{
+    static struct merge merge;
     size_t length = (size_t)take_byte(input) << 8;
     struct buffer tree = take_bytes(input, length | take_byte(input));
-    auto_fd int fd = memfd_create("tree", 0);
-    check(pwrite(fd, tree.data, tree.length, 0) == (ssize_t)tree.length);
-    json_auto_t *report = unpack(fd, &options);
+    FILE *in = fmemopen(tree.length ? tree.data : "", tree.length, "r");
+    check(in);
+    struct unpack_options exact = { .root = options.root,
+                                    .path = options.path,
+                                    .shown_as = options.shown_as,
+                                    .limit = options.limit,
+                                    .overwrite = options.overwrite,
+                                    .exact = true };
+    json_auto_t *report = is_snapshot ? unpack_stream(in, &exact) : merge_run(&merge, in, &options);
     check(json_is_object(report) && json_get_count(report, "bytes", 0) <= tree.length);
+    if (!is_snapshot)
+        merge_clear(&merge);
+    fclose(in);
+    return json_object_get(report, "error");
 }
 
 void fuzz(struct buffer input)
@@ -61,6 +76,7 @@ void fuzz(struct buffer input)
     uint8_t flags = take_byte(&input);
     options.on_host = flags & 1;
     options.overwrite = flags & 2;
+    is_snapshot = (flags & 5) == 4;
     uid_t self = (uid_t)setfsuid(NOBODY); /* so that a fault has none of root's reach */
     char made[] = "/tmp/sandpit-fuzz-XXXXXX";
     check(mkdtemp(made));
@@ -71,11 +87,15 @@ void fuzz(struct buffer input)
     auto_fd int root = openat(dir, "root", O_PATH);
     options.root = root;
 
+    entry_count = 0;
     for (size_t i = 0; i < 2; i++) {
-        unpack_next(&input);
+        bool failed = receive_next(&input);
+        size_t count_before = entry_count;
+        entry_count = 0;
         check(nftw(top, inspect, 16, FTW_PHYS) == 0 &&
               fstatat(dir, "bait", &(struct stat){ 0 }, 0) == 0);
+        check(is_snapshot || !failed || entry_count == count_before);
     }
-    check(nftw(top, discard, 16, FTW_PHYS | FTW_DEPTH) == 0);
+    tree_remove(AT_FDCWD, top, NULL);
     setfsuid(self);
 }
