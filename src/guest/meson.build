@@ -44,6 +44,7 @@ guest = static_library(
   'boot.c',
   'browser.c',
   'copy.c',
+  'copy_history.c',
   'crowd.c',
   'deleted.c',
   'dial.c',

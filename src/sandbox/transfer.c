@@ -11,8 +11,8 @@
 #include "sandbox/tunnel.h"
 #include "tree/unpack.h"
 
-/* Time for a helper that writes to the host to remove a half-written file. */
-#define CLEAN_UP_MS 1000
+/* Time for a helper that writes to the host to remove what it has written so far. */
+#define CLEAN_UP_MS 10000
 #define MAX_TRANSFERS 32
 
 struct transfer {

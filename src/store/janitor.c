@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "store/defaults.h"
+#include "store/replaced.h"
 #include "store/snapshots.h"
 #include "tree/remove.h"
 
@@ -104,6 +105,7 @@ static void do_round(struct janitor *janitor)
 {
     expire_all(janitor);
     expire_snapshots(janitor);
+    replaced_expire(janitor->store, janitor->retention_ms, true, &janitor->cancelled);
     empty_trash(janitor);
     janitor->removed.strays += janitor->tidy(janitor);
 }
