@@ -50,6 +50,7 @@ guest = static_library(
   'boot.c',
   'browser.c',
   'copy.c',
+  'copy_history.c',
   'crowd.c',
   'daemons.c',
   'deleted.c',

@@ -12,13 +12,13 @@
 #include "sandbox/tunnel.h"
 #include "tree/unpack.h"
 
-/* Time for a helper that writes to the host to remove a half-written file. */
-#define CLEAN_UP_MS 1000
 /* Each running transfer has a helper process, so past this many they queue. Stalled transfers must
  * not hold up others: a sandbox's first may exceed the limit twofold, and a principal's first
  * always starts. The calls in flight bound the queue. */
 #define MAX_RUNNING 32
 #define MAX_RUNNING_IN_SANDBOX 8
+/* Time for a helper that writes to the host to remove what it has written so far. */
+#define CLEAN_UP_MS 10000
 
 struct transfer {
     struct transfer_spec spec;

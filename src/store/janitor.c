@@ -6,6 +6,7 @@
 #include "base/fd.h"
 #include "base/memory.h"
 #include "store/defaults.h"
+#include "store/replaced.h"
 #include "store/snapshots.h"
 #include "tree/remove.h"
 
@@ -103,6 +104,8 @@ static void do_round(struct janitor *janitor)
 {
     expire_all(janitor);
     expire_snapshots(janitor);
+    replaced_expire(janitor->store, janitor->retention.ms, janitor->retention.is_explicit,
+                    &janitor->cancelled);
     empty_trash(janitor);
     janitor->removed.strays += janitor->tidy(janitor);
 }
