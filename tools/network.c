@@ -33,18 +33,32 @@ static void describe_secrets(struct call *call, const struct rules *rules)
                   list.data);
 }
 
-void network_describe(struct call *call, const struct rules *rules)
+static void list_hosts(const json_t *hosts, struct buffer *into)
 {
-    json_t *hosts = rules_describe(rules);
-    json_object_set_new(call->facts, "allow_hosts", hosts);
     auto_buffer struct buffer list = { 0 };
     size_t shown = 0;
     while (shown < json_array_size(hosts) && list.length < MAX_LIST)
         append_to_list(&list, json_string_value(json_array_get(hosts, shown++)));
     if (shown < json_array_size(hosts))
         buffer_printf(&list, " and %zu more", json_array_size(hosts) - shown);
+    buffer_puts(into, buffer_text(&list));
+}
 
-    if (shown > 0)
+void network_describe(struct call *call, const struct rules *rules)
+{
+    json_t *hosts = rules_describe(rules);
+    json_object_set_new(call->facts, "allow_hosts", hosts);
+    json_auto_t *registries = rules_describe_download_only(rules);
+    auto_buffer struct buffer list = { 0 };
+    list_hosts(hosts, &list);
+    if (json_array_size(registries) == json_array_size(hosts)) {
+        buffer_puts(&list, ", for downloads only");
+    } else if (json_array_size(registries) > 0) {
+        buffer_puts(&list, ". Downloads only: ");
+        list_hosts(registries, &list);
+    }
+
+    if (json_array_size(hosts) > 0)
         call_note(call, "Network: only %s.%s", list.data,
                   rules_permit_some_port(rules, &(struct endpoint){ HOST_ALIAS, 0 })
                       ? " Inside, the host's own localhost is " HOST_ALIAS "."

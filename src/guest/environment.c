@@ -5,6 +5,7 @@
 #include "base/fd.h"
 #include "base/text.h"
 #include "guest/guest.h"
+#include "guest/provide.h"
 #include "wire/protocol.h"
 
 /* For what the back end and the user leave unset. */
@@ -68,10 +69,22 @@ static char **to_environment(json_t *variables)
     return environment;
 }
 
+/* No other variable reaches every JVM. Options of the image or the user come later, so they win. */
+static void add_java_truststore(json_t *variables)
+{
+    if (!guest.has_network || access(PROVIDE_JAVA_TRUSTSTORE, F_OK) < 0)
+        return;
+    const char *given = json_get_string(variables, "JAVA_TOOL_OPTIONS", "");
+    auto_free char *options = xasprintf(
+        "-Djavax.net.ssl.trustStore=" PROVIDE_JAVA_TRUSTSTORE "%s%s", *given ? " " : "", given);
+    json_set_string(variables, "JAVA_TOOL_OPTIONS", options);
+}
+
 void environment_set(json_t *asked)
 {
     json_auto_t *variables = base_variables();
     json_object_update(variables, asked);
+    add_java_truststore(variables);
     auto_free char *path =
         xasprintf("%s:%s/bin", json_get_string(variables, "PATH", ""), guest.runtime);
     json_set_string(variables, "PATH", path);

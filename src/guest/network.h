@@ -7,7 +7,7 @@
 
 extern struct rules network_rules;
 
-/* `settings` holds "hosts", "files" and "authorities". */
+/* `settings` holds "hosts", "files", "authorities" and "fallback_authorities". */
 int network_start(const json_t *settings, bool *is_transparent, struct error *err);
 
 /* A socket that does not block, on a port of 127.0.0.1 that code is not allowed to bind. */

@@ -1,10 +1,11 @@
 #include "guest/provide.h"
 
 #include "base/base64.h"
+#include "base/ca_bundles.h"
 #include "base/fd.h"
 #include "base/text.h"
 #include "guest/guest.h"
-#include "wire/protocol.h"
+#include "guest/truststore.h"
 
 static int write_at(const char *path, const struct buffer *content)
 {
@@ -13,12 +14,10 @@ static int write_at(const char *path, const struct buffer *content)
 }
 
 /* Most programs take one file, in place of the system's, so that has to hold both. */
-static int write_authorities(const char *extra)
+static int write_authorities(const char *extra, const char *fallback)
 {
-    static const char *const bundles[] = { "/etc/ssl/certs/ca-certificates.crt",
-                                           "/etc/pki/tls/certs/ca-bundle.crt",
-                                           "/etc/ssl/cert.pem" };
-    auto_buffer struct buffer content = { 0 };
+    static const char *const bundles[] = { SYSTEM_CA_BUNDLES };
+    auto_buffer struct buffer content = { 0 }, truststore = { 0 };
     buffer_puts(&content, extra);
     if (write_at(GUEST_EXTRA_AUTHORITIES, &content) < 0)
         return -1;
@@ -28,7 +27,12 @@ static int write_authorities(const char *extra)
         if (fd >= 0 && read_all(fd, 4 * MIB, &content) == 0)
             break;
     }
-    return write_at(GUEST_AUTHORITIES, &content);
+    if (content.length == strlen(extra))
+        buffer_puts(&content, fallback);
+    if (write_at(GUEST_AUTHORITIES, &content) < 0)
+        return -1;
+    truststore_from_pem(buffer_text(&content), &truststore);
+    return write_at(PROVIDE_JAVA_TRUSTSTORE, &truststore);
 }
 
 int provide_network_files(const json_t *settings)
@@ -44,5 +48,6 @@ int provide_network_files(const json_t *settings)
         if (write_at(path, &content) < 0 && path_is_within(path, GUEST_RUNTIME))
             return -1;
     }
-    return extra ? write_authorities(extra) : 0;
+    return extra ? write_authorities(extra, json_get_string(settings, "fallback_authorities", ""))
+                 : 0;
 }

@@ -2,6 +2,9 @@
 #pragma once
 
 #include "base/json.h"
+#include "wire/protocol.h"
+
+#define PROVIDE_JAVA_TRUSTSTORE GUEST_NETWORK "/truststore.p12"
 
 /* Returns -1 with errno. */
 int provide_network_files(const json_t *settings);

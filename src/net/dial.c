@@ -56,7 +56,8 @@ int dial_check_address(const struct dial_spec *spec, const struct sockaddr *addr
         return fail(err, ERR_DENIED, "Plain http is allowed only on loopback. Use https for %s.",
                     spec->endpoint.host);
     if (spec->reach == REACH_ANY || (address_is_public(&bits) && !is_own(&bits, own)) ||
-        (spec->named && rules_permit(spec->named, &numeric, &permit) && permit.reach == REACH_ANY))
+        (spec->named && rules_permit(spec->named, &numeric, &permit) &&
+         permit.upload_reach == REACH_ANY))
         return 0;
     auto_free char *rule = endpoint_as_rule(&spec->endpoint);
     return fail(err, ERR_DENIED,
@@ -198,22 +199,43 @@ static void try_next(struct dial *dial)
 
 /* Looking up */
 
+/* The first address that the spec does not permit, or NULL. */
+static const struct addrinfo *find_denied(const struct dial_spec *spec,
+                                          const struct lookup_answer *answer, struct error *err)
+{
+    const struct addrinfo *each = answer->found;
+    while (each && dial_check_address(spec, each->ai_addr, answer->own, err) == 0)
+        each = each->ai_next;
+    return each;
+}
+
+static bool depends_on_address(const struct dial_spec *spec)
+{
+    return spec->reach != REACH_ANY || spec->upload_reach == REACH_PUBLIC;
+}
+
 static int check_answers(struct dial *dial, const struct lookup_answer *answer)
 {
     if (answer->own_errno)
         return fail(&dial->err, ERR_UNAVAILABLE, "Cannot list this machine's addresses: %s.",
                     strerrordesc_np(answer->own_errno));
-    const struct addrinfo *each = dial->addresses;
-    while (each && dial_check_address(&dial->spec, each->ai_addr, answer->own, &dial->err) == 0)
-        each = each->ai_next;
-    if (each)
-        note_address(dial, each->ai_addr);
-    return each ? -1 : 0;
+    const struct addrinfo *denied = find_denied(&dial->spec, answer, &dial->err);
+    if (denied) {
+        note_address(dial, denied->ai_addr);
+        return -1;
+    }
+    /* A wildcard allows uploads to a registry only where it would allow the connection itself. */
+    if (dial->route.is_download_only && dial->spec.upload_reach == REACH_PUBLIC) {
+        struct dial_spec wildcard = dial->spec;
+        wildcard.reach = REACH_PUBLIC;
+        dial->route.is_download_only = find_denied(&wildcard, answer, &(struct error){ 0 }) != NULL;
+    }
+    return 0;
 }
 
 static void look_up(struct dial *dial, const struct endpoint *endpoint, lookup_cb *done)
 {
-    bool lists_own = endpoint != &dial->proxy && dial->spec.reach != REACH_ANY;
+    bool lists_own = endpoint != &dial->proxy && depends_on_address(&dial->spec);
     dial->lookup =
         lookup_start(dial->timer.loop, endpoint, lists_own, dial->spec.owner, done, dial);
 }
@@ -260,13 +282,14 @@ struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *
     *dial = (struct dial){
         .spec = *spec, .done = done, .ctx = ctx, .route.endpoint = spec->endpoint, .fd = -1
     };
+    dial->route.is_download_only = spec->upload_reach < spec->reach;
     uv_timer_init(loop, &dial->timer);
     int proxied = spec->loopback_only
                       ? 0
                       : upstream_choose(&dial->route, spec->is_plain, &dial->proxy, &dial->err);
     if (proxied < 0)
         conclude(dial);
-    else if (proxied && spec->reach != REACH_ANY)
+    else if (proxied && depends_on_address(spec))
         look_up(dial, &spec->endpoint, on_found_for_proxy);
     else
         look_up(dial, proxied ? &dial->proxy : &spec->endpoint, on_found);

@@ -11,9 +11,9 @@ struct dial;
 
 struct dial_spec {
     struct endpoint endpoint;
-    enum reach reach;
-    const struct rules *named; /* optional: a private address will do if these name it */
-    const void *owner;         /* whose share of look-ups it takes */
+    enum reach reach, upload_reach; /* as in struct permit */
+    const struct rules *named;      /* optional: a private address will do if these name it */
+    const void *owner;              /* whose share of look-ups it takes */
     bool loopback_only;
     bool is_plain; /* for plain HTTP, which a company's proxy forwards instead of tunnelling */
 };

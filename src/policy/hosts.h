@@ -36,7 +36,8 @@ struct host_rule {
     struct endpoint endpoint;
     struct in6_addr network; /* IPv4 is mapped */
     unsigned prefix_bits;
-    bool public_only; /* the operator did not name this very host or range */
+    bool public_only;   /* the operator did not name this very host or range */
+    bool download_only; /* it comes from --allow-registries */
 };
 
 /* Reads NAME, *.SUFFIX, ADDRESS, ADDRESS/BITS or *, each with an optional :PORT. */

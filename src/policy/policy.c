@@ -136,6 +136,7 @@ void policy_clear(struct policy *policy)
     free(policy->shares);
     rules_clear(&policy->hosts);
     rules_clear(&policy->git_hosts);
+    registry_paths_clear(&policy->registry_paths);
     json_decref(policy->registry_variables);
     json_decref(policy->registry_files);
     json_decref(policy->authority_files);

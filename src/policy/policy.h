@@ -2,6 +2,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "policy/registry_paths.h"
 #include "policy/rules.h"
 #include "policy/secrets.h"
 
@@ -26,6 +27,7 @@ struct policy {
 
     /* What tells package managers of the registries. The files are in base64, by their paths. */
     json_t *registry_variables, *registry_files;
+    struct registry_paths registry_paths;
     json_t *authority_files; /* {SETTING: PATH}, of the package managers' own settings */
 };
 

@@ -126,7 +126,7 @@ static void take_npm(struct policy *policy, char *answer)
         bool is_scope = key[0] == '@' && streq(key + strcspn(key, ":" SPACES), ":registry");
         auto_free char *url =
             is_scope || streq(key, "registry")
-                ? registry_url_admit_bare(policy, json_string_value(value) ?: "", &secret)
+                ? registry_url_admit_npm(policy, json_string_value(value) ?: "", &secret)
                 : NULL;
         if (!url)
             continue;
@@ -136,6 +136,10 @@ static void take_npm(struct policy *policy, char *answer)
         has_scopes |= is_scope;
         is_on_loopback |= !is_scope && strstr(url, "//" HOST_ALIAS);
     }
+    if (settings && !json_object_get(settings, "registry"))
+        log_line(
+            "npm hides its registry's URL, as it seems to hold a token, so that registry is not "
+            "allowed. Give npm the token as _authToken, and sandpit as a --secret.");
     /* Its pages name packages by an address that means something else inside. npm takes only one
      * host to replace, so with no other registry it is every host, for the sake of lock files. */
     struct http_url real;
@@ -203,8 +207,9 @@ static void take_cargo(struct policy *policy, char *answer)
                                          json_get_string(registry, "index", NULL));
     const char *kind = mirror && starts_with(mirror, "sparse+") ? "sparse+" : "";
     auto_free char *url =
-        registry_url_admit_bare(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io",
-                                &(const struct secret *){ NULL });
+        registry_url_admit_bare(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io");
+    add_authority(policy, "cargo's http.cainfo",
+                  json_get_string(json_object_get(settings, "http"), "cainfo", ""));
     if (!mirror || !url)
         return;
     auto_buffer struct buffer file = { 0 };

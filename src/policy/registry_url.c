@@ -12,12 +12,35 @@ static const char *const companions[][2] = {
     { "proxy.golang.org", "sum.golang.org" },
 };
 
-static void allow(struct policy *policy, const char *host)
+enum url_kind {
+    URL_WITH_LOGIN,
+    URL_BARE,
+    URL_NPM,
+};
+
+static void allow(struct policy *policy, const struct registry_path *path)
 {
+    auto_free char *host = endpoint_as_rule(&path->endpoint);
     struct host_rule rule;
     struct error err;
-    if (host_rule_parse(host, &rule, &err) == 0)
-        rules_append(&policy->hosts, &rule);
+    if (host_rule_parse(host, &rule, &err) < 0)
+        return;
+    rule.download_only = true;
+    rules_append(&policy->hosts, &rule);
+    registry_paths_add(&policy->registry_paths, path);
+}
+
+static void allow_with_companion(struct policy *policy, const struct registry_path *path)
+{
+    allow(policy, path);
+    struct registry_path companion = {
+        .endpoint.port = 443, .real = "", .masked = "", .is_npm = path->is_npm
+    };
+    for (size_t i = 0; i < ARRAY_LEN(companions); i++) {
+        stpcpy(companion.endpoint.host, companions[i][1]);
+        if (streq(path->endpoint.host, companions[i][0]))
+            allow(policy, &companion);
+    }
 }
 
 /* Without its query, and without conda's /t/TOKEN. What a settings file might take for its own
@@ -32,6 +55,18 @@ static void append_path(struct buffer *into, const char *path)
         else
             buffer_printf(into, "%%%02X", (unsigned char)*at);
     }
+}
+
+/* The caller frees it. */
+static char *mask_path(const struct policy *policy, const struct endpoint *endpoint,
+                       const char *path)
+{
+    char *masked = xstrdup(path);
+    registry_path_mask(masked, NULL);
+    for (size_t i = 0; i < policy->secret_count; i++)
+        if (secret_is_for(&policy->secrets[i], endpoint))
+            registry_path_mask(masked, policy->secrets[i].value);
+    return masked;
 }
 
 /* Of several for the host, the one that its login holds. None if the proxy would not send it. */
@@ -61,7 +96,7 @@ static void append_login(struct buffer *into, const struct secret *secret, const
     buffer_printf(into, ":%s@", secret->placeholder);
 }
 
-static char *admit(struct policy *policy, const char *url, bool wants_login,
+static char *admit(struct policy *policy, const char *url, enum url_kind kind,
                    const struct secret **secret)
 {
     const char *start = strstr(url, "://");
@@ -76,13 +111,21 @@ static char *admit(struct policy *policy, const char *url, bool wants_login,
 
     struct endpoint *endpoint = &parsed.endpoint;
     auto_free char *rule = endpoint_as_rule(endpoint);
-    allow(policy, rule);
-    for (size_t i = 0; i < ARRAY_LEN(companions); i++)
-        if (streq(endpoint->host, companions[i][0]))
-            allow(policy, companions[i][1]);
+    auto_buffer struct buffer path = { 0 };
+    buffer_reserve(&path, 0);
+    append_path(&path, parsed.path);
+    auto_free char *masked = mask_path(policy, endpoint, path.data);
+    allow_with_companion(policy, &(struct registry_path){ *endpoint, path.data, masked,
+                                                          parsed.is_secure, kind == URL_NPM });
+    if (!streq(masked, path.data))
+        log_line("The registry %s seems to have a token in its path. Sandboxes get %s, and the "
+                 "proxy fills it in.",
+                 rule, masked);
 
     auto_free char *login = percent_decode(start, at ? (size_t)(at - start) : 0);
     *secret = secret_for(policy, &parsed, login);
+    if (!at && *secret && strstr(parsed.path, (*secret)->value)) /* so it is no login */
+        *secret = NULL;
     if (at && !*secret)
         log_line("The login for the registry %s stays outside. If sandboxes need it, put "
                  "USER:PASSWORD in a variable and add --secret NAME@%s, which needs https.",
@@ -94,21 +137,26 @@ static char *admit(struct policy *policy, const char *url, bool wants_login,
     auto_free char *authority = endpoint_format(endpoint);
     auto_buffer struct buffer clean = { 0 };
     buffer_puts(&clean, parsed.is_secure ? "https://" : "http://");
-    if (*secret && wants_login)
+    if (*secret && kind == URL_WITH_LOGIN)
         append_login(&clean, *secret, login);
     buffer_puts(&clean, authority);
-    append_path(&clean, parsed.path);
+    buffer_puts(&clean, masked);
     return xstrdup(clean.data);
 }
 
 char *registry_url_admit(struct policy *policy, const char *url)
 {
-    return admit(policy, url, true, &(const struct secret *){ NULL });
+    return admit(policy, url, URL_WITH_LOGIN, &(const struct secret *){ NULL });
 }
 
-char *registry_url_admit_bare(struct policy *policy, const char *url, const struct secret **secret)
+char *registry_url_admit_bare(struct policy *policy, const char *url)
 {
-    return admit(policy, url, false, secret);
+    return admit(policy, url, URL_BARE, &(const struct secret *){ NULL });
+}
+
+char *registry_url_admit_npm(struct policy *policy, const char *url, const struct secret **secret)
+{
+    return admit(policy, url, URL_NPM, secret);
 }
 
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content)

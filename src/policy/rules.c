@@ -8,7 +8,7 @@ void rules_append(struct rules *rules, const struct host_rule *rule)
     for (const struct host_rule *old = rules->items; old != rules->items + rules->count; old++)
         if (old->kind == rule->kind && streq(old->endpoint.host, rule->endpoint.host) &&
             old->endpoint.port == rule->endpoint.port && old->prefix_bits == rule->prefix_bits &&
-            old->public_only == rule->public_only)
+            old->public_only == rule->public_only && old->download_only == rule->download_only)
             return;
     rules->items = xrealloc(rules->items, (rules->count + 1) * sizeof *rule);
     rules->items[rules->count++] = *rule;
@@ -36,6 +36,20 @@ json_t *rules_describe(const struct rules *rules)
         json_set_flag(seen, text, true);
     }
     return texts;
+}
+
+json_t *rules_describe_download_only(const struct rules *rules)
+{
+    __attribute__((cleanup(rules_clear))) struct rules found = { 0 };
+    for (size_t i = 0; i < rules->count; i++) {
+        struct endpoint trial = rules->items[i].endpoint;
+        struct permit permit;
+        trial.port = trial.port ?: 443;
+        if (rules->items[i].download_only && rules_permit(rules, &trial, &permit) &&
+            permit.upload_reach == REACH_NONE)
+            rules_append(&found, &rules->items[i]);
+    }
+    return rules_describe(&found);
 }
 
 void rules_clear(struct rules *rules)
@@ -68,6 +82,7 @@ int rules_narrow(const struct rules *ceiling, const char *text, struct rules *in
         struct host_rule narrowed = is_same ? *outer : asked;
         narrowed.endpoint.port = port ?: outer->endpoint.port;
         narrowed.public_only = outer->public_only;
+        narrowed.download_only = outer->download_only;
         rules_append(into, &narrowed);
         covered = true;
     }
@@ -86,7 +101,9 @@ static void try_rules(const struct rules *rules, const struct endpoint *endpoint
     for (size_t i = 0; i < rules->count; i++) {
         enum reach reach = host_rule_match(&rules->items[i], endpoint);
         if (reach > best->reach)
-            *best = (struct permit){ *endpoint, reach, &rules->items[i] };
+            *best = (struct permit){ *endpoint, reach, &rules->items[i], best->upload_reach };
+        if (!rules->items[i].download_only)
+            best->upload_reach = MAX(best->upload_reach, reach);
     }
 }
 

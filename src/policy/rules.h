@@ -15,6 +15,7 @@ struct permit {
     struct endpoint endpoint; /* as the server calls it, so never HOST_ALIAS */
     enum reach reach;
     const struct host_rule *rule;
+    enum reach upload_reach; /* by the rules that are not download-only */
 };
 
 /* One that is there already is left out. */
@@ -23,10 +24,14 @@ void rules_append(struct rules *rules, const struct host_rule *rule);
 /* Reads an array of strings, or NULL. */
 int rules_read(struct rules *rules, const json_t *texts, struct error *err);
 json_t *rules_describe(const struct rules *rules);
+
+/* The same for the download-only hosts that no other rule matches. */
+json_t *rules_describe_download_only(const struct rules *rules);
 void rules_clear(struct rules *rules);
 
-/* Appends as much of `text` as the ceiling allows: with no port, that is the ceiling's ports. Fails
- * with `denied` if it names a host that the ceiling does not. */
+/* Appends as much of `text` as the ceiling allows: with no port, that is the ceiling's ports. What
+ * is download-only there stays so. Fails with `denied` if it names a host that the ceiling does
+ * not. */
 int rules_narrow(const struct rules *ceiling, const char *text, struct rules *into,
                  struct error *err);
 

@@ -37,7 +37,7 @@ static int plan_body(struct reply *reply, struct error *err)
     if (status == 407 && reply->is_forwarded)
         return fail(err, ERR_UNAVAILABLE,
                     "the server's HTTP_PROXY wants a login. The operator can put one in that URL");
-    if (status == 101 && !upgrade)
+    if (status == 101 && (!upgrade || reply->is_download_only))
         return fail(err, ERR_UNAVAILABLE, "it switches protocols unasked");
     if (has_no_body(reply)) {
         reply->state = status == 101 ? REPLY_SWITCHED : status < 200 ? REPLY_AWAITED : REPLY_WHOLE;
@@ -62,14 +62,22 @@ static bool tells_of_encoding(const struct http_field *field)
            http_field_is(field, "Transfer-Encoding");
 }
 
+static bool is_passed_on(const struct reply *reply, const struct http_field *field)
+{
+    return !(reply->inflater && tells_of_encoding(field)) &&
+           !(reply->is_last && http_field_is(field, "Connection"));
+}
+
 static void write_head(const struct reply *reply, struct buffer *into)
 {
     const struct http_head *head = &reply->head;
     auto_buffer struct buffer text = { 0 };
     buffer_printf(&text, "%s\r\n", head->status_line);
     for (size_t i = 0; i < head->count; i++)
-        if (!reply->inflater || !tells_of_encoding(&head->fields[i]))
+        if (is_passed_on(reply, &head->fields[i]))
             buffer_printf(&text, "%s: %s\r\n", head->fields[i].name, head->fields[i].value);
+    if (reply->is_last && head->status >= 200)
+        buffer_puts(&text, "Connection: close\r\n");
     if (reply->inflater && reply->framing == FRAMING_CHUNKED)
         buffer_puts(&text, "Transfer-Encoding: chunked\r\n");
     buffer_puts(&text, "\r\n");

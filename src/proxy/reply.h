@@ -8,8 +8,10 @@ struct reply {
     /* Set these, and leave the rest zero. */
     const struct http_head *request;
     struct mask *mask;
-    bool is_watched;   /* its host has a secret */
-    bool is_forwarded; /* it comes through a company's proxy, in clear */
+    bool is_watched;       /* its host has a secret */
+    bool is_download_only; /* so it may not switch protocols */
+    bool is_last;          /* the connection closes after it */
+    bool is_forwarded;     /* it comes through a company's proxy, in clear */
 
     enum {
         REPLY_AWAITED,

@@ -12,7 +12,13 @@ struct request_plan {
     const struct route *route;
     const struct policy *policy;
     bool is_watched;     /* the host has a secret, so its reply must be one that can be masked */
-    bool carries_secret; /* and this request may have it */
+    bool has_path_token; /* that secret is in a registry's URL */
+    bool is_private;     /* the connection is encrypted, or on loopback */
+    bool names_its_host; /* the request claims no other host */
 };
+
+/* Whether the connection must close after this request. A host that answers a POST without reading
+ * its body would take that body for the next request, which nobody has checked. */
+bool request_is_last(const struct http_head *head, const struct route *route);
 
 void request_write_head(const struct request_plan *plan, struct buffer *into);

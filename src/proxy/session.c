@@ -1,9 +1,11 @@
 #include "proxy/session.h"
 
 #include "base/text.h"
+#include "proxy/download.h"
 #include "proxy/hello.h"
 #include "proxy/request.h"
 
+#define MAX_QUOTED_PATH 100
 #define NOT_TRUSTED \
     "the program did not accept the proxy's certificate. Make it trust the file in $SSL_CERT_FILE"
 
@@ -53,7 +55,8 @@ static void dial(struct session *session, bool is_plain)
     struct error err;
     side_clear(&session->host);
     mask_clear(&session->mask);
-    session->is_connected = session->has_served = session->is_watched = false;
+    session->is_connected = session->has_served = false;
+    session->is_watched = session->has_path_token = false;
     session->phase = PHASE_DIALING;
     if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
         session_connected(session, NULL, &err);
@@ -66,10 +69,24 @@ void session_dial(struct session *session, const struct endpoint *target)
     dial(session, target->port == 80);
 }
 
+static void watch_for_path_tokens(struct session *session, const struct registry_path *path)
+{
+    size_t offset = 0;
+    for (char *token; (token = registry_path_next_token(path, &offset)); free(token)) {
+        mask_add(&session->mask, token);
+        session->has_path_token = true;
+    }
+}
+
 static void watch_for_secrets(struct session *session)
 {
     const struct route *route = &session->route;
-    session->is_watched = policy_secret_for(session->policy, &route->endpoint);
+    const struct registry_paths *paths = &session->policy->registry_paths;
+    for (size_t i = 0; i < paths->count; i++)
+        if (registry_path_is_for(&paths->items[i], &route->endpoint))
+            watch_for_path_tokens(session, &paths->items[i]);
+    session->is_watched =
+        session->has_path_token || policy_secret_for(session->policy, &route->endpoint);
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
@@ -127,6 +144,24 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 
 /* Tunnels */
 
+/* Whether every request must be read, so that TLS ends here and other protocols are refused. */
+static bool is_inspected(const struct session *session)
+{
+    return session->is_watched || session->route.is_download_only;
+}
+
+static void refuse_upload(struct session *session, const char *what)
+{
+    struct error why;
+    auto_free char *host = endpoint_as_rule(&session->target);
+    auto_free char *remedy = endpoint_as_rule(&session->route.endpoint);
+    error_set(&why, ERR_DENIED,
+              "%s was not sent, as the registry %s is download-only. Retrying will not help. The "
+              "operator can allow uploads with --allow-host %s",
+              what, host, remedy);
+    refuse(session, &session->target, &why);
+}
+
 static void refuse_protocol(struct session *session, const char *reason)
 {
     struct error why;
@@ -148,11 +183,15 @@ static void take_hello(struct session *session)
     }
     if (*name.host && !check_claim(session, name, "the name in its TLS greeting"))
         return;
-    session->phase = session->is_watched ? PHASE_REQUEST : PHASE_RAW;
-    SSL *tls = session->is_watched ? trust_accept(session->trust, session->target.host) : NULL;
+    if (!is_inspected(session)) {
+        session->phase = PHASE_RAW;
+        return;
+    }
+    session->phase = PHASE_REQUEST;
+    SSL *tls = trust_accept(session->trust, session->target.host);
     if (tls)
         side_start_tls(&session->guest, tls);
-    else if (session->is_watched)
+    else
         finish(session, true);
 }
 
@@ -160,7 +199,7 @@ static void take_hello(struct session *session)
 static void sniff(struct session *session)
 {
     const struct flow *said = &session->guest.in, *heard = &session->host.in;
-    bool is_strict = session->is_watched || session->target.port == 80;
+    bool is_strict = is_inspected(session) || session->target.port == 80;
     int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
     if (session->target.port == 443 && said->bytes.length > 0) /* some hosts take any version */
         is_tls = hello_is_record_type(said->bytes.data[0]);
@@ -180,6 +219,8 @@ static void sniff(struct session *session)
         session->phase = PHASE_RAW;
     else if (said->bytes.length == 0 && heard->bytes.length == 0)
         finish(session, false);
+    else if (session->route.is_download_only)
+        refuse_upload(session, "Data that is not HTTP/1");
     else
         refuse_protocol(session, session->is_watched
                                      ? "a host that has a secret takes only HTTP/1.1, with or "
@@ -202,9 +243,27 @@ static void pass_raw(struct session *session)
 
 /* HTTP */
 
+/* False if the request has been refused. */
+static bool check_download(struct session *session)
+{
+    const char *path = session->path;
+    const char *fault =
+        download_check(&session->request, path, &session->route.endpoint, session->policy);
+    if (!fault)
+        return true;
+    /* The query is left out, since it may hold the very data that was to be sent. */
+    auto_free char *what = xasprintf("%.20s %.*s%s", session->request.method,
+                                     (int)MIN(strcspn(path, "?"), MAX_QUOTED_PATH), path, fault);
+    make_inert(what);
+    refuse_upload(session, what);
+    return false;
+}
+
 static void begin_exchange(struct session *session)
 {
     struct side *host = &session->host;
+    if (session->route.is_download_only && !check_download(session))
+        return;
     if ((session->wants_tls || session->guest.tls) && !host->tls) {
         SSL *tls = trust_connect(session->trust, session->route.endpoint.host);
         if (!tls) {
@@ -215,18 +274,21 @@ static void begin_exchange(struct session *session)
         side_start_tls(host, tls);
     }
     bool is_private = host->tls || session->route.is_loopback;
-    request_write_head(
-        &(struct request_plan){ .head = &session->request,
-                                .path = session->path,
-                                .asked = &session->target,
-                                .route = &session->route,
-                                .policy = session->policy,
-                                .is_watched = session->is_watched,
-                                .carries_secret = is_private && session->names_its_host },
-        &host->out.bytes);
+    request_write_head(&(struct request_plan){ .head = &session->request,
+                                               .path = session->path,
+                                               .asked = &session->target,
+                                               .route = &session->route,
+                                               .policy = session->policy,
+                                               .is_watched = session->is_watched,
+                                               .has_path_token = session->has_path_token,
+                                               .is_private = is_private,
+                                               .names_its_host = session->names_its_host },
+                       &host->out.bytes);
     session->reply = (struct reply){ .request = &session->request,
                                      .mask = &session->mask,
                                      .is_watched = session->is_watched,
+                                     .is_download_only = session->route.is_download_only,
+                                     .is_last = request_is_last(&session->request, &session->route),
                                      .is_forwarded = session->route.is_forwarded };
     session->phase = PHASE_EXCHANGE;
 }
@@ -286,6 +348,15 @@ static void take_request(struct session *session)
         dial(session, !session->wants_tls);
 }
 
+/* Package managers open connections ahead of need and drop them in mid-handshake, so for a
+ * registry only a TLS error shows that the certificate was the cause. */
+static bool has_rejected_certificate(const struct session *session)
+{
+    const struct side *guest = &session->guest;
+    return guest->failure.code && !session->has_served &&
+           !(guest->left_handshake && session->route.is_download_only);
+}
+
 static void await_request(struct session *session)
 {
     const struct flow *heard = &session->host.in;
@@ -302,7 +373,7 @@ static void await_request(struct session *session)
         take_connect(session);
     else if (result > 0)
         take_request(session);
-    else if (guest->failure.code && !session->has_served)
+    else if (has_rejected_certificate(session))
         refuse_protocol(session, NOT_TRUSTED);
     else if (host_is_done || (guest->in.ended && side_wire_out(&session->host)->bytes.length == 0))
         finish(session, false);
@@ -357,7 +428,7 @@ static void exchange(struct session *session)
         session->phase = PHASE_RAW;
     } else if (reply->state != REPLY_WHOLE) {
         return;
-    } else if (reply->framing == FRAMING_CLOSE || host->in.ended) {
+    } else if (reply->framing == FRAMING_CLOSE || host->in.ended || reply->is_last) {
         finish(session, false);
     } else if (session->upload.done) {
         reply_clear(reply);
@@ -415,7 +486,7 @@ void session_note_reset(struct session *session)
         return;
     flow_end(side_wire_in(guest), true);
     side_pump(guest);
-    if (guest->failure.code)
+    if (has_rejected_certificate(session))
         refuse_protocol(session, NOT_TRUSTED);
 }
 

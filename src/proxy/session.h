@@ -13,6 +13,7 @@ struct session_events {
     /* Starts a connection in place of any earlier one, if that is allowed. `is_plain` says that
      * it is for plain HTTP. The answer comes later, by session_connected. */
     int (*dial)(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err);
+    /* Whether a connection to an address may name this host: not if that is download-only. */
     bool (*allows)(void *ctx, const struct endpoint *endpoint);
     /* The session has turned away a request for this host, or could not complete one. */
     void (*refused)(void *ctx, const struct endpoint *endpoint, const struct error *why);
@@ -37,8 +38,9 @@ struct session {
     struct endpoint target;
     struct route route;
     bool is_connected;
-    bool has_served;   /* a reply has passed on this connection to the host */
-    bool is_watched;   /* its host has a secret */
+    bool has_served; /* a reply has passed on this connection to the host */
+    bool is_watched; /* its host has a secret, or a token in its path */
+    bool has_path_token;
     bool is_undecided; /* the first bytes may be HTTP; if this lasts, the owner sets the next */
     bool has_waited;
 

@@ -2,6 +2,7 @@
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
+#include <string.h>
 
 #define RECORD (16 * KIB)
 /* Reading can make TLS write, so a peer that never reads is at some point not read either. */
@@ -17,9 +18,55 @@ struct flow *side_wire_out(struct side *side)
     return side->tls ? &side->sealed_out : &side->out;
 }
 
+/* OpenSSL reads and writes the sealed flows directly. Its memory BIOs would copy each byte of a
+ * download twice more. */
+
+static int read_wire(BIO *bio, char *into, int size)
+{
+    struct buffer *sealed = &((struct side *)BIO_get_data(bio))->sealed_in.bytes;
+    size_t length = MIN(sealed->length, (size_t)size);
+    BIO_clear_retry_flags(bio);
+    if (length == 0) {
+        BIO_set_retry_read(bio);
+        return -1;
+    }
+    memcpy(into, sealed->data, length);
+    buffer_drop(sealed, length);
+    return (int)length;
+}
+
+static int write_wire(BIO *bio, const char *bytes, int length)
+{
+    struct flow *sealed = &((struct side *)BIO_get_data(bio))->sealed_out;
+    if (!sealed->ended)
+        buffer_append(&sealed->bytes, bytes, (size_t)length);
+    return length;
+}
+
+static long control_wire(BIO *bio, int command, long number, void *pointer)
+{
+    return command == BIO_CTRL_FLUSH;
+}
+
+static BIO *wire_new(struct side *side)
+{
+    static BIO_METHOD *method;
+    if (!method) {
+        method = BIO_meth_new(BIO_TYPE_SOURCE_SINK, "sandpit");
+        BIO_meth_set_read(method, read_wire);
+        BIO_meth_set_write(method, write_wire);
+        BIO_meth_set_ctrl(method, control_wire);
+    }
+    BIO *bio = BIO_new(method);
+    BIO_set_data(bio, side);
+    BIO_set_init(bio, 1);
+    return bio;
+}
+
 void side_start_tls(struct side *side, SSL *tls)
 {
-    SSL_set_bio(tls, BIO_new(BIO_s_mem()), BIO_new(BIO_s_mem()));
+    BIO *wire = wire_new(side);
+    SSL_set_bio(tls, wire, wire);
     side->tls = tls;
     side->sealed_in = side->in;
     side->sealed_out = side->out;
@@ -40,29 +87,14 @@ static void note_failure(struct side *side)
     flow_end(&side->in, true);
 }
 
-/* False if there is nothing more to give it for now. */
-static bool feed(struct side *side)
+/* Many peers close without a close_notify. */
+static void note_wire_end(struct side *side)
 {
-    struct buffer *sealed = &side->sealed_in.bytes;
-    size_t length = MIN(sealed->length, FLOW_ROOM);
-    if (length > 0)
-        BIO_write(SSL_get_rbio(side->tls), sealed->data, (int)length);
-    else if (side->sealed_in.ended && !SSL_is_init_finished(side->tls))
+    side->left_handshake = !SSL_is_init_finished(side->tls);
+    if (side->left_handshake)
         note_failure(side);
-    else if (side->sealed_in.ended) /* many peers close without a word */
+    else
         flow_end(&side->in, side->sealed_in.broken);
-    buffer_drop(sealed, length);
-    return length > 0;
-}
-
-static void collect(struct side *side)
-{
-    BIO *written = SSL_get_wbio(side->tls);
-    char *bytes;
-    size_t length = (size_t)BIO_get_mem_data(written, &bytes);
-    if (!side->sealed_out.ended)
-        buffer_append(&side->sealed_out.bytes, bytes, length);
-    BIO_reset(written);
 }
 
 /* It also takes the handshake forward. */
@@ -73,12 +105,13 @@ static void unseal(struct side *side)
         int count = SSL_read(side->tls, buffer_reserve(&side->in.bytes, RECORD), RECORD);
         int reason = SSL_get_error(side->tls, count);
         buffer_commit(&side->in.bytes, (size_t)MAX(count, 0));
-        collect(side);
         if (reason == SSL_ERROR_ZERO_RETURN)
             flow_end(&side->in, false);
-        else if (reason == SSL_ERROR_WANT_READ && !feed(side))
+        else if (reason == SSL_ERROR_WANT_READ && flow_is_spent(&side->sealed_in))
+            note_wire_end(side);
+        else if (reason == SSL_ERROR_WANT_READ)
             return;
-        else if (reason != SSL_ERROR_NONE && reason != SSL_ERROR_WANT_READ)
+        else if (reason != SSL_ERROR_NONE)
             note_failure(side);
     }
 }
@@ -93,7 +126,6 @@ static void seal(struct side *side)
             note_failure(side);
         is_open = count > 0;
         buffer_drop(clear, (size_t)MAX(count, 0));
-        collect(side);
     }
     if (side->failure.code)
         buffer_clear(clear);
@@ -101,7 +133,6 @@ static void seal(struct side *side)
         return;
     if (is_open && !side->out.broken)
         SSL_shutdown(side->tls);
-    collect(side);
     flow_end(&side->sealed_out, side->out.broken);
 }
 

@@ -11,13 +11,15 @@ struct side {
     struct flow sealed_in, sealed_out; /* the same under TLS */
     SSL *tls;
     struct error failure; /* of TLS; `in` is broken then */
+    bool left_handshake;  /* the failure is only that the peer closed during the handshake */
 };
 
 /* What the peer sends and is sent. */
 struct flow *side_wire_in(struct side *side);
 struct flow *side_wire_out(struct side *side);
 
-/* Takes `tls`. What has come and is unread counts as its first bytes. */
+/* Takes `tls`, which points to the side from then on. What has come and is unread counts as its
+ * first bytes. */
 void side_start_tls(struct side *side, SSL *tls);
 
 /* Opens and seals as much as there is room for. Nothing is sent before the peer is verified. */

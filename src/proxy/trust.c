@@ -4,6 +4,7 @@
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
 
+#include "base/ca_bundles.h"
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -12,12 +13,20 @@
 #define BEGIN "-----BEGIN CERTIFICATE-----"
 #define END "-----END CERTIFICATE-----"
 #define MAX_AUTHORITIES (4 * MIB)
+#define CACHED_CERTIFICATES 16
 
 struct trust {
-    struct buffer extra;
+    struct buffer extra, system;
     EVP_PKEY *authority_key, *host_key;
     X509 *authority;
     SSL_CTX *accepting, *connecting; /* NULL while there is no need for them */
+
+    /* Making one costs more than the handshake, and an install opens many connections. */
+    struct cached_certificate {
+        char *host;
+        X509 *certificate;
+    } cache[CACHED_CERTIFICATES];
+    size_t certificates_made;
 };
 
 /* The variables in which people name their company's authority. */
@@ -75,6 +84,8 @@ static bool make_connecting(struct trust *trust)
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
     SSL_CTX_set_default_verify_paths(context);
+    /* As curl and Go do, take an intermediate that the operator has named as a trust anchor. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
     BIO *text = BIO_new_mem_buf(buffer_text(&trust->extra), -1);
     for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
@@ -90,7 +101,11 @@ static bool make_authority(struct trust *trust)
     trust->accepting = SSL_CTX_new(TLS_server_method());
     if (!trust->authority_key || !trust->host_key || !trust->accepting)
         return false;
-    SSL_CTX_set_options(trust->accepting, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET);
+    SSL_CTX_set_options(trust->accepting, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
+                                              SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_ciphersuites(trust->accepting, /* the fastest first */
+                             "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
+                             "TLS_CHACHA20_POLY1305_SHA256");
     SSL_CTX_set_session_cache_mode(trust->accepting, SSL_SESS_CACHE_OFF);
     SSL_CTX_set_num_tickets(trust->accepting, 0);
 
@@ -104,17 +119,30 @@ static bool make_authority(struct trust *trust)
     return made;
 }
 
+static void read_system_authorities(struct trust *trust)
+{
+    for (const char *const *path = (const char *[]){ SYSTEM_CA_BUNDLES, NULL }; *path; path++) {
+        if (read_file_at(AT_FDCWD, *path, MAX_AUTHORITIES, &trust->system) == 0 &&
+            !strstr(buffer_text(&trust->system), "PRIVATE KEY"))
+            return;
+        buffer_clear(&trust->system);
+    }
+}
+
 struct trust *trust_new(const struct policy *policy, struct error *err)
 {
     struct trust *trust = xzalloc(sizeof *trust);
     if (policy->hosts.count == 0)
         return trust;
     read_extra_authorities(trust, policy);
-    if (policy->secret_count == 0 || (make_connecting(trust) && make_authority(trust)))
+    read_system_authorities(trust);
+    bool ends_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
+    if (!ends_tls || (make_connecting(trust) && make_authority(trust)))
         return trust;
     trust_free(trust);
     error_set(err, ERR_UNAVAILABLE,
-              "OpenSSL cannot make the authority that --secret needs. Check OPENSSL_CONF.");
+              "OpenSSL cannot make the authority that --secret and --allow-registries need. Check "
+              "OPENSSL_CONF.");
     return NULL;
 }
 
@@ -127,13 +155,23 @@ void trust_free(struct trust *trust)
     X509_free(trust->authority);
     EVP_PKEY_free(trust->authority_key);
     EVP_PKEY_free(trust->host_key);
+    for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
+        free(trust->cache[i].host);
+        X509_free(trust->cache[i].certificate);
+    }
     buffer_clear(&trust->extra);
+    buffer_clear(&trust->system);
     free(trust);
 }
 
 const char *trust_extra_authorities(const struct trust *trust)
 {
     return buffer_text(&trust->extra);
+}
+
+const char *trust_system_authorities(const struct trust *trust)
+{
+    return buffer_text(&trust->system);
 }
 
 static SSL *keep_if(bool is_ready, SSL *tls)
@@ -143,14 +181,32 @@ static SSL *keep_if(bool is_ready, SSL *tls)
     return is_ready ? tls : NULL;
 }
 
+/* The cache keeps the reference. */
+static X509 *certificate_of(struct trust *trust, const char *host)
+{
+    time_t tomorrow = time(NULL) + 24L * 60 * 60;
+    for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
+        X509 *certificate = trust->cache[i].certificate;
+        if (certificate && streq(trust->cache[i].host, host) &&
+            X509_cmp_time(X509_get0_notAfter(certificate), &tomorrow) > 0)
+            return certificate;
+    }
+    struct cached_certificate *slot =
+        &trust->cache[trust->certificates_made++ % CACHED_CERTIFICATES];
+    free(slot->host);
+    X509_free(slot->certificate);
+    slot->host = xstrdup(host);
+    slot->certificate =
+        certificate_for_host(host, trust->host_key, trust->authority, trust->authority_key);
+    return slot->certificate;
+}
+
 SSL *trust_accept(struct trust *trust, const char *host)
 {
-    X509 *certificate =
-        certificate_for_host(host, trust->host_key, trust->authority, trust->authority_key);
+    X509 *certificate = certificate_of(trust, host);
     SSL *tls = SSL_new(trust->accepting);
     bool is_ready =
         tls && certificate && SSL_use_cert_and_key(tls, certificate, trust->host_key, NULL, 1) == 1;
-    X509_free(certificate);
     if (is_ready)
         SSL_set_accept_state(tls);
     return keep_if(is_ready, tls);

@@ -1,5 +1,6 @@
-/* TLS toward hosts that have a secret: the authorities that the server trusts, and the one that it
- * makes to stand in for those hosts. That one's key never leaves the server's memory. */
+/* TLS toward registries and hosts that have a secret: the authorities that the server trusts, and
+ * the one that it makes to stand in for those hosts. That one's key never leaves the server's
+ * memory. */
 #pragma once
 
 #include <openssl/types.h>
@@ -14,6 +15,9 @@ void trust_free(struct trust *trust); /* takes NULL */
 
 /* In PEM, what a sandbox should trust besides its system's authorities. It may be empty. */
 const char *trust_extra_authorities(const struct trust *trust);
+
+/* The host's own bundle, for an image that has none. It may be empty. */
+const char *trust_system_authorities(const struct trust *trust);
 
 /* The end that code talks to, in the name of `host`, and the end that verifies the real one. */
 SSL *trust_accept(struct trust *trust, const char *host);

@@ -87,7 +87,10 @@ static void add_incident(json_t *lists, const char *name, const char *host, json
         json_object_set_new(lists, name, list = json_object());
     if (json_object_size(list) > EGRESS_MAX_INCIDENTS && !json_object_get(list, host))
         json_object_del(list, json_object_iter_key(json_object_iter(list)));
-    json_object_set(list, host, incident);
+    /* A later failure must not hide that something was blocked. */
+    if (json_get_flag(incident, "blocked") ||
+        !json_get_flag(json_object_get(list, host), "blocked"))
+        json_object_set(list, host, incident);
 }
 
 /* Which process it was is not known, so each job that is running hears of it. */

@@ -243,7 +243,9 @@ static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struc
 static bool allows(void *ctx, const struct endpoint *endpoint)
 {
     const struct outlet *outlet = ctx;
-    return rules_permit(&outlet->box->egress.rules, endpoint, &(struct permit){ 0 });
+    struct permit permit;
+    return rules_permit(&outlet->box->egress.rules, endpoint, &permit) &&
+           permit.upload_reach != REACH_NONE;
 }
 
 static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)

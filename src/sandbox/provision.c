@@ -86,6 +86,18 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
     add_file(files, GUEST_CHROMIUM_POLICY, policy);
 }
 
+/* The variables above replace each program's own roots, and a slim image has no others. They are
+ * needed only for hosts whose own certificates code will see. */
+static json_t *fallback_authorities(const struct sandbox *box)
+{
+    const struct rules *rules = &box->egress.rules;
+    bool has_image = box->registry->options.image || json_object_get(box->record, "image");
+    for (size_t i = 0; has_image && i < rules->count; i++)
+        if (!rules->items[i].download_only)
+            return json_from_text(trust_system_authorities(box->registry->trust));
+    return NULL;
+}
+
 json_t *provision_for(const struct sandbox *box)
 {
     const struct policy *policy = box->registry->options.policy;
@@ -100,9 +112,10 @@ json_t *provision_for(const struct sandbox *box)
     if (*pem)
         add_authorities(variables, files, pem);
     json_object_update(variables, json_object_get(box->record, "env"));
-    return json_pack("{s:o, s:o, s:o, s:o*}", "env", variables, "files", files, "hosts",
+    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", variables, "files", files, "hosts",
                      rules_describe(&box->egress.rules), "authorities",
-                     *pem ? json_from_text(pem) : NULL);
+                     *pem ? json_from_text(pem) : NULL, "fallback_authorities",
+                     *pem ? fallback_authorities(box) : NULL);
 }
 
 /* A shell costs little, and starts while the answer to the create is on its way. */

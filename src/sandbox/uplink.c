@@ -120,6 +120,7 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
+                              .upload_reach = permit.upload_reach,
                               .named = is_named ? operators : &box->egress.rules,
                               .owner = box,
                               .loopback_only = streq(endpoint->host, HOST_ALIAS),
