@@ -3,6 +3,7 @@
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
 #include <openssl/x509v3.h>
+#include <pthread.h>
 
 #include "base/ca_bundles.h"
 #include "base/fd.h"
@@ -20,6 +21,8 @@ struct trust {
     EVP_PKEY *authority_key, *host_key;
     X509 *authority;
     SSL_CTX *accepting, *connecting; /* NULL while there is no need for them */
+    pthread_t loader;                /* while `is_loading`, it alone uses `connecting` */
+    bool is_loading;
 
     /* Making one costs more than the handshake, and an install opens many connections. */
     struct cached_certificate {
@@ -75,6 +78,19 @@ static void read_extra_authorities(struct trust *trust, const struct policy *pol
     }
 }
 
+static void *load_system_roots(void *context)
+{
+    SSL_CTX_set_default_verify_paths(context);
+    return NULL;
+}
+
+static void finish_loading(struct trust *trust)
+{
+    if (trust->is_loading)
+        pthread_join(trust->loader, NULL);
+    trust->is_loading = false;
+}
+
 static bool make_connecting(struct trust *trust)
 {
     SSL_CTX *context = trust->connecting = SSL_CTX_new(TLS_client_method());
@@ -83,7 +99,6 @@ static bool make_connecting(struct trust *trust)
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
-    SSL_CTX_set_default_verify_paths(context);
     /* As curl and Go do, take an intermediate that the operator has named as a trust anchor. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
@@ -91,6 +106,12 @@ static bool make_connecting(struct trust *trust)
     for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), each);
     BIO_free(text);
+
+    /* Parsing the system's roots takes OpenSSL some 50 ms, which the first sandbox need not wait
+     * for. */
+    trust->is_loading = pthread_create(&trust->loader, NULL, load_system_roots, context) == 0;
+    if (!trust->is_loading)
+        load_system_roots(context);
     return true;
 }
 
@@ -137,7 +158,7 @@ struct trust *trust_new(const struct policy *policy, struct error *err)
     read_extra_authorities(trust, policy);
     read_system_authorities(trust);
     bool ends_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
-    if (!ends_tls || (make_connecting(trust) && make_authority(trust)))
+    if (!ends_tls || (make_authority(trust) && make_connecting(trust)))
         return trust;
     trust_free(trust);
     error_set(err, ERR_UNAVAILABLE,
@@ -150,6 +171,7 @@ void trust_free(struct trust *trust)
 {
     if (!trust)
         return;
+    finish_loading(trust);
     SSL_CTX_free(trust->accepting);
     SSL_CTX_free(trust->connecting);
     X509_free(trust->authority);
@@ -214,7 +236,10 @@ SSL *trust_accept(struct trust *trust, const char *host)
 
 SSL *trust_connect(struct trust *trust, const char *host)
 {
-    SSL *tls = trust->connecting || make_connecting(trust) ? SSL_new(trust->connecting) : NULL;
+    if (!trust->connecting && !make_connecting(trust))
+        return NULL;
+    finish_loading(trust);
+    SSL *tls = SSL_new(trust->connecting);
     if (!tls)
         return NULL;
     SSL_set_connect_state(tls);

@@ -74,7 +74,7 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
     set_all(variables,
             (const char *[]){ "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
                               "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY",
-                              "AWS_CA_BUNDLE", "DENO_CERT", NULL },
+                              "MAMBA_SSL_VERIFY", "AWS_CA_BUNDLE", "DENO_CERT", NULL },
             GUEST_AUTHORITIES);
     json_set_string(variables, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_AUTHORITIES);
     json_set_string(variables, "SYSTEM_WGETRC", GUEST_NETWORK "/wgetrc");

@@ -9,6 +9,7 @@ import threading
 
 import pytest
 from git_server import commit
+from test_images import import_archive, runs_images, saved  # noqa: F401
 from test_network import DIRECT, TALK
 from test_registries import add_npm_pages, python_pages
 
@@ -232,6 +233,17 @@ def test_a_registry_with_an_unknown_certificate_is_not_trusted(outside):
     assert web.requests == []
 
 
+@pytest.mark.usefixtures("runs_images")
+@pytest.mark.needs("host")
+def test_an_image_with_no_authorities_gets_the_hosts(host, outside):
+    """$SSL_CERT_FILE replaces the roots that pip and others carry, so it must have public ones."""
+    import_archive(host, saved(["tiny"], {"etc/motd": b""}))
+    server = serve_registry(outside, "https://api.test/", "other.test", env={"SSL_CERT_FILE": ""})
+    server.call("create_sandbox", image="tiny")
+    bundle = server.call("read_file", path="/run/sandpit/network/authorities.pem")["content"]
+    assert bundle.count("BEGIN CERTIFICATE") > 1
+
+
 def test_npm_installs_and_audits_but_cannot_publish(outside):
     web = outside.web({f"/npm{AUDIT}": b"{}", "/npm/mine": b"{}"}, tls=True)
     name = web.at("api.test")
@@ -265,12 +277,16 @@ def test_git_fetches_but_cannot_push(outside):
 
     with (outside.folder / "index/.git/config").open("a") as config:
         config.write("[http]\nreceivepack = true\n")
-    result = server.bash("cd index && git commit -qm more --allow-empty && git push origin HEAD:new")
+    result = server.bash(
+        "cd index && git commit -qm more --allow-empty && git push origin HEAD:new"
+    )
     assert (result["status"], result["blocked_hosts"]) == ("error", [name])
     assert not (outside.folder / "index/.git/refs/heads/new").exists()
 
 
-@pytest.mark.parametrize("token", ["q7RkX2mPz9VbN4wT", "0f8fad5bd9cb469fa16570867728950e", "canary"])
+@pytest.mark.parametrize(
+    "token", ["q7RkX2mPz9VbN4wT", "0f8fad5bd9cb469fa16570867728950e", "canary"]
+)
 def test_a_token_in_a_registrys_path_stays_outside_and_still_works(outside, token):
     web = outside.web({}, tls=True)
     name = web.at("api.test")

@@ -231,3 +231,28 @@ def test_cargo_fetches_from_the_hosts_mirror(host, outside):
     )
     server.output("mkdir src && touch src/lib.rs && cargo fetch -q")
     assert web.requests[-1].path == "/tiny/1.0.0/download"
+
+
+def test_gem_installs_from_the_hosts_source(host, outside):
+    spec = 'Gem::Specification.new { |s| s.name = "tiny"; s.version = "1"; s.summary = s.author = "x" }'
+    (outside.folder / "tiny.gemspec").write_text(spec)
+    build = """
+        spec = Gem::Specification.load("tiny.gemspec")
+        Gem::Package.build(spec, true)
+        File.binwrite("spec", Zlib.deflate(Marshal.dump(spec)))
+        File.binwrite("index", Zlib.gzip(Marshal.dump([["tiny", spec.version, "ruby"]])))
+        File.binwrite("none", Zlib.gzip(Marshal.dump([])))"""
+    command = ["ruby", "-rrubygems/package", "-rzlib", "-e", build]
+    subprocess.run(command, cwd=outside.folder, check=True, capture_output=True)
+    files = {
+        "/specs.4.8.gz": "index",
+        "/latest_specs.4.8.gz": "index",
+        "/prerelease_specs.4.8.gz": "none",
+        "/quick/Marshal.4.8/tiny-1.gemspec.rz": "spec",
+        "/gems/tiny-1.gem": "tiny-1.gem",
+    }
+    pages = {path: (outside.folder / name).read_bytes() for path, name in files.items()}
+    web = outside.web(pages, tls=True)
+    save(host, ".gemrc", f":sources:\n- https://{web.at('api.test')}/\n")
+    outside.serve(flags=["--allow-registries"]).output("gem install tiny")
+    assert web.requests[-1].path == "/gems/tiny-1.gem"

@@ -1,11 +1,13 @@
 /* One connection through the proxy. The input is parts between bars; a part's first letter says
  * whose bytes it holds, or what happens. The secret goes only to its own host, what comes from
- * there never holds it, and what a host is sent begins with a request that names that host. */
+ * there never holds it, and what a host is sent begins with a request that names that host. A
+ * registry is sent nothing but downloads. */
 #include "proxy/session.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SECRET "\xfe!s3cret"
 #define SECRET_HOST "secret.test"
+#define REGISTRY "registry.test"
 
 struct world {
     struct session session;
@@ -17,14 +19,16 @@ struct world {
 static bool allows(void *ctx, const struct endpoint *endpoint)
 {
     return streq(endpoint->host, SECRET_HOST) || streq(endpoint->host, "a.test") ||
-           streq(endpoint->host, "127.0.0.2");
+           streq(endpoint->host, "127.0.0.2") || streq(endpoint->host, REGISTRY);
 }
 
 static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err)
 {
     struct world *world = ctx;
     buffer_clear(&world->to_host);
-    world->route = (struct route){ .endpoint = *endpoint, .is_loopback = true };
+    world->route = (struct route){ .endpoint = *endpoint,
+                                   .is_loopback = true,
+                                   .is_download_only = streq(endpoint->host, REGISTRY) };
     world->is_dialing = allows(ctx, endpoint);
     return world->is_dialing ? 0 : fail(err, ERR_DENIED, "No.");
 }
@@ -52,6 +56,30 @@ static void check_first_request(const struct world *world)
     check(endpoint_parse(http_field(&head, "Host"), &named) && allows(NULL, &named));
 }
 
+static void check_downloads(const struct world *world)
+{
+    if (!world->route.is_download_only || world->session.host.tls)
+        return;
+    auto_buffer struct buffer rest = { 0 };
+    buffer_append(&rest, world->to_host.data, world->to_host.length);
+    while (rest.length > 0) {
+        __attribute__((cleanup(http_head_clear))) struct http_head head = { 0 };
+        struct body body;
+        struct error err;
+        int result = http_read_request(&rest, &head, &err);
+        if (result < 0 && err.code == ERR_LIMIT) /* the proxy adds a few headers */
+            return;
+        check(result == 1 && !http_field(&head, "Upgrade"));
+        if (streq(head.method, "POST")) {
+            check(strstr(head.target, "/git-upload-pack") || strstr(head.target, "/security/"));
+            check(streq(http_field(&head, "Connection") ?: "", "close"));
+            return;
+        }
+        check(streq(head.method, "GET") || streq(head.method, "HEAD"));
+        check(body_begin(&body, &head, FRAMING_LENGTH, &err) == 0 && body.done);
+    }
+}
+
 static void settle(struct world *world)
 {
     struct session *session = &world->session;
@@ -71,6 +99,7 @@ static void settle(struct world *world)
         }
     }
     check_first_request(world);
+    check_downloads(world);
 }
 
 static void play(struct world *world, char letter, struct buffer part)
@@ -80,7 +109,8 @@ static void play(struct world *world, char letter, struct buffer part)
     struct flow *flow = side_wire_in(is_hosts ? &session->host : &session->guest);
     if (flow->ended || (is_hosts && !session->is_connected))
         return;
-    if (is_hosts && !session->mask.forms && memchr(part.data, SECRET[0], part.length))
+    if (is_hosts && !policy_secret_for(session->policy, &world->route.endpoint) &&
+        memchr(part.data, SECRET[0], part.length))
         return; /* another host cannot know it */
     world->guest_typed_it |= !is_hosts && memchr(part.data, SECRET[0], part.length);
     session->has_waited |= letter == 'w' && session->is_undecided;
@@ -95,7 +125,12 @@ void fuzz(struct buffer input)
 {
     static const struct session_events events = { dial, allows, on_refused };
     static struct secret secret = { "T", "sandpit-T-placeholder", SECRET, { SECRET_HOST, 0 } };
-    static const struct policy policy = { .hosts.count = 1, .secrets = &secret, .secret_count = 1 };
+    static struct registry_path path = {
+        { REGISTRY, 80 }, "/token/npm", "/*****/npm", false, true
+    };
+    static const struct policy policy = {
+        .hosts.count = 1, .secrets = &secret, .secret_count = 1, .registry_paths = { &path, 1 }
+    };
     static struct trust *trust;
     trust = trust ?: trust_new(&policy, &(struct error){ 0 });
 

@@ -3,6 +3,7 @@
 
 #include "git/source.h"
 #include "net/dial.h"
+#include "policy/registry_paths.h"
 
 static void rules_match_whole_labels_and_ports(void **state)
 {
@@ -111,6 +112,89 @@ static void a_sandbox_can_only_narrow(void **state)
     }
 }
 
+static void uploads_need_a_rule_that_is_not_download_only(void **state)
+{
+    static const struct {
+        const char *other, *asked;
+        enum reach upload_reach;
+    } cases[] = {
+        { "b.test", "a.test", REACH_NONE },    { "b.test", "a.test:443", REACH_NONE },
+        { "a.test:80", "a.test", REACH_NONE }, { "a.test:443", "a.test", REACH_ANY },
+        { "a.test", "a.test:443", REACH_ANY }, { "*", "a.test", REACH_PUBLIC },
+        { "*.test:22", "a.test", REACH_NONE },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        __attribute__((cleanup(rules_clear))) struct rules ceiling = { 0 }, rules = { 0 };
+        json_auto_t *texts = json_pack("[s]", cases[i].other);
+        struct host_rule registry;
+        struct permit permit;
+        struct error err;
+        assert_int_equal(rules_read(&ceiling, texts, &err), 0);
+        assert_int_equal(host_rule_parse("a.test", &registry, &err), 0);
+        registry.download_only = true;
+        rules_append(&ceiling, &registry);
+        assert_int_equal(rules_narrow(&ceiling, cases[i].asked, &rules, &err), 0);
+        assert_true(rules_permit(&rules, &(struct endpoint){ "a.test", 443 }, &permit));
+        assert_int_equal(permit.reach, REACH_ANY);
+        assert_int_equal(permit.upload_reach, cases[i].upload_reach);
+    }
+}
+
+static void only_random_segments_of_a_path_are_taken_for_tokens(void **state)
+{
+    static const char *const ordinary[] = {
+        "/artifactory/api/pypi/pypi-remote-cache/simple",
+        "/repository/MyCompanyPackages2024/",
+        "/whl/nightly/cu118-py310-x86",
+        "/archive/debian/20240101T000000Z/",
+        "/compute/cuda/repos/ubuntu2204/x86_64",
+        "/api/v4/projects/123456789012/packages/npm/",
+        "/org/0f8fad5b-d9cb-469f-a165-70867728950e/_packaging/feed/npm/registry/",
+    };
+    static const char *const tokens[] = { "q7RkX2mPz9VbN4wT",
+                                          "0f8fad5b-d9cb-469f-a165-70867728950e",
+                                          "xKqzBvnWrtYp_LmsD-fg", "xkqzbvnwrtyplmsd",
+                                          "a-named%2Bone" };
+    for (size_t i = 0; i < ARRAY_LEN(ordinary); i++) {
+        auto_free char *path = xstrdup(ordinary[i]);
+        registry_path_mask(path, "named+one");
+        assert_string_equal(path, ordinary[i]);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(tokens); i++) {
+        auto_free char *path = xasprintf("/a/%s/b", tokens[i]);
+        registry_path_mask(path, "named+one");
+        assert_int_equal(strspn(path + strlen("/a/"), "*"), strlen(tokens[i]));
+    }
+}
+
+static void a_token_is_put_back_only_in_its_own_place(void **state)
+{
+    static const struct {
+        const char *host, *path, *sent;
+        bool is_private;
+    } cases[] = {
+        { "a.test", "/***/one/x", "/AAA/one/x", true },
+        { "a.test", "/%2a%2A*/two?q", "/BBB/two?q", true },
+        { "a.test", "/***/files/***", "/AAA/files/***", true },
+        { "a.test", "/****/one", "/****/one", true },
+        { "a.test", "/echo/***/one", "/echo/***/one", true },
+        { "a.test", "/***/one", "/***/one", false },
+        { "b.test", "/***/one", "/***/one", true },
+    };
+    __attribute__((cleanup(registry_paths_clear))) struct registry_paths paths = { 0 };
+    struct endpoint endpoint = { "a.test", 443 };
+    registry_paths_add(&paths,
+                       &(struct registry_path){ endpoint, "/AAA/one/", "/***/one/", true, false });
+    registry_paths_add(&paths,
+                       &(struct registry_path){ endpoint, "/BBB/two", "/***/two", true, false });
+    for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
+        auto_buffer struct buffer sent = { 0 };
+        stpcpy(endpoint.host, cases[i].host);
+        registry_paths_unmask(&paths, &endpoint, cases[i].is_private, cases[i].path, &sent);
+        assert_string_equal(sent.data, cases[i].sent);
+    }
+}
+
 static bool may_dial_under(const char *text, struct dial_spec spec)
 {
     struct host_rule rule;
@@ -197,6 +281,9 @@ int main(void)
         cmocka_unit_test(rules_match_whole_labels_and_ports),
         cmocka_unit_test(what_is_no_host_is_refused),
         cmocka_unit_test(a_sandbox_can_only_narrow),
+        cmocka_unit_test(uploads_need_a_rule_that_is_not_download_only),
+        cmocka_unit_test(only_random_segments_of_a_path_are_taken_for_tokens),
+        cmocka_unit_test(a_token_is_put_back_only_in_its_own_place),
         cmocka_unit_test(a_named_range_lets_a_wildcard_resolve_into_it),
         cmocka_unit_test(only_named_hosts_may_be_private),
         cmocka_unit_test(repositories_are_read_as_people_spell_them),
