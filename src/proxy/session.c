@@ -254,7 +254,9 @@ static bool check_download(struct session *session)
     /* The query is left out, since it may hold the very data that was to be sent. */
     auto_free char *what = xasprintf("%.20s %.*s%s", session->request.method,
                                      (int)MIN(strcspn(path, "?"), MAX_QUOTED_PATH), path, fault);
-    make_inert(what);
+    for (char *at = what; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = '?';
     refuse_upload(session, what);
     return false;
 }

@@ -78,9 +78,16 @@ static void read_extra_authorities(struct trust *trust, const struct policy *pol
     }
 }
 
-static void *load_system_roots(void *context)
+static void *load_roots(void *arg)
 {
+    const struct trust *trust = arg;
+    SSL_CTX *context = trust->connecting;
     SSL_CTX_set_default_verify_paths(context);
+
+    BIO *text = BIO_new_mem_buf(buffer_text(&trust->extra), -1);
+    for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
+        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), each);
+    BIO_free(text);
     return NULL;
 }
 
@@ -102,16 +109,11 @@ static bool make_connecting(struct trust *trust)
     /* As curl and Go do, take an intermediate that the operator has named as a trust anchor. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
-    BIO *text = BIO_new_mem_buf(buffer_text(&trust->extra), -1);
-    for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
-        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), each);
-    BIO_free(text);
-
-    /* Parsing the system's roots takes OpenSSL some 50 ms, which the first sandbox need not wait
+    /* Parsing the roots takes OpenSSL some 50 ms, which the first sandbox need not wait
      * for. */
-    trust->is_loading = pthread_create(&trust->loader, NULL, load_system_roots, context) == 0;
+    trust->is_loading = pthread_create(&trust->loader, NULL, load_roots, trust) == 0;
     if (!trust->is_loading)
-        load_system_roots(context);
+        load_roots(trust);
     return true;
 }
 

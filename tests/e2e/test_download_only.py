@@ -6,9 +6,11 @@ import hashlib
 import json
 import random
 import threading
+from pathlib import Path
 
 import pytest
 from git_server import commit
+from harness import PATIENCE_S
 from test_images import import_archive, runs_images, saved  # noqa: F401
 from test_network import DIRECT, TALK
 from test_registries import add_npm_pages, python_pages
@@ -168,7 +170,7 @@ def test_the_registry_cannot_open_a_way_for_unchecked_bytes(outside):
         (f"POST {AUDIT} HTTP/1.1\r\nContent-Length: {len(inner)}\r\n\r\n{inner}", 204),
     ):
         assert server.value(f"statuses('tunnel', 'http', {tcp.port}, {text!r})") == f"[{status}]"
-        finished.acquire()
+        assert finished.acquire(timeout=PATIENCE_S)
     assert heard == [b"", b""]
 
 
@@ -240,8 +242,11 @@ def test_an_image_with_no_authorities_gets_the_hosts(host, outside):
     import_archive(host, saved(["tiny"], {"etc/motd": b""}))
     server = serve_registry(outside, "https://api.test/", "other.test", env={"SSL_CERT_FILE": ""})
     server.call("create_sandbox", image="tiny")
-    bundle = server.call("read_file", path="/run/sandpit/network/authorities.pem")["content"]
-    assert bundle.count("BEGIN CERTIFICATE") > 1
+    bundle, extra = (
+        server.call("read_file", path=f"/run/sandpit/network/{name}.pem")["size"]
+        for name in ("authorities", "extra-authorities")
+    )
+    assert bundle == extra + Path("/etc/ssl/certs/ca-certificates.crt").stat().st_size
 
 
 def test_npm_installs_and_audits_but_cannot_publish(outside):

@@ -6,6 +6,8 @@ import pytest
 from harness import SYSTEM_PATH
 from test_download_only import serve_registry
 
+pytestmark = pytest.mark.needs("host")
+
 GET = """
 import java.net.URL;
 public class Get {

@@ -1,7 +1,7 @@
 /* One connection through the proxy. The input is parts between bars; a part's first letter says
  * whose bytes it holds, or what happens. The secret goes only to its own host, what comes from
  * there never holds it, and what a host is sent begins with a request that names that host. A
- * registry is sent nothing but downloads. */
+ * registry, which has the same secret in its path, is sent nothing but downloads. */
 #include "proxy/session.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -87,7 +87,8 @@ static void settle(struct world *world)
         session_advance(session);
         struct buffer *sent = &side_wire_out(&session->host)->bytes;
         struct buffer *told = &side_wire_out(&session->guest)->bytes;
-        bool is_its_host = streq(world->route.endpoint.host, SECRET_HOST);
+        bool is_its_host = streq(world->route.endpoint.host, SECRET_HOST) ||
+                           (world->route.is_download_only && world->route.endpoint.port == 80);
         moved = sent->length > 0 || told->length > 0 || world->is_dialing;
         check(told->length < 4 * FLOW_ROOM);
         buffer_move(&world->to_host, sent, sent->length);
@@ -109,8 +110,7 @@ static void play(struct world *world, char letter, struct buffer part)
     struct flow *flow = side_wire_in(is_hosts ? &session->host : &session->guest);
     if (flow->ended || (is_hosts && !session->is_connected))
         return;
-    if (is_hosts && !policy_secret_for(session->policy, &world->route.endpoint) &&
-        memchr(part.data, SECRET[0], part.length))
+    if (is_hosts && !session->mask.forms && memchr(part.data, SECRET[0], part.length))
         return; /* another host cannot know it */
     world->guest_typed_it |= !is_hosts && memchr(part.data, SECRET[0], part.length);
     session->has_waited |= letter == 'w' && session->is_undecided;
@@ -126,7 +126,7 @@ void fuzz(struct buffer input)
     static const struct session_events events = { dial, allows, on_refused };
     static struct secret secret = { "T", "sandpit-T-placeholder", SECRET, { SECRET_HOST, 0 } };
     static struct registry_path path = {
-        { REGISTRY, 80 }, "/token/npm", "/*****/npm", false, true
+        { REGISTRY, 80 }, "/" SECRET "/npm", "/********/npm", false, true
     };
     static const struct policy policy = {
         .hosts.count = 1, .secrets = &secret, .secret_count = 1, .registry_paths = { &path, 1 }
