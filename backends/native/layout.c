@@ -18,25 +18,17 @@ static const char *const system_folders[] = { "/usr",   "/bin",   "/sbin",  "/li
 
 /* The parts of the host's /etc and /var that programs miss, and that hold no secret. */
 static const char *const settings_from_host[] = {
-    "/etc/alternatives",
-    "/etc/ld.so.cache",
-    "/etc/localtime",
-    "/etc/os-release",
-    "/etc/services",
-    "/etc/protocols",
-    "/etc/mime.types",
-    "/etc/fonts",
-    "/var/cache/fontconfig",
-    "/etc/matplotlibrc",
-    "/etc/ssl/certs",
-    "/etc/ssl/cert.pem",
-    "/etc/ssl/openssl.cnf",
-    "/etc/pki/ca-trust",
-    "/etc/pki/tls/certs",
-    "/etc/pki/tls/cert.pem",
-    "/etc/crypto-policies",
-    "/etc/java-*-openjdk",
-    "/etc/ca-certificates/extracted",
+    "/etc/alternatives",     "/etc/ld.so.cache",
+    "/etc/localtime",        "/etc/os-release",
+    "/etc/services",         "/etc/protocols",
+    "/etc/mime.types",       "/etc/fonts",
+    "/var/cache/fontconfig", "/etc/matplotlibrc",
+    "/etc/ssl/certs",        "/etc/ssl/cert.pem",
+    "/etc/ssl/openssl.cnf",  "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",    "/etc/pki/tls/cert.pem",
+    "/etc/crypto-policies",  "/etc/java-*-openjdk",
+    "/etc/maven/m2.conf", /* not its settings.xml, which may hold passwords */
+    "/etc/maven/logging",    "/etc/ca-certificates/extracted",
 };
 
 /* Where package managers under /usr keep their settings, registry tokens among them. */

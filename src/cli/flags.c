@@ -83,7 +83,7 @@ const struct flag flag_table[] = {
     { "--allow-host", NULL, FOR_LAUNCHERS, TEXTS, AT(policy_flags.hosts), "HOST[:PORT]", NULL,
       "a name, *.suffix, address, range or * that code may reach; repeatable", 0, 0 },
     { "--allow-registries", NULL, FOR_LAUNCHERS, SWITCH, AT(policy_flags.registries), NULL, NULL,
-      "let code reach the registries that this host's package managers use", 0, 0 },
+      "let code download from the registries that this host's package managers use", 0, 0 },
     { "--git-host", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.git_hosts), "HOST[:PORT]", NULL,
       "where repo may clone from, in place of the four large forges; repeatable", 0, 0 },
     { "--secret", NULL, FOR_LAUNCHERS, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,

@@ -101,6 +101,7 @@ guest = static_library(
   'swap.c',
   'tag.c',
   'tap.c',
+  'truststore.c',
   'tunnel.c',
   'usage.c',
   'walls.c',

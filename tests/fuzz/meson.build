@@ -30,6 +30,7 @@ fuzz_targets = {
   'source': [],
   'stdio': [],
   'tree': [],
+  'truststore': files('../../src/guest/truststore.c'),
 }
 
 fuzz_dependencies = [server_dependencies, dependency('libjpeg'), dependency('libpng')]
