@@ -74,7 +74,7 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
     set_all(variables,
             (const char *[]){ "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
                               "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY",
-                              "AWS_CA_BUNDLE", "DENO_CERT", NULL },
+                              "MAMBA_SSL_VERIFY", "AWS_CA_BUNDLE", "DENO_CERT", NULL },
             GUEST_AUTHORITIES);
     json_set_string(variables, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_AUTHORITIES);
     json_set_string(variables, "SYSTEM_WGETRC", GUEST_NETWORK "/wgetrc");
@@ -84,6 +84,18 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
              "Acquire::https::CaInfo \"" GUEST_AUTHORITIES "\";\n");
     auto_free char *policy = chromium_policy(pem);
     add_file(files, GUEST_CHROMIUM_POLICY, policy);
+}
+
+/* The variables above replace each program's own roots, and a slim image has no others. They are
+ * needed only for hosts whose own certificates code will see. */
+static json_t *fallback_authorities(const struct sandbox *box)
+{
+    const struct rules *rules = &box->egress.rules;
+    bool has_image = box->registry->options.image || json_object_get(box->record, "image");
+    for (size_t i = 0; has_image && i < rules->count; i++)
+        if (!rules->items[i].download_only)
+            return json_from_text(trust_system_authorities(box->registry->trust));
+    return NULL;
 }
 
 json_t *provision_for(const struct sandbox *box)
@@ -100,9 +112,10 @@ json_t *provision_for(const struct sandbox *box)
     if (*pem)
         add_authorities(variables, files, pem);
     json_object_update(variables, json_object_get(box->record, "env"));
-    return json_pack("{s:o, s:o, s:o, s:o*}", "env", variables, "files", files, "hosts",
+    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", variables, "files", files, "hosts",
                      rules_describe(&box->egress.rules), "authorities",
-                     *pem ? json_from_text(pem) : NULL);
+                     *pem ? json_from_text(pem) : NULL, "fallback_authorities",
+                     *pem ? fallback_authorities(box) : NULL);
 }
 
 /* A shell costs little, and starts while the answer to the create is on its way. */
