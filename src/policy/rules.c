@@ -5,11 +5,13 @@
 
 void rules_append(struct rules *rules, const struct host_rule *rule)
 {
-    for (const struct host_rule *old = rules->items; old != rules->items + rules->count; old++)
+    for (size_t i = 0; i < rules->count; i++) {
+        const struct host_rule *old = &rules->items[i];
         if (old->kind == rule->kind && streq(old->endpoint.host, rule->endpoint.host) &&
             old->endpoint.port == rule->endpoint.port && old->prefix_bits == rule->prefix_bits &&
             old->public_only == rule->public_only && old->download_only == rule->download_only)
             return;
+    }
     rules->items = xrealloc(rules->items, (rules->count + 1) * sizeof *rule);
     rules->items[rules->count++] = *rule;
 }
