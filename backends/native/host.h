@@ -27,6 +27,8 @@ struct host {
 /* A range that neither useradd nor systemd hands out. Files are stored with these owners. */
 #define SHIFTED_ID_BASE 0x70000000U
 #define SHIFTED_ID_COUNT 65536U
+/* The last of the guest's ids. No file of the host's is shown with it. */
+#define PUBLIC_READER_ID (SHIFTED_ID_COUNT - 1)
 
 /* The first call reads the disk, so make it off the loop. */
 const struct host *host_survey(const struct host_settings *settings);

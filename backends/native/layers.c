@@ -4,6 +4,7 @@
 #include <limits.h>
 #include <mntent.h>
 #include <stdio.h>
+#include <sys/syscall.h>
 
 #include "backends/native/owner.h"
 #include "backends/native/shared.h"
@@ -20,7 +21,18 @@
 #define CHANGES ".changes"
 #define WORK ".work"
 
-/* The whole of the host's /etc and /var is never a lower layer, as root could read its secrets. */
+/* The top layers of the public views, in the new root. /proc is later mounted over them. */
+#define WHITEOUTS "proc/"
+
+/* Private paths that package tools must be able to write. Inside, they start out missing. */
+static const char *const replaced_if_private[] = {
+    PACKAGE_DATABASE "/lock",
+    PACKAGE_DATABASE "/lock-frontend",
+    PACKAGE_DATABASE "/triggers/Lock",
+    "/usr/share/polkit-1/rules.d",
+};
+
+/* The host's /etc and /var are never a lower layer, as even their public files tell too much. */
 static const struct entry kept_folders[] = {
     { ENTRY_KEPT, "/etc", "etc", false },
     { ENTRY_KEPT, "/var", "var", false },
@@ -182,11 +194,62 @@ static int set_folder(int context, const char *key, const struct entry *entry, c
     return fsconfig(context, FSCONFIG_SET_STRING, key, path, 0);
 }
 
+static int add_whiteouts(const struct entry *entry, int lower, const char *top)
+{
+    const char *name;
+    if ((mkdir(WHITEOUTS, 0755) < 0 && errno != EEXIST) || mkdir(top, 0755) < 0)
+        return -1;
+    auto_fd int layer = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 0; i < ARRAY_LEN(replaced_if_private); i++) {
+        struct stat status;
+        if (!path_is_within(replaced_if_private[i], entry->path))
+            continue;
+        const char *below = replaced_if_private[i] + strlen(entry->path);
+        if (fstatat(lower, below + 1, &status, 0) < 0 || status.st_mode & S_IROTH)
+            continue;
+        auto_fd int dir = open_parent(layer, below, &name);
+        if (dir < 0 || mknodat(dir, name, S_IFCHR, 0) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* By system call, as in child.c. Leaving id 0 also suspends the capabilities over files. */
+static void set_file_ids(unsigned id)
+{
+    syscall(SYS_setfsgid, id);
+    syscall(SYS_setfsuid, id);
+}
+
+/* The guest's root owns the files of `lower`, or apt could not replace them, and so could read them
+ * whatever their modes. But an overlay reads its layers with the credentials that created it. One
+ * that is created by an id which owns nothing shows the same owners, and only public contents. */
+static int mount_public_view(const struct entry *entry, int lower)
+{
+    char top[NAME_MAX], layers[2 * NAME_MAX];
+    stpcpy(stpcpy(top, WHITEOUTS), entry->source);
+    stpcpy(stpcpy(stpcpy(layers, top), ":"), entry->path);
+    auto_fd int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || add_whiteouts(entry, lower, top) < 0 ||
+        move_mount(lower, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0)
+        return -1;
+
+    set_file_ids(PUBLIC_READER_ID);
+    errno = EPERM;
+    bool is_made = syscall(SYS_setfsuid, -1) == PUBLIC_READER_ID &&
+                   fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    set_file_ids(0);
+    return is_made ? fsmount(context, FSMOUNT_CLOEXEC, INERT | MOUNT_ATTR_RDONLY) : -1;
+}
+
 /* Without "volatile", the end of each sandbox would wait for the whole disk to be synced. */
 int layers_mount(const struct entry *entry, int lower)
 {
-    auto_fd int context = fsopen("overlay", FSOPEN_CLOEXEC);
-    if (context < 0 || move_mount(lower, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+    auto_fd int view = mount_public_view(entry, lower);
+    auto_fd int context = view < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
         fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", entry->path, 0) < 0 ||
         set_folder(context, "upperdir", entry, CHANGES) < 0 ||
         set_folder(context, "workdir", entry, WORK) < 0 ||

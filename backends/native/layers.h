@@ -24,7 +24,8 @@ int layers_hand_over(struct handover *handover);
 /* Whether the path is the same within the sandbox's folder on the host, as those in /etc are. */
 bool layers_is_in_own_folder(const char *path);
 
-/* Between clone and exec, from the host's root. Returns a detached mount, or -1 with errno. */
+/* Between clone and exec, with the host's root as / and the new one as the working directory.
+ * Returns a detached mount, or -1 with errno. */
 int layers_mount(const struct entry *entry, int lower);
 
 /* Where the sandbox's folders must be attached for that. Any folder of the host's would do. */

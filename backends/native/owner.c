@@ -86,7 +86,7 @@ static int shifted_map(void)
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static int kept = -1;
     pthread_mutex_lock(&lock);
-    int map = kept = kept < 0 ? open_id_map(0, 0, SHIFTED_ID_COUNT) : kept;
+    int map = kept = kept < 0 ? open_id_map(0, 0, PUBLIC_READER_ID) : kept;
     pthread_mutex_unlock(&lock);
     return map;
 }
