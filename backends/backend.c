@@ -1,5 +1,6 @@
 #include "backends/backend.h"
 
+#include "base/memory.h"
 #include "base/text.h"
 
 const struct backend *backend_find(const char *name)
@@ -37,4 +38,23 @@ void backend_add_check(json_t *checks, const char *name, enum verdict verdict, c
     json_array_append_new(checks,
                           json_pack("{s:s, s:s, s:o}", "name", name, "status", words[verdict],
                                     "detail", json_from_text(buffer_text(&detail))));
+}
+
+const char *const rlimit_names[RLIMIT_NAMES] = { "address_space_mb", "data_mb", "file_size_mb",
+                                                 "cpu_time_s" };
+
+void launch_spec_take_setup(struct launch_spec *spec, const json_t *reply)
+{
+    const json_t *rlimits = json_object_get(reply, "rlimits");
+    struct limits *limits = &spec->limits;
+    limits->open_files = MIN(json_get_count(rlimits, "open_files", UINT64_MAX), limits->open_files);
+    if (json_get_count(rlimits, "pids", UINT64_MAX) < limits->pids) {
+        limits->pids = json_get_count(rlimits, "pids", 0);
+        spec->report->pids = "rlimit";
+    }
+    for (size_t i = 0; i < RLIMIT_NAMES; i++)
+        spec->report->rlimits[i] =
+            (struct inherited_limit){ json_is_integer(json_object_get(rlimits, rlimit_names[i])),
+                                      json_get_count(rlimits, rlimit_names[i], 0) };
+    spec->report->sockets_unguarded |= json_get_flag(reply, "sockets_unguarded");
 }

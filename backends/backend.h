@@ -12,6 +12,7 @@
 #include "policy/prices.h"
 
 struct backend;
+struct protection;
 struct instance; /* one launch of one sandbox; each back end defines its own */
 
 /* The same for every launch, and good for as long as the server runs. */
@@ -50,6 +51,10 @@ static inline unsigned limits_whole_cpus(const struct limits *limits)
     return (unsigned)(limits->cpus + 0.999);
 }
 
+/* Limits on each process that sandpit has no flag for, as a result's `limits` names them. */
+#define RLIMIT_NAMES 4
+extern const char *const rlimit_names[RLIMIT_NAMES];
+
 /* What a launch has found out. The strings are constants, but for `verified`. */
 struct launch_report {
     /* What enforces each limit; NULL where that is left to the agent. */
@@ -57,12 +62,19 @@ struct launch_report {
     const char *isolation; /* NULL if it is as the capabilities say */
     unsigned cpu_count;    /* of its machine; 0 for this one */
     bool has_network;      /* only the engine's own policy keeps its code off a network */
+    bool sockets_unguarded; /* code could connect to a host's Unix socket that it can see */
     bool engine_answered;  /* even if the launch then failed */
     bool is_out_of_quota;  /* it failed for that */
     const char *notice;    /* for the next result, or NULL */
     char *verified;        /* the image with its signed digest; set by image_inspector alone */
     unsigned slowness;     /* if not 0, what is quick elsewhere may take so many times as long */
     uint64_t lease_ms;     /* of the agent, which then needs heartbeats; 0 for none */
+
+    /* Those of `rlimit_names` that the sandbox has inherited from the server or the engine. */
+    struct inherited_limit {
+        bool is_set;
+        uint64_t value;
+    } rlimits[RLIMIT_NAMES];
 
     /* The rest is for a hosted one. */
     uint64_t memory_mb; /* what its machine leaves for code, or 0 */
@@ -84,6 +96,7 @@ struct launch_spec {
     const char *files; /* the host folder for what outlasts this launch; it may not exist yet */
     const struct mount *mounts;
     size_t mount_count;
+    struct protection *protection; /* for the mounts, or NULL without any */
     struct limits limits;
     const char *gpu;                               /* the kind that was asked for, or NULL */
     struct launch_report *report;                  /* is filled in by the time the launch is done */
@@ -91,6 +104,9 @@ struct launch_spec {
     /* After the launch: its machine is gone or, with `can_save`, soon will be. */
     void (*ending)(void *ctx, const struct error *why, bool can_save);
 };
+
+/* Takes what only the guest agent can know from its reply to "setup". */
+void launch_spec_take_setup(struct launch_spec *spec, const json_t *reply);
 
 /* What has become of the sandbox that a container, a volume or a machine was made for. */
 enum fate {

@@ -4,30 +4,7 @@
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/text.h"
-
-/* What git would run on the host stays as it is. .git is a mount of its own, so that it cannot be
- * moved aside for another. */
-static const char *const git_parts[] = { "/.git", "/.git/config", "/.git/hooks" };
-
-static int add_bind(json_t *mounts, const struct mount *mount, const char *part, struct error *err)
-{
-    auto_free char *source = xasprintf("%s%s", mount->host_path, part);
-    auto_fd int fd = open_without_links(source, O_PATH);
-    struct stat status;
-    if (fd < 0 && *part && (errno == ENOENT || errno == ENOTDIR))
-        return 0;
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return fail(err, ERR_DENIED,
-                    "Cannot mount %.300s: %m. It may not be a link; use copy_files instead.",
-                    source);
-    bool is_writable =
-        mount->writable && (!*part || (part == git_parts[0] && S_ISDIR(status.st_mode)));
-    /* Mounts below it would not become read-only. */
-    return json_array_append_new(mounts, json_pack("{s:s, s:o, s:s+, s:b, s:{s:b}}", "Type", "bind",
-                                                   "Source", json_from_text(source), "Target",
-                                                   mount->path, part, "ReadOnly", !is_writable,
-                                                   "BindOptions", "NonRecursive", true));
-}
+#include "base/utf8.h"
 
 /* It joins a mount's fields into one line of CSV, unquoted, and reads that again. */
 static int check_for_podman(const char *path, struct error *err)
@@ -40,20 +17,56 @@ static int check_for_podman(const char *path, struct error *err)
                 path);
 }
 
-int binds_describe(const struct launch_spec *spec, bool is_podman, json_t *mounts,
-                   struct error *err)
+static int add_bind(json_t *mounts, const char *source, const char *target, bool is_writable,
+                    bool is_podman, struct error *err)
 {
-    for (const struct mount *mount = spec->mounts; mount < spec->mounts + spec->mount_count;
-         mount++) {
-        if (is_podman &&
-            (check_for_podman(mount->host_path, err) < 0 || check_for_podman(mount->path, err) < 0))
+    if (is_podman && (check_for_podman(source, err) < 0 || check_for_podman(target, err) < 0))
+        return -1;
+    auto_fd int fd = open_without_links(source, O_PATH);
+    if (fd < 0)
+        return fail(err, ERR_DENIED,
+                    "Cannot mount %.300s: %m. It may not be a link; use copy_files instead.",
+                    source);
+    /* Mounts below it would not become read-only. */
+    return json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:b, s:{s:b}}", "Type", "bind",
+                                                   "Source", source, "Target", target, "ReadOnly",
+                                                   !is_writable, "BindOptions", "NonRecursive",
+                                                   true));
+}
+
+static int add_guard(json_t *mounts, const struct guard *guard, bool is_podman, struct error *err)
+{
+    auto_free char *source = xasprintf("%s%s", guard->mount->host_path, guard->below);
+    auto_free char *target = xasprintf("%s%s", guard->mount->path, guard->below);
+    if (guard->is_link || !utf8_is_valid(guard->below, strlen(guard->below)))
+        return fail(err, ERR_DENIED,
+                    "%.300s must be protected from the sandbox, which a container engine cannot do "
+                    "for a link or a name that is not UTF-8. Replace it, or use copy_files.",
+                    source);
+    return add_bind(mounts, guard->kind == GUARD_COVERED ? "/dev/null" : source, target,
+                    guard->kind < GUARD_READ_ONLY, is_podman, err);
+}
+
+static bool is_guarded_whole(const struct guards *guards, const struct mount *mount)
+{
+    for (size_t i = 0; i < guards->count; i++)
+        if (!*guards->list[i].below && streq(guards->list[i].mount->path, mount->path))
+            return true;
+    return false;
+}
+
+int binds_describe(const struct launch_spec *spec, const struct guards *guards, bool is_podman,
+                   json_t *mounts, struct error *err)
+{
+    for (size_t i = 0; i < spec->mount_count; i++) {
+        const struct mount *mount = &spec->mounts[i];
+        bool is_writable = mount->writable && !is_guarded_whole(guards, mount);
+        if (add_bind(mounts, mount->host_path, mount->path, is_writable, is_podman, err) < 0)
             return -1;
-        if (add_bind(mounts, mount, "", err) < 0)
-            return -1;
-        for (size_t i = 0; mount->writable && i < ARRAY_LEN(git_parts); i++)
-            if (add_bind(mounts, mount, git_parts[i], err) < 0)
-                return -1;
     }
+    for (size_t i = 0; i < guards->count; i++)
+        if (*guards->list[i].below && add_guard(mounts, &guards->list[i], is_podman, err) < 0)
+            return -1;
     return 0;
 }
 
@@ -67,7 +80,7 @@ static void add_stamp(struct buffer *stamps, const char *path, size_t length, co
     buffer_append(stamps, &status.st_ctim, sizeof status.st_ctim);
 }
 
-uint64_t binds_stamp(const struct launch_spec *spec)
+uint64_t binds_stamp(const struct launch_spec *spec, const struct guards *guards)
 {
     auto_buffer struct buffer stamps = { 0 };
     for (const struct mount *mount = spec->mounts; mount < spec->mounts + spec->mount_count;
@@ -76,8 +89,11 @@ uint64_t binds_stamp(const struct launch_spec *spec)
         for (size_t end = mount->fixed_length + 1; end <= length; end++)
             if (end == length || mount->host_path[end] == '/')
                 add_stamp(&stamps, mount->host_path, end, "");
-        for (size_t i = 0; mount->writable && i < ARRAY_LEN(git_parts); i++)
-            add_stamp(&stamps, mount->host_path, length, git_parts[i]);
+    }
+    for (size_t i = 0; i < guards->count; i++) {
+        const char *host_path = guards->list[i].mount->host_path;
+        if (guards->list[i].kind != GUARD_COVERED)
+            add_stamp(&stamps, host_path, strlen(host_path), guards->list[i].below);
     }
     return hash_bytes(stamps.data, stamps.length);
 }

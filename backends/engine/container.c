@@ -7,6 +7,7 @@
 #include "backends/engine/relay.h"
 #include "backends/engine/settings.h"
 #include "backends/labels.h"
+#include "backends/mounts/protection.h"
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
@@ -20,6 +21,7 @@ struct container {
     struct relay relay;
     json_t *labels;
     const char *runtime;
+    struct guards guards; /* borrowed */
     uint64_t binds_stamp;
     char name[32];
     bool may_exist; /* a create has been sent, whatever came of it */
@@ -46,6 +48,18 @@ static int reach_engine(struct container *c, struct error *err)
     return c->spec->report->engine_answered && (c->labels = labels_for(c->spec, err)) ? 0 : -1;
 }
 
+/* gVisor does so only if its operator has asked for that, by --host-uds or --fsgofer-host-uds. */
+static bool opens_host_sockets(const json_t *runtime)
+{
+    const json_t *args = json_object_get(runtime, "runtimeArgs");
+    for (size_t i = 0; i < json_array_size(args); i++) {
+        const char *flag = strstr(json_string_value(json_array_get(args, i)) ?: "", "host-uds");
+        if (flag && !strstr(flag, "=none") && !strstr(flag, "=false") && !strstr(flag, "=create"))
+            return true;
+    }
+    return false;
+}
+
 static int choose_runtime(struct container *c, const json_t *info, struct error *err)
 {
     if (c->api.is_podman)
@@ -56,8 +70,12 @@ static int choose_runtime(struct container *c, const json_t *info, struct error 
     for (const char *const *name = c->kind->runtimes; *name && !c->runtime; name++)
         if (json_object_get(json_object_get(info, "Runtimes"), *name) || strchr(*name, '.'))
             c->runtime = *name; /* a shim's own name works though it is not listed */
-    if (c->runtime)
+    if (c->runtime) {
+        c->spec->report->sockets_unguarded =
+            c->spec->mount_count > 0 &&
+            opens_host_sockets(json_object_get(json_object_get(info, "Runtimes"), c->runtime));
         return 0;
+    }
     return fail(err, ERR_UNAVAILABLE,
                 "%s has no runtime '%s'. Install %s, and add it to the engine's daemon.json.",
                 c->api.name, c->kind->runtimes[0], c->spec->backend->name);
@@ -134,12 +152,17 @@ static int remove_container(struct container *c, struct error *err)
     return done_with(reply) < 0 && err->code != ERR_NOT_FOUND ? -1 : 0;
 }
 
+static int plan_guards(struct container *c, struct error *err)
+{
+    return protection_start(c->spec, false, &c->guards, err);
+}
+
 /* A killed server may have left one of this name, and two must never share the volumes. */
 static int create(struct container *c, struct error *err)
 {
-    c->binds_stamp = binds_stamp(c->spec);
+    c->binds_stamp = binds_stamp(c->spec, &c->guards);
     json_auto_t *settings =
-        container_settings(&c->terms, c->labels, c->runtime, c->api.is_podman, err);
+        container_settings(&c->terms, &c->guards, c->labels, c->runtime, c->api.is_podman, err);
     if (!settings)
         return -1;
     c->may_exist = true;
@@ -194,14 +217,14 @@ static int check(struct container *c, struct error *err)
                     "%s gave the container a network, though it was to have none. No code ran. "
                     "Check its runtime's settings.",
                     c->api.name);
-    if (binds_stamp(c->spec) != c->binds_stamp)
+    if (binds_stamp(c->spec, &c->guards) != c->binds_stamp)
         return fail(err, ERR_DENIED,
                     "A host folder changed while it was being mounted, so no code ran. Try again.");
     return 0;
 }
 
 static int (*const steps[])(struct container *, struct error *) = {
-    reach_engine, fit_to_engine, get_image, make_volumes, create, put_agent, attach, start, check,
+    reach_engine, fit_to_engine, get_image, make_volumes, plan_guards, create, put_agent, attach, start, check,
 };
 
 static int launch(struct container *c, int ends[static 2], struct error *err)
@@ -232,6 +255,7 @@ void container_run(struct errand *errand)
         log_line("%s: `sandpit gc` can remove its container later. %s", c.spec->id, err.message);
     else if (c.may_exist && has_never_run)
         remove_volumes(&c);
+    protection_end(c.spec->protection);
     api_close(&c.api);
     json_decref(c.labels);
 }

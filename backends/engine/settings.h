@@ -1,11 +1,12 @@
 /* What the engine is asked to make. */
 #pragma once
 
+#include "backends/mounts/guard.h"
 #include "backends/terms.h"
 
 /* The caller frees it. */
 char *volume_name(const struct launch_spec *spec, const struct own_folder *folder);
 
 /* The body of /containers/create. `runtime` may be NULL. */
-json_t *container_settings(const struct terms *terms, json_t *labels, const char *runtime,
+json_t *container_settings(const struct terms *terms, const struct guards *guards, json_t *labels, const char *runtime,
                            bool is_podman, struct error *err);

@@ -1,6 +1,7 @@
 #include "backends/native/child.h"
 
 #include <linux/capability.h>
+#include <linux/netlink.h>
 #include <net/if.h>
 #include <signal.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "backends/native/guards.h"
 #include "backends/native/root.h"
 #include "base/confine.h"
 #include "base/fd.h"
@@ -48,8 +50,8 @@ static int close_strays(struct child *child)
 {
     struct child_plan *plan = child->plan;
     int stream = plan->stream, agent = plan->host->agent;
-    int stand_in = agent; /* holds FILES_FD until gather_mounts has the folder */
-    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &stand_in, &child->report, &agent };
+    int files = agent, diag = agent; /* these hold their numbers until later steps fill them */
+    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
     for (size_t i = 0; i < plan->handover.count; i++)
         kept[FIRST_HANDED_FD + i] = &plan->handover.fds[i];
     for (size_t i = 0; i < plan->shared.count; i++)
@@ -104,6 +106,11 @@ static int build_root(struct child *child)
     return root_build(&child->root);
 }
 
+static int protect_mounts(struct child *child)
+{
+    return guards_apply(&child->plan->shared.guards);
+}
+
 static int enter_root(struct child *child)
 {
     return root_enter(&child->root);
@@ -129,6 +136,15 @@ static int leave_terminal(struct child *child)
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
     return setsid() < 0 ? -1 : 0;
+}
+
+/* If the kernel has no such socket, the agent finds /dev/null there, and reports that. */
+static int open_socket_diag(struct child *child)
+{
+    if (!child->plan->agent_guards_sockets)
+        return 0;
+    auto_fd int diag = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    return dup2(diag < 0 ? STDIN_FILENO : diag, SOCKET_DIAG_FD) < 0 ? -1 : 0;
 }
 
 static int keep_to_processors(struct child *child)
@@ -213,9 +229,11 @@ static const struct step {
     { "copy the host's mounts", gather_mounts },
     { "take the mapped ids", take_ids },
     { "build the root", build_root },
+    { "protect the git repositories and FIFOs in its mounts", protect_mounts },
     { "leave the host's root", enter_root },
     { "bring up loopback", raise_loopback },
     { "leave the server's terminal", leave_terminal },
+    { "open the list of its sockets", open_socket_diag },
     { "keep to its processors", keep_to_processors },
     { "trim capabilities", trim_capabilities },
     { "apply Landlock", apply_landlock },

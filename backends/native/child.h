@@ -12,6 +12,7 @@ enum {
     FILES_FD,
     REPORT_FD,
     AGENT_FD,
+    SOCKET_DIAG_FD,
     FIRST_HANDED_FD,
     FIRST_SHARED_FD = FIRST_HANDED_FD + MAX_HANDED,
     FIRST_STRAY_FD = FIRST_SHARED_FD + MAX_SHARED,
@@ -24,6 +25,7 @@ struct child_plan {
     struct shared shared; /* these two are copies, as the child renumbers their descriptors */
     struct handover handover;
     const struct imaged *imaged; /* or NULL */
+    bool agent_guards_sockets; /* as Landlock cannot */
     char **agent_argv;
     int stream; /* one byte arrives on it once the ids are mapped and the folders made */
     int report;

@@ -15,6 +15,7 @@
 #include "backends/native/layers.h"
 #include "backends/native/owner.h"
 #include "backends/native/spawn.h"
+#include "base/confine.h"
 #include "base/embedded.h"
 #include "base/fd.h"
 #include "base/memory.h"
@@ -103,7 +104,7 @@ static int see_child_through(const struct child_plan *plan, struct folders *fold
 
 /* The agent's command line: its name, two options, and then one for each descriptor. */
 #define FIXED_WORDS 3
-#define MAX_PASSED (2 + MAX_HANDED)
+#define MAX_PASSED (3 + MAX_HANDED)
 
 struct command {
     char *argv[FIXED_WORDS + MAX_PASSED + 1];
@@ -125,6 +126,8 @@ static void make_command(struct command *command, const struct child_plan *plan)
                                     plan->imaged ? "--image" : plan->host->chromium_option } };
     pass_descriptor(command, "--fd", STREAM_FD);
     pass_descriptor(command, "--files", FILES_FD);
+    if (plan->agent_guards_sockets)
+        pass_descriptor(command, "--guard-sockets", SOCKET_DIAG_FD);
     for (size_t i = 0; i < plan->handover.count; i++)
         if (plan->handover.options[i])
             pass_descriptor(command, plan->handover.options[i], FIRST_HANDED_FD + i);
@@ -153,6 +156,8 @@ static int start_child(struct child_plan plan, struct folders *folders, struct l
         return fail_at(launched, "open a stream to the agent", errno, err);
 
     struct command command;
+    plan.agent_guards_sockets = !landlock_guards_sockets(plan.host->landlock) &&
+                                (!plan.imaged || plan.shared.count > 0);
     make_command(&command, &plan);
     choose_filters(&plan);
     plan.agent_argv = command.argv;

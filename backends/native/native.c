@@ -5,6 +5,8 @@
 #include <sys/queue.h>
 #include <sys/wait.h>
 
+#include "backends/mounts/protection.h"
+#include "backends/native/guards.h"
 #include "backends/native/host.h"
 #include "backends/native/inspection.h"
 #include "backends/native/launch.h"
@@ -39,7 +41,9 @@ static LIST_HEAD(, instance) running;
 
 static void clean_up_in_pool(uv_work_t *work)
 {
-    groups_remove(&container_of(work, struct instance, work)->launched.groups);
+    struct instance *instance = container_of(work, struct instance, work);
+    groups_remove(&instance->launched.groups);
+    protection_end(instance->spec->protection);
 }
 
 static void after_clean_up(uv_work_t *work, int status)
@@ -103,7 +107,9 @@ static void launch_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
     instance->host_stamp = stamp_host(instance->spec);
-    launch_sandbox(instance->spec, &instance->launched, &instance->err);
+    if (launch_sandbox(instance->spec, &instance->launched, &instance->err) == 0 &&
+        instance->spec->protection)
+        protection_attach(instance->spec->protection, guards_add, instance->launched.pidfd);
 }
 
 static void after_launch(uv_work_t *work, int status)

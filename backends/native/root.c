@@ -7,18 +7,18 @@
 #include "backends/native/layers.h"
 #include "base/fd.h"
 
-static int restrict_mount(int fd, unsigned flags, uint64_t attributes)
+int root_restrict_mount(int fd, unsigned flags, uint64_t attributes)
 {
     struct mount_attr change = { .attr_set = attributes };
     return mount_setattr(fd, "", AT_EMPTY_PATH | flags, &change, sizeof change);
 }
 
-static int copy_mount(int dir, const char *path, uint64_t attributes)
+int root_copy_mount(int dir, const char *path, uint64_t attributes)
 {
     auto_fd int copy = open_tree(dir, path,
                                  OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE |
                                      AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
-    return copy < 0 || restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1 : take_fd(&copy);
+    return copy < 0 || root_restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1 : take_fd(&copy);
 }
 
 static int attach(int mount_fd, int dir, const char *name)
@@ -35,7 +35,7 @@ static int gather_shared(struct root *root)
         auto_fd int folder =
             *tree >= 0 ? -1 : open_without_links(mount->host_path, O_PATH | O_DIRECTORY);
         if (folder >= 0)
-            *tree = copy_mount(folder, "", shared_attributes(mount));
+            *tree = root_copy_mount(folder, "", shared_attributes(mount));
         if (*tree < 0)
             return -1;
     }
@@ -55,7 +55,7 @@ static int gather_layers(struct root *root, int files)
             next++;
         root->sources[i] = handover->fds[next++];
     }
-    return next == 0 ? 0 : (root->stage = copy_mount(files, "", INERT));
+    return next == 0 ? 0 : (root->stage = root_copy_mount(files, "", INERT));
 }
 
 int root_gather(struct root *root)
@@ -64,7 +64,7 @@ int root_gather(struct root *root)
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return -1;
     auto_fd int files = open(root->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (files < 0 || (root->own_files = copy_mount(files, "", INERT)) < 0 ||
+    if (files < 0 || (root->own_files = root_copy_mount(files, "", INERT)) < 0 ||
         gather_layers(root, files) < 0)
         return -1;
 
@@ -73,11 +73,11 @@ int root_gather(struct root *root)
         root->at = entry->path;
         int *source = &root->sources[i];
         if (entry->kind == ENTRY_HOST)
-            *source = copy_mount(AT_FDCWD, entry->source, INERT | MOUNT_ATTR_RDONLY);
+            *source = root_copy_mount(AT_FDCWD, entry->source, INERT | MOUNT_ATTR_RDONLY);
         else if (entry->kind == ENTRY_DEVICE) /* read-only stops chmod, not writes */
-            *source = copy_mount(AT_FDCWD, entry->source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY);
+            *source = root_copy_mount(AT_FDCWD, entry->source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY);
         else if (entry->kind == ENTRY_KEPT)
-            *source = copy_mount(files, entry->source, INERT);
+            *source = root_copy_mount(files, entry->source, INERT);
         else
             continue;
         if (*source < 0 && !entry->optional)
@@ -134,7 +134,7 @@ static int place_new(int dir, const char *name, const struct entry *entry, const
 
 static int seal(int dir, const char *name)
 {
-    auto_fd int copy = copy_mount(dir, name, MOUNT_ATTR_RDONLY);
+    auto_fd int copy = root_copy_mount(dir, name, MOUNT_ATTR_RDONLY);
     if (copy < 0)
         return errno == ENOENT ? 0 : -1;
     return attach(copy, dir, name);
@@ -196,31 +196,12 @@ void root_furnish(int files, const struct entry *entry)
         make_mount_point(dir, name, S_ISDIR(status.st_mode));
 }
 
-/* What git would run on the host stays as it is. .git becomes a mount of its own, so that it
- * cannot be moved aside for another. */
-static int guard_git(int dir, const char *name)
-{
-    auto_fd int top = openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    struct stat status;
-    if (fstatat(top, ".git", &status, AT_SYMLINK_NOFOLLOW) < 0)
-        return errno == ENOENT ? 0 : -1;
-    if (!S_ISDIR(status.st_mode))
-        return seal(top, ".git");
-
-    auto_fd int pinned = copy_mount(top, ".git", INERT);
-    if (pinned < 0 || attach(pinned, top, ".git") < 0 || seal(pinned, "config") < 0)
-        return -1;
-    return seal(pinned, "hooks");
-}
-
 static int place_shared(struct root *root, const struct mount *mount, int *tree)
 {
     const char *name;
     root->at = mount->path;
     auto_fd int dir = open_parent(root->fd, mount->path, &name);
-    if (dir < 0 || place_copy(dir, name, tree) < 0)
-        return -1;
-    return mount->writable ? guard_git(dir, name) : 0;
+    return dir < 0 ? -1 : place_copy(dir, name, tree);
 }
 
 int root_build(struct root *root)
@@ -247,7 +228,7 @@ int root_build(struct root *root)
         if (place_shared(root, &root->shared->mounts[i], &root->shared->trees[i]) < 0)
             return -1;
     root->at = NULL;
-    return restrict_mount(root->fd, 0, MOUNT_ATTR_RDONLY);
+    return root_restrict_mount(root->fd, 0, MOUNT_ATTR_RDONLY);
 }
 
 int root_enter(struct root *root)

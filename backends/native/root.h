@@ -27,3 +27,7 @@ int root_enter(struct root *root);
 
 /* In the server: makes an entry of the sandbox's own /etc or /var ahead of time, but for mounts. */
 void root_furnish(int files, const struct entry *entry);
+
+/* A detached copy of the mounts at and below the path, with these attributes added. */
+int root_copy_mount(int dir, const char *path, uint64_t attributes);
+int root_restrict_mount(int fd, unsigned flags, uint64_t attributes);

@@ -1,5 +1,6 @@
 #include "backends/native/shared.h"
 
+#include "backends/mounts/protection.h"
 #include "backends/native/owner.h"
 #include "base/fd.h"
 
@@ -25,7 +26,7 @@ int shared_prepare(struct shared *shared, const struct host *host, const struct 
                 "copy_files.",
                 mount->host_path);
     }
-    return 0;
+    return protection_start(spec, host->landlock, &shared->guards, err);
 }
 
 void shared_clear(struct shared *shared)

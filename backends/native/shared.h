@@ -3,6 +3,7 @@
 
 #include <sys/mount.h>
 
+#include "backends/mounts/guard.h"
 #include "backends/native/host.h"
 
 #define MAX_SHARED 32
@@ -19,6 +20,7 @@ struct shared {
     const struct mount *mounts;
     size_t count;
     bool any_writable;
+    struct guards guards; /* borrowed */
     /* Detached copies that a root server has made, in which the guest's root is the folder's
      * owner; -1 where the child is to make a plain copy itself. */
     int trees[MAX_SHARED];

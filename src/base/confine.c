@@ -13,6 +13,7 @@ struct ruleset {
 };
 #define FILE_RIGHTS_OF_VERSION_2 ((1U << 14) - 1)
 #define RIGHT_TO_TRUNCATE (1U << 14) /* from version 3 */
+#define RIGHT_TO_RESOLVE_SOCKETS (1U << 16)
 #define SCOPE_SOCKETS_AND_SIGNALS 3U /* from version 6 */
 
 int seccomp_install(const struct embedded *filter)
@@ -38,10 +39,18 @@ static uint64_t rights_for(int version, enum landlock_access access)
            (access == LANDLOCK_ALL ? FILE_RIGHTS_OF_VERSION_2 : LANDLOCK_ACCESS_FS_WRITE_FILE);
 }
 
+bool landlock_guards_sockets(int version)
+{
+    return version >= 9;
+}
+
+/* No rule grants the right to resolve sockets: those bound within the domain need none. */
 int landlock_begin(int version)
 {
     struct ruleset handled = { .files = rights_for(version, LANDLOCK_ALL),
                                .scopes = version >= 6 ? SCOPE_SOCKETS_AND_SIGNALS : 0 };
+    if (landlock_guards_sockets(version))
+        handled.files |= RIGHT_TO_RESOLVE_SOCKETS;
     return (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
 }
 

@@ -2,6 +2,7 @@
  * return -1 with errno. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/embedded.h"
@@ -11,6 +12,10 @@ int seccomp_install(const struct embedded *filter);
 
 /* 0 if the kernel has none, or only the first, which refuses every rename between folders. */
 int landlock_usable_version(void);
+
+/* Whether a ruleset of this version also keeps a process from every Unix socket that was bound
+ * outside it, wherever that socket's file is. */
+bool landlock_guards_sockets(int version);
 
 enum landlock_access {
     LANDLOCK_READ,

@@ -173,6 +173,17 @@ static void report_network(struct doctor *doctor)
                       doctor->box->report.has_network ? " " NETWORK_UNCONFINED : "");
 }
 
+static void report_host_sockets(struct doctor *doctor)
+{
+    if (doctor->box->report.sockets_unguarded)
+        backend_add_check(doctor->checks, "host sockets", VERDICT_WARN,
+                          "code can connect to those in a mount or under /usr. Guarding them needs "
+                          "Landlock 9, or else Linux 5.19 with the unix_diag module and a "
+                          "kernel.yama.ptrace_scope below 3. For gVisor, leave out --host-uds.");
+    else
+        backend_add_check(doctor->checks, "host sockets", VERDICT_OK, "out of reach");
+}
+
 static void report_launch(struct doctor *doctor, const struct backend *backend,
                           const struct error *err)
 {
@@ -202,6 +213,7 @@ static void on_ready(void *ctx, const struct error *err)
     if (backend->report)
         backend->report(&doctor->registry.host, doctor->checks);
     report_network(doctor);
+    report_host_sockets(doctor);
     try_next_language(doctor);
 }
 

@@ -4,9 +4,11 @@
 #include "guest/disk.h"
 #include "guest/environment.h"
 #include "guest/guest.h"
+#include "guest/intercept.h"
 #include "guest/job.h"
 #include "guest/lane.h"
 #include "guest/network.h"
+#include "guest/own_sockets.h"
 #include "guest/request.h"
 #include "guest/snapshot.h"
 #include "guest/stream.h"
@@ -59,6 +61,7 @@ int op_setup(struct request *request, struct error *err)
         return -1;
     environment_set(json_object_get(asked, "env"));
     take_settings(request->args);
+    json_t *reply = json_pack("{s:o}", "rlimits", process_fit_limits());
     if (json_get_flag(request->args, "empty"))
         disk_begin_empty();
     else
@@ -66,10 +69,10 @@ int op_setup(struct request *request, struct error *err)
 
     warm_up(json_object_get(request->args, "warm")); /* they start while the rest is done */
     environment_supply_commands();
-    request_reply(
-        request,
-        json_pack("{s:o, s:b}", "languages", find_languages(), "transparent", is_transparent),
-        NULL);
+    json_object_set_new(reply, "languages", find_languages());
+    json_set_flag(reply, "transparent", is_transparent);
+    json_set_flag(reply, "sockets_unguarded", own_sockets_need_guard() && !intercept_is_guarding());
+    request_reply(request, reply, NULL);
     return 0;
 }
 

@@ -12,6 +12,7 @@
 #include "guest/lifetime.h"
 #include "guest/lodge.h"
 #include "guest/loop.h"
+#include "guest/own_sockets.h"
 #include "guest/porter.h"
 #include "guest/privilege.h"
 #include "guest/process.h"
@@ -89,6 +90,9 @@ static void take_option(struct options *options, int letter)
     case 'U':
         guest.cpu_count = inherit(optarg);
         break;
+    case 'G':
+        own_sockets_ask_for_guard(inherit(optarg));
+        break;
     case 'C':
         guest.chromium = optarg;
         break;
@@ -123,6 +127,7 @@ static struct options parse_options(int argc, char **argv)
         { "oom-count", required_argument, NULL, 'O' },
         { "pids-count", required_argument, NULL, 'P' },
         { "cpu-count", required_argument, NULL, 'U' },
+        { "guard-sockets", required_argument, NULL, 'G' },
         { "workspace", required_argument, NULL, 'W' },
         { "logs", required_argument, NULL, 'L' },
         { "runtime", required_argument, NULL, 'R' },

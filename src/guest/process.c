@@ -9,6 +9,7 @@
 
 #include "base/clock.h"
 #include "base/fd.h"
+#include "base/memory.h"
 #include "guest/freezer.h"
 #include "guest/guest.h"
 #include "guest/loop.h"
@@ -84,6 +85,41 @@ int process_init(const struct process_groups *given)
         return -1;
     watch_set(&child_signals, EPOLLIN);
     return 0;
+}
+
+/* Code could raise a soft limit itself, so only the hard one is a limit. */
+static uint64_t raise_to_hard_limit(int resource)
+{
+    struct rlimit limit;
+    if (getrlimit((__rlimit_resource_t)resource, &limit) < 0)
+        return RLIM_INFINITY;
+    struct rlimit raised = { limit.rlim_max, limit.rlim_max };
+    return setrlimit((__rlimit_resource_t)resource, &raised) < 0 ? limit.rlim_cur : limit.rlim_max;
+}
+
+json_t *process_fit_limits(void)
+{
+    static const struct {
+        int resource;
+        const char *name;
+        uint64_t unit;
+    } others[] = { { RLIMIT_AS, "address_space_mb", MIB },
+                   { RLIMIT_DATA, "data_mb", MIB },
+                   { RLIMIT_FSIZE, "file_size_mb", MIB },
+                   { RLIMIT_CPU, "cpu_time_s", 1 } };
+    json_t *found = json_object();
+    uint64_t files = raise_to_hard_limit(RLIMIT_NOFILE), pids = raise_to_hard_limit(RLIMIT_NPROC);
+    files -= MIN(files / 8, SPARE_DESCRIPTORS);
+    if (files < guest.limits.open_files)
+        json_set_count(found, "open_files", guest.limits.open_files = files);
+    if (pids < guest.limits.pids)
+        json_set_count(found, "pids", guest.limits.pids = pids);
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        uint64_t most = raise_to_hard_limit(others[i].resource);
+        if (most <= INT64_MAX)
+            json_set_count(found, others[i].name, most / others[i].unit);
+    }
+    return found;
 }
 
 static int place_descriptors(const int fds[static PROCESS_MAX_FDS])

@@ -6,6 +6,7 @@
 #include <sys/queue.h>
 #include <sys/types.h>
 
+#include "base/json.h"
 #include "guest/proc.h"
 
 #define PROCESS_MAX_GROUPS 8
@@ -37,6 +38,10 @@ struct process {
 };
 
 int process_init(const struct process_groups *groups);
+
+/* Lowers `guest.limits` to what the inherited rlimits allow. Returns each that children will meet,
+ * by its name in a result's `limits`. */
+json_t *process_fit_limits(void);
 
 /* Set `exited` first, or pass NULL not to hear of it. Returns -1 and sets errno. A child that
  * cannot run its program says why on its stderr and exits with 127. */

@@ -1,19 +1,23 @@
 #include "guest/settle.h"
 
 #include <grp.h>
+#include <linux/netlink.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 
 #include "base/confine.h"
 #include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "guest/furnish.h"
 #include "guest/guest.h"
 #include "guest/lodge.h"
+#include "guest/own_sockets.h"
 #include "guest/placement.h"
 #include "guest/privilege.h"
 #include "guest/walls.h"
@@ -114,6 +118,21 @@ static int trim_capabilities(struct settling *settling)
     return privilege_trim() < 0 ? -1 : prctl(PR_SET_DUMPABLE, 0UL);
 }
 
+/* A runtime with a kernel of its own does not connect to the host's sockets. */
+static int guard_sockets(struct settling *settling)
+{
+    if (json_array_size(json_object_get(settling->terms, "mounts")) == 0 ||
+        !streq(json_get_string(settling->greeting, "isolation", ""), "container"))
+        return 0;
+    int version = landlock_usable_version();
+    if (!landlock_guards_sockets(version)) {
+        own_sockets_ask_for_guard(socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG));
+        return 0;
+    }
+    auto_fd int ruleset = landlock_begin(version);
+    return landlock_allow(ruleset, version, "/", LANDLOCK_ALL) < 0 ? -1 : landlock_enforce(ruleset);
+}
+
 static int install_seccomp(struct settling *settling)
 {
     const json_t *filters = json_object_get(settling->terms, "filters");
@@ -135,6 +154,7 @@ static const struct step {
     { "become an ordinary user", take_ids },
     { "leave the network", leave_network },
     { "trim its capabilities", trim_capabilities },
+    { "guard the host's sockets", guard_sockets },
     { "install seccomp", install_seccomp }, /* last: it forbids the steps above */
 };
 

@@ -303,3 +303,27 @@ def test_processes_past_the_limit_are_refused_and_the_rest_can_be_killed(serve):
     assert "--pids" in result.text and result["limits_met"] == ["pids"]
     server.call("kill", process_id=result["process_id"])
     assert int(server.output("ls -d /proc/[0-9]* | wc -l")) < 10
+
+
+@pytest.mark.needs("host")
+@pytest.mark.parametrize(
+    ("option", "rlimit", "name", "value", "unit"),
+    [
+        ("--nofile=512", "NOFILE", "open_files", 448, 1),
+        ("--nofile=64:200", "NOFILE", "open_files", 175, 1),
+        ("--nproc=20:1000", "NPROC", "pids", 1000, 1),
+        (f"--fsize={2**29}", "FSIZE", "file_size_mb", 512, 2**20),
+        ("--cpu=100:200", "CPU", "cpu_time_s", 200, 1),
+        (f"--as={2**33}", "AS", "address_space_mb", 8192, 2**20),
+        (f"--data={2**32}", "DATA", "data_mb", 4096, 2**20),
+        ("--locks=10", "NOFILE", "open_files", 8192, 1),
+    ],
+)
+def test_an_inherited_rlimit_is_reported(serve, sanitized, option, rlimit, name, value, unit):
+    if sanitized and rlimit in ("AS", "DATA"):
+        pytest.skip("AddressSanitizer reserves terabytes")
+    server = serve(wrapper=["prlimit", option])
+    assert server.call("create_sandbox")["limits"][name] == {"value": value, "enforced_by": "rlimit"}
+    soft = f"import resource; resource.getrlimit(resource.RLIMIT_{rlimit})[0]"
+    assert server.value(soft) == str(value * unit)
+    assert server.bash("sleep 60", timeout_s=0.2)["status"] == "timeout"

@@ -1,7 +1,10 @@
 """The writable system that a root server gives each sandbox."""
 
 import os
+import re
 import resource
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -92,3 +95,35 @@ def test_a_passing_lack_of_descriptors_does_not_cost_later_sandboxes_their_layer
     resource.prlimit(server.pid, resource.RLIMIT_NOFILE, usual)
     later = server.call("create_sandbox")["sandbox_id"]
     assert server.bash("touch /usr/x", sandbox_id=later)["status"] == "ok"
+
+
+def copy_with_libraries(programs, root):
+    listed = subprocess.run(["ldd", *programs], capture_output=True, text=True, check=False).stdout
+    for path in ("/bin/bash", *re.findall(r"(/\S+) \(0x", listed)):
+        copy = root / path.removeprefix("/usr").lstrip("/")
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, copy)
+
+
+@pytest.mark.parametrize("directory", ["/usr", "/etc/alternatives", "/var/lib/dpkg"])
+def test_files_that_are_private_on_the_host_stay_private(
+    root_host, serve, scratch, programs, directory
+):
+    """In a mount namespace of its own, the server finds the test's files in that directory."""
+    app = scratch / "system/app"
+    (app / "closed").mkdir(parents=True)
+    modes = {"public": 0o644, ".env": 0o600, "group": 0o640, "closed/f": 0o644, "other": 0o600}
+    for name, mode in modes.items():
+        (app / name).write_text(f"{name}\n")
+        (app / name).chmod(mode)
+    (app / "closed").chmod(0o700)
+    os.chown(app / "other", 65535, 65535)
+    if directory == "/usr":
+        copy_with_libraries(["/bin/bash", programs / "sandpit", programs / "sandpit-agent"], app.parent)
+        shutil.copy("/bin/chmod", app.parent / "bin")
+
+    script = f'mount --bind {app.parent} {directory} && exec "$@"'
+    server = serve(wrapper=["unshare", "-m", "sh", "-c", script, "-"])
+    probe = f"""cd {directory}/app; chmod 755 * .env; echo closed/*
+        for name in {" ".join(modes)}; do echo more >>$name; echo $(<$name); done"""
+    assert server.bash(probe)["stdout"].split() == ["closed/*", "public", "more"]
