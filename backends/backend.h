@@ -59,16 +59,16 @@ extern const char *const rlimit_names[RLIMIT_NAMES];
 struct launch_report {
     /* What enforces each limit; NULL where that is left to the agent. */
     const char *memory, *pids, *cpus;
-    const char *isolation; /* NULL if it is as the capabilities say */
-    unsigned cpu_count;    /* of its machine; 0 for this one */
-    bool has_network;      /* only the engine's own policy keeps its code off a network */
+    const char *isolation;  /* NULL if it is as the capabilities say */
+    unsigned cpu_count;     /* of its machine; 0 for this one */
+    bool has_network;       /* only the engine's own policy keeps its code off a network */
     bool sockets_unguarded; /* code could connect to a host's Unix socket that it can see */
-    bool engine_answered;  /* even if the launch then failed */
-    bool is_out_of_quota;  /* it failed for that */
-    const char *notice;    /* for the next result, or NULL */
-    char *verified;        /* the image with its signed digest; set by image_inspector alone */
-    unsigned slowness;     /* if not 0, what is quick elsewhere may take so many times as long */
-    uint64_t lease_ms;     /* of the agent, which then needs heartbeats; 0 for none */
+    bool engine_answered;   /* even if the launch then failed */
+    bool is_out_of_quota;   /* it failed for that */
+    const char *notice;     /* for the next result, or NULL */
+    char *verified;         /* the image with its signed digest; set by image_inspector alone */
+    unsigned slowness;      /* if not 0, what is quick elsewhere may take so many times as long */
+    uint64_t lease_ms;      /* of the agent, which then needs heartbeats; 0 for none */
 
     /* Those of `rlimit_names` that the sandbox has inherited from the server or the engine. */
     struct inherited_limit {

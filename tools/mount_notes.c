@@ -12,7 +12,8 @@ static const struct note {
       "hooks. Tell the user to check those before using git there." },
     { "unsearchable", "unsearched_directories",
       "A directory in a writable mount cannot be searched for git repositories:",
-      "It is unreadable, too deep or too large. Tell the user to check it before using git there." },
+      "It is unreadable, too deep or too large. Tell the user to check it before using git "
+      "there." },
     { "replaced", "replaced_git_files", "While code was running, the host replaced",
       "Code could write to it for a moment. Tell the user to check it." },
 };
@@ -27,7 +28,8 @@ static void add_note(struct call *call, const struct note *note, const json_t *n
             continue;
         const char *path = json_get_string(item, "path", "");
         const char *host_path = json_get_string(item, "host_path", "");
-        json_array_append_new(places, json_pack("{s:s, s:s}", "path", path, "host_path", host_path));
+        json_array_append_new(places,
+                              json_pack("{s:s, s:s}", "path", path, "host_path", host_path));
         auto_free char *place = xasprintf("%.300s (%.300s on the host)", path, host_path);
         make_inert(place);
         if (json_array_size(places) <= MAX_NAMED)

@@ -28,10 +28,10 @@ static int add_bind(json_t *mounts, const char *source, const char *target, bool
                     "Cannot mount %.300s: %m. It may not be a link; use copy_files instead.",
                     source);
     /* Mounts below it would not become read-only. */
-    return json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:b, s:{s:b}}", "Type", "bind",
-                                                   "Source", source, "Target", target, "ReadOnly",
-                                                   !is_writable, "BindOptions", "NonRecursive",
-                                                   true));
+    return json_array_append_new(mounts,
+                                 json_pack("{s:s, s:s, s:s, s:b, s:{s:b}}", "Type", "bind",
+                                           "Source", source, "Target", target, "ReadOnly",
+                                           !is_writable, "BindOptions", "NonRecursive", true));
 }
 
 static int add_guard(json_t *mounts, const struct guard *guard, bool is_podman, struct error *err)

@@ -5,8 +5,8 @@
 #include "backends/mounts/guard.h"
 
 /* Appends to the engine's "Mounts". */
-int binds_describe(const struct launch_spec *spec, const struct guards *guards, bool is_podman, json_t *mounts,
-                   struct error *err);
+int binds_describe(const struct launch_spec *spec, const struct guards *guards, bool is_podman,
+                   json_t *mounts, struct error *err);
 
 /* Changes if any part of those paths that a sandbox can reach is replaced, even for a moment. */
 uint64_t binds_stamp(const struct launch_spec *spec, const struct guards *guards);

@@ -224,7 +224,8 @@ static int check(struct container *c, struct error *err)
 }
 
 static int (*const steps[])(struct container *, struct error *) = {
-    reach_engine, fit_to_engine, get_image, make_volumes, plan_guards, create, put_agent, attach, start, check,
+    reach_engine, fit_to_engine, get_image, make_volumes, plan_guards,
+    create,       put_agent,     attach,    start,        check,
 };
 
 static int launch(struct container *c, int ends[static 2], struct error *err)

@@ -80,8 +80,8 @@ static json_t *host_config(const struct terms *terms, const char *runtime, bool 
 }
 
 /* An image's health check would run beside the agent, as root. */
-json_t *container_settings(const struct terms *terms, const struct guards *guards, json_t *labels, const char *runtime,
-                           bool is_podman, struct error *err)
+json_t *container_settings(const struct terms *terms, const struct guards *guards, json_t *labels,
+                           const char *runtime, bool is_podman, struct error *err)
 {
     json_auto_t *host = host_config(terms, runtime, is_podman);
     if (binds_describe(terms->spec, guards, is_podman, json_object_get(host, "Mounts"), err) < 0)

@@ -25,7 +25,11 @@
 #define MAX_STEPS 500000
 #define MAX_BYTES_READ (64 * MIB)
 
-enum if_missing { LEAVE_MISSING, MAKE_FILE, MAKE_DIRECTORY };
+enum if_missing {
+    LEAVE_MISSING,
+    MAKE_FILE,
+    MAKE_DIRECTORY
+};
 
 struct search {
     struct git_paths *paths;
@@ -167,8 +171,9 @@ static bool protect_and_read(struct search *search, const char *path, enum if_mi
     auto_fd int handle = open_without_links(real, O_PATH);
     auto_free char *reopened = xasprintf("/proc/self/fd/%d", handle);
     size_t allowance = MAX_BYTES_READ - MIN(search->bytes_read, MAX_BYTES_READ);
-    bool failed = handle < 0 || fstat(handle, &status) < 0 ||
-                  (S_ISREG(status.st_mode) && read_file_at(AT_FDCWD, reopened, allowance, text) < 0);
+    bool failed =
+        handle < 0 || fstat(handle, &status) < 0 ||
+        (S_ISREG(status.st_mode) && read_file_at(AT_FDCWD, reopened, allowance, text) < 0);
     if (failed)
         note_failure(search);
     search->bytes_read += text->length;
@@ -288,6 +293,8 @@ static void protect_repository(struct search *search, const char *git_dir, const
         (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
         protect_all_but_data(search, git_dir);
     free(protect(search, commondir, LEAVE_MISSING));
+    auto_free char *backlink = join(git_dir, "gitdir"); /* `git worktree repair` writes there */
+    free(protect(search, backlink, LEAVE_MISSING));
     read_config(&settings, git_dir, "config.worktree");
 
     protect_hooks(search, common, "hooks");

@@ -47,7 +47,7 @@ struct protection *protection_new(const struct mount *mounts, size_t count, cons
                                        .existing = json_object(),
                                        .created = json_object(),
                                        .told = json_deep_copy(told),
-.held = json_object(),
+                                       .held = json_object(),
                                        .pidfd = -1 };
     for (size_t i = 0; i < count; i++) {
         protection->mounts[i] = mounts[i];
@@ -289,15 +289,14 @@ static void add_news(struct mount_check *check, const char *kind, const struct m
     auto_free char *path = xasprintf("%s%s", mount->path, below);
     auto_free char *host_path = xasprintf("%s%s", mount->host_path, below);
     if (json_array_size(check->news) < MAX_NEWS)
-        json_array_append_new(check->news,
-                              json_pack("{s:s, s:o, s:o}", "kind", kind, "path",
-                                        json_from_text(path), "host_path",
-                                        json_from_text(host_path)));
+        json_array_append_new(check->news, json_pack("{s:s, s:o, s:o}", "kind", kind, "path",
+                                                     json_from_text(path), "host_path",
+                                                     json_from_text(host_path)));
 }
 
 /* Lists a repository in the check. False if the launch before this one ended without seeing it. */
-static bool list_repository(const struct protection *protection, const struct mount *mount, const char *below,
- struct mount_check *check)
+static bool list_repository(const struct protection *protection, const struct mount *mount,
+                            const char *below, struct mount_check *check)
 {
     auto_buffer struct buffer key = { 0 };
     buffer_printf(&key, "%zu:", (size_t)(mount - protection->mounts));
@@ -321,9 +320,9 @@ static void sort_findings(const struct protection *protection, const struct moun
         uint64_t new = (uint64_t)json_integer_value(bits) & ~known;
         const char *below = path + strlen(mount->host_path);
         if (json_integer_value(bits) & FOUND_REPOSITORY &&
-            (!list_repository(protection, mount, below, check) || new & FOUND_REPOSITORY))
+            (!list_repository(protection, mount, below, check) || new &FOUND_REPOSITORY))
             add_news(check, "repository", mount, below);
-        if (new & FOUND_UNSEARCHABLE)
+        if (new &FOUND_UNSEARCHABLE)
             add_news(check, "unsearchable", mount, below);
         if (guarded & (uint64_t)json_integer_value(bits) || (!known && guards_new))
             json_object_set_nocheck(existing, path, bits);
@@ -359,8 +358,9 @@ static void rescan(struct protection *protection, struct mount_check *check)
 
 static const struct guard *find_guard(const struct guards *guards, const struct guard *guard)
 {
-    return guards->count ? bsearch(guard, guards->list, guards->count, sizeof *guard, compare_guards)
-                         : NULL;
+    return guards->count
+               ? bsearch(guard, guards->list, guards->count, sizeof *guard, compare_guards)
+               : NULL;
 }
 
 static bool is_in_place(const struct guards *guards, const struct guard *guard)

@@ -33,12 +33,12 @@ void protection_attach(struct protection *protection, add_guards_fn *add, int pi
 void protection_end(struct protection *protection);
 
 struct mount_check {
-    bool scans;       /* else only what was found before is examined */
+    bool scans;        /* else only what was found before is examined */
     bool code_has_run; /* since the last check, so what is new may be its work */
 
-    json_t *news;      /* each is added to this array as {kind, path, host_path} */
+    json_t *news;         /* each is added to this array as {kind, path, host_path} */
     json_t *repositories; /* after a scan: a key for each one. The caller owns it. */
-    struct error lost; /* if its code is set, the sandbox must stop */
+    struct error lost;    /* if its code is set, the sandbox must stop */
 };
 
 void protection_check(struct protection *protection, struct mount_check *check);

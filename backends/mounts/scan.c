@@ -12,7 +12,13 @@
 /* A second change within one tick of a file system's clock leaves the ctime as it was. */
 #define CLOCK_TICK_S 2
 
-enum marker { HAS_DOT_GIT = 1, HAS_HEAD = 2, HAS_COMMONDIR = 4, HAS_OBJECTS = 8, HAS_REFS = 16 };
+enum marker {
+    HAS_DOT_GIT = 1,
+    HAS_HEAD = 2,
+    HAS_COMMONDIR = 4,
+    HAS_OBJECTS = 8,
+    HAS_REFS = 16
+};
 static const char *const marker_names[] = { ".git", "HEAD", "commondir", "objects", "refs" };
 
 /* A directory or a FIFO. */

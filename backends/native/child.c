@@ -86,9 +86,14 @@ static int await_server(struct child *child)
     return -1;
 }
 
-static int gather_mounts(struct child *child)
+static int gather_hosts_mounts(struct child *child)
 {
-    return root_gather(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
+    return root_gather_hosts(&child->root);
+}
+
+static int gather_own_mounts(struct child *child)
+{
+    return root_gather_own(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
 }
 
 /* By system call: the library's versions would signal threads that were not cloned. */
@@ -226,12 +231,14 @@ static const struct step {
 } steps[] = {
     { "close stray descriptors", close_strays },
     { "hear from the server", await_server },
-    { "copy the host's mounts", gather_mounts },
+    { "copy the host's mounts", gather_hosts_mounts },
+    { "bring up loopback", raise_loopback },
+    { "hear from the server", await_server }, /* which has made the folders meanwhile */
+    { "copy its own mounts", gather_own_mounts },
     { "take the mapped ids", take_ids },
     { "build the root", build_root },
     { "protect the git repositories and FIFOs in its mounts", protect_mounts },
     { "leave the host's root", enter_root },
-    { "bring up loopback", raise_loopback },
     { "leave the server's terminal", leave_terminal },
     { "open the list of its sockets", open_socket_diag },
     { "keep to its processors", keep_to_processors },

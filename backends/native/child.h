@@ -25,9 +25,10 @@ struct child_plan {
     struct shared shared; /* these two are copies, as the child renumbers their descriptors */
     struct handover handover;
     const struct imaged *imaged; /* or NULL */
-    bool agent_guards_sockets; /* as Landlock cannot */
+    bool agent_guards_sockets;   /* as Landlock cannot */
     char **agent_argv;
-    int stream; /* one byte arrives on it once the ids are mapped and the folders made */
+    int stream; /* one byte arrives on it once the ids are mapped, and one once the folders are made
+                 */
     int report;
     const struct embedded *filters[5]; /* they end with NULL */
 };

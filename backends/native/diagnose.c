@@ -60,6 +60,10 @@ static void explain(const struct restrictions *host, const struct child_failure 
         explain_refusal(host, failure, why);
     else if (error == ENOSYS || error == EINVAL)
         buffer_puts(why, "sandpit needs Linux 5.12 or later, with user namespaces and seccomp.");
+    else if (error == EFBIG)
+        buffer_puts(why, "Raise the server's limit on the size of a file (ulimit -f).");
+    else if (error == ESTALE)
+        buffer_puts(why, "A mounted directory changed meanwhile. Try again.");
     else if (error_code_for_errno(error) == ERR_LIMIT)
         buffer_puts(why, "The host is short of processes, descriptors or memory. Kill a sandbox.");
     else

@@ -1,6 +1,7 @@
 /* A read-only or covered path gets a mount of its own. A pinned one must not, as files could no
  * longer be renamed into or out of it. But the kernel refuses to rename or remove whatever is a
- * mount point anywhere in the namespace. So pins are mounts in a second, hidden copy of the tree. */
+ * mount point anywhere in the namespace. So pins are mounts in a second, hidden copy of the tree.
+ */
 #include "backends/native/guards.h"
 
 #include <limits.h>

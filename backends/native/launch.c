@@ -62,17 +62,24 @@ static int child_main(void *plan)
     child_run(plan);
 }
 
-/* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
- * the child's. Exec closes its end of the report, so silence is success. */
-static struct child_failure release_child(bool may_go_on, int stream, int report)
+static void signal_child(int stream, bool may_go_on)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     if (may_go_on)
         send(stream, "", 1, MSG_NOSIGNAL);
     else
         shutdown(stream, SHUT_RDWR);
+}
+
+/* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
+ * the child's. Exec closes its end of the report, so silence is success. */
+static struct child_failure release_child(bool is_mapped, struct folders *folders, int stream,
+                                          int report)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    signal_child(stream, is_mapped);
+    signal_child(stream, folders_finish(folders) == 0 && is_mapped);
 
     struct child_failure failure = { 0 };
     while (read(report, &failure, sizeof failure) > 0)
@@ -91,8 +98,8 @@ static int see_child_through(const struct child_plan *plan, struct folders *fold
                              struct launched *launched, int stream, int report, struct error *err)
 {
     int map_error = map_ids(plan->host, launched->pid) < 0 ? errno : 0;
+    struct child_failure childs = release_child(!map_error, folders, stream, report);
     int folders_error = folders_finish(folders);
-    struct child_failure childs = release_child(!map_error && !folders_error, stream, report);
 
     launched->cause = folders_error ?: childs.error;
     if (folders_error)
@@ -156,8 +163,8 @@ static int start_child(struct child_plan plan, struct folders *folders, struct l
         return fail_at(launched, "open a stream to the agent", errno, err);
 
     struct command command;
-    plan.agent_guards_sockets = !landlock_guards_sockets(plan.host->landlock) &&
-                                (!plan.imaged || plan.shared.count > 0);
+    plan.agent_guards_sockets =
+        !landlock_guards_sockets(plan.host->landlock) && (!plan.imaged || plan.shared.count > 0);
     make_command(&command, &plan);
     choose_filters(&plan);
     plan.agent_argv = command.argv;

@@ -18,7 +18,8 @@ int root_copy_mount(int dir, const char *path, uint64_t attributes)
     auto_fd int copy = open_tree(dir, path,
                                  OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE |
                                      AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
-    return copy < 0 || root_restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1 : take_fd(&copy);
+    return copy < 0 || root_restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1
+                                                                               : take_fd(&copy);
 }
 
 static int attach(int mount_fd, int dir, const char *name)
@@ -58,32 +59,41 @@ static int gather_layers(struct root *root, int files)
     return next == 0 ? 0 : (root->stage = root_copy_mount(files, "", INERT));
 }
 
-int root_gather(struct root *root)
+int root_gather_hosts(struct root *root)
 {
     /* Else mounts that the host makes later would show up inside. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return -1;
+    for (size_t i = 0; i < root->layout->count; i++) {
+        const struct entry *entry = &root->layout->entries[i];
+        if (entry->kind != ENTRY_HOST && entry->kind != ENTRY_DEVICE)
+            continue;
+        /* On a device, read-only stops chmod and not writes. */
+        uint64_t attributes = entry->kind == ENTRY_HOST ? INERT : MOUNT_ATTR_NOSUID;
+        root->at = entry->path;
+        root->sources[i] = root_copy_mount(AT_FDCWD, entry->source, attributes | MOUNT_ATTR_RDONLY);
+        if (root->sources[i] < 0 && !entry->optional)
+            return -1;
+    }
+    return gather_shared(root);
+}
+
+int root_gather_own(struct root *root)
+{
     auto_fd int files = open(root->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (files < 0 || (root->own_files = root_copy_mount(files, "", INERT)) < 0 ||
         gather_layers(root, files) < 0)
         return -1;
-
     for (size_t i = 0; i < root->layout->count; i++) {
         const struct entry *entry = &root->layout->entries[i];
-        root->at = entry->path;
-        int *source = &root->sources[i];
-        if (entry->kind == ENTRY_HOST)
-            *source = root_copy_mount(AT_FDCWD, entry->source, INERT | MOUNT_ATTR_RDONLY);
-        else if (entry->kind == ENTRY_DEVICE) /* read-only stops chmod, not writes */
-            *source = root_copy_mount(AT_FDCWD, entry->source, MOUNT_ATTR_NOSUID | MOUNT_ATTR_RDONLY);
-        else if (entry->kind == ENTRY_KEPT)
-            *source = root_copy_mount(files, entry->source, INERT);
-        else
+        if (entry->kind != ENTRY_KEPT)
             continue;
-        if (*source < 0 && !entry->optional)
+        root->at = entry->path;
+        if ((root->sources[i] = root_copy_mount(files, entry->source, INERT)) < 0)
             return -1;
     }
-    return gather_shared(root);
+    root->at = NULL;
+    return 0;
 }
 
 static int make_folder(int dir, const char *name)

@@ -17,8 +17,10 @@ struct root {
     const char *at;                  /* the path in hand, for the report of a failure */
 };
 
-/* Before the ids change, while the server's own paths can still be walked. */
-int root_gather(struct root *root);
+/* Before the ids change, while the server's own paths can still be walked. The second needs the
+ * sandbox's own folders to exist. */
+int root_gather_hosts(struct root *root);
+int root_gather_own(struct root *root);
 
 int root_build(struct root *root);
 

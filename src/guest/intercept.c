@@ -173,7 +173,13 @@ static int install_connect_filter(void)
 /* Without that flag, a call that a signal restarts would be made twice. */
 static int install_guard_filter(void)
 {
-    enum { OWN = 6, SENDTO = 10, CLONE = 14, NOTIFY = 17, ALLOW };
+    enum {
+        OWN = 6,
+        SENDTO = 10,
+        CLONE = 14,
+        NOTIFY = 17,
+        ALLOW
+    };
 #define BRANCH(at, value, equal, other) [at] = IF_EQUAL(value, (equal) - (at)-1, (other) - (at)-1)
     struct sock_filter filter[] = {
         LOAD(nr),

@@ -67,7 +67,8 @@ bool own_sockets_can_list(void)
     return search(&(struct unix_diag_vfs){ 0 }) >= 0;
 }
 
-/* The kernel lists the device of the file system, which on Btrfs and overlays stat does not give. */
+/* The kernel lists the device of the file system, which on Btrfs and overlays stat does not give.
+ */
 static uint32_t device_of_mount(uint64_t mount_id)
 {
     auto_buffer struct buffer table = { 0 };

@@ -41,7 +41,8 @@ static void check_in_pool(uv_work_t *work)
 static void take_outcome(struct mount_watch *watch)
 {
     json_auto_t *news = watch->check.news;
-    for (size_t i = 0; i < json_array_size(news) && json_array_size(watch->untold) < MAX_UNTOLD; i++)
+    for (size_t i = 0; i < json_array_size(news) && json_array_size(watch->untold) < MAX_UNTOLD;
+         i++)
         json_array_append(watch->untold, json_array_get(news, i));
     if (watch->check.repositories) {
         json_decref(watch->repositories);

@@ -323,7 +323,10 @@ def test_an_inherited_rlimit_is_reported(serve, sanitized, option, rlimit, name,
     if sanitized and rlimit in ("AS", "DATA"):
         pytest.skip("AddressSanitizer reserves terabytes")
     server = serve(wrapper=["prlimit", option])
-    assert server.call("create_sandbox")["limits"][name] == {"value": value, "enforced_by": "rlimit"}
+    assert server.call("create_sandbox")["limits"][name] == {
+        "value": value,
+        "enforced_by": "rlimit",
+    }
     soft = f"import resource; resource.getrlimit(resource.RLIMIT_{rlimit})[0]"
     assert server.value(soft) == str(value * unit)
     assert server.bash("sleep 60", timeout_s=0.2)["status"] == "timeout"

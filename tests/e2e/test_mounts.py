@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 import pytest
+from fake_engine import FakeEngine
 from harness import eventually
 
 pytestmark = pytest.mark.needs("mounts")
@@ -111,7 +112,11 @@ CASES = {
         "hook h/pre-commit",
         COMMIT,
     ),
-    "global config": ("repo ../r; : >c; ln -s share/c ../.gitconfig", "config c", "git -C ../r status"),
+    "global config": (
+        "repo ../r; : >c; ln -s share/c ../.gitconfig",
+        "config c",
+        "git -C ../r status",
+    ),
     "repository above": (
         "repo ..; git config core.hooksPath share/h",
         "hook h/pre-commit",
@@ -162,8 +167,13 @@ def test_git_works_on_both_sides_and_no_placeholder_stays(share):
     server.output("""set -e; echo libs/bare >.gitignore; git checkout -qb topic
         git -C libs/sub commit -qm inner --allow-empty; git add .; git commit -qm outer
         git push -q libs/bare topic; git tag v; git gc -q; git checkout -q main; git merge -q topic""")
-    assert share.run("git log -1 --format=%s; git -C libs/sub log -1 --format=%s") == "outer\ninner\n"
-    assert share.run("git status --short; git --git-dir=libs/bare rev-parse --is-bare-repository") == "true\n"
+    assert (
+        share.run("git log -1 --format=%s; git -C libs/sub log -1 --format=%s") == "outer\ninner\n"
+    )
+    assert (
+        share.run("git status --short; git --git-dir=libs/bare rev-parse --is-bare-repository")
+        == "true\n"
+    )
     share.run(f"{COMMIT}; git submodule update; git fsck; git clone -q . ../copy")
 
     server.call("kill")
@@ -193,7 +203,9 @@ def test_a_config_that_the_host_replaces_is_protected_again(share, backend):
     server.python("x = 1")
     for _ in range(2):
         share.run("git config a.b 1; git config a.b 2")
-        attempt = server.start("run_code", language="bash", code=share.tools() + "config .git/config")
+        attempt = server.start(
+            "run_code", language="bash", code=share.tools() + "config .git/config"
+        )
         result = server.finish(attempt)
         assert "Read-only" in result.text or "to protect a mount" in result.text
         share.run(STATUS)
@@ -250,6 +262,29 @@ def test_too_many_repositories_are_refused(share):
     share.mount(server, path="/data", writable=False)
 
 
+@pytest.mark.needs("host")
+@pytest.mark.no_pool
+def test_an_engine_is_asked_for_the_same_guards(share, scratch):
+    share.run("repo a/b; git init -q --bare c; mkfifo pipe")
+    with contextlib.closing(FakeEngine(scratch / "engine.sock")) as engine:
+        server = share.serve("--share", f"{share.path}:rw", "--backend=docker", env=engine.env)
+        server.refusal("unavailable", "create_sandbox", mounts=share.mounts(path="/m"))
+        binds = [
+            each for each in engine.container()["HostConfig"]["Mounts"] if each["Type"] == "bind"
+        ]
+        assert {each["Target"]: each["ReadOnly"] for each in binds} == {
+            **dict.fromkeys(("/m", "/m/a", "/m/a/b", "/m/a/b/.git"), False),
+            **{
+                f"/m/a/b/.git/{name}": True
+                for name in ("commondir", "config", "config.worktree", "hooks")
+            },
+            **{"/m/c": True, "/m/c/objects": False, "/m/c/refs": False, "/m/pipe": True},
+        }
+        eventually(lambda: not (share.path / "a/b/.git/commondir").exists(), "it has cleaned up")
+        share.run("mv a/b/.git/hooks h; ln -s ../../../h a/b/.git/hooks")
+        assert "link" in server.refusal("denied", "create_sandbox", mounts=share.mounts())
+
+
 # Sockets and FIFOs
 
 
@@ -266,7 +301,10 @@ def route(request, programs, backend):
 @contextlib.contextmanager
 def listening(directory):
     """Yields a function that says whether anything has reached either socket."""
-    with socket.socket(socket.AF_UNIX) as stream, socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagram:
+    with (
+        socket.socket(socket.AF_UNIX) as stream,
+        socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as datagram,
+    ):
         for each, name in ((stream, "stream"), (datagram, "datagram")):
             each.bind(str(directory / name))
             each.setblocking(False)
@@ -386,7 +424,9 @@ is_over = True; thread.join()
 
 @pytest.mark.needs("host")
 def test_an_address_that_changes_during_the_call_does_not_get_past(share, route):
-    server = share.mount(share.serve("--share", share.path, wrapper=route), path="/data", writable=False)
+    server = share.mount(
+        share.serve("--share", share.path, wrapper=route), path="/data", writable=False
+    )
     with listening(share.path) as was_reached:
         server.value(REACH + CHANGE_MEANWHILE)
         assert not was_reached()

@@ -119,7 +119,9 @@ def test_files_that_are_private_on_the_host_stay_private(
     (app / "closed").chmod(0o700)
     os.chown(app / "other", 65535, 65535)
     if directory == "/usr":
-        copy_with_libraries(["/bin/bash", programs / "sandpit", programs / "sandpit-agent"], app.parent)
+        copy_with_libraries(
+            ["/bin/bash", programs / "sandpit", programs / "sandpit-agent"], app.parent
+        )
         shutil.copy("/bin/chmod", app.parent / "bin")
 
     script = f'mount --bind {app.parent} {directory} && exec "$@"'

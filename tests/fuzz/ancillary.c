@@ -19,7 +19,8 @@ void fuzz(struct buffer input)
     struct msghdr message = { .msg_control = ours.data, .msg_controllen = ours.length };
     for (struct cmsghdr *each = CMSG_FIRSTHDR(&message); each; each = CMSG_NXTHDR(&message, each)) {
         bool has_descriptors = each->cmsg_level == SOL_SOCKET && each->cmsg_type == SCM_RIGHTS;
-        for (size_t i = 0; has_descriptors && CMSG_LEN((i + 1) * sizeof(int)) <= each->cmsg_len; i++)
+        for (size_t i = 0; has_descriptors && CMSG_LEN((i + 1) * sizeof(int)) <= each->cmsg_len;
+             i++)
             check(((int *)CMSG_DATA(each))[i] == COPY);
     }
 }
