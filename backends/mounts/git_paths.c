@@ -139,9 +139,9 @@ static char *follow(struct search *search, const char *path, enum if_missing if_
         if (S_ISLNK(status.st_mode)) {
             if (++links > MAX_LINKS || readlink(next, target, sizeof target - 1) < 0)
                 return NULL;
-            auto_free char *before = pending;
-            pending = rest ? xasprintf("%s/%s", target, rest) : xstrdup(target);
-            rest = pending;
+            rest = rest ? xasprintf("%s/%s", target, rest) : xstrdup(target);
+            free(pending);
+            pending = rest;
         }
         if (!S_ISLNK(status.st_mode) || target[0] == '/') {
             free(current);

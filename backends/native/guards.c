@@ -26,14 +26,17 @@ static int open_below(int dir, const char *path)
     return (int)syscall(SYS_openat2, dir, *path ? path + 1 : ".", &how, sizeof how);
 }
 
+/* ESTALE if the path no longer leads to what the search found there. */
 static int open_guarded(int top, const struct guard *guard)
 {
     struct stat status;
     auto_fd int fd = open_below(top, guard->below);
-    if (fd < 0 || fstat(fd, &status) < 0)
-        return -1;
-    errno = ESTALE;
-    return status.st_dev == guard->device && status.st_ino == guard->inode ? take_fd(&fd) : -1;
+    if (fd >= 0 && fstat(fd, &status) == 0 && status.st_dev == guard->device &&
+        status.st_ino == guard->inode)
+        return take_fd(&fd);
+    if (fd >= 0 || errno == ENOENT || errno == ENOTDIR || errno == ELOOP)
+        errno = ESTALE;
+    return -1;
 }
 
 /* A root server can search directories that are closed to the sandbox, whose code may yet be able
@@ -41,7 +44,7 @@ static int open_guarded(int top, const struct guard *guard)
 static int open_nearest(int top, const struct guard *guard)
 {
     char path[PATH_MAX] = "";
-    strncat(path, guard->below, sizeof path - 1);
+    memcpy(path, guard->below, strnlen(guard->below, sizeof path - 1));
     int fd = -1;
     for (char *slash; fd < 0 && errno == EACCES && (slash = strrchr(path, '/'));) {
         *slash = '\0';
@@ -73,7 +76,7 @@ static int apply_one(int top, const struct guard *guard)
     if (target < 0 && errno == EACCES && guard->kind == GUARD_READ_ONLY)
         target = open_nearest(top, guard);
     if (target < 0)
-        return errno == EACCES || (errno == ENOENT && guard->kind == GUARD_COVERED) ? 0 : -1;
+        return errno == EACCES || (errno == ESTALE && guard->kind == GUARD_COVERED) ? 0 : -1;
 
     if (guard->kind == GUARD_COVERED) { /* a device cannot be opened on a nodev mount */
         auto_fd int device = root_copy_mount(AT_FDCWD, "dev/null", INERT);

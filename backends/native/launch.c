@@ -244,6 +244,9 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
                                "here is gone, as are accounts that were added. Install them again.";
     if (launch_with(layered, spec, launched, err) == 0)
         return 0;
+    if (launched->cause ==
+        ESTALE) /* a mounted directory has changed: the layers are not at fault */
+        return -1;
     bool hosts_fault = is_new && would_fail_again(launched);
     undo_launch(launched);
     if (launch_with(plain, spec, launched, err) < 0)

@@ -185,7 +185,7 @@ static int copy_passed(void *ctx, int number)
 static int read_message(struct attempt *attempt, const void *from)
 {
     struct msghdr message;
-    struct iovec pieces[IOV_MAX];
+    static struct iovec pieces[IOV_MAX];
     auto_buffer struct buffer control = { 0 };
     if (read_memory(attempt, &message, from, sizeof message) < 0)
         return -1;

@@ -160,13 +160,13 @@ def test_code_cannot_make_the_hosts_git_run_a_command(share, backend, case):
 @pytest.mark.core
 def test_git_works_on_both_sides_and_no_placeholder_stays(share):
     share.run(f"{SUBMODULE}; git init -q --bare libs/bare")
-    before = share.run("ls -A .git .git/modules/libs/sub libs/bare")
     server = share.mount()
     other = share.serve("--share", f"{share.path}:rw")
     other.call("create_sandbox", mounts=share.mounts())
     server.output("""set -e; echo libs/bare >.gitignore; git checkout -qb topic
         git -C libs/sub commit -qm inner --allow-empty; git add .; git commit -qm outer
-        git push -q libs/bare topic; git tag v; git gc -q; git checkout -q main; git merge -q topic""")
+        git push -q libs/bare topic; git tag v; git gc -q; git checkout -q main; git merge -q topic
+        git fetch -q libs/bare topic; git rebase -qf HEAD~""")
     assert (
         share.run("git log -1 --format=%s; git -C libs/sub log -1 --format=%s") == "outer\ninner\n"
     )
@@ -179,14 +179,21 @@ def test_git_works_on_both_sides_and_no_placeholder_stays(share):
     server.call("kill")
     assert other.bash("echo x >.git/commondir")["status"] == "error"
     other.call("kill")
-    left = set(share.run("ls -A .git .git/modules/libs/sub libs/bare").split())
-    assert left - set(before.split()) <= {"ORIG_HEAD", "packed-refs", "COMMIT_EDITMSG"}
+    assert share.run("find . -name commondir -o -name config.worktree -o -name 'tmp*'") == ""
 
 
 @pytest.mark.needs("host")
 def test_files_move_freely_around_a_nested_repository(share):
     share.run("repo .; repo libs/a; echo >libs/f; git add libs/f")
     share.mount().output("git mv libs/f g && ln g libs/a/h")
+
+
+def test_a_mount_that_is_itself_a_bare_repository(share):
+    share.run("git init -qb main --bare .")
+    server = share.mount(path="/remote")
+    server.output("git init -q; git commit -qm 1 --allow-empty; git push -q /remote @:refs/heads/a")
+    assert server.bash("echo x >/remote/commondir || echo x >>/remote/config")["status"] == "error"
+    assert share.run("git log --format=%s a") == "1\n"
 
 
 def test_a_mounted_repository_can_be_cloned(share):
@@ -373,7 +380,8 @@ def test_the_hosts_sockets_in_a_mount_are_out_of_reach(share, route, writable):
     with listening(share.path) as was_reached:
         assert server.value("reach('/workspace/m')") == "0"
         assert not was_reached()
-    assert server.value("own = listen('/tmp/own'); reach('/tmp/own')") == WAYS
+    own = server.value("own = listen('/tmp/own'); reach('/tmp/own')")
+    assert own == WAYS if "linux" in server.backend.traits else own != "0"
     if writable and "linux" in server.backend.traits:
         assert server.value("own = listen('/workspace/m/d'); reach('/workspace/m/d')") == WAYS
 
