@@ -79,6 +79,13 @@ void limits_describe(struct call *call, const struct sandbox *box)
     add_limit(all, "disk_mb", (double)limits->disk_mb, "watchdog");
     add_limit(all, "pids", (double)limits->pids, pids);
     add_limit(all, "open_files", (double)limits->open_files, "rlimit");
+    for (size_t i = 0; i < RLIMIT_NAMES; i++) {
+        if (!box->report.rlimits[i].is_set)
+            continue;
+        add_limit(all, rlimit_names[i], (double)box->report.rlimits[i].value, "rlimit");
+        call_note(call, "The host's ulimit holds each process to %s %" PRIu64 ".", rlimit_names[i],
+                  box->report.rlimits[i].value);
+    }
     add_limit(all, "idle_timeout_s", ms_to_seconds(sandbox_idle_timeout_ms(box)), "server");
     add_limit(all, "max_lifetime_s", ms_to_seconds(box->registry->options.max_lifetime_ms),
               "server");

@@ -5,6 +5,7 @@
 #include "sandbox/pause.h"
 #include "tools/journal.h"
 #include "tools/masks.h"
+#include "tools/mount_notes.h"
 #include "tools/network.h"
 
 static void on_cancel(struct call *call)
@@ -30,6 +31,12 @@ void task_describe_launch(struct call *call)
                     box->report.has_network ? "network_policy" : "namespace");
     if (box->report.has_network)
         call_note(call, NETWORK_UNCONFINED);
+    if (box->report.sockets_unguarded) {
+        json_set_flag(call->facts, "host_sockets_reachable", true);
+        call_note(call,
+                  "Weaker isolation: code can connect to a Unix socket that the host has in a "
+                  "mount or under /usr. `sandpit doctor` names the remedy.");
+    }
     box->is_described = true;
 }
 
@@ -55,7 +62,8 @@ static void note_sandbox(struct call *call)
         task->box->report.notice = NULL;
     }
     if (call_is_heard(call) && task->box->languages && !task->box->is_described &&
-        (json_object_size(task->box->choice.passed_over) > 0 || task->box->report.has_network))
+        (json_object_size(task->box->choice.passed_over) > 0 || task->box->report.has_network ||
+         task->box->report.sockets_unguarded))
         task_describe_launch(call);
     if (!call_is_heard(call))
         task->box->restarted |= task->restarted;
@@ -120,6 +128,7 @@ void task_attach(struct call *call, struct sandbox *box)
     box->restarted = false;
     meter_count_call(box);
     sandbox_hold(box);
+    mount_notes_attach(call);
     launch_watch(box, &task->launch_watcher, on_launch_progress);
 
     json_set_string(call->facts, "sandbox_id", box->id);

@@ -1,6 +1,7 @@
 #include "tools/tools.h"
 
 #include "base/embedded.h"
+#include "sandbox/mount_watch.h"
 #include "sandbox/pause.h"
 #include "tools/journal.h"
 #include "tools/resources.h"
@@ -80,7 +81,8 @@ static void invoke(struct call *call, const struct error *refusal)
         return;
     }
     journal_begin(call);
-    if (task->box && (sandbox_holds_calls(task->box) || tool->need == NEEDS_READY_SANDBOX))
+    if (task->box && (mount_watch_before_call(task->box) || sandbox_holds_calls(task->box) ||
+                      tool->need == NEEDS_READY_SANDBOX))
         sandbox_when_ready(task->box, run_when_ready, call);
     else
         tool->run(call, task->box);

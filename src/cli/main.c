@@ -104,6 +104,11 @@ static void prepare_process(void)
         files.rlim_cur = MIN(files.rlim_max, WANTED_DESCRIPTORS);
         setrlimit(RLIMIT_NOFILE, &files);
     }
+    /* A user namespace keeps its creator's soft limit for good, where the agent cannot see it. */
+    struct rlimit processes;
+    if (getrlimit(RLIMIT_NPROC, &processes) == 0)
+        setrlimit(RLIMIT_NPROC, &(struct rlimit){ processes.rlim_max, processes.rlim_max });
+    signal(SIGXFSZ, SIG_IGN);
     signal(SIGPIPE, SIG_IGN);
     json_setup();
 }

@@ -40,6 +40,7 @@ drivers = custom_target(
 
 guest = static_library(
   'guest',
+  'ancillary.c',
   'archive.c',
   'boot.c',
   'browser.c',
@@ -75,6 +76,7 @@ guest = static_library(
   'names.c',
   'network.c',
   'output.c',
+  'own_sockets.c',
   'placement.c',
   'porch.c',
   'port.c',
@@ -93,6 +95,7 @@ guest = static_library(
   'screen.c',
   'settle.c',
   'snapshot.c',
+  'socket_guard.c',
   'spawn.c',
   'standby.c',
   'stop.c',

@@ -35,13 +35,15 @@ bool tag_is_ours(uint64_t tag)
 
 static __rlimit_resource_t resource(void)
 {
+    /* A tag needs one that has no hard limit. RLIMIT_RTTIME binds only real-time threads. */
+    static const __rlimit_resource_t usable[] = { RLIMIT_LOCKS, RLIMIT_RSS, RLIMIT_RTTIME };
     static __rlimit_resource_t chosen;
     struct rlimit limit;
-    if (!chosen)
-        chosen = getrlimit(RLIMIT_LOCKS, &limit) == 0 && setrlimit(RLIMIT_LOCKS, &limit) == 0
-                     ? RLIMIT_LOCKS
-                     : RLIMIT_RSS;
-    return chosen;
+    for (size_t i = 0; !chosen && i < ARRAY_LEN(usable); i++)
+        if (getrlimit(usable[i], &limit) == 0 && limit.rlim_max == RLIM_INFINITY &&
+            setrlimit(usable[i], &limit) == 0)
+            chosen = usable[i];
+    return chosen ?: RLIMIT_RSS;
 }
 
 int tag_apply(pid_t pid, uint64_t tag)

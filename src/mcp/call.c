@@ -154,6 +154,12 @@ static bool may_have_changed_files(const struct call *call)
 
 static void answer(struct call *call, struct buffer *text, struct buffer *body, bool is_error)
 {
+    if (call->delay_answer) {
+        call->cancel = NULL; /* its work is over */
+        call->delayed = (typeof(call->delayed)){ buffer_take(text), buffer_take(body), is_error };
+        call->delay_answer(call);
+        return;
+    }
     if (call->before_answer)
         call->before_answer(call, text, body);
     if (call->notes.length > 0)
@@ -174,6 +180,13 @@ static void answer(struct call *call, struct buffer *text, struct buffer *body, 
     call_free(call);
     if (sink)
         sink->finish(sink, response);
+}
+
+void call_resume_answer(struct call *call)
+{
+    auto_buffer struct buffer text = call->delayed.text, body = call->delayed.body;
+    call->delay_answer = NULL;
+    answer(call, &text, &body, call->delayed.is_error);
 }
 
 void call_succeed(struct call *call, struct buffer *body, const char *first_line, ...)

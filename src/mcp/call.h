@@ -21,6 +21,11 @@ struct call {
     void *state;
     void (*cancel)(struct call *call);
     void (*before_answer)(struct call *call, struct buffer *first_line, struct buffer *body);
+    void (*delay_answer)(struct call *call); /* it calls call_resume_answer, at once or later */
+    struct {
+        struct buffer text, body;
+        bool is_error;
+    } delayed;
 
     uint64_t progress_count, progress_sent_ms;
     LIST_ENTRY(call) link;
@@ -44,6 +49,8 @@ size_t call_room(const struct call *call, size_t reserved);
 PRINTF_LIKE(3)
 void call_succeed(struct call *call, struct buffer *body, const char *first_line, ...);
 void call_fail(struct call *call, const struct error *err);
+
+void call_resume_answer(struct call *call);
 
 /* How a method succeeds. It takes the result, and frees the call. */
 void call_reply(struct call *call, json_t *result);

@@ -1,6 +1,7 @@
 #include "sandbox/launch.h"
 
 #include "sandbox/images.h"
+#include "sandbox/mount_watch.h"
 #include "sandbox/mounts.h"
 
 /* A ceiling may have been lowered since the sandbox was made. */
@@ -77,10 +78,12 @@ void launch_plan(struct sandbox *box)
         .progress = on_progress,
         .ending = on_ending,
     };
+    mount_watch_open(box);
 }
 
 void launch_clear(struct sandbox *box)
 {
+    mount_watch_close(box);
     json_decref(box->mounts);
     json_decref(box->dropped_mounts);
     choice_clear(&box->choice);

@@ -332,6 +332,8 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
         box->languages = json_incref(languages);
     }
     box->egress.is_transparent = json_get_flag(reply, "transparent");
+    if (!err)
+        launch_spec_take_setup(&box->spec, reply);
 
     box->setting_up--;
     if (box->backend->capabilities.files == FILES_IN_INSTANCE && !box->stow)

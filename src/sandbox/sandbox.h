@@ -58,7 +58,7 @@ struct sandbox {
     bool restarted;           /* it has run before, and no result has said so yet */
     bool is_described;        /* a result has said what it runs on */
     json_t *languages;        /* NULL until the agent has answered */
-    unsigned setting_up;      /* "setup" requests that are unanswered */
+    unsigned setting_up;      /* unanswered "setup" requests, and a search of its mounts */
     bool filling;             /* calls wait: files are on their way in, or one call has its turn */
     bool frozen, paused;      /* a snapshot freezes it too, without a pause */
     struct admission admission;
@@ -81,6 +81,7 @@ struct sandbox {
     size_t doors_tried, port_connections;
     struct browser *browser;
     struct stow *stow;
+    struct mount_watch *mount_watch;
     struct egress egress;
     TAILQ_HEAD(, job) jobs;
     size_t job_count;

@@ -8,10 +8,12 @@ picture_sources = files(
 
 # Each target, and what it needs that the libraries do not have.
 fuzz_targets = {
+  'ancillary': files('../../src/guest/ancillary.c'),
   'courier': [],
   'devtools': [],
   'dns': files('../../src/guest/dns.c'),
   'gate': [],
+  'git_config': [],
   'hello': [],
   'hosts': [],
   'link': [],

@@ -15,7 +15,8 @@ FOLDER = os.path.dirname(os.path.dirname(__file__))
 WORKSPACE = "/workspace"
 
 # Far above what a cell opens, so that closing or replacing low descriptors does no harm.
-SOCKET, SAVED_STDOUT, SAVED_STDERR, SAVED_NULL = OWN_DESCRIPTORS = range(900, 904)
+FIRST_OWN = min(900, os.sysconf("SC_OPEN_MAX") - 4)
+SOCKET, SAVED_STDOUT, SAVED_STDERR, SAVED_NULL = OWN_DESCRIPTORS = range(FIRST_OWN, FIRST_OWN + 4)
 
 received, unsent = bytearray(), bytearray()
 sending = _thread.RLock()  # type: ignore[attr-defined]
