@@ -5,6 +5,7 @@
 #include "sandbox/pause.h"
 #include "tools/journal.h"
 #include "tools/masks.h"
+#include "tools/mount_notes.h"
 #include "tools/network.h"
 
 /* The guest agent may have replied already, and then delivers that reply's content again. */
@@ -59,6 +60,12 @@ void task_describe_launch(struct call *call)
                     box->report.has_network ? "network_policy" : "namespace");
     if (box->report.has_network)
         call_note(call, NETWORK_UNCONFINED);
+    if (box->report.sockets_unguarded) {
+        json_set_flag(call->facts, "host_sockets_reachable", true);
+        call_note(call,
+                  "Weaker isolation: code can connect to a Unix socket that the host has in a "
+                  "mount or under /usr. `sandpit doctor` names the remedy.");
+    }
     box->is_described = true;
 }
 
@@ -122,7 +129,8 @@ static void note_news(struct call *call, struct sandbox *box)
         box->report.notice = NULL;
     }
     if (box->languages && !box->is_described &&
-        (json_object_size(box->choice.passed_over) > 0 || box->report.has_network))
+        (json_object_size(box->choice.passed_over) > 0 || box->report.has_network ||
+         box->report.sockets_unguarded))
         task_describe_launch(call);
 }
 
@@ -205,6 +213,7 @@ void task_attach(struct call *call, struct sandbox *box)
     box->restarted = false;
     meter_count_call(box);
     sandbox_hold(box);
+    mount_notes_attach(call);
     launch_watch(box, &task->launch_watcher, on_launch_progress);
 
     json_set_string(call->facts, "sandbox_id", box->id);

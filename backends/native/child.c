@@ -1,6 +1,7 @@
 #include "backends/native/child.h"
 
 #include <linux/capability.h>
+#include <linux/netlink.h>
 #include <net/if.h>
 #include <signal.h>
 #include <string.h>
@@ -10,6 +11,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
+#include "backends/native/guards.h"
 #include "backends/native/root.h"
 #include "base/confine.h"
 #include "base/fd.h"
@@ -48,8 +50,8 @@ static int close_strays(struct child *child)
 {
     struct child_plan *plan = child->plan;
     int stream = plan->stream, agent = plan->host->agent;
-    int stand_in = agent; /* holds FILES_FD until gather_mounts has the folder */
-    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &stand_in, &child->report, &agent };
+    int files = agent, diag = agent; /* these hold their numbers until later steps fill them */
+    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
     for (size_t i = 0; i < plan->handover.count; i++)
         kept[FIRST_HANDED_FD + i] = &plan->handover.fds[i];
     for (size_t i = 0; i < plan->shared.count; i++)
@@ -84,9 +86,14 @@ static int await_server(struct child *child)
     return -1;
 }
 
-static int gather_mounts(struct child *child)
+static int gather_hosts_mounts(struct child *child)
 {
-    return root_gather(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
+    return root_gather_hosts(&child->root);
+}
+
+static int gather_own_mounts(struct child *child)
+{
+    return root_gather_own(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
 }
 
 /* By system call: the library's versions would signal threads that were not cloned. */
@@ -102,6 +109,11 @@ static int take_ids(struct child *child)
 static int build_root(struct child *child)
 {
     return root_build(&child->root);
+}
+
+static int protect_mounts(struct child *child)
+{
+    return guards_apply(&child->plan->shared.guards);
 }
 
 static int enter_root(struct child *child)
@@ -129,6 +141,15 @@ static int leave_terminal(struct child *child)
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
     return setsid() < 0 ? -1 : 0;
+}
+
+/* If the kernel has no such socket, the agent finds /dev/null there, and reports that. */
+static int open_socket_diag(struct child *child)
+{
+    if (!child->plan->agent_guards_sockets)
+        return 0;
+    auto_fd int diag = socket(AF_NETLINK, SOCK_RAW | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+    return dup2(diag < 0 ? STDIN_FILENO : diag, SOCKET_DIAG_FD) < 0 ? -1 : 0;
 }
 
 static int keep_to_processors(struct child *child)
@@ -210,12 +231,16 @@ static const struct step {
 } steps[] = {
     { "close stray descriptors", close_strays },
     { "hear from the server", await_server },
-    { "copy the host's mounts", gather_mounts },
+    { "copy the host's mounts", gather_hosts_mounts },
+    { "bring up loopback", raise_loopback },
+    { "hear from the server", await_server }, /* which has made the folders meanwhile */
+    { "copy its own mounts", gather_own_mounts },
     { "take the mapped ids", take_ids },
     { "build the root", build_root },
+    { "protect the git repositories and FIFOs in its mounts", protect_mounts },
     { "leave the host's root", enter_root },
-    { "bring up loopback", raise_loopback },
     { "leave the server's terminal", leave_terminal },
+    { "open the list of its sockets", open_socket_diag },
     { "keep to its processors", keep_to_processors },
     { "trim capabilities", trim_capabilities },
     { "apply Landlock", apply_landlock },

@@ -15,6 +15,7 @@
 #include "backends/native/layers.h"
 #include "backends/native/owner.h"
 #include "backends/native/spawn.h"
+#include "base/confine.h"
 #include "base/embedded.h"
 #include "base/fd.h"
 #include "base/memory.h"
@@ -61,17 +62,24 @@ static int child_main(void *plan)
     child_run(plan);
 }
 
-/* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
- * the child's. Exec closes its end of the report, so silence is success. */
-static struct child_failure release_child(bool may_go_on, int stream, int report)
+static void signal_child(int stream, bool may_go_on)
 {
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
     if (may_go_on)
         send(stream, "", 1, MSG_NOSIGNAL);
     else
         shutdown(stream, SHUT_RDWR);
+}
+
+/* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
+ * the child's. Exec closes its end of the report, so silence is success. */
+static struct child_failure release_child(bool is_mapped, struct folders *folders, int stream,
+                                          int report)
+{
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    signal_child(stream, is_mapped);
+    signal_child(stream, folders_finish(folders) == 0 && is_mapped);
 
     struct child_failure failure = { 0 };
     while (read(report, &failure, sizeof failure) > 0)
@@ -90,8 +98,8 @@ static int see_child_through(const struct child_plan *plan, struct folders *fold
                              struct launched *launched, int stream, int report, struct error *err)
 {
     int map_error = map_ids(plan->host, launched->pid) < 0 ? errno : 0;
+    struct child_failure childs = release_child(!map_error, folders, stream, report);
     int folders_error = folders_finish(folders);
-    struct child_failure childs = release_child(!map_error && !folders_error, stream, report);
 
     launched->cause = folders_error ?: childs.error;
     if (folders_error)
@@ -103,7 +111,7 @@ static int see_child_through(const struct child_plan *plan, struct folders *fold
 
 /* The agent's command line: its name, two options, and then one for each descriptor. */
 #define FIXED_WORDS 3
-#define MAX_PASSED (2 + MAX_HANDED)
+#define MAX_PASSED (3 + MAX_HANDED)
 
 struct command {
     char *argv[FIXED_WORDS + MAX_PASSED + 1];
@@ -125,6 +133,8 @@ static void make_command(struct command *command, const struct child_plan *plan)
                                     plan->imaged ? "--image" : plan->host->chromium_option } };
     pass_descriptor(command, "--fd", STREAM_FD);
     pass_descriptor(command, "--files", FILES_FD);
+    if (plan->agent_guards_sockets)
+        pass_descriptor(command, "--guard-sockets", SOCKET_DIAG_FD);
     for (size_t i = 0; i < plan->handover.count; i++)
         if (plan->handover.options[i])
             pass_descriptor(command, plan->handover.options[i], FIRST_HANDED_FD + i);
@@ -153,6 +163,8 @@ static int start_child(struct child_plan plan, struct folders *folders, struct l
         return fail_at(launched, "open a stream to the agent", errno, err);
 
     struct command command;
+    plan.agent_guards_sockets =
+        !landlock_guards_sockets(plan.host->landlock) && (!plan.imaged || plan.shared.count > 0);
     make_command(&command, &plan);
     choose_filters(&plan);
     plan.agent_argv = command.argv;
@@ -232,6 +244,9 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
                                "here is gone, as are accounts that were added. Install them again.";
     if (launch_with(layered, spec, launched, err) == 0)
         return 0;
+    if (launched->cause ==
+        ESTALE) /* a mounted directory has changed: the layers are not at fault */
+        return -1;
     bool hosts_fault = is_new && would_fail_again(launched);
     undo_launch(launched);
     if (launch_with(plain, spec, launched, err) < 0)

@@ -17,8 +17,10 @@ struct root {
     const char *at;                  /* the path in hand, for the report of a failure */
 };
 
-/* Before the ids change, while the server's own paths can still be walked. */
-int root_gather(struct root *root);
+/* Before the ids change, while the server's own paths can still be walked. The second needs the
+ * sandbox's own folders to exist. */
+int root_gather_hosts(struct root *root);
+int root_gather_own(struct root *root);
 
 int root_build(struct root *root);
 
@@ -27,3 +29,7 @@ int root_enter(struct root *root);
 
 /* In the server: makes an entry of the sandbox's own /etc or /var ahead of time, but for mounts. */
 void root_furnish(int files, const struct entry *entry);
+
+/* A detached copy of the mounts at and below the path, with these attributes added. */
+int root_copy_mount(int dir, const char *path, uint64_t attributes);
+int root_restrict_mount(int fd, unsigned flags, uint64_t attributes);

@@ -46,6 +46,7 @@ drivers = custom_target(
 guest = static_library(
   'guest',
   'activity.c',
+  'ancillary.c',
   'archive.c',
   'boot.c',
   'browser.c',
@@ -87,6 +88,7 @@ guest = static_library(
   'network.c',
   'open_files.c',
   'output.c',
+  'own_sockets.c',
   'placement.c',
   'porch.c',
   'port.c',
@@ -108,6 +110,7 @@ guest = static_library(
   'screen.c',
   'settle.c',
   'snapshot.c',
+  'socket_guard.c',
   'spawn.c',
   'standby.c',
   'stop.c',

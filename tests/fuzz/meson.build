@@ -18,10 +18,12 @@ tool_files = custom_target(
 # Each target, and what it needs that the libraries do not have.
 fuzz_targets = {
   'calls': tool_files,
+  'ancillary': files('../../src/guest/ancillary.c'),
   'courier': [],
   'devtools': [],
   'dns': files('../../src/guest/dns.c'),
   'gate': [],
+  'git_config': [],
   'hello': [],
   'hosts': [],
   'link': [],
