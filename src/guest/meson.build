@@ -1,5 +1,7 @@
 libzstd = dependency('libzstd', version: '>=1.4', static: not sanitized)
 
+subdir('drivers/python/native')
+
 drivers = custom_target(
   'drivers.c',
   input: [
@@ -29,13 +31,15 @@ drivers = custom_target(
     'drivers/python/_sandpit/standby.py',
     'drivers/python/_sandpit/streams.py',
     'drivers/python/_sandpit/takeover.py',
+    'drivers/python/_sandpit/threads.py',
     'drivers/python/driver.py',
     'drivers/python/spawned.py',
     'drivers/ruby/driver.rb',
+    python_standby,
     seccomp_filters,
   ],
   output: 'drivers.c',
-  command: embed + ['--base', meson.current_source_dir() / 'drivers'],
+  command: embed + ['--base', meson.current_build_dir() / 'drivers', '--base', meson.current_source_dir() / 'drivers'],
 )
 
 guest = static_library(

@@ -20,6 +20,8 @@ static void on_exited(struct process *process, int wait_status)
 
 bool standby_adopt(struct standby *standby, pid_t pid)
 {
+    if (pid == 0)
+        standby_kill(standby);
     struct process_status status;
     if (!process_inspect(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
         process_is_tracked(pid))

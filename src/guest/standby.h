@@ -10,7 +10,8 @@ struct standby {
     LIST_ENTRY(standby) link;
 };
 
-/* Replaces the present one, if `pid` is a living orphan that has come to the agent. */
+/* Replaces the present one, if `pid` is a living orphan that has come to the agent. A pid of 0
+ * only ends the present one. */
 bool standby_adopt(struct standby *standby, pid_t pid);
 
 /* Stops treating it as a standby, and returns its pid, or 0. */

@@ -1,5 +1,8 @@
 """Python's variables outlive its death, and the copy that saves them shows in no other way."""
 
+import subprocess
+from pathlib import Path
+
 import pytest
 from harness import eventually, marker
 
@@ -256,30 +259,16 @@ def test_sqlite_loses_no_commit(each_python, mode):
 def test_what_did_not_come_back_is_named_and_raises(each_python):
     server = each_python
     server.python(
-        "import asyncio, concurrent.futures as futures, fcntl, multiprocessing, socket, threading\n"
-        "pool, processes = multiprocessing.Pool(1), futures.ProcessPoolExecutor(1)\n"
-        "processes.submit(abs, -1).result()\n"
-        "threads, never = futures.ThreadPoolExecutor(1), threading.Event()\n"
-        "pending = threads.submit(never.wait)\n"
+        "import asyncio, fcntl, socket\n"
         "near, far = socket.socketpair()\n"
         "locked = open('lock', 'wb', buffering=0); fcntl.flock(locked, fcntl.LOCK_EX)\n"
         "task = asyncio.create_task(asyncio.sleep(300))"
     )
     text = crash(server)
-    for loss in (
-        "threads (",
-        "worker pools",
-        "process pools",
-        "sockets",
-        "were locked",
-        "asyncio",
-    ):
-        assert loss in text
-    uses = ("pool.map(abs, [1])", "processes.submit(abs, 1)", "pending.result()", "await task")
-    for code in (*uses, "near.send(b'x')", "locked.write(b'x')"):
+    assert all(loss in text for loss in ("sockets", "were locked", "asyncio"))
+    for code in ("await task", "near.send(b'x')", "locked.write(b'x')"):
         assert server.python(code, timeout_s=20)["status"] == "error", code
-    assert server.value("threads.submit(abs, -2).result(), await asyncio.sleep(0, 3)") == "(2, 3)"
-    assert server.value("multiprocessing.Pool(1).map(abs, [-4])") == "[4]"
+    assert server.value("await asyncio.sleep(0, 3)") == "3"
 
 
 @pytest.mark.needs("host")
@@ -356,3 +345,282 @@ def test_deleting_the_drivers_files_costs_no_variables(server):
     server.python("import shutil, time; shutil.rmtree('/run/sandpit/python'); time.sleep(0.2)")
     server.call("snapshot")
     assert server.value("time.__name__") == "'time'"
+
+
+# Interpreters that have threads
+
+POOL_SOURCE = Path(__file__).with_name("thread_pool.c")
+THREADS_GO_ON = "Threads go on from that point."
+WAIT_UNTIL = """
+import time
+def wait_until(condition):
+    while not condition(): time.sleep(0.01)
+"""
+
+
+def load_pool(server, openmp=None):
+    server.call("write_file", path="/tmp/pool.c", content=POOL_SOURCE.read_text())
+    compiling, linking = ("-fopenmp", f"-l{openmp}") if openmp else ("", "")
+    server.output(
+        f"cc -D_GNU_SOURCE -c -fPIC -O2 {compiling} /tmp/pool.c -o /tmp/pool.o && "
+        f"cc -shared -pthread /tmp/pool.o {linking} -o /tmp/pool.so"
+    )
+    server.value(f"import ctypes; pool = ctypes.CDLL('/tmp/pool.so')\n{WAIT_UNTIL}")
+
+
+def survives_rollbacks(server, probe, expected):
+    """Crashes and restores in turn, so that copies are made of revived threads too."""
+
+    def check():
+        result = server.python(probe, timeout_s=50, wait_s=50)
+        assert (result.get("result"), result["state"]) == (expected, "kept"), result
+        assert "Traceback" not in result["stderr"]
+
+    check()
+    texts = []
+    for _ in range(2):
+        server.call("snapshot", action="save")
+        for _ in range(2):
+            texts.append(crash(server))
+            check()
+            assert server.call("snapshot", action="restore")["state"] == "rolled_back"
+            check()
+    return texts
+
+
+def test_a_native_thread_pool_outlives_crashes_and_restores(each_python):
+    server = each_python
+    load_pool(server)
+    server.value("pool.start_workers()")
+    for text in survives_rollbacks(server, "pool.sum_of_squares(100)", "338350"):
+        assert THREADS_GO_ON in text and "did not come back" not in text
+    assert server.value("pool.stop_workers()") == "0"
+    await_pythons(server, 3)  # with the snapshot's copy
+
+
+def test_threads_that_are_computing_keep_their_registers_and_locks(server):
+    load_pool(server)
+    server.value("pool.start_busy_threads()")
+    survives_rollbacks(server, "pool.count_busy_mistakes()", "0")
+
+
+@pytest.mark.parametrize("runtime", ["gomp", ":libomp.so.5"], ids=["gnu", "llvm"])
+def test_openmp_outlives_crashes_and_restores(server, runtime):
+    if server.bash(f"cc -shared -l{runtime} -o /tmp/probe.so")["status"] != "ok":
+        pytest.skip(f"this needs the OpenMP runtime {runtime}")
+    load_pool(server, runtime)
+    server.python("pool.omp_set_num_threads(3);")
+    survives_rollbacks(server, "pool.openmp_sum(1000), pool.omp_get_max_threads()", "(499500, 3)")
+
+
+@pytest.mark.needs("host")
+def test_joblib_starts_new_workers(server):
+    pytest.importorskip("joblib")
+    server.python("from joblib import Parallel, delayed; import numpy; big = numpy.ones(10**6)")
+    probe = "Parallel(n_jobs=2)(delayed(len)(big[n:]) for n in range(2))"
+    for text in survives_rollbacks(server, probe, "[1000000, 999999]"):
+        assert "joblib's worker processes" in text and "run on" not in text
+
+
+@pytest.mark.core
+def test_python_threads_outlive_crashes_and_restores(each_python):
+    server = each_python
+    server.python(
+        "import concurrent.futures as futures, multiprocessing.pool, sqlite3, threading\n"
+        "executor, pool = futures.ThreadPoolExecutor(2), multiprocessing.pool.ThreadPool(2)\n"
+        "go = threading.Event(); pending = executor.submit(go.wait)\n"
+        "lock, rounds = threading.Lock(), [0]\n"
+        "def work():\n"
+        "    database = sqlite3.connect(':memory:')\n"
+        "    while True:\n"
+        "        with lock: rounds[0] += database.execute('select 1').fetchone()[0]\n"
+        "        time.sleep(0.001)\n"
+        f"{WAIT_UNTIL}threading.Thread(target=work).start()"
+    )
+    probe = (
+        "with lock: seen = rounds[0]\n"
+        "wait_until(lambda: rounds[0] > seen)\n"
+        "executor.submit(abs, -2).result(), pool.map(abs, [-3]), pending.done()"
+    )
+    survives_rollbacks(server, probe, "(2, [3], False)")
+    assert server.value("go.set(); pending.result()") == "True"
+
+
+@pytest.mark.needs("linux")
+def test_event_loops_and_servers_in_threads_go_on(each_python):
+    server = each_python
+    server.python(
+        "import asyncio, http.server, threading, urllib.request\n"
+        "loop = asyncio.new_event_loop(); threading.Thread(target=loop.run_forever).start()\n"
+        "async def tick():\n"
+        "    while True: await asyncio.sleep(0.001)\n"
+        "far = asyncio.run_coroutine_threadsafe(tick(), loop); near = asyncio.create_task(tick())\n"
+        "web = http.server.HTTPServer(('127.0.0.1', 8000), http.server.SimpleHTTPRequestHandler)\n"
+        "threading.Thread(target=web.serve_forever).start()"
+    )
+    probe = (
+        "asyncio.run_coroutine_threadsafe(asyncio.sleep(0.01, 1), loop).result(), "
+        "await asyncio.sleep(0.01, 2), far.done() or near.done(), "
+        "urllib.request.urlopen('http://127.0.0.1:8000').read()[:2]"
+    )
+    for text in survives_rollbacks(server, probe, "(1, 2, False, b'<!')"):
+        assert "listening" not in text and "asyncio tasks" not in text
+
+
+IDLE_THREAD = "import threading; threading.Thread(target=threading.Event().wait).start()\n"
+
+
+def test_with_threads_inner_pipes_keep_their_data_and_files_their_offsets(server):
+    server.call("write_file", path="lines", content="a\nb\nc\n")
+    server.python(
+        f"{IDLE_THREAD}import os, socket\n"
+        "reader, writer = os.pipe(); twin = os.dup(writer); os.write(writer, b'one ')\n"
+        "near, far = socket.socketpair(); near.send(b'two')\n"
+        "lines = open('lines', 'rb', buffering=0); lines.readline()\n"
+        "log = open('log', 'a'); log.write('once')"
+    )
+    server.call("snapshot", action="save")
+    use = (
+        "os.write(twin, b'more'); log.close()\n"
+        "os.read(reader, 99), far.recv(99), lines.read(), open('log').read()"
+    )
+    expected = "(b'one more', b'two', b'b\\nc\\n', 'once')"
+    assert "did not come back" not in server.python(f"{use}\n{CRASH}").text
+    assert server.value(use) == expected
+    server.call("snapshot", action="restore")
+    assert server.value(use) == expected
+
+
+def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
+    server = each_python
+    server.python(
+        "import concurrent.futures as futures, fcntl, multiprocessing, subprocess, time\n"
+        "pool, processes = multiprocessing.Pool(1), futures.ProcessPoolExecutor(1)\n"
+        "pending, mapping = processes.submit(time.sleep, 300), pool.map_async(time.sleep, [300])\n"
+        "items = pool.imap(time.sleep, [300])\n"
+        "near, far = multiprocessing.Pipe()\n"
+        "multiprocessing.Process(target=far.recv).start()\n"
+        "child = subprocess.Popen(['sleep', '300'], stdout=subprocess.PIPE)\n"
+        "threads = futures.ThreadPoolExecutor(3)\n"
+        "reading, waiting = threads.submit(child.stdout.read), threads.submit(child.wait)\n"
+        "locked = open('lock', 'wb', buffering=0); fcntl.flock(locked, fcntl.LOCK_EX)\n"
+        "time.sleep(0.2)"
+    )
+    text = crash(server)
+    for loss in ("worker pools", "process pools", "child processes", "pipes", "were locked"):
+        assert loss in text
+    uses = ("pool.map(abs, [1])", "mapping.get()", "processes.submit(abs, 1)", "pending.result()")
+    for code in (*uses, "list(items)", "near.recv()", "reading.result()", "locked.write(b'x')"):
+        result = server.python(code, timeout_s=20)
+        assert result["status"] == "error" and "in thread" not in result["stderr"], code
+    assert server.value("child.kill(); waiting.result()") == "255"
+    assert server.value("multiprocessing.Pool(1).map(abs, [-4])") == "[4]"
+
+
+@pytest.mark.needs("linux")
+def test_checkpoints_neither_interrupt_nor_prolong_blocking_calls(server):
+    load_pool(server)
+    server.value("pool.start_sleepers()")
+    standbys = set()
+
+    def sleepers_have_woken():
+        server.value("time.sleep(0.06)")  # enough work to be worth a checkpoint
+        standbys.update(server.bash("grep -ls ^python /proc/[0-9]*/comm")["stdout"].split())
+        return server.value("pool.count_woken_sleepers()") == "3"
+
+    eventually(sleepers_have_woken, "each sleep has ended, though checkpoints came more often")
+    assert server.value("pool.count_interruptions()") == "0"
+    assert len(standbys) > 2, "else this shows nothing"
+
+
+@pytest.mark.needs("linux")
+def test_a_blocked_write_is_not_cut_short(server):
+    server.python(
+        "import concurrent.futures as futures, os, time; reader, writer = os.pipe()\n"
+        "threads = futures.ThreadPoolExecutor()\n"
+        "written = threads.submit(os.write, writer, bytes(2**20))\n"
+        "os.read(reader, 1); time.sleep(0.2)"
+    )
+    server.python("time.sleep(0.2)")
+    assert server.value("len(open(reader, 'rb').read(2**20 - 1)), written.result()") == str(
+        (2**20 - 1, 2**20)
+    )
+    assert THREADS_GO_ON in crash(server)
+
+
+# Code that takes away what reviving threads needs.
+UNREVIVABLE = {
+    "a thread blocks every signal": "pool.start_unparkable_thread()",
+    "another libc": "import os; os.confstr = lambda name: None",
+    "no ctypes": "import sys; sys.modules['ctypes'] = None",
+    "the library does not load": (
+        "open('/run/sandpit/python/native/standby.so', 'r+b').write(b'not ELF')"
+    ),
+}
+
+
+@pytest.mark.parametrize("obstacle", UNREVIVABLE)
+def test_a_copy_that_cannot_be_trusted_is_not_used(server, obstacle):
+    load_pool(server)
+    crash(server)
+    server.value(f"{UNREVIVABLE[obstacle]}; pool.start_workers()")
+    assert "could not be copied" in server.call("snapshot", action="save").text
+    assert server.value("pool.sum_of_squares(3)") == "14"
+    result = server.python(CRASH)
+    assert (result["status"], result["state"]) == ("crashed", "lost")
+    assert server.value("'pool' in dir()") == "False"
+
+
+def test_a_thread_that_keeps_crashing_is_not_revived_for_ever(server):
+    server.python(
+        f"import os, threading\n{WAIT_UNTIL}"
+        "def fail(): wait_until(lambda: os.path.exists('go')); os.abort()\n"
+        "threading.Thread(target=fail).start()"
+    )
+    server.python("pass")
+    server.bash("touch go")
+    await_pythons(server, 0)
+    assert server.python("1")["state"] == "lost"
+
+
+def test_the_library_needs_no_particular_libc(build):
+    library = build / "src/guest/drivers/python/native/standby.so"
+    listing = subprocess.check_output(["readelf", "--dynamic", "--dyn-syms", library], text=True)
+    assert "standby_fork" in listing and "NEEDED" not in listing and "GLIBC" not in listing
+    imported = {line.split()[-1] for line in listing.splitlines() if " UND " in line} - {"UND"}
+    assert all(name.startswith(("mem", "str", "stp", "bcmp")) for name in imported), imported
+
+
+# What to set up, a probe, and its value.
+LIBRARIES = {
+    "polars": (
+        "import polars as pl; frame = pl.DataFrame({'n': range(10**6)}); frame.write_parquet('f')",
+        "pl.scan_parquet('f').group_by(pl.col('n') % 7).len().sort('n').collect()['len'].sum(), "
+        "frame.sort('n', descending=True)['n'][0]",
+        "(1000000, 999999)",
+    ),
+    "scikit-learn": (
+        "import numpy; from sklearn.cluster import KMeans\n"
+        "points = numpy.repeat(numpy.eye(3), 5000, axis=0)",
+        "numpy.bincount(KMeans(3, n_init=2).fit(points).labels_).tolist()",
+        "[5000, 5000, 5000]",
+    ),
+    "duckdb": (
+        "import duckdb; duckdb.sql('create table t as select range n from range(1000000)');",
+        "duckdb.sql('select count(distinct n) from t').fetchone()",
+        "(1000000,)",
+    ),
+    "pyarrow": (
+        "import pyarrow as pa, pyarrow.parquet as pq\n"
+        "pq.write_table(pa.table({'n': range(10**6)}), 'f', row_group_size=10**5)",
+        "pq.read_table('f').group_by('n').aggregate([]).num_rows",
+        "1000000",
+    ),
+}
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_data_libraries_outlive_crashes_and_restores(serve_with, library):
+    server, (setup, probe, expected) = serve_with("data-python"), LIBRARIES[library]
+    server.value(setup, wait_s=50)
+    survives_rollbacks(server, probe, expected)

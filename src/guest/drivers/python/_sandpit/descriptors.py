@@ -1,6 +1,9 @@
 """A standby must hold nothing open: a pipe's reader would see no end, a port or a lock would stay
 taken, and a file's offset would be shared. So it swaps each descriptor for an inert handle under
-the same number, on which every read and write fails."""
+the same number, on which every read and write fails.
+
+In an interpreter that has threads, ../native/descriptors.c does this, by the same rules for files.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,16 @@ from _sandpit import control
 
 RESTORED = (f"{control.WORKSPACE}/", "/home/")
 MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
+LOST_FILES = "open files that were locked, or written to since (open them again)"
+LOST_OTHERS = "connections, listening sockets and pipes"
+
+
+def read_proc(path: str) -> bytes:
+    try:
+        with open(f"/proc/self/{path}", "rb") as file:
+            return file.read()
+    except OSError:  # a thread that has just ended
+        return b""
 
 
 class Shed:
@@ -28,6 +41,7 @@ class Shed:
             or stat.S_ISDIR(status.st_mode)
             or (stat.S_ISCHR(status.st_mode) and os.major(status.st_rdev) == MEMORY_DEVICES)
         )
+        self.loss = LOST_FILES if self.is_file else LOST_OTHERS  # if it cannot be reopened
         self.offset = offset_of(fd) if self.is_file else 0
         self.was_locked = self.is_file and is_locked(owner, fd)
         self.path = os.readlink(f"/proc/self/fd/{fd}")

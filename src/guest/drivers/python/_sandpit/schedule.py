@@ -27,15 +27,21 @@ class Schedule:
         self.allowance = float(BURST)
         self.allowance_time = time.monotonic()
         self.survived: set[int] = set()
+        self.cells_at_takeover = -1
+        self.waits_for_cell = False
 
     def worth(self, costs: int) -> float:
         return max(LEAST_WAIT_S, costs * self.cost_s)
 
     def idle_time(self) -> float | None:
-        return max(self.worth(IDLE_COSTS), self.retry_s) if self.unsaved else None
+        if not self.unsaved or self.waits_for_cell:
+            return None
+        return max(self.worth(IDLE_COSTS), self.retry_s)
 
     def is_urgent(self) -> bool:
-        return not self.retry_s and self.unsaved_work_s > self.worth(WORK_COSTS)
+        if self.retry_s or self.waits_for_cell:
+            return False
+        return self.unsaved_work_s > self.worth(WORK_COSTS)
 
     def wants_one_before(self, source: bytes) -> bool:
         """Code like some that has just run to its end, as in a client's loop, is no great risk."""
@@ -56,6 +62,7 @@ class Schedule:
             self.survived.clear()
         self.survived.add(shape_of(source))
         self.unsaved = True
+        self.waits_for_cell = False
         self.unsaved_work_s += seconds
         self.retry_s = 0
 
@@ -70,7 +77,11 @@ class Schedule:
     def note_loss(self) -> None:
         self.unsaved = self.enabled
 
-    def note_takeover(self) -> None:
+    def note_takeover(self, cell_count: int, has_threads: bool) -> None:
+        """After two deaths with no cell between them, a revived thread is the likely cause. It would
+        kill every later standby too, so none is made, and a third death loses the variables."""
+        self.waits_for_cell = has_threads and cell_count == self.cells_at_takeover
+        self.cells_at_takeover = cell_count
         self.survived.clear()
         self.allowance = BURST
         self.unsaved = True

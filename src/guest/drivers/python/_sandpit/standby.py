@@ -1,9 +1,11 @@
-"""A sleeping forked copy of the interpreter, which takes over if the original dies."""
+"""A sleeping forked copy of the interpreter, which takes over if the original dies.
+
+A plain fork leaves every other thread behind, so it is used only if there is none; see threads.py.
+"""
 
 from __future__ import annotations
 
 import _signal  # type: ignore[import]
-import _thread
 import gc
 import os
 import sys
@@ -20,21 +22,7 @@ ALL_SIGNALS = _signal.valid_signals()
 # If the kernel must free memory, the original goes before a standby of the same size.
 ORIGINAL_OOM_BIAS = 50
 
-FORK_WARNING = ("ignore", None, DeprecationWarning, __name__, 0)
-SELF_MENDING = ("tqdm.",)  # these start their threads again when they find them gone
-OMP_PAUSE_SOFT = 1
-QUIET_LOOKS, MAX_LOOKS, LOOK_PAUSE_S = 5, 20, 0.002
-
-
-def read_proc(path: str) -> bytes:
-    try:
-        with open(f"/proc/self/{path}", "rb") as file:
-            return file.read()
-    except OSError:  # a thread that has just ended
-        return b""
-
-
-USUAL_OOM_SCORE = int(read_proc("oom_score_adj") or 0)
+USUAL_OOM_SCORE = int(descriptors.read_proc("oom_score_adj") or 0)
 
 
 def bias_oom_score(bias: int) -> None:
@@ -45,51 +33,6 @@ def bias_oom_score(bias: int) -> None:
         pass
 
 
-def other_threads() -> list[object]:
-    threading = sys.modules.get("threading")
-    return (
-        [t for t in threading.enumerate() if t is not threading.main_thread()] if threading else []
-    )
-
-
-def threads_allow_fork() -> bool:
-    """A fork shuts down OpenBLAS's workers, and a thread that is waiting for them hangs."""
-    ids = [getattr(thread, "native_id", None) for thread in other_threads()]
-    if not ids or "numpy" not in sys.modules:
-        return True
-    quiet = 0
-    for _ in range(MAX_LOOKS):
-        time.sleep(LOOK_PAUSE_S)
-        states = [read_proc(f"task/{each}/stat").rpartition(b") ")[2][:1] for each in ids]
-        quiet = 0 if b"R" in states else quiet + 1
-        if quiet == QUIET_LOOKS:
-            return True
-    return False
-
-
-def pause_openmp() -> None:
-    """Else a copy waits for workers that it does not have. They start again when needed."""
-    if len(os.listdir("/proc/self/task")) <= 1 + _thread._count():
-        return
-    maps = read_proc("maps").splitlines()
-    for path in {line.split(maxsplit=5)[5] for line in maps if b"/libgomp" in line}:
-        with control.LibraryImports():
-            import ctypes
-        library = ctypes.CDLL(os.fsdecode(path))
-        if hasattr(library, "omp_pause_resource_all"):
-            library.omp_pause_resource_all(OMP_PAUSE_SOFT)
-
-
-def fork_quietly() -> int:
-    """From 3.12, a fork with threads warns. catch_warnings would make others be shown anew."""
-    filters = getattr(sys.modules.get("warnings"), "filters", [])
-    filters.insert(0, FORK_WARNING)
-    try:
-        return os.fork()
-    finally:
-        filters.remove(FORK_WARNING)
-
-
 class Checkpoint:
     """What a fork changes, as it was before."""
 
@@ -98,11 +41,7 @@ class Checkpoint:
         self.folder = os.readlink("/proc/self/cwd")
         generator = getattr(sys.modules.get("random"), "_inst", None)
         self.random = generator and (generator, generator.getstate())
-        self.thread_names = [
-            getattr(thread, "name", "")
-            for thread in other_threads()
-            if not type(thread).__module__.startswith(SELF_MENDING)
-        ]
+        self.has_threads = False
         self.pid = os.getpid()
         self.shed: list[descriptors.Shed] = []
         self.is_shed = False
@@ -112,7 +51,7 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
     """Returns when it is to take over."""
     try:
         # A second fork makes it the agent's child, which a cell's os.wait() does not wait for.
-        if fork_quietly():
+        if os.fork():
             os._exit(0)
         os.setsid()
         bias_oom_score(0)
@@ -161,7 +100,7 @@ def split(saved: Checkpoint) -> bool | None:
         ends += os.pipe()
         ends += os.pipe()
         ready_read, ready_write, adopted_read, adopted_write = ends
-        child = fork_quietly()
+        child = os.fork()
         if not child:
             ends.clear()
             os.close(ready_read)
@@ -188,18 +127,45 @@ def split_for_good(saved: Checkpoint) -> bool | None:
     return made
 
 
+def discard_standby(saved: Checkpoint) -> bool:
+    """No newer standby is to be expected, and the last one would only fall further behind."""
+    if not saved.for_snapshot:
+        control.send("standby 0")
+    return False
+
+
+def make_copy(saved: Checkpoint) -> bool | None:
+    """As split."""
+    if len(os.listdir("/proc/self/task")) == 1:
+        return split_for_good(saved)
+    try:
+        with control.LibraryImports():
+            from _sandpit import threads
+    except ImportError:  # this Python has no ctypes
+        return discard_standby(saved)
+    if threads.stop_pools():
+        return split_for_good(saved)
+
+    saved.has_threads = True
+    directory = saved.folder if saved.for_snapshot else None
+    try:
+        made = threads.split(threads.make_plan(directory, USUAL_OOM_SCORE, ADOPTION_S))
+    except threads.UnsupportedError:
+        return discard_standby(saved)
+    if made is None:
+        saved.shed = threads.rebuilt_descriptors()
+    return made
+
+
 def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool) -> bool:
     """True in the standby, once it has taken over."""
     # No handler, and no finalizer, may run in the copy.
     mask, collecting = _signal.pthread_sigmask(_signal.SIG_BLOCK, ALL_SIGNALS), gc.isenabled()
     gc.disable()
     try:
-        made: bool | None = threads_allow_fork()
         began = time.monotonic()
-        if made:
-            pause_openmp()
-            bias_oom_score(ORIGINAL_OOM_BIAS)
-            made = split_for_good(saved := Checkpoint(for_snapshot))
+        bias_oom_score(ORIGINAL_OOM_BIAS)
+        made = make_copy(saved := Checkpoint(for_snapshot))
     except (OSError, RuntimeError):  # out of processes, descriptors or memory
         made = False
 
@@ -207,7 +173,7 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool)
         with control.LibraryImports():
             from _sandpit import takeover
         takeover.take_over(interpreter, saved)
-        schedule.note_takeover()
+        schedule.note_takeover(interpreter.cell_count, saved.has_threads)
     elif for_snapshot:
         if not made:
             control.send("kept 0")

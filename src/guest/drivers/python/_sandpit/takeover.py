@@ -21,7 +21,8 @@ from _sandpit.standby import Checkpoint
 UNKNOWN_EXIT_CODE = 255
 ABANDONED = "The interpreter was rolled back, and this did not come along. Start it again."
 CHILDREN = "child processes (they run on; exit codes will read 255)"
-MAX_NAMED = 3
+LOKY_PACKAGES = ("joblib.externals.loky", "loky")
+LOKY_WORKERS = "joblib's worker processes (it starts new ones)"
 SEARCHED_BYTES = 1 << 20
 
 dead_loops: list[object] = []  # kept, as their tasks would complain when collected
@@ -51,7 +52,9 @@ def close_if_on_disk(connection: Any) -> bool:
     try:
         cursor = sqlite.Cursor(connection)
         on_disk = any(path for _, _, path in cursor.execute("PRAGMA database_list"))
-    except sqlite.ProgrammingError:  # it belongs to a thread that is gone
+    except sqlite.ProgrammingError:  # it belongs to another thread
+        if sys.modules["_thread"]._count():  # which may be using it; its locked files raise
+            return False
         sqlite.Connection.__init__(connection, ":memory:")
         on_disk = True
     except sqlite.Error:
@@ -82,7 +85,13 @@ def disown(process: Any) -> bool:
             time.sleep(0.01)
         return process.pid, UNKNOWN_EXIT_CODE << 8
 
+    def handle_exit_status(*_: object, **__: object) -> None:
+        """For a thread that was in wait() already."""
+        try_wait(0)
+        process.returncode = UNKNOWN_EXIT_CODE
+
     process._internal_poll, process._try_wait = poll, try_wait
+    process._handle_exitstatus = handle_exit_status
     return poll() is None
 
 
@@ -102,62 +111,80 @@ def disown_forked(process: Any) -> bool:
     return poll() is None
 
 
+def stop_thread(thread: Any) -> None:
+    if threads := sys.modules.get("_sandpit.threads"):  # else there are none
+        threads.stop_thread(thread)
+
+
 def close_queue(queue: Any) -> bool:
     was_open, queue._closed = not queue._closed, True
+    if queue._thread:
+        queue._finalize_close(queue._buffer, queue._notempty)  # the thread that feeds it exits
     return was_open
 
 
 def end_workers(workers: Any) -> None:
     for worker in workers:
-        if is_running(worker.pid):
+        if worker._popen.returncode is None and is_running(worker.pid):
             os.kill(worker.pid, signal.SIGKILL)
+        worker._popen.returncode = -signal.SIGKILL
 
 
 def end_pool(pool: Any) -> bool:
+    if issubclass(type(pool), sys.modules["multiprocessing.pool"].ThreadPool):
+        return False
     running = pool._state == "RUN"
     pool._state = "TERMINATE"
     pool._terminate.cancel()
-    if running and type(pool).__name__ != "ThreadPool":
-        end_workers(pool._pool)
+    for thread in (pool._worker_handler, pool._task_handler, pool._result_handler):
+        stop_thread(thread)
+    pool._taskqueue.put(None)
+    end_workers(pool._pool)
+    pool._cache.notifier = pool._taskqueue  # in place of a pipe, which would raise
     for result in list(pool._cache.values()):
-        result._set(0, (False, RuntimeError(ABANDONED)))
         if hasattr(result, "_event"):
             result._success, result._value = False, RuntimeError(ABANDONED)
             result._event.set()
+        else:  # an iterator, which ends with this error
+            result._length = result._index + 1
+            result._set(result._index, (False, RuntimeError(ABANDONED)))
+    pool._cache.clear()
     return bool(running)
 
 
 def end_process_executor(executor: Any) -> bool:
     workers = executor._processes or {}
     executor._broken = ABANDONED
+    stop_thread(executor._executor_manager_thread)
     executor._executor_manager_thread = executor._executor_manager_thread_wakeup = None
     end_workers(workers.values())
+    for item in list(executor._pending_work_items.values()):
+        if not item.future.done():
+            item.future.set_exception(RuntimeError(ABANDONED))
     return bool(workers)
 
 
-def restart_thread_executor(executor: Any) -> bool:
-    executor._threads = set()
-    executor._work_queue = type(executor._work_queue)()
-    executor._idle_semaphore = type(executor._idle_semaphore)(0)
-    return False
-
-
-def fail_future(future: Any) -> bool:
-    if not future.done():
-        future.set_exception(RuntimeError(ABANDONED))
-    return False
+def end_loky_executor(executor: Any) -> bool:
+    """joblib replaces an executor that is marked as broken."""
+    if executor._flags.broken:
+        return False
+    executor._flags.flag_as_broken(RuntimeError(ABANDONED))
+    return end_process_executor(executor)
 
 
 # A module and a class; what is done to each instance; what was lost, where that returns True.
+# Pools come first, so that their workers do not count as children that run on.
 REMEDIES: list[tuple[str, str, Callable[[Any], bool], str]] = [
+    ("multiprocessing.pool", "Pool", end_pool, "worker pools"),
+    ("concurrent.futures.process", "ProcessPoolExecutor", end_process_executor, "process pools"),
+    *(
+        (f"{package}.process_executor", "ProcessPoolExecutor", end_loky_executor, LOKY_WORKERS)
+        for package in LOKY_PACKAGES
+    ),
     ("_sqlite3", "Connection", close_if_on_disk, "SQLite connections to files (connect again)"),
     ("subprocess", "Popen", disown, CHILDREN),
     ("multiprocessing.process", "BaseProcess", disown_forked, CHILDREN),
     ("multiprocessing.queues", "Queue", close_queue, "multiprocessing queues"),
-    ("multiprocessing.pool", "Pool", end_pool, "worker pools"),
-    ("concurrent.futures.process", "ProcessPoolExecutor", end_process_executor, "process pools"),
-    ("concurrent.futures.thread", "ThreadPoolExecutor", restart_thread_executor, ""),
-    ("concurrent.futures._base", "Future", fail_future, ""),
 ]
 
 
@@ -174,15 +201,19 @@ def apply_remedies(objects: list[Any]) -> list[str]:
     return list(dict.fromkeys(losses))
 
 
-def forget_dead_machinery() -> list[str]:
-    signal.set_wakeup_fd(-1)
-    losses = []
-    if tracker := getattr(
-        sys.modules.get("multiprocessing.resource_tracker"), "_resource_tracker", None
-    ):
-        tracker._fd = tracker._pid = None
+def forget_children() -> None:
+    for package in ("multiprocessing", *(f"{each}.backend" for each in LOKY_PACKAGES)):
+        module = sys.modules.get(f"{package}.resource_tracker")
+        if tracker := getattr(module, "_resource_tracker", None):
+            tracker._fd = tracker._pid = None
     if processes := sys.modules.get("multiprocessing.process"):
         processes._children.clear()
+
+
+def forget_event_loop() -> list[str]:
+    """Its descriptors are rebuilt only in an interpreter that has threads."""
+    signal.set_wakeup_fd(-1)
+    losses = []
     awaiting: Any = sys.modules.get("_sandpit.awaiting")
     if awaiting and awaiting.loop:
         tasks = sys.modules["asyncio"].all_tasks(awaiting.loop)
@@ -221,26 +252,20 @@ def reopen_files(objects: list[Any], all_shed: list[Shed]) -> list[str]:
             except (KeyError, OSError, ValueError):  # another kind of file, or a closed one
                 continue
 
-    lost = [each for each in all_shed if not each.reopen()]
-    losses = ["connections, listening sockets and pipes"] * any(not each.is_file for each in lost)
-    files = "open files that were locked, or written to since (open them again)"
-    return losses + [files] * any(each.is_file for each in lost)
+    return sorted({each.loss for each in all_shed if not each.reopen()})
 
 
-def describe_threads(names: list[str]) -> list[str]:
-    listed = ", ".join(name[:30] for name in names[:MAX_NAMED])
-    more = f" and {len(names) - MAX_NAMED} more" if len(names) > MAX_NAMED else ""
-    return [f"threads ({listed}{more}; locks that they held stay locked)"] if names else []
-
-
-def describe(interpreter: Interpreter, done_count: int, losses: list[str]) -> str:
+def describe(interpreter: Interpreter, done_count: int, losses: list[str], has_threads: bool) -> str:
     text = f"to the end of cell {interpreter.last_done} (`{interpreter.title}`)"
     if later := done_count - interpreter.done_count:
         calls = "the call" if later == 1 else f"the {later} calls"
         text += f", so what {calls} that finished after it did to them is undone too"
+    text += ". Files stay."
+    if has_threads:
+        text += " Threads go on from that point."
     if not losses:
-        return f"{text}. Files stay. It had no threads, child processes or connections to lose."
-    return f"{text}. Files stay. These did not come back: {'; '.join(losses)}."
+        return f"{text} It had no child processes or connections to lose."
+    return f"{text} These did not come back: {'; '.join(losses)}."
 
 
 def find_restored_files(saved: Checkpoint) -> None:
@@ -258,16 +283,23 @@ def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
     started, done_count = map(int, line.split()[1:])
 
     streams.restore_outputs()
-    if saved.random:
+    if saved.random and not saved.has_threads:  # only a plain fork seeds it anew
         saved.random[0].setstate(saved.random[1])
     if saved.for_snapshot:
         find_restored_files(saved)
     objects = all_objects()
-    losses = describe_threads(saved.thread_names) + apply_remedies(objects)
-    losses += forget_dead_machinery()
+    losses = apply_remedies(objects)
+    forget_children()
+    if not saved.has_threads:
+        losses += forget_event_loop()
     losses += reopen_files(objects, [each for each in saved.shed if each.fd > 2])
+    if saved.has_threads:
+        sys.modules["_sandpit.threads"].release_held()
 
-    account = "; ".join(losses) if saved.for_snapshot else describe(interpreter, done_count, losses)
+    if saved.for_snapshot:
+        account = "; ".join(losses)
+    else:
+        account = describe(interpreter, done_count, losses, saved.has_threads)
     control.send_text("rollback", account)
     control.send(f"resumed {interpreter.last_done}")
     interpreter.pid = os.getpid()

@@ -1,0 +1,45 @@
+/* The descriptors of a process that has threads: recorded at the fork, and rebuilt in the copy. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Mirrored in _sandpit/threads.py, as is struct descriptor_report. */
+enum descriptor_loss {
+    LOSS_NONE,
+    LOSS_FILE,
+    LOSS_CONNECTION,
+    LOSS_LISTENER,
+    LOSS_OTHER,
+};
+
+struct descriptor_report {
+    int64_t fd, flags;
+    int64_t size; /* at the fork */
+    int64_t is_file;
+    int64_t loss;
+};
+
+/* Which descriptors the copy keeps as they are. Mirrored in _sandpit/threads.py. */
+struct kept_descriptors {
+    int64_t first, last;
+    int64_t outputs[2]; /* and any duplicate of these */
+};
+
+/* In the original, with its threads parked. Returns 0, -ENOTSUP if a descriptor could not be
+ * rebuilt and threads cannot do without it, or another error. descriptors_forget must follow. */
+int descriptors_record(const struct kept_descriptors *kept);
+void descriptors_forget(void);
+
+/* In the copy: replaces each recorded descriptor with an inert handle. False on failure. */
+bool descriptors_shed(void);
+
+/* In the copy: gives up the pipes and socket pairs that a process besides `original` also has. */
+void descriptors_find_shared(long original);
+
+/* In the copy. Files whose paths begin with one of the NULL-terminated `replaced` are opened by
+ * path, because a snapshot's restore has put new files there. False on failure. */
+bool descriptors_rebuild(const char *const *replaced);
+
+/* NULL past the last. */
+const struct descriptor_report *descriptors_report(long index);

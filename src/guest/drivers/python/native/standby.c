@@ -1,0 +1,170 @@
+/*
+ * The standby of an interpreter that has threads; _sandpit/threads.py loads this library and calls
+ * it, holding the GIL. It does what _sandpit/standby.py does for an interpreter without threads.
+ *
+ * The original parks its threads, records its descriptors, forks, and unparks. The copy sheds its
+ * descriptors and sleeps. When the guest agent wakes it, it rebuilds them, revives the threads, and
+ * only then returns to Python. Until that point any lock may belong to a thread that does not exist,
+ * including malloc's and the GIL's own, which is why none of this can be written in Python.
+ */
+#include <fcntl.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "guest/drivers/python/native/descriptors.h"
+#include "guest/drivers/python/native/system.h"
+#include "guest/drivers/python/native/threads.h"
+
+#define EXPORTED __attribute__((visibility("default")))
+#define WAKE SIGUSR1
+#define ADOPTED SIGUSR2
+
+/* Mirrored in _sandpit/threads.py. */
+struct plan {
+    struct thread_layout layout;
+    struct kept_descriptors kept;
+    int64_t control;       /* the socket to the guest agent */
+    int64_t adoption_s;    /* how long a copy waits for the agent to acknowledge it */
+    const char *oom_score; /* the copy's */
+    /* The rest is only for a snapshot's copy. */
+    const char *directory;
+    const char *const *replaced;
+};
+
+/* Returns the copy's pid; 0 in the copy, once it has taken over; or a negative error number, which
+ * is -ENOTSUP if no copy of this process can be trusted. */
+EXPORTED long standby_fork(const struct plan *plan);
+
+/* After a takeover: what became of each descriptor, and then NULL. */
+EXPORTED const struct descriptor_report *standby_descriptor(long index);
+
+/* After a takeover: lets the threads go on that were waiting for a descriptor or a child. */
+EXPORTED void standby_finish(void);
+
+static _Noreturn void quit(int status)
+{
+    for (;;)
+        sys(exit_group, status);
+}
+
+/* Returns the signal's number or a negative error number. A stop or a freeze makes the call fail. */
+static long await_signal(uint64_t set, siginfo_t *info, const struct timespec *timeout)
+{
+    long result;
+    while ((result = sys(rt_sigtimedwait, &set, info, timeout, SIGNAL_SET_SIZE)) == -EINTR)
+        ;
+    return result;
+}
+
+static void sleep_until_woken(const struct plan *plan)
+{
+    /* The original may still be ended before the agent has heard of this copy. */
+    if (await_signal(1U << (ADOPTED - 1), NULL, &(struct timespec){ plan->adoption_s, 0 }) < 0)
+        quit(0);
+    siginfo_t info = { 0 };
+    while (await_signal(1U << (WAKE - 1), &info, NULL) < 0 || info.si_pid != sys(getppid))
+        ;
+    while (await_signal(UINT64_MAX, NULL, &(struct timespec){ 0 }) > 0)
+        ; /* those were meant for the original */
+}
+
+/* Returns when it is to take over. `original` is 0 if the descriptors are shed already. */
+static void become_standby(const struct plan *plan, int socket, long original)
+{
+    /* A second fork makes it the agent's child. */
+    if (threads_fork() != 0)
+        quit(0);
+    sys(setsid);
+    long score = sys(openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
+    sys(write, score, plan->oom_score, strlen(plan->oom_score));
+    sys(close, score);
+    if (original && !descriptors_shed())
+        quit(1);
+
+    long pid = sys(getpid);
+    sys(write, socket, &pid, sizeof pid);
+    if (sys(read, socket, &pid, sizeof pid) <= 0) /* the original has died */
+        quit(0);
+    sys(close, socket);
+    if (original)
+        descriptors_find_shared(original);
+    sleep_until_woken(plan);
+}
+
+static long introduce(const struct plan *plan, long child, int socket)
+{
+    long pid = 0;
+    sys(read, socket, &pid, sizeof pid);
+    sys(wait4, child, NULL, __WALL);
+    if (pid == 0)
+        return -ECHILD;
+    /* First, as the agent may freeze this process once it has heard. */
+    sys(sendto, socket, &pid, sizeof pid, MSG_NOSIGNAL);
+    struct short_text line = text_with_number(plan->directory ? "kept " : "standby ", pid, "\n");
+    sys(write, plan->control, line.text, strlen(line.text));
+    return pid;
+}
+
+/* Returns as standby_fork does. The original's threads go on as soon as the fork is done. */
+static long split(const struct plan *plan, bool is_original)
+{
+    int ends[2] = { -1, -1 };
+    long own_pid = sys(getpid);
+    long result = sys(socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    if (result == 0)
+        result = threads_fork();
+    if (result == 0) {
+        sys(close, ends[0]);
+        become_standby(plan, ends[1], is_original ? own_pid : 0);
+        return 0;
+    }
+    sys(close, ends[1]); /* before a thread can start a child that would inherit it */
+    if (is_original)
+        threads_unpark();
+    if (result > 0)
+        result = introduce(plan, result, ends[0]);
+    sys(close, ends[0]);
+    return result;
+}
+
+static void take_over(const struct plan *plan)
+{
+    if (plan->directory) {
+        /* A snapshot's copy leaves another behind, for the next restore. */
+        while (split(plan, false) == 0)
+            ;
+        sys(chdir, plan->directory);
+    }
+    /* Exiting makes the agent report the variables as lost. */
+    if (!descriptors_rebuild(plan->replaced) || threads_revive() < 0)
+        quit(1);
+}
+
+long standby_fork(const struct plan *plan)
+{
+    long result = threads_park(&plan->layout);
+    if (result < 0)
+        return result;
+    result = descriptors_record(&plan->kept);
+    if (result < 0)
+        threads_unpark();
+    else if ((result = split(plan, true)) == 0)
+        take_over(plan);
+    if (result != 0)
+        descriptors_forget();
+    return result;
+}
+
+const struct descriptor_report *standby_descriptor(long index)
+{
+    return descriptors_report(index);
+}
+
+void standby_finish(void)
+{
+    descriptors_forget();
+    threads_release_held();
+}

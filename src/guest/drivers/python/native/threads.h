@@ -1,0 +1,30 @@
+/* Stops the other threads of this process for a fork, and starts them again in the copy. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* Where glibc keeps what the kernel must know about a thread. Mirrored in _sandpit/threads.py. */
+struct thread_layout {
+    int *tid;            /* the id that glibc has cached for the calling thread */
+    int64_t clears_tid;  /* whether that is also the word that pthread_join waits on */
+    int64_t rseq_offset; /* from the thread pointer */
+    int64_t rseq_size;   /* 0 if glibc has not registered restartable sequences */
+};
+
+/* Returns 0 once every other thread is parked. Otherwise all run on, and the result is -ENOTSUP if
+ * they could never be revived, or another error if a later attempt may work. */
+int threads_park(const struct thread_layout *layout);
+
+/* In the original: lets the parked threads go on. */
+void threads_unpark(void);
+
+/* Forks without running any atfork handler. The child's exit sends no signal, so waiting for it
+ * takes __WALL. Returns as fork does, or a negative error number. */
+long threads_fork(void);
+
+/* In a copy: starts the threads that were parked. Those that were waiting for a descriptor or a
+ * child are held until threads_release_held. Returns 0 or a negative error number. */
+int threads_revive(void);
+
+void threads_release_held(void);
