@@ -388,6 +388,7 @@ def survives_rollbacks(server, probe, expected):
     return texts
 
 
+@pytest.mark.needs("linux")
 def test_a_native_thread_pool_outlives_crashes_and_restores(each_python):
     server = each_python
     load_pool(server)
@@ -491,6 +492,7 @@ def test_with_threads_inner_pipes_keep_their_data_and_files_their_offsets(server
     assert server.value(use) == expected
 
 
+@pytest.mark.needs("linux")
 def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
     server = each_python
     server.python(
@@ -515,6 +517,21 @@ def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
         assert result["status"] == "error" and "in thread" not in result["stderr"], code
     assert server.value("child.kill(); waiting.result()") == "255"
     assert server.value("multiprocessing.Pool(1).map(abs, [-4])") == "[4]"
+
+
+def test_another_threads_sqlite_connection_is_closed_only_if_it_is_to_a_file(server):
+    server.python(
+        "import concurrent.futures as futures, sqlite3; thread = futures.ThreadPoolExecutor(1)\n"
+        "def there(function, *arguments): return thread.submit(function, *arguments).result()\n"
+        "disk, memory = there(sqlite3.connect, 'db'), there(sqlite3.connect, ':memory:')\n"
+        "there(disk.executescript, 'pragma journal_mode = wal; create table t (n)')"
+    )
+    result = server.python(f"there(disk.executescript, 'insert into t values (1)')\n{CRASH}")
+    assert "SQLite connections" in result.text
+    assert "closed" in server.python("there(disk.execute, 'select 1')")["exception"]["message"]
+    server.value("there(memory.execute, 'select 1');")
+    server.value("sqlite3.connect('db').executescript('insert into t values (2)');")
+    assert server.output("sqlite3 db 'select n from t'") == "1\n2\n"
 
 
 @pytest.mark.needs("linux")
@@ -569,6 +586,19 @@ def test_a_copy_that_cannot_be_trusted_is_not_used(server, obstacle):
     result = server.python(CRASH)
     assert (result["status"], result["state"]) == ("crashed", "lost")
     assert server.value("'pool' in dir()") == "False"
+
+
+def test_the_library_loads_where_its_directory_allows_no_execution(server):
+    server.python(
+        f"{IDLE_THREAD}import ctypes; load, paths = ctypes.PyDLL, []\n"
+        "def refuse(path):\n"
+        "    paths.append(path)\n"
+        "    if path.startswith('/run'): raise OSError('failed to map segment')\n"
+        "    return load(path)\n"
+        "ctypes.PyDLL = refuse"
+    )
+    assert THREADS_GO_ON in crash(server)
+    assert server.value("len(paths)") == "2"
 
 
 def test_a_thread_that_keeps_crashing_is_not_revived_for_ever(server):

@@ -12,6 +12,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#pragma GCC diagnostic ignored "-Wmissing-prototypes"
+
 #define WORKER_COUNT 3
 
 static pthread_t start(void *(*run)(void *))

@@ -78,8 +78,8 @@ class Schedule:
         self.unsaved = self.enabled
 
     def note_takeover(self, cell_count: int, has_threads: bool) -> None:
-        """After two deaths with no cell between them, a revived thread is the likely cause. It would
-        kill every later standby too, so none is made, and a third death loses the variables."""
+        """After two deaths with no cell between them, a revived thread is the likely cause. It
+        would kill every later standby too, so none is made, and a third death is final."""
         self.waits_for_cell = has_threads and cell_count == self.cells_at_takeover
         self.cells_at_takeover = cell_count
         self.survived.clear()

@@ -42,6 +42,18 @@ def all_objects() -> list[Any]:
     return objects
 
 
+def is_in_memory(connection: Any) -> bool:
+    """Asks SQLite itself, as Python lets only the connection's thread ask. False if unknown."""
+    try:
+        ctypes = sys.modules["ctypes"]
+        filename = ctypes.PyDLL(vars(sys.modules["_sqlite3"]).get("__file__")).sqlite3_db_filename
+    except (KeyError, AttributeError, OSError):
+        return False
+    filename.restype = ctypes.c_char_p
+    handle = ctypes.c_void_p.from_address(id(connection) + object.__basicsize__)  # its first member
+    return bool(handle) and not filename(handle, b"main")
+
+
 def close_if_on_disk(connection: Any) -> bool:
     """One that went on would trust locks that it no longer has, and lose commits."""
     sqlite = sys.modules["_sqlite3"]
@@ -53,10 +65,9 @@ def close_if_on_disk(connection: Any) -> bool:
         cursor = sqlite.Cursor(connection)
         on_disk = any(path for _, _, path in cursor.execute("PRAGMA database_list"))
     except sqlite.ProgrammingError:  # it belongs to another thread
-        if sys.modules["_thread"]._count():  # which may be using it; its locked files raise
-            return False
-        sqlite.Connection.__init__(connection, ":memory:")
-        on_disk = True
+        on_disk = not is_in_memory(connection)
+        if on_disk:
+            sqlite.Connection.__init__(connection, ":memory:", check_same_thread=False)
     except sqlite.Error:
         on_disk = True
     if on_disk:
@@ -255,7 +266,9 @@ def reopen_files(objects: list[Any], all_shed: list[Shed]) -> list[str]:
     return sorted({each.loss for each in all_shed if not each.reopen()})
 
 
-def describe(interpreter: Interpreter, done_count: int, losses: list[str], has_threads: bool) -> str:
+def describe(
+    interpreter: Interpreter, done_count: int, losses: list[str], has_threads: bool
+) -> str:
     text = f"to the end of cell {interpreter.last_done} (`{interpreter.title}`)"
     if later := done_count - interpreter.done_count:
         calls = "the call" if later == 1 else f"the {later} calls"

@@ -4,7 +4,8 @@
 
 #include "guest/drivers/python/native/system.h"
 
-#define FUNCTION(name) ".globl " #name "\n.hidden " #name "\n.type " #name ", %function\n" #name ":\n"
+#define FUNCTION(name) \
+    ".globl " #name "\n.hidden " #name "\n.type " #name ", %function\n" #name ":\n"
 
 #if defined(__x86_64__)
 
@@ -14,10 +15,18 @@
 #define SYSCALL_LENGTH 2
 
 #define SHADOW_STACK_STATUS 0x5005 /* ARCH_SHSTK_STATUS */
+#define PAGE_SIZE 4096
 #define XSAVE_MAGIC_AT 464
 #define AMX_TILE_DATA (1U << 18)
 
 const uint32_t cpu_rseq_signature = 0x53053053;
+const bool cpu_keeps_first_argument = true;
+
+static uint64_t argument_of(const ucontext_t *context, size_t index)
+{
+    static const int order[] = { REG_RDI, REG_RSI, REG_RDX, REG_R10, REG_R8, REG_R9 };
+    return (uint64_t)context->uc_mcontext.gregs[order[index]];
+}
 
 /* clang-format off */
 __asm__(".pushsection .text\n"
@@ -25,6 +34,8 @@ __asm__(".pushsection .text\n"
         "mov %rdi, %rax; mov %rsi, %rdi; mov %rdx, %rsi; mov %rcx, %rdx\n"
         "mov %r8, %r10; mov %r9, %r8; mov 8(%rsp), %r9\n"
         "syscall; ret\n"
+    FUNCTION(cpu_resume_call)
+        "mov $219, %eax; syscall; ret\n"
     FUNCTION(cpu_sigreturn)
         "mov %rdi, %rsp\n"
     FUNCTION(cpu_signal_restorer)
@@ -64,6 +75,25 @@ bool cpu_can_restore(const ucontext_t *context)
     return layout.magic != FP_XSTATE_MAGIC1 || !(layout.features & AMX_TILE_DATA);
 }
 
+/* The result has overwritten a failed call's number, but most follow `mov $NUMBER, %eax`. */
+struct blocked_call cpu_infer_call(const ucontext_t *context)
+{
+    const unsigned char *code = to_pointer((uintptr_t)PC(context));
+    struct blocked_call call = { .number = -1,
+                                 .sp = (uint64_t)SP(context),
+                                 .pc = (uint64_t)PC(context) };
+    if (code[0] == 0x0f && code[1] == 0x05) {
+        call.number = RESULT(context);
+        call.pc += SYSCALL_LENGTH;
+    } else if (RESULT(context) == -EINTR && call.pc % PAGE_SIZE >= 7 && code[-7] == 0xb8 &&
+               memcmp(code - 5, "\0\0\0\x0f\x05", 5) == 0) {
+        call.number = code[-6];
+    }
+    for (size_t i = 0; i < 6; i++)
+        call.arguments[i] = argument_of(context, i);
+    return call;
+}
+
 static void set_up_call(ucontext_t *context, const struct blocked_call *call)
 {
     RESULT(context) = call->number;
@@ -79,12 +109,20 @@ static void set_up_call(ucontext_t *context, const struct blocked_call *call)
 #define SHADOW_STACK_STATUS 74 /* PR_GET_SHADOW_STACK_STATUS */
 
 const uint32_t cpu_rseq_signature = 0xd428bc00;
+const bool cpu_keeps_first_argument = false;
+
+static uint64_t argument_of(const ucontext_t *context, size_t index)
+{
+    return context->uc_mcontext.regs[index];
+}
 
 /* clang-format off */
 __asm__(".pushsection .text\n.balign 4\n"
     FUNCTION(cpu_syscall)
         "mov x8, x0; mov x0, x1; mov x1, x2; mov x2, x3; mov x3, x4; mov x4, x5; mov x5, x6\n"
         "svc #0; ret\n"
+    FUNCTION(cpu_resume_call)
+        "mov x8, #128; svc #0; ret\n"
     FUNCTION(cpu_sigreturn)
         "sub sp, x0, #128\n" /* the frame begins with a siginfo_t */
     FUNCTION(cpu_signal_restorer)
@@ -115,6 +153,12 @@ bool cpu_can_restore(const ucontext_t *context)
     return true;
 }
 
+/* The result has overwritten a failed call's first argument. */
+struct blocked_call cpu_infer_call(const ucontext_t *context)
+{
+    return (struct blocked_call){ .number = -1 };
+}
+
 static void set_up_call(ucontext_t *context, const struct blocked_call *call)
 {
     RESULT(context) = call->arguments[0];
@@ -124,8 +168,12 @@ static void set_up_call(ucontext_t *context, const struct blocked_call *call)
 #error "Reviving threads is written for x86-64 and arm64."
 #endif
 
+/* The thread may have gone on to another call since `call` was read. */
 static bool is_at(const ucontext_t *context, const struct blocked_call *call, uint64_t pc)
 {
+    for (size_t i = cpu_keeps_first_argument ? 0 : 1; i < 6; i++)
+        if (argument_of(context, i) != call->arguments[i])
+            return false;
     return call->number >= 0 && (uint64_t)PC(context) == pc && (uint64_t)SP(context) == call->sp;
 }
 

@@ -16,6 +16,9 @@ struct blocked_call {
 /* The signature that glibc registers restartable sequences with. */
 extern const uint32_t cpu_rseq_signature;
 
+/* Whether a call's first argument is still in its register when the call has failed. */
+extern const bool cpu_keeps_first_argument;
+
 char *cpu_thread_pointer(void);
 
 /* A shadow stack would refuse a signal frame that another thread returns from. */
@@ -29,6 +32,12 @@ bool cpu_call_failed(const ucontext_t *context, const struct blocked_call *call)
 
 /* Whether the kernel will make `call` again when the handler returns. */
 bool cpu_call_restarts(const ucontext_t *context, const struct blocked_call *call);
+
+/* The call that the signal interrupted, where the registers and the code show it. */
+struct blocked_call cpu_infer_call(const ucontext_t *context);
+
+/* restart_syscall(2), with two arguments that it ignores. */
+long cpu_resume_call(void *first, uint64_t second);
 
 /* Makes a call that has failed with EINTR start again. */
 void cpu_restart_call(ucontext_t *context, const struct blocked_call *call);

@@ -9,8 +9,8 @@
  *   - anything else becomes a socket whose peer has reset it. A thread that is waiting for it then
  *     wakes up with an error that it knows how to handle.
  *
- * The original and the copy share the state behind a descriptor, so it is recorded while the threads
- * are parked, into memory that the copy inherits.
+ * The original and the copy share the state behind a descriptor, so it is recorded while the
+ * threads are parked, into memory that the copy inherits.
  */
 #include "guest/drivers/python/native/descriptors.h"
 
@@ -99,10 +99,12 @@ static struct table {
     struct descriptor entries[MAX_DESCRIPTORS];
     char saved[MAX_SAVED_BYTES];
     char info[MAX_INFO_BYTES];
-} *table;
+} * table;
 
-#define FOR_EACH(entry) \
-    for (struct descriptor *entry = table->entries; entry < table->entries + table->count; entry++)
+static struct descriptor *table_end(void)
+{
+    return table->entries + table->count;
+}
 
 static struct short_text link_of(int fd)
 {
@@ -347,7 +349,7 @@ static void find_other_end(struct descriptor *entry)
     if (entry->kind == KIND_SOCKET_PAIR &&
         !get_address(entry->fd, SYS_getpeername, &entry->socket.peer))
         return;
-    FOR_EACH (each) {
+    for (struct descriptor *each = table->entries; each < table_end(); each++) {
         if (each != entry && each->kind == entry->kind && !each->other && are_ends(entry, each)) {
             entry->other = each;
             each->other = entry;
@@ -409,16 +411,16 @@ int descriptors_record(const struct kept_descriptors *kept)
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
     if (address < 0)
         return (int)address;
-    table = (struct table *)address; /* NOLINT(performance-no-int-to-ptr) */
+    table = to_pointer((uintptr_t)address);
     sys(madvise, table, sizeof *table, MADV_NOHUGEPAGE);
     int result = for_each_number("/proc/self/fd", record_one, (void *)kept);
     if (result < 0)
         return result;
 
-    FOR_EACH (entry)
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
         if (is_paired(entry) && !entry->other)
             find_other_end(entry);
-    FOR_EACH (entry) {
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
         if (!entry->other && is_disconnected(entry))
             lose(entry, LOSS_NONE);
         else if (is_paired(entry) && !(entry->other && save_unread(entry)))
@@ -457,7 +459,7 @@ static bool refuses_a_lock(int fd)
 
 bool descriptors_shed(void)
 {
-    FOR_EACH (entry) {
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
         bool is_file = entry->kind == KIND_FILE;
         if (is_file && !entry->file.is_lock_known)
             entry->file.is_locked = refuses_a_lock(entry->fd);
@@ -484,7 +486,7 @@ static int check_descriptor_of_other(int fd, int directory, void *unused)
     enum kind kind = starts_with(link, "pipe:") ? KIND_PIPE : KIND_SOCKET_PAIR;
     if (!parse_field(&cursor, kind == KIND_PIPE ? "pipe:[" : "socket:[", 10, &inode))
         return 0;
-    FOR_EACH (entry)
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
         if (entry->kind == kind && entry->status.st_ino == inode && may_be_shared(entry))
             lose_pair(entry);
     return 0;
@@ -501,7 +503,7 @@ static int check_process(int pid, int directory, void *original)
 /* A read from the rebuilt pipe would wait for ever for what that process writes to the old one. */
 void descriptors_find_shared(long original)
 {
-    FOR_EACH (entry) {
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
         if (may_be_shared(entry)) {
             for_each_number("/proc", check_process, &original);
             return;
@@ -673,13 +675,13 @@ static void add_epoll_targets(const struct descriptor *entry)
 bool descriptors_rebuild(const char *const *replaced)
 {
     int64_t deadline = now_ms() + PORT_TIMEOUT_MS;
-    FOR_EACH (entry)
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
         if (!rebuild_one(entry, replaced, deadline))
             return false;
-    FOR_EACH (entry)
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
         if (entry->kind == KIND_DUPLICATE && !replace(entry, sys(dup, entry->other->fd)))
             return false;
-    FOR_EACH (entry)
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
         if (entry->kind == KIND_EPOLL)
             add_epoll_targets(entry);
     return true;

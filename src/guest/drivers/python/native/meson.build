@@ -1,6 +1,13 @@
 # Loaded into whatever Python a sandbox has. So it names no libc and no symbol version, and is not
 # instrumented, since that Python has no sanitizer's or profiler's runtime.
-plain = cc.get_supported_arguments('-fno-sanitize=all', '-fno-profile-instr-generate')
+uninstrumented = cc.get_supported_arguments('-fno-sanitize=all', '-fno-profile-instr-generate')
+no_runtime = ['-U_FORTIFY_SOURCE', '-fno-stack-protector']
+if get_option('profile')
+  no_runtime += '-fno-coverage-mapping'
+endif
+if host_machine.cpu_family() == 'aarch64'
+  no_runtime += '-mno-outline-atomics'
+endif
 
 python_standby = shared_module(
   'standby',
@@ -12,10 +19,7 @@ python_standby = shared_module(
   name_prefix: '',
   include_directories: includes,
   gnu_symbol_visibility: 'hidden',
-  c_args: plain + ['-U_FORTIFY_SOURCE', '-fno-stack-protector'] + cc.get_supported_arguments(
-    '-fno-coverage-mapping',
-    '-mno-outline-atomics',
-  ),
-  link_args: plain + ['-nostdlib', '-s'],
+  c_args: uninstrumented + no_runtime,
+  link_args: uninstrumented + ['-nostdlib', '-s'],
   override_options: ['b_sanitize=none', 'b_coverage=false'],
 )

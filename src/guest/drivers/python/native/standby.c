@@ -4,8 +4,8 @@
  *
  * The original parks its threads, records its descriptors, forks, and unparks. The copy sheds its
  * descriptors and sleeps. When the guest agent wakes it, it rebuilds them, revives the threads, and
- * only then returns to Python. Until that point any lock may belong to a thread that does not exist,
- * including malloc's and the GIL's own, which is why none of this can be written in Python.
+ * only then returns to Python. Until that point any lock may belong to a thread that does not
+ * exist, including malloc's and the GIL's own, which is why none of this can be written in Python.
  */
 #include <fcntl.h>
 #include <signal.h>
@@ -50,7 +50,8 @@ static _Noreturn void quit(int status)
         sys(exit_group, status);
 }
 
-/* Returns the signal's number or a negative error number. A stop or a freeze makes the call fail. */
+/* Returns the signal's number or a negative error number. A stop or a freeze makes the call fail.
+ */
 static long await_signal(uint64_t set, siginfo_t *info, const struct timespec *timeout)
 {
     long result;

@@ -21,7 +21,7 @@ struct short_text text_with_number(const char *before, long number, const char *
 }
 
 /* Not strtoul, which recent headers rename to a symbol that older libcs lack. */
-uint64_t parse_number(const char **cursor, unsigned base)
+uint64_t parse_unsigned(const char **cursor, unsigned base)
 {
     static const char digits[] = "0123456789abcdef";
     const char *next = *cursor + strspn(*cursor, " \t");
@@ -40,7 +40,7 @@ bool parse_field(const char **cursor, const char *label, unsigned base, uint64_t
     if (!found)
         return false;
     *cursor = found + strlen(label);
-    *value = parse_number(cursor, base);
+    *value = parse_unsigned(cursor, base);
     return true;
 }
 
@@ -69,7 +69,7 @@ int for_each_number(const char *path, int (*visit)(int number, int directory, vo
         for (long at = 0; result == 0 && at < length;) {
             const struct dirent64 *entry = (const void *)(entries + at);
             const char *end = entry->d_name;
-            int number = (int)parse_number(&end, 10);
+            int number = (int)parse_unsigned(&end, 10);
             if (*end == '\0')
                 result = visit(number, directory, ctx);
             at += entry->d_reclen;

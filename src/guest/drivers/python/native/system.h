@@ -10,12 +10,17 @@
 
 /* Takes up to six arguments. Returns the result, or a negative error number; errno is untouched. */
 #define sys(name, ...) SYS_PADDED(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
-#define SYS_PADDED(number, a, b, c, d, e, f, ...)                                         \
+#define SYS_PADDED(number, a, b, c, d, e, f, ...) \
     cpu_syscall(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f))
 long cpu_syscall(long number, long a, long b, long c, long d, long e, long f);
 
 /* The size of the kernel's signal set, which is smaller than libc's. */
 #define SIGNAL_SET_SIZE sizeof(uint64_t)
+
+static inline void *to_pointer(uintptr_t address)
+{
+    return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
+}
 
 struct short_text {
     char text[80];
@@ -25,7 +30,7 @@ struct short_text {
 struct short_text text_with_number(const char *before, long number, const char *after);
 
 /* Reads a number in base 10 or 16 after any blanks and "0x", and moves `*cursor` past it. */
-uint64_t parse_number(const char **cursor, unsigned base);
+uint64_t parse_unsigned(const char **cursor, unsigned base);
 
 /* Reads the number after the next `label`, and moves `*cursor` past it. False if there is none. */
 bool parse_field(const char **cursor, const char *label, unsigned base, uint64_t *value);

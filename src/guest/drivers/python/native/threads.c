@@ -1,8 +1,8 @@
 /*
  * A fork copies every thread's stack and thread-local storage, but not its registers. So before the
  * fork each thread is sent a signal, for which the kernel saves its registers on its stack, and it
- * waits ("parks") in the handler. The copy later clones a thread onto each stack, which returns from
- * that handler.
+ * waits ("parks") in the handler. The copy later clones a thread onto each stack, which returns
+ * from that handler.
  *
  * The signal is 33, which glibc reserves for setuid() and does not let programs block. Its own uses
  * are passed on to its handler.
@@ -39,14 +39,15 @@
 /* An argument that restart_syscall ignores, by which we recognize our own use of it. */
 #define OUR_RESTART 0x73616e6470697421
 
-#define THREAD_FLAGS                                                                     \
+#define THREAD_FLAGS                                                                    \
     (CLONE_VM | CLONE_FS | CLONE_FILES | CLONE_SIGHAND | CLONE_THREAD | CLONE_SYSVSEM | \
      CLONE_SETTLS | CLONE_CHILD_CLEARTID)
 
 /* What becomes of a call that the signal made fail. */
 enum continuation {
     /* The caller gets EINTR. This is for the timeouts of epoll and futexes, which the kernel cannot
-     * resume for us. Their callers retry; starting afresh at each checkpoint would starve timers. */
+     * resume for us. Their callers retry; starting afresh at each checkpoint would starve timers.
+     */
     CALL_FAILS,
     /* It starts again: it has no timeout, an absolute one, or one that the kernel has updated. */
     CALL_RESTARTS,
@@ -97,11 +98,6 @@ static uintptr_t token_of(long tid)
     return (uintptr_t)tid << 1 | 1;
 }
 
-static void *to_pointer(uintptr_t address)
-{
-    return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
 static struct thread *thread_in(uintptr_t claim)
 {
     return claim & 1 ? NULL : to_pointer(claim);
@@ -140,7 +136,10 @@ static enum continuation continuation_of(const struct blocked_call *call)
     case SYS_rt_sigtimedwait:
         return arguments[2] ? CALL_FAILS : CALL_RESTARTS;
     case SYS_futex:
-        return ((int)arguments[1] & FUTEX_CMD_MASK) == FUTEX_WAIT ? CALL_FAILS : CALL_RESTARTS;
+        /* Two waits in a row can differ only in their first argument, the address. */
+        return cpu_keeps_first_argument && ((int)arguments[1] & FUTEX_CMD_MASK) != FUTEX_WAIT
+                   ? CALL_RESTARTS
+                   : CALL_FAILS;
     case SYS_nanosleep:
         return arguments[0] == arguments[1] ? CALL_RESTARTS : CALL_RESUMES;
     case SYS_clock_nanosleep:
@@ -190,7 +189,7 @@ static bool waits_for_outside(const struct blocked_call *call)
     }
 }
 
-/* gVisor has no such file, so there the calls fail with EINTR. */
+/* gVisor has no such file. The handler then relies on cpu_infer_call. */
 static struct blocked_call find_call(int tid)
 {
     struct blocked_call call = { .number = -1 };
@@ -199,11 +198,11 @@ static struct blocked_call find_call(int tid)
         *text < '0' || *text > '9')
         return call;
     const char *cursor = text;
-    call.number = (long)parse_number(&cursor, 10);
+    call.number = (long)parse_unsigned(&cursor, 10);
     for (size_t i = 0; i < 6; i++)
-        call.arguments[i] = parse_number(&cursor, 16);
-    call.sp = parse_number(&cursor, 16);
-    call.pc = parse_number(&cursor, 16);
+        call.arguments[i] = parse_unsigned(&cursor, 16);
+    call.sp = parse_unsigned(&cursor, 16);
+    call.pc = parse_unsigned(&cursor, 16);
     return call;
 }
 
@@ -243,7 +242,7 @@ static _Noreturn void leave_handler(void *argument)
     struct thread *thread = argument;
     if (thread->continuation == CALL_RESUMES && has_room_for_another_frame(thread)) {
         sys(rt_sigprocmask, SIG_SETMASK, &thread->context->uc_sigmask, NULL, SIGNAL_SET_SIZE);
-        cpu_set_result(thread->context, sys(restart_syscall, thread, OUR_RESTART));
+        cpu_set_result(thread->context, cpu_resume_call(thread, OUR_RESTART));
     } else if (thread->continuation != CALL_FAILS && thread->call.number != SYS_restart_syscall) {
         cpu_restart_call(thread->context, &thread->call);
     }
@@ -260,14 +259,15 @@ static void on_signal(int number, siginfo_t *info, void *context)
 
     struct slot *slot = &slots[info->si_value.sival_int];
     struct thread own = { .context = context, .call = slot->call }, *thread = &own;
-    if (!cpu_call_failed(context, &own.call)) {
-        if (!cpu_call_restarts(context, &own.call))
-            own.call.number = -1;
-    } else if (own.call.number == SYS_restart_syscall && own.call.arguments[1] == OUR_RESTART) {
+    if (!cpu_call_failed(context, &own.call) && !cpu_call_restarts(context, &own.call))
+        own.call = cpu_infer_call(context);
+    bool has_failed = cpu_call_failed(context, &own.call);
+    if (has_failed && own.call.number == SYS_restart_syscall &&
+        own.call.arguments[1] == OUR_RESTART) {
         /* Still in the previous handler. Park with its frame, so that frames do not pile up. */
         thread = to_pointer(own.call.arguments[0]);
         thread->is_unparked = false;
-    } else {
+    } else if (has_failed) {
         own.continuation = continuation_of(&own.call);
     }
     save_kernel_state(thread);
