@@ -500,6 +500,7 @@ def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
         "pool, processes = multiprocessing.Pool(1), futures.ProcessPoolExecutor(1)\n"
         "pending, mapping = processes.submit(time.sleep, 300), pool.map_async(time.sleep, [300])\n"
         "items = pool.imap(time.sleep, [300])\n"
+        "thread_pool = multiprocessing.pool.ThreadPool(1)\n"
         "near, far = multiprocessing.Pipe()\n"
         "multiprocessing.Process(target=far.recv).start()\n"
         "child = subprocess.Popen(['sleep', '300'], stdout=subprocess.PIPE)\n"
@@ -516,6 +517,7 @@ def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
         result = server.python(code, timeout_s=20)
         assert result["status"] == "error" and "in thread" not in result["stderr"], code
     assert server.value("child.kill(); waiting.result()") == "255"
+    assert server.value("[thread_pool.apply(abs, [-n]) for n in (1, 2)]") == "[1, 2]"
     assert server.value("multiprocessing.Pool(1).map(abs, [-4])") == "[4]"
 
 

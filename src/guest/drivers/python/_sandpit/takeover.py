@@ -7,6 +7,7 @@ import gc
 import io
 import os
 import signal
+import stat
 import sys
 import tempfile
 import time
@@ -141,8 +142,18 @@ def end_workers(workers: Any) -> None:
         worker._popen.returncode = -signal.SIGKILL
 
 
+def repair_thread_pool(pool: Any) -> None:
+    """Its threads need its pipe, which is lost if a forked child happened to inherit it."""
+    ends = (pool._change_notifier._reader, pool._change_notifier._writer)
+    if not stat.S_ISFIFO(os.fstat(ends[0].fileno()).st_mode):
+        for end, fd in zip(ends, os.pipe()):
+            os.dup2(fd, end.fileno(), inheritable=False)
+            os.close(fd)
+
+
 def end_pool(pool: Any) -> bool:
     if issubclass(type(pool), sys.modules["multiprocessing.pool"].ThreadPool):
+        repair_thread_pool(pool)
         return False
     running = pool._state == "RUN"
     pool._state = "TERMINATE"

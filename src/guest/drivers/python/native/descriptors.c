@@ -257,6 +257,23 @@ static int record_from_info(struct descriptor *entry, enum kind kind, const char
                : -ENOTSUP;
 }
 
+static bool is_zero(struct timespec time)
+{
+    return time.tv_sec == 0 && time.tv_nsec == 0;
+}
+
+/* A timer that is due, but whose interrupt has not run yet, looks as if it were disarmed. */
+static int record_timerfd(struct descriptor *entry)
+{
+    struct itimerspec *timer = &entry->timer;
+    sys(timerfd_gettime, entry->fd, timer);
+    if (is_zero(timer->it_value) && is_zero(timer->it_interval))
+        sleep_ms(1); /* after which fdinfo counts its tick */
+    else if (is_zero(timer->it_value))
+        timer->it_value.tv_nsec = 1;
+    return record_from_info(entry, KIND_TIMERFD, "clockid:");
+}
+
 static unsigned major_of(const struct stat *status)
 {
     return (status->st_rdev >> 8) & 0xfff;
@@ -290,8 +307,7 @@ static int record_by_kind(struct descriptor *entry, const char *link)
     } else if (strcmp(link, "anon_inode:[eventfd]") == 0) {
         return record_from_info(entry, KIND_EVENTFD, "eventfd-count:");
     } else if (strcmp(link, "anon_inode:[timerfd]") == 0) {
-        sys(timerfd_gettime, entry->fd, &entry->timer);
-        return record_from_info(entry, KIND_TIMERFD, "clockid:");
+        return record_timerfd(entry);
     } else {
         lose(entry, is_anonymous ? LOSS_OTHER : LOSS_CONNECTION);
     }
@@ -405,6 +421,48 @@ static bool is_disconnected(const struct descriptor *entry)
     return entry->kind == KIND_SOCKET_PAIR && request.revents & POLLHUP && unread == 0;
 }
 
+/* A non-blocking pair is taken for an event loop's way to wake itself, which forked children
+ * inherit but do not use. */
+static bool may_be_shared(const struct descriptor *entry)
+{
+    return is_paired(entry) && !((entry->flags | entry->other->flags) & O_NONBLOCK);
+}
+
+static int check_descriptor_of_other(int fd, int directory, void *unused)
+{
+    char link[64] = "";
+    sys(readlinkat, directory, text_with_number("", fd, "").text, link, sizeof link - 1);
+    const char *cursor = link;
+    uint64_t inode = 0;
+    enum kind kind = starts_with(link, "pipe:") ? KIND_PIPE : KIND_SOCKET_PAIR;
+    if (!parse_field(&cursor, kind == KIND_PIPE ? "pipe:[" : "socket:[", 10, &inode))
+        return 0;
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
+        if (entry->kind == kind && entry->status.st_ino == inode && may_be_shared(entry))
+            lose_pair(entry);
+    return 0;
+}
+
+static int check_process(int pid, int directory, void *own_pid)
+{
+    if (pid != *(long *)own_pid)
+        for_each_number(text_with_number("/proc/", pid, "/fd").text, check_descriptor_of_other,
+                        NULL);
+    return 0;
+}
+
+/* A read from the rebuilt pipe would wait for ever for what that process writes to the old one. */
+static void lose_shared_pairs(void)
+{
+    long own_pid = sys(getpid);
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
+        if (may_be_shared(entry)) {
+            for_each_number("/proc", check_process, &own_pid);
+            return;
+        }
+    }
+}
+
 int descriptors_record(const struct kept_descriptors *kept)
 {
     long address = sys(mmap, NULL, sizeof *table, PROT_READ | PROT_WRITE,
@@ -426,6 +484,7 @@ int descriptors_record(const struct kept_descriptors *kept)
         else if (is_paired(entry) && !(entry->other && save_unread(entry)))
             lose_pair(entry);
     }
+    lose_shared_pairs();
     return 0;
 }
 
@@ -468,47 +527,6 @@ bool descriptors_shed(void)
             return false;
     }
     return true;
-}
-
-/* A non-blocking pair is taken for an event loop's way to wake itself, which forked children
- * inherit but do not use. */
-static bool may_be_shared(const struct descriptor *entry)
-{
-    return is_paired(entry) && !((entry->flags | entry->other->flags) & O_NONBLOCK);
-}
-
-static int check_descriptor_of_other(int fd, int directory, void *unused)
-{
-    char link[64] = "";
-    sys(readlinkat, directory, text_with_number("", fd, "").text, link, sizeof link - 1);
-    const char *cursor = link;
-    uint64_t inode = 0;
-    enum kind kind = starts_with(link, "pipe:") ? KIND_PIPE : KIND_SOCKET_PAIR;
-    if (!parse_field(&cursor, kind == KIND_PIPE ? "pipe:[" : "socket:[", 10, &inode))
-        return 0;
-    for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
-        if (entry->kind == kind && entry->status.st_ino == inode && may_be_shared(entry))
-            lose_pair(entry);
-    return 0;
-}
-
-static int check_process(int pid, int directory, void *original)
-{
-    if (pid != *(long *)original)
-        for_each_number(text_with_number("/proc/", pid, "/fd").text, check_descriptor_of_other,
-                        NULL);
-    return 0;
-}
-
-/* A read from the rebuilt pipe would wait for ever for what that process writes to the old one. */
-void descriptors_find_shared(long original)
-{
-    for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
-        if (may_be_shared(entry)) {
-            for_each_number("/proc", check_process, &original);
-            return;
-        }
-    }
 }
 
 /* Rebuilding */

@@ -34,9 +34,6 @@ void descriptors_forget(void);
 /* In the copy: replaces each recorded descriptor with an inert handle. False on failure. */
 bool descriptors_shed(void);
 
-/* In the copy: gives up the pipes and socket pairs that a process besides `original` also has. */
-void descriptors_find_shared(long original);
-
 /* In the copy. Files whose paths begin with one of the NULL-terminated `replaced` are opened by
  * path, because a snapshot's restore has put new files there. False on failure. */
 bool descriptors_rebuild(const char *const *replaced);

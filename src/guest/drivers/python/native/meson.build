@@ -1,9 +1,11 @@
 # Loaded into whatever Python a sandbox has. So it names no libc and no symbol version, and is not
 # instrumented, since that Python has no sanitizer's or profiler's runtime.
-uninstrumented = cc.get_supported_arguments('-fno-sanitize=all', '-fno-profile-instr-generate')
+uninstrumented = cc.get_supported_arguments('-fno-sanitize=all')
 no_runtime = ['-U_FORTIFY_SOURCE', '-fno-stack-protector']
+no_libraries = ['-nostdlib']
 if get_option('profile')
-  no_runtime += '-fno-coverage-mapping'
+  no_runtime += ['-fno-profile-instr-generate', '-fno-coverage-mapping']
+  no_libraries += '-noprofilelib'
 endif
 if host_machine.cpu_family() == 'aarch64'
   no_runtime += '-mno-outline-atomics'
@@ -20,6 +22,6 @@ python_standby = shared_module(
   include_directories: includes,
   gnu_symbol_visibility: 'hidden',
   c_args: uninstrumented + no_runtime,
-  link_args: uninstrumented + ['-nostdlib', '-s'],
+  link_args: uninstrumented + no_libraries + ['-s'],
   override_options: ['b_sanitize=none', 'b_coverage=false'],
 )

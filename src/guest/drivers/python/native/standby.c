@@ -72,8 +72,8 @@ static void sleep_until_woken(const struct plan *plan)
         ; /* those were meant for the original */
 }
 
-/* Returns when it is to take over. `original` is 0 if the descriptors are shed already. */
-static void become_standby(const struct plan *plan, int socket, long original)
+/* Returns when it is to take over. */
+static void become_standby(const struct plan *plan, int socket, bool must_shed)
 {
     /* A second fork makes it the agent's child. */
     if (threads_fork() != 0)
@@ -82,7 +82,7 @@ static void become_standby(const struct plan *plan, int socket, long original)
     long score = sys(openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
     sys(write, score, plan->oom_score, strlen(plan->oom_score));
     sys(close, score);
-    if (original && !descriptors_shed())
+    if (must_shed && !descriptors_shed())
         quit(1);
 
     long pid = sys(getpid);
@@ -90,8 +90,6 @@ static void become_standby(const struct plan *plan, int socket, long original)
     if (sys(read, socket, &pid, sizeof pid) <= 0) /* the original has died */
         quit(0);
     sys(close, socket);
-    if (original)
-        descriptors_find_shared(original);
     sleep_until_woken(plan);
 }
 
@@ -113,13 +111,12 @@ static long introduce(const struct plan *plan, long child, int socket)
 static long split(const struct plan *plan, bool is_original)
 {
     int ends[2] = { -1, -1 };
-    long own_pid = sys(getpid);
     long result = sys(socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
     if (result == 0)
         result = threads_fork();
     if (result == 0) {
         sys(close, ends[0]);
-        become_standby(plan, ends[1], is_original ? own_pid : 0);
+        become_standby(plan, ends[1], is_original);
         return 0;
     }
     sys(close, ends[1]); /* before a thread can start a child that would inherit it */
