@@ -521,6 +521,15 @@ def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
     assert server.value("multiprocessing.Pool(1).map(abs, [-4])") == "[4]"
 
 
+def test_with_threads_multiprocessing_locks_are_rolled_back(server):
+    server.python(
+        f"{IDLE_THREAD}from multiprocessing import Lock\n"
+        "free, held = Lock(), Lock(); held.acquire()"
+    )
+    server.python(f"free.acquire(); held.release()\n{CRASH}")
+    assert server.value("free.acquire(False), held.acquire(False)") == "(True, False)"
+
+
 def test_another_threads_sqlite_connection_is_closed_only_if_it_is_to_a_file(server):
     server.python(
         "import concurrent.futures as futures, sqlite3; thread = futures.ThreadPoolExecutor(1)\n"

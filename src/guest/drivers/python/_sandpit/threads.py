@@ -55,7 +55,7 @@ class Plan(ctypes.Structure):
     _fields_ = (
         *integers("tid", "clears_tid", "rseq_offset", "rseq_size"),
         *integers("first_kept", "last_kept", "stdout", "stderr"),
-        *integers("control", "adoption_s"),
+        *integers("has_private_semaphores", "control", "adoption_s"),
         ("oom_score", ctypes.c_char_p),
         ("directory", ctypes.c_char_p),
         ("replaced", ctypes.POINTER(ctypes.c_char_p)),
@@ -155,6 +155,8 @@ def make_plan(restored_directory: str | None, oom_score: int, adoption_s: int) -
     plan.first_kept, plan.last_kept = control.OWN_DESCRIPTORS[0], control.OWN_DESCRIPTORS[-1]
     plan.stdout, plan.stderr = control.SAVED_STDOUT, control.SAVED_STDERR
     plan.control, plan.adoption_s, plan.oom_score = control.SOCKET, adoption_s, b"%d" % oom_score
+    if "multiprocessing.synchronize" in sys.modules:
+        plan.has_private_semaphores = not sys.modules["multiprocessing.process"]._children
     replaced = descriptors.RESTORED if restored_directory else ()
     plan.replaced = (ctypes.c_char_p * (len(replaced) + 1))(*map(os.fsencode, replaced))
     plan.directory = os.fsencode(restored_directory) if restored_directory else None

@@ -15,6 +15,7 @@ python_standby = shared_module(
   'standby',
   'cpu.c',
   'descriptors.c',
+  'semaphores.c',
   'standby.c',
   'system.c',
   'threads.c',

@@ -15,6 +15,7 @@
 #include <time.h>
 
 #include "guest/drivers/python/native/descriptors.h"
+#include "guest/drivers/python/native/semaphores.h"
 #include "guest/drivers/python/native/system.h"
 #include "guest/drivers/python/native/threads.h"
 
@@ -26,6 +27,7 @@
 struct plan {
     struct thread_layout layout;
     struct kept_descriptors kept;
+    int64_t has_private_semaphores;
     int64_t control;       /* the socket to the guest agent */
     int64_t adoption_s;    /* how long a copy waits for the agent to acknowledge it */
     const char *oom_score; /* the copy's */
@@ -136,6 +138,7 @@ static void take_over(const struct plan *plan)
             ;
         sys(chdir, plan->directory);
     }
+    semaphores_restore();
     /* Exiting makes the agent report the variables as lost. */
     if (!descriptors_rebuild(plan->replaced) || threads_revive() < 0)
         quit(1);
@@ -146,7 +149,9 @@ long standby_fork(const struct plan *plan)
     long result = threads_park(&plan->layout);
     if (result < 0)
         return result;
-    result = descriptors_record(&plan->kept);
+    result = semaphores_record(plan->has_private_semaphores);
+    if (result == 0)
+        result = descriptors_record(&plan->kept);
     if (result < 0)
         threads_unpark();
     else if ((result = split(plan, true)) == 0)
