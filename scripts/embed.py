@@ -31,7 +31,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output", type=Path)
     parser.add_argument("paths", type=Path, nargs="+")
-    parser.add_argument("--base", type=Path, help="name the files below this by their paths")
+    parser.add_argument(
+        "--base",
+        type=Path,
+        action="append",
+        default=[],
+        help="name files below this by their paths",
+    )
     args = parser.parse_args()
 
     files = {f"embedded_{index}": path for index, path in enumerate(args.paths)}
@@ -39,8 +45,10 @@ def main() -> None:
     source += "".join(definition(symbol, path) for symbol, path in files.items())
     source += "const struct embedded embedded_files[] = {\n"
     for symbol, path in files.items():
-        is_below = args.base and path.resolve().is_relative_to(args.base.resolve())
-        name = path.resolve().relative_to(args.base.resolve()) if is_below else path.name
+        bases = [
+            base.resolve() for base in args.base if path.resolve().is_relative_to(base.resolve())
+        ]
+        name = path.resolve().relative_to(bases[0]) if bases else path.name
         source += f'    {{ "{name}", {symbol}, {path.stat().st_size} }},\n'
     args.output.write_text(source + "    { 0 },\n};\n", encoding="utf-8")
 

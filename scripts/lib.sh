@@ -88,6 +88,8 @@ install_tools() {
         "${create[@]}" --prefix "$tools" nodejs=22 mcp=1.28 ruff=0.16 python=3.14 pip uv
     [[ -x $tools/oldest-python/bin/python3 ]] ||
         "${create[@]}" --prefix "$tools/oldest-python" python=3.9 pip
+    [[ -x $tools/data-python/bin/python3 ]] ||
+        "${create[@]}" --prefix "$tools/data-python" python=3.12 polars pyarrow python-duckdb scikit-learn
     [[ -x $tools/cosign/bin/cosign ]] || "${create[@]}" --prefix "$tools/cosign" cosign=3.0
     install_modules .
     install_modules examples/web_app

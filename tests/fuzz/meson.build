@@ -20,6 +20,7 @@ fuzz_targets = {
   'parcel': [],
   'picture': picture_sources,
   'pieces': [],
+  'proc_text': files('../../src/guest/drivers/python/native/cpu.c', '../../src/guest/drivers/python/native/system.c'),
   'proxy': [],
   'redact': [],
   'rpc': [],
