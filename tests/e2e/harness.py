@@ -142,6 +142,8 @@ class Result(dict):
 
 
 class Server:
+    sandbox_id = None  # if set, calls that name no sandbox go to this one
+
     def __init__(self, host, *flags, wrapper=(), reading=True, **options):
         self.log = host.home.parent / f"stderr-{marker()}"
         with self.log.open("wb") as log:
@@ -197,6 +199,8 @@ class Server:
         return self.response(self.ask(method, params))
 
     def start(self, tool, /, **arguments):
+        if self.sandbox_id and tool not in ("create_sandbox", "list_sandboxes"):
+            arguments.setdefault("sandbox_id", self.sandbox_id)
         return self.ask("tools/call", {"name": tool, "arguments": arguments})
 
     def finish(self, request_id):

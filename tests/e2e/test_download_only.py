@@ -179,7 +179,7 @@ def test_no_other_rule_widens_a_registry_by_accident(outside):
     name, address = web.at("api.test"), web.at(outside.address)
 
     def is_open(server, target=f"https://{name}/", **options):
-        server.call("create_sandbox", **options)
+        server.sandbox_id = server.call("create_sandbox", **options)["sandbox_id"]
         web.requests.clear()
         server.bash(f"curl -s -d LOOT {target}")
         return bool(web.requests)

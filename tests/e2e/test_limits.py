@@ -18,6 +18,7 @@ def limited(request, host, serve):
             assert not request.config.getoption("--delegate")
             pytest.skip(f"no {request.param} holds limits for this user and back end")
         server.has_cgroups = request.param == "cgroup"
+        server.sandbox_id = server.made["sandbox_id"]
         server.neighbour = server.call("create_sandbox")["sandbox_id"]
         return server
 

@@ -54,7 +54,7 @@ def test_apt_installs_inside_and_the_host_is_untouched(root_host, server):
         map(os.path.lexists, ("/usr/bin/greet", "/etc/hello-test", "/etc/alternatives/greet"))
     )
     assert not Path("/usr/bin/tac").read_bytes().endswith(b"x\n")
-    assert server.bash("apt-get purge -y hello-test && ! type -p hello-test")["status"] == "ok"
+    server.output("apt-get purge -y hello-test && ! type -p hello-test", sandbox_id="work")
 
 
 def test_the_layer_is_dropped_when_the_hosts_packages_change(root_host, server):
