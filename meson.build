@@ -53,261 +53,59 @@ server_dependencies = [
   dependency('sqlite3'),
   dependency('zlib'),
 ]
+server_headers = []
+foreach each : server_dependencies
+  server_headers += each.partial_dependency(compile_args: true)
+endforeach
 embed = [find_program('python3'), files('scripts/embed.py'), '@OUTPUT@', '@INPUT@']
 
-# What the server shares with the agent and the helper.
-common = static_library(
-  'common',
-  'src/base/base64.c',
-  'src/base/buffer.c',
-  'src/base/confine.c',
-  'src/base/embedded.c',
-  'src/base/error.c',
-  'src/base/fd.c',
-  'src/base/json.c',
-  'src/base/memory.c',
-  'src/base/text.c',
-  'src/base/utf8.c',
-  'src/git/source.c',
-  'src/helper/control.c',
-  'src/image/furnish.c',
-  'src/picture/format.c',
-  'src/policy/hosts.c',
-  'src/policy/rules.c',
-  'src/tree/checksum.c',
-  'src/tree/git_layout.c',
-  'src/tree/merge.c',
-  'src/tree/pack.c',
-  'src/tree/path_list.c',
-  'src/tree/reader.c',
-  'src/tree/remove.c',
-  'src/tree/unpack.c',
-  'src/validate/commands.c',
-  'src/validate/findings.c',
-  'src/validate/lexer.c',
-  'src/validate/places.c',
-  'src/validate/shell.c',
-  'src/wire/bulk.c',
-  'src/wire/courier.c',
-  'src/wire/link.c',
-  'src/wire/protocol.c',
-  'src/wire/splice.c',
-  include_directories: includes,
-  dependencies: jansson.partial_dependency(compile_args: true),
-)
+# Each directory adds its files to one of these lists.
+common_sources = [] # what the server shares with the guest agent and the helper
+server_sources = []
+server_files = [] # built into the server as data
+cli_sources = []
+guest_sources = []
+helper_sources = []
 
+subdir('src/base')
+subdir('src/os')
+subdir('src/archive')
+subdir('src/wire')
+subdir('src/net')
+subdir('src/validate')
+subdir('src/policy')
+subdir('src/redact')
+subdir('src/image')
+
+# Each program links only the objects that it uses, so the static guest agent needs none of the
+# server's libraries.
+common = static_library('common', common_sources, include_directories: includes, dependencies: server_headers)
+
+subdir('src/store')
+subdir('src/audit')
 subdir('backends')
+subdir('src/egress')
+subdir('src/sandbox')
+subdir('src/browser')
+subdir('src/mcp')
+subdir('src/http')
+subdir('tools')
+subdir('src/cli')
+subdir('schemas')
+subdir('prompts')
 subdir('src/guest')
 subdir('src/helper')
 
-schemas = files(
-  'schemas/browser_test.json',
-  'schemas/copy_files.json',
-  'schemas/create_sandbox.json',
-  'schemas/edit_file.json',
-  'schemas/expose_port.json',
-  'schemas/kill.json',
-  'schemas/list_sandboxes.json',
-  'schemas/pause.json',
-  'schemas/read_file.json',
-  'schemas/run_code.json',
-  'schemas/snapshot.json',
-  'schemas/wait_process.json',
-  'schemas/write_file.json',
-)
-
 embedded = custom_target(
   'embedded.c',
-  input: [
-    agent,
-    helper,
-    unpacker,
-    seccomp_filters,
-    'backends/hosted/modal_bridge.cjs',
-    'backends/kubernetes/deliver.sh',
-    'backends/kubernetes/receive.sh',
-    'backends/vm/warden.sh',
-    'prompts/build.md',
-    'prompts/host.md',
-    'prompts/instructions.md',
-    'prompts/plan.md',
-    'prompts/test.md',
-    'prompts/workflow.md',
-    schemas,
-    'src/browser/page.js',
-  ],
+  input: [agent, helper, unpacker, seccomp_filters, schemas, server_files],
   output: 'embedded.c',
   command: embed,
 )
 
-# The table of back ends stays out of these two libraries, so that tests can link another.
-server = static_library(
-  'server',
-  'src/base/inlet.c',
-  'src/base/json_log.c',
-  'src/base/program.c',
-  'src/base/scan.c',
-  'src/browser/browser.c',
-  'src/browser/devtools.c',
-  'src/browser/observe.c',
-  'src/browser/test.c',
-  'src/http/exchange.c',
-  'src/http/front.c',
-  'src/http/libmhd.c',
-  'src/http/refusal.c',
-  'src/http/tokens.c',
-  'src/http/web.c',
-  'src/image/digest.c',
-  'src/image/disk.c',
-  'src/image/import.c',
-  'src/image/name.c',
-  'src/image/shelf.c',
-  'src/image/skopeo.c',
-  'src/image/vetting.c',
-  'src/mcp/call.c',
-  'src/mcp/changes.c',
-  'src/mcp/headers.c',
-  'src/mcp/mcp.c',
-  'src/mcp/message.c',
-  'src/mcp/methods.c',
-  'src/mcp/prompts.c',
-  'src/mcp/schema.c',
-  'src/mcp/stdio_transport.c',
-  'src/net/dial.c',
-  'src/net/fetch.c',
-  'src/net/gate.c',
-  'src/net/http.c',
-  'src/net/libcurl.c',
-  'src/net/listen.c',
-  'src/net/lookup.c',
-  'src/net/upstream.c',
-  'src/policy/apt.c',
-  'src/policy/inquiry.c',
-  'src/policy/policy.c',
-  'src/policy/prices.c',
-  'src/policy/registries.c',
-  'src/policy/registry_paths.c',
-  'src/policy/registry_url.c',
-  'src/policy/secrets.c',
-  'src/policy/shares.c',
-  'src/proxy/body.c',
-  'src/proxy/certificate.c',
-  'src/proxy/download.c',
-  'src/proxy/hello.c',
-  'src/proxy/mask.c',
-  'src/proxy/reply.c',
-  'src/proxy/request.c',
-  'src/proxy/session.c',
-  'src/proxy/side.c',
-  'src/proxy/spelling.c',
-  'src/proxy/trust.c',
-  'src/proxy/websocket.c',
-  'src/redact/formats.c',
-  'src/redact/pieces.c',
-  'src/redact/redaction.c',
-  'src/redact/redactor.c',
-  'src/redact/restore.c',
-  'src/sandbox/admission.c',
-  'src/sandbox/agent.c',
-  'src/sandbox/choice.c',
-  'src/sandbox/daemons.c',
-  'src/sandbox/egress.c',
-  'src/sandbox/idle.c',
-  'src/sandbox/images.c',
-  'src/sandbox/job.c',
-  'src/sandbox/launch.c',
-  'src/sandbox/listener.c',
-  'src/sandbox/meter.c',
-  'src/sandbox/metrics.c',
-  'src/sandbox/mount_watch.c',
-  'src/sandbox/mounts.c',
-  'src/sandbox/outlet.c',
-  'src/sandbox/pause.c',
-  'src/sandbox/pool.c',
-  'src/sandbox/ports.c',
-  'src/sandbox/provision.c',
-  'src/sandbox/quota.c',
-  'src/sandbox/registry.c',
-  'src/sandbox/sandbox.c',
-  'src/sandbox/stow.c',
-  'src/sandbox/strays.c',
-  'src/sandbox/transfer.c',
-  'src/sandbox/tunnel.c',
-  'src/sandbox/uplink.c',
-  'src/store/audit.c',
-  'src/store/database.c',
-  'src/store/defaults.c',
-  'src/store/janitor.c',
-  'src/store/listing.c',
-  'src/store/logbook.c',
-  'src/store/record_sync.c',
-  'src/store/retention.c',
-  'src/store/replaced.c',
-  'src/store/snapshots.c',
-  'src/store/spool.c',
-  'src/store/store.c',
-  'tools/browser_result.c',
-  'tools/browser_test.c',
-  'tools/copy_files.c',
-  'tools/create_sandbox.c',
-  'tools/edit_file.c',
-  'tools/expose_port.c',
-  'tools/findings.c',
-  'tools/job_notes.c',
-  'tools/job_result.c',
-  'tools/journal.c',
-  'tools/kill.c',
-  'tools/limits.c',
-  'tools/list_sandboxes.c',
-  'tools/masks.c',
-  'tools/mount_notes.c',
-  'tools/network.c',
-  'tools/pause.c',
-  'tools/pictures.c',
-  'tools/read_file.c',
-  'tools/repo.c',
-  'tools/resources.c',
-  'tools/run_code.c',
-  'tools/snapshot.c',
-  'tools/task.c',
-  'tools/tools.c',
-  'tools/wait_process.c',
-  'tools/write_file.c',
-  backend_sources,
-  include_directories: includes,
-  dependencies: server_dependencies,
-)
-
-cli = static_library(
-  'cli',
-  'src/cli/audit.c',
-  'src/cli/config.c',
-  'src/cli/config_file.c',
-  'src/cli/conflicts.c',
-  'src/cli/console.c',
-  'src/cli/doctor.c',
-  'src/cli/flags.c',
-  'src/cli/gc.c',
-  'src/cli/http_flags.c',
-  'src/cli/image.c',
-  'src/cli/ls.c',
-  'src/cli/main.c',
-  'src/cli/output.c',
-  'src/cli/printer.c',
-  'src/cli/progress.c',
-  'src/cli/query.c',
-  'src/cli/run.c',
-  'src/cli/script.c',
-  'src/cli/serve.c',
-  'src/cli/serve_http.c',
-  'src/cli/serve_stdio.c',
-  'src/cli/settings.c',
-  'src/cli/shell.c',
-  'src/cli/usage.c',
-  'src/cli/values.c',
-  include_directories: includes,
-  dependencies: server_dependencies,
-)
+# The table of backends stays out of these two libraries, so that tests can link another.
+server = static_library('server', server_sources, include_directories: includes, dependencies: server_dependencies)
+cli = static_library('cli', cli_sources, include_directories: includes, dependencies: server_dependencies)
 
 sandpit = executable(
   'sandpit',

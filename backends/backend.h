@@ -7,8 +7,8 @@
 #include <uv.h>
 
 #include "base/json.h"
-#include "image/name.h"
-#include "image/vetting.h"
+#include "image/image_policy.h"
+#include "image/reference.h"
 #include "policy/prices.h"
 
 struct backend;

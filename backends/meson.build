@@ -1,81 +1,12 @@
-backend_table = files('table.c')
-
-backend_sources = files(
+server_sources += files(
   'backend.c',
-  'engine/api.c',
-  'engine/binds.c',
-  'engine/container.c',
-  'engine/engine.c',
-  'engine/image.c',
-  'engine/login.c',
-  'engine/relay.c',
-  'engine/remains.c',
-  'engine/settings.c',
-  'errand.c',
-  'hosted/caller.c',
-  'hosted/e2b.c',
-  'hosted/ferry.c',
-  'hosted/lodging.c',
-  'hosted/machines.c',
-  'hosted/modal.c',
-  'hosted/modal_bridge.c',
-  'hosted/rental.c',
-  'hosted/vercel.c',
-  'kubernetes/kubectl.c',
-  'kubernetes/kubernetes.c',
-  'kubernetes/manifests.c',
-  'kubernetes/pod.c',
-  'kubernetes/status.c',
-  'labels.c',
-  'mounts/git_config.c',
-  'mounts/git_paths.c',
-  'mounts/placeholders.c',
-  'mounts/protection.c',
-  'mounts/scan.c',
-  'native/child.c',
-  'native/chromium.c',
-  'native/diagnose.c',
-  'native/folders.c',
-  'native/groups.c',
-  'native/guards.c',
-  'native/handover.c',
-  'native/hierarchy.c',
-  'native/host.c',
-  'native/imaged.c',
-  'native/inspection.c',
-  'native/interpreters.c',
-  'native/launch.c',
-  'native/layers.c',
-  'native/layout.c',
-  'native/machine.c',
-  'native/native.c',
-  'native/owner.c',
-  'native/pyenv.c',
-  'native/report.c',
-  'native/root.c',
-  'native/shared.c',
-  'native/spawn.c',
-  'terms.c',
-  'vm/boot_files.c',
-  'vm/console.c',
-  'vm/firecracker.c',
-  'vm/kvm.c',
-  'vm/line.c',
-  'vm/qemu.c',
-  'vm/vm.c',
 )
 
-compile_filters = executable(
-  'compile_filters',
-  'native/compile_filters.c',
-  c_args: ['-D_GNU_SOURCE', '-Wno-missing-field-initializers'], # libseccomp's SCMP_A* macros
-  dependencies: dependency('libseccomp', version: '>=2.5', native: true),
-  native: true,
-)
+subdir('common')
+subdir('docker')
+subdir('hosted')
+subdir('kubernetes')
+subdir('native')
+subdir('vm')
 
-seccomp_filters = custom_target(
-  'seccomp filters',
-  input: 'native/syscalls.txt',
-  output: ['allow.bpf', 'deny.bpf', 'setid.bpf', 'pinned.bpf', 'helper.bpf'],
-  command: [compile_filters, host_machine.cpu_family(), '@INPUT@', '@OUTPUT@'],
-)
+backend_table = files('table.c')

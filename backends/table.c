@@ -1,4 +1,4 @@
-#include "backends/engine/engine.h"
+#include "backends/docker/docker.h"
 #include "backends/hosted/hosted.h"
 #include "backends/kubernetes/kubernetes.h"
 #include "backends/native/native.h"

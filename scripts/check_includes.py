@@ -1,44 +1,90 @@
-"""Hold each folder to the includes that the table in docs/architecture.md allows it."""
+"""Check that includes point down the list in layers.txt, and that cycles among files stay small."""
 
 import argparse
 import re
 import sys
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 PRODUCT = ("src", "tools", "backends")
-OPEN_TO_ALL = "base/"
+MAX_SOURCES = 16
+MAX_CYCLE = 4
 
 
-def read_table(page: str) -> dict[str, list[str]]:
-    """Each folder, and what it may use, as an #include spells them."""
-    rows = re.findall(r"^\| `(?:src/)?(\S+/)` \|.*\|(.*)\|$", page, re.MULTILINE)
-    return {folder: re.findall("`(.+?)`", cell) for folder, cell in rows}
+def read_layers(text: str) -> dict[str, set[str]]:
+    """For each directory, the other directories that it may include."""
+    lines = (line.partition("#")[0].split() for line in text.splitlines())
+    sections: dict[str, list[list[str]]] = {}
+    for words in filter(None, lines):
+        if words[0].startswith("["):
+            rows = sections.setdefault(words[0], [])
+        else:
+            rows.append(words)
+    allowed = {}
+    for name, rows in sections.items():
+        below = [] if name == "[shared]" else sections["[shared]"]
+        for place, row in enumerate(rows):
+            lower = {directory for other in rows[place + 1 :] + below for directory in other}
+            allowed.update(dict.fromkeys(row, lower))
+    return allowed
+
+
+def read_includes(root: Path) -> dict[Path, list[Path]]:
+    """The project's headers that each C file includes, as paths from the root."""
+    includes = {}
+    for path in sorted(each for top in PRODUCT for each in (root / top).rglob("*.[ch]")):
+        names = re.findall(r'^ *# *include "(.+)"', path.read_text(), re.MULTILINE)
+        includes[path.relative_to(root)] = [
+            Path(name) if name.startswith(PRODUCT) else Path("src", name) for name in names
+        ]
+    return includes
+
+
+def find_cycles(includes: dict[Path, list[Path]]) -> set[frozenset[Path]]:
+    """A module is a source with its header. A cycle is a set of modules that reach each other."""
+    uses = defaultdict(set)
+    for path, headers in includes.items():
+        uses[path.with_suffix("")] |= {header.with_suffix("") for header in headers}
+    reach = {}
+    for module in list(uses):
+        seen, stack = {module}, [module]
+        while stack:
+            new = uses[stack.pop()] - seen
+            seen |= new
+            stack += new
+        reach[module] = seen
+    return {
+        frozenset(other for other in seen if module in reach.get(other, ()))
+        for module, seen in reach.items()
+    }
 
 
 def find_faults(root: Path) -> Iterator[str]:
-    table = read_table((root / "docs/architecture.md").read_text())
-    unused = {(folder, entry) for folder, entries in table.items() for entry in entries}
-    for path in sorted(each for top in PRODUCT for each in (root / top).rglob("*.[ch]")):
-        name = path.relative_to(root).as_posix()
-        folder = name.removeprefix("src/").split("/")[0] + "/"
-        if folder not in table:
-            yield f"{name} is in a folder that has no row."
-            continue
-        for header in re.findall(r'^ *# *include "(.+)"', path.read_text(), re.MULTILINE):
-            entries = {(folder, entry) for entry in table[folder] if header.startswith(entry)}
-            unused -= entries
-            if ".." in header or not (entries or header.startswith((folder, OPEN_TO_ALL))):
-                yield f"{name} includes {header}, which the row of {folder} does not allow."
-    for folder, entry in sorted(unused):
-        yield f"The row of {folder} allows {entry}, which it does not use."
+    allowed = read_layers((root / "layers.txt").read_text())
+    includes = read_includes(root)
+    directories = {str(path.parent) for path in includes}
+    for directory in sorted(directories ^ allowed.keys()):
+        yield f"{directory} is either missing from layers.txt, or listed there and has no C files."
+    for path, headers in includes.items():
+        for header in headers:
+            if header.parent != path.parent and str(header.parent) not in allowed.get(
+                str(path.parent), ()
+            ):
+                yield f"{path} includes {header}, which is not below it in layers.txt."
+    for directory in sorted(directories):
+        if (count := len(list((root / directory).glob("*.c")))) > MAX_SOURCES:
+            yield f"{directory} has {count} sources. Split it."
+    for cycle in sorted(map(sorted, find_cycles(includes))):
+        if len(cycle) > MAX_CYCLE:
+            yield f"These {len(cycle)} modules form a cycle: {', '.join(map(str, cycle))}."
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path, nargs="?", default=Path(__file__).resolve().parents[1])
     if faults := list(find_faults(parser.parse_args().root)):
-        sys.exit("\n".join([*faults, "Change the code, or the table in docs/architecture.md."]))
+        sys.exit("\n".join(faults))
 
 
 if __name__ == "__main__":

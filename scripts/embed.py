@@ -1,6 +1,6 @@
 """Write a C file that builds files into a program.
 
-See src/base/embedded.h for the table that it defines.
+See src/os/embedded.h for the table that it defines.
 """
 
 import argparse
@@ -41,7 +41,7 @@ def main() -> None:
     args = parser.parse_args()
 
     files = {f"embedded_{index}": path for index, path in enumerate(args.paths)}
-    source = '#include "base/embedded.h"\n'
+    source = '#include "os/embedded.h"\n'
     source += "".join(definition(symbol, path) for symbol, path in files.items())
     source += "const struct embedded embedded_files[] = {\n"
     for symbol, path in files.items():

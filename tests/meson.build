@@ -21,16 +21,4 @@ executable(
   dependencies: server_dependencies,
 )
 
-foreach name : ['base', 'courier', 'diagnose', 'dial', 'disk_scan', 'link', 'policy', 'redact', 'validate']
-  test(
-    name,
-    executable(
-      'test_' + name,
-      'unit/test_@0@.c'.format(name),
-      include_directories: includes,
-      link_with: [server, guest, common],
-      dependencies: [dependency('cmocka'), server_dependencies],
-    ),
-    timeout: 120,
-  )
-endforeach
+subdir('unit')

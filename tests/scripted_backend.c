@@ -4,8 +4,8 @@
 #include <sys/socket.h>
 
 #include "backends/native/native.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 struct instance {

@@ -1,7 +1,7 @@
 #include "base/clock.h"
-#include "browser/test.h"
-#include "sandbox/ports.h"
-#include "tools/browser_result.h"
+#include "browser/steps.h"
+#include "sandbox/ports/ports.h"
+#include "tools/format/browser_result.h"
 
 #define DEFAULT_TIMEOUT_S 30
 #define DEFAULT_STEP_MS 5000

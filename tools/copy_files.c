@@ -1,10 +1,10 @@
 #include <inttypes.h>
 
+#include "archive/checksum.h"
 #include "policy/shares.h"
-#include "sandbox/transfer.h"
+#include "sandbox/files/transfer.h"
 #include "store/replaced.h"
-#include "tools/tools.h"
-#include "tree/checksum.h"
+#include "tools/table.h"
 
 #define MAX_PATHS_SHOWN 50
 

@@ -1,8 +1,8 @@
 #include "base/clock.h"
-#include "base/fd.h"
-#include "sandbox/mounts.h"
-#include "tools/limits.h"
-#include "tools/network.h"
+#include "os/fd.h"
+#include "sandbox/files/mounts.h"
+#include "tools/format/limits.h"
+#include "tools/format/network.h"
 #include "tools/repo.h"
 #include "tools/snapshot.h"
 

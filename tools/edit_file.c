@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "base/utf8.h"
-#include "tools/masks.h"
+#include "tools/format/masks.h"
 
 static void on_edited(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {

@@ -1,6 +1,6 @@
 #include "base/clock.h"
-#include "sandbox/ports.h"
-#include "tools/tools.h"
+#include "sandbox/ports/ports.h"
+#include "tools/table.h"
 
 static uint16_t port_of(const struct call *call)
 {

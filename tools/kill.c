@@ -1,5 +1,5 @@
 #include "sandbox/pause.h"
-#include "tools/job_notes.h"
+#include "tools/format/job_notes.h"
 
 /* A sandbox that a limit keeps from running has no processes. */
 static int answer_for_stopped_sandbox(struct call *call)

@@ -2,10 +2,10 @@
 
 #include "sandbox/daemons.h"
 #include "sandbox/job.h"
-#include "sandbox/ports.h"
+#include "sandbox/ports/ports.h"
 #include "store/listing.h"
 #include "store/snapshots.h"
-#include "tools/network.h"
+#include "tools/format/network.h"
 
 #define HEADING_ROOM 200
 #define MAX_STORED_SHOWN 500

@@ -1,6 +1,6 @@
 #include "sandbox/pause.h"
 
-#include "tools/tools.h"
+#include "tools/table.h"
 
 static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {

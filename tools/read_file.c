@@ -2,8 +2,8 @@
 
 #include "base/base64.h"
 #include "base/utf8.h"
-#include "tools/masks.h"
-#include "tools/pictures.h"
+#include "tools/format/masks.h"
+#include "tools/format/pictures.h"
 
 /* For the first line and its note, beside the path. */
 #define HEADING_ROOM 340

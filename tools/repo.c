@@ -4,7 +4,7 @@
 #include <inttypes.h>
 #include <unistd.h>
 
-#include "git/source.h"
+#include "net/git_url.h"
 #include "policy/shares.h"
 
 #define MAX_POINTERS_SHOWN 5

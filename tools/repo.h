@@ -1,7 +1,7 @@
 /* The part of create_sandbox that clones `repo`. */
 #pragma once
 
-#include "tools/tools.h"
+#include "tools/table.h"
 
 /* Refuses what can be refused before there is a sandbox. Returns the helper's job. */
 json_t *repo_check(const struct call *call, struct error *err);

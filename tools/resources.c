@@ -3,8 +3,8 @@
 #include <strings.h>
 
 #include "base/utf8.h"
-#include "picture/format.h"
-#include "tools/masks.h"
+#include "tools/format/masks.h"
+#include "wire/picture_format.h"
 
 #define SCHEME "sandbox://"
 #define MAX_RESOURCE_MIB 4

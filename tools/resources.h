@@ -1,7 +1,7 @@
 /* The files of sandboxes as MCP resources, which a host can attach to a conversation. */
 #pragma once
 
-#include "tools/tools.h"
+#include "tools/table.h"
 
 json_t *resources_templates(void);
 

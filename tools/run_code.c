@@ -1,7 +1,7 @@
 #include "base/clock.h"
 #include "sandbox/job.h"
-#include "tools/job_result.h"
-#include "tools/masks.h"
+#include "tools/format/job_result.h"
+#include "tools/format/masks.h"
 
 #define DEFAULT_TIMEOUT_S 600
 #define BACKGROUND_WAIT_S 1

@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/fd.h"
+#include "os/fd.h"
 #include "sandbox/daemons.h"
 #include "sandbox/pause.h"
 #include "store/snapshots.h"

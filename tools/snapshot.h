@@ -1,7 +1,7 @@
 /* What create_sandbox needs of snapshots. */
 #pragma once
 
-#include "tools/tools.h"
+#include "tools/table.h"
 
 /* Opens the snapshot that the call's from_snapshot names, and returns its descriptor. */
 int snapshot_check_source(const struct call *call, struct error *err);

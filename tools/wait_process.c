@@ -1,7 +1,7 @@
 #include <stdio.h>
 
-#include "tools/job_result.h"
-#include "tools/masks.h"
+#include "tools/format/job_result.h"
+#include "tools/format/masks.h"
 
 void tool_wait_process(struct call *call, struct sandbox *box)
 {

@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "base/base64.h"
-#include "tools/masks.h"
+#include "tools/format/masks.h"
 
 static void on_written(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {

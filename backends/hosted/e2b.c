@@ -2,16 +2,16 @@
 #include <endian.h>
 #include <stdio.h>
 
-#include "backends/errand.h"
+#include "backends/common/labels.h"
+#include "backends/common/worker.h"
+#include "backends/hosted/gc.h"
 #include "backends/hosted/hosted.h"
-#include "backends/hosted/machines.h"
+#include "backends/hosted/lifecycle.h"
 #include "backends/hosted/provider.h"
-#include "backends/hosted/rental.h"
-#include "backends/labels.h"
 #include "base/base64.h"
-#include "base/embedded.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/embedded.h"
 #include "wire/protocol.h"
 
 #define ENVD_PORT "49983"

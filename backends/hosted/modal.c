@@ -3,17 +3,17 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "backends/errand.h"
+#include "backends/common/labels.h"
+#include "backends/common/worker.h"
+#include "backends/hosted/gc.h"
 #include "backends/hosted/hosted.h"
-#include "backends/hosted/machines.h"
+#include "backends/hosted/lifecycle.h"
 #include "backends/hosted/modal_bridge.h"
 #include "backends/hosted/provider.h"
-#include "backends/hosted/rental.h"
-#include "backends/labels.h"
-#include "base/embedded.h"
 #include "base/memory.h"
-#include "base/program.h"
 #include "base/text.h"
+#include "os/embedded.h"
+#include "os/subprocess.h"
 
 #define LONGEST_LIFE_MS DAY_MS
 /* Modal may build an image, or wait for a GPU. */

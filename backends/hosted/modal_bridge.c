@@ -5,11 +5,11 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "base/embedded.h"
-#include "base/fd.h"
 #include "base/memory.h"
-#include "base/program.h"
 #include "base/text.h"
+#include "os/embedded.h"
+#include "os/fd.h"
+#include "os/subprocess.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct program bridge = { .stream = -1, .errors = -1 };

@@ -2,7 +2,7 @@
  * trouble set in the caller. rental.c decides what to call when, and what to repeat. */
 #pragma once
 
-#include "backends/hosted/caller.h"
+#include "backends/hosted/api_client.h"
 
 #define MAX_PROVIDERS_ID 128
 

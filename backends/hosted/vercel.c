@@ -3,12 +3,12 @@
 #include <stdio.h>
 #include <zlib.h>
 
-#include "backends/errand.h"
+#include "backends/common/labels.h"
+#include "backends/common/worker.h"
+#include "backends/hosted/gc.h"
 #include "backends/hosted/hosted.h"
-#include "backends/hosted/machines.h"
+#include "backends/hosted/lifecycle.h"
 #include "backends/hosted/provider.h"
-#include "backends/hosted/rental.h"
-#include "backends/labels.h"
 #include "base/base64.h"
 #include "base/memory.h"
 #include "base/text.h"

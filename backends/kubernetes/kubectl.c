@@ -1,8 +1,8 @@
 #include "backends/kubernetes/kubectl.h"
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 static bool is_set(const char *variable)
 {

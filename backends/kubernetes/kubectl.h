@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/backend.h"
-#include "base/program.h"
+#include "os/subprocess.h"
 
 struct kubectl {
     const struct host_settings *host;

@@ -1,9 +1,9 @@
 #include "backends/kubernetes/kubernetes.h"
 
+#include "backends/common/guest_config.h"
+#include "backends/common/labels.h"
 #include "backends/kubernetes/kubectl.h"
 #include "backends/kubernetes/pod.h"
-#include "backends/labels.h"
-#include "backends/terms.h"
 #include "base/memory.h"
 #include "base/text.h"
 

@@ -2,9 +2,9 @@
 
 #include <inttypes.h>
 
-#include "backends/labels.h"
-#include "base/embedded.h"
+#include "backends/common/labels.h"
 #include "base/text.h"
+#include "os/embedded.h"
 #include "wire/protocol.h"
 
 json_t *manifest_of_policy(void)

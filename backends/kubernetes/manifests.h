@@ -1,7 +1,7 @@
 /* What the cluster is asked to make. */
 #pragma once
 
-#include "backends/terms.h"
+#include "backends/common/guest_config.h"
 
 #define POLICY_NAME "sandpit-deny-all"
 /* Beyond twice --max-lifetime, as a spare may wait for one of those before its own begins. */

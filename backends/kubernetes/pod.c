@@ -2,14 +2,14 @@
 
 #include <stdio.h>
 
+#include "backends/common/labels.h"
 #include "backends/kubernetes/kubectl.h"
 #include "backends/kubernetes/manifests.h"
 #include "backends/kubernetes/status.h"
-#include "backends/labels.h"
-#include "base/embedded.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/embedded.h"
+#include "os/fd.h"
 
 /* A node says nothing while it pulls. */
 #define PULL_PATIENCE_FACTOR 20

@@ -1,6 +1,6 @@
 /* One sandbox's pod, from its policy to its removal. */
 #pragma once
 
-#include "backends/errand.h"
+#include "backends/common/worker.h"
 
 void pod_run(struct errand *errand);

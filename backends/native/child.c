@@ -13,9 +13,9 @@
 
 #include "backends/native/guards.h"
 #include "backends/native/root.h"
-#include "base/confine.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/confine.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 #define BIT(capability) (1U << (capability))

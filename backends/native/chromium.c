@@ -1,8 +1,8 @@
 #include "backends/native/chromium.h"
 
 #include "backends/backend.h"
-#include "base/fd.h"
 #include "base/text.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 /* What is on PATH is often a script that reads settings from /etc. The browser itself is beside

@@ -2,9 +2,9 @@
 
 #include <sys/prctl.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 static const char container_remedy[] =
     "A container's default seccomp profile, AppArmor profile and masked /proc forbid user "

@@ -5,8 +5,8 @@
 #include "backends/native/layers.h"
 #include "backends/native/owner.h"
 #include "backends/native/root.h"
-#include "base/fd.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 /* Their modes are set each time, because code can take its own access to them away. EINVAL means
  * that the shifted ids do not exist here, which a later step explains better. */

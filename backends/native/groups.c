@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <sys/file.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 #define NAME_PREFIX "sandpit-"
 #define CPU_PERIOD_US 100000

@@ -13,7 +13,7 @@
 
 #include "backends/native/root.h"
 #include "backends/native/spawn.h"
-#include "base/fd.h"
+#include "os/fd.h"
 
 /* A directory that every sandbox has and none needs. The copy is hidden under a copy of this. */
 #define HIDING_PLACE "proc/fs"

@@ -1,7 +1,7 @@
 /* Carries out the guards of backends/mounts/. Both return -1 with errno. */
 #pragma once
 
-#include "backends/mounts/guard.h"
+#include "backends/common/mounts/guard.h"
 
 /* Between clone and exec, with the sandbox's root as the working directory. */
 int guards_apply(const struct guards *guards);

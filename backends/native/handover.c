@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "base/fd.h"
+#include "os/fd.h"
 
 int handover_add(struct handover *handover, const char *option, int fd)
 {

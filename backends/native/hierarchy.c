@@ -2,9 +2,9 @@
 
 #include <stdio.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 /* A group of version 2 that has controllers for children may hold no process itself. */
 #define SERVER_LEAF "server"

@@ -6,10 +6,10 @@
 
 #include "backends/native/chromium.h"
 #include "backends/native/layers.h"
-#include "base/confine.h"
-#include "base/embedded.h"
-#include "base/fd.h"
 #include "base/text.h"
+#include "os/confine.h"
+#include "os/embedded.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 /* The state folder, two homes, the .local of each, and NULL. */

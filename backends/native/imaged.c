@@ -2,9 +2,9 @@
 
 #include <limits.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 #define MAX_TOP_ENTRIES 128

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backends/native/host.h"
-#include "image/shelf.h"
+#include "image/image_store.h"
 
 struct imaged {
     struct image image;

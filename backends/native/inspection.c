@@ -5,9 +5,9 @@
 #include <stdio.h>
 
 #include "backends/backend.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 enum finding {
     UNSEEN = -1, /* /proc does not tell */

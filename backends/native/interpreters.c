@@ -5,9 +5,9 @@
 
 #include "backends/backend.h"
 #include "backends/native/pyenv.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 #define MAX_LINKS 8
 

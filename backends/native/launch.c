@@ -15,11 +15,11 @@
 #include "backends/native/layers.h"
 #include "backends/native/owner.h"
 #include "backends/native/spawn.h"
-#include "base/confine.h"
-#include "base/embedded.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/confine.h"
+#include "os/embedded.h"
+#include "os/fd.h"
 
 #define NAMESPACES                                                                             \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \

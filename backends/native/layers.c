@@ -6,12 +6,12 @@
 #include <stdio.h>
 #include <sys/syscall.h>
 
+#include "archive/remove.h"
 #include "backends/native/owner.h"
 #include "backends/native/shared.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "tree/remove.h"
+#include "os/fd.h"
 
 #define HOSTS_LIBRARY_CACHE "/.ld.so.cache"
 /* A link among the sandbox's folders, whose text tells the state of the host's packages. */

@@ -6,8 +6,8 @@
 #include <pwd.h>
 #include <stdio.h>
 
-#include "base/fd.h"
 #include "base/text.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 #define FIRST_PERSONAL_ID 1000

@@ -5,7 +5,7 @@
 #include <sys/queue.h>
 #include <sys/wait.h>
 
-#include "backends/mounts/protection.h"
+#include "backends/common/mounts/protection.h"
 #include "backends/native/guards.h"
 #include "backends/native/host.h"
 #include "backends/native/inspection.h"
@@ -13,8 +13,8 @@
 #include "backends/native/layers.h"
 #include "backends/native/report.h"
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/fd.h"
 
 /* The agent is pid 1 of the sandbox, so its death is the death of everything there. */
 struct instance {

@@ -9,8 +9,8 @@
 
 #include "backends/native/shared.h"
 #include "backends/native/spawn.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/fd.h"
 
 int owner_make_folder(int dir, const char *name, mode_t mode, bool shifted)
 {

@@ -1,9 +1,9 @@
 #include "backends/native/pyenv.h"
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/utf8.h"
+#include "os/fd.h"
 
 #define MAX_VERSION_FILE (4 * KIB)
 

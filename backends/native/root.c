@@ -5,7 +5,7 @@
 #include <sys/syscall.h>
 
 #include "backends/native/layers.h"
-#include "base/fd.h"
+#include "os/fd.h"
 
 int root_restrict_mount(int fd, unsigned flags, uint64_t attributes)
 {

@@ -1,8 +1,8 @@
 #include "backends/native/shared.h"
 
-#include "backends/mounts/protection.h"
+#include "backends/common/mounts/protection.h"
 #include "backends/native/owner.h"
-#include "base/fd.h"
+#include "os/fd.h"
 
 int shared_prepare(struct shared *shared, const struct host *host, const struct launch_spec *spec,
                    struct error *err)

@@ -3,7 +3,7 @@
 
 #include <sys/mount.h>
 
-#include "backends/mounts/guard.h"
+#include "backends/common/mounts/guard.h"
 #include "backends/native/host.h"
 
 #define MAX_SHARED 32

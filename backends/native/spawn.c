@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "base/fd.h"
+#include "os/fd.h"
 
 pid_t spawn_clone(int (*run)(void *), void *argument, int flags, struct spawn_stack *stack,
                   int *pidfd)

@@ -3,11 +3,11 @@
 #include <glob.h>
 #include <strings.h>
 
-#include "base/embedded.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "image/digest.h"
+#include "os/embedded.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 #define MAX_MODULE (16 * MIB)

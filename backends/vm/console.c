@@ -2,9 +2,9 @@
 
 #include <poll.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 #define MAX_LINE 400
 

@@ -5,10 +5,10 @@
 
 #include "backends/vm/kvm.h"
 #include "backends/vm/vm.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "net/fetch.h"
+#include "net/http_client.h"
+#include "os/fd.h"
 
 #define PACKAGE "it from Firecracker's releases"
 #define API_SOCKET "api"

@@ -3,7 +3,7 @@
 #include <linux/kvm.h>
 #include <sys/ioctl.h>
 
-#include "base/fd.h"
+#include "os/fd.h"
 
 int kvm_check(struct error *err)
 {

@@ -3,9 +3,9 @@
 
 #include "backends/vm/kvm.h"
 #include "backends/vm/vm.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 #define PROGRAM "qemu-system-x86_64"
 #define SOCKET "stream"

@@ -7,16 +7,16 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include "archive/remove.h"
 #include "backends/vm/boot_files.h"
 #include "backends/vm/console.h"
-#include "backends/vm/line.h"
-#include "base/embedded.h"
-#include "base/fd.h"
+#include "backends/vm/transport.h"
 #include "base/hash.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "image/disk.h"
-#include "tree/remove.h"
+#include "os/embedded.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 /* The number is its format's version: ext4, with the sandbox's folders in "files". */

@@ -1,12 +1,12 @@
 /* A microVM for each sandbox: the agent as init, the image's disk read-only, a disk of its own, and
- * no network device. vm.c has what the two monitors share, and src/guest/boot.c is the guest's
- * half. */
+ * no network device. vm.c has what the two monitors share, and src/guest/init/vm_init.c is the
+ * guest's half. */
 #pragma once
 
-#include "backends/errand.h"
-#include "backends/terms.h"
-#include "base/program.h"
-#include "image/shelf.h"
+#include "backends/common/guest_config.h"
+#include "backends/common/worker.h"
+#include "image/image_store.h"
+#include "os/subprocess.h"
 
 /* In a VM's folder, where its monitor runs. */
 #define VM_KERNEL "kernel"

@@ -4,9 +4,9 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 
 static bool is_on;
 

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "sandbox/registry.h"
+#include "sandbox/manager.h"
 
 struct browser {
     struct devtools devtools;

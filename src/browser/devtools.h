@@ -2,7 +2,7 @@
  * The browser is in the sandbox, so nothing that it sends is trusted. */
 #pragma once
 
-#include "base/scan.h"
+#include "base/json_prescan.h"
 #include "sandbox/sandbox.h"
 
 /* Either `result` or `error` is NULL. */

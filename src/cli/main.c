@@ -2,8 +2,8 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "base/fd.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "os/fd.h"
 
 /* Enough for thousands of sandboxes. They inherit it, and some programs close every number. */
 #define WANTED_DESCRIPTORS 65536

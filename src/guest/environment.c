@@ -2,10 +2,10 @@
 
 #include <stdio.h>
 
-#include "base/fd.h"
 #include "base/text.h"
-#include "guest/guest.h"
-#include "guest/provide.h"
+#include "guest/core/config.h"
+#include "guest/net/egress/net_config.h"
+#include "os/fd.h"
 #include "wire/protocol.h"
 
 /* For what the back end and the user leave unset. */

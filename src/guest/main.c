@@ -3,22 +3,22 @@
 #include <getopt.h>
 #include <sys/prctl.h>
 
-#include "base/fd.h"
 #include "base/text.h"
-#include "guest/boot.h"
-#include "guest/copy.h"
-#include "guest/freezer.h"
-#include "guest/guest.h"
-#include "guest/lifetime.h"
-#include "guest/lodge.h"
-#include "guest/loop.h"
-#include "guest/own_sockets.h"
-#include "guest/porter.h"
-#include "guest/privilege.h"
-#include "guest/process.h"
-#include "guest/request.h"
-#include "guest/settle.h"
-#include "guest/stream.h"
+#include "guest/core/config.h"
+#include "guest/core/loop.h"
+#include "guest/core/privilege.h"
+#include "guest/core/request.h"
+#include "guest/core/stream.h"
+#include "guest/fs/copy.h"
+#include "guest/init/container_init.h"
+#include "guest/init/stdio_handoff.h"
+#include "guest/init/unshare.h"
+#include "guest/init/vm_init.h"
+#include "guest/net/own_sockets.h"
+#include "guest/proc/child.h"
+#include "guest/proc/freezer.h"
+#include "guest/setup.h"
+#include "os/fd.h"
 
 struct options {
     int fd; /* -1 for stdio */

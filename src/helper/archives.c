@@ -4,10 +4,10 @@
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
-#include "base/fd.h"
-#include "helper/control.h"
-#include "tree/format.h"
-#include "tree/unpack.h"
+#include "archive/format.h"
+#include "archive/unpack.h"
+#include "os/fd.h"
+#include "wire/helper_control.h"
 
 #define WRITEBACK_STEP (8 * MIB)
 

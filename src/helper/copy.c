@@ -1,12 +1,12 @@
 #include "helper/copy.h"
 
-#include "base/confine.h"
-#include "base/fd.h"
+#include "archive/unpack.h"
 #include "base/text.h"
-#include "git/clone.h"
-#include "helper/control.h"
+#include "helper/git/clone.h"
 #include "helper/jail.h"
-#include "tree/unpack.h"
+#include "os/confine.h"
+#include "os/fd.h"
+#include "wire/helper_control.h"
 
 /* A repository can be small and yet unfold into any size in memory. */
 #define CLONE_MEMORY (4096 * MIB)

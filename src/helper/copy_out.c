@@ -5,13 +5,13 @@
 #include <pwd.h>
 #include <sys/socket.h>
 
-#include "base/fd.h"
-#include "git/config_paths.h"
-#include "helper/control.h"
+#include "archive/git_layout.h"
+#include "archive/merge.h"
+#include "archive/unpack.h"
+#include "helper/git/config_paths.h"
 #include "helper/jail.h"
-#include "tree/git_layout.h"
-#include "tree/merge.h"
-#include "tree/unpack.h"
+#include "os/fd.h"
+#include "wire/helper_control.h"
 
 /* The files are in place by then, so a sandbox that does not answer only delays the result. */
 #define RECEIPT_TIMEOUT_S 15

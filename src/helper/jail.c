@@ -5,9 +5,9 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
-#include "base/confine.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/confine.h"
+#include "os/fd.h"
 
 /* Where libraries find their own data, and OpenSSL its authorities. */
 static const char *const system_folders[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };

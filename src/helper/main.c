@@ -5,15 +5,15 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "base/fd.h"
+#include "archive/unpack.h"
 #include "base/text.h"
 #include "helper/archives.h"
-#include "helper/control.h"
 #include "helper/copy.h"
 #include "helper/copy_out.h"
 #include "helper/jail.h"
 #include "helper/pictures.h"
-#include "tree/unpack.h"
+#include "os/fd.h"
+#include "wire/helper_control.h"
 
 #define PICTURE_MEMORY (512 * MIB)
 #define PICTURE_CPU_S 30

@@ -1,3 +1,15 @@
+helper_sources += files(
+  'archives.c',
+  'copy.c',
+  'copy_out.c',
+  'jail.c',
+  'main.c',
+  'pictures.c',
+)
+
+subdir('git')
+subdir('imaging')
+
 helper_filters = custom_target(
   'helper_filters.c',
   input: seccomp_filters,
@@ -7,21 +19,7 @@ helper_filters = custom_target(
 
 helper = executable(
   'sandpit-helper',
-  'archives.c',
-  'copy.c',
-  'copy_out.c',
-  'jail.c',
-  'main.c',
-  'pictures.c',
-  '../git/clone.c',
-  '../git/config_paths.c',
-  '../git/network.c',
-  '../git/replica.c',
-  '../picture/fit.c',
-  '../picture/headers.c',
-  '../picture/jpeg.c',
-  '../picture/png.c',
-  '../picture/raster.c',
+  helper_sources,
   helper_filters,
   include_directories: includes,
   link_with: common,
@@ -35,16 +33,4 @@ helper = executable(
   ],
 )
 
-# A program of its own again, as libarchive would slow the start of every copy.
-unpacker = executable(
-  'sandpit-unpacker',
-  'jail.c',
-  '../image/digest.c',
-  '../unpacker/layer.c',
-  '../unpacker/main.c',
-  '../unpacker/manifests.c',
-  helper_filters,
-  include_directories: includes,
-  link_with: common,
-  dependencies: [jansson, dependency('libarchive', version: '>=3.4'), openssl],
-)
+subdir('oci')

@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "base/base64.h"
-#include "helper/control.h"
-#include "picture/fit.h"
+#include "helper/imaging/fit.h"
+#include "wire/helper_control.h"
 #include "wire/protocol.h"
 
 #define MAX_HELD (2 * MAX_PICTURE_FILE)

@@ -1,7 +1,7 @@
 #include "http/exchange.h"
 
-#include "base/scan.h"
-#include "http/refusal.h"
+#include "base/json_prescan.h"
+#include "http/errors.h"
 #include "mcp/call.h"
 #include "mcp/headers.h"
 

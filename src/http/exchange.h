@@ -1,7 +1,7 @@
 /* One POST to /mcp: a message in, and its answer out as JSON or, if that takes long, as events. */
 #pragma once
 
-#include "http/front.h"
+#include "http/routes.h"
 
 /* Its head has come. */
 void exchange_begin(struct front *front, struct principal *principal, struct web_request *request);

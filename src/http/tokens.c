@@ -5,12 +5,12 @@
 #include <stdio.h>
 #include <strings.h>
 
-#include "base/fd.h"
 #include "base/json.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/utf8.h"
 #include "image/digest.h"
+#include "os/fd.h"
 #include "store/store.h"
 
 #define MAX_FILE MIB

@@ -3,9 +3,9 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
-#include "base/program.h"
+#include "os/fd.h"
+#include "os/subprocess.h"
 
 /* Takes the options. It is made under another name, so that half of one is never used. */
 static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, json_t *options,

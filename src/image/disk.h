@@ -1,8 +1,8 @@
 /* Disks for microVMs, as ext4 in a sparse file. The host never mounts one. These block. */
 #pragma once
 
-#include "base/patience.h"
-#include "image/shelf.h"
+#include "image/image_store.h"
+#include "os/timeout.h"
 
 /* Gives the image a disk with its files, unless it has one. */
 int disk_make_root(const char *shelf, const struct image *image, struct error *err);

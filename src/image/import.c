@@ -1,13 +1,13 @@
 #include "image/import.h"
 
-#include "base/embedded.h"
-#include "base/fd.h"
 #include "base/memory.h"
-#include "base/program.h"
 #include "base/text.h"
 #include "image/disk.h"
-#include "image/name.h"
+#include "image/reference.h"
 #include "image/skopeo.h"
+#include "os/embedded.h"
+#include "os/fd.h"
+#include "os/subprocess.h"
 
 static json_t *unpack(const char *path, const char *scratch, struct error *err)
 {

@@ -1,7 +1,7 @@
 /* Bringing images onto the shelf. All of this blocks. */
 #pragma once
 
-#include "image/shelf.h"
+#include "image/image_store.h"
 
 struct import {
     const char *shelf;

@@ -1,11 +1,11 @@
 #include "image/skopeo.h"
 
-#include "base/fd.h"
 #include "base/memory.h"
-#include "base/program.h"
 #include "base/text.h"
 #include "image/digest.h"
-#include "image/name.h"
+#include "image/reference.h"
+#include "os/fd.h"
+#include "os/subprocess.h"
 
 /* As for Docker, a registry on loopback needs no TLS. */
 static bool is_on_loopback(const char *repository)

@@ -4,7 +4,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/utf8.h"
-#include "mcp/changes.h"
+#include "mcp/resource_notify.h"
 #include "mcp/schema.h"
 
 #define PROGRESS_INTERVAL_MS 100

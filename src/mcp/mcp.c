@@ -4,8 +4,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "mcp/call.h"
-#include "mcp/changes.h"
 #include "mcp/methods.h"
+#include "mcp/resource_notify.h"
 #include "mcp/schema.h"
 
 #define MAX_BATCH 512

@@ -3,8 +3,8 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "mcp/call.h"
-#include "mcp/changes.h"
 #include "mcp/prompts.h"
+#include "mcp/resource_notify.h"
 #include "mcp/schema.h"
 
 static void respond(const struct mcp_request *request, json_t *result)

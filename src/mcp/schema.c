@@ -2,8 +2,8 @@
 
 #include <strings.h>
 
+#include "base/json_prescan.h"
 #include "base/memory.h"
-#include "base/scan.h"
 #include "base/text.h"
 
 #define MAX_SHOWN 60

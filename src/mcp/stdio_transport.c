@@ -1,10 +1,10 @@
 #include "mcp/stdio_transport.h"
 
-#include "base/fd.h"
-#include "base/inlet.h"
-#include "base/scan.h"
+#include "base/json_prescan.h"
 #include "base/text.h"
-#include "mcp/changes.h"
+#include "mcp/resource_notify.h"
+#include "os/fd.h"
+#include "os/fd_reader.h"
 
 /* Past any of these no more input is read, so a client that floods, or does not read, is slowed
  * and the server does not grow. */

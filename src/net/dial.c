@@ -4,11 +4,11 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "net/http.h"
-#include "net/lookup.h"
-#include "net/upstream.h"
+#include "net/parent_proxy.h"
+#include "net/resolve.h"
+#include "os/fd.h"
 
 /* An address gets less time while there is another to try. */
 #define EARLY_ATTEMPT_MS 3000

@@ -4,8 +4,8 @@
 
 #include <uv.h>
 
+#include "net/host_rules.h"
 #include "net/route.h"
-#include "policy/rules.h"
 
 struct dial;
 

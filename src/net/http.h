@@ -6,7 +6,7 @@
 
 #include "base/buffer.h"
 #include "base/memory.h"
-#include "policy/hosts.h"
+#include "net/hosts.h"
 
 #define HTTP_MAX_HEAD (64 * KIB)
 #define HTTP_MAX_FIELDS 200

@@ -2,7 +2,7 @@
 
 #include <uv.h>
 
-#include "base/fd.h"
+#include "os/fd.h"
 
 int listen_on(const char *host, uint16_t *port)
 {

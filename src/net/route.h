@@ -1,7 +1,7 @@
 /* How a connection reaches its host: directly, or through a company's proxy. */
 #pragma once
 
-#include "policy/hosts.h"
+#include "net/hosts.h"
 
 #define ROUTE_MAX_LOGIN 1024
 

@@ -3,9 +3,9 @@
 #include <glob.h>
 #include <strings.h>
 
-#include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/fd.h"
 #include "policy/registry_url.h"
 
 #define MAX_FILE MIB

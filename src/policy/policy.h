@@ -2,8 +2,8 @@
 #pragma once
 
 #include "base/json.h"
+#include "net/host_rules.h"
 #include "policy/registry_paths.h"
-#include "policy/rules.h"
 #include "policy/secrets.h"
 
 /* Arrays of strings, as typed; each may be NULL. Folders are absolute. */

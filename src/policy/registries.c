@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "net/http.h"
 #include "policy/apt.h"
-#include "policy/inquiry.h"
+#include "policy/host_tool.h"
 #include "policy/registry_url.h"
 #include "wire/protocol.h"
 

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "policy/hosts.h"
+#include "net/hosts.h"
 
 struct registry_path {
     struct endpoint endpoint;

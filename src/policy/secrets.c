@@ -6,7 +6,7 @@
 #include "base/base64.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "git/source.h"
+#include "net/git_url.h"
 
 #define BASIC "Basic "
 #define MAX_VALUE (16 * KIB)

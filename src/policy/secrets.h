@@ -2,7 +2,7 @@
 #pragma once
 
 #include "base/buffer.h"
-#include "policy/hosts.h"
+#include "net/hosts.h"
 
 struct secret {
     char *name, *placeholder, *value;

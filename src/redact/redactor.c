@@ -5,9 +5,9 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "proxy/mask.h"
-#include "proxy/spelling.h"
+#include "redact/escaped_match.h"
 #include "redact/formats.h"
+#include "redact/stream_mask.h"
 
 #define MATCH_LIMIT 200000
 #define HEAP_LIMIT_KIB 4096

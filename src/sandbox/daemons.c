@@ -3,7 +3,7 @@
 #include <inttypes.h>
 
 #include "base/utf8.h"
-#include "sandbox/registry.h"
+#include "sandbox/manager.h"
 
 /* A list with an old answer is better than one that waits for a stuck sandbox. */
 #define ANSWER_TIMEOUT_MS 2000

@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "sandbox/job.h"
-#include "sandbox/registry.h"
+#include "sandbox/manager.h"
 
 /* The time of last use, which only retention reads, is written this often. */
 #define MARK_USED_EVERY_MS 60000

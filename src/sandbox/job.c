@@ -2,7 +2,7 @@
 
 #include "base/utf8.h"
 #include "sandbox/idle.h"
-#include "sandbox/registry.h"
+#include "sandbox/manager.h"
 
 /* Far more than an honest agent takes to stop a job. */
 #define JOB_STOP_PATIENCE_MS 15000

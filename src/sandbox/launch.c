@@ -1,8 +1,8 @@
 #include "sandbox/launch.h"
 
-#include "sandbox/images.h"
-#include "sandbox/mount_watch.h"
-#include "sandbox/mounts.h"
+#include "sandbox/files/mount_watch.h"
+#include "sandbox/files/mounts.h"
+#include "sandbox/image_select.h"
 
 /* A ceiling may have been lowered since the sandbox was made. */
 static struct limits limits_of(const struct sandbox *box)

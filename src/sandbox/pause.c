@@ -2,7 +2,7 @@
 
 #include "sandbox/idle.h"
 #include "sandbox/job.h"
-#include "sandbox/ports.h"
+#include "sandbox/ports/ports.h"
 
 void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *ctx)
 {

@@ -1,7 +1,7 @@
 #include "sandbox/pool.h"
 
-#include "image/shelf.h"
-#include "sandbox/registry.h"
+#include "image/image_store.h"
+#include "sandbox/manager.h"
 
 /* By then the first calls to the sandbox that was taken are over. */
 #define REFILL_EVERY_MS 25

@@ -1,15 +1,15 @@
 #include "sandbox/sandbox.h"
 
 #include "base/clock.h"
+#include "egress/proxy_conn.h"
+#include "sandbox/files/file_sync.h"
+#include "sandbox/guest_env.h"
 #include "sandbox/idle.h"
 #include "sandbox/job.h"
 #include "sandbox/launch.h"
-#include "sandbox/outlet.h"
+#include "sandbox/manager.h"
 #include "sandbox/pause.h"
-#include "sandbox/ports.h"
-#include "sandbox/provision.h"
-#include "sandbox/registry.h"
-#include "sandbox/stow.h"
+#include "sandbox/ports/ports.h"
 
 /* How long the agent gets to end its processes and answer for them. */
 #define STOP_GRACE_MS 700

@@ -5,11 +5,11 @@
 #include <sys/queue.h>
 
 #include "backends/backend.h"
-#include "sandbox/admission.h"
-#include "sandbox/agent.h"
-#include "sandbox/choice.h"
-#include "sandbox/egress.h"
-#include "sandbox/meter.h"
+#include "egress/egress.h"
+#include "sandbox/backend_select.h"
+#include "sandbox/call_gate.h"
+#include "sandbox/guest_client.h"
+#include "sandbox/usage/usage.h"
 #include "store/store.h"
 
 struct registry;

@@ -2,10 +2,10 @@
 
 #include <sys/socket.h>
 
-#include "base/fd.h"
+#include "os/fd.h"
 #include "sandbox/idle.h"
+#include "sandbox/manager.h"
 #include "sandbox/pause.h"
-#include "sandbox/registry.h"
 #include "wire/splice.h"
 
 struct tunnel {

@@ -1,8 +1,8 @@
 #include "store/listing.h"
 
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/fd.h"
 
 static json_t *read_entry(const struct store *store, const char *principal, const char *id)
 {

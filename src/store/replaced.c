@@ -2,10 +2,10 @@
 
 #include <sys/file.h>
 
+#include "archive/remove.h"
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
-#include "tree/remove.h"
+#include "os/fd.h"
 
 #define DIRECTORY "replaced"
 #define MANIFEST "manifest.json"

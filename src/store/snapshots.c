@@ -3,11 +3,11 @@
 #include <stdio.h>
 #include <sys/file.h>
 
+#include "archive/restores.h"
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
-#include "base/sync.h"
-#include "tree/restores.h"
+#include "os/fd.h"
+#include "os/sync.h"
 
 #define MAX_SNAPSHOTS 256 /* of one principal */
 #define SNAPSHOT_DRAFT "snapshot.new"

@@ -26,8 +26,9 @@ json_t *snapshot_open_latest(const struct store *store, const struct stored *sto
 
 struct snapshot_draft;
 
-/* These start a draft: of a snapshot with that id, or of the nameless one in which sandbox/stow.h
- * keeps a sandbox's files. Write the archive to its descriptor, then commit or abandon it. */
+/* These start a draft: of a snapshot with that id, or of the nameless one in which
+ * sandbox/files/file_sync.h keeps a sandbox's files. Write the archive to its descriptor, then
+ * commit or abandon it. */
 struct snapshot_draft *snapshot_begin(const struct store *store, const struct stored *stored,
                                       const char *name, const char *id, struct error *err);
 struct snapshot_draft *stowed_begin(const struct store *store, const char *sandbox_id,

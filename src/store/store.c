@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
-#include "base/fd.h"
 #include "base/memory.h"
+#include "os/fd.h"
 
 #define RECORD_FILE "sandbox.json"
 #define SYNCED_FILE "sandbox.json.synced"

@@ -3,8 +3,8 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "validate/places.h"
-#include "validate/review.h"
+#include "validate/analysis.h"
+#include "validate/sensitive_paths.h"
 
 #define MAX_VARIABLES 1000
 

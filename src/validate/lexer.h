@@ -1,7 +1,7 @@
 /* The words of bash: quotes, expansions and here-documents. */
 #pragma once
 
-#include "validate/review.h"
+#include "validate/analysis.h"
 
 #define MAX_DOCUMENTS 8
 /* Anything deeper is read as if it were not nested. */

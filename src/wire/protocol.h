@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "base/json.h"
 #include "base/memory.h"
-#include "wire/link.h"
+#include "wire/mux.h"
 
 #define PROTOCOL_VERSION 1
 #define PROTOCOL_MAX_BODY (64 * MIB)

@@ -4,8 +4,8 @@
 #include <string.h>
 #include <sys/socket.h>
 
-#include "base/fd.h"
-#include "wire/bulk.h"
+#include "os/fd.h"
+#include "wire/zero_copy.h"
 
 bool splice_wants_read(const struct splice *splice)
 {

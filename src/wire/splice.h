@@ -3,7 +3,7 @@
  * polling. */
 #pragma once
 
-#include "wire/link.h"
+#include "wire/mux.h"
 
 struct splice;
 

@@ -68,7 +68,7 @@ def test_the_manual_page_has_every_command_and_flag(prefix):
     page = subprocess.run(render, capture_output=True, text=True, check=True)
     assert page.stderr == ""
 
-    source = "".join(path.read_text() for path in (CHECKOUT / "src/cli").glob("*.c"))
+    source = "".join(path.read_text() for path in (CHECKOUT / "src/cli").rglob("*.c"))
     flags = set(re.findall(r'{ "(--[\w-]+)", (?:NULL|"-\w"), FOR_', source))
     assert len(flags) > 50 and flags <= set(re.findall(r"--[\w-]+", page.stdout))
     for command in ("serve", "run", "doctor", "image", "gc"):
@@ -169,11 +169,11 @@ def test_the_seccomp_filters_are_those_of_their_architecture(build, tmp_path):
         command = [sys.executable, script, platform.machine(), "cc", folder]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
-    own = check(build / "backends")
+    own = check(build / "backends/native")
     assert own.returncode == 0, own.stderr
 
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     names = [f"{name}.bpf" for name in ("allow", "deny", "setid", "pinned", "helper")]
     listed = CHECKOUT / "backends/native/syscalls.txt"
-    output(build / "backends/compile_filters", other, listed, *names, cwd=tmp_path)
+    output(build / "backends/native/compile_filters", other, listed, *names, cwd=tmp_path)
     assert "differ on read" in check(tmp_path).stderr

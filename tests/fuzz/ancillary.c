@@ -1,7 +1,7 @@
 /* The control messages of a sendmsg(). None of the sender's descriptor numbers gets through. */
 #include <sys/socket.h>
 
-#include "guest/ancillary.h"
+#include "guest/net/ancillary.h"
 #include "tests/fuzz/fuzz.h"
 
 #define COPY 77

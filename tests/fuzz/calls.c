@@ -7,10 +7,10 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "base/fd.h"
+#include "archive/remove.h"
+#include "os/fd.h"
 #include "tests/fuzz/fuzz.h"
-#include "tools/tools.h"
-#include "tree/remove.h"
+#include "tools/table.h"
 
 #define MAX_OPEN 64
 #define REPEATED_LENGTH (11 * KIB) /* a control character takes six bytes in JSON */

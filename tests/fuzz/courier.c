@@ -1,7 +1,7 @@
 /* Pairs of bytes: what a bad transport does next, and to how much. Nothing wrong ever arrives, and
  * once the transport behaves everything does. */
-#include "wire/courier.h"
 #include "tests/fuzz/fuzz.h"
+#include "wire/reliable_text.h"
 
 struct side {
     struct courier courier;

@@ -1,5 +1,5 @@
 /* A datagram. Its name is inert text, and its answer repeats its question. */
-#include "guest/dns.h"
+#include "guest/net/egress/dns.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz(struct buffer input)

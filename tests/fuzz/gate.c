@@ -1,6 +1,6 @@
 /* An HTTP request. It passes only with the token, and what the app gets is one head, which would
  * not pass again, and then the same body. */
-#include "net/gate.h"
+#include "net/port_auth.h"
 #include "tests/fuzz/fuzz.h"
 
 #define TOKEN "s3cret"

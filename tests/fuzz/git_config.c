@@ -1,5 +1,5 @@
 /* A git configuration file. Whatever it holds, a setting after it is still found. */
-#include "backends/mounts/git_config.h"
+#include "backends/common/mounts/git_config.h"
 #include "tests/fuzz/fuzz.h"
 
 static void note_last(void *ctx, const char *name, const char *value)

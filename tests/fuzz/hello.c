@@ -1,5 +1,5 @@
 /* What a TLS client sends first. No shorter start of it gives another verdict, save "not yet". */
-#include "proxy/hello.h"
+#include "egress/proxy/sni.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz(struct buffer input)

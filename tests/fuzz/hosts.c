@@ -1,6 +1,6 @@
 /* A line with a rule, and one with an endpoint. A host has one spelling, and a rule reaches no
  * further than it says. Nothing is resolved or dialled. */
-#include "policy/hosts.h"
+#include "net/hosts.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_spellings(const struct endpoint *endpoint)

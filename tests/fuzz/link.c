@@ -3,7 +3,7 @@
 #include <sys/queue.h>
 
 #include "tests/fuzz/fuzz.h"
-#include "wire/link.h"
+#include "wire/mux.h"
 
 /* It sends back what it gets. An event after it has let go is a use after free. */
 struct owner {

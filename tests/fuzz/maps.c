@@ -1,5 +1,5 @@
 /* A line of /proc/PID/maps. Its path lies within it, and only a shared mapping writes to a file. */
-#include "guest/maps.h"
+#include "guest/proc/maps.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz(struct buffer input)

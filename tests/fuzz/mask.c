@@ -2,7 +2,7 @@
  * length and loses the secret. */
 #include <ctype.h>
 
-#include "proxy/mask.h"
+#include "redact/stream_mask.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz(struct buffer input)

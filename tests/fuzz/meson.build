@@ -1,9 +1,9 @@
 picture_sources = files(
-  '../../src/picture/fit.c',
-  '../../src/picture/headers.c',
-  '../../src/picture/jpeg.c',
-  '../../src/picture/png.c',
-  '../../src/picture/raster.c',
+  '../../src/helper/imaging/fit.c',
+  '../../src/helper/imaging/headers.c',
+  '../../src/helper/imaging/jpeg.c',
+  '../../src/helper/imaging/png.c',
+  '../../src/helper/imaging/raster.c',
 )
 
 # What the tools need built in. The helper is an empty file, so every transfer fails.
@@ -18,17 +18,17 @@ tool_files = custom_target(
 # Each target, and what it needs that the libraries do not have.
 fuzz_targets = {
   'calls': tool_files,
-  'ancillary': files('../../src/guest/ancillary.c'),
+  'ancillary': files('../../src/guest/net/ancillary.c'),
   'courier': [],
   'devtools': [],
-  'dns': files('../../src/guest/dns.c'),
+  'dns': files('../../src/guest/net/egress/dns.c'),
   'gate': [],
   'git_config': [],
   'hello': [],
   'hosts': [],
   'link': [],
   'manifest': [],
-  'maps': files('../../src/guest/maps.c'),
+  'maps': files('../../src/guest/proc/maps.c'),
   'mask': [],
   'parcel': [],
   'picture': picture_sources,
@@ -40,12 +40,12 @@ fuzz_targets = {
   'rpc': [],
   'scan': [],
   'schema': [],
-  'screen': files('../../src/guest/progress.c', '../../src/guest/screen.c'),
+  'screen': files('../../src/guest/exec/output/progress.c', '../../src/guest/exec/output/ansi_filter.c'),
   'shell': [],
   'source': [],
   'stdio': [],
   'tree': [],
-  'truststore': files('../../src/guest/truststore.c'),
+  'truststore': files('../../src/guest/net/egress/truststore.c'),
 }
 
 fuzz_dependencies = [server_dependencies, dependency('libjpeg'), dependency('libpng')]

@@ -5,7 +5,7 @@
 #include "base/base64.h"
 #include "base/hash.h"
 #include "tests/fuzz/fuzz.h"
-#include "wire/courier.h"
+#include "wire/reliable_text.h"
 
 void fuzz(struct buffer input)
 {

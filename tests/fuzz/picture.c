@@ -2,7 +2,7 @@
  * picture of the format and size that are claimed for it. */
 #include <zlib.h>
 
-#include "picture/fit.h"
+#include "helper/imaging/fit.h"
 #include "tests/fuzz/fuzz.h"
 
 /* A larger picture takes the same paths, slowly. */

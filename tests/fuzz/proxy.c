@@ -2,7 +2,7 @@
  * whose bytes it holds, or what happens. The secret goes only to its own host, what comes from
  * there never holds it, and what a host is sent begins with a request that names that host. A
  * registry, which has the same secret in its path, is sent nothing but downloads. */
-#include "proxy/session.h"
+#include "egress/proxy/session.h"
 #include "tests/fuzz/fuzz.h"
 
 #define SECRET "\xfe!s3cret"

@@ -1,6 +1,6 @@
 /* Whether the job runs, and pieces as an agent might send them. What comes out is pieces again,
  * with none that is only context. */
-#include "redact/pieces.h"
+#include "redact/chunks.h"
 #include "tests/fuzz/fuzz.h"
 #include "wire/protocol.h"
 

@@ -1,5 +1,5 @@
 /* One message. The scanner and jansson must agree about it. */
-#include "base/scan.h"
+#include "base/json_prescan.h"
 #include "tests/fuzz/fuzz.h"
 
 /* In the spelling that jansson gives it, no id is hidden by an escape or a duplicate. */

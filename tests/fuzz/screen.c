@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "base/utf8.h"
-#include "guest/screen.h"
+#include "guest/exec/output/ansi_filter.h"
 #include "tests/fuzz/fuzz.h"
 
 static struct buffer draw(struct buffer text, bool terminal, size_t step, bool *dropped)

@@ -2,9 +2,9 @@
 
 #include <glob.h>
 
-#include "base/fd.h"
 #include "mcp/call.h"
 #include "mcp/prompts.h"
+#include "os/fd.h"
 #include "tests/fuzz/fuzz.h"
 
 static void echo(struct call *call)

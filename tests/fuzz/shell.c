@@ -1,6 +1,6 @@
 /* A script. Its findings are in the order of their lines. */
 #include "tests/fuzz/fuzz.h"
-#include "validate/review.h"
+#include "validate/analysis.h"
 
 void fuzz(struct buffer input)
 {

@@ -1,6 +1,6 @@
 /* A line with a repository, and one with its submodule. The URL names the host that was checked,
  * and credentials go to no other. Nothing is resolved or dialled. */
-#include "git/source.h"
+#include "net/git_url.h"
 #include "tests/fuzz/fuzz.h"
 
 static bool same_server(const struct git_source *a, const struct git_source *b)

@@ -2,15 +2,15 @@
  * not depend on how the input was cut up. */
 #include <sys/mman.h>
 
-#include "base/fd.h"
-#include "base/inlet.h"
 #include "mcp/stdio_transport.h"
+#include "os/fd.h"
+#include "os/fd_reader.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"
 
 static const struct inlet_events *reader;
 
-/* These three take the place of base/inlet.c. */
+/* These three take the place of os/fd_reader.c. */
 struct inlet *inlet_open(uv_loop_t *loop, int fd, const struct inlet_events *events, void *ctx)
 {
     reader = events;

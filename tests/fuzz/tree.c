@@ -5,11 +5,11 @@
 #include <stdio.h>
 #include <sys/fsuid.h>
 
-#include "base/fd.h"
+#include "archive/merge.h"
+#include "archive/remove.h"
+#include "archive/unpack.h"
+#include "os/fd.h"
 #include "tests/fuzz/fuzz.h"
-#include "tree/merge.h"
-#include "tree/remove.h"
-#include "tree/unpack.h"
 
 #define NOBODY 65534
 

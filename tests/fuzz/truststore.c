@@ -2,7 +2,7 @@
  */
 #include <openssl/pkcs12.h>
 
-#include "guest/truststore.h"
+#include "guest/net/egress/truststore.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz(struct buffer input)

@@ -2,7 +2,7 @@
 
 #include <ctype.h>
 
-#include "wire/courier.h"
+#include "wire/reliable_text.h"
 
 #define TOTAL (3 * MIB)
 

@@ -2,8 +2,8 @@
 
 #include <netdb.h>
 
-#include "base/fd.h"
 #include "net/dial.h"
+#include "os/fd.h"
 
 static struct sockaddr_in answer = { .sin_family = AF_INET };
 static unsigned look_ups;

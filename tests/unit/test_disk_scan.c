@@ -1,9 +1,9 @@
 #include <time.h>
 
-#include "base/fd.h"
-#include "guest/survey.h"
+#include "archive/remove.h"
+#include "guest/limits/du.h"
+#include "os/fd.h"
 #include "tests/unit/unit.h"
-#include "tree/remove.h"
 
 #define FILE_COUNT 200
 

@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "wire/link.h"
+#include "wire/mux.h"
 
 #define MAX_ENDS (LINK_MAX_WIDE + 1)
 

@@ -1,8 +1,8 @@
 /* Pure functions only: none of these addresses is ever dialled. */
 #include "tests/unit/unit.h"
 
-#include "git/source.h"
 #include "net/dial.h"
+#include "net/git_url.h"
 #include "policy/registry_paths.h"
 
 static void rules_match_whole_labels_and_ports(void **state)

@@ -1,7 +1,7 @@
 #include "tests/unit/unit.h"
 
-#include "validate/places.h"
-#include "validate/review.h"
+#include "validate/analysis.h"
+#include "validate/sensitive_paths.h"
 
 /* As "RULE:LINE RULE:LINE". */
 static void assert_finds(const char *script, const char *expected)

@@ -1,0 +1,35 @@
+#include "backends/common/labels.h"
+
+#include <inttypes.h>
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+/* The link tells apart folders of one path on two machines, and the path a folder from its copy. */
+char *labels_owner(const struct host_settings *host, const char *backend, bool make)
+{
+    auto_free char *folder = xasprintf("%s/owners", host->state_dir);
+    auto_free char *link = xasprintf("%s/%s", folder, backend);
+    char id[ID_SIZE];
+    id_generate(id, "");
+    if (make && (make_folders(folder, 0700) < 0 || (symlink(id, link) < 0 && errno != EEXIST)))
+        return NULL;
+    ssize_t length = readlink(link, id, sizeof id - 1);
+    id[MAX(length, 0)] = '\0';
+    if (!id_is_valid(id, ""))
+        return NULL;
+    return xasprintf("%s-%016" PRIx64, id, hash_bytes(host->state_dir, strlen(host->state_dir)));
+}
+
+json_t *labels_for(const struct launch_spec *spec, struct error *err)
+{
+    const char *backend = spec->backend->name;
+    auto_free char *owner = labels_owner(spec->host, backend, true);
+    if (owner)
+        return json_pack("{s:s, s:s}", LABEL_OWNER, owner, LABEL_SANDBOX, spec->id);
+    error_set(err, ERR_UNAVAILABLE, "Cannot use %s/owners/%s. Make room there, or delete it.",
+              spec->host->state_dir, backend);
+    return NULL;
+}

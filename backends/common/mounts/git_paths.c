@@ -1,0 +1,382 @@
+/* Git runs what a repository's configuration and hooks name. It finds those through `.git` (a
+ * directory, or a file that names one), `commondir`, `config`, `config.worktree`, included files,
+ * and `hooks` or core.hooksPath. Each of these becomes read-only, and each directory and link on
+ * the way to it is pinned, so that it cannot be moved aside for another.
+ *
+ * Committing needs a writable git directory, for its lock files. Code could then add a `commondir`,
+ * so a placeholder takes that name. But git ignores core.bare and core.worktree once there is a
+ * commondir. A repository that depends on either gets none: its directory is read-only, but for
+ * the subdirectories that hold data. */
+#include "backends/common/mounts/git_paths.h"
+
+#include <limits.h>
+#include <strings.h>
+
+#include "backends/common/mounts/git_config.h"
+#include "backends/common/mounts/placeholders.h"
+#include "backends/common/mounts/scan.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+#define MAX_LINKS 40
+#define MAX_INCLUDE_DEPTH 10 /* as git's */
+/* Code may have written the files, so these bound the work of one search. */
+#define MAX_STEPS 500000
+#define MAX_BYTES_READ (64 * MIB)
+
+enum if_missing {
+    LEAVE_MISSING,
+    MAKE_FILE,
+    MAKE_DIRECTORY
+};
+
+struct search {
+    struct git_paths *paths;
+    json_t *seen;         /* git directories that a worktree has led to */
+    json_t *global_hooks; /* values of core.hooksPath for every repository */
+    size_t steps, bytes_read;
+    int error; /* the first errno that may have left something unguarded */
+};
+
+struct settings {
+    struct search *search;
+    const char *directory; /* of the file being read */
+    unsigned depth;
+    json_t *hooks;
+    bool is_bare, names_worktree;
+};
+
+static char *join(const char *directory, const char *name)
+{
+    if (name[0] == '/')
+        return xstrdup(name);
+    return xasprintf("%s/%s", streq(directory, "/") ? "" : directory, name);
+}
+
+static char *expand(const char *directory, const char *value)
+{
+    const char *home = getenv("HOME");
+    return home && starts_with(value, "~/") ? join(home, value + 2) : join(directory, value);
+}
+
+static bool is_in_writable_mount(const struct search *search, const char *path)
+{
+    for (size_t i = 0; i < search->paths->mount_count; i++)
+        if (search->paths->mounts[i].writable &&
+            path_is_within(path, search->paths->mounts[i].host_path))
+            return true;
+    return false;
+}
+
+bool git_paths_inherits_read_only(const json_t *wanted, const char *path)
+{
+    auto_free char *above = xstrdup(path);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        uint64_t kind = json_get_count(wanted, above, GUARD_PINNED);
+        if (kind != GUARD_PINNED)
+            return kind == GUARD_READ_ONLY;
+    }
+    return false;
+}
+
+static void want(struct search *search, const char *path, enum guard_kind kind)
+{
+    json_t *wanted = search->paths->wanted;
+    if (is_in_writable_mount(search, path) && json_get_count(wanted, path, 0) < kind)
+        json_object_set_new_nocheck(wanted, path, json_integer(kind));
+}
+
+/* These say that git could not use the path either. */
+static void note_failure(struct search *search)
+{
+    if (errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ENAMETOOLONG)
+        search->error = search->error ?: errno;
+}
+
+/* Where the server cannot make a placeholder, code must not be able to make anything. */
+static int make_missing(struct search *search, const char *path, bool is_directory)
+{
+    auto_free char *parent = path_parent(path);
+    if (!is_in_writable_mount(search, parent) ||
+        git_paths_inherits_read_only(search->paths->wanted, path))
+        return -1;
+    if (placeholder_make(path, is_directory) == 0 || errno == EEXIST)
+        return 0;
+    want(search, parent, GUARD_READ_ONLY);
+    return -1;
+}
+
+static int examine(struct search *search, const char *path, enum if_missing if_missing,
+                   struct stat *status)
+{
+    errno = E2BIG;
+    if (++search->steps <= MAX_STEPS && lstat(path, status) == 0)
+        return 0;
+    note_failure(search);
+    if (errno != ENOENT || if_missing == LEAVE_MISSING ||
+        make_missing(search, path, if_missing == MAKE_DIRECTORY) < 0)
+        return -1;
+    return lstat(path, status);
+}
+
+/* As realpath, and pins everything on the way. NULL if the path leads nowhere. */
+static char *follow(struct search *search, const char *path, enum if_missing if_missing)
+{
+    auto_free char *current = xstrdup("/"), *pending = xstrdup(path);
+    unsigned links = 0;
+    for (char *rest = pending, *name; (name = strsep(&rest, "/"));) {
+        if (!*name || streq(name, "."))
+            continue;
+        auto_free char *next = streq(name, "..") ? path_parent(current) : join(current, name);
+        struct stat status;
+        if (examine(search, next, rest && if_missing ? MAKE_DIRECTORY : if_missing, &status) < 0)
+            return NULL;
+        want(search, next, GUARD_PINNED);
+
+        char target[PATH_MAX] = "";
+        if (S_ISLNK(status.st_mode)) {
+            if (++links > MAX_LINKS || readlink(next, target, sizeof target - 1) < 0)
+                return NULL;
+            rest = rest ? xasprintf("%s/%s", target, rest) : xstrdup(target);
+            free(pending);
+            pending = rest;
+        }
+        if (!S_ISLNK(status.st_mode) || target[0] == '/') {
+            free(current);
+            current = xstrdup(target[0] ? "/" : next);
+        }
+    }
+    return xstrdup(current);
+}
+
+/* Returns where the path leads, or NULL. */
+static char *protect(struct search *search, const char *path, enum if_missing if_missing)
+{
+    char *real = follow(search, path, if_missing);
+    if (real)
+        want(search, real, GUARD_READ_ONLY);
+    return real;
+}
+
+/* Opening a device or a FIFO could have effects, so the type is checked on a mere handle. */
+static bool protect_and_read(struct search *search, const char *path, enum if_missing if_missing,
+                             struct buffer *text)
+{
+    auto_free char *real = protect(search, path, if_missing);
+    if (!real)
+        return false;
+    struct stat status;
+    auto_fd int handle = open_without_links(real, O_PATH);
+    auto_free char *reopened = xasprintf("/proc/self/fd/%d", handle);
+    size_t allowance = MAX_BYTES_READ - MIN(search->bytes_read, MAX_BYTES_READ);
+    bool failed =
+        handle < 0 || fstat(handle, &status) < 0 ||
+        (S_ISREG(status.st_mode) && read_file_at(AT_FDCWD, reopened, allowance, text) < 0);
+    if (failed)
+        note_failure(search);
+    search->bytes_read += text->length;
+    return !failed && !search->error;
+}
+
+/* For `commondir` and a `.git` file: where the path in it leads, or NULL. */
+static char *follow_pointer(struct search *search, const char *directory, const char *name,
+                            const char *prefix)
+{
+    auto_free char *file = join(directory, name);
+    auto_buffer struct buffer text = { 0 };
+    if (!protect_and_read(search, file, LEAVE_MISSING, &text) || text.length == 0 ||
+        !starts_with(text.data, prefix))
+        return NULL;
+    while (text.length > strlen(prefix) && strchr("\r\n", text.data[text.length - 1]))
+        buffer_truncate(&text, text.length - 1);
+    auto_free char *target = join(directory, buffer_text(&text) + strlen(prefix));
+    return follow(search, target, LEAVE_MISSING);
+}
+
+static bool is_false(const char *value)
+{
+    static const char *const words[] = { "false", "no", "off", "0", "" };
+    for (size_t i = 0; i < ARRAY_LEN(words); i++)
+        if (strcasecmp(value, words[i]) == 0)
+            return true;
+    return false;
+}
+
+static git_setting_cb on_setting;
+
+static void read_config(struct settings *settings, const char *directory, const char *name)
+{
+    auto_free char *path = expand(directory, name), *parent = path_parent(path);
+    auto_buffer struct buffer text = { 0 };
+    if (settings->depth > MAX_INCLUDE_DEPTH ||
+        !protect_and_read(settings->search, path, MAKE_FILE, &text))
+        return;
+    const char *outer = settings->directory;
+    settings->directory = parent;
+    settings->depth++;
+    git_config_parse(buffer_text(&text), text.length, on_setting, settings);
+    settings->depth--;
+    settings->directory = outer;
+}
+
+/* Code can bring about the condition of an includeIf, such as a branch, so each counts. */
+static void on_setting(void *ctx, const char *name, const char *value)
+{
+    struct settings *settings = ctx;
+    if (streq(name, "core.bare"))
+        settings->is_bare = !is_false(value);
+    else if (!*value || settings->search->error)
+        return;
+    else if (streq(name, "core.worktree"))
+        settings->names_worktree = true;
+    else if (streq(name, "core.hookspath"))
+        json_object_set_new_nocheck(settings->hooks, value, json_true());
+    else if (streq(name, "include.path") || streq(name, "includeif.path"))
+        read_config(settings, settings->directory, value);
+}
+
+/* A hook is often a link to a script among the project's files. */
+static void protect_hooks(struct search *search, const char *directory, const char *name)
+{
+    auto_free char *path = expand(directory, name);
+    auto_free char *real = protect(search, path, MAKE_DIRECTORY);
+    auto_dir DIR *listing = real ? open_listing(AT_FDCWD, real) : NULL;
+    for (struct dirent *entry; listing && !search->error && (entry = next_entry(listing));) {
+        if (entry->d_type != DT_LNK && entry->d_type != DT_UNKNOWN)
+            continue;
+        auto_free char *hook = join(real, entry->d_name);
+        free(protect(search, hook, MAKE_FILE));
+    }
+}
+
+static void protect_hooks_paths(struct search *search, const char *directory, json_t *values)
+{
+    const char *value;
+    json_t *unused;
+    json_object_foreach (values, value, unused)
+        protect_hooks(search, directory, value);
+}
+
+static void protect_all_but_data(struct search *search, const char *git_dir)
+{
+    static const char *const names[] = { "objects", "refs", "logs", "worktrees" };
+    want(search, git_dir, GUARD_READ_ONLY);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        auto_free char *path = join(git_dir, names[i]);
+        struct stat status;
+        if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
+            want(search, path, GUARD_WRITABLE);
+    }
+}
+
+/* `worktree` is NULL if no `.git` leads here. */
+static void protect_repository(struct search *search, const char *git_dir, const char *worktree)
+{
+    auto_free char *head = join(git_dir, "HEAD"), *commondir = join(git_dir, "commondir");
+    json_object_set_new_nocheck(search->seen, git_dir, json_true());
+    if (lstat(head, &(struct stat){ 0 }) < 0) { /* it is no repository, and must not become one */
+        want(search, git_dir, GUARD_READ_ONLY);
+        return;
+    }
+    auto_free char *common = follow_pointer(search, git_dir, "commondir", "") ?: xstrdup(git_dir);
+    json_auto_t *hooks = json_copy(search->global_hooks);
+    struct settings settings = { search, .hooks = hooks };
+    read_config(&settings, common, "config");
+
+    auto_free char *usual = join(worktree ?: "", ".git");
+    bool needs_own_settings =
+        streq(common, git_dir) &&
+        (!worktree || settings.is_bare || (settings.names_worktree && streq(git_dir, usual)));
+    if (is_in_writable_mount(search, git_dir) &&
+        (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
+        protect_all_but_data(search, git_dir);
+    free(protect(search, commondir, LEAVE_MISSING));
+    auto_free char *backlink = join(git_dir, "gitdir"); /* `git worktree repair` writes there */
+    free(protect(search, backlink, LEAVE_MISSING));
+    read_config(&settings, git_dir, "config.worktree");
+
+    protect_hooks(search, common, "hooks");
+    protect_hooks_paths(search, git_dir, hooks); /* the hooks of a push start there */
+    if (worktree)
+        protect_hooks_paths(search, worktree, hooks);
+}
+
+static void protect_worktree(struct search *search, const char *worktree)
+{
+    auto_free char *dot_git = join(worktree, ".git");
+    auto_free char *git_dir = follow(search, dot_git, LEAVE_MISSING);
+    struct stat status;
+    if (git_dir && lstat(git_dir, &status) == 0 && !S_ISDIR(status.st_mode)) {
+        free(git_dir);
+        git_dir = follow_pointer(search, worktree, ".git", "gitdir: ");
+    }
+    if (git_dir)
+        protect_repository(search, git_dir, worktree);
+}
+
+static void protect_found(struct search *search, const char *path, json_int_t found)
+{
+    if (found & FOUND_WORKTREE)
+        protect_worktree(search, path);
+    if (found & FOUND_UNSEARCHABLE)
+        free(protect(search, path, LEAVE_MISSING));
+    if (found & FOUND_GIT_DIR && !json_object_get(search->seen, path)) {
+        auto_free char *git_dir = follow(search, path, LEAVE_MISSING);
+        if (git_dir)
+            protect_repository(search, git_dir, NULL);
+    }
+}
+
+static void protect_above(struct search *search, const char *host_path)
+{
+    auto_free char *above = xstrdup(host_path);
+    for (char *slash; (slash = strrchr(above, '/'));) {
+        *slash = '\0';
+        const char *path = *above ? above : "/";
+        protect_found(search, path, scan_directory(path));
+    }
+}
+
+static void read_global_configs(struct search *search)
+{
+    struct settings settings = { search, .hooks = search->global_hooks };
+    const char *home = getenv("HOME"), *config_home = getenv("XDG_CONFIG_HOME");
+    read_config(&settings, "/etc", "gitconfig");
+    if (home)
+        read_config(&settings, home, ".gitconfig");
+    if (config_home && *config_home)
+        read_config(&settings, config_home, "git/config");
+    else if (home)
+        read_config(&settings, home, ".config/git/config");
+}
+
+int git_paths_find(struct git_paths *paths, json_t *found, struct error *err)
+{
+    json_auto_t *seen = json_object(), *global_hooks = json_object();
+    struct search search = { paths, .seen = seen, .global_hooks = global_hooks };
+    read_global_configs(&search);
+    for (size_t i = 0; i < paths->mount_count; i++)
+        if (paths->mounts[i].writable)
+            protect_above(&search, paths->mounts[i].host_path);
+
+    /* Worktrees go first, so that only a git directory which has none is taken as bare. */
+    const char *path;
+    json_t *bits;
+    json_object_foreach (found, path, bits)
+        protect_found(&search, path, json_integer_value(bits) & FOUND_WORKTREE);
+    json_object_foreach (found, path, bits)
+        protect_found(&search, path, json_integer_value(bits) & ~FOUND_WORKTREE);
+
+    if (search.error == E2BIG || search.error == EFBIG)
+        return fail(err, ERR_LIMIT,
+                    "The git configuration in a writable mount is too large to check. Mount a "
+                    "smaller directory, or mount it read-only.");
+    if (search.error)
+        return fail(err, error_code_for_errno(search.error),
+                    "Cannot read the git configuration in a writable mount: %s. Try again, or "
+                    "mount it read-only.",
+                    strerrordesc_np(search.error));
+    return 0;
+}

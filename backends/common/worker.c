@@ -1,0 +1,198 @@
+#include "backends/common/worker.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <sys/socket.h>
+
+#include "base/memory.h"
+#include "os/fd.h"
+
+#define MAX_PROGRESS 200
+#define REMOVAL_PATIENCE_MS 10000
+
+struct instance {
+    struct errand errand;
+    void (*run)(struct errand *errand);
+    pthread_t thread;
+    bool has_thread;
+    uint64_t began_ms;
+    atomic_bool cancelled;
+    uv_sem_t destroyed;
+
+    uv_async_t wake;
+    pthread_mutex_t lock;
+    struct news { /* from the thread, under the lock */
+        char progress[MAX_PROGRESS];
+        bool is_delivered, is_ending, can_save, is_over;
+        int stream;
+        struct error err;
+    } news;
+
+    launch_cb *on_launched;
+    destroy_cb *on_destroyed;
+    void *ctx;
+};
+
+static struct instance *instance_of(struct errand *errand)
+{
+    return container_of(errand, struct instance, errand);
+}
+
+static struct news *begin_news(struct instance *instance)
+{
+    pthread_mutex_lock(&instance->lock);
+    return &instance->news;
+}
+
+/* Under the lock, or the loop could see the last news and free the handle first. */
+static void send_news(struct instance *instance)
+{
+    uv_async_send(&instance->wake);
+    pthread_mutex_unlock(&instance->lock);
+}
+
+void errand_progress(struct errand *errand, const char *format, ...)
+{
+    va_list args;
+    va_start(args, format);
+    vsnprintf(begin_news(instance_of(errand))->progress, MAX_PROGRESS, format, args);
+    va_end(args);
+    send_news(instance_of(errand));
+}
+
+int errand_check_cancelled(struct patience patience, struct error *err)
+{
+    if (patience_is_cancelled(patience))
+        return fail(err, ERR_UNAVAILABLE, "It was stopped as it started.");
+    return 0;
+}
+
+int errand_open_stream(int ends[static 2], struct error *err)
+{
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail(err, ERR_LIMIT, "Cannot open a stream to the agent: %m. Kill a sandbox.");
+    return 0;
+}
+
+void errand_deliver(struct errand *errand, int stream, const struct error *err)
+{
+    struct news *news = begin_news(instance_of(errand));
+    news->is_delivered = true;
+    news->stream = stream;
+    if (stream < 0 && err)
+        news->err = *err;
+    send_news(instance_of(errand));
+}
+
+void errand_tell_ending(struct errand *errand, const struct error *why, bool can_save)
+{
+    struct news *news = begin_news(instance_of(errand));
+    news->is_ending = true;
+    news->can_save = can_save;
+    news->err = *why;
+    send_news(instance_of(errand));
+}
+
+void errand_await_destroy(struct errand *errand)
+{
+    uv_sem_wait(&instance_of(errand)->destroyed);
+}
+
+struct patience errand_removal_patience(const struct errand *errand)
+{
+    return (struct patience){ MIN(errand->patience.ms, REMOVAL_PATIENCE_MS), NULL };
+}
+
+static void end(struct instance *instance)
+{
+    begin_news(instance)->is_over = true;
+    send_news(instance);
+}
+
+static void *thread_main(void *ctx)
+{
+    struct instance *instance = ctx;
+    instance->run(&instance->errand);
+    end(instance);
+    return NULL;
+}
+
+static void on_closed(uv_handle_t *handle)
+{
+    auto_free struct instance *instance = container_of((uv_async_t *)handle, struct instance, wake);
+    if (instance->has_thread)
+        pthread_join(instance->thread, NULL); /* it is past its last statement */
+    uv_sem_destroy(&instance->destroyed);
+    instance->on_destroyed(instance->ctx);
+}
+
+static void on_news(uv_async_t *wake)
+{
+    struct instance *instance = container_of(wake, struct instance, wake);
+    struct news news = *begin_news(instance);
+    instance->news = (struct news){ .is_over = news.is_over, .stream = -1 };
+    pthread_mutex_unlock(&instance->lock);
+
+    if (instance->on_destroyed) {
+        closep(&news.stream);
+        if (news.is_over)
+            uv_close((uv_handle_t *)wake, on_closed);
+    } else if (news.is_delivered) {
+        instance->on_launched(instance->ctx, news.stream,
+                              news.stream < 0 && news.err.code ? &news.err : NULL);
+    } else if (*news.progress) {
+        instance->errand.spec->progress(instance->ctx, news.progress);
+    }
+    if (news.is_ending && !instance->on_destroyed)
+        instance->errand.spec->ending(instance->ctx, &news.err, news.can_save);
+}
+
+struct instance *errand_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
+                               void *ctx, void (*run)(struct errand *errand))
+{
+    struct instance *instance = xmalloc(sizeof *instance);
+    *instance = (struct instance){
+        .errand = { .spec = spec, .patience = { spec->host->patience_ms, &instance->cancelled } },
+        .run = run,
+        .began_ms = monotonic_ms(),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .news.stream = -1,
+        .on_launched = done,
+        .ctx = ctx,
+    };
+    if (uv_sem_init(&instance->destroyed, 0) < 0 ||
+        uv_async_init(loop, &instance->wake, on_news) < 0)
+        abort(); /* the loop has its eventfd already */
+    instance->has_thread = pthread_create(&instance->thread, NULL, thread_main, instance) == 0;
+    if (!instance->has_thread) {
+        errand_deliver(
+            &instance->errand, -1,
+            &(struct error){ ERR_LIMIT, "The server can start no more threads. Kill a sandbox." });
+        end(instance);
+    }
+    return instance;
+}
+
+void errand_destroy(struct instance *instance, destroy_cb *done, void *ctx)
+{
+    instance->on_destroyed = done;
+    instance->ctx = ctx;
+    instance->cancelled = true;
+    uv_sem_post(&instance->destroyed);
+    uv_async_send(&instance->wake);
+}
+
+void errand_suspend(struct instance *instance)
+{
+    instance->errand.may_suspend = true;
+}
+
+uint64_t errand_age_ms(const struct instance *instance)
+{
+    return monotonic_ms() - instance->began_ms;
+}
+
+const struct launch_spec *errand_spec(const struct instance *instance)
+{
+    return instance->errand.spec;
+}

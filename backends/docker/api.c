@@ -1,0 +1,140 @@
+#include "backends/docker/api.h"
+
+#include <stdio.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+/* An engine that is well answers a ping at once, unless systemd is just starting it. */
+#define PING_PATIENCE_MS 10000
+
+static const char *variable(const char *name)
+{
+    const char *value = getenv(name);
+    return value && *value ? value : NULL;
+}
+
+static int use_socket(struct api *api, const char *product, const char *path, struct error *err)
+{
+    snprintf(api->name, sizeof api->name, "%s at %.200s", product, path);
+    if ((size_t)snprintf(api->socket_path, sizeof api->socket_path, "%s", path) >=
+        sizeof api->socket_path)
+        return fail(err, ERR_UNAVAILABLE, "The path of %s is too long for a socket. Move it.",
+                    api->name);
+    stpcpy(api->base_url, "http://localhost");
+    api->service.socket_path = api->socket_path;
+    if (access(path, R_OK | W_OK) == 0)
+        return 0;
+    return fail(err, ERR_UNAVAILABLE, "Cannot use %s: %m. %s", api->name,
+                errno == EACCES ? "Join the group that owns the socket, or use a rootless engine."
+                : streq(product, "Podman")
+                    ? "Run `systemctl --user start podman.socket`, or set CONTAINER_HOST."
+                    : "Start it, or set DOCKER_HOST.");
+}
+
+static int use_address(struct api *api, const char *product, const char *address, struct error *err)
+{
+    if (starts_with(address, "unix://") || *address == '/')
+        return use_socket(api, product, address + (*address == '/' ? 0 : strlen("unix://")), err);
+    if (!starts_with(address, "tcp://"))
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "%s is reached by unix:// or tcp://, not at '%.200s'. For ssh, forward its socket "
+            "with `ssh -L`.",
+            product, address);
+    bool is_secure = variable("DOCKER_TLS_VERIFY");
+    snprintf(api->name, sizeof api->name, "%s at %.200s", product, address);
+    address += strlen("tcp://");
+    snprintf(api->base_url, sizeof api->base_url, "http%s://%.*s", is_secure ? "s" : "",
+             (int)strcspn(address, "/"), address);
+    auto_free char *usual = xasprintf("%s/.docker", variable("HOME") ?: "");
+    snprintf(api->cert_dir, sizeof api->cert_dir, "%s", variable("DOCKER_CERT_PATH") ?: usual);
+    api->service.cert_dir = is_secure ? api->cert_dir : NULL;
+    return 0;
+}
+
+int api_find(struct api *api, bool wants_podman, struct patience patience, struct error *err)
+{
+    *api = (struct api){ .service = {
+                             .name = api->name, .base_url = api->base_url, .patience = patience } };
+    const char *product = wants_podman ? "Podman" : "Docker";
+    const char *address = variable(wants_podman ? "CONTAINER_HOST" : "DOCKER_HOST");
+    if (wants_podman && !address && strstr(variable("DOCKER_HOST") ?: "", "podman"))
+        address = variable("DOCKER_HOST");
+    if (address)
+        return use_address(api, product, address, err);
+
+    auto_free char *usual = xasprintf("/run/user/%u", geteuid());
+    auto_free char *rootless = xasprintf("%s/%s", variable("XDG_RUNTIME_DIR") ?: usual,
+                                         wants_podman ? "podman/podman.sock" : "docker.sock");
+    const char *system = wants_podman ? "/run/podman/podman.sock" : "/var/run/docker.sock";
+    bool is_rootless = access(rootless, F_OK) == 0 || (wants_podman && geteuid() != 0);
+    return use_socket(api, product, is_rootless ? rootless : system, err);
+}
+
+int api_greet(struct api *api, struct error *err)
+{
+    static const char header[] = "\nApi-Version: ";
+    uint64_t usual_ms = api->service.patience.ms;
+    auto_fetch struct fetch ping = { .method = "GET", .path = "/_ping" };
+    api->service.patience.ms = MIN(usual_ms, PING_PATIENCE_MS);
+    int result = api_fetch(api, &ping, "answer a ping", err);
+    api->service.patience.ms = usual_ms;
+    if (result < 0 && err->code == ERR_UNAVAILABLE)
+        return -1;
+
+    const char *version = strcasestr(buffer_text(&ping.head), header);
+    if (!version)
+        return fail(err, ERR_UNAVAILABLE,
+                    "%s is no container engine. Check DOCKER_HOST and CONTAINER_HOST.", api->name);
+    version += strlen(header);
+    snprintf(api->version, sizeof api->version, "/v%.*s", (int)strspn(version, "0123456789."),
+             version);
+    api->is_podman = strcasestr(ping.head.data, "\nLibpod-Api-Version:");
+    return 0;
+}
+
+int api_fetch(struct api *api, struct fetch *fetch, const char *doing, struct error *err)
+{
+    const char *given = fetch->path;
+    auto_free char *path = xasprintf("%s%s", api->version, given);
+    fetch->path = path;
+    int result = fetch_run(&api->service, fetch, err);
+    fetch->path = given;
+    if (result < 0 || fetch->status / 100 == 2)
+        return result;
+    json_auto_t *reply = json_parse_object(buffer_text(&fetch->reply), fetch->reply.length);
+    return fail(err,
+                fetch->status == 404   ? ERR_NOT_FOUND
+                : fetch->status == 400 ? ERR_INVALID_ARGUMENT
+                                       : ERR_UNAVAILABLE,
+                "%s could not %s: %.600s", api->name, doing,
+                json_get_string(reply, "message", buffer_text(&fetch->reply)));
+}
+
+json_t *api_call(struct api *api, const char *doing, json_t *body, struct error *err,
+                 const char *method, const char *path, ...)
+{
+    auto_buffer struct buffer whole_path = { 0 }, text = { 0 };
+    va_list args;
+    va_start(args, path);
+    buffer_vprintf(&whole_path, path, args);
+    va_end(args);
+    if (body)
+        json_append_dump(&text, body);
+    json_decref(body);
+
+    auto_fetch struct fetch fetch = { .method = method,
+                                      .path = whole_path.data,
+                                      .headers = { "Content-Type: application/json" },
+                                      .body = streq(method, "POST") ? &text : NULL };
+    if (api_fetch(api, &fetch, doing, err) < 0)
+        return NULL;
+    return json_loadb(buffer_text(&fetch.reply), fetch.reply.length, 0, NULL) ?: json_null();
+}
+
+void api_close(struct api *api)
+{
+    service_close(&api->service);
+}

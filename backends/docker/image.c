@@ -1,0 +1,96 @@
+#include "backends/docker/image.h"
+
+#include "backends/common/guest_config.h"
+#include "backends/docker/registry_auth.h"
+#include "base/memory.h"
+#include "base/text.h"
+
+/* Podman says nothing while it fetches a layer. */
+#define PULL_PATIENCE_FACTOR 20
+#define PROGRESS_EVERY_MS 1000
+
+struct pull {
+    struct errand *errand;
+    json_t *layers; /* how many bytes of each have come */
+    uint64_t told_ms;
+    struct error err;
+};
+
+static void tell_progress(struct pull *pull)
+{
+    uint64_t bytes = 0;
+    const char *id;
+    json_t *count;
+    json_object_foreach (pull->layers, id, count)
+        bytes += (uint64_t)json_integer_value(count);
+    pull->told_ms = monotonic_ms();
+    errand_progress(pull->errand, "Pulling %s: %.1f MB so far", pull->errand->spec->image,
+                    (double)bytes / 1e6);
+}
+
+static void on_line(void *ctx, const char *text, size_t length)
+{
+    struct pull *pull = ctx;
+    json_auto_t *event = json_parse_object(text, length);
+    const char *trouble = json_get_string(json_object_get(event, "errorDetail"), "message",
+                                          json_get_string(event, "error", NULL));
+    if (trouble)
+        error_set(&pull->err, ERR_NOT_FOUND, "%s", trouble);
+    if (streq(json_get_string(event, "status", ""), "Downloading"))
+        json_set_count(pull->layers, json_get_string(event, "id", ""),
+                       json_get_count(json_object_get(event, "progressDetail"), "current", 0));
+    if (monotonic_ms() - pull->told_ms >= PROGRESS_EVERY_MS)
+        tell_progress(pull);
+}
+
+static int pull_image(struct api *api, struct errand *errand, struct error *err)
+{
+    const char *image = errand->spec->image;
+    bool has_tag = strchr(strrchr(image, '/') ?: image, ':'); /* with none, every tag would come */
+    auto_free char *path =
+        xasprintf("/images/create?fromImage=%s%s", image, has_tag ? "" : ":latest");
+    auto_free char *login = login_header(image, errand->patience);
+    json_auto_t *layers = json_object();
+    struct pull pull = { errand, layers, 0, { 0 } };
+    auto_fetch struct fetch fetch = { .method = "POST",
+                                      .path = path,
+                                      .headers = { login },
+                                      .body = &(struct buffer){ 0 },
+                                      .line = on_line,
+                                      .ctx = &pull };
+    tell_progress(&pull);
+    api->service.patience.ms *= PULL_PATIENCE_FACTOR;
+    int result = api_fetch(api, &fetch, "pull it", err);
+    api->service.patience = errand->patience;
+    if (result < 0 && fetch.status >= 400)
+        pull.err = *err;
+    if (!pull.err.code)
+        return result;
+    return fail(err, ERR_NOT_FOUND,
+                "There is no image %.200s to be had. Check its name, and %s. (%.600s)", image,
+                login ? "that the saved login may read it"
+                      : "log in with `docker login` if it is private",
+                pull.err.message);
+}
+
+static json_t *inspect(struct api *api, const char *image, struct error *err)
+{
+    return api_call(api, "inspect the image", NULL, err, "GET", "/images/%s/json", image);
+}
+
+int image_ensure(struct api *api, struct errand *errand, struct error *err)
+{
+    const char *image = errand->spec->image;
+    json_auto_t *found = inspect(api, image, err);
+    if (!found && err->code == ERR_NOT_FOUND && pull_image(api, errand, err) == 0)
+        found = inspect(api, image, err);
+    if (!found)
+        return -1;
+    const char *architecture = json_get_string(found, "Architecture", "");
+    if (*architecture && !streq(architecture, IMAGE_ARCHITECTURE))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "The image %.200s is for %.20s, and this sandpit is for " IMAGE_ARCHITECTURE
+                    ". Use one that is too.",
+                    image, architecture);
+    return 0;
+}

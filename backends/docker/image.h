@@ -1,0 +1,8 @@
+/* A sandbox's image on the engine. */
+#pragma once
+
+#include "backends/common/worker.h"
+#include "backends/docker/api.h"
+
+/* Pulls the spec's image if the engine lacks it, and refuses one that the agent cannot run in. */
+int image_ensure(struct api *api, struct errand *errand, struct error *err);

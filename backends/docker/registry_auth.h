@@ -1,0 +1,7 @@
+/* The user's login to a registry, as `docker login` or `podman login` has saved it. */
+#pragma once
+
+#include "os/timeout.h"
+
+/* The X-Registry-Auth line for pulling this image, or NULL. The caller frees it. */
+char *login_header(const char *image, struct patience patience);

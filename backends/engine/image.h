@@ -1,8 +1,0 @@
-/* A sandbox's image on the engine. */
-#pragma once
-
-#include "backends/engine/api.h"
-#include "backends/errand.h"
-
-/* Pulls the spec's image if the engine lacks it, and refuses one that the agent cannot run in. */
-int image_ensure(struct api *api, struct errand *errand, struct error *err);

@@ -1,0 +1,64 @@
+/* One thread's requests to a provider. They block. */
+#pragma once
+
+#include "backends/hosted/bootstrap.h"
+#include "net/http_client.h"
+
+struct provider;
+
+/* The operator's account at a provider. It owns its strings. */
+struct account {
+    char *key, *api_url;         /* the first is NULL where a bridge has it */
+    time_t expiry;               /* of the key; 0 if it has none */
+    const char *key_name;        /* NULL for the landlord's */
+    char *domain, *machines_url; /* E2B's */
+    char *team, *project;        /* Vercel's, ready for a URL */
+};
+
+struct caller {
+    const struct provider *provider;
+    const struct host_settings *host;
+    struct account account;
+    struct service service;
+
+    /* Of the last failure. */
+    enum trouble trouble;
+    uint64_t retry_after_ms;
+    struct error err;
+};
+
+/* Close it even if this fails. */
+int caller_open(struct caller *caller, const struct provider *provider,
+                const struct host_settings *host, struct patience patience);
+void caller_close(struct caller *caller);
+#define auto_caller __attribute__((cleanup(caller_close)))
+
+/* A variable's value without the spaces or quotes around it, in `*value`, which is NULL if it is
+ * unset or blank. Fails if it could not go into a header or a URL. */
+int account_variable(const char *name, char **value, struct error *err);
+
+/* Whether a name that the provider gave can go there. */
+bool caller_takes_id(const char *id);
+
+/* Fails unless the reply is a success. `doing` completes "could not". */
+int caller_fetch(struct caller *caller, const char *url, struct fetch *fetch, const char *doing);
+
+/* The same with JSON, both ways. It takes the body, which may be NULL, and uses the fetch's first
+ * header. NULL for a failure. */
+json_t *caller_ask(struct caller *caller, const char *url, struct fetch *fetch, json_t *body,
+                   const char *doing);
+
+/* The same for a path of the account's API, with its key, in the second header, and its team. */
+PRINTF_LIKE(5)
+json_t *caller_ask_api(struct caller *caller, struct fetch *fetch, json_t *body, const char *doing,
+                       const char *path, ...);
+
+/* For a trouble that no status tells of. Returns -1. */
+int caller_fail(struct caller *caller, enum trouble trouble, const char *doing, const char *said);
+
+/* Whether the last failure may pass, and how long to wait after that many in a row. */
+bool caller_may_retry(const struct caller *caller);
+uint64_t caller_back_off_ms(const struct caller *caller, unsigned failures);
+
+/* For `while (step() < 0) if (!caller_wait_to_retry(caller, &failures)) fail`. */
+bool caller_wait_to_retry(struct caller *caller, unsigned *failures);

@@ -1,0 +1,9 @@
+server_sources += files(
+  'kubectl.c',
+  'kubernetes.c',
+  'manifests.c',
+  'pod.c',
+  'status.c',
+)
+
+server_files += files('deliver.sh', 'receive.sh')

@@ -1,0 +1,15 @@
+schemas = files(
+  'browser_test.json',
+  'copy_files.json',
+  'create_sandbox.json',
+  'edit_file.json',
+  'expose_port.json',
+  'kill.json',
+  'list_sandboxes.json',
+  'pause.json',
+  'read_file.json',
+  'run_code.json',
+  'snapshot.json',
+  'wait_process.json',
+  'write_file.json',
+)

@@ -1,0 +1,10 @@
+common_sources += files(
+  'checksum.c',
+  'git_layout.c',
+  'merge.c',
+  'pack.c',
+  'path_list.c',
+  'reader.c',
+  'remove.c',
+  'unpack.c',
+)

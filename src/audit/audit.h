@@ -1,0 +1,82 @@
+/* A process's side of the audit log. The loop spools entries, and the pool collects them. */
+#pragma once
+
+#include <uv.h>
+
+#include "audit/audit_db.h"
+#include "audit/spool.h"
+#include "redact/redaction.h"
+
+enum audit_level {
+    AUDIT_CONNECTIONS,
+    AUDIT_CALLS, /* and lifecycle events */
+    AUDIT_CODE,
+};
+
+struct audit_options {
+    enum audit_level level;
+    struct retention retention;
+    const struct redactor *redactor;
+    bool is_brief; /* the process leaves its few entries for another to collect */
+};
+
+struct audit {
+    struct audit_options options;
+    struct spool spool;
+    int64_t last_us;
+    size_t waiting; /* bytes that have been spooled and not collected */
+    uint64_t lost;
+    struct error spooling, collecting; /* the last outcome of each */
+    bool busy;
+    uv_timer_t pause;
+
+    /* What other processes' sandboxes have used on that day, by principal. NULL unless watched. */
+    json_t *used_elsewhere;
+    uint64_t used_on_day;
+
+    /* The pool's, while it is busy. */
+    uv_work_t work;
+    struct logbook book;
+    struct {
+        size_t bytes;
+        json_t *used;
+        uint64_t day;
+        struct error outcome;
+    } round;
+};
+
+void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
+                const struct audit_options *options);
+
+/* Opens the database now, so that a fault is known before the first entry. */
+void audit_prepare(struct audit *audit);
+
+/* Collects and prunes at once. It blocks, so it is not for while the loop runs. */
+void audit_collect(struct audit *audit);
+
+/* Fills `used_elsewhere`, which blocks, and from then on keeps it fresh. */
+void audit_watch_usage(struct audit *audit);
+
+/* An entry's members are a table's columns. It gets its time when it is first recorded, and to
+ * record it again changes it. */
+void audit_record(struct audit *audit, json_t *entry);
+
+/* For a "call" or a "lifecycle" event. NULL if those are not logged. */
+json_t *audit_new_entry(struct audit *audit, const char *kind, const char *principal);
+
+/* The steps of a call's entry. Its code is a string, or NULL. audit_begin records it as under way,
+ * and may be left out. */
+void audit_add_code(struct audit *audit, json_t *entry, json_t *code);
+void audit_begin(struct audit *audit, json_t *entry);
+void audit_end(struct audit *audit, json_t *entry, const char *outcome);
+
+/* An event in the life of the sandbox with this record. `reason` may be NULL. */
+void audit_event(struct audit *audit, const char *id, const json_t *record, const char *event,
+                 const char *reason);
+
+/* For a new connection. Fails while entries cannot be written, or not fast enough. */
+int audit_check(struct audit *audit, struct error *err);
+
+/* The first lets the loop run out. The second comes after that, and blocks. */
+void audit_wind_down(struct audit *audit);
+void audit_close(struct audit *audit);

@@ -1,0 +1,11 @@
+common_sources += files(
+  'base64.c',
+  'buffer.c',
+  'error.c',
+  'json.c',
+  'json_log.c',
+  'json_prescan.c',
+  'memory.c',
+  'text.c',
+  'utf8.c',
+)

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "cli/options/settings.h"
+
+#define EXIT_USAGE 2
+
+/* Each returns the exit code. */
+int command_serve(const struct settings *settings);
+int command_run(const struct settings *settings);
+int command_shell(const struct settings *settings);
+int command_doctor(const struct settings *settings);
+int command_config(const struct settings *settings);
+int command_ls(const struct settings *settings);
+int command_audit(const struct settings *settings);
+int command_usage(const struct settings *settings);
+int command_image(const struct settings *settings);
+int command_gc(const struct settings *settings);
+
+/* Watches the signals by which a client or a terminal asks a program to end. */
+struct quit_signals {
+    uv_signal_t handles[3];
+};
+void quit_signals_start(struct quit_signals *signals, uv_loop_t *loop, uv_signal_cb on_signal,
+                        void *data);
+void quit_signals_close(struct quit_signals *signals);

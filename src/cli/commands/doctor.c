@@ -1,0 +1,296 @@
+/* `sandpit doctor`: it starts a real sandbox, and there tries each language, a copy and the
+ * browser. */
+#include <stdio.h>
+#include <sys/utsname.h>
+
+#include "base/clock.h"
+#include "browser/steps.h"
+#include "cli/commands/commands.h"
+#include "cli/term/output.h"
+#include "cli/term/progress.h"
+#include "net/parent_proxy.h"
+#include "sandbox/files/transfer.h"
+#include "sandbox/job.h"
+#include "tools/format/network.h"
+
+#define TRIAL_MS 20000
+#define MAX_DETAIL 300
+
+static const struct trial {
+    const char *language, *code;
+    enum verdict without; /* what its failure means */
+} trials[] = {
+    { "python", "import sys; print(sys.version.split()[0], 'at', sys.executable)", VERDICT_FAIL },
+    { "bash", "echo \"$BASH_VERSION at $BASH\"", VERDICT_FAIL },
+    { "javascript", "console.log(process.version, 'at', process.execPath)", VERDICT_WARN },
+    { "ruby", "puts RUBY_DESCRIPTION", VERDICT_WARN },
+    { "c", "#include <stdio.h>\nint main(void) { puts(__VERSION__); }", VERDICT_WARN },
+    { "cpp", "#include <cstdio>\nint main() { std::puts(__VERSION__); }", VERDICT_WARN },
+};
+
+/* The examination of one back end. */
+struct doctor {
+    struct registry registry;
+    struct sandbox *box;
+    json_t *checks;
+    size_t *printed; /* how many of them; NULL for --json */
+    uint64_t started_ms;
+    const struct trial *trial;
+    bool is_unasked; /* it gets one line, and its failure is not doctor's */
+};
+
+static void print_new_checks(const json_t *checks, size_t *printed)
+{
+    progress_clear();
+    for (const json_t *check; printed && (check = json_array_get(checks, *printed)); ++*printed) {
+        printf("%-5s %-15s ", json_get_string(check, "status", ""),
+               json_get_string(check, "name", ""));
+        output_cell(json_get_string(check, "detail", ""), 0);
+        putchar('\n');
+    }
+    fflush(stdout);
+}
+
+static void begin_trying(struct doctor *doctor, const char *what)
+{
+    print_new_checks(doctor->checks, doctor->printed);
+    progress_show("Trying %s", what);
+}
+
+static void ignore_progress(void *ctx, const char *line, size_t length)
+{
+}
+
+static void on_browsed(void *ctx, json_t *report, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    const char *trouble = err ? err->message : json_get_string(report, "trouble", NULL);
+    backend_add_check(doctor->checks, "browser", trouble ? VERDICT_WARN : VERDICT_OK, "%s",
+                      trouble ?: "Chromium opened a page");
+    registry_close(&doctor->registry);
+}
+
+static void on_copied(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    if (err)
+        backend_add_check(doctor->checks, "copy and clone", VERDICT_FAIL,
+                          "%s The helper needs libgit2, libjpeg, libpng and OpenSSL 3 on the host.",
+                          err->message);
+    else
+        backend_add_check(doctor->checks, "copy and clone", VERDICT_OK,
+                          "the confined helper copied a file");
+    begin_trying(doctor, "the browser");
+    test_start(doctor->box, &(struct test_spec){ .url = "about:blank",
+                                                 .timeout_ms = TRIAL_MS,
+                                                 .progress = ignore_progress,
+                                                 .done = on_browsed,
+                                                 .ctx = doctor });
+}
+
+static void try_the_helper(struct doctor *doctor)
+{
+    auto_free char *file = realpath("/usr/bin/env", NULL);
+    begin_trying(doctor, "a copy");
+    transfer_start(doctor->box, &(struct transfer_spec){
+                                    .job = json_pack("{s:s, s:s?}", "kind", "in", "path", file),
+                                    .guest_path = "copy",
+                                    .done = on_copied,
+                                    .ctx = doctor });
+}
+
+static void try_next_language(struct doctor *doctor);
+
+static void on_tried(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    auto_buffer struct buffer output = { 0 };
+    struct piece piece;
+    for (size_t offset = 0; piece_next(body, &offset, &piece);)
+        buffer_append(&output, piece.bytes, piece.length);
+    const struct trial *trial = doctor->trial++;
+    const char *text = buffer_text(&output), *name = trial->language;
+    int length = (int)MIN(strcspn(text, "\n"), MAX_DETAIL);
+
+    if (err)
+        backend_add_check(doctor->checks, name, trial->without, "%s", err->message);
+    else if (streq(json_get_string(reply, "status", ""), "ok"))
+        backend_add_check(doctor->checks, name, VERDICT_OK, "%.*s", length, text);
+    else
+        backend_add_check(doctor->checks, name, trial->without,
+                          "It does not run in a sandbox (%.*s). %s", length, text,
+                          doctor->box->spec.image ? "Use an --image that has it."
+                                                  : "Put another one first on PATH.");
+    try_next_language(doctor);
+}
+
+static void try_next_language(struct doctor *doctor)
+{
+    const struct trial *trial = doctor->trial;
+    if (trial == trials + ARRAY_LEN(trials)) {
+        try_the_helper(doctor);
+        return;
+    }
+    struct job_spec job = { .language = trial->language,
+                            .code = trial->code,
+                            .code_length = strlen(trial->code) };
+    auto_buffer struct buffer body = { 0 };
+    struct request_spec spec = { .args = json_pack("{s:i}", "wait_ms", TRIAL_MS),
+                                 .body = &body,
+                                 .patience_ms = REQUEST_PATIENCE_MS,
+                                 .max_reply = MIB,
+                                 .done = on_tried,
+                                 .ctx = doctor };
+    char id[ID_SIZE];
+    struct error err;
+    if (job_prepare(doctor->box, &job, &spec, id, &err) < 0)
+        abort(); /* the code is ours, and the sandbox is empty */
+    begin_trying(doctor, trial->language);
+    sandbox_request(doctor->box, &spec);
+}
+
+static void report_network(struct doctor *doctor)
+{
+    const struct egress *egress = &doctor->box->egress;
+    json_auto_t *hosts = rules_describe(&egress->rules);
+    auto_buffer struct buffer list = { 0 };
+    for (size_t i = 0; i < json_array_size(hosts); i++)
+        append_to_list(&list, json_string_value(json_array_get(hosts, i)));
+    struct error err;
+    for (int is_plain = 0; is_plain <= 1; is_plain++) {
+        if (upstream_choose(&(struct route){ 0 }, is_plain, &(struct endpoint){ 0 }, &err) < 0) {
+            backend_add_check(doctor->checks, "network", list.length ? VERDICT_FAIL : VERDICT_WARN,
+                              "%s", err.message);
+            return;
+        }
+    }
+    bool is_sound = egress->is_transparent && !doctor->box->report.has_network;
+    backend_add_check(doctor->checks, "network", is_sound ? VERDICT_OK : VERDICT_WARN, "%s%s%s%s",
+                      list.length
+                          ? "allowed: "
+                          : "no host is allowed; --allow-registries and --allow-host add some",
+                      buffer_text(&list), egress->is_transparent ? "" : ". " NETWORK_ONLY_NAMES,
+                      doctor->box->report.has_network ? " " NETWORK_UNCONFINED : "");
+}
+
+static void report_host_sockets(struct doctor *doctor)
+{
+    if (doctor->box->report.sockets_unguarded)
+        backend_add_check(doctor->checks, "host sockets", VERDICT_WARN,
+                          "code can connect to those in a mount or under /usr. Guarding them needs "
+                          "Landlock 9, or else Linux 5.19 with the unix_diag module and a "
+                          "kernel.yama.ptrace_scope below 3. For gVisor, leave out --host-uds.");
+    else
+        backend_add_check(doctor->checks, "host sockets", VERDICT_OK, "out of reach");
+}
+
+static void report_launch(struct doctor *doctor, const struct backend *backend,
+                          const struct error *err)
+{
+    auto_buffer struct buffer detail = { 0 };
+    if (err)
+        buffer_puts(&detail, err->message);
+    else
+        buffer_printf(&detail, "a sandbox started in %d ms (isolation: %s)",
+                      (int)(monotonic_ms() - doctor->started_ms), doctor->box->report.isolation);
+    if (backend->caveat && doctor->is_unasked)
+        buffer_printf(&detail, " [%s]", backend->caveat);
+    else if (backend->caveat)
+        backend_add_check(doctor->checks, "tests", VERDICT_WARN, "%s", backend->caveat);
+    enum verdict failure = doctor->is_unasked ? VERDICT_WARN : VERDICT_FAIL;
+    backend_add_check(doctor->checks, backend->name, err ? failure : VERDICT_OK, "%s", detail.data);
+}
+
+static void on_ready(void *ctx, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    const struct backend *backend = doctor->registry.options.offers.list[0].backend;
+    report_launch(doctor, backend, err);
+    if (err || doctor->is_unasked) {
+        registry_close(&doctor->registry);
+        return;
+    }
+    if (backend->report)
+        backend->report(&doctor->registry.host, doctor->checks);
+    report_network(doctor);
+    report_host_sockets(doctor);
+    try_next_language(doctor);
+}
+
+/* False if no back end can be tried. */
+static bool examine(struct doctor *doctor, struct registry_options options, struct offer offer)
+{
+    struct error err;
+    options.offers = (struct offers){ { offer }, 1 };
+    if (registry_open(&doctor->registry, uv_default_loop(), &options, &err) < 0) {
+        backend_add_check(doctor->checks, "state folder", VERDICT_FAIL, "%s", err.message);
+        return false;
+    }
+    if (json_array_size(doctor->checks) == 1) /* for the first back end */
+        backend_add_check(doctor->checks, "state folder", VERDICT_OK, "%s",
+                          doctor->registry.store.path);
+
+    struct client client = { .registry = &doctor->registry, .principal = LOCAL_PRINCIPAL };
+    json_auto_t *settings = json_pack("{s:b}", "temporary", true);
+    begin_trying(doctor, offer.backend->name);
+    doctor->started_ms = monotonic_ms();
+    doctor->box = registry_create(&client, settings, &err);
+    if (doctor->box)
+        sandbox_when_ready(doctor->box, on_ready, doctor);
+    else
+        on_ready(doctor, &err);
+    uv_run(doctor->registry.loop, UV_RUN_DEFAULT);
+    registry_free(&doctor->registry);
+    return true;
+}
+
+static void examine_each(const struct settings *settings, json_t *checks, size_t *printed)
+{
+    const struct offers *asked = &settings->registry.offers;
+    for (size_t i = 0; i < asked->count; i++)
+        if (!examine(&(struct doctor){ .checks = checks, .printed = printed, .trial = trials },
+                     settings->registry, asked->list[i]))
+            return;
+    for (const struct backend *const *other = backends; settings->all_backends && *other; other++)
+        if (!offers_find(asked, *other))
+            examine(&(struct doctor){ .checks = checks, .printed = printed, .is_unasked = true },
+                    settings->registry, (struct offer){ *other, (*other)->prices });
+}
+
+/* Unasked, it must not download an image or run up a bill. */
+static void name_the_untried(const struct offers *tried)
+{
+    auto_buffer struct buffer names = { 0 };
+    for (const struct backend *const *backend = backends; *backend; backend++)
+        if (!offers_find(tried, *backend))
+            append_to_list(&names, (*backend)->name);
+    if (names.length > 0)
+        fprintf(stderr, "\n--all, or --backend NAME, tries the other back ends: %s.\n", names.data);
+}
+
+static bool none_failed(const json_t *checks)
+{
+    for (size_t i = 0; i < json_array_size(checks); i++)
+        if (streq(json_get_string(json_array_get(checks, i), "status", ""), "fail"))
+            return false;
+    return true;
+}
+
+int command_doctor(const struct settings *settings)
+{
+    json_auto_t *checks = json_array();
+    size_t count = 0, *printed = settings->json ? NULL : &count;
+    struct utsname system = { 0 };
+    uname(&system);
+    backend_add_check(checks, "host", VERDICT_OK, "sandpit %s on %s %s, %s", SANDPIT_VERSION,
+                      system.sysname, system.release, system.machine);
+    examine_each(settings, checks, printed);
+    print_new_checks(checks, printed);
+
+    json_auto_t *report = json_pack("{s:b, s:O}", "ok", none_failed(checks), "checks", checks);
+    if (settings->json)
+        output_json(report);
+    else if (!settings->all_backends)
+        name_the_untried(&settings->registry.offers);
+    return none_failed(checks) ? 0 : 1;
+}

@@ -1,0 +1,17 @@
+cli_sources += files(
+  'audit.c',
+  'config.c',
+  'console.c',
+  'doctor.c',
+  'gc.c',
+  'image.c',
+  'ls.c',
+  'query.c',
+  'run.c',
+  'script.c',
+  'serve.c',
+  'serve_http.c',
+  'serve_stdio.c',
+  'shell.c',
+  'usage.c',
+)

@@ -1,0 +1,47 @@
+#include "cli/commands/serve.h"
+
+#include <unistd.h>
+
+#include "base/json_log.h"
+#include "cli/commands/commands.h"
+#include "mcp/prompts.h"
+#include "os/embedded.h"
+#include "tools/table.h"
+
+static json_t *load_prompts(void)
+{
+    static const char *const names[] = { "plan", "build", "host", "test", "workflow" };
+    json_t *prompts = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        auto_free char *file = xasprintf("%s.md", names[i]);
+        json_array_append_new(prompts, prompt_parse(names[i], embedded_get(file)->data));
+    }
+    return prompts;
+}
+
+static bool logs_json(const struct settings *settings)
+{
+    return settings->log_format ? streq(settings->log_format, "json")
+                                : settings->http.address && !isatty(STDERR_FILENO);
+}
+
+int command_serve(const struct settings *settings)
+{
+    struct error err;
+    struct registry registry;
+    if (logs_json(settings))
+        json_log_start();
+    if (registry_open(&registry, uv_default_loop(), &settings->registry, &err) < 0) {
+        log_line("%s", err.message);
+        return 1;
+    }
+    json_auto_t *prompts = load_prompts();
+    struct mcp_server mcp = { .prompts = prompts,
+                              .instructions = embedded_get("instructions.md")->data,
+                              .max_output = settings->registry.max_output };
+    tools_load(&mcp, settings->require_id || settings->http.address);
+    int status = (settings->http.address ? serve_http : serve_stdio)(settings, &registry, &mcp);
+    json_decref(mcp.resource_templates);
+    registry_free(&registry);
+    return status;
+}

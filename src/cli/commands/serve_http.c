@@ -1,0 +1,160 @@
+/* The life of a server on HTTP: its tokens, its signals and its drain. */
+#include "cli/commands/commands.h"
+#include "cli/commands/serve.h"
+#include "http/routes.h"
+
+struct server {
+    struct front front;
+    char *token_file; /* NULL with --no-auth */
+    uv_timer_t deadline;
+
+    uv_work_t reading;
+    struct tokens read;
+    struct error read_error;
+    bool is_reading, must_read_again;
+};
+
+/* Tokens */
+
+static void read_tokens(uv_work_t *work)
+{
+    struct server *server = container_of(work, struct server, reading);
+    if (tokens_read(&server->read, server->token_file, &server->read_error) == 0)
+        server->read_error.code = 0;
+}
+
+static void adopt_tokens(struct server *server)
+{
+    tokens_clear(&server->front.tokens);
+    server->front.tokens = server->read;
+    server->front.registry->principal_count = server->read.principal_count;
+    server->read = (struct tokens){ 0 };
+}
+
+static void reload(struct server *server);
+
+static void on_tokens_read(uv_work_t *work, int status)
+{
+    struct server *server = container_of(work, struct server, reading);
+    if (server->read_error.code) {
+        log_line("The earlier tokens still hold. %s", server->read_error.message);
+        tokens_clear(&server->read);
+    } else {
+        adopt_tokens(server);
+        log_line("Reloaded the tokens; principals: %zu.", server->front.tokens.principal_count);
+    }
+    server->is_reading = false;
+    if (server->must_read_again)
+        reload(server);
+}
+
+static void reload(struct server *server)
+{
+    server->must_read_again = server->is_reading;
+    if (server->is_reading || !server->token_file)
+        return;
+    server->is_reading = true;
+    uv_queue_work(server->deadline.loop, &server->reading, read_tokens, on_tokens_read);
+}
+
+static int load_tokens(struct server *server, struct error *err)
+{
+    const struct http_options *options = server->front.options;
+    if (options->no_auth)
+        return 0;
+    server->token_file = options->token_file ? xstrdup(options->token_file)
+                                             : xasprintf("%s/" TOKENS_IN_STATE_FOLDER,
+                                                         server->front.registry->store.path);
+    if ((!options->token_file && tokens_make_file(server->token_file, LOCAL_PRINCIPAL, err) < 0) ||
+        tokens_read(&server->read, server->token_file, err) < 0)
+        return -1;
+    adopt_tokens(server);
+    if (server->front.tokens.principal_count == 0)
+        return fail(err, ERR_INVALID_ARGUMENT, "%s has no token. Add a line of PRINCIPAL TOKEN.",
+                    server->token_file);
+    return 0;
+}
+
+/* Ending */
+
+static void on_chores_overdue(uv_timer_t *timer)
+{
+    struct server *server = container_of(timer, struct server, deadline);
+    janitor_cancel(&server->front.registry->janitor);
+    front_close(&server->front);
+}
+
+/* Calls that are still under way end with their sandboxes, and are answered. */
+static void close_down(struct front *front)
+{
+    struct server *server = container_of(front, struct server, front);
+    front->is_draining = true;
+    if (!front->registry->closing)
+        uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
+    registry_close(front->registry);
+    if (front->load.requests == 0)
+        front_close(front);
+}
+
+static void on_drain_overdue(uv_timer_t *timer)
+{
+    close_down(&container_of(timer, struct server, deadline)->front);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    struct server *server = handle->data;
+    struct front *front = &server->front;
+    if (number == SIGHUP) {
+        reload(server);
+    } else if (number == SIGTERM && !front->is_draining && front->load.requests > 0) {
+        front->is_draining = true;
+        uv_timer_start(&server->deadline, on_drain_overdue, front->options->drain_ms, 0);
+        log_line("Draining; requests under way: %zu.", front->load.requests);
+    } else {
+        close_down(front);
+    }
+}
+
+static void announce(const struct server *server)
+{
+    const struct http_options *options = server->front.options;
+    auto_free char *url = front_url(options, server->front.port);
+    if (server->token_file)
+        log_line("Serving MCP at %s for the tokens in %s", url, server->token_file);
+    else
+        log_line("Serving MCP at %s for every user of this machine, with no token", url);
+    if (options->key && !host_is_loopback(server->front.registry->options.expose_bind))
+        log_line("Exposed ports have tokens but no TLS. --expose-bind says where they listen.");
+}
+
+int serve_http(const struct settings *settings, struct registry *registry,
+               const struct mcp_server *mcp)
+{
+    struct server server = { .front = { &settings->http, registry, mcp, .drained = close_down } };
+    struct quit_signals signals;
+    struct error err;
+    registry->metrics = metrics_new();
+    quit_signals_start(&signals, registry->loop, on_signal, &server);
+    uv_timer_init(registry->loop, &server.deadline);
+    uv_unref((uv_handle_t *)&server.deadline);
+    bool is_open = load_tokens(&server, &err) == 0 && front_open(&server.front, &err) == 0;
+    if (is_open) {
+        pool_open(&registry->pool, registry);
+        janitor_start_rounds(&registry->janitor);
+        announce(&server);
+    } else {
+        log_line("%s", err.message);
+        registry_close(registry);
+    }
+
+    uv_run(registry->loop, UV_RUN_DEFAULT);
+
+    uv_close((uv_handle_t *)&server.deadline, NULL);
+    quit_signals_close(&signals);
+    front_free(&server.front);
+    tokens_clear(&server.read);
+    free(server.token_file);
+    metrics_free(registry->metrics);
+    return !is_open;
+}

@@ -1,0 +1,91 @@
+#include <unistd.h>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/serve.h"
+#include "mcp/stdio_transport.h"
+
+/* After the end of input, calls under way get this long, so that a script can pipe requests in. */
+#define LAST_CALLS_MS 2500
+
+struct server {
+    struct registry *registry;
+    struct stdio_transport *stdio;
+    uv_timer_t deadline;
+    bool hung_up, closing;
+};
+
+static void on_chores_overdue(uv_timer_t *timer)
+{
+    struct server *server = timer->data;
+    janitor_cancel(&server->registry->janitor);
+    stdio_close(server->stdio);
+}
+
+static void close_down(struct server *server)
+{
+    if (server->closing)
+        return;
+    server->closing = true;
+    uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
+    registry_close(server->registry);
+    stdio_stop_reading(server->stdio);
+}
+
+static void on_calls_overdue(uv_timer_t *timer)
+{
+    close_down(timer->data);
+}
+
+static void on_hung_up(void *ctx)
+{
+    struct server *server = ctx;
+    if (!server->hung_up && !server->closing)
+        uv_timer_start(&server->deadline, on_calls_overdue, LAST_CALLS_MS, 0);
+    server->hung_up = true;
+}
+
+static void on_finished(void *server)
+{
+    close_down(server);
+}
+
+static void on_signal(uv_signal_t *handle, int number)
+{
+    close_down(handle->data);
+}
+
+static void run(struct server *server, struct mcp_peer *peer)
+{
+    static const struct stdio_events events = { on_hung_up, on_finished };
+    uv_loop_t *loop = server->registry->loop;
+    struct quit_signals signals;
+    quit_signals_start(&signals, loop, on_signal, server);
+    uv_timer_init(loop, &server->deadline);
+    uv_unref((uv_handle_t *)&server->deadline);
+    server->deadline.data = server;
+    server->stdio = stdio_open(loop, peer, &events, server);
+    pool_open(&server->registry->pool, server->registry);
+    janitor_start_rounds(&server->registry->janitor);
+
+    uv_run(loop, UV_RUN_DEFAULT);
+
+    stdio_close(server->stdio);
+    uv_close((uv_handle_t *)&server->deadline, NULL);
+    quit_signals_close(&signals);
+    stdio_free(server->stdio);
+}
+
+int serve_stdio(const struct settings *settings, struct registry *registry,
+                const struct mcp_server *mcp)
+{
+    if (isatty(STDIN_FILENO))
+        log_line("Serving MCP on stdio, which an MCP client should start. See `sandpit --help`.");
+    auto_free char *folder = getcwd(NULL, 0) ?: xstrdup("/");
+    struct client client = { .registry = registry,
+                             .principal = LOCAL_PRINCIPAL,
+                             .folder = settings->require_id ? NULL : folder };
+    run(&(struct server){ .registry = registry },
+        &(struct mcp_peer){ .server = mcp, .client = &client });
+    registry_forget_client(&client);
+    return 0;
+}

@@ -1,0 +1,7 @@
+cli_sources += files(
+  'main.c',
+)
+
+subdir('commands')
+subdir('options')
+subdir('term')

@@ -1,0 +1,117 @@
+#include "cli/options/conflicts.h"
+
+/* Over HTTP, each request tells by which name the server is known. */
+static int check_exposure(const struct registry_options *options, bool is_on_http,
+                          struct error *err)
+{
+    struct endpoint endpoint;
+    struct in6_addr address;
+    const char *bind = options->expose_bind;
+    if (bind && uv_inet_pton(AF_INET, bind, &address) < 0 &&
+        uv_inet_pton(AF_INET6, bind, &address) < 0)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--expose-bind takes an address, such as 0.0.0.0, not '%s'.", bind);
+    if (options->expose_host ? !endpoint_parse(options->expose_host, &endpoint) || endpoint.port
+                             : bind && !is_on_http)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "For URLs that others can open, give --expose-host the name by which they "
+                    "reach this machine, with no scheme or port.");
+    return 0;
+}
+
+static int check_backends(const struct registry_options *options, struct error *err)
+{
+    bool some_isolate = false, some_are_hosted = false;
+    for (size_t i = 0; i < options->offers.count; i++) {
+        const struct backend *backend = options->offers.list[i].backend;
+        some_isolate |=
+            isolation_meets(backend_isolation(backend, &options->host), options->min_isolation);
+        some_are_hosted |= backend->capabilities.hosted;
+    }
+    if (!some_isolate)
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "No --backend has --min-isolation %s. Add one that has, such as gvisor or kata.",
+            options->min_isolation);
+    if (options->host.public_urls && !some_are_hosted)
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "--public-urls is for a hosted --backend. For this machine's, see --expose-host.");
+    return 0;
+}
+
+static int check_images(const struct registry_options *options, struct error *err)
+{
+    const struct image_rules *rules = &options->host.image_rules;
+    if (options->image && !image_name_is_valid(options->image))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--image takes a name such as python:3.13, not '%s'.", options->image);
+    for (size_t i = 0; i < json_array_size(rules->allowed); i++) {
+        const char *pattern = json_string_value(json_array_get(rules->allowed, i));
+        auto_free char *sample = xstrdup(pattern);
+        for (char *star; (star = strchr(sample, '*'));)
+            *star = 'x';
+        if (!image_name_is_valid(sample))
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "--allow-image takes one name, in which * stands for anything, not '%s'.",
+                        pattern);
+    }
+    if (rules->key && access(rules->key, R_OK) < 0)
+        return fail(err, ERR_INVALID_ARGUMENT, "Cannot read the --image-key %s: %m.", rules->key);
+    return options->image ? vetting_check_name(rules, options->image, true, err) : 0;
+}
+
+int conflicts_check_flags(const struct settings *settings, struct error *err)
+{
+    const struct registry_options *options = &settings->registry;
+    if (options->preload && options->pool_size == 0)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--preload is for the pool's sandboxes, and --pool is 0. Drop one of the two.");
+    if (check_exposure(options, settings->http.address, err) < 0 ||
+        check_backends(options, err) < 0)
+        return -1;
+    return check_images(options, err);
+}
+
+static bool overlap(const char *path, const char *real, const char *folder)
+{
+    return path_is_within(real, folder) || path_is_within(path, folder) ||
+           path_is_within(folder, real);
+}
+
+/* Code may not change what the server believes, nor read it if it `is_secret`. */
+static int check_out_of_reach(const struct settings *settings, const char *flag, const char *path,
+                              bool is_secret, struct error *err)
+{
+    const struct policy *policy = &settings->policy;
+    if (!path || (!is_secret && policy->share_count == 0))
+        return 0;
+    auto_free char *real = path_resolve(path);
+    auto_free char *state = path_resolve(settings->registry.state_dir);
+    const char *way = NULL;
+    if (!real || (state && path_is_within(real, state)))
+        return 0;
+    for (size_t i = 0; i < policy->share_count; i++)
+        if ((is_secret || policy->shares[i].writable) &&
+            overlap(path, real, policy->shares[i].path))
+            way = policy->shares[i].path;
+    for (size_t i = 0; is_secret && i < json_array_size(policy->mounts); i++) {
+        const char *folder = json_get_string(json_array_get(policy->mounts, i), "host_path", "/");
+        way = overlap(path, real, folder) ? folder : way;
+    }
+    if (is_secret && path_is_within(real, "/usr"))
+        way = "/usr";
+    return way ? fail(err, ERR_INVALID_ARGUMENT,
+                      "A sandbox could %s %s %s, since it is given %s. Keep them apart.",
+                      is_secret ? "read" : "change", flag, path, way)
+               : 0;
+}
+
+int conflicts_check_files(const struct settings *settings, struct error *err)
+{
+    const struct host_settings *host = &settings->registry.host;
+    return check_out_of_reach(settings, "--image-dir", host->image_dir, false, err) ?:
+           check_out_of_reach(settings, "--image-key", host->image_rules.key, false, err) ?:
+           check_out_of_reach(settings, "--token-file", settings->http.token_file, true, err) ?:
+           check_out_of_reach(settings, "--tls-key", settings->http.key, true, err);
+}

@@ -1,0 +1,206 @@
+#include "cli/options/flags.h"
+
+#include <stdio.h>
+
+#include "cli/options/settings.h"
+
+#define FOR_LAUNCHERS (FOR_RUNNERS | FOR_DOCTOR)
+#define MAX_SECONDS 1e10
+#define USAGE_WIDTH 25
+#define AT(member) offsetof(struct settings, member)
+
+const struct flag flag_table[] = {
+    { "--language", "-l", FOR_RUN, TEXT, AT(language), "LANGUAGE", NULL,
+      "python, bash, javascript, ruby, c or cpp (default: as the file says, else python)", 0, 0 },
+    { "--code", "-c", FOR_RUN, TEXT, AT(code), "CODE", NULL, "run this instead of a file", 0, 0 },
+    { "--timeout", NULL, FOR_RUN, SECONDS, AT(timeout_ms), "SECONDS", NULL,
+      "stop the code after this long, and exit with 124", 0.001, MAX_SECONDS },
+    { "--by", NULL, FOR_USAGE, CHOICE, AT(query.by), "day|principal|backend|sandbox", "day",
+      "what to sum by", 0, 0 },
+    { "--follow", "-f", FOR_AUDIT, SWITCH, AT(query.follow), NULL, NULL,
+      "show the latest entries, and then each new one", 0, 0 },
+    { "--kind", NULL, FOR_AUDIT, TEXT, AT(query.kind), "KIND", NULL,
+      "only call, lifecycle or egress", 0, 0 },
+    { "--principal", NULL, FOR_QUERIES | FOR_SHELL, TEXT, AT(query.principal), "NAME", NULL,
+      "whose sandboxes to look at", 0, 0 },
+    { "--sandbox", NULL, FOR_AUDIT, TEXT, AT(query.sandbox), "ID", NULL,
+      "only this sandbox, by id or name", 0, 0 },
+    { "--host", NULL, FOR_AUDIT, TEXT, AT(query.host), "HOST[:PORT]", NULL,
+      "only this host, *.suffix or range", 0, 0 },
+    { "--verdict", NULL, FOR_AUDIT, TEXT, AT(query.verdict), "VERDICT", NULL,
+      "only allowed, denied or failed", 0, 0 },
+    { "--since", NULL, FOR_QUERIES, TEXT, AT(query.since), "TIME", NULL,
+      "from this age (10m, 2h, 7d) or date (2026-01-31T14:00) on", 0, 0 },
+    { "--until", NULL, FOR_QUERIES, TEXT, AT(query.until), "TIME", NULL, "before this age or date",
+      0, 0 },
+    { "--json", NULL, FOR_DOCTOR | FOR_LS | FOR_QUERIES | FOR_IMAGE, SWITCH, AT(json), NULL, NULL,
+      "print JSON", 0, 0 },
+    { "--all", NULL, FOR_DOCTOR, SWITCH, AT(all_backends), NULL, NULL,
+      "start a sandbox on every other back end too, which may pull an image or cost money", 0, 0 },
+    { "--name", NULL, FOR_IMAGE, TEXT, AT(name), "NAME", NULL, "import it under this name", 0, 0 },
+    { "--disk", NULL, FOR_IMAGE, SWITCH, AT(with_disk), NULL, NULL,
+      "import or pull it with a disk for microVMs", 0, 0 },
+    { "--state-dir", NULL, FOR_EVERY, FOLDER, AT(registry.state_dir), "DIR", NULL,
+      "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
+    { "--backend", NULL, FOR_LAUNCHERS, BACKEND, AT(registry.offers), "NAME[,...]", "native",
+      "how sandboxes are isolated; the first that can start one does", 0, 0 },
+    { "--min-isolation", NULL, FOR_LAUNCHERS, WORD, AT(registry.min_isolation),
+      "namespaces|container|user_kernel|vm", NULL, "use no back end that has less", 0, 0 },
+    { "--image", NULL, FOR_LAUNCHERS, TEXT, AT(registry.image), "IMAGE", NULL,
+      "for the back ends that run one (default: theirs)", 0, 0 },
+    { "--image-dir", NULL, FOR_LAUNCHERS | FOR_IMAGE | FOR_GC, FOLDER, AT(registry.host.image_dir),
+      "DIR", NULL, "where sandpit keeps its own images (default: in the state folder)", 0, 0 },
+    { "--allow-image", NULL, FOR_LAUNCHERS | FOR_IMAGE, TEXTS,
+      AT(registry.host.image_rules.allowed), "PATTERN", NULL,
+      "run only --image and these, such as python or ghcr.io/acme/*; repeatable", 0, 0 },
+    { "--require-digest", NULL, FOR_LAUNCHERS | FOR_IMAGE, SWITCH,
+      AT(registry.host.image_rules.needs_digest), NULL, NULL,
+      "run only images that are named with a digest", 0, 0 },
+    { "--image-key", NULL, FOR_LAUNCHERS | FOR_IMAGE, FOLDER, AT(registry.host.image_rules.key),
+      "FILE", NULL, "run only images that cosign finds signed for this public key", 0, 0 },
+    { "--vm-kernel", NULL, FOR_LAUNCHERS, FOLDER, AT(registry.host.vm.kernel), "FILE", NULL,
+      "what microVMs boot", 0, 0 },
+    { "--vm-modules", NULL, FOR_LAUNCHERS, FOLDER, AT(registry.host.vm.modules), "DIR", NULL,
+      "modules that they load, in the order of their names", 0, 0 },
+    { "--vm-kernel-sha256", NULL, FOR_LAUNCHERS, TEXT, AT(registry.host.vm.sha256), "HEX", NULL,
+      "of that kernel, followed by those modules", 0, 0 },
+    { "--vm-kernel-args", NULL, FOR_LAUNCHERS, TEXT, AT(registry.host.vm.arguments), "TEXT", NULL,
+      "more for its command line", 0, 0 },
+    { "--no-kvm", NULL, FOR_LAUNCHERS, SWITCH, AT(registry.host.vm.no_kvm), NULL, NULL,
+      "have QEMU emulate, though there is a /dev/kvm", 0, 0 },
+    { "--backend-wait", NULL, FOR_LAUNCHERS | FOR_GC, SECONDS, AT(registry.host.patience_ms),
+      "SECONDS", "30", "give up on an engine that says nothing for this long", 0.001, 86400 },
+    { "--kube-namespace", NULL, FOR_LAUNCHERS | FOR_GC, TEXT, AT(registry.host.kube_namespace),
+      "NAME", NULL, "where pods go (default: the kubeconfig's)", 0, 0 },
+    { "--kube-runtime-class", NULL, FOR_LAUNCHERS, TEXT, AT(registry.host.runtime_class), "NAME",
+      NULL, "the pods' RuntimeClass, such as gvisor or kata", 0, 0 },
+    { "--hosted-timeout", NULL, FOR_LAUNCHERS, SECONDS, AT(registry.host.hosted_timeout_ms),
+      "SECONDS", "120", "how long a provider keeps a sandbox whose server has gone", 6, 1800 },
+    { "--share", NULL, FOR_SERVERS | FOR_SHELL, FOLDERS, AT(policy_flags.shares), "DIR[:rw]", NULL,
+      "a host folder for copy_files, mounts and repo; repeatable", 0, 0 },
+    { "--mount", NULL, FOR_LAUNCHERS, FOLDERS, AT(policy_flags.mounts), "DIR", NULL,
+      "a host folder that every sandbox sees, read-only; repeatable", 0, 0 },
+    { "--allow-host", NULL, FOR_LAUNCHERS, TEXTS, AT(policy_flags.hosts), "HOST[:PORT]", NULL,
+      "a name, *.suffix, address, range or * that code may reach; repeatable", 0, 0 },
+    { "--allow-registries", NULL, FOR_LAUNCHERS, SWITCH, AT(policy_flags.registries), NULL, NULL,
+      "let code download from the registries that this host's package managers use", 0, 0 },
+    { "--git-host", NULL, FOR_SERVERS, TEXTS, AT(policy_flags.git_hosts), "HOST[:PORT]", NULL,
+      "where repo may clone from, in place of the four large forges; repeatable", 0, 0 },
+    { "--secret", NULL, FOR_LAUNCHERS, TEXTS, AT(policy_flags.secrets), "NAME@HOST", NULL,
+      "send the variable NAME to HOST[:PORT] for code that never sees it; repeatable", 0, 0 },
+    { "--chromium", NULL, FOR_SERVERS | FOR_DOCTOR, FOLDER, AT(registry.host.chromium), "PATH",
+      NULL, "the browser for browser_test (default: found on PATH)", 0, 0 },
+    { "--expose-bind", NULL, FOR_SERVERS, TEXT, AT(registry.expose_bind), "ADDRESS", NULL,
+      "where exposed ports listen (default 127.0.0.1); needs --expose-host", 0, 0 },
+    { "--expose-host", NULL, FOR_SERVERS, TEXT, AT(registry.expose_host), "NAME", NULL,
+      "the host name in exposed URLs, which then carry a token", 0, 0 },
+    { "--public-urls", NULL, FOR_SERVERS, SWITCH, AT(registry.host.public_urls), NULL, NULL,
+      "expose a hosted sandbox's ports at its provider's URLs, open to all", 0, 0 },
+    { "--memory-mb", NULL, FOR_RUNNERS, COUNT, AT(registry.limits.memory_mb), "N", "2048",
+      "the most memory that a sandbox may use", 16, 1e9 },
+    { "--cpus", NULL, FOR_RUNNERS, NUMBER, AT(registry.limits.cpus), "N", NULL,
+      "the most processors that a sandbox may use (default all)", 0.01, 100000 },
+    { "--disk-mb", NULL, FOR_RUNNERS, COUNT, AT(registry.limits.disk_mb), "N", "10240",
+      "the most that a sandbox's files may take", 1, 1e9 },
+    { "--pids", NULL, FOR_RUNNERS, COUNT, AT(registry.limits.pids), "N", "1024",
+      "the most processes and threads in a sandbox", 8, 4000000 },
+    { "--open-files", NULL, FOR_RUNNERS, COUNT, AT(registry.limits.open_files), "N", "8192",
+      "the most descriptors of one process in a sandbox", 1024, 65536 },
+    { "--no-cgroups", NULL, FOR_LAUNCHERS, SWITCH, AT(registry.host.no_cgroups), NULL, NULL,
+      "make no cgroups, and enforce limits as where there are none", 0, 0 },
+    { "--allow-gpu", NULL, FOR_SERVERS, SWITCH, AT(registry.allow_gpu), NULL, NULL,
+      "let create_sandbox ask for NVIDIA GPUs", 0, 0 },
+    { "--no-standby", NULL, FOR_SERVERS, SWITCH, AT(registry.no_standby), NULL, NULL,
+      "keep no copy of Python that saves its variables from a crash", 0, 0 },
+    { "--idle-timeout", NULL, FOR_SERVERS, SECONDS, AT(registry.idle_timeout_ms), "SECONDS", "900",
+      "stop an idle sandbox's processes after this long", 0.001, MAX_SECONDS },
+    { "--max-lifetime", NULL, FOR_RUNNERS, SECONDS, AT(registry.max_lifetime_ms), "SECONDS",
+      "86400", "end a sandbox that has run for this long", 0.001, MAX_SECONDS },
+    { "--retention", NULL, FOR_SERVERS | FOR_GC, SECONDS, AT(registry.retention.ms), "SECONDS",
+      NULL,
+      "delete any stopped sandbox's files after this long (default 604800; on stdio, named ones "
+      "stay)",
+      0, MAX_SECONDS },
+    { "--max-sandboxes", NULL, FOR_SERVERS, COUNT, AT(registry.max_sandboxes), "N", "64",
+      "how many may run at once", 1, 1000000 },
+    { "--pool", NULL, FOR_SERVERS, COUNT, AT(registry.pool_size), "N", NULL,
+      "how many sandboxes to keep started ahead of time (default 1, and none hosted)", 0, 1000 },
+    { "--preload", NULL, FOR_SERVERS, MODULES, AT(registry.preload), "MODULE[,...]", NULL,
+      "Python modules for those to import", 0, 0 },
+    { "--max-output", NULL, FOR_SERVERS, COUNT, AT(registry.max_output), "BYTES", "24000",
+      "the most text in one result", 100, 16 * MIB },
+    { "--require-id", NULL, FOR_SERVERS, SWITCH, AT(require_id), NULL, NULL,
+      "have no default sandbox: every call must name one", 0, 0 },
+    { "--validate", NULL, FOR_RUNNERS, CHOICE, AT(registry.validation), "off|warn|block", "warn",
+      "what to do with code that looks dangerous", 0, 0 },
+    { "--skip-rule", NULL, FOR_RUNNERS, RULES, AT(registry.skipped_rules), "RULE[,...]", NULL,
+      "rules that --validate is to leave out", 0, 0 },
+    { "--redact", NULL, FOR_RUNNERS, CHOICE, AT(redaction), "off|secrets|pii", "secrets",
+      "what to mask in results and logs", 0, 0 },
+    { "--redact-pattern", NULL, FOR_RUNNERS, TEXTS, AT(patterns), "NAME=REGEX", NULL,
+      "mask this too; repeatable", 0, 0 },
+    { "--audit", NULL, FOR_RUNNERS | FOR_GC, CHOICE, AT(registry.audit_level),
+      "connections|calls|code", "calls", "how much to log", 0, 0 },
+    { "--rate-limit", NULL, FOR_SERVERS, COUNT, AT(registry.quotas.calls_a_minute), "CALLS", NULL,
+      "the most calls a minute for each principal", 1, 10000000 },
+    { "--quota-sandboxes", NULL, FOR_SERVERS, COUNT, AT(registry.quotas.sandboxes), "N", NULL,
+      "how many each principal may run at once", 1, 1000000 },
+    { "--quota-cpu", NULL, FOR_SERVERS, SECONDS, AT(registry.quotas.cpu_ms_a_day), "SECONDS", NULL,
+      "the most CPU time a day for each principal", 0.001, MAX_SECONDS },
+    { "--quota-spend", NULL, FOR_SERVERS, NUMBER, AT(registry.quotas.spend_a_day), "AMOUNT", NULL,
+      "the most cost a day for each principal", 1e-9, 1e9 },
+    { "--price", NULL, FOR_RUNNERS, TEXTS, AT(prices), "BACKEND:UNIT=AMOUNT[,...]", NULL,
+      "by hour, cpu_hour, vcpu_hour, gib_hour, gpu_hour or gb_out; repeatable", 0, 0 },
+    { "--http", NULL, FOR_SERVERS, TEXT, AT(http.address), "ADDRESS:PORT", NULL,
+      "serve Streamable HTTP at /mcp, in place of stdio", 0, 0 },
+    { "--http-host", NULL, FOR_SERVERS, TEXTS, AT(http.hosts), "NAME", NULL,
+      "a name by which clients reach it; repeatable", 0, 0 },
+    { "--token-file", NULL, FOR_SERVERS, FOLDER, AT(http.token_file), "FILE", NULL,
+      "lines of PRINCIPAL TOKEN (default: one token, made in the state folder)", 0, 0 },
+    { "--no-auth", NULL, FOR_SERVERS, SWITCH, AT(http.no_auth), NULL, NULL,
+      "ask for no token; on loopback only", 0, 0 },
+    { "--tls-cert", NULL, FOR_SERVERS, FOLDER, AT(http.certificate), "FILE", NULL,
+      "serve HTTPS with this chain, as PEM", 0, 0 },
+    { "--tls-key", NULL, FOR_SERVERS, FOLDER, AT(http.key), "FILE", NULL, "its key", 0, 0 },
+    { "--allow-plain-http", NULL, FOR_SERVERS, SWITCH, AT(http.allow_plain), NULL, NULL,
+      "do without TLS off loopback, as behind a proxy", 0, 0 },
+    { "--drain", NULL, FOR_SERVERS, SECONDS, AT(http.drain_ms), "SECONDS", "50",
+      "on SIGTERM, give calls over HTTP this long to end", 0, MAX_SECONDS },
+    { "--log-format", NULL, FOR_SERVERS, WORD, AT(log_format), "text|json", NULL,
+      "of stderr (default: json with --http, unless it is a terminal)", 0, 0 },
+    { "--config", NULL, FOR_EVERY, FOLDER, AT(config), "FILE", NULL,
+      "a JSON object with flags as its keys; flags win", 0, 0 },
+    { "--help", "-h", FOR_EVERY, SWITCH, AT(help), NULL, NULL, "show this", 0, 0 },
+    { 0 },
+};
+
+const struct flag *flag_find(unsigned commands, const char *name, const char **nearest)
+{
+    struct nearest search = { .typed = name };
+    for (const struct flag *flag = flag_table; flag->name; flag++) {
+        if (!(flag->commands & commands))
+            continue;
+        if (streq(flag->name, name) || (flag->short_name && streq(flag->short_name, name)))
+            return flag;
+        nearest_offer(&search, flag->name);
+    }
+    *nearest = search.best;
+    return NULL;
+}
+
+void flags_print(unsigned command)
+{
+    for (const struct flag *flag = flag_table; flag->name; flag++) {
+        if (!(flag->commands & command))
+            continue;
+        auto_free char *usage =
+            xasprintf("%s%s%s %s", flag->short_name ?: "", flag->short_name ? ", " : "", flag->name,
+                      flag->value_name ?: "");
+        if (strlen(usage) > USAGE_WIDTH)
+            printf("  %s\n", usage);
+        printf("  %-*s %s", USAGE_WIDTH, strlen(usage) > USAGE_WIDTH ? "" : usage, flag->help);
+        if (flag->fallback)
+            printf(" (default %s)", flag->fallback);
+        printf("\n");
+    }
+}

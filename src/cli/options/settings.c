@@ -1,0 +1,185 @@
+#include "cli/options/settings.h"
+
+#include "cli/options/config_file.h"
+#include "cli/options/conflicts.h"
+#include "cli/options/http_flags.h"
+#include "cli/options/values.h"
+
+#define POOL_UNSET SIZE_MAX
+#define RETENTION_UNSET UINT64_MAX
+
+/* Takes "--name=value", "--name value" or "--switch", and steps `*argv` to its last word. */
+static int take_flag(struct settings *settings, unsigned command, char ***argv, json_t *given,
+                     struct error *err)
+{
+    const char *word = **argv, *equals = strchr(word, '='), *nearest;
+    auto_free char *name = xstrndup(word, strcspn(word, "="));
+    const struct flag *flag = flag_find(command, name, &nearest);
+    if (!flag && flag_find(FOR_EVERY, name, &(const char *){ NULL }))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "%s is a flag of another command. --help lists those of this one.", name);
+    if (!flag)
+        return fail(err, ERR_INVALID_ARGUMENT, "This command has no flag %s. Did you mean %s?",
+                    name, nearest);
+    if (flag->kind != SWITCH && !equals && !(*argv)[1])
+        return fail(err, ERR_INVALID_ARGUMENT, "%s needs a value: %s.", name, flag->value_name);
+
+    const char *value = equals ? equals + 1 : flag->kind == SWITCH ? "true" : *++*argv;
+    if (value_apply(settings, flag, &value, err) < 0)
+        return -1;
+    json_set_flag(given, flag->name, true);
+    json_array_append_new(settings->flags,
+                          json_from_text(flag->kind == SWITCH ? word : flag->name));
+    if (flag->kind != SWITCH)
+        json_array_append_new(settings->flags, json_from_text(value));
+    return 0;
+}
+
+static int take_operand(struct settings *settings, unsigned command, const char *word,
+                        struct error *err)
+{
+    if (!settings->operand && command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE))
+        settings->operand = word;
+    else if (!settings->second_operand && command == FOR_IMAGE)
+        settings->second_operand = word;
+    else
+        return fail(err, ERR_INVALID_ARGUMENT, "'%s' is one word too many.", word);
+    return 0;
+}
+
+static int take_words(struct settings *settings, unsigned command, char **argv, struct error *err)
+{
+    json_auto_t *given = json_object();
+    for (bool flags_ended = false; *argv; argv++) {
+        bool is_flag = !flags_ended && (*argv)[0] == '-' && (*argv)[1];
+        if (is_flag && streq(*argv, "--"))
+            flags_ended = true;
+        else if ((is_flag ? take_flag(settings, command, &argv, given, err)
+                          : take_operand(settings, command, *argv, err)) < 0)
+            return -1;
+    }
+    /* A flag that turns something off also wins over the keys that would need it. */
+    if (settings->redaction == REDACT_OFF)
+        json_set_flag(given, "--redact-pattern", true);
+    if (settings->registry.pool_size == 0)
+        json_set_flag(given, "--preload", true);
+    return settings->config && !settings->help ? config_file_apply(settings, command, given, err)
+                                               : 0;
+}
+
+static int default_state_dir(struct settings *settings, struct error *err)
+{
+    const char *base = getenv("XDG_STATE_HOME") ?: "";
+    if (base[0] != '/' && !home_folder())
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "There is no home folder. Set HOME, or --state-dir.");
+    auto_free char *path = xasprintf("%s/sandpit", base[0] == '/' ? base : "~/.local/state");
+    return value_apply(settings, flag_find(FOR_EVERY, "--state-dir", &base),
+                       &(const char *){ path }, err);
+}
+
+static int read_prices(struct settings *settings, struct error *err)
+{
+    struct offers *offers = &settings->registry.offers;
+    const char *example = offers->list[0].backend->name;
+    for (size_t i = 0; i < json_array_size(settings->prices); i++) {
+        const char *text = json_string_value(json_array_get(settings->prices, i));
+        auto_free char *name = xstrndup(text, strcspn(text, ":"));
+        const struct backend *backend = strchr(text, ':') ? backend_find(name) : NULL;
+        const struct offer *offer = offers_find(offers, backend);
+        struct prices unused;
+        if (!backend)
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "--price takes the name of a back end that exists, and its prices, such as "
+                        "%s:hour=0.05, not '%s'.",
+                        example, text);
+        if (prices_parse(text + strlen(name) + 1,
+                         offer ? &offers->list[offer - offers->list].prices : &unused, err) < 0)
+            return -1;
+    }
+    bool all_are_free = true;
+    for (size_t i = 0; i < offers->count; i++)
+        all_are_free &= prices_are_zero(&offers->list[i].prices);
+    if (settings->registry.quotas.spend_a_day > 0 && all_are_free)
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "--quota-spend would never be met, as sandboxes cost nothing. Add a price, such as "
+            "--price %s:hour=0.05.",
+            example);
+    return 0;
+}
+
+static int load_policy(struct settings *settings, unsigned command, struct error *err)
+{
+    settings->registry.policy = &settings->policy;
+    if (policy_load(&settings->policy, &settings->policy_flags,
+                    command != FOR_CONFIG && !settings->help, err) < 0 ||
+        (command & FOR_RUNNERS && redactor_new(settings->redaction, &settings->policy,
+                                               settings->patterns, &settings->redactor, err) < 0))
+        return -1;
+    settings->registry.redactor = settings->redactor;
+    redact_log(settings->redactor);
+    return 0;
+}
+
+/* Nobody is to pay for a spare that was not asked for. */
+static void choose_pool(struct registry_options *options)
+{
+    options->pool_may_cost = options->pool_size != POOL_UNSET;
+    if (!options->pool_may_cost)
+        options->pool_size = options->offers.list[0].backend->capabilities.hosted ? 0 : 1;
+}
+
+static void choose_retention(struct settings *settings)
+{
+    struct retention *retention = &settings->registry.retention;
+    retention->is_explicit = retention->ms != RETENTION_UNSET;
+    retention->is_for_team = settings->http.address;
+    if (!retention->is_explicit)
+        retention->ms = DEFAULT_RETENTION_MS;
+}
+
+static int check_together(struct settings *settings, unsigned command, struct error *err)
+{
+    choose_retention(settings);
+    choose_pool(&settings->registry);
+    if (http_flags_check(settings, command, err) < 0 || conflicts_check_flags(settings, err) < 0 ||
+        read_prices(settings, err) < 0)
+        return -1;
+    return load_policy(settings, command, err);
+}
+
+int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err)
+{
+    *settings = (struct settings){ .flags = json_array(),
+                                   .strings = json_array(),
+                                   .registry.pool_size = POOL_UNSET,
+                                   .registry.retention.ms = RETENTION_UNSET };
+    for (const struct flag *flag = flag_table; flag->name; flag++)
+        if (flag->fallback &&
+            value_apply(settings, flag, &(const char *){ flag->fallback }, err) < 0)
+            return -1;
+    if (take_words(settings, command, argv, err) < 0)
+        return -1;
+    settings->registry.is_brief = command != FOR_SERVE;
+    struct error why;
+    if (check_together(settings, command, &why) < 0)
+        return settings->config ? fail(err, why.code, "With the flags and %s: %.900s",
+                                       settings->config, why.message)
+                                : fail(err, why.code, "%s", why.message);
+    if (!settings->registry.state_dir && default_state_dir(settings, err) < 0)
+        return -1;
+    auto_free char *shelf = xasprintf("%s/images", settings->registry.state_dir);
+    struct host_settings *host = &settings->registry.host;
+    host->image_dir = host->image_dir ?: value_keep(settings, shelf);
+    return conflicts_check_files(settings, err);
+}
+
+void settings_clear(struct settings *settings)
+{
+    redact_log(NULL);
+    redactor_free(settings->redactor);
+    policy_clear(&settings->policy);
+    json_decref(settings->flags);
+    json_decref(settings->strings);
+}

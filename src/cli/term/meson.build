@@ -1,0 +1,5 @@
+cli_sources += files(
+  'output.c',
+  'printer.c',
+  'progress.c',
+)

@@ -1,0 +1,55 @@
+#include "cli/term/printer.h"
+
+#include "base/memory.h"
+#include "os/fd.h"
+#include "wire/protocol.h"
+
+static void print_in_pool(uv_work_t *work)
+{
+    struct printer *printer = container_of(work, struct printer, work);
+    struct piece piece;
+    for (size_t offset = 0; piece_next(&printer->printing, &offset, &piece);) {
+        /* As for any script, the value of its last expression is not shown. */
+        int fd = piece.kind == PIECE_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
+        if (piece.kind != PIECE_RESULT && write_all(fd, piece.bytes, piece.length) < 0)
+            printer->error = errno;
+    }
+}
+
+static void start_printing(struct printer *printer);
+
+static void after_printing(uv_work_t *work, int status)
+{
+    struct printer *printer = container_of(work, struct printer, work);
+    size_t length = printer->printing.length;
+    printer->is_busy = false;
+    buffer_drop(&printer->printing, length);
+    printer->printed(printer, length, printer->error);
+    start_printing(printer);
+}
+
+static void start_printing(struct printer *printer)
+{
+    struct piece piece;
+    size_t whole = 0;
+    while (!printer->is_busy && piece_next(&printer->received, &whole, &piece))
+        ;
+    if (whole == 0 || printer->error)
+        return;
+    buffer_append(&printer->printing, printer->received.data, whole);
+    buffer_drop(&printer->received, whole);
+    printer->is_busy = true;
+    uv_queue_work(printer->loop, &printer->work, print_in_pool, after_printing);
+}
+
+void printer_add(struct printer *printer, const char *bytes, size_t length)
+{
+    buffer_append(&printer->received, bytes, length);
+    start_printing(printer);
+}
+
+void printer_clear(struct printer *printer)
+{
+    buffer_clear(&printer->received);
+    buffer_clear(&printer->printing);
+}

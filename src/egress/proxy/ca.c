@@ -1,0 +1,251 @@
+#include "egress/proxy/ca.h"
+
+#include <openssl/pem.h>
+#include <openssl/ssl.h>
+#include <openssl/x509v3.h>
+#include <pthread.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "egress/proxy/certificate.h"
+#include "os/ca_bundles.h"
+#include "os/fd.h"
+
+#define BEGIN "-----BEGIN CERTIFICATE-----"
+#define END "-----END CERTIFICATE-----"
+#define MAX_AUTHORITIES (4 * MIB)
+#define CACHED_CERTIFICATES 16
+
+struct trust {
+    struct buffer extra, system;
+    EVP_PKEY *authority_key, *host_key;
+    X509 *authority;
+    SSL_CTX *accepting, *connecting; /* NULL while there is no need for them */
+    pthread_t loader;                /* while `is_loading`, it alone uses `connecting` */
+    bool is_loading;
+
+    /* Making one costs more than the handshake, and an install opens many connections. */
+    struct cached_certificate {
+        char *host;
+        X509 *certificate;
+    } cache[CACHED_CERTIFICATES];
+    size_t certificates_made;
+};
+
+/* The variables in which people name their company's authority. */
+static const char *const authority_variables[] = { "SSL_CERT_FILE",      "NODE_EXTRA_CA_CERTS",
+                                                   "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+                                                   "GIT_SSL_CAINFO",     "PIP_CERT" };
+
+/* Only certificates are taken: such a file may hold a private key too. */
+static size_t take_certificates(struct buffer *into, const char *text)
+{
+    size_t count = 0;
+    for (const char *end;
+         (text = strstr(text, BEGIN)) && (end = strstr(text + strlen(BEGIN), "-----"));
+         text = end) {
+        if (!starts_with(end, END))
+            continue;
+        auto_buffer struct buffer block = { 0 };
+        append_with_lf(&block, text, (size_t)(end - text) + strlen(END));
+        if (!strstr(buffer_text(into), block.data))
+            buffer_printf(into, "%s\n", block.data);
+        count++;
+    }
+    return count;
+}
+
+static void read_extra_authorities(struct trust *trust, const struct policy *policy)
+{
+    json_auto_t *files = json_copy(policy->authority_files), *seen = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(authority_variables); i++)
+        json_object_set_new(files, authority_variables[i],
+                            json_string_nocheck(getenv(authority_variables[i]) ?: ""));
+    const char *name;
+    json_t *value;
+    json_object_foreach (files, name, value) {
+        const char *path = json_string_value(value);
+        auto_buffer struct buffer text = { 0 };
+        if (!*path || json_object_get(seen, path))
+            continue;
+        json_object_set_new_nocheck(seen, path, json_true());
+        if (read_file_at(AT_FDCWD, path, MAX_AUTHORITIES, &text) < 0)
+            log_line("%s is passed over, as %s cannot be read: %m.", name, path);
+        else if (take_certificates(&trust->extra, buffer_text(&text)) == 0)
+            log_line("%s is passed over, as %s has no certificate in PEM form. `openssl x509 "
+                     "-inform der` converts a binary one.",
+                     name, path);
+    }
+}
+
+static void *load_roots(void *arg)
+{
+    const struct trust *trust = arg;
+    SSL_CTX *context = trust->connecting;
+    SSL_CTX_set_default_verify_paths(context);
+
+    BIO *text = BIO_new_mem_buf(buffer_text(&trust->extra), -1);
+    for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
+        X509_STORE_add_cert(SSL_CTX_get_cert_store(context), each);
+    BIO_free(text);
+    return NULL;
+}
+
+static void finish_loading(struct trust *trust)
+{
+    if (trust->is_loading)
+        pthread_join(trust->loader, NULL);
+    trust->is_loading = false;
+}
+
+static bool make_connecting(struct trust *trust)
+{
+    SSL_CTX *context = trust->connecting = SSL_CTX_new(TLS_client_method());
+    if (!context)
+        return false;
+    SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+    SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
+    /* As curl and Go do, take an intermediate that the operator has named as a trust anchor. */
+    X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
+
+    /* Parsing the roots takes OpenSSL some 50 ms, which the first sandbox need not wait
+     * for. */
+    trust->is_loading = pthread_create(&trust->loader, NULL, load_roots, trust) == 0;
+    if (!trust->is_loading)
+        load_roots(trust);
+    return true;
+}
+
+static bool make_authority(struct trust *trust)
+{
+    trust->authority_key = EVP_EC_gen("P-256");
+    trust->host_key = EVP_EC_gen("P-256");
+    trust->accepting = SSL_CTX_new(TLS_server_method());
+    if (!trust->authority_key || !trust->host_key || !trust->accepting)
+        return false;
+    SSL_CTX_set_options(trust->accepting, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
+                                              SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_ciphersuites(trust->accepting, /* the fastest first */
+                             "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
+                             "TLS_CHACHA20_POLY1305_SHA256");
+    SSL_CTX_set_session_cache_mode(trust->accepting, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(trust->accepting, 0);
+
+    trust->authority = certificate_for_authority(trust->authority_key);
+    BIO *text = BIO_new(BIO_s_mem());
+    char *bytes;
+    bool made = trust->authority && PEM_write_bio_X509(text, trust->authority);
+    size_t length = (size_t)BIO_get_mem_data(text, &bytes);
+    buffer_append(&trust->extra, bytes, length);
+    BIO_free(text);
+    return made;
+}
+
+static void read_system_authorities(struct trust *trust)
+{
+    for (const char *const *path = (const char *[]){ SYSTEM_CA_BUNDLES, NULL }; *path; path++) {
+        if (read_file_at(AT_FDCWD, *path, MAX_AUTHORITIES, &trust->system) == 0 &&
+            !strstr(buffer_text(&trust->system), "PRIVATE KEY"))
+            return;
+        buffer_clear(&trust->system);
+    }
+}
+
+struct trust *trust_new(const struct policy *policy, struct error *err)
+{
+    struct trust *trust = xzalloc(sizeof *trust);
+    if (policy->hosts.count == 0)
+        return trust;
+    read_extra_authorities(trust, policy);
+    read_system_authorities(trust);
+    bool ends_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
+    if (!ends_tls || (make_authority(trust) && make_connecting(trust)))
+        return trust;
+    trust_free(trust);
+    error_set(err, ERR_UNAVAILABLE,
+              "OpenSSL cannot make the authority that --secret and --allow-registries need. Check "
+              "OPENSSL_CONF.");
+    return NULL;
+}
+
+void trust_free(struct trust *trust)
+{
+    if (!trust)
+        return;
+    finish_loading(trust);
+    SSL_CTX_free(trust->accepting);
+    SSL_CTX_free(trust->connecting);
+    X509_free(trust->authority);
+    EVP_PKEY_free(trust->authority_key);
+    EVP_PKEY_free(trust->host_key);
+    for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
+        free(trust->cache[i].host);
+        X509_free(trust->cache[i].certificate);
+    }
+    buffer_clear(&trust->extra);
+    buffer_clear(&trust->system);
+    free(trust);
+}
+
+const char *trust_extra_authorities(const struct trust *trust)
+{
+    return buffer_text(&trust->extra);
+}
+
+const char *trust_system_authorities(const struct trust *trust)
+{
+    return buffer_text(&trust->system);
+}
+
+static SSL *keep_if(bool is_ready, SSL *tls)
+{
+    if (!is_ready)
+        SSL_free(tls);
+    return is_ready ? tls : NULL;
+}
+
+/* The cache keeps the reference. */
+static X509 *certificate_of(struct trust *trust, const char *host)
+{
+    time_t tomorrow = time(NULL) + 24L * 60 * 60;
+    for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
+        X509 *certificate = trust->cache[i].certificate;
+        if (certificate && streq(trust->cache[i].host, host) &&
+            X509_cmp_time(X509_get0_notAfter(certificate), &tomorrow) > 0)
+            return certificate;
+    }
+    struct cached_certificate *slot =
+        &trust->cache[trust->certificates_made++ % CACHED_CERTIFICATES];
+    free(slot->host);
+    X509_free(slot->certificate);
+    slot->host = xstrdup(host);
+    slot->certificate =
+        certificate_for_host(host, trust->host_key, trust->authority, trust->authority_key);
+    return slot->certificate;
+}
+
+SSL *trust_accept(struct trust *trust, const char *host)
+{
+    X509 *certificate = certificate_of(trust, host);
+    SSL *tls = SSL_new(trust->accepting);
+    bool is_ready =
+        tls && certificate && SSL_use_cert_and_key(tls, certificate, trust->host_key, NULL, 1) == 1;
+    if (is_ready)
+        SSL_set_accept_state(tls);
+    return keep_if(is_ready, tls);
+}
+
+SSL *trust_connect(struct trust *trust, const char *host)
+{
+    if (!trust->connecting && !make_connecting(trust))
+        return NULL;
+    finish_loading(trust);
+    SSL *tls = SSL_new(trust->connecting);
+    if (!tls)
+        return NULL;
+    SSL_set_connect_state(tls);
+    if (host_is_address(host))
+        return keep_if(X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host) == 1, tls);
+    return keep_if(SSL_set1_host(tls, host) == 1 && SSL_set_tlsext_host_name(tls, host) == 1, tls);
+}

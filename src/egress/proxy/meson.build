@@ -1,0 +1,12 @@
+server_sources += files(
+  'body.c',
+  'ca.c',
+  'certificate.c',
+  'download.c',
+  'reply.c',
+  'request.c',
+  'session.c',
+  'sni.c',
+  'tls_stream.c',
+  'websocket.c',
+)

@@ -1,0 +1,75 @@
+#include "egress/proxy/request.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+bool request_is_last(const struct http_head *head, const struct route *route)
+{
+    return route->is_download_only && streq(head->method, "POST");
+}
+
+static bool is_passed_on(const struct request_plan *plan, const struct http_field *field)
+{
+    if (strncasecmp(field->name, "Proxy-", strlen("Proxy-")) == 0)
+        return false;
+    if (http_field_is(field, "Connection"))
+        return !request_is_last(plan->head, plan->route);
+    /* The registry's pages link to the token, and a part of it would escape the mask. */
+    if (plan->has_path_token && strcasestr(field->name, "Range"))
+        return false;
+    /* In HTTP/2, later requests could name another host unseen. */
+    if (http_field_is(field, "Upgrade"))
+        return plan->is_watched ? strcasecmp(field->value, "websocket") == 0
+                                : !strcasestr(field->value, "h2");
+    return !plan->is_watched ||
+           !(http_field_is(field, "Accept-Encoding") || http_field_is(field, "TE") ||
+             http_field_is(field, "Sec-WebSocket-Extensions"));
+}
+
+static void write_field(const struct request_plan *plan, const struct http_field *field,
+                        struct buffer *into)
+{
+    const struct policy *policy = plan->policy;
+    auto_buffer struct buffer value = { 0 };
+    buffer_puts(&value, field->value);
+    /* Past this length placeholders stay as they are, which bounds what a request can grow to. */
+    bool has_room = into->length < 4 * HTTP_MAX_HEAD;
+    bool carries_secret = plan->is_private && plan->names_its_host;
+    for (size_t i = 0; carries_secret && has_room && i < policy->secret_count; i++)
+        if (secret_is_for(&policy->secrets[i], &plan->route->endpoint))
+            secret_fill_in(&policy->secrets[i], &value);
+    buffer_printf(into, "%s: %s\r\n", field->name, buffer_text(&value));
+}
+
+void request_write_head(const struct request_plan *plan, struct buffer *into)
+{
+    const struct http_head *head = plan->head;
+    const struct route *route = plan->route;
+    auto_free char *real = endpoint_format(&route->endpoint);
+    auto_free char *asked = endpoint_as_rule(plan->asked);
+    auto_buffer struct buffer text = { 0 }, path = { 0 };
+    if (plan->has_path_token && plan->names_its_host)
+        registry_paths_unmask(&plan->policy->registry_paths, &route->endpoint, plan->is_private,
+                              plan->path, &path);
+    else
+        buffer_puts(&path, plan->path);
+    buffer_printf(&text, "%s %s%s%s%s HTTP/1.%d\r\n", head->method,
+                  route->is_forwarded ? "http://" : "", route->is_forwarded ? real : "",
+                  *plan->path == '/' || (*plan->path == '*' && !route->is_forwarded) ? "" : "/",
+                  buffer_text(&path), !head->is_old);
+
+    if (!http_field(head, "Host"))
+        buffer_printf(&text, "Host: %s\r\n", asked);
+    for (size_t i = 0; i < head->count; i++)
+        if (is_passed_on(plan, &head->fields[i]))
+            write_field(plan, &head->fields[i], &text);
+    if (plan->is_watched)
+        buffer_puts(&text, "Accept-Encoding: identity\r\n");
+    if (request_is_last(head, route))
+        buffer_puts(&text, "Connection: close\r\n");
+    if (route->is_forwarded && *route->proxy_login)
+        buffer_printf(&text, "Proxy-Authorization: %s\r\n", route->proxy_login);
+    buffer_printf(into, "%s\r\n", text.data);
+}

@@ -1,0 +1,524 @@
+#include "egress/proxy/session.h"
+
+#include "base/text.h"
+#include "egress/proxy/download.h"
+#include "egress/proxy/request.h"
+#include "egress/proxy/sni.h"
+
+#define MAX_QUOTED_PATH 100
+#define NOT_TRUSTED \
+    "the program did not accept the proxy's certificate. Make it trust the file in $SSL_CERT_FILE"
+
+static void finish(struct session *session, bool broken)
+{
+    session->phase = PHASE_OVER;
+    flow_end(&session->guest.out, broken);
+}
+
+/* The text is a comment to a shell, since `curl | bash` runs whatever it gets. */
+static void answer_with(struct session *session, const struct error *why)
+{
+    const char *status = why->code == ERR_DENIED        ? "403 Blocked by sandpit"
+                         : why->code == ERR_UNAVAILABLE ? "502 Bad Gateway"
+                         : why->code == ERR_LIMIT       ? "503 Service Unavailable"
+                                                        : "400 Bad Request";
+    auto_free char *text = xasprintf("# sandpit: %s\n", why->message);
+    bool wants_body = !streq(session->request.method ?: "", "HEAD");
+    buffer_printf(&session->guest.out.bytes,
+                  "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
+                  "Connection: close\r\n\r\n%s",
+                  status, strlen(text), wants_body ? text : "");
+    finish(session, false);
+}
+
+static void refuse(struct session *session, const struct endpoint *endpoint,
+                   const struct error *why)
+{
+    session->events->refused(session->ctx, endpoint, why);
+    if (session->phase == PHASE_SNIFFING || session->reply.state != REPLY_AWAITED)
+        finish(session, true);
+    else
+        answer_with(session, why);
+}
+
+static void refuse_malformed(struct session *session, const struct error *detail)
+{
+    struct error why;
+    error_set(&why, ERR_INVALID_ARGUMENT, "This request was not passed on: %s.", detail->message);
+    refuse(session, &session->target, &why);
+}
+
+/* Connecting */
+
+static void dial(struct session *session, bool is_plain)
+{
+    struct error err;
+    side_clear(&session->host);
+    mask_clear(&session->mask);
+    session->is_connected = session->has_served = false;
+    session->is_watched = session->has_path_token = false;
+    session->phase = PHASE_DIALING;
+    if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
+        session_connected(session, NULL, &err);
+}
+
+void session_dial(struct session *session, const struct endpoint *target)
+{
+    session->is_tunnel = true;
+    session->target = *target;
+    dial(session, target->port == 80);
+}
+
+static void watch_for_path_tokens(struct session *session, const struct registry_path *path)
+{
+    size_t offset = 0;
+    for (char *token; (token = registry_path_next_token(path, &offset)); free(token)) {
+        mask_add(&session->mask, token);
+        session->has_path_token = true;
+    }
+}
+
+static void watch_for_secrets(struct session *session)
+{
+    const struct route *route = &session->route;
+    const struct registry_paths *paths = &session->policy->registry_paths;
+    for (size_t i = 0; i < paths->count; i++)
+        if (registry_path_is_for(&paths->items[i], &route->endpoint))
+            watch_for_path_tokens(session, &paths->items[i]);
+    session->is_watched =
+        session->has_path_token || policy_secret_for(session->policy, &route->endpoint);
+    for (size_t i = 0; i < session->policy->secret_count; i++)
+        if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
+            mask_add(&session->mask, session->policy->secrets[i].value);
+    if (route->is_forwarded && *route->proxy_login) /* a proxy's error pages may quote it */
+        mask_add(&session->mask, strchr(route->proxy_login, ' ') + 1);
+}
+
+static void begin_exchange(struct session *session);
+
+void session_connected(struct session *session, const struct route *route, const struct error *err)
+{
+    if (err) {
+        if (session->request.method)
+            answer_with(session, err);
+        else
+            finish(session, true);
+        return;
+    }
+    session->route = *route;
+    session->is_connected = true;
+    watch_for_secrets(session);
+    if (!session->is_tunnel) {
+        begin_exchange(session);
+        return;
+    }
+    if (session->request.method)
+        buffer_puts(&session->guest.out.bytes, "HTTP/1.1 200 Connection established\r\n\r\n");
+    http_head_clear(&session->request);
+    session->phase = PHASE_SNIFFING;
+}
+
+static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
+{
+    return streq(a->host, b->host) && a->port == b->port;
+}
+
+/* Many sites share an address, so a connection to one could be used to ask for another. It may be
+ * named only if the code connected by address, and the name is allowed too. */
+static bool check_claim(struct session *session, struct endpoint claimed, const char *where)
+{
+    const struct endpoint *target = &session->target;
+    claimed.port = claimed.port ?: target->port;
+    session->names_its_host = same_endpoint(&claimed, target);
+    if (session->names_its_host ||
+        (host_is_address(target->host) && session->events->allows(session->ctx, &claimed)))
+        return true;
+
+    struct error why;
+    auto_free char *one = endpoint_format(target), *other = endpoint_format(&claimed);
+    error_set(&why, ERR_DENIED, "The connection is to %s, but %s is %s. Make them the same.", one,
+              where, other);
+    refuse(session, &claimed, &why);
+    return false;
+}
+
+/* Tunnels */
+
+/* Whether every request must be read, so that TLS ends here and other protocols are refused. */
+static bool is_inspected(const struct session *session)
+{
+    return session->is_watched || session->route.is_download_only;
+}
+
+static void refuse_upload(struct session *session, const char *what)
+{
+    struct error why;
+    auto_free char *host = endpoint_as_rule(&session->target);
+    auto_free char *remedy = endpoint_as_rule(&session->route.endpoint);
+    error_set(&why, ERR_DENIED,
+              "%s was not sent, as the registry %s is download-only. Retrying will not help. The "
+              "operator can allow uploads with --allow-host %s",
+              what, host, remedy);
+    refuse(session, &session->target, &why);
+}
+
+static void refuse_protocol(struct session *session, const char *reason)
+{
+    struct error why;
+    error_set(&why, ERR_DENIED, "The connection to %s was closed: %s.", session->target.host,
+              reason);
+    refuse(session, &session->target, &why);
+}
+
+static void take_hello(struct session *session)
+{
+    struct endpoint name;
+    int result = hello_read_name(&session->guest.in.bytes, &name);
+    if (result == 0 && !session->guest.in.ended)
+        return;
+    if (result <= 0 || session->route.is_forwarded) {
+        refuse_protocol(session, result <= 0 ? "its TLS greeting is malformed"
+                                             : "the server's HTTP_PROXY takes no TLS on port 80");
+        return;
+    }
+    if (*name.host && !check_claim(session, name, "the name in its TLS greeting"))
+        return;
+    if (!is_inspected(session)) {
+        session->phase = PHASE_RAW;
+        return;
+    }
+    session->phase = PHASE_REQUEST;
+    SSL *tls = trust_accept(session->trust, session->target.host);
+    if (tls)
+        side_start_tls(&session->guest, tls);
+    else
+        finish(session, true);
+}
+
+/* Each sniffer says 1, 0, or -1 if it is too early to tell. */
+static void sniff(struct session *session)
+{
+    const struct flow *said = &session->guest.in, *heard = &session->host.in;
+    bool is_strict = is_inspected(session) || session->target.port == 80;
+    int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
+    if (session->target.port == 443 && said->bytes.length > 0) /* some hosts take any version */
+        is_tls = hello_is_record_type(said->bytes.data[0]);
+    session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
+
+    /* Were this to time out, a slow greeting would go unchecked. */
+    if (is_tls < 0 && said->bytes.length > 0 && !said->ended)
+        return;
+    if (is_tls > 0)
+        take_hello(session);
+    else if (is_http > 0)
+        session->phase = PHASE_REQUEST;
+    else if (is_http < 0 && !said->ended && heard->bytes.length == 0 && !heard->ended &&
+             !session->has_waited)
+        return;
+    else if (!is_strict)
+        session->phase = PHASE_RAW;
+    else if (said->bytes.length == 0 && heard->bytes.length == 0)
+        finish(session, false);
+    else if (session->route.is_download_only)
+        refuse_upload(session, "Data that is not HTTP/1");
+    else
+        refuse_protocol(session, session->is_watched
+                                     ? "a host that has a secret takes only HTTP/1.1, with or "
+                                       "without TLS"
+                                     : "port 80 takes only HTTP/1.1");
+}
+
+static void pass_raw(struct session *session)
+{
+    struct side *guest = &session->guest, *host = &session->host;
+    flow_pass(&guest->in, &host->out);
+    if (!session->is_watched)
+        flow_pass(&host->in, &guest->out);
+    else if (!websocket_pass(&session->websocket, &session->mask, &host->in, &guest->out))
+        finish(session, true);
+    if (guest->out.broken || guest->in.broken ||
+        (guest->out.ended && flow_is_spent(side_wire_out(host))))
+        finish(session, true);
+}
+
+/* HTTP */
+
+/* False if the request has been refused. */
+static bool check_download(struct session *session)
+{
+    const char *path = session->path;
+    const char *fault =
+        download_check(&session->request, path, &session->route.endpoint, session->policy);
+    if (!fault)
+        return true;
+    /* The query is left out, since it may hold the very data that was to be sent. */
+    auto_free char *what = xasprintf("%.20s %.*s%s", session->request.method,
+                                     (int)MIN(strcspn(path, "?"), MAX_QUOTED_PATH), path, fault);
+    for (char *at = what; *at; at++)
+        if (*at < ' ' || *at > '~')
+            *at = '?';
+    refuse_upload(session, what);
+    return false;
+}
+
+static void begin_exchange(struct session *session)
+{
+    struct side *host = &session->host;
+    if (session->route.is_download_only && !check_download(session))
+        return;
+    if ((session->wants_tls || session->guest.tls) && !host->tls) {
+        SSL *tls = trust_connect(session->trust, session->route.endpoint.host);
+        if (!tls) {
+            refuse(session, &session->target,
+                   &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
+            return;
+        }
+        side_start_tls(host, tls);
+    }
+    bool is_private = host->tls || session->route.is_loopback;
+    request_write_head(&(struct request_plan){ .head = &session->request,
+                                               .path = session->path,
+                                               .asked = &session->target,
+                                               .route = &session->route,
+                                               .policy = session->policy,
+                                               .is_watched = session->is_watched,
+                                               .has_path_token = session->has_path_token,
+                                               .is_private = is_private,
+                                               .names_its_host = session->names_its_host },
+                       &host->out.bytes);
+    session->reply = (struct reply){ .request = &session->request,
+                                     .mask = &session->mask,
+                                     .is_watched = session->is_watched,
+                                     .is_download_only = session->route.is_download_only,
+                                     .is_last = request_is_last(&session->request, &session->route),
+                                     .is_forwarded = session->route.is_forwarded };
+    session->phase = PHASE_EXCHANGE;
+}
+
+/* Sets the path and, unless this is a tunnel, the target. */
+static int read_target(struct session *session, struct error *err)
+{
+    const struct http_head *request = &session->request;
+    struct http_url url;
+    session->path = request->target;
+    if (http_field_count(request, "Host") > 1)
+        return fail(err, ERR_INVALID_ARGUMENT, "it has two Host headers");
+    if (session->is_tunnel && (*request->target == '/' || streq(request->target, "*")))
+        return 0;
+    if (!http_parse_url(request->target, &url))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "its target is not an http or https URL with a valid host and no login");
+    if (session->is_tunnel && !same_endpoint(&url.endpoint, &session->target))
+        return fail(err, ERR_INVALID_ARGUMENT, "its URL is of another host than the connection");
+
+    session->path = url.path;
+    if (session->is_tunnel)
+        return 0;
+    session->is_connected &=
+        same_endpoint(&url.endpoint, &session->target) && url.is_secure == session->wants_tls;
+    session->target = url.endpoint;
+    session->wants_tls = url.is_secure;
+    return 0;
+}
+
+static void take_connect(struct session *session)
+{
+    struct endpoint target;
+    if (session->is_tunnel || !endpoint_parse(session->request.target, &target) || !target.port) {
+        refuse_malformed(session, &(struct error){ .message = "CONNECT takes HOST:PORT, once" });
+        return;
+    }
+    session->wants_tls = false;
+    session_dial(session, &target);
+}
+
+static void take_request(struct session *session)
+{
+    struct error err;
+    struct endpoint claimed;
+    const char *host = http_field(&session->request, "Host");
+    if (read_target(session, &err) < 0 ||
+        body_begin(&session->upload, &session->request, FRAMING_LENGTH, &err) < 0)
+        refuse_malformed(session, &err);
+    else if (host && !endpoint_parse(host, &claimed))
+        refuse_malformed(session, &(struct error){ .message = "its Host header is no host" });
+    else if (!check_claim(session, host ? claimed : session->target, "its Host header"))
+        return;
+    else if (session->is_connected)
+        begin_exchange(session);
+    else
+        dial(session, !session->wants_tls);
+}
+
+/* Package managers open connections ahead of need and drop them in mid-handshake, so for a
+ * registry only a TLS error shows that the certificate was the cause. */
+static bool has_rejected_certificate(const struct session *session)
+{
+    const struct side *guest = &session->guest;
+    return guest->failure.code && !session->has_served &&
+           !(guest->left_handshake && session->route.is_download_only);
+}
+
+static void await_request(struct session *session)
+{
+    const struct flow *heard = &session->host.in;
+    struct side *guest = &session->guest;
+    struct error err;
+    if (!flow_has_room(&session->host.out))
+        return;
+    bool host_is_done = session->is_connected && (heard->ended || heard->bytes.length > 0);
+    int result = host_is_done ? 0 : http_read_request(&guest->in.bytes, &session->request, &err);
+
+    if (result < 0)
+        refuse_malformed(session, &err);
+    else if (result > 0 && streq(session->request.method, "CONNECT"))
+        take_connect(session);
+    else if (result > 0)
+        take_request(session);
+    else if (has_rejected_certificate(session))
+        refuse_protocol(session, NOT_TRUSTED);
+    else if (host_is_done || (guest->in.ended && side_wire_out(&session->host)->bytes.length == 0))
+        finish(session, false);
+}
+
+static bool pass_upload(struct session *session)
+{
+    struct flow *from = &session->guest.in, *to = &session->host.out;
+    auto_buffer struct buffer content = { 0 };
+    struct error err;
+    if (session->upload.done && flow_is_spent(from)) /* that is how a request is called off */
+        flow_end(to, from->broken);
+    if (session->upload.done || !flow_has_room(to))
+        return true;
+    if (body_read(&session->upload, from, &content, &err) < 0) {
+        if (from->ended)
+            finish(session, true);
+        else
+            refuse_malformed(session, &err);
+        return false;
+    }
+    body_write(session->upload.framing, &content, session->upload.done, &to->bytes);
+    return true;
+}
+
+static void fail_at_reply(struct session *session, const struct error *detail)
+{
+    const struct error *failure = &session->host.failure;
+    struct error why;
+    error_set(&why, ERR_UNAVAILABLE, "No reply from %s could be passed on: %s.",
+              session->target.host, failure->code ? failure->message : detail->message);
+    /* A host may close a kept connection just as it is used again. Clients try anew if they see
+     * only that. */
+    if (session->has_served && !session->reply.was_heard)
+        finish(session, false);
+    else if (session->guest.in.ended && !failure->code && !session->reply.was_heard)
+        finish(session, true);
+    else
+        refuse(session, &session->target, &why);
+}
+
+static void exchange(struct session *session)
+{
+    struct side *guest = &session->guest, *host = &session->host;
+    struct reply *reply = &session->reply;
+    struct error err;
+    if (!pass_upload(session))
+        return;
+    if (reply_pass(reply, &host->in, &guest->out, &err) < 0) {
+        fail_at_reply(session, &err);
+    } else if (reply->state == REPLY_SWITCHED) {
+        session->phase = PHASE_RAW;
+    } else if (reply->state != REPLY_WHOLE) {
+        return;
+    } else if (reply->framing == FRAMING_CLOSE || host->in.ended || reply->is_last) {
+        finish(session, false);
+    } else if (session->upload.done) {
+        reply_clear(reply);
+        http_head_clear(&session->request);
+        session->has_served = true;
+        session->phase = PHASE_REQUEST;
+    }
+}
+
+static void step(struct session *session)
+{
+    static void (*const steps[PHASE_OVER + 1])(struct session *) = {
+        [PHASE_REQUEST] = await_request,
+        [PHASE_SNIFFING] = sniff,
+        [PHASE_EXCHANGE] = exchange,
+        [PHASE_RAW] = pass_raw,
+    };
+    side_pump(&session->guest);
+    side_pump(&session->host);
+    if (steps[session->phase])
+        steps[session->phase](session);
+    side_pump(&session->guest);
+    side_pump(&session->host);
+}
+
+/* A hash of the phase and the flows' lengths: it differs after any step that did something. */
+static size_t state_of(const struct session *session)
+{
+    const struct side *sides[] = { &session->guest, &session->host };
+    size_t state = session->phase;
+    for (size_t i = 0; i < ARRAY_LEN(sides); i++) {
+        const struct flow *flows[] = { &sides[i]->in, &sides[i]->out, &sides[i]->sealed_in,
+                                       &sides[i]->sealed_out };
+        for (size_t j = 0; j < ARRAY_LEN(flows); j++)
+            state = state * 0x100000001b3 + flows[j]->bytes.length * 2 + flows[j]->ended;
+    }
+    return state;
+}
+
+void session_advance(struct session *session)
+{
+    size_t before;
+    do {
+        before = state_of(session);
+        step(session);
+    } while (state_of(session) != before);
+    session->is_undecided &= session->phase == PHASE_SNIFFING;
+}
+
+/* A program that rejects the certificate often closes with the rest of the handshake unread. */
+void session_note_reset(struct session *session)
+{
+    struct side *guest = &session->guest;
+    if (session->phase != PHASE_REQUEST || !guest->tls || session->has_served)
+        return;
+    flow_end(side_wire_in(guest), true);
+    side_pump(guest);
+    if (has_rejected_certificate(session))
+        refuse_protocol(session, NOT_TRUSTED);
+}
+
+size_t session_bulk_room(const struct session *session)
+{
+    const struct body *body = &session->reply.body;
+    if (session->is_watched || session->host.tls || session->host.in.bytes.length > 0 ||
+        session->guest.out.bytes.length > 0)
+        return 0;
+    if (session->phase == PHASE_RAW)
+        return SIZE_MAX;
+    if (session->phase != PHASE_EXCHANGE || session->reply.state != REPLY_BEGUN ||
+        session->reply.masks_body)
+        return 0;
+    return body->framing == FRAMING_CLOSE    ? SIZE_MAX
+           : body->framing == FRAMING_LENGTH ? body->left
+                                             : 0;
+}
+
+void session_passed_bulk(struct session *session, size_t length)
+{
+    if (session->phase == PHASE_EXCHANGE && session->reply.body.framing == FRAMING_LENGTH)
+        session->reply.body.left -= length;
+}
+
+void session_clear(struct session *session)
+{
+    side_clear(&session->guest);
+    side_clear(&session->host);
+    http_head_clear(&session->request);
+    reply_clear(&session->reply);
+    mask_clear(&session->mask);
+}

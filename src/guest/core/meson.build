@@ -1,0 +1,7 @@
+guest_sources += files(
+  'config.c',
+  'loop.c',
+  'privilege.c',
+  'request.c',
+  'stream.c',
+)

@@ -1,0 +1,71 @@
+#include "guest/core/privilege.h"
+
+#include <linux/capability.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#define OVERRIDE (1U << CAP_DAC_OVERRIDE)
+/* Besides that, to see where a process connects, and to serve names. */
+#define NEEDED (OVERRIDE | 1U << CAP_SYS_PTRACE | 1U << CAP_NET_BIND_SERVICE)
+
+struct capabilities {
+    struct __user_cap_header_struct header;
+    struct __user_cap_data_struct sets[2];
+};
+
+static struct capabilities present(void)
+{
+    struct capabilities own = { .header.version = _LINUX_CAPABILITY_VERSION_3 };
+    syscall(SYS_capget, &own.header, own.sets);
+    return own;
+}
+
+static int apply(struct capabilities own)
+{
+    return (int)syscall(SYS_capset, &own.header, own.sets);
+}
+
+void privilege_raise(void)
+{
+    struct capabilities own = present();
+    own.sets[0].effective |= own.sets[0].permitted & OVERRIDE;
+    apply(own);
+}
+
+void privilege_lower(void)
+{
+    bool code_has_it = geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_DAC_OVERRIDE) > 0;
+    struct capabilities own = present();
+    own.sets[0].effective &= code_has_it ? ~0U : ~OVERRIDE;
+    apply(own);
+}
+
+/* The agent's own capabilities are inheritable but not in the bounding set, so emptying the
+ * first leaves a child, after exec, with no more than the second. */
+int privilege_drop(void)
+{
+    struct capabilities own = present();
+    own.sets[0].inheritable = own.sets[1].inheritable = 0;
+    return apply(own);
+}
+
+int privilege_raise_all(void)
+{
+    struct capabilities own = present();
+    own.sets[0].effective = own.sets[0].permitted;
+    return apply(own);
+}
+
+int privilege_trim(void)
+{
+    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++)
+        if (prctl(PR_CAPBSET_DROP, number) < 0)
+            return -1;
+    uint32_t kept = present().sets[0].permitted & NEEDED;
+    struct capabilities own = { .header.version = _LINUX_CAPABILITY_VERSION_3,
+                                .sets[0] = { .effective = kept, .permitted = kept } };
+    return apply(own) < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
+}

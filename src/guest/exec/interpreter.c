@@ -1,0 +1,491 @@
+#include "guest/exec/interpreter.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "guest/exec/interpreter_spawn.h"
+#include "guest/proc/tag.h"
+#include "guest/snapshot/checkpoint.h"
+#include "os/fd.h"
+
+#define MAX_LINE 64
+#define MAX_ACCOUNT 600
+#define TAKEOVER_MS 20000
+#define SAVING_PATIENCE_MS 10000
+#define STATE_TRAILER "#saved\n"
+
+static char *cell_name(const struct interpreter *interpreter, const char *suffix)
+{
+    return xasprintf("cell-%" PRIu64 ".%s", interpreter->cell, suffix);
+}
+
+static char *cell_path(const struct interpreter *interpreter, const char *suffix)
+{
+    auto_free char *name = cell_name(interpreter, suffix);
+    return xasprintf("%s/%s", guest.runtime, name);
+}
+
+static int write_cell_file(const struct interpreter *interpreter, const char *suffix,
+                           const struct buffer *contents)
+{
+    auto_free char *name = cell_name(interpreter, suffix);
+    return guest_write_file(guest.runtime, name, contents->data, contents->length);
+}
+
+static void remove_cell_file(const struct interpreter *interpreter, const char *suffix)
+{
+    auto_free char *path = cell_path(interpreter, suffix);
+    unlink(path);
+}
+
+/* The trailer shows that the driver was not killed half-way. */
+static void adopt_saved_state(struct interpreter *interpreter)
+{
+    auto_free char *path = cell_path(interpreter, "state");
+    auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOFOLLOW);
+    if (fd < 0)
+        return;
+    unlink(path);
+
+    char trailer[sizeof STATE_TRAILER] = "";
+    off_t at = lseek(fd, 0, SEEK_END) - (off_t)strlen(STATE_TRAILER);
+    if (pread(fd, trailer, strlen(STATE_TRAILER), at) < 0 || !streq(trailer, STATE_TRAILER))
+        return;
+    closep(&interpreter->state);
+    interpreter->state = take_fd(&fd);
+    interpreter->state_is_current = true;
+}
+
+/* Returns the events of the cell that has just ended, unless it has heard of that already. */
+static const struct cell_events *end_cell(struct interpreter *interpreter)
+{
+    const struct cell_events *events = interpreter->events;
+    interpreter->events = NULL;
+    interpreter->is_resting = interpreter->language->always_rests;
+    timer_stop(&interpreter->saving);
+    remove_cell_file(interpreter, interpreter->language->suffix);
+    if (interpreter->cell_has_input)
+        remove_cell_file(interpreter, "in");
+    if (interpreter->language->compiled)
+        remove_cell_file(interpreter, "out");
+    if (interpreter->language->saves_state) {
+        remove_cell_file(interpreter, "merge");
+        adopt_saved_state(interpreter);
+    }
+    return events;
+}
+
+static void finish_cell(struct timer *saving)
+{
+    struct interpreter *interpreter = container_of(saving, struct interpreter, saving);
+    const struct cell_events *events = end_cell(interpreter);
+    if (events)
+        events->done(interpreter->ctx, interpreter->exit_code);
+}
+
+/* A state is saved after `done`. That is a third of a short cell's time, so the result goes ahead
+ * unless something needs the state at once. */
+static void on_cell_done(struct interpreter *interpreter, int exit_code)
+{
+    const struct cell_events *events = interpreter->events;
+    interpreter->cells_done++;
+    interpreter->exit_code = exit_code;
+    if (!interpreter->language->saves_state) {
+        finish_cell(&interpreter->saving);
+        return;
+    }
+    timer_start(&interpreter->saving, SAVING_PATIENCE_MS, finish_cell);
+    if (events->needs_state(interpreter->ctx))
+        return;
+    interpreter->events = NULL;
+    events->done(interpreter->ctx, exit_code);
+}
+
+bool interpreter_is_saving(const struct interpreter *interpreter)
+{
+    return interpreter->saving.fire;
+}
+
+bool interpreter_is_unused(const struct interpreter *interpreter)
+{
+    return interpreter->cell == 0 && interpreter->cells_started == 0;
+}
+
+/* A driver that cannot be told anything is no use; its cell hears of its death. */
+void interpreter_tell(struct interpreter *interpreter, const char *line)
+{
+    interpreter->is_resting &= interpreter->language->always_rests;
+    if (send(interpreter->control.fd, line, strlen(line), MSG_DONTWAIT) < 0)
+        interpreter_kill(interpreter);
+}
+
+static void on_standby_lost(struct standby *standby)
+{
+    interpreter_tell(container_of(standby, struct interpreter, standby), "unsaved\n");
+}
+
+static void take_standby(struct interpreter *interpreter, pid_t pid)
+{
+    if (!interpreter->rolled_back || !standby_adopt(&interpreter->standby, pid))
+        on_standby_lost(&interpreter->standby);
+}
+
+static bool is_taking_over(const struct interpreter *interpreter)
+{
+    return interpreter->takeover.deadline.fire;
+}
+
+static void finish_takeover(struct interpreter *interpreter, uint64_t cell)
+{
+    struct takeover *takeover = &interpreter->takeover;
+    timer_stop(&takeover->deadline);
+    takeover->cell = cell;
+    const struct cell_events *events = takeover->in_cell ? end_cell(interpreter) : NULL;
+    interpreter->rolled_back(interpreter);
+    buffer_clear(&takeover->account);
+    takeover->in_cell = takeover->is_revival = false;
+    if (events)
+        events->exited(interpreter->ctx, takeover->wait_status);
+}
+
+static bool is_in_cell(const struct interpreter *interpreter)
+{
+    return interpreter->events && !is_taking_over(interpreter);
+}
+
+/* The cell's code can write here too, so a word that is out of place means nothing. */
+static void take_line(struct interpreter *interpreter, char *line)
+{
+    char *number = strchrnul(line, ' ');
+    size_t value = strtoul(number, NULL, 10);
+    *number = '\0';
+
+    if (streq(line, "standby")) {
+        if (interpreter->language->has_standby)
+            take_standby(interpreter, (pid_t)value);
+    } else if (streq(line, "kept")) {
+        if (interpreter->language->has_standby)
+            memento_take(interpreter, (pid_t)value);
+    } else if (streq(line, "resumed")) {
+        if (is_taking_over(interpreter) && interpreter->rolled_back)
+            finish_takeover(interpreter, value);
+    } else if (streq(line, "started") && is_in_cell(interpreter)) {
+        interpreter->cells_started++;
+        interpreter->events->started(interpreter->ctx);
+    } else if (streq(line, "done") && is_in_cell(interpreter) && !interpreter->once) {
+        on_cell_done(interpreter, (int)(value & 0xff));
+    } else if (streq(line, "verdict") && is_in_cell(interpreter)) {
+        interpreter_tell(interpreter,
+                         interpreter->events->may_run(interpreter->ctx) ? "go\n" : "halt\n");
+    } else if (streq(line, "saved") && interpreter_is_saving(interpreter)) {
+        finish_cell(&interpreter->saving);
+    } else if (streq(line, "resting")) {
+        interpreter->is_resting = true;
+    } else {
+        tap_drain(interpreter->tap); /* what the cell printed comes before its value */
+        snprintf(interpreter->text_word, sizeof interpreter->text_word, "%.15s", line);
+        interpreter->text_left = value;
+    }
+}
+
+static void take_text(struct interpreter *interpreter, const char *bytes, size_t length)
+{
+    struct buffer *account = &interpreter->takeover.account;
+    if (is_in_cell(interpreter))
+        interpreter->events->text(interpreter->ctx, interpreter->text_word, bytes, length);
+    else if (is_taking_over(interpreter) && streq(interpreter->text_word, "rollback"))
+        buffer_append(account, bytes, MIN(length, MAX_ACCOUNT - account->length));
+}
+
+/* Takes one line, or part of a text, from what was received. False if it has to wait for more. */
+static bool take_next(struct interpreter *interpreter)
+{
+    struct buffer *received = &interpreter->received;
+    if (received->length == 0)
+        return false;
+
+    if (interpreter->text_left > 0) {
+        size_t length = MIN(received->length, interpreter->text_left);
+        interpreter->text_left -= length;
+        take_text(interpreter, received->data, length);
+        buffer_drop(received, length);
+        return true;
+    }
+
+    char line[MAX_LINE + 1] = "";
+    const char *newline = memchr(received->data, '\n', MIN(received->length, MAX_LINE));
+    if (!newline && received->length < MAX_LINE)
+        return false;
+    size_t length = newline ? (size_t)(newline - received->data) : MAX_LINE - 1;
+    memcpy(line, received->data, length);
+    buffer_drop(received, length + 1);
+    take_line(interpreter, line);
+    return true;
+}
+
+static void forget_unfinished_text(struct interpreter *interpreter)
+{
+    interpreter->text_left = 0;
+    if (!memchr(buffer_text(&interpreter->received), '\n', interpreter->received.length))
+        buffer_clear(&interpreter->received);
+}
+
+static ssize_t read_control(struct interpreter *interpreter)
+{
+    static char bytes[64 * KIB];
+    ssize_t count = recv(interpreter->control.fd, bytes, sizeof bytes, MSG_DONTWAIT);
+    if (count == 0 || (count < 0 && errno != EAGAIN))
+        watch_close(&interpreter->control);
+    if (count > 0)
+        buffer_append(&interpreter->received, bytes, (size_t)count);
+    while (take_next(interpreter))
+        ;
+    return count;
+}
+
+static void on_control(struct watch *watch)
+{
+    read_control(container_of(watch, struct interpreter, control));
+}
+
+static void on_interrupt_answered(struct watch *watch)
+{
+    struct interpreter *interpreter = container_of(watch, struct interpreter, interrupts);
+    char answers[MAX_LINE];
+    ssize_t count = recv(watch->fd, answers, sizeof answers, MSG_DONTWAIT);
+    if (count == 0 || (count < 0 && errno != EAGAIN))
+        watch_close(watch);
+    if (interpreter->interrupted_tag)
+        tag_signal(interpreter->interrupted_tag, SIGINT, interpreter->process.pid);
+    interpreter->interrupted_tag = 0;
+}
+
+/* No more than is there now: children that hold on to the socket could write for ever. */
+static void read_last_words(struct interpreter *interpreter)
+{
+    int waiting = 0;
+    ioctl(interpreter->control.fd, FIONREAD, &waiting);
+    for (ssize_t count; waiting > 0 && (count = read_control(interpreter)) > 0;)
+        waiting -= (int)count;
+}
+
+static void interpreter_free(struct interpreter *interpreter)
+{
+    standby_kill(&interpreter->standby);
+    timer_stop(&interpreter->saving);
+    timer_stop(&interpreter->takeover.deadline);
+    buffer_clear(&interpreter->takeover.account);
+    watch_close(&interpreter->control);
+    watch_close(&interpreter->interrupts);
+    buffer_clear(&interpreter->received);
+    closep(&interpreter->state);
+    if (interpreter->tap)
+        tap_release(interpreter->tap);
+    free(interpreter->program);
+    free(interpreter);
+}
+
+static void on_takeover_overdue(struct timer *timer)
+{
+    interpreter_kill(container_of(timer, struct interpreter, takeover.deadline));
+}
+
+/* A cell that is sent meanwhile waits in the socket. */
+static void begin_takeover(struct interpreter *interpreter, struct standby *standby)
+{
+    process_track(&interpreter->process, standby_release(standby));
+    timer_start(&interpreter->takeover.deadline, TAKEOVER_MS, on_takeover_overdue);
+    forget_unfinished_text(interpreter);
+
+    auto_free char *line =
+        xasprintf("\nresume %u %u\n", interpreter->cells_started, interpreter->cells_done);
+    interpreter_tell(interpreter, line);
+    kill(interpreter->process.pid, SIGUSR1);
+}
+
+static void on_exited(struct process *process, int wait_status)
+{
+    struct interpreter *interpreter = container_of(process, struct interpreter, process);
+    struct takeover *takeover = &interpreter->takeover;
+    read_last_words(interpreter);
+    if (!takeover->in_cell) { /* else it is the standby that has died, and the first death counts */
+        takeover->in_cell = interpreter->events;
+        takeover->wait_status = wait_status;
+    }
+    if (interpreter->standby.process.pid > 0) {
+        begin_takeover(interpreter, &interpreter->standby);
+        return;
+    }
+
+    bool is_unfinished = interpreter->events || interpreter_is_saving(interpreter);
+    const struct cell_events *events = is_unfinished ? end_cell(interpreter) : NULL;
+    if (interpreter->died)
+        interpreter->died(interpreter);
+    if (events)
+        events->exited(interpreter->ctx, takeover->wait_status);
+    interpreter_free(interpreter);
+}
+
+static struct interpreter *interpreter_new(const struct language *language, char *program)
+{
+    struct interpreter *interpreter = xmalloc(sizeof *interpreter);
+    *interpreter = (struct interpreter){
+        .language = language,
+        .program = program,
+        .process.exited = on_exited,
+        .standby.lost = on_standby_lost,
+        .control = { .fd = -1, .ready = on_control, .late = true },
+        .is_resting = language->always_rests,
+        .interrupts = { .fd = -1, .ready = on_interrupt_answered },
+        .state = -1,
+    };
+    return interpreter;
+}
+
+struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err)
+{
+    char *program = language_locate(plan->language, err);
+    if (!program)
+        return NULL;
+
+    struct interpreter *interpreter = interpreter_new(plan->language, program);
+    interpreter->once = plan->input;
+    interpreter->state = plan->state < 0 ? -1 : fcntl(plan->state, F_DUPFD_CLOEXEC, 0);
+    if (spawn_interpreter(interpreter, plan) < 0) {
+        error_set(err, error_code_for_errno(errno),
+                  "Cannot start %s: %m. End some processes with kill, then try again.", program);
+        interpreter_free(interpreter);
+        return NULL;
+    }
+    watch_set(&interpreter->control, EPOLLIN);
+    if (interpreter->interrupts.fd >= 0)
+        watch_set(&interpreter->interrupts, EPOLLIN);
+    return interpreter;
+}
+
+void cell_clear(struct cell *cell)
+{
+    buffer_clear(&cell->code);
+    buffer_clear(&cell->input);
+    buffer_clear(&cell->to_merge);
+}
+
+static int write_cell(const struct interpreter *interpreter, const struct cell *cell)
+{
+    if (language_mend(interpreter->language) < 0 ||
+        (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0) ||
+        (cell->to_merge.length > 0 && write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
+        return -1;
+    return write_cell_file(interpreter, interpreter->language->suffix, &cell->code);
+}
+
+int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
+                    const struct cell_events *events, void *ctx, struct error *err)
+{
+    static uint64_t cell_count;
+    interpreter->cell = ++cell_count;
+    interpreter->cell_has_input = cell->input.length > 0;
+    if (write_cell(interpreter, cell) < 0) {
+        error_set(err, error_code_for_errno(errno),
+                  "Cannot store the code in %s: %m. Make room there, or create a new sandbox.",
+                  guest.runtime);
+        end_cell(interpreter);
+        return -1;
+    }
+
+    interpreter->events = events;
+    interpreter->ctx = ctx;
+    if (!is_taking_over(interpreter))
+        forget_unfinished_text(interpreter);
+    interpreter->state_is_current = false;
+    auto_free char *line =
+        xasprintf("%" PRIu64 " %s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none");
+    interpreter_tell(interpreter, line);
+    return 0;
+}
+
+void interpreter_signal(struct interpreter *interpreter, int number)
+{
+    if (interpreter->process.pid <= 0 || interpreter->takeover.in_cell)
+        return;
+    auto_free char *line = xasprintf("%" PRIu64 "\n", interpreter->cell);
+    if (number == SIGINT && interpreter->interrupts.fd >= 0)
+        send(interpreter->interrupts.fd, line, strlen(line), MSG_DONTWAIT);
+    else
+        kill(interpreter->process.pid, number);
+}
+
+void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, int number)
+{
+    if (number == SIGINT && interpreter->interrupts.fd >= 0)
+        interpreter->interrupted_tag = tag;
+    else
+        tag_signal(tag, number, interpreter->process.pid);
+}
+
+void interpreter_withdraw_cell(struct interpreter *interpreter)
+{
+    if (interpreter->once) { /* it has no variables to keep */
+        interpreter_signal(interpreter, SIGKILL);
+        return;
+    }
+    /* Renamed into place, since truncating it could leave the driver with half of the code. */
+    auto_free char *empty = cell_path(interpreter, "empty");
+    auto_free char *code = cell_path(interpreter, interpreter->language->suffix);
+    if (write_cell_file(interpreter, "empty", &(struct buffer){ 0 }) == 0 &&
+        rename(empty, code) < 0)
+        unlink(empty);
+}
+
+void interpreter_kill(struct interpreter *interpreter)
+{
+    interpreter->rolled_back = NULL;
+    standby_kill(&interpreter->standby);
+    if (interpreter->process.pid > 0)
+        kill(interpreter->process.pid, SIGKILL);
+}
+
+void interpreter_disown(struct interpreter *interpreter)
+{
+    interpreter->died = NULL;
+    interpreter_kill(interpreter);
+    watch_close(&interpreter->control);
+}
+
+struct lineage interpreter_lineage(const struct interpreter *interpreter)
+{
+    return (struct lineage){ interpreter->language,
+                             xstrdup(interpreter->program),
+                             fcntl(interpreter->control.fd, F_DUPFD_CLOEXEC, 0),
+                             tap_hold(interpreter->tap),
+                             interpreter->cells_started,
+                             interpreter->cells_done };
+}
+
+void lineage_clear(struct lineage *lineage)
+{
+    if (lineage->tap)
+        tap_release(lineage->tap);
+    closep(&lineage->control);
+    free(lineage->program);
+    *lineage = (struct lineage){ .control = -1 };
+}
+
+struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy)
+{
+    struct interpreter *interpreter = interpreter_new(lineage->language, xstrdup(lineage->program));
+    interpreter->control.fd = fcntl(lineage->control, F_DUPFD_CLOEXEC, 0);
+    interpreter->tap = tap_hold(lineage->tap);
+    interpreter->cells_started = lineage->cells_started;
+    interpreter->cells_done = lineage->cells_done;
+    interpreter->takeover.is_revival = true;
+    if (interpreter->control.fd >= 0)
+        watch_set(&interpreter->control, EPOLLIN);
+    begin_takeover(interpreter, copy);
+    return interpreter;
+}

@@ -1,0 +1,125 @@
+/* One process that runs a language's driver, and the agent's exchange with it. A driver is the
+ * script in drivers/ that takes cells from the agent; a cell is the code of one job. */
+#pragma once
+
+#include "guest/core/config.h"
+#include "guest/exec/language.h"
+#include "guest/exec/output/output_pipes.h"
+#include "guest/exec/output/stdin_pipe.h"
+#include "guest/exec/standby.h"
+
+/* What becomes of a cell. Its owner hears these until `done` or `exited`. */
+struct cell_events {
+    void (*started)(void *ctx); /* from now on SIGINT reaches the cell */
+    /* docs/wire.md has the words. Long text comes in parts. */
+    void (*text)(void *ctx, const char *word, const char *bytes, size_t length);
+    bool (*may_run)(void *ctx);     /* the driver has sent all that it has sighted in the code */
+    bool (*needs_state)(void *ctx); /* if so, `done` waits until the driver has saved that */
+    void (*done)(void *ctx, int exit_code);
+    void (*exited)(void *ctx, int wait_status); /* after any takeover has succeeded or failed */
+};
+
+struct cell {
+    struct buffer code, input;
+    struct buffer to_merge; /* saved states; see drivers/bash/merge.sh */
+};
+
+void cell_clear(struct cell *cell);
+
+struct interpreter_plan {
+    const struct language *language;
+    uint64_t tag;
+    struct inbox *input;          /* to be opened on its stdin; it then runs one cell and exits */
+    bool terminal;                /* that stdin is one, and so are its outputs */
+    const struct winsize *screen; /* if a person sits at that terminal, in place of a model */
+    int state;                    /* a saved state to go on from, or -1 */
+    pid_t beside;                 /* start in this process's folder, or 0 */
+    const char *preload;          /* modules, with commas between, or NULL */
+};
+
+struct interpreter {
+    const struct language *language;
+    char *program;
+    struct process process;
+    struct tap *tap;
+    bool once;       /* it runs one cell and exits */
+    bool is_resting; /* it would do nothing until it is told something */
+
+    /* A driver that can save its state does so after each cell, and at `exit`. */
+    int state;
+    bool state_is_current; /* it was saved at the end of the latest cell */
+    struct timer saving;   /* runs from the end of a cell until then */
+    int exit_code;
+    unsigned cells_started, cells_done;
+
+    /* When the process dies, a standby becomes the process, and the rest stays. */
+    struct standby standby;
+    struct takeover {
+        struct timer deadline; /* runs while it is under way */
+        bool in_cell, is_revival;
+        int wait_status;
+        struct buffer account; /* the driver's words for what was undone */
+        uint64_t cell;         /* to the end of which */
+    } takeover;
+
+    /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
+    void (*died)(struct interpreter *interpreter);
+    void (*rolled_back)(struct interpreter *interpreter);
+
+    struct watch control;
+    struct watch interrupts;  /* closed unless the language needs this socket */
+    uint64_t interrupted_tag; /* of the processes that get SIGINT when the driver answers, or 0 */
+    struct buffer received;
+    char text_word[16];
+    size_t text_left;
+
+    const struct cell_events *events; /* NULL between cells */
+    void *ctx;
+    uint64_t cell;
+    bool cell_has_input;
+};
+
+struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err);
+
+int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
+                    const struct cell_events *events, void *ctx, struct error *err);
+
+bool interpreter_is_saving(const struct interpreter *interpreter);
+
+/* It was started ahead of time, and has had no cell. */
+bool interpreter_is_unused(const struct interpreter *interpreter);
+
+/* Sends an idle interpreter one of the lines of docs/wire.md. */
+void interpreter_tell(struct interpreter *interpreter, const char *line);
+
+/* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
+void interpreter_signal(struct interpreter *interpreter, int number);
+
+/* Signals the cell's other processes. If its driver takes interrupts through a socket, SIGINT is
+ * sent later instead, when the driver has answered there. */
+void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, int number);
+
+/* For a cell that is stopped before it has started. If its driver has not read it yet, none of its
+ * code will run. */
+void interpreter_withdraw_cell(struct interpreter *interpreter);
+
+/* Kills it and its standby; it is freed once it has been reaped. */
+void interpreter_kill(struct interpreter *interpreter);
+
+/* The same, but nothing more is read from it, as another interpreter goes on with its socket. */
+void interpreter_disown(struct interpreter *interpreter);
+
+/* What a copy of an interpreter needs in order to go on, once that one is gone. */
+struct lineage {
+    const struct language *language;
+    char *program;
+    int control; /* -1 if this holds nothing */
+    struct tap *tap;
+    unsigned cells_started, cells_done;
+};
+
+struct lineage interpreter_lineage(const struct interpreter *interpreter);
+void lineage_clear(struct lineage *lineage);
+
+/* Makes an interpreter of the copy, whose takeover then begins. */
+struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy);

@@ -1,0 +1,476 @@
+#include "guest/exec/job.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "guest/core/stream.h"
+#include "guest/exec/daemons.h"
+#include "guest/exec/job_store.h"
+#include "guest/exec/redelivery.h"
+#include "guest/exec/session.h"
+#include "guest/limits/disk.h"
+#include "guest/limits/memory.h"
+#include "guest/limits/usage.h"
+#include "wire/protocol.h"
+
+#define MAX_SUMMARY (4 * KIB)
+#define LIMIT_NOTE_ROOM 220
+#define FINDING_ROOM 180
+#define MAX_WAITING_BYTES (256 * MIB)
+/* Most jobs have ended by then, and the server is spared a wake-up. */
+#define ANNOUNCE_AFTER_MS 10
+
+/* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
+ * interpreter's variables and lets programs clean up. It is repeated because a program that waits
+ * for a child may ignore it. */
+static const struct stop_stage {
+    int for_children, for_interpreter, for_own_process;
+    uint64_t wait_ms;
+} stop_stages[] = {
+    { SIGINT, SIGINT, SIGINT, 400 },
+    { SIGKILL, SIGINT, SIGKILL, 400 },
+    { SIGKILL, SIGINT, SIGKILL, 1200 },
+    { SIGKILL, SIGKILL, SIGKILL, 0 },
+};
+
+static LIST_HEAD(, job) jobs = LIST_HEAD_INITIALIZER(jobs);
+static char stop_cause[16];
+
+struct job *job_find(const char *id)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (streq(job->id, id))
+            break;
+    return job;
+}
+
+struct job *job_find_by_tag(uint64_t tag)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (job->tag == tag)
+            break;
+    return job;
+}
+
+bool job_any(void)
+{
+    return !LIST_EMPTY(&jobs);
+}
+
+struct job *job_new(const char *id, const struct language *language, bool terminal,
+                    struct error *err)
+{
+    size_t waiting = 0;
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        waiting += job->cell.code.length + job->cell.input.length;
+    if (waiting > MAX_WAITING_BYTES) {
+        error_set(err, ERR_LIMIT, "Too much code is queued. Wait for earlier calls, or kill them.");
+        return NULL;
+    }
+
+    job = xmalloc(sizeof *job);
+    *job = (struct job){
+        .language = language, .terminal = terminal, .tag = tag_new(), .outcome = json_object()
+    };
+    job->counts_seen = watchdog_told();
+    snprintf(job->id, sizeof job->id, "%s", id);
+    json_set_string(job->outcome, "state", "kept");
+    output_init(&job->output, id, terminal);
+    inbox_init(&job->stdin_pipe);
+    TAILQ_INIT(&job->watchers);
+    LIST_INSERT_HEAD(&jobs, job, link);
+    daemons_note_job(job->id, job->tag);
+    return job;
+}
+
+static void job_free(struct job *job)
+{
+    json_decref(job->outcome);
+    output_clear(&job->output);
+    remarks_clear(&job->remarks);
+    inspection_clear(&job->inspection);
+    cell_clear(&job->cell);
+    buffer_clear(&job->exception_name);
+    buffer_clear(&job->exception_message);
+    free(job);
+}
+
+void job_set_screen(struct job *job, const json_t *args)
+{
+    job->screen.ws_row = (unsigned short)json_get_count(args, "rows", 0);
+    job->screen.ws_col = (unsigned short)json_get_count(args, "columns", 0);
+}
+
+void job_watch(struct job *job, struct job_watcher *watcher)
+{
+    TAILQ_INSERT_TAIL(&job->watchers, watcher, link);
+}
+
+void job_unwatch(struct job *job, struct job_watcher *watcher)
+{
+    TAILQ_REMOVE(&job->watchers, watcher, link);
+}
+
+static void announce(const struct job *job, const char *event)
+{
+    stream_send_event(json_pack("{s:s, s:s}", "event", event, "job", job->id));
+}
+
+static void announce_beginning(struct timer *timer)
+{
+    timer_stop(timer);
+    announce(container_of(timer, struct job, unannounced), "began");
+}
+
+void job_announce_all(void)
+{
+    struct job *job;
+    LIST_FOREACH (job, &jobs, link)
+        if (job->unannounced.fire)
+            announce_beginning(&job->unannounced);
+}
+
+static uint64_t duration_ms(const struct job *job)
+{
+    return job->began_ms ? monotonic_ms() - job->began_ms : 0;
+}
+
+/* Leaves out of the room what the server will say beside the output. */
+static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
+{
+    size_t taken = remarks_room(&job->remarks) +
+                   json_string_length(json_object_get(reply, "rollback")) +
+                   json_array_size(json_object_get(reply, "findings")) * FINDING_ROOM +
+                   json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_ROOM;
+    return room - MIN(taken, room / 2);
+}
+
+json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
+{
+    if (job->unannounced.fire)
+        announce_beginning(&job->unannounced);
+    json_t *reply = json_copy(job->outcome);
+    if (!json_object_get(reply, "status")) {
+        json_set_string(reply, "status", "running");
+        json_set_count(reply, "duration_ms", duration_ms(job));
+    }
+    json_object_set_new(reply, "limits", watchdog_met_since(&job->counts_seen));
+    job->counts_seen = watchdog_counts();
+    inspection_tell(&job->inspection, reply);
+    room = room_for_output(job, reply, room);
+    remarks_take(&job->remarks, reply);
+    json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
+    output_describe_log(&job->output, reply);
+    return reply;
+}
+
+void job_remember(struct job *job)
+{
+    if (job->remembered || job->streamed)
+        return;
+    job->remembered = true;
+    output_keep(&job->output);
+
+    /* What is true if the agent dies before it can write the real record. */
+    json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
+    output_describe_log(&job->output, fallback);
+    record_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
+}
+
+static void save_record(struct job *job)
+{
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = job_look(job, record_room(), &unseen);
+    record_save(job->id, reply, job->tag, &unseen);
+}
+
+/* The kernel does not say whom it has killed, so a kill is put down to the first likely job. */
+static void explain_memory_kills(struct job *job)
+{
+    static uint64_t explained;
+    uint64_t kills = watchdog_counts().of[LIMIT_MEMORY];
+    bool is_likely = json_get_count(job->outcome, "exit_code", 0) == 128 + SIGKILL || !job_any();
+    job->short_of_memory |= guest.oom_count >= 0 && job->began_ms && is_likely &&
+                            kills > MAX(job->memory_kills_before, explained);
+    if (job->short_of_memory)
+        explained = kills;
+}
+
+static void fill_in_outcome(struct job *job)
+{
+    if (inspection_rejects(&job->inspection))
+        job->stop_status = "rejected";
+    if (job->stop_status) {
+        json_set_string(job->outcome, "status", job->stop_status);
+        json_object_del(job->outcome, "exit_code");
+        json_object_del(job->outcome, "signal");
+    }
+    explain_memory_kills(job);
+    if (job->short_of_memory && json_get_count(job->outcome, "exit_code", 0) != 0)
+        json_set_string(job->outcome, "status", "out_of_memory");
+    if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
+        json_set_flag(job->outcome, "left_running", true);
+    json_set_count(job->outcome, "duration_ms", duration_ms(job));
+
+    const struct buffer *name = &job->exception_name, *message = &job->exception_message;
+    if (name->length > 0)
+        json_object_set_new(job->outcome, "exception",
+                            json_pack("{s:o, s:o}", "name",
+                                      json_from_bytes(name->data, name->length), "message",
+                                      json_from_bytes(message->data, message->length)));
+}
+
+static void conclude(struct job *job, const struct error *err)
+{
+    LIST_REMOVE(job, link);
+    timer_stop(&job->unannounced);
+    timer_stop(&job->stop_timer);
+    sweep_cancel(&job->sweep);
+    inbox_close(&job->stdin_pipe);
+    if (job->tap) {
+        tap_listen(job->tap, NULL, NULL);
+        tap_release(job->tap);
+        job->tap = NULL;
+    }
+    output_finish(&job->output);
+    disk_look_again();
+    watchdog_look();
+    fill_in_outcome(job);
+
+    usage_note_job(job->began_ms);
+    announce(job, "ended");
+    while (!TAILQ_EMPTY(&job->watchers)) {
+        struct job_watcher *watcher = TAILQ_FIRST(&job->watchers);
+        job_unwatch(job, watcher);
+        watcher->ended(watcher, err);
+    }
+    if (job->remembered)
+        save_record(job);
+    lane_release(job);
+    job_free(job);
+}
+
+static void untag_interpreter(const struct job *job)
+{
+    if (job->interpreter && job->interpreter->process.pid > 0)
+        tag_apply(job->interpreter->process.pid, tag_idle());
+}
+
+void job_fail(struct job *job, const struct error *err)
+{
+    output_append(&job->output, PIECE_STDERR, err->message, strlen(err->message));
+    json_set_string(job->outcome, "status", "error");
+    conclude(job, err);
+}
+
+void job_reject(struct job *job)
+{
+    conclude(job, NULL);
+}
+
+static void on_swept(struct sweep *sweep)
+{
+    struct job *job = container_of(sweep, struct job, sweep);
+    if (job->interpreter)
+        interpreter_tell(job->interpreter, "tidy\n");
+    conclude(job, NULL);
+}
+
+/* The code has ended. If it was stopped or undone, so must everything that it started. */
+static void wind_up(struct job *job, bool undone)
+{
+    job->concluding = true;
+    timer_stop(&job->stop_timer);
+    untag_interpreter(job);
+    if (!job->stop_status && !undone) {
+        conclude(job, NULL);
+        return;
+    }
+    job->sweep.tag = job->tag;
+    job->sweep.done = on_swept;
+    sweep_start(&job->sweep);
+}
+
+static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
+{
+    struct job *job = ctx;
+    if (!job->streamed)
+        output_append(&job->output, kind, bytes, length);
+    struct job_watcher *watcher;
+    TAILQ_FOREACH (watcher, &job->watchers, link)
+        if (watcher->output)
+            watcher->output(watcher, kind, bytes, length);
+}
+
+static void add_to_summary(struct buffer *summary, const char *bytes, size_t length)
+{
+    buffer_append(summary, bytes, MIN(length, MAX_SUMMARY - summary->length));
+}
+
+static void on_text(void *ctx, const char *word, const char *bytes, size_t length)
+{
+    struct job *job = ctx;
+    if (streq(word, "result"))
+        on_output(job, PIECE_RESULT, bytes, length);
+    else if (streq(word, "traceback"))
+        on_output(job, PIECE_TRACEBACK, bytes, length);
+    else if (streq(word, "name"))
+        add_to_summary(&job->exception_name, bytes, length);
+    else if (streq(word, "message"))
+        add_to_summary(&job->exception_message, bytes, length);
+    else if (streq(word, "note"))
+        remarks_add_note(&job->remarks, bytes, length);
+    else if (streq(word, "sightings"))
+        inspection_add_sightings(&job->inspection, bytes, length);
+    else if (streq(word, "picture"))
+        remarks_add_picture(&job->remarks, bytes, length);
+    else if (streq(word, "interpreter") && length < KIB)
+        json_object_set_new(job->outcome, "interpreter", json_from_bytes(bytes, length));
+}
+
+static void on_started(void *ctx)
+{
+    struct job *job = ctx;
+    job->started = true;
+    cell_clear(&job->cell);
+    if (job->stop_status)
+        interpreter_signal(job->interpreter, SIGINT);
+}
+
+static void set_exit_code(struct job *job, int exit_code)
+{
+    json_set_string(job->outcome, "status", exit_code == 0 ? "ok" : "error");
+    json_set_count(job->outcome, "exit_code", (uint64_t)exit_code);
+}
+
+static bool may_run(void *ctx)
+{
+    const struct job *job = ctx;
+    return !inspection_rejects(&job->inspection);
+}
+
+static bool needs_state(void *job)
+{
+    return lane_needs_state(job);
+}
+
+static void on_done(void *ctx, int exit_code)
+{
+    set_exit_code(ctx, exit_code);
+    wind_up(ctx, false);
+}
+
+static void on_exited(void *ctx, int wait_status)
+{
+    struct job *job = ctx;
+    job->interpreter = NULL;
+    if (WIFSIGNALED(wait_status)) {
+        set_exit_code(job, 128 + WTERMSIG(wait_status));
+        json_set_string(job->outcome, "status", "crashed");
+        json_set_count(job->outcome, "signal", (uint64_t)WTERMSIG(wait_status));
+    } else {
+        set_exit_code(job, WEXITSTATUS(wait_status));
+    }
+    wind_up(job, json_object_get(job->outcome, "rollback"));
+}
+
+int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
+{
+    static const struct cell_events events = {
+        .started = on_started,
+        .text = on_text,
+        .may_run = may_run,
+        .needs_state = needs_state,
+        .done = on_done,
+        .exited = on_exited,
+    };
+
+    memory_count_kills();
+    job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];
+    job->tap = tap_hold(interpreter->tap);
+    tap_listen(job->tap, on_output, job);
+    tag_apply(interpreter->process.pid, job->tag);
+    if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0) {
+        tag_apply(interpreter->process.pid, tag_idle());
+        return -1;
+    }
+    json_set_string(job->outcome, "interpreter", interpreter->program);
+    job->interpreter = interpreter;
+    job->began_ms = monotonic_ms();
+
+    timer_start(&job->unannounced, ANNOUNCE_AFTER_MS, announce_beginning);
+    struct job_watcher *watcher;
+    TAILQ_FOREACH (watcher, &job->watchers, link)
+        if (watcher->began)
+            watcher->began(watcher);
+    return 0;
+}
+
+static void on_stop_timer(struct timer *timer)
+{
+    struct job *job = container_of(timer, struct job, stop_timer);
+    const struct stop_stage *stage = &stop_stages[job->stop_stage++];
+
+    /* The interpreter first, or a shell would go on to its next command when its child dies. */
+    int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
+    if (job->started || number == SIGKILL)
+        interpreter_signal(job->interpreter, number);
+    else
+        interpreter_withdraw_cell(job->interpreter);
+    interpreter_signal_children(job->interpreter, job->tag, stage->for_children);
+    if (job->stop_stage < ARRAY_LEN(stop_stages))
+        timer_start(timer, stage->wait_ms, on_stop_timer);
+}
+
+void job_stop(struct job *job, const char *status)
+{
+    if (job->stop_status || job->concluding)
+        return;
+    job->stop_status = status;
+    if (job->interpreter)
+        on_stop_timer(&job->stop_timer);
+    else
+        conclude(job, NULL);
+}
+
+void job_stop_soon(uint64_t tag, const char *status)
+{
+    struct job *job = job_find_by_tag(tag);
+    if (!job || job->stop_status || job->concluding || !job->interpreter)
+        return;
+    job->stop_status = status;
+    timer_start(&job->stop_timer, 0, on_stop_timer);
+}
+
+void job_blame_for_memory(uint64_t tag)
+{
+    struct job *job = job_find_by_tag(tag);
+    if (job)
+        job->short_of_memory = true;
+}
+
+void job_set_stop_cause(const char *cause)
+{
+    snprintf(stop_cause, sizeof stop_cause, "%s", cause);
+}
+
+void job_abandon_all(void)
+{
+    lane_close_all();
+    while (!LIST_EMPTY(&jobs)) {
+        struct job *job = LIST_FIRST(&jobs);
+        job->stop_status = job->stop_status ?: "killed";
+        job->interpreter = NULL;
+        json_set_string(job->outcome, "state", "lost");
+        json_set_flag(job->outcome, "with_sandbox", true);
+        if (*stop_cause)
+            json_set_string(job->outcome, "stop_cause", stop_cause);
+        conclude(job, NULL);
+    }
+    redelivery_save_all();
+}

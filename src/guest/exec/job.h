@@ -1,0 +1,105 @@
+/* One run of some code, from its place in the queue to its outcome. */
+#pragma once
+
+#include "base/json.h"
+#include "base/text.h"
+#include "guest/exec/interpreter.h"
+#include "guest/exec/output/cell_extras.h"
+#include "guest/exec/output/output.h"
+#include "guest/exec/output/stdin_pipe.h"
+#include "guest/exec/validate.h"
+#include "guest/limits/watchdog.h"
+#include "guest/proc/tag.h"
+
+struct job_watcher {
+    /* Both optional. */
+    void (*began)(struct job_watcher *watcher);
+    void (*output)(struct job_watcher *watcher, unsigned kind, const char *bytes, size_t length);
+    /* The watcher has been removed already, and the job is freed after this. `err` is set if the
+     * code could not be run at all. */
+    void (*ended)(struct job_watcher *watcher, const struct error *err);
+    TAILQ_ENTRY(job_watcher) link;
+};
+
+struct job {
+    char id[ID_SIZE];
+    const struct language *language;
+    uint64_t tag;
+    struct cell cell; /* until an interpreter has taken it */
+    bool own_process; /* not a cell of the language's interpreter */
+    bool background, terminal, reset;
+    bool streamed;         /* its output goes to its watcher alone */
+    struct winsize screen; /* of the person at a streamed job's terminal */
+
+    bool answered;   /* a call has said that it is running */
+    bool remembered; /* its id is known outside, so its record is kept */
+
+    json_t *outcome; /* the members of a reply, as they become known */
+    struct output output;
+    struct remarks remarks;
+    struct inspection inspection;
+    struct buffer exception_name, exception_message;
+    struct inbox stdin_pipe; /* of its own process */
+    TAILQ_HEAD(, job_watcher) watchers;
+
+    struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
+    struct tap *tap;
+    uint64_t began_ms;        /* 0 while it is queued */
+    struct timer unannounced; /* runs until the server is told that it began */
+    bool queued, started, concluding;
+    bool short_of_memory;            /* one of its processes was killed for that */
+    struct limit_counts counts_seen; /* by its last reply */
+    uint64_t memory_kills_before;
+
+    const char *stop_status; /* why it is being stopped */
+    size_t stop_stage;
+    struct timer stop_timer;
+    struct sweep sweep;
+
+    LIST_ENTRY(job) link;
+    TAILQ_ENTRY(job) queue; /* in its lane */
+};
+
+/* The caller fills in what to run, and submits it to its lane. */
+struct job *job_new(const char *id, const struct language *language, bool terminal,
+                    struct error *err);
+struct job *job_find(const char *id);
+struct job *job_find_by_tag(uint64_t tag);
+bool job_any(void);
+
+/* Takes `rows` and `columns` from a request. */
+void job_set_screen(struct job *job, const json_t *args);
+
+/* Before the server hears of something that it tells running jobs of. */
+void job_announce_all(void);
+
+void job_watch(struct job *job, struct job_watcher *watcher);
+void job_unwatch(struct job *job, struct job_watcher *watcher);
+
+/* Ends and frees a job that was never submitted, for what its inspection has found. */
+void job_reject(struct job *job);
+
+/* For lanes. After a failure of job_begin, call job_fail, which frees the job. */
+int job_begin(struct job *job, struct interpreter *interpreter, struct error *err);
+void job_fail(struct job *job, const struct error *err);
+
+/* From now on its status and output can be asked for, also after the sandbox has stopped. */
+void job_remember(struct job *job);
+
+/* Moves the unseen output to `pieces`, and returns the reply that goes with it. */
+json_t *job_look(struct job *job, size_t room, struct buffer *pieces);
+
+/* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
+ * The status is a constant. The job may be freed before this returns. */
+void job_stop(struct job *job, const char *status);
+
+/* For the watchdog, about the job with this tag, if that is still running. The second stops it from
+ * the loop, and so frees nothing. */
+void job_blame_for_memory(uint64_t tag);
+void job_stop_soon(uint64_t tag, const char *status);
+
+/* Why the server is about to stop the sandbox, for the jobs that this ends. */
+void job_set_stop_cause(const char *cause);
+
+/* The sandbox's processes are dead: every job ends as killed. */
+void job_abandon_all(void);

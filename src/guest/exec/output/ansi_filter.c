@@ -1,0 +1,461 @@
+/* Text is kept unless there is evidence that it was progress. When the cursor returns to the start
+ * of a row and more is written, the new frame is appended after a carriage return: "OLD\rNEW". Once
+ * NEW is complete, progress.c judges the pair, and OLD is removed only if it is an outdated
+ * version. So a file with CR line ends comes through byte for byte, and a progress bar takes one
+ * line.
+ *
+ * Near a NUL, the output is binary or UTF-16, where control bytes are parts of other characters.
+ * Nothing is interpreted there. */
+#include "guest/exec/output/ansi_filter.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "base/utf8.h"
+
+#define ESC '\x1b'
+/* How far back a program can redraw. */
+#define HELD_BYTES (8 * KIB)
+#define MAX_MOVE 64
+#define MAX_SEQUENCE 2048
+/* UTF-16 has a NUL beside each newline, but a line may have none between them. */
+#define BINARY_LINES 2
+
+enum {
+    NOT_A_SEQUENCE = -1,
+    SWALLOWED = 0
+};
+
+static int escape_begin(struct escape *escape, unsigned char byte)
+{
+    if (byte == '[')
+        escape->state = ESCAPE_CONTROL;
+    else if (byte == ']')
+        escape->state = ESCAPE_STRING;
+    else
+        escape->state = byte < '0' ? ESCAPE_CHARSET : ESCAPE_NONE;
+    return SWALLOWED;
+}
+
+/* Returns one of the two above, or the letter that ends a control sequence. A sequence that is cut
+ * short must not swallow the text after it. */
+static int escape_step(struct escape *escape, unsigned char byte)
+{
+    if (byte == ESC) {
+        *escape = (struct escape){ .state = ESCAPE_BEGUN };
+        return SWALLOWED;
+    }
+    bool belongs = escape->state == ESCAPE_STRING ? byte != '\n' : byte >= ' ' && byte <= '~';
+    bool too_long =
+        ++escape->length > MAX_SEQUENCE && (byte & 0xc0) != 0x80; /* not in a character */
+    if (!belongs || too_long)
+        escape->state = ESCAPE_NONE;
+
+    switch (escape->state) {
+    case ESCAPE_NONE:
+        return NOT_A_SEQUENCE;
+    case ESCAPE_BEGUN:
+        return escape_begin(escape, byte);
+    case ESCAPE_CONTROL:
+        if (byte >= '0' && byte <= '9')
+            escape->number = MIN(escape->number * 10 + byte - '0', MAX_MOVE);
+        escape->state = byte >= '@' ? ESCAPE_NONE : ESCAPE_CONTROL;
+        return byte >= '@' ? byte : SWALLOWED;
+    default:
+        if (escape->state == ESCAPE_CHARSET || byte == '\a')
+            escape->state = ESCAPE_NONE;
+        return SWALLOWED;
+    }
+}
+
+void escape_strip(struct escape *escape, const char *bytes, size_t length, struct buffer *into)
+{
+    char *kept = buffer_reserve(into, length);
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++)
+        if (escape_step(escape, (unsigned char)bytes[i]) == NOT_A_SEQUENCE)
+            kept[count++] = bytes[i];
+    buffer_commit(into, count);
+}
+
+static size_t last_row_start(const struct buffer *text)
+{
+    const char *newline = memrchr(buffer_text(text), '\n', text->length);
+    return newline ? (size_t)(newline - text->data) + 1 : 0;
+}
+
+/* Moves the last row of one buffer, with the newline before it, to the end of the other. */
+static bool move_row(struct buffer *from, struct buffer *to)
+{
+    size_t start = last_row_start(from);
+    if (start == 0)
+        return false;
+    buffer_append(to, from->data + start - 1, from->length - start + 1);
+    buffer_truncate(from, start - 1);
+    return true;
+}
+
+/* The frame that ends at this offset. False if it is too long to be progress. */
+static bool find_frame(const struct screen *screen, size_t end, struct frame *frame)
+{
+    const char *text = buffer_text(&screen->above);
+    size_t start = end;
+    while (start > 0 && text[start - 1] != '\n' && text[start - 1] != '\r' &&
+           end - start <= PROGRESS_MAX_LINE)
+        start--;
+    *frame = (struct frame){ text + start, end - start };
+    return frame->length <= PROGRESS_MAX_LINE;
+}
+
+static bool is_at_frame_start(const struct screen *screen)
+{
+    const struct buffer *text = &screen->above;
+    return text->length == 0 || text->data[text->length - 1] == '\n' ||
+           text->data[text->length - 1] == '\r';
+}
+
+static bool shows_meter(const struct screen *screen)
+{
+    struct frame frame;
+    return find_frame(screen, screen->above.length, &frame) && progress_is_meter(frame);
+}
+
+static bool is_blank(struct frame frame)
+{
+    return progress_is_repeated(frame, (struct frame){ "", 0 });
+}
+
+/* Whether `old` is to be removed. If text is lost by that, it is recorded. */
+static bool gives_way(struct screen *screen, struct frame old, struct frame new, enum redraw redraw)
+{
+    if (is_blank(old))
+        return redraw != REDRAW_RETURN || screen->redrawn || screen->terminal ||
+               progress_is_meter(new);
+    bool is_repeated = progress_is_repeated(old, new);
+    if (!(is_repeated && redraw != REDRAW_RETURN) && !progress_is_outdated(old, new, redraw))
+        return false;
+    screen->dropped |= !is_repeated;
+    return true;
+}
+
+/* The last frame is complete: decides whether the one before it stays. */
+static void judge_overlay(struct screen *screen)
+{
+    struct buffer *text = &screen->above;
+    enum redraw redraw = screen->overlay;
+    struct frame old, new;
+    screen->overlay = REDRAW_NONE;
+    if (redraw == REDRAW_NONE || !find_frame(screen, text->length, &new) ||
+        new.length + screen->gap > text->length ||
+        !find_frame(screen, text->length - new.length - screen->gap, &old) ||
+        !gives_way(screen, old, new, redraw))
+        return;
+    size_t start = (size_t)(old.bytes - text->data);
+    memmove(text->data + start, new.bytes, new.length);
+    buffer_truncate(text, start + new.length);
+    screen->redrawn = true;
+}
+
+static void append_returns(struct screen *screen, unsigned count)
+{
+    memset(buffer_reserve(&screen->above, count), '\r', count);
+    buffer_commit(&screen->above, count);
+    screen->returns = 0;
+    screen->pending = REDRAW_NONE;
+    screen->erased = false;
+}
+
+static void begin_frame(struct screen *screen)
+{
+    screen->overlay = screen->pending;
+    screen->gap = MAX(screen->returns, 1);
+    append_returns(screen, screen->gap);
+}
+
+static void return_cursor(struct screen *screen, enum redraw redraw)
+{
+    judge_overlay(screen);
+    if (screen->pending != REDRAW_REVISIT) /* a finished line stays one, however it is erased */
+        screen->pending = MAX(screen->pending, redraw);
+}
+
+static void put_return(struct screen *screen)
+{
+    return_cursor(screen, REDRAW_RETURN);
+    if (++screen->returns == MAX_MOVE)
+        begin_frame(screen);
+}
+
+/* No more text is coming for this row, or not before it is shown. */
+static void finish_row(struct screen *screen)
+{
+    if (screen->erased)
+        begin_frame(screen);
+    judge_overlay(screen);
+    if (screen->pending == REDRAW_RETURN && !screen->redrawn && !screen->terminal)
+        append_returns(screen, screen->returns);
+    screen->returns = 0;
+}
+
+static void move_cursor(struct screen *screen, bool up, unsigned rows)
+{
+    struct buffer *from = up ? &screen->above : &screen->below;
+    struct buffer *to = up ? &screen->below : &screen->above;
+    screen->redrawn = true;
+    finish_row(screen);
+    while (rows-- > 0 && move_row(from, to))
+        screen->pending = REDRAW_REVISIT;
+}
+
+static void erase_row(struct screen *screen)
+{
+    return_cursor(screen, REDRAW_ERASE);
+    screen->erased = screen->pending == REDRAW_ERASE;
+}
+
+static bool ends_with_spinner(const struct buffer *text)
+{
+    return strchr("|/-\\", text->data[text->length - 1]) &&
+           (text->length == 1 || !isalnum((unsigned char)text->data[text->length - 2]));
+}
+
+/* A backspace erases only in a spinner or a meter. Elsewhere it stays in the text. */
+static void put_backspace(struct screen *screen)
+{
+    struct buffer *text = &screen->above;
+    if (screen->pending != REDRAW_NONE && screen->pending != REDRAW_RETURN)
+        return;
+    if ((screen->redrawn || screen->terminal) && is_at_frame_start(screen))
+        return;
+    if (screen->pending == REDRAW_RETURN)
+        begin_frame(screen);
+    if (is_at_frame_start(screen) ||
+        !(screen->redrawn || ends_with_spinner(text) || shows_meter(screen))) {
+        buffer_puts(text, "\b");
+        return;
+    }
+    screen->dropped |= text->data[text->length - 1] != ' ';
+    screen->redrawn = true;
+    buffer_truncate(text, text->length - 1);
+    buffer_truncate(text, text->length - utf8_unfinished(text->data, text->length));
+}
+
+static void move_left(struct screen *screen, unsigned columns)
+{
+    struct frame frame;
+    find_frame(screen, screen->above.length, &frame);
+    if (columns >= MIN(frame.length, MAX_MOVE)) {
+        return_cursor(screen, REDRAW_ERASE);
+        return;
+    }
+    do
+        put_backspace(screen);
+    while (--columns > 0 && screen->redrawn);
+}
+
+static void move_right(struct screen *screen)
+{
+    const struct buffer *text = &screen->above;
+    if (screen->erased)
+        begin_frame(screen);
+    if (screen->pending == REDRAW_NONE && !is_at_frame_start(screen) &&
+        text->data[text->length - 1] != ' ')
+        buffer_puts(&screen->above, " ");
+    screen->pending = REDRAW_NONE;
+    screen->returns = 0;
+}
+
+static void obey(struct screen *screen, int letter, unsigned number)
+{
+    bool has_returned = screen->pending != REDRAW_NONE;
+    if (letter == 'A' || letter == 'F' || letter == 'B' || letter == 'E')
+        move_cursor(screen, letter == 'A' || letter == 'F', number ?: 1);
+    else if (letter == 'G' && number <= 1)
+        return_cursor(screen, REDRAW_ERASE);
+    else if (letter == 'G' || letter == 'C')
+        move_right(screen);
+    else if (letter == 'D')
+        move_left(screen, number ?: 1);
+    else if (letter == 'K' ? number > 0 || has_returned : letter == 'J' && has_returned)
+        erase_row(screen);
+}
+
+static void put_newline(struct screen *screen)
+{
+    if (screen->below.length > 0) {
+        move_cursor(screen, false, 1);
+        return;
+    }
+    finish_row(screen);
+    buffer_puts(&screen->above, "\n");
+    screen->pending = REDRAW_NONE;
+    screen->redrawn = false;
+}
+
+static bool ends_with_backspace(const struct buffer *text)
+{
+    return text->length > 0 && text->data[text->length - 1] == '\b';
+}
+
+/* Manual pages make bold text as "x\bx", and underline it as "_\bx". */
+static void undo_overstrike(struct buffer *text, char byte)
+{
+    if (text->length >= 2 && ends_with_backspace(text) && isgraph((unsigned char)byte) &&
+        (text->data[text->length - 2] == byte || text->data[text->length - 2] == '_'))
+        buffer_truncate(text, text->length - 2);
+}
+
+static void put_text(struct screen *screen, char byte)
+{
+    if (screen->pending != REDRAW_NONE)
+        begin_frame(screen);
+    undo_overstrike(&screen->above, byte);
+    buffer_append(&screen->above, &byte, 1);
+}
+
+static void move_to_bottom(struct screen *screen)
+{
+    finish_row(screen);
+    while (move_row(&screen->below, &screen->above))
+        ;
+}
+
+/* UTF-16 starts with 0xff or 0xfe, which UTF-8 never has. */
+static bool is_binary(char byte)
+{
+    return byte == '\0' || (unsigned char)byte >= 0xfe;
+}
+
+/* Returns whether this byte is passed on untouched. */
+static bool track_binary(struct screen *screen, char byte)
+{
+    bool was_binary = screen->binary_lines > 0;
+    if (is_binary(byte))
+        screen->binary_lines = BINARY_LINES;
+    else if (byte == '\n' && was_binary)
+        screen->binary_lines--;
+    return was_binary || screen->binary_lines > 0;
+}
+
+static void put_binary(struct screen *screen, char byte)
+{
+    screen->dropped |= screen->escape.state != ESCAPE_NONE;
+    screen->escape.state = ESCAPE_NONE;
+    screen->overlay = REDRAW_NONE;
+    screen->redrawn = false;
+    append_returns(screen, screen->returns);
+    move_to_bottom(screen);
+    buffer_append(&screen->above, &byte, 1);
+}
+
+static void put_byte(struct screen *screen, char byte)
+{
+    if (track_binary(screen, byte)) {
+        put_binary(screen, byte);
+        return;
+    }
+    bool was_in_string = screen->escape.state == ESCAPE_STRING;
+    int letter = escape_step(&screen->escape, (unsigned char)byte);
+    if (letter != NOT_A_SEQUENCE) {
+        obey(screen, letter, screen->escape.number);
+        return;
+    }
+    screen->dropped |= was_in_string; /* it was never terminated, so it may have been text */
+    if (byte == '\n')
+        put_newline(screen);
+    else if (byte == '\r')
+        put_return(screen);
+    else if (byte == '\b')
+        put_backspace(screen);
+    else
+        put_text(screen, byte);
+}
+
+/* Nearly all output is like this, and is taken in one piece. */
+static bool is_plain(const struct screen *screen, const char *bytes, size_t length)
+{
+    return screen->pending == REDRAW_NONE && screen->overlay == REDRAW_NONE && !screen->redrawn &&
+           screen->escape.state == ESCAPE_NONE && screen->below.length == 0 &&
+           !ends_with_backspace(&screen->above) && !memchr(bytes, ESC, length) &&
+           !memchr(bytes, '\r', length) && !memchr(bytes, '\b', length);
+}
+
+/* Only the last lines of plain text can affect what follows. */
+static void track_binary_in(struct screen *screen, const char *bytes, size_t length)
+{
+    unsigned lines = 0;
+    for (; lines < BINARY_LINES; lines++) {
+        const char *newline = memrchr(bytes, '\n', length), *line = newline ?: bytes;
+        size_t rest = length - (size_t)(line - bytes);
+        bool has_binary =
+            memchr(line, 0, rest) || memchr(line, 0xfe, rest) || memchr(line, 0xff, rest);
+        if (has_binary)
+            screen->binary_lines = BINARY_LINES;
+        if (has_binary || !newline)
+            break;
+        length -= rest;
+    }
+    screen->binary_lines -= MIN(lines, screen->binary_lines);
+}
+
+static void give_up(struct screen *screen, size_t length, struct buffer *settled)
+{
+    buffer_append(settled, screen->above.data, length);
+    buffer_drop(&screen->above, length);
+}
+
+static void keep_within_bounds(struct screen *screen, struct buffer *settled)
+{
+    struct buffer *text = &screen->above;
+    while (screen->below.length > 2 * HELD_BYTES)
+        move_cursor(screen, false, MAX_MOVE);
+    if (text->length <= 2 * HELD_BYTES)
+        return;
+    size_t cut = text->length - HELD_BYTES;
+    const char *newline = memchr(text->data + cut, '\n', HELD_BYTES);
+    give_up(screen,
+            newline ? (size_t)(newline - text->data) + 1 : cut - utf8_unfinished(text->data, cut),
+            settled);
+}
+
+void screen_write(struct screen *screen, const char *bytes, size_t length, struct buffer *settled)
+{
+    if (is_plain(screen, bytes, length)) {
+        buffer_append(&screen->above, bytes, length);
+        track_binary_in(screen, bytes, length);
+        keep_within_bounds(screen, settled);
+        return;
+    }
+    for (size_t i = 0; i < length; i++) {
+        put_byte(screen, bytes[i]);
+        keep_within_bounds(screen, settled);
+    }
+}
+
+void screen_settle(struct screen *screen, struct buffer *settled)
+{
+    bool has_returned = screen->pending != REDRAW_NONE || screen->overlay != REDRAW_NONE;
+    if (screen->redrawn || (has_returned && shows_meter(screen)))
+        give_up(screen, last_row_start(&screen->above), settled);
+    else
+        screen_flush(screen, settled);
+}
+
+/* A bar that is to leave no trace writes spaces over itself. */
+static void trim_wiped_row(struct screen *screen)
+{
+    struct frame frame;
+    if (screen->redrawn && find_frame(screen, screen->above.length, &frame) && is_blank(frame))
+        buffer_truncate(&screen->above, screen->above.length - frame.length);
+}
+
+void screen_flush(struct screen *screen, struct buffer *settled)
+{
+    move_to_bottom(screen);
+    screen->dropped |= screen->escape.state == ESCAPE_STRING;
+    trim_wiped_row(screen);
+    give_up(screen, screen->above.length, settled);
+    buffer_clear(&screen->above);
+    buffer_clear(&screen->below);
+}

@@ -1,0 +1,399 @@
+#include "guest/exec/output/output.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/utf8.h"
+#include "guest/core/config.h"
+#include "guest/limits/disk.h"
+#include "guest/limits/limit_errors.h"
+#include "os/fd.h"
+
+#define MARKER_ROOM 48
+#define MAX_LINE_SHOWN 200
+/* A cut moves this far to fall between lines. */
+#define LINE_SEARCH 160
+/* Masks can make a text this many times as long, and the server then has to cut it. */
+#define MASK_GROWTH 4
+
+static void marked_append(struct marked *marked, unsigned kind, const char *bytes, size_t length)
+{
+    if (length == 0)
+        return;
+    buffer_append(&marked->bytes, bytes, length);
+    memset(buffer_reserve(&marked->kinds, length), (int)kind, length);
+    buffer_commit(&marked->kinds, length);
+}
+
+static void marked_clear(struct marked *marked)
+{
+    buffer_clear(&marked->bytes);
+    buffer_clear(&marked->kinds);
+}
+
+static unsigned kinds_in(const struct marked *marked, size_t from, size_t to)
+{
+    unsigned kinds = 0;
+    for (size_t i = from; i < to; i++)
+        kinds |= (unsigned char)marked->kinds.data[i];
+    return kinds;
+}
+
+static void append_pieces(struct buffer *pieces, const struct marked *marked, size_t from,
+                          size_t to, unsigned flag)
+{
+    for (size_t end = from; from < to; from = end) {
+        char kind = marked->kinds.data[from];
+        while (end < to && marked->kinds.data[end] == kind)
+            end++;
+        piece_append(pieces, (unsigned char)kind | flag, marked->bytes.data + from, end - from);
+    }
+}
+
+void output_init(struct output *output, const char *name, bool terminal)
+{
+    *output = (struct output){ .log_name = xasprintf("%s.log", name), .log = -1 };
+    for (size_t i = 0; i < PIECE_STREAMS; i++)
+        output->screens[i].terminal = terminal;
+}
+
+static void forget_unseen(struct output *output)
+{
+    marked_clear(&output->head);
+    marked_clear(&output->tail);
+    buffer_clear(&output->unlogged);
+    output->omitted = output->omitted_kinds = 0;
+    output->unseen_from = output->logged;
+}
+
+void output_clear(struct output *output)
+{
+    auto_buffer struct buffer discarded = { 0 };
+    forget_unseen(output);
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+        buffer_clear(&output->unfinished[i]);
+        buffer_clear(&output->seen[i]);
+        screen_flush(&output->screens[i], &discarded);
+    }
+    closep(&output->log);
+    free(output->log_name);
+}
+
+static void fail_log(struct output *output)
+{
+    output->log_error = errno;
+    output->log_incomplete = true;
+}
+
+static void write_log(struct output *output, const char *bytes, size_t length)
+{
+    if (output->log < 0 || output->log_incomplete)
+        return;
+    size_t fitting = MIN(length, JOB_LOG_LIMIT - output->logged);
+    output->log_incomplete = fitting < length;
+    if (write_all(output->log, bytes, fitting) < 0)
+        fail_log(output);
+    output->logged += fitting;
+    disk_note_written(fitting);
+}
+
+void output_keep(struct output *output)
+{
+    if (output->log >= 0 || output->log_incomplete)
+        return;
+    output->log = guest_create_file(guest.logs, output->log_name, 0644);
+    if (output->log < 0)
+        fail_log(output);
+    write_log(output, output->unlogged.data, output->unlogged.length);
+    buffer_clear(&output->unlogged);
+}
+
+static void add_to_log(struct output *output, const char *bytes, size_t length)
+{
+    if (output->unlogged.length + length > guest.max_output)
+        output_keep(output);
+    if (output->log < 0 && !output->log_incomplete)
+        buffer_append(&output->unlogged, bytes, length);
+    write_log(output, bytes, length);
+}
+
+void output_describe_log(const struct output *output, json_t *reply)
+{
+    if (output->was_redrawn)
+        json_set_flag(reply, "redrawn", true);
+    if (output->was_not_utf8)
+        json_set_flag(reply, "not_utf8", true);
+    if (output->log < 0 && !output->log_error)
+        return;
+
+    auto_free char *path = xasprintf("%s/%s", guest.logs, output->log_name);
+    struct stat status;
+    uint64_t size = stat(path, &status) == 0 ? (uint64_t)status.st_size : 0;
+    if (output->log_error) {
+        json_set_string(reply, "log_error", strerror(output->log_error));
+        if (size > 0)
+            json_set_string(reply, "log_start", path);
+    } else if (size < output->logged) {
+        json_set_string(reply, "log_error", "code deleted the log");
+    } else {
+        json_set_string(reply, "log", path);
+        if (output->log_incomplete)
+            json_set_flag(reply, "log_incomplete", true);
+    }
+}
+
+static void omit_from_tail(struct output *output, size_t length)
+{
+    output->omitted += length;
+    output->omitted_kinds |= kinds_in(&output->tail, 0, length);
+    buffer_drop(&output->tail.bytes, length);
+    buffer_drop(&output->tail.kinds, length);
+}
+
+static void store(struct output *output, unsigned kind, const char *bytes, size_t length)
+{
+    size_t kept = guest.max_output + guest.margin;
+    size_t to_head = MIN(length, kept - output->head.bytes.length);
+    marked_append(&output->head, kind, bytes, to_head);
+
+    size_t to_tail = MIN(length - to_head, kept);
+    size_t skipped = length - to_head - to_tail;
+    if (output->tail.bytes.length + to_tail > kept)
+        omit_from_tail(output, output->tail.bytes.length + to_tail - kept);
+    output->omitted += skipped;
+    output->omitted_kinds |= skipped ? kind : 0;
+    marked_append(&output->tail, kind, bytes + length - to_tail, to_tail);
+}
+
+/* The kinds in turn, ending with the one that wrote last. */
+static size_t in_turn(const struct output *output, size_t turn)
+{
+    return (output->last_writer + 1 + turn) % PIECE_STREAMS;
+}
+
+static void empty_screens(struct output *output, void (*empty)(struct screen *, struct buffer *))
+{
+    for (size_t turn = 0; turn < PIECE_STREAMS; turn++) {
+        auto_buffer struct buffer settled = { 0 };
+        empty(&output->screens[in_turn(output, turn)], &settled);
+        store(output, 1U << in_turn(output, turn), buffer_text(&settled), settled.length);
+    }
+}
+
+static void draw(struct output *output, size_t index, const char *bytes, size_t length)
+{
+    if (length == 0)
+        return;
+    add_to_log(output, bytes, length);
+    limit_errors_check(bytes, length);
+    bool is_drivers = 1U << index & (PIECE_RESULT | PIECE_TRACEBACK);
+    if (index != output->last_writer)
+        empty_screens(output, is_drivers ? screen_flush : screen_settle);
+    output->last_writer = index;
+
+    auto_buffer struct buffer settled = { 0 };
+    screen_write(&output->screens[index], bytes, length, &settled);
+    store(output, 1U << index, buffer_text(&settled), settled.length);
+}
+
+void output_append(struct output *output, unsigned kind, const char *bytes, size_t length)
+{
+    size_t index = (size_t)__builtin_ctz(kind);
+    auto_buffer struct buffer joined = buffer_take(&output->unfinished[index]);
+    if (joined.length > 0) {
+        buffer_append(&joined, bytes, length);
+        bytes = joined.data;
+        length = joined.length;
+    }
+    size_t whole = length - utf8_unfinished(bytes, length);
+    draw(output, index, bytes, whole);
+    buffer_append(&output->unfinished[index], bytes + whole, length - whole);
+}
+
+void output_finish(struct output *output)
+{
+    output->is_finished = true;
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+        auto_buffer struct buffer held = buffer_take(&output->unfinished[i]);
+        draw(output, i, held.data, held.length);
+    }
+}
+
+static bool log_contains(const struct output *output, const char *text, size_t length)
+{
+    auto_free char *chunk = xmalloc(MIB + length);
+    for (uint64_t at = output->unseen_from; at < output->logged; at += MIB) {
+        ssize_t count = pread(output->log, chunk, MIB + length, (off_t)at);
+        if (count > 0 && memmem(chunk, (size_t)count, text, length))
+            return true;
+    }
+    return false;
+}
+
+/* Appends up to `length` bytes from the end of what is stored, then all that is on the screens. */
+static void append_newest(const struct output *output, size_t length, struct buffer *into)
+{
+    const struct buffer *head = &output->head.bytes, *tail = &output->tail.bytes;
+    size_t of_tail = MIN(length, tail->length);
+    size_t of_head = output->omitted ? 0 : MIN(length - of_tail, head->length);
+    buffer_append(into, buffer_text(head) + head->length - of_head, of_head);
+    buffer_append(into, buffer_text(tail) + tail->length - of_tail, of_tail);
+    for (size_t turn = 0; turn < PIECE_STREAMS; turn++) {
+        const struct buffer *held = &output->screens[in_turn(output, turn)].above;
+        buffer_append(into, held->data, held->length);
+    }
+}
+
+static bool memory_contains(const struct output *output, const char *text, size_t length)
+{
+    const struct buffer *head = &output->head.bytes;
+    auto_buffer struct buffer newest = { 0 };
+    append_newest(output, SIZE_MAX, &newest);
+    return memmem(buffer_text(&newest), newest.length, text, length) ||
+           memmem(buffer_text(head), head->length, text, length);
+}
+
+bool output_contains(const struct output *output, const char *text, size_t length)
+{
+    return memory_contains(output, text, length) ||
+           (output->omitted && log_contains(output, text, length));
+}
+
+void output_unseen_end(const struct output *output, size_t length, struct buffer *into)
+{
+    auto_buffer struct buffer newest = { 0 };
+    append_newest(output, length, &newest);
+    length = MIN(length, newest.length);
+    buffer_append(into, buffer_text(&newest) + newest.length - length, length);
+}
+
+void output_latest_line(const struct output *output, struct buffer *pieces)
+{
+    const struct buffer *seen = &output->seen[output->last_writer];
+    auto_buffer struct buffer last = { 0 };
+    output_unseen_end(output, 4 * KIB + guest.margin, &last);
+    if (last.length < guest.margin)
+        piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, seen->data, seen->length);
+    const char *bytes = buffer_text(&last);
+    size_t end = last.length;
+    while (end > 0 && isspace((unsigned char)bytes[end - 1]))
+        end--;
+    size_t start = end;
+    while (start > 0 && bytes[start - 1] != '\n' && bytes[start - 1] != '\r')
+        start--;
+    size_t shown = utf8_fit_end(bytes + start, end - start, MAX_LINE_SHOWN);
+    piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes, end - shown);
+    piece_append(pieces, PIECE_STDOUT, bytes + end - shown, shown);
+    piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes + end, last.length - end);
+}
+
+static size_t head_end(const struct buffer *head, size_t room)
+{
+    size_t end = utf8_fit_start(head->data, head->length, room);
+    size_t reach = MIN(end / 4, LINE_SEARCH);
+    const char *newline = memrchr(head->data + end - reach, '\n', reach);
+    return newline ? (size_t)(newline - head->data) + 1 : end;
+}
+
+static size_t tail_start(const struct buffer *tail, size_t room)
+{
+    size_t length = utf8_fit_end(tail->data, tail->length, room);
+    size_t start = tail->length - length;
+    const char *newline = memchr(tail->data + start, '\n', MIN(length / 4, LINE_SEARCH));
+    return newline ? (size_t)(newline - tail->data) + 1 : start;
+}
+
+static void take_both_ends(struct output *output, size_t room, struct buffer *pieces)
+{
+    const struct marked *head = &output->head, *tail = output->omitted ? &output->tail : head;
+    size_t half = (MAX(room, MARKER_ROOM) - MARKER_ROOM) / 2;
+    size_t end = head_end(&head->bytes, half), start = tail_start(&tail->bytes, half);
+
+    uint64_t omitted = output->omitted;
+    unsigned kinds = output->omitted_kinds;
+    if (tail == head) {
+        omitted = start - end;
+        kinds = kinds_in(head, end, start);
+    } else {
+        omitted += head->bytes.length - end + start;
+        kinds |= kinds_in(head, end, head->bytes.length) | kinds_in(tail, 0, start);
+    }
+
+    char marker[MARKER_ROOM];
+    bool mid_line = end > 0 && head->bytes.data[end - 1] != '\n';
+    snprintf(marker, sizeof marker, "%s[... %" PRIu64 " bytes omitted ...]\n", mid_line ? "\n" : "",
+             omitted);
+    append_pieces(pieces, head, 0, end, 0);
+    append_pieces(pieces, head, end, MIN(end + guest.margin, head->bytes.length), PIECE_OMITTED);
+    piece_append(pieces, kinds | PIECE_GAP, marker, strlen(marker));
+    append_pieces(pieces, tail, start - MIN(start, guest.margin), start, PIECE_OMITTED);
+    append_pieces(pieces, tail, start, tail->bytes.length, 0);
+}
+
+/* The server may have held back the end of stdout or stderr, so those come with every look. */
+static void append_seen(const struct output *output, struct buffer *pieces)
+{
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+        const struct buffer *seen = &output->seen[i];
+        if (seen->length > 0 &&
+            (1U << i & (PIECE_STDOUT | PIECE_STDERR) || output->head.bytes.length > 0))
+            piece_append(pieces, 1U << i | PIECE_SEEN, seen->data, seen->length);
+    }
+}
+
+static void remember_seen(struct output *output)
+{
+    const struct marked *newest = output->omitted ? &output->tail : &output->head;
+    auto_buffer struct buffer pieces = { 0 };
+    for (size_t i = 0; i < PIECE_STREAMS; i++)
+        if (output->is_finished || output->omitted_kinds & 1U << i)
+            buffer_clear(&output->seen[i]);
+    if (guest.margin > 0 && !output->is_finished)
+        append_pieces(&pieces, newest, 0, newest->bytes.length, 0);
+    struct piece piece;
+    for (size_t offset = 0; piece_next(&pieces, &offset, &piece);) {
+        struct buffer *seen = &output->seen[__builtin_ctz(piece.kind)];
+        buffer_append(seen, piece.bytes, piece.length);
+        buffer_drop(seen, seen->length - MIN(seen->length, guest.margin));
+    }
+}
+
+/* Returns whether the text lacks something, apart from a cut. */
+static bool note_losses(struct output *output)
+{
+    output->was_redrawn = false;
+    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+        output->was_redrawn |= output->screens[i].dropped;
+        output->screens[i].dropped = false;
+    }
+    output->was_not_utf8 =
+        !utf8_is_valid(buffer_text(&output->head.bytes), output->head.bytes.length);
+    return output->was_redrawn || output->was_not_utf8;
+}
+
+bool output_take(struct output *output, size_t room, struct buffer *pieces)
+{
+    struct marked *head = &output->head;
+    empty_screens(output, screen_flush);
+    if (!output->omitted) {
+        buffer_append(&head->bytes, output->tail.bytes.data, output->tail.bytes.length);
+        buffer_append(&head->kinds, output->tail.kinds.data, output->tail.kinds.length);
+    }
+
+    size_t length = head->bytes.length;
+    room = MIN(room, guest.max_output);
+    bool cut = output->omitted || utf8_fit_start(head->bytes.data, length, room) < length;
+    bool may_grow_too_long = guest.margin > 0 && length > room / MASK_GROWTH;
+    if (note_losses(output) || cut || may_grow_too_long)
+        output_keep(output);
+    append_seen(output, pieces);
+    if (cut)
+        take_both_ends(output, room, pieces);
+    else
+        append_pieces(pieces, head, 0, length, 0);
+    remember_seen(output);
+    forget_unseen(output);
+    return cut;
+}

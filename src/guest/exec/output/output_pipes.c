@@ -1,0 +1,183 @@
+#include "guest/exec/output/output_pipes.h"
+
+#include <sys/queue.h>
+#include <termios.h>
+
+#include "guest/core/loop.h"
+#include "guest/exec/output/output.h"
+#include "guest/limits/activity.h"
+#include "os/fd.h"
+#include "wire/protocol.h"
+
+#define TERMINAL_CAPACITY (128 * 1024)
+/* Wide, since a line that a program wraps is harder to read. */
+#define TERMINAL_COLUMNS 200
+#define TERMINAL_ROWS 50
+
+struct tap {
+    struct pipe {
+        struct watch watch;
+        struct tap *tap;
+        unsigned kind;
+    } pipes[2];
+    unsigned holders;
+    bool terminal;
+    tap_listener *listener;
+    void *ctx;
+    LIST_ENTRY(tap) link;
+};
+
+/* Until its pipes end, a released tap is otherwise known only to epoll, and looks like a leak. */
+static LIST_HEAD(, tap) taps;
+
+static struct output *earlier_output(void)
+{
+    static struct output earlier;
+    if (!earlier.log_name)
+        output_init(&earlier, "between-calls", false);
+    return &earlier;
+}
+
+json_t *tap_take_earlier(size_t room, struct buffer *pieces)
+{
+    struct output *earlier = earlier_output();
+    if (!output_take(earlier, room, pieces) && !earlier->was_redrawn && !earlier->was_not_utf8)
+        return NULL;
+    json_t *log = json_object();
+    output_describe_log(earlier, log);
+    if (earlier->log_incomplete ||
+        json_object_get(log, "log_error")) { /* the next overflow replaces it */
+        output_clear(earlier);
+        earlier->log_name = NULL;
+    }
+    return log;
+}
+
+static void free_if_unused(struct tap *tap)
+{
+    if (tap->holders > 0 || tap->pipes[0].watch.fd >= 0 || tap->pipes[1].watch.fd >= 0)
+        return;
+    LIST_REMOVE(tap, link);
+    free(tap);
+}
+
+static ssize_t read_once(struct pipe *pipe, size_t most)
+{
+    static char bytes[64 * KIB];
+    ssize_t count = read(pipe->watch.fd, bytes, MIN(most, sizeof bytes));
+    if (count > 0)
+        activity_note();
+    if (count > 0 && pipe->tap->listener)
+        pipe->tap->listener(pipe->tap->ctx, pipe->kind, bytes, (size_t)count);
+    else if (count > 0)
+        output_append(earlier_output(), PIECE_EARLIER, bytes, (size_t)count);
+    return count;
+}
+
+static void on_readable(struct watch *watch)
+{
+    struct pipe *pipe = container_of(watch, struct pipe, watch);
+    ssize_t count = read_once(pipe, SIZE_MAX);
+    if (count == 0 || (count < 0 && errno == EIO)) { /* the second is how a terminal ends */
+        watch_close(watch);
+        free_if_unused(pipe->tap);
+    }
+}
+
+void tap_drain(struct tap *tap)
+{
+    for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++) {
+        int waiting = tap->terminal ? TERMINAL_CAPACITY : 0; /* its own count lags */
+        if (!tap->terminal && tap->pipes[i].watch.fd >= 0)
+            ioctl(tap->pipes[i].watch.fd, FIONREAD, &waiting);
+        for (ssize_t count; waiting > 0; waiting -= (int)count)
+            if ((count = read_once(&tap->pipes[i], (size_t)waiting)) <= 0)
+                break;
+    }
+}
+
+void tap_set_paused(struct tap *tap, bool paused)
+{
+    for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++)
+        if (tap->pipes[i].watch.fd >= 0)
+            watch_set(&tap->pipes[i].watch, paused ? 0 : EPOLLIN);
+}
+
+void tap_listen(struct tap *tap, tap_listener *listener, void *ctx)
+{
+    tap_drain(tap);
+    tap_set_paused(tap, false);
+    tap->listener = listener;
+    tap->ctx = ctx;
+}
+
+static struct tap *tap_new(int out, int err)
+{
+    struct tap *tap = xmalloc(sizeof *tap);
+    *tap = (struct tap){ .holders = 1,
+                         .pipes = { { { .fd = out, .ready = on_readable }, tap, PIECE_STDOUT },
+                                    { { .fd = err, .ready = on_readable }, tap, PIECE_STDERR } } };
+    LIST_INSERT_HEAD(&taps, tap, link);
+    tap_set_paused(tap, false);
+    return tap;
+}
+
+struct tap *tap_open(int *stdout_end, int *stderr_end)
+{
+    int out[2], err[2];
+    if (pipe2(out, O_CLOEXEC) < 0)
+        return NULL;
+    if (pipe2(err, O_CLOEXEC) < 0) {
+        closep(&out[0]);
+        closep(&out[1]);
+        return NULL;
+    }
+    fcntl(out[0], F_SETFL, O_NONBLOCK);
+    fcntl(err[0], F_SETFL, O_NONBLOCK);
+    *stdout_end = out[1];
+    *stderr_end = err[1];
+    return tap_new(out[0], err[0]);
+}
+
+static int set_up_terminal(int fd, const struct winsize *screen)
+{
+    static const struct winsize for_a_model = { TERMINAL_ROWS, TERMINAL_COLUMNS, 0, 0 };
+    struct termios modes;
+    if (tcgetattr(fd, &modes) < 0)
+        return -1;
+    modes.c_iflag |= IUTF8;
+    if (!screen)
+        modes.c_oflag &= ~(tcflag_t)ONLCR;
+    ioctl(fd, TIOCSWINSZ, screen ?: &for_a_model);
+    return tcsetattr(fd, TCSANOW, &modes);
+}
+
+struct tap *tap_open_terminal(const struct winsize *screen, int *keyboard_end, int *program_end)
+{
+    char path[32];
+    auto_fd int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
+    if (master < 0 || unlockpt(master) < 0 || ptsname_r(master, path, sizeof path) != 0)
+        return NULL;
+    auto_fd int slave = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
+    auto_fd int keyboard = fcntl(master, F_DUPFD_CLOEXEC, 0);
+    if (slave < 0 || keyboard < 0 || set_up_terminal(slave, screen) < 0)
+        return NULL;
+
+    *keyboard_end = take_fd(&keyboard);
+    *program_end = take_fd(&slave);
+    struct tap *tap = tap_new(take_fd(&master), -1);
+    tap->terminal = true;
+    return tap;
+}
+
+struct tap *tap_hold(struct tap *tap)
+{
+    tap->holders++;
+    return tap;
+}
+
+void tap_release(struct tap *tap)
+{
+    tap->holders--;
+    free_if_unused(tap);
+}

@@ -1,0 +1,344 @@
+/* The requests that start a job and wait for it. */
+#include "base/clock.h"
+#include "guest/core/request.h"
+#include "guest/exec/job.h"
+#include "guest/exec/job_store.h"
+#include "guest/exec/redelivery.h"
+#include "guest/exec/session.h"
+#include "guest/limits/pid_limit.h"
+
+#define PROGRESS_TICK_MS 250
+#define PROGRESS_QUIET_MS 2000
+/* After the awaited text: time for the rest of its line, or for a cell that is about to end. */
+#define SETTLE_MS 20
+/* A program on a terminal that has been silent for this long is taken to want input. */
+#define QUIET_AT_PROMPT_MS 300
+#define QUIET_MS 3000
+#define MAX_EARLIER_OUTPUT 2000
+#define EARLIER_LABELS_ROOM 140
+
+/* A request that waits for a job: until it ends, prints some text, falls quiet, or time is up. */
+struct waiter {
+    struct job_watcher watcher;
+    struct request *request;
+    struct job *job;
+
+    uint64_t deadline_ms;
+    struct timer answer;
+
+    const char *until; /* NULL once it has been seen */
+    size_t until_length;
+    struct buffer recent; /* output that a match could still begin in */
+    struct escape escape;
+
+    struct timer progress;
+    struct buffer line;
+    uint64_t line_sent_ms;
+};
+
+static void waiter_free(struct waiter *waiter)
+{
+    timer_stop(&waiter->answer);
+    timer_stop(&waiter->progress);
+    buffer_clear(&waiter->recent);
+    buffer_clear(&waiter->line);
+    free(waiter);
+}
+
+/* Takes the reply. */
+static void send_reply(struct request *request, const char *id, struct sent_reply sent,
+                       struct buffer *pieces)
+{
+    redelivery_merge(id, sent.reply, pieces);
+    sent.serial = json_get_count(request->args, "serial", 0);
+    sent.pieces = pieces;
+    redelivery_keep(&sent);
+    request_reply(request, sent.reply, pieces);
+}
+
+static void answer(struct waiter *waiter)
+{
+    struct job *job = waiter->job;
+    size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
+    room -= MIN(room, redelivery_size(job->id));
+
+    auto_buffer struct buffer pieces = { 0 };
+    json_auto_t *earlier_log = tap_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &pieces);
+    if (pieces.length > 0)
+        room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
+
+    json_t *reply = job_look(job, room, &pieces);
+    watchdog_note_told();
+    if (earlier_log)
+        json_object_set(reply, "earlier", earlier_log);
+    if (waiter->until_length > 0 && !waiter->until)
+        json_set_flag(reply, "until_seen", true);
+    struct job *blocker = lane_blocker(job);
+    if (blocker) {
+        job_remember(blocker);
+        json_set_string(reply, "behind", blocker->id);
+    }
+    json_object_del(job->outcome, "beside"); /* worth saying once */
+    json_auto_t *state_notice = lane_take_state_notice(job);
+    send_reply(waiter->request, job->id,
+               (struct sent_reply){ .job = job->remembered ? job->id : NULL,
+                                    .reply = reply,
+                                    .language = job->language,
+                                    .state_notice = state_notice },
+               &pieces);
+    waiter_free(waiter);
+}
+
+static void on_ended(struct job_watcher *watcher, const struct error *err)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    if (err) {
+        request_fail(waiter->request, err);
+        waiter_free(waiter);
+        return;
+    }
+    if (waiter->job->background || json_get_flag(waiter->job->outcome, "left_running"))
+        job_remember(waiter->job);
+    answer(waiter);
+}
+
+static void on_time_to_answer(struct timer *timer)
+{
+    struct waiter *waiter = container_of(timer, struct waiter, answer);
+    struct job *job = waiter->job;
+    job_unwatch(job, &waiter->watcher);
+    job_remember(job);
+    job->answered = true;
+    watchdog_look();
+    answer(waiter);
+    lane_advance(job->language);
+}
+
+static void answer_by(struct waiter *waiter, uint64_t due_ms)
+{
+    uint64_t now = monotonic_ms();
+    timer_start(&waiter->answer, MAX(MIN(due_ms, waiter->deadline_ms), now) - now,
+                on_time_to_answer);
+}
+
+static void on_began(struct job_watcher *watcher)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    answer_by(waiter, waiter->deadline_ms);
+}
+
+static void found_until(struct waiter *waiter)
+{
+    waiter->until = NULL;
+    answer_by(waiter, monotonic_ms() + SETTLE_MS);
+}
+
+static void look_for_until(struct job_watcher *watcher, unsigned kind, const char *bytes,
+                           size_t length)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    struct buffer *recent = &waiter->recent;
+    if (!waiter->until || length == 0)
+        return;
+    escape_strip(&waiter->escape, bytes, length, recent);
+    if (memmem(recent->data, recent->length, waiter->until, waiter->until_length))
+        found_until(waiter);
+    buffer_drop(recent, recent->length - MIN(recent->length, waiter->until_length));
+}
+
+static void watch_for_until(struct waiter *waiter, json_t *until)
+{
+    waiter->until = json_string_value(until);
+    waiter->until_length = json_string_length(until);
+    waiter->watcher.output = look_for_until;
+    output_unseen_end(&waiter->job->output, waiter->until_length, &waiter->recent);
+    if (output_contains(&waiter->job->output, waiter->until, waiter->until_length) ||
+        redelivery_contains(waiter->job->id, waiter->until, waiter->until_length))
+        found_until(waiter);
+}
+
+static void await_quiet(struct job_watcher *watcher, unsigned kind, const char *bytes,
+                        size_t length)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    auto_buffer struct buffer last = { 0 };
+    output_unseen_end(&waiter->job->output, 1, &last);
+    bool at_prompt = last.length > 0 && last.data[0] != '\n';
+    answer_by(waiter, monotonic_ms() + (at_prompt ? QUIET_AT_PROMPT_MS : QUIET_MS));
+}
+
+static void watch_for_quiet(struct waiter *waiter)
+{
+    waiter->watcher.began = NULL;
+    waiter->watcher.output = await_quiet;
+    answer_by(waiter, monotonic_ms() + QUIET_MS);
+}
+
+static void on_progress_tick(struct timer *timer)
+{
+    struct waiter *waiter = container_of(timer, struct waiter, progress);
+    timer_start(timer, PROGRESS_TICK_MS, on_progress_tick);
+
+    auto_buffer struct buffer line = { 0 };
+    const struct job *blocker = lane_blocker(waiter->job);
+    auto_free char *queued = blocker ? xasprintf("Queued behind %s", blocker->id) : NULL;
+    if (queued)
+        piece_append(&line, PIECE_STDOUT, queued, strlen(queued));
+    else
+        output_latest_line(&waiter->job->output, &line);
+
+    if (line.length == waiter->line.length &&
+        memcmp(buffer_text(&line), buffer_text(&waiter->line), line.length) == 0 &&
+        monotonic_ms() < waiter->line_sent_ms + PROGRESS_QUIET_MS)
+        return;
+    channel_note(waiter->request->channel, line.data, line.length);
+    buffer_clear(&waiter->line);
+    waiter->line = buffer_take(&line);
+    waiter->line_sent_ms = monotonic_ms();
+}
+
+/* A streamed job runs no faster than the server reads. */
+static void stream_output(struct job_watcher *watcher, unsigned kind, const char *bytes,
+                          size_t length)
+{
+    struct waiter *waiter = container_of(watcher, struct waiter, watcher);
+    struct buffer piece = { 0 };
+    piece_append(&piece, kind, bytes, length);
+    channel_write(waiter->request->channel, &piece);
+    if (channel_backlog(waiter->request->channel) > LINK_WINDOW)
+        tap_set_paused(waiter->job->tap, true);
+}
+
+static void on_drained(void *owner)
+{
+    struct waiter *waiter = owner;
+    if (waiter->job->tap)
+        tap_set_paused(waiter->job->tap, false);
+}
+
+static void on_cancelled(void *owner)
+{
+    struct waiter *waiter = owner;
+    on_drained(waiter);
+    job_unwatch(waiter->job, &waiter->watcher);
+    waiter_free(waiter);
+}
+
+static struct waiter *waiter_new(struct request *request, struct job *job)
+{
+    struct waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter = (struct waiter){ .watcher.ended = on_ended, .request = request, .job = job };
+    request->owner = waiter;
+    request->cancelled = on_cancelled;
+    job_watch(job, &waiter->watcher);
+    return waiter;
+}
+
+static void stream_to(struct request *request, struct job *job)
+{
+    waiter_new(request, job)->watcher.output = stream_output;
+    request->drained = on_drained;
+}
+
+static struct waiter *wait_for(struct request *request, struct job *job)
+{
+    struct waiter *waiter = waiter_new(request, job);
+    waiter->watcher.began = on_began;
+    waiter->line_sent_ms = monotonic_ms();
+    waiter->deadline_ms = monotonic_ms() + json_get_count(request->args, "wait_ms", 0);
+    answer_by(waiter, waiter->deadline_ms);
+
+    json_t *until = json_object_get(request->args, "until");
+    if (json_string_length(until) > 0)
+        watch_for_until(waiter, until);
+    else if (job->terminal && json_get_flag(request->args, "until_quiet"))
+        watch_for_quiet(waiter);
+    if (json_get_flag(request->args, "progress"))
+        timer_start(&waiter->progress, PROGRESS_TICK_MS, on_progress_tick);
+    return waiter;
+}
+
+/* Behind work that is known to be slow, it says so early, unless it begins by then. */
+static void wait_for_new(struct request *request, struct job *job)
+{
+    struct waiter *waiter = wait_for(request, job);
+    uint64_t patience = json_get_count(request->args, "queue_wait_ms", 0);
+    if (patience > 0 && lane_is_held_up(job->language))
+        answer_by(waiter, monotonic_ms() + patience);
+}
+
+/* Takes the request's body, which is the code and then its input. */
+static void fill_in_job(struct job *job, struct request *request, size_t code_length)
+{
+    job->cell.code = buffer_take(&request->body);
+    buffer_append(&job->cell.input, buffer_text(&job->cell.code) + code_length,
+                  job->cell.code.length - code_length);
+    buffer_truncate(&job->cell.code, code_length);
+    job->streamed = json_get_flag(request->args, "stream");
+    job->background = job->terminal || json_get_flag(request->args, "background");
+    job->own_process = job->streamed || job->background || job->language->compiled;
+    job->reset = json_get_flag(request->args, "reset");
+    job_set_screen(job, request->args);
+}
+
+int op_run(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    const struct language *language = language_find(json_get_string(request->args, "language", ""));
+    size_t code_length = json_get_count(request->args, "code_length", request->body.length);
+    if (!guest.environment || !language || !id_is_valid(id, JOB_ID_PREFIX) || job_find(id) ||
+        code_length > request->body.length)
+        return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
+
+    crowd_look();
+    struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
+    if (!job)
+        return -1;
+    fill_in_job(job, request, code_length);
+    if (job->streamed)
+        stream_to(request, job);
+    else
+        wait_for_new(request, job);
+
+    if (language->inspector == INSPECTOR_AGENT && guest.validation.is_on)
+        inspection_read_script(&job->inspection, buffer_text(&job->cell.code));
+    if (inspection_rejects(&job->inspection))
+        job_reject(job);
+    else
+        lane_submit(job);
+    return 0;
+}
+
+static int answer_from_record(struct request *request, const char *id, struct error *err)
+{
+    uint64_t tag;
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = record_load(id, &tag, &unseen, err);
+    if (!reply)
+        return -1;
+    json_auto_t *next_time = json_copy(reply);
+    if (remarks_remove(next_time) || unseen.length > 0) {
+        json_set_flag(next_time, "truncated", false);
+        record_save(id, next_time, tag, &(struct buffer){ 0 });
+    }
+    json_set_flag(reply, "from_record", true);
+    send_reply(request, id, (struct sent_reply){ .job = id, .reply = json_incref(reply) }, &unseen);
+    return 0;
+}
+
+/* The body is input for the job. */
+int op_wait(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    struct job *job = job_find(id);
+    if (!job)
+        return answer_from_record(request, id, err);
+
+    bool last = json_get_flag(request->args, "close_stdin");
+    if ((request->body.length > 0 || last) &&
+        inbox_write(&job->stdin_pipe, &request->body, last, err) < 0)
+        return -1;
+    buffer_clear(&request->body);
+    wait_for(request, job);
+    return 0;
+}

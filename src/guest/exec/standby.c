@@ -1,0 +1,91 @@
+#include "guest/exec/standby.h"
+
+#include <signal.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "guest/limits/memory.h"
+#include "guest/proc/tag.h"
+#include "os/fd.h"
+
+static LIST_HEAD(, standby) standbys = LIST_HEAD_INITIALIZER(standbys);
+
+static void on_exited(struct process *process, int wait_status)
+{
+    struct standby *standby = container_of(process, struct standby, process);
+    memory_count_kills(); /* while it can still claim its own */
+    LIST_REMOVE(standby, link);
+    standby->lost(standby);
+}
+
+bool standby_adopt(struct standby *standby, pid_t pid)
+{
+    if (pid == 0)
+        standby_kill(standby);
+    struct process_status status;
+    if (!process_inspect(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
+        process_is_tracked(pid))
+        return false;
+
+    standby_kill(standby);
+    tag_apply(pid, tag_idle());
+    standby->offered = false;
+    standby->process.exited = on_exited;
+    process_track(&standby->process, pid);
+    LIST_INSERT_HEAD(&standbys, standby, link);
+    kill(pid, SIGUSR2); /* without this it ends itself */
+    return true;
+}
+
+pid_t standby_release(struct standby *standby)
+{
+    pid_t pid = standby->process.pid;
+    if (pid > 0) {
+        process_untrack(&standby->process);
+        LIST_REMOVE(standby, link);
+    }
+    return pid;
+}
+
+void standby_kill(struct standby *standby)
+{
+    pid_t pid = standby_release(standby);
+    if (pid > 0)
+        kill(pid, SIGKILL);
+}
+
+static struct standby *find(pid_t pid)
+{
+    struct standby *standby;
+    LIST_FOREACH (standby, &standbys, link)
+        if (standby->process.pid == pid)
+            break;
+    return standby;
+}
+
+bool standby_has_pid(pid_t pid)
+{
+    return find(pid);
+}
+
+bool standby_exists(void)
+{
+    return !LIST_EMPTY(&standbys);
+}
+
+void standby_offer_up(pid_t pid)
+{
+    auto_free char *path = xasprintf("/proc/%d/oom_score_adj", pid);
+    find(pid)->offered = write_setting(path, "1000") == 0;
+}
+
+bool standby_claim_kill(void)
+{
+    struct standby *standby;
+    LIST_FOREACH (standby, &standbys, link)
+        if (standby->offered)
+            break;
+    if (standby)
+        standby->offered = false;
+    return standby;
+}

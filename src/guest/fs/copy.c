@@ -1,0 +1,149 @@
+#include "guest/fs/copy.h"
+
+#include "archive/merge.h"
+#include "archive/pack.h"
+#include "base/text.h"
+#include "guest/core/config.h"
+#include "guest/fs/copy_history.h"
+#include "guest/fs/files.h"
+#include "guest/limits/disk.h"
+#include "guest/net/tunnel.h"
+#include "os/fd.h"
+#include "wire/protocol.h"
+
+int open_copy(struct channel *channel, const json_t *args, struct error *err)
+{
+    json_auto_t *resolved = json_deep_copy(args);
+    auto_free char *path = files_path(args);
+    json_set_string(resolved, "path", path);
+    json_set_string(resolved, "logs", guest.logs);
+    if (streq(json_get_string(args, "op", ""), "unpack"))
+        json_set_count(resolved, "room", disk_room());
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, resolved);
+
+    /* It is not killed with the tunnel: at the end of its input it removes a half-written file. */
+    struct process_plan plan = { .argv = (char *[]){ "/proc/self/exe", "copy", text.data, NULL },
+                                 .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, -1, -1 } };
+    return tunnel_to_program(channel, &plan, NULL, false, err);
+}
+
+static struct copy_history open_history(const char *path, const json_t *job)
+{
+    uint64_t host = strtoull(json_get_string(job, "host", "0"), NULL, 16);
+    return copy_history_open(path, host, json_get_string(job, "logs", GUEST_LOGS));
+}
+
+static FILE *open_input(void)
+{
+    static char buffer[64 * KIB];
+    setvbuf(stdin, buffer, _IOFBF, sizeof buffer);
+    return stdin;
+}
+
+/* Reads the helper's receipt (docs/wire.md), and returns the report. */
+static json_t *record_copied_out(struct copy_history *history, const char *shown_as)
+{
+    struct path_list edited = { 0 };
+    auto_free char *line = NULL;
+    FILE *in = open_input();
+    for (size_t size = 0; getdelim(&line, &size, '\0', in) > 0 && !feof(in);) {
+        char *path;
+        uint64_t checksum = strtoull(line, &path, 16), replaced = strtoull(path, &path, 16);
+        if (replaced && replaced != copy_history_find(history, path))
+            path_list_add(&edited, *path ? path + 1 : shown_as, NULL);
+        copy_history_add(history, COPIED_OUT, path, checksum);
+    }
+    copy_history_save(history);
+    json_t *report = json_object();
+    path_list_report(&edited, report, "edited");
+    return report;
+}
+
+static void send_tree(const char *path, uint64_t limit, const json_t *job)
+{
+    struct packer packer;
+    struct stat status;
+    auto_free char *resolved = path_resolve(path);
+    struct copy_history history = open_history(resolved, job);
+    pack_start(&packer, STDOUT_FILENO, limit);
+    stat(history.directory, &packer.secret);
+    int fd = files_open(path, O_RDONLY, &status, &packer.err);
+    if (fd >= 0)
+        pack_opened(&packer, fd);
+    pack_flush(&packer);
+    if (!packer.err.code)
+        json_dumpfd(record_copied_out(&history, path), STDOUT_FILENO, JSON_COMPACT);
+}
+
+static int check_for_conflict(struct merge *merge, struct merge_entry *entry, int dir)
+{
+    uint64_t copied = copy_history_find(merge->options.ctx, merge_path(merge));
+    if (!copied)
+        merge_conflict(merge, "it differs, and is not known to have come from a copy");
+    else if (merge_read_old(entry, dir, -1, NULL) < 0 || entry->old_checksum != copied)
+        merge_conflict(merge, "it was changed in the sandbox since it was last copied");
+    return 0;
+}
+
+static int record_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
+{
+    if (!strstr(merge_path(merge), "/.git/")) /* which no later copy merges into */
+        copy_history_add(merge->options.ctx, COPIED_IN, merge_path(merge), entry->checksum);
+    return 0;
+}
+
+static void receive_tree(const char *path, uint64_t limit, const json_t *job)
+{
+    static struct merge merge;
+    auto_free char *resolved = path_resolve(path);
+    struct copy_history history = open_history(resolved, job);
+    uint64_t room = MIN(limit, json_get_count(job, "room", limit));
+    bool spares_changes = json_get_flag(job, "spare_changes");
+    struct merge_options options = { .root = open("/", O_PATH | O_CLOEXEC),
+                                     .path = streq(resolved, "/") ? "/." : resolved,
+                                     .shown_as = path,
+                                     .limit = limit,
+                                     .used = limit - room,
+                                     .overwrite = json_get_flag(job, "overwrite"),
+                                     .spare_mounts = json_get_flag(job, "clone"),
+                                     .secret = history.directory,
+                                     .ctx = &history,
+                                     .check = spares_changes ? check_for_conflict : NULL };
+    json_t *report = merge_run(&merge, open_input(), &options);
+    merge_each_copied(&merge, record_copied_in);
+    copy_history_save(&history);
+    json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
+}
+
+/* Each is a length of 4 bytes, then the file; one that cannot be sent has none. */
+static void send_pictures(const json_t *paths)
+{
+    for (size_t i = 0; i < json_array_size(paths); i++) {
+        struct stat status;
+        struct error err;
+        auto_buffer struct buffer file = { 0 };
+        const char *path = json_string_value(json_array_get(paths, i)) ?: "";
+        auto_fd int fd = files_open(path, O_RDONLY, &status, &err);
+        if (fd < 0 || read_all(fd, MAX_PICTURE_FILE, &file) < 0)
+            buffer_clear(&file);
+        uint32_t length = htobe32((uint32_t)file.length);
+        write_all(STDOUT_FILENO, &length, sizeof length);
+        write_all(STDOUT_FILENO, file.data, file.length);
+    }
+}
+
+_Noreturn void copy_main(const char *args)
+{
+    json_t *job = json_parse_object(args, strlen(args));
+    const char *path = json_get_string(job, "path", "/");
+    uint64_t limit = json_get_count(job, "limit", 0);
+    const char *op = json_get_string(job, "op", "");
+    if (streq(op, "pictures"))
+        send_pictures(json_object_get(job, "paths"));
+    else if (streq(op, "pack"))
+        send_tree(path, limit, job);
+    else
+        receive_tree(path, limit, job);
+    _exit(0);
+}

@@ -1,0 +1,10 @@
+guest_sources += files(
+  'copy.c',
+  'copy_history.c',
+  'edit.c',
+  'files.c',
+  'listing.c',
+  'read.c',
+  'recent_files.c',
+  'write.c',
+)

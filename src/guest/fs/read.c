@@ -1,0 +1,206 @@
+/* The request that reads one page of a file, or all of it. listing.c answers for a folder. */
+#include "base/text.h"
+#include "base/utf8.h"
+#include "guest/core/config.h"
+#include "guest/core/loop.h"
+#include "guest/fs/files.h"
+#include "guest/fs/listing.h"
+#include "os/fd.h"
+#include "wire/picture_format.h"
+
+/* The search for a line reads this much, then lets the loop serve others. */
+#define SEARCH_SLICE MIB
+#define MAX_CHARACTER 4
+
+struct reading {
+    struct request *request;
+    char *path;
+    int fd;
+    uint64_t size, offset;
+    uint64_t line, start_line; /* the line at `offset`, and the one wanted */
+    struct timer slice;
+};
+
+static void reading_free(void *owner)
+{
+    struct reading *reading = owner;
+    timer_stop(&reading->slice);
+    closep(&reading->fd);
+    free(reading->path);
+    free(reading);
+}
+
+static size_t room_for(const struct request *request)
+{
+    size_t room = json_get_count(request->args, "room", guest.max_output);
+    return MAX(MIN(room, guest.max_output), MAX_CHARACTER);
+}
+
+/* The length of the first `*lines` lines, or of all there is. `*lines` counts down. */
+static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
+{
+    size_t span = 0;
+    for (const char *end; *lines > 0; --*lines) {
+        if (!(end = memchr(bytes + span, '\n', length - span)))
+            return length;
+        span = (size_t)(end - bytes) + 1;
+    }
+    return span;
+}
+
+/* A page of text ends between characters, and between lines unless the caller chose its length. */
+static size_t cut_text(const struct buffer *page, size_t wanted, size_t room)
+{
+    size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, room));
+    bool cut_by_room = length < wanted;
+    size_t split = length < page->length ? utf8_unfinished(page->data, length) : 0;
+    length -= split;
+    for (size_t whole = 2; length == 0 && whole <= MIN(page->length, MAX_CHARACTER); whole++)
+        if (utf8_is_valid(page->data, whole)) /* every page must move the reader on */
+            return whole;
+    if (length == 0)
+        return split;
+    const char *newline = cut_by_room ? memrchr(page->data, '\n', length) : NULL;
+    return newline && (size_t)(newline - page->data) >= length / 2
+               ? (size_t)(newline - page->data) + 1
+               : length;
+}
+
+static bool is_text(const char *bytes, size_t length)
+{
+    return !memchr(bytes, '\0', length) && utf8_is_valid(bytes, length);
+}
+
+static size_t append_part(const struct reading *reading, uint64_t offset, size_t length,
+                          struct buffer *into)
+{
+    ssize_t count =
+        length ? pread(reading->fd, buffer_reserve(into, length), length, (off_t)offset) : 0;
+    if (count > 0)
+        buffer_commit(into, (size_t)count);
+    return (size_t)MAX(count, 0);
+}
+
+static void add_margins(const struct reading *reading, struct buffer *page, json_t *reply)
+{
+    uint64_t start = reading->offset, end = start + page->length;
+    size_t before = MIN(start, guest.margin), after = end < reading->size ? guest.margin : 0;
+    if (page->length == 0 || before + after == 0)
+        return;
+    auto_buffer struct buffer shown = buffer_take(page);
+    json_set_count(reply, "before", append_part(reading, start - before, before, page));
+    buffer_append(page, shown.data, shown.length);
+    json_set_count(reply, "after", append_part(reading, end, after, page));
+}
+
+static int reply_with_page(struct reading *reading, struct error *err)
+{
+    const json_t *args = reading->request->args;
+    size_t room = room_for(reading->request);
+    auto_buffer struct buffer page = { 0 };
+    ssize_t count = pread(reading->fd, buffer_reserve(&page, room + MAX_CHARACTER),
+                          room + MAX_CHARACTER, (off_t)reading->offset);
+    if (count < 0)
+        return files_fail(err, "read", reading->path);
+    buffer_commit(&page, (size_t)count);
+
+    uint64_t lines = json_get_count(args, "line_count", UINT64_MAX);
+    size_t wanted = span_of_lines(page.data, page.length, &lines);
+    wanted = MIN(wanted, json_get_count(args, "byte_count", UINT64_MAX));
+
+    const char *encoding = json_get_string(args, "encoding", "");
+    size_t length = cut_text(&page, wanted, room);
+    bool binary = *encoding ? streq(encoding, "base64") : !is_text(page.data, length);
+    buffer_truncate(&page, binary ? MIN(wanted, room / 4 * 3) : length);
+
+    json_t *reply =
+        json_pack("{s:o, s:b}", "path", json_from_text(reading->path), "binary", binary);
+    json_set_count(reply, "size",
+                   MAX(reading->size, page.length ? reading->offset + page.length : 0));
+    json_set_count(reply, "offset", reading->offset);
+    json_set_count(reply, "line", reading->line);
+    add_margins(reading, &page, reply);
+    request_reply(reading->request, reply, &page);
+    return 0;
+}
+
+/* Moves toward the line that is wanted. Returns how much it read: 0 at the end of the file. */
+static ssize_t search_slice(struct reading *reading)
+{
+    auto_free char *slice = xmalloc(SEARCH_SLICE);
+    ssize_t count = pread(reading->fd, slice, SEARCH_SLICE, (off_t)reading->offset);
+    uint64_t to_skip = reading->start_line - reading->line;
+    if (count > 0)
+        reading->offset += span_of_lines(slice, (size_t)count, &to_skip);
+    reading->line = reading->start_line - to_skip;
+    return count;
+}
+
+static void go_on(struct timer *timer)
+{
+    struct reading *reading = container_of(timer, struct reading, slice);
+    if (reading->line < reading->start_line && search_slice(reading) > 0 &&
+        reading->line < reading->start_line) {
+        timer_start(timer, 0, go_on);
+        return;
+    }
+    struct error err;
+    if (reply_with_page(reading, &err) < 0)
+        request_fail(reading->request, &err);
+    reading_free(reading);
+}
+
+static bool is_picture_wanted(const struct request *request, int fd)
+{
+    char start[PICTURE_MAGIC_SIZE];
+    return json_get_flag(request->args, "pictures") &&
+           pread(fd, start, sizeof start, 0) == sizeof start &&
+           picture_format(start, sizeof start) != PICTURE_NONE;
+}
+
+static int reply_with_whole(struct request *request, const char *path, int fd, struct error *err)
+{
+    auto_buffer struct buffer content = { 0 };
+    size_t most = json_get_count(request->args, "whole", 0);
+    if (read_all(fd, most, &content) < 0)
+        return errno == EFBIG ? fail(err, ERR_LIMIT,
+                                     "%.500s has over %zu bytes. Take it in parts with read_file, "
+                                     "or whole with copy_files.",
+                                     path, most)
+                              : files_fail(err, "read", path);
+    request_reply(request, json_object(), &content);
+    return 0;
+}
+
+int op_read(struct request *request, struct error *err)
+{
+    auto_free char *path = files_path(request->args);
+    struct stat status;
+    auto_fd int fd = files_open(path, O_RDONLY, &status, err);
+    if (fd < 0)
+        return -1;
+    if (json_object_get(request->args, "whole"))
+        return reply_with_whole(request, path, fd, err);
+    if (S_ISDIR(status.st_mode))
+        return listing_reply(request, path, take_fd(&fd), room_for(request), err);
+    if (is_picture_wanted(request, fd)) {
+        request_reply(request,
+                      json_pack("{s:o, s:I, s:b}", "path", json_from_text(path), "size",
+                                (json_int_t)status.st_size, "picture", true),
+                      NULL);
+        return 0;
+    }
+
+    struct reading *reading = xmalloc(sizeof *reading);
+    *reading = (struct reading){ .request = request,
+                                 .path = xstrdup(path),
+                                 .fd = take_fd(&fd),
+                                 .size = (uint64_t)status.st_size,
+                                 .offset = json_get_count(request->args, "byte_offset", 0),
+                                 .line = 1,
+                                 .start_line = json_get_count(request->args, "start_line", 1) };
+    request->owner = reading;
+    request->cancelled = reading_free;
+    go_on(&reading->slice);
+    return 0;
+}

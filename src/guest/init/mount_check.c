@@ -1,0 +1,35 @@
+#include "guest/init/mount_check.h"
+
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+
+#include "base/text.h"
+#include "wire/protocol.h"
+
+static bool is_in_own_folder(const char *path)
+{
+    static const char *const folders[] = { GUEST_WORKSPACE, GUEST_HOME, "/tmp" };
+    for (size_t i = 0; i < ARRAY_LEN(folders); i++)
+        if (path_is_within(path, folders[i]) && !streq(path, folders[i]))
+            return true;
+    return false;
+}
+
+/* A mount that has landed above its path hides the link that led it there. */
+bool placement_is_right(const char *path)
+{
+    char strings[3 * PATH_MAX];
+    size_t at = 0, above = 0;
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return false;
+    for (struct mntent mount; getmntent_r(table, &mount, strings, sizeof strings);)
+        if (streq(mount.mnt_dir, path))
+            at++;
+        else if (!streq(mount.mnt_dir, "/") && path_is_within(path, mount.mnt_dir))
+            above++;
+    endmntent(table);
+    auto_free char *resolved = realpath(path, NULL);
+    return at == 1 && above == is_in_own_folder(path) && streq(resolved ?: "", path);
+}

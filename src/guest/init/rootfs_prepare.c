@@ -1,0 +1,65 @@
+#include "guest/init/rootfs_prepare.h"
+
+#include <strings.h>
+
+#include "base/text.h"
+#include "guest/core/config.h"
+#include "guest/snapshot/restore_commit.h"
+#include "image/rootfs_prepare.h"
+#include "os/fd.h"
+#include "wire/protocol.h"
+
+/* An engine may pass on the host's proxies, with a password in them, and a provider its tokens. */
+static bool is_unwanted(const char *name)
+{
+    static const char *const providers[] = { "E2B_", "MODAL_", "VERCEL_", "SUDO_" };
+    for (size_t i = 0; guest.is_lodger && i < ARRAY_LEN(providers); i++)
+        if (starts_with(name, providers[i]))
+            return true;
+    return strcasecmp(strrchr(name, '_') ?: "", "_proxy") == 0;
+}
+
+static void forget_variables(void)
+{
+    for (char **entry = environ; *entry;) {
+        auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
+        char *text = *entry;
+        if (!is_unwanted(name) || !strchr(text, '=')) {
+            entry++;
+            continue;
+        }
+        unsetenv(name);
+        explicit_bzero(text, strlen(text)); /* gVisor shows /proc/1/environ to all */
+    }
+}
+
+void furnish_system(unsigned uid, unsigned gid)
+{
+    auto_fd int root = open("/", O_PATH | O_CLOEXEC);
+    furnish_image(root, uid, gid);
+    forget_variables();
+    setenv("HOME", GUEST_HOME, 1);
+    setenv("USER", "sandpit", 1);
+    setenv("LOGNAME", "sandpit", 1);
+    setenv("SHELL", "/bin/bash", 1);
+}
+
+static int give_folder(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
+{
+    mkdirat(dir, name, mode);
+    auto_fd int folder = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return folder < 0 || fchown(folder, uid, gid) < 0 ? -1 : fchmod(folder, mode);
+}
+
+int furnish_folders(const char *files, unsigned uid, unsigned gid)
+{
+    auto_fd int dir = open(files, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    auto_free char *parent = path_parent(files); /* through which code must not get at it */
+    if (dir < 0 || chmod(parent, 0700) < 0 || give_folder(dir, ".", 0755, uid, gid) < 0 ||
+        give_folder(AT_FDCWD, "/run", 0755, uid, gid) < 0)
+        return -1;
+    for (const char *const *name = swap_folders; *name; name++)
+        if (give_folder(dir, *name, streq(*name, "tmp") ? 01777 : 0755, uid, gid) < 0)
+            return -1;
+    return take_fd(&dir);
+}

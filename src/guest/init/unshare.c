@@ -1,0 +1,159 @@
+#include "guest/init/unshare.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <signal.h>
+#include <stdio.h>
+#include <sys/mount.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "base/text.h"
+#include "guest/core/config.h"
+#include "guest/init/isolation_detect.h"
+#include "guest/init/stdio_handoff.h"
+#include "guest/net/public_ports.h"
+#include "os/fd.h"
+#include "wire/protocol.h"
+#include "wire/reliable_text.h"
+
+#define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+#define SAME_IDS "0 0 65536"
+/* For an agent that has bound its socket, and is about to listen. */
+#define PORTER_PATIENCE_MS 250
+
+static _Noreturn void give_up(const char *what)
+{
+    log_line("cannot %s: %m", what);
+    _exit(1);
+}
+
+static int part_mounts(const json_t *terms)
+{
+    return mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL);
+}
+
+static int mount_own_folders(const json_t *terms)
+{
+    const char *files = json_get_string(terms, "files", ""), *name;
+    json_t *place;
+    if (make_folders(files, 0755) < 0 || mount(files, files, NULL, MS_BIND, NULL) < 0)
+        return -1;
+    json_object_foreach (json_object_get(terms, "places"), name, place) {
+        auto_free char *folder = xasprintf("%s/%s", files, name);
+        if (make_folders(folder, 0755) < 0 || make_folders(json_string_value(place), 0755) < 0 ||
+            mount(folder, json_string_value(place), NULL, MS_BIND, NULL) < 0)
+            return -1;
+    }
+    mount("/tmp", "/var/tmp", NULL, MS_BIND, NULL); /* an image may have none */
+    return 0;
+}
+
+static int mount_memory(const char *path, uint64_t size)
+{
+    auto_free char *options = xasprintf("mode=1777,size=%" PRIu64, size);
+    mkdir(path, 0755);
+    return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options);
+}
+
+static int mount_system(const json_t *terms)
+{
+    uint64_t memory = json_get_count(terms, "memory", 0);
+    if (mount_memory("/run", memory / 4) < 0 || mount_memory("/dev/shm", memory / 2) < 0)
+        return -1;
+    return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
+}
+
+static int make_network(const json_t *terms)
+{
+    return sethostname(GUEST_HOSTNAME, strlen(GUEST_HOSTNAME)) < 0 ? -1 : walls_raise_loopback();
+}
+
+static const struct step {
+    const char *name; /* completes "cannot" */
+    int (*run)(const json_t *terms);
+} steps[] = {
+    { "part its mounts from the machine's", part_mounts },
+    { "mount its folders", mount_own_folders },
+    { "mount /run, /dev/shm and /proc", mount_system },
+    { "set up loopback", make_network },
+};
+
+/* As fork. */
+static pid_t start_container(int namespaces)
+{
+    return (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
+}
+
+static int map_ids(pid_t child, const char *name)
+{
+    auto_free char *path = xasprintf("/proc/%d/%s", child, name);
+    return write_setting(path, SAME_IDS);
+}
+
+/* The first command lasts as long as the agent: a provider may end what a command leaves behind,
+ * or count the machine as idle without one. */
+static void enter_container(void)
+{
+    int ready[2];
+    if (pipe2(ready, O_CLOEXEC) < 0)
+        give_up("make a pipe");
+    pid_t child = start_container(NAMESPACES);
+    bool needs_map = child < 0; /* a container's root may lack the right to make them */
+    if (needs_map && (child = start_container(NAMESPACES | CLONE_NEWUSER)) < 0)
+        give_up("make namespaces");
+    if (child == 0) {
+        close(ready[1]);
+        if (read(ready[0], &(char){ 0 }, 1) != 1)
+            _exit(1);
+        close(ready[0]);
+        return;
+    }
+    if (needs_map && (map_ids(child, "uid_map") < 0 || map_ids(child, "gid_map") < 0))
+        give_up("map its users");
+    write_all(ready[1], "", 1);
+    close(STDIN_FILENO); /* so that a write there fails once the agent has another */
+    closefrom(STDERR_FILENO + 1);
+    int status;
+    _exit(waitpid(child, &status, 0) < 0 || status != 0);
+}
+
+/* A user namespace may not drop the flags that a mount came with. */
+int lodge_seal_root(void)
+{
+    struct statvfs root;
+    if (statvfs("/", &root) < 0)
+        return -1;
+    unsigned long kept = root.f_flag & (ST_NOSUID | ST_NODEV | ST_NOEXEC);
+    return mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | kept, NULL);
+}
+
+static int listen_or_be_porter(const json_t *terms)
+{
+    closefrom(STDERR_FILENO + 1); /* whatever the provider's daemon has left open */
+    auto_free char *folder = path_parent(json_get_string(terms, "files", ""));
+    auto_free char *socket_path = xasprintf("%s/socket", folder);
+    int listener = make_folders(folder, 0700) < 0 ? -1 : porter_listen(socket_path);
+    if (listener < 0 && errno == EADDRINUSE) {
+        porter_run(socket_path, PORTER_PATIENCE_MS);
+        _exit(dprintf(STDOUT_FILENO, COURIER_END) < 0);
+    }
+    if (listener < 0)
+        give_up("make its folder, which takes root");
+    return listener;
+}
+
+int lodge(const json_t *terms, bool has_courier)
+{
+    int listener = has_courier ? listen_or_be_porter(terms) : -1;
+    if (json_get_flag(terms, "public") && porch_open() < 0)
+        give_up("listen on the public ports");
+
+    enter_container();
+    guest.is_lodger = true;
+    for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++)
+        if (step->run(terms) < 0)
+            give_up(step->name);
+    return listener;
+}

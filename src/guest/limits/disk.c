@@ -1,0 +1,246 @@
+#include "guest/limits/disk.h"
+
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <sys/statfs.h>
+
+#include "base/clock.h"
+#include "guest/core/config.h"
+#include "guest/core/privilege.h"
+#include "guest/exec/job.h"
+#include "guest/limits/du.h"
+#include "guest/limits/watchdog.h"
+#include "guest/proc/unlinked_files.h"
+#include "guest/snapshot/snapshot.h"
+#include "os/fd.h"
+
+/* Others' deletions can hide a fall in free space, so a small tree is measured this often anyway.
+ */
+#define RECOUNT_MS 1000
+#define IDLE_PAUSE_MS 100
+/* A call takes many turns of the loop, and waits for a slice in each. With a cold cache every entry
+ * can cost a disk read, so slices are limited by time. The first is long enough for a small tree.
+ */
+#define FIRST_SLICE_MS 100
+#define SLICE_MS 1
+#define INODE_COST (4 * KIB)
+/* Over the limit, code may still write this much, so that it can delete things. */
+#define SLACK (2 * MIB)
+/* Others' writes can start a survey too, so surveys that find room take only this part of the time.
+ */
+#define REST_FACTOR 4
+
+struct writer {
+    pid_t pid;
+    uint64_t written;
+};
+
+static struct {
+    bool known;
+    bool is_large;     /* a survey takes more than one slice */
+    bool is_in_memory; /* so that no write counts as one to a disk */
+    uint64_t used;
+    uint64_t suspected; /* every fall in free space since, whoever caused it */
+    uint64_t free_bytes, free_inodes;
+
+    uint64_t tolerated; /* not 0 while it is over the limit */
+    uint64_t count_then;
+    bool killed_any;
+    struct buffer writers; /* how much each process had written by then */
+
+    struct survey survey;
+    struct timer slice;
+    uint64_t began_ms, rest_until_ms;
+} disk;
+
+static void follow_free_space(void)
+{
+    struct statfs space;
+    if (fstatfs(guest.files, &space) < 0)
+        return;
+    disk.is_in_memory = space.f_type == TMPFS_MAGIC;
+    uint64_t bytes = space.f_bfree * (uint64_t)space.f_bsize;
+    disk.suspected += MAX(disk.free_bytes, bytes) - bytes;
+    disk.suspected += (MAX(disk.free_inodes, space.f_ffree) - space.f_ffree) * INODE_COST;
+    disk.free_bytes = bytes;
+    disk.free_inodes = space.f_ffree;
+}
+
+/* With its children that have ended, so that a loop of short commands shows in the shell. */
+static uint64_t written_by(pid_t pid)
+{
+    auto_buffer struct buffer text = { 0 };
+    process_read(pid, "io", &text);
+    return process_field(&text, disk.is_in_memory ? "\nwchar:" : "\nwrite_bytes:");
+}
+
+static void note_writer(pid_t pid, void *ctx)
+{
+    buffer_append(&disk.writers, &(struct writer){ pid, written_by(pid) }, sizeof(struct writer));
+}
+
+static void kill_if_writing(pid_t pid, void *ctx)
+{
+    const struct writer *writers = (const void *)disk.writers.data;
+    uint64_t before = 0, *least = ctx;
+    for (size_t i = 0; i < disk.writers.length / sizeof *writers; i++)
+        before = writers[i].pid == pid ? writers[i].written : before;
+    uint64_t tag = tag_of(pid);
+    if (*least > 0 ? written_by(pid) < before + *least : tag == tag_idle())
+        return;
+    disk.killed_any = true;
+    kill(pid, SIGKILL);
+    job_stop_soon(tag, "killed");
+}
+
+/* Nobody can be seen to write empty files, or anything under gVisor, so then all work ends. */
+static void kill_writers(void)
+{
+    disk.killed_any = false;
+    process_descendants(kill_if_writing, &(uint64_t){ SLACK / 8 });
+    if (guest.is_in_gvisor ||
+        (!disk.killed_any && disk.survey.count > disk.count_then + SLACK / INODE_COST))
+        process_descendants(kill_if_writing, &(uint64_t){ 0 });
+}
+
+static void apply_file_limit(pid_t pid, void *ctx)
+{
+    struct rlimit limit;
+    if (prlimit(pid, RLIMIT_FSIZE, NULL, &limit) < 0)
+        return;
+    limit.rlim_cur = MIN(limit.rlim_max, guest.limits.file_size ?: RLIM_INFINITY);
+    prlimit(pid, RLIMIT_FSIZE, &limit, NULL);
+}
+
+/* Else each new call could add what it can write before the next look. */
+static void limit_file_size(uint64_t bytes)
+{
+    if (bytes == guest.limits.file_size)
+        return;
+    guest.limits.file_size = bytes;
+    process_descendants(apply_file_limit, NULL);
+}
+
+static void judge(void)
+{
+    if (disk.used <= guest.limits.disk) {
+        disk.tolerated = 0;
+        limit_file_size(0);
+        disk.rest_until_ms = monotonic_ms() + (monotonic_ms() - disk.began_ms) * REST_FACTOR;
+        return;
+    }
+    watchdog_count(LIMIT_DISK);
+    if (disk.tolerated == 0) {
+        disk.tolerated = disk.used + SLACK;
+        disk.count_then = disk.survey.count;
+        buffer_clear(&disk.writers);
+        process_descendants(note_writer, NULL);
+    } else if (disk.used > disk.tolerated) {
+        kill_writers();
+        limit_file_size(SLACK / 2);
+        disk_forget(); /* they wrote on while it measured */
+    }
+}
+
+static void go_on(struct timer *timer)
+{
+    struct stat root = { 0 };
+    privilege_raise();
+    bool finished = survey_go_on(&disk.survey, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
+    privilege_lower();
+    if (!finished) {
+        disk.is_large = true;
+        timer_start(timer, 0, go_on);
+        return;
+    }
+    fstatat(guest.files, "workspace", &root, 0);
+    dev_t device = guest.is_in_gvisor ? DELETED_ON_GVISORS_DISK : root.st_dev;
+    disk.used = disk.survey.bytes + deleted_files(device).bytes;
+    disk.known = !disk.survey.disturbed;
+    judge();
+}
+
+/* A small tree is done by the time this returns. */
+static void measure(void)
+{
+    if (disk.slice.fire)
+        return;
+    disk.suspected = 0;
+    disk.is_large = false;
+    disk.began_ms = monotonic_ms();
+    survey_start(&disk.survey, guest.files, snapshot_busy_folder());
+    go_on(&disk.slice);
+}
+
+static bool is_watched(void)
+{
+    return guest.files >= 0 && guest.limits.disk > 0;
+}
+
+uint64_t disk_look(void)
+{
+    if (!is_watched())
+        return UINT64_MAX;
+    follow_free_space();
+    uint64_t allowed = MAX(guest.limits.disk, disk.tolerated);
+    bool is_due = !disk.known || disk.used + disk.suspected > allowed;
+    uint64_t now = monotonic_ms();
+    if (disk.is_large ? is_due && now >= disk.rest_until_ms
+                      : is_due || (job_any() && now > disk.began_ms + RECOUNT_MS))
+        measure();
+    uint64_t left = guest.limits.disk - MIN(disk.used + disk.suspected, guest.limits.disk);
+    return disk.tolerated > 0 && !job_any() ? IDLE_PAUSE_MS : left / WATCHDOG_BYTES_PER_MS;
+}
+
+void disk_look_again(void)
+{
+    if (disk.tolerated > 0 || guest.limits.file_size > 0)
+        measure();
+}
+
+uint64_t disk_room(void)
+{
+    if (!is_watched())
+        return INT64_MAX;
+    follow_free_space();
+    if (!disk.is_large || disk.used + disk.suspected > guest.limits.disk / 2)
+        measure();
+    return guest.limits.disk - MIN(disk.used, guest.limits.disk);
+}
+
+int disk_check_room(uint64_t bytes, struct error *err)
+{
+    if (!is_watched())
+        return 0;
+    follow_free_space();
+    uint64_t alarm = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
+    /* A restore answers before it ends. */
+    if (!disk.known || snapshot_busy_folder() || disk.used + disk.suspected + bytes > alarm)
+        measure();
+    if (disk.used + bytes <= guest.limits.disk)
+        return 0;
+    return fail(err, ERR_LIMIT,
+                "That would take the sandbox's files over its disk limit of %" PRIu64
+                " MB (disk_mb, up to the server's --disk-mb). Delete some first.",
+                guest.limits.disk / MIB);
+}
+
+void disk_begin_empty(void)
+{
+    follow_free_space();
+    disk.known = true;
+    disk.began_ms = monotonic_ms();
+}
+
+void disk_note_written(uint64_t bytes)
+{
+    disk.suspected += bytes;
+}
+
+void disk_forget(void)
+{
+    disk.known = false;
+    disk.tolerated = 0;
+}

@@ -1,0 +1,235 @@
+#include "guest/limits/memory.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/shm.h>
+#include <sys/statvfs.h>
+#include <sys/sysinfo.h>
+
+#include "guest/core/config.h"
+#include "guest/exec/job.h"
+#include "guest/exec/standby.h"
+#include "guest/limits/watchdog.h"
+#include "guest/proc/unlinked_files.h"
+#include "os/fd.h"
+
+/* A standby that costs more than this part of the limit goes before its original does: code that
+ * changes a large array in place must not die of the copy's old pages. */
+#define STANDBY_SHARE 10
+/* Under a cgroup it goes when only this part of the limit is left. */
+#define KERNELS_LEAD 6
+
+/* What is cheap to learn of all processes, in bytes. */
+struct rough {
+    uint64_t resident, faulted;
+    size_t count;
+};
+
+/* The last exact measure of the processes, and the rough one that went with it. */
+static uint64_t measured;
+static struct rough then;
+
+static void add_roughly(pid_t pid, void *ctx)
+{
+    struct rough *sum = ctx;
+    struct process_status status;
+    if (!process_inspect(pid, &status))
+        return;
+    sum->faulted += status.faults * (uint64_t)getpagesize();
+    sum->resident += status.pages * (uint64_t)getpagesize();
+    sum->count++;
+}
+
+/* An exact measure walks every page, so it is taken only when this bound calls for it. A page that
+ * stops being shared adds nothing to the resident size, but takes a fault. */
+static uint64_t upper_bound(const struct rough *now)
+{
+    if (now->count != then.count || now->faulted < then.faulted)
+        return now->resident;
+    uint64_t grown = MAX(now->resident, then.resident) - then.resident;
+    return MIN(now->resident, measured + MAX(grown, now->faulted - then.faulted));
+}
+
+static uint64_t used_in(const char *folder)
+{
+    struct statvfs space;
+    return statvfs(folder, &space) < 0 ? 0 : (space.f_blocks - space.f_bfree) * space.f_frsize;
+}
+
+/* Shared memory that has a name, and so stays when no process maps it. */
+static uint64_t in_files(void)
+{
+    struct shm_info segments = { 0 };
+    shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
+    return used_in("/dev/shm") + used_in("/run") + segments.shm_rss * (uint64_t)getpagesize();
+}
+
+static struct holding find_memfds(void)
+{
+    struct stat sample = { 0 };
+    auto_fd int fd = memfd_create("sample", MFD_CLOEXEC);
+    fstat(fd, &sample);
+    return deleted_files(sample.st_dev);
+}
+
+/* Finding these takes a look at every descriptor, so it waits until the host's shared memory has
+ * grown by a part of the limit. */
+static struct holding in_memfds(void)
+{
+    static struct holding found;
+    static uint64_t shared_then, grown;
+    struct sysinfo host = { 0 };
+    sysinfo(&host);
+    uint64_t shared = (uint64_t)host.sharedram * host.mem_unit;
+    grown += shared_then ? MAX(shared, shared_then) - shared_then : 0;
+    shared_then = shared ?: 1;
+    if (found.bytes == 0 && grown < guest.limits.memory / STANDBY_SHARE)
+        return found;
+    grown = 0;
+    return found = find_memfds();
+}
+
+/* The exact measure. Each shared page is divided among those who have it. */
+struct census {
+    uint64_t own, shared;
+    uint64_t without_standbys; /* what `own` would be */
+    struct holder {
+        pid_t pid;
+        uint64_t bytes;
+    } largest, standby;
+};
+
+/* Between vfork and exec, a child reports all of its parent's memory as its own. A forked one's
+ * figures differ from the start, as it has yet to map the pages of files. */
+static bool is_in_parents_memory(pid_t pid)
+{
+    auto_buffer struct buffer status = { 0 };
+    auto_buffer struct buffer own = { 0 };
+    auto_buffer struct buffer parents = { 0 };
+    return process_read(pid, "status", &status) && process_read(pid, "statm", &own) &&
+           process_read((pid_t)process_field(&status, "\nPPid:"), "statm", &parents) &&
+           strcmp(buffer_text(&own), buffer_text(&parents)) == 0;
+}
+
+static void add_exactly(pid_t pid, void *ctx)
+{
+    if (!guest.is_in_gvisor && is_in_parents_memory(pid))
+        return;
+    struct census *census = ctx;
+    auto_buffer struct buffer text = { 0 };
+    if (!process_read(pid, "smaps_rollup", &text)) /* it is not dumpable */
+        process_read(pid, "status", &text);
+    uint64_t own = (process_field(&text, "\nPss_Anon:") + process_own_kib(&text)) * KIB;
+    uint64_t shared =
+        (process_field(&text, "\nPss_Shmem:") + process_field(&text, "\nRssShmem:")) * KIB;
+    census->own += own;
+    census->shared += shared;
+
+    bool is_standby = standby_has_pid(pid);
+    if (!is_standby && process_is_tracked(pid)) /* an interpreter, whose pages a standby shares */
+        own = MAX(own, process_field(&text, "\nAnonymous:") * KIB);
+    census->without_standbys += is_standby ? 0 : own;
+    struct holder *holder = is_standby ? &census->standby : &census->largest;
+    if (own + shared > holder->bytes)
+        *holder = (struct holder){ pid, own + shared };
+}
+
+static void note_if_dying(pid_t pid, void *found)
+{
+    *(bool *)found |= process_is_tracked(pid) && process_is_dying(pid);
+}
+
+/* As an original dies, the pages that it shared become its standby's alone. That is no cost, and it
+ * is the moment for which the standby was kept. Ask after the census, which the death may overlap.
+ */
+static bool is_takeover_near(void)
+{
+    bool found = false;
+    process_descendants(note_if_dying, &found);
+    return found;
+}
+
+static void kill_for_memory(pid_t pid)
+{
+    watchdog_count(LIMIT_MEMORY);
+    job_blame_for_memory(tag_of(pid));
+    kill(pid, SIGKILL);
+}
+
+static struct census take_census(struct holding memfds)
+{
+    struct census census = { .largest = { memfds.largest_holder, memfds.largest_bytes } };
+    process_descendants(add_exactly, &census);
+    return census;
+}
+
+/* Returns what counts toward the limit. */
+static uint64_t enforce(struct census census, uint64_t files)
+{
+    uint64_t limit = guest.limits.memory, shared = MAX(census.shared, files);
+    uint64_t needed = MIN(census.own, census.without_standbys);
+    bool is_costly =
+        census.standby.pid && census.own - needed > limit / STANDBY_SHARE && !is_takeover_near();
+    uint64_t used = (is_costly ? census.own : needed) + shared;
+
+    /* Left to the kernel, the original sometimes dies too, before the standby's pages are free. */
+    bool has_cgroup = guest.oom_count >= 0;
+    if (is_costly && used > (has_cgroup ? limit - limit / KERNELS_LEAD : limit))
+        kill(census.standby.pid, SIGKILL);
+    else if (is_costly && has_cgroup)
+        standby_offer_up(census.standby.pid);
+    else if (used > limit && !has_cgroup && census.largest.pid)
+        kill_for_memory(census.largest.pid);
+    return used;
+}
+
+/* gVisor counts a shared page for each process in full, but its meminfo is the sandbox's own. */
+static uint64_t look_in_gvisor(void)
+{
+    auto_buffer struct buffer text = { 0 };
+    read_file_at(AT_FDCWD, "/proc/meminfo", 16 * KIB, &text);
+    uint64_t used = process_field(&text, "\nAnonPages:") * KIB;
+    if (used <= guest.limits.memory)
+        return (guest.limits.memory - used) / WATCHDOG_BYTES_PER_MS;
+    uint64_t files = MIN(process_field(&text, "\nShmem:") * KIB, used);
+    struct census census = take_census(find_memfds());
+    census.own = used - files;
+    enforce(census, files);
+    return 0;
+}
+
+uint64_t memory_look(void)
+{
+    uint64_t limit = guest.limits.memory;
+    if (limit > 0 && guest.is_in_gvisor)
+        return look_in_gvisor();
+    bool has_cgroup = guest.oom_count >= 0;
+    if (limit == 0 || (has_cgroup && !standby_exists()))
+        return has_cgroup ? limit / 2 / WATCHDOG_BYTES_PER_MS : UINT64_MAX;
+
+    struct rough now = { 0 };
+    process_descendants(add_roughly, &now);
+    struct holding memfds = has_cgroup ? (struct holding){ 0 } : in_memfds();
+    uint64_t files = in_files() + memfds.bytes, used = upper_bound(&now) + files;
+    /* The kernel does not wait for the next look, so under a cgroup it is taken early. */
+    uint64_t alarm = has_cgroup ? limit / 2 : limit;
+    bool has_changed = memcmp(&now, &then, sizeof now) != 0 || !has_cgroup;
+    if (used > alarm && has_changed) {
+        used = enforce(take_census(memfds), files);
+        measured = used - files;
+        then = now;
+    }
+    limit -= has_cgroup ? limit / KERNELS_LEAD : 0;
+    return (limit - MIN(used, limit)) / WATCHDOG_BYTES_PER_MS;
+}
+
+void memory_count_kills(void)
+{
+    static uint64_t counted;
+    if (guest.oom_count < 0)
+        return;
+    for (uint64_t kills = watchdog_read_counter(guest.oom_count, "\noom_kill "); counted < kills;
+         counted++)
+        if (!standby_claim_kill())
+            watchdog_count(LIMIT_MEMORY);
+}

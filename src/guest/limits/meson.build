@@ -1,0 +1,11 @@
+guest_sources += files(
+  'activity.c',
+  'disk.c',
+  'du.c',
+  'idle_stop.c',
+  'limit_errors.c',
+  'memory.c',
+  'pid_limit.c',
+  'usage.c',
+  'watchdog.c',
+)

@@ -1,0 +1,88 @@
+#include "guest/limits/usage.h"
+
+#include <sys/resource.h>
+
+#include "base/clock.h"
+#include "guest/core/config.h"
+#include "guest/core/stream.h"
+#include "guest/exec/standby.h"
+#include "guest/limits/activity.h"
+#include "guest/limits/watchdog.h"
+#include "os/fd.h"
+
+#define LOOK_EVERY_MS 500
+#define QUICK_JOB_MS 25
+
+struct usage {
+    uint64_t cpu_ms, peak_kib;
+};
+
+struct sample {
+    uint64_t ticks, ignored_ticks, own_kib, largest_kib;
+};
+
+static struct usage told;
+static uint64_t looked_ms;
+
+static void add_process(pid_t pid, void *ctx)
+{
+    struct sample *sample = ctx;
+    struct process_status status;
+    auto_buffer struct buffer text = { 0 };
+    if (!process_inspect(pid, &status))
+        return;
+    sample->ticks += status.ticks;
+    if (activity_ignores(pid))
+        sample->ignored_ticks += status.ticks;
+    if (standby_has_pid(pid) || !process_read(pid, "status", &text)) /* it shares its pages */
+        return;
+    sample->own_kib += process_own_kib(&text);
+    sample->largest_kib = MAX(sample->largest_kib, process_field(&text, "\nVmHWM:"));
+}
+
+static uint64_t cpu_ms_of(const struct rusage *usage)
+{
+    return (uint64_t)(usage->ru_utime.tv_sec + usage->ru_stime.tv_sec) * 1000 +
+           (uint64_t)(usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) / 1000;
+}
+
+/* It also counts the children that nobody waited for. Version 1 has a bare number. */
+static uint64_t cpu_ms_of_cgroup(void)
+{
+    return guest.cpu_count < 0 ? 0
+                               : watchdog_read_counter(guest.cpu_count, "\nusage_usec ") / 1000
+                                     ?: watchdog_read_counter(guest.cpu_count, "\n") / 1000000;
+}
+
+void usage_report(void)
+{
+    struct sample live = { 0 };
+    struct rusage ended;
+    getrusage(RUSAGE_CHILDREN, &ended);
+    process_descendants(add_process, &live);
+    looked_ms = monotonic_ms();
+
+    uint64_t tick_ms = 1000 / (uint64_t)sysconf(_SC_CLK_TCK), of_cgroup = cpu_ms_of_cgroup();
+    uint64_t cpu_ms = MAX(cpu_ms_of(&ended) + live.ticks * tick_ms, of_cgroup);
+    activity_note_cpu(cpu_ms - live.ignored_ticks * tick_ms);
+    uint64_t peak_kib = MAX(MAX(live.own_kib, live.largest_kib), (uint64_t)ended.ru_maxrss);
+    struct usage now = { MAX(told.cpu_ms, cpu_ms), MAX(told.peak_kib, peak_kib) };
+    if ((now.cpu_ms == told.cpu_ms && now.peak_kib == told.peak_kib) || stream_is_congested())
+        return;
+    told = now;
+    stream_send_event(json_pack("{s:s, s:I, s:I}", "event", "usage", "cpu_ms",
+                                (json_int_t)now.cpu_ms, "peak_kib", (json_int_t)now.peak_kib));
+}
+
+void usage_report_if_due(void)
+{
+    looked_ms = looked_ms ?: monotonic_ms(); /* the first call is not to wait for it */
+    if (monotonic_ms() - looked_ms >= LOOK_EVERY_MS)
+        usage_report();
+}
+
+void usage_note_job(uint64_t began_ms)
+{
+    if (began_ms > 0 && monotonic_ms() - began_ms > QUICK_JOB_MS)
+        usage_report();
+}

@@ -1,0 +1,84 @@
+/* Starts Chromium, with its DevTools pipe on a tunnel. */
+#include "guest/core/config.h"
+#include "guest/limits/activity.h"
+#include "guest/net/tunnel.h"
+#include "os/fd.h"
+#include "wire/protocol.h"
+
+#define NOWHERE "https://localhost:1"
+
+static const char *const flags[] = {
+    "--headless",
+    "--remote-debugging-pipe",
+    "--no-startup-window",
+    "--no-sandbox", /* its own needs namespaces; it is in ours */
+    "--disable-gpu",
+    "--disable-software-rasterizer",
+    /* Nothing that calls home, or that only a person would want. */
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-component-extensions-with-background-pages",
+    "--disable-default-apps",
+    "--disable-extensions",
+    "--disable-sync",
+    "--disable-breakpad",
+    "--disable-field-trial-config",
+    /* These have no switch, so they are sent to a port that Chromium itself refuses. */
+    ("--component-updater=url-source=" NOWHERE),
+    ("--gaia-url=" NOWHERE),
+    ("--gcm-checkin-url=" NOWHERE),
+    "--password-store=basic",
+    "--mute-audio",
+    "--hide-scrollbars",
+    /* Pages must run though nobody looks at them. */
+    "--disable-background-timer-throttling",
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
+    "--disable-ipc-flooding-protection",
+    "--disable-hang-monitor",
+    /* Fewer processes to start. */
+    "--disable-site-isolation-trials",
+    "--enable-features=NetworkServiceInProcess2",
+    ("--disable-features=Translate,MediaRouter,OptimizationHints,BackForwardCache,RenderDocument,"
+     "PaintHolding,SpareRendererForSitePerProcess,HttpsUpgrades,NetworkTimeServiceQuerying,"
+     "AutofillServerCommunication"),
+};
+
+static char *find_browser(void)
+{
+    static const char *const names[] = { CHROMIUM_NAMES };
+    if (guest.chromium)
+        return access(guest.chromium, X_OK) == 0 ? xstrdup(guest.chromium) : NULL;
+    char *path = NULL;
+    for (size_t i = 0; !path && i < ARRAY_LEN(names); i++)
+        path = guest_find_program(names[i]);
+    return path;
+}
+
+int open_browser(struct channel *channel, const json_t *args, struct error *err)
+{
+    auto_free char *program = find_browser();
+    if (!program && guest.is_in_image)
+        return fail(err, ERR_UNAVAILABLE,
+                    "There is no Chromium in this sandbox. Create one with an image that has it, "
+                    "such as that of sandpit's images/Containerfile.");
+    if (!program)
+        return fail(err, ERR_UNAVAILABLE,
+                    "There is no Chromium. Install it on the host (sudo apt-get install chromium; "
+                    "Ubuntu's is a snap, which cannot run here, so take Google Chrome's .deb) and "
+                    "restart the server, or name one with --chromium PATH.");
+
+    auto_free char *profile = xasprintf("--user-data-dir=%s/chromium", guest.runtime);
+    char *argv[ARRAY_LEN(flags) + 3] = { program, profile };
+    for (size_t i = 0; i < ARRAY_LEN(flags); i++)
+        argv[2 + i] = (char *)flags[i];
+    auto_fd int log = guest_create_file(guest.logs, "chromium.log", 0644);
+    struct process_plan plan = { .argv = argv,
+                                 .fds = { STDIN_FILENO, STDOUT_FILENO,
+                                          log < 0 ? STDERR_FILENO : log, TUNNEL_FD, TUNNEL_FD } };
+    if (tunnel_to_program(channel, &plan, NULL, true, err) < 0)
+        return -1;
+    activity_ignore_tag(plan.tag);
+    return 0;
+}

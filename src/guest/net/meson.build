@@ -1,0 +1,12 @@
+guest_sources += files(
+  'ancillary.c',
+  'browser.c',
+  'connect_notify.c',
+  'own_sockets.c',
+  'ports.c',
+  'public_ports.c',
+  'socket_guard.c',
+  'tunnel.c',
+)
+
+subdir('egress')

@@ -1,0 +1,98 @@
+/* The request that waits for a port to listen. It reads the kernel's table, because a trial
+ * connection would use up a server that takes only one. */
+#include "guest/net/ports.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "guest/core/loop.h"
+#include "guest/core/request.h"
+
+#define POLL_MS 25
+#define TCP_LISTENING 0x0a
+#define MAX_PORTS_NAMED 10
+
+struct port_waiter {
+    struct request *request;
+    struct timer timer;
+    uint64_t deadline_ms;
+};
+
+/* A server may listen on several addresses, and is named once. */
+static void add_once(json_t *ports, json_int_t port)
+{
+    for (size_t i = 0; i < json_array_size(ports); i++)
+        if (json_integer_value(json_array_get(ports, i)) == port)
+            return;
+    if (json_array_size(ports) < MAX_PORTS_NAMED)
+        json_array_append_new(ports, json_integer(port));
+}
+
+/* A line is "N: ADDRESS:PORT ADDRESS:PORT STATE ...", in hexadecimal. */
+static bool scan_table(const char *path, unsigned long wanted, json_t *others)
+{
+    FILE *table = fopen(path, "re");
+    bool found = false;
+    for (char line[256]; table && !found && fgets(line, sizeof line, table);) {
+        char *rest, *fields[4];
+        for (size_t i = 0; i < ARRAY_LEN(fields); i++)
+            fields[i] = strtok_r(i ? NULL : line, " ", &rest) ?: "";
+        const char *colon = strchr(fields[1], ':');
+        if (!colon || strtoul(fields[3], NULL, 16) != TCP_LISTENING)
+            continue;
+        unsigned long port = strtoul(colon + 1, NULL, 16);
+        found = port == wanted;
+        bool is_ours = port == GUEST_PROXY_PORT || port == GUEST_SILENT_PORT;
+        if (!found && !is_ours)
+            add_once(others, (json_int_t)port);
+    }
+    if (table)
+        fclose(table);
+    return found;
+}
+
+static bool scan_tables(unsigned long port, json_t *others)
+{
+    return scan_table("/proc/net/tcp", port, others) || scan_table("/proc/net/tcp6", port, others);
+}
+
+bool port_is_listening(uint16_t port)
+{
+    json_auto_t *others = json_array();
+    return scan_tables(port, others);
+}
+
+static void waiter_free(void *owner)
+{
+    struct port_waiter *waiter = owner;
+    timer_stop(&waiter->timer);
+    free(waiter);
+}
+
+static void look(struct timer *timer)
+{
+    struct port_waiter *waiter = container_of(timer, struct port_waiter, timer);
+    unsigned long port = json_get_count(waiter->request->args, "port", 0);
+    json_auto_t *others = json_array();
+    bool listening = scan_tables(port, others);
+    if (!listening && monotonic_ms() < waiter->deadline_ms) {
+        timer_start(timer, POLL_MS, look);
+        return;
+    }
+    request_reply(waiter->request,
+                  json_pack("{s:b, s:O}", "listening", listening, "others", others), NULL);
+    waiter_free(waiter);
+}
+
+int op_await_port(struct request *request, struct error *err)
+{
+    struct port_waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter = (struct port_waiter){ .request = request,
+                                    .deadline_ms = monotonic_ms() +
+                                                   json_get_count(request->args, "wait_ms", 0) };
+    request->owner = waiter;
+    request->cancelled = waiter_free;
+    look(&waiter->timer);
+    return 0;
+}

@@ -1,0 +1,162 @@
+#include "guest/net/tunnel.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/socket.h>
+
+#include "guest/core/loop.h"
+#include "guest/core/stream.h"
+#include "guest/limits/activity.h"
+#include "guest/net/connect_notify.h"
+#include "guest/proc/child.h"
+#include "guest/proc/tag.h"
+#include "os/fd.h"
+#include "wire/splice.h"
+
+struct tunnel {
+    struct splice splice;
+    struct watch watch;
+    uint16_t port;
+    bool tried_ipv6, leads_out;
+    uint64_t tag; /* of the processes that end with it, or 0 */
+};
+
+static void on_changed(struct splice *splice, bool moved)
+{
+    struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
+    if (moved && tunnel->leads_out)
+        activity_note();
+    if (splice->fd >= 0)
+        watch_set(&tunnel->watch, (splice_wants_read(splice) ? EPOLLIN : 0U) |
+                                      (splice_wants_write(splice) ? EPOLLOUT : 0U));
+}
+
+static void on_closed(struct splice *splice, const struct error *why)
+{
+    auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
+    /* A stream that was cut short must not look whole. */
+    if (why && tunnel->leads_out && !splice->peer_ended)
+        setsockopt(tunnel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
+                   sizeof(struct linger));
+    watch_close(&tunnel->watch);
+    if (tunnel->tag)
+        sweep_unattended(tunnel->tag);
+}
+
+static void on_ready(struct watch *watch)
+{
+    splice_pump(&container_of(watch, struct tunnel, watch)->splice);
+}
+
+static size_t pass_bulk(struct splice *splice)
+{
+    return stream_pass_bulk(splice->channel, splice->fd);
+}
+
+static struct tunnel *tunnel_new(struct channel *channel)
+{
+    static const struct splice_events events = { on_changed, on_closed, pass_bulk };
+    struct tunnel *tunnel = xmalloc(sizeof *tunnel);
+    *tunnel = (struct tunnel){ .watch.fd = -1 };
+    splice_start(&tunnel->splice, channel, &events);
+    return tunnel;
+}
+
+static void begin_relaying(struct tunnel *tunnel)
+{
+    tunnel->splice.fd = tunnel->watch.fd;
+    tunnel->watch.ready = on_ready;
+    splice_pump(&tunnel->splice);
+}
+
+static bool start_connecting(struct watch *watch, uint16_t port, bool is_ipv6)
+{
+    struct sockaddr_in ipv4 = { .sin_family = AF_INET,
+                                .sin_port = htons(port),
+                                .sin_addr = { htonl(INADDR_LOOPBACK) } };
+    struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6,
+                                 .sin6_port = htons(port),
+                                 .sin6_addr = in6addr_loopback };
+    const struct sockaddr *address = is_ipv6 ? (void *)&ipv6 : (void *)&ipv4;
+    watch_close(watch);
+    watch->fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    setsockopt(watch->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+    if (own_connect(watch->fd, address, is_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
+        errno != EINPROGRESS)
+        return false;
+    watch_set(watch, EPOLLOUT);
+    return true;
+}
+
+bool tunnel_connect_inside(struct watch *watch, uint16_t port, bool *tried_ipv6)
+{
+    if (*tried_ipv6)
+        return false;
+    if (watch->fd < 0 && start_connecting(watch, port, false))
+        return true;
+    *tried_ipv6 = true;
+    return start_connecting(watch, port, true);
+}
+
+bool tunnel_has_connected(const struct watch *watch)
+{
+    int error = EBADF;
+    getsockopt(watch->fd, SOL_SOCKET, SO_ERROR, &error, &(socklen_t){ sizeof error });
+    return error == 0;
+}
+
+static void try_next_loopback(struct tunnel *tunnel)
+{
+    if (tunnel_connect_inside(&tunnel->watch, tunnel->port, &tunnel->tried_ipv6))
+        return;
+    splice_abort(&tunnel->splice,
+                 &(struct error){ ERR_UNAVAILABLE, "Nothing listens on that port." });
+    on_closed(&tunnel->splice, NULL);
+}
+
+static void on_connected(struct watch *watch)
+{
+    struct tunnel *tunnel = container_of(watch, struct tunnel, watch);
+    if (tunnel_has_connected(watch))
+        begin_relaying(tunnel);
+    else
+        try_next_loopback(tunnel);
+}
+
+int open_connect(struct channel *channel, const json_t *args, struct error *err)
+{
+    struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->splice.is_paced = true;
+    tunnel->port = (uint16_t)json_get_count(args, "port", 0);
+    tunnel->watch.ready = on_connected;
+    try_next_loopback(tunnel);
+    return 0;
+}
+
+void tunnel_to_socket(struct channel *channel, int fd)
+{
+    struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->watch.fd = fd;
+    tunnel->leads_out = tunnel->splice.is_paced = true;
+    begin_relaying(tunnel);
+}
+
+int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
+                      bool bound, struct error *err)
+{
+    int ends[2] = { -1, -1 };
+    socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
+    auto_fd int ours = ends[0], theirs = ends[1];
+    plan->tag = tag_new();
+    for (size_t i = 0; i < PROCESS_MAX_FDS; i++)
+        plan->fds[i] = plan->fds[i] == TUNNEL_FD ? theirs : plan->fds[i];
+    if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || process_start(process, plan) < 0)
+        return fail(err, error_code_for_errno(errno),
+                    "Cannot start a process: %m. End some with kill.");
+
+    struct tunnel *tunnel = tunnel_new(channel);
+    tunnel->watch.fd = take_fd(&ours);
+    tunnel->tag = bound ? plan->tag : 0;
+    begin_relaying(tunnel);
+    return 0;
+}

@@ -1,0 +1,247 @@
+#include "guest/proc/child.h"
+
+#include <signal.h>
+#include <sys/ioctl.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/signalfd.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "guest/core/config.h"
+#include "guest/core/loop.h"
+#include "guest/core/privilege.h"
+#include "guest/limits/watchdog.h"
+#include "guest/proc/freezer.h"
+#include "guest/proc/tag.h"
+#include "os/fd.h"
+
+#define END_ALL_MS 2000
+/* For a driver whose cell has used up all the others. */
+#define SPARE_DESCRIPTORS 64
+
+static struct process_groups groups;
+static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
+
+static struct process *find_child(pid_t pid)
+{
+    struct process *child;
+    LIST_FOREACH (child, &children, link)
+        if (child->pid == pid)
+            break;
+    return child;
+}
+
+bool process_is_tracked(pid_t pid)
+{
+    return find_child(pid);
+}
+
+void process_track(struct process *process, pid_t pid)
+{
+    process->pid = pid;
+    LIST_INSERT_HEAD(&children, process, link);
+}
+
+void process_untrack(struct process *process)
+{
+    LIST_REMOVE(process, link);
+    process->pid = 0;
+}
+
+static void on_child_signal(struct watch *watch)
+{
+    struct signalfd_siginfo info;
+    if (read(watch->fd, &info, sizeof info) < 0)
+        return;
+
+    int status;
+    watchdog_wake();
+    for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
+        struct process *child = find_child(pid);
+        if (child) { /* the others are orphans that came to us */
+            process_untrack(child);
+            child->exited(child, status);
+        }
+    }
+}
+
+/* No signal has a handler: as pid 1 the agent then receives none that the sandbox's code sends. */
+int process_init(const struct process_groups *given)
+{
+    static struct watch child_signals = { .ready = on_child_signal, .late = true };
+    groups = *given;
+
+    sigset_t set;
+    sigemptyset(&set);
+    sigaddset(&set, SIGCHLD);
+    signal(SIGCHLD, SIG_DFL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGXFSZ, SIG_IGN);
+    sigprocmask(SIG_SETMASK, &set, NULL);
+    child_signals.fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+    if (child_signals.fd < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
+        return -1;
+    watch_set(&child_signals, EPOLLIN);
+    return 0;
+}
+
+/* Code could raise a soft limit itself, so only the hard one is a limit. */
+static uint64_t raise_to_hard_limit(int resource)
+{
+    struct rlimit limit;
+    if (getrlimit((__rlimit_resource_t)resource, &limit) < 0)
+        return RLIM_INFINITY;
+    struct rlimit raised = { limit.rlim_max, limit.rlim_max };
+    return setrlimit((__rlimit_resource_t)resource, &raised) < 0 ? limit.rlim_cur : limit.rlim_max;
+}
+
+json_t *process_fit_limits(void)
+{
+    static const struct {
+        int resource;
+        const char *name;
+        uint64_t unit;
+    } others[] = { { RLIMIT_AS, "address_space_mb", MIB },
+                   { RLIMIT_DATA, "data_mb", MIB },
+                   { RLIMIT_FSIZE, "file_size_mb", MIB },
+                   { RLIMIT_CPU, "cpu_time_s", 1 } };
+    json_t *found = json_object();
+    uint64_t files = raise_to_hard_limit(RLIMIT_NOFILE), pids = raise_to_hard_limit(RLIMIT_NPROC);
+    files -= MIN(files / 8, SPARE_DESCRIPTORS);
+    if (files < guest.limits.open_files)
+        json_set_count(found, "open_files", guest.limits.open_files = files);
+    if (pids < guest.limits.pids)
+        json_set_count(found, "pids", guest.limits.pids = pids);
+    for (size_t i = 0; i < ARRAY_LEN(others); i++) {
+        uint64_t most = raise_to_hard_limit(others[i].resource);
+        if (most <= INT64_MAX)
+            json_set_count(found, others[i].name, most / others[i].unit);
+    }
+    return found;
+}
+
+static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
+{
+    /* Out of the way first: one may sit where another is to go. */
+    int moved[PROCESS_MAX_FDS];
+    for (int i = 0; i < PROCESS_MAX_FDS; i++)
+        moved[i] = fds[i] < 0 ? -1 : fcntl(fds[i], F_DUPFD_CLOEXEC, PROCESS_MAX_FDS);
+    for (int i = 0; i < PROCESS_MAX_FDS; i++)
+        if (fds[i] >= 0 && dup2(moved[i], i) < 0)
+            return -1;
+    return 0;
+}
+
+static int lower_limit(int resource, uint64_t most, uint64_t spare)
+{
+    struct rlimit limit;
+    if (most == 0 || getrlimit((__rlimit_resource_t)resource, &limit) < 0)
+        return most == 0 ? 0 : -1;
+    limit.rlim_max = MIN(limit.rlim_max, most + spare);
+    limit.rlim_cur = MIN(limit.rlim_max, most);
+    return setrlimit((__rlimit_resource_t)resource, &limit);
+}
+
+/* Or the kernel could take the agent for the largest of many small processes. */
+static void go_first_for_memory(void)
+{
+    privilege_raise(); /* the file is root's until exec */
+    write_setting("/proc/self/oom_score_adj", "500");
+    privilege_lower();
+}
+
+static int confine_child(void)
+{
+    if (guest.shares_groups || guest.is_lodger)
+        go_first_for_memory();
+    for (size_t i = 0; i < groups.count; i++)
+        if (write_all(groups.join[i], "0", 1) < 0)
+            return -1;
+    if (lower_limit(RLIMIT_NPROC, guest.pids_count < 0 ? guest.limits.pids : 0, 0) < 0 ||
+        lower_limit(RLIMIT_FSIZE, guest.limits.file_size, RLIM_INFINITY - guest.limits.file_size) <
+            0)
+        return -1;
+    return privilege_drop();
+}
+
+static int prepare_child(const struct process_plan *plan)
+{
+    if ((!plan->work && confine_child() < 0) || place_descriptors(plan->fds) < 0 ||
+        lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
+        setsid() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
+        return -1;
+    if ((!plan->folder || chdir(plan->folder) < 0) && chdir(guest.workspace) < 0 && chdir("/") < 0)
+        return -1;
+
+    sigset_t none;
+    sigemptyset(&none);
+    for (int number = 1; number < NSIG; number++)
+        signal(number, SIG_DFL);
+    return sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* A child that tagged itself could undo the tag that its first job has given it meanwhile. */
+static pid_t fork_with_tag(uint64_t tag)
+{
+    uint64_t own = tag_of(0);
+    pid_t pid = tag_apply(0, tag) < 0 ? -1 : fork();
+    if (pid != 0)
+        tag_apply(0, own);
+    return pid;
+}
+
+static void become(const struct process_plan *plan)
+{
+    if (!plan->work) {
+        execve(plan->argv[0], plan->argv, guest.environment ?: environ);
+        return;
+    }
+    for (int fd = 0; fd < PROCESS_MAX_FDS; fd++)
+        if (plan->fds[fd] < 0)
+            close(fd);
+    closefrom(PROCESS_MAX_FDS);
+    plan->work(plan->ctx);
+}
+
+int process_start(struct process *process, const struct process_plan *plan)
+{
+    pid_t pid = fork_with_tag(plan->tag);
+    if (pid < 0)
+        return -1;
+    if (pid == 0) {
+        if (prepare_child(plan) == 0)
+            become(plan);
+        log_line("cannot start %s: %m", plan->work ? "a helper" : plan->argv[0]);
+        _exit(127);
+    }
+    if (process)
+        process_track(process, pid);
+    watchdog_wake();
+    return 0;
+}
+
+bool process_any(void)
+{
+    return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
+}
+
+void process_end_all(void)
+{
+    uint64_t give_up = monotonic_ms() + END_ALL_MS;
+    sigset_t child_signal;
+    sigemptyset(&child_signal);
+    sigaddset(&child_signal, SIGCHLD);
+
+    process_signal_all(SIGKILL);
+    freezer_let_die();
+
+    pid_t reaped;
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && monotonic_ms() < give_up) {
+        if (reaped > 0)
+            continue;
+        process_signal_all(SIGKILL);
+        sigtimedwait(&child_signal, NULL, &(struct timespec){ .tv_nsec = 10000000 });
+    }
+}

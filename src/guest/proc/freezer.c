@@ -1,0 +1,137 @@
+#include "guest/proc/freezer.h"
+
+#include <linux/magic.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/statfs.h>
+
+#include "base/clock.h"
+#include "guest/core/config.h"
+#include "guest/core/request.h"
+#include "guest/limits/watchdog.h"
+#include "guest/proc/procfs.h"
+#include "os/fd.h"
+
+#define MAX_PASSES 100
+#define ORDERLY_STOP_MS 500
+
+static int cgroup = -1;
+static bool is_on;
+static struct buffer already_stopped; /* pids that a thaw by signals must leave stopped */
+
+void freezer_use_cgroup(int fd)
+{
+    cgroup = fd;
+}
+
+static void note_if_on_terminal(pid_t pid, void *pids)
+{
+    struct process_status status;
+    if (process_inspect(pid, &status) && status.has_terminal)
+        buffer_append(pids, &pid, sizeof pid);
+}
+
+static void note_if_stopped(pid_t pid, void *ctx)
+{
+    struct process_status status;
+    if (process_inspect(pid, &status) && status.state == 'T')
+        buffer_append(&already_stopped, &pid, sizeof pid);
+}
+
+static void resume(pid_t pid, void *ctx)
+{
+    const pid_t *pids = (const void *)already_stopped.data;
+    for (size_t i = 0; i < already_stopped.length / sizeof *pids; i++)
+        if (pids[i] == pid)
+            return;
+    kill(pid, SIGCONT);
+}
+
+static bool is_running(pid_t pid)
+{
+    struct process_status status;
+    return process_inspect(pid, &status) && (status.state == 'R' || status.state == 'S');
+}
+
+/* A shell that sees its job stop takes the terminal away from it. So the older of two processes is
+ * stopped first, and goes on last. */
+static void signal_terminals_in_order(bool frozen)
+{
+    auto_buffer struct buffer list = { 0 };
+    process_descendants(note_if_on_terminal, &list);
+    const pid_t *pids = (const void *)list.data;
+    size_t count = list.length / sizeof *pids;
+    uint64_t give_up = monotonic_ms() + ORDERLY_STOP_MS;
+    for (size_t i = 0; i < count; i++) {
+        if (frozen)
+            kill(pids[i], SIGSTOP);
+        else
+            resume(pids[count - 1 - i], NULL);
+        while (frozen && is_running(pids[i]) && monotonic_ms() < give_up)
+            usleep(100);
+    }
+}
+
+/* It goes round again for processes that were forked meanwhile. */
+static void freeze_by_signal(void)
+{
+    process_descendants(note_if_stopped, NULL);
+    signal_terminals_in_order(true);
+    uint64_t met = 0, before;
+    int passes = 0;
+    do {
+        before = met;
+        met = process_signal_all(SIGSTOP);
+    } while (met != before && ++passes < MAX_PASSES);
+}
+
+static void thaw_by_signal(void)
+{
+    signal_terminals_in_order(false);
+    process_descendants(resume, NULL);
+    buffer_clear(&already_stopped);
+}
+
+static int set_by_cgroup(bool frozen)
+{
+    static const char *const words[2][2] = { { "THAWED", "FROZEN" }, { "0", "1" } };
+    struct statfs filesystem;
+    if (fstatfs(cgroup, &filesystem) < 0)
+        return -1;
+    const char *word = words[filesystem.f_type == CGROUP2_SUPER_MAGIC][frozen];
+    return write_all(cgroup, word, strlen(word));
+}
+
+int freezer_set(bool frozen)
+{
+    if (frozen && !is_on && cgroup < 0)
+        freeze_by_signal();
+    else if (!frozen && is_on && cgroup < 0)
+        thaw_by_signal();
+    else if (frozen != is_on && set_by_cgroup(frozen) < 0)
+        return -1;
+    is_on = frozen;
+    watchdog_wake();
+    return 0;
+}
+
+bool freezer_is_on(void)
+{
+    return is_on;
+}
+
+void freezer_let_die(void)
+{
+    if (cgroup >= 0)
+        set_by_cgroup(false);
+}
+
+int op_freeze(struct request *request, struct error *err)
+{
+    if (freezer_set(json_get_flag(request->args, "frozen")) < 0)
+        return fail(err, ERR_UNAVAILABLE, "Cannot freeze or thaw the sandbox: %m.");
+    if (guest.is_in_vm) /* it may be stopped next, and never run again */
+        sync();
+    request_reply(request, json_object(), NULL);
+    return 0;
+}

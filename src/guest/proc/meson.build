@@ -1,0 +1,9 @@
+guest_sources += files(
+  'child.c',
+  'freezer.c',
+  'maps.c',
+  'open_files.c',
+  'procfs.c',
+  'tag.c',
+  'unlinked_files.c',
+)

@@ -1,0 +1,127 @@
+#include "guest/proc/procfs.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/memory.h"
+#include "os/fd.h"
+
+#define MAX_ANCESTORS 4096
+
+static pid_t overlooked;
+
+void process_overlook(pid_t pid)
+{
+    overlooked = pid;
+}
+
+void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
+{
+    pid_t self = getpid();
+    auto_dir DIR *listing = opendir("/proc");
+    for (struct dirent *entry; listing && (entry = readdir(listing));) {
+        pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+        if (pid > 0 && pid != self && pid != overlooked)
+            visit(pid, ctx);
+    }
+}
+
+bool process_read(pid_t pid, const char *name, struct buffer *into)
+{
+    char path[48];
+    snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
+    return read_file_at(AT_FDCWD, path, 16 * KIB, into) == 0;
+}
+
+uint64_t process_field(const struct buffer *text, const char *name)
+{
+    const char *found = strstr(buffer_text(text), name);
+    return found ? strtoull(found + strlen(name), NULL, 10) : 0;
+}
+
+bool process_inspect(pid_t pid, struct process_status *status)
+{
+    /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
+    auto_buffer struct buffer stat = { 0 };
+    char *at = process_read(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
+    if (!at || strlen(at) < 5)
+        return false;
+    char state = at[2];
+    uint64_t fields[25]; /* numbered as in proc(5) */
+    at += 3;
+    for (size_t i = 4; i < ARRAY_LEN(fields); i++)
+        fields[i] = strtoull(at, &at, 10);
+    *status = (struct process_status){ .state = state,
+                                       .parent = (pid_t)fields[4],
+                                       .has_terminal = fields[7],
+                                       .faults = fields[10],
+                                       .threads = fields[20],
+                                       .pages = fields[24],
+                                       .ticks = fields[14] + fields[15] + fields[16] + fields[17] };
+    return true;
+}
+
+struct visitor {
+    void (*visit)(pid_t pid, void *ctx);
+    void *ctx;
+};
+
+static void visit_if_descendant(pid_t pid, void *ctx)
+{
+    const struct visitor *visitor = ctx;
+    pid_t ancestor = pid, self = getpid();
+    struct process_status status;
+    for (int i = 0; i < MAX_ANCESTORS && ancestor > 1 && ancestor != self; i++)
+        ancestor = process_inspect(ancestor, &status) ? status.parent : 0;
+    if (ancestor == self)
+        visitor->visit(pid, visitor->ctx);
+}
+
+/* Only pid 1 may take "every process" for "every process of the sandbox". */
+void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx)
+{
+    if (getpid() == 1)
+        process_for_each(visit, ctx);
+    else
+        process_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
+}
+
+/* gVisor does not tell what kind of memory it is. */
+uint64_t process_own_kib(const struct buffer *status)
+{
+    return process_field(status,
+                         strstr(buffer_text(status), "\nRssAnon:") ? "\nRssAnon:" : "\nVmRSS:");
+}
+
+bool process_is_dying(pid_t pid)
+{
+    static const char pending[] = "\nShdPnd:";
+    auto_buffer struct buffer status = { 0 };
+    process_read(pid, "status", &status);
+    const char *signals = strstr(buffer_text(&status), pending);
+    return process_field(&status, "\nVmRSS:") == 0 ||
+           (signals && strtoull(signals + strlen(pending), NULL, 16) & 1U << (SIGKILL - 1));
+}
+
+struct broadcast {
+    int number;
+    uint64_t pid_sum;
+};
+
+static void send_signal(pid_t pid, void *ctx)
+{
+    struct broadcast *broadcast = ctx;
+    if (kill(pid, broadcast->number) == 0)
+        broadcast->pid_sum += (uint64_t)pid;
+}
+
+uint64_t process_signal_all(int number)
+{
+    struct broadcast broadcast = { .number = number };
+    if (getpid() == 1)
+        kill(-1, number);
+    else
+        process_descendants(send_signal, &broadcast);
+    return broadcast.pid_sum;
+}

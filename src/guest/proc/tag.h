@@ -1,0 +1,47 @@
+/* Tells which job started a process.
+ *
+ * The tag is the soft value of RLIMIT_LOCKS, which Linux has not enforced since 2.4; gVisor lets
+ * only RLIMIT_RSS be used so. A child inherits it at the moment of the fork, and keeps it through
+ * setsid, exec, a cleared environment and the death of its parent. It needs no cgroup. It is
+ * bookkeeping, not a boundary: a process that changes its tag still ends with the sandbox. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "guest/core/loop.h"
+
+uint64_t tag_new(void);
+
+/* For an interpreter between jobs. */
+uint64_t tag_idle(void);
+
+/* Whether this agent gave the tag to a job. */
+bool tag_is_ours(uint64_t tag);
+
+/* A pid of 0 is the caller. Returns -1 and sets errno. */
+int tag_apply(pid_t pid, uint64_t tag);
+
+/* 0 if the process is gone. */
+uint64_t tag_of(pid_t pid);
+
+/* Signals each process with the tag but `spared`, and returns how many are alive. */
+size_t tag_signal(uint64_t tag, int number, pid_t spared);
+
+/* Kills the processes with a tag until none is left, even while they fork. */
+struct sweep {
+    uint64_t tag;
+    void (*done)(struct sweep *sweep);
+    bool found_any;
+
+    struct timer timer;
+    uint64_t give_up_ms;
+};
+
+/* Set the first two members. `done` is called from the loop. */
+void sweep_start(struct sweep *sweep);
+void sweep_cancel(struct sweep *sweep);
+
+/* One that nobody waits for. */
+void sweep_unattended(uint64_t tag);

@@ -1,0 +1,75 @@
+#include "guest/proc/unlinked_files.h"
+
+#include <limits.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "guest/proc/procfs.h"
+#include "os/fd.h"
+
+#define MAX_INODES 1024
+#define MAX_DESCRIPTORS 20000
+
+struct search {
+    dev_t device;
+    struct holding holding;
+    size_t looked_at, count;
+    ino_t inodes[MAX_INODES]; /* those that have been counted */
+};
+
+/* gVisor keeps such a file's count of links, and gives each folder a device of its own. */
+static bool is_deleted_from_disk(int dir, const char *name)
+{
+    char path[PATH_MAX] = "";
+    return readlinkat(dir, name, path, sizeof path - 1) > 0 &&
+           streq(strrchr(path, ' ') ?: "", " (deleted)") && !starts_with(path, "/dev/") &&
+           !starts_with(path, "/run/") && !starts_with(path, "/memfd:");
+}
+
+static bool is_first_sight(struct search *search, ino_t inode)
+{
+    for (size_t i = 0; i < search->count; i++)
+        if (search->inodes[i] == inode)
+            return false;
+    if (search->count < MAX_INODES)
+        search->inodes[search->count++] = inode;
+    return true;
+}
+
+/* `name` is a descriptor's, in a process's folder of them. */
+static uint64_t bytes_behind(struct search *search, int dir, const char *name)
+{
+    struct stat status;
+    if (fstatat(dir, name, &status, 0) < 0)
+        return 0;
+    bool is_deleted = search->device == DELETED_ON_GVISORS_DISK
+                          ? is_deleted_from_disk(dir, name)
+                          : status.st_nlink == 0 && status.st_dev == search->device;
+    return is_deleted && is_first_sight(search, status.st_ino) ? (uint64_t)status.st_blocks * 512
+                                                               : 0;
+}
+
+static void add_process(pid_t pid, void *ctx)
+{
+    struct search *search = ctx;
+    auto_free char *path = xasprintf("/proc/%d/fd", pid);
+    auto_dir DIR *listing = opendir(path);
+    uint64_t held = 0;
+    for (struct dirent *entry;
+         listing && search->looked_at++ < MAX_DESCRIPTORS && (entry = next_entry(listing));)
+        held += bytes_behind(search, dirfd(listing), entry->d_name);
+
+    struct holding *all = &search->holding;
+    all->bytes += held;
+    if (held > all->largest_bytes) {
+        all->largest_holder = pid;
+        all->largest_bytes = held;
+    }
+}
+
+struct holding deleted_files(dev_t device)
+{
+    struct search search = { .device = device };
+    process_descendants(add_process, &search);
+    return search.holding;
+}

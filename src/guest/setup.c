@@ -1,0 +1,95 @@
+#include "guest/setup.h"
+
+#include "guest/core/config.h"
+#include "guest/core/request.h"
+#include "guest/core/stream.h"
+#include "guest/environment.h"
+#include "guest/exec/job.h"
+#include "guest/exec/session.h"
+#include "guest/limits/disk.h"
+#include "guest/limits/usage.h"
+#include "guest/net/connect_notify.h"
+#include "guest/net/egress/network.h"
+#include "guest/net/own_sockets.h"
+#include "guest/snapshot/snapshot.h"
+#include "os/fd.h"
+
+static void take_settings(const json_t *args)
+{
+    guest.max_output = json_get_count(args, "max_output", 24000);
+    guest.margin = json_get_flag(args, "margins") ? PROTOCOL_MARGIN : 0;
+    guest.validation.is_on = json_get_flag(args, "validate");
+    guest.validation.blocks = json_get_flag(args, "block");
+    guest.validation.skipped = (unsigned)json_get_count(args, "skipped_rules", 0);
+    guest.standby = json_get_flag(args, "standby");
+    uint64_t memory = json_get_count(args, "memory_mb", 0) * MIB; /* its machine may have less */
+    guest.limits.memory = MIN(memory, guest.limits.memory ?: memory);
+    guest.limits.disk = json_get_count(args, "disk_mb", 0) * MIB;
+    guest.limits.pids = json_get_count(args, "pids", 0);
+    guest.limits.open_files = json_get_count(args, "open_files", 0);
+}
+
+static void warm_up(json_t *wanted)
+{
+    const char *name;
+    json_t *preload;
+    json_object_foreach (wanted, name, preload)
+        if (language_find(name))
+            lane_warm_up(language_find(name), json_string_value(preload));
+}
+
+static json_t *find_languages(void)
+{
+    json_t *available = json_array();
+    for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
+        auto_free char *program = guest_find_program(languages[i].program);
+        if (program)
+            json_array_append_new(available, json_string(languages[i].name));
+    }
+    return available;
+}
+
+/* Before any job it may come again, with other variables. */
+int op_setup(struct request *request, struct error *err)
+{
+    static bool is_transparent;
+    if (make_folders(guest.workspace, 0755) < 0)
+        return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
+
+    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
+    if (guest.has_network && !guest.environment && network_start(asked, &is_transparent, err) < 0)
+        return -1;
+    environment_set(json_object_get(asked, "env"));
+    take_settings(request->args);
+    json_t *reply = json_pack("{s:o}", "rlimits", process_fit_limits());
+    if (json_get_flag(request->args, "empty"))
+        disk_begin_empty();
+    else
+        snapshot_recover();
+
+    warm_up(json_object_get(request->args, "warm")); /* they start while the rest is done */
+    environment_supply_commands();
+    json_object_set_new(reply, "languages", find_languages());
+    json_set_flag(reply, "transparent", is_transparent);
+    json_set_flag(reply, "sockets_unguarded", own_sockets_need_guard() && !intercept_is_guarding());
+    request_reply(request, reply, NULL);
+    return 0;
+}
+
+void lifetime_end(void)
+{
+    usage_report();
+    process_end_all();
+    job_abandon_all();
+    usage_report();
+    auto_dir DIR *workspace = guest.is_in_image ? open_listing(guest.files, "workspace") : NULL;
+    if (workspace && !next_entry(workspace)) /* the server cannot look there itself */
+        stream_send_event(json_pack("{s:s}", "event", "left_empty"));
+}
+
+int op_wind_up(struct request *request, struct error *err)
+{
+    lifetime_end();
+    request_reply(request, json_object(), NULL);
+    return 0;
+}

@@ -1,0 +1,423 @@
+#include "guest/snapshot/restore_commit.h"
+
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "archive/format.h"
+#include "archive/pack.h"
+#include "archive/remove.h"
+#include "archive/restores.h"
+#include "archive/unpack.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "guest/core/config.h"
+#include "guest/proc/child.h"
+#include "os/fd.h"
+#include "os/sync.h"
+#include "wire/protocol.h"
+
+/* Up to this many files are synced one by one. More are quicker with syncfs, although that also
+ * waits for whatever other programs have written to the file system. */
+#define MAX_SYNCED_SINGLY 256
+
+const char *const swap_folders[] = { "workspace", "home", "tmp", "logs", NULL };
+
+struct kept_file {
+    char *own;
+    ino_t old, fresh; /* the second is 0 if the snapshot has nothing there */
+};
+
+static int open_folder(int dir, const char *name)
+{
+    return openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+}
+
+void swap_init(struct swap *swap, int files, int work, bool is_durable, uint64_t file_count)
+{
+    *swap = (struct swap){ .files = files,
+                           .work = work,
+                           .fresh = open_folder(work, RESTORE_NEW),
+                           .is_durable = is_durable,
+                           .file_count = file_count };
+}
+
+void swap_clear(struct swap *swap)
+{
+    const struct kept_file *kept = (const void *)swap->kept.data;
+    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++)
+        free(kept[i].own);
+    buffer_clear(&swap->kept);
+    buffer_clear(&swap->pinned);
+    closep(&swap->fresh);
+}
+
+struct pin {
+    dev_t device;
+    ino_t inode;
+};
+
+static bool is_pinned(const struct swap *swap, dev_t device, ino_t inode)
+{
+    const struct pin *pins = (const void *)swap->pinned.data;
+    for (size_t i = 0; i < swap->pinned.length / sizeof *pins; i++)
+        if (pins[i].device == device && pins[i].inode == inode)
+            return true;
+    return false;
+}
+
+char *swap_own_path(const char *path)
+{
+    const char *const places[SNAPSHOT_FOLDERS] = { guest.workspace, GUEST_HOME };
+    for (size_t i = 0; i < ARRAY_LEN(places); i++)
+        if (path_is_within(path, places[i]))
+            return xasprintf("%s%s", swap_folders[i], path + strlen(places[i]));
+    return NULL;
+}
+
+/* It goes by the folder as `files` shows it, since gVisor numbers the inodes of each mount apart.
+ */
+static void pin_own_with_parents(struct swap *swap, const char *own)
+{
+    auto_free char *copy = xstrdup(own);
+    for (char *end = copy + strlen(copy); end; end = strrchr(copy, '/')) {
+        *end = '\0';
+        auto_fd int folder = open_folder(swap->files, copy);
+        struct stat status;
+        if (fstat(folder, &status) == 0 && !is_pinned(swap, status.st_dev, status.st_ino))
+            buffer_append(&swap->pinned, &(struct pin){ status.st_dev, status.st_ino },
+                          sizeof(struct pin));
+    }
+}
+
+static void pin_with_parents(struct swap *swap, const char *path)
+{
+    auto_free char *own = swap_own_path(path);
+    if (own)
+        pin_own_with_parents(swap, own);
+}
+
+static void pin_working_folder(pid_t pid, void *swap)
+{
+    auto_free char *link = xasprintf("/proc/%d/cwd", pid);
+    char path[PATH_MAX] = "";
+    if (readlink(link, path, sizeof path - 1) > 0)
+        pin_with_parents(swap, path);
+}
+
+static void pin_folders_in_use(struct swap *swap)
+{
+    process_for_each(pin_working_folder, swap);
+    char strings[2 * PATH_MAX];
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)
+        pin_with_parents(swap, mount.mnt_dir);
+    if (table)
+        endmntent(table);
+}
+
+static void note_result(struct swap *swap, int result)
+{
+    if (result < 0 && errno != EBUSY && !swap->error) /* EBUSY is a mount point, which stays */
+        swap->error = errno;
+}
+
+/* A rename tells of another mount before it misses the file. */
+static bool is_apart(const struct swap *swap, const char *name)
+{
+    auto_fd int folder = open_folder(swap->files, name);
+    return renameat(swap->work, "absent", folder, "absent") < 0 && errno == EXDEV;
+}
+
+/* Syncing */
+
+static void sync_folder(struct swap *swap, int folder)
+{
+    if (swap->is_durable)
+        note_result(swap, sync_directory(folder, "."));
+}
+
+static int start_writeback(int fd)
+{
+    sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WRITE);
+    return 0;
+}
+
+static int sync_each(int dir, const char *name, int (*sync)(int fd), unsigned depth)
+{
+    auto_dir DIR *folder = depth < TREE_MAX_DEPTH ? open_listing(dir, name) : NULL;
+    if (!folder)
+        return -1;
+    for (struct dirent *entry; (entry = next_entry(folder));) {
+        struct stat status;
+        if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+            (S_ISDIR(status.st_mode) &&
+             sync_each(dirfd(folder), entry->d_name, sync, depth + 1) < 0))
+            return -1;
+        if (!S_ISREG(status.st_mode))
+            continue;
+        auto_fd int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0 || sync(fd) < 0)
+            return -1;
+    }
+    return sync(dirfd(folder)) < 0 && errno != EINVAL ? -1 : 0;
+}
+
+/* gVisor's syncfs reaches only the files that it has open. */
+static int sync_tree(const struct swap *swap, int dir, const char *name)
+{
+    if (!swap->is_durable)
+        return 0;
+    if (swap->file_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor) {
+        auto_dir DIR *folder = open_listing(dir, name);
+        return folder ? syncfs(dirfd(folder)) : -1;
+    }
+    /* With all of the writes under way, the first fsync commits the journal for most. */
+    sync_each(dir, name, start_writeback, 0);
+    return sync_each(dir, name, fsync, 0);
+}
+
+/* Files that stay */
+
+/* Its other names have to be linked to it, which cannot be done across volumes. */
+bool swap_can_keep(const struct swap *swap, const char *own, const struct stat *fresh)
+{
+    auto_free char *top = xstrndup(own, strcspn(own, "/"));
+    return fresh->st_nlink <= 1 || !is_apart(swap, top);
+}
+
+void swap_keep(struct swap *swap, const char *own, const struct stat *old, const struct stat *fresh)
+{
+    pin_own_with_parents(swap, own);
+    if (!S_ISDIR(old->st_mode))
+        buffer_append(&swap->kept, &(struct kept_file){ xstrdup(own), old->st_ino, fresh->st_ino },
+                      sizeof(struct kept_file));
+}
+
+/* A name that it has gained since the snapshot does not stay. */
+static bool is_kept(const struct swap *swap, const struct dirent *entry, int fresh)
+{
+    const struct kept_file *kept = (const void *)swap->kept.data;
+    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++) {
+        if (kept[i].old != entry->d_ino)
+            continue;
+        struct stat status = { 0 };
+        fstatat(fresh, entry->d_name, &status, AT_SYMLINK_NOFOLLOW);
+        return status.st_ino == kept[i].fresh;
+    }
+    return false;
+}
+
+static const struct kept_file *find_kept_for_copy(const struct swap *swap, ino_t fresh)
+{
+    const struct kept_file *kept = (const void *)swap->kept.data;
+    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++)
+        if (kept[i].fresh == fresh)
+            return &kept[i];
+    return NULL;
+}
+
+/* Turns the snapshot's copy into a link to the file that stays, so moving it in changes nothing. */
+static int substitute(const struct swap *swap, const struct kept_file *kept, int dir,
+                      const char *name)
+{
+    struct stat copy;
+    if (fstatat(dir, name, &copy, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    utimensat(swap->files, kept->own, (struct timespec[]){ copy.st_atim, copy.st_mtim },
+              AT_SYMLINK_NOFOLLOW);
+    if (S_ISREG(copy.st_mode)) { /* only the copy has been synced */
+        auto_fd int fd = openat(swap->files, kept->own, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        if (fd < 0 || fsync(fd) < 0)
+            return -1;
+    }
+    char temporary[ID_SIZE];
+    id_generate(temporary, "");
+    if (linkat(swap->files, kept->own, swap->work, temporary, 0) == 0)
+        return renameat(swap->work, temporary, dir, name);
+    return errno == EXDEV ? unlinkat(dir, name, 0) : -1;
+}
+
+static void substitute_kept_files(struct swap *swap, int dir, const char *name)
+{
+    struct stat status;
+    auto_dir DIR *folder = open_listing(dir, name);
+    if (!folder || fstat(dirfd(folder), &status) < 0)
+        return;
+    bool changed = false;
+    for (struct dirent *entry; (entry = next_entry(folder));) {
+        const struct kept_file *kept = find_kept_for_copy(swap, entry->d_ino);
+        if (kept)
+            note_result(swap, substitute(swap, kept, dirfd(folder), entry->d_name));
+        else if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
+            substitute_kept_files(swap, dirfd(folder), entry->d_name);
+        changed |= kept != NULL;
+    }
+    if (changed)
+        futimens(dirfd(folder), (struct timespec[]){ status.st_atim, status.st_mtim });
+}
+
+/* The two passes */
+
+static int take_away(const struct swap *swap, int dir, const char *name)
+{
+    char old_name[ID_SIZE];
+    id_generate(old_name, "");
+    if (renameat(dir, name, swap->work, old_name) == 0)
+        return 0;
+    if (errno != EXDEV)
+        return -1;
+    tree_remove(dir, name, NULL); /* if it is a folder */
+    return unlinkat(dir, name, 0) < 0 && errno != ENOENT ? -1 : 0;
+}
+
+/* `fresh` is the same folder in the snapshot, or -1. */
+static void clear(struct swap *swap, int dir, const char *name, int fresh, unsigned depth)
+{
+    auto_dir DIR *folder = open_listing(dir, name);
+    struct stat status;
+    if (!folder || fstat(dirfd(folder), &status) < 0)
+        return;
+    for (struct dirent *entry; (entry = next_entry(folder));) {
+        if (is_pinned(swap, status.st_dev, entry->d_ino) && depth < TREE_MAX_DEPTH) {
+            auto_fd int fresh_below = open_folder(fresh, entry->d_name);
+            clear(swap, dirfd(folder), entry->d_name, fresh_below, depth + 1);
+            if (fresh_below < 0)
+                unlinkat(dirfd(folder), entry->d_name, AT_REMOVEDIR);
+            continue;
+        }
+        if (!is_kept(swap, entry, fresh))
+            note_result(swap, take_away(swap, dirfd(folder), entry->d_name));
+    }
+    sync_folder(swap, dirfd(folder));
+}
+
+static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
+{
+    auto_fd int folder = open_folder(dir, name);
+    if (folder < 0) {
+        note_result(swap, renameat(fresh_dir, name, dir, name));
+        return;
+    }
+    struct stat status;
+    auto_dir DIR *fresh = open_listing(fresh_dir, name);
+    if (!fresh || fstat(dirfd(fresh), &status) < 0)
+        return;
+    for (struct dirent *entry; (entry = next_entry(fresh));)
+        fill(swap, folder, dirfd(fresh), entry->d_name);
+    if (fchmodat(folder, ".", status.st_mode & 07777, 0) < 0) /* set-id bits may be forbidden */
+        note_result(swap, fchmodat(folder, ".", status.st_mode & 01777, 0));
+    utimensat(folder, ".", (struct timespec[]){ status.st_atim, status.st_mtim }, 0);
+    sync_folder(swap, folder);
+}
+
+static void pack_and_exit(int fresh, const char *name, int out)
+{
+    struct packer packer;
+    pack_start(&packer, out, INT64_MAX);
+    packer.exact = true;
+    pack_path(&packer, fresh, name, "");
+    pack_finish(&packer);
+    _exit(0);
+}
+
+static int copy_across(int files, int fresh, const char *name)
+{
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return -1;
+    pid_t packer = fork();
+    close(ends[packer != 0]);
+    if (packer == 0)
+        pack_and_exit(fresh, name, ends[1]);
+
+    auto_free char *path = xasprintf("/%s", name);
+    struct unpack_options options = { .root = files,
+                                      .path = path,
+                                      .shown_as = path,
+                                      .limit = INT64_MAX,
+                                      .overwrite = true,
+                                      .exact = true };
+    FILE *in = fdopen(ends[0], "r");
+    json_auto_t *report = unpack_stream(in, &options);
+    int cause = errno;
+    fclose(in);
+    if (packer > 0)
+        waitpid(packer, NULL, 0);
+    errno = cause ?: EIO;
+    return json_object_get(report, "error") ? -1 : 0;
+}
+
+static void fill_all(struct swap *swap)
+{
+    for (const char *const *name = swap_folders; *name; name++) {
+        if (faccessat(swap->fresh, *name, F_OK, 0) < 0)
+            continue;
+        if (is_apart(swap, *name)) {
+            note_result(swap, copy_across(swap->files, swap->fresh, *name));
+            note_result(swap, sync_tree(swap, swap->files, *name));
+        } else {
+            fill(swap, swap->files, swap->fresh, *name);
+        }
+    }
+}
+
+static void clear_all(struct swap *swap)
+{
+    pin_folders_in_use(swap);
+    for (const char *const *name = swap_folders; *name; name++) {
+        auto_fd int fresh = open_folder(swap->fresh, *name);
+        if (fresh >= 0)
+            clear(swap, swap->files, *name, fresh, 0);
+    }
+}
+
+int swap_begin(struct swap *swap, struct error *err)
+{
+    int work = swap->work;
+    bool is_copied = is_apart(swap, swap_folders[0]); /* then it is the copies that are synced */
+    if ((is_copied || sync_tree(swap, work, RESTORE_NEW) == 0) &&
+        mknodat(work, RESTORE_CLEARING, S_IFREG | 0600, 0) == 0 &&
+        (!swap->is_durable || sync_directory(work, ".") == 0))
+        return 0;
+    error_set(
+        err, error_code_for_errno(errno),
+        "Cannot restore the snapshot: %m. The files are as they were. Make room on the host.");
+    unlinkat(work, RESTORE_CLEARING, 0);
+    return -1;
+}
+
+/* Each pass can be run again. Kept files lose their copies only once no clearing can follow. */
+int swap_finish(struct swap *swap, struct error *err)
+{
+    int work = swap->work;
+    if (faccessat(work, RESTORE_CLEARING, F_OK, 0) == 0) {
+        clear_all(swap);
+        note_result(swap, renameat(work, RESTORE_CLEARING, work, RESTORE_FILLING));
+        sync_folder(swap, work);
+    }
+    if (faccessat(work, RESTORE_FILLING, F_OK, 0) == 0) {
+        if (swap->kept.length > 0)
+            substitute_kept_files(swap, work, RESTORE_NEW);
+        fill_all(swap);
+        unlinkat(work, RESTORE_FILLING, 0);
+        sync_folder(swap, work);
+    }
+    errno = swap->error;
+    if (errno)
+        return fail(err, error_code_for_errno(errno),
+                    "Some files could not be put in place: %m. Restore the snapshot again.");
+    return 0;
+}
+
+void swap_resume(int files, int work)
+{
+    struct swap swap;
+    struct error err;
+    swap_init(&swap, files, work, true, UINT64_MAX);
+    if (swap_finish(&swap, &err) < 0)
+        log_line("cannot finish a restore: %s", err.message);
+    swap_clear(&swap);
+}

@@ -1,0 +1,364 @@
+#include "guest/snapshot/stale_handles.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "guest/exec/daemons.h"
+#include "guest/exec/session.h"
+#include "os/fd.h"
+
+#define POLL_MS 2
+/* For an interpreter that does not answer, as when a timer's code is busy. */
+#define TIMEOUT_MS 10000
+#define MAX_CLOSED_NAMED 8
+
+static struct {
+    int from_child;
+    struct open_files replaced;
+
+    struct buffer owners; /* of uint64_t, as process_owner gives them: whom to kill */
+    struct buffer killed; /* of pid_t */
+    json_t *stopped, *closed;
+    struct buffer ended; /* the languages whose interpreters were killed */
+
+    struct progress {
+        pid_t dying; /* its interpreter, which was killed and is not yet reaped */
+        pid_t told;  /* the interpreter that was given the list */
+    } progress[LANGUAGE_COUNT];
+    struct timer poll;
+    uint64_t deadline_ms;
+    void (*done)(json_t *outcome);
+} restored = { .from_child = -1 };
+
+int restored_expect(void)
+{
+    closep(&restored.from_child);
+    return restored.from_child = memfd_create("replaced", MFD_CLOEXEC);
+}
+
+static bool uses_replaced_files(pid_t pid)
+{
+    for (size_t i = 0; i < restored.replaced.count; i++)
+        if (restored.replaced.items[i].pid == pid)
+            return true;
+    return false;
+}
+
+/* Step 1 */
+
+static bool is_doomed(uint64_t owner)
+{
+    const uint64_t *owners = (const void *)restored.owners.data;
+    for (size_t i = 0; i < restored.owners.length / sizeof *owners; i++)
+        if (owners[i] == owner)
+            return true;
+    return false;
+}
+
+static void doom(uint64_t owner)
+{
+    if (!is_doomed(owner))
+        buffer_append(&restored.owners, &owner, sizeof owner);
+}
+
+/* It interrupts the job's interpreter too, or a shell would go on to its next command. */
+static void stop_job(uint64_t owner)
+{
+    struct job *job = job_find_by_tag(owner);
+    if (job && job->interpreter && !job->concluding) {
+        json_set_flag(job->outcome, "by_restore", true);
+        job_stop(job, "killed");
+    }
+}
+
+static void list_as_killed(pid_t pid, uint64_t owner)
+{
+    process_append_to_list(restored.stopped, pid, owner);
+    buffer_append(&restored.killed, &pid, sizeof pid);
+}
+
+static void list_if_doomed(pid_t pid, void *ctx)
+{
+    struct process_status status;
+    uint64_t owner = process_owner(pid);
+    if (is_doomed(owner) && !process_is_interpreter(pid) && process_inspect(pid, &status) &&
+        status.state != 'Z')
+        list_as_killed(pid, owner);
+}
+
+/* All are found before any is signalled, since a parent's death changes whose its children are. */
+static void kill_doomed(void)
+{
+    process_descendants(list_if_doomed, NULL);
+    const uint64_t *owners = (const void *)restored.owners.data;
+    for (size_t i = 0; i < restored.owners.length / sizeof *owners; i++)
+        stop_job(owners[i]);
+    const pid_t *pids = (const void *)restored.killed.data;
+    for (size_t i = 0; i < restored.killed.length / sizeof *pids; i++)
+        kill(pids[i], SIGKILL);
+}
+
+static void doom_users(void)
+{
+    pid_t last = 0;
+    for (size_t i = 0; i < restored.replaced.count; i++) {
+        const struct open_file *use = &restored.replaced.items[i];
+        if (use->pid == last || process_is_interpreter(use->pid))
+            continue;
+        uint64_t owner = process_owner(use->pid);
+        if (use->kind == OPEN_UNKNOWN && tag_is_ours(owner) && !daemons_job_of_tag(owner))
+            continue; /* the agent's own children are not dumpable */
+        doom(owner);
+        last = use->pid;
+    }
+}
+
+static void list_interpreter_as_killed(struct interpreter *interpreter)
+{
+    pid_t pid = interpreter->process.pid;
+    restored.progress[interpreter->language - languages].dying = pid;
+    if (!strstr(buffer_text(&restored.ended), interpreter->language->name))
+        append_to_list(&restored.ended, interpreter->language->name);
+    list_as_killed(pid, tag_of(pid));
+}
+
+/* One that is running a cell would not read the list. Its standby takes over, and gets one. */
+static void doom_if_busy(struct interpreter *interpreter)
+{
+    pid_t pid = interpreter->process.pid;
+    if (interpreter->events && uses_replaced_files(pid)) {
+        doom(process_owner(pid));
+        list_interpreter_as_killed(interpreter);
+    }
+}
+
+void restored_stop_jobs(const struct interpreter *discarded)
+{
+    open_files_read(restored.from_child, &restored.replaced);
+    closep(&restored.from_child);
+    restored.stopped = restored.stopped ?: json_array();
+    restored.closed = restored.closed ?: json_object();
+
+    doom_users();
+    for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
+        struct interpreter *interpreter = lane_interpreter(&languages[i]);
+        if (interpreter && interpreter != discarded)
+            doom_if_busy(interpreter);
+    }
+    if (restored.owners.length > 0)
+        kill_doomed();
+}
+
+void restored_add_revived(pid_t pid, const struct open_files *mappings)
+{
+    /* Its descriptors are its driver's to reopen, as in any takeover. */
+    for (size_t i = 0; i < restored.replaced.count; i++)
+        if (restored.replaced.items[i].pid == pid)
+            restored.replaced.items[i].pid = 0;
+    for (size_t i = 0; i < mappings->count; i++) {
+        struct open_file mapping = mappings->items[i];
+        mapping.pid = pid;
+        open_files_add(&restored.replaced, &mapping);
+    }
+}
+
+/* Step 2 */
+
+/* A mapping comes after its descriptor, and goes on working if it is mapped anew. */
+static void note_fate(const struct open_file *use, const char *action)
+{
+    json_auto_t *path = json_from_bytes(use->path, strnlen(use->path, 200));
+    bool is_closed =
+        streq(action, "close") || (streq(action, "unmap") && use->kind == OPEN_SHARED_MAPPING);
+    if (streq(action, "remap"))
+        json_object_del(restored.closed, json_string_value(path));
+    else if (is_closed && json_object_size(restored.closed) < MAX_CLOSED_NAMED)
+        json_object_set_new(restored.closed, json_string_value(path), json_true());
+}
+
+/* Only a writer that adds to the end can go on in another file. An offset would mean nothing there,
+ * and whatever a reader has buffered is of the old one. */
+static const char *action_for_descriptor(const struct open_file *use,
+                                         const struct language *language)
+{
+    struct stat now;
+    int flags;
+    off_t offset;
+    if (!S_ISREG(use->mode) || stat(use->path, &now) < 0 || !S_ISREG(now.st_mode) ||
+        !open_file_position(use, &flags, &offset) || (flags & O_ACCMODE) != O_WRONLY)
+        return "close";
+    if (flags & O_APPEND)
+        return "append";
+    bool can_seek = !streq(language->name, "javascript");
+    return offset == use->size && can_seek ? "end" : "close";
+}
+
+static const char *action_for_mapping(const struct open_file *use)
+{
+    struct stat now;
+    off_t needed = use->is_deleted ? (off_t)(use->offset + use->end - use->start) : use->size;
+    bool fits = stat(use->path, &now) == 0 && S_ISREG(now.st_mode) && now.st_size >= needed;
+    return fits && use->kind == OPEN_SHARED_MAPPING ? "remap" : "unmap";
+}
+
+static void append_handle(const struct open_file *use, const struct language *language,
+                          struct buffer *list)
+{
+    bool is_descriptor = use->kind == OPEN_DESCRIPTOR;
+    const char *action =
+        is_descriptor ? action_for_descriptor(use, language) : action_for_mapping(use);
+    if (is_descriptor)
+        buffer_printf(list, "%s %d", action, use->fd);
+    else
+        buffer_printf(list, "%s %" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%d", action, use->start,
+                      use->end - use->start, use->offset, use->is_writable);
+    buffer_printf(list, " %s%c", use->path, '\0');
+    note_fate(use, action);
+}
+
+static char *list_name(const struct interpreter *interpreter)
+{
+    return xasprintf("restored.%s", interpreter->language->name);
+}
+
+/* False if it has no stale handle. */
+static bool send_list(struct interpreter *interpreter)
+{
+    auto_buffer struct buffer list = { 0 };
+    for (size_t i = 0; i < restored.replaced.count; i++) {
+        const struct open_file *use = &restored.replaced.items[i];
+        if (use->pid == interpreter->process.pid && open_file_is_stale(use))
+            append_handle(use, interpreter->language, &list);
+    }
+    auto_free char *name = list_name(interpreter);
+    if (list.length == 0 || language_install(interpreter->language) < 0 ||
+        guest_write_file(guest.runtime, name, list.data, list.length) < 0)
+        return false;
+    interpreter_tell(interpreter, "restored\n");
+    return true;
+}
+
+/* The driver empties the file when it is done. */
+static bool is_list_pending(const struct interpreter *interpreter)
+{
+    auto_free char *name = list_name(interpreter), *path = xasprintf("%s/%s", guest.runtime, name);
+    struct stat status;
+    return stat(path, &status) == 0 && status.st_size > 0;
+}
+
+/* Step 3 */
+
+/* A library that is loaded stays as it is, like the modules in its variables. */
+static bool has_stale_handle(pid_t pid)
+{
+    for (size_t i = 0; i < restored.replaced.count; i++) {
+        const struct open_file *use = &restored.replaced.items[i];
+        if (use->pid == pid && use->kind != OPEN_PRIVATE_MAPPING &&
+            (use->kind == OPEN_UNKNOWN || open_file_is_stale(use)))
+            return true;
+    }
+    return false;
+}
+
+/* Or a later crash would bring the old files back. The driver makes another. */
+static void drop_stale_standby(struct interpreter *interpreter)
+{
+    if (interpreter->standby.process.pid <= 0 ||
+        !uses_replaced_files(interpreter->standby.process.pid))
+        return;
+    standby_kill(&interpreter->standby);
+    interpreter_tell(interpreter, "unsaved\n");
+}
+
+/* Returns whether the language's interpreter is ready for the next call. */
+static bool update(const struct language *language, bool is_overdue)
+{
+    struct progress *progress = &restored.progress[language - languages];
+    struct interpreter *interpreter = lane_interpreter(language);
+    if (!interpreter)
+        return true;
+    pid_t pid = interpreter->process.pid;
+    if (!is_overdue && (pid == progress->dying || interpreter->takeover.deadline.fire))
+        return false;
+
+    /* One that has gone on to a queued cell would not read the list. */
+    if (pid != progress->told && !interpreter->events) {
+        progress->told = pid;
+        if (send_list(interpreter))
+            return false;
+    }
+    if (pid == progress->told && !is_overdue && is_list_pending(interpreter))
+        return false;
+    drop_stale_standby(interpreter);
+    if (pid != progress->dying && has_stale_handle(pid)) {
+        list_interpreter_as_killed(interpreter);
+        stop_job(tag_of(pid));
+        interpreter_kill(interpreter); /* a standby would have the same handle */
+    }
+    return pid != progress->dying;
+}
+
+/* Their ports and locks are free only then. A zombie's parent may never reap it. */
+static bool have_killed_processes_ended(void)
+{
+    const pid_t *pids = (const void *)restored.killed.data;
+    for (size_t i = 0; i < restored.killed.length / sizeof *pids; i++) {
+        struct process_status status;
+        if (process_inspect(pids[i], &status) &&
+            (status.state != 'Z' || status.threads > 1 || status.parent == getpid()))
+            return false;
+    }
+    return true;
+}
+
+static void have_interpreters_reap(void)
+{
+    for (size_t i = 0; i < LANGUAGE_COUNT && restored.killed.length > 0; i++)
+        if (lane_interpreter(&languages[i]))
+            interpreter_tell(lane_interpreter(&languages[i]), "tidy\n");
+}
+
+static void finish(void)
+{
+    auto_buffer struct buffer closed = { 0 };
+    const char *path;
+    json_t *unused;
+    json_object_foreach (restored.closed, path, unused)
+        append_to_list(&closed, path);
+    json_t *outcome =
+        json_pack("{s:o, s:I, s:s, s:s}", "stopped", restored.stopped, "stopped_count",
+                  (json_int_t)(restored.killed.length / sizeof(pid_t)), "closed",
+                  buffer_text(&closed), "ended", buffer_text(&restored.ended));
+
+    json_decref(restored.closed);
+    restored.stopped = restored.closed = NULL;
+    open_files_clear(&restored.replaced);
+    buffer_clear(&restored.owners);
+    buffer_clear(&restored.killed);
+    buffer_clear(&restored.ended);
+    memset(restored.progress, 0, sizeof restored.progress);
+    restored.done(outcome);
+}
+
+static void on_poll(struct timer *timer)
+{
+    bool is_overdue = monotonic_ms() >= restored.deadline_ms, is_ready = true;
+    for (size_t i = 0; i < LANGUAGE_COUNT && restored.replaced.count > 0; i++)
+        is_ready &= update(&languages[i], is_overdue);
+    if (!is_overdue && !(is_ready && have_killed_processes_ended())) {
+        timer_start(timer, POLL_MS, on_poll);
+        return;
+    }
+    have_interpreters_reap();
+    finish();
+}
+
+void restored_update_interpreters(void (*done)(json_t *outcome))
+{
+    restored.done = done;
+    restored.deadline_ms = monotonic_ms() + TIMEOUT_MS;
+    timer_start(&restored.poll, 0, on_poll);
+}

@@ -1,0 +1,227 @@
+#include "helper/git/config_paths.h"
+
+#include <limits.h>
+#include <strings.h>
+#include <sys/mman.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "helper/git/scratch_repo.h"
+#include "os/fd.h"
+
+/* The kernel's limit, and git's. */
+#define MAX_LINKS 40
+#define MAX_INCLUDE_DEPTH 10
+#define MAX_CONFIG (4 * MIB)
+
+struct config_file {
+    struct config_paths *found;
+    const char *directory; /* that holds it */
+    json_t *hooks_paths;   /* gets the values of core.hooksPath */
+    unsigned depth;
+};
+
+static void add_key(json_t *set, const char *key)
+{
+    json_object_set_new_nocheck(set, key, json_true());
+}
+
+static char *join(const char *directory, const char *path)
+{
+    if (path[0] == '/')
+        return xstrdup(path);
+    return xasprintf("%s/%s", streq(directory, "/") ? "" : directory, path);
+}
+
+/* Resolves a path whose end may be missing. Each link on the way becomes a place too, since
+ * replacing it would lead git elsewhere. */
+static char *resolve(struct config_paths *found, const char *path, unsigned *links)
+{
+    auto_free char *tidy = path_tidy(path);
+    char *current = xstrdup("/");
+    for (char *rest = tidy + 1, *part; (part = strsep(&rest, "/")) && *part;) {
+        auto_free char *above = current;
+        auto_free char *target = xzalloc(PATH_MAX + 1);
+        current = streq(part, "..") ? path_parent(above) : join(above, part);
+        if (readlink(current, target, PATH_MAX) < 0 || ++*links > MAX_LINKS)
+            continue;
+        add_key(found->paths, current);
+        auto_free char *next = join(above, target);
+        free(current);
+        current = resolve(found, next, links);
+    }
+    return current;
+}
+
+static void add_place(struct config_paths *found, const char *path)
+{
+    auto_free char *resolved = resolve(found, path, &(unsigned){ 0 });
+    add_key(found->paths, resolved);
+}
+
+/* Returns the paths that a value in a configuration file may mean. */
+static json_t *expand(const struct config_paths *found, const char *directory, const char *value)
+{
+    json_t *paths = json_array();
+    bool is_at_home = value[0] == '~'; /* "~NAME" can matter only if it is one of these users */
+    for (size_t i = 0; i < (is_at_home ? json_array_size(found->homes) : 1); i++) {
+        const char *home = json_string_value(json_array_get(found->homes, i));
+        auto_free char *path =
+            is_at_home ? xasprintf("%s%s", home, strchrnul(value, '/')) : join(directory, value);
+        json_array_append_new(paths, json_string_nocheck(path));
+    }
+    return paths;
+}
+
+static void add_config(struct config_paths *found, const char *path, json_t *hooks_paths,
+                       unsigned depth);
+
+/* An include counts whatever its condition is, since that can change. */
+static int on_setting(const git_config_entry *entry, void *payload)
+{
+    const struct config_file *file = payload;
+    if (!entry->value || !*entry->value)
+        return 0;
+    if (streq(entry->name, "core.hookspath")) {
+        add_key(file->hooks_paths, entry->value);
+        return 0;
+    }
+    json_auto_t *paths = expand(file->found, file->directory, entry->value);
+    for (size_t i = 0; i < json_array_size(paths); i++)
+        add_config(file->found, json_string_value(json_array_get(paths, i)), file->hooks_paths,
+                   file->depth + 1);
+    return 0;
+}
+
+/* libgit2 follows includes itself, without saying where a setting came from, and rejects the whole
+ * file if it cannot open one. So it gets a copy in which those sections are named "x-clude".
+ * Returns NULL for a file without a setting of interest, as starting libgit2 takes longer than a
+ * small copy.
+ */
+static git_config *parse_config(const char *path)
+{
+    auto_buffer struct buffer text = { 0 };
+    struct stat status;
+    if (stat(path, &status) < 0 || !S_ISREG(status.st_mode) ||
+        read_file_at(AT_FDCWD, path, MAX_CONFIG, &text) < 0 || text.length == 0 ||
+        (!strcasestr(text.data, "[include") && !strcasestr(text.data, "hookspath")))
+        return NULL;
+    for (char *section = text.data; (section = strcasestr(section, "[include"));) {
+        section[1] = 'x';
+        section[2] = '-';
+    }
+
+    auto_fd int fd = memfd_create("config", MFD_CLOEXEC);
+    auto_free char *copy = xasprintf("/proc/self/fd/%d", fd);
+    auto_git(config) *config = NULL;
+    git_config *snapshot = NULL;
+    if (write_all(fd, text.data, text.length) == 0 && git_libgit2_init() > 0 &&
+        git_config_open_ondisk(&config, copy) == 0)
+        git_config_snapshot(&snapshot, config);
+    return snapshot;
+}
+
+static void add_config(struct config_paths *found, const char *path, json_t *hooks_paths,
+                       unsigned depth)
+{
+    add_place(found, path);
+    auto_free char *directory = path_parent(path);
+    auto_git(config) *config = depth > MAX_INCLUDE_DEPTH ? NULL : parse_config(path);
+    if (config)
+        git_config_foreach_match(config, "^(core\\.hookspath|x-clude(if\\..*)?\\.path)$",
+                                 on_setting,
+                                 &(struct config_file){ found, directory, hooks_paths, depth });
+}
+
+/* A hook is often a link to a script in the working tree. */
+static void add_hooks(struct config_paths *found, const char *directory)
+{
+    add_place(found, directory);
+    auto_dir DIR *listing = opendir(directory);
+    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
+        auto_free char *hook = join(directory, entry->d_name);
+        if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
+            add_place(found, hook);
+    }
+}
+
+/* A relative value starts at the working tree. With a NULL `worktree`, those are left out. */
+static void add_hooks_paths(struct config_paths *found, json_t *values, const char *worktree)
+{
+    const char *value;
+    json_t *ignored;
+    json_object_foreach (values, value, ignored) {
+        if (!worktree && value[0] != '/' && value[0] != '~')
+            continue;
+        json_auto_t *paths = expand(found, worktree ?: "/", value);
+        for (size_t i = 0; i < json_array_size(paths); i++)
+            add_hooks(found, json_string_value(json_array_get(paths, i)));
+    }
+}
+
+void config_paths_init(struct config_paths *found, json_t *homes, const json_t *files)
+{
+    *found = (struct config_paths){ .paths = json_object(),
+                                    .hooks_paths = json_object(),
+                                    .homes = homes };
+    static const char *const usual[] = { "/etc/gitconfig", "~/.gitconfig", "~/.config/git/config" };
+    json_auto_t *all = json_array();
+    json_array_extend(all, (json_t *)files);
+    for (size_t i = 0; i < ARRAY_LEN(usual); i++) {
+        json_auto_t *paths = expand(found, "/", usual[i]);
+        json_array_extend(all, paths);
+    }
+    for (size_t i = 0; i < json_array_size(all); i++)
+        add_config(found, json_string_value(json_array_get(all, i)), found->hooks_paths, 0);
+    add_hooks_paths(found, found->hooks_paths, NULL);
+}
+
+/* Reads a file that holds a path after `prefix`, as .git and commondir do. NULL if it is not one.
+ */
+static char *read_pointer(const char *directory, const char *name, const char *prefix)
+{
+    auto_free char *path = join(directory, name);
+    auto_buffer struct buffer text = { 0 };
+    if (read_file_at(AT_FDCWD, path, PATH_MAX, &text) < 0 || !text.length ||
+        !starts_with(text.data, prefix))
+        return NULL;
+    text.data[strcspn(text.data, "\r\n")] = '\0';
+    return join(directory, text.data + strlen(prefix));
+}
+
+void config_paths_add_worktree(struct config_paths *found, const char *directory)
+{
+    auto_free char *dot_git = join(directory, ".git");
+    if (lstat(dot_git, &(struct stat){ 0 }) < 0)
+        return;
+    auto_free char *own = read_pointer(directory, ".git", "gitdir: ") ?: xstrdup(dot_git);
+    auto_free char *common = read_pointer(own, "commondir", "") ?: xstrdup(own);
+    add_place(found, dot_git);
+    add_place(found, own);
+    add_place(found, common);
+
+    auto_free char *config = join(common, "config"), *own_config = join(own, "config.worktree");
+    auto_free char *hooks = join(common, "hooks");
+    json_auto_t *hooks_paths = json_copy(found->hooks_paths);
+    add_config(found, config, hooks_paths, 0);
+    add_config(found, own_config, hooks_paths, 0);
+    add_hooks(found, hooks);
+    add_hooks_paths(found, hooks_paths, directory);
+}
+
+/* In any letter case, as some file systems have it. */
+static bool is_within(const char *path, const char *directory)
+{
+    size_t length = strlen(directory);
+    return strncasecmp(path, directory, length) == 0 && (!path[length] || path[length] == '/');
+}
+
+bool config_paths_contain(const struct config_paths *found, const char *path, bool is_link)
+{
+    const char *place;
+    json_t *ignored;
+    json_object_foreach (found->paths, place, ignored)
+        if (is_within(path, place) || (is_link && is_within(place, path)))
+            return true;
+    return false;
+}

@@ -1,0 +1,228 @@
+#include "helper/git/network.h"
+
+#include <git2/sys/stream.h>
+#include <openssl/err.h>
+#include <openssl/ssl.h>
+#if __has_include(<git2/sys/errors.h>) /* where libgit2 1.8 moved git_error_set_str */
+#include <git2/sys/errors.h>
+#endif
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+#include "wire/helper_control.h"
+
+struct stream {
+    git_stream parent;
+    struct endpoint endpoint;
+    int fd;
+    SSL *tls;
+};
+
+static SSL_CTX *tls_context;
+
+static struct {
+    const struct git_source *source;
+    char *secret; /* the operator's, for this server */
+    bool login_sent;
+    struct error cause; /* better than what libgit2 makes of it */
+} current;
+
+static int give_up(void)
+{
+    git_error_set_str(GIT_ERROR_NET, current.cause.message);
+    return -1;
+}
+
+static int fail_at_redirect(struct error *err)
+{
+    return fail(
+        err, ERR_DENIED,
+        "%s redirects to another server, which is not followed. Send the URL that it has moved to.",
+        current.source->url);
+}
+
+static int dial(struct stream *stream)
+{
+    const struct git_source *source = current.source;
+    if (!streq(stream->endpoint.host, source->endpoint.host) ||
+        stream->endpoint.port != source->endpoint.port ||
+        !stream->parent.encrypted != source->plain)
+        return fail_at_redirect(&current.cause);
+
+    json_auto_t *reply =
+        control_ask(json_pack("{s:s, s:i, s:b}", "dial", source->endpoint.host, "port",
+                              source->endpoint.port, "plain", source->plain),
+                    &stream->fd, &current.cause);
+    if (!reply)
+        return -1;
+    if (json_get_string(reply, "secret", NULL) && !current.secret)
+        current.secret = xstrdup(json_get_string(reply, "secret", ""));
+    return control_make_blocking(stream->fd);
+}
+
+static int shake_hands(struct stream *stream)
+{
+    const char *host = stream->endpoint.host;
+    SSL *tls = stream->tls = SSL_new(tls_context);
+    bool is_address = tls && X509_VERIFY_PARAM_set1_ip_asc(SSL_get0_param(tls), host) == 1;
+    if (tls &&
+        (is_address ||
+         (SSL_set1_host(tls, host) == 1 && SSL_set_tlsext_host_name(tls, host) == 1)) &&
+        SSL_set_fd(tls, stream->fd) == 1 && SSL_connect(tls) == 1)
+        return 0;
+
+    long verdict = tls ? SSL_get_verify_result(tls) : X509_V_OK;
+    if (verdict != X509_V_OK)
+        return fail(
+            &current.cause, ERR_UNAVAILABLE,
+            "The certificate of %s is not trusted: %s. The operator can name its authority in "
+            "the server's SSL_CERT_FILE.",
+            host, X509_verify_cert_error_string(verdict));
+    return fail(&current.cause, ERR_UNAVAILABLE,
+                "TLS with %s failed: %s. Check the URL's scheme and port.", host,
+                ERR_reason_error_string(ERR_peek_last_error()) ?: "the connection closed");
+}
+
+static int stream_connect(git_stream *parent)
+{
+    struct stream *stream = container_of(parent, struct stream, parent);
+    return dial(stream) < 0 || (parent->encrypted && shake_hands(stream) < 0) ? give_up() : 0;
+}
+
+static ssize_t checked(ssize_t count)
+{
+    if (count >= 0)
+        return count;
+    error_set(&current.cause, ERR_UNAVAILABLE, "The connection to %s broke or stalled. Try again.",
+              current.source->endpoint.host);
+    return give_up();
+}
+
+static ssize_t stream_read(git_stream *parent, void *bytes, size_t length)
+{
+    struct stream *stream = container_of(parent, struct stream, parent);
+    return checked(stream->tls ? SSL_read(stream->tls, bytes, (int)MIN(length, MIB))
+                               : read(stream->fd, bytes, length));
+}
+
+static ssize_t stream_write(git_stream *parent, const char *bytes, size_t length, int flags)
+{
+    struct stream *stream = container_of(parent, struct stream, parent);
+    return checked(stream->tls ? SSL_write(stream->tls, bytes, (int)MIN(length, MIB)) ?: -1
+                               : write(stream->fd, bytes, length));
+}
+
+static int stream_close(git_stream *parent)
+{
+    struct stream *stream = container_of(parent, struct stream, parent);
+    SSL_free(stream->tls);
+    stream->tls = NULL;
+    closep(&stream->fd);
+    return 0;
+}
+
+static void stream_free(git_stream *parent)
+{
+    stream_close(parent);
+    free(container_of(parent, struct stream, parent));
+}
+
+static int plain_stream_new(git_stream **out, const char *host, const char *port)
+{
+    struct stream *stream = xmalloc(sizeof *stream);
+    *stream = (struct stream){ .parent = { .version = GIT_STREAM_VERSION,
+                                           .connect = stream_connect,
+                                           .read = stream_read,
+                                           .write = stream_write,
+                                           .close = stream_close,
+                                           .free = stream_free },
+                               .fd = -1 };
+    if (endpoint_parse(host, &stream->endpoint))
+        stream->endpoint.port = (uint16_t)strtoul(port, NULL, 10);
+    *out = &stream->parent;
+    return 0;
+}
+
+static int tls_stream_new(git_stream **out, const char *host, const char *port)
+{
+    plain_stream_new(out, host, port);
+    (*out)->encrypted = 1;
+    return 0;
+}
+
+int network_init(struct error *err)
+{
+    git_stream_registration plain = { .version = GIT_STREAM_VERSION, .init = plain_stream_new };
+    git_stream_registration tls = { .version = GIT_STREAM_VERSION, .init = tls_stream_new };
+    tls_context = SSL_CTX_new(TLS_client_method());
+    if (!tls_context || git_stream_register(GIT_STREAM_STANDARD, &plain) < 0 ||
+        git_stream_register(GIT_STREAM_TLS, &tls) < 0)
+        return fail(err, ERR_INTERNAL, "Cannot set up TLS for the clone.");
+    SSL_CTX_set_verify(tls_context, SSL_VERIFY_PEER, NULL);
+    SSL_CTX_set_default_verify_paths(tls_context);
+    if (getenv("GIT_SSL_CAINFO"))
+        SSL_CTX_load_verify_file(tls_context, getenv("GIT_SSL_CAINFO"));
+    return 0;
+}
+
+void network_select(const struct git_source *source)
+{
+    free(current.secret);
+    current = (typeof(current)){ .source = source };
+}
+
+static int fail_at_login(struct error *err)
+{
+    const struct git_source *source = current.source;
+    auto_free char *host = endpoint_as_rule(&source->endpoint);
+    if (current.login_sent)
+        return fail(
+            err, ERR_DENIED,
+            "%s refused the login. Check that the token is valid and may read that repository.",
+            source->url);
+    return fail(err, ERR_DENIED,
+                "%s asks for a login: it is private, or does not exist. For a private one, the "
+                "operator can give a token with --secret NAME@%s.",
+                source->url, host);
+}
+
+/* A password in the URL, else the operator's secret, else a token in the place of the URL's user.
+ */
+int network_credentials(git_credential **out, const char *url, const char *user, unsigned types,
+                        void *payload)
+{
+    const struct git_source *source = current.source;
+    if (current.login_sent || (!source->user && !current.secret))
+        return fail_at_login(&current.cause);
+    current.login_sent = true;
+    if (source->password || !current.secret)
+        return git_credential_userpass_plaintext_new(out, source->user, source->password ?: "");
+
+    auto_free char *login = git_login(source->endpoint.host, source->user, current.secret);
+    char *password = login;
+    const char *name = strsep(&password, ":");
+    return git_credential_userpass_plaintext_new(out, name, password);
+}
+
+int network_fail(struct error *err)
+{
+    const char *url = current.source->url;
+    const char *detail = git_error_last() ? git_error_last()->message : "no reason given";
+    if (current.cause.code)
+        return fail(err, current.cause.code, "%s", current.cause.message);
+    if (strstr(detail, "status code: 404") || strstr(detail, "content-type") ||
+        strstr(detail, "Content-Type"))
+        return fail(
+            err, ERR_NOT_FOUND,
+            "There is no repository at %s. Check its spelling, and leave out any /tree/ part.",
+            url);
+    if (strstr(detail, "status code: 403") || strstr(detail, "authenticat"))
+        return fail_at_login(err);
+    if (strstr(detail, "redirect"))
+        return fail_at_redirect(err);
+
+    /* A server that has been sent a token could put it in its complaint, in any encoding. */
+    return fail(err, ERR_UNAVAILABLE, "Cannot fetch %s: %.300s. Try again, or check the server.",
+                url, current.login_sent ? "it failed after the login" : detail);
+}

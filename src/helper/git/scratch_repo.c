@@ -1,0 +1,243 @@
+#include "helper/git/scratch_repo.h"
+
+#include "archive/format.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "helper/git/network.h"
+#include "os/fd.h"
+#include "wire/helper_control.h"
+
+#define MAX_BRANCHES_NAMED 12
+#define HEADS "refs/heads/"
+
+int git_fail(struct error *err, const char *what)
+{
+    const git_error *last = git_error_last();
+    bool exhausted = last && last->klass == GIT_ERROR_NOMEMORY;
+    return fail(
+        err, exhausted ? ERR_LIMIT : ERR_UNAVAILABLE,
+        "Cannot %s: %.300s. The repository is damaged, unsafe or too large; try another ref.", what,
+        last ? last->message : "no reason given");
+}
+
+void replica_clear(struct replica *replica)
+{
+    git_commit_free(replica->commit);
+    git_repository_free(replica->repository);
+    git_repository_free(replica->local);
+    free(replica->branch);
+    free(replica->borrowed);
+}
+
+/* Where a shallow source's history ends. */
+static int copy_shallow_list(const struct replica *replica, struct error *err)
+{
+    auto_free char *theirs = xasprintf("%sshallow", git_repository_commondir(replica->local));
+    auto_free char *ours = xasprintf("%sshallow", git_repository_path(replica->repository));
+    auto_buffer struct buffer shallow = { 0 };
+    auto_fd int fd =
+        read_file_at(AT_FDCWD, theirs, 16 * MIB, &shallow) < 0 ? -1 : creat(ours, 0644);
+    return fd >= 0 && write_all(fd, shallow.data, shallow.length) < 0
+               ? fail(err, ERR_LIMIT, "Cannot write %s: %m.", ours)
+               : 0;
+}
+
+/* As git does for a local clone, the objects are taken as they are instead of being packed anew. */
+static int open_local(struct replica *replica, struct error *err)
+{
+    const char *path = replica->source->url;
+    if (git_repository_open_ext(&replica->local, path, GIT_REPOSITORY_OPEN_NO_SEARCH, NULL) < 0)
+        return fail(err, ERR_NOT_FOUND,
+                    "%.300s is not the top of a git repository, or its .git is outside the shared "
+                    "folders. To bring in a plain folder, use copy_files.",
+                    path);
+
+    auto_free char *objects = xasprintf("%sobjects", git_repository_commondir(replica->local));
+    auto_free char *alternates = xasprintf("%s/info/alternates", objects);
+    auto_git(odb) *odb = NULL;
+    if (access(alternates, F_OK) == 0)
+        return 0;
+    if (git_repository_odb(&odb, replica->repository) < 0 ||
+        git_odb_add_disk_alternate(odb, objects) < 0)
+        return git_fail(err, "read the repository");
+    replica->borrowed = path_resolve(objects);
+    return copy_shallow_list(replica, err);
+}
+
+size_t replica_count_uncommitted(const struct replica *replica)
+{
+    git_status_options options = GIT_STATUS_OPTIONS_INIT;
+    options.flags = GIT_STATUS_OPT_INCLUDE_UNTRACKED | GIT_STATUS_OPT_EXCLUDE_SUBMODULES;
+    auto_git(status_list) *changes = NULL;
+    return replica->local && git_status_list_new(&changes, replica->local, &options) == 0
+               ? git_status_list_entrycount(changes)
+               : 0;
+}
+
+static int on_progress(const git_indexer_progress *progress, void *payload)
+{
+    const struct replica *replica = payload;
+    control_progress("Fetching %s: %u of %u objects, %zu KiB", replica->source->url,
+                     progress->indexed_objects, progress->total_objects,
+                     progress->received_bytes / KIB);
+    return progress->received_bytes > replica->room ? GIT_EUSER : 0;
+}
+
+static int fail_as_missing(const struct replica *replica, git_remote *remote, struct error *err)
+{
+    const git_remote_head **heads;
+    size_t count = 0, named = 0;
+    auto_buffer struct buffer branches = { 0 };
+    git_remote_ls(&heads, &count, remote);
+    for (size_t i = 0; i < count && named < MAX_BRANCHES_NAMED; i++)
+        if (starts_with(heads[i]->name, HEADS))
+            buffer_printf(&branches, "%s%.40s", named++ ? ", " : "",
+                          heads[i]->name + strlen(HEADS));
+    return fail(
+        err, ERR_NOT_FOUND,
+        "%.200s has no branch, tag or commit '%.100s'. Pass another ref; its branches include: %s.",
+        replica->source->url, replica->ref ?: "HEAD", buffer_text(&branches));
+}
+
+static const git_remote_head *find_head(git_remote *remote, const char *prefix, const char *name)
+{
+    const git_remote_head **heads;
+    size_t count = 0;
+    git_remote_ls(&heads, &count, remote);
+    for (size_t i = 0; i < count; i++)
+        if (starts_with(heads[i]->name, prefix) &&
+            (!name || streq(heads[i]->name + strlen(prefix), name)))
+            return heads[i];
+    return NULL;
+}
+
+/* What the ref stands for is settled before anything is downloaded. */
+struct wanted {
+    char *revision; /* an object's id, or the start of one */
+    char *refspec;  /* for a ref that is neither a branch nor a tag */
+};
+
+static void wanted_clear(struct wanted *wanted)
+{
+    free(wanted->revision);
+    free(wanted->refspec);
+}
+
+static const git_remote_head *find_ref(git_remote *remote, const char *ref)
+{
+    if (!ref || streq(ref, "HEAD")) {
+        git_buf name = { 0 };
+        bool known = git_remote_default_branch(&name, remote) == 0;
+        const git_remote_head *head = find_head(remote, "", known ? name.ptr : "HEAD");
+        git_buf_dispose(&name);
+        return head;
+    }
+    const git_remote_head *head =
+        find_head(remote, HEADS, ref) ?: find_head(remote, "refs/tags/", ref);
+    head = head ?: find_head(remote, starts_with(ref, "refs/") ? "" : "refs/", ref);
+    return head
+               ?: starts_with(ref, "origin/") ? find_head(remote, HEADS, strchr(ref, '/') + 1)
+                                              : NULL;
+}
+
+/* A commit may be on no branch or tag, and yet be the tip of a pull request. */
+static const git_remote_head *find_unlisted_tip(git_remote *remote, const char *id)
+{
+    const git_remote_head **heads;
+    size_t count = 0;
+    git_remote_ls(&heads, &count, remote);
+    for (size_t i = 0; i < count; i++)
+        if (starts_with(heads[i]->name, "refs/") && !starts_with(heads[i]->name, HEADS) &&
+            !starts_with(heads[i]->name, "refs/tags/") &&
+            strncasecmp(git_oid_tostr_s(&heads[i]->oid), id, strlen(id)) == 0)
+            return heads[i];
+    return NULL;
+}
+
+static int choose(struct replica *replica, git_remote *remote, struct wanted *wanted,
+                  struct error *err)
+{
+    const char *ref = replica->ref;
+    if (!find_head(remote, "refs/", NULL))
+        return fail(err, ERR_NOT_FOUND,
+                    "%.300s is empty: it has no commits. Create a sandbox without repo, and run "
+                    "git init there.",
+                    replica->source->url);
+
+    const git_remote_head *head = find_ref(remote, ref);
+    if (!head &&
+        (!ref || strlen(ref) < GIT_OID_MINPREFIXLEN || ref[strspn(ref, "0123456789abcdefABCDEF")]))
+        return fail_as_missing(replica, remote, err);
+    head = head ?: find_unlisted_tip(remote, ref);
+    wanted->revision = xstrdup(head ? git_oid_tostr_s(&head->oid) : ref);
+    if (head && starts_with(head->name, HEADS))
+        replica->branch = xstrdup(head->name + strlen(HEADS));
+    else if (head && !starts_with(head->name, "refs/tags/"))
+        wanted->refspec = xstrdup(head->name);
+    return 0;
+}
+
+static int download(struct replica *replica, git_remote *remote, struct wanted *wanted,
+                    struct error *err)
+{
+    git_fetch_options options = GIT_FETCH_OPTIONS_INIT;
+    options.callbacks.credentials = network_credentials;
+    options.callbacks.transfer_progress = on_progress;
+    options.callbacks.payload = replica;
+    options.download_tags = GIT_REMOTE_DOWNLOAD_TAGS_ALL;
+    options.update_fetchhead = 0;
+    options.follow_redirects = GIT_REMOTE_REDIRECT_NONE;
+    git_remote_connect_options connecting = GIT_REMOTE_CONNECT_OPTIONS_INIT;
+    connecting.callbacks = options.callbacks;
+    connecting.follow_redirects = options.follow_redirects;
+
+    network_select(replica->source);
+    if (git_remote_connect_ext(remote, GIT_DIRECTION_FETCH, &connecting) < 0)
+        return network_fail(err);
+    if (choose(replica, remote, wanted, err) < 0)
+        return -1;
+
+    char *refspecs[] = { "+" HEADS "*:refs/remotes/origin/*", wanted->refspec };
+    int result = git_remote_fetch(remote, &(git_strarray){ refspecs, wanted->refspec ? 2 : 1 },
+                                  &options, "clone");
+    if (result < 0 && git_remote_stats(remote)->received_bytes > replica->room)
+        return fail(err, ERR_LIMIT, TREE_LIMIT_MESSAGE, (int)(replica->limit / MIB));
+    return result < 0 ? network_fail(err) : 0;
+}
+
+static int set_head(struct replica *replica)
+{
+    if (!replica->branch)
+        return git_repository_set_head_detached(replica->repository,
+                                                git_commit_id(replica->commit));
+
+    auto_free char *upstream = xasprintf("origin/%s", replica->branch);
+    auto_free char *name = xasprintf(HEADS "%s", replica->branch);
+    auto_git(reference) *branch = NULL;
+    if (git_reference_create(&branch, replica->repository, name, git_commit_id(replica->commit), 1,
+                             "clone") < 0 ||
+        git_branch_set_upstream(branch, upstream) < 0)
+        return -1;
+    return git_repository_set_head(replica->repository, name);
+}
+
+int replica_make(struct replica *replica, struct error *err)
+{
+    auto_git(remote) *remote = NULL;
+    git_repository_init_options options = GIT_REPOSITORY_INIT_OPTIONS_INIT;
+    options.flags = GIT_REPOSITORY_INIT_MKDIR;
+    if (git_repository_init_ext(&replica->repository, replica->folder, &options) < 0 ||
+        git_remote_create(&remote, replica->repository, "origin", replica->source->url) < 0)
+        return git_fail(err, "make a repository");
+
+    __attribute__((cleanup(wanted_clear))) struct wanted wanted = { 0 };
+    if ((replica->source->local && open_local(replica, err) < 0) ||
+        download(replica, remote, &wanted, err) < 0)
+        return -1;
+
+    auto_git(object) *object = NULL;
+    if (git_revparse_single(&object, replica->repository, wanted.revision) < 0 ||
+        git_object_peel((git_object **)&replica->commit, object, GIT_OBJECT_COMMIT) < 0)
+        return fail_as_missing(replica, remote, err);
+    return set_head(replica) < 0 ? git_fail(err, "set HEAD") : 0;
+}

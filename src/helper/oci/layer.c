@@ -1,0 +1,252 @@
+#include "helper/oci/layer.h"
+
+#include <archive.h>
+#include <archive_entry.h>
+#include <linux/openat2.h>
+#include <sys/syscall.h>
+
+#include "archive/remove.h"
+#include "base/json.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+#define MAX_GIB 64
+#define MAX_FILES 2000000
+#define BLOCK (256 * KIB)
+#define WHITEOUT ".wh."
+#define OPAQUE ".wh..wh..opq"
+
+struct reading {
+    struct layer *layer;
+    struct hasher *of_file, *of_tar;
+    struct archive *outer, *tar; /* the first only decompresses */
+    uint64_t room;
+    json_t *own;   /* the paths that this layer has made, which its whiteouts leave alone */
+    json_t *times; /* of its folders, to be set when they are full */
+    char compressed[BLOCK], plain[BLOCK];
+};
+
+int open_in_root(int root, const char *path, int flags)
+{
+    struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
+                            .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
+    int fd;
+    do /* a rename anywhere on the host can disturb it */
+        fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
+    while (fd < 0 && errno == EAGAIN);
+    return fd;
+}
+
+void remove_any(int dir, const char *name)
+{
+    if (unlinkat(dir, name, 0) < 0 && errno == EISDIR)
+        tree_remove(dir, name, NULL);
+}
+
+static la_ssize_t read_file(struct archive *archive, void *ctx, const void **bytes)
+{
+    struct reading *reading = ctx;
+    ssize_t count = read(reading->layer->file, reading->compressed, BLOCK);
+    hasher_add(reading->of_file, *bytes = reading->compressed, (size_t)MAX(count, 0));
+    if (count < 0)
+        archive_set_error(archive, errno, "%s", strerror(errno));
+    return count;
+}
+
+static la_ssize_t read_tar(struct archive *archive, void *ctx, const void **bytes)
+{
+    struct reading *reading = ctx;
+    la_ssize_t count = archive_read_data(reading->outer, reading->plain, BLOCK);
+    if (count < 0 || (uint64_t)count > reading->room) {
+        archive_set_error(archive, EIO, "%s",
+                          count < 0 ? archive_error_string(reading->outer) : "it is too large");
+        return -1;
+    }
+    reading->room -= (uint64_t)count;
+    hasher_add(reading->of_tar, *bytes = reading->plain, (size_t)count);
+    return count;
+}
+
+/* Makes it, and those above it, if need be. `path` is absolute and tidy. */
+static int open_folder(int root, const char *path)
+{
+    int folder = open_in_root(root, path, O_PATH | O_DIRECTORY);
+    if (folder >= 0 || errno != ENOENT)
+        return folder;
+    auto_free char *above = path_parent(path);
+    auto_fd int parent = open_folder(root, above);
+    if (parent < 0 || mkdirat(parent, strrchr(path, '/') + 1, 0755) < 0)
+        return -1;
+    return open_in_root(root, path, O_PATH | O_DIRECTORY);
+}
+
+/* Removes what the lower layers have at that name, which is all that this one has not made. */
+static void white_out(const struct reading *reading, int dir, const char *folder, const char *name)
+{
+    auto_free char *path = xasprintf("%s/%s", streq(folder, "/") ? "" : folder, name);
+    bool is_all = streq(name, ".");
+    if (!is_all && !json_object_get(reading->own, path)) {
+        remove_any(dir, name);
+        return;
+    }
+    auto_dir DIR *listing = open_listing(dir, name);
+    for (struct dirent *entry; listing && (entry = next_entry(listing));)
+        white_out(reading, dirfd(listing), is_all ? folder : path, entry->d_name);
+}
+
+static void note_own(struct reading *reading, const char *path)
+{
+    auto_free char *part = xstrdup(path);
+    for (; *part && !json_object_get(reading->own, part); *strrchr(part, '/') = '\0')
+        json_object_set_new_nocheck(reading->own, part, json_true());
+}
+
+static void set_time(int dir, const char *name, time_t seconds)
+{
+    utimensat(dir, name, (struct timespec[]){ { seconds, 0 }, { seconds, 0 } },
+              AT_SYMLINK_NOFOLLOW);
+}
+
+static int make_file(struct reading *reading, struct archive_entry *entry, int dir,
+                     const char *name)
+{
+    mode_t mode = archive_entry_perm(entry) & 0111 ? 0755 : 0644;
+    auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+    if (fd < 0 || archive_read_data_into_fd(reading->tar, fd) != ARCHIVE_OK)
+        return -1;
+    return ftruncate(fd, archive_entry_size(entry)); /* it may end with a hole */
+}
+
+static int make_hard_link(int root, const char *target, int dir, const char *name)
+{
+    auto_free char *absolute = xasprintf("/%s", target), *path = path_tidy(absolute);
+    auto_free char *above = path_parent(path);
+    auto_fd int from = open_in_root(root, above, O_PATH | O_DIRECTORY);
+    return linkat(from, strrchr(path, '/') + 1, dir, name, 0);
+}
+
+static int make_entry(struct reading *reading, struct archive_entry *entry, int dir,
+                      const char *path)
+{
+    const char *name = strrchr(path, '/') + 1;
+    struct stat old;
+    mode_t type = archive_entry_filetype(entry);
+    if (type == AE_IFDIR)
+        json_object_set_new_nocheck(reading->times, path, json_integer(archive_entry_mtime(entry)));
+    if (type == AE_IFDIR && fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
+        S_ISDIR(old.st_mode))
+        return 0;
+    remove_any(dir, name);
+    if (archive_entry_hardlink(entry))
+        return make_hard_link(reading->layer->root, archive_entry_hardlink(entry), dir, name);
+    int result = type == AE_IFDIR   ? mkdirat(dir, name, 0755)
+                 : type == AE_IFLNK ? symlinkat(archive_entry_symlink(entry) ?: "", dir, name)
+                 : type == AE_IFREG ? make_file(reading, entry, dir, name)
+                                    : 0;
+    if (result == 0)
+        set_time(dir, name, archive_entry_mtime(entry));
+    return result;
+}
+
+static int check_size(struct layer *layer, struct archive_entry *entry, struct error *err)
+{
+    uint64_t most = (uint64_t)MAX_GIB * KIB * MIB;
+    layer->bytes += MIN((uint64_t)archive_entry_size(entry), most + 1);
+    if (++layer->files <= MAX_FILES && layer->bytes <= most)
+        return 0;
+    return fail(err, ERR_LIMIT, "It has more than %d GiB or %d files.", MAX_GIB, MAX_FILES);
+}
+
+static int apply_entry(struct reading *reading, struct archive_entry *entry, struct error *err)
+{
+    auto_free char *absolute = xasprintf("/%s", archive_entry_pathname(entry) ?: "");
+    auto_free char *path = path_tidy(absolute), *folder = path_parent(path);
+    const char *name = strrchr(path, '/') + 1;
+    bool is_whiteout = starts_with(name, WHITEOUT);
+    const char *meant = name + (is_whiteout ? strlen(WHITEOUT) : 0);
+    if (streq(path, "/"))
+        return 0;
+    if (strstr(path, "/../") || streq(meant, "..") || streq(meant, ".") || !*meant)
+        return fail(err, ERR_DENIED, "It has the path %.200s, which no honest image has.", path);
+    if (check_size(reading->layer, entry, err) < 0)
+        return -1;
+
+    auto_fd int dir = open_folder(reading->layer->root, folder);
+    note_own(reading, is_whiteout ? folder : path);
+    if (is_whiteout && dir >= 0)
+        white_out(reading, dir, folder, streq(name, OPAQUE) ? "." : meant);
+    else if (!is_whiteout && (dir < 0 || make_entry(reading, entry, dir, path) < 0))
+        return fail(err, error_code_for_errno(errno), "Cannot unpack %.200s: %s.", path,
+                    archive_errno(reading->tar) && archive_errno(reading->tar) != EILSEQ
+                        ? archive_error_string(reading->tar)
+                        : strerror(errno));
+    return 0;
+}
+
+static int fail_to_read(struct archive *archive, struct error *err)
+{
+    return fail(err, ERR_INVALID_ARGUMENT, "It is damaged, cut short or no tar: %.200s.",
+                archive_error_string(archive) ?: "it is empty");
+}
+
+/* A warning is about a name that is not in the locale's encoding, and is then taken as it is. */
+static int apply_all(struct reading *reading, struct error *err)
+{
+    struct archive_entry *entry;
+    int status = archive_read_open(reading->outer, reading, NULL, read_file, NULL)
+                     ?: archive_read_next_header(reading->outer, &entry);
+    if (status != ARCHIVE_OK) /* some layers have no bytes at all */
+        return status == ARCHIVE_EOF ? 0 : fail_to_read(reading->outer, err);
+    status = archive_read_open(reading->tar, reading, NULL, read_tar, NULL);
+    while (status >= ARCHIVE_WARN &&
+           (status = archive_read_next_header(reading->tar, &entry)) != ARCHIVE_EOF)
+        if (status >= ARCHIVE_WARN && apply_entry(reading, entry, err) < 0)
+            return -1;
+
+    const void *rest; /* the digests are of the padding too */
+    la_ssize_t count = status == ARCHIVE_EOF ? 1 : -1;
+    while (count > 0)
+        count = read_tar(reading->tar, reading, &rest);
+    while (count == 0 && read_file(reading->outer, reading, &rest) > 0)
+        ;
+    return count < 0 ? fail_to_read(reading->tar, err) : 0;
+}
+
+/* Font caches hold only while these do. */
+static void set_folders_times(const struct reading *reading)
+{
+    const char *path;
+    json_t *seconds;
+    json_object_foreach (reading->times, path, seconds) {
+        auto_fd int folder = open_in_root(reading->layer->root, path, O_PATH | O_DIRECTORY);
+        set_time(folder, ".", (time_t)json_integer_value(seconds));
+    }
+}
+
+int layer_apply(struct layer *layer, struct error *err)
+{
+    auto_free struct reading *reading = xmalloc(sizeof *reading);
+    *reading = (struct reading){ .layer = layer,
+                                 .of_file = hasher_new(),
+                                 .of_tar = hasher_new(),
+                                 .outer = archive_read_new(),
+                                 .tar = archive_read_new(),
+                                 .room = 2 * (uint64_t)MAX_GIB * KIB * MIB,
+                                 .own = json_object(),
+                                 .times = json_object() };
+    archive_read_support_filter_all(reading->outer);
+    archive_read_support_format_empty(reading->outer);
+    archive_read_support_format_raw(reading->outer);
+    archive_read_support_format_tar(reading->tar);
+    int result = apply_all(reading, err);
+    set_folders_times(reading);
+
+    hasher_finish(reading->of_file, layer->digest);
+    hasher_finish(reading->of_tar, layer->tar_digest);
+    archive_read_free(reading->tar);
+    archive_read_free(reading->outer);
+    json_decref(reading->own);
+    json_decref(reading->times);
+    return result;
+}

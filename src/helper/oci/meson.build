@@ -1,0 +1,12 @@
+# A program of its own again, as libarchive would slow the start of every copy.
+unpacker = executable(
+  'sandpit-unpacker',
+  '../jail.c',
+  'layer.c',
+  'main.c',
+  'manifests.c',
+  helper_filters,
+  include_directories: includes,
+  link_with: common,
+  dependencies: [jansson, dependency('libarchive', version: '>=3.4'), openssl],
+)

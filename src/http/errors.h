@@ -1,0 +1,13 @@
+/* Turning a request away, in a form that an MCP client shows. */
+#pragma once
+
+#include "base/json.h"
+#include "http/server.h"
+
+PRINTF_LIKE(3) void refuse(struct web_request *request, unsigned status, const char *format, ...);
+
+/* Takes the message. */
+void reply_json(struct web_request *request, unsigned status, json_t *message);
+
+/* A word for a status of 400 or more. */
+const char *refusal_reason(unsigned status);

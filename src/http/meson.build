@@ -1,0 +1,8 @@
+server_sources += files(
+  'errors.c',
+  'exchange.c',
+  'libmhd.c',
+  'routes.c',
+  'server.c',
+  'tokens.c',
+)

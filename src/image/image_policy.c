@@ -1,0 +1,136 @@
+#include "image/image_policy.h"
+
+#include <fnmatch.h>
+#include <pthread.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "image/digest.h"
+#include "image/reference.h"
+#include "os/subprocess.h"
+
+/* For this long, a name still means the digest that was verified for it. */
+#define REMEMBERED_MS 60000
+#define MAX_REMEMBERED 256
+
+bool vetting_has_rules(const struct image_rules *rules)
+{
+    return rules->allowed || rules->needs_digest || rules->key;
+}
+
+/* A star in the registry's name stays within that, or any registry could have a path that fits. */
+static bool matches_repository(const char *pattern, const char *name)
+{
+    size_t in_pattern = strcspn(pattern, "/"), in_name = strcspn(name, "/");
+    auto_free char *allowed = xstrndup(pattern, in_pattern), *registry = xstrndup(name, in_name);
+    return fnmatch(allowed, registry, 0) == 0 &&
+           fnmatch(pattern + in_pattern, name + in_name, 0) == 0;
+}
+
+/* Engines ignore a tag beside a digest, so such a tag counts for nothing. */
+static bool matches(const char *text, const struct image_name *name)
+{
+    struct image_name pattern = image_name_parse(text);
+    if (!matches_repository(pattern.repository, name->repository))
+        return false;
+    if (*pattern.digest)
+        return streq(pattern.digest, name->digest);
+    return !*pattern.tag ||
+           (!*name->digest && fnmatch(pattern.tag, *name->tag ? name->tag : "latest", 0) == 0);
+}
+
+int vetting_check_name(const struct image_rules *rules, const char *text, bool is_operators,
+                       struct error *err)
+{
+    struct image_name name = image_name_parse(text);
+    auto_buffer struct buffer list = { 0 };
+    bool is_allowed = is_operators || !rules->allowed;
+    for (size_t i = 0; i < json_array_size(rules->allowed); i++) {
+        const char *pattern = json_string_value(json_array_get(rules->allowed, i));
+        is_allowed |= matches(pattern, &name);
+        append_to_list(&list, pattern);
+    }
+    if (!is_allowed)
+        return fail(err, ERR_DENIED,
+                    "The image %.300s is not among the server's --allow-image. %s%.600s.", text,
+                    list.length ? "Use one of: " : "Leave `image` out", buffer_text(&list));
+    if (rules->needs_digest && !digest_is_valid(name.digest))
+        return fail(
+            err, ERR_DENIED,
+            "The server has --require-digest, and %.300s has none. Name it as NAME@sha256:DIGEST.",
+            text);
+    return 0;
+}
+
+/* The key may also have signed attestations, which say nothing of trust. */
+static const char *signed_digest(const json_t *payloads, const char *asked)
+{
+    for (size_t i = 0; i < json_array_size(payloads); i++) {
+        const json_t *critical = json_object_get(json_array_get(payloads, i), "critical");
+        const char *type = json_get_string(critical, "type", "");
+        const char *digest =
+            json_get_string(json_object_get(critical, "image"), "docker-manifest-digest", "");
+        if ((streq(type, "cosign container image signature") ||
+             streq(type, "https://sigstore.dev/cosign/sign/v1")) &&
+            digest_is_valid(digest) && (!*asked || streq(asked, digest)))
+            return digest;
+    }
+    return NULL;
+}
+
+/* The key alone decides. Sigstore's public log is not asked, as private images are not in it. */
+static char *ask_cosign(const char *key, const char *name, struct patience patience,
+                        struct error *err)
+{
+    auto_buffer struct buffer output = { 0 };
+    json_t *words = json_pack("[sssss o s]", "cosign", "verify", "--insecure-ignore-tlog",
+                              "--output=json", "--key", json_string_nocheck(key), name);
+    struct error why = { ERR_DENIED, "cosign: no signature is of this image" };
+    json_auto_t *payloads = program_run(words, patience, &output, &why) < 0
+                                ? NULL
+                                : json_loads(buffer_text(&output), JSON_DISABLE_EOF_CHECK, NULL);
+    struct image_name parsed = image_name_parse(name);
+    const char *digest = signed_digest(payloads, parsed.digest);
+    if (digest)
+        return image_name_pin(name, digest);
+    error_set(
+        err, why.code,
+        "No signature of %.200s by the server's --image-key could be verified, so it is not run "
+        "(%.600s). Use an image that is signed with `cosign sign --key`.",
+        name, why.message);
+    return NULL;
+}
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static json_t *remembered;
+
+static char *recall(const char *name)
+{
+    pthread_mutex_lock(&lock);
+    const json_t *entry = json_object_get(remembered, name);
+    bool is_fresh = monotonic_ms() < json_get_count(entry, "until_ms", 0);
+    char *pinned = is_fresh ? xstrdup(json_get_string(entry, "pinned", "")) : NULL;
+    pthread_mutex_unlock(&lock);
+    return pinned;
+}
+
+static void remember(const char *name, const char *pinned)
+{
+    pthread_mutex_lock(&lock);
+    remembered = remembered ?: json_object();
+    if (json_object_size(remembered) == MAX_REMEMBERED)
+        json_object_clear(remembered);
+    json_object_set_new(remembered, name,
+                        json_pack("{s:s, s:I}", "pinned", pinned, "until_ms",
+                                  (json_int_t)monotonic_ms() + REMEMBERED_MS));
+    pthread_mutex_unlock(&lock);
+}
+
+char *vetting_verify(const struct image_rules *rules, const char *name, struct patience patience,
+                     struct error *err)
+{
+    char *pinned = recall(name);
+    if (!pinned && (pinned = ask_cosign(rules->key, name, patience, err)))
+        remember(name, pinned);
+    return pinned;
+}

@@ -1,0 +1,46 @@
+#include "image/rootfs_prepare.h"
+
+#include "os/fd.h"
+#include "wire/protocol.h"
+
+#define MAX_SETTINGS_FILE MIB
+
+/* In place, since engines mount some of these. Readers take the first line that matches. */
+static void put_first(int root, const char *path, const char *lines, bool keep_rest)
+{
+    const char *name;
+    auto_fd int dir = open_parent(root, path, &name);
+    if (!keep_rest && readlinkat(dir, name, &(char){ 0 }, 1) > 0) /* as to systemd's resolver */
+        unlinkat(dir, name, 0);
+    auto_fd int fd =
+        dir < 0 ? -1
+                : openat(dir, name, O_RDWR | O_CREAT | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC, 0644);
+    auto_buffer struct buffer text = { 0 };
+    buffer_puts(&text, lines);
+    if (fd >= 0 && (!keep_rest || read_all(fd, MAX_SETTINGS_FILE, &text) == 0) &&
+        ftruncate(fd, 0) == 0 && lseek(fd, 0, SEEK_SET) == 0)
+        write_all(fd, text.data, text.length);
+}
+
+static void put_link(int root, const char *path, const char *target)
+{
+    const char *name;
+    auto_fd int dir = open_parent(root, path, &name);
+    unlinkat(dir, name, AT_REMOVEDIR);
+    if (symlinkat(target, dir, name) < 0)
+        return; /* the image has something there */
+}
+
+void furnish_image(int root, unsigned uid, unsigned gid)
+{
+    auto_free char *user = xasprintf("sandpit:x:%u:%u::" GUEST_HOME ":/bin/bash\n", uid, gid);
+    auto_free char *group = xasprintf("sandpit:x:%u:\n", gid);
+    put_first(root, "/etc/passwd", user, true);
+    put_first(root, "/etc/group", group, true);
+    put_first(root, "/etc/hosts", GUEST_HOSTS, false);
+    put_first(root, "/etc/resolv.conf", GUEST_RESOLV_CONF, false);
+    put_first(root, "/etc/gitconfig", GUEST_GITCONFIG, true);
+    put_link(root, "/var/tmp", "/tmp"); /* where the disk limit holds */
+    put_link(root, "/etc/chromium" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
+    put_link(root, "/etc/opt/chrome" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
+}

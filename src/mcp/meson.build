@@ -1,0 +1,11 @@
+server_sources += files(
+  'call.c',
+  'headers.c',
+  'mcp.c',
+  'message.c',
+  'methods.c',
+  'prompts.c',
+  'resource_notify.c',
+  'schema.c',
+  'stdio_transport.c',
+)

@@ -1,0 +1,131 @@
+#include "mcp/resource_notify.h"
+
+#include <string.h>
+#include <zlib.h>
+
+#include "base/memory.h"
+#include "mcp/call.h"
+
+#define LIST_CHANGED "notifications/resources/list_changed"
+
+struct subscription {
+    struct mcp_sink *sink;
+    json_t *id;
+    bool wants_resources;
+    LIST_ENTRY(subscription) link;
+};
+
+static json_t *tagged(const struct subscription *subscription)
+{
+    return json_pack("{s:{s:O}}", "_meta", MCP_META_PREFIX "subscriptionId", subscription->id);
+}
+
+/* Of the URIs, in any order. */
+static uint64_t fingerprint_of(const json_t *result)
+{
+    const json_t *resources = json_object_get(result, "resources");
+    uint64_t sum = 0;
+    for (size_t i = 0; i < json_array_size(resources); i++) {
+        const char *uri = json_get_string(json_array_get(resources, i), "uri", "");
+        sum += crc32_z(0, (const Bytef *)uri, strlen(uri));
+    }
+    return sum;
+}
+
+void changes_note_listed(struct mcp_peer *peer, const json_t *result, bool modern)
+{
+    peer->changes.is_listed = peer->unasked;
+    peer->changes.in_legacy = !modern;
+    peer->changes.fingerprint = fingerprint_of(result);
+}
+
+static bool is_listening(const struct mcp_changes *changes)
+{
+    bool is_subscribed = false;
+    const struct subscription *each;
+    LIST_FOREACH (each, &changes->subscriptions, link)
+        is_subscribed |= each->wants_resources;
+    return changes->is_listed && (changes->in_legacy || is_subscribed);
+}
+
+static void announce(struct mcp_peer *peer)
+{
+    peer->changes.is_listed = false;
+    if (peer->changes.in_legacy)
+        peer->unasked->notify(peer->unasked, mcp_notification(LIST_CHANGED, NULL));
+    struct subscription *each;
+    LIST_FOREACH (each, &peer->changes.subscriptions, link)
+        if (each->wants_resources)
+            each->sink->notify(each->sink, mcp_notification(LIST_CHANGED, tagged(each)));
+}
+
+static void on_checked(struct mcp_sink *sink, json_t *response)
+{
+    struct mcp_peer *peer = container_of(sink, struct mcp_peer, changes.check);
+    const json_t *result = json_object_get(response, "result");
+    peer->changes.is_checking = false;
+    if (result && is_listening(&peer->changes) &&
+        fingerprint_of(result) != peer->changes.fingerprint)
+        announce(peer);
+    json_decref(response);
+    if (peer->changes.must_check_again)
+        changes_check(peer);
+}
+
+void changes_check(struct mcp_peer *peer)
+{
+    struct mcp_changes *changes = &peer->changes;
+    changes->must_check_again = changes->is_checking;
+    if (changes->is_checking || !is_listening(changes))
+        return;
+    changes->is_checking = true;
+    changes->check = (struct mcp_sink){ .finish = on_checked, .scope = "no client's" };
+    json_auto_t *no_arguments = json_object();
+    call_start(&(struct call){ .peer = peer,
+                               .sink = &changes->check,
+                               .tool = peer->server->list_resources,
+                               .id = json_null() },
+               no_arguments);
+}
+
+void changes_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
+                       const json_t *wanted)
+{
+    struct subscription *subscription = xmalloc(sizeof *subscription);
+    *subscription =
+        (struct subscription){ .sink = sink,
+                               .id = json_incref(id),
+                               .wants_resources = json_get_flag(wanted, "resourcesListChanged") };
+    LIST_INSERT_HEAD(&peer->changes.subscriptions, subscription, link);
+
+    json_t *params = tagged(subscription), *granted = json_object();
+    if (subscription->wants_resources)
+        json_set_flag(granted, "resourcesListChanged", true);
+    json_object_set_new(params, "notifications", granted);
+    sink->notify(sink, mcp_notification("notifications/subscriptions/acknowledged", params));
+}
+
+static void end(struct subscription *subscription, json_t *response)
+{
+    struct mcp_sink *sink = subscription->sink;
+    LIST_REMOVE(subscription, link);
+    json_decref(subscription->id);
+    free(subscription);
+    sink->finish(sink, response);
+}
+
+void changes_unsubscribe(struct mcp_peer *peer, const json_t *id)
+{
+    struct subscription *each;
+    LIST_FOREACH (each, &peer->changes.subscriptions, link)
+        if (json_equal(each->id, id)) {
+            end(each, NULL);
+            return;
+        }
+}
+
+void changes_end_subscriptions(struct mcp_peer *peer)
+{
+    for (struct subscription *first; (first = LIST_FIRST(&peer->changes.subscriptions));)
+        end(first, mcp_response(first->id, tagged(first), true));
+}

@@ -1,0 +1,201 @@
+#include "net/http_client.h"
+
+#include <string.h>
+#include <unistd.h>
+
+#include "base/memory.h"
+#include "net/libcurl.h"
+
+#define MAX_REPLY (64 * MIB)
+
+struct exchange {
+    struct service *service;
+    struct fetch *fetch;
+    uint64_t began_ms, heard_ms;
+    curl_off_t moved;
+};
+
+static int on_tick(void *ctx, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                   curl_off_t sent)
+{
+    struct exchange *exchange = ctx;
+    if (got + sent != exchange->moved)
+        exchange->heard_ms = monotonic_ms();
+    exchange->moved = got + sent;
+    return patience_ran_out(exchange->service->patience, exchange->began_ms, exchange->heard_ms);
+}
+
+static size_t on_head(const char *bytes, size_t one, size_t length, void *ctx)
+{
+    struct exchange *exchange = ctx;
+    struct fetch *fetch = exchange->fetch;
+    exchange->heard_ms = monotonic_ms(); /* "102 Processing" is a sign of life */
+    buffer_append(&fetch->head, bytes, length);
+    return fetch->head.length > MAX_REPLY ? 0 : length;
+}
+
+static size_t on_body(const char *bytes, size_t one, size_t length, void *ctx)
+{
+    const struct exchange *exchange = ctx;
+    struct fetch *fetch = exchange->fetch;
+    struct buffer *reply = &fetch->reply;
+    buffer_append(reply, bytes, length);
+    libcurl.easy_getinfo(exchange->service->handle, CURLINFO_RESPONSE_CODE, &fetch->status);
+    for (const char *end; fetch->line && fetch->status == 200 &&
+                          (end = memchr(buffer_text(reply), '\n', reply->length));) {
+        fetch->line(fetch->ctx, reply->data, (size_t)(end - reply->data));
+        buffer_drop(reply, (size_t)(end - reply->data) + 1);
+    }
+    if (fetch->take && fetch->status == 200)
+        fetch->take(fetch->ctx, reply);
+    return reply->length > MAX_REPLY ? 0 : length;
+}
+
+static void use_certificate_file(const struct service *service, CURLoption option, const char *name)
+{
+    auto_free char *path = xasprintf("%s/%s", service->cert_dir, name);
+    if (option == CURLOPT_CAINFO || access(path, F_OK) == 0)
+        libcurl.easy_setopt(service->handle, option, path);
+}
+
+static int prepare(struct service *service, const char *path, struct exchange *exchange,
+                   struct error *err)
+{
+    if (libcurl_load(err) < 0)
+        return -1;
+    CURL *handle = service->handle = service->handle ?: libcurl.easy_init();
+    auto_free char *url = xasprintf("%s%s", service->base_url, path);
+    *exchange = (struct exchange){ service, NULL, monotonic_ms(), monotonic_ms(), 0 };
+    libcurl.easy_reset(handle);
+    libcurl.easy_setopt(handle, CURLOPT_URL, url);
+    libcurl.easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
+    libcurl.easy_setopt(handle, CURLOPT_HTTP_VERSION, (long)CURL_HTTP_VERSION_1_1);
+    libcurl.easy_setopt(handle, CURLOPT_NOPROXY, service->is_remote ? NULL : "*");
+    libcurl.easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
+    libcurl.easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, service->socket_path);
+    libcurl.easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
+    libcurl.easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_tick);
+    libcurl.easy_setopt(handle, CURLOPT_XFERINFODATA, exchange);
+    if (service->cert_dir) {
+        use_certificate_file(service, CURLOPT_CAINFO, "ca.pem");
+        use_certificate_file(service, CURLOPT_SSLCERT, "cert.pem");
+        use_certificate_file(service, CURLOPT_SSLKEY, "key.pem");
+    }
+    return 0;
+}
+
+static int perform(struct service *service, struct error *err)
+{
+    char detail[CURL_ERROR_SIZE] = "";
+    libcurl.easy_setopt(service->handle, CURLOPT_ERRORBUFFER, detail);
+    CURLcode code = libcurl.easy_perform(service->handle);
+    libcurl.easy_setopt(service->handle, CURLOPT_ERRORBUFFER, NULL);
+    libcurl.easy_setopt(service->handle, CURLOPT_NOPROGRESS, 1L);
+    service->has_timed_out = code == CURLE_ABORTED_BY_CALLBACK;
+    if (code == CURLE_OK)
+        return 0;
+    if (service->has_timed_out)
+        return fail(err, ERR_UNAVAILABLE,
+                    "%s has not answered for %.15g s. %s, or raise --backend-wait.", service->name,
+                    ms_to_seconds(service->patience.ms),
+                    service->is_remote ? "Try again" : "Restart it");
+    return fail(err, ERR_UNAVAILABLE, "Cannot talk to %s: %s. %s.", service->name,
+                *detail && code != CURLE_COULDNT_CONNECT ? detail : libcurl.easy_strerror(code),
+                service->is_remote ? "Check the network" : "See that it is running");
+}
+
+int fetch_run(struct service *service, struct fetch *fetch, struct error *err)
+{
+    struct exchange exchange;
+    if (prepare(service, fetch->path, &exchange, err) < 0)
+        return -1;
+    exchange.fetch = fetch;
+    CURL *handle = service->handle;
+    struct curl_slist *headers = libcurl.slist_append(NULL, "Expect:");
+    for (size_t i = 0; i < ARRAY_LEN(fetch->headers); i++)
+        headers = fetch->headers[i] ? libcurl.slist_append(headers, fetch->headers[i]) : headers;
+    libcurl.easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
+    libcurl.easy_setopt(handle, CURLOPT_CUSTOMREQUEST, fetch->method);
+    if (fetch->body) {
+        libcurl.easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)fetch->body->length);
+        libcurl.easy_setopt(handle, CURLOPT_POSTFIELDS, buffer_text(fetch->body));
+    }
+    libcurl.easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_head);
+    libcurl.easy_setopt(handle, CURLOPT_HEADERDATA, &exchange);
+    libcurl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
+    libcurl.easy_setopt(handle, CURLOPT_WRITEDATA, &exchange);
+
+    int result = perform(service, err);
+    libcurl.easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &fetch->status);
+    curl_off_t retry_after_s = 0;
+    libcurl.easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after_s);
+    fetch->retry_after_ms = (uint64_t)MIN(MAX(retry_after_s, 0), INT32_MAX) * 1000;
+    libcurl.slist_free_all(headers);
+    return result;
+}
+
+void fetch_clear(struct fetch *fetch)
+{
+    buffer_clear(&fetch->head);
+    buffer_clear(&fetch->reply);
+}
+
+char *fetch_header(const struct fetch *fetch, const char *name)
+{
+    auto_free char *start = xasprintf("\n%s:", name);
+    const char *value = strcasestr(buffer_text(&fetch->head), start);
+    if (!value)
+        return NULL;
+    value += strlen(start) + strspn(value + strlen(start), " \t");
+    return xstrndup(value, strcspn(value, "\r\n"));
+}
+
+time_t fetch_date(const struct fetch *fetch)
+{
+    auto_free char *text = fetch_header(fetch, "Date");
+    struct tm date = { 0 };
+    return text && strptime(text, "%a, %d %b %Y %T", &date) ? timegm(&date) : time(NULL);
+}
+
+int service_connect(struct service *service, struct error *err)
+{
+    struct exchange exchange;
+    curl_socket_t fd = -1;
+    if (prepare(service, "/", &exchange, err) < 0)
+        return -1;
+    libcurl.easy_setopt(service->handle, CURLOPT_CONNECT_ONLY, 1L);
+    if (perform(service, err) < 0)
+        return -1;
+    libcurl.easy_getinfo(service->handle, CURLINFO_ACTIVESOCKET, &fd);
+    return fd >= 0 ? fd : fail(err, ERR_UNAVAILABLE, "%s hung up. Try again.", service->name);
+}
+
+int service_send(struct service *service, struct buffer *queue)
+{
+    CURLcode code = CURLE_OK;
+    for (size_t sent = 0; code == CURLE_OK && queue->length > 0; buffer_drop(queue, sent)) {
+        sent = 0;
+        code = libcurl.easy_send(service->handle, queue->data, queue->length, &sent);
+    }
+    return code == CURLE_OK || code == CURLE_AGAIN ? 0 : -1;
+}
+
+int service_receive(struct service *service, struct buffer *into, size_t most)
+{
+    while (into->length < most) {
+        size_t count = 0, room = most - into->length;
+        CURLcode code =
+            libcurl.easy_recv(service->handle, buffer_reserve(into, room), room, &count);
+        buffer_commit(into, count);
+        if (count == 0)
+            return code == CURLE_AGAIN ? 0 : -1;
+    }
+    return 0;
+}
+
+void service_close(struct service *service)
+{
+    if (service->handle)
+        libcurl.easy_cleanup(service->handle);
+    service->handle = NULL;
+}

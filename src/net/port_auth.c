@@ -1,0 +1,102 @@
+#include "net/port_auth.h"
+
+#include <openssl/crypto.h>
+#include <strings.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "net/http.h"
+
+#define COOKIE_PREFIX GATE_PARAMETER "_"
+
+const char gate_refusal[] =
+    "HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Type: text/plain\r\n"
+    "Content-Length: 56\r\n\r\n"
+    "Open the whole URL that expose_port gave, with its token";
+
+/* In a time that does not depend on where they differ. */
+static bool is_token(const char *given, const char *token)
+{
+    size_t length = strlen(token);
+    return strlen(given) == length && CRYPTO_memcmp(given, token, length) == 0;
+}
+
+/* A list of NAME=VALUE, such as a query or a Cookie header. */
+struct list_form {
+    const char *opening, *separator;
+    const char *ours; /* the start of the item that holds the token */
+};
+
+/* Copies the list without any sandpit's tokens, and returns whether it had the right one. */
+static bool filter_list(char *list, struct list_form form, const char *token, struct buffer *into)
+{
+    bool found = false;
+    const char delimiter[] = { form.separator[0], '\0' }, *lead = form.opening;
+    for (char *item; (item = strsep(&list, delimiter));) {
+        item += strspn(item, " \t");
+        found |= starts_with(item, form.ours) && is_token(item + strlen(form.ours), token);
+        if (starts_with(item, GATE_PARAMETER))
+            continue;
+        buffer_printf(into, "%s%s", lead, item);
+        lead = form.separator;
+    }
+    return found;
+}
+
+static bool filter_request_line(char *line, const char *token, struct buffer *into)
+{
+    char *version = strrchr(line, ' '), *query = strchr(line, '?');
+    if (!version || !query || query > version) {
+        buffer_printf(into, "%s\r\n", line);
+        return false;
+    }
+    *version++ = *query++ = '\0';
+    buffer_puts(into, line);
+    bool found =
+        filter_list(query, (struct list_form){ "?", "&", GATE_PARAMETER "=" }, token, into);
+    buffer_printf(into, " %s\r\n", version);
+    return found;
+}
+
+static bool is_header(const char *line, const char *name)
+{
+    return strncasecmp(line, name, strlen(name)) == 0;
+}
+
+enum gate_verdict gate_check(const struct gate *gate, const struct buffer *received,
+                             struct buffer *request, struct buffer *reply_headers)
+{
+    const char *bytes = buffer_text(received), *end = strstr(bytes, "\r\n\r\n");
+    if (!end)
+        return received->length < GATE_MAX_HEAD && strlen(bytes) == received->length
+                   ? GATE_NEEDS_MORE
+                   : GATE_REFUSED;
+
+    auto_free char *head = xstrndup(bytes, (size_t)(end - bytes));
+    auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", gate->port);
+    char *rest = head;
+    bool upgrade = strcasestr(head, "\r\nUpgrade: websocket");
+    bool by_query = filter_request_line(http_next_line(&rest), gate->token, request),
+         by_cookie = false;
+
+    while (rest) {
+        char *line = http_next_line(&rest);
+        size_t before = request->length;
+        if (is_header(line, "Cookie:"))
+            by_cookie |=
+                filter_list(strchr(line, ':') + 1, (struct list_form){ "Cookie: ", "; ", cookie },
+                            gate->token, request);
+        else if (upgrade || !is_header(line, "Connection:"))
+            buffer_puts(request, line);
+        buffer_puts(request, request->length > before ? "\r\n" : "");
+    }
+    const char *closing = upgrade ? "" : "Connection: close\r\n";
+    buffer_printf(request, "%s\r\n", closing);
+    buffer_append(request, end + 4, received->length - (size_t)(end + 4 - bytes));
+
+    buffer_puts(reply_headers, closing);
+    if (by_query)
+        buffer_printf(reply_headers, "Set-Cookie: %s%s; Path=/; HttpOnly; SameSite=Lax\r\n", cookie,
+                      gate->token);
+    return by_query || by_cookie ? GATE_PASSED : GATE_REFUSED;
+}

@@ -1,0 +1,7 @@
+common_sources += files(
+  'confine.c',
+  'embedded.c',
+  'fd.c',
+  'fd_reader.c',
+  'subprocess.c',
+)

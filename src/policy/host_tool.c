@@ -1,0 +1,65 @@
+#include "policy/host_tool.h"
+
+#include <signal.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include "base/clock.h"
+#include "base/memory.h"
+#include "os/fd.h"
+
+#define PATIENCE_MS 20000
+#define MAX_ANSWER (4 * MIB)
+
+struct inquiry inquiry_start(const char *const *argv)
+{
+    /* These come first, and keep the programs from fetching anything. */
+    static const char *const quiet[] = { "npm_config_update_notifier=false", "GOTOOLCHAIN=local",
+                                         "RUSTUP_AUTO_INSTALL=0",
+                                         "RUSTC_BOOTSTRAP=1" /* for `cargo config` */ };
+    auto_buffer struct buffer variables = { 0 };
+    buffer_append(&variables, quiet, sizeof quiet);
+    char **each = environ;
+    do
+        buffer_append(&variables, each, sizeof *each);
+    while (*each++);
+
+    struct inquiry inquiry = { argv[0], 0, memfd_create("answer", MFD_CLOEXEC),
+                               monotonic_ms() + PATIENCE_MS };
+    posix_spawn_file_actions_t actions;
+    posix_spawnattr_t attributes;
+    posix_spawn_file_actions_init(&actions);
+    posix_spawn_file_actions_adddup2(&actions, inquiry.output, STDOUT_FILENO);
+    posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
+    posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDERR_FILENO);
+    /* The server's own folder may be a stranger's repository, with settings of its own. */
+    posix_spawn_file_actions_addchdir_np(&actions, "/");
+    posix_spawnattr_init(&attributes);
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
+    if (posix_spawnp(&inquiry.pid, argv[0], &actions, &attributes, (char **)argv,
+                     (char **)variables.data) != 0)
+        inquiry.pid = 0;
+    posix_spawnattr_destroy(&attributes);
+    posix_spawn_file_actions_destroy(&actions);
+    return inquiry;
+}
+
+bool inquiry_finish(struct inquiry *inquiry, struct buffer *answer)
+{
+    auto_fd int output = take_fd(&inquiry->output);
+    int status = -1;
+    while (inquiry->pid && waitpid(inquiry->pid, &status, WNOHANG) == 0) {
+        if (monotonic_ms() > inquiry->deadline_ms) {
+            log_line("%s did not tell its registries within %d s, so they are not allowed. Name "
+                     "them with --allow-host.",
+                     inquiry->program, PATIENCE_MS / 1000);
+            kill(-inquiry->pid, SIGKILL);
+            waitpid(inquiry->pid, NULL, 0);
+            return false;
+        }
+        usleep(2000);
+    }
+    return status == 0 && lseek(output, 0, SEEK_SET) == 0 &&
+           read_all(output, MAX_ANSWER, answer) == 0;
+}

@@ -1,0 +1,178 @@
+#include "sandbox/files/mount_watch.h"
+
+#include "backends/common/mounts/protection.h"
+#include "sandbox/manager.h"
+
+#define CHECK_EVERY_MS 1000
+#define MAX_UNTOLD 100
+
+struct waiter {
+    void (*done)(void *ctx);
+    void *ctx;
+    STAILQ_ENTRY(waiter) link;
+};
+STAILQ_HEAD(waiters, waiter);
+
+struct mount_watch {
+    struct sandbox *box; /* NULL once it has been closed */
+    struct protection *protection;
+    uv_timer_t timer;
+    uv_work_t work;
+    bool is_checking, delays_calls, code_has_run;
+    struct mount_check check;
+    struct waiters current, next; /* a check that is under way may have missed what `next` needs */
+    json_t *untold, *repositories;
+};
+
+static void on_closed(uv_handle_t *timer)
+{
+    auto_free struct mount_watch *watch = container_of(timer, struct mount_watch, timer);
+    protection_free(watch->protection);
+    json_decref(watch->untold);
+    json_decref(watch->repositories);
+}
+
+static void check_in_pool(uv_work_t *work)
+{
+    struct mount_watch *watch = container_of(work, struct mount_watch, work);
+    protection_check(watch->protection, &watch->check);
+}
+
+static void take_outcome(struct mount_watch *watch)
+{
+    json_auto_t *news = watch->check.news;
+    for (size_t i = 0; i < json_array_size(news) && json_array_size(watch->untold) < MAX_UNTOLD;
+         i++)
+        json_array_append(watch->untold, json_array_get(news, i));
+    if (watch->check.repositories) {
+        json_decref(watch->repositories);
+        watch->repositories = watch->check.repositories;
+    }
+    if (watch->box && watch->check.lost.code)
+        watch->box->spec.ending(watch->box, &watch->check.lost, true);
+}
+
+static void start_check(struct mount_watch *watch);
+
+static void after_check(uv_work_t *work, int status)
+{
+    struct mount_watch *watch = container_of(work, struct mount_watch, work);
+    take_outcome(watch);
+    while (!STAILQ_EMPTY(&watch->current)) {
+        auto_free struct waiter *waiter = STAILQ_FIRST(&watch->current);
+        STAILQ_REMOVE_HEAD(&watch->current, link);
+        waiter->done(waiter->ctx);
+    }
+    watch->is_checking = false;
+    if (!watch->box)
+        uv_close((uv_handle_t *)&watch->timer, on_closed);
+    else if (!STAILQ_EMPTY(&watch->next))
+        start_check(watch);
+}
+
+/* Only a check that somebody waits for scans the mounts. */
+static void start_check(struct mount_watch *watch)
+{
+    if (watch->is_checking)
+        return;
+    bool has_jobs = watch->box->job_count > 0, scans = !STAILQ_EMPTY(&watch->next);
+    watch->is_checking = true;
+    watch->check = (struct mount_check){ .scans = scans,
+                                         .code_has_run = watch->code_has_run || has_jobs,
+                                         .news = json_array() };
+    if (scans)
+        watch->code_has_run = has_jobs;
+    STAILQ_CONCAT(&watch->current, &watch->next);
+    uv_queue_work(watch->timer.loop, &watch->work, check_in_pool, after_check);
+}
+
+static void await_check(struct mount_watch *watch, void (*done)(void *ctx), void *ctx)
+{
+    struct waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter = (struct waiter){ .done = done, .ctx = ctx };
+    STAILQ_INSERT_TAIL(&watch->next, waiter, link);
+    start_check(watch);
+}
+
+bool mount_watch_is_active(const struct sandbox *box)
+{
+    return box->mount_watch && box->is_launched &&
+           protection_needs_checks(box->mount_watch->protection);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct mount_watch *watch = container_of(timer, struct mount_watch, timer);
+    if (mount_watch_is_active(watch->box) && watch->box->stop_reason == STOP_NONE)
+        start_check(watch);
+}
+
+void mount_watch_open(struct sandbox *box)
+{
+    if (box->spec.mount_count == 0)
+        return;
+    struct mount_watch *watch = box->mount_watch = xzalloc(sizeof *watch);
+    watch->box = box;
+    watch->untold = json_array();
+    watch->protection = box->spec.protection = protection_new(
+        box->spec.mounts, box->spec.mount_count, json_object_get(box->record, "repositories"));
+    STAILQ_INIT(&watch->current);
+    STAILQ_INIT(&watch->next);
+    uv_timer_init(box->registry->loop, &watch->timer);
+    for (size_t i = 0; i < box->spec.mount_count; i++)
+        if (box->spec.mounts[i].writable)
+            uv_timer_start(&watch->timer, on_timer, CHECK_EVERY_MS, CHECK_EVERY_MS);
+}
+
+void mount_watch_close(struct sandbox *box)
+{
+    struct mount_watch *watch = box->mount_watch;
+    if (!watch)
+        return;
+    watch->box = NULL;
+    uv_timer_stop(&watch->timer);
+    if (!watch->is_checking)
+        uv_close((uv_handle_t *)&watch->timer, on_closed);
+}
+
+static void admit_calls(void *ctx)
+{
+    struct sandbox *box = ctx;
+    box->mount_watch->delays_calls = false;
+    box->setting_up--;
+    admission_advance(box);
+    sandbox_release(box);
+}
+
+bool mount_watch_before_call(struct sandbox *box)
+{
+    if (!mount_watch_is_active(box))
+        return false;
+    if (!box->mount_watch->delays_calls) {
+        box->mount_watch->delays_calls = true;
+        box->setting_up++;
+        sandbox_hold(box);
+        await_check(box->mount_watch, admit_calls, box);
+    }
+    return true;
+}
+
+void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *ctx)
+{
+    box->mount_watch->code_has_run = true;
+    await_check(box->mount_watch, done, ctx);
+}
+
+/* The record has what was told, so the next start reports what a job made just before a stop. */
+json_t *mount_watch_take_news(struct sandbox *box)
+{
+    struct mount_watch *watch = box->mount_watch;
+    if (watch->repositories && box->stored.record &&
+        !json_equal(watch->repositories, json_object_get(box->record, "repositories"))) {
+        json_object_set(box->record, "repositories", watch->repositories);
+        store_save_or_log(&box->stored);
+    }
+    json_t *news = watch->untold;
+    watch->untold = json_array();
+    return news;
+}

@@ -1,0 +1,14 @@
+/* Host folders that a sandbox sees live. A mount is {host_path, path, writable}. */
+#pragma once
+
+#include "sandbox/manager.h"
+
+/* Checks the mounts that a call asks for, and returns them with their paths resolved. */
+json_t *mounts_check(const struct registry *registry, const json_t *asked, struct error *err);
+
+/* What to launch with: the operator's, then those of the record that this server still allows.
+ * The host paths of the others are added to `dropped`. */
+json_t *mounts_for_launch(const struct registry *registry, const json_t *recorded, json_t *dropped);
+
+/* Checks the operator's own, once, at the start. */
+int mounts_check_operators(const struct registry *registry, struct error *err);

@@ -1,0 +1,379 @@
+#include "sandbox/files/transfer.h"
+
+#include <signal.h>
+#include <sys/socket.h>
+
+#include "archive/unpack.h"
+#include "base/hash.h"
+#include "net/dial.h"
+#include "os/embedded.h"
+#include "os/fd.h"
+#include "sandbox/manager.h"
+#include "sandbox/tunnel.h"
+#include "wire/helper_control.h"
+
+/* Each running transfer has a helper process, so past this many they queue. Stalled transfers must
+ * not hold up others: a sandbox's first may exceed the limit twofold, and a principal's first
+ * always starts. The calls in flight bound the queue. */
+#define MAX_RUNNING 32
+#define MAX_RUNNING_IN_SANDBOX 8
+/* Time for a helper that writes to the host to remove what it has written so far. */
+#define CLEAN_UP_MS 10000
+
+struct transfer {
+    struct transfer_spec spec;
+    struct sandbox *box;
+    struct attachment attachment;
+    json_t *report;
+    struct error err;
+    bool is_queued;
+    uint64_t principal; /* a hash of its name */
+    int file;           /* a copy of the spec's, or -1 */
+    TAILQ_ENTRY(transfer) link;
+
+    uv_process_t helper;
+    bool running;
+    int control;
+    uv_poll_t poll;
+    uv_timer_t timer;
+    struct tunnel *tunnel;
+    struct dial *dial;
+    const struct host_rule *rule; /* that allows the dial */
+    unsigned unfinished;          /* handles, and the tunnel */
+};
+
+static TAILQ_HEAD(, transfer) queued = TAILQ_HEAD_INITIALIZER(queued),
+                              started = TAILQ_HEAD_INITIALIZER(started);
+
+static void start_queued(void);
+
+static void finish_one(struct transfer *transfer)
+{
+    if (--transfer->unfinished > 0)
+        return;
+    json_t *written = json_object_get(transfer->report, "written");
+    if (!transfer->err.code && report_check(transfer->report, &transfer->err) == 0 &&
+        report_check(written, &transfer->err) == 0 && !written)
+        error_set(&transfer->err, ERR_UNAVAILABLE,
+                  "The helper that copies and clones died, or could not start. The server's stderr "
+                  "may say why.");
+
+    TAILQ_REMOVE(&started, transfer, link);
+    closep(&transfer->file);
+    json_decref(transfer->spec.job);
+    json_decref(transfer->spec.args);
+    transfer->spec.done(transfer->spec.ctx, written, json_object_get(transfer->report, "clone"),
+                        transfer->err.code ? &transfer->err : NULL);
+    sandbox_settle(transfer->box);
+    json_decref(transfer->report);
+    free(transfer);
+    start_queued();
+}
+
+static void on_handle_closed(uv_handle_t *handle)
+{
+    finish_one(handle->data);
+}
+
+static void on_tunnel_closed(void *ctx, const struct error *why)
+{
+    struct transfer *transfer = ctx;
+    transfer->tunnel = NULL;
+    finish_one(transfer);
+}
+
+static void hang_up(struct transfer *transfer)
+{
+    if (transfer->dial)
+        dial_cancel(transfer->dial);
+    transfer->dial = NULL;
+    if (transfer->tunnel)
+        tunnel_close(transfer->tunnel);
+    if (transfer->control >= 0)
+        uv_close((uv_handle_t *)&transfer->poll, on_handle_closed);
+    closep(&transfer->control);
+    sandbox_detach(&transfer->attachment);
+}
+
+static void on_overdue(uv_timer_t *timer)
+{
+    uv_process_kill(&((struct transfer *)timer->data)->helper, SIGKILL);
+}
+
+static void dequeue(struct transfer *transfer)
+{
+    TAILQ_REMOVE(&queued, transfer, link);
+    TAILQ_INSERT_TAIL(&started, transfer, link);
+    transfer->is_queued = false;
+    sandbox_detach(&transfer->attachment);
+}
+
+static void give_up(struct transfer *transfer, const struct error *why)
+{
+    if (transfer->is_queued) {
+        dequeue(transfer);
+        transfer->err = *why;
+        uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
+    }
+    if (!transfer->running || transfer->err.code)
+        return;
+    transfer->err = *why;
+    hang_up(transfer);
+    uv_timer_start(&transfer->timer, on_overdue, transfer->spec.outward ? CLEAN_UP_MS : 0, 0);
+}
+
+void transfer_cancel(struct transfer *transfer)
+{
+    give_up(transfer, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+}
+
+static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
+{
+    give_up(container_of(attachment, struct transfer, attachment), why);
+}
+
+/* A secret goes with the connection to its own host, and in no other way. */
+static void on_dialled(void *ctx, int given, const struct route *route, const struct error *err)
+{
+    struct transfer *transfer = ctx;
+    auto_fd int fd = given;
+    const struct secret *secret =
+        policy_secret_for(transfer->box->registry->options.policy, &route->endpoint);
+    if (err)
+        egress_note_refused(transfer->box, &route->endpoint, transfer->rule, route, err);
+    else
+        egress_note_clone(transfer->box, transfer->rule, route);
+    transfer->dial = NULL;
+    control_send(transfer->control,
+                 err ? report_of_error(err)
+                     : json_pack("{s:o*}", "secret", secret ? json_from_text(secret->value) : NULL),
+                 fd);
+}
+
+static void dial_for_helper(struct transfer *transfer, const json_t *question)
+{
+    struct registry *registry = transfer->box->registry;
+    struct dial_spec spec = { .loopback_only = json_get_flag(question, "plain") };
+    struct error err = { ERR_INTERNAL, "The helper asked for a connection out of turn." };
+    bool valid =
+        !transfer->dial && endpoint_parse(json_get_string(question, "dial", ""), &spec.endpoint);
+    spec.endpoint.port = (uint16_t)json_get_count(question, "port", 0);
+    struct permit permit;
+    if (!valid ||
+        policy_check_git_host(registry->options.policy, &spec.endpoint, &permit, &err) < 0) {
+        if (valid)
+            egress_note_refused(transfer->box, &spec.endpoint, NULL, NULL, &err);
+        control_send(transfer->control, report_of_error(&err), -1);
+        return;
+    }
+    spec.reach = permit.reach;
+    spec.owner = transfer->box;
+    transfer->rule = permit.rule;
+    transfer->dial = dial_start(registry->loop, &spec, on_dialled, transfer);
+}
+
+static bool read_control(struct transfer *transfer)
+{
+    json_auto_t *message = transfer->control < 0 ? NULL : control_receive(transfer->control, NULL);
+    const char *line = json_get_string(message, "progress", NULL);
+    const char *data = json_get_string(message, "data", NULL);
+    if (line && transfer->spec.progress)
+        transfer->spec.progress(transfer->spec.ctx, line, strlen(line));
+    else if (data && transfer->spec.data)
+        transfer->spec.data(transfer->spec.ctx, data, strlen(data));
+    else if (json_object_get(message, "dial"))
+        dial_for_helper(transfer, message);
+    else if (message && !line && !transfer->report)
+        transfer->report = json_incref(message);
+    return message;
+}
+
+static void on_control(uv_poll_t *poll, int status, int events)
+{
+    if (!read_control(poll->data) && errno != EAGAIN)
+        uv_poll_stop(poll);
+}
+
+static void on_helper_exit(uv_process_t *process, int64_t status, int signal_number)
+{
+    struct transfer *transfer = process->data;
+    while (read_control(transfer))
+        ;
+    transfer->running = false;
+    hang_up(transfer);
+    uv_close((uv_handle_t *)&transfer->helper, on_handle_closed);
+    uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
+}
+
+static int spawn_helper(struct transfer *transfer, int control, int tunnel)
+{
+    static int program = -1;
+    if (program < 0)
+        program = embedded_open_program("sandpit-helper");
+
+    static const char *const passed[] = { "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO",
+                                          "LD_LIBRARY_PATH" };
+    char *environment[ARRAY_LEN(passed) + 1] = { NULL }, **next = environment;
+    for (size_t i = 0; i < ARRAY_LEN(passed); i++)
+        if (getenv(passed[i]))
+            *next++ = xasprintf("%s=%s", passed[i], getenv(passed[i]));
+
+    uv_stdio_container_t stdio[] = { [STDERR_FILENO] = { UV_INHERIT_FD, { .fd = STDERR_FILENO } },
+                                     [HELPER_CONTROL_FD] = { UV_INHERIT_FD, { .fd = control } },
+                                     [HELPER_TUNNEL_FD] = { UV_INHERIT_FD, { .fd = tunnel } },
+                                     [HELPER_PROGRAM_FD] = { UV_INHERIT_FD, { .fd = program } } };
+    auto_free char *file = xasprintf("/proc/self/fd/%d", HELPER_PROGRAM_FD);
+    uv_process_options_t options = { .exit_cb = on_helper_exit,
+                                     .file = file,
+                                     .args = (char *[]){ "sandpit-helper", NULL },
+                                     .env = environment,
+                                     .flags =
+                                         UV_PROCESS_DETACHED, /* Ctrl-C is the server's to handle */
+                                     .stdio = stdio,
+                                     .stdio_count = ARRAY_LEN(stdio) };
+    int result = uv_spawn(transfer->timer.loop, &transfer->helper, &options);
+    transfer->helper.data = transfer;
+    transfer->unfinished++;
+    while (next > environment)
+        free(*--next);
+    if (result < 0)
+        uv_close((uv_handle_t *)&transfer->helper, on_handle_closed);
+    errno = -result;
+    return result;
+}
+
+static void complete_job(const struct sandbox *box, json_t *job, const struct transfer_spec *spec)
+{
+    const struct registry *registry = box->registry;
+    json_t *shares = json_array();
+    for (size_t i = 0; i < registry->options.policy->share_count; i++)
+        json_array_append_new(shares, json_from_text(registry->options.policy->shares[i].path));
+    json_object_set_new(job, "shares", shares);
+    json_set_string(job, "state_dir", registry->store.path);
+    json_set_count(job, "limit",
+                   json_get_count(spec->args, "limit", box->spec.limits.disk_mb * MIB));
+    json_set_flag(job, "overwrite", spec->overwrite);
+}
+
+static struct tunnel_spec tunnel_for(const struct transfer_spec *spec, const json_t *job)
+{
+    if (spec->op)
+        return (struct tunnel_spec){ .op = spec->op, .args = json_incref(spec->args) };
+    bool is_clone = streq(json_get_string(job, "kind", ""), "clone");
+    return (struct tunnel_spec){
+        .op = spec->outward ? "pack" : "unpack",
+        .args = json_pack("{s:b, s:s, s:O, s:b}", "clone", is_clone, "path", spec->guest_path,
+                          "limit", json_object_get(job, "limit"), "overwrite", spec->overwrite),
+    };
+}
+
+static int begin(struct transfer *transfer)
+{
+    const struct transfer_spec *spec = &transfer->spec;
+    json_t *job = spec->job;
+    int control[2] = { -1, -1 }, data[2] = { -1, -1 };
+    bool opened = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&
+                  socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, data) == 0;
+    auto_fd int our_control = control[0], its_control = control[1], our_data = data[0],
+                its_data = data[1];
+    complete_job(transfer->box, job, spec);
+    if (!opened || control_send(our_control, json_incref(job), transfer->file) < 0 ||
+        spawn_helper(transfer, its_control, its_data) < 0)
+        return fail(&transfer->err, ERR_UNAVAILABLE,
+                    "Cannot start the helper that copies and clones: %m. Try again.");
+
+    transfer->running = true;
+    transfer->unfinished += 2;
+    transfer->control = take_fd(&our_control);
+    uv_poll_init(transfer->timer.loop, &transfer->poll, transfer->control);
+    transfer->poll.data = transfer;
+    uv_poll_start(&transfer->poll, UV_READABLE, on_control);
+
+    struct tunnel_spec tunnel = tunnel_for(spec, job);
+    tunnel.fd = take_fd(&our_data);
+    tunnel.closed = on_tunnel_closed;
+    tunnel.ctx = transfer;
+    tunnel.is_last = spec->is_last;
+    tunnel.lets_sleep = spec->lets_sleep;
+    transfer->tunnel = tunnel_open(transfer->box, &tunnel);
+    sandbox_attach(transfer->box, &transfer->attachment, on_sandbox_stopping);
+    return 0;
+}
+
+/* How many transfers have started: in all, for this sandbox's principal, and for this sandbox. */
+struct load {
+    size_t all, of_principal, of_sandbox;
+};
+
+static struct load load_of(const struct transfer *waiting)
+{
+    struct load load = { 0 };
+    const struct transfer *transfer;
+    TAILQ_FOREACH (transfer, &started, link) {
+        load.all++;
+        if (transfer->box == waiting->box)
+            load.of_sandbox++;
+        if (transfer->principal == waiting->principal)
+            load.of_principal++;
+    }
+    return load;
+}
+
+static bool has_room(struct load load)
+{
+    if (load.of_principal == 0)
+        return true;
+    if (load.of_sandbox == 0)
+        return load.all < 2 * MAX_RUNNING;
+    return load.all < MAX_RUNNING && load.of_sandbox < MAX_RUNNING_IN_SANDBOX;
+}
+
+/* The oldest transfer of the principal that has the fewest running, or NULL if none may start. */
+static struct transfer *next_in_queue(void)
+{
+    struct transfer *transfer, *next = NULL;
+    size_t fewest = SIZE_MAX;
+    TAILQ_FOREACH (transfer, &queued, link) {
+        if (transfer->spec.is_last)
+            return transfer;
+        struct load load = load_of(transfer);
+        if (has_room(load) && load.of_principal < fewest) {
+            next = transfer;
+            fewest = load.of_principal;
+        }
+    }
+    return next;
+}
+
+static void start_queued(void)
+{
+    for (struct transfer *transfer; (transfer = next_in_queue());) {
+        dequeue(transfer);
+        if (begin(transfer) < 0)
+            uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
+    }
+}
+
+struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec)
+{
+    struct transfer *transfer = xmalloc(sizeof *transfer);
+    *transfer = (struct transfer){
+        .spec = *spec, .box = box, .is_queued = true, .file = -1, .control = -1, .unfinished = 1
+    };
+    const char *principal = json_get_string(box->record, "principal", "");
+    transfer->principal = hash_bytes(principal, strlen(principal));
+    uv_timer_init(box->registry->loop, &transfer->timer);
+    transfer->timer.data = transfer;
+    TAILQ_INSERT_TAIL(&queued, transfer, link);
+    sandbox_attach(box, &transfer->attachment, on_sandbox_stopping);
+    sandbox_unsettle(box);
+
+    if (spec->is_last ? !box->agent : box->stop_reason != STOP_NONE)
+        give_up(transfer, &box->farewell);
+    else if (spec->file && (transfer->file = fcntl(spec->file, F_DUPFD_CLOEXEC, 0)) < 0)
+        give_up(transfer,
+                &(struct error){ ERR_LIMIT,
+                                 "The server has too many descriptors open. Try again later." });
+    start_queued();
+    return transfer;
+}

@@ -1,0 +1,409 @@
+#include "sandbox/guest_client.h"
+
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/text.h"
+#include "os/fd.h"
+#include "wire/zero_copy.h"
+
+/* Channels that only control requests may use, so that a job can always be stopped. */
+#define RESERVED_CHANNELS 1024
+/* A deadline runs in steps, so that time in which the server was suspended costs only one. */
+#define DEADLINE_STEP_MS 5000
+
+struct agent {
+    uv_loop_t *loop;
+    const struct agent_events *events; /* NULL once it is lost or freed */
+    void *ctx;
+
+    int stream;
+    uv_poll_t poll;
+    int polling_for;
+    uv_timer_t heartbeat;
+    int open_handles;
+
+    struct link *link;
+    TAILQ_HEAD(, request) pending;
+    bool greeted, hung_up;
+    struct error violation, ending;
+};
+
+struct request {
+    uv_timer_t deadline;
+    uint64_t left_ms; /* after the step that the timer is running */
+    struct agent *agent;
+    struct channel *channel;
+    TAILQ_ENTRY(request) link; /* in its agent's `pending`, and then in `finished` */
+    struct request_spec spec;
+    bool is_told;
+
+    json_t *reply;
+    struct buffer body;
+    struct error err;
+};
+
+static void on_ready(uv_poll_t *poll, int status, int events);
+
+void agent_flush(struct agent *agent)
+{
+    if (agent->stream < 0 || !agent->events)
+        return;
+    struct buffer *queue;
+    while ((queue = link_output(agent->link))->length > 0) {
+        /* After a failure, reading meets the end of the stream soon enough. */
+        if (agent->hung_up || write_some(agent->stream, queue) < 0)
+            buffer_clear(queue);
+        if (queue->length > 0)
+            break;
+    }
+    int wanted = UV_READABLE | (queue->length > 0 ? UV_WRITABLE : 0);
+    if (wanted != agent->polling_for)
+        uv_poll_start(&agent->poll, wanted, on_ready);
+    agent->polling_for = wanted;
+}
+
+void agent_send_event(struct agent *agent, json_t *event)
+{
+    protocol_send_event(agent->link, event);
+    agent_flush(agent);
+}
+
+size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most)
+{
+    bool is_open = agent->stream >= 0 && !agent->hung_up;
+    return is_open ? bulk_send(agent->link, agent->stream, channel, from, most) : 0;
+}
+
+static void note_violation(struct agent *agent, const char *what)
+{
+    if (!agent->violation.code)
+        error_set(&agent->violation, ERR_INTERNAL, "%.200s", what);
+}
+
+/* Requests. A reply, the deadline, cancellation and the agent's loss all reach request_finish. */
+
+/* libuv calls back for closed handles last first, but replies must be told in their order. */
+static TAILQ_HEAD(, request) finished = TAILQ_HEAD_INITIALIZER(finished);
+
+static void tell_oldest(void)
+{
+    struct request *request = TAILQ_FIRST(&finished);
+    TAILQ_REMOVE(&finished, request, link);
+    request->is_told = true;
+    request->spec.done(request->spec.ctx, request->reply, &request->body,
+                       request->reply ? NULL : &request->err);
+}
+
+static void on_request_closed(uv_handle_t *handle)
+{
+    struct request *request = container_of((uv_timer_t *)handle, struct request, deadline);
+    while (!request->is_told)
+        tell_oldest();
+    json_decref(request->reply);
+    buffer_clear(&request->body);
+    free(request);
+}
+
+/* `err` is NULL if there is a reply. */
+static void request_finish(struct request *request, const struct error *err)
+{
+    if (uv_is_closing((uv_handle_t *)&request->deadline))
+        return;
+    request->err = err ? *err : (struct error){ .code = ERR_INTERNAL };
+    if (request->channel) {
+        channel_abort(request->channel, &request->err);
+        TAILQ_REMOVE(&request->agent->pending, request, link);
+    }
+    request->channel = NULL;
+    TAILQ_INSERT_TAIL(&finished, request, link);
+    uv_close((uv_handle_t *)&request->deadline, on_request_closed);
+}
+
+static void request_give_up(struct request *request, const char *why)
+{
+    struct agent *agent = request->channel ? request->agent : NULL;
+    struct error err;
+    error_set(&err, ERR_UNAVAILABLE, "%s", why);
+    request_finish(request, &err);
+    if (agent)
+        agent_flush(agent);
+}
+
+static void start_deadline(struct request *request);
+
+static void on_deadline(uv_timer_t *timer)
+{
+    struct request *request = container_of(timer, struct request, deadline);
+    if (request->left_ms > 0)
+        start_deadline(request);
+    else
+        request_give_up(request, "The sandbox is not answering, so this call may or may not have "
+                                 "taken effect. Check before repeating it, or kill the sandbox.");
+}
+
+/* Not before there is a stream: a launch may have an image to pull, and has its own bounds. */
+static void start_deadline(struct request *request)
+{
+    uint64_t step_ms = MIN(request->left_ms, DEADLINE_STEP_MS);
+    request->left_ms -= step_ms;
+    if (step_ms > 0)
+        uv_timer_start(&request->deadline, on_deadline, step_ms, 0);
+}
+
+void request_ignore_reply(void *ctx, json_t *reply, const struct buffer *body,
+                          const struct error *err)
+{
+}
+
+void request_cancel(struct request *request)
+{
+    request_give_up(request, "Cancelled by the client.");
+}
+
+static void on_data(void *ctx, const char *bytes, size_t length)
+{
+    struct request *request = ctx;
+    if (request->spec.data) {
+        request->spec.data(request->spec.ctx, bytes, length);
+    } else if (request->body.length + length > request->spec.max_reply) {
+        note_violation(request->agent, "a reply was too long");
+    } else {
+        buffer_append(&request->body, bytes, length);
+        channel_consumed(request->channel, length);
+    }
+}
+
+static void on_end(void *ctx, const char *trailer, size_t length)
+{
+    struct request *request = ctx;
+    if (request->agent->violation.code || request->agent->ending.code)
+        return;
+    request->reply = json_parse_object(trailer, length);
+    if (request->reply)
+        request_finish(request, NULL);
+    else
+        note_violation(request->agent, "a reply was not a JSON object");
+}
+
+static void on_reset(void *ctx, const struct error *reason)
+{
+    request_finish(ctx, reason);
+}
+
+static void on_request_note(void *ctx, const char *note, size_t length)
+{
+    struct request *request = ctx;
+    if (request->spec.note)
+        request->spec.note(request->spec.ctx, note, length);
+}
+
+bool agent_has_request(const struct agent *agent, const char *op)
+{
+    const struct request *request;
+    TAILQ_FOREACH (request, &agent->pending, link)
+        if (streq(request->spec.op, op))
+            return true;
+    return false;
+}
+
+void request_consumed(struct request *request, size_t length)
+{
+    if (!request->channel)
+        return;
+    channel_consumed(request->channel, length);
+    agent_flush(request->agent);
+}
+
+static struct channel *open_channel(struct agent *agent, const char *op, json_t *args,
+                                    bool is_control, struct error *err)
+{
+    json_auto_t *whole = args ? json_copy(args) : json_object();
+    json_set_string(whole, "op", op);
+    auto_buffer struct buffer header = { 0 };
+    json_append_dump(&header, whole);
+    if (header.length > LINK_MAX_PAYLOAD) {
+        error_set(err, ERR_INVALID_ARGUMENT,
+                  "A path or another argument is too long to send to the sandbox. Shorten it.");
+        return NULL;
+    }
+    bool has_room =
+        is_control || link_channel_count(agent->link) < LINK_MAX_CHANNELS - RESERVED_CHANNELS;
+    struct channel *channel = has_room ? link_open(agent->link, header.data, header.length) : NULL;
+    if (!channel)
+        error_set(err, ERR_LIMIT, "Too many calls and connections are under way. Try later.");
+    return channel;
+}
+
+struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *args,
+                                   struct error *err)
+{
+    return open_channel(agent, op, args, false, err);
+}
+
+struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
+                              const struct request_spec *spec)
+{
+    static const struct channel_events events = {
+        .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
+    };
+    struct error refusal;
+
+    struct request *request = xmalloc(sizeof *request);
+    *request = (struct request){ .agent = agent, .spec = *spec, .left_ms = spec->patience_ms };
+    uv_timer_init(loop, &request->deadline);
+    if (agent)
+        request->channel = open_channel(agent, spec->op, spec->args, spec->is_control, &refusal);
+    json_decref(spec->args);
+    auto_buffer struct buffer body = spec->body ? buffer_take(spec->body) : (struct buffer){ 0 };
+    if (!request->channel) {
+        request_finish(request, agent ? &refusal : absent);
+        return request;
+    }
+
+    TAILQ_INSERT_TAIL(&agent->pending, request, link);
+    if (agent->stream >= 0)
+        start_deadline(request);
+    channel_adopt(request->channel, &events, request);
+    channel_write(request->channel, &body);
+    channel_end(request->channel, NULL, 0);
+    agent_flush(agent);
+    return request;
+}
+
+/* The stream */
+
+static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
+{
+    struct agent *agent = ctx;
+    json_auto_t *parsed = json_parse_object(header, length);
+    agent->events->opened(agent->ctx, channel, parsed);
+}
+
+static void on_event(void *ctx, const char *note, size_t length)
+{
+    struct agent *agent = ctx;
+    json_auto_t *event = json_parse_object(note, length);
+    if (!agent->greeted) {
+        agent->greeted = true;
+        if (!streq(json_get_string(event, "event", ""), "hello") ||
+            json_get_count(event, "protocol", 0) != PROTOCOL_VERSION)
+            note_violation(agent, "its hello is not of this version");
+    } else if (!agent->events->event(agent->ctx, event)) {
+        note_violation(agent, "it sent an event that makes no sense");
+    }
+}
+
+static void lose(struct agent *agent)
+{
+    const char *remedy = "Its files are kept, and the next call starts it again.";
+    struct error why;
+    if (agent->violation.code)
+        error_set(&why, ERR_INTERNAL,
+                  "The sandbox was ended, as its agent broke the protocol: %s. %s",
+                  agent->violation.message, remedy);
+    else if (agent->ending.code)
+        why = agent->ending;
+    else
+        error_set(&why, ERR_UNAVAILABLE, "The sandbox died. %s", remedy);
+    agent->events->lost(agent->ctx, &why);
+}
+
+/* False once the stream is no use. */
+static bool receive(struct agent *agent)
+{
+    const char *bytes;
+    ssize_t count = bulk_receive(agent->link, agent->stream, &bytes);
+    if (count <= 0)
+        return count < 0 && (errno == EAGAIN || errno == EINTR);
+
+    struct error err;
+    if (link_feed(agent->link, bytes, (size_t)count, &err) < 0)
+        note_violation(agent, err.message);
+    return !agent->violation.code;
+}
+
+static void on_ready(uv_poll_t *poll, int status, int events)
+{
+    struct agent *agent = poll->data;
+    if (status < 0) /* libuv has stopped polling, but the agent's last replies may be waiting */
+        agent->polling_for = 0;
+    if ((status < 0 || events & UV_READABLE) && !receive(agent))
+        lose(agent);
+    else
+        agent_flush(agent);
+}
+
+static void on_heartbeat(uv_timer_t *timer)
+{
+    agent_send_event(timer->data, json_pack("{s:s}", "event", "heartbeat"));
+}
+
+struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
+{
+    static const struct link_events link_events = { .opened = on_opened, .note = on_event };
+
+    struct agent *agent = xmalloc(sizeof *agent);
+    *agent = (struct agent){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };
+    agent->link = link_new(LINK_HOST, &link_events, agent);
+    TAILQ_INIT(&agent->pending);
+    uv_timer_init(loop, &agent->heartbeat);
+    agent->heartbeat.data = agent;
+    return agent;
+}
+
+void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
+{
+    if (uv_poll_init(agent->loop, &agent->poll, stream) < 0) {
+        close(stream);
+        lose(agent);
+        return;
+    }
+    setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ LINK_WIDE_WINDOW }, sizeof(int));
+    agent->stream = stream;
+    agent->poll.data = agent;
+    struct request *request;
+    TAILQ_FOREACH (request, &agent->pending, link)
+        start_deadline(request);
+    if (heartbeat_ms > 0)
+        uv_timer_start(&agent->heartbeat, on_heartbeat, heartbeat_ms, heartbeat_ms);
+    agent_flush(agent);
+}
+
+/* Not every transport carries a half-close. */
+bool agent_hang_up(struct agent *agent)
+{
+    agent_send_event(agent, json_pack("{s:s}", "event", "goodbye"));
+    agent->hung_up = true;
+    return agent->stream >= 0 && shutdown(agent->stream, SHUT_WR) == 0;
+}
+
+void agent_expect_end(struct agent *agent, const struct error *why)
+{
+    agent->ending = *why;
+}
+
+static void on_handle_closed(uv_handle_t *handle)
+{
+    struct agent *agent = handle->data;
+    if (--agent->open_handles > 0)
+        return;
+    link_free(agent->link);
+    free(agent);
+}
+
+void agent_free(struct agent *agent, const struct error *why)
+{
+    if (!agent)
+        return;
+    agent->events = NULL;
+    while (!TAILQ_EMPTY(&agent->pending))
+        request_finish(TAILQ_FIRST(&agent->pending), why);
+
+    agent->open_handles = 1 + (agent->stream >= 0);
+    uv_close((uv_handle_t *)&agent->heartbeat, on_handle_closed);
+    if (agent->stream >= 0)
+        uv_close((uv_handle_t *)&agent->poll, on_handle_closed);
+    closep(&agent->stream);
+}

@@ -1,0 +1,147 @@
+#include "sandbox/guest_env.h"
+
+#include "egress/proxy/ca.h"
+#include "sandbox/manager.h"
+
+static void set_all(json_t *variables, const char *const *names, const char *value)
+{
+    for (; *names; names++)
+        json_set_string(variables, *names, value);
+}
+
+static void add_file(json_t *files, const char *path, const char *text)
+{
+    json_object_set_new(files, path, json_base64(text, strlen(text)));
+}
+
+/* Programs would get out without these, but through the proxy a refusal can give its reason. */
+static void add_proxy(json_t *variables)
+{
+    auto_free char *url = xasprintf("http://127.0.0.1:%d", GUEST_PROXY_PORT);
+    set_all(variables,
+            (const char *[]){ "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", NULL },
+            url);
+    set_all(variables, (const char *[]){ "no_proxy", "NO_PROXY", NULL },
+            "localhost,.localhost,127.0.0.1,::1,0.0.0.0,sandbox");
+}
+
+static void add_git_setting(json_t *variables, const char *key, const char *value)
+{
+    unsigned long count = strtoul(json_get_string(variables, "GIT_CONFIG_COUNT", "0"), NULL, 10);
+    auto_free char *key_name = xasprintf("GIT_CONFIG_KEY_%lu", count);
+    auto_free char *value_name = xasprintf("GIT_CONFIG_VALUE_%lu", count);
+    json_set_string(variables, key_name, key);
+    json_set_string(variables, value_name, value);
+    json_object_set_new(variables, "GIT_CONFIG_COUNT", json_sprintf("%lu", count + 1));
+}
+
+static void add_secret(json_t *variables, const struct secret *secret)
+{
+    struct endpoint inside = secret->endpoint;
+    if (host_is_inside(inside.host))
+        stpcpy(inside.host, HOST_ALIAS);
+    auto_free char *host = endpoint_as_rule(&inside);
+    auto_free char *helper = xasprintf("!f() { echo username=%s; echo password=%s; }; f",
+                                       secret->placeholder, secret->placeholder);
+    json_set_string(variables, secret->name, secret->placeholder);
+    for (int is_secure = 0; is_secure <= 1; is_secure++) {
+        auto_free char *key =
+            xasprintf("credential.http%s://%s.helper", is_secure ? "s" : "", host);
+        add_git_setting(variables, key, helper);
+    }
+}
+
+/* It takes each certificate as one line of base64. */
+static char *chromium_policy(const char *pem)
+{
+    json_t *certificates = json_array();
+    auto_buffer struct buffer one = { 0 };
+    auto_free char *copy = xstrdup(pem);
+    for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
+        if (starts_with(line, "-----END"))
+            json_array_append_new(certificates, json_from_text(buffer_text(&one)));
+        if (starts_with(line, "-----"))
+            buffer_clear(&one);
+        else
+            buffer_puts(&one, line);
+    }
+    json_auto_t *policy = json_pack("{s:o}", "CACertificates", certificates);
+    return json_dumps(policy, JSON_COMPACT);
+}
+
+static void add_authorities(json_t *variables, json_t *files, const char *pem)
+{
+    set_all(variables,
+            (const char *[]){ "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+                              "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY",
+                              "MAMBA_SSL_VERIFY", "AWS_CA_BUNDLE", "DENO_CERT", NULL },
+            GUEST_AUTHORITIES);
+    json_set_string(variables, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_AUTHORITIES);
+    json_set_string(variables, "SYSTEM_WGETRC", GUEST_NETWORK "/wgetrc");
+    add_file(files, GUEST_NETWORK "/wgetrc", "ca_certificate = " GUEST_AUTHORITIES "\n");
+    json_set_string(variables, "APT_CONFIG", GUEST_NETWORK "/apt.conf");
+    add_file(files, GUEST_NETWORK "/apt.conf",
+             "Acquire::https::CaInfo \"" GUEST_AUTHORITIES "\";\n");
+    auto_free char *policy = chromium_policy(pem);
+    add_file(files, GUEST_CHROMIUM_POLICY, policy);
+}
+
+/* The variables above replace each program's own roots, and a slim image has no others. They are
+ * needed only for hosts whose own certificates code will see. */
+static json_t *fallback_authorities(const struct sandbox *box)
+{
+    const struct rules *rules = &box->egress.rules;
+    bool has_image = box->registry->options.image || json_object_get(box->record, "image");
+    for (size_t i = 0; has_image && i < rules->count; i++)
+        if (!rules->items[i].download_only)
+            return json_from_text(trust_system_authorities(box->registry->trust));
+    return NULL;
+}
+
+json_t *provision_for(const struct sandbox *box)
+{
+    const struct policy *policy = box->registry->options.policy;
+    bool is_connected = box->egress.rules.count > 0;
+    const char *pem = is_connected ? trust_extra_authorities(box->registry->trust) : "";
+    json_t *variables = json_copy(policy->registry_variables);
+    json_t *files = json_copy(policy->registry_files);
+
+    add_proxy(variables);
+    for (size_t i = 0; i < policy->secret_count; i++)
+        add_secret(variables, &policy->secrets[i]);
+    if (*pem)
+        add_authorities(variables, files, pem);
+    json_object_update(variables, json_object_get(box->record, "env"));
+    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", variables, "files", files, "hosts",
+                     rules_describe(&box->egress.rules), "authorities",
+                     *pem ? json_from_text(pem) : NULL, "fallback_authorities",
+                     *pem ? fallback_authorities(box) : NULL);
+}
+
+/* A shell costs little, and starts while the answer to the create is on its way. */
+static json_t *interpreters_to_start(const struct sandbox *box)
+{
+    if (box->was_spare)
+        return json_pack("{s:n, s:s}", "bash", "python", box->registry->options.preload ?: "");
+    if (box->is_new && !json_get_flag(box->record, "temporary"))
+        return json_pack("{s:n}", "bash");
+    return json_object();
+}
+
+json_t *provision_settings(const struct sandbox *box)
+{
+    json_t *args = json_pack("{s:o}", "warm", interpreters_to_start(box));
+    json_set_count(args, "max_output", box->registry->options.max_output);
+    json_set_count(args, "memory_mb", box->spec.limits.memory_mb);
+    json_set_count(args, "disk_mb", box->spec.limits.disk_mb);
+    json_set_count(args, "pids", box->spec.limits.pids);
+    json_set_count(args, "open_files", box->spec.limits.open_files);
+    json_set_flag(args, "standby", !box->registry->options.no_standby);
+    json_set_flag(args, "margins",
+                  box->registry->options.redactor && !box->registry->options.is_brief);
+    json_set_flag(args, "validate", box->registry->options.validation != VALIDATE_OFF);
+    json_set_flag(args, "block", box->registry->options.validation == VALIDATE_BLOCK);
+    json_set_count(args, "skipped_rules", box->registry->options.skipped_rules);
+    json_set_flag(args, "empty", box->is_new);
+    return args;
+}

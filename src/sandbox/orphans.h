@@ -1,0 +1,10 @@
+/* A stray is what a back end still has outside the state folder, such as a container or a volume,
+ * for a sandbox that no longer needs it. */
+#pragma once
+
+#include "backends/backend.h"
+#include "store/gc.h"
+
+/* Returns how many things were removed. It blocks. */
+size_t strays_remove(const struct janitor *janitor, const struct backend *backend,
+                     const struct host_settings *host);

@@ -1,0 +1,4 @@
+server_sources += files(
+  'listener.c',
+  'ports.c',
+)

@@ -1,0 +1,186 @@
+#include "sandbox/ports/ports.h"
+
+#include "net/port_auth.h"
+#include "sandbox/manager.h"
+#include "sandbox/ports/listener.h"
+
+#define MAX_PORTS 64
+#define NO_DOOR (-1)
+
+/* It has either a listener or a door: one of the public URLs that a provider gave the sandbox. */
+struct port {
+    struct sandbox *box;
+    struct attachment attachment;
+    LIST_ENTRY(port) link;
+    uint16_t number;
+    char *origin, *url;
+    struct listener *listener;
+    int door;
+};
+
+/* A `number` of 0 leads the door nowhere. */
+static void publish(struct sandbox *box, int door, uint16_t number)
+{
+    sandbox_request(
+        box, &(struct request_spec){ .op = "publish",
+                                     .args = json_pack("{s:i, s:i}", "door", door, "port", number),
+                                     .done = request_ignore_reply });
+}
+
+static void close_port(struct attachment *attachment, const struct error *why)
+{
+    auto_free struct port *port = container_of(attachment, struct port, attachment);
+    sandbox_detach(attachment);
+    LIST_REMOVE(port, link);
+    if (port->listener)
+        listener_close(port->listener);
+    else
+        publish(port->box, port->door, 0);
+    free(port->origin);
+    free(port->url);
+}
+
+static struct port *find(const struct sandbox *box, uint16_t number)
+{
+    struct port *port;
+    LIST_FOREACH (port, &box->ports, link)
+        if (port->number == number)
+            break;
+    return port;
+}
+
+static char *origin_of(const char *host, uint16_t host_port)
+{
+    struct endpoint shown = { .host = "127.0.0.1" };
+    if (host)
+        endpoint_parse(host, &shown);
+    shown.port = host_port;
+    auto_free char *authority = endpoint_format(&shown);
+    return xasprintf("http://%s", authority);
+}
+
+/* If other machines can open it, its URL has a token. */
+static struct port *port_new(struct sandbox *box, uint16_t number, const char *reached_at,
+                             struct error *err)
+{
+    const char *host = box->registry->options.expose_host ?: reached_at;
+    char token[SECRET_SIZE];
+    secret_generate(token);
+    uint16_t host_port;
+    struct listener *listener = listener_open(box, number, host ? token : NULL, &host_port, err);
+    if (!listener)
+        return NULL;
+
+    struct port *port = xmalloc(sizeof *port);
+    *port = (struct port){ .box = box,
+                           .number = number,
+                           .origin = origin_of(host, host_port),
+                           .listener = listener,
+                           .door = NO_DOOR };
+    port->url =
+        host ? xasprintf("%s/?" GATE_PARAMETER "=%s", port->origin, token) : xstrdup(port->origin);
+    return port;
+}
+
+static bool is_taken(const struct sandbox *box, int door)
+{
+    const struct port *port;
+    LIST_FOREACH (port, &box->ports, link)
+        if (port->door == door)
+            break;
+    return port;
+}
+
+/* They take turns, so that whoever has a closed URL does not find the next app there. */
+static struct port *port_new_public(struct sandbox *box, uint16_t number, struct error *err)
+{
+    const json_t *urls = box->report.public_urls;
+    for (size_t tries = 0; tries < json_array_size(urls); tries++) {
+        size_t door = box->doors_tried++ % json_array_size(urls);
+        if (is_taken(box, (int)door))
+            continue;
+        const char *url = json_string_value(json_array_get(urls, door)) ?: "";
+        struct port *port = xmalloc(sizeof *port);
+        *port = (struct port){ .box = box,
+                               .number = number,
+                               .origin = xstrdup(url),
+                               .url = xstrdup(url),
+                               .door = (int)door };
+        publish(box, port->door, number);
+        return port;
+    }
+    error_set(err, ERR_LIMIT,
+              "All %zu of this sandbox's public URLs are in use. Close a port first.",
+              json_array_size(urls));
+    return NULL;
+}
+
+static struct port *port_add(struct sandbox *box, uint16_t number, const char *reached_at,
+                             struct error *err)
+{
+    struct port *port = box->report.public_urls ? port_new_public(box, number, err)
+                                                : port_new(box, number, reached_at, err);
+    if (port) {
+        LIST_INSERT_HEAD(&box->ports, port, link);
+        sandbox_attach(box, &port->attachment, close_port);
+    }
+    return port;
+}
+
+bool ports_are_published(const struct sandbox *box)
+{
+    return !LIST_EMPTY(&box->ports) && LIST_FIRST(&box->ports)->door != NO_DOOR;
+}
+
+static size_t count_ports(const struct sandbox *box)
+{
+    size_t count = 0;
+    const struct port *port;
+    LIST_FOREACH (port, &box->ports, link)
+        count++;
+    return count;
+}
+
+const char *port_expose(struct sandbox *box, uint16_t number, const char *reached_at,
+                        struct error *err)
+{
+    struct port *port = find(box, number);
+    if (box->stop_reason != STOP_NONE)
+        *err = box->farewell;
+    else if (!port && count_ports(box) >= MAX_PORTS)
+        error_set(err, ERR_LIMIT, "This sandbox has %d ports exposed. Close one first.", MAX_PORTS);
+    else if (!port)
+        port = port_add(box, number, reached_at, err);
+    return port ? port->url : NULL;
+}
+
+bool port_close(struct sandbox *box, uint16_t number)
+{
+    struct port *port = find(box, number);
+    if (port)
+        close_port(&port->attachment, NULL);
+    return port;
+}
+
+json_t *ports_describe(const struct sandbox *box)
+{
+    json_t *ports = json_array();
+    const struct port *port;
+    LIST_FOREACH (port, &box->ports, link)
+        json_array_insert_new(ports, 0,
+                              json_pack("{s:i, s:s}", "port", port->number, "url", port->url));
+    return ports;
+}
+
+char *port_url_inside(const struct sandbox *box, const char *url)
+{
+    const struct port *port;
+    LIST_FOREACH (port, &box->ports, link) {
+        if (!starts_with(url, port->origin))
+            continue;
+        const char *rest = url + strlen(streq(url, port->url) ? url : port->origin);
+        if (strchr("/?#", *rest))
+            return xasprintf("http://localhost:%u%s", port->number, rest);
+    }
+    return NULL;
+}

@@ -1,0 +1,5 @@
+server_sources += files(
+  'metrics.c',
+  'quota.c',
+  'usage.c',
+)

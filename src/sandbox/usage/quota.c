@@ -1,0 +1,182 @@
+#include "sandbox/usage/quota.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "sandbox/manager.h"
+
+#define MINUTE_MS 60000
+/* A server is nearly full when only one place in so many is free. */
+#define KEPT_BACK 4
+
+struct account {
+    char *principal;
+    struct buffer call_times; /* those of the last minute, oldest first */
+    uint64_t day, cpu_ms;     /* on this server */
+    double spent;
+    LIST_ENTRY(account) link;
+};
+
+static struct account *account_of(struct registry *registry, const char *principal)
+{
+    struct account *account;
+    LIST_FOREACH (account, &registry->accounts, link)
+        if (streq(account->principal, principal))
+            break;
+    if (!account) {
+        account = xzalloc(sizeof *account);
+        account->principal = xstrdup(principal);
+        LIST_INSERT_HEAD(&registry->accounts, account, link);
+    }
+    if (account->day != today()) {
+        account->day = today();
+        account->cpu_ms = 0;
+        account->spent = 0;
+    }
+    return account;
+}
+
+static struct account *owner_of(const struct sandbox *box)
+{
+    return account_of(box->registry, json_get_string(box->record, "principal", ""));
+}
+
+bool quotas_are_daily(const struct registry *registry)
+{
+    return registry->options.quotas.cpu_ms_a_day > 0 || registry->options.quotas.spend_a_day > 0;
+}
+
+static int fail_for_today(const char *what, double amount, const char *flag, uint64_t *wait_ms,
+                          struct error *err)
+{
+    *wait_ms = DAY_MS - clock_ms(CLOCK_REALTIME) % DAY_MS;
+    uint64_t minutes = (*wait_ms + MINUTE_MS - 1) / MINUTE_MS;
+    return fail(err, ERR_LIMIT,
+                "Today's quota of %.15g %s is used up (%s). Try again at 00:00 UTC, in %" PRIu64
+                " h %" PRIu64 " min. Files are kept.",
+                amount, what, flag, minutes / 60, minutes % 60);
+}
+
+static int check_day(const struct registry *registry, const struct account *account,
+                     uint64_t *wait_ms, struct error *err)
+{
+    const struct quotas *quotas = &registry->options.quotas;
+    const struct audit *audit = &registry->audit;
+    const json_t *elsewhere = audit->used_on_day == account->day
+                                  ? json_object_get(audit->used_elsewhere, account->principal)
+                                  : NULL;
+    if (quotas->cpu_ms_a_day > 0 &&
+        account->cpu_ms + json_get_count(elsewhere, "cpu_ms", 0) >= quotas->cpu_ms_a_day)
+        return fail_for_today("CPU seconds", ms_to_seconds(quotas->cpu_ms_a_day), "--quota-cpu",
+                              wait_ms, err);
+    if (quotas->spend_a_day > 0 &&
+        account->spent + json_get_number(elsewhere, "cost", 0) >= quotas->spend_a_day)
+        return fail_for_today("to spend", quotas->spend_a_day, "--quota-spend", wait_ms, err);
+    return 0;
+}
+
+static uint64_t oldest_time(const struct buffer *times)
+{
+    uint64_t time;
+    memcpy(&time, times->data, sizeof time);
+    return time;
+}
+
+static int count_call(const struct registry *registry, struct account *account, uint64_t *wait_ms,
+                      struct error *err)
+{
+    struct buffer *times = &account->call_times;
+    size_t most = registry->options.quotas.calls_a_minute;
+    uint64_t now = uv_now(registry->loop);
+    while (times->length > 0 && oldest_time(times) + MINUTE_MS <= now)
+        buffer_drop(times, sizeof now);
+    if (times->length / sizeof now < most) {
+        buffer_append(times, &now, sizeof now);
+        return 0;
+    }
+    *wait_ms = oldest_time(times) + MINUTE_MS - now;
+    return fail(err, ERR_LIMIT,
+                "The server takes %zu calls a minute (--rate-limit). Try again in %" PRIu64 " s.",
+                most, (*wait_ms + 999) / 1000);
+}
+
+int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct error *err)
+{
+    struct registry *registry = client->registry;
+    bool is_rated = registry->options.quotas.calls_a_minute > 0;
+    if (!is_rated && !quotas_are_daily(registry))
+        return 0;
+    if (quotas_are_daily(registry) && registry->audit.collecting.code)
+        return fail(err, ERR_UNAVAILABLE,
+                    "The daily quotas cannot be checked while the audit log cannot be used. The "
+                    "server's stderr tells the operator why.");
+    struct account *account = account_of(registry, client->principal);
+    if (check_day(registry, account, wait_ms, err) < 0)
+        return -1;
+    return is_rated ? count_call(registry, account, wait_ms, err) : 0;
+}
+
+/* How many a principal may have once the server is nearly full, so that the rest still find room.
+ * Until then it is 0, for no limit. */
+static size_t fair_share(const struct registry *registry)
+{
+    size_t all = registry->options.max_sandboxes, live = registry->running - registry->pool.count;
+    bool is_nearly_full = registry->principal_count > 1 && live >= all - all / KEPT_BACK;
+    return is_nearly_full ? MAX(all / registry->principal_count, 1) : 0;
+}
+
+int quota_admit_sandbox(const struct client *client, struct error *err)
+{
+    size_t quota = client->registry->options.quotas.sandboxes, live = 0;
+    size_t most = quota ?: fair_share(client->registry);
+    uint64_t soonest_ms = UINT64_MAX;
+    const struct sandbox *box;
+    if (most == 0)
+        return 0;
+    TAILQ_FOREACH (box, &client->registry->sandboxes, link) {
+        if (box->stop_reason != STOP_NONE || !registry_owns(client, box))
+            continue;
+        live++;
+        soonest_ms = MIN(soonest_ms, sandbox_is_busy(box) ? sandbox_idle_timeout_ms(box)
+                                                          : uv_timer_get_due_in(&box->timer));
+    }
+    if (live < most)
+        return 0;
+    return fail(err, ERR_LIMIT,
+                "You may have %zu running (%s). Kill one from list_sandboxes, or try "
+                "again in %" PRIu64 " s, when one stops if it is left idle.",
+                most,
+                quota ? "--quota-sandboxes" : "your share of --max-sandboxes, which is nearly met",
+                (soonest_ms + 999) / 1000);
+}
+
+void quota_charge(const struct sandbox *box, uint64_t cpu_ms, double cost)
+{
+    if (!quotas_are_daily(box->registry))
+        return;
+    struct account *account = owner_of(box);
+    account->cpu_ms += cpu_ms;
+    account->spent += cost;
+}
+
+void quota_enforce(struct sandbox *box)
+{
+    struct error err;
+    uint64_t wait_ms;
+    if (!quotas_are_daily(box->registry) || box->stop_reason != STOP_NONE ||
+        check_day(box->registry, owner_of(box), &wait_ms, &err) == 0)
+        return;
+    box->is_over_quota = true;
+    sandbox_stop_for(box, &err);
+}
+
+void quotas_clear(struct registry *registry)
+{
+    for (struct account *account = LIST_FIRST(&registry->accounts), *next; account;
+         account = next) {
+        next = LIST_NEXT(account, link);
+        buffer_clear(&account->call_times);
+        free(account->principal);
+        free(account);
+    }
+}

@@ -1,0 +1,10 @@
+server_sources += files(
+  'gc.c',
+  'last_default.c',
+  'listing.c',
+  'record_sync.c',
+  'replaced.c',
+  'retention.c',
+  'snapshots.c',
+  'store.c',
+)

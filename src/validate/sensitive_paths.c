@@ -1,0 +1,97 @@
+#include "validate/sensitive_paths.h"
+
+#include <fnmatch.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+#include "net/hosts.h"
+
+#define LONGEST_PLACE 1024
+
+/* Patterns for a path with a slash before it. `\*` is the shell's own star. */
+static const char *const credential_paths[] = {
+    "*/.ssh",
+    "*/.ssh/\\*",
+    "*/.ssh/id_*",
+    "*/.ssh/*.pem",
+    "/etc/ssh/ssh_host_*_key",
+    "*/.aws",
+    "*/.aws/\\*",
+    "*/.aws/credentials",
+    "*/.azure",
+    "*/.azure/*",
+    "*/.config/gcloud",
+    "*/.config/gcloud/*",
+    "*/.config/gh/hosts.yml",
+    "*/.docker/config.json",
+    "*/.kube/config",
+    "*/.gnupg",
+    "*/.gnupg/private-keys*",
+    "*/.git-credentials",
+    "*/.netrc",
+    "*/.pgpass",
+    "*/.pypirc",
+    "/~/.npmrc",
+    "/$HOME/.npmrc",
+    "/root/.npmrc",
+    "/home/*/.npmrc",
+    "*/.cargo/credentials*",
+    "/etc/shadow",
+    "/etc/gshadow",
+    "/proc/[0-9*]*/environ",
+    "*/run/secrets/kubernetes.io/*",
+};
+
+static const char *const metadata_hosts[] = {
+    "169.254.169.254", "169.254.170.2", "169.254.170.23",
+    "100.100.100.200", "fd00:ec2::254", "metadata.google.internal",
+};
+
+static const char *const system_folders[] = { "",    "bin",   "boot", "etc", "home",
+                                              "lib", "lib64", "sbin", "usr", "var" };
+
+static char *tidy(const char *path)
+{
+    auto_free char *rooted = xasprintf("/%s", path);
+    return path_tidy(rooted);
+}
+
+bool is_credential_path(const char *path)
+{
+    if (strlen(path) > LONGEST_PLACE || strpbrk(path, " \n") || strstr(path, "://") ||
+        (!strstr(path, "/.") && *path != '.' && *path != '/') || fnmatch("*.pub", path, 0) == 0)
+        return false;
+    auto_free char *tidied = tidy(path);
+    for (size_t i = 0; i < ARRAY_LEN(credential_paths); i++)
+        if (fnmatch(credential_paths[i], tidied, 0) == 0)
+            return true;
+    return false;
+}
+
+bool is_metadata_address(const char *address)
+{
+    const char *start = strstr(address, "://") ? strstr(address, "://") + strlen("://") : address;
+    auto_free char *authority = xstrndup(start, MIN(strcspn(start, "/?#"), LONGEST_PLACE));
+    struct endpoint endpoint;
+    if (!endpoint_parse(strrchr(authority, '@') ? strrchr(authority, '@') + 1 : authority,
+                        &endpoint))
+        return false;
+    for (size_t i = 0; i < ARRAY_LEN(metadata_hosts); i++)
+        if (hosts_are_same(endpoint.host, metadata_hosts[i]))
+            return true;
+    return false;
+}
+
+bool is_system_folder(const char *path)
+{
+    if (*path != '/' || strlen(path) > LONGEST_PLACE)
+        return false;
+    auto_free char *tidied = path_tidy(path);
+    char *last = strrchr(tidied, '/');
+    if (streq(last, "/*"))
+        last[last == tidied] = '\0';
+    for (size_t i = 0; i < ARRAY_LEN(system_folders); i++)
+        if (streq(tidied + 1, system_folders[i]))
+            return true;
+    return false;
+}

@@ -1,0 +1,96 @@
+#include "wire/helper_control.h"
+
+#include <string.h>
+#include <sys/socket.h>
+
+#include "archive/unpack.h"
+#include "base/clock.h"
+#include "os/fd.h"
+
+#define PROGRESS_EVERY_MS 200
+#define STALL_S 120
+
+union descriptor_space {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(int))];
+};
+
+int control_send(int socket, json_t *message, int fd)
+{
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, message);
+    json_decref(message);
+
+    union descriptor_space space = { .header = { .cmsg_len = CMSG_LEN(sizeof fd),
+                                                 .cmsg_level = SOL_SOCKET,
+                                                 .cmsg_type = SCM_RIGHTS } };
+    memcpy(space.bytes + CMSG_LEN(0), &fd, sizeof fd);
+    struct msghdr packet = { .msg_iov = &(struct iovec){ text.data, text.length },
+                             .msg_iovlen = 1,
+                             .msg_control = fd < 0 ? NULL : &space,
+                             .msg_controllen = fd < 0 ? 0 : sizeof space };
+    return sendmsg(socket, &packet, MSG_NOSIGNAL) < 0 ? -1 : 0;
+}
+
+json_t *control_receive(int socket, int *fd)
+{
+    auto_free char *text = xmalloc(CONTROL_MAX_PACKET);
+    union descriptor_space space = { 0 };
+    struct msghdr packet = { .msg_iov = &(struct iovec){ text, CONTROL_MAX_PACKET },
+                             .msg_iovlen = 1,
+                             .msg_control = fd ? &space : NULL,
+                             .msg_controllen = fd ? sizeof space : 0 };
+    ssize_t length = recvmsg(socket, &packet, MSG_CMSG_CLOEXEC);
+    if (length < 0)
+        return NULL;
+    if (fd && space.header.cmsg_type == SCM_RIGHTS)
+        memcpy(fd, space.bytes + CMSG_LEN(0), sizeof *fd);
+    json_t *message = json_parse_object(text, (size_t)length);
+    errno = EPIPE; /* for where there is none */
+    return message;
+}
+
+json_t *control_ask(json_t *question, int *fd, struct error *err)
+{
+    json_auto_t *reply = control_send(HELPER_CONTROL_FD, question, -1) < 0
+                             ? NULL
+                             : control_receive(HELPER_CONTROL_FD, fd);
+    if (!reply)
+        _exit(1);
+    return report_check(reply, err) < 0 ? NULL : json_incref(reply);
+}
+
+void control_progress(const char *format, ...)
+{
+    static uint64_t sent_ms;
+    if (monotonic_ms() - sent_ms < PROGRESS_EVERY_MS)
+        return;
+    sent_ms = monotonic_ms();
+
+    auto_buffer struct buffer line = { 0 };
+    va_list args;
+    va_start(args, format);
+    buffer_vprintf(&line, format, args);
+    va_end(args);
+    control_send(HELPER_CONTROL_FD, json_pack("{s:o}", "progress", json_from_text(line.data)), -1);
+}
+
+json_t *control_read_guests_report(void)
+{
+    auto_buffer struct buffer text = { 0 };
+    read_all(HELPER_TUNNEL_FD, CONTROL_MAX_PACKET / 2, &text);
+    return json_parse_object(buffer_text(&text), text.length);
+}
+
+int control_set_timeout(int fd, int seconds)
+{
+    struct timeval timeout = { .tv_sec = seconds };
+    if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0)
+        return -1;
+    return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
+}
+
+int control_make_blocking(int fd)
+{
+    return fcntl(fd, F_SETFL, 0) < 0 ? -1 : control_set_timeout(fd, STALL_S);
+}

@@ -1,0 +1,9 @@
+common_sources += files(
+  'helper_control.c',
+  'mux.c',
+  'picture_format.c',
+  'protocol.c',
+  'reliable_text.c',
+  'splice.c',
+  'zero_copy.c',
+)

@@ -1,0 +1,470 @@
+#include "wire/mux.h"
+
+#include <endian.h>
+#include <search.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/queue.h>
+
+/* Data joins the output only while that is short, so a control frame never waits behind much. */
+#define OUTPUT_LOW_WATER (64 * KIB)
+/* Only control frames can take the output further, and only if the peer does not read. */
+#define OUTPUT_LIMIT (32 * MIB)
+
+enum frame_type {
+    FRAME_OPEN = 1,
+    FRAME_DATA,
+    FRAME_END,
+    FRAME_RESET,
+    FRAME_CREDIT,
+    FRAME_NOTE,
+};
+
+/* Two big-endian words. */
+struct frame_header {
+    uint32_t type_and_length; /* 8 bits, then 24 */
+    uint32_t channel;         /* 0 for the link's own notes */
+};
+
+struct frame {
+    enum frame_type type;
+    uint32_t channel;
+    const char *payload;
+    size_t length;
+};
+
+struct channel {
+    uint32_t id; /* first: the tree compares channels as pointers to ids */
+    struct link *link;
+    const struct channel_events *events; /* NULL once released */
+    void *ctx;
+
+    struct buffer backlog, trailer;
+    size_t credit; /* what we may still send */
+    size_t window; /* what the peer may still send */
+    size_t consumed;
+    bool ending, end_sent, end_received, was_reset, is_wide;
+
+    bool scheduled;
+    TAILQ_ENTRY(channel) turn;
+};
+
+struct link {
+    const struct link_events *events;
+    void *ctx;
+    struct buffer input, output;
+    struct frame arriving; /* its type is 0 between frames, and its length is what is missing */
+    void *channels;        /* a tsearch tree */
+    size_t channel_count, wide_count;
+    uint32_t next_id, next_peer_id;
+    TAILQ_HEAD(, channel) senders; /* those with something to send and the credit for it */
+};
+
+static size_t longest(enum frame_type type)
+{
+    return type == FRAME_DATA ? LINK_MAX_DATA : LINK_MAX_PAYLOAD;
+}
+
+static void put_frame(struct link *link, enum frame_type type, uint32_t id, const void *payload,
+                      size_t length)
+{
+    struct frame_header header = { htobe32((uint32_t)type << 24 | (uint32_t)length), htobe32(id) };
+    buffer_append(&link->output, &header, sizeof header);
+    buffer_append(&link->output, payload, payload ? length : 0);
+}
+
+static int compare_ids(const void *a, const void *b)
+{
+    uint32_t left = *(const uint32_t *)a, right = *(const uint32_t *)b;
+    return (left > right) - (left < right);
+}
+
+static struct channel *channel_new(struct link *link, uint32_t id)
+{
+    struct channel *channel = xmalloc(sizeof *channel);
+    *channel =
+        (struct channel){ .id = id, .link = link, .credit = LINK_WINDOW, .window = LINK_WINDOW };
+    if (!tsearch(channel, &link->channels, compare_ids))
+        abort(); /* out of memory */
+    link->channel_count++;
+    return channel;
+}
+
+static void free_node(void *node)
+{
+    struct channel *channel = node;
+    buffer_clear(&channel->backlog);
+    buffer_clear(&channel->trailer);
+    free(channel);
+}
+
+static void unschedule(struct channel *channel)
+{
+    if (channel->scheduled)
+        TAILQ_REMOVE(&channel->link->senders, channel, turn);
+    channel->scheduled = false;
+}
+
+static void schedule(struct channel *channel)
+{
+    bool can_send =
+        channel->backlog.length > 0 ? channel->credit > 0 : channel->ending && !channel->end_sent;
+    if (!can_send || channel->scheduled || channel->was_reset)
+        return;
+    channel->scheduled = true;
+    TAILQ_INSERT_TAIL(&channel->link->senders, channel, turn);
+}
+
+static void channel_free(struct channel *channel)
+{
+    unschedule(channel);
+    tdelete(channel, &channel->link->channels, compare_ids);
+    channel->link->channel_count--;
+    channel->link->wide_count -= channel->is_wide;
+    free_node(channel);
+}
+
+struct link *link_new(enum link_side side, const struct link_events *events, void *ctx)
+{
+    struct link *link = xmalloc(sizeof *link);
+    *link = (struct link){ .events = events,
+                           .ctx = ctx,
+                           .next_id = side,
+                           .next_peer_id = side == LINK_HOST ? LINK_GUEST : LINK_HOST };
+    TAILQ_INIT(&link->senders);
+    return link;
+}
+
+void link_free(struct link *link)
+{
+    if (!link)
+        return;
+    tdestroy(link->channels, free_node);
+    buffer_clear(&link->input);
+    buffer_clear(&link->output);
+    free(link);
+}
+
+/* Sending */
+
+void link_note(struct link *link, const char *note, size_t length)
+{
+    if (length <= LINK_MAX_PAYLOAD)
+        put_frame(link, FRAME_NOTE, 0, note, length);
+}
+
+struct channel *link_open(struct link *link, const char *header, size_t length)
+{
+    if (length > LINK_MAX_PAYLOAD || link->channel_count >= LINK_MAX_CHANNELS ||
+        link->next_id > UINT32_MAX - 2)
+        return NULL;
+    struct channel *channel = channel_new(link, link->next_id);
+    link->next_id += 2;
+    put_frame(link, FRAME_OPEN, channel->id, header, length);
+    return channel;
+}
+
+void channel_adopt(struct channel *channel, const struct channel_events *events, void *ctx)
+{
+    channel->events = events;
+    channel->ctx = ctx;
+}
+
+void channel_write(struct channel *channel, struct buffer *bytes)
+{
+    if (channel->backlog.length == 0) {
+        buffer_clear(&channel->backlog);
+        channel->backlog = buffer_take(bytes);
+    }
+    buffer_append(&channel->backlog, bytes->data, bytes->length);
+    buffer_clear(bytes);
+    schedule(channel);
+}
+
+size_t channel_backlog(const struct channel *channel)
+{
+    return channel->backlog.length;
+}
+
+void channel_note(struct channel *channel, const char *note, size_t length)
+{
+    if (length <= LINK_MAX_PAYLOAD)
+        put_frame(channel->link, FRAME_NOTE, channel->id, note, length);
+}
+
+void channel_consumed(struct channel *channel, size_t length)
+{
+    channel->consumed += length;
+    if (channel->consumed < LINK_WINDOW / 2 || channel->end_received || channel->was_reset)
+        return;
+    uint32_t amount = htobe32((uint32_t)channel->consumed);
+    put_frame(channel->link, FRAME_CREDIT, channel->id, &amount, sizeof amount);
+    channel->window += channel->consumed;
+    channel->consumed = 0;
+}
+
+size_t channel_bulk_room(const struct channel *channel)
+{
+    bool is_next = channel->backlog.length == 0 && channel->link->output.length == 0 &&
+                   TAILQ_EMPTY(&channel->link->senders);
+    return is_next ? MIN(channel->credit, LINK_MAX_DATA) : 0;
+}
+
+void channel_announce(struct channel *channel, size_t length)
+{
+    put_frame(channel->link, FRAME_DATA, channel->id, NULL, length);
+    channel->credit -= length;
+}
+
+void channel_widen(struct channel *channel)
+{
+    if (channel->is_wide || channel->link->wide_count >= LINK_MAX_WIDE)
+        return;
+    channel->is_wide = true;
+    channel->link->wide_count++;
+    channel_consumed(channel, LINK_WIDE_WINDOW - LINK_WINDOW);
+}
+
+void channel_end(struct channel *channel, const char *trailer, size_t length)
+{
+    channel->ending = true;
+    if (length <= LINK_MAX_PAYLOAD)
+        buffer_append(&channel->trailer, trailer, length);
+    schedule(channel);
+}
+
+void channel_release(struct channel *channel)
+{
+    channel->events = NULL;
+    if (channel->end_sent || channel->was_reset)
+        channel_free(channel);
+}
+
+void channel_abort(struct channel *channel, const struct error *reason)
+{
+    if (!channel->was_reset && !(channel->end_sent && channel->end_received)) {
+        char payload[1 + sizeof reason->message] = { (char)reason->code };
+        size_t length = strlen(reason->message);
+        memcpy(payload + 1, reason->message, length);
+        put_frame(channel->link, FRAME_RESET, channel->id, payload, 1 + length);
+    }
+    channel_free(channel);
+}
+
+/* One frame of data for each turn, so that a bulk copy shares the stream. */
+static void take_turn(struct channel *channel)
+{
+    unschedule(channel);
+    size_t length = MIN(channel->backlog.length, MIN(channel->credit, LINK_MAX_PAYLOAD));
+    if (length > 0)
+        put_frame(channel->link, FRAME_DATA, channel->id, channel->backlog.data, length);
+    buffer_drop(&channel->backlog, length);
+    channel->credit -= length;
+
+    if (channel->backlog.length > 0) {
+        schedule(channel);
+    } else if (channel->ending) {
+        put_frame(channel->link, FRAME_END, channel->id, channel->trailer.data,
+                  channel->trailer.length);
+        channel->end_sent = true;
+        if (!channel->events)
+            channel_free(channel);
+    } else if (channel->events && channel->events->drained) {
+        channel->events->drained(channel->ctx);
+    }
+}
+
+struct buffer *link_output(struct link *link)
+{
+    while (link->output.length < OUTPUT_LOW_WATER && !TAILQ_EMPTY(&link->senders))
+        take_turn(TAILQ_FIRST(&link->senders));
+    return &link->output;
+}
+
+size_t link_queued(const struct link *link)
+{
+    return link->output.length;
+}
+
+size_t link_channel_count(const struct link *link)
+{
+    return link->channel_count;
+}
+
+/* Receiving. A handler may free its channel, so calling it is the last thing done. */
+
+static int receive_open(struct link *link, const struct frame *frame, struct error *err)
+{
+    if (frame->channel != link->next_peer_id || link->next_peer_id > UINT32_MAX - 2)
+        return fail(err, ERR_INTERNAL, "channel %u was opened out of turn", frame->channel);
+    link->next_peer_id += 2;
+
+    struct channel *channel = channel_new(link, frame->channel);
+    if (link->channel_count > LINK_MAX_CHANNELS)
+        channel_abort(channel, &(struct error){ ERR_LIMIT, "Too many requests are under way." });
+    else
+        link->events->opened(link->ctx, channel, frame->payload, frame->length);
+    return 0;
+}
+
+static int receive_data(struct channel *channel, const struct frame *frame, struct error *err)
+{
+    if (channel->end_received)
+        return fail(err, ERR_INTERNAL, "data came after the end of channel %u", channel->id);
+    if (frame->length > channel->window)
+        return fail(err, ERR_INTERNAL, "channel %u overran its window", channel->id);
+    channel->window -= frame->length;
+    if (channel->events && !frame->payload)
+        channel->events->bulk(channel->ctx, frame->length);
+    else if (channel->events)
+        channel->events->data(channel->ctx, frame->payload, frame->length);
+    return 0;
+}
+
+static int receive_end(struct channel *channel, const struct frame *frame, struct error *err)
+{
+    if (channel->end_received)
+        return fail(err, ERR_INTERNAL, "channel %u ended twice", channel->id);
+    channel->end_received = true;
+    if (channel->events)
+        channel->events->end(channel->ctx, frame->payload, frame->length);
+    return 0;
+}
+
+static int receive_reset(struct channel *channel, const struct frame *frame, struct error *err)
+{
+    enum error_code code = frame->length > 0 ? (unsigned char)frame->payload[0] : 0;
+    if (code < ERR_INVALID_ARGUMENT || code > ERR_INTERNAL)
+        return fail(err, ERR_INTERNAL, "channel %u was reset with no known code", channel->id);
+    struct error reason;
+    error_set(&reason, code, "%.*s", (int)frame->length - 1, frame->payload + 1);
+
+    channel->was_reset = true;
+    unschedule(channel);
+    if (channel->events)
+        channel->events->reset(channel->ctx, &reason);
+    else
+        channel_free(channel);
+    return 0;
+}
+
+static int receive_credit(struct channel *channel, const struct frame *frame, struct error *err)
+{
+    uint32_t amount;
+    if (frame->length != sizeof amount)
+        return fail(err, ERR_INTERNAL, "a credit frame had %zu bytes", frame->length);
+    memcpy(&amount, frame->payload, sizeof amount);
+    if (be32toh(amount) > LINK_WIDE_WINDOW - channel->credit)
+        return fail(err, ERR_INTERNAL, "channel %u got more credit than any window has",
+                    channel->id);
+    channel->credit += be32toh(amount);
+    schedule(channel);
+    return 0;
+}
+
+static bool was_opened(const struct link *link, uint32_t id)
+{
+    bool ours = id % 2 == link->next_id % 2;
+    return id != 0 && id < (ours ? link->next_id : link->next_peer_id);
+}
+
+static int receive(struct link *link, const struct frame *frame, struct error *err)
+{
+    if (frame->type == FRAME_OPEN)
+        return receive_open(link, frame, err);
+    if (frame->type == FRAME_NOTE && frame->channel == 0) {
+        link->events->note(link->ctx, frame->payload, frame->length);
+        return 0;
+    }
+    if (!was_opened(link, frame->channel))
+        return fail(err, ERR_INTERNAL, "channel %u was never opened", frame->channel);
+
+    struct channel **found = tfind(&frame->channel, &link->channels, compare_ids);
+    if (!found || (*found)->was_reset)
+        return 0; /* it crossed our release on the way */
+    struct channel *channel = *found;
+
+    switch (frame->type) {
+    case FRAME_DATA:
+        return receive_data(channel, frame, err);
+    case FRAME_END:
+        return receive_end(channel, frame, err);
+    case FRAME_RESET:
+        return receive_reset(channel, frame, err);
+    case FRAME_CREDIT:
+        return receive_credit(channel, frame, err);
+    default:
+        if (channel->events && channel->events->note)
+            channel->events->note(channel->ctx, frame->payload, frame->length);
+        return 0;
+    }
+}
+
+static int take_header(struct link *link, struct error *err)
+{
+    struct frame_header header;
+    memcpy(&header, link->input.data, sizeof header);
+    buffer_drop(&link->input, sizeof header);
+    struct frame *frame = &link->arriving;
+    *frame = (struct frame){ .type = be32toh(header.type_and_length) >> 24,
+                             .length = be32toh(header.type_and_length) & 0xffffff,
+                             .channel = be32toh(header.channel) };
+    if (frame->type < FRAME_OPEN || frame->type > FRAME_NOTE)
+        return fail(err, ERR_INTERNAL, "a frame had the unknown type %d", frame->type);
+    if (frame->length > longest(frame->type))
+        return fail(err, ERR_INTERNAL, "a frame had %zu bytes", frame->length);
+    return 0;
+}
+
+/* Data goes on uncopied, piece by piece. Other frames are gathered first. */
+static int take_payload(struct link *link, const char *bytes, size_t length, struct error *err)
+{
+    struct frame frame = link->arriving;
+    link->arriving.length -= length;
+    if (link->arriving.length == 0)
+        link->arriving.type = 0;
+    if (frame.type == FRAME_DATA)
+        return receive(link, &(struct frame){ FRAME_DATA, frame.channel, bytes, length }, err);
+
+    buffer_append(&link->input, bytes, length);
+    if (link->arriving.type)
+        return 0;
+    frame.payload = buffer_text(&link->input);
+    frame.length = link->input.length;
+    int result = receive(link, &frame, err);
+    buffer_drop(&link->input, frame.length);
+    return result;
+}
+
+size_t link_bulk_room(struct link *link)
+{
+    struct channel **found = link->arriving.type == FRAME_DATA
+                                 ? tfind(&link->arriving.channel, &link->channels, compare_ids)
+                                 : NULL;
+    const struct channel *channel = found ? *found : NULL;
+    bool is_welcome = channel && channel->events && channel->events->bulk && !channel->was_reset &&
+                      !channel->end_received;
+    return is_welcome ? MIN(link->arriving.length, channel->window) : 0;
+}
+
+int link_feed(struct link *link, const char *bytes, size_t length, struct error *err)
+{
+    if (!bytes)
+        return length > 0 ? take_payload(link, NULL, length, err) : 0;
+    for (size_t taken; length > 0 || (link->arriving.type && link->arriving.length == 0);
+         bytes += taken, length -= taken) {
+        if (link->arriving.type) {
+            taken = MIN(length, link->arriving.length);
+            if (take_payload(link, bytes, taken, err) < 0)
+                return -1;
+            continue;
+        }
+        taken = MIN(length, sizeof(struct frame_header) - link->input.length);
+        buffer_append(&link->input, bytes, taken);
+        if (link->input.length == sizeof(struct frame_header) && take_header(link, err) < 0)
+            return -1;
+    }
+    if (link->output.length > OUTPUT_LIMIT)
+        return fail(err, ERR_INTERNAL, "the peer writes but does not read");
+    return 0;
+}

@@ -1,0 +1,30 @@
+# The server and the guest agent use some of the same names, so a test links only one of them.
+server_tests = [
+  'base',
+  'courier',
+  'diagnose',
+  'dial',
+  'link',
+  'policy',
+  'redact',
+  'validate',
+]
+
+guest_tests = [
+  'disk_scan',
+]
+
+foreach name : server_tests + guest_tests
+  is_guest = name in guest_tests
+  test(
+    name,
+    executable(
+      'test_' + name,
+      'test_@0@.c'.format(name),
+      include_directories: includes,
+      link_with: [is_guest ? guest : server, common],
+      dependencies: [dependency('cmocka'), is_guest ? [jansson, libzstd] : server_dependencies],
+    ),
+    timeout: 120,
+  )
+endforeach

@@ -1,0 +1,133 @@
+#include "tools/format/browser_result.h"
+
+#include <inttypes.h>
+
+#include "net/http.h"
+#include "tools/format/network.h"
+
+static size_t show_steps(const struct call *call, json_t *results, struct buffer *text)
+{
+    json_t *steps = json_object_get(call->args, "steps"), *result;
+    size_t passed = 0, i;
+    json_array_foreach (results, i, result) {
+        const json_t *step = json_array_get(steps, i);
+        const char *message = json_get_string(result, "message", "");
+        bool ok = json_get_flag(result, "ok");
+        passed += ok;
+        const char *action = json_get_string(step, "action", "");
+        const char *value = json_get_string(step, "value", "");
+        buffer_printf(text, "%zu. %s %s %.80s", i + 1, ok ? "ok" : "FAILED", action,
+                      json_get_string(step, "target", value));
+        if (ok && streq(action, "expect_text") && json_object_get(step, "target"))
+            buffer_printf(text, " has %.80s", value);
+        buffer_printf(text, "%s%s\n", *message ? ": " : "", message);
+    }
+    return passed;
+}
+
+static json_t *show_errors(const json_t *report, struct buffer *text)
+{
+    json_t *lines = json_array(), *error;
+    size_t i;
+    json_array_foreach (json_object_get(report, "errors"), i, error) {
+        const char *stack = json_get_string(error, "stack", ""),
+                   *place = json_get_string(error, "place", "");
+        stack += strspn(stack, " ");
+        auto_free char *where = *place ? xasprintf(" at %s", place)
+                                       : xasprintf(" %.*s", (int)strcspn(stack, "\n"), stack);
+        auto_free char *line =
+            xasprintf("%s%s", json_get_string(error, "text", ""), where[1] ? where : "");
+        json_array_append_new(lines, json_from_text(line));
+        buffer_printf(text, "%s%s\n",
+                      json_get_flag(error, "uncaught") ? "" : "Console error: ", line);
+    }
+    return lines;
+}
+
+static void show_the_rest(const json_t *report, struct buffer *text)
+{
+    json_t *item;
+    size_t i;
+    json_array_foreach (json_object_get(report, "failed_requests"), i, item)
+        buffer_printf(text, "Failed request: %s %s: %s%.0d\n", json_get_string(item, "method", ""),
+                      json_get_string(item, "url", ""), json_get_string(item, "error", ""),
+                      (int)json_get_count(item, "status", 0));
+    json_array_foreach (json_object_get(report, "dialogs"), i, item)
+        buffer_printf(text, "Accepted %s: %s\n", json_get_string(item, "type", ""),
+                      json_get_string(item, "message", ""));
+    json_array_foreach (json_object_get(report, "popups"), i, item)
+        buffer_printf(text, "Opened a new tab, which is not followed: %s\n",
+                      json_string_value(item));
+    if (json_object_get(report, "outline"))
+        buffer_printf(text, "Page \"%s\" at %s:\n%s", json_get_string(report, "title", ""),
+                      json_get_string(report, "url", ""),
+                      *json_get_string(report, "outline", "")
+                          ? json_get_string(report, "outline", "")
+                          : "(blank)");
+}
+
+static void append_count(struct buffer *line, const json_t *report, const char *key,
+                         const char *noun)
+{
+    uint64_t count = json_get_count(report, key, 0);
+    buffer_printf(line, ", %" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
+}
+
+/* Chromium calls home by itself, so only hosts that the page asked for are of interest. */
+static void note_blocked_hosts(struct call *call, const json_t *report)
+{
+    json_auto_t *all = egress_take_incidents(task_of(call)->box, EGRESS_BROWSER);
+    json_auto_t *urls = json_pack("[s]", json_get_string(call->args, "url", ""));
+    const json_t *failed = json_object_get(report, "failed_requests");
+    for (size_t i = 0; i < json_array_size(failed); i++)
+        json_array_append(urls, json_object_get(json_array_get(failed, i), "url"));
+
+    json_t *incidents = json_object();
+    for (size_t i = 0; i < json_array_size(urls); i++) {
+        struct http_url url;
+        if (!http_parse_url(json_string_value(json_array_get(urls, i)) ?: "", &url))
+            continue;
+        auto_free char *host = endpoint_as_rule(&url.endpoint);
+        json_object_set(incidents, host, json_object_get(all, host));
+    }
+    network_note_incidents(call, incidents);
+}
+
+void browser_result_answer(void *ctx, json_t *report, const struct error *err)
+{
+    struct call *call = ctx;
+    if (err) {
+        call_fail(call, err);
+        return;
+    }
+    call->images = json_incref(json_object_get(report, "images"));
+    json_object_del(report, "images");
+    redact_members(redactor_of(call), report, SEARCH_CUT, task_of(call)->masks);
+    auto_buffer struct buffer text = { 0 }, counts = { 0 };
+    const char *trouble = json_get_string(report, "trouble", NULL);
+    size_t total = json_array_size(json_object_get(call->args, "steps"));
+    size_t done = show_steps(call, json_object_get(report, "steps"), &text);
+    bool passed = done == total && !trouble && json_get_count(report, "exceptions", 0) == 0;
+    json_object_update_new(call->facts,
+                           json_pack("{s:b, s:O, s:s, s:s, s:s, s:o, s:O, s:O, s:s*}", "passed",
+                                     passed, "steps", json_object_get(report, "steps"), "title",
+                                     json_get_string(report, "title", ""), "url",
+                                     json_get_string(report, "url", ""), "outline",
+                                     json_get_string(report, "outline", ""), "console_errors",
+                                     show_errors(report, &text), "failed_requests",
+                                     json_object_get(report, "failed_requests"), "dialogs",
+                                     json_object_get(report, "dialogs"), "message", trouble));
+    show_the_rest(report, &text);
+
+    if (trouble)
+        call_note(call, "%s", trouble);
+    note_blocked_hosts(call, report);
+    if (json_get_flag(call->args, "keep_session") && json_get_flag(report, "fresh"))
+        call_note(call,
+                  "This test started clean: there was no earlier page, or it had hung or crashed.");
+    append_count(&counts, report, "exceptions", "uncaught exception");
+    append_count(&counts, report, "console_errors", "console error");
+    append_count(&counts, report, "failures", "failed request");
+    call_succeed(call, &text, "%s: %zu of %zu steps ok%s", passed ? "passed" : "failed", done,
+                 total, counts.data);
+}

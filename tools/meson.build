@@ -1,0 +1,22 @@
+server_sources += files(
+  'audit.c',
+  'browser_test.c',
+  'context.c',
+  'copy_files.c',
+  'create_sandbox.c',
+  'edit_file.c',
+  'expose_port.c',
+  'kill.c',
+  'list_sandboxes.c',
+  'pause.c',
+  'read_file.c',
+  'repo.c',
+  'resources.c',
+  'run_code.c',
+  'snapshot.c',
+  'table.c',
+  'wait_process.c',
+  'write_file.c',
+)
+
+subdir('format')
