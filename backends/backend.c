@@ -11,7 +11,7 @@ const struct backend *backend_find(const char *name)
     return NULL;
 }
 
-const char *backend_isolation(const struct backend *backend, const struct host_settings *host)
+const char *backend_isolation(const struct backend *backend, const struct backend_options *host)
 {
     return backend->isolation ? backend->isolation(host) : backend->capabilities.isolation;
 }

@@ -16,11 +16,11 @@ struct protection;
 struct instance; /* one launch of one sandbox; each back end defines its own */
 
 /* The same for every launch, and good for as long as the server runs. */
-struct host_settings {
+struct backend_options {
     const char *state_dir;                      /* no sandbox may see it */
     const char *chromium;                       /* NULL to search PATH */
     const char *kube_namespace, *runtime_class; /* each may be NULL */
-    uint64_t patience_ms;                       /* for an engine that says nothing */
+    uint64_t timeout_ms;                        /* for an engine that says nothing */
     uint64_t max_lifetime_ms;
     uint64_t hosted_timeout_ms; /* how long a provider keeps a sandbox whose server is silent */
     bool no_cgroups, public_urls;
@@ -88,7 +88,7 @@ struct launch_report {
 
 struct launch_spec {
     const struct backend *backend;
-    const struct host_settings *host;
+    const struct backend_options *host;
     const char *id;
     bool is_new;
     const char *image; /* NULL for none; with a digest if that was verified */
@@ -109,19 +109,19 @@ struct launch_spec {
 void launch_spec_take_setup(struct launch_spec *spec, const json_t *reply);
 
 /* What has become of the sandbox that a container, a volume or a machine was made for. */
-enum fate {
-    FATE_RUNNING, /* on some server */
-    FATE_STOPPED,
-    FATE_GONE,
+enum sandbox_status {
+    STATUS_RUNNING, /* on some server */
+    STATUS_STOPPED,
+    STATUS_GONE,
 };
 
 /* What a back end's `tidy` is given. */
-struct tidying {
+struct gc_context {
     const struct backend *backend;
-    const struct host_settings *host;
+    const struct backend_options *host;
     const atomic_bool *cancelled;
     /* Ask after having seen the thing in question, as a sandbox may start at any time. */
-    enum fate (*fate_of)(const struct tidying *tidying, const char *id);
+    enum sandbox_status (*status_of)(const struct gc_context *gc_context, const char *id);
 };
 
 /* The stream is a connected socket, which the callee owns; it is -1 if `err` is set. */
@@ -137,7 +137,7 @@ struct backend {
         bool hosted;           /* a provider charges for it */
         bool mounts, gpu;
         enum {
-            FILES_IN_STATE_FOLDER,
+            FILES_IN_STATE_DIRECTORY,
             FILES_IN_ENGINE,   /* until `tidy` finds that the sandbox is gone */
             FILES_IN_INSTANCE, /* so the server must copy them out and in */
         } files;
@@ -165,7 +165,7 @@ struct backend {
     void (*destroy)(struct instance *instance, destroy_cb *done, void *ctx);
 
     /* Optional: for one whose isolation depends on the settings. A launch fails if it has less. */
-    const char *(*isolation)(const struct host_settings *host);
+    const char *(*isolation)(const struct backend_options *host);
 
     /* Optional: whether the host has changed since its launch, so that a new one would differ. */
     bool (*is_outdated)(const struct instance *instance);
@@ -176,18 +176,18 @@ struct backend {
 
     /* Optional: removes what servers that were killed have left outside the state folder, and
      * returns how many things that was. It blocks. */
-    size_t (*tidy)(const struct tidying *tidying);
+    size_t (*tidy)(const struct gc_context *gc_context);
 
     /* Optional: adds what it knows of this host to doctor's list. Call it while one of its
      * sandboxes runs, as it may look at that. */
-    void (*report)(const struct host_settings *host, json_t *checks);
+    void (*report)(const struct backend_options *host, json_t *checks);
 };
 
 /* Ends with NULL. */
 extern const struct backend *const backends[];
 
 const struct backend *backend_find(const char *name);
-const char *backend_isolation(const struct backend *backend, const struct host_settings *host);
+const char *backend_isolation(const struct backend *backend, const struct backend_options *host);
 
 /* Whether a level is at least the floor, which may be NULL. */
 bool isolation_meets(const char *isolation, const char *floor);

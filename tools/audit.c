@@ -6,7 +6,7 @@
 
 static struct audit *audit_of(const struct call *call)
 {
-    return &client_of(call)->registry->audit;
+    return &client_of(call)->manager->audit;
 }
 
 /* A login or a query may hold a token of no known format. */
@@ -115,7 +115,7 @@ static void add_masks(json_t *entry, json_t *masks)
 void journal_end(struct call *call)
 {
     json_auto_t *entry = task_of(call)->entry;
-    metrics_count_call(client_of(call)->registry->metrics,
+    metrics_count_call(client_of(call)->manager->metrics,
                        json_get_string(call->tool->schema, "name", ""), outcome_of(call),
                        uv_hrtime() - task_of(call)->began_ns);
     if (!entry)

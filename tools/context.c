@@ -221,7 +221,7 @@ void task_attach(struct call *call, struct sandbox *box)
     if (tool != tool_pause)
         sandbox_wake(box);
     bool names_it_anyway = tool == tool_create_sandbox || tool == tool_pause;
-    if (!names_it_anyway && registry_has_others(client_of(call), box))
+    if (!names_it_anyway && manager_has_others(client_of(call), box))
         call_note(call, "Sandbox: %s", sandbox_label(box));
     if (task->restarted) {
         json_set_flag(call->facts, "restarted", true);
@@ -238,8 +238,8 @@ void task_attach(struct call *call, struct sandbox *box)
 struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct error *err)
 {
     const char *wanted = json_get_string(call->args, "sandbox_id", NULL);
-    struct sandbox *box = wanted ? registry_resume(client_of(call), wanted, false, err)
-                                 : registry_default(client_of(call), create_default, err);
+    struct sandbox *box = wanted ? manager_resume(client_of(call), wanted, false, err)
+                                 : manager_default(client_of(call), create_default, err);
     if (box)
         task_attach(call, box);
     return box;
@@ -285,7 +285,7 @@ void task_request(struct call *call, struct request_spec *spec)
     task->serial = ++last_serial;
     json_set_count(spec->args, "serial", task->serial);
     spec->ctx = call;
-    spec->patience_ms += REQUEST_PATIENCE_MS;
+    spec->timeout_ms += REQUEST_TIMEOUT_MS;
     task_on_cancel(call, cancel_request, sandbox_request(task->box, spec));
 }
 
@@ -311,7 +311,7 @@ void task_append_argument(const struct call *call, struct buffer *into, const ch
 
 void task_describe_shares(struct call *call)
 {
-    const struct policy *policy = client_of(call)->registry->options.policy;
+    const struct policy *policy = client_of(call)->manager->options.policy;
     auto_buffer struct buffer list = { 0 };
     shares_list(policy, &list);
     json_object_set_new(call->facts, "shares", shares_describe(policy));

@@ -39,7 +39,7 @@ static inline struct client *client_of(const struct call *call)
 
 static inline const struct redactor *redactor_of(const struct call *call)
 {
-    return client_of(call)->registry->options.redactor;
+    return client_of(call)->manager->options.redactor;
 }
 
 /* The call is about this sandbox: it keeps it from being idle, and its result names it. */

@@ -51,7 +51,7 @@ static void describe_backup(struct call *call, struct replaced *replaced)
     if (!path)
         return;
     auto_free char *retention =
-        duration_format(client_of(call)->registry->options.retention.ms / 1000);
+        duration_format(client_of(call)->manager->options.retention.ms / 1000);
     json_set_string(call->facts, "backup_path", path);
     call_note(call, "The host's previous versions are kept for %s in %s on the host.", retention,
               path);
@@ -152,11 +152,11 @@ static json_t *guest_args(const struct call *call, const struct sandbox *box, co
 
 void tool_copy_files(struct call *call, struct sandbox *box)
 {
-    const struct registry *registry = box->registry;
+    const struct manager *manager = box->manager;
     bool outward = streq(json_get_string(call->args, "direction", ""), "out");
     struct error err;
     struct host_path resolved;
-    if (shares_resolve(registry->options.policy, registry->store.path,
+    if (shares_resolve(manager->options.policy, manager->store.path,
                        json_get_string(call->args, "host_path", ""), outward, &resolved,
                        &err) < 0) {
         call_fail(call, &err);
@@ -167,8 +167,8 @@ void tool_copy_files(struct call *call, struct sandbox *box)
 
     struct replaced replaced = { 0 };
     if (outward && json_get_flag(call->args, "overwrite") &&
-        replaced_begin(&registry->store, host_path, registry->options.retention.ms, &replaced,
-                       &err) < 0) {
+        replaced_begin(&manager->store, host_path, manager->options.retention.ms, &replaced, &err) <
+            0) {
         call_fail(call, &err);
         return;
     }

@@ -38,7 +38,7 @@ static int check_image(const struct call *call, struct error *err)
 static int check_mounts(const struct call *call, json_t *settings, struct error *err)
 {
     json_auto_t *mounts =
-        mounts_check(client_of(call)->registry, json_object_get(call->args, "mounts"), err);
+        mounts_check(client_of(call)->manager, json_object_get(call->args, "mounts"), err);
     for (size_t i = 0; json_object_get(call->args, "repo") && i < json_array_size(mounts); i++)
         if (streq(json_get_string(json_array_get(mounts, i), "path", ""), GUEST_WORKSPACE))
             return fail(err, ERR_INVALID_ARGUMENT,
@@ -83,7 +83,7 @@ static struct sandbox *create(struct call *call, struct source *source, struct e
     task_pass_argument(call, settings, "image");
     if (source->clone_job || source->snapshot >= 0) /* until its files are whole */
         json_set_flag(settings, "temporary", true);
-    return registry_create(client_of(call), settings, err);
+    return manager_create(client_of(call), settings, err);
 }
 
 static struct sandbox *resume_or_create(struct call *call, struct source *source, struct error *err)
@@ -96,7 +96,7 @@ static struct sandbox *resume_or_create(struct call *call, struct source *source
     if (!name)
         return create(call, source, err);
 
-    struct sandbox *box = registry_resume(client_of(call), name, true, err);
+    struct sandbox *box = manager_resume(client_of(call), name, true, err);
     task_of(call)->resumed = box;
     if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
         return box;
@@ -130,7 +130,7 @@ static void describe(struct call *call, const struct sandbox *box)
     }
 
     uint64_t idle_ms = sandbox_idle_timeout_ms(box);
-    uint64_t retention_ms = retention_of(&box->registry->options.retention, box->record);
+    uint64_t retention_ms = retention_of(&box->manager->options.retention, box->record);
     auto_free char *retention = retention_format(retention_ms);
     json_object_set_new(call->facts, "retention_s", retention_to_json(retention_ms));
     json_object_update_new(call->facts,
@@ -155,7 +155,7 @@ static void describe(struct call *call, const struct sandbox *box)
     task_describe_launch(call);
 }
 
-static void describe_host_folders(struct call *call, const struct sandbox *box)
+static void describe_host_directories(struct call *call, const struct sandbox *box)
 {
     json_object_set(call->facts, "mounts", box->mounts);
     for (size_t i = 0; i < box->spec.mount_count; i++)
@@ -177,7 +177,7 @@ static void on_ready(void *ctx, const struct error *err)
         note_ignored_arguments(call);
     describe(call, task->box);
     limits_describe(call, task->box);
-    describe_host_folders(call, task->box);
+    describe_host_directories(call, task->box);
 
     const char *name = json_get_string(task->box->record, "name", NULL);
     call_succeed(call, NULL, "%s sandbox %s%s%s%s. Pass %s as sandbox_id.",
@@ -196,7 +196,7 @@ void tool_create_sandbox(struct call *call, struct sandbox *box)
         call_fail(call, &err);
         return;
     }
-    registry_offer_default(client_of(call), box, true);
+    manager_offer_default(client_of(call), box, true);
     task_attach(call, box);
     if (source.clone_job)
         repo_clone(call, source.clone_job, on_ready);

@@ -62,6 +62,6 @@ void tool_expose_port(struct call *call, struct sandbox *box)
                  &(struct request_spec){ .op = "await_port",
                                          .args = json_pack("{s:i, s:I}", "port", port_of(call),
                                                            "wait_ms", (json_int_t)wait_ms),
-                                         .patience_ms = wait_ms,
+                                         .timeout_ms = wait_ms,
                                          .done = on_waited });
 }

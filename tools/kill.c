@@ -88,9 +88,9 @@ static int kill_sandbox(struct call *call, struct error *err)
 {
     struct task *task = task_of(call);
     task->stop_watcher.stopped = on_sandbox_stopped;
-    int outcome = registry_kill(client_of(call), json_get_string(call->args, "sandbox_id", NULL),
-                                json_get_flag(call->args, "delete_files"), &task->stop_watcher,
-                                &task->killed, err);
+    int outcome = manager_kill(client_of(call), json_get_string(call->args, "sandbox_id", NULL),
+                               json_get_flag(call->args, "delete_files"), &task->stop_watcher,
+                               &task->killed, err);
     if (outcome == 0)
         on_sandbox_stopped(&task->stop_watcher);
     return outcome;

@@ -34,7 +34,7 @@ static json_t *describe(const char *id, const json_t *record, const char *state,
 static json_t *describe_running(struct sandbox *box, json_t *masks)
 {
     meter_settle(box);
-    uint64_t now = uv_now(box->registry->loop);
+    uint64_t now = uv_now(box->manager->loop);
     json_t *entry = describe(box->id, box->record, box->paused ? "paused" : "running",
                              sandbox_is_busy(box) ? 0 : now - box->active_ms);
     json_object_set_new(entry, "ports", ports_describe(box));
@@ -126,8 +126,8 @@ static void add_running(struct listing *listing)
 {
     const struct client *client = client_of(listing->call);
     struct sandbox *box;
-    TAILQ_FOREACH (box, &client->registry->sandboxes, link) {
-        if (box->stop_reason != STOP_NONE || !registry_owns(client, box))
+    TAILQ_FOREACH (box, &client->manager->sandboxes, link) {
+        if (box->stop_reason != STOP_NONE || !manager_owns(client, box))
             continue;
         json_t *entry = describe_running(box, task_of(listing->call)->masks);
         show(listing, entry, json_get_string(entry, "state", ""));
@@ -138,7 +138,7 @@ static void add_running(struct listing *listing)
 static void add_stored(struct listing *listing, const json_t *stored)
 {
     const char *id = json_get_string(stored, "id", "");
-    const struct sandbox *ours = registry_find(client_of(listing->call), id);
+    const struct sandbox *ours = manager_find(client_of(listing->call), id);
     if (ours && (ours->stop_reason == STOP_NONE || ours->stop_reason == STOP_DELETE))
         return;
     if (json_array_size(listing->sandboxes) + json_array_size(listing->expired) >=
@@ -155,7 +155,7 @@ static void add_stored(struct listing *listing, const json_t *stored)
     json_t *entry = describe(id, record, state, idle_ms);
     auto_buffer struct buffer shown = { 0 };
     buffer_puts(&shown, expired ? "ended (create_sandbox brings its files back)" : state);
-    uint64_t kept_ms = retention_of(&client_of(listing->call)->registry->options.retention, record);
+    uint64_t kept_ms = retention_of(&client_of(listing->call)->manager->options.retention, record);
     if (!elsewhere && kept_ms != KEEP_FOR_EVER) {
         uint64_t left_s = (kept_ms - MIN(idle_ms, kept_ms)) / 1000;
         auto_free char *left = duration_format(left_s);
@@ -193,8 +193,8 @@ static void read_store(uv_work_t *work)
 {
     struct listing *listing = container_of(work, struct listing, work);
     const struct client *client = client_of(listing->call);
-    listing->stored = store_list(&client->registry->store, client->principal);
-    listing->snapshots = snapshot_list(&client->registry->store, client->principal);
+    listing->stored = store_list(&client->manager->store, client->principal);
+    listing->snapshots = snapshot_list(&client->manager->store, client->principal);
 }
 
 static void start(struct listing *listing);
@@ -210,7 +210,7 @@ static void answer(uv_work_t *work, int status)
     json_auto_t *stored = listing->stored;
     listing->sandboxes = json_array();
     listing->expired = json_array();
-    network_describe(call, &client_of(call)->registry->options.policy->hosts);
+    network_describe(call, &client_of(call)->manager->options.policy->hosts);
     task_describe_shares(call);
     listing->room = call_room(call, HEADING_ROOM);
 
@@ -237,7 +237,7 @@ static void on_refreshed(void *ctx)
 {
     struct listing *listing = ctx;
     if (--listing->unanswered == 0)
-        uv_queue_work(client_of(listing->call)->registry->loop, &listing->work, read_store, answer);
+        uv_queue_work(client_of(listing->call)->manager->loop, &listing->work, read_store, answer);
 }
 
 static void start(struct listing *listing)
@@ -245,8 +245,8 @@ static void start(struct listing *listing)
     const struct client *client = client_of(listing->call);
     struct sandbox *box;
     listing->unanswered = 1;
-    TAILQ_FOREACH (box, &client->registry->sandboxes, link)
-        if (registry_owns(client, box) && daemons_refresh(box, on_refreshed, listing))
+    TAILQ_FOREACH (box, &client->manager->sandboxes, link)
+        if (manager_owns(client, box) && daemons_refresh(box, on_refreshed, listing))
             listing->unanswered++;
     on_refreshed(listing);
 }

@@ -21,16 +21,16 @@ static int check_ref(const char *ref, struct error *err)
 }
 
 /* Returns what the helper is to clone. "owner/name" is a shared folder if there is one so named. */
-static char *check_source(const struct registry *registry, const char *given, struct error *err)
+static char *check_source(const struct manager *manager, const char *given, struct error *err)
 {
-    const struct policy *policy = registry->options.policy;
+    const struct policy *policy = manager->options.policy;
     auto_source struct git_source source = { 0 };
     if (git_source_parse(given, &source, err) < 0)
         return NULL;
 
     struct host_path resolved = { 0 };
     if (source.local || !strchr(given, ':'))
-        shares_resolve(policy, registry->store.path, source.local ? source.url : given, false,
+        shares_resolve(policy, manager->store.path, source.local ? source.url : given, false,
                        &resolved, err);
     if (source.local || (resolved.path && access(resolved.path, F_OK) == 0))
         return resolved.path;
@@ -47,7 +47,7 @@ json_t *repo_check(const struct call *call, struct error *err)
     if (ref && check_ref(ref, err) < 0)
         return NULL;
     auto_free char *repo =
-        check_source(client_of(call)->registry, json_get_string(call->args, "repo", ""), err);
+        check_source(client_of(call)->manager, json_get_string(call->args, "repo", ""), err);
     return repo ? json_pack("{s:s, s:o, s:s*}", "kind", "clone", "repo", json_from_text(repo),
                             "ref", ref)
                 : NULL;
@@ -103,9 +103,9 @@ static void on_cloned(void *ctx, json_t *written, json_t *clone, const struct er
 {
     struct call *call = ctx;
     struct task *task = task_of(call);
-    struct registry *registry = task->box->registry;
-    store_discard_scratch(&registry->store, task->box->id);
-    janitor_empty_trash(&registry->janitor);
+    struct manager *manager = task->box->manager;
+    store_discard_scratch(&manager->store, task->box->id);
+    gc_empty_trash(&manager->gc);
     task_on_cancel(call, NULL, NULL);
 
     if (!err)
@@ -116,7 +116,7 @@ static void on_cloned(void *ctx, json_t *written, json_t *clone, const struct er
 void repo_clone(struct call *call, json_t *job, ready_cb *done)
 {
     struct sandbox *box = task_of(call)->box;
-    auto_free char *scratch = store_scratch_path(&box->registry->store, box->id);
+    auto_free char *scratch = store_scratch_path(&box->manager->store, box->id);
     json_set_string(job, "scratch", scratch);
     box->filling = true;
     sandbox_when_ready(box, done, call);

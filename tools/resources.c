@@ -11,7 +11,7 @@
 #define MAX_SANDBOXES_LISTED 8
 #define MAX_FILES_LISTED 200
 #define MAX_AT_ONCE 32
-#define LIST_PATIENCE_MS 5000
+#define LIST_TIMEOUT_MS 5000
 
 json_t *resources_templates(void)
 {
@@ -54,11 +54,11 @@ static int check_room(const struct call *call, struct error *err)
 struct survey {
     struct call *call;
     size_t count, unanswered;
-    struct folder {
+    struct directory {
         struct survey *survey;
         char *label;
         json_t *files;
-    } folders[MAX_SANDBOXES_LISTED];
+    } directories[MAX_SANDBOXES_LISTED];
 };
 
 static json_t *uri_for(const char *label, const char *path)
@@ -74,18 +74,18 @@ static json_t *uri_for(const char *label, const char *path)
 }
 
 /* A path with a secret in it is left out, as a masked one would lead nowhere. */
-static void add_files(const struct folder *folder, json_t *resources)
+static void add_files(const struct directory *directory, json_t *resources)
 {
-    for (size_t i = 0; i < MIN(json_array_size(folder->files), MAX_FILES_LISTED); i++) {
-        json_t *file = json_array_get(folder->files, i);
+    for (size_t i = 0; i < MIN(json_array_size(directory->files), MAX_FILES_LISTED); i++) {
+        json_t *file = json_array_get(directory->files, i);
         const char *path = json_get_string(file, "path", NULL);
         json_auto_t *masked =
-            redact_json(redactor_of(folder->survey->call), file, SEARCH_TEXT, NULL);
+            redact_json(redactor_of(directory->survey->call), file, SEARCH_TEXT, NULL);
         if (path && !masked)
             json_array_append_new(
                 resources,
-                json_pack("{s:o, s:s, s:s+, s:s*, s:I}", "uri", uri_for(folder->label, path),
-                          "name", path, "description", "In sandbox ", folder->label, "mimeType",
+                json_pack("{s:o, s:s, s:s+, s:s*, s:I}", "uri", uri_for(directory->label, path),
+                          "name", path, "description", "In sandbox ", directory->label, "mimeType",
                           type_by_name(path), "size", (json_int_t)json_get_count(file, "size", 0)));
     }
 }
@@ -95,7 +95,8 @@ static void answer_if_complete(struct survey *survey)
     if (survey->unanswered > 0)
         return;
     json_t *resources = json_array();
-    for (struct folder *each = survey->folders; each < survey->folders + survey->count; each++) {
+    for (struct directory *each = survey->directories; each < survey->directories + survey->count;
+         each++) {
         add_files(each, resources);
         json_decref(each->files);
         free(each->label);
@@ -107,25 +108,25 @@ static void answer_if_complete(struct survey *survey)
 /* One that fails or stops meanwhile has nothing to list. */
 static void on_listed(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
-    struct folder *folder = ctx;
+    struct directory *directory = ctx;
     json_auto_t *listing = json_parse_object(buffer_text(body), body->length);
-    folder->files = json_incref(json_object_get(listing, "files"));
-    folder->survey->unanswered--;
-    answer_if_complete(folder->survey);
+    directory->files = json_incref(json_object_get(listing, "files"));
+    directory->survey->unanswered--;
+    answer_if_complete(directory->survey);
 }
 
 static void ask_for_files(struct survey *survey, struct sandbox *box)
 {
-    struct folder *folder = &survey->folders[survey->count++];
-    *folder = (struct folder){ survey, xstrdup(sandbox_label(box)), NULL };
+    struct directory *directory = &survey->directories[survey->count++];
+    *directory = (struct directory){ survey, xstrdup(sandbox_label(box)), NULL };
     survey->unanswered++;
     sandbox_request(box,
                     &(struct request_spec){ .op = "recent",
                                             .args = json_pack("{s:i}", "count", MAX_FILES_LISTED),
-                                            .patience_ms = LIST_PATIENCE_MS,
+                                            .timeout_ms = LIST_TIMEOUT_MS,
                                             .max_reply = 2 * MIB,
                                             .done = on_listed,
-                                            .ctx = folder });
+                                            .ctx = directory });
 }
 
 static bool is_awake(const struct sandbox *box)
@@ -144,8 +145,8 @@ void resources_list(struct call *call, const struct error *refusal)
     struct survey *survey = xmalloc(sizeof *survey);
     *survey = (struct survey){ .call = call };
     struct sandbox *box;
-    TAILQ_FOREACH (box, &client_of(call)->registry->sandboxes, link)
-        if (survey->count < MAX_SANDBOXES_LISTED && registry_owns(client_of(call), box) &&
+    TAILQ_FOREACH (box, &client_of(call)->manager->sandboxes, link)
+        if (survey->count < MAX_SANDBOXES_LISTED && manager_owns(client_of(call), box) &&
             is_awake(box))
             ask_for_files(survey, box);
     answer_if_complete(survey);

@@ -39,12 +39,12 @@ static int check_name(const char *name, struct error *err)
 static struct call *finish(struct work *work)
 {
     struct call *call = work->call;
-    struct registry *registry = work->box->registry;
+    struct manager *manager = work->box->manager;
     if (*work->name)
         json_set_string(work->call->facts, "name", work->name);
     snapshot_abandon(work->draft);
     closep(&work->file);
-    janitor_empty_trash(&registry->janitor);
+    gc_empty_trash(&manager->gc);
     free(work->name);
     sandbox_set_frozen(work->box, false, NULL, NULL);
     sandbox_admit_calls(work->box);
@@ -55,11 +55,10 @@ static struct call *finish(struct work *work)
 static void ask_agent(struct work *work, const char *op, reply_cb *done)
 {
     json_t *args = json_pack("{s:s}", "snapshot", work->failure.code ? "-" : work->id);
-    sandbox_request(work->box, &(struct request_spec){ .op = op,
-                                                       .args = args,
-                                                       .patience_ms = REQUEST_PATIENCE_MS,
-                                                       .done = done,
-                                                       .ctx = work });
+    sandbox_request(
+        work->box,
+        &(struct request_spec){
+            .op = op, .args = args, .timeout_ms = REQUEST_TIMEOUT_MS, .done = done, .ctx = work });
 }
 
 static struct call *finish_with_size(struct work *work)
@@ -111,7 +110,7 @@ static void on_received(void *ctx, json_t *written, json_t *clone, const struct 
         call_fail(finish(work), &why);
         return;
     }
-    snapshot_commit(work->draft, box->registry->loop, on_committed, work);
+    snapshot_commit(work->draft, box->manager->loop, on_committed, work);
     work->draft = NULL;
 }
 
@@ -235,14 +234,14 @@ static int begin_save(struct work *work, struct error *err)
 {
     struct sandbox *box = work->box;
     id_generate(work->id, "");
-    work->draft = snapshot_begin(&box->registry->store, &box->stored, work->name, work->id, err);
+    work->draft = snapshot_begin(&box->manager->store, &box->stored, work->name, work->id, err);
     return work->draft ? 0 : -1;
 }
 
 static int begin_restore(struct work *work, struct error *err)
 {
     struct sandbox *box = work->box;
-    const struct store *store = &box->registry->store;
+    const struct store *store = &box->manager->store;
     json_auto_t *manifest =
         json_object_get(work->call->args, "name")
             ? snapshot_open(store, client_of(work->call)->principal, work->name, &work->file, err)
@@ -290,9 +289,9 @@ static int delete_named(struct call *call, const char *name, struct error *err)
     if (!name)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "Pass the name of the snapshot to delete, from list_sandboxes.");
-    if (snapshot_delete(&client->registry->store, client->principal, name, err) < 0)
+    if (snapshot_delete(&client->manager->store, client->principal, name, err) < 0)
         return -1;
-    janitor_empty_trash(&client->registry->janitor);
+    gc_empty_trash(&client->manager->gc);
     json_set_string(call->facts, "name", name);
     call_succeed(call, NULL, "Deleted snapshot '%s'.", name);
     return 0;
@@ -325,7 +324,7 @@ int snapshot_check_source(const struct call *call, struct error *err)
     const char *name = json_get_string(call->args, "from_snapshot", "");
     int fd = -1;
     if (check_name(name, err) == 0)
-        json_decref(snapshot_open(&client->registry->store, client->principal, name, &fd, err));
+        json_decref(snapshot_open(&client->manager->store, client->principal, name, &fd, err));
     return fd;
 }
 

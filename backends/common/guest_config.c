@@ -13,26 +13,26 @@
 #define OWN_IDS 40000
 #define TAR_BLOCK ((size_t)512)
 
-const struct own_folder own_folders[OWN_FOLDERS] = { { "workspace", GUEST_WORKSPACE },
-                                                     { "home", GUEST_HOME },
-                                                     { "tmp", "/tmp" },
-                                                     { "logs", GUEST_LOGS } };
+const struct own_directory own_directories[OWN_DIRECTORIES] = { { "workspace", GUEST_WORKSPACE },
+                                                                { "home", GUEST_HOME },
+                                                                { "tmp", "/tmp" },
+                                                                { "logs", GUEST_LOGS } };
 
-struct terms terms_new(const struct launch_spec *spec)
+struct terms guest_config_new(const struct launch_spec *spec)
 {
     struct terms terms = { .spec = spec,
                            .isolation = backend_isolation(spec->backend, spec->host),
-                           .folder = "/.sandpit-",
+                           .directory = "/.sandpit-",
                            .uid = GUEST_USUAL_ID,
                            .gid = GUEST_USUAL_ID,
                            .memory_mb = spec->limits.memory_mb,
                            .lease_ms = LEASE_MS,
                            .has_cpu_quota = true };
-    id_generate(terms.folder + strlen(terms.folder), "");
+    id_generate(terms.directory + strlen(terms.directory), "");
     return terms;
 }
 
-void terms_take_own_user(struct terms *terms)
+void guest_config_take_own_user(struct terms *terms)
 {
     const char *id = terms->spec->id;
     terms->uid = terms->gid = FIRST_OWN_ID + (unsigned)(hash_bytes(id, strlen(id)) % OWN_IDS);
@@ -62,17 +62,17 @@ static json_t *mount_paths(const struct launch_spec *spec)
 static void add_lodging(const struct terms *terms, json_t *all)
 {
     json_t *places = json_object();
-    for (size_t i = 0; i < OWN_FOLDERS; i++)
-        json_set_string(places, own_folders[i].name, own_folders[i].path);
+    for (size_t i = 0; i < OWN_DIRECTORIES; i++)
+        json_set_string(places, own_directories[i].name, own_directories[i].path);
     json_object_set_new(all, "places", places);
     json_set_flag(all, "public",
                   terms->spec->host->public_urls && terms->spec->backend->capabilities.hosted);
 }
 
-json_t *terms_options(const struct terms *terms)
+json_t *guest_config_options(const struct terms *terms)
 {
     const struct limits *limits = &terms->spec->limits;
-    json_auto_t *all = json_pack("{s:s+, s:f, s:o}", "files", terms->folder, "/files", "cpus",
+    json_auto_t *all = json_pack("{s:s+, s:f, s:o}", "files", terms->directory, "/files", "cpus",
                                  limits->cpus, "filters", filters_for(terms));
     json_object_set_new(all, "mounts", mount_paths(terms->spec));
     json_set_count(all, "uid", terms->uid);
@@ -86,7 +86,7 @@ json_t *terms_options(const struct terms *terms)
                      json_sprintf("--lease-ms=%" PRIu64, terms->lease_ms), "--settle=", text);
 }
 
-void terms_pack_agent(const char *path, struct buffer *tar)
+void guest_config_pack_agent(const char *path, struct buffer *tar)
 {
     static const char zeroes[3 * TAR_BLOCK];
     const struct embedded *agent = embedded_get("sandpit-agent");
@@ -106,12 +106,12 @@ void terms_pack_agent(const char *path, struct buffer *tar)
     buffer_append(tar, zeroes, -agent->length % TAR_BLOCK + 2 * TAR_BLOCK);
 }
 
-uint64_t terms_outer_memory(const struct launch_spec *spec)
+uint64_t guest_config_outer_memory(const struct launch_spec *spec)
 {
     return (spec->limits.memory_mb * 3 / 2 + 256) * MIB;
 }
 
-uint64_t terms_outer_pids(const struct launch_spec *spec)
+uint64_t guest_config_outer_pids(const struct launch_spec *spec)
 {
     return spec->limits.pids * 4 + 1024;
 }
@@ -123,7 +123,8 @@ static const char *as_constant(const char *isolation)
                                              : "container";
 }
 
-int terms_check_greeting(const struct terms *terms, const struct buffer *line, struct error *err)
+int guest_config_check_greeting(const struct terms *terms, const struct buffer *line,
+                                struct error *err)
 {
     const struct launch_spec *spec = terms->spec;
     json_auto_t *greeting = json_parse_object(buffer_text(line), line->length);

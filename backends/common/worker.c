@@ -8,11 +8,11 @@
 #include "os/fd.h"
 
 #define MAX_PROGRESS 200
-#define REMOVAL_PATIENCE_MS 10000
+#define REMOVAL_TIMEOUT_MS 10000
 
 struct instance {
-    struct errand errand;
-    void (*run)(struct errand *errand);
+    struct worker worker;
+    void (*run)(struct worker *worker);
     pthread_t thread;
     bool has_thread;
     uint64_t began_ms;
@@ -33,9 +33,9 @@ struct instance {
     void *ctx;
 };
 
-static struct instance *instance_of(struct errand *errand)
+static struct instance *instance_of(struct worker *worker)
 {
-    return container_of(errand, struct instance, errand);
+    return container_of(worker, struct instance, worker);
 }
 
 static struct news *begin_news(struct instance *instance)
@@ -51,56 +51,56 @@ static void send_news(struct instance *instance)
     pthread_mutex_unlock(&instance->lock);
 }
 
-void errand_progress(struct errand *errand, const char *format, ...)
+void worker_progress(struct worker *worker, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    vsnprintf(begin_news(instance_of(errand))->progress, MAX_PROGRESS, format, args);
+    vsnprintf(begin_news(instance_of(worker))->progress, MAX_PROGRESS, format, args);
     va_end(args);
-    send_news(instance_of(errand));
+    send_news(instance_of(worker));
 }
 
-int errand_check_cancelled(struct patience patience, struct error *err)
+int worker_check_cancelled(struct timeout timeout, struct error *err)
 {
-    if (patience_is_cancelled(patience))
+    if (timeout_is_cancelled(timeout))
         return fail(err, ERR_UNAVAILABLE, "It was stopped as it started.");
     return 0;
 }
 
-int errand_open_stream(int ends[static 2], struct error *err)
+int worker_open_stream(int ends[static 2], struct error *err)
 {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
         return fail(err, ERR_LIMIT, "Cannot open a stream to the agent: %m. Kill a sandbox.");
     return 0;
 }
 
-void errand_deliver(struct errand *errand, int stream, const struct error *err)
+void worker_deliver(struct worker *worker, int stream, const struct error *err)
 {
-    struct news *news = begin_news(instance_of(errand));
+    struct news *news = begin_news(instance_of(worker));
     news->is_delivered = true;
     news->stream = stream;
     if (stream < 0 && err)
         news->err = *err;
-    send_news(instance_of(errand));
+    send_news(instance_of(worker));
 }
 
-void errand_tell_ending(struct errand *errand, const struct error *why, bool can_save)
+void worker_tell_ending(struct worker *worker, const struct error *why, bool can_save)
 {
-    struct news *news = begin_news(instance_of(errand));
+    struct news *news = begin_news(instance_of(worker));
     news->is_ending = true;
     news->can_save = can_save;
     news->err = *why;
-    send_news(instance_of(errand));
+    send_news(instance_of(worker));
 }
 
-void errand_await_destroy(struct errand *errand)
+void worker_await_destroy(struct worker *worker)
 {
-    uv_sem_wait(&instance_of(errand)->destroyed);
+    uv_sem_wait(&instance_of(worker)->destroyed);
 }
 
-struct patience errand_removal_patience(const struct errand *errand)
+struct timeout worker_removal_timeout(const struct worker *worker)
 {
-    return (struct patience){ MIN(errand->patience.ms, REMOVAL_PATIENCE_MS), NULL };
+    return (struct timeout){ MIN(worker->timeout.ms, REMOVAL_TIMEOUT_MS), NULL };
 }
 
 static void end(struct instance *instance)
@@ -112,7 +112,7 @@ static void end(struct instance *instance)
 static void *thread_main(void *ctx)
 {
     struct instance *instance = ctx;
-    instance->run(&instance->errand);
+    instance->run(&instance->worker);
     end(instance);
     return NULL;
 }
@@ -141,18 +141,18 @@ static void on_news(uv_async_t *wake)
         instance->on_launched(instance->ctx, news.stream,
                               news.stream < 0 && news.err.code ? &news.err : NULL);
     } else if (*news.progress) {
-        instance->errand.spec->progress(instance->ctx, news.progress);
+        instance->worker.spec->progress(instance->ctx, news.progress);
     }
     if (news.is_ending && !instance->on_destroyed)
-        instance->errand.spec->ending(instance->ctx, &news.err, news.can_save);
+        instance->worker.spec->ending(instance->ctx, &news.err, news.can_save);
 }
 
-struct instance *errand_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
-                               void *ctx, void (*run)(struct errand *errand))
+struct instance *worker_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
+                               void *ctx, void (*run)(struct worker *worker))
 {
     struct instance *instance = xmalloc(sizeof *instance);
     *instance = (struct instance){
-        .errand = { .spec = spec, .patience = { spec->host->patience_ms, &instance->cancelled } },
+        .worker = { .spec = spec, .timeout = { spec->host->timeout_ms, &instance->cancelled } },
         .run = run,
         .began_ms = monotonic_ms(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
@@ -165,15 +165,15 @@ struct instance *errand_launch(uv_loop_t *loop, const struct launch_spec *spec, 
         abort(); /* the loop has its eventfd already */
     instance->has_thread = pthread_create(&instance->thread, NULL, thread_main, instance) == 0;
     if (!instance->has_thread) {
-        errand_deliver(
-            &instance->errand, -1,
+        worker_deliver(
+            &instance->worker, -1,
             &(struct error){ ERR_LIMIT, "The server can start no more threads. Kill a sandbox." });
         end(instance);
     }
     return instance;
 }
 
-void errand_destroy(struct instance *instance, destroy_cb *done, void *ctx)
+void worker_destroy(struct instance *instance, destroy_cb *done, void *ctx)
 {
     instance->on_destroyed = done;
     instance->ctx = ctx;
@@ -182,17 +182,17 @@ void errand_destroy(struct instance *instance, destroy_cb *done, void *ctx)
     uv_async_send(&instance->wake);
 }
 
-void errand_suspend(struct instance *instance)
+void worker_suspend(struct instance *instance)
 {
-    instance->errand.may_suspend = true;
+    instance->worker.may_suspend = true;
 }
 
-uint64_t errand_age_ms(const struct instance *instance)
+uint64_t worker_age_ms(const struct instance *instance)
 {
     return monotonic_ms() - instance->began_ms;
 }
 
-const struct launch_spec *errand_spec(const struct instance *instance)
+const struct launch_spec *worker_spec(const struct instance *instance)
 {
-    return instance->errand.spec;
+    return instance->worker.spec;
 }

@@ -7,7 +7,7 @@
 #include "os/fd.h"
 
 /* An engine that is well answers a ping at once, unless systemd is just starting it. */
-#define PING_PATIENCE_MS 10000
+#define PING_TIMEOUT_MS 10000
 
 static const char *variable(const char *name)
 {
@@ -54,10 +54,10 @@ static int use_address(struct api *api, const char *product, const char *address
     return 0;
 }
 
-int api_find(struct api *api, bool wants_podman, struct patience patience, struct error *err)
+int api_find(struct api *api, bool wants_podman, struct timeout timeout, struct error *err)
 {
     *api = (struct api){ .service = {
-                             .name = api->name, .base_url = api->base_url, .patience = patience } };
+                             .name = api->name, .base_url = api->base_url, .timeout = timeout } };
     const char *product = wants_podman ? "Podman" : "Docker";
     const char *address = variable(wants_podman ? "CONTAINER_HOST" : "DOCKER_HOST");
     if (wants_podman && !address && strstr(variable("DOCKER_HOST") ?: "", "podman"))
@@ -76,11 +76,11 @@ int api_find(struct api *api, bool wants_podman, struct patience patience, struc
 int api_greet(struct api *api, struct error *err)
 {
     static const char header[] = "\nApi-Version: ";
-    uint64_t usual_ms = api->service.patience.ms;
+    uint64_t usual_ms = api->service.timeout.ms;
     auto_fetch struct fetch ping = { .method = "GET", .path = "/_ping" };
-    api->service.patience.ms = MIN(usual_ms, PING_PATIENCE_MS);
+    api->service.timeout.ms = MIN(usual_ms, PING_TIMEOUT_MS);
     int result = api_fetch(api, &ping, "answer a ping", err);
-    api->service.patience.ms = usual_ms;
+    api->service.timeout.ms = usual_ms;
     if (result < 0 && err->code == ERR_UNAVAILABLE)
         return -1;
 
@@ -100,7 +100,7 @@ int api_fetch(struct api *api, struct fetch *fetch, const char *doing, struct er
     const char *given = fetch->path;
     auto_free char *path = xasprintf("%s%s", api->version, given);
     fetch->path = path;
-    int result = fetch_run(&api->service, fetch, err);
+    int result = http_client_run(&api->service, fetch, err);
     fetch->path = given;
     if (result < 0 || fetch->status / 100 == 2)
         return result;

@@ -12,7 +12,7 @@ struct api {
 };
 
 /* Finds the engine as its own client would, and sends nothing. Close it even after a failure. */
-int api_find(struct api *api, bool wants_podman, struct patience patience, struct error *err);
+int api_find(struct api *api, bool wants_podman, struct timeout timeout, struct error *err);
 
 /* The first request. */
 int api_greet(struct api *api, struct error *err);

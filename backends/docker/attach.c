@@ -21,9 +21,9 @@ static void receive(struct relay *relay)
 /* False once nothing more will come, or patience has run out. */
 static bool await_more(struct relay *relay, uint64_t began_ms)
 {
-    if (relay->has_ended || patience_ran_out(relay->service.patience, began_ms, began_ms))
+    if (relay->has_ended || timeout_ran_out(relay->service.timeout, began_ms, began_ms))
         return false;
-    poll(&(struct pollfd){ .fd = relay->fd, .events = POLLIN }, 1, PATIENCE_TICK_MS);
+    poll(&(struct pollfd){ .fd = relay->fd, .events = POLLIN }, 1, TIMEOUT_TICK_MS);
     receive(relay);
     return true;
 }

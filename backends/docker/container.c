@@ -13,7 +13,7 @@
 #include "os/fd.h"
 
 struct container {
-    struct errand *errand;
+    struct worker *worker;
     const struct launch_spec *spec;
     const struct engine_kind *kind;
     struct api api;
@@ -37,7 +37,7 @@ static int done_with(json_t *reply)
 
 static int reach_engine(struct container *c, struct error *err)
 {
-    if (api_find(&c->api, c->kind->wants_podman, c->errand->patience, err) < 0)
+    if (api_find(&c->api, c->kind->wants_podman, c->worker->timeout, err) < 0)
         return -1;
     if (c->spec->mount_count > 0 && !c->api.service.socket_path)
         return fail(
@@ -106,12 +106,13 @@ static int fit_to_engine(struct container *c, struct error *err)
 
 static int get_image(struct container *c, struct error *err)
 {
-    return image_ensure(&c->api, c->errand, err);
+    return image_ensure(&c->api, c->worker, err);
 }
 
-static int make_volume(struct container *c, const struct own_folder *folder, struct error *err)
+static int make_volume(struct container *c, const struct own_directory *directory,
+                       struct error *err)
 {
-    auto_free char *name = volume_name(c->spec, folder);
+    auto_free char *name = volume_name(c->spec, directory);
     if (!c->spec->is_new) {
         if (done_with(api_call(&c->api, "find a volume", NULL, err, "GET", "/volumes/%s", name)) ==
             0)
@@ -128,8 +129,8 @@ static int make_volume(struct container *c, const struct own_folder *folder, str
 
 static int make_volumes(struct container *c, struct error *err)
 {
-    for (size_t i = 0; i < OWN_FOLDERS; i++)
-        if (make_volume(c, &own_folders[i], err) < 0)
+    for (size_t i = 0; i < OWN_DIRECTORIES; i++)
+        if (make_volume(c, &own_directories[i], err) < 0)
             return -1;
     return 0;
 }
@@ -138,8 +139,8 @@ static int make_volumes(struct container *c, struct error *err)
 static void remove_volumes(struct container *c)
 {
     struct error err = { 0 };
-    for (size_t i = 0; i < OWN_FOLDERS && err.code != ERR_UNAVAILABLE; i++) {
-        auto_free char *name = volume_name(c->spec, &own_folders[i]);
+    for (size_t i = 0; i < OWN_DIRECTORIES && err.code != ERR_UNAVAILABLE; i++) {
+        auto_free char *name = volume_name(c->spec, &own_directories[i]);
         json_decref(
             api_call(&c->api, "remove a volume", NULL, &err, "DELETE", "/volumes/%s", name));
     }
@@ -166,12 +167,12 @@ static int create(struct container *c, struct error *err)
     if (!settings)
         return -1;
     c->may_exist = true;
-    for (uint64_t began_ms = monotonic_ms();; usleep(PATIENCE_TICK_MS * 1000)) {
+    for (uint64_t began_ms = monotonic_ms();; usleep(TIMEOUT_TICK_MS * 1000)) {
         if (done_with(api_call(&c->api, "create a container", json_incref(settings), err, "POST",
                                "/containers/create?name=%s", c->name)) == 0)
             return 0;
         if (!strstr(err->message, "already in use") ||
-            patience_ran_out(c->errand->patience, began_ms, began_ms))
+            timeout_ran_out(c->worker->timeout, began_ms, began_ms))
             return -1;
         remove_container(c, &(struct error){ 0 }); /* a janitor may be at it too */
     }
@@ -182,8 +183,8 @@ static int put_agent(struct container *c, struct error *err)
 {
     auto_free char *path = xasprintf("/containers/%s/archive?path=/", c->name);
     auto_buffer struct buffer tar = { 0 };
-    auto_free char *agent = xasprintf("%s/agent", c->terms.folder);
-    terms_pack_agent(agent, &tar);
+    auto_free char *agent = xasprintf("%s/agent", c->terms.directory);
+    guest_config_pack_agent(agent, &tar);
     auto_fetch struct fetch fetch = { .method = "PUT",
                                       .path = path,
                                       .headers = { "Content-Type: application/x-tar" },
@@ -210,7 +211,7 @@ static int check(struct container *c, struct error *err)
 {
     auto_buffer struct buffer greeting = { 0 };
     relay_read_greeting(&c->relay, &greeting);
-    if (terms_check_greeting(&c->terms, &greeting, err) < 0)
+    if (guest_config_check_greeting(&c->terms, &greeting, err) < 0)
         return -1;
     if (c->spec->report->has_network)
         return fail(err, ERR_UNAVAILABLE,
@@ -231,27 +232,27 @@ static int (*const steps[])(struct container *, struct error *) = {
 static int launch(struct container *c, int ends[static 2], struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(steps); i++)
-        if (errand_check_cancelled(c->errand->patience, err) < 0 || steps[i](c, err) < 0)
+        if (worker_check_cancelled(c->worker->timeout, err) < 0 || steps[i](c, err) < 0)
             return -1;
-    return errand_open_stream(ends, err);
+    return worker_open_stream(ends, err);
 }
 
-void container_run(struct errand *errand)
+void container_run(struct worker *worker)
 {
-    const struct engine_kind *kind = errand->spec->backend->variant;
-    struct container c = { errand, errand->spec, kind, .terms = terms_new(errand->spec) };
+    const struct engine_kind *kind = worker->spec->backend->variant;
+    struct container c = { worker, worker->spec, kind, .terms = guest_config_new(worker->spec) };
     snprintf(c.name, sizeof c.name, "sandpit-%s", c.spec->id);
     struct error err;
     int ends[2] = { -1, -1 };
     bool is_up = launch(&c, ends, &err) == 0;
-    bool has_never_run = !is_up && c.spec->is_new && !patience_is_cancelled(errand->patience);
-    errand_deliver(errand, ends[0], &err);
+    bool has_never_run = !is_up && c.spec->is_new && !timeout_is_cancelled(worker->timeout);
+    worker_deliver(worker, ends[0], &err);
     if (is_up)
         relay_run(&c.relay, ends[1]);
     closep(&ends[1]);
     relay_detach(&c.relay);
 
-    c.api.service.patience = errand_removal_patience(errand);
+    c.api.service.timeout = worker_removal_timeout(worker);
     if (c.may_exist && remove_container(&c, &err) < 0)
         log_line("%s: `sandpit gc` can remove its container later. %s", c.spec->id, err.message);
     else if (c.may_exist && has_never_run)

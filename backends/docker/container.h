@@ -9,4 +9,4 @@ struct engine_kind {
     const char *runtimes[6]; /* the names that an engine may have for it; none for the usual one */
 };
 
-void container_run(struct errand *errand);
+void container_run(struct worker *worker);

@@ -7,15 +7,15 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-char *volume_name(const struct launch_spec *spec, const struct own_folder *folder)
+char *volume_name(const struct launch_spec *spec, const struct own_directory *directory)
 {
-    return xasprintf("sandpit-%s-%s", spec->id, folder->name);
+    return xasprintf("sandpit-%s-%s", spec->id, directory->name);
 }
 
-static bool is_covered(const struct launch_spec *spec, const struct own_folder *folder)
+static bool is_covered(const struct launch_spec *spec, const struct own_directory *directory)
 {
     for (size_t i = 0; i < spec->mount_count; i++)
-        if (streq(spec->mounts[i].path, folder->path))
+        if (streq(spec->mounts[i].path, directory->path))
             return true;
     return false;
 }
@@ -24,12 +24,12 @@ static bool is_covered(const struct launch_spec *spec, const struct own_folder *
 static json_t *own_mounts(const struct terms *terms)
 {
     json_t *mounts = json_array();
-    for (const struct own_folder *folder = own_folders; folder < own_folders + OWN_FOLDERS;
-         folder++) {
-        auto_free char *volume = volume_name(terms->spec, folder);
-        auto_free char *agents = xasprintf("%s/files/%s", terms->folder, folder->name);
-        const char *targets[] = { folder->path, agents };
-        for (size_t i = is_covered(terms->spec, folder); i < ARRAY_LEN(targets); i++)
+    for (const struct own_directory *directory = own_directories;
+         directory < own_directories + OWN_DIRECTORIES; directory++) {
+        auto_free char *volume = volume_name(terms->spec, directory);
+        auto_free char *agents = xasprintf("%s/files/%s", terms->directory, directory->name);
+        const char *targets[] = { directory->path, agents };
+        for (size_t i = is_covered(terms->spec, directory); i < ARRAY_LEN(targets); i++)
             json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:{s:b}}", "Type", "volume",
                                                     "Source", volume, "Target", targets[i],
                                                     "VolumeOptions", "NoCopy", true));
@@ -42,9 +42,10 @@ static void add_limits(json_t *host, const struct terms *terms, bool has_own_ker
 {
     const struct launch_spec *spec = terms->spec;
     uint64_t memory = spec->limits.memory_mb * MIB;
-    json_set_count(host, "Memory", has_own_kernel ? terms_outer_memory(spec) : memory);
+    json_set_count(host, "Memory", has_own_kernel ? guest_config_outer_memory(spec) : memory);
     json_object_set(host, "MemorySwap", json_object_get(host, "Memory"));
-    json_set_count(host, "PidsLimit", has_own_kernel ? terms_outer_pids(spec) : spec->limits.pids);
+    json_set_count(host, "PidsLimit",
+                   has_own_kernel ? guest_config_outer_pids(spec) : spec->limits.pids);
     json_set_count(host, "ShmSize", memory / 2);
     json_object_set_new(
         host, "Tmpfs",
@@ -87,10 +88,10 @@ json_t *container_settings(const struct terms *terms, const struct guards *guard
     if (binds_describe(terms->spec, guards, is_podman, json_object_get(host, "Mounts"), err) < 0)
         return NULL;
     json_t *settings = json_pack("{s:s, s:[s+], s:o, s:s, s:s, s:s, s:{s:[s]}, s:O, s:O}", "Image",
-                                 terms->spec->image, "Entrypoint", terms->folder, "/agent", "Cmd",
-                                 terms_options(terms), "User", "0:0", "WorkingDir", "/", "Hostname",
-                                 GUEST_HOSTNAME, "Healthcheck", "Test", "NONE", "Labels", labels,
-                                 "HostConfig", host);
+                                 terms->spec->image, "Entrypoint", terms->directory, "/agent",
+                                 "Cmd", guest_config_options(terms), "User", "0:0", "WorkingDir",
+                                 "/", "Hostname", GUEST_HOSTNAME, "Healthcheck", "Test", "NONE",
+                                 "Labels", labels, "HostConfig", host);
     json_set_flag(settings, "NetworkDisabled", true); /* spares Docker a slow hook */
     static const char *const streams[] = { "OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout",
                                            "AttachStderr" };

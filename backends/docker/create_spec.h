@@ -5,7 +5,7 @@
 #include "backends/common/mounts/guard.h"
 
 /* The caller frees it. */
-char *volume_name(const struct launch_spec *spec, const struct own_folder *folder);
+char *volume_name(const struct launch_spec *spec, const struct own_directory *directory);
 
 /* The body of /containers/create. `runtime` may be NULL. */
 json_t *container_settings(const struct terms *terms, const struct guards *guards, json_t *labels,

@@ -16,13 +16,13 @@ static int probe(const struct backend *backend, struct error *err)
 {
     const struct engine_kind *kind = backend->variant;
     auto_api struct api api;
-    return api_find(&api, kind->wants_podman, (struct patience){ 0 }, err);
+    return api_find(&api, kind->wants_podman, (struct timeout){ 0 }, err);
 }
 
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    return errand_launch(loop, spec, done, ctx, container_run);
+    return worker_launch(loop, spec, done, ctx, container_run);
 }
 
 #define ENGINE(kind, level)                                                                      \
@@ -31,7 +31,7 @@ static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, 
                       .mounts = true,                                                            \
                       .gpu = true,                                                               \
                       .files = FILES_IN_ENGINE },                                                \
-    .default_image = DEFAULT_IMAGE, .probe = probe, .launch = launch, .destroy = errand_destroy, \
+    .default_image = DEFAULT_IMAGE, .probe = probe, .launch = launch, .destroy = worker_destroy, \
     .tidy = remains_remove
 
 const struct backend backend_docker = { ENGINE(docker, "container") };

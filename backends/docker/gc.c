@@ -10,7 +10,7 @@
 #define BY_OWNER "filters=%%7B%%22label%%22:%%5B%%22" LABEL_OWNER "%%3D%s%%22%%5D%%7D"
 
 struct sweep {
-    const struct tidying *tidying;
+    const struct gc_context *gc_context;
     const char *owner;
     struct api api;
     size_t removed;
@@ -18,13 +18,14 @@ struct sweep {
 };
 
 /* The label is checked here too, as an engine may ignore a filter that it cannot read. */
-static enum fate fate_of(const struct sweep *sweep, const json_t *thing)
+static enum sandbox_status status_of(const struct sweep *sweep, const json_t *thing)
 {
     const json_t *labels = json_object_get(thing, "Labels");
     if (!streq(json_get_string(labels, LABEL_OWNER, ""), sweep->owner) ||
-        *sweep->tidying->cancelled)
-        return FATE_RUNNING;
-    return sweep->tidying->fate_of(sweep->tidying, json_get_string(labels, LABEL_SANDBOX, ""));
+        *sweep->gc_context->cancelled)
+        return STATUS_RUNNING;
+    return sweep->gc_context->status_of(sweep->gc_context,
+                                        json_get_string(labels, LABEL_SANDBOX, ""));
 }
 
 /* A failure is most often another server's janitor, who was quicker. */
@@ -40,7 +41,7 @@ static int sweep_containers(struct sweep *sweep)
     json_auto_t *all = api_call(&sweep->api, "list containers", NULL, &sweep->err, "GET",
                                 "/containers/json?all=1&" BY_OWNER, sweep->owner);
     for (size_t i = 0; i < json_array_size(all); i++)
-        if (fate_of(sweep, json_array_get(all, i)) != FATE_RUNNING)
+        if (status_of(sweep, json_array_get(all, i)) != STATUS_RUNNING)
             remove_one(sweep, "containers", json_get_string(json_array_get(all, i), "Id", ""),
                        "?force=1&v=1");
     return all ? 0 : -1;
@@ -52,20 +53,20 @@ static int sweep_volumes(struct sweep *sweep)
                                   "/volumes?" BY_OWNER, sweep->owner);
     const json_t *all = json_object_get(reply, "Volumes");
     for (size_t i = 0; i < json_array_size(all); i++)
-        if (fate_of(sweep, json_array_get(all, i)) == FATE_GONE)
+        if (status_of(sweep, json_array_get(all, i)) == STATUS_GONE)
             remove_one(sweep, "volumes", json_get_string(json_array_get(all, i), "Name", ""), "");
     return reply ? 0 : -1;
 }
 
-size_t remains_remove(const struct tidying *tidying)
+size_t remains_remove(const struct gc_context *gc_context)
 {
-    const struct engine_kind *kind = tidying->backend->variant;
-    auto_free char *owner = labels_owner(tidying->host, tidying->backend->name, false);
+    const struct engine_kind *kind = gc_context->backend->variant;
+    auto_free char *owner = labels_owner(gc_context->host, gc_context->backend->name, false);
     if (!owner)
         return 0;
-    struct sweep sweep = { .tidying = tidying, .owner = owner };
-    struct patience patience = { tidying->host->patience_ms, tidying->cancelled };
-    if (api_find(&sweep.api, kind->wants_podman, patience, &sweep.err) < 0 ||
+    struct sweep sweep = { .gc_context = gc_context, .owner = owner };
+    struct timeout timeout = { gc_context->host->timeout_ms, gc_context->cancelled };
+    if (api_find(&sweep.api, kind->wants_podman, timeout, &sweep.err) < 0 ||
         api_greet(&sweep.api, &sweep.err) < 0 || sweep_containers(&sweep) < 0 ||
         sweep_volumes(&sweep) < 0)
         log_line("Cannot look for the remains of sandboxes. %s", sweep.err.message);

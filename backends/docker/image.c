@@ -6,11 +6,11 @@
 #include "base/text.h"
 
 /* Podman says nothing while it fetches a layer. */
-#define PULL_PATIENCE_FACTOR 20
+#define PULL_TIMEOUT_FACTOR 20
 #define PROGRESS_EVERY_MS 1000
 
 struct pull {
-    struct errand *errand;
+    struct worker *worker;
     json_t *layers; /* how many bytes of each have come */
     uint64_t told_ms;
     struct error err;
@@ -24,7 +24,7 @@ static void tell_progress(struct pull *pull)
     json_object_foreach (pull->layers, id, count)
         bytes += (uint64_t)json_integer_value(count);
     pull->told_ms = monotonic_ms();
-    errand_progress(pull->errand, "Pulling %s: %.1f MB so far", pull->errand->spec->image,
+    worker_progress(pull->worker, "Pulling %s: %.1f MB so far", pull->worker->spec->image,
                     (double)bytes / 1e6);
 }
 
@@ -43,15 +43,15 @@ static void on_line(void *ctx, const char *text, size_t length)
         tell_progress(pull);
 }
 
-static int pull_image(struct api *api, struct errand *errand, struct error *err)
+static int pull_image(struct api *api, struct worker *worker, struct error *err)
 {
-    const char *image = errand->spec->image;
+    const char *image = worker->spec->image;
     bool has_tag = strchr(strrchr(image, '/') ?: image, ':'); /* with none, every tag would come */
     auto_free char *path =
         xasprintf("/images/create?fromImage=%s%s", image, has_tag ? "" : ":latest");
-    auto_free char *login = login_header(image, errand->patience);
+    auto_free char *login = login_header(image, worker->timeout);
     json_auto_t *layers = json_object();
-    struct pull pull = { errand, layers, 0, { 0 } };
+    struct pull pull = { worker, layers, 0, { 0 } };
     auto_fetch struct fetch fetch = { .method = "POST",
                                       .path = path,
                                       .headers = { login },
@@ -59,9 +59,9 @@ static int pull_image(struct api *api, struct errand *errand, struct error *err)
                                       .line = on_line,
                                       .ctx = &pull };
     tell_progress(&pull);
-    api->service.patience.ms *= PULL_PATIENCE_FACTOR;
+    api->service.timeout.ms *= PULL_TIMEOUT_FACTOR;
     int result = api_fetch(api, &fetch, "pull it", err);
-    api->service.patience = errand->patience;
+    api->service.timeout = worker->timeout;
     if (result < 0 && fetch.status >= 400)
         pull.err = *err;
     if (!pull.err.code)
@@ -78,11 +78,11 @@ static json_t *inspect(struct api *api, const char *image, struct error *err)
     return api_call(api, "inspect the image", NULL, err, "GET", "/images/%s/json", image);
 }
 
-int image_ensure(struct api *api, struct errand *errand, struct error *err)
+int image_ensure(struct api *api, struct worker *worker, struct error *err)
 {
-    const char *image = errand->spec->image;
+    const char *image = worker->spec->image;
     json_auto_t *found = inspect(api, image, err);
-    if (!found && err->code == ERR_NOT_FOUND && pull_image(api, errand, err) == 0)
+    if (!found && err->code == ERR_NOT_FOUND && pull_image(api, worker, err) == 0)
         found = inspect(api, image, err);
     if (!found)
         return -1;

@@ -42,14 +42,14 @@ static json_t *entry_for(json_t *entries, const char *registry)
     return NULL;
 }
 
-static json_t *ask_helper(const char *helper, const char *registry, struct patience patience)
+static json_t *ask_helper(const char *helper, const char *registry, struct timeout timeout)
 {
     json_auto_t *words = json_pack("[s+, s]", "docker-credential-", helper, "get");
     auto_buffer struct buffer output = { 0 };
-    auto_program struct program program;
-    if (program_start(&program, words, patience) < 0 ||
-        !program_finish(&program, streq(registry, DOCKER_HUB) ? DOCKER_HUBS_KEY : registry,
-                        &output))
+    auto_subprocess struct subprocess program;
+    if (subprocess_start(&program, words, timeout) < 0 ||
+        !subprocess_finish(&program, streq(registry, DOCKER_HUB) ? DOCKER_HUBS_KEY : registry,
+                           &output))
         return NULL;
     json_auto_t *answer = json_parse_object(buffer_text(&output), output.length);
     const char *user = json_get_string(answer, "Username", ""),
@@ -72,7 +72,7 @@ static json_t *read_entry(const json_t *entry)
                     : NULL;
 }
 
-static json_t *look_in(const struct place *place, const char *registry, struct patience patience)
+static json_t *look_in(const struct place *place, const char *registry, struct timeout timeout)
 {
     const char *start = getenv(place->variable);
     auto_free char *path = xasprintf("%s%s", start ?: "", place->below);
@@ -87,17 +87,17 @@ static json_t *look_in(const struct place *place, const char *registry, struct p
     const char *helper =
         json_string_value(entry_for(json_object_get(settings, "credHelpers"), registry))
             ?: json_get_string(settings, "credsStore", "");
-    return (*helper ? ask_helper(helper, registry, patience) : NULL)
+    return (*helper ? ask_helper(helper, registry, timeout) : NULL)
                ?: read_entry(entry_for(json_object_get(settings, "auths"), registry));
 }
 
-char *login_header(const char *image, struct patience patience)
+char *login_header(const char *image, struct timeout timeout)
 {
     struct image_name name = image_name_parse(image);
     auto_free char *registry = registry_of(name.repository);
     json_auto_t *login = NULL;
     for (size_t i = 0; !login && i < ARRAY_LEN(places); i++)
-        login = look_in(&places[i], registry, patience);
+        login = look_in(&places[i], registry, timeout);
     if (!login)
         return NULL;
     json_set_string(login, "serveraddress", registry);

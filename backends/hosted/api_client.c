@@ -41,12 +41,12 @@ bool caller_takes_id(const char *id)
 }
 
 int caller_open(struct caller *caller, const struct provider *provider,
-                const struct host_settings *host, struct patience patience)
+                const struct backend_options *host, struct timeout timeout)
 {
     *caller = (struct caller){
         .provider = provider,
         .host = host,
-        .service = { .name = provider->landlord.title, .is_remote = true, .patience = patience },
+        .service = { .name = provider->landlord.title, .is_remote = true, .timeout = timeout },
         .trouble = TROUBLE_KEY,
     };
     return provider->sign_in(&caller->account, &caller->err);
@@ -70,7 +70,7 @@ int caller_fail(struct caller *caller, enum trouble trouble, const char *doing, 
     for (const char *found; key && (found = strstr(said, key)); said = found + strlen(key))
         buffer_printf(&words, "%.*s[key]", (int)(found - said), said);
     buffer_printf(&words, "%s", said);
-    make_inert(words.data);
+    strip_controls(words.data);
 
     struct landlord landlord = caller->provider->landlord;
     landlord.key_name = caller->account.key_name ?: landlord.key_name;
@@ -119,7 +119,7 @@ int caller_fetch(struct caller *caller, const char *url, struct fetch *fetch, co
     caller->service.base_url = url;
     fetch->path = "";
     caller->trouble = TROUBLE_PASSING;
-    int result = fetch_run(&caller->service, fetch, &caller->err);
+    int result = http_client_run(&caller->service, fetch, &caller->err);
     caller->retry_after_ms = fetch->retry_after_ms;
     return result < 0 || fetch->status / 100 == 2 ? result : fail_for_status(caller, fetch, doing);
 }
@@ -180,13 +180,13 @@ uint64_t caller_back_off_ms(const struct caller *caller, unsigned failures)
  */
 bool caller_wait_to_retry(struct caller *caller, unsigned *failures)
 {
-    struct patience patience = caller->service.patience;
+    struct timeout timeout = caller->service.timeout;
     uint64_t delay_ms = caller_back_off_ms(caller, ++*failures);
-    if (!caller_may_retry(caller) || *failures == MAX_TRIES || delay_ms > patience.ms ||
+    if (!caller_may_retry(caller) || *failures == MAX_TRIES || delay_ms > timeout.ms ||
         caller->service.has_timed_out)
         return false;
     for (uint64_t until_ms = monotonic_ms() + delay_ms;
-         !patience_is_cancelled(patience) && monotonic_ms() < until_ms;)
-        usleep(PATIENCE_TICK_MS * 1000 / 5);
-    return !patience_is_cancelled(patience);
+         !timeout_is_cancelled(timeout) && monotonic_ms() < until_ms;)
+        usleep(TIMEOUT_TICK_MS * 1000 / 5);
+    return !timeout_is_cancelled(timeout);
 }

@@ -17,7 +17,7 @@ struct account {
 
 struct caller {
     const struct provider *provider;
-    const struct host_settings *host;
+    const struct backend_options *host;
     struct account account;
     struct service service;
 
@@ -29,7 +29,7 @@ struct caller {
 
 /* Close it even if this fails. */
 int caller_open(struct caller *caller, const struct provider *provider,
-                const struct host_settings *host, struct patience patience);
+                const struct backend_options *host, struct timeout timeout);
 void caller_close(struct caller *caller);
 #define auto_caller __attribute__((cleanup(caller_close)))
 

@@ -21,11 +21,12 @@ int lodging_probe(const struct landlord *landlord, struct error *err)
 /* Nothing inside tells which hypervisor it is, so the isolation is the provider's word. */
 struct terms lodging_terms(const struct launch_spec *spec)
 {
-    struct terms terms = terms_new(spec);
+    struct terms terms = guest_config_new(spec);
     terms.isolation = NULL;
     terms.lodges = true;
-    terms_take_own_user(&terms); /* not the image's, from whose home the provider runs commands */
-    terms.lease_ms = 0;          /* the provider's time-out is the lease */
+    guest_config_take_own_user(
+        &terms);        /* not the image's, from whose home the provider runs commands */
+    terms.lease_ms = 0; /* the provider's time-out is the lease */
     terms.has_cpu_quota = spec->limits.cpus <= 0;
     return terms;
 }
@@ -37,7 +38,7 @@ void lodging_fit(struct terms *terms, unsigned cpus, uint64_t memory_mb)
     terms->spec->report->billing = (struct billing){ cpus, (double)memory_mb, 0 };
 }
 
-json_t *lodging_public_ports(const struct host_settings *host)
+json_t *lodging_public_ports(const struct backend_options *host)
 {
     json_t *ports = json_array();
     for (int i = 0; host->public_urls && i < GUEST_PUBLIC_PORTS; i++)
@@ -48,13 +49,13 @@ json_t *lodging_public_ports(const struct host_settings *host)
 /* Any user may write there, and the sandbox's own /tmp then hides it. */
 char *lodging_program(const struct terms *terms)
 {
-    return xasprintf("/tmp%s", terms->folder);
+    return xasprintf("/tmp%s", terms->directory);
 }
 
 json_t *lodging_command(const struct terms *terms)
 {
     auto_free char *program = lodging_program(terms);
-    json_auto_t *options = terms_options(terms);
+    json_auto_t *options = guest_config_options(terms);
     json_t *command =
         json_pack("[ssssss]", "/bin/sh", "-c", "/bin/chmod 755 \"$0\" && exec \"$0\" \"$@\"",
                   program, "--lodge", "--text");
@@ -64,7 +65,7 @@ json_t *lodging_command(const struct terms *terms)
 
 int lodging_check_greeting(const struct terms *terms, const struct buffer *line, struct error *err)
 {
-    if (terms_check_greeting(terms, line, err) < 0)
+    if (guest_config_check_greeting(terms, line, err) < 0)
         return -1;
     terms->spec->report->isolation = NULL;
     terms->spec->report->lease_ms = 0; /* the ferry's pings renew it */

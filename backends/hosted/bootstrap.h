@@ -38,7 +38,7 @@ struct terms lodging_terms(const struct launch_spec *spec);
 void lodging_fit(struct terms *terms, unsigned cpus, uint64_t memory_mb);
 
 /* The numbers of the ports that the provider is to open; none without --public-urls. */
-json_t *lodging_public_ports(const struct host_settings *host);
+json_t *lodging_public_ports(const struct backend_options *host);
 
 /* Where the agent is uploaded to. The caller frees it. */
 char *lodging_program(const struct terms *terms);

@@ -112,7 +112,8 @@ static json_t *look_up(struct caller *caller, struct rental *rental)
         caller_ask_api(caller, &fetch, NULL, "describe the sandbox", "/sandboxes/%s", rental->id);
     int64_t end_ms = parse_time(json_get_string(reply, "endAt", ""));
     if (end_ms > 0)
-        rental->deadline_ms = rental_clock() + (uint64_t)MAX(end_ms - fetch_date(&fetch) * 1000, 0);
+        rental->deadline_ms =
+            rental_clock() + (uint64_t)MAX(end_ms - http_client_date(&fetch) * 1000, 0);
     return reply;
 }
 
@@ -164,7 +165,7 @@ static int list_page(struct caller *caller, const char *owner, json_t *found, st
     for (size_t i = 0; i < json_array_size(page); i++)
         machines_note_found(found, owner, json_get_string(json_array_get(page, i), "sandboxID", ""),
                             json_object_get(json_array_get(page, i), "metadata"));
-    auto_free char *token = fetch_header(&fetch, "X-Next-Token");
+    auto_free char *token = http_client_header(&fetch, "X-Next-Token");
     buffer_clear(next);
     append_percent_encoded(next, token ?: "");
     return page ? 0 : -1;
@@ -212,7 +213,7 @@ static int tell_envd(struct caller *caller, const struct rental *rental, const c
 static int upload(struct caller *caller, const struct rental *rental)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    const char *boundary = rental->terms.folder + strlen("/."); /* it is random */
+    const char *boundary = rental->terms.directory + strlen("/."); /* it is random */
     auto_free char *program = lodging_program(&rental->terms);
     auto_free char *type = xasprintf("Content-Type: multipart/form-data; boundary=%s", boundary);
     auto_buffer struct buffer path = { 0 }, form = { 0 };
@@ -345,7 +346,7 @@ const struct backend backend_e2b = {
     .prices.of = { [PER_VCPU_HOUR] = 0.0504, [PER_GIB_HOUR] = 0.0162 },
     .probe = rental_probe,
     .launch = rental_launch,
-    .destroy = errand_destroy,
-    .suspend = errand_suspend,
+    .destroy = worker_destroy,
+    .suspend = worker_suspend,
     .tidy = machines_tidy,
 };

@@ -37,7 +37,7 @@ struct ferry {
     atomic_bool must_cut, is_dismissed;
 
     pthread_mutex_t lock; /* for the rest */
-    struct courier courier;
+    struct reliable_text reliable_text;
     struct run { /* of the command */
         unsigned number;
         char command_id[MAX_PROVIDERS_ID]; /* empty while there is none */
@@ -67,13 +67,13 @@ static void unlock(struct ferry **ferry)
 static void on_started(void *ctx, const char *command_id)
 {
     struct ferry *ferry = ctx;
-    ferry->listener.service.patience.ms = UINT64_MAX; /* pings take over */
+    ferry->listener.service.timeout.ms = UINT64_MAX; /* pings take over */
     LOCK(ferry);
     ferry->run.number++;
     snprintf(ferry->run.command_id, sizeof ferry->run.command_id, "%s", command_id);
     ferry->unanswered_since_ms = ferry->is_greeted ? 0 : monotonic_ms();
     if (ferry->is_greeted)
-        courier_rewind(&ferry->courier);
+        reliable_text_rewind(&ferry->reliable_text);
     eventfd_write(ferry->bell, 1);
 }
 
@@ -87,17 +87,17 @@ static void take_greeting(struct ferry *ferry, struct buffer *bytes)
 static void decode(struct ferry *ferry, const char *text, size_t length, struct buffer *bytes)
 {
     LOCK(ferry);
-    struct courier *courier = &ferry->courier;
-    uint64_t confirmed = courier->confirmed;
-    courier_feed(courier, text, length, bytes);
+    struct reliable_text *reliable_text = &ferry->reliable_text;
+    uint64_t confirmed = reliable_text->confirmed;
+    reliable_text_feed(reliable_text, text, length, bytes);
     if (!ferry->is_greeted)
         take_greeting(ferry, bytes);
-    if (!courier_is_waiting(courier))
+    if (!reliable_text_is_waiting(reliable_text))
         ferry->unanswered_since_ms = 0;
-    else if (courier->confirmed > confirmed)
+    else if (reliable_text->confirmed > confirmed)
         ferry->unanswered_since_ms = monotonic_ms();
     ferry->unreached_since_ms = 0;
-    if (courier->has_gap)
+    if (reliable_text->has_gap)
         ferry->must_cut = true;
 }
 
@@ -126,14 +126,14 @@ static unsigned note_end_of_run(struct ferry *ferry, bool has_exited, unsigned f
     ferry->unanswered_since_ms = 0;
     ferry->run.command_id[0] = '\0';
     ferry->batch_is_stale = true;
-    ferry->courier.has_gap = false;
+    ferry->reliable_text.has_gap = false;
     if (has_exited) /* a porter does so if another has come, or the agent has ended */
         caller_fail(&ferry->listener, TROUBLE_PASSING, "run the agent", "it exits");
     ferry->failure = ferry->listener.err;
 
     bool is_hopeless =
         has_exited ? ferry->complaint.length > 0 : !caller_may_retry(&ferry->listener);
-    ferry->has_failed = ferry->courier.peer_has_ended || (!ferry->is_greeted && is_hopeless);
+    ferry->has_failed = ferry->reliable_text.peer_has_ended || (!ferry->is_greeted && is_hopeless);
     if (failures > 0 || ferry->has_failed)
         ferry->has_doubt = true;
     eventfd_write(ferry->bell, 1);
@@ -149,13 +149,13 @@ static void *run_reader(void *ctx)
         ferry->must_cut = false;
         if (ferry->is_dismissed || ferry_has_ended(ferry))
             return NULL;
-        listener->service.patience.ms = ferry->rental->spec->host->patience_ms;
+        listener->service.timeout.ms = ferry->rental->spec->host->timeout_ms;
         bool has_exited = listener->provider->run(listener, ferry->rental, &events, ferry) == 0;
         failures = note_end_of_run(ferry, has_exited, failures);
         uint64_t until_ms =
             monotonic_ms() + (failures ? caller_back_off_ms(listener, failures) : 0);
         while (!ferry->is_dismissed && monotonic_ms() < until_ms)
-            usleep(PATIENCE_TICK_MS * 1000 / 5);
+            usleep(TIMEOUT_TICK_MS * 1000 / 5);
     }
 }
 
@@ -199,10 +199,10 @@ struct ferry *ferry_new(struct caller *caller, const struct rental *rental, int 
                              .stream = ends[1],
                              .bell = take_fd(&bell),
                              .lock = PTHREAD_MUTEX_INITIALIZER,
-                             .courier.is_thrifty = true };
+                             .reliable_text.is_thrifty = true };
     /* It cannot fail, where the errand's has not. */
     caller_open(&ferry->listener, caller->provider, caller->host,
-                (struct patience){ 0, &ferry->must_cut });
+                (struct timeout){ 0, &ferry->must_cut });
     *stream = ends[0];
     return ferry;
 }
@@ -217,7 +217,7 @@ void ferry_free(struct ferry *ferry)
     closep(&ferry->stream);
     closep(&ferry->bell);
     caller_close(&ferry->listener);
-    courier_clear(&ferry->courier);
+    reliable_text_clear(&ferry->reliable_text);
     buffer_clear(&ferry->cargo);
     buffer_clear(&ferry->batch.text);
     buffer_clear(&ferry->greeting);
@@ -251,24 +251,24 @@ bool ferry_wait(struct ferry *ferry, uint64_t most_ms)
 /* A hosted machine outlasts an outage as long as its time-out, so the stream does too. */
 static int check_reach(struct ferry *ferry, struct error *err)
 {
-    const struct host_settings *host = ferry->rental->spec->host;
-    uint64_t patience_ms = MAX(host->patience_ms, ferry->is_greeted ? host->hosted_timeout_ms : 0);
+    const struct backend_options *host = ferry->rental->spec->host;
+    uint64_t timeout_ms = MAX(host->timeout_ms, ferry->is_greeted ? host->hosted_timeout_ms : 0);
     uint64_t now = monotonic_ms();
     if (ferry->unanswered_since_ms && now - ferry->unanswered_since_ms > STALL_MS) {
         ferry->unanswered_since_ms = 0;
         ferry->must_cut = true;
     }
-    if (!ferry->unreached_since_ms || now - ferry->unreached_since_ms <= patience_ms)
+    if (!ferry->unreached_since_ms || now - ferry->unreached_since_ms <= timeout_ms)
         return 0;
     return fail(err, ERR_UNAVAILABLE, "The agent at %s has been out of reach for %.15g s. %.800s",
-                ferry->caller->service.name, ms_to_seconds(patience_ms),
+                ferry->caller->service.name, ms_to_seconds(timeout_ms),
                 ferry->failure.code ? ferry->failure.message : "Try again.");
 }
 
 int ferry_read_greeting(struct ferry *ferry, struct buffer *line, struct error *err)
 {
-    while (errand_check_cancelled(ferry->caller->service.patience, err) == 0) {
-        ferry_wait(ferry, PATIENCE_TICK_MS);
+    while (worker_check_cancelled(ferry->caller->service.timeout, err) == 0) {
+        ferry_wait(ferry, TIMEOUT_TICK_MS);
         LOCK(ferry);
         if (ferry->is_greeted || (ferry->has_failed && ferry->complaint.length > 0)) {
             *line = buffer_take(ferry->is_greeted ? &ferry->greeting : &ferry->complaint);
@@ -295,7 +295,7 @@ static int load_batch(struct ferry *ferry, struct error *err)
         memcpy(batch->command_id, ferry->run.command_id, sizeof batch->command_id);
     }
     if (is_running && batch->text.length == 0) {
-        struct buffer *text = courier_output(&ferry->courier, &ferry->cargo);
+        struct buffer *text = reliable_text_output(&ferry->reliable_text, &ferry->cargo);
         buffer_move(&batch->text, text, MIN(text->length, MAX_BATCH));
     }
     return check_reach(ferry, err);
@@ -304,7 +304,8 @@ static int load_batch(struct ferry *ferry, struct error *err)
 static void note_sent(struct ferry *ferry, bool was_ping)
 {
     LOCK(ferry);
-    if ((was_ping || courier_is_waiting(&ferry->courier)) && !ferry->unanswered_since_ms)
+    if ((was_ping || reliable_text_is_waiting(&ferry->reliable_text)) &&
+        !ferry->unanswered_since_ms)
         ferry->unanswered_since_ms = monotonic_ms();
 }
 
@@ -312,10 +313,10 @@ static void note_sent(struct ferry *ferry, bool was_ping)
 static int feed(struct ferry *ferry)
 {
     struct caller *caller = ferry->caller;
-    struct patience usual = caller->service.patience;
-    caller->service.patience = (struct patience){ STALL_MS, &ferry->batch_is_stale };
+    struct timeout usual = caller->service.timeout;
+    caller->service.timeout = (struct timeout){ STALL_MS, &ferry->batch_is_stale };
     int result = caller->provider->feed(caller, ferry->rental, &ferry->batch);
-    caller->service.patience = usual;
+    caller->service.timeout = usual;
     return result;
 }
 
@@ -345,15 +346,15 @@ void ferry_ping(struct ferry *ferry)
 {
     note_sent(ferry, true);
     LOCK(ferry);
-    if (ferry->courier.output.length == 0)
-        courier_ping(&ferry->courier);
+    if (ferry->reliable_text.output.length == 0)
+        reliable_text_ping(&ferry->reliable_text);
 }
 
 bool ferry_is_idle(struct ferry *ferry)
 {
     LOCK(ferry);
     return ferry->cargo.length == 0 && !ferry->server_has_ended &&
-           !courier_is_waiting(&ferry->courier);
+           !reliable_text_is_waiting(&ferry->reliable_text);
 }
 
 bool ferry_take_doubt(struct ferry *ferry)

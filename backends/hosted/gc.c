@@ -49,15 +49,15 @@ int machines_remove_twins(struct caller *caller, const struct rental *rental)
     return found ? 0 : -1;
 }
 
-size_t machines_tidy(const struct tidying *tidying)
+size_t machines_tidy(const struct gc_context *gc_context)
 {
-    auto_free char *owner = labels_owner(tidying->host, tidying->backend->name, false);
+    auto_free char *owner = labels_owner(gc_context->host, gc_context->backend->name, false);
     if (!owner)
         return 0;
     auto_caller struct caller caller;
-    struct patience patience = { tidying->host->patience_ms, tidying->cancelled };
+    struct timeout timeout = { gc_context->host->timeout_ms, gc_context->cancelled };
     json_auto_t *found =
-        caller_open(&caller, tidying->backend->variant, tidying->host, patience) < 0
+        caller_open(&caller, gc_context->backend->variant, gc_context->host, timeout) < 0
             ? NULL
             : list_machines(&caller, owner);
     bool has_failed = !found;
@@ -65,11 +65,12 @@ size_t machines_tidy(const struct tidying *tidying)
     const char *id;
     json_t *sandbox;
     json_object_foreach (found, id, sandbox)
-        if (!has_failed && tidying->fate_of(tidying, json_string_value(sandbox)) != FATE_RUNNING) {
+        if (!has_failed &&
+            gc_context->status_of(gc_context, json_string_value(sandbox)) != STATUS_RUNNING) {
             has_failed = machines_remove(&caller, id) < 0;
             count += !has_failed;
         }
-    if (has_failed && !patience_is_cancelled(patience))
+    if (has_failed && !timeout_is_cancelled(timeout))
         log_line("Cannot look for the remains of sandboxes. %s", caller.err.message);
     return count;
 }

@@ -14,4 +14,4 @@ int machines_remove(struct caller *caller, const char *id);
 int machines_remove_twins(struct caller *caller, const struct rental *rental);
 
 /* A back end's `tidy`: removes those whose sandboxes are not running. */
-size_t machines_tidy(const struct tidying *tidying);
+size_t machines_tidy(const struct gc_context *gc_context);

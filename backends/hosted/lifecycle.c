@@ -10,12 +10,12 @@
 #define RENEWALS_IN_A_TIMEOUT 3
 #define LOOK_EVERY_MS 500
 /* The stream waits meanwhile. */
-#define RENEWAL_PATIENCE_MS 5000
+#define RENEWAL_TIMEOUT_MS 5000
 #define AFTER_FAILED_PAUSE_MS 30000
 
 /* All that the errand keeps for as long as it rents the machine. */
 struct stay {
-    struct errand *errand;
+    struct worker *worker;
     const struct provider *provider;
     struct caller caller;
     struct rental rental;
@@ -68,11 +68,11 @@ static int upload(struct stay *stay)
 static int persist(struct stay *stay, int (*step)(struct stay *), struct error *err)
 {
     struct caller *caller = &stay->caller;
-    if (errand_check_cancelled(stay->errand->patience, err) < 0)
+    if (worker_check_cancelled(stay->worker->timeout, err) < 0)
         return -1;
     for (unsigned failures = 0; step(stay) < 0;) {
         *err = caller->err;
-        errand_progress(stay->errand, "%s", err->message);
+        worker_progress(stay->worker, "%s", err->message);
         if (!caller_wait_to_retry(caller, &failures))
             return -1;
     }
@@ -93,7 +93,7 @@ static int launch(struct stay *stay, struct error *err)
 {
     struct launch_report *report = stay->rental.spec->report;
     struct caller *caller = &stay->caller;
-    if (caller_open(caller, stay->provider, stay->rental.spec->host, stay->errand->patience) < 0)
+    if (caller_open(caller, stay->provider, stay->rental.spec->host, stay->worker->timeout) < 0)
         return fail(err, caller->err.code, "%s", caller->err.message);
     if (!(stay->rental.labels = labels_for(stay->rental.spec, err)))
         return -1;
@@ -117,7 +117,7 @@ static int launch(struct stay *stay, struct error *err)
 static void warn(struct stay *stay, const struct error *why)
 {
     if (!stay->has_warned)
-        errand_tell_ending(stay->errand, why, true);
+        worker_tell_ending(stay->worker, why, true);
     stay->has_warned = true;
 }
 
@@ -143,10 +143,10 @@ static int after_failed_renewal(struct stay *stay, struct error *err)
 
 static int renew_once(struct stay *stay)
 {
-    struct patience *patience = &stay->caller.service.patience;
-    patience->ms = MIN(patience->ms, RENEWAL_PATIENCE_MS);
+    struct timeout *timeout = &stay->caller.service.timeout;
+    timeout->ms = MIN(timeout->ms, RENEWAL_TIMEOUT_MS);
     int result = stay->provider->renew(&stay->caller, &stay->rental);
-    *patience = stay->errand->patience;
+    *timeout = stay->worker->timeout;
     return result;
 }
 
@@ -228,7 +228,7 @@ static int tend_suspended(struct stay *stay, struct error *err)
 /* Only the provider's API can tell a machine that is gone from a way to it that is down. */
 static int tend(struct stay *stay, struct error *err)
 {
-    bool may_suspend = atomic_exchange(&stay->errand->may_suspend, false);
+    bool may_suspend = atomic_exchange(&stay->worker->may_suspend, false);
     if (stay->is_suspended)
         return tend_suspended(stay, err);
     bool has_ended = ferry_has_ended(stay->ferry);
@@ -251,18 +251,18 @@ static void keep(struct stay *stay)
     struct error err;
     if (stay->may_have_twin) /* one that was slow to appear */
         machines_remove_twins(&stay->caller, &stay->rental);
-    while (ferry_wait(stay->ferry, LOOK_EVERY_MS) && !patience_is_cancelled(stay->errand->patience))
+    while (ferry_wait(stay->ferry, LOOK_EVERY_MS) && !timeout_is_cancelled(stay->worker->timeout))
         if (tend(stay, &err) < 0) {
-            errand_tell_ending(stay->errand, &err, false);
+            worker_tell_ending(stay->worker, &err, false);
             break;
         }
-    errand_await_destroy(stay->errand);
+    worker_await_destroy(stay->worker);
 }
 
 static void leave(struct stay *stay)
 {
     struct caller *caller = &stay->caller;
-    caller->service.patience = errand_removal_patience(stay->errand);
+    caller->service.timeout = worker_removal_timeout(stay->worker);
     if (stay->ferry)
         ferry_dismiss_reader(stay->ferry);
     if ((*stay->rental.id && machines_remove(caller, stay->rental.id) < 0) ||
@@ -277,16 +277,16 @@ static void leave(struct stay *stay)
     caller_close(caller);
 }
 
-static void run(struct errand *errand)
+static void run(struct worker *worker)
 {
-    const struct launch_spec *spec = errand->spec;
-    struct stay stay = { .errand = errand,
+    const struct launch_spec *spec = worker->spec;
+    struct stay stay = { .worker = worker,
                          .provider = spec->backend->variant,
                          .rental = { .spec = spec, .terms = lodging_terms(spec) },
                          .stream = -1 };
     struct error err;
     bool is_up = launch(&stay, &err) == 0;
-    errand_deliver(errand, is_up ? take_fd(&stay.stream) : -1, &err);
+    worker_deliver(worker, is_up ? take_fd(&stay.stream) : -1, &err);
     if (is_up)
         keep(&stay);
     leave(&stay);
@@ -295,14 +295,14 @@ static void run(struct errand *errand)
 struct instance *rental_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    return errand_launch(loop, spec, done, ctx, run);
+    return worker_launch(loop, spec, done, ctx, run);
 }
 
 int rental_probe(const struct backend *backend, struct error *err)
 {
     const struct provider *provider = backend->variant;
     auto_caller struct caller caller;
-    if (caller_open(&caller, provider, NULL, (struct patience){ 0 }) < 0)
+    if (caller_open(&caller, provider, NULL, (struct timeout){ 0 }) < 0)
         return fail(err, caller.err.code, "%s", caller.err.message);
     return lodging_probe(&provider->landlord, err);
 }

@@ -17,7 +17,7 @@
 
 #define LONGEST_LIFE_MS DAY_MS
 /* Modal may build an image, or wait for a GPU. */
-#define SLOW_PATIENCE_FACTOR 20
+#define SLOW_TIMEOUT_FACTOR 20
 /* More is charged for as it is used. */
 #define LEAST_CORES 0.125
 #define LEAST_MEMORY_MB 128
@@ -26,7 +26,7 @@
 /* The SDK finds the key itself. */
 static int sign_in(struct account *account, struct error *err)
 {
-    if (program_exists("node"))
+    if (subprocess_exists("node"))
         return 0;
     return fail(err, ERR_UNAVAILABLE,
                 "Modal's SDK needs Node, and the server's PATH has no node. Install version 22.");
@@ -93,7 +93,7 @@ static json_int_t in_whole_seconds(uint64_t milliseconds)
 }
 
 /* A spare may wait for a whole life before it begins its own. */
-static uint64_t life_ms(const struct host_settings *host)
+static uint64_t life_ms(const struct backend_options *host)
 {
     return MIN(2 * host->max_lifetime_ms + 2 * (uint64_t)SAVING_MS, LONGEST_LIFE_MS);
 }
@@ -105,7 +105,7 @@ static json_t *parameters_for(const struct launch_spec *spec)
         json_pack("{s:I, s:I, s:f, s:i, s:I}", "timeoutMs", in_whole_seconds(life_ms(spec->host)),
                   "idleTimeoutMs", in_whole_seconds(spec->host->hosted_timeout_ms), "cpu",
                   LEAST_CORES, "memoryMiB", LEAST_MEMORY_MB, "memoryLimitMiB",
-                  (json_int_t)(terms_outer_memory(spec) / MIB));
+                  (json_int_t)(guest_config_outer_memory(spec) / MIB));
     if (spec->limits.cpus > 0) /* a core is two vCPUs */
         json_object_set_new(all, "cpuLimit", json_real(MAX(spec->limits.cpus / 2, LEAST_CORES)));
     if (spec->gpu) {
@@ -124,11 +124,11 @@ static json_t *parameters_for(const struct launch_spec *spec)
 
 static int create(struct caller *caller, struct rental *rental)
 {
-    const struct host_settings *host = rental->spec->host;
+    const struct backend_options *host = rental->spec->host;
     json_t *parameters = parameters_for(rental->spec);
     json_object_set(parameters, "tags", rental->labels);
     json_t *body = json_pack("{s:s, s:o}", "image", rental->spec->image, "parameters", parameters);
-    json_set_count(body, "slowMs", host->patience_ms * SLOW_PATIENCE_FACTOR);
+    json_set_count(body, "slowMs", host->timeout_ms * SLOW_TIMEOUT_FACTOR);
     rental->terms.lease_ms = host->hosted_timeout_ms;
     rental->began_ms = rental_clock();
     rental->details = ask(caller, "create", body, "create a sandbox");
@@ -188,7 +188,7 @@ static int feed(struct caller *caller, const struct rental *rental, const struct
 /* The ping that follows is what renews the lease. */
 static int renew(struct caller *caller, struct rental *rental)
 {
-    const struct host_settings *host = rental->spec->host;
+    const struct backend_options *host = rental->spec->host;
     if (tell(caller, "check", json_pack("{s:s}", "id", rental->id), "describe the sandbox") < 0)
         return -1;
     uint64_t now = rental_clock(), end_ms = rental->began_ms + life_ms(host);
@@ -237,6 +237,6 @@ const struct backend backend_modal = {
     .prices.of = { [PER_CPU_HOUR] = 0.071, [PER_GIB_HOUR] = 0.024, [PER_GPU_HOUR] = 0.59 },
     .probe = rental_probe,
     .launch = rental_launch,
-    .destroy = errand_destroy,
+    .destroy = worker_destroy,
     .tidy = machines_tidy,
 };

@@ -12,7 +12,7 @@
 #include "os/subprocess.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static struct program bridge = { .stream = -1, .errors = -1 };
+static struct subprocess bridge = { .stream = -1, .errors = -1 };
 static int way_in = -1;
 static char way_in_path[32];
 
@@ -22,14 +22,14 @@ static int listen_in_private(const char *state_dir)
 {
     char name[ID_SIZE];
     id_generate(name, ".");
-    auto_fd int folder = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int directory = open(state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd int listener = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
     struct sockaddr_un address = { .sun_family = AF_UNIX };
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", folder, name);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", directory, name);
     if (bind(listener, (struct sockaddr *)&address, sizeof address) < 0)
         return -1;
-    auto_fd int file = openat(folder, name, O_PATH | O_CLOEXEC);
-    unlinkat(folder, name, 0);
+    auto_fd int file = openat(directory, name, O_PATH | O_CLOEXEC);
+    unlinkat(directory, name, 0);
     if (file < 0 || listen(listener, SOMAXCONN) < 0 ||
         (way_in >= 0 && dup3(file, way_in, O_CLOEXEC) < 0))
         return -1;
@@ -40,28 +40,29 @@ static int listen_in_private(const char *state_dir)
     return take_fd(&listener);
 }
 
-static int start(const struct host_settings *host, struct error *err)
+static int start(const struct backend_options *host, struct error *err)
 {
     if (bridge.pid > 0)
         log_line("The bridge to Modal has ended. Is Node version 22? %s",
                  buffer_text(&bridge.complaint));
-    program_end(&bridge);
-    auto_free char *folder = xasprintf("%s/modal", host->state_dir);
+    subprocess_end(&bridge);
+    auto_free char *directory = xasprintf("%s/modal", host->state_dir);
     json_auto_t *words =
         json_pack("[sssso]", "node", "--no-warnings", "--eval",
-                  embedded_get("modal_bridge.cjs")->data, json_string_nocheck(folder));
+                  embedded_get("modal_bridge.cjs")->data, json_string_nocheck(directory));
     auto_fd int listener = listen_in_private(host->state_dir);
-    if (listener >= 0 && program_start_with(&bridge, words, listener, (struct patience){ 0 }) == 0)
+    if (listener >= 0 &&
+        subprocess_start_with(&bridge, words, listener, (struct timeout){ 0 }) == 0)
         return 0;
     error_set(err, ERR_UNAVAILABLE, "Cannot start node for Modal's SDK: %m. Install Node 22.");
-    program_end(&bridge);
+    subprocess_end(&bridge);
     return -1;
 }
 
-const char *bridge_socket(const struct host_settings *host, struct error *err)
+const char *bridge_socket(const struct backend_options *host, struct error *err)
 {
     pthread_mutex_lock(&lock);
-    bool is_up = program_is_running(&bridge) || start(host, err) == 0;
+    bool is_up = subprocess_is_running(&bridge) || start(host, err) == 0;
     pthread_mutex_unlock(&lock);
     return is_up ? way_in_path : NULL;
 }

@@ -192,7 +192,7 @@ static int upload(struct caller *caller, const struct rental *rental)
 {
     auto_free char *program = lodging_program(&rental->terms);
     auto_buffer struct buffer tar = { 0 }, body = { 0 };
-    terms_pack_agent(program, &tar);
+    guest_config_pack_agent(program, &tar);
     append_gzipped(&body, &tar);
     auto_fetch struct fetch fetch = { .method = "POST",
                                       .headers = { "Content-Type: application/gzip", NULL,
@@ -320,6 +320,6 @@ const struct backend backend_vercel = {
     .prices.of = { [PER_CPU_HOUR] = 0.128, [PER_GIB_HOUR] = 0.0212, [PER_GB_OUT] = 0.15 },
     .probe = rental_probe,
     .launch = rental_launch,
-    .destroy = errand_destroy,
+    .destroy = worker_destroy,
     .tidy = machines_tidy,
 };

@@ -12,7 +12,7 @@ static bool is_set(const char *variable)
 int kubectl_probe(struct error *err)
 {
     auto_free char *usual = xasprintf("%s/.kube/config", getenv("HOME") ?: "");
-    if (!program_exists("kubectl"))
+    if (!subprocess_exists("kubectl"))
         return fail(err, ERR_UNAVAILABLE, "There is no kubectl on the server's PATH. Install it.");
     if (!is_set("KUBECONFIG") && !is_set("KUBERNETES_SERVICE_HOST") && access(usual, F_OK) < 0)
         return fail(err, ERR_UNAVAILABLE,
@@ -20,25 +20,26 @@ int kubectl_probe(struct error *err)
     return 0;
 }
 
-int kubectl_start(struct kubectl kubectl, json_t *words, struct program *program, struct error *err)
+int kubectl_start(struct kubectl kubectl, json_t *words, struct subprocess *program,
+                  struct error *err)
 {
     json_auto_t *given = words, *all = json_pack("[s]", "kubectl");
     if (kubectl.host->kube_namespace)
         json_array_append_new(all, json_pack("s+", "--namespace=", kubectl.host->kube_namespace));
     json_array_extend(all, given);
-    if (program_start(program, all, kubectl.patience) < 0)
+    if (subprocess_start(program, all, kubectl.timeout) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot start kubectl: %m. Check the server's PATH.");
     return 0;
 }
 
 /* Its last line is its own account; those before are its libraries'. */
-int kubectl_fail(const struct program *program, const char *doing, struct error *err)
+int kubectl_fail(const struct subprocess *program, const char *doing, struct error *err)
 {
     if (program->timed_out)
         return fail(err, ERR_UNAVAILABLE,
                     "The cluster has not answered for %.15g s, so kubectl could not %s. "
                     "Check it, or raise --backend-wait.",
-                    ms_to_seconds(program->patience.ms), doing);
+                    ms_to_seconds(program->timeout.ms), doing);
     auto_free char *text = xstrdup(buffer_text(&program->complaint));
     const char *last = "it gave no reason";
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
@@ -51,12 +52,12 @@ json_t *kubectl_run(struct kubectl kubectl, json_t *words, const json_t *input, 
                     struct error *err)
 {
     auto_buffer struct buffer text = { 0 }, output = { 0 };
-    auto_program struct program program;
+    auto_subprocess struct subprocess program;
     if (input)
         json_append_dump(&text, input);
     if (kubectl_start(kubectl, words, &program, err) < 0)
         return NULL;
-    if (program_finish(&program, buffer_text(&text), &output))
+    if (subprocess_finish(&program, buffer_text(&text), &output))
         return json_loadb(buffer_text(&output), output.length, 0, NULL) ?: json_null();
     kubectl_fail(&program, doing, err);
     return NULL;

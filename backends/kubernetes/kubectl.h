@@ -5,16 +5,16 @@
 #include "os/subprocess.h"
 
 struct kubectl {
-    const struct host_settings *host;
-    struct patience patience;
+    const struct backend_options *host;
+    struct timeout timeout;
 };
 
 int kubectl_probe(struct error *err);
 
 /* These take the reference of `words`, an array of strings. `doing` completes "could not". */
-int kubectl_start(struct kubectl kubectl, json_t *words, struct program *program,
+int kubectl_start(struct kubectl kubectl, json_t *words, struct subprocess *program,
                   struct error *err);
-int kubectl_fail(const struct program *program, const char *doing, struct error *err);
+int kubectl_fail(const struct subprocess *program, const char *doing, struct error *err);
 
 /* Returns what it printed, which is JSON's null unless that is JSON; or NULL. `input` may be NULL.
  */

@@ -13,7 +13,7 @@ static int probe(const struct backend *backend, struct error *err)
 }
 
 /* Each cluster names its own classes. This is only what the agent must then find. */
-static const char *isolation(const struct host_settings *host)
+static const char *isolation(const struct backend_options *host)
 {
     const char *class = host->runtime_class ?: "";
     if (strstr(class, "gvisor") || strstr(class, "runsc"))
@@ -24,31 +24,32 @@ static const char *isolation(const struct host_settings *host)
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    return errand_launch(loop, spec, done, ctx, pod_run);
+    return worker_launch(loop, spec, done, ctx, pod_run);
 }
 
 /* Its deadline would come before the end of a whole life. */
 static bool is_outdated(const struct instance *instance)
 {
-    return errand_age_ms(instance) > errand_spec(instance)->host->max_lifetime_ms;
+    return worker_age_ms(instance) > worker_spec(instance)->host->max_lifetime_ms;
 }
 
-static void add_strays(const struct tidying *tidying, const json_t *pods, json_t *names)
+static void add_strays(const struct gc_context *gc_context, const json_t *pods, json_t *names)
 {
     for (size_t i = 0; i < json_array_size(pods); i++) {
         const json_t *metadata = json_object_get(json_array_get(pods, i), "metadata");
         const char *id = json_get_string(json_object_get(metadata, "labels"), LABEL_SANDBOX, "");
-        if (tidying->fate_of(tidying, id) != FATE_RUNNING)
+        if (gc_context->status_of(gc_context, id) != STATUS_RUNNING)
             json_array_append(names, json_object_get(metadata, "name"));
     }
 }
 
-static size_t tidy(const struct tidying *tidying)
+static size_t tidy(const struct gc_context *gc_context)
 {
-    auto_free char *owner = labels_owner(tidying->host, tidying->backend->name, false);
+    auto_free char *owner = labels_owner(gc_context->host, gc_context->backend->name, false);
     if (!owner)
         return 0;
-    struct kubectl kubectl = { tidying->host, { tidying->host->patience_ms, tidying->cancelled } };
+    struct kubectl kubectl = { gc_context->host,
+                               { gc_context->host->timeout_ms, gc_context->cancelled } };
     struct error err;
     json_auto_t *names = json_array(), *reply = NULL;
     if (kubectl_probe(&err) == 0)
@@ -56,7 +57,7 @@ static size_t tidy(const struct tidying *tidying)
                             json_pack("[ss s+ s]", "get", "pods", "--selector=" LABEL_OWNER "=",
                                       owner, "--output=json"),
                             NULL, "list pods", &err);
-    add_strays(tidying, json_object_get(reply, "items"), names);
+    add_strays(gc_context, json_object_get(reply, "items"), names);
     if (json_array_size(names) > 0) {
         json_t *words = json_pack("[ssss]", "delete", "pods", "--ignore-not-found", "--wait=false");
         json_array_extend(words, names);
@@ -75,7 +76,7 @@ const struct backend backend_kubernetes = {
     .probe = probe,
     .isolation = isolation,
     .launch = launch,
-    .destroy = errand_destroy,
+    .destroy = worker_destroy,
     .is_outdated = is_outdated,
     .tidy = tidy,
 };

@@ -21,7 +21,7 @@ static json_t *shell_command(const struct terms *terms, bool is_expanded, const 
     auto_buffer struct buffer script = { 0 };
     for (const char *at = embedded_get(script_name)->data; *at; at++)
         buffer_printf(&script, "%c%s", *at, *at == '$' && is_expanded ? "$" : "");
-    return json_pack("[s, s, s, s, s]", "sh", "-c", script.data, "sandpit", terms->folder);
+    return json_pack("[s, s, s, s, s]", "sh", "-c", script.data, "sandpit", terms->directory);
 }
 
 json_t *manifest_porter_command(const struct terms *terms)
@@ -36,7 +36,7 @@ static json_t *resources_of(const struct launch_spec *spec)
 {
     const struct limits *most = &spec->limits;
     json_t *limits =
-        json_pack("{s:o, s:o}", "memory", json_sprintf("%" PRIu64, terms_outer_memory(spec)),
+        json_pack("{s:o, s:o}", "memory", json_sprintf("%" PRIu64, guest_config_outer_memory(spec)),
                   "ephemeral-storage", json_sprintf("%" PRIu64 "Mi", most->disk_mb * 2 + 1024));
     unsigned thousandths = (unsigned)(most->cpus * 1000 + 0.5);
     if (thousandths > 0)
@@ -52,12 +52,12 @@ static json_t *resources_of(const struct launch_spec *spec)
 static json_t *volume_mounts(const struct terms *terms)
 {
     json_t *mounts = json_pack("[{s:s, s:s+}, {s:s, s:s}, {s:s, s:s}]", "name", "files",
-                               "mountPath", terms->folder, "/files", "name", "run", "mountPath",
+                               "mountPath", terms->directory, "/files", "name", "run", "mountPath",
                                "/run", "name", "shm", "mountPath", "/dev/shm");
-    for (const struct own_folder *folder = own_folders; folder < own_folders + OWN_FOLDERS;
-         folder++)
+    for (const struct own_directory *directory = own_directories;
+         directory < own_directories + OWN_DIRECTORIES; directory++)
         json_array_append_new(mounts, json_pack("{s:s, s:s, s:s}", "name", "files", "subPath",
-                                                folder->name, "mountPath", folder->path));
+                                                directory->name, "mountPath", directory->path));
     return mounts;
 }
 
@@ -72,7 +72,7 @@ static json_t *memory_volume(const char *name, uint64_t size_mb)
 static json_t *container_of_pod(const struct terms *terms)
 {
     json_t *command = shell_command(terms, true, "receive.sh");
-    json_auto_t *options = terms_options(terms);
+    json_auto_t *options = guest_config_options(terms);
     json_array_extend(command, options);
     json_t *security = json_pack("{s:i, s:i, s:b, s:{s:[s], s:[sssssss]}}", "runAsUser", 0,
                                  "runAsGroup", 0, "allowPrivilegeEscalation", false, "capabilities",
@@ -86,7 +86,7 @@ static json_t *container_of_pod(const struct terms *terms)
 
 json_t *manifest_of_pod(const struct terms *terms, const char *name, json_t *labels)
 {
-    const struct host_settings *host = terms->spec->host;
+    const struct backend_options *host = terms->spec->host;
     uint64_t memory_mb = terms->spec->limits.memory_mb;
     json_t *spec = json_pack(
         "{s:s, s:s, s:s*, s:{s:s, s:s}, s:s, s:{s:[s]}, s:[o], s:[{s:s, s:{}}, o, o]}",

@@ -12,15 +12,15 @@
 #include "os/fd.h"
 
 /* A node says nothing while it pulls. */
-#define PULL_PATIENCE_FACTOR 20
+#define PULL_TIMEOUT_FACTOR 20
 /* This often, a pod that is slow to start is looked into. */
 #define LOOK_EVERY_MS 3000
 
 struct pod {
-    struct errand *errand;
+    struct worker *worker;
     struct kubectl kubectl;
     struct terms terms;
-    struct program exec;
+    struct subprocess exec;
     char name[48];
     bool may_exist;
 };
@@ -57,7 +57,7 @@ static int ensure_policy(struct pod *pod, struct error *err)
 
 static int create_pod(struct pod *pod, struct error *err)
 {
-    const struct launch_spec *spec = pod->errand->spec;
+    const struct launch_spec *spec = pod->worker->spec;
     json_auto_t *labels = labels_for(spec, err);
     spec->report->engine_answered = true;
     pod->may_exist = labels;
@@ -84,15 +84,15 @@ static int check_events(struct pod *pod, struct error *err)
 }
 
 /* Returns the pod's state at its next change, or the same after a while. */
-static enum pod_state watch_once(struct pod *pod, struct program *watch, enum pod_state state,
+static enum pod_state watch_once(struct pod *pod, struct subprocess *watch, enum pod_state state,
                                  struct error *why)
 {
     auto_buffer struct buffer line = { 0 };
     struct error trouble;
     watch->timed_out = false;
-    if (program_read_line(watch, &line, MIB)) {
+    if (subprocess_read_line(watch, &line, MIB)) {
         json_auto_t *status = json_parse_object(buffer_text(&line), line.length);
-        return pod_state_of(status, pod->errand->spec->image, why);
+        return pod_state_of(status, pod->worker->spec->image, why);
     }
     if (!watch->timed_out)
         kubectl_fail(watch, "watch the pod", &trouble);
@@ -100,29 +100,29 @@ static enum pod_state watch_once(struct pod *pod, struct program *watch, enum po
         *why = trouble;
         return POD_FAILED;
     }
-    errand_progress(pod->errand, "Waiting for the pod. %s", why->message);
+    worker_progress(pod->worker, "Waiting for the pod. %s", why->message);
     return state;
 }
 
 static int await_pod(struct pod *pod, struct error *err)
 {
-    struct patience patience = pod->errand->patience;
+    struct timeout timeout = pod->worker->timeout;
     json_t *words = json_pack("[sssss]", "get", "pod", pod->name, "--watch",
                               "--output=jsonpath={.status}{\"\\n\"}");
-    auto_program struct program watch;
+    auto_subprocess struct subprocess watch;
     if (kubectl_start(pod->kubectl, words, &watch, err) < 0)
         return -1;
-    watch.patience.ms = MIN(patience.ms, LOOK_EVERY_MS);
+    watch.timeout.ms = MIN(timeout.ms, LOOK_EVERY_MS);
     enum pod_state state = pod_state_of(NULL, "", err);
-    while (state < POD_RUNNING && !patience_ran_out(patience, watch.began_ms, watch.began_ms)) {
+    while (state < POD_RUNNING && !timeout_ran_out(timeout, watch.began_ms, watch.began_ms)) {
         state = watch_once(pod, &watch, state, err);
-        patience.ms = pod->errand->patience.ms * (state == POD_STARTING ? PULL_PATIENCE_FACTOR : 1);
+        timeout.ms = pod->worker->timeout.ms * (state == POD_STARTING ? PULL_TIMEOUT_FACTOR : 1);
     }
     if (state == POD_STARTING)
         return fail(
             err, ERR_UNAVAILABLE,
             "The pod has not started in %.15g s. Use a smaller image, or raise --backend-wait.",
-            ms_to_seconds(patience.ms));
+            ms_to_seconds(timeout.ms));
     return state == POD_RUNNING ? 0 : -1;
 }
 
@@ -135,13 +135,13 @@ static int start_agent(struct pod *pod, struct error *err)
     auto_buffer struct buffer greeting = { 0 };
     if (kubectl_start(pod->kubectl, words, &pod->exec, err) < 0)
         return -1;
-    if (!program_write(&pod->exec, agent->data, agent->length) ||
-        !program_read_line(&pod->exec, &greeting, MAX_GREETING))
+    if (!subprocess_write(&pod->exec, agent->data, agent->length) ||
+        !subprocess_read_line(&pod->exec, &greeting, MAX_GREETING))
         return kubectl_fail(&pod->exec, "start the agent in the pod", err);
-    if (terms_check_greeting(&pod->terms, &greeting, err) < 0)
+    if (guest_config_check_greeting(&pod->terms, &greeting, err) < 0)
         return -1;
     /* The image's sh had the pod's network, and may have put anything in the agent's place. */
-    pod->errand->spec->report->has_network |= pod->errand->spec->has_callers_image;
+    pod->worker->spec->report->has_network |= pod->worker->spec->has_callers_image;
     return 0;
 }
 
@@ -151,7 +151,7 @@ static int (*const steps[])(struct pod *, struct error *) = { ensure_policy, cre
 static int launch(struct pod *pod, struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(steps); i++)
-        if (errand_check_cancelled(pod->errand->patience, err) < 0 || steps[i](pod, err) < 0)
+        if (worker_check_cancelled(pod->worker->timeout, err) < 0 || steps[i](pod, err) < 0)
             return -1;
     return take_fd(&pod->exec.stream);
 }
@@ -159,33 +159,33 @@ static int launch(struct pod *pod, struct error *err)
 static void remove_pod(struct pod *pod)
 {
     struct error err;
-    pod->kubectl.patience = errand_removal_patience(pod->errand);
+    pod->kubectl.timeout = worker_removal_timeout(pod->worker);
     json_t *words =
         json_pack("[sssss]", "delete", "pod", pod->name, "--ignore-not-found", "--wait=false");
     json_auto_t *done = kubectl_run(pod->kubectl, words, NULL, "delete the pod", &err);
     if (!done)
-        log_line("%s: `sandpit gc` can remove its pod later. %s", pod->errand->spec->id,
+        log_line("%s: `sandpit gc` can remove its pod later. %s", pod->worker->spec->id,
                  err.message);
 }
 
-void pod_run(struct errand *errand)
+void pod_run(struct worker *worker)
 {
-    const struct launch_spec *spec = errand->spec;
-    struct pod pod = { errand,
-                       { spec->host, errand->patience },
-                       terms_new(spec),
+    const struct launch_spec *spec = worker->spec;
+    struct pod pod = { worker,
+                       { spec->host, worker->timeout },
+                       guest_config_new(spec),
                        .exec = { .stream = -1, .errors = -1 } };
     char suffix[ID_SIZE];
     id_generate(suffix, "");
     snprintf(pod.name, sizeof pod.name, "sandpit-%s-%.5s", spec->id, suffix);
-    terms_take_own_user(&pod.terms);
+    guest_config_take_own_user(&pod.terms);
 
     struct error err;
     int stream = launch(&pod, &err);
-    errand_deliver(errand, stream, &err);
+    worker_deliver(worker, stream, &err);
     if (stream >= 0)
-        errand_await_destroy(errand);
-    program_end(&pod.exec);
+        worker_await_destroy(worker);
+    subprocess_end(&pod.exec);
     if (pod.may_exist)
         remove_pod(&pod);
 }

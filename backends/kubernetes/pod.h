@@ -3,4 +3,4 @@
 
 #include "backends/common/worker.h"
 
-void pod_run(struct errand *errand);
+void pod_run(struct worker *worker);

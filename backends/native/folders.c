@@ -10,15 +10,15 @@
 
 /* Their modes are set each time, because code can take its own access to them away. EINVAL means
  * that the shifted ids do not exist here, which a later step explains better. */
-static int make_kept(const struct folders *folders)
+static int make_kept(const struct directories *directories)
 {
-    const struct layout *layout = folders->layout;
+    const struct layout *layout = directories->layout;
     for (const struct entry *entry = layout->entries; entry < layout->entries + layout->count;
          entry++)
         if (entry->kind == ENTRY_KEPT &&
-            owner_make_folder(folders->files, entry->source,
-                              streq(entry->path, "/tmp") ? 01777 : 0755,
-                              folders->host->shifted) < 0 &&
+            owner_make_directory(directories->files, entry->source,
+                                 streq(entry->path, "/tmp") ? 01777 : 0755,
+                                 directories->host->shifted) < 0 &&
             errno != EINVAL)
             return -1;
     return 0;
@@ -26,27 +26,28 @@ static int make_kept(const struct folders *folders)
 
 /* Only a head start: the child makes whatever is missing. The ids and the mask are this thread's
  * alone, and end with it. */
-static void furnish_own_system(const struct folders *folders)
+static void rootfs_prepare_own_system(const struct directories *directories)
 {
     setfsgid(SHIFTED_ID_BASE);
     setfsuid(SHIFTED_ID_BASE);
     if ((unsigned)setfsuid((uid_t)-1) != SHIFTED_ID_BASE || unshare(CLONE_FS) < 0)
         return;
     umask(022);
-    const struct layout *layout = folders->layout;
+    const struct layout *layout = directories->layout;
     for (size_t i = 0; i < layout->count; i++)
-        if (layers_is_in_own_folder(layout->entries[i].path))
-            root_furnish(folders->files, &layout->entries[i]);
+        if (layers_is_in_own_directory(layout->entries[i].path))
+            root_furnish(directories->files, &layout->entries[i]);
 }
 
 static void *make_all(void *ctx)
 {
-    struct folders *folders = ctx;
-    bool is_layered = folders->layout == &folders->host->layered;
-    if (make_kept(folders) < 0 || (is_layered && layers_make_folders(folders->files) < 0))
-        folders->error = errno;
-    else if (is_layered && folders->is_new)
-        furnish_own_system(folders);
+    struct directories *directories = ctx;
+    bool is_layered = directories->layout == &directories->host->layered;
+    if (make_kept(directories) < 0 ||
+        (is_layered && layers_make_directories(directories->files) < 0))
+        directories->error = errno;
+    else if (is_layered && directories->is_new)
+        rootfs_prepare_own_system(directories);
     return NULL;
 }
 
@@ -60,22 +61,22 @@ static void keep_off_this_processor(pthread_attr_t *attributes)
     pthread_attr_setaffinity_np(attributes, sizeof others, &others);
 }
 
-void folders_start(struct folders *folders)
+void directories_start(struct directories *directories)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     keep_off_this_processor(&attributes);
-    int error = pthread_create(&folders->thread, &attributes, make_all, folders);
+    int error = pthread_create(&directories->thread, &attributes, make_all, directories);
     pthread_attr_destroy(&attributes);
-    folders->is_running = error == 0;
+    directories->is_running = error == 0;
     if (error)
-        folders->error = error;
+        directories->error = error;
 }
 
-int folders_finish(struct folders *folders)
+int directories_finish(struct directories *directories)
 {
-    if (folders->is_running)
-        pthread_join(folders->thread, NULL);
-    folders->is_running = false;
-    return folders->error;
+    if (directories->is_running)
+        pthread_join(directories->thread, NULL);
+    directories->is_running = false;
+    return directories->error;
 }

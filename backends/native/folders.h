@@ -6,7 +6,7 @@
 
 #include "backends/native/host.h"
 
-struct folders {
+struct directories {
     const struct host *host;
     const struct layout *layout; /* an image's, or one of the host's two */
     int files;
@@ -18,7 +18,7 @@ struct folders {
 };
 
 /* Set the first four members. */
-void folders_start(struct folders *folders);
+void directories_start(struct directories *directories);
 
 /* Waits for them, and may be called again. Returns 0 or an error number. */
-int folders_finish(struct folders *folders);
+int directories_finish(struct directories *directories);

@@ -40,7 +40,7 @@ static char *own_group(const char *memberships, const char *controller)
 }
 
 /* Lines are "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS". */
-static char *folder_of(const char *mounts, const char *controller, const char *group)
+static char *directory_of(const char *mounts, const char *controller, const char *group)
 {
     auto_free char *copy = xstrdup(mounts);
     for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
@@ -59,8 +59,8 @@ static char *folder_of(const char *mounts, const char *controller, const char *g
 static char *writable_group(const char *memberships, const char *mounts, const char *controller)
 {
     auto_free char *group = own_group(memberships, controller);
-    auto_free char *folder = group ? folder_of(mounts, controller, group) : NULL;
-    return folder && access(folder, W_OK) == 0 ? path_tidy(folder) : NULL;
+    auto_free char *directory = group ? directory_of(mounts, controller, group) : NULL;
+    return directory && access(directory, W_OK) == 0 ? path_tidy(directory) : NULL;
 }
 
 static void read_from(const char *group, const char *name, struct buffer *into)
@@ -100,7 +100,7 @@ static bool vacate(const char *group)
     auto_free char *alone = xasprintf("%d\n", getpid());
     auto_free char *leaf = xasprintf("%s/" SERVER_LEAF, group);
     read_from(group, "cgroup.procs", &members);
-    return streq(buffer_text(&members), alone) && make_folders(leaf, 0755) == 0 &&
+    return streq(buffer_text(&members), alone) && make_directories(leaf, 0755) == 0 &&
            cgroup_write(leaf, "cgroup.procs", "0") == 0;
 }
 

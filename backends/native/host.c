@@ -13,7 +13,7 @@
 #include "wire/protocol.h"
 
 /* The state folder, two homes, the .local of each, and NULL. */
-#define PRIVATE_FOLDERS_SIZE 6
+#define PRIVATE_DIRECTORIES_SIZE 6
 
 /* The root of a rootless container is somebody else outside, and is mapped as such. */
 static bool is_real_root(void)
@@ -38,16 +38,17 @@ static void choose_ids(struct host *host)
              host->shifted ? SHIFTED_ID_BASE : getegid(), count);
 }
 
-static void add_private(char **folders, size_t *count, const char *base, const char *name)
+static void add_private(char **directories, size_t *count, const char *base, const char *name)
 {
     auto_free char *path = base && *base ? xasprintf("%s/%s", base, name) : NULL;
     char *real = path ? realpath(path, NULL) : NULL;
     if (real)
-        folders[(*count)++] = real;
+        directories[(*count)++] = real;
 }
 
 /* The state folder first. A client may set HOME to something else, so the account's counts too. */
-static void list_private_folders(char *folders[static PRIVATE_FOLDERS_SIZE], const char *state_dir)
+static void list_private_directories(char *directories[static PRIVATE_DIRECTORIES_SIZE],
+                                     const char *state_dir)
 {
     char strings[4 * KIB];
     struct passwd storage, *account = NULL;
@@ -55,42 +56,42 @@ static void list_private_folders(char *folders[static PRIVATE_FOLDERS_SIZE], con
     const char *homes[] = { getenv("HOME"), account ? account->pw_dir : NULL };
 
     size_t count = 0;
-    folders[count++] = xstrdup(state_dir);
+    directories[count++] = xstrdup(state_dir);
     for (size_t i = 0; i < ARRAY_LEN(homes); i++) {
-        add_private(folders, &count, homes[i], "");
-        add_private(folders, &count, homes[i], ".local");
+        add_private(directories, &count, homes[i], "");
+        add_private(directories, &count, homes[i], ".local");
     }
-    folders[count] = NULL;
+    directories[count] = NULL;
 }
 
 /* Some systems keep homes under /usr. A system account's "home" is /usr/sbin or the like. */
-static void hide_private_folders(struct layout *layout, char *const *folders)
+static void hide_private_directories(struct layout *layout, char *const *directories)
 {
-    for (size_t i = 0; folders[i]; i++) {
-        auto_free char *parent = path_parent(folders[i]);
+    for (size_t i = 0; directories[i]; i++) {
+        auto_free char *parent = path_parent(directories[i]);
         bool system_account = i > 0 && (streq(parent, "/usr") || streq(parent, "/"));
-        if (layout_is_system(folders[i]) && !system_account)
-            layout_add(layout, ENTRY_HIDDEN, folders[i], NULL);
+        if (layout_is_system(directories[i]) && !system_account)
+            layout_add(layout, ENTRY_HIDDEN, directories[i], NULL);
     }
 }
 
 /* `path` gets the folders that go before SYSTEM_PATH. */
-static void plan_layouts(struct host *host, const struct host_settings *settings,
+static void plan_layouts(struct host *host, const struct backend_options *settings,
                          struct buffer *path)
 {
-    char *private_folders[PRIVATE_FOLDERS_SIZE];
-    list_private_folders(private_folders, settings->state_dir);
+    char *private_directories[PRIVATE_DIRECTORIES_SIZE];
+    list_private_directories(private_directories, settings->state_dir);
     layout_add_system(&host->layout, host->guest_id);
-    hide_private_folders(&host->layout, private_folders);
-    struct interpreter_search search = { (const char *const *)private_folders, host->shifted,
+    hide_private_directories(&host->layout, private_directories);
+    struct interpreter_search search = { (const char *const *)private_directories, host->shifted,
                                          &host->layout, path, host->checks };
     interpreters_find(&search);
     auto_free char *chromium = chromium_find(&search, settings->chromium);
     host->chromium_option = xasprintf("--chromium=%s", chromium ?: "");
     if (host->shifted)
         layers_plan(&host->layered, &host->layout);
-    for (char **folder = private_folders; *folder; folder++)
-        free(*folder);
+    for (char **directory = private_directories; *directory; directory++)
+        free(*directory);
 }
 
 static void plan_environment(struct host *host, const char *path)
@@ -102,7 +103,7 @@ static void plan_environment(struct host *host, const char *path)
     host->environment[4] = "SHELL=/bin/bash";
 }
 
-static void survey(struct host *host, const struct host_settings *settings)
+static void survey(struct host *host, const struct backend_options *settings)
 {
     choose_ids(host);
     host->agent = embedded_open_program("sandpit-agent");
@@ -118,7 +119,7 @@ static void survey(struct host *host, const struct host_settings *settings)
     plan_environment(host, buffer_text(&path));
 }
 
-const struct host *host_survey(const struct host_settings *settings)
+const struct host *host_survey(const struct backend_options *settings)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct host host;

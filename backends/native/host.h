@@ -31,4 +31,4 @@ struct host {
 #define PUBLIC_READER_ID (SHIFTED_ID_COUNT - 1)
 
 /* The first call reads the disk, so make it off the loop. */
-const struct host *host_survey(const struct host_settings *settings);
+const struct host *host_survey(const struct backend_options *settings);

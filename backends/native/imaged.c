@@ -18,8 +18,8 @@ static const char *keep(struct imaged *imaged, const char *text)
 
 static bool is_sandboxs_own(const char *path)
 {
-    static const char *const own[] = { "/dev", "/proc",         "/run",         "/sys",
-                                       "/tmp", GUEST_WORKSPACE, GUEST_VM_FOLDER };
+    static const char *const own[] = { "/dev",          "/proc",           "/run", "/sys", "/tmp",
+                                       GUEST_WORKSPACE, GUEST_VM_DIRECTORY };
     for (size_t i = 0; i < ARRAY_LEN(own); i++)
         if (streq(path, own[i]))
             return true;
@@ -34,7 +34,7 @@ static void add_top_entry(struct imaged *imaged, const char *root, const char *n
     char target[PATH_MAX] = "";
     bool is_link = readlink(source, target, sizeof target - 1) > 0;
     enum entry_kind kind = is_link                           ? ENTRY_LINK
-                           : listing && !next_entry(listing) ? ENTRY_FOLDER
+                           : listing && !next_entry(listing) ? ENTRY_DIRECTORY
                                                              : ENTRY_HOST;
     if (!is_sandboxs_own(path))
         layout_append(&imaged->layout,
@@ -44,7 +44,7 @@ static void add_top_entry(struct imaged *imaged, const char *root, const char *n
 
 static int plan_layout(struct imaged *imaged, const char *name, struct error *err)
 {
-    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, imaged->image.folder);
+    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, imaged->image.directory);
     auto_dir DIR *listing = open_listing(AT_FDCWD, root);
     if (!listing)
         return fail(err, ERR_UNAVAILABLE, "Cannot read %s: %m. Import the image again.", root);
@@ -87,7 +87,7 @@ struct imaged *imaged_new(const struct host *host, const struct launch_spec *spe
 {
     struct imaged *imaged = xzalloc(sizeof *imaged);
     imaged->strings = json_array();
-    if (shelf_take(spec->host->image_dir, spec->image, &imaged->image, err) < 0 ||
+    if (image_store_take(spec->host->image_dir, spec->image, &imaged->image, err) < 0 ||
         plan_layout(imaged, spec->image, err) < 0) {
         imaged_free(imaged);
         return NULL;

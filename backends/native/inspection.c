@@ -26,10 +26,10 @@ static long status_number(pid_t pid, const char *name)
 }
 
 /* Whether a link in /proc/PID leads elsewhere for the agent than for the server. */
-static enum finding is_agents_own(pid_t agent, const char *folder, const char *name)
+static enum finding is_agents_own(pid_t agent, const char *directory, const char *name)
 {
-    auto_free char *its_path = xasprintf("/proc/%d/%s%s", agent, folder, name);
-    auto_free char *our_path = xasprintf("/proc/self/%s%s", folder, name);
+    auto_free char *its_path = xasprintf("/proc/%d/%s%s", agent, directory, name);
+    auto_free char *our_path = xasprintf("/proc/self/%s%s", directory, name);
     struct stat its, ours;
     if (stat(its_path, &its) < 0 || stat(our_path, &ours) < 0)
         return UNSEEN;

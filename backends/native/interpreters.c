@@ -21,8 +21,8 @@ static const char *const prefix_parts[] = { "bin",     "lib",   "lib64", "libexe
 /* PREFIX of PREFIX/bin/PROGRAM. */
 static char *prefix_of(const char *program)
 {
-    auto_free char *folder = path_parent(program);
-    return path_parent(folder);
+    auto_free char *directory = path_parent(program);
+    return path_parent(directory);
 }
 
 bool is_native_program(const char *path)
@@ -43,10 +43,10 @@ const char *interpreters_objection_to(const struct interpreter_search *search, c
 {
     if (layout_is_system(prefix))
         return NULL;
-    for (const char *const *folder = search->private_folders; *folder; folder++)
-        if (path_is_within(*folder, prefix))
+    for (const char *const *directory = search->private_directories; *directory; directory++)
+        if (path_is_within(*directory, prefix))
             return "its prefix holds your home folder, ~/.local or the state folder";
-    if (layout_is_reserved(prefix) || path_is_within(prefix, search->private_folders[0]))
+    if (layout_is_reserved(prefix) || path_is_within(prefix, search->private_directories[0]))
         return "its prefix is at a path that sandboxes use themselves";
     if (search->as_stranger && !is_open_to_all(bin))
         return "only its owner may read it (cure: chmod -R o+rX on its prefix)";
@@ -107,9 +107,9 @@ static void show_links_to(struct layout *layout, const char *program, const char
             show_link(layout, target, real);
             return;
         }
-        auto_free char *folder = path_parent(current);
+        auto_free char *directory = path_parent(current);
         free(current);
-        current = xasprintf("%s/%s", folder, target);
+        current = xasprintf("%s/%s", directory, target);
     }
 }
 
@@ -172,14 +172,14 @@ static const char *try_program(const struct interpreter_search *search, const ch
     return NULL;
 }
 
-static bool try_folder(const struct interpreter_search *search, const char *folder,
-                       const char *name)
+static bool try_directory(const struct interpreter_search *search, const char *directory,
+                          const char *name)
 {
-    auto_free char *program = xasprintf("%s/%s", folder, name);
+    auto_free char *program = xasprintf("%s/%s", directory, name);
     if (access(program, X_OK) < 0)
         return false;
-    if (pyenv_owns(folder)) {
-        auto_free char *chosen = pyenv_resolve(folder, name);
+    if (pyenv_owns(directory)) {
+        auto_free char *chosen = pyenv_resolve(directory, name);
         if (!chosen) /* "system": the next on PATH */
             return false;
         free(program);
@@ -196,11 +196,11 @@ static bool try_folder(const struct interpreter_search *search, const char *fold
 void interpreters_find(const struct interpreter_search *search)
 {
     bool found[ARRAY_LEN(programs)] = { false };
-    auto_free char *folders = xstrdup(getenv("PATH") ?: SYSTEM_PATH);
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        for (size_t length = strlen(folder); length > 1 && folder[length - 1] == '/';)
-            folder[--length] = '\0';
-        for (size_t i = 0; folder[0] == '/' && i < ARRAY_LEN(programs); i++)
-            found[i] = found[i] || try_folder(search, folder, programs[i]);
+    auto_free char *directories = xstrdup(getenv("PATH") ?: SYSTEM_PATH);
+    for (char *rest = directories, *directory; (directory = strsep(&rest, ":"));) {
+        for (size_t length = strlen(directory); length > 1 && directory[length - 1] == '/';)
+            directory[--length] = '\0';
+        for (size_t i = 0; directory[0] == '/' && i < ARRAY_LEN(programs); i++)
+            found[i] = found[i] || try_directory(search, directory, programs[i]);
     }
 }

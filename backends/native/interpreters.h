@@ -8,8 +8,8 @@
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 struct interpreter_search {
-    const char *const *private_folders; /* resolved; ends with NULL */
-    bool as_stranger;                   /* code runs as a user that owns none of the host's files */
+    const char *const *private_directories; /* resolved; ends with NULL */
+    bool as_stranger; /* code runs as a user that owns none of the host's files */
 
     struct layout *layout;
     struct buffer *path; /* gets "FOLDER:" for each folder that goes before SYSTEM_PATH */

@@ -40,7 +40,7 @@ bool launch_gave_up_layers(void)
     return gave_up_layers;
 }
 
-static int fail_for_folders(const char *state_dir, int error, struct error *err)
+static int fail_for_directories(const char *state_dir, int error, struct error *err)
 {
     return fail(err, error_code_for_errno(error),
                 "Cannot make the sandbox's folders in %s: %s. Make room there, or choose another "
@@ -72,14 +72,14 @@ static void signal_child(int stream, bool may_go_on)
 
 /* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
  * the child's. Exec closes its end of the report, so silence is success. */
-static struct child_failure release_child(bool is_mapped, struct folders *folders, int stream,
-                                          int report)
+static struct child_failure release_child(bool is_mapped, struct directories *directories,
+                                          int stream, int report)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     signal_child(stream, is_mapped);
-    signal_child(stream, folders_finish(folders) == 0 && is_mapped);
+    signal_child(stream, directories_finish(directories) == 0 && is_mapped);
 
     struct child_failure failure = { 0 };
     while (read(report, &failure, sizeof failure) > 0)
@@ -94,16 +94,16 @@ static int fail_at(struct launched *launched, const char *step, int error, struc
     return diagnose_failure(&(struct child_failure){ .step = step, .error = error }, err);
 }
 
-static int see_child_through(const struct child_plan *plan, struct folders *folders,
+static int see_child_through(const struct child_plan *plan, struct directories *directories,
                              struct launched *launched, int stream, int report, struct error *err)
 {
     int map_error = map_ids(plan->host, launched->pid) < 0 ? errno : 0;
-    struct child_failure childs = release_child(!map_error, folders, stream, report);
-    int folders_error = folders_finish(folders);
+    struct child_failure childs = release_child(!map_error, directories, stream, report);
+    int directories_error = directories_finish(directories);
 
-    launched->cause = folders_error ?: childs.error;
-    if (folders_error)
-        return fail_for_folders(plan->spec->host->state_dir, folders_error, err);
+    launched->cause = directories_error ?: childs.error;
+    if (directories_error)
+        return fail_for_directories(plan->spec->host->state_dir, directories_error, err);
     if (map_error && (!childs.step || childs.error == EPIPE))
         return fail_at(launched, STEP_MAP_IDS, map_error, err);
     return childs.step ? diagnose_failure(&childs, err) : 0;
@@ -151,8 +151,8 @@ static void choose_filters(struct child_plan *plan)
         *next = embedded_get("pinned.bpf");
 }
 
-static int start_child(struct child_plan plan, struct folders *folders, struct launched *launched,
-                       struct error *err)
+static int start_child(struct child_plan plan, struct directories *directories,
+                       struct launched *launched, struct error *err)
 {
     int sockets[2] = { -1, -1 }, pipe_ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
@@ -180,26 +180,26 @@ static int start_child(struct child_plan plan, struct folders *folders, struct l
     closep(&child_stream);
     closep(&child_report);
 
-    if (see_child_through(&plan, folders, launched, stream, report, err) < 0)
+    if (see_child_through(&plan, directories, launched, stream, report, err) < 0)
         return -1;
     launched->stream = take_fd(&stream);
     return 0;
 }
 
-static int launch_with(struct folders folders, const struct launch_spec *spec,
+static int launch_with(struct directories directories, const struct launch_spec *spec,
                        struct launched *launched, struct error *err)
 {
-    const struct host *host = folders.host;
-    __attribute__((cleanup(folders_finish))) struct folders making = folders;
+    const struct host *host = directories.host;
+    __attribute__((cleanup(directories_finish))) struct directories making = directories;
     __attribute__((cleanup(handover_clear))) struct handover handover = { 0 };
     __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
     __attribute__((cleanup(machine_clear))) struct machine machine;
-    folders_start(&making);
-    if (machine_plan(&machine, folders.layout, spec, err) < 0 ||
+    directories_start(&making);
+    if (machine_plan(&machine, directories.layout, spec, err) < 0 ||
         shared_prepare(&shared, host, spec, err) < 0 ||
         groups_make(&launched->groups, &host->hierarchies, &spec->limits, &handover, err) < 0)
         return -1;
-    if (folders.layout == &host->layered && layers_hand_over(&handover) < 0)
+    if (directories.layout == &host->layered && layers_hand_over(&handover) < 0)
         return fail_at(launched, "copy the host's system", errno, err);
 
     if (machine.confined)
@@ -230,8 +230,8 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
                                    struct launched *launched, struct error *err)
 {
     const struct host *host = host_survey(spec->host);
-    struct folders plain = { host, &host->layout, files, .is_new = is_new };
-    struct folders layered = { host, &host->layered, files, .is_new = is_new };
+    struct directories plain = { host, &host->layout, files, .is_new = is_new };
+    struct directories layered = { host, &host->layered, files, .is_new = is_new };
     if (spec->image && !(launched->imaged = imaged_new(host, spec, err)))
         return -1;
     if (launched->imaged)
@@ -262,7 +262,7 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
 /* EINVAL means that the shifted ids do not exist here, which a later step explains better. */
 static int open_files(const struct host *host, const char *path)
 {
-    if (owner_make_folder(AT_FDCWD, path, 0755, host->shifted) < 0 && errno != EINVAL)
+    if (owner_make_directory(AT_FDCWD, path, 0755, host->shifted) < 0 && errno != EINVAL)
         return -1;
     return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
@@ -275,7 +275,7 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
     bool is_new = access(spec->files, F_OK) < 0;
     auto_fd int files = open_files(host, spec->files);
     if (files < 0)
-        return fail_for_folders(spec->host->state_dir, errno, err);
+        return fail_for_directories(spec->host->state_dir, errno, err);
     if (launch_layered_or_plain(spec, files, is_new, launched, err) < 0)
         return -1;
 

@@ -33,11 +33,11 @@ static const char *const replaced_if_private[] = {
 };
 
 /* The host's /etc and /var are never a lower layer, as even their public files tell too much. */
-static const struct entry kept_folders[] = {
+static const struct entry kept_directories[] = {
     { ENTRY_KEPT, "/etc", "etc", false },
     { ENTRY_KEPT, "/var", "var", false },
 };
-static const struct entry layered_folders[] = {
+static const struct entry layered_directories[] = {
     { ENTRY_LAYERED, "/usr", "usr", false },
     { ENTRY_LAYERED, "/etc/alternatives", "alternatives", false },
     { ENTRY_LAYERED, PACKAGE_DATABASE, "dpkg", false },
@@ -49,22 +49,22 @@ static const struct entry for_package_tools[] = {
     { ENTRY_HOST, "/etc/debconf.conf", "/etc/debconf.conf", true },
     { ENTRY_FILE, "/etc/apt/apt.conf.d/00sandpit",
       "APT::Sandbox::User \"root\";\nDpkg::Options { \"--force-unsafe-io\"; };\n", true },
-    { ENTRY_FOLDER, "/etc/apt/preferences.d", NULL, true },
-    { ENTRY_FOLDER, "/etc/apt/sources.list.d", NULL, true },
-    { ENTRY_FOLDER, "/var/cache/apt", NULL, true },
-    { ENTRY_FOLDER, "/var/cache/debconf", NULL, true },
-    { ENTRY_FOLDER, "/var/lib/apt/lists", NULL, true },
-    { ENTRY_FOLDER, "/var/log/apt", NULL, true },
+    { ENTRY_DIRECTORY, "/etc/apt/preferences.d", NULL, true },
+    { ENTRY_DIRECTORY, "/etc/apt/sources.list.d", NULL, true },
+    { ENTRY_DIRECTORY, "/var/cache/apt", NULL, true },
+    { ENTRY_DIRECTORY, "/var/cache/debconf", NULL, true },
+    { ENTRY_DIRECTORY, "/var/lib/apt/lists", NULL, true },
+    { ENTRY_DIRECTORY, "/var/log/apt", NULL, true },
 };
 
 /* A layer would hide it. */
-static bool has_mount_below(const char *folder)
+static bool has_mount_below(const char *directory)
 {
     char strings[PATH_MAX];
     bool found = false;
     FILE *table = setmntent("/proc/self/mounts", "re");
     for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)
-        found |= path_is_within(mount.mnt_dir, folder) && !streq(mount.mnt_dir, folder);
+        found |= path_is_within(mount.mnt_dir, directory) && !streq(mount.mnt_dir, directory);
     if (table)
         endmntent(table);
     return found;
@@ -72,14 +72,14 @@ static bool has_mount_below(const char *folder)
 
 static const struct entry *layer_at(const char *path)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
-        if (streq(layered_folders[i].path, path))
-            return &layered_folders[i];
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        if (streq(layered_directories[i].path, path))
+            return &layered_directories[i];
     return NULL;
 }
 
 /* pip installs in the home folder, where snapshots find it, only if it cannot write to these. */
-static void seal_pythons_folders(struct layout *layout)
+static void seal_pythons_directories(struct layout *layout)
 {
     glob_t found = { 0 };
     glob("/usr/local/lib/python3*", GLOB_ONLYDIR, NULL, &found);
@@ -90,14 +90,15 @@ static void seal_pythons_folders(struct layout *layout)
 
 void layers_plan(struct layout *layered, const struct layout *plain)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
-        if (access(layered_folders[i].path, F_OK) < 0 || has_mount_below(layered_folders[i].path))
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        if (access(layered_directories[i].path, F_OK) < 0 ||
+            has_mount_below(layered_directories[i].path))
             return;
 
-    for (size_t i = 0; i < ARRAY_LEN(kept_folders); i++)
-        layout_append(layered, kept_folders[i]);
-    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
-        layout_append(layered, layered_folders[i]);
+    for (size_t i = 0; i < ARRAY_LEN(kept_directories); i++)
+        layout_append(layered, kept_directories[i]);
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        layout_append(layered, layered_directories[i]);
     for (size_t i = 0; i < plain->count; i++) {
         struct entry entry = plain->entries[i];
         entry.path = streq(entry.path, LIBRARY_CACHE) ? HOSTS_LIBRARY_CACHE : entry.path;
@@ -106,10 +107,10 @@ void layers_plan(struct layout *layered, const struct layout *plain)
     }
     for (size_t i = 0; i < ARRAY_LEN(for_package_tools); i++)
         layout_append(layered, for_package_tools[i]);
-    seal_pythons_folders(layered);
+    seal_pythons_directories(layered);
 }
 
-static void remove_folder(int files, const char *name, const char *suffix)
+static void remove_directory(int files, const char *name, const char *suffix)
 {
     auto_free char *whole = xasprintf("%s%s", name, suffix);
     tree_remove(files, whole, NULL);
@@ -144,9 +145,9 @@ bool layers_drop_if_stale(int files)
     if (streq(then, now))
         return false;
 
-    for (size_t i = 0; stamped && i < ARRAY_LEN(layered_folders); i++) {
-        lost |= has_changes(files, &layered_folders[i]);
-        remove_folder(files, layered_folders[i].source, CHANGES);
+    for (size_t i = 0; stamped && i < ARRAY_LEN(layered_directories); i++) {
+        lost |= has_changes(files, &layered_directories[i]);
+        remove_directory(files, layered_directories[i].source, CHANGES);
     }
     if (stamped)
         lost |= drop_derived_settings(files);
@@ -154,18 +155,18 @@ bool layers_drop_if_stale(int files)
     return symlinkat(now, files, STAMP) == 0 && lost;
 }
 
-static int make_folder(int files, const char *name, const char *suffix)
+static int make_directory(int files, const char *name, const char *suffix)
 {
     auto_free char *whole = xasprintf("%s%s", name, suffix);
-    return owner_make_folder(files, whole, 0755, true);
+    return owner_make_directory(files, whole, 0755, true);
 }
 
-int layers_make_folders(int files)
+int layers_make_directories(int files)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++) {
-        const char *name = layered_folders[i].source;
-        remove_folder(files, name, WORK); /* a volatile mount leaves a mark there */
-        if (make_folder(files, name, CHANGES) < 0 || make_folder(files, name, WORK) < 0)
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++) {
+        const char *name = layered_directories[i].source;
+        remove_directory(files, name, WORK); /* a volatile mount leaves a mark there */
+        if (make_directory(files, name, CHANGES) < 0 || make_directory(files, name, WORK) < 0)
             return -1;
     }
     return 0;
@@ -173,21 +174,22 @@ int layers_make_folders(int files)
 
 int layers_hand_over(struct handover *handover)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_folders); i++)
-        if (handover_add(handover, NULL, owner_copy_shifted(layered_folders[i].path)) < 0)
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        if (handover_add(handover, NULL, owner_copy_shifted(layered_directories[i].path)) < 0)
             return -1;
     return 0;
 }
 
-bool layers_is_in_own_folder(const char *path)
+bool layers_is_in_own_directory(const char *path)
 {
-    for (size_t i = 0; i < ARRAY_LEN(kept_folders); i++)
-        if (path_is_within(path, kept_folders[i].path))
+    for (size_t i = 0; i < ARRAY_LEN(kept_directories); i++)
+        if (path_is_within(path, kept_directories[i].path))
             return true;
     return false;
 }
 
-static int set_folder(int context, const char *key, const struct entry *entry, const char *suffix)
+static int set_directory(int context, const char *key, const struct entry *entry,
+                         const char *suffix)
 {
     char path[NAME_MAX];
     stpcpy(stpcpy(stpcpy(path, LAYERS_STAGE "/"), entry->source), suffix);
@@ -251,8 +253,8 @@ int layers_mount(const struct entry *entry, int lower)
     auto_fd int context = view < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
     if (context < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
         fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", entry->path, 0) < 0 ||
-        set_folder(context, "upperdir", entry, CHANGES) < 0 ||
-        set_folder(context, "workdir", entry, WORK) < 0 ||
+        set_directory(context, "upperdir", entry, CHANGES) < 0 ||
+        set_directory(context, "workdir", entry, WORK) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)

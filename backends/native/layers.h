@@ -18,11 +18,11 @@ bool layers_drop_if_stale(int files);
 
 /* In the server: the folders for each layer's changes, and the host's part of each. They return -1
  * and set errno. */
-int layers_make_folders(int files);
+int layers_make_directories(int files);
 int layers_hand_over(struct handover *handover);
 
 /* Whether the path is the same within the sandbox's folder on the host, as those in /etc are. */
-bool layers_is_in_own_folder(const char *path);
+bool layers_is_in_own_directory(const char *path);
 
 /* Between clone and exec, with the host's root as / and the new one as the working directory.
  * Returns a detached mount, or -1 with errno. */

@@ -13,8 +13,8 @@
 #define FIRST_PERSONAL_ID 1000
 
 /* Folders on older systems, and links into /usr on newer ones. */
-static const char *const system_folders[] = { "/usr",   "/bin",   "/sbin",  "/lib",
-                                              "/lib32", "/lib64", "/libx32" };
+static const char *const system_directories[] = { "/usr",   "/bin",   "/sbin",  "/lib",
+                                                  "/lib32", "/lib64", "/libx32" };
 
 /* The parts of the host's /etc and /var that programs miss, and that hold no secret. */
 static const char *const settings_from_host[] = {
@@ -96,17 +96,17 @@ void layout_offer(struct layout *layout, enum entry_kind kind, const char *path,
     append(layout, (struct entry){ kind, path, source, true });
 }
 
-static bool is_within_any(const char *path, const char *const *folders, size_t count)
+static bool is_within_any(const char *path, const char *const *directories, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        if (path_is_within(path, folders[i]))
+        if (path_is_within(path, directories[i]))
             return true;
     return false;
 }
 
 bool layout_is_system(const char *path)
 {
-    return is_within_any(path, system_folders, ARRAY_LEN(system_folders));
+    return is_within_any(path, system_directories, ARRAY_LEN(system_directories));
 }
 
 bool layout_is_reserved(const char *path)
@@ -187,8 +187,8 @@ void layout_append_over_image(struct layout *layout)
 
 void layout_add_system(struct layout *layout, unsigned guest_id)
 {
-    for (size_t i = 0; i < ARRAY_LEN(system_folders); i++)
-        add_from_host(layout, system_folders[i], false);
+    for (size_t i = 0; i < ARRAY_LEN(system_directories); i++)
+        add_from_host(layout, system_directories[i], false);
     hide_package_settings(layout);
     for (size_t i = 0; i < ARRAY_LEN(common_entries); i++)
         append(layout, common_entries[i]);

@@ -6,14 +6,14 @@
 #include <stddef.h>
 
 enum entry_kind {
-    ENTRY_FOLDER,  /* unless they are optional, these three leave alone what is there already */
-    ENTRY_FILE,    /* `source` is its content */
-    ENTRY_LINK,    /* `source` is its target */
-    ENTRY_LAYERED, /* the host's, with changes that go to `source`; see layers.h */
-    ENTRY_HOST,    /* the host's `source`, read-only */
-    ENTRY_DEVICE,  /* the host's `source` */
-    ENTRY_KEPT,    /* `source` in the sandbox's own folder on the host, writable */
-    ENTRY_TMPFS,   /* `source` holds the mount's options, here and for the next two */
+    ENTRY_DIRECTORY, /* unless they are optional, these three leave alone what is there already */
+    ENTRY_FILE,      /* `source` is its content */
+    ENTRY_LINK,      /* `source` is its target */
+    ENTRY_LAYERED,   /* the host's, with changes that go to `source`; see layers.h */
+    ENTRY_HOST,      /* the host's `source`, read-only */
+    ENTRY_DEVICE,    /* the host's `source` */
+    ENTRY_KEPT,      /* `source` in the sandbox's own folder on the host, writable */
+    ENTRY_TMPFS,     /* `source` holds the mount's options, here and for the next two */
     ENTRY_DEVPTS,
     ENTRY_PROC,
     ENTRY_SEALED, /* what is there already, read-only */

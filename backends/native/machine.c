@@ -16,7 +16,7 @@ static const char *const gpu_patterns[] = { GPU_CONTROL, "/dev/nvidia[0-9]*", "/
 
 /* Files in memory cannot be reclaimed, so even full, they must leave room for code to delete them.
  */
-static void add_memory_folders(struct machine *machine, uint64_t memory_mb)
+static void add_memory_directories(struct machine *machine, uint64_t memory_mb)
 {
     static const char format[] = "mode=%o,size=%" PRIu64 "m,nr_inodes=%" PRIu64;
     snprintf(machine->run_options, sizeof machine->run_options, format, 0755, memory_mb / 4,
@@ -71,7 +71,7 @@ int machine_plan(struct machine *machine, const struct layout *common,
                  const struct launch_spec *spec, struct error *err)
 {
     *machine = (struct machine){ 0 };
-    add_memory_folders(machine, spec->limits.memory_mb);
+    add_memory_directories(machine, spec->limits.memory_mb);
     choose_processors(machine, limits_whole_cpus(&spec->limits));
     if (spec->gpu && add_gpus(machine, err) < 0)
         return -1;

@@ -162,12 +162,12 @@ static int native_probe(const struct backend *backend, struct error *err)
     return 0;
 }
 
-static size_t native_tidy(const struct tidying *tidying)
+static size_t native_tidy(const struct gc_context *gc_context)
 {
     return groups_remove_strays();
 }
 
-static void native_report(const struct host_settings *settings, json_t *checks)
+static void native_report(const struct backend_options *settings, json_t *checks)
 {
     if (!LIST_EMPTY(&running))
         inspection_report(LIST_FIRST(&running)->launched.pid, checks);

@@ -12,7 +12,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-int owner_make_folder(int dir, const char *name, mode_t mode, bool shifted)
+int owner_make_directory(int dir, const char *name, mode_t mode, bool shifted)
 {
     struct stat status;
     if ((mkdirat(dir, name, mode) < 0 && errno != EEXIST) ||
@@ -58,11 +58,11 @@ static int open_id_map(uid_t user, gid_t group, unsigned count)
     return fd;
 }
 
-static int copy_mapped(int folder, unsigned flags, int map, uint64_t attributes)
+static int copy_mapped(int directory, unsigned flags, int map, uint64_t attributes)
 {
     flags |= AT_EMPTY_PATH;
     auto_fd int tree =
-        map < 0 ? -1 : open_tree(folder, "", flags | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+        map < 0 ? -1 : open_tree(directory, "", flags | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
     struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP | attributes,
                                  .propagation = MS_PRIVATE,
                                  .userns_fd = (unsigned)map };
@@ -73,11 +73,11 @@ static int copy_mapped(int folder, unsigned flags, int map, uint64_t attributes)
 int owner_copy_as_root(const char *path, uint64_t attributes)
 {
     struct stat status;
-    auto_fd int folder = open_without_links(path, O_PATH | O_DIRECTORY);
-    auto_fd int map = folder < 0 || fstat(folder, &status) < 0
+    auto_fd int directory = open_without_links(path, O_PATH | O_DIRECTORY);
+    auto_fd int map = directory < 0 || fstat(directory, &status) < 0
                           ? -1
                           : open_id_map(status.st_uid, status.st_gid, 1);
-    return copy_mapped(folder, AT_RECURSIVE, map, attributes);
+    return copy_mapped(directory, AT_RECURSIVE, map, attributes);
 }
 
 /* One serves every launch. A failure may pass, so it is not kept. */
@@ -93,6 +93,6 @@ static int shifted_map(void)
 
 int owner_copy_shifted(const char *path)
 {
-    auto_fd int folder = open_without_links(path, O_PATH | O_DIRECTORY);
-    return folder < 0 ? -1 : copy_mapped(folder, 0, shifted_map(), INERT | MOUNT_ATTR_RDONLY);
+    auto_fd int directory = open_without_links(path, O_PATH | O_DIRECTORY);
+    return directory < 0 ? -1 : copy_mapped(directory, 0, shifted_map(), INERT | MOUNT_ATTR_RDONLY);
 }

@@ -7,7 +7,7 @@
 #include <sys/types.h>
 
 /* Makes a folder unless it is there, and sets its mode. No link is followed. */
-int owner_make_folder(int dir, const char *name, mode_t mode, bool shifted);
+int owner_make_directory(int dir, const char *name, mode_t mode, bool shifted);
 
 /* A detached copy of a folder with its mounts, in which its owner is the guest's root. */
 int owner_copy_as_root(const char *path, uint64_t attributes);

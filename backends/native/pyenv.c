@@ -7,15 +7,15 @@
 
 #define MAX_VERSION_FILE (4 * KIB)
 
-bool pyenv_owns(const char *folder)
+bool pyenv_owns(const char *directory)
 {
-    auto_free char *versions = xasprintf("%s/../versions", folder);
-    return streq(strrchr(folder, '/'), "/shims") && access(versions, F_OK) == 0;
+    auto_free char *versions = xasprintf("%s/../versions", directory);
+    return streq(strrchr(directory, '/'), "/shims") && access(versions, F_OK) == 0;
 }
 
-static bool read_versions(const char *folder, const char *name, struct buffer *into)
+static bool read_versions(const char *directory, const char *name, struct buffer *into)
 {
-    auto_free char *path = xasprintf("%s/%s", folder, name);
+    auto_free char *path = xasprintf("%s/%s", directory, name);
     if (read_file_at(AT_FDCWD, path, MAX_VERSION_FILE, into) < 0)
         buffer_clear(into);
     buffer_drop(into, utf8_bom_length(into->data, into->length));
@@ -26,11 +26,11 @@ static bool read_versions(const char *folder, const char *name, struct buffer *i
 static void chosen_versions(const char *root, struct buffer *into)
 {
     buffer_puts(into, getenv("PYENV_VERSION") ?: "");
-    auto_free char *folder = getcwd(NULL, 0);
-    while (into->length == 0 && folder && !read_versions(folder, ".python-version", into)) {
-        char *parent = streq(folder, "/") ? NULL : path_parent(folder);
-        free(folder);
-        folder = parent;
+    auto_free char *directory = getcwd(NULL, 0);
+    while (into->length == 0 && directory && !read_versions(directory, ".python-version", into)) {
+        char *parent = streq(directory, "/") ? NULL : path_parent(directory);
+        free(directory);
+        directory = parent;
     }
     if (into->length == 0)
         read_versions(root, "version", into);

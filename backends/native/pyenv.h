@@ -4,7 +4,7 @@
 #include <stdbool.h>
 
 /* Whether this folder of PATH holds pyenv's shims. */
-bool pyenv_owns(const char *folder);
+bool pyenv_owns(const char *directory);
 
 /* The program that the shim stands for, or NULL if no chosen version has it. The caller frees it.
  */

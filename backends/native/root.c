@@ -33,10 +33,10 @@ static int gather_shared(struct root *root)
         const struct mount *mount = &root->shared->mounts[i];
         int *tree = &root->shared->trees[i];
         root->at = mount->host_path;
-        auto_fd int folder =
+        auto_fd int directory =
             *tree >= 0 ? -1 : open_without_links(mount->host_path, O_PATH | O_DIRECTORY);
-        if (folder >= 0)
-            *tree = root_copy_mount(folder, "", shared_attributes(mount));
+        if (directory >= 0)
+            *tree = root_copy_mount(directory, "", shared_attributes(mount));
         if (*tree < 0)
             return -1;
     }
@@ -96,7 +96,7 @@ int root_gather_own(struct root *root)
     return 0;
 }
 
-static int make_folder(int dir, const char *name)
+static int make_directory(int dir, const char *name)
 {
     return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : 0;
 }
@@ -111,10 +111,10 @@ static int place_file(int dir, const char *name, const struct entry *entry)
     return write_all(fd, entry->source, strlen(entry->source));
 }
 
-static int make_mount_point(int dir, const char *name, bool is_folder)
+static int make_mount_point(int dir, const char *name, bool is_directory)
 {
-    if (is_folder)
-        return make_folder(dir, name);
+    if (is_directory)
+        return make_directory(dir, name);
     return mknodat(dir, name, S_IFREG, 0) < 0 && errno != EEXIST ? -1 : 0;
 }
 
@@ -137,7 +137,7 @@ static int place_copy(int dir, const char *name, int *source)
 static int place_new(int dir, const char *name, const struct entry *entry, const char *type,
                      unsigned long flags)
 {
-    if (make_folder(dir, name) < 0)
+    if (make_directory(dir, name) < 0)
         return -1;
     return mount(type, entry->path + 1, type, flags | MS_NOSUID, entry->source);
 }
@@ -170,8 +170,8 @@ static int place(struct root *root, const struct entry *entry, int *source)
         return -1;
 
     switch (entry->kind) {
-    case ENTRY_FOLDER:
-        return make_folder(dir, name);
+    case ENTRY_DIRECTORY:
+        return make_directory(dir, name);
     case ENTRY_FILE:
         return place_file(dir, name, entry);
     case ENTRY_LINK:

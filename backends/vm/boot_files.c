@@ -30,14 +30,14 @@ static void add_file(struct buffer *cpio, const char *name, const char *bytes, s
 
 static int create(const struct vm *vm, const char *name)
 {
-    auto_free char *path = xasprintf("%s/%s", vm->folder, name);
+    auto_free char *path = xasprintf("%s/%s", vm->directory, name);
     return open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
 }
 
 static int fail_to_write(const struct vm *vm, struct error *err)
 {
     return fail(err, error_code_for_errno(errno), "Cannot write in %s: %m. Make room there.",
-                vm->folder);
+                vm->directory);
 }
 
 static int copy_kernel(const struct vm *vm, struct hasher *hasher, struct error *err)
@@ -55,14 +55,14 @@ static int copy_kernel(const struct vm *vm, struct hasher *hasher, struct error 
 }
 
 /* Returns their names in the initrd, or NULL. */
-static json_t *add_modules(const char *folder, struct buffer *cpio, struct hasher *hasher,
+static json_t *add_modules(const char *directory, struct buffer *cpio, struct hasher *hasher,
                            struct error *err)
 {
     json_auto_t *names = json_array();
-    auto_free char *pattern = xasprintf("%s/*.ko", folder ?: "");
+    auto_free char *pattern = xasprintf("%s/*.ko", directory ?: "");
     __attribute__((cleanup(globfree))) glob_t found = { 0 };
-    if (folder && glob(pattern, 0, NULL, &found) != 0) {
-        error_set(err, ERR_UNAVAILABLE, "There is no file *.ko in the --vm-modules %s.", folder);
+    if (directory && glob(pattern, 0, NULL, &found) != 0) {
+        error_set(err, ERR_UNAVAILABLE, "There is no file *.ko in the --vm-modules %s.", directory);
         return NULL;
     }
     for (size_t i = 0; i < found.gl_pathc; i++) {
@@ -82,7 +82,7 @@ static json_t *add_modules(const char *folder, struct buffer *cpio, struct hashe
 static void add_agent(const struct vm *vm, json_t *modules, struct buffer *cpio)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    json_t *options = terms_options(&vm->terms);
+    json_t *options = guest_config_options(&vm->terms);
     json_array_append_new(options, json_string("--lodge"));
     json_auto_t *plan = json_pack("{s:O, s:o, s:O, s:i}", "modules", modules, "options", options,
                                   "env", json_object_get(vm->image.details, "env"), "vsock_port",

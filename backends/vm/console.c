@@ -16,7 +16,7 @@ static void take_line(struct console *console)
     if (!console->is_cause && *line) {
         buffer_clear(&console->said);
         buffer_puts(&console->said, cause ?: line);
-        make_inert(console->said.data);
+        strip_controls(console->said.data);
         console->is_cause = cause;
     }
     buffer_truncate(&console->line, 0);

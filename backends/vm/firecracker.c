@@ -31,13 +31,13 @@ static json_t *ask(const struct vm *vm, const char *method, const char *path, js
     auto_buffer struct buffer text = { 0 };
     auto_free char *socket_path = xasprintf("/proc/self/fd/%d/" API_SOCKET, vm->sockets);
     struct service service = { "Firecracker", "http://localhost", socket_path,
-                               .patience = { vm->patience.ms, NULL } };
+                               .timeout = { vm->timeout.ms, NULL } };
     auto_fetch struct fetch fetch = {
         method, path, { "Content-Type: application/json" }, .body = owned ? &text : NULL
     };
     if (owned)
         json_append_dump(&text, owned);
-    int result = fetch_run(&service, &fetch, err);
+    int result = http_client_run(&service, &fetch, err);
     service_close(&service);
     json_auto_t *reply = json_parse_object(buffer_text(&fetch.reply), fetch.reply.length);
     if (result == 0 && fetch.status / 100 == 2)
@@ -55,17 +55,17 @@ static int put(const struct vm *vm, const char *path, json_t *body, struct error
 }
 
 /* The jailer makes this folder the root, and its files must be open to the user that it becomes. */
-static int furnish_jail(struct vm *vm, const char *program, struct error *err)
+static int rootfs_prepare_jail(struct vm *vm, const char *program, struct error *err)
 {
     auto_free char *root =
-        xasprintf("%s/%s/%s/root", vm->folder, strrchr(program, '/') + 1, vm->spec->id);
-    auto_free char *kernel = xasprintf("%s/" VM_KERNEL, vm->folder),
-                   *initrd = xasprintf("%s/" VM_INITRD, vm->folder);
+        xasprintf("%s/%s/%s/root", vm->directory, strrchr(program, '/') + 1, vm->spec->id);
+    auto_free char *kernel = xasprintf("%s/" VM_KERNEL, vm->directory),
+                   *initrd = xasprintf("%s/" VM_INITRD, vm->directory);
     const char *const files[][2] = { { kernel, VM_KERNEL },
                                      { initrd, VM_INITRD },
                                      { vm->root_disk, "root" },
                                      { vm->own_disk, "own" } };
-    make_folders(root, 0700);
+    make_directories(root, 0700);
     vm->sockets = open(root, O_PATH | O_CLOEXEC);
     for (size_t i = 0; i < ARRAY_LEN(files); i++)
         if (linkat(AT_FDCWD, files[i][0], vm->sockets, files[i][1], 0) < 0 ||
@@ -80,21 +80,21 @@ static int furnish_jail(struct vm *vm, const char *program, struct error *err)
 
 static int run_monitor(struct vm *vm, bool is_jailed, struct error *err)
 {
-    auto_free char *program = program_find("firecracker"),
-                   *jailer = is_jailed ? program_find("jailer") : NULL;
+    auto_free char *program = subprocess_find("firecracker"),
+                   *jailer = is_jailed ? subprocess_find("jailer") : NULL;
     auto_free char *id = xasprintf("%u", vm->id);
     if (!program || (is_jailed && !jailer))
         return probe(NULL, err);
     if (!is_jailed) {
-        vm->sockets = open(vm->folder, O_PATH | O_CLOEXEC);
+        vm->sockets = open(vm->directory, O_PATH | O_CLOEXEC);
         return vm_run_monitor(vm, json_pack("[sss]", program, "--api-sock", API_SOCKET), err);
     }
-    if (furnish_jail(vm, program, err) < 0)
+    if (rootfs_prepare_jail(vm, program, err) < 0)
         return -1;
     return vm_run_monitor(vm,
                           json_pack("[s ss ss ss ss so s ss]", jailer, "--id", vm->spec->id,
                                     "--exec-file", program, "--uid", id, "--gid", id,
-                                    "--chroot-base-dir", json_string_nocheck(vm->folder), "--",
+                                    "--chroot-base-dir", json_string_nocheck(vm->directory), "--",
                                     "--api-sock", API_SOCKET),
                           err);
 }
@@ -162,12 +162,13 @@ static int await_api(struct vm *vm, struct error *err)
 static int explain_failure(const struct vm *vm, bool is_jailed, struct error *err)
 {
     struct error kvm, own = *err;
-    struct statvfs folder;
+    struct statvfs directory;
     if (kvm_check(&kvm) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Firecracker needs KVM; the back end qemu can do without. %.400s (%.400s)",
                     kvm.message, own.message);
-    if (is_jailed && statvfs(vm->folder, &folder) == 0 && folder.f_flag & (ST_NODEV | ST_NOEXEC))
+    if (is_jailed && statvfs(vm->directory, &directory) == 0 &&
+        directory.f_flag & (ST_NODEV | ST_NOEXEC))
         return fail(
             err, ERR_UNAVAILABLE,
             "The jailer needs a --state-dir that is mounted without nodev and noexec. (%.600s)",
@@ -215,6 +216,6 @@ const struct backend backend_firecracker = {
               "KVM, docs/microvms.md tells how to run the tests against the real ones.",
     .probe = probe,
     .launch = vm_launch,
-    .destroy = errand_destroy,
-    .suspend = errand_suspend,
+    .destroy = worker_destroy,
+    .suspend = worker_suspend,
 };

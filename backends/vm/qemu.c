@@ -46,7 +46,7 @@ static void add_processors(struct vm *vm, json_t *words)
     if (!has_kvm) {
         vm->cpus = vm->spec->limits.cpus > 0 ? vm->cpus : 1;
         vm->spec->report->slowness = EMULATIONS_SLOWNESS;
-        vm->patience.ms *= 4;
+        vm->timeout.ms *= 4;
         buffer_printf(&vm->arguments,
                       " no_timer_check mitigations=off tsc=reliable tsc_early_khz=%" PRIu64,
                       measure_tsc_khz());
@@ -71,7 +71,7 @@ static void add_disk(json_t *words, const char *id, const char *path, const char
 static void add_change_of_user(const struct vm *vm, json_t *words)
 {
     auto_buffer struct buffer help = { 0 };
-    program_run(json_pack("[ss]", PROGRAM, "-help"), vm->patience, &help, &(struct error){ 0 });
+    subprocess_run(json_pack("[ss]", PROGRAM, "-help"), vm->timeout, &help, &(struct error){ 0 });
     if (strstr(buffer_text(&help), "\n-runas"))
         add_words(words, json_pack("[so]", "-runas", json_sprintf("%u:%u", vm->id, vm->id)));
     else
@@ -101,7 +101,7 @@ static json_t *command_for(struct vm *vm)
 
 static int start(struct vm *vm, struct error *err)
 {
-    vm->sockets = open(vm->folder, O_PATH | O_CLOEXEC);
+    vm->sockets = open(vm->directory, O_PATH | O_CLOEXEC);
     if (vm_run_monitor(vm, command_for(vm), err) < 0)
         return -1;
     while ((vm->guest = vm_connect(vm, SOCKET)) < 0)
@@ -110,7 +110,7 @@ static int start(struct vm *vm, struct error *err)
     return 0;
 }
 
-static void report(const struct host_settings *host, json_t *checks)
+static void report(const struct backend_options *host, json_t *checks)
 {
     struct error why = { ERR_UNAVAILABLE, "The server has --no-kvm." };
     if (!host->vm.no_kvm && kvm_check(&why) == 0)
@@ -130,6 +130,6 @@ const struct backend backend_qemu = {
     .default_image = DEFAULT_IMAGE,
     .probe = probe,
     .launch = vm_launch,
-    .destroy = errand_destroy,
+    .destroy = worker_destroy,
     .report = report,
 };

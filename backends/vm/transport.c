@@ -44,16 +44,16 @@ static short events_for(const struct way *from_it, const struct way *to_it)
 }
 
 /* Pauses or resumes it, if that is due. Returns whether it is paused now. */
-static bool mind_pause(struct vm *vm, struct errand *errand, bool is_paused, bool is_in_use)
+static bool mind_pause(struct vm *vm, struct worker *worker, bool is_paused, bool is_in_use)
 {
-    bool wants_pause = atomic_exchange(&errand->may_suspend, false) && !is_in_use;
+    bool wants_pause = atomic_exchange(&worker->may_suspend, false) && !is_in_use;
     bool changes = vm->monitor->set_paused && (is_paused ? is_in_use : wants_pause);
     return changes && vm->monitor->set_paused(vm, !is_paused) ? !is_paused : is_paused;
 }
 
 /* The end of the server's half is not passed on, as neither kind of port can carry that alone. The
  * agent has had a goodbye. */
-bool line_carry(struct vm *vm, struct errand *errand, int stream)
+bool line_carry(struct vm *vm, struct worker *worker, int stream)
 {
     __attribute__((cleanup(way_clear))) struct way in = { stream, vm->guest, .has_ended = false },
                                                    out = { vm->guest, stream, .has_ended = false };
@@ -70,7 +70,7 @@ bool line_carry(struct vm *vm, struct errand *errand, int stream)
             console_read(vm, 0);
         take(&in);
         take(&out);
-        is_paused = mind_pause(vm, errand, is_paused, in.bytes.length > 0 || in.has_ended);
+        is_paused = mind_pause(vm, worker, is_paused, in.bytes.length > 0 || in.has_ended);
         give(&in);
         give(&out);
         if (server_has_gone)

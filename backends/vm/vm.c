@@ -41,7 +41,7 @@ int vm_probe(const char *program, const char *package, struct error *err)
 {
     if (!streq(IMAGE_ARCHITECTURE, "amd64"))
         return fail(err, ERR_UNAVAILABLE, "sandpit's microVMs are for x86-64. Use gvisor or kata.");
-    if (!program_exists(program))
+    if (!subprocess_exists(program))
         return fail(err, ERR_UNAVAILABLE, "The server's PATH has no %s. Install %s.", program,
                     package);
     return 0;
@@ -53,9 +53,9 @@ int vm_run_monitor(struct vm *vm, json_t *words, struct error *err)
 {
     json_auto_t *owned = words;
     json_auto_t *all = json_pack("[sssso]", "/bin/sh", "-c", embedded_get("warden.sh")->data,
-                                 "sandpit", json_string_nocheck(vm->folder));
+                                 "sandpit", json_string_nocheck(vm->directory));
     json_array_extend(all, owned);
-    if (program_start_bare(&vm->program, all, vm->disk_lock, vm->patience) < 0)
+    if (subprocess_start_bare(&vm->program, all, vm->disk_lock, vm->timeout) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot start the VM's monitor: %m.");
     return 0;
 }
@@ -72,10 +72,10 @@ int vm_wait(struct vm *vm, struct error *err)
 {
     if (!console_read(vm, RETRY_MS))
         return fail_to_boot(vm, "did not boot", err);
-    if (!patience_ran_out(vm->patience, vm->program.began_ms, vm->program.began_ms))
+    if (!timeout_ran_out(vm->timeout, vm->program.began_ms, vm->program.began_ms))
         return 0;
     auto_free char *what =
-        xasprintf("has not booted in %.15g s (--backend-wait)", ms_to_seconds(vm->patience.ms));
+        xasprintf("has not booted in %.15g s (--backend-wait)", ms_to_seconds(vm->timeout.ms));
     return fail_to_boot(vm, what, err);
 }
 
@@ -104,9 +104,9 @@ int vm_read_line(struct vm *vm, int stream, struct buffer *line, struct error *e
 
 static int find_root(struct vm *vm, struct error *err)
 {
-    if (shelf_take(vm->spec->host->image_dir, vm->spec->image, &vm->image, err) < 0)
+    if (image_store_take(vm->spec->host->image_dir, vm->spec->image, &vm->image, err) < 0)
         return -1;
-    vm->root_disk = xasprintf("%s/" IMAGE_DISK, vm->image.folder);
+    vm->root_disk = xasprintf("%s/" IMAGE_DISK, vm->image.directory);
     if (access(vm->root_disk, R_OK) == 0)
         return 0;
     return fail(err, ERR_NOT_FOUND,
@@ -120,24 +120,24 @@ static int take_own_disk(struct vm *vm, struct error *err)
 {
     vm->own_disk = xasprintf("%s/" OWN_DISK, vm->spec->files);
     mkdir(vm->spec->files, 0700);
-    if (disk_make_empty(vm->own_disk, vm->spec->limits.disk_mb * 2 + 1024, vm->patience, err) < 0)
+    if (disk_make_empty(vm->own_disk, vm->spec->limits.disk_mb * 2 + 1024, vm->timeout, err) < 0)
         return -1;
     vm->disk_lock = open(vm->own_disk, O_RDONLY | O_CLOEXEC);
     for (uint64_t began_ms = monotonic_ms(); flock(vm->disk_lock, LOCK_EX | LOCK_NB) < 0;
          usleep(RETRY_MS * 1000))
-        if (errno != EWOULDBLOCK || patience_ran_out(vm->patience, began_ms, began_ms))
+        if (errno != EWOULDBLOCK || timeout_ran_out(vm->timeout, began_ms, began_ms))
             return fail(err, ERR_UNAVAILABLE, "Its disk %s is still in use. Try again.",
                         vm->own_disk);
     return 0;
 }
 
-static int make_folder(struct vm *vm, struct error *err)
+static int make_directory(struct vm *vm, struct error *err)
 {
-    vm->folder = xasprintf("%s/vm", vm->spec->files);
-    tree_remove(AT_FDCWD, vm->folder, NULL);
-    if (mkdir(vm->folder, 0700) < 0)
+    vm->directory = xasprintf("%s/vm", vm->spec->files);
+    tree_remove(AT_FDCWD, vm->directory, NULL);
+    if (mkdir(vm->directory, 0700) < 0)
         return fail(err, error_code_for_errno(errno), "Cannot make %s: %m. Make room there.",
-                    vm->folder);
+                    vm->directory);
     return boot_files_write(vm, err);
 }
 
@@ -153,21 +153,22 @@ static int hear_greeting(struct vm *vm, struct error *err)
     int result = vm_read_line(vm, vm->guest, &greeting, err);
     while (result == 0) /* the console is about to tell why */
         result = vm_wait(vm, err);
-    if (result < 0 || terms_check_greeting(&vm->terms, &greeting, err) < 0)
+    if (result < 0 || guest_config_check_greeting(&vm->terms, &greeting, err) < 0)
         return -1;
     vm->spec->report->isolation = NULL;
     return 0;
 }
 
-static int (*const steps[])(struct vm *, struct error *) = { find_root, take_own_disk, make_folder,
-                                                             start_monitor, hear_greeting };
+static int (*const steps[])(struct vm *, struct error *) = { find_root, take_own_disk,
+                                                             make_directory, start_monitor,
+                                                             hear_greeting };
 
 static int launch(struct vm *vm, int ends[static 2], struct error *err)
 {
     for (size_t i = 0; i < ARRAY_LEN(steps); i++)
-        if (errand_check_cancelled(vm->patience, err) < 0 || steps[i](vm, err) < 0)
+        if (worker_check_cancelled(vm->timeout, err) < 0 || steps[i](vm, err) < 0)
             return -1;
-    return errand_open_stream(ends, err);
+    return worker_open_stream(ends, err);
 }
 
 static unsigned count_cpus(const struct limits *limits)
@@ -178,13 +179,13 @@ static unsigned count_cpus(const struct limits *limits)
 }
 
 /* The isolation needs no check from inside, as the monitor is our own child. */
-static struct vm vm_new(struct errand *errand)
+static struct vm vm_new(struct worker *worker)
 {
-    const struct launch_spec *spec = errand->spec;
+    const struct launch_spec *spec = worker->spec;
     struct vm vm = { .spec = spec,
                      .monitor = spec->backend->variant,
-                     .patience = errand->patience,
-                     .terms = terms_new(spec),
+                     .timeout = worker->timeout,
+                     .terms = guest_config_new(spec),
                      .cpus = count_cpus(&spec->limits),
                      .id = FIRST_MONITORS_ID +
                            (unsigned)(hash_bytes(spec->id, strlen(spec->id)) % MONITORS_IDS),
@@ -193,7 +194,7 @@ static struct vm vm_new(struct errand *errand)
                      .disk_lock = -1,
                      .sockets = -1,
                      .guest = -1 };
-    strcpy(vm.terms.folder, GUEST_VM_FOLDER);
+    strcpy(vm.terms.directory, GUEST_VM_DIRECTORY);
     vm.terms.isolation = NULL;
     vm.terms.lease_ms = 0;
     vm.terms.has_cpu_quota = spec->limits.cpus <= 0;
@@ -209,11 +210,11 @@ static void await_end(struct vm *vm)
 {
     closep(&vm->guest);
     uint64_t give_up_ms = monotonic_ms() + LAST_MS;
-    while (monotonic_ms() < give_up_ms && console_read(vm, PATIENCE_TICK_MS))
+    while (monotonic_ms() < give_up_ms && console_read(vm, TIMEOUT_TICK_MS))
         ;
 }
 
-static void tell_of_death(struct vm *vm, struct errand *errand)
+static void tell_of_death(struct vm *vm, struct worker *worker)
 {
     const char *said = buffer_text(&vm->console.said);
     struct error why;
@@ -222,47 +223,47 @@ static void tell_of_death(struct vm *vm, struct errand *errand)
               "it again.",
               starts_with(said, "Kernel panic") ? "The VM's kernel panicked" : "The VM has ended",
               *said ? ": " : "", said);
-    errand_tell_ending(errand, &why, false);
-    errand_await_destroy(errand); /* or the end of the stream could overtake the reason */
+    worker_tell_ending(worker, &why, false);
+    worker_await_destroy(worker); /* or the end of the stream could overtake the reason */
 }
 
 static void vm_clear(struct vm *vm)
 {
-    program_end(&vm->program);
+    subprocess_end(&vm->program);
     closep(&vm->guest);
     closep(&vm->sockets);
-    if (vm->folder)
-        tree_remove(AT_FDCWD, vm->folder, NULL);
+    if (vm->directory)
+        tree_remove(AT_FDCWD, vm->directory, NULL);
     closep(&vm->disk_lock);
     image_release(&vm->image);
     buffer_clear(&vm->arguments);
     buffer_clear(&vm->console.line);
     buffer_clear(&vm->console.said);
-    free(vm->folder);
+    free(vm->directory);
     free(vm->root_disk);
     free(vm->own_disk);
 }
 
-static void run(struct errand *errand)
+static void run(struct worker *worker)
 {
-    __attribute__((cleanup(vm_clear))) struct vm vm = vm_new(errand);
+    __attribute__((cleanup(vm_clear))) struct vm vm = vm_new(worker);
     struct error err;
     int ends[2] = { -1, -1 };
     bool is_up = launch(&vm, ends, &err) == 0;
     auto_fd int stream = ends[1];
-    errand_deliver(errand, ends[0], &err);
+    worker_deliver(worker, ends[0], &err);
     if (!is_up)
         return;
-    bool has_died = line_carry(&vm, errand, stream);
+    bool has_died = line_carry(&vm, worker, stream);
     if (!has_died)
         shutdown(stream, SHUT_RDWR);
     await_end(&vm);
     if (has_died)
-        tell_of_death(&vm, errand);
+        tell_of_death(&vm, worker);
 }
 
 struct instance *vm_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                            void *ctx)
 {
-    return errand_launch(loop, spec, done, ctx, run);
+    return worker_launch(loop, spec, done, ctx, run);
 }

@@ -19,17 +19,17 @@ extern const struct backend backend_firecracker, backend_qemu;
 struct vm {
     const struct launch_spec *spec;
     const struct monitor *monitor;
-    struct patience patience;
+    struct timeout timeout;
     struct terms terms;
     struct image image;
 
-    char *folder, *root_disk, *own_disk; /* the first is removed when the VM has ended */
+    char *directory, *root_disk, *own_disk; /* the first is removed when the VM has ended */
     int disk_lock;
     unsigned cpus, id; /* the second is whom a root server's monitor runs as */
     uint64_t memory_mb;
     struct buffer arguments; /* for the kernel */
 
-    struct program program;
+    struct subprocess program;
     struct console {
         struct buffer line, said; /* the second is the line that best tells why it has ended */
         bool is_cause;            /* `said` names the failure, so no later line replaces it */

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 
 enum record_type {
-    RECORD_FOLDER = 1, /* its entries follow, then RECORD_UP */
+    RECORD_DIRECTORY = 1, /* its entries follow, then RECORD_UP */
     RECORD_UP,
     RECORD_FILE, /* RECORD_BYTES follow, the last of them empty */
     RECORD_BYTES,

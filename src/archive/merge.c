@@ -181,7 +181,7 @@ static const char *callers_objection(struct merge *merge, enum record_type type)
 static const char *objection_to(struct merge *merge, int dir, const char *name)
 {
     const struct tree_reader *reader = &merge->reader;
-    bool is_directory = reader->record.type == RECORD_FOLDER;
+    bool is_directory = reader->record.type == RECORD_DIRECTORY;
     if (is_secret(merge))
         return "it is sandpit's state folder";
     if (merge->options.spare_mounts && is_directory && !is_top(merge) && is_mount_point(dir, name))
@@ -313,7 +313,7 @@ static int receive_directory(const struct target *target, struct merge_entry *en
 static int skip_contents(struct merge *merge)
 {
     struct tree_reader *reader = &merge->reader;
-    if (reader->record.type == RECORD_FOLDER)
+    if (reader->record.type == RECORD_DIRECTORY)
         return reader_each_entry(reader, receive_entry,
                                  &(struct target){ .merge = merge, .fd = -1 });
     if (reader->record.type == RECORD_FILE)
@@ -330,7 +330,7 @@ static int receive_entry(void *ctx, const char *name)
     enum record_type type = reader->record.type;
     if (type == RECORD_SKIPPED)
         return target->fd < 0 ? 0 : skip(merge, reader->payload);
-    if (type != RECORD_FOLDER && type != RECORD_FILE && type != RECORD_LINK)
+    if (type != RECORD_DIRECTORY && type != RECORD_FILE && type != RECORD_LINK)
         return reader_fail_as_damaged(reader);
     if (target->fd < 0)
         return skip_contents(merge);
@@ -346,15 +346,15 @@ static int receive_entry(void *ctx, const char *name)
     memcpy(entry->name, name, strlen(name) + 1);
     *target->tail = entry;
     target->tail = &entry->next;
-    return type == RECORD_FOLDER ? receive_directory(target, entry)
-                                 : receive_file_or_link(target, entry);
+    return type == RECORD_DIRECTORY ? receive_directory(target, entry)
+                                    : receive_file_or_link(target, entry);
 }
 
 /* Goes from merge->parent into one of the destination's directories, making it if need be. */
 static int enter_parent(struct merge *merge, const char *name)
 {
     /* In a sandbox one file, such as a hook, may be put in .git by name. That is no merge. */
-    bool is_checked = merge->options.on_host || merge->reader.record.type == RECORD_FOLDER;
+    bool is_checked = merge->options.on_host || merge->reader.record.type == RECORD_DIRECTORY;
     auto_fd int above = take_fd(&merge->parent);
     const char *objection = is_checked ? git_objection(merge, above, name, true) : NULL;
     if (objection)

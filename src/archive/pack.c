@@ -74,16 +74,16 @@ static int put_part(struct packer *packer, const char *bytes, size_t length)
     return put(packer, (struct record){ .type = RECORD_BYTES }, "", bytes, length);
 }
 
-static int put_folder(struct packer *packer, const char *name, const struct stat *status)
+static int put_directory(struct packer *packer, const char *name, const struct stat *status)
 {
     if (++packer->depth > TREE_MAX_DEPTH)
         return fail(&packer->err, ERR_LIMIT, "It has folders over %d deep.", TREE_MAX_DEPTH);
-    return put(packer, record_for(packer, RECORD_FOLDER, status), name, "", 0);
+    return put(packer, record_for(packer, RECORD_DIRECTORY, status), name, "", 0);
 }
 
-int pack_folder(struct packer *packer, const char *name, mode_t mode)
+int pack_directory(struct packer *packer, const char *name, mode_t mode)
 {
-    return put_folder(packer, name, &(struct stat){ .st_mode = mode });
+    return put_directory(packer, name, &(struct stat){ .st_mode = mode });
 }
 
 int pack_up(struct packer *packer)
@@ -155,13 +155,13 @@ static int put_entries(struct packer *packer, int *fd, const struct stat *status
     if (packer->depth == TREE_MAX_DEPTH)
         return put_skipped(packer, name, "it is nested too deep");
 
-    auto_dir DIR *folder = fdopendir(*fd);
-    if (!folder)
+    auto_dir DIR *directory = fdopendir(*fd);
+    if (!directory)
         return put_skipped(packer, name, strerror(errno));
     take_fd(fd);
-    put_folder(packer, name, status);
-    for (struct dirent *entry; !packer->err.code && (entry = next_entry(folder));)
-        pack_path(packer, dirfd(folder), entry->d_name, entry->d_name);
+    put_directory(packer, name, status);
+    for (struct dirent *entry; !packer->err.code && (entry = next_entry(directory));)
+        pack_path(packer, dirfd(directory), entry->d_name, entry->d_name);
     return pack_up(packer);
 }
 

@@ -30,7 +30,7 @@ int pack_path(struct packer *packer, int dir, const char *name, const char *as_n
 /* The same for the outermost entry, which is open already. */
 int pack_opened(struct packer *packer, int fd);
 
-int pack_folder(struct packer *packer, const char *name, mode_t mode);
+int pack_directory(struct packer *packer, const char *name, mode_t mode);
 int pack_up(struct packer *packer);
 int pack_bytes(struct packer *packer, const char *name, mode_t mode, const char *bytes,
                size_t length);

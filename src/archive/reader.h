@@ -34,7 +34,7 @@ int reader_next(struct tree_reader *reader);
  */
 int reader_next_part(struct tree_reader *reader);
 
-/* After a RECORD_FOLDER: reads each entry's first record, and has `receive` read the rest. */
+/* After a RECORD_DIRECTORY: reads each entry's first record, and has `receive` read the rest. */
 int reader_each_entry(struct tree_reader *reader, int (*receive)(void *ctx, const char *name),
                       void *ctx);
 

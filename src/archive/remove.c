@@ -36,13 +36,14 @@ static bool move_to_top(struct removal *removal, int dir, const char *name)
     }
 }
 
-static bool empty_folder(struct removal *removal, const char *name)
+static bool empty_directory(struct removal *removal, const char *name)
 {
     bool progress = false;
-    auto_dir DIR *folder = open_listing(removal->top, name);
-    for (struct dirent *entry; folder && !*removal->cancelled && (entry = next_entry(folder));)
-        progress |= remove_leaf(dirfd(folder), entry->d_name) ||
-                    (errno == ENOTEMPTY && move_to_top(removal, dirfd(folder), entry->d_name));
+    auto_dir DIR *directory = open_listing(removal->top, name);
+    for (struct dirent *entry;
+         directory && !*removal->cancelled && (entry = next_entry(directory));)
+        progress |= remove_leaf(dirfd(directory), entry->d_name) ||
+                    (errno == ENOTEMPTY && move_to_top(removal, dirfd(directory), entry->d_name));
     return unlinkat(removal->top, name, AT_REMOVEDIR) == 0 || progress;
 }
 
@@ -59,7 +60,7 @@ void tree_remove(int dir, const char *name, const atomic_bool *cancelled)
         progress = false;
         for (struct dirent *entry; !*cancelled && (entry = next_entry(top));)
             progress |= remove_leaf(removal.top, entry->d_name) ||
-                        (errno == ENOTEMPTY && empty_folder(&removal, entry->d_name));
+                        (errno == ENOTEMPTY && empty_directory(&removal, entry->d_name));
     }
     unlinkat(dir, name, AT_REMOVEDIR);
 }

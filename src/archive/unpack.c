@@ -70,11 +70,11 @@ static int receive_directory(const struct unpacker *u, const char *name)
 static int make_entry(const struct unpacker *u, const char *name)
 {
     struct tree_reader *reader = u->reader;
-    if (u->options->overwrite && reader->record.type != RECORD_FOLDER)
+    if (u->options->overwrite && reader->record.type != RECORD_DIRECTORY)
         unlinkat(u->dir, name, 0);
 
     switch (reader->record.type) {
-    case RECORD_FOLDER:
+    case RECORD_DIRECTORY:
         return receive_directory(u, name);
     case RECORD_FILE:
         return receive_file(reader, u->dir, name);
@@ -105,7 +105,7 @@ static int receive_entry(void *unpacker, const char *name)
     if (owner != TREE_NO_OWNER &&
         fchownat(dir, name, (uid_t)(owner >> 32), (gid_t)owner, AT_SYMLINK_NOFOLLOW) < 0)
         record.mode &= (uint16_t) ~(S_ISUID | S_ISGID);
-    mode_t always = record.type == RECORD_FOLDER ? 0700 : 0400;
+    mode_t always = record.type == RECORD_DIRECTORY ? 0700 : 0400;
     if (record.type != RECORD_LINK && (record.mode & (07000 | always)) != always &&
         fchmodat(dir, name, record.mode, AT_SYMLINK_NOFOLLOW) < 0 &&
         fchmodat(dir, name, record.mode & 01777, AT_SYMLINK_NOFOLLOW) < 0)

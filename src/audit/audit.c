@@ -27,14 +27,14 @@ static void collect(uv_work_t *work)
 {
     struct audit *audit = container_of(work, struct audit, work);
     struct error *err = &audit->round.outcome;
-    if (logbook_collect(&audit->book, err) < 0)
+    if (audit_db_collect(&audit->book, err) < 0)
         return;
     audit->round.day = today();
     json_auto_t *filter = json_pack("{s:I, s:s}", "since_us",
                                     (json_int_t)audit->round.day * (json_int_t)DAY_MS * 1000,
                                     "not_by", audit->spool.writer);
     if (!audit->round.used ||
-        logbook_usage(&audit->book, "principal", filter, take_usage, audit->round.used, err) == 0)
+        audit_db_usage(&audit->book, "principal", filter, take_usage, audit->round.used, err) == 0)
         err->code = 0;
 }
 
@@ -85,7 +85,7 @@ static void after_collecting(uv_work_t *work, int status)
     else if (audit->waiting > 0 || audit->used_elsewhere)
         collect_within(audit, PAUSE_MS);
     else
-        collect_within(audit, logbook_prune_every_ms(&audit->book));
+        collect_within(audit, audit_db_prune_every_ms(&audit->book));
 }
 
 static void on_pause_over(uv_timer_t *timer)
@@ -297,6 +297,6 @@ void audit_close(struct audit *audit)
         audit_collect(audit);
     if (audit->lost > 0)
         log_line("%" PRIu64 " entries could not be written to the audit log.", audit->lost);
-    logbook_close(&audit->book);
+    audit_db_close(&audit->book);
     json_decref(audit->used_elsewhere);
 }

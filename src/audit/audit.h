@@ -36,7 +36,7 @@ struct audit {
 
     /* The pool's, while it is busy. */
     uv_work_t work;
-    struct logbook book;
+    struct audit_db book;
     struct {
         size_t bytes;
         json_t *used;

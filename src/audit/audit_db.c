@@ -21,7 +21,7 @@ static const char schema[] =
     " backend TEXT, wall_ms INTEGER, cpu_ms INTEGER, peak_kib INTEGER, calls INTEGER,"
     " bytes_out INTEGER, cost REAL, PRIMARY KEY (day, writer, launch)) WITHOUT ROWID";
 
-static const struct database_format format = { LOGBOOK_FILE, LOGBOOK_VERSION, schema };
+static const struct database_format format = { AUDIT_DB_FILE, AUDIT_DB_VERSION, schema };
 
 /* An entry that comes again changes the members that it has. A call that ends takes a new serial,
  * so that whoever follows the log sees it. */
@@ -42,7 +42,7 @@ static const char insert_usage[] =
     "INSERT OR REPLACE INTO usage VALUES (date(:day_s, 'unixepoch'), :writer, :launch, :sandbox_id,"
     " :principal, :backend, :wall_ms, :cpu_ms, :peak_kib, :calls, :bytes_out, :cost)";
 
-static int open_database(struct logbook *book, struct error *err)
+static int open_database(struct audit_db *book, struct error *err)
 {
     database_close_if_moved(&book->database);
     if (book->database)
@@ -54,7 +54,7 @@ static int open_database(struct logbook *book, struct error *err)
 
 static int keep(void *ctx, const char *writer, json_t *spooled, struct error *err)
 {
-    struct logbook *book = ctx;
+    struct audit_db *book = ctx;
     json_auto_t *entries = json_array(), *usage = json_array(), *name = json_from_text(writer);
     json_t *each, *last = NULL;
     size_t i;
@@ -77,10 +77,10 @@ static int keep(void *ctx, const char *writer, json_t *spooled, struct error *er
 
 static int flush(void *book, struct error *err)
 {
-    return database_flush(((struct logbook *)book)->database, err);
+    return database_flush(((struct audit_db *)book)->database, err);
 }
 
-uint64_t logbook_prune_every_ms(const struct logbook *book)
+uint64_t audit_db_prune_every_ms(const struct audit_db *book)
 {
     return MAX(MIN(book->retention.ms / 2, HOUR_MS), 1000);
 }
@@ -92,7 +92,7 @@ static void take_row(void *into, json_t *row)
 
 /* The database remembers the longest explicit --retention, so that a process without the flag does
  * not delete entries that another was told to keep. */
-static int find_retention(struct logbook *book, uint64_t *ms, struct error *err)
+static int find_retention(struct audit_db *book, uint64_t *ms, struct error *err)
 {
     static const char create[] = "CREATE TABLE IF NOT EXISTS retention (ms INTEGER PRIMARY KEY)";
     static const char remember[] = "INSERT OR IGNORE INTO retention VALUES (:ms)";
@@ -106,7 +106,7 @@ static int find_retention(struct logbook *book, uint64_t *ms, struct error *err)
     return 0;
 }
 
-static int prune(struct logbook *book, struct error *err)
+static int prune(struct audit_db *book, struct error *err)
 {
     static const char old_entries[] =
         "DELETE FROM log WHERE time_us < max(:oldest_us, coalesce("
@@ -114,7 +114,7 @@ static int prune(struct logbook *book, struct error *err)
     static const char old_usage[] = "DELETE FROM usage WHERE day < date('now', '-400 days')";
     uint64_t now = clock_ms(CLOCK_REALTIME);
     if (book->retention.ms == KEEP_FOR_EVER ||
-        (now - book->pruned_ms < logbook_prune_every_ms(book) &&
+        (now - book->pruned_ms < audit_db_prune_every_ms(book) &&
          book->written_since < PRUNE_EVERY_ROWS))
         return 0;
     book->pruned_ms = now;
@@ -130,17 +130,17 @@ static int prune(struct logbook *book, struct error *err)
     return database_run(book->database, old_usage, NULL, NULL, NULL, err);
 }
 
-int logbook_collect(struct logbook *book, struct error *err)
+int audit_db_collect(struct audit_db *book, struct error *err)
 {
     __attribute__((cleanup(spool_unlock))) int lock = spool_lock(book->store, err);
     if (lock >= 0 && open_database(book, err) == 0 &&
         spool_drain(lock, keep, flush, book, err) == 0 && prune(book, err) == 0)
         return 0;
-    logbook_close(book);
+    audit_db_close(book);
     return -1;
 }
 
-void logbook_close(struct logbook *book)
+void audit_db_close(struct audit_db *book)
 {
     database_close(book->database);
     book->database = NULL;
@@ -152,8 +152,8 @@ void logbook_close(struct logbook *book)
     " AND (:sandbox IS NULL OR :sandbox IN (sandbox_id, name))"                           \
     " AND (:verdict IS NULL OR verdict = :verdict)"
 
-int logbook_entries(struct logbook *book, json_t *filter, row_fn *visit, void *ctx,
-                    struct error *err)
+int audit_db_entries(struct audit_db *book, json_t *filter, row_fn *visit, void *ctx,
+                     struct error *err)
 {
     static const char select[] =
         "SELECT * FROM log WHERE time_us >= coalesce(:since_us, 0)" MATCHING " ORDER BY time_us";
@@ -161,8 +161,8 @@ int logbook_entries(struct logbook *book, json_t *filter, row_fn *visit, void *c
 }
 
 /* `+` keeps SQLite from walking the whole index of times. */
-int logbook_follow(struct logbook *book, json_t *filter, row_fn *visit, void *ctx,
-                   struct error *err)
+int audit_db_follow(struct audit_db *book, json_t *filter, row_fn *visit, void *ctx,
+                    struct error *err)
 {
     static const char select[] = "SELECT * FROM log WHERE serial > :after AND serial <= :last AND "
                                  "+time_us >= coalesce(:since_us, 0)" MATCHING " ORDER BY serial";
@@ -184,8 +184,8 @@ int logbook_follow(struct logbook *book, json_t *filter, row_fn *visit, void *ct
     return database_run(book->database, select, filter, visit, ctx, err);
 }
 
-int logbook_usage(struct logbook *book, const char *column, json_t *filter, row_fn *visit,
-                  void *ctx, struct error *err)
+int audit_db_usage(struct audit_db *book, const char *column, json_t *filter, row_fn *visit,
+                   void *ctx, struct error *err)
 {
     auto_free char *select = xasprintf(
         "SELECT %s AS key, count(DISTINCT sandbox_id) AS sandboxes, sum(wall_ms) AS wall_ms,"

@@ -5,11 +5,11 @@
 #include "store/retention.h"
 #include "store/store.h"
 
-#define LOGBOOK_FILE "audit.db"
-#define LOGBOOK_VERSION 1
+#define AUDIT_DB_FILE "audit.db"
+#define AUDIT_DB_VERSION 1
 
 /* Set the first two members, and zero the rest. */
-struct logbook {
+struct audit_db {
     const struct store *store;
     struct retention retention;
     struct sqlite3 *database;
@@ -18,27 +18,27 @@ struct logbook {
 };
 
 /* Takes in what is spooled, and drops what is too old. The functions below come after it. */
-int logbook_collect(struct logbook *book, struct error *err);
-void logbook_close(struct logbook *book);
+int audit_db_collect(struct audit_db *book, struct error *err);
+void audit_db_close(struct audit_db *book);
 
 /* How often the log is pruned while it is in use. */
-uint64_t logbook_prune_every_ms(const struct logbook *book);
+uint64_t audit_db_prune_every_ms(const struct audit_db *book);
 
 typedef void row_fn(void *ctx, json_t *row);
 
 /* `filter` may have "kind", "principal", "sandbox", "verdict", "since_us" and "until_us". */
-int logbook_entries(struct logbook *book, json_t *filter, row_fn *visit, void *ctx,
-                    struct error *err);
+int audit_db_entries(struct audit_db *book, json_t *filter, row_fn *visit, void *ctx,
+                     struct error *err);
 
 /* The same for entries that have come or ended since it was last called. At first those are the
  * latest few, unless the filter has a time to start from. */
-int logbook_follow(struct logbook *book, json_t *filter, row_fn *visit, void *ctx,
-                   struct error *err);
+int audit_db_follow(struct audit_db *book, json_t *filter, row_fn *visit, void *ctx,
+                    struct error *err);
 
 /* Sums usage by a column, which each row has as "key". `filter` may have "principal", "since_us",
  * "until_us", and a writer to leave out as "not_by". */
-int logbook_usage(struct logbook *book, const char *column, json_t *filter, row_fn *visit,
-                  void *ctx, struct error *err);
+int audit_db_usage(struct audit_db *book, const char *column, json_t *filter, row_fn *visit,
+                   void *ctx, struct error *err);
 
 /* Usage is stored in whole, small units. This is how it is shown. */
 json_t *usage_describe(const json_t *stored);

@@ -141,13 +141,13 @@ static int prepare(sqlite3 *database, const struct database_format *format, stru
 
 /* SQLite would let others read it; its companion files take this one's mode. Those that are there
  * belong to a database that was moved away, and that a server may still have open. */
-static void create_if_absent(int folder, const char *file)
+static void create_if_absent(int directory, const char *file)
 {
     auto_free char *journal = xasprintf("%s-wal", file), *index = xasprintf("%s-shm", file);
-    if (mknodat(folder, file, S_IFREG | 0600, 0) < 0)
+    if (mknodat(directory, file, S_IFREG | 0600, 0) < 0)
         return;
-    unlinkat(folder, journal, 0);
-    unlinkat(folder, index, 0);
+    unlinkat(directory, journal, 0);
+    unlinkat(directory, index, 0);
 }
 
 sqlite3 *database_open(const struct store *store, const struct database_format *format,

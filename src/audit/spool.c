@@ -6,14 +6,14 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-#define FOLDER "spool"
+#define DIRECTORY "spool"
 /* The version, and how many bytes of the file have been collected. */
 #define HEADER "sandpit spool %4u %12zu\n"
 #define HEADER_START "sandpit spool "
 #define HEADER_SIZE 32
 #define FULL_SIZE MIB
 #define MAX_SIZE (8 * MIB)
-#define PATIENCE_MS 8000
+#define TIMEOUT_MS 8000
 #define RETRY_MS 2
 
 static int write_header(int fd, size_t collected)
@@ -41,7 +41,7 @@ void spool_init(struct spool *spool, const struct store *store)
 
 static int start_file(struct spool *spool)
 {
-    auto_free char *path = xasprintf(FOLDER "/%s-%010u", spool->writer, spool->file_count++);
+    auto_free char *path = xasprintf(DIRECTORY "/%s-%010u", spool->writer, spool->file_count++);
     auto_fd int fd =
         openat(spool->store->root, path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (fd < 0)
@@ -75,7 +75,7 @@ void spool_close(struct spool *spool)
 
 size_t spool_count(const struct store *store)
 {
-    return store_count_entries(store, FOLDER);
+    return store_count_entries(store, DIRECTORY);
 }
 
 /* Returns the length of the whole lines. */
@@ -88,10 +88,10 @@ static size_t parse_lines(const struct buffer *text, json_t *entries)
 }
 
 /* Returns 1 if its writer has finished with the file, which can then go. */
-static int drain_file(int folder, const char *name, spool_keep_fn *keep, void *ctx,
+static int drain_file(int directory, const char *name, spool_keep_fn *keep, void *ctx,
                       struct error *err)
 {
-    auto_fd int fd = openat(folder, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
+    auto_fd int fd = openat(directory, name, O_RDWR | O_NOFOLLOW | O_CLOEXEC);
     size_t collected = read_header(fd);
     if (collected == 0)
         return 0;
@@ -112,17 +112,17 @@ static int drain_file(int folder, const char *name, spool_keep_fn *keep, void *c
 
 int spool_lock(const struct store *store, struct error *err)
 {
-    auto_fd int folder = openat(store->root, FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (folder < 0)
+    auto_fd int directory = openat(store->root, DIRECTORY, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
         return store_fail(err, "open the audit log's spool");
-    for (int waited = 0; flock(folder, LOCK_EX | LOCK_NB) < 0; waited += RETRY_MS) {
-        if (waited >= PATIENCE_MS)
+    for (int waited = 0; flock(directory, LOCK_EX | LOCK_NB) < 0; waited += RETRY_MS) {
+        if (waited >= TIMEOUT_MS)
             return fail(
                 err, ERR_UNAVAILABLE,
                 "Another sandpit keeps the audit log locked. If it is suspended, resume it.");
         usleep(RETRY_MS * 1000);
     }
-    return take_fd(&folder);
+    return take_fd(&directory);
 }
 
 void spool_unlock(int *lock)

@@ -70,7 +70,7 @@ static size_t control_length(const unsigned char *at)
     return overrides || isolates ? 3 : 0;
 }
 
-void make_inert(char *text)
+void strip_controls(char *text)
 {
     for (char *at = text; *at; at++)
         memset(at, *at == '\n' ? ' ' : '?', control_length((unsigned char *)at));
@@ -107,6 +107,6 @@ void log_line(const char *format, ...)
     va_end(args);
     if (log_filter)
         log_filter(log_filter_ctx, line, sizeof line);
-    make_inert(line);
+    strip_controls(line);
     log_writer(line);
 }

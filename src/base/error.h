@@ -38,7 +38,7 @@ const char *error_code_name(enum error_code code);
 enum error_code error_code_for_errno(int number);
 
 /* Replaces newlines, and whatever else a terminal would obey. */
-void make_inert(char *text);
+void strip_controls(char *text);
 
 /* One line on stderr, for the operator. */
 PRINTF_LIKE(1) void log_line(const char *format, ...);

@@ -14,10 +14,10 @@
 /* Without i, l, o and u, which are misread. */
 static const char id_alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
-bool path_is_within(const char *path, const char *folder)
+bool path_is_within(const char *path, const char *directory)
 {
-    size_t length = streq(folder, "/") ? 0 : strlen(folder);
-    return strncmp(path, folder, length) == 0 && (path[length] == '/' || path[length] == '\0');
+    size_t length = streq(directory, "/") ? 0 : strlen(directory);
+    return strncmp(path, directory, length) == 0 && (path[length] == '/' || path[length] == '\0');
 }
 
 char *path_parent(const char *path)
@@ -99,7 +99,7 @@ static size_t edit_distance(const char *a, const char *b)
     return row[columns];
 }
 
-void nearest_offer(struct nearest *search, const char *candidate)
+void did_you_mean_offer(struct did_you_mean *search, const char *candidate)
 {
     /* A shortened or padded name, such as "lang", is nearer than its edits suggest. */
     bool contained = strcasestr(candidate, search->typed) || strcasestr(search->typed, candidate);

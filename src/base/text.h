@@ -18,7 +18,7 @@ static inline bool starts_with(const char *text, const char *prefix)
 }
 
 /* Whether `path` is `folder` or lies below it. Both are absolute and resolved. */
-bool path_is_within(const char *path, const char *folder);
+bool path_is_within(const char *path, const char *directory);
 
 /* The part before the last slash: "/" at the top and "." with no slash. The caller frees it. */
 char *path_parent(const char *path);
@@ -50,12 +50,12 @@ char *time_format(uint64_t wall_ms);
 bool parse_number(const char *text, double *out);
 
 /* Finds the name that a mistyped one was meant to be: set `typed`, then offer each candidate. */
-struct nearest {
+struct did_you_mean {
     const char *typed;
     const char *best;
     size_t distance;
 };
-void nearest_offer(struct nearest *search, const char *candidate);
+void did_you_mean_offer(struct did_you_mean *search, const char *candidate);
 
 /* A prefix of up to three characters, then ten random ones. */
 #define ID_SIZE 14

@@ -232,7 +232,7 @@ static int start(struct sandbox *box, struct error *err)
         return -1;
     }
     TAILQ_INIT(&browser->turns);
-    uv_timer_init(box->registry->loop, &browser->later);
+    uv_timer_init(box->manager->loop, &browser->later);
     sandbox_attach(box, &browser->attachment, on_sandbox_stopping);
     box->browser = browser;
     devtools_send(&browser->devtools, NULL, "Target.setAutoAttach",

@@ -542,8 +542,8 @@ struct test *test_start(struct sandbox *box, const struct test_spec *spec)
     for (size_t i = 0; i < json_array_size(spec->steps); i++)
         test->images_left +=
             streq(json_get_string(json_array_get(spec->steps, i), "action", ""), "screenshot");
-    uv_timer_init(box->registry->loop, &test->deadline);
-    uv_timer_init(box->registry->loop, &test->pause);
+    uv_timer_init(box->manager->loop, &test->deadline);
+    uv_timer_init(box->manager->loop, &test->pause);
     uv_timer_start(&test->deadline, on_start_overdue, START_MS * test->slowness,
                    START_MS * test->slowness);
 

@@ -81,11 +81,11 @@ static void print_help(const struct command *command)
 
 static const struct command *find_command(const char *name)
 {
-    struct nearest search = { .typed = name };
+    struct did_you_mean search = { .typed = name };
     for (size_t i = 0; i < ARRAY_LEN(commands); i++) {
         if (streq(commands[i].name, name))
             return &commands[i];
-        nearest_offer(&search, commands[i].name);
+        did_you_mean_offer(&search, commands[i].name);
     }
     log_line("There is no command '%s'. Did you mean '%s'? See `sandpit --help`.", name,
              search.best);

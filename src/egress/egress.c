@@ -15,7 +15,7 @@
 void egress_init(struct sandbox *box)
 {
     struct egress *egress = &box->egress;
-    const struct rules *ceiling = &box->registry->options.policy->hosts;
+    const struct rules *ceiling = &box->manager->options.policy->hosts;
     const json_t *asked = json_object_get(box->record, "allow_hosts");
     struct error err;
     egress->incidents = json_object();
@@ -61,21 +61,21 @@ static void count_unlisted(struct sandbox *box, uint64_t count)
     json_object_set_new(
         egress->tally, "reason",
         json_sprintf("%" PRIu64 " more attempts came too fast to be listed", egress->unlisted));
-    audit_record(&box->registry->audit, egress->tally);
+    audit_record(&box->manager->audit, egress->tally);
 }
 
 /* Code can be refused a million times a minute, which must not fill the disk. */
 static void log_refusal(struct sandbox *box, json_t *entry)
 {
     struct egress *egress = &box->egress;
-    uint64_t now = uv_now(box->registry->loop);
+    uint64_t now = uv_now(box->manager->loop);
     if (egress->allowance_spent_ms > now + REFUSAL_BURST_MS) {
         count_unlisted(box, 1);
         return;
     }
     egress->allowance_spent_ms = MAX(egress->allowance_spent_ms, now) + REFUSAL_COST_MS;
     egress->unlisted = 0;
-    audit_record(&box->registry->audit, entry);
+    audit_record(&box->manager->audit, entry);
 }
 
 static void add_incident(json_t *lists, const char *name, const char *host, json_t *incident)
@@ -123,7 +123,7 @@ void egress_note_refused(struct sandbox *box, const struct endpoint *endpoint,
 
 static int deny(struct sandbox *box, const struct endpoint *endpoint, struct error *err)
 {
-    const struct rules *ceiling = &box->registry->options.policy->hosts;
+    const struct rules *ceiling = &box->manager->options.policy->hosts;
     bool is_narrowed = endpoint->port ? rules_permit(ceiling, endpoint, &(struct permit){ 0 })
                                       : rules_permit_some_port(ceiling, endpoint);
     auto_free char *host = endpoint_as_rule(endpoint), *remedy = rules_remedy(endpoint);
@@ -146,7 +146,7 @@ int egress_check(struct sandbox *box, const struct endpoint *endpoint, struct pe
 {
     if (!rules_permit(&box->egress.rules, endpoint, permit))
         return deny(box, endpoint, err);
-    if (audit_check(&box->registry->audit, err) == 0)
+    if (audit_check(&box->manager->audit, err) == 0)
         return 0;
     egress_note_refused(box, endpoint, permit->rule, NULL, err);
     return -1;
@@ -156,7 +156,7 @@ json_t *egress_note_allowed(struct sandbox *box, const struct host_rule *rule,
                             const struct route *route)
 {
     json_t *entry = entry_for(box, &route->endpoint, "allowed", rule, route);
-    audit_record(&box->registry->audit, entry);
+    audit_record(&box->manager->audit, entry);
     return entry;
 }
 
@@ -166,7 +166,7 @@ void egress_note_clone(struct sandbox *box, const struct host_rule *rule, const 
     json_set_string(entry, "reason", "the clone of repo");
     json_object_del(entry, "bytes_out");
     json_object_del(entry, "bytes_in");
-    audit_record(&box->registry->audit, entry);
+    audit_record(&box->manager->audit, entry);
 }
 
 void egress_on_denied(struct sandbox *box, const json_t *event)

@@ -68,7 +68,7 @@ static void outlet_close(struct outlet *outlet, bool is_whole)
 static bool send_to_guest(struct outlet *outlet)
 {
     struct flow *flow = side_wire_out(&outlet->session.guest);
-    bool has_room = channel_backlog(outlet->channel) < LINK_MAX_PAYLOAD;
+    bool has_room = channel_backlog(outlet->channel) < MUX_MAX_PAYLOAD;
     bool moves = has_room && flow->bytes.length > 0;
     if (moves)
         channel_write(outlet->channel, &flow->bytes);
@@ -89,7 +89,7 @@ static void give_credit(struct outlet *outlet)
     outlet->uncredited -= credit;
 }
 
-static size_t bulk_room(const struct outlet *outlet)
+static size_t zero_copy_room(const struct outlet *outlet)
 {
     return uplink_is_long(outlet->uplink) ? session_bulk_room(&outlet->session) : 0;
 }
@@ -99,7 +99,7 @@ static size_t bulk_room(const struct outlet *outlet)
 static void receive_from_host(struct outlet *outlet)
 {
     struct session *session = &outlet->session;
-    size_t room = bulk_room(outlet);
+    size_t room = zero_copy_room(outlet);
     session_passed_bulk(session, uplink_pass_bulk(outlet->uplink, outlet->channel, room));
     uplink_receive(outlet->uplink, side_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
 }
@@ -107,7 +107,7 @@ static void receive_from_host(struct outlet *outlet)
 static void await_host(struct outlet *outlet)
 {
     struct side *host = &outlet->session.host;
-    bool is_held_up = bulk_room(outlet) > 0 && channel_backlog(outlet->channel) > 0;
+    bool is_held_up = zero_copy_room(outlet) > 0 && channel_backlog(outlet->channel) > 0;
     uplink_await(outlet->uplink,
                  !side_wire_in(host)->ended && flow_has_room(side_wire_in(host)) && !is_held_up,
                  side_wire_out(host)->bytes.length > 0);
@@ -263,19 +263,19 @@ static struct outlet *outlet_new(struct sandbox *box, struct channel *channel)
     static const struct channel_events on_channel = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = schedule
     };
-    struct registry *registry = box->registry;
+    struct manager *manager = box->manager;
     struct outlet *outlet = xmalloc(sizeof *outlet);
     *outlet = (struct outlet){
         .session = { .events = &on_session,
                      .ctx = outlet,
-                     .policy = registry->options.policy,
-                     .trust = registry->trust },
+                     .policy = manager->options.policy,
+                     .trust = manager->trust },
         .box = box,
         .channel = channel,
         .open_handles = 2,
     };
-    uv_idle_init(registry->loop, &outlet->idle);
-    uv_timer_init(registry->loop, &outlet->timer);
+    uv_idle_init(manager->loop, &outlet->idle);
+    uv_timer_init(manager->loop, &outlet->timer);
     outlet->idle.data = outlet->timer.data = outlet;
     channel_adopt(channel, &on_channel, outlet);
     sandbox_attach(box, &outlet->attachment, on_sandbox_stopping);

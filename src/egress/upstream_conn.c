@@ -7,7 +7,7 @@
 #include "sandbox/manager.h"
 #include "sandbox/tunnel.h"
 
-#define BULK_AFTER (256 * KIB)
+#define ZERO_COPY_AFTER (256 * KIB)
 /* The log's counts are at most this far behind. */
 #define RECORD_MS 1000
 
@@ -34,7 +34,7 @@ static void record(uv_timer_t *timer)
     struct uplink *uplink = timer->data;
     json_set_count(uplink->entry, "bytes_out", uplink->sent);
     json_set_count(uplink->entry, "bytes_in", uplink->received);
-    audit_record(&uplink->box->registry->audit, uplink->entry);
+    audit_record(&uplink->box->manager->audit, uplink->entry);
 }
 
 static void count(struct uplink *uplink, uint64_t *total, size_t length)
@@ -113,10 +113,10 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
     *uplink = (struct uplink){
         .box = box, .events = events, .ctx = ctx, .permit = permit, .fd = -1, .open_handles = 1
     };
-    uv_timer_init(box->registry->loop, &uplink->timer);
+    uv_timer_init(box->manager->loop, &uplink->timer);
     uplink->timer.data = uplink;
     /* A name in allow_hosts resolves as the operator's rules let it. */
-    const struct rules *operators = &box->registry->options.policy->hosts;
+    const struct rules *operators = &box->manager->options.policy->hosts;
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
@@ -128,13 +128,13 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
     if (is_inside)
         uv_timer_start(&uplink->timer, lead_inside, 0, 0);
     else
-        uplink->dial = dial_start(box->registry->loop, &spec, on_dialled, uplink);
+        uplink->dial = dial_start(box->manager->loop, &spec, on_dialled, uplink);
     return uplink;
 }
 
 bool uplink_is_long(const struct uplink *uplink)
 {
-    return uplink->received >= BULK_AFTER;
+    return uplink->received >= ZERO_COPY_AFTER;
 }
 
 size_t uplink_pass_bulk(struct uplink *uplink, struct channel *channel, size_t most)

@@ -27,8 +27,8 @@ static const char *const default_variables[][2] = {
 
 static void supply_command(const char *name, const char *arguments)
 {
-    auto_free char *folder = xasprintf("%s/bin", guest.runtime);
-    auto_fd int fd = guest_create_file(folder, name, 0755);
+    auto_free char *directory = xasprintf("%s/bin", guest.runtime);
+    auto_fd int fd = guest_create_file(directory, name, 0755);
     if (fd >= 0)
         dprintf(fd, "#!/bin/sh\nexec python3 %s \"$@\"\n", arguments);
 }

@@ -35,7 +35,7 @@ static void warm_up(json_t *wanted)
     json_t *preload;
     json_object_foreach (wanted, name, preload)
         if (language_find(name))
-            lane_warm_up(language_find(name), json_string_value(preload));
+            session_warm_up(language_find(name), json_string_value(preload));
 }
 
 static json_t *find_languages(void)
@@ -53,7 +53,7 @@ static json_t *find_languages(void)
 int op_setup(struct request *request, struct error *err)
 {
     static bool is_transparent;
-    if (make_folders(guest.workspace, 0755) < 0)
+    if (make_directories(guest.workspace, 0755) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
 
     json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);

@@ -64,16 +64,17 @@ json_t *copy_in(const json_t *job)
 }
 
 /* Landlock cannot make an exception, so a folder that holds `secret` is allowed by its parts. */
-static void add_all_but(json_t *folders, const char *folder, const char *secret)
+static void add_all_but(json_t *directories, const char *directory, const char *secret)
 {
-    if (!path_is_within(secret, folder)) {
-        json_array_append_new(folders, json_string_nocheck(folder));
+    if (!path_is_within(secret, directory)) {
+        json_array_append_new(directories, json_string_nocheck(directory));
         return;
     }
-    auto_dir DIR *listing = streq(folder, secret) ? NULL : opendir(folder);
+    auto_dir DIR *listing = streq(directory, secret) ? NULL : opendir(directory);
     for (struct dirent *entry; listing && (entry = next_entry(listing));) {
-        auto_free char *part = xasprintf("%s/%s", streq(folder, "/") ? "" : folder, entry->d_name);
-        add_all_but(folders, part, secret);
+        auto_free char *part =
+            xasprintf("%s/%s", streq(directory, "/") ? "" : directory, entry->d_name);
+        add_all_but(directories, part, secret);
     }
 }
 

@@ -47,7 +47,7 @@ static const char *forbid_git_config(struct merge *merge, enum record_type type)
         xasprintf("%s%s", streq(to->path, "/") ? "" : to->path, merge_path(merge));
     if (config_paths_contain(&to->config_paths, path, type == RECORD_LINK))
         return "git on the host takes its configuration or hooks from there, so it could run code";
-    if (type == RECORD_FOLDER && *merge_path(merge))
+    if (type == RECORD_DIRECTORY && *merge_path(merge))
         config_paths_add_worktree(&to->config_paths, path);
     return NULL;
 }

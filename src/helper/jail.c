@@ -10,7 +10,7 @@
 #include "os/fd.h"
 
 /* Where libraries find their own data, and OpenSSL its authorities. */
-static const char *const system_folders[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
+static const char *const system_directories[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
 
 static int fail_to_confine(struct error *err)
 {
@@ -27,8 +27,8 @@ int jail_restrict_files(const json_t *readable, const int *writable, size_t writ
     if (!version)
         return 0;
     auto_fd int ruleset = landlock_begin(version);
-    for (size_t i = 0; i < ARRAY_LEN(system_folders); i++)
-        landlock_allow(ruleset, version, system_folders[i], LANDLOCK_READ);
+    for (size_t i = 0; i < ARRAY_LEN(system_directories); i++)
+        landlock_allow(ruleset, version, system_directories[i], LANDLOCK_READ);
     for (size_t i = 0; i < json_array_size(readable); i++)
         landlock_allow(ruleset, version, json_string_value(json_array_get(readable, i)),
                        LANDLOCK_READ);

@@ -305,7 +305,7 @@ void exchange_begin(struct front *front, struct principal *principal, struct web
                                    .request = request,
                                    .takes_json = accepts(request, "application/json"),
                                    .takes_events = accepts(request, EVENTS) };
-    uv_timer_init(front->registry->loop, &exchange->quiet);
+    uv_timer_init(front->manager->loop, &exchange->quiet);
     principal->load.requests++;
     front->load.requests++;
     web_read(request, &reader, exchange);

@@ -17,8 +17,7 @@ static struct principal *principal_named(struct front *front, const char *name)
             return principal;
     principal = xzalloc(sizeof *principal);
     snprintf(principal->name, sizeof principal->name, "%s", name);
-    principal->client =
-        (struct client){ .registry = front->registry, .principal = principal->name };
+    principal->client = (struct client){ .manager = front->manager, .principal = principal->name };
     principal->peer = (struct mcp_peer){ .server = front->server, .client = &principal->client };
     LIST_INSERT_HEAD(&front->principals, principal, link);
     return principal;
@@ -96,7 +95,7 @@ static void serve_metrics(struct front *front, struct web_request *request,
     auto_buffer struct buffer text = { 0 };
     if (!is_local(request, host) && !authenticate(front, request))
         return;
-    metrics_print(front->registry, &text);
+    metrics_print(front->manager, &text);
     metrics_print_gauge(&text, "sandpit_http_requests_in_flight",
                         "Requests to /mcp that are under way.", front->load.requests);
     web_reply(request, 200, "text/plain; version=0.0.4", &text);
@@ -146,7 +145,7 @@ static void on_done(void *ctx, struct web_request *request)
     if (is_get(request, "/healthz") || (is_get(request, "/metrics") && request->status == 200))
         return;
     if (request->status >= 400)
-        metrics_count_refusal(front->registry->metrics, refusal_reason(request->status));
+        metrics_count_refusal(front->manager->metrics, refusal_reason(request->status));
     if (json_log_is_on())
         json_log(json_pack("{s:s, s:s, s:s*, s:i, s:I}", "message", "request", "peer",
                            request->peer.host, "principal", request->principal, "status",
@@ -157,7 +156,7 @@ static void on_done(void *ctx, struct web_request *request)
 static void on_cut(void *ctx, const char *reason)
 {
     const struct front *front = ctx;
-    metrics_count_refusal(front->registry->metrics, reason);
+    metrics_count_refusal(front->manager->metrics, reason);
 }
 
 /* Not by read_file_at, as the file may be a pipe. */
@@ -191,7 +190,7 @@ int front_open(struct front *front, struct error *err)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot listen on %s: %m. Give --http another address or port.",
                     options->address);
-    front->web = web_open(front->registry->loop, &spec, err);
+    front->web = web_open(front->manager->loop, &spec, err);
     return front->web ? 0 : -1;
 }
 

@@ -32,7 +32,7 @@ struct principal {
 /* Set the first five members, and zero the rest. */
 struct front {
     const struct http_options *options;
-    struct registry *registry;
+    struct manager *manager;
     const struct mcp_server *server;
     struct tokens tokens;
     void (*drained)(struct front *front); /* while it drains, when nothing is under way */

@@ -3,7 +3,7 @@
 
 #include "base/buffer.h"
 
-#define TOKENS_IN_STATE_FOLDER "tokens"
+#define TOKENS_IN_STATE_DIRECTORY "tokens"
 
 struct tokens {
     struct buffer entries;

@@ -9,10 +9,10 @@
 
 /* Takes the options. It is made under another name, so that half of one is never used. */
 static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, json_t *options,
-                     struct patience patience, struct error *err)
+                     struct timeout timeout, struct error *err)
 {
     json_auto_t *owned = options;
-    auto_free char *mke2fs = program_find("mke2fs");
+    auto_free char *mke2fs = subprocess_find("mke2fs");
     json_t *words = json_pack("[ossssssss]", json_string_nocheck(mke2fs ?: "mke2fs"), "-q", "-F",
                               "-t", "ext4", "-b", "4096", "-m", "0");
     json_array_extend(words, owned);
@@ -22,7 +22,7 @@ static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, 
     auto_buffer struct buffer unused = { 0 };
     struct error why;
     unlink(temporary);
-    if (program_run(words, patience, &unused, &why) < 0)
+    if (subprocess_run(words, timeout, &unused, &why) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot make a disk; that needs e2fsprogs, and room. %.800s", why.message);
     return rename(temporary, path) < 0 ? fail(err, ERR_UNAVAILABLE, "Cannot make %s: %m.", path)
@@ -31,28 +31,28 @@ static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, 
 
 int disk_make_root(const char *shelf, const struct image *image, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/" IMAGE_DISK, image->folder), *scratch = NULL;
+    auto_free char *path = xasprintf("%s/" IMAGE_DISK, image->directory), *scratch = NULL;
     if (access(path, F_OK) == 0)
         return 0;
-    auto_fd int lock = shelf_make_scratch(shelf, &scratch, err);
+    auto_fd int lock = image_store_make_scratch(shelf, &scratch, err);
     if (lock < 0)
         return -1;
     auto_free char *temporary = xasprintf("%s/" IMAGE_DISK, scratch);
-    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, image->folder);
+    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, image->directory);
     uint64_t files = json_get_count(image->details, "files", 0) * 2 + 1000;
     uint64_t size_mb =
         (json_get_count(image->details, "bytes", 0) * 5 / 4 + files * 4 * KIB) / MIB + 64;
     json_t *options = json_pack("[ss so so]", "-O", "^has_journal", "-N",
                                 json_sprintf("%" PRIu64, files), "-d", json_string_nocheck(root));
-    return make_ext4(temporary, path, size_mb, options, ENDLESS_PATIENCE, err);
+    return make_ext4(temporary, path, size_mb, options, ENDLESS_TIMEOUT, err);
 }
 
-int disk_make_empty(const char *path, uint64_t size_mb, struct patience patience, struct error *err)
+int disk_make_empty(const char *path, uint64_t size_mb, struct timeout timeout, struct error *err)
 {
     auto_free char *temporary = xasprintf("%s.new", path);
     if (access(path, F_OK) == 0)
         return 0;
     json_t *options = json_pack("[ssssss]", "-J", "size=16", "-O", "^resize_inode,sparse_super2",
                                 "-E", "lazy_itable_init,lazy_journal_init,num_backup_sb=0");
-    return make_ext4(temporary, path, size_mb, options, patience, err);
+    return make_ext4(temporary, path, size_mb, options, timeout, err);
 }

@@ -8,5 +8,4 @@
 int disk_make_root(const char *shelf, const struct image *image, struct error *err);
 
 /* Makes an empty one, unless the file is there. */
-int disk_make_empty(const char *path, uint64_t size_mb, struct patience patience,
-                    struct error *err);
+int disk_make_empty(const char *path, uint64_t size_mb, struct timeout timeout, struct error *err);

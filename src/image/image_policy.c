@@ -13,7 +13,7 @@
 #define REMEMBERED_MS 60000
 #define MAX_REMEMBERED 256
 
-bool vetting_has_rules(const struct image_rules *rules)
+bool image_policy_has_rules(const struct image_rules *rules)
 {
     return rules->allowed || rules->needs_digest || rules->key;
 }
@@ -39,8 +39,8 @@ static bool matches(const char *text, const struct image_name *name)
            (!*name->digest && fnmatch(pattern.tag, *name->tag ? name->tag : "latest", 0) == 0);
 }
 
-int vetting_check_name(const struct image_rules *rules, const char *text, bool is_operators,
-                       struct error *err)
+int image_policy_check_name(const struct image_rules *rules, const char *text, bool is_operators,
+                            struct error *err)
 {
     struct image_name name = image_name_parse(text);
     auto_buffer struct buffer list = { 0 };
@@ -79,14 +79,14 @@ static const char *signed_digest(const json_t *payloads, const char *asked)
 }
 
 /* The key alone decides. Sigstore's public log is not asked, as private images are not in it. */
-static char *ask_cosign(const char *key, const char *name, struct patience patience,
+static char *ask_cosign(const char *key, const char *name, struct timeout timeout,
                         struct error *err)
 {
     auto_buffer struct buffer output = { 0 };
     json_t *words = json_pack("[sssss o s]", "cosign", "verify", "--insecure-ignore-tlog",
                               "--output=json", "--key", json_string_nocheck(key), name);
     struct error why = { ERR_DENIED, "cosign: no signature is of this image" };
-    json_auto_t *payloads = program_run(words, patience, &output, &why) < 0
+    json_auto_t *payloads = subprocess_run(words, timeout, &output, &why) < 0
                                 ? NULL
                                 : json_loads(buffer_text(&output), JSON_DISABLE_EOF_CHECK, NULL);
     struct image_name parsed = image_name_parse(name);
@@ -126,11 +126,11 @@ static void remember(const char *name, const char *pinned)
     pthread_mutex_unlock(&lock);
 }
 
-char *vetting_verify(const struct image_rules *rules, const char *name, struct patience patience,
-                     struct error *err)
+char *image_policy_verify(const struct image_rules *rules, const char *name, struct timeout timeout,
+                          struct error *err)
 {
     char *pinned = recall(name);
-    if (!pinned && (pinned = ask_cosign(rules->key, name, patience, err)))
+    if (!pinned && (pinned = ask_cosign(rules->key, name, timeout, err)))
         remember(name, pinned);
     return pinned;
 }

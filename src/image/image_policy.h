@@ -10,13 +10,13 @@ struct image_rules {
     const char *key; /* a public key's file, or NULL */
 };
 
-bool vetting_has_rules(const struct image_rules *rules);
+bool image_policy_has_rules(const struct image_rules *rules);
 
 /* What can be told from the name. The operator's own image is on the list without saying. */
-int vetting_check_name(const struct image_rules *rules, const char *name, bool is_operators,
-                       struct error *err);
+int image_policy_check_name(const struct image_rules *rules, const char *name, bool is_operators,
+                            struct error *err);
 
 /* Has cosign verify its signature, and returns the name with the digest that was verified, which
  * the caller frees. It blocks. */
-char *vetting_verify(const struct image_rules *rules, const char *name, struct patience patience,
-                     struct error *err);
+char *image_policy_verify(const struct image_rules *rules, const char *name, struct timeout timeout,
+                          struct error *err);

@@ -89,19 +89,19 @@ static json_t *find_name(const char *shelf, const char *name, struct error *err)
     return found;
 }
 
-char *shelf_folder_of(const char *shelf, const json_t *record)
+char *image_store_directory_of(const char *shelf, const json_t *record)
 {
     const char *id = json_get_string(record, "id", "");
     return xasprintf("%s/%s", shelf, digest_is_valid(id) ? DIGEST_HEX(id) : "damaged");
 }
 
-int shelf_take(const char *shelf, const char *name, struct image *image, struct error *err)
+int image_store_take(const char *shelf, const char *name, struct image *image, struct error *err)
 {
     json_t *record = find_name(shelf, name, err);
     if (!record)
         return -1;
-    *image = (struct image){ .folder = shelf_folder_of(shelf, record), .name = record };
-    image->lock = open(image->folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    *image = (struct image){ .directory = image_store_directory_of(shelf, record), .name = record };
+    image->lock = open(image->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (flock(image->lock, LOCK_SH | LOCK_NB) == 0 &&
         (image->details = read_record(image->lock, DETAILS)))
         return 0;
@@ -112,7 +112,7 @@ int shelf_take(const char *shelf, const char *name, struct image *image, struct 
         name);
 }
 
-uint64_t shelf_stamp(const char *shelf)
+uint64_t image_store_stamp(const char *shelf)
 {
     auto_free char *names = xasprintf("%s/names", shelf);
     struct stat status;
@@ -121,9 +121,9 @@ uint64_t shelf_stamp(const char *shelf)
 
 void image_release(struct image *image)
 {
-    if (image->folder)
+    if (image->directory)
         closep(&image->lock);
-    free(image->folder);
+    free(image->directory);
     json_decref(image->name);
     json_decref(image->details);
     *image = (struct image){ 0 };
@@ -139,14 +139,14 @@ static void insert_by_name(json_t *list, json_t *record)
     json_array_insert(list, place, record);
 }
 
-json_t *shelf_list(const char *shelf)
+json_t *image_store_list(const char *shelf)
 {
     json_auto_t *records = read_names(shelf);
     json_t *list = json_array(), *record;
     size_t i;
     json_array_foreach (records, i, record) {
-        auto_free char *folder = shelf_folder_of(shelf, record);
-        auto_fd int dir = open(folder, O_PATH | O_DIRECTORY | O_CLOEXEC);
+        auto_free char *directory = image_store_directory_of(shelf, record);
+        auto_fd int dir = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
         json_auto_t *details = read_record(dir, DETAILS);
         json_object_del(record, "version");
         json_set_count(record, "bytes", json_get_count(details, "bytes", 0));
@@ -170,36 +170,37 @@ static int lock_shelf(const char *shelf)
     return flock(fd, LOCK_EX) < 0 ? -1 : take_fd(&fd);
 }
 
-int shelf_make_scratch(const char *shelf, char **path, struct error *err)
+int image_store_make_scratch(const char *shelf, char **path, struct error *err)
 {
     char name[ID_SIZE];
     id_generate(name, SCRATCH_PREFIX);
     auto_free char *names = xasprintf("%s/names", shelf);
     *path = xasprintf("%s/%s", shelf, name);
-    auto_fd int lock = make_folders(names, 0755) < 0 ? -1 : lock_shelf(shelf);
-    auto_fd int folder =
+    auto_fd int lock = make_directories(names, 0755) < 0 ? -1 : lock_shelf(shelf);
+    auto_fd int directory =
         lock < 0 || mkdir(*path, 0700) < 0 ? -1 : open(*path, O_RDONLY | O_CLOEXEC);
-    return folder < 0 || flock(folder, LOCK_SH) < 0 ? fail_to_write(shelf, err) : take_fd(&folder);
+    return directory < 0 || flock(directory, LOCK_SH) < 0 ? fail_to_write(shelf, err)
+                                                          : take_fd(&directory);
 }
 
-int shelf_add(const char *shelf, const char *scratch, const json_t *found, const char *name,
-              struct error *err)
+int image_store_add(const char *shelf, const char *scratch, const json_t *found, const char *name,
+                    struct error *err)
 {
-    auto_free char *arriving = shelf_folder_of(scratch, found),
-                   *folder = shelf_folder_of(shelf, found);
+    auto_free char *arriving = image_store_directory_of(scratch, found),
+                   *directory = image_store_directory_of(shelf, found);
     auto_free char *details = xasprintf("%s/" DETAILS, arriving), *path = path_of_name(shelf, name);
     auto_free char *full = image_name_in_full(name);
     auto_fd int lock = lock_shelf(shelf);
-    if (access(folder, F_OK) < 0 &&
+    if (access(directory, F_OK) < 0 &&
         (write_record(scratch, details, json_deep_copy(json_object_get(found, "details"))) < 0 ||
-         syncfs(lock) < 0 || rename(arriving, folder) < 0))
+         syncfs(lock) < 0 || rename(arriving, directory) < 0))
         return fail_to_write(shelf, err);
     json_t *record = json_pack("{s:s, s:O, s:O}", "name", full, "id", json_object_get(found, "id"),
                                "digests", json_object_get(found, "digests"));
     return write_record(scratch, path, record) < 0 ? fail_to_write(shelf, err) : 0;
 }
 
-int shelf_remove_name(const char *shelf, const char *name, struct error *err)
+int image_store_remove_name(const char *shelf, const char *name, struct error *err)
 {
     json_auto_t *record = find_name(shelf, name, err);
     if (!record)
@@ -222,16 +223,16 @@ static bool remove_if_unused(int shelf, const char *name)
 {
     char doomed[ID_SIZE];
     id_generate(doomed, SCRATCH_PREFIX);
-    int folder = openat(shelf, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    int directory = openat(shelf, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     bool is_unused =
-        flock(folder, LOCK_EX | LOCK_NB) == 0 && renameat(shelf, name, shelf, doomed) == 0;
-    closep(&folder);
+        flock(directory, LOCK_EX | LOCK_NB) == 0 && renameat(shelf, name, shelf, doomed) == 0;
+    closep(&directory);
     if (is_unused)
         tree_remove(shelf, doomed, NULL);
     return is_unused;
 }
 
-size_t shelf_sweep(const char *shelf)
+size_t image_store_sweep(const char *shelf)
 {
     auto_fd int lock = lock_shelf(shelf);
     auto_dir DIR *listing = lock < 0 ? NULL : open_listing(lock, ".");

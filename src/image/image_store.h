@@ -15,35 +15,35 @@
 
 /* All zeroes is none. */
 struct image {
-    char *folder;
+    char *directory;
     json_t *name;    /* "name", "id" and "digests", of which the first is what a signature is for */
     json_t *details; /* "env", "bytes" and "files" */
     int lock;
 };
 
 /* It stays on the shelf until it is released, even if its name is removed. */
-int shelf_take(const char *shelf, const char *name, struct image *image, struct error *err);
+int image_store_take(const char *shelf, const char *name, struct image *image, struct error *err);
 void image_release(struct image *image);
 #define auto_image __attribute__((cleanup(image_release)))
 
 /* Changes whenever a name comes or goes. */
-uint64_t shelf_stamp(const char *shelf);
+uint64_t image_store_stamp(const char *shelf);
 
 /* The records of the names, with each image's "bytes" and whether it has a "disk". */
-json_t *shelf_list(const char *shelf);
+json_t *image_store_list(const char *shelf);
 
-/* Makes a locked folder there, which goes at the first shelf_sweep after it has been closed. The
- * caller frees the path. Returns -1 for a failure. */
-int shelf_make_scratch(const char *shelf, char **path, struct error *err);
+/* Makes a locked folder there, which goes at the first image_store_sweep after it has been closed.
+ * The caller frees the path. Returns -1 for a failure. */
+int image_store_make_scratch(const char *shelf, char **path, struct error *err);
 
 /* Where the image with the "id" of a record is, on a shelf or in such a folder. */
-char *shelf_folder_of(const char *shelf, const json_t *record);
+char *image_store_directory_of(const char *shelf, const json_t *record);
 
 /* Moves an image in from such a folder. `found` has "id", "digests" and "details". */
-int shelf_add(const char *shelf, const char *scratch, const json_t *found, const char *name,
-              struct error *err);
+int image_store_add(const char *shelf, const char *scratch, const json_t *found, const char *name,
+                    struct error *err);
 
-int shelf_remove_name(const char *shelf, const char *name, struct error *err);
+int image_store_remove_name(const char *shelf, const char *name, struct error *err);
 
 /* Removes the images that have no name and are not in use. Returns how many. */
-size_t shelf_sweep(const char *shelf);
+size_t image_store_sweep(const char *shelf);

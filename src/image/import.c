@@ -14,10 +14,10 @@ static json_t *unpack(const char *path, const char *scratch, struct error *err)
     auto_fd int program = embedded_open_program("sandpit-unpacker");
     json_auto_t *words = json_pack("[soo]", "/proc/self/fd/3", json_string_nocheck(path),
                                    json_string_nocheck(scratch));
-    auto_program struct program unpacker;
+    auto_subprocess struct subprocess unpacker;
     auto_buffer struct buffer output = { 0 };
-    if (program_start_bare(&unpacker, words, program, ENDLESS_PATIENCE) == 0)
-        program_finish(&unpacker, "", &output);
+    if (subprocess_start_bare(&unpacker, words, program, ENDLESS_TIMEOUT) == 0)
+        subprocess_finish(&unpacker, "", &output);
     json_auto_t *report = json_parse_object(buffer_text(&output), output.length);
     if (json_object_get(report, "images"))
         return json_incref(json_object_get(report, "images"));
@@ -59,7 +59,7 @@ static json_t *names_for(const json_t *image, const char *path, const char *give
 static bool has_disk(const char *shelf, const char *name)
 {
     auto_image struct image image = { 0 };
-    return shelf_take(shelf, name, &image, &(struct error){ 0 }) == 0 &&
+    return image_store_take(shelf, name, &image, &(struct error){ 0 }) == 0 &&
            faccessat(image.lock, IMAGE_DISK, F_OK, 0) == 0;
 }
 
@@ -67,14 +67,14 @@ static bool has_disk(const char *shelf, const char *name)
 static int add(const struct import *import, const char *scratch, const json_t *found,
                const char *name, struct error *err)
 {
-    auto_free char *known = shelf_folder_of(import->shelf, found),
-                   *arriving = shelf_folder_of(scratch, found);
-    struct image image = { .folder = access(known, F_OK) == 0 ? known : arriving,
+    auto_free char *known = image_store_directory_of(import->shelf, found),
+                   *arriving = image_store_directory_of(scratch, found);
+    struct image image = { .directory = access(known, F_OK) == 0 ? known : arriving,
                            .details = json_object_get(found, "details") };
     if ((import->with_disk || has_disk(import->shelf, name)) &&
         disk_make_root(import->shelf, &image, err) < 0)
         return -1;
-    return shelf_add(import->shelf, scratch, found, name, err);
+    return image_store_add(import->shelf, scratch, found, name, err);
 }
 
 static json_t *shelve(const struct import *import, const char *scratch, const char *path,
@@ -108,14 +108,14 @@ json_t *image_import(const struct import *import, const char *path, struct error
                   path);
         return NULL;
     }
-    auto_fd int lock = shelf_make_scratch(import->shelf, &scratch, err);
+    auto_fd int lock = image_store_make_scratch(import->shelf, &scratch, err);
     return lock < 0 ? NULL : shelve(import, scratch, real, err);
 }
 
 json_t *image_pull(const struct import *import, const char *source, struct error *err)
 {
     auto_free char *scratch = NULL;
-    auto_fd int lock = shelf_make_scratch(import->shelf, &scratch, err);
+    auto_fd int lock = image_store_make_scratch(import->shelf, &scratch, err);
     auto_free char *layout = xasprintf("%s/layout", scratch);
     struct error why;
     if (lock < 0)

@@ -31,7 +31,7 @@ static void put_link(int root, const char *path, const char *target)
         return; /* the image has something there */
 }
 
-void furnish_image(int root, unsigned uid, unsigned gid)
+void rootfs_prepare_image(int root, unsigned uid, unsigned gid)
 {
     auto_free char *user = xasprintf("sandpit:x:%u:%u::" GUEST_HOME ":/bin/bash\n", uid, gid);
     auto_free char *group = xasprintf("sandpit:x:%u:\n", gid);

@@ -2,4 +2,4 @@
  * host folder mounted, so no link is followed. What cannot be added is left out. */
 #pragma once
 
-void furnish_image(int root, unsigned uid, unsigned gid);
+void rootfs_prepare_image(int root, unsigned uid, unsigned gid);

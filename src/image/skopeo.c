@@ -47,9 +47,9 @@ int skopeo_fetch(const char *source, const char *layout, struct error *err)
     auto_free char *blobs = xasprintf("%s/blobs/sha256", layout);
     auto_buffer struct buffer top = { 0 }, unused = { 0 };
     char digest[DIGEST_SIZE];
-    if (program_run(json_pack("[sss s+ s+]", "skopeo", "inspect", "--raw", "--tls-verify=", verify,
-                              "docker://", asked),
-                    ENDLESS_PATIENCE, &top, err) < 0)
+    if (subprocess_run(json_pack("[sss s+ s+]", "skopeo", "inspect", "--raw",
+                                 "--tls-verify=", verify, "docker://", asked),
+                       ENDLESS_TIMEOUT, &top, err) < 0)
         return -1;
     digest_of(top.data, top.length, digest);
     if (*name.digest && !streq(name.digest, digest))
@@ -57,11 +57,11 @@ int skopeo_fetch(const char *source, const char *layout, struct error *err)
                     "The registry's copy has the digest %s, so it has been altered.", digest);
 
     auto_free char *destination = xasprintf("dir:%s", blobs);
-    make_folders(blobs, 0700);
-    if (program_run(json_pack("[sss s+ s+++ o]", "skopeo", "copy", "--quiet",
-                              "--src-tls-verify=", verify, "docker://", name.repository, "@",
-                              digest, json_string_nocheck(destination)),
-                    ENDLESS_PATIENCE, &unused, err) < 0)
+    make_directories(blobs, 0700);
+    if (subprocess_run(json_pack("[sss s+ s+++ o]", "skopeo", "copy", "--quiet",
+                                 "--src-tls-verify=", verify, "docker://", name.repository, "@",
+                                 digest, json_string_nocheck(destination)),
+                       ENDLESS_TIMEOUT, &unused, err) < 0)
         return -1;
     return make_layout(layout, blobs, &top) < 0
                ? fail(err, ERR_UNAVAILABLE, "Cannot write in %s: %m.", layout)

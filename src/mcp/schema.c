@@ -261,12 +261,12 @@ static json_t *read_value(const struct argument *argument)
 
 static int refuse_unknown(json_t *tool, json_t *properties, const char *name, struct error *err)
 {
-    struct nearest search = { .typed = name };
+    struct did_you_mean search = { .typed = name };
     auto_buffer struct buffer known = { 0 };
     const char *candidate;
     json_t *node;
     json_object_foreach (properties, candidate, node) {
-        nearest_offer(&search, candidate);
+        did_you_mean_offer(&search, candidate);
         append_to_list(&known, candidate);
     }
     const char *tool_name = json_get_string(tool, "name", "");

@@ -27,7 +27,7 @@ struct stdio_transport {
     const struct stdio_events *events;
     void *ctx;
 
-    struct inlet *inlet;
+    struct fd_reader *fd_reader;
     struct buffer unread, line;
     struct scan scan;
     bool refused; /* the line under way has been answered already */
@@ -216,7 +216,7 @@ static void pump(struct stdio_transport *stdio)
     if (stdio->pumping)
         return;
     stdio->pumping = true;
-    while (stdio->inlet && unread->length > 0 && has_room(stdio)) {
+    while (stdio->fd_reader && unread->length > 0 && has_room(stdio)) {
         const char *newline = memchr(unread->data, '\n', unread->length);
         size_t length = newline ? (size_t)(newline - unread->data) : unread->length;
         take_part_of_line(stdio, unread->data, length, newline);
@@ -224,9 +224,9 @@ static void pump(struct stdio_transport *stdio)
     }
     stdio->pumping = false;
 
-    if (stdio->inlet)
-        inlet_set_paused(stdio->inlet, !has_room(stdio));
-    bool no_more_input = !stdio->inlet || (stdio->input_ended && unread->length == 0);
+    if (stdio->fd_reader)
+        fd_reader_set_paused(stdio->fd_reader, !has_room(stdio));
+    bool no_more_input = !stdio->fd_reader || (stdio->input_ended && unread->length == 0);
     if (no_more_input && !stdio->parsing)
         changes_end_subscriptions(stdio->peer);
     if (no_more_input && !stdio->parsing && stdio->in_flight == 0 && stdio->unwritten.length == 0)
@@ -254,14 +254,14 @@ static void on_hung_up(void *ctx)
 struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
                                    const struct stdio_events *events, void *ctx)
 {
-    static const struct inlet_events inlet_events = { on_read, on_hung_up };
+    static const struct fd_reader_events fd_reader_events = { on_read, on_hung_up };
 
     struct stdio_transport *stdio = xmalloc(sizeof *stdio);
     *stdio = (struct stdio_transport){ .loop = loop, .peer = peer, .events = events, .ctx = ctx };
     stdio->unasked = (struct exchange){ .sink.notify = exchange_notify, .stdio = stdio };
     peer->unasked = &stdio->unasked.sink;
     uv_timer_init(loop, &stdio->stall);
-    stdio->inlet = inlet_open(loop, STDIN_FILENO, &inlet_events, stdio);
+    stdio->fd_reader = fd_reader_open(loop, STDIN_FILENO, &fd_reader_events, stdio);
 
     /* The protocol gets a descriptor of its own, so that no stray print can corrupt it. */
     stdio->out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
@@ -273,15 +273,15 @@ struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
 
 void stdio_stop_reading(struct stdio_transport *stdio)
 {
-    inlet_close(stdio->inlet);
-    stdio->inlet = NULL;
+    fd_reader_close(stdio->fd_reader);
+    stdio->fd_reader = NULL;
     pump(stdio);
 }
 
 void stdio_close(struct stdio_transport *stdio)
 {
-    inlet_close(stdio->inlet);
-    stdio->inlet = NULL;
+    fd_reader_close(stdio->fd_reader);
+    stdio->fd_reader = NULL;
     if (!uv_is_closing((uv_handle_t *)&stdio->stall))
         uv_close((uv_handle_t *)&stdio->stall, NULL);
     if (stdio->pollable)

@@ -22,7 +22,7 @@ static int on_tick(void *ctx, curl_off_t to_get, curl_off_t got, curl_off_t to_s
     if (got + sent != exchange->moved)
         exchange->heard_ms = monotonic_ms();
     exchange->moved = got + sent;
-    return patience_ran_out(exchange->service->patience, exchange->began_ms, exchange->heard_ms);
+    return timeout_ran_out(exchange->service->timeout, exchange->began_ms, exchange->heard_ms);
 }
 
 static size_t on_head(const char *bytes, size_t one, size_t length, void *ctx)
@@ -97,14 +97,14 @@ static int perform(struct service *service, struct error *err)
     if (service->has_timed_out)
         return fail(err, ERR_UNAVAILABLE,
                     "%s has not answered for %.15g s. %s, or raise --backend-wait.", service->name,
-                    ms_to_seconds(service->patience.ms),
+                    ms_to_seconds(service->timeout.ms),
                     service->is_remote ? "Try again" : "Restart it");
     return fail(err, ERR_UNAVAILABLE, "Cannot talk to %s: %s. %s.", service->name,
                 *detail && code != CURLE_COULDNT_CONNECT ? detail : libcurl.easy_strerror(code),
                 service->is_remote ? "Check the network" : "See that it is running");
 }
 
-int fetch_run(struct service *service, struct fetch *fetch, struct error *err)
+int http_client_run(struct service *service, struct fetch *fetch, struct error *err)
 {
     struct exchange exchange;
     if (prepare(service, fetch->path, &exchange, err) < 0)
@@ -134,13 +134,13 @@ int fetch_run(struct service *service, struct fetch *fetch, struct error *err)
     return result;
 }
 
-void fetch_clear(struct fetch *fetch)
+void http_client_clear(struct fetch *fetch)
 {
     buffer_clear(&fetch->head);
     buffer_clear(&fetch->reply);
 }
 
-char *fetch_header(const struct fetch *fetch, const char *name)
+char *http_client_header(const struct fetch *fetch, const char *name)
 {
     auto_free char *start = xasprintf("\n%s:", name);
     const char *value = strcasestr(buffer_text(&fetch->head), start);
@@ -150,9 +150,9 @@ char *fetch_header(const struct fetch *fetch, const char *name)
     return xstrndup(value, strcspn(value, "\r\n"));
 }
 
-time_t fetch_date(const struct fetch *fetch)
+time_t http_client_date(const struct fetch *fetch)
 {
-    auto_free char *text = fetch_header(fetch, "Date");
+    auto_free char *text = http_client_header(fetch, "Date");
     struct tm date = { 0 };
     return text && strptime(text, "%a, %d %b %Y %T", &date) ? timegm(&date) : time(NULL);
 }

@@ -11,7 +11,7 @@ struct service {
     const char *socket_path; /* NULL for TCP */
     const char *cert_dir;    /* with ca.pem, and perhaps cert.pem and key.pem; or NULL */
     bool is_remote;          /* on the internet, so the usual proxy variables apply */
-    struct patience patience;
+    struct timeout timeout;
     bool has_timed_out; /* at the last request */
     void *handle;       /* keeps the connection */
 };
@@ -32,15 +32,15 @@ struct fetch {
 };
 
 /* Fails only if no whole reply came. */
-int fetch_run(struct service *service, struct fetch *fetch, struct error *err);
-void fetch_clear(struct fetch *fetch);
-#define auto_fetch __attribute__((cleanup(fetch_clear)))
+int http_client_run(struct service *service, struct fetch *fetch, struct error *err);
+void http_client_clear(struct fetch *fetch);
+#define auto_fetch __attribute__((cleanup(http_client_clear)))
 
 /* NULL if the reply has none. The caller frees it. */
-char *fetch_header(const struct fetch *fetch, const char *name);
+char *http_client_header(const struct fetch *fetch, const char *name);
 
 /* The reply's Date, in seconds since 1970, or else this machine's. */
-time_t fetch_date(const struct fetch *fetch);
+time_t http_client_date(const struct fetch *fetch);
 
 /* Connects, for a protocol of the caller's own. Returns the socket, which is only for polling and
  * shutting down. The next two move what they can without waiting, and return -1 at the end. */

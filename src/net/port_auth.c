@@ -7,9 +7,9 @@
 #include "base/text.h"
 #include "net/http.h"
 
-#define COOKIE_PREFIX GATE_PARAMETER "_"
+#define COOKIE_PREFIX PORT_AUTH_PARAMETER "_"
 
-const char gate_refusal[] =
+const char port_auth_refusal[] =
     "HTTP/1.1 403 Forbidden\r\nConnection: close\r\nContent-Type: text/plain\r\n"
     "Content-Length: 56\r\n\r\n"
     "Open the whole URL that expose_port gave, with its token";
@@ -35,7 +35,7 @@ static bool filter_list(char *list, struct list_form form, const char *token, st
     for (char *item; (item = strsep(&list, delimiter));) {
         item += strspn(item, " \t");
         found |= starts_with(item, form.ours) && is_token(item + strlen(form.ours), token);
-        if (starts_with(item, GATE_PARAMETER))
+        if (starts_with(item, PORT_AUTH_PARAMETER))
             continue;
         buffer_printf(into, "%s%s", lead, item);
         lead = form.separator;
@@ -53,7 +53,7 @@ static bool filter_request_line(char *line, const char *token, struct buffer *in
     *version++ = *query++ = '\0';
     buffer_puts(into, line);
     bool found =
-        filter_list(query, (struct list_form){ "?", "&", GATE_PARAMETER "=" }, token, into);
+        filter_list(query, (struct list_form){ "?", "&", PORT_AUTH_PARAMETER "=" }, token, into);
     buffer_printf(into, " %s\r\n", version);
     return found;
 }
@@ -63,14 +63,14 @@ static bool is_header(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0;
 }
 
-enum gate_verdict gate_check(const struct gate *gate, const struct buffer *received,
-                             struct buffer *request, struct buffer *reply_headers)
+enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buffer *received,
+                                       struct buffer *request, struct buffer *reply_headers)
 {
     const char *bytes = buffer_text(received), *end = strstr(bytes, "\r\n\r\n");
     if (!end)
-        return received->length < GATE_MAX_HEAD && strlen(bytes) == received->length
-                   ? GATE_NEEDS_MORE
-                   : GATE_REFUSED;
+        return received->length < PORT_AUTH_MAX_HEAD && strlen(bytes) == received->length
+                   ? PORT_AUTH_NEEDS_MORE
+                   : PORT_AUTH_REFUSED;
 
     auto_free char *head = xstrndup(bytes, (size_t)(end - bytes));
     auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", gate->port);
@@ -98,5 +98,5 @@ enum gate_verdict gate_check(const struct gate *gate, const struct buffer *recei
     if (by_query)
         buffer_printf(reply_headers, "Set-Cookie: %s%s; Path=/; HttpOnly; SameSite=Lax\r\n", cookie,
                       gate->token);
-    return by_query || by_cookie ? GATE_PASSED : GATE_REFUSED;
+    return by_query || by_cookie ? PORT_AUTH_PASSED : PORT_AUTH_REFUSED;
 }

@@ -6,13 +6,13 @@
 
 #include "base/buffer.h"
 
-#define GATE_PARAMETER "sandpit_token"
-#define GATE_MAX_HEAD 32768
+#define PORT_AUTH_PARAMETER "sandpit_token"
+#define PORT_AUTH_MAX_HEAD 32768
 
-enum gate_verdict {
-    GATE_NEEDS_MORE,
-    GATE_REFUSED,
-    GATE_PASSED,
+enum port_auth_verdict {
+    PORT_AUTH_NEEDS_MORE,
+    PORT_AUTH_REFUSED,
+    PORT_AUTH_PASSED,
 };
 
 struct gate {
@@ -22,7 +22,7 @@ struct gate {
 
 /* On a pass, `request` gets what was received, without any token, and `reply_headers` gets lines to
  * add to the response. The connection serves that one request, so that each is checked. */
-enum gate_verdict gate_check(const struct gate *gate, const struct buffer *received,
-                             struct buffer *request, struct buffer *reply_headers);
+enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buffer *received,
+                                       struct buffer *request, struct buffer *reply_headers);
 
-extern const char gate_refusal[];
+extern const char port_auth_refusal[];

@@ -54,16 +54,16 @@ int landlock_begin(int version)
     return (int)syscall(SYS_landlock_create_ruleset, &handled, sizeof handled, 0);
 }
 
-int landlock_allow_opened(int ruleset, int version, int folder, enum landlock_access access)
+int landlock_allow_opened(int ruleset, int version, int directory, enum landlock_access access)
 {
     struct landlock_path_beneath_attr rule = { .allowed_access = rights_for(version, access),
-                                               .parent_fd = folder };
+                                               .parent_fd = directory };
     return (int)syscall(SYS_landlock_add_rule, ruleset, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
 }
 
-int landlock_allow(int ruleset, int version, const char *folder, enum landlock_access access)
+int landlock_allow(int ruleset, int version, const char *directory, enum landlock_access access)
 {
-    auto_fd int fd = open_without_links(folder, O_PATH);
+    auto_fd int fd = open_without_links(directory, O_PATH);
     return fd < 0 ? -1 : landlock_allow_opened(ruleset, version, fd, access);
 }
 

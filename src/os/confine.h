@@ -25,6 +25,6 @@ enum landlock_access {
 
 /* Returns a ruleset that allows nothing. */
 int landlock_begin(int version);
-int landlock_allow(int ruleset, int version, const char *folder, enum landlock_access access);
-int landlock_allow_opened(int ruleset, int version, int folder, enum landlock_access access);
+int landlock_allow(int ruleset, int version, const char *directory, enum landlock_access access);
+int landlock_allow_opened(int ruleset, int version, int directory, enum landlock_access access);
 int landlock_enforce(int ruleset);

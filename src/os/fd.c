@@ -56,7 +56,7 @@ int write_some(int fd, struct buffer *queue)
     return 0;
 }
 
-int make_folders(const char *path, mode_t mode)
+int make_directories(const char *path, mode_t mode)
 {
     if (mkdir(path, mode) == 0 || errno == EEXIST)
         return 0;
@@ -93,8 +93,8 @@ struct dirent *next_entry(DIR *listing)
 
 int open_parent(int root, const char *path, const char **name)
 {
-    auto_fd int folder = fcntl(root, F_DUPFD_CLOEXEC, 0);
-    for (const char *end; folder >= 0 && (end = strchr(++path, '/')); path = end) {
+    auto_fd int directory = fcntl(root, F_DUPFD_CLOEXEC, 0);
+    for (const char *end; directory >= 0 && (end = strchr(++path, '/')); path = end) {
         char part[NAME_MAX + 1] = "";
         if ((size_t)(end - path) > NAME_MAX) {
             errno = ENAMETOOLONG;
@@ -102,14 +102,14 @@ int open_parent(int root, const char *path, const char **name)
         }
         memcpy(part, path, (size_t)(end - path));
 
-        auto_fd int above = take_fd(&folder);
+        auto_fd int above = take_fd(&directory);
         int flags = O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC;
-        folder = openat(above, part, flags);
-        if (folder < 0 && errno == ENOENT && mkdirat(above, part, 0755) == 0)
-            folder = openat(above, part, flags);
+        directory = openat(above, part, flags);
+        if (directory < 0 && errno == ENOENT && mkdirat(above, part, 0755) == 0)
+            directory = openat(above, part, flags);
     }
     *name = path;
-    return take_fd(&folder);
+    return take_fd(&directory);
 }
 
 int open_without_links(const char *path, int flags)

@@ -51,7 +51,7 @@ int write_some(int fd, struct buffer *queue);
 size_t descriptor_limit(void);
 
 /* Like mkdir -p. */
-int make_folders(const char *path, mode_t mode);
+int make_directories(const char *path, mode_t mode);
 
 /* Opens a folder for listing, without following a link at the end of the path. */
 DIR *open_listing(int dir, const char *path);

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-struct inlet {
+struct fd_reader {
     union {
         uv_handle_t handle;
         uv_poll_t poll;
@@ -11,23 +11,23 @@ struct inlet {
     };
     int fd;
     bool paused, hung_up, ended;
-    const struct inlet_events *events;
+    const struct fd_reader_events *events;
     void *ctx;
 };
 
-static void watch(struct inlet *inlet);
+static void watch(struct fd_reader *fd_reader);
 
-static void read_once(struct inlet *inlet)
+static void read_once(struct fd_reader *fd_reader)
 {
     char bytes[64 * KIB];
-    ssize_t count = read(inlet->fd, bytes, sizeof bytes);
+    ssize_t count = read(fd_reader->fd, bytes, sizeof bytes);
     if (count < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     if (count <= 0) {
-        inlet->ended = true;
-        watch(inlet);
+        fd_reader->ended = true;
+        watch(fd_reader);
     }
-    inlet->events->read(inlet->ctx, bytes, (size_t)MAX(count, 0));
+    fd_reader->events->read(fd_reader->ctx, bytes, (size_t)MAX(count, 0));
 }
 
 static void on_idle(uv_idle_t *idle)
@@ -37,58 +37,59 @@ static void on_idle(uv_idle_t *idle)
 
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
-    struct inlet *inlet = poll->data;
+    struct fd_reader *fd_reader = poll->data;
     if (status < 0) /* libuv has stopped polling, and the error shows only after the data */
-        watch(inlet);
-    if (!inlet->paused) {
-        read_once(inlet);
+        watch(fd_reader);
+    if (!fd_reader->paused) {
+        read_once(fd_reader);
         return;
     }
-    inlet->hung_up = true;
-    watch(inlet);
-    inlet->events->hung_up(inlet->ctx);
+    fd_reader->hung_up = true;
+    watch(fd_reader);
+    fd_reader->events->hung_up(fd_reader->ctx);
 }
 
-static void watch(struct inlet *inlet)
+static void watch(struct fd_reader *fd_reader)
 {
-    bool reading = !inlet->paused && !inlet->ended;
-    if (inlet->handle.type == UV_IDLE) {
+    bool reading = !fd_reader->paused && !fd_reader->ended;
+    if (fd_reader->handle.type == UV_IDLE) {
         if (reading)
-            uv_idle_start(&inlet->idle, on_idle);
+            uv_idle_start(&fd_reader->idle, on_idle);
         else
-            uv_idle_stop(&inlet->idle);
+            uv_idle_stop(&fd_reader->idle);
     } else if (reading) {
-        uv_poll_start(&inlet->poll, UV_READABLE, on_ready);
-    } else if (inlet->events->hung_up && !inlet->hung_up && !inlet->ended) {
-        uv_poll_start(&inlet->poll, UV_DISCONNECT, on_ready);
+        uv_poll_start(&fd_reader->poll, UV_READABLE, on_ready);
+    } else if (fd_reader->events->hung_up && !fd_reader->hung_up && !fd_reader->ended) {
+        uv_poll_start(&fd_reader->poll, UV_DISCONNECT, on_ready);
     } else {
-        uv_poll_stop(&inlet->poll);
+        uv_poll_stop(&fd_reader->poll);
     }
 }
 
-struct inlet *inlet_open(uv_loop_t *loop, int fd, const struct inlet_events *events, void *ctx)
+struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader_events *events,
+                                 void *ctx)
 {
-    struct inlet *inlet = xmalloc(sizeof *inlet);
-    *inlet = (struct inlet){ .fd = fd, .events = events, .ctx = ctx };
+    struct fd_reader *fd_reader = xmalloc(sizeof *fd_reader);
+    *fd_reader = (struct fd_reader){ .fd = fd, .events = events, .ctx = ctx };
 
     /* libuv sets O_NONBLOCK, which would upset a shell that shares the descriptor. One read for
      * each sign of readiness does not block anyway. */
     int flags = fcntl(fd, F_GETFL);
-    if (uv_poll_init(loop, &inlet->poll, fd) == 0)
+    if (uv_poll_init(loop, &fd_reader->poll, fd) == 0)
         fcntl(fd, F_SETFL, flags);
     else
-        uv_idle_init(loop, &inlet->idle);
-    inlet->handle.data = inlet;
-    watch(inlet);
-    return inlet;
+        uv_idle_init(loop, &fd_reader->idle);
+    fd_reader->handle.data = fd_reader;
+    watch(fd_reader);
+    return fd_reader;
 }
 
-void inlet_set_paused(struct inlet *inlet, bool paused)
+void fd_reader_set_paused(struct fd_reader *fd_reader, bool paused)
 {
-    if (inlet->paused == paused)
+    if (fd_reader->paused == paused)
         return;
-    inlet->paused = paused;
-    watch(inlet);
+    fd_reader->paused = paused;
+    watch(fd_reader);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -96,8 +97,8 @@ static void on_closed(uv_handle_t *handle)
     free(handle->data);
 }
 
-void inlet_close(struct inlet *inlet)
+void fd_reader_close(struct fd_reader *fd_reader)
 {
-    if (inlet)
-        uv_close(&inlet->handle, on_closed);
+    if (fd_reader)
+        uv_close(&fd_reader->handle, on_closed);
 }

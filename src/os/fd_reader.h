@@ -4,17 +4,18 @@
 #include <stdbool.h>
 #include <uv.h>
 
-struct inlet;
+struct fd_reader;
 
-struct inlet_events {
+struct fd_reader_events {
     /* A length of 0 is the end of input, after which nothing is called. */
     void (*read)(void *ctx, const char *bytes, size_t length);
     /* Optional. The writer has gone while the inlet is paused; input may still be waiting. */
     void (*hung_up)(void *ctx);
 };
 
-struct inlet *inlet_open(uv_loop_t *loop, int fd, const struct inlet_events *events, void *ctx);
-void inlet_set_paused(struct inlet *inlet, bool paused);
+struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader_events *events,
+                                 void *ctx);
+void fd_reader_set_paused(struct fd_reader *fd_reader, bool paused);
 
 /* Leaves the descriptor open. Takes NULL. */
-void inlet_close(struct inlet *inlet);
+void fd_reader_close(struct fd_reader *fd_reader);

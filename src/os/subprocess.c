@@ -14,20 +14,21 @@
 #define EXTRA_FD 3
 #define MAX_OUTPUT (64 * MIB)
 
-char *program_find(const char *name)
+char *subprocess_find(const char *name)
 {
-    auto_free char *folders = xasprintf("%s:/usr/sbin:/sbin", getenv("PATH") ?: "/bin:/usr/bin");
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        auto_free char *path = xasprintf("%s/%s", folder, name);
+    auto_free char *directories =
+        xasprintf("%s:/usr/sbin:/sbin", getenv("PATH") ?: "/bin:/usr/bin");
+    for (char *rest = directories, *directory; (directory = strsep(&rest, ":"));) {
+        auto_free char *path = xasprintf("%s/%s", directory, name);
         if (access(path, X_OK) == 0)
             return realpath(path, NULL);
     }
     return NULL;
 }
 
-bool program_exists(const char *name)
+bool subprocess_exists(const char *name)
 {
-    auto_free char *path = program_find(name);
+    auto_free char *path = subprocess_find(name);
     return path;
 }
 
@@ -53,15 +54,15 @@ static int spawn(pid_t *pid, char *const *argv, char *const *variables, int stre
     return error ? -1 : 0;
 }
 
-static int start(struct program *program, const json_t *words, char *const *variables, int fd,
-                 struct patience patience)
+static int start(struct subprocess *program, const json_t *words, char *const *variables, int fd,
+                 struct timeout timeout)
 {
     int sockets[2] = { -1, -1 }, ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
                   pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0;
     auto_fd int its_stream = sockets[1], its_errors = ends[1];
-    *program = (struct program){
-        .stream = sockets[0], .errors = ends[0], .patience = patience, .began_ms = monotonic_ms()
+    *program = (struct subprocess){
+        .stream = sockets[0], .errors = ends[0], .timeout = timeout, .began_ms = monotonic_ms()
     };
 
     auto_free const char **argv = xzalloc((json_array_size(words) + 1) * sizeof *argv);
@@ -71,29 +72,29 @@ static int start(struct program *program, const json_t *words, char *const *vari
                   : -1;
 }
 
-int program_start_with(struct program *program, const json_t *words, int fd,
-                       struct patience patience)
+int subprocess_start_with(struct subprocess *program, const json_t *words, int fd,
+                          struct timeout timeout)
 {
-    return start(program, words, environ, fd, patience);
+    return start(program, words, environ, fd, timeout);
 }
 
-int program_start_bare(struct program *program, const json_t *words, int fd,
-                       struct patience patience)
+int subprocess_start_bare(struct subprocess *program, const json_t *words, int fd,
+                          struct timeout timeout)
 {
     char *variables[3] = { NULL };
     size_t count = 0;
     for (char **each = environ; *each && count < ARRAY_LEN(variables) - 1; each++)
         if (starts_with(*each, "PATH=") || starts_with(*each, "LD_LIBRARY_PATH="))
             variables[count++] = *each;
-    return start(program, words, variables, fd, patience);
+    return start(program, words, variables, fd, timeout);
 }
 
-int program_start(struct program *program, const json_t *words, struct patience patience)
+int subprocess_start(struct subprocess *program, const json_t *words, struct timeout timeout)
 {
-    return program_start_with(program, words, -1, patience);
+    return subprocess_start_with(program, words, -1, timeout);
 }
 
-static void take_complaint(struct program *program)
+static void take_complaint(struct subprocess *program)
 {
     char bytes[MAX_COMPLAINT];
     ssize_t count = read(program->errors, bytes, sizeof bytes);
@@ -104,22 +105,22 @@ static void take_complaint(struct program *program)
                       MIN((size_t)count, MAX_COMPLAINT - program->complaint.length));
 }
 
-bool program_is_running(struct program *program)
+bool subprocess_is_running(struct subprocess *program)
 {
     take_complaint(program);
     return program->errors >= 0;
 }
 
 /* With no `events` it waits until the program has closed its stderr. */
-static bool await(struct program *program, short events)
+static bool await(struct subprocess *program, short events)
 {
     for (uint64_t since = monotonic_ms();
-         !patience_ran_out(program->patience, program->began_ms, since);) {
+         !timeout_ran_out(program->timeout, program->began_ms, since);) {
         struct pollfd fds[] = { { events ? program->stream : -1, events, 0 },
                                 { program->errors, POLLIN, 0 } };
         if (!events && program->errors < 0)
             return true;
-        poll(fds, ARRAY_LEN(fds), PATIENCE_TICK_MS);
+        poll(fds, ARRAY_LEN(fds), TIMEOUT_TICK_MS);
         if (fds[1].revents)
             take_complaint(program);
         if (fds[0].revents)
@@ -129,7 +130,7 @@ static bool await(struct program *program, short events)
     return false;
 }
 
-bool program_write(struct program *program, const char *bytes, size_t length)
+bool subprocess_write(struct subprocess *program, const char *bytes, size_t length)
 {
     for (ssize_t count; length > 0; bytes += count, length -= (size_t)count) {
         if (!await(program, POLLOUT))
@@ -144,7 +145,7 @@ bool program_write(struct program *program, const char *bytes, size_t length)
     return true;
 }
 
-bool program_read_line(struct program *program, struct buffer *line, size_t most)
+bool subprocess_read_line(struct subprocess *program, struct buffer *line, size_t most)
 {
     char bytes[4 * KIB];
     buffer_clear(line);
@@ -163,13 +164,13 @@ bool program_read_line(struct program *program, struct buffer *line, size_t most
     return false;
 }
 
-bool program_finish(struct program *program, const char *input, struct buffer *output)
+bool subprocess_finish(struct subprocess *program, const char *input, struct buffer *output)
 {
-    program_write(program, input, strlen(input));
+    subprocess_write(program, input, strlen(input));
     shutdown(program->stream, SHUT_WR);
     auto_buffer struct buffer line = { 0 };
     for (bool more = true; more && output->length < MAX_OUTPUT;) {
-        more = program_read_line(program, &line, MAX_OUTPUT);
+        more = subprocess_read_line(program, &line, MAX_OUTPUT);
         buffer_printf(output, "%s%s", buffer_text(&line), more ? "\n" : "");
     }
     int status = -1;
@@ -178,23 +179,23 @@ bool program_finish(struct program *program, const char *input, struct buffer *o
             program->pid = 0;
             break;
         }
-        program->timed_out = patience_ran_out(program->patience, program->began_ms, since);
+        program->timed_out = timeout_ran_out(program->timeout, program->began_ms, since);
     }
     return status == 0;
 }
 
-int program_run(json_t *words, struct patience patience, struct buffer *output, struct error *err)
+int subprocess_run(json_t *words, struct timeout timeout, struct buffer *output, struct error *err)
 {
     json_auto_t *owned = words;
     const char *name = json_string_value(json_array_get(owned, 0));
-    auto_program struct program program;
-    if (program_start(&program, owned, patience) < 0)
+    auto_subprocess struct subprocess program;
+    if (subprocess_start(&program, owned, timeout) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot start %s: %m. Install it.", name);
-    if (program_finish(&program, "", output))
+    if (subprocess_finish(&program, "", output))
         return 0;
     if (program.timed_out)
         return fail(err, ERR_UNAVAILABLE, "%s has not answered for %.15g s.", name,
-                    ms_to_seconds(patience.ms));
+                    ms_to_seconds(timeout.ms));
     struct buffer *said = &program.complaint;
     while (said->length > 0 && said->data[said->length - 1] == '\n')
         buffer_truncate(said, said->length - 1);
@@ -202,7 +203,7 @@ int program_run(json_t *words, struct patience patience, struct buffer *output, 
     return fail(err, ERR_DENIED, "%s: %.600s", name, last ? last + 1 : buffer_text(said));
 }
 
-void program_end(struct program *program)
+void subprocess_end(struct subprocess *program)
 {
     if (program->pid > 0) {
         kill(-program->pid, SIGKILL);

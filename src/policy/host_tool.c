@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-#define PATIENCE_MS 20000
+#define TIMEOUT_MS 20000
 #define MAX_ANSWER (4 * MIB)
 
 struct inquiry inquiry_start(const char *const *argv)
@@ -26,7 +26,7 @@ struct inquiry inquiry_start(const char *const *argv)
     while (*each++);
 
     struct inquiry inquiry = { argv[0], 0, memfd_create("answer", MFD_CLOEXEC),
-                               monotonic_ms() + PATIENCE_MS };
+                               monotonic_ms() + TIMEOUT_MS };
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
     posix_spawn_file_actions_init(&actions);
@@ -53,7 +53,7 @@ bool inquiry_finish(struct inquiry *inquiry, struct buffer *answer)
         if (monotonic_ms() > inquiry->deadline_ms) {
             log_line("%s did not tell its registries within %d s, so they are not allowed. Name "
                      "them with --allow-host.",
-                     inquiry->program, PATIENCE_MS / 1000);
+                     inquiry->program, TIMEOUT_MS / 1000);
             kill(-inquiry->pid, SIGKILL);
             waitpid(inquiry->pid, NULL, 0);
             return false;

@@ -27,7 +27,7 @@ static int load_git_hosts(struct policy *policy, const json_t *given, struct err
     return rules_read(&policy->git_hosts, given, err);
 }
 
-static char *resolve_folder(const char *flag, const char *path, struct error *err)
+static char *resolve_directory(const char *flag, const char *path, struct error *err)
 {
     struct stat status;
     auto_free char *real = realpath(path, NULL);
@@ -44,14 +44,14 @@ static int load_share(struct share *share, const char *text, struct error *err)
     share->writable = colon && streq(colon, ":rw");
     bool has_mode = share->writable || (colon && streq(colon, ":ro"));
     auto_free char *path = xstrndup(text, has_mode ? (size_t)(colon - text) : strlen(text));
-    share->path = resolve_folder("--share", path, err);
+    share->path = resolve_directory("--share", path, err);
     return share->path ? 0 : -1;
 }
 
 /* Inside, it is at the path as typed, wherever links lead that on the host. */
 static int load_mount(struct policy *policy, const char *path, struct error *err)
 {
-    auto_free char *real = resolve_folder("--mount", path, err), *tidy = path_tidy(path);
+    auto_free char *real = resolve_directory("--mount", path, err), *tidy = path_tidy(path);
     if (!real)
         return -1;
     json_array_append_new(policy->mounts, json_pack("{s:o, s:o}", "host_path", json_from_text(real),

@@ -13,26 +13,26 @@ const struct offer *offers_find(const struct offers *offers, const struct backen
     return NULL;
 }
 
-static int check_isolation(const struct registry *registry, const struct backend *backend,
+static int check_isolation(const struct manager *manager, const struct backend *backend,
                            struct error *err)
 {
-    const char *isolation = backend_isolation(backend, &registry->host);
-    if (isolation_meets(isolation, registry->options.min_isolation))
+    const char *isolation = backend_isolation(backend, &manager->host);
+    if (isolation_meets(isolation, manager->options.min_isolation))
         return 0;
     return fail(err, ERR_DENIED,
                 "The isolation of %s (%s) is under the server's --min-isolation (%s). Use another "
                 "back end.",
-                backend->name, isolation, registry->options.min_isolation);
+                backend->name, isolation, manager->options.min_isolation);
 }
 
-const struct backend *choice_allowed(const struct registry *registry, const char *name,
+const struct backend *choice_allowed(const struct manager *manager, const char *name,
                                      struct error *err)
 {
-    const struct offers *offers = &registry->options.offers;
+    const struct offers *offers = &manager->options.offers;
     auto_buffer struct buffer names = { 0 };
     for (const struct offer *offer = offers->list; offer < offers->list + offers->count; offer++) {
         if (strcasecmp(offer->backend->name, name) == 0)
-            return check_isolation(registry, offer->backend, err) < 0 ? NULL : offer->backend;
+            return check_isolation(manager, offer->backend, err) < 0 ? NULL : offer->backend;
         append_to_list(&names, offer->backend->name);
     }
     error_set(err, backend_find(name) ? ERR_DENIED : ERR_INVALID_ARGUMENT,
@@ -40,19 +40,19 @@ const struct backend *choice_allowed(const struct registry *registry, const char
     return NULL;
 }
 
-static int check_suits(const struct registry *registry, const struct backend *backend,
+static int check_suits(const struct manager *manager, const struct backend *backend,
                        const json_t *record, struct error *err)
 {
     bool has_mounts = json_array_size(json_object_get(record, "mounts")) > 0 ||
-                      json_array_size(registry->options.policy->mounts) > 0;
-    if (check_isolation(registry, backend, err) < 0)
+                      json_array_size(manager->options.policy->mounts) > 0;
+    if (check_isolation(manager, backend, err) < 0)
         return -1;
     if (has_mounts && !backend->capabilities.mounts)
         return fail(err, ERR_UNAVAILABLE, "%s cannot mount host folders. Use copy_files.",
                     backend->name);
-    const char *image = images_choose(registry, backend, record, true);
-    if (image && images_check(&registry->host, backend, image,
-                              streq(image, registry->options.image ?: ""), err) < 0)
+    const char *image = images_choose(manager, backend, record, true);
+    if (image && images_check(&manager->host, backend, image,
+                              streq(image, manager->options.image ?: ""), err) < 0)
         return -1;
     if (json_object_get(record, "gpu") && !backend->capabilities.gpu)
         return fail(err, ERR_UNAVAILABLE, "%s has no GPUs. Leave gpu out.", backend->name);
@@ -79,23 +79,23 @@ static void sum_up(const struct choice *choice, struct error *err)
                   "No back end can start it.%s", text.data);
 }
 
-static const struct backend *first_suited(struct choice *choice, struct registry *registry,
+static const struct backend *first_suited(struct choice *choice, struct manager *manager,
                                           const json_t *record, bool heed_cool_downs,
                                           struct error *err)
 {
-    for (size_t i = 0; i < registry->options.offers.count; i++) {
-        const struct backend *backend = registry->options.offers.list[i].backend;
-        const struct cool_down *cool_down = &registry->cool_downs.of[i];
+    for (size_t i = 0; i < manager->options.offers.count; i++) {
+        const struct backend *backend = manager->options.offers.list[i].backend;
+        const struct cool_down *cool_down = &manager->cool_downs.of[i];
         if (choice->tried & 1U << i || (choice->named && choice->named != backend))
             continue;
-        if (heed_cool_downs && uv_now(registry->loop) < cool_down->until_ms) {
+        if (heed_cool_downs && uv_now(manager->loop) < cool_down->until_ms) {
             auto_free char *why = xasprintf("It failed a moment ago. %s", cool_down->why.message);
             pass_over(choice, backend, why);
             continue;
         }
         choice->tried |= 1U << i;
         json_object_del(choice->passed_over, backend->name);
-        if (check_suits(registry, backend, record, err) == 0)
+        if (check_suits(manager, backend, record, err) == 0)
             return backend;
         choice->all_are_denied =
             err->code == ERR_DENIED &&
@@ -106,11 +106,11 @@ static const struct backend *first_suited(struct choice *choice, struct registry
 }
 
 /* A cool-down only changes the order: with nothing else left, it is tried after all. */
-const struct backend *choice_next(struct choice *choice, struct registry *registry,
+const struct backend *choice_next(struct choice *choice, struct manager *manager,
                                   const json_t *record, struct error *err)
 {
-    const struct backend *backend = first_suited(choice, registry, record, true, err)
-                                        ?: first_suited(choice, registry, record, false, err);
+    const struct backend *backend = first_suited(choice, manager, record, true, err)
+                                        ?: first_suited(choice, manager, record, false, err);
     if (!backend)
         sum_up(choice, err);
     return backend;
@@ -118,12 +118,12 @@ const struct backend *choice_next(struct choice *choice, struct registry *regist
 
 /* A failure that the request may have caused starts no cool-down. Otherwise any caller could send
  * everybody's sandboxes to a weaker back end. */
-static bool may_be_requests_fault(const struct registry *registry, const struct launch_spec *spec,
+static bool may_be_requests_fault(const struct manager *manager, const struct launch_spec *spec,
                                   const struct error *err)
 {
-    const struct limits *usual = &registry->options.limits;
+    const struct limits *usual = &manager->options.limits;
     bool is_particular = spec->has_callers_image || spec->gpu || !spec->is_new ||
-                         spec->mount_count > json_array_size(registry->options.policy->mounts) ||
+                         spec->mount_count > json_array_size(manager->options.policy->mounts) ||
                          spec->limits.memory_mb != usual->memory_mb ||
                          spec->limits.cpus != usual->cpus;
     if (spec->report->is_out_of_quota && !is_particular)
@@ -131,21 +131,21 @@ static bool may_be_requests_fault(const struct registry *registry, const struct 
     return err->code != ERR_UNAVAILABLE || (is_particular && spec->report->engine_answered);
 }
 
-void choice_note_launch(struct choice *choice, struct registry *registry,
+void choice_note_launch(struct choice *choice, struct manager *manager,
                         const struct launch_spec *spec, const struct error *err)
 {
     const struct backend *backend = spec->backend;
-    const struct offers *offers = &registry->options.offers;
+    const struct offers *offers = &manager->options.offers;
     struct cool_down *cool_down =
-        &registry->cool_downs.of[offers_find(offers, backend) - offers->list];
+        &manager->cool_downs.of[offers_find(offers, backend) - offers->list];
     if (!err) {
         cool_down->until_ms = 0;
         return;
     }
     choice->all_are_denied = false;
     pass_over(choice, backend, err->message);
-    if (!may_be_requests_fault(registry, spec, err))
-        *cool_down = (struct cool_down){ uv_now(registry->loop) + COOL_DOWN_MS, *err };
+    if (!may_be_requests_fault(manager, spec, err))
+        *cool_down = (struct cool_down){ uv_now(manager->loop) + COOL_DOWN_MS, *err };
 }
 
 void choice_clear(struct choice *choice)

@@ -5,7 +5,7 @@
 
 #define MAX_OFFERS 16
 
-struct registry;
+struct manager;
 
 /* The back ends that the operator allows, in the order of fallback. */
 struct offers {
@@ -36,17 +36,17 @@ struct choice {
 const struct offer *offers_find(const struct offers *offers, const struct backend *backend);
 
 /* Fails unless the operator allows the back end of this name, and it meets --min-isolation. */
-const struct backend *choice_allowed(const struct registry *registry, const char *name,
+const struct backend *choice_allowed(const struct manager *manager, const char *name,
                                      struct error *err);
 
 /* The first that has not been tried and that can meet the record's "image", "gpu" and "mounts". If
  * there is none and none has been tried, `err` is set; else it has the last failure already, to
  * which the earlier ones are added. */
-const struct backend *choice_next(struct choice *choice, struct registry *registry,
+const struct backend *choice_next(struct choice *choice, struct manager *manager,
                                   const json_t *record, struct error *err);
 
 /* How a launch went; `err` is NULL for success. */
-void choice_note_launch(struct choice *choice, struct registry *registry,
+void choice_note_launch(struct choice *choice, struct manager *manager,
                         const struct launch_spec *spec, const struct error *err);
 
 void choice_clear(struct choice *choice);

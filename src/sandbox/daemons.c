@@ -75,7 +75,7 @@ bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
     *query = (struct query){ box->daemons, box->meter.now.calls, sandbox_is_busy(box), done, ctx };
     box->daemons->references++;
     sandbox_request(box, &(struct request_spec){ .op = "daemons",
-                                                 .patience_ms = ANSWER_TIMEOUT_MS,
+                                                 .timeout_ms = ANSWER_TIMEOUT_MS,
                                                  .done = on_reply,
                                                  .ctx = query });
     return true;
@@ -94,10 +94,10 @@ static json_t *shorten_command(const struct sandbox *box, const char *command, j
 {
     auto_buffer struct buffer text = { 0 };
     buffer_puts(&text, command);
-    redact_buffer(box->registry->options.redactor, &text, SEARCH_TEXT, tally);
+    redact_buffer(box->manager->options.redactor, &text, SEARCH_TEXT, tally);
     auto_free char *shown =
         xstrndup(buffer_text(&text), utf8_fit_start(buffer_text(&text), text.length, MAX_COMMAND));
-    make_inert(shown);
+    strip_controls(shown);
     return json_from_text(shown);
 }
 

@@ -24,7 +24,7 @@ struct agent {
     uv_timer_t heartbeat;
     int open_handles;
 
-    struct link *link;
+    struct mux *link;
     TAILQ_HEAD(, request) pending;
     bool greeted, hung_up;
     struct error violation, ending;
@@ -51,7 +51,7 @@ void agent_flush(struct agent *agent)
     if (agent->stream < 0 || !agent->events)
         return;
     struct buffer *queue;
-    while ((queue = link_output(agent->link))->length > 0) {
+    while ((queue = mux_output(agent->link))->length > 0) {
         /* After a failure, reading meets the end of the stream soon enough. */
         if (agent->hung_up || write_some(agent->stream, queue) < 0)
             buffer_clear(queue);
@@ -73,7 +73,7 @@ void agent_send_event(struct agent *agent, json_t *event)
 size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most)
 {
     bool is_open = agent->stream >= 0 && !agent->hung_up;
-    return is_open ? bulk_send(agent->link, agent->stream, channel, from, most) : 0;
+    return is_open ? zero_copy_send(agent->link, agent->stream, channel, from, most) : 0;
 }
 
 static void note_violation(struct agent *agent, const char *what)
@@ -223,14 +223,14 @@ static struct channel *open_channel(struct agent *agent, const char *op, json_t 
     json_set_string(whole, "op", op);
     auto_buffer struct buffer header = { 0 };
     json_append_dump(&header, whole);
-    if (header.length > LINK_MAX_PAYLOAD) {
+    if (header.length > MUX_MAX_PAYLOAD) {
         error_set(err, ERR_INVALID_ARGUMENT,
                   "A path or another argument is too long to send to the sandbox. Shorten it.");
         return NULL;
     }
     bool has_room =
-        is_control || link_channel_count(agent->link) < LINK_MAX_CHANNELS - RESERVED_CHANNELS;
-    struct channel *channel = has_room ? link_open(agent->link, header.data, header.length) : NULL;
+        is_control || mux_channel_count(agent->link) < MUX_MAX_CHANNELS - RESERVED_CHANNELS;
+    struct channel *channel = has_room ? mux_open(agent->link, header.data, header.length) : NULL;
     if (!channel)
         error_set(err, ERR_LIMIT, "Too many calls and connections are under way. Try later.");
     return channel;
@@ -251,7 +251,7 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
     struct error refusal;
 
     struct request *request = xmalloc(sizeof *request);
-    *request = (struct request){ .agent = agent, .spec = *spec, .left_ms = spec->patience_ms };
+    *request = (struct request){ .agent = agent, .spec = *spec, .left_ms = spec->timeout_ms };
     uv_timer_init(loop, &request->deadline);
     if (agent)
         request->channel = open_channel(agent, spec->op, spec->args, spec->is_control, &refusal);
@@ -314,12 +314,12 @@ static void lose(struct agent *agent)
 static bool receive(struct agent *agent)
 {
     const char *bytes;
-    ssize_t count = bulk_receive(agent->link, agent->stream, &bytes);
+    ssize_t count = zero_copy_receive(agent->link, agent->stream, &bytes);
     if (count <= 0)
         return count < 0 && (errno == EAGAIN || errno == EINTR);
 
     struct error err;
-    if (link_feed(agent->link, bytes, (size_t)count, &err) < 0)
+    if (mux_feed(agent->link, bytes, (size_t)count, &err) < 0)
         note_violation(agent, err.message);
     return !agent->violation.code;
 }
@@ -342,11 +342,11 @@ static void on_heartbeat(uv_timer_t *timer)
 
 struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
 {
-    static const struct link_events link_events = { .opened = on_opened, .note = on_event };
+    static const struct mux_events mux_events = { .opened = on_opened, .note = on_event };
 
     struct agent *agent = xmalloc(sizeof *agent);
     *agent = (struct agent){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };
-    agent->link = link_new(LINK_HOST, &link_events, agent);
+    agent->link = mux_new(MUX_HOST, &mux_events, agent);
     TAILQ_INIT(&agent->pending);
     uv_timer_init(loop, &agent->heartbeat);
     agent->heartbeat.data = agent;
@@ -360,7 +360,7 @@ void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
         lose(agent);
         return;
     }
-    setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ LINK_WIDE_WINDOW }, sizeof(int));
+    setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ MUX_WIDE_WINDOW }, sizeof(int));
     agent->stream = stream;
     agent->poll.data = agent;
     struct request *request;
@@ -389,7 +389,7 @@ static void on_handle_closed(uv_handle_t *handle)
     struct agent *agent = handle->data;
     if (--agent->open_handles > 0)
         return;
-    link_free(agent->link);
+    mux_free(agent->link);
     free(agent);
 }
 

@@ -52,11 +52,11 @@ reply_cb request_ignore_reply;
 
 struct request_spec {
     const char *op;
-    json_t *args;         /* the reference is taken; may be NULL */
-    struct buffer *body;  /* the contents are taken; may be NULL */
-    uint64_t patience_ms; /* 0 for no deadline */
-    bool is_control;      /* it ends or freezes work, and may use the channels reserved for that */
-    size_t max_reply;     /* the most body that an honest agent would send */
+    json_t *args;        /* the reference is taken; may be NULL */
+    struct buffer *body; /* the contents are taken; may be NULL */
+    uint64_t timeout_ms; /* 0 for no deadline */
+    bool is_control;     /* it ends or freezes work, and may use the channels reserved for that */
+    size_t max_reply;    /* the most body that an honest agent would send */
 
     reply_cb *done;
     void (*note)(void *ctx, const char *text, size_t length); /* optional */
@@ -65,7 +65,7 @@ struct request_spec {
     void *ctx;
 };
 
-#define REQUEST_PATIENCE_MS 60000
+#define REQUEST_TIMEOUT_MS 60000
 
 /* The pointer is good until `done` has run. With no agent, the request fails with `absent`. */
 struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,

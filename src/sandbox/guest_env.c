@@ -91,18 +91,18 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
 static json_t *fallback_authorities(const struct sandbox *box)
 {
     const struct rules *rules = &box->egress.rules;
-    bool has_image = box->registry->options.image || json_object_get(box->record, "image");
+    bool has_image = box->manager->options.image || json_object_get(box->record, "image");
     for (size_t i = 0; has_image && i < rules->count; i++)
         if (!rules->items[i].download_only)
-            return json_from_text(trust_system_authorities(box->registry->trust));
+            return json_from_text(trust_system_authorities(box->manager->trust));
     return NULL;
 }
 
 json_t *provision_for(const struct sandbox *box)
 {
-    const struct policy *policy = box->registry->options.policy;
+    const struct policy *policy = box->manager->options.policy;
     bool is_connected = box->egress.rules.count > 0;
-    const char *pem = is_connected ? trust_extra_authorities(box->registry->trust) : "";
+    const char *pem = is_connected ? trust_extra_authorities(box->manager->trust) : "";
     json_t *variables = json_copy(policy->registry_variables);
     json_t *files = json_copy(policy->registry_files);
 
@@ -122,7 +122,7 @@ json_t *provision_for(const struct sandbox *box)
 static json_t *interpreters_to_start(const struct sandbox *box)
 {
     if (box->was_spare)
-        return json_pack("{s:n, s:s}", "bash", "python", box->registry->options.preload ?: "");
+        return json_pack("{s:n, s:s}", "bash", "python", box->manager->options.preload ?: "");
     if (box->is_new && !json_get_flag(box->record, "temporary"))
         return json_pack("{s:n}", "bash");
     return json_object();
@@ -131,17 +131,17 @@ static json_t *interpreters_to_start(const struct sandbox *box)
 json_t *provision_settings(const struct sandbox *box)
 {
     json_t *args = json_pack("{s:o}", "warm", interpreters_to_start(box));
-    json_set_count(args, "max_output", box->registry->options.max_output);
+    json_set_count(args, "max_output", box->manager->options.max_output);
     json_set_count(args, "memory_mb", box->spec.limits.memory_mb);
     json_set_count(args, "disk_mb", box->spec.limits.disk_mb);
     json_set_count(args, "pids", box->spec.limits.pids);
     json_set_count(args, "open_files", box->spec.limits.open_files);
-    json_set_flag(args, "standby", !box->registry->options.no_standby);
+    json_set_flag(args, "standby", !box->manager->options.no_standby);
     json_set_flag(args, "margins",
-                  box->registry->options.redactor && !box->registry->options.is_brief);
-    json_set_flag(args, "validate", box->registry->options.validation != VALIDATE_OFF);
-    json_set_flag(args, "block", box->registry->options.validation == VALIDATE_BLOCK);
-    json_set_count(args, "skipped_rules", box->registry->options.skipped_rules);
+                  box->manager->options.redactor && !box->manager->options.is_brief);
+    json_set_flag(args, "validate", box->manager->options.validation != VALIDATE_OFF);
+    json_set_flag(args, "block", box->manager->options.validation == VALIDATE_BLOCK);
+    json_set_count(args, "skipped_rules", box->manager->options.skipped_rules);
     json_set_flag(args, "empty", box->is_new);
     return args;
 }

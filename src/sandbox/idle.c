@@ -12,12 +12,12 @@
 
 static uint64_t now_ms(const struct sandbox *box)
 {
-    return uv_now(box->registry->loop);
+    return uv_now(box->manager->loop);
 }
 
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
 {
-    return json_get_count(box->record, "idle_timeout_ms", box->registry->options.idle_timeout_ms);
+    return json_get_count(box->record, "idle_timeout_ms", box->manager->options.idle_timeout_ms);
 }
 
 bool sandbox_is_busy(const struct sandbox *box)
@@ -27,7 +27,7 @@ bool sandbox_is_busy(const struct sandbox *box)
 
 static uint64_t end_of_life_ms(const struct sandbox *box)
 {
-    return box->started_ms + box->registry->options.max_lifetime_ms;
+    return box->started_ms + box->manager->options.max_lifetime_ms;
 }
 
 /* The guest agent writes the cause into the record of each job that the stop ends. */
@@ -66,7 +66,7 @@ static void note_active_at(struct sandbox *box, uint64_t active_ms)
     box->active_ms = active_ms;
     box->idle_check_s = 0;
     if (box->paused)
-        due = MIN(due, active_ms + MAX(box->registry->options.retention.ms, timeout));
+        due = MIN(due, active_ms + MAX(box->manager->options.retention.ms, timeout));
     else if (!sandbox_is_busy(box))
         due = MIN(due, active_ms + timeout);
     uv_timer_start(&box->timer, on_timer, MAX(due, now) - now, 0);

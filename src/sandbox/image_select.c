@@ -4,27 +4,27 @@
 #include "image/image_store.h"
 #include "sandbox/manager.h"
 
-static int check_is_shelved(const struct host_settings *host, const char *name, struct error *err)
+static int check_is_shelved(const struct backend_options *host, const char *name, struct error *err)
 {
     auto_image struct image image = { 0 };
-    return shelf_take(host->image_dir, name, &image, err);
+    return image_store_take(host->image_dir, name, &image, err);
 }
 
 /* A back end with no default image can run with none. It does so for a sandbox that began that way,
  * and where --image is not on the shelf, and so is meant for the server's other back ends. */
-const char *images_choose(const struct registry *registry, const struct backend *backend,
+const char *images_choose(const struct manager *manager, const struct backend *backend,
                           const json_t *record, bool is_new)
 {
-    const char *usual = registry->options.image ?: backend->default_image;
+    const char *usual = manager->options.image ?: backend->default_image;
     bool does_without =
         !backend->default_image && usual &&
-        (!is_new || (registry->options.offers.count > 1 &&
-                     check_is_shelved(&registry->host, usual, &(struct error){ 0 }) < 0));
+        (!is_new || (manager->options.offers.count > 1 &&
+                     check_is_shelved(&manager->host, usual, &(struct error){ 0 }) < 0));
     return json_get_string(record, "image", does_without ? NULL : usual);
 }
 
-int images_check(const struct host_settings *host, const struct backend *backend, const char *image,
-                 bool is_operators, struct error *err)
+int images_check(const struct backend_options *host, const struct backend *backend,
+                 const char *image, bool is_operators, struct error *err)
 {
     const struct image_rules *rules = &host->image_rules;
     if (backend->capabilities.images == IMAGES_WITHOUT_DIGEST &&
@@ -34,7 +34,7 @@ int images_check(const struct host_settings *host, const struct backend *backend
             "The images of %s have no digest or signature, and the server requires one. Use "
             "another back end.",
             backend->name);
-    if (vetting_check_name(rules, image, is_operators, err) < 0)
+    if (image_policy_check_name(rules, image, is_operators, err) < 0)
         return -1;
     return backend->capabilities.images == IMAGES_ON_SHELF ? check_is_shelved(host, image, err) : 0;
 }
@@ -45,36 +45,36 @@ static char *name_to_verify(const struct launch_spec *spec, struct error *err)
     auto_image struct image image = { 0 };
     if (spec->backend->capabilities.images != IMAGES_ON_SHELF || strchr(spec->image, '@'))
         return xstrdup(spec->image);
-    if (shelf_take(spec->host->image_dir, spec->image, &image, err) < 0)
+    if (image_store_take(spec->host->image_dir, spec->image, &image, err) < 0)
         return NULL;
     const json_t *digest = json_array_get(json_object_get(image.name, "digests"), 0);
     return image_name_pin(spec->image, json_string_value(digest) ?: "");
 }
 
-static int inspect(struct errand *errand, struct error *err)
+static int inspect(struct worker *worker, struct error *err)
 {
-    const struct launch_spec *spec = errand->spec;
+    const struct launch_spec *spec = worker->spec;
     const struct image_rules *rules = &spec->host->image_rules;
     if (images_check(spec->host, spec->backend, spec->image, spec->has_operators_image, err) < 0)
         return -1;
     if (!rules->key)
         return 0;
     auto_free char *name = name_to_verify(spec, err);
-    errand_progress(errand, "Verifying the signature of %s", spec->image);
-    spec->report->verified = name ? vetting_verify(rules, name, errand->patience, err) : NULL;
+    worker_progress(worker, "Verifying the signature of %s", spec->image);
+    spec->report->verified = name ? image_policy_verify(rules, name, worker->timeout, err) : NULL;
     return spec->report->verified ? 0 : -1;
 }
 
-static void run(struct errand *errand)
+static void run(struct worker *worker)
 {
     struct error err;
-    errand_deliver(errand, -1, inspect(errand, &err) < 0 ? &err : NULL);
+    worker_deliver(worker, -1, inspect(worker, &err) < 0 ? &err : NULL);
 }
 
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    return errand_launch(loop, spec, done, ctx, run);
+    return worker_launch(loop, spec, done, ctx, run);
 }
 
-const struct backend image_inspector = { .launch = launch, .destroy = errand_destroy };
+const struct backend image_inspector = { .launch = launch, .destroy = worker_destroy };

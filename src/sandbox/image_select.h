@@ -3,15 +3,15 @@
 
 #include "backends/backend.h"
 
-struct registry;
+struct manager;
 
 /* NULL for none. `record` may be NULL. */
-const char *images_choose(const struct registry *registry, const struct backend *backend,
+const char *images_choose(const struct manager *manager, const struct backend *backend,
                           const json_t *record, bool is_new);
 
 /* Fails if it may not run, as far as can be told without asking a registry. */
-int images_check(const struct host_settings *host, const struct backend *backend, const char *image,
-                 bool is_operators, struct error *err);
+int images_check(const struct backend_options *host, const struct backend *backend,
+                 const char *image, bool is_operators, struct error *err);
 
 /* The checks before a launch, which block, in the shape of a back end. Its "launch" yields no
  * stream: it does images_check, and verifies the signature. The report's `verified` is then the

@@ -5,7 +5,7 @@
 #include "sandbox/manager.h"
 
 /* Far more than an honest agent takes to stop a job. */
-#define JOB_STOP_PATIENCE_MS 15000
+#define JOB_STOP_TIMEOUT_MS 15000
 #define RETRY_STOP_MS 100
 #define MAX_JOBS 1024
 #define MAX_SUMMARY 80
@@ -85,7 +85,7 @@ static void stop(struct job *job, bool timed_out)
                     &(struct request_spec){
                         .op = "stop",
                         .args = json_pack("{s:s, s:b}", "job", job->id, "timeout", timed_out),
-                        .patience_ms = JOB_STOP_PATIENCE_MS,
+                        .timeout_ms = JOB_STOP_TIMEOUT_MS,
                         .is_control = true,
                         .done = on_stopped,
                         .ctx = stopping });
@@ -177,7 +177,7 @@ json_t *job_summary(const struct job *job, json_t *tally)
     size_t length = strlen(job->first_line);
     auto_buffer struct buffer shown = { 0 };
     auto_redaction struct redaction redaction =
-        redaction_start(job->box->registry->options.redactor, job->first_line, length, SEARCH_TEXT);
+        redaction_start(job->box->manager->options.redactor, job->first_line, length, SEARCH_TEXT);
     redaction_show(&redaction, 0, utf8_fit_start(job->first_line, length, MAX_SUMMARY), &shown,
                    tally);
     return json_from_bytes(shown.data, shown.length);
@@ -221,7 +221,7 @@ int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request
                          .background = spec->background,
                          .timeout_ms = spec->timeout_ms };
     memcpy(job->id, id, sizeof job->id);
-    uv_timer_init(box->registry->loop, &job->deadline);
+    uv_timer_init(box->manager->loop, &job->deadline);
     TAILQ_INSERT_TAIL(&box->jobs, job, link);
     box->job_count++;
 

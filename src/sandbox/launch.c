@@ -7,7 +7,7 @@
 /* A ceiling may have been lowered since the sandbox was made. */
 static struct limits limits_of(const struct sandbox *box)
 {
-    struct limits limits = box->registry->options.limits;
+    struct limits limits = box->manager->options.limits;
     limits.memory_mb = MIN(json_get_count(box->record, "memory_mb", UINT64_MAX), limits.memory_mb);
     limits.disk_mb = MIN(json_get_count(box->record, "disk_mb", UINT64_MAX), limits.disk_mb);
     double cpus = json_get_number(box->record, "cpus", limits.cpus);
@@ -51,10 +51,10 @@ static void on_ending(void *ctx, const struct error *why, bool can_save)
 
 void launch_plan(struct sandbox *box)
 {
-    struct registry *registry = box->registry;
+    struct manager *manager = box->manager;
     box->dropped_mounts = json_array();
     box->mounts =
-        mounts_for_launch(registry, json_object_get(box->record, "mounts"), box->dropped_mounts);
+        mounts_for_launch(manager, json_object_get(box->record, "mounts"), box->dropped_mounts);
 
     size_t count = json_array_size(box->mounts);
     struct mount *mounts = xmalloc(count * sizeof *mounts);
@@ -63,17 +63,17 @@ void launch_plan(struct sandbox *box)
         const char *host_path = json_get_string(mount, "host_path", "");
         mounts[i] = (struct mount){ host_path, json_get_string(mount, "path", ""),
                                     json_get_flag(mount, "writable"),
-                                    fixed_length(registry->options.policy, host_path) };
+                                    fixed_length(manager->options.policy, host_path) };
     }
     box->spec = (struct launch_spec){
-        .host = &registry->host,
+        .host = &manager->host,
         .id = box->id,
         .is_new = box->is_new,
-        .files = store_files_path(&registry->store, box->id),
+        .files = store_files_path(&manager->store, box->id),
         .mounts = mounts,
         .mount_count = count,
         .limits = limits_of(box),
-        .gpu = registry->options.allow_gpu ? json_get_string(box->record, "gpu", NULL) : NULL,
+        .gpu = manager->options.allow_gpu ? json_get_string(box->record, "gpu", NULL) : NULL,
         .report = &box->report,
         .progress = on_progress,
         .ending = on_ending,
@@ -122,7 +122,7 @@ static void fall_back(struct sandbox *box, struct error err)
     const struct backend *failed = box->backend, *next = NULL;
     struct error why = err;
     if (box->is_new)
-        next = choice_next(&box->choice, box->registry, box->record, &err);
+        next = choice_next(&box->choice, box->manager, box->record, &err);
     if (!next) {
         sandbox_stop_at_once(box, &err);
         return;
@@ -141,7 +141,7 @@ static void fall_back(struct sandbox *box, struct error err)
 static void on_launched(void *ctx, int stream, const struct error *err)
 {
     struct sandbox *box = ctx;
-    choice_note_launch(&box->choice, box->registry, &box->spec, err);
+    choice_note_launch(&box->choice, box->manager, &box->spec, err);
     if (err) {
         fall_back(box, *err);
         return;
@@ -158,7 +158,7 @@ static void start_instance(struct sandbox *box, const struct backend *driver, la
     box->spec.image = box->verified_image ?: box->image;
     box->report = (struct launch_report){ 0 };
     box->driver = driver;
-    box->instance = driver->launch(box->registry->loop, &box->spec, done, box);
+    box->instance = driver->launch(box->manager->loop, &box->spec, done, box);
 }
 
 static void on_inspector_gone(void *ctx)
@@ -187,8 +187,8 @@ static void on_inspected(void *ctx, int stream, const struct error *err)
 
 static void choose_image(struct sandbox *box)
 {
-    const char *operators = box->registry->options.image;
-    const char *image = images_choose(box->registry, box->backend, box->record, box->is_new);
+    const char *operators = box->manager->options.image;
+    const char *image = images_choose(box->manager, box->backend, box->record, box->is_new);
     free(box->image);
     free(box->verified_image);
     box->image = image ? xstrdup(image) : NULL;
@@ -205,7 +205,7 @@ void launch_start(struct sandbox *box)
     }
     box->spec.backend = box->backend;
     choose_image(box);
-    if (box->image && vetting_has_rules(&box->registry->host.image_rules))
+    if (box->image && image_policy_has_rules(&box->manager->host.image_rules))
         start_instance(box, &image_inspector, on_inspected);
     else
         start_instance(box, box->backend, on_launched);

@@ -4,25 +4,24 @@
 #include "os/fd.h"
 
 struct stray_search {
-    struct tidying tidying;
+    struct gc_context gc_context;
     const struct store *store;
 };
 
 /* In doubt, it is running. */
-static enum fate fate_of(const struct tidying *tidying, const char *id)
+static enum sandbox_status status_of(const struct gc_context *gc_context, const char *id)
 {
-    const struct store *store = container_of(tidying, struct stray_search, tidying)->store;
+    const struct store *store = container_of(gc_context, struct stray_search, gc_context)->store;
     if (!id_is_valid(id, SANDBOX_ID_PREFIX) || store_is_locked(store, id))
-        return FATE_RUNNING;
+        return STATUS_RUNNING;
     if (faccessat(store->sandboxes, id, F_OK, 0) == 0)
-        return FATE_STOPPED;
-    return errno == ENOENT ? FATE_GONE : FATE_RUNNING;
+        return STATUS_STOPPED;
+    return errno == ENOENT ? STATUS_GONE : STATUS_RUNNING;
 }
 
-size_t strays_remove(const struct janitor *janitor, const struct backend *backend,
-                     const struct host_settings *host)
+size_t orphans_remove(const struct gc *gc, const struct backend *backend,
+                      const struct backend_options *host)
 {
-    struct stray_search search = { { backend, host, &janitor->cancelled, fate_of },
-                                   janitor->store };
-    return backend->tidy && !janitor->cancelled ? backend->tidy(&search.tidying) : 0;
+    struct stray_search search = { { backend, host, &gc->cancelled, status_of }, gc->store };
+    return backend->tidy && !gc->cancelled ? backend->tidy(&search.gc_context) : 0;
 }

@@ -6,5 +6,5 @@
 #include "store/gc.h"
 
 /* Returns how many things were removed. It blocks. */
-size_t strays_remove(const struct janitor *janitor, const struct backend *backend,
-                     const struct host_settings *host);
+size_t orphans_remove(const struct gc *gc, const struct backend *backend,
+                      const struct backend_options *host);

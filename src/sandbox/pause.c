@@ -9,7 +9,7 @@ void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *
     box->frozen = frozen;
     sandbox_request(box, &(struct request_spec){ .op = "freeze",
                                                  .args = json_pack("{s:b}", "frozen", frozen),
-                                                 .patience_ms = REQUEST_PATIENCE_MS,
+                                                 .timeout_ms = REQUEST_TIMEOUT_MS,
                                                  .is_control = true,
                                                  .done = done ?: request_ignore_reply,
                                                  .ctx = ctx });

@@ -9,7 +9,7 @@
 struct spare {
     struct pool *pool;
     struct sandbox *box;
-    uint64_t shelf_stamp;
+    uint64_t image_store_stamp;
     struct attachment attachment;
     TAILQ_ENTRY(spare) link;
 };
@@ -34,23 +34,23 @@ static void on_spare_lost(struct attachment *attachment, const struct error *why
 
 static bool add_spare(struct pool *pool)
 {
-    struct registry *registry = pool->registry;
+    struct manager *manager = pool->manager;
     __attribute__((cleanup(choice_clear))) struct choice choice = { 0 };
     struct stored stored;
     struct error err;
-    const struct offers *offers = &registry->options.offers;
-    for (size_t i = 0; i < offers->count && !registry->options.pool_may_cost; i++)
+    const struct offers *offers = &manager->options.offers;
+    for (size_t i = 0; i < offers->count && !manager->options.pool_may_cost; i++)
         if (offers->list[i].backend->capabilities.hosted)
             choice.tried |= ~0U << i; /* a spare of a later one would jump the order */
-    const struct backend *backend = choice_next(&choice, registry, NULL, &err);
-    if (!backend || store_create_spare(&registry->store, &stored, &err) < 0)
+    const struct backend *backend = choice_next(&choice, manager, NULL, &err);
+    if (!backend || store_create_spare(&manager->store, &stored, &err) < 0)
         return false;
 
     struct spare *spare = xmalloc(sizeof *spare);
     *spare =
         (struct spare){ .pool = pool,
-                        .shelf_stamp = shelf_stamp(registry->host.image_dir),
-                        .box = sandbox_start(registry, backend, &stored, ORIGIN_POOL, &choice) };
+                        .image_store_stamp = image_store_stamp(manager->host.image_dir),
+                        .box = sandbox_start(manager, backend, &stored, ORIGIN_POOL, &choice) };
     sandbox_attach(spare->box, &spare->attachment, on_spare_lost);
     TAILQ_INSERT_TAIL(&pool->spares, spare, link);
     pool->count++;
@@ -64,15 +64,15 @@ static void on_refill(uv_timer_t *timer)
     const struct spare *newest = TAILQ_LAST(&pool->spares, spares);
     if (newest && !newest->box->languages) /* it is still starting */
         return;
-    if (pool->count >= pool->registry->options.pool_size || !add_spare(pool))
+    if (pool->count >= pool->manager->options.pool_size || !add_spare(pool))
         uv_timer_stop(timer);
 }
 
-void pool_open(struct pool *pool, struct registry *registry)
+void pool_open(struct pool *pool, struct manager *manager)
 {
-    *pool = (struct pool){ .registry = registry, .is_open = true };
+    *pool = (struct pool){ .manager = manager, .is_open = true };
     TAILQ_INIT(&pool->spares);
-    uv_timer_init(registry->loop, &pool->refill);
+    uv_timer_init(manager->loop, &pool->refill);
     uv_timer_start(&pool->refill, on_refill, 0, REFILL_EVERY_MS);
 }
 
@@ -109,7 +109,7 @@ static bool runs_on(const struct sandbox *spare, const struct backend *named)
 static bool is_outdated(const struct spare *spare)
 {
     const struct sandbox *box = spare->box;
-    if (box->image && spare->shelf_stamp != shelf_stamp(box->registry->host.image_dir))
+    if (box->image && spare->image_store_stamp != image_store_stamp(box->manager->host.image_dir))
         return true;
     return box->is_launched && box->backend->is_outdated &&
            box->backend->is_outdated(box->instance);

@@ -5,7 +5,7 @@
 #include "sandbox/sandbox.h"
 
 struct pool {
-    struct registry *registry;
+    struct manager *manager;
     TAILQ_HEAD(spares, spare) spares; /* oldest first */
     size_t count;
     uv_timer_t refill;
@@ -13,7 +13,7 @@ struct pool {
 };
 
 /* Until it is opened, it stays empty. */
-void pool_open(struct pool *pool, struct registry *registry);
+void pool_open(struct pool *pool, struct manager *manager);
 void pool_close(struct pool *pool);
 
 /* Returns a spare that can become a sandbox with these settings, on `named` unless that is NULL;

@@ -16,7 +16,7 @@
 
 static uint64_t now_ms(const struct sandbox *box)
 {
-    return uv_now(box->registry->loop);
+    return uv_now(box->manager->loop);
 }
 
 const char *sandbox_label(const struct sandbox *box)
@@ -26,7 +26,7 @@ const char *sandbox_label(const struct sandbox *box)
 
 void sandbox_log(const struct sandbox *box, const char *event, const char *reason)
 {
-    audit_event(&box->registry->audit, box->id, box->record, event, reason);
+    audit_event(&box->manager->audit, box->id, box->record, event, reason);
 }
 
 void sandbox_attach(struct sandbox *box, struct attachment *attachment,
@@ -115,11 +115,11 @@ static bool never_ran(const struct sandbox *box)
 
 static void put_away_files(struct sandbox *box)
 {
-    struct registry *registry = box->registry;
+    struct manager *manager = box->manager;
     if (!box->stored.record) /* the successor has them */
         return;
     if (box->stop_reason == STOP_DELETE || (never_ran(box) && box->stop_reason == STOP_QUIETLY)) {
-        registry_discard(registry, &box->stored, box->backend);
+        manager_discard(manager, &box->stored, box->backend);
     } else {
         store_mark_used(&box->stored);
         store_release(&box->stored);
@@ -129,7 +129,7 @@ static void put_away_files(struct sandbox *box)
 void sandbox_on_destroyed(void *ctx)
 {
     struct sandbox *box = ctx;
-    registry_remove(box);
+    manager_remove(box);
     meter_stop(box);
     put_away_files(box);
     if (box->successor)
@@ -182,10 +182,10 @@ static void record_stop(struct sandbox *box, enum stop_reason reason, const char
                                           [STOP_DELETE] = "deleted" };
     if (json_get_flag(box->record, "temporary")) /* half-made, or never meant to last */
         reason = STOP_DELETE;
-    box->registry->running -= box->stop_reason == STOP_NONE;
+    box->manager->running -= box->stop_reason == STOP_NONE;
     box->stop_reason = reason;
     if (reason == STOP_DELETE)
-        store_drop_name(&box->registry->store, box->id, box->stored.record);
+        store_drop_name(&box->manager->store, box->id, box->stored.record);
     sandbox_log(box, events[reason], cause);
     note_ending(box->record, reason);
     meter_save(box); /* its owner may look, or the server be killed, before its processes go */
@@ -235,7 +235,7 @@ static void hang_up(struct sandbox *box)
 static void stop(struct sandbox *box, enum stop_reason reason, const struct error *why)
 {
     bool was_running = box->stop_reason == STOP_NONE;
-    const char *quiet_cause = box->registry->closing ? "the server closed" : "idle";
+    const char *quiet_cause = box->manager->closing ? "the server closed" : "idle";
     record_stop(box, reason, why ? why->message : reason == STOP_QUIETLY ? quiet_cause : NULL);
     if (why)
         box->farewell = *why;
@@ -245,7 +245,7 @@ static void stop(struct sandbox *box, enum stop_reason reason, const struct erro
         return;
     tell_attachments(box);
     if (box->stop_reason != STOP_DELETE && stow_for_last_time(box, hang_up))
-        uv_timer_start(&box->timer, on_grace_over, STOW_PATIENCE_MS, 0);
+        uv_timer_start(&box->timer, on_grace_over, STOW_TIMEOUT_MS, 0);
     else
         hang_up(box);
 }
@@ -283,7 +283,7 @@ void sandbox_release(struct sandbox *box)
 struct request *sandbox_request(struct sandbox *box, const struct request_spec *spec)
 {
     struct agent *agent = box->stop_reason == STOP_NONE ? box->agent : NULL;
-    return request_start(box->registry->loop, agent, &box->farewell, spec);
+    return request_start(box->manager->loop, agent, &box->farewell, spec);
 }
 
 static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
@@ -320,7 +320,7 @@ static void set_up(struct sandbox *box)
     sandbox_request(box, &(struct request_spec){ .op = "setup",
                                                  .args = args,
                                                  .body = &body,
-                                                 .patience_ms = REQUEST_PATIENCE_MS,
+                                                 .timeout_ms = REQUEST_TIMEOUT_MS,
                                                  .done = on_set_up,
                                                  .ctx = box });
 }
@@ -390,13 +390,13 @@ static void begin_service(struct sandbox *box)
     meter_start(box);
 }
 
-static struct sandbox *sandbox_new(struct registry *registry, const struct backend *backend,
+static struct sandbox *sandbox_new(struct manager *manager, const struct backend *backend,
                                    struct stored *stored, enum origin origin, struct choice choice)
 {
     static const struct agent_events events = { on_agent_event, on_agent_opened, on_agent_lost };
 
     struct sandbox *box = xmalloc(sizeof *box);
-    *box = (struct sandbox){ .registry = registry,
+    *box = (struct sandbox){ .manager = manager,
                              .backend = backend,
                              .choice = choice,
                              .record = json_incref(stored->record),
@@ -404,14 +404,14 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
                              .is_new = origin != ORIGIN_STORE,
                              .is_spare = origin == ORIGIN_POOL,
                              .was_spare = origin == ORIGIN_POOL,
-                             .started_ms = uv_now(registry->loop) };
+                             .started_ms = uv_now(manager->loop) };
     stored->record = NULL;
     memcpy(box->id, box->stored.id, sizeof box->id);
     TAILQ_INIT(&box->jobs);
     TAILQ_INIT(&box->admission.waiting);
-    registry_add(box);
-    uv_timer_init(registry->loop, &box->timer);
-    box->agent = agent_new(registry->loop, &events, box);
+    manager_add(box);
+    uv_timer_init(manager->loop, &box->timer);
+    box->agent = agent_new(manager->loop, &events, box);
     egress_init(box);
     launch_plan(box);
     box->filling = origin == ORIGIN_STORE && backend->capabilities.files == FILES_IN_INSTANCE;
@@ -421,10 +421,10 @@ static struct sandbox *sandbox_new(struct registry *registry, const struct backe
     return box;
 }
 
-struct sandbox *sandbox_start(struct registry *registry, const struct backend *backend,
+struct sandbox *sandbox_start(struct manager *manager, const struct backend *backend,
                               struct stored *stored, enum origin origin, struct choice *choice)
 {
-    struct sandbox *box = sandbox_new(registry, backend, stored, origin, *choice);
+    struct sandbox *box = sandbox_new(manager, backend, stored, origin, *choice);
     choice->passed_over = NULL;
     launch_start(box);
     return box;
@@ -433,7 +433,7 @@ struct sandbox *sandbox_start(struct registry *registry, const struct backend *b
 int sandbox_adopt(struct sandbox *spare, json_t *record, struct error *err)
 {
     launch_describe(spare, record);
-    if (store_adopt(&spare->registry->store, &spare->stored, record, err) < 0) {
+    if (store_adopt(&spare->manager->store, &spare->stored, record, err) < 0) {
         sandbox_stop(spare, STOP_DELETE, NULL);
         return -1;
     }
@@ -448,7 +448,7 @@ int sandbox_adopt(struct sandbox *spare, json_t *record, struct error *err)
 
 struct sandbox *sandbox_start_after(struct sandbox *stopping)
 {
-    struct sandbox *box = sandbox_new(stopping->registry, stopping->backend, &stopping->stored,
+    struct sandbox *box = sandbox_new(stopping->manager, stopping->backend, &stopping->stored,
                                       never_ran(stopping) ? ORIGIN_NEW : ORIGIN_STORE,
                                       (struct choice){ .named = stopping->backend, .tried = ~0U });
     stopping->successor = box;

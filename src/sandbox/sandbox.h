@@ -12,7 +12,7 @@
 #include "sandbox/usage/usage.h"
 #include "store/store.h"
 
-struct registry;
+struct manager;
 
 /* While a sandbox stops, a later reason may replace an earlier one. */
 enum stop_reason {
@@ -46,7 +46,7 @@ struct launch_watcher {
 };
 
 struct sandbox {
-    struct registry *registry;
+    struct manager *manager;
     const struct backend *backend;
     char id[ID_SIZE];
     json_t *record;
@@ -112,7 +112,7 @@ struct sandbox {
 };
 
 /* Takes over the stored folder and the choice. Requests can be made at once. */
-struct sandbox *sandbox_start(struct registry *registry, const struct backend *backend,
+struct sandbox *sandbox_start(struct manager *manager, const struct backend *backend,
                               struct stored *stored, enum origin origin, struct choice *choice);
 
 /* Gives a spare the record of a new sandbox, which it then is. If that fails, it is ended. */

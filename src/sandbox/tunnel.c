@@ -106,14 +106,14 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
         sandbox_wake(box);
 
     struct error err = { ERR_LIMIT, "The server has too many descriptors open. Try again later." };
-    bool pollable = uv_poll_init(box->registry->loop, &tunnel->poll, spec->fd) == 0;
+    bool pollable = uv_poll_init(box->manager->loop, &tunnel->poll, spec->fd) == 0;
     struct channel *channel = NULL;
     if (pollable)
         channel = spec->is_last ? agent_open_channel(box->agent, spec->op, spec->args, &err)
                                 : sandbox_open_channel(box, spec->op, spec->args, &err);
     json_decref(spec->args);
     if (!pollable)
-        uv_idle_init(box->registry->loop, &tunnel->none);
+        uv_idle_init(box->manager->loop, &tunnel->none);
     if (!channel) {
         finish(tunnel, &err);
         return tunnel;

@@ -6,11 +6,11 @@
 
 #include "audit/audit.h"
 
-struct janitor {
+struct gc {
     uv_loop_t *loop;
     const struct store *store;
     struct retention retention;
-    size_t (*tidy)(struct janitor *janitor); /* removes what is left outside the state folder */
+    size_t (*tidy)(struct gc *gc); /* removes what is left outside the state folder */
     struct audit *audit;
     json_t *unlogged; /* the records of those that it has removed, by id */
     struct {
@@ -20,27 +20,26 @@ struct janitor {
     uv_work_t work;
     uv_timer_t rounds;
     bool trash_wanted, expiry_wanted, tidy_wanted; /* of the next work in the pool */
-    bool busy, expiring, tidying;                  /* what the present work does */
+    bool busy, expiring, gc_context;               /* what the present work does */
     atomic_bool cancelled;
 };
 
-void janitor_init(struct janitor *janitor, uv_loop_t *loop, const struct store *store,
-                  struct retention retention, size_t (*tidy)(struct janitor *),
-                  struct audit *audit);
+void gc_init(struct gc *gc, uv_loop_t *loop, const struct store *store, struct retention retention,
+             size_t (*tidy)(struct gc *), struct audit *audit);
 
 /* One round, at once. It blocks. */
-void janitor_do_round(struct janitor *janitor);
+void gc_do_round(struct gc *gc);
 
 /* Applies the retention time now, and from time to time. */
-void janitor_start_rounds(struct janitor *janitor);
+void gc_start_rounds(struct gc *gc);
 
-void janitor_empty_trash(struct janitor *janitor);
+void gc_empty_trash(struct gc *gc);
 
 /* The next emptying of the trash also tidies. */
-void janitor_tidy(struct janitor *janitor);
+void gc_tidy(struct gc *gc);
 
 /* What has been asked for is still done, and keeps the loop running. */
-void janitor_close(struct janitor *janitor);
+void gc_close(struct gc *gc);
 
 /* Gives up what has been asked for too. The next server finishes it. */
-void janitor_cancel(struct janitor *janitor);
+void gc_cancel(struct gc *gc);

@@ -46,10 +46,10 @@ static void write_list(const struct store *store, const char *link, const char *
         renameat(store->root, temporary, store->root, link);
 }
 
-char *defaults_succeed(const struct store *store, const char *principal, const char *folder,
+char *defaults_succeed(const struct store *store, const char *principal, const char *directory,
                        const char *id)
 {
-    auto_free char *key = xasprintf("%s:%s", principal, folder);
+    auto_free char *key = xasprintf("%s:%s", principal, directory);
     auto_free char *link = xasprintf("defaults/%016" PRIx64, hash_bytes(key, strlen(key)));
     char old[LIST_SIZE], *resumable = NULL;
     read_list(store->root, link, old);

@@ -6,7 +6,7 @@
 
 /* Records `id` as the latest default. If an earlier one has files and can be resumed, returns its
  * name or id, which the caller frees. */
-char *defaults_succeed(const struct store *store, const char *principal, const char *folder,
+char *defaults_succeed(const struct store *store, const char *principal, const char *directory,
                        const char *id);
 
 /* Forgets those of which no sandbox is left. */

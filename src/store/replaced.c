@@ -33,7 +33,7 @@ int replaced_begin(const struct store *store, const char *host_path, uint64_t re
     id_generate(id, "");
     auto_free char *now = time_format(clock_ms(CLOCK_REALTIME));
     *out = (struct replaced){ xasprintf("%s/" DIRECTORY "/%.10s-%s", store->path, now, id), -1 };
-    if (make_folders(out->path, 0700) == 0)
+    if (make_directories(out->path, 0700) == 0)
         out->dir = open(out->path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     flock(out->dir, LOCK_EX | LOCK_NB);
     if (out->dir >= 0 && write_manifest(out->dir, host_path, retention_ms) == 0)

@@ -117,9 +117,9 @@ json_t *snapshot_open_latest(const struct store *store, const struct stored *sto
 static int check_name_is_free(const struct store *store, const char *path, const char *sandbox_id,
                               struct error *err)
 {
-    auto_free char *folder = path_parent(path);
+    auto_free char *directory = path_parent(path);
     auto_fd int fd = openat(store->root, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && store_count_entries(store, folder) >= MAX_SNAPSHOTS)
+    if (fd < 0 && store_count_entries(store, directory) >= MAX_SNAPSHOTS)
         return fail(err, ERR_LIMIT,
                     "There are %d snapshots. Delete some that you saved and no longer need, or "
                     "save over one of them.",
@@ -179,8 +179,8 @@ struct snapshot_draft *snapshot_begin(const struct store *store, const struct st
                                       const char *name, const char *id, struct error *err)
 {
     auto_free char *path = path_of(json_get_string(stored->record, "principal", ""), name);
-    auto_free char *folder = path_parent(path);
-    mkdirat(store->root, folder, 0700);
+    auto_free char *directory = path_parent(path);
+    mkdirat(store->root, directory, 0700);
     if (check_name_is_free(store, path, stored->id, err) < 0)
         return NULL;
     struct snapshot_draft *draft = draft_new(store, stored->id, SNAPSHOT_DRAFT, path, id, err);
@@ -261,8 +261,8 @@ static int put_in_place(struct snapshot_draft *draft)
 static void sync_rename(uv_work_t *work)
 {
     struct snapshot_draft *draft = draft_of(work);
-    auto_free char *folder = path_parent(draft->destination);
-    if (sync_directory(draft->store->root, folder) < 0)
+    auto_free char *directory = path_parent(draft->destination);
+    if (sync_directory(draft->store->root, directory) < 0)
         store_fail(&draft->err, "write the snapshot");
     closep(&draft->replaced);
 }

@@ -39,13 +39,13 @@ static int make_private(int root, const char *name)
 
 int store_open(struct store *store, const char *path, struct error *err)
 {
-    static const char *const folders[] = { "sandboxes", "names", "defaults",
-                                           "snapshots", "spool", "trash" };
-    auto_free char *real = make_folders(path, 0700) < 0 ? NULL : realpath(path, NULL);
+    static const char *const directories[] = { "sandboxes", "names", "defaults",
+                                               "snapshots", "spool", "trash" };
+    auto_free char *real = make_directories(path, 0700) < 0 ? NULL : realpath(path, NULL);
     auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     bool ready = root >= 0;
-    for (size_t i = 0; ready && i < ARRAY_LEN(folders); i++)
-        ready = make_private(root, folders[i]) == 0;
+    for (size_t i = 0; ready && i < ARRAY_LEN(directories); i++)
+        ready = make_private(root, directories[i]) == 0;
     int sandboxes = ready ? openat(root, "sandboxes", O_PATH | O_CLOEXEC) : -1;
     if (sandboxes < 0)
         return fail(err, ERR_UNAVAILABLE,
@@ -95,7 +95,7 @@ bool store_is_locked(const struct store *store, const char *id)
     return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
 }
 
-static int lock_folder(const struct store *store, const char *id, struct stored *out)
+static int lock_directory(const struct store *store, const char *id, struct stored *out)
 {
     auto_fd int dir = openat(store->sandboxes, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd int lock = dir < 0 ? -1 : openat(dir, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
@@ -106,7 +106,7 @@ static int lock_folder(const struct store *store, const char *id, struct stored 
     return 0;
 }
 
-static void unlock_folder(struct stored *stored)
+static void unlock_directory(struct stored *stored)
 {
     /* Closing is not enough while a sandbox that is being launched has a copy of the descriptor. */
     set_lock(stored->lock, F_UNLCK);
@@ -117,7 +117,7 @@ static void unlock_folder(struct stored *stored)
 void store_release(struct stored *stored)
 {
     if (stored->record)
-        unlock_folder(stored);
+        unlock_directory(stored);
     json_decref(stored->record);
     stored->record = NULL;
 }
@@ -201,8 +201,8 @@ static int take_name(const struct store *store, const struct stored *stored, str
     auto_free char *link = name_link(stored->record);
     if (!link)
         return 0;
-    auto_free char *folder = path_parent(link);
-    mkdirat(store->root, folder, 0700);
+    auto_free char *directory = path_parent(link);
+    mkdirat(store->root, directory, 0700);
 
     char holder[ID_SIZE];
     if (read_link(store, link, holder) && is_gone(store, holder)) {
@@ -234,11 +234,11 @@ void store_discard(const struct store *store, struct stored *stored)
     store_release(stored);
 }
 
-static int make_locked_folder(const struct store *store, struct stored *out, struct error *err)
+static int make_locked_directory(const struct store *store, struct stored *out, struct error *err)
 {
     char id[ID_SIZE];
     id_generate(id, SANDBOX_ID_PREFIX);
-    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_folder(store, id, out) < 0)
+    if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_directory(store, id, out) < 0)
         return store_fail(err, "make a sandbox");
     out->record = json_pack("{s:b}", "temporary", true);
     return 0;
@@ -254,7 +254,7 @@ int store_adopt(const struct store *store, struct stored *spare, json_t *record,
 
 int store_create(const struct store *store, json_t *record, struct stored *out, struct error *err)
 {
-    if (make_locked_folder(store, out, err) < 0)
+    if (make_locked_directory(store, out, err) < 0)
         return -1;
     if (store_adopt(store, out, record, err) == 0)
         return 0;
@@ -264,7 +264,7 @@ int store_create(const struct store *store, json_t *record, struct stored *out, 
 
 int store_create_spare(const struct store *store, struct stored *out, struct error *err)
 {
-    if (make_locked_folder(store, out, err) < 0)
+    if (make_locked_directory(store, out, err) < 0)
         return -1;
     if (mknodat(out->dir, SPARE_FILE, S_IFREG | 0600, 0) == 0)
         return 0;
@@ -423,7 +423,7 @@ int store_claim(const struct store *store, const char *principal, const char *id
                 struct stored *out, struct error *err)
 {
     struct stored stored;
-    bool locked = lock_folder(store, id, &stored) == 0;
+    bool locked = lock_directory(store, id, &stored) == 0;
     int cause = errno;
     if (locked)
         cancel_expiry(store, id);
@@ -437,7 +437,7 @@ int store_claim(const struct store *store, const char *principal, const char *id
         return 0;
     }
     if (locked)
-        unlock_folder(&stored);
+        unlock_directory(&stored);
     if (!record)
         return -1;
     if (foreign)
@@ -460,12 +460,12 @@ static bool names_this_id(const struct store *store, const char *link, const cha
 bool store_discard_damaged(const struct store *store, const char *principal, const char *id)
 {
     struct stored stored;
-    if (lock_folder(store, id, &stored) < 0)
+    if (lock_directory(store, id, &stored) < 0)
         return false;
     uint64_t used_ms;
     json_auto_t *record = read_latest_record(store, id, &used_ms);
     if (record || errno != EBADMSG) {
-        unlock_folder(&stored);
+        unlock_directory(&stored);
         return false;
     }
     remove_names(store, principal, names_this_id, id);
@@ -474,10 +474,10 @@ bool store_discard_damaged(const struct store *store, const char *principal, con
     return true;
 }
 
-size_t store_count_entries(const struct store *store, const char *folder)
+size_t store_count_entries(const struct store *store, const char *directory)
 {
     size_t count = 0;
-    auto_dir DIR *listing = open_listing(store->root, folder);
+    auto_dir DIR *listing = open_listing(store->root, directory);
     while (listing && next_entry(listing))
         count++;
     return count;

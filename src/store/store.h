@@ -85,7 +85,7 @@ char *store_scratch_path(const struct store *store, const char *id);
 void store_discard_scratch(const struct store *store, const char *id);
 
 /* How many entries a folder below the state folder has. */
-size_t store_count_entries(const struct store *store, const char *folder);
+size_t store_count_entries(const struct store *store, const char *directory);
 
 /* Frees the name for another sandbox. */
 void store_drop_name(const struct store *store, const char *id, const json_t *record);

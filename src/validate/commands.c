@@ -219,7 +219,7 @@ static unsigned judge_removal(const struct call *call)
 {
     bool is_recursive = has_option(call, "rR", " --recursive ");
     for (const struct word *word = call->arguments; is_recursive && word->text; word++)
-        if (is_system_folder(word->text))
+        if (is_system_directory(word->text))
             report(call, HAZARD_WIPE);
     return 0;
 }
@@ -228,7 +228,7 @@ static unsigned judge_removal(const struct call *call)
 static unsigned judge_find(const struct call *call)
 {
     const struct word *word = call->arguments;
-    if (!word->text || !is_system_folder(word->text))
+    if (!word->text || !is_system_directory(word->text))
         return 0;
     while ((++word)->text &&
            (word->text[0] != '-' || is_among(word->text, " -type -mindepth -depth -xdev -exec "))) {
@@ -241,7 +241,7 @@ static unsigned judge_find(const struct call *call)
 }
 
 /* A judge reports what it finds, and returns the taint of the program's output. */
-static const struct program {
+static const struct subprocess {
     const char *names;
     unsigned (*judge)(const struct call *call);
 } programs[] = {

@@ -47,8 +47,8 @@ static const char *const metadata_hosts[] = {
     "100.100.100.200", "fd00:ec2::254", "metadata.google.internal",
 };
 
-static const char *const system_folders[] = { "",    "bin",   "boot", "etc", "home",
-                                              "lib", "lib64", "sbin", "usr", "var" };
+static const char *const system_directories[] = { "",    "bin",   "boot", "etc", "home",
+                                                  "lib", "lib64", "sbin", "usr", "var" };
 
 static char *tidy(const char *path)
 {
@@ -82,7 +82,7 @@ bool is_metadata_address(const char *address)
     return false;
 }
 
-bool is_system_folder(const char *path)
+bool is_system_directory(const char *path)
 {
     if (*path != '/' || strlen(path) > LONGEST_PLACE)
         return false;
@@ -90,8 +90,8 @@ bool is_system_folder(const char *path)
     char *last = strrchr(tidied, '/');
     if (streq(last, "/*"))
         last[last == tidied] = '\0';
-    for (size_t i = 0; i < ARRAY_LEN(system_folders); i++)
-        if (streq(tidied + 1, system_folders[i]))
+    for (size_t i = 0; i < ARRAY_LEN(system_directories); i++)
+        if (streq(tidied + 1, system_directories[i]))
             return true;
     return false;
 }

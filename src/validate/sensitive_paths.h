@@ -9,4 +9,4 @@ bool is_credential_path(const char *path);
 bool is_metadata_address(const char *address);
 
 /* The root or one of the system's folders in it, or all that is in one of those. */
-bool is_system_folder(const char *path);
+bool is_system_directory(const char *path);

@@ -35,7 +35,7 @@ struct frame {
 
 struct channel {
     uint32_t id; /* first: the tree compares channels as pointers to ids */
-    struct link *link;
+    struct mux *link;
     const struct channel_events *events; /* NULL once released */
     void *ctx;
 
@@ -49,8 +49,8 @@ struct channel {
     TAILQ_ENTRY(channel) turn;
 };
 
-struct link {
-    const struct link_events *events;
+struct mux {
+    const struct mux_events *events;
     void *ctx;
     struct buffer input, output;
     struct frame arriving; /* its type is 0 between frames, and its length is what is missing */
@@ -62,10 +62,10 @@ struct link {
 
 static size_t longest(enum frame_type type)
 {
-    return type == FRAME_DATA ? LINK_MAX_DATA : LINK_MAX_PAYLOAD;
+    return type == FRAME_DATA ? MUX_MAX_DATA : MUX_MAX_PAYLOAD;
 }
 
-static void put_frame(struct link *link, enum frame_type type, uint32_t id, const void *payload,
+static void put_frame(struct mux *link, enum frame_type type, uint32_t id, const void *payload,
                       size_t length)
 {
     struct frame_header header = { htobe32((uint32_t)type << 24 | (uint32_t)length), htobe32(id) };
@@ -79,11 +79,11 @@ static int compare_ids(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static struct channel *channel_new(struct link *link, uint32_t id)
+static struct channel *channel_new(struct mux *link, uint32_t id)
 {
     struct channel *channel = xmalloc(sizeof *channel);
     *channel =
-        (struct channel){ .id = id, .link = link, .credit = LINK_WINDOW, .window = LINK_WINDOW };
+        (struct channel){ .id = id, .link = link, .credit = MUX_WINDOW, .window = MUX_WINDOW };
     if (!tsearch(channel, &link->channels, compare_ids))
         abort(); /* out of memory */
     link->channel_count++;
@@ -124,18 +124,18 @@ static void channel_free(struct channel *channel)
     free_node(channel);
 }
 
-struct link *link_new(enum link_side side, const struct link_events *events, void *ctx)
+struct mux *mux_new(enum mux_side side, const struct mux_events *events, void *ctx)
 {
-    struct link *link = xmalloc(sizeof *link);
-    *link = (struct link){ .events = events,
-                           .ctx = ctx,
-                           .next_id = side,
-                           .next_peer_id = side == LINK_HOST ? LINK_GUEST : LINK_HOST };
+    struct mux *link = xmalloc(sizeof *link);
+    *link = (struct mux){ .events = events,
+                          .ctx = ctx,
+                          .next_id = side,
+                          .next_peer_id = side == MUX_HOST ? MUX_GUEST : MUX_HOST };
     TAILQ_INIT(&link->senders);
     return link;
 }
 
-void link_free(struct link *link)
+void mux_free(struct mux *link)
 {
     if (!link)
         return;
@@ -147,15 +147,15 @@ void link_free(struct link *link)
 
 /* Sending */
 
-void link_note(struct link *link, const char *note, size_t length)
+void mux_note(struct mux *link, const char *note, size_t length)
 {
-    if (length <= LINK_MAX_PAYLOAD)
+    if (length <= MUX_MAX_PAYLOAD)
         put_frame(link, FRAME_NOTE, 0, note, length);
 }
 
-struct channel *link_open(struct link *link, const char *header, size_t length)
+struct channel *mux_open(struct mux *link, const char *header, size_t length)
 {
-    if (length > LINK_MAX_PAYLOAD || link->channel_count >= LINK_MAX_CHANNELS ||
+    if (length > MUX_MAX_PAYLOAD || link->channel_count >= MUX_MAX_CHANNELS ||
         link->next_id > UINT32_MAX - 2)
         return NULL;
     struct channel *channel = channel_new(link, link->next_id);
@@ -188,14 +188,14 @@ size_t channel_backlog(const struct channel *channel)
 
 void channel_note(struct channel *channel, const char *note, size_t length)
 {
-    if (length <= LINK_MAX_PAYLOAD)
+    if (length <= MUX_MAX_PAYLOAD)
         put_frame(channel->link, FRAME_NOTE, channel->id, note, length);
 }
 
 void channel_consumed(struct channel *channel, size_t length)
 {
     channel->consumed += length;
-    if (channel->consumed < LINK_WINDOW / 2 || channel->end_received || channel->was_reset)
+    if (channel->consumed < MUX_WINDOW / 2 || channel->end_received || channel->was_reset)
         return;
     uint32_t amount = htobe32((uint32_t)channel->consumed);
     put_frame(channel->link, FRAME_CREDIT, channel->id, &amount, sizeof amount);
@@ -207,7 +207,7 @@ size_t channel_bulk_room(const struct channel *channel)
 {
     bool is_next = channel->backlog.length == 0 && channel->link->output.length == 0 &&
                    TAILQ_EMPTY(&channel->link->senders);
-    return is_next ? MIN(channel->credit, LINK_MAX_DATA) : 0;
+    return is_next ? MIN(channel->credit, MUX_MAX_DATA) : 0;
 }
 
 void channel_announce(struct channel *channel, size_t length)
@@ -218,17 +218,17 @@ void channel_announce(struct channel *channel, size_t length)
 
 void channel_widen(struct channel *channel)
 {
-    if (channel->is_wide || channel->link->wide_count >= LINK_MAX_WIDE)
+    if (channel->is_wide || channel->link->wide_count >= MUX_MAX_WIDE)
         return;
     channel->is_wide = true;
     channel->link->wide_count++;
-    channel_consumed(channel, LINK_WIDE_WINDOW - LINK_WINDOW);
+    channel_consumed(channel, MUX_WIDE_WINDOW - MUX_WINDOW);
 }
 
 void channel_end(struct channel *channel, const char *trailer, size_t length)
 {
     channel->ending = true;
-    if (length <= LINK_MAX_PAYLOAD)
+    if (length <= MUX_MAX_PAYLOAD)
         buffer_append(&channel->trailer, trailer, length);
     schedule(channel);
 }
@@ -255,7 +255,7 @@ void channel_abort(struct channel *channel, const struct error *reason)
 static void take_turn(struct channel *channel)
 {
     unschedule(channel);
-    size_t length = MIN(channel->backlog.length, MIN(channel->credit, LINK_MAX_PAYLOAD));
+    size_t length = MIN(channel->backlog.length, MIN(channel->credit, MUX_MAX_PAYLOAD));
     if (length > 0)
         put_frame(channel->link, FRAME_DATA, channel->id, channel->backlog.data, length);
     buffer_drop(&channel->backlog, length);
@@ -274,33 +274,33 @@ static void take_turn(struct channel *channel)
     }
 }
 
-struct buffer *link_output(struct link *link)
+struct buffer *mux_output(struct mux *link)
 {
     while (link->output.length < OUTPUT_LOW_WATER && !TAILQ_EMPTY(&link->senders))
         take_turn(TAILQ_FIRST(&link->senders));
     return &link->output;
 }
 
-size_t link_queued(const struct link *link)
+size_t mux_queued(const struct mux *link)
 {
     return link->output.length;
 }
 
-size_t link_channel_count(const struct link *link)
+size_t mux_channel_count(const struct mux *link)
 {
     return link->channel_count;
 }
 
 /* Receiving. A handler may free its channel, so calling it is the last thing done. */
 
-static int receive_open(struct link *link, const struct frame *frame, struct error *err)
+static int receive_open(struct mux *link, const struct frame *frame, struct error *err)
 {
     if (frame->channel != link->next_peer_id || link->next_peer_id > UINT32_MAX - 2)
         return fail(err, ERR_INTERNAL, "channel %u was opened out of turn", frame->channel);
     link->next_peer_id += 2;
 
     struct channel *channel = channel_new(link, frame->channel);
-    if (link->channel_count > LINK_MAX_CHANNELS)
+    if (link->channel_count > MUX_MAX_CHANNELS)
         channel_abort(channel, &(struct error){ ERR_LIMIT, "Too many requests are under way." });
     else
         link->events->opened(link->ctx, channel, frame->payload, frame->length);
@@ -354,7 +354,7 @@ static int receive_credit(struct channel *channel, const struct frame *frame, st
     if (frame->length != sizeof amount)
         return fail(err, ERR_INTERNAL, "a credit frame had %zu bytes", frame->length);
     memcpy(&amount, frame->payload, sizeof amount);
-    if (be32toh(amount) > LINK_WIDE_WINDOW - channel->credit)
+    if (be32toh(amount) > MUX_WIDE_WINDOW - channel->credit)
         return fail(err, ERR_INTERNAL, "channel %u got more credit than any window has",
                     channel->id);
     channel->credit += be32toh(amount);
@@ -362,13 +362,13 @@ static int receive_credit(struct channel *channel, const struct frame *frame, st
     return 0;
 }
 
-static bool was_opened(const struct link *link, uint32_t id)
+static bool was_opened(const struct mux *link, uint32_t id)
 {
     bool ours = id % 2 == link->next_id % 2;
     return id != 0 && id < (ours ? link->next_id : link->next_peer_id);
 }
 
-static int receive(struct link *link, const struct frame *frame, struct error *err)
+static int receive(struct mux *link, const struct frame *frame, struct error *err)
 {
     if (frame->type == FRAME_OPEN)
         return receive_open(link, frame, err);
@@ -400,7 +400,7 @@ static int receive(struct link *link, const struct frame *frame, struct error *e
     }
 }
 
-static int take_header(struct link *link, struct error *err)
+static int take_header(struct mux *link, struct error *err)
 {
     struct frame_header header;
     memcpy(&header, link->input.data, sizeof header);
@@ -417,7 +417,7 @@ static int take_header(struct link *link, struct error *err)
 }
 
 /* Data goes on uncopied, piece by piece. Other frames are gathered first. */
-static int take_payload(struct link *link, const char *bytes, size_t length, struct error *err)
+static int take_payload(struct mux *link, const char *bytes, size_t length, struct error *err)
 {
     struct frame frame = link->arriving;
     link->arriving.length -= length;
@@ -436,7 +436,7 @@ static int take_payload(struct link *link, const char *bytes, size_t length, str
     return result;
 }
 
-size_t link_bulk_room(struct link *link)
+size_t mux_bulk_room(struct mux *link)
 {
     struct channel **found = link->arriving.type == FRAME_DATA
                                  ? tfind(&link->arriving.channel, &link->channels, compare_ids)
@@ -447,7 +447,7 @@ size_t link_bulk_room(struct link *link)
     return is_welcome ? MIN(link->arriving.length, channel->window) : 0;
 }
 
-int link_feed(struct link *link, const char *bytes, size_t length, struct error *err)
+int mux_feed(struct mux *link, const char *bytes, size_t length, struct error *err)
 {
     if (!bytes)
         return length > 0 ? take_payload(link, NULL, length, err) : 0;

@@ -10,24 +10,24 @@
 #include "base/buffer.h"
 #include "base/memory.h"
 
-#define LINK_MAX_PAYLOAD (64 * KIB)
-#define LINK_WINDOW (256 * KIB)
-#define LINK_WIDE_WINDOW (3 * MIB)
-#define LINK_MAX_WIDE 8
+#define MUX_MAX_PAYLOAD (64 * KIB)
+#define MUX_WINDOW (256 * KIB)
+#define MUX_WIDE_WINDOW (3 * MIB)
+#define MUX_MAX_WIDE 8
 /* Data is handed on as it arrives, so a frame of it can be longer than others. */
-#define LINK_MAX_DATA MIB
-#define LINK_MAX_CHANNELS 4096
+#define MUX_MAX_DATA MIB
+#define MUX_MAX_CHANNELS 4096
 
-struct link;
+struct mux;
 struct channel;
 
-enum link_side {
-    LINK_HOST = 1, /* the id of the first channel that this side opens */
-    LINK_GUEST = 2,
+enum mux_side {
+    MUX_HOST = 1, /* the id of the first channel that this side opens */
+    MUX_GUEST = 2,
 };
 
 /* Handlers may open, write to and release channels, but not free the link. */
-struct link_events {
+struct mux_events {
     /* The handler adopts or releases the channel. */
     void (*opened)(void *ctx, struct channel *channel, const char *header, size_t length);
     void (*note)(void *ctx, const char *note, size_t length);
@@ -44,29 +44,29 @@ struct channel_events {
     void (*bulk)(void *ctx, size_t length); /* optional: as `data`, for bytes that bulk.h holds */
 };
 
-struct link *link_new(enum link_side side, const struct link_events *events, void *ctx);
+struct mux *mux_new(enum mux_side side, const struct mux_events *events, void *ctx);
 
 /* Frees every channel too, and calls no handler. Takes NULL. */
-void link_free(struct link *link);
+void mux_free(struct mux *link);
 
 /* Fails if the peer broke the protocol, after which the link is only good for freeing. */
-int link_feed(struct link *link, const char *bytes, size_t length, struct error *err);
+int mux_feed(struct mux *link, const char *bytes, size_t length, struct error *err);
 
 /* How many of the stream's next bytes may be fed as NULL, once bulk.h holds them. */
-size_t link_bulk_room(struct link *link);
+size_t mux_bulk_room(struct mux *link);
 
 /* What is ready for the stream. Drop what was written and ask again, until it comes back empty. */
-struct buffer *link_output(struct link *link);
+struct buffer *mux_output(struct mux *link);
 
-size_t link_queued(const struct link *link);
-size_t link_channel_count(const struct link *link);
+size_t mux_queued(const struct mux *link);
+size_t mux_channel_count(const struct mux *link);
 
-/* Notes, headers and trailers need no credit. A note or trailer of over LINK_MAX_PAYLOAD bytes is
+/* Notes, headers and trailers need no credit. A note or trailer of over MUX_MAX_PAYLOAD bytes is
  * dropped. */
-void link_note(struct link *link, const char *note, size_t length);
+void mux_note(struct mux *link, const char *note, size_t length);
 
-/* NULL if too many are open, or the header is over LINK_MAX_PAYLOAD bytes. */
-struct channel *link_open(struct link *link, const char *header, size_t length);
+/* NULL if too many are open, or the header is over MUX_MAX_PAYLOAD bytes. */
+struct channel *mux_open(struct mux *link, const char *header, size_t length);
 void channel_adopt(struct channel *channel, const struct channel_events *events, void *ctx);
 
 /* Takes the contents of `bytes`. They wait in the backlog, which the writer keeps bounded. */
@@ -76,11 +76,11 @@ void channel_note(struct channel *channel, const char *note, size_t length);
 void channel_consumed(struct channel *channel, size_t length);
 
 /* For data that goes past the link: how much may be sent now, and the header of its frame, which
- * the caller follows at once with bulk_give. */
+ * the caller follows at once with zero_copy_give. */
 size_t channel_bulk_room(const struct channel *channel);
 void channel_announce(struct channel *channel, size_t length);
 
-/* For a long stream: lets the peer send LINK_WIDE_WINDOW ahead. At most LINK_MAX_WIDE channels have
+/* For a long stream: lets the peer send MUX_WIDE_WINDOW ahead. At most MUX_MAX_WIDE channels have
  * that at once, and for any other this does nothing. */
 void channel_widen(struct channel *channel);
 

@@ -34,7 +34,7 @@
 /* The limits that a reply can say were met. */
 enum limit_kind {
     LIMIT_MEMORY,
-    LIMIT_MEMORY_FOLDERS,
+    LIMIT_MEMORY_DIRECTORIES,
     LIMIT_PIDS,
     LIMIT_LEFTOVERS, /* the same, by a finished job's processes, which were then killed */
     LIMIT_DISK,
@@ -58,7 +58,7 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_RUNTIME "/run/sandpit"
 
 /* In an image of sandpit's own: where a microVM mounts its disk, and who runs code. */
-#define GUEST_VM_FOLDER "/.sandpit"
+#define GUEST_VM_DIRECTORY "/.sandpit"
 #define GUEST_USUAL_ID 1000
 
 /* In a microVM's initrd. */
@@ -85,33 +85,33 @@ extern const char *const limit_names[LIMIT_KINDS];
 
 /* A job's output travels as pieces, in the order it arrived. A gap has the bit of every kind
  * that it stands for. */
-enum piece_kind {
-    PIECE_STDOUT = 1 << 0,
-    PIECE_STDERR = 1 << 1,
-    PIECE_RESULT = 1 << 2,
-    PIECE_TRACEBACK = 1 << 3,
-    PIECE_EARLIER = 1 << 4, /* printed while no call was running */
+enum chunk_kind {
+    CHUNK_STDOUT = 1 << 0,
+    CHUNK_STDERR = 1 << 1,
+    CHUNK_RESULT = 1 << 2,
+    CHUNK_TRACEBACK = 1 << 3,
+    CHUNK_EARLIER = 1 << 4, /* printed while no call was running */
 
     /* Each of these goes with one of the above. The first two are context, not to be shown. */
-    PIECE_SEEN = 1 << 5,    /* an earlier look has had it */
-    PIECE_OMITTED = 1 << 6, /* it lies beside a gap */
-    PIECE_GAP = 1 << 7,     /* it stands for omitted output */
+    CHUNK_SEEN = 1 << 5,    /* an earlier look has had it */
+    CHUNK_OMITTED = 1 << 6, /* it lies beside a gap */
+    CHUNK_GAP = 1 << 7,     /* it stands for omitted output */
 };
 
-#define PIECE_STREAMS 5
+#define CHUNK_STREAMS 5
 
-#define PIECE_HEADER_SIZE 5
+#define CHUNK_HEADER_SIZE 5
 
-struct piece {
+struct chunk {
     unsigned kind;
     const char *bytes;
     size_t length;
 };
 
-void piece_append(struct buffer *into, unsigned kind, const char *bytes, size_t length);
+void chunk_append(struct buffer *into, unsigned kind, const char *bytes, size_t length);
 
 /* Reads the piece at `*offset` and steps over it. False if no whole one is there. */
-bool piece_next(const struct buffer *pieces, size_t *offset, struct piece *piece);
+bool chunk_next(const struct buffer *chunks, size_t *offset, struct chunk *chunk);
 
 /* Sends a note of the link's own, and takes the reference. */
-void protocol_send_event(struct link *link, json_t *event);
+void protocol_send_event(struct mux *link, json_t *event);

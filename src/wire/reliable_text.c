@@ -26,62 +26,66 @@ static uint64_t checksum_of(const struct buffer *parcel)
     return htobe64(hash_bytes(parcel->data + skipped, parcel->length - skipped));
 }
 
-static void put_line(struct courier *courier, size_t length)
+static void put_line(struct reliable_text *reliable_text, size_t length)
 {
-    struct label label = { 0, htobe64(courier->sent), htobe64(courier->received) };
+    struct label label = { 0, htobe64(reliable_text->sent), htobe64(reliable_text->received) };
     auto_buffer struct buffer parcel = { 0 };
     buffer_append(&parcel, &label, sizeof label);
-    buffer_append(
-        &parcel, buffer_text(&courier->unconfirmed) + (courier->sent - courier->confirmed), length);
+    buffer_append(&parcel,
+                  buffer_text(&reliable_text->unconfirmed) +
+                      (reliable_text->sent - reliable_text->confirmed),
+                  length);
     label.checksum = checksum_of(&parcel);
     memcpy(parcel.data, &label, sizeof label);
 
     /* The first newline ends whatever half of a line the peer was left with. */
-    buffer_puts(&courier->output, "\n");
-    base64_encode(&courier->output, parcel.data, parcel.length);
-    buffer_puts(&courier->output, "\n");
-    courier->sent += length;
-    courier->receipted = courier->received;
-    courier->owes_receipt = false;
+    buffer_puts(&reliable_text->output, "\n");
+    base64_encode(&reliable_text->output, parcel.data, parcel.length);
+    buffer_puts(&reliable_text->output, "\n");
+    reliable_text->sent += length;
+    reliable_text->receipted = reliable_text->received;
+    reliable_text->owes_receipt = false;
 }
 
-struct buffer *courier_output(struct courier *courier, struct buffer *bytes)
+struct buffer *reliable_text_output(struct reliable_text *reliable_text, struct buffer *bytes)
 {
-    size_t taken = MIN(bytes->length, WINDOW - courier->unconfirmed.length);
-    buffer_append(&courier->unconfirmed, bytes->data, taken);
+    size_t taken = MIN(bytes->length, WINDOW - reliable_text->unconfirmed.length);
+    buffer_append(&reliable_text->unconfirmed, bytes->data, taken);
     buffer_drop(bytes, taken);
 
-    while (courier->output.length < MIB) {
-        size_t unsent = courier->confirmed + courier->unconfirmed.length - courier->sent;
-        if (unsent == 0 && !courier->owes_receipt)
+    while (reliable_text->output.length < MIB) {
+        size_t unsent =
+            reliable_text->confirmed + reliable_text->unconfirmed.length - reliable_text->sent;
+        if (unsent == 0 && !reliable_text->owes_receipt)
             break;
-        put_line(courier, MIN(unsent, MAX_PARCEL));
+        put_line(reliable_text, MIN(unsent, MAX_PARCEL));
     }
-    return &courier->output;
+    return &reliable_text->output;
 }
 
-static void take_receipt(struct courier *courier, uint64_t received)
+static void take_receipt(struct reliable_text *reliable_text, uint64_t received)
 {
-    if (received <= courier->confirmed ||
-        received - courier->confirmed > courier->unconfirmed.length)
+    if (received <= reliable_text->confirmed ||
+        received - reliable_text->confirmed > reliable_text->unconfirmed.length)
         return;
-    buffer_drop(&courier->unconfirmed, received - courier->confirmed);
-    courier->confirmed = received;
-    courier->sent = MAX(courier->sent, received);
+    buffer_drop(&reliable_text->unconfirmed, received - reliable_text->confirmed);
+    reliable_text->confirmed = received;
+    reliable_text->sent = MAX(reliable_text->sent, received);
 }
 
-static void take_bytes(struct courier *courier, uint64_t offset, struct buffer *parcel,
+static void take_bytes(struct reliable_text *reliable_text, uint64_t offset, struct buffer *parcel,
                        struct buffer *bytes)
 {
-    courier->has_gap |= offset > courier->received;
-    if (offset <= courier->received && courier->received - offset < parcel->length) {
-        buffer_drop(parcel, courier->received - offset);
+    reliable_text->has_gap |= offset > reliable_text->received;
+    if (offset <= reliable_text->received && reliable_text->received - offset < parcel->length) {
+        buffer_drop(parcel, reliable_text->received - offset);
         buffer_append(bytes, parcel->data, parcel->length);
-        courier->received += parcel->length;
+        reliable_text->received += parcel->length;
     }
-    courier->owes_receipt |= courier->is_thrifty
-                                 ? courier->received - courier->receipted >= THRIFTY_RECEIPT
-                                 : parcel->length > 0;
+    reliable_text->owes_receipt |=
+        reliable_text->is_thrifty
+            ? reliable_text->received - reliable_text->receipted >= THRIFTY_RECEIPT
+            : parcel->length > 0;
 }
 
 static bool line_is(const struct buffer *line, const char *between_newlines)
@@ -91,58 +95,60 @@ static bool line_is(const struct buffer *line, const char *between_newlines)
 }
 
 /* A damaged line, or one that comes after a gap, is dropped. */
-static void take_line(struct courier *courier, struct buffer *bytes)
+static void take_line(struct reliable_text *reliable_text, struct buffer *bytes)
 {
     auto_buffer struct buffer parcel = { 0 };
     struct label label;
-    courier->peer_has_ended |= line_is(&courier->line, COURIER_END);
-    courier->owes_receipt |= line_is(&courier->line, PING);
-    if (!base64_decode(&parcel, courier->line.data, courier->line.length) ||
+    reliable_text->peer_has_ended |= line_is(&reliable_text->line, RELIABLE_TEXT_END);
+    reliable_text->owes_receipt |= line_is(&reliable_text->line, PING);
+    if (!base64_decode(&parcel, reliable_text->line.data, reliable_text->line.length) ||
         parcel.length < sizeof label)
         return;
     memcpy(&label, parcel.data, sizeof label);
     if (label.checksum != checksum_of(&parcel))
         return;
     buffer_drop(&parcel, sizeof label);
-    take_receipt(courier, be64toh(label.received));
-    take_bytes(courier, be64toh(label.offset), &parcel, bytes);
+    take_receipt(reliable_text, be64toh(label.received));
+    take_bytes(reliable_text, be64toh(label.offset), &parcel, bytes);
 }
 
-void courier_feed(struct courier *courier, const char *text, size_t length, struct buffer *bytes)
+void reliable_text_feed(struct reliable_text *reliable_text, const char *text, size_t length,
+                        struct buffer *bytes)
 {
     for (size_t at = 0; at < length;) {
         const char *newline = memchr(text + at, '\n', length - at);
         size_t span = newline ? (size_t)(newline - text) - at : length - at;
-        buffer_append(&courier->line, text + at, MIN(span, MAX_LINE - courier->line.length));
+        buffer_append(&reliable_text->line, text + at,
+                      MIN(span, MAX_LINE - reliable_text->line.length));
         at += span + 1;
         if (newline) {
-            take_line(courier, bytes);
-            buffer_truncate(&courier->line, 0);
+            take_line(reliable_text, bytes);
+            buffer_truncate(&reliable_text->line, 0);
         }
     }
 }
 
-bool courier_is_waiting(const struct courier *courier)
+bool reliable_text_is_waiting(const struct reliable_text *reliable_text)
 {
-    return courier->unconfirmed.length > 0;
+    return reliable_text->unconfirmed.length > 0;
 }
 
-void courier_ping(struct courier *courier)
+void reliable_text_ping(struct reliable_text *reliable_text)
 {
-    buffer_puts(&courier->output, PING);
+    buffer_puts(&reliable_text->output, PING);
 }
 
-void courier_rewind(struct courier *courier)
+void reliable_text_rewind(struct reliable_text *reliable_text)
 {
-    buffer_clear(&courier->output);
-    courier->sent = courier->confirmed;
-    courier->owes_receipt = true;
-    courier->has_gap = false;
+    buffer_clear(&reliable_text->output);
+    reliable_text->sent = reliable_text->confirmed;
+    reliable_text->owes_receipt = true;
+    reliable_text->has_gap = false;
 }
 
-void courier_clear(struct courier *courier)
+void reliable_text_clear(struct reliable_text *reliable_text)
 {
-    buffer_clear(&courier->unconfirmed);
-    buffer_clear(&courier->line);
-    buffer_clear(&courier->output);
+    buffer_clear(&reliable_text->unconfirmed);
+    buffer_clear(&reliable_text->line);
+    buffer_clear(&reliable_text->output);
 }

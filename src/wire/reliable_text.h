@@ -9,10 +9,10 @@
 #include "base/buffer.h"
 
 /* A line that says that nothing more will come. */
-#define COURIER_END "\n#end\n"
+#define RELIABLE_TEXT_END "\n#end\n"
 
 /* All zeroes is a new one. */
-struct courier {
+struct reliable_text {
     bool is_thrifty; /* a write costs much, so a receipt goes alone only if the window needs it */
     bool has_gap;    /* the transport has lost something: have the peer rewind */
     bool peer_has_ended;
@@ -25,18 +25,19 @@ struct courier {
 
 /* Takes as much from the front of `bytes` as the window has room for, and returns the text that
  * is ready for the transport. Drop from it what was written. */
-struct buffer *courier_output(struct courier *courier, struct buffer *bytes);
+struct buffer *reliable_text_output(struct reliable_text *reliable_text, struct buffer *bytes);
 
 /* Appends to `bytes` what is new in text from the transport. */
-void courier_feed(struct courier *courier, const char *text, size_t length, struct buffer *bytes);
+void reliable_text_feed(struct reliable_text *reliable_text, const char *text, size_t length,
+                        struct buffer *bytes);
 
 /* Whether the peer has yet to confirm something. */
-bool courier_is_waiting(const struct courier *courier);
+bool reliable_text_is_waiting(const struct reliable_text *reliable_text);
 
 /* Has the peer send a receipt, which shows that the transport still works. */
-void courier_ping(struct courier *courier);
+void reliable_text_ping(struct reliable_text *reliable_text);
 
 /* For both sides, when the transport is connected anew: what is unconfirmed goes again. */
-void courier_rewind(struct courier *courier);
+void reliable_text_rewind(struct reliable_text *reliable_text);
 
-void courier_clear(struct courier *courier);
+void reliable_text_clear(struct reliable_text *reliable_text);

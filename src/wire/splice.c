@@ -10,7 +10,7 @@
 bool splice_wants_read(const struct splice *splice)
 {
     return splice->fd >= 0 && !splice->read_ended && !splice->reset.code &&
-           channel_backlog(splice->channel) < LINK_MAX_PAYLOAD;
+           channel_backlog(splice->channel) < MUX_MAX_PAYLOAD;
 }
 
 bool splice_wants_write(const struct splice *splice)
@@ -42,13 +42,13 @@ static bool write_out(struct splice *splice)
         buffer_clear(&splice->unwritten);
 
     size_t credit = splice->uncredited - MIN(splice->uncredited, splice->unwritten.length);
-    splice->is_full = splice->is_paced && splice->uncredited >= LINK_MAX_PAYLOAD &&
+    splice->is_full = splice->is_paced && splice->uncredited >= MUX_MAX_PAYLOAD &&
                       poll(&(struct pollfd){ splice->fd, POLLOUT, 0 }, 1, 0) == 0;
     credit = splice->is_full ? 0 : credit;
     channel_consumed(splice->channel, credit);
     splice->uncredited -= credit;
     splice->credited += credit;
-    if (splice->is_paced && credit > 0 && splice->credited >= LINK_WINDOW)
+    if (splice->is_paced && credit > 0 && splice->credited >= MUX_WINDOW)
         channel_widen(splice->channel);
 
     if (splice->peer_ended && splice->unwritten.length == 0 && !splice->shut) {
@@ -82,7 +82,7 @@ static bool read_in(struct splice *splice)
     if (splice->is_streaming && splice->events->pass_bulk && splice->events->pass_bulk(splice) > 0)
         return true;
 
-    char bytes[LINK_MAX_PAYLOAD];
+    char bytes[MUX_MAX_PAYLOAD];
     ssize_t count = read(splice->fd, bytes, sizeof bytes);
     splice->is_streaming |= count == sizeof bytes;
     if (count > 0) {
@@ -126,7 +126,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
 static void on_bulk(void *ctx, size_t length)
 {
     struct splice *splice = ctx;
-    bulk_give(splice->fd, &splice->unwritten, length);
+    zero_copy_give(splice->fd, &splice->unwritten, length);
     splice->uncredited += length;
     advance(splice, true);
 }

@@ -13,7 +13,7 @@ struct splice_events {
     /* The channel has been released; the owner closes the socket. `why` is the peer's reason for
      * a reset, or NULL. */
     void (*closed)(struct splice *splice, const struct error *why);
-    /* Optional: bulk_send for its socket and channel. */
+    /* Optional: zero_copy_send for its socket and channel. */
     size_t (*pass_bulk)(struct splice *splice);
 };
 

@@ -10,12 +10,12 @@ static int ends[2] = { -1, -1 }; /* of the pipe */
 static size_t take(int from, size_t most)
 {
     if (most > 0 && ends[0] < 0 && pipe2(ends, O_CLOEXEC) == 0)
-        fcntl(ends[0], F_SETPIPE_SZ, (int)LINK_MAX_DATA);
+        fcntl(ends[0], F_SETPIPE_SZ, (int)MUX_MAX_DATA);
     ssize_t count = most > 0 ? splice(from, NULL, ends[1], NULL, most, SPLICE_F_NONBLOCK) : 0;
     return (size_t)MAX(count, 0);
 }
 
-void bulk_give(int to, struct buffer *queue, size_t length)
+void zero_copy_give(int to, struct buffer *queue, size_t length)
 {
     if (write_some(to, queue) == 0 && queue->length == 0) {
         ssize_t count = splice(ends[0], NULL, to, NULL, length, SPLICE_F_NONBLOCK);
@@ -27,22 +27,22 @@ void bulk_give(int to, struct buffer *queue, size_t length)
         buffer_commit(queue, length);
 }
 
-size_t bulk_send(struct link *link, int stream, struct channel *channel, int from, size_t most)
+size_t zero_copy_send(struct mux *link, int stream, struct channel *channel, int from, size_t most)
 {
     size_t length = take(from, MIN(most, channel_bulk_room(channel)));
     if (length > 0) {
         channel_announce(channel, length);
-        bulk_give(stream, link_output(link), length);
+        zero_copy_give(stream, mux_output(link), length);
     }
     return length;
 }
 
 /* After bulk data more is likely, which an eager read would copy. */
-ssize_t bulk_receive(struct link *link, int stream, const char **bytes)
+ssize_t zero_copy_receive(struct mux *link, int stream, const char **bytes)
 {
     static unsigned short_reads;
-    static char copied[2 * LINK_MAX_PAYLOAD];
-    size_t room = link_bulk_room(link), taken = take(stream, room < SHORT_READ ? 0 : room);
+    static char copied[2 * MUX_MAX_PAYLOAD];
+    size_t room = mux_bulk_room(link), taken = take(stream, room < SHORT_READ ? 0 : room);
     *bytes = taken > 0 ? NULL : copied;
     if (taken > 0) {
         short_reads = SHORT_READS;

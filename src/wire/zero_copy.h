@@ -8,11 +8,11 @@
 
 /* Sends what `from` has as the channel's data, and returns how much. If that is 0, the caller makes
  * an ordinary read, which also tells of an end or an error. */
-size_t bulk_send(struct link *link, int stream, struct channel *channel, int from, size_t most);
+size_t zero_copy_send(struct mux *link, int stream, struct channel *channel, int from, size_t most);
 
-/* As read(2), for link_feed. `bytes` is set to NULL if they are held for the channel's `bulk`. */
-ssize_t bulk_receive(struct link *link, int stream, const char **bytes);
+/* As read(2), for mux_feed. `bytes` is set to NULL if they are held for the channel's `bulk`. */
+ssize_t zero_copy_receive(struct mux *link, int stream, const char **bytes);
 
 /* Writes the queue to the socket, then `length` bytes that are held. What the socket does not take
  * now joins the queue. */
-void bulk_give(int to, struct buffer *queue, size_t length);
+void zero_copy_give(int to, struct buffer *queue, size_t length);

@@ -19,7 +19,7 @@
 struct instance {
     uv_timer_t later;
     int ends[2];
-    struct link *link;
+    struct mux *link;
     struct channel *open[MAX_OPEN];
     size_t open_count;
     launch_cb *launched;
@@ -28,7 +28,7 @@ struct instance {
 };
 
 static struct instance *guest; /* the latest */
-static struct registry registry;
+static struct manager manager;
 static char state_dir[] = "/tmp/sandpit-fuzz-XXXXXX";
 static size_t unfinished;
 
@@ -76,9 +76,9 @@ static void on_launched(uv_timer_t *timer)
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    static const struct link_events events = { .opened = on_opened, .note = ignore_bytes };
+    static const struct mux_events events = { .opened = on_opened, .note = ignore_bytes };
     guest = xmalloc(sizeof *guest);
-    *guest = (struct instance){ .link = link_new(LINK_GUEST, &events, guest),
+    *guest = (struct instance){ .link = mux_new(MUX_GUEST, &events, guest),
                                 .launched = done,
                                 .ctx = ctx };
     check(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, guest->ends) == 0);
@@ -95,7 +95,7 @@ static void on_destroyed(uv_handle_t *handle)
         container_of((uv_timer_t *)handle, struct instance, later);
     closep(&instance->ends[0]);
     closep(&instance->ends[1]);
-    link_free(instance->link);
+    mux_free(instance->link);
     instance->destroyed(instance->ctx);
 }
 
@@ -122,15 +122,15 @@ const struct backend *const backends[] = { &fake, NULL };
 
 static void run_loop(void)
 {
-    static char bytes[LINK_WINDOW];
+    static char bytes[MUX_WINDOW];
     for (int turn = 0; turn < TURNS; turn++) {
-        uv_run(registry.loop, UV_RUN_NOWAIT);
+        uv_run(manager.loop, UV_RUN_NOWAIT);
         if (!guest)
             continue;
         struct error err;
         ssize_t count = read(guest->ends[1], bytes, sizeof bytes);
-        check(count <= 0 || link_feed(guest->link, bytes, (size_t)count, &err) == 0);
-        write_some(guest->ends[1], link_output(guest->link));
+        check(count <= 0 || mux_feed(guest->link, bytes, (size_t)count, &err) == 0);
+        write_some(guest->ends[1], mux_output(guest->link));
     }
 }
 
@@ -202,7 +202,7 @@ static const struct mcp_server *set_up(void)
     check(policy_load(&policy, &(struct policy_flags){ 0 }, true, &err) == 0);
     policy.git_hosts.count = 0; /* so that no clone dials anything */
     check(redactor_new(REDACT_SECRETS, &policy, NULL, &redactor, &err) == 0);
-    struct registry_options options = {
+    struct manager_options options = {
         .state_dir = state_dir,
         .offers = { .list = { { .backend = &fake } }, .count = 1 },
         .host.image_dir = state_dir,
@@ -214,7 +214,7 @@ static const struct mcp_server *set_up(void)
         .policy = &policy,
         .redactor = redactor,
     };
-    check(registry_open(&registry, uv_default_loop(), &options, &err) == 0);
+    check(manager_open(&manager, uv_default_loop(), &options, &err) == 0);
     server.prompts = json_array();
     tools_load(&server, false);
     return &server;
@@ -224,7 +224,7 @@ static void delete_sandboxes(void)
 {
     static const struct error why = { ERR_UNAVAILABLE, "The input has ended." };
     struct sandbox *box;
-    TAILQ_FOREACH (box, &registry.sandboxes, link) {
+    TAILQ_FOREACH (box, &manager.sandboxes, link) {
         sandbox_stop(box, STOP_DELETE, NULL);
         sandbox_stop_at_once(box, &why);
     }
@@ -232,7 +232,7 @@ static void delete_sandboxes(void)
 
 void fuzz(struct buffer input)
 {
-    struct client client = { .registry = &registry, .principal = LOCAL_PRINCIPAL, .folder = "/" };
+    struct client client = { .manager = &manager, .principal = LOCAL_PRINCIPAL, .directory = "/" };
     struct mcp_peer peer = { .server = set_up(), .client = &client };
     while (input.length > 0) {
         auto_free char *text = take_line(&input);
@@ -243,9 +243,9 @@ void fuzz(struct buffer input)
         }
     }
     /* A call that is never answered makes this hang, which libFuzzer reports. */
-    while (unfinished > 0 || !TAILQ_EMPTY(&registry.sandboxes)) {
+    while (unfinished > 0 || !TAILQ_EMPTY(&manager.sandboxes)) {
         delete_sandboxes();
         run_loop();
     }
-    registry_forget_client(&client);
+    manager_forget_client(&client);
 }

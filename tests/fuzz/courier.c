@@ -4,14 +4,14 @@
 #include "wire/reliable_text.h"
 
 struct side {
-    struct courier courier;
+    struct reliable_text reliable_text;
     struct buffer written, unsent, received;
 };
 
 static void act(struct side *from, struct side *to, char action, size_t amount,
                 struct buffer *input)
 {
-    struct buffer *text = courier_output(&from->courier, &from->unsent);
+    struct buffer *text = reliable_text_output(&from->reliable_text, &from->unsent);
     size_t length = MIN(amount, text->length);
     struct buffer given = take_bytes(input, action == 'w' || action == 'n' ? amount : 0);
     if (action == 'w') { /* write */
@@ -19,13 +19,13 @@ static void act(struct side *from, struct side *to, char action, size_t amount,
         buffer_append(&from->unsent, given.data, given.length);
     }
     if (action == 'n') /* add noise */
-        courier_feed(&to->courier, given.data, given.length, &to->received);
+        reliable_text_feed(&to->reliable_text, given.data, given.length, &to->received);
     if (action == 'c' || action == 'r') /* carry, or carry what will be repeated */
-        courier_feed(&to->courier, text->data, length, &to->received);
+        reliable_text_feed(&to->reliable_text, text->data, length, &to->received);
     if (action == 'c' || action == 'l') /* lose */
         buffer_drop(text, length);
     if (action == 't') /* try again */
-        courier_rewind(&from->courier);
+        reliable_text_rewind(&from->reliable_text);
 }
 
 void fuzz(struct buffer input)
@@ -42,9 +42,9 @@ void fuzz(struct buffer input)
     }
     for (size_t i = 0; i < 2; i++)
         check(same_bytes(&sides[i].written, &sides[!i].received) &&
-              !courier_is_waiting(&sides[i].courier));
+              !reliable_text_is_waiting(&sides[i].reliable_text));
     for (size_t i = 0; i < 2; i++) {
-        courier_clear(&sides[i].courier);
+        reliable_text_clear(&sides[i].reliable_text);
         buffer_clear(&sides[i].written);
         buffer_clear(&sides[i].unsent);
         buffer_clear(&sides[i].received);

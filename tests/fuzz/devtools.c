@@ -4,14 +4,14 @@
 #include "browser/observe.h"
 #include "tests/fuzz/fuzz.h"
 
-static struct link *host;
+static struct mux *host;
 static struct observations seen;
 
 /* These two take the place of sandbox/sandbox.c. */
 struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
                                      struct error *err)
 {
-    return link_open(host, op, strlen(op));
+    return mux_open(host, op, strlen(op));
 }
 
 void sandbox_flush(struct sandbox *box)
@@ -45,7 +45,7 @@ void fuzz(struct buffer input)
     struct error err;
     struct devtools devtools = { .event = on_event };
     bool answered[3] = { 0 };
-    host = link_new(LINK_HOST, NULL, NULL);
+    host = mux_new(MUX_HOST, NULL, NULL);
     observations_reset(&seen);
     check(devtools_open(&devtools, &err) == 0);
     for (size_t i = 0; i < ARRAY_LEN(answered); i++)
@@ -53,9 +53,9 @@ void fuzz(struct buffer input)
 
     size_t step = take_byte(&input) ?: 1;
     for (struct buffer part; (part = take_bytes(&input, step)).length > 0;) {
-        const char data_frame[] = { 2, 0, 0, (char)part.length, 0, 0, 0, LINK_HOST };
-        check(link_feed(host, data_frame, sizeof data_frame, &err) == 0);
-        check(link_feed(host, part.data, part.length, &err) == 0);
+        const char data_frame[] = { 2, 0, 0, (char)part.length, 0, 0, 0, MUX_HOST };
+        check(mux_feed(host, data_frame, sizeof data_frame, &err) == 0);
+        check(mux_feed(host, part.data, part.length, &err) == 0);
     }
     check_list(seen.errors, "text", 400);
     check_list(seen.errors, "stack", 2000);
@@ -63,5 +63,5 @@ void fuzz(struct buffer input)
     check_list(seen.dialogs, "message", 200);
     check_list(seen.popups, NULL, 200);
     devtools_close(&devtools);
-    link_free(host);
+    mux_free(host);
 }

@@ -5,23 +5,24 @@
 
 #define TOKEN "s3cret"
 
-static enum gate_verdict judge(const struct buffer *received, struct buffer *request)
+static enum port_auth_verdict judge(const struct buffer *received, struct buffer *request)
 {
     auto_buffer struct buffer reply_headers = { 0 };
-    return gate_check(&(struct gate){ TOKEN, 8000 }, received, request, &reply_headers);
+    return port_auth_check(&(struct gate){ TOKEN, 8000 }, received, request, &reply_headers);
 }
 
 void fuzz(struct buffer input)
 {
     auto_buffer struct buffer request = { 0 }, ignored = { 0 };
-    enum gate_verdict verdict = judge(&input, &request);
+    enum port_auth_verdict verdict = judge(&input, &request);
     char *end = strstr(input.data, "\r\n\r\n");
-    check(end ? verdict != GATE_NEEDS_MORE : verdict != GATE_PASSED);
-    if (verdict != GATE_PASSED)
+    check(end ? verdict != PORT_AUTH_NEEDS_MORE : verdict != PORT_AUTH_PASSED);
+    if (verdict != PORT_AUTH_PASSED)
         return;
     auto_free char *head = xstrndup(input.data, (size_t)(end - input.data));
-    check(strstr(head, GATE_PARAMETER "=" TOKEN) || strstr(head, GATE_PARAMETER "_8000=" TOKEN));
-    check(judge(&request, &ignored) == GATE_REFUSED);
+    check(strstr(head, PORT_AUTH_PARAMETER "=" TOKEN) ||
+          strstr(head, PORT_AUTH_PARAMETER "_8000=" TOKEN));
+    check(judge(&request, &ignored) == PORT_AUTH_REFUSED);
 
     struct buffer body = request;
     size_t length = (size_t)(strstr(request.data, "\r\n\r\n") + 4 - request.data);

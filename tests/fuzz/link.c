@@ -73,31 +73,31 @@ static void on_opened(void *ctx, struct channel *channel, const char *header, si
     channel_adopt(channel, &events, owner);
 }
 
-static void drain(struct link *link)
+static void drain(struct mux *link)
 {
-    for (struct buffer *output; (output = link_output(link))->length > 0;) {
+    for (struct buffer *output; (output = mux_output(link))->length > 0;) {
         const uint8_t *frame = (const uint8_t *)output->data;
         check(output->length >= 8 && frame[0] >= 1 && frame[0] <= 6);
         size_t length = (size_t)(frame[1] << 16 | frame[2] << 8 | frame[3]);
-        check(length <= LINK_MAX_PAYLOAD && 8 + length <= output->length);
+        check(length <= MUX_MAX_PAYLOAD && 8 + length <= output->length);
         buffer_drop(output, 8 + length);
     }
 }
 
-static int feed(struct link *link, struct buffer part, struct error *err)
+static int feed(struct mux *link, struct buffer part, struct error *err)
 {
-    size_t bulk = unclaimed = MIN(part.length / 2, link_bulk_room(link));
-    check(link_feed(link, NULL, bulk, err) == 0 && unclaimed == 0);
-    return link_feed(link, part.data + bulk, part.length - bulk, err);
+    size_t bulk = unclaimed = MIN(part.length / 2, mux_bulk_room(link));
+    check(mux_feed(link, NULL, bulk, err) == 0 && unclaimed == 0);
+    return mux_feed(link, part.data + bulk, part.length - bulk, err);
 }
 
 void fuzz(struct buffer input)
 {
-    static const struct link_events events = { on_opened, on_note };
-    struct link *link = link_new(take_byte(&input) % 2 ? LINK_HOST : LINK_GUEST, &events, NULL);
+    static const struct mux_events events = { on_opened, on_note };
+    struct mux *link = mux_new(take_byte(&input) % 2 ? MUX_HOST : MUX_GUEST, &events, NULL);
     size_t step = take_byte(&input) + 1U;
     for (size_t i = 0; i < 2; i++)
-        on_opened(NULL, link_open(link, "x", i), "x", i);
+        on_opened(NULL, mux_open(link, "x", i), "x", i);
 
     struct error err = { 0 };
     for (struct buffer part; !err.code && (part = take_bytes(&input, step)).length > 0;)
@@ -107,5 +107,5 @@ void fuzz(struct buffer input)
             check(err.code == ERR_INTERNAL);
     while (!LIST_EMPTY(&owners))
         on_reset(LIST_FIRST(&owners), &(struct error){ ERR_UNAVAILABLE, "Over." });
-    link_free(link);
+    mux_free(link);
 }

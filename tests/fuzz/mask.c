@@ -17,14 +17,14 @@ void fuzz(struct buffer input)
 
     __attribute__((cleanup(mask_clear))) struct mask mask = { 0 };
     mask_add(&mask, secret);
-    auto_buffer struct buffer piece = { 0 }, joined = { 0 };
+    auto_buffer struct buffer chunk = { 0 }, joined = { 0 };
     size_t length = input.length;
     while (input.length > 0) {
         struct buffer next = take_bytes(&input, size);
-        buffer_append(&piece, next.data, next.length);
-        mask_apply(&mask, &piece, input.length == 0);
+        buffer_append(&chunk, next.data, next.length);
+        mask_apply(&mask, &chunk, input.length == 0);
         check(mask.held.length < mask.longest);
-        buffer_move(&joined, &piece, piece.length);
+        buffer_move(&joined, &chunk, chunk.length);
     }
     check(joined.length == length);
     check(!memmem(buffer_text(&joined), joined.length, secret, strlen(secret)));

@@ -9,7 +9,7 @@
 
 void fuzz(struct buffer input)
 {
-    __attribute__((cleanup(courier_clear))) struct courier courier = { 0 };
+    __attribute__((cleanup(reliable_text_clear))) struct reliable_text reliable_text = { 0 };
     auto_buffer struct buffer unsent = { 0 }, received = { 0 };
     for (uint64_t written = 0; input.length > 0;) {
         size_t length = take_byte(&input);
@@ -22,14 +22,14 @@ void fuzz(struct buffer input)
         buffer_puts(&line, "\n");
 
         size_t before = received.length;
-        courier_feed(&courier, line.data, line.length, &received);
-        check(courier.received == received.length && received.length - before <= body.length);
-        check(courier.confirmed <= courier.sent && courier.sent <= written);
-        check(courier.confirmed + courier.unconfirmed.length == written);
+        reliable_text_feed(&reliable_text, line.data, line.length, &received);
+        check(reliable_text.received == received.length && received.length - before <= body.length);
+        check(reliable_text.confirmed <= reliable_text.sent && reliable_text.sent <= written);
+        check(reliable_text.confirmed + reliable_text.unconfirmed.length == written);
 
         buffer_append(&unsent, body.data, body.length);
         written += body.length;
-        buffer_clear(courier_output(&courier, &unsent));
-        courier_rewind(&courier);
+        buffer_clear(reliable_text_output(&reliable_text, &unsent));
+        reliable_text_rewind(&reliable_text);
     }
 }

@@ -6,8 +6,8 @@ void fuzz(struct buffer input)
 {
     auto_buffer struct buffer again = { 0 };
     size_t offset = 0;
-    for (struct piece piece; piece_next(&input, &offset, &piece);)
-        piece_append(&again, piece.kind, piece.bytes, piece.length);
+    for (struct chunk chunk; chunk_next(&input, &offset, &chunk);)
+        chunk_append(&again, chunk.kind, chunk.bytes, chunk.length);
     struct buffer read = take_bytes(&input, offset);
     check(read.length == offset && same_bytes(&again, &read));
 }

@@ -10,21 +10,21 @@ void fuzz(struct buffer input)
     struct error err;
     check(redactor || redactor_new(REDACT_PII, &(struct policy){ 0 }, NULL, &redactor, &err) == 0);
     bool is_running = take_byte(&input) & 1;
-    auto_buffer struct buffer pieces = { 0 }, shown = { 0 }, line = { 0 };
+    auto_buffer struct buffer chunks = { 0 }, shown = { 0 }, line = { 0 };
     while (input.length > 0) {
         uint8_t kind = take_byte(&input);
         auto_free char *text = take_line(&input);
-        piece_append(&pieces, kind, text, strlen(text));
+        chunk_append(&chunks, kind, text, strlen(text));
     }
-    redact_pieces(redactor, &pieces, is_running, &shown, NULL);
+    redact_chunks(redactor, &chunks, is_running, &shown, NULL);
     size_t offset = 0;
-    for (struct piece piece; piece_next(&shown, &offset, &piece);)
-        check(!(piece.kind & (PIECE_SEEN | PIECE_OMITTED | PIECE_GAP)));
+    for (struct chunk chunk; chunk_next(&shown, &offset, &chunk);)
+        check(!(chunk.kind & (CHUNK_SEEN | CHUNK_OMITTED | CHUNK_GAP)));
     check(offset == shown.length);
 
-    redact_line(redactor, &pieces, &line);
+    redact_line(redactor, &chunks, &line);
     auto_redaction struct redaction redaction =
-        redaction_start(redactor, buffer_text(&pieces), pieces.length, SEARCH_CUT);
-    size_t from = pieces.length / 4, end = redaction_fit(&redaction, from, pieces.length, 40);
-    check(end <= pieces.length && (end > from || pieces.length == 0));
+        redaction_start(redactor, buffer_text(&chunks), chunks.length, SEARCH_CUT);
+    size_t from = chunks.length / 4, end = redaction_fit(&redaction, from, chunks.length, 40);
+    check(end <= chunks.length && (end > from || chunks.length == 0));
 }

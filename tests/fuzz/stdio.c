@@ -8,20 +8,21 @@
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"
 
-static const struct inlet_events *reader;
+static const struct fd_reader_events *reader;
 
 /* These three take the place of os/fd_reader.c. */
-struct inlet *inlet_open(uv_loop_t *loop, int fd, const struct inlet_events *events, void *ctx)
+struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader_events *events,
+                                 void *ctx)
 {
     reader = events;
     return ctx;
 }
 
-void inlet_set_paused(struct inlet *inlet, bool paused)
+void fd_reader_set_paused(struct fd_reader *fd_reader, bool paused)
 {
 }
 
-void inlet_close(struct inlet *inlet)
+void fd_reader_close(struct fd_reader *fd_reader)
 {
 }
 

@@ -7,7 +7,7 @@
 #define TOTAL (3 * MIB)
 
 struct side {
-    struct courier courier;
+    struct reliable_text reliable_text;
     struct buffer original, unsent, received, delivered;
 };
 
@@ -19,7 +19,7 @@ enum fault {
 
 static void side_clear(struct side *side)
 {
-    courier_clear(&side->courier);
+    reliable_text_clear(&side->reliable_text);
     buffer_clear(&side->original);
     buffer_clear(&side->unsent);
     buffer_clear(&side->received);
@@ -28,21 +28,22 @@ static void side_clear(struct side *side)
 
 static void carry(struct side *from, struct side *to, enum fault fault)
 {
-    struct buffer *text = courier_output(&from->courier, &from->unsent);
+    struct buffer *text = reliable_text_output(&from->reliable_text, &from->unsent);
     size_t length = random_below(400 * KIB);
     length = MIN(length, text->length);
     for (size_t i = 0; i < length; i += 97)
         assert_true(text->data[i] == '\n' || isgraph((unsigned char)text->data[i]));
-    assert_in_range(text->length + from->courier.unconfirmed.length, 0, 4 * MIB);
+    assert_in_range(text->length + from->reliable_text.unconfirmed.length, 0, 4 * MIB);
 
     bool strikes = random_below(8) == 0;
     if (fault == REPLAYS && strikes) {
         size_t back = random_below(MIN(from->delivered.length, 200 * KIB) + 1);
-        courier_feed(&to->courier, buffer_text(&from->delivered) + from->delivered.length - back,
-                     back, &to->received);
+        reliable_text_feed(&to->reliable_text,
+                           buffer_text(&from->delivered) + from->delivered.length - back, back,
+                           &to->received);
     }
     if (fault != LOSES || !strikes)
-        courier_feed(&to->courier, text->data, length, &to->received);
+        reliable_text_feed(&to->reliable_text, text->data, length, &to->received);
     buffer_append(&from->delivered, text->data, length);
     buffer_drop(text, length);
 }
@@ -62,9 +63,10 @@ static bool exchange(enum fault fault, bool rewinding)
         struct side *from = sides[turn % 2];
         carry(from, sides[1 - turn % 2], fault);
         if (rewinding && turn % 16 < 2)
-            courier_rewind(&from->courier);
-        waiting = a.unsent.length || b.unsent.length || courier_is_waiting(&a.courier) ||
-                  courier_is_waiting(&b.courier);
+            reliable_text_rewind(&from->reliable_text);
+        waiting = a.unsent.length || b.unsent.length ||
+                  reliable_text_is_waiting(&a.reliable_text) ||
+                  reliable_text_is_waiting(&b.reliable_text);
     }
 
     for (size_t i = 0; i < 2; i++) {
@@ -92,19 +94,20 @@ static void replays_add_nothing(void **state)
 
 static void pass_all(struct side *from, struct side *to)
 {
-    struct buffer *text = courier_output(&from->courier, &from->unsent);
-    courier_feed(&to->courier, text->data, text->length, &to->received);
+    struct buffer *text = reliable_text_output(&from->reliable_text, &from->unsent);
+    reliable_text_feed(&to->reliable_text, text->data, text->length, &to->received);
     buffer_clear(text);
 }
 
 static void a_thrifty_side_writes_a_receipt_only_for_much(void **state)
 {
-    __attribute__((cleanup(side_clear))) struct side a = { 0 }, b = { .courier.is_thrifty = true };
+    __attribute__((cleanup(side_clear))) struct side a = { 0 },
+                                                     b = { .reliable_text.is_thrifty = true };
     for (size_t i = 0; i < 2; i++) {
         append_random(&a.unsent, 200 * KIB);
         pass_all(&a, &b);
         pass_all(&b, &a);
-        assert_int_equal(courier_is_waiting(&a.courier), i == 0);
+        assert_int_equal(reliable_text_is_waiting(&a.reliable_text), i == 0);
     }
 }
 
@@ -112,13 +115,13 @@ static void a_ping_shows_that_the_last_line_was_lost(void **state)
 {
     __attribute__((cleanup(side_clear))) struct side a = { 0 }, b = { 0 };
     append_random(&a.unsent, 10);
-    buffer_clear(courier_output(&a.courier, &a.unsent));
+    buffer_clear(reliable_text_output(&a.reliable_text, &a.unsent));
     pass_all(&a, &b);
-    assert_false(b.courier.has_gap);
-    courier_ping(&b.courier);
+    assert_false(b.reliable_text.has_gap);
+    reliable_text_ping(&b.reliable_text);
     pass_all(&b, &a);
     pass_all(&a, &b);
-    assert_true(b.courier.has_gap);
+    assert_true(b.reliable_text.has_gap);
 }
 
 static void noise_yields_nothing_and_takes_bounded_room(void **state)
@@ -127,9 +130,10 @@ static void noise_yields_nothing_and_takes_bounded_room(void **state)
     append_random(&side.original, MIB);
     memset(buffer_reserve(&side.original, MIB), 'A', MIB);
     buffer_commit(&side.original, MIB);
-    courier_feed(&side.courier, side.original.data, side.original.length, &side.received);
+    reliable_text_feed(&side.reliable_text, side.original.data, side.original.length,
+                       &side.received);
     assert_int_equal(side.received.length, 0);
-    assert_in_range(side.courier.line.capacity, 0, 128 * KIB);
+    assert_in_range(side.reliable_text.line.capacity, 0, 128 * KIB);
 }
 
 int main(void)

@@ -24,13 +24,13 @@ static void test_a_slow_scan_yields_to_the_loop_and_misses_nothing(void **state)
         auto_free char *name = xasprintf("%d", i);
         assert_int_equal(mknodat(root, name, S_IFREG | 0600, 0), 0);
     }
-    struct survey survey;
-    survey_start(&survey, root, NULL);
+    struct du du;
+    du_start(&du, root, NULL);
     size_t slices = 1;
-    while (!survey_go_on(&survey, 5))
+    while (!du_go_on(&du, 5))
         slices++;
     tree_remove(AT_FDCWD, path, NULL);
-    assert_int_equal(survey.count, FILE_COUNT);
+    assert_int_equal(du.count, FILE_COUNT);
     assert_true(slices >= FILE_COUNT / 5);
 }
 

@@ -2,7 +2,7 @@
 
 #include "wire/mux.h"
 
-#define MAX_ENDS (LINK_MAX_WIDE + 1)
+#define MAX_ENDS (MUX_MAX_WIDE + 1)
 
 struct end {
     struct channel *channel;
@@ -12,7 +12,7 @@ struct end {
 };
 
 struct side {
-    struct link *link;
+    struct mux *link;
     struct end ends[MAX_ENDS];
     size_t count, notes;
 };
@@ -65,17 +65,17 @@ static void on_note(void *ctx, const char *note, size_t length)
 
 static int set_up(void **state)
 {
-    static const struct link_events events = { on_opened, on_note };
+    static const struct mux_events events = { on_opened, on_note };
     struct pair *pair = xzalloc(sizeof *pair);
-    pair->host.link = link_new(LINK_HOST, &events, &pair->host);
-    pair->guest.link = link_new(LINK_GUEST, &events, &pair->guest);
+    pair->host.link = mux_new(MUX_HOST, &events, &pair->host);
+    pair->guest.link = mux_new(MUX_GUEST, &events, &pair->guest);
     *state = pair;
     return 0;
 }
 
 static void side_clear(struct side *side)
 {
-    link_free(side->link);
+    mux_free(side->link);
     for (size_t i = 0; i < side->count; i++) {
         buffer_clear(&side->ends[i].received);
         buffer_clear(&side->ends[i].trailer);
@@ -93,9 +93,9 @@ static int tear_down(void **state)
 static size_t carry(struct side *from, struct side *to, size_t most)
 {
     struct error err;
-    struct buffer *output = link_output(from->link);
+    struct buffer *output = mux_output(from->link);
     size_t length = MIN(most, output->length);
-    assert_int_equal(link_feed(to->link, output->data, length, &err), 0);
+    assert_int_equal(mux_feed(to->link, output->data, length, &err), 0);
     buffer_drop(output, length);
     return length;
 }
@@ -119,9 +119,9 @@ static void both_sides_open_and_half_close(void **state)
 {
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
-    append_random(&bytes, 3 * LINK_WINDOW + 17);
-    struct end *openers[] = { adopt(&pair->host, link_open(pair->host.link, NULL, 0)),
-                              adopt(&pair->guest, link_open(pair->guest.link, NULL, 0)) };
+    append_random(&bytes, 3 * MUX_WINDOW + 17);
+    struct end *openers[] = { adopt(&pair->host, mux_open(pair->host.link, NULL, 0)),
+                              adopt(&pair->guest, mux_open(pair->guest.link, NULL, 0)) };
     struct end *accepters[] = { &pair->guest.ends[1], &pair->host.ends[1] };
 
     for (size_t i = 0; i < 2; i++) {
@@ -148,65 +148,65 @@ static void a_stalled_channel_holds_up_only_itself(void **state)
 {
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
-    append_random(&bytes, 4 * LINK_WINDOW);
-    send_copy(adopt(&pair->host, link_open(pair->host.link, "stall", 5)), &bytes);
-    send_copy(adopt(&pair->host, link_open(pair->host.link, NULL, 0)), &bytes);
+    append_random(&bytes, 4 * MUX_WINDOW);
+    send_copy(adopt(&pair->host, mux_open(pair->host.link, "stall", 5)), &bytes);
+    send_copy(adopt(&pair->host, mux_open(pair->host.link, NULL, 0)), &bytes);
     settle(pair);
-    assert_int_equal(pair->guest.ends[0].received.length, LINK_WINDOW);
+    assert_int_equal(pair->guest.ends[0].received.length, MUX_WINDOW);
     assert_same_bytes(&pair->guest.ends[1].received, &bytes);
 
-    channel_consumed(pair->guest.ends[0].channel, LINK_WINDOW);
+    channel_consumed(pair->guest.ends[0].channel, MUX_WINDOW);
     settle(pair);
-    assert_int_equal(pair->guest.ends[0].received.length, 2 * LINK_WINDOW);
+    assert_int_equal(pair->guest.ends[0].received.length, 2 * MUX_WINDOW);
 }
 
 static void only_so_many_windows_are_wide(void **state)
 {
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
-    append_random(&bytes, 2 * LINK_WIDE_WINDOW);
+    append_random(&bytes, 2 * MUX_WIDE_WINDOW);
     for (size_t i = 0; i < MAX_ENDS; i++)
-        send_copy(adopt(&pair->host, link_open(pair->host.link, "stall", 5)), &bytes);
+        send_copy(adopt(&pair->host, mux_open(pair->host.link, "stall", 5)), &bytes);
     settle(pair);
     struct end *first = &pair->guest.ends[0], *last = &pair->guest.ends[MAX_ENDS - 1];
     channel_widen(first->channel);
     for (struct end *end = first; end <= last; end++)
         channel_widen(end->channel);
     settle(pair);
-    assert_int_equal(first->received.length, LINK_WIDE_WINDOW);
-    assert_int_equal(last->received.length, LINK_WINDOW);
+    assert_int_equal(first->received.length, MUX_WIDE_WINDOW);
+    assert_int_equal(last->received.length, MUX_WINDOW);
 
     channel_abort(first->channel, &(struct error){ ERR_UNAVAILABLE, "Over." });
     channel_widen(last->channel);
     settle(pair);
-    assert_int_equal(last->received.length, LINK_WIDE_WINDOW);
+    assert_int_equal(last->received.length, MUX_WIDE_WINDOW);
 }
 
 static void control_frames_overtake_bulk_data(void **state)
 {
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
-    append_random(&bytes, LINK_WINDOW);
+    append_random(&bytes, MUX_WINDOW);
     for (size_t i = 0; i < MAX_ENDS; i++)
-        send_copy(adopt(&pair->host, link_open(pair->host.link, NULL, 0)), &bytes);
+        send_copy(adopt(&pair->host, mux_open(pair->host.link, NULL, 0)), &bytes);
     carry(&pair->host, &pair->guest, 100);
 
-    link_note(pair->host.link, "", 0);
+    mux_note(pair->host.link, "", 0);
     size_t ahead = 0;
     while (pair->guest.notes == 0)
         ahead += carry(&pair->host, &pair->guest, KIB);
-    assert_in_range(ahead, 0, 2 * LINK_MAX_PAYLOAD + KIB);
+    assert_in_range(ahead, 0, 2 * MUX_MAX_PAYLOAD + KIB);
 }
 
 static void a_reset_carries_its_reason_and_may_cross_data(void **state)
 {
     struct pair *pair = *state;
-    struct end *opener = adopt(&pair->host, link_open(pair->host.link, NULL, 0));
+    struct end *opener = adopt(&pair->host, mux_open(pair->host.link, NULL, 0));
     settle(pair);
     auto_buffer struct buffer bytes = { 0 };
-    append_random(&bytes, LINK_WINDOW);
+    append_random(&bytes, MUX_WINDOW);
     send_copy(opener, &bytes);
-    link_output(pair->host.link);
+    mux_output(pair->host.link);
 
     channel_abort(pair->guest.ends[0].channel, &(struct error){ ERR_DENIED, "no" });
     settle(pair);
@@ -246,9 +246,9 @@ static void violations_are_caught(void **state)
         void *fresh;
         set_up(&fresh);
         struct side *host = &((struct pair *)fresh)->host;
-        adopt(host, link_open(host->link, NULL, 0));
+        adopt(host, mux_open(host->link, NULL, 0));
         struct error err = { 0 };
-        assert_int_equal(link_feed(host->link, cases[i].bytes, cases[i].length, &err),
+        assert_int_equal(mux_feed(host->link, cases[i].bytes, cases[i].length, &err),
                          cases[i].complaint ? -1 : 0);
         assert_non_null(strstr(err.message, cases[i].complaint ?: ""));
         tear_down(&fresh);
@@ -258,15 +258,15 @@ static void violations_are_caught(void **state)
 static void overrunning_the_window_is_caught(void **state)
 {
     struct side *host = &((struct pair *)*state)->host;
-    adopt(host, link_open(host->link, NULL, 0))->stalled = true;
+    adopt(host, mux_open(host->link, NULL, 0))->stalled = true;
     auto_buffer struct buffer frame = { 0 };
     buffer_append(&frame, FRAMES("\2\1\0\0\0\0\0\1"));
-    append_random(&frame, LINK_MAX_PAYLOAD);
+    append_random(&frame, MUX_MAX_PAYLOAD);
 
     struct error err;
-    for (size_t sent = 0; sent < LINK_WINDOW; sent += LINK_MAX_PAYLOAD)
-        assert_int_equal(link_feed(host->link, frame.data, frame.length, &err), 0);
-    assert_int_equal(link_feed(host->link, FRAMES("\2\0\0\1\0\0\0\1x"), &err), -1);
+    for (size_t sent = 0; sent < MUX_WINDOW; sent += MUX_MAX_PAYLOAD)
+        assert_int_equal(mux_feed(host->link, frame.data, frame.length, &err), 0);
+    assert_int_equal(mux_feed(host->link, FRAMES("\2\0\0\1\0\0\0\1x"), &err), -1);
 }
 
 #define WITH_PAIR(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)

@@ -88,13 +88,13 @@ static void look_alikes_pass(void **state)
 
 static void look(const char *text, size_t from, size_t to, bool is_running, struct buffer *all)
 {
-    auto_buffer struct buffer pieces = { 0 }, shown = { 0 };
-    piece_append(&pieces, PIECE_STDOUT | PIECE_SEEN, text, from);
-    piece_append(&pieces, PIECE_STDOUT, text + from, to - from);
-    redact_pieces(of_secrets, &pieces, is_running, &shown, NULL);
-    struct piece piece;
-    for (size_t offset = 0; piece_next(&shown, &offset, &piece);)
-        buffer_append(all, piece.bytes, piece.length);
+    auto_buffer struct buffer chunks = { 0 }, shown = { 0 };
+    chunk_append(&chunks, CHUNK_STDOUT | CHUNK_SEEN, text, from);
+    chunk_append(&chunks, CHUNK_STDOUT, text + from, to - from);
+    redact_chunks(of_secrets, &chunks, is_running, &shown, NULL);
+    struct chunk chunk;
+    for (size_t offset = 0; chunk_next(&shown, &offset, &chunk);)
+        buffer_append(all, chunk.bytes, chunk.length);
 }
 
 /* What is left of the two looks, without their masks, is the text around the secret. */

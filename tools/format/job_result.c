@@ -14,12 +14,12 @@
 #define MAX_MESSAGE_SHOWN 100
 
 static const struct field {
-    enum piece_kind kind;
+    enum chunk_kind kind;
     const char *name;
 } fields[] = {
-    { PIECE_STDOUT, "stdout" },          { PIECE_STDERR, "stderr" },
-    { PIECE_RESULT, "result" },          { PIECE_TRACEBACK, "traceback" },
-    { PIECE_EARLIER, "earlier_output" },
+    { CHUNK_STDOUT, "stdout" },          { CHUNK_STDERR, "stderr" },
+    { CHUNK_RESULT, "result" },          { CHUNK_TRACEBACK, "traceback" },
+    { CHUNK_EARLIER, "earlier_output" },
 };
 
 static const char *const statuses[] = { "ok",      "error",   "timeout", "killed", "out_of_memory",
@@ -36,9 +36,9 @@ static bool is_one_of(const char *word, const char *const *words, size_t count)
 
 static void on_progress(void *call, const char *note, size_t length)
 {
-    auto_buffer struct buffer pieces = { 0 }, line = { 0 };
-    buffer_append(&pieces, note, length);
-    redact_line(redactor_of(call), &pieces, &line);
+    auto_buffer struct buffer chunks = { 0 }, line = { 0 };
+    buffer_append(&chunks, note, length);
+    redact_line(redactor_of(call), &chunks, &line);
     if (line.length == 0)
         buffer_puts(&line, "Running");
     call_progress(call, line.data, line.length);
@@ -47,54 +47,54 @@ static void on_progress(void *call, const char *note, size_t length)
 void job_result_await(struct call *call, struct request_spec *spec, double default_wait_s)
 {
     size_t room = call_room(call, HEADING_ROOM);
-    spec->patience_ms = seconds_to_ms(json_get_number(call->args, "wait_s", default_wait_s));
-    json_set_count(spec->args, "wait_ms", spec->patience_ms);
+    spec->timeout_ms = seconds_to_ms(json_get_number(call->args, "wait_s", default_wait_s));
+    json_set_count(spec->args, "wait_ms", spec->timeout_ms);
     json_set_count(spec->args, "room", room);
     json_set_flag(spec->args, "progress", call->progress_token);
     json_set_flag(spec->args, "until_quiet", !json_object_get(call->args, "wait_s"));
     task_pass_argument(call, spec->args, "until");
 
     /* At worst every byte is a piece. A record was cut to fit an earlier server's limit. */
-    spec->max_reply = (1 + PIECE_HEADER_SIZE) * (MAX(call->peer->server->max_output, MIB) +
-                                                 (PIECE_STREAMS + 2) * PROTOCOL_MARGIN);
+    spec->max_reply = (1 + CHUNK_HEADER_SIZE) * (MAX(call->peer->server->max_output, MIB) +
+                                                 (CHUNK_STREAMS + 2) * PROTOCOL_MARGIN);
     spec->note = on_progress;
     task_request(call, spec);
 }
 
 /* The text shows the pieces in their order, with a word where one kind could pass for another. */
-static void show_piece(struct buffer *text, const struct piece *piece, unsigned previous)
+static void show_chunk(struct buffer *text, const struct chunk *chunk, unsigned previous)
 {
-    if (piece->kind == PIECE_EARLIER && previous != PIECE_EARLIER)
+    if (chunk->kind == CHUNK_EARLIER && previous != CHUNK_EARLIER)
         buffer_puts(text, "[printed between calls]\n");
-    if (piece->kind != PIECE_EARLIER && previous == PIECE_EARLIER) {
+    if (chunk->kind != CHUNK_EARLIER && previous == CHUNK_EARLIER) {
         buffer_end_line(text);
         buffer_puts(text, "[this call]\n");
     }
-    if ((piece->kind == PIECE_RESULT || piece->kind == PIECE_TRACEBACK) &&
-        !(previous & piece->kind)) {
+    if ((chunk->kind == CHUNK_RESULT || chunk->kind == CHUNK_TRACEBACK) &&
+        !(previous & chunk->kind)) {
         buffer_end_line(text);
-        if (piece->kind == PIECE_RESULT) /* a table's first line must stay above its columns */
-            buffer_puts(text, memchr(piece->bytes, '\n', piece->length) ? "=>\n" : "=> ");
+        if (chunk->kind == CHUNK_RESULT) /* a table's first line must stay above its columns */
+            buffer_puts(text, memchr(chunk->bytes, '\n', chunk->length) ? "=>\n" : "=> ");
     }
-    buffer_append(text, piece->bytes, piece->length);
+    buffer_append(text, chunk->bytes, chunk->length);
 }
 
 /* Returns the streams by name. */
-static json_t *read_pieces(const struct buffer *pieces, struct buffer *text)
+static json_t *read_chunks(const struct buffer *chunks, struct buffer *text)
 {
     struct buffer streams[ARRAY_LEN(fields)] = { 0 };
-    struct piece piece;
+    struct chunk chunk;
     size_t offset = 0;
-    for (unsigned previous = 0; piece_next(pieces, &offset, &piece); previous = piece.kind) {
-        show_piece(text, &piece, previous);
+    for (unsigned previous = 0; chunk_next(chunks, &offset, &chunk); previous = chunk.kind) {
+        show_chunk(text, &chunk, previous);
         for (size_t i = 0; i < ARRAY_LEN(fields); i++)
-            if (piece.kind & fields[i].kind)
-                buffer_append(&streams[i], piece.bytes, piece.length);
+            if (chunk.kind & fields[i].kind)
+                buffer_append(&streams[i], chunk.bytes, chunk.length);
     }
 
     json_t *by_name = json_object();
     for (size_t i = 0; i < ARRAY_LEN(fields); i++) {
-        if (streams[i].length > 0 || fields[i].kind & (PIECE_STDOUT | PIECE_STDERR))
+        if (streams[i].length > 0 || fields[i].kind & (CHUNK_STDOUT | CHUNK_STDERR))
             json_object_set_new(by_name, fields[i].name,
                                 json_from_bytes(streams[i].data, streams[i].length));
         buffer_clear(&streams[i]);
@@ -105,7 +105,7 @@ static json_t *read_pieces(const struct buffer *pieces, struct buffer *text)
 static bool is_well_formed(const json_t *reply, const struct buffer *body)
 {
     size_t offset = 0;
-    for (struct piece piece; piece_next(body, &offset, &piece);)
+    for (struct chunk chunk; chunk_next(body, &offset, &chunk);)
         ;
     return offset == body->length &&
            is_one_of(json_get_string(reply, "status", ""), statuses, ARRAY_LEN(statuses)) &&
@@ -116,13 +116,13 @@ static void take_output(struct call *call, json_t *reply, const struct buffer *b
                         struct buffer *text)
 {
     struct task *task = task_of(call);
-    auto_buffer struct buffer pieces = { 0 };
+    auto_buffer struct buffer chunks = { 0 };
     bool is_running = streq(json_get_string(reply, "status", ""), "running");
-    size_t held = redact_pieces(redactor_of(call), body, is_running, &pieces, task->masks);
+    size_t held = redact_chunks(redactor_of(call), body, is_running, &chunks, task->masks);
     if (held > 0)
         call_note(call, "Its last %zu bytes may begin a secret, and are shown once more follows.",
                   held);
-    json_t *streams = task->masked_facts = read_pieces(&pieces, text);
+    json_t *streams = task->masked_facts = read_chunks(&chunks, text);
 
     json_t *exception = json_object_get(reply, "exception");
     redact_members(redactor_of(call), exception, SEARCH_CUT, NULL);

@@ -25,7 +25,7 @@ static int check_gpu(const struct call *call, json_t *settings, struct error *er
     const char *gpu = json_get_string(call->args, "gpu", "0");
     if (streq(gpu, "0") || strcasecmp(gpu, "false") == 0 || strcasecmp(gpu, "none") == 0)
         return 0;
-    if (!client_of(call)->registry->options.allow_gpu)
+    if (!client_of(call)->manager->options.allow_gpu)
         return fail(err, ERR_DENIED,
                     "This server gives out no GPU. Its operator can start it with --allow-gpu.");
     task_pass_argument(call, settings, "gpu");
@@ -34,7 +34,7 @@ static int check_gpu(const struct call *call, json_t *settings, struct error *er
 
 int limits_check(const struct call *call, json_t *settings, struct error *err)
 {
-    const struct registry_options *options = &client_of(call)->registry->options;
+    const struct manager_options *options = &client_of(call)->manager->options;
     const struct limits *most = &options->limits;
     if (check_ceiling(call, "idle_timeout_s", ms_to_seconds(options->max_lifetime_ms),
                       "--max-lifetime", err) < 0 ||
@@ -87,7 +87,7 @@ void limits_describe(struct call *call, const struct sandbox *box)
                   box->report.rlimits[i].value);
     }
     add_limit(all, "idle_timeout_s", ms_to_seconds(sandbox_idle_timeout_ms(box)), "server");
-    add_limit(all, "max_lifetime_s", ms_to_seconds(box->registry->options.max_lifetime_ms),
+    add_limit(all, "max_lifetime_s", ms_to_seconds(box->manager->options.max_lifetime_ms),
               "server");
     json_object_set_new(call->facts, "limits", all);
     json_set_flag(call->facts, "gpu", box->spec.gpu);
@@ -110,12 +110,14 @@ void limits_note_met(struct call *call, const json_t *reply)
                            "A process was killed for passing the sandbox's memory limit of",
                            limits->memory_mb,
                            "MB (memory_mb; the server's --memory-mb). Work on smaller pieces." },
-        [LIMIT_MEMORY_FOLDERS] = { "memory_mb",
-                                   "/dev/shm may take half and /run a quarter of the memory limit "
-                                   "of",
-                                   limits->memory_mb,
-                                   "MB (memory_mb; the server's --memory-mb). Use /tmp, which is "
-                                   "on disk." },
+        [LIMIT_MEMORY_DIRECTORIES] = { "memory_mb",
+                                       "/dev/shm may take half and /run a quarter of the memory "
+                                       "limit "
+                                       "of",
+                                       limits->memory_mb,
+                                       "MB (memory_mb; the server's --memory-mb). Use /tmp, which "
+                                       "is "
+                                       "on disk." },
         [LIMIT_PIDS] = { "pids", "The sandbox met its limit of", limits->pids,
                          "processes and threads (the server's --pids). Start fewer at a time." },
         [LIMIT_LEFTOVERS] = { "pids", "Processes left by an earlier call had filled the limit of",

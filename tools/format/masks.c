@@ -229,7 +229,7 @@ static void on_turn(void *ctx, const struct error *err)
     sandbox_request(task_of(change->call)->box,
                     &(struct request_spec){ .op = "read",
                                             .args = args,
-                                            .patience_ms = REQUEST_PATIENCE_MS,
+                                            .timeout_ms = REQUEST_TIMEOUT_MS,
                                             .max_reply = MAX_SEARCHED,
                                             .done = on_file_read,
                                             .ctx = change });

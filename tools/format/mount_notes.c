@@ -31,7 +31,7 @@ static void add_note(struct call *call, const struct note *note, const json_t *n
         json_array_append_new(places,
                               json_pack("{s:s, s:s}", "path", path, "host_path", host_path));
         auto_free char *place = xasprintf("%.300s (%.300s on the host)", path, host_path);
-        make_inert(place);
+        strip_controls(place);
         if (json_array_size(places) <= MAX_NAMED)
             append_to_list(&list, place);
     }

@@ -8,7 +8,7 @@ int network_check(const struct call *call, json_t *settings, struct error *err)
     const json_t *asked = json_object_get(call->args, "allow_hosts");
     __attribute__((cleanup(rules_clear))) struct rules rules = { 0 };
     for (size_t i = 0; i < json_array_size(asked); i++)
-        if (rules_narrow(&client_of(call)->registry->options.policy->hosts,
+        if (rules_narrow(&client_of(call)->manager->options.policy->hosts,
                          json_string_value(json_array_get(asked, i)), &rules, err) < 0)
             return -1;
     task_pass_argument(call, settings, "allow_hosts");
@@ -17,7 +17,7 @@ int network_check(const struct call *call, json_t *settings, struct error *err)
 
 static void describe_secrets(struct call *call, const struct rules *rules)
 {
-    const struct policy *policy = client_of(call)->registry->options.policy;
+    const struct policy *policy = client_of(call)->manager->options.policy;
     auto_buffer struct buffer list = { 0 };
     for (size_t i = 0; i < policy->secret_count; i++) {
         const struct secret *secret = &policy->secrets[i];

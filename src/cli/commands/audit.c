@@ -159,22 +159,22 @@ static void show(void *ctx, json_t *entry)
         print_row(entry, time);
 }
 
-static int follow(void *ctx, struct logbook *book, struct error *err)
+static int follow(void *ctx, struct audit_db *book, struct error *err)
 {
     struct view *view = ctx;
     do {
-        if (logbook_follow(book, view->filter, show, view, err) < 0)
+        if (audit_db_follow(book, view->filter, show, view, err) < 0)
             return -1;
         fflush(stdout);
         usleep(FOLLOW_EVERY_MS * 1000);
-    } while (logbook_collect(book, err) == 0);
+    } while (audit_db_collect(book, err) == 0);
     return -1;
 }
 
-static int list(void *ctx, struct logbook *book, struct error *err)
+static int list(void *ctx, struct audit_db *book, struct error *err)
 {
     struct view *view = ctx;
-    if (logbook_entries(book, view->filter, show, view, err) < 0)
+    if (audit_db_entries(book, view->filter, show, view, err) < 0)
         return -1;
     if (!view->json && view->shown == 0)
         printf("Nothing in the log matches.\n");

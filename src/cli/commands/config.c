@@ -97,7 +97,7 @@ static void print_json(const struct mcp_client *client, json_t *entry)
 
 static void print_http_advice(const struct mcp_client *client, const struct settings *settings)
 {
-    auto_free char *usual = xasprintf("%s/" TOKENS_IN_STATE_FOLDER, settings->registry.state_dir);
+    auto_free char *usual = xasprintf("%s/" TOKENS_IN_STATE_DIRECTORY, settings->manager.state_dir);
     if (!settings->http.no_auth)
         fprintf(stderr, "%s one from the server's %s.\n",
                 client->variable ? "Start the client with " VARIABLE " set to a token:"

@@ -21,11 +21,11 @@
 
 struct console {
     const struct console_plan *plan;
-    struct registry registry;
+    struct manager manager;
     struct sandbox *box;
     char job[ID_SIZE];
     struct request *request; /* NULL once it has been answered */
-    struct inlet *input;
+    struct fd_reader *input;
     struct printer printer;
     struct launch_watcher launch;
     json_t *entry; /* in the audit log, or NULL */
@@ -66,7 +66,7 @@ static void take_terminal(struct console *console)
     cfmakeraw(&raw);
     tcsetattr(STDIN_FILENO, TCSANOW, &raw);
     console->is_raw = true;
-    uv_signal_init(console->registry.loop, &console->resized);
+    uv_signal_init(console->manager.loop, &console->resized);
     uv_signal_start(&console->resized, on_resized, SIGWINCH);
 }
 
@@ -84,9 +84,9 @@ static void give_back_terminal(struct console *console)
 static void close_down(struct console *console)
 {
     give_back_terminal(console);
-    inlet_close(console->input);
+    fd_reader_close(console->input);
     console->input = NULL;
-    registry_close(&console->registry);
+    manager_close(&console->manager);
 }
 
 static void quit(struct console *console, int exit_code)
@@ -142,7 +142,7 @@ static void report(struct console *console, const json_t *reply, const struct er
         return;
     auto_free char *status = xstrndup(json_get_string(reply, "status", ""), ID_SIZE);
     journal_add_findings(console->entry, findings);
-    audit_end(&console->registry.audit, console->entry,
+    audit_end(&console->manager.audit, console->entry,
               console->quitting ? "cancelled"
               : err             ? error_code_name(err->code)
                                 : status);
@@ -195,7 +195,7 @@ static void on_fed(void *ctx, json_t *reply, const struct buffer *body, const st
 {
     struct console *console = ctx;
     if (console->input && !err)
-        inlet_set_paused(console->input, false);
+        fd_reader_set_paused(console->input, false);
 }
 
 static void on_input(void *ctx, const char *bytes, size_t length)
@@ -207,7 +207,7 @@ static void on_input(void *ctx, const char *bytes, size_t length)
         return;
     }
     buffer_append(&body, bytes, length);
-    inlet_set_paused(console->input, true);
+    fd_reader_set_paused(console->input, true);
     json_t *args = json_pack("{s:s, s:b}", "job", console->job, "close_stdin", length == 0);
     sandbox_request(
         console->box,
@@ -219,7 +219,7 @@ static void on_input(void *ctx, const char *bytes, size_t length)
 
 static void log_start(struct console *console, const struct job_spec *job)
 {
-    struct audit *audit = &console->registry.audit;
+    struct audit *audit = &console->manager.audit;
     meter_count_call(console->box);
     console->entry =
         audit_new_entry(audit, "call", json_get_string(console->box->record, "principal", ""));
@@ -241,7 +241,7 @@ static void on_launch_progress(struct launch_watcher *watcher, const char *line)
 
 static int start_job(struct console *console, struct error *err)
 {
-    static const struct inlet_events input_events = { .read = on_input };
+    static const struct fd_reader_events input_events = { .read = on_input };
     auto_buffer struct buffer body = { 0 };
     json_auto_t *args = json_pack("{s:b, s:b}", "stream", true, "tty", console->plan->on_terminal);
     struct request_spec spec = {
@@ -255,7 +255,7 @@ static int start_job(struct console *console, struct error *err)
     /* Not as a resize: readline, as it starts, writes back the size that it has just read. */
     add_terminal_size(args);
     console->request = sandbox_request(console->box, &spec);
-    console->input = inlet_open(console->registry.loop, STDIN_FILENO, &input_events, console);
+    console->input = fd_reader_open(console->manager.loop, STDIN_FILENO, &input_events, console);
     return 0;
 }
 
@@ -273,11 +273,11 @@ static void on_ready(void *ctx, const struct error *err)
 static int open_sandbox(struct console *console, struct error *err)
 {
     const struct settings *settings = console->plan->settings;
-    struct client client = { .registry = &console->registry,
+    struct client client = { .manager = &console->manager,
                              .principal = settings->query.principal ?: LOCAL_PRINCIPAL };
     json_auto_t *throw_away = json_pack("{s:b}", "temporary", true);
     console->box = console->plan->open ? console->plan->open(&client, settings, err)
-                                       : registry_create(&client, throw_away, err);
+                                       : manager_create(&client, throw_away, err);
     if (!console->box)
         return -1;
     sandbox_hold(console->box);
@@ -307,22 +307,22 @@ int console_run(const struct console_plan *plan)
     struct error err;
     struct console console = { .plan = plan,
                                .printer = { .loop = uv_default_loop(), .printed = on_printed } };
-    if (registry_open(&console.registry, uv_default_loop(), &plan->settings->registry, &err) < 0) {
+    if (manager_open(&console.manager, uv_default_loop(), &plan->settings->manager, &err) < 0) {
         log_line("%s", err.message);
         return EXIT_NOT_RUN;
     }
     struct quit_signals signals;
-    quit_signals_start(&signals, console.registry.loop, on_signal, &console);
+    quit_signals_start(&signals, console.manager.loop, on_signal, &console);
     if (open_sandbox(&console, &err) < 0)
         quit_for(&console, &err);
-    uv_run(console.registry.loop, UV_RUN_DEFAULT);
+    uv_run(console.manager.loop, UV_RUN_DEFAULT);
 
     if (console.box) {
         report_incidents(&console);
         sandbox_release(console.box);
     }
     quit_signals_close(&signals);
-    registry_free(&console.registry);
+    manager_free(&console.manager);
     json_decref(console.entry);
     printer_clear(&console.printer);
     return console.exit_code;

@@ -30,7 +30,7 @@ static const struct trial {
 
 /* The examination of one back end. */
 struct doctor {
-    struct registry registry;
+    struct manager manager;
     struct sandbox *box;
     json_t *checks;
     size_t *printed; /* how many of them; NULL for --json */
@@ -67,7 +67,7 @@ static void on_browsed(void *ctx, json_t *report, const struct error *err)
     const char *trouble = err ? err->message : json_get_string(report, "trouble", NULL);
     backend_add_check(doctor->checks, "browser", trouble ? VERDICT_WARN : VERDICT_OK, "%s",
                       trouble ?: "Chromium opened a page");
-    registry_close(&doctor->registry);
+    manager_close(&doctor->manager);
 }
 
 static void on_copied(void *ctx, json_t *written, json_t *clone, const struct error *err)
@@ -105,9 +105,9 @@ static void on_tried(void *ctx, json_t *reply, const struct buffer *body, const 
 {
     struct doctor *doctor = ctx;
     auto_buffer struct buffer output = { 0 };
-    struct piece piece;
-    for (size_t offset = 0; piece_next(body, &offset, &piece);)
-        buffer_append(&output, piece.bytes, piece.length);
+    struct chunk chunk;
+    for (size_t offset = 0; chunk_next(body, &offset, &chunk);)
+        buffer_append(&output, chunk.bytes, chunk.length);
     const struct trial *trial = doctor->trial++;
     const char *text = buffer_text(&output), *name = trial->language;
     int length = (int)MIN(strcspn(text, "\n"), MAX_DETAIL);
@@ -137,7 +137,7 @@ static void try_next_language(struct doctor *doctor)
     auto_buffer struct buffer body = { 0 };
     struct request_spec spec = { .args = json_pack("{s:i}", "wait_ms", TRIAL_MS),
                                  .body = &body,
-                                 .patience_ms = REQUEST_PATIENCE_MS,
+                                 .timeout_ms = REQUEST_TIMEOUT_MS,
                                  .max_reply = MIB,
                                  .done = on_tried,
                                  .ctx = doctor };
@@ -204,57 +204,57 @@ static void report_launch(struct doctor *doctor, const struct backend *backend,
 static void on_ready(void *ctx, const struct error *err)
 {
     struct doctor *doctor = ctx;
-    const struct backend *backend = doctor->registry.options.offers.list[0].backend;
+    const struct backend *backend = doctor->manager.options.offers.list[0].backend;
     report_launch(doctor, backend, err);
     if (err || doctor->is_unasked) {
-        registry_close(&doctor->registry);
+        manager_close(&doctor->manager);
         return;
     }
     if (backend->report)
-        backend->report(&doctor->registry.host, doctor->checks);
+        backend->report(&doctor->manager.host, doctor->checks);
     report_network(doctor);
     report_host_sockets(doctor);
     try_next_language(doctor);
 }
 
 /* False if no back end can be tried. */
-static bool examine(struct doctor *doctor, struct registry_options options, struct offer offer)
+static bool examine(struct doctor *doctor, struct manager_options options, struct offer offer)
 {
     struct error err;
     options.offers = (struct offers){ { offer }, 1 };
-    if (registry_open(&doctor->registry, uv_default_loop(), &options, &err) < 0) {
+    if (manager_open(&doctor->manager, uv_default_loop(), &options, &err) < 0) {
         backend_add_check(doctor->checks, "state folder", VERDICT_FAIL, "%s", err.message);
         return false;
     }
     if (json_array_size(doctor->checks) == 1) /* for the first back end */
         backend_add_check(doctor->checks, "state folder", VERDICT_OK, "%s",
-                          doctor->registry.store.path);
+                          doctor->manager.store.path);
 
-    struct client client = { .registry = &doctor->registry, .principal = LOCAL_PRINCIPAL };
+    struct client client = { .manager = &doctor->manager, .principal = LOCAL_PRINCIPAL };
     json_auto_t *settings = json_pack("{s:b}", "temporary", true);
     begin_trying(doctor, offer.backend->name);
     doctor->started_ms = monotonic_ms();
-    doctor->box = registry_create(&client, settings, &err);
+    doctor->box = manager_create(&client, settings, &err);
     if (doctor->box)
         sandbox_when_ready(doctor->box, on_ready, doctor);
     else
         on_ready(doctor, &err);
-    uv_run(doctor->registry.loop, UV_RUN_DEFAULT);
-    registry_free(&doctor->registry);
+    uv_run(doctor->manager.loop, UV_RUN_DEFAULT);
+    manager_free(&doctor->manager);
     return true;
 }
 
 static void examine_each(const struct settings *settings, json_t *checks, size_t *printed)
 {
-    const struct offers *asked = &settings->registry.offers;
+    const struct offers *asked = &settings->manager.offers;
     for (size_t i = 0; i < asked->count; i++)
         if (!examine(&(struct doctor){ .checks = checks, .printed = printed, .trial = trials },
-                     settings->registry, asked->list[i]))
+                     settings->manager, asked->list[i]))
             return;
     for (const struct backend *const *other = backends; settings->all_backends && *other; other++)
         if (!offers_find(asked, *other))
             examine(&(struct doctor){ .checks = checks, .printed = printed, .is_unasked = true },
-                    settings->registry, (struct offer){ *other, (*other)->prices });
+                    settings->manager, (struct offer){ *other, (*other)->prices });
 }
 
 /* Unasked, it must not download an image or run up a bill. */
@@ -291,6 +291,6 @@ int command_doctor(const struct settings *settings)
     if (settings->json)
         output_json(report);
     else if (!settings->all_backends)
-        name_the_untried(&settings->registry.offers);
+        name_the_untried(&settings->manager.offers);
     return none_failed(checks) ? 0 : 1;
 }

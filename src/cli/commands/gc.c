@@ -7,17 +7,17 @@
 #include "sandbox/orphans.h"
 
 struct collector {
-    struct janitor janitor;
-    struct host_settings host;
+    struct gc gc;
+    struct backend_options host;
 };
 
 /* One that this state folder has never used does nothing. */
-static size_t tidy_every_backend(struct janitor *janitor)
+static size_t tidy_every_backend(struct gc *gc)
 {
-    const struct collector *collector = container_of(janitor, struct collector, janitor);
-    size_t count = shelf_sweep(collector->host.image_dir);
+    const struct collector *collector = container_of(gc, struct collector, gc);
+    size_t count = image_store_sweep(collector->host.image_dir);
     for (const struct backend *const *backend = backends; *backend; backend++)
-        count += strays_remove(janitor, *backend, &collector->host);
+        count += orphans_remove(gc, *backend, &collector->host);
     return count;
 }
 
@@ -25,30 +25,30 @@ int command_gc(const struct settings *settings)
 {
     struct error err;
     struct store store;
-    if (store_open(&store, settings->registry.state_dir, &err) < 0) {
+    if (store_open(&store, settings->manager.state_dir, &err) < 0) {
         log_line("%s", err.message);
         return 1;
     }
-    const struct registry_options *options = &settings->registry;
+    const struct manager_options *options = &settings->manager;
     uv_loop_t *loop = uv_default_loop();
     struct audit audit;
     struct collector collector = { .host = options->host };
-    struct janitor *janitor = &collector.janitor;
+    struct gc *gc = &collector.gc;
     collector.host.state_dir = store.path;
     audit_init(
         &audit, loop, &store,
         &(struct audit_options){ .level = options->audit_level, .retention = options->retention });
-    janitor_init(janitor, loop, &store, options->retention, tidy_every_backend, &audit);
+    gc_init(gc, loop, &store, options->retention, tidy_every_backend, &audit);
     progress_show("Removing what is old or left over");
-    janitor_do_round(janitor);
+    gc_do_round(gc);
     audit_collect(&audit);
-    janitor_close(janitor);
+    gc_close(gc);
     audit_wind_down(&audit);
     uv_run(loop, UV_RUN_DEFAULT);
     audit_close(&audit);
     store_close(&store);
     progress_clear();
     printf("Removed: %zu sandboxes, %zu snapshots, %zu leftovers of killed servers.\n",
-           janitor->removed.sandboxes, janitor->removed.snapshots, janitor->removed.strays);
+           gc->removed.sandboxes, gc->removed.snapshots, gc->removed.strays);
     return 0;
 }

@@ -11,9 +11,9 @@
 
 #define SHOWN_DIGITS 12
 
-static const char *shelf_of(const struct settings *settings)
+static const char *image_store_of(const struct settings *settings)
 {
-    return settings->registry.host.image_dir;
+    return settings->manager.host.image_dir;
 }
 
 /* Takes the names. */
@@ -28,41 +28,41 @@ static int print_added(json_t *names)
 
 static int import(const struct settings *settings, struct error *err)
 {
-    struct import how = { shelf_of(settings), settings->name, settings->with_disk };
+    struct import how = { image_store_of(settings), settings->name, settings->with_disk };
     return print_added(image_import(&how, settings->second_operand, err));
 }
 
 static int pull(const struct settings *settings, struct error *err)
 {
-    const struct image_rules *rules = &settings->registry.host.image_rules;
+    const struct image_rules *rules = &settings->manager.host.image_rules;
     const char *name = settings->second_operand;
-    if (vetting_check_name(rules, name, false, err) < 0)
+    if (image_policy_check_name(rules, name, false, err) < 0)
         return -1;
     auto_free char *source =
-        rules->key ? vetting_verify(rules, name, ENDLESS_PATIENCE, err) : xstrdup(name);
-    struct import how = { shelf_of(settings), name, settings->with_disk };
+        rules->key ? image_policy_verify(rules, name, ENDLESS_TIMEOUT, err) : xstrdup(name);
+    struct import how = { image_store_of(settings), name, settings->with_disk };
     return source ? print_added(image_pull(&how, source, err)) : -1;
 }
 
 static int make_disk(const struct settings *settings, struct error *err)
 {
     auto_image struct image image = { 0 };
-    if (shelf_take(shelf_of(settings), settings->second_operand, &image, err) < 0 ||
-        disk_make_root(shelf_of(settings), &image, err) < 0)
+    if (image_store_take(image_store_of(settings), settings->second_operand, &image, err) < 0 ||
+        disk_make_root(image_store_of(settings), &image, err) < 0)
         return -1;
     progress_clear();
-    printf("%s/" IMAGE_DISK "\n", image.folder);
+    printf("%s/" IMAGE_DISK "\n", image.directory);
     return 0;
 }
 
 static int remove_name(const struct settings *settings, struct error *err)
 {
-    return shelf_remove_name(shelf_of(settings), settings->second_operand, err);
+    return image_store_remove_name(image_store_of(settings), settings->second_operand, err);
 }
 
 static int list(const struct settings *settings, struct error *err)
 {
-    json_auto_t *all = json_pack("{s:o}", "images", shelf_list(shelf_of(settings)));
+    json_auto_t *all = json_pack("{s:o}", "images", image_store_list(image_store_of(settings)));
     if (settings->json) {
         output_json(all);
         return 0;
@@ -92,11 +92,11 @@ static const struct verb {
 
 static const struct verb *find_verb(const char *name, struct error *err)
 {
-    struct nearest search = { .typed = name };
+    struct did_you_mean search = { .typed = name };
     for (size_t i = 0; i < ARRAY_LEN(verbs); i++) {
         if (streq(verbs[i].name, name))
             return &verbs[i];
-        nearest_offer(&search, verbs[i].name);
+        did_you_mean_offer(&search, verbs[i].name);
     }
     error_set(err, ERR_INVALID_ARGUMENT,
               "It can import, pull, disk, ls and rm, but not '%s'. Did you mean '%s'?", name,
@@ -128,12 +128,12 @@ int command_image(const struct settings *settings)
         return EXIT_USAGE;
     }
     /* Or the shelf would make it, for all to read. */
-    make_folders(settings->registry.state_dir, 0700);
+    make_directories(settings->manager.state_dir, 0700);
     if (verb->doing)
         progress_show("%s %s", verb->doing, settings->second_operand);
     int result = verb->run(settings, &err);
     if (verb->run != list)
-        shelf_sweep(shelf_of(settings));
+        image_store_sweep(image_store_of(settings));
     progress_clear();
     if (result < 0)
         log_line("%s", err.message);

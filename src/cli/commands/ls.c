@@ -61,7 +61,7 @@ int command_ls(const struct settings *settings)
 {
     struct error err;
     struct store store;
-    if (store_open(&store, settings->registry.state_dir, &err) < 0) {
+    if (store_open(&store, settings->manager.state_dir, &err) < 0) {
         log_line("%s", err.message);
         return 1;
     }

@@ -75,21 +75,21 @@ int query_read_filter(const struct query *asked, bool is_utc, json_t *filter, st
 }
 
 int query_run(const struct settings *settings,
-              int (*ask)(void *ctx, struct logbook *book, struct error *err), void *ctx)
+              int (*ask)(void *ctx, struct audit_db *book, struct error *err), void *ctx)
 {
     struct error err;
     struct store store;
     signal(SIGPIPE, SIG_DFL); /* for `| head` */
-    if (access(settings->registry.state_dir, F_OK) < 0) {
+    if (access(settings->manager.state_dir, F_OK) < 0) {
         log_line("There is no state folder at %s: %m. Give the --state-dir that the server has.",
-                 settings->registry.state_dir);
+                 settings->manager.state_dir);
         return 1;
     }
-    int result = store_open(&store, settings->registry.state_dir, &err);
+    int result = store_open(&store, settings->manager.state_dir, &err);
     if (result == 0) {
-        struct logbook book = { .store = &store, .retention.ms = KEEP_FOR_EVER };
-        result = logbook_collect(&book, &err) < 0 ? -1 : ask(ctx, &book, &err);
-        logbook_close(&book);
+        struct audit_db book = { .store = &store, .retention.ms = KEEP_FOR_EVER };
+        result = audit_db_collect(&book, &err) < 0 ? -1 : ask(ctx, &book, &err);
+        audit_db_close(&book);
         store_close(&store);
     }
     if (result < 0)

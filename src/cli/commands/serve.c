@@ -28,20 +28,20 @@ static bool logs_json(const struct settings *settings)
 int command_serve(const struct settings *settings)
 {
     struct error err;
-    struct registry registry;
+    struct manager manager;
     if (logs_json(settings))
         json_log_start();
-    if (registry_open(&registry, uv_default_loop(), &settings->registry, &err) < 0) {
+    if (manager_open(&manager, uv_default_loop(), &settings->manager, &err) < 0) {
         log_line("%s", err.message);
         return 1;
     }
     json_auto_t *prompts = load_prompts();
     struct mcp_server mcp = { .prompts = prompts,
                               .instructions = embedded_get("instructions.md")->data,
-                              .max_output = settings->registry.max_output };
+                              .max_output = settings->manager.max_output };
     tools_load(&mcp, settings->require_id || settings->http.address);
-    int status = (settings->http.address ? serve_http : serve_stdio)(settings, &registry, &mcp);
+    int status = (settings->http.address ? serve_http : serve_stdio)(settings, &manager, &mcp);
     json_decref(mcp.resource_templates);
-    registry_free(&registry);
+    manager_free(&manager);
     return status;
 }

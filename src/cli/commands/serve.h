@@ -8,7 +8,7 @@
 /* Once it is closing, sandboxes stop, answers go out and the trash is emptied. */
 #define LAST_CHORES_MS 1500
 
-int serve_stdio(const struct settings *settings, struct registry *registry,
+int serve_stdio(const struct settings *settings, struct manager *manager,
                 const struct mcp_server *mcp);
-int serve_http(const struct settings *settings, struct registry *registry,
+int serve_http(const struct settings *settings, struct manager *manager,
                const struct mcp_server *mcp);

@@ -27,7 +27,7 @@ static void adopt_tokens(struct server *server)
 {
     tokens_clear(&server->front.tokens);
     server->front.tokens = server->read;
-    server->front.registry->principal_count = server->read.principal_count;
+    server->front.manager->principal_count = server->read.principal_count;
     server->read = (struct tokens){ 0 };
 }
 
@@ -63,8 +63,8 @@ static int load_tokens(struct server *server, struct error *err)
     if (options->no_auth)
         return 0;
     server->token_file = options->token_file ? xstrdup(options->token_file)
-                                             : xasprintf("%s/" TOKENS_IN_STATE_FOLDER,
-                                                         server->front.registry->store.path);
+                                             : xasprintf("%s/" TOKENS_IN_STATE_DIRECTORY,
+                                                         server->front.manager->store.path);
     if ((!options->token_file && tokens_make_file(server->token_file, LOCAL_PRINCIPAL, err) < 0) ||
         tokens_read(&server->read, server->token_file, err) < 0)
         return -1;
@@ -80,7 +80,7 @@ static int load_tokens(struct server *server, struct error *err)
 static void on_chores_overdue(uv_timer_t *timer)
 {
     struct server *server = container_of(timer, struct server, deadline);
-    janitor_cancel(&server->front.registry->janitor);
+    gc_cancel(&server->front.manager->gc);
     front_close(&server->front);
 }
 
@@ -89,9 +89,9 @@ static void close_down(struct front *front)
 {
     struct server *server = container_of(front, struct server, front);
     front->is_draining = true;
-    if (!front->registry->closing)
+    if (!front->manager->closing)
         uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
-    registry_close(front->registry);
+    manager_close(front->manager);
     if (front->load.requests == 0)
         front_close(front);
 }
@@ -124,37 +124,37 @@ static void announce(const struct server *server)
         log_line("Serving MCP at %s for the tokens in %s", url, server->token_file);
     else
         log_line("Serving MCP at %s for every user of this machine, with no token", url);
-    if (options->key && !host_is_loopback(server->front.registry->options.expose_bind))
+    if (options->key && !host_is_loopback(server->front.manager->options.expose_bind))
         log_line("Exposed ports have tokens but no TLS. --expose-bind says where they listen.");
 }
 
-int serve_http(const struct settings *settings, struct registry *registry,
+int serve_http(const struct settings *settings, struct manager *manager,
                const struct mcp_server *mcp)
 {
-    struct server server = { .front = { &settings->http, registry, mcp, .drained = close_down } };
+    struct server server = { .front = { &settings->http, manager, mcp, .drained = close_down } };
     struct quit_signals signals;
     struct error err;
-    registry->metrics = metrics_new();
-    quit_signals_start(&signals, registry->loop, on_signal, &server);
-    uv_timer_init(registry->loop, &server.deadline);
+    manager->metrics = metrics_new();
+    quit_signals_start(&signals, manager->loop, on_signal, &server);
+    uv_timer_init(manager->loop, &server.deadline);
     uv_unref((uv_handle_t *)&server.deadline);
     bool is_open = load_tokens(&server, &err) == 0 && front_open(&server.front, &err) == 0;
     if (is_open) {
-        pool_open(&registry->pool, registry);
-        janitor_start_rounds(&registry->janitor);
+        pool_open(&manager->pool, manager);
+        gc_start_rounds(&manager->gc);
         announce(&server);
     } else {
         log_line("%s", err.message);
-        registry_close(registry);
+        manager_close(manager);
     }
 
-    uv_run(registry->loop, UV_RUN_DEFAULT);
+    uv_run(manager->loop, UV_RUN_DEFAULT);
 
     uv_close((uv_handle_t *)&server.deadline, NULL);
     quit_signals_close(&signals);
     front_free(&server.front);
     tokens_clear(&server.read);
     free(server.token_file);
-    metrics_free(registry->metrics);
+    metrics_free(manager->metrics);
     return !is_open;
 }

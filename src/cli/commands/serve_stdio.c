@@ -8,7 +8,7 @@
 #define LAST_CALLS_MS 2500
 
 struct server {
-    struct registry *registry;
+    struct manager *manager;
     struct stdio_transport *stdio;
     uv_timer_t deadline;
     bool hung_up, closing;
@@ -17,7 +17,7 @@ struct server {
 static void on_chores_overdue(uv_timer_t *timer)
 {
     struct server *server = timer->data;
-    janitor_cancel(&server->registry->janitor);
+    gc_cancel(&server->manager->gc);
     stdio_close(server->stdio);
 }
 
@@ -27,7 +27,7 @@ static void close_down(struct server *server)
         return;
     server->closing = true;
     uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
-    registry_close(server->registry);
+    manager_close(server->manager);
     stdio_stop_reading(server->stdio);
 }
 
@@ -57,15 +57,15 @@ static void on_signal(uv_signal_t *handle, int number)
 static void run(struct server *server, struct mcp_peer *peer)
 {
     static const struct stdio_events events = { on_hung_up, on_finished };
-    uv_loop_t *loop = server->registry->loop;
+    uv_loop_t *loop = server->manager->loop;
     struct quit_signals signals;
     quit_signals_start(&signals, loop, on_signal, server);
     uv_timer_init(loop, &server->deadline);
     uv_unref((uv_handle_t *)&server->deadline);
     server->deadline.data = server;
     server->stdio = stdio_open(loop, peer, &events, server);
-    pool_open(&server->registry->pool, server->registry);
-    janitor_start_rounds(&server->registry->janitor);
+    pool_open(&server->manager->pool, server->manager);
+    gc_start_rounds(&server->manager->gc);
 
     uv_run(loop, UV_RUN_DEFAULT);
 
@@ -75,17 +75,17 @@ static void run(struct server *server, struct mcp_peer *peer)
     stdio_free(server->stdio);
 }
 
-int serve_stdio(const struct settings *settings, struct registry *registry,
+int serve_stdio(const struct settings *settings, struct manager *manager,
                 const struct mcp_server *mcp)
 {
     if (isatty(STDIN_FILENO))
         log_line("Serving MCP on stdio, which an MCP client should start. See `sandpit --help`.");
-    auto_free char *folder = getcwd(NULL, 0) ?: xstrdup("/");
-    struct client client = { .registry = registry,
+    auto_free char *directory = getcwd(NULL, 0) ?: xstrdup("/");
+    struct client client = { .manager = manager,
                              .principal = LOCAL_PRINCIPAL,
-                             .folder = settings->require_id ? NULL : folder };
-    run(&(struct server){ .registry = registry },
+                             .directory = settings->require_id ? NULL : directory };
+    run(&(struct server){ .manager = manager },
         &(struct mcp_peer){ .server = mcp, .client = &client });
-    registry_forget_client(&client);
+    manager_forget_client(&client);
     return 0;
 }

@@ -42,12 +42,12 @@ static void take_total(void *total, json_t *row)
     json_object_update_new(total, describe(row));
 }
 
-static int sum(void *ctx, struct logbook *book, struct error *err)
+static int sum(void *ctx, struct audit_db *book, struct error *err)
 {
     struct report *report = ctx;
-    if (logbook_usage(book, report->by->column, report->filter, take_row, report, err) < 0)
+    if (audit_db_usage(book, report->by->column, report->filter, take_row, report, err) < 0)
         return -1;
-    return logbook_usage(book, "NULL", report->filter, take_total, report->total, err);
+    return audit_db_usage(book, "NULL", report->filter, take_total, report->total, err);
 }
 
 static void print_row(const char *label, const json_t *row)

@@ -101,9 +101,10 @@ static const char *check_type(const struct flag *flag, const json_t *value)
 static int apply_text(const struct reading *reading, const struct flag *flag, const char *text,
                       struct error *err)
 {
-    bool is_relative = (flag->kind == FOLDER || flag->kind == FOLDERS) && !strchr("/~", *text);
-    auto_free char *folder = path_parent(reading->path);
-    auto_free char *whole = is_relative ? xasprintf("%s/%s", folder, text) : xstrdup(text);
+    bool is_relative =
+        (flag->kind == DIRECTORY || flag->kind == DIRECTORIES) && !strchr("/~", *text);
+    auto_free char *directory = path_parent(reading->path);
+    auto_free char *whole = is_relative ? xasprintf("%s/%s", directory, text) : xstrdup(text);
     return value_apply(reading->settings, flag,
                        &(const char *){ value_keep(reading->settings, whole) }, err);
 }

@@ -1,8 +1,7 @@
 #include "cli/options/conflicts.h"
 
 /* Over HTTP, each request tells by which name the server is known. */
-static int check_exposure(const struct registry_options *options, bool is_on_http,
-                          struct error *err)
+static int check_exposure(const struct manager_options *options, bool is_on_http, struct error *err)
 {
     struct endpoint endpoint;
     struct in6_addr address;
@@ -19,7 +18,7 @@ static int check_exposure(const struct registry_options *options, bool is_on_htt
     return 0;
 }
 
-static int check_backends(const struct registry_options *options, struct error *err)
+static int check_backends(const struct manager_options *options, struct error *err)
 {
     bool some_isolate = false, some_are_hosted = false;
     for (size_t i = 0; i < options->offers.count; i++) {
@@ -40,7 +39,7 @@ static int check_backends(const struct registry_options *options, struct error *
     return 0;
 }
 
-static int check_images(const struct registry_options *options, struct error *err)
+static int check_images(const struct manager_options *options, struct error *err)
 {
     const struct image_rules *rules = &options->host.image_rules;
     if (options->image && !image_name_is_valid(options->image))
@@ -58,12 +57,12 @@ static int check_images(const struct registry_options *options, struct error *er
     }
     if (rules->key && access(rules->key, R_OK) < 0)
         return fail(err, ERR_INVALID_ARGUMENT, "Cannot read the --image-key %s: %m.", rules->key);
-    return options->image ? vetting_check_name(rules, options->image, true, err) : 0;
+    return options->image ? image_policy_check_name(rules, options->image, true, err) : 0;
 }
 
 int conflicts_check_flags(const struct settings *settings, struct error *err)
 {
-    const struct registry_options *options = &settings->registry;
+    const struct manager_options *options = &settings->manager;
     if (options->preload && options->pool_size == 0)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--preload is for the pool's sandboxes, and --pool is 0. Drop one of the two.");
@@ -73,10 +72,10 @@ int conflicts_check_flags(const struct settings *settings, struct error *err)
     return check_images(options, err);
 }
 
-static bool overlap(const char *path, const char *real, const char *folder)
+static bool overlap(const char *path, const char *real, const char *directory)
 {
-    return path_is_within(real, folder) || path_is_within(path, folder) ||
-           path_is_within(folder, real);
+    return path_is_within(real, directory) || path_is_within(path, directory) ||
+           path_is_within(directory, real);
 }
 
 /* Code may not change what the server believes, nor read it if it `is_secret`. */
@@ -87,7 +86,7 @@ static int check_out_of_reach(const struct settings *settings, const char *flag,
     if (!path || (!is_secret && policy->share_count == 0))
         return 0;
     auto_free char *real = path_resolve(path);
-    auto_free char *state = path_resolve(settings->registry.state_dir);
+    auto_free char *state = path_resolve(settings->manager.state_dir);
     const char *way = NULL;
     if (!real || (state && path_is_within(real, state)))
         return 0;
@@ -96,8 +95,9 @@ static int check_out_of_reach(const struct settings *settings, const char *flag,
             overlap(path, real, policy->shares[i].path))
             way = policy->shares[i].path;
     for (size_t i = 0; is_secret && i < json_array_size(policy->mounts); i++) {
-        const char *folder = json_get_string(json_array_get(policy->mounts, i), "host_path", "/");
-        way = overlap(path, real, folder) ? folder : way;
+        const char *directory =
+            json_get_string(json_array_get(policy->mounts, i), "host_path", "/");
+        way = overlap(path, real, directory) ? directory : way;
     }
     if (is_secret && path_is_within(real, "/usr"))
         way = "/usr";
@@ -109,7 +109,7 @@ static int check_out_of_reach(const struct settings *settings, const char *flag,
 
 int conflicts_check_files(const struct settings *settings, struct error *err)
 {
-    const struct host_settings *host = &settings->registry.host;
+    const struct backend_options *host = &settings->manager.host;
     return check_out_of_reach(settings, "--image-dir", host->image_dir, false, err) ?:
            check_out_of_reach(settings, "--image-key", host->image_rules.key, false, err) ?:
            check_out_of_reach(settings, "--token-file", settings->http.token_file, true, err) ?:

@@ -27,7 +27,7 @@ enum {
 enum flag_kind {
     SWITCH,
     TEXT,
-    FOLDER,
+    DIRECTORY,
     CHOICE, /* an enum, in the order of the words of its `value_name` */
     WORD,   /* the same, kept as the word */
     SECONDS,
@@ -37,7 +37,7 @@ enum flag_kind {
     MODULES, /* these four may be repeated */
     RULES,
     TEXTS,
-    FOLDERS,
+    DIRECTORIES,
 };
 
 struct flag {

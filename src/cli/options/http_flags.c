@@ -74,6 +74,6 @@ int http_flags_check(struct settings *settings, unsigned command, struct error *
                    : 0;
     if (read_address(http, err) < 0 || check_names(http, err) < 0 || check_safety(http, err) < 0)
         return -1;
-    settings->registry.expose_bind = settings->registry.expose_bind ?: http->endpoint.host;
+    settings->manager.expose_bind = settings->manager.expose_bind ?: http->endpoint.host;
     return command == FOR_CONFIG ? check_reachable(http, err) : 0;
 }

@@ -61,7 +61,7 @@ static int take_words(struct settings *settings, unsigned command, char **argv, 
     /* A flag that turns something off also wins over the keys that would need it. */
     if (settings->redaction == REDACT_OFF)
         json_set_flag(given, "--redact-pattern", true);
-    if (settings->registry.pool_size == 0)
+    if (settings->manager.pool_size == 0)
         json_set_flag(given, "--preload", true);
     return settings->config && !settings->help ? config_file_apply(settings, command, given, err)
                                                : 0;
@@ -70,7 +70,7 @@ static int take_words(struct settings *settings, unsigned command, char **argv, 
 static int default_state_dir(struct settings *settings, struct error *err)
 {
     const char *base = getenv("XDG_STATE_HOME") ?: "";
-    if (base[0] != '/' && !home_folder())
+    if (base[0] != '/' && !home_directory())
         return fail(err, ERR_INVALID_ARGUMENT,
                     "There is no home folder. Set HOME, or --state-dir.");
     auto_free char *path = xasprintf("%s/sandpit", base[0] == '/' ? base : "~/.local/state");
@@ -80,7 +80,7 @@ static int default_state_dir(struct settings *settings, struct error *err)
 
 static int read_prices(struct settings *settings, struct error *err)
 {
-    struct offers *offers = &settings->registry.offers;
+    struct offers *offers = &settings->manager.offers;
     const char *example = offers->list[0].backend->name;
     for (size_t i = 0; i < json_array_size(settings->prices); i++) {
         const char *text = json_string_value(json_array_get(settings->prices, i));
@@ -100,7 +100,7 @@ static int read_prices(struct settings *settings, struct error *err)
     bool all_are_free = true;
     for (size_t i = 0; i < offers->count; i++)
         all_are_free &= prices_are_zero(&offers->list[i].prices);
-    if (settings->registry.quotas.spend_a_day > 0 && all_are_free)
+    if (settings->manager.quotas.spend_a_day > 0 && all_are_free)
         return fail(
             err, ERR_INVALID_ARGUMENT,
             "--quota-spend would never be met, as sandboxes cost nothing. Add a price, such as "
@@ -111,19 +111,19 @@ static int read_prices(struct settings *settings, struct error *err)
 
 static int load_policy(struct settings *settings, unsigned command, struct error *err)
 {
-    settings->registry.policy = &settings->policy;
+    settings->manager.policy = &settings->policy;
     if (policy_load(&settings->policy, &settings->policy_flags,
                     command != FOR_CONFIG && !settings->help, err) < 0 ||
         (command & FOR_RUNNERS && redactor_new(settings->redaction, &settings->policy,
                                                settings->patterns, &settings->redactor, err) < 0))
         return -1;
-    settings->registry.redactor = settings->redactor;
+    settings->manager.redactor = settings->redactor;
     redact_log(settings->redactor);
     return 0;
 }
 
 /* Nobody is to pay for a spare that was not asked for. */
-static void choose_pool(struct registry_options *options)
+static void choose_pool(struct manager_options *options)
 {
     options->pool_may_cost = options->pool_size != POOL_UNSET;
     if (!options->pool_may_cost)
@@ -132,7 +132,7 @@ static void choose_pool(struct registry_options *options)
 
 static void choose_retention(struct settings *settings)
 {
-    struct retention *retention = &settings->registry.retention;
+    struct retention *retention = &settings->manager.retention;
     retention->is_explicit = retention->ms != RETENTION_UNSET;
     retention->is_for_team = settings->http.address;
     if (!retention->is_explicit)
@@ -142,7 +142,7 @@ static void choose_retention(struct settings *settings)
 static int check_together(struct settings *settings, unsigned command, struct error *err)
 {
     choose_retention(settings);
-    choose_pool(&settings->registry);
+    choose_pool(&settings->manager);
     if (http_flags_check(settings, command, err) < 0 || conflicts_check_flags(settings, err) < 0 ||
         read_prices(settings, err) < 0)
         return -1;
@@ -153,24 +153,24 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
 {
     *settings = (struct settings){ .flags = json_array(),
                                    .strings = json_array(),
-                                   .registry.pool_size = POOL_UNSET,
-                                   .registry.retention.ms = RETENTION_UNSET };
+                                   .manager.pool_size = POOL_UNSET,
+                                   .manager.retention.ms = RETENTION_UNSET };
     for (const struct flag *flag = flag_table; flag->name; flag++)
         if (flag->fallback &&
             value_apply(settings, flag, &(const char *){ flag->fallback }, err) < 0)
             return -1;
     if (take_words(settings, command, argv, err) < 0)
         return -1;
-    settings->registry.is_brief = command != FOR_SERVE;
+    settings->manager.is_brief = command != FOR_SERVE;
     struct error why;
     if (check_together(settings, command, &why) < 0)
         return settings->config ? fail(err, why.code, "With the flags and %s: %.900s",
                                        settings->config, why.message)
                                 : fail(err, why.code, "%s", why.message);
-    if (!settings->registry.state_dir && default_state_dir(settings, err) < 0)
+    if (!settings->manager.state_dir && default_state_dir(settings, err) < 0)
         return -1;
-    auto_free char *shelf = xasprintf("%s/images", settings->registry.state_dir);
-    struct host_settings *host = &settings->registry.host;
+    auto_free char *shelf = xasprintf("%s/images", settings->manager.state_dir);
+    struct backend_options *host = &settings->manager.host;
     host->image_dir = host->image_dir ?: value_keep(settings, shelf);
     return conflicts_check_files(settings, err);
 }

@@ -6,7 +6,7 @@
 #include "sandbox/manager.h"
 
 struct settings {
-    struct registry_options registry;
+    struct manager_options manager;
     struct http_options http;
     struct policy_flags policy_flags;
     struct policy policy;

@@ -15,7 +15,7 @@ const char *value_keep(struct settings *settings, const char *text)
     return json_string_value(string);
 }
 
-const char *home_folder(void)
+const char *home_directory(void)
 {
     const char *home = getenv("HOME");
     const struct passwd *account = home && *home ? NULL : getpwuid(geteuid());
@@ -23,11 +23,11 @@ const char *home_folder(void)
 }
 
 /* Absolute, since clients start servers in any folder. They run no shell to expand "~" either. */
-static const char *absolute_folder(struct settings *settings, const char *given)
+static const char *absolute_directory(struct settings *settings, const char *given)
 {
-    bool at_home = (streq(given, "~") || starts_with(given, "~/")) && home_folder();
+    bool at_home = (streq(given, "~") || starts_with(given, "~/")) && home_directory();
     auto_free char *here = given[0] == '/' || at_home ? NULL : getcwd(NULL, 0);
-    auto_free char *path = at_home ? xasprintf("%s%s", home_folder(), given + 1)
+    auto_free char *path = at_home ? xasprintf("%s%s", home_directory(), given + 1)
                                    : xasprintf("%s%s%s", here ?: "", here ? "/" : "", given);
     return value_keep(settings, path);
 }
@@ -160,10 +160,10 @@ int value_apply(struct settings *settings, const struct flag *flag, const char *
                 struct error *err)
 {
     void *place = (char *)settings + flag->offset;
-    if (flag->kind == FOLDER || flag->kind == FOLDERS) {
+    if (flag->kind == DIRECTORY || flag->kind == DIRECTORIES) {
         if (!**value)
             return fail(err, ERR_INVALID_ARGUMENT, "%s is empty. Give it a path.", flag->name);
-        *value = absolute_folder(settings, *value);
+        *value = absolute_directory(settings, *value);
     }
     if (flag->commands & FOR_QUERIES && flag->kind == TEXT && *(const char **)place)
         return fail(err, ERR_INVALID_ARGUMENT, "%s can be given once. Make a query for each.",
@@ -178,11 +178,11 @@ int value_apply(struct settings *settings, const struct flag *flag, const char *
     case RULES:
         return read_rules(*value, place, err);
     case TEXT:
-    case FOLDER:
+    case DIRECTORY:
         *(const char **)place = *value;
         return 0;
     case TEXTS:
-    case FOLDERS:
+    case DIRECTORIES:
         return json_array_append_new(value_list(settings, flag), json_string_nocheck(*value));
     case MODULES:
         return read_modules(settings, *value, place, err);

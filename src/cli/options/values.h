@@ -14,4 +14,4 @@ json_t *value_list(struct settings *settings, const struct flag *flag);
 const char *value_keep(struct settings *settings, const char *text);
 
 /* NULL if there is none. */
-const char *home_folder(void);
+const char *home_directory(void);

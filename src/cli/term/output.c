@@ -14,6 +14,6 @@ void output_json(const json_t *value)
 void output_cell(const char *text, int width)
 {
     auto_free char *inert = xstrdup(text && *text ? text : "-");
-    make_inert(inert);
+    strip_controls(inert);
     printf("%-*s", width, inert);
 }

@@ -7,11 +7,11 @@
 static void print_in_pool(uv_work_t *work)
 {
     struct printer *printer = container_of(work, struct printer, work);
-    struct piece piece;
-    for (size_t offset = 0; piece_next(&printer->printing, &offset, &piece);) {
+    struct chunk chunk;
+    for (size_t offset = 0; chunk_next(&printer->printing, &offset, &chunk);) {
         /* As for any script, the value of its last expression is not shown. */
-        int fd = piece.kind == PIECE_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
-        if (piece.kind != PIECE_RESULT && write_all(fd, piece.bytes, piece.length) < 0)
+        int fd = chunk.kind == CHUNK_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
+        if (chunk.kind != CHUNK_RESULT && write_all(fd, chunk.bytes, chunk.length) < 0)
             printer->error = errno;
     }
 }
@@ -30,9 +30,9 @@ static void after_printing(uv_work_t *work, int status)
 
 static void start_printing(struct printer *printer)
 {
-    struct piece piece;
+    struct chunk chunk;
     size_t whole = 0;
-    while (!printer->is_busy && piece_next(&printer->received, &whole, &piece))
+    while (!printer->is_busy && chunk_next(&printer->received, &whole, &chunk))
         ;
     if (whole == 0 || printer->error)
         return;

@@ -79,7 +79,7 @@ void progress_show(const char *format, ...)
     va_start(args, format);
     vsnprintf(line.text, sizeof line.text, format, args);
     va_end(args);
-    make_inert(line.text);
+    strip_controls(line.text);
     line.since_ms = line.since_ms ?: monotonic_ms();
     pthread_t thread;
     if (!line.has_thread && pthread_create(&thread, NULL, keep_drawing, NULL) == 0) {

@@ -18,9 +18,9 @@ struct guest guest = {
 
 char *guest_find_program(const char *name)
 {
-    auto_free char *folders = xstrdup(getenv("PATH") ?: GUEST_DEFAULT_PATH);
-    for (char *rest = folders, *folder; (folder = strsep(&rest, ":"));) {
-        char *path = xasprintf("%s/%s", folder, name);
+    auto_free char *directories = xstrdup(getenv("PATH") ?: GUEST_DEFAULT_PATH);
+    for (char *rest = directories, *directory; (directory = strsep(&rest, ":"));) {
+        char *path = xasprintf("%s/%s", directory, name);
         if (access(path, X_OK) == 0)
             return path;
         free(path);
@@ -28,22 +28,22 @@ char *guest_find_program(const char *name)
     return NULL;
 }
 
-int guest_create_file(const char *folder, const char *name, unsigned mode)
+int guest_create_file(const char *directory, const char *name, unsigned mode)
 {
-    auto_free char *path = xasprintf("%s/%s", folder, name);
+    auto_free char *path = xasprintf("%s/%s", directory, name);
     int flags = O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC;
     int fd = open(path, flags, mode);
     if (fd >= 0)
         return fd;
     bool in_the_way = errno == EEXIST;
     auto_free char *parent = path_parent(path);
-    if ((in_the_way ? unlink(path) : make_folders(parent, 0755)) < 0)
+    if ((in_the_way ? unlink(path) : make_directories(parent, 0755)) < 0)
         return -1;
     return open(path, flags, mode);
 }
 
-int guest_write_file(const char *folder, const char *name, const char *bytes, size_t length)
+int guest_write_file(const char *directory, const char *name, const char *bytes, size_t length)
 {
-    auto_fd int fd = guest_create_file(folder, name, 0644);
+    auto_fd int fd = guest_create_file(directory, name, 0644);
     return fd < 0 ? -1 : write_all(fd, bytes, length);
 }

@@ -45,5 +45,5 @@ char *guest_find_program(const char *name);
 
 /* Creates a file for writing in one of the agent's folders. Code in the sandbox can reach those,
  * so missing folders are made, and whatever has the name is removed first. */
-int guest_create_file(const char *folder, const char *name, unsigned mode);
-int guest_write_file(const char *folder, const char *name, const char *bytes, size_t length);
+int guest_create_file(const char *directory, const char *name, unsigned mode);
+int guest_write_file(const char *directory, const char *name, const char *bytes, size_t length);

@@ -76,7 +76,7 @@ void request_reply(struct request *request, json_t *reply, struct buffer *body)
     json_append_dump(&trailer, reply);
     json_decref(reply);
 
-    if (trailer.length > LINK_MAX_PAYLOAD) {
+    if (trailer.length > MUX_MAX_PAYLOAD) {
         request_fail(request, &(struct error){ ERR_INTERNAL, "The reply is too long to send." });
         if (body)
             buffer_clear(body);
@@ -100,7 +100,7 @@ static void start(struct request *request)
     struct error err;
     dequeue(request);
     if (!request->op->lets_doze)
-        doze_end();
+        idle_stop_end();
     if (request->op->handler(request, &err) < 0)
         request_fail(request, &err);
 }
@@ -115,7 +115,7 @@ static bool can_start(const struct request *request)
     if (!request || !request->complete || exclusive)
         return false;
     const struct language *language = language_find(json_get_string(request->args, "language", ""));
-    return !language || !lane_is_saving(language);
+    return !language || !session_is_saving(language);
 }
 
 void request_start_those_in_turn(void)

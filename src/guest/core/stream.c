@@ -20,11 +20,11 @@
 
 static struct {
     struct stream_options options;
-    struct link *link;
+    struct mux *link;
     struct watch in, out;
     struct timer lease;
     bool closed;
-    struct courier courier;
+    struct reliable_text reliable_text;
 } stream;
 
 static void on_lease_expired(struct timer *timer)
@@ -62,7 +62,7 @@ static void on_opened(void *ctx, struct channel *channel, const char *header, si
 static void receive(const char *bytes, size_t length)
 {
     struct error err;
-    if (link_feed(stream.link, bytes, length, &err) < 0) {
+    if (mux_feed(stream.link, bytes, length, &err) < 0) {
         log_line("the server broke the protocol: %s", err.message);
         stream.closed = true;
     }
@@ -78,16 +78,16 @@ static void on_broken(struct watch *watch)
 
 static void on_readable(struct watch *watch)
 {
-    static char text[2 * LINK_MAX_PAYLOAD];
+    static char text[2 * MUX_MAX_PAYLOAD];
     const char *bytes = text;
     ssize_t count = stream.options.text ? read(watch->fd, text, sizeof text)
-                                        : bulk_receive(stream.link, watch->fd, &bytes);
+                                        : zero_copy_receive(stream.link, watch->fd, &bytes);
     if (count <= 0) {
         if (count == 0 || errno != EAGAIN)
             on_broken(watch);
     } else if (stream.options.text) {
         auto_buffer struct buffer decoded = { 0 };
-        courier_feed(&stream.courier, bytes, (size_t)count, &decoded);
+        reliable_text_feed(&stream.reliable_text, bytes, (size_t)count, &decoded);
         receive(decoded.data, decoded.length);
     } else {
         receive(bytes, (size_t)count);
@@ -101,8 +101,8 @@ static void on_writable(struct watch *watch)
 
 static struct buffer *pending(void)
 {
-    struct buffer *frames = link_output(stream.link);
-    return stream.options.text ? courier_output(&stream.courier, frames) : frames;
+    struct buffer *frames = mux_output(stream.link);
+    return stream.options.text ? reliable_text_output(&stream.reliable_text, frames) : frames;
 }
 
 void stream_flush(void)
@@ -133,12 +133,14 @@ void stream_send_event(json_t *event)
 
 size_t stream_pass_bulk(struct channel *channel, int from)
 {
-    return stream.options.text ? 0 : bulk_send(stream.link, stream.out.fd, channel, from, SIZE_MAX);
+    return stream.options.text
+               ? 0
+               : zero_copy_send(stream.link, stream.out.fd, channel, from, SIZE_MAX);
 }
 
 bool stream_is_congested(void)
 {
-    return link_queued(stream.link) > CONGESTED;
+    return mux_queued(stream.link) > CONGESTED;
 }
 
 struct channel *stream_open_channel(json_t *header)
@@ -147,9 +149,9 @@ struct channel *stream_open_channel(json_t *header)
     json_append_dump(&text, header);
     json_decref(header);
     /* Half of the channels stay free for the server's requests. */
-    if (stream_is_congested() || link_channel_count(stream.link) >= LINK_MAX_CHANNELS / 2)
+    if (stream_is_congested() || mux_channel_count(stream.link) >= MUX_MAX_CHANNELS / 2)
         return NULL;
-    return link_open(stream.link, text.data, text.length);
+    return mux_open(stream.link, text.data, text.length);
 }
 
 bool stream_is_open(void)
@@ -163,7 +165,7 @@ static void use_descriptors(int in, int out)
     stream.out = (struct watch){ .fd = out, .ready = on_writable };
     fcntl(in, F_SETFL, O_NONBLOCK);
     fcntl(out, F_SETFL, O_NONBLOCK);
-    setsockopt(out, SOL_SOCKET, SO_SNDBUF, &(int){ LINK_WIDE_WINDOW }, sizeof(int));
+    setsockopt(out, SOL_SOCKET, SO_SNDBUF, &(int){ MUX_WIDE_WINDOW }, sizeof(int));
     watch_set(&stream.in, EPOLLIN);
 }
 
@@ -172,19 +174,19 @@ void stream_switch(int in, int out)
     watch_close(&stream.in);
     watch_close(&stream.out);
     use_descriptors(in, out);
-    courier_rewind(&stream.courier);
+    reliable_text_rewind(&stream.reliable_text);
 }
 
 void stream_start(const struct stream_options *options, struct buffer *greeting)
 {
-    static const struct link_events events = { .opened = on_opened, .note = on_note };
+    static const struct mux_events events = { .opened = on_opened, .note = on_note };
 
     stream.options = *options;
-    stream.link = link_new(LINK_GUEST, &events, NULL);
+    stream.link = mux_new(MUX_GUEST, &events, NULL);
     use_descriptors(options->in, options->out);
     renew_lease();
 
-    buffer_move(link_output(stream.link), greeting, greeting->length);
+    buffer_move(mux_output(stream.link), greeting, greeting->length);
     stream_send_event(json_pack("{s:s, s:i, s:s, s:o}", "event", "hello", "protocol",
                                 PROTOCOL_VERSION, "version", SANDPIT_VERSION, "features",
                                 request_op_names()));

@@ -38,5 +38,5 @@ bool stream_is_congested(void);
 /* Takes the reference. NULL if the stream is congested, or too many are open. */
 struct channel *stream_open_channel(json_t *header);
 
-/* As bulk_send. */
+/* As zero_copy_send. */
 size_t stream_pass_bulk(struct channel *channel, int from);

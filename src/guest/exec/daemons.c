@@ -85,7 +85,7 @@ const char *daemons_job_of_tag(uint64_t tag)
 bool process_is_interpreter(pid_t pid)
 {
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
-        const struct interpreter *interpreter = lane_interpreter(&languages[i]);
+        const struct interpreter *interpreter = session_interpreter(&languages[i]);
         if (interpreter && interpreter->process.pid == pid)
             return true;
     }
@@ -147,7 +147,7 @@ static void count_process(pid_t pid, void *ctx)
     struct process_status status;
     if (!process_inspect(pid, &status) || status.state == 'Z')
         return;
-    census->is_settled &= status.threads == 1 && (lane_is_resting(pid) || standby_has_pid(pid));
+    census->is_settled &= status.threads == 1 && (session_is_resting(pid) || standby_has_pid(pid));
     if (process_is_tracked(pid))
         return;
 

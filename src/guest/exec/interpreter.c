@@ -16,7 +16,7 @@
 #define MAX_LINE 64
 #define MAX_ACCOUNT 600
 #define TAKEOVER_MS 20000
-#define SAVING_PATIENCE_MS 10000
+#define SAVING_TIMEOUT_MS 10000
 #define STATE_TRAILER "#saved\n"
 
 static char *cell_name(const struct interpreter *interpreter, const char *suffix)
@@ -99,7 +99,7 @@ static void on_cell_done(struct interpreter *interpreter, int exit_code)
         finish_cell(&interpreter->saving);
         return;
     }
-    timer_start(&interpreter->saving, SAVING_PATIENCE_MS, finish_cell);
+    timer_start(&interpreter->saving, SAVING_TIMEOUT_MS, finish_cell);
     if (events->needs_state(interpreter->ctx))
         return;
     interpreter->events = NULL;
@@ -170,7 +170,7 @@ static void take_line(struct interpreter *interpreter, char *line)
             take_standby(interpreter, (pid_t)value);
     } else if (streq(line, "kept")) {
         if (interpreter->language->has_standby)
-            memento_take(interpreter, (pid_t)value);
+            checkpoint_take(interpreter, (pid_t)value);
     } else if (streq(line, "resumed")) {
         if (is_taking_over(interpreter) && interpreter->rolled_back)
             finish_takeover(interpreter, value);
@@ -187,7 +187,7 @@ static void take_line(struct interpreter *interpreter, char *line)
     } else if (streq(line, "resting")) {
         interpreter->is_resting = true;
     } else {
-        tap_drain(interpreter->tap); /* what the cell printed comes before its value */
+        output_pipes_drain(interpreter->tap); /* what the cell printed comes before its value */
         snprintf(interpreter->text_word, sizeof interpreter->text_word, "%.15s", line);
         interpreter->text_left = value;
     }
@@ -285,7 +285,7 @@ static void interpreter_free(struct interpreter *interpreter)
     buffer_clear(&interpreter->received);
     closep(&interpreter->state);
     if (interpreter->tap)
-        tap_release(interpreter->tap);
+        output_pipes_release(interpreter->tap);
     free(interpreter->program);
     free(interpreter);
 }
@@ -462,7 +462,7 @@ struct lineage interpreter_lineage(const struct interpreter *interpreter)
     return (struct lineage){ interpreter->language,
                              xstrdup(interpreter->program),
                              fcntl(interpreter->control.fd, F_DUPFD_CLOEXEC, 0),
-                             tap_hold(interpreter->tap),
+                             output_pipes_hold(interpreter->tap),
                              interpreter->cells_started,
                              interpreter->cells_done };
 }
@@ -470,7 +470,7 @@ struct lineage interpreter_lineage(const struct interpreter *interpreter)
 void lineage_clear(struct lineage *lineage)
 {
     if (lineage->tap)
-        tap_release(lineage->tap);
+        output_pipes_release(lineage->tap);
     closep(&lineage->control);
     free(lineage->program);
     *lineage = (struct lineage){ .control = -1 };
@@ -480,7 +480,7 @@ struct interpreter *interpreter_revive(const struct lineage *lineage, struct sta
 {
     struct interpreter *interpreter = interpreter_new(lineage->language, xstrdup(lineage->program));
     interpreter->control.fd = fcntl(lineage->control, F_DUPFD_CLOEXEC, 0);
-    interpreter->tap = tap_hold(lineage->tap);
+    interpreter->tap = output_pipes_hold(lineage->tap);
     interpreter->cells_started = lineage->cells_started;
     interpreter->cells_done = lineage->cells_done;
     interpreter->takeover.is_revival = true;

@@ -29,7 +29,7 @@ void cell_clear(struct cell *cell);
 struct interpreter_plan {
     const struct language *language;
     uint64_t tag;
-    struct inbox *input;          /* to be opened on its stdin; it then runs one cell and exits */
+    struct stdin_pipe *input;     /* to be opened on its stdin; it then runs one cell and exits */
     bool terminal;                /* that stdin is one, and so are its outputs */
     const struct winsize *screen; /* if a person sits at that terminal, in place of a model */
     int state;                    /* a saved state to go on from, or -1 */
@@ -41,7 +41,7 @@ struct interpreter {
     const struct language *language;
     char *program;
     struct process process;
-    struct tap *tap;
+    struct output_pipes *tap;
     bool once;       /* it runs one cell and exits */
     bool is_resting; /* it would do nothing until it is told something */
 
@@ -114,7 +114,7 @@ struct lineage {
     const struct language *language;
     char *program;
     int control; /* -1 if this holds nothing */
-    struct tap *tap;
+    struct output_pipes *tap;
     unsigned cells_started, cells_done;
 };
 

@@ -13,15 +13,15 @@ static int open_streams(struct interpreter *interpreter, const struct interprete
                         int *fds)
 {
     if (!plan->terminal) {
-        fds[0] = plan->input ? inbox_open(plan->input) : open("/dev/null", O_RDWR | O_CLOEXEC);
-        interpreter->tap = fds[0] < 0 ? NULL : tap_open(&fds[1], &fds[2]);
+        fds[0] = plan->input ? stdin_pipe_open(plan->input) : open("/dev/null", O_RDWR | O_CLOEXEC);
+        interpreter->tap = fds[0] < 0 ? NULL : output_pipes_open(&fds[1], &fds[2]);
         return interpreter->tap ? 0 : -1;
     }
     int keyboard;
-    interpreter->tap = tap_open_terminal(plan->screen, &keyboard, &fds[0]);
+    interpreter->tap = output_pipes_open_terminal(plan->screen, &keyboard, &fds[0]);
     if (!interpreter->tap)
         return -1;
-    inbox_use_terminal(plan->input, keyboard, plan->screen != NULL);
+    stdin_pipe_use_terminal(plan->input, keyboard, plan->screen != NULL);
     fds[1] = fcntl(fds[0], F_DUPFD_CLOEXEC, 0);
     fds[2] = fcntl(fds[0], F_DUPFD_CLOEXEC, 0);
     return MIN(fds[1], fds[2]);
@@ -49,7 +49,7 @@ static int open_descriptors(struct interpreter *interpreter, const struct interp
 }
 
 /* In a user namespace, gVisor lets only the agent follow the link. */
-static char *working_folder_of(pid_t pid)
+static char *working_directory_of(pid_t pid)
 {
     auto_free char *link = xasprintf("/proc/%d/cwd", pid);
     return guest.is_in_gvisor ? realpath(link, NULL) : xstrdup(link);
@@ -80,12 +80,12 @@ int spawn_interpreter(struct interpreter *interpreter, const struct interpreter_
 {
     auto_free char *script = xasprintf("%s/%s", guest.runtime, plan->language->driver);
     auto_free char *preload = plan->preload ? xasprintf("preload=%s", plan->preload) : NULL;
-    auto_free char *folder = plan->beside ? working_folder_of(plan->beside) : NULL;
+    auto_free char *directory = plan->beside ? working_directory_of(plan->beside) : NULL;
     char *argv[MAX_ARGUMENTS + 1] = { NULL };
     fill_arguments(argv, interpreter, plan, script, preload);
 
     struct process_plan process = { .argv = argv,
-                                    .folder = folder,
+                                    .directory = directory,
                                     .fds = { -1, -1, -1, -1, -1 },
                                     .tag = plan->tag,
                                     .terminal = plan->terminal };

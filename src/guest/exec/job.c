@@ -81,7 +81,7 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     snprintf(job->id, sizeof job->id, "%s", id);
     json_set_string(job->outcome, "state", "kept");
     output_init(&job->output, id, terminal);
-    inbox_init(&job->stdin_pipe);
+    stdin_pipe_init(&job->stdin_pipe);
     TAILQ_INIT(&job->watchers);
     LIST_INSERT_HEAD(&jobs, job, link);
     daemons_note_job(job->id, job->tag);
@@ -92,7 +92,7 @@ static void job_free(struct job *job)
 {
     json_decref(job->outcome);
     output_clear(&job->output);
-    remarks_clear(&job->remarks);
+    cell_extras_clear(&job->cell_extras);
     inspection_clear(&job->inspection);
     cell_clear(&job->cell);
     buffer_clear(&job->exception_name);
@@ -143,14 +143,14 @@ static uint64_t duration_ms(const struct job *job)
 /* Leaves out of the room what the server will say beside the output. */
 static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
 {
-    size_t taken = remarks_room(&job->remarks) +
+    size_t taken = cell_extras_room(&job->cell_extras) +
                    json_string_length(json_object_get(reply, "rollback")) +
                    json_array_size(json_object_get(reply, "findings")) * FINDING_ROOM +
                    json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_ROOM;
     return room - MIN(taken, room / 2);
 }
 
-json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
+json_t *job_look(struct job *job, size_t room, struct buffer *chunks)
 {
     if (job->unannounced.fire)
         announce_beginning(&job->unannounced);
@@ -163,8 +163,8 @@ json_t *job_look(struct job *job, size_t room, struct buffer *pieces)
     job->counts_seen = watchdog_counts();
     inspection_tell(&job->inspection, reply);
     room = room_for_output(job, reply, room);
-    remarks_take(&job->remarks, reply);
-    json_set_flag(reply, "truncated", output_take(&job->output, room, pieces));
+    cell_extras_take(&job->cell_extras, reply);
+    json_set_flag(reply, "truncated", output_take(&job->output, room, chunks));
     output_describe_log(&job->output, reply);
     return reply;
 }
@@ -179,14 +179,14 @@ void job_remember(struct job *job)
     /* What is true if the agent dies before it can write the real record. */
     json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
     output_describe_log(&job->output, fallback);
-    record_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
+    job_store_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
 }
 
 static void save_record(struct job *job)
 {
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = job_look(job, record_room(), &unseen);
-    record_save(job->id, reply, job->tag, &unseen);
+    json_auto_t *reply = job_look(job, job_store_room(), &unseen);
+    job_store_save(job->id, reply, job->tag, &unseen);
 }
 
 /* The kernel does not say whom it has killed, so a kill is put down to the first likely job. */
@@ -231,10 +231,10 @@ static void conclude(struct job *job, const struct error *err)
     timer_stop(&job->unannounced);
     timer_stop(&job->stop_timer);
     sweep_cancel(&job->sweep);
-    inbox_close(&job->stdin_pipe);
+    stdin_pipe_close(&job->stdin_pipe);
     if (job->tap) {
-        tap_listen(job->tap, NULL, NULL);
-        tap_release(job->tap);
+        output_pipes_listen(job->tap, NULL, NULL);
+        output_pipes_release(job->tap);
         job->tap = NULL;
     }
     output_finish(&job->output);
@@ -251,7 +251,7 @@ static void conclude(struct job *job, const struct error *err)
     }
     if (job->remembered)
         save_record(job);
-    lane_release(job);
+    session_release(job);
     job_free(job);
 }
 
@@ -263,7 +263,7 @@ static void untag_interpreter(const struct job *job)
 
 void job_fail(struct job *job, const struct error *err)
 {
-    output_append(&job->output, PIECE_STDERR, err->message, strlen(err->message));
+    output_append(&job->output, CHUNK_STDERR, err->message, strlen(err->message));
     json_set_string(job->outcome, "status", "error");
     conclude(job, err);
 }
@@ -316,19 +316,19 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
 {
     struct job *job = ctx;
     if (streq(word, "result"))
-        on_output(job, PIECE_RESULT, bytes, length);
+        on_output(job, CHUNK_RESULT, bytes, length);
     else if (streq(word, "traceback"))
-        on_output(job, PIECE_TRACEBACK, bytes, length);
+        on_output(job, CHUNK_TRACEBACK, bytes, length);
     else if (streq(word, "name"))
         add_to_summary(&job->exception_name, bytes, length);
     else if (streq(word, "message"))
         add_to_summary(&job->exception_message, bytes, length);
     else if (streq(word, "note"))
-        remarks_add_note(&job->remarks, bytes, length);
+        cell_extras_add_note(&job->cell_extras, bytes, length);
     else if (streq(word, "sightings"))
         inspection_add_sightings(&job->inspection, bytes, length);
     else if (streq(word, "picture"))
-        remarks_add_picture(&job->remarks, bytes, length);
+        cell_extras_add_picture(&job->cell_extras, bytes, length);
     else if (streq(word, "interpreter") && length < KIB)
         json_object_set_new(job->outcome, "interpreter", json_from_bytes(bytes, length));
 }
@@ -356,7 +356,7 @@ static bool may_run(void *ctx)
 
 static bool needs_state(void *job)
 {
-    return lane_needs_state(job);
+    return session_needs_state(job);
 }
 
 static void on_done(void *ctx, int exit_code)
@@ -392,8 +392,8 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
 
     memory_count_kills();
     job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];
-    job->tap = tap_hold(interpreter->tap);
-    tap_listen(job->tap, on_output, job);
+    job->tap = output_pipes_hold(interpreter->tap);
+    output_pipes_listen(job->tap, on_output, job);
     tag_apply(interpreter->process.pid, job->tag);
     if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0) {
         tag_apply(interpreter->process.pid, tag_idle());
@@ -461,7 +461,7 @@ void job_set_stop_cause(const char *cause)
 
 void job_abandon_all(void)
 {
-    lane_close_all();
+    session_close_all();
     while (!LIST_EMPTY(&jobs)) {
         struct job *job = LIST_FIRST(&jobs);
         job->stop_status = job->stop_status ?: "killed";

@@ -36,14 +36,14 @@ struct job {
 
     json_t *outcome; /* the members of a reply, as they become known */
     struct output output;
-    struct remarks remarks;
+    struct cell_extras cell_extras;
     struct inspection inspection;
     struct buffer exception_name, exception_message;
-    struct inbox stdin_pipe; /* of its own process */
+    struct stdin_pipe stdin_pipe; /* of its own process */
     TAILQ_HEAD(, job_watcher) watchers;
 
     struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
-    struct tap *tap;
+    struct output_pipes *tap;
     uint64_t began_ms;        /* 0 while it is queued */
     struct timer unannounced; /* runs until the server is told that it began */
     bool queued, started, concluding;
@@ -87,7 +87,7 @@ void job_fail(struct job *job, const struct error *err);
 void job_remember(struct job *job);
 
 /* Moves the unseen output to `pieces`, and returns the reply that goes with it. */
-json_t *job_look(struct job *job, size_t room, struct buffer *pieces);
+json_t *job_look(struct job *job, size_t room, struct buffer *chunks);
 
 /* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
  * The status is a constant. The job may be freed before this returns. */

@@ -8,13 +8,13 @@
 #include "wire/protocol.h"
 
 /* A line of JSON, then pieces. */
-#define RECORD_VERSION 1
+#define JOB_STORE_VERSION 1
 #define MAX_RECORD (128 * MIB)
 
 /* Left for what a result says around the output, such as that the sandbox was restarted. */
 #define NOTES_ROOM 800
 
-size_t record_room(void)
+size_t job_store_room(void)
 {
     return guest.max_output - MIN(NOTES_ROOM, guest.max_output * 3 / 4);
 }
@@ -31,9 +31,9 @@ static int write_record(const char *directory, const char *id, const struct buff
     return -1;
 }
 
-void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen)
+void job_store_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen)
 {
-    json_auto_t *header = json_pack("{s:i, s:I, s:O}", "version", RECORD_VERSION, "tag",
+    json_auto_t *header = json_pack("{s:i, s:I, s:O}", "version", JOB_STORE_VERSION, "tag",
                                     (json_int_t)tag, "reply", reply);
     auto_buffer struct buffer record = { 0 };
     json_append_dump(&record, header);
@@ -47,7 +47,7 @@ void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffe
         log_line("cannot keep the record of %s: %m", id);
 }
 
-json_t *record_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err)
+json_t *job_store_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err)
 {
     auto_free char *in_memory = xasprintf("%s/%s.job", guest.runtime, id);
     auto_free char *on_disk = xasprintf("%s/%s.job", guest.logs, id);
@@ -64,7 +64,7 @@ json_t *record_load(const char *id, uint64_t *tag, struct buffer *unseen, struct
     size_t header_length = strcspn(buffer_text(&record), "\n");
     json_auto_t *header = json_parse_object(buffer_text(&record), header_length);
     json_t *reply = json_object_get(header, "reply");
-    if (json_get_count(header, "version", 0) != RECORD_VERSION || !json_is_object(reply) ||
+    if (json_get_count(header, "version", 0) != JOB_STORE_VERSION || !json_is_object(reply) ||
         header_length == record.length) {
         error_set(err, ERR_UNAVAILABLE,
                   "The record of %s is damaged, or from a newer sandpit. Its output may still be "

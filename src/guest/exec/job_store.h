@@ -5,9 +5,9 @@
 #include "base/json.h"
 
 /* How much unseen output a record holds. */
-size_t record_room(void);
+size_t job_store_room(void);
 
-void record_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen);
+void job_store_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen);
 
 /* Returns the reply, or NULL with `err` set. */
-json_t *record_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err);
+json_t *job_store_load(const char *id, uint64_t *tag, struct buffer *unseen, struct error *err);

@@ -59,9 +59,9 @@ static bool is_installed(const struct embedded *file)
 
 int language_install(const struct language *language)
 {
-    size_t folder_length = strcspn(language->driver, "/") + 1;
+    size_t directory_length = strcspn(language->driver, "/") + 1;
     for (const struct embedded *file = embedded_files; file->name; file++)
-        if (strncmp(file->name, language->driver, folder_length) == 0 && !is_installed(file) &&
+        if (strncmp(file->name, language->driver, directory_length) == 0 && !is_installed(file) &&
             guest_write_file(guest.runtime, file->name, file->data, file->length) < 0)
             return -1;
     return 0;

@@ -20,7 +20,7 @@ struct copy {
     size_t later_replies; /* about the same job */
     char job[ID_SIZE];
     json_t *members;
-    struct buffer pieces;
+    struct buffer chunks;
     const struct language *language;
     json_t *state_notice;
     TAILQ_ENTRY(copy) link;
@@ -33,10 +33,10 @@ static void copy_free(struct copy *copy)
 {
     TAILQ_REMOVE(&copies, copy, link);
     copy_count--;
-    copy_bytes -= copy->pieces.length;
+    copy_bytes -= copy->chunks.length;
     json_decref(copy->members);
     json_decref(copy->state_notice);
-    buffer_clear(&copy->pieces);
+    buffer_clear(&copy->chunks);
     free(copy);
 }
 
@@ -63,13 +63,13 @@ static json_t *pick_members(const json_t *reply, const char *const *names)
 static void keep_part(const struct sent_reply *sent, const char *job, const char *const *members)
 {
     json_auto_t *picked = pick_members(sent->reply, members);
-    auto_buffer struct buffer pieces = { 0 };
-    struct piece piece;
-    for (size_t offset = 0; piece_next(sent->pieces, &offset, &piece);)
-        if (piece.kind & PIECE_EARLIER ? !*job : *job)
-            piece_append(&pieces, piece.kind, piece.bytes, piece.length);
+    auto_buffer struct buffer chunks = { 0 };
+    struct chunk chunk;
+    for (size_t offset = 0; chunk_next(sent->chunks, &offset, &chunk);)
+        if (chunk.kind & CHUNK_EARLIER ? !*job : *job)
+            chunk_append(&chunks, chunk.kind, chunk.bytes, chunk.length);
     json_t *state_notice = *job ? NULL : sent->state_notice;
-    if (pieces.length == 0 && json_object_size(picked) == 0 && !state_notice)
+    if (chunks.length == 0 && json_object_size(picked) == 0 && !state_notice)
         return;
 
     make_room();
@@ -81,13 +81,13 @@ static void keep_part(const struct sent_reply *sent, const char *job, const char
     *copy = (struct copy){ .serial = sent->serial,
                            .sent_ms = monotonic_ms(),
                            .members = json_incref(picked),
-                           .pieces = buffer_take(&pieces),
+                           .chunks = buffer_take(&chunks),
                            .language = sent->language,
                            .state_notice = json_incref(state_notice) };
     snprintf(copy->job, sizeof copy->job, "%s", job);
     TAILQ_INSERT_TAIL(&copies, copy, link);
     copy_count++;
-    copy_bytes += copy->pieces.length;
+    copy_bytes += copy->chunks.length;
 }
 
 void redelivery_keep(const struct sent_reply *sent)
@@ -109,7 +109,7 @@ void redelivery_mark_undelivered(uint64_t serial)
             continue;
         copy->is_undelivered = true;
         if (copy->state_notice)
-            lane_return_state_notice(copy->language, copy->state_notice);
+            session_return_state_notice(copy->language, copy->state_notice);
     }
 }
 
@@ -123,11 +123,11 @@ size_t redelivery_size(const char *job)
     size_t size = 0;
     const struct copy *copy;
     TAILQ_FOREACH (copy, &copies, link) {
-        struct piece piece;
+        struct chunk chunk;
         bool is_merged = is_due(copy, job) || is_due(copy, "");
-        for (size_t offset = 0; is_merged && piece_next(&copy->pieces, &offset, &piece);)
-            if (!(piece.kind & (PIECE_SEEN | PIECE_OMITTED)))
-                size += piece.length;
+        for (size_t offset = 0; is_merged && chunk_next(&copy->chunks, &offset, &chunk);)
+            if (!(chunk.kind & (CHUNK_SEEN | CHUNK_OMITTED)))
+                size += chunk.length;
     }
     return size;
 }
@@ -136,9 +136,9 @@ bool redelivery_contains(const char *job, const char *text, size_t length)
 {
     const struct copy *copy;
     TAILQ_FOREACH (copy, &copies, link) {
-        struct piece piece;
-        for (size_t offset = 0; is_due(copy, job) && piece_next(&copy->pieces, &offset, &piece);)
-            if (!(piece.kind & PIECE_SEEN) && memmem(piece.bytes, piece.length, text, length))
+        struct chunk chunk;
+        for (size_t offset = 0; is_due(copy, job) && chunk_next(&copy->chunks, &offset, &chunk);)
+            if (!(chunk.kind & CHUNK_SEEN) && memmem(chunk.bytes, chunk.length, text, length))
                 return true;
     }
     return false;
@@ -165,27 +165,27 @@ static void merge_members(json_t *reply, json_t *older)
 
 /* A reply begins with context from the previous one, which the server searches for secrets. That
  * context is dropped here, as the older output itself now takes its place. */
-static void prepend_pieces(struct buffer *pieces, const struct copy *older)
+static void prepend_chunks(struct buffer *chunks, const struct copy *older)
 {
-    auto_buffer struct buffer newer = buffer_take(pieces), between_calls = { 0 }, rest = { 0 };
-    struct piece piece;
-    for (size_t offset = 0; piece_next(&newer, &offset, &piece);) {
-        bool is_between_calls = piece.kind & PIECE_EARLIER;
+    auto_buffer struct buffer newer = buffer_take(chunks), between_calls = { 0 }, rest = { 0 };
+    struct chunk chunk;
+    for (size_t offset = 0; chunk_next(&newer, &offset, &chunk);) {
+        bool is_between_calls = chunk.kind & CHUNK_EARLIER;
         bool is_same_source = is_between_calls == !*older->job;
-        if (!(is_same_source && piece.kind & PIECE_SEEN))
-            piece_append(is_between_calls ? &between_calls : &rest, piece.kind, piece.bytes,
-                         piece.length);
+        if (!(is_same_source && chunk.kind & CHUNK_SEEN))
+            chunk_append(is_between_calls ? &between_calls : &rest, chunk.kind, chunk.bytes,
+                         chunk.length);
     }
     if (*older->job)
-        buffer_move(pieces, &between_calls, between_calls.length);
-    buffer_append(pieces, older->pieces.data, older->pieces.length);
-    buffer_move(pieces, &between_calls, between_calls.length);
-    buffer_move(pieces, &rest, rest.length);
+        buffer_move(chunks, &between_calls, between_calls.length);
+    buffer_append(chunks, older->chunks.data, older->chunks.length);
+    buffer_move(chunks, &between_calls, between_calls.length);
+    buffer_move(chunks, &rest, rest.length);
 }
 
 /* Output can be put back only in order. If a later reply was delivered meanwhile, this one's output
  * is reported as truncated, which points the client to the log. */
-static void merge_part(const char *job, json_t *reply, struct buffer *pieces)
+static void merge_part(const char *job, json_t *reply, struct buffer *chunks)
 {
     size_t merged = 0;
     for (struct copy *copy = TAILQ_LAST(&copies, copy_list), *next; copy; copy = next) {
@@ -194,17 +194,17 @@ static void merge_part(const char *job, json_t *reply, struct buffer *pieces)
             continue;
         merge_members(reply, copy->members);
         if (copy->later_replies == merged++ || !*job)
-            prepend_pieces(pieces, copy);
-        else if (copy->pieces.length > 0)
+            prepend_chunks(chunks, copy);
+        else if (copy->chunks.length > 0)
             json_set_flag(reply, "truncated", true);
         copy_free(copy);
     }
 }
 
-void redelivery_merge(const char *job, json_t *reply, struct buffer *pieces)
+void redelivery_merge(const char *job, json_t *reply, struct buffer *chunks)
 {
-    merge_part(job, reply, pieces);
-    merge_part("", reply, pieces);
+    merge_part(job, reply, chunks);
+    merge_part("", reply, chunks);
 }
 
 void redelivery_save_all(void)
@@ -214,12 +214,12 @@ void redelivery_save_all(void)
         char job[ID_SIZE];
         uint64_t tag;
         struct error err;
-        auto_buffer struct buffer pieces = { 0 };
+        auto_buffer struct buffer chunks = { 0 };
         memcpy(job, copy->job, sizeof job);
-        json_auto_t *reply = copy->is_undelivered ? record_load(job, &tag, &pieces, &err) : NULL;
+        json_auto_t *reply = copy->is_undelivered ? job_store_load(job, &tag, &chunks, &err) : NULL;
         if (reply) {
-            merge_part(job, reply, &pieces);
-            record_save(job, reply, tag, &pieces);
+            merge_part(job, reply, &chunks);
+            job_store_save(job, reply, tag, &chunks);
         } else {
             copy_free(copy);
         }

@@ -15,9 +15,9 @@ struct sent_reply {
     uint64_t serial;
     const char *job; /* NULL if no later call can ask about this job */
     json_t *reply;
-    const struct buffer *pieces;
+    const struct buffer *chunks;
     const struct language *language;
-    json_t *state_notice; /* from lane_take_state_notice, or NULL */
+    json_t *state_notice; /* from session_take_state_notice, or NULL */
 };
 
 void redelivery_keep(const struct sent_reply *sent);
@@ -28,7 +28,7 @@ size_t redelivery_size(const char *job);
 bool redelivery_contains(const char *job, const char *text, size_t length);
 
 /* Puts what is undelivered in front of a reply about this job. */
-void redelivery_merge(const char *job, json_t *reply, struct buffer *pieces);
+void redelivery_merge(const char *job, json_t *reply, struct buffer *chunks);
 
 /* For when the sandbox stops: moves undelivered output into the jobs' records. */
 void redelivery_save_all(void);

@@ -47,13 +47,13 @@ static void waiter_free(struct waiter *waiter)
 
 /* Takes the reply. */
 static void send_reply(struct request *request, const char *id, struct sent_reply sent,
-                       struct buffer *pieces)
+                       struct buffer *chunks)
 {
-    redelivery_merge(id, sent.reply, pieces);
+    redelivery_merge(id, sent.reply, chunks);
     sent.serial = json_get_count(request->args, "serial", 0);
-    sent.pieces = pieces;
+    sent.chunks = chunks;
     redelivery_keep(&sent);
-    request_reply(request, sent.reply, pieces);
+    request_reply(request, sent.reply, chunks);
 }
 
 static void answer(struct waiter *waiter)
@@ -62,30 +62,31 @@ static void answer(struct waiter *waiter)
     size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
     room -= MIN(room, redelivery_size(job->id));
 
-    auto_buffer struct buffer pieces = { 0 };
-    json_auto_t *earlier_log = tap_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &pieces);
-    if (pieces.length > 0)
+    auto_buffer struct buffer chunks = { 0 };
+    json_auto_t *earlier_log =
+        output_pipes_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &chunks);
+    if (chunks.length > 0)
         room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
 
-    json_t *reply = job_look(job, room, &pieces);
+    json_t *reply = job_look(job, room, &chunks);
     watchdog_note_told();
     if (earlier_log)
         json_object_set(reply, "earlier", earlier_log);
     if (waiter->until_length > 0 && !waiter->until)
         json_set_flag(reply, "until_seen", true);
-    struct job *blocker = lane_blocker(job);
+    struct job *blocker = session_blocker(job);
     if (blocker) {
         job_remember(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
     json_object_del(job->outcome, "beside"); /* worth saying once */
-    json_auto_t *state_notice = lane_take_state_notice(job);
+    json_auto_t *state_notice = session_take_state_notice(job);
     send_reply(waiter->request, job->id,
                (struct sent_reply){ .job = job->remembered ? job->id : NULL,
                                     .reply = reply,
                                     .language = job->language,
                                     .state_notice = state_notice },
-               &pieces);
+               &chunks);
     waiter_free(waiter);
 }
 
@@ -111,7 +112,7 @@ static void on_time_to_answer(struct timer *timer)
     job->answered = true;
     watchdog_look();
     answer(waiter);
-    lane_advance(job->language);
+    session_advance(job->language);
 }
 
 static void answer_by(struct waiter *waiter, uint64_t due_ms)
@@ -180,10 +181,10 @@ static void on_progress_tick(struct timer *timer)
     timer_start(timer, PROGRESS_TICK_MS, on_progress_tick);
 
     auto_buffer struct buffer line = { 0 };
-    const struct job *blocker = lane_blocker(waiter->job);
+    const struct job *blocker = session_blocker(waiter->job);
     auto_free char *queued = blocker ? xasprintf("Queued behind %s", blocker->id) : NULL;
     if (queued)
-        piece_append(&line, PIECE_STDOUT, queued, strlen(queued));
+        chunk_append(&line, CHUNK_STDOUT, queued, strlen(queued));
     else
         output_latest_line(&waiter->job->output, &line);
 
@@ -202,18 +203,18 @@ static void stream_output(struct job_watcher *watcher, unsigned kind, const char
                           size_t length)
 {
     struct waiter *waiter = container_of(watcher, struct waiter, watcher);
-    struct buffer piece = { 0 };
-    piece_append(&piece, kind, bytes, length);
-    channel_write(waiter->request->channel, &piece);
-    if (channel_backlog(waiter->request->channel) > LINK_WINDOW)
-        tap_set_paused(waiter->job->tap, true);
+    struct buffer chunk = { 0 };
+    chunk_append(&chunk, kind, bytes, length);
+    channel_write(waiter->request->channel, &chunk);
+    if (channel_backlog(waiter->request->channel) > MUX_WINDOW)
+        output_pipes_set_paused(waiter->job->tap, true);
 }
 
 static void on_drained(void *owner)
 {
     struct waiter *waiter = owner;
     if (waiter->job->tap)
-        tap_set_paused(waiter->job->tap, false);
+        output_pipes_set_paused(waiter->job->tap, false);
 }
 
 static void on_cancelled(void *owner)
@@ -262,9 +263,9 @@ static struct waiter *wait_for(struct request *request, struct job *job)
 static void wait_for_new(struct request *request, struct job *job)
 {
     struct waiter *waiter = wait_for(request, job);
-    uint64_t patience = json_get_count(request->args, "queue_wait_ms", 0);
-    if (patience > 0 && lane_is_held_up(job->language))
-        answer_by(waiter, monotonic_ms() + patience);
+    uint64_t timeout = json_get_count(request->args, "queue_wait_ms", 0);
+    if (timeout > 0 && session_is_held_up(job->language))
+        answer_by(waiter, monotonic_ms() + timeout);
 }
 
 /* Takes the request's body, which is the code and then its input. */
@@ -290,7 +291,7 @@ int op_run(struct request *request, struct error *err)
         code_length > request->body.length)
         return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
 
-    crowd_look();
+    pid_limit_look();
     struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;
@@ -305,7 +306,7 @@ int op_run(struct request *request, struct error *err)
     if (inspection_rejects(&job->inspection))
         job_reject(job);
     else
-        lane_submit(job);
+        session_submit(job);
     return 0;
 }
 
@@ -313,13 +314,13 @@ static int answer_from_record(struct request *request, const char *id, struct er
 {
     uint64_t tag;
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = record_load(id, &tag, &unseen, err);
+    json_auto_t *reply = job_store_load(id, &tag, &unseen, err);
     if (!reply)
         return -1;
     json_auto_t *next_time = json_copy(reply);
-    if (remarks_remove(next_time) || unseen.length > 0) {
+    if (cell_extras_remove(next_time) || unseen.length > 0) {
         json_set_flag(next_time, "truncated", false);
-        record_save(id, next_time, tag, &(struct buffer){ 0 });
+        job_store_save(id, next_time, tag, &(struct buffer){ 0 });
     }
     json_set_flag(reply, "from_record", true);
     send_reply(request, id, (struct sent_reply){ .job = id, .reply = json_incref(reply) }, &unseen);
@@ -336,7 +337,7 @@ int op_wait(struct request *request, struct error *err)
 
     bool last = json_get_flag(request->args, "close_stdin");
     if ((request->body.length > 0 || last) &&
-        inbox_write(&job->stdin_pipe, &request->body, last, err) < 0)
+        stdin_pipe_write(&job->stdin_pipe, &request->body, last, err) < 0)
         return -1;
     buffer_clear(&request->body);
     wait_for(request, job);

@@ -15,7 +15,7 @@ struct displaced {
     LIST_ENTRY(displaced) link;
 };
 
-static struct lane {
+static struct session {
     struct interpreter *current;
     struct job *active; /* the job that has the current interpreter */
     TAILQ_HEAD(, job) queue;
@@ -27,18 +27,18 @@ static struct lane {
     uint64_t told_tag;   /* of the job whose outcome has that */
     void (*revived)(const char *losses); /* while that is under way */
     bool advancing;
-} lanes[LANGUAGE_COUNT];
+} sessions[LANGUAGE_COUNT];
 
 static bool closed;
 
-static struct lane *lane_of(const struct language *language)
+static struct session *session_of(const struct language *language)
 {
-    struct lane *lane = &lanes[language - languages];
-    if (!lane->queue.tqh_last) {
-        TAILQ_INIT(&lane->queue);
-        lane->state = -1;
+    struct session *session = &sessions[language - languages];
+    if (!session->queue.tqh_last) {
+        TAILQ_INIT(&session->queue);
+        session->state = -1;
     }
-    return lane;
+    return session;
 }
 
 static void retire(struct interpreter *interpreter)
@@ -57,28 +57,28 @@ static void append_state(struct buffer *into, const struct interpreter *interpre
     buffer_append(into, "", 1);
 }
 
-static void displace_active(struct lane *lane)
+static void displace_active(struct session *session)
 {
     struct displaced *entry = xmalloc(sizeof *entry);
-    *entry = (struct displaced){ .job = lane->active };
-    append_state(&entry->state_before, lane->current);
-    LIST_INSERT_HEAD(&lane->displaced, entry, link);
-    lane->active = NULL;
+    *entry = (struct displaced){ .job = session->active };
+    append_state(&entry->state_before, session->current);
+    LIST_INSERT_HEAD(&session->displaced, entry, link);
+    session->active = NULL;
 }
 
 /* Does nothing unless the interpreter is a displaced one. */
-static void end_displacement(struct lane *lane, struct interpreter *interpreter)
+static void end_displacement(struct session *session, struct interpreter *interpreter)
 {
     struct displaced *entry;
-    LIST_FOREACH (entry, &lane->displaced, link)
+    LIST_FOREACH (entry, &session->displaced, link)
         if (entry->job->interpreter == interpreter)
             break;
     if (!entry)
         return;
 
-    if (interpreter->state_is_current && !entry->obsolete && lane->to_merge.length < MAX_STATE) {
-        buffer_append(&lane->to_merge, entry->state_before.data, entry->state_before.length);
-        append_state(&lane->to_merge, interpreter);
+    if (interpreter->state_is_current && !entry->obsolete && session->to_merge.length < MAX_STATE) {
+        buffer_append(&session->to_merge, entry->state_before.data, entry->state_before.length);
+        append_state(&session->to_merge, interpreter);
     }
     retire(interpreter);
     entry->job->interpreter = NULL;
@@ -88,31 +88,31 @@ static void end_displacement(struct lane *lane, struct interpreter *interpreter)
 }
 
 /* Takes the reference, which may be NULL. */
-static void set_untold_fate(struct lane *lane, json_t *fate)
+static void set_untold_fate(struct session *session, json_t *fate)
 {
-    json_decref(lane->untold_fate);
-    lane->untold_fate = fate;
-    lane->told_tag = 0;
+    json_decref(session->untold_fate);
+    session->untold_fate = fate;
+    session->told_tag = 0;
 }
 
 /* As set_untold_fate, but a rollback does not hide a loss that has not been reported. */
-static void add_untold_fate(struct lane *lane, json_t *fate)
+static void add_untold_fate(struct session *session, json_t *fate)
 {
-    if (streq(json_get_string(lane->untold_fate, "state", ""), "lost"))
+    if (streq(json_get_string(session->untold_fate, "state", ""), "lost"))
         json_decref(fate);
     else
-        set_untold_fate(lane, fate);
+        set_untold_fate(session, fate);
 }
 
-static void tell_fate(struct lane *lane, struct job *job, bool was_before)
+static void tell_fate(struct session *session, struct job *job, bool was_before)
 {
-    if (!lane->untold_fate)
+    if (!session->untold_fate)
         return;
     json_object_del(job->outcome, "rollback");
     json_object_del(job->outcome, "rolled_back_to");
-    json_object_update(job->outcome, lane->untold_fate);
+    json_object_update(job->outcome, session->untold_fate);
     json_set_flag(job->outcome, "lost_before", was_before);
-    lane->told_tag = job->tag;
+    session->told_tag = job->tag;
 }
 
 /* NULL if nothing was lost. */
@@ -124,10 +124,10 @@ static const char *fate_of_variables(const struct interpreter *dead, bool in_cel
 }
 
 /* False if none was under way. */
-static bool end_revival(struct lane *lane, const char *losses)
+static bool end_revival(struct session *session, const char *losses)
 {
-    void (*revived)(const char *) = lane->revived;
-    lane->revived = NULL;
+    void (*revived)(const char *) = session->revived;
+    session->revived = NULL;
     if (revived)
         revived(losses);
     return revived;
@@ -135,73 +135,73 @@ static bool end_revival(struct lane *lane, const char *losses)
 
 static void on_died(struct interpreter *dead)
 {
-    struct lane *lane = lane_of(dead->language);
-    if (dead != lane->current) {
-        end_displacement(lane, dead);
+    struct session *session = session_of(dead->language);
+    if (dead != session->current) {
+        end_displacement(session, dead);
         return;
     }
-    if (end_revival(lane, NULL)) {
-        lane->current = NULL;
+    if (end_revival(session, NULL)) {
+        session->current = NULL;
         return;
     }
-    const char *fate = fate_of_variables(dead, lane->active);
+    const char *fate = fate_of_variables(dead, session->active);
     if (fate)
-        add_untold_fate(lane, json_pack("{s:s}", "state", fate));
-    if (fate && lane->active)
-        tell_fate(lane, lane->active, false);
-    if (lane->active)
-        lane->active->interpreter = NULL;
-    lane->current = NULL;
-    lane->state = take_fd(&dead->state);
+        add_untold_fate(session, json_pack("{s:s}", "state", fate));
+    if (fate && session->active)
+        tell_fate(session, session->active, false);
+    if (session->active)
+        session->active->interpreter = NULL;
+    session->current = NULL;
+    session->state = take_fd(&dead->state);
 }
 
 static void on_rolled_back(struct interpreter *interpreter)
 {
-    struct lane *lane = lane_of(interpreter->language);
+    struct session *session = session_of(interpreter->language);
     const struct takeover *takeover = &interpreter->takeover;
-    if (end_revival(lane, buffer_text(&takeover->account)))
+    if (end_revival(session, buffer_text(&takeover->account)))
         return;
-    add_untold_fate(lane, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
-                                    json_from_text(buffer_text(&takeover->account)),
-                                    "rolled_back_to", (json_int_t)takeover->cell));
-    if (lane->active)
-        tell_fate(lane, lane->active, !takeover->in_cell);
+    add_untold_fate(session, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
+                                       json_from_text(buffer_text(&takeover->account)),
+                                       "rolled_back_to", (json_int_t)takeover->cell));
+    if (session->active)
+        tell_fate(session, session->active, !takeover->in_cell);
 }
 
-static void make_current(struct lane *lane, struct interpreter *interpreter)
+static void make_current(struct session *session, struct interpreter *interpreter)
 {
-    lane->current = interpreter;
+    session->current = interpreter;
     if (!interpreter)
         return;
     interpreter->died = on_died;
     interpreter->rolled_back = on_rolled_back;
 }
 
-void lane_warm_up(const struct language *language, const char *preload)
+void session_warm_up(const struct language *language, const char *preload)
 {
-    struct lane *lane = lane_of(language);
+    struct session *session = session_of(language);
     struct interpreter_plan plan = { language, tag_idle(), .state = -1, .preload = preload };
     struct error err; /* the first cell tries again, and tells */
-    if (lane->current)
-        retire(lane->current);
-    make_current(lane, interpreter_start(&plan, &err));
+    if (session->current)
+        retire(session->current);
+    make_current(session, interpreter_start(&plan, &err));
 }
 
 /* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
-static struct interpreter_plan plan_for(const struct lane *lane, const struct job *job)
+static struct interpreter_plan plan_for(const struct session *session, const struct job *job)
 {
-    bool is_afresh = job->reset || !lane->current || interpreter_is_unused(lane->current);
-    const struct interpreter *model = is_afresh ? NULL : lane->current;
-    int saved = job->reset ? -1 : lane->state;
+    bool is_afresh = job->reset || !session->current || interpreter_is_unused(session->current);
+    const struct interpreter *model = is_afresh ? NULL : session->current;
+    int saved = job->reset ? -1 : session->state;
     return (struct interpreter_plan){ .language = job->language,
                                       .tag = job->tag,
                                       .state = model ? model->state : saved,
                                       .beside = model ? model->process.pid : 0 };
 }
 
-static int begin_own_process(struct lane *lane, struct job *job, struct error *err)
+static int begin_own_process(struct session *session, struct job *job, struct error *err)
 {
-    struct interpreter_plan plan = plan_for(lane, job);
+    struct interpreter_plan plan = plan_for(session, job);
     plan.input = &job->stdin_pipe;
     plan.terminal = job->terminal;
     plan.screen = job->streamed ? &job->screen : NULL;
@@ -209,11 +209,11 @@ static int begin_own_process(struct lane *lane, struct job *job, struct error *e
     if (!interpreter)
         return -1;
     if (!job->reset)
-        buffer_append(&job->cell.to_merge, lane->to_merge.data, lane->to_merge.length);
+        buffer_append(&job->cell.to_merge, session->to_merge.data, session->to_merge.length);
 
     auto_buffer struct buffer input = buffer_take(&job->cell.input);
     bool more_may_come = job->background || job->streamed;
-    if (inbox_write(&job->stdin_pipe, &input, !more_may_come, err) < 0 ||
+    if (stdin_pipe_write(&job->stdin_pipe, &input, !more_may_come, err) < 0 ||
         job_begin(job, interpreter, err) < 0) {
         interpreter_kill(interpreter);
         return -1;
@@ -222,32 +222,32 @@ static int begin_own_process(struct lane *lane, struct job *job, struct error *e
     return 0;
 }
 
-static void forget_the_past(struct lane *lane)
+static void forget_the_past(struct session *session)
 {
     struct displaced *entry;
-    LIST_FOREACH (entry, &lane->displaced, link)
+    LIST_FOREACH (entry, &session->displaced, link)
         entry->obsolete = true;
-    buffer_clear(&lane->to_merge);
-    set_untold_fate(lane, NULL);
+    buffer_clear(&session->to_merge);
+    set_untold_fate(session, NULL);
 }
 
-static int replace_interpreter(struct lane *lane, struct job *job, struct error *err)
+static int replace_interpreter(struct session *session, struct job *job, struct error *err)
 {
-    struct interpreter_plan plan = plan_for(lane, job);
+    struct interpreter_plan plan = plan_for(session, job);
     struct interpreter *fresh = interpreter_start(&plan, err);
     if (!fresh)
         return -1;
 
-    if (lane->active && lane->current) {
-        json_set_string(job->outcome, "beside", lane->active->id);
-        displace_active(lane);
-    } else if (lane->current) {
-        retire(lane->current);
+    if (session->active && session->current) {
+        json_set_string(job->outcome, "beside", session->active->id);
+        displace_active(session);
+    } else if (session->current) {
+        retire(session->current);
     }
     if (job->reset)
-        forget_the_past(lane);
-    closep(&lane->state);
-    make_current(lane, fresh);
+        forget_the_past(session);
+    closep(&session->state);
+    make_current(session, fresh);
     return 0;
 }
 
@@ -257,147 +257,148 @@ static bool is_outdated(const struct interpreter *interpreter)
            !language_is_unchanged(interpreter->language, interpreter->program);
 }
 
-static int begin_cell(struct lane *lane, struct job *job, struct error *err)
+static int begin_cell(struct session *session, struct job *job, struct error *err)
 {
-    bool reusable = lane->current && !lane->active && !job->reset && !is_outdated(lane->current);
-    if (!reusable && replace_interpreter(lane, job, err) < 0)
+    bool reusable =
+        session->current && !session->active && !job->reset && !is_outdated(session->current);
+    if (!reusable && replace_interpreter(session, job, err) < 0)
         return -1;
-    tell_fate(lane, job, true);
-    lane->active = job;
-    job->cell.to_merge = buffer_take(&lane->to_merge);
-    return job_begin(job, lane->current, err);
+    tell_fate(session, job, true);
+    session->active = job;
+    job->cell.to_merge = buffer_take(&session->to_merge);
+    return job_begin(job, session->current, err);
 }
 
-bool lane_is_held_up(const struct language *language)
+bool session_is_held_up(const struct language *language)
 {
-    const struct job *active = lane_of(language)->active;
+    const struct job *active = session_of(language)->active;
     return active && active->answered && !active->stop_status;
 }
 
-static bool has_room(const struct lane *lane, const struct language *language)
+static bool has_room(const struct session *session, const struct language *language)
 {
-    return !lane->active || (language->saves_state && lane_is_held_up(language));
+    return !session->active || (language->saves_state && session_is_held_up(language));
 }
 
-void lane_advance(const struct language *language)
+void session_advance(const struct language *language)
 {
-    struct lane *lane = lane_of(language);
-    if (lane->advancing)
+    struct session *session = session_of(language);
+    if (session->advancing)
         return;
-    lane->advancing = true;
-    while (!closed && !TAILQ_EMPTY(&lane->queue) && has_room(lane, language)) {
-        struct job *job = TAILQ_FIRST(&lane->queue);
+    session->advancing = true;
+    while (!closed && !TAILQ_EMPTY(&session->queue) && has_room(session, language)) {
+        struct job *job = TAILQ_FIRST(&session->queue);
         struct error err;
-        TAILQ_REMOVE(&lane->queue, job, queue);
+        TAILQ_REMOVE(&session->queue, job, queue);
         job->queued = false;
-        if (begin_cell(lane, job, &err) < 0)
+        if (begin_cell(session, job, &err) < 0)
             job_fail(job, &err);
     }
-    lane->advancing = false;
+    session->advancing = false;
 }
 
-void lane_submit(struct job *job)
+void session_submit(struct job *job)
 {
-    struct lane *lane = lane_of(job->language);
+    struct session *session = session_of(job->language);
     struct error err;
     if (!job->own_process) {
         job->queued = true;
-        TAILQ_INSERT_TAIL(&lane->queue, job, queue);
-        lane_advance(job->language);
-    } else if (begin_own_process(lane, job, &err) < 0) {
+        TAILQ_INSERT_TAIL(&session->queue, job, queue);
+        session_advance(job->language);
+    } else if (begin_own_process(session, job, &err) < 0) {
         job_fail(job, &err);
     }
 }
 
-struct job *lane_blocker(const struct job *job)
+struct job *session_blocker(const struct job *job)
 {
-    return job->queued ? lane_of(job->language)->active : NULL;
+    return job->queued ? session_of(job->language)->active : NULL;
 }
 
-json_t *lane_take_state_notice(const struct job *job)
+json_t *session_take_state_notice(const struct job *job)
 {
-    struct lane *lane = lane_of(job->language);
-    if (lane->told_tag != job->tag)
+    struct session *session = session_of(job->language);
+    if (session->told_tag != job->tag)
         return NULL;
-    json_t *notice = json_incref(lane->untold_fate);
-    set_untold_fate(lane, NULL);
+    json_t *notice = json_incref(session->untold_fate);
+    set_untold_fate(session, NULL);
     return notice;
 }
 
-void lane_return_state_notice(const struct language *language, json_t *notice)
+void session_return_state_notice(const struct language *language, json_t *notice)
 {
-    struct lane *lane = lane_of(language);
-    json_t *newer = json_incref(lane->untold_fate);
-    set_untold_fate(lane, json_incref(notice));
+    struct session *session = session_of(language);
+    json_t *newer = json_incref(session->untold_fate);
+    set_untold_fate(session, json_incref(notice));
     if (newer)
-        add_untold_fate(lane, newer);
-    if (lane->active)
-        tell_fate(lane, lane->active, !newer);
+        add_untold_fate(session, newer);
+    if (session->active)
+        tell_fate(session, session->active, !newer);
 }
 
-void lane_release(struct job *job)
+void session_release(struct job *job)
 {
-    struct lane *lane = lane_of(job->language);
+    struct session *session = session_of(job->language);
     if (job->queued)
-        TAILQ_REMOVE(&lane->queue, job, queue);
-    if (lane->active == job)
-        lane->active = NULL;
+        TAILQ_REMOVE(&session->queue, job, queue);
+    if (session->active == job)
+        session->active = NULL;
     else if (job->interpreter)
-        end_displacement(lane, job->interpreter);
-    lane_advance(job->language);
+        end_displacement(session, job->interpreter);
+    session_advance(job->language);
 }
 
-struct interpreter *lane_interpreter(const struct language *language)
+struct interpreter *session_interpreter(const struct language *language)
 {
-    return lane_of(language)->current;
+    return session_of(language)->current;
 }
 
-bool lane_is_busy(const struct language *language)
+bool session_is_busy(const struct language *language)
 {
-    const struct lane *lane = lane_of(language);
-    return lane->active || !TAILQ_EMPTY(&lane->queue);
+    const struct session *session = session_of(language);
+    return session->active || !TAILQ_EMPTY(&session->queue);
 }
 
-bool lane_is_saving(const struct language *language)
+bool session_is_saving(const struct language *language)
 {
-    const struct interpreter *current = lane_of(language)->current;
+    const struct interpreter *current = session_of(language)->current;
     return current && interpreter_is_saving(current);
 }
 
-bool lane_needs_state(const struct job *job)
+bool session_needs_state(const struct job *job)
 {
-    const struct lane *lane = lane_of(job->language);
-    return lane->active != job || !TAILQ_EMPTY(&lane->queue);
+    const struct session *session = session_of(job->language);
+    return session->active != job || !TAILQ_EMPTY(&session->queue);
 }
 
-bool lane_is_resting(pid_t pid)
+bool session_is_resting(pid_t pid)
 {
-    for (const struct lane *lane = lanes; lane < lanes + LANGUAGE_COUNT; lane++)
-        if (lane->current && lane->current->process.pid == pid)
-            return lane->current->is_resting && !interpreter_is_saving(lane->current);
+    for (const struct session *session = sessions; session < sessions + LANGUAGE_COUNT; session++)
+        if (session->current && session->current->process.pid == pid)
+            return session->current->is_resting && !interpreter_is_saving(session->current);
     return false;
 }
 
-void lane_turn_back(const struct language *language, struct interpreter *revived,
-                    void (*done)(const char *losses))
+void session_turn_back(const struct language *language, struct interpreter *revived,
+                       void (*done)(const char *losses))
 {
-    struct lane *lane = lane_of(language);
-    if (lane->active) {
-        set_untold_fate(lane, json_pack("{s:s, s:s}", "state", "rolled_back", "rollback",
-                                        "to a snapshot that was restored."));
-        tell_fate(lane, lane->active, false);
-        job_stop_soon(lane->active->tag, "killed");
-        if (lane->active->concluding) /* its cell is over, so it would not hear of the death */
-            lane->active->interpreter = NULL;
+    struct session *session = session_of(language);
+    if (session->active) {
+        set_untold_fate(session, json_pack("{s:s, s:s}", "state", "rolled_back", "rollback",
+                                           "to a snapshot that was restored."));
+        tell_fate(session, session->active, false);
+        job_stop_soon(session->active->tag, "killed");
+        if (session->active->concluding) /* its cell is over, so it would not hear of the death */
+            session->active->interpreter = NULL;
     }
-    if (lane->current)
-        interpreter_disown(lane->current);
-    set_untold_fate(lane, NULL);
-    make_current(lane, revived);
-    lane->revived = done;
+    if (session->current)
+        interpreter_disown(session->current);
+    set_untold_fate(session, NULL);
+    make_current(session, revived);
+    session->revived = done;
 }
 
-void lane_close_all(void)
+void session_close_all(void)
 {
     closed = true;
 }

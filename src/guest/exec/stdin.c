@@ -10,9 +10,9 @@ static void on_fed(void *request)
     request_reply(request, json_object(), NULL);
 }
 
-static void on_feed_cancelled(void *inbox)
+static void on_feed_cancelled(void *stdin_pipe)
 {
-    ((struct inbox *)inbox)->emptied = NULL;
+    ((struct stdin_pipe *)stdin_pipe)->emptied = NULL;
 }
 
 /* The body is input for the job. The reply comes when its pipe has taken all of it. */
@@ -22,12 +22,13 @@ int op_feed(struct request *request, struct error *err)
     if (!job || job->stdin_pipe.emptied)
         return fail(err, ERR_NOT_FOUND, "The process has ended, or is being fed already.");
 
-    struct inbox *inbox = &job->stdin_pipe;
-    if (inbox_write(inbox, &request->body, json_get_flag(request->args, "close_stdin"), err) < 0)
+    struct stdin_pipe *stdin_pipe = &job->stdin_pipe;
+    if (stdin_pipe_write(stdin_pipe, &request->body, json_get_flag(request->args, "close_stdin"),
+                         err) < 0)
         return -1;
-    inbox->emptied = on_fed;
-    inbox->ctx = request;
-    request->owner = inbox;
+    stdin_pipe->emptied = on_fed;
+    stdin_pipe->ctx = request;
+    request->owner = stdin_pipe;
     request->cancelled = on_feed_cancelled;
     return 0;
 }

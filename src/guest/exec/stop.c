@@ -51,7 +51,7 @@ static int stop_leftovers(struct request *request, const char *id, struct error 
 {
     uint64_t tag = 0;
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = record_load(id, &tag, &unseen, err);
+    json_auto_t *reply = job_store_load(id, &tag, &unseen, err);
     if (!reply && err->code == ERR_NOT_FOUND) /* a cell that was answered at its end has none */
         tag = daemons_tag_of_job(id);
     if (!reply && !tag)

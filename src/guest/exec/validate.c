@@ -31,7 +31,7 @@ static void judge(struct findings *findings, char *sighting)
         findings_add(findings, HAZARD_CREDENTIALS, line);
     else if (streq(kind, "address") && is_metadata_address(text))
         findings_add(findings, HAZARD_METADATA, line);
-    else if (streq(kind, "removal") && is_system_folder(text))
+    else if (streq(kind, "removal") && is_system_directory(text))
         findings_add(findings, HAZARD_WIPE, line);
     else if (hazard_find(kind) < HAZARDS)
         findings_add(findings, hazard_find(kind), line);

@@ -42,7 +42,7 @@ static FILE *open_input(void)
 }
 
 /* Reads the helper's receipt (docs/wire.md), and returns the report. */
-static json_t *record_copied_out(struct copy_history *history, const char *shown_as)
+static json_t *job_store_copied_out(struct copy_history *history, const char *shown_as)
 {
     struct path_list edited = { 0 };
     auto_free char *line = NULL;
@@ -73,7 +73,7 @@ static void send_tree(const char *path, uint64_t limit, const json_t *job)
         pack_opened(&packer, fd);
     pack_flush(&packer);
     if (!packer.err.code)
-        json_dumpfd(record_copied_out(&history, path), STDOUT_FILENO, JSON_COMPACT);
+        json_dumpfd(job_store_copied_out(&history, path), STDOUT_FILENO, JSON_COMPACT);
 }
 
 static int check_for_conflict(struct merge *merge, struct merge_entry *entry, int dir)
@@ -86,7 +86,7 @@ static int check_for_conflict(struct merge *merge, struct merge_entry *entry, in
     return 0;
 }
 
-static int record_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
+static int job_store_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
 {
     if (!strstr(merge_path(merge), "/.git/")) /* which no later copy merges into */
         copy_history_add(merge->options.ctx, COPIED_IN, merge_path(merge), entry->checksum);
@@ -111,7 +111,7 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *job)
                                      .ctx = &history,
                                      .check = spares_changes ? check_for_conflict : NULL };
     json_t *report = merge_run(&merge, open_input(), &options);
-    merge_each_copied(&merge, record_copied_in);
+    merge_each_copied(&merge, job_store_copied_in);
     copy_history_save(&history);
     json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
 }

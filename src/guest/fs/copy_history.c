@@ -157,7 +157,7 @@ static bool needs_compacting(size_t old_count, size_t new_count)
 
 static int save(const struct copy_history *history)
 {
-    auto_fd int dir = make_folders(history->directory, 0700) < 0
+    auto_fd int dir = make_directories(history->directory, 0700) < 0
                           ? -1
                           : open(history->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (dir < 0)

@@ -107,9 +107,9 @@ static char *follow_links(const char *path)
         if (length < 0)
             break;
         target[length] = '\0';
-        auto_free char *folder = path_parent(current);
+        auto_free char *directory = path_parent(current);
         free(current);
-        current = target[0] == '/' ? xstrdup(target) : xasprintf("%s/%s", folder, target);
+        current = target[0] == '/' ? xstrdup(target) : xasprintf("%s/%s", directory, target);
     }
     return current;
 }
@@ -130,12 +130,12 @@ static int inspect_old(const char *path, struct stat *status, struct error *err)
 }
 
 /* Python trusts compiled code whose source has the same size and second, as after a quick edit. */
-static void drop_stale_bytecode(const char *folder, const char *name)
+static void drop_stale_bytecode(const char *directory, const char *name)
 {
     const char *suffix = strrchr(name, '.');
     if (!suffix || !streq(suffix, ".py"))
         return;
-    auto_free char *cache = xasprintf("%s/__pycache__", folder);
+    auto_free char *cache = xasprintf("%s/__pycache__", directory);
     auto_dir DIR *listing = open_listing(AT_FDCWD, cache);
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
         if (strncmp(entry->d_name, name, (size_t)(suffix - name) + 1) == 0)
@@ -177,9 +177,10 @@ static void on_cancelled(void *unused)
 
 static int write_temporary(const struct replacement *replacement, const struct stat *old)
 {
-    auto_free char *folder = path_parent(pending.target);
-    auto_free char *temporary = xasprintf("%s/.sandpit-XXXXXX", folder);
-    int fd = pending.fd = make_folders(folder, 0755) < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
+    auto_free char *directory = path_parent(pending.target);
+    auto_free char *temporary = xasprintf("%s/.sandpit-XXXXXX", directory);
+    int fd = pending.fd =
+        make_directories(directory, 0755) < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
     if (fd < 0)
         return -1;
     pending.temporary = xstrdup(temporary);
@@ -214,8 +215,8 @@ static int rename_pending(int sync_error, struct error *err)
         return files_fail(err, "write", pending.path);
     free(pending.temporary);
     pending.temporary = NULL;
-    auto_free char *folder = path_parent(pending.target);
-    drop_stale_bytecode(folder, basename(pending.target));
+    auto_free char *directory = path_parent(pending.target);
+    drop_stale_bytecode(directory, basename(pending.target));
     return 0;
 }
 

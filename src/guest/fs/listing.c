@@ -14,10 +14,10 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-static json_t *describe_entry(DIR *folder, const char *name)
+static json_t *describe_entry(DIR *directory, const char *name)
 {
     struct stat status = { 0 };
-    fstatat(dirfd(folder), name, &status, AT_SYMLINK_NOFOLLOW);
+    fstatat(dirfd(directory), name, &status, AT_SYMLINK_NOFOLLOW);
     const char *type = S_ISREG(status.st_mode)   ? "file"
                        : S_ISDIR(status.st_mode) ? "directory"
                        : S_ISLNK(status.st_mode) ? "symlink"
@@ -26,7 +26,7 @@ static json_t *describe_entry(DIR *folder, const char *name)
                      (json_int_t)(S_ISREG(status.st_mode) ? status.st_size : 0));
 }
 
-static json_t *page_of_entries(const json_t *args, DIR *folder, char **names, size_t count,
+static json_t *page_of_entries(const json_t *args, DIR *directory, char **names, size_t count,
                                size_t room)
 {
     json_t *entries = json_array();
@@ -35,7 +35,7 @@ static json_t *page_of_entries(const json_t *args, DIR *folder, char **names, si
     uint64_t first = MAX(json_get_count(args, "start_line", 1), 1) - 1;
 
     for (uint64_t i = first; i < count && i - first < most; i++) {
-        json_t *entry = describe_entry(folder, names[i]);
+        json_t *entry = describe_entry(directory, names[i]);
         used += json_string_length(json_object_get(entry, "name")) + ENTRY_OVERHEAD;
         if (used > room && i > first) {
             json_decref(entry);
@@ -50,14 +50,14 @@ int listing_reply(struct request *request, const char *path, int opened, size_t 
                   struct error *err)
 {
     auto_fd int fd = opened;
-    auto_dir DIR *folder = fdopendir(fd);
-    if (!folder)
+    auto_dir DIR *directory = fdopendir(fd);
+    if (!directory)
         return files_fail(err, "list", path);
     take_fd(&fd);
 
     auto_buffer struct buffer pool = { 0 };
     size_t count = 0;
-    for (struct dirent *entry; (entry = next_entry(folder)); count++) {
+    for (struct dirent *entry; (entry = next_entry(directory)); count++) {
         if (count == MAX_ENTRIES)
             return fail(err, ERR_LIMIT, "%.500s has over %d entries. List it from run_code.", path,
                         MAX_ENTRIES);
@@ -68,8 +68,8 @@ int listing_reply(struct request *request, const char *path, int opened, size_t 
         names[i] = pool.data + at;
     qsort(names, count, sizeof *names, compare_names);
 
-    json_auto_t *page =
-        json_pack("{s:o}", "entries", page_of_entries(request->args, folder, names, count, room));
+    json_auto_t *page = json_pack("{s:o}", "entries",
+                                  page_of_entries(request->args, directory, names, count, room));
     struct buffer body = { 0 };
     json_append_dump(&body, page);
     request_reply(

@@ -26,15 +26,16 @@ static bool is_clutter(const char *name)
            !utf8_is_valid(name, strlen(name));
 }
 
-static void add_folder(struct walk *walk, const char *path)
+static void add_directory(struct walk *walk, const char *path)
 {
     auto_free char *whole = xasprintf("%s/%s", guest.workspace, path);
-    auto_dir DIR *folder = strlen(path) < MAX_PATH_LENGTH ? open_listing(AT_FDCWD, whole) : NULL;
-    for (struct dirent *found; folder && walk->visits < MAX_VISITS && (found = next_entry(folder));
+    auto_dir DIR *directory = strlen(path) < MAX_PATH_LENGTH ? open_listing(AT_FDCWD, whole) : NULL;
+    for (struct dirent *found;
+         directory && walk->visits < MAX_VISITS && (found = next_entry(directory));
          walk->visits++) {
         struct entry *entry = &walk->entries[walk->count];
         if (is_clutter(found->d_name) ||
-            fstatat(dirfd(folder), found->d_name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
+            fstatat(dirfd(directory), found->d_name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         entry->path = xasprintf("%s%s%s", path, *path ? "/" : "", found->d_name);
         walk->count++;
@@ -52,10 +53,10 @@ int op_recent(struct request *request, struct error *err)
 {
     auto_free struct walk *walk = xmalloc(sizeof *walk);
     walk->count = walk->visits = 0;
-    add_folder(walk, "");
+    add_directory(walk, "");
     for (size_t i = 0; i < walk->count && walk->visits < MAX_VISITS; i++)
         if (S_ISDIR(walk->entries[i].status.st_mode))
-            add_folder(walk, walk->entries[i].path);
+            add_directory(walk, walk->entries[i].path);
     qsort(walk->entries, walk->count, sizeof *walk->entries, newest_first);
 
     json_t *files = json_array();

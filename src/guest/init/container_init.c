@@ -42,9 +42,9 @@ static int check_mounts(struct settling *settling)
 static int furnish(struct settling *settling)
 {
     guest.is_in_image = true;
-    furnish_system(settling->uid, settling->gid);
-    guest.files = furnish_folders(json_get_string(settling->terms, "files", ""), settling->uid,
-                                  settling->gid);
+    rootfs_prepare_system(settling->uid, settling->gid);
+    guest.files = rootfs_prepare_directories(json_get_string(settling->terms, "files", ""),
+                                             settling->uid, settling->gid);
     return guest.files;
 }
 

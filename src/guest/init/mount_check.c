@@ -7,11 +7,11 @@
 #include "base/text.h"
 #include "wire/protocol.h"
 
-static bool is_in_own_folder(const char *path)
+static bool is_in_own_directory(const char *path)
 {
-    static const char *const folders[] = { GUEST_WORKSPACE, GUEST_HOME, "/tmp" };
-    for (size_t i = 0; i < ARRAY_LEN(folders); i++)
-        if (path_is_within(path, folders[i]) && !streq(path, folders[i]))
+    static const char *const directories[] = { GUEST_WORKSPACE, GUEST_HOME, "/tmp" };
+    for (size_t i = 0; i < ARRAY_LEN(directories); i++)
+        if (path_is_within(path, directories[i]) && !streq(path, directories[i]))
             return true;
     return false;
 }
@@ -31,5 +31,5 @@ bool placement_is_right(const char *path)
             above++;
     endmntent(table);
     auto_free char *resolved = realpath(path, NULL);
-    return at == 1 && above == is_in_own_folder(path) && streq(resolved ?: "", path);
+    return at == 1 && above == is_in_own_directory(path) && streq(resolved ?: "", path);
 }

@@ -33,10 +33,10 @@ static void forget_variables(void)
     }
 }
 
-void furnish_system(unsigned uid, unsigned gid)
+void rootfs_prepare_system(unsigned uid, unsigned gid)
 {
     auto_fd int root = open("/", O_PATH | O_CLOEXEC);
-    furnish_image(root, uid, gid);
+    rootfs_prepare_image(root, uid, gid);
     forget_variables();
     setenv("HOME", GUEST_HOME, 1);
     setenv("USER", "sandpit", 1);
@@ -44,22 +44,22 @@ void furnish_system(unsigned uid, unsigned gid)
     setenv("SHELL", "/bin/bash", 1);
 }
 
-static int give_folder(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
+static int give_directory(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
 {
     mkdirat(dir, name, mode);
-    auto_fd int folder = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    return folder < 0 || fchown(folder, uid, gid) < 0 ? -1 : fchmod(folder, mode);
+    auto_fd int directory = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return directory < 0 || fchown(directory, uid, gid) < 0 ? -1 : fchmod(directory, mode);
 }
 
-int furnish_folders(const char *files, unsigned uid, unsigned gid)
+int rootfs_prepare_directories(const char *files, unsigned uid, unsigned gid)
 {
     auto_fd int dir = open(files, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     auto_free char *parent = path_parent(files); /* through which code must not get at it */
-    if (dir < 0 || chmod(parent, 0700) < 0 || give_folder(dir, ".", 0755, uid, gid) < 0 ||
-        give_folder(AT_FDCWD, "/run", 0755, uid, gid) < 0)
+    if (dir < 0 || chmod(parent, 0700) < 0 || give_directory(dir, ".", 0755, uid, gid) < 0 ||
+        give_directory(AT_FDCWD, "/run", 0755, uid, gid) < 0)
         return -1;
-    for (const char *const *name = swap_folders; *name; name++)
-        if (give_folder(dir, *name, streq(*name, "tmp") ? 01777 : 0755, uid, gid) < 0)
+    for (const char *const *name = swap_directories; *name; name++)
+        if (give_directory(dir, *name, streq(*name, "tmp") ? 01777 : 0755, uid, gid) < 0)
             return -1;
     return take_fd(&dir);
 }

@@ -3,7 +3,7 @@
 #pragma once
 
 /* Accounts, names and variables. What cannot be added is left out. */
-void furnish_system(unsigned uid, unsigned gid);
+void rootfs_prepare_system(unsigned uid, unsigned gid);
 
 /* Gives the sandbox's own folders to its user. Returns `files`, opened, or -1 with errno. */
-int furnish_folders(const char *files, unsigned uid, unsigned gid);
+int rootfs_prepare_directories(const char *files, unsigned uid, unsigned gid);

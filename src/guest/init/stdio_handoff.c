@@ -25,13 +25,13 @@ static struct sockaddr_un address_at(const char *path)
     return address;
 }
 
-void porter_run(const char *socket_path, uint64_t patience_ms)
+void porter_run(const char *socket_path, uint64_t timeout_ms)
 {
     struct sockaddr_un address = address_at(socket_path);
     auto_fd int agent = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     for (uint64_t waited = 0; connect(agent, (struct sockaddr *)&address, sizeof address) < 0;
          waited += RETRY_MS)
-        if (waited > patience_ms || usleep(RETRY_MS * 1000) < 0)
+        if (waited > timeout_ms || usleep(RETRY_MS * 1000) < 0)
             return;
     for (int fd = 0; fd < STDIO; fd++)
         if (control_send(agent, json_pack("{s:i}", "pid", getpid()), fd) < 0)

@@ -8,7 +8,7 @@
 #include <stdint.h>
 
 /* Returns if no agent has listened for that long, and else exits once it is not needed. */
-void porter_run(const char *socket_path, uint64_t patience_ms);
+void porter_run(const char *socket_path, uint64_t timeout_ms);
 
 /* These two return -1 with errno. */
 int porter_listen(const char *socket_path);

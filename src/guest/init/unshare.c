@@ -21,7 +21,7 @@
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 #define SAME_IDS "0 0 65536"
 /* For an agent that has bound its socket, and is about to listen. */
-#define PORTER_PATIENCE_MS 250
+#define PORTER_TIMEOUT_MS 250
 
 static _Noreturn void give_up(const char *what)
 {
@@ -34,16 +34,17 @@ static int part_mounts(const json_t *terms)
     return mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL);
 }
 
-static int mount_own_folders(const json_t *terms)
+static int mount_own_directories(const json_t *terms)
 {
     const char *files = json_get_string(terms, "files", ""), *name;
     json_t *place;
-    if (make_folders(files, 0755) < 0 || mount(files, files, NULL, MS_BIND, NULL) < 0)
+    if (make_directories(files, 0755) < 0 || mount(files, files, NULL, MS_BIND, NULL) < 0)
         return -1;
     json_object_foreach (json_object_get(terms, "places"), name, place) {
-        auto_free char *folder = xasprintf("%s/%s", files, name);
-        if (make_folders(folder, 0755) < 0 || make_folders(json_string_value(place), 0755) < 0 ||
-            mount(folder, json_string_value(place), NULL, MS_BIND, NULL) < 0)
+        auto_free char *directory = xasprintf("%s/%s", files, name);
+        if (make_directories(directory, 0755) < 0 ||
+            make_directories(json_string_value(place), 0755) < 0 ||
+            mount(directory, json_string_value(place), NULL, MS_BIND, NULL) < 0)
             return -1;
     }
     mount("/tmp", "/var/tmp", NULL, MS_BIND, NULL); /* an image may have none */
@@ -75,7 +76,7 @@ static const struct step {
     int (*run)(const json_t *terms);
 } steps[] = {
     { "part its mounts from the machine's", part_mounts },
-    { "mount its folders", mount_own_folders },
+    { "mount its folders", mount_own_directories },
     { "mount /run, /dev/shm and /proc", mount_system },
     { "set up loopback", make_network },
 };
@@ -132,21 +133,21 @@ int lodge_seal_root(void)
 static int listen_or_be_porter(const json_t *terms)
 {
     closefrom(STDERR_FILENO + 1); /* whatever the provider's daemon has left open */
-    auto_free char *folder = path_parent(json_get_string(terms, "files", ""));
-    auto_free char *socket_path = xasprintf("%s/socket", folder);
-    int listener = make_folders(folder, 0700) < 0 ? -1 : porter_listen(socket_path);
+    auto_free char *directory = path_parent(json_get_string(terms, "files", ""));
+    auto_free char *socket_path = xasprintf("%s/socket", directory);
+    int listener = make_directories(directory, 0700) < 0 ? -1 : porter_listen(socket_path);
     if (listener < 0 && errno == EADDRINUSE) {
-        porter_run(socket_path, PORTER_PATIENCE_MS);
-        _exit(dprintf(STDOUT_FILENO, COURIER_END) < 0);
+        porter_run(socket_path, PORTER_TIMEOUT_MS);
+        _exit(dprintf(STDOUT_FILENO, RELIABLE_TEXT_END) < 0);
     }
     if (listener < 0)
         give_up("make its folder, which takes root");
     return listener;
 }
 
-int lodge(const json_t *terms, bool has_courier)
+int lodge(const json_t *terms, bool has_reliable_text)
 {
-    int listener = has_courier ? listen_or_be_porter(terms) : -1;
+    int listener = has_reliable_text ? listen_or_be_porter(terms) : -1;
     if (json_get_flag(terms, "public") && porch_open() < 0)
         give_up("listen on the public ports");
 

@@ -18,7 +18,7 @@
 
 #define ROOT "/image"
 #define GROUPS "/groups"
-#define DEVICE_PATIENCE_MS 10000
+#define DEVICE_TIMEOUT_MS 10000
 #define RETRY_MS 2
 
 static _Noreturn void turn_off(void)
@@ -59,7 +59,7 @@ static int load_modules(json_t *plan)
 
 static bool await_devices(const char *pattern, size_t count, glob_t *found)
 {
-    for (uint64_t give_up_ms = monotonic_ms() + DEVICE_PATIENCE_MS; monotonic_ms() < give_up_ms;
+    for (uint64_t give_up_ms = monotonic_ms() + DEVICE_TIMEOUT_MS; monotonic_ms() < give_up_ms;
          usleep(RETRY_MS * 1000)) {
         globfree(found);
         if (glob(pattern, 0, NULL, found) == 0 && found->gl_pathc >= count)
@@ -81,7 +81,7 @@ static int mount_disks(json_t *plan)
         mount(disks.gl_pathv[!first_is_root], ROOT, "ext4", MS_RDONLY | MS_NOSUID | MS_NODEV,
               NULL) < 0)
         return -1;
-    return mount(disks.gl_pathv[!!first_is_root], ROOT GUEST_VM_FOLDER, "ext4",
+    return mount(disks.gl_pathv[!!first_is_root], ROOT GUEST_VM_DIRECTORY, "ext4",
                  MS_NOSUID | MS_NODEV, "commit=1,discard,noinit_itable");
 }
 
@@ -147,7 +147,7 @@ static int make_groups(json_t *plan)
     return 0;
 }
 
-static int furnish_devices(json_t *plan)
+static int rootfs_prepare_devices(json_t *plan)
 {
     static const char *const links[][2] = { { "/proc/self/fd", "/dev/fd" },
                                             { "fd/0", "/dev/stdin" },
@@ -175,7 +175,7 @@ static const struct step {
 } steps[] = {
     { "open the console", open_console },   { "load a module", load_modules },
     { "mount the disks", mount_disks },     { "open the stream", open_stream },
-    { "make its cgroups", make_groups },    { "furnish /dev", furnish_devices },
+    { "make its cgroups", make_groups },    { "furnish /dev", rootfs_prepare_devices },
     { "switch to the image", switch_root },
 };
 

@@ -50,7 +50,7 @@ static struct {
     bool killed_any;
     struct buffer writers; /* how much each process had written by then */
 
-    struct survey survey;
+    struct du du;
     struct timer slice;
     uint64_t began_ms, rest_until_ms;
 } disk;
@@ -101,7 +101,7 @@ static void kill_writers(void)
     disk.killed_any = false;
     process_descendants(kill_if_writing, &(uint64_t){ SLACK / 8 });
     if (guest.is_in_gvisor ||
-        (!disk.killed_any && disk.survey.count > disk.count_then + SLACK / INODE_COST))
+        (!disk.killed_any && disk.du.count > disk.count_then + SLACK / INODE_COST))
         process_descendants(kill_if_writing, &(uint64_t){ 0 });
 }
 
@@ -134,7 +134,7 @@ static void judge(void)
     watchdog_count(LIMIT_DISK);
     if (disk.tolerated == 0) {
         disk.tolerated = disk.used + SLACK;
-        disk.count_then = disk.survey.count;
+        disk.count_then = disk.du.count;
         buffer_clear(&disk.writers);
         process_descendants(note_writer, NULL);
     } else if (disk.used > disk.tolerated) {
@@ -148,7 +148,7 @@ static void go_on(struct timer *timer)
 {
     struct stat root = { 0 };
     privilege_raise();
-    bool finished = survey_go_on(&disk.survey, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
+    bool finished = du_go_on(&disk.du, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
     privilege_lower();
     if (!finished) {
         disk.is_large = true;
@@ -157,8 +157,8 @@ static void go_on(struct timer *timer)
     }
     fstatat(guest.files, "workspace", &root, 0);
     dev_t device = guest.is_in_gvisor ? DELETED_ON_GVISORS_DISK : root.st_dev;
-    disk.used = disk.survey.bytes + deleted_files(device).bytes;
-    disk.known = !disk.survey.disturbed;
+    disk.used = disk.du.bytes + deleted_files(device).bytes;
+    disk.known = !disk.du.disturbed;
     judge();
 }
 
@@ -170,7 +170,7 @@ static void measure(void)
     disk.suspected = 0;
     disk.is_large = false;
     disk.began_ms = monotonic_ms();
-    survey_start(&disk.survey, guest.files, snapshot_busy_folder());
+    du_start(&disk.du, guest.files, snapshot_busy_directory());
     go_on(&disk.slice);
 }
 
@@ -217,7 +217,7 @@ int disk_check_room(uint64_t bytes, struct error *err)
     follow_free_space();
     uint64_t alarm = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
     /* A restore answers before it ends. */
-    if (!disk.known || snapshot_busy_folder() || disk.used + disk.suspected + bytes > alarm)
+    if (!disk.known || snapshot_busy_directory() || disk.used + disk.suspected + bytes > alarm)
         measure();
     if (disk.used + bytes <= guest.limits.disk)
         return 0;

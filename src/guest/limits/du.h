@@ -7,18 +7,18 @@
 
 #include "base/buffer.h"
 
-struct survey {
+struct du {
     uint64_t bytes, count;
     bool disturbed; /* a folder moved under it, so some of the tree was missed */
 
-    DIR *folder; /* NULL unless it is under way */
+    DIR *directory; /* NULL unless it is under way */
     bool listed;
     struct buffer to_visit; /* a stack of names, and of ways back up */
     const char *spared;
 };
 
 /* `spared` is an entry at the top to leave out, or NULL. */
-void survey_start(struct survey *survey, int root, const char *spared);
+void du_start(struct du *du, int root, const char *spared);
 
 /* Works for up to `slice_ms`. True once it has finished. */
-bool survey_go_on(struct survey *survey, uint64_t slice_ms);
+bool du_go_on(struct du *du, uint64_t slice_ms);

@@ -18,7 +18,7 @@ static void inspect(pid_t pid, void *ctx)
 {
     struct roll_call *found = ctx;
     struct process_status status = { 0 };
-    found->all_rest = found->all_rest && (lane_is_resting(pid) || standby_has_pid(pid)) &&
+    found->all_rest = found->all_rest && (session_is_resting(pid) || standby_has_pid(pid)) &&
                       process_inspect(pid, &status) && status.threads == 1 &&
                       strchr("ST", status.state);
     found->all_stopped &= status.state == 'T';
@@ -32,14 +32,14 @@ static void signal_dozing(int number)
         kill(pids[i], number);
 }
 
-bool doze_try(void)
+bool idle_stop_try(void)
 {
     struct roll_call found = { .all_rest = !job_any(), .all_stopped = true };
     if (found.all_rest)
         process_descendants(inspect, &found);
     auto_buffer struct buffer pids = found.pids;
     if (!found.all_rest) {
-        doze_end();
+        idle_stop_end();
         return false;
     }
     buffer_clear(&dozing);
@@ -49,7 +49,7 @@ bool doze_try(void)
     return found.all_stopped;
 }
 
-void doze_end(void)
+void idle_stop_end(void)
 {
     if (dozing.length == 0)
         return;

@@ -6,7 +6,7 @@
 #include <stdbool.h>
 
 /* For the watchdog. True once every process has stopped, which takes a second try. */
-bool doze_try(void);
+bool idle_stop_try(void);
 
 /* Lets them go on, before a request is served. */
-void doze_end(void);
+void idle_stop_end(void);

@@ -87,7 +87,7 @@ void limit_errors_check(const char *output, size_t length)
     if (mentions(output, length, strerror(EMFILE)) && is_out_of_descriptors())
         watchdog_count(LIMIT_OPEN_FILES);
     if (mentions(output, length, strerror(ENOSPC)) && (is_full("/dev/shm") || is_full("/run")))
-        watchdog_count(LIMIT_MEMORY_FOLDERS);
+        watchdog_count(LIMIT_MEMORY_DIRECTORIES);
     if ((mentions(output, length, strerror(EAGAIN)) ||
          mentions(output, length, "can't start new thread")) &&
         is_out_of_processes())

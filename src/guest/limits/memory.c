@@ -50,10 +50,10 @@ static uint64_t upper_bound(const struct rough *now)
     return MIN(now->resident, measured + MAX(grown, now->faulted - then.faulted));
 }
 
-static uint64_t used_in(const char *folder)
+static uint64_t used_in(const char *directory)
 {
     struct statvfs space;
-    return statvfs(folder, &space) < 0 ? 0 : (space.f_blocks - space.f_bfree) * space.f_frsize;
+    return statvfs(directory, &space) < 0 ? 0 : (space.f_blocks - space.f_bfree) * space.f_frsize;
 }
 
 /* Shared memory that has a name, and so stays when no process maps it. */

@@ -51,7 +51,7 @@ static void count_refusals(void)
     counted = refusals;
 }
 
-void crowd_look(void)
+void pid_limit_look(void)
 {
     static uint64_t tasks_then, pid_then;
     if (guest.limits.pids == 0)

@@ -25,9 +25,9 @@ static void on_timer(struct timer *fired)
         usage_report();
         return;
     }
-    crowd_look();
+    pid_limit_look();
     uint64_t for_memory = memory_look(), for_disk = disk_look();
-    if (doze_try()) {
+    if (idle_stop_try()) {
         usage_report();
         return;
     }
@@ -44,7 +44,7 @@ void watchdog_wake(void)
 
 void watchdog_look(void)
 {
-    crowd_look();
+    pid_limit_look();
     memory_count_kills();
     if (disk_look() < LEAST_PAUSE_MS)
         timer_start(&timer, LEAST_PAUSE_MS, on_timer);

@@ -153,18 +153,18 @@ static int read_address(struct attempt *attempt, const void *from, socklen_t len
     return 0;
 }
 
-static int read_data(struct attempt *attempt, const struct iovec *pieces, size_t count)
+static int read_data(struct attempt *attempt, const struct iovec *chunks, size_t count)
 {
     size_t skip = attempt->call->sent;
     size_t room = attempt->type == SOCK_STREAM ? STREAM_CHUNK : MAX_DATAGRAM;
-    for (const struct iovec *piece = pieces; piece < pieces + count; piece++) {
-        if (piece->iov_len > SSIZE_MAX - attempt->total)
+    for (const struct iovec *chunk = chunks; chunk < chunks + count; chunk++) {
+        if (chunk->iov_len > SSIZE_MAX - attempt->total)
             return fail_with(EINVAL);
-        attempt->total += piece->iov_len;
-        size_t start = MIN(skip, piece->iov_len);
-        size_t length = MIN(piece->iov_len - start, room - attempt->data.length);
+        attempt->total += chunk->iov_len;
+        size_t start = MIN(skip, chunk->iov_len);
+        size_t length = MIN(chunk->iov_len - start, room - attempt->data.length);
         skip -= start;
-        if (append_memory(attempt, &attempt->data, as_pointer((uint64_t)piece->iov_base + start),
+        if (append_memory(attempt, &attempt->data, as_pointer((uint64_t)chunk->iov_base + start),
                           length) < 0)
             return -1;
     }
@@ -185,7 +185,7 @@ static int copy_passed(void *ctx, int number)
 static int read_message(struct attempt *attempt, const void *from)
 {
     struct msghdr message;
-    static struct iovec pieces[IOV_MAX];
+    static struct iovec chunks[IOV_MAX];
     auto_buffer struct buffer control = { 0 };
     if (read_memory(attempt, &message, from, sizeof message) < 0)
         return -1;
@@ -193,8 +193,8 @@ static int read_message(struct attempt *attempt, const void *from)
         return fail_with(EMSGSIZE);
     size_t control_length = attempt->call->sent == 0 ? message.msg_controllen : 0;
     if (read_address(attempt, message.msg_name, message.msg_name ? message.msg_namelen : 0) < 0 ||
-        read_memory(attempt, pieces, message.msg_iov, message.msg_iovlen * sizeof *pieces) < 0 ||
-        read_data(attempt, pieces, message.msg_iovlen) < 0 ||
+        read_memory(attempt, chunks, message.msg_iov, message.msg_iovlen * sizeof *chunks) < 0 ||
+        read_data(attempt, chunks, message.msg_iovlen) < 0 ||
         append_memory(attempt, &control, message.msg_control, control_length) < 0)
         return -1;
     return ancillary_translate(&control, &attempt->control, copy_passed, attempt);

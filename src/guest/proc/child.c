@@ -172,7 +172,8 @@ static int prepare_child(const struct process_plan *plan)
         lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
         setsid() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;
-    if ((!plan->folder || chdir(plan->folder) < 0) && chdir(guest.workspace) < 0 && chdir("/") < 0)
+    if ((!plan->directory || chdir(plan->directory) < 0) && chdir(guest.workspace) < 0 &&
+        chdir("/") < 0)
         return -1;
 
     sigset_t none;

@@ -20,7 +20,7 @@ struct process_groups {
 
 struct process_plan {
     char *const *argv;        /* the first is its path */
-    const char *folder;       /* the workspace is used if this is NULL or gone */
+    const char *directory;    /* the workspace is used if this is NULL or gone */
     int fds[PROCESS_MAX_FDS]; /* what it gets as 0, 1 and so on; -1 for nothing */
     uint64_t tag;
     bool terminal; /* its stdin is one, and is to control it */

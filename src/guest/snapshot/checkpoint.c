@@ -6,7 +6,7 @@
 #include "guest/proc/freezer.h"
 #include "guest/snapshot/stale_handles.h"
 
-#define PATIENCE_MS 20000
+#define TIMEOUT_MS 20000
 #define REVIVAL_MS 25000 /* longer than a takeover may take */
 
 static void on_lost(struct standby *standby);
@@ -21,8 +21,8 @@ static struct {
     struct request *request; /* that is waiting for it */
     json_t *recalled;        /* what became of the variables, until the reply is complete */
     bool remembering, reviving;
-    struct timer patience;
-} memento = { .copy.lost = on_lost, .lineage.control = -1 };
+    struct timer timeout;
+} checkpoint = { .copy.lost = on_lost, .lineage.control = -1 };
 
 static const struct language *python(void)
 {
@@ -31,10 +31,10 @@ static const struct language *python(void)
 
 static void forget(void)
 {
-    standby_kill(&memento.copy);
-    lineage_clear(&memento.lineage);
-    open_files_clear(&memento.mappings);
-    *memento.snapshot = '\0';
+    standby_kill(&checkpoint.copy);
+    lineage_clear(&checkpoint.lineage);
+    open_files_clear(&checkpoint.mappings);
+    *checkpoint.snapshot = '\0';
 }
 
 static void on_lost(struct standby *standby)
@@ -44,10 +44,10 @@ static void on_lost(struct standby *standby)
 
 static void answer(json_t *reply)
 {
-    struct request *request = memento.request;
-    memento.request = NULL;
-    memento.remembering = false;
-    timer_stop(&memento.patience);
+    struct request *request = checkpoint.request;
+    checkpoint.request = NULL;
+    checkpoint.remembering = false;
+    timer_stop(&checkpoint.timeout);
     if (request)
         request_reply(request, reply, NULL);
     else
@@ -62,32 +62,32 @@ static void answer_without(const char *why)
 
 static void on_cancelled(void *unused)
 {
-    memento.request = NULL;
+    checkpoint.request = NULL;
 }
 
 static int claim(struct request *request, struct error *err)
 {
-    if (memento.request || memento.recalled)
+    if (checkpoint.request || checkpoint.recalled)
         return fail(err, ERR_UNAVAILABLE, "Another snapshot is under way. Try again.");
-    memento.request = request;
+    checkpoint.request = request;
     request->cancelled = on_cancelled;
     return 0;
 }
 
-void memento_take(struct interpreter *interpreter, pid_t pid)
+void checkpoint_take(struct interpreter *interpreter, pid_t pid)
 {
-    if (!memento.remembering && !interpreter->takeover.is_revival)
+    if (!checkpoint.remembering && !interpreter->takeover.is_revival)
         return;
-    if (!standby_adopt(&memento.copy, pid)) {
-        if (memento.remembering)
+    if (!standby_adopt(&checkpoint.copy, pid)) {
+        if (checkpoint.remembering)
             answer_without("failed");
         return;
     }
-    lineage_clear(&memento.lineage);
-    memento.lineage = interpreter_lineage(interpreter);
-    if (!memento.remembering)
+    lineage_clear(&checkpoint.lineage);
+    checkpoint.lineage = interpreter_lineage(interpreter);
+    if (!checkpoint.remembering)
         return;
-    open_files_find_mappings(pid, &memento.mappings);
+    open_files_find_mappings(pid, &checkpoint.mappings);
     answer(json_object());
 }
 
@@ -100,20 +100,20 @@ int op_remember(struct request *request, struct error *err)
 {
     if (claim(request, err) < 0)
         return -1;
-    struct interpreter *interpreter = lane_interpreter(python());
+    struct interpreter *interpreter = session_interpreter(python());
     forget();
-    strncat(memento.snapshot, json_get_string(request->args, "snapshot", ""), ID_SIZE - 1);
-    memento.blank = !interpreter || interpreter_is_unused(interpreter);
+    strncat(checkpoint.snapshot, json_get_string(request->args, "snapshot", ""), ID_SIZE - 1);
+    checkpoint.blank = !interpreter || interpreter_is_unused(interpreter);
 
     if (!guest.standby) {
         answer_without("off");
-    } else if (lane_is_busy(python())) {
+    } else if (session_is_busy(python())) {
         answer_without("busy");
-    } else if (memento.blank) {
+    } else if (checkpoint.blank) {
         answer(json_object());
     } else {
-        memento.remembering = true;
-        timer_start(&memento.patience, PATIENCE_MS, on_overdue);
+        checkpoint.remembering = true;
+        timer_start(&checkpoint.timeout, TIMEOUT_MS, on_overdue);
         interpreter_tell(interpreter, "keep\n");
     }
     return 0;
@@ -123,20 +123,21 @@ static void on_updated(json_t *outcome)
 {
     /* Python's variables are the snapshot's or the latest only if its interpreter was spared. */
     if (strstr(json_get_string(outcome, "ended", ""), python()->name))
-        json_set_string(memento.recalled, "state", lane_interpreter(python()) ? "earlier" : "lost");
-    json_object_update_new(outcome, memento.recalled);
-    memento.recalled = NULL;
+        json_set_string(checkpoint.recalled, "state",
+                        session_interpreter(python()) ? "earlier" : "lost");
+    json_object_update_new(outcome, checkpoint.recalled);
+    checkpoint.recalled = NULL;
     answer(outcome);
 }
 
 static void on_revived(const char *losses)
 {
-    if (!memento.reviving)
+    if (!checkpoint.reviving)
         return;
-    memento.reviving = false;
-    timer_stop(&memento.patience);
-    json_set_string(memento.recalled, "state", losses ? "rolled_back" : "lost");
-    json_set_string(memento.recalled, "losses", losses ?: "");
+    checkpoint.reviving = false;
+    timer_stop(&checkpoint.timeout);
+    json_set_string(checkpoint.recalled, "state", losses ? "rolled_back" : "lost");
+    json_set_string(checkpoint.recalled, "losses", losses ?: "");
     restored_update_interpreters(on_updated);
 }
 
@@ -151,20 +152,21 @@ int op_recall(struct request *request, struct error *err)
 {
     if (claim(request, err) < 0)
         return -1;
-    bool is_ours = streq(memento.snapshot, json_get_string(request->args, "snapshot", "-"));
-    bool turns_back = is_ours && (memento.blank || memento.copy.process.pid > 0);
-    memento.recalled = json_pack("{s:s}", "state", "kept");
-    memento.reviving = turns_back;
-    restored_stop_jobs(turns_back ? lane_interpreter(python()) : NULL);
+    bool is_ours = streq(checkpoint.snapshot, json_get_string(request->args, "snapshot", "-"));
+    bool turns_back = is_ours && (checkpoint.blank || checkpoint.copy.process.pid > 0);
+    checkpoint.recalled = json_pack("{s:s}", "state", "kept");
+    checkpoint.reviving = turns_back;
+    restored_stop_jobs(turns_back ? session_interpreter(python()) : NULL);
     if (!turns_back) {
         restored_update_interpreters(on_updated);
-    } else if (memento.blank) {
-        lane_turn_back(python(), NULL, NULL);
+    } else if (checkpoint.blank) {
+        session_turn_back(python(), NULL, NULL);
         on_revived("");
     } else {
-        timer_start(&memento.patience, REVIVAL_MS, on_revival_overdue);
-        restored_add_revived(memento.copy.process.pid, &memento.mappings);
-        lane_turn_back(python(), interpreter_revive(&memento.lineage, &memento.copy), on_revived);
+        timer_start(&checkpoint.timeout, REVIVAL_MS, on_revival_overdue);
+        restored_add_revived(checkpoint.copy.process.pid, &checkpoint.mappings);
+        session_turn_back(python(), interpreter_revive(&checkpoint.lineage, &checkpoint.copy),
+                          on_revived);
     }
     freezer_set(false);
     return 0;

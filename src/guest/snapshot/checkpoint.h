@@ -6,4 +6,4 @@
 #include "guest/exec/interpreter.h"
 
 /* An interpreter's driver has answered a request for one. The pid is 0 if it could not. */
-void memento_take(struct interpreter *interpreter, pid_t pid);
+void checkpoint_take(struct interpreter *interpreter, pid_t pid);

@@ -23,14 +23,14 @@
  * waits for whatever other programs have written to the file system. */
 #define MAX_SYNCED_SINGLY 256
 
-const char *const swap_folders[] = { "workspace", "home", "tmp", "logs", NULL };
+const char *const swap_directories[] = { "workspace", "home", "tmp", "logs", NULL };
 
 struct kept_file {
     char *own;
     ino_t old, fresh; /* the second is 0 if the snapshot has nothing there */
 };
 
-static int open_folder(int dir, const char *name)
+static int open_directory(int dir, const char *name)
 {
     return openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
@@ -39,7 +39,7 @@ void swap_init(struct swap *swap, int files, int work, bool is_durable, uint64_t
 {
     *swap = (struct swap){ .files = files,
                            .work = work,
-                           .fresh = open_folder(work, RESTORE_NEW),
+                           .fresh = open_directory(work, RESTORE_NEW),
                            .is_durable = is_durable,
                            .file_count = file_count };
 }
@@ -70,10 +70,10 @@ static bool is_pinned(const struct swap *swap, dev_t device, ino_t inode)
 
 char *swap_own_path(const char *path)
 {
-    const char *const places[SNAPSHOT_FOLDERS] = { guest.workspace, GUEST_HOME };
+    const char *const places[SNAPSHOT_DIRECTORIES] = { guest.workspace, GUEST_HOME };
     for (size_t i = 0; i < ARRAY_LEN(places); i++)
         if (path_is_within(path, places[i]))
-            return xasprintf("%s%s", swap_folders[i], path + strlen(places[i]));
+            return xasprintf("%s%s", swap_directories[i], path + strlen(places[i]));
     return NULL;
 }
 
@@ -84,9 +84,9 @@ static void pin_own_with_parents(struct swap *swap, const char *own)
     auto_free char *copy = xstrdup(own);
     for (char *end = copy + strlen(copy); end; end = strrchr(copy, '/')) {
         *end = '\0';
-        auto_fd int folder = open_folder(swap->files, copy);
+        auto_fd int directory = open_directory(swap->files, copy);
         struct stat status;
-        if (fstat(folder, &status) == 0 && !is_pinned(swap, status.st_dev, status.st_ino))
+        if (fstat(directory, &status) == 0 && !is_pinned(swap, status.st_dev, status.st_ino))
             buffer_append(&swap->pinned, &(struct pin){ status.st_dev, status.st_ino },
                           sizeof(struct pin));
     }
@@ -99,7 +99,7 @@ static void pin_with_parents(struct swap *swap, const char *path)
         pin_own_with_parents(swap, own);
 }
 
-static void pin_working_folder(pid_t pid, void *swap)
+static void pin_working_directory(pid_t pid, void *swap)
 {
     auto_free char *link = xasprintf("/proc/%d/cwd", pid);
     char path[PATH_MAX] = "";
@@ -107,9 +107,9 @@ static void pin_working_folder(pid_t pid, void *swap)
         pin_with_parents(swap, path);
 }
 
-static void pin_folders_in_use(struct swap *swap)
+static void pin_directories_in_use(struct swap *swap)
 {
-    process_for_each(pin_working_folder, swap);
+    process_for_each(pin_working_directory, swap);
     char strings[2 * PATH_MAX];
     FILE *table = setmntent("/proc/self/mounts", "re");
     for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)
@@ -127,16 +127,16 @@ static void note_result(struct swap *swap, int result)
 /* A rename tells of another mount before it misses the file. */
 static bool is_apart(const struct swap *swap, const char *name)
 {
-    auto_fd int folder = open_folder(swap->files, name);
-    return renameat(swap->work, "absent", folder, "absent") < 0 && errno == EXDEV;
+    auto_fd int directory = open_directory(swap->files, name);
+    return renameat(swap->work, "absent", directory, "absent") < 0 && errno == EXDEV;
 }
 
 /* Syncing */
 
-static void sync_folder(struct swap *swap, int folder)
+static void sync_if_durable(struct swap *swap, int directory)
 {
     if (swap->is_durable)
-        note_result(swap, sync_directory(folder, "."));
+        note_result(swap, sync_directory(directory, "."));
 }
 
 static int start_writeback(int fd)
@@ -147,22 +147,22 @@ static int start_writeback(int fd)
 
 static int sync_each(int dir, const char *name, int (*sync)(int fd), unsigned depth)
 {
-    auto_dir DIR *folder = depth < TREE_MAX_DEPTH ? open_listing(dir, name) : NULL;
-    if (!folder)
+    auto_dir DIR *directory = depth < TREE_MAX_DEPTH ? open_listing(dir, name) : NULL;
+    if (!directory)
         return -1;
-    for (struct dirent *entry; (entry = next_entry(folder));) {
+    for (struct dirent *entry; (entry = next_entry(directory));) {
         struct stat status;
-        if (fstatat(dirfd(folder), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        if (fstatat(dirfd(directory), entry->d_name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
             (S_ISDIR(status.st_mode) &&
-             sync_each(dirfd(folder), entry->d_name, sync, depth + 1) < 0))
+             sync_each(dirfd(directory), entry->d_name, sync, depth + 1) < 0))
             return -1;
         if (!S_ISREG(status.st_mode))
             continue;
-        auto_fd int fd = openat(dirfd(folder), entry->d_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        auto_fd int fd = openat(dirfd(directory), entry->d_name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
         if (fd < 0 || sync(fd) < 0)
             return -1;
     }
-    return sync(dirfd(folder)) < 0 && errno != EINVAL ? -1 : 0;
+    return sync(dirfd(directory)) < 0 && errno != EINVAL ? -1 : 0;
 }
 
 /* gVisor's syncfs reaches only the files that it has open. */
@@ -171,8 +171,8 @@ static int sync_tree(const struct swap *swap, int dir, const char *name)
     if (!swap->is_durable)
         return 0;
     if (swap->file_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor) {
-        auto_dir DIR *folder = open_listing(dir, name);
-        return folder ? syncfs(dirfd(folder)) : -1;
+        auto_dir DIR *directory = open_listing(dir, name);
+        return directory ? syncfs(dirfd(directory)) : -1;
     }
     /* With all of the writes under way, the first fsync commits the journal for most. */
     sync_each(dir, name, start_writeback, 0);
@@ -243,20 +243,20 @@ static int substitute(const struct swap *swap, const struct kept_file *kept, int
 static void substitute_kept_files(struct swap *swap, int dir, const char *name)
 {
     struct stat status;
-    auto_dir DIR *folder = open_listing(dir, name);
-    if (!folder || fstat(dirfd(folder), &status) < 0)
+    auto_dir DIR *directory = open_listing(dir, name);
+    if (!directory || fstat(dirfd(directory), &status) < 0)
         return;
     bool changed = false;
-    for (struct dirent *entry; (entry = next_entry(folder));) {
+    for (struct dirent *entry; (entry = next_entry(directory));) {
         const struct kept_file *kept = find_kept_for_copy(swap, entry->d_ino);
         if (kept)
-            note_result(swap, substitute(swap, kept, dirfd(folder), entry->d_name));
+            note_result(swap, substitute(swap, kept, dirfd(directory), entry->d_name));
         else if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
-            substitute_kept_files(swap, dirfd(folder), entry->d_name);
+            substitute_kept_files(swap, dirfd(directory), entry->d_name);
         changed |= kept != NULL;
     }
     if (changed)
-        futimens(dirfd(folder), (struct timespec[]){ status.st_atim, status.st_mtim });
+        futimens(dirfd(directory), (struct timespec[]){ status.st_atim, status.st_mtim });
 }
 
 /* The two passes */
@@ -276,28 +276,28 @@ static int take_away(const struct swap *swap, int dir, const char *name)
 /* `fresh` is the same folder in the snapshot, or -1. */
 static void clear(struct swap *swap, int dir, const char *name, int fresh, unsigned depth)
 {
-    auto_dir DIR *folder = open_listing(dir, name);
+    auto_dir DIR *directory = open_listing(dir, name);
     struct stat status;
-    if (!folder || fstat(dirfd(folder), &status) < 0)
+    if (!directory || fstat(dirfd(directory), &status) < 0)
         return;
-    for (struct dirent *entry; (entry = next_entry(folder));) {
+    for (struct dirent *entry; (entry = next_entry(directory));) {
         if (is_pinned(swap, status.st_dev, entry->d_ino) && depth < TREE_MAX_DEPTH) {
-            auto_fd int fresh_below = open_folder(fresh, entry->d_name);
-            clear(swap, dirfd(folder), entry->d_name, fresh_below, depth + 1);
+            auto_fd int fresh_below = open_directory(fresh, entry->d_name);
+            clear(swap, dirfd(directory), entry->d_name, fresh_below, depth + 1);
             if (fresh_below < 0)
-                unlinkat(dirfd(folder), entry->d_name, AT_REMOVEDIR);
+                unlinkat(dirfd(directory), entry->d_name, AT_REMOVEDIR);
             continue;
         }
         if (!is_kept(swap, entry, fresh))
-            note_result(swap, take_away(swap, dirfd(folder), entry->d_name));
+            note_result(swap, take_away(swap, dirfd(directory), entry->d_name));
     }
-    sync_folder(swap, dirfd(folder));
+    sync_if_durable(swap, dirfd(directory));
 }
 
 static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
 {
-    auto_fd int folder = open_folder(dir, name);
-    if (folder < 0) {
+    auto_fd int directory = open_directory(dir, name);
+    if (directory < 0) {
         note_result(swap, renameat(fresh_dir, name, dir, name));
         return;
     }
@@ -306,11 +306,11 @@ static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
     if (!fresh || fstat(dirfd(fresh), &status) < 0)
         return;
     for (struct dirent *entry; (entry = next_entry(fresh));)
-        fill(swap, folder, dirfd(fresh), entry->d_name);
-    if (fchmodat(folder, ".", status.st_mode & 07777, 0) < 0) /* set-id bits may be forbidden */
-        note_result(swap, fchmodat(folder, ".", status.st_mode & 01777, 0));
-    utimensat(folder, ".", (struct timespec[]){ status.st_atim, status.st_mtim }, 0);
-    sync_folder(swap, folder);
+        fill(swap, directory, dirfd(fresh), entry->d_name);
+    if (fchmodat(directory, ".", status.st_mode & 07777, 0) < 0) /* set-id bits may be forbidden */
+        note_result(swap, fchmodat(directory, ".", status.st_mode & 01777, 0));
+    utimensat(directory, ".", (struct timespec[]){ status.st_atim, status.st_mtim }, 0);
+    sync_if_durable(swap, directory);
 }
 
 static void pack_and_exit(int fresh, const char *name, int out)
@@ -352,7 +352,7 @@ static int copy_across(int files, int fresh, const char *name)
 
 static void fill_all(struct swap *swap)
 {
-    for (const char *const *name = swap_folders; *name; name++) {
+    for (const char *const *name = swap_directories; *name; name++) {
         if (faccessat(swap->fresh, *name, F_OK, 0) < 0)
             continue;
         if (is_apart(swap, *name)) {
@@ -366,9 +366,9 @@ static void fill_all(struct swap *swap)
 
 static void clear_all(struct swap *swap)
 {
-    pin_folders_in_use(swap);
-    for (const char *const *name = swap_folders; *name; name++) {
-        auto_fd int fresh = open_folder(swap->fresh, *name);
+    pin_directories_in_use(swap);
+    for (const char *const *name = swap_directories; *name; name++) {
+        auto_fd int fresh = open_directory(swap->fresh, *name);
         if (fresh >= 0)
             clear(swap, swap->files, *name, fresh, 0);
     }
@@ -377,7 +377,8 @@ static void clear_all(struct swap *swap)
 int swap_begin(struct swap *swap, struct error *err)
 {
     int work = swap->work;
-    bool is_copied = is_apart(swap, swap_folders[0]); /* then it is the copies that are synced */
+    bool is_copied =
+        is_apart(swap, swap_directories[0]); /* then it is the copies that are synced */
     if ((is_copied || sync_tree(swap, work, RESTORE_NEW) == 0) &&
         mknodat(work, RESTORE_CLEARING, S_IFREG | 0600, 0) == 0 &&
         (!swap->is_durable || sync_directory(work, ".") == 0))
@@ -396,14 +397,14 @@ int swap_finish(struct swap *swap, struct error *err)
     if (faccessat(work, RESTORE_CLEARING, F_OK, 0) == 0) {
         clear_all(swap);
         note_result(swap, renameat(work, RESTORE_CLEARING, work, RESTORE_FILLING));
-        sync_folder(swap, work);
+        sync_if_durable(swap, work);
     }
     if (faccessat(work, RESTORE_FILLING, F_OK, 0) == 0) {
         if (swap->kept.length > 0)
             substitute_kept_files(swap, work, RESTORE_NEW);
         fill_all(swap);
         unlinkat(work, RESTORE_FILLING, 0);
-        sync_folder(swap, work);
+        sync_if_durable(swap, work);
     }
     errno = swap->error;
     if (errno)

@@ -15,8 +15,8 @@
 #include "base/buffer.h"
 
 /* The sandbox's own folders, of which a snapshot holds the first few. It ends with NULL. */
-#define SNAPSHOT_FOLDERS 2
-extern const char *const swap_folders[];
+#define SNAPSHOT_DIRECTORIES 2
+extern const char *const swap_directories[];
 
 struct swap {
     int files; /* holds the sandbox's folders */

@@ -29,7 +29,7 @@ static void on_child_exited(struct process *child, int wait_status)
     disk_forget();
 }
 
-const char *snapshot_busy_folder(void)
+const char *snapshot_busy_directory(void)
 {
     return children > 0 ? RESTORES : NULL;
 }
@@ -39,9 +39,9 @@ static json_t *save(uint64_t limit, bool everything)
     struct packer packer = {
         .out = archive_open_writer(STDOUT_FILENO), .room = limit, .limit = limit, .exact = true
     };
-    pack_folder(&packer, "", 0700);
-    for (size_t i = 0; swap_folders[i] && (everything || i < SNAPSHOT_FOLDERS); i++)
-        pack_path(&packer, CHILDS_FILES_FD, swap_folders[i], swap_folders[i]);
+    pack_directory(&packer, "", 0700);
+    for (size_t i = 0; swap_directories[i] && (everything || i < SNAPSHOT_DIRECTORIES); i++)
+        pack_path(&packer, CHILDS_FILES_FD, swap_directories[i], swap_directories[i]);
     pack_up(&packer);
     if (fclose(packer.out) != 0 && !packer.err.code)
         error_set(&packer.err, ERR_UNAVAILABLE, "The snapshot broke off. Try again.");

@@ -6,4 +6,4 @@
 void snapshot_recover(void);
 
 /* The folder that holds a second set of files while a restore is under way, or NULL. */
-const char *snapshot_busy_folder(void);
+const char *snapshot_busy_directory(void);

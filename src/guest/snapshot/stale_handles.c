@@ -144,7 +144,7 @@ void restored_stop_jobs(const struct interpreter *discarded)
 
     doom_users();
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
-        struct interpreter *interpreter = lane_interpreter(&languages[i]);
+        struct interpreter *interpreter = session_interpreter(&languages[i]);
         if (interpreter && interpreter != discarded)
             doom_if_busy(interpreter);
     }
@@ -277,7 +277,7 @@ static void drop_stale_standby(struct interpreter *interpreter)
 static bool update(const struct language *language, bool is_overdue)
 {
     struct progress *progress = &restored.progress[language - languages];
-    struct interpreter *interpreter = lane_interpreter(language);
+    struct interpreter *interpreter = session_interpreter(language);
     if (!interpreter)
         return true;
     pid_t pid = interpreter->process.pid;
@@ -317,8 +317,8 @@ static bool have_killed_processes_ended(void)
 static void have_interpreters_reap(void)
 {
     for (size_t i = 0; i < LANGUAGE_COUNT && restored.killed.length > 0; i++)
-        if (lane_interpreter(&languages[i]))
-            interpreter_tell(lane_interpreter(&languages[i]), "tidy\n");
+        if (session_interpreter(&languages[i]))
+            interpreter_tell(session_interpreter(&languages[i]), "tidy\n");
 }
 
 static void finish(void)

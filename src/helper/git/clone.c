@@ -29,7 +29,7 @@ static void checkout_clear(struct checkout *checkout)
     git_config_free(checkout->submodules);
     replica_clear(&checkout->replica);
     buffer_clear(&checkout->path);
-    free((char *)checkout->replica.folder);
+    free((char *)checkout->replica.directory);
 }
 #define auto_checkout __attribute__((cleanup(checkout_clear)))
 
@@ -53,7 +53,7 @@ static int start_checkout(struct checkout *checkout, const struct git_source *so
     checkout->replica =
         (struct replica){ .source = source,
                           .ref = ref,
-                          .folder = xasprintf("%s/%u", clone->scratch, clone->count++),
+                          .directory = xasprintf("%s/%u", clone->scratch, clone->count++),
                           .room = clone->packer->room,
                           .limit = clone->packer->limit };
     return replica_make(&checkout->replica, err);
@@ -88,8 +88,9 @@ static int hold_to_shares(const struct clone *clone, struct git_source *source, 
 }
 
 /* Its repository goes in its own folder, as git allows, so its name never becomes a path. */
-static int fetch_submodule(struct checkout *parent, const git_oid *commit,
-                           struct git_source *source, struct checkout *checkout, struct error *err)
+static int http_client_submodule(struct checkout *parent, const git_oid *commit,
+                                 struct git_source *source, struct checkout *checkout,
+                                 struct error *err)
 {
     struct submodule_search search = { .path = parent->path.data + 1 };
     if (parent->submodules)
@@ -122,7 +123,7 @@ static int send_submodule(struct checkout *parent, const git_tree_entry *entry)
     auto_source struct git_source source = { 0 };
     auto_checkout struct checkout checkout = { .clone = clone, .parent = parent };
     struct error err;
-    if (fetch_submodule(parent, git_tree_entry_id(entry), &source, &checkout, &err) == 0) {
+    if (http_client_submodule(parent, git_tree_entry_id(entry), &source, &checkout, &err) == 0) {
         json_set_count(clone->report, "submodules",
                        json_get_count(clone->report, "submodules", 0) + 1);
         clone->depth++;
@@ -139,7 +140,7 @@ static int send_submodule(struct checkout *parent, const git_tree_entry *entry)
                                                  json_from_bytes(parent->path.data + 1,
                                                                  MIN(parent->path.length - 1, 200)),
                                                  "reason", json_from_text(err.message)));
-    pack_folder(clone->packer, git_tree_entry_name(entry), 0755);
+    pack_directory(clone->packer, git_tree_entry_name(entry), 0755);
     return pack_up(clone->packer);
 }
 
@@ -150,7 +151,7 @@ static void load_submodules(struct checkout *checkout, const git_tree *tree)
     if (!entry ||
         git_blob_lookup(&blob, checkout->replica.repository, git_tree_entry_id(entry)) < 0)
         return;
-    auto_free char *path = xasprintf("%s/submodules", checkout->replica.folder);
+    auto_free char *path = xasprintf("%s/submodules", checkout->replica.directory);
     auto_fd int fd = creat(path, 0600);
     if (write_all(fd, git_blob_rawcontent(blob), (size_t)git_blob_rawsize(blob)) == 0)
         git_config_open_ondisk(&checkout->submodules, path);
@@ -208,13 +209,13 @@ static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
 
 static int send_entries(struct checkout *checkout, const git_tree *tree);
 
-static int send_folder(struct checkout *checkout, const git_tree_entry *entry)
+static int send_directory(struct checkout *checkout, const git_tree_entry *entry)
 {
     struct packer *packer = checkout->clone->packer;
     auto_git(tree) *tree = NULL;
     if (git_tree_lookup(&tree, checkout->replica.repository, git_tree_entry_id(entry)) < 0)
         return git_fail(&packer->err, "read a folder");
-    if (pack_folder(packer, git_tree_entry_name(entry), 0755) < 0 ||
+    if (pack_directory(packer, git_tree_entry_name(entry), 0755) < 0 ||
         send_entries(checkout, tree) < 0)
         return -1;
     return pack_up(packer);
@@ -230,7 +231,7 @@ static int send_entries(struct checkout *checkout, const git_tree *tree)
         const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
         git_object_t type = git_tree_entry_type(entry);
         buffer_printf(&checkout->path, "/%s", git_tree_entry_name(entry));
-        if ((type == GIT_OBJECT_TREE     ? send_folder
+        if ((type == GIT_OBJECT_TREE     ? send_directory
              : type == GIT_OBJECT_COMMIT ? send_submodule
                                          : send_blob)(checkout, entry) < 0)
             return -1;
@@ -240,18 +241,18 @@ static int send_entries(struct checkout *checkout, const git_tree *tree)
     return 0;
 }
 
-static int send_git_folder(struct checkout *checkout)
+static int send_git_directory(struct checkout *checkout)
 {
     struct packer *packer = checkout->clone->packer;
     const char *borrowed = checkout->replica.borrowed;
-    auto_dir DIR *folder =
+    auto_dir DIR *directory =
         open_listing(AT_FDCWD, git_repository_path(checkout->replica.repository));
-    if (!folder)
+    if (!directory)
         return fail(&packer->err, ERR_INTERNAL, "Cannot read the fetched repository: %m.");
 
-    pack_folder(packer, ".git", 0755);
-    for (struct dirent *entry; (entry = next_entry(folder));)
-        pack_path(packer, dirfd(folder),
+    pack_directory(packer, ".git", 0755);
+    for (struct dirent *entry; (entry = next_entry(directory));)
+        pack_path(packer, dirfd(directory),
                   borrowed && streq(entry->d_name, "objects") ? borrowed : entry->d_name,
                   entry->d_name);
     return pack_up(packer);
@@ -271,8 +272,8 @@ static int send_repository(struct checkout *checkout, const char *name)
     load_submodules(checkout, tree);
 
     /* .git comes last, since it records the submodules. */
-    if (pack_folder(packer, name, 0755) < 0 || send_entries(checkout, tree) < 0 ||
-        send_git_folder(checkout) < 0)
+    if (pack_directory(packer, name, 0755) < 0 || send_entries(checkout, tree) < 0 ||
+        send_git_directory(checkout) < 0)
         return -1;
     return pack_up(packer);
 }

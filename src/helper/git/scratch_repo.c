@@ -226,7 +226,7 @@ int replica_make(struct replica *replica, struct error *err)
     auto_git(remote) *remote = NULL;
     git_repository_init_options options = GIT_REPOSITORY_INIT_OPTIONS_INIT;
     options.flags = GIT_REPOSITORY_INIT_MKDIR;
-    if (git_repository_init_ext(&replica->repository, replica->folder, &options) < 0 ||
+    if (git_repository_init_ext(&replica->repository, replica->directory, &options) < 0 ||
         git_remote_create(&remote, replica->repository, "origin", replica->source->url) < 0)
         return git_fail(err, "make a repository");
 

@@ -8,9 +8,9 @@
 
 struct replica {
     const struct git_source *source;
-    const char *ref;      /* a branch, tag or commit; NULL for the default branch */
-    const char *folder;   /* does not exist yet */
-    uint64_t room, limit; /* in bytes */
+    const char *ref;       /* a branch, tag or commit; NULL for the default branch */
+    const char *directory; /* does not exist yet */
+    uint64_t room, limit;  /* in bytes */
 
     git_repository *repository;
     git_commit *commit;

@@ -69,22 +69,23 @@ static la_ssize_t read_tar(struct archive *archive, void *ctx, const void **byte
 }
 
 /* Makes it, and those above it, if need be. `path` is absolute and tidy. */
-static int open_folder(int root, const char *path)
+static int open_directory(int root, const char *path)
 {
-    int folder = open_in_root(root, path, O_PATH | O_DIRECTORY);
-    if (folder >= 0 || errno != ENOENT)
-        return folder;
+    int directory = open_in_root(root, path, O_PATH | O_DIRECTORY);
+    if (directory >= 0 || errno != ENOENT)
+        return directory;
     auto_free char *above = path_parent(path);
-    auto_fd int parent = open_folder(root, above);
+    auto_fd int parent = open_directory(root, above);
     if (parent < 0 || mkdirat(parent, strrchr(path, '/') + 1, 0755) < 0)
         return -1;
     return open_in_root(root, path, O_PATH | O_DIRECTORY);
 }
 
 /* Removes what the lower layers have at that name, which is all that this one has not made. */
-static void white_out(const struct reading *reading, int dir, const char *folder, const char *name)
+static void white_out(const struct reading *reading, int dir, const char *directory,
+                      const char *name)
 {
-    auto_free char *path = xasprintf("%s/%s", streq(folder, "/") ? "" : folder, name);
+    auto_free char *path = xasprintf("%s/%s", streq(directory, "/") ? "" : directory, name);
     bool is_all = streq(name, ".");
     if (!is_all && !json_object_get(reading->own, path)) {
         remove_any(dir, name);
@@ -92,7 +93,7 @@ static void white_out(const struct reading *reading, int dir, const char *folder
     }
     auto_dir DIR *listing = open_listing(dir, name);
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
-        white_out(reading, dirfd(listing), is_all ? folder : path, entry->d_name);
+        white_out(reading, dirfd(listing), is_all ? directory : path, entry->d_name);
 }
 
 static void note_own(struct reading *reading, const char *path)
@@ -161,7 +162,7 @@ static int check_size(struct layer *layer, struct archive_entry *entry, struct e
 static int apply_entry(struct reading *reading, struct archive_entry *entry, struct error *err)
 {
     auto_free char *absolute = xasprintf("/%s", archive_entry_pathname(entry) ?: "");
-    auto_free char *path = path_tidy(absolute), *folder = path_parent(path);
+    auto_free char *path = path_tidy(absolute), *directory = path_parent(path);
     const char *name = strrchr(path, '/') + 1;
     bool is_whiteout = starts_with(name, WHITEOUT);
     const char *meant = name + (is_whiteout ? strlen(WHITEOUT) : 0);
@@ -172,10 +173,10 @@ static int apply_entry(struct reading *reading, struct archive_entry *entry, str
     if (check_size(reading->layer, entry, err) < 0)
         return -1;
 
-    auto_fd int dir = open_folder(reading->layer->root, folder);
-    note_own(reading, is_whiteout ? folder : path);
+    auto_fd int dir = open_directory(reading->layer->root, directory);
+    note_own(reading, is_whiteout ? directory : path);
     if (is_whiteout && dir >= 0)
-        white_out(reading, dir, folder, streq(name, OPAQUE) ? "." : meant);
+        white_out(reading, dir, directory, streq(name, OPAQUE) ? "." : meant);
     else if (!is_whiteout && (dir < 0 || make_entry(reading, entry, dir, path) < 0))
         return fail(err, error_code_for_errno(errno), "Cannot unpack %.200s: %s.", path,
                     archive_errno(reading->tar) && archive_errno(reading->tar) != EILSEQ
@@ -214,13 +215,13 @@ static int apply_all(struct reading *reading, struct error *err)
 }
 
 /* Font caches hold only while these do. */
-static void set_folders_times(const struct reading *reading)
+static void set_directories_times(const struct reading *reading)
 {
     const char *path;
     json_t *seconds;
     json_object_foreach (reading->times, path, seconds) {
-        auto_fd int folder = open_in_root(reading->layer->root, path, O_PATH | O_DIRECTORY);
-        set_time(folder, ".", (time_t)json_integer_value(seconds));
+        auto_fd int directory = open_in_root(reading->layer->root, path, O_PATH | O_DIRECTORY);
+        set_time(directory, ".", (time_t)json_integer_value(seconds));
     }
 }
 
@@ -240,7 +241,7 @@ int layer_apply(struct layer *layer, struct error *err)
     archive_read_support_format_raw(reading->outer);
     archive_read_support_format_tar(reading->tar);
     int result = apply_all(reading, err);
-    set_folders_times(reading);
+    set_directories_times(reading);
 
     hasher_finish(reading->of_file, layer->digest);
     hasher_finish(reading->of_tar, layer->tar_digest);

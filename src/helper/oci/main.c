@@ -27,15 +27,16 @@ static int make_root(int scratch, const char *path)
 /* The root will be read-only, so it needs these now. Parents come first, and none may be a link. */
 static void make_mount_points(int root)
 {
-    static const char *const folders[] = { "/dev",         "/etc",     "/home",    "/proc",
-                                           "/run",         "/sys",     "/tmp",     "/var",
-                                           "/var/log",     GUEST_HOME, GUEST_LOGS, GUEST_VM_FOLDER,
-                                           GUEST_WORKSPACE };
-    for (size_t i = 0; i < ARRAY_LEN(folders); i++) {
-        auto_dir DIR *there = open_listing(root, folders[i] + 1);
+    static const char *const directories[] = { "/dev",         "/etc",     "/home",
+                                               "/proc",        "/run",     "/sys",
+                                               "/tmp",         "/var",     "/var/log",
+                                               GUEST_HOME,     GUEST_LOGS, GUEST_VM_DIRECTORY,
+                                               GUEST_WORKSPACE };
+    for (size_t i = 0; i < ARRAY_LEN(directories); i++) {
+        auto_dir DIR *there = open_listing(root, directories[i] + 1);
         if (!there)
-            remove_any(root, folders[i] + 1);
-        mkdirat(root, folders[i] + 1, 0755);
+            remove_any(root, directories[i] + 1);
+        mkdirat(root, directories[i] + 1, 0755);
     }
     remove_any(root, "var/tmp");
 }
@@ -84,7 +85,7 @@ static int unpack_image(int source, int scratch, json_t *image, struct error *er
     if (apply_layers(source, image, &layer, err) < 0)
         return -1;
     make_mount_points(root);
-    furnish_image(root, GUEST_USUAL_ID, GUEST_USUAL_ID);
+    rootfs_prepare_image(root, GUEST_USUAL_ID, GUEST_USUAL_ID);
     json_object_set_new(image, "details",
                         json_pack("{s:o, s:I, s:I}", "env",
                                   variables_of(json_object_get(image, "config")), "bytes",
@@ -103,16 +104,16 @@ static json_t *details_of_same(const json_t *images, size_t index)
 }
 
 /* Takes the descriptor. An archive's members come in any order, so it is unpacked first. */
-static int as_folder(int given, int scratch, struct error *err)
+static int as_directory(int given, int scratch, struct error *err)
 {
     auto_fd int source = given;
     struct stat status;
     if (fstat(source, &status) == 0 && S_ISDIR(status.st_mode))
         return take_fd(&source);
-    auto_fd int folder = make_root(scratch, "/members");
-    return layer_apply(&(struct layer){ .file = source, .root = folder }, err) < 0
+    auto_fd int directory = make_root(scratch, "/members");
+    return layer_apply(&(struct layer){ .file = source, .root = directory }, err) < 0
                ? -1
-               : take_fd(&folder);
+               : take_fd(&directory);
 }
 
 static json_t *unpack_all(const char *source_path, const char *scratch_path, struct error *err)
@@ -125,7 +126,7 @@ static json_t *unpack_all(const char *source_path, const char *scratch_path, str
     if (given < 0 || jail_enter(readable, scratch_path, NULL, err) < 0)
         return NULL;
 
-    auto_fd int source = as_folder(take_fd(&given), scratch, err);
+    auto_fd int source = as_directory(take_fd(&given), scratch, err);
     json_auto_t *images = source < 0 ? NULL : manifests_read(source, err);
     for (size_t i = 0; i < json_array_size(images); i++) {
         json_t *image = json_array_get(images, i), *known = details_of_same(images, i);

@@ -39,7 +39,7 @@ static void start_transfer(struct copy *copy, const char *op, int file,
                            void (*done)(void *, json_t *, json_t *, const struct error *))
 {
     json_t *args = json_pack("{s:b}", "everything", true);
-    json_set_count(args, "limit", (copy->box->registry->options.limits.disk_mb * 2 + 1024) * MIB);
+    json_set_count(args, "limit", (copy->box->manager->options.limits.disk_mb * 2 + 1024) * MIB);
     transfer_start(copy->box, &(struct transfer_spec){ .job = json_pack("{s:s}", "kind", op),
                                                        .op = op,
                                                        .args = args,
@@ -62,7 +62,7 @@ static struct copy *copy_new(struct sandbox *box, void (*done)(struct sandbox *)
     struct copy *copy = xmalloc(sizeof *copy);
     *copy = (struct copy){ .box = box,
                            .file = -1,
-                           .began_ms = uv_now(box->registry->loop),
+                           .began_ms = uv_now(box->manager->loop),
                            .calls = count_uses(box),
                            .done = done };
     copy->calls -= sandbox_is_busy(box); /* what runs now will make another due */
@@ -90,16 +90,16 @@ static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
 {
     struct copy *copy = ctx;
     struct sandbox *box = copy->box;
-    struct registry *registry = box->registry;
+    struct manager *manager = box->manager;
     bool is_wanted = is_still_wanted(copy);
     if (is_wanted && err)
         log_line("%s: its files could not be copied to the state folder. %s", box->id,
                  err->message);
     else if (is_wanted && copy->done)
-        stowed_set_stale(&registry->store, box->id, false);
-    janitor_empty_trash(&registry->janitor);
+        stowed_set_stale(&manager->store, box->id, false);
+    gc_empty_trash(&manager->gc);
 
-    uint64_t now = uv_now(registry->loop);
+    uint64_t now = uv_now(manager->loop);
     if (box->stow) {
         box->stow->is_saving = false;
         box->stow->unsaved_since_ms = 0;
@@ -117,7 +117,7 @@ static void on_received(void *ctx, json_t *written, json_t *clone, const struct 
 {
     struct copy *copy = ctx;
     if (!err && is_still_wanted(copy)) {
-        snapshot_commit(copy->draft, copy->box->registry->loop, on_saved, copy);
+        snapshot_commit(copy->draft, copy->box->manager->loop, on_saved, copy);
         return;
     }
     snapshot_abandon(copy->draft);
@@ -127,7 +127,7 @@ static void on_received(void *ctx, json_t *written, json_t *clone, const struct 
 static void save(struct copy *copy)
 {
     struct error err;
-    copy->draft = stowed_begin(&copy->box->registry->store, copy->box->id, &err);
+    copy->draft = stowed_begin(&copy->box->manager->store, copy->box->id, &err);
     if (copy->draft)
         start_transfer(copy, "save", snapshot_draft_fd(copy->draft), on_received);
     else
@@ -171,9 +171,9 @@ bool stow_for_last_time(struct sandbox *box, void (*done)(struct sandbox *box))
     if (!box->stow || !box->stow->is_whole)
         return false;
     box->paused = false;
-    request_start(box->registry->loop, box->agent, &box->farewell,
+    request_start(box->manager->loop, box->agent, &box->farewell,
                   &(struct request_spec){ .op = "wind_up",
-                                          .patience_ms = box->registry->host.patience_ms,
+                                          .timeout_ms = box->manager->host.timeout_ms,
                                           .done = on_wound_up,
                                           .ctx = copy_new(box, done) });
     return true;
@@ -183,7 +183,7 @@ static void begin_keeping(struct sandbox *box)
 {
     box->stow->is_whole = true;
     uv_timer_start(&box->stow->timer, on_look, LOOK_EVERY_MS, LOOK_EVERY_MS);
-    if (stowed_set_stale(&box->registry->store, box->id, true))
+    if (stowed_set_stale(&box->manager->store, box->id, true))
         box->report.notice = "It had ended without warning, or the last copy of its files had "
                              "failed (the server's log says why). They are as they were last "
                              "copied out, and the latest changes may be missing.";
@@ -211,7 +211,7 @@ static void restore(struct sandbox *box)
 {
     struct error err;
     struct copy *copy = copy_new(box, NULL);
-    copy->file = stowed_open(&box->registry->store, box->id, &err);
+    copy->file = stowed_open(&box->manager->store, box->id, &err);
     if (copy->file < 0)
         on_restored(copy, NULL, NULL, err.code == ERR_NOT_FOUND ? NULL : &err);
     else
@@ -226,7 +226,7 @@ void stow_open(struct sandbox *box)
     }
     box->stow = xmalloc(sizeof *box->stow);
     *box->stow = (struct stow){ .box = box };
-    uv_timer_init(box->registry->loop, &box->stow->timer);
+    uv_timer_init(box->manager->loop, &box->stow->timer);
     if (box->is_new)
         begin_keeping(box);
     else

@@ -4,7 +4,7 @@
 
 #include "sandbox/sandbox.h"
 
-#define STOW_PATIENCE_MS 600000
+#define STOW_TIMEOUT_MS 600000
 
 /* Once the agent is set up, or has failed. For one that has run before, it ends the filling. */
 void stow_open(struct sandbox *box);

@@ -118,7 +118,7 @@ void mount_watch_open(struct sandbox *box)
         box->spec.mounts, box->spec.mount_count, json_object_get(box->record, "repositories"));
     STAILQ_INIT(&watch->current);
     STAILQ_INIT(&watch->next);
-    uv_timer_init(box->registry->loop, &watch->timer);
+    uv_timer_init(box->manager->loop, &watch->timer);
     for (size_t i = 0; i < box->spec.mount_count; i++)
         if (box->spec.mounts[i].writable)
             uv_timer_start(&watch->timer, on_timer, CHECK_EVERY_MS, CHECK_EVERY_MS);

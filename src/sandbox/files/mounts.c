@@ -37,10 +37,10 @@ static int check_place(const char *path, const json_t *others, struct error *err
 }
 
 /* With the state folder in reach, code could read other sandboxes, or rewrite its own record. */
-static int check_folder(const struct registry *registry, const char *host_path, struct error *err)
+static int check_directory(const struct manager *manager, const char *host_path, struct error *err)
 {
     struct stat status;
-    if (overlap(registry->store.path, host_path))
+    if (overlap(manager->store.path, host_path))
         return fail(err, ERR_DENIED,
                     "%.300s holds sandpit's state folder, so it cannot be mounted. Mount a folder "
                     "below it.",
@@ -67,50 +67,50 @@ static char *path_inside(const char *given)
     return path_tidy(absolute);
 }
 
-static int add_checked(const struct registry *registry, const json_t *asked, json_t *mounts,
+static int add_checked(const struct manager *manager, const json_t *asked, json_t *mounts,
                        struct error *err)
 {
     bool writable = json_get_flag(asked, "writable");
     struct host_path resolved;
-    if (shares_resolve(registry->options.policy, registry->store.path,
+    if (shares_resolve(manager->options.policy, manager->store.path,
                        json_get_string(asked, "host_path", ""), writable, &resolved, err) < 0)
         return -1;
     auto_free char *host_path = resolved.path;
 
     auto_free char *path = path_inside(json_get_string(asked, "path", basename(host_path)));
-    if (check_folder(registry, host_path, err) < 0 || check_place(path, mounts, err) < 0 ||
-        check_place(path, registry->options.policy->mounts, err) < 0)
+    if (check_directory(manager, host_path, err) < 0 || check_place(path, mounts, err) < 0 ||
+        check_place(path, manager->options.policy->mounts, err) < 0)
         return -1;
     json_array_append_new(mounts, json_pack("{s:s, s:s, s:b}", "host_path", host_path, "path", path,
                                             "writable", writable));
     return 0;
 }
 
-json_t *mounts_check(const struct registry *registry, const json_t *asked, struct error *err)
+json_t *mounts_check(const struct manager *manager, const json_t *asked, struct error *err)
 {
     json_auto_t *mounts = json_array();
     for (size_t i = 0; i < json_array_size(asked); i++)
-        if (add_checked(registry, json_array_get(asked, i), mounts, err) < 0)
+        if (add_checked(manager, json_array_get(asked, i), mounts, err) < 0)
             return NULL;
     return json_incref(mounts);
 }
 
-json_t *mounts_for_launch(const struct registry *registry, const json_t *recorded, json_t *dropped)
+json_t *mounts_for_launch(const struct manager *manager, const json_t *recorded, json_t *dropped)
 {
     json_auto_t *allowed = json_array();
     struct error err;
     for (size_t i = 0; i < json_array_size(recorded); i++)
-        if (add_checked(registry, json_array_get(recorded, i), allowed, &err) < 0)
+        if (add_checked(manager, json_array_get(recorded, i), allowed, &err) < 0)
             json_array_append(dropped, json_object_get(json_array_get(recorded, i), "host_path"));
 
-    json_t *mounts = json_deep_copy(registry->options.policy->mounts);
+    json_t *mounts = json_deep_copy(manager->options.policy->mounts);
     json_array_extend(mounts, allowed);
     return mounts;
 }
 
-int mounts_check_operators(const struct registry *registry, struct error *err)
+int mounts_check_operators(const struct manager *manager, struct error *err)
 {
-    json_t *mounts = registry->options.policy->mounts;
+    json_t *mounts = manager->options.policy->mounts;
     json_auto_t *checked = json_array();
     for (size_t i = 0; i < json_array_size(mounts);) {
         json_t *mount = json_array_get(mounts, i);
@@ -119,7 +119,7 @@ int mounts_check_operators(const struct registry *registry, struct error *err)
             json_array_remove(mounts, i);
             continue;
         }
-        if (check_folder(registry, json_get_string(mount, "host_path", ""), err) < 0 ||
+        if (check_directory(manager, json_get_string(mount, "host_path", ""), err) < 0 ||
             check_place(path, checked, err) < 0)
             return -1;
         json_array_append(checked, mount);

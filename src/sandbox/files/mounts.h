@@ -4,11 +4,11 @@
 #include "sandbox/manager.h"
 
 /* Checks the mounts that a call asks for, and returns them with their paths resolved. */
-json_t *mounts_check(const struct registry *registry, const json_t *asked, struct error *err);
+json_t *mounts_check(const struct manager *manager, const json_t *asked, struct error *err);
 
 /* What to launch with: the operator's, then those of the record that this server still allows.
  * The host paths of the others are added to `dropped`. */
-json_t *mounts_for_launch(const struct registry *registry, const json_t *recorded, json_t *dropped);
+json_t *mounts_for_launch(const struct manager *manager, const json_t *recorded, json_t *dropped);
 
 /* Checks the operator's own, once, at the start. */
-int mounts_check_operators(const struct registry *registry, struct error *err);
+int mounts_check_operators(const struct manager *manager, struct error *err);

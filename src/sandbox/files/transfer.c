@@ -138,7 +138,7 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
     struct transfer *transfer = ctx;
     auto_fd int fd = given;
     const struct secret *secret =
-        policy_secret_for(transfer->box->registry->options.policy, &route->endpoint);
+        policy_secret_for(transfer->box->manager->options.policy, &route->endpoint);
     if (err)
         egress_note_refused(transfer->box, &route->endpoint, transfer->rule, route, err);
     else
@@ -152,7 +152,7 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
 
 static void dial_for_helper(struct transfer *transfer, const json_t *question)
 {
-    struct registry *registry = transfer->box->registry;
+    struct manager *manager = transfer->box->manager;
     struct dial_spec spec = { .loopback_only = json_get_flag(question, "plain") };
     struct error err = { ERR_INTERNAL, "The helper asked for a connection out of turn." };
     bool valid =
@@ -160,7 +160,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
     spec.endpoint.port = (uint16_t)json_get_count(question, "port", 0);
     struct permit permit;
     if (!valid ||
-        policy_check_git_host(registry->options.policy, &spec.endpoint, &permit, &err) < 0) {
+        policy_check_git_host(manager->options.policy, &spec.endpoint, &permit, &err) < 0) {
         if (valid)
             egress_note_refused(transfer->box, &spec.endpoint, NULL, NULL, &err);
         control_send(transfer->control, report_of_error(&err), -1);
@@ -169,7 +169,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
     spec.reach = permit.reach;
     spec.owner = transfer->box;
     transfer->rule = permit.rule;
-    transfer->dial = dial_start(registry->loop, &spec, on_dialled, transfer);
+    transfer->dial = dial_start(manager->loop, &spec, on_dialled, transfer);
 }
 
 static bool read_control(struct transfer *transfer)
@@ -244,12 +244,12 @@ static int spawn_helper(struct transfer *transfer, int control, int tunnel)
 
 static void complete_job(const struct sandbox *box, json_t *job, const struct transfer_spec *spec)
 {
-    const struct registry *registry = box->registry;
+    const struct manager *manager = box->manager;
     json_t *shares = json_array();
-    for (size_t i = 0; i < registry->options.policy->share_count; i++)
-        json_array_append_new(shares, json_from_text(registry->options.policy->shares[i].path));
+    for (size_t i = 0; i < manager->options.policy->share_count; i++)
+        json_array_append_new(shares, json_from_text(manager->options.policy->shares[i].path));
     json_object_set_new(job, "shares", shares);
-    json_set_string(job, "state_dir", registry->store.path);
+    json_set_string(job, "state_dir", manager->store.path);
     json_set_count(job, "limit",
                    json_get_count(spec->args, "limit", box->spec.limits.disk_mb * MIB));
     json_set_flag(job, "overwrite", spec->overwrite);
@@ -362,7 +362,7 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
     };
     const char *principal = json_get_string(box->record, "principal", "");
     transfer->principal = hash_bytes(principal, strlen(principal));
-    uv_timer_init(box->registry->loop, &transfer->timer);
+    uv_timer_init(box->manager->loop, &transfer->timer);
     transfer->timer.data = transfer;
     TAILQ_INSERT_TAIL(&queued, transfer, link);
     sandbox_attach(box, &transfer->attachment, on_sandbox_stopping);

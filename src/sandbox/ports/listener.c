@@ -16,7 +16,7 @@
 #define MIN_CONNECTIONS 4
 /* Exposed ports get a quarter of the descriptors, and past that so many a sandbox. */
 #define FEW_CONNECTIONS 32
-#define GATE_PATIENCE_MS 10000
+#define PORT_AUTH_TIMEOUT_MS 10000
 #define RETRY_ACCEPT_MS 100
 
 struct connection {
@@ -26,7 +26,7 @@ struct connection {
 
     int fd;
     uv_poll_t poll;
-    uv_timer_t patience;
+    uv_timer_t timeout;
     struct buffer received, request, reply_headers;
     bool passed;
 };
@@ -90,7 +90,7 @@ static void relay(struct connection *connection)
 
 static void on_gate_left(uv_handle_t *handle)
 {
-    struct connection *connection = container_of((uv_timer_t *)handle, struct connection, patience);
+    struct connection *connection = container_of((uv_timer_t *)handle, struct connection, timeout);
     buffer_clear(&connection->received);
     if (connection->passed && connection->listener->box)
         relay(connection);
@@ -100,7 +100,7 @@ static void on_gate_left(uv_handle_t *handle)
 
 static void on_gate_poll_closed(uv_handle_t *handle)
 {
-    uv_close((uv_handle_t *)&container_of((uv_poll_t *)handle, struct connection, poll)->patience,
+    uv_close((uv_handle_t *)&container_of((uv_poll_t *)handle, struct connection, poll)->timeout,
              on_gate_left);
 }
 
@@ -112,7 +112,7 @@ static void leave_gate(struct connection *connection)
 
 static void on_too_slow(uv_timer_t *timer)
 {
-    leave_gate(container_of(timer, struct connection, patience));
+    leave_gate(container_of(timer, struct connection, timeout));
 }
 
 static void on_gate_readable(uv_poll_t *poll, int status, int events)
@@ -127,12 +127,12 @@ static void on_gate_readable(uv_poll_t *poll, int status, int events)
     buffer_commit(&connection->received, (size_t)count);
 
     struct gate gate = { connection->listener->token, connection->listener->host_port };
-    enum gate_verdict verdict =
-        gate_check(&gate, &connection->received, &connection->request, &connection->reply_headers);
-    connection->passed = verdict == GATE_PASSED;
-    if (verdict == GATE_REFUSED)
-        send(connection->fd, gate_refusal, strlen(gate_refusal), MSG_DONTWAIT);
-    if (verdict != GATE_NEEDS_MORE)
+    enum port_auth_verdict verdict = port_auth_check(
+        &gate, &connection->received, &connection->request, &connection->reply_headers);
+    connection->passed = verdict == PORT_AUTH_PASSED;
+    if (verdict == PORT_AUTH_REFUSED)
+        send(connection->fd, port_auth_refusal, strlen(port_auth_refusal), MSG_DONTWAIT);
+    if (verdict != PORT_AUTH_NEEDS_MORE)
         leave_gate(connection);
 }
 
@@ -159,8 +159,8 @@ static void admit(struct listener *listener, int fd)
     } else if (is_crowded(listener->box) || uv_poll_init(loop, &connection->poll, fd) < 0) {
         on_connection_over(connection, NULL);
     } else {
-        uv_timer_init(loop, &connection->patience);
-        uv_timer_start(&connection->patience, on_too_slow, GATE_PATIENCE_MS, 0);
+        uv_timer_init(loop, &connection->timeout);
+        uv_timer_start(&connection->timeout, on_too_slow, PORT_AUTH_TIMEOUT_MS, 0);
         uv_poll_start(&connection->poll, UV_READABLE, on_gate_readable);
     }
 }
@@ -205,8 +205,8 @@ static void on_handle_closed(uv_handle_t *handle)
 struct listener *listener_open(struct sandbox *box, uint16_t number, const char *token,
                                uint16_t *host_port, struct error *err)
 {
-    uv_loop_t *loop = box->registry->loop;
-    const char *address = box->registry->options.expose_bind ?: "127.0.0.1";
+    uv_loop_t *loop = box->manager->loop;
+    const char *address = box->manager->options.expose_bind ?: "127.0.0.1";
     struct listener *listener = xmalloc(sizeof *listener);
     *listener = (struct listener){ .box = box, .number = number, .open_handles = 2 };
     listener->fd = listen_on(address, &listener->host_port);

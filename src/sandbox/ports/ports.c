@@ -63,7 +63,7 @@ static char *origin_of(const char *host, uint16_t host_port)
 static struct port *port_new(struct sandbox *box, uint16_t number, const char *reached_at,
                              struct error *err)
 {
-    const char *host = box->registry->options.expose_host ?: reached_at;
+    const char *host = box->manager->options.expose_host ?: reached_at;
     char token[SECRET_SIZE];
     secret_generate(token);
     uint16_t host_port;
@@ -77,8 +77,8 @@ static struct port *port_new(struct sandbox *box, uint16_t number, const char *r
                            .origin = origin_of(host, host_port),
                            .listener = listener,
                            .door = NO_DOOR };
-    port->url =
-        host ? xasprintf("%s/?" GATE_PARAMETER "=%s", port->origin, token) : xstrdup(port->origin);
+    port->url = host ? xasprintf("%s/?" PORT_AUTH_PARAMETER "=%s", port->origin, token)
+                     : xstrdup(port->origin);
     return port;
 }
 

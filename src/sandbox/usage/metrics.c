@@ -73,16 +73,16 @@ void metrics_print_gauge(struct buffer *into, const char *name, const char *help
     print_family(into, name, "gauge", help, family);
 }
 
-static json_t *count_sandboxes(const struct registry *registry)
+static json_t *count_sandboxes(const struct manager *manager)
 {
     static const char *const states[] = { "running", "paused", "spare", "stopping" };
-    const struct offers *offers = &registry->options.offers;
+    const struct offers *offers = &manager->options.offers;
     json_t *family = json_object();
     for (size_t i = 0; i < offers->count * ARRAY_LEN(states); i++)
         add(family, 0, "{backend=\"%s\",state=\"%s\"}",
             offers->list[i / ARRAY_LEN(states)].backend->name, states[i % ARRAY_LEN(states)]);
     const struct sandbox *box;
-    TAILQ_FOREACH (box, &registry->sandboxes, link)
+    TAILQ_FOREACH (box, &manager->sandboxes, link)
         add(family, 1, "{backend=\"%s\",state=\"%s\"}", box->backend->name,
             box->stop_reason != STOP_NONE ? "stopping"
             : box->is_spare               ? "spare"
@@ -91,15 +91,15 @@ static json_t *count_sandboxes(const struct registry *registry)
     return family;
 }
 
-void metrics_print(const struct registry *registry, struct buffer *into)
+void metrics_print(const struct manager *manager, struct buffer *into)
 {
-    const struct metrics *metrics = registry->metrics;
-    json_auto_t *sandboxes = count_sandboxes(registry);
+    const struct metrics *metrics = manager->metrics;
+    json_auto_t *sandboxes = count_sandboxes(manager);
     size_t resident = 0;
     uv_resident_set_memory(&resident);
     print_family(into, "sandpit_sandboxes", "gauge", "Sandboxes that have processes.", sandboxes);
     metrics_print_gauge(into, "sandpit_sandboxes_max", "The value of --max-sandboxes.",
-                        registry->options.max_sandboxes);
+                        manager->options.max_sandboxes);
     print_family(into, "sandpit_calls_total", "counter", "Calls to tools that have ended.",
                  metrics->calls);
     print_family(into, "sandpit_call_duration_seconds", "histogram",

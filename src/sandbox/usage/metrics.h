@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 
 struct metrics;
-struct registry;
+struct manager;
 
 struct metrics *metrics_new(void);
 void metrics_free(struct metrics *metrics);
@@ -16,5 +16,5 @@ void metrics_count_call(struct metrics *metrics, const char *tool, const char *o
                         uint64_t duration_ns);
 void metrics_count_refusal(struct metrics *metrics, const char *reason);
 
-void metrics_print(const struct registry *registry, struct buffer *into);
+void metrics_print(const struct manager *manager, struct buffer *into);
 void metrics_print_gauge(struct buffer *into, const char *name, const char *help, size_t value);

@@ -17,16 +17,16 @@ struct account {
     LIST_ENTRY(account) link;
 };
 
-static struct account *account_of(struct registry *registry, const char *principal)
+static struct account *account_of(struct manager *manager, const char *principal)
 {
     struct account *account;
-    LIST_FOREACH (account, &registry->accounts, link)
+    LIST_FOREACH (account, &manager->accounts, link)
         if (streq(account->principal, principal))
             break;
     if (!account) {
         account = xzalloc(sizeof *account);
         account->principal = xstrdup(principal);
-        LIST_INSERT_HEAD(&registry->accounts, account, link);
+        LIST_INSERT_HEAD(&manager->accounts, account, link);
     }
     if (account->day != today()) {
         account->day = today();
@@ -38,12 +38,12 @@ static struct account *account_of(struct registry *registry, const char *princip
 
 static struct account *owner_of(const struct sandbox *box)
 {
-    return account_of(box->registry, json_get_string(box->record, "principal", ""));
+    return account_of(box->manager, json_get_string(box->record, "principal", ""));
 }
 
-bool quotas_are_daily(const struct registry *registry)
+bool quotas_are_daily(const struct manager *manager)
 {
-    return registry->options.quotas.cpu_ms_a_day > 0 || registry->options.quotas.spend_a_day > 0;
+    return manager->options.quotas.cpu_ms_a_day > 0 || manager->options.quotas.spend_a_day > 0;
 }
 
 static int fail_for_today(const char *what, double amount, const char *flag, uint64_t *wait_ms,
@@ -57,11 +57,11 @@ static int fail_for_today(const char *what, double amount, const char *flag, uin
                 amount, what, flag, minutes / 60, minutes % 60);
 }
 
-static int check_day(const struct registry *registry, const struct account *account,
+static int check_day(const struct manager *manager, const struct account *account,
                      uint64_t *wait_ms, struct error *err)
 {
-    const struct quotas *quotas = &registry->options.quotas;
-    const struct audit *audit = &registry->audit;
+    const struct quotas *quotas = &manager->options.quotas;
+    const struct audit *audit = &manager->audit;
     const json_t *elsewhere = audit->used_on_day == account->day
                                   ? json_object_get(audit->used_elsewhere, account->principal)
                                   : NULL;
@@ -82,12 +82,12 @@ static uint64_t oldest_time(const struct buffer *times)
     return time;
 }
 
-static int count_call(const struct registry *registry, struct account *account, uint64_t *wait_ms,
+static int count_call(const struct manager *manager, struct account *account, uint64_t *wait_ms,
                       struct error *err)
 {
     struct buffer *times = &account->call_times;
-    size_t most = registry->options.quotas.calls_a_minute;
-    uint64_t now = uv_now(registry->loop);
+    size_t most = manager->options.quotas.calls_a_minute;
+    uint64_t now = uv_now(manager->loop);
     while (times->length > 0 && oldest_time(times) + MINUTE_MS <= now)
         buffer_drop(times, sizeof now);
     if (times->length / sizeof now < most) {
@@ -102,39 +102,39 @@ static int count_call(const struct registry *registry, struct account *account, 
 
 int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct error *err)
 {
-    struct registry *registry = client->registry;
-    bool is_rated = registry->options.quotas.calls_a_minute > 0;
-    if (!is_rated && !quotas_are_daily(registry))
+    struct manager *manager = client->manager;
+    bool is_rated = manager->options.quotas.calls_a_minute > 0;
+    if (!is_rated && !quotas_are_daily(manager))
         return 0;
-    if (quotas_are_daily(registry) && registry->audit.collecting.code)
+    if (quotas_are_daily(manager) && manager->audit.collecting.code)
         return fail(err, ERR_UNAVAILABLE,
                     "The daily quotas cannot be checked while the audit log cannot be used. The "
                     "server's stderr tells the operator why.");
-    struct account *account = account_of(registry, client->principal);
-    if (check_day(registry, account, wait_ms, err) < 0)
+    struct account *account = account_of(manager, client->principal);
+    if (check_day(manager, account, wait_ms, err) < 0)
         return -1;
-    return is_rated ? count_call(registry, account, wait_ms, err) : 0;
+    return is_rated ? count_call(manager, account, wait_ms, err) : 0;
 }
 
 /* How many a principal may have once the server is nearly full, so that the rest still find room.
  * Until then it is 0, for no limit. */
-static size_t fair_share(const struct registry *registry)
+static size_t fair_share(const struct manager *manager)
 {
-    size_t all = registry->options.max_sandboxes, live = registry->running - registry->pool.count;
-    bool is_nearly_full = registry->principal_count > 1 && live >= all - all / KEPT_BACK;
-    return is_nearly_full ? MAX(all / registry->principal_count, 1) : 0;
+    size_t all = manager->options.max_sandboxes, live = manager->running - manager->pool.count;
+    bool is_nearly_full = manager->principal_count > 1 && live >= all - all / KEPT_BACK;
+    return is_nearly_full ? MAX(all / manager->principal_count, 1) : 0;
 }
 
 int quota_admit_sandbox(const struct client *client, struct error *err)
 {
-    size_t quota = client->registry->options.quotas.sandboxes, live = 0;
-    size_t most = quota ?: fair_share(client->registry);
+    size_t quota = client->manager->options.quotas.sandboxes, live = 0;
+    size_t most = quota ?: fair_share(client->manager);
     uint64_t soonest_ms = UINT64_MAX;
     const struct sandbox *box;
     if (most == 0)
         return 0;
-    TAILQ_FOREACH (box, &client->registry->sandboxes, link) {
-        if (box->stop_reason != STOP_NONE || !registry_owns(client, box))
+    TAILQ_FOREACH (box, &client->manager->sandboxes, link) {
+        if (box->stop_reason != STOP_NONE || !manager_owns(client, box))
             continue;
         live++;
         soonest_ms = MIN(soonest_ms, sandbox_is_busy(box) ? sandbox_idle_timeout_ms(box)
@@ -152,7 +152,7 @@ int quota_admit_sandbox(const struct client *client, struct error *err)
 
 void quota_charge(const struct sandbox *box, uint64_t cpu_ms, double cost)
 {
-    if (!quotas_are_daily(box->registry))
+    if (!quotas_are_daily(box->manager))
         return;
     struct account *account = owner_of(box);
     account->cpu_ms += cpu_ms;
@@ -163,17 +163,16 @@ void quota_enforce(struct sandbox *box)
 {
     struct error err;
     uint64_t wait_ms;
-    if (!quotas_are_daily(box->registry) || box->stop_reason != STOP_NONE ||
-        check_day(box->registry, owner_of(box), &wait_ms, &err) == 0)
+    if (!quotas_are_daily(box->manager) || box->stop_reason != STOP_NONE ||
+        check_day(box->manager, owner_of(box), &wait_ms, &err) == 0)
         return;
     box->is_over_quota = true;
     sandbox_stop_for(box, &err);
 }
 
-void quotas_clear(struct registry *registry)
+void quotas_clear(struct manager *manager)
 {
-    for (struct account *account = LIST_FIRST(&registry->accounts), *next; account;
-         account = next) {
+    for (struct account *account = LIST_FIRST(&manager->accounts), *next; account; account = next) {
         next = LIST_NEXT(account, link);
         buffer_clear(&account->call_times);
         free(account->principal);

@@ -6,7 +6,7 @@
 #include "base/json.h"
 
 struct client;
-struct registry;
+struct manager;
 struct sandbox;
 
 /* Each is 0 for no limit. */
@@ -18,7 +18,7 @@ struct quotas {
 
 LIST_HEAD(accounts, account);
 
-bool quotas_are_daily(const struct registry *registry);
+bool quotas_are_daily(const struct manager *manager);
 
 /* Counts the call. With a `limit`, `wait_ms` says when to try again. */
 int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct error *err);
@@ -29,4 +29,4 @@ void quota_charge(const struct sandbox *box, uint64_t cpu_ms, double cost);
 /* Stops the sandbox if its principal is past a daily quota. */
 void quota_enforce(struct sandbox *box);
 
-void quotas_clear(struct registry *registry);
+void quotas_clear(struct manager *manager);

@@ -12,7 +12,7 @@
 
 static uint64_t now_ms(const struct sandbox *box)
 {
-    return uv_now(box->registry->loop);
+    return uv_now(box->manager->loop);
 }
 
 static double hourly_price(const struct sandbox *box, const double *price)
@@ -38,7 +38,7 @@ static uint64_t take_paid_ms(struct sandbox *box, uint64_t wall_ms)
 
 static double take_cost(struct sandbox *box, const struct usage *used)
 {
-    const double *price = offers_find(&box->registry->options.offers, box->backend)->prices.of;
+    const double *price = offers_find(&box->manager->options.offers, box->backend)->prices.of;
     const double hour_ms = 3600e3;
     return (hourly_price(box, price) * (double)take_paid_ms(box, used->wall_ms) +
             price[PER_CPU_HOUR] * (double)used->cpu_ms) /
@@ -64,7 +64,7 @@ static void add_usage(json_t *total, const struct usage *more, double cost)
 static json_t *new_row(const struct sandbox *box)
 {
     return json_pack("{s:I, s:I, s:s, s:O, s:s}", "day_s", (json_int_t)(today() * DAY_MS / 1000),
-                     "launch", (json_int_t)++box->registry->meters.launches, "sandbox_id", box->id,
+                     "launch", (json_int_t)++box->manager->meters.launches, "sandbox_id", box->id,
                      "principal", json_object_get(box->record, "principal"), "backend",
                      box->backend->name);
 }
@@ -80,7 +80,7 @@ void meter_settle(struct sandbox *box)
     meter->settled = meter->now;
 
     if (json_get_count(meter->row, "day_s", 0) != today() * DAY_MS / 1000) {
-        audit_record(&box->registry->audit, meter->row);
+        audit_record(&box->manager->audit, meter->row);
         json_decref(meter->row);
         meter->row = new_row(box);
     }
@@ -95,7 +95,7 @@ void meter_settle(struct sandbox *box)
 static void log_row(struct sandbox *box)
 {
     meter_settle(box);
-    audit_record(&box->registry->audit, box->meter.row);
+    audit_record(&box->manager->audit, box->meter.row);
     box->meter.logged_ms = now_ms(box);
     box->meter.is_unlogged = false;
 }
@@ -113,7 +113,7 @@ static void look_at(struct sandbox *box)
     const struct meter *meter = &box->meter;
     if (meter->is_unlogged || now_ms(box) - meter->logged_ms >= IDLE_LAG_MS / 2)
         log_row(box);
-    else if (quotas_are_daily(box->registry))
+    else if (quotas_are_daily(box->manager))
         meter_settle(box);
     if (meter->is_unsaved && now_ms(box) - meter->saved_ms >= IDLE_LAG_MS / 2)
         save_record(box);
@@ -121,41 +121,41 @@ static void look_at(struct sandbox *box)
 
 static void on_tick(uv_timer_t *timer);
 
-static void tick_within(struct registry *registry, uint64_t delay_ms)
+static void tick_within(struct manager *manager, uint64_t delay_ms)
 {
-    uv_timer_t *timer = &registry->meters.timer;
+    uv_timer_t *timer = &manager->meters.timer;
     if (!uv_is_active((uv_handle_t *)timer) || uv_timer_get_due_in(timer) > delay_ms)
         uv_timer_start(timer, on_tick, delay_ms, 0);
 }
 
 static void on_tick(uv_timer_t *timer)
 {
-    struct registry *registry = container_of(timer, struct registry, meters.timer);
+    struct manager *manager = container_of(timer, struct manager, meters.timer);
     struct sandbox *box;
-    TAILQ_FOREACH (box, &registry->sandboxes, link) {
+    TAILQ_FOREACH (box, &manager->sandboxes, link) {
         if (!box->meter.row)
             continue;
         look_at(box);
         quota_enforce(box);
-        tick_within(registry, quotas_are_daily(registry) ? BUSY_LAG_MS : IDLE_LAG_MS);
+        tick_within(manager, quotas_are_daily(manager) ? BUSY_LAG_MS : IDLE_LAG_MS);
     }
 }
 
-void meters_open(struct registry *registry)
+void meters_open(struct manager *manager)
 {
-    uv_timer_init(registry->loop, &registry->meters.timer);
-    uv_unref((uv_handle_t *)&registry->meters.timer);
+    uv_timer_init(manager->loop, &manager->meters.timer);
+    uv_unref((uv_handle_t *)&manager->meters.timer);
 }
 
-void meters_close(struct registry *registry)
+void meters_close(struct manager *manager)
 {
-    uv_close((uv_handle_t *)&registry->meters.timer, NULL);
+    uv_close((uv_handle_t *)&manager->meters.timer, NULL);
 }
 
 static void note_change(struct sandbox *box)
 {
     box->meter.is_unlogged = box->meter.is_unsaved = true;
-    tick_within(box->registry, BUSY_LAG_MS);
+    tick_within(box->manager, BUSY_LAG_MS);
 }
 
 /* What a spare has used is nobody's. */

@@ -6,7 +6,7 @@
 
 #include "base/json.h"
 
-struct registry;
+struct manager;
 struct sandbox;
 
 struct usage {
@@ -28,8 +28,8 @@ struct meters {
     uint64_t launches;
 };
 
-void meters_open(struct registry *registry);
-void meters_close(struct registry *registry);
+void meters_open(struct manager *manager);
+void meters_close(struct manager *manager);
 
 /* Call these when the sandbox gets an owner, and when its processes are gone. */
 void meter_start(struct sandbox *box);

@@ -7,22 +7,23 @@
 /* What a result says of a picture, beside its path. */
 #define ROOM_PER_PICTURE 70
 
-void remarks_add_note(struct remarks *remarks, const char *bytes, size_t length)
+void cell_extras_add_note(struct cell_extras *cell_extras, const char *bytes, size_t length)
 {
-    buffer_append(&remarks->notes, bytes, MIN(length, MAX_NOTES - remarks->notes.length));
+    buffer_append(&cell_extras->notes, bytes, MIN(length, MAX_NOTES - cell_extras->notes.length));
 }
 
-void remarks_add_picture(struct remarks *remarks, const char *bytes, size_t length)
+void cell_extras_add_picture(struct cell_extras *cell_extras, const char *bytes, size_t length)
 {
-    if (remarks->picture_count < MAX_PICTURES)
-        buffer_append(&remarks->pictures, bytes, MIN(length, MAX_PATHS - remarks->pictures.length));
-    remarks->picture_count += count_newlines(bytes, length);
+    if (cell_extras->picture_count < MAX_PICTURES)
+        buffer_append(&cell_extras->pictures, bytes,
+                      MIN(length, MAX_PATHS - cell_extras->pictures.length));
+    cell_extras->picture_count += count_newlines(bytes, length);
 }
 
-size_t remarks_room(const struct remarks *remarks)
+size_t cell_extras_room(const struct cell_extras *cell_extras)
 {
-    return remarks->notes.length + remarks->pictures.length +
-           MIN(remarks->picture_count, MAX_PICTURES + 2) * ROOM_PER_PICTURE;
+    return cell_extras->notes.length + cell_extras->pictures.length +
+           MIN(cell_extras->picture_count, MAX_PICTURES + 2) * ROOM_PER_PICTURE;
 }
 
 static json_t *whole_lines(const struct buffer *text)
@@ -34,18 +35,18 @@ static json_t *whole_lines(const struct buffer *text)
     return lines;
 }
 
-void remarks_take(struct remarks *remarks, json_t *reply)
+void cell_extras_take(struct cell_extras *cell_extras, json_t *reply)
 {
-    if (remarks->notes.length > 0)
-        json_object_set_new(reply, "notes", whole_lines(&remarks->notes));
-    if (remarks->picture_count > 0) {
-        json_object_set_new(reply, "pictures", whole_lines(&remarks->pictures));
-        json_set_count(reply, "picture_count", remarks->picture_count);
+    if (cell_extras->notes.length > 0)
+        json_object_set_new(reply, "notes", whole_lines(&cell_extras->notes));
+    if (cell_extras->picture_count > 0) {
+        json_object_set_new(reply, "pictures", whole_lines(&cell_extras->pictures));
+        json_set_count(reply, "picture_count", cell_extras->picture_count);
     }
-    remarks_clear(remarks);
+    cell_extras_clear(cell_extras);
 }
 
-bool remarks_remove(json_t *reply)
+bool cell_extras_remove(json_t *reply)
 {
     size_t before = json_object_size(reply);
     json_object_del(reply, "findings");
@@ -55,9 +56,9 @@ bool remarks_remove(json_t *reply)
     return json_object_size(reply) < before;
 }
 
-void remarks_clear(struct remarks *remarks)
+void cell_extras_clear(struct cell_extras *cell_extras)
 {
-    buffer_clear(&remarks->notes);
-    buffer_clear(&remarks->pictures);
-    remarks->picture_count = 0;
+    buffer_clear(&cell_extras->notes);
+    buffer_clear(&cell_extras->pictures);
+    cell_extras->picture_count = 0;
 }

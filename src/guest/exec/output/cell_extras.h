@@ -4,21 +4,21 @@
 #include "base/json.h"
 
 /* All zeroes is an empty one. */
-struct remarks {
+struct cell_extras {
     struct buffer notes, pictures; /* lines */
     uint64_t picture_count;        /* with those that were not kept */
 };
 
-void remarks_add_note(struct remarks *remarks, const char *bytes, size_t length);
-void remarks_add_picture(struct remarks *remarks, const char *bytes, size_t length);
+void cell_extras_add_note(struct cell_extras *cell_extras, const char *bytes, size_t length);
+void cell_extras_add_picture(struct cell_extras *cell_extras, const char *bytes, size_t length);
 
 /* How much of a result's text they will take. */
-size_t remarks_room(const struct remarks *remarks);
+size_t cell_extras_room(const struct cell_extras *cell_extras);
 
 /* Moves them to the reply's "notes", "pictures" and "picture_count". */
-void remarks_take(struct remarks *remarks, json_t *reply);
+void cell_extras_take(struct cell_extras *cell_extras, json_t *reply);
 
 /* Takes them out of a reply. False if it had none. */
-bool remarks_remove(json_t *reply);
+bool cell_extras_remove(json_t *reply);
 
-void remarks_clear(struct remarks *remarks);
+void cell_extras_clear(struct cell_extras *cell_extras);

@@ -41,21 +41,21 @@ static unsigned kinds_in(const struct marked *marked, size_t from, size_t to)
     return kinds;
 }
 
-static void append_pieces(struct buffer *pieces, const struct marked *marked, size_t from,
+static void append_chunks(struct buffer *chunks, const struct marked *marked, size_t from,
                           size_t to, unsigned flag)
 {
     for (size_t end = from; from < to; from = end) {
         char kind = marked->kinds.data[from];
         while (end < to && marked->kinds.data[end] == kind)
             end++;
-        piece_append(pieces, (unsigned char)kind | flag, marked->bytes.data + from, end - from);
+        chunk_append(chunks, (unsigned char)kind | flag, marked->bytes.data + from, end - from);
     }
 }
 
 void output_init(struct output *output, const char *name, bool terminal)
 {
     *output = (struct output){ .log_name = xasprintf("%s.log", name), .log = -1 };
-    for (size_t i = 0; i < PIECE_STREAMS; i++)
+    for (size_t i = 0; i < CHUNK_STREAMS; i++)
         output->screens[i].terminal = terminal;
 }
 
@@ -72,7 +72,7 @@ void output_clear(struct output *output)
 {
     auto_buffer struct buffer discarded = { 0 };
     forget_unseen(output);
-    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+    for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         buffer_clear(&output->unfinished[i]);
         buffer_clear(&output->seen[i]);
         screen_flush(&output->screens[i], &discarded);
@@ -170,12 +170,12 @@ static void store(struct output *output, unsigned kind, const char *bytes, size_
 /* The kinds in turn, ending with the one that wrote last. */
 static size_t in_turn(const struct output *output, size_t turn)
 {
-    return (output->last_writer + 1 + turn) % PIECE_STREAMS;
+    return (output->last_writer + 1 + turn) % CHUNK_STREAMS;
 }
 
 static void empty_screens(struct output *output, void (*empty)(struct screen *, struct buffer *))
 {
-    for (size_t turn = 0; turn < PIECE_STREAMS; turn++) {
+    for (size_t turn = 0; turn < CHUNK_STREAMS; turn++) {
         auto_buffer struct buffer settled = { 0 };
         empty(&output->screens[in_turn(output, turn)], &settled);
         store(output, 1U << in_turn(output, turn), buffer_text(&settled), settled.length);
@@ -188,7 +188,7 @@ static void draw(struct output *output, size_t index, const char *bytes, size_t 
         return;
     add_to_log(output, bytes, length);
     limit_errors_check(bytes, length);
-    bool is_drivers = 1U << index & (PIECE_RESULT | PIECE_TRACEBACK);
+    bool is_drivers = 1U << index & (CHUNK_RESULT | CHUNK_TRACEBACK);
     if (index != output->last_writer)
         empty_screens(output, is_drivers ? screen_flush : screen_settle);
     output->last_writer = index;
@@ -215,7 +215,7 @@ void output_append(struct output *output, unsigned kind, const char *bytes, size
 void output_finish(struct output *output)
 {
     output->is_finished = true;
-    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+    for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         auto_buffer struct buffer held = buffer_take(&output->unfinished[i]);
         draw(output, i, held.data, held.length);
     }
@@ -240,7 +240,7 @@ static void append_newest(const struct output *output, size_t length, struct buf
     size_t of_head = output->omitted ? 0 : MIN(length - of_tail, head->length);
     buffer_append(into, buffer_text(head) + head->length - of_head, of_head);
     buffer_append(into, buffer_text(tail) + tail->length - of_tail, of_tail);
-    for (size_t turn = 0; turn < PIECE_STREAMS; turn++) {
+    for (size_t turn = 0; turn < CHUNK_STREAMS; turn++) {
         const struct buffer *held = &output->screens[in_turn(output, turn)].above;
         buffer_append(into, held->data, held->length);
     }
@@ -269,13 +269,13 @@ void output_unseen_end(const struct output *output, size_t length, struct buffer
     buffer_append(into, buffer_text(&newest) + newest.length - length, length);
 }
 
-void output_latest_line(const struct output *output, struct buffer *pieces)
+void output_latest_line(const struct output *output, struct buffer *chunks)
 {
     const struct buffer *seen = &output->seen[output->last_writer];
     auto_buffer struct buffer last = { 0 };
     output_unseen_end(output, 4 * KIB + guest.margin, &last);
     if (last.length < guest.margin)
-        piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, seen->data, seen->length);
+        chunk_append(chunks, CHUNK_STDOUT | CHUNK_SEEN, seen->data, seen->length);
     const char *bytes = buffer_text(&last);
     size_t end = last.length;
     while (end > 0 && isspace((unsigned char)bytes[end - 1]))
@@ -284,9 +284,9 @@ void output_latest_line(const struct output *output, struct buffer *pieces)
     while (start > 0 && bytes[start - 1] != '\n' && bytes[start - 1] != '\r')
         start--;
     size_t shown = utf8_fit_end(bytes + start, end - start, MAX_LINE_SHOWN);
-    piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes, end - shown);
-    piece_append(pieces, PIECE_STDOUT, bytes + end - shown, shown);
-    piece_append(pieces, PIECE_STDOUT | PIECE_SEEN, bytes + end, last.length - end);
+    chunk_append(chunks, CHUNK_STDOUT | CHUNK_SEEN, bytes, end - shown);
+    chunk_append(chunks, CHUNK_STDOUT, bytes + end - shown, shown);
+    chunk_append(chunks, CHUNK_STDOUT | CHUNK_SEEN, bytes + end, last.length - end);
 }
 
 static size_t head_end(const struct buffer *head, size_t room)
@@ -305,7 +305,7 @@ static size_t tail_start(const struct buffer *tail, size_t room)
     return newline ? (size_t)(newline - tail->data) + 1 : start;
 }
 
-static void take_both_ends(struct output *output, size_t room, struct buffer *pieces)
+static void take_both_ends(struct output *output, size_t room, struct buffer *chunks)
 {
     const struct marked *head = &output->head, *tail = output->omitted ? &output->tail : head;
     size_t half = (MAX(room, MARKER_ROOM) - MARKER_ROOM) / 2;
@@ -325,37 +325,37 @@ static void take_both_ends(struct output *output, size_t room, struct buffer *pi
     bool mid_line = end > 0 && head->bytes.data[end - 1] != '\n';
     snprintf(marker, sizeof marker, "%s[... %" PRIu64 " bytes omitted ...]\n", mid_line ? "\n" : "",
              omitted);
-    append_pieces(pieces, head, 0, end, 0);
-    append_pieces(pieces, head, end, MIN(end + guest.margin, head->bytes.length), PIECE_OMITTED);
-    piece_append(pieces, kinds | PIECE_GAP, marker, strlen(marker));
-    append_pieces(pieces, tail, start - MIN(start, guest.margin), start, PIECE_OMITTED);
-    append_pieces(pieces, tail, start, tail->bytes.length, 0);
+    append_chunks(chunks, head, 0, end, 0);
+    append_chunks(chunks, head, end, MIN(end + guest.margin, head->bytes.length), CHUNK_OMITTED);
+    chunk_append(chunks, kinds | CHUNK_GAP, marker, strlen(marker));
+    append_chunks(chunks, tail, start - MIN(start, guest.margin), start, CHUNK_OMITTED);
+    append_chunks(chunks, tail, start, tail->bytes.length, 0);
 }
 
 /* The server may have held back the end of stdout or stderr, so those come with every look. */
-static void append_seen(const struct output *output, struct buffer *pieces)
+static void append_seen(const struct output *output, struct buffer *chunks)
 {
-    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+    for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         const struct buffer *seen = &output->seen[i];
         if (seen->length > 0 &&
-            (1U << i & (PIECE_STDOUT | PIECE_STDERR) || output->head.bytes.length > 0))
-            piece_append(pieces, 1U << i | PIECE_SEEN, seen->data, seen->length);
+            (1U << i & (CHUNK_STDOUT | CHUNK_STDERR) || output->head.bytes.length > 0))
+            chunk_append(chunks, 1U << i | CHUNK_SEEN, seen->data, seen->length);
     }
 }
 
 static void remember_seen(struct output *output)
 {
     const struct marked *newest = output->omitted ? &output->tail : &output->head;
-    auto_buffer struct buffer pieces = { 0 };
-    for (size_t i = 0; i < PIECE_STREAMS; i++)
+    auto_buffer struct buffer chunks = { 0 };
+    for (size_t i = 0; i < CHUNK_STREAMS; i++)
         if (output->is_finished || output->omitted_kinds & 1U << i)
             buffer_clear(&output->seen[i]);
     if (guest.margin > 0 && !output->is_finished)
-        append_pieces(&pieces, newest, 0, newest->bytes.length, 0);
-    struct piece piece;
-    for (size_t offset = 0; piece_next(&pieces, &offset, &piece);) {
-        struct buffer *seen = &output->seen[__builtin_ctz(piece.kind)];
-        buffer_append(seen, piece.bytes, piece.length);
+        append_chunks(&chunks, newest, 0, newest->bytes.length, 0);
+    struct chunk chunk;
+    for (size_t offset = 0; chunk_next(&chunks, &offset, &chunk);) {
+        struct buffer *seen = &output->seen[__builtin_ctz(chunk.kind)];
+        buffer_append(seen, chunk.bytes, chunk.length);
         buffer_drop(seen, seen->length - MIN(seen->length, guest.margin));
     }
 }
@@ -364,7 +364,7 @@ static void remember_seen(struct output *output)
 static bool note_losses(struct output *output)
 {
     output->was_redrawn = false;
-    for (size_t i = 0; i < PIECE_STREAMS; i++) {
+    for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         output->was_redrawn |= output->screens[i].dropped;
         output->screens[i].dropped = false;
     }
@@ -373,7 +373,7 @@ static bool note_losses(struct output *output)
     return output->was_redrawn || output->was_not_utf8;
 }
 
-bool output_take(struct output *output, size_t room, struct buffer *pieces)
+bool output_take(struct output *output, size_t room, struct buffer *chunks)
 {
     struct marked *head = &output->head;
     empty_screens(output, screen_flush);
@@ -388,11 +388,11 @@ bool output_take(struct output *output, size_t room, struct buffer *pieces)
     bool may_grow_too_long = guest.margin > 0 && length > room / MASK_GROWTH;
     if (note_losses(output) || cut || may_grow_too_long)
         output_keep(output);
-    append_seen(output, pieces);
+    append_seen(output, chunks);
     if (cut)
-        take_both_ends(output, room, pieces);
+        take_both_ends(output, room, chunks);
     else
-        append_pieces(pieces, head, 0, length, 0);
+        append_chunks(chunks, head, 0, length, 0);
     remember_seen(output);
     forget_unseen(output);
     return cut;

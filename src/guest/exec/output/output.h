@@ -10,7 +10,7 @@
 #include "guest/exec/output/ansi_filter.h"
 #include "wire/protocol.h"
 
-/* Bytes, and for each the piece_kind that it came as. */
+/* Bytes, and for each the chunk_kind that it came as. */
 struct marked {
     struct buffer bytes, kinds;
 };
@@ -27,14 +27,14 @@ struct output {
     uint64_t omitted; /* between the two */
     unsigned omitted_kinds;
     uint64_t unseen_from;              /* where the head is in the log */
-    struct buffer seen[PIECE_STREAMS]; /* the margin before it */
+    struct buffer seen[CHUNK_STREAMS]; /* the margin before it */
     bool is_finished;
     bool was_redrawn, was_not_utf8; /* what else the output that was last taken lacks */
 
     /* The start of a character, kept until the rest of it comes. */
-    struct buffer unfinished[PIECE_STREAMS];
+    struct buffer unfinished[CHUNK_STREAMS];
     /* The newest text, which may yet be drawn over. */
-    struct screen screens[PIECE_STREAMS];
+    struct screen screens[CHUNK_STREAMS];
     size_t last_writer;
 };
 
@@ -60,8 +60,8 @@ bool output_contains(const struct output *output, const char *text, size_t lengt
 void output_unseen_end(const struct output *output, size_t length, struct buffer *into);
 
 /* Appends, as pieces, the last line that is not blank, or the end of it if it is long. */
-void output_latest_line(const struct output *output, struct buffer *pieces);
+void output_latest_line(const struct output *output, struct buffer *chunks);
 
 /* Moves the unseen output to `pieces`. If, once repaired, it is over `room` bytes, its middle is
  * left out and the result is true. */
-bool output_take(struct output *output, size_t room, struct buffer *pieces);
+bool output_take(struct output *output, size_t room, struct buffer *chunks);

@@ -14,21 +14,21 @@
 #define TERMINAL_COLUMNS 200
 #define TERMINAL_ROWS 50
 
-struct tap {
+struct output_pipes {
     struct pipe {
         struct watch watch;
-        struct tap *tap;
+        struct output_pipes *tap;
         unsigned kind;
     } pipes[2];
     unsigned holders;
     bool terminal;
-    tap_listener *listener;
+    output_pipes_listener *listener;
     void *ctx;
-    LIST_ENTRY(tap) link;
+    LIST_ENTRY(output_pipes) link;
 };
 
 /* Until its pipes end, a released tap is otherwise known only to epoll, and looks like a leak. */
-static LIST_HEAD(, tap) taps;
+static LIST_HEAD(, output_pipes) taps;
 
 static struct output *earlier_output(void)
 {
@@ -38,10 +38,10 @@ static struct output *earlier_output(void)
     return &earlier;
 }
 
-json_t *tap_take_earlier(size_t room, struct buffer *pieces)
+json_t *output_pipes_take_earlier(size_t room, struct buffer *chunks)
 {
     struct output *earlier = earlier_output();
-    if (!output_take(earlier, room, pieces) && !earlier->was_redrawn && !earlier->was_not_utf8)
+    if (!output_take(earlier, room, chunks) && !earlier->was_redrawn && !earlier->was_not_utf8)
         return NULL;
     json_t *log = json_object();
     output_describe_log(earlier, log);
@@ -53,7 +53,7 @@ json_t *tap_take_earlier(size_t room, struct buffer *pieces)
     return log;
 }
 
-static void free_if_unused(struct tap *tap)
+static void free_if_unused(struct output_pipes *tap)
 {
     if (tap->holders > 0 || tap->pipes[0].watch.fd >= 0 || tap->pipes[1].watch.fd >= 0)
         return;
@@ -70,7 +70,7 @@ static ssize_t read_once(struct pipe *pipe, size_t most)
     if (count > 0 && pipe->tap->listener)
         pipe->tap->listener(pipe->tap->ctx, pipe->kind, bytes, (size_t)count);
     else if (count > 0)
-        output_append(earlier_output(), PIECE_EARLIER, bytes, (size_t)count);
+        output_append(earlier_output(), CHUNK_EARLIER, bytes, (size_t)count);
     return count;
 }
 
@@ -84,7 +84,7 @@ static void on_readable(struct watch *watch)
     }
 }
 
-void tap_drain(struct tap *tap)
+void output_pipes_drain(struct output_pipes *tap)
 {
     for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++) {
         int waiting = tap->terminal ? TERMINAL_CAPACITY : 0; /* its own count lags */
@@ -96,33 +96,35 @@ void tap_drain(struct tap *tap)
     }
 }
 
-void tap_set_paused(struct tap *tap, bool paused)
+void output_pipes_set_paused(struct output_pipes *tap, bool paused)
 {
     for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++)
         if (tap->pipes[i].watch.fd >= 0)
             watch_set(&tap->pipes[i].watch, paused ? 0 : EPOLLIN);
 }
 
-void tap_listen(struct tap *tap, tap_listener *listener, void *ctx)
+void output_pipes_listen(struct output_pipes *tap, output_pipes_listener *listener, void *ctx)
 {
-    tap_drain(tap);
-    tap_set_paused(tap, false);
+    output_pipes_drain(tap);
+    output_pipes_set_paused(tap, false);
     tap->listener = listener;
     tap->ctx = ctx;
 }
 
-static struct tap *tap_new(int out, int err)
+static struct output_pipes *output_pipes_new(int out, int err)
 {
-    struct tap *tap = xmalloc(sizeof *tap);
-    *tap = (struct tap){ .holders = 1,
-                         .pipes = { { { .fd = out, .ready = on_readable }, tap, PIECE_STDOUT },
-                                    { { .fd = err, .ready = on_readable }, tap, PIECE_STDERR } } };
+    struct output_pipes *tap = xmalloc(sizeof *tap);
+    *tap = (struct output_pipes){
+        .holders = 1,
+        .pipes = { { { .fd = out, .ready = on_readable }, tap, CHUNK_STDOUT },
+                   { { .fd = err, .ready = on_readable }, tap, CHUNK_STDERR } }
+    };
     LIST_INSERT_HEAD(&taps, tap, link);
-    tap_set_paused(tap, false);
+    output_pipes_set_paused(tap, false);
     return tap;
 }
 
-struct tap *tap_open(int *stdout_end, int *stderr_end)
+struct output_pipes *output_pipes_open(int *stdout_end, int *stderr_end)
 {
     int out[2], err[2];
     if (pipe2(out, O_CLOEXEC) < 0)
@@ -136,7 +138,7 @@ struct tap *tap_open(int *stdout_end, int *stderr_end)
     fcntl(err[0], F_SETFL, O_NONBLOCK);
     *stdout_end = out[1];
     *stderr_end = err[1];
-    return tap_new(out[0], err[0]);
+    return output_pipes_new(out[0], err[0]);
 }
 
 static int set_up_terminal(int fd, const struct winsize *screen)
@@ -152,7 +154,8 @@ static int set_up_terminal(int fd, const struct winsize *screen)
     return tcsetattr(fd, TCSANOW, &modes);
 }
 
-struct tap *tap_open_terminal(const struct winsize *screen, int *keyboard_end, int *program_end)
+struct output_pipes *output_pipes_open_terminal(const struct winsize *screen, int *keyboard_end,
+                                                int *subprocess_end)
 {
     char path[32];
     auto_fd int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
@@ -164,19 +167,19 @@ struct tap *tap_open_terminal(const struct winsize *screen, int *keyboard_end, i
         return NULL;
 
     *keyboard_end = take_fd(&keyboard);
-    *program_end = take_fd(&slave);
-    struct tap *tap = tap_new(take_fd(&master), -1);
+    *subprocess_end = take_fd(&slave);
+    struct output_pipes *tap = output_pipes_new(take_fd(&master), -1);
     tap->terminal = true;
     return tap;
 }
 
-struct tap *tap_hold(struct tap *tap)
+struct output_pipes *output_pipes_hold(struct output_pipes *tap)
 {
     tap->holders++;
     return tap;
 }
 
-void tap_release(struct tap *tap)
+void output_pipes_release(struct output_pipes *tap)
 {
     tap->holders--;
     free_if_unused(tap);

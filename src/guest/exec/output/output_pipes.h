@@ -10,28 +10,29 @@
 
 #include "base/json.h"
 
-struct tap;
+struct output_pipes;
 
-typedef void tap_listener(void *ctx, unsigned kind, const char *bytes, size_t length);
+typedef void output_pipes_listener(void *ctx, unsigned kind, const char *bytes, size_t length);
 
 /* The caller holds the new tap, and closes the two write ends. NULL with errno on failure. */
-struct tap *tap_open(int *stdout_end, int *stderr_end);
+struct output_pipes *output_pipes_open(int *stdout_end, int *stderr_end);
 
 /* The same on a terminal, which carries both streams. The caller closes its two ends. With a
  * person's `screen` it has that size, and a line ends in CR LF. */
-struct tap *tap_open_terminal(const struct winsize *screen, int *keyboard_end, int *program_end);
+struct output_pipes *output_pipes_open_terminal(const struct winsize *screen, int *keyboard_end,
+                                                int *subprocess_end);
 
-struct tap *tap_hold(struct tap *tap);
-void tap_release(struct tap *tap);
+struct output_pipes *output_pipes_hold(struct output_pipes *tap);
+void output_pipes_release(struct output_pipes *tap);
 
 /* What is in the pipes now still goes to the old listener. NULL is no listener. */
-void tap_listen(struct tap *tap, tap_listener *listener, void *ctx);
+void output_pipes_listen(struct output_pipes *tap, output_pipes_listener *listener, void *ctx);
 
 /* Passes on what is in the pipes now, and no more than that. */
-void tap_drain(struct tap *tap);
+void output_pipes_drain(struct output_pipes *tap);
 
-void tap_set_paused(struct tap *tap, bool paused);
+void output_pipes_set_paused(struct output_pipes *tap, bool paused);
 
 /* Moves the earlier output to `pieces`, within `room` bytes. If some of it is left out, returns an
  * object that describes its log. */
-json_t *tap_take_earlier(size_t room, struct buffer *pieces);
+json_t *output_pipes_take_earlier(size_t room, struct buffer *chunks);

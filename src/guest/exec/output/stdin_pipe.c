@@ -9,54 +9,55 @@
 /* A terminal that collects whole lines drops what lies beyond 4095 bytes of one. */
 #define MAX_LINE_PART 4000
 
-static void tell_emptied(struct inbox *inbox)
+static void tell_emptied(struct stdin_pipe *stdin_pipe)
 {
-    void (*emptied)(void *) = inbox->emptied;
-    inbox->emptied = NULL;
+    void (*emptied)(void *) = stdin_pipe->emptied;
+    stdin_pipe->emptied = NULL;
     if (emptied)
-        emptied(inbox->ctx);
+        emptied(stdin_pipe->ctx);
 }
 
 static void on_writable(struct watch *watch)
 {
-    struct inbox *inbox = container_of(watch, struct inbox, watch);
-    if (write_some(watch->fd, &inbox->waiting) < 0 || (inbox->ending && !inbox->waiting.length)) {
-        inbox_close(inbox);
-    } else if (inbox->waiting.length == 0) {
+    struct stdin_pipe *stdin_pipe = container_of(watch, struct stdin_pipe, watch);
+    if (write_some(watch->fd, &stdin_pipe->waiting) < 0 ||
+        (stdin_pipe->ending && !stdin_pipe->waiting.length)) {
+        stdin_pipe_close(stdin_pipe);
+    } else if (stdin_pipe->waiting.length == 0) {
         watch_set(watch, 0);
-        tell_emptied(inbox);
+        tell_emptied(stdin_pipe);
     }
 }
 
-void inbox_init(struct inbox *inbox)
+void stdin_pipe_init(struct stdin_pipe *stdin_pipe)
 {
-    *inbox = (struct inbox){ .watch = { .fd = -1, .ready = on_writable } };
+    *stdin_pipe = (struct stdin_pipe){ .watch = { .fd = -1, .ready = on_writable } };
 }
 
-int inbox_open(struct inbox *inbox)
+int stdin_pipe_open(struct stdin_pipe *stdin_pipe)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
         return -1;
     fcntl(ends[1], F_SETFL, O_NONBLOCK);
-    inbox->watch.fd = ends[1];
+    stdin_pipe->watch.fd = ends[1];
     return ends[0];
 }
 
-void inbox_use_terminal(struct inbox *inbox, int keyboard, bool gets_keys)
+void stdin_pipe_use_terminal(struct stdin_pipe *stdin_pipe, int keyboard, bool gets_keys)
 {
-    inbox->watch.fd = keyboard;
-    inbox->is_typed = !gets_keys;
+    stdin_pipe->watch.fd = keyboard;
+    stdin_pipe->is_typed = !gets_keys;
 }
 
 /* The Enter key sends CR, and programs that read keys know no other. Ctrl-D ends the input only at
  * the start of a line; elsewhere it passes on the line so far, which is how a long one gets through
  * whole. */
-static void type_keys(struct inbox *inbox, const struct buffer *text, bool last)
+static void type_keys(struct stdin_pipe *stdin_pipe, const struct buffer *text, bool last)
 {
     struct termios modes;
-    bool collects_lines = tcgetattr(inbox->watch.fd, &modes) == 0 && modes.c_lflag & ICANON;
-    struct buffer *keys = &inbox->waiting;
+    bool collects_lines = tcgetattr(stdin_pipe->watch.fd, &modes) == 0 && modes.c_lflag & ICANON;
+    struct buffer *keys = &stdin_pipe->waiting;
     auto_buffer struct buffer lines = { 0 };
     append_with_lf(&lines, buffer_text(text), text->length);
     for (size_t i = 0, column = 0; i < lines.length; i++) {
@@ -70,26 +71,27 @@ static void type_keys(struct inbox *inbox, const struct buffer *text, bool last)
         buffer_puts(keys, text->length > 0 && keys->data[keys->length - 1] != '\r' ? "\4\4" : "\4");
 }
 
-int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, struct error *err)
+int stdin_pipe_write(struct stdin_pipe *stdin_pipe, const struct buffer *bytes, bool last,
+                     struct error *err)
 {
-    if (inbox->watch.fd < 0 || inbox->ending)
+    if (stdin_pipe->watch.fd < 0 || stdin_pipe->ending)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "That process has no open stdin. Only one started with background: true takes "
                     "input later; give any other its stdin in run_code.");
-    if (inbox->waiting.length + bytes->length > PROTOCOL_MAX_BODY)
+    if (stdin_pipe->waiting.length + bytes->length > PROTOCOL_MAX_BODY)
         return fail(err, ERR_LIMIT, "That process has 64 MiB of input unread. Send more later.");
-    if (inbox->is_typed)
-        type_keys(inbox, bytes, last);
+    if (stdin_pipe->is_typed)
+        type_keys(stdin_pipe, bytes, last);
     else
-        buffer_append(&inbox->waiting, bytes->data, bytes->length);
-    inbox->ending = last && !inbox->is_typed;
-    watch_set(&inbox->watch, EPOLLOUT);
+        buffer_append(&stdin_pipe->waiting, bytes->data, bytes->length);
+    stdin_pipe->ending = last && !stdin_pipe->is_typed;
+    watch_set(&stdin_pipe->watch, EPOLLOUT);
     return 0;
 }
 
-void inbox_close(struct inbox *inbox)
+void stdin_pipe_close(struct stdin_pipe *stdin_pipe)
 {
-    watch_close(&inbox->watch);
-    buffer_clear(&inbox->waiting);
-    tell_emptied(inbox);
+    watch_close(&stdin_pipe->watch);
+    buffer_clear(&stdin_pipe->waiting);
+    tell_emptied(stdin_pipe);
 }

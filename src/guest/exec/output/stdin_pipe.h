@@ -4,7 +4,7 @@
 #include "base/buffer.h"
 #include "guest/core/loop.h"
 
-struct inbox {
+struct stdin_pipe {
     struct watch watch;
     struct buffer waiting;
     bool ending;
@@ -15,16 +15,17 @@ struct inbox {
     void *ctx;
 };
 
-void inbox_init(struct inbox *inbox);
+void stdin_pipe_init(struct stdin_pipe *stdin_pipe);
 
 /* Returns the read end, or -1 with errno. */
-int inbox_open(struct inbox *inbox);
+int stdin_pipe_open(struct stdin_pipe *stdin_pipe);
 
 /* Takes a terminal's end in place of a pipe. What is written is then typed, or with `gets_keys`
  * passed on unchanged, as it comes from a real keyboard. */
-void inbox_use_terminal(struct inbox *inbox, int keyboard, bool gets_keys);
+void stdin_pipe_use_terminal(struct stdin_pipe *stdin_pipe, int keyboard, bool gets_keys);
 
 /* With `last`, the reader gets end-of-file after these bytes. */
-int inbox_write(struct inbox *inbox, const struct buffer *bytes, bool last, struct error *err);
+int stdin_pipe_write(struct stdin_pipe *stdin_pipe, const struct buffer *bytes, bool last,
+                     struct error *err);
 
-void inbox_close(struct inbox *inbox);
+void stdin_pipe_close(struct stdin_pipe *stdin_pipe);

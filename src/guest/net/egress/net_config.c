@@ -9,8 +9,8 @@
 
 static int write_at(const char *path, const struct buffer *content)
 {
-    auto_free char *folder = path_parent(path);
-    return guest_write_file(folder, strrchr(path, '/') + 1, content->data, content->length);
+    auto_free char *directory = path_parent(path);
+    return guest_write_file(directory, strrchr(path, '/') + 1, content->data, content->length);
 }
 
 /* Most programs take one file, in place of the system's, so that has to hold both. */

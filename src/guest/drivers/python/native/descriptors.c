@@ -164,7 +164,7 @@ static bool read_info(long fd)
                      sizeof table->info);
 }
 
-static int record_file(struct descriptor *entry, const char *path)
+static int job_store_file(struct descriptor *entry, const char *path)
 {
     if (!read_info(entry->fd))
         return -EIO;
@@ -213,7 +213,7 @@ static long autobind(long fd)
     return sys(bind, fd, &family, sizeof family);
 }
 
-static void record_socket(struct descriptor *entry)
+static void job_store_socket(struct descriptor *entry)
 {
     int fd = entry->fd;
     struct ucred peer = { 0 };
@@ -247,7 +247,7 @@ static bool kernel_lists_epoll_targets(void)
     return lists;
 }
 
-static int record_from_info(struct descriptor *entry, enum kind kind, const char *label)
+static int job_store_from_info(struct descriptor *entry, enum kind kind, const char *label)
 {
     entry->kind = kind;
     if (!read_info(entry->fd) || save_text(entry, table->info) < 0)
@@ -263,7 +263,7 @@ static bool is_zero(struct timespec time)
 }
 
 /* A timer that is due, but whose interrupt has not run yet, looks as if it were disarmed. */
-static int record_timerfd(struct descriptor *entry)
+static int job_store_timerfd(struct descriptor *entry)
 {
     struct itimerspec *timer = &entry->timer;
     sys(timerfd_gettime, entry->fd, timer);
@@ -271,7 +271,7 @@ static int record_timerfd(struct descriptor *entry)
         sleep_ms(1); /* after which fdinfo counts its tick */
     else if (is_zero(timer->it_value))
         timer->it_value.tv_nsec = 1;
-    return record_from_info(entry, KIND_TIMERFD, "clockid:");
+    return job_store_from_info(entry, KIND_TIMERFD, "clockid:");
 }
 
 static unsigned major_of(const struct stat *status)
@@ -285,13 +285,13 @@ static bool is_terminal(const struct stat *status)
     return major == TERMINAL_DEVICES || (major >= FIRST_PTY_DEVICES && major <= LAST_PTY_DEVICES);
 }
 
-static int record_by_kind(struct descriptor *entry, const char *link)
+static int job_store_by_kind(struct descriptor *entry, const char *link)
 {
     mode_t mode = entry->status.st_mode;
     bool is_anonymous = starts_with(link, "anon_inode:");
     if (!is_anonymous && (S_ISREG(mode) || S_ISDIR(mode) ||
                           (S_ISCHR(mode) && major_of(&entry->status) == MEMORY_DEVICES)))
-        return record_file(entry, link);
+        return job_store_file(entry, link);
     /* The state of a device such as a GPU, or of an io_uring, stays with the original. */
     if ((S_ISCHR(mode) && !is_terminal(&entry->status)) || strstr(link, ":[io_uring]"))
         return -ENOTSUP;
@@ -301,13 +301,13 @@ static int record_by_kind(struct descriptor *entry, const char *link)
     } else if (starts_with(link, "pipe:")) {
         entry->kind = KIND_PIPE;
     } else if (S_ISSOCK(mode)) {
-        record_socket(entry);
+        job_store_socket(entry);
     } else if (strcmp(link, "anon_inode:[eventpoll]") == 0) {
-        return record_from_info(entry, KIND_EPOLL, "tfd:");
+        return job_store_from_info(entry, KIND_EPOLL, "tfd:");
     } else if (strcmp(link, "anon_inode:[eventfd]") == 0) {
-        return record_from_info(entry, KIND_EVENTFD, "eventfd-count:");
+        return job_store_from_info(entry, KIND_EVENTFD, "eventfd-count:");
     } else if (strcmp(link, "anon_inode:[timerfd]") == 0) {
-        return record_timerfd(entry);
+        return job_store_timerfd(entry);
     } else {
         lose(entry, is_anonymous ? LOSS_OTHER : LOSS_CONNECTION);
     }
@@ -324,7 +324,7 @@ static bool is_kept(int fd, const struct stat *status, const struct kept_descrip
     return fd >= kept->first && fd <= kept->last;
 }
 
-static int record_one(int fd, int directory, void *kept)
+static int job_store_one(int fd, int directory, void *kept)
 {
     struct stat status = { 0 };
     if (fd == directory || sys(fstat, fd, &status) < 0 || is_kept(fd, &status, kept))
@@ -342,7 +342,7 @@ static int record_one(int fd, int directory, void *kept)
 
     char link[PATH_MAX + 1] = "";
     long length = sys(readlinkat, AT_FDCWD, link_of(fd).text, link, PATH_MAX);
-    return length < 0 ? (int)length : record_by_kind(entry, link);
+    return length < 0 ? (int)length : job_store_by_kind(entry, link);
 }
 
 static bool is_paired(const struct descriptor *entry)
@@ -471,7 +471,7 @@ int descriptors_record(const struct kept_descriptors *kept)
         return (int)address;
     table = to_pointer((uintptr_t)address);
     sys(madvise, table, sizeof *table, MADV_NOHUGEPAGE);
-    int result = for_each_number("/proc/self/fd", record_one, (void *)kept);
+    int result = for_each_number("/proc/self/fd", job_store_one, (void *)kept);
     if (result < 0)
         return result;
 
