@@ -2,7 +2,7 @@
 
 #include "policy/shares.h"
 #include "sandbox/launch.h"
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "tools/audit.h"
 #include "tools/format/masks.h"
 #include "tools/format/mount_notes.h"

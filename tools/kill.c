@@ -1,4 +1,4 @@
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "tools/format/job_notes.h"
 
 /* A sandbox that a limit keeps from running has no processes. */

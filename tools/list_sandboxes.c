@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
 #include "sandbox/daemons.h"
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 #include "sandbox/ports/ports.h"
 #include "store/listing.h"
 #include "store/snapshots.h"

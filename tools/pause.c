@@ -1,4 +1,4 @@
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 
 #include "tools/table.h"
 

@@ -1,5 +1,5 @@
 #include "base/clock.h"
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 #include "tools/format/job_result.h"
 #include "tools/format/masks.h"
 

@@ -7,7 +7,7 @@
 
 #include "os/fd.h"
 #include "sandbox/daemons.h"
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "store/snapshots.h"
 
 #define MAX_HANDLES_TEXT 600

@@ -2,7 +2,7 @@
 
 #include "os/embedded.h"
 #include "sandbox/files/mount_watch.h"
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "tools/audit.h"
 #include "tools/resources.h"
 

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/json_prescan.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* Either `result` or `error` is NULL. */
 typedef void devtools_cb(void *ctx, json_t *result, const char *error);

@@ -2,7 +2,7 @@
  * looking; this keeps the order and the deadlines. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct test;
 

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 #include "sandbox/manager.h"
 
 /* A burst of 1000 refusals, and then 50 a second. */

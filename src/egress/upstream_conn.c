@@ -5,7 +5,7 @@
 #include "net/dial.h"
 #include "os/fd.h"
 #include "sandbox/manager.h"
-#include "sandbox/tunnel.h"
+#include "sandbox/core/tunnel.h"
 
 #define ZERO_COPY_AFTER (256 * KIB)
 /* The log's counts are at most this far behind. */

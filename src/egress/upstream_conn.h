@@ -3,7 +3,7 @@
 
 #include "egress/proxy/byte_queue.h"
 #include "net/route.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct uplink;
 

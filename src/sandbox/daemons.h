@@ -2,7 +2,7 @@
  * so it is asked, but only if they may have changed: an idle sandbox is left asleep. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* Brings the list up to date, and calls `done` from the loop. Returns false, and calls nothing, if
  * there is no need or no way to ask. It does not count as use of the sandbox. */

@@ -2,7 +2,7 @@
  * settings files, the allowed hosts and the authorities to trust. None of it is secret. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* The body of the agent's "setup". */
 json_t *provision_for(const struct sandbox *box);

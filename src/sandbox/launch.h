@@ -1,7 +1,7 @@
 /* Has a back end start a sandbox's agent. If that fails for a new one, the next is tried. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* Works out the spec from the record. */
 void launch_plan(struct sandbox *box);

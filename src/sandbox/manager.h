@@ -3,7 +3,7 @@
 
 #include "audit/audit.h"
 #include "policy/policy.h"
-#include "sandbox/idle.h"
+#include "sandbox/core/idle.h"
 #include "sandbox/pool.h"
 #include "sandbox/usage/metrics.h"
 #include "sandbox/usage/quota.h"

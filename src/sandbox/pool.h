@@ -2,7 +2,7 @@
  * runs no code until it is taken, and never comes back. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct pool {
     struct manager *manager;

@@ -7,7 +7,7 @@
 static struct mux *host;
 static struct observations seen;
 
-/* These two take the place of sandbox/sandbox.c. */
+/* These two take the place of sandbox/core/sandbox.c. */
 struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
                                      struct error *err)
 {

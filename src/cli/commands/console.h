@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options/settings.h"
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 
 struct console_plan {
     const char *command; /* for the audit log */

@@ -10,7 +10,7 @@
 #include "cli/term/progress.h"
 #include "net/parent_proxy.h"
 #include "sandbox/files/transfer.h"
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 #include "tools/format/network.h"
 
 #define TRIAL_MS 20000

@@ -3,7 +3,7 @@
 #include "os/fd.h"
 #include "sandbox/files/transfer.h"
 #include "sandbox/manager.h"
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "store/snapshots.h"
 
 #define LOOK_EVERY_MS 1000

@@ -2,7 +2,7 @@
  * when it stops, and in quiet moments in case it never gets to, and back when it starts. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 #define STOW_TIMEOUT_MS 600000
 

@@ -9,7 +9,7 @@
 #include "os/embedded.h"
 #include "os/fd.h"
 #include "sandbox/manager.h"
-#include "sandbox/tunnel.h"
+#include "sandbox/core/tunnel.h"
 #include "wire/helper_control.h"
 
 /* Each running transfer has a helper process, so past this many they queue. Stalled transfers must

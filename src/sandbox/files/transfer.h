@@ -2,7 +2,7 @@
  * tunnel to a process in the sandbox. The server itself only passes the bytes on. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct transfer;
 

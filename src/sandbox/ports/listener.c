@@ -6,7 +6,7 @@
 #include "net/port_auth.h"
 #include "os/fd.h"
 #include "sandbox/manager.h"
-#include "sandbox/tunnel.h"
+#include "sandbox/core/tunnel.h"
 
 /* More wait in the kernel's queue. */
 #define MAX_CONNECTIONS 1024

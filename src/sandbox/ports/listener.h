@@ -1,7 +1,7 @@
 /* The host's end of an exposed port: a listening socket, and a tunnel for each connection. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct listener;
 

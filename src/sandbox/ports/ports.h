@@ -2,7 +2,7 @@
  * with it. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* Returns the URL, which is the same for as long as the port stays exposed. `reached_at` is
  * the host by which a remote caller knows this server, or NULL. */

@@ -1,11 +1,11 @@
-#include "sandbox/tunnel.h"
+#include "sandbox/core/tunnel.h"
 
 #include <sys/socket.h>
 
 #include "os/fd.h"
-#include "sandbox/idle.h"
+#include "sandbox/core/idle.h"
 #include "sandbox/manager.h"
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "wire/splice.h"
 
 struct tunnel {

@@ -1,7 +1,7 @@
 /* Freezing a sandbox's processes. Its jobs' time limits stand still meanwhile. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* `done` may be NULL. */
 void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *ctx);

@@ -7,9 +7,9 @@
 #include "backends/backend.h"
 #include "egress/egress.h"
 #include "sandbox/backend_select.h"
-#include "sandbox/call_gate.h"
-#include "sandbox/guest_client.h"
-#include "sandbox/usage/usage.h"
+#include "sandbox/core/call_gate.h"
+#include "sandbox/core/guest_client.h"
+#include "sandbox/usage/meter.h"
 #include "store/store.h"
 
 struct manager;

@@ -1,7 +1,7 @@
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 
 #include "base/utf8.h"
-#include "sandbox/idle.h"
+#include "sandbox/core/idle.h"
 #include "sandbox/manager.h"
 
 /* Far more than an honest agent takes to stop a job. */

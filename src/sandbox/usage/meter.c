@@ -1,4 +1,4 @@
-#include "sandbox/usage/usage.h"
+#include "sandbox/usage/meter.h"
 
 #include "base/clock.h"
 #include "sandbox/manager.h"

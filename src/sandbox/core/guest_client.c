@@ -1,4 +1,4 @@
-#include "sandbox/guest_client.h"
+#include "sandbox/core/guest_client.h"
 
 #include <sys/queue.h>
 #include <sys/socket.h>

@@ -5,7 +5,7 @@
  * long the processes have been quiet. A guest that lies gains only what a busy loop would. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* Restarts the idle timeout. Call it also when `timed_jobs`, `holds` or `paused` has changed. */
 void sandbox_note_activity(struct sandbox *box);

@@ -1,7 +1,7 @@
-#include "sandbox/idle.h"
+#include "sandbox/core/idle.h"
 
 #include "base/clock.h"
-#include "sandbox/job.h"
+#include "sandbox/core/job.h"
 #include "sandbox/manager.h"
 
 /* The time of last use, which only retention reads, is written this often. */

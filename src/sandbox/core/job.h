@@ -2,7 +2,7 @@
  * that the agent does not honour ends the sandbox. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct job {
     char id[ID_SIZE];

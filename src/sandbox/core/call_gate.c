@@ -1,6 +1,6 @@
-#include "sandbox/call_gate.h"
+#include "sandbox/core/call_gate.h"
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* How long other calls may be held up while one waits for copies to end. */
 #define TURN_TIMEOUT_MS 30000

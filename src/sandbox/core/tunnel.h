@@ -1,7 +1,7 @@
 /* A tunnel is a socket on the host, joined by a channel to one in a sandbox. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 struct tunnel;
 

@@ -1,7 +1,7 @@
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 
-#include "sandbox/idle.h"
-#include "sandbox/job.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/job.h"
 #include "sandbox/ports/ports.h"
 
 void sandbox_set_frozen(struct sandbox *box, bool frozen, reply_cb *done, void *ctx)

@@ -1,14 +1,14 @@
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 #include "base/clock.h"
 #include "egress/proxy_conn.h"
 #include "sandbox/files/file_sync.h"
 #include "sandbox/guest_env.h"
-#include "sandbox/idle.h"
-#include "sandbox/job.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/job.h"
 #include "sandbox/launch.h"
 #include "sandbox/manager.h"
-#include "sandbox/pause.h"
+#include "sandbox/core/pause.h"
 #include "sandbox/ports/ports.h"
 
 /* How long the agent gets to end its processes and answer for them. */
