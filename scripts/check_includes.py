@@ -10,6 +10,7 @@ from pathlib import Path
 PRODUCT = ("src", "tools", "backends")
 MAX_SOURCES = 16
 MAX_CYCLE = 4
+PRIVATE_HEADER = Path("src/sandbox/core/sandbox_private.h")
 
 
 def read_layers(text: str) -> dict[str, set[str]]:
@@ -41,11 +42,15 @@ def read_includes(root: Path) -> dict[Path, list[Path]]:
     return includes
 
 
+def module_of(path: Path) -> Path:
+    return path.with_name(path.stem.removesuffix("_private"))
+
+
 def find_cycles(includes: dict[Path, list[Path]]) -> set[frozenset[Path]]:
-    """A module is a source with its header. A cycle is a set of modules that reach each other."""
-    uses = defaultdict(set)
+    """A module is a source with its headers. A cycle is a set of modules that reach each other."""
+    uses: dict[Path, set[Path]] = defaultdict(set)
     for path, headers in includes.items():
-        uses[path.with_suffix("")] |= {header.with_suffix("") for header in headers}
+        uses[module_of(path)] |= set(map(module_of, headers))
     reach = {}
     for module in list(uses):
         seen, stack = {module}, [module]
@@ -72,12 +77,14 @@ def find_faults(root: Path) -> Iterator[str]:
                 str(path.parent), ()
             ):
                 yield f"{path} includes {header}, which is not below it in layers.txt."
+            if header == PRIVATE_HEADER and not path.is_relative_to("src/sandbox"):
+                yield f"{path} includes {header}, which is for src/sandbox alone."
     for directory in sorted(directories):
         if (count := len(list((root / directory).glob("*.c")))) > MAX_SOURCES:
             yield f"{directory} has {count} sources. Split it."
-    for cycle in sorted(map(sorted, find_cycles(includes))):
+    for cycle in sorted(sorted(map(str, each)) for each in find_cycles(includes)):
         if len(cycle) > MAX_CYCLE:
-            yield f"These {len(cycle)} modules form a cycle: {', '.join(map(str, cycle))}."
+            yield f"These {len(cycle)} modules form a cycle: {', '.join(cycle)}."
 
 
 def main() -> None:

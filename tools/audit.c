@@ -65,7 +65,7 @@ static void name_sandbox(struct call *call, json_t *entry)
     const struct sandbox *box = task_of(call)->box;
     const char *asked = json_get_string(call->args, "sandbox_id", "");
     if (box)
-        json_object_set(entry, "name", json_object_get(box->record, "name"));
+        json_object_set_new(entry, "name", json_string(box->metadata->name));
     else if (store_name_is_valid(asked))
         json_set_string(entry, id_is_valid(asked, SANDBOX_ID_PREFIX) ? "sandbox_id" : "name",
                         asked);

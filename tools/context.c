@@ -1,7 +1,6 @@
 #include "tools/context.h"
 
 #include "policy/shares.h"
-#include "sandbox/launch.h"
 #include "sandbox/core/pause.h"
 #include "tools/audit.h"
 #include "tools/format/masks.h"
@@ -27,7 +26,7 @@ static void return_undelivered(struct task *task)
     else
         free(task->earlier_default);
     if (task->restarted)
-        task->box->restarted = true;
+        task->box->notices.restarted = true;
     task->earlier_default = NULL;
     task->restarted = false;
     return_reply(task);
@@ -40,7 +39,7 @@ static void on_cancel(struct call *call)
     if (task->cancel)
         task->cancel(task->work);
     if (task->box)
-        sandbox_cancel_turn(task->box, call);
+        sandbox_cancel_lock(task->box, call);
     return_undelivered(task);
 }
 
@@ -49,7 +48,7 @@ void task_describe_launch(struct call *call)
     struct sandbox *box = task_of(call)->box;
     json_t *passed_over = json_array(), *why;
     const char *name;
-    json_object_foreach (box->choice.passed_over, name, why) {
+    json_object_foreach (box->choice.skipped, name, why) {
         json_array_append_new(passed_over, json_pack("{s:s, s:O}", "backend", name, "reason", why));
         call_note(call, "It runs on %s, as %s was passed over: %s", box->backend->name, name,
                   json_string_value(why));
@@ -66,24 +65,25 @@ void task_describe_launch(struct call *call)
                   "Weaker isolation: code can connect to a Unix socket that the host has in a "
                   "mount or under /usr. `sandpit doctor` names the remedy.");
     }
-    box->is_described = true;
+    box->notices.launch_is_described = true;
 }
 
 static void note_why_it_stopped(struct call *call, struct sandbox *box)
 {
-    const char *why = json_get_string(box->record, "stopped_for", NULL);
+    const char *why = box->metadata->stopped_for;
     if (!why || json_object_get(call->facts, "error"))
         return;
     json_set_string(call->facts, "stopped_for", why);
-    call_note(call, "%s%s", box->stop_reason == STOP_NONE ? "Earlier: " : "", why);
-    if (box->stop_reason == STOP_NONE)
-        json_object_del(box->record, "stopped_for");
+    call_note(call, "%s%s", sandbox_is_live(box) ? "Earlier: " : "", why);
+    if (sandbox_is_live(box))
+        metadata_set(&box->metadata->stopped_for, NULL);
 }
 
 static void note_expired_files(struct call *call, struct sandbox *box)
 {
-    if (json_object_del(box->record, "files_expired") < 0)
+    if (!box->metadata->files_expired)
         return;
+    box->metadata->files_expired = false;
     json_set_flag(call->facts, "files_expired", true);
     call_note(call, "This sandbox is new. The files of an earlier one of this name have expired, "
                     "as it was unused for longer than its retention time (--retention).");
@@ -96,26 +96,26 @@ static void keep_unreported_restore(struct call *call, const struct buffer *firs
     const char *state = json_get_string(call->facts, "state", NULL);
     if (!state || !streq(json_get_string(call->args, "action", ""), "restore"))
         return;
-    free(box->unreported.text);
-    box->unreported.text = xstrdup(buffer_text(first_line));
+    free(box->notices.restore_text);
+    box->notices.restore_text = xstrdup(buffer_text(first_line));
     if (!streq(state, "kept"))
-        box->unreported.state = streq(state, "lost") ? "lost" : "rolled_back";
+        box->notices.restore_state = streq(state, "lost") ? "lost" : "rolled_back";
 }
 
 static void note_unreported_restore(struct call *call, struct sandbox *box)
 {
-    if (box->unreported.text)
-        call_note(call, "A cancelled call took effect: %s", box->unreported.text);
-    free(box->unreported.text);
-    box->unreported.text = NULL;
+    if (box->notices.restore_text)
+        call_note(call, "A cancelled call took effect: %s", box->notices.restore_text);
+    free(box->notices.restore_text);
+    box->notices.restore_text = NULL;
 
     const char *state = json_get_string(call->facts, "state", NULL);
-    if (!box->unreported.state || !state ||
+    if (!box->notices.restore_state || !state ||
         !streq(json_get_string(call->args, "language", ""), "python"))
         return;
     if (streq(state, "kept"))
-        json_set_string(call->facts, "state", box->unreported.state);
-    box->unreported.state = NULL;
+        json_set_string(call->facts, "state", box->notices.restore_state);
+    box->notices.restore_state = NULL;
 }
 
 /* Each of these is told once, so only in an answer that will be read. */
@@ -124,12 +124,12 @@ static void note_news(struct call *call, struct sandbox *box)
     note_why_it_stopped(call, box);
     note_expired_files(call, box);
     note_unreported_restore(call, box);
-    if (box->languages && box->report.notice) {
-        call_note(call, "%s", box->report.notice);
-        box->report.notice = NULL;
+    if (sandbox_was_set_up(box) && box->notices.from_backend) {
+        call_note(call, "%s", box->notices.from_backend);
+        box->notices.from_backend = NULL;
     }
-    if (box->languages && !box->is_described &&
-        (json_object_size(box->choice.passed_over) > 0 || box->report.has_network ||
+    if (sandbox_was_set_up(box) && !box->notices.launch_is_described &&
+        (json_object_size(box->choice.skipped) > 0 || box->report.has_network ||
          box->report.sockets_unguarded))
         task_describe_launch(call);
 }
@@ -139,8 +139,8 @@ static void note_sandbox(struct call *call, const struct buffer *first_line)
     struct task *task = task_of(call);
     struct sandbox *box = task->box;
     bool has_failed = json_object_get(call->facts, "error");
-    if (box->is_over_quota && !has_failed)
-        call_note(call, "The sandbox was stopped. %s", box->farewell.message);
+    if (box->notices.is_over_quota && !has_failed)
+        call_note(call, "The sandbox was stopped. %s", box->stop_error.message);
     if (has_failed)
         return_reply(task);
     if (call_is_heard(call)) {
@@ -149,15 +149,15 @@ static void note_sandbox(struct call *call, const struct buffer *first_line)
         keep_unreported_restore(call, first_line);
         return_undelivered(task);
     }
-    if (box->is_new && (json_get_flag(box->record, "temporary") ||
-                        (!box->languages && box->stop_reason == STOP_QUIETLY)))
+    if (box->is_new && (box->metadata->is_temporary ||
+                        (!sandbox_was_set_up(box) && box->stop_reason == STOP_RESUMABLE)))
         json_object_del(call->facts, "sandbox_id"); /* it never came to be */
 }
 
 static void before_answer(struct call *call, struct buffer *first_line, struct buffer *body)
 {
     auto_free struct task *task = call->state;
-    launch_unwatch(&task->launch_watcher);
+    sandbox_remove_hook(&task->launch_watcher);
     if (task->box)
         note_sandbox(call, first_line);
     masks_apply(call, first_line, body);
@@ -200,8 +200,9 @@ static void offer_earlier_default(struct call *call)
               earlier);
 }
 
-static void on_launch_progress(struct launch_watcher *watcher, const char *line)
+static void on_launch_progress(struct sandbox_hook *watcher, struct sandbox *box)
 {
+    const char *line = sandbox_progress(box);
     task_progress(container_of(watcher, struct task, launch_watcher)->call, line, strlen(line));
 }
 
@@ -209,19 +210,19 @@ void task_attach(struct call *call, struct sandbox *box)
 {
     struct task *task = task_of(call);
     task->box = box;
-    task->restarted = box->restarted;
-    box->restarted = false;
+    task->restarted = box->notices.restarted;
+    box->notices.restarted = false;
     meter_count_call(box);
     sandbox_hold(box);
     mount_notes_attach(call);
-    launch_watch(box, &task->launch_watcher, on_launch_progress);
+    sandbox_add_hook(box, HOOK_PROGRESS, &task->launch_watcher, on_launch_progress);
 
     json_set_string(call->facts, "sandbox_id", box->id);
     tool_fn *tool = task->run;
     if (tool != tool_pause)
         sandbox_wake(box);
     bool names_it_anyway = tool == tool_create_sandbox || tool == tool_pause;
-    if (!names_it_anyway && manager_has_others(client_of(call), box))
+    if (!names_it_anyway && client_has_others(client_of(call), box))
         call_note(call, "Sandbox: %s", sandbox_label(box));
     if (task->restarted) {
         json_set_flag(call->facts, "restarted", true);
@@ -238,8 +239,8 @@ void task_attach(struct call *call, struct sandbox *box)
 struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct error *err)
 {
     const char *wanted = json_get_string(call->args, "sandbox_id", NULL);
-    struct sandbox *box = wanted ? manager_resume(client_of(call), wanted, false, err)
-                                 : manager_default(client_of(call), create_default, err);
+    struct sandbox *box = wanted ? client_resume(client_of(call), wanted, false, err)
+                                 : client_default(client_of(call), create_default, err);
     if (box)
         task_attach(call, box);
     return box;
@@ -292,7 +293,7 @@ void task_request(struct call *call, struct request_spec *spec)
 void task_fail_violation(struct call *call, const char *what)
 {
     struct error err;
-    sandbox_condemn(task_of(call)->box, what, &err);
+    sandbox_kill_for_violation(task_of(call)->box, what, &err);
     call_fail(call, &err);
 }
 

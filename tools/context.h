@@ -2,8 +2,17 @@
 #pragma once
 
 #include "mcp/call.h"
+#include "sandbox/client.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/pause.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
 #include "sandbox/files/transfer.h"
-#include "sandbox/manager.h"
+#include "sandbox/pool.h"
+#include "sandbox/start.h"
+#include "sandbox/usage/meter.h"
+#include "sandbox/usage/metrics.h"
+#include "sandbox/usage/quota.h"
 
 /* `box` is the sandbox that the call is about, for the tools that are given one. */
 typedef void tool_fn(struct call *call, struct sandbox *box);
@@ -21,8 +30,8 @@ struct task {
     char *earlier_default; /* which its result offers, or NULL */
     char id[ID_SIZE];      /* of the job */
     struct kill_result killed;
-    struct stop_watcher stop_watcher;
-    struct launch_watcher launch_watcher;
+    struct sandbox_hook stop_watcher;
+    struct sandbox_hook launch_watcher;
 
     json_t *masks;        /* how many of each kind the text has */
     json_t *masked_facts; /* set by a tool that has masked its body itself, and these with it */

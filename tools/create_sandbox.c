@@ -83,7 +83,8 @@ static struct sandbox *create(struct call *call, struct source *source, struct e
     task_pass_argument(call, settings, "image");
     if (source->clone_job || source->snapshot >= 0) /* until its files are whole */
         json_set_flag(settings, "temporary", true);
-    return manager_create(client_of(call), settings, err);
+    auto_metadata struct sandbox_metadata *metadata = metadata_from_json(settings);
+    return client_create(client_of(call), metadata, err);
 }
 
 static struct sandbox *resume_or_create(struct call *call, struct source *source, struct error *err)
@@ -96,7 +97,7 @@ static struct sandbox *resume_or_create(struct call *call, struct source *source
     if (!name)
         return create(call, source, err);
 
-    struct sandbox *box = manager_resume(client_of(call), name, true, err);
+    struct sandbox *box = client_resume(client_of(call), name, true, err);
     task_of(call)->resumed = box;
     if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
         return box;
@@ -123,19 +124,19 @@ static void describe(struct call *call, const struct sandbox *box)
 {
     json_t *languages = json_array();
     auto_buffer struct buffer list = { 0 };
-    for (size_t i = 0; i < MIN(json_array_size(box->languages), MAX_LANGUAGES); i++) {
-        const char *language = json_string_value(json_array_get(box->languages, i)) ?: "";
+    for (size_t i = 0; i < box->languages.count; i++) {
+        const char *language = box->languages.names[i];
         json_array_append_new(languages, json_string(language));
         append_to_list(&list, language);
     }
 
     uint64_t idle_ms = sandbox_idle_timeout_ms(box);
-    uint64_t retention_ms = retention_of(&box->manager->options.retention, box->record);
+    uint64_t retention_ms = retention_of(&box->manager->options.retention, box->metadata);
     auto_free char *retention = retention_format(retention_ms);
     json_object_set_new(call->facts, "retention_s", retention_to_json(retention_ms));
     json_object_update_new(call->facts,
                            json_pack("{s:O*, s:s, s:s, s:o, s:b}", "name",
-                                     json_object_get(box->record, "name"), "backend",
+                                     json_string(box->metadata->name), "backend",
                                      box->backend->name, "isolation", box->report.isolation,
                                      "languages", languages, "resumed", task_of(call)->resumed));
     call_note(call,
@@ -179,7 +180,7 @@ static void on_ready(void *ctx, const struct error *err)
     limits_describe(call, task->box);
     describe_host_directories(call, task->box);
 
-    const char *name = json_get_string(task->box->record, "name", NULL);
+    const char *name = task->box->metadata->name;
     call_succeed(call, NULL, "%s sandbox %s%s%s%s. Pass %s as sandbox_id.",
                  task->resumed ? "Resumed" : "Created", task->box->id, name ? ", named '" : "",
                  name ?: "", name ? "'" : "", name ? "either" : "that");
@@ -196,7 +197,7 @@ void tool_create_sandbox(struct call *call, struct sandbox *box)
         call_fail(call, &err);
         return;
     }
-    manager_offer_default(client_of(call), box, true);
+    client_offer_default(client_of(call), box, true);
     task_attach(call, box);
     if (source.clone_job)
         repo_clone(call, source.clone_job, on_ready);

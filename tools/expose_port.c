@@ -31,7 +31,7 @@ static void on_waited(void *ctx, json_t *reply, const struct buffer *body, const
     bool listening = json_get_flag(reply, "listening");
     json_set_string(call->facts, "url", url);
     json_set_flag(call->facts, "listening", listening);
-    bool is_public = ports_are_published(task_of(call)->box);
+    bool is_public = ports_are_public(task_of(call)->box);
     const char *where = is_public ? "on the internet, open to whoever has that URL" : "on the host";
     json_set_flag(call->facts, "public", is_public);
     if (listening) {

@@ -16,9 +16,9 @@ static void on_process_stopped(void *ctx, json_t *reply, const struct buffer *bo
 {
     struct call *call = ctx;
     const char *id = json_get_string(call->args, "process_id", "");
-    sandbox_settle(task_of(call)->box);
+    sandbox_allow_freeze(task_of(call)->box);
     if (err) {
-        if (task_of(call)->box->is_over_quota)
+        if (task_of(call)->box->notices.is_over_quota)
             answer_for_stopped_sandbox(call);
         else
             call_fail(call, err);
@@ -43,7 +43,7 @@ static void stop_process(void *ctx, const struct error *err)
         return;
     }
     sandbox_wake(task_of(call)->box);
-    sandbox_unsettle(task_of(call)->box);
+    sandbox_inhibit_freeze(task_of(call)->box);
     json_t *args = json_pack("{s:O}", "job", json_object_get(call->args, "process_id"));
     task_request(call,
                  &(struct request_spec){
@@ -59,14 +59,14 @@ static int kill_process(struct call *call, struct error *err)
     struct sandbox *box = task_open_sandbox(call, false, err);
     if (!box)
         return err->code == ERR_LIMIT ? answer_for_stopped_sandbox(call) : -1;
-    if (sandbox_holds_calls(box)) /* it may be frozen for a snapshot */
+    if (sandbox_has_queue(box)) /* it may be frozen for a snapshot */
         sandbox_when_ready(box, stop_process, call);
     else
         stop_process(call, NULL);
     return 0;
 }
 
-static void on_sandbox_stopped(struct stop_watcher *watcher)
+static void on_sandbox_stopped(struct sandbox_hook *watcher, struct sandbox *box)
 {
     struct task *task = container_of(watcher, struct task, stop_watcher);
     struct call *call = task->call;
@@ -87,12 +87,13 @@ static void on_sandbox_stopped(struct stop_watcher *watcher)
 static int kill_sandbox(struct call *call, struct error *err)
 {
     struct task *task = task_of(call);
-    task->stop_watcher.stopped = on_sandbox_stopped;
-    int outcome = manager_kill(client_of(call), json_get_string(call->args, "sandbox_id", NULL),
-                               json_get_flag(call->args, "delete_files"), &task->stop_watcher,
-                               &task->killed, err);
-    if (outcome == 0)
-        on_sandbox_stopped(&task->stop_watcher);
+    int outcome = client_kill(client_of(call), json_get_string(call->args, "sandbox_id", NULL),
+                              json_get_flag(call->args, "delete_files"), &task->killed, err);
+    if (outcome == 0 && task->killed.stopping)
+        sandbox_add_hook(task->killed.stopping, HOOK_STOPPED, &task->stop_watcher,
+                         on_sandbox_stopped);
+    else if (outcome == 0)
+        on_sandbox_stopped(&task->stop_watcher, NULL);
     return outcome;
 }
 

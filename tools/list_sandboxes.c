@@ -1,7 +1,7 @@
 #include <inttypes.h>
 
-#include "sandbox/daemons.h"
 #include "sandbox/core/job.h"
+#include "sandbox/daemons.h"
 #include "sandbox/ports/ports.h"
 #include "store/listing.h"
 #include "store/snapshots.h"
@@ -14,7 +14,8 @@ struct listing {
     uv_work_t work;
     struct listing *next; /* the same client's, which waits for this one */
     struct call *call;
-    json_t *stored, *snapshots;
+    struct store_listing stored;
+    json_t *snapshots;
     size_t unanswered; /* queries for daemons */
 
     json_t *sandboxes, *expired;
@@ -22,21 +23,22 @@ struct listing {
     size_t room, left_out;
 };
 
-static json_t *describe(const char *id, const json_t *record, const char *state, uint64_t idle_ms)
+static json_t *describe(const char *id, const struct sandbox_metadata *record, const char *state,
+                        uint64_t idle_ms)
 {
-    return json_pack("{s:s, s:O?, s:s, s:s, s:o, s:[], s:[], s:[], s:o}", "sandbox_id", id, "name",
-                     json_object_get(record, "name"), "backend",
-                     json_get_string(record, "backend", ""), "state", state, "idle_s",
+    return json_pack("{s:s, s:s?, s:s, s:s, s:o, s:[], s:[], s:[], s:o}", "sandbox_id", id, "name",
+                     record->name, "backend", record->backend ?: "", "state", state, "idle_s",
                      json_seconds(idle_ms), "processes", "daemons", "ports", "usage",
-                     usage_describe(json_object_get(record, "usage")));
+                     usage_describe(&record->usage));
 }
 
 static json_t *describe_running(struct sandbox *box, json_t *masks)
 {
-    meter_settle(box);
+    meter_update(box);
     uint64_t now = uv_now(box->manager->loop);
-    json_t *entry = describe(box->id, box->record, box->paused ? "paused" : "running",
-                             sandbox_is_busy(box) ? 0 : now - box->active_ms);
+    json_t *entry =
+        describe(box->id, box->metadata, (box->state == SANDBOX_PAUSED) ? "paused" : "running",
+                 sandbox_is_busy(box) ? 0 : now - box->active_ms);
     json_object_set_new(entry, "ports", ports_describe(box));
 
     uint64_t total;
@@ -127,7 +129,7 @@ static void add_running(struct listing *listing)
     const struct client *client = client_of(listing->call);
     struct sandbox *box;
     TAILQ_FOREACH (box, &client->manager->sandboxes, link) {
-        if (box->stop_reason != STOP_NONE || !manager_owns(client, box))
+        if (!sandbox_is_live(box) || !client_owns(client, box))
             continue;
         json_t *entry = describe_running(box, task_of(listing->call)->masks);
         show(listing, entry, json_get_string(entry, "state", ""));
@@ -135,10 +137,11 @@ static void add_running(struct listing *listing)
     }
 }
 
-static void add_stored(struct listing *listing, const json_t *stored)
+static void add_stored(struct listing *listing, const struct store_entry *stored)
 {
-    const char *id = json_get_string(stored, "id", "");
-    const struct sandbox *ours = manager_find(client_of(listing->call), id);
+    const char *id = stored->id;
+    const struct sandbox *ours =
+        manager_find(client_of(listing->call)->manager, client_of(listing->call)->principal, id);
     if (ours && (ours->stop_reason == STOP_NONE || ours->stop_reason == STOP_DELETE))
         return;
     if (json_array_size(listing->sandboxes) + json_array_size(listing->expired) >=
@@ -147,11 +150,12 @@ static void add_stored(struct listing *listing, const json_t *stored)
         return;
     }
 
-    bool elsewhere = !ours && json_get_flag(stored, "locked");
-    const json_t *record = ours ? ours->record : stored; /* it may have stopped since the reading */
-    bool expired = !elsewhere && json_object_get(record, "ended");
+    bool elsewhere = !ours && stored->is_locked;
+    const struct sandbox_metadata *record =
+        ours ? ours->metadata : stored->metadata; /* it may have stopped since the reading */
+    bool expired = !elsewhere && record->ended;
     const char *state = elsewhere ? "in_use_elsewhere" : "stopped";
-    uint64_t idle_ms = json_get_count(stored, "idle_ms", 0);
+    uint64_t idle_ms = stored->idle_ms;
     json_t *entry = describe(id, record, state, idle_ms);
     auto_buffer struct buffer shown = { 0 };
     buffer_puts(&shown, expired ? "ended (create_sandbox brings its files back)" : state);
@@ -207,7 +211,6 @@ static void answer(uv_work_t *work, int status)
         start(listing->next);
     else
         client_of(call)->last_listing = NULL;
-    json_auto_t *stored = listing->stored;
     listing->sandboxes = json_array();
     listing->expired = json_array();
     network_describe(call, &client_of(call)->manager->options.policy->hosts);
@@ -217,8 +220,9 @@ static void answer(uv_work_t *work, int status)
     add_running(listing);
     size_t running = json_array_size(listing->sandboxes);
     auto_buffer struct buffer snapshots = set_aside_snapshots(listing);
-    for (size_t i = 0; i < json_array_size(stored); i++)
-        add_stored(listing, json_array_get(stored, i));
+    for (size_t i = 0; i < listing->stored.count; i++)
+        add_stored(listing, &listing->stored.entries[i]);
+    store_listing_clear(&listing->stored);
     json_object_update_new(call->facts,
                            json_pack("{s:o, s:o, s:o}", "sandboxes", listing->sandboxes, "expired",
                                      listing->expired, "snapshots", listing->snapshots));
@@ -246,7 +250,7 @@ static void start(struct listing *listing)
     struct sandbox *box;
     listing->unanswered = 1;
     TAILQ_FOREACH (box, &client->manager->sandboxes, link)
-        if (manager_owns(client, box) && daemons_refresh(box, on_refreshed, listing))
+        if (client_owns(client, box) && daemons_refresh(box, on_refreshed, listing))
             listing->unanswered++;
     on_refreshed(listing);
 }

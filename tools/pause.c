@@ -11,8 +11,8 @@ static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const
         call_fail(call, err);
         return;
     }
-    json_set_string(call->facts, "state", box->paused ? "paused" : "running");
-    if (box->paused)
+    json_set_string(call->facts, "state", (box->state == SANDBOX_PAUSED) ? "paused" : "running");
+    if ((box->state == SANDBOX_PAUSED))
         call_succeed(
             call, NULL,
             "Paused %s. The next call resumes it, with its variables and servers as they are.",
@@ -30,10 +30,10 @@ static void on_turn(void *ctx, const struct error *err)
         return;
     }
     sandbox_pause(task_of(call)->box, on_frozen, call);
-    sandbox_admit_calls(task_of(call)->box);
+    sandbox_unlock(task_of(call)->box);
 }
 
 void tool_pause(struct call *call, struct sandbox *box)
 {
-    sandbox_take_turn(box, on_turn, call);
+    sandbox_lock(box, on_turn, call);
 }

@@ -110,7 +110,7 @@ static void on_cloned(void *ctx, json_t *written, json_t *clone, const struct er
 
     if (!err)
         describe(call, written, clone);
-    sandbox_filled(task->box, err);
+    sandbox_end_filling(task->box, err);
 }
 
 void repo_clone(struct call *call, json_t *job, ready_cb *done)
@@ -118,7 +118,7 @@ void repo_clone(struct call *call, json_t *job, ready_cb *done)
     struct sandbox *box = task_of(call)->box;
     auto_free char *scratch = store_scratch_path(&box->manager->store, box->id);
     json_set_string(job, "scratch", scratch);
-    box->filling = true;
+    sandbox_begin_filling(box);
     sandbox_when_ready(box, done, call);
     task_transfer(call, &(struct transfer_spec){
                             .job = job, .guest_path = GUEST_WORKSPACE, .done = on_cloned });

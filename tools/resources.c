@@ -131,8 +131,8 @@ static void ask_for_files(struct survey *survey, struct sandbox *box)
 
 static bool is_awake(const struct sandbox *box)
 {
-    return box->stop_reason == STOP_NONE && box->languages && !box->paused &&
-           !sandbox_holds_calls(box);
+    return sandbox_is_live(box) && sandbox_was_set_up(box) && !(box->state == SANDBOX_PAUSED) &&
+           !sandbox_has_queue(box);
 }
 
 void resources_list(struct call *call, const struct error *refusal)
@@ -146,7 +146,7 @@ void resources_list(struct call *call, const struct error *refusal)
     *survey = (struct survey){ .call = call };
     struct sandbox *box;
     TAILQ_FOREACH (box, &client_of(call)->manager->sandboxes, link)
-        if (survey->count < MAX_SANDBOXES_LISTED && manager_owns(client_of(call), box) &&
+        if (survey->count < MAX_SANDBOXES_LISTED && client_owns(client_of(call), box) &&
             is_awake(box))
             ask_for_files(survey, box);
     answer_if_complete(survey);

@@ -6,8 +6,8 @@
 #include <stdio.h>
 
 #include "os/fd.h"
-#include "sandbox/daemons.h"
 #include "sandbox/core/pause.h"
+#include "sandbox/daemons.h"
 #include "store/snapshots.h"
 
 #define MAX_HANDLES_TEXT 600
@@ -47,7 +47,7 @@ static struct call *finish(struct work *work)
     gc_empty_trash(&manager->gc);
     free(work->name);
     sandbox_set_frozen(work->box, false, NULL, NULL);
-    sandbox_admit_calls(work->box);
+    sandbox_unlock(work->box);
     free(work);
     return call;
 }
@@ -84,9 +84,8 @@ static void on_committed(void *ctx, uint64_t bytes, const struct error *err)
         return;
     }
     work->bytes = bytes;
-    json_set_string(box->record, "snapshot", work->name);
-    if (box->stored.record) /* else it has stopped meanwhile; the snapshot is whole all the same */
-        store_save_or_log(&box->stored);
+    metadata_set(&box->metadata->snapshot, work->name);
+    sandbox_save_metadata(box);
 
     const char *without = work->without_variables;
     struct call *call = finish_with_size(work);
@@ -105,8 +104,8 @@ static void on_received(void *ctx, json_t *written, json_t *clone, const struct 
     struct work *work = ctx;
     struct sandbox *box = work->box;
     task_on_cancel(work->call, NULL, NULL);
-    if (err || box->stop_reason != STOP_NONE) {
-        struct error why = err ? *err : box->farewell;
+    if (err || !sandbox_is_live(box)) {
+        struct error why = err ? *err : box->stop_error;
         call_fail(finish(work), &why);
         return;
     }
@@ -234,7 +233,7 @@ static int begin_save(struct work *work, struct error *err)
 {
     struct sandbox *box = work->box;
     id_generate(work->id, "");
-    work->draft = snapshot_begin(&box->manager->store, &box->stored, work->name, work->id, err);
+    work->draft = snapshot_begin(&box->manager->store, &box->dir, work->name, work->id, err);
     return work->draft ? 0 : -1;
 }
 
@@ -245,7 +244,7 @@ static int begin_restore(struct work *work, struct error *err)
     json_auto_t *manifest =
         json_object_get(work->call->args, "name")
             ? snapshot_open(store, client_of(work->call)->principal, work->name, &work->file, err)
-            : snapshot_open_latest(store, &box->stored, &work->file, err);
+            : snapshot_open_latest(store, &box->dir, &work->file, err);
     if (!manifest)
         return -1;
     const char *owner = json_get_string(manifest, "sandbox_id", "");
@@ -265,7 +264,7 @@ static void on_ready(void *ctx, const struct error *err)
     }
     struct sandbox *box = task_of(call)->box;
     bool saving = streq(json_get_string(call->args, "action", ""), "save");
-    const char *usual = saving ? box->id : json_get_string(box->record, "snapshot", "");
+    const char *usual = saving ? box->id : box->metadata->snapshot ?: "";
 
     struct error failure;
     struct work *work = xmalloc(sizeof *work);
@@ -307,7 +306,7 @@ static int start(struct call *call, struct error *err)
     struct sandbox *box = task_open_sandbox(call, true, err);
     if (!box)
         return -1;
-    sandbox_take_turn(box, on_ready, call);
+    sandbox_lock(box, on_ready, call);
     return 0;
 }
 
@@ -335,7 +334,7 @@ static void on_filled(void *ctx, json_t *written, json_t *clone, const struct er
     if (!err)
         call_note(call, "It has the files of snapshot '%s'.",
                   json_get_string(call->args, "from_snapshot", ""));
-    sandbox_filled(task_of(call)->box, err);
+    sandbox_end_filling(task_of(call)->box, err);
 }
 
 struct filling {
@@ -361,7 +360,7 @@ void snapshot_fill(struct call *call, int fd, ready_cb *done)
     struct sandbox *box = task_of(call)->box;
     struct filling *filling = xmalloc(sizeof *filling);
     *filling = (struct filling){ call, fd };
-    box->filling = true;
+    sandbox_begin_filling(box);
     sandbox_when_ready(box, done, call);
     /* Any request would do: unlike a tunnel, it cannot overtake the agent's set-up. */
     sandbox_set_frozen(box, false, on_set_up, filling);

@@ -1,8 +1,8 @@
 #include "tools/table.h"
 
 #include "os/embedded.h"
-#include "sandbox/files/mount_watch.h"
 #include "sandbox/core/pause.h"
+#include "sandbox/files/mount_watch.h"
 #include "tools/audit.h"
 #include "tools/resources.h"
 
@@ -44,7 +44,7 @@ static void run_after_writes(void *ctx, json_t *reply, const struct buffer *body
         call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
     else
         task_of(call)->run(call, box);
-    sandbox_settle(box);
+    sandbox_allow_freeze(box);
 }
 
 static void run_when_ready(void *ctx, const struct error *err)
@@ -57,14 +57,14 @@ static void run_when_ready(void *ctx, const struct error *err)
     }
     if (tool != tool_pause) /* a pause may have been waiting too, ahead of it */
         sandbox_wake(task_of(call)->box);
-    const struct agent *agent = task_of(call)->box->agent;
+    const struct guest_client *guest = task_of(call)->box->guest;
     if (((const struct tool *)call->tool->data)->need != NEEDS_READY_SANDBOX ||
-        !(agent_has_request(agent, "write") || agent_has_request(agent, "edit"))) {
+        !(guest_client_has_request(guest, "write") || guest_client_has_request(guest, "edit"))) {
         tool(call, task_of(call)->box);
         return;
     }
     /* Its tunnel would overtake an earlier write that is waiting for the disk. */
-    sandbox_unsettle(task_of(call)->box);
+    sandbox_inhibit_freeze(task_of(call)->box);
     task_request(call, &(struct request_spec){ .op = "barrier", .done = run_after_writes });
 }
 
@@ -74,7 +74,7 @@ static int check_quotas(struct call *call, struct error *err)
     tool_fn *tool = task_of(call)->run;
     uint64_t wait_ms;
     if (tool == tool_kill || tool == tool_list_sandboxes ||
-        quota_admit_call(client_of(call), &wait_ms, err) == 0)
+        quota_admit_call(client_of(call)->manager, client_of(call)->principal, &wait_ms, err) == 0)
         return 0;
     if (err->code == ERR_LIMIT)
         json_object_set_new(call->facts, "retry_after_s", json_seconds(wait_ms));
@@ -102,7 +102,7 @@ static void invoke(struct call *call, const struct error *refusal)
         return;
     }
     journal_begin(call);
-    if (task->box && (mount_watch_before_call(task->box) || sandbox_holds_calls(task->box) ||
+    if (task->box && (mount_watch_before_call(task->box) || sandbox_has_queue(task->box) ||
                       tool->need == NEEDS_READY_SANDBOX))
         sandbox_when_ready(task->box, run_when_ready, call);
     else

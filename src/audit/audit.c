@@ -7,7 +7,8 @@
 #include "base/memory.h"
 #include "base/utf8.h"
 
-/* Past the first, no connection may start. Past the second, entries are lost. */
+/* Limits on what is spooled but not yet in the database. Past the first, new connections are
+ * refused. Past the second, entries are dropped. */
 #define BACKLOG_BUSY (8 * MIB)
 #define BACKLOG_FULL (64 * MIB)
 #define PAUSE_MS 250
@@ -27,14 +28,14 @@ static void collect(uv_work_t *work)
 {
     struct audit *audit = container_of(work, struct audit, work);
     struct error *err = &audit->round.outcome;
-    if (audit_db_collect(&audit->book, err) < 0)
+    if (audit_db_collect(&audit->db, err) < 0)
         return;
     audit->round.day = today();
     json_auto_t *filter = json_pack("{s:I, s:s}", "since_us",
                                     (json_int_t)audit->round.day * (json_int_t)DAY_MS * 1000,
                                     "not_by", audit->spool.writer);
     if (!audit->round.used ||
-        audit_db_usage(&audit->book, "principal", filter, take_usage, audit->round.used, err) == 0)
+        audit_db_usage(&audit->db, "principal", filter, take_usage, audit->round.used, err) == 0)
         err->code = 0;
 }
 
@@ -67,7 +68,7 @@ static void end_round(struct audit *audit)
 
 static void on_pause_over(uv_timer_t *timer);
 
-/* While it is closing, this does nothing, and audit_close collects the rest. */
+/* After audit_wind_down the timer cannot start, and audit_close collects the rest. */
 static void collect_within(struct audit *audit, uint64_t delay_ms)
 {
     uv_timer_t *pause = &audit->pause;
@@ -85,7 +86,7 @@ static void after_collecting(uv_work_t *work, int status)
     else if (audit->waiting > 0 || audit->used_elsewhere)
         collect_within(audit, PAUSE_MS);
     else
-        collect_within(audit, audit_db_prune_every_ms(&audit->book));
+        collect_within(audit, audit_db_prune_every_ms(&audit->db));
 }
 
 static void on_pause_over(uv_timer_t *timer)
@@ -106,7 +107,7 @@ void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
                 const struct audit_options *options)
 {
     *audit = (struct audit){ .options = *options,
-                             .book = { .store = store, .retention = options->retention } };
+                             .db = { .store = store, .retention = options->retention } };
     spool_init(&audit->spool, store);
     uv_timer_init(loop, &audit->pause);
     uv_unref((uv_handle_t *)&audit->pause);
@@ -133,7 +134,7 @@ static int64_t now_us(void)
     return now.tv_sec * 1000000 + now.tv_usec;
 }
 
-/* No two of a writer's entries have the same. */
+/* An entry's time is its key, so no two entries of one writer may have the same. */
 static json_t *next_time(struct audit *audit)
 {
     audit->last_us = MAX(audit->last_us + 1, now_us());
@@ -251,15 +252,16 @@ void audit_end(struct audit *audit, json_t *entry, const char *outcome)
     audit_record(audit, entry);
 }
 
-void audit_event(struct audit *audit, const char *id, const json_t *record, const char *event,
-                 const char *reason)
+void audit_event(struct audit *audit, const char *id, const struct sandbox_metadata *metadata,
+                 const char *event, const char *reason)
 {
-    const char *principal = json_get_string(record, "principal", NULL);
+    const char *principal = metadata->principal;
     json_auto_t *entry = principal ? audit_new_entry(audit, "lifecycle", principal) : NULL;
-    if (!entry) /* a spare of the pool is nobody's */
+    if (!entry) /* a sandbox in the warm pool has no principal yet */
         return;
     json_set_string(entry, "sandbox_id", id);
-    json_object_set(entry, "name", json_object_get(record, "name"));
+    if (metadata->name)
+        json_set_string(entry, "name", metadata->name);
     json_set_string(entry, "event", event);
     if (reason)
         json_set_string(entry, "reason", reason);
@@ -297,6 +299,6 @@ void audit_close(struct audit *audit)
         audit_collect(audit);
     if (audit->lost > 0)
         log_line("%" PRIu64 " entries could not be written to the audit log.", audit->lost);
-    audit_db_close(&audit->book);
+    audit_db_close(&audit->db);
     json_decref(audit->used_elsewhere);
 }

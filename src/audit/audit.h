@@ -1,4 +1,5 @@
-/* A process's side of the audit log. The loop spools entries, and the pool collects them. */
+/* Writes the audit log. The loop appends each entry to a spool file, which is quick and survives
+ * SIGKILL. A thread of the pool collects the spools of all processes into the database. */
 #pragma once
 
 #include <uv.h>
@@ -17,7 +18,7 @@ struct audit_options {
     enum audit_level level;
     struct retention retention;
     const struct redactor *redactor;
-    bool is_brief; /* the process leaves its few entries for another to collect */
+    bool is_brief; /* a short command, which leaves its few entries in the spool */
 };
 
 struct audit {
@@ -30,13 +31,14 @@ struct audit {
     bool busy;
     uv_timer_t pause;
 
-    /* What other processes' sandboxes have used on that day, by principal. NULL unless watched. */
+    /* What other processes' sandboxes have used on that day, by principal. NULL until
+     * audit_watch_usage. */
     json_t *used_elsewhere;
     uint64_t used_on_day;
 
-    /* The pool's, while it is busy. */
+    /* Owned by the thread pool while `busy` is set. */
     uv_work_t work;
-    struct audit_db book;
+    struct audit_db db;
     struct {
         size_t bytes;
         json_t *used;
@@ -51,14 +53,14 @@ void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
 /* Opens the database now, so that a fault is known before the first entry. */
 void audit_prepare(struct audit *audit);
 
-/* Collects and prunes at once. It blocks, so it is not for while the loop runs. */
+/* Collects and prunes at once. It blocks, so do not call it while the loop runs. */
 void audit_collect(struct audit *audit);
 
 /* Fills `used_elsewhere`, which blocks, and from then on keeps it fresh. */
 void audit_watch_usage(struct audit *audit);
 
-/* An entry's members are a table's columns. It gets its time when it is first recorded, and to
- * record it again changes it. */
+/* An entry's members are the table's columns. It gets its time when it is first recorded.
+ * Recording it again updates the same row. */
 void audit_record(struct audit *audit, json_t *entry);
 
 /* For a "call" or a "lifecycle" event. NULL if those are not logged. */
@@ -70,13 +72,13 @@ void audit_add_code(struct audit *audit, json_t *entry, json_t *code);
 void audit_begin(struct audit *audit, json_t *entry);
 void audit_end(struct audit *audit, json_t *entry, const char *outcome);
 
-/* An event in the life of the sandbox with this record. `reason` may be NULL. */
-void audit_event(struct audit *audit, const char *id, const json_t *record, const char *event,
-                 const char *reason);
+/* Logs an event in a sandbox's life. `reason` may be NULL. */
+void audit_event(struct audit *audit, const char *id, const struct sandbox_metadata *metadata,
+                 const char *event, const char *reason);
 
 /* For a new connection. Fails while entries cannot be written, or not fast enough. */
 int audit_check(struct audit *audit, struct error *err);
 
-/* The first lets the loop run out. The second comes after that, and blocks. */
+/* audit_wind_down lets the loop end. Call audit_close, which blocks, once it has. */
 void audit_wind_down(struct audit *audit);
 void audit_close(struct audit *audit);

@@ -23,8 +23,8 @@ static const char schema[] =
 
 static const struct database_format format = { AUDIT_DB_FILE, AUDIT_DB_VERSION, schema };
 
-/* An entry that comes again changes the members that it has. A call that ends takes a new serial,
- * so that whoever follows the log sees it. */
+/* An entry that is recorded again updates the columns that it has. A call that ends gets a new
+ * serial number, so that `audit --follow` shows it again. */
 #define UPDATE(column) ", " #column " = coalesce(:" #column ", " #column ")"
 // clang-format off
 static const char insert_entry[] =
@@ -42,19 +42,19 @@ static const char insert_usage[] =
     "INSERT OR REPLACE INTO usage VALUES (date(:day_s, 'unixepoch'), :writer, :launch, :sandbox_id,"
     " :principal, :backend, :wall_ms, :cpu_ms, :peak_kib, :calls, :bytes_out, :cost)";
 
-static int open_database(struct audit_db *book, struct error *err)
+static int open_database(struct audit_db *db, struct error *err)
 {
-    database_close_if_moved(&book->database);
-    if (book->database)
+    database_close_if_moved(&db->database);
+    if (db->database)
         return 0;
-    book->last_followed = 0;
-    book->database = database_open(book->store, &format, err);
-    return book->database ? 0 : -1;
+    db->last_followed = 0;
+    db->database = database_open(db->store, &format, err);
+    return db->database ? 0 : -1;
 }
 
 static int keep(void *ctx, const char *writer, json_t *spooled, struct error *err)
 {
-    struct audit_db *book = ctx;
+    struct audit_db *db = ctx;
     json_auto_t *entries = json_array(), *usage = json_array(), *name = json_from_text(writer);
     json_t *each, *last = NULL;
     size_t i;
@@ -63,26 +63,26 @@ static int keep(void *ctx, const char *writer, json_t *spooled, struct error *er
         if (json_object_get(each, "launch"))
             json_array_append(usage, each);
         else if (json_equal(json_object_get(each, "time_us"), json_object_get(last, "time_us")))
-            json_object_update(last, each); /* a quick call's end, which spares a statement */
+            json_object_update(last, each); /* a quick call's start and end need only one row */
         else
             json_array_append(entries, last = each);
     }
-    book->written_since += json_array_size(entries);
-    if (database_begin(book->database, err) < 0 ||
-        database_run_each(book->database, insert_entry, entries, err) < 0 ||
-        database_run_each(book->database, insert_usage, usage, err) < 0)
+    db->written_since += json_array_size(entries);
+    if (database_begin(db->database, err) < 0 ||
+        database_run_each(db->database, insert_entry, entries, err) < 0 ||
+        database_run_each(db->database, insert_usage, usage, err) < 0)
         return -1;
-    return database_commit(book->database, err);
+    return database_commit(db->database, err);
 }
 
-static int flush(void *book, struct error *err)
+static int flush(void *db, struct error *err)
 {
-    return database_flush(((struct audit_db *)book)->database, err);
+    return database_flush(((struct audit_db *)db)->database, err);
 }
 
-uint64_t audit_db_prune_every_ms(const struct audit_db *book)
+uint64_t audit_db_prune_every_ms(const struct audit_db *db)
 {
-    return MAX(MIN(book->retention.ms / 2, HOUR_MS), 1000);
+    return MAX(MIN(db->retention.ms / 2, HOUR_MS), 1000);
 }
 
 static void take_row(void *into, json_t *row)
@@ -92,58 +92,57 @@ static void take_row(void *into, json_t *row)
 
 /* The database remembers the longest explicit --retention, so that a process without the flag does
  * not delete entries that another was told to keep. */
-static int find_retention(struct audit_db *book, uint64_t *ms, struct error *err)
+static int find_retention(struct audit_db *db, uint64_t *ms, struct error *err)
 {
     static const char create[] = "CREATE TABLE IF NOT EXISTS retention (ms INTEGER PRIMARY KEY)";
     static const char remember[] = "INSERT OR IGNORE INTO retention VALUES (:ms)";
     static const char longest[] = "SELECT max(ms) AS ms FROM retention";
-    json_auto_t *row = json_pack("{s:I}", "ms", (json_int_t)book->retention.ms);
-    const char *statement = book->retention.is_explicit ? remember : longest;
-    if (database_run(book->database, create, NULL, NULL, NULL, err) < 0 ||
-        database_run(book->database, statement, row, take_row, row, err) < 0)
+    json_auto_t *row = json_pack("{s:I}", "ms", (json_int_t)db->retention.ms);
+    const char *statement = db->retention.is_explicit ? remember : longest;
+    if (database_run(db->database, create, NULL, NULL, NULL, err) < 0 ||
+        database_run(db->database, statement, row, take_row, row, err) < 0)
         return -1;
-    *ms = MAX(json_get_count(row, "ms", 0), book->retention.ms);
+    *ms = MAX(json_get_count(row, "ms", 0), db->retention.ms);
     return 0;
 }
 
-static int prune(struct audit_db *book, struct error *err)
+static int prune(struct audit_db *db, struct error *err)
 {
     static const char old_entries[] =
         "DELETE FROM log WHERE time_us < max(:oldest_us, coalesce("
         "(SELECT time_us FROM log ORDER BY 1 DESC LIMIT 1 OFFSET :rows), 0))";
     static const char old_usage[] = "DELETE FROM usage WHERE day < date('now', '-400 days')";
     uint64_t now = clock_ms(CLOCK_REALTIME);
-    if (book->retention.ms == KEEP_FOR_EVER ||
-        (now - book->pruned_ms < audit_db_prune_every_ms(book) &&
-         book->written_since < PRUNE_EVERY_ROWS))
+    if (db->retention.ms == KEEP_FOR_EVER ||
+        (now - db->pruned_ms < audit_db_prune_every_ms(db) && db->written_since < PRUNE_EVERY_ROWS))
         return 0;
-    book->pruned_ms = now;
-    book->written_since = 0;
+    db->pruned_ms = now;
+    db->written_since = 0;
     uint64_t retention_ms;
-    if (find_retention(book, &retention_ms, err) < 0)
+    if (find_retention(db, &retention_ms, err) < 0)
         return -1;
     json_auto_t *bounds =
         json_pack("{s:I, s:i}", "oldest_us", (json_int_t)(now - MIN(now, retention_ms)) * 1000,
                   "rows", MAX_ROWS);
-    if (database_run(book->database, old_entries, bounds, NULL, NULL, err) < 0)
+    if (database_run(db->database, old_entries, bounds, NULL, NULL, err) < 0)
         return -1;
-    return database_run(book->database, old_usage, NULL, NULL, NULL, err);
+    return database_run(db->database, old_usage, NULL, NULL, NULL, err);
 }
 
-int audit_db_collect(struct audit_db *book, struct error *err)
+int audit_db_collect(struct audit_db *db, struct error *err)
 {
-    __attribute__((cleanup(spool_unlock))) int lock = spool_lock(book->store, err);
-    if (lock >= 0 && open_database(book, err) == 0 &&
-        spool_drain(lock, keep, flush, book, err) == 0 && prune(book, err) == 0)
+    __attribute__((cleanup(spool_unlock))) int lock = spool_lock(db->store, err);
+    if (lock >= 0 && open_database(db, err) == 0 && spool_drain(lock, keep, flush, db, err) == 0 &&
+        prune(db, err) == 0)
         return 0;
-    audit_db_close(book);
+    audit_db_close(db);
     return -1;
 }
 
-void audit_db_close(struct audit_db *book)
+void audit_db_close(struct audit_db *db)
 {
-    database_close(book->database);
-    book->database = NULL;
+    database_close(db->database);
+    db->database = NULL;
 }
 
 #define MATCHING                                                                          \
@@ -152,16 +151,16 @@ void audit_db_close(struct audit_db *book)
     " AND (:sandbox IS NULL OR :sandbox IN (sandbox_id, name))"                           \
     " AND (:verdict IS NULL OR verdict = :verdict)"
 
-int audit_db_entries(struct audit_db *book, json_t *filter, row_fn *visit, void *ctx,
+int audit_db_entries(struct audit_db *db, json_t *filter, row_fn *visit, void *ctx,
                      struct error *err)
 {
     static const char select[] =
         "SELECT * FROM log WHERE time_us >= coalesce(:since_us, 0)" MATCHING " ORDER BY time_us";
-    return database_run(book->database, select, filter, visit, ctx, err);
+    return database_run(db->database, select, filter, visit, ctx, err);
 }
 
 /* `+` keeps SQLite from walking the whole index of times. */
-int audit_db_follow(struct audit_db *book, json_t *filter, row_fn *visit, void *ctx,
+int audit_db_follow(struct audit_db *db, json_t *filter, row_fn *visit, void *ctx,
                     struct error *err)
 {
     static const char select[] = "SELECT * FROM log WHERE serial > :after AND serial <= :last AND "
@@ -170,21 +169,21 @@ int audit_db_follow(struct audit_db *book, json_t *filter, row_fn *visit, void *
         "SELECT min(serial) - 1 AS after FROM (SELECT serial FROM log WHERE true" MATCHING
         " ORDER BY serial DESC LIMIT " LATEST_FEW ")";
     bool is_first = !json_object_get(filter, "last");
-    if (database_run(book->database, "SELECT max(serial) AS last FROM log", NULL, take_row, filter,
+    if (database_run(db->database, "SELECT max(serial) AS last FROM log", NULL, take_row, filter,
                      err) < 0)
         return -1;
     uint64_t last = json_get_count(filter, "last", 0);
     if (is_first && !json_object_get(filter, "since_us")) {
-        if (database_run(book->database, find_start, filter, take_row, filter, err) < 0)
+        if (database_run(db->database, find_start, filter, take_row, filter, err) < 0)
             return -1;
-        book->last_followed = json_get_count(filter, "after", last);
+        db->last_followed = json_get_count(filter, "after", last);
     }
-    json_set_count(filter, "after", book->last_followed);
-    book->last_followed = MAX(book->last_followed, last);
-    return database_run(book->database, select, filter, visit, ctx, err);
+    json_set_count(filter, "after", db->last_followed);
+    db->last_followed = MAX(db->last_followed, last);
+    return database_run(db->database, select, filter, visit, ctx, err);
 }
 
-int audit_db_usage(struct audit_db *book, const char *column, json_t *filter, row_fn *visit,
+int audit_db_usage(struct audit_db *db, const char *column, json_t *filter, row_fn *visit,
                    void *ctx, struct error *err)
 {
     auto_free char *select = xasprintf(
@@ -196,7 +195,7 @@ int audit_db_usage(struct audit_db *book, const char *column, json_t *filter, ro
         " AND (:principal IS NULL OR principal = :principal) AND writer IS NOT :not_by"
         " GROUP BY 1 ORDER BY 1",
         column);
-    return database_run(book->database, select, filter, visit, ctx, err);
+    return database_run(db->database, select, filter, visit, ctx, err);
 }
 
 static json_t *rounded(double amount, double steps_in_one)
@@ -204,13 +203,11 @@ static json_t *rounded(double amount, double steps_in_one)
     return json_real((double)(int64_t)(MIN(amount, 1e9) * steps_in_one + 0.5) / steps_in_one);
 }
 
-json_t *usage_describe(const json_t *stored)
+json_t *usage_describe(const struct usage_totals *usage)
 {
-    return json_pack("{s:o, s:o, s:o, s:I, s:I, s:o}", "wall_s",
-                     json_seconds(json_get_count(stored, "wall_ms", 0)), "cpu_s",
-                     json_seconds(json_get_count(stored, "cpu_ms", 0)), "peak_memory_mb",
-                     rounded(json_get_number(stored, "peak_kib", 0) / KIB, 10), "calls",
-                     (json_int_t)json_get_count(stored, "calls", 0), "bytes_out",
-                     (json_int_t)json_get_count(stored, "bytes_out", 0), "cost",
-                     rounded(MAX(json_get_number(stored, "cost", 0), 0), 1e9));
+    return json_pack("{s:o, s:o, s:o, s:I, s:I, s:o}", "wall_s", json_seconds(usage->wall_ms),
+                     "cpu_s", json_seconds(usage->cpu_ms), "peak_memory_mb",
+                     rounded((double)usage->peak_kib / KIB, 10), "calls", (json_int_t)usage->calls,
+                     "bytes_out", (json_int_t)usage->bytes_out, "cost",
+                     rounded(MAX(usage->cost, 0), 1e9));
 }

@@ -2,11 +2,11 @@
 
 #include <stdio.h>
 
-#include "sandbox/manager.h"
+#include "sandbox/client.h"
 
 struct browser {
     struct devtools devtools;
-    struct attachment attachment;
+    struct sandbox_hook stopping;
     uv_timer_t later;
     TAILQ_HEAD(, turn) turns;
     bool begun; /* the first turn has its page */
@@ -199,8 +199,8 @@ static void on_closed(uv_handle_t *handle)
 
 void browser_give_up(struct browser *browser, const struct error *why)
 {
-    browser->devtools.box->browser = NULL;
-    sandbox_detach(&browser->attachment);
+    sandbox_set_browser(browser->devtools.box, NULL);
+    sandbox_remove_hook(&browser->stopping);
     devtools_close(&browser->devtools);
     sandbox_flush(browser->devtools.box);
     while (!TAILQ_EMPTY(&browser->turns)) {
@@ -218,9 +218,9 @@ static void on_lost(struct devtools *devtools, const struct error *why)
     browser_give_up(container_of(devtools, struct browser, devtools), why);
 }
 
-static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
+static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    browser_give_up(container_of(attachment, struct browser, attachment), why);
+    browser_give_up(container_of(hook, struct browser, stopping), sandbox_stop_error(box));
 }
 
 static int start(struct sandbox *box, struct error *err)
@@ -232,9 +232,9 @@ static int start(struct sandbox *box, struct error *err)
         return -1;
     }
     TAILQ_INIT(&browser->turns);
-    uv_timer_init(box->manager->loop, &browser->later);
-    sandbox_attach(box, &browser->attachment, on_sandbox_stopping);
-    box->browser = browser;
+    uv_timer_init(sandbox_manager(box)->loop, &browser->later);
+    sandbox_add_hook(box, HOOK_STOPPING, &browser->stopping, on_sandbox_stopping);
+    sandbox_set_browser(box, browser);
     devtools_send(&browser->devtools, NULL, "Target.setAutoAttach",
                   json_pack("{s:b, s:b, s:b, s:[{s:s}]}", "autoAttach", true,
                             "waitForDebuggerOnStart", true, "flatten", true, "filter", "type",
@@ -245,10 +245,10 @@ static int start(struct sandbox *box, struct error *err)
 
 int browser_take_turn(struct sandbox *box, struct turn *turn, struct error *err)
 {
-    if (!box->browser && start(box, err) < 0)
+    if (!sandbox_browser(box) && start(box, err) < 0)
         return -1;
-    turn->browser = box->browser;
-    TAILQ_INSERT_TAIL(&box->browser->turns, turn, link);
-    serve_next(box->browser);
+    turn->browser = sandbox_browser(box);
+    TAILQ_INSERT_TAIL(&sandbox_browser(box)->turns, turn, link);
+    serve_next(sandbox_browser(box));
     return 0;
 }

@@ -4,7 +4,7 @@
 #include "base/utf8.h"
 #include "browser/browser.h"
 #include "os/embedded.h"
-#include "sandbox/manager.h"
+#include "sandbox/client.h"
 #include "wire/picture_format.h"
 
 #define START_MS 40000
@@ -537,13 +537,13 @@ struct test *test_start(struct sandbox *box, const struct test_spec *spec)
                                      .lost = on_lost },
                            .report = json_pack("{s:[], s:[]}", "steps", "images"),
                            .images_left = spec->screenshot,
-                           .slowness = box->report.slowness ?: 1,
+                           .slowness = sandbox_spec(box)->report->slowness ?: 1,
                            .image_room = PICTURE_BUDGET };
     for (size_t i = 0; i < json_array_size(spec->steps); i++)
         test->images_left +=
             streq(json_get_string(json_array_get(spec->steps, i), "action", ""), "screenshot");
-    uv_timer_init(box->manager->loop, &test->deadline);
-    uv_timer_init(box->manager->loop, &test->pause);
+    uv_timer_init(sandbox_manager(box)->loop, &test->deadline);
+    uv_timer_init(sandbox_manager(box)->loop, &test->pause);
     uv_timer_start(&test->deadline, on_start_overdue, START_MS * test->slowness,
                    START_MS * test->slowness);
 

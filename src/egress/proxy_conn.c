@@ -2,9 +2,8 @@
 
 #include "egress/proxy/session.h"
 #include "egress/upstream_conn.h"
-#include "sandbox/manager.h"
 
-#define MAX_OUTLETS 256
+#define MAX_CONNECTIONS 256
 /* How long a few bytes that might begin an HTTP request are kept waiting for the rest. */
 #define UNDECIDED_MS 200
 /* Code that has stopped sending may have gone altogether, which only writing to it would show. */
@@ -13,16 +12,16 @@
 #define LINGER_MS 2000
 #define READ_SIZE (2 * FLOW_ROOM)
 
-struct outlet {
+struct proxy_conn {
     struct session session;
-    struct attachment attachment;
-    struct sandbox *box;
+    LIST_ENTRY(proxy_conn) link;
+    struct egress *egress;
     struct channel *channel; /* NULL once it is closed */
-    struct uplink *uplink;
+    struct upstream_conn *upstream;
     size_t uncredited; /* bytes from the channel that the agent has not been told are consumed */
     bool awaits_word;  /* the agent completes the program's connect() when it hears */
     bool has_ended;
-    TAILQ_ENTRY(outlet) link; /* among those that are half closed */
+    TAILQ_ENTRY(proxy_conn) half_closed_link;
 
     /* A channel's events only schedule the work, which may flush and may free. */
     uv_idle_t idle;
@@ -34,148 +33,154 @@ static const struct error cut_short = { ERR_UNAVAILABLE, "The connection was bro
 
 static void on_closed(uv_handle_t *handle)
 {
-    struct outlet *outlet = handle->data;
-    if (--outlet->open_handles > 0)
+    struct proxy_conn *conn = handle->data;
+    if (--conn->open_handles > 0)
         return;
-    session_clear(&outlet->session);
-    free(outlet);
+    session_clear(&conn->session);
+    free(conn);
 }
 
-static void hang_up(struct outlet *outlet)
+static void flush(const struct proxy_conn *conn)
 {
-    uplink_close(outlet->uplink);
-    outlet->uplink = NULL;
+    conn->egress->owner.events->flush(conn->egress);
 }
 
-static void outlet_close(struct outlet *outlet, bool is_whole)
+static void hang_up(struct proxy_conn *conn)
+{
+    upstream_conn_close(conn->upstream);
+    conn->upstream = NULL;
+}
+
+static void conn_close(struct proxy_conn *conn, bool is_whole)
 {
     if (is_whole)
-        channel_release(outlet->channel);
+        channel_release(conn->channel);
     else
-        channel_abort(outlet->channel, &cut_short);
-    outlet->channel = NULL;
-    hang_up(outlet);
-    sandbox_detach(&outlet->attachment);
-    outlet->box->egress.outlets--;
-    if (side_wire_in(&outlet->session.guest)->ended)
-        TAILQ_REMOVE(&outlet->box->egress.half_closed, outlet, link);
-    uv_close((uv_handle_t *)&outlet->idle, on_closed);
-    uv_close((uv_handle_t *)&outlet->timer, on_closed);
+        channel_abort(conn->channel, &cut_short);
+    conn->channel = NULL;
+    hang_up(conn);
+    LIST_REMOVE(conn, link);
+    conn->egress->connection_count--;
+    if (side_wire_in(&conn->session.guest)->ended)
+        TAILQ_REMOVE(&conn->egress->half_closed, conn, half_closed_link);
+    uv_close((uv_handle_t *)&conn->idle, on_closed);
+    uv_close((uv_handle_t *)&conn->timer, on_closed);
 }
 
 /* Moving bytes */
 
-static bool send_to_guest(struct outlet *outlet)
+static bool send_to_guest(struct proxy_conn *conn)
 {
-    struct flow *flow = side_wire_out(&outlet->session.guest);
-    bool has_room = channel_backlog(outlet->channel) < MUX_MAX_PAYLOAD;
+    struct flow *flow = side_wire_out(&conn->session.guest);
+    bool has_room = channel_backlog(conn->channel) < MUX_MAX_PAYLOAD;
     bool moves = has_room && flow->bytes.length > 0;
     if (moves)
-        channel_write(outlet->channel, &flow->bytes);
-    if (flow_is_spent(flow) && !flow->broken && !outlet->has_ended) {
-        channel_end(outlet->channel, NULL, 0);
-        outlet->has_ended = true;
+        channel_write(conn->channel, &flow->bytes);
+    if (flow_is_spent(flow) && !flow->broken && !conn->has_ended) {
+        channel_end(conn->channel, NULL, 0);
+        conn->has_ended = true;
     }
     return moves;
 }
 
-static void give_credit(struct outlet *outlet)
+static void give_credit(struct proxy_conn *conn)
 {
-    struct buffer *unread = &side_wire_in(&outlet->session.guest)->bytes;
-    if (outlet->session.phase == PHASE_OVER)
+    struct buffer *unread = &side_wire_in(&conn->session.guest)->bytes;
+    if (conn->session.phase == PHASE_OVER)
         buffer_clear(unread);
-    size_t credit = outlet->uncredited - MIN(outlet->uncredited, unread->length);
-    channel_consumed(outlet->channel, credit);
-    outlet->uncredited -= credit;
+    size_t credit = conn->uncredited - MIN(conn->uncredited, unread->length);
+    channel_consumed(conn->channel, credit);
+    conn->uncredited -= credit;
 }
 
-static size_t zero_copy_room(const struct outlet *outlet)
+static size_t zero_copy_room(const struct proxy_conn *conn)
 {
-    return uplink_is_long(outlet->uplink) ? session_bulk_room(&outlet->session) : 0;
+    return upstream_conn_is_long(conn->upstream) ? session_bulk_room(&conn->session) : 0;
 }
 
 /* While the channel cannot take bulk, a few copied bytes wait in its backlog, so that its draining
  * says when it can. */
-static void receive_from_host(struct outlet *outlet)
+static void receive_from_host(struct proxy_conn *conn)
 {
-    struct session *session = &outlet->session;
-    size_t room = zero_copy_room(outlet);
-    session_passed_bulk(session, uplink_pass_bulk(outlet->uplink, outlet->channel, room));
-    uplink_receive(outlet->uplink, side_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
+    struct session *session = &conn->session;
+    size_t room = zero_copy_room(conn);
+    session_passed_bulk(session, upstream_conn_pass_bulk(conn->upstream, conn->channel, room));
+    upstream_conn_receive(conn->upstream, side_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
 }
 
-static void await_host(struct outlet *outlet)
+static void await_host(struct proxy_conn *conn)
 {
-    struct side *host = &outlet->session.host;
-    bool is_held_up = zero_copy_room(outlet) > 0 && channel_backlog(outlet->channel) > 0;
-    uplink_await(outlet->uplink,
-                 !side_wire_in(host)->ended && flow_has_room(side_wire_in(host)) && !is_held_up,
-                 side_wire_out(host)->bytes.length > 0);
+    struct side *host = &conn->session.host;
+    bool is_held_up = zero_copy_room(conn) > 0 && channel_backlog(conn->channel) > 0;
+    upstream_conn_await(conn->upstream,
+                        !side_wire_in(host)->ended && flow_has_room(side_wire_in(host)) &&
+                            !is_held_up,
+                        side_wire_out(host)->bytes.length > 0);
 }
 
-static void move_bytes(struct outlet *outlet)
+static void move_bytes(struct proxy_conn *conn)
 {
-    struct session *session = &outlet->session;
-    if (outlet->uplink)
-        receive_from_host(outlet);
+    struct session *session = &conn->session;
+    if (conn->upstream)
+        receive_from_host(conn);
     for (bool moved = true; moved;) {
         session_advance(session);
-        moved = send_to_guest(outlet);
-        if (outlet->uplink)
-            moved |= uplink_send(outlet->uplink, side_wire_out(&session->host));
+        moved = send_to_guest(conn);
+        if (conn->upstream)
+            moved |= upstream_conn_send(conn->upstream, side_wire_out(&session->host));
     }
-    give_credit(outlet);
+    give_credit(conn);
     if (session->phase == PHASE_OVER)
-        hang_up(outlet);
-    if (outlet->uplink)
-        await_host(outlet);
+        hang_up(conn);
+    if (conn->upstream)
+        await_host(conn);
 }
 
 static void pump(void *ctx);
 
 static void on_time_up(uv_timer_t *timer)
 {
-    struct outlet *outlet = timer->data;
-    if (outlet->session.is_undecided) {
-        outlet->session.has_waited = true;
-        pump(outlet);
+    struct proxy_conn *conn = timer->data;
+    if (conn->session.is_undecided) {
+        conn->session.has_waited = true;
+        pump(conn);
         return;
     }
-    outlet_close(outlet, false);
-    sandbox_flush(outlet->box);
+    conn_close(conn, false);
+    flush(conn);
 }
 
-static void set_timer(struct outlet *outlet, bool is_delivered)
+static void set_timer(struct proxy_conn *conn, bool is_delivered)
 {
-    struct session *session = &outlet->session;
-    bool is_running = uv_is_active((uv_handle_t *)&outlet->timer);
+    struct session *session = &conn->session;
+    bool is_running = uv_is_active((uv_handle_t *)&conn->timer);
     bool lingers = session->phase == PHASE_OVER && is_delivered;
     if (side_wire_in(&session->guest)->ended && is_delivered && !session->is_undecided)
-        uv_timer_start(&outlet->timer, on_time_up, HALF_CLOSED_MS, 0);
+        uv_timer_start(&conn->timer, on_time_up, HALF_CLOSED_MS, 0);
     else if (!session->is_undecided && !lingers)
-        uv_timer_stop(&outlet->timer);
+        uv_timer_stop(&conn->timer);
     else if (!is_running)
-        uv_timer_start(&outlet->timer, on_time_up, lingers ? LINGER_MS : UNDECIDED_MS, 0);
+        uv_timer_start(&conn->timer, on_time_up, lingers ? LINGER_MS : UNDECIDED_MS, 0);
 }
 
 static void pump(void *ctx)
 {
-    struct outlet *outlet = ctx;
-    struct side *guest = &outlet->session.guest;
-    uv_idle_stop(&outlet->idle);
-    move_bytes(outlet);
-    sandbox_flush(outlet->box);
+    struct proxy_conn *conn = ctx;
+    struct side *guest = &conn->session.guest;
+    uv_idle_stop(&conn->idle);
+    move_bytes(conn);
+    flush(conn);
 
-    bool is_over = outlet->session.phase == PHASE_OVER && flow_is_spent(side_wire_out(guest));
-    bool is_delivered = channel_backlog(outlet->channel) == 0;
-    if (is_over && outlet->has_ended && side_wire_in(guest)->ended)
-        outlet_close(outlet, true);
-    else if (is_over && !outlet->has_ended && is_delivered)
-        outlet_close(outlet, false);
+    bool is_over = conn->session.phase == PHASE_OVER && flow_is_spent(side_wire_out(guest));
+    bool is_delivered = channel_backlog(conn->channel) == 0;
+    if (is_over && conn->has_ended && side_wire_in(guest)->ended)
+        conn_close(conn, true);
+    else if (is_over && !conn->has_ended && is_delivered)
+        conn_close(conn, false);
     else
-        set_timer(outlet, is_delivered);
-    if (!outlet->channel)
-        sandbox_flush(outlet->box);
+        set_timer(conn, is_delivered);
+    if (!conn->channel)
+        flush(conn);
 }
 
 static void on_idle(uv_idle_t *idle)
@@ -185,131 +190,132 @@ static void on_idle(uv_idle_t *idle)
 
 static void schedule(void *ctx)
 {
-    struct outlet *outlet = ctx;
-    uv_idle_start(&outlet->idle, on_idle);
+    struct proxy_conn *conn = ctx;
+    uv_idle_start(&conn->idle, on_idle);
 }
 
 /* The channel's events */
 
 static void on_data(void *ctx, const char *bytes, size_t length)
 {
-    struct outlet *outlet = ctx;
-    buffer_append(&side_wire_in(&outlet->session.guest)->bytes, bytes, length);
-    outlet->uncredited += length;
-    schedule(outlet);
+    struct proxy_conn *conn = ctx;
+    buffer_append(&side_wire_in(&conn->session.guest)->bytes, bytes, length);
+    conn->uncredited += length;
+    schedule(conn);
 }
 
 static void on_end(void *ctx, const char *trailer, size_t length)
 {
-    struct outlet *outlet = ctx;
-    flow_end(side_wire_in(&outlet->session.guest), false);
-    TAILQ_INSERT_TAIL(&outlet->box->egress.half_closed, outlet, link);
-    schedule(outlet);
+    struct proxy_conn *conn = ctx;
+    flow_end(side_wire_in(&conn->session.guest), false);
+    TAILQ_INSERT_TAIL(&conn->egress->half_closed, conn, half_closed_link);
+    schedule(conn);
 }
 
 static void on_reset(void *ctx, const struct error *reason)
 {
-    struct outlet *outlet = ctx;
-    outlet_close(outlet, false);
-    session_note_reset(&outlet->session);
+    struct proxy_conn *conn = ctx;
+    conn_close(conn, false);
+    session_note_reset(&conn->session);
 }
 
-static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
+void proxy_conn_close_all(struct egress *egress)
 {
-    outlet_close(container_of(attachment, struct outlet, attachment), false);
+    egress->is_closed = true;
+    while (!LIST_EMPTY(&egress->connections))
+        conn_close(LIST_FIRST(&egress->connections), false);
 }
 
 /* The session's events */
 
 static void on_connected(void *ctx, const struct route *route, const struct error *err)
 {
-    struct outlet *outlet = ctx;
-    if (route && outlet->awaits_word)
-        channel_note(outlet->channel, "", 0);
-    outlet->awaits_word = false;
-    session_connected(&outlet->session, route, err);
-    pump(outlet);
+    struct proxy_conn *conn = ctx;
+    if (route && conn->awaits_word)
+        channel_note(conn->channel, "", 0);
+    conn->awaits_word = false;
+    session_connected(&conn->session, route, err);
+    pump(conn);
 }
 
 static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err)
 {
-    static const struct uplink_events events = { on_connected, pump };
-    struct outlet *outlet = ctx;
-    hang_up(outlet);
-    outlet->uplink = uplink_open(outlet->box, endpoint, is_plain, &events, outlet, err);
-    return outlet->uplink ? 0 : -1;
+    static const struct upstream_conn_events events = { on_connected, pump };
+    struct proxy_conn *conn = ctx;
+    hang_up(conn);
+    conn->upstream = upstream_conn_open(conn->egress, endpoint, is_plain, &events, conn, err);
+    return conn->upstream ? 0 : -1;
 }
 
 static bool allows(void *ctx, const struct endpoint *endpoint)
 {
-    const struct outlet *outlet = ctx;
+    const struct proxy_conn *conn = ctx;
     struct permit permit;
-    return rules_permit(&outlet->box->egress.rules, endpoint, &permit) &&
+    return rules_permit(&conn->egress->rules, endpoint, &permit) &&
            permit.upload_reach != REACH_NONE;
 }
 
 static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)
 {
-    struct outlet *outlet = ctx;
-    const struct session *session = &outlet->session;
+    struct proxy_conn *conn = ctx;
+    const struct session *session = &conn->session;
     if (!host_is_inside(session->target.host))
-        egress_note_refused(outlet->box, endpoint, NULL,
+        egress_note_refused(conn->egress, endpoint, NULL,
                             session->is_connected ? &session->route : NULL, why);
 }
 
-static struct outlet *outlet_new(struct sandbox *box, struct channel *channel)
+static struct proxy_conn *conn_new(struct egress *egress, struct channel *channel)
 {
     static const struct session_events on_session = { dial, allows, on_refused };
     static const struct channel_events on_channel = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = schedule
     };
-    struct manager *manager = box->manager;
-    struct outlet *outlet = xmalloc(sizeof *outlet);
-    *outlet = (struct outlet){
+    struct proxy_conn *conn = xmalloc(sizeof *conn);
+    *conn = (struct proxy_conn){
         .session = { .events = &on_session,
-                     .ctx = outlet,
-                     .policy = manager->options.policy,
-                     .trust = manager->trust },
-        .box = box,
+                     .ctx = conn,
+                     .policy = egress->owner.policy,
+                     .trust = egress->owner.trust },
+        .egress = egress,
         .channel = channel,
         .open_handles = 2,
     };
-    uv_idle_init(manager->loop, &outlet->idle);
-    uv_timer_init(manager->loop, &outlet->timer);
-    outlet->idle.data = outlet->timer.data = outlet;
-    channel_adopt(channel, &on_channel, outlet);
-    sandbox_attach(box, &outlet->attachment, on_sandbox_stopping);
-    box->egress.outlets++;
-    return outlet;
+    uv_idle_init(egress->owner.loop, &conn->idle);
+    uv_timer_init(egress->owner.loop, &conn->timer);
+    conn->idle.data = conn->timer.data = conn;
+    channel_adopt(channel, &on_channel, conn);
+    LIST_INSERT_HEAD(&egress->connections, conn, link);
+    egress->connection_count++;
+    return conn;
 }
 
-void outlet_accept(struct sandbox *box, struct channel *channel, const json_t *header)
+void proxy_conn_accept(struct egress *egress, struct channel *channel, const json_t *header)
 {
     const char *op = json_get_string(header, "op", "");
     struct endpoint target = { 0 };
     bool is_dial = streq(op, "dial") &&
                    endpoint_parse(json_get_string(header, "target", ""), &target) && target.port;
     struct error err = { ERR_DENIED, "The server offers nothing of that kind." };
-    if ((!is_dial && !streq(op, "proxy")) || box->stop_reason != STOP_NONE) {
+    if ((!is_dial && !streq(op, "proxy")) || egress->is_closed) {
         channel_abort(channel, &err);
         return;
     }
     /* One that code has most likely given up makes way. */
-    if (box->egress.outlets >= MAX_OUTLETS && !TAILQ_EMPTY(&box->egress.half_closed))
-        outlet_close(TAILQ_FIRST(&box->egress.half_closed), false);
-    if (box->egress.outlets >= MAX_OUTLETS) {
+    if (egress->connection_count >= MAX_CONNECTIONS && !TAILQ_EMPTY(&egress->half_closed))
+        conn_close(TAILQ_FIRST(&egress->half_closed), false);
+    if (egress->connection_count >= MAX_CONNECTIONS) {
         error_set(&err, ERR_LIMIT,
                   "A sandbox may have %d connections to the outside at once. Close some.",
-                  MAX_OUTLETS);
-        egress_note_refused(box, is_dial ? &target : &(struct endpoint){ "*", 0 }, NULL, NULL,
+                  MAX_CONNECTIONS);
+        egress_note_refused(egress, is_dial ? &target : &(struct endpoint){ "*", 0 }, NULL, NULL,
                             &err);
         channel_abort(channel, &err);
         return;
     }
-    struct outlet *outlet = outlet_new(box, channel);
-    outlet->awaits_word = is_dial;
+    struct proxy_conn *conn = conn_new(egress, channel);
+    conn->awaits_word = is_dial;
     if (is_dial) {
-        session_dial(&outlet->session, &target);
-        schedule(outlet);
+        session_dial(&conn->session, &target);
+        schedule(conn);
     }
 }

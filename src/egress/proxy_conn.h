@@ -1,8 +1,12 @@
-/* An outlet is a connection that code in a sandbox makes to the outside. It joins the channel that
- * the agent opens for it to a session of the proxy, and that to an uplink. */
+/* A connection that code in a sandbox makes to the outside. It joins the channel that the guest
+ * agent opens for it to a proxy session, and that session to an upstream connection. */
 #pragma once
 
-#include "sandbox/core/sandbox.h"
+#include "egress/egress.h"
+#include "wire/mux.h"
 
 /* Adopts or aborts the channel. */
-void outlet_accept(struct sandbox *box, struct channel *channel, const json_t *header);
+void proxy_conn_accept(struct egress *egress, struct channel *channel, const json_t *header);
+
+/* Aborts them all, and refuses any more. */
+void proxy_conn_close_all(struct egress *egress);

@@ -4,16 +4,14 @@
 
 #include "net/dial.h"
 #include "os/fd.h"
-#include "sandbox/manager.h"
-#include "sandbox/core/tunnel.h"
 
 #define ZERO_COPY_AFTER (256 * KIB)
 /* The log's counts are at most this far behind. */
 #define RECORD_MS 1000
 
-struct uplink {
-    struct sandbox *box;
-    const struct uplink_events *events;
+struct upstream_conn {
+    struct egress *egress;
+    const struct upstream_conn_events *events;
     void *ctx;
     struct permit permit;
     struct dial *dial;
@@ -31,182 +29,178 @@ struct uplink {
 
 static void record(uv_timer_t *timer)
 {
-    struct uplink *uplink = timer->data;
-    json_set_count(uplink->entry, "bytes_out", uplink->sent);
-    json_set_count(uplink->entry, "bytes_in", uplink->received);
-    audit_record(&uplink->box->manager->audit, uplink->entry);
+    struct upstream_conn *conn = timer->data;
+    json_set_count(conn->entry, "bytes_out", conn->sent);
+    json_set_count(conn->entry, "bytes_in", conn->received);
+    audit_record(conn->egress->owner.audit, conn->entry);
 }
 
-static void count(struct uplink *uplink, uint64_t *total, size_t length)
+static void count(struct upstream_conn *conn, uint64_t *total, size_t length)
 {
     *total += length;
-    if (length > 0 && uplink->entry && !uv_is_active((uv_handle_t *)&uplink->timer))
-        uv_timer_start(&uplink->timer, record, RECORD_MS, 0);
+    if (length > 0 && conn->entry && !uv_is_active((uv_handle_t *)&conn->timer))
+        uv_timer_start(&conn->timer, record, RECORD_MS, 0);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
-    struct uplink *uplink = poll->data;
+    struct upstream_conn *conn = poll->data;
     if (status < 0) /* libuv has stopped polling */
-        uplink->polling_for = 0;
-    uplink->is_readable |= status < 0 || events & UV_READABLE;
-    uplink->events->ready(uplink->ctx);
+        conn->polling_for = 0;
+    conn->is_readable |= status < 0 || events & UV_READABLE;
+    conn->events->ready(conn->ctx);
 }
 
-static void adopt(struct uplink *uplink, int fd, const struct route *route)
+static void adopt(struct upstream_conn *conn, int fd, const struct route *route)
 {
-    uplink->fd = fd;
-    uv_poll_init(uplink->timer.loop, &uplink->poll, fd);
-    uplink->poll.data = uplink;
-    uplink->open_handles++;
-    uplink->events->connected(uplink->ctx, route, NULL);
+    conn->fd = fd;
+    uv_poll_init(conn->timer.loop, &conn->poll, fd);
+    conn->poll.data = conn;
+    conn->open_handles++;
+    conn->events->connected(conn->ctx, route, NULL);
 }
 
 static void on_dialled(void *ctx, int fd, const struct route *route, const struct error *err)
 {
-    struct uplink *uplink = ctx;
-    uplink->dial = NULL;
+    struct upstream_conn *conn = ctx;
+    conn->dial = NULL;
     if (err) {
-        egress_note_refused(uplink->box, &route->endpoint, uplink->permit.rule, route, err);
-        uplink->events->connected(uplink->ctx, NULL, err);
+        egress_note_refused(conn->egress, &route->endpoint, conn->permit.rule, route, err);
+        conn->events->connected(conn->ctx, NULL, err);
         return;
     }
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
-    uplink->entry = egress_note_allowed(uplink->box, uplink->permit.rule, route);
-    adopt(uplink, fd, route);
-}
-
-static void ignore_closing(void *ctx, const struct error *why)
-{
+    conn->entry = egress_note_allowed(conn->egress, conn->permit.rule, route);
+    adopt(conn, fd, route);
 }
 
 /* For programs that send everything to the proxy, whatever NO_PROXY says. The route has no host,
  * so no secret is for it. */
 static void lead_inside(uv_timer_t *timer)
 {
-    struct uplink *uplink = timer->data;
+    struct upstream_conn *conn = timer->data;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
-        uplink->events->connected(
-            uplink->ctx, NULL, &(struct error){ ERR_LIMIT, "The server has no descriptor free." });
+        conn->events->connected(conn->ctx, NULL,
+                                &(struct error){ ERR_LIMIT, "The server has no descriptor free." });
         return;
     }
-    tunnel_open(uplink->box, &(struct tunnel_spec){
-                                 .op = "connect",
-                                 .args = json_pack("{s:i}", "port", uplink->permit.endpoint.port),
-                                 .fd = ends[1],
-                                 .is_internal = true,
-                                 .closed = ignore_closing });
-    adopt(uplink, ends[0], &(struct route){ 0 });
+    conn->egress->owner.events->connect_inside(conn->egress, ends[1], conn->permit.endpoint.port);
+    adopt(conn, ends[0], &(struct route){ 0 });
 }
 
-struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint, bool is_plain,
-                           const struct uplink_events *events, void *ctx, struct error *err)
+struct upstream_conn *upstream_conn_open(struct egress *egress, const struct endpoint *endpoint,
+                                         bool is_plain, const struct upstream_conn_events *events,
+                                         void *ctx, struct error *err)
 {
     struct permit permit = { .endpoint = *endpoint };
     bool is_inside = host_is_inside(endpoint->host);
-    if (!is_inside && egress_check(box, endpoint, &permit, err) < 0)
+    if (!is_inside && egress_check(egress, endpoint, &permit, err) < 0)
         return NULL;
 
-    struct uplink *uplink = xmalloc(sizeof *uplink);
-    *uplink = (struct uplink){
-        .box = box, .events = events, .ctx = ctx, .permit = permit, .fd = -1, .open_handles = 1
-    };
-    uv_timer_init(box->manager->loop, &uplink->timer);
-    uplink->timer.data = uplink;
+    struct upstream_conn *conn = xmalloc(sizeof *conn);
+    *conn = (struct upstream_conn){ .egress = egress,
+                                    .events = events,
+                                    .ctx = ctx,
+                                    .permit = permit,
+                                    .fd = -1,
+                                    .open_handles = 1 };
+    uv_timer_init(egress->owner.loop, &conn->timer);
+    conn->timer.data = conn;
     /* A name in allow_hosts resolves as the operator's rules let it. */
-    const struct rules *operators = &box->manager->options.policy->hosts;
+    const struct rules *operators = &egress->owner.policy->hosts;
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
                               .upload_reach = permit.upload_reach,
-                              .named = is_named ? operators : &box->egress.rules,
-                              .owner = box,
+                              .named = is_named ? operators : &egress->rules,
+                              .owner = egress,
                               .loopback_only = streq(endpoint->host, HOST_ALIAS),
                               .is_plain = is_plain };
     if (is_inside)
-        uv_timer_start(&uplink->timer, lead_inside, 0, 0);
+        uv_timer_start(&conn->timer, lead_inside, 0, 0);
     else
-        uplink->dial = dial_start(box->manager->loop, &spec, on_dialled, uplink);
-    return uplink;
+        conn->dial = dial_start(egress->owner.loop, &spec, on_dialled, conn);
+    return conn;
 }
 
-bool uplink_is_long(const struct uplink *uplink)
+bool upstream_conn_is_long(const struct upstream_conn *conn)
 {
-    return uplink->received >= ZERO_COPY_AFTER;
+    return conn->received >= ZERO_COPY_AFTER;
 }
 
-size_t uplink_pass_bulk(struct uplink *uplink, struct channel *channel, size_t most)
+size_t upstream_conn_pass_bulk(struct upstream_conn *conn, struct channel *channel, size_t most)
 {
-    if (!uplink->is_readable)
+    if (!conn->is_readable)
         return 0;
-    size_t length = agent_pass_bulk(uplink->box->agent, channel, uplink->fd, most);
-    uplink->is_readable = length == 0;
-    count(uplink, &uplink->received, length);
+    size_t length =
+        conn->egress->owner.events->send_zero_copy(conn->egress, channel, conn->fd, most);
+    conn->is_readable = length == 0;
+    count(conn, &conn->received, length);
     return length;
 }
 
-void uplink_receive(struct uplink *uplink, struct flow *into, size_t most)
+void upstream_conn_receive(struct upstream_conn *conn, struct flow *into, size_t most)
 {
-    if (!uplink->is_readable || into->ended || !flow_has_room(into))
+    if (!conn->is_readable || into->ended || !flow_has_room(into))
         return;
-    uplink->is_readable = false;
-    ssize_t length = read(uplink->fd, buffer_reserve(&into->bytes, most), most);
+    conn->is_readable = false;
+    ssize_t length = read(conn->fd, buffer_reserve(&into->bytes, most), most);
     if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
         flow_end(into, length < 0);
     buffer_commit(&into->bytes, (size_t)MAX(length, 0));
-    count(uplink, &uplink->received, (size_t)MAX(length, 0));
+    count(conn, &conn->received, (size_t)MAX(length, 0));
 }
 
-bool uplink_send(struct uplink *uplink, struct flow *from)
+bool upstream_conn_send(struct upstream_conn *conn, struct flow *from)
 {
     size_t before = from->bytes.length;
-    if (uplink->fd < 0)
+    if (conn->fd < 0)
         return false;
     /* After a failure, what the host said last is still to be read. */
-    uplink->is_shut = uplink->is_shut || write_some(uplink->fd, &from->bytes) < 0;
-    count(uplink, &uplink->sent, before - from->bytes.length);
-    if (uplink->entry && from->bytes.length < before)
-        meter_count_bytes_out(uplink->box, before - from->bytes.length);
-    if (uplink->is_shut)
+    conn->is_shut = conn->is_shut || write_some(conn->fd, &from->bytes) < 0;
+    count(conn, &conn->sent, before - from->bytes.length);
+    if (conn->entry && from->bytes.length < before)
+        conn->egress->owner.events->bytes_out(conn->egress, before - from->bytes.length);
+    if (conn->is_shut)
         buffer_clear(&from->bytes);
-    if (flow_is_spent(from) && !uplink->is_shut) {
-        shutdown(uplink->fd, SHUT_WR);
-        uplink->is_shut = true;
+    if (flow_is_spent(from) && !conn->is_shut) {
+        shutdown(conn->fd, SHUT_WR);
+        conn->is_shut = true;
     }
     return from->bytes.length < before;
 }
 
-void uplink_await(struct uplink *uplink, bool to_receive, bool to_send)
+void upstream_conn_await(struct upstream_conn *conn, bool to_receive, bool to_send)
 {
     int wanted = (to_receive ? UV_READABLE : 0) | (to_send ? UV_WRITABLE : 0);
-    if (uplink->fd >= 0 && wanted != uplink->polling_for)
-        uv_poll_start(&uplink->poll, uplink->polling_for = wanted, on_ready);
+    if (conn->fd >= 0 && wanted != conn->polling_for)
+        uv_poll_start(&conn->poll, conn->polling_for = wanted, on_ready);
 }
 
 static void on_closed(uv_handle_t *handle)
 {
-    struct uplink *uplink = handle->data;
-    if (--uplink->open_handles == 0)
-        free(uplink);
+    struct upstream_conn *conn = handle->data;
+    if (--conn->open_handles == 0)
+        free(conn);
 }
 
-void uplink_close(struct uplink *uplink)
+void upstream_conn_close(struct upstream_conn *conn)
 {
-    if (!uplink)
+    if (!conn)
         return;
-    if (uplink->dial) {
-        dial_cancel(uplink->dial);
+    if (conn->dial) {
+        dial_cancel(conn->dial);
         egress_note_refused(
-            uplink->box, &uplink->permit.endpoint, uplink->permit.rule, NULL,
+            conn->egress, &conn->permit.endpoint, conn->permit.rule, NULL,
             &(struct error){ ERR_UNAVAILABLE, "It was given up before the host had answered." });
     }
-    if (uplink->entry && uv_is_active((uv_handle_t *)&uplink->timer))
-        record(&uplink->timer);
-    json_decref(uplink->entry);
-    uv_close((uv_handle_t *)&uplink->timer, on_closed);
-    if (uplink->fd >= 0)
-        uv_close((uv_handle_t *)&uplink->poll, on_closed);
-    closep(&uplink->fd);
+    if (conn->entry && uv_is_active((uv_handle_t *)&conn->timer))
+        record(&conn->timer);
+    json_decref(conn->entry);
+    uv_close((uv_handle_t *)&conn->timer, on_closed);
+    if (conn->fd >= 0)
+        uv_close((uv_handle_t *)&conn->poll, on_closed);
+    closep(&conn->fd);
 }

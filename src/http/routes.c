@@ -8,6 +8,7 @@
 #include "http/exchange.h"
 #include "net/listen.h"
 #include "os/fd.h"
+#include "sandbox/usage/metrics.h"
 
 static struct principal *principal_named(struct front *front, const char *name)
 {

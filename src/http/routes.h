@@ -5,7 +5,7 @@
 #include "http/server.h"
 #include "http/tokens.h"
 #include "mcp/mcp.h"
-#include "sandbox/manager.h"
+#include "sandbox/client.h"
 
 struct http_options {
     const char *address; /* NULL to serve on stdio */

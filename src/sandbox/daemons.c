@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "base/utf8.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/sandbox_private.h"
 
 /* A list with an old answer is better than one that waits for a stuck sandbox. */
 #define ANSWER_TIMEOUT_MS 2000
@@ -11,7 +12,7 @@
 #define MAX_COMMAND 100
 
 struct daemons {
-    struct attachment attachment;
+    struct sandbox_hook stopping;
     json_t *reply;     /* the latest, or NULL */
     uint64_t calls;    /* how many the sandbox had had by then */
     bool is_settled;   /* nothing was running that could start a process */
@@ -34,9 +35,9 @@ static void release(struct daemons *daemons)
     free(daemons);
 }
 
-static void on_stopping(struct attachment *attachment, const struct error *why)
+static void on_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    release(container_of(attachment, struct daemons, attachment));
+    release(container_of(hook, struct daemons, stopping));
 }
 
 static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
@@ -55,8 +56,8 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
 
 static bool can_ask(const struct sandbox *box)
 {
-    bool may_be_suspended = box->paused && box->backend->suspend;
-    return box->stop_reason == STOP_NONE && box->languages && !may_be_suspended;
+    bool may_be_suspended = box->state == SANDBOX_PAUSED && box->backend->suspend;
+    return sandbox_is_live(box) && sandbox_was_set_up(box) && !may_be_suspended;
 }
 
 bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
@@ -66,7 +67,7 @@ bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
     if (!box->daemons) {
         box->daemons = xmalloc(sizeof *box->daemons);
         *box->daemons = (struct daemons){ .references = 1 };
-        sandbox_attach(box, &box->daemons->attachment, on_stopping);
+        sandbox_add_hook(box, HOOK_STOPPING, &box->daemons->stopping, on_stopping);
     }
     if (box->daemons->is_settled && box->daemons->calls == box->meter.now.calls)
         return false;
@@ -83,8 +84,7 @@ bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
 
 json_t *daemons_describe(const struct sandbox *box, json_t *tally, uint64_t *total)
 {
-    const json_t *reply =
-        box->stop_reason == STOP_NONE && box->daemons ? box->daemons->reply : NULL;
+    const json_t *reply = sandbox_is_live(box) && box->daemons ? box->daemons->reply : NULL;
     *total = json_get_count(reply, "count", 0);
     return processes_decode(box, json_object_get(reply, "daemons"), tally);
 }

@@ -1,7 +1,7 @@
 #include "sandbox/guest_env.h"
 
 #include "egress/proxy/ca.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/sandbox_private.h"
 
 static void set_all(json_t *variables, const char *const *names, const char *value)
 {
@@ -91,14 +91,14 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
 static json_t *fallback_authorities(const struct sandbox *box)
 {
     const struct rules *rules = &box->egress.rules;
-    bool has_image = box->manager->options.image || json_object_get(box->record, "image");
+    bool has_image = box->manager->options.image || box->metadata->image;
     for (size_t i = 0; has_image && i < rules->count; i++)
         if (!rules->items[i].download_only)
             return json_from_text(trust_system_authorities(box->manager->trust));
     return NULL;
 }
 
-json_t *provision_for(const struct sandbox *box)
+json_t *guest_env_body(const struct sandbox *box)
 {
     const struct policy *policy = box->manager->options.policy;
     bool is_connected = box->egress.rules.count > 0;
@@ -111,7 +111,7 @@ json_t *provision_for(const struct sandbox *box)
         add_secret(variables, &policy->secrets[i]);
     if (*pem)
         add_authorities(variables, files, pem);
-    json_object_update(variables, json_object_get(box->record, "env"));
+    json_object_update(variables, box->metadata->env);
     return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", variables, "files", files, "hosts",
                      rules_describe(&box->egress.rules), "authorities",
                      *pem ? json_from_text(pem) : NULL, "fallback_authorities",
@@ -121,14 +121,14 @@ json_t *provision_for(const struct sandbox *box)
 /* A shell costs little, and starts while the answer to the create is on its way. */
 static json_t *interpreters_to_start(const struct sandbox *box)
 {
-    if (box->was_spare)
+    if (box->was_warm)
         return json_pack("{s:n, s:s}", "bash", "python", box->manager->options.preload ?: "");
-    if (box->is_new && !json_get_flag(box->record, "temporary"))
+    if (box->is_new && !box->metadata->is_temporary)
         return json_pack("{s:n}", "bash");
     return json_object();
 }
 
-json_t *provision_settings(const struct sandbox *box)
+json_t *guest_env_arguments(const struct sandbox *box)
 {
     json_t *args = json_pack("{s:o}", "warm", interpreters_to_start(box));
     json_set_count(args, "max_output", box->manager->options.max_output);

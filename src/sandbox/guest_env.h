@@ -1,11 +1,11 @@
-/* What a sandbox is told at its start so that ordinary programs find their way out: variables,
- * settings files, the allowed hosts and the authorities to trust. None of it is secret. */
+/* Builds the guest agent's "setup" request. None of it is secret. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
 
-/* The body of the agent's "setup". */
-json_t *provision_for(const struct sandbox *box);
+/* The limits and options. */
+json_t *guest_env_arguments(const struct sandbox *box);
 
-/* The arguments of that request. */
-json_t *provision_settings(const struct sandbox *box);
+/* What ordinary programs need to use the proxy: environment variables, configuration files, the
+ * allowed hosts and the CA certificates. */
+json_t *guest_env_body(const struct sandbox *box);

@@ -1,8 +1,8 @@
 #include "sandbox/image_select.h"
 
 #include "backends/common/worker.h"
+#include "base/memory.h"
 #include "image/image_store.h"
-#include "sandbox/manager.h"
 
 static int check_is_shelved(const struct backend_options *host, const char *name, struct error *err)
 {
@@ -12,19 +12,19 @@ static int check_is_shelved(const struct backend_options *host, const char *name
 
 /* A back end with no default image can run with none. It does so for a sandbox that began that way,
  * and where --image is not on the shelf, and so is meant for the server's other back ends. */
-const char *images_choose(const struct manager *manager, const struct backend *backend,
-                          const json_t *record, bool is_new)
+const char *image_select(const struct manager *manager, const struct backend *backend,
+                         const struct sandbox_metadata *metadata, bool is_new)
 {
     const char *usual = manager->options.image ?: backend->default_image;
     bool does_without =
         !backend->default_image && usual &&
         (!is_new || (manager->options.offers.count > 1 &&
                      check_is_shelved(&manager->host, usual, &(struct error){ 0 }) < 0));
-    return json_get_string(record, "image", does_without ? NULL : usual);
+    return metadata->image ?: (does_without ? NULL : usual);
 }
 
-int images_check(const struct backend_options *host, const struct backend *backend,
-                 const char *image, bool is_operators, struct error *err)
+int image_select_check(const struct backend_options *host, const struct backend *backend,
+                       const char *image, bool is_operators, struct error *err)
 {
     const struct image_rules *rules = &host->image_rules;
     if (backend->capabilities.images == IMAGES_WITHOUT_DIGEST &&
@@ -55,7 +55,8 @@ static int inspect(struct worker *worker, struct error *err)
 {
     const struct launch_spec *spec = worker->spec;
     const struct image_rules *rules = &spec->host->image_rules;
-    if (images_check(spec->host, spec->backend, spec->image, spec->has_operators_image, err) < 0)
+    if (image_select_check(spec->host, spec->backend, spec->image, spec->has_operators_image, err) <
+        0)
         return -1;
     if (!rules->key)
         return 0;
@@ -77,4 +78,4 @@ static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, 
     return worker_launch(loop, spec, done, ctx, run);
 }
 
-const struct backend image_inspector = { .launch = launch, .destroy = worker_destroy };
+const struct backend image_verifier = { .launch = launch, .destroy = worker_destroy };

@@ -1,19 +1,17 @@
-/* Which image a sandbox runs, and whether it may. */
+/* Chooses the image that a sandbox runs, and checks it against the operator's rules. */
 #pragma once
 
-#include "backends/backend.h"
+#include "sandbox/core/manager_data.h"
 
-struct manager;
+/* NULL for none. */
+const char *image_select(const struct manager *manager, const struct backend *backend,
+                         const struct sandbox_metadata *metadata, bool is_new);
 
-/* NULL for none. `record` may be NULL. */
-const char *images_choose(const struct manager *manager, const struct backend *backend,
-                          const json_t *record, bool is_new);
+/* Fails if the image may not run, as far as that is known without asking a registry. */
+int image_select_check(const struct backend_options *host, const struct backend *backend,
+                       const char *image, bool is_operators, struct error *err);
 
-/* Fails if it may not run, as far as can be told without asking a registry. */
-int images_check(const struct backend_options *host, const struct backend *backend,
-                 const char *image, bool is_operators, struct error *err);
-
-/* The checks before a launch, which block, in the shape of a back end. Its "launch" yields no
- * stream: it does images_check, and verifies the signature. The report's `verified` is then the
- * name to run, or NULL. */
-extern const struct backend image_inspector;
+/* The blocking checks before a launch, packaged as a backend so that they get a worker thread and
+ * can be cancelled. Its launch yields no stream: it runs image_select_check and verifies the
+ * signature. The report's `verified` is then the name to run, or NULL. */
+extern const struct backend image_verifier;

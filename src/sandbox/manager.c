@@ -2,16 +2,61 @@
 
 #include <time.h>
 
-#include "base/hash.h"
 #include "egress/proxy/ca.h"
+#include "os/fd.h"
+#include "sandbox/backend_select.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
 #include "sandbox/files/mounts.h"
-#include "sandbox/orphans.h"
-#include "store/last_default.h"
+#include "sandbox/pool.h"
+#include "sandbox/start.h"
+#include "sandbox/usage/meter.h"
+#include "sandbox/usage/quota.h"
 
-#define MAX_USED_IDS 256
-#define MAX_IDS_LISTED 8
+/* Garbage collection */
 
-/* A brief command may not know of the servers' retention time. */
+struct orphan_search {
+    struct gc_context context;
+    const struct store *store;
+};
+
+/* In doubt, a sandbox counts as running, so that nothing of it is removed. */
+static enum sandbox_status status_of(const struct gc_context *context, const char *id)
+{
+    const struct store *store = container_of(context, struct orphan_search, context)->store;
+    if (!id_is_valid(id, SANDBOX_ID_PREFIX) || store_is_locked(store, id))
+        return STATUS_RUNNING;
+    if (faccessat(store->sandboxes, id, F_OK, 0) == 0)
+        return STATUS_STOPPED;
+    return errno == ENOENT ? STATUS_GONE : STATUS_RUNNING;
+}
+
+size_t manager_remove_orphans(const struct gc *gc, const struct backend *backend,
+                              const struct backend_options *host)
+{
+    struct orphan_search search = { { backend, host, &gc->cancelled, status_of }, gc->store };
+    return backend->tidy && !gc->cancelled ? backend->tidy(&search.context) : 0;
+}
+
+static size_t remove_all_orphans(struct gc *gc)
+{
+    const struct manager *manager = container_of(gc, struct manager, gc);
+    const struct enabled_backends *enabled = &manager->options.offers;
+    size_t count = 0;
+    for (size_t i = 0; i < enabled->count; i++)
+        count += manager_remove_orphans(gc, enabled->list[i].backend, &manager->host);
+    return count;
+}
+
+static void log_removal(struct gc *gc, const char *id, const struct sandbox_metadata *metadata,
+                        const char *reason)
+{
+    audit_event(&container_of(gc, struct manager, gc)->audit, id, metadata, "removed", reason);
+}
+
+/* Opening and closing */
+
+/* A command line may not know the servers' --retention, so it prunes nothing from the log. */
 static void open_audit(struct manager *manager)
 {
     const struct manager_options *options = &manager->options;
@@ -27,18 +72,11 @@ static void open_audit(struct manager *manager)
         audit_prepare(&manager->audit);
 }
 
-static size_t tidy(struct gc *gc)
-{
-    const struct manager *manager = container_of(gc, struct manager, gc);
-    size_t count = 0;
-    for (size_t i = 0; i < manager->options.offers.count; i++)
-        count += orphans_remove(gc, manager->options.offers.list[i].backend, &manager->host);
-    return count;
-}
-
 int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_options *options,
                  struct error *err)
 {
+    static const struct gc_events gc_events = { remove_all_orphans, log_removal };
+
     *manager = (struct manager){ .loop = loop, .options = *options };
     TAILQ_INIT(&manager->sandboxes);
     if (store_open(&manager->store, options->state_dir, err) < 0)
@@ -51,7 +89,7 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
         store_close(&manager->store);
         return -1;
     }
-    gc_init(&manager->gc, loop, &manager->store, options->retention, tidy, &manager->audit);
+    gc_init(&manager->gc, loop, &manager->store, options->retention, &gc_events);
     record_sync_start(&manager->record_sync, loop, &manager->store);
     open_audit(manager);
     meters_open(manager);
@@ -63,13 +101,13 @@ void manager_close(struct manager *manager)
     if (manager->closing)
         return;
     manager->closing = true;
-    pool_close(&manager->pool);
+    pool_close(manager);
     gc_close(&manager->gc);
     audit_wind_down(&manager->audit);
     meters_close(manager);
     struct sandbox *box;
     TAILQ_FOREACH (box, &manager->sandboxes, link)
-        sandbox_stop(box, STOP_QUIETLY, NULL);
+        sandbox_stop(box, STOP_RESUMABLE);
     record_sync_close(&manager->record_sync);
 }
 
@@ -81,67 +119,34 @@ void manager_free(struct manager *manager)
     store_close(&manager->store);
 }
 
-static struct bucket *bucket_of(struct manager *manager, const char *id)
+/* Finding */
+
+struct sandbox *manager_find(struct manager *manager, const char *principal, const char *id)
 {
-    return &manager->by_id[hash_bytes(id, strlen(id)) % MANAGER_BUCKETS];
+    struct sandbox *box = sandbox_find(manager, id);
+    return box && metadata_is_owned_by(box->metadata, principal) ? box : NULL;
 }
 
-void manager_add(struct sandbox *box)
+/* Sets `box` to NULL if the sandbox is only in the store, or nowhere. */
+static int look_up(struct manager *manager, const char *principal, const char *id_or_name,
+                   char id[static ID_SIZE], struct sandbox **box, struct error *err)
 {
-    struct bucket *bucket = bucket_of(box->manager, box->id);
-    TAILQ_INSERT_HEAD(&box->manager->sandboxes, box, link);
-    LIST_INSERT_HEAD(bucket, box, bucket_link);
-    box->manager->running++;
+    if (store_resolve(&manager->store, principal, id_or_name, id, err) < 0)
+        return -1;
+    *box = manager_find(manager, principal, id);
+    return *box && (*box)->stop_reason == STOP_DELETE ? store_fail_not_found(id_or_name, err) : 0;
 }
 
-void manager_remove(struct sandbox *box)
+static const struct backend *backend_of(const struct sandbox_dir *dir)
 {
-    TAILQ_REMOVE(&box->manager->sandboxes, box, link);
-    LIST_REMOVE(box, bucket_link);
+    return backend_find(dir->metadata->backend ?: "");
 }
 
-bool manager_owns(const struct client *client, const struct sandbox *box)
-{
-    return streq(json_get_string(box->record, "principal", ""), client->principal);
-}
+/* Creating */
 
-struct sandbox *manager_find(const struct client *client, const char *id)
+static int check_can_start(const struct manager *manager, const char *principal, struct error *err)
 {
-    struct sandbox *box;
-    LIST_FOREACH (box, bucket_of(client->manager, id), bucket_link)
-        if (streq(box->id, id))
-            return manager_owns(client, box) ? box : NULL;
-    return NULL;
-}
-
-bool manager_has_others(const struct client *client, const struct sandbox *box)
-{
-    if (!streq(client->default_id, box->id) && *client->default_id)
-        return true;
-    const struct sandbox *other;
-    TAILQ_FOREACH (other, &client->manager->sandboxes, link)
-        if (other != box && other->stop_reason == STOP_NONE && manager_owns(client, other))
-            return true;
-    return false;
-}
-
-void manager_discard(struct manager *manager, struct stored *stored, const struct backend *backend)
-{
-    store_discard(&manager->store, stored);
-    if (backend && backend->capabilities.files == FILES_IN_ENGINE)
-        gc_tidy(&manager->gc);
-    gc_empty_trash(&manager->gc);
-}
-
-static const struct backend *backend_of(const struct stored *stored)
-{
-    return backend_find(json_get_string(stored->record, "backend", ""));
-}
-
-static int check_can_start(const struct client *client, struct error *err)
-{
-    const struct manager *manager = client->manager;
-    size_t live = manager->running - manager->pool.count;
+    size_t live = manager->live_count - manager->warm_count;
     if (manager->closing)
         return fail(err, ERR_UNAVAILABLE, "The server is closing.");
     if (live >= manager->options.max_sandboxes)
@@ -149,295 +154,166 @@ static int check_can_start(const struct client *client, struct error *err)
                     "%zu sandboxes are running, which is the server's --max-sandboxes. Kill one "
                     "from list_sandboxes first.",
                     live);
-    return quota_admit_sandbox(client, err);
+    return quota_admit_sandbox(manager, principal, err);
 }
 
-/* Takes NULL, and returns `box`. */
-static struct sandbox *note_used(struct client *client, struct sandbox *box)
+struct sandbox *manager_create(struct manager *manager, const char *principal,
+                               struct sandbox_metadata *settings, struct error *err)
 {
-    if (!box || !client->directory)
-        return box;
-    client->used_ids = client->used_ids ?: json_object();
-    if (json_object_size(client->used_ids) == MAX_USED_IDS)
-        json_object_del(client->used_ids, json_object_iter_key(json_object_iter(client->used_ids)));
-    json_set_flag(client->used_ids, box->id, true);
-    return box;
-}
-
-void manager_forget_client(struct client *client)
-{
-    json_decref(client->used_ids);
-    free(client->earlier_default);
-}
-
-static struct sandbox *create(struct client *client, json_t *settings, struct error *err)
-{
-    struct manager *manager = client->manager;
-    __attribute__((cleanup(choice_clear))) struct choice choice = { 0 };
-    const char *named = json_get_string(settings, "backend", NULL);
-    if ((named && !(choice.named = choice_allowed(manager, named, err))) ||
-        check_can_start(client, err) < 0)
+    auto_backend_choice struct backend_choice choice = { 0 };
+    if (settings->backend &&
+        !(choice.named = backend_select_named(manager, settings->backend, err)))
         return NULL;
-    json_object_del(settings, "backend");
-    json_auto_t *record = json_pack("{s:s, s:I, s:{}}", "principal", client->principal,
-                                    "created_at", (json_int_t)time(NULL), "env");
-    json_object_update(record, settings);
-    retention_store(&manager->options.retention, record);
+    if (check_can_start(manager, principal, err) < 0)
+        return NULL;
+    metadata_set(&settings->principal, principal);
+    settings->created_at = (uint64_t)time(NULL);
+    retention_assign(&manager->options.retention, settings);
 
-    struct sandbox *spare = pool_take(&manager->pool, settings, choice.named);
-    if (spare)
-        return sandbox_adopt(spare, record, err) < 0 ? NULL : spare;
+    struct sandbox *warm = pool_take(manager, settings, choice.named);
+    if (warm)
+        return sandbox_claim(warm, settings, err) < 0 ? NULL : warm;
 
-    const struct backend *backend = choice_next(&choice, manager, record, err);
+    const struct backend *backend = backend_select_next(&choice, manager, settings, err);
     if (!backend)
         return NULL;
-    json_set_string(record, "backend", backend->name);
-    struct stored stored;
-    if (store_create(&manager->store, record, &stored, err) < 0)
+    metadata_set(&settings->backend, backend->name);
+    struct sandbox_dir dir;
+    if (store_create(&manager->store, settings, &dir, err) < 0)
         return NULL;
-    return sandbox_start(manager, backend, &stored, ORIGIN_NEW, &choice);
+    return sandbox_start(manager, backend, &dir, ORIGIN_NEW, &choice);
 }
 
-struct sandbox *manager_create(struct client *client, json_t *settings, struct error *err)
-{
-    return note_used(client, create(client, settings, err));
-}
+/* Resuming */
 
-/* It stays on the back end that has its files. */
-static int check_can_resume(const struct client *client, struct stored *stored, bool revive,
-                            struct error *err)
+/* A sandbox stays on the backend that has its files. */
+static int check_can_resume(const struct manager *manager, const struct sandbox_dir *dir,
+                            bool revive, struct error *err)
 {
-    const char *made_on = json_get_string(stored->record, "backend", "");
-    if (!revive && sandbox_check_not_ended(stored->record, stored->id, err) < 0)
+    const char *name = dir->metadata->backend ?: "";
+    const struct backend *backend = backend_of(dir);
+    if (!revive && sandbox_check_not_ended(dir->metadata, dir->id, err) < 0)
         return -1;
-    if (!offers_find(&client->manager->options.offers, backend_of(stored)))
+    if (!enabled_backends_find(&manager->options.offers, backend))
         return fail(err, ERR_UNAVAILABLE,
-                    "That sandbox was made on the back end '%s', which this server does not offer. "
+                    "That sandbox was made on the backend '%s', which this server does not offer. "
                     "Create another, or have the operator start sandpit with --backend %s.",
-                    made_on, made_on);
-    if (!choice_allowed(client->manager, made_on, err) || check_can_start(client, err) < 0 ||
-        backend_of(stored)->probe(backend_of(stored), err) < 0)
+                    name, name);
+    if (!backend_select_named(manager, name, err) ||
+        check_can_start(manager, dir->metadata->principal, err) < 0 ||
+        backend->probe(backend, err) < 0)
         return -1;
-    if (!backend_of(stored)->capabilities.mounts &&
-        json_array_size(client->manager->options.policy->mounts) > 0)
+    if (!backend->capabilities.mounts && json_array_size(manager->options.policy->mounts) > 0)
         return fail(
             err, ERR_UNAVAILABLE,
             "That sandbox is on %s, which cannot have this server's --mount. Create another.",
-            made_on);
-    const struct manager_options *options = &client->manager->options;
-    bool is_changed = !options->is_brief && retention_store(&options->retention, stored->record);
-    if (is_changed || json_object_get(stored->record, "ended"))
-        sandbox_record_ending(stored, STOP_NONE);
+            name);
     return 0;
 }
 
-static struct sandbox *start_again(struct client *client, const char *id, struct sandbox *stopping,
-                                   bool revive, struct error *err)
+static int prepare_to_resume(const struct manager *manager, struct sandbox_dir *dir, bool revive,
+                             struct error *err)
 {
-    struct manager *manager = client->manager;
-    if (stopping)
-        return check_can_resume(client, &stopping->stored, revive, err) < 0
-                   ? NULL
-                   : sandbox_start_after(stopping);
+    const struct manager_options *options = &manager->options;
+    if (check_can_resume(manager, dir, revive, err) < 0)
+        return -1;
+    bool is_changed = !options->is_brief && retention_assign(&options->retention, dir->metadata);
+    if (is_changed || dir->metadata->ended != ENDED_NOT) {
+        dir->metadata->ended = ENDED_NOT;
+        store_save_or_log(dir);
+    }
+    return 0;
+}
 
-    __attribute__((cleanup(store_release))) struct stored stored = { 0 };
-    if (store_claim(&manager->store, client->principal, id, &stored, err) < 0)
+static struct sandbox *start_from_store(struct manager *manager, const char *principal,
+                                        const char *id, bool revive, struct error *err)
+{
+    auto_sandbox_dir struct sandbox_dir dir = { 0 };
+    if (store_claim(&manager->store, principal, id, &dir, err) < 0)
         return NULL;
-    if (json_get_flag(stored.record, "temporary")) { /* its server died during the clone */
-        store_fail_not_found(json_get_string(stored.record, "name", id), err);
-        manager_discard(manager, &stored, backend_of(&stored));
+    if (dir.metadata->is_temporary) { /* its server died while filling it */
+        store_fail_not_found(dir.metadata->name ?: id, err);
+        sandbox_discard_files(manager, &dir, backend_of(&dir));
         return NULL;
     }
-    if (check_can_resume(client, &stored, revive, err) < 0)
+    if (prepare_to_resume(manager, &dir, revive, err) < 0)
         return NULL;
-    return sandbox_start(manager, backend_of(&stored), &stored, ORIGIN_STORE,
-                         &(struct choice){ 0 });
+    return sandbox_start(manager, backend_of(&dir), &dir, ORIGIN_STORE,
+                         &(struct backend_choice){ 0 });
 }
 
-/* Sets `box` to NULL if the sandbox is only in the store, or nowhere. */
-static int look_up(const struct client *client, const char *id_or_name, char id[static ID_SIZE],
-                   struct sandbox **box, struct error *err)
-{
-    if (store_resolve(&client->manager->store, client->principal, id_or_name, id, err) < 0)
-        return -1;
-    *box = manager_find(client, id);
-    return *box && (*box)->stop_reason == STOP_DELETE ? store_fail_not_found(id_or_name, err) : 0;
-}
-
-struct sandbox *manager_resume(struct client *client, const char *id_or_name, bool revive,
-                               struct error *err)
+struct sandbox *manager_resume(struct manager *manager, const char *principal,
+                               const char *id_or_name, bool revive, struct error *err)
 {
     char id[ID_SIZE];
     struct sandbox *box;
-    if (look_up(client, id_or_name, id, &box, err) < 0)
+    if (look_up(manager, principal, id_or_name, id, &box, err) < 0)
         return NULL;
-    if (box && box->stop_reason == STOP_NONE)
+    if (box && sandbox_is_live(box))
         return box;
 
-    box = start_again(client, id, box, revive, err);
-    if (box)
-        box->restarted = !box->is_new;
-    return note_used(client, box);
-}
-
-/* The record of a sandbox that a call would reach or start again. NULL for one that has ended, was
- * deleted, or never started. */
-static json_t *record_if_live(const struct client *client, const char *id)
-{
-    const struct sandbox *box = manager_find(client, id);
-    if (box) {
-        bool is_live =
-            box->stop_reason == STOP_NONE || (box->stop_reason == STOP_QUIETLY && box->languages);
-        return is_live ? json_incref(box->record) : NULL;
-    }
-    uint64_t used_ms;
-    struct error err;
-    json_auto_t *record = store_peek(&client->manager->store, id, &used_ms, &err);
-    return json_object_get(record, "ended") ? NULL : json_incref(record);
-}
-
-void manager_offer_default(struct client *client, const struct sandbox *box, bool is_explicit)
-{
-    json_auto_t *current = *client->default_id ? record_if_live(client, client->default_id) : NULL;
-    if (!client->directory || current)
-        return;
-    memcpy(client->default_id, box->id, sizeof box->id);
-    client->default_is_explicit = is_explicit;
-
-    char *earlier =
-        defaults_succeed(&client->manager->store, client->principal, client->directory, box->id);
-    if (!client->had_default && box->is_new)
-        client->earlier_default = earlier;
+    if (!box)
+        box = start_from_store(manager, principal, id, revive, err);
+    else if (prepare_to_resume(manager, &box->dir, revive, err) == 0)
+        box = sandbox_start_after(box);
     else
-        free(earlier);
-    client->had_default = true;
-}
-
-static int fail_without_default(struct error *err)
-{
-    return fail(err, ERR_NOT_FOUND,
-                "There is no default sandbox at present. Pass a sandbox_id from list_sandboxes.");
-}
-
-/* Conversations may share a server. If one of them made the default with create_sandbox, a call
- * without an id may come from another that has forgotten to pass its own. */
-static int check_default_is_unambiguous(struct client *client, struct error *err)
-{
-    if (!client->default_is_explicit || json_object_size(client->used_ids) < 2)
-        return 0;
-    auto_buffer struct buffer list = { 0 };
-    size_t count = 0;
-    const char *id;
-    json_t *unused;
-    void *next;
-    json_object_foreach_safe(client->used_ids, next, id, unused)
-    {
-        json_auto_t *record = record_if_live(client, id);
-        if (!record) {
-            json_object_del(client->used_ids, id);
-            continue;
-        }
-        if (++count > MAX_IDS_LISTED) {
-            append_to_list(&list, "and more in list_sandboxes");
-            break;
-        }
-        append_to_list(&list, id);
-        if (json_get_string(record, "name", NULL))
-            buffer_printf(&list, " (%s)", json_get_string(record, "name", NULL));
-    }
-    if (count < 2)
-        return 0;
-    return fail(err, ERR_INVALID_ARGUMENT,
-                "Nothing was done: there are several sandboxes, and some may belong to other "
-                "conversations. Pass yours as sandbox_id: %s.",
-                list.data);
-}
-
-struct sandbox *manager_default(struct client *client, bool may_create, struct error *err)
-{
-    if (*client->default_id) {
-        if (check_default_is_unambiguous(client, err) < 0)
-            return NULL;
-        struct sandbox *box = manager_resume(client, client->default_id, false, err);
-        if (box || (err->code != ERR_NOT_FOUND && err->code != ERR_EXPIRED))
-            return box;
-        *client->default_id = '\0';
-        if (err->code == ERR_EXPIRED) /* said once, so that its files are not lost in silence */
-            return NULL;
-    }
-    if (!may_create) {
-        fail_without_default(err);
         return NULL;
-    }
-
-    json_auto_t *settings = json_object();
-    struct sandbox *box = manager_create(client, settings, err);
     if (box)
-        manager_offer_default(client, box, false);
+        box->notices.restarted = !box->is_new;
     return box;
 }
 
+/* Killing */
+
 /* A damaged record names no owner, so a team member must give the sandbox's name as proof. */
-static bool delete_if_damaged(struct client *client, const char *id, bool is_by_name)
+static bool delete_if_damaged(struct manager *manager, const char *principal, const char *id,
+                              bool is_by_name)
 {
-    struct manager *manager = client->manager;
-    if (!(is_by_name || streq(client->principal, LOCAL_PRINCIPAL)) ||
-        !store_discard_damaged(&manager->store, client->principal, id))
+    if (!(is_by_name || streq(principal, LOCAL_PRINCIPAL)) ||
+        !store_discard_damaged(&manager->store, principal, id))
         return false;
-    json_auto_t *record = json_pack("{s:s}", "principal", client->principal);
-    audit_event(&manager->audit, id, record, "deleted", "its record was damaged");
-    gc_tidy(&manager->gc);
-    gc_empty_trash(&manager->gc);
+    auto_metadata struct sandbox_metadata *metadata = metadata_new();
+    metadata_set(&metadata->principal, principal);
+    audit_event(&manager->audit, id, metadata, "deleted", "its record was damaged");
+    gc_empty_trash_and_orphans(&manager->gc);
     return true;
 }
 
-static int kill_stored(struct client *client, bool delete_files, struct kill_result *result,
-                       struct error *err)
+static int kill_stored(struct manager *manager, const char *principal, bool delete_files,
+                       struct kill_result *result, struct error *err)
 {
-    struct manager *manager = client->manager;
-    const char *id = result->id;
-    __attribute__((cleanup(store_release))) struct stored stored = { 0 };
-    if (store_claim(&manager->store, client->principal, id, &stored, err) < 0)
+    auto_sandbox_dir struct sandbox_dir dir = { 0 };
+    if (store_claim(&manager->store, principal, result->id, &dir, err) < 0)
         return -1;
     if (delete_files) {
-        audit_event(&manager->audit, id, stored.record, "deleted", NULL);
-        manager_discard(manager, &stored, backend_of(&stored));
+        audit_event(&manager->audit, dir.id, dir.metadata, "deleted", NULL);
+        sandbox_discard_files(manager, &dir, backend_of(&dir));
         return 0;
     }
-    if (sandbox_check_not_ended(stored.record, id, err) < 0)
+    if (sandbox_check_not_ended(dir.metadata, dir.id, err) < 0)
         return -1;
-    sandbox_record_ending(&stored, STOP_KILL);
-    audit_event(&manager->audit, id, stored.record, "killed", NULL);
-    result->retention_ms = retention_of(&manager->options.retention, stored.record);
+    dir.metadata->ended = ENDED_BY_KILL;
+    store_save_or_log(&dir);
+    audit_event(&manager->audit, dir.id, dir.metadata, "killed", NULL);
+    result->retention_ms = retention_of(&manager->options.retention, dir.metadata);
     return 0;
 }
 
-int manager_kill(struct client *client, const char *id_or_name, bool delete_files,
-                 struct stop_watcher *watcher, struct kill_result *result, struct error *err)
+int manager_kill(struct manager *manager, const char *principal, const char *id_or_name,
+                 bool delete_files, struct kill_result *result, struct error *err)
 {
     struct sandbox *box;
-    if (!id_or_name && !*client->default_id)
-        return fail_without_default(err);
-    if (!id_or_name && check_default_is_unambiguous(client, err) < 0)
+    *result = (struct kill_result){ 0 };
+    if (look_up(manager, principal, id_or_name, result->id, &box, err) < 0)
         return -1;
-    id_or_name = id_or_name ?: client->default_id;
-    if (look_up(client, id_or_name, result->id, &box, err) < 0)
-        return -1;
-
-    int outcome = 1;
     if (box) {
-        sandbox_stop(box, delete_files ? STOP_DELETE : STOP_KILL, watcher);
-        result->retention_ms = retention_of(&client->manager->options.retention, box->record);
-    } else if (delete_files &&
-               delete_if_damaged(client, result->id, !streq(id_or_name, result->id))) {
-        outcome = 0;
-    } else {
-        outcome = kill_stored(client, delete_files, result, err);
+        sandbox_stop(box, delete_files ? STOP_DELETE : STOP_KILL);
+        result->retention_ms = retention_of(&manager->options.retention, box->metadata);
+        result->stopping = box;
+        return 0;
     }
-    if (outcome < 0 && err->code != ERR_EXPIRED)
-        return -1;
-    json_object_del(client->used_ids, result->id);
-    if (streq(client->default_id, result->id))
-        *client->default_id = '\0';
-    return outcome;
+    bool is_by_name = !streq(id_or_name, result->id);
+    if (delete_files && delete_if_damaged(manager, principal, result->id, is_by_name))
+        return 0;
+    return kill_stored(manager, principal, delete_files, result, err);
 }

@@ -1,133 +1,147 @@
 #include "sandbox/pool.h"
 
 #include "image/image_store.h"
-#include "sandbox/manager.h"
+#include "sandbox/backend_select.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
+#include "sandbox/start.h"
 
-/* By then the first calls to the sandbox that was taken are over. */
+/* Long enough that a refill does not compete with the first calls to the sandbox just taken. */
 #define REFILL_EVERY_MS 25
 
-struct spare {
-    struct pool *pool;
+struct warm {
     struct sandbox *box;
     uint64_t image_store_stamp;
-    struct attachment attachment;
-    TAILQ_ENTRY(spare) link;
+    struct sandbox_hook stopping;
+    TAILQ_ENTRY(warm) link;
 };
 
-static struct sandbox *remove_spare(struct spare *spare)
+struct pool {
+    struct manager *manager;
+    TAILQ_HEAD(warm_list, warm) warm; /* oldest first */
+    uv_timer_t refill;
+};
+
+static struct sandbox *remove_warm(struct warm *warm)
 {
-    struct sandbox *box = spare->box;
-    sandbox_detach(&spare->attachment);
-    TAILQ_REMOVE(&spare->pool->spares, spare, link);
-    spare->pool->count--;
-    free(spare);
+    struct sandbox *box = warm->box;
+    sandbox_remove_hook(&warm->stopping);
+    TAILQ_REMOVE(&box->manager->pool->warm, warm, link);
+    box->manager->warm_count--;
+    free(warm);
     return box;
 }
 
-/* Whatever went wrong would go wrong again. The next create tries, and can tell somebody. */
-static void on_spare_lost(struct attachment *attachment, const struct error *why)
+/* Another launch would fail in the same way. The next create tries again, and can report it. */
+static void on_warm_lost(struct sandbox_hook *hook, struct sandbox *box)
 {
-    struct spare *spare = container_of(attachment, struct spare, attachment);
-    uv_timer_stop(&spare->pool->refill);
-    remove_spare(spare);
+    uv_timer_stop(&box->manager->pool->refill);
+    remove_warm(container_of(hook, struct warm, stopping));
 }
 
-static bool add_spare(struct pool *pool)
+/* Backends that charge are ruled out, and those after them, so that the order of fallback holds. */
+static unsigned backends_to_skip(const struct manager_options *options)
+{
+    for (size_t i = 0; i < options->offers.count && !options->pool_may_cost; i++)
+        if (options->offers.list[i].backend->capabilities.hosted)
+            return ~0U << i;
+    return 0;
+}
+
+static bool add_warm(struct pool *pool)
 {
     struct manager *manager = pool->manager;
-    __attribute__((cleanup(choice_clear))) struct choice choice = { 0 };
-    struct stored stored;
+    auto_backend_choice struct backend_choice choice = { .tried =
+                                                             backends_to_skip(&manager->options) };
+    struct sandbox_dir dir;
     struct error err;
-    const struct offers *offers = &manager->options.offers;
-    for (size_t i = 0; i < offers->count && !manager->options.pool_may_cost; i++)
-        if (offers->list[i].backend->capabilities.hosted)
-            choice.tried |= ~0U << i; /* a spare of a later one would jump the order */
-    const struct backend *backend = choice_next(&choice, manager, NULL, &err);
-    if (!backend || store_create_spare(&manager->store, &stored, &err) < 0)
+    const struct backend *backend =
+        backend_select_next(&choice, manager, &(struct sandbox_metadata){ 0 }, &err);
+    if (!backend || store_create_warm(&manager->store, &dir, &err) < 0)
         return false;
 
-    struct spare *spare = xmalloc(sizeof *spare);
-    *spare =
-        (struct spare){ .pool = pool,
-                        .image_store_stamp = image_store_stamp(manager->host.image_dir),
-                        .box = sandbox_start(manager, backend, &stored, ORIGIN_POOL, &choice) };
-    sandbox_attach(spare->box, &spare->attachment, on_spare_lost);
-    TAILQ_INSERT_TAIL(&pool->spares, spare, link);
-    pool->count++;
+    struct warm *warm = xmalloc(sizeof *warm);
+    warm->image_store_stamp = image_store_stamp(manager->host.image_dir);
+    warm->box = sandbox_start(manager, backend, &dir, ORIGIN_POOL, &choice);
+    sandbox_add_hook(warm->box, HOOK_STOPPING, &warm->stopping, on_warm_lost);
+    TAILQ_INSERT_TAIL(&pool->warm, warm, link);
+    manager->warm_count++;
     return true;
 }
 
-/* One at a time, so that a sandbox that somebody waits for finds a free thread. */
+/* One launch at a time, so that a launch that a caller waits for finds a free thread. */
 static void on_refill(uv_timer_t *timer)
 {
     struct pool *pool = container_of(timer, struct pool, refill);
-    const struct spare *newest = TAILQ_LAST(&pool->spares, spares);
-    if (newest && !newest->box->languages) /* it is still starting */
+    const struct warm *newest = TAILQ_LAST(&pool->warm, warm_list);
+    if (newest && !sandbox_was_set_up(newest->box))
         return;
-    if (pool->count >= pool->manager->options.pool_size || !add_spare(pool))
+    if (pool->manager->warm_count >= pool->manager->options.pool_size || !add_warm(pool))
         uv_timer_stop(timer);
 }
 
-void pool_open(struct pool *pool, struct manager *manager)
+void pool_open(struct manager *manager)
 {
-    *pool = (struct pool){ .manager = manager, .is_open = true };
-    TAILQ_INIT(&pool->spares);
+    struct pool *pool = manager->pool = xmalloc(sizeof *pool);
+    pool->manager = manager;
+    TAILQ_INIT(&pool->warm);
     uv_timer_init(manager->loop, &pool->refill);
     uv_timer_start(&pool->refill, on_refill, 0, REFILL_EVERY_MS);
 }
 
-void pool_close(struct pool *pool)
+static void on_closed(uv_handle_t *handle)
 {
-    if (!pool->is_open)
+    free(container_of((uv_timer_t *)handle, struct pool, refill));
+}
+
+void pool_close(struct manager *manager)
+{
+    struct pool *pool = manager->pool;
+    if (!pool)
         return;
-    pool->is_open = false;
-    uv_close((uv_handle_t *)&pool->refill, NULL);
-    while (pool->count > 0)
-        sandbox_stop(remove_spare(TAILQ_FIRST(&pool->spares)), STOP_DELETE, NULL);
+    while (manager->warm_count > 0)
+        sandbox_stop(remove_warm(TAILQ_FIRST(&pool->warm)), STOP_DELETE);
+    uv_close((uv_handle_t *)&pool->refill, on_closed);
+    manager->pool = NULL;
 }
 
-/* Any other setting shapes the launch, which is over. */
-static bool suits_a_spare(json_t *settings)
+/* These settings shape the launch, which a warm sandbox has behind it. */
+static bool needs_own_launch(const struct sandbox_metadata *settings)
 {
-    const char *name;
-    json_t *value;
-    json_object_foreach (settings, name, value) {
-        bool can_come_late = streq(name, "name") || streq(name, "env") ||
-                             streq(name, "idle_timeout_ms") || streq(name, "temporary");
-        if (!can_come_late && !(streq(name, "mounts") && json_array_size(value) == 0))
-            return false;
-    }
-    return true;
+    return settings->image || settings->gpu || settings->memory_mb > 0 || settings->disk_mb > 0 ||
+           settings->cpus > 0 || settings->allow_hosts || json_array_size(settings->mounts) > 0;
 }
 
-/* One that is still being launched may yet fall back to another. */
-static bool runs_on(const struct sandbox *spare, const struct backend *named)
+/* A sandbox that is still being launched may yet fall back to another backend. */
+static bool runs_on(const struct sandbox *box, const struct backend *named)
 {
-    return !named || (spare->backend == named && spare->is_launched);
+    return !named || (box->backend == named && sandbox_was_launched(box));
 }
 
-static bool is_outdated(const struct spare *spare)
+static bool is_outdated(const struct warm *warm)
 {
-    const struct sandbox *box = spare->box;
-    if (box->image && spare->image_store_stamp != image_store_stamp(box->manager->host.image_dir))
+    const struct sandbox *box = warm->box;
+    if (box->image && warm->image_store_stamp != image_store_stamp(box->manager->host.image_dir))
         return true;
-    return box->is_launched && box->backend->is_outdated &&
+    return sandbox_was_launched(box) && box->backend->is_outdated &&
            box->backend->is_outdated(box->instance);
 }
 
-struct sandbox *pool_take(struct pool *pool, json_t *settings, const struct backend *named)
+struct sandbox *pool_take(struct manager *manager, const struct sandbox_metadata *settings,
+                          const struct backend *named)
 {
-    if (!pool->is_open || !suits_a_spare(settings))
+    struct pool *pool = manager->pool;
+    if (!pool || needs_own_launch(settings))
         return NULL;
     if (!uv_is_active((uv_handle_t *)&pool->refill))
         uv_timer_start(&pool->refill, on_refill, REFILL_EVERY_MS, REFILL_EVERY_MS);
 
-    while (pool->count > 0 && runs_on(TAILQ_FIRST(&pool->spares)->box, named)) {
-        bool is_fresh = !is_outdated(TAILQ_FIRST(&pool->spares));
-        struct sandbox *box = remove_spare(TAILQ_FIRST(&pool->spares));
+    while (manager->warm_count > 0 && runs_on(TAILQ_FIRST(&pool->warm)->box, named)) {
+        bool is_fresh = !is_outdated(TAILQ_FIRST(&pool->warm));
+        struct sandbox *box = remove_warm(TAILQ_FIRST(&pool->warm));
         if (is_fresh)
             return box;
-        sandbox_stop(box, STOP_DELETE, NULL);
+        sandbox_stop(box, STOP_DELETE);
     }
     return NULL;
 }

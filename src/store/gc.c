@@ -10,16 +10,22 @@
 #include "store/replaced.h"
 #include "store/snapshots.h"
 
+#define ALL_TASKS (GC_TRASH | GC_ORPHANS | GC_EXPIRY)
 #define HOUR_MS ((uint64_t)3600 * 1000)
 #define LONGEST_ROUND_MS ((uint64_t)600 * 1000)
 #define SHORTEST_ROUND_MS 250
-/* The sandboxes of a server that has just been killed are still dying during the first round. */
+/* If a server was killed just before this one started, its sandboxes outlive the first round. */
 #define SECOND_ROUND_MS 1000
 
 struct expiry {
     const struct gc *gc;
-    json_t *record; /* as it was last read */
+    struct sandbox_metadata *metadata; /* as it was last read */
     struct error err;
+};
+
+struct removal {
+    char id[ID_SIZE];
+    struct sandbox_metadata *metadata;
 };
 
 /* A record that cannot be read may be a newer version's, and is never due. */
@@ -27,15 +33,15 @@ static bool is_due(const char *id, void *ctx)
 {
     struct expiry *expiry = ctx;
     uint64_t used_ms;
-    json_decref(expiry->record);
-    expiry->record = store_peek(expiry->gc->store, id, &used_ms, &expiry->err);
-    if (!expiry->record) /* a spare that is not locked was left by a killed server */
-        return store_is_spare(expiry->gc->store, id);
-    return ms_since(used_ms) >= retention_of(&expiry->gc->retention, expiry->record);
+    metadata_unref(expiry->metadata);
+    expiry->metadata = store_peek(expiry->gc->store, id, &used_ms, &expiry->err);
+    if (!expiry->metadata) /* a warm sandbox that is not locked was left by a killed server */
+        return store_is_warm(expiry->gc->store, id);
+    return ms_since(used_ms) >= retention_of(&expiry->gc->retention, expiry->metadata);
 }
 
-/* A server died before it had written the record, and so before there were any files. */
-static void remove_if_stillborn(const struct gc *gc, const char *id)
+/* Removes a directory whose server died before it had written the record or any files. */
+static void remove_if_incomplete(const struct gc *gc, const char *id)
 {
     int sandboxes = gc->store->sandboxes;
     auto_free char *files = xasprintf("%s/files", id);
@@ -50,17 +56,18 @@ static void expire_one(struct gc *gc, const char *id)
     snapshot_discard_leftovers(gc->store, id);
     struct expiry expiry = { .gc = gc };
     bool is_removed = store_expire(gc->store, id, is_due, &expiry);
-    json_auto_t *record = expiry.record;
+    auto_metadata struct sandbox_metadata *metadata = expiry.metadata;
     if (!is_removed && expiry.err.code == ERR_NOT_FOUND)
-        remove_if_stillborn(gc, id);
-    if (!is_removed || !record)
+        remove_if_incomplete(gc, id);
+    if (!is_removed || !metadata)
         return;
 
-    if (json_get_flag(record, "temporary")) /* it held no work, so nothing has expired */
-        store_drop_name(gc->store, id, record);
-    gc->unlogged = gc->unlogged ?: json_object();
-    json_object_del(record, "env");
-    json_object_set(gc->unlogged, id, record);
+    if (metadata->is_temporary) /* it held no work, so its name must not say that files expired */
+        store_drop_name(gc->store, id, metadata);
+    json_object_clear(metadata->env); /* it can be large, and a round can remove many */
+    struct removal removal = { .metadata = metadata_ref(metadata) };
+    snprintf(removal.id, sizeof removal.id, "%s", id);
+    buffer_append(&gc->unreported, &removal, sizeof removal);
     gc->removed.sandboxes++;
 }
 
@@ -70,12 +77,12 @@ static void expire_all(struct gc *gc)
     for (struct dirent *entry; listing && !gc->cancelled && (entry = next_entry(listing));)
         if (id_is_valid(entry->d_name, SANDBOX_ID_PREFIX))
             expire_one(gc, entry->d_name);
-    defaults_prune(gc->store);
+    last_default_prune(gc->store);
     store_prune_names(gc->store);
 }
 
-/* One that was given no name has its sandbox's id, and lasts as long as that, or longer if it is
- * used. The others stay until they are deleted. */
+/* A snapshot that was saved without a name is called by its sandbox's id. It expires once that
+ * sandbox is gone and it has been unused for the retention time. Named snapshots never expire. */
 static void expire_snapshots(struct gc *gc)
 {
     struct error err;
@@ -100,97 +107,79 @@ static void empty_trash(const struct gc *gc)
             tree_remove(dirfd(trash), entry->d_name, &gc->cancelled);
 }
 
-static void do_round(struct gc *gc)
+static void run_tasks(uv_work_t *work)
 {
-    expire_all(gc);
-    expire_snapshots(gc);
-    replaced_expire(gc->store, gc->retention.ms, gc->retention.is_explicit, &gc->cancelled);
+    struct gc *gc = container_of(work, struct gc, work);
+    if (gc->running & GC_EXPIRY) {
+        expire_all(gc);
+        expire_snapshots(gc);
+        replaced_expire(gc->store, gc->retention.ms, gc->retention.is_explicit, &gc->cancelled);
+    }
     empty_trash(gc);
-    gc->removed.strays += gc->tidy(gc);
+    if (gc->running & GC_ORPHANS)
+        gc->removed.orphans += gc->events->remove_orphans(gc);
 }
 
-static void log_removals(struct gc *gc)
+static void start(struct gc *gc, unsigned tasks);
+
+static void after_tasks(uv_work_t *work, int status)
 {
-    json_auto_t *records = gc->unlogged;
-    const char *id;
-    json_t *record;
-    gc->unlogged = NULL;
-    json_object_foreach (records, id, record)
-        audit_event(gc->audit, id, record, "removed",
-                    json_get_flag(record, "temporary") ? "left by a killed server" : "--retention");
+    struct gc *gc = container_of(work, struct gc, work);
+    auto_buffer struct buffer unreported = buffer_take(&gc->unreported);
+    const struct removal *removals = (const void *)unreported.data;
+    for (size_t i = 0; i < unreported.length / sizeof *removals; i++) {
+        auto_metadata struct sandbox_metadata *metadata = removals[i].metadata;
+        gc->events->removed(gc, removals[i].id, metadata,
+                            metadata->is_temporary ? "left by a killed server" : "--retention");
+    }
+    gc->running = 0;
+    start(gc, 0);
+}
+
+static void start(struct gc *gc, unsigned tasks)
+{
+    gc->wanted |= tasks;
+    if (gc->running || !gc->wanted || gc->cancelled)
+        return;
+    gc->running = gc->wanted;
+    gc->wanted = 0;
+    uv_queue_work(gc->rounds.loop, &gc->work, run_tasks, after_tasks);
 }
 
 void gc_do_round(struct gc *gc)
 {
-    do_round(gc);
-    log_removals(gc);
+    gc->running = ALL_TASKS;
+    run_tasks(&gc->work);
+    after_tasks(&gc->work, 0);
 }
 
-static void work_in_pool(uv_work_t *work)
+void gc_init(struct gc *gc, uv_loop_t *loop, const struct store *store, struct retention retention,
+             const struct gc_events *events)
 {
-    struct gc *gc = container_of(work, struct gc, work);
-    if (gc->expiring) {
-        do_round(gc);
-        return;
-    }
-    empty_trash(gc);
-    if (gc->gc_context)
-        gc->tidy(gc);
-}
-
-static void after_work(uv_work_t *work, int status);
-
-static void start_if_wanted(struct gc *gc)
-{
-    if (gc->busy || gc->cancelled || !(gc->trash_wanted || gc->expiry_wanted))
-        return;
-    gc->busy = true;
-    gc->expiring = gc->expiry_wanted;
-    gc->gc_context = gc->tidy_wanted;
-    gc->trash_wanted = gc->expiry_wanted = gc->tidy_wanted = false;
-    uv_queue_work(gc->loop, &gc->work, work_in_pool, after_work);
-}
-
-static void after_work(uv_work_t *work, int status)
-{
-    struct gc *gc = container_of(work, struct gc, work);
-    gc->busy = false;
-    log_removals(gc);
-    start_if_wanted(gc);
+    *gc = (struct gc){ .store = store, .retention = retention, .events = events };
+    uv_timer_init(loop, &gc->rounds);
 }
 
 static void on_round(uv_timer_t *timer)
 {
-    struct gc *gc = container_of(timer, struct gc, rounds);
-    gc->expiry_wanted = true;
-    start_if_wanted(gc);
-}
-
-void gc_init(struct gc *gc, uv_loop_t *loop, const struct store *store, struct retention retention,
-             size_t (*tidy)(struct gc *), struct audit *audit)
-{
-    *gc = (struct gc){
-        .loop = loop, .store = store, .retention = retention, .tidy = tidy, .audit = audit
-    };
-    uv_timer_init(loop, &gc->rounds);
+    start(container_of(timer, struct gc, rounds), ALL_TASKS);
 }
 
 void gc_start_rounds(struct gc *gc)
 {
     uint64_t interval = MAX(MIN(gc->retention.ms / 2, LONGEST_ROUND_MS), SHORTEST_ROUND_MS);
-    on_round(&gc->rounds);
+    start(gc, ALL_TASKS);
     uv_timer_start(&gc->rounds, on_round, MIN(interval, SECOND_ROUND_MS), interval);
 }
 
 void gc_empty_trash(struct gc *gc)
 {
-    gc->trash_wanted = true;
-    start_if_wanted(gc);
+    start(gc, GC_TRASH);
 }
 
-void gc_tidy(struct gc *gc)
+void gc_empty_trash_and_orphans(struct gc *gc)
 {
-    gc->tidy_wanted = true;
+    start(gc, GC_TRASH | GC_ORPHANS);
 }
 
 void gc_close(struct gc *gc)

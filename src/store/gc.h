@@ -1,45 +1,61 @@
-/* Applies the retention time and empties the trash, on one thread of the pool. */
+/* The garbage collector: removes what is past its retention time or was left by a killed server,
+ * and empties the trash. It works on one thread of the pool at a time. */
 #pragma once
 
 #include <stdatomic.h>
 #include <uv.h>
 
-#include "audit/audit.h"
+#include "store/retention.h"
+#include "store/store.h"
+
+struct gc;
+
+struct gc_events {
+    /* Removes what backends have left outside the state directory, and returns how many things that
+     * was. It runs on the thread pool. */
+    size_t (*remove_orphans)(struct gc *gc);
+    /* Reports a sandbox that a round has removed. It runs on the loop. */
+    void (*removed)(struct gc *gc, const char *id, const struct sandbox_metadata *metadata,
+                    const char *reason);
+};
+
+enum gc_task {
+    GC_TRASH = 1 << 0,
+    GC_ORPHANS = 1 << 1,
+    GC_EXPIRY = 1 << 2,
+};
 
 struct gc {
-    uv_loop_t *loop;
     const struct store *store;
     struct retention retention;
-    size_t (*tidy)(struct gc *gc); /* removes what is left outside the state folder */
-    struct audit *audit;
-    json_t *unlogged; /* the records of those that it has removed, by id */
+    const struct gc_events *events;
     struct {
-        size_t sandboxes, snapshots, strays;
+        size_t sandboxes, snapshots, orphans;
     } removed;
+    struct buffer unreported; /* removals that `removed` has not been called for */
 
     uv_work_t work;
     uv_timer_t rounds;
-    bool trash_wanted, expiry_wanted, tidy_wanted; /* of the next work in the pool */
-    bool busy, expiring, gc_context;               /* what the present work does */
+    unsigned wanted, running; /* sets of gc_task */
     atomic_bool cancelled;
 };
 
 void gc_init(struct gc *gc, uv_loop_t *loop, const struct store *store, struct retention retention,
-             size_t (*tidy)(struct gc *), struct audit *audit);
+             const struct gc_events *events);
 
-/* One round, at once. It blocks. */
+/* Does every task once. It blocks. */
 void gc_do_round(struct gc *gc);
 
-/* Applies the retention time now, and from time to time. */
+/* Does every task now, and from time to time. */
 void gc_start_rounds(struct gc *gc);
 
 void gc_empty_trash(struct gc *gc);
 
-/* The next emptying of the trash also tidies. */
-void gc_tidy(struct gc *gc);
+/* Also removes orphans, for when a sandbox had files outside the state directory. */
+void gc_empty_trash_and_orphans(struct gc *gc);
 
-/* What has been asked for is still done, and keeps the loop running. */
+/* Ends the rounds. Tasks that are already wanted still run, and keep the loop alive. */
 void gc_close(struct gc *gc);
 
-/* Gives up what has been asked for too. The next server finishes it. */
+/* Abandons those tasks too. The next server finishes them. */
 void gc_cancel(struct gc *gc);

@@ -7,7 +7,8 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-/* Each is a link whose target is no path but a list of ids, the latest first. */
+/* Each working directory has a symbolic link in defaults/. Its target is not a path but a list of
+ * ids, the latest first. A link can be read and replaced in one step. */
 #define MAX_IDS 8
 #define LIST_SIZE (MAX_IDS * ID_SIZE)
 
@@ -24,18 +25,19 @@ static bool has_files(const struct store *store, const char *id)
     if (listing)
         return next_entry(listing);
     uint64_t used_ms;
-    json_auto_t *record = store_peek(store, id, &used_ms, &(struct error){ 0 });
-    return json_object_get(record, "image") && !json_get_flag(record, "left_empty");
+    auto_metadata struct sandbox_metadata *metadata =
+        store_peek(store, id, &used_ms, &(struct error){ 0 });
+    return metadata && metadata->image && !metadata->left_empty;
 }
 
 static char *name_if_resumable(const struct store *store, const char *id)
 {
     uint64_t used_ms;
     struct error err;
-    json_auto_t *record = store_peek(store, id, &used_ms, &err);
-    if (!record || streq(json_get_string(record, "ended", ""), "kill"))
+    auto_metadata struct sandbox_metadata *metadata = store_peek(store, id, &used_ms, &err);
+    if (!metadata || metadata->ended == ENDED_BY_KILL)
         return NULL;
-    return xstrdup(json_get_string(record, "name", id));
+    return xstrdup(metadata->name ?: id);
 }
 
 static void write_list(const struct store *store, const char *link, const char *id,
@@ -46,8 +48,8 @@ static void write_list(const struct store *store, const char *link, const char *
         renameat(store->root, temporary, store->root, link);
 }
 
-char *defaults_succeed(const struct store *store, const char *principal, const char *directory,
-                       const char *id)
+char *last_default_replace(const struct store *store, const char *principal, const char *directory,
+                           const char *id)
 {
     auto_free char *key = xasprintf("%s:%s", principal, directory);
     auto_free char *link = xasprintf("defaults/%016" PRIx64, hash_bytes(key, strlen(key)));
@@ -71,7 +73,7 @@ char *defaults_succeed(const struct store *store, const char *principal, const c
     return resumable;
 }
 
-void defaults_prune(const struct store *store)
+void last_default_prune(const struct store *store)
 {
     auto_dir DIR *listing = open_listing(store->root, "defaults");
     for (struct dirent *entry; listing && (entry = next_entry(listing));) {

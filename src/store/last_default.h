@@ -1,13 +1,13 @@
-/* Remembers which default sandboxes were made from which working folder, so that a new server can
- * point a model to the files of the last conversation. */
+/* Remembers the default sandboxes that were made from each working directory, so that a new server
+ * can offer the one that a previous server left. */
 #pragma once
 
 #include "store/store.h"
 
-/* Records `id` as the latest default. If an earlier one has files and can be resumed, returns its
- * name or id, which the caller frees. */
-char *defaults_succeed(const struct store *store, const char *principal, const char *directory,
-                       const char *id);
+/* Records `id` as the latest default. Returns the name or id of the latest earlier one that has
+ * files and can be resumed, or NULL. The caller frees it. */
+char *last_default_replace(const struct store *store, const char *principal, const char *directory,
+                           const char *id);
 
-/* Forgets those of which no sandbox is left. */
-void defaults_prune(const struct store *store);
+/* Forgets the working directories whose sandboxes are all gone. */
+void last_default_prune(const struct store *store);

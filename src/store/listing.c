@@ -1,49 +1,57 @@
 #include "store/listing.h"
 
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
 
-static json_t *read_entry(const struct store *store, const char *principal, const char *id)
+static void add_entry(const struct store *store, const char *principal, const char *id,
+                      struct buffer *entries)
 {
     uint64_t used_ms = 0;
     struct error err = { 0 };
-    json_auto_t *record = store_peek(store, id, &used_ms, &err);
-    if (!record && !principal && err.code != ERR_NOT_FOUND)
-        record = json_pack("{s:b}", "unreadable", true);
-    if (!record || (principal && (!streq(json_get_string(record, "principal", ""), principal) ||
-                                  json_get_flag(record, "temporary"))))
-        return NULL;
-    json_object_del(record, "env");
-    json_set_string(record, "id", id);
-    json_set_count(record, "idle_ms", ms_since(used_ms));
-    json_set_flag(record, "locked", store_is_locked(store, id));
-    return json_incref(record);
+    auto_metadata struct sandbox_metadata *metadata = store_peek(store, id, &used_ms, &err);
+    if (!metadata && (principal || err.code == ERR_NOT_FOUND))
+        return;
+    if (principal && (!metadata_is_owned_by(metadata, principal) || metadata->is_temporary))
+        return;
+
+    struct store_entry entry = { .idle_ms = ms_since(used_ms),
+                                 .is_locked = store_is_locked(store, id) };
+    snprintf(entry.id, sizeof entry.id, "%s", id);
+    if (metadata) {
+        json_object_clear(metadata->env); /* it can be large, and there can be many entries */
+        entry.metadata = metadata_ref(metadata);
+    }
+    buffer_append(entries, &entry, sizeof entry);
 }
 
 static int compare_idleness(const void *a, const void *b)
 {
-    uint64_t left = json_get_count(*(json_t *const *)a, "idle_ms", 0);
-    uint64_t right = json_get_count(*(json_t *const *)b, "idle_ms", 0);
-    return (left > right) - (left < right);
+    const struct store_entry *left = a, *right = b;
+    return (left->idle_ms > right->idle_ms) - (left->idle_ms < right->idle_ms);
 }
 
-json_t *store_list(const struct store *store, const char *principal)
+struct store_listing store_list(const struct store *store, const char *principal)
 {
-    json_auto_t *found = json_array();
-    auto_dir DIR *listing = open_listing(store->root, "sandboxes");
-    for (struct dirent *entry; listing && (entry = next_entry(listing));)
+    auto_buffer struct buffer entries = { 0 };
+    auto_dir DIR *directory = open_listing(store->root, "sandboxes");
+    for (struct dirent *entry; directory && (entry = next_entry(directory));)
         if (id_is_valid(entry->d_name, SANDBOX_ID_PREFIX))
-            json_array_append_new(found, read_entry(store, principal, entry->d_name));
+            add_entry(store, principal, entry->d_name, &entries);
 
-    size_t count = json_array_size(found);
-    auto_free void **order = xmalloc(count * sizeof *order);
-    for (size_t i = 0; i < count; i++)
-        order[i] = json_array_get(found, i);
-    qsort(order, count, sizeof *order, compare_idleness);
+    struct store_listing listing = { xmalloc(entries.length),
+                                     entries.length / sizeof(struct store_entry) };
+    memcpy(listing.entries, buffer_text(&entries), entries.length);
+    qsort(listing.entries, listing.count, sizeof *listing.entries, compare_idleness);
+    return listing;
+}
 
-    json_t *sorted = json_array();
-    for (size_t i = 0; i < count; i++)
-        json_array_append(sorted, order[i]);
-    return sorted;
+void store_listing_clear(struct store_listing *listing)
+{
+    for (size_t i = 0; i < listing->count; i++)
+        metadata_unref(listing->entries[i].metadata);
+    free(listing->entries);
+    *listing = (struct store_listing){ 0 };
 }

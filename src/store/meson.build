@@ -2,6 +2,7 @@ server_sources += files(
   'gc.c',
   'last_default.c',
   'listing.c',
+  'metadata.c',
   'record_sync.c',
   'replaced.c',
   'retention.c',

@@ -10,7 +10,7 @@
 #define DIRECTORY "replaced"
 #define MANIFEST "manifest.json"
 #define MAX_MANIFEST (64 * KIB)
-/* Between the making of a directory and its locking, a janitor must not take it for abandoned. */
+/* A directory that has just been made is not yet locked, and must not be taken for abandoned. */
 #define MIN_AGE_MS 500
 
 static int write_manifest(int dir, const char *host_path, uint64_t retention_ms)
@@ -58,7 +58,7 @@ char *replaced_end(struct replaced *replaced)
     return xasprintf("%s/" REPLACED_FILES, path);
 }
 
-/* One from a newer version is never due. */
+/* A directory from a newer version is never due. */
 static bool is_due(int parent, const char *name, uint64_t retention_ms, bool is_explicit)
 {
     auto_free char *path = xasprintf("%s/" MANIFEST, name);

@@ -11,8 +11,8 @@
 
 #define MAX_SNAPSHOTS 256 /* of one principal */
 #define SNAPSHOT_DRAFT "snapshot.new"
-#define STOWED "stowed"
-#define STOWED_DRAFT STOWED ".new"
+#define SAVED_FILES "stowed"
+#define SAVED_FILES_DRAFT SAVED_FILES ".new"
 
 struct snapshot_draft {
     const struct store *store;
@@ -89,18 +89,17 @@ json_t *snapshot_open(const struct store *store, const char *principal, const ch
 
 /* Only a sandbox's own saves carry its id, and each of them updates its record. So the snapshot
  * with the recorded name is its latest exactly if it has that id. */
-json_t *snapshot_open_latest(const struct store *store, const struct stored *stored, int *fd,
+json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *stored, int *fd,
                              struct error *err)
 {
-    const char *name = json_get_string(stored->record, "snapshot", "");
+    const char *name = stored->metadata->snapshot ?: "";
     if (!store_name_is_valid(name)) {
         error_set(err, ERR_NOT_FOUND,
                   "This sandbox has saved no snapshot. Pass a name from list_sandboxes.");
         return NULL;
     }
     auto_fd int file = -1;
-    json_auto_t *manifest =
-        snapshot_open(store, json_get_string(stored->record, "principal", ""), name, &file, err);
+    json_auto_t *manifest = snapshot_open(store, stored->metadata->principal, name, &file, err);
     if (streq(json_get_string(manifest, "sandbox_id", ""), stored->id)) {
         *fd = take_fd(&file);
         return json_incref(manifest);
@@ -136,7 +135,7 @@ static int check_name_is_free(const struct store *store, const char *path, const
     return 0;
 }
 
-/* Freeing a large file takes long, so that is left to the janitor. */
+/* Freeing a large file takes long, so that is left to the garbage collector. */
 static int move_to_trash(const struct store *store, int dir, const char *path)
 {
     char id[ID_SIZE];
@@ -175,10 +174,10 @@ static struct snapshot_draft *draft_new(const struct store *store, const char *s
     return NULL;
 }
 
-struct snapshot_draft *snapshot_begin(const struct store *store, const struct stored *stored,
+struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *stored,
                                       const char *name, const char *id, struct error *err)
 {
-    auto_free char *path = path_of(json_get_string(stored->record, "principal", ""), name);
+    auto_free char *path = path_of(stored->metadata->principal, name);
     auto_free char *directory = path_parent(path);
     mkdirat(store->root, directory, 0700);
     if (check_name_is_free(store, path, stored->id, err) < 0)
@@ -189,12 +188,12 @@ struct snapshot_draft *snapshot_begin(const struct store *store, const struct st
     return draft;
 }
 
-struct snapshot_draft *stowed_begin(const struct store *store, const char *sandbox_id,
-                                    struct error *err)
+struct snapshot_draft *saved_files_begin(const struct store *store, const char *sandbox_id,
+                                         struct error *err)
 {
-    auto_free char *path = xasprintf("sandboxes/%s/" STOWED, sandbox_id);
-    return draft_new(store, sandbox_id, STOWED_DRAFT, path, sandbox_id + strlen(SANDBOX_ID_PREFIX),
-                     err);
+    auto_free char *path = xasprintf("sandboxes/%s/" SAVED_FILES, sandbox_id);
+    return draft_new(store, sandbox_id, SAVED_FILES_DRAFT, path,
+                     sandbox_id + strlen(SANDBOX_ID_PREFIX), err);
 }
 
 int snapshot_draft_fd(const struct snapshot_draft *draft)
@@ -318,19 +317,19 @@ static bool has_entry(const struct store *store, const char *sandbox_id, const c
 void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id)
 {
     bool has_any = has_entry(store, sandbox_id, SNAPSHOT_DRAFT) ||
-                   has_entry(store, sandbox_id, STOWED_DRAFT) ||
+                   has_entry(store, sandbox_id, SAVED_FILES_DRAFT) ||
                    has_entry(store, sandbox_id, "files/" RESTORES);
     if (!has_any || store_is_locked(store, sandbox_id))
         return;
     auto_fd int dir = openat(store->sandboxes, sandbox_id, O_PATH | O_DIRECTORY | O_CLOEXEC);
     move_to_trash(store, dir, SNAPSHOT_DRAFT);
-    move_to_trash(store, dir, STOWED_DRAFT);
+    move_to_trash(store, dir, SAVED_FILES_DRAFT);
     discard_idle_restores(store, dir);
 }
 
-int stowed_open(const struct store *store, const char *id, struct error *err)
+int saved_files_open(const struct store *store, const char *id, struct error *err)
 {
-    auto_free char *path = xasprintf("%s/" STOWED, id);
+    auto_free char *path = xasprintf("%s/" SAVED_FILES, id);
     auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
     json_auto_t *manifest = fd < 0 ? NULL : read_manifest(fd, path, err);
     if (fd < 0)
@@ -338,9 +337,9 @@ int stowed_open(const struct store *store, const char *id, struct error *err)
     return manifest ? take_fd(&fd) : -1;
 }
 
-bool stowed_set_stale(const struct store *store, const char *id, bool is_stale)
+bool saved_files_set_stale(const struct store *store, const char *id, bool is_stale)
 {
-    auto_free char *path = xasprintf("%s/" STOWED ".stale", id);
+    auto_free char *path = xasprintf("%s/" SAVED_FILES ".stale", id);
     return is_stale ? mknodat(store->sandboxes, path, S_IFREG | 0600, 0) < 0 && errno == EEXIST
                     : unlinkat(store->sandboxes, path, 0) == 0;
 }

@@ -21,7 +21,7 @@ json_t *snapshot_open(const struct store *store, const char *principal, const ch
                       struct error *err);
 
 /* Opens the one that this sandbox saved last. Fails if its name is now another sandbox's. */
-json_t *snapshot_open_latest(const struct store *store, const struct stored *stored, int *fd,
+json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *stored, int *fd,
                              struct error *err);
 
 struct snapshot_draft;
@@ -29,10 +29,10 @@ struct snapshot_draft;
 /* These start a draft: of a snapshot with that id, or of the nameless one in which
  * sandbox/files/file_sync.h keeps a sandbox's files. Write the archive to its descriptor, then
  * commit or abandon it. */
-struct snapshot_draft *snapshot_begin(const struct store *store, const struct stored *stored,
+struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *stored,
                                       const char *name, const char *id, struct error *err);
-struct snapshot_draft *stowed_begin(const struct store *store, const char *sandbox_id,
-                                    struct error *err);
+struct snapshot_draft *saved_files_begin(const struct store *store, const char *sandbox_id,
+                                         struct error *err);
 int snapshot_draft_fd(const struct snapshot_draft *draft);
 
 /* Both free the draft. `done` runs from the loop once the snapshot is durable, with its size. */
@@ -45,10 +45,10 @@ void snapshot_abandon(struct snapshot_draft *draft); /* takes NULL */
  * It does nothing while a server runs the sandbox. */
 void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id);
 
-int stowed_open(const struct store *store, const char *id, struct error *err);
+int saved_files_open(const struct store *store, const char *id, struct error *err);
 
 /* Marks whether the sandbox may have changed since. Returns how it was marked before. */
-bool stowed_set_stale(const struct store *store, const char *id, bool is_stale);
+bool saved_files_set_stale(const struct store *store, const char *id, bool is_stale);
 
 int snapshot_delete(const struct store *store, const char *principal, const char *name,
                     struct error *err);

@@ -9,8 +9,8 @@
 
 #define RECORD_FILE "sandbox.json"
 #define SYNCED_FILE "sandbox.json.synced"
-/* Stands where a spare's record will be. */
-#define SPARE_FILE "spare"
+/* Marks a sandbox of the warm pool, in place of a record. */
+#define WARM_FILE "spare"
 #define LOCK_FILE "lock"
 #define MAX_RECORD (8 * MIB)
 #define EXPIRED_NAME_KEPT_MS (400 * DAY_MS)
@@ -18,12 +18,12 @@
 int store_fail(struct error *err, const char *what)
 {
     return fail(err, error_code_for_errno(errno) == ERR_LIMIT ? ERR_LIMIT : ERR_UNAVAILABLE,
-                "Cannot %s in the state folder: %m. Make room there, or choose another with "
+                "Cannot %s in the state directory: %m. Make room there, or choose another with "
                 "--state-dir.",
                 what);
 }
 
-/* Mode 0700 keeps other users from whatever a guest leaves below, such as setuid files. */
+/* Mode 0700 keeps other users away from what a guest leaves below, such as setuid files. */
 static int make_private(int root, const char *name)
 {
     struct stat status;
@@ -48,9 +48,10 @@ int store_open(struct store *store, const char *path, struct error *err)
         ready = make_private(root, directories[i]) == 0;
     int sandboxes = ready ? openat(root, "sandboxes", O_PATH | O_CLOEXEC) : -1;
     if (sandboxes < 0)
-        return fail(err, ERR_UNAVAILABLE,
-                    "Cannot use %s as the state folder: %m. Give --state-dir a folder of your own.",
-                    path);
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "Cannot use %s as the state directory: %m. Give --state-dir a directory of your own.",
+            path);
     *store =
         (struct store){ .path = xstrdup(real), .root = take_fd(&root), .sandboxes = sandboxes };
     return 0;
@@ -79,7 +80,8 @@ int store_fail_not_found(const char *id_or_name, struct error *err)
                 id_or_name);
 }
 
-/* Locks of the open file, not of the process: they can be tested without being taken. */
+/* Open file description locks, because they can be tested without being taken, also from within
+ * the process that holds them. */
 static int set_lock(int fd, short type)
 {
     return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type });
@@ -95,38 +97,40 @@ bool store_is_locked(const struct store *store, const char *id)
     return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
 }
 
-static int lock_directory(const struct store *store, const char *id, struct stored *out)
+static int lock_directory(const struct store *store, const char *id, struct sandbox_dir *out)
 {
     auto_fd int dir = openat(store->sandboxes, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd int lock = dir < 0 ? -1 : openat(dir, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
     if (lock < 0 || set_lock(lock, F_WRLCK) < 0)
         return -1;
-    *out = (struct stored){ .store = store, .dir = take_fd(&dir), .lock = take_fd(&lock) };
+    *out = (struct sandbox_dir){ .store = store, .dir = take_fd(&dir), .lock = take_fd(&lock) };
     snprintf(out->id, sizeof out->id, "%s", id);
     return 0;
 }
 
-static void unlock_directory(struct stored *stored)
+static void unlock_directory(struct sandbox_dir *stored)
 {
-    /* Closing is not enough while a sandbox that is being launched has a copy of the descriptor. */
+    /* Closing would not unlock it while a sandbox that is being launched has a copy of the
+     * descriptor. */
     set_lock(stored->lock, F_UNLCK);
     closep(&stored->lock);
     closep(&stored->dir);
 }
 
-void store_release(struct stored *stored)
+void store_release(struct sandbox_dir *stored)
 {
-    if (stored->record)
+    if (stored->metadata)
         unlock_directory(stored);
-    json_decref(stored->record);
-    stored->record = NULL;
+    metadata_unref(stored->metadata);
+    stored->metadata = NULL;
 }
 
-/* It does not truncate, as ext4 would then write the file out at once. */
-static int save_through(const struct stored *stored, const char *temporary, struct error *err)
+/* The temporary file is empty or absent. O_TRUNC would make ext4 write it to disk at once. */
+static int save_through(const struct sandbox_dir *stored, const char *temporary, struct error *err)
 {
     auto_buffer struct buffer text = { 0 };
-    json_append_dump(&text, stored->record);
+    json_auto_t *record = metadata_to_json(stored->metadata);
+    json_append_dump(&text, record);
     buffer_puts(&text, "\n");
 
     auto_fd int fd = openat(stored->dir, temporary, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
@@ -134,12 +138,12 @@ static int save_through(const struct stored *stored, const char *temporary, stru
         renameat(stored->dir, temporary, stored->dir, RECORD_FILE) < 0)
         return store_fail(err, "write the sandbox's record");
     struct store_observer *observer = stored->store->observer;
-    if (observer && !json_get_flag(stored->record, "temporary"))
+    if (observer && !stored->metadata->is_temporary)
         observer->saved(observer, stored->id);
     return 0;
 }
 
-int store_save(const struct stored *stored, struct error *err)
+int store_save(const struct sandbox_dir *stored, struct error *err)
 {
     /* Until the first flush, the version that is being replaced is the best fallback. */
     (void)!linkat(stored->dir, RECORD_FILE, stored->dir, SYNCED_FILE, 0);
@@ -147,14 +151,14 @@ int store_save(const struct stored *stored, struct error *err)
     return save_through(stored, RECORD_FILE ".new", err);
 }
 
-void store_save_or_log(const struct stored *stored)
+void store_save_or_log(const struct sandbox_dir *stored)
 {
     struct error err;
     if (store_save(stored, &err) < 0)
         log_line("%s", err.message);
 }
 
-void store_mark_used(const struct stored *stored)
+void store_mark_used(const struct sandbox_dir *stored)
 {
     utimensat(stored->dir, RECORD_FILE, NULL, 0);
 }
@@ -173,11 +177,10 @@ void store_sync_record(const struct store *store, const char *id)
     unlinkat(dir, SYNCED_FILE ".new", 0); /* rename keeps both names of one file */
 }
 
-/* The link that holds the record's name, or NULL if it has none. */
-static char *name_link(const json_t *record)
+/* A name is a symbolic link to an id. Returns its path, or NULL if the sandbox has no name. */
+static char *name_link(const struct sandbox_metadata *metadata)
 {
-    const char *principal = json_get_string(record, "principal", "");
-    const char *name = json_get_string(record, "name", "");
+    const char *principal = metadata->principal ?: "", *name = metadata->name ?: "";
     if (!store_name_is_valid(principal) || !store_name_is_valid(name))
         return NULL;
     return xasprintf("names/%s/%s", principal, name);
@@ -195,10 +198,10 @@ static bool is_gone(const struct store *store, const char *id)
     return faccessat(store->sandboxes, id, F_OK, 0) < 0 && errno == ENOENT;
 }
 
-/* Making the link is what settles a race between two servers. */
-static int take_name(const struct store *store, const struct stored *stored, struct error *err)
+/* If two servers race for a name, only one can create the link. */
+static int take_name(const struct store *store, const struct sandbox_dir *stored, struct error *err)
 {
-    auto_free char *link = name_link(stored->record);
+    auto_free char *link = name_link(stored->metadata);
     if (!link)
         return 0;
     auto_free char *directory = path_parent(link);
@@ -207,7 +210,7 @@ static int take_name(const struct store *store, const struct stored *stored, str
     char holder[ID_SIZE];
     if (read_link(store, link, holder) && is_gone(store, holder)) {
         unlinkat(store->root, link, 0);
-        json_set_flag(stored->record, "files_expired", true); /* until a result has said so */
+        stored->metadata->files_expired = true;
     }
     if (symlinkat(stored->id, store->root, link) == 0)
         return 0;
@@ -217,59 +220,63 @@ static int take_name(const struct store *store, const struct stored *stored, str
                 "Another sandpit server has just taken that name. Choose another name.");
 }
 
-void store_drop_name(const struct store *store, const char *id, const json_t *record)
+void store_drop_name(const struct store *store, const char *id,
+                     const struct sandbox_metadata *metadata)
 {
-    auto_free char *link = name_link(record);
+    auto_free char *link = name_link(metadata);
     char holder[ID_SIZE];
     if (link && read_link(store, link, holder) && streq(holder, id))
         unlinkat(store->root, link, 0);
 }
 
-void store_discard(const struct store *store, struct stored *stored)
+void store_discard(struct sandbox_dir *stored)
 {
-    store_drop_name(store, stored->id, stored->record);
+    const struct store *store = stored->store;
+    store_drop_name(store, stored->id, stored->metadata);
     auto_free char *destination = xasprintf("trash/%s", stored->id);
     if (renameat(store->sandboxes, stored->id, store->root, destination) < 0)
         log_line("cannot move %s to the trash: %m", stored->id);
     store_release(stored);
 }
 
-static int make_locked_directory(const struct store *store, struct stored *out, struct error *err)
+static int make_locked_directory(const struct store *store, struct sandbox_dir *out,
+                                 struct error *err)
 {
     char id[ID_SIZE];
     id_generate(id, SANDBOX_ID_PREFIX);
     if (mkdirat(store->sandboxes, id, 0700) < 0 || lock_directory(store, id, out) < 0)
         return store_fail(err, "make a sandbox");
-    out->record = json_pack("{s:b}", "temporary", true);
+    out->metadata = metadata_new();
+    out->metadata->is_temporary = true;
     return 0;
 }
 
-int store_adopt(const struct store *store, struct stored *spare, json_t *record, struct error *err)
+int store_assign(struct sandbox_dir *warm, struct sandbox_metadata *metadata, struct error *err)
 {
-    json_object_clear(spare->record);
-    json_object_update(spare->record, record);
-    json_set_count(spare->record, "version", RECORD_VERSION);
-    return save_through(spare, SPARE_FILE, err) < 0 ? -1 : take_name(store, spare, err);
+    metadata_unref(warm->metadata);
+    warm->metadata = metadata_ref(metadata);
+    return save_through(warm, WARM_FILE, err) < 0 ? -1 : take_name(warm->store, warm, err);
 }
 
-int store_create(const struct store *store, json_t *record, struct stored *out, struct error *err)
+int store_create(const struct store *store, struct sandbox_metadata *metadata,
+                 struct sandbox_dir *out, struct error *err)
 {
     if (make_locked_directory(store, out, err) < 0)
         return -1;
-    if (store_adopt(store, out, record, err) == 0)
+    if (store_assign(out, metadata, err) == 0)
         return 0;
-    store_discard(store, out);
+    store_discard(out);
     return -1;
 }
 
-int store_create_spare(const struct store *store, struct stored *out, struct error *err)
+int store_create_warm(const struct store *store, struct sandbox_dir *out, struct error *err)
 {
     if (make_locked_directory(store, out, err) < 0)
         return -1;
-    if (mknodat(out->dir, SPARE_FILE, S_IFREG | 0600, 0) == 0)
+    if (mknodat(out->dir, WARM_FILE, S_IFREG | 0600, 0) == 0)
         return 0;
     store_fail(err, "make a sandbox");
-    store_discard(store, out);
+    store_discard(out);
     return -1;
 }
 
@@ -279,14 +286,14 @@ static bool has_entry(const struct store *store, const char *id, const char *nam
     return faccessat(store->sandboxes, path, F_OK, 0) == 0;
 }
 
-bool store_is_spare(const struct store *store, const char *id)
+bool store_is_warm(const struct store *store, const char *id)
 {
-    return has_entry(store, id, SPARE_FILE);
+    return has_entry(store, id, WARM_FILE);
 }
 
 /* The sandbox moves into a directory that is made before the last checks. A server that claims it
  * after those checks removes that directory first, so the move fails; a server that comes after the
- * move finds no record. This holds however long the janitor is suspended in between. */
+ * move finds no record. This holds however long the collector is suspended in between. */
 bool store_expire(const struct store *store, const char *id,
                   bool (*is_due)(const char *id, void *ctx), void *ctx)
 {
@@ -387,7 +394,7 @@ static json_t *read_latest_record(const struct store *store, const char *id, uin
     json_t *record = read_record(store, id, RECORD_FILE, used_ms);
     if (record || (errno != EBADMSG && errno != ENOENT))
         return record;
-    if (errno == ENOENT && (store_is_spare(store, id) || !has_entry(store, id, "files"))) {
+    if (errno == ENOENT && (store_is_warm(store, id) || !has_entry(store, id, "files"))) {
         errno = ENOENT;
         return NULL;
     }
@@ -396,11 +403,12 @@ static json_t *read_latest_record(const struct store *store, const char *id, uin
     return record;
 }
 
-json_t *store_peek(const struct store *store, const char *id, uint64_t *used_ms, struct error *err)
+struct sandbox_metadata *store_peek(const struct store *store, const char *id, uint64_t *used_ms,
+                                    struct error *err)
 {
     json_auto_t *record = read_latest_record(store, id, used_ms);
-    if (json_get_count(record, "version", 0) == RECORD_VERSION)
-        return json_incref(record);
+    if (json_get_count(record, "version", 0) == METADATA_VERSION)
+        return metadata_from_json(record);
     if (record)
         error_set(err, ERR_UNAVAILABLE,
                   "That sandbox was stored by a newer sandpit; upgrade to open it. Its files are "
@@ -420,25 +428,25 @@ json_t *store_peek(const struct store *store, const char *id, uint64_t *used_ms,
 }
 
 int store_claim(const struct store *store, const char *principal, const char *id,
-                struct stored *out, struct error *err)
+                struct sandbox_dir *out, struct error *err)
 {
-    struct stored stored;
+    struct sandbox_dir stored;
     bool locked = lock_directory(store, id, &stored) == 0;
     int cause = errno;
     if (locked)
         cancel_expiry(store, id);
 
     uint64_t used_ms;
-    json_auto_t *record = store_peek(store, id, &used_ms, err);
-    bool foreign = !streq(json_get_string(record, "principal", ""), principal);
-    if (record && !foreign && locked) {
-        stored.record = json_incref(record);
+    auto_metadata struct sandbox_metadata *metadata = store_peek(store, id, &used_ms, err);
+    bool foreign = metadata && !metadata_is_owned_by(metadata, principal);
+    if (metadata && !foreign && locked) {
+        stored.metadata = metadata_ref(metadata);
         *out = stored;
         return 0;
     }
     if (locked)
         unlock_directory(&stored);
-    if (!record)
+    if (!metadata)
         return -1;
     if (foreign)
         return store_fail_not_found(id, err);
@@ -448,7 +456,7 @@ int store_claim(const struct store *store, const char *principal, const char *id
     return fail(err, ERR_UNAVAILABLE,
                 "Sandbox '%s' is in use by another sandpit server, such as that of another editor "
                 "window. Close that one, or use another sandbox.",
-                json_get_string(record, "name", id));
+                metadata->name ?: id);
 }
 
 static bool names_this_id(const struct store *store, const char *link, const char *id,
@@ -459,7 +467,7 @@ static bool names_this_id(const struct store *store, const char *link, const cha
 
 bool store_discard_damaged(const struct store *store, const char *principal, const char *id)
 {
-    struct stored stored;
+    struct sandbox_dir stored;
     if (lock_directory(store, id, &stored) < 0)
         return false;
     uint64_t used_ms;
@@ -469,8 +477,8 @@ bool store_discard_damaged(const struct store *store, const char *principal, con
         return false;
     }
     remove_names(store, principal, names_this_id, id);
-    stored.record = json_object();
-    store_discard(store, &stored);
+    stored.metadata = metadata_new();
+    store_discard(&stored);
     return true;
 }
 

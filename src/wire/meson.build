@@ -1,4 +1,5 @@
 common_sources += files(
+  'guest_events.c',
   'helper_control.c',
   'mux.c',
   'picture_format.c',

@@ -225,8 +225,8 @@ static void delete_sandboxes(void)
     static const struct error why = { ERR_UNAVAILABLE, "The input has ended." };
     struct sandbox *box;
     TAILQ_FOREACH (box, &manager.sandboxes, link) {
-        sandbox_stop(box, STOP_DELETE, NULL);
-        sandbox_stop_at_once(box, &why);
+        sandbox_stop(box, STOP_DELETE);
+        sandbox_abort(box, &why);
     }
 }
 
@@ -247,5 +247,5 @@ void fuzz(struct buffer input)
         delete_sandboxes();
         run_loop();
     }
-    manager_forget_client(&client);
+    client_clear(&client);
 }

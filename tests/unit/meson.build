@@ -1,12 +1,14 @@
 # The server and the guest agent use some of the same names, so a test links only one of them.
 server_tests = [
   'base',
+  'call_gate',
   'courier',
   'diagnose',
   'dial',
   'link',
   'policy',
   'redact',
+  'sandbox_state',
   'validate',
 ]
 

@@ -76,7 +76,7 @@ static void append_count(struct buffer *line, const json_t *report, const char *
 /* Chromium calls home by itself, so only hosts that the page asked for are of interest. */
 static void note_blocked_hosts(struct call *call, const json_t *report)
 {
-    json_auto_t *all = egress_take_incidents(task_of(call)->box, EGRESS_BROWSER);
+    json_auto_t *all = egress_take_failures(sandbox_egress(task_of(call)->box), EGRESS_BROWSER);
     json_auto_t *urls = json_pack("[s]", json_get_string(call->args, "url", ""));
     const json_t *failed = json_object_get(report, "failed_requests");
     for (size_t i = 0; i < json_array_size(failed); i++)

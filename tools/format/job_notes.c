@@ -128,7 +128,8 @@ void job_notes_add(struct call *call, const json_t *reply)
     note_log(call, reply);
     json_object_set_new(call->facts, "findings", findings_explain(reply, &call->notes));
     limits_note_met(call, reply);
-    network_note_incidents(call, egress_take_incidents(task_of(call)->box, task_of(call)->id));
+    network_note_incidents(
+        call, egress_take_failures(sandbox_egress(task_of(call)->box), task_of(call)->id));
     job_notes_add_state(call, reply);
     note_process(call, reply);
     pass_on_drivers_notes(call, json_object_get(reply, "notes"));

@@ -31,21 +31,20 @@ static void note_masks(struct call *call, json_t *masks)
 
 static bool was_shown(struct call *call, const char *kind)
 {
-    return json_object_get(json_object_get(task_of(call)->box->record, SHOWN_KINDS), kind);
+    return json_object_get(task_of(call)->box->metadata->masks_shown, kind);
 }
 
 /* The record is saved at once, since the client remembers a mask even if this server is killed. */
 static void record_shown(struct sandbox *box, json_t *masks)
 {
-    if (!json_is_object(json_object_get(box->record, SHOWN_KINDS)))
-        json_object_set_new(box->record, SHOWN_KINDS, json_object());
-    json_t *shown = json_object_get(box->record, SHOWN_KINDS), *count;
+    box->metadata->masks_shown = box->metadata->masks_shown ?: json_object();
+    json_t *shown = box->metadata->masks_shown, *count;
     size_t known = json_object_size(shown);
     const char *kind;
     json_object_foreach (masks, kind, count)
         json_set_flag(shown, kind, true);
-    if (json_object_size(shown) > known && box->stored.record && box->stop_reason != STOP_DELETE)
-        store_save_or_log(&box->stored);
+    if (json_object_size(shown) > known)
+        sandbox_save_metadata(box);
 }
 
 /* Facts repeat the text, so only that is counted. */
@@ -107,7 +106,7 @@ bool masks_are_in(struct call *call, const struct buffer *text)
 
 int masks_check_argument(struct call *call, const char *name, struct error *err)
 {
-    if (!json_object_get(task_of(call)->box->record, SHOWN_KINDS))
+    if (!task_of(call)->box->metadata->masks_shown)
         return 0;
     struct mask_site site;
     const json_t *given = json_object_get(call->args, name);
@@ -212,7 +211,7 @@ static void on_file_read(void *ctx, json_t *reply, const struct buffer *file,
     sandbox_hold(box);
     if (run_change(change, file, failure, &err) < 0)
         call_fail(change->call, &err);
-    sandbox_admit_calls(box);
+    sandbox_unlock(box);
     sandbox_release(box);
 }
 
@@ -239,5 +238,5 @@ void masks_change_file(struct call *call, masks_change_fn *change)
 {
     struct change *pending = xmalloc(sizeof *pending);
     *pending = (struct change){ call, change };
-    sandbox_take_turn(task_of(call)->box, on_turn, pending);
+    sandbox_lock(task_of(call)->box, on_turn, pending);
 }

@@ -111,7 +111,7 @@ json_t *network_explain(json_t *taken, struct buffer *lines)
                       "restart sandpit with%s%s%s\n",
                       flags.data, lacks_port ? " (add :PORT unless it is 80 or 443)" : "",
                       wants_packages ? ", or for packages --allow-registries" : "");
-    if (json_object_size(incidents) > EGRESS_MAX_INCIDENTS)
+    if (json_object_size(incidents) > EGRESS_MAX_FAILURES)
         buffer_puts(lines, "These are the latest; `sandpit audit` lists all.\n");
     return blocked;
 }

@@ -9,7 +9,6 @@
 #include "cli/term/progress.h"
 #include "os/fd.h"
 #include "os/fd_reader.h"
-#include "sandbox/launch.h"
 #include "tools/audit.h"
 #include "tools/format/findings.h"
 #include "tools/format/network.h"
@@ -27,7 +26,7 @@ struct console {
     struct request *request; /* NULL once it has been answered */
     struct fd_reader *input;
     struct printer printer;
-    struct launch_watcher launch;
+    struct sandbox_hook launch;
     json_t *entry; /* in the audit log, or NULL */
     int exit_code;
     bool quitting;
@@ -221,8 +220,7 @@ static void log_start(struct console *console, const struct job_spec *job)
 {
     struct audit *audit = &console->manager.audit;
     meter_count_call(console->box);
-    console->entry =
-        audit_new_entry(audit, "call", json_get_string(console->box->record, "principal", ""));
+    console->entry = audit_new_entry(audit, "call", console->box->metadata->principal);
     if (!console->entry)
         return;
     json_auto_t *code = json_stringn_nocheck(job->code, job->code_length);
@@ -233,10 +231,10 @@ static void log_start(struct console *console, const struct job_spec *job)
     audit_begin(audit, console->entry);
 }
 
-static void on_launch_progress(struct launch_watcher *watcher, const char *line)
+static void on_launch_progress(struct sandbox_hook *watcher, struct sandbox *box)
 {
-    if (!container_of(watcher, struct console, launch)->box->is_launched)
-        progress_show("%s", line);
+    if (!sandbox_was_launched(box))
+        progress_show("%s", sandbox_progress(box));
 }
 
 static int start_job(struct console *console, struct error *err)
@@ -264,8 +262,8 @@ static void on_ready(void *ctx, const struct error *err)
     struct console *console = ctx;
     struct error why;
     progress_clear();
-    if (!err && console->plan->open && console->box->report.notice)
-        log_line("%s", console->box->report.notice);
+    if (!err && console->plan->open && console->box->notices.from_backend)
+        log_line("%s", console->box->notices.from_backend);
     if (err || start_job(console, &why) < 0)
         quit_for(console, err ?: &why);
 }
@@ -275,13 +273,14 @@ static int open_sandbox(struct console *console, struct error *err)
     const struct settings *settings = console->plan->settings;
     struct client client = { .manager = &console->manager,
                              .principal = settings->query.principal ?: LOCAL_PRINCIPAL };
-    json_auto_t *throw_away = json_pack("{s:b}", "temporary", true);
+    auto_metadata struct sandbox_metadata *throw_away = metadata_new();
+    throw_away->is_temporary = true;
     console->box = console->plan->open ? console->plan->open(&client, settings, err)
-                                       : manager_create(&client, throw_away, err);
+                                       : client_create(&client, throw_away, err);
     if (!console->box)
         return -1;
     sandbox_hold(console->box);
-    launch_watch(console->box, &console->launch, on_launch_progress);
+    sandbox_add_hook(console->box, HOOK_PROGRESS, &console->launch, on_launch_progress);
     progress_show("Starting the sandbox");
     sandbox_when_ready(console->box, on_ready, console);
     return 0;
@@ -292,13 +291,14 @@ static void report_incidents(struct console *console)
     auto_buffer struct buffer lines = { 0 };
     const char *name;
     json_t *why;
-    json_object_foreach (console->box->is_launched ? console->box->choice.passed_over : NULL, name,
-                         why)
+    json_object_foreach (sandbox_was_launched(console->box) ? console->box->choice.skipped : NULL,
+                         name, why)
         log_line("It ran on %s, not %s. %s", console->box->backend->name, name,
                  json_string_value(why));
     if (console->box->report.has_network)
         log_line(NETWORK_UNCONFINED);
-    json_decref(network_explain(egress_take_incidents(console->box, console->job), &lines));
+    json_decref(
+        network_explain(egress_take_failures(sandbox_egress(console->box), console->job), &lines));
     log_lines(&lines);
 }
 

@@ -9,8 +9,8 @@
 #include "cli/term/output.h"
 #include "cli/term/progress.h"
 #include "net/parent_proxy.h"
-#include "sandbox/files/transfer.h"
 #include "sandbox/core/job.h"
+#include "sandbox/files/transfer.h"
 #include "tools/format/network.h"
 
 #define TRIAL_MS 20000
@@ -218,10 +218,11 @@ static void on_ready(void *ctx, const struct error *err)
 }
 
 /* False if no back end can be tried. */
-static bool examine(struct doctor *doctor, struct manager_options options, struct offer offer)
+static bool examine(struct doctor *doctor, struct manager_options options,
+                    struct enabled_backend offer)
 {
     struct error err;
-    options.offers = (struct offers){ { offer }, 1 };
+    options.offers = (struct enabled_backends){ { offer }, 1 };
     if (manager_open(&doctor->manager, uv_default_loop(), &options, &err) < 0) {
         backend_add_check(doctor->checks, "state folder", VERDICT_FAIL, "%s", err.message);
         return false;
@@ -231,10 +232,11 @@ static bool examine(struct doctor *doctor, struct manager_options options, struc
                           doctor->manager.store.path);
 
     struct client client = { .manager = &doctor->manager, .principal = LOCAL_PRINCIPAL };
-    json_auto_t *settings = json_pack("{s:b}", "temporary", true);
+    auto_metadata struct sandbox_metadata *settings = metadata_new();
+    settings->is_temporary = true;
     begin_trying(doctor, offer.backend->name);
     doctor->started_ms = monotonic_ms();
-    doctor->box = manager_create(&client, settings, &err);
+    doctor->box = client_create(&client, settings, &err);
     if (doctor->box)
         sandbox_when_ready(doctor->box, on_ready, doctor);
     else
@@ -246,23 +248,23 @@ static bool examine(struct doctor *doctor, struct manager_options options, struc
 
 static void examine_each(const struct settings *settings, json_t *checks, size_t *printed)
 {
-    const struct offers *asked = &settings->manager.offers;
+    const struct enabled_backends *asked = &settings->manager.offers;
     for (size_t i = 0; i < asked->count; i++)
         if (!examine(&(struct doctor){ .checks = checks, .printed = printed, .trial = trials },
                      settings->manager, asked->list[i]))
             return;
     for (const struct backend *const *other = backends; settings->all_backends && *other; other++)
-        if (!offers_find(asked, *other))
+        if (!enabled_backends_find(asked, *other))
             examine(&(struct doctor){ .checks = checks, .printed = printed, .is_unasked = true },
-                    settings->manager, (struct offer){ *other, (*other)->prices });
+                    settings->manager, (struct enabled_backend){ *other, (*other)->prices });
 }
 
 /* Unasked, it must not download an image or run up a bill. */
-static void name_the_untried(const struct offers *tried)
+static void name_the_untried(const struct enabled_backends *tried)
 {
     auto_buffer struct buffer names = { 0 };
     for (const struct backend *const *backend = backends; *backend; backend++)
-        if (!offers_find(tried, *backend))
+        if (!enabled_backends_find(tried, *backend))
             append_to_list(&names, (*backend)->name);
     if (names.length > 0)
         fprintf(stderr, "\n--all, or --backend NAME, tries the other back ends: %s.\n", names.data);

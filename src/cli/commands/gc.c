@@ -4,25 +4,33 @@
 #include "cli/commands/commands.h"
 #include "cli/term/progress.h"
 #include "image/image_store.h"
-#include "sandbox/orphans.h"
+#include "sandbox/manager.h"
 
 struct collector {
     struct gc gc;
+    struct audit audit;
     struct backend_options host;
 };
 
 /* One that this state folder has never used does nothing. */
-static size_t tidy_every_backend(struct gc *gc)
+static size_t remove_all_orphans(struct gc *gc)
 {
     const struct collector *collector = container_of(gc, struct collector, gc);
     size_t count = image_store_sweep(collector->host.image_dir);
     for (const struct backend *const *backend = backends; *backend; backend++)
-        count += orphans_remove(gc, *backend, &collector->host);
+        count += manager_remove_orphans(gc, *backend, &collector->host);
     return count;
+}
+
+static void log_removal(struct gc *gc, const char *id, const struct sandbox_metadata *metadata,
+                        const char *reason)
+{
+    audit_event(&container_of(gc, struct collector, gc)->audit, id, metadata, "removed", reason);
 }
 
 int command_gc(const struct settings *settings)
 {
+    static const struct gc_events events = { remove_all_orphans, log_removal };
     struct error err;
     struct store store;
     if (store_open(&store, settings->manager.state_dir, &err) < 0) {
@@ -31,24 +39,23 @@ int command_gc(const struct settings *settings)
     }
     const struct manager_options *options = &settings->manager;
     uv_loop_t *loop = uv_default_loop();
-    struct audit audit;
     struct collector collector = { .host = options->host };
     struct gc *gc = &collector.gc;
     collector.host.state_dir = store.path;
     audit_init(
-        &audit, loop, &store,
+        &collector.audit, loop, &store,
         &(struct audit_options){ .level = options->audit_level, .retention = options->retention });
-    gc_init(gc, loop, &store, options->retention, tidy_every_backend, &audit);
+    gc_init(gc, loop, &store, options->retention, &events);
     progress_show("Removing what is old or left over");
     gc_do_round(gc);
-    audit_collect(&audit);
+    audit_collect(&collector.audit);
     gc_close(gc);
-    audit_wind_down(&audit);
+    audit_wind_down(&collector.audit);
     uv_run(loop, UV_RUN_DEFAULT);
-    audit_close(&audit);
+    audit_close(&collector.audit);
     store_close(&store);
     progress_clear();
     printf("Removed: %zu sandboxes, %zu snapshots, %zu leftovers of killed servers.\n",
-           gc->removed.sandboxes, gc->removed.snapshots, gc->removed.strays);
+           gc->removed.sandboxes, gc->removed.snapshots, gc->removed.orphans);
     return 0;
 }

@@ -7,28 +7,28 @@
 #include "store/listing.h"
 #include "store/snapshots.h"
 
-static const char *state_of(const json_t *record)
+static const char *state_of(const struct store_entry *entry)
 {
-    if (json_get_flag(record, "unreadable"))
+    if (!entry->metadata)
         return "unreadable";
-    if (json_get_flag(record, "locked"))
+    if (entry->is_locked)
         return "running";
-    return json_object_get(record, "ended") ? "ended" : "stopped";
+    return entry->metadata->ended == ENDED_NOT ? "stopped" : "ended";
 }
 
-/* Records can be edited, and a terminal would obey what is in them. */
-static const char *inert(const json_t *record, const char *member)
+/* Anyone can edit a record, and a terminal would obey control characters in it. */
+static const char *if_printable(const char *text)
 {
-    const char *text = json_get_string(record, member, "");
-    return store_name_is_valid(text) ? text : NULL;
+    return text && store_name_is_valid(text) ? text : NULL;
 }
 
-static json_t *describe_sandbox(const json_t *record)
+static json_t *describe_sandbox(const struct store_entry *entry)
 {
-    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I}", "sandbox_id", inert(record, "id"),
-                     "name", inert(record, "name"), "principal", inert(record, "principal"),
-                     "backend", inert(record, "backend"), "state", state_of(record), "idle_s",
-                     (json_int_t)(json_get_count(record, "idle_ms", 0) / 1000));
+    const struct sandbox_metadata *metadata = entry->metadata ?: &(struct sandbox_metadata){ 0 };
+    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I}", "sandbox_id", if_printable(entry->id),
+                     "name", if_printable(metadata->name), "principal",
+                     if_printable(metadata->principal), "backend", if_printable(metadata->backend),
+                     "state", state_of(entry), "idle_s", (json_int_t)(entry->idle_ms / 1000));
 }
 
 static void print_age(uint64_t seconds)
@@ -65,11 +65,13 @@ int command_ls(const struct settings *settings)
         log_line("%s", err.message);
         return 1;
     }
-    json_auto_t *records = store_list(&store, NULL), *snapshots = snapshot_list(&store, NULL);
+    struct store_listing listing = store_list(&store, NULL);
+    json_auto_t *snapshots = snapshot_list(&store, NULL);
     json_auto_t *sandboxes = json_array();
     store_close(&store);
-    for (size_t i = 0; i < json_array_size(records); i++)
-        json_array_append_new(sandboxes, describe_sandbox(json_array_get(records, i)));
+    for (size_t i = 0; i < listing.count; i++)
+        json_array_append_new(sandboxes, describe_sandbox(&listing.entries[i]));
+    store_listing_clear(&listing);
 
     if (!settings->json) {
         print_tables(sandboxes, snapshots);

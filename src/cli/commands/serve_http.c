@@ -2,6 +2,8 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
 #include "http/routes.h"
+#include "sandbox/pool.h"
+#include "sandbox/usage/metrics.h"
 
 struct server {
     struct front front;
@@ -140,7 +142,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
     uv_unref((uv_handle_t *)&server.deadline);
     bool is_open = load_tokens(&server, &err) == 0 && front_open(&server.front, &err) == 0;
     if (is_open) {
-        pool_open(&manager->pool, manager);
+        pool_open(manager);
         gc_start_rounds(&manager->gc);
         announce(&server);
     } else {

@@ -3,6 +3,7 @@
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
 #include "mcp/stdio_transport.h"
+#include "sandbox/pool.h"
 
 /* After the end of input, calls under way get this long, so that a script can pipe requests in. */
 #define LAST_CALLS_MS 2500
@@ -64,7 +65,7 @@ static void run(struct server *server, struct mcp_peer *peer)
     uv_unref((uv_handle_t *)&server->deadline);
     server->deadline.data = server;
     server->stdio = stdio_open(loop, peer, &events, server);
-    pool_open(&server->manager->pool, server->manager);
+    pool_open(server->manager);
     gc_start_rounds(&server->manager->gc);
 
     uv_run(loop, UV_RUN_DEFAULT);
@@ -86,6 +87,6 @@ int serve_stdio(const struct settings *settings, struct manager *manager,
                              .directory = settings->require_id ? NULL : directory };
     run(&(struct server){ .manager = manager },
         &(struct mcp_peer){ .server = mcp, .client = &client });
-    manager_forget_client(&client);
+    client_clear(&client);
     return 0;
 }

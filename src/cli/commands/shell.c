@@ -8,7 +8,7 @@ static struct sandbox *open_named(struct client *client, const struct settings *
                                   struct error *err)
 {
     const char *name = settings->operand;
-    struct sandbox *box = manager_resume(client, name, true, err);
+    struct sandbox *box = client_resume(client, name, true, err);
     if (box || err->code != ERR_NOT_FOUND)
         return box;
     if (id_is_valid(name, SANDBOX_ID_PREFIX)) {
@@ -18,8 +18,9 @@ static struct sandbox *open_named(struct client *client, const struct settings *
         return NULL;
     }
     log_line("There was no sandbox '%s', so this one is new. `sandpit ls` lists the others.", name);
-    json_auto_t *named = json_pack("{s:s}", "name", name);
-    return manager_create(client, named, err);
+    auto_metadata struct sandbox_metadata *named = metadata_new();
+    metadata_set(&named->name, name);
+    return client_create(client, named, err);
 }
 
 static bool is_plain_word(const char *text)

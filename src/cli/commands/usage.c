@@ -25,7 +25,8 @@ struct report {
 static json_t *describe(const json_t *row)
 {
     json_t *sums = json_pack("{s:I}", "sandboxes", (json_int_t)json_get_count(row, "sandboxes", 0));
-    json_object_update_new(sums, usage_describe(row));
+    struct usage_totals totals = usage_totals_from_json(row);
+    json_object_update_new(sums, usage_describe(&totals));
     return sums;
 }
 

@@ -80,13 +80,13 @@ static int default_state_dir(struct settings *settings, struct error *err)
 
 static int read_prices(struct settings *settings, struct error *err)
 {
-    struct offers *offers = &settings->manager.offers;
+    struct enabled_backends *offers = &settings->manager.offers;
     const char *example = offers->list[0].backend->name;
     for (size_t i = 0; i < json_array_size(settings->prices); i++) {
         const char *text = json_string_value(json_array_get(settings->prices, i));
         auto_free char *name = xstrndup(text, strcspn(text, ":"));
         const struct backend *backend = strchr(text, ':') ? backend_find(name) : NULL;
-        const struct offer *offer = offers_find(offers, backend);
+        const struct enabled_backend *offer = enabled_backends_find(offers, backend);
         struct prices unused;
         if (!backend)
             return fail(err, ERR_INVALID_ARGUMENT,

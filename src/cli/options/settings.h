@@ -3,7 +3,7 @@
 
 #include "cli/options/flags.h"
 #include "http/routes.h"
-#include "sandbox/manager.h"
+#include "sandbox/client.h"
 
 struct settings {
     struct manager_options manager;

@@ -32,14 +32,14 @@ static const char *absolute_directory(struct settings *settings, const char *giv
     return value_keep(settings, path);
 }
 
-static int read_backends(const char *names, struct offers *out, struct error *err)
+static int read_backends(const char *names, struct enabled_backends *out, struct error *err)
 {
     auto_free char *list = xstrdup(names);
     out->count = 0;
     for (char *rest = list, *name; (name = strsep(&rest, ", "));) {
         const struct backend *backend = backend_find(name);
-        if (backend && !offers_find(out, backend))
-            out->list[out->count++] = (struct offer){ backend, backend->prices };
+        if (backend && !enabled_backends_find(out, backend))
+            out->list[out->count++] = (struct enabled_backend){ backend, backend->prices };
         if (backend || (!*name && (rest || out->count > 0)))
             continue;
         auto_buffer struct buffer known = { 0 };

@@ -1,151 +1,178 @@
 #include "sandbox/core/call_gate.h"
 
-#include "sandbox/core/sandbox.h"
+#include <stdlib.h>
 
-/* How long other calls may be held up while one waits for copies to end. */
-#define TURN_TIMEOUT_MS 30000
+#include "base/memory.h"
 
-struct ready_watcher {
+struct gate_waiter {
+    struct call_gate *gate;
     ready_cb *ready;
     void *ctx;
-    TAILQ_ENTRY(ready_watcher) link;
-};
+    TAILQ_ENTRY(gate_waiter) link;
 
-void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx)
-{
-    if (!box->setting_up && !box->filling) {
-        ready(ctx, box->languages && box->stop_reason == STOP_NONE ? NULL : &box->farewell);
-        return;
-    }
-    struct ready_watcher *watcher = xmalloc(sizeof *watcher);
-    *watcher = (struct ready_watcher){ .ready = ready, .ctx = ctx };
-    TAILQ_INSERT_TAIL(&box->admission.waiting, watcher, link);
-}
-
-void admission_advance(struct sandbox *box)
-{
-    while (!box->setting_up && !box->filling && !TAILQ_EMPTY(&box->admission.waiting)) {
-        auto_free struct ready_watcher *watcher = TAILQ_FIRST(&box->admission.waiting);
-        TAILQ_REMOVE(&box->admission.waiting, watcher, link);
-        sandbox_when_ready(box, watcher->ready, watcher->ctx);
-    }
-}
-
-void sandbox_filled(struct sandbox *box, const struct error *err)
-{
-    struct error failure;
-    box->filling = false;
-    if (!err && box->stop_reason == STOP_NONE) {
-        json_object_del(box->record, "temporary");
-        err = store_save(&box->stored, &failure) < 0 ? &failure : NULL;
-    }
-    if (err && box->stop_reason == STOP_NONE) {
-        sandbox_stop(box, STOP_DELETE, NULL);
-        box->farewell = *err;
-    }
-    admission_advance(box);
-}
-
-bool sandbox_holds_calls(const struct sandbox *box)
-{
-    return box->filling || !TAILQ_EMPTY(&box->admission.waiting);
-}
-
-struct turn_taker {
-    struct sandbox *box;
-    ready_cb *ready;
-    void *ctx;
-    uv_timer_t deadline;
-    bool is_cancelled;
-    LIST_ENTRY(turn_taker) link;
+    bool wants_lock, is_cancelled;
+    uv_timer_t timer; /* only if it wants the lock: for the deadline, or to report a cancel */
 };
 
 static const struct error cancelled = { ERR_UNAVAILABLE, "Cancelled by the client." };
+static const struct error overdue = {
+    ERR_LIMIT, "Nothing was done, as a copy in this sandbox is still under way. Wait for that call "
+               "to end, or cancel it."
+};
 
-static void on_closed(uv_handle_t *handle)
+void call_gate_init(struct call_gate *gate, uv_loop_t *loop, uint64_t lock_timeout_ms)
 {
-    free(container_of((uv_timer_t *)handle, struct turn_taker, deadline));
+    *gate = (struct call_gate){ .loop = loop, .lock_timeout_ms = lock_timeout_ms };
+    TAILQ_INIT(&gate->waiting);
 }
 
-static void stop_waiting(struct turn_taker *taker, const struct error *err)
+static bool is_open(const struct call_gate *gate)
 {
-    struct sandbox *box = taker->box;
-    LIST_REMOVE(taker, link);
-    uv_close((uv_handle_t *)&taker->deadline, on_closed);
-    if (box->admission.turn_taker == taker) {
-        box->admission.turn_taker = NULL;
-        if (err)
-            sandbox_admit_calls(box);
+    return gate->delays == 0 && !gate->is_locked;
+}
+
+bool call_gate_has_queue(const struct call_gate *gate)
+{
+    return gate->is_locked || !TAILQ_EMPTY(&gate->waiting);
+}
+
+static void on_timer_closed(uv_handle_t *handle)
+{
+    free(container_of((uv_timer_t *)handle, struct gate_waiter, timer));
+}
+
+/* Calls a waiter back, and frees it. It must not be in the queue. */
+static void answer(struct gate_waiter *waiter, const struct error *err)
+{
+    ready_cb *ready = waiter->ready;
+    void *ctx = waiter->ctx;
+    if (waiter->wants_lock)
+        uv_close((uv_handle_t *)&waiter->timer, on_timer_closed);
+    else
+        free(waiter);
+    ready(ctx, err);
+}
+
+static void answer_locker(struct call_gate *gate, const struct error *err)
+{
+    struct gate_waiter *locker = gate->locker;
+    gate->locker = NULL;
+    if (err)
+        call_gate_unlock(gate);
+    answer(locker, err);
+}
+
+static void grant_lock_if_free(struct call_gate *gate)
+{
+    if (gate->locker && gate->inhibitors == 0)
+        answer_locker(gate, gate->locker->is_cancelled ? &cancelled : gate->refusal);
+}
+
+static void on_timer(uv_timer_t *timer)
+{
+    struct gate_waiter *waiter = container_of(timer, struct gate_waiter, timer);
+    struct call_gate *gate = waiter->gate;
+    if (waiter == gate->locker) {
+        answer_locker(gate, waiter->is_cancelled ? &cancelled : &overdue);
+    } else {
+        TAILQ_REMOVE(&gate->waiting, waiter, link);
+        answer(waiter, &cancelled);
     }
-    taker->ready(taker->ctx, err);
 }
 
-static void hand_over_turn(struct sandbox *box)
+static void admit(struct gate_waiter *waiter)
 {
-    if (box->admission.turn_taker && box->admission.unsettled == 0)
-        stop_waiting(box->admission.turn_taker,
-                     box->stop_reason == STOP_NONE ? NULL : &box->farewell);
+    struct call_gate *gate = waiter->gate;
+    if (waiter->is_cancelled) {
+        answer(waiter, &cancelled);
+    } else if (gate->refusal || !waiter->wants_lock) {
+        answer(waiter, gate->refusal);
+    } else {
+        gate->is_locked = true;
+        gate->locker = waiter;
+        uv_timer_start(&waiter->timer, on_timer, gate->lock_timeout_ms, 0);
+        grant_lock_if_free(gate);
+    }
 }
 
-static void on_deadline(uv_timer_t *timer)
+/* Each callback may close the gate again. */
+static void admit_waiting(struct call_gate *gate)
 {
-    static const struct error overdue = {
-        ERR_LIMIT, "Nothing was done, as a copy in this sandbox is still under way. Wait for that "
-                   "call to end, or cancel it."
-    };
-    struct turn_taker *taker = container_of(timer, struct turn_taker, deadline);
-    stop_waiting(taker, taker->is_cancelled ? &cancelled : &overdue);
+    while (is_open(gate) && !TAILQ_EMPTY(&gate->waiting)) {
+        struct gate_waiter *waiter = TAILQ_FIRST(&gate->waiting);
+        TAILQ_REMOVE(&gate->waiting, waiter, link);
+        admit(waiter);
+    }
 }
 
-static void on_turn(void *ctx, const struct error *err)
+static void enter(struct call_gate *gate, bool wants_lock, ready_cb *ready, void *ctx)
 {
-    struct turn_taker *taker = ctx;
-    if (err || taker->is_cancelled) {
-        stop_waiting(taker, err ?: &cancelled);
+    struct gate_waiter *waiter = xmalloc(sizeof *waiter);
+    *waiter =
+        (struct gate_waiter){ .gate = gate, .ready = ready, .ctx = ctx, .wants_lock = wants_lock };
+    if (wants_lock)
+        uv_timer_init(gate->loop, &waiter->timer);
+    if (is_open(gate))
+        admit(waiter);
+    else
+        TAILQ_INSERT_TAIL(&gate->waiting, waiter, link);
+}
+
+void call_gate_wait(struct call_gate *gate, ready_cb *ready, void *ctx)
+{
+    enter(gate, false, ready, ctx);
+}
+
+void call_gate_delay(struct call_gate *gate)
+{
+    gate->delays++;
+}
+
+void call_gate_end_delay(struct call_gate *gate)
+{
+    gate->delays--;
+    admit_waiting(gate);
+}
+
+void call_gate_lock(struct call_gate *gate, ready_cb *ready, void *ctx)
+{
+    enter(gate, true, ready, ctx);
+}
+
+void call_gate_lock_now(struct call_gate *gate)
+{
+    gate->is_locked = true;
+}
+
+void call_gate_unlock(struct call_gate *gate)
+{
+    gate->is_locked = false;
+    admit_waiting(gate);
+}
+
+static void cancel_if_matches(struct gate_waiter *waiter, const void *ctx)
+{
+    if (!waiter || !waiter->wants_lock || waiter->ctx != ctx)
         return;
-    }
-    taker->box->filling = true;
-    taker->box->admission.turn_taker = taker;
-    uv_timer_start(&taker->deadline, on_deadline, TURN_TIMEOUT_MS, 0);
-    hand_over_turn(taker->box);
+    waiter->is_cancelled = true;
+    uv_timer_start(&waiter->timer, on_timer, 0, 0);
 }
 
-void sandbox_take_turn(struct sandbox *box, ready_cb *ready, void *ctx)
+void call_gate_cancel_lock(struct call_gate *gate, const void *ctx)
 {
-    struct turn_taker *taker = xmalloc(sizeof *taker);
-    *taker = (struct turn_taker){ .box = box, .ready = ready, .ctx = ctx };
-    uv_timer_init(box->timer.loop, &taker->deadline);
-    LIST_INSERT_HEAD(&box->admission.turn_takers, taker, link);
-    sandbox_when_ready(box, on_turn, taker);
+    struct gate_waiter *waiter;
+    cancel_if_matches(gate->locker, ctx);
+    TAILQ_FOREACH (waiter, &gate->waiting, link)
+        cancel_if_matches(waiter, ctx);
 }
 
-void sandbox_cancel_turn(struct sandbox *box, const void *ctx)
+void call_gate_inhibit_freeze(struct call_gate *gate)
 {
-    struct turn_taker *taker;
-    LIST_FOREACH (taker, &box->admission.turn_takers, link) {
-        if (taker->ctx != ctx)
-            continue;
-        taker->is_cancelled = true;
-        if (taker == box->admission.turn_taker)
-            uv_timer_start(&taker->deadline, on_deadline, 0, 0);
-    }
+    gate->inhibitors++;
 }
 
-void sandbox_unsettle(struct sandbox *box)
+void call_gate_allow_freeze(struct call_gate *gate)
 {
-    box->admission.unsettled++;
-    sandbox_hold(box);
-}
-
-void sandbox_settle(struct sandbox *box)
-{
-    box->admission.unsettled--;
-    hand_over_turn(box);
-    sandbox_release(box);
-}
-
-void sandbox_admit_calls(struct sandbox *box)
-{
-    box->filling = false;
-    admission_advance(box);
+    gate->inhibitors--;
+    grant_lock_if_free(gate);
 }

@@ -1,43 +1,54 @@
-/* When calls may go to a sandbox. They wait, in their order, while it is being filled with a
- * repository or a snapshot, and while one call has its turn: the sandbox to itself. */
+/* Decides when a call may go to a sandbox. It is also the sandbox's exclusive lock.
+ *
+ * Calls pass at once, unless the gate is delayed (the guest is being set up, or the mounts are
+ * being checked) or locked (one call has the sandbox to itself, such as a snapshot). Then they
+ * wait, and pass in the order in which they came.
+ *
+ * The holder of the lock may freeze the sandbox, and some work must not be frozen half-way. So a
+ * locker first closes the gate to new calls, and then waits until no work inhibits freezing. That
+ * wait has a deadline, because it holds up every other call. */
 #pragma once
 
 #include <stdbool.h>
 #include <sys/queue.h>
+#include <uv.h>
 
 #include "base/error.h"
 
-struct sandbox;
+/* `err` is NULL if the call may go ahead. */
+typedef void ready_cb(void *ctx, const struct error *err);
 
-struct admission {
-    TAILQ_HEAD(, ready_watcher) waiting;
-    size_t unsettled;                    /* pieces of work that must not be frozen half-way */
-    struct turn_taker *turn_taker;       /* who waits for those to end */
-    LIST_HEAD(, turn_taker) turn_takers; /* that one, and those still in `waiting` */
+struct call_gate {
+    uv_loop_t *loop;
+    uint64_t lock_timeout_ms;
+    TAILQ_HEAD(, gate_waiter) waiting;
+    struct gate_waiter *locker; /* has closed the gate, and waits for the inhibitors */
+    size_t delays, inhibitors;
+    bool is_locked;
+    const struct error *refusal; /* if set, each waiter gets this when its turn comes */
 };
 
-/* Calls back, perhaps at once, when the agent has answered and the sandbox is filled, or it has
- * failed to start. */
-typedef void ready_cb(void *ctx, const struct error *err);
-void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx);
+void call_gate_init(struct call_gate *gate, uv_loop_t *loop, uint64_t lock_timeout_ms);
 
-/* Ends the filling of a sandbox that was made "temporary". With an error, nothing of it is kept. */
-void sandbox_filled(struct sandbox *box, const struct error *err);
+/* Calls back when the gate is open, which may be at once. */
+void call_gate_wait(struct call_gate *gate, ready_cb *ready, void *ctx);
 
-/* Whether a new call must wait its turn, by sandbox_when_ready. */
-bool sandbox_holds_calls(const struct sandbox *box);
+/* Whether a new call would overtake others, or the lock's holder, if it did not wait. */
+bool call_gate_has_queue(const struct call_gate *gate);
 
-/* For work that freezes it. Calls back when it is ready and settled; unless it fails, other
- * calls then wait until sandbox_admit_calls. */
-void sandbox_take_turn(struct sandbox *box, ready_cb *ready, void *ctx);
-void sandbox_admit_calls(struct sandbox *box);
+/* Delays nest. */
+void call_gate_delay(struct call_gate *gate);
+void call_gate_end_delay(struct call_gate *gate);
 
-/* If a turn is awaited with this `ctx`, its callback gets an error, later and from the loop. */
-void sandbox_cancel_turn(struct sandbox *box, const void *ctx);
+/* Like call_gate_wait, but unless it fails, the caller then holds the lock. */
+void call_gate_lock(struct call_gate *gate, ready_cb *ready, void *ctx);
 
-/* These two go around work that must not be frozen half-way: a copy, or the stop of a job. */
-void sandbox_unsettle(struct sandbox *box);
-void sandbox_settle(struct sandbox *box);
+/* Takes the lock of a new sandbox, which no other call has reached yet. */
+void call_gate_lock_now(struct call_gate *gate);
+void call_gate_unlock(struct call_gate *gate);
 
-/* Calls back those that wait, as far as the sandbox is ready for them. */
-void admission_advance(struct sandbox *box);
+/* If the lock is awaited with this `ctx`, that callback gets an error, later and from the loop. */
+void call_gate_cancel_lock(struct call_gate *gate, const void *ctx);
+
+void call_gate_inhibit_freeze(struct call_gate *gate);
+void call_gate_allow_freeze(struct call_gate *gate);

@@ -13,9 +13,9 @@
 /* A deadline runs in steps, so that time in which the server was suspended costs only one. */
 #define DEADLINE_STEP_MS 5000
 
-struct agent {
+struct guest_client {
     uv_loop_t *loop;
-    const struct agent_events *events; /* NULL once it is lost or freed */
+    const struct guest_client_events *events; /* NULL once it is lost or freed */
     void *ctx;
 
     int stream;
@@ -24,7 +24,7 @@ struct agent {
     uv_timer_t heartbeat;
     int open_handles;
 
-    struct mux *link;
+    struct mux *mux;
     TAILQ_HEAD(, request) pending;
     bool greeted, hung_up;
     struct error violation, ending;
@@ -33,7 +33,7 @@ struct agent {
 struct request {
     uv_timer_t deadline;
     uint64_t left_ms; /* after the step that the timer is running */
-    struct agent *agent;
+    struct guest_client *guest;
     struct channel *channel;
     TAILQ_ENTRY(request) link; /* in its agent's `pending`, and then in `finished` */
     struct request_spec spec;
@@ -46,40 +46,41 @@ struct request {
 
 static void on_ready(uv_poll_t *poll, int status, int events);
 
-void agent_flush(struct agent *agent)
+void guest_client_flush(struct guest_client *guest)
 {
-    if (agent->stream < 0 || !agent->events)
+    if (guest->stream < 0 || !guest->events)
         return;
     struct buffer *queue;
-    while ((queue = mux_output(agent->link))->length > 0) {
+    while ((queue = mux_output(guest->mux))->length > 0) {
         /* After a failure, reading meets the end of the stream soon enough. */
-        if (agent->hung_up || write_some(agent->stream, queue) < 0)
+        if (guest->hung_up || write_some(guest->stream, queue) < 0)
             buffer_clear(queue);
         if (queue->length > 0)
             break;
     }
     int wanted = UV_READABLE | (queue->length > 0 ? UV_WRITABLE : 0);
-    if (wanted != agent->polling_for)
-        uv_poll_start(&agent->poll, wanted, on_ready);
-    agent->polling_for = wanted;
+    if (wanted != guest->polling_for)
+        uv_poll_start(&guest->poll, wanted, on_ready);
+    guest->polling_for = wanted;
 }
 
-void agent_send_event(struct agent *agent, json_t *event)
+void guest_client_send_event(struct guest_client *guest, json_t *event)
 {
-    protocol_send_event(agent->link, event);
-    agent_flush(agent);
+    protocol_send_event(guest->mux, event);
+    guest_client_flush(guest);
 }
 
-size_t agent_pass_bulk(struct agent *agent, struct channel *channel, int from, size_t most)
+size_t guest_client_send_zero_copy(struct guest_client *guest, struct channel *channel, int from,
+                                   size_t most)
 {
-    bool is_open = agent->stream >= 0 && !agent->hung_up;
-    return is_open ? zero_copy_send(agent->link, agent->stream, channel, from, most) : 0;
+    bool is_open = guest->stream >= 0 && !guest->hung_up;
+    return is_open ? zero_copy_send(guest->mux, guest->stream, channel, from, most) : 0;
 }
 
-static void note_violation(struct agent *agent, const char *what)
+static void note_violation(struct guest_client *guest, const char *what)
 {
-    if (!agent->violation.code)
-        error_set(&agent->violation, ERR_INTERNAL, "%.200s", what);
+    if (!guest->violation.code)
+        error_set(&guest->violation, ERR_INTERNAL, "%.200s", what);
 }
 
 /* Requests. A reply, the deadline, cancellation and the agent's loss all reach request_finish. */
@@ -114,7 +115,7 @@ static void request_finish(struct request *request, const struct error *err)
     request->err = err ? *err : (struct error){ .code = ERR_INTERNAL };
     if (request->channel) {
         channel_abort(request->channel, &request->err);
-        TAILQ_REMOVE(&request->agent->pending, request, link);
+        TAILQ_REMOVE(&request->guest->pending, request, link);
     }
     request->channel = NULL;
     TAILQ_INSERT_TAIL(&finished, request, link);
@@ -123,12 +124,12 @@ static void request_finish(struct request *request, const struct error *err)
 
 static void request_give_up(struct request *request, const char *why)
 {
-    struct agent *agent = request->channel ? request->agent : NULL;
+    struct guest_client *guest = request->channel ? request->guest : NULL;
     struct error err;
     error_set(&err, ERR_UNAVAILABLE, "%s", why);
     request_finish(request, &err);
-    if (agent)
-        agent_flush(agent);
+    if (guest)
+        guest_client_flush(guest);
 }
 
 static void start_deadline(struct request *request);
@@ -168,7 +169,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     if (request->spec.data) {
         request->spec.data(request->spec.ctx, bytes, length);
     } else if (request->body.length + length > request->spec.max_reply) {
-        note_violation(request->agent, "a reply was too long");
+        note_violation(request->guest, "a reply was too long");
     } else {
         buffer_append(&request->body, bytes, length);
         channel_consumed(request->channel, length);
@@ -178,13 +179,13 @@ static void on_data(void *ctx, const char *bytes, size_t length)
 static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct request *request = ctx;
-    if (request->agent->violation.code || request->agent->ending.code)
+    if (request->guest->violation.code || request->guest->ending.code)
         return;
     request->reply = json_parse_object(trailer, length);
     if (request->reply)
         request_finish(request, NULL);
     else
-        note_violation(request->agent, "a reply was not a JSON object");
+        note_violation(request->guest, "a reply was not a JSON object");
 }
 
 static void on_reset(void *ctx, const struct error *reason)
@@ -199,10 +200,10 @@ static void on_request_note(void *ctx, const char *note, size_t length)
         request->spec.note(request->spec.ctx, note, length);
 }
 
-bool agent_has_request(const struct agent *agent, const char *op)
+bool guest_client_has_request(const struct guest_client *guest, const char *op)
 {
     const struct request *request;
-    TAILQ_FOREACH (request, &agent->pending, link)
+    TAILQ_FOREACH (request, &guest->pending, link)
         if (streq(request->spec.op, op))
             return true;
     return false;
@@ -213,10 +214,10 @@ void request_consumed(struct request *request, size_t length)
     if (!request->channel)
         return;
     channel_consumed(request->channel, length);
-    agent_flush(request->agent);
+    guest_client_flush(request->guest);
 }
 
-static struct channel *open_channel(struct agent *agent, const char *op, json_t *args,
+static struct channel *open_channel(struct guest_client *guest, const char *op, json_t *args,
                                     bool is_control, struct error *err)
 {
     json_auto_t *whole = args ? json_copy(args) : json_object();
@@ -229,21 +230,21 @@ static struct channel *open_channel(struct agent *agent, const char *op, json_t 
         return NULL;
     }
     bool has_room =
-        is_control || mux_channel_count(agent->link) < MUX_MAX_CHANNELS - RESERVED_CHANNELS;
-    struct channel *channel = has_room ? mux_open(agent->link, header.data, header.length) : NULL;
+        is_control || mux_channel_count(guest->mux) < MUX_MAX_CHANNELS - RESERVED_CHANNELS;
+    struct channel *channel = has_room ? mux_open(guest->mux, header.data, header.length) : NULL;
     if (!channel)
         error_set(err, ERR_LIMIT, "Too many calls and connections are under way. Try later.");
     return channel;
 }
 
-struct channel *agent_open_channel(struct agent *agent, const char *op, json_t *args,
-                                   struct error *err)
+struct channel *guest_client_open_channel(struct guest_client *guest, const char *op, json_t *args,
+                                          struct error *err)
 {
-    return open_channel(agent, op, args, false, err);
+    return open_channel(guest, op, args, false, err);
 }
 
-struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct error *absent,
-                              const struct request_spec *spec)
+struct request *request_start(uv_loop_t *loop, struct guest_client *guest,
+                              const struct error *absent, const struct request_spec *spec)
 {
     static const struct channel_events events = {
         .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
@@ -251,24 +252,24 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
     struct error refusal;
 
     struct request *request = xmalloc(sizeof *request);
-    *request = (struct request){ .agent = agent, .spec = *spec, .left_ms = spec->timeout_ms };
+    *request = (struct request){ .guest = guest, .spec = *spec, .left_ms = spec->timeout_ms };
     uv_timer_init(loop, &request->deadline);
-    if (agent)
-        request->channel = open_channel(agent, spec->op, spec->args, spec->is_control, &refusal);
+    if (guest)
+        request->channel = open_channel(guest, spec->op, spec->args, spec->is_control, &refusal);
     json_decref(spec->args);
     auto_buffer struct buffer body = spec->body ? buffer_take(spec->body) : (struct buffer){ 0 };
     if (!request->channel) {
-        request_finish(request, agent ? &refusal : absent);
+        request_finish(request, guest ? &refusal : absent);
         return request;
     }
 
-    TAILQ_INSERT_TAIL(&agent->pending, request, link);
-    if (agent->stream >= 0)
+    TAILQ_INSERT_TAIL(&guest->pending, request, link);
+    if (guest->stream >= 0)
         start_deadline(request);
     channel_adopt(request->channel, &events, request);
     channel_write(request->channel, &body);
     channel_end(request->channel, NULL, 0);
-    agent_flush(agent);
+    guest_client_flush(guest);
     return request;
 }
 
@@ -276,134 +277,136 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
 
 static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
 {
-    struct agent *agent = ctx;
+    struct guest_client *guest = ctx;
     json_auto_t *parsed = json_parse_object(header, length);
-    agent->events->opened(agent->ctx, channel, parsed);
+    guest->events->opened(guest->ctx, channel, parsed);
 }
 
 static void on_event(void *ctx, const char *note, size_t length)
 {
-    struct agent *agent = ctx;
-    json_auto_t *event = json_parse_object(note, length);
-    if (!agent->greeted) {
-        agent->greeted = true;
-        if (!streq(json_get_string(event, "event", ""), "hello") ||
-            json_get_count(event, "protocol", 0) != PROTOCOL_VERSION)
-            note_violation(agent, "its hello is not of this version");
-    } else if (!agent->events->event(agent->ctx, event)) {
-        note_violation(agent, "it sent an event that makes no sense");
+    struct guest_client *guest = ctx;
+    json_auto_t *message = json_parse_object(note, length);
+    struct guest_event event;
+    if (!guest->greeted) {
+        guest->greeted = true;
+        if (!streq(json_get_string(message, "event", ""), "hello") ||
+            json_get_count(message, "protocol", 0) != PROTOCOL_VERSION)
+            note_violation(guest, "its hello is not of this version");
+    } else if (!guest_event_decode(message, &event) || !guest->events->event(guest->ctx, &event)) {
+        note_violation(guest, "it sent an event that makes no sense");
     }
 }
 
-static void lose(struct agent *agent)
+static void lose(struct guest_client *guest)
 {
     const char *remedy = "Its files are kept, and the next call starts it again.";
     struct error why;
-    if (agent->violation.code)
+    if (guest->violation.code)
         error_set(&why, ERR_INTERNAL,
                   "The sandbox was ended, as its agent broke the protocol: %s. %s",
-                  agent->violation.message, remedy);
-    else if (agent->ending.code)
-        why = agent->ending;
+                  guest->violation.message, remedy);
+    else if (guest->ending.code)
+        why = guest->ending;
     else
         error_set(&why, ERR_UNAVAILABLE, "The sandbox died. %s", remedy);
-    agent->events->lost(agent->ctx, &why);
+    guest->events->lost(guest->ctx, &why);
 }
 
 /* False once the stream is no use. */
-static bool receive(struct agent *agent)
+static bool receive(struct guest_client *guest)
 {
     const char *bytes;
-    ssize_t count = zero_copy_receive(agent->link, agent->stream, &bytes);
+    ssize_t count = zero_copy_receive(guest->mux, guest->stream, &bytes);
     if (count <= 0)
         return count < 0 && (errno == EAGAIN || errno == EINTR);
 
     struct error err;
-    if (mux_feed(agent->link, bytes, (size_t)count, &err) < 0)
-        note_violation(agent, err.message);
-    return !agent->violation.code;
+    if (mux_feed(guest->mux, bytes, (size_t)count, &err) < 0)
+        note_violation(guest, err.message);
+    return !guest->violation.code;
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
-    struct agent *agent = poll->data;
+    struct guest_client *guest = poll->data;
     if (status < 0) /* libuv has stopped polling, but the agent's last replies may be waiting */
-        agent->polling_for = 0;
-    if ((status < 0 || events & UV_READABLE) && !receive(agent))
-        lose(agent);
+        guest->polling_for = 0;
+    if ((status < 0 || events & UV_READABLE) && !receive(guest))
+        lose(guest);
     else
-        agent_flush(agent);
+        guest_client_flush(guest);
 }
 
 static void on_heartbeat(uv_timer_t *timer)
 {
-    agent_send_event(timer->data, json_pack("{s:s}", "event", "heartbeat"));
+    guest_client_send_event(timer->data, json_pack("{s:s}", "event", "heartbeat"));
 }
 
-struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
+struct guest_client *guest_client_new(uv_loop_t *loop, const struct guest_client_events *events,
+                                      void *ctx)
 {
     static const struct mux_events mux_events = { .opened = on_opened, .note = on_event };
 
-    struct agent *agent = xmalloc(sizeof *agent);
-    *agent = (struct agent){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };
-    agent->link = mux_new(MUX_HOST, &mux_events, agent);
-    TAILQ_INIT(&agent->pending);
-    uv_timer_init(loop, &agent->heartbeat);
-    agent->heartbeat.data = agent;
-    return agent;
+    struct guest_client *guest = xmalloc(sizeof *guest);
+    *guest = (struct guest_client){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };
+    guest->mux = mux_new(MUX_HOST, &mux_events, guest);
+    TAILQ_INIT(&guest->pending);
+    uv_timer_init(loop, &guest->heartbeat);
+    guest->heartbeat.data = guest;
+    return guest;
 }
 
-void agent_attach(struct agent *agent, int stream, uint64_t heartbeat_ms)
+void guest_client_attach(struct guest_client *guest, int stream, uint64_t heartbeat_ms)
 {
-    if (uv_poll_init(agent->loop, &agent->poll, stream) < 0) {
+    if (uv_poll_init(guest->loop, &guest->poll, stream) < 0) {
         close(stream);
-        lose(agent);
+        lose(guest);
         return;
     }
     setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ MUX_WIDE_WINDOW }, sizeof(int));
-    agent->stream = stream;
-    agent->poll.data = agent;
+    guest->stream = stream;
+    guest->poll.data = guest;
     struct request *request;
-    TAILQ_FOREACH (request, &agent->pending, link)
+    TAILQ_FOREACH (request, &guest->pending, link)
         start_deadline(request);
     if (heartbeat_ms > 0)
-        uv_timer_start(&agent->heartbeat, on_heartbeat, heartbeat_ms, heartbeat_ms);
-    agent_flush(agent);
+        uv_timer_start(&guest->heartbeat, on_heartbeat, heartbeat_ms, heartbeat_ms);
+    guest_client_flush(guest);
 }
 
 /* Not every transport carries a half-close. */
-bool agent_hang_up(struct agent *agent)
+bool guest_client_hang_up(struct guest_client *guest)
 {
-    agent_send_event(agent, json_pack("{s:s}", "event", "goodbye"));
-    agent->hung_up = true;
-    return agent->stream >= 0 && shutdown(agent->stream, SHUT_WR) == 0;
+    guest_client_send_event(guest, json_pack("{s:s}", "event", "goodbye"));
+    guest->hung_up = true;
+    return guest->stream >= 0 && shutdown(guest->stream, SHUT_WR) == 0;
 }
 
-void agent_expect_end(struct agent *agent, const struct error *why)
+void guest_client_expect_end(struct guest_client *guest, const struct error *why)
 {
-    agent->ending = *why;
+    guest->ending = *why;
 }
 
 static void on_handle_closed(uv_handle_t *handle)
 {
-    struct agent *agent = handle->data;
-    if (--agent->open_handles > 0)
+    struct guest_client *guest = handle->data;
+    if (--guest->open_handles > 0)
         return;
-    mux_free(agent->link);
-    free(agent);
+    mux_free(guest->mux);
+    free(guest);
 }
 
-void agent_free(struct agent *agent, const struct error *why)
+void guest_client_free(struct guest_client *guest, const struct error *why)
 {
-    if (!agent)
+    if (!guest)
         return;
-    agent->events = NULL;
-    while (!TAILQ_EMPTY(&agent->pending))
-        request_finish(TAILQ_FIRST(&agent->pending), why);
+    guest->events = NULL;
+    while (!TAILQ_EMPTY(&guest->pending))
+        request_finish(TAILQ_FIRST(&guest->pending), why);
 
-    agent->open_handles = 1 + (agent->stream >= 0);
-    uv_close((uv_handle_t *)&agent->heartbeat, on_handle_closed);
-    if (agent->stream >= 0)
-        uv_close((uv_handle_t *)&agent->poll, on_handle_closed);
-    closep(&agent->stream);
+    guest->open_handles = 1 + (guest->stream >= 0);
+    uv_close((uv_handle_t *)&guest->heartbeat, on_handle_closed);
+    if (guest->stream >= 0)
+        uv_close((uv_handle_t *)&guest->poll, on_handle_closed);
+    closep(&guest->stream);
 }

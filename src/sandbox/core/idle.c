@@ -1,8 +1,9 @@
 #include "sandbox/core/idle.h"
 
-#include "base/clock.h"
 #include "sandbox/core/job.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/pause.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
 
 /* The time of last use, which only retention reads, is written this often. */
 #define MARK_USED_EVERY_MS 60000
@@ -10,19 +11,19 @@
  * one by one, so that time in which the server was suspended does not count. */
 #define CHECK_TIMEOUT_S 10
 
-static uint64_t now_ms(const struct sandbox *box)
-{
-    return uv_now(box->manager->loop);
-}
-
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box)
 {
-    return json_get_count(box->record, "idle_timeout_ms", box->manager->options.idle_timeout_ms);
+    return box->metadata->idle_timeout_ms ?: box->manager->options.idle_timeout_ms;
 }
 
 bool sandbox_is_busy(const struct sandbox *box)
 {
     return box->holds > 0 || box->timed_jobs > 0;
+}
+
+uint64_t sandbox_idle_ms(const struct sandbox *box)
+{
+    return sandbox_is_busy(box) ? 0 : sandbox_now_ms(box) - box->active_ms;
 }
 
 static uint64_t end_of_life_ms(const struct sandbox *box)
@@ -35,23 +36,24 @@ static void stop(struct sandbox *box, enum stop_reason reason)
 {
     const char *cause = reason == STOP_LIFETIME ? "lifetime" : "idle";
     sandbox_send_event(box, json_pack("{s:s, s:s}", "event", "stopping", "cause", cause));
-    if (reason == STOP_QUIETLY && !TAILQ_EMPTY(&box->jobs))
-        json_object_set_new(box->record, "stopped_for",
-                            json_sprintf("The sandbox was stopped as idle, which ended %s%s.",
-                                         TAILQ_FIRST(&box->jobs)->id,
-                                         box->job_count > 1 ? " and its other jobs" : ""));
-    sandbox_stop(box, reason, NULL);
+    if (reason == STOP_RESUMABLE && !TAILQ_EMPTY(&box->jobs)) {
+        auto_free char *why =
+            xasprintf("The sandbox was stopped as idle, which ended %s%s.",
+                      TAILQ_FIRST(&box->jobs)->id, box->job_count > 1 ? " and its other jobs" : "");
+        metadata_set(&box->metadata->stopped_for, why);
+    }
+    sandbox_stop(box, reason);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
     struct sandbox *box = container_of(timer, struct sandbox, timer);
-    if (now_ms(box) >= end_of_life_ms(box)) {
+    if (sandbox_now_ms(box) >= end_of_life_ms(box)) {
         stop(box, STOP_LIFETIME);
         return;
     }
-    if (box->paused || box->idle_check_s == CHECK_TIMEOUT_S) {
-        stop(box, STOP_QUIETLY);
+    if (box->state == SANDBOX_PAUSED || box->idle_check_s == CHECK_TIMEOUT_S) {
+        stop(box, STOP_RESUMABLE);
         return;
     }
     if (box->idle_check_s++ == 0)
@@ -62,36 +64,55 @@ static void on_timer(uv_timer_t *timer)
 
 static void note_active_at(struct sandbox *box, uint64_t active_ms)
 {
-    uint64_t now = now_ms(box), due = end_of_life_ms(box), timeout = sandbox_idle_timeout_ms(box);
+    uint64_t now = sandbox_now_ms(box), due = end_of_life_ms(box);
+    uint64_t timeout = sandbox_idle_timeout_ms(box);
     box->active_ms = active_ms;
     box->idle_check_s = 0;
-    if (box->paused)
+    if (box->state == SANDBOX_PAUSED)
         due = MIN(due, active_ms + MAX(box->manager->options.retention.ms, timeout));
     else if (!sandbox_is_busy(box))
         due = MIN(due, active_ms + timeout);
     uv_timer_start(&box->timer, on_timer, MAX(due, now) - now, 0);
 
     if (now - box->marked_used_ms > MARK_USED_EVERY_MS) {
-        store_mark_used(&box->stored);
+        store_mark_used(&box->dir);
         box->marked_used_ms = now;
     }
 }
 
 void sandbox_note_activity(struct sandbox *box)
 {
-    if (box->stop_reason == STOP_NONE && !box->is_spare)
-        note_active_at(box, now_ms(box));
+    if (sandbox_is_live(box) && !box->is_warm)
+        note_active_at(box, sandbox_now_ms(box));
 }
 
-void idle_on_activity(struct sandbox *box, const json_t *event)
+void idle_on_activity(struct sandbox *box, uint64_t quiet_ms)
 {
-    if (box->stop_reason != STOP_NONE || box->idle_check_s == 0) /* a call has come meanwhile */
+    if (!sandbox_is_live(box) || box->idle_check_s == 0) /* a call has come meanwhile */
         return;
-    uint64_t quiet_ms = json_get_count(event, "quiet_ms", UINT64_MAX);
     if (quiet_ms >= sandbox_idle_timeout_ms(box)) {
-        stop(box, STOP_QUIETLY);
+        stop(box, STOP_RESUMABLE);
         return;
     }
+    uint64_t now = sandbox_now_ms(box);
     box->background_activity++;
-    note_active_at(box, now_ms(box) - MIN(quiet_ms, now_ms(box)));
+    note_active_at(box, now - MIN(quiet_ms, now));
+}
+
+void sandbox_hold(struct sandbox *box)
+{
+    box->holds++;
+    sandbox_note_activity(box);
+}
+
+void sandbox_release(struct sandbox *box)
+{
+    box->holds--;
+    sandbox_note_activity(box);
+    if (box->holds > 0)
+        return;
+    if (box->state == SANDBOX_STOPPED)
+        sandbox_free(box);
+    else if (!box->file_sync) /* that suspends it after copying its files */
+        sandbox_suspend_if_paused(box);
 }

@@ -7,13 +7,18 @@
 
 #include "sandbox/core/sandbox.h"
 
-/* Restarts the idle timeout. Call it also when `timed_jobs`, `holds` or `paused` has changed. */
+/* While a sandbox is held, it is not idle, and its struct is not freed. */
+void sandbox_hold(struct sandbox *box);
+void sandbox_release(struct sandbox *box);
+
+/* Restarts the idle timeout. Call it also when `timed_jobs` or the state has changed. */
 void sandbox_note_activity(struct sandbox *box);
 
 /* Whether a call or a job with a time limit is under way. */
 bool sandbox_is_busy(const struct sandbox *box);
 
+uint64_t sandbox_idle_ms(const struct sandbox *box); /* 0 while it is busy */
 uint64_t sandbox_idle_timeout_ms(const struct sandbox *box);
 
-/* The guest agent's answer. */
-void idle_on_activity(struct sandbox *box, const json_t *event);
+/* Takes the guest agent's answer: how long its processes have been quiet. */
+void idle_on_activity(struct sandbox *box, uint64_t quiet_ms);

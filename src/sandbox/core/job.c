@@ -2,7 +2,9 @@
 
 #include "base/utf8.h"
 #include "sandbox/core/idle.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/pause.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
 
 /* Far more than an honest agent takes to stop a job. */
 #define JOB_STOP_TIMEOUT_MS 15000
@@ -18,6 +20,11 @@ static struct job *find(struct sandbox *box, const char *id)
         if (streq(job->id, id))
             break;
     return job;
+}
+
+const struct job *job_first(const struct sandbox *box)
+{
+    return TAILQ_FIRST(&box->jobs);
 }
 
 static void on_closed(uv_handle_t *handle)
@@ -68,11 +75,11 @@ static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, cons
     if (job && err && err->code == ERR_LIMIT) /* the request could not be sent */
         uv_timer_start(&job->deadline, stopping->timed_out ? on_deadline : on_abandoned,
                        RETRY_STOP_MS, 0);
-    else if (job && job->began && box->stop_reason == STOP_NONE)
-        sandbox_condemn(box, "did not stop a process when told to", NULL);
+    else if (job && job->began && sandbox_is_live(box))
+        sandbox_kill_for_violation(box, "did not stop a process when told to", NULL);
     else if (job)
         forget(job);
-    sandbox_settle(box);
+    sandbox_allow_freeze(box);
 }
 
 static void stop(struct job *job, bool timed_out)
@@ -80,7 +87,7 @@ static void stop(struct job *job, bool timed_out)
     struct stopping *stopping = xmalloc(sizeof *stopping);
     *stopping = (struct stopping){ .box = job->box, .timed_out = timed_out };
     memcpy(stopping->id, job->id, sizeof job->id);
-    sandbox_unsettle(job->box);
+    sandbox_inhibit_freeze(job->box);
     sandbox_request(job->box,
                     &(struct request_spec){
                         .op = "stop",
@@ -98,11 +105,11 @@ static void on_deadline(uv_timer_t *timer)
     stop(job, true);
 }
 
-static void follow_clock(struct job *job)
+static void update_timer(struct job *job)
 {
     if (uv_is_active((uv_handle_t *)&job->deadline))
         job->left_ms = MAX(uv_timer_get_due_in(&job->deadline), 1);
-    if (job->box->frozen) {
+    if (job->box->is_frozen) {
         uv_timer_stop(&job->deadline);
         return;
     }
@@ -113,11 +120,11 @@ static void follow_clock(struct job *job)
     job->abandoned = false;
 }
 
-void job_follow_clock(struct sandbox *box)
+void job_update_timers(struct sandbox *box)
 {
     struct job *job;
     TAILQ_FOREACH (job, &box->jobs, link)
-        follow_clock(job);
+        update_timer(job);
 }
 
 void job_abandon(struct sandbox *box, const char *id)
@@ -126,27 +133,28 @@ void job_abandon(struct sandbox *box, const char *id)
     if (!job)
         return;
     job->abandoned = true;
-    follow_clock(job);
+    update_timer(job);
 }
 
-bool job_on_event(struct sandbox *box, const json_t *event)
+void job_on_ended(struct sandbox *box, const char *id)
 {
-    const char *kind = json_get_string(event, "event", "");
-    struct job *job = find(box, json_get_string(event, "job", ""));
-    if (streq(kind, "ended")) {
-        if (job)
-            forget(job);
-        return true;
-    }
-    if (!streq(kind, "began") || (job && job->began))
-        return false;
+    struct job *job = find(box, id);
+    if (job)
+        forget(job);
+}
+
+bool job_on_began(struct sandbox *box, const char *id)
+{
+    struct job *job = find(box, id);
     if (!job)
         return true;
+    if (job->began)
+        return false;
 
     job->began = true;
     if (job->timeout_ms > 0) {
         job->left_ms = job->timeout_ms;
-        follow_clock(job);
+        update_timer(job);
         box->timed_jobs++;
         sandbox_note_activity(box);
     }

@@ -37,7 +37,13 @@ json_t *job_summary(const struct job *job, json_t *tally);
 void job_abandon(struct sandbox *box, const char *id);
 
 /* Stops or starts the jobs' clocks, as the sandbox is frozen or not. */
-void job_follow_clock(struct sandbox *box);
+void job_update_timers(struct sandbox *box);
 
-bool job_on_event(struct sandbox *box, const json_t *event);
+/* The oldest. TAILQ_NEXT on `link` gives the others. */
+const struct job *job_first(const struct sandbox *box);
+
+/* The guest's events. The first returns false if the job had begun already. */
+bool job_on_began(struct sandbox *box, const char *id);
+void job_on_ended(struct sandbox *box, const char *id);
+
 void job_forget_all(struct sandbox *box);

@@ -1,170 +1,152 @@
-/* A sandbox that this server has started, from its launch until its processes are gone. A stopped
- * one is only a folder in the store. */
+/* A sandbox that this server has started, from its launch until its processes are gone. After that
+ * it is only a directory in the store.
+ *
+ * core/state.h shows its states. sandbox/start.c begins its life and core/stop.c ends it. Requests
+ * can be made in any state: they are queued until the guest agent is up, and fail with the stop
+ * error once the sandbox is stopping. A pointer to a sandbox stays valid only while it is held
+ * (core/idle.h), or until a hook reports that it is stopping. */
 #pragma once
 
 #include <sys/queue.h>
 
 #include "backends/backend.h"
 #include "egress/egress.h"
-#include "sandbox/backend_select.h"
 #include "sandbox/core/call_gate.h"
 #include "sandbox/core/guest_client.h"
-#include "sandbox/usage/meter.h"
+#include "sandbox/core/manager_data.h"
+#include "sandbox/core/state.h"
 #include "store/store.h"
+#include "wire/guest_events.h"
 
-struct manager;
+struct browser;
+struct sandbox;
 
-/* While a sandbox stops, a later reason may replace an earlier one. */
+/* In order of severity. While a sandbox stops, a more severe reason replaces the earlier one. */
 enum stop_reason {
     STOP_NONE,
-    STOP_QUIETLY, /* idle, or the server is closing: the next call starts it again */
+    STOP_RESUMABLE, /* idle, failed, or the server is closing: the next call starts it again */
     STOP_LIFETIME,
     STOP_KILL,
     STOP_DELETE,
 };
 
-enum origin {
-    ORIGIN_STORE, /* it has run before */
-    ORIGIN_NEW,
-    ORIGIN_POOL, /* it is a spare until sandbox_adopt */
+/* Identity and settings */
+
+const char *sandbox_id(const struct sandbox *box);
+const char *sandbox_label(const struct sandbox *box); /* its name, or else its id */
+struct manager *sandbox_manager(const struct sandbox *box);
+const struct backend *sandbox_backend(const struct sandbox *box);
+
+/* Its limits, image and mounts. The spec's `report` has what the launch found out. */
+const struct launch_spec *sandbox_spec(const struct sandbox *box);
+const json_t *sandbox_mounts(const struct sandbox *box); /* [{host_path, path, writable}] */
+
+/* The host paths of recorded mounts that this launch had to leave out. */
+const json_t *sandbox_dropped_mounts(const struct sandbox *box);
+
+/* {BACKEND: REASON} for those that were tried before its own, in order. It may be NULL. */
+const json_t *sandbox_skipped_backends(const struct sandbox *box);
+
+/* What its guest agent can run. Empty until the guest has answered "setup". */
+const struct guest_languages *sandbox_languages(const struct sandbox *box);
+
+struct sandbox_metadata *sandbox_metadata(const struct sandbox *box);
+
+/* Writes the metadata to the store, unless the sandbox has stopped or is being deleted. */
+void sandbox_save_metadata(struct sandbox *box);
+
+/* Its directory in the store. Only for a live sandbox. */
+const struct sandbox_dir *sandbox_dir(const struct sandbox *box);
+
+struct egress *sandbox_egress(struct sandbox *box);
+
+/* NULL unless a browser is running in it. */
+struct browser *sandbox_browser(const struct sandbox *box);
+void sandbox_set_browser(struct sandbox *box, struct browser *browser);
+
+/* Adds an event in its life to the audit log. `reason` may be NULL. */
+void sandbox_log(const struct sandbox *box, const char *event, const char *reason);
+
+/* State */
+
+enum sandbox_state sandbox_state(const struct sandbox *box);
+bool sandbox_is_live(const struct sandbox *box); /* it has not begun to stop */
+bool sandbox_is_new(const struct sandbox *box);  /* this is its first launch */
+
+enum stop_reason sandbox_stop_reason(const struct sandbox *box);
+
+/* What requests fail with. NULL while the sandbox is live. */
+const struct error *sandbox_stop_error(const struct sandbox *box);
+
+/* These two stay true after a stop. */
+bool sandbox_was_launched(const struct sandbox *box);
+bool sandbox_was_set_up(const struct sandbox *box);
+
+/* What has happened to it between calls. The front end that reports a notice clears it. */
+struct sandbox_notices {
+    bool restarted;           /* it had stopped, and was started again */
+    bool launch_is_described; /* a result has said what it runs on */
+    bool is_over_quota;       /* it was stopped for that */
+    const char *from_backend; /* a sentence, or NULL */
+
+    /* A restore goes on when its call is cancelled. */
+    char *restore_text;        /* its result, or NULL; owned */
+    const char *restore_state; /* what it did to Python's variables, or NULL */
+};
+struct sandbox_notices *sandbox_notices(struct sandbox *box);
+
+/* All that a server has, newest first, with warm and stopping ones. */
+struct sandbox *sandbox_first(const struct manager *manager);
+struct sandbox *sandbox_next(const struct sandbox *box);
+
+/* Hooks */
+
+enum sandbox_hook_kind {
+    HOOK_PROGRESS, /* a slow launch has a new line for sandbox_progress */
+    HOOK_STOPPING, /* once: what needs the guest agent must end now */
+    HOOK_STOPPED,  /* once, from the loop: no process is left */
+    HOOK_KINDS,
 };
 
-struct stop_watcher {
-    void (*stopped)(struct stop_watcher *watcher);
-    LIST_ENTRY(stop_watcher) link;
+struct sandbox_hook;
+typedef void sandbox_hook_cb(struct sandbox_hook *hook, struct sandbox *box);
+
+/* Embed it in the object that wants the callback. */
+struct sandbox_hook {
+    sandbox_hook_cb *run; /* NULL while it is not added */
+    LIST_ENTRY(sandbox_hook) link;
 };
 
-/* Something that lives no longer than a sandbox's processes do. */
-struct attachment {
-    void (*stopping)(struct attachment *attachment, const struct error *why); /* NULL if detached */
-    LIST_ENTRY(attachment) link;
-};
+/* A hook that runs once is removed before it runs. Removing one twice is harmless. */
+void sandbox_add_hook(struct sandbox *box, enum sandbox_hook_kind kind, struct sandbox_hook *hook,
+                      sandbox_hook_cb *run);
+void sandbox_remove_hook(struct sandbox_hook *hook);
 
-struct launch_watcher {
-    void (*progress)(struct launch_watcher *watcher, const char *line); /* NULL if not watching */
-    LIST_ENTRY(launch_watcher) link;
-};
+/* Only during a HOOK_PROGRESS. */
+const char *sandbox_progress(const struct sandbox *box);
 
-struct sandbox {
-    struct manager *manager;
-    const struct backend *backend;
-    char id[ID_SIZE];
-    json_t *record;
-    struct stored stored; /* holds nothing once it has stopped */
+/* Talking to the guest agent */
 
-    /* Its state */
-    bool is_new;              /* if it cannot start, nothing of it is kept */
-    bool is_spare, was_spare; /* of the pool */
-    bool restarted;           /* it has run before, and no result has said so yet */
-    bool is_described;        /* a result has said what it runs on */
-    json_t *languages;        /* NULL until the agent has answered */
-    unsigned setting_up;      /* unanswered "setup" requests, and a search of its mounts */
-    bool filling;             /* calls wait: files are on their way in, or one call has its turn */
-    bool frozen, paused;      /* a snapshot freezes it too, without a pause */
-    struct admission admission;
-    struct {
-        char *text;        /* the result of a cancelled restore, which took effect all the same */
-        const char *state; /* what that did to Python's variables */
-    } unreported;
+struct request *sandbox_request(struct sandbox *box, const struct request_spec *spec);
+bool sandbox_has_request(const struct sandbox *box, const char *op); /* that is unanswered */
 
-    /* Its launch */
-    struct choice choice;
-    bool is_launched;
-    LIST_HEAD(, launch_watcher) launch_watchers;
-    struct launch_spec spec;
-    struct launch_report report;
-    json_t *mounts, *dropped_mounts; /* the first owns the spec's */
-    char *image, *verified_image;    /* as it was named; the spec has the second, if any */
-    const struct backend *driver;    /* whose instance it is: its back end, or image_inspector */
-    struct instance *instance;
+/* Sends a message that has no reply. Takes the reference. */
+void sandbox_send_event(struct sandbox *box, json_t *event);
 
-    /* What lives as long as its processes */
-    struct agent *agent;
-    LIST_HEAD(, attachment) attachments;
-    LIST_HEAD(, port) ports;
-    size_t doors_tried, port_connections;
-    struct browser *browser;
-    struct stow *stow;
-    struct daemons *daemons;
-    struct mount_watch *mount_watch;
-    struct egress egress;
-    TAILQ_HEAD(, job) jobs;
-    size_t job_count;
-
-    /* Its use */
-    size_t timed_jobs, holds; /* either keeps it from being idle */
-    uint64_t started_ms, active_ms, marked_used_ms;
-    unsigned idle_check_s;        /* how long the guest agent's answer has been awaited, or 0 */
-    uint64_t background_activity; /* how often that answer was that it is busy */
-    struct meter meter;
-    bool is_over_quota;
-
-    /* Its end */
-    uv_timer_t timer; /* for idleness and the lifetime, and then for a stop that takes too long */
-    enum stop_reason stop_reason;
-    struct error farewell; /* for requests, once it is stopping */
-    LIST_HEAD(, stop_watcher) stop_watchers;
-    struct sandbox *successor; /* is launched when this one has stopped */
-    bool stopped;
-
-    TAILQ_ENTRY(sandbox) link;
-    LIST_ENTRY(sandbox) bucket_link;
-};
-
-/* Takes over the stored folder and the choice. Requests can be made at once. */
-struct sandbox *sandbox_start(struct manager *manager, const struct backend *backend,
-                              struct stored *stored, enum origin origin, struct choice *choice);
-
-/* Gives a spare the record of a new sandbox, which it then is. If that fails, it is ended. */
-int sandbox_adopt(struct sandbox *spare, json_t *record, struct error *err);
-
-/* Starts one again that is still stopping. */
-struct sandbox *sandbox_start_after(struct sandbox *stopping);
-
-/* An attachment is detached before it is told that the sandbox stops. Detaching twice is harmless.
- */
-void sandbox_attach(struct sandbox *box, struct attachment *attachment,
-                    void (*stopping)(struct attachment *, const struct error *));
-void sandbox_detach(struct attachment *attachment);
-
-/* A raw channel, which its owner releases by the time its attachment is told. After using one
- * outside its own events, flush. */
+/* Opens a raw channel, which its owner must release by HOOK_STOPPING. After using a channel outside
+ * its own events, call sandbox_flush. */
 struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
                                      struct error *err);
 void sandbox_flush(struct sandbox *box);
 
-/* Sends the guest agent a message that has no reply. Takes the reference. */
-void sandbox_send_event(struct sandbox *box, json_t *event);
+/* Waiting for a turn; see core/call_gate.h. Hold the sandbox until the callback has run. */
 
-/* While it is held it is not idle, and its memory stays. */
-void sandbox_hold(struct sandbox *box);
-void sandbox_release(struct sandbox *box);
+/* Calls back, perhaps at once, when the sandbox is set up and unlocked, or has failed to start. */
+void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx);
 
-struct request *sandbox_request(struct sandbox *box, const struct request_spec *spec);
+/* Whether a new call must go through sandbox_when_ready to keep its place. */
+bool sandbox_has_queue(const struct sandbox *box);
 
-/* The watcher, if any, is called from the loop once no process is left. */
-void sandbox_stop(struct sandbox *box, enum stop_reason reason, struct stop_watcher *watcher);
-
-/* Stops a running one quietly, with `why` as the answer to what is asked of it. */
-void sandbox_stop_for(struct sandbox *box, const struct error *why);
-
-/* For when the agent is gone, cannot be trusted, or never came. */
-void sandbox_stop_at_once(struct sandbox *box, const struct error *why);
-
-/* A destroy_cb: its last instance has gone. */
-void sandbox_on_destroyed(void *ctx);
-
-/* Ends it without the agent's help, because of `what` the agent did. Sets `err`, if not NULL. */
-void sandbox_condemn(struct sandbox *box, const char *what, struct error *err);
-
-/* Enters an event of its life in the audit log. `reason` may be NULL. */
-void sandbox_log(const struct sandbox *box, const char *event, const char *reason);
-
-/* Its name, or else its id. */
-const char *sandbox_label(const struct sandbox *box);
-
-/* Fails with `expired` if the record says that its sandbox was ended. */
-int sandbox_check_not_ended(const json_t *record, const char *id, struct error *err);
-
-/* For one that is not running: saves that it was ended, or with STOP_NONE that it was not. */
-void sandbox_record_ending(struct stored *stored, enum stop_reason reason);
+void sandbox_lock(struct sandbox *box, ready_cb *ready, void *ctx);
+void sandbox_cancel_lock(struct sandbox *box, const void *ctx);
+void sandbox_unlock(struct sandbox *box);

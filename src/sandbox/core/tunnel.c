@@ -4,13 +4,13 @@
 
 #include "os/fd.h"
 #include "sandbox/core/idle.h"
-#include "sandbox/manager.h"
 #include "sandbox/core/pause.h"
+#include "sandbox/core/sandbox_private.h"
 #include "wire/splice.h"
 
 struct tunnel {
     struct splice splice;
-    struct attachment attachment;
+    struct sandbox_hook stopping;
     struct sandbox *box;
 
     union {
@@ -28,7 +28,8 @@ struct tunnel {
 static void on_handle_closed(uv_handle_t *handle)
 {
     auto_free struct tunnel *tunnel = container_of(handle, struct tunnel, handle);
-    tunnel->closed(tunnel->ctx, tunnel->why.code ? &tunnel->why : NULL);
+    if (tunnel->closed)
+        tunnel->closed(tunnel->ctx, tunnel->why.code ? &tunnel->why : NULL);
 }
 
 static void finish(struct tunnel *tunnel, const struct error *why)
@@ -38,7 +39,7 @@ static void finish(struct tunnel *tunnel, const struct error *why)
     if (why)
         tunnel->why = *why;
     splice_abort(&tunnel->splice, &(struct error){ ERR_UNAVAILABLE, "The connection was closed." });
-    sandbox_detach(&tunnel->attachment);
+    sandbox_remove_hook(&tunnel->stopping);
     uv_close(&tunnel->handle, on_handle_closed);
     closep(&tunnel->splice.fd);
 }
@@ -56,7 +57,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     struct tunnel *tunnel = container_of(poll, struct tunnel, poll);
     if (status < 0) /* libuv has stopped polling */
         tunnel->polling_for = 0;
-    if (tunnel->box->paused && tunnel->wakes && events & UV_READABLE &&
+    if (tunnel->box->state == SANDBOX_PAUSED && tunnel->wakes && events & UV_READABLE &&
         recv(tunnel->splice.fd, &(char){ 0 }, 1, MSG_PEEK | MSG_DONTWAIT) > 0)
         sandbox_wake(tunnel->box);
     splice_pump(&tunnel->splice);
@@ -82,13 +83,13 @@ static void on_spliced(struct splice *splice, const struct error *why)
 
 static size_t pass_bulk(struct splice *splice)
 {
-    struct agent *agent = container_of(splice, struct tunnel, splice)->box->agent;
-    return agent_pass_bulk(agent, splice->channel, splice->fd, SIZE_MAX);
+    struct guest_client *guest = container_of(splice, struct tunnel, splice)->box->guest;
+    return guest_client_send_zero_copy(guest, splice->channel, splice->fd, SIZE_MAX);
 }
 
-static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
+static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    finish(container_of(attachment, struct tunnel, attachment), why);
+    finish(container_of(hook, struct tunnel, stopping), sandbox_stop_error(box));
 }
 
 struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
@@ -100,8 +101,8 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
                                .ctx = spec->ctx,
                                .splice.fd = spec->fd,
                                .is_internal = spec->is_internal,
-                               .wakes = !spec->is_internal && !spec->lets_sleep };
-    sandbox_attach(box, &tunnel->attachment, on_sandbox_stopping);
+                               .wakes = !spec->is_internal && !spec->leaves_paused };
+    sandbox_add_hook(box, HOOK_STOPPING, &tunnel->stopping, on_sandbox_stopping);
     if (tunnel->wakes)
         sandbox_wake(box);
 
@@ -109,8 +110,9 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
     bool pollable = uv_poll_init(box->manager->loop, &tunnel->poll, spec->fd) == 0;
     struct channel *channel = NULL;
     if (pollable)
-        channel = spec->is_last ? agent_open_channel(box->agent, spec->op, spec->args, &err)
-                                : sandbox_open_channel(box, spec->op, spec->args, &err);
+        channel = spec->is_final_sync
+                      ? guest_client_open_channel(box->guest, spec->op, spec->args, &err)
+                      : sandbox_open_channel(box, spec->op, spec->args, &err);
     json_decref(spec->args);
     if (!pollable)
         uv_idle_init(box->manager->loop, &tunnel->none);

@@ -10,12 +10,12 @@ struct tunnel_spec {
     json_t *args;     /* the reference is taken */
     int fd;           /* is taken */
     bool is_internal; /* the sandbox talks to itself, which neither wakes it nor keeps it busy */
-    bool is_last, lets_sleep; /* as a transfer has them */
+    bool is_final_sync, leaves_paused; /* as a transfer has them */
 
     /* Both optional, and taken: what was read from the socket already, and see struct splice. */
     struct buffer *already_read, *after_first_line;
 
-    /* Runs once, from the loop. `why` is NULL unless the sandbox broke it off. */
+    /* Optional. Runs once, from the loop. `why` is NULL unless the sandbox broke it off. */
     void (*closed)(void *ctx, const struct error *why);
     void *ctx;
 };

@@ -1,53 +1,41 @@
 #include "sandbox/files/file_sync.h"
 
 #include "os/fd.h"
-#include "sandbox/files/transfer.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
-#include "store/snapshots.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
+#include "sandbox/files/archive.h"
 
-#define LOOK_EVERY_MS 1000
+#define CHECK_EVERY_MS 1000
 #define QUIET_MS 3000
-/* After a copy, it rests for this many times as long. */
+/* After a copy, the next waits this many times as long as that one took. */
 #define REST_FACTOR 20
 #define AFTER_FAILURE_MS 30000
-/* One that is never quiet is copied this often all the same. */
+/* A sandbox that is never quiet is copied this often all the same. */
 #define WHILE_BUSY_MS 600000
-#define LAST_TRIES 3
+#define FINAL_TRIES 3
 
-struct stow {
+struct file_sync {
     uv_timer_t timer;
     struct sandbox *box;
-    bool is_whole;        /* it has the files that were stowed, so they may be replaced */
-    uint64_t calls_saved; /* count_uses, as of the latest copy */
+    bool has_files;      /* the saved files are back in, so they may be replaced */
+    bool is_saving;      /* a periodic copy is under way */
+    uint64_t uses_saved; /* count_uses, as of the latest copy */
     uint64_t rest_until_ms;
     uint64_t unsaved_since_ms; /* 0 if nothing is due */
-    bool is_saving;
 };
 
-struct copy {
+struct save {
     struct sandbox *box;
-    int file;                     /* to restore from, or -1 */
-    struct snapshot_draft *draft; /* to save to, or NULL */
-    uint64_t began_ms, calls;
-    void (*done)(struct sandbox *box); /* for the last one */
+    uint64_t began_ms, uses;
+    void (*done)(struct sandbox *box); /* NULL unless it is the final one */
     unsigned failures;
 };
 
-/* The disk limit is loosely held, and being over it must not cost the files. */
-static void start_transfer(struct copy *copy, const char *op, int file,
-                           void (*done)(void *, json_t *, json_t *, const struct error *))
+static bool needs_sync(const struct sandbox *box)
 {
-    json_t *args = json_pack("{s:b}", "everything", true);
-    json_set_count(args, "limit", (copy->box->manager->options.limits.disk_mb * 2 + 1024) * MIB);
-    transfer_start(copy->box, &(struct transfer_spec){ .job = json_pack("{s:s}", "kind", op),
-                                                       .op = op,
-                                                       .args = args,
-                                                       .is_last = copy->done != NULL,
-                                                       .lets_sleep = true,
-                                                       .file = file,
-                                                       .done = done,
-                                                       .ctx = copy });
+    return box->backend->capabilities.files == FILES_IN_INSTANCE;
 }
 
 /* Only a call or a busy background job makes a copy due. A copy for each change by a quiet server
@@ -57,190 +45,183 @@ static uint64_t count_uses(const struct sandbox *box)
     return box->meter.now.calls + box->background_activity;
 }
 
-static struct copy *copy_new(struct sandbox *box, void (*done)(struct sandbox *))
+/* Copying out */
+
+static struct save *save_new(struct sandbox *box, void (*done)(struct sandbox *))
 {
-    struct copy *copy = xmalloc(sizeof *copy);
-    *copy = (struct copy){ .box = box,
-                           .file = -1,
-                           .began_ms = uv_now(box->manager->loop),
-                           .calls = count_uses(box),
-                           .done = done };
-    copy->calls -= sandbox_is_busy(box); /* what runs now will make another due */
+    struct save *save = xmalloc(sizeof *save);
+    *save = (struct save){
+        .box = box, .began_ms = sandbox_now_ms(box), .uses = count_uses(box), .done = done
+    };
+    if (sandbox_is_busy(box)) /* what runs now makes another copy due */
+        save->uses--;
     sandbox_hold(box);
-    return copy;
+    return save;
 }
 
-static void copy_free(struct copy *copy)
-{
-    closep(&copy->file);
-    if (copy->done)
-        copy->done(copy->box);
-    sandbox_release(copy->box);
-    free(copy);
-}
+static void start_save(struct save *save);
 
-static void save(struct copy *copy);
-
-static bool is_still_wanted(const struct copy *copy)
+static void schedule_next(struct file_sync *sync, const struct save *save, bool has_failed)
 {
-    return copy->done ? copy->box->agent != NULL : copy->box->stop_reason == STOP_NONE;
+    uint64_t now = sandbox_now_ms(sync->box);
+    sync->is_saving = false;
+    sync->unsaved_since_ms = 0;
+    sync->rest_until_ms = now + (now - save->began_ms) * REST_FACTOR;
+    if (has_failed)
+        sync->rest_until_ms += AFTER_FAILURE_MS;
+    else
+        sync->uses_saved = save->uses;
 }
 
 static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
 {
-    struct copy *copy = ctx;
-    struct sandbox *box = copy->box;
-    struct manager *manager = box->manager;
-    bool is_wanted = is_still_wanted(copy);
+    struct save *save = ctx;
+    struct sandbox *box = save->box;
+    bool is_final = save->done;
+    bool is_wanted = is_final ? box->state == SANDBOX_SYNCING : sandbox_is_live(box);
     if (is_wanted && err)
         log_line("%s: its files could not be copied to the state folder. %s", box->id,
                  err->message);
-    else if (is_wanted && copy->done)
-        stowed_set_stale(&manager->store, box->id, false);
-    gc_empty_trash(&manager->gc);
-
-    uint64_t now = uv_now(manager->loop);
-    if (box->stow) {
-        box->stow->is_saving = false;
-        box->stow->unsaved_since_ms = 0;
-        box->stow->calls_saved = err ? box->stow->calls_saved : copy->calls;
-        box->stow->rest_until_ms =
-            now + (now - copy->began_ms) * REST_FACTOR + (err ? AFTER_FAILURE_MS : 0);
-    }
-    if (is_wanted && err && copy->done && ++copy->failures < LAST_TRIES)
-        save(copy);
-    else
-        copy_free(copy);
-}
-
-static void on_received(void *ctx, json_t *written, json_t *clone, const struct error *err)
-{
-    struct copy *copy = ctx;
-    if (!err && is_still_wanted(copy)) {
-        snapshot_commit(copy->draft, copy->box->manager->loop, on_saved, copy);
+    if (is_wanted && is_final && !err)
+        saved_files_set_stale(&box->manager->store, box->id, false);
+    if (is_wanted && is_final && err && ++save->failures < FINAL_TRIES) {
+        start_save(save);
         return;
     }
-    snapshot_abandon(copy->draft);
-    on_saved(copy, 0, err);
+    if (box->file_sync)
+        schedule_next(box->file_sync, save, err);
+    if (is_final)
+        save->done(box);
+    sandbox_release(box);
+    free(save);
 }
 
-static void save(struct copy *copy)
+static void start_save(struct save *save)
 {
+    struct sandbox *box = save->box;
     struct error err;
-    copy->draft = stowed_begin(&copy->box->manager->store, copy->box->id, &err);
-    if (copy->draft)
-        start_transfer(copy, "save", snapshot_draft_fd(copy->draft), on_received);
+    struct snapshot_draft *draft = saved_files_begin(&box->manager->store, box->id, &err);
+    if (draft)
+        archive_save(box, save->done ? ARCHIVE_FINAL_SYNC : ARCHIVE_SYNC, draft, on_saved, save);
     else
-        on_saved(copy, 0, &err);
+        on_saved(save, 0, &err);
 }
 
-static void on_look(uv_timer_t *timer)
+static void on_check(uv_timer_t *timer)
 {
-    struct stow *stow = container_of(timer, struct stow, timer);
-    struct sandbox *box = stow->box;
-    if (box->stop_reason != STOP_NONE || stow->is_saving || box->filling)
+    struct file_sync *sync = container_of(timer, struct file_sync, timer);
+    struct sandbox *box = sync->box;
+    if (!sandbox_is_live(box) || sync->is_saving || box->gate.is_locked)
         return;
-    uint64_t now = uv_now(timer->loop);
-    bool is_busy = box->paused ? box->holds > 0 : sandbox_is_busy(box);
-    if (!is_busy &&
-        (count_uses(box) == stow->calls_saved || json_get_flag(box->record, "temporary"))) {
-        stow->unsaved_since_ms = 0;
+    uint64_t now = sandbox_now_ms(box);
+    bool is_paused = box->state == SANDBOX_PAUSED, is_temporary = box->metadata->is_temporary;
+    bool is_busy = is_paused ? box->holds > 0 : sandbox_is_busy(box);
+    if (!is_busy && (count_uses(box) == sync->uses_saved || is_temporary)) {
+        sync->unsaved_since_ms = 0;
         sandbox_suspend_if_paused(box);
         return;
     }
-    stow->unsaved_since_ms = stow->unsaved_since_ms ?: now;
-    bool is_quiet = !is_busy && (box->paused || now >= box->active_ms + QUIET_MS);
-    if ((is_quiet || now >= stow->unsaved_since_ms + WHILE_BUSY_MS) && now >= stow->rest_until_ms &&
-        !json_get_flag(box->record, "temporary")) {
-        stow->is_saving = true;
-        save(copy_new(box, NULL));
+    sync->unsaved_since_ms = sync->unsaved_since_ms ?: now;
+    bool is_quiet = !is_busy && (is_paused || now >= box->active_ms + QUIET_MS);
+    bool is_overdue = now >= sync->unsaved_since_ms + WHILE_BUSY_MS;
+    if ((is_quiet || is_overdue) && now >= sync->rest_until_ms && !is_temporary) {
+        sync->is_saving = true;
+        start_save(save_new(box, NULL));
     }
 }
 
-static void on_wound_up(void *copy, json_t *reply, const struct buffer *body,
-                        const struct error *err)
+static void on_processes_ended(void *save, json_t *reply, const struct buffer *body,
+                               const struct error *err)
 {
     if (err)
-        on_saved(copy, 0, err);
+        on_saved(save, 0, err);
     else
-        save(copy);
+        start_save(save);
 }
 
-bool stow_for_last_time(struct sandbox *box, void (*done)(struct sandbox *box))
+bool file_sync_final(struct sandbox *box, void (*done)(struct sandbox *box))
 {
-    if (!box->stow || !box->stow->is_whole)
+    if (!box->file_sync || !box->file_sync->has_files)
         return false;
-    box->paused = false;
-    request_start(box->manager->loop, box->agent, &box->farewell,
+    request_start(box->manager->loop, box->guest, &box->stop_error,
                   &(struct request_spec){ .op = "wind_up",
                                           .timeout_ms = box->manager->host.timeout_ms,
-                                          .done = on_wound_up,
-                                          .ctx = copy_new(box, done) });
+                                          .done = on_processes_ended,
+                                          .ctx = save_new(box, done) });
     return true;
 }
 
-static void begin_keeping(struct sandbox *box)
+/* Copying in */
+
+static void begin_checks(struct sandbox *box)
 {
-    box->stow->is_whole = true;
-    uv_timer_start(&box->stow->timer, on_look, LOOK_EVERY_MS, LOOK_EVERY_MS);
-    if (stowed_set_stale(&box->manager->store, box->id, true))
-        box->report.notice = "It had ended without warning, or the last copy of its files had "
-                             "failed (the server's log says why). They are as they were last "
-                             "copied out, and the latest changes may be missing.";
+    box->file_sync->has_files = true;
+    uv_timer_start(&box->file_sync->timer, on_check, CHECK_EVERY_MS, CHECK_EVERY_MS);
+    if (saved_files_set_stale(&box->manager->store, box->id, true))
+        box->notices.from_backend =
+            "It had ended without warning, or the last copy of its files had failed (the server's "
+            "log says why). They are as they were last copied out, and the latest changes may be "
+            "missing.";
 }
 
-static void on_restored(void *ctx, json_t *written, json_t *clone, const struct error *err)
+static void on_restored(void *ctx, uint64_t bytes, const struct error *err)
 {
-    struct copy *copy = ctx;
-    struct sandbox *box = copy->box;
+    struct sandbox *box = ctx;
     struct error why;
-    if (box->stop_reason == STOP_NONE && err) {
+    if (sandbox_is_live(box) && err) {
         error_set(&why, err->code,
                   "The sandbox's files could not be copied into it, and are still in the state "
                   "folder. %.800s",
                   err->message);
-        sandbox_stop_at_once(box, &why);
-    } else if (box->stop_reason == STOP_NONE) {
-        begin_keeping(box);
+        sandbox_abort(box, &why);
+    } else if (sandbox_is_live(box)) {
+        begin_checks(box);
     }
-    sandbox_admit_calls(box);
-    copy_free(copy);
+    sandbox_unlock(box);
 }
 
 static void restore(struct sandbox *box)
 {
     struct error err;
-    struct copy *copy = copy_new(box, NULL);
-    copy->file = stowed_open(&box->manager->store, box->id, &err);
-    if (copy->file < 0)
-        on_restored(copy, NULL, NULL, err.code == ERR_NOT_FOUND ? NULL : &err);
+    auto_fd int fd = saved_files_open(&box->manager->store, box->id, &err);
+    if (fd >= 0)
+        archive_restore(box, ARCHIVE_SYNC, fd, on_restored, box);
     else
-        start_transfer(copy, "restore", copy->file, on_restored);
+        on_restored(box, 0, err.code == ERR_NOT_FOUND ? NULL : &err);
 }
 
-void stow_open(struct sandbox *box)
+void file_sync_prepare(struct sandbox *box)
 {
-    if (box->stop_reason != STOP_NONE) {
-        box->filling &= box->is_new;
+    if (needs_sync(box) && !box->is_new)
+        call_gate_lock_now(&box->gate);
+}
+
+void file_sync_open(struct sandbox *box)
+{
+    if (!needs_sync(box) || box->file_sync)
+        return;
+    if (!sandbox_is_live(box)) {
+        if (!box->is_new)
+            sandbox_unlock(box);
         return;
     }
-    box->stow = xmalloc(sizeof *box->stow);
-    *box->stow = (struct stow){ .box = box };
-    uv_timer_init(box->manager->loop, &box->stow->timer);
+    box->file_sync = xmalloc(sizeof *box->file_sync);
+    *box->file_sync = (struct file_sync){ .box = box };
+    uv_timer_init(box->manager->loop, &box->file_sync->timer);
     if (box->is_new)
-        begin_keeping(box);
+        begin_checks(box);
     else
         restore(box);
 }
 
 static void on_closed(uv_handle_t *handle)
 {
-    free(container_of((uv_timer_t *)handle, struct stow, timer));
+    free(container_of((uv_timer_t *)handle, struct file_sync, timer));
 }
 
-void stow_close(struct sandbox *box)
+void file_sync_close(struct sandbox *box)
 {
-    if (box->stow)
-        uv_close((uv_handle_t *)&box->stow->timer, on_closed);
-    box->stow = NULL;
+    if (box->file_sync)
+        uv_close((uv_handle_t *)&box->file_sync->timer, on_closed);
+    box->file_sync = NULL;
 }

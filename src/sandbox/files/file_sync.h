@@ -1,16 +1,22 @@
-/* Stowing keeps the files of a sandbox whose back end cannot. They are copied to the state folder
- * when it stops, and in quiet moments in case it never gets to, and back when it starts. */
+/* Keeps the files of a sandbox whose backend loses them at a stop (FILES_IN_INSTANCE). They are
+ * copied to the state directory when the sandbox stops, and back in when it starts. In case the
+ * machine dies first, they are also copied in quiet moments. On other backends, these functions do
+ * nothing.
+ *
+ * A sandbox whose files did not come back in completely is never copied out, since that would
+ * replace the only good copy. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
 
-#define STOW_TIMEOUT_MS 600000
+/* Before the launch: locks a sandbox that has run before, until its files are back. */
+void file_sync_prepare(struct sandbox *box);
 
-/* Once the agent is set up, or has failed. For one that has run before, it ends the filling. */
-void stow_open(struct sandbox *box);
+/* After the guest's set-up, even a failed one: copies the files in, and unlocks the sandbox. */
+void file_sync_open(struct sandbox *box);
 
-/* For one that is stopping: ends its processes, copies its files, and calls `done`. False if there
- * is nothing to do. */
-bool stow_for_last_time(struct sandbox *box, void (*done)(struct sandbox *box));
+/* Ends the processes of a stopping sandbox, copies its files out, and calls `done`. Returns false,
+ * and calls nothing, if there is nothing to copy. */
+bool file_sync_final(struct sandbox *box, void (*done)(struct sandbox *box));
 
-void stow_close(struct sandbox *box);
+void file_sync_close(struct sandbox *box);

@@ -1,4 +1,5 @@
 server_sources += files(
+  'archive.c',
   'file_sync.c',
   'mount_watch.c',
   'mounts.c',

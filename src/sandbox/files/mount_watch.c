@@ -1,7 +1,8 @@
 #include "sandbox/files/mount_watch.h"
 
 #include "backends/common/mounts/protection.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/sandbox_private.h"
 
 #define CHECK_EVERY_MS 1000
 #define MAX_UNTOLD 100
@@ -96,14 +97,14 @@ static void await_check(struct mount_watch *watch, void (*done)(void *ctx), void
 
 bool mount_watch_is_active(const struct sandbox *box)
 {
-    return box->mount_watch && box->is_launched &&
+    return box->mount_watch && sandbox_was_launched(box) &&
            protection_needs_checks(box->mount_watch->protection);
 }
 
 static void on_timer(uv_timer_t *timer)
 {
     struct mount_watch *watch = container_of(timer, struct mount_watch, timer);
-    if (mount_watch_is_active(watch->box) && watch->box->stop_reason == STOP_NONE)
+    if (mount_watch_is_active(watch->box) && sandbox_is_live(watch->box))
         start_check(watch);
 }
 
@@ -114,8 +115,8 @@ void mount_watch_open(struct sandbox *box)
     struct mount_watch *watch = box->mount_watch = xzalloc(sizeof *watch);
     watch->box = box;
     watch->untold = json_array();
-    watch->protection = box->spec.protection = protection_new(
-        box->spec.mounts, box->spec.mount_count, json_object_get(box->record, "repositories"));
+    watch->protection = box->spec.protection =
+        protection_new(box->spec.mounts, box->spec.mount_count, box->metadata->repositories);
     STAILQ_INIT(&watch->current);
     STAILQ_INIT(&watch->next);
     uv_timer_init(box->manager->loop, &watch->timer);
@@ -139,8 +140,7 @@ static void admit_calls(void *ctx)
 {
     struct sandbox *box = ctx;
     box->mount_watch->delays_calls = false;
-    box->setting_up--;
-    admission_advance(box);
+    call_gate_end_delay(&box->gate);
     sandbox_release(box);
 }
 
@@ -150,7 +150,7 @@ bool mount_watch_before_call(struct sandbox *box)
         return false;
     if (!box->mount_watch->delays_calls) {
         box->mount_watch->delays_calls = true;
-        box->setting_up++;
+        call_gate_delay(&box->gate);
         sandbox_hold(box);
         await_check(box->mount_watch, admit_calls, box);
     }
@@ -167,10 +167,10 @@ void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *
 json_t *mount_watch_take_news(struct sandbox *box)
 {
     struct mount_watch *watch = box->mount_watch;
-    if (watch->repositories && box->stored.record &&
-        !json_equal(watch->repositories, json_object_get(box->record, "repositories"))) {
-        json_object_set(box->record, "repositories", watch->repositories);
-        store_save_or_log(&box->stored);
+    if (watch->repositories && !json_equal(watch->repositories, box->metadata->repositories)) {
+        json_decref(box->metadata->repositories);
+        box->metadata->repositories = json_incref(watch->repositories);
+        sandbox_save_metadata(box);
     }
     json_t *news = watch->untold;
     watch->untold = json_array();

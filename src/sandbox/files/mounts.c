@@ -4,6 +4,7 @@
 
 #include "base/utf8.h"
 #include "policy/shares.h"
+#include "wire/protocol.h"
 
 static bool overlap(const char *a, const char *b)
 {

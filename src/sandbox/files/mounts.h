@@ -1,7 +1,7 @@
 /* Host folders that a sandbox sees live. A mount is {host_path, path, writable}. */
 #pragma once
 
-#include "sandbox/manager.h"
+#include "sandbox/core/manager_data.h"
 
 /* Checks the mounts that a call asks for, and returns them with their paths resolved. */
 json_t *mounts_check(const struct manager *manager, const json_t *asked, struct error *err);

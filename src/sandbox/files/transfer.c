@@ -8,7 +8,8 @@
 #include "net/dial.h"
 #include "os/embedded.h"
 #include "os/fd.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/pause.h"
+#include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/tunnel.h"
 #include "wire/helper_control.h"
 
@@ -23,7 +24,7 @@
 struct transfer {
     struct transfer_spec spec;
     struct sandbox *box;
-    struct attachment attachment;
+    struct sandbox_hook stopping;
     json_t *report;
     struct error err;
     bool is_queued;
@@ -64,7 +65,7 @@ static void finish_one(struct transfer *transfer)
     json_decref(transfer->spec.args);
     transfer->spec.done(transfer->spec.ctx, written, json_object_get(transfer->report, "clone"),
                         transfer->err.code ? &transfer->err : NULL);
-    sandbox_settle(transfer->box);
+    sandbox_allow_freeze(transfer->box);
     json_decref(transfer->report);
     free(transfer);
     start_queued();
@@ -92,7 +93,7 @@ static void hang_up(struct transfer *transfer)
     if (transfer->control >= 0)
         uv_close((uv_handle_t *)&transfer->poll, on_handle_closed);
     closep(&transfer->control);
-    sandbox_detach(&transfer->attachment);
+    sandbox_remove_hook(&transfer->stopping);
 }
 
 static void on_overdue(uv_timer_t *timer)
@@ -105,7 +106,7 @@ static void dequeue(struct transfer *transfer)
     TAILQ_REMOVE(&queued, transfer, link);
     TAILQ_INSERT_TAIL(&started, transfer, link);
     transfer->is_queued = false;
-    sandbox_detach(&transfer->attachment);
+    sandbox_remove_hook(&transfer->stopping);
 }
 
 static void give_up(struct transfer *transfer, const struct error *why)
@@ -127,9 +128,9 @@ void transfer_cancel(struct transfer *transfer)
     give_up(transfer, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
 }
 
-static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
+static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    give_up(container_of(attachment, struct transfer, attachment), why);
+    give_up(container_of(hook, struct transfer, stopping), sandbox_stop_error(box));
 }
 
 /* A secret goes with the connection to its own host, and in no other way. */
@@ -140,9 +141,9 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
     const struct secret *secret =
         policy_secret_for(transfer->box->manager->options.policy, &route->endpoint);
     if (err)
-        egress_note_refused(transfer->box, &route->endpoint, transfer->rule, route, err);
+        egress_note_refused(&transfer->box->egress, &route->endpoint, transfer->rule, route, err);
     else
-        egress_note_clone(transfer->box, transfer->rule, route);
+        egress_note_clone(&transfer->box->egress, transfer->rule, route);
     transfer->dial = NULL;
     control_send(transfer->control,
                  err ? report_of_error(err)
@@ -162,12 +163,12 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
     if (!valid ||
         policy_check_git_host(manager->options.policy, &spec.endpoint, &permit, &err) < 0) {
         if (valid)
-            egress_note_refused(transfer->box, &spec.endpoint, NULL, NULL, &err);
+            egress_note_refused(&transfer->box->egress, &spec.endpoint, NULL, NULL, &err);
         control_send(transfer->control, report_of_error(&err), -1);
         return;
     }
     spec.reach = permit.reach;
-    spec.owner = transfer->box;
+    spec.owner = &transfer->box->egress;
     transfer->rule = permit.rule;
     transfer->dial = dial_start(manager->loop, &spec, on_dialled, transfer);
 }
@@ -293,10 +294,10 @@ static int begin(struct transfer *transfer)
     tunnel.fd = take_fd(&our_data);
     tunnel.closed = on_tunnel_closed;
     tunnel.ctx = transfer;
-    tunnel.is_last = spec->is_last;
-    tunnel.lets_sleep = spec->lets_sleep;
+    tunnel.is_final_sync = spec->is_final_sync;
+    tunnel.leaves_paused = spec->leaves_paused;
     transfer->tunnel = tunnel_open(transfer->box, &tunnel);
-    sandbox_attach(transfer->box, &transfer->attachment, on_sandbox_stopping);
+    sandbox_add_hook(transfer->box, HOOK_STOPPING, &transfer->stopping, on_sandbox_stopping);
     return 0;
 }
 
@@ -334,7 +335,7 @@ static struct transfer *next_in_queue(void)
     struct transfer *transfer, *next = NULL;
     size_t fewest = SIZE_MAX;
     TAILQ_FOREACH (transfer, &queued, link) {
-        if (transfer->spec.is_last)
+        if (transfer->spec.is_final_sync)
             return transfer;
         struct load load = load_of(transfer);
         if (has_room(load) && load.of_principal < fewest) {
@@ -360,16 +361,16 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
     *transfer = (struct transfer){
         .spec = *spec, .box = box, .is_queued = true, .file = -1, .control = -1, .unfinished = 1
     };
-    const char *principal = json_get_string(box->record, "principal", "");
+    const char *principal = box->metadata->principal ?: "";
     transfer->principal = hash_bytes(principal, strlen(principal));
     uv_timer_init(box->manager->loop, &transfer->timer);
     transfer->timer.data = transfer;
     TAILQ_INSERT_TAIL(&queued, transfer, link);
-    sandbox_attach(box, &transfer->attachment, on_sandbox_stopping);
-    sandbox_unsettle(box);
+    sandbox_add_hook(box, HOOK_STOPPING, &transfer->stopping, on_sandbox_stopping);
+    sandbox_inhibit_freeze(box);
 
-    if (spec->is_last ? !box->agent : box->stop_reason != STOP_NONE)
-        give_up(transfer, &box->farewell);
+    if (spec->is_final_sync ? box->state != SANDBOX_SYNCING : !sandbox_is_live(box))
+        give_up(transfer, &box->stop_error);
     else if (spec->file && (transfer->file = fcntl(spec->file, F_DUPFD_CLOEXEC, 0)) < 0)
         give_up(transfer,
                 &(struct error){ ERR_LIMIT,

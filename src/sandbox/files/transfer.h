@@ -13,9 +13,9 @@ struct transfer_spec {
     /* For anything but a tree: the tunnel's op, and its args, whose reference is taken. */
     const char *op;
     json_t *args;
-    bool is_last;    /* the sandbox is stopping, and waits for this alone */
-    bool lets_sleep; /* it does not wake a paused sandbox */
-    int file;        /* if not 0, the helper gets a copy of this descriptor */
+    bool is_final_sync; /* the sandbox is stopping, and waits for this alone */
+    bool leaves_paused; /* it does not wake a paused sandbox */
+    int file;           /* if not 0, the helper gets a copy of this descriptor */
 
     /* Both optional. */
     void (*data)(void *ctx, const char *bytes, size_t length);

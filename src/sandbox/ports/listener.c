@@ -5,7 +5,7 @@
 #include "net/listen.h"
 #include "net/port_auth.h"
 #include "os/fd.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/tunnel.h"
 
 /* More wait in the kernel's queue. */

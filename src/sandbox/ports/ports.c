@@ -1,41 +1,42 @@
 #include "sandbox/ports/ports.h"
 
 #include "net/port_auth.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/sandbox_private.h"
 #include "sandbox/ports/listener.h"
 
 #define MAX_PORTS 64
-#define NO_DOOR (-1)
+#define NO_SLOT (-1)
 
 /* It has either a listener or a door: one of the public URLs that a provider gave the sandbox. */
 struct port {
-    struct sandbox *box;
-    struct attachment attachment;
+    struct sandbox_hook stopping;
     LIST_ENTRY(port) link;
     uint16_t number;
     char *origin, *url;
     struct listener *listener;
-    int door;
+    int slot;
 };
 
 /* A `number` of 0 leads the door nowhere. */
-static void publish(struct sandbox *box, int door, uint16_t number)
+static void publish(struct sandbox *box, int slot, uint16_t number)
 {
     sandbox_request(
         box, &(struct request_spec){ .op = "publish",
-                                     .args = json_pack("{s:i, s:i}", "door", door, "port", number),
+                                     .args = json_pack("{s:i, s:i}", "door", slot, "port", number),
                                      .done = request_ignore_reply });
 }
 
-static void close_port(struct attachment *attachment, const struct error *why)
+static void close_port(struct sandbox_hook *hook, struct sandbox *box)
 {
-    auto_free struct port *port = container_of(attachment, struct port, attachment);
-    sandbox_detach(attachment);
+    auto_free struct port *port = container_of(hook, struct port, stopping);
+    sandbox_remove_hook(hook);
     LIST_REMOVE(port, link);
-    if (port->listener)
+    if (port->listener) {
         listener_close(port->listener);
-    else
-        publish(port->box, port->door, 0);
+    } else {
+        box->public_ports--;
+        publish(box, port->slot, 0);
+    }
     free(port->origin);
     free(port->url);
 }
@@ -72,21 +73,20 @@ static struct port *port_new(struct sandbox *box, uint16_t number, const char *r
         return NULL;
 
     struct port *port = xmalloc(sizeof *port);
-    *port = (struct port){ .box = box,
-                           .number = number,
+    *port = (struct port){ .number = number,
                            .origin = origin_of(host, host_port),
                            .listener = listener,
-                           .door = NO_DOOR };
+                           .slot = NO_SLOT };
     port->url = host ? xasprintf("%s/?" PORT_AUTH_PARAMETER "=%s", port->origin, token)
                      : xstrdup(port->origin);
     return port;
 }
 
-static bool is_taken(const struct sandbox *box, int door)
+static bool is_taken(const struct sandbox *box, int slot)
 {
     const struct port *port;
     LIST_FOREACH (port, &box->ports, link)
-        if (port->door == door)
+        if (port->slot == slot)
             break;
     return port;
 }
@@ -96,17 +96,16 @@ static struct port *port_new_public(struct sandbox *box, uint16_t number, struct
 {
     const json_t *urls = box->report.public_urls;
     for (size_t tries = 0; tries < json_array_size(urls); tries++) {
-        size_t door = box->doors_tried++ % json_array_size(urls);
-        if (is_taken(box, (int)door))
+        size_t slot = box->next_public_slot++ % json_array_size(urls);
+        if (is_taken(box, (int)slot))
             continue;
-        const char *url = json_string_value(json_array_get(urls, door)) ?: "";
+        const char *url = json_string_value(json_array_get(urls, slot)) ?: "";
         struct port *port = xmalloc(sizeof *port);
-        *port = (struct port){ .box = box,
-                               .number = number,
-                               .origin = xstrdup(url),
-                               .url = xstrdup(url),
-                               .door = (int)door };
-        publish(box, port->door, number);
+        *port = (struct port){
+            .number = number, .origin = xstrdup(url), .url = xstrdup(url), .slot = (int)slot
+        };
+        box->public_ports++;
+        publish(box, port->slot, number);
         return port;
     }
     error_set(err, ERR_LIMIT,
@@ -122,14 +121,14 @@ static struct port *port_add(struct sandbox *box, uint16_t number, const char *r
                                                 : port_new(box, number, reached_at, err);
     if (port) {
         LIST_INSERT_HEAD(&box->ports, port, link);
-        sandbox_attach(box, &port->attachment, close_port);
+        sandbox_add_hook(box, HOOK_STOPPING, &port->stopping, close_port);
     }
     return port;
 }
 
-bool ports_are_published(const struct sandbox *box)
+bool ports_are_public(const struct sandbox *box)
 {
-    return !LIST_EMPTY(&box->ports) && LIST_FIRST(&box->ports)->door != NO_DOOR;
+    return box->public_ports > 0;
 }
 
 static size_t count_ports(const struct sandbox *box)
@@ -145,8 +144,8 @@ const char *port_expose(struct sandbox *box, uint16_t number, const char *reache
                         struct error *err)
 {
     struct port *port = find(box, number);
-    if (box->stop_reason != STOP_NONE)
-        *err = box->farewell;
+    if (!sandbox_is_live(box))
+        *err = box->stop_error;
     else if (!port && count_ports(box) >= MAX_PORTS)
         error_set(err, ERR_LIMIT, "This sandbox has %d ports exposed. Close one first.", MAX_PORTS);
     else if (!port)
@@ -158,7 +157,7 @@ bool port_close(struct sandbox *box, uint16_t number)
 {
     struct port *port = find(box, number);
     if (port)
-        close_port(&port->attachment, NULL);
+        close_port(&port->stopping, box);
     return port;
 }
 

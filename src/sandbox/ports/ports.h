@@ -12,8 +12,8 @@ const char *port_expose(struct sandbox *box, uint16_t number, const char *reache
 /* Closes the listener and its connections. False if there was none. */
 bool port_close(struct sandbox *box, uint16_t number);
 
-/* Whether any has a provider's URL. */
-bool ports_are_published(const struct sandbox *box);
+/* Whether the exposed ports have a provider's public URLs. */
+bool ports_are_public(const struct sandbox *box);
 
 /* [{port, url}] */
 json_t *ports_describe(const struct sandbox *box);

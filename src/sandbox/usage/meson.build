@@ -1,5 +1,5 @@
 server_sources += files(
+  'meter.c',
   'metrics.c',
   'quota.c',
-  'usage.c',
 )

@@ -1,24 +1,18 @@
 #include "sandbox/usage/meter.h"
 
 #include "base/clock.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/usage/quota.h"
 
 /* How far behind the database may be, which is what a killed server loses. */
 #define REPORT_LAG_MS 100
 #define BUSY_LAG_MS 1000
 #define IDLE_LAG_MS 20000
-/* Of an agent's figures, so that no sum can overflow. */
-#define MOST_BELIEVED ((uint64_t)1 << 40)
-
-static uint64_t now_ms(const struct sandbox *box)
-{
-    return uv_now(box->manager->loop);
-}
 
 static double hourly_price(const struct sandbox *box, const double *price)
 {
     const struct limits *limits = &box->spec.limits;
-    struct billing billed = box->is_launched ? box->report.billing : (struct billing){ 0 };
+    struct billing billed = sandbox_was_launched(box) ? box->report.billing : (struct billing){ 0 };
     double cpus = billed.cpus > 0 ? billed.cpus : limits->cpus;
     double memory_mb = billed.memory_mb > 0 ? billed.memory_mb : (double)limits->memory_mb;
     double gpus = billed.gpus > 0 ? billed.gpus : box->spec.gpu != NULL;
@@ -31,14 +25,15 @@ static double hourly_price(const struct sandbox *box, const double *price)
 /* The back end tells of the time that was free a little late, so it is taken off later time. */
 static uint64_t take_paid_ms(struct sandbox *box, uint64_t wall_ms)
 {
-    uint64_t free_ms = MIN(box->report.suspended_ms - box->meter.free_ms, wall_ms);
-    box->meter.free_ms += free_ms;
+    uint64_t free_ms = MIN(box->report.suspended_ms - box->meter.unbilled_ms, wall_ms);
+    box->meter.unbilled_ms += free_ms;
     return wall_ms - free_ms;
 }
 
-static double take_cost(struct sandbox *box, const struct usage *used)
+static double take_cost(struct sandbox *box, const struct usage_totals *used)
 {
-    const double *price = offers_find(&box->manager->options.offers, box->backend)->prices.of;
+    const double *price =
+        enabled_backends_find(&box->manager->options.offers, box->backend)->prices.of;
     const double hour_ms = 3600e3;
     return (hourly_price(box, price) * (double)take_paid_ms(box, used->wall_ms) +
             price[PER_CPU_HOUR] * (double)used->cpu_ms) /
@@ -46,76 +41,67 @@ static double take_cost(struct sandbox *box, const struct usage *used)
            price[PER_GB_OUT] * (double)used->bytes_out / 1e9;
 }
 
-static void add_count(json_t *total, const char *key, uint64_t count)
+static void start_row(struct sandbox *box)
 {
-    json_set_count(total, key, json_get_count(total, key, 0) + count);
+    json_decref(box->meter.row);
+    box->meter.today = (struct usage_totals){ 0 };
+    box->meter.row =
+        json_pack("{s:I, s:I, s:s, s:s, s:s}", "day_s", (json_int_t)(today() * DAY_MS / 1000),
+                  "launch", (json_int_t)++box->manager->usage_rows, "sandbox_id", box->id,
+                  "principal", box->metadata->principal, "backend", box->backend->name);
 }
 
-static void add_usage(json_t *total, const struct usage *more, double cost)
+static void record_row(struct sandbox *box)
 {
-    add_count(total, "wall_ms", more->wall_ms);
-    add_count(total, "cpu_ms", more->cpu_ms);
-    add_count(total, "calls", more->calls);
-    add_count(total, "bytes_out", more->bytes_out);
-    json_set_count(total, "peak_kib", MAX(json_get_count(total, "peak_kib", 0), more->peak_kib));
-    json_object_set_new(total, "cost", json_real(json_get_number(total, "cost", 0) + cost));
+    json_object_update_new(box->meter.row, usage_totals_to_json(&box->meter.today));
+    audit_record(&box->manager->audit, box->meter.row);
 }
 
-static json_t *new_row(const struct sandbox *box)
-{
-    return json_pack("{s:I, s:I, s:s, s:O, s:s}", "day_s", (json_int_t)(today() * DAY_MS / 1000),
-                     "launch", (json_int_t)++box->manager->meters.launches, "sandbox_id", box->id,
-                     "principal", json_object_get(box->record, "principal"), "backend",
-                     box->backend->name);
-}
-
-void meter_settle(struct sandbox *box)
+void meter_update(struct sandbox *box)
 {
     struct meter *meter = &box->meter;
-    const struct usage *now = &meter->now, *last = &meter->settled;
-    meter->now.wall_ms = now_ms(box) - meter->began_ms;
-    struct usage more = { now->wall_ms - last->wall_ms, now->cpu_ms - last->cpu_ms,
-                          now->calls - last->calls, now->bytes_out - last->bytes_out,
-                          now->peak_kib };
-    meter->settled = meter->now;
+    const struct usage_totals *now = &meter->now, *added = &meter->added;
+    meter->now.wall_ms = sandbox_now_ms(box) - meter->began_ms;
+    struct usage_totals more = { .wall_ms = now->wall_ms - added->wall_ms,
+                                 .cpu_ms = now->cpu_ms - added->cpu_ms,
+                                 .calls = now->calls - added->calls,
+                                 .bytes_out = now->bytes_out - added->bytes_out,
+                                 .peak_kib = now->peak_kib };
+    more.cost = take_cost(box, &more);
+    meter->added = meter->now;
 
     if (json_get_count(meter->row, "day_s", 0) != today() * DAY_MS / 1000) {
-        audit_record(&box->manager->audit, meter->row);
-        json_decref(meter->row);
-        meter->row = new_row(box);
+        record_row(box);
+        start_row(box);
     }
-    if (!json_is_object(json_object_get(box->record, "usage")))
-        json_object_set_new(box->record, "usage", json_object());
-    double cost = take_cost(box, &more);
-    add_usage(json_object_get(box->record, "usage"), &more, cost);
-    add_usage(meter->row, &more, cost);
-    quota_charge(box, more.cpu_ms, cost);
+    usage_totals_add(&box->metadata->usage, &more);
+    usage_totals_add(&meter->today, &more);
+    quota_charge(box, more.cpu_ms, more.cost);
 }
 
 static void log_row(struct sandbox *box)
 {
-    meter_settle(box);
-    audit_record(&box->manager->audit, box->meter.row);
-    box->meter.logged_ms = now_ms(box);
+    meter_update(box);
+    record_row(box);
+    box->meter.logged_ms = sandbox_now_ms(box);
     box->meter.is_unlogged = false;
 }
 
 static void save_record(struct sandbox *box)
 {
-    if (box->stored.record && box->stop_reason != STOP_DELETE)
-        store_save_or_log(&box->stored);
-    box->meter.saved_ms = now_ms(box);
+    sandbox_save_metadata(box);
+    box->meter.saved_ms = sandbox_now_ms(box);
     box->meter.is_unsaved = false;
 }
 
 static void look_at(struct sandbox *box)
 {
     const struct meter *meter = &box->meter;
-    if (meter->is_unlogged || now_ms(box) - meter->logged_ms >= IDLE_LAG_MS / 2)
+    if (meter->is_unlogged || sandbox_now_ms(box) - meter->logged_ms >= IDLE_LAG_MS / 2)
         log_row(box);
     else if (quotas_are_daily(box->manager))
-        meter_settle(box);
-    if (meter->is_unsaved && now_ms(box) - meter->saved_ms >= IDLE_LAG_MS / 2)
+        meter_update(box);
+    if (meter->is_unsaved && sandbox_now_ms(box) - meter->saved_ms >= IDLE_LAG_MS / 2)
         save_record(box);
 }
 
@@ -123,14 +109,14 @@ static void on_tick(uv_timer_t *timer);
 
 static void tick_within(struct manager *manager, uint64_t delay_ms)
 {
-    uv_timer_t *timer = &manager->meters.timer;
+    uv_timer_t *timer = &manager->meter_timer;
     if (!uv_is_active((uv_handle_t *)timer) || uv_timer_get_due_in(timer) > delay_ms)
         uv_timer_start(timer, on_tick, delay_ms, 0);
 }
 
 static void on_tick(uv_timer_t *timer)
 {
-    struct manager *manager = container_of(timer, struct manager, meters.timer);
+    struct manager *manager = container_of(timer, struct manager, meter_timer);
     struct sandbox *box;
     TAILQ_FOREACH (box, &manager->sandboxes, link) {
         if (!box->meter.row)
@@ -143,13 +129,13 @@ static void on_tick(uv_timer_t *timer)
 
 void meters_open(struct manager *manager)
 {
-    uv_timer_init(manager->loop, &manager->meters.timer);
-    uv_unref((uv_handle_t *)&manager->meters.timer);
+    uv_timer_init(manager->loop, &manager->meter_timer);
+    uv_unref((uv_handle_t *)&manager->meter_timer);
 }
 
 void meters_close(struct manager *manager)
 {
-    uv_close((uv_handle_t *)&manager->meters.timer, NULL);
+    uv_close((uv_handle_t *)&manager->meter_timer, NULL);
 }
 
 static void note_change(struct sandbox *box)
@@ -162,9 +148,9 @@ static void note_change(struct sandbox *box)
 void meter_start(struct sandbox *box)
 {
     struct meter *meter = &box->meter;
-    meter->settled = meter->now;
-    meter->began_ms = meter->saved_ms = now_ms(box);
-    meter->row = new_row(box);
+    meter->added = meter->now;
+    meter->began_ms = meter->saved_ms = sandbox_now_ms(box);
+    start_row(box);
     note_change(box);
 }
 
@@ -176,7 +162,7 @@ void meter_save(struct sandbox *box)
     save_record(box);
 }
 
-void meter_move(struct sandbox *box)
+void meter_change_backend(struct sandbox *box)
 {
     if (!box->meter.row)
         return;
@@ -187,7 +173,7 @@ void meter_move(struct sandbox *box)
 /* It was saved as the stop began, which is often all there is to tell. */
 void meter_stop(struct sandbox *box)
 {
-    if (box->meter.is_unsaved || now_ms(box) - box->meter.saved_ms >= REPORT_LAG_MS)
+    if (box->meter.is_unsaved || sandbox_now_ms(box) - box->meter.saved_ms >= REPORT_LAG_MS)
         meter_save(box);
     json_decref(box->meter.row);
     box->meter.row = NULL;
@@ -205,16 +191,16 @@ void meter_count_bytes_out(struct sandbox *box, size_t length)
     note_change(box);
 }
 
-void meter_on_event(struct sandbox *box, const json_t *event)
+void meter_on_usage(struct sandbox *box, uint64_t cpu_ms, uint64_t peak_kib)
 {
-    struct usage *now = &box->meter.now;
-    now->cpu_ms = MAX(now->cpu_ms, MIN(json_get_count(event, "cpu_ms", 0), MOST_BELIEVED));
-    now->peak_kib = MAX(now->peak_kib, MIN(json_get_count(event, "peak_kib", 0), MOST_BELIEVED));
+    struct usage_totals *now = &box->meter.now;
+    now->cpu_ms = MAX(now->cpu_ms, cpu_ms);
+    now->peak_kib = MAX(now->peak_kib, peak_kib);
     if (!box->meter.row)
         return;
     note_change(box);
-    if (now_ms(box) - box->meter.logged_ms >= REPORT_LAG_MS)
+    if (sandbox_now_ms(box) - box->meter.logged_ms >= REPORT_LAG_MS)
         log_row(box);
     else
-        meter_settle(box);
+        meter_update(box);
 }

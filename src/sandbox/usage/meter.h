@@ -1,32 +1,9 @@
-/* What a sandbox uses. It is added up in its record, in the audit database by day, and against its
- * principal's quotas. */
+/* Measures what a sandbox uses: time, CPU, memory, calls and bytes sent. The figures are added to
+ * its metadata, to a row per day in the audit database, and to its principal's quotas. One timer
+ * serves all of a server's sandboxes. */
 #pragma once
 
-#include <uv.h>
-
-#include "base/json.h"
-
-struct manager;
-struct sandbox;
-
-struct usage {
-    uint64_t wall_ms, cpu_ms, calls, bytes_out;
-    uint64_t peak_kib;
-};
-
-struct meter {
-    struct usage now, settled; /* of this launch; the second has been added to the sums */
-    json_t *row;               /* the day's, in the database; NULL while it is nobody's */
-    uint64_t began_ms, logged_ms, saved_ms;
-    uint64_t free_ms;             /* of its suspension, as far as that has been taken off */
-    bool is_unlogged, is_unsaved; /* the row, or the record, lacks more than the time since */
-};
-
-/* One timer serves all of a server's. */
-struct meters {
-    uv_timer_t timer;
-    uint64_t launches;
-};
+#include "sandbox/core/sandbox.h"
 
 void meters_open(struct manager *manager);
 void meters_close(struct manager *manager);
@@ -35,15 +12,17 @@ void meters_close(struct manager *manager);
 void meter_start(struct sandbox *box);
 void meter_stop(struct sandbox *box);
 
-/* When it has fallen back to another back end. */
-void meter_move(struct sandbox *box);
+/* Call it when the launch has fallen back to another backend. */
+void meter_change_backend(struct sandbox *box);
 
 void meter_count_call(struct sandbox *box);
 void meter_count_bytes_out(struct sandbox *box, size_t length);
-void meter_on_event(struct sandbox *box, const json_t *event);
 
-/* Brings the "usage" of its record up to date. */
-void meter_settle(struct sandbox *box);
+/* Takes the guest's totals for this launch. */
+void meter_on_usage(struct sandbox *box, uint64_t cpu_ms, uint64_t peak_kib);
 
-/* The same, and writes it out. */
+/* Brings the `usage` in its metadata up to date. */
+void meter_update(struct sandbox *box);
+
+/* The same, and writes the metadata and the row out. */
 void meter_save(struct sandbox *box);

@@ -1,6 +1,6 @@
 #include "sandbox/usage/metrics.h"
 
-#include "sandbox/manager.h"
+#include "sandbox/core/sandbox_private.h"
 
 static const double bucket_ends_s[] = { 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60 };
 
@@ -76,7 +76,7 @@ void metrics_print_gauge(struct buffer *into, const char *name, const char *help
 static json_t *count_sandboxes(const struct manager *manager)
 {
     static const char *const states[] = { "running", "paused", "spare", "stopping" };
-    const struct offers *offers = &manager->options.offers;
+    const struct enabled_backends *offers = &manager->options.offers;
     json_t *family = json_object();
     for (size_t i = 0; i < offers->count * ARRAY_LEN(states); i++)
         add(family, 0, "{backend=\"%s\",state=\"%s\"}",
@@ -84,10 +84,10 @@ static json_t *count_sandboxes(const struct manager *manager)
     const struct sandbox *box;
     TAILQ_FOREACH (box, &manager->sandboxes, link)
         add(family, 1, "{backend=\"%s\",state=\"%s\"}", box->backend->name,
-            box->stop_reason != STOP_NONE ? "stopping"
-            : box->is_spare               ? "spare"
-            : box->paused                 ? "paused"
-                                          : "running");
+            !sandbox_is_live(box)          ? "stopping"
+            : box->is_warm                 ? "spare"
+            : box->state == SANDBOX_PAUSED ? "paused"
+                                           : "running");
     return family;
 }
 

@@ -3,30 +3,32 @@
 #include <inttypes.h>
 
 #include "base/clock.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/sandbox_private.h"
+#include "sandbox/core/stop.h"
 
 #define MINUTE_MS 60000
 /* A server is nearly full when only one place in so many is free. */
 #define KEPT_BACK 4
 
-struct account {
+struct quota_account {
     char *principal;
     struct buffer call_times; /* those of the last minute, oldest first */
     uint64_t day, cpu_ms;     /* on this server */
     double spent;
-    LIST_ENTRY(account) link;
+    LIST_ENTRY(quota_account) link;
 };
 
-static struct account *account_of(struct manager *manager, const char *principal)
+static struct quota_account *account_of(struct manager *manager, const char *principal)
 {
-    struct account *account;
-    LIST_FOREACH (account, &manager->accounts, link)
+    struct quota_account *account;
+    LIST_FOREACH (account, &manager->quota_accounts, link)
         if (streq(account->principal, principal))
             break;
     if (!account) {
         account = xzalloc(sizeof *account);
         account->principal = xstrdup(principal);
-        LIST_INSERT_HEAD(&manager->accounts, account, link);
+        LIST_INSERT_HEAD(&manager->quota_accounts, account, link);
     }
     if (account->day != today()) {
         account->day = today();
@@ -36,9 +38,9 @@ static struct account *account_of(struct manager *manager, const char *principal
     return account;
 }
 
-static struct account *owner_of(const struct sandbox *box)
+static struct quota_account *owner_of(const struct sandbox *box)
 {
-    return account_of(box->manager, json_get_string(box->record, "principal", ""));
+    return account_of(box->manager, box->metadata->principal);
 }
 
 bool quotas_are_daily(const struct manager *manager)
@@ -57,7 +59,7 @@ static int fail_for_today(const char *what, double amount, const char *flag, uin
                 amount, what, flag, minutes / 60, minutes % 60);
 }
 
-static int check_day(const struct manager *manager, const struct account *account,
+static int check_day(const struct manager *manager, const struct quota_account *account,
                      uint64_t *wait_ms, struct error *err)
 {
     const struct quotas *quotas = &manager->options.quotas;
@@ -82,8 +84,8 @@ static uint64_t oldest_time(const struct buffer *times)
     return time;
 }
 
-static int count_call(const struct manager *manager, struct account *account, uint64_t *wait_ms,
-                      struct error *err)
+static int count_call(const struct manager *manager, struct quota_account *account,
+                      uint64_t *wait_ms, struct error *err)
 {
     struct buffer *times = &account->call_times;
     size_t most = manager->options.quotas.calls_a_minute;
@@ -100,9 +102,9 @@ static int count_call(const struct manager *manager, struct account *account, ui
                 most, (*wait_ms + 999) / 1000);
 }
 
-int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct error *err)
+int quota_admit_call(struct manager *manager, const char *principal, uint64_t *wait_ms,
+                     struct error *err)
 {
-    struct manager *manager = client->manager;
     bool is_rated = manager->options.quotas.calls_a_minute > 0;
     if (!is_rated && !quotas_are_daily(manager))
         return 0;
@@ -110,7 +112,7 @@ int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct erro
         return fail(err, ERR_UNAVAILABLE,
                     "The daily quotas cannot be checked while the audit log cannot be used. The "
                     "server's stderr tells the operator why.");
-    struct account *account = account_of(manager, client->principal);
+    struct quota_account *account = account_of(manager, principal);
     if (check_day(manager, account, wait_ms, err) < 0)
         return -1;
     return is_rated ? count_call(manager, account, wait_ms, err) : 0;
@@ -120,21 +122,21 @@ int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct erro
  * Until then it is 0, for no limit. */
 static size_t fair_share(const struct manager *manager)
 {
-    size_t all = manager->options.max_sandboxes, live = manager->running - manager->pool.count;
+    size_t all = manager->options.max_sandboxes, live = manager->live_count - manager->warm_count;
     bool is_nearly_full = manager->principal_count > 1 && live >= all - all / KEPT_BACK;
     return is_nearly_full ? MAX(all / manager->principal_count, 1) : 0;
 }
 
-int quota_admit_sandbox(const struct client *client, struct error *err)
+int quota_admit_sandbox(const struct manager *manager, const char *principal, struct error *err)
 {
-    size_t quota = client->manager->options.quotas.sandboxes, live = 0;
-    size_t most = quota ?: fair_share(client->manager);
+    size_t quota = manager->options.quotas.sandboxes, live = 0;
+    size_t most = quota ?: fair_share(manager);
     uint64_t soonest_ms = UINT64_MAX;
     const struct sandbox *box;
     if (most == 0)
         return 0;
-    TAILQ_FOREACH (box, &client->manager->sandboxes, link) {
-        if (box->stop_reason != STOP_NONE || !manager_owns(client, box))
+    TAILQ_FOREACH (box, &manager->sandboxes, link) {
+        if (!sandbox_is_live(box) || !metadata_is_owned_by(box->metadata, principal))
             continue;
         live++;
         soonest_ms = MIN(soonest_ms, sandbox_is_busy(box) ? sandbox_idle_timeout_ms(box)
@@ -154,7 +156,7 @@ void quota_charge(const struct sandbox *box, uint64_t cpu_ms, double cost)
 {
     if (!quotas_are_daily(box->manager))
         return;
-    struct account *account = owner_of(box);
+    struct quota_account *account = owner_of(box);
     account->cpu_ms += cpu_ms;
     account->spent += cost;
 }
@@ -163,16 +165,17 @@ void quota_enforce(struct sandbox *box)
 {
     struct error err;
     uint64_t wait_ms;
-    if (!quotas_are_daily(box->manager) || box->stop_reason != STOP_NONE ||
+    if (!quotas_are_daily(box->manager) || !sandbox_is_live(box) ||
         check_day(box->manager, owner_of(box), &wait_ms, &err) == 0)
         return;
-    box->is_over_quota = true;
-    sandbox_stop_for(box, &err);
+    box->notices.is_over_quota = true;
+    sandbox_stop_with_error(box, &err);
 }
 
 void quotas_clear(struct manager *manager)
 {
-    for (struct account *account = LIST_FIRST(&manager->accounts), *next; account; account = next) {
+    for (struct quota_account *account = LIST_FIRST(&manager->quota_accounts), *next; account;
+         account = next) {
         next = LIST_NEXT(account, link);
         buffer_clear(&account->call_times);
         free(account->principal);

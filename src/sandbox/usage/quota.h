@@ -1,28 +1,14 @@
 /* What each principal may use. A day is one of UTC. */
 #pragma once
 
-#include <sys/queue.h>
-
-#include "base/json.h"
-
-struct client;
-struct manager;
-struct sandbox;
-
-/* Each is 0 for no limit. */
-struct quotas {
-    size_t calls_a_minute, sandboxes;
-    uint64_t cpu_ms_a_day;
-    double spend_a_day;
-};
-
-LIST_HEAD(accounts, account);
+#include "sandbox/core/sandbox.h"
 
 bool quotas_are_daily(const struct manager *manager);
 
 /* Counts the call. With a `limit`, `wait_ms` says when to try again. */
-int quota_admit_call(const struct client *client, uint64_t *wait_ms, struct error *err);
-int quota_admit_sandbox(const struct client *client, struct error *err);
+int quota_admit_call(struct manager *manager, const char *principal, uint64_t *wait_ms,
+                     struct error *err);
+int quota_admit_sandbox(const struct manager *manager, const char *principal, struct error *err);
 
 void quota_charge(const struct sandbox *box, uint64_t cpu_ms, double cost);
 

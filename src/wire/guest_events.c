@@ -1,0 +1,73 @@
+#include "wire/guest_events.h"
+
+#include <string.h>
+#include <sys/param.h>
+
+#include "base/memory.h"
+#include "base/text.h"
+
+/* Small enough that no sum of usage figures can overflow. */
+#define MAX_FIGURE ((uint64_t)1 << 40)
+
+static uint64_t capped(const json_t *message, const char *member, uint64_t most)
+{
+    return MIN(json_get_count(message, member, 0), most);
+}
+
+bool guest_event_decode(const json_t *message, struct guest_event *event)
+{
+    static const char *const names[] = {
+        [GUEST_JOB_BEGAN] = "began",       [GUEST_JOB_ENDED] = "ended",
+        [GUEST_DENIED] = "denied",         [GUEST_USAGE] = "usage",
+        [GUEST_ACTIVITY] = "activity",     [GUEST_VISITED] = "visited",
+        [GUEST_LEFT_EMPTY] = "left_empty", [GUEST_LEASE_EXPIRED] = "lease_expired",
+    };
+    const char *name = json_get_string(message, "event", "");
+    size_t kind = 0;
+    while (kind < ARRAY_LEN(names) && !streq(name, names[kind]))
+        kind++;
+    if (kind == ARRAY_LEN(names))
+        return false;
+
+    *event = (struct guest_event){ .kind = (enum guest_event_kind)kind };
+    switch (event->kind) {
+    case GUEST_JOB_BEGAN:
+    case GUEST_JOB_ENDED:
+        event->job = json_get_string(message, "job", "");
+        break;
+    case GUEST_DENIED:
+        event->denied.host = json_get_string(message, "host", "");
+        event->denied.port = (uint16_t)capped(message, "port", UINT16_MAX);
+        event->denied.omitted = capped(message, "left_out", UINT32_MAX);
+        break;
+    case GUEST_USAGE:
+        event->usage.cpu_ms = capped(message, "cpu_ms", MAX_FIGURE);
+        event->usage.peak_kib = capped(message, "peak_kib", MAX_FIGURE);
+        break;
+    case GUEST_ACTIVITY:
+        event->quiet_ms = json_get_count(message, "quiet_ms", UINT64_MAX);
+        break;
+    default:
+        break;
+    }
+    return true;
+}
+
+static bool is_language_name(const char *name)
+{
+    size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789+#_-");
+    return length > 0 && length < GUEST_MAX_LANGUAGE_NAME && name[length] == '\0';
+}
+
+bool guest_setup_decode(const json_t *reply, struct guest_setup *setup)
+{
+    const json_t *list = json_object_get(reply, "languages");
+    struct guest_languages *languages = &setup->languages;
+    *setup = (struct guest_setup){ .is_transparent = json_get_flag(reply, "transparent") };
+    for (size_t i = 0; i < MIN(json_array_size(list), GUEST_MAX_LANGUAGES); i++) {
+        const char *name = json_string_value(json_array_get(list, i)) ?: "";
+        if (is_language_name(name))
+            stpcpy(languages->names[languages->count++], name);
+    }
+    return json_is_array(list);
+}
