@@ -53,6 +53,8 @@ static json_t *record_copied_out(struct copy_history *history, const char *shown
         if (replaced && replaced != copy_history_find(history, path))
             path_list_add(&edited, *path ? path + 1 : shown_as, NULL);
         copy_history_add(history, COPIED_OUT, path, checksum);
+        if (checksum != copy_history_last(history, COPIED_IN, path))
+            copy_history_add(history, EXPORTED, path, checksum);
     }
     copy_history_save(history);
     json_t *report = json_object();
@@ -86,10 +88,18 @@ static int check_for_conflict(struct merge *merge, struct merge_entry *entry, in
     return 0;
 }
 
+/* The sandbox's own work stays its own when it comes back from the host. It is recorded for that
+ * host path alone, so that a copy from any other is still a conflict. */
 static int record_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
 {
-    if (!strstr(merge_path(merge), "/.git/")) /* which no later copy merges into */
-        copy_history_add(merge->options.ctx, COPIED_IN, merge_path(merge), entry->checksum);
+    struct copy_history *history = merge->options.ctx;
+    const char *path = merge_path(merge);
+    if (strstr(path, "/.git/")) /* which no later copy merges into */
+        return 0;
+    bool is_own_work = entry->action == MERGE_UNCHANGED
+                           ? entry->checksum != copy_history_last(history, COPIED_IN, path)
+                           : entry->checksum == copy_history_last(history, EXPORTED, path);
+    copy_history_add(history, is_own_work ? COPIED_OUT : COPIED_IN, path, entry->checksum);
     return 0;
 }
 

@@ -42,8 +42,8 @@ struct copy_history copy_history_open(const char *path, uint64_t host, const cha
 static uint64_t key_for(const struct copy_history *history, enum copy_direction direction,
                         const char *path)
 {
-    uint64_t key = checksum_path(history->guest_top, path);
-    if (direction == COPIED_OUT) {
+    uint64_t key = direction == EXPORTED ? 0 : checksum_path(history->guest_top, path);
+    if (direction != COPIED_IN) {
         uint64_t host = htole64(checksum_path(history->host_top, path));
         key = checksum_bytes(key, &host, sizeof host);
     }
@@ -94,14 +94,8 @@ static void read_history(const struct copy_history *history, struct buffer *file
         buffer_clear(file); /* a part could hold outdated entries without their successors */
 }
 
-static const struct known_entry *find_key(const struct copy_history *history, uint64_t key)
-{
-    struct known_entry wanted = { .stored.key = key };
-    return bsearch(&wanted, buffer_text(&history->known), history->known.length / sizeof wanted,
-                   sizeof wanted, by_key);
-}
-
-uint64_t copy_history_find(struct copy_history *history, const char *path)
+static const struct known_entry *find_entry(struct copy_history *history,
+                                            enum copy_direction direction, const char *path)
 {
     if (!history->is_loaded) {
         auto_buffer struct buffer file = { 0 };
@@ -109,8 +103,22 @@ uint64_t copy_history_find(struct copy_history *history, const char *path)
         index_entries(&file, &history->known);
         history->is_loaded = true;
     }
-    const struct known_entry *in = find_key(history, key_for(history, COPIED_IN, path));
-    const struct known_entry *out = find_key(history, key_for(history, COPIED_OUT, path));
+    struct known_entry wanted = { .stored.key = key_for(history, direction, path) };
+    return bsearch(&wanted, buffer_text(&history->known), history->known.length / sizeof wanted,
+                   sizeof wanted, by_key);
+}
+
+uint64_t copy_history_last(struct copy_history *history, enum copy_direction direction,
+                           const char *path)
+{
+    const struct known_entry *entry = find_entry(history, direction, path);
+    return entry ? le64toh(entry->stored.checksum) : 0;
+}
+
+uint64_t copy_history_find(struct copy_history *history, const char *path)
+{
+    const struct known_entry *in = find_entry(history, COPIED_IN, path);
+    const struct known_entry *out = find_entry(history, COPIED_OUT, path);
     const struct known_entry *latest = out && (!in || out->position > in->position) ? out : in;
     return latest ? le64toh(latest->stored.checksum) : 0;
 }

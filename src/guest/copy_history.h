@@ -16,7 +16,8 @@
 
 enum copy_direction {
     COPIED_IN,
-    COPIED_OUT,
+    COPIED_OUT, /* or found to be on the host already */
+    EXPORTED,   /* the host path got content that the sandbox wrote, from whichever path */
 };
 
 struct copy_history {
@@ -33,6 +34,10 @@ struct copy_history copy_history_open(const char *path, uint64_t host, const cha
 /* `path` starts from the top of the copy. Returns the checksum of the file's last copy in, or of
  * its last copy out to this same host path if that came later; or 0. */
 uint64_t copy_history_find(struct copy_history *history, const char *path);
+
+/* The checksum in the file's latest entry of one kind, or 0. */
+uint64_t copy_history_last(struct copy_history *history, enum copy_direction direction,
+                           const char *path);
 
 void copy_history_add(struct copy_history *history, enum copy_direction direction, const char *path,
                       uint64_t checksum);

@@ -1,6 +1,7 @@
 #include "tree/merge.h"
 
 #include <inttypes.h>
+#include <limits.h>
 
 #include "base/fd.h"
 #include "tree/checksum.h"
@@ -16,6 +17,15 @@ static const char makes_repository[] =
     "git on the host would take its folder for a repository, which could run code";
 static const char existing_git[] = "a copy never merges into a .git that exists; use git to bring "
                                    "in commits, or remove that one first";
+static const char linked_worktree[] =
+    "it points to a repository outside the copy, as in a linked worktree or a submodule, so git "
+    "will not work here; for that, clone it with create_sandbox's repo";
+static const char directory_in_place[] =
+    "the destination has a directory of this name, which a copy never replaces with a file; remove "
+    "or rename that directory, then copy again";
+static const char file_in_place[] =
+    "the destination has a file or link of this name, which a copy never replaces with a "
+    "directory; remove or rename that file, then copy again";
 static const char changed_meanwhile[] = "it changed during the copy; copy it again";
 
 /* A directory that is being filled. With an `fd` of -1 its entries are only read past. */
@@ -60,11 +70,18 @@ static int refuse(struct merge *merge, const char *reason)
                 merge->options.shown_as, reason);
 }
 
+static const char *reason_for(int error)
+{
+    if (error == EISDIR)
+        return directory_in_place;
+    return error == ENOTDIR ? file_in_place : strerror(error);
+}
+
 /* Trouble with one entry skips it. Trouble with the top, or with the disk, ends the copy. */
 static int cannot_write(struct merge *merge)
 {
     if (!is_top(merge) && error_code_for_errno(errno) != ERR_LIMIT && errno != EIO)
-        return skip(merge, strerror(errno));
+        return skip(merge, reason_for(errno));
     return reader_fail_to_write(&merge->reader);
 }
 
@@ -263,6 +280,25 @@ static int receive_bytes(struct tree_reader *reader, struct merge_entry *entry, 
     return reader->err.code ? -1 : 0;
 }
 
+/* Whether a .git file names a repository that is neither in the copy nor at the destination. */
+static bool is_dangling_git_file(const struct merge *merge, const struct merge_entry *entry,
+                                 int dir)
+{
+    static const char prefix[] = "gitdir: ";
+    auto_buffer struct buffer file = { 0 };
+    if (is_top(merge) || !streq(entry->name, ".git") ||
+        read_file_at(dir, name_on_disk(entry), PATH_MAX, &file) < 0 ||
+        !starts_with(buffer_text(&file), prefix))
+        return false;
+    buffer_truncate(&file, strcspn(file.data, "\r\n"));
+    const char *target = file.data + strlen(prefix), *rest = target;
+    unsigned levels_up = 0;
+    for (; starts_with(rest, "../"); rest += strlen("../"))
+        levels_up++;
+    bool is_in_copy = *target != '/' && levels_up < merge->reader.depth;
+    return !is_in_copy && faccessat(dir, target, F_OK, 0) < 0;
+}
+
 static int receive_file_or_link(const struct target *target, struct merge_entry *entry)
 {
     struct merge *merge = target->merge;
@@ -282,6 +318,10 @@ static int receive_file_or_link(const struct target *target, struct merge_entry 
             fchmod(fd, (old.st_mode & 0666) | (reader->record.mode & 0111));
         if (receive_bytes(reader, entry, fd) < 0)
             return -1;
+        if (is_dangling_git_file(merge, entry, target->fd)) {
+            undo(merge, entry, target->fd);
+            return skip(merge, linked_worktree);
+        }
     }
     return old.st_mode ? compare_with_old(merge, entry, target->fd, &old) : 0;
 }

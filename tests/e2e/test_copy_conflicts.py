@@ -181,6 +181,40 @@ def test_a_change_that_the_host_has_received_is_no_conflict(share):
     assert sorted(share.copy("in", "t")["replaced"]) == ["a", "new"]
 
 
+@pytest.mark.parametrize("meanwhile", ["true", "rm -r t"])
+def test_work_that_comes_back_from_a_backup_is_still_a_conflict(share, meanwhile):
+    share.write({"t/a": "one", "t/b": "one"})
+    share.copy("in", "t")
+    share.server.output("echo own >t/a")
+    share.copy("out", "backup", "t")
+    share.server.output(meanwhile)
+    share.copy("in", "backup", "t")
+    share.write({"t/b": "two"})
+    assert share.conflicts("t") == ["a"]
+    share.write({"backup/a": "two"})
+    assert share.copy("in", "backup", "t")["replaced"] == ["a"]
+
+
+@pytest.mark.parametrize("direction", ["in", "out"])
+def test_a_file_that_became_a_directory_is_explained(share, direction):
+    share.write({"t/a": "one", "t/b/c": "one"})
+    share.server.output("mkdir -p t/a; touch t/a/c t/b")
+    skipped = share.copy(direction, "t", overwrite=True)["skipped"]
+    assert paths(skipped) == ["a", "b"]
+    assert all("remove or rename" in each["reason"] for each in skipped)
+
+
+def test_a_linked_worktree_comes_without_its_git_file(share):
+    commit(share.path / "app", {"a": "one"})
+    git(share.path / "app", "worktree", "add", "-q", "../linked")
+    share.write({"app/sub/.git": "gitdir: ../.git/modules/sub\n"})
+    for name in ("linked", "app/sub"):
+        (skipped,) = share.copy("in", name, "alone")["skipped"]
+        assert skipped["path"] == ".git" and "create_sandbox's repo" in skipped["reason"]
+    share.copy("in", "app")
+    assert share.server.output("ls -A alone; ls -A app/sub") == "a\n.git\n"
+
+
 @pytest.mark.parametrize("damage", ["rm", "truncate -s 5", "truncate -s 100M", "shred"])
 def test_without_a_history_nothing_is_guessed(share, damage):
     share.write({"t/a": "one", "t/b": "one"})
