@@ -85,8 +85,11 @@ static int edit_masked(struct call *call, const struct buffer *file, struct erro
     if (file) /* the guest agent too matches with LF for CRLF */
         append_with_lf(&text, buffer_text(file), file->length);
     if ((!file && masks_check_too_long(call, &old, err) < 0) ||
-        unmask_old_text(call, &text, &old, &shown, err) < 0 ||
-        masks_restore(call, &old, &shown, &new, err) < 0)
+        unmask_old_text(call, &text, &old, &shown, err) < 0)
+        return -1;
+    if (masked_text_restore_single(redactor_of(call), &text, &shown, &new))
+        call_note(call, "In place of 1 mask, the file keeps the real value that it had.");
+    else if (masks_restore(call, &old, &shown, &new, err) < 0)
         return -1;
     send_edit(call, &old, &new);
     return 0;

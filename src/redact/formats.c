@@ -6,14 +6,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "redact/private_key.h"
+
 /* Not in the middle of a word. An escape such as \n or %3D ends one. */
 #define AFTER(class) "(?<!" class "(?<!\\\\[nrt])(?<!%[0-9A-F]{2}))"
 #define START AFTER("[A-Za-z0-9]")
 #define ALNUM "[A-Za-z0-9]"
 #define BASE64 "[A-Za-z0-9+/]"
 
-/* Between a key's lines there may be quotes, indentation, line numbers or a written \n. */
-#define KEY_GAP "(?:\\\\[nr]|[^A-Za-z0-9+/-]|\\d{1,7}(?=[\\t:])){1,40}+"
+/* Between a key's lines there may be quotes, indentation, line numbers, a diff's sign or a written
+ * \n. */
+#define KEY_GAP "(?:\\\\[nr]|[^A-Za-z0-9+/-]|(?<=\\n)-(?!-)|\\d{1,7}(?=[\\t:])){1,40}+"
 #define KEY_HEADER "(?:Proc-Type|DEK-Info|Version|Comment): [^\\n\\\\]{1,100}+"
 #define PRIVATE_KEY                                                                           \
     "-----BEGIN[ A-Z0-9]{0,30} PRIVATE KEY(?: BLOCK)?-----"                                   \
@@ -99,7 +102,9 @@ static size_t check_iban(const char *match, size_t length)
 }
 
 const struct format formats[] = {
-    { "private_key", .pattern = PRIVATE_KEY },
+    { "private_key", .pattern = PRIVATE_KEY, .find_spans = private_key_split },
+    { "private_key", .pattern = "-----END[ A-Z0-9]{0,30} PRIVATE KEY(?: BLOCK)?-----",
+      .find_spans = private_key_find_before_end },
     { "aws_key", .pattern = "(?<![A-Z0-9])A[KS]IA[A-Z0-9]{16}(?![A-Z0-9])" },
     { "aws_key", .pattern = "(?i)(?:secret_?access_?|aws_secret_)key[\"' \\t\\\\]{0,40}+[:=>]"
                             "[\"' \\t\\\\]{0,40}+\\K" BASE64 "{40,}+" },

@@ -22,6 +22,7 @@ struct rule {
     pcre2_code *code, *unfinished;
     uint32_t shortest;
     size_t (*check)(const char *match, size_t length);
+    void (*find_spans)(const char *text, struct span match, struct buffer *spans);
     bool is_personal;
     bool has_sure_start; /* a dozen bytes of it are no coincidence */
 };
@@ -88,6 +89,7 @@ static int add_format(struct redactor *redactor, const struct format *format, st
     if (!rule)
         return -1;
     rule->check = format->check;
+    rule->find_spans = format->find_spans;
     rule->is_personal = format->is_personal;
     rule->has_sure_start = !format->is_personal;
     if (format->unfinished)
@@ -191,7 +193,9 @@ static void find_all(struct scan *scan, const struct rule *rule, struct buffer *
             span.kind = "unchecked";
         else if (rule->check)
             span.end = span.start + rule->check(scan->bytes + span.start, span.end - span.start);
-        if (span.end > span.start)
+        if (status >= 0 && rule->find_spans)
+            rule->find_spans(scan->bytes, span, spans);
+        else if (span.end > span.start)
             buffer_append(spans, &span, sizeof span);
     }
 }

@@ -21,6 +21,9 @@
 #define MAX_SITES 10000
 #define MAX_COMPARED (32 * MIB)
 
+/* The longest edit for which the edited file is searched again. */
+#define MAX_SINGLE_EDIT MIB
+
 bool mask_site_next(const struct buffer *text, struct mask_site *site)
 {
     const char *bytes = buffer_text(text), *end = bytes + text->length;
@@ -260,6 +263,46 @@ size_t masked_text_restore(const struct masked_text *original, const struct buff
     }
     buffer_append(restored, buffer_text(edited) + at, edited->length - at);
     return count;
+}
+
+static bool is_masked_exactly(const struct redactor *redactor, const struct buffer *text,
+                              size_t start, size_t length)
+{
+    auto_redaction struct redaction redaction =
+        redaction_start(redactor, buffer_text(text), text->length, SEARCH_TEXT);
+    const struct span *span = redaction_first_in(&redaction, start, start + length);
+    return span && span->start == start && span->end == start + length;
+}
+
+bool masked_text_restore_single(const struct redactor *redactor, const struct buffer *file,
+                                const struct masked_text *original, struct buffer *edited)
+{
+    if (site_count(original) != 1 || edited->length > MAX_SINGLE_EDIT)
+        return false;
+    auto_masked_text struct masked_text masked = masked_text_new(NULL, edited);
+    if (site_count(&masked) != 1)
+        return false;
+    const struct mask_site *old = site_at(original, 0), *new = site_at(&masked, 0);
+    if (!old->value || !streq(old->kind, new->kind))
+        return false;
+    size_t value_start = (size_t)(old->value - file->data);
+    size_t end = value_start + old->value_length + (original->text.length - old->end);
+    if (old->start > value_start || end > file->length) /* the slice has part of another mask */
+        return false;
+
+    auto_buffer struct buffer restored = { 0 }, result = { 0 };
+    buffer_append(&restored, edited->data, new->start);
+    buffer_append(&restored, old->value, old->value_length);
+    buffer_append(&restored, edited->data + new->end, edited->length - new->end);
+    size_t start = value_start - old->start;
+    buffer_append(&result, file->data, start);
+    buffer_append(&result, restored.data, restored.length);
+    buffer_append(&result, file->data + end, file->length - end);
+    if (!is_masked_exactly(redactor, &result, start + new->start, old->value_length))
+        return false;
+    buffer_clear(edited);
+    *edited = buffer_take(&restored);
+    return true;
 }
 
 /* Maps each secret in the text to its kind. */

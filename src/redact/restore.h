@@ -34,6 +34,12 @@ void masked_text_clear(struct masked_text *masked);
 size_t masked_text_restore(const struct masked_text *original, const struct buffer *edited,
                            struct buffer *restored, json_t *unmatched);
 
+/* For an edit that replaces `original`, a slice of the masked `file`, with `edited`. If each has
+ * one mask, of the same kind, and the value would still be masked whole in the edited file, puts
+ * the value into `edited` and returns true. */
+bool masked_text_restore_single(const struct redactor *redactor, const struct buffer *file,
+                                const struct masked_text *original, struct buffer *edited);
+
 /* Adds to a set the kind of each secret that `before` has and `after` lacks. */
 void secrets_find_lost(const struct redactor *redactor, const struct buffer *before,
                        const struct buffer *after, json_t *kinds);

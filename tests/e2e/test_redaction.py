@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import random
 from pathlib import Path
 
 import pytest
@@ -286,6 +287,77 @@ def test_an_edit_may_span_a_mask(server, line_end):
         arguments = {"path": ".env", "old_text": old, "new_text": new, "replace_all": True}
         server.refusal("invalid_argument", "edit_file", **arguments)
     assert real_bytes(server).decode() == edited.replace("\n", line_end)
+
+
+def test_an_edit_may_change_what_surrounds_a_single_mask(server):
+    token, url = f"TOKEN={MASK}", f"DB=postgres://app:{URL_MASK}@db"
+    for old, before, after in (
+        (url, "@db", "@other"),
+        (url, "DB=", "# DB="),
+        (token, "TOKEN=", "GH="),
+        (token, "TOKEN=", "export TOKEN="),
+    ):
+        show(server)
+        server.call("edit_file", path=".env", old_text=old, new_text=old.replace(before, after))
+        assert real_bytes(server).decode() == ENV.replace(before, after)
+    show(server)
+    for old, new in (
+        (url, f"PASSWORD={URL_MASK} # db"),
+        (token, f"GH={MASK}x"),
+        (token, f"GH={URL_MASK}"),
+        (token, f"A={MASK} B={MASK}"),
+    ):
+        server.refusal("invalid_argument", "edit_file", path=".env", old_text=old, new_text=new)
+    assert real_bytes(server).decode() == ENV
+
+
+KEY_MASK = "[REDACTED:private_key]"
+
+
+def make_key(size, seed=0):
+    body = base64.encodebytes(random.Random(seed).randbytes(size)).decode()
+    return "-----BEGIN {0}\n{1}-----END {0}\n".format("PRIVATE KEY-----", body)
+
+
+def test_output_between_the_parts_of_a_key_is_shown(server):
+    server.call("write_file", path="k", content=make_key(400))
+    for between in (
+        "\nFAILED\ntest_login FAILED: 3 errors\nrc=1\n",
+        "AssertionError: in tests/e2e/test_login.py\n",
+    ):
+        code = f"(head -2 k; printf '{between}'; tail -2 k; echo end) | tee mixed"
+        seen = server.output(code)
+        assert seen == f"{KEY_MASK}\n{between}{KEY_MASK}\nend\n"
+        real = real_bytes(server, "mixed")
+        server.call("write_file", path="mixed", content=seen + "more\n")
+        assert real_bytes(server, "mixed") == real + b"more\n"
+
+
+@pytest.mark.parametrize("part", ["cat", "tail -4", "tail -3"])
+def test_a_key_is_masked_in_every_form(server, part):
+    forms = (
+        "cat",
+        "cat -n",
+        "grep -Hn ''",
+        "sed G",
+        "sed 's/^/    /'",
+        "sed 's/^/+/'",
+        "sed 's/^/-/'",
+        r"sed 's/$/\r/'",
+        r"""sed 's/.*/add("&\\n");/'""",
+        "sed 's/^/web_1 | 2027-01-02 10:00:00 INFO /'",
+        r"sed -z 's/\n/\\n/g'",
+        r"tr '\n' ' '",
+        r"sed '/BEGIN/a Proc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,00FF\n' | cat -n",
+        "sed '/END/i =Ab3d'",
+    )
+    for size in (400, 402, 405, 420, 456):
+        key = make_key(size, seed=size)
+        server.call("write_file", path="k", content=key)
+        for form in forms:
+            seen = server.output(f"{part} k | {form}")
+            assert seen.count(KEY_MASK) == 1 and "-END" not in seen, (form, seen)
+            assert not any(line[:8] in seen for line in key.splitlines()[1:]), (form, seen)
 
 
 def test_a_literal_mask_can_be_edited_away(server):

@@ -79,6 +79,7 @@ static void look_alikes_pass(void **state)
         "git+ssh://git@forge.test:owner/name@v1",
         "task-" T40 " disk_test_" T40,
         "if line.startswith('-----BEGIN " KEY_WORDS "'):",
+        "spec = PKCS8EncodedKeySpec(der)\nEND=\"-----END " KEY_WORDS "\"",
         "-----BEGIN CERTIFICATE-----\n" KEY_LINE "\n-----END CERTIFICATE-----",
         "DE89 3704 0044 0532 0130 01",
     };
