@@ -204,6 +204,7 @@ server = static_library(
   'src/proxy/websocket.c',
   'src/redact/formats.c',
   'src/redact/pieces.c',
+  'src/redact/private_key.c',
   'src/redact/redaction.c',
   'src/redact/redactor.c',
   'src/redact/restore.c',
