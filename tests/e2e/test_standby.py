@@ -421,6 +421,7 @@ def test_joblib_starts_new_workers(server):
     probe = "Parallel(n_jobs=2)(delayed(len)(big[n:]) for n in range(2))"
     for text in survives_rollbacks(server, probe, "[1000000, 999999]"):
         assert "joblib's worker processes" in text and "run on" not in text
+        assert "resource_tracker" not in text and "still held" not in text
 
 
 @pytest.mark.core
@@ -665,3 +666,96 @@ def test_data_libraries_outlive_crashes_and_restores(serve_with, library):
     server, (setup, probe, expected) = serve_with("data-python"), LIBRARIES[library]
     server.value(setup, wait_s=50)
     survives_rollbacks(server, probe, expected)
+
+
+# Native libraries that keep state about a file
+
+DUCKDB_TABLE = "create table t (n int); insert into t values (1); checkpoint"
+DUCKDB_ROWS = "con.sql('from t order by n').fetchall()"
+NATIVE_LOCK = (
+    "import ctypes, os; x = 1; fd = os.open('data', os.O_RDWR | os.O_CREAT); os.write(fd, b'1')\n"
+    "ctypes.CDLL(None).flock(fd, 2);"
+)
+
+
+@pytest.mark.parametrize("later", ["select 1", "checkpoint"])
+@pytest.mark.parametrize(
+    "earlier", ["select 1", "insert into t values (0); delete from t where n = 0"]
+)
+def test_duckdb_loses_no_commit(serve_with, earlier, later):
+    server = serve_with("data-python")
+    server.value(
+        "import duckdb; memory = duckdb.connect(); memory.sql('create table m as select 7')\n"
+        f"old = {{'db': (duckdb.connect('f.db'),)}}; old['db'][0].execute('{DUCKDB_TABLE}; {earlier}');"
+    )
+    result = server.python(f"old['db'][0].execute('insert into t values (2); {later}')\n{CRASH}")
+    assert (
+        result["state"] == "rolled_back" and "DuckDB connections to /workspace/f.db" in result.text
+    )
+    assert "closed" in server.python("old['db'][0].sql('from t')")["exception"]["message"]
+    server.value("con = duckdb.connect('f.db'); con.sql('insert into t values (3)'); con.close()")
+    assert server.value(f"con = duckdb.connect('f.db'); {DUCKDB_ROWS}") == "[(1,), (2,), (3,)]"
+    assert server.value("memory.sql('from m').fetchall()") == "[(7,)]"
+
+
+def test_an_in_memory_duckdb_detaches_its_files(serve_with):
+    server, attach = serve_with("data-python"), "duckdb.sql(\"attach 'f.db'\")"
+    server.value(
+        f"import duckdb; {attach}; duckdb.sql('create table m as select 7; create table f.t (n int)')"
+    )
+    server.python(f"duckdb.sql('insert into f.t values (1)')\n{CRASH}")
+    assert server.value(f"{attach}; duckdb.sql('from m, f.t').fetchall()") == "[(7, 1)]"
+
+
+@pytest.mark.parametrize("later", ["select 1", "checkpoint"])
+@pytest.mark.parametrize("with_variables", [False, True])
+def test_duckdb_has_the_restored_rows(serve_with, with_variables, later):
+    server = serve_with("data-python")
+    server.value(
+        "import duckdb; old = duckdb.connect('f.db')\n"
+        f"old.execute('{DUCKDB_TABLE}; insert into t values (2)');"
+    )
+    server.call("snapshot", name="s")
+    server.value(f"old.execute('insert into t values (9); {later}; begin; delete from t');")
+    if not with_variables:
+        server.call("snapshot", name="later")
+    assert server.call("snapshot", action="restore", name="s")["stopped"] == []
+    assert "closed" in server.python("old.commit()")["exception"]["message"]
+    server.value("con = duckdb.connect('f.db'); con.sql('insert into t values (3)'); con.close()")
+    assert server.value(f"con = duckdb.connect('f.db'); {DUCKDB_ROWS}") == "[(1,), (2,), (3,)]"
+
+
+def test_a_duckdb_query_ends_with_its_cell(serve_with):
+    server = serve_with("data-python")
+    server.value("import duckdb; con = duckdb.connect(config={'threads': 8})")
+    for _ in range(5):
+        query = "con.sql('select sum(hash(n)) from range(1000000000000) r(n)').fetchall()"
+        assert server.python(query, timeout_s=0.5)["status"] == "timeout"
+        assert server.python("con.sql('select 1').fetchall()", timeout_s=20)["result"] == "[(1,)]"
+
+
+@pytest.mark.parametrize("threads", ["", IDLE_THREAD], ids=["plain", "threads"])
+def test_a_native_librarys_lock_loses_the_state(server, threads):
+    server.value(f"{threads}{NATIVE_LOCK}")
+    result = server.python(CRASH)
+    assert result["state"] == "lost"
+    assert threads or "/workspace/data" in result.text
+
+
+@pytest.mark.needs("linux")
+def test_a_restore_ends_a_native_library_whose_file_it_replaces(server):
+    server.value(NATIVE_LOCK)
+    assert not server.call("snapshot", name="s")["variables"]
+    server.value("os.write(fd, b'2')")
+    assert server.call("snapshot", action="restore", name="s")["state"] == "lost"
+
+
+def test_a_multiprocessing_lock_that_stays_held_is_reported(server):
+    server.value("import multiprocessing; lock = multiprocessing.Lock()")
+    assert "still held" not in crash(server)
+    assert "still held" in server.python(f"lock.acquire()\n{CRASH}").text
+
+
+def test_a_long_line_without_spaces_still_labels_its_cell(server):
+    server.value(f"size=len('a;{'b' * 80}')")
+    assert "cell 1 (`size=len(…`)" in crash(server)

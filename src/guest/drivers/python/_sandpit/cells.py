@@ -70,9 +70,14 @@ def needs_event_loop(code: CodeType) -> bool:
 
 
 def title_of(source: bytes) -> str:
-    """It is cut between words, as part of a token could not be masked."""
+    """Cuts between words, or else before the first string: part of a secret could not be masked."""
     line = source[:1000].strip().partition(b"\n")[0].decode(errors="replace")
-    return line if len(line) <= MAX_TITLE else line[:MAX_TITLE].rpartition(" ")[0] + "…"
+    if len(line) <= MAX_TITLE:
+        return line
+    if words := line[:MAX_TITLE].rpartition(" ")[0]:
+        return f"{words}…"
+    code = line[:MAX_TITLE].partition('"')[0].partition("'")[0].partition("#")[0]
+    return code[: max(map(code.rfind, "=;,([{")) + 1] + "…"
 
 
 class Interpreter:
@@ -196,6 +201,10 @@ class Interpreter:
             os._exit(code)
         if isinstance(error, KeyboardInterrupt) and thread_count() > threads:
             streams.warn("Threads that this cell started run on; reset ends them.")
+        if error is not None and "duckdb" in sys.modules:
+            with control.LibraryImports():
+                from _sandpit import databases
+            databases.interrupt_duckdb(error)
         if error is not None:
             with control.LibraryImports():
                 from _sandpit import errors

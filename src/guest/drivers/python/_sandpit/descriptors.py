@@ -11,6 +11,7 @@ import fcntl
 import os
 import stat
 import sys
+from collections.abc import Iterable
 
 from _sandpit import control
 
@@ -18,6 +19,7 @@ RESTORED = (f"{control.WORKSPACE}/", "/home/")
 MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
 LOST_FILES = "open files that were locked, or written to since (open them again)"
 LOST_OTHERS = "connections, listening sockets and pipes"
+MAX_NAMED = 5
 
 
 def read_proc(path: str) -> bytes:
@@ -28,11 +30,29 @@ def read_proc(path: str) -> bytes:
         return b""
 
 
+def path_of(fd: int) -> str:
+    """Empty if it is closed."""
+    try:
+        return os.readlink(f"/proc/self/fd/{fd}").removesuffix(" (deleted)")
+    except OSError:
+        return ""
+
+
+def is_inert(fd: int) -> bool:
+    return bool(fcntl.fcntl(fd, fcntl.F_GETFL) & os.O_PATH)
+
+
+def name_files(paths: Iterable[str]) -> str:
+    names = sorted(set(paths))
+    return ", ".join(names[:MAX_NAMED]) + (" and others" if len(names) > MAX_NAMED else "")
+
+
 class Shed:
     """What one descriptor was."""
 
     def __init__(self, fd: int, status: os.stat_result, owner: int) -> None:
         self.fd = fd
+        self.inode = status.st_ino
         self.size, self.modified = status.st_size, status.st_mtime_ns
         self.flags = fcntl.fcntl(fd, fcntl.F_GETFL)
         self.inheritable = os.get_inheritable(fd)

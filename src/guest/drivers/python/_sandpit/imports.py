@@ -3,6 +3,7 @@ once the user has imported them."""
 
 from __future__ import annotations
 
+import fcntl
 import os
 import site
 import sys
@@ -23,12 +24,14 @@ if TYPE_CHECKING:
 
 ENVIRONMENT = f"{control.WORKSPACE}/.venv"
 MAX_NAMED = 5
+LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two are F_OFD_SETLK(W)
 
 # A library's module, and the function of ours that adapts it.
 ADAPTERS = {
     "IPython.core.display_functions": ("display", "adapt_ipython"),
     "PIL.Image": ("display", "adapt_pillow"),
     "inspect": ("sources", "adapt_inspect"),
+    "joblib.externals.loky.backend.resource_tracker": ("sources", "silence_tracker"),
     "matplotlib.pyplot": ("display", "adapt_pyplot"),
     "multiprocessing.context": ("sources", "prefer_fork"),
     "multiprocessing.spawn": ("sources", "adapt_spawn"),
@@ -40,6 +43,7 @@ path_files: dict[str, set[str]] = {}  # by folder of packages: those that have b
 loaded_files: dict[str, tuple[int, int] | None] = {}  # the workspace's, as they were then
 environment_seen: tuple[int, int] | None = None
 environment_adopted = False
+python_locks: dict[int, int] = {}  # by descriptor, the inode that Python code locked through it
 untold: list[str] = []  # notes for the next result
 
 
@@ -89,6 +93,32 @@ def watch_loading() -> None:
         return path_stats(loader, path)
 
     SourceFileLoader.path_stats = remembering
+
+
+class RecordingLocks:
+    """Wraps a function of fcntl, so that databases.py can tell Python's file locks from those of
+    native libraries. Like a built-in function, it does not become a method in a class."""
+
+    def __init__(self, function: Any) -> None:
+        self.__wrapped__ = function
+        self.__name__, self.__doc__ = function.__name__, function.__doc__
+
+    def __call__(self, file: Any, command: int, /, *arguments: Any) -> Any:
+        result = self.__wrapped__(file, command, *arguments)
+        if self.__name__ != "fcntl" or command in LOCK_COMMANDS:
+            fd = file if isinstance(file, int) else file.fileno()
+            python_locks[fd] = os.fstat(fd).st_ino
+        return result
+
+    def __reduce__(self) -> str:
+        return self.__name__
+
+
+def watch_locking() -> None:
+    for name in ("fcntl", "flock", "lockf"):
+        wrapper = RecordingLocks(getattr(fcntl, name))
+        wrapper.__module__ = "fcntl"
+        setattr(fcntl, name, wrapper)
 
 
 def warn_of_changed_modules(source: bytes) -> None:
@@ -200,6 +230,7 @@ def set_up() -> None:
     sys.path = ["", *(folder for folder in sys.path if folder != control.FOLDER)]
     sys.meta_path.insert(0, AdaptingFinder())
     watch_loading()
+    watch_locking()
     for name in ADAPTERS.keys() & sys.modules.keys():
         adapt(sys.modules[name])
 

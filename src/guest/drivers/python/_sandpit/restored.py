@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from _sandpit import control
+from _sandpit import control, databases, descriptors
 
 LIST = os.path.join(os.path.dirname(control.FOLDER), "restored.python")
 PROT_NONE, MAP_FIXED = 0, 0x10
@@ -136,6 +136,12 @@ def close_connections(paths: set[bytes]) -> None:
 
 
 def update(entries: list[list[bytes]]) -> None:
+    # First, so that if this raises the handles are left, and the agent ends the interpreter.
+    replaced = {int(fd): os.fsdecode(path) for _, fd, path in entries if fd.isdigit()}
+    databases.release(databases.affected_by(replaced))
+    released = {b"%d" % fd for fd in replaced if not descriptors.path_of(fd)}
+    entries = [each for each in entries if each[1] not in released]
+
     # SQLite's own mappings have no mmap object, and go when its connections are closed below.
     followed, unmappers = remap_all([each for each in entries if each[0] in (b"remap", b"unmap")])
     closed: dict[int, bytes] = {}
@@ -162,6 +168,8 @@ def update_handles() -> None:
     with contextlib.suppress(OSError), open(LIST, "r+b") as file:
         try:
             update([entry.split(b" ", 2) for entry in file.read().split(b"\0")[:-1]])
+        except databases.StaleLibraryError as error:
+            os.write(control.SAVED_STDERR, os.fsencode(f"{error}\n"))
         except Exception as error:
             os.write(control.SAVED_STDERR, f"Cannot reopen a restored file: {error!r}\n".encode())
         file.truncate(0)

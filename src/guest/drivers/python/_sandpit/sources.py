@@ -69,6 +69,14 @@ def prefer_fork(context: ModuleType) -> None:
     context._default_context._default_context = context._concrete_contexts["fork"]
 
 
+def silence_tracker(tracker: Any) -> None:
+    """joblib's resource tracker cleans up after a dead interpreter, and would call that a leak."""
+    if spawn := getattr(tracker, "spawnv_passfds", None):
+        tracker.spawnv_passfds = lambda path, arguments, fds: spawn(
+            path, [arguments[0], "-Wignore:resource_tracker", *arguments[1:]], fds
+        )
+
+
 def is_plain(value: object) -> bool:
     """Whether it is small, and its repr makes it again."""
     pending: list[Any] = [value]

@@ -6,6 +6,7 @@ A plain fork leaves every other thread behind, so it is used only if there is no
 from __future__ import annotations
 
 import _signal  # type: ignore[import]
+import _thread
 import gc
 import os
 import sys
@@ -136,6 +137,11 @@ def discard_standby(saved: Checkpoint) -> bool:
 
 def make_copy(saved: Checkpoint) -> bool | None:
     """As split."""
+    if saved.for_snapshot or _thread._count():
+        with control.LibraryImports():
+            from _sandpit import databases
+        if databases.forbids_copy(saved.for_snapshot):
+            return discard_standby(saved)
     if len(os.listdir("/proc/self/task")) == 1:
         return split_for_good(saved)
     try:
@@ -166,7 +172,7 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool)
         began = time.monotonic()
         bias_oom_score(ORIGINAL_OOM_BIAS)
         made = make_copy(saved := Checkpoint(for_snapshot))
-    except (OSError, RuntimeError):  # out of processes, descriptors or memory
+    except (OSError, RuntimeError, ImportError):  # out of resources, or our files were deleted
         made = False
 
     if made is None:

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from _sandpit import control, streams
+from _sandpit import control, databases, descriptors, streams
 from _sandpit.cells import Interpreter
 from _sandpit.descriptors import Shed
 from _sandpit.standby import Checkpoint
@@ -24,6 +24,7 @@ ABANDONED = "The interpreter was rolled back, and this did not come along. Start
 CHILDREN = "child processes (they run on; exit codes will read 255)"
 LOKY_PACKAGES = ("joblib.externals.loky", "loky")
 LOKY_WORKERS = "joblib's worker processes (it starts new ones)"
+HELD_LOCKS = "multiprocessing locks that the dead cell or a worker took (still held; make new ones)"
 SEARCHED_BYTES = 1 << 20
 
 dead_loops: list[object] = []  # kept, as their tasks would complain when collected
@@ -223,6 +224,35 @@ def apply_remedies(objects: list[Any]) -> list[str]:
     return list(dict.fromkeys(losses))
 
 
+def release_native_locks(all_shed: list[Shed]) -> list[str]:
+    """Exiting makes the agent report the variables as lost."""
+    locked = [(each.fd, each.flags, each.inode) for each in all_shed if each.was_locked]
+    files = databases.native_locks(locked, {})
+    try:
+        databases.release(files)
+    except databases.StaleLibraryError as error:
+        os.write(control.SAVED_STDERR, os.fsencode(f"{error}\n"))
+        os._exit(1)
+    names = descriptors.name_files(files.values())
+    return [f"DuckDB connections to {names} (connect or attach again)"] if files else []
+
+
+def find_held_locks(objects: list[Any]) -> list[str]:
+    """Their state is in shared memory. Those inside queues are lost with the queues."""
+    queues = [
+        each
+        for name in ("Queue", "SimpleQueue")
+        for each in instances(objects, "multiprocessing.queues", name)
+    ]
+    inner = {id(member) for each in queues for member in vars(each).values()}
+    for name in ("Lock", "RLock"):
+        for lock in instances(objects, "multiprocessing.synchronize", name):
+            state = getattr(lock, "_semlock", None)
+            if state and id(lock) not in inner and state._is_zero() and state._count() <= 0:
+                return [HELD_LOCKS]
+    return []
+
+
 def forget_children() -> None:
     for package in ("multiprocessing", *(f"{each}.backend" for each in LOKY_PACKAGES)):
         module = sys.modules.get(f"{package}.resource_tracker")
@@ -274,7 +304,9 @@ def reopen_files(objects: list[Any], all_shed: list[Shed]) -> list[str]:
             except (KeyError, OSError, ValueError):  # another kind of file, or a closed one
                 continue
 
-    return sorted({each.loss for each in all_shed if not each.reopen()})
+    lost = [each for each in all_shed if not each.reopen()]
+    files = descriptors.name_files(descriptors.path_of(each.fd) for each in lost if each.is_file)
+    return sorted({f"{each.loss}: {files}" if each.is_file else each.loss for each in lost})
 
 
 def describe(
@@ -311,12 +343,14 @@ def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
         saved.random[0].setstate(saved.random[1])
     if saved.for_snapshot:
         find_restored_files(saved)
+    losses = release_native_locks(saved.shed)
     objects = all_objects()
-    losses = apply_remedies(objects)
+    losses += apply_remedies(objects) + find_held_locks(objects)
     forget_children()
     if not saved.has_threads:
         losses += forget_event_loop()
-    losses += reopen_files(objects, [each for each in saved.shed if each.fd > 2])
+    still_open = [each for each in saved.shed if each.fd > 2 and descriptors.path_of(each.fd)]
+    losses += reopen_files(objects, still_open)
     if saved.has_threads:
         sys.modules["_sandpit.threads"].release_held()
 

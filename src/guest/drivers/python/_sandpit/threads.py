@@ -63,7 +63,7 @@ class Plan(ctypes.Structure):
 
 
 class Report(ctypes.Structure):
-    _fields_ = integers("fd", "flags", "size", "is_file", "loss")
+    _fields_ = integers("fd", "flags", "size", "inode", "is_file", "is_locked", "loss")
 
 
 class Rebuilt(descriptors.Shed):
@@ -71,7 +71,8 @@ class Rebuilt(descriptors.Shed):
 
     def __init__(self, report: Report) -> None:
         self.fd, self.flags, self.size = report.fd, report.flags, report.size
-        self.is_file = bool(report.is_file)
+        self.is_file, self.was_locked = bool(report.is_file), bool(report.is_locked)
+        self.inode = report.inode
         self.loss = LOSSES[report.loss]
         self.inheritable = self.is_file and os.get_inheritable(self.fd)
 

@@ -81,7 +81,7 @@ struct descriptor {
     union {
         struct {
             long offset;
-            bool is_locked, is_lock_known;
+            bool is_lock_known;
         } file;
         struct {
             int type;
@@ -171,7 +171,7 @@ static int record_file(struct descriptor *entry, const char *path)
     entry->kind = KIND_FILE;
     entry->report.is_file = true;
     entry->file.offset = sys(lseek, entry->fd, 0, SEEK_CUR);
-    entry->file.is_locked = strstr(table->info, "\nlock:");
+    entry->report.is_locked = strstr(table->info, "\nlock:") != NULL;
     entry->file.is_lock_known = starts_with(table->info, "pos:");
     return save_text(entry, path);
 }
@@ -337,8 +337,9 @@ static int record_one(int fd, int directory, void *kept)
     entry->status = status;
     entry->flags = (int)sys(fcntl, fd, F_GETFL);
     entry->is_inheritable = sys(fcntl, fd, F_GETFD) == 0;
-    entry->report =
-        (struct descriptor_report){ .fd = fd, .flags = entry->flags, .size = status.st_size };
+    entry->report = (struct descriptor_report){
+        .fd = fd, .flags = entry->flags, .size = status.st_size, .inode = (int64_t)status.st_ino
+    };
 
     char link[PATH_MAX + 1] = "";
     long length = sys(readlinkat, AT_FDCWD, link_of(fd).text, link, PATH_MAX);
@@ -521,7 +522,7 @@ bool descriptors_shed(void)
     for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
         bool is_file = entry->kind == KIND_FILE;
         if (is_file && !entry->file.is_lock_known)
-            entry->file.is_locked = refuses_a_lock(entry->fd);
+            entry->report.is_locked = refuses_a_lock(entry->fd);
         struct short_text link = link_of(entry->fd);
         if (!replace(entry, sys(openat, AT_FDCWD, is_file ? link.text : "/", O_PATH)))
             return false;
@@ -549,7 +550,7 @@ static void reopen_file(struct descriptor *entry, const char *const *replaced)
             replace(entry, sys(openat, AT_FDCWD, entry->saved, O_PATH));
 
     int flags = entry->flags & ~(O_NOFOLLOW | O_TMPFILE);
-    if (entry->file.is_locked || would_overwrite(entry) ||
+    if (entry->report.is_locked || would_overwrite(entry) ||
         !replace(entry, sys(openat, AT_FDCWD, link_of(entry->fd).text, flags)))
         entry->report.loss = LOSS_FILE;
     else if (entry->file.offset > 0)

@@ -16,7 +16,8 @@ enum descriptor_loss {
 struct descriptor_report {
     int64_t fd, flags;
     int64_t size; /* at the fork */
-    int64_t is_file;
+    int64_t inode;
+    int64_t is_file, is_locked;
     int64_t loss;
 };
 
