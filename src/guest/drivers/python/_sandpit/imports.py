@@ -111,7 +111,7 @@ class RecordingLocks:
         return result
 
     def __reduce__(self) -> str:
-        return self.__name__
+        return str(self.__name__)
 
 
 def watch_locking() -> None:
