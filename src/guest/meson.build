@@ -22,6 +22,7 @@ drivers = custom_target(
     'drivers/python/_sandpit/awaiting.py',
     'drivers/python/_sandpit/cells.py',
     'drivers/python/_sandpit/control.py',
+    'drivers/python/_sandpit/databases.py',
     'drivers/python/_sandpit/descriptors.py',
     'drivers/python/_sandpit/display.py',
     'drivers/python/_sandpit/errors.py',
