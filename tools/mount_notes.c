@@ -1,6 +1,7 @@
 #include "tools/mount_notes.h"
 
 #include "sandbox/mount_watch.h"
+#include "tools/tools.h"
 
 #define MAX_NAMED 5
 
@@ -42,12 +43,41 @@ static void add_note(struct call *call, const struct note *note, const json_t *n
               json_array_size(places) > MAX_NAMED ? " and more" : "", note->after);
 }
 
+/* Git's messages when it runs into a guard. Each has both parts on one line. */
+static const struct hint {
+    const char *start, *end, *text;
+} hints[] = {
+    { "could not write config file ", ": Device or resource busy",
+      "sandpit keeps the git config of a mounted repository read-only, as git on the host obeys "
+      "it. The rest of the command may have worked. Use `git -c NAME=VALUE`, `git config --global` "
+      "or `--no-track`, or ask the user to run it on the host." },
+    { "/worktrees/", "': Read-only file system",
+      "sandpit keeps the host's linked git worktrees read-only. They look prunable from here, but "
+      "are in use on the host. Leave them as they are." },
+};
+
+static bool output_matches(const struct buffer *output, const struct hint *hint)
+{
+    for (size_t at = 0; at < output->length;) {
+        const char *line = output->data + at, *newline = memchr(line, '\n', output->length - at);
+        size_t length = newline ? (size_t)(newline - line) : output->length - at;
+        if (memmem(line, length, hint->start, strlen(hint->start)) &&
+            memmem(line, length, hint->end, strlen(hint->end)))
+            return true;
+        at += length + 1;
+    }
+    return false;
+}
+
 static void on_searched(void *ctx)
 {
     struct call *call = ctx;
     json_auto_t *news = call_is_heard(call) ? mount_watch_take_news(task_of(call)->box) : NULL;
     for (size_t i = 0; i < ARRAY_LEN(notes); i++)
         add_note(call, &notes[i], news);
+    for (size_t i = 0; task_of(call)->run != tool_read_file && i < ARRAY_LEN(hints); i++)
+        if (output_matches(&call->delayed.body, &hints[i]))
+            call_note(call, "%s", hints[i].text);
     call_resume_answer(call);
 }
 

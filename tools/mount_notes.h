@@ -1,4 +1,5 @@
-/* What a result says of git repositories that have appeared in writable mounts. */
+/* What a result says of git repositories that have appeared in writable mounts, and of git
+ * commands that their protection refused. */
 #pragma once
 
 #include "tools/task.h"

@@ -6,14 +6,17 @@
  * Committing needs a writable git directory, for its lock files. Code could then add a `commondir`,
  * so a placeholder takes that name. But git ignores core.bare and core.worktree once there is a
  * commondir. A repository that depends on either gets none: its directory is read-only, but for
- * the subdirectories that hold data. */
+ * the subdirectories that hold data.
+ *
+ * A linked worktree and its git directory name each other by host paths. Git in the sandbox finds
+ * nothing there, so `git worktree prune` and `git gc` would delete the worktree's HEAD and index.
+ * Such a git directory is wholly read-only. */
 #include "backends/mounts/git_paths.h"
 
 #include <limits.h>
 #include <strings.h>
 
 #include "backends/mounts/git_config.h"
-#include "backends/mounts/placeholders.h"
 #include "backends/mounts/scan.h"
 #include "base/fd.h"
 #include "base/memory.h"
@@ -262,6 +265,8 @@ static void protect_hooks_paths(struct search *search, const char *directory, js
 static void protect_all_but_data(struct search *search, const char *git_dir)
 {
     static const char *const names[] = { "objects", "refs", "logs", "worktrees" };
+    if (git_paths_inherits_read_only(search->paths->wanted, git_dir))
+        return;
     want(search, git_dir, GUARD_READ_ONLY);
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         auto_free char *path = join(git_dir, names[i]);
@@ -269,6 +274,20 @@ static void protect_all_but_data(struct search *search, const char *git_dir)
         if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
             want(search, path, GUARD_WRITABLE);
     }
+}
+
+/* Whether git in the sandbox can follow the worktree's `.git` file to `git_dir`. */
+static bool is_usable_in_sandbox(struct search *search, const char *git_dir, const char *worktree)
+{
+    for (size_t i = 0; i < search->paths->mount_count; i++) {
+        const struct mount *mount = &search->paths->mounts[i];
+        if (streq(mount->path, mount->host_path) && path_is_within(git_dir, mount->path))
+            return true;
+    }
+    auto_free char *dot_git = join(worktree, ".git");
+    auto_buffer struct buffer text = { 0 };
+    return protect_and_read(search, dot_git, LEAVE_MISSING, &text) &&
+           !starts_with(buffer_text(&text), "gitdir: /");
 }
 
 /* `worktree` is NULL if no `.git` leads here. */
@@ -289,12 +308,15 @@ static void protect_repository(struct search *search, const char *git_dir, const
     bool needs_own_settings =
         streq(common, git_dir) &&
         (!worktree || settings.is_bare || (settings.names_worktree && streq(git_dir, usual)));
-    if (is_in_writable_mount(search, git_dir) &&
-        (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
+    /* This also protects `gitdir`, which says where `git worktree repair` writes. */
+    auto_free char *backlink = follow_pointer(search, git_dir, "gitdir", "");
+    if (backlink && !streq(common, git_dir) &&
+        !(worktree && is_usable_in_sandbox(search, git_dir, worktree)))
+        want(search, git_dir, GUARD_READ_ONLY);
+    else if (is_in_writable_mount(search, git_dir) &&
+             (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
         protect_all_but_data(search, git_dir);
     free(protect(search, commondir, LEAVE_MISSING));
-    auto_free char *backlink = join(git_dir, "gitdir"); /* `git worktree repair` writes there */
-    free(protect(search, backlink, LEAVE_MISSING));
     read_config(&settings, git_dir, "config.worktree");
 
     protect_hooks(search, common, "hooks");
@@ -350,6 +372,51 @@ static void read_global_configs(struct search *search)
         read_config(&settings, config_home, "git/config");
     else if (home)
         read_config(&settings, home, ".config/git/config");
+}
+
+static bool is_guarded(const json_t *guarded, const char *git_dir)
+{
+    auto_free char *parent = path_parent(git_dir), *usual = join(parent, ".git");
+    return streq(git_dir, usual) ? json_get_count(guarded, parent, 0) & FOUND_WORKTREE
+                                 : json_get_count(guarded, git_dir, 0) & FOUND_GIT_DIR;
+}
+
+bool git_paths_is_plain_worktree(const json_t *guarded, const char *path, json_int_t found)
+{
+    json_auto_t *hooks = json_object();
+    struct search search = { &(struct git_paths){ 0 }, .global_hooks = hooks }; /* it only reads */
+    auto_free char *git_dir = NULL;
+    if (found == FOUND_WORKTREE)
+        git_dir = follow_pointer(&search, path, ".git", "gitdir: ");
+    else if (found == FOUND_GIT_DIR)
+        git_dir = xstrdup(path);
+    auto_free char *common = git_dir ? follow_pointer(&search, git_dir, "commondir", "") : NULL;
+    if (!common || !is_guarded(guarded, common))
+        return false;
+
+    auto_free char *parent = path_parent(git_dir), *worktrees = join(common, "worktrees");
+    auto_free char *own_config = join(git_dir, "config.worktree");
+    auto_buffer struct buffer text = { 0 };
+    protect_and_read(&search, own_config, LEAVE_MISSING, &text);
+    if (found == FOUND_WORKTREE) { /* core.hooksPath may name a directory among its files */
+        read_global_configs(&search);
+        read_config(&(struct settings){ &search, .hooks = hooks }, common, "config");
+    }
+    return streq(parent, worktrees) && text.length == 0 && json_object_size(hooks) == 0 &&
+           !search.error;
+}
+
+bool git_paths_has_worktree_outside(const struct mount *mounts, size_t count, const char *git_dir)
+{
+    struct search search = { .paths = &(struct git_paths){ 0 } }; /* it only reads */
+    auto_free char *dot_git = follow_pointer(&search, git_dir, "gitdir", "");
+    if (!dot_git)
+        return false;
+    auto_free char *worktree = path_parent(dot_git);
+    auto_free char *named = follow_pointer(&search, worktree, ".git", "gitdir: ");
+    search.paths->mounts = mounts;
+    search.paths->mount_count = count;
+    return named && streq(named, git_dir) && !is_in_writable_mount(&search, dot_git);
 }
 
 int git_paths_find(struct git_paths *paths, json_t *found, struct error *err)

@@ -1,11 +1,15 @@
 #include "backends/mounts/placeholders.h"
 
+#include <limits.h>
 #include <stdio.h>
 #include <sys/file.h>
 
 #include "base/fd.h"
 #include "base/memory.h"
 #include "base/text.h"
+
+/* Below the state directory: a link to each git directory that may have placeholders. */
+#define LIST_DIRECTORY "placeholders/v1"
 
 /* An exclusive lock lasts only while a server removes two files. */
 #define LOCK_ATTEMPTS 100
@@ -74,45 +78,83 @@ static int lock_shared(int dir)
     return 0;
 }
 
-int placeholders_hold(json_t *held, const char *git_dir)
+/* Without the link, only the cleanup after a killed server is lost, so a failure is ignored. */
+static void add_to_list(const char *state_dir, const char *key, const char *git_dir)
+{
+    auto_free char *list = xasprintf("%s/" LIST_DIRECTORY, state_dir);
+    auto_free char *link = xasprintf("%s/%s", list, key);
+    unlink(link); /* an earlier directory may have had this inode */
+    if (make_folders(list, 0700) < 0 || symlink(git_dir, link) < 0)
+        return;
+}
+
+int placeholders_hold(struct placeholders *held, const char *git_dir)
 {
     struct stat status;
     auto_fd int dir = open_without_links(git_dir, O_RDONLY | O_DIRECTORY);
     if (dir < 0 || fstat(dir, &status) < 0)
         return -1;
     auto_free char *key = xasprintf("%ju:%ju", (uintmax_t)status.st_dev, (uintmax_t)status.st_ino);
-    if (!json_object_get(held, key)) {
+    if (!json_object_get(held->locks, key)) {
         if (lock_shared(dir) < 0)
             return -1;
-        json_set_count(held, key, (uint64_t)take_fd(&dir));
+        json_set_count(held->locks, key, (uint64_t)take_fd(&dir));
+        add_to_list(held->state_dir, key, git_dir);
     }
     for (size_t i = 0; i < ARRAY_LEN(git_files); i++)
-        if (place((int)json_get_count(held, key, 0), &git_files[i]) < 0)
+        if (place((int)json_get_count(held->locks, key, 0), &git_files[i]) < 0)
             return -1;
     return 0;
 }
 
-static void remove_if_unchanged(int dir, const struct placeholder *file)
+static bool remove_if_unchanged(int dir, const struct placeholder *file)
 {
     struct stat status;
     auto_buffer struct buffer text = { 0 };
-    if (fstatat(dir, file->name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) &&
-        read_file_at(dir, file->name, strlen(file->contents), &text) == 0 &&
-        streq(buffer_text(&text), file->contents))
-        unlinkat(dir, file->name, 0);
+    return fstatat(dir, file->name, &status, AT_SYMLINK_NOFOLLOW) == 0 && S_ISREG(status.st_mode) &&
+           read_file_at(dir, file->name, strlen(file->contents), &text) == 0 &&
+           streq(buffer_text(&text), file->contents) && unlinkat(dir, file->name, 0) == 0;
 }
 
-void placeholders_release(json_t *held)
+/* Every running sandbox has a shared lock on the directory, whatever its state directory. */
+static bool remove_if_unused(int dir, const char *state_dir, const char *key)
+{
+    if (flock(dir, LOCK_EX | LOCK_NB) < 0)
+        return false;
+    bool is_removed = false;
+    for (size_t i = 0; i < ARRAY_LEN(git_files); i++)
+        is_removed |= remove_if_unchanged(dir, &git_files[i]);
+    auto_free char *link = xasprintf("%s/" LIST_DIRECTORY "/%s", state_dir, key);
+    unlink(link);
+    flock(dir, LOCK_UN); /* a child between clone and exec may share the descriptor */
+    return is_removed;
+}
+
+void placeholders_release(struct placeholders *held)
 {
     const char *key;
     json_t *number;
-    json_object_foreach (held, key, number) {
+    json_object_foreach (held->locks, key, number) {
         auto_fd int dir = (int)json_integer_value(number);
-        if (flock(dir, LOCK_EX | LOCK_NB) < 0)
-            continue;
-        for (size_t i = 0; i < ARRAY_LEN(git_files); i++)
-            remove_if_unchanged(dir, &git_files[i]);
-        flock(dir, LOCK_UN); /* a child between clone and exec may share the descriptor */
+        remove_if_unused(dir, held->state_dir, key);
     }
-    json_object_clear(held);
+    json_object_clear(held->locks);
+}
+
+size_t placeholders_sweep(const char *state_dir)
+{
+    auto_free char *path = xasprintf("%s/" LIST_DIRECTORY, state_dir);
+    auto_dir DIR *list = open_listing(AT_FDCWD, path);
+    size_t count = 0;
+    for (struct dirent *entry; list && (entry = next_entry(list));) {
+        char git_dir[PATH_MAX] = "";
+        if (readlinkat(dirfd(list), entry->d_name, git_dir, sizeof git_dir - 1) < 0)
+            continue;
+        auto_fd int dir = open_without_links(git_dir, O_RDONLY | O_DIRECTORY);
+        if (dir < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ELOOP))
+            unlinkat(dirfd(list), entry->d_name, 0);
+        else if (dir >= 0 && remove_if_unused(dir, state_dir, entry->d_name))
+            count++;
+    }
+    return count;
 }

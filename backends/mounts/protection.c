@@ -27,11 +27,11 @@ struct protection {
     bool any_writable;
 
     pthread_mutex_t lock; /* for the rest, and the scans */
-    bool is_running;
+    bool is_running, has_lost_guard;
     json_t *existing; /* what scans have found that is guarded, as scan_run gives it */
     json_t *created;  /* what they have found that code may have made */
     json_t *told;     /* until the first rescan */
-    json_t *held;     /* placeholders */
+    struct placeholders held;
     struct guards guards;
     add_guards_fn *add;
     int pidfd;
@@ -47,7 +47,7 @@ struct protection *protection_new(const struct mount *mounts, size_t count, cons
                                        .existing = json_object(),
                                        .created = json_object(),
                                        .told = json_deep_copy(told),
-                                       .held = json_object(),
+                                       .held.locks = json_object(),
                                        .pidfd = -1 };
     for (size_t i = 0; i < count; i++) {
         protection->mounts[i] = mounts[i];
@@ -78,7 +78,8 @@ void protection_free(struct protection *protection)
     json_decref(protection->existing);
     json_decref(protection->created);
     json_decref(protection->told);
-    json_decref(protection->held);
+    json_decref(protection->held.locks);
+    free(protection->held.state_dir);
     free(protection->mounts);
     free(protection->scans);
     free(protection);
@@ -193,7 +194,7 @@ static bool mount_needs(const struct mount *mount, const json_t *wanted, const c
 static int plan(struct protection *protection, struct guards *guards, struct error *err)
 {
     json_auto_t *wanted = json_object();
-    struct git_paths paths = { protection->mounts, protection->count, protection->held, wanted };
+    struct git_paths paths = { protection->mounts, protection->count, &protection->held, wanted };
     if (count_repositories(protection->existing) > MAX_REPOSITORIES)
         return fail(err, ERR_LIMIT,
                     "The writable mounts hold more than %d git repositories, too many to protect. "
@@ -245,6 +246,8 @@ int protection_start(const struct launch_spec *spec, bool has_landlock, struct g
     if (!spec->protection)
         return 0;
     auto_unlock struct protection *protection = lock(spec->protection);
+    if (!protection->held.state_dir)
+        protection->held.state_dir = xstrdup(spec->host->state_dir);
     json_object_clear(protection->existing);
     guards_clear(&protection->guards);
     for (size_t i = 0; i < protection->count; i++) {
@@ -278,7 +281,12 @@ void protection_end(struct protection *given)
     protection->is_running = false;
     protection->add = NULL;
     closep(&protection->pidfd);
-    placeholders_release(protection->held);
+    placeholders_release(&protection->held);
+}
+
+size_t protection_remove_leftovers(const char *state_dir)
+{
+    return placeholders_sweep(state_dir);
 }
 
 /* Checks */
@@ -306,12 +314,23 @@ static bool list_repository(const struct protection *protection, const struct mo
     return !protection->told || json_object_get(protection->told, key.data);
 }
 
-/* Sorts what is in one mount now into the next `existing` and `created`. */
+/* Without `add`, a new guard costs a restart, which is worth it only to keep the host's linked
+ * worktree from being pruned. */
+static bool should_guard_new(const struct protection *protection, const struct mount *mount,
+                             const char *path, json_int_t found, const struct mount_check *check)
+{
+    if (check->code_has_run && mount->writable)
+        return found == FOUND_GIT_DIR &&
+               git_paths_has_worktree_outside(protection->mounts, protection->count, path);
+    return protection->add || git_paths_is_plain_worktree(protection->existing, path, found);
+}
+
+/* Sorts what is in one mount now into the next `existing` and `created`. `appeared` gets the
+ * mount's index for each repository that no check has seen before. */
 static void sort_findings(const struct protection *protection, const struct mount *mount,
-                          json_t *found, json_t *existing, json_t *created,
+                          json_t *found, json_t *existing, json_t *created, json_t *appeared,
                           struct mount_check *check)
 {
-    bool guards_new = protection->add && !(check->code_has_run && mount->writable);
     const char *path;
     json_t *bits;
     json_object_foreach (found, path, bits) {
@@ -321,17 +340,18 @@ static void sort_findings(const struct protection *protection, const struct moun
         const char *below = path + strlen(mount->host_path);
         if (json_integer_value(bits) & FOUND_REPOSITORY &&
             (!list_repository(protection, mount, below, check) || new &FOUND_REPOSITORY))
-            add_news(check, "repository", mount, below);
+            json_object_set_new_nocheck(appeared, path, json_integer(mount - protection->mounts));
         if (new &FOUND_UNSEARCHABLE)
             add_news(check, "unsearchable", mount, below);
-        if (guarded & (uint64_t)json_integer_value(bits) || (!known && guards_new))
+        if (guarded & (uint64_t)json_integer_value(bits) ||
+            (!known && should_guard_new(protection, mount, path, json_integer_value(bits), check)))
             json_object_set_nocheck(existing, path, bits);
         else
             json_object_set_nocheck(created, path, bits);
     }
 }
 
-static void rescan(struct protection *protection, struct mount_check *check)
+static void rescan(struct protection *protection, json_t *appeared, struct mount_check *check)
 {
     json_auto_t *existing = json_object(), *created = json_object();
     check->repositories = json_object();
@@ -346,7 +366,7 @@ static void rescan(struct protection *protection, struct mount_check *check)
             check->repositories = NULL;
             return;
         }
-        sort_findings(protection, mount, found, existing, created, check);
+        sort_findings(protection, mount, found, existing, created, appeared, check);
     }
     json_decref(protection->existing);
     json_decref(protection->created);
@@ -382,13 +402,21 @@ static int add_missing(struct protection *protection, const struct guards *wante
         return 0;
 
     bool is_added = protection->add && protection->add(protection->pidfd, &missing) == 0;
-    for (size_t i = 0; check->code_has_run && !err->code && i < missing.count; i++)
-        if (list[i].kind == GUARD_READ_ONLY && find_guard(&protection->guards, &list[i]))
+    const struct guard *exposed = NULL;
+    for (size_t i = 0; check->code_has_run && i < missing.count; i++) {
+        if (list[i].kind != GUARD_READ_ONLY || !find_guard(&protection->guards, &list[i]))
+            continue;
+        exposed = exposed ?: &list[i];
+        if (!err->code)
             add_news(check, "replaced", list[i].mount, list[i].below);
+    }
     if (is_added)
         return 0;
-    return fail(err, ERR_UNAVAILABLE, "%.300s%.300s has changed on the host.",
-                list[0].mount->host_path, list[0].below);
+    /* The news is lost in a restart, but the reason for the stop is not. */
+    const struct guard *named = exposed ?: &list[0];
+    return fail(err, ERR_UNAVAILABLE, "%.300s%.300s has changed on the host%s.",
+                named->mount->host_path, named->below,
+                exposed ? " while code was running, so tell the user to check it" : "");
 }
 
 static int restore_guards(struct protection *protection, struct mount_check *check,
@@ -403,18 +431,44 @@ static int restore_guards(struct protection *protection, struct mount_check *che
     return 0;
 }
 
+static void restore_guards_or_give_up(struct protection *protection, struct mount_check *check)
+{
+    struct error why = { 0 };
+    for (int attempt = 0; attempt < ADD_ATTEMPTS; attempt++)
+        if (restore_guards(protection, check, &why) == 0)
+            return;
+    error_set(&check->lost, ERR_UNAVAILABLE,
+              "The sandbox was stopped, to protect a mount. %.700s Its files are kept, and the "
+              "next call starts it again.",
+              why.message);
+    protection->has_lost_guard = true;
+}
+
+/* This comes after the guards, so that code cannot change a worktree that was found harmless. */
+static void report_repositories(const struct protection *protection, json_t *appeared,
+                                struct mount_check *check)
+{
+    const char *path;
+    json_t *index;
+    json_object_foreach (appeared, path, index) {
+        const struct mount *mount = &protection->mounts[json_integer_value(index)];
+        json_int_t found = json_integer_value(json_object_get(protection->existing, path));
+        if (!git_paths_is_plain_worktree(protection->existing, path, found))
+            add_news(check, "repository", mount, path + strlen(mount->host_path));
+    }
+}
+
 void protection_check(struct protection *given, struct mount_check *check)
 {
     auto_unlock struct protection *protection = lock(given);
+    json_auto_t *appeared = json_object();
     if (check->scans)
-        rescan(protection, check);
-    struct error why = { 0 };
-    for (int attempt = 0; protection->is_running && restore_guards(protection, check, &why) < 0;)
-        if (++attempt == ADD_ATTEMPTS) {
-            error_set(&check->lost, ERR_UNAVAILABLE,
-                      "The sandbox was stopped, to protect a mount. %.700s Its files are kept, and "
-                      "the next call starts it again.",
-                      why.message);
-            return;
-        }
+        rescan(protection, appeared, check);
+    if (protection->is_running && !protection->has_lost_guard)
+        restore_guards_or_give_up(protection, check);
+    if (protection->has_lost_guard) { /* the next launch judges the new ones, once it guards them */
+        json_decref(check->repositories);
+        check->repositories = NULL;
+    }
+    report_repositories(protection, appeared, check);
 }

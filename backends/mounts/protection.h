@@ -3,8 +3,10 @@
  * A launch scans the mounts and carries out the guards that result. The host goes on changing them:
  * `git config` replaces its file, which takes the read-only mount away with the old one. So the
  * server repeats the search, and adds the guards that are missing. Where the backend cannot do
- * that, the sandbox has to stop. A repository that appears while code runs is reported and left
- * unguarded, so that code can go on working with it.
+ * that, the sandbox has to stop. A repository that appears while code runs is left unguarded, so
+ * that code can go on working with it. One that appears between calls is guarded at once, if
+ * the backend can. It is reported all the same, as a thread may have made it. A mere linked
+ * worktree of the host's is always guarded, and is not reported.
  *
  * All but the first three functions block. Any thread may call them. */
 #pragma once
@@ -31,6 +33,10 @@ void protection_attach(struct protection *protection, add_guards_fn *add, int pi
 
 /* Once no process of the sandbox is left. It takes NULL. */
 void protection_end(struct protection *protection);
+
+/* Removes what killed servers left in the host's git directories, and returns in how many. Call it
+ * after their containers are gone. */
+size_t protection_remove_leftovers(const char *state_dir);
 
 struct mount_check {
     bool scans;        /* else only what was found before is examined */

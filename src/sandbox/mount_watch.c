@@ -18,7 +18,7 @@ struct mount_watch {
     struct protection *protection;
     uv_timer_t timer;
     uv_work_t work;
-    bool is_checking, delays_calls, code_has_run;
+    bool is_checking, delays_calls, code_has_run, has_stopped_box;
     struct mount_check check;
     struct waiters current, next; /* a check that is under way may have missed what `next` needs */
     json_t *untold, *repositories;
@@ -48,8 +48,10 @@ static void take_outcome(struct mount_watch *watch)
         json_decref(watch->repositories);
         watch->repositories = watch->check.repositories;
     }
-    if (watch->box && watch->check.lost.code)
+    if (watch->box && watch->check.lost.code) {
+        watch->has_stopped_box = watch->box->stop_reason == STOP_NONE;
         watch->box->spec.ending(watch->box, &watch->check.lost, true);
+    }
 }
 
 static void start_check(struct mount_watch *watch);
@@ -155,6 +157,12 @@ bool mount_watch_before_call(struct sandbox *box)
         await_check(box->mount_watch, admit_calls, box);
     }
     return true;
+}
+
+bool mount_watch_has_stopped(const struct sandbox *box)
+{
+    return box->mount_watch && box->mount_watch->has_stopped_box &&
+           box->stop_reason == STOP_QUIETLY;
 }
 
 void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *ctx)

@@ -15,6 +15,9 @@ void mount_watch_close(struct sandbox *box);
 /* If true, the call must wait by sandbox_when_ready. */
 bool mount_watch_before_call(struct sandbox *box);
 
+/* Whether the sandbox was stopped for a lost guard. A call that has not begun can restart it. */
+bool mount_watch_has_stopped(const struct sandbox *box);
+
 bool mount_watch_is_active(const struct sandbox *box);
 
 /* For an active one. Calls back later; hold the sandbox until then. */

@@ -210,14 +210,12 @@ def test_a_config_that_the_host_replaces_is_protected_again(share, backend):
     server.python("x = 1")
     for _ in range(2):
         share.run("git config a.b 1; git config a.b 2")
-        attempt = server.start(
-            "run_code", language="bash", code=share.tools() + "config .git/config"
-        )
-        result = server.finish(attempt)
-        assert "Read-only" in result.text or "to protect a mount" in result.text
+        result = server.bash(share.tools() + "config .git/config")
+        assert "Read-only" in result.text and "code was running" not in result.text
+        if backend.name != "native":
+            assert result["restarted"] and ".git/config" in result["stopped_for"]
         share.run(STATUS)
         assert not share.canary.exists()
-        server.call("create_sandbox", name="work")
     if backend.name == "native":
         assert server.value("x") == "1"
 
@@ -249,6 +247,85 @@ def test_a_repository_that_code_creates_is_reported_once(share):
     assert reported(server.call("write_file", path="c/.git", content="x")) == ["/workspace/c"]
     hidden = server.bash("mkdir -p $(printf 'd/%.0s' {1..140})")
     assert len(reported(hidden, "unsearched_directories")) == 1
+
+
+def files_in(directory):
+    return {path: path.read_bytes() for path in directory.rglob("*") if path.is_file()}
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("place", ["../linked", "linked"])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_the_hosts_linked_worktree_survives_pruning(share, place, is_late):
+    share.run(SUBMODULE)
+    server = share.mount() if is_late else None
+    share.run(f"git worktree add -q --detach {place}; cd {place}; echo >f; git add f")
+    if not is_late:
+        share.run(f"git -C {place} submodule -q update")
+    before = files_in(share.path / ".git/worktrees")
+    server = server or share.mount()
+    result = server.bash("git worktree prune; git -c gc.worktreePruneExpire=now gc -q")
+    assert "linked git worktrees" in result.text and reported(result) == []
+    server.call("kill")
+    assert files_in(share.path / ".git/worktrees") == before
+    assert share.run(f"git -C {place} status --short") == "A  f\n"
+
+
+@pytest.mark.needs("host")
+def test_a_worktree_that_the_host_adds_during_a_job_survives_pruning(share):
+    share.run("repo .")
+    server = share.mount()
+    server.bash("sleep 300", background=True)
+    share.run("git worktree add -q ../linked")
+    assert reported(server.bash("git worktree prune")) == []
+    share.run("git -C ../linked status")
+
+
+def test_codes_own_worktree_works_after_a_restart(share):
+    share.run("repo .")
+    server = share.mount()
+    server.output("git worktree add -q own")
+    server.call("kill")
+    server.call("create_sandbox", name="work")
+    server.output(f"cd own; {COMMIT}")
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["config $d/config.worktree", "fake x; rm x/HEAD; echo ../../../x >$d/commondir"],
+)
+def test_a_worktree_with_settings_of_its_own_is_reported(share, change):
+    share.run("repo .")
+    server = share.mount()
+    share.run(f"git worktree add -q ../w; d=.git/worktrees/w; {share.tools()} {change}")
+    assert reported(server.bash(":")) == ["/workspace/.git/worktrees/w"]
+
+
+def test_a_refused_change_of_the_config_is_explained(share):
+    share.run("repo .; git branch a; git branch b; git remote add origin .; git fetch -q")
+    server = share.mount()
+    for command in ("branch -m a c", "branch -D b", "checkout -b x origin/main"):
+        assert "keeps the git config" in server.bash(f"git {command}").text
+    assert "keeps the git config" not in server.bash("git status; mv .git z").text
+
+
+@pytest.mark.needs("host")
+@pytest.mark.parametrize("cleaner", ["gc", "server"])
+def test_a_killed_servers_placeholders_are_removed(share, host, cleaner):
+    share.run("repo dead; repo live")
+    share.serve("--share", f"{share.path}:rw").call("create_sandbox", mounts=share.mounts("live"))
+    share.mount().kill()
+    assert (share.path / "dead/.git/commondir").exists()
+    if cleaner == "server":
+        share.serve()
+
+    def is_clean():
+        if cleaner == "gc":
+            host.run("gc")
+        return share.run("find dead -name commondir -o -name config.worktree") == ""
+
+    eventually(is_clean, "the placeholders are gone")
+    assert (share.path / "live/.git/commondir").exists()
 
 
 def test_a_repository_made_just_before_a_stop_is_reported_at_the_next_start(share):
