@@ -245,6 +245,21 @@ struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct
     return box;
 }
 
+int task_restart_sandbox(struct call *call, struct error *err)
+{
+    struct task *task = task_of(call);
+    struct sandbox *stopped = task->box;
+    struct sandbox *box = registry_resume(client_of(call), stopped->id, false, err);
+    if (!box)
+        return -1;
+    launch_unwatch(&task->launch_watcher);
+    return_undelivered(task);
+    buffer_truncate(&call->notes, 0);
+    task_attach(call, box);
+    sandbox_release(stopped);
+    return 0;
+}
+
 void task_on_cancel(struct call *call, void (*cancel)(void *work), void *work)
 {
     task_of(call)->cancel = cancel;

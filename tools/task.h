@@ -48,6 +48,9 @@ void task_attach(struct call *call, struct sandbox *box);
 /* Starts the sandbox that the call's sandbox_id names, or the default one, and attaches it. */
 struct sandbox *task_open_sandbox(struct call *call, bool create_default, struct error *err);
 
+/* Moves a call that has not begun from its stopped sandbox to a new start of it. */
+int task_restart_sandbox(struct call *call, struct error *err);
+
 /* Names the work that is cancelled with the call. */
 void task_on_cancel(struct call *call, void (*cancel)(void *work), void *work);
 

@@ -51,6 +51,14 @@ static void run_when_ready(void *ctx, const struct error *err)
 {
     struct call *call = ctx;
     tool_fn *tool = task_of(call)->run;
+    if (err && call->sink && mount_watch_has_stopped(task_of(call)->box)) {
+        struct error why;
+        if (task_restart_sandbox(call, &why) < 0)
+            call_fail(call, &why);
+        else
+            sandbox_when_ready(task_of(call)->box, run_when_ready, call);
+        return;
+    }
     if (err || !call->sink) {
         call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
         return;

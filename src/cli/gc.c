@@ -1,6 +1,7 @@
 /* `sandpit gc`: one round of a server's janitor, for every back end. */
 #include <stdio.h>
 
+#include "backends/mounts/protection.h"
 #include "cli/commands.h"
 #include "cli/progress.h"
 #include "image/shelf.h"
@@ -18,7 +19,7 @@ static size_t tidy_every_backend(struct janitor *janitor)
     size_t count = shelf_sweep(collector->host.image_dir);
     for (const struct backend *const *backend = backends; *backend; backend++)
         count += strays_remove(janitor, *backend, &collector->host);
-    return count;
+    return count + protection_remove_leftovers(collector->host.state_dir);
 }
 
 int command_gc(const struct settings *settings)

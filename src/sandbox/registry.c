@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "backends/mounts/protection.h"
 #include "base/hash.h"
 #include "proxy/trust.h"
 #include "sandbox/mounts.h"
@@ -33,7 +34,7 @@ static size_t tidy(struct janitor *janitor)
     size_t count = 0;
     for (size_t i = 0; i < registry->options.offers.count; i++)
         count += strays_remove(janitor, registry->options.offers.list[i].backend, &registry->host);
-    return count;
+    return count + protection_remove_leftovers(registry->host.state_dir);
 }
 
 int registry_open(struct registry *registry, uv_loop_t *loop,
