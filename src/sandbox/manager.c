@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "backends/common/mounts/protection.h"
 #include "base/hash.h"
 #include "egress/proxy/ca.h"
 #include "sandbox/files/mounts.h"
@@ -33,7 +34,7 @@ static size_t tidy(struct gc *gc)
     size_t count = 0;
     for (size_t i = 0; i < manager->options.offers.count; i++)
         count += orphans_remove(gc, manager->options.offers.list[i].backend, &manager->host);
-    return count;
+    return count + protection_remove_leftovers(manager->host.state_dir);
 }
 
 int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_options *options,

@@ -1,6 +1,7 @@
 /* `sandpit gc`: one round of a server's janitor, for every back end. */
 #include <stdio.h>
 
+#include "backends/common/mounts/protection.h"
 #include "cli/commands/commands.h"
 #include "cli/term/progress.h"
 #include "image/image_store.h"
@@ -18,7 +19,7 @@ static size_t tidy_every_backend(struct gc *gc)
     size_t count = image_store_sweep(collector->host.image_dir);
     for (const struct backend *const *backend = backends; *backend; backend++)
         count += orphans_remove(gc, *backend, &collector->host);
-    return count;
+    return count + protection_remove_leftovers(collector->host.state_dir);
 }
 
 int command_gc(const struct settings *settings)

@@ -42,7 +42,7 @@ static FILE *open_input(void)
 }
 
 /* Reads the helper's receipt (docs/wire.md), and returns the report. */
-static json_t *job_store_copied_out(struct copy_history *history, const char *shown_as)
+static json_t *record_copied_out(struct copy_history *history, const char *shown_as)
 {
     struct path_list edited = { 0 };
     auto_free char *line = NULL;
@@ -53,6 +53,8 @@ static json_t *job_store_copied_out(struct copy_history *history, const char *sh
         if (replaced && replaced != copy_history_find(history, path))
             path_list_add(&edited, *path ? path + 1 : shown_as, NULL);
         copy_history_add(history, COPIED_OUT, path, checksum);
+        if (checksum != copy_history_last(history, COPIED_IN, path))
+            copy_history_add(history, EXPORTED, path, checksum);
     }
     copy_history_save(history);
     json_t *report = json_object();
@@ -73,7 +75,7 @@ static void send_tree(const char *path, uint64_t limit, const json_t *job)
         pack_opened(&packer, fd);
     pack_flush(&packer);
     if (!packer.err.code)
-        json_dumpfd(job_store_copied_out(&history, path), STDOUT_FILENO, JSON_COMPACT);
+        json_dumpfd(record_copied_out(&history, path), STDOUT_FILENO, JSON_COMPACT);
 }
 
 static int check_for_conflict(struct merge *merge, struct merge_entry *entry, int dir)
@@ -86,10 +88,18 @@ static int check_for_conflict(struct merge *merge, struct merge_entry *entry, in
     return 0;
 }
 
-static int job_store_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
+/* The sandbox's own work stays its own when it comes back from the host. It is recorded for that
+ * host path alone, so that a copy from any other is still a conflict. */
+static int record_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
 {
-    if (!strstr(merge_path(merge), "/.git/")) /* which no later copy merges into */
-        copy_history_add(merge->options.ctx, COPIED_IN, merge_path(merge), entry->checksum);
+    struct copy_history *history = merge->options.ctx;
+    const char *path = merge_path(merge);
+    if (strstr(path, "/.git/")) /* which no later copy merges into */
+        return 0;
+    bool is_own_work = entry->action == MERGE_UNCHANGED
+                           ? entry->checksum != copy_history_last(history, COPIED_IN, path)
+                           : entry->checksum == copy_history_last(history, EXPORTED, path);
+    copy_history_add(history, is_own_work ? COPIED_OUT : COPIED_IN, path, entry->checksum);
     return 0;
 }
 
@@ -111,7 +121,7 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *job)
                                      .ctx = &history,
                                      .check = spares_changes ? check_for_conflict : NULL };
     json_t *report = merge_run(&merge, open_input(), &options);
-    merge_each_copied(&merge, job_store_copied_in);
+    merge_each_copied(&merge, record_copied_in);
     copy_history_save(&history);
     json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
 }
