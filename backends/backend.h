@@ -176,11 +176,11 @@ struct backend {
 
     /* Optional: removes what servers that were killed have left outside the state folder, and
      * returns how many things that was. It blocks. */
-    size_t (*tidy)(const struct gc_context *gc_context);
+    size_t (*gc)(const struct gc_context *gc_context);
 
     /* Optional: adds what it knows of this host to doctor's list. Call it while one of its
      * sandboxes runs, as it may look at that. */
-    void (*report)(const struct backend_options *host, json_t *checks);
+    void (*doctor)(const struct backend_options *host, json_t *checks);
 };
 
 /* Ends with NULL. */

@@ -9,44 +9,45 @@
 #include "os/embedded.h"
 #include "wire/protocol.h"
 
-#define FIRST_OWN_ID 20000
-#define OWN_IDS 40000
+#define FIRST_UNIQUE_ID 20000
+#define UNIQUE_ID_COUNT 40000
 #define TAR_BLOCK ((size_t)512)
 
-const struct own_directory own_directories[OWN_DIRECTORIES] = { { "workspace", GUEST_WORKSPACE },
+const struct guest_volume guest_volumes[GUEST_VOLUME_COUNT] = { { "workspace", GUEST_WORKSPACE },
                                                                 { "home", GUEST_HOME },
                                                                 { "tmp", "/tmp" },
                                                                 { "logs", GUEST_LOGS } };
 
-struct terms guest_config_new(const struct launch_spec *spec)
+struct guest_config guest_config_new(const struct launch_spec *spec)
 {
-    struct terms terms = { .spec = spec,
-                           .isolation = backend_isolation(spec->backend, spec->host),
-                           .directory = "/.sandpit-",
-                           .uid = GUEST_USUAL_ID,
-                           .gid = GUEST_USUAL_ID,
-                           .memory_mb = spec->limits.memory_mb,
-                           .lease_ms = LEASE_MS,
-                           .has_cpu_quota = true };
-    id_generate(terms.directory + strlen(terms.directory), "");
-    return terms;
+    struct guest_config config = { .spec = spec,
+                                   .isolation = backend_isolation(spec->backend, spec->host),
+                                   .directory = "/.sandpit-",
+                                   .uid = GUEST_USUAL_ID,
+                                   .gid = GUEST_USUAL_ID,
+                                   .memory_mb = spec->limits.memory_mb,
+                                   .lease_ms = LEASE_MS,
+                                   .has_cpu_quota = true };
+    id_generate(config.directory + strlen(config.directory), "");
+    return config;
 }
 
-void guest_config_take_own_user(struct terms *terms)
+void guest_config_use_unique_uid(struct guest_config *config)
 {
-    const char *id = terms->spec->id;
-    terms->uid = terms->gid = FIRST_OWN_ID + (unsigned)(hash_bytes(id, strlen(id)) % OWN_IDS);
+    const char *id = config->spec->id;
+    config->uid = config->gid =
+        FIRST_UNIQUE_ID + (unsigned)(hash_bytes(id, strlen(id)) % UNIQUE_ID_COUNT);
 }
 
-static json_t *filters_for(const struct terms *terms)
+static json_t *filters_for(const struct guest_config *config)
 {
     json_t *filters = json_pack("[s, s]", "allow.bpf", "deny.bpf");
     bool any_writable = false;
-    for (size_t i = 0; i < terms->spec->mount_count; i++)
-        any_writable |= terms->spec->mounts[i].writable;
+    for (size_t i = 0; i < config->spec->mount_count; i++)
+        any_writable |= config->spec->mounts[i].writable;
     if (any_writable)
         json_array_append_new(filters, json_string("setid.bpf"));
-    if (!terms->has_cpu_quota)
+    if (!config->has_cpu_quota)
         json_array_append_new(filters, json_string("pinned.bpf"));
     return filters;
 }
@@ -59,31 +60,31 @@ static json_t *mount_paths(const struct launch_spec *spec)
     return paths;
 }
 
-static void add_lodging(const struct terms *terms, json_t *all)
+static void add_namespace_options(const struct guest_config *config, json_t *options)
 {
-    json_t *places = json_object();
-    for (size_t i = 0; i < OWN_DIRECTORIES; i++)
-        json_set_string(places, own_directories[i].name, own_directories[i].path);
-    json_object_set_new(all, "places", places);
-    json_set_flag(all, "public",
-                  terms->spec->host->public_urls && terms->spec->backend->capabilities.hosted);
+    json_t *volumes = json_object();
+    for (size_t i = 0; i < GUEST_VOLUME_COUNT; i++)
+        json_set_string(volumes, guest_volumes[i].name, guest_volumes[i].path);
+    json_object_set_new(options, "places", volumes);
+    json_set_flag(options, "public",
+                  config->spec->host->public_urls && config->spec->backend->capabilities.hosted);
 }
 
-json_t *guest_config_options(const struct terms *terms)
+json_t *guest_config_options(const struct guest_config *config)
 {
-    const struct limits *limits = &terms->spec->limits;
-    json_auto_t *all = json_pack("{s:s+, s:f, s:o}", "files", terms->directory, "/files", "cpus",
-                                 limits->cpus, "filters", filters_for(terms));
-    json_object_set_new(all, "mounts", mount_paths(terms->spec));
-    json_set_count(all, "uid", terms->uid);
-    json_set_count(all, "gid", terms->gid);
-    json_set_count(all, "memory", terms->memory_mb * MIB);
-    json_set_count(all, "pids", limits->pids);
-    if (terms->lodges)
-        add_lodging(terms, all);
-    auto_free char *text = json_dumps(all, JSON_COMPACT);
+    const struct limits *limits = &config->spec->limits;
+    json_auto_t *options = json_pack("{s:s+, s:f, s:o}", "files", config->directory, "/files",
+                                     "cpus", limits->cpus, "filters", filters_for(config));
+    json_object_set_new(options, "mounts", mount_paths(config->spec));
+    json_set_count(options, "uid", config->uid);
+    json_set_count(options, "gid", config->gid);
+    json_set_count(options, "memory", config->memory_mb * MIB);
+    json_set_count(options, "pids", limits->pids);
+    if (config->makes_own_namespaces)
+        add_namespace_options(config, options);
+    auto_free char *text = json_dumps(options, JSON_COMPACT);
     return json_pack("[s, o, s+]", "--network",
-                     json_sprintf("--lease-ms=%" PRIu64, terms->lease_ms), "--settle=", text);
+                     json_sprintf("--lease-ms=%" PRIu64, config->lease_ms), "--settle=", text);
 }
 
 void guest_config_pack_agent(const char *path, struct buffer *tar)
@@ -116,48 +117,48 @@ uint64_t guest_config_outer_pids(const struct launch_spec *spec)
     return spec->limits.pids * 4 + 1024;
 }
 
-static const char *as_constant(const char *isolation)
+static const char *intern_isolation(const char *isolation)
 {
     return streq(isolation, "vm")            ? "vm"
            : streq(isolation, "user_kernel") ? "user_kernel"
                                              : "container";
 }
 
-int guest_config_check_greeting(const struct terms *terms, const struct buffer *line,
-                                struct error *err)
+int guest_config_check_boot_report(const struct guest_config *config, const struct buffer *line,
+                                   struct error *err)
 {
-    const struct launch_spec *spec = terms->spec;
-    json_auto_t *greeting = json_parse_object(buffer_text(line), line->length);
-    const char *found = as_constant(json_get_string(greeting, "isolation", ""));
-    if (json_object_get(greeting, "misplaced"))
+    const struct launch_spec *spec = config->spec;
+    json_auto_t *boot_report = json_parse_object(buffer_text(line), line->length);
+    const char *found = intern_isolation(json_get_string(boot_report, "isolation", ""));
+    if (json_object_get(boot_report, "misplaced"))
         return fail(err, ERR_DENIED,
                     "A link is in the way of the mount at %.300s, so no code ran. Mount it "
                     "elsewhere, or remove the link on a server that does not share that folder.",
-                    json_get_string(greeting, "misplaced", ""));
-    if (!greeting || json_object_get(greeting, "error"))
+                    json_get_string(boot_report, "misplaced", ""));
+    if (!boot_report || json_object_get(boot_report, "error"))
         return fail(err, ERR_UNAVAILABLE,
                     "The agent did not start in %s: %.500s. Try another image or runtime.",
-                    spec->image, json_get_string(greeting, "error", buffer_text(line)));
-    if (!isolation_meets(found, terms->isolation))
+                    spec->image, json_get_string(boot_report, "error", buffer_text(line)));
+    if (!isolation_meets(found, config->isolation))
         return fail(err, ERR_UNAVAILABLE,
                     "The runtime that was asked for is not in use: the agent found the isolation "
                     "%s, not %s. "
                     "No code ran. Check how the engine has that runtime set up.",
-                    found, terms->isolation);
-    if (spec->gpu && !json_get_flag(greeting, "has_gpu"))
+                    found, config->isolation);
+    if (spec->gpu && !json_get_flag(boot_report, "has_gpu"))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "The engine started it without a GPU. Leave gpu out, or install NVIDIA's "
                     "container toolkit there.");
 
     struct launch_report *report = spec->report;
     report->isolation = found;
-    report->lease_ms = terms->lease_ms;
-    report->memory = json_get_flag(greeting, "memory_cgroup") ? "cgroup" : NULL;
-    report->pids = json_get_flag(greeting, "pids_cgroup") ? "cgroup"
-                   : streq(found, "user_kernel")          ? "watchdog"
-                                                          : NULL;
-    report->cpus = spec->limits.cpus > 0 && terms->has_cpu_quota ? "cgroup" : NULL;
-    report->cpu_count = (unsigned)json_get_count(greeting, "cpus", 0);
-    report->has_network = json_get_flag(greeting, "has_network");
+    report->lease_ms = config->lease_ms;
+    report->memory = json_get_flag(boot_report, "memory_cgroup") ? "cgroup" : NULL;
+    report->pids = json_get_flag(boot_report, "pids_cgroup") ? "cgroup"
+                   : streq(found, "user_kernel")             ? "watchdog"
+                                                             : NULL;
+    report->cpus = spec->limits.cpus > 0 && config->has_cpu_quota ? "cgroup" : NULL;
+    report->cpu_count = (unsigned)json_get_count(boot_report, "cpus", 0);
+    report->has_network = json_get_flag(boot_report, "has_network");
     return 0;
 }

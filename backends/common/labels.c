@@ -8,13 +8,13 @@
 #include "os/fd.h"
 
 /* The link tells apart folders of one path on two machines, and the path a folder from its copy. */
-char *labels_owner(const struct backend_options *host, const char *backend, bool make)
+char *labels_owner(const struct backend_options *host, const char *backend, bool create)
 {
     auto_free char *directory = xasprintf("%s/owners", host->state_dir);
     auto_free char *link = xasprintf("%s/%s", directory, backend);
     char id[ID_SIZE];
     id_generate(id, "");
-    if (make &&
+    if (create &&
         (make_directories(directory, 0700) < 0 || (symlink(id, link) < 0 && errno != EEXIST)))
         return NULL;
     ssize_t length = readlink(link, id, sizeof id - 1);

@@ -8,6 +8,6 @@
 
 /* The value that stands for this state folder's use of one back end: many may share an engine.
  * Unless `make` is set it is NULL if there has been no such use. The caller frees it. */
-char *labels_owner(const struct backend_options *host, const char *backend, bool make);
+char *labels_owner(const struct backend_options *host, const char *backend, bool create);
 
 json_t *labels_for(const struct launch_spec *spec, struct error *err);

@@ -21,12 +21,12 @@ struct instance {
 
     uv_async_t wake;
     pthread_mutex_t lock;
-    struct news { /* from the thread, under the lock */
+    struct mailbox { /* from the thread, under the lock */
         char progress[MAX_PROGRESS];
-        bool is_delivered, is_ending, can_save, is_over;
+        bool launch_is_done, is_ending, can_save, thread_is_done;
         int stream;
         struct error err;
-    } news;
+    } mailbox;
 
     launch_cb *on_launched;
     destroy_cb *on_destroyed;
@@ -38,14 +38,14 @@ static struct instance *instance_of(struct worker *worker)
     return container_of(worker, struct instance, worker);
 }
 
-static struct news *begin_news(struct instance *instance)
+static struct mailbox *lock_mailbox(struct instance *instance)
 {
     pthread_mutex_lock(&instance->lock);
-    return &instance->news;
+    return &instance->mailbox;
 }
 
 /* Under the lock, or the loop could see the last news and free the handle first. */
-static void send_news(struct instance *instance)
+static void wake_loop_and_unlock(struct instance *instance)
 {
     uv_async_send(&instance->wake);
     pthread_mutex_unlock(&instance->lock);
@@ -55,9 +55,9 @@ void worker_progress(struct worker *worker, const char *format, ...)
 {
     va_list args;
     va_start(args, format);
-    vsnprintf(begin_news(instance_of(worker))->progress, MAX_PROGRESS, format, args);
+    vsnprintf(lock_mailbox(instance_of(worker))->progress, MAX_PROGRESS, format, args);
     va_end(args);
-    send_news(instance_of(worker));
+    wake_loop_and_unlock(instance_of(worker));
 }
 
 int worker_check_cancelled(struct timeout timeout, struct error *err)
@@ -76,21 +76,21 @@ int worker_open_stream(int ends[static 2], struct error *err)
 
 void worker_deliver(struct worker *worker, int stream, const struct error *err)
 {
-    struct news *news = begin_news(instance_of(worker));
-    news->is_delivered = true;
-    news->stream = stream;
+    struct mailbox *mailbox = lock_mailbox(instance_of(worker));
+    mailbox->launch_is_done = true;
+    mailbox->stream = stream;
     if (stream < 0 && err)
-        news->err = *err;
-    send_news(instance_of(worker));
+        mailbox->err = *err;
+    wake_loop_and_unlock(instance_of(worker));
 }
 
-void worker_tell_ending(struct worker *worker, const struct error *why, bool can_save)
+void worker_report_ending(struct worker *worker, const struct error *why, bool can_save)
 {
-    struct news *news = begin_news(instance_of(worker));
-    news->is_ending = true;
-    news->can_save = can_save;
-    news->err = *why;
-    send_news(instance_of(worker));
+    struct mailbox *mailbox = lock_mailbox(instance_of(worker));
+    mailbox->is_ending = true;
+    mailbox->can_save = can_save;
+    mailbox->err = *why;
+    wake_loop_and_unlock(instance_of(worker));
 }
 
 void worker_await_destroy(struct worker *worker)
@@ -103,17 +103,17 @@ struct timeout worker_removal_timeout(const struct worker *worker)
     return (struct timeout){ MIN(worker->timeout.ms, REMOVAL_TIMEOUT_MS), NULL };
 }
 
-static void end(struct instance *instance)
+static void mark_thread_done(struct instance *instance)
 {
-    begin_news(instance)->is_over = true;
-    send_news(instance);
+    lock_mailbox(instance)->thread_is_done = true;
+    wake_loop_and_unlock(instance);
 }
 
 static void *thread_main(void *ctx)
 {
     struct instance *instance = ctx;
     instance->run(&instance->worker);
-    end(instance);
+    mark_thread_done(instance);
     return NULL;
 }
 
@@ -126,25 +126,25 @@ static void on_closed(uv_handle_t *handle)
     instance->on_destroyed(instance->ctx);
 }
 
-static void on_news(uv_async_t *wake)
+static void on_mailbox(uv_async_t *wake)
 {
     struct instance *instance = container_of(wake, struct instance, wake);
-    struct news news = *begin_news(instance);
-    instance->news = (struct news){ .is_over = news.is_over, .stream = -1 };
+    struct mailbox mailbox = *lock_mailbox(instance);
+    instance->mailbox = (struct mailbox){ .thread_is_done = mailbox.thread_is_done, .stream = -1 };
     pthread_mutex_unlock(&instance->lock);
 
     if (instance->on_destroyed) {
-        closep(&news.stream);
-        if (news.is_over)
+        closep(&mailbox.stream);
+        if (mailbox.thread_is_done)
             uv_close((uv_handle_t *)wake, on_closed);
-    } else if (news.is_delivered) {
-        instance->on_launched(instance->ctx, news.stream,
-                              news.stream < 0 && news.err.code ? &news.err : NULL);
-    } else if (*news.progress) {
-        instance->worker.spec->progress(instance->ctx, news.progress);
+    } else if (mailbox.launch_is_done) {
+        instance->on_launched(instance->ctx, mailbox.stream,
+                              mailbox.stream < 0 && mailbox.err.code ? &mailbox.err : NULL);
+    } else if (*mailbox.progress) {
+        instance->worker.spec->progress(instance->ctx, mailbox.progress);
     }
-    if (news.is_ending && !instance->on_destroyed)
-        instance->worker.spec->ending(instance->ctx, &news.err, news.can_save);
+    if (mailbox.is_ending && !instance->on_destroyed)
+        instance->worker.spec->ending(instance->ctx, &mailbox.err, mailbox.can_save);
 }
 
 struct instance *worker_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
@@ -156,19 +156,19 @@ struct instance *worker_launch(uv_loop_t *loop, const struct launch_spec *spec, 
         .run = run,
         .began_ms = monotonic_ms(),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .news.stream = -1,
+        .mailbox.stream = -1,
         .on_launched = done,
         .ctx = ctx,
     };
     if (uv_sem_init(&instance->destroyed, 0) < 0 ||
-        uv_async_init(loop, &instance->wake, on_news) < 0)
+        uv_async_init(loop, &instance->wake, on_mailbox) < 0)
         abort(); /* the loop has its eventfd already */
     instance->has_thread = pthread_create(&instance->thread, NULL, thread_main, instance) == 0;
     if (!instance->has_thread) {
         worker_deliver(
             &instance->worker, -1,
             &(struct error){ ERR_LIMIT, "The server can start no more threads. Kill a sandbox." });
-        end(instance);
+        mark_thread_done(instance);
     }
     return instance;
 }

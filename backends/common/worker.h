@@ -34,7 +34,7 @@ int worker_open_stream(int ends[static 2], struct error *err);
 void worker_deliver(struct worker *worker, int stream, const struct error *err);
 
 /* As the spec's `ending`. */
-void worker_tell_ending(struct worker *worker, const struct error *why, bool can_save);
+void worker_report_ending(struct worker *worker, const struct error *why, bool can_save);
 
 void worker_await_destroy(struct worker *worker);
 

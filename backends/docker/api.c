@@ -9,13 +9,14 @@
 /* An engine that is well answers a ping at once, unless systemd is just starting it. */
 #define PING_TIMEOUT_MS 10000
 
-static const char *variable(const char *name)
+static const char *getenv_nonempty(const char *name)
 {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
 }
 
-static int use_socket(struct api *api, const char *product, const char *path, struct error *err)
+static int use_socket(struct docker_api *api, const char *product, const char *path,
+                      struct error *err)
 {
     snprintf(api->name, sizeof api->name, "%s at %.200s", product, path);
     if ((size_t)snprintf(api->socket_path, sizeof api->socket_path, "%s", path) >=
@@ -33,7 +34,8 @@ static int use_socket(struct api *api, const char *product, const char *path, st
                     : "Start it, or set DOCKER_HOST.");
 }
 
-static int use_address(struct api *api, const char *product, const char *address, struct error *err)
+static int use_address(struct docker_api *api, const char *product, const char *address,
+                       struct error *err)
 {
     if (starts_with(address, "unix://") || *address == '/')
         return use_socket(api, product, address + (*address == '/' ? 0 : strlen("unix://")), err);
@@ -43,44 +45,47 @@ static int use_address(struct api *api, const char *product, const char *address
             "%s is reached by unix:// or tcp://, not at '%.200s'. For ssh, forward its socket "
             "with `ssh -L`.",
             product, address);
-    bool is_secure = variable("DOCKER_TLS_VERIFY");
+    bool is_secure = getenv_nonempty("DOCKER_TLS_VERIFY");
     snprintf(api->name, sizeof api->name, "%s at %.200s", product, address);
     address += strlen("tcp://");
     snprintf(api->base_url, sizeof api->base_url, "http%s://%.*s", is_secure ? "s" : "",
              (int)strcspn(address, "/"), address);
-    auto_free char *usual = xasprintf("%s/.docker", variable("HOME") ?: "");
-    snprintf(api->cert_dir, sizeof api->cert_dir, "%s", variable("DOCKER_CERT_PATH") ?: usual);
+    auto_free char *fallback = xasprintf("%s/.docker", getenv_nonempty("HOME") ?: "");
+    snprintf(api->cert_dir, sizeof api->cert_dir, "%s",
+             getenv_nonempty("DOCKER_CERT_PATH") ?: fallback);
     api->service.cert_dir = is_secure ? api->cert_dir : NULL;
     return 0;
 }
 
-int api_find(struct api *api, bool wants_podman, struct timeout timeout, struct error *err)
+int docker_api_find(struct docker_api *api, bool wants_podman, struct timeout timeout,
+                    struct error *err)
 {
-    *api = (struct api){ .service = {
-                             .name = api->name, .base_url = api->base_url, .timeout = timeout } };
+    *api = (struct docker_api){
+        .service = { .name = api->name, .base_url = api->base_url, .timeout = timeout }
+    };
     const char *product = wants_podman ? "Podman" : "Docker";
-    const char *address = variable(wants_podman ? "CONTAINER_HOST" : "DOCKER_HOST");
-    if (wants_podman && !address && strstr(variable("DOCKER_HOST") ?: "", "podman"))
-        address = variable("DOCKER_HOST");
+    const char *address = getenv_nonempty(wants_podman ? "CONTAINER_HOST" : "DOCKER_HOST");
+    if (wants_podman && !address && strstr(getenv_nonempty("DOCKER_HOST") ?: "", "podman"))
+        address = getenv_nonempty("DOCKER_HOST");
     if (address)
         return use_address(api, product, address, err);
 
-    auto_free char *usual = xasprintf("/run/user/%u", geteuid());
-    auto_free char *rootless = xasprintf("%s/%s", variable("XDG_RUNTIME_DIR") ?: usual,
+    auto_free char *fallback = xasprintf("/run/user/%u", geteuid());
+    auto_free char *rootless = xasprintf("%s/%s", getenv_nonempty("XDG_RUNTIME_DIR") ?: fallback,
                                          wants_podman ? "podman/podman.sock" : "docker.sock");
     const char *system = wants_podman ? "/run/podman/podman.sock" : "/var/run/docker.sock";
     bool is_rootless = access(rootless, F_OK) == 0 || (wants_podman && geteuid() != 0);
     return use_socket(api, product, is_rootless ? rootless : system, err);
 }
 
-int api_greet(struct api *api, struct error *err)
+int docker_api_ping(struct docker_api *api, struct error *err)
 {
     static const char header[] = "\nApi-Version: ";
-    uint64_t usual_ms = api->service.timeout.ms;
+    uint64_t saved_ms = api->service.timeout.ms;
     auto_fetch struct fetch ping = { .method = "GET", .path = "/_ping" };
-    api->service.timeout.ms = MIN(usual_ms, PING_TIMEOUT_MS);
-    int result = api_fetch(api, &ping, "answer a ping", err);
-    api->service.timeout.ms = usual_ms;
+    api->service.timeout.ms = MIN(saved_ms, PING_TIMEOUT_MS);
+    int result = docker_api_fetch(api, &ping, "answer a ping", err);
+    api->service.timeout.ms = saved_ms;
     if (result < 0 && err->code == ERR_UNAVAILABLE)
         return -1;
 
@@ -95,7 +100,8 @@ int api_greet(struct api *api, struct error *err)
     return 0;
 }
 
-int api_fetch(struct api *api, struct fetch *fetch, const char *doing, struct error *err)
+int docker_api_fetch(struct docker_api *api, struct fetch *fetch, const char *doing,
+                     struct error *err)
 {
     const char *given = fetch->path;
     auto_free char *path = xasprintf("%s%s", api->version, given);
@@ -113,28 +119,28 @@ int api_fetch(struct api *api, struct fetch *fetch, const char *doing, struct er
                 json_get_string(reply, "message", buffer_text(&fetch->reply)));
 }
 
-json_t *api_call(struct api *api, const char *doing, json_t *body, struct error *err,
-                 const char *method, const char *path, ...)
+json_t *docker_api_call(struct docker_api *api, const char *doing, json_t *body, struct error *err,
+                        const char *method, const char *path, ...)
 {
-    auto_buffer struct buffer whole_path = { 0 }, text = { 0 };
+    auto_buffer struct buffer full_path = { 0 }, text = { 0 };
     va_list args;
     va_start(args, path);
-    buffer_vprintf(&whole_path, path, args);
+    buffer_vprintf(&full_path, path, args);
     va_end(args);
     if (body)
         json_append_dump(&text, body);
     json_decref(body);
 
     auto_fetch struct fetch fetch = { .method = method,
-                                      .path = whole_path.data,
+                                      .path = full_path.data,
                                       .headers = { "Content-Type: application/json" },
                                       .body = streq(method, "POST") ? &text : NULL };
-    if (api_fetch(api, &fetch, doing, err) < 0)
+    if (docker_api_fetch(api, &fetch, doing, err) < 0)
         return NULL;
     return json_loadb(buffer_text(&fetch.reply), fetch.reply.length, 0, NULL) ?: json_null();
 }
 
-void api_close(struct api *api)
+void docker_api_close(struct docker_api *api)
 {
     service_close(&api->service);
 }

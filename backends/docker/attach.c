@@ -9,31 +9,31 @@
 #include "net/http.h"
 #include "os/fd.h"
 
-#define ROOM (256 * KIB)
+#define READ_SIZE (256 * KIB)
 #define FRAME_HEADER_SIZE 8
 #define FRAME_STDOUT 1
 
-static void receive(struct relay *relay)
+static void receive(struct attach *attach)
 {
-    relay->has_ended |= service_receive(&relay->service, &relay->framed, ROOM) < 0;
+    attach->has_ended |= service_receive(&attach->service, &attach->framed, READ_SIZE) < 0;
 }
 
 /* False once nothing more will come, or patience has run out. */
-static bool await_more(struct relay *relay, uint64_t began_ms)
+static bool await_more(struct attach *attach, uint64_t began_ms)
 {
-    if (relay->has_ended || timeout_ran_out(relay->service.timeout, began_ms, began_ms))
+    if (attach->has_ended || timeout_ran_out(attach->service.timeout, began_ms, began_ms))
         return false;
-    poll(&(struct pollfd){ .fd = relay->fd, .events = POLLIN }, 1, TIMEOUT_TICK_MS);
-    receive(relay);
+    poll(&(struct pollfd){ .fd = attach->fd, .events = POLLIN }, 1, TIMEOUT_TICK_MS);
+    receive(attach);
     return true;
 }
 
-int relay_attach(struct relay *relay, const struct api *api, const char *container,
-                 struct error *err)
+int attach_open(struct attach *attach, const struct docker_api *api, const char *container,
+                struct error *err)
 {
-    *relay = (struct relay){ .service = api->service };
-    relay->service.handle = NULL;
-    if ((relay->fd = service_connect(&relay->service, err)) < 0)
+    *attach = (struct attach){ .service = api->service };
+    attach->service.handle = NULL;
+    if ((attach->fd = service_connect(&attach->service, err)) < 0)
         return -1;
     auto_buffer struct buffer request = { 0 };
     buffer_printf(
@@ -41,110 +41,111 @@ int relay_attach(struct relay *relay, const struct api *api, const char *contain
         "POST %s/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
         "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
         api->version, container);
-    service_send(&relay->service, &request);
+    service_send(&attach->service, &request);
 
     __attribute__((cleanup(http_head_clear))) struct http_head head = { 0 };
-    for (uint64_t began_ms = monotonic_ms(); http_read_response(&relay->framed, &head, err) == 0;)
-        if (!await_more(relay, began_ms))
+    for (uint64_t began_ms = monotonic_ms(); http_read_response(&attach->framed, &head, err) == 0;)
+        if (!await_more(attach, began_ms))
             break;
     if (head.status == 101 || head.status == 200)
         return 0;
     return fail(err, ERR_UNAVAILABLE,
                 "%s could not attach to the container: %.100s %.300s. Try again.", api->name,
-                head.status_line ?: "no answer", buffer_text(&relay->framed));
+                head.status_line ?: "no answer", buffer_text(&attach->framed));
 }
 
 /* A frame is a kind, three zeroes, a length of four bytes, and that much output. */
-static void unframe(struct relay *relay)
+static void demultiplex(struct attach *attach)
 {
-    struct buffer *framed = &relay->framed;
-    while (framed->length >= (relay->frame_left > 0 ? 1 : FRAME_HEADER_SIZE)) {
-        if (relay->frame_left == 0) {
+    struct buffer *framed = &attach->framed;
+    while (framed->length >= (attach->frame_left > 0 ? 1 : FRAME_HEADER_SIZE)) {
+        if (attach->frame_left == 0) {
             uint32_t length;
             memcpy(&length, framed->data + FRAME_HEADER_SIZE - sizeof length, sizeof length);
-            relay->frame_left = be32toh(length);
-            relay->is_stdout = framed->data[0] == FRAME_STDOUT;
+            attach->frame_left = be32toh(length);
+            attach->is_stdout = framed->data[0] == FRAME_STDOUT;
             buffer_drop(framed, FRAME_HEADER_SIZE);
         }
-        size_t length = MIN(relay->frame_left, framed->length);
-        if (relay->is_stdout)
-            buffer_append(&relay->output, framed->data, length);
+        size_t length = MIN(attach->frame_left, framed->length);
+        if (attach->is_stdout)
+            buffer_append(&attach->output, framed->data, length);
         else
-            buffer_append(&relay->complaint, framed->data,
-                          MIN(length, MAX_GREETING - relay->complaint.length));
+            buffer_append(&attach->stderr_text, framed->data,
+                          MIN(length, MAX_BOOT_REPORT - attach->stderr_text.length));
         buffer_drop(framed, length);
-        relay->frame_left -= length;
+        attach->frame_left -= length;
     }
 }
 
-void relay_read_greeting(struct relay *relay, struct buffer *line)
+void attach_read_boot_report(struct attach *attach, struct buffer *line)
 {
     uint64_t began_ms = monotonic_ms();
     do {
-        unframe(relay);
-        const char *end = memchr(buffer_text(&relay->output), '\n', relay->output.length);
+        demultiplex(attach);
+        const char *end = memchr(buffer_text(&attach->output), '\n', attach->output.length);
         if (end) {
-            buffer_move(line, &relay->output, (size_t)(end - relay->output.data) + 1);
+            buffer_move(line, &attach->output, (size_t)(end - attach->output.data) + 1);
             return;
         }
-    } while (relay->output.length < MAX_GREETING && await_more(relay, began_ms));
-    buffer_puts(line, relay->complaint.length > 0 ? relay->complaint.data : "it said nothing");
+    } while (attach->output.length < MAX_BOOT_REPORT && await_more(attach, began_ms));
+    buffer_puts(line,
+                attach->stderr_text.length > 0 ? attach->stderr_text.data : "it said nothing");
 }
 
 /* False at the end of the stream. */
-static bool take_input(int stream, struct buffer *input)
+static bool read_input(int stream, struct buffer *input)
 {
-    ssize_t count = read(stream, buffer_reserve(input, ROOM), ROOM);
+    ssize_t count = read(stream, buffer_reserve(input, READ_SIZE), READ_SIZE);
     bool is_open = count > 0 || (count < 0 && errno == EAGAIN);
     buffer_commit(input, (size_t)MAX(count, 0));
     return is_open;
 }
 
 /* Until the engine has no more for now, as TLS may hold some that a poll would not show. */
-static int pass_output(struct relay *relay, int stream)
+static int forward_output(struct attach *attach, int stream)
 {
     for (;;) {
-        if (relay->output.length > 0 && write_some(stream, &relay->output) < 0)
+        if (attach->output.length > 0 && write_some(stream, &attach->output) < 0)
             return -1;
-        if (relay->output.length > 0)
+        if (attach->output.length > 0)
             return 0;
-        if (relay->has_ended)
+        if (attach->has_ended)
             return -1;
-        size_t had = relay->framed.length;
-        receive(relay);
-        if (relay->framed.length == had && !relay->has_ended)
+        size_t had = attach->framed.length;
+        receive(attach);
+        if (attach->framed.length == had && !attach->has_ended)
             return 0;
-        unframe(relay);
+        demultiplex(attach);
     }
 }
 
-void relay_run(struct relay *relay, int stream)
+void attach_relay(struct attach *attach, int stream)
 {
     auto_buffer struct buffer input = { 0 };
     bool has_input = true;
     fcntl(stream, F_SETFL, O_NONBLOCK);
-    while (pass_output(relay, stream) == 0) {
-        bool is_full = relay->output.length > 0, is_sending = input.length > 0;
+    while (forward_output(attach, stream) == 0) {
+        bool is_full = attach->output.length > 0, is_sending = input.length > 0;
         struct pollfd fds[] = {
             { stream, (short)((has_input && !is_sending ? POLLIN : 0) | (is_full ? POLLOUT : 0)),
               0 },
-            { is_full && !is_sending ? -1 : relay->fd,
+            { is_full && !is_sending ? -1 : attach->fd,
               (short)((is_full ? 0 : POLLIN) | (is_sending ? POLLOUT : 0)), 0 },
         };
         poll(fds, ARRAY_LEN(fds), -1);
         if (fds[0].revents & (POLLHUP | POLLERR))
             return;
-        if (fds[0].revents & POLLIN && !(has_input = take_input(stream, &input)))
-            shutdown(relay->fd, SHUT_WR);
-        if (service_send(&relay->service, &input) < 0)
+        if (fds[0].revents & POLLIN && !(has_input = read_input(stream, &input)))
+            shutdown(attach->fd, SHUT_WR);
+        if (service_send(&attach->service, &input) < 0)
             buffer_clear(&input); /* its last output may still be on the way */
     }
 }
 
-void relay_detach(struct relay *relay)
+void attach_close(struct attach *attach)
 {
-    service_close(&relay->service);
-    buffer_clear(&relay->framed);
-    buffer_clear(&relay->output);
-    buffer_clear(&relay->complaint);
+    service_close(&attach->service);
+    buffer_clear(&attach->framed);
+    buffer_clear(&attach->output);
+    buffer_clear(&attach->stderr_text);
 }

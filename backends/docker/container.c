@@ -16,9 +16,9 @@ struct container {
     struct worker *worker;
     const struct launch_spec *spec;
     const struct engine_kind *kind;
-    struct api api;
-    struct terms terms;
-    struct relay relay;
+    struct docker_api api;
+    struct guest_config config;
+    struct attach attach;
     json_t *labels;
     const char *runtime;
     struct guards guards; /* borrowed */
@@ -28,23 +28,23 @@ struct container {
 };
 
 /* Takes a reply that is of no further use, and fails if there is none. */
-static int done_with(json_t *reply)
+static int discard_reply(json_t *reply)
 {
     int result = reply ? 0 : -1;
     json_decref(reply);
     return result;
 }
 
-static int reach_engine(struct container *c, struct error *err)
+static int connect_to_engine(struct container *c, struct error *err)
 {
-    if (api_find(&c->api, c->kind->wants_podman, c->worker->timeout, err) < 0)
+    if (docker_api_find(&c->api, c->kind->wants_podman, c->worker->timeout, err) < 0)
         return -1;
     if (c->spec->mount_count > 0 && !c->api.service.socket_path)
         return fail(
             err, ERR_INVALID_ARGUMENT,
             "%s may be on another machine, so it cannot mount host folders. Use copy_files.",
             c->api.name);
-    c->spec->report->engine_answered = api_greet(&c->api, err) == 0;
+    c->spec->report->engine_answered = docker_api_ping(&c->api, err) == 0;
     return c->spec->report->engine_answered && (c->labels = labels_for(c->spec, err)) ? 0 : -1;
 }
 
@@ -85,37 +85,36 @@ static int choose_runtime(struct container *c, const json_t *info, struct error 
 static void choose_user(struct container *c, const json_t *info)
 {
     auto_free char *options = json_dumps(json_object_get(info, "SecurityOptions"), 0);
-    if (binds_find_owner(c->spec, &c->terms.uid, &c->terms.gid) &&
+    if (binds_find_owner(c->spec, &c->config.uid, &c->config.gid) &&
         strstr(options ?: "", "name=rootless"))
-        c->terms.uid = c->terms.gid = 0;
+        c->config.uid = c->config.gid = 0;
 }
 
 /* It takes the engine long to describe itself, so most launches do not ask. */
-static int fit_to_engine(struct container *c, struct error *err)
+static int adapt_to_engine(struct container *c, struct error *err)
 {
     if (!c->kind->runtimes[0] && c->spec->mount_count == 0 && c->spec->limits.cpus <= 0)
         return 0;
-    json_auto_t *info = api_call(&c->api, "describe itself", NULL, err, "GET", "/info");
+    json_auto_t *info = docker_api_call(&c->api, "describe itself", NULL, err, "GET", "/info");
     if (!info)
         return -1;
     choose_user(c, info);
-    c->terms.has_cpu_quota =
+    c->config.has_cpu_quota =
         c->spec->limits.cpus <= 0 || !json_is_false(json_object_get(info, "CpuCfsQuota"));
     return c->kind->runtimes[0] ? choose_runtime(c, info, err) : 0;
 }
 
 static int get_image(struct container *c, struct error *err)
 {
-    return image_ensure(&c->api, c->worker, err);
+    return docker_image_ensure(&c->api, c->worker, err);
 }
 
-static int make_volume(struct container *c, const struct own_directory *directory,
-                       struct error *err)
+static int make_volume(struct container *c, const struct guest_volume *volume, struct error *err)
 {
-    auto_free char *name = volume_name(c->spec, directory);
+    auto_free char *name = create_spec_volume_name(c->spec, volume);
     if (!c->spec->is_new) {
-        if (done_with(api_call(&c->api, "find a volume", NULL, err, "GET", "/volumes/%s", name)) ==
-            0)
+        if (discard_reply(docker_api_call(&c->api, "find a volume", NULL, err, "GET", "/volumes/%s",
+                                          name)) == 0)
             return 0;
         if (err->code != ERR_NOT_FOUND)
             return -1;
@@ -123,14 +122,15 @@ static int make_volume(struct container *c, const struct own_directory *director
             "The engine no longer has this sandbox's volumes, so its files are gone. "
             "They were pruned, or this is another engine.";
     }
-    json_t *volume = json_pack("{s:s, s:O}", "Name", name, "Labels", c->labels);
-    return done_with(api_call(&c->api, "make a volume", volume, err, "POST", "/volumes/create"));
+    json_t *body = json_pack("{s:s, s:O}", "Name", name, "Labels", c->labels);
+    return discard_reply(
+        docker_api_call(&c->api, "make a volume", body, err, "POST", "/volumes/create"));
 }
 
 static int make_volumes(struct container *c, struct error *err)
 {
-    for (size_t i = 0; i < OWN_DIRECTORIES; i++)
-        if (make_volume(c, &own_directories[i], err) < 0)
+    for (size_t i = 0; i < GUEST_VOLUME_COUNT; i++)
+        if (make_volume(c, &guest_volumes[i], err) < 0)
             return -1;
     return 0;
 }
@@ -139,18 +139,18 @@ static int make_volumes(struct container *c, struct error *err)
 static void remove_volumes(struct container *c)
 {
     struct error err = { 0 };
-    for (size_t i = 0; i < OWN_DIRECTORIES && err.code != ERR_UNAVAILABLE; i++) {
-        auto_free char *name = volume_name(c->spec, &own_directories[i]);
+    for (size_t i = 0; i < GUEST_VOLUME_COUNT && err.code != ERR_UNAVAILABLE; i++) {
+        auto_free char *name = create_spec_volume_name(c->spec, &guest_volumes[i]);
         json_decref(
-            api_call(&c->api, "remove a volume", NULL, &err, "DELETE", "/volumes/%s", name));
+            docker_api_call(&c->api, "remove a volume", NULL, &err, "DELETE", "/volumes/%s", name));
     }
 }
 
 static int remove_container(struct container *c, struct error *err)
 {
-    json_t *reply = api_call(&c->api, "remove a container", NULL, err, "DELETE",
-                             "/containers/%s?force=1&v=1", c->name);
-    return done_with(reply) < 0 && err->code != ERR_NOT_FOUND ? -1 : 0;
+    json_t *reply = docker_api_call(&c->api, "remove a container", NULL, err, "DELETE",
+                                    "/containers/%s?force=1&v=1", c->name);
+    return discard_reply(reply) < 0 && err->code != ERR_NOT_FOUND ? -1 : 0;
 }
 
 static int plan_guards(struct container *c, struct error *err)
@@ -162,14 +162,14 @@ static int plan_guards(struct container *c, struct error *err)
 static int create(struct container *c, struct error *err)
 {
     c->binds_stamp = binds_stamp(c->spec, &c->guards);
-    json_auto_t *settings =
-        container_settings(&c->terms, &c->guards, c->labels, c->runtime, c->api.is_podman, err);
-    if (!settings)
+    json_auto_t *body =
+        create_spec_container(&c->config, &c->guards, c->labels, c->runtime, c->api.is_podman, err);
+    if (!body)
         return -1;
     c->may_exist = true;
     for (uint64_t began_ms = monotonic_ms();; usleep(TIMEOUT_TICK_MS * 1000)) {
-        if (done_with(api_call(&c->api, "create a container", json_incref(settings), err, "POST",
-                               "/containers/create?name=%s", c->name)) == 0)
+        if (discard_reply(docker_api_call(&c->api, "create a container", json_incref(body), err,
+                                          "POST", "/containers/create?name=%s", c->name)) == 0)
             return 0;
         if (!strstr(err->message, "already in use") ||
             timeout_ran_out(c->worker->timeout, began_ms, began_ms))
@@ -179,39 +179,39 @@ static int create(struct container *c, struct error *err)
 }
 
 /* Before the start, as gVisor can miss what comes later. */
-static int put_agent(struct container *c, struct error *err)
+static int upload_agent(struct container *c, struct error *err)
 {
     auto_free char *path = xasprintf("/containers/%s/archive?path=/", c->name);
     auto_buffer struct buffer tar = { 0 };
-    auto_free char *agent = xasprintf("%s/agent", c->terms.directory);
+    auto_free char *agent = xasprintf("%s/agent", c->config.directory);
     guest_config_pack_agent(agent, &tar);
     auto_fetch struct fetch fetch = { .method = "PUT",
                                       .path = path,
                                       .headers = { "Content-Type: application/x-tar" },
                                       .body = &tar };
-    return api_fetch(&c->api, &fetch, "put the agent into the container", err);
+    return docker_api_fetch(&c->api, &fetch, "put the agent into the container", err);
 }
 
-static int attach(struct container *c, struct error *err)
+static int attach_stdio(struct container *c, struct error *err)
 {
-    return relay_attach(&c->relay, &c->api, c->name, err);
+    return attach_open(&c->attach, &c->api, c->name, err);
 }
 
 static int start(struct container *c, struct error *err)
 {
-    if (done_with(api_call(&c->api, "start the container", NULL, err, "POST",
-                           "/containers/%s/start", c->name)) == 0)
+    if (discard_reply(docker_api_call(&c->api, "start the container", NULL, err, "POST",
+                                      "/containers/%s/start", c->name)) == 0)
         return 0;
     if (c->spec->gpu) /* most likely it has none, and is well otherwise */
         err->code = ERR_INVALID_ARGUMENT;
     return -1;
 }
 
-static int check(struct container *c, struct error *err)
+static int verify_container(struct container *c, struct error *err)
 {
-    auto_buffer struct buffer greeting = { 0 };
-    relay_read_greeting(&c->relay, &greeting);
-    if (guest_config_check_greeting(&c->terms, &greeting, err) < 0)
+    auto_buffer struct buffer boot_report = { 0 };
+    attach_read_boot_report(&c->attach, &boot_report);
+    if (guest_config_check_boot_report(&c->config, &boot_report, err) < 0)
         return -1;
     if (c->spec->report->has_network)
         return fail(err, ERR_UNAVAILABLE,
@@ -225,8 +225,8 @@ static int check(struct container *c, struct error *err)
 }
 
 static int (*const steps[])(struct container *, struct error *) = {
-    reach_engine, fit_to_engine, get_image, make_volumes, plan_guards,
-    create,       put_agent,     attach,    start,        check,
+    connect_to_engine, adapt_to_engine, get_image, make_volumes,     plan_guards, create,
+    upload_agent,      attach_stdio,    start,     verify_container,
 };
 
 static int launch(struct container *c, int ends[static 2], struct error *err)
@@ -240,7 +240,7 @@ static int launch(struct container *c, int ends[static 2], struct error *err)
 void container_run(struct worker *worker)
 {
     const struct engine_kind *kind = worker->spec->backend->variant;
-    struct container c = { worker, worker->spec, kind, .terms = guest_config_new(worker->spec) };
+    struct container c = { worker, worker->spec, kind, .config = guest_config_new(worker->spec) };
     snprintf(c.name, sizeof c.name, "sandpit-%s", c.spec->id);
     struct error err;
     int ends[2] = { -1, -1 };
@@ -248,9 +248,9 @@ void container_run(struct worker *worker)
     bool has_never_run = !is_up && c.spec->is_new && !timeout_is_cancelled(worker->timeout);
     worker_deliver(worker, ends[0], &err);
     if (is_up)
-        relay_run(&c.relay, ends[1]);
+        attach_relay(&c.attach, ends[1]);
     closep(&ends[1]);
-    relay_detach(&c.relay);
+    attach_close(&c.attach);
 
     c.api.service.timeout = worker_removal_timeout(worker);
     if (c.may_exist && remove_container(&c, &err) < 0)
@@ -258,6 +258,6 @@ void container_run(struct worker *worker)
     else if (c.may_exist && has_never_run)
         remove_volumes(&c);
     protection_end(c.spec->protection);
-    api_close(&c.api);
+    docker_api_close(&c.api);
     json_decref(c.labels);
 }

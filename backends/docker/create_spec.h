@@ -5,8 +5,9 @@
 #include "backends/common/mounts/guard.h"
 
 /* The caller frees it. */
-char *volume_name(const struct launch_spec *spec, const struct own_directory *directory);
+char *create_spec_volume_name(const struct launch_spec *spec, const struct guest_volume *volume);
 
 /* The body of /containers/create. `runtime` may be NULL. */
-json_t *container_settings(const struct terms *terms, const struct guards *guards, json_t *labels,
-                           const char *runtime, bool is_podman, struct error *err);
+json_t *create_spec_container(const struct guest_config *config, const struct guards *guards,
+                              json_t *labels, const char *runtime, bool is_podman,
+                              struct error *err);

@@ -15,8 +15,8 @@ static const struct engine_kind kata = {
 static int probe(const struct backend *backend, struct error *err)
 {
     const struct engine_kind *kind = backend->variant;
-    auto_api struct api api;
-    return api_find(&api, kind->wants_podman, (struct timeout){ 0 }, err);
+    auto_docker_api struct docker_api api;
+    return docker_api_find(&api, kind->wants_podman, (struct timeout){ 0 }, err);
 }
 
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
@@ -32,7 +32,7 @@ static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, 
                       .gpu = true,                                                               \
                       .files = FILES_IN_ENGINE },                                                \
     .default_image = DEFAULT_IMAGE, .probe = probe, .launch = launch, .destroy = worker_destroy, \
-    .tidy = remains_remove
+    .gc = collect_garbage
 
 const struct backend backend_docker = { ENGINE(docker, "container") };
 const struct backend backend_podman = { ENGINE(podman, "container") };

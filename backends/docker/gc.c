@@ -12,15 +12,15 @@
 struct sweep {
     const struct gc_context *gc_context;
     const char *owner;
-    struct api api;
+    struct docker_api api;
     size_t removed;
     struct error err;
 };
 
 /* The label is checked here too, as an engine may ignore a filter that it cannot read. */
-static enum sandbox_status status_of(const struct sweep *sweep, const json_t *thing)
+static enum sandbox_status status_of(const struct sweep *sweep, const json_t *object)
 {
-    const json_t *labels = json_object_get(thing, "Labels");
+    const json_t *labels = json_object_get(object, "Labels");
     if (!streq(json_get_string(labels, LABEL_OWNER, ""), sweep->owner) ||
         *sweep->gc_context->cancelled)
         return STATUS_RUNNING;
@@ -31,15 +31,15 @@ static enum sandbox_status status_of(const struct sweep *sweep, const json_t *th
 /* A failure is most often another server's janitor, who was quicker. */
 static void remove_one(struct sweep *sweep, const char *kind, const char *name, const char *query)
 {
-    json_auto_t *reply = api_call(&sweep->api, "remove it", NULL, &sweep->err, "DELETE", "/%s/%s%s",
-                                  kind, name, query);
+    json_auto_t *reply = docker_api_call(&sweep->api, "remove it", NULL, &sweep->err, "DELETE",
+                                         "/%s/%s%s", kind, name, query);
     sweep->removed += reply != NULL;
 }
 
 static int sweep_containers(struct sweep *sweep)
 {
-    json_auto_t *all = api_call(&sweep->api, "list containers", NULL, &sweep->err, "GET",
-                                "/containers/json?all=1&" BY_OWNER, sweep->owner);
+    json_auto_t *all = docker_api_call(&sweep->api, "list containers", NULL, &sweep->err, "GET",
+                                       "/containers/json?all=1&" BY_OWNER, sweep->owner);
     for (size_t i = 0; i < json_array_size(all); i++)
         if (status_of(sweep, json_array_get(all, i)) != STATUS_RUNNING)
             remove_one(sweep, "containers", json_get_string(json_array_get(all, i), "Id", ""),
@@ -49,8 +49,8 @@ static int sweep_containers(struct sweep *sweep)
 
 static int sweep_volumes(struct sweep *sweep)
 {
-    json_auto_t *reply = api_call(&sweep->api, "list volumes", NULL, &sweep->err, "GET",
-                                  "/volumes?" BY_OWNER, sweep->owner);
+    json_auto_t *reply = docker_api_call(&sweep->api, "list volumes", NULL, &sweep->err, "GET",
+                                         "/volumes?" BY_OWNER, sweep->owner);
     const json_t *all = json_object_get(reply, "Volumes");
     for (size_t i = 0; i < json_array_size(all); i++)
         if (status_of(sweep, json_array_get(all, i)) == STATUS_GONE)
@@ -58,7 +58,7 @@ static int sweep_volumes(struct sweep *sweep)
     return reply ? 0 : -1;
 }
 
-size_t remains_remove(const struct gc_context *gc_context)
+size_t collect_garbage(const struct gc_context *gc_context)
 {
     const struct engine_kind *kind = gc_context->backend->variant;
     auto_free char *owner = labels_owner(gc_context->host, gc_context->backend->name, false);
@@ -66,10 +66,10 @@ size_t remains_remove(const struct gc_context *gc_context)
         return 0;
     struct sweep sweep = { .gc_context = gc_context, .owner = owner };
     struct timeout timeout = { gc_context->host->timeout_ms, gc_context->cancelled };
-    if (api_find(&sweep.api, kind->wants_podman, timeout, &sweep.err) < 0 ||
-        api_greet(&sweep.api, &sweep.err) < 0 || sweep_containers(&sweep) < 0 ||
+    if (docker_api_find(&sweep.api, kind->wants_podman, timeout, &sweep.err) < 0 ||
+        docker_api_ping(&sweep.api, &sweep.err) < 0 || sweep_containers(&sweep) < 0 ||
         sweep_volumes(&sweep) < 0)
         log_line("Cannot look for the remains of sandboxes. %s", sweep.err.message);
-    api_close(&sweep.api);
+    docker_api_close(&sweep.api);
     return sweep.removed;
 }

@@ -5,4 +5,4 @@
 
 /* A back end's `tidy`: removes the containers of sandboxes that are not running, and the volumes of
  * those that are gone. */
-size_t remains_remove(const struct gc_context *gc_context);
+size_t collect_garbage(const struct gc_context *gc_context);

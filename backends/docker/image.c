@@ -7,23 +7,23 @@
 
 /* Podman says nothing while it fetches a layer. */
 #define PULL_TIMEOUT_FACTOR 20
-#define PROGRESS_EVERY_MS 1000
+#define PROGRESS_INTERVAL_MS 1000
 
 struct pull {
     struct worker *worker;
     json_t *layers; /* how many bytes of each have come */
-    uint64_t told_ms;
+    uint64_t reported_ms;
     struct error err;
 };
 
-static void tell_progress(struct pull *pull)
+static void report_progress(struct pull *pull)
 {
     uint64_t bytes = 0;
     const char *id;
     json_t *count;
     json_object_foreach (pull->layers, id, count)
         bytes += (uint64_t)json_integer_value(count);
-    pull->told_ms = monotonic_ms();
+    pull->reported_ms = monotonic_ms();
     worker_progress(pull->worker, "Pulling %s: %.1f MB so far", pull->worker->spec->image,
                     (double)bytes / 1e6);
 }
@@ -32,35 +32,35 @@ static void on_line(void *ctx, const char *text, size_t length)
 {
     struct pull *pull = ctx;
     json_auto_t *event = json_parse_object(text, length);
-    const char *trouble = json_get_string(json_object_get(event, "errorDetail"), "message",
+    const char *message = json_get_string(json_object_get(event, "errorDetail"), "message",
                                           json_get_string(event, "error", NULL));
-    if (trouble)
-        error_set(&pull->err, ERR_NOT_FOUND, "%s", trouble);
+    if (message)
+        error_set(&pull->err, ERR_NOT_FOUND, "%s", message);
     if (streq(json_get_string(event, "status", ""), "Downloading"))
         json_set_count(pull->layers, json_get_string(event, "id", ""),
                        json_get_count(json_object_get(event, "progressDetail"), "current", 0));
-    if (monotonic_ms() - pull->told_ms >= PROGRESS_EVERY_MS)
-        tell_progress(pull);
+    if (monotonic_ms() - pull->reported_ms >= PROGRESS_INTERVAL_MS)
+        report_progress(pull);
 }
 
-static int pull_image(struct api *api, struct worker *worker, struct error *err)
+static int pull_image(struct docker_api *api, struct worker *worker, struct error *err)
 {
     const char *image = worker->spec->image;
     bool has_tag = strchr(strrchr(image, '/') ?: image, ':'); /* with none, every tag would come */
     auto_free char *path =
         xasprintf("/images/create?fromImage=%s%s", image, has_tag ? "" : ":latest");
-    auto_free char *login = login_header(image, worker->timeout);
+    auto_free char *credentials = registry_auth_header(image, worker->timeout);
     json_auto_t *layers = json_object();
     struct pull pull = { worker, layers, 0, { 0 } };
     auto_fetch struct fetch fetch = { .method = "POST",
                                       .path = path,
-                                      .headers = { login },
+                                      .headers = { credentials },
                                       .body = &(struct buffer){ 0 },
                                       .line = on_line,
                                       .ctx = &pull };
-    tell_progress(&pull);
+    report_progress(&pull);
     api->service.timeout.ms *= PULL_TIMEOUT_FACTOR;
-    int result = api_fetch(api, &fetch, "pull it", err);
+    int result = docker_api_fetch(api, &fetch, "pull it", err);
     api->service.timeout = worker->timeout;
     if (result < 0 && fetch.status >= 400)
         pull.err = *err;
@@ -68,17 +68,17 @@ static int pull_image(struct api *api, struct worker *worker, struct error *err)
         return result;
     return fail(err, ERR_NOT_FOUND,
                 "There is no image %.200s to be had. Check its name, and %s. (%.600s)", image,
-                login ? "that the saved login may read it"
-                      : "log in with `docker login` if it is private",
+                credentials ? "that the saved login may read it"
+                            : "log in with `docker login` if it is private",
                 pull.err.message);
 }
 
-static json_t *inspect(struct api *api, const char *image, struct error *err)
+static json_t *inspect(struct docker_api *api, const char *image, struct error *err)
 {
-    return api_call(api, "inspect the image", NULL, err, "GET", "/images/%s/json", image);
+    return docker_api_call(api, "inspect the image", NULL, err, "GET", "/images/%s/json", image);
 }
 
-int image_ensure(struct api *api, struct worker *worker, struct error *err)
+int docker_image_ensure(struct docker_api *api, struct worker *worker, struct error *err)
 {
     const char *image = worker->spec->image;
     json_auto_t *found = inspect(api, image, err);

@@ -5,4 +5,4 @@
 #include "backends/docker/api.h"
 
 /* Pulls the spec's image if the engine lacks it, and refuses one that the agent cannot run in. */
-int image_ensure(struct api *api, struct worker *worker, struct error *err);
+int docker_image_ensure(struct docker_api *api, struct worker *worker, struct error *err);

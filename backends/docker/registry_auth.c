@@ -9,12 +9,12 @@
 #include "os/subprocess.h"
 
 #define DOCKER_HUB "docker.io"
-#define DOCKER_HUBS_KEY "https://index.docker.io/v1/"
+#define DOCKER_HUB_KEY "https://index.docker.io/v1/"
 
 /* In the order that Podman reads them; the last two are Docker's. */
-static const struct place {
-    const char *variable, *below;
-} places[] = {
+static const struct auth_file {
+    const char *variable, *suffix;
+} auth_files[] = {
     { "REGISTRY_AUTH_FILE", "" },
     { "XDG_RUNTIME_DIR", "/containers/auth.json" },
     { "HOME", "/.config/containers/auth.json" },
@@ -35,20 +35,21 @@ static json_t *entry_for(json_t *entries, const char *registry)
     const char *key;
     json_t *entry;
     json_object_foreach (entries, key, entry) {
-        auto_free char *its = registry_of(key);
-        if (streq(its, registry))
+        auto_free char *entry_registry = registry_of(key);
+        if (streq(entry_registry, registry))
             return entry;
     }
     return NULL;
 }
 
-static json_t *ask_helper(const char *helper, const char *registry, struct timeout timeout)
+static json_t *run_credential_helper(const char *helper, const char *registry,
+                                     struct timeout timeout)
 {
-    json_auto_t *words = json_pack("[s+, s]", "docker-credential-", helper, "get");
+    json_auto_t *argv = json_pack("[s+, s]", "docker-credential-", helper, "get");
     auto_buffer struct buffer output = { 0 };
     auto_subprocess struct subprocess program;
-    if (subprocess_start(&program, words, timeout) < 0 ||
-        !subprocess_finish(&program, streq(registry, DOCKER_HUB) ? DOCKER_HUBS_KEY : registry,
+    if (subprocess_start(&program, argv, timeout) < 0 ||
+        !subprocess_finish(&program, streq(registry, DOCKER_HUB) ? DOCKER_HUB_KEY : registry,
                            &output))
         return NULL;
     json_auto_t *answer = json_parse_object(buffer_text(&output), output.length);
@@ -72,10 +73,11 @@ static json_t *read_entry(const json_t *entry)
                     : NULL;
 }
 
-static json_t *look_in(const struct place *place, const char *registry, struct timeout timeout)
+static json_t *read_auth_file(const struct auth_file *auth_file, const char *registry,
+                              struct timeout timeout)
 {
-    const char *start = getenv(place->variable);
-    auto_free char *path = xasprintf("%s%s", start ?: "", place->below);
+    const char *start = getenv(auth_file->variable);
+    auto_free char *path = xasprintf("%s%s", start ?: "", auth_file->suffix);
     auto_buffer struct buffer text = { 0 };
     if (!start || read_file_at(AT_FDCWD, path, MIB, &text) < 0)
         return NULL;
@@ -87,23 +89,23 @@ static json_t *look_in(const struct place *place, const char *registry, struct t
     const char *helper =
         json_string_value(entry_for(json_object_get(settings, "credHelpers"), registry))
             ?: json_get_string(settings, "credsStore", "");
-    return (*helper ? ask_helper(helper, registry, timeout) : NULL)
+    return (*helper ? run_credential_helper(helper, registry, timeout) : NULL)
                ?: read_entry(entry_for(json_object_get(settings, "auths"), registry));
 }
 
-char *login_header(const char *image, struct timeout timeout)
+char *registry_auth_header(const char *image, struct timeout timeout)
 {
-    struct image_name name = image_name_parse(image);
+    struct image_reference name = image_reference_parse(image);
     auto_free char *registry = registry_of(name.repository);
-    json_auto_t *login = NULL;
-    for (size_t i = 0; !login && i < ARRAY_LEN(places); i++)
-        login = look_in(&places[i], registry, timeout);
-    if (!login)
+    json_auto_t *credentials = NULL;
+    for (size_t i = 0; !credentials && i < ARRAY_LEN(auth_files); i++)
+        credentials = read_auth_file(&auth_files[i], registry, timeout);
+    if (!credentials)
         return NULL;
-    json_set_string(login, "serveraddress", registry);
+    json_set_string(credentials, "serveraddress", registry);
 
     auto_buffer struct buffer text = { 0 }, encoded = { 0 };
-    json_append_dump(&text, login);
+    json_append_dump(&text, credentials);
     base64_encode(&encoded, text.data, text.length);
     for (char *at = encoded.data; (at = strpbrk(at, "+/"));) /* the alphabet of URLs */
         *at = *at == '+' ? '-' : '_';

@@ -4,4 +4,4 @@
 #include "os/timeout.h"
 
 /* The X-Registry-Auth line for pulling this image, or NULL. The caller frees it. */
-char *login_header(const char *image, struct timeout timeout);
+char *registry_auth_header(const char *image, struct timeout timeout);

@@ -8,19 +8,19 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-#define FIRST_BACK_OFF_MS 100
-#define LONGEST_BACK_OFF_MS 3200
+#define FIRST_BACKOFF_MS 100
+#define MAX_BACKOFF_MS 3200
 #define MAX_TRIES 7
-#define AROUND_VALUES " \t\r\n\"'"
+#define TRIMMED_CHARACTERS " \t\r\n\"'"
 
-int account_variable(const char *name, char **value, struct error *err)
+int account_getenv(const char *name, char **value, struct error *err)
 {
     const char *text = getenv(name) ?: "";
-    text += strspn(text, AROUND_VALUES);
+    text += strspn(text, TRIMMED_CHARACTERS);
     size_t length = 0;
-    while (isgraph((unsigned char)text[length]) && !strchr(AROUND_VALUES, text[length]))
+    while (isgraph((unsigned char)text[length]) && !strchr(TRIMMED_CHARACTERS, text[length]))
         length++;
-    if (text[length + strspn(text + length, AROUND_VALUES)])
+    if (text[length + strspn(text + length, TRIMMED_CHARACTERS)])
         return fail(
             err, ERR_UNAVAILABLE,
             "The server's %s has a space, a line break or an odd character in it. Set it to "
@@ -32,30 +32,30 @@ int account_variable(const char *name, char **value, struct error *err)
     return 0;
 }
 
-bool caller_takes_id(const char *id)
+bool api_id_is_valid(const char *id)
 {
     size_t length = 0;
     while (isalnum((unsigned char)id[length]) || id[length] == '-' || id[length] == '_')
         length++;
-    return length > 0 && length < MAX_PROVIDERS_ID && !id[length];
+    return length > 0 && length < MAX_PROVIDER_ID && !id[length];
 }
 
-int caller_open(struct caller *caller, const struct provider *provider,
-                const struct backend_options *host, struct timeout timeout)
+int api_client_open(struct api_client *client, const struct provider *provider,
+                    const struct backend_options *host, struct timeout timeout)
 {
-    *caller = (struct caller){
+    *client = (struct api_client){
         .provider = provider,
         .host = host,
-        .service = { .name = provider->landlord.title, .is_remote = true, .timeout = timeout },
-        .trouble = TROUBLE_KEY,
+        .service = { .name = provider->info.title, .is_remote = true, .timeout = timeout },
+        .error_kind = API_BAD_KEY,
     };
-    return provider->sign_in(&caller->account, &caller->err);
+    return provider->load_account(&client->account, &client->err);
 }
 
-void caller_close(struct caller *caller)
+void api_client_close(struct api_client *client)
 {
-    struct account *account = &caller->account;
-    service_close(&caller->service);
+    struct account *account = &client->account;
+    service_close(&client->service);
     char *strings[] = { account->key,          account->api_url, account->domain,
                         account->machines_url, account->team,    account->project };
     for (size_t i = 0; i < ARRAY_LEN(strings); i++)
@@ -63,69 +63,71 @@ void caller_close(struct caller *caller)
 }
 
 /* A provider may quote the key that it rejects. */
-int caller_fail(struct caller *caller, enum trouble trouble, const char *doing, const char *said)
+int api_client_fail(struct api_client *client, enum api_error error_kind, const char *doing,
+                    const char *detail)
 {
-    const char *key = caller->account.key;
-    auto_buffer struct buffer words = { 0 };
-    for (const char *found; key && (found = strstr(said, key)); said = found + strlen(key))
-        buffer_printf(&words, "%.*s[key]", (int)(found - said), said);
-    buffer_printf(&words, "%s", said);
-    strip_controls(words.data);
+    const char *key = client->account.key;
+    auto_buffer struct buffer text = { 0 };
+    for (const char *found; key && (found = strstr(detail, key)); detail = found + strlen(key))
+        buffer_printf(&text, "%.*s[key]", (int)(found - detail), detail);
+    buffer_printf(&text, "%s", detail);
+    strip_controls(text.data);
 
-    struct landlord landlord = caller->provider->landlord;
-    landlord.key_name = caller->account.key_name ?: landlord.key_name;
-    caller->trouble = trouble;
-    return lodging_fail(&landlord, trouble, doing, words.data, &caller->err);
+    struct provider_info info = client->provider->info;
+    info.key_name = client->account.key_name ?: info.key_name;
+    client->error_kind = error_kind;
+    return describe_error(&info, error_kind, doing, text.data, &client->err);
 }
 
-static enum trouble trouble_of(long status)
+static enum api_error classify_status(long status)
 {
     switch (status) {
     case 401:
     case 403:
-        return TROUBLE_KEY;
+        return API_BAD_KEY;
     case 402:
-        return TROUBLE_QUOTA;
+        return API_QUOTA;
     case 404:
     case 410:
-        return TROUBLE_GONE;
+        return API_GONE;
     case 429:
-        return TROUBLE_THROTTLED;
+        return API_THROTTLED;
     default:
-        return status >= 500 || status == 408 ? TROUBLE_PASSING : TROUBLE_REFUSED;
+        return status >= 500 || status == 408 ? API_TRANSIENT : API_REFUSED;
     }
 }
 
-static int fail_for_status(struct caller *caller, const struct fetch *fetch, const char *doing)
+static int fail_for_status(struct api_client *client, const struct fetch *fetch, const char *doing)
 {
     json_auto_t *reply = json_parse_object(buffer_text(&fetch->reply), fetch->reply.length);
     const char *message =
         json_get_string(json_object_get(reply, "error") ?: reply, "message", NULL);
-    auto_buffer struct buffer said = { 0 };
-    buffer_printf(&said, "%ld", fetch->status);
+    auto_buffer struct buffer detail = { 0 };
+    buffer_printf(&detail, "%ld", fetch->status);
     if (fetch->retry_after_ms > 0)
-        buffer_printf(&said, ", retry after %.15g s", ms_to_seconds(fetch->retry_after_ms));
+        buffer_printf(&detail, ", retry after %.15g s", ms_to_seconds(fetch->retry_after_ms));
     if (message)
-        buffer_printf(&said, ": %s", message);
-    enum trouble trouble = trouble_of(fetch->status);
-    if (caller->provider->read_trouble)
-        trouble = caller->provider->read_trouble(fetch->status, message ?: "", trouble);
-    return caller_fail(caller, trouble, doing,
-                       trouble == TROUBLE_SET_UP ? message ?: "" : said.data);
+        buffer_printf(&detail, ": %s", message);
+    enum api_error error_kind = classify_status(fetch->status);
+    if (client->provider->classify_error)
+        error_kind = client->provider->classify_error(fetch->status, message ?: "", error_kind);
+    return api_client_fail(client, error_kind, doing,
+                           error_kind == API_LOCAL_SETUP ? message ?: "" : detail.data);
 }
 
-int caller_fetch(struct caller *caller, const char *url, struct fetch *fetch, const char *doing)
+int api_client_fetch(struct api_client *client, const char *url, struct fetch *fetch,
+                     const char *doing)
 {
-    caller->service.base_url = url;
+    client->service.base_url = url;
     fetch->path = "";
-    caller->trouble = TROUBLE_PASSING;
-    int result = http_client_run(&caller->service, fetch, &caller->err);
-    caller->retry_after_ms = fetch->retry_after_ms;
-    return result < 0 || fetch->status / 100 == 2 ? result : fail_for_status(caller, fetch, doing);
+    client->error_kind = API_TRANSIENT;
+    int result = http_client_run(&client->service, fetch, &client->err);
+    client->retry_after_ms = fetch->retry_after_ms;
+    return result < 0 || fetch->status / 100 == 2 ? result : fail_for_status(client, fetch, doing);
 }
 
-json_t *caller_ask(struct caller *caller, const char *url, struct fetch *fetch, json_t *body,
-                   const char *doing)
+json_t *api_client_fetch_json(struct api_client *client, const char *url, struct fetch *fetch,
+                              json_t *body, const char *doing)
 {
     json_auto_t *owned = body;
     auto_buffer struct buffer text = { 0 };
@@ -134,17 +136,17 @@ json_t *caller_ask(struct caller *caller, const char *url, struct fetch *fetch, 
         fetch->body = &text;
         fetch->headers[0] = "Content-Type: application/json";
     }
-    int result = caller_fetch(caller, url, fetch, doing);
+    int result = api_client_fetch(client, url, fetch, doing);
     fetch->body = NULL;
     if (result < 0)
         return NULL;
     return json_loadb(buffer_text(&fetch->reply), fetch->reply.length, 0, NULL) ?: json_null();
 }
 
-json_t *caller_ask_api(struct caller *caller, struct fetch *fetch, json_t *body, const char *doing,
-                       const char *path, ...)
+json_t *api_client_call(struct api_client *client, struct fetch *fetch, json_t *body,
+                        const char *doing, const char *path, ...)
 {
-    const struct account *account = &caller->account;
+    const struct account *account = &client->account;
     auto_buffer struct buffer url = { 0 };
     buffer_puts(&url, account->api_url);
     va_list args;
@@ -154,36 +156,35 @@ json_t *caller_ask_api(struct caller *caller, struct fetch *fetch, json_t *body,
     if (account->team)
         buffer_printf(&url, "%cteamId=%s", strchr(path, '?') ? '&' : '?', account->team);
 
-    auto_free char *key = xasprintf("%s%s", caller->provider->key_header, account->key);
+    auto_free char *key = xasprintf("%s%s", client->provider->key_header, account->key);
     fetch->headers[1] = key;
-    json_t *reply = caller_ask(caller, url.data, fetch, body, doing);
+    json_t *reply = api_client_fetch_json(client, url.data, fetch, body, doing);
     fetch->headers[1] = NULL;
     return reply;
 }
 
-bool caller_may_retry(const struct caller *caller)
+bool api_client_may_retry(const struct api_client *client)
 {
-    return caller->trouble == TROUBLE_PASSING || caller->trouble == TROUBLE_THROTTLED;
+    return client->error_kind == API_TRANSIENT || client->error_kind == API_THROTTLED;
 }
 
 /* The clock spreads out the sandboxes that one outage has hit together. */
-uint64_t caller_back_off_ms(const struct caller *caller, unsigned failures)
+uint64_t api_client_backoff_ms(const struct api_client *client, unsigned failures)
 {
-    uint64_t delay_ms =
-        MIN((uint64_t)FIRST_BACK_OFF_MS << MIN(failures - 1, 16), LONGEST_BACK_OFF_MS);
+    uint64_t delay_ms = MIN((uint64_t)FIRST_BACKOFF_MS << MIN(failures - 1, 16), MAX_BACKOFF_MS);
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return MAX(caller->retry_after_ms, delay_ms / 2) + (uint64_t)now.tv_nsec % (delay_ms / 2);
+    return MAX(client->retry_after_ms, delay_ms / 2) + (uint64_t)now.tv_nsec % (delay_ms / 2);
 }
 
 /* Silence has had all of the patience already, and a longer wait would only put off the fallback.
  */
-bool caller_wait_to_retry(struct caller *caller, unsigned *failures)
+bool api_client_wait_to_retry(struct api_client *client, unsigned *failures)
 {
-    struct timeout timeout = caller->service.timeout;
-    uint64_t delay_ms = caller_back_off_ms(caller, ++*failures);
-    if (!caller_may_retry(caller) || *failures == MAX_TRIES || delay_ms > timeout.ms ||
-        caller->service.has_timed_out)
+    struct timeout timeout = client->service.timeout;
+    uint64_t delay_ms = api_client_backoff_ms(client, ++*failures);
+    if (!api_client_may_retry(client) || *failures == MAX_TRIES || delay_ms > timeout.ms ||
+        client->service.has_timed_out)
         return false;
     for (uint64_t until_ms = monotonic_ms() + delay_ms;
          !timeout_is_cancelled(timeout) && monotonic_ms() < until_ms;)

@@ -10,47 +10,48 @@
     "docs/hosted.md tells how to run the tests against that."
 
 /* How long before an end that is known ahead a sandbox is stopped, to save its files. */
-#define SAVING_MS 600000
+#define SAVE_MARGIN_MS 600000
 
 /* A provider, as messages name it. */
-struct landlord {
+struct provider_info {
     const char *title;
     const char *key_name; /* the variables that hold the key */
 };
 
 /* Why a request to a provider has failed. */
-enum trouble {
-    TROUBLE_PASSING,   /* no reply or a server's error, so it may have been done all the same */
-    TROUBLE_THROTTLED, /* or out of quota, if that lasts */
-    TROUBLE_GONE,
-    TROUBLE_KEY,
-    TROUBLE_QUOTA,
-    TROUBLE_REFUSED,
-    TROUBLE_SET_UP, /* on this machine; what was said has the remedy */
+enum api_error {
+    API_TRANSIENT, /* no reply or a server's error, so it may have been done all the same */
+    API_THROTTLED, /* or out of quota, if that lasts */
+    API_GONE,
+    API_BAD_KEY,
+    API_QUOTA,
+    API_REFUSED,
+    API_LOCAL_SETUP, /* on this machine; what was said has the remedy */
 };
 
 /* Whether the agent can run on the providers' machines. */
-int lodging_probe(const struct landlord *landlord, struct error *err);
+int bootstrap_probe(const struct provider_info *info, struct error *err);
 
-struct terms lodging_terms(const struct launch_spec *spec);
+struct guest_config bootstrap_config(const struct launch_spec *spec);
 
 /* For a machine of a fixed size, which is what is then paid for. */
-void lodging_fit(struct terms *terms, unsigned cpus, uint64_t memory_mb);
+void bootstrap_fit_machine(struct guest_config *config, unsigned cpus, uint64_t memory_mb);
 
 /* The numbers of the ports that the provider is to open; none without --public-urls. */
-json_t *lodging_public_ports(const struct backend_options *host);
+json_t *bootstrap_public_ports(const struct backend_options *host);
 
 /* Where the agent is uploaded to. The caller frees it. */
-char *lodging_program(const struct terms *terms);
+char *bootstrap_agent_path(const struct guest_config *config);
 
 /* The command that starts it, as root. */
-json_t *lodging_command(const struct terms *terms);
+json_t *bootstrap_command(const struct guest_config *config);
 
-int lodging_check_greeting(const struct terms *terms, const struct buffer *line, struct error *err);
+int bootstrap_check_boot_report(const struct guest_config *config, const struct buffer *line,
+                                struct error *err);
 
 /* `doing` completes "could not", and `said` is the provider's own words. Both return -1. */
-int lodging_fail(const struct landlord *landlord, enum trouble trouble, const char *doing,
-                 const char *said, struct error *err);
-int lodging_fail_expired(const struct landlord *landlord, struct error *err);
+int describe_error(const struct provider_info *info, enum api_error error_kind, const char *doing,
+                   const char *detail, struct error *err);
+int fail_expired(const struct provider_info *info, struct error *err);
 
-void lodging_tell_of_longest_life(const struct landlord *landlord, struct error *why);
+void explain_max_lifetime(const struct provider_info *info, struct error *why);

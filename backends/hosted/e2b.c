@@ -15,19 +15,19 @@
 #include "wire/protocol.h"
 
 #define ENVD_PORT "49983"
-#define USUAL_DOMAIN "e2b.app"
+#define DEFAULT_DOMAIN "e2b.app"
 /* Each of Connect's streamed messages has a flag byte and a length before it. */
 #define ENVELOPE_SIZE 5
 #define ENVELOPE_IS_LAST 2
 
-static int sign_in(struct account *account, struct error *err)
+static int load_account(struct account *account, struct error *err)
 {
-    if (account_variable("E2B_API_KEY", &account->key, err) < 0 ||
-        account_variable("E2B_DOMAIN", &account->domain, err) < 0 ||
-        account_variable("E2B_API_URL", &account->api_url, err) < 0 ||
-        account_variable("E2B_SANDBOX_URL", &account->machines_url, err) < 0)
+    if (account_getenv("E2B_API_KEY", &account->key, err) < 0 ||
+        account_getenv("E2B_DOMAIN", &account->domain, err) < 0 ||
+        account_getenv("E2B_API_URL", &account->api_url, err) < 0 ||
+        account_getenv("E2B_SANDBOX_URL", &account->machines_url, err) < 0)
         return -1;
-    account->domain = account->domain ?: xstrdup(USUAL_DOMAIN);
+    account->domain = account->domain ?: xstrdup(DEFAULT_DOMAIN);
     account->api_url = account->api_url ?: xasprintf("https://api.%s", account->domain);
     if (account->key)
         return 0;
@@ -37,58 +37,58 @@ static int sign_in(struct account *account, struct error *err)
 }
 
 /* A team that is out of credit is "blocked", and a sandbox that is being paused is a conflict. */
-static enum trouble read_trouble(long status, const char *message, enum trouble usual)
+static enum api_error classify_error(long status, const char *message, enum api_error fallback)
 {
     if (status == 403)
-        return strstr(message, "blocked") ? TROUBLE_QUOTA : TROUBLE_REFUSED;
-    return status == 409 ? TROUBLE_PASSING : usual;
+        return strstr(message, "blocked") ? API_QUOTA : API_REFUSED;
+    return status == 409 ? API_TRANSIENT : fallback;
 }
 
 /* The API */
 
-static json_t *with_timeout(const struct rental *rental, json_t *body)
+static json_t *with_timeout(const struct machine *machine, json_t *body)
 {
-    json_set_count(body, "timeout", (rental->spec->host->hosted_timeout_ms + 999) / 1000);
+    json_set_count(body, "timeout", (machine->spec->host->hosted_timeout_ms + 999) / 1000);
     return body;
 }
 
-static const char *domain_of(const struct caller *caller, const struct rental *rental)
+static const char *domain_of(const struct api_client *client, const struct machine *machine)
 {
-    const char *domain = json_get_string(rental->details, "domain", "");
-    return *domain ? domain : caller->account.domain;
+    const char *domain = json_get_string(machine->details, "domain", "");
+    return *domain ? domain : client->account.domain;
 }
 
-static int take_details(struct caller *caller, struct rental *rental, json_t *reply)
+static int store_details(struct api_client *client, struct machine *machine, json_t *reply)
 {
     if (!reply)
         return -1;
-    json_decref(rental->details);
-    rental->details = reply;
+    json_decref(machine->details);
+    machine->details = reply;
     const char *id = json_get_string(reply, "sandboxID", "");
-    if (!caller_takes_id(id) || strpbrk(json_get_string(reply, "envdAccessToken", ""), "\r\n"))
-        return caller_fail(caller, TROUBLE_REFUSED, "describe the sandbox",
-                           "its reply is not E2B's");
-    snprintf(rental->id, sizeof rental->id, "%s", id);
+    if (!api_id_is_valid(id) || strpbrk(json_get_string(reply, "envdAccessToken", ""), "\r\n"))
+        return api_client_fail(client, API_REFUSED, "describe the sandbox",
+                               "its reply is not E2B's");
+    snprintf(machine->id, sizeof machine->id, "%s", id);
     return 0;
 }
 
-static int create(struct caller *caller, struct rental *rental)
+static int create(struct api_client *client, struct machine *machine)
 {
-    bool is_public = rental->spec->host->public_urls;
+    bool is_public = machine->spec->host->public_urls;
     auto_fetch struct fetch fetch = { .method = "POST" };
     json_t *body =
-        json_pack("{s:s, s:O, s:b, s:b, s:{s:b}}", "templateID", rental->spec->image, "metadata",
-                  rental->labels, "autoPause", false, "allow_internet_access", false, "network",
+        json_pack("{s:s, s:O, s:b, s:b, s:{s:b}}", "templateID", machine->spec->image, "metadata",
+                  machine->labels, "autoPause", false, "allow_internet_access", false, "network",
                   "allowPublicTraffic", is_public);
-    if (take_details(caller, rental,
-                     caller_ask_api(caller, &fetch, with_timeout(rental, body), "create a sandbox",
-                                    "/v2/sandboxes")) < 0)
+    if (store_details(client, machine,
+                      api_client_call(client, &fetch, with_timeout(machine, body),
+                                      "create a sandbox", "/v2/sandboxes")) < 0)
         return -1;
-    rental->public_urls = is_public ? json_array() : NULL;
+    machine->public_urls = is_public ? json_array() : NULL;
     for (int i = 0; is_public && i < GUEST_PUBLIC_PORTS; i++)
-        json_array_append_new(rental->public_urls,
+        json_array_append_new(machine->public_urls,
                               json_sprintf("https://%d-%s.%s", GUEST_FIRST_PUBLIC_PORT + i,
-                                           rental->id, domain_of(caller, rental)));
+                                           machine->id, domain_of(client, machine)));
     return 0;
 }
 
@@ -105,65 +105,66 @@ static int64_t parse_time(const char *text)
 }
 
 /* The deadline is by E2B's own clock, with which this machine's may disagree. */
-static json_t *look_up(struct caller *caller, struct rental *rental)
+static json_t *fetch_status(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "GET" };
     json_t *reply =
-        caller_ask_api(caller, &fetch, NULL, "describe the sandbox", "/sandboxes/%s", rental->id);
+        api_client_call(client, &fetch, NULL, "describe the sandbox", "/sandboxes/%s", machine->id);
     int64_t end_ms = parse_time(json_get_string(reply, "endAt", ""));
     if (end_ms > 0)
-        rental->deadline_ms =
-            rental_clock() + (uint64_t)MAX(end_ms - http_client_date(&fetch) * 1000, 0);
+        machine->deadline_ms =
+            machine_clock_ms() + (uint64_t)MAX(end_ms - http_client_date(&fetch) * 1000, 0);
     return reply;
 }
 
 /* The template has fixed its size. */
-static int measure(struct caller *caller, struct rental *rental)
+static int read_size(struct api_client *client, struct machine *machine)
 {
-    json_auto_t *reply = look_up(caller, rental);
-    lodging_fit(&rental->terms, (unsigned)json_get_count(reply, "cpuCount", 0),
-                json_get_count(reply, "memoryMB", 0));
+    json_auto_t *reply = fetch_status(client, machine);
+    bootstrap_fit_machine(&machine->config, (unsigned)json_get_count(reply, "cpuCount", 0),
+                          json_get_count(reply, "memoryMB", 0));
     return reply ? 0 : -1;
 }
 
 /* One that passes the plan's longest life is cut short without a word. */
-static int renew(struct caller *caller, struct rental *rental)
+static int renew(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
-    uint64_t asked_ms = rental_clock() + rental->spec->host->hosted_timeout_ms;
-    json_auto_t *done = caller_ask_api(caller, &fetch, with_timeout(rental, json_object()),
-                                       "renew the time-out", "/sandboxes/%s/timeout", rental->id);
+    uint64_t asked_ms = machine_clock_ms() + machine->spec->host->hosted_timeout_ms;
+    json_auto_t *done = api_client_call(client, &fetch, with_timeout(machine, json_object()),
+                                        "renew the time-out", "/sandboxes/%s/timeout", machine->id);
     if (!done)
         return -1;
-    rental->deadline_ms = asked_ms;
-    json_auto_t *reply = look_up(caller, rental);
+    machine->deadline_ms = asked_ms;
+    json_auto_t *reply = fetch_status(client, machine);
     return reply ? 0 : -1;
 }
 
-static int pause_machine(struct caller *caller, const struct rental *rental)
+static int pause_machine(struct api_client *client, const struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
-    json_auto_t *done = caller_ask_api(caller, &fetch, json_object(), "pause the sandbox",
-                                       "/sandboxes/%s/pause", rental->id);
+    json_auto_t *done = api_client_call(client, &fetch, json_object(), "pause the sandbox",
+                                        "/sandboxes/%s/pause", machine->id);
     return done ? 0 : -1;
 }
 
-static int resume(struct caller *caller, struct rental *rental)
+static int resume(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
-    json_t *reply = caller_ask_api(caller, &fetch, with_timeout(rental, json_object()),
-                                   "resume the sandbox", "/v2/sandboxes/%s/connect", rental->id);
-    return take_details(caller, rental, reply);
+    json_t *reply = api_client_call(client, &fetch, with_timeout(machine, json_object()),
+                                    "resume the sandbox", "/v2/sandboxes/%s/connect", machine->id);
+    return store_details(client, machine, reply);
 }
 
-static int list_page(struct caller *caller, const char *owner, json_t *found, struct buffer *next)
+static int list_page(struct api_client *client, const char *owner, json_t *found,
+                     struct buffer *next)
 {
     auto_fetch struct fetch fetch = { .method = "GET" };
-    json_auto_t *page = caller_ask_api(caller, &fetch, NULL, "list sandboxes",
-                                       "/v2/sandboxes?metadata=" LABEL_OWNER "%%3D%s%s%s", owner,
-                                       next->length ? "&nextToken=" : "", buffer_text(next));
+    json_auto_t *page = api_client_call(client, &fetch, NULL, "list sandboxes",
+                                        "/v2/sandboxes?metadata=" LABEL_OWNER "%%3D%s%s%s", owner,
+                                        next->length ? "&nextToken=" : "", buffer_text(next));
     for (size_t i = 0; i < json_array_size(page); i++)
-        machines_note_found(found, owner, json_get_string(json_array_get(page, i), "sandboxID", ""),
+        hosted_gc_add_found(found, owner, json_get_string(json_array_get(page, i), "sandboxID", ""),
                             json_object_get(json_array_get(page, i), "metadata"));
     auto_free char *token = http_client_header(&fetch, "X-Next-Token");
     buffer_clear(next);
@@ -171,34 +172,35 @@ static int list_page(struct caller *caller, const char *owner, json_t *found, st
     return page ? 0 : -1;
 }
 
-static int remove_machine(struct caller *caller, const char *id)
+static int remove_machine(struct api_client *client, const char *id)
 {
     auto_fetch struct fetch fetch = { .method = "DELETE" };
     json_auto_t *done =
-        caller_ask_api(caller, &fetch, NULL, "remove the sandbox", "/sandboxes/%s", id);
+        api_client_call(client, &fetch, NULL, "remove the sandbox", "/sandboxes/%s", id);
     return done ? 0 : -1;
 }
 
 /* envd. It has a token of its own, and never sees the key. */
 
-static char *envd_url(const struct caller *caller, const struct rental *rental, const char *path)
+static char *envd_url(const struct api_client *client, const struct machine *machine,
+                      const char *path)
 {
-    const char *domain = domain_of(caller, rental);
-    if (caller->account.machines_url)
-        return xasprintf("%s%s", caller->account.machines_url, path);
-    if (streq(domain, USUAL_DOMAIN))
+    const char *domain = domain_of(client, machine);
+    if (client->account.machines_url)
+        return xasprintf("%s%s", client->account.machines_url, path);
+    if (streq(domain, DEFAULT_DOMAIN))
         return xasprintf("https://sandbox.%s%s", domain, path);
-    return xasprintf("https://" ENVD_PORT "-%s.%s%s", rental->id, domain, path);
+    return xasprintf("https://" ENVD_PORT "-%s.%s%s", machine->id, domain, path);
 }
 
 /* The fetch has its Content-Type as the first header. */
-static int tell_envd(struct caller *caller, const struct rental *rental, const char *path,
-                     struct fetch *fetch, const char *doing)
+static int post_to_envd(struct api_client *client, const struct machine *machine, const char *path,
+                        struct fetch *fetch, const char *doing)
 {
-    auto_free char *url = envd_url(caller, rental, path);
-    auto_free char *id = xasprintf("E2b-Sandbox-Id: %s", rental->id);
+    auto_free char *url = envd_url(client, machine, path);
+    auto_free char *id = xasprintf("E2b-Sandbox-Id: %s", machine->id);
     auto_free char *token =
-        xasprintf("X-Access-Token: %s", json_get_string(rental->details, "envdAccessToken", ""));
+        xasprintf("X-Access-Token: %s", json_get_string(machine->details, "envdAccessToken", ""));
     const char *const headers[] = { id,
                                     token,
                                     ("E2b-Sandbox-Port: " ENVD_PORT),
@@ -207,14 +209,14 @@ static int tell_envd(struct caller *caller, const struct rental *rental, const c
                                     "Authorization: Basic cm9vdDo=" /* as root */ };
     memcpy(fetch->headers + 1, headers, sizeof headers);
     fetch->method = "POST";
-    return caller_fetch(caller, url, fetch, doing);
+    return api_client_fetch(client, url, fetch, doing);
 }
 
-static int upload(struct caller *caller, const struct rental *rental)
+static int upload(struct api_client *client, const struct machine *machine)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    const char *boundary = rental->terms.directory + strlen("/."); /* it is random */
-    auto_free char *program = lodging_program(&rental->terms);
+    const char *boundary = machine->config.directory + strlen("/."); /* it is random */
+    auto_free char *program = bootstrap_agent_path(&machine->config);
     auto_free char *type = xasprintf("Content-Type: multipart/form-data; boundary=%s", boundary);
     auto_buffer struct buffer path = { 0 }, form = { 0 };
     buffer_puts(&path, "/files?username=root&path=");
@@ -226,18 +228,18 @@ static int upload(struct caller *caller, const struct rental *rental)
     buffer_append(&form, agent->data, agent->length);
     buffer_printf(&form, "\r\n--%s--\r\n", boundary);
     auto_fetch struct fetch fetch = { .headers = { type }, .body = &form };
-    return tell_envd(caller, rental, path.data, &fetch, "take the agent");
+    return post_to_envd(client, machine, path.data, &fetch, "take the agent");
 }
 
-struct listening {
+struct output_reader {
     const struct command_events *events;
     void *ctx;
     json_t *last; /* the message that ends the stream */
     bool has_exited;
 };
 
-static void pass_on(const json_t *data, const char *name,
-                    void (*take)(void *, const char *, size_t), void *ctx)
+static void forward_output(const json_t *data, const char *name,
+                           void (*take)(void *, const char *, size_t), void *ctx)
 {
     const char *text = json_get_string(data, name, "");
     auto_buffer struct buffer bytes = { 0 };
@@ -245,21 +247,21 @@ static void pass_on(const json_t *data, const char *name,
         take(ctx, bytes.data, bytes.length);
 }
 
-static void take_event(struct listening *listening, const json_t *event)
+static void handle_event(struct output_reader *reader, const json_t *event)
 {
     const json_t *start = json_object_get(event, "start"), *data = json_object_get(event, "data");
     if (start) {
         auto_free char *pid = xasprintf("%u", (unsigned)json_get_count(start, "pid", 0));
-        listening->events->started(listening->ctx, pid);
+        reader->events->on_started(reader->ctx, pid);
     }
-    pass_on(data, "stdout", listening->events->output, listening->ctx);
-    pass_on(data, "stderr", listening->events->complaint, listening->ctx);
-    listening->has_exited |= json_object_get(event, "end") != NULL;
+    forward_output(data, "stdout", reader->events->on_stdout, reader->ctx);
+    forward_output(data, "stderr", reader->events->on_stderr, reader->ctx);
+    reader->has_exited |= json_object_get(event, "end") != NULL;
 }
 
-static void take_messages(void *ctx, struct buffer *reply)
+static void handle_messages(void *ctx, struct buffer *reply)
 {
-    struct listening *listening = ctx;
+    struct output_reader *reader = ctx;
     for (uint32_t length; reply->length >= ENVELOPE_SIZE;
          buffer_drop(reply, ENVELOPE_SIZE + length)) {
         memcpy(&length, reply->data + 1, sizeof length);
@@ -267,15 +269,15 @@ static void take_messages(void *ctx, struct buffer *reply)
         if (reply->length - ENVELOPE_SIZE < length)
             return;
         json_auto_t *message = json_parse_object(reply->data + ENVELOPE_SIZE, length);
-        take_event(listening, json_object_get(message, "event"));
-        if (reply->data[0] & ENVELOPE_IS_LAST && !listening->last)
-            listening->last = json_incref(message);
+        handle_event(reader, json_object_get(message, "event"));
+        if (reply->data[0] & ENVELOPE_IS_LAST && !reader->last)
+            reader->last = json_incref(message);
     }
 }
 
-static void put_start_request(const struct rental *rental, struct buffer *into)
+static void append_start_request(const struct machine *machine, struct buffer *into)
 {
-    json_auto_t *args = lodging_command(&rental->terms);
+    json_auto_t *args = bootstrap_command(&machine->config);
     json_auto_t *request = json_pack("{s:{s:O, s:O}, s:b}", "process", "cmd",
                                      json_array_get(args, 0), "args", args, "stdin", true);
     json_array_remove(args, 0);
@@ -286,27 +288,28 @@ static void put_start_request(const struct rental *rental, struct buffer *into)
     buffer_puts(into, text);
 }
 
-static int run(struct caller *caller, const struct rental *rental,
+static int run(struct api_client *client, const struct machine *machine,
                const struct command_events *events, void *ctx)
 {
-    struct listening listening = { .events = events, .ctx = ctx };
+    struct output_reader reader = { .events = events, .ctx = ctx };
     auto_buffer struct buffer request = { 0 };
-    put_start_request(rental, &request);
+    append_start_request(machine, &request);
     auto_fetch struct fetch fetch = { .headers = { "Content-Type: application/connect+json" },
                                       .body = &request,
-                                      .take = take_messages,
-                                      .ctx = &listening };
-    int result = tell_envd(caller, rental, "/process.Process/Start", &fetch, "run the agent");
-    json_auto_t *last = listening.last;
+                                      .take = handle_messages,
+                                      .ctx = &reader };
+    int result = post_to_envd(client, machine, "/process.Process/Start", &fetch, "run the agent");
+    json_auto_t *last = reader.last;
     const json_t *error = json_object_get(last, "error");
-    if (listening.has_exited || result < 0)
-        return listening.has_exited ? 0 : -1;
+    if (reader.has_exited || result < 0)
+        return reader.has_exited ? 0 : -1;
     bool is_refused = streq(json_get_string(error, "code", ""), "invalid_argument");
-    return caller_fail(caller, is_refused ? TROUBLE_REFUSED : TROUBLE_PASSING, "run the agent",
-                       json_get_string(error, "message", "its stream broke off"));
+    return api_client_fail(client, is_refused ? API_REFUSED : API_TRANSIENT, "run the agent",
+                           json_get_string(error, "message", "its stream broke off"));
 }
 
-static int feed(struct caller *caller, const struct rental *rental, const struct batch *batch)
+static int write_stdin(struct api_client *client, const struct machine *machine,
+                       const struct stdin_batch *batch)
 {
     auto_buffer struct buffer body = { 0 };
     buffer_printf(&body, "{\"process\":{\"pid\":%s},\"input\":{\"stdin\":\"", batch->command_id);
@@ -314,19 +317,19 @@ static int feed(struct caller *caller, const struct rental *rental, const struct
     buffer_puts(&body, "\"}}");
     auto_fetch struct fetch fetch = { .headers = { "Content-Type: application/json" },
                                       .body = &body };
-    return tell_envd(caller, rental, "/process.Process/SendInput", &fetch, "reach the agent");
+    return post_to_envd(client, machine, "/process.Process/SendInput", &fetch, "reach the agent");
 }
 
 static const struct provider e2b = {
-    .landlord = { "E2B", "E2B_API_KEY" },
+    .info = { "E2B", "E2B_API_KEY" },
     .key_header = "X-API-Key: ",
-    .sign_in = sign_in,
-    .read_trouble = read_trouble,
+    .load_account = load_account,
+    .classify_error = classify_error,
     .create = create,
-    .measure = measure,
+    .read_size = read_size,
     .upload = upload,
     .run = run,
-    .feed = feed,
+    .write_stdin = write_stdin,
     .renew = renew,
     .pause = pause_machine,
     .resume = resume,
@@ -344,9 +347,9 @@ const struct backend backend_e2b = {
     .default_image = "base",
     .caveat = HOSTED_CAVEAT,
     .prices.of = { [PER_VCPU_HOUR] = 0.0504, [PER_GIB_HOUR] = 0.0162 },
-    .probe = rental_probe,
-    .launch = rental_launch,
+    .probe = hosted_probe,
+    .launch = hosted_launch,
     .destroy = worker_destroy,
     .suspend = worker_suspend,
-    .tidy = machines_tidy,
+    .gc = hosted_gc,
 };

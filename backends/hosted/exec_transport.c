@@ -17,15 +17,15 @@
 /* If the agent leaves a batch unanswered for this long, its command is run again. */
 #define STALL_MS 10000
 
-struct ferry {
-    struct caller *caller;
-    const struct rental *rental;
-    int stream, bell; /* the reader rings the second when it has news */
-    atomic_bool has_doubt, batch_is_stale;
+struct exec_transport {
+    struct api_client *client;
+    const struct machine *machine;
+    int stream, wake_fd; /* the reader rings the second when it has news */
+    atomic_bool needs_health_check, batch_is_stale;
 
     /* The errand's own. */
-    struct buffer cargo; /* from the server, and not yet with the courier */
-    struct batch batch;
+    struct buffer outbuf; /* from the server, and not yet with the courier */
+    struct stdin_batch batch;
     unsigned batch_run, failures;
     uint64_t retry_ms;
     bool server_has_ended;
@@ -33,342 +33,355 @@ struct ferry {
     /* The reader's own. */
     pthread_t reader;
     bool has_reader;
-    struct caller listener;
-    atomic_bool must_cut, is_dismissed;
+    struct api_client reader_client;
+    atomic_bool must_abort_run, reader_must_stop;
 
     pthread_mutex_t lock; /* for the rest */
     struct reliable_text reliable_text;
     struct run { /* of the command */
         unsigned number;
-        char command_id[MAX_PROVIDERS_ID]; /* empty while there is none */
+        char command_id[MAX_PROVIDER_ID]; /* empty while there is none */
     } run;
-    uint64_t unanswered_since_ms, unreached_since_ms; /* 0 if not */
-    bool is_greeted, has_failed;
-    struct buffer greeting, complaint;
+    uint64_t unanswered_since_ms, unreachable_since_ms; /* 0 if not */
+    bool has_boot_report, has_failed;
+    struct buffer boot_report, stderr_text;
     struct error failure; /* of the last run */
 };
 
-static struct ferry *lock(struct ferry *ferry)
+static struct exec_transport *lock(struct exec_transport *transport)
 {
-    pthread_mutex_lock(&ferry->lock);
-    return ferry;
+    pthread_mutex_lock(&transport->lock);
+    return transport;
 }
 
-static void unlock(struct ferry **ferry)
+static void unlock(struct exec_transport **transport)
 {
-    pthread_mutex_unlock(&(*ferry)->lock);
+    pthread_mutex_unlock(&(*transport)->lock);
 }
 
 /* Until the end of the scope. */
-#define LOCK(ferry) __attribute__((cleanup(unlock), unused)) struct ferry *locked = lock(ferry)
+#define LOCK(transport) \
+    __attribute__((cleanup(unlock), unused)) struct exec_transport *locked = lock(transport)
 
 /* The reader */
 
 static void on_started(void *ctx, const char *command_id)
 {
-    struct ferry *ferry = ctx;
-    ferry->listener.service.timeout.ms = UINT64_MAX; /* pings take over */
-    LOCK(ferry);
-    ferry->run.number++;
-    snprintf(ferry->run.command_id, sizeof ferry->run.command_id, "%s", command_id);
-    ferry->unanswered_since_ms = ferry->is_greeted ? 0 : monotonic_ms();
-    if (ferry->is_greeted)
-        reliable_text_rewind(&ferry->reliable_text);
-    eventfd_write(ferry->bell, 1);
+    struct exec_transport *transport = ctx;
+    transport->reader_client.service.timeout.ms = UINT64_MAX; /* pings take over */
+    LOCK(transport);
+    transport->run.number++;
+    snprintf(transport->run.command_id, sizeof transport->run.command_id, "%s", command_id);
+    transport->unanswered_since_ms = transport->has_boot_report ? 0 : monotonic_ms();
+    if (transport->has_boot_report)
+        reliable_text_rewind(&transport->reliable_text);
+    eventfd_write(transport->wake_fd, 1);
 }
 
-static void take_greeting(struct ferry *ferry, struct buffer *bytes)
+static void take_boot_report(struct exec_transport *transport, struct buffer *bytes)
 {
     const char *end = memchr(buffer_text(bytes), '\n', bytes->length);
-    buffer_move(&ferry->greeting, bytes, end ? (size_t)(end - bytes->data) + 1 : bytes->length);
-    ferry->is_greeted = end || ferry->greeting.length > MAX_GREETING;
+    buffer_move(&transport->boot_report, bytes,
+                end ? (size_t)(end - bytes->data) + 1 : bytes->length);
+    transport->has_boot_report = end || transport->boot_report.length > MAX_BOOT_REPORT;
 }
 
-static void decode(struct ferry *ferry, const char *text, size_t length, struct buffer *bytes)
+static void decode(struct exec_transport *transport, const char *text, size_t length,
+                   struct buffer *bytes)
 {
-    LOCK(ferry);
-    struct reliable_text *reliable_text = &ferry->reliable_text;
+    LOCK(transport);
+    struct reliable_text *reliable_text = &transport->reliable_text;
     uint64_t confirmed = reliable_text->confirmed;
     reliable_text_feed(reliable_text, text, length, bytes);
-    if (!ferry->is_greeted)
-        take_greeting(ferry, bytes);
+    if (!transport->has_boot_report)
+        take_boot_report(transport, bytes);
     if (!reliable_text_is_waiting(reliable_text))
-        ferry->unanswered_since_ms = 0;
+        transport->unanswered_since_ms = 0;
     else if (reliable_text->confirmed > confirmed)
-        ferry->unanswered_since_ms = monotonic_ms();
-    ferry->unreached_since_ms = 0;
+        transport->unanswered_since_ms = monotonic_ms();
+    transport->unreachable_since_ms = 0;
     if (reliable_text->has_gap)
-        ferry->must_cut = true;
+        transport->must_abort_run = true;
 }
 
-static void on_output(void *ctx, const char *text, size_t length)
+static void on_stdout(void *ctx, const char *text, size_t length)
 {
-    struct ferry *ferry = ctx;
+    struct exec_transport *transport = ctx;
     auto_buffer struct buffer bytes = { 0 };
-    decode(ferry, text, length, &bytes);
-    write_all(ferry->stream, bytes.data, bytes.length); /* it fails only once the server has gone */
-    eventfd_write(ferry->bell, 1);
+    decode(transport, text, length, &bytes);
+    write_all(transport->stream, bytes.data,
+              bytes.length); /* it fails only once the server has gone */
+    eventfd_write(transport->wake_fd, 1);
 }
 
-static void on_complaint(void *ctx, const char *bytes, size_t length)
+static void on_stderr(void *ctx, const char *bytes, size_t length)
 {
-    struct ferry *ferry = ctx;
-    LOCK(ferry);
-    buffer_append(&ferry->complaint, bytes, MIN(length, MAX_GREETING - ferry->complaint.length));
+    struct exec_transport *transport = ctx;
+    LOCK(transport);
+    buffer_append(&transport->stderr_text, bytes,
+                  MIN(length, MAX_BOOT_REPORT - transport->stderr_text.length));
 }
 
 /* Returns how many runs in a row have now brought nothing. */
-static unsigned note_end_of_run(struct ferry *ferry, bool has_exited, unsigned failures)
+static unsigned note_end_of_run(struct exec_transport *transport, bool has_exited,
+                                unsigned failures)
 {
-    LOCK(ferry);
-    failures = ferry->unreached_since_ms ? failures + 1 : 0;
-    ferry->unreached_since_ms = ferry->unreached_since_ms ?: monotonic_ms();
-    ferry->unanswered_since_ms = 0;
-    ferry->run.command_id[0] = '\0';
-    ferry->batch_is_stale = true;
-    ferry->reliable_text.has_gap = false;
+    LOCK(transport);
+    failures = transport->unreachable_since_ms ? failures + 1 : 0;
+    transport->unreachable_since_ms = transport->unreachable_since_ms ?: monotonic_ms();
+    transport->unanswered_since_ms = 0;
+    transport->run.command_id[0] = '\0';
+    transport->batch_is_stale = true;
+    transport->reliable_text.has_gap = false;
     if (has_exited) /* a porter does so if another has come, or the agent has ended */
-        caller_fail(&ferry->listener, TROUBLE_PASSING, "run the agent", "it exits");
-    ferry->failure = ferry->listener.err;
+        api_client_fail(&transport->reader_client, API_TRANSIENT, "run the agent", "it exits");
+    transport->failure = transport->reader_client.err;
 
-    bool is_hopeless =
-        has_exited ? ferry->complaint.length > 0 : !caller_may_retry(&ferry->listener);
-    ferry->has_failed = ferry->reliable_text.peer_has_ended || (!ferry->is_greeted && is_hopeless);
-    if (failures > 0 || ferry->has_failed)
-        ferry->has_doubt = true;
-    eventfd_write(ferry->bell, 1);
+    bool is_fatal = has_exited ? transport->stderr_text.length > 0
+                               : !api_client_may_retry(&transport->reader_client);
+    transport->has_failed =
+        transport->reliable_text.peer_has_ended || (!transport->has_boot_report && is_fatal);
+    if (failures > 0 || transport->has_failed)
+        transport->needs_health_check = true;
+    eventfd_write(transport->wake_fd, 1);
     return failures;
 }
 
 static void *run_reader(void *ctx)
 {
-    static const struct command_events events = { on_started, on_output, on_complaint };
-    struct ferry *ferry = ctx;
-    struct caller *listener = &ferry->listener;
+    static const struct command_events events = { on_started, on_stdout, on_stderr };
+    struct exec_transport *transport = ctx;
+    struct api_client *reader_client = &transport->reader_client;
     for (unsigned failures = 0;;) {
-        ferry->must_cut = false;
-        if (ferry->is_dismissed || ferry_has_ended(ferry))
+        transport->must_abort_run = false;
+        if (transport->reader_must_stop || exec_transport_has_ended(transport))
             return NULL;
-        listener->service.timeout.ms = ferry->rental->spec->host->timeout_ms;
-        bool has_exited = listener->provider->run(listener, ferry->rental, &events, ferry) == 0;
-        failures = note_end_of_run(ferry, has_exited, failures);
+        reader_client->service.timeout.ms = transport->machine->spec->host->timeout_ms;
+        bool has_exited = reader_client->provider->run(reader_client, transport->machine, &events,
+                                                       transport) == 0;
+        failures = note_end_of_run(transport, has_exited, failures);
         uint64_t until_ms =
-            monotonic_ms() + (failures ? caller_back_off_ms(listener, failures) : 0);
-        while (!ferry->is_dismissed && monotonic_ms() < until_ms)
+            monotonic_ms() + (failures ? api_client_backoff_ms(reader_client, failures) : 0);
+        while (!transport->reader_must_stop && monotonic_ms() < until_ms)
             usleep(TIMEOUT_TICK_MS * 1000 / 5);
     }
 }
 
-int ferry_start_reading(struct ferry *ferry, struct error *err)
+int exec_transport_start_reader(struct exec_transport *transport, struct error *err)
 {
-    ferry->is_dismissed = false;
-    ferry->unreached_since_ms = monotonic_ms();
-    ferry->has_reader = pthread_create(&ferry->reader, NULL, run_reader, ferry) == 0;
-    return ferry->has_reader
+    transport->reader_must_stop = false;
+    transport->unreachable_since_ms = monotonic_ms();
+    transport->has_reader = pthread_create(&transport->reader, NULL, run_reader, transport) == 0;
+    return transport->has_reader
                ? 0
                : fail(err, ERR_LIMIT, "The server can start no more threads. Kill a sandbox.");
 }
 
-void ferry_dismiss_reader(struct ferry *ferry)
+void exec_transport_stop_reader(struct exec_transport *transport)
 {
-    ferry->is_dismissed = true;
-    ferry->must_cut = true;
+    transport->reader_must_stop = true;
+    transport->must_abort_run = true;
 }
 
-void ferry_await_reader(struct ferry *ferry)
+void exec_transport_join_reader(struct exec_transport *transport)
 {
-    if (ferry->has_reader)
-        pthread_join(ferry->reader, NULL);
-    ferry->has_reader = false;
+    if (transport->has_reader)
+        pthread_join(transport->reader, NULL);
+    transport->has_reader = false;
 }
 
 /* The errand */
 
-struct ferry *ferry_new(struct caller *caller, const struct rental *rental, int *stream,
-                        struct error *err)
+struct exec_transport *exec_transport_new(struct api_client *client, const struct machine *machine,
+                                          int *stream, struct error *err)
 {
     int ends[2];
-    auto_fd int bell = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (bell < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
+    auto_fd int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (wake_fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
         error_set(err, ERR_LIMIT, "Cannot open a stream to the agent: %m. Kill a sandbox.");
         return NULL;
     }
-    struct ferry *ferry = xmalloc(sizeof *ferry);
-    *ferry = (struct ferry){ .caller = caller,
-                             .rental = rental,
-                             .stream = ends[1],
-                             .bell = take_fd(&bell),
-                             .lock = PTHREAD_MUTEX_INITIALIZER,
-                             .reliable_text.is_thrifty = true };
+    struct exec_transport *transport = xmalloc(sizeof *transport);
+    *transport = (struct exec_transport){ .client = client,
+                                          .machine = machine,
+                                          .stream = ends[1],
+                                          .wake_fd = take_fd(&wake_fd),
+                                          .lock = PTHREAD_MUTEX_INITIALIZER,
+                                          .reliable_text.is_thrifty = true };
     /* It cannot fail, where the errand's has not. */
-    caller_open(&ferry->listener, caller->provider, caller->host,
-                (struct timeout){ 0, &ferry->must_cut });
+    api_client_open(&transport->reader_client, client->provider, client->host,
+                    (struct timeout){ 0, &transport->must_abort_run });
     *stream = ends[0];
-    return ferry;
+    return transport;
 }
 
-void ferry_free(struct ferry *ferry)
+void exec_transport_free(struct exec_transport *transport)
 {
-    if (!ferry)
+    if (!transport)
         return;
-    ferry_dismiss_reader(ferry);
-    shutdown(ferry->stream, SHUT_RDWR);
-    ferry_await_reader(ferry);
-    closep(&ferry->stream);
-    closep(&ferry->bell);
-    caller_close(&ferry->listener);
-    reliable_text_clear(&ferry->reliable_text);
-    buffer_clear(&ferry->cargo);
-    buffer_clear(&ferry->batch.text);
-    buffer_clear(&ferry->greeting);
-    buffer_clear(&ferry->complaint);
-    free(ferry);
+    exec_transport_stop_reader(transport);
+    shutdown(transport->stream, SHUT_RDWR);
+    exec_transport_join_reader(transport);
+    closep(&transport->stream);
+    closep(&transport->wake_fd);
+    api_client_close(&transport->reader_client);
+    reliable_text_clear(&transport->reliable_text);
+    buffer_clear(&transport->outbuf);
+    buffer_clear(&transport->batch.text);
+    buffer_clear(&transport->boot_report);
+    buffer_clear(&transport->stderr_text);
+    free(transport);
 }
 
-static void take_cargo(struct ferry *ferry)
+static void fill_outbuf(struct exec_transport *transport)
 {
-    size_t room = MAX_BATCH - ferry->cargo.length;
-    ssize_t count = recv(ferry->stream, buffer_reserve(&ferry->cargo, room), room, MSG_DONTWAIT);
-    ferry->server_has_ended = count == 0 || (count < 0 && errno != EAGAIN);
-    buffer_commit(&ferry->cargo, (size_t)MAX(count, 0));
+    size_t room = MAX_BATCH - transport->outbuf.length;
+    ssize_t count =
+        recv(transport->stream, buffer_reserve(&transport->outbuf, room), room, MSG_DONTWAIT);
+    transport->server_has_ended = count == 0 || (count < 0 && errno != EAGAIN);
+    buffer_commit(&transport->outbuf, (size_t)MAX(count, 0));
 }
 
-bool ferry_wait(struct ferry *ferry, uint64_t most_ms)
+bool exec_transport_wait(struct exec_transport *transport, uint64_t max_ms)
 {
-    bool has_room = !ferry->server_has_ended && ferry->cargo.length < MAX_BATCH;
-    struct pollfd fds[] = { { ferry->stream, has_room ? POLLIN : 0, 0 },
-                            { ferry->bell, POLLIN, 0 } };
+    bool has_room = !transport->server_has_ended && transport->outbuf.length < MAX_BATCH;
+    struct pollfd fds[] = { { transport->stream, has_room ? POLLIN : 0, 0 },
+                            { transport->wake_fd, POLLIN, 0 } };
     uint64_t now = monotonic_ms();
-    if (ferry->batch.text.length > 0 && !ferry->is_dismissed)
-        most_ms = MIN(most_ms, MAX(ferry->retry_ms, now) - now);
-    poll(fds, ARRAY_LEN(fds), (int)most_ms);
-    eventfd_read(ferry->bell, &(eventfd_t){ 0 });
+    if (transport->batch.text.length > 0 && !transport->reader_must_stop)
+        max_ms = MIN(max_ms, MAX(transport->retry_ms, now) - now);
+    poll(fds, ARRAY_LEN(fds), (int)max_ms);
+    eventfd_read(transport->wake_fd, &(eventfd_t){ 0 });
     if (fds[0].revents & POLLIN)
-        take_cargo(ferry);
+        fill_outbuf(transport);
     return !(fds[0].revents & (POLLHUP | POLLERR));
 }
 
 /* A hosted machine outlasts an outage as long as its time-out, so the stream does too. */
-static int check_reach(struct ferry *ferry, struct error *err)
+static int check_reachable(struct exec_transport *transport, struct error *err)
 {
-    const struct backend_options *host = ferry->rental->spec->host;
-    uint64_t timeout_ms = MAX(host->timeout_ms, ferry->is_greeted ? host->hosted_timeout_ms : 0);
+    const struct backend_options *host = transport->machine->spec->host;
+    uint64_t timeout_ms =
+        MAX(host->timeout_ms, transport->has_boot_report ? host->hosted_timeout_ms : 0);
     uint64_t now = monotonic_ms();
-    if (ferry->unanswered_since_ms && now - ferry->unanswered_since_ms > STALL_MS) {
-        ferry->unanswered_since_ms = 0;
-        ferry->must_cut = true;
+    if (transport->unanswered_since_ms && now - transport->unanswered_since_ms > STALL_MS) {
+        transport->unanswered_since_ms = 0;
+        transport->must_abort_run = true;
     }
-    if (!ferry->unreached_since_ms || now - ferry->unreached_since_ms <= timeout_ms)
+    if (!transport->unreachable_since_ms || now - transport->unreachable_since_ms <= timeout_ms)
         return 0;
     return fail(err, ERR_UNAVAILABLE, "The agent at %s has been out of reach for %.15g s. %.800s",
-                ferry->caller->service.name, ms_to_seconds(timeout_ms),
-                ferry->failure.code ? ferry->failure.message : "Try again.");
+                transport->client->service.name, ms_to_seconds(timeout_ms),
+                transport->failure.code ? transport->failure.message : "Try again.");
 }
 
-int ferry_read_greeting(struct ferry *ferry, struct buffer *line, struct error *err)
+int exec_transport_read_boot_report(struct exec_transport *transport, struct buffer *line,
+                                    struct error *err)
 {
-    while (worker_check_cancelled(ferry->caller->service.timeout, err) == 0) {
-        ferry_wait(ferry, TIMEOUT_TICK_MS);
-        LOCK(ferry);
-        if (ferry->is_greeted || (ferry->has_failed && ferry->complaint.length > 0)) {
-            *line = buffer_take(ferry->is_greeted ? &ferry->greeting : &ferry->complaint);
+    while (worker_check_cancelled(transport->client->service.timeout, err) == 0) {
+        exec_transport_wait(transport, TIMEOUT_TICK_MS);
+        LOCK(transport);
+        if (transport->has_boot_report ||
+            (transport->has_failed && transport->stderr_text.length > 0)) {
+            *line = buffer_take(transport->has_boot_report ? &transport->boot_report
+                                                           : &transport->stderr_text);
             return 0;
         }
-        *err = ferry->failure;
-        if (ferry->has_failed || check_reach(ferry, err) < 0)
+        *err = transport->failure;
+        if (transport->has_failed || check_reachable(transport, err) < 0)
             return -1;
     }
     return -1;
 }
 
 /* A batch that has failed goes again as it is, unless the command has changed. */
-static int load_batch(struct ferry *ferry, struct error *err)
+static int load_batch(struct exec_transport *transport, struct error *err)
 {
-    LOCK(ferry);
-    struct batch *batch = &ferry->batch;
-    bool is_running = ferry->run.command_id[0];
-    ferry->batch_is_stale = false;
-    if (!is_running || ferry->batch_run != ferry->run.number) {
+    LOCK(transport);
+    struct stdin_batch *batch = &transport->batch;
+    bool is_running = transport->run.command_id[0];
+    transport->batch_is_stale = false;
+    if (!is_running || transport->batch_run != transport->run.number) {
         buffer_clear(&batch->text);
-        batch->offset = ferry->retry_ms = ferry->failures = 0;
-        ferry->batch_run = ferry->run.number;
-        memcpy(batch->command_id, ferry->run.command_id, sizeof batch->command_id);
+        batch->offset = transport->retry_ms = transport->failures = 0;
+        transport->batch_run = transport->run.number;
+        memcpy(batch->command_id, transport->run.command_id, sizeof batch->command_id);
     }
     if (is_running && batch->text.length == 0) {
-        struct buffer *text = reliable_text_output(&ferry->reliable_text, &ferry->cargo);
+        struct buffer *text = reliable_text_output(&transport->reliable_text, &transport->outbuf);
         buffer_move(&batch->text, text, MIN(text->length, MAX_BATCH));
     }
-    return check_reach(ferry, err);
+    return check_reachable(transport, err);
 }
 
-static void note_sent(struct ferry *ferry, bool was_ping)
+static void note_sent(struct exec_transport *transport, bool was_ping)
 {
-    LOCK(ferry);
-    if ((was_ping || reliable_text_is_waiting(&ferry->reliable_text)) &&
-        !ferry->unanswered_since_ms)
-        ferry->unanswered_since_ms = monotonic_ms();
+    LOCK(transport);
+    if ((was_ping || reliable_text_is_waiting(&transport->reliable_text)) &&
+        !transport->unanswered_since_ms)
+        transport->unanswered_since_ms = monotonic_ms();
 }
 
 /* A write to a command that nobody reads from any more may hang. */
-static int feed(struct ferry *ferry)
+static int write_stdin(struct exec_transport *transport)
 {
-    struct caller *caller = ferry->caller;
-    struct timeout usual = caller->service.timeout;
-    caller->service.timeout = (struct timeout){ STALL_MS, &ferry->batch_is_stale };
-    int result = caller->provider->feed(caller, ferry->rental, &ferry->batch);
-    caller->service.timeout = usual;
+    struct api_client *client = transport->client;
+    struct timeout saved = client->service.timeout;
+    client->service.timeout = (struct timeout){ STALL_MS, &transport->batch_is_stale };
+    int result = client->provider->write_stdin(client, transport->machine, &transport->batch);
+    client->service.timeout = saved;
     return result;
 }
 
-int ferry_send(struct ferry *ferry, struct error *err)
+int exec_transport_send(struct exec_transport *transport, struct error *err)
 {
-    struct caller *caller = ferry->caller;
-    struct batch *batch = &ferry->batch;
-    if (load_batch(ferry, err) < 0)
+    struct api_client *client = transport->client;
+    struct stdin_batch *batch = &transport->batch;
+    if (load_batch(transport, err) < 0)
         return -1;
-    if (batch->text.length == 0 || monotonic_ms() < ferry->retry_ms)
+    if (batch->text.length == 0 || monotonic_ms() < transport->retry_ms)
         return 0;
-    if (feed(ferry) < 0) {
-        ferry->retry_ms = monotonic_ms() + caller_back_off_ms(caller, ++ferry->failures);
-        if (!caller_may_retry(caller))
-            ferry->must_cut = true;
+    if (write_stdin(transport) < 0) {
+        transport->retry_ms = monotonic_ms() + api_client_backoff_ms(client, ++transport->failures);
+        if (!api_client_may_retry(client))
+            transport->must_abort_run = true;
         return 0;
     }
     batch->offset += batch->text.length;
     buffer_clear(&batch->text);
-    ferry->failures = 0;
-    note_sent(ferry, false);
-    eventfd_write(ferry->bell, 1); /* the courier may have more */
+    transport->failures = 0;
+    note_sent(transport, false);
+    eventfd_write(transport->wake_fd, 1); /* the courier may have more */
     return 0;
 }
 
-void ferry_ping(struct ferry *ferry)
+void exec_transport_ping(struct exec_transport *transport)
 {
-    note_sent(ferry, true);
-    LOCK(ferry);
-    if (ferry->reliable_text.output.length == 0)
-        reliable_text_ping(&ferry->reliable_text);
+    note_sent(transport, true);
+    LOCK(transport);
+    if (transport->reliable_text.output.length == 0)
+        reliable_text_ping(&transport->reliable_text);
 }
 
-bool ferry_is_idle(struct ferry *ferry)
+bool exec_transport_is_idle(struct exec_transport *transport)
 {
-    LOCK(ferry);
-    return ferry->cargo.length == 0 && !ferry->server_has_ended &&
-           !reliable_text_is_waiting(&ferry->reliable_text);
+    LOCK(transport);
+    return transport->outbuf.length == 0 && !transport->server_has_ended &&
+           !reliable_text_is_waiting(&transport->reliable_text);
 }
 
-bool ferry_take_doubt(struct ferry *ferry)
+bool exec_transport_take_health_check(struct exec_transport *transport)
 {
-    return atomic_exchange(&ferry->has_doubt, false);
+    return atomic_exchange(&transport->needs_health_check, false);
 }
 
-bool ferry_has_ended(struct ferry *ferry)
+bool exec_transport_has_ended(struct exec_transport *transport)
 {
-    LOCK(ferry);
-    return ferry->has_failed;
+    LOCK(transport);
+    return transport->has_failed;
 }
 
-void ferry_show_end(struct ferry *ferry)
+void exec_transport_send_eof(struct exec_transport *transport)
 {
-    shutdown(ferry->stream, SHUT_WR);
+    shutdown(transport->stream, SHUT_WR);
 }

@@ -7,36 +7,37 @@
 
 #include "backends/hosted/provider.h"
 
-struct ferry;
+struct exec_transport;
 
 /* `*stream` is the server's end. NULL if there are no descriptors. */
-struct ferry *ferry_new(struct caller *caller, const struct rental *rental, int *stream,
-                        struct error *err);
-void ferry_free(struct ferry *ferry);
+struct exec_transport *exec_transport_new(struct api_client *client, const struct machine *machine,
+                                          int *stream, struct error *err);
+void exec_transport_free(struct exec_transport *transport);
 
 /* Reading is stopped while the machine is paused. */
-int ferry_start_reading(struct ferry *ferry, struct error *err);
-void ferry_dismiss_reader(struct ferry *ferry);
-void ferry_await_reader(struct ferry *ferry);
+int exec_transport_start_reader(struct exec_transport *transport, struct error *err);
+void exec_transport_stop_reader(struct exec_transport *transport);
+void exec_transport_join_reader(struct exec_transport *transport);
 
 /* What the agent says first, or else what came in its place. */
-int ferry_read_greeting(struct ferry *ferry, struct buffer *line, struct error *err);
+int exec_transport_read_boot_report(struct exec_transport *transport, struct buffer *line,
+                                    struct error *err);
 
 /* Waits until there may be something to do. False once the server has closed the stream. */
-bool ferry_wait(struct ferry *ferry, uint64_t most_ms);
+bool exec_transport_wait(struct exec_transport *transport, uint64_t max_ms);
 
 /* Makes at most one request. Fails once the agent has been out of reach for too long. */
-int ferry_send(struct ferry *ferry, struct error *err);
+int exec_transport_send(struct exec_transport *transport, struct error *err);
 
 /* Has the agent answer, so that a connection that has died in silence is noticed. */
-void ferry_ping(struct ferry *ferry);
+void exec_transport_ping(struct exec_transport *transport);
 
 /* Whether the agent has all that the server has written. */
-bool ferry_is_idle(struct ferry *ferry);
+bool exec_transport_is_idle(struct exec_transport *transport);
 
 /* Whether the machine has seemed to be gone, since this was last asked. */
-bool ferry_take_doubt(struct ferry *ferry);
+bool exec_transport_take_health_check(struct exec_transport *transport);
 
 /* Whether the agent has ended. If so, the server may be shown the end of the stream. */
-bool ferry_has_ended(struct ferry *ferry);
-void ferry_show_end(struct ferry *ferry);
+bool exec_transport_has_ended(struct exec_transport *transport);
+void exec_transport_send_eof(struct exec_transport *transport);

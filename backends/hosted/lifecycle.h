@@ -5,6 +5,6 @@
 #include "backends/backend.h"
 
 /* A back end's members, where its variant is a provider. */
-int rental_probe(const struct backend *backend, struct error *err);
-struct instance *rental_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
+int hosted_probe(const struct backend *backend, struct error *err);
+struct instance *hosted_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx);

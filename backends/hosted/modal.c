@@ -15,16 +15,16 @@
 #include "os/embedded.h"
 #include "os/subprocess.h"
 
-#define LONGEST_LIFE_MS DAY_MS
+#define MAX_LIFETIME_MS DAY_MS
 /* Modal may build an image, or wait for a GPU. */
 #define SLOW_TIMEOUT_FACTOR 20
 /* More is charged for as it is used. */
-#define LEAST_CORES 0.125
-#define LEAST_MEMORY_MB 128
-#define STATUS_SET_UP 428
+#define MIN_CORES 0.125
+#define MIN_MEMORY_MB 128
+#define STATUS_LOCAL_SETUP 428
 
 /* The SDK finds the key itself. */
-static int sign_in(struct account *account, struct error *err)
+static int load_account(struct account *account, struct error *err)
 {
     if (subprocess_exists("node"))
         return 0;
@@ -32,34 +32,36 @@ static int sign_in(struct account *account, struct error *err)
                 "Modal's SDK needs Node, and the server's PATH has no node. Install version 22.");
 }
 
-static enum trouble read_trouble(long status, const char *message, enum trouble usual)
+static enum api_error classify_error(long status, const char *message, enum api_error fallback)
 {
-    return status == STATUS_SET_UP ? TROUBLE_SET_UP : usual;
+    return status == STATUS_LOCAL_SETUP ? API_LOCAL_SETUP : fallback;
 }
 
-static json_t *ask_with(struct caller *caller, struct fetch *fetch, const char *verb, json_t *body,
-                        const char *doing)
+static json_t *bridge_fetch(struct api_client *client, struct fetch *fetch, const char *verb,
+                            json_t *body, const char *doing)
 {
     auto_free char *url = xasprintf("http://localhost/%s", verb);
-    caller->service.is_remote = false;
-    caller->service.socket_path = bridge_socket(caller->host, &caller->err);
+    client->service.is_remote = false;
+    client->service.socket_path = modal_bridge_socket(client->host, &client->err);
     fetch->method = "POST";
-    if (caller->service.socket_path)
-        return caller_ask(caller, url, fetch, body, doing);
+    if (client->service.socket_path)
+        return api_client_fetch_json(client, url, fetch, body, doing);
     json_decref(body);
-    caller->trouble = TROUBLE_SET_UP;
+    client->error_kind = API_LOCAL_SETUP;
     return NULL;
 }
 
-static json_t *ask(struct caller *caller, const char *verb, json_t *body, const char *doing)
+static json_t *bridge_call(struct api_client *client, const char *verb, json_t *body,
+                           const char *doing)
 {
     auto_fetch struct fetch fetch = { 0 };
-    return ask_with(caller, &fetch, verb, body, doing);
+    return bridge_fetch(client, &fetch, verb, body, doing);
 }
 
-static int tell(struct caller *caller, const char *verb, json_t *body, const char *doing)
+static int bridge_command(struct api_client *client, const char *verb, json_t *body,
+                          const char *doing)
 {
-    json_auto_t *reply = ask(caller, verb, body, doing);
+    json_auto_t *reply = bridge_call(client, verb, body, doing);
     return reply ? 0 : -1;
 }
 
@@ -93,21 +95,21 @@ static json_int_t in_whole_seconds(uint64_t milliseconds)
 }
 
 /* A spare may wait for a whole life before it begins its own. */
-static uint64_t life_ms(const struct backend_options *host)
+static uint64_t lifetime_ms(const struct backend_options *host)
 {
-    return MIN(2 * host->max_lifetime_ms + 2 * (uint64_t)SAVING_MS, LONGEST_LIFE_MS);
+    return MIN(2 * host->max_lifetime_ms + 2 * (uint64_t)SAVE_MARGIN_MS, MAX_LIFETIME_MS);
 }
 
 /* As the SDK takes them. Modal opens no port of a sandbox whose network is blocked outright. */
 static json_t *parameters_for(const struct launch_spec *spec)
 {
-    json_t *all =
-        json_pack("{s:I, s:I, s:f, s:i, s:I}", "timeoutMs", in_whole_seconds(life_ms(spec->host)),
-                  "idleTimeoutMs", in_whole_seconds(spec->host->hosted_timeout_ms), "cpu",
-                  LEAST_CORES, "memoryMiB", LEAST_MEMORY_MB, "memoryLimitMiB",
-                  (json_int_t)(guest_config_outer_memory(spec) / MIB));
+    json_t *all = json_pack("{s:I, s:I, s:f, s:i, s:I}", "timeoutMs",
+                            in_whole_seconds(lifetime_ms(spec->host)), "idleTimeoutMs",
+                            in_whole_seconds(spec->host->hosted_timeout_ms), "cpu", MIN_CORES,
+                            "memoryMiB", MIN_MEMORY_MB, "memoryLimitMiB",
+                            (json_int_t)(guest_config_outer_memory(spec) / MIB));
     if (spec->limits.cpus > 0) /* a core is two vCPUs */
-        json_object_set_new(all, "cpuLimit", json_real(MAX(spec->limits.cpus / 2, LEAST_CORES)));
+        json_object_set_new(all, "cpuLimit", json_real(MAX(spec->limits.cpus / 2, MIN_CORES)));
     if (spec->gpu) {
         auto_free char *gpu = gpu_of(spec->gpu);
         json_set_string(all, "gpu", gpu);
@@ -117,109 +119,112 @@ static json_t *parameters_for(const struct launch_spec *spec)
         json_set_flag(all, "blockNetwork", true);
         return all;
     }
-    json_object_set_new(all, "encryptedPorts", lodging_public_ports(spec->host));
+    json_object_set_new(all, "encryptedPorts", bootstrap_public_ports(spec->host));
     json_object_set_new(all, "outboundCidrAllowlist", json_array());
     return all;
 }
 
-static int create(struct caller *caller, struct rental *rental)
+static int create(struct api_client *client, struct machine *machine)
 {
-    const struct backend_options *host = rental->spec->host;
-    json_t *parameters = parameters_for(rental->spec);
-    json_object_set(parameters, "tags", rental->labels);
-    json_t *body = json_pack("{s:s, s:o}", "image", rental->spec->image, "parameters", parameters);
+    const struct backend_options *host = machine->spec->host;
+    json_t *parameters = parameters_for(machine->spec);
+    json_object_set(parameters, "tags", machine->labels);
+    json_t *body = json_pack("{s:s, s:o}", "image", machine->spec->image, "parameters", parameters);
     json_set_count(body, "slowMs", host->timeout_ms * SLOW_TIMEOUT_FACTOR);
-    rental->terms.lease_ms = host->hosted_timeout_ms;
-    rental->began_ms = rental_clock();
-    rental->details = ask(caller, "create", body, "create a sandbox");
-    snprintf(rental->id, sizeof rental->id, "%s", json_get_string(rental->details, "id", ""));
-    rental->public_urls = json_incref(json_object_get(rental->details, "urls"));
-    return rental->details ? 0 : -1;
+    machine->config.lease_ms = host->hosted_timeout_ms;
+    machine->began_ms = machine_clock_ms();
+    machine->details = bridge_call(client, "create", body, "create a sandbox");
+    snprintf(machine->id, sizeof machine->id, "%s", json_get_string(machine->details, "id", ""));
+    machine->public_urls = json_incref(json_object_get(machine->details, "urls"));
+    return machine->details ? 0 : -1;
 }
 
-static int upload(struct caller *caller, const struct rental *rental)
+static int upload(struct api_client *client, const struct machine *machine)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    auto_free char *program = lodging_program(&rental->terms);
-    return tell(caller, "upload",
-                json_pack("{s:s, s:s, s:o}", "id", rental->id, "path", program, "data",
-                          json_base64(agent->data, agent->length)),
-                "take the agent");
+    auto_free char *program = bootstrap_agent_path(&machine->config);
+    return bridge_command(client, "upload",
+                          json_pack("{s:s, s:s, s:o}", "id", machine->id, "path", program, "data",
+                                    json_base64(agent->data, agent->length)),
+                          "take the agent");
 }
 
-struct listening {
+struct output_reader {
     const struct command_events *events;
     void *ctx;
 };
 
-static void take_line(void *ctx, const char *text, size_t length)
+static void handle_line(void *ctx, const char *text, size_t length)
 {
-    const struct listening *listening = ctx;
+    const struct output_reader *reader = ctx;
     json_auto_t *line = json_parse_object(text, length);
-    const char *output = json_get_string(line, "stdout", NULL);
-    const char *complaint = json_get_string(line, "stderr", NULL);
+    const char *stdout_text = json_get_string(line, "stdout", NULL);
+    const char *stderr_text = json_get_string(line, "stderr", NULL);
     if (json_object_get(line, "started"))
-        listening->events->started(listening->ctx, json_get_string(line, "started", ""));
-    if (output)
-        listening->events->output(listening->ctx, output, strlen(output));
-    if (complaint)
-        listening->events->complaint(listening->ctx, complaint, strlen(complaint));
+        reader->events->on_started(reader->ctx, json_get_string(line, "started", ""));
+    if (stdout_text)
+        reader->events->on_stdout(reader->ctx, stdout_text, strlen(stdout_text));
+    if (stderr_text)
+        reader->events->on_stderr(reader->ctx, stderr_text, strlen(stderr_text));
 }
 
-static int run(struct caller *caller, const struct rental *rental,
+static int run(struct api_client *client, const struct machine *machine,
                const struct command_events *events, void *ctx)
 {
-    auto_fetch struct fetch fetch = { .line = take_line,
-                                      .ctx = &(struct listening){ events, ctx } };
+    auto_fetch struct fetch fetch = { .line = handle_line,
+                                      .ctx = &(struct output_reader){ events, ctx } };
     json_t *body =
-        json_pack("{s:s, s:o}", "id", rental->id, "command", lodging_command(&rental->terms));
-    json_auto_t *done = ask_with(caller, &fetch, "run", body, "run the agent");
+        json_pack("{s:s, s:o}", "id", machine->id, "command", bootstrap_command(&machine->config));
+    json_auto_t *done = bridge_fetch(client, &fetch, "run", body, "run the agent");
     return done ? 0 : -1;
 }
 
-static int feed(struct caller *caller, const struct rental *rental, const struct batch *batch)
+static int write_stdin(struct api_client *client, const struct machine *machine,
+                       const struct stdin_batch *batch)
 {
-    return tell(caller, "feed",
-                json_pack("{s:s, s:s%}", "commandId", batch->command_id, "text", batch->text.data,
-                          batch->text.length),
-                "reach the agent");
+    return bridge_command(client, "feed",
+                          json_pack("{s:s, s:s%}", "commandId", batch->command_id, "text",
+                                    batch->text.data, batch->text.length),
+                          "reach the agent");
 }
 
 /* The ping that follows is what renews the lease. */
-static int renew(struct caller *caller, struct rental *rental)
+static int renew(struct api_client *client, struct machine *machine)
 {
-    const struct backend_options *host = rental->spec->host;
-    if (tell(caller, "check", json_pack("{s:s}", "id", rental->id), "describe the sandbox") < 0)
+    const struct backend_options *host = machine->spec->host;
+    if (bridge_command(client, "check", json_pack("{s:s}", "id", machine->id),
+                       "describe the sandbox") < 0)
         return -1;
-    uint64_t now = rental_clock(), end_ms = rental->began_ms + life_ms(host);
-    rental->deadline_ms = now + SAVING_MS < end_ms ? now + host->hosted_timeout_ms : now;
+    uint64_t now = machine_clock_ms(), end_ms = machine->began_ms + lifetime_ms(host);
+    machine->deadline_ms = now + SAVE_MARGIN_MS < end_ms ? now + host->hosted_timeout_ms : now;
     return 0;
 }
 
-static int list_page(struct caller *caller, const char *owner, json_t *found, struct buffer *next)
+static int list_page(struct api_client *client, const char *owner, json_t *found,
+                     struct buffer *next)
 {
-    json_auto_t *all =
-        ask(caller, "list", json_pack("{s:{s:s}}", "tags", LABEL_OWNER, owner), "list sandboxes");
+    json_auto_t *all = bridge_call(
+        client, "list", json_pack("{s:{s:s}}", "tags", LABEL_OWNER, owner), "list sandboxes");
     const char *id;
     json_t *labels;
     json_object_foreach (all, id, labels)
-        machines_note_found(found, owner, id, labels);
+        hosted_gc_add_found(found, owner, id, labels);
     return all ? 0 : -1;
 }
 
-static int remove_machine(struct caller *caller, const char *id)
+static int remove_machine(struct api_client *client, const char *id)
 {
-    return tell(caller, "remove", json_pack("{s:s}", "id", id), "remove the sandbox");
+    return bridge_command(client, "remove", json_pack("{s:s}", "id", id), "remove the sandbox");
 }
 
 static const struct provider modal = {
-    .landlord = { "Modal", "MODAL_TOKEN_ID and MODAL_TOKEN_SECRET" },
-    .sign_in = sign_in,
-    .read_trouble = read_trouble,
+    .info = { "Modal", "MODAL_TOKEN_ID and MODAL_TOKEN_SECRET" },
+    .load_account = load_account,
+    .classify_error = classify_error,
     .create = create,
     .upload = upload,
     .run = run,
-    .feed = feed,
+    .write_stdin = write_stdin,
     .renew = renew,
     .list_page = list_page,
     .remove = remove_machine,
@@ -235,8 +240,8 @@ const struct backend backend_modal = {
     .default_image = DEFAULT_IMAGE,
     .caveat = HOSTED_CAVEAT,
     .prices.of = { [PER_CPU_HOUR] = 0.071, [PER_GIB_HOUR] = 0.024, [PER_GPU_HOUR] = 0.59 },
-    .probe = rental_probe,
-    .launch = rental_launch,
+    .probe = hosted_probe,
+    .launch = hosted_launch,
     .destroy = worker_destroy,
-    .tidy = machines_tidy,
+    .gc = hosted_gc,
 };

@@ -13,12 +13,12 @@
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static struct subprocess bridge = { .stream = -1, .errors = -1 };
-static int way_in = -1;
-static char way_in_path[32];
+static int socket_file = -1;
+static char socket_file_path[32];
 
 /* The socket's file is removed at once. A descriptor of it is then the only way in, and keeps its
  * number when the bridge is started again. */
-static int listen_in_private(const char *state_dir)
+static int listen_privately(const char *state_dir)
 {
     char name[ID_SIZE];
     id_generate(name, ".");
@@ -31,11 +31,11 @@ static int listen_in_private(const char *state_dir)
     auto_fd int file = openat(directory, name, O_PATH | O_CLOEXEC);
     unlinkat(directory, name, 0);
     if (file < 0 || listen(listener, SOMAXCONN) < 0 ||
-        (way_in >= 0 && dup3(file, way_in, O_CLOEXEC) < 0))
+        (socket_file >= 0 && dup3(file, socket_file, O_CLOEXEC) < 0))
         return -1;
-    if (way_in < 0) {
-        way_in = take_fd(&file);
-        snprintf(way_in_path, sizeof way_in_path, "/proc/self/fd/%d", way_in);
+    if (socket_file < 0) {
+        socket_file = take_fd(&file);
+        snprintf(socket_file_path, sizeof socket_file_path, "/proc/self/fd/%d", socket_file);
     }
     return take_fd(&listener);
 }
@@ -47,22 +47,21 @@ static int start(const struct backend_options *host, struct error *err)
                  buffer_text(&bridge.complaint));
     subprocess_end(&bridge);
     auto_free char *directory = xasprintf("%s/modal", host->state_dir);
-    json_auto_t *words =
+    json_auto_t *argv =
         json_pack("[sssso]", "node", "--no-warnings", "--eval",
                   embedded_get("modal_bridge.cjs")->data, json_string_nocheck(directory));
-    auto_fd int listener = listen_in_private(host->state_dir);
-    if (listener >= 0 &&
-        subprocess_start_with(&bridge, words, listener, (struct timeout){ 0 }) == 0)
+    auto_fd int listener = listen_privately(host->state_dir);
+    if (listener >= 0 && subprocess_start_with(&bridge, argv, listener, (struct timeout){ 0 }) == 0)
         return 0;
     error_set(err, ERR_UNAVAILABLE, "Cannot start node for Modal's SDK: %m. Install Node 22.");
     subprocess_end(&bridge);
     return -1;
 }
 
-const char *bridge_socket(const struct backend_options *host, struct error *err)
+const char *modal_bridge_socket(const struct backend_options *host, struct error *err)
 {
     pthread_mutex_lock(&lock);
     bool is_up = subprocess_is_running(&bridge) || start(host, err) == 0;
     pthread_mutex_unlock(&lock);
-    return is_up ? way_in_path : NULL;
+    return is_up ? socket_file_path : NULL;
 }

@@ -6,4 +6,4 @@
 
 /* Starts it unless it is running, and returns its socket's path. NULL for a failure. It is ready
  * for requests at once, and any thread may call this. */
-const char *bridge_socket(const struct backend_options *host, struct error *err);
+const char *modal_bridge_socket(const struct backend_options *host, struct error *err);

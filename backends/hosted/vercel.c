@@ -14,13 +14,13 @@
 #include "base/text.h"
 #include "wire/protocol.h"
 
-#define USUAL_VCPUS 2
-#define MB_FOR_EACH_VCPU 2048
-#define SHORTEST_EXTENSION_MS 1000
+#define DEFAULT_VCPUS 2
+#define MB_PER_VCPU 2048
+#define MIN_EXTENSION_MS 1000
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 
 /* Its claims name the team and the project. */
-static int sign_in_by_oidc(struct account *account, struct error *err)
+static int load_oidc_account(struct account *account, struct error *err)
 {
     const char *claims = strchr(account->key, '.') ?: ".";
     auto_buffer struct buffer text = { 0 };
@@ -32,31 +32,31 @@ static int sign_in_by_oidc(struct account *account, struct error *err)
     account->project = xstrdup(json_get_string(parsed, "project_id", ""));
     account->expiry = (time_t)json_get_count(parsed, "exp", 0);
     account->key_name = "VERCEL_OIDC_TOKEN, which lasts 12 hours";
-    if (caller_takes_id(account->team) && caller_takes_id(account->project))
+    if (api_id_is_valid(account->team) && api_id_is_valid(account->project))
         return 0;
     return fail(
         err, ERR_UNAVAILABLE,
         "The server's VERCEL_OIDC_TOKEN is not a token of Vercel's. `vercel env pull` gets one.");
 }
 
-static int sign_in(struct account *account, struct error *err)
+static int load_account(struct account *account, struct error *err)
 {
     auto_free char *oidc = NULL;
-    if (account_variable("VERCEL_TOKEN", &account->key, err) < 0 ||
-        account_variable("VERCEL_TEAM_ID", &account->team, err) < 0 ||
-        account_variable("VERCEL_PROJECT_ID", &account->project, err) < 0 ||
-        account_variable("VERCEL_OIDC_TOKEN", &oidc, err) < 0 ||
-        account_variable("SANDPIT_VERCEL_URL", &account->api_url, err) < 0)
+    if (account_getenv("VERCEL_TOKEN", &account->key, err) < 0 ||
+        account_getenv("VERCEL_TEAM_ID", &account->team, err) < 0 ||
+        account_getenv("VERCEL_PROJECT_ID", &account->project, err) < 0 ||
+        account_getenv("VERCEL_OIDC_TOKEN", &oidc, err) < 0 ||
+        account_getenv("SANDPIT_VERCEL_URL", &account->api_url, err) < 0)
         return -1;
     account->api_url = account->api_url ?: xstrdup("https://vercel.com/api");
     const char *missing = !account->key                              ? "VERCEL_TOKEN"
-                          : !caller_takes_id(account->team ?: "")    ? "VERCEL_TEAM_ID"
-                          : !caller_takes_id(account->project ?: "") ? "VERCEL_PROJECT_ID"
+                          : !api_id_is_valid(account->team ?: "")    ? "VERCEL_TEAM_ID"
+                          : !api_id_is_valid(account->project ?: "") ? "VERCEL_PROJECT_ID"
                                                                      : NULL;
     if (missing && oidc) {
         free(account->key);
         account->key = xstrdup(oidc);
-        return sign_in_by_oidc(account, err);
+        return load_oidc_account(account, err);
     }
     if (!missing)
         return 0;
@@ -66,37 +66,37 @@ static int sign_in(struct account *account, struct error *err)
                 missing);
 }
 
-static enum trouble read_trouble(long status, const char *message, enum trouble usual)
+static enum api_error classify_error(long status, const char *message, enum api_error fallback)
 {
-    return status == 422 ? TROUBLE_GONE : usual; /* it is stopping */
+    return status == 422 ? API_GONE : fallback; /* it is stopping */
 }
 
 #define SESSION "/v2/sandboxes/sessions/%s"
 
-static const char *session_of(const struct rental *rental)
+static const char *session_of(const struct machine *machine)
 {
-    return json_get_string(rental->details, "id", "");
+    return json_get_string(machine->details, "id", "");
 }
 
 /* It takes 1 or an even number, and memory comes with them. */
 static unsigned vcpus_for(const struct limits *limits)
 {
-    unsigned wanted = limits_whole_cpus(limits) ?: USUAL_VCPUS;
-    wanted = MAX(wanted, (unsigned)((limits->memory_mb + MB_FOR_EACH_VCPU - 1) / MB_FOR_EACH_VCPU));
+    unsigned wanted = limits_whole_cpus(limits) ?: DEFAULT_VCPUS;
+    wanted = MAX(wanted, (unsigned)((limits->memory_mb + MB_PER_VCPU - 1) / MB_PER_VCPU));
     return wanted == 1 ? 1 : wanted + wanted % 2;
 }
 
-static json_t *settings_for(const struct caller *caller, const struct rental *rental)
+static json_t *settings_for(const struct api_client *client, const struct machine *machine)
 {
-    const struct launch_spec *spec = rental->spec;
+    const struct launch_spec *spec = machine->spec;
     char suffix[ID_SIZE];
     id_generate(suffix, "");
-    return json_pack("{s:s, s:o, s:s, s:I, s:{s:i}, s:b, s:{s:s}, s:O, s:o}", "projectId",
-                     caller->account.project, "name",
-                     json_sprintf("sandpit-%s-%s", spec->id, suffix), "image", spec->image,
-                     "timeout", (json_int_t)spec->host->hosted_timeout_ms, "resources", "vcpus",
-                     vcpus_for(&spec->limits), "persistent", false, "networkPolicy", "mode",
-                     "deny-all", "tags", rental->labels, "ports", lodging_public_ports(spec->host));
+    return json_pack(
+        "{s:s, s:o, s:s, s:I, s:{s:i}, s:b, s:{s:s}, s:O, s:o}", "projectId",
+        client->account.project, "name", json_sprintf("sandpit-%s-%s", spec->id, suffix), "image",
+        spec->image, "timeout", (json_int_t)spec->host->hosted_timeout_ms, "resources", "vcpus",
+        vcpus_for(&spec->limits), "persistent", false, "networkPolicy", "mode", "deny-all", "tags",
+        machine->labels, "ports", bootstrap_public_ports(spec->host));
 }
 
 static json_t *urls_of(const json_t *routes)
@@ -110,69 +110,70 @@ static json_t *urls_of(const json_t *routes)
     return urls;
 }
 
-static int create(struct caller *caller, struct rental *rental)
+static int create(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
-    rental->began_ms = rental_clock();
-    json_auto_t *reply = caller_ask_api(caller, &fetch, settings_for(caller, rental),
-                                        "create a sandbox", "/v3/sandboxes");
+    machine->began_ms = machine_clock_ms();
+    json_auto_t *reply = api_client_call(client, &fetch, settings_for(client, machine),
+                                         "create a sandbox", "/v3/sandboxes");
     if (!reply)
         return -1;
     json_t *session = json_object_get(reply, "session");
     const char *name = json_get_string(json_object_get(reply, "sandbox"), "name", "");
-    if (!caller_takes_id(name) || !caller_takes_id(json_get_string(session, "id", "")))
-        return caller_fail(caller, TROUBLE_REFUSED, "create a sandbox",
-                           "its reply is not Vercel's");
-    snprintf(rental->id, sizeof rental->id, "%s", name);
-    rental->details = json_incref(session);
-    rental->granted_ms = json_get_count(session, "timeout", 0);
-    if (rental->spec->host->public_urls)
-        rental->public_urls = urls_of(json_object_get(reply, "routes"));
-    lodging_fit(&rental->terms, (unsigned)json_get_count(session, "vcpus", 0),
-                json_get_count(session, "memory", 0));
+    if (!api_id_is_valid(name) || !api_id_is_valid(json_get_string(session, "id", "")))
+        return api_client_fail(client, API_REFUSED, "create a sandbox",
+                               "its reply is not Vercel's");
+    snprintf(machine->id, sizeof machine->id, "%s", name);
+    machine->details = json_incref(session);
+    machine->granted_ms = json_get_count(session, "timeout", 0);
+    if (machine->spec->host->public_urls)
+        machine->public_urls = urls_of(json_object_get(reply, "routes"));
+    bootstrap_fit_machine(&machine->config, (unsigned)json_get_count(session, "vcpus", 0),
+                          json_get_count(session, "memory", 0));
     return 0;
 }
 
-static int take_grant(struct caller *caller, struct rental *rental, json_t *reply)
+static int store_deadline(struct api_client *client, struct machine *machine, json_t *reply)
 {
     json_auto_t *owned = reply;
     const json_t *session = json_object_get(owned, "session");
     const char *status = json_get_string(session, "status", "");
-    rental->granted_ms = json_get_count(session, "timeout", 0);
+    machine->granted_ms = json_get_count(session, "timeout", 0);
     if (!owned)
         return -1;
-    rental->deadline_ms = rental->began_ms + rental->granted_ms;
+    machine->deadline_ms = machine->began_ms + machine->granted_ms;
     if (streq(status, "running") || streq(status, "pending"))
         return 0;
-    return caller_fail(caller, TROUBLE_GONE, "renew the time-out", status);
+    return api_client_fail(client, API_GONE, "renew the time-out", status);
 }
 
-static int look_up(struct caller *caller, struct rental *rental)
+static int fetch_status(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "GET" };
-    return take_grant(
-        caller, rental,
-        caller_ask_api(caller, &fetch, NULL, "describe the sandbox", SESSION, session_of(rental)));
+    return store_deadline(client, machine,
+                          api_client_call(client, &fetch, NULL, "describe the sandbox", SESSION,
+                                          session_of(machine)));
 }
 
 /* An extension is added to the deadline. So after one that has failed, and may have been added all
  * the same, the deadline is looked up first. */
-static int renew(struct caller *caller, struct rental *rental)
+static int renew(struct api_client *client, struct machine *machine)
 {
-    bool is_fresh = rental->granted_ms == 0;
-    if (is_fresh && look_up(caller, rental) < 0)
+    bool is_fresh = machine->granted_ms == 0;
+    if (is_fresh && fetch_status(client, machine) < 0)
         return -1;
-    uint64_t wanted_ms = rental_clock() - rental->began_ms + rental->spec->host->hosted_timeout_ms;
-    if (wanted_ms < rental->granted_ms + SHORTEST_EXTENSION_MS)
-        return is_fresh ? 0 : look_up(caller, rental);
+    uint64_t wanted_ms =
+        machine_clock_ms() - machine->began_ms + machine->spec->host->hosted_timeout_ms;
+    if (wanted_ms < machine->granted_ms + MIN_EXTENSION_MS)
+        return is_fresh ? 0 : fetch_status(client, machine);
 
     auto_fetch struct fetch fetch = { .method = "POST" };
-    json_t *body = json_pack("{s:I}", "duration", (json_int_t)(wanted_ms - rental->granted_ms));
-    json_t *reply = caller_ask_api(caller, &fetch, body, "renew the time-out",
-                                   SESSION "/extend-timeout", session_of(rental));
-    if (!reply && caller->trouble == TROUBLE_REFUSED) /* it would pass the plan's longest life */
-        return look_up(caller, rental);
-    return take_grant(caller, rental, reply);
+    json_t *body = json_pack("{s:I}", "duration", (json_int_t)(wanted_ms - machine->granted_ms));
+    json_t *reply = api_client_call(client, &fetch, body, "renew the time-out",
+                                    SESSION "/extend-timeout", session_of(machine));
+    if (!reply && client->error_kind == API_REFUSED) /* it would pass the plan's longest life */
+        return fetch_status(client, machine);
+    return store_deadline(client, machine, reply);
 }
 
 static void append_gzipped(struct buffer *into, const struct buffer *bytes)
@@ -188,9 +189,9 @@ static void append_gzipped(struct buffer *into, const struct buffer *bytes)
     deflateEnd(&zip);
 }
 
-static int upload(struct caller *caller, const struct rental *rental)
+static int upload(struct api_client *client, const struct machine *machine)
 {
-    auto_free char *program = lodging_program(&rental->terms);
+    auto_free char *program = bootstrap_agent_path(&machine->config);
     auto_buffer struct buffer tar = { 0 }, body = { 0 };
     guest_config_pack_agent(program, &tar);
     append_gzipped(&body, &tar);
@@ -198,114 +199,114 @@ static int upload(struct caller *caller, const struct rental *rental)
                                       .headers = { "Content-Type: application/gzip", NULL,
                                                    "x-cwd: /" },
                                       .body = &body };
-    json_auto_t *done = caller_ask_api(caller, &fetch, NULL, "take the agent", SESSION "/fs/write",
-                                       session_of(rental));
+    json_auto_t *done = api_client_call(client, &fetch, NULL, "take the agent", SESSION "/fs/write",
+                                        session_of(machine));
     return done ? 0 : -1;
 }
 
-struct listening {
+struct output_reader {
     const struct command_events *events;
     void *ctx;
     json_t *error;
 };
 
-static void take_log_line(void *ctx, const char *text, size_t length)
+static void handle_log_line(void *ctx, const char *text, size_t length)
 {
-    struct listening *listening = ctx;
+    struct output_reader *reader = ctx;
     json_auto_t *line = json_parse_object(text, length);
     const char *stream = json_get_string(line, "stream", "");
     json_t *data = json_object_get(line, "data");
     if (streq(stream, "stdout") && json_is_string(data))
-        listening->events->output(listening->ctx, json_string_value(data),
-                                  json_string_length(data));
+        reader->events->on_stdout(reader->ctx, json_string_value(data), json_string_length(data));
     else if (streq(stream, "stderr") && json_is_string(data))
-        listening->events->complaint(listening->ctx, json_string_value(data),
-                                     json_string_length(data));
-    else if (streq(stream, "error") && !listening->error)
-        listening->error = json_incref(data);
+        reader->events->on_stderr(reader->ctx, json_string_value(data), json_string_length(data));
+    else if (streq(stream, "error") && !reader->error)
+        reader->error = json_incref(data);
 }
 
-static json_t *start_command(struct caller *caller, const struct rental *rental)
+static json_t *start_command(struct api_client *client, const struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
-    json_auto_t *args = lodging_command(&rental->terms);
+    json_auto_t *args = bootstrap_command(&machine->config);
     json_t *body = json_pack("{s:O, s:O, s:{}, s:b, s:b}", "command", json_array_get(args, 0),
                              "args", args, "env", "sudo", true, "attachStdin", true);
     json_array_remove(args, 0);
-    return caller_ask_api(caller, &fetch, body, "run the agent", SESSION "/cmd",
-                          session_of(rental));
+    return api_client_call(client, &fetch, body, "run the agent", SESSION "/cmd",
+                           session_of(machine));
 }
 
 /* Asking for the same log again would replay all of it, however long. */
-static int run(struct caller *caller, const struct rental *rental,
+static int run(struct api_client *client, const struct machine *machine,
                const struct command_events *events, void *ctx)
 {
-    json_auto_t *started = start_command(caller, rental);
+    json_auto_t *started = start_command(client, machine);
     const char *id = json_get_string(json_object_get(started, "command"), "id", "");
-    if (!caller_takes_id(id))
+    if (!api_id_is_valid(id))
         return started
-                   ? caller_fail(caller, TROUBLE_REFUSED, "run the agent", "it named no command")
+                   ? api_client_fail(client, API_REFUSED, "run the agent", "it named no command")
                    : -1;
-    events->started(ctx, id);
+    events->on_started(ctx, id);
 
-    struct listening listening = { events, ctx, NULL };
-    auto_fetch struct fetch fetch = { .method = "GET", .line = take_log_line, .ctx = &listening };
-    json_auto_t *done = caller_ask_api(caller, &fetch, NULL, "reach the agent",
-                                       SESSION "/cmd/%s/logs", session_of(rental), id);
-    json_auto_t *error = listening.error;
+    struct output_reader reader = { events, ctx, NULL };
+    auto_fetch struct fetch fetch = { .method = "GET", .line = handle_log_line, .ctx = &reader };
+    json_auto_t *done = api_client_call(client, &fetch, NULL, "reach the agent",
+                                        SESSION "/cmd/%s/logs", session_of(machine), id);
+    json_auto_t *error = reader.error;
     if (error)
-        return caller_fail(caller, TROUBLE_PASSING, "reach the agent",
-                           json_get_string(error, "message", "its stream broke off"));
+        return api_client_fail(client, API_TRANSIENT, "reach the agent",
+                               json_get_string(error, "message", "its stream broke off"));
     return done ? 0 : -1;
 }
 
 /* What is below its count is skipped, so a batch can be repeated. */
-static int feed(struct caller *caller, const struct rental *rental, const struct batch *batch)
+static int write_stdin(struct api_client *client, const struct machine *machine,
+                       const struct stdin_batch *batch)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
     json_t *body =
         json_pack("{s:o, s:I}", "data", json_base64(batch->text.data, batch->text.length), "offset",
                   (json_int_t)batch->offset);
     json_auto_t *done =
-        caller_ask_api(caller, &fetch, body, "reach the agent", SESSION "/cmd/%s/stdin",
-                       session_of(rental), batch->command_id);
+        api_client_call(client, &fetch, body, "reach the agent", SESSION "/cmd/%s/stdin",
+                        session_of(machine), batch->command_id);
     return done ? 0 : -1;
 }
 
-static int list_page(struct caller *caller, const char *owner, json_t *found, struct buffer *next)
+static int list_page(struct api_client *client, const char *owner, json_t *found,
+                     struct buffer *next)
 {
     auto_fetch struct fetch fetch = { .method = "GET" };
-    json_auto_t *page = caller_ask_api(caller, &fetch, NULL, "list sandboxes",
-                                       "/v2/sandboxes?project=%s&tags=" LABEL_OWNER "%%3A%s%s%s",
-                                       caller->account.project, owner,
-                                       next->length ? "&cursor=" : "", buffer_text(next));
+    json_auto_t *page = api_client_call(client, &fetch, NULL, "list sandboxes",
+                                        "/v2/sandboxes?project=%s&tags=" LABEL_OWNER "%%3A%s%s%s",
+                                        client->account.project, owner,
+                                        next->length ? "&cursor=" : "", buffer_text(next));
     const json_t *all = json_object_get(page, "sandboxes");
     for (size_t i = 0; i < json_array_size(all); i++)
-        machines_note_found(found, owner, json_get_string(json_array_get(all, i), "name", ""),
+        hosted_gc_add_found(found, owner, json_get_string(json_array_get(all, i), "name", ""),
                             json_object_get(json_array_get(all, i), "tags"));
     buffer_clear(next);
     append_percent_encoded(next, json_get_string(json_object_get(page, "pagination"), "next", ""));
     return page ? 0 : -1;
 }
 
-static int remove_machine(struct caller *caller, const char *id)
+static int remove_machine(struct api_client *client, const char *id)
 {
     auto_fetch struct fetch fetch = { .method = "DELETE" };
     json_auto_t *done =
-        caller_ask_api(caller, &fetch, NULL, "remove the sandbox", "/v2/sandboxes/%s?projectId=%s",
-                       id, caller->account.project);
+        api_client_call(client, &fetch, NULL, "remove the sandbox", "/v2/sandboxes/%s?projectId=%s",
+                        id, client->account.project);
     return done ? 0 : -1;
 }
 
 static const struct provider vercel = {
-    .landlord = { "Vercel", "VERCEL_TOKEN" },
+    .info = { "Vercel", "VERCEL_TOKEN" },
     .key_header = "Authorization: Bearer ",
-    .sign_in = sign_in,
-    .read_trouble = read_trouble,
+    .load_account = load_account,
+    .classify_error = classify_error,
     .create = create,
     .upload = upload,
     .run = run,
-    .feed = feed,
+    .write_stdin = write_stdin,
     .renew = renew,
     .list_page = list_page,
     .remove = remove_machine,
@@ -318,8 +319,8 @@ const struct backend backend_vercel = {
     .default_image = "vercel/sandbox/universal:latest",
     .caveat = HOSTED_CAVEAT,
     .prices.of = { [PER_CPU_HOUR] = 0.128, [PER_GIB_HOUR] = 0.0212, [PER_GB_OUT] = 0.15 },
-    .probe = rental_probe,
-    .launch = rental_launch,
+    .probe = hosted_probe,
+    .launch = hosted_launch,
     .destroy = worker_destroy,
-    .tidy = machines_tidy,
+    .gc = hosted_gc,
 };

@@ -11,19 +11,21 @@ static bool is_set(const char *variable)
 
 int kubectl_probe(struct error *err)
 {
-    auto_free char *usual = xasprintf("%s/.kube/config", getenv("HOME") ?: "");
+    auto_free char *default_path = xasprintf("%s/.kube/config", getenv("HOME") ?: "");
     if (!subprocess_exists("kubectl"))
         return fail(err, ERR_UNAVAILABLE, "There is no kubectl on the server's PATH. Install it.");
-    if (!is_set("KUBECONFIG") && !is_set("KUBERNETES_SERVICE_HOST") && access(usual, F_OK) < 0)
+    if (!is_set("KUBECONFIG") && !is_set("KUBERNETES_SERVICE_HOST") &&
+        access(default_path, F_OK) < 0)
         return fail(err, ERR_UNAVAILABLE,
-                    "There is no kubeconfig at %.300s. Put one there, or set KUBECONFIG.", usual);
+                    "There is no kubeconfig at %.300s. Put one there, or set KUBECONFIG.",
+                    default_path);
     return 0;
 }
 
-int kubectl_start(struct kubectl kubectl, json_t *words, struct subprocess *program,
+int kubectl_start(struct kubectl kubectl, json_t *argv, struct subprocess *program,
                   struct error *err)
 {
-    json_auto_t *given = words, *all = json_pack("[s]", "kubectl");
+    json_auto_t *given = argv, *all = json_pack("[s]", "kubectl");
     if (kubectl.host->kube_namespace)
         json_array_append_new(all, json_pack("s+", "--namespace=", kubectl.host->kube_namespace));
     json_array_extend(all, given);
@@ -48,14 +50,14 @@ int kubectl_fail(const struct subprocess *program, const char *doing, struct err
                 strstr(last, "orbidden") ? ". deploy/kubernetes.yaml has what sandpit needs." : "");
 }
 
-json_t *kubectl_run(struct kubectl kubectl, json_t *words, const json_t *input, const char *doing,
+json_t *kubectl_run(struct kubectl kubectl, json_t *argv, const json_t *input, const char *doing,
                     struct error *err)
 {
     auto_buffer struct buffer text = { 0 }, output = { 0 };
     auto_subprocess struct subprocess program;
     if (input)
         json_append_dump(&text, input);
-    if (kubectl_start(kubectl, words, &program, err) < 0)
+    if (kubectl_start(kubectl, argv, &program, err) < 0)
         return NULL;
     if (subprocess_finish(&program, buffer_text(&text), &output))
         return json_loadb(buffer_text(&output), output.length, 0, NULL) ?: json_null();

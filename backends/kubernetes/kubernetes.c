@@ -33,7 +33,7 @@ static bool is_outdated(const struct instance *instance)
     return worker_age_ms(instance) > worker_spec(instance)->host->max_lifetime_ms;
 }
 
-static void add_strays(const struct gc_context *gc_context, const json_t *pods, json_t *names)
+static void add_orphans(const struct gc_context *gc_context, const json_t *pods, json_t *names)
 {
     for (size_t i = 0; i < json_array_size(pods); i++) {
         const json_t *metadata = json_object_get(json_array_get(pods, i), "metadata");
@@ -43,7 +43,7 @@ static void add_strays(const struct gc_context *gc_context, const json_t *pods, 
     }
 }
 
-static size_t tidy(const struct gc_context *gc_context)
+static size_t collect_garbage(const struct gc_context *gc_context)
 {
     auto_free char *owner = labels_owner(gc_context->host, gc_context->backend->name, false);
     if (!owner)
@@ -57,12 +57,12 @@ static size_t tidy(const struct gc_context *gc_context)
                             json_pack("[ss s+ s]", "get", "pods", "--selector=" LABEL_OWNER "=",
                                       owner, "--output=json"),
                             NULL, "list pods", &err);
-    add_strays(gc_context, json_object_get(reply, "items"), names);
+    add_orphans(gc_context, json_object_get(reply, "items"), names);
     if (json_array_size(names) > 0) {
-        json_t *words = json_pack("[ssss]", "delete", "pods", "--ignore-not-found", "--wait=false");
-        json_array_extend(words, names);
+        json_t *argv = json_pack("[ssss]", "delete", "pods", "--ignore-not-found", "--wait=false");
+        json_array_extend(argv, names);
         json_decref(reply);
-        reply = kubectl_run(kubectl, words, NULL, "delete pods", &err);
+        reply = kubectl_run(kubectl, argv, NULL, "delete pods", &err);
     }
     if (!reply)
         log_line("Cannot look for the remains of sandboxes. %s", err.message);
@@ -78,5 +78,5 @@ const struct backend backend_kubernetes = {
     .launch = launch,
     .destroy = worker_destroy,
     .is_outdated = is_outdated,
-    .tidy = tidy,
+    .gc = collect_garbage,
 };

@@ -7,7 +7,7 @@
 #include "os/embedded.h"
 #include "wire/protocol.h"
 
-json_t *manifest_of_policy(void)
+json_t *manifest_network_policy(void)
 {
     return json_pack("{s:s, s:s, s:{s:s}, s:{s:{s:[{s:s, s:s}]}, s:[s, s]}}", "apiVersion",
                      "networking.k8s.io/v1", "kind", "NetworkPolicy", "metadata", "name",
@@ -16,17 +16,18 @@ json_t *manifest_of_policy(void)
 }
 
 /* Kubernetes would expand "$(NAME)" in a container's command, and turn "$$" into "$". */
-static json_t *shell_command(const struct terms *terms, bool is_expanded, const char *script_name)
+static json_t *shell_command(const struct guest_config *config, bool is_expanded,
+                             const char *script_name)
 {
     auto_buffer struct buffer script = { 0 };
     for (const char *at = embedded_get(script_name)->data; *at; at++)
         buffer_printf(&script, "%c%s", *at, *at == '$' && is_expanded ? "$" : "");
-    return json_pack("[s, s, s, s, s]", "sh", "-c", script.data, "sandpit", terms->directory);
+    return json_pack("[s, s, s, s, s]", "sh", "-c", script.data, "sandpit", config->directory);
 }
 
-json_t *manifest_porter_command(const struct terms *terms)
+json_t *manifest_upload_command(const struct guest_config *config)
 {
-    json_t *command = shell_command(terms, false, "deliver.sh");
+    json_t *command = shell_command(config, false, "upload_agent.sh");
     json_array_append_new(command, json_sprintf("%zu", embedded_get("sandpit-agent")->length));
     return command;
 }
@@ -34,30 +35,29 @@ json_t *manifest_porter_command(const struct terms *terms)
 /* The requests are modest, since most sandboxes are idle most of the time. */
 static json_t *resources_of(const struct launch_spec *spec)
 {
-    const struct limits *most = &spec->limits;
+    const struct limits *wanted = &spec->limits;
     json_t *limits =
         json_pack("{s:o, s:o}", "memory", json_sprintf("%" PRIu64, guest_config_outer_memory(spec)),
-                  "ephemeral-storage", json_sprintf("%" PRIu64 "Mi", most->disk_mb * 2 + 1024));
-    unsigned thousandths = (unsigned)(most->cpus * 1000 + 0.5);
-    if (thousandths > 0)
-        json_object_set_new(limits, "cpu", json_sprintf("%um", thousandths));
+                  "ephemeral-storage", json_sprintf("%" PRIu64 "Mi", wanted->disk_mb * 2 + 1024));
+    unsigned millicores = (unsigned)(wanted->cpus * 1000 + 0.5);
+    if (millicores > 0)
+        json_object_set_new(limits, "cpu", json_sprintf("%um", millicores));
     if (spec->gpu)
         json_set_count(limits, "nvidia.com/gpu", strtoul(spec->gpu, NULL, 10) % 1024 ?: 1);
     return json_pack("{s:o, s:{s:o, s:o, s:s}}", "limits", limits, "requests", "memory",
-                     json_sprintf("%" PRIu64 "Mi", most->memory_mb / 4), "cpu",
-                     json_sprintf("%um", MIN(thousandths ?: 100, 100)), "ephemeral-storage",
-                     "64Mi");
+                     json_sprintf("%" PRIu64 "Mi", wanted->memory_mb / 4), "cpu",
+                     json_sprintf("%um", MIN(millicores ?: 100, 100)), "ephemeral-storage", "64Mi");
 }
 
-static json_t *volume_mounts(const struct terms *terms)
+static json_t *volume_mounts(const struct guest_config *config)
 {
     json_t *mounts = json_pack("[{s:s, s:s+}, {s:s, s:s}, {s:s, s:s}]", "name", "files",
-                               "mountPath", terms->directory, "/files", "name", "run", "mountPath",
+                               "mountPath", config->directory, "/files", "name", "run", "mountPath",
                                "/run", "name", "shm", "mountPath", "/dev/shm");
-    for (const struct own_directory *directory = own_directories;
-         directory < own_directories + OWN_DIRECTORIES; directory++)
+    for (const struct guest_volume *volume = guest_volumes;
+         volume < guest_volumes + GUEST_VOLUME_COUNT; volume++)
         json_array_append_new(mounts, json_pack("{s:s, s:s, s:s}", "name", "files", "subPath",
-                                                directory->name, "mountPath", directory->path));
+                                                volume->name, "mountPath", volume->path));
     return mounts;
 }
 
@@ -69,31 +69,31 @@ static json_t *memory_volume(const char *name, uint64_t size_mb)
 
 /* It names no seccomp profile: the runtime's would keep the agent from leaving the pod's network,
  * and the agent installs a stricter one. */
-static json_t *container_of_pod(const struct terms *terms)
+static json_t *container_spec(const struct guest_config *config)
 {
-    json_t *command = shell_command(terms, true, "receive.sh");
-    json_auto_t *options = guest_config_options(terms);
+    json_t *command = shell_command(config, true, "await_agent.sh");
+    json_auto_t *options = guest_config_options(config);
     json_array_extend(command, options);
     json_t *security = json_pack("{s:i, s:i, s:b, s:{s:[s], s:[sssssss]}}", "runAsUser", 0,
                                  "runAsGroup", 0, "allowPrivilegeEscalation", false, "capabilities",
-                                 "drop", "ALL", "add", SETTLING_CAPABILITIES);
+                                 "drop", "ALL", "add", INIT_CAPABILITIES);
     return json_pack("{s:s, s:s, s:s, s:s, s:o, s:s, s:o, s:o, s:o}", "name", "sandbox", "image",
-                     terms->spec->image, "imagePullPolicy", "IfNotPresent",
+                     config->spec->image, "imagePullPolicy", "IfNotPresent",
                      "terminationMessagePolicy", "FallbackToLogsOnError", "command", command,
                      "workingDir", "/", "securityContext", security, "resources",
-                     resources_of(terms->spec), "volumeMounts", volume_mounts(terms));
+                     resources_of(config->spec), "volumeMounts", volume_mounts(config));
 }
 
-json_t *manifest_of_pod(const struct terms *terms, const char *name, json_t *labels)
+json_t *manifest_pod(const struct guest_config *config, const char *name, json_t *labels)
 {
-    const struct backend_options *host = terms->spec->host;
-    uint64_t memory_mb = terms->spec->limits.memory_mb;
+    const struct backend_options *host = config->spec->host;
+    uint64_t memory_mb = config->spec->limits.memory_mb;
     json_t *spec = json_pack(
         "{s:s, s:s, s:s*, s:{s:s, s:s}, s:s, s:{s:[s]}, s:[o], s:[{s:s, s:{}}, o, o]}",
         "restartPolicy", "Never", "hostname", GUEST_HOSTNAME, "runtimeClassName",
         host->runtime_class, "nodeSelector", "kubernetes.io/os", "linux", "kubernetes.io/arch",
         IMAGE_ARCHITECTURE, "dnsPolicy", "None", "dnsConfig", "nameservers", "127.0.0.1",
-        "containers", container_of_pod(terms), "volumes", "name", "files", "emptyDir",
+        "containers", container_spec(config), "volumes", "name", "files", "emptyDir",
         memory_volume("run", memory_mb / 4), memory_volume("shm", memory_mb / 2));
     json_set_flag(spec, "automountServiceAccountToken", false);
     json_set_flag(spec, "enableServiceLinks", false);

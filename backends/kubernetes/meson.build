@@ -6,4 +6,4 @@ server_sources += files(
   'status.c',
 )
 
-server_files += files('deliver.sh', 'receive.sh')
+server_files += files('await_agent.sh', 'upload_agent.sh')

@@ -14,12 +14,12 @@
 /* A node says nothing while it pulls. */
 #define PULL_TIMEOUT_FACTOR 20
 /* This often, a pod that is slow to start is looked into. */
-#define LOOK_EVERY_MS 3000
+#define POLL_INTERVAL_MS 3000
 
 struct pod {
     struct worker *worker;
     struct kubectl kubectl;
-    struct terms terms;
+    struct guest_config config;
     struct subprocess exec;
     char name[48];
     bool may_exist;
@@ -36,14 +36,14 @@ static json_t *create(struct pod *pod, json_t *manifest, const char *doing, stru
 
 static json_t *get_policy(struct pod *pod, struct error *err)
 {
-    json_t *words = json_pack("[sssss]", "get", "networkpolicy", POLICY_NAME, "--ignore-not-found",
-                              "--output=json");
-    return kubectl_run(pod->kubectl, words, NULL, "look for the NetworkPolicy", err);
+    json_t *argv = json_pack("[sssss]", "get", "networkpolicy", POLICY_NAME, "--ignore-not-found",
+                             "--output=json");
+    return kubectl_run(pod->kubectl, argv, NULL, "look for the NetworkPolicy", err);
 }
 
 static int ensure_policy(struct pod *pod, struct error *err)
 {
-    json_auto_t *wanted = manifest_of_policy(), *found = get_policy(pod, err);
+    json_auto_t *wanted = manifest_network_policy(), *found = get_policy(pod, err);
     if (json_is_null(found))
         found = create(pod, json_incref(wanted), "create the NetworkPolicy", err);
     if (!found && strstr(err->message, "AlreadyExists")) /* another launch was quicker */
@@ -61,20 +61,20 @@ static int create_pod(struct pod *pod, struct error *err)
     json_auto_t *labels = labels_for(spec, err);
     spec->report->engine_answered = true;
     pod->may_exist = labels;
-    json_auto_t *made =
-        labels ? create(pod, manifest_of_pod(&pod->terms, pod->name, labels), "create the pod", err)
+    json_auto_t *created =
+        labels ? create(pod, manifest_pod(&pod->config, pod->name, labels), "create the pod", err)
                : NULL;
-    return made ? 0 : -1;
+    return created ? 0 : -1;
 }
 
 /* Some troubles, such as a runtime that the node lacks, show nowhere else. */
 static int check_events(struct pod *pod, struct error *err)
 {
-    json_t *words =
+    json_t *argv =
         json_pack("[ss s+ s]", "get", "events",
                   "--field-selector=reason=FailedCreatePodSandBox,involvedObject.name=", pod->name,
                   "--output=json");
-    json_auto_t *events = kubectl_run(pod->kubectl, words, NULL, "list events", err);
+    json_auto_t *events = kubectl_run(pod->kubectl, argv, NULL, "list events", err);
     const json_t *first = json_array_get(json_object_get(events, "items"), 0);
     const json_t *second = json_array_get(json_object_get(events, "items"), 1);
     if (!second && json_get_count(first, "count", 0) < 2) /* the node tries again */
@@ -88,16 +88,16 @@ static enum pod_state watch_once(struct pod *pod, struct subprocess *watch, enum
                                  struct error *why)
 {
     auto_buffer struct buffer line = { 0 };
-    struct error trouble;
+    struct error failure;
     watch->timed_out = false;
     if (subprocess_read_line(watch, &line, MIB)) {
         json_auto_t *status = json_parse_object(buffer_text(&line), line.length);
         return pod_state_of(status, pod->worker->spec->image, why);
     }
     if (!watch->timed_out)
-        kubectl_fail(watch, "watch the pod", &trouble);
-    if (!watch->timed_out || (state == POD_STARTING && check_events(pod, &trouble) < 0)) {
-        *why = trouble;
+        kubectl_fail(watch, "watch the pod", &failure);
+    if (!watch->timed_out || (state == POD_STARTING && check_events(pod, &failure) < 0)) {
+        *why = failure;
         return POD_FAILED;
     }
     worker_progress(pod->worker, "Waiting for the pod. %s", why->message);
@@ -107,12 +107,12 @@ static enum pod_state watch_once(struct pod *pod, struct subprocess *watch, enum
 static int await_pod(struct pod *pod, struct error *err)
 {
     struct timeout timeout = pod->worker->timeout;
-    json_t *words = json_pack("[sssss]", "get", "pod", pod->name, "--watch",
-                              "--output=jsonpath={.status}{\"\\n\"}");
+    json_t *argv = json_pack("[sssss]", "get", "pod", pod->name, "--watch",
+                             "--output=jsonpath={.status}{\"\\n\"}");
     auto_subprocess struct subprocess watch;
-    if (kubectl_start(pod->kubectl, words, &watch, err) < 0)
+    if (kubectl_start(pod->kubectl, argv, &watch, err) < 0)
         return -1;
-    watch.timeout.ms = MIN(timeout.ms, LOOK_EVERY_MS);
+    watch.timeout.ms = MIN(timeout.ms, POLL_INTERVAL_MS);
     enum pod_state state = pod_state_of(NULL, "", err);
     while (state < POD_RUNNING && !timeout_ran_out(timeout, watch.began_ms, watch.began_ms)) {
         state = watch_once(pod, &watch, state, err);
@@ -129,16 +129,16 @@ static int await_pod(struct pod *pod, struct error *err)
 static int start_agent(struct pod *pod, struct error *err)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    json_t *words = json_pack("[sssss]", "exec", "--stdin", "--container=sandbox", pod->name, "--");
-    json_auto_t *command = manifest_porter_command(&pod->terms);
-    json_array_extend(words, command);
-    auto_buffer struct buffer greeting = { 0 };
-    if (kubectl_start(pod->kubectl, words, &pod->exec, err) < 0)
+    json_t *argv = json_pack("[sssss]", "exec", "--stdin", "--container=sandbox", pod->name, "--");
+    json_auto_t *command = manifest_upload_command(&pod->config);
+    json_array_extend(argv, command);
+    auto_buffer struct buffer boot_report = { 0 };
+    if (kubectl_start(pod->kubectl, argv, &pod->exec, err) < 0)
         return -1;
     if (!subprocess_write(&pod->exec, agent->data, agent->length) ||
-        !subprocess_read_line(&pod->exec, &greeting, MAX_GREETING))
+        !subprocess_read_line(&pod->exec, &boot_report, MAX_BOOT_REPORT))
         return kubectl_fail(&pod->exec, "start the agent in the pod", err);
-    if (guest_config_check_greeting(&pod->terms, &greeting, err) < 0)
+    if (guest_config_check_boot_report(&pod->config, &boot_report, err) < 0)
         return -1;
     /* The image's sh had the pod's network, and may have put anything in the agent's place. */
     pod->worker->spec->report->has_network |= pod->worker->spec->has_callers_image;
@@ -160,9 +160,9 @@ static void remove_pod(struct pod *pod)
 {
     struct error err;
     pod->kubectl.timeout = worker_removal_timeout(pod->worker);
-    json_t *words =
+    json_t *argv =
         json_pack("[sssss]", "delete", "pod", pod->name, "--ignore-not-found", "--wait=false");
-    json_auto_t *done = kubectl_run(pod->kubectl, words, NULL, "delete the pod", &err);
+    json_auto_t *done = kubectl_run(pod->kubectl, argv, NULL, "delete the pod", &err);
     if (!done)
         log_line("%s: `sandpit gc` can remove its pod later. %s", pod->worker->spec->id,
                  err.message);
@@ -178,7 +178,7 @@ void pod_run(struct worker *worker)
     char suffix[ID_SIZE];
     id_generate(suffix, "");
     snprintf(pod.name, sizeof pod.name, "sandpit-%s-%.5s", spec->id, suffix);
-    guest_config_take_own_user(&pod.terms);
+    guest_config_use_unique_uid(&pod.config);
 
     struct error err;
     int stream = launch(&pod, &err);

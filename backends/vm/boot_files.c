@@ -82,12 +82,12 @@ static json_t *add_modules(const char *directory, struct buffer *cpio, struct ha
 static void add_agent(const struct vm *vm, json_t *modules, struct buffer *cpio)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    json_t *options = guest_config_options(&vm->terms);
+    json_t *options = guest_config_options(&vm->config);
     json_array_append_new(options, json_string("--lodge"));
     json_auto_t *plan = json_pack("{s:O, s:o, s:O, s:i}", "modules", modules, "options", options,
                                   "env", json_object_get(vm->image.details, "env"), "vsock_port",
                                   vm->monitor->has_vsock ? VM_VSOCK_PORT : 0);
-    json_set_count(plan, "memory", vm->terms.memory_mb * MIB);
+    json_set_count(plan, "memory", vm->config.memory_mb * MIB);
     json_set_count(plan, "pids", vm->spec->limits.pids);
     auto_free char *text = json_dumps(plan, JSON_COMPACT);
     add_file(cpio, GUEST_BOOT_PLAN, text ?: "", strlen(text ?: ""));

@@ -9,20 +9,20 @@
 #define MAX_LINE 400
 
 /* The first words of the kernel or the agent on a failure; what follows is only its effects. */
-static void take_line(struct console *console)
+static void finish_console_line(struct console *console)
 {
     const char *line = buffer_text(&console->line);
     const char *cause = strstr(line, "Kernel panic") ?: strstr(line, "sandpit: ") ?: strstr(line, "\"error\":");
-    if (!console->is_cause && *line) {
-        buffer_clear(&console->said);
-        buffer_puts(&console->said, cause ?: line);
-        strip_controls(console->said.data);
-        console->is_cause = cause;
+    if (!console->has_cause && *line) {
+        buffer_clear(&console->last_message);
+        buffer_puts(&console->last_message, cause ?: line);
+        strip_controls(console->last_message.data);
+        console->has_cause = cause;
     }
     buffer_truncate(&console->line, 0);
 }
 
-bool console_read(struct vm *vm, int timeout_ms)
+bool vm_read_console(struct vm *vm, int timeout_ms)
 {
     char bytes[16 * KIB];
     int *console = &vm->program.errors;
@@ -32,11 +32,11 @@ bool console_read(struct vm *vm, int timeout_ms)
     ssize_t count = read(*console, bytes, sizeof bytes);
     for (ssize_t i = 0; i < count; i++)
         if (bytes[i] == '\n' || bytes[i] == '\r')
-            take_line(&vm->console);
+            finish_console_line(&vm->console);
         else if (vm->console.line.length < MAX_LINE)
             buffer_append(&vm->console.line, &bytes[i], 1);
     if (count == 0) {
-        take_line(&vm->console);
+        finish_console_line(&vm->console);
         closep(console);
     }
     return count != 0;

@@ -4,4 +4,4 @@
 #include "backends/vm/vm.h"
 
 /* Waits up to that long, and takes what has come. False once the monitor has ended. */
-bool console_read(struct vm *vm, int timeout_ms);
+bool vm_read_console(struct vm *vm, int timeout_ms);

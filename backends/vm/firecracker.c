@@ -14,7 +14,7 @@
 #define API_SOCKET "api"
 #define VSOCK_SOCKET "vsock"
 #define GUEST_CID 3
-#define ANSWER_MS 1000
+#define CONNECT_TIMEOUT_MS 1000
 
 static int probe(const struct backend *backend, struct error *err)
 {
@@ -24,12 +24,12 @@ static int probe(const struct backend *backend, struct error *err)
 }
 
 /* Takes the body, which may be NULL. Returns the reply, or NULL for a failure. */
-static json_t *ask(const struct vm *vm, const char *method, const char *path, json_t *body,
-                   struct error *err)
+static json_t *api_request(const struct vm *vm, const char *method, const char *path, json_t *body,
+                           struct error *err)
 {
     json_auto_t *owned = body;
     auto_buffer struct buffer text = { 0 };
-    auto_free char *socket_path = xasprintf("/proc/self/fd/%d/" API_SOCKET, vm->sockets);
+    auto_free char *socket_path = xasprintf("/proc/self/fd/%d/" API_SOCKET, vm->socket_dir);
     struct service service = { "Firecracker", "http://localhost", socket_path,
                                .timeout = { vm->timeout.ms, NULL } };
     auto_fetch struct fetch fetch = {
@@ -50,12 +50,12 @@ static json_t *ask(const struct vm *vm, const char *method, const char *path, js
 
 static int put(const struct vm *vm, const char *path, json_t *body, struct error *err)
 {
-    json_auto_t *reply = ask(vm, "PUT", path, body, err);
+    json_auto_t *reply = api_request(vm, "PUT", path, body, err);
     return reply ? 0 : -1;
 }
 
 /* The jailer makes this folder the root, and its files must be open to the user that it becomes. */
-static int rootfs_prepare_jail(struct vm *vm, const char *program, struct error *err)
+static int prepare_jail(struct vm *vm, const char *program, struct error *err)
 {
     auto_free char *root =
         xasprintf("%s/%s/%s/root", vm->directory, strrchr(program, '/') + 1, vm->spec->id);
@@ -64,13 +64,13 @@ static int rootfs_prepare_jail(struct vm *vm, const char *program, struct error 
     const char *const files[][2] = { { kernel, VM_KERNEL },
                                      { initrd, VM_INITRD },
                                      { vm->root_disk, "root" },
-                                     { vm->own_disk, "own" } };
+                                     { vm->data_disk, "own" } };
     make_directories(root, 0700);
-    vm->sockets = open(root, O_PATH | O_CLOEXEC);
+    vm->socket_dir = open(root, O_PATH | O_CLOEXEC);
     for (size_t i = 0; i < ARRAY_LEN(files); i++)
-        if (linkat(AT_FDCWD, files[i][0], vm->sockets, files[i][1], 0) < 0 ||
+        if (linkat(AT_FDCWD, files[i][0], vm->socket_dir, files[i][1], 0) < 0 ||
             (files[i][0] == vm->root_disk ? chmod(files[i][0], 0444)
-                                          : chown(files[i][0], vm->id, vm->id)) < 0)
+                                          : chown(files[i][0], vm->uid, vm->uid)) < 0)
             return fail(err, ERR_UNAVAILABLE,
                         "Cannot put %s into the jail: %m. --image-dir must be on the state "
                         "folder's file system.",
@@ -82,14 +82,14 @@ static int run_monitor(struct vm *vm, bool is_jailed, struct error *err)
 {
     auto_free char *program = subprocess_find("firecracker"),
                    *jailer = is_jailed ? subprocess_find("jailer") : NULL;
-    auto_free char *id = xasprintf("%u", vm->id);
+    auto_free char *id = xasprintf("%u", vm->uid);
     if (!program || (is_jailed && !jailer))
         return probe(NULL, err);
     if (!is_jailed) {
-        vm->sockets = open(vm->directory, O_PATH | O_CLOEXEC);
+        vm->socket_dir = open(vm->directory, O_PATH | O_CLOEXEC);
         return vm_run_monitor(vm, json_pack("[sss]", program, "--api-sock", API_SOCKET), err);
     }
-    if (rootfs_prepare_jail(vm, program, err) < 0)
+    if (prepare_jail(vm, program, err) < 0)
         return -1;
     return vm_run_monitor(vm,
                           json_pack("[s ss ss ss ss so s ss]", jailer, "--id", vm->spec->id,
@@ -119,10 +119,10 @@ static int boot(const struct vm *vm, bool is_jailed, struct error *err)
             err) < 0 ||
         put(vm, "/boot-source",
             json_pack("{s:s, s:s, s:s+}", "kernel_image_path", VM_KERNEL, "initrd_path", VM_INITRD,
-                      "boot_args", "reboot=k ", vm->arguments.data),
+                      "boot_args", "reboot=k ", vm->kernel_arguments.data),
             err) < 0 ||
         put_drive(vm, "root", is_jailed ? "root" : vm->root_disk, false, err) < 0 ||
-        put_drive(vm, "own", is_jailed ? "own" : vm->own_disk, true, err) < 0 ||
+        put_drive(vm, "own", is_jailed ? "own" : vm->data_disk, true, err) < 0 ||
         put(vm, "/vsock", json_pack("{s:i, s:s}", "guest_cid", GUEST_CID, "uds_path", VSOCK_SOCKET),
             err) < 0)
         return -1;
@@ -131,14 +131,14 @@ static int boot(const struct vm *vm, bool is_jailed, struct error *err)
 
 /* It hangs up for as long as nobody listens in the guest, or says nothing if the guest's driver
  * has not started. The newline tells the agent that this stream is not one that was given up. */
-static int reach_guest(struct vm *vm, struct error *err)
+static int connect_to_guest(struct vm *vm, struct error *err)
 {
     vm->spec->report->engine_answered = true;
     for (;;) {
         auto_fd int stream = vm_connect(vm, VSOCK_SOCKET);
         auto_buffer struct buffer answer = { 0 };
         if (stream >= 0 && dprintf(stream, "CONNECT %d\n", VM_VSOCK_PORT) > 0 &&
-            poll(&(struct pollfd){ .fd = stream, .events = POLLIN }, 1, ANSWER_MS) > 0 &&
+            poll(&(struct pollfd){ .fd = stream, .events = POLLIN }, 1, CONNECT_TIMEOUT_MS) > 0 &&
             vm_read_line(vm, stream, &answer, err) < 0)
             return -1;
         if (starts_with(buffer_text(&answer), "OK ") && dprintf(stream, "\n") > 0) {
@@ -152,7 +152,7 @@ static int reach_guest(struct vm *vm, struct error *err)
 
 static int await_api(struct vm *vm, struct error *err)
 {
-    for (int trial; (trial = vm_connect(vm, API_SOCKET)) < 0 || close(trial) < 0;)
+    for (int probe_fd; (probe_fd = vm_connect(vm, API_SOCKET)) < 0 || close(probe_fd) < 0;)
         if (vm_wait(vm, err) < 0)
             return -1;
     return 0;
@@ -163,7 +163,7 @@ static int explain_failure(const struct vm *vm, bool is_jailed, struct error *er
 {
     struct error kvm, own = *err;
     struct statvfs directory;
-    if (kvm_check(&kvm) < 0)
+    if (vm_check_kvm(&kvm) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Firecracker needs KVM; the back end qemu can do without. %.400s (%.400s)",
                     kvm.message, own.message);
@@ -181,7 +181,7 @@ static int start(struct vm *vm, struct error *err)
     bool is_jailed = geteuid() == 0;
     if (run_monitor(vm, is_jailed, err) < 0)
         return -1;
-    return await_api(vm, err) < 0 || boot(vm, is_jailed, err) < 0 || reach_guest(vm, err) < 0
+    return await_api(vm, err) < 0 || boot(vm, is_jailed, err) < 0 || connect_to_guest(vm, err) < 0
                ? explain_failure(vm, is_jailed, err)
                : 0;
 }
@@ -189,7 +189,7 @@ static int start(struct vm *vm, struct error *err)
 /* In these two versions, vsock carries nothing to a guest that has been resumed. */
 static bool can_pause(const struct vm *vm)
 {
-    json_auto_t *reply = ask(vm, "GET", "/version", NULL, &(struct error){ 0 });
+    json_auto_t *reply = api_request(vm, "GET", "/version", NULL, &(struct error){ 0 });
     const char *version = json_get_string(reply, "firecracker_version", NULL);
     return version && !streq(version, "1.16.0") && !streq(version, "1.16.1");
 }
@@ -199,8 +199,8 @@ static bool set_paused(struct vm *vm, bool paused)
     struct error err;
     if (paused && !can_pause(vm))
         return false;
-    json_auto_t *reply =
-        ask(vm, "PATCH", "/vm", json_pack("{s:s}", "state", paused ? "Paused" : "Resumed"), &err);
+    json_auto_t *reply = api_request(
+        vm, "PATCH", "/vm", json_pack("{s:s}", "state", paused ? "Paused" : "Resumed"), &err);
     if (!reply)
         log_line("%s: %s", vm->spec->id, err.message);
     return reply;

@@ -5,7 +5,7 @@
 
 #include "os/fd.h"
 
-int kvm_check(struct error *err)
+int vm_check_kvm(struct error *err)
 {
     auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
     if (kvm < 0 && errno == ENOENT)
@@ -16,8 +16,8 @@ int kvm_check(struct error *err)
     if (kvm < 0 && (errno == EACCES || errno == EPERM))
         return fail(err, ERR_UNAVAILABLE,
                     "This user may not open /dev/kvm. Add it to the group kvm, and log in again.");
-    auto_fd int trial = kvm < 0 ? -1 : (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, 0UL));
-    if (trial < 0)
+    auto_fd int probe_fd = kvm < 0 ? -1 : (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, 0UL));
+    if (probe_fd < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "/dev/kvm does not work: %m. Another hypervisor may be running.");
     if (access("/sys/module/kvm_pvm", F_OK) == 0)

@@ -4,4 +4,4 @@
 #include "base/error.h"
 
 /* Whether this user can make a VM with KVM. If not, `err` has the cause and the remedy. */
-int kvm_check(struct error *err);
+int vm_check_kvm(struct error *err);

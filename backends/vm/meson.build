@@ -8,4 +8,4 @@ server_sources += files(
   'vm.c',
 )
 
-server_files += files('warden.sh')
+server_files += files('supervise.sh')

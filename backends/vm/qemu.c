@@ -9,7 +9,7 @@
 
 #define PROGRAM "qemu-system-x86_64"
 #define SOCKET "stream"
-#define EMULATIONS_SLOWNESS 20
+#define EMULATION_SLOWNESS 20
 #define CALIBRATION_MS 20
 
 static int probe(const struct backend *backend, struct error *err)
@@ -29,79 +29,80 @@ static uint64_t measure_tsc_khz(void)
 #endif
 }
 
-static void add_words(json_t *words, json_t *more)
+static void add_arguments(json_t *argv, json_t *more)
 {
     json_auto_t *owned = more;
-    json_array_extend(words, owned);
+    json_array_extend(argv, owned);
 }
 
 /* Emulated processors mostly wait for each other, so there is one unless more are asked for. */
-static void add_processors(struct vm *vm, json_t *words)
+static void add_cpus(struct vm *vm, json_t *argv)
 {
-    bool has_kvm = !vm->spec->host->vm.no_kvm && kvm_check(&(struct error){ 0 }) == 0;
+    bool has_kvm = !vm->spec->host->vm.no_kvm && vm_check_kvm(&(struct error){ 0 }) == 0;
     if (!has_kvm && !vm->spec->host->vm.no_kvm && vm->spec->is_new)
         vm->spec->report->notice =
             "This VM is emulated, as the server cannot use KVM: it is slow, and a weaker wall than "
             "a VM should be. `sandpit doctor` tells the operator why.";
     if (!has_kvm) {
         vm->cpus = vm->spec->limits.cpus > 0 ? vm->cpus : 1;
-        vm->spec->report->slowness = EMULATIONS_SLOWNESS;
+        vm->spec->report->slowness = EMULATION_SLOWNESS;
         vm->timeout.ms *= 4;
-        buffer_printf(&vm->arguments,
+        buffer_printf(&vm->kernel_arguments,
                       " no_timer_check mitigations=off tsc=reliable tsc_early_khz=%" PRIu64,
                       measure_tsc_khz());
     }
-    add_words(words, json_pack("[ss ss so]", "-accel", has_kvm ? "kvm" : "tcg", "-cpu",
-                               has_kvm ? "host" : "Nehalem,+rdrand,check=off", "-smp",
-                               json_sprintf("%u", vm->cpus)));
+    add_arguments(argv, json_pack("[ss ss so]", "-accel", has_kvm ? "kvm" : "tcg", "-cpu",
+                                  has_kvm ? "host" : "Nehalem,+rdrand,check=off", "-smp",
+                                  json_sprintf("%u", vm->cpus)));
 }
 
-static void add_disk(json_t *words, const char *id, const char *path, const char *options)
+static void add_disk(json_t *argv, const char *id, const char *path, const char *options)
 {
     auto_buffer struct buffer drive = { 0 };
     buffer_printf(&drive, "id=%s,if=none,format=raw,%s,file.driver=file,file.filename=", id,
                   options);
     for (const char *at = path; *at; at++)
         buffer_printf(&drive, "%c%s", *at, *at == ',' ? "," : "");
-    add_words(words, json_pack("[s o s s+]", "-drive", json_string_nocheck(drive.data), "-device",
-                               "virtio-blk-device,drive=", id));
+    add_arguments(argv, json_pack("[s o s s+]", "-drive", json_string_nocheck(drive.data),
+                                  "-device", "virtio-blk-device,drive=", id));
 }
 
 /* Once it has opened its files. The option's name has changed over the years. */
-static void add_change_of_user(const struct vm *vm, json_t *words)
+static void add_run_as(const struct vm *vm, json_t *argv)
 {
     auto_buffer struct buffer help = { 0 };
     subprocess_run(json_pack("[ss]", PROGRAM, "-help"), vm->timeout, &help, &(struct error){ 0 });
     if (strstr(buffer_text(&help), "\n-runas"))
-        add_words(words, json_pack("[so]", "-runas", json_sprintf("%u:%u", vm->id, vm->id)));
+        add_arguments(argv, json_pack("[so]", "-runas", json_sprintf("%u:%u", vm->uid, vm->uid)));
     else
-        add_words(words,
-                  json_pack("[so]", "-run-with", json_sprintf("user=%u:%u", vm->id, vm->id)));
+        add_arguments(argv,
+                      json_pack("[so]", "-run-with", json_sprintf("user=%u:%u", vm->uid, vm->uid)));
 }
 
 static json_t *command_for(struct vm *vm)
 {
-    json_t *words =
+    json_t *argv =
         json_pack("[s sss ss ss ss ss]", PROGRAM, "-nodefaults", "-no-user-config", "-no-reboot",
                   "-machine", "microvm,rtc=on", "-display", "none", "-serial", "stdio", "-sandbox",
                   "on,obsolete=deny,spawn=deny,resourcecontrol=deny");
-    add_processors(vm, words);
-    add_words(words, json_pack("[so ss ss s s+]", "-m", json_sprintf("%" PRIu64, vm->memory_mb),
-                               "-kernel", VM_KERNEL, "-initrd", VM_INITRD, "-append", "reboot=t ",
-                               vm->arguments.data));
-    add_disk(words, "root", vm->root_disk, "readonly=on");
-    add_disk(words, "own", vm->own_disk, "discard=unmap");
-    add_words(words, json_pack("[ss ss ss]", "-chardev",
-                               "socket,id=stream,server=on,wait=on,path=" SOCKET, "-device",
-                               "virtio-serial-device", "-device", "virtserialport,chardev=stream"));
+    add_cpus(vm, argv);
+    add_arguments(argv, json_pack("[so ss ss s s+]", "-m", json_sprintf("%" PRIu64, vm->memory_mb),
+                                  "-kernel", VM_KERNEL, "-initrd", VM_INITRD, "-append",
+                                  "reboot=t ", vm->kernel_arguments.data));
+    add_disk(argv, "root", vm->root_disk, "readonly=on");
+    add_disk(argv, "own", vm->data_disk, "discard=unmap");
+    add_arguments(argv,
+                  json_pack("[ss ss ss]", "-chardev",
+                            "socket,id=stream,server=on,wait=on,path=" SOCKET, "-device",
+                            "virtio-serial-device", "-device", "virtserialport,chardev=stream"));
     if (geteuid() == 0)
-        add_change_of_user(vm, words);
-    return words;
+        add_run_as(vm, argv);
+    return argv;
 }
 
 static int start(struct vm *vm, struct error *err)
 {
-    vm->sockets = open(vm->directory, O_PATH | O_CLOEXEC);
+    vm->socket_dir = open(vm->directory, O_PATH | O_CLOEXEC);
     if (vm_run_monitor(vm, command_for(vm), err) < 0)
         return -1;
     while ((vm->guest = vm_connect(vm, SOCKET)) < 0)
@@ -110,10 +111,10 @@ static int start(struct vm *vm, struct error *err)
     return 0;
 }
 
-static void report(const struct backend_options *host, json_t *checks)
+static void doctor(const struct backend_options *host, json_t *checks)
 {
     struct error why = { ERR_UNAVAILABLE, "The server has --no-kvm." };
-    if (!host->vm.no_kvm && kvm_check(&why) == 0)
+    if (!host->vm.no_kvm && vm_check_kvm(&why) == 0)
         backend_add_check(checks, "kvm", VERDICT_OK, "in use");
     else
         backend_add_check(
@@ -131,5 +132,5 @@ const struct backend backend_qemu = {
     .probe = probe,
     .launch = vm_launch,
     .destroy = worker_destroy,
-    .report = report,
+    .doctor = doctor,
 };

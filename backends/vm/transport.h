@@ -5,4 +5,4 @@
 
 /* Passes bytes between the server's stream and the guest, and pauses the VM when the errand may.
  * Returns whether it was the guest that broke off, before the server had begun to stop it. */
-bool line_carry(struct vm *vm, struct worker *worker, int stream);
+bool vm_transport_relay(struct vm *vm, struct worker *worker, int stream);

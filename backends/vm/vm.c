@@ -20,16 +20,16 @@
 #include "wire/protocol.h"
 
 /* The number is its format's version: ext4, with the sandbox's folders in "files". */
-#define OWN_DISK "disk-1.ext4"
+#define DATA_DISK "disk-1.ext4"
 #define MAX_CPUS 32
 /* For the guest's kernel and the agent, besides a sixteenth of the limit. */
-#define GUESTS_OWN_MB 160
+#define GUEST_OVERHEAD_MB 160
 #define RETRY_MS 5
 /* For it to write its files out and end by itself. */
-#define LAST_MS 10000
+#define SHUTDOWN_TIMEOUT_MS 10000
 /* Above the range that the native back end shifts ids to. */
-#define FIRST_MONITORS_ID 0x70010000U
-#define MONITORS_IDS 0x1000000U
+#define FIRST_MONITOR_UID 0x70010000U
+#define MONITOR_UID_COUNT 0x1000000U
 
 /* It writes changes out within a second or two, as a killed monitor loses the rest. It grants any
  * allocation, so that the limit on memory acts as it does on a large host. */
@@ -49,10 +49,10 @@ int vm_probe(const char *program, const char *package, struct error *err)
 
 /* For the monitors */
 
-int vm_run_monitor(struct vm *vm, json_t *words, struct error *err)
+int vm_run_monitor(struct vm *vm, json_t *argv, struct error *err)
 {
-    json_auto_t *owned = words;
-    json_auto_t *all = json_pack("[sssso]", "/bin/sh", "-c", embedded_get("warden.sh")->data,
+    json_auto_t *owned = argv;
+    json_auto_t *all = json_pack("[sssso]", "/bin/sh", "-c", embedded_get("supervise.sh")->data,
                                  "sandpit", json_string_nocheck(vm->directory));
     json_array_extend(all, owned);
     if (subprocess_start_bare(&vm->program, all, vm->disk_lock, vm->timeout) < 0)
@@ -65,12 +65,13 @@ static int fail_to_boot(struct vm *vm, const char *what, struct error *err)
     return fail(err, ERR_UNAVAILABLE,
                 "The VM %s%s%.500s. Check the kernel and its modules; docs/microvms.md tells what "
                 "they need.",
-                what, vm->console.said.length ? ": " : "", buffer_text(&vm->console.said));
+                what, vm->console.last_message.length ? ": " : "",
+                buffer_text(&vm->console.last_message));
 }
 
 int vm_wait(struct vm *vm, struct error *err)
 {
-    if (!console_read(vm, RETRY_MS))
+    if (!vm_read_console(vm, RETRY_MS))
         return fail_to_boot(vm, "did not boot", err);
     if (!timeout_ran_out(vm->timeout, vm->program.began_ms, vm->program.began_ms))
         return 0;
@@ -82,14 +83,15 @@ int vm_wait(struct vm *vm, struct error *err)
 int vm_connect(const struct vm *vm, const char *name)
 {
     struct sockaddr_un address = { .sun_family = AF_UNIX };
-    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", vm->sockets, name);
+    snprintf(address.sun_path, sizeof address.sun_path, "/proc/self/fd/%d/%s", vm->socket_dir,
+             name);
     auto_fd int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     return connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : take_fd(&fd);
 }
 
 int vm_read_line(struct vm *vm, int stream, struct buffer *line, struct error *err)
 {
-    for (char byte = 0; byte != '\n' && line->length < MAX_GREETING;) {
+    for (char byte = 0; byte != '\n' && line->length < MAX_BOOT_REPORT;) {
         ssize_t count = read(stream, &byte, 1);
         if (count == 0 || (count < 0 && errno != EAGAIN))
             return 0;
@@ -102,7 +104,7 @@ int vm_read_line(struct vm *vm, int stream, struct buffer *line, struct error *e
 
 /* Launching */
 
-static int find_root(struct vm *vm, struct error *err)
+static int find_root_disk(struct vm *vm, struct error *err)
 {
     if (image_store_take(vm->spec->host->image_dir, vm->spec->image, &vm->image, err) < 0)
         return -1;
@@ -116,18 +118,18 @@ static int find_root(struct vm *vm, struct error *err)
 }
 
 /* A killed server's VM may still be writing there. */
-static int take_own_disk(struct vm *vm, struct error *err)
+static int lock_data_disk(struct vm *vm, struct error *err)
 {
-    vm->own_disk = xasprintf("%s/" OWN_DISK, vm->spec->files);
+    vm->data_disk = xasprintf("%s/" DATA_DISK, vm->spec->files);
     mkdir(vm->spec->files, 0700);
-    if (disk_make_empty(vm->own_disk, vm->spec->limits.disk_mb * 2 + 1024, vm->timeout, err) < 0)
+    if (disk_make_empty(vm->data_disk, vm->spec->limits.disk_mb * 2 + 1024, vm->timeout, err) < 0)
         return -1;
-    vm->disk_lock = open(vm->own_disk, O_RDONLY | O_CLOEXEC);
+    vm->disk_lock = open(vm->data_disk, O_RDONLY | O_CLOEXEC);
     for (uint64_t began_ms = monotonic_ms(); flock(vm->disk_lock, LOCK_EX | LOCK_NB) < 0;
          usleep(RETRY_MS * 1000))
         if (errno != EWOULDBLOCK || timeout_ran_out(vm->timeout, began_ms, began_ms))
             return fail(err, ERR_UNAVAILABLE, "Its disk %s is still in use. Try again.",
-                        vm->own_disk);
+                        vm->data_disk);
     return 0;
 }
 
@@ -146,22 +148,22 @@ static int start_monitor(struct vm *vm, struct error *err)
     return vm->monitor->start(vm, err);
 }
 
-static int hear_greeting(struct vm *vm, struct error *err)
+static int read_boot_report(struct vm *vm, struct error *err)
 {
-    auto_buffer struct buffer greeting = { 0 };
+    auto_buffer struct buffer boot_report = { 0 };
     vm->spec->report->engine_answered = true;
-    int result = vm_read_line(vm, vm->guest, &greeting, err);
+    int result = vm_read_line(vm, vm->guest, &boot_report, err);
     while (result == 0) /* the console is about to tell why */
         result = vm_wait(vm, err);
-    if (result < 0 || guest_config_check_greeting(&vm->terms, &greeting, err) < 0)
+    if (result < 0 || guest_config_check_boot_report(&vm->config, &boot_report, err) < 0)
         return -1;
     vm->spec->report->isolation = NULL;
     return 0;
 }
 
-static int (*const steps[])(struct vm *, struct error *) = { find_root, take_own_disk,
+static int (*const steps[])(struct vm *, struct error *) = { find_root_disk, lock_data_disk,
                                                              make_directory, start_monitor,
-                                                             hear_greeting };
+                                                             read_boot_report };
 
 static int launch(struct vm *vm, int ends[static 2], struct error *err)
 {
@@ -174,8 +176,8 @@ static int launch(struct vm *vm, int ends[static 2], struct error *err)
 static unsigned count_cpus(const struct limits *limits)
 {
     cpu_set_t all;
-    unsigned most = sched_getaffinity(0, sizeof all, &all) < 0 ? 1 : (unsigned)CPU_COUNT(&all);
-    return MIN(MIN(limits_whole_cpus(limits) ?: most, most), MAX_CPUS);
+    unsigned available = sched_getaffinity(0, sizeof all, &all) < 0 ? 1 : (unsigned)CPU_COUNT(&all);
+    return MIN(MIN(limits_whole_cpus(limits) ?: available, available), MAX_CPUS);
 }
 
 /* The isolation needs no check from inside, as the monitor is our own child. */
@@ -185,45 +187,47 @@ static struct vm vm_new(struct worker *worker)
     struct vm vm = { .spec = spec,
                      .monitor = spec->backend->variant,
                      .timeout = worker->timeout,
-                     .terms = guest_config_new(spec),
+                     .config = guest_config_new(spec),
                      .cpus = count_cpus(&spec->limits),
-                     .id = FIRST_MONITORS_ID +
-                           (unsigned)(hash_bytes(spec->id, strlen(spec->id)) % MONITORS_IDS),
-                     .memory_mb = (spec->limits.memory_mb * 17 / 16 + GUESTS_OWN_MB + 1) / 2 * 2,
+                     .uid = FIRST_MONITOR_UID +
+                            (unsigned)(hash_bytes(spec->id, strlen(spec->id)) % MONITOR_UID_COUNT),
+                     .memory_mb =
+                         (spec->limits.memory_mb * 17 / 16 + GUEST_OVERHEAD_MB + 1) / 2 * 2,
                      .program = { .stream = -1, .errors = -1 },
                      .disk_lock = -1,
-                     .sockets = -1,
+                     .socket_dir = -1,
                      .guest = -1 };
-    strcpy(vm.terms.directory, GUEST_VM_DIRECTORY);
-    vm.terms.isolation = NULL;
-    vm.terms.lease_ms = 0;
-    vm.terms.has_cpu_quota = spec->limits.cpus <= 0;
-    vm.terms.lodges = true;
-    buffer_printf(&vm.arguments, KERNEL_ARGUMENTS " %s", spec->host->vm.arguments ?: "");
+    strcpy(vm.config.directory, GUEST_VM_DIRECTORY);
+    vm.config.isolation = NULL;
+    vm.config.lease_ms = 0;
+    vm.config.has_cpu_quota = spec->limits.cpus <= 0;
+    vm.config.makes_own_namespaces = true;
+    buffer_printf(&vm.kernel_arguments, KERNEL_ARGUMENTS " %s", spec->host->vm.arguments ?: "");
     return vm;
 }
 
 /* Ending */
 
 /* With its stream closed, the agent writes its files out and turns the machine off. */
-static void await_end(struct vm *vm)
+static void await_shutdown(struct vm *vm)
 {
     closep(&vm->guest);
-    uint64_t give_up_ms = monotonic_ms() + LAST_MS;
-    while (monotonic_ms() < give_up_ms && console_read(vm, TIMEOUT_TICK_MS))
+    uint64_t give_up_ms = monotonic_ms() + SHUTDOWN_TIMEOUT_MS;
+    while (monotonic_ms() < give_up_ms && vm_read_console(vm, TIMEOUT_TICK_MS))
         ;
 }
 
-static void tell_of_death(struct vm *vm, struct worker *worker)
+static void report_death(struct vm *vm, struct worker *worker)
 {
-    const char *said = buffer_text(&vm->console.said);
+    const char *last_message = buffer_text(&vm->console.last_message);
     struct error why;
     error_set(&why, ERR_UNAVAILABLE,
               "%s%s%.500s. Its files are kept but for the last seconds' changes, and a call starts "
               "it again.",
-              starts_with(said, "Kernel panic") ? "The VM's kernel panicked" : "The VM has ended",
-              *said ? ": " : "", said);
-    worker_tell_ending(worker, &why, false);
+              starts_with(last_message, "Kernel panic") ? "The VM's kernel panicked"
+                                                        : "The VM has ended",
+              *last_message ? ": " : "", last_message);
+    worker_report_ending(worker, &why, false);
     worker_await_destroy(worker); /* or the end of the stream could overtake the reason */
 }
 
@@ -231,17 +235,17 @@ static void vm_clear(struct vm *vm)
 {
     subprocess_end(&vm->program);
     closep(&vm->guest);
-    closep(&vm->sockets);
+    closep(&vm->socket_dir);
     if (vm->directory)
         tree_remove(AT_FDCWD, vm->directory, NULL);
     closep(&vm->disk_lock);
     image_release(&vm->image);
-    buffer_clear(&vm->arguments);
+    buffer_clear(&vm->kernel_arguments);
     buffer_clear(&vm->console.line);
-    buffer_clear(&vm->console.said);
+    buffer_clear(&vm->console.last_message);
     free(vm->directory);
     free(vm->root_disk);
-    free(vm->own_disk);
+    free(vm->data_disk);
 }
 
 static void run(struct worker *worker)
@@ -254,12 +258,12 @@ static void run(struct worker *worker)
     worker_deliver(worker, ends[0], &err);
     if (!is_up)
         return;
-    bool has_died = line_carry(&vm, worker, stream);
+    bool has_died = vm_transport_relay(&vm, worker, stream);
     if (!has_died)
         shutdown(stream, SHUT_RDWR);
-    await_end(&vm);
+    await_shutdown(&vm);
     if (has_died)
-        tell_of_death(&vm, worker);
+        report_death(&vm, worker);
 }
 
 struct instance *vm_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,

@@ -20,22 +20,23 @@ struct vm {
     const struct launch_spec *spec;
     const struct monitor *monitor;
     struct timeout timeout;
-    struct terms terms;
+    struct guest_config config;
     struct image image;
 
-    char *directory, *root_disk, *own_disk; /* the first is removed when the VM has ended */
+    char *directory, *root_disk, *data_disk; /* the first is removed when the VM has ended */
     int disk_lock;
-    unsigned cpus, id; /* the second is whom a root server's monitor runs as */
+    unsigned cpus, uid; /* the second is whom a root server's monitor runs as */
     uint64_t memory_mb;
-    struct buffer arguments; /* for the kernel */
+    struct buffer kernel_arguments; /* for the kernel */
 
     struct subprocess program;
     struct console {
-        struct buffer line, said; /* the second is the line that best tells why it has ended */
-        bool is_cause;            /* `said` names the failure, so no later line replaces it */
+        struct buffer line,
+            last_message; /* the second is the line that best tells why it has ended */
+        bool has_cause;   /* `said` names the failure, so no later line replaces it */
     } console;
-    int sockets; /* the folder that has the monitor's, whose own path may be too long for one */
-    int guest;   /* the stream */
+    int socket_dir; /* the folder that has the monitor's, whose own path may be too long for one */
+    int guest;      /* the stream */
 };
 
 /* The program that runs a VM: QEMU or Firecracker. */
@@ -50,7 +51,7 @@ struct monitor {
 };
 
 /* Takes the words. */
-int vm_run_monitor(struct vm *vm, json_t *words, struct error *err);
+int vm_run_monitor(struct vm *vm, json_t *argv, struct error *err);
 
 /* For a loop that waits on it: pauses, and fails once it has ended or patience has run out. */
 int vm_wait(struct vm *vm, struct error *err);

@@ -3,10 +3,10 @@
 #include "base/memory.h"
 #include "mcp/mcp.h"
 
-static const struct refusal {
+static const struct http_error {
     unsigned status;
     const char *reason, *header, *value;
-} refusals[] = {
+} errors[] = {
     { 400, "bad_request", NULL, NULL },
     { 401, "unauthorized", "WWW-Authenticate", "Bearer realm=\"sandpit\"" },
     { 403, "forbidden", NULL, NULL },
@@ -16,36 +16,37 @@ static const struct refusal {
     { 503, "draining", "Retry-After", "5" },
 };
 
-static const struct refusal *refusal_for(unsigned status)
+static const struct http_error *error_for(unsigned status)
 {
-    for (size_t i = 0; i < ARRAY_LEN(refusals); i++)
-        if (refusals[i].status == status)
-            return &refusals[i];
-    return refusals;
+    for (size_t i = 0; i < ARRAY_LEN(errors); i++)
+        if (errors[i].status == status)
+            return &errors[i];
+    return errors;
 }
 
-const char *refusal_reason(unsigned status)
+const char *http_error_reason(unsigned status)
 {
-    return refusal_for(status)->reason;
+    return error_for(status)->reason;
 }
 
-void reply_json(struct web_request *request, unsigned status, json_t *message)
+void http_reply_json(struct httpd_request *request, unsigned status, json_t *message)
 {
     json_auto_t *owned = message;
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, owned);
-    web_reply(request, status, "application/json", &text);
-    const struct refusal *refusal = refusal_for(status);
-    if (refusal->header)
-        web_add_header(request, refusal->header, refusal->value);
+    httpd_reply(request, status, "application/json", &text);
+    const struct http_error *error = error_for(status);
+    if (error->header)
+        httpd_add_header(request, error->header, error->value);
 }
 
-void refuse(struct web_request *request, unsigned status, const char *format, ...)
+void http_refuse(struct httpd_request *request, unsigned status, const char *format, ...)
 {
     auto_buffer struct buffer message = { 0 };
     va_list args;
     va_start(args, format);
     buffer_vprintf(&message, format, args);
     va_end(args);
-    reply_json(request, status, mcp_error(NULL, RPC_INVALID_REQUEST, "%s", buffer_text(&message)));
+    http_reply_json(request, status,
+                    mcp_error(NULL, RPC_INVALID_REQUEST, "%s", buffer_text(&message)));
 }

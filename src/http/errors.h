@@ -4,10 +4,11 @@
 #include "base/json.h"
 #include "http/server.h"
 
-PRINTF_LIKE(3) void refuse(struct web_request *request, unsigned status, const char *format, ...);
+PRINTF_LIKE(3)
+void http_refuse(struct httpd_request *request, unsigned status, const char *format, ...);
 
 /* Takes the message. */
-void reply_json(struct web_request *request, unsigned status, json_t *message);
+void http_reply_json(struct httpd_request *request, unsigned status, json_t *message);
 
 /* A word for a status of 400 or more. */
-const char *refusal_reason(unsigned status);
+const char *http_error_reason(unsigned status);

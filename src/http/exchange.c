@@ -10,22 +10,22 @@
 #define MAX_BATCH 16
 #define MAX_BYTES (2 * MESSAGE_MAX_BYTES)
 /* For all together. It never stops a small message, so a few cannot use it to shut out the rest. */
-#define MAX_BYTES_OF_ALL (8 * MESSAGE_MAX_BYTES)
+#define MAX_TOTAL_BYTES (8 * MESSAGE_MAX_BYTES)
 #define SMALL_MESSAGE (64 * KIB)
 
 /* An answer that takes longer gets a stream, as clients and proxies give up on silence. */
-#define PLAIN_ANSWER_MS 1000
+#define STREAM_AFTER_MS 1000
 #define KEEP_ALIVE_MS 10000
 
-#define EVENTS "text/event-stream"
+#define EVENT_STREAM "text/event-stream"
 #define SESSION_HEADER "Mcp-Session-Id"
 
 /* It lasts until the request has gone and the work has ended, in either order. */
 struct exchange {
     struct mcp_sink sink;
-    struct front *front;
+    struct front *routes;
     struct principal *principal;
-    struct web_request *request; /* NULL once it has gone */
+    struct httpd_request *request; /* NULL once it has gone */
     bool is_working;
 
     struct buffer body;
@@ -35,74 +35,74 @@ struct exchange {
     json_t *message, *id;
     json_error_t parse_error;
 
-    uv_timer_t quiet;
+    uv_timer_t keep_alive;
     char scope[SECRET_SIZE];
-    bool takes_json, takes_events, is_modern, opens_session;
+    bool accepts_json, accepts_events, is_modern, opens_session;
 };
 
 static void set_bytes(struct exchange *exchange, size_t bytes)
 {
     exchange->principal->load.bytes += bytes - exchange->bytes;
-    exchange->front->load.bytes += bytes - exchange->bytes;
+    exchange->routes->load.bytes += bytes - exchange->bytes;
     exchange->bytes = bytes;
 }
 
 static void on_closed(uv_handle_t *handle)
 {
     auto_free struct exchange *exchange =
-        container_of((uv_timer_t *)handle, struct exchange, quiet);
-    struct front *front = exchange->front;
+        container_of((uv_timer_t *)handle, struct exchange, keep_alive);
+    struct front *routes = exchange->routes;
     buffer_clear(&exchange->body);
     json_decref(exchange->id);
     exchange->principal->load.requests--;
     set_bytes(exchange, 0);
-    if (--front->load.requests == 0 && front->is_draining)
-        front->drained(front);
+    if (--routes->load.requests == 0 && routes->is_draining)
+        routes->drained(routes);
 }
 
-static void close_if_over(struct exchange *exchange)
+static void close_if_done(struct exchange *exchange)
 {
     if (!exchange->request && !exchange->is_working)
-        uv_close((uv_handle_t *)&exchange->quiet, on_closed);
+        uv_close((uv_handle_t *)&exchange->keep_alive, on_closed);
 }
 
 /* Answering */
 
 /* A session is only a name for the client's request ids, so no server has to remember it. */
-static void name_session(struct exchange *exchange)
+static void add_session_header(struct exchange *exchange)
 {
     char session[SECRET_SIZE];
     if (!exchange->opens_session)
         return;
     secret_generate(session);
-    web_add_header(exchange->request, SESSION_HEADER, session);
+    httpd_add_header(exchange->request, SESSION_HEADER, session);
 }
 
 /* With no message it is a comment, which keeps the stream alive. */
 static void send_event(struct exchange *exchange, const json_t *message, bool is_last)
 {
-    struct web_request *request = exchange->request;
+    struct httpd_request *request = exchange->request;
     if (!request->status) {
-        web_open_stream(request, EVENTS);
-        web_add_header(request, "X-Accel-Buffering", "no"); /* for nginx */
-        name_session(exchange);
+        httpd_open_stream(request, EVENT_STREAM);
+        httpd_add_header(request, "X-Accel-Buffering", "no"); /* for nginx */
+        add_session_header(exchange);
     }
     auto_buffer struct buffer event = { 0 };
     buffer_puts(&event, message ? "event: message\ndata: " : ":");
     if (message)
         json_append_dump(&event, message);
     buffer_puts(&event, "\n\n");
-    web_write(request, &event, is_last);
+    httpd_write(request, &event, is_last);
 }
 
 static bool can_send_more(const struct exchange *exchange)
 {
-    return exchange->request && exchange->takes_events && exchange->request->unsent.length == 0;
+    return exchange->request && exchange->accepts_events && exchange->request->unsent.length == 0;
 }
 
-static void on_quiet(uv_timer_t *timer)
+static void on_keep_alive(uv_timer_t *timer)
 {
-    struct exchange *exchange = container_of(timer, struct exchange, quiet);
+    struct exchange *exchange = container_of(timer, struct exchange, keep_alive);
     if (can_send_more(exchange))
         send_event(exchange, NULL, false);
 }
@@ -126,17 +126,17 @@ static unsigned status_of(const struct exchange *exchange, const json_t *respons
 
 static void answer(struct exchange *exchange, json_t *response)
 {
-    struct web_request *request = exchange->request;
+    struct httpd_request *request = exchange->request;
     unsigned status = status_of(exchange, response);
     bool is_cancelled = !response && exchange->id;
-    bool needs_stream = is_cancelled || (response && status == 200 && !exchange->takes_json);
-    if (request->status || (needs_stream && exchange->takes_events)) {
+    bool needs_stream = is_cancelled || (response && status == 200 && !exchange->accepts_json);
+    if (request->status || (needs_stream && exchange->accepts_events)) {
         send_event(exchange, response, true);
     } else if (response) {
-        reply_json(request, status, json_incref(response));
-        name_session(exchange);
+        http_reply_json(request, status, json_incref(response));
+        add_session_header(exchange);
     } else {
-        web_reply(request, 202, NULL, &(struct buffer){ 0 });
+        httpd_reply(request, 202, NULL, &(struct buffer){ 0 });
     }
     set_bytes(exchange, request->reply_length + request->unsent.length);
 }
@@ -144,12 +144,12 @@ static void answer(struct exchange *exchange, json_t *response)
 static void on_finish(struct mcp_sink *sink, json_t *response)
 {
     struct exchange *exchange = container_of(sink, struct exchange, sink);
-    uv_timer_stop(&exchange->quiet);
+    uv_timer_stop(&exchange->keep_alive);
     if (exchange->request)
         answer(exchange, response);
     json_decref(response);
     exchange->is_working = false;
-    close_if_over(exchange);
+    close_if_done(exchange);
 }
 
 /* Receiving */
@@ -161,7 +161,7 @@ static void choose_scope(struct exchange *exchange)
         secret_generate(exchange->scope);
     else
         snprintf(exchange->scope, sizeof exchange->scope, "%s",
-                 web_header(exchange->request, SESSION_HEADER) ?: "");
+                 httpd_header(exchange->request, SESSION_HEADER) ?: "");
 }
 
 static void serve(struct exchange *exchange, const struct mcp_headers *headers, json_t *message)
@@ -177,28 +177,28 @@ static void serve(struct exchange *exchange, const struct mcp_headers *headers, 
                        exchange->principal->load.bytes > MAX_BYTES;
     peer->max_calls = MAX_CALLS;
     exchange->is_working = true;
-    uv_timer_start(&exchange->quiet, on_quiet, PLAIN_ANSWER_MS, KEEP_ALIVE_MS);
+    uv_timer_start(&exchange->keep_alive, on_keep_alive, STREAM_AFTER_MS, KEEP_ALIVE_MS);
     mcp_receive(peer, message, &exchange->sink);
 }
 
 static void deliver(struct exchange *exchange, json_t *message)
 {
-    struct web_request *request = exchange->request;
-    struct mcp_headers headers = { web_header(request, "MCP-Protocol-Version"),
-                                   web_header(request, "Mcp-Method"),
-                                   web_header(request, "Mcp-Name") };
-    json_t *flaw = message ? mcp_headers_check(&headers, message)
-                           : mcp_error(NULL, RPC_PARSE_ERROR,
-                                       "Not JSON at byte %d: %s. Send one message, as UTF-8.",
-                                       exchange->parse_error.position, exchange->parse_error.text);
+    struct httpd_request *request = exchange->request;
+    struct mcp_headers headers = { httpd_header(request, "MCP-Protocol-Version"),
+                                   httpd_header(request, "Mcp-Method"),
+                                   httpd_header(request, "Mcp-Name") };
+    json_t *error = message ? mcp_headers_check(&headers, message)
+                            : mcp_error(NULL, RPC_PARSE_ERROR,
+                                        "Not JSON at byte %d: %s. Send one message, as UTF-8.",
+                                        exchange->parse_error.position, exchange->parse_error.text);
     bool is_notification = json_is_object(message) && !json_object_get(message, "id");
-    if (flaw)
-        reply_json(request, 400, flaw);
+    if (error)
+        http_reply_json(request, 400, error);
     else if (json_array_size(message) > MAX_BATCH)
-        refuse(request, 413, "A batch may have %d messages. Send fewer at a time.", MAX_BATCH);
-    else if (exchange->front->is_draining && !is_notification)
-        refuse(request, 503,
-               "The server is closing. Try again shortly; sandboxes keep their files.");
+        http_refuse(request, 413, "A batch may have %d messages. Send fewer at a time.", MAX_BATCH);
+    else if (exchange->routes->is_draining && !is_notification)
+        http_refuse(request, 503,
+                    "The server is closing. Try again shortly; sandboxes keep their files.");
     else
         serve(exchange, &headers, message);
 }
@@ -208,7 +208,7 @@ static void parse(uv_work_t *work)
     struct exchange *exchange = container_of(work, struct exchange, parsing);
     exchange->message = scan_parse(&exchange->body, &exchange->parse_error);
     buffer_clear(&exchange->body);
-    mcp_parse_arguments(exchange->front->server, exchange->message);
+    mcp_parse_arguments(exchange->routes->server, exchange->message);
 }
 
 static void after_parse(uv_work_t *work, int status)
@@ -219,7 +219,7 @@ static void after_parse(uv_work_t *work, int status)
     if (exchange->request)
         deliver(exchange, message);
     else
-        close_if_over(exchange);
+        close_if_done(exchange);
 }
 
 static void on_end(void *ctx)
@@ -227,7 +227,7 @@ static void on_end(void *ctx)
     struct exchange *exchange = ctx;
     exchange->is_working = true;
     if (exchange->body.length > MESSAGE_MAX_PARSED_ON_LOOP) {
-        uv_queue_work(exchange->quiet.loop, &exchange->parsing, parse, after_parse);
+        uv_queue_work(exchange->keep_alive.loop, &exchange->parsing, parse, after_parse);
     } else {
         parse(&exchange->parsing);
         after_parse(&exchange->parsing, 0);
@@ -237,7 +237,7 @@ static void on_end(void *ctx)
 static bool has_room(const struct exchange *exchange)
 {
     return exchange->bytes <= SMALL_MESSAGE || (exchange->principal->load.bytes <= MAX_BYTES &&
-                                                exchange->front->load.bytes <= MAX_BYTES_OF_ALL);
+                                                exchange->routes->load.bytes <= MAX_TOTAL_BYTES);
 }
 
 static void on_body(void *ctx, const char *bytes, size_t length)
@@ -246,10 +246,10 @@ static void on_body(void *ctx, const char *bytes, size_t length)
     set_bytes(exchange, exchange->bytes + length);
     scan_feed(&exchange->scan, bytes, length);
     if (exchange->scan.refusal)
-        refuse(exchange->request, 413, "%s", exchange->scan.refusal);
+        http_refuse(exchange->request, 413, "%s", exchange->scan.refusal);
     else if (!has_room(exchange))
-        refuse(exchange->request, 429,
-               "Too many large messages are under way. Try again when some have ended.");
+        http_refuse(exchange->request, 429,
+                    "Too many large messages are under way. Try again when some have ended.");
     else
         buffer_append(&exchange->body, bytes, length);
     if (exchange->request->status) {
@@ -267,46 +267,47 @@ static void on_gone(void *ctx)
     else if (exchange->is_working)
         call_note_reader_gone(&exchange->principal->peer, &exchange->sink);
     else
-        close_if_over(exchange);
+        close_if_done(exchange);
 }
 
-static bool accepts(const struct web_request *request, const char *type)
+static bool accepts(const struct httpd_request *request, const char *type)
 {
-    const char *accept = web_header(request, "Accept") ?: "*/*";
+    const char *accept = httpd_header(request, "Accept") ?: "*/*";
     return strcasestr(accept, type) || strstr(accept, "*/*");
 }
 
-static bool admit(const struct principal *principal, struct web_request *request)
+static bool admit(const struct principal *principal, struct httpd_request *request)
 {
-    const char *type = web_header(request, "Content-Type") ?: "";
+    const char *type = httpd_header(request, "Content-Type") ?: "";
     if (strncasecmp(type, "application/json", strlen("application/json")) != 0)
-        refuse(request, 415, "Send the header `Content-Type: application/json`.");
-    else if (!accepts(request, "application/json") && !accepts(request, EVENTS))
-        refuse(request, 406, "Send the header `Accept: application/json, " EVENTS "`.");
-    else if (web_body_length(request) > MESSAGE_MAX_BYTES)
-        refuse(request, 413,
-               "A message may have %zu MiB. Send a large file in parts, with `append`.",
-               (size_t)(MESSAGE_MAX_BYTES / MIB));
+        http_refuse(request, 415, "Send the header `Content-Type: application/json`.");
+    else if (!accepts(request, "application/json") && !accepts(request, EVENT_STREAM))
+        http_refuse(request, 406, "Send the header `Accept: application/json, " EVENT_STREAM "`.");
+    else if (httpd_body_length(request) > MESSAGE_MAX_BYTES)
+        http_refuse(request, 413,
+                    "A message may have %zu MiB. Send a large file in parts, with `append`.",
+                    (size_t)(MESSAGE_MAX_BYTES / MIB));
     else if (principal->load.requests >= 2 * MAX_CALLS)
-        refuse(request, 429, "You have %d requests under way. Try again when some have ended.",
-               2 * MAX_CALLS);
+        http_refuse(request, 429, "You have %d requests under way. Try again when some have ended.",
+                    2 * MAX_CALLS);
     return !request->status;
 }
 
-void exchange_begin(struct front *front, struct principal *principal, struct web_request *request)
+void exchange_begin(struct front *routes, struct principal *principal,
+                    struct httpd_request *request)
 {
-    static const struct web_reader reader = { on_body, on_end, on_gone };
+    static const struct httpd_reader reader = { on_body, on_end, on_gone };
     if (!admit(principal, request))
         return;
     struct exchange *exchange = xmalloc(sizeof *exchange);
     *exchange = (struct exchange){ .sink = { on_notify, on_finish, exchange->scope },
-                                   .front = front,
+                                   .routes = routes,
                                    .principal = principal,
                                    .request = request,
-                                   .takes_json = accepts(request, "application/json"),
-                                   .takes_events = accepts(request, EVENTS) };
-    uv_timer_init(front->manager->loop, &exchange->quiet);
+                                   .accepts_json = accepts(request, "application/json"),
+                                   .accepts_events = accepts(request, EVENT_STREAM) };
+    uv_timer_init(routes->manager->loop, &exchange->keep_alive);
     principal->load.requests++;
-    front->load.requests++;
-    web_read(request, &reader, exchange);
+    routes->load.requests++;
+    httpd_read(request, &reader, exchange);
 }

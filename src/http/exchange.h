@@ -4,4 +4,5 @@
 #include "http/routes.h"
 
 /* Its head has come. */
-void exchange_begin(struct front *front, struct principal *principal, struct web_request *request);
+void exchange_begin(struct front *routes, struct principal *principal,
+                    struct httpd_request *request);

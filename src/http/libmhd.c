@@ -8,10 +8,10 @@ struct libmhd libmhd;
 int libmhd_load(struct error *err)
 {
     void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW);
-    bool is_whole = library;
-#define FIND(name) is_whole = is_whole && (libmhd.name = dlsym(library, "MHD_" #name));
+    bool is_complete = library;
+#define FIND(name) is_complete = is_complete && (libmhd.name = dlsym(library, "MHD_" #name));
     LIBMHD_FUNCTIONS(FIND)
-    return is_whole
+    return is_complete
                ? 0
                : fail(err, ERR_UNAVAILABLE,
                       "Cannot load libmicrohttpd: %s. Install it (libmicrohttpd12).", dlerror());

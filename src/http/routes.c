@@ -9,42 +9,43 @@
 #include "net/listen.h"
 #include "os/fd.h"
 
-static struct principal *principal_named(struct front *front, const char *name)
+static struct principal *get_principal(struct front *routes, const char *name)
 {
     struct principal *principal;
-    LIST_FOREACH (principal, &front->principals, link)
+    LIST_FOREACH (principal, &routes->principals, link)
         if (streq(principal->name, name))
             return principal;
     principal = xzalloc(sizeof *principal);
     snprintf(principal->name, sizeof principal->name, "%s", name);
-    principal->client = (struct client){ .manager = front->manager, .principal = principal->name };
-    principal->peer = (struct mcp_peer){ .server = front->server, .client = &principal->client };
-    LIST_INSERT_HEAD(&front->principals, principal, link);
+    principal->client = (struct client){ .manager = routes->manager, .principal = principal->name };
+    principal->peer = (struct mcp_peer){ .server = routes->server, .client = &principal->client };
+    LIST_INSERT_HEAD(&routes->principals, principal, link);
     return principal;
 }
 
 /* Refuses the request if it returns NULL. */
-static struct principal *authenticate(struct front *front, struct web_request *request)
+static struct principal *authenticate(struct front *routes, struct httpd_request *request)
 {
     const char *name =
-        front->options->no_auth
+        routes->options->no_auth
             ? LOCAL_PRINCIPAL
-            : tokens_find(&front->tokens, web_header(request, "Authorization") ?: "");
+            : tokens_find(&routes->tokens, httpd_header(request, "Authorization") ?: "");
     if (!name) {
-        refuse(request, 401,
-               "The token is missing or unknown. Send the header `Authorization: Bearer TOKEN`, "
-               "with one from this server's operator.");
+        http_refuse(
+            request, 401,
+            "The token is missing or unknown. Send the header `Authorization: Bearer TOKEN`, "
+            "with one from this server's operator.");
         return NULL;
     }
-    struct principal *principal = principal_named(front, name);
+    struct principal *principal = get_principal(routes, name);
     request->principal = principal->name;
     return principal;
 }
 
 /* A hostile page can point its own name at this server, but cannot be an address. */
-static bool is_our_host(const struct front *front, const char *host)
+static bool is_our_host(const struct front *routes, const char *host)
 {
-    const json_t *names = front->options->hosts;
+    const json_t *names = routes->options->hosts;
     bool is_ours = host_is_address(host) || streq(host, "localhost");
     struct endpoint named;
     for (size_t i = 0; i < json_array_size(names); i++)
@@ -54,98 +55,100 @@ static bool is_our_host(const struct front *front, const char *host)
 }
 
 /* This server has no pages, and those of exposed ports differ from it in their port. */
-static bool is_foreign(const char *origin, const char *authority)
+static bool is_cross_origin(const char *origin, const char *authority)
 {
     const char *scheme_end = strstr(origin, "://");
     return !scheme_end || strcasecmp(scheme_end + strlen("://"), authority) != 0;
 }
 
-static bool check_caller(const struct front *front, struct web_request *request,
-                         struct endpoint *host)
+static bool check_host_and_origin(const struct front *routes, struct httpd_request *request,
+                                  struct endpoint *host)
 {
-    const char *authority = web_header(request, "Host") ?: "",
-               *origin = web_header(request, "Origin");
-    if (!endpoint_parse(authority, host) || !is_our_host(front, host->host))
-        refuse(request, 403,
-               "The server does not answer to the Host '%.200s'. Use its address, or have its "
-               "operator add that name with --http-host.",
-               authority);
-    else if (origin && is_foreign(origin, authority))
-        refuse(request, 403, "Web pages may not call this server. Send no Origin header.");
+    const char *authority = httpd_header(request, "Host") ?: "",
+               *origin = httpd_header(request, "Origin");
+    if (!endpoint_parse(authority, host) || !is_our_host(routes, host->host))
+        http_refuse(request, 403,
+                    "The server does not answer to the Host '%.200s'. Use its address, or have its "
+                    "operator add that name with --http-host.",
+                    authority);
+    else if (origin && is_cross_origin(origin, authority))
+        http_refuse(request, 403, "Web pages may not call this server. Send no Origin header.");
     return !request->status;
 }
 
-static void reply_text(struct web_request *request, unsigned status, const char *text)
+static void reply_text(struct httpd_request *request, unsigned status, const char *text)
 {
     auto_buffer struct buffer body = { 0 };
     buffer_puts(&body, text);
-    web_reply(request, status, "text/plain", &body);
+    httpd_reply(request, status, "text/plain", &body);
 }
 
 /* A proxy on this machine calls from loopback too. */
-static bool is_local(const struct web_request *request, const struct endpoint *host)
+static bool is_local(const struct httpd_request *request, const struct endpoint *host)
 {
     return host_is_loopback(request->peer.host) && host_is_inside(host->host) &&
-           !web_header(request, "Forwarded") && !web_header(request, "X-Forwarded-For");
+           !httpd_header(request, "Forwarded") && !httpd_header(request, "X-Forwarded-For");
 }
 
-static void serve_metrics(struct front *front, struct web_request *request,
+static void serve_metrics(struct front *routes, struct httpd_request *request,
                           const struct endpoint *host)
 {
     auto_buffer struct buffer text = { 0 };
-    if (!is_local(request, host) && !authenticate(front, request))
+    if (!is_local(request, host) && !authenticate(routes, request))
         return;
-    metrics_print(front->manager, &text);
+    metrics_print(routes->manager, &text);
     metrics_print_gauge(&text, "sandpit_http_requests_in_flight",
-                        "Requests to /mcp that are under way.", front->load.requests);
-    web_reply(request, 200, "text/plain; version=0.0.4", &text);
+                        "Requests to /mcp that are under way.", routes->load.requests);
+    httpd_reply(request, 200, "text/plain; version=0.0.4", &text);
 }
 
-static void serve_mcp(struct front *front, struct web_request *request, const struct endpoint *host)
+static void serve_mcp(struct front *routes, struct httpd_request *request,
+                      const struct endpoint *host)
 {
-    struct principal *principal = authenticate(front, request);
+    struct principal *principal = authenticate(routes, request);
     if (!principal)
         return;
     principal->client.reached_at = *host;
     if (streq(request->method, "POST"))
-        exchange_begin(front, principal, request);
+        exchange_begin(routes, principal, request);
     else
-        refuse(request, 405,
-               "Send each message by POST. There is no stream to GET, and no session to DELETE.");
+        http_refuse(
+            request, 405,
+            "Send each message by POST. There is no stream to GET, and no session to DELETE.");
 }
 
-static bool is_get(const struct web_request *request, const char *path)
+static bool is_get(const struct httpd_request *request, const char *path)
 {
     return streq(request->path, path) &&
            (streq(request->method, "GET") || streq(request->method, "HEAD"));
 }
 
-static void on_begin(void *ctx, struct web_request *request)
+static void on_begin(void *ctx, struct httpd_request *request)
 {
-    struct front *front = ctx;
+    struct front *routes = ctx;
     struct endpoint host;
     if (is_get(request, "/healthz"))
-        reply_text(request, front->is_draining ? 503 : 200,
-                   front->is_draining ? "draining\n" : "ok\n");
-    else if (!check_caller(front, request, &host))
+        reply_text(request, routes->is_draining ? 503 : 200,
+                   routes->is_draining ? "draining\n" : "ok\n");
+    else if (!check_host_and_origin(routes, request, &host))
         return;
     else if (is_get(request, "/metrics"))
-        serve_metrics(front, request, &host);
+        serve_metrics(routes, request, &host);
     else if (streq(request->path, "/mcp") || streq(request->path, "/mcp/"))
-        serve_mcp(front, request, &host);
+        serve_mcp(routes, request, &host);
     else
-        refuse(request, 404,
-               "There is nothing here. MCP is at /mcp; there are also /healthz and /metrics.");
+        http_refuse(request, 404,
+                    "There is nothing here. MCP is at /mcp; there are also /healthz and /metrics.");
 }
 
 /* Neither the path nor a header is logged, as either may hold a token. */
-static void on_done(void *ctx, struct web_request *request)
+static void on_done(void *ctx, struct httpd_request *request)
 {
-    const struct front *front = ctx;
+    const struct front *routes = ctx;
     if (is_get(request, "/healthz") || (is_get(request, "/metrics") && request->status == 200))
         return;
     if (request->status >= 400)
-        metrics_count_refusal(front->manager->metrics, refusal_reason(request->status));
+        metrics_count_refusal(routes->manager->metrics, http_error_reason(request->status));
     if (json_log_is_on())
         json_log(json_pack("{s:s, s:s, s:s*, s:i, s:I}", "message", "request", "peer",
                            request->peer.host, "principal", request->principal, "status",
@@ -153,10 +156,10 @@ static void on_done(void *ctx, struct web_request *request)
                            (json_int_t)((uv_hrtime() - request->began_ns) / 1000000)));
 }
 
-static void on_cut(void *ctx, const char *reason)
+static void on_aborted(void *ctx, const char *reason)
 {
-    const struct front *front = ctx;
-    metrics_count_refusal(front->manager->metrics, reason);
+    const struct front *routes = ctx;
+    metrics_count_refusal(routes->manager->metrics, reason);
 }
 
 /* Not by read_file_at, as the file may be a pipe. */
@@ -170,45 +173,45 @@ static int read_pem(const char *path, struct buffer *into, struct error *err)
     return 0;
 }
 
-int front_open(struct front *front, struct error *err)
+int front_open(struct front *routes, struct error *err)
 {
-    const struct http_options *options = front->options;
+    const struct http_options *options = routes->options;
     auto_buffer struct buffer certificate = { 0 }, key = { 0 };
     if (read_pem(options->certificate, &certificate, err) < 0 ||
         read_pem(options->key, &key, err) < 0)
         return -1;
-    front->port = options->endpoint.port;
-    struct web_spec spec = { .listener = listen_on(options->endpoint.host, &front->port),
-                             .certificate = certificate.data,
-                             .key = options->key ? key.data : NULL,
-                             .max_body = MESSAGE_MAX_BYTES,
-                             .begin = on_begin,
-                             .done = on_done,
-                             .cut = on_cut,
-                             .ctx = front };
+    routes->port = options->endpoint.port;
+    struct httpd_spec spec = { .listener = listen_on(options->endpoint.host, &routes->port),
+                               .certificate = certificate.data,
+                               .key = options->key ? key.data : NULL,
+                               .max_body = MESSAGE_MAX_BYTES,
+                               .begin = on_begin,
+                               .done = on_done,
+                               .aborted = on_aborted,
+                               .ctx = routes };
     if (spec.listener < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot listen on %s: %m. Give --http another address or port.",
                     options->address);
-    front->web = web_open(front->manager->loop, &spec, err);
-    return front->web ? 0 : -1;
+    routes->httpd = httpd_open(routes->manager->loop, &spec, err);
+    return routes->httpd ? 0 : -1;
 }
 
-void front_close(struct front *front)
+void front_close(struct front *routes)
 {
-    struct web *web = front->web;
-    front->web = NULL;
-    if (web)
-        web_close(web);
+    struct httpd *httpd = routes->httpd;
+    routes->httpd = NULL;
+    if (httpd)
+        httpd_close(httpd);
 }
 
-void front_free(struct front *front)
+void front_free(struct front *routes)
 {
-    for (struct principal *each = LIST_FIRST(&front->principals), *next; each; each = next) {
+    for (struct principal *each = LIST_FIRST(&routes->principals), *next; each; each = next) {
         next = LIST_NEXT(each, link);
         free(each);
     }
-    tokens_clear(&front->tokens);
+    tokens_clear(&routes->tokens);
 }
 
 char *front_url(const struct http_options *options, uint16_t port)

@@ -17,14 +17,14 @@ struct http_options {
 };
 
 /* What is under way. */
-struct load {
+struct http_load {
     size_t requests, bytes;
 };
 
 struct principal {
     struct client client;
     struct mcp_peer peer;
-    struct load load;
+    struct http_load load;
     LIST_ENTRY(principal) link;
     char name[STORE_MAX_NAME + 1];
 };
@@ -35,20 +35,20 @@ struct front {
     struct manager *manager;
     const struct mcp_server *server;
     struct tokens tokens;
-    void (*drained)(struct front *front); /* while it drains, when nothing is under way */
+    void (*drained)(struct front *routes); /* while it drains, when nothing is under way */
 
-    struct web *web;
+    struct httpd *httpd;
     uint16_t port;
     LIST_HEAD(, principal) principals; /* each stays, as calls may outlast its token */
-    struct load load;
+    struct http_load load;
     bool is_draining;
 };
 
-int front_open(struct front *front, struct error *err);
-void front_close(struct front *front);
+int front_open(struct front *routes, struct error *err);
+void front_close(struct front *routes);
 
 /* Once the loop has run out. */
-void front_free(struct front *front);
+void front_free(struct front *routes);
 
 /* Where clients find /mcp. The caller frees it. */
 char *front_url(const struct http_options *options, uint16_t port);

@@ -10,79 +10,79 @@
 #define MAX_CONNECTIONS 8192
 /* For a new connection's first head, and for a body or a reply besides the time at this rate. */
 #define GRACE_MS 10000
-#define LEAST_BYTES_PER_MS 64
-#define BETWEEN_REQUESTS_MS 120000
+#define MIN_BYTES_PER_MS 64
+#define IDLE_TIMEOUT_MS 120000
 /* A refused body up to this size is read first, since closing over it can destroy the reply. */
 #define MAX_DISCARDED MIB
 
-TAILQ_HEAD(connections, web_request);
+TAILQ_HEAD(connections, httpd_request);
 
-struct web {
-    struct web_spec spec;
+struct httpd {
+    struct httpd_spec spec;
     struct MHD_Daemon *daemon;
     uv_poll_t ready;
-    uv_idle_t due; /* it has work that no descriptor announces */
+    uv_idle_t pending_work; /* it has work that no descriptor announces */
     struct connections idle, busy;
-    size_t count, most;
+    size_t count, max_connections;
 };
 
-static void run(struct web *web);
+static void run(struct httpd *httpd);
 
-static void on_due(uv_idle_t *idle)
+static void on_pending_work(uv_idle_t *idle)
 {
-    run(container_of(idle, struct web, due));
+    run(container_of(idle, struct httpd, pending_work));
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
-    run(container_of(poll, struct web, ready));
+    run(container_of(poll, struct httpd, ready));
 }
 
-static void run(struct web *web)
+static void run(struct httpd *httpd)
 {
     MHD_UNSIGNED_LONG_LONG wait_ms;
-    uv_idle_stop(&web->due);
-    libmhd.run(web->daemon);
-    if (libmhd.get_timeout(web->daemon, &wait_ms) == MHD_YES)
-        uv_idle_start(&web->due, on_due);
+    uv_idle_stop(&httpd->pending_work);
+    libmhd.run(httpd->daemon);
+    if (libmhd.get_timeout(httpd->daemon, &wait_ms) == MHD_YES)
+        uv_idle_start(&httpd->pending_work, on_pending_work);
 }
 
 /* Waiting and cutting off */
 
-static void resume(struct web_request *request)
+static void resume(struct httpd_request *request)
 {
     if (!request->is_suspended)
         return;
     request->is_suspended = false;
     uv_poll_stop(&request->hang_up);
     libmhd.resume_connection(request->mhd);
-    uv_idle_start(&request->web->due, on_due);
+    uv_idle_start(&request->httpd->pending_work, on_pending_work);
 }
 
-static void move_to(struct web_request *request, bool is_idle)
+static void move_to(struct httpd_request *request, bool is_idle)
 {
-    struct web *web = request->web;
-    TAILQ_REMOVE(request->is_idle ? &web->idle : &web->busy, request, link);
-    TAILQ_INSERT_TAIL(is_idle ? &web->idle : &web->busy, request, link);
+    struct httpd *httpd = request->httpd;
+    TAILQ_REMOVE(request->is_idle ? &httpd->idle : &httpd->busy, request, link);
+    TAILQ_INSERT_TAIL(is_idle ? &httpd->idle : &httpd->busy, request, link);
     request->is_idle = is_idle;
 }
 
-static void cut(struct web_request *request, const char *reason)
+static void abort_connection(struct httpd_request *request, const char *reason)
 {
-    if (reason && !request->is_cut)
-        request->web->spec.cut(request->web->spec.ctx, reason);
-    request->is_cut = true;
+    if (reason && !request->is_aborted)
+        request->httpd->spec.aborted(request->httpd->spec.ctx, reason);
+    request->is_aborted = true;
     shutdown(request->fd, SHUT_RDWR);
     resume(request);
 }
 
 static void on_hang_up(uv_poll_t *poll, int status, int events)
 {
-    cut(container_of(poll, struct web_request, hang_up), NULL);
+    abort_connection(container_of(poll, struct httpd_request, hang_up), NULL);
 }
 
 /* The library does not watch a connection that is suspended. */
-static void suspend(struct web_request *request)
+static void suspend(struct httpd_request *request)
 {
     request->is_suspended = true;
     libmhd.suspend_connection(request->mhd);
@@ -91,49 +91,49 @@ static void suspend(struct web_request *request)
 
 static void on_too_slow(uv_timer_t *timer)
 {
-    struct web_request *request = container_of(timer, struct web_request, deadline);
-    cut(request, request->is_idle && request->began_ns ? NULL : "too_slow");
+    struct httpd_request *request = container_of(timer, struct httpd_request, deadline);
+    abort_connection(request, request->is_idle && request->began_ns ? NULL : "too_slow");
 }
 
-static void allow_time_for(struct web_request *request, uint64_t bytes, uint64_t spent_ms)
+static void set_deadline(struct httpd_request *request, uint64_t bytes, uint64_t spent_ms)
 {
-    uint64_t allowed_ms = GRACE_MS + bytes / LEAST_BYTES_PER_MS;
+    uint64_t allowed_ms = GRACE_MS + bytes / MIN_BYTES_PER_MS;
     uv_timer_start(&request->deadline, on_too_slow, allowed_ms - MIN(spent_ms, allowed_ms), 0);
 }
 
 /* Replies */
 
-void web_add_header(struct web_request *request, const char *name, const char *value)
+void httpd_add_header(struct httpd_request *request, const char *name, const char *value)
 {
     libmhd.add_response_header(request->response, name, value);
 }
 
-static void set_response(struct web_request *request, unsigned status, const char *type,
+static void set_response(struct httpd_request *request, unsigned status, const char *type,
                          struct MHD_Response *response)
 {
     request->status = status;
     request->response = response;
     if (type)
-        web_add_header(request, "Content-Type", type);
-    web_add_header(request, "Cache-Control", "no-store");
+        httpd_add_header(request, "Content-Type", type);
+    httpd_add_header(request, "Cache-Control", "no-store");
     resume(request);
 }
 
-void web_reply(struct web_request *request, unsigned status, const char *type,
-               const struct buffer *body)
+void httpd_reply(struct httpd_request *request, unsigned status, const char *type,
+                 const struct buffer *body)
 {
     set_response(
         request, status, type,
         libmhd.create_response_from_buffer(body->length, body->data, MHD_RESPMEM_MUST_COPY));
     request->reply_length = body->length;
-    allow_time_for(request, body->length, 0);
+    set_deadline(request, body->length, 0);
 }
 
 static ssize_t on_stream_writable(void *ctx, uint64_t position, char *into, size_t room)
 {
-    struct web_request *request = ctx;
+    struct httpd_request *request = ctx;
     size_t count = MIN(room, request->unsent.length);
-    if (request->is_cut)
+    if (request->is_aborted)
         return MHD_CONTENT_READER_END_WITH_ERROR;
     if (count == 0 && request->has_ended)
         return MHD_CONTENT_READER_END_OF_STREAM;
@@ -144,71 +144,73 @@ static ssize_t on_stream_writable(void *ctx, uint64_t position, char *into, size
     return (ssize_t)count;
 }
 
-void web_open_stream(struct web_request *request, const char *type)
+void httpd_open_stream(struct httpd_request *request, const char *type)
 {
     set_response(request, MHD_HTTP_OK, type,
                  libmhd.create_response_from_callback(MHD_SIZE_UNKNOWN, 16 * KIB,
                                                       on_stream_writable, request, NULL));
 }
 
-void web_write(struct web_request *request, struct buffer *bytes, bool is_last)
+void httpd_write(struct httpd_request *request, struct buffer *bytes, bool is_last)
 {
     buffer_move(&request->unsent, bytes, bytes->length);
     request->has_ended = is_last;
     if (is_last)
-        allow_time_for(request, request->unsent.length, 0);
+        set_deadline(request, request->unsent.length, 0);
     resume(request);
 }
 
 /* Requests */
 
-const char *web_header(const struct web_request *request, const char *name)
+const char *httpd_header(const struct httpd_request *request, const char *name)
 {
     return libmhd.lookup_connection_value(request->mhd, MHD_HEADER_KIND, name);
 }
 
-uint64_t web_body_length(const struct web_request *request)
+uint64_t httpd_body_length(const struct httpd_request *request)
 {
-    return strtoull(web_header(request, "Content-Length") ?: "0", NULL, 10);
+    return strtoull(httpd_header(request, "Content-Length") ?: "0", NULL, 10);
 }
 
-void web_read(struct web_request *request, const struct web_reader *reader, void *ctx)
+void httpd_read(struct httpd_request *request, const struct httpd_reader *reader, void *ctx)
 {
     request->reader = reader;
     request->ctx = ctx;
 }
 
-static enum MHD_Result send_response(struct web_request *request)
+static enum MHD_Result send_response(struct httpd_request *request)
 {
     return libmhd.queue_response(request->mhd, request->status, request->response);
 }
 
-static enum MHD_Result take_head(struct web_request *request, const char *method, const char *path)
+static enum MHD_Result on_headers(struct httpd_request *request, const char *method,
+                                  const char *path)
 {
     request->method = method;
     request->path = path;
     request->began_ns = uv_hrtime();
     move_to(request, false);
-    allow_time_for(request, 0, 0);
-    request->web->spec.begin(request->web->spec.ctx, request);
+    set_deadline(request, 0, 0);
+    request->httpd->spec.begin(request->httpd->spec.ctx, request);
     if (!request->reader) /* or strangers could fill the server with unfinished bodies */
         move_to(request, true);
-    return request->response && web_body_length(request) > MAX_DISCARDED ? send_response(request)
-                                                                         : MHD_YES;
+    return request->response && httpd_body_length(request) > MAX_DISCARDED ? send_response(request)
+                                                                           : MHD_YES;
 }
 
-static enum MHD_Result take_body(struct web_request *request, const char *bytes, size_t length)
+static enum MHD_Result on_body_chunk(struct httpd_request *request, const char *bytes,
+                                     size_t length)
 {
     request->received += length;
-    if (request->received > (request->reader ? 2 * request->web->spec.max_body : MAX_DISCARDED))
+    if (request->received > (request->reader ? 2 * request->httpd->spec.max_body : MAX_DISCARDED))
         return MHD_NO;
     if (request->reader && !request->response)
         request->reader->body(request->ctx, bytes, length);
-    allow_time_for(request, request->received, (uv_hrtime() - request->began_ns) / 1000000);
+    set_deadline(request, request->received, (uv_hrtime() - request->began_ns) / 1000000);
     return MHD_YES;
 }
 
-static enum MHD_Result take_end(struct web_request *request)
+static enum MHD_Result on_body_end(struct httpd_request *request)
 {
     if (!request->is_read && !request->response) {
         uv_timer_stop(&request->deadline);
@@ -225,27 +227,27 @@ static enum MHD_Result on_request(void *ctx, struct MHD_Connection *mhd, const c
                                   const char *method, const char *version, const char *bytes,
                                   size_t *length, void **state)
 {
-    struct web_request *request = *state;
+    struct httpd_request *request = *state;
     size_t count = *length;
     *length = 0;
     if (request)
-        return request->is_cut ? MHD_NO
-               : count         ? take_body(request, bytes, count)
-                               : take_end(request);
+        return request->is_aborted ? MHD_NO
+               : count             ? on_body_chunk(request, bytes, count)
+                                   : on_body_end(request);
     *state = request =
         libmhd.get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
-    return request ? take_head(request, method, path) : MHD_NO;
+    return request ? on_headers(request, method, path) : MHD_NO;
 }
 
-static void on_request_over(void *ctx, struct MHD_Connection *mhd, void **state,
-                            enum MHD_RequestTerminationCode code)
+static void on_request_completed(void *ctx, struct MHD_Connection *mhd, void **state,
+                                 enum MHD_RequestTerminationCode code)
 {
-    struct web_request *request = *state;
+    struct httpd_request *request = *state;
     if (!request)
         return;
     if (request->reader)
         request->reader->gone(request->ctx);
-    request->web->spec.done(request->web->spec.ctx, request);
+    request->httpd->spec.done(request->httpd->spec.ctx, request);
     if (request->response)
         libmhd.destroy_response(request->response);
     buffer_clear(&request->unsent);
@@ -256,29 +258,29 @@ static void on_request_over(void *ctx, struct MHD_Connection *mhd, void **state,
     request->received = request->reply_length = 0;
     request->is_read = request->has_ended = false;
     move_to(request, true);
-    uv_timer_start(&request->deadline, on_too_slow, BETWEEN_REQUESTS_MS, 0);
+    uv_timer_start(&request->deadline, on_too_slow, IDLE_TIMEOUT_MS, 0);
 }
 
 /* Connections */
 
-static struct web_request *connection_new(struct web *web, struct MHD_Connection *mhd)
+static struct httpd_request *connection_new(struct httpd *httpd, struct MHD_Connection *mhd)
 {
-    struct web_request *request = xmalloc(sizeof *request);
-    *request = (struct web_request){ .web = web, .mhd = mhd, .is_idle = true };
+    struct httpd_request *request = xmalloc(sizeof *request);
+    *request = (struct httpd_request){ .httpd = httpd, .mhd = mhd, .is_idle = true };
     request->fd = libmhd.get_connection_info(mhd, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     request->peer = endpoint_of(
         libmhd.get_connection_info(mhd, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr);
-    if (uv_poll_init(web->ready.loop, &request->hang_up, request->fd) < 0) {
+    if (uv_poll_init(httpd->ready.loop, &request->hang_up, request->fd) < 0) {
         shutdown(request->fd, SHUT_RDWR);
         free(request);
         return NULL;
     }
-    uv_timer_init(web->ready.loop, &request->deadline);
-    allow_time_for(request, 0, 0);
-    TAILQ_INSERT_TAIL(&web->idle, request, link);
-    if (++web->count > web->most) {
-        struct web_request *oldest = TAILQ_FIRST(&web->idle);
-        cut(oldest, "crowded");
+    uv_timer_init(httpd->ready.loop, &request->deadline);
+    set_deadline(request, 0, 0);
+    TAILQ_INSERT_TAIL(&httpd->idle, request, link);
+    if (++httpd->count > httpd->max_connections) {
+        struct httpd_request *oldest = TAILQ_FIRST(&httpd->idle);
+        abort_connection(oldest, "crowded");
         move_to(oldest, false);
     }
     return request;
@@ -286,81 +288,84 @@ static struct web_request *connection_new(struct web *web, struct MHD_Connection
 
 static void on_deadline_closed(uv_handle_t *handle)
 {
-    free(container_of((uv_timer_t *)handle, struct web_request, deadline));
+    free(container_of((uv_timer_t *)handle, struct httpd_request, deadline));
 }
 
 static void on_hang_up_closed(uv_handle_t *handle)
 {
-    struct web_request *request = container_of((uv_poll_t *)handle, struct web_request, hang_up);
+    struct httpd_request *request =
+        container_of((uv_poll_t *)handle, struct httpd_request, hang_up);
     uv_close((uv_handle_t *)&request->deadline, on_deadline_closed);
 }
 
 static void on_connection(void *ctx, struct MHD_Connection *mhd, void **state,
                           enum MHD_ConnectionNotificationCode code)
 {
-    struct web *web = ctx;
-    struct web_request *request = *state;
+    struct httpd *httpd = ctx;
+    struct httpd_request *request = *state;
     if (code == MHD_CONNECTION_NOTIFY_STARTED) {
-        *state = connection_new(web, mhd);
+        *state = connection_new(httpd, mhd);
     } else if (request) {
-        TAILQ_REMOVE(request->is_idle ? &web->idle : &web->busy, request, link);
-        web->count--;
-        uv_idle_start(&web->due, on_due); /* if it had stopped accepting, it can go on */
+        TAILQ_REMOVE(request->is_idle ? &httpd->idle : &httpd->busy, request, link);
+        httpd->count--;
+        uv_idle_start(&httpd->pending_work,
+                      on_pending_work); /* if it had stopped accepting, it can go on */
         uv_timer_stop(&request->deadline);
         uv_close((uv_handle_t *)&request->hang_up, on_hang_up_closed);
     }
 }
 
-struct web *web_open(uv_loop_t *loop, const struct web_spec *spec, struct error *err)
+struct httpd *httpd_open(uv_loop_t *loop, const struct httpd_spec *spec, struct error *err)
 {
     if (libmhd_load(err) < 0)
         return NULL;
-    struct web *web = xmalloc(sizeof *web);
-    *web = (struct web){ .spec = *spec, .most = MIN(descriptor_limit() / 4, MAX_CONNECTIONS) };
-    TAILQ_INIT(&web->idle);
-    TAILQ_INIT(&web->busy);
-    web->daemon = libmhd.start_daemon(
+    struct httpd *httpd = xmalloc(sizeof *httpd);
+    *httpd = (struct httpd){ .spec = *spec,
+                             .max_connections = MIN(descriptor_limit() / 4, MAX_CONNECTIONS) };
+    TAILQ_INIT(&httpd->idle);
+    TAILQ_INIT(&httpd->busy);
+    httpd->daemon = libmhd.start_daemon(
         MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME | (spec->key ? MHD_USE_TLS : 0), 0, NULL, NULL,
-        on_request, web, MHD_OPTION_LISTEN_SOCKET, spec->listener, MHD_OPTION_CONNECTION_LIMIT,
-        (unsigned)(web->most + web->most / 4), MHD_OPTION_NOTIFY_COMPLETED, on_request_over, web,
-        MHD_OPTION_NOTIFY_CONNECTION, on_connection, web,
-        spec->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, spec->key, MHD_OPTION_HTTPS_MEM_CERT,
-        spec->certificate, MHD_OPTION_HTTPS_PRIORITIES, "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1",
-        MHD_OPTION_END);
-    if (!web->daemon) {
+        on_request, httpd, MHD_OPTION_LISTEN_SOCKET, spec->listener, MHD_OPTION_CONNECTION_LIMIT,
+        (unsigned)(httpd->max_connections + httpd->max_connections / 4),
+        MHD_OPTION_NOTIFY_COMPLETED, on_request_completed, httpd, MHD_OPTION_NOTIFY_CONNECTION,
+        on_connection, httpd, spec->key ? MHD_OPTION_HTTPS_MEM_KEY : MHD_OPTION_END, spec->key,
+        MHD_OPTION_HTTPS_MEM_CERT, spec->certificate, MHD_OPTION_HTTPS_PRIORITIES,
+        "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1", MHD_OPTION_END);
+    if (!httpd->daemon) {
         error_set(err, ERR_UNAVAILABLE, "libmicrohttpd would not start. %s",
                   spec->key ? "Check that --tls-cert and --tls-key are PEM files that belong "
                               "together, and that the key has no password."
                             : "Check the limits on memory and open files.");
-        free(web);
+        free(httpd);
         return NULL;
     }
-    uv_idle_init(loop, &web->due);
-    uv_poll_init(loop, &web->ready,
-                 libmhd.get_daemon_info(web->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
-    uv_poll_start(&web->ready, UV_READABLE, on_ready);
-    uv_idle_start(&web->due, on_due);
-    return web;
+    uv_idle_init(loop, &httpd->pending_work);
+    uv_poll_init(loop, &httpd->ready,
+                 libmhd.get_daemon_info(httpd->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
+    uv_poll_start(&httpd->ready, UV_READABLE, on_ready);
+    uv_idle_start(&httpd->pending_work, on_pending_work);
+    return httpd;
 }
 
-static void on_due_closed(uv_handle_t *handle)
+static void on_pending_work_closed(uv_handle_t *handle)
 {
-    free(container_of((uv_idle_t *)handle, struct web, due));
+    free(container_of((uv_idle_t *)handle, struct httpd, pending_work));
 }
 
 static void on_ready_closed(uv_handle_t *handle)
 {
-    uv_close((uv_handle_t *)&container_of((uv_poll_t *)handle, struct web, ready)->due,
-             on_due_closed);
+    uv_close((uv_handle_t *)&container_of((uv_poll_t *)handle, struct httpd, ready)->pending_work,
+             on_pending_work_closed);
 }
 
 /* The library cannot stop while a connection is suspended. */
-void web_close(struct web *web)
+void httpd_close(struct httpd *httpd)
 {
-    struct web_request *request;
-    TAILQ_FOREACH (request, &web->busy, link)
-        cut(request, NULL);
-    uv_close((uv_handle_t *)&web->ready, on_ready_closed);
-    libmhd.stop_daemon(web->daemon);
-    uv_idle_stop(&web->due);
+    struct httpd_request *request;
+    TAILQ_FOREACH (request, &httpd->busy, link)
+        abort_connection(request, NULL);
+    uv_close((uv_handle_t *)&httpd->ready, on_ready_closed);
+    libmhd.stop_daemon(httpd->daemon);
+    uv_idle_stop(&httpd->pending_work);
 }

@@ -31,7 +31,7 @@ static bool fits_in_header(const char *token)
 }
 
 /* `owners` has the principal of each digest so far. No message may quote the line. */
-static int take_line(struct tokens *tokens, json_t *owners, char *line, struct error *err)
+static int parse_line(struct tokens *tokens, json_t *owners, char *line, struct error *err)
 {
     char *rest;
     const char *principal = strtok_r(line, SPACES, &rest);
@@ -91,7 +91,7 @@ int tokens_read(struct tokens *tokens, const char *path, struct error *err)
     struct error why;
     size_t number = 1;
     for (char *rest = text.data, *line; (line = strsep(&rest, "\r\n")); number++)
-        if (take_line(tokens, owners, line, &why) < 0)
+        if (parse_line(tokens, owners, line, &why) < 0)
             return fail(err, why.code, "Line %zu of %s is wrong. %.500s", number, path,
                         why.message);
     tokens->principal_count = count_principals(owners);

@@ -13,28 +13,28 @@ static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, 
 {
     json_auto_t *owned = options;
     auto_free char *mke2fs = subprocess_find("mke2fs");
-    json_t *words = json_pack("[ossssssss]", json_string_nocheck(mke2fs ?: "mke2fs"), "-q", "-F",
-                              "-t", "ext4", "-b", "4096", "-m", "0");
-    json_array_extend(words, owned);
-    json_array_append_new(words, json_string_nocheck(temporary));
-    json_array_append_new(words, json_sprintf("%" PRIu64 "M", size_mb));
+    json_t *argv = json_pack("[ossssssss]", json_string_nocheck(mke2fs ?: "mke2fs"), "-q", "-F",
+                             "-t", "ext4", "-b", "4096", "-m", "0");
+    json_array_extend(argv, owned);
+    json_array_append_new(argv, json_string_nocheck(temporary));
+    json_array_append_new(argv, json_sprintf("%" PRIu64 "M", size_mb));
 
     auto_buffer struct buffer unused = { 0 };
     struct error why;
     unlink(temporary);
-    if (subprocess_run(words, timeout, &unused, &why) < 0)
+    if (subprocess_run(argv, timeout, &unused, &why) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot make a disk; that needs e2fsprogs, and room. %.800s", why.message);
     return rename(temporary, path) < 0 ? fail(err, ERR_UNAVAILABLE, "Cannot make %s: %m.", path)
                                        : 0;
 }
 
-int disk_make_root(const char *shelf, const struct image *image, struct error *err)
+int disk_make_root(const char *store_dir, const struct image *image, struct error *err)
 {
     auto_free char *path = xasprintf("%s/" IMAGE_DISK, image->directory), *scratch = NULL;
     if (access(path, F_OK) == 0)
         return 0;
-    auto_fd int lock = image_store_make_scratch(shelf, &scratch, err);
+    auto_fd int lock = image_store_make_scratch(store_dir, &scratch, err);
     if (lock < 0)
         return -1;
     auto_free char *temporary = xasprintf("%s/" IMAGE_DISK, scratch);

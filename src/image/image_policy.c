@@ -10,8 +10,8 @@
 #include "os/subprocess.h"
 
 /* For this long, a name still means the digest that was verified for it. */
-#define REMEMBERED_MS 60000
-#define MAX_REMEMBERED 256
+#define CACHE_TTL_MS 60000
+#define MAX_CACHE_ENTRIES 256
 
 bool image_policy_has_rules(const struct image_rules *rules)
 {
@@ -28,9 +28,9 @@ static bool matches_repository(const char *pattern, const char *name)
 }
 
 /* Engines ignore a tag beside a digest, so such a tag counts for nothing. */
-static bool matches(const char *text, const struct image_name *name)
+static bool matches(const char *text, const struct image_reference *name)
 {
-    struct image_name pattern = image_name_parse(text);
+    struct image_reference pattern = image_reference_parse(text);
     if (!matches_repository(pattern.repository, name->repository))
         return false;
     if (*pattern.digest)
@@ -39,12 +39,12 @@ static bool matches(const char *text, const struct image_name *name)
            (!*name->digest && fnmatch(pattern.tag, *name->tag ? name->tag : "latest", 0) == 0);
 }
 
-int image_policy_check_name(const struct image_rules *rules, const char *text, bool is_operators,
-                            struct error *err)
+int image_policy_check_name(const struct image_rules *rules, const char *text,
+                            bool is_operator_image, struct error *err)
 {
-    struct image_name name = image_name_parse(text);
+    struct image_reference name = image_reference_parse(text);
     auto_buffer struct buffer list = { 0 };
-    bool is_allowed = is_operators || !rules->allowed;
+    bool is_allowed = is_operator_image || !rules->allowed;
     for (size_t i = 0; i < json_array_size(rules->allowed); i++) {
         const char *pattern = json_string_value(json_array_get(rules->allowed, i));
         is_allowed |= matches(pattern, &name);
@@ -79,17 +79,17 @@ static const char *signed_digest(const json_t *payloads, const char *asked)
 }
 
 /* The key alone decides. Sigstore's public log is not asked, as private images are not in it. */
-static char *ask_cosign(const char *key, const char *name, struct timeout timeout,
+static char *run_cosign(const char *key, const char *name, struct timeout timeout,
                         struct error *err)
 {
     auto_buffer struct buffer output = { 0 };
-    json_t *words = json_pack("[sssss o s]", "cosign", "verify", "--insecure-ignore-tlog",
-                              "--output=json", "--key", json_string_nocheck(key), name);
+    json_t *argv = json_pack("[sssss o s]", "cosign", "verify", "--insecure-ignore-tlog",
+                             "--output=json", "--key", json_string_nocheck(key), name);
     struct error why = { ERR_DENIED, "cosign: no signature is of this image" };
-    json_auto_t *payloads = subprocess_run(words, timeout, &output, &why) < 0
+    json_auto_t *payloads = subprocess_run(argv, timeout, &output, &why) < 0
                                 ? NULL
                                 : json_loads(buffer_text(&output), JSON_DISABLE_EOF_CHECK, NULL);
-    struct image_name parsed = image_name_parse(name);
+    struct image_reference parsed = image_reference_parse(name);
     const char *digest = signed_digest(payloads, parsed.digest);
     if (digest)
         return image_name_pin(name, digest);
@@ -102,35 +102,35 @@ static char *ask_cosign(const char *key, const char *name, struct timeout timeou
 }
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static json_t *remembered;
+static json_t *cache;
 
-static char *recall(const char *name)
+static char *cache_get(const char *name)
 {
     pthread_mutex_lock(&lock);
-    const json_t *entry = json_object_get(remembered, name);
+    const json_t *entry = json_object_get(cache, name);
     bool is_fresh = monotonic_ms() < json_get_count(entry, "until_ms", 0);
     char *pinned = is_fresh ? xstrdup(json_get_string(entry, "pinned", "")) : NULL;
     pthread_mutex_unlock(&lock);
     return pinned;
 }
 
-static void remember(const char *name, const char *pinned)
+static void cache_put(const char *name, const char *pinned)
 {
     pthread_mutex_lock(&lock);
-    remembered = remembered ?: json_object();
-    if (json_object_size(remembered) == MAX_REMEMBERED)
-        json_object_clear(remembered);
-    json_object_set_new(remembered, name,
+    cache = cache ?: json_object();
+    if (json_object_size(cache) == MAX_CACHE_ENTRIES)
+        json_object_clear(cache);
+    json_object_set_new(cache, name,
                         json_pack("{s:s, s:I}", "pinned", pinned, "until_ms",
-                                  (json_int_t)monotonic_ms() + REMEMBERED_MS));
+                                  (json_int_t)monotonic_ms() + CACHE_TTL_MS));
     pthread_mutex_unlock(&lock);
 }
 
 char *image_policy_verify(const struct image_rules *rules, const char *name, struct timeout timeout,
                           struct error *err)
 {
-    char *pinned = recall(name);
-    if (!pinned && (pinned = ask_cosign(rules->key, name, timeout, err)))
-        remember(name, pinned);
+    char *pinned = cache_get(name);
+    if (!pinned && (pinned = run_cosign(rules->key, name, timeout, err)))
+        cache_put(name, pinned);
     return pinned;
 }

@@ -13,8 +13,8 @@ struct image_rules {
 bool image_policy_has_rules(const struct image_rules *rules);
 
 /* What can be told from the name. The operator's own image is on the list without saying. */
-int image_policy_check_name(const struct image_rules *rules, const char *name, bool is_operators,
-                            struct error *err);
+int image_policy_check_name(const struct image_rules *rules, const char *name,
+                            bool is_operator_image, struct error *err);
 
 /* Has cosign verify its signature, and returns the name with the digest that was verified, which
  * the caller frees. It blocks. */

@@ -41,17 +41,17 @@ static int write_record(const char *scratch, const char *path, json_t *record)
 }
 
 /* By its digest, since a name may be longer than a file's. */
-static char *path_of_name(const char *shelf, const char *name)
+static char *path_of_name(const char *store_dir, const char *name)
 {
-    auto_free char *full = image_name_in_full(name);
+    auto_free char *full = image_reference_canonical(name);
     char digest[DIGEST_SIZE];
     digest_of(full, strlen(full), digest);
-    return xasprintf("%s/names/%s", shelf, DIGEST_HEX(digest));
+    return xasprintf("%s/names/%s", store_dir, DIGEST_HEX(digest));
 }
 
-static json_t *read_names(const char *shelf)
+static json_t *read_names(const char *store_dir)
 {
-    auto_free char *path = xasprintf("%s/names", shelf);
+    auto_free char *path = xasprintf("%s/names", store_dir);
     auto_dir DIR *listing = open_listing(AT_FDCWD, path);
     json_t *records = json_array();
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
@@ -60,10 +60,10 @@ static json_t *read_names(const char *shelf)
 }
 
 /* The repository counts too, or a digest would lead round --allow-image. */
-static bool answers_to(const json_t *record, const struct image_name *wanted)
+static bool matches_digest(const json_t *record, const struct image_reference *wanted)
 {
     const json_t *digests = json_object_get(record, "digests");
-    struct image_name own = image_name_parse(json_get_string(record, "name", ""));
+    struct image_reference own = image_reference_parse(json_get_string(record, "name", ""));
     for (size_t i = 0; i < json_array_size(digests) && streq(own.repository, wanted->repository);
          i++)
         if (streq(json_string_value(json_array_get(digests, i)) ?: "", wanted->digest))
@@ -71,15 +71,16 @@ static bool answers_to(const json_t *record, const struct image_name *wanted)
     return false;
 }
 
-static json_t *find_name(const char *shelf, const char *name, struct error *err)
+static json_t *find_name(const char *store_dir, const char *name, struct error *err)
 {
-    struct image_name wanted = image_name_parse(name);
-    auto_free char *path = path_of_name(shelf, name);
+    struct image_reference wanted = image_reference_parse(name);
+    auto_free char *path = path_of_name(store_dir, name);
     json_t *found = *wanted.digest ? NULL : read_record(AT_FDCWD, path);
-    json_auto_t *all = *wanted.digest ? read_names(shelf) : NULL;
+    json_auto_t *all = *wanted.digest ? read_names(store_dir) : NULL;
     for (size_t i = 0; !found && i < json_array_size(all); i++)
-        found = answers_to(json_array_get(all, i), &wanted) ? json_incref(json_array_get(all, i))
-                                                            : NULL;
+        found = matches_digest(json_array_get(all, i), &wanted)
+                    ? json_incref(json_array_get(all, i))
+                    : NULL;
     if (!found)
         error_set(
             err, ERR_NOT_FOUND,
@@ -89,18 +90,20 @@ static json_t *find_name(const char *shelf, const char *name, struct error *err)
     return found;
 }
 
-char *image_store_directory_of(const char *shelf, const json_t *record)
+char *image_store_directory_of(const char *store_dir, const json_t *record)
 {
     const char *id = json_get_string(record, "id", "");
-    return xasprintf("%s/%s", shelf, digest_is_valid(id) ? DIGEST_HEX(id) : "damaged");
+    return xasprintf("%s/%s", store_dir, digest_is_valid(id) ? DIGEST_HEX(id) : "damaged");
 }
 
-int image_store_take(const char *shelf, const char *name, struct image *image, struct error *err)
+int image_store_take(const char *store_dir, const char *name, struct image *image,
+                     struct error *err)
 {
-    json_t *record = find_name(shelf, name, err);
+    json_t *record = find_name(store_dir, name, err);
     if (!record)
         return -1;
-    *image = (struct image){ .directory = image_store_directory_of(shelf, record), .name = record };
+    *image =
+        (struct image){ .directory = image_store_directory_of(store_dir, record), .name = record };
     image->lock = open(image->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (flock(image->lock, LOCK_SH | LOCK_NB) == 0 &&
         (image->details = read_record(image->lock, DETAILS)))
@@ -112,9 +115,9 @@ int image_store_take(const char *shelf, const char *name, struct image *image, s
         name);
 }
 
-uint64_t image_store_stamp(const char *shelf)
+uint64_t image_store_stamp(const char *store_dir)
 {
-    auto_free char *names = xasprintf("%s/names", shelf);
+    auto_free char *names = xasprintf("%s/names", store_dir);
     struct stat status;
     return stat(names, &status) < 0 ? 0 : timespec_to_ms(status.st_mtim);
 }
@@ -139,13 +142,13 @@ static void insert_by_name(json_t *list, json_t *record)
     json_array_insert(list, place, record);
 }
 
-json_t *image_store_list(const char *shelf)
+json_t *image_store_list(const char *store_dir)
 {
-    json_auto_t *records = read_names(shelf);
+    json_auto_t *records = read_names(store_dir);
     json_t *list = json_array(), *record;
     size_t i;
     json_array_foreach (records, i, record) {
-        auto_free char *directory = image_store_directory_of(shelf, record);
+        auto_free char *directory = image_store_directory_of(store_dir, record);
         auto_fd int dir = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
         json_auto_t *details = read_record(dir, DETAILS);
         json_object_del(record, "version");
@@ -157,56 +160,58 @@ json_t *image_store_list(const char *shelf)
     return list;
 }
 
-static int fail_to_write(const char *shelf, struct error *err)
+static int fail_to_write(const char *store_dir, struct error *err)
 {
     return fail(err, error_code_for_errno(errno),
-                "Cannot write in %s: %m. Make room there, or choose another --image-dir.", shelf);
+                "Cannot write in %s: %m. Make room there, or choose another --image-dir.",
+                store_dir);
 }
 
 /* Keeps a sweep from what is being added, until the descriptor is closed. */
-static int lock_shelf(const char *shelf)
+static int lock_store(const char *store_dir)
 {
-    auto_fd int fd = open(shelf, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int fd = open(store_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     return flock(fd, LOCK_EX) < 0 ? -1 : take_fd(&fd);
 }
 
-int image_store_make_scratch(const char *shelf, char **path, struct error *err)
+int image_store_make_scratch(const char *store_dir, char **path, struct error *err)
 {
     char name[ID_SIZE];
     id_generate(name, SCRATCH_PREFIX);
-    auto_free char *names = xasprintf("%s/names", shelf);
-    *path = xasprintf("%s/%s", shelf, name);
-    auto_fd int lock = make_directories(names, 0755) < 0 ? -1 : lock_shelf(shelf);
+    auto_free char *names = xasprintf("%s/names", store_dir);
+    *path = xasprintf("%s/%s", store_dir, name);
+    auto_fd int lock = make_directories(names, 0755) < 0 ? -1 : lock_store(store_dir);
     auto_fd int directory =
         lock < 0 || mkdir(*path, 0700) < 0 ? -1 : open(*path, O_RDONLY | O_CLOEXEC);
-    return directory < 0 || flock(directory, LOCK_SH) < 0 ? fail_to_write(shelf, err)
+    return directory < 0 || flock(directory, LOCK_SH) < 0 ? fail_to_write(store_dir, err)
                                                           : take_fd(&directory);
 }
 
-int image_store_add(const char *shelf, const char *scratch, const json_t *found, const char *name,
-                    struct error *err)
+int image_store_add(const char *store_dir, const char *scratch, const json_t *found,
+                    const char *name, struct error *err)
 {
-    auto_free char *arriving = image_store_directory_of(scratch, found),
-                   *directory = image_store_directory_of(shelf, found);
-    auto_free char *details = xasprintf("%s/" DETAILS, arriving), *path = path_of_name(shelf, name);
-    auto_free char *full = image_name_in_full(name);
-    auto_fd int lock = lock_shelf(shelf);
+    auto_free char *staged = image_store_directory_of(scratch, found),
+                   *directory = image_store_directory_of(store_dir, found);
+    auto_free char *details = xasprintf("%s/" DETAILS, staged),
+                   *path = path_of_name(store_dir, name);
+    auto_free char *full = image_reference_canonical(name);
+    auto_fd int lock = lock_store(store_dir);
     if (access(directory, F_OK) < 0 &&
         (write_record(scratch, details, json_deep_copy(json_object_get(found, "details"))) < 0 ||
-         syncfs(lock) < 0 || rename(arriving, directory) < 0))
-        return fail_to_write(shelf, err);
+         syncfs(lock) < 0 || rename(staged, directory) < 0))
+        return fail_to_write(store_dir, err);
     json_t *record = json_pack("{s:s, s:O, s:O}", "name", full, "id", json_object_get(found, "id"),
                                "digests", json_object_get(found, "digests"));
-    return write_record(scratch, path, record) < 0 ? fail_to_write(shelf, err) : 0;
+    return write_record(scratch, path, record) < 0 ? fail_to_write(store_dir, err) : 0;
 }
 
-int image_store_remove_name(const char *shelf, const char *name, struct error *err)
+int image_store_remove_name(const char *store_dir, const char *name, struct error *err)
 {
-    json_auto_t *record = find_name(shelf, name, err);
+    json_auto_t *record = find_name(store_dir, name, err);
     if (!record)
         return -1;
-    auto_free char *path = path_of_name(shelf, json_get_string(record, "name", ""));
-    return unlink(path) < 0 ? fail_to_write(shelf, err) : 0;
+    auto_free char *path = path_of_name(store_dir, json_get_string(record, "name", ""));
+    return unlink(path) < 0 ? fail_to_write(store_dir, err) : 0;
 }
 
 /* A record that cannot be read may be a newer sandpit's, and may name any. */
@@ -219,24 +224,24 @@ static bool may_be_named(const json_t *names, const char *digest)
 }
 
 /* It is renamed first, so that half of one is never taken for the whole. */
-static bool remove_if_unused(int shelf, const char *name)
+static bool remove_if_unused(int store_dir, const char *name)
 {
-    char doomed[ID_SIZE];
-    id_generate(doomed, SCRATCH_PREFIX);
-    int directory = openat(shelf, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    bool is_unused =
-        flock(directory, LOCK_EX | LOCK_NB) == 0 && renameat(shelf, name, shelf, doomed) == 0;
+    char trash_name[ID_SIZE];
+    id_generate(trash_name, SCRATCH_PREFIX);
+    int directory = openat(store_dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    bool is_unused = flock(directory, LOCK_EX | LOCK_NB) == 0 &&
+                     renameat(store_dir, name, store_dir, trash_name) == 0;
     closep(&directory);
     if (is_unused)
-        tree_remove(shelf, doomed, NULL);
+        tree_remove(store_dir, trash_name, NULL);
     return is_unused;
 }
 
-size_t image_store_sweep(const char *shelf)
+size_t image_store_sweep(const char *store_dir)
 {
-    auto_fd int lock = lock_shelf(shelf);
+    auto_fd int lock = lock_store(store_dir);
     auto_dir DIR *listing = lock < 0 ? NULL : open_listing(lock, ".");
-    json_auto_t *names = read_names(shelf);
+    json_auto_t *names = read_names(store_dir);
     size_t count = 0;
     for (struct dirent *entry; listing && (entry = next_entry(listing));) {
         auto_free char *digest = xasprintf(DIGEST_PREFIX "%s", entry->d_name);

@@ -22,28 +22,29 @@ struct image {
 };
 
 /* It stays on the shelf until it is released, even if its name is removed. */
-int image_store_take(const char *shelf, const char *name, struct image *image, struct error *err);
+int image_store_take(const char *store_dir, const char *name, struct image *image,
+                     struct error *err);
 void image_release(struct image *image);
 #define auto_image __attribute__((cleanup(image_release)))
 
 /* Changes whenever a name comes or goes. */
-uint64_t image_store_stamp(const char *shelf);
+uint64_t image_store_stamp(const char *store_dir);
 
 /* The records of the names, with each image's "bytes" and whether it has a "disk". */
-json_t *image_store_list(const char *shelf);
+json_t *image_store_list(const char *store_dir);
 
 /* Makes a locked folder there, which goes at the first image_store_sweep after it has been closed.
  * The caller frees the path. Returns -1 for a failure. */
-int image_store_make_scratch(const char *shelf, char **path, struct error *err);
+int image_store_make_scratch(const char *store_dir, char **path, struct error *err);
 
 /* Where the image with the "id" of a record is, on a shelf or in such a folder. */
-char *image_store_directory_of(const char *shelf, const json_t *record);
+char *image_store_directory_of(const char *store_dir, const json_t *record);
 
 /* Moves an image in from such a folder. `found` has "id", "digests" and "details". */
-int image_store_add(const char *shelf, const char *scratch, const json_t *found, const char *name,
-                    struct error *err);
+int image_store_add(const char *store_dir, const char *scratch, const json_t *found,
+                    const char *name, struct error *err);
 
-int image_store_remove_name(const char *shelf, const char *name, struct error *err);
+int image_store_remove_name(const char *store_dir, const char *name, struct error *err);
 
 /* Removes the images that have no name and are not in use. Returns how many. */
-size_t image_store_sweep(const char *shelf);
+size_t image_store_sweep(const char *store_dir);

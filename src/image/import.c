@@ -12,11 +12,11 @@
 static json_t *unpack(const char *path, const char *scratch, struct error *err)
 {
     auto_fd int program = embedded_open_program("sandpit-unpacker");
-    json_auto_t *words = json_pack("[soo]", "/proc/self/fd/3", json_string_nocheck(path),
-                                   json_string_nocheck(scratch));
+    json_auto_t *argv = json_pack("[soo]", "/proc/self/fd/3", json_string_nocheck(path),
+                                  json_string_nocheck(scratch));
     auto_subprocess struct subprocess unpacker;
     auto_buffer struct buffer output = { 0 };
-    if (subprocess_start_bare(&unpacker, words, program, ENDLESS_TIMEOUT) == 0)
+    if (subprocess_start_bare(&unpacker, argv, program, ENDLESS_TIMEOUT) == 0)
         subprocess_finish(&unpacker, "", &output);
     json_auto_t *report = json_parse_object(buffer_text(&output), output.length);
     if (json_object_get(report, "images"))
@@ -32,34 +32,35 @@ static json_t *unpack(const char *path, const char *scratch, struct error *err)
 }
 
 /* A bare tag goes after the name of the folder or file. */
-static char *name_for(const json_t *carried, const char *path)
+static char *name_for(const json_t *embedded_name, const char *path)
 {
-    const char *name = json_string_value(carried) ?: "", *file = strrchr(path, '/') + 1;
+    const char *name = json_string_value(embedded_name) ?: "", *file = strrchr(path, '/') + 1;
     return xasprintf("%.*s%s", *name == ':' ? (int)strcspn(file, ".") : 0, file, name);
 }
 
 static json_t *names_for(const json_t *image, const char *path, const char *given,
                          struct error *err)
 {
-    const json_t *carried = json_object_get(image, "names");
+    const json_t *embedded_names = json_object_get(image, "names");
     json_auto_t *names = json_array();
-    for (size_t i = 0; i < (given ? 1 : MAX(json_array_size(carried), 1)); i++) {
-        auto_free char *name = given ? xstrdup(given) : name_for(json_array_get(carried, i), path);
+    for (size_t i = 0; i < (given ? 1 : MAX(json_array_size(embedded_names), 1)); i++) {
+        auto_free char *name =
+            given ? xstrdup(given) : name_for(json_array_get(embedded_names, i), path);
         if (!image_name_is_valid(name)) {
             error_set(err, ERR_INVALID_ARGUMENT,
                       "%.300s carries no usable name. Give it one with --name.", path);
             return NULL;
         }
-        auto_free char *full = image_name_in_full(name);
+        auto_free char *full = image_reference_canonical(name);
         json_array_append_new(names, json_string(full));
     }
     return json_incref(names);
 }
 
-static bool has_disk(const char *shelf, const char *name)
+static bool has_disk(const char *store_dir, const char *name)
 {
     auto_image struct image image = { 0 };
-    return image_store_take(shelf, name, &image, &(struct error){ 0 }) == 0 &&
+    return image_store_take(store_dir, name, &image, &(struct error){ 0 }) == 0 &&
            faccessat(image.lock, IMAGE_DISK, F_OK, 0) == 0;
 }
 
@@ -67,18 +68,18 @@ static bool has_disk(const char *shelf, const char *name)
 static int add(const struct import *import, const char *scratch, const json_t *found,
                const char *name, struct error *err)
 {
-    auto_free char *known = image_store_directory_of(import->shelf, found),
-                   *arriving = image_store_directory_of(scratch, found);
-    struct image image = { .directory = access(known, F_OK) == 0 ? known : arriving,
+    auto_free char *known = image_store_directory_of(import->store_dir, found),
+                   *staged = image_store_directory_of(scratch, found);
+    struct image image = { .directory = access(known, F_OK) == 0 ? known : staged,
                            .details = json_object_get(found, "details") };
-    if ((import->with_disk || has_disk(import->shelf, name)) &&
-        disk_make_root(import->shelf, &image, err) < 0)
+    if ((import->with_disk || has_disk(import->store_dir, name)) &&
+        disk_make_root(import->store_dir, &image, err) < 0)
         return -1;
-    return image_store_add(import->shelf, scratch, found, name, err);
+    return image_store_add(import->store_dir, scratch, found, name, err);
 }
 
-static json_t *shelve(const struct import *import, const char *scratch, const char *path,
-                      struct error *err)
+static json_t *unpack_and_add(const struct import *import, const char *scratch, const char *path,
+                              struct error *err)
 {
     json_auto_t *images = unpack(path, scratch, err), *added = json_array();
     if (import->name && json_array_size(images) > 1) {
@@ -108,20 +109,20 @@ json_t *image_import(const struct import *import, const char *path, struct error
                   path);
         return NULL;
     }
-    auto_fd int lock = image_store_make_scratch(import->shelf, &scratch, err);
-    return lock < 0 ? NULL : shelve(import, scratch, real, err);
+    auto_fd int lock = image_store_make_scratch(import->store_dir, &scratch, err);
+    return lock < 0 ? NULL : unpack_and_add(import, scratch, real, err);
 }
 
 json_t *image_pull(const struct import *import, const char *source, struct error *err)
 {
     auto_free char *scratch = NULL;
-    auto_fd int lock = image_store_make_scratch(import->shelf, &scratch, err);
+    auto_fd int lock = image_store_make_scratch(import->store_dir, &scratch, err);
     auto_free char *layout = xasprintf("%s/layout", scratch);
     struct error why;
     if (lock < 0)
         return NULL;
     if (skopeo_fetch(source, layout, &why) == 0)
-        return shelve(import, scratch, layout, err);
+        return unpack_and_add(import, scratch, layout, err);
     error_set(err, why.code,
               "Cannot pull %.200s; check its name, and `skopeo login` if it is private. %.700s",
               source, why.message);

@@ -4,7 +4,7 @@
 #include "image/image_store.h"
 
 struct import {
-    const char *shelf;
+    const char *store_dir;
     const char *name; /* NULL for the one that it carries */
     bool with_disk;   /* it gets one anyway if it replaces an image that has one */
 };

@@ -13,8 +13,8 @@ bool image_name_is_valid(const char *text)
     for (const char *at = text; *at; at++)
         if (!isalnum((unsigned char)*at) && (at == text || !strchr("._-/:@", *at)))
             return false;
-    return *text && strlen(text) <= MAX_IMAGE_NAME && !strstr(text, "..") && !strstr(text, "//") &&
-           !strstr(text, "/.");
+    return *text && strlen(text) <= MAX_IMAGE_REFERENCE && !strstr(text, "..") &&
+           !strstr(text, "//") && !strstr(text, "/.");
 }
 
 /* A colon before the last slash is a port's. */
@@ -35,9 +35,9 @@ static bool starts_with_registry(const char *path)
     return starts_with(path, "localhost/");
 }
 
-struct image_name image_name_parse(const char *text)
+struct image_reference image_reference_parse(const char *text)
 {
-    struct image_name name = { 0 };
+    struct image_reference name = { 0 };
     size_t length = length_before_tag(text);
     if (text[length] == ':')
         snprintf(name.tag, sizeof name.tag, "%.*s", (int)strcspn(text + length + 1, "@"),
@@ -54,9 +54,9 @@ struct image_name image_name_parse(const char *text)
     return name;
 }
 
-char *image_name_in_full(const char *text)
+char *image_reference_canonical(const char *text)
 {
-    struct image_name name = image_name_parse(text);
+    struct image_reference name = image_reference_parse(text);
     if (*name.digest && !*name.tag)
         return xasprintf("%s@%s", name.repository, name.digest);
     return xasprintf("%s:%s", name.repository, *name.tag ? name.tag : "latest");

@@ -6,7 +6,7 @@
 #define MAX_SETTINGS_FILE MIB
 
 /* In place, since engines mount some of these. Readers take the first line that matches. */
-static void put_first(int root, const char *path, const char *lines, bool keep_rest)
+static void prepend_lines(int root, const char *path, const char *lines, bool keep_rest)
 {
     const char *name;
     auto_fd int dir = open_parent(root, path, &name);
@@ -22,7 +22,7 @@ static void put_first(int root, const char *path, const char *lines, bool keep_r
         write_all(fd, text.data, text.length);
 }
 
-static void put_link(int root, const char *path, const char *target)
+static void add_symlink(int root, const char *path, const char *target)
 {
     const char *name;
     auto_fd int dir = open_parent(root, path, &name);
@@ -35,12 +35,12 @@ void rootfs_prepare_image(int root, unsigned uid, unsigned gid)
 {
     auto_free char *user = xasprintf("sandpit:x:%u:%u::" GUEST_HOME ":/bin/bash\n", uid, gid);
     auto_free char *group = xasprintf("sandpit:x:%u:\n", gid);
-    put_first(root, "/etc/passwd", user, true);
-    put_first(root, "/etc/group", group, true);
-    put_first(root, "/etc/hosts", GUEST_HOSTS, false);
-    put_first(root, "/etc/resolv.conf", GUEST_RESOLV_CONF, false);
-    put_first(root, "/etc/gitconfig", GUEST_GITCONFIG, true);
-    put_link(root, "/var/tmp", "/tmp"); /* where the disk limit holds */
-    put_link(root, "/etc/chromium" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
-    put_link(root, "/etc/opt/chrome" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
+    prepend_lines(root, "/etc/passwd", user, true);
+    prepend_lines(root, "/etc/group", group, true);
+    prepend_lines(root, "/etc/hosts", GUEST_HOSTS, false);
+    prepend_lines(root, "/etc/resolv.conf", GUEST_RESOLV_CONF, false);
+    prepend_lines(root, "/etc/gitconfig", GUEST_GITCONFIG, true);
+    add_symlink(root, "/var/tmp", "/tmp"); /* where the disk limit holds */
+    add_symlink(root, "/etc/chromium" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
+    add_symlink(root, "/etc/opt/chrome" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
 }

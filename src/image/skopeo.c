@@ -40,10 +40,10 @@ static int make_layout(const char *layout, const char *blobs, const struct buffe
 
 int skopeo_fetch(const char *source, const char *layout, struct error *err)
 {
-    struct image_name name = image_name_parse(source);
+    struct image_reference name = image_reference_parse(source);
     const char *verify = is_on_loopback(name.repository) ? "false" : "true";
     auto_free char *asked = *name.digest ? xasprintf("%s@%s", name.repository, name.digest)
-                                         : image_name_in_full(source);
+                                         : image_reference_canonical(source);
     auto_free char *blobs = xasprintf("%s/blobs/sha256", layout);
     auto_buffer struct buffer top = { 0 }, unused = { 0 };
     char digest[DIGEST_SIZE];

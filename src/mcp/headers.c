@@ -12,7 +12,7 @@ bool mcp_headers_mean_modern(const struct mcp_headers *headers, const json_t *me
     return streq(headers->version ?: "", MCP_MODERN_VERSION) || mcp_is_modern(message);
 }
 
-static bool says(const char *header, const char *text)
+static bool header_equals(const char *header, const char *text)
 {
     size_t length = strlen(header), around = strlen(ENCODED_START ENCODED_END);
     while (length > 0 && strchr(" \t", header[length - 1]))
@@ -27,9 +27,10 @@ static bool says(const char *header, const char *text)
 }
 
 /* `text` is NULL if the message has no such part, which is for others to refuse. */
-static json_t *check_repeats(json_t *id, const char *name, const char *header, const char *text)
+static json_t *check_header_matches(json_t *id, const char *name, const char *header,
+                                    const char *text)
 {
-    if (!text || (header && says(header, text)))
+    if (!text || (header && header_equals(header, text)))
         return NULL;
     return mcp_error(id, RPC_HEADER_MISMATCH, "The header %s must repeat the message's '%.80s'.",
                      name, text);
@@ -54,9 +55,9 @@ json_t *mcp_headers_check(const struct mcp_headers *headers, const json_t *messa
     const json_t *params = json_object_get(message, "params"),
                  *meta = json_object_get(params, "_meta");
     const char *method = json_get_string(message, "method", NULL);
-    return check_repeats(id, "MCP-Protocol-Version", headers->version,
+    return check_header_matches(id, "MCP-Protocol-Version", headers->version,
                          json_get_string(meta, MCP_META_VERSION, NULL))
                ?: mcp_check_modern(id, meta)
-               ?: check_repeats(id, "Mcp-Method", headers->method, method)
-               ?: check_repeats(id, "Mcp-Name", headers->name, subject_of(method ?: "", params));
+               ?: check_header_matches(id, "Mcp-Method", headers->method, method)
+               ?: check_header_matches(id, "Mcp-Name", headers->name, subject_of(method ?: "", params));
 }

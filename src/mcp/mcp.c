@@ -11,7 +11,7 @@
 #define MAX_BATCH 512
 
 /* Why a message is neither a request nor a notification, or NULL if it is one. */
-static const char *flaw_in(const json_t *message)
+static const char *validate_message(const json_t *message)
 {
     json_t *id = json_object_get(message, "id"), *params = json_object_get(message, "params");
     if (!mcp_string_is(json_object_get(message, "jsonrpc"), "2.0"))
@@ -29,12 +29,12 @@ static void receive_one(struct mcp_peer *peer, json_t *message, struct mcp_sink 
 {
     json_t *id = json_object_get(message, "id"), *method = json_object_get(message, "method");
     json_t *params = json_object_get(message, "params");
-    const char *flaw = flaw_in(message);
+    const char *problem = validate_message(message);
 
     if (!method && (json_object_get(message, "result") || json_object_get(message, "error"))) {
         sink->finish(sink, NULL); /* a response, though we ask nothing */
-    } else if (flaw) {
-        sink->finish(sink, mcp_error(mcp_readable_id(message), RPC_INVALID_REQUEST, "%s", flaw));
+    } else if (problem) {
+        sink->finish(sink, mcp_error(mcp_readable_id(message), RPC_INVALID_REQUEST, "%s", problem));
     } else if (id) {
         methods_serve(&(struct mcp_request){ .peer = peer,
                                              .sink = sink,
@@ -45,7 +45,7 @@ static void receive_one(struct mcp_peer *peer, json_t *message, struct mcp_sink 
     } else {
         if (mcp_string_is(method, "notifications/cancelled")) {
             call_cancel_by_id(peer, json_object_get(params, "requestId"), sink->scope);
-            changes_unsubscribe(peer, json_object_get(params, "requestId"));
+            resource_notify_unsubscribe(peer, json_object_get(params, "requestId"));
         }
         sink->finish(sink, NULL);
     }

@@ -43,8 +43,8 @@ struct mcp_sink {
 };
 
 /* The state of changes.c. */
-struct mcp_changes {
-    bool is_listed, in_legacy; /* it has a list, and has not been told that this is out of date */
+struct resource_notify_state {
+    bool is_listed, is_legacy; /* it has a list, and has not been told that this is out of date */
     uint64_t fingerprint;      /* of that list */
     struct mcp_sink check;
     bool is_checking, must_check_again;
@@ -61,8 +61,9 @@ struct mcp_peer {
     size_t call_count;
     LIST_HEAD(, call) calls;
 
-    struct mcp_sink *unasked; /* for notifications, if the transport has a way to this one client */
-    struct mcp_changes changes;
+    struct mcp_sink
+        *notify_sink; /* for notifications, if the transport has a way to this one client */
+    struct resource_notify_state changes;
 };
 
 /* Parses the tool arguments that were sent as strings of JSON. Transports call it where they parse

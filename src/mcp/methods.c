@@ -23,10 +23,10 @@ static void refuse_params(const struct mcp_request *request, const char *why)
     request->sink->finish(request->sink, mcp_error(request->id, RPC_INVALID_PARAMS, "%s", why));
 }
 
-static json_t *introduction(const struct mcp_peer *peer)
+static json_t *server_description(const struct mcp_peer *peer)
 {
     return json_pack("{s:{s:{}, s:{}, s:{s:b}}, s:s}", "capabilities", "tools", "prompts",
-                     "resources", "listChanged", peer->unasked != NULL, "instructions",
+                     "resources", "listChanged", peer->notify_sink != NULL, "instructions",
                      peer->server->instructions);
 }
 
@@ -36,7 +36,7 @@ static void on_initialize(const struct mcp_request *request)
     const char *version = mcp_knows_legacy(asked) ? asked : MCP_LATEST_LEGACY_VERSION;
     request->peer->takes_batches = streq(version, MCP_VERSION_WITH_BATCHES);
 
-    json_t *result = introduction(request->peer);
+    json_t *result = server_description(request->peer);
     json_set_string(result, "protocolVersion", version);
     json_object_set_new(result, "serverInfo", mcp_server_info());
     respond(request, result);
@@ -44,7 +44,7 @@ static void on_initialize(const struct mcp_request *request)
 
 static void on_discover(const struct mcp_request *request)
 {
-    json_t *result = introduction(request->peer);
+    json_t *result = server_description(request->peer);
     json_object_set_new(result, "supportedVersions", json_pack("[s]", MCP_MODERN_VERSION));
     respond_cacheable(request, result);
 }
@@ -133,7 +133,7 @@ static void on_listen(const struct mcp_request *request)
 {
     const json_t *wanted = json_object_get(request->params, "notifications");
     if (json_is_object(wanted))
-        changes_subscribe(request->peer, request->sink, request->id, wanted);
+        resource_notify_subscribe(request->peer, request->sink, request->id, wanted);
     else
         refuse_params(request, "Say which notifications to send, as an object.");
 }
@@ -165,31 +165,31 @@ static const struct method {
     const char *name;
     void (*handle)(const struct mcp_request *request);
     enum {
-        IN_BOTH_ERAS,
-        IN_LEGACY,
-        IN_MODERN
-    } era;
-    bool needs_one_client;
+        ANY_VERSION,
+        LEGACY_ONLY,
+        MODERN_ONLY
+    } protocol_version;
+    bool needs_notify_sink;
 } methods[] = {
-    { "tools/call", on_call_tool, IN_BOTH_ERAS, false },
-    { "tools/list", on_list_tools, IN_BOTH_ERAS, false },
-    { "initialize", on_initialize, IN_LEGACY, false },
-    { "ping", on_ping, IN_LEGACY, false },
-    { "server/discover", on_discover, IN_MODERN, false },
-    { "prompts/list", on_list_prompts, IN_BOTH_ERAS, false },
-    { "prompts/get", on_get_prompt, IN_BOTH_ERAS, false },
-    { "resources/list", on_list_resources, IN_BOTH_ERAS, false },
-    { "resources/templates/list", on_list_templates, IN_BOTH_ERAS, false },
-    { "resources/read", on_read_resource, IN_BOTH_ERAS, false },
-    { "subscriptions/listen", on_listen, IN_MODERN, true },
+    { "tools/call", on_call_tool, ANY_VERSION, false },
+    { "tools/list", on_list_tools, ANY_VERSION, false },
+    { "initialize", on_initialize, LEGACY_ONLY, false },
+    { "ping", on_ping, LEGACY_ONLY, false },
+    { "server/discover", on_discover, MODERN_ONLY, false },
+    { "prompts/list", on_list_prompts, ANY_VERSION, false },
+    { "prompts/get", on_get_prompt, ANY_VERSION, false },
+    { "resources/list", on_list_resources, ANY_VERSION, false },
+    { "resources/templates/list", on_list_templates, ANY_VERSION, false },
+    { "resources/read", on_read_resource, ANY_VERSION, false },
+    { "subscriptions/listen", on_listen, MODERN_ONLY, true },
 };
 
 static const struct method *find_method(const struct mcp_request *request, const json_t *name)
 {
     for (const struct method *method = methods; method < methods + ARRAY_LEN(methods); method++)
         if (mcp_string_is(name, method->name) &&
-            method->era != (request->modern ? IN_LEGACY : IN_MODERN) &&
-            (request->peer->unasked || !method->needs_one_client))
+            method->protocol_version != (request->modern ? LEGACY_ONLY : MODERN_ONLY) &&
+            (request->peer->notify_sink || !method->needs_notify_sink))
             return method;
     return NULL;
 }

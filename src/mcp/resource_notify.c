@@ -15,7 +15,7 @@ struct subscription {
     LIST_ENTRY(subscription) link;
 };
 
-static json_t *tagged(const struct subscription *subscription)
+static json_t *subscription_meta(const struct subscription *subscription)
 {
     return json_pack("{s:{s:O}}", "_meta", MCP_META_PREFIX "subscriptionId", subscription->id);
 }
@@ -34,29 +34,29 @@ static uint64_t fingerprint_of(const json_t *result)
 
 void changes_note_listed(struct mcp_peer *peer, const json_t *result, bool modern)
 {
-    peer->changes.is_listed = peer->unasked;
-    peer->changes.in_legacy = !modern;
+    peer->changes.is_listed = peer->notify_sink;
+    peer->changes.is_legacy = !modern;
     peer->changes.fingerprint = fingerprint_of(result);
 }
 
-static bool is_listening(const struct mcp_changes *changes)
+static bool is_listening(const struct resource_notify_state *state)
 {
     bool is_subscribed = false;
     const struct subscription *each;
-    LIST_FOREACH (each, &changes->subscriptions, link)
+    LIST_FOREACH (each, &state->subscriptions, link)
         is_subscribed |= each->wants_resources;
-    return changes->is_listed && (changes->in_legacy || is_subscribed);
+    return state->is_listed && (state->is_legacy || is_subscribed);
 }
 
 static void announce(struct mcp_peer *peer)
 {
     peer->changes.is_listed = false;
-    if (peer->changes.in_legacy)
-        peer->unasked->notify(peer->unasked, mcp_notification(LIST_CHANGED, NULL));
+    if (peer->changes.is_legacy)
+        peer->notify_sink->notify(peer->notify_sink, mcp_notification(LIST_CHANGED, NULL));
     struct subscription *each;
     LIST_FOREACH (each, &peer->changes.subscriptions, link)
         if (each->wants_resources)
-            each->sink->notify(each->sink, mcp_notification(LIST_CHANGED, tagged(each)));
+            each->sink->notify(each->sink, mcp_notification(LIST_CHANGED, subscription_meta(each)));
 }
 
 static void on_checked(struct mcp_sink *sink, json_t *response)
@@ -74,22 +74,22 @@ static void on_checked(struct mcp_sink *sink, json_t *response)
 
 void changes_check(struct mcp_peer *peer)
 {
-    struct mcp_changes *changes = &peer->changes;
-    changes->must_check_again = changes->is_checking;
-    if (changes->is_checking || !is_listening(changes))
+    struct resource_notify_state *state = &peer->changes;
+    state->must_check_again = state->is_checking;
+    if (state->is_checking || !is_listening(state))
         return;
-    changes->is_checking = true;
-    changes->check = (struct mcp_sink){ .finish = on_checked, .scope = "no client's" };
+    state->is_checking = true;
+    state->check = (struct mcp_sink){ .finish = on_checked, .scope = "no client's" };
     json_auto_t *no_arguments = json_object();
     call_start(&(struct call){ .peer = peer,
-                               .sink = &changes->check,
+                               .sink = &state->check,
                                .tool = peer->server->list_resources,
                                .id = json_null() },
                no_arguments);
 }
 
-void changes_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
-                       const json_t *wanted)
+void resource_notify_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
+                               const json_t *wanted)
 {
     struct subscription *subscription = xmalloc(sizeof *subscription);
     *subscription =
@@ -98,7 +98,7 @@ void changes_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
                                .wants_resources = json_get_flag(wanted, "resourcesListChanged") };
     LIST_INSERT_HEAD(&peer->changes.subscriptions, subscription, link);
 
-    json_t *params = tagged(subscription), *granted = json_object();
+    json_t *params = subscription_meta(subscription), *granted = json_object();
     if (subscription->wants_resources)
         json_set_flag(granted, "resourcesListChanged", true);
     json_object_set_new(params, "notifications", granted);
@@ -114,7 +114,7 @@ static void end(struct subscription *subscription, json_t *response)
     sink->finish(sink, response);
 }
 
-void changes_unsubscribe(struct mcp_peer *peer, const json_t *id)
+void resource_notify_unsubscribe(struct mcp_peer *peer, const json_t *id)
 {
     struct subscription *each;
     LIST_FOREACH (each, &peer->changes.subscriptions, link)
@@ -124,8 +124,8 @@ void changes_unsubscribe(struct mcp_peer *peer, const json_t *id)
         }
 }
 
-void changes_end_subscriptions(struct mcp_peer *peer)
+void resource_notify_end_subscriptions(struct mcp_peer *peer)
 {
     for (struct subscription *first; (first = LIST_FIRST(&peer->changes.subscriptions));)
-        end(first, mcp_response(first->id, tagged(first), true));
+        end(first, mcp_response(first->id, subscription_meta(first), true));
 }

@@ -10,7 +10,7 @@ void changes_note_listed(struct mcp_peer *peer, const json_t *result, bool moder
 void changes_check(struct mcp_peer *peer);
 
 /* Keeps the sink of a subscriptions/listen, until one of the next two functions ends it. */
-void changes_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
-                       const json_t *wanted);
-void changes_unsubscribe(struct mcp_peer *peer, const json_t *id);
-void changes_end_subscriptions(struct mcp_peer *peer);
+void resource_notify_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
+                               const json_t *wanted);
+void resource_notify_unsubscribe(struct mcp_peer *peer, const json_t *id);
+void resource_notify_end_subscriptions(struct mcp_peer *peer);

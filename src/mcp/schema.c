@@ -130,14 +130,14 @@ static json_t *read_string(const struct argument *argument)
         return json_from_text(text.data);
     }
     size_t length = json_string_length(argument->value);
-    size_t most = json_get_count(argument->node, "maxLength", SIZE_MAX);
+    size_t max = json_get_count(argument->node, "maxLength", SIZE_MAX);
     if (!json_is_string(argument->value))
         return refuse(argument, "a string");
     if (length < json_get_count(argument->node, "minLength", 0))
         return refuse(argument, "a string that is not empty");
-    if (length > most) {
+    if (length > max) {
         error_set(argument->err, ERR_INVALID_ARGUMENT, "'%s' may have %zu bytes, but it has %zu.",
-                  argument->name, most, length);
+                  argument->name, max, length);
         return NULL;
     }
     if (!json_get_flag(argument->node, "x-any-bytes") && !json_is_c_string(argument->value)) {
@@ -158,20 +158,20 @@ static bool as_number(const json_t *value, double *number)
 
 static json_t *read_number(const struct argument *argument)
 {
-    bool whole = streq(json_get_string(argument->node, "type", ""), "integer");
+    bool is_integer = streq(json_get_string(argument->node, "type", ""), "integer");
     bool exclusive = json_object_get(argument->node, "exclusiveMinimum");
     double low = json_get_number(argument->node, exclusive ? "exclusiveMinimum" : "minimum", 0);
     double high = json_get_number(argument->node, "maximum", MAX_EXACT_INTEGER), number;
 
     if (as_number(argument->value, &number) && number <= high &&
         (exclusive ? number > low : number >= low)) {
-        if (!whole)
+        if (!is_integer)
             return json_real(number);
         if ((double)(json_int_t)number == number)
             return json_integer((json_int_t)number);
     }
     auto_buffer struct buffer wanted = { 0 };
-    buffer_printf(&wanted, "a %snumber %s %.15g", whole ? "whole " : "",
+    buffer_printf(&wanted, "a %snumber %s %.15g", is_integer ? "whole " : "",
                   exclusive ? "above" : "from", low);
     if (high < MAX_EXACT_INTEGER)
         buffer_printf(&wanted, " and at most %.15g", high);
@@ -227,9 +227,9 @@ static json_t *read_array(const struct argument *argument)
 {
     json_t *given = argument->value;
     json_auto_t *array = json_array();
-    size_t most = json_get_count(argument->node, "maxItems", SIZE_MAX);
-    auto_free char *wanted = xasprintf("an array of at most %zu items", most);
-    if (!json_is_array(given) || json_array_size(given) > most)
+    size_t max = json_get_count(argument->node, "maxItems", SIZE_MAX);
+    auto_free char *wanted = xasprintf("an array of at most %zu items", max);
+    if (!json_is_array(given) || json_array_size(given) > max)
         return refuse(argument, wanted);
 
     for (size_t i = 0; i < json_array_size(given); i++) {
@@ -284,8 +284,8 @@ static int take_argument(json_t *tool, const char *name, json_t *value, json_t *
 {
     json_t *properties = json_object_get(json_object_get(tool, "inputSchema"), "properties");
     json_t *alias = json_object_get(json_object_get(tool, "x-aliases"), name);
-    const char *own_name = json_get_string(alias, "for", name);
-    json_t *node = json_object_get(properties, own_name);
+    const char *canonical_name = json_get_string(alias, "for", name);
+    json_t *node = json_object_get(properties, canonical_name);
     if (!node)
         return refuse_unknown(tool, properties, name, err);
     if (json_get_flag(node, "x-empty-is-unset") && json_is_string(value) &&
@@ -296,15 +296,15 @@ static int take_argument(json_t *tool, const char *name, json_t *value, json_t *
     if (json_get_flag(alias, "zero-is-unset") && as_number(value, &number) && number == 0)
         return 0;
     json_auto_t *read = read_value(&(struct argument){ name, node, value, err });
-    json_t *earlier = json_object_get(checked, own_name);
+    json_t *earlier = json_object_get(checked, canonical_name);
     if (!read)
         return -1;
     if (earlier && !json_equal(earlier, read))
         return fail(
             err, ERR_INVALID_ARGUMENT,
             "'%s' is given twice, under two names and with different values. Send only '%s'.",
-            own_name, own_name);
-    json_object_set(checked, own_name, read);
+            canonical_name, canonical_name);
+    json_object_set(checked, canonical_name, read);
     json_object_update(implied, json_object_get(alias, "implies"));
     return 0;
 }

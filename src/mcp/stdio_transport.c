@@ -15,7 +15,7 @@
  * kill gets through, and other calls are refused. */
 #define STALL_MS 2000
 
-struct exchange {
+struct stdio_request {
     struct mcp_sink sink;
     struct stdio_transport *stdio;
     size_t bytes;
@@ -44,7 +44,7 @@ struct stdio_transport {
     uv_poll_t writable;
     bool pollable, output_lost;
     struct buffer unwritten;
-    struct exchange unasked;
+    struct stdio_request notifications;
 };
 
 static void pump(struct stdio_transport *stdio);
@@ -82,9 +82,9 @@ static void send_message(struct stdio_transport *stdio, json_t *message)
         flush(stdio);
 }
 
-static void exchange_notify(struct mcp_sink *sink, json_t *notification)
+static void request_notify(struct mcp_sink *sink, json_t *notification)
 {
-    struct stdio_transport *stdio = container_of(sink, struct exchange, sink)->stdio;
+    struct stdio_transport *stdio = container_of(sink, struct stdio_request, sink)->stdio;
     if (stdio->unwritten.length == 0 ||
         !streq(json_get_string(notification, "method", ""), MCP_PROGRESS))
         send_message(stdio, notification);
@@ -92,12 +92,12 @@ static void exchange_notify(struct mcp_sink *sink, json_t *notification)
         json_decref(notification);
 }
 
-static void exchange_finish(struct mcp_sink *sink, json_t *response)
+static void request_finish(struct mcp_sink *sink, json_t *response)
 {
-    auto_free struct exchange *exchange = container_of(sink, struct exchange, sink);
-    struct stdio_transport *stdio = exchange->stdio;
+    auto_free struct stdio_request *request = container_of(sink, struct stdio_request, sink);
+    struct stdio_transport *stdio = request->stdio;
     stdio->in_flight--;
-    stdio->bytes_in_flight -= exchange->bytes;
+    stdio->bytes_in_flight -= request->bytes;
     if (response)
         send_message(stdio, response);
     pump(stdio);
@@ -114,12 +114,13 @@ static void deliver(struct stdio_transport *stdio)
 {
     json_auto_t *message = stdio->parsed;
     if (message) {
-        struct exchange *exchange = xmalloc(sizeof *exchange);
-        *exchange =
-            (struct exchange){ { exchange_notify, exchange_finish, "" }, stdio, stdio->scan.bytes };
+        struct stdio_request *request = xmalloc(sizeof *request);
+        *request = (struct stdio_request){ { request_notify, request_finish, "" },
+                                           stdio,
+                                           stdio->scan.bytes };
         stdio->in_flight++;
-        stdio->bytes_in_flight += exchange->bytes;
-        mcp_receive(stdio->peer, message, &exchange->sink);
+        stdio->bytes_in_flight += request->bytes;
+        mcp_receive(stdio->peer, message, &request->sink);
     } else {
         /* An id is believed only in a message that at least has the right shape. */
         json_auto_t *id = stdio->scan.depth == 0 ? scan_id(&stdio->scan) : NULL;
@@ -160,8 +161,8 @@ static void refuse_line(struct stdio_transport *stdio, bool ended)
         start_next_line(stdio);
 }
 
-static void take_part_of_line(struct stdio_transport *stdio, const char *bytes, size_t length,
-                              bool ended)
+static void append_to_line(struct stdio_transport *stdio, const char *bytes, size_t length,
+                           bool ended)
 {
     if (!stdio->refused)
         scan_feed(&stdio->scan, bytes, length);
@@ -219,7 +220,7 @@ static void pump(struct stdio_transport *stdio)
     while (stdio->fd_reader && unread->length > 0 && has_room(stdio)) {
         const char *newline = memchr(unread->data, '\n', unread->length);
         size_t length = newline ? (size_t)(newline - unread->data) : unread->length;
-        take_part_of_line(stdio, unread->data, length, newline);
+        append_to_line(stdio, unread->data, length, newline);
         buffer_drop(unread, length + (newline != NULL));
     }
     stdio->pumping = false;
@@ -228,7 +229,7 @@ static void pump(struct stdio_transport *stdio)
         fd_reader_set_paused(stdio->fd_reader, !has_room(stdio));
     bool no_more_input = !stdio->fd_reader || (stdio->input_ended && unread->length == 0);
     if (no_more_input && !stdio->parsing)
-        changes_end_subscriptions(stdio->peer);
+        resource_notify_end_subscriptions(stdio->peer);
     if (no_more_input && !stdio->parsing && stdio->in_flight == 0 && stdio->unwritten.length == 0)
         stdio->events->finished(stdio->ctx);
 }
@@ -258,8 +259,8 @@ struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
 
     struct stdio_transport *stdio = xmalloc(sizeof *stdio);
     *stdio = (struct stdio_transport){ .loop = loop, .peer = peer, .events = events, .ctx = ctx };
-    stdio->unasked = (struct exchange){ .sink.notify = exchange_notify, .stdio = stdio };
-    peer->unasked = &stdio->unasked.sink;
+    stdio->notifications = (struct stdio_request){ .sink.notify = request_notify, .stdio = stdio };
+    peer->notify_sink = &stdio->notifications.sink;
     uv_timer_init(loop, &stdio->stall);
     stdio->fd_reader = fd_reader_open(loop, STDIN_FILENO, &fd_reader_events, stdio);
 

@@ -7,7 +7,7 @@
 #include "cli/commands/query.h"
 #include "cli/term/output.h"
 
-#define FOLLOW_EVERY_MS 100
+#define FOLLOW_INTERVAL_MS 100
 
 struct view {
     bool json, has_host;
@@ -17,14 +17,14 @@ struct view {
 };
 
 /* Any start of one of the words will do. */
-static int add_word(json_t *filter, const char *key, const char *text, const char *const words[3],
-                    struct error *err)
+static int add_choice(json_t *filter, const char *key, const char *text,
+                      const char *const choices[3], struct error *err)
 {
     for (size_t i = 0; text && i < 3; i++)
-        if (*text && strncasecmp(words[i], text, strlen(text)) == 0)
-            return json_object_set_new(filter, key, json_string(words[i]));
+        if (*text && strncasecmp(choices[i], text, strlen(text)) == 0)
+            return json_object_set_new(filter, key, json_string(choices[i]));
     return text ? fail(err, ERR_INVALID_ARGUMENT, "--%s takes %s, %s or %s, not '%.60s'.", key,
-                       words[0], words[1], words[2], text)
+                       choices[0], choices[1], choices[2], text)
                 : 0;
 }
 
@@ -36,14 +36,14 @@ static int read_filter(const struct query *asked, struct view *view, struct erro
         json_set_string(view->filter, "sandbox", asked->sandbox);
     view->has_host = asked->host;
     if ((asked->host && host_rule_parse(asked->host, &view->host, err) < 0) ||
-        add_word(view->filter, "verdict", asked->verdict, verdicts, err) < 0 ||
-        add_word(view->filter, "kind", asked->kind, kinds, err) < 0)
+        add_choice(view->filter, "verdict", asked->verdict, verdicts, err) < 0 ||
+        add_choice(view->filter, "kind", asked->kind, kinds, err) < 0)
         return -1;
     view->host.public_only = false;
     return query_read_filter(asked, false, view->filter, err);
 }
 
-static bool is_of_host(const struct view *view, const json_t *entry, const char *key)
+static bool matches_host(const struct view *view, const json_t *entry, const char *key)
 {
     const char *whole = json_get_string(entry, key, ""), *host = whole;
     uint16_t port = view->host.endpoint.port;
@@ -146,7 +146,8 @@ static void print_row(const json_t *entry, const char *time)
 static void show(void *ctx, json_t *entry)
 {
     struct view *view = ctx;
-    if (view->has_host && !is_of_host(view, entry, "host") && !is_of_host(view, entry, "address"))
+    if (view->has_host && !matches_host(view, entry, "host") &&
+        !matches_host(view, entry, "address"))
         return;
     auto_free char *time = time_format(json_get_count(entry, "time_us", 0) / 1000);
 
@@ -159,22 +160,22 @@ static void show(void *ctx, json_t *entry)
         print_row(entry, time);
 }
 
-static int follow(void *ctx, struct audit_db *book, struct error *err)
+static int follow(void *ctx, struct audit_db *db, struct error *err)
 {
     struct view *view = ctx;
     do {
-        if (audit_db_follow(book, view->filter, show, view, err) < 0)
+        if (audit_db_follow(db, view->filter, show, view, err) < 0)
             return -1;
         fflush(stdout);
-        usleep(FOLLOW_EVERY_MS * 1000);
-    } while (audit_db_collect(book, err) == 0);
+        usleep(FOLLOW_INTERVAL_MS * 1000);
+    } while (audit_db_collect(db, err) == 0);
     return -1;
 }
 
-static int list(void *ctx, struct audit_db *book, struct error *err)
+static int list(void *ctx, struct audit_db *db, struct error *err)
 {
     struct view *view = ctx;
-    if (audit_db_entries(book, view->filter, show, view, err) < 0)
+    if (audit_db_entries(db, view->filter, show, view, err) < 0)
         return -1;
     if (!view->json && view->shown == 0)
         printf("Nothing in the log matches.\n");

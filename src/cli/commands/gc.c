@@ -12,7 +12,7 @@ struct collector {
 };
 
 /* One that this state folder has never used does nothing. */
-static size_t tidy_every_backend(struct gc *gc)
+static size_t collect_every_backend(struct gc *gc)
 {
     const struct collector *collector = container_of(gc, struct collector, gc);
     size_t count = image_store_sweep(collector->host.image_dir);
@@ -38,7 +38,7 @@ int command_gc(const struct settings *settings)
     audit_init(
         &audit, loop, &store,
         &(struct audit_options){ .level = options->audit_level, .retention = options->retention });
-    gc_init(gc, loop, &store, options->retention, tidy_every_backend, &audit);
+    gc_init(gc, loop, &store, options->retention, collect_every_backend, &audit);
     progress_show("Removing what is old or left over");
     gc_do_round(gc);
     audit_collect(&audit);

@@ -11,7 +11,7 @@
 
 #define SHOWN_DIGITS 12
 
-static const char *image_store_of(const struct settings *settings)
+static const char *store_dir_of(const struct settings *settings)
 {
     return settings->manager.host.image_dir;
 }
@@ -28,7 +28,7 @@ static int print_added(json_t *names)
 
 static int import(const struct settings *settings, struct error *err)
 {
-    struct import how = { image_store_of(settings), settings->name, settings->with_disk };
+    struct import how = { store_dir_of(settings), settings->name, settings->with_disk };
     return print_added(image_import(&how, settings->second_operand, err));
 }
 
@@ -40,15 +40,15 @@ static int pull(const struct settings *settings, struct error *err)
         return -1;
     auto_free char *source =
         rules->key ? image_policy_verify(rules, name, ENDLESS_TIMEOUT, err) : xstrdup(name);
-    struct import how = { image_store_of(settings), name, settings->with_disk };
+    struct import how = { store_dir_of(settings), name, settings->with_disk };
     return source ? print_added(image_pull(&how, source, err)) : -1;
 }
 
 static int make_disk(const struct settings *settings, struct error *err)
 {
     auto_image struct image image = { 0 };
-    if (image_store_take(image_store_of(settings), settings->second_operand, &image, err) < 0 ||
-        disk_make_root(image_store_of(settings), &image, err) < 0)
+    if (image_store_take(store_dir_of(settings), settings->second_operand, &image, err) < 0 ||
+        disk_make_root(store_dir_of(settings), &image, err) < 0)
         return -1;
     progress_clear();
     printf("%s/" IMAGE_DISK "\n", image.directory);
@@ -57,12 +57,12 @@ static int make_disk(const struct settings *settings, struct error *err)
 
 static int remove_name(const struct settings *settings, struct error *err)
 {
-    return image_store_remove_name(image_store_of(settings), settings->second_operand, err);
+    return image_store_remove_name(store_dir_of(settings), settings->second_operand, err);
 }
 
 static int list(const struct settings *settings, struct error *err)
 {
-    json_auto_t *all = json_pack("{s:o}", "images", image_store_list(image_store_of(settings)));
+    json_auto_t *all = json_pack("{s:o}", "images", image_store_list(store_dir_of(settings)));
     if (settings->json) {
         output_json(all);
         return 0;
@@ -104,7 +104,8 @@ static const struct verb *find_verb(const char *name, struct error *err)
     return NULL;
 }
 
-static int check_words(const struct verb *verb, const struct settings *settings, struct error *err)
+static int check_operands(const struct verb *verb, const struct settings *settings,
+                          struct error *err)
 {
     const char *operand = settings->second_operand;
     if (!verb->operand != !operand)
@@ -123,7 +124,7 @@ int command_image(const struct settings *settings)
 {
     struct error err;
     const struct verb *verb = find_verb(settings->operand ?: "ls", &err);
-    if (!verb || check_words(verb, settings, &err) < 0) {
+    if (!verb || check_operands(verb, settings, &err) < 0) {
         log_line("%s See `sandpit image --help`.", err.message);
         return EXIT_USAGE;
     }
@@ -133,7 +134,7 @@ int command_image(const struct settings *settings)
         progress_show("%s %s", verb->doing, settings->second_operand);
     int result = verb->run(settings, &err);
     if (verb->run != list)
-        image_store_sweep(image_store_of(settings));
+        image_store_sweep(store_dir_of(settings));
     progress_clear();
     if (result < 0)
         log_line("%s", err.message);

@@ -17,7 +17,7 @@ static const char *state_of(const json_t *record)
 }
 
 /* Records can be edited, and a terminal would obey what is in them. */
-static const char *inert(const json_t *record, const char *member)
+static const char *safe_member(const json_t *record, const char *member)
 {
     const char *text = json_get_string(record, member, "");
     return store_name_is_valid(text) ? text : NULL;
@@ -25,9 +25,10 @@ static const char *inert(const json_t *record, const char *member)
 
 static json_t *describe_sandbox(const json_t *record)
 {
-    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I}", "sandbox_id", inert(record, "id"),
-                     "name", inert(record, "name"), "principal", inert(record, "principal"),
-                     "backend", inert(record, "backend"), "state", state_of(record), "idle_s",
+    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I}", "sandbox_id", safe_member(record, "id"),
+                     "name", safe_member(record, "name"), "principal",
+                     safe_member(record, "principal"), "backend", safe_member(record, "backend"),
+                     "state", state_of(record), "idle_s",
                      (json_int_t)(json_get_count(record, "idle_ms", 0) / 1000));
 }
 

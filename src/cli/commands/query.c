@@ -75,7 +75,7 @@ int query_read_filter(const struct query *asked, bool is_utc, json_t *filter, st
 }
 
 int query_run(const struct settings *settings,
-              int (*ask)(void *ctx, struct audit_db *book, struct error *err), void *ctx)
+              int (*ask)(void *ctx, struct audit_db *db, struct error *err), void *ctx)
 {
     struct error err;
     struct store store;
@@ -87,9 +87,9 @@ int query_run(const struct settings *settings,
     }
     int result = store_open(&store, settings->manager.state_dir, &err);
     if (result == 0) {
-        struct audit_db book = { .store = &store, .retention.ms = KEEP_FOR_EVER };
-        result = audit_db_collect(&book, &err) < 0 ? -1 : ask(ctx, &book, &err);
-        audit_db_close(&book);
+        struct audit_db db = { .store = &store, .retention.ms = KEEP_FOR_EVER };
+        result = audit_db_collect(&db, &err) < 0 ? -1 : ask(ctx, &db, &err);
+        audit_db_close(&db);
         store_close(&store);
     }
     if (result < 0)

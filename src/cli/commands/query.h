@@ -8,4 +8,4 @@ int query_read_filter(const struct query *asked, bool is_utc, json_t *filter, st
 
 /* Collects what is spooled, and then calls `ask`. Returns the exit code. */
 int query_run(const struct settings *settings,
-              int (*ask)(void *ctx, struct audit_db *book, struct error *err), void *ctx);
+              int (*ask)(void *ctx, struct audit_db *db, struct error *err), void *ctx);

@@ -42,12 +42,12 @@ static void take_total(void *total, json_t *row)
     json_object_update_new(total, describe(row));
 }
 
-static int sum(void *ctx, struct audit_db *book, struct error *err)
+static int sum(void *ctx, struct audit_db *db, struct error *err)
 {
     struct report *report = ctx;
-    if (audit_db_usage(book, report->by->column, report->filter, take_row, report, err) < 0)
+    if (audit_db_usage(db, report->by->column, report->filter, take_row, report, err) < 0)
         return -1;
-    return audit_db_usage(book, "NULL", report->filter, take_total, report->total, err);
+    return audit_db_usage(db, "NULL", report->filter, take_total, report->total, err);
 }
 
 static void print_row(const char *label, const json_t *row)
@@ -71,7 +71,7 @@ static void print_table(const struct report *report)
     print_row("total", report->total);
 }
 
-static bool cuts_a_day(const json_t *filter, const char *key)
+static bool is_mid_day(const json_t *filter, const char *key)
 {
     return json_get_count(filter, key, 0) / 1000 % DAY_MS != 0;
 }
@@ -85,7 +85,7 @@ int command_usage(const struct settings *settings)
         log_line("%s", err.message);
         return EXIT_USAGE;
     }
-    if (cuts_a_day(filter, "since_us") || cuts_a_day(filter, "until_us"))
+    if (is_mid_day(filter, "since_us") || is_mid_day(filter, "until_us"))
         log_line("Usage is kept by days of UTC, so the first and last count whole.");
     if (query_run(settings, sum, &report) != 0)
         return 1;

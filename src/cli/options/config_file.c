@@ -64,14 +64,14 @@ static const struct flag *flag_of(const struct reading *reading, const char *key
     auto_free char *name = xasprintf("--%s", key + strspn(key, "-"));
     for (char *at = name; (at = strchr(at, '_'));)
         *at = '-';
-    const char *nearest = NULL, *twin = json_get_string(reading->keys, name, NULL);
+    const char *nearest = NULL, *duplicate = json_get_string(reading->keys, name, NULL);
     const struct flag *flag = flag_find(FOR_EVERY, name, &nearest);
     if (!flag)
         error_set(err, ERR_INVALID_ARGUMENT, "%s has an unknown key \"%s\". Did you mean \"%s\"?",
                   reading->path, key, nearest + strlen("--"));
-    else if (twin)
+    else if (duplicate)
         error_set(err, ERR_INVALID_ARGUMENT, "%s has both \"%s\" and \"%s\". Keep one.",
-                  reading->path, twin, key);
+                  reading->path, duplicate, key);
     else if (streq(name, "--config") || streq(name, "--help"))
         error_set(err, ERR_INVALID_ARGUMENT, "%s has \"%s\", which is only for the command line.",
                   reading->path, key);
@@ -83,13 +83,13 @@ static const struct flag *flag_of(const struct reading *reading, const char *key
 /* What the value should have been, or NULL if it is that. */
 static const char *check_type(const struct flag *flag, const json_t *value)
 {
-    if (flag->kind == SWITCH)
+    if (flag->kind == FLAG_SWITCH)
         return json_is_boolean(value) ? NULL : "true or false, without quotes";
-    if (flag->kind == SECONDS)
+    if (flag->kind == FLAG_SECONDS)
         return json_is_number(value) ? NULL : "a number of seconds, without quotes";
-    if (flag->kind == COUNT || flag->kind == NUMBER)
+    if (flag->kind == FLAG_COUNT || flag->kind == FLAG_NUMBER)
         return json_is_number(value) ? NULL : "a number, without quotes";
-    if (flag->kind < BACKEND)
+    if (flag->kind < FLAG_BACKENDS)
         return json_is_string(value) ? NULL : "a string";
     bool are_strings = json_is_string(value) || json_is_array(value);
     for (size_t i = 0; i < json_array_size(value); i++)
@@ -102,18 +102,18 @@ static int apply_text(const struct reading *reading, const struct flag *flag, co
                       struct error *err)
 {
     bool is_relative =
-        (flag->kind == DIRECTORY || flag->kind == DIRECTORIES) && !strchr("/~", *text);
+        (flag->kind == FLAG_PATH || flag->kind == FLAG_PATHS) && !strchr("/~", *text);
     auto_free char *directory = path_parent(reading->path);
-    auto_free char *whole = is_relative ? xasprintf("%s/%s", directory, text) : xstrdup(text);
+    auto_free char *full_text = is_relative ? xasprintf("%s/%s", directory, text) : xstrdup(text);
     return value_apply(reading->settings, flag,
-                       &(const char *){ value_keep(reading->settings, whole) }, err);
+                       &(const char *){ value_keep(reading->settings, full_text) }, err);
 }
 
 static int apply_value(const struct reading *reading, const struct flag *flag, const json_t *value,
                        struct error *err)
 {
     auto_buffer struct buffer text = { 0 };
-    if (flag->kind == TEXTS)
+    if (flag->kind == FLAG_TEXTS)
         value_list(reading->settings, flag);
     if (json_is_string(value))
         buffer_puts(&text, json_string_value(value));
@@ -121,12 +121,12 @@ static int apply_value(const struct reading *reading, const struct flag *flag, c
         json_append_dump(&text, value);
     for (size_t i = 0; i < json_array_size(value); i++) {
         const char *item = json_string_value(json_array_get(value, i));
-        if (flag->kind == BACKEND)
+        if (flag->kind == FLAG_BACKENDS)
             buffer_printf(&text, "%s%s", i ? "," : "", item);
         else if (apply_text(reading, flag, item, err) < 0)
             return -1;
     }
-    return json_is_array(value) && flag->kind != BACKEND
+    return json_is_array(value) && flag->kind != FLAG_BACKENDS
                ? 0
                : apply_text(reading, flag, buffer_text(&text), err);
 }

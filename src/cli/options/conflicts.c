@@ -87,24 +87,24 @@ static int check_out_of_reach(const struct settings *settings, const char *flag,
         return 0;
     auto_free char *real = path_resolve(path);
     auto_free char *state = path_resolve(settings->manager.state_dir);
-    const char *way = NULL;
+    const char *exposed_by = NULL;
     if (!real || (state && path_is_within(real, state)))
         return 0;
     for (size_t i = 0; i < policy->share_count; i++)
         if ((is_secret || policy->shares[i].writable) &&
             overlap(path, real, policy->shares[i].path))
-            way = policy->shares[i].path;
+            exposed_by = policy->shares[i].path;
     for (size_t i = 0; is_secret && i < json_array_size(policy->mounts); i++) {
         const char *directory =
             json_get_string(json_array_get(policy->mounts, i), "host_path", "/");
-        way = overlap(path, real, directory) ? directory : way;
+        exposed_by = overlap(path, real, directory) ? directory : exposed_by;
     }
     if (is_secret && path_is_within(real, "/usr"))
-        way = "/usr";
-    return way ? fail(err, ERR_INVALID_ARGUMENT,
-                      "A sandbox could %s %s %s, since it is given %s. Keep them apart.",
-                      is_secret ? "read" : "change", flag, path, way)
-               : 0;
+        exposed_by = "/usr";
+    return exposed_by ? fail(err, ERR_INVALID_ARGUMENT,
+                             "A sandbox could %s %s %s, since it is given %s. Keep them apart.",
+                             is_secret ? "read" : "change", flag, path, exposed_by)
+                      : 0;
 }
 
 int conflicts_check_files(const struct settings *settings, struct error *err)

@@ -25,19 +25,19 @@ enum {
 };
 
 enum flag_kind {
-    SWITCH,
-    TEXT,
-    DIRECTORY,
-    CHOICE, /* an enum, in the order of the words of its `value_name` */
-    WORD,   /* the same, kept as the word */
-    SECONDS,
-    COUNT,
-    NUMBER,
-    BACKEND, /* these three take a list with commas */
-    MODULES, /* these four may be repeated */
-    RULES,
-    TEXTS,
-    DIRECTORIES,
+    FLAG_SWITCH,
+    FLAG_TEXT,
+    FLAG_PATH,
+    FLAG_CHOICE, /* an enum, in the order of the words of its `value_name` */
+    FLAG_WORD,   /* the same, kept as the word */
+    FLAG_SECONDS,
+    FLAG_COUNT,
+    FLAG_NUMBER,
+    FLAG_BACKENDS, /* these three take a list with commas */
+    FLAG_MODULES,  /* these four may be repeated */
+    FLAG_RULES,
+    FLAG_TEXTS,
+    FLAG_PATHS,
 };
 
 struct flag {
@@ -45,8 +45,8 @@ struct flag {
     unsigned commands;
     enum flag_kind kind;
     size_t offset; /* in struct settings */
-    const char *value_name, *fallback, *help;
-    double least, most;
+    const char *value_name, *default_value, *help;
+    double min, max;
 };
 
 /* Ends with a NULL name. */

@@ -9,8 +9,8 @@
 #define RETENTION_UNSET UINT64_MAX
 
 /* Takes "--name=value", "--name value" or "--switch", and steps `*argv` to its last word. */
-static int take_flag(struct settings *settings, unsigned command, char ***argv, json_t *given,
-                     struct error *err)
+static int parse_flag(struct settings *settings, unsigned command, char ***argv, json_t *given,
+                      struct error *err)
 {
     const char *word = **argv, *equals = strchr(word, '='), *nearest;
     auto_free char *name = xstrndup(word, strcspn(word, "="));
@@ -21,22 +21,22 @@ static int take_flag(struct settings *settings, unsigned command, char ***argv, 
     if (!flag)
         return fail(err, ERR_INVALID_ARGUMENT, "This command has no flag %s. Did you mean %s?",
                     name, nearest);
-    if (flag->kind != SWITCH && !equals && !(*argv)[1])
+    if (flag->kind != FLAG_SWITCH && !equals && !(*argv)[1])
         return fail(err, ERR_INVALID_ARGUMENT, "%s needs a value: %s.", name, flag->value_name);
 
-    const char *value = equals ? equals + 1 : flag->kind == SWITCH ? "true" : *++*argv;
+    const char *value = equals ? equals + 1 : flag->kind == FLAG_SWITCH ? "true" : *++*argv;
     if (value_apply(settings, flag, &value, err) < 0)
         return -1;
     json_set_flag(given, flag->name, true);
     json_array_append_new(settings->flags,
-                          json_from_text(flag->kind == SWITCH ? word : flag->name));
-    if (flag->kind != SWITCH)
+                          json_from_text(flag->kind == FLAG_SWITCH ? word : flag->name));
+    if (flag->kind != FLAG_SWITCH)
         json_array_append_new(settings->flags, json_from_text(value));
     return 0;
 }
 
-static int take_operand(struct settings *settings, unsigned command, const char *word,
-                        struct error *err)
+static int parse_operand(struct settings *settings, unsigned command, const char *word,
+                         struct error *err)
 {
     if (!settings->operand && command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE))
         settings->operand = word;
@@ -47,15 +47,16 @@ static int take_operand(struct settings *settings, unsigned command, const char 
     return 0;
 }
 
-static int take_words(struct settings *settings, unsigned command, char **argv, struct error *err)
+static int parse_arguments(struct settings *settings, unsigned command, char **argv,
+                           struct error *err)
 {
     json_auto_t *given = json_object();
     for (bool flags_ended = false; *argv; argv++) {
         bool is_flag = !flags_ended && (*argv)[0] == '-' && (*argv)[1];
         if (is_flag && streq(*argv, "--"))
             flags_ended = true;
-        else if ((is_flag ? take_flag(settings, command, &argv, given, err)
-                          : take_operand(settings, command, *argv, err)) < 0)
+        else if ((is_flag ? parse_flag(settings, command, &argv, given, err)
+                          : parse_operand(settings, command, *argv, err)) < 0)
             return -1;
     }
     /* A flag that turns something off also wins over the keys that would need it. */
@@ -139,7 +140,7 @@ static void choose_retention(struct settings *settings)
         retention->ms = DEFAULT_RETENTION_MS;
 }
 
-static int check_together(struct settings *settings, unsigned command, struct error *err)
+static int resolve_and_check(struct settings *settings, unsigned command, struct error *err)
 {
     choose_retention(settings);
     choose_pool(&settings->manager);
@@ -156,22 +157,22 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
                                    .manager.pool_size = POOL_UNSET,
                                    .manager.retention.ms = RETENTION_UNSET };
     for (const struct flag *flag = flag_table; flag->name; flag++)
-        if (flag->fallback &&
-            value_apply(settings, flag, &(const char *){ flag->fallback }, err) < 0)
+        if (flag->default_value &&
+            value_apply(settings, flag, &(const char *){ flag->default_value }, err) < 0)
             return -1;
-    if (take_words(settings, command, argv, err) < 0)
+    if (parse_arguments(settings, command, argv, err) < 0)
         return -1;
     settings->manager.is_brief = command != FOR_SERVE;
     struct error why;
-    if (check_together(settings, command, &why) < 0)
+    if (resolve_and_check(settings, command, &why) < 0)
         return settings->config ? fail(err, why.code, "With the flags and %s: %.900s",
                                        settings->config, why.message)
                                 : fail(err, why.code, "%s", why.message);
     if (!settings->manager.state_dir && default_state_dir(settings, err) < 0)
         return -1;
-    auto_free char *shelf = xasprintf("%s/images", settings->manager.state_dir);
+    auto_free char *store_dir = xasprintf("%s/images", settings->manager.state_dir);
     struct backend_options *host = &settings->manager.host;
-    host->image_dir = host->image_dir ?: value_keep(settings, shelf);
+    host->image_dir = host->image_dir ?: value_keep(settings, store_dir);
     return conflicts_check_files(settings, err);
 }
 

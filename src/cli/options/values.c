@@ -23,7 +23,7 @@ const char *home_directory(void)
 }
 
 /* Absolute, since clients start servers in any folder. They run no shell to expand "~" either. */
-static const char *absolute_directory(struct settings *settings, const char *given)
+static const char *absolute_path(struct settings *settings, const char *given)
 {
     bool at_home = (streq(given, "~") || starts_with(given, "~/")) && home_directory();
     auto_free char *here = given[0] == '/' || at_home ? NULL : getcwd(NULL, 0);
@@ -79,34 +79,34 @@ static int read_modules(struct settings *settings, const char *names, const char
     return 0;
 }
 
-static int read_amount(const struct flag *flag, const char *value, void *place, struct error *err)
+static int read_amount(const struct flag *flag, const char *value, void *field, struct error *err)
 {
     double number;
-    if (!parse_number(value, &number) || number < flag->least || number > flag->most ||
-        (flag->kind == COUNT && (double)(size_t)number != number))
+    if (!parse_number(value, &number) || number < flag->min || number > flag->max ||
+        (flag->kind == FLAG_COUNT && (double)(size_t)number != number))
         return fail(err, ERR_INVALID_ARGUMENT, "%s takes a %s from %.15g to %.15g, not '%s'.",
                     flag->name,
-                    flag->kind == COUNT    ? "whole number"
-                    : flag->kind == NUMBER ? "number"
-                                           : "number of seconds",
-                    flag->least, flag->most, value);
-    if (flag->kind == COUNT)
-        *(size_t *)place = (size_t)number;
-    else if (flag->kind == NUMBER)
-        *(double *)place = number;
+                    flag->kind == FLAG_COUNT    ? "whole number"
+                    : flag->kind == FLAG_NUMBER ? "number"
+                                                : "number of seconds",
+                    flag->min, flag->max, value);
+    if (flag->kind == FLAG_COUNT)
+        *(size_t *)field = (size_t)number;
+    else if (flag->kind == FLAG_NUMBER)
+        *(double *)field = number;
     else
-        *(uint64_t *)place = seconds_to_ms(number);
+        *(uint64_t *)field = seconds_to_ms(number);
     return 0;
 }
 
-static int read_choice(const struct flag *flag, const char *value, unsigned *place,
+static int read_choice(const struct flag *flag, const char *value, unsigned *field,
                        struct error *err)
 {
     auto_free char *words = xstrdup(flag->value_name);
     unsigned index = 0;
     for (char *rest = words, *word; (word = strsep(&rest, "|")); index++) {
         if (strcasecmp(word, value) == 0) {
-            *place = index;
+            *field = index;
             return 0;
         }
     }
@@ -115,19 +115,19 @@ static int read_choice(const struct flag *flag, const char *value, unsigned *pla
 }
 
 static int read_word(struct settings *settings, const struct flag *flag, const char *value,
-                     const char **place, struct error *err)
+                     const char **field, struct error *err)
 {
     auto_free char *word = xstrdup(value);
     for (char *at = word; *at; at++)
         *at = (char)tolower((unsigned char)*at);
-    *place = value_keep(settings, word);
+    *field = value_keep(settings, word);
     return read_choice(flag, value, &(unsigned){ 0 }, err);
 }
 
-static int read_switch(const struct flag *flag, const char *value, bool *place, struct error *err)
+static int read_switch(const struct flag *flag, const char *value, bool *field, struct error *err)
 {
-    *place = strcasecmp(value, "true") == 0;
-    if (*place || strcasecmp(value, "false") == 0)
+    *field = strcasecmp(value, "true") == 0;
+    if (*field || strcasecmp(value, "false") == 0)
         return 0;
     return fail(err, ERR_INVALID_ARGUMENT, "%s takes no value, other than true or false.",
                 flag->name);
@@ -159,36 +159,36 @@ json_t *value_list(struct settings *settings, const struct flag *flag)
 int value_apply(struct settings *settings, const struct flag *flag, const char **value,
                 struct error *err)
 {
-    void *place = (char *)settings + flag->offset;
-    if (flag->kind == DIRECTORY || flag->kind == DIRECTORIES) {
+    void *field = (char *)settings + flag->offset;
+    if (flag->kind == FLAG_PATH || flag->kind == FLAG_PATHS) {
         if (!**value)
             return fail(err, ERR_INVALID_ARGUMENT, "%s is empty. Give it a path.", flag->name);
-        *value = absolute_directory(settings, *value);
+        *value = absolute_path(settings, *value);
     }
-    if (flag->commands & FOR_QUERIES && flag->kind == TEXT && *(const char **)place)
+    if (flag->commands & FOR_QUERIES && flag->kind == FLAG_TEXT && *(const char **)field)
         return fail(err, ERR_INVALID_ARGUMENT, "%s can be given once. Make a query for each.",
                     flag->name);
     switch (flag->kind) {
-    case SWITCH:
-        return read_switch(flag, *value, place, err);
-    case CHOICE:
-        return read_choice(flag, *value, place, err);
-    case WORD:
-        return read_word(settings, flag, *value, place, err);
-    case RULES:
-        return read_rules(*value, place, err);
-    case TEXT:
-    case DIRECTORY:
-        *(const char **)place = *value;
+    case FLAG_SWITCH:
+        return read_switch(flag, *value, field, err);
+    case FLAG_CHOICE:
+        return read_choice(flag, *value, field, err);
+    case FLAG_WORD:
+        return read_word(settings, flag, *value, field, err);
+    case FLAG_RULES:
+        return read_rules(*value, field, err);
+    case FLAG_TEXT:
+    case FLAG_PATH:
+        *(const char **)field = *value;
         return 0;
-    case TEXTS:
-    case DIRECTORIES:
+    case FLAG_TEXTS:
+    case FLAG_PATHS:
         return json_array_append_new(value_list(settings, flag), json_string_nocheck(*value));
-    case MODULES:
-        return read_modules(settings, *value, place, err);
-    case BACKEND:
-        return read_backends(*value, place, err);
+    case FLAG_MODULES:
+        return read_modules(settings, *value, field, err);
+    case FLAG_BACKENDS:
+        return read_backends(*value, field, err);
     default:
-        return read_amount(flag, *value, place, err);
+        return read_amount(flag, *value, field, err);
     }
 }

@@ -13,7 +13,7 @@ void output_json(const json_t *value)
 
 void output_cell(const char *text, int width)
 {
-    auto_free char *inert = xstrdup(text && *text ? text : "-");
-    strip_controls(inert);
-    printf("%-*s", width, inert);
+    auto_free char *safe = xstrdup(text && *text ? text : "-");
+    strip_controls(safe);
+    printf("%-*s", width, safe);
 }

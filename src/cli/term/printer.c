@@ -31,13 +31,13 @@ static void after_printing(uv_work_t *work, int status)
 static void start_printing(struct printer *printer)
 {
     struct chunk chunk;
-    size_t whole = 0;
-    while (!printer->is_busy && chunk_next(&printer->received, &whole, &chunk))
+    size_t complete = 0;
+    while (!printer->is_busy && chunk_next(&printer->received, &complete, &chunk))
         ;
-    if (whole == 0 || printer->error)
+    if (complete == 0 || printer->error)
         return;
-    buffer_append(&printer->printing, printer->received.data, whole);
-    buffer_drop(&printer->received, whole);
+    buffer_append(&printer->printing, printer->received.data, complete);
+    buffer_drop(&printer->received, complete);
     printer->is_busy = true;
     uv_queue_work(printer->loop, &printer->work, print_in_pool, after_printing);
 }

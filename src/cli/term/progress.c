@@ -12,9 +12,9 @@
 #include "base/text.h"
 #include "base/utf8.h"
 
-#define FIRST_AFTER_MS 400
+#define INITIAL_DELAY_MS 400
 #define TICK_US 100000
-#define USUAL_COLUMNS 80
+#define DEFAULT_COLUMNS 80
 #define CLOCK_COLUMNS 12
 #define ERASE_LINE "\r\033[K"
 
@@ -31,7 +31,7 @@ static void draw(uint64_t waited_ms)
     struct winsize size = { 0 };
     ioctl(STDERR_FILENO, TIOCGWINSZ, &size);
     size_t room =
-        (size_t)(size.ws_col > CLOCK_COLUMNS ? size.ws_col : USUAL_COLUMNS) - CLOCK_COLUMNS;
+        (size_t)(size.ws_col > CLOCK_COLUMNS ? size.ws_col : DEFAULT_COLUMNS) - CLOCK_COLUMNS;
     int length = (int)utf8_fit_start(line.text, strlen(line.text), room);
     fprintf(stderr, ERASE_LINE "%c %.*s (%d s)\r", "|/-\\"[waited_ms * 1000 / TICK_US % 4], length,
             line.text, (int)(waited_ms / 1000));
@@ -43,7 +43,7 @@ static void *keep_drawing(void *unused)
     for (;;) {
         usleep(TICK_US);
         pthread_mutex_lock(&line.lock);
-        if (line.since_ms && monotonic_ms() - line.since_ms >= FIRST_AFTER_MS)
+        if (line.since_ms && monotonic_ms() - line.since_ms >= INITIAL_DELAY_MS)
             draw(monotonic_ms() - line.since_ms);
         pthread_mutex_unlock(&line.lock);
     }
@@ -57,7 +57,7 @@ static void erase(void)
     line.is_drawn = false;
 }
 
-static void log_in_its_place(const char *text)
+static void log_over_progress(const char *text)
 {
     pthread_mutex_lock(&line.lock);
     erase();
@@ -65,14 +65,14 @@ static void log_in_its_place(const char *text)
     pthread_mutex_unlock(&line.lock);
 }
 
-static bool has_screen(void)
+static bool is_terminal(void)
 {
     return isatty(STDERR_FILENO) && !streq(getenv("TERM") ?: "dumb", "dumb");
 }
 
 void progress_show(const char *format, ...)
 {
-    if (!has_screen())
+    if (!is_terminal())
         return;
     pthread_mutex_lock(&line.lock);
     va_list args;
@@ -84,7 +84,7 @@ void progress_show(const char *format, ...)
     pthread_t thread;
     if (!line.has_thread && pthread_create(&thread, NULL, keep_drawing, NULL) == 0) {
         line.has_thread = true;
-        log_set_writer(log_in_its_place);
+        log_set_writer(log_over_progress);
     }
     pthread_mutex_unlock(&line.lock);
 }
