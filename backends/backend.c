@@ -1,3 +1,4 @@
+/* Backend lookup, isolation levels, and helpers that apply to every backend. */
 #include "backends/backend.h"
 
 #include "base/memory.h"

@@ -1,5 +1,6 @@
-/* A back end starts the guest agent inside some isolation and hands back a stream to it.
- * Everything else travels over that stream, so nothing outside this folder knows one by name. */
+/* The interface of every backend. A backend starts the guest agent inside some kind of isolation
+ * and returns a stream to it. Everything else travels over that stream, so no code outside
+ * backends/ refers to a backend by name. */
 #pragma once
 
 #include <stdatomic.h>
@@ -13,19 +14,19 @@
 
 struct backend;
 struct protection;
-struct instance; /* one launch of one sandbox; each back end defines its own */
+struct instance; /* one launch of one sandbox; each backend defines its own */
 
-/* The same for every launch, and good for as long as the server runs. */
+/* The operator's settings. They apply to every launch and outlive all of them. */
 struct backend_options {
-    const char *state_dir;                      /* no sandbox may see it */
+    const char *state_dir;                      /* must be hidden from every sandbox */
     const char *chromium;                       /* NULL to search PATH */
     const char *kube_namespace, *runtime_class; /* each may be NULL */
-    uint64_t timeout_ms;                        /* for an engine that says nothing */
+    uint64_t timeout_ms;                        /* inactivity timeout for engines and providers */
     uint64_t max_lifetime_ms;
-    uint64_t hosted_timeout_ms; /* how long a provider keeps a sandbox whose server is silent */
+    uint64_t hosted_timeout_ms; /* how long a provider keeps a sandbox without a renewal */
     bool no_cgroups, public_urls;
 
-    const char *image_dir; /* the shelf */
+    const char *image_dir; /* the image store */
     struct image_rules image_rules;
     struct vm_settings {
         const char *kernel, *modules, *sha256, *arguments; /* each may be NULL */
@@ -34,10 +35,10 @@ struct backend_options {
 };
 
 struct mount {
-    const char *host_path; /* it has no link in it, and none may be followed */
+    const char *host_path; /* contains no symlink, and none may be followed */
     const char *path;
     bool writable;
-    size_t fixed_length; /* the rest of `host_path` lies where a sandbox may write */
+    size_t fixed_length; /* a sandbox may be able to write to `host_path` past this prefix */
 };
 
 struct limits {
@@ -45,44 +46,45 @@ struct limits {
     double cpus; /* 0 for all */
 };
 
-/* Rounded up, for where processors are given whole. 0 for all. */
+/* The CPU limit rounded up, for backends that allocate whole CPUs. 0 means all. */
 static inline unsigned limits_whole_cpus(const struct limits *limits)
 {
     return (unsigned)(limits->cpus + 0.999);
 }
 
-/* Limits on each process that sandpit has no flag for, as a result's `limits` names them. */
+/* Per-process limits that sandpit has no flag for, under their names in a result's `limits`. */
 #define RLIMIT_NAMES 4
 extern const char *const rlimit_names[RLIMIT_NAMES];
 
-/* What a launch has found out. The strings are constants, but for `verified`. */
+/* What a backend learned during a launch. All strings but `verified` are constants. */
 struct launch_report {
-    /* What enforces each limit; NULL where that is left to the agent. */
+    /* The mechanism that enforces each limit, or NULL if the guest agent has to. */
     const char *memory, *pids, *cpus;
-    const char *isolation;  /* NULL if it is as the capabilities say */
-    unsigned cpu_count;     /* of its machine; 0 for this one */
-    bool has_network;       /* only the engine's own policy keeps its code off a network */
-    bool sockets_unguarded; /* code could connect to a host's Unix socket that it can see */
-    bool engine_answered;   /* even if the launch then failed */
-    bool is_out_of_quota;   /* it failed for that */
-    const char *notice;     /* for the next result, or NULL */
-    char *verified;         /* the image with its signed digest; set by image_inspector alone */
-    unsigned slowness;      /* if not 0, what is quick elsewhere may take so many times as long */
-    uint64_t lease_ms;      /* of the agent, which then needs heartbeats; 0 for none */
+    const char *isolation;  /* NULL if it matches the backend's capabilities */
+    unsigned cpu_count;     /* of the sandbox's machine; 0 if that is this host */
+    bool has_network;       /* only the engine's network policy blocks egress */
+    bool sockets_unguarded; /* code could connect to any host Unix socket that it sees */
+    bool engine_answered;   /* the engine is reachable, even if the launch failed */
+    bool is_out_of_quota;   /* the launch failed on the provider's quota */
+    const char *notice;     /* a note for the next result, or NULL */
+    /* The image name pinned to its signed digest. Only image_inspector sets this. */
+    char *verified;
+    unsigned slowness; /* a multiplier for short timeouts; 0 for none */
+    uint64_t lease_ms; /* the guest agent exits without heartbeats; 0 for no lease */
 
-    /* Those of `rlimit_names` that the sandbox has inherited from the server or the engine. */
+    /* The limits in `rlimit_names` that the sandbox inherited from the server or the engine. */
     struct inherited_limit {
         bool is_set;
         uint64_t value;
     } rlimits[RLIMIT_NAMES];
 
-    /* The rest is for a hosted one. */
-    uint64_t memory_mb; /* what its machine leaves for code, or 0 */
+    /* The remaining members are for hosted backends. */
+    uint64_t memory_mb; /* the machine's memory that is left for code, or 0 */
     struct billing {
-        double cpus, memory_mb; /* 0 to go by the limits */
-        double gpus;            /* as a multiple of the one that the price is for */
+        double cpus, memory_mb; /* 0 to bill by the limits */
+        double gpus;            /* in multiples of the GPU that the price refers to */
     } billing;
-    _Atomic uint64_t suspended_ms; /* so far; that time is free */
+    _Atomic uint64_t suspended_ms; /* total so far; suspended time is not billed */
     const json_t *public_urls;     /* one for each of GUEST_PUBLIC_PORTS, or NULL */
 };
 
@@ -91,46 +93,49 @@ struct launch_spec {
     const struct backend_options *host;
     const char *id;
     bool is_new;
-    const char *image; /* NULL for none; with a digest if that was verified */
-    bool has_callers_image, has_operators_image; /* with neither, it is the back end's own */
-    const char *files; /* the host folder for what outlasts this launch; it may not exist yet */
+    const char *image;                           /* NULL for none; pinned to a digest if verified */
+    bool has_callers_image, has_operators_image; /* neither: the backend's default */
+    const char *files; /* host directory for persistent files; may not exist yet */
     const struct mount *mounts;
     size_t mount_count;
-    struct protection *protection; /* for the mounts, or NULL without any */
+    struct protection *protection; /* guards the mounts; NULL if there are none */
     struct limits limits;
-    const char *gpu;                               /* the kind that was asked for, or NULL */
-    struct launch_report *report;                  /* is filled in by the time the launch is done */
-    void (*progress)(void *ctx, const char *line); /* for a long launch; it gets launch's `ctx` */
-    /* After the launch: its machine is gone or, with `can_save`, soon will be. */
+    const char *gpu;              /* the kind requested, or NULL */
+    struct launch_report *report; /* the backend fills it in before the launch is done */
+    /* Reports the progress of a slow launch. Both callbacks get the `ctx` given to `launch`. */
+    void (*progress)(void *ctx, const char *line);
+    /* Called after the launch if the machine has gone. With `can_save`, the machine is about to go
+     * and its files can still be saved. */
     void (*ending)(void *ctx, const struct error *why, bool can_save);
 };
 
-/* Takes what only the guest agent can know from its reply to "setup". */
+/* Updates the limits and the report from the guest agent's reply to "setup". */
 void launch_spec_take_setup(struct launch_spec *spec, const json_t *reply);
 
-/* What has become of the sandbox that a container, a volume or a machine was made for. */
+/* The status of the sandbox that a container, volume, pod or machine belongs to. */
 enum sandbox_status {
-    STATUS_RUNNING, /* on some server */
+    STATUS_RUNNING, /* on any server */
     STATUS_STOPPED,
     STATUS_GONE,
 };
 
-/* What a back end's `tidy` is given. */
+/* The argument of a backend's `gc`. */
 struct gc_context {
     const struct backend *backend;
     const struct backend_options *host;
     const atomic_bool *cancelled;
-    /* Ask after having seen the thing in question, as a sandbox may start at any time. */
+    /* A sandbox may start at any time, so list the resources first and ask about them
+     * afterwards. */
     enum sandbox_status (*status_of)(const struct gc_context *gc_context, const char *id);
 };
 
-/* The stream is a connected socket, which the callee owns; it is -1 if `err` is set. */
+/* `stream` is a connected socket that the callee owns, or -1 if `err` is set. */
 typedef void launch_cb(void *ctx, int stream, const struct error *err);
 typedef void destroy_cb(void *ctx);
 
 struct backend {
     const char *name;
-    const void *variant; /* its own, where several share their functions */
+    const void *variant; /* private data, for backends that share their functions */
 
     struct capabilities {
         const char *isolation; /* namespaces, container, user_kernel or vm */
@@ -138,58 +143,59 @@ struct backend {
         bool mounts, gpu;
         enum {
             FILES_IN_STATE_DIRECTORY,
-            FILES_IN_ENGINE,   /* until `tidy` finds that the sandbox is gone */
-            FILES_IN_INSTANCE, /* so the server must copy them out and in */
+            FILES_IN_ENGINE,   /* until `gc` finds that the sandbox is gone */
+            FILES_IN_INSTANCE, /* so the server must copy them out and back in */
         } files;
         enum {
-            IMAGES_BY_DIGEST, /* from a registry */
+            IMAGES_BY_DIGEST, /* pulled from a registry */
             IMAGES_ON_SHELF,
             IMAGES_WITHOUT_DIGEST,
         } images;
     } capabilities;
-    const char *default_image; /* NULL if it can do without */
-    const char *caveat;        /* for doctor: how its tests fall short of the real thing, or NULL */
-    struct prices prices;      /* unless the operator gives others */
+    const char *default_image; /* NULL if the backend needs no image */
+    const char *caveat;        /* for doctor: what the tests do not cover, or NULL */
+    struct prices prices;      /* defaults, which --price overrides */
 
-    /* Can it work on this host? If not, `err` holds the remedy. It is cheap, and a launch may
-     * still fail. */
+    /* A cheap check that the backend can work on this host; a launch may still fail. On failure,
+     * `err` holds the remedy. */
     int (*probe)(const struct backend *backend, struct error *err);
 
-    /* Calls `done` once, later, unless the instance is destroyed first. The spec is good until the
-     * instance has been destroyed. */
+    /* Calls `done` once, from the loop, unless the instance is destroyed first. The spec stays
+     * valid until the instance has been destroyed. */
     struct instance *(*launch)(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx);
 
-    /* Every instance ends here, a failed one too. It needs no help from the agent, and calls
-     * `done` later, once no process is left. */
+    /* Must be called for every instance, even if its launch failed. Needs no help from the guest
+     * agent. Calls `done` from the loop once no process is left. */
     void (*destroy)(struct instance *instance, destroy_cb *done, void *ctx);
 
-    /* Optional: for one whose isolation depends on the settings. A launch fails if it has less. */
+    /* Optional: the isolation level, if it depends on the options. A launch that gets less
+     * fails. */
     const char *(*isolation)(const struct backend_options *host);
 
-    /* Optional: whether the host has changed since its launch, so that a new one would differ. */
+    /* Optional: true if a new launch would differ from this one, because the host has changed. */
     bool (*is_outdated)(const struct instance *instance);
 
-    /* Optional: stops the whole machine of a frozen one, and keeps its memory, unless the stream is
-     * in use. The next byte on the stream brings it back. */
+    /* Optional: suspends a frozen sandbox's whole machine and keeps its memory. Does nothing if the
+     * stream is in use. The next byte on the stream resumes the machine. */
     void (*suspend)(struct instance *instance);
 
-    /* Optional: removes what servers that were killed have left outside the state folder, and
-     * returns how many things that was. It blocks. */
+    /* Optional: removes the resources that killed servers left outside the state directory, and
+     * returns their number. Blocks. */
     size_t (*gc)(const struct gc_context *gc_context);
 
-    /* Optional: adds what it knows of this host to doctor's list. Call it while one of its
-     * sandboxes runs, as it may look at that. */
+    /* Optional: adds checks of this host to doctor's list. Call it while one of the backend's
+     * sandboxes is running, because the checks may inspect that sandbox. */
     void (*doctor)(const struct backend_options *host, json_t *checks);
 };
 
-/* Ends with NULL. */
+/* Every backend, followed by NULL. */
 extern const struct backend *const backends[];
 
 const struct backend *backend_find(const char *name);
 const char *backend_isolation(const struct backend *backend, const struct backend_options *host);
 
-/* Whether a level is at least the floor, which may be NULL. */
+/* True if `isolation` is at least as strong as `floor`, or if `floor` is NULL. */
 bool isolation_meets(const char *isolation, const char *floor);
 
 enum verdict {
@@ -198,7 +204,7 @@ enum verdict {
     VERDICT_FAIL,
 };
 
-/* Adds a line to doctor's list. */
+/* Adds one check to doctor's list. */
 PRINTF_LIKE(4)
 void backend_add_check(json_t *checks, const char *name, enum verdict verdict, const char *format,
                        ...);

@@ -1,20 +1,21 @@
-/* What the back ends that run an image agree on with the agent, which starts there as root and
- * settles: it makes a sandbox of the container. src/guest/init/container_init.c is the other half.
- */
+/* The startup contract between the guest agent and the backends that run an image. The guest agent
+ * starts there as root, turns the container into a sandbox and drops its privileges.
+ * src/guest/init/container_init.c is the guest's side. */
 #pragma once
 
 #include "backends/backend.h"
 
 #define DEFAULT_IMAGE "docker.io/library/python:3.13"
 
-/* The greeting is the agent's first line: JSON, with what it has found or why it failed. */
+/* The boot report is the guest agent's first line: JSON with what it detected, or why it failed. */
 #define MAX_BOOT_REPORT 4096
 
-/* What the agent needs until it has settled. Code gets none. */
+/* The capabilities that the guest agent needs during container init. Code gets none. */
 #define INIT_CAPABILITIES \
     "CHOWN", "DAC_OVERRIDE", "FOWNER", "NET_BIND_SERVICE", "SETGID", "SETPCAP", "SETUID"
 
-/* The sandbox's own folders: each one's name in the agent's "files", and its place. */
+/* The sandbox's writable directories: each one's name under the guest agent's "files" directory,
+ * and its mount point. */
 #define GUEST_VOLUME_COUNT 4
 extern const struct guest_volume {
     const char *name, *path;
@@ -22,30 +23,32 @@ extern const struct guest_volume {
 
 struct guest_config {
     const struct launch_spec *spec;
-    const char *isolation; /* the least that the agent must find */
-    char directory[32];    /* for the agent and "files", where no image has anything */
+    const char *isolation; /* the minimum that the guest agent must detect, or NULL */
+    char directory[32];    /* holds the guest agent and "files"; random, so no image has it */
     unsigned uid, gid;
     uint64_t memory_mb, lease_ms;
     bool has_cpu_quota;
-    bool makes_own_namespaces; /* the agent makes the container, and mounts its folders itself */
+    /* The guest agent creates its own namespaces and mounts the volumes itself. */
+    bool makes_own_namespaces;
 };
 
 struct guest_config guest_config_new(const struct launch_spec *spec);
 
-/* For where the limit on processes is the user's, which a kernel may count across sandboxes. */
+/* Derives the uid and gid from the sandbox's id. Use it where the process limit is per user,
+ * because the kernel may count one uid's processes across sandboxes. */
 void guest_config_use_unique_uid(struct guest_config *config);
 
-/* The agent's options. */
+/* The guest agent's command-line options. */
 json_t *guest_config_options(const struct guest_config *config);
 
-/* Appends a tar with the agent, to be unpacked at the root. */
+/* Appends a tar archive that, unpacked at the root, puts the guest agent at `path`. */
 void guest_config_pack_agent(const char *path, struct buffer *tar);
 
-/* For where passing the engine's limit would end the whole sandbox: the agent's watchdog then holds
- * the real one, and these are only behind it. */
+/* Looser limits, for engines that kill the whole sandbox when it hits theirs. The guest agent's
+ * watchdog enforces the real limits, and these are only a backstop. */
 uint64_t guest_config_outer_memory(const struct launch_spec *spec);
 uint64_t guest_config_outer_pids(const struct launch_spec *spec);
 
-/* Checks the agent's first line, and fills in the report. */
+/* Checks the boot report against the config, and fills in the launch report. */
 int guest_config_check_boot_report(const struct guest_config *config, const struct buffer *line,
                                    struct error *err);

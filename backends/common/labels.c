@@ -7,7 +7,8 @@
 #include "base/text.h"
 #include "os/fd.h"
 
-/* The link tells apart folders of one path on two machines, and the path a folder from its copy. */
+/* The owner has two parts. A random id, stored in a symlink, distinguishes the same path on two
+ * machines. A hash of the path distinguishes a state directory from a copy of it. */
 char *labels_owner(const struct backend_options *host, const char *backend, bool create)
 {
     auto_free char *directory = xasprintf("%s/owners", host->state_dir);

@@ -1,4 +1,4 @@
-/* What marks a container, a volume or a pod as a sandbox's, so that its remains can be found. */
+/* Labels that tie a container, volume, pod or machine to its sandbox, so that gc finds orphans. */
 #pragma once
 
 #include "backends/backend.h"
@@ -6,8 +6,9 @@
 #define LABEL_OWNER "sandpit.owner"
 #define LABEL_SANDBOX "sandpit.sandbox"
 
-/* The value that stands for this state folder's use of one back end: many may share an engine.
- * Unless `make` is set it is NULL if there has been no such use. The caller frees it. */
+/* The value of LABEL_OWNER for this state directory and backend; many state directories may share
+ * one engine. Unless `create` is set, returns NULL if the backend has never been used. The caller
+ * frees the result. */
 char *labels_owner(const struct backend_options *host, const char *backend, bool create);
 
 json_t *labels_for(const struct launch_spec *spec, struct error *err);

@@ -21,7 +21,7 @@ struct instance {
 
     uv_async_t wake;
     pthread_mutex_t lock;
-    struct mailbox { /* from the thread, under the lock */
+    struct mailbox { /* events from the thread, guarded by `lock` */
         char progress[MAX_PROGRESS];
         bool launch_is_done, is_ending, can_save, thread_is_done;
         int stream;
@@ -44,7 +44,8 @@ static struct mailbox *lock_mailbox(struct instance *instance)
     return &instance->mailbox;
 }
 
-/* Under the lock, or the loop could see the last news and free the handle first. */
+/* Wakes the loop before unlocking. Otherwise the loop could see the final event and free the handle
+ * before this thread had used it. */
 static void wake_loop_and_unlock(struct instance *instance)
 {
     uv_async_send(&instance->wake);
@@ -121,7 +122,7 @@ static void on_closed(uv_handle_t *handle)
 {
     auto_free struct instance *instance = container_of((uv_async_t *)handle, struct instance, wake);
     if (instance->has_thread)
-        pthread_join(instance->thread, NULL); /* it is past its last statement */
+        pthread_join(instance->thread, NULL); /* the thread is already exiting */
     uv_sem_destroy(&instance->destroyed);
     instance->on_destroyed(instance->ctx);
 }
@@ -162,7 +163,7 @@ struct instance *worker_launch(uv_loop_t *loop, const struct launch_spec *spec, 
     };
     if (uv_sem_init(&instance->destroyed, 0) < 0 ||
         uv_async_init(loop, &instance->wake, on_mailbox) < 0)
-        abort(); /* the loop has its eventfd already */
+        abort(); /* cannot happen: the loop already has its eventfd */
     instance->has_thread = pthread_create(&instance->thread, NULL, thread_main, instance) == 0;
     if (!instance->has_thread) {
         worker_deliver(

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "os/fd.h"
 
-/* An engine that is well answers a ping at once, unless systemd is just starting it. */
+/* A healthy engine answers a ping at once, unless systemd is still starting it. */
 #define PING_TIMEOUT_MS 10000
 
 static const char *getenv_nonempty(const char *name)

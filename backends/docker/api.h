@@ -1,4 +1,4 @@
-/* The Engine API of Docker, which Podman speaks too. */
+/* A blocking client for Docker's Engine API, which Podman also implements. */
 #pragma once
 
 #include "base/json.h"
@@ -11,19 +11,20 @@ struct docker_api {
     bool is_podman;
 };
 
-/* Finds the engine as its own client would, and sends nothing. Close it even after a failure. */
+/* Locates the engine the way its own CLI would, without contacting it. Call docker_api_close even
+ * if this fails. */
 int docker_api_find(struct docker_api *api, bool wants_podman, struct timeout timeout,
                     struct error *err);
 
-/* The first request. */
+/* Negotiates the API version and detects Podman. Must be the first request. */
 int docker_api_ping(struct docker_api *api, struct error *err);
 
-/* Any status but success is an error, and 404 is not_found. `doing` completes "could not". */
+/* Fails on any status but 2xx; 404 gives ERR_NOT_FOUND. `doing` completes "could not ...". */
 int docker_api_fetch(struct docker_api *api, struct fetch *fetch, const char *doing,
                      struct error *err);
 
-/* The same in JSON. It takes the reference of `body`, which may be NULL. Returns the reply, which
- * may be JSON's null, or NULL. */
+/* docker_api_fetch for JSON. Takes the reference to `body`, which may be NULL. Returns the reply
+ * (JSON null if there is none), or NULL on failure. */
 __attribute__((format(printf, 6, 7))) json_t *docker_api_call(struct docker_api *api,
                                                               const char *doing, json_t *body,
                                                               struct error *err, const char *method,

@@ -18,7 +18,7 @@ static void receive(struct attach *attach)
     attach->has_ended |= service_receive(&attach->service, &attach->framed, READ_SIZE) < 0;
 }
 
-/* False once nothing more will come, or patience has run out. */
+/* Waits briefly for input. Returns false at the end of the stream, or after the timeout. */
 static bool await_more(struct attach *attach, uint64_t began_ms)
 {
     if (attach->has_ended || timeout_ran_out(attach->service.timeout, began_ms, began_ms))
@@ -54,7 +54,7 @@ int attach_open(struct attach *attach, const struct docker_api *api, const char 
                 head.status_line ?: "no answer", buffer_text(&attach->framed));
 }
 
-/* A frame is a kind, three zeroes, a length of four bytes, and that much output. */
+/* A frame is a stream type, three zero bytes, a 32-bit big-endian length, and the payload. */
 static void demultiplex(struct attach *attach)
 {
     struct buffer *framed = &attach->framed;
@@ -92,7 +92,7 @@ void attach_read_boot_report(struct attach *attach, struct buffer *line)
                 attach->stderr_text.length > 0 ? attach->stderr_text.data : "it said nothing");
 }
 
-/* False at the end of the stream. */
+/* Returns false at the end of the stream. */
 static bool read_input(int stream, struct buffer *input)
 {
     ssize_t count = read(stream, buffer_reserve(input, READ_SIZE), READ_SIZE);
@@ -101,7 +101,7 @@ static bool read_input(int stream, struct buffer *input)
     return is_open;
 }
 
-/* Until the engine has no more for now, as TLS may hold some that a poll would not show. */
+/* Reads until the engine has nothing more, because TLS may buffer bytes that poll cannot see. */
 static int forward_output(struct attach *attach, int stream)
 {
     for (;;) {
@@ -138,7 +138,8 @@ void attach_relay(struct attach *attach, int stream)
         if (fds[0].revents & POLLIN && !(has_input = read_input(stream, &input)))
             shutdown(attach->fd, SHUT_WR);
         if (service_send(&attach->service, &input) < 0)
-            buffer_clear(&input); /* its last output may still be on the way */
+            /* The container's last output may still be on its way, so keep relaying. */
+            buffer_clear(&input);
     }
 }
 

@@ -1,5 +1,5 @@
-/* A container's stdio. The engine puts its output in frames, so a relay stands between that and the
- * stream that the server gets. */
+/* The connection to a container's stdio. The engine multiplexes stdout and stderr in frames, so the
+ * worker thread has to relay between this connection and the server's stream. */
 #pragma once
 
 #include "backends/docker/api.h"
@@ -7,19 +7,20 @@
 struct attach {
     struct service service;
     int fd;
-    struct buffer framed, output, stderr_text; /* the last two are stdout and the start of stderr */
+    /* `framed` is raw input, `output` is stdout, and `stderr_text` is the start of stderr. */
+    struct buffer framed, output, stderr_text;
     size_t frame_left;
     bool is_stdout, has_ended;
 };
 
-/* Do it before the container starts. Close it even after a failure. */
+/* Call this before starting the container, and call attach_close even if it fails. */
 int attach_open(struct attach *attach, const struct docker_api *api, const char *container,
                 struct error *err);
 
-/* The first line of stdout, or if none comes, what there is to say instead. */
+/* Reads the first line of stdout. If there is none, `line` gets stderr or a placeholder. */
 void attach_read_boot_report(struct attach *attach, struct buffer *line);
 
-/* Returns when either side has closed. */
+/* Relays in both directions until either side closes. */
 void attach_relay(struct attach *attach, int stream);
 
 void attach_close(struct attach *attach);

@@ -24,10 +24,10 @@ struct container {
     struct guards guards; /* borrowed */
     uint64_t binds_stamp;
     char name[32];
-    bool may_exist; /* a create has been sent, whatever came of it */
+    bool may_exist; /* a create request was sent, whatever its outcome */
 };
 
-/* Takes a reply that is of no further use, and fails if there is none. */
+/* Frees a reply whose contents are not needed. Returns -1 if the request failed. */
 static int discard_reply(json_t *reply)
 {
     int result = reply ? 0 : -1;
@@ -48,7 +48,7 @@ static int connect_to_engine(struct container *c, struct error *err)
     return c->spec->report->engine_answered && (c->labels = labels_for(c->spec, err)) ? 0 : -1;
 }
 
-/* gVisor does so only if its operator has asked for that, by --host-uds or --fsgofer-host-uds. */
+/* gVisor lets code open host Unix sockets only with --host-uds or --fsgofer-host-uds. */
 static bool opens_host_sockets(const json_t *runtime)
 {
     const json_t *args = json_object_get(runtime, "runtimeArgs");
@@ -69,7 +69,7 @@ static int choose_runtime(struct container *c, const json_t *info, struct error 
                     c->api.name, c->spec->backend->name);
     for (const char *const *name = c->kind->runtimes; *name && !c->runtime; name++)
         if (json_object_get(json_object_get(info, "Runtimes"), *name) || strchr(*name, '.'))
-            c->runtime = *name; /* a shim's own name works though it is not listed */
+            c->runtime = *name; /* a containerd shim works even if it is not listed */
     if (c->runtime) {
         c->spec->report->sockets_unguarded =
             c->spec->mount_count > 0 &&
@@ -81,7 +81,7 @@ static int choose_runtime(struct container *c, const json_t *info, struct error 
                 c->api.name, c->kind->runtimes[0], c->spec->backend->name);
 }
 
-/* In a rootless engine, the user's own files are root's. */
+/* In a rootless engine, the host user's files appear to belong to root. */
 static void choose_user(struct container *c, const json_t *info)
 {
     auto_free char *options = json_dumps(json_object_get(info, "SecurityOptions"), 0);
@@ -90,7 +90,7 @@ static void choose_user(struct container *c, const json_t *info)
         c->config.uid = c->config.gid = 0;
 }
 
-/* It takes the engine long to describe itself, so most launches do not ask. */
+/* GET /info is slow, so it is skipped unless a runtime, a mount or a CPU limit needs it. */
 static int adapt_to_engine(struct container *c, struct error *err)
 {
     if (!c->kind->runtimes[0] && c->spec->mount_count == 0 && c->spec->limits.cpus <= 0)
@@ -135,7 +135,8 @@ static int make_volumes(struct container *c, struct error *err)
     return 0;
 }
 
-/* Another back end of the same engine may be tried next, and must label its own. */
+/* After a failed first launch, another backend on the same engine may be tried, and it must create
+ * the volumes with its own labels. */
 static void remove_volumes(struct container *c)
 {
     struct error err = { 0 };
@@ -158,7 +159,8 @@ static int plan_guards(struct container *c, struct error *err)
     return protection_start(c->spec, false, &c->guards, err);
 }
 
-/* A killed server may have left one of this name, and two must never share the volumes. */
+/* A killed server may have left a container of this name. That one is removed first, because two
+ * containers must never share the volumes. */
 static int create(struct container *c, struct error *err)
 {
     c->binds_stamp = binds_stamp(c->spec, &c->guards);
@@ -174,11 +176,11 @@ static int create(struct container *c, struct error *err)
         if (!strstr(err->message, "already in use") ||
             timeout_ran_out(c->worker->timeout, began_ms, began_ms))
             return -1;
-        remove_container(c, &(struct error){ 0 }); /* a janitor may be at it too */
+        remove_container(c, &(struct error){ 0 }); /* gc may be removing it too */
     }
 }
 
-/* Before the start, as gVisor can miss what comes later. */
+/* Must come before the start, because gVisor can miss files that are added later. */
 static int upload_agent(struct container *c, struct error *err)
 {
     auto_free char *path = xasprintf("/containers/%s/archive?path=/", c->name);
@@ -202,7 +204,7 @@ static int start(struct container *c, struct error *err)
     if (discard_reply(docker_api_call(&c->api, "start the container", NULL, err, "POST",
                                       "/containers/%s/start", c->name)) == 0)
         return 0;
-    if (c->spec->gpu) /* most likely it has none, and is well otherwise */
+    if (c->spec->gpu) /* the engine is probably healthy, but has no GPU */
         err->code = ERR_INVALID_ARGUMENT;
     return -1;
 }

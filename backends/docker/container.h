@@ -1,12 +1,12 @@
-/* One sandbox's container, from its image to its removal. Its files are in volumes, which stay. */
+/* A sandbox's container. */
 #pragma once
 
 #include "backends/common/worker.h"
 
-/* A back end's `variant`. */
+/* The `variant` of these backends. */
 struct engine_kind {
     bool wants_podman;
-    const char *runtimes[6]; /* the names that an engine may have for it; none for the usual one */
+    const char *runtimes[6]; /* the runtime's possible names; empty for the engine's default */
 };
 
 void container_run(struct worker *worker);

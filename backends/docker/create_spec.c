@@ -20,7 +20,8 @@ static bool is_hidden_by_mount(const struct launch_spec *spec, const struct gues
     return false;
 }
 
-/* Each is there twice: in its place, and for the agent, with no host folder on top. */
+/* Each volume is mounted twice: at its usual path, and in the guest agent's directory, where no
+ * host mount can hide it. */
 static json_t *volume_mounts(const struct guest_config *config)
 {
     json_t *mounts = json_array();
@@ -37,7 +38,8 @@ static json_t *volume_mounts(const struct guest_config *config)
     return mounts;
 }
 
-/* A runtime with a kernel of its own is one process to the engine, and dies as a whole. */
+/* To the engine, a runtime with its own kernel is a single process. Hitting a limit would kill the
+ * whole sandbox, so such a runtime gets the looser outer limits. */
 static void add_limits(json_t *host, const struct guest_config *config, bool has_own_kernel)
 {
     const struct launch_spec *spec = config->spec;
@@ -61,7 +63,7 @@ static json_t *gpu_request(bool is_podman)
                : json_pack("[{s:i, s:[[s]]}]", "Count", -1, "Capabilities", "gpu");
 }
 
-/* With a log, the whole stream would go to the engine's disk. */
+/* Logging is off, because the engine would otherwise write the whole stream to its disk. */
 static json_t *host_config(const struct guest_config *config, const char *runtime, bool is_podman)
 {
     json_t *host =
@@ -70,9 +72,9 @@ static json_t *host_config(const struct guest_config *config, const char *runtim
                   "SecurityOpt", "no-new-privileges", "CapDrop", "ALL", "CapAdd", INIT_CAPABILITIES,
                   "SYS_PTRACE", "Runtime", runtime, "Mounts", volume_mounts(config));
     add_limits(host, config, runtime);
-    if (config->spec->mount_count > 0) /* for SELinux, the user's files would need new labels */
+    if (config->spec->mount_count > 0) /* SELinux would require relabelling the user's files */
         json_array_append_new(json_object_get(host, "SecurityOpt"), json_string("label=disable"));
-    if (access("/proc/sys/net/ipv6", F_OK) == 0) /* Docker would take ::1 away */
+    if (access("/proc/sys/net/ipv6", F_OK) == 0) /* Docker would remove ::1 */
         json_object_set_new(host, "Sysctls",
                             json_pack("{s:s}", "net.ipv6.conf.all.disable_ipv6", "0"));
     if (config->spec->gpu)
@@ -80,7 +82,7 @@ static json_t *host_config(const struct guest_config *config, const char *runtim
     return host;
 }
 
-/* An image's health check would run beside the agent, as root. */
+/* The image's health check is disabled, because it would run beside the guest agent as root. */
 json_t *create_spec_container(const struct guest_config *config, const struct guards *guards,
                               json_t *labels, const char *runtime, bool is_podman,
                               struct error *err)
@@ -93,7 +95,7 @@ json_t *create_spec_container(const struct guest_config *config, const struct gu
                              guest_config_options(config), "User", "0:0", "WorkingDir", "/",
                              "Hostname", GUEST_HOSTNAME, "Healthcheck", "Test", "NONE", "Labels",
                              labels, "HostConfig", host);
-    json_set_flag(body, "NetworkDisabled", true); /* spares Docker a slow hook */
+    json_set_flag(body, "NetworkDisabled", true); /* skips a slow hook in Docker */
     static const char *const streams[] = { "OpenStdin", "StdinOnce", "AttachStdin", "AttachStdout",
                                            "AttachStderr" };
     for (size_t i = 0; i < ARRAY_LEN(streams); i++)

@@ -1,10 +1,10 @@
-/* What the engine is asked to make. */
+/* Builds the request that creates a sandbox's container. */
 #pragma once
 
 #include "backends/common/guest_config.h"
 #include "backends/common/mounts/guard.h"
 
-/* The caller frees it. */
+/* The caller frees the name. */
 char *create_spec_volume_name(const struct launch_spec *spec, const struct guest_volume *volume);
 
 /* The body of /containers/create. `runtime` may be NULL. */

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* {"label":["sandpit.owner=OWNER"]} */
+/* URL-encoded {"label":["sandpit.owner=OWNER"]} */
 #define BY_OWNER "filters=%%7B%%22label%%22:%%5B%%22" LABEL_OWNER "%%3D%s%%22%%5D%%7D"
 
 struct sweep {
@@ -17,7 +17,8 @@ struct sweep {
     struct error err;
 };
 
-/* The label is checked here too, as an engine may ignore a filter that it cannot read. */
+/* Checks the owner again, because an engine may ignore a filter that it cannot parse. Objects of
+ * other owners count as running, so they are never removed. */
 static enum sandbox_status status_of(const struct sweep *sweep, const json_t *object)
 {
     const json_t *labels = json_object_get(object, "Labels");
@@ -28,7 +29,7 @@ static enum sandbox_status status_of(const struct sweep *sweep, const json_t *ob
                                         json_get_string(labels, LABEL_SANDBOX, ""));
 }
 
-/* A failure is most often another server's janitor, who was quicker. */
+/* Failures are ignored: usually another server's gc got there first. */
 static void remove_one(struct sweep *sweep, const char *kind, const char *name, const char *query)
 {
     json_auto_t *reply = docker_api_call(&sweep->api, "remove it", NULL, &sweep->err, "DELETE",

@@ -5,13 +5,13 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* Podman says nothing while it fetches a layer. */
+/* Podman sends nothing while it downloads a layer. */
 #define PULL_TIMEOUT_FACTOR 20
 #define PROGRESS_INTERVAL_MS 1000
 
 struct pull {
     struct worker *worker;
-    json_t *layers; /* how many bytes of each have come */
+    json_t *layers; /* bytes downloaded, by layer id */
     uint64_t reported_ms;
     struct error err;
 };
@@ -46,7 +46,8 @@ static void on_line(void *ctx, const char *text, size_t length)
 static int pull_image(struct docker_api *api, struct worker *worker, struct error *err)
 {
     const char *image = worker->spec->image;
-    bool has_tag = strchr(strrchr(image, '/') ?: image, ':'); /* with none, every tag would come */
+    /* Without a tag, the engine would pull every tag. */
+    bool has_tag = strchr(strrchr(image, '/') ?: image, ':');
     auto_free char *path =
         xasprintf("/images/create?fromImage=%s%s", image, has_tag ? "" : ":latest");
     auto_free char *credentials = registry_auth_header(image, worker->timeout);

@@ -11,7 +11,7 @@
 #define DOCKER_HUB "docker.io"
 #define DOCKER_HUB_KEY "https://index.docker.io/v1/"
 
-/* In the order that Podman reads them; the last two are Docker's. */
+/* Credential files, in the order that Podman reads them. The last two are Docker's. */
 static const struct auth_file {
     const char *variable, *suffix;
 } auth_files[] = {
@@ -22,7 +22,7 @@ static const struct auth_file {
     { "HOME", "/.docker/config.json" },
 };
 
-/* Of a repository, or of a key in those files, which may be a URL. */
+/* The registry host in a repository name, or in a credential file's key, which may be a URL. */
 static char *registry_of(const char *text)
 {
     text = strstr(text, "://") ? strstr(text, "://") + strlen("://") : text;
@@ -107,7 +107,7 @@ char *registry_auth_header(const char *image, struct timeout timeout)
     auto_buffer struct buffer text = { 0 }, encoded = { 0 };
     json_append_dump(&text, credentials);
     base64_encode(&encoded, text.data, text.length);
-    for (char *at = encoded.data; (at = strpbrk(at, "+/"));) /* the alphabet of URLs */
+    for (char *at = encoded.data; (at = strpbrk(at, "+/"));) /* convert to base64url */
         *at = *at == '+' ? '-' : '_';
     return xasprintf("X-Registry-Auth: %s", encoded.data);
 }

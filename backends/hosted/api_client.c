@@ -62,7 +62,7 @@ void api_client_close(struct api_client *client)
         free(strings[i]);
 }
 
-/* A provider may quote the key that it rejects. */
+/* Masks the key, because a provider may quote a key that it rejects. */
 int api_client_fail(struct api_client *client, enum api_error error_kind, const char *doing,
                     const char *detail)
 {
@@ -168,7 +168,7 @@ bool api_client_may_retry(const struct api_client *client)
     return client->error_kind == API_TRANSIENT || client->error_kind == API_THROTTLED;
 }
 
-/* The clock spreads out the sandboxes that one outage has hit together. */
+/* The clock adds jitter, so that sandboxes hit by the same outage do not retry together. */
 uint64_t api_client_backoff_ms(const struct api_client *client, unsigned failures)
 {
     uint64_t delay_ms = MIN((uint64_t)FIRST_BACKOFF_MS << MIN(failures - 1, 16), MAX_BACKOFF_MS);
@@ -177,8 +177,8 @@ uint64_t api_client_backoff_ms(const struct api_client *client, unsigned failure
     return MAX(client->retry_after_ms, delay_ms / 2) + (uint64_t)now.tv_nsec % (delay_ms / 2);
 }
 
-/* Silence has had all of the patience already, and a longer wait would only put off the fallback.
- */
+/* A request that timed out is not retried. It has used up the whole timeout, and waiting longer
+ * would only delay the fallback to another backend. */
 bool api_client_wait_to_retry(struct api_client *client, unsigned *failures)
 {
     struct timeout timeout = client->service.timeout;

@@ -1,4 +1,5 @@
-/* One thread's requests to a provider. They block. */
+/* A blocking HTTP client for a provider's API, with error classification and backoff. Each thread
+ * needs its own. */
 #pragma once
 
 #include "backends/hosted/bootstrap.h"
@@ -6,13 +7,13 @@
 
 struct provider;
 
-/* The operator's account at a provider. It owns its strings. */
+/* The operator's account at a provider. Owns its strings, except `key_name`. */
 struct account {
-    char *key, *api_url;         /* the first is NULL where a bridge has it */
-    time_t expiry;               /* of the key; 0 if it has none */
-    const char *key_name;        /* NULL for the landlord's */
-    char *domain, *machines_url; /* E2B's */
-    char *team, *project;        /* Vercel's, ready for a URL */
+    char *key, *api_url;         /* `key` is NULL if a bridge holds it */
+    time_t expiry;               /* of the key; 0 for never */
+    const char *key_name;        /* NULL to use the one in provider_info */
+    char *domain, *machines_url; /* E2B only */
+    char *team, *project;        /* Vercel only; safe in a URL */
 };
 
 struct api_client {
@@ -21,46 +22,47 @@ struct api_client {
     struct account account;
     struct service service;
 
-    /* Of the last failure. */
+    /* The remaining members describe the last failure. */
     enum api_error error_kind;
     uint64_t retry_after_ms;
     struct error err;
 };
 
-/* Close it even if this fails. */
+/* Loads the account. Call api_client_close even if this fails. */
 int api_client_open(struct api_client *client, const struct provider *provider,
                     const struct backend_options *host, struct timeout timeout);
 void api_client_close(struct api_client *client);
 #define auto_api_client __attribute__((cleanup(api_client_close)))
 
-/* A variable's value without the spaces or quotes around it, in `*value`, which is NULL if it is
- * unset or blank. Fails if it could not go into a header or a URL. */
+/* Sets `*value` to an environment variable without surrounding spaces or quotes, or to NULL if it
+ * is unset or blank. Fails if the value is not safe in a header or a URL. */
 int account_getenv(const char *name, char **value, struct error *err);
 
-/* Whether a name that the provider gave can go there. */
+/* True if an id from the provider is safe in a header or a URL. */
 bool api_id_is_valid(const char *id);
 
-/* Fails unless the reply is a success. `doing` completes "could not". */
+/* Fails on any status but 2xx. `doing` completes "could not ...". */
 int api_client_fetch(struct api_client *client, const char *url, struct fetch *fetch,
                      const char *doing);
 
-/* The same with JSON, both ways. It takes the body, which may be NULL, and uses the fetch's first
- * header. NULL for a failure. */
+/* api_client_fetch for JSON. Takes the reference to `body`, which may be NULL; a body uses the
+ * first header slot. Returns the reply, or NULL on failure. */
 json_t *api_client_fetch_json(struct api_client *client, const char *url, struct fetch *fetch,
                               json_t *body, const char *doing);
 
-/* The same for a path of the account's API, with its key, in the second header, and its team. */
+/* api_client_fetch_json for a path under the account's API URL. Adds the team to the query, and
+ * puts the key in the second header slot. */
 PRINTF_LIKE(5)
 json_t *api_client_call(struct api_client *client, struct fetch *fetch, json_t *body,
                         const char *doing, const char *path, ...);
 
-/* For a trouble that no status tells of. Returns -1. */
+/* Records a failure, such as one that the HTTP status does not reveal. Returns -1. */
 int api_client_fail(struct api_client *client, enum api_error error_kind, const char *doing,
                     const char *detail);
 
-/* Whether the last failure may pass, and how long to wait after that many in a row. */
+/* Whether the last failure is transient, and how long to wait after `failures` in a row. */
 bool api_client_may_retry(const struct api_client *client);
 uint64_t api_client_backoff_ms(const struct api_client *client, unsigned failures);
 
-/* For `while (step() < 0) if (!caller_wait_to_retry(caller, &failures)) fail`. */
+/* Counts a failure and sleeps for the backoff. Returns false if the caller should give up. */
 bool api_client_wait_to_retry(struct api_client *client, unsigned *failures);

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "wire/protocol.h"
 
-/* For the machine's kernel, the provider's daemons and the agent. */
+/* Memory reserved for the machine's kernel, the provider's daemons and the guest agent. */
 #define MACHINE_OVERHEAD_MB 128
 #define SLOWNESS 4
 
@@ -18,15 +18,16 @@ int bootstrap_probe(const struct provider_info *info, struct error *err)
                 info->title);
 }
 
-/* Nothing inside tells which hypervisor it is, so the isolation is the provider's word. */
+/* The guest cannot identify the hypervisor, so the provider's isolation is taken on trust. */
 struct guest_config bootstrap_config(const struct launch_spec *spec)
 {
     struct guest_config config = guest_config_new(spec);
     config.isolation = NULL;
     config.makes_own_namespaces = true;
     guest_config_use_unique_uid(
-        &config);        /* not the image's, from whose home the provider runs commands */
-    config.lease_ms = 0; /* the provider's time-out is the lease */
+        /* Avoid the image's user, because the provider runs commands from that user's home. */
+        &config);
+    config.lease_ms = 0; /* the provider's timeout serves as the lease */
     config.has_cpu_quota = spec->limits.cpus <= 0;
     return config;
 }
@@ -47,7 +48,7 @@ json_t *bootstrap_public_ports(const struct backend_options *host)
     return ports;
 }
 
-/* Any user may write there, and the sandbox's own /tmp then hides it. */
+/* Every user can write to /tmp, and the sandbox's own /tmp later hides the file. */
 char *bootstrap_agent_path(const struct guest_config *config)
 {
     return xasprintf("/tmp%s", config->directory);
@@ -70,7 +71,7 @@ int bootstrap_check_boot_report(const struct guest_config *config, const struct 
     if (guest_config_check_boot_report(config, line, err) < 0)
         return -1;
     config->spec->report->isolation = NULL;
-    config->spec->report->lease_ms = 0; /* the ferry's pings renew it */
+    config->spec->report->lease_ms = 0; /* the exec transport's pings renew the lease */
     config->spec->report->slowness = SLOWNESS;
     config->spec->report->memory_mb = config->memory_mb;
     return 0;

@@ -1,6 +1,6 @@
-/* What is the same at every provider: how the agent is started on its machine, and what is said
- * when that goes wrong. The machine is no container, so the agent lodges there: it makes one for
- * itself, in src/guest/init/unshare.c. */
+/* Starting the guest agent on a provider's machine, which works the same for every provider.
+ * Providers give us a whole machine, so the guest agent creates its own namespaces; see
+ * src/guest/init/unshare.c. */
 #pragma once
 
 #include "backends/common/guest_config.h"
@@ -9,47 +9,47 @@
     "This back end has met only a mock of the provider, never the real service. With a key, " \
     "docs/hosted.md tells how to run the tests against that."
 
-/* How long before an end that is known ahead a sandbox is stopped, to save its files. */
+/* A sandbox is stopped this long before a known deadline, to leave time to save its files. */
 #define SAVE_MARGIN_MS 600000
 
-/* A provider, as messages name it. */
+/* How messages refer to a provider. */
 struct provider_info {
     const char *title;
-    const char *key_name; /* the variables that hold the key */
+    const char *key_name; /* the environment variables that hold the key */
 };
 
-/* Why a request to a provider has failed. */
+/* Why a request to a provider failed. */
 enum api_error {
-    API_TRANSIENT, /* no reply or a server's error, so it may have been done all the same */
-    API_THROTTLED, /* or out of quota, if that lasts */
+    API_TRANSIENT, /* no reply, or a server error; the request may have taken effect */
+    API_THROTTLED, /* reported as out of quota if it persists */
     API_GONE,
     API_BAD_KEY,
     API_QUOTA,
     API_REFUSED,
-    API_LOCAL_SETUP, /* on this machine; what was said has the remedy */
+    API_LOCAL_SETUP, /* a problem on this host; the detail holds the remedy */
 };
 
-/* Whether the agent can run on the providers' machines. */
+/* Fails if the guest agent's architecture differs from that of the providers' machines. */
 int bootstrap_probe(const struct provider_info *info, struct error *err);
 
 struct guest_config bootstrap_config(const struct launch_spec *spec);
 
-/* For a machine of a fixed size, which is what is then paid for. */
+/* Fits the memory limit to a machine of fixed size, and bills for that size. */
 void bootstrap_fit_machine(struct guest_config *config, unsigned cpus, uint64_t memory_mb);
 
-/* The numbers of the ports that the provider is to open; none without --public-urls. */
+/* The port numbers that the provider should open. Empty without --public-urls. */
 json_t *bootstrap_public_ports(const struct backend_options *host);
 
-/* Where the agent is uploaded to. The caller frees it. */
+/* The path to upload the guest agent to. The caller frees it. */
 char *bootstrap_agent_path(const struct guest_config *config);
 
-/* The command that starts it, as root. */
+/* The command that starts the guest agent. It must run as root. */
 json_t *bootstrap_command(const struct guest_config *config);
 
 int bootstrap_check_boot_report(const struct guest_config *config, const struct buffer *line,
                                 struct error *err);
 
-/* `doing` completes "could not", and `said` is the provider's own words. Both return -1. */
+/* Words a failure. `doing` completes "could not ...", and `detail` comes from the provider. */
 int describe_error(const struct provider_info *info, enum api_error error_kind, const char *doing,
                    const char *detail, struct error *err);
 int fail_expired(const struct provider_info *info, struct error *err);

@@ -1,4 +1,5 @@
-/* E2B: its API makes and ends machines, and envd, a daemon on each, runs commands there. */
+/* The e2b backend. E2B's API creates and removes machines, and envd, a daemon on each machine, runs
+ * commands there. Tested only against mocks. */
 #include <endian.h>
 #include <stdio.h>
 
@@ -16,7 +17,7 @@
 
 #define ENVD_PORT "49983"
 #define DEFAULT_DOMAIN "e2b.app"
-/* Each of Connect's streamed messages has a flag byte and a length before it. */
+/* In the Connect protocol, each streamed message is preceded by a flag byte and a length. */
 #define ENVELOPE_SIZE 5
 #define ENVELOPE_IS_LAST 2
 
@@ -36,7 +37,7 @@ static int load_account(struct account *account, struct error *err)
         "E2B_API_KEY is not set. Put a key from E2B's dashboard in the server's environment.");
 }
 
-/* A team that is out of credit is "blocked", and a sandbox that is being paused is a conflict. */
+/* E2B answers 403 "blocked" for a team without credit, and 409 while a sandbox is being paused. */
 static enum api_error classify_error(long status, const char *message, enum api_error fallback)
 {
     if (status == 403)
@@ -44,7 +45,7 @@ static enum api_error classify_error(long status, const char *message, enum api_
     return status == 409 ? API_TRANSIENT : fallback;
 }
 
-/* The API */
+/* E2B's API */
 
 static json_t *with_timeout(const struct machine *machine, json_t *body)
 {
@@ -92,7 +93,7 @@ static int create(struct api_client *client, struct machine *machine)
     return 0;
 }
 
-/* As "2026-01-31T14:00:00.123Z", in milliseconds since 1970; 0 if it is not. */
+/* Converts "2026-01-31T14:00:00.123Z" to milliseconds since 1970. Returns 0 if malformed. */
 static int64_t parse_time(const char *text)
 {
     struct tm time = { 0 };
@@ -104,7 +105,8 @@ static int64_t parse_time(const char *text)
     return (timegm(&time) - offset) * 1000 + (int64_t)(fraction * 1000);
 }
 
-/* The deadline is by E2B's own clock, with which this machine's may disagree. */
+/* E2B's clock may differ from ours, so the deadline is taken relative to the reply's Date
+ * header. */
 static json_t *fetch_status(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "GET" };
@@ -117,7 +119,7 @@ static json_t *fetch_status(struct api_client *client, struct machine *machine)
     return reply;
 }
 
-/* The template has fixed its size. */
+/* The template determines the machine's size. */
 static int read_size(struct api_client *client, struct machine *machine)
 {
     json_auto_t *reply = fetch_status(client, machine);
@@ -126,7 +128,7 @@ static int read_size(struct api_client *client, struct machine *machine)
     return reply ? 0 : -1;
 }
 
-/* One that passes the plan's longest life is cut short without a word. */
+/* E2B silently shortens a timeout that exceeds the plan's maximum lifetime, so read it back. */
 static int renew(struct api_client *client, struct machine *machine)
 {
     auto_fetch struct fetch fetch = { .method = "POST" };
@@ -180,7 +182,7 @@ static int remove_machine(struct api_client *client, const char *id)
     return done ? 0 : -1;
 }
 
-/* envd. It has a token of its own, and never sees the key. */
+/* envd, which has its own access token and is never sent the API key */
 
 static char *envd_url(const struct api_client *client, const struct machine *machine,
                       const char *path)
@@ -193,7 +195,7 @@ static char *envd_url(const struct api_client *client, const struct machine *mac
     return xasprintf("https://" ENVD_PORT "-%s.%s%s", machine->id, domain, path);
 }
 
-/* The fetch has its Content-Type as the first header. */
+/* The caller puts the Content-Type in the first header slot. */
 static int post_to_envd(struct api_client *client, const struct machine *machine, const char *path,
                         struct fetch *fetch, const char *doing)
 {
@@ -206,7 +208,7 @@ static int post_to_envd(struct api_client *client, const struct machine *machine
                                     ("E2b-Sandbox-Port: " ENVD_PORT),
                                     "Connect-Protocol-Version: 1",
                                     "Keepalive-Ping-Interval: 50",
-                                    "Authorization: Basic cm9vdDo=" /* as root */ };
+                                    "Authorization: Basic cm9vdDo=" /* user root */ };
     memcpy(fetch->headers + 1, headers, sizeof headers);
     fetch->method = "POST";
     return api_client_fetch(client, url, fetch, doing);
@@ -215,7 +217,8 @@ static int post_to_envd(struct api_client *client, const struct machine *machine
 static int upload(struct api_client *client, const struct machine *machine)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    const char *boundary = machine->config.directory + strlen("/."); /* it is random */
+    /* The directory's name is random, so it makes a safe boundary. */
+    const char *boundary = machine->config.directory + strlen("/.");
     auto_free char *program = bootstrap_agent_path(&machine->config);
     auto_free char *type = xasprintf("Content-Type: multipart/form-data; boundary=%s", boundary);
     auto_buffer struct buffer path = { 0 }, form = { 0 };
@@ -234,7 +237,7 @@ static int upload(struct api_client *client, const struct machine *machine)
 struct output_reader {
     const struct command_events *events;
     void *ctx;
-    json_t *last; /* the message that ends the stream */
+    json_t *last; /* the end-of-stream message */
     bool has_exited;
 };
 

@@ -12,40 +12,40 @@
 #include "os/fd.h"
 #include "wire/reliable_text.h"
 
-/* In base64 it stays under Vercel's cap of 1 MB on a body. */
+/* Even in base64, a batch stays under Vercel's 1 MB limit on a request body. */
 #define MAX_BATCH (512 * KIB)
-/* If the agent leaves a batch unanswered for this long, its command is run again. */
+/* If the guest agent does not acknowledge within this time, the command is run again. */
 #define STALL_MS 10000
 
 struct exec_transport {
     struct api_client *client;
     const struct machine *machine;
-    int stream, wake_fd; /* the reader rings the second when it has news */
+    int stream, wake_fd; /* the reader signals `wake_fd` to wake the worker thread */
     atomic_bool needs_health_check, batch_is_stale;
 
-    /* The errand's own. */
-    struct buffer outbuf; /* from the server, and not yet with the courier */
+    /* Used only by the worker thread. */
+    struct buffer outbuf; /* read from the server, and not yet given to reliable_text */
     struct stdin_batch batch;
     unsigned batch_run, failures;
     uint64_t retry_ms;
     bool server_has_ended;
 
-    /* The reader's own. */
+    /* The reader thread, its client, and the flags that interrupt it. */
     pthread_t reader;
     bool has_reader;
     struct api_client reader_client;
     atomic_bool must_abort_run, reader_must_stop;
 
-    pthread_mutex_t lock; /* for the rest */
+    pthread_mutex_t lock; /* guards the remaining members */
     struct reliable_text reliable_text;
-    struct run { /* of the command */
+    struct run { /* the current run of the command */
         unsigned number;
-        char command_id[MAX_PROVIDER_ID]; /* empty while there is none */
+        char command_id[MAX_PROVIDER_ID]; /* empty between runs */
     } run;
-    uint64_t unanswered_since_ms, unreachable_since_ms; /* 0 if not */
+    uint64_t unanswered_since_ms, unreachable_since_ms; /* 0 while all is well */
     bool has_boot_report, has_failed;
     struct buffer boot_report, stderr_text;
-    struct error failure; /* of the last run */
+    struct error failure; /* why the last run ended */
 };
 
 static struct exec_transport *lock(struct exec_transport *transport)
@@ -59,16 +59,17 @@ static void unlock(struct exec_transport **transport)
     pthread_mutex_unlock(&(*transport)->lock);
 }
 
-/* Until the end of the scope. */
+/* Holds the lock until the end of the scope. */
 #define LOCK(transport) \
     __attribute__((cleanup(unlock), unused)) struct exec_transport *locked = lock(transport)
 
-/* The reader */
+/* The reader thread */
 
 static void on_started(void *ctx, const char *command_id)
 {
     struct exec_transport *transport = ctx;
-    transport->reader_client.service.timeout.ms = UINT64_MAX; /* pings take over */
+    /* From here on, pings detect a dead connection. */
+    transport->reader_client.service.timeout.ms = UINT64_MAX;
     LOCK(transport);
     transport->run.number++;
     snprintf(transport->run.command_id, sizeof transport->run.command_id, "%s", command_id);
@@ -110,7 +111,8 @@ static void on_stdout(void *ctx, const char *text, size_t length)
     auto_buffer struct buffer bytes = { 0 };
     decode(transport, text, length, &bytes);
     write_all(transport->stream, bytes.data,
-              bytes.length); /* it fails only once the server has gone */
+              /* This fails only if the server has closed the stream. */
+              bytes.length);
     eventfd_write(transport->wake_fd, 1);
 }
 
@@ -122,7 +124,7 @@ static void on_stderr(void *ctx, const char *bytes, size_t length)
                   MIN(length, MAX_BOOT_REPORT - transport->stderr_text.length));
 }
 
-/* Returns how many runs in a row have now brought nothing. */
+/* Returns the number of consecutive runs that produced no output. */
 static unsigned note_end_of_run(struct exec_transport *transport, bool has_exited,
                                 unsigned failures)
 {
@@ -133,7 +135,8 @@ static unsigned note_end_of_run(struct exec_transport *transport, bool has_exite
     transport->run.command_id[0] = '\0';
     transport->batch_is_stale = true;
     transport->reliable_text.has_gap = false;
-    if (has_exited) /* a porter does so if another has come, or the agent has ended */
+    /* A handoff process exits when a newer one replaces it, or when the guest agent ends. */
+    if (has_exited)
         api_client_fail(&transport->reader_client, API_TRANSIENT, "run the agent", "it exits");
     transport->failure = transport->reader_client.err;
 
@@ -190,7 +193,7 @@ void exec_transport_join_reader(struct exec_transport *transport)
     transport->has_reader = false;
 }
 
-/* The errand */
+/* The worker thread */
 
 struct exec_transport *exec_transport_new(struct api_client *client, const struct machine *machine,
                                           int *stream, struct error *err)
@@ -208,7 +211,7 @@ struct exec_transport *exec_transport_new(struct api_client *client, const struc
                                           .wake_fd = take_fd(&wake_fd),
                                           .lock = PTHREAD_MUTEX_INITIALIZER,
                                           .reliable_text.is_thrifty = true };
-    /* It cannot fail, where the errand's has not. */
+    /* This cannot fail, because the worker's client has already loaded the same account. */
     api_client_open(&transport->reader_client, client->provider, client->host,
                     (struct timeout){ 0, &transport->must_abort_run });
     *stream = ends[0];
@@ -257,7 +260,7 @@ bool exec_transport_wait(struct exec_transport *transport, uint64_t max_ms)
     return !(fds[0].revents & (POLLHUP | POLLERR));
 }
 
-/* A hosted machine outlasts an outage as long as its time-out, so the stream does too. */
+/* A machine survives an outage as long as its timeout, so an established stream waits as long. */
 static int check_reachable(struct exec_transport *transport, struct error *err)
 {
     const struct backend_options *host = transport->machine->spec->host;
@@ -294,7 +297,7 @@ int exec_transport_read_boot_report(struct exec_transport *transport, struct buf
     return -1;
 }
 
-/* A batch that has failed goes again as it is, unless the command has changed. */
+/* A failed batch is retried unchanged, unless a new run has begun. */
 static int load_batch(struct exec_transport *transport, struct error *err)
 {
     LOCK(transport);
@@ -322,7 +325,7 @@ static void note_sent(struct exec_transport *transport, bool was_ping)
         transport->unanswered_since_ms = monotonic_ms();
 }
 
-/* A write to a command that nobody reads from any more may hang. */
+/* A write may hang if nothing reads the command's output, so the end of the run cancels it. */
 static int write_stdin(struct exec_transport *transport)
 {
     struct api_client *client = transport->client;
@@ -351,7 +354,7 @@ int exec_transport_send(struct exec_transport *transport, struct error *err)
     buffer_clear(&batch->text);
     transport->failures = 0;
     note_sent(transport, false);
-    eventfd_write(transport->wake_fd, 1); /* the courier may have more */
+    eventfd_write(transport->wake_fd, 1); /* reliable_text may have more to send */
     return 0;
 }
 

@@ -14,14 +14,14 @@ int hosted_gc_remove(struct api_client *client, const char *id)
     return 0;
 }
 
-/* What is removed does not hang on the provider's having understood the filter. */
+/* Checks the owner again, so that nothing is removed because a provider ignored the filter. */
 void hosted_gc_add_found(json_t *found, const char *owner, const char *id, const json_t *labels)
 {
     if (api_id_is_valid(id) && streq(json_get_string(labels, LABEL_OWNER, ""), owner))
         json_set_string(found, id, json_get_string(labels, LABEL_SANDBOX, ""));
 }
 
-/* Each one's sandbox, by the machine's id. */
+/* Returns an object that maps machine ids to sandbox ids, or NULL on failure. */
 static json_t *list_machines(struct api_client *client, const char *owner)
 {
     json_auto_t *found = json_object();

@@ -9,11 +9,11 @@
 
 #define RENEWALS_PER_TIMEOUT 3
 #define POLL_INTERVAL_MS 500
-/* The stream waits meanwhile. */
+/* Short, because nothing is sent to the guest agent during a renewal. */
 #define RENEWAL_TIMEOUT_MS 5000
 #define PAUSE_RETRY_MS 30000
 
-/* All that the errand keeps for as long as it rents the machine. */
+/* The worker thread's state, for the life of the machine. */
 struct hosted_instance {
     struct worker *worker;
     const struct provider *provider;
@@ -22,11 +22,13 @@ struct hosted_instance {
     struct exec_transport *transport;
     int stream;
 
-    bool may_have_duplicate; /* a create has failed, and may have been done all the same */
+    bool may_have_duplicate; /* a create failed, but may have taken effect */
     bool is_suspended, must_resume, has_requested_stop;
     unsigned failed_renewals, failed_resumes;
-    uint64_t renew_ms, suspend_ms; /* the earliest times, by rental_clock */
-    uint64_t counted_ms;           /* up to then, its suspension is in the report */
+    /* When the next renewal (or retry of a resume) is due, and the earliest time for the next
+     * suspend. Both use machine_clock_ms. */
+    uint64_t renew_ms, suspend_ms;
+    uint64_t counted_ms; /* suspended time up to here is already in the report */
 };
 
 /* Launching */
@@ -67,7 +69,7 @@ static int upload(struct hosted_instance *hosted)
     return hosted->provider->upload(&hosted->client, &hosted->machine);
 }
 
-/* Repeats a step for as long as its failures may pass. */
+/* Repeats a step while its failures are transient. */
 static int retry(struct hosted_instance *hosted, int (*step)(struct hosted_instance *),
                  struct error *err)
 {
@@ -116,9 +118,9 @@ static int launch(struct hosted_instance *hosted, struct error *err)
     return 0;
 }
 
-/* Keeping */
+/* Running */
 
-/* Has the server stop the sandbox while its files can still be saved. */
+/* Asks the server to stop the sandbox while its files can still be saved. */
 static void request_stop(struct hosted_instance *hosted, const struct error *why)
 {
     if (!hosted->has_requested_stop)
@@ -155,7 +157,7 @@ static int renew_once(struct hosted_instance *hosted)
     return result;
 }
 
-/* The save needs the key too. */
+/* Saving the files needs the key too, so stop well before it expires. */
 static void check_key_expiry(struct hosted_instance *hosted)
 {
     const struct account *account = &hosted->client.account;
@@ -169,7 +171,7 @@ static void check_key_expiry(struct hosted_instance *hosted)
     request_stop(hosted, &why);
 }
 
-/* A provider gives less than is asked for once the plan's longest life is near. */
+/* A deadline earlier than requested means that the plan's maximum lifetime is near. */
 static int renew(struct hosted_instance *hosted, struct error *err)
 {
     uint64_t began_ms = machine_clock_ms(), period_ms = timeout_ms(hosted) / RENEWALS_PER_TIMEOUT;
@@ -186,7 +188,7 @@ static int renew(struct hosted_instance *hosted, struct error *err)
     return 0;
 }
 
-/* It is tried for as long as the server waits: to give up would lose the sandbox's memory. */
+/* Retried for as long as the server waits, because giving up would lose the sandbox's memory. */
 static int resume(struct hosted_instance *hosted, struct error *err)
 {
     struct api_client *client = &hosted->client;
@@ -205,7 +207,8 @@ static int resume(struct hosted_instance *hosted, struct error *err)
     return 0;
 }
 
-/* After a failure it may be paused all the same, or else be running towards its time-out. */
+/* After a failed pause, the machine may be paused or may be running towards its timeout. Resuming
+ * is right in both cases. */
 static int suspend(struct hosted_instance *hosted, struct error *err)
 {
     exec_transport_stop_reader(hosted->transport);
@@ -231,7 +234,7 @@ static int poll_suspended(struct hosted_instance *hosted, struct error *err)
                : 0;
 }
 
-/* Only the provider's API can tell a machine that is gone from a way to it that is down. */
+/* Does whatever is due: a renewal or health check, a suspend or resume, or sending one batch. */
 static int poll_once(struct hosted_instance *hosted, struct error *err)
 {
     bool may_suspend = atomic_exchange(&hosted->worker->may_suspend, false);
@@ -256,7 +259,7 @@ static int poll_once(struct hosted_instance *hosted, struct error *err)
 static void supervise(struct hosted_instance *hosted)
 {
     struct error err;
-    if (hosted->may_have_duplicate) /* one that was slow to appear */
+    if (hosted->may_have_duplicate) /* a duplicate may be slow to appear in listings */
         hosted_gc_remove_duplicates(&hosted->client, &hosted->machine);
     while (exec_transport_wait(hosted->transport, POLL_INTERVAL_MS) &&
            !timeout_is_cancelled(hosted->worker->timeout))

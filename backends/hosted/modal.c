@@ -1,5 +1,7 @@
-/* Modal, through a bridge. Its time-out cannot be renewed, so the agent has a lease: that ends the
- * command, and Modal's idle time-out then ends the sandbox. */
+/* The modal backend, which talks to Modal through modal_bridge.cjs. Tested only against mocks.
+ *
+ * Modal's timeout cannot be renewed, so the guest agent holds a lease instead. When the lease
+ * expires the command exits, and Modal's idle timeout then ends the sandbox. */
 #include <stdio.h>
 #include <strings.h>
 
@@ -16,14 +18,14 @@
 #include "os/subprocess.h"
 
 #define MAX_LIFETIME_MS DAY_MS
-/* Modal may build an image, or wait for a GPU. */
+/* Modal may need to build an image, or wait for a GPU. */
 #define SLOW_TIMEOUT_FACTOR 20
-/* More is charged for as it is used. */
+/* The resources reserved. Modal bills for any more as it is used. */
 #define MIN_CORES 0.125
 #define MIN_MEMORY_MB 128
 #define STATUS_LOCAL_SETUP 428
 
-/* The SDK finds the key itself. */
+/* Modal's SDK finds the key itself. */
 static int load_account(struct account *account, struct error *err)
 {
     if (subprocess_exists("node"))
@@ -65,7 +67,8 @@ static int bridge_command(struct api_client *client, const char *verb, json_t *b
     return reply ? 0 : -1;
 }
 
-/* A bare number is so many of the cheapest. The caller frees it. */
+/* Translates `gpu` for Modal. A bare number means that many T4s, the cheapest kind. The caller
+ * frees the result. */
 static char *gpu_of(const char *asked)
 {
     if (strcasecmp(asked, "any") == 0 || strcasecmp(asked, "true") == 0)
@@ -74,7 +77,8 @@ static char *gpu_of(const char *asked)
                                                         : xstrdup(asked);
 }
 
-/* As so many T4s. Any other is taken for the dearest, so that a quota errs on the safe side. */
+/* The price in multiples of a T4. An unknown kind counts as the most expensive, so that a quota
+ * errs on the safe side. */
 static double price_of_gpu(const char *gpu)
 {
     static const struct {
@@ -94,13 +98,14 @@ static json_int_t in_whole_seconds(uint64_t milliseconds)
     return ((json_int_t)milliseconds + 999) / 1000 * 1000;
 }
 
-/* A spare may wait for a whole life before it begins its own. */
+/* Twice --max-lifetime, because a warm sandbox may wait one lifetime before its own begins. */
 static uint64_t lifetime_ms(const struct backend_options *host)
 {
     return MIN(2 * host->max_lifetime_ms + 2 * (uint64_t)SAVE_MARGIN_MS, MAX_LIFETIME_MS);
 }
 
-/* As the SDK takes them. Modal opens no port of a sandbox whose network is blocked outright. */
+/* The SDK's creation parameters. Modal opens no ports if the network is blocked outright, so public
+ * URLs use an empty allowlist instead. */
 static json_t *parameters_for(const struct launch_spec *spec)
 {
     json_t *all = json_pack("{s:I, s:I, s:f, s:i, s:I}", "timeoutMs",
@@ -188,7 +193,7 @@ static int write_stdin(struct api_client *client, const struct machine *machine,
                           "reach the agent");
 }
 
-/* The ping that follows is what renews the lease. */
+/* Only checks that the sandbox is alive. The ping that follows a renewal extends the lease. */
 static int renew(struct api_client *client, struct machine *machine)
 {
     const struct backend_options *host = machine->spec->host;

@@ -16,8 +16,8 @@ static struct subprocess bridge = { .stream = -1, .errors = -1 };
 static int socket_file = -1;
 static char socket_file_path[32];
 
-/* The socket's file is removed at once. A descriptor of it is then the only way in, and keeps its
- * number when the bridge is started again. */
+/* The socket file is unlinked at once, so it can be reached only through our O_PATH descriptor.
+ * That descriptor keeps its number when the bridge restarts, so the path stays valid. */
 static int listen_privately(const char *state_dir)
 {
     char name[ID_SIZE];

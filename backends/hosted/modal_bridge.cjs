@@ -1,7 +1,8 @@
-// Serves what sandpit needs of Modal's SDK as HTTP, on the socket that is descriptor 3.
+// Exposes the parts of Modal's SDK that sandpit needs over HTTP, on the listener at descriptor 3.
 //
-// A request is POST /VERB with JSON. The argument is the folder from which the SDK is looked for.
-// When stdin closes, the server has gone, and this ends the sandboxes that it has made.
+// A request is POST /VERB with a JSON body. The script's argument is the directory from which to
+// resolve the SDK.
+// When stdin closes, the server has gone, so the bridge terminates the sandboxes that it created.
 "use strict";
 
 const { randomUUID } = require("node:crypto");
@@ -18,56 +19,56 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const SDK = "modal@0.11.2";
 const APP = "sandpit";
 const KEY_NAMES = ["MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"];
-// The SDK would wait for as long as Modal tells it to, and so put off the fallback.
-const LONGEST_THROTTLE_S = 20;
-const SIGN_OF_LIFE_MS = 1000;
-const LAST_TRY_MS = 10000;
-const SET_UP = 428;
-/** By gRPC's status, or else the error's name. @type {Record<string, number>} */
+// Without a limit, the SDK waits as long as Modal asks, which delays the fallback to another backend.
+const MAX_THROTTLE_S = 20;
+const KEEP_ALIVE_MS = 1000;
+const SHUTDOWN_TIMEOUT_MS = 10000;
+const LOCAL_SETUP = 428;
+/** HTTP statuses, by gRPC code or error name. @type {Record<string, number>} */
 const STATUSES = {
   ...{ 3: 400, 5: 404, 7: 401, 8: 429, 9: 400, 16: 401 },
   ...{ NotFoundError: 404, ResourceExhaustedError: 402, SandboxFilesystemError: 503 },
 };
 
 /** @type {Client | undefined} */
-let signedIn;
+let client;
 /** @type {Promise<import("modal").App> | undefined} */
 let foundApp;
 /** @type {Map<string, Sandbox>} */
-const made = new Map();
-/** The names of those that are being made. @type {Set<string>} */
-const coming = new Set();
+const created = new Map();
+/** The names of sandboxes that are being created. @type {Set<string>} */
+const pending = new Set();
 /** @type {Map<string, import("modal").ContainerProcess<string>>} */
 const commands = new Map();
 
 /** @param {number} status @param {string} message @returns {Error} */
-function refusal(status, message) {
+function httpError(status, message) {
   return Object.assign(new Error(message), { status });
 }
 
 /** @returns {typeof import("modal")} */
 function loadSdk() {
-  const folder = process.argv[1];
+  const directory = process.argv[1];
   try {
-    const sdk = createRequire(`${folder}/`)("modal");
-    if (sdk.ModalClient) return sdk; // a newer package of that name is not Modal's
+    const sdk = createRequire(`${directory}/`)("modal");
+    if (sdk.ModalClient) return sdk; // another package of this name is not Modal's SDK
   } catch (/** @type {any} */ error) {
     if (error.code !== "MODULE_NOT_FOUND") throw error;
   }
-  throw refusal(SET_UP, `Modal's SDK is not installed. Run: npm install --prefix '${folder}' ${SDK}`);
+  throw httpError(LOCAL_SETUP, `Modal's SDK is not installed. Run: npm install --prefix '${directory}' ${SDK}`);
 }
 
 /** @returns {Client} */
 function modal() {
   const ignore = () => {};
-  signedIn ??= new (loadSdk().ModalClient)({
+  client ??= new (loadSdk().ModalClient)({
     logger: { debug: ignore, info: ignore, warn: ignore, error: ignore },
-    maxThrottleWaitSecs: LONGEST_THROTTLE_S,
+    maxThrottleWaitSecs: MAX_THROTTLE_S,
   });
-  const { tokenId, tokenSecret, oauthRefreshToken } = signedIn.profile;
-  if (oauthRefreshToken || (tokenId && tokenSecret)) return signedIn;
-  throw refusal(
-    SET_UP,
+  const { tokenId, tokenSecret, oauthRefreshToken } = client.profile;
+  if (oauthRefreshToken || (tokenId && tokenSecret)) return client;
+  throw httpError(
+    LOCAL_SETUP,
     `${KEY_NAMES[tokenId ? 1 : 0]} is not set. Put ${KEY_NAMES.join(" and ")} in the server's ` +
       "environment, or run `modal token new`.",
   );
@@ -82,29 +83,29 @@ function findApp() {
 
 /** @param {string} id @returns {Promise<Sandbox>} */
 async function find(id) {
-  return made.get(id) ?? modal().sandboxes.fromId(id);
+  return created.get(id) ?? modal().sandboxes.fromId(id);
 }
 
-/** The SDK gives no handle to one that still waits for its GPU. @param {string} name */
+/** Goes by name, as a sandbox that is waiting for a GPU has no handle yet. @param {string} name */
 async function abandon(name) {
   await (await modal().sandboxes.fromName(APP, name)).terminate();
 }
 
 /**
- * The SDK repeats a create whose reply was lost. Modal lets only one have the name.
- * @param {{image: string, parameters: import("modal").SandboxCreateParams, slowMs: number}} asked
+ * The SDK retries a create whose reply was lost. A unique name keeps that from making a duplicate.
+ * @param {{image: string, parameters: import("modal").SandboxCreateParams, slowMs: number}} body
  * @param {Response} response
  */
 async function create({ image: tag, parameters, slowMs }, response) {
   const [app, name, until] = [await findApp(), randomUUID(), Date.now() + slowMs];
-  const timer = setInterval(() => Date.now() < until && response.writeProcessing(), SIGN_OF_LIFE_MS);
+  const timer = setInterval(() => Date.now() < until && response.writeProcessing(), KEEP_ALIVE_MS);
   response.on("close", () => {
     clearInterval(timer);
     if (!response.writableEnded) abandon(name).catch(() => {});
   });
   const image = await modal().images.fromRegistry(tag).build(app);
   if (response.destroyed) return {};
-  coming.add(name);
+  pending.add(name);
   try {
     const sandbox = await modal()
       .sandboxes.create(app, image, { ...parameters, name })
@@ -115,45 +116,45 @@ async function create({ image: tag, parameters, slowMs }, response) {
     const ports = parameters.encryptedPorts;
     const tunnels = ports && (await sandbox.tunnels());
     if (response.destroyed) await sandbox.terminate();
-    else made.set(sandbox.sandboxId, sandbox);
+    else created.set(sandbox.sandboxId, sandbox);
     return { id: sandbox.sandboxId, urls: tunnels && ports.map((port) => tunnels[port].url) };
   } finally {
-    coming.delete(name);
+    pending.delete(name);
   }
 }
 
-/** Answers with a line of JSON for each event.
- * @param {{id: string, command: string[]}} asked @param {Response} response */
+/** Streams one line of JSON for each event.
+ * @param {{id: string, command: string[]}} body @param {Response} response */
 async function run({ id, command }, response) {
   const [started, running] = [randomUUID(), await (await find(id)).exec(command)];
   const closed = new AbortController();
   /** @param {object} event */
-  const tell = async (event) => {
+  const emit = async (event) => {
     if (!response.write(`${JSON.stringify(event)}\n`)) await once(response, "drain", closed);
   };
   /** @param {"stdout" | "stderr"} name */
   const pass = (name) =>
-    running[name].pipeTo(new WritableStream({ write: (text) => tell({ [name]: text }) }), closed);
+    running[name].pipeTo(new WritableStream({ write: (text) => emit({ [name]: text }) }), closed);
 
   commands.set(started, running);
   response.on("close", () => (commands.delete(started), closed.abort()));
-  await tell({ started });
+  await emit({ started });
   await pass("stdout");
   await pass("stderr");
   return {};
 }
 
-/** @param {{commandId: string, text: string}} asked */
+/** @param {{commandId: string, text: string}} body */
 async function feed({ commandId, text }) {
   const running = commands.get(commandId);
-  if (!running) throw refusal(404, "That command is over");
+  if (!running) throw httpError(404, "That command is over");
   await running.stdin.writeText(text).catch((error) => {
-    throw refusal(410, error.message); // the SDK takes no more after that
+    throw httpError(410, error.message); // the SDK accepts no more writes after a failure
   });
   return {};
 }
 
-/** @type {Record<string, (asked: any, response: Response) => Promise<object | void>>} */
+/** @type {Record<string, (body: any, response: Response) => Promise<object | void>>} */
 const verbs = {
   create,
   run,
@@ -162,7 +163,7 @@ const verbs = {
     await (await find(id)).filesystem.writeBytes(Buffer.from(data, "base64"), path);
   },
   async check({ id }) {
-    if ((await (await find(id)).poll()) !== null) throw refusal(404, "It has finished");
+    if ((await (await find(id)).poll()) !== null) throw httpError(404, "It has finished");
   },
   async list({ tags }) {
     const found = [];
@@ -172,7 +173,7 @@ const verbs = {
   },
   async remove({ id }) {
     const sandbox = await find(id);
-    made.delete(id);
+    created.delete(id);
     await sandbox.terminate();
     sandbox.detach();
   },
@@ -180,27 +181,27 @@ const verbs = {
 
 /** @param {any} error @param {Response} response */
 function fail(error, response) {
-  const { tokenId, tokenSecret, oauthRefreshToken, oauthClientSecret } = signedIn?.profile ?? {};
+  const { tokenId, tokenSecret, oauthRefreshToken, oauthClientSecret } = client?.profile ?? {};
   let message = String(error.details ?? error.message);
   for (const key of [tokenId, tokenSecret, oauthRefreshToken, oauthClientSecret])
     if (key) message = message.replaceAll(key, "[key]");
-  const usual = typeof error.code === "number" ? 503 : 400;
-  const status = error.status ?? STATUSES[error.code ?? error.name] ?? usual;
+  const fallback = typeof error.code === "number" ? 503 : 400;
+  const status = error.status ?? STATUSES[error.code ?? error.name] ?? fallback;
   if (response.headersSent) response.destroy();
   else response.writeHead(status).end(JSON.stringify({ message }));
 }
 
-async function leave() {
+async function shutDown() {
   /** @type {Promise<unknown>[]} */
-  const ending = [...made.values()].map((sandbox) => sandbox.terminate());
-  ending.push(...[...coming].map(abandon));
-  await Promise.race([Promise.allSettled(ending), sleep(LAST_TRY_MS)]);
+  const ending = [...created.values()].map((sandbox) => sandbox.terminate());
+  ending.push(...[...pending].map(abandon));
+  await Promise.race([Promise.allSettled(ending), sleep(SHUTDOWN_TIMEOUT_MS)]);
   process.exit(0);
 }
 
 for (const name of KEY_NAMES)
   process.env[name] = process.env[name]?.replace(/^[\s"']+|[\s"']+$/g, "") ?? "";
-process.stdin.on("close", leave).resume();
+process.stdin.on("close", shutDown).resume();
 createServer({ keepAliveTimeout: 0 }, async (request, response) => {
   try {
     const reply = await verbs[request.url?.slice(1) ?? ""](await json(request), response);

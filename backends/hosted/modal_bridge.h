@@ -1,9 +1,9 @@
-/* Modal has no public API. modal_bridge.cjs makes one out of Modal's own SDK, for this server
- * alone, and lasts as long as the server does. */
+/* Modal has no public HTTP API, so modal_bridge.cjs provides one on top of Modal's SDK. Each server
+ * has one private bridge process, which lasts as long as the server. */
 #pragma once
 
 #include "backends/backend.h"
 
-/* Starts it unless it is running, and returns its socket's path. NULL for a failure. It is ready
- * for requests at once, and any thread may call this. */
+/* Starts the bridge if it is not running, and returns the path of its socket, or NULL on failure.
+ * Requests may be sent at once. Thread-safe. */
 const char *modal_bridge_socket(const struct backend_options *host, struct error *err);

@@ -1,4 +1,5 @@
-/* Vercel Sandbox. A sandbox there has a name, which is its id here, and runs as one session. */
+/* The vercel backend, for Vercel Sandbox. Tested only against mocks. A Vercel sandbox's name serves
+ * as the machine's id, and each sandbox runs as a single session. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <zlib.h>
@@ -19,7 +20,7 @@
 #define MIN_EXTENSION_MS 1000
 #define GZIP_WINDOW_BITS (MAX_WBITS + 16)
 
-/* Its claims name the team and the project. */
+/* The OIDC token's claims name the team and the project. */
 static int load_oidc_account(struct account *account, struct error *err)
 {
     const char *claims = strchr(account->key, '.') ?: ".";
@@ -68,7 +69,7 @@ static int load_account(struct account *account, struct error *err)
 
 static enum api_error classify_error(long status, const char *message, enum api_error fallback)
 {
-    return status == 422 ? API_GONE : fallback; /* it is stopping */
+    return status == 422 ? API_GONE : fallback; /* 422: the sandbox is stopping */
 }
 
 #define SESSION "/v2/sandboxes/sessions/%s"
@@ -78,7 +79,7 @@ static const char *session_of(const struct machine *machine)
     return json_get_string(machine->details, "id", "");
 }
 
-/* It takes 1 or an even number, and memory comes with them. */
+/* Vercel accepts 1 or an even number of vCPUs, and allocates memory in proportion. */
 static unsigned vcpus_for(const struct limits *limits)
 {
     unsigned wanted = limits_whole_cpus(limits) ?: DEFAULT_VCPUS;
@@ -155,8 +156,8 @@ static int fetch_status(struct api_client *client, struct machine *machine)
                                           session_of(machine)));
 }
 
-/* An extension is added to the deadline. So after one that has failed, and may have been added all
- * the same, the deadline is looked up first. */
+/* Extensions are cumulative, and a failed one may have taken effect. A failure therefore zeroes
+ * `granted_ms`, which makes the next renewal fetch the deadline first. */
 static int renew(struct api_client *client, struct machine *machine)
 {
     bool is_fresh = machine->granted_ms == 0;
@@ -171,7 +172,8 @@ static int renew(struct api_client *client, struct machine *machine)
     json_t *body = json_pack("{s:I}", "duration", (json_int_t)(wanted_ms - machine->granted_ms));
     json_t *reply = api_client_call(client, &fetch, body, "renew the time-out",
                                     SESSION "/extend-timeout", session_of(machine));
-    if (!reply && client->error_kind == API_REFUSED) /* it would pass the plan's longest life */
+    /* The extension would exceed the plan's maximum lifetime. */
+    if (!reply && client->error_kind == API_REFUSED)
         return fetch_status(client, machine);
     return store_deadline(client, machine, reply);
 }
@@ -235,7 +237,7 @@ static json_t *start_command(struct api_client *client, const struct machine *ma
                            session_of(machine));
 }
 
-/* Asking for the same log again would replay all of it, however long. */
+/* Always starts a new command, because reopening an old one's log would replay all of it. */
 static int run(struct api_client *client, const struct machine *machine,
                const struct command_events *events, void *ctx)
 {
@@ -258,7 +260,7 @@ static int run(struct api_client *client, const struct machine *machine,
     return done ? 0 : -1;
 }
 
-/* What is below its count is skipped, so a batch can be repeated. */
+/* Vercel skips bytes at offsets that it already has, so a batch can safely be sent twice. */
 static int write_stdin(struct api_client *client, const struct machine *machine,
                        const struct stdin_batch *batch)
 {

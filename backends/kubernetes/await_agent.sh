@@ -1,11 +1,11 @@
 # shellcheck shell=sh
-# A pod's first process: becomes the agent once deliver.sh has brought it. With no server to do
-# that, it gives up after about a minute, and so ends the pod.
-folder=$1
+# A pod's first process. Waits for upload_agent.sh to write the guest agent, then executes it. If no
+# server uploads one within about a minute, this exits and so ends the pod.
+directory=$1
 shift
 tries=0
-until [ -x "$folder/agent" ]; do
+until [ -x "$directory/agent" ]; do
     tries=$((tries + 1))
     [ "$tries" -lt 1200 ] && sleep 0.05 || exit 1
 done
-exec "$folder/agent" "--porter=$folder/socket" "$@"
+exec "$directory/agent" "--porter=$directory/socket" "$@"

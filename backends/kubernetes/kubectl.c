@@ -34,7 +34,8 @@ int kubectl_start(struct kubectl kubectl, json_t *argv, struct subprocess *progr
     return 0;
 }
 
-/* Its last line is its own account; those before are its libraries'. */
+/* Quotes only the last line of stderr. That is kubectl's own error, and earlier lines come from its
+ * libraries. */
 int kubectl_fail(const struct subprocess *program, const char *doing, struct error *err)
 {
     if (program->timed_out)

@@ -1,4 +1,4 @@
-/* The cluster is reached through kubectl, which knows every kind of kubeconfig and login. */
+/* Runs kubectl. Using it instead of the API supports every kind of kubeconfig and credential. */
 #pragma once
 
 #include "backends/backend.h"
@@ -11,12 +11,13 @@ struct kubectl {
 
 int kubectl_probe(struct error *err);
 
-/* These take the reference of `words`, an array of strings. `doing` completes "could not". */
+/* kubectl_start and kubectl_run take the reference to `argv`, an array of strings. `doing`
+ * completes "could not ...". */
 int kubectl_start(struct kubectl kubectl, json_t *argv, struct subprocess *program,
                   struct error *err);
 int kubectl_fail(const struct subprocess *program, const char *doing, struct error *err);
 
-/* Returns what it printed, which is JSON's null unless that is JSON; or NULL. `input` may be NULL.
- */
+/* Returns kubectl's output (JSON null if it is not JSON), or NULL on failure. `input` may be
+ * NULL. */
 json_t *kubectl_run(struct kubectl kubectl, json_t *argv, const json_t *input, const char *doing,
                     struct error *err);

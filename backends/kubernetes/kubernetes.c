@@ -12,7 +12,8 @@ static int probe(const struct backend *backend, struct error *err)
     return kubectl_probe(err);
 }
 
-/* Each cluster names its own classes. This is only what the agent must then find. */
+/* Each cluster names its own RuntimeClasses, so this is a guess. The boot report must confirm
+ * it. */
 static const char *isolation(const struct backend_options *host)
 {
     const char *class = host->runtime_class ?: "";
@@ -27,7 +28,7 @@ static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, 
     return worker_launch(loop, spec, done, ctx, pod_run);
 }
 
-/* Its deadline would come before the end of a whole life. */
+/* An older pod's deadline could pass before a sandbox had had its full --max-lifetime. */
 static bool is_outdated(const struct instance *instance)
 {
     return worker_age_ms(instance) > worker_spec(instance)->host->max_lifetime_ms;

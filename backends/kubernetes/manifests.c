@@ -15,7 +15,8 @@ json_t *manifest_network_policy(void)
                      "operator", "Exists", "policyTypes", "Ingress", "Egress");
 }
 
-/* Kubernetes would expand "$(NAME)" in a container's command, and turn "$$" into "$". */
+/* With `is_expanded`, doubles each "$". In a container's command, Kubernetes expands "$(NAME)" and
+ * turns "$$" into "$". */
 static json_t *shell_command(const struct guest_config *config, bool is_expanded,
                              const char *script_name)
 {
@@ -32,7 +33,7 @@ json_t *manifest_upload_command(const struct guest_config *config)
     return command;
 }
 
-/* The requests are modest, since most sandboxes are idle most of the time. */
+/* Resource requests are far below the limits, because most sandboxes are idle most of the time. */
 static json_t *resources_of(const struct launch_spec *spec)
 {
     const struct limits *wanted = &spec->limits;
@@ -67,8 +68,8 @@ static json_t *memory_volume(const char *name, uint64_t size_mb)
                      "sizeLimit", json_sprintf("%" PRIu64 "Mi", size_mb));
 }
 
-/* It names no seccomp profile: the runtime's would keep the agent from leaving the pod's network,
- * and the agent installs a stricter one. */
+/* No seccomp profile is set. The runtime's default would stop the guest agent from leaving the
+ * pod's network namespace, and the guest agent installs a stricter filter anyway. */
 static json_t *container_spec(const struct guest_config *config)
 {
     json_t *command = shell_command(config, true, "await_agent.sh");

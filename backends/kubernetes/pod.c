@@ -11,9 +11,9 @@
 #include "os/embedded.h"
 #include "os/fd.h"
 
-/* A node says nothing while it pulls. */
+/* A node reports nothing while it pulls an image. */
 #define PULL_TIMEOUT_FACTOR 20
-/* This often, a pod that is slow to start is looked into. */
+/* How often to check the events of a pod that is slow to start. */
 #define POLL_INTERVAL_MS 3000
 
 struct pod {
@@ -46,7 +46,7 @@ static int ensure_policy(struct pod *pod, struct error *err)
     json_auto_t *wanted = manifest_network_policy(), *found = get_policy(pod, err);
     if (json_is_null(found))
         found = create(pod, json_incref(wanted), "create the NetworkPolicy", err);
-    if (!found && strstr(err->message, "AlreadyExists")) /* another launch was quicker */
+    if (!found && strstr(err->message, "AlreadyExists")) /* another launch created it first */
         found = get_policy(pod, err);
     if (!found || json_equal(json_object_get(found, "spec"), json_object_get(wanted, "spec")))
         return found ? 0 : -1;
@@ -67,7 +67,7 @@ static int create_pod(struct pod *pod, struct error *err)
     return created ? 0 : -1;
 }
 
-/* Some troubles, such as a runtime that the node lacks, show nowhere else. */
+/* Some failures, such as a runtime that the node lacks, appear only in the pod's events. */
 static int check_events(struct pod *pod, struct error *err)
 {
     json_t *argv =
@@ -77,13 +77,14 @@ static int check_events(struct pod *pod, struct error *err)
     json_auto_t *events = kubectl_run(pod->kubectl, argv, NULL, "list events", err);
     const json_t *first = json_array_get(json_object_get(events, "items"), 0);
     const json_t *second = json_array_get(json_object_get(events, "items"), 1);
-    if (!second && json_get_count(first, "count", 0) < 2) /* the node tries again */
+    /* The node retries, so a single failure is not final. */
+    if (!second && json_get_count(first, "count", 0) < 2)
         return 0;
     return fail(err, ERR_UNAVAILABLE, "The node cannot start the pod: %.800s",
                 json_get_string(first, "message", ""));
 }
 
-/* Returns the pod's state at its next change, or the same after a while. */
+/* Waits for the pod's status to change and returns the new state, or `state` after a timeout. */
 static enum pod_state watch_once(struct pod *pod, struct subprocess *watch, enum pod_state state,
                                  struct error *why)
 {
@@ -140,7 +141,7 @@ static int start_agent(struct pod *pod, struct error *err)
         return kubectl_fail(&pod->exec, "start the agent in the pod", err);
     if (guest_config_check_boot_report(&pod->config, &boot_report, err) < 0)
         return -1;
-    /* The image's sh had the pod's network, and may have put anything in the agent's place. */
+    /* The image's own sh ran with the pod's network, and could have replaced the guest agent. */
     pod->worker->spec->report->has_network |= pod->worker->spec->has_callers_image;
     return 0;
 }

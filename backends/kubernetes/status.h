@@ -10,5 +10,6 @@ enum pod_state {
     POD_FAILED,
 };
 
-/* Unless it is running, `why` tells what it waits for, or why it never will run. */
+/* Interprets a pod's status. Unless the pod is running, `why` says what it is waiting for, or why
+ * it failed. */
 enum pod_state pod_state_of(const json_t *status, const char *image, struct error *why);

@@ -1,5 +1,6 @@
 # shellcheck shell=sh
-# Under `kubectl exec`: takes an agent of $2 bytes from stdin, and hands it the rest of the stream.
+# Runs under `kubectl exec`. Reads the guest agent, $2 bytes, from stdin into the directory $1, then
+# runs it to hand the rest of the stream to the pod's first process.
 set -e
 head -c "$2" >"$1/arriving"
 chmod 755 "$1/arriving"

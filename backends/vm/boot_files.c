@@ -17,7 +17,7 @@ static void pad(struct buffer *cpio)
     buffer_append(cpio, "\0\0\0", -cpio->length % 4);
 }
 
-/* In the "newc" format. */
+/* Appends a file in cpio's "newc" format. */
 static void add_file(struct buffer *cpio, const char *name, const char *bytes, size_t length)
 {
     buffer_printf(cpio, "070701%08X%08X%016X%08X%08X%08zX%032X%08zX%08X%s", 0, S_IFREG | 0755, 0, 1,
@@ -54,7 +54,7 @@ static int copy_kernel(const struct vm *vm, struct hasher *hasher, struct error 
     return count < 0 ? fail(err, ERR_UNAVAILABLE, "Cannot read the --vm-kernel %s: %m.", path) : 0;
 }
 
-/* Returns their names in the initrd, or NULL. */
+/* Returns the modules' names in the initrd, or NULL on failure. */
 static json_t *add_modules(const char *directory, struct buffer *cpio, struct hasher *hasher,
                            struct error *err)
 {

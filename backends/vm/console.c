@@ -8,7 +8,8 @@
 
 #define MAX_LINE 400
 
-/* The first words of the kernel or the agent on a failure; what follows is only its effects. */
+/* Keeps the latest console line, until the kernel or the guest agent reports a failure. That line
+ * is kept for good, because later ones are only its consequences. */
 static void finish_console_line(struct console *console)
 {
     const char *line = buffer_text(&console->line);

@@ -1,4 +1,5 @@
-/* Firecracker, through its API socket. A root server starts it by its jailer. */
+/* The firecracker backend, driven through Firecracker's API socket. A server that runs as root
+ * starts Firecracker through its jailer. Tested only against mocks. */
 #include <poll.h>
 #include <stdio.h>
 #include <sys/statvfs.h>
@@ -23,7 +24,7 @@ static int probe(const struct backend *backend, struct error *err)
     return geteuid() == 0 ? vm_probe("jailer", PACKAGE, err) : 0;
 }
 
-/* Takes the body, which may be NULL. Returns the reply, or NULL for a failure. */
+/* Takes the reference to `body`, which may be NULL. Returns the reply, or NULL on failure. */
 static json_t *api_request(const struct vm *vm, const char *method, const char *path, json_t *body,
                            struct error *err)
 {
@@ -54,7 +55,8 @@ static int put(const struct vm *vm, const char *path, json_t *body, struct error
     return reply ? 0 : -1;
 }
 
-/* The jailer makes this folder the root, and its files must be open to the user that it becomes. */
+/* The jailer chroots to this directory and drops to `vm->uid`, which must be able to open the
+ * files. */
 static int prepare_jail(struct vm *vm, const char *program, struct error *err)
 {
     auto_free char *root =
@@ -99,7 +101,7 @@ static int run_monitor(struct vm *vm, bool is_jailed, struct error *err)
                           err);
 }
 
-/* Neither is the root device, since the initrd's agent mounts them. */
+/* No drive is the root device, because the guest agent in the initrd mounts them itself. */
 static int put_drive(const struct vm *vm, const char *id, const char *path, bool is_writable,
                      struct error *err)
 {
@@ -129,8 +131,9 @@ static int boot(const struct vm *vm, bool is_jailed, struct error *err)
     return put(vm, "/actions", json_pack("{s:s}", "action_type", "InstanceStart"), err);
 }
 
-/* It hangs up for as long as nobody listens in the guest, or says nothing if the guest's driver
- * has not started. The newline tells the agent that this stream is not one that was given up. */
+/* Retries, because Firecracker hangs up while nothing listens in the guest, and stays silent until
+ * the guest's vsock driver has started. The final newline tells the guest agent that this
+ * connection is not one of the abandoned attempts. */
 static int connect_to_guest(struct vm *vm, struct error *err)
 {
     vm->spec->report->engine_answered = true;
@@ -158,7 +161,7 @@ static int await_api(struct vm *vm, struct error *err)
     return 0;
 }
 
-/* Its own words for these two faults say little. */
+/* Adds the cause of two failures for which Firecracker's own messages are unhelpful. */
 static int explain_failure(const struct vm *vm, bool is_jailed, struct error *err)
 {
     struct error kvm, own = *err;
@@ -186,7 +189,7 @@ static int start(struct vm *vm, struct error *err)
                : 0;
 }
 
-/* In these two versions, vsock carries nothing to a guest that has been resumed. */
+/* In these two versions of Firecracker, vsock stops delivering to a guest after a resume. */
 static bool can_pause(const struct vm *vm)
 {
     json_auto_t *reply = api_request(vm, "GET", "/version", NULL, &(struct error){ 0 });

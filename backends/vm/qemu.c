@@ -1,4 +1,4 @@
-/* QEMU's microvm machine, with KVM where that can be had and else emulated. */
+/* The qemu backend: QEMU's microvm machine, with KVM if available and emulation otherwise. */
 #include <inttypes.h>
 
 #include "backends/vm/kvm.h"
@@ -17,7 +17,7 @@ static int probe(const struct backend *backend, struct error *err)
     return vm_probe(PROGRAM, "QEMU (qemu-system-x86)", err);
 }
 
-/* An emulated guest can fail to measure this for itself, and then hangs. */
+/* An emulated guest can fail to calibrate its TSC and then hang, so the host measures it. */
 static uint64_t measure_tsc_khz(void)
 {
 #ifdef __x86_64__
@@ -35,7 +35,7 @@ static void add_arguments(json_t *argv, json_t *more)
     json_array_extend(argv, owned);
 }
 
-/* Emulated processors mostly wait for each other, so there is one unless more are asked for. */
+/* Emulated CPUs mostly wait for each other, so without KVM the default is one. */
 static void add_cpus(struct vm *vm, json_t *argv)
 {
     bool has_kvm = !vm->spec->host->vm.no_kvm && vm_check_kvm(&(struct error){ 0 }) == 0;
@@ -67,7 +67,7 @@ static void add_disk(json_t *argv, const char *id, const char *path, const char 
                                   "-device", "virtio-blk-device,drive=", id));
 }
 
-/* Once it has opened its files. The option's name has changed over the years. */
+/* Has QEMU drop root after opening its files. The option's name depends on QEMU's version. */
 static void add_run_as(const struct vm *vm, json_t *argv)
 {
     auto_buffer struct buffer help = { 0 };

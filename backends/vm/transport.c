@@ -30,7 +30,7 @@ static void fill(struct direction *direction)
     buffer_commit(&direction->bytes, (size_t)MAX(count, 0));
 }
 
-/* After a failure, the other way meets the end soon enough. */
+/* Write errors are ignored, because the opposite direction will soon see the end of the stream. */
 static void drain(struct direction *direction)
 {
     if (write_some(direction->to, &direction->bytes) < 0)
@@ -43,7 +43,7 @@ static short events_for(const struct direction *outgoing, const struct direction
                    (incoming->bytes.length > 0 ? POLLOUT : 0));
 }
 
-/* Pauses or resumes it, if that is due. Returns whether it is paused now. */
+/* Pauses or resumes the VM as needed, and returns whether it is paused. */
 static bool update_pause(struct vm *vm, struct worker *worker, bool is_paused, bool is_in_use)
 {
     bool wants_pause = atomic_exchange(&worker->may_suspend, false) && !is_in_use;
@@ -51,8 +51,8 @@ static bool update_pause(struct vm *vm, struct worker *worker, bool is_paused, b
     return changes && vm->monitor->set_paused(vm, !is_paused) ? !is_paused : is_paused;
 }
 
-/* The end of the server's half is not passed on, as neither kind of port can carry that alone. The
- * agent has had a goodbye. */
+/* The server's half-close is not forwarded, because neither vsock nor a serial port can carry one
+ * here. By then the server has already told the guest agent to exit. */
 bool vm_transport_relay(struct vm *vm, struct worker *worker, int stream)
 {
     __attribute__((

@@ -1,8 +1,8 @@
-/* The line that carries the stream to a running VM's agent. */
+/* Relays the stream between the server and a running VM's guest agent. */
 #pragma once
 
 #include "backends/vm/vm.h"
 
-/* Passes bytes between the server's stream and the guest, and pauses the VM when the errand may.
- * Returns whether it was the guest that broke off, before the server had begun to stop it. */
+/* Relays until either side closes, and pauses the VM when a suspend is requested. Returns true if
+ * the guest closed first, before the server had begun to stop the sandbox. */
 bool vm_transport_relay(struct vm *vm, struct worker *worker, int stream);

@@ -19,20 +19,21 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* The number is its format's version: ext4, with the sandbox's folders in "files". */
+/* The number is the version of the format: ext4, with the sandbox's volumes under "files". */
 #define DATA_DISK "disk-1.ext4"
 #define MAX_CPUS 32
-/* For the guest's kernel and the agent, besides a sixteenth of the limit. */
+/* Memory for the guest's kernel and the guest agent, on top of a sixteenth of the limit. */
 #define GUEST_OVERHEAD_MB 160
 #define RETRY_MS 5
-/* For it to write its files out and end by itself. */
+/* How long the guest gets to flush its files and power off. */
 #define SHUTDOWN_TIMEOUT_MS 10000
-/* Above the range that the native back end shifts ids to. */
+/* Above the range of ids that the native backend maps sandboxes to. */
 #define FIRST_MONITOR_UID 0x70010000U
 #define MONITOR_UID_COUNT 0x1000000U
 
-/* It writes changes out within a second or two, as a killed monitor loses the rest. It grants any
- * allocation, so that the limit on memory acts as it does on a large host. */
+/* The guest kernel writes dirty pages back within a second or two, because killing the monitor
+ * loses the rest. Overcommit is unrestricted, so that the memory limit behaves as on a large
+ * host. */
 #define KERNEL_ARGUMENTS                                                                   \
     "console=ttyS0 quiet panic=-1 cryptomgr.notests sysctl.vm.dirty_expire_centisecs=100 " \
     "sysctl.vm.dirty_writeback_centisecs=100 sysctl.vm.overcommit_memory=1"
@@ -47,7 +48,7 @@ int vm_probe(const char *program, const char *package, struct error *err)
     return 0;
 }
 
-/* For the monitors */
+/* Helpers for the monitors */
 
 int vm_run_monitor(struct vm *vm, json_t *argv, struct error *err)
 {
@@ -117,7 +118,7 @@ static int find_root_disk(struct vm *vm, struct error *err)
                 vm->spec->image, vm->spec->image);
 }
 
-/* A killed server's VM may still be writing there. */
+/* Waits for the lock, because a killed server's VM may still be writing to the disk. */
 static int lock_data_disk(struct vm *vm, struct error *err)
 {
     vm->data_disk = xasprintf("%s/" DATA_DISK, vm->spec->files);
@@ -153,7 +154,7 @@ static int read_boot_report(struct vm *vm, struct error *err)
     auto_buffer struct buffer boot_report = { 0 };
     vm->spec->report->engine_answered = true;
     int result = vm_read_line(vm, vm->guest, &boot_report, err);
-    while (result == 0) /* the console is about to tell why */
+    while (result == 0) /* the VM has died; wait for the console to say why */
         result = vm_wait(vm, err);
     if (result < 0 || guest_config_check_boot_report(&vm->config, &boot_report, err) < 0)
         return -1;
@@ -180,7 +181,7 @@ static unsigned count_cpus(const struct limits *limits)
     return MIN(MIN(limits_whole_cpus(limits) ?: available, available), MAX_CPUS);
 }
 
-/* The isolation needs no check from inside, as the monitor is our own child. */
+/* The guest need not confirm the isolation level, because we start the monitor ourselves. */
 static struct vm vm_new(struct worker *worker)
 {
     const struct launch_spec *spec = worker->spec;
@@ -206,9 +207,9 @@ static struct vm vm_new(struct worker *worker)
     return vm;
 }
 
-/* Ending */
+/* Shutting down */
 
-/* With its stream closed, the agent writes its files out and turns the machine off. */
+/* When its stream closes, the guest agent flushes its files and powers the machine off. */
 static void await_shutdown(struct vm *vm)
 {
     closep(&vm->guest);
@@ -228,7 +229,8 @@ static void report_death(struct vm *vm, struct worker *worker)
                                                         : "The VM has ended",
               *last_message ? ": " : "", last_message);
     worker_report_ending(worker, &why, false);
-    worker_await_destroy(worker); /* or the end of the stream could overtake the reason */
+    /* Keep the stream open, or the server could see it end before learning why. */
+    worker_await_destroy(worker);
 }
 
 static void vm_clear(struct vm *vm)

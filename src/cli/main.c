@@ -1,3 +1,4 @@
+/* The entry point: prepares the process, parses the flags, and runs a subcommand. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -5,7 +6,8 @@
 #include "cli/commands/commands.h"
 #include "os/fd.h"
 
-/* Enough for thousands of sandboxes. They inherit it, and some programs close every number. */
+/* Enough for thousands of sandboxes. The limit is no higher because sandboxes inherit it, and some
+ * programs close every possible descriptor. */
 #define WANTED_DESCRIPTORS 65536
 
 static const struct command {
@@ -94,7 +96,7 @@ static const struct command *find_command(const char *name)
 
 static void prepare_process(void)
 {
-    /* With one of these closed, the next file opened would be taken for it. */
+    /* If stdin, stdout or stderr were closed, the next file opened would take its number. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             abort();
@@ -104,7 +106,8 @@ static void prepare_process(void)
         files.rlim_cur = MIN(files.rlim_max, WANTED_DESCRIPTORS);
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    /* A user namespace keeps its creator's soft limit for good, where the agent cannot see it. */
+    /* Raise the soft limit on processes. A user namespace keeps its creator's soft limit
+     * permanently, and the guest agent cannot see it. */
     struct rlimit processes;
     if (getrlimit(RLIMIT_NPROC, &processes) == 0)
         setrlimit(RLIMIT_NPROC, &(struct rlimit){ processes.rlim_max, processes.rlim_max });

@@ -1,4 +1,4 @@
-/* Turning a request away, in a form that an MCP client shows. */
+/* HTTP error replies. The body is a JSON-RPC error, so that an MCP client displays the message. */
 #pragma once
 
 #include "base/json.h"
@@ -7,8 +7,8 @@
 PRINTF_LIKE(3)
 void http_refuse(struct httpd_request *request, unsigned status, const char *format, ...);
 
-/* Takes the message. */
+/* Takes the reference to `message`. */
 void http_reply_json(struct httpd_request *request, unsigned status, json_t *message);
 
-/* A word for a status of 400 or more. */
+/* The metrics label for a status of 400 or more. */
 const char *http_error_reason(unsigned status);

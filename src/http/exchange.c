@@ -5,32 +5,34 @@
 #include "mcp/call.h"
 #include "mcp/headers.h"
 
-/* For each principal. Past the first, only calls that end work are served, up to twice as many. */
+/* Limits per principal. Past MAX_CALLS, only calls that end work are served, up to twice as
+ * many. */
 #define MAX_CALLS 256
 #define MAX_BATCH 16
 #define MAX_BYTES (2 * MESSAGE_MAX_BYTES)
-/* For all together. It never stops a small message, so a few cannot use it to shut out the rest. */
+/* The limit for all principals together. Small messages are exempt from both byte limits, so a few
+ * principals cannot lock out the rest. */
 #define MAX_TOTAL_BYTES (8 * MESSAGE_MAX_BYTES)
 #define SMALL_MESSAGE (64 * KIB)
 
-/* An answer that takes longer gets a stream, as clients and proxies give up on silence. */
+/* A slower response is streamed, because clients and proxies time out on silence. */
 #define STREAM_AFTER_MS 1000
 #define KEEP_ALIVE_MS 10000
 
 #define EVENT_STREAM "text/event-stream"
 #define SESSION_HEADER "Mcp-Session-Id"
 
-/* It lasts until the request has gone and the work has ended, in either order. */
+/* Freed once the request is gone and the work has ended. */
 struct exchange {
     struct mcp_sink sink;
     struct front *routes;
     struct principal *principal;
-    struct httpd_request *request; /* NULL once it has gone */
+    struct httpd_request *request; /* NULL once the request is gone */
     bool is_working;
 
     struct buffer body;
     struct scan scan;
-    size_t bytes; /* of the message, and then of its answer, in the loads */
+    size_t bytes; /* counted in the loads: first the message's size, then the response's */
     uv_work_t parsing;
     json_t *message, *id;
     json_error_t parse_error;
@@ -66,9 +68,9 @@ static void close_if_done(struct exchange *exchange)
         uv_close((uv_handle_t *)&exchange->keep_alive, on_closed);
 }
 
-/* Answering */
+/* Responding */
 
-/* A session is only a name for the client's request ids, so no server has to remember it. */
+/* A session id only scopes the client's request ids, so no server needs to store it. */
 static void add_session_header(struct exchange *exchange)
 {
     char session[SECRET_SIZE];
@@ -78,13 +80,13 @@ static void add_session_header(struct exchange *exchange)
     httpd_add_header(exchange->request, SESSION_HEADER, session);
 }
 
-/* With no message it is a comment, which keeps the stream alive. */
+/* Without a message, sends an SSE comment as a keep-alive. */
 static void send_event(struct exchange *exchange, const json_t *message, bool is_last)
 {
     struct httpd_request *request = exchange->request;
     if (!request->status) {
         httpd_open_stream(request, EVENT_STREAM);
-        httpd_add_header(request, "X-Accel-Buffering", "no"); /* for nginx */
+        httpd_add_header(request, "X-Accel-Buffering", "no"); /* stops nginx from buffering */
         add_session_header(exchange);
     }
     auto_buffer struct buffer event = { 0 };
@@ -154,7 +156,8 @@ static void on_finish(struct mcp_sink *sink, json_t *response)
 
 /* Receiving */
 
-/* A modern request is cancelled only by its own connection's end, so its scope is its own. */
+/* A modern request is cancelled only by closing its connection, so it gets a unique scope that no
+ * other message can name. */
 static void choose_scope(struct exchange *exchange)
 {
     if (exchange->is_modern)

@@ -14,7 +14,7 @@
     X(queue_response) X(destroy_response)
 // clang-format on
 
-/* Each member is the function of that name with "MHD_" before it. */
+/* Each member points to the function of the same name, prefixed with "MHD_". */
 extern struct libmhd {
 #define MEMBER(name) __typeof__(MHD_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
     LIBMHD_FUNCTIONS(MEMBER)

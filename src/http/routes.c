@@ -23,7 +23,7 @@ static struct principal *get_principal(struct front *routes, const char *name)
     return principal;
 }
 
-/* Refuses the request if it returns NULL. */
+/* Returns NULL after refusing the request. */
 static struct principal *authenticate(struct front *routes, struct httpd_request *request)
 {
     const char *name =
@@ -42,7 +42,8 @@ static struct principal *authenticate(struct front *routes, struct httpd_request
     return principal;
 }
 
-/* A hostile page can point its own name at this server, but cannot be an address. */
+/* Prevents DNS rebinding. A hostile page can point its own name at this server, but cannot make the
+ * Host header an IP address. */
 static bool is_our_host(const struct front *routes, const char *host)
 {
     const json_t *names = routes->options->hosts;
@@ -54,7 +55,7 @@ static bool is_our_host(const struct front *routes, const char *host)
     return is_ours;
 }
 
-/* This server has no pages, and those of exposed ports differ from it in their port. */
+/* This server has no pages of its own, and pages on exposed ports have a different port. */
 static bool is_cross_origin(const char *origin, const char *authority)
 {
     const char *scheme_end = strstr(origin, "://");
@@ -83,7 +84,7 @@ static void reply_text(struct httpd_request *request, unsigned status, const cha
     httpd_reply(request, status, "text/plain", &body);
 }
 
-/* A proxy on this machine calls from loopback too. */
+/* A reverse proxy on this machine also connects from loopback, so the headers are checked too. */
 static bool is_local(const struct httpd_request *request, const struct endpoint *host)
 {
     return host_is_loopback(request->peer.host) && host_is_inside(host->host) &&
@@ -141,7 +142,7 @@ static void on_begin(void *ctx, struct httpd_request *request)
                     "There is nothing here. MCP is at /mcp; there are also /healthz and /metrics.");
 }
 
-/* Neither the path nor a header is logged, as either may hold a token. */
+/* Neither the path nor any header is logged, because either may contain a token. */
 static void on_done(void *ctx, struct httpd_request *request)
 {
     const struct front *routes = ctx;
@@ -162,7 +163,7 @@ static void on_aborted(void *ctx, const char *reason)
     metrics_count_refusal(routes->manager->metrics, reason);
 }
 
-/* Not by read_file_at, as the file may be a pipe. */
+/* Avoids read_file_at, because the file may be a pipe. */
 static int read_pem(const char *path, struct buffer *into, struct error *err)
 {
     auto_fd int fd = path ? open(path, O_RDONLY | O_CLOEXEC) : -1;

@@ -1,5 +1,5 @@
-/* A server's face on HTTP: its routes, who may call them, and how much each principal may have
- * under way. */
+/* The HTTP front end: its routes, the checks of Host, Origin and token, and the state that is kept
+ * for each principal. */
 #pragma once
 
 #include "http/server.h"
@@ -11,12 +11,12 @@ struct http_options {
     const char *address; /* NULL to serve on stdio */
     struct endpoint endpoint;
     const char *token_file, *certificate, *key; /* each may be NULL */
-    json_t *hosts;                              /* the names by which it may be reached, or NULL */
+    json_t *hosts;                              /* the names from --http-host, or NULL */
     bool no_auth, allow_plain;
     uint64_t drain_ms;
 };
 
-/* What is under way. */
+/* The requests in flight, and the bytes that they hold. */
 struct http_load {
     size_t requests, bytes;
 };
@@ -29,17 +29,18 @@ struct principal {
     char name[STORE_MAX_NAME + 1];
 };
 
-/* Set the first five members, and zero the rest. */
+/* The caller zeroes this, and sets the members up to `drained` before routes_open. */
 struct front {
     const struct http_options *options;
     struct manager *manager;
     const struct mcp_server *server;
     struct tokens tokens;
-    void (*drained)(struct front *routes); /* while it drains, when nothing is under way */
+    /* Called while draining, when the last request has ended. */
+    void (*drained)(struct front *routes);
 
     struct httpd *httpd;
     uint16_t port;
-    LIST_HEAD(, principal) principals; /* each stays, as calls may outlast its token */
+    LIST_HEAD(, principal) principals; /* never removed, because calls may outlast a token */
     struct http_load load;
     bool is_draining;
 };
@@ -47,8 +48,8 @@ struct front {
 int front_open(struct front *routes, struct error *err);
 void front_close(struct front *routes);
 
-/* Once the loop has run out. */
+/* Call this after the loop has ended. */
 void front_free(struct front *routes);
 
-/* Where clients find /mcp. The caller frees it. */
+/* The URL of /mcp, for clients. The caller frees it. */
 char *front_url(const struct http_options *options, uint16_t port);

@@ -6,13 +6,15 @@
 #include "http/libmhd.h"
 #include "os/fd.h"
 
-/* Past this, each new connection displaces the one that has waited longest for a request. */
+/* Past this limit, each new connection evicts the one that has been idle longest. */
 #define MAX_CONNECTIONS 8192
-/* For a new connection's first head, and for a body or a reply besides the time at this rate. */
+/* A new connection has GRACE_MS to send its headers. A body or a reply gets GRACE_MS plus the time
+ * that it would take at the minimum rate. */
 #define GRACE_MS 10000
 #define MIN_BYTES_PER_MS 64
 #define IDLE_TIMEOUT_MS 120000
-/* A refused body up to this size is read first, since closing over it can destroy the reply. */
+/* A refused body up to this size is read and discarded. Closing with unread data resets the
+ * connection, which can destroy the reply. */
 #define MAX_DISCARDED MIB
 
 TAILQ_HEAD(connections, httpd_request);
@@ -21,7 +23,7 @@ struct httpd {
     struct httpd_spec spec;
     struct MHD_Daemon *daemon;
     uv_poll_t ready;
-    uv_idle_t pending_work; /* it has work that no descriptor announces */
+    uv_idle_t pending_work; /* libmicrohttpd has work that no descriptor will signal */
     struct connections idle, busy;
     size_t count, max_connections;
 };
@@ -47,7 +49,7 @@ static void run(struct httpd *httpd)
         uv_idle_start(&httpd->pending_work, on_pending_work);
 }
 
-/* Waiting and cutting off */
+/* Suspending and aborting */
 
 static void resume(struct httpd_request *request)
 {
@@ -81,7 +83,7 @@ static void on_hang_up(uv_poll_t *poll, int status, int events)
     abort_connection(container_of(poll, struct httpd_request, hang_up), NULL);
 }
 
-/* The library does not watch a connection that is suspended. */
+/* libmicrohttpd does not watch a suspended connection, so we poll for a hang-up ourselves. */
 static void suspend(struct httpd_request *request)
 {
     request->is_suspended = true;
@@ -192,7 +194,9 @@ static enum MHD_Result on_headers(struct httpd_request *request, const char *met
     move_to(request, false);
     set_deadline(request, 0, 0);
     request->httpd->spec.begin(request->httpd->spec.ctx, request);
-    if (!request->reader) /* or strangers could fill the server with unfinished bodies */
+    /* A request without a reader stays evictable. Otherwise unauthenticated clients could fill the
+     * server with unfinished bodies. */
+    if (!request->reader)
         move_to(request, true);
     return request->response && httpd_body_length(request) > MAX_DISCARDED ? send_response(request)
                                                                            : MHD_YES;
@@ -309,7 +313,8 @@ static void on_connection(void *ctx, struct MHD_Connection *mhd, void **state,
         TAILQ_REMOVE(request->is_idle ? &httpd->idle : &httpd->busy, request, link);
         httpd->count--;
         uv_idle_start(&httpd->pending_work,
-                      on_pending_work); /* if it had stopped accepting, it can go on */
+                      /* If libmicrohttpd had stopped accepting connections, it can resume. */
+                      on_pending_work);
         uv_timer_stop(&request->deadline);
         uv_close((uv_handle_t *)&request->hang_up, on_hang_up_closed);
     }
@@ -359,7 +364,7 @@ static void on_ready_closed(uv_handle_t *handle)
              on_pending_work_closed);
 }
 
-/* The library cannot stop while a connection is suspended. */
+/* Aborting resumes each connection, because libmicrohttpd cannot stop while any is suspended. */
 void httpd_close(struct httpd *httpd)
 {
     struct httpd_request *request;

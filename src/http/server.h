@@ -1,5 +1,5 @@
-/* HTTP in the loop, by libmicrohttpd: connections, their deadlines, and replies that come later or
- * bit by bit. */
+/* An HTTP server on the event loop, built on libmicrohttpd. It manages connections and their
+ * deadlines, and supports deferred and streamed replies. It knows nothing of MCP. */
 #pragma once
 
 #include <sys/queue.h>
@@ -11,24 +11,25 @@
 struct httpd;
 struct httpd_request;
 
-/* For whoever takes a request on. */
+/* Callbacks for the code that handles a request. */
 struct httpd_reader {
-    void (*body)(void *ctx, const char *bytes, size_t length); /* neither comes after a reply */
+    /* `body` and `end` are not called once there is a reply. */
+    void (*body)(void *ctx, const char *bytes, size_t length);
     void (*end)(void *ctx);
-    void (*gone)(void *ctx); /* it has been answered or cut off, and must not be used again */
+    void (*gone)(void *ctx); /* the request was answered or aborted; do not use it again */
 };
 
-/* A connection, and the one request that it has at a time. */
+/* A connection and its current request. The struct is reused for the connection's next request. */
 struct httpd_request {
     const char *method, *path;
     struct endpoint peer;
     unsigned status; /* 0 until there is a reply */
     uint64_t began_ns;
     size_t reply_length;
-    struct buffer unsent;  /* of a stream */
-    const char *principal; /* for the owner's log */
+    struct buffer unsent;  /* streamed bytes that are still queued */
+    const char *principal; /* set by the owner, for its log */
 
-    /* The rest is web.c's. */
+    /* The remaining members are private to server.c. */
     struct httpd *httpd;
     struct MHD_Connection *mhd;
     struct MHD_Response *response;
@@ -43,36 +44,36 @@ struct httpd_request {
 };
 
 struct httpd_spec {
-    int listener;                  /* is taken */
+    int listener;                  /* the server takes ownership */
     const char *certificate, *key; /* as PEM, or NULL for plain HTTP */
-    size_t max_body;               /* a connection that sends twice this is cut off */
+    size_t max_body;               /* a connection that sends twice this is aborted */
 
-    /* Its head has come. Either reply, or call web_read. */
+    /* The headers have arrived. Either reply, or call httpd_read. */
     void (*begin)(void *ctx, struct httpd_request *request);
     void (*done)(void *ctx, struct httpd_request *request);
-    void (*aborted)(void *ctx,
-                    const char *reason); /* a connection was "too_slow" or "crowded" out */
+    void (*aborted)(void *ctx, const char *reason); /* `reason` is "too_slow" or "crowded" */
     void *ctx;
 };
 
 struct httpd *httpd_open(uv_loop_t *loop, const struct httpd_spec *spec, struct error *err);
 
-/* Cuts every connection, and frees it. Not from one of its own callbacks. */
+/* Aborts every connection and frees the server. Must not be called from its callbacks. */
 void httpd_close(struct httpd *httpd);
 
-/* NULL if the request has none. */
+/* Returns NULL if the request has no such header. */
 const char *httpd_header(const struct httpd_request *request, const char *name);
 
-/* 0 if it is not announced. */
+/* The Content-Length, or 0 if there is none. */
 uint64_t httpd_body_length(const struct httpd_request *request);
 
 void httpd_read(struct httpd_request *request, const struct httpd_reader *reader, void *ctx);
 
-/* A request has one reply or one stream. Headers may be added straight after either call. */
+/* A request gets one reply or one stream. Headers may be added right after either call. */
 void httpd_reply(struct httpd_request *request, unsigned status, const char *type,
                  const struct buffer *body);
 void httpd_open_stream(struct httpd_request *request, const char *type);
 void httpd_add_header(struct httpd_request *request, const char *name, const char *value);
 
-/* Takes the bytes. Only the last should be written while earlier ones are still `unsent`. */
+/* Moves `bytes` into the stream. To keep the queue bounded, only the last write should be made
+ * while `unsent` is not empty. */
 void httpd_write(struct httpd_request *request, struct buffer *bytes, bool is_last);

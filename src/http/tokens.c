@@ -30,7 +30,8 @@ static bool fits_in_header(const char *token)
     return !*token;
 }
 
-/* `owners` has the principal of each digest so far. No message may quote the line. */
+/* `owners` maps each digest seen so far to its principal. Messages must not quote the line, which
+ * holds a secret. */
 static int parse_line(struct tokens *tokens, json_t *owners, char *line, struct error *err)
 {
     char *rest;
@@ -98,7 +99,7 @@ int tokens_read(struct tokens *tokens, const char *path, struct error *err)
     return 0;
 }
 
-/* By a link, so that two servers that start together read the same, whole file. */
+/* Publishes with link(), so that two servers that start together read the same complete file. */
 int tokens_make_file(const char *path, const char *principal, struct error *err)
 {
     if (access(path, F_OK) == 0)

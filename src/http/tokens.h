@@ -1,4 +1,4 @@
-/* Bearer tokens, and the principal that each names. Only their hashes are kept. */
+/* Bearer tokens, and the principal that each belongs to. Only their hashes are kept in memory. */
 #pragma once
 
 #include "base/buffer.h"
@@ -10,14 +10,14 @@ struct tokens {
     size_t principal_count;
 };
 
-/* Reads lines of PRINCIPAL TOKEN. It blocks, and so does the next. Clear them even after a failure.
- */
+/* Reads lines of the form PRINCIPAL TOKEN. Blocks. Call tokens_clear even if this fails. */
 int tokens_read(struct tokens *tokens, const char *path, struct error *err);
 
-/* Writes such a file with one new token, unless there is one. */
+/* Creates a token file with one new token, unless the file exists. Blocks. */
 int tokens_make_file(const char *path, const char *principal, struct error *err);
 
-/* Whom an Authorization header names, or NULL, in a time that tells nothing of any token. */
+/* The principal for an Authorization header, or NULL. The time taken reveals nothing about any
+ * token. */
 const char *tokens_find(const struct tokens *tokens, const char *authorization);
 
 void tokens_clear(struct tokens *tokens);

@@ -1,4 +1,4 @@
-/* SHA-256, as images write it: "sha256:" and 64 hexadecimal digits. */
+/* SHA-256 digests in OCI notation: "sha256:" and 64 hexadecimal digits. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,7 +13,7 @@ struct hasher;
 struct hasher *hasher_new(void);
 void hasher_add(struct hasher *hasher, const void *bytes, size_t length);
 
-/* Frees it. */
+/* Also frees the hasher. */
 void hasher_finish(struct hasher *hasher, char digest[static DIGEST_SIZE]);
 
 void digest_of(const void *bytes, size_t length, char digest[static DIGEST_SIZE]);

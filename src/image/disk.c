@@ -7,7 +7,8 @@
 #include "os/fd.h"
 #include "os/subprocess.h"
 
-/* Takes the options. It is made under another name, so that half of one is never used. */
+/* Builds under a temporary name, so that a partial disk is never used. Takes the reference to
+ * `options`. */
 static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, json_t *options,
                      struct timeout timeout, struct error *err)
 {

@@ -1,11 +1,11 @@
-/* Disks for microVMs, as ext4 in a sparse file. The host never mounts one. These block. */
+/* Disks for microVMs: ext4 in a sparse file, which the host never mounts. These functions block. */
 #pragma once
 
 #include "image/image_store.h"
 #include "os/timeout.h"
 
-/* Gives the image a disk with its files, unless it has one. */
+/* Builds a disk from the image's files, unless the image already has one. */
 int disk_make_root(const char *store_dir, const struct image *image, struct error *err);
 
-/* Makes an empty one, unless the file is there. */
+/* Creates an empty disk, unless `path` already exists. */
 int disk_make_empty(const char *path, uint64_t size_mb, struct timeout timeout, struct error *err);

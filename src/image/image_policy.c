@@ -9,7 +9,7 @@
 #include "image/reference.h"
 #include "os/subprocess.h"
 
-/* For this long, a name still means the digest that was verified for it. */
+/* How long a name keeps resolving to the digest that was verified for it. */
 #define CACHE_TTL_MS 60000
 #define MAX_CACHE_ENTRIES 256
 
@@ -18,7 +18,8 @@ bool image_policy_has_rules(const struct image_rules *rules)
     return rules->allowed || rules->needs_digest || rules->key;
 }
 
-/* A star in the registry's name stays within that, or any registry could have a path that fits. */
+/* The registry and the path are matched separately. If a "*" in the registry could match a slash,
+ * any registry could pass with a suitable path. */
 static bool matches_repository(const char *pattern, const char *name)
 {
     size_t in_pattern = strcspn(pattern, "/"), in_name = strcspn(name, "/");
@@ -27,7 +28,7 @@ static bool matches_repository(const char *pattern, const char *name)
            fnmatch(pattern + in_pattern, name + in_name, 0) == 0;
 }
 
-/* Engines ignore a tag beside a digest, so such a tag counts for nothing. */
+/* Engines ignore the tag of a name that has a digest, so such a name never matches on its tag. */
 static bool matches(const char *text, const struct image_reference *name)
 {
     struct image_reference pattern = image_reference_parse(text);
@@ -62,7 +63,8 @@ int image_policy_check_name(const struct image_rules *rules, const char *text,
     return 0;
 }
 
-/* The key may also have signed attestations, which say nothing of trust. */
+/* Accepts only image signatures. The key may also have signed attestations, which imply no
+ * trust. */
 static const char *signed_digest(const json_t *payloads, const char *asked)
 {
     for (size_t i = 0; i < json_array_size(payloads); i++) {
@@ -78,7 +80,8 @@ static const char *signed_digest(const json_t *payloads, const char *asked)
     return NULL;
 }
 
-/* The key alone decides. Sigstore's public log is not asked, as private images are not in it. */
+/* Trust rests on the key alone. Sigstore's transparency log is skipped, because private images are
+ * not in it. */
 static char *run_cosign(const char *key, const char *name, struct timeout timeout,
                         struct error *err)
 {

@@ -1,4 +1,4 @@
-/* Which images the operator lets run. */
+/* Enforces the operator's rules on images: --allow-image, --require-digest and --image-key. */
 #pragma once
 
 #include "base/json.h"
@@ -7,16 +7,17 @@
 struct image_rules {
     json_t *allowed; /* patterns; NULL for any */
     bool needs_digest;
-    const char *key; /* a public key's file, or NULL */
+    const char *key; /* the path of a public key, or NULL */
 };
 
 bool image_policy_has_rules(const struct image_rules *rules);
 
-/* What can be told from the name. The operator's own image is on the list without saying. */
+/* Applies the rules that depend only on the name. The operator's own --image is implicitly on the
+ * allowlist. */
 int image_policy_check_name(const struct image_rules *rules, const char *name,
                             bool is_operator_image, struct error *err);
 
-/* Has cosign verify its signature, and returns the name with the digest that was verified, which
- * the caller frees. It blocks. */
+/* Verifies the image's signature with cosign. Returns the name pinned to the verified digest, which
+ * the caller frees, or NULL. Blocks. */
 char *image_policy_verify(const struct image_rules *rules, const char *name, struct timeout timeout,
                           struct error *err);

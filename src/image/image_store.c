@@ -24,8 +24,8 @@ static json_t *read_record(int dir, const char *path)
     return json_get_count(record, "version", 0) == VERSION ? json_incref(record) : NULL;
 }
 
-/* Takes the record. It reaches the disk before the rename, as it may replace another, and the
- * rename does before a sweep can remove the image that the old record named. */
+/* Takes the reference to `record`. The file is synced before the rename, because it may replace
+ * another record. The rename is synced before a sweep can remove the old record's image. */
 static int write_record(const char *scratch, const char *path, json_t *record)
 {
     json_auto_t *owned = record;
@@ -40,7 +40,7 @@ static int write_record(const char *scratch, const char *path, json_t *record)
     return fsync(dir);
 }
 
-/* By its digest, since a name may be longer than a file's. */
+/* The file is named by a hash, because an image's name may be too long for a file name. */
 static char *path_of_name(const char *store_dir, const char *name)
 {
     auto_free char *full = image_reference_canonical(name);
@@ -59,7 +59,7 @@ static json_t *read_names(const char *store_dir)
     return records;
 }
 
-/* The repository counts too, or a digest would lead round --allow-image. */
+/* The repository must match too, or a digest could be used to bypass --allow-image. */
 static bool matches_digest(const json_t *record, const struct image_reference *wanted)
 {
     const json_t *digests = json_object_get(record, "digests");
@@ -167,7 +167,7 @@ static int fail_to_write(const char *store_dir, struct error *err)
                 store_dir);
 }
 
-/* Keeps a sweep from what is being added, until the descriptor is closed. */
+/* Keeps a sweep from removing what is being added. Closing the descriptor unlocks the store. */
 static int lock_store(const char *store_dir)
 {
     auto_fd int fd = open(store_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -214,7 +214,7 @@ int image_store_remove_name(const char *store_dir, const char *name, struct erro
     return unlink(path) < 0 ? fail_to_write(store_dir, err) : 0;
 }
 
-/* A record that cannot be read may be a newer sandpit's, and may name any. */
+/* An unreadable record may come from a newer sandpit, so it is assumed to name every image. */
 static bool may_be_named(const json_t *names, const char *digest)
 {
     for (size_t i = 0; i < json_array_size(names); i++)
@@ -223,7 +223,8 @@ static bool may_be_named(const json_t *names, const char *digest)
     return false;
 }
 
-/* It is renamed first, so that half of one is never taken for the whole. */
+/* Renames the directory first, so that a partly deleted image is never mistaken for a complete
+ * one. */
 static bool remove_if_unused(int store_dir, const char *name)
 {
     char trash_name[ID_SIZE];

@@ -1,11 +1,11 @@
-/* The images that sandpit keeps itself, for the back ends that have no engine.
+/* The store of unpacked images, for the backends that have no engine to keep them.
  *
- *     names/NAME    a record of which image that name means, and of its digests
- *     ID/           one image, by the digest of its configuration:
- *                   image.json, root/ and perhaps disk
+ *     names/HASH    a record that maps one name to an image and its digests
+ *     ID/           one image, named by the digest of its configuration:
+ *                   image.json, root/ and optionally disk
  *
- * Nothing in an image's folder changes, except that it may gain a disk. Whoever uses it has a
- * shared lock on it. */
+ * An image's directory never changes, except that it may gain a disk. Every user of an image holds
+ * a shared lock on the directory, which keeps image_store_sweep from removing it. */
 #pragma once
 
 #include "base/json.h"
@@ -13,38 +13,39 @@
 #define IMAGE_ROOT "root"
 #define IMAGE_DISK "disk"
 
-/* All zeroes is none. */
+/* An image in use. A zeroed struct holds none. */
 struct image {
     char *directory;
-    json_t *name;    /* "name", "id" and "digests", of which the first is what a signature is for */
+    json_t *name;    /* "name", "id" and "digests"; a signature covers the first digest */
     json_t *details; /* "env", "bytes" and "files" */
     int lock;
 };
 
-/* It stays on the shelf until it is released, even if its name is removed. */
+/* Locks the image, which stays in the store until image_release even if its name is removed. */
 int image_store_take(const char *store_dir, const char *name, struct image *image,
                      struct error *err);
 void image_release(struct image *image);
 #define auto_image __attribute__((cleanup(image_release)))
 
-/* Changes whenever a name comes or goes. */
+/* A value that changes whenever a name is added or removed. */
 uint64_t image_store_stamp(const char *store_dir);
 
-/* The records of the names, with each image's "bytes" and whether it has a "disk". */
+/* The name records, sorted, with each image's "bytes" and whether it has a "disk". */
 json_t *image_store_list(const char *store_dir);
 
-/* Makes a locked folder there, which goes at the first image_store_sweep after it has been closed.
- * The caller frees the path. Returns -1 for a failure. */
+/* Creates a scratch directory in the store, and returns a descriptor that locks it, or -1. Once
+ * that is closed, image_store_sweep removes the directory. The caller frees `*path`. */
 int image_store_make_scratch(const char *store_dir, char **path, struct error *err);
 
-/* Where the image with the "id" of a record is, on a shelf or in such a folder. */
+/* The directory of the image with the record's "id", in the store or in a scratch directory. */
 char *image_store_directory_of(const char *store_dir, const json_t *record);
 
-/* Moves an image in from such a folder. `found` has "id", "digests" and "details". */
+/* Moves an image from a scratch directory into the store, and names it. `found` has "id", "digests"
+ * and "details". */
 int image_store_add(const char *store_dir, const char *scratch, const json_t *found,
                     const char *name, struct error *err);
 
 int image_store_remove_name(const char *store_dir, const char *name, struct error *err);
 
-/* Removes the images that have no name and are not in use. Returns how many. */
+/* Removes the images that have no name and are not in use, and returns their number. */
 size_t image_store_sweep(const char *store_dir);

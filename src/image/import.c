@@ -31,7 +31,7 @@ static json_t *unpack(const char *path, const char *scratch, struct error *err)
     return NULL;
 }
 
-/* A bare tag goes after the name of the folder or file. */
+/* If the embedded name is only a tag, the file or directory name becomes the repository. */
 static char *name_for(const json_t *embedded_name, const char *path)
 {
     const char *name = json_string_value(embedded_name) ?: "", *file = strrchr(path, '/') + 1;
@@ -64,7 +64,7 @@ static bool has_disk(const char *store_dir, const char *name)
            faccessat(image.lock, IMAGE_DISK, F_OK, 0) == 0;
 }
 
-/* The disk comes before the name, so that VMs always find one. */
+/* Builds the disk before publishing the name, so that a VM never finds the image without one. */
 static int add(const struct import *import, const char *scratch, const json_t *found,
                const char *name, struct error *err)
 {

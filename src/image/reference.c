@@ -17,7 +17,7 @@ bool image_name_is_valid(const char *text)
            !strstr(text, "//") && !strstr(text, "/.");
 }
 
-/* A colon before the last slash is a port's. */
+/* A colon before the last slash introduces a port, not a tag. */
 static size_t length_before_tag(const char *text)
 {
     size_t length = strcspn(text, "@");

@@ -1,4 +1,4 @@
-/* An image's name: [REGISTRY/]PATH[:TAG][@DIGEST]. */
+/* Parses and formats image references: [REGISTRY/]PATH[:TAG][@DIGEST]. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,17 +14,17 @@
 #define MAX_IMAGE_REFERENCE 512
 
 struct image_reference {
-    char repository[MAX_IMAGE_REFERENCE + 32]; /* with its registry, as Docker reads it */
+    char repository[MAX_IMAGE_REFERENCE + 32]; /* includes the registry, by Docker's rules */
     char tag[MAX_IMAGE_REFERENCE + 1], digest[MAX_IMAGE_REFERENCE + 1]; /* each may be empty */
 };
 
-/* Whether the text could name an image. It is then safe in a URL or a command as it is. */
+/* True if the text could be a reference. Such text needs no quoting in a URL or a command. */
 bool image_name_is_valid(const char *text);
 
 struct image_reference image_reference_parse(const char *text);
 
-/* The one way to write it: with the digest only if it has no tag. The caller frees these two. */
+/* The canonical spelling, which has the digest only if there is no tag. The caller frees it. */
 char *image_reference_canonical(const char *text);
 
-/* As it was written, but with this digest in the place of its tag. */
+/* The reference as written, with `digest` in place of its tag. The caller frees it. */
 char *image_name_pin(const char *text, const char *digest);

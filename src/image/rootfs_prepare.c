@@ -5,12 +5,14 @@
 
 #define MAX_SETTINGS_FILE MIB
 
-/* In place, since engines mount some of these. Readers take the first line that matches. */
+/* Edits in place, because engines bind-mount some of these files. Our lines go first, because
+ * readers use the first match. */
 static void prepend_lines(int root, const char *path, const char *lines, bool keep_rest)
 {
     const char *name;
     auto_fd int dir = open_parent(root, path, &name);
-    if (!keep_rest && readlinkat(dir, name, &(char){ 0 }, 1) > 0) /* as to systemd's resolver */
+    /* resolv.conf, for one, is often a symlink to systemd's resolver. */
+    if (!keep_rest && readlinkat(dir, name, &(char){ 0 }, 1) > 0)
         unlinkat(dir, name, 0);
     auto_fd int fd =
         dir < 0 ? -1
@@ -28,7 +30,7 @@ static void add_symlink(int root, const char *path, const char *target)
     auto_fd int dir = open_parent(root, path, &name);
     unlinkat(dir, name, AT_REMOVEDIR);
     if (symlinkat(target, dir, name) < 0)
-        return; /* the image has something there */
+        return; /* the image already has something there */
 }
 
 void rootfs_prepare_image(int root, unsigned uid, unsigned gid)
@@ -40,7 +42,7 @@ void rootfs_prepare_image(int root, unsigned uid, unsigned gid)
     prepend_lines(root, "/etc/hosts", GUEST_HOSTS, false);
     prepend_lines(root, "/etc/resolv.conf", GUEST_RESOLV_CONF, false);
     prepend_lines(root, "/etc/gitconfig", GUEST_GITCONFIG, true);
-    add_symlink(root, "/var/tmp", "/tmp"); /* where the disk limit holds */
+    add_symlink(root, "/var/tmp", "/tmp"); /* so that the disk limit covers it */
     add_symlink(root, "/etc/chromium" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
     add_symlink(root, "/etc/opt/chrome" CHROMIUM_POLICY, GUEST_CHROMIUM_POLICY);
 }

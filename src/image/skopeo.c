@@ -7,7 +7,7 @@
 #include "os/fd.h"
 #include "os/subprocess.h"
 
-/* As for Docker, a registry on loopback needs no TLS. */
+/* As in Docker, a registry on loopback needs no TLS. */
 static bool is_on_loopback(const char *repository)
 {
     size_t length = strcspn(repository, ":/");
@@ -24,7 +24,8 @@ static int write_blob(const char *blobs, const struct buffer *bytes,
     return fd < 0 ? -1 : write_all(fd, bytes->data, bytes->length);
 }
 
-/* skopeo's own OCI layout would have a converted manifest, and so another digest than is signed. */
+/* Builds the OCI layout by hand. skopeo would convert the manifest, and its digest would then
+ * differ from the signed one. */
 static int make_layout(const char *layout, const char *blobs, const struct buffer *top)
 {
     auto_free char *manifest_path = xasprintf("%s/manifest.json", blobs);

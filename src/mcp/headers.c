@@ -26,7 +26,7 @@ static bool header_equals(const char *header, const char *text)
     return plain.length == strlen(text) && streq(buffer_text(&plain), text);
 }
 
-/* `text` is NULL if the message has no such part, which is for others to refuse. */
+/* `text` is NULL if the message lacks that part, which later validation reports. */
 static json_t *check_header_matches(json_t *id, const char *name, const char *header,
                                     const char *text)
 {

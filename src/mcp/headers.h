@@ -1,14 +1,14 @@
-/* What Streamable HTTP asks of a message's headers. Pure functions. */
+/* Checks a message against the headers that Streamable HTTP requires. Does no I/O. */
 #pragma once
 
 #include "base/json.h"
 
-/* Each is NULL if it was not sent. */
+/* Each member is NULL if its header was not sent. */
 struct mcp_headers {
     const char *version, *method, *name;
 };
 
 bool mcp_headers_mean_modern(const struct mcp_headers *headers, const json_t *message);
 
-/* The error that the message gets with the status 400, or NULL if it may be served. */
+/* Returns the error to send with status 400, or NULL if the message may be served. */
 json_t *mcp_headers_check(const struct mcp_headers *headers, const json_t *message);

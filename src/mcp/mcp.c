@@ -1,4 +1,4 @@
-/* What an incoming message is: a request, a notification, a batch, or none of them. */
+/* Builds outgoing messages, and dispatches incoming requests, notifications and batches. */
 #include "mcp/mcp.h"
 
 #include "base/memory.h"
@@ -10,7 +10,7 @@
 
 #define MAX_BATCH 512
 
-/* Why a message is neither a request nor a notification, or NULL if it is one. */
+/* Returns why a message is not a valid request or notification, or NULL if it is valid. */
 static const char *validate_message(const json_t *message)
 {
     json_t *id = json_object_get(message, "id"), *params = json_object_get(message, "params");
@@ -32,7 +32,7 @@ static void receive_one(struct mcp_peer *peer, json_t *message, struct mcp_sink 
     const char *problem = validate_message(message);
 
     if (!method && (json_object_get(message, "result") || json_object_get(message, "error"))) {
-        sink->finish(sink, NULL); /* a response, though we ask nothing */
+        sink->finish(sink, NULL); /* a response; ignored, because we send no requests */
     } else if (problem) {
         sink->finish(sink, mcp_error(mcp_readable_id(message), RPC_INVALID_REQUEST, "%s", problem));
     } else if (id) {

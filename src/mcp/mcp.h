@@ -1,4 +1,6 @@
-/* The Model Context Protocol, in both of its eras, over any transport. */
+/* The Model Context Protocol, independent of the transport. Two families of protocol revision are
+ * supported. "Legacy" revisions begin with an initialize handshake. The "modern" revision has none,
+ * and names its version in every request. */
 #pragma once
 
 #include <sys/queue.h>
@@ -15,12 +17,12 @@
 struct call;
 
 struct mcp_tool {
-    json_t *schema; /* a file of schemas/ */
-    /* It answers the call, now or later. Unless there is a `refusal` to answer with, the arguments
-     * have been checked. */
+    json_t *schema; /* from a file in schemas/ */
+    /* Must answer the call, now or later. If `refusal` is set, that is the answer. Otherwise the
+     * arguments have been checked. */
     void (*invoke)(struct call *call, const struct error *refusal);
     const void *data;
-    bool is_method; /* its schema has only a name, and its result is the call's `reply` */
+    bool is_method; /* a protocol method: its schema has only a name, and its result is `reply` */
 };
 
 struct mcp_server {
@@ -33,41 +35,44 @@ struct mcp_server {
     size_t max_output;
 };
 
-/* Where the answers to one incoming message go. Both functions take the reference. */
+/* Receives the output for one incoming message. Both functions take the JSON reference. */
 struct mcp_sink {
-    /* May drop one of progress, if the client is not keeping up. */
+    /* May drop a progress notification if the client is not keeping up. */
     void (*notify)(struct mcp_sink *sink, json_t *notification);
     /* Called exactly once. The response is NULL if none is due. */
     void (*finish)(struct mcp_sink *sink, json_t *response);
-    const char *scope; /* within which a cancellation finds a request by its id */
+    const char *scope; /* a cancellation matches request ids only within the same scope */
 };
 
-/* The state of changes.c. */
+/* Private to resource_notify.c. */
 struct resource_notify_state {
-    bool is_listed, is_legacy; /* it has a list, and has not been told that this is out of date */
-    uint64_t fingerprint;      /* of that list */
+    /* `is_listed`: the client has a list, and has not been told that it is stale. */
+    bool is_listed, is_legacy;
+    uint64_t fingerprint; /* of that list */
     struct mcp_sink check;
     bool is_checking, must_check_again;
     LIST_HEAD(, subscription) subscriptions;
 };
 
-/* One connection, or over HTTP one principal. Set the first two members and zero the rest. */
+/* One stdio connection, or one principal over HTTP. The owner zeroes this, and sets `server` and
+ * `client`. */
 struct mcp_peer {
     const struct mcp_server *server;
-    void *client; /* who is calling, for the tools */
+    void *client; /* the caller's identity, passed to the tools */
     bool takes_batches;
-    bool overloaded;  /* set by the transport: only calls that end work are taken */
-    size_t max_calls; /* the same holds past this many, unless it is 0 */
+    bool overloaded;  /* set by the transport: only calls that end work are accepted */
+    size_t max_calls; /* past this many calls, the peer counts as overloaded; 0 for no limit */
     size_t call_count;
     LIST_HEAD(, call) calls;
 
     struct mcp_sink
-        *notify_sink; /* for notifications, if the transport has a way to this one client */
+        /* For notifications outside any request. NULL if the transport cannot send those. */
+        *notify_sink;
     struct resource_notify_state changes;
 };
 
-/* Parses the tool arguments that were sent as strings of JSON. Transports call it where they parse
- * the message, which for a long one is off the loop. The message may be NULL. */
+/* Parses tool arguments that were sent as JSON inside strings. Transports call this right after
+ * parsing the message, which for a long message happens off the loop. `message` may be NULL. */
 void mcp_parse_arguments(const struct mcp_server *server, json_t *message);
 
 void mcp_receive(struct mcp_peer *peer, json_t *message, struct mcp_sink *sink);
@@ -86,23 +91,23 @@ enum rpc_code {
 /* The id may be NULL. */
 PRINTF_LIKE(3) json_t *mcp_error(json_t *id, enum rpc_code code, const char *format, ...);
 
-/* Takes the result's reference, and adds what the modern era requires of every result. */
+/* Takes the reference to `result`, and adds the members that the modern revision requires. */
 json_t *mcp_response(json_t *id, json_t *result, bool modern);
 
-/* The same, for a result that the modern era lets a client keep. */
+/* mcp_response for a result that the modern revision lets a client cache. */
 json_t *mcp_cacheable_response(json_t *id, json_t *result, bool modern);
 
-/* Takes the reference of the params, which may be NULL. */
+/* Takes the reference to `params`, which may be NULL. */
 json_t *mcp_notification(const char *method, json_t *params);
 
 json_t *mcp_server_info(void);
 
-/* For looking at a message that has come in. */
+/* Helpers for inspecting an incoming message. */
 bool mcp_string_is(const json_t *value, const char *text);
 bool mcp_is_modern(const json_t *message);
 bool mcp_knows_legacy(const char *version);
 json_t *mcp_readable_id(const json_t *message);
 json_t *mcp_refuse_version(json_t *id, const char *version);
 
-/* The error for a modern request whose `_meta` will not do, or NULL. */
+/* Returns the error for a modern request with an invalid `_meta`, or NULL. */
 json_t *mcp_check_modern(json_t *id, const json_t *meta);

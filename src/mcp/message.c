@@ -39,7 +39,7 @@ json_t *mcp_response(json_t *id, json_t *result, bool modern)
     return json_pack("{s:s, s:O, s:o}", "jsonrpc", "2.0", "id", id, "result", result);
 }
 
-/* Another server of this name may have other flags, and files change, so it is for no time. */
+/* The TTL is zero, because files change and another server of this name may have other flags. */
 json_t *mcp_cacheable_response(json_t *id, json_t *result, bool modern)
 {
     if (modern) {
@@ -73,7 +73,7 @@ json_t *mcp_refuse_version(json_t *id, const char *version)
     return response;
 }
 
-/* The modern era has no handshake, so each request says what it speaks. */
+/* The modern revision has no handshake, so each request carries its version and capabilities. */
 json_t *mcp_check_modern(json_t *id, const json_t *meta)
 {
     json_t *version = json_object_get(meta, MCP_META_VERSION);

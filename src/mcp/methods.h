@@ -1,4 +1,4 @@
-/* The requests that a client may make. */
+/* The table of MCP methods, and their handlers. */
 #pragma once
 
 #include "mcp/mcp.h"
@@ -10,8 +10,8 @@ struct mcp_request {
     bool modern;
 };
 
-/* Answers it through its sink, now or later. It fills in `meta`. */
+/* Fills in `meta`, and answers the request through its sink, now or later. */
 void methods_serve(struct mcp_request *request, const json_t *name);
 
-/* NULL if there is none of that name. */
+/* Returns NULL if there is no such tool. */
 const struct mcp_tool *methods_find_tool(const struct mcp_server *server, const json_t *name);

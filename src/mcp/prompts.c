@@ -32,7 +32,7 @@ json_t *prompt_publish(json_t *prompt)
     return published;
 }
 
-/* In one pass, so that what a value says is never taken for a placeholder. */
+/* Substitutes in a single pass, so that text inside a value is never taken for a placeholder. */
 static void render_line(char *line, const json_t *arguments, struct buffer *into)
 {
     size_t start = into->length;
@@ -40,7 +40,7 @@ static void render_line(char *line, const json_t *arguments, struct buffer *into
         char *close = strstr(open, "}}");
         *open = *close = '\0';
         const char *value = json_get_string(arguments, open + 2, "");
-        if (!*value) { /* the line is about an argument that was not given */
+        if (!*value) { /* drop a line that mentions an omitted argument */
             buffer_truncate(into, start);
             return;
         }

@@ -20,7 +20,7 @@ static json_t *subscription_meta(const struct subscription *subscription)
     return json_pack("{s:{s:O}}", "_meta", MCP_META_PREFIX "subscriptionId", subscription->id);
 }
 
-/* Of the URIs, in any order. */
+/* A checksum of the URIs that does not depend on their order. */
 static uint64_t fingerprint_of(const json_t *result)
 {
     const json_t *resources = json_object_get(result, "resources");

@@ -1,15 +1,15 @@
-/* Telling a client that files have come or gone since it listed the resources. Hosts show that to
- * the user, so it is told only when it is true, and once for each list that it has asked for. */
+/* Notifies a client that files were added or removed since it listed the resources. MCP hosts show
+ * this to the user, so it is sent only after a real change, and at most once per listing. */
 #pragma once
 
 #include "mcp/mcp.h"
 
 void changes_note_listed(struct mcp_peer *peer, const json_t *result, bool modern);
 
-/* Lists them again, and compares. */
+/* Lists the resources again, and notifies the client if they differ. */
 void changes_check(struct mcp_peer *peer);
 
-/* Keeps the sink of a subscriptions/listen, until one of the next two functions ends it. */
+/* Holds the sink of a subscriptions/listen request until one of the next two functions ends it. */
 void resource_notify_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,
                                const json_t *wanted);
 void resource_notify_unsubscribe(struct mcp_peer *peer, const json_t *id);

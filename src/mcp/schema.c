@@ -42,7 +42,8 @@ json_t *schema_publish(json_t *tool)
     return published;
 }
 
-/* NULL unless it is JSON. All the strings of one call share the limit on values of one message. */
+/* Returns NULL unless the string is JSON. `values` counts across all the strings of one call, so
+ * that together they obey a single message's limit. */
 static json_t *parse_string(const json_t *string, size_t *values)
 {
     auto_buffer struct buffer text = { 0 };
@@ -53,7 +54,8 @@ static json_t *parse_string(const json_t *string, size_t *values)
     return scan.refusal ? NULL : scan_parse(&text, NULL);
 }
 
-/* Returns the value, with what was quoted in it parsed. */
+/* Returns a new reference to the value, with any JSON strings in it parsed where the schema expects
+ * an object or an array. */
 static json_t *parse_quoted(const json_t *node, json_t *value, size_t *values)
 {
     const char *type = json_get_string(node, "type", "");
@@ -80,14 +82,14 @@ void schema_parse_quoted(json_t *tool, json_t *given)
         json_decref(parse_quoted(json_object_get(tool, "inputSchema"), given, &(size_t){ 0 }));
 }
 
-/* One argument as it was given, and what the schema says of it. */
+/* One argument as it was given, with its node in the schema. */
 struct argument {
     const char *name;
     json_t *node, *value;
     struct error *err;
 };
 
-/* Returns NULL, so that a reader can return it. */
+/* Sets the error and returns NULL, so that failing is one statement. */
 static json_t *refuse(const struct argument *argument, const char *wanted)
 {
     auto_buffer struct buffer shown = { 0 };
@@ -188,7 +190,7 @@ static json_t *read_boolean(const struct argument *argument)
     return refuse(argument, "true or false");
 }
 
-/* An object with any keys and strings for values. */
+/* Reads an object with arbitrary keys and string values. */
 static json_t *read_map(const struct argument *argument)
 {
     json_t *given = argument->value;
@@ -213,7 +215,7 @@ static json_t *read_map(const struct argument *argument)
 
 static json_t *read_value(const struct argument *argument);
 
-/* An object with known members is checked as if it were a tool's arguments. */
+/* An object with declared properties is checked in the same way as a tool's arguments. */
 static json_t *read_object(const struct argument *argument)
 {
     json_t *given = argument->value;
@@ -278,7 +280,8 @@ static int refuse_unknown(json_t *tool, json_t *properties, const char *name, st
                 MAX_SHOWN, name, search.best, known.data);
 }
 
-/* `implied` gets what an alias says of other arguments, such as that a "command" is bash. */
+/* `implied` collects what an alias implies for other arguments: "command", for example, implies
+ * that the language is bash. */
 static int take_argument(json_t *tool, const char *name, json_t *value, json_t *checked,
                          json_t *implied, struct error *err)
 {
@@ -335,7 +338,8 @@ json_t *schema_check(json_t *tool, json_t *given, struct error *err)
     const char *name;
     json_t *value;
     json_object_foreach (given, name, value) {
-        bool ignored = json_is_null(value) || streq(name, "wait_for_previous"); /* Gemini adds it */
+        /* Gemini adds "wait_for_previous" to its calls. */
+        bool ignored = json_is_null(value) || streq(name, "wait_for_previous");
         if (!ignored && take_argument(tool, name, value, checked, implied, err) < 0)
             return NULL;
     }

@@ -6,13 +6,13 @@
 #include "os/fd.h"
 #include "os/fd_reader.h"
 
-/* Past any of these no more input is read, so a client that floods, or does not read, is slowed
- * and the server does not grow. */
+/* Reading pauses at any of these limits, so a client that floods the server or stops reading cannot
+ * make it grow. */
 #define MAX_UNWRITTEN (1 * MIB)
 #define MAX_IN_FLIGHT 512
 #define MAX_BYTES_IN_FLIGHT (64 * MIB)
-/* If none of those in flight ends within this time, reading goes on, so that a cancellation or a
- * kill gets through, and other calls are refused. */
+/* If no request in flight ends within this time, reading resumes so that a cancellation or a kill
+ * can get through. Other calls are then refused. */
 #define STALL_MS 2000
 
 struct stdio_request {
@@ -30,7 +30,7 @@ struct stdio_transport {
     struct fd_reader *fd_reader;
     struct buffer unread, line;
     struct scan scan;
-    bool refused; /* the line under way has been answered already */
+    bool refused; /* the current line has already been answered with an error */
     bool input_ended, pumping;
     size_t in_flight, bytes_in_flight;
     uv_timer_t stall;
@@ -122,7 +122,7 @@ static void deliver(struct stdio_transport *stdio)
         stdio->bytes_in_flight += request->bytes;
         mcp_receive(stdio->peer, message, &request->sink);
     } else {
-        /* An id is believed only in a message that at least has the right shape. */
+        /* Trust the scanned id only if the message's brackets are balanced. */
         json_auto_t *id = stdio->scan.depth == 0 ? scan_id(&stdio->scan) : NULL;
         send_message(stdio, mcp_error(id, RPC_PARSE_ERROR,
                                       "Not JSON at byte %d: %s. Send each message as one line of "
@@ -148,7 +148,8 @@ static void after_parse(uv_work_t *work, int status)
     pump(stdio);
 }
 
-/* At once if the id is known. Else at the end of the line, since some clients put the id last. */
+/* Sends the error as soon as the id is known, or else at the end of the line. Some clients put the
+ * id last. */
 static void refuse_line(struct stdio_transport *stdio, bool ended)
 {
     json_auto_t *id = stdio->refused ? NULL : scan_id(&stdio->scan);
@@ -177,7 +178,7 @@ static void append_to_line(struct stdio_transport *stdio, const char *bytes, siz
     if (strspn(buffer_text(&stdio->line), " \t\r") == stdio->line.length) {
         start_next_line(stdio);
     } else if (stdio->line.length > MESSAGE_MAX_PARSED_ON_LOOP) {
-        stdio->parsing = true; /* input waits meanwhile, to keep its order */
+        stdio->parsing = true; /* input waits meanwhile, to keep messages in order */
         uv_queue_work(stdio->loop, &stdio->work, parse, after_parse);
     } else {
         parse(&stdio->work);
@@ -239,7 +240,7 @@ static void on_read(void *ctx, const char *bytes, size_t length)
     struct stdio_transport *stdio = ctx;
     buffer_append(&stdio->unread, bytes, length);
     if (length == 0) {
-        buffer_puts(&stdio->unread, "\n"); /* the last line may lack one */
+        buffer_puts(&stdio->unread, "\n"); /* the last line may lack a newline */
         stdio->input_ended = true;
         stdio->events->hung_up(stdio->ctx);
     }
@@ -264,11 +265,12 @@ struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
     uv_timer_init(loop, &stdio->stall);
     stdio->fd_reader = fd_reader_open(loop, STDIN_FILENO, &fd_reader_events, stdio);
 
-    /* The protocol gets a descriptor of its own, so that no stray print can corrupt it. */
+    /* Move the protocol to a private descriptor, so that a stray print cannot corrupt it. */
     stdio->out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     stdio->out_flags = fcntl(stdio->out, F_GETFL);
-    stdio->pollable = uv_poll_init(loop, &stdio->writable, stdio->out) == 0; /* a file is not */
+    /* A regular file cannot be polled. */
+    stdio->pollable = uv_poll_init(loop, &stdio->writable, stdio->out) == 0;
     return stdio;
 }
 

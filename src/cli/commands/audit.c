@@ -1,4 +1,4 @@
-/* `sandpit audit`: the log, as a table or as JSON lines. */
+/* `sandpit audit`: prints the audit log as a table or as JSON lines. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <strings.h>
@@ -16,7 +16,7 @@ struct view {
     size_t shown;
 };
 
-/* Any start of one of the words will do. */
+/* Accepts any prefix of one of the choices. */
 static int add_choice(json_t *filter, const char *key, const char *text,
                       const char *const choices[3], struct error *err)
 {
@@ -49,7 +49,7 @@ static bool matches_host(const struct view *view, const json_t *entry, const cha
     uint16_t port = view->host.endpoint.port;
     struct host_rule single;
     struct error err;
-    /* What a look-up could not spell still lies in its domain. */
+    /* A logged DNS name has "?" for unprintable bytes. Match such a name by its parent domain. */
     while (view->host.kind != RULE_NAME && strchr(host, '?') && strchr(host, '.'))
         host = strchr(host, '.') + 1;
     auto_free char *name = xasprintf("%s%s", host == whole ? "" : "*.", host);

@@ -1,10 +1,11 @@
+/* The entry point of each subcommand. main.c holds the table of them. */
 #pragma once
 
 #include "cli/options/settings.h"
 
 #define EXIT_USAGE 2
 
-/* Each returns the exit code. */
+/* Each returns the process's exit code. */
 int command_serve(const struct settings *settings);
 int command_run(const struct settings *settings);
 int command_shell(const struct settings *settings);
@@ -16,7 +17,7 @@ int command_usage(const struct settings *settings);
 int command_image(const struct settings *settings);
 int command_gc(const struct settings *settings);
 
-/* Watches the signals by which a client or a terminal asks a program to end. */
+/* Watches SIGINT, SIGTERM and SIGHUP, without keeping the loop alive. */
 struct quit_signals {
     uv_signal_t handles[3];
 };

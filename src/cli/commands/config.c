@@ -1,4 +1,4 @@
-/* `sandpit config`: the snippet that adds sandpit to a client. */
+/* `sandpit config`: prints the snippet that adds sandpit to an MCP client. */
 #include <stdio.h>
 #include <strings.h>
 
@@ -12,7 +12,7 @@ static const struct mcp_client {
     const char *servers_key; /* NULL for TOML */
     bool wants_type;
     const char *place;
-    const char *variable; /* how a header names one there; NULL if it cannot speak HTTP */
+    const char *variable; /* the client's syntax for the token variable; NULL if it lacks HTTP */
 } clients[] = {
     { "claude-code", "mcpServers", false, ".mcp.json in your project, or ~/.claude.json",
       "${" VARIABLE "}" },
@@ -46,8 +46,8 @@ static json_t *entry_for_stdio(const struct mcp_client *client, const struct set
                      json_from_text(path ?: "sandpit"), "args", args);
 }
 
-/* mcp-remote carries stdio to HTTP, and fills in the variable. Some clients split an argument at a
- * space. */
+/* mcp-remote bridges stdio to HTTP, and expands the variable. The header has no space in it,
+ * because some clients split arguments at spaces. */
 static json_t *entry_for_bridge(const struct http_options *http, const char *url)
 {
     json_t *args =
@@ -62,7 +62,7 @@ static json_t *entry_for_bridge(const struct http_options *http, const char *url
     return entry;
 }
 
-/* The token stays out of it, since such files get committed. */
+/* The snippet never contains the token, because such files get committed. */
 static json_t *entry_for_http(const struct mcp_client *client, const struct http_options *http)
 {
     auto_free char *url = front_url(http, http->endpoint.port);
@@ -76,7 +76,7 @@ static json_t *entry_for_http(const struct mcp_client *client, const struct http
         http->no_auth ? NULL : json_pack("{s:s+}", "Authorization", "Bearer ", client->variable));
 }
 
-/* JSON's strings and arrays of them are also TOML's. */
+/* JSON strings and arrays of strings are also valid TOML. */
 static void print_toml(json_t *entry)
 {
     const char *key;

@@ -1,4 +1,4 @@
-/* `sandpit gc`: one round of a server's janitor, for every back end. */
+/* `sandpit gc`: runs one round of a server's garbage collection, for every backend. */
 #include <stdio.h>
 
 #include "cli/commands/commands.h"
@@ -11,7 +11,7 @@ struct collector {
     struct backend_options host;
 };
 
-/* One that this state folder has never used does nothing. */
+/* A backend that this state directory has never used does nothing. */
 static size_t collect_every_backend(struct gc *gc)
 {
     const struct collector *collector = container_of(gc, struct collector, gc);

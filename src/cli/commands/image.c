@@ -1,4 +1,4 @@
-/* The operator's care of the images that sandpit keeps itself. */
+/* `sandpit image`: manages the image store. */
 #include <stdio.h>
 
 #include "cli/commands/commands.h"
@@ -16,7 +16,7 @@ static const char *store_dir_of(const struct settings *settings)
     return settings->manager.host.image_dir;
 }
 
-/* Takes the names. */
+/* Takes the reference to `names`. */
 static int print_added(json_t *names)
 {
     json_auto_t *owned = names;
@@ -82,7 +82,8 @@ static int list(const struct settings *settings, struct error *err)
 }
 
 static const struct verb {
-    const char *name, *operand, *doing; /* the last two are NULL if it takes no operand */
+    /* `operand` and `doing` are NULL for a verb that takes no operand. */
+    const char *name, *operand, *doing;
     int (*run)(const struct settings *settings, struct error *err);
 } verbs[] = {
     { "import", "PATH", "Importing", import },         { "pull", "NAME", "Pulling", pull },
@@ -128,7 +129,7 @@ int command_image(const struct settings *settings)
         log_line("%s See `sandpit image --help`.", err.message);
         return EXIT_USAGE;
     }
-    /* Or the shelf would make it, for all to read. */
+    /* Create the state directory first, or the image store would create it world-readable. */
     make_directories(settings->manager.state_dir, 0700);
     if (verb->doing)
         progress_show("%s %s", verb->doing, settings->second_operand);

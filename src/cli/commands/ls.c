@@ -1,4 +1,4 @@
-/* `sandpit ls`: the sandboxes and snapshots in the state folder. */
+/* `sandpit ls`: lists the sandboxes and snapshots in the state directory. */
 #include <inttypes.h>
 #include <stdio.h>
 
@@ -16,7 +16,7 @@ static const char *state_of(const json_t *record)
     return json_object_get(record, "ended") ? "ended" : "stopped";
 }
 
-/* Records can be edited, and a terminal would obey what is in them. */
+/* Returns the member only if it is a valid name. An edited record could hold terminal escapes. */
 static const char *safe_member(const json_t *record, const char *member)
 {
     const char *text = json_get_string(record, member, "");

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 
-/* "90s", "10m", "2 hours" or "7d". */
+/* Parses an age such as "90s", "10m", "2 hours" or "7d". */
 static bool parse_age(const char *text, int64_t *time_us)
 {
     static const struct {
@@ -31,7 +31,7 @@ static bool parse_age(const char *text, int64_t *time_us)
     return false;
 }
 
-/* ISO 8601, to any precision from the day on. */
+/* Parses an ISO 8601 date, with an optional time and zone. */
 static bool parse_date(const char *text, bool is_utc, int64_t *time_us)
 {
     struct tm parts = { .tm_isdst = -1 }, zone = { 0 };
@@ -79,7 +79,7 @@ int query_run(const struct settings *settings,
 {
     struct error err;
     struct store store;
-    signal(SIGPIPE, SIG_DFL); /* for `| head` */
+    signal(SIGPIPE, SIG_DFL); /* exit quietly when piped into `head` */
     if (access(settings->manager.state_dir, F_OK) < 0) {
         log_line("There is no state folder at %s: %m. Give the --state-dir that the server has.",
                  settings->manager.state_dir);

@@ -1,4 +1,4 @@
-/* `sandpit usage`: sums of what sandboxes have used. */
+/* `sandpit usage`: prints totals of the resources that sandboxes have used. */
 #include <inttypes.h>
 #include <stdio.h>
 

@@ -11,7 +11,7 @@ struct reading {
     const char *path;
     unsigned command;
     const json_t *given;
-    json_t *keys; /* by their flags' names */
+    json_t *keys; /* the keys seen so far, by flag name */
 };
 
 static const char *hint_for(const json_error_t *why, const struct buffer *text)
@@ -58,7 +58,7 @@ static json_t *load(const char *path, struct error *err)
     return NULL;
 }
 
-/* "idle-timeout", "idle_timeout" and "--idle-timeout" are all one. */
+/* "idle-timeout", "idle_timeout" and "--idle-timeout" all name the same flag. */
 static const struct flag *flag_of(const struct reading *reading, const char *key, struct error *err)
 {
     auto_free char *name = xasprintf("--%s", key + strspn(key, "-"));
@@ -80,7 +80,7 @@ static const struct flag *flag_of(const struct reading *reading, const char *key
     return NULL;
 }
 
-/* What the value should have been, or NULL if it is that. */
+/* Returns a description of the expected type, or NULL if the value has that type. */
 static const char *check_type(const struct flag *flag, const json_t *value)
 {
     if (flag->kind == FLAG_SWITCH)
@@ -97,7 +97,8 @@ static const char *check_type(const struct flag *flag, const json_t *value)
     return are_strings ? NULL : "a string, or a list of strings";
 }
 
-/* A relative path starts where the file is, as a client may start the server anywhere. */
+/* A relative path is resolved against the config file's directory, because a client may start the
+ * server anywhere. */
 static int apply_text(const struct reading *reading, const struct flag *flag, const char *text,
                       struct error *err)
 {

@@ -1,6 +1,6 @@
 #include "cli/options/conflicts.h"
 
-/* Over HTTP, each request tells by which name the server is known. */
+/* Over HTTP, --expose-host is optional, because each request's Host header names the server. */
 static int check_exposure(const struct manager_options *options, bool is_on_http, struct error *err)
 {
     struct endpoint endpoint;
@@ -78,7 +78,8 @@ static bool overlap(const char *path, const char *real, const char *directory)
            path_is_within(directory, real);
 }
 
-/* Code may not change what the server believes, nor read it if it `is_secret`. */
+/* Sandboxed code must not be able to modify a file that the server trusts, or to read a secret
+ * one. */
 static int check_out_of_reach(const struct settings *settings, const char *flag, const char *path,
                               bool is_secret, struct error *err)
 {

@@ -1,4 +1,4 @@
-/* The flags, as one table that parsing, config files and --help all read. */
+/* The table of flags, which drives the command line, the config file and --help. */
 #pragma once
 
 #include <stdbool.h>
@@ -28,13 +28,13 @@ enum flag_kind {
     FLAG_SWITCH,
     FLAG_TEXT,
     FLAG_PATH,
-    FLAG_CHOICE, /* an enum, in the order of the words of its `value_name` */
-    FLAG_WORD,   /* the same, kept as the word */
+    FLAG_CHOICE, /* stored as an index into the "|"-separated words of `value_name` */
+    FLAG_WORD,   /* like FLAG_CHOICE, but stored as the word */
     FLAG_SECONDS,
     FLAG_COUNT,
     FLAG_NUMBER,
-    FLAG_BACKENDS, /* these three take a list with commas */
-    FLAG_MODULES,  /* these four may be repeated */
+    FLAG_BACKENDS, /* this and the next two take a comma-separated list */
+    FLAG_MODULES,  /* this and the rest may be repeated */
     FLAG_RULES,
     FLAG_TEXTS,
     FLAG_PATHS,
@@ -44,7 +44,7 @@ struct flag {
     const char *name, *short_name;
     unsigned commands;
     enum flag_kind kind;
-    size_t offset; /* in struct settings */
+    size_t offset; /* of the value in struct settings */
     const char *value_name, *default_value, *help;
     double min, max;
 };
@@ -52,7 +52,7 @@ struct flag {
 /* Ends with a NULL name. */
 extern const struct flag flag_table[];
 
-/* If none of these commands has it, `nearest` is the name that was likely meant. */
+/* Finds a flag of any of these commands. If there is none, sets `nearest` to the closest name. */
 const struct flag *flag_find(unsigned commands, const char *name, const char **nearest);
 
 void flags_print(unsigned command);

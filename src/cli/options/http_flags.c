@@ -1,6 +1,6 @@
 #include "cli/options/http_flags.h"
 
-/* PORT alone, or localhost, is 127.0.0.1. A port of 0 is any that is free. */
+/* A bare PORT, or localhost, means 127.0.0.1. Port 0 means any free port. */
 static int read_address(struct http_options *http, struct error *err)
 {
     const char *colon = strrchr(http->address, ':'), *digits = colon ? colon + 1 : http->address;

@@ -8,7 +8,7 @@
 #define POOL_UNSET SIZE_MAX
 #define RETENTION_UNSET UINT64_MAX
 
-/* Takes "--name=value", "--name value" or "--switch", and steps `*argv` to its last word. */
+/* Parses "--name=value", "--name value" or "--switch", and leaves `*argv` at the last word used. */
 static int parse_flag(struct settings *settings, unsigned command, char ***argv, json_t *given,
                       struct error *err)
 {
@@ -59,7 +59,7 @@ static int parse_arguments(struct settings *settings, unsigned command, char **a
                           : parse_operand(settings, command, *argv, err)) < 0)
             return -1;
     }
-    /* A flag that turns something off also wins over the keys that would need it. */
+    /* A flag that turns a feature off also overrides config keys that depend on that feature. */
     if (settings->redaction == REDACT_OFF)
         json_set_flag(given, "--redact-pattern", true);
     if (settings->manager.pool_size == 0)
@@ -123,7 +123,7 @@ static int load_policy(struct settings *settings, unsigned command, struct error
     return 0;
 }
 
-/* Nobody is to pay for a spare that was not asked for. */
+/* Warm sandboxes on a hosted backend cost money, so they need an explicit --pool. */
 static void choose_pool(struct manager_options *options)
 {
     options->pool_may_cost = options->pool_size != POOL_UNSET;

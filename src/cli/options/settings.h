@@ -1,4 +1,4 @@
-/* What the flags and the config file ask for. */
+/* The settings that result from the flags and the config file. parse.h fills them in. */
 #pragma once
 
 #include "cli/options/flags.h"
@@ -22,9 +22,9 @@ struct settings {
         bool follow;
     } query;
 
-    const char *operand, *second_operand; /* the words that are not flags, or NULL */
-    json_t *flags;                        /* the flags as given, tidied, as an array of words */
-    json_t *strings; /* owns what the members above point to, other than argv */
+    const char *operand, *second_operand; /* positional arguments, or NULL */
+    json_t *flags;                        /* the flags as given, normalised, as an argv array */
+    json_t *strings; /* owns whatever the members above point to, apart from argv */
 };
 
 /* `argv` starts after the command, and ends with NULL. */

@@ -22,7 +22,8 @@ const char *home_directory(void)
     return account ? account->pw_dir : home;
 }
 
-/* Absolute, since clients start servers in any folder. They run no shell to expand "~" either. */
+/* Paths are made absolute because clients start servers in arbitrary directories. "~" is expanded
+ * because they do so without a shell. */
 static const char *absolute_path(struct settings *settings, const char *given)
 {
     bool at_home = (streq(given, "~") || starts_with(given, "~/")) && home_directory();
@@ -62,7 +63,7 @@ static bool is_module_name(const char *name)
     return true;
 }
 
-/* Adds them to the list, which has commas alone between its names. */
+/* Appends the names to `*list`, which is separated by commas without spaces. */
 static int read_modules(struct settings *settings, const char *names, const char **list,
                         struct error *err)
 {

@@ -1,10 +1,10 @@
-/* What the commands print for a person or a script. */
+/* Prints JSON and table cells safely to a terminal. */
 #pragma once
 
 #include <jansson.h>
 
-/* As ASCII, since a terminal would obey some other characters. */
+/* Escapes everything but ASCII, because a terminal would interpret some other characters. */
 void output_json(const json_t *value);
 
-/* A cell of a table, with nothing in it that a terminal would obey. NULL or "" shows as a dash. */
+/* Prints a table cell without control characters. NULL or "" prints as a dash. */
 void output_cell(const char *text, int width);

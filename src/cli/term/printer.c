@@ -9,7 +9,7 @@ static void print_in_pool(uv_work_t *work)
     struct printer *printer = container_of(work, struct printer, work);
     struct chunk chunk;
     for (size_t offset = 0; chunk_next(&printer->printing, &offset, &chunk);) {
-        /* As for any script, the value of its last expression is not shown. */
+        /* As when running a script, the value of the last expression is not printed. */
         int fd = chunk.kind == CHUNK_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
         if (chunk.kind != CHUNK_RESULT && write_all(fd, chunk.bytes, chunk.length) < 0)
             printer->error = errno;

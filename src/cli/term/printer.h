@@ -1,5 +1,5 @@
-/* Writes a streamed job's output to stdout and stderr. The pool does that, so a slow reader holds
- * up the code but not the loop. */
+/* Writes a streamed job's output to stdout and stderr. The writes run on the thread pool, so a slow
+ * reader stalls the sandboxed code but not the loop. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,15 +10,16 @@
 
 struct printer {
     uv_loop_t *loop;
-    /* That many more of the bytes given are dealt with. After an `error`, an errno, no more are. */
+    /* Reports that `length` more bytes were consumed. `error` is an errno, after which printing
+     * stops. */
     void (*printed)(struct printer *printer, size_t length, int error);
 
-    struct buffer received, printing; /* the channel's window bounds these */
+    struct buffer received, printing; /* bounded by the channel's window */
     uv_work_t work;
     bool is_busy;
     int error;
 };
 
-/* The bytes are pieces, cut anywhere. */
+/* The bytes are encoded output chunks, and may be split at any point. */
 void printer_add(struct printer *printer, const char *bytes, size_t length);
 void printer_clear(struct printer *printer);

@@ -18,7 +18,7 @@
 #define CLOCK_COLUMNS 12
 #define ERASE_LINE "\r\033[K"
 
-/* A thread draws it, as the work may block. */
+/* A separate thread draws the line, because the command's own thread may block. */
 static struct {
     pthread_mutex_t lock;
     char text[256];

@@ -1,10 +1,10 @@
-/* A line on stderr that says what a command is waiting for, and for how long. It appears only on a
- * terminal, and not for quick work. */
+/* A status line on stderr that shows what a command is waiting for, and for how long. It appears
+ * only on a terminal, and only after a short delay. */
 #pragma once
 
 #include "base/error.h"
 
 PRINTF_LIKE(1) void progress_show(const char *format, ...);
 
-/* Call it before any output other than log_line's. */
+/* Call this before any output other than log_line's. */
 void progress_clear(void);
