@@ -19,7 +19,9 @@ const char *backend_isolation(const struct backend *backend, const struct backen
 
 static int isolation_rank(const char *isolation)
 {
-    return streq(isolation, "vm") ? 2 : streq(isolation, "user_kernel");
+    if (streq(isolation, "vm"))
+        return 2;
+    return streq(isolation, "user_kernel") ? 1 : 0;
 }
 
 bool isolation_meets(const char *isolation, const char *floor)

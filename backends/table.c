@@ -1,8 +1,5 @@
-#include "backends/docker/docker.h"
-#include "backends/hosted/hosted.h"
-#include "backends/kubernetes/kubernetes.h"
-#include "backends/native/native.h"
-#include "backends/vm/vm.h"
+/* The list of backends. Only the executable links this file, so a test can supply its own list. */
+#include "backends/table.h"
 
 const struct backend *const backends[] = {
     &backend_native, &backend_docker,     &backend_podman,      &backend_gvisor,

@@ -30,7 +30,8 @@ static json_t *volume_mounts(const struct guest_config *config)
         auto_free char *name = create_spec_volume_name(config->spec, volume);
         auto_free char *agent_path = xasprintf("%s/files/%s", config->directory, volume->name);
         const char *targets[] = { volume->path, agent_path };
-        for (size_t i = is_hidden_by_mount(config->spec, volume); i < ARRAY_LEN(targets); i++)
+        size_t first = is_hidden_by_mount(config->spec, volume) ? 1 : 0;
+        for (size_t i = first; i < ARRAY_LEN(targets); i++)
             json_array_append_new(mounts, json_pack("{s:s, s:s, s:s, s:{s:b}}", "Type", "volume",
                                                     "Source", name, "Target", targets[i],
                                                     "VolumeOptions", "NoCopy", true));

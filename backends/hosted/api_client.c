@@ -62,6 +62,34 @@ void api_client_close(struct api_client *client)
         free(strings[i]);
 }
 
+/* `doing` completes "could not ...", and `detail` comes from the provider. Returns -1. */
+static int describe_error(const struct provider_info *info, enum api_error error_kind,
+                          const char *doing, const char *detail, struct error *err)
+{
+    const char *title = info->title;
+    switch (error_kind) {
+    case API_BAD_KEY:
+        return fail(err, ERR_UNAVAILABLE,
+                    "%s rejected the key (%.400s). Put a valid one in the server's %s.", title,
+                    detail, info->key_name);
+    case API_THROTTLED:
+    case API_QUOTA:
+        return fail(err, ERR_LIMIT,
+                    "The account's quota at %s is spent, so it would not %s (%.400s). Kill a "
+                    "sandbox or wait, or have the operator raise the plan.",
+                    title, doing, detail);
+    case API_LOCAL_SETUP:
+        return fail(err, ERR_UNAVAILABLE, "%.900s", detail);
+    case API_TRANSIENT:
+        return fail(err, ERR_UNAVAILABLE, "%s could not %s (%.400s). Try again later.", title,
+                    doing, detail);
+    default:
+        return fail(err, ERR_UNAVAILABLE,
+                    "%s would not %s (%.400s). Check the image, the limits and the account.", title,
+                    doing, detail);
+    }
+}
+
 /* Masks the key, because a provider may quote a key that it rejects. */
 int api_client_fail(struct api_client *client, enum api_error error_kind, const char *doing,
                     const char *detail)

@@ -2,10 +2,27 @@
  * needs its own. */
 #pragma once
 
-#include "backends/hosted/bootstrap.h"
+#include "backends/backend.h"
 #include "net/http_client.h"
 
 struct provider;
+
+/* How messages refer to a provider. */
+struct provider_info {
+    const char *title;
+    const char *key_name; /* the environment variables that hold the key */
+};
+
+/* Why a request to a provider failed. */
+enum api_error {
+    API_TRANSIENT, /* no reply, or a server error; the request may have taken effect */
+    API_THROTTLED, /* reported as out of quota if it persists */
+    API_GONE,
+    API_BAD_KEY,
+    API_QUOTA,
+    API_REFUSED,
+    API_LOCAL_SETUP, /* a problem on this host; the detail holds the remedy */
+};
 
 /* The operator's account at a provider. Owns its strings, except `key_name`. */
 struct account {

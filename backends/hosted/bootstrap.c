@@ -8,14 +8,14 @@
 #define MACHINE_OVERHEAD_MB 128
 #define SLOWNESS 4
 
-int bootstrap_probe(const struct provider_info *info, struct error *err)
+int bootstrap_probe(const char *provider_title, struct error *err)
 {
     if (streq(IMAGE_ARCHITECTURE, "amd64"))
         return 0;
     return fail(err, ERR_UNAVAILABLE,
                 "%s's machines are x86-64, and this sandpit's agent is for " IMAGE_ARCHITECTURE
                 ". Run the server on x86-64.",
-                info->title);
+                provider_title);
 }
 
 /* The guest cannot identify the hypervisor, so the provider's isolation is taken on trust. */
@@ -75,49 +75,4 @@ int bootstrap_check_boot_report(const struct guest_config *config, const struct 
     config->spec->report->slowness = SLOWNESS;
     config->spec->report->memory_mb = config->memory_mb;
     return 0;
-}
-
-int describe_error(const struct provider_info *info, enum api_error error_kind, const char *doing,
-                   const char *detail, struct error *err)
-{
-    const char *title = info->title;
-    switch (error_kind) {
-    case API_BAD_KEY:
-        return fail(err, ERR_UNAVAILABLE,
-                    "%s rejected the key (%.400s). Put a valid one in the server's %s.", title,
-                    detail, info->key_name);
-    case API_THROTTLED:
-    case API_QUOTA:
-        return fail(err, ERR_LIMIT,
-                    "The account's quota at %s is spent, so it would not %s (%.400s). Kill a "
-                    "sandbox or wait, or have the operator raise the plan.",
-                    title, doing, detail);
-    case API_LOCAL_SETUP:
-        return fail(err, ERR_UNAVAILABLE, "%.900s", detail);
-    case API_TRANSIENT:
-        return fail(err, ERR_UNAVAILABLE, "%s could not %s (%.400s). Try again later.", title,
-                    doing, detail);
-    default:
-        return fail(err, ERR_UNAVAILABLE,
-                    "%s would not %s (%.400s). Check the image, the limits and the account.", title,
-                    doing, detail);
-    }
-}
-
-int fail_expired(const struct provider_info *info, struct error *err)
-{
-    return fail(err, ERR_UNAVAILABLE,
-                "The sandbox expired at %s: its time-out passed while the server was suspended or "
-                "cut off, or it was removed there. A call starts it again, with its files as they "
-                "were last copied out.",
-                info->title);
-}
-
-void explain_max_lifetime(const struct provider_info *info, struct error *why)
-{
-    error_set(
-        why, ERR_UNAVAILABLE,
-        "The sandbox neared the longest life that the plan at %s allows, so it was stopped to "
-        "save its files. A call starts it again.",
-        info->title);
 }

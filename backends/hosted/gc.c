@@ -68,7 +68,8 @@ size_t hosted_gc(const struct gc_context *gc_context)
         if (!has_failed &&
             gc_context->status_of(gc_context, json_string_value(sandbox)) != STATUS_RUNNING) {
             has_failed = hosted_gc_remove(&client, id) < 0;
-            count += !has_failed;
+            if (!has_failed)
+                count++;
         }
     if (has_failed && !timeout_is_cancelled(timeout))
         log_line("Cannot look for the remains of sandboxes. %s", client.err.message);

@@ -120,6 +120,24 @@ static int launch(struct hosted_instance *hosted, struct error *err)
 
 /* Running */
 
+static int fail_expired(const struct provider_info *info, struct error *err)
+{
+    return fail(err, ERR_UNAVAILABLE,
+                "The sandbox expired at %s: its time-out passed while the server was suspended or "
+                "cut off, or it was removed there. A call starts it again, with its files as they "
+                "were last copied out.",
+                info->title);
+}
+
+static void explain_max_lifetime(const struct provider_info *info, struct error *why)
+{
+    error_set(
+        why, ERR_UNAVAILABLE,
+        "The sandbox neared the longest life that the plan at %s allows, so it was stopped to "
+        "save its files. A call starts it again.",
+        info->title);
+}
+
 /* Asks the server to stop the sandbox while its files can still be saved. */
 static void request_stop(struct hosted_instance *hosted, const struct error *why)
 {
@@ -225,8 +243,8 @@ static int suspend(struct hosted_instance *hosted, struct error *err)
 static int poll_suspended(struct hosted_instance *hosted, struct error *err)
 {
     uint64_t now = monotonic_ms();
-    hosted->machine.spec->report->suspended_ms +=
-        hosted->must_resume ? 0 : now - hosted->counted_ms;
+    if (!hosted->must_resume)
+        hosted->machine.spec->report->suspended_ms += now - hosted->counted_ms;
     hosted->counted_ms = now;
     bool is_wanted = hosted->must_resume || !exec_transport_is_idle(hosted->transport);
     return is_wanted && (hosted->failed_resumes == 0 || machine_clock_ms() >= hosted->renew_ms)
@@ -316,5 +334,5 @@ int hosted_probe(const struct backend *backend, struct error *err)
     auto_api_client struct api_client client;
     if (api_client_open(&client, provider, NULL, (struct timeout){ 0 }) < 0)
         return fail(err, client.err.code, "%s", client.err.message);
-    return bootstrap_probe(&provider->info, err);
+    return bootstrap_probe(provider->info.title, err);
 }

@@ -55,7 +55,8 @@ function loadSdk() {
   } catch (/** @type {any} */ error) {
     if (error.code !== "MODULE_NOT_FOUND") throw error;
   }
-  throw httpError(LOCAL_SETUP, `Modal's SDK is not installed. Run: npm install --prefix '${directory}' ${SDK}`);
+  const install = `npm install --prefix '${directory}' ${SDK}`;
+  throw httpError(LOCAL_SETUP, `Modal's SDK is not installed. Run: ${install}`);
 }
 
 /** @returns {Client} */

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "backends/hosted/api_client.h"
+#include "backends/hosted/bootstrap.h"
 
 #define MAX_PROVIDER_ID 128
 

@@ -2,8 +2,6 @@ server_sources += files(
   'kubectl.c',
   'kubernetes.c',
   'manifests.c',
-  'pod.c',
-  'status.c',
 )
 
 server_files += files('await_agent.sh', 'upload_agent.sh')

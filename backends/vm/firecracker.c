@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <sys/statvfs.h>
 
-#include "backends/vm/kvm.h"
+#include "backends/table.h"
 #include "backends/vm/vm.h"
 #include "base/memory.h"
 #include "base/text.h"

@@ -1,7 +1,7 @@
 /* The qemu backend: QEMU's microvm machine, with KVM if available and emulation otherwise. */
 #include <inttypes.h>
 
-#include "backends/vm/kvm.h"
+#include "backends/table.h"
 #include "backends/vm/vm.h"
 #include "base/memory.h"
 #include "base/text.h"

@@ -2,7 +2,6 @@
 
 #include <poll.h>
 
-#include "backends/vm/console.h"
 #include "base/memory.h"
 #include "os/fd.h"
 
@@ -47,8 +46,10 @@ static short events_for(const struct direction *outgoing, const struct direction
 static bool update_pause(struct vm *vm, struct worker *worker, bool is_paused, bool is_in_use)
 {
     bool wants_pause = atomic_exchange(&worker->may_suspend, false) && !is_in_use;
-    bool changes = vm->monitor->set_paused && (is_paused ? is_in_use : wants_pause);
-    return changes && vm->monitor->set_paused(vm, !is_paused) ? !is_paused : is_paused;
+    bool should_toggle = is_paused ? is_in_use : wants_pause;
+    if (should_toggle && vm->monitor->set_paused && vm->monitor->set_paused(vm, !is_paused))
+        return !is_paused;
+    return is_paused;
 }
 
 /* The server's half-close is not forwarded, because neither vsock nor a serial port can carry one

@@ -1,15 +1,16 @@
 #include "backends/vm/vm.h"
 
+#include <linux/kvm.h>
 #include <poll.h>
 #include <sched.h>
 #include <stdio.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include "archive/remove.h"
 #include "backends/vm/boot_files.h"
-#include "backends/vm/console.h"
 #include "backends/vm/transport.h"
 #include "base/hash.h"
 #include "base/memory.h"
@@ -25,6 +26,7 @@
 /* Memory for the guest's kernel and the guest agent, on top of a sixteenth of the limit. */
 #define GUEST_OVERHEAD_MB 160
 #define RETRY_MS 5
+#define MAX_CONSOLE_LINE 400
 /* How long the guest gets to flush its files and power off. */
 #define SHUTDOWN_TIMEOUT_MS 10000
 /* Above the range of ids that the native backend maps sandboxes to. */
@@ -46,6 +48,66 @@ int vm_probe(const char *program, const char *package, struct error *err)
         return fail(err, ERR_UNAVAILABLE, "The server's PATH has no %s. Install %s.", program,
                     package);
     return 0;
+}
+
+int vm_check_kvm(struct error *err)
+{
+    auto_fd int kvm = open("/dev/kvm", O_RDWR | O_CLOEXEC);
+    if (kvm < 0 && errno == ENOENT)
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "There is no /dev/kvm. Turn on virtualization in the firmware and load kvm_intel or "
+            "kvm_amd; in a VM, turn on nested virtualization; in a container, pass the device in.");
+    if (kvm < 0 && (errno == EACCES || errno == EPERM))
+        return fail(err, ERR_UNAVAILABLE,
+                    "This user may not open /dev/kvm. Add it to the group kvm, and log in again.");
+    auto_fd int probe_fd = kvm < 0 ? -1 : (int)TEMP_FAILURE_RETRY(ioctl(kvm, KVM_CREATE_VM, 0UL));
+    if (probe_fd < 0)
+        return fail(err, ERR_UNAVAILABLE,
+                    "/dev/kvm does not work: %m. Another hypervisor may be running.");
+    if (access("/sys/module/kvm_pvm", F_OK) == 0)
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "This /dev/kvm is PVM's, which boots only kernels that were built for it. Use a "
+            "host with hardware virtualization.");
+    return 0;
+}
+
+/* The console */
+
+/* Keeps the latest console line, until the kernel or the guest agent reports a failure. That line
+ * is kept for good, because later ones are only its consequences. */
+static void finish_console_line(struct console *console)
+{
+    const char *line = buffer_text(&console->line);
+    const char *cause = strstr(line, "Kernel panic") ?: strstr(line, "sandpit: ") ?: strstr(line, "\"error\":");
+    if (!console->has_cause && *line) {
+        buffer_clear(&console->last_message);
+        buffer_puts(&console->last_message, cause ?: line);
+        strip_controls(console->last_message.data);
+        console->has_cause = cause;
+    }
+    buffer_truncate(&console->line, 0);
+}
+
+bool vm_read_console(struct vm *vm, int timeout_ms)
+{
+    char bytes[16 * KIB];
+    int *console = &vm->program.errors;
+    if (*console < 0 ||
+        poll(&(struct pollfd){ .fd = *console, .events = POLLIN }, 1, timeout_ms) <= 0)
+        return *console >= 0;
+    ssize_t count = read(*console, bytes, sizeof bytes);
+    for (ssize_t i = 0; i < count; i++)
+        if (bytes[i] == '\n' || bytes[i] == '\r')
+            finish_console_line(&vm->console);
+        else if (vm->console.line.length < MAX_CONSOLE_LINE)
+            buffer_append(&vm->console.line, &bytes[i], 1);
+    if (count == 0) {
+        finish_console_line(&vm->console);
+        closep(console);
+    }
+    return count != 0;
 }
 
 /* Helpers for the monitors */

@@ -33,8 +33,6 @@
 
 #define VM_VSOCK_PORT 52
 
-extern const struct backend backend_firecracker, backend_qemu;
-
 struct vm {
     const struct launch_spec *spec;
     const struct monitor *monitor;
@@ -68,6 +66,13 @@ struct monitor {
     /* Optional. Returns false if the state did not change. */
     bool (*set_paused)(struct vm *vm, bool paused);
 };
+
+/* Checks that this user can use KVM, by creating a VM. If not, `err` has the cause and remedy. */
+int vm_check_kvm(struct error *err);
+
+/* Reads the output of the guest's kernel and the monitor, waiting up to `timeout_ms` for some.
+ * Returns false once the monitor has exited. */
+bool vm_read_console(struct vm *vm, int timeout_ms);
 
 /* Starts the monitor under supervise.sh. Takes the reference to `argv`. */
 int vm_run_monitor(struct vm *vm, json_t *argv, struct error *err);

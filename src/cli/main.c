@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "cli/commands/commands.h"
+#include "cli/options/parse.h"
 #include "os/fd.h"
 
 /* Enough for thousands of sandboxes. The limit is no higher because sandboxes inherit it, and some
@@ -42,25 +43,6 @@ static const struct command {
       "Remove what is past the retention time, and what killed servers left.",
       "sandpit gc --retention 3600" },
 };
-
-void quit_signals_start(struct quit_signals *signals, uv_loop_t *loop, uv_signal_cb on_signal,
-                        void *data)
-{
-    static const int numbers[ARRAY_LEN(signals->handles)] = { SIGINT, SIGTERM, SIGHUP };
-    for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
-        uv_signal_init(loop, &signals->handles[i]);
-        signals->handles[i].data = data;
-        uv_signal_start(&signals->handles[i], on_signal, numbers[i]);
-        uv_unref((uv_handle_t *)&signals->handles[i]);
-    }
-}
-
-void quit_signals_close(struct quit_signals *signals)
-{
-    for (size_t i = 0; i < ARRAY_LEN(signals->handles); i++)
-        uv_close((uv_handle_t *)&signals->handles[i], NULL);
-    uv_run(signals->handles[0].loop, UV_RUN_DEFAULT);
-}
 
 static void print_overview(void)
 {
@@ -134,7 +116,7 @@ int main(int argc, char **argv)
 
     struct error err;
     __attribute__((cleanup(settings_clear))) struct settings settings = { 0 };
-    if (settings_parse(&settings, command->bit, argv + MIN(argc, 1 + named), &err) < 0) {
+    if (settings_parse(&settings, command->bit, argv + MIN(argc, named ? 2 : 1), &err) < 0) {
         log_line("%s See `sandpit %s --help`.", err.message, command->name);
         return EXIT_USAGE;
     }

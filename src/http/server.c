@@ -1,9 +1,10 @@
 #include "http/server.h"
 
+#include <dlfcn.h>
+#include <microhttpd.h>
 #include <string.h>
 
 #include "base/memory.h"
-#include "http/libmhd.h"
 #include "os/fd.h"
 
 /* Past this limit, each new connection evicts the one that has been idle longest. */
@@ -27,6 +28,38 @@ struct httpd {
     struct connections idle, busy;
     size_t count, max_connections;
 };
+
+/* libmicrohttpd is loaded with dlopen, and only for --http. Linking it and its GnuTLS would add
+ * milliseconds to every start. */
+
+// clang-format off
+#define LIBMHD_FUNCTIONS(X) \
+    X(start_daemon) X(stop_daemon) X(run) X(get_timeout) X(get_daemon_info) \
+    X(get_connection_info) X(lookup_connection_value) X(suspend_connection) X(resume_connection) \
+    X(create_response_from_buffer) X(create_response_from_callback) X(add_response_header) \
+    X(queue_response) X(destroy_response)
+// clang-format on
+
+/* Each member points to the function of the same name, prefixed with "MHD_". */
+static struct libmhd {
+#define MEMBER(name) __typeof__(MHD_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
+    LIBMHD_FUNCTIONS(MEMBER)
+#undef MEMBER
+} libmhd;
+
+static int libmhd_load(struct error *err)
+{
+    void *library = dlopen("libmicrohttpd.so.12", RTLD_NOW);
+    bool is_complete = library;
+#define FIND(name) is_complete = is_complete && (libmhd.name = dlsym(library, "MHD_" #name));
+    LIBMHD_FUNCTIONS(FIND)
+    return is_complete
+               ? 0
+               : fail(err, ERR_UNAVAILABLE,
+                      "Cannot load libmicrohttpd: %s. Install it (libmicrohttpd12).", dlerror());
+}
+
+/* Running libmicrohttpd on the loop */
 
 static void run(struct httpd *httpd);
 

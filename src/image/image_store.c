@@ -248,8 +248,9 @@ size_t image_store_sweep(const char *store_dir)
         auto_free char *digest = xasprintf(DIGEST_PREFIX "%s", entry->d_name);
         if (id_is_valid(entry->d_name, SCRATCH_PREFIX))
             remove_if_unused(lock, entry->d_name);
-        else if (digest_is_valid(digest) && !may_be_named(names, digest))
-            count += remove_if_unused(lock, entry->d_name);
+        else if (digest_is_valid(digest) && !may_be_named(names, digest) &&
+                 remove_if_unused(lock, entry->d_name))
+            count++;
     }
     return count;
 }

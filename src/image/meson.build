@@ -6,5 +6,4 @@ common_sources += files(
   'import.c',
   'reference.c',
   'rootfs_prepare.c',
-  'skopeo.c',
 )

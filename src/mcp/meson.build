@@ -2,7 +2,6 @@ server_sources += files(
   'call.c',
   'headers.c',
   'mcp.c',
-  'message.c',
   'methods.c',
   'prompts.c',
   'resource_notify.c',

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/options/settings.h"
+#include "cli/term/quit_signals.h"
 
 #define EXIT_USAGE 2
 
@@ -16,11 +17,3 @@ int command_audit(const struct settings *settings);
 int command_usage(const struct settings *settings);
 int command_image(const struct settings *settings);
 int command_gc(const struct settings *settings);
-
-/* Watches SIGINT, SIGTERM and SIGHUP, without keeping the loop alive. */
-struct quit_signals {
-    uv_signal_t handles[3];
-};
-void quit_signals_start(struct quit_signals *signals, uv_loop_t *loop, uv_signal_cb on_signal,
-                        void *data);
-void quit_signals_close(struct quit_signals *signals);

@@ -1,8 +1,7 @@
 cli_sources += files(
+  'checks.c',
   'config_file.c',
-  'conflicts.c',
   'flags.c',
-  'http_flags.c',
-  'settings.c',
+  'parse.c',
   'values.c',
 )

@@ -1,7 +1,6 @@
 /* The settings that result from the flags and the config file. parse.h fills them in. */
 #pragma once
 
-#include "cli/options/flags.h"
 #include "http/routes.h"
 #include "sandbox/manager.h"
 
@@ -26,7 +25,3 @@ struct settings {
     json_t *flags;                        /* the flags as given, normalised, as an argv array */
     json_t *strings; /* owns whatever the members above point to, apart from argv */
 };
-
-/* `argv` starts after the command, and ends with NULL. */
-int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err);
-void settings_clear(struct settings *settings);

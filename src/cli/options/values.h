@@ -1,6 +1,7 @@
 /* Parses a flag's value and stores it in the settings. */
 #pragma once
 
+#include "cli/options/flags.h"
 #include "cli/options/settings.h"
 
 /* `*value` must live as long as the settings. It may be replaced by a normalised form. */

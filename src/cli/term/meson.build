@@ -2,4 +2,5 @@ cli_sources += files(
   'output.c',
   'printer.c',
   'progress.c',
+  'quit_signals.c',
 )

@@ -1,8 +1,7 @@
-#include "cli/options/settings.h"
+#include "cli/options/parse.h"
 
+#include "cli/options/checks.h"
 #include "cli/options/config_file.h"
-#include "cli/options/conflicts.h"
-#include "cli/options/http_flags.h"
 #include "cli/options/values.h"
 
 #define POOL_UNSET SIZE_MAX
@@ -144,8 +143,8 @@ static int resolve_and_check(struct settings *settings, unsigned command, struct
 {
     choose_retention(settings);
     choose_pool(&settings->manager);
-    if (http_flags_check(settings, command, err) < 0 || conflicts_check_flags(settings, err) < 0 ||
-        read_prices(settings, err) < 0)
+    if (settings_check_http(settings, command, err) < 0 ||
+        settings_check_conflicts(settings, err) < 0 || read_prices(settings, err) < 0)
         return -1;
     return load_policy(settings, command, err);
 }
@@ -173,7 +172,7 @@ int settings_parse(struct settings *settings, unsigned command, char **argv, str
     auto_free char *store_dir = xasprintf("%s/images", settings->manager.state_dir);
     struct backend_options *host = &settings->manager.host;
     host->image_dir = host->image_dir ?: value_keep(settings, store_dir);
-    return conflicts_check_files(settings, err);
+    return settings_check_files(settings, err);
 }
 
 void settings_clear(struct settings *settings)

@@ -1,0 +1,10 @@
+/* Builds the settings from the defaults, the command line and the config file, and checks them. */
+#pragma once
+
+#include "cli/options/flags.h"
+#include "cli/options/settings.h"
+
+/* `command` is one FOR_ bit. `argv` starts after the command's name, and ends with NULL. Call
+ * settings_clear even if this fails. */
+int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err);
+void settings_clear(struct settings *settings);
