@@ -131,24 +131,24 @@ int guest_config_check_boot_report(const struct guest_config *config, const stru
     json_auto_t *boot_report = json_parse_object(buffer_text(line), line->length);
     const char *found = intern_isolation(json_get_string(boot_report, "isolation", ""));
     if (json_object_get(boot_report, "misplaced"))
-        return fail(err, ERR_DENIED,
-                    "A link is in the way of the mount at %.300s, so no code ran. Mount it "
-                    "elsewhere, or remove the link on a server that does not share that folder.",
-                    json_get_string(boot_report, "misplaced", ""));
+        return fail(
+            err, ERR_DENIED,
+            "A link is in the way of the mount at %.300s, so no code ran. Mount it elsewhere, or "
+            "remove the symlink from a server that does not share that folder.",
+            json_get_string(boot_report, "misplaced", ""));
     if (!boot_report || json_object_get(boot_report, "error"))
         return fail(err, ERR_UNAVAILABLE,
-                    "The agent did not start in %s: %.500s. Try another image or runtime.",
+                    "The guest agent did not start in %s: %.500s. Try another image or runtime.",
                     spec->image, json_get_string(boot_report, "error", buffer_text(line)));
     if (!isolation_meets(found, config->isolation))
         return fail(err, ERR_UNAVAILABLE,
-                    "The runtime that was asked for is not in use: the agent found the isolation "
-                    "%s, not %s. "
-                    "No code ran. Check how the engine has that runtime set up.",
+                    "The requested runtime is not in use: the guest agent found the isolation %s, "
+                    "not %s. No code ran. Check the engine's configuration of that runtime.",
                     found, config->isolation);
     if (spec->gpu && !json_get_flag(boot_report, "has_gpu"))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "The engine started it without a GPU. Leave gpu out, or install NVIDIA's "
-                    "container toolkit there.");
+                    "The engine started the sandbox without a GPU. Leave gpu out, or install "
+                    "NVIDIA's container toolkit on the engine's host.");
 
     struct launch_report *report = spec->report;
     report->isolation = found;

@@ -31,7 +31,7 @@ json_t *labels_for(const struct launch_spec *spec, struct error *err)
     auto_free char *owner = labels_owner(spec->host, backend, true);
     if (owner)
         return json_pack("{s:s, s:s}", LABEL_OWNER, owner, LABEL_SANDBOX, spec->id);
-    error_set(err, ERR_UNAVAILABLE, "Cannot use %s/owners/%s. Make room there, or delete it.",
+    error_set(err, ERR_UNAVAILABLE, "Cannot use %s/owners/%s. Free some disk space, or delete it.",
               spec->host->state_dir, backend);
     return NULL;
 }

@@ -64,14 +64,14 @@ void worker_progress(struct worker *worker, const char *format, ...)
 int worker_check_cancelled(struct timeout timeout, struct error *err)
 {
     if (timeout_is_cancelled(timeout))
-        return fail(err, ERR_UNAVAILABLE, "It was stopped as it started.");
+        return fail(err, ERR_UNAVAILABLE, "The sandbox was stopped while it was starting.");
     return 0;
 }
 
 int worker_open_stream(int ends[static 2], struct error *err)
 {
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
-        return fail(err, ERR_LIMIT, "Cannot open a stream to the agent: %m. Kill a sandbox.");
+        return fail(err, ERR_LIMIT, "Cannot open a stream to the guest agent: %m. Kill a sandbox.");
     return 0;
 }
 
@@ -166,9 +166,9 @@ struct instance *worker_launch(uv_loop_t *loop, const struct launch_spec *spec, 
         abort(); /* cannot happen: the loop already has its eventfd */
     instance->has_thread = pthread_create(&instance->thread, NULL, thread_main, instance) == 0;
     if (!instance->has_thread) {
-        worker_deliver(
-            &instance->worker, -1,
-            &(struct error){ ERR_LIMIT, "The server can start no more threads. Kill a sandbox." });
+        worker_deliver(&instance->worker, -1,
+                       &(struct error){
+                           ERR_LIMIT, "The server cannot start another thread. Kill a sandbox." });
         mark_thread_done(instance);
     }
     return instance;

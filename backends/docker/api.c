@@ -92,7 +92,8 @@ int docker_api_ping(struct docker_api *api, struct error *err)
     const char *version = strcasestr(buffer_text(&ping.head), header);
     if (!version)
         return fail(err, ERR_UNAVAILABLE,
-                    "%s is no container engine. Check DOCKER_HOST and CONTAINER_HOST.", api->name);
+                    "%s is not a container engine. Check DOCKER_HOST and CONTAINER_HOST.",
+                    api->name);
     version += strlen(header);
     snprintf(api->version, sizeof api->version, "/v%.*s", (int)strspn(version, "0123456789."),
              version);

@@ -89,7 +89,7 @@ void attach_read_boot_report(struct attach *attach, struct buffer *line)
         }
     } while (attach->output.length < MAX_BOOT_REPORT && await_more(attach, began_ms));
     buffer_puts(line,
-                attach->stderr_text.length > 0 ? attach->stderr_text.data : "it said nothing");
+                attach->stderr_text.length > 0 ? attach->stderr_text.data : "it printed nothing");
 }
 
 /* Returns false at the end of the stream. */
@@ -137,8 +137,8 @@ void attach_relay(struct attach *attach, int stream)
             return;
         if (fds[0].revents & POLLIN && !(has_input = read_input(stream, &input)))
             shutdown(attach->fd, SHUT_WR);
+        /* Keep relaying after a failed send: the container's last output may be on its way. */
         if (service_send(&attach->service, &input) < 0)
-            /* The container's last output may still be on its way, so keep relaying. */
             buffer_clear(&input);
     }
 }

@@ -205,7 +205,7 @@ static int upload_agent(struct container *c, struct error *err)
                                       .path = path,
                                       .headers = { "Content-Type: application/x-tar" },
                                       .body = &tar };
-    return docker_api_fetch(&c->api, &fetch, "put the agent into the container", err);
+    return docker_api_fetch(&c->api, &fetch, "copy the guest agent into the container", err);
 }
 
 static int attach_stdio(struct container *c, struct error *err)
@@ -231,7 +231,7 @@ static int verify_container(struct container *c, struct error *err)
         return -1;
     if (c->spec->report->has_network)
         return fail(err, ERR_UNAVAILABLE,
-                    "%s gave the container a network, though it was to have none. No code ran. "
+                    "%s gave the container a network, although none was requested. No code ran. "
                     "Check its runtime's settings.",
                     c->api.name);
     if (binds_stamp(c->spec, &c->guards) != c->binds_stamp)
@@ -346,7 +346,7 @@ static size_t collect_garbage(const struct gc_context *gc_context)
     if (docker_api_find(&sweep.api, kind->wants_podman, timeout, &sweep.err) < 0 ||
         docker_api_ping(&sweep.api, &sweep.err) < 0 || sweep_containers(&sweep) < 0 ||
         sweep_volumes(&sweep) < 0)
-        log_line("Cannot look for the remains of sandboxes. %s", sweep.err.message);
+        log_line("Cannot look for orphaned sandboxes. %s", sweep.err.message);
     docker_api_close(&sweep.api);
     return sweep.removed;
 }
@@ -387,6 +387,6 @@ const struct backend backend_podman = { ENGINE(podman, "container") };
 const struct backend backend_gvisor = { ENGINE(gvisor, "user_kernel") };
 const struct backend backend_kata = {
     ENGINE(kata, "vm"),
-    .caveat = "kata has never met real Kata: only the request, and the refusal of an impostor, are "
-              "tested",
+    .caveat = "This backend has never been run on real Kata. The tests cover only the request, and "
+              "the refusal of a runtime that is not a VM.",
 };

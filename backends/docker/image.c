@@ -68,8 +68,8 @@ static int pull_image(struct docker_api *api, struct worker *worker, struct erro
     if (!pull.err.code)
         return result;
     return fail(err, ERR_NOT_FOUND,
-                "There is no image %.200s to be had. Check its name, and %s. (%.600s)", image,
-                credentials ? "that the saved login may read it"
+                "There is no image %.200s available. Check its name, and %s. (%.600s)", image,
+                credentials ? "that the saved credentials can read it"
                             : "log in with `docker login` if it is private",
                 pull.err.message);
 }
@@ -91,7 +91,7 @@ int docker_image_ensure(struct docker_api *api, struct worker *worker, struct er
     if (*architecture && !streq(architecture, IMAGE_ARCHITECTURE))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "The image %.200s is for %.20s, and this sandpit is for " IMAGE_ARCHITECTURE
-                    ". Use one that is too.",
+                    ". Use an image for that architecture.",
                     image, architecture);
     return 0;
 }

@@ -84,7 +84,7 @@ static json_t *read_auth_file(const struct auth_file *auth_file, const char *reg
     buffer_drop(&text, utf8_bom_length(buffer_text(&text), text.length));
     json_auto_t *settings = json_parse_object(buffer_text(&text), text.length);
     if (!settings && text.length > 0)
-        log_line("%s is not a JSON object in UTF-8, so its logins are not used. Log in again.",
+        log_line("%s is not a JSON object in UTF-8, so its credentials are not used. Log in again.",
                  path);
     const char *helper =
         json_string_value(entry_for(json_object_get(settings, "credHelpers"), registry))

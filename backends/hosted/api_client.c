@@ -21,11 +21,10 @@ int account_getenv(const char *name, char **value, struct error *err)
     while (isgraph((unsigned char)text[length]) && !strchr(TRIMMED_CHARACTERS, text[length]))
         length++;
     if (text[length + strspn(text + length, TRIMMED_CHARACTERS)])
-        return fail(
-            err, ERR_UNAVAILABLE,
-            "The server's %s has a space, a line break or an odd character in it. Set it to "
-            "the value alone.",
-            name);
+        return fail(err, ERR_UNAVAILABLE,
+                    "The server's %s has a space, a line break or an invalid character in it. Set "
+                    "it to the value alone.",
+                    name);
     while (length > 0 && text[length - 1] == '/' && strstr(text, "://"))
         length--;
     *value = length > 0 ? xstrndup(text, length) : NULL;
@@ -75,8 +74,8 @@ static int describe_error(const struct provider_info *info, enum api_error error
     case API_THROTTLED:
     case API_QUOTA:
         return fail(err, ERR_LIMIT,
-                    "The account's quota at %s is spent, so it would not %s (%.400s). Kill a "
-                    "sandbox or wait, or have the operator raise the plan.",
+                    "The account's quota at %s is used up, so it refused to %s (%.400s). Kill a "
+                    "sandbox or wait, or have the operator upgrade the plan.",
                     title, doing, detail);
     case API_LOCAL_SETUP:
         return fail(err, ERR_UNAVAILABLE, "%.900s", detail);
@@ -85,8 +84,8 @@ static int describe_error(const struct provider_info *info, enum api_error error
                     doing, detail);
     default:
         return fail(err, ERR_UNAVAILABLE,
-                    "%s would not %s (%.400s). Check the image, the limits and the account.", title,
-                    doing, detail);
+                    "%s refused to %s (%.400s). Check the image, the limits and the account.",
+                    title, doing, detail);
     }
 }
 

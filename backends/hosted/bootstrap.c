@@ -12,10 +12,11 @@ int bootstrap_probe(const char *provider_title, struct error *err)
 {
     if (streq(IMAGE_ARCHITECTURE, "amd64"))
         return 0;
-    return fail(err, ERR_UNAVAILABLE,
-                "%s's machines are x86-64, and this sandpit's agent is for " IMAGE_ARCHITECTURE
-                ". Run the server on x86-64.",
-                provider_title);
+    return fail(
+        err, ERR_UNAVAILABLE,
+        "%s's machines are x86-64, and this sandpit's guest agent is for " IMAGE_ARCHITECTURE
+        ". Run the server on x86-64.",
+        provider_title);
 }
 
 /* The guest cannot identify the hypervisor, so the provider's isolation is taken on trust. */
@@ -24,9 +25,8 @@ struct guest_config bootstrap_config(const struct launch_spec *spec)
     struct guest_config config = guest_config_new(spec);
     config.isolation = NULL;
     config.makes_own_namespaces = true;
-    guest_config_use_unique_uid(
-        /* Avoid the image's user, because the provider runs commands from that user's home. */
-        &config);
+    /* Avoid the image's user, because the provider runs commands from that user's home. */
+    guest_config_use_unique_uid(&config);
     config.lease_ms = 0; /* the provider's timeout serves as the lease */
     config.has_cpu_quota = spec->limits.cpus <= 0;
     return config;

@@ -5,9 +5,9 @@
 
 #include "backends/common/guest_config.h"
 
-#define HOSTED_CAVEAT                                                                         \
-    "This back end has met only a mock of the provider, never the real service. With a key, " \
-    "docs/hosted.md tells how to run the tests against that."
+#define HOSTED_CAVEAT                                                             \
+    "This backend is tested only against mocks, never against the real service. " \
+    "docs/hosted.md explains how to run the tests with a real key."
 
 /* A sandbox is stopped this long before a known deadline, to leave time to save its files. */
 #define SAVE_MARGIN_MS 600000

@@ -134,7 +134,7 @@ static int renew(struct api_client *client, struct machine *machine)
     auto_fetch struct fetch fetch = { .method = "POST" };
     uint64_t asked_ms = machine_clock_ms() + machine->spec->host->hosted_timeout_ms;
     json_auto_t *done = api_client_call(client, &fetch, with_timeout(machine, json_object()),
-                                        "renew the time-out", "/sandboxes/%s/timeout", machine->id);
+                                        "renew the timeout", "/sandboxes/%s/timeout", machine->id);
     if (!done)
         return -1;
     machine->deadline_ms = asked_ms;
@@ -231,7 +231,7 @@ static int upload(struct api_client *client, const struct machine *machine)
     buffer_append(&form, agent->data, agent->length);
     buffer_printf(&form, "\r\n--%s--\r\n", boundary);
     auto_fetch struct fetch fetch = { .headers = { type }, .body = &form };
-    return post_to_envd(client, machine, path.data, &fetch, "take the agent");
+    return post_to_envd(client, machine, path.data, &fetch, "upload the guest agent");
 }
 
 struct output_reader {
@@ -301,14 +301,15 @@ static int run(struct api_client *client, const struct machine *machine,
                                       .body = &request,
                                       .take = handle_messages,
                                       .ctx = &reader };
-    int result = post_to_envd(client, machine, "/process.Process/Start", &fetch, "run the agent");
+    int result =
+        post_to_envd(client, machine, "/process.Process/Start", &fetch, "run the guest agent");
     json_auto_t *last = reader.last;
     const json_t *error = json_object_get(last, "error");
     if (reader.has_exited || result < 0)
         return reader.has_exited ? 0 : -1;
     bool is_refused = streq(json_get_string(error, "code", ""), "invalid_argument");
-    return api_client_fail(client, is_refused ? API_REFUSED : API_TRANSIENT, "run the agent",
-                           json_get_string(error, "message", "its stream broke off"));
+    return api_client_fail(client, is_refused ? API_REFUSED : API_TRANSIENT, "run the guest agent",
+                           json_get_string(error, "message", "its stream was interrupted"));
 }
 
 static int write_stdin(struct api_client *client, const struct machine *machine,
@@ -320,7 +321,8 @@ static int write_stdin(struct api_client *client, const struct machine *machine,
     buffer_puts(&body, "\"}}");
     auto_fetch struct fetch fetch = { .headers = { "Content-Type: application/json" },
                                       .body = &body };
-    return post_to_envd(client, machine, "/process.Process/SendInput", &fetch, "reach the agent");
+    return post_to_envd(client, machine, "/process.Process/SendInput", &fetch,
+                        "reach the guest agent");
 }
 
 static const struct provider e2b = {

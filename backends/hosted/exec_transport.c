@@ -110,9 +110,8 @@ static void on_stdout(void *ctx, const char *text, size_t length)
     struct exec_transport *transport = ctx;
     auto_buffer struct buffer bytes = { 0 };
     decode(transport, text, length, &bytes);
-    write_all(transport->stream, bytes.data,
-              /* This fails only if the server has closed the stream. */
-              bytes.length);
+    /* This fails only if the server has closed the stream. */
+    write_all(transport->stream, bytes.data, bytes.length);
     eventfd_write(transport->wake_fd, 1);
 }
 
@@ -137,7 +136,8 @@ static unsigned note_end_of_run(struct exec_transport *transport, bool has_exite
     transport->reliable_text.has_gap = false;
     /* A handoff process exits when a newer one replaces it, or when the guest agent ends. */
     if (has_exited)
-        api_client_fail(&transport->reader_client, API_TRANSIENT, "run the agent", "it exits");
+        api_client_fail(&transport->reader_client, API_TRANSIENT, "run the guest agent",
+                        "it exited");
     transport->failure = transport->reader_client.err;
 
     bool is_fatal = has_exited ? transport->stderr_text.length > 0
@@ -177,7 +177,7 @@ int exec_transport_start_reader(struct exec_transport *transport, struct error *
     transport->has_reader = pthread_create(&transport->reader, NULL, run_reader, transport) == 0;
     return transport->has_reader
                ? 0
-               : fail(err, ERR_LIMIT, "The server can start no more threads. Kill a sandbox.");
+               : fail(err, ERR_LIMIT, "The server cannot start another thread. Kill a sandbox.");
 }
 
 void exec_transport_stop_reader(struct exec_transport *transport)
@@ -201,7 +201,7 @@ struct exec_transport *exec_transport_new(struct api_client *client, const struc
     int ends[2];
     auto_fd int wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (wake_fd < 0 || socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0) {
-        error_set(err, ERR_LIMIT, "Cannot open a stream to the agent: %m. Kill a sandbox.");
+        error_set(err, ERR_LIMIT, "Cannot open a stream to the guest agent: %m. Kill a sandbox.");
         return NULL;
     }
     struct exec_transport *transport = xmalloc(sizeof *transport);
@@ -273,7 +273,8 @@ static int check_reachable(struct exec_transport *transport, struct error *err)
     }
     if (!transport->unreachable_since_ms || now - transport->unreachable_since_ms <= timeout_ms)
         return 0;
-    return fail(err, ERR_UNAVAILABLE, "The agent at %s has been out of reach for %.15g s. %.800s",
+    return fail(err, ERR_UNAVAILABLE,
+                "The guest agent at %s has been unreachable for %.15g s. %.800s",
                 transport->client->service.name, ms_to_seconds(timeout_ms),
                 transport->failure.code ? transport->failure.message : "Try again.");
 }

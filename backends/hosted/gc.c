@@ -72,6 +72,6 @@ size_t hosted_gc(const struct gc_context *gc_context)
                 count++;
         }
     if (has_failed && !timeout_is_cancelled(timeout))
-        log_line("Cannot look for the remains of sandboxes. %s", client.err.message);
+        log_line("Cannot look for orphaned sandboxes. %s", client.err.message);
     return count;
 }

@@ -123,7 +123,7 @@ static int launch(struct hosted_instance *hosted, struct error *err)
 static int fail_expired(const struct provider_info *info, struct error *err)
 {
     return fail(err, ERR_UNAVAILABLE,
-                "The sandbox expired at %s: its time-out passed while the server was suspended or "
+                "The sandbox expired at %s: its timeout passed while the server was suspended or "
                 "cut off, or it was removed there. A call starts it again, with its files as they "
                 "were last copied out.",
                 info->title);
@@ -131,11 +131,10 @@ static int fail_expired(const struct provider_info *info, struct error *err)
 
 static void explain_max_lifetime(const struct provider_info *info, struct error *why)
 {
-    error_set(
-        why, ERR_UNAVAILABLE,
-        "The sandbox neared the longest life that the plan at %s allows, so it was stopped to "
-        "save its files. A call starts it again.",
-        info->title);
+    error_set(why, ERR_UNAVAILABLE,
+              "The sandbox neared the maximum lifetime that the plan at %s allows, so it was "
+              "stopped to save its files. A call starts it again.",
+              info->title);
 }
 
 /* Asks the server to stop the sandbox while its files can still be saved. */
@@ -156,11 +155,10 @@ static int after_failed_renewal(struct hosted_instance *hosted, struct error *er
     uint64_t delay_ms = api_client_backoff_ms(client, ++hosted->failed_renewals);
     hosted->renew_ms = now + MAX(delay_ms, hosted->has_requested_stop ? quarter_ms : 0);
     if (!api_client_may_retry(client) || hosted->renew_ms + quarter_ms > deadline_ms) {
-        error_set(
-            err, ERR_UNAVAILABLE,
-            "The sandbox was stopped to save its files, as its time-out could not be renewed. "
-            "%.800s",
-            client->err.message);
+        error_set(err, ERR_UNAVAILABLE,
+                  "The sandbox was stopped to save its files, as its timeout could not be renewed. "
+                  "%.800s",
+                  client->err.message);
         request_stop(hosted, err);
     }
     return 0;
@@ -297,7 +295,7 @@ static void teardown(struct hosted_instance *hosted)
     if ((*hosted->machine.id && hosted_gc_remove(client, hosted->machine.id) < 0) ||
         (hosted->may_have_duplicate &&
          hosted_gc_remove_duplicates(&hosted->client, &hosted->machine) < 0))
-        log_line("%s: its machine is left to its time-out, or to `sandpit gc`. %s",
+        log_line("%s: its machine was not removed; its timeout or `sandpit gc` will remove it. %s",
                  hosted->machine.spec->id, client->err.message);
     closep(&hosted->stream);
     exec_transport_free(hosted->transport);

@@ -151,7 +151,7 @@ static int upload(struct api_client *client, const struct machine *machine)
     return bridge_command(client, "upload",
                           json_pack("{s:s, s:s, s:o}", "id", machine->id, "path", program, "data",
                                     json_base64(agent->data, agent->length)),
-                          "take the agent");
+                          "upload the guest agent");
 }
 
 struct output_reader {
@@ -180,7 +180,7 @@ static int run(struct api_client *client, const struct machine *machine,
                                       .ctx = &(struct output_reader){ events, ctx } };
     json_t *body =
         json_pack("{s:s, s:o}", "id", machine->id, "command", bootstrap_command(&machine->config));
-    json_auto_t *done = bridge_fetch(client, &fetch, "run", body, "run the agent");
+    json_auto_t *done = bridge_fetch(client, &fetch, "run", body, "run the guest agent");
     return done ? 0 : -1;
 }
 
@@ -190,7 +190,7 @@ static int write_stdin(struct api_client *client, const struct machine *machine,
     return bridge_command(client, "feed",
                           json_pack("{s:s, s:s%}", "commandId", batch->command_id, "text",
                                     batch->text.data, batch->text.length),
-                          "reach the agent");
+                          "reach the guest agent");
 }
 
 /* Only checks that the sandbox is alive. The ping that follows a renewal extends the lease. */

@@ -19,7 +19,7 @@ const { setTimeout: sleep } = require("node:timers/promises");
 const SDK = "modal@0.11.2";
 const APP = "sandpit";
 const KEY_NAMES = ["MODAL_TOKEN_ID", "MODAL_TOKEN_SECRET"];
-// Without a limit, the SDK waits as long as Modal asks, which delays the fallback to another backend.
+// Without a limit, the SDK waits as long as Modal asks, which delays the backend fallback.
 const MAX_THROTTLE_S = 20;
 const KEEP_ALIVE_MS = 1000;
 const SHUTDOWN_TIMEOUT_MS = 10000;

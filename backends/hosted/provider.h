@@ -50,9 +50,8 @@ struct provider {
     enum api_error (*classify_error)(long status, const char *message, enum api_error fallback);
 
     int (*create)(struct api_client *client, struct machine *machine);
-    int (*read_size)(struct api_client *client,
-                     /* Optional: called after `create`, to learn the machine's CPUs and memory. */
-                     struct machine *machine);
+    /* Optional: called after `create`, to learn the machine's CPUs and memory. */
+    int (*read_size)(struct api_client *client, struct machine *machine);
     int (*upload)(struct api_client *client, const struct machine *machine);
 
     /* Runs bootstrap_command and streams its output. Returns 0 once the command has exited. */

@@ -37,7 +37,7 @@ static int load_oidc_account(struct account *account, struct error *err)
         return 0;
     return fail(
         err, ERR_UNAVAILABLE,
-        "The server's VERCEL_OIDC_TOKEN is not a token of Vercel's. `vercel env pull` gets one.");
+        "The server's VERCEL_OIDC_TOKEN is not a Vercel token. `vercel env pull` gets one.");
 }
 
 static int load_account(struct account *account, struct error *err)
@@ -145,7 +145,7 @@ static int store_deadline(struct api_client *client, struct machine *machine, js
     machine->deadline_ms = machine->began_ms + machine->granted_ms;
     if (streq(status, "running") || streq(status, "pending"))
         return 0;
-    return api_client_fail(client, API_GONE, "renew the time-out", status);
+    return api_client_fail(client, API_GONE, "renew the timeout", status);
 }
 
 static int fetch_status(struct api_client *client, struct machine *machine)
@@ -170,7 +170,7 @@ static int renew(struct api_client *client, struct machine *machine)
 
     auto_fetch struct fetch fetch = { .method = "POST" };
     json_t *body = json_pack("{s:I}", "duration", (json_int_t)(wanted_ms - machine->granted_ms));
-    json_t *reply = api_client_call(client, &fetch, body, "renew the time-out",
+    json_t *reply = api_client_call(client, &fetch, body, "renew the timeout",
                                     SESSION "/extend-timeout", session_of(machine));
     /* The extension would exceed the plan's maximum lifetime. */
     if (!reply && client->error_kind == API_REFUSED)
@@ -201,8 +201,8 @@ static int upload(struct api_client *client, const struct machine *machine)
                                       .headers = { "Content-Type: application/gzip", NULL,
                                                    "x-cwd: /" },
                                       .body = &body };
-    json_auto_t *done = api_client_call(client, &fetch, NULL, "take the agent", SESSION "/fs/write",
-                                        session_of(machine));
+    json_auto_t *done = api_client_call(client, &fetch, NULL, "upload the guest agent",
+                                        SESSION "/fs/write", session_of(machine));
     return done ? 0 : -1;
 }
 
@@ -233,7 +233,7 @@ static json_t *start_command(struct api_client *client, const struct machine *ma
     json_t *body = json_pack("{s:O, s:O, s:{}, s:b, s:b}", "command", json_array_get(args, 0),
                              "args", args, "env", "sudo", true, "attachStdin", true);
     json_array_remove(args, 0);
-    return api_client_call(client, &fetch, body, "run the agent", SESSION "/cmd",
+    return api_client_call(client, &fetch, body, "run the guest agent", SESSION "/cmd",
                            session_of(machine));
 }
 
@@ -244,19 +244,19 @@ static int run(struct api_client *client, const struct machine *machine,
     json_auto_t *started = start_command(client, machine);
     const char *id = json_get_string(json_object_get(started, "command"), "id", "");
     if (!api_id_is_valid(id))
-        return started
-                   ? api_client_fail(client, API_REFUSED, "run the agent", "it named no command")
-                   : -1;
+        return started ? api_client_fail(client, API_REFUSED, "run the guest agent",
+                                         "its reply has no command id")
+                       : -1;
     events->on_started(ctx, id);
 
     struct output_reader reader = { events, ctx, NULL };
     auto_fetch struct fetch fetch = { .method = "GET", .line = handle_log_line, .ctx = &reader };
-    json_auto_t *done = api_client_call(client, &fetch, NULL, "reach the agent",
+    json_auto_t *done = api_client_call(client, &fetch, NULL, "reach the guest agent",
                                         SESSION "/cmd/%s/logs", session_of(machine), id);
     json_auto_t *error = reader.error;
     if (error)
-        return api_client_fail(client, API_TRANSIENT, "reach the agent",
-                               json_get_string(error, "message", "its stream broke off"));
+        return api_client_fail(client, API_TRANSIENT, "reach the guest agent",
+                               json_get_string(error, "message", "its stream was interrupted"));
     return done ? 0 : -1;
 }
 
@@ -269,7 +269,7 @@ static int write_stdin(struct api_client *client, const struct machine *machine,
         json_pack("{s:o, s:I}", "data", json_base64(batch->text.data, batch->text.length), "offset",
                   (json_int_t)batch->offset);
     json_auto_t *done =
-        api_client_call(client, &fetch, body, "reach the agent", SESSION "/cmd/%s/stdin",
+        api_client_call(client, &fetch, body, "reach the guest agent", SESSION "/cmd/%s/stdin",
                         session_of(machine), batch->command_id);
     return done ? 0 : -1;
 }

@@ -48,7 +48,9 @@ int kubectl_fail(const struct subprocess *program, const char *doing, struct err
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
         last = *line && !starts_with(line, "command terminated") ? line : last;
     return fail(err, ERR_UNAVAILABLE, "kubectl could not %s: %.700s%s", doing, last,
-                strstr(last, "orbidden") ? ". deploy/kubernetes.yaml has what sandpit needs." : "");
+                strstr(last, "orbidden")
+                    ? ". deploy/kubernetes.yaml has the permissions that sandpit needs."
+                    : "");
 }
 
 json_t *kubectl_run(struct kubectl kubectl, json_t *argv, const json_t *input, const char *doing,

@@ -62,10 +62,10 @@ static enum pod_state state_of_container(const json_t *state, const char *image,
                   "service account an imagePullSecret. (%.600s)",
                   image, message_of(waiting));
     else if (ended || strstr(reason_of(waiting), "Error"))
-        error_set(
-            why, ERR_INVALID_ARGUMENT,
-            "The pod did not start. Here an image needs sh, sleep, head, chmod and mv. (%.800s)",
-            message_of(ended ?: waiting));
+        error_set(why, ERR_INVALID_ARGUMENT,
+                  "The pod did not start. On Kubernetes, an image needs sh, sleep, head, chmod and "
+                  "mv. (%.800s)",
+                  message_of(ended ?: waiting));
     else
         return POD_STARTING;
     return POD_FAILED;
@@ -216,7 +216,7 @@ static int start_agent(struct pod *pod, struct error *err)
         return -1;
     if (!subprocess_write(&pod->exec, agent->data, agent->length) ||
         !subprocess_read_line(&pod->exec, &boot_report, MAX_BOOT_REPORT))
-        return kubectl_fail(&pod->exec, "start the agent in the pod", err);
+        return kubectl_fail(&pod->exec, "start the guest agent in the pod", err);
     if (guest_config_check_boot_report(&pod->config, &boot_report, err) < 0)
         return -1;
     /* The image's own sh ran with the pod's network, and could have replaced the guest agent. */
@@ -330,7 +330,7 @@ static size_t collect_garbage(const struct gc_context *gc_context)
         reply = kubectl_run(kubectl, argv, NULL, "delete pods", &err);
     }
     if (!reply)
-        log_line("Cannot look for the remains of sandboxes. %s", err.message);
+        log_line("Cannot look for orphaned sandboxes. %s", err.message);
     return reply ? json_array_size(names) : 0;
 }
 

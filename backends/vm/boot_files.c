@@ -36,7 +36,7 @@ static int create(const struct vm *vm, const char *name)
 
 static int fail_to_write(const struct vm *vm, struct error *err)
 {
-    return fail(err, error_code_for_errno(errno), "Cannot write in %s: %m. Make room there.",
+    return fail(err, error_code_for_errno(errno), "Cannot write in %s: %m. Free some disk space.",
                 vm->directory);
 }
 
@@ -101,21 +101,19 @@ static int check_pin(const struct vm_settings *settings, const char *digest, str
     pin += starts_with(pin, DIGEST_PREFIX) ? strlen(DIGEST_PREFIX) : 0;
     if (strcasecmp(pin, DIGEST_HEX(digest)) == 0)
         return 0;
-    return fail(
-        err, ERR_DENIED,
-        "The SHA-256 of the kernel%s is %s, which is not the server's --vm-kernel-sha256, so it is "
-        "not booted. If you trust these files, pin that.",
-        settings->modules ? " with its modules" : "", DIGEST_HEX(digest));
+    return fail(err, ERR_DENIED,
+                "The SHA-256 of the kernel%s is %s, which is not the server's --vm-kernel-sha256, "
+                "so it is not booted. If you trust these files, pass that hash.",
+                settings->modules ? " with its modules" : "", DIGEST_HEX(digest));
 }
 
 int boot_files_write(const struct vm *vm, struct error *err)
 {
     const struct vm_settings *settings = &vm->spec->host->vm;
     if (!settings->kernel)
-        return fail(
-            err, ERR_UNAVAILABLE,
-            "A microVM needs a kernel. Give --vm-kernel and --vm-kernel-sha256; docs/microvms.md "
-            "tells where to get one.");
+        return fail(err, ERR_UNAVAILABLE,
+                    "A microVM needs a kernel. Give --vm-kernel and --vm-kernel-sha256; "
+                    "docs/microvms.md says where to get one.");
     auto_buffer struct buffer cpio = { 0 };
     char digest[DIGEST_SIZE];
     struct hasher *hasher = hasher_new();

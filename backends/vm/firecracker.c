@@ -168,7 +168,7 @@ static int explain_failure(const struct vm *vm, bool is_jailed, struct error *er
     struct statvfs directory;
     if (vm_check_kvm(&kvm) < 0)
         return fail(err, ERR_UNAVAILABLE,
-                    "Firecracker needs KVM; the back end qemu can do without. %.400s (%.400s)",
+                    "Firecracker needs KVM; the qemu backend works without it. %.400s (%.400s)",
                     kvm.message, own.message);
     if (is_jailed && statvfs(vm->directory, &directory) == 0 &&
         directory.f_flag & (ST_NODEV | ST_NOEXEC))
@@ -215,8 +215,9 @@ const struct backend backend_firecracker = {
         &(const struct monitor){ .has_vsock = true, .start = start, .set_paused = set_paused },
     .capabilities = { .isolation = "vm", .images = IMAGES_ON_SHELF },
     .default_image = DEFAULT_IMAGE,
-    .caveat = "This back end has met only a fake of Firecracker and its jailer. On a host with "
-              "KVM, docs/microvms.md tells how to run the tests against the real ones.",
+    .caveat =
+        "This backend is tested only against mocks of Firecracker and its jailer. docs/microvms.md "
+        "explains how to run the tests against the real ones, on a host with KVM.",
     .probe = probe,
     .launch = vm_launch,
     .destroy = worker_destroy,

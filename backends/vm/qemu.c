@@ -41,8 +41,8 @@ static void add_cpus(struct vm *vm, json_t *argv)
     bool has_kvm = !vm->spec->host->vm.no_kvm && vm_check_kvm(&(struct error){ 0 }) == 0;
     if (!has_kvm && !vm->spec->host->vm.no_kvm && vm->spec->is_new)
         vm->spec->report->notice =
-            "This VM is emulated, as the server cannot use KVM: it is slow, and a weaker wall than "
-            "a VM should be. `sandpit doctor` tells the operator why.";
+            "This VM is emulated, as the server cannot use KVM: it is slow, and its isolation is "
+            "weaker than a real VM's. `sandpit doctor` tells the operator why.";
     if (!has_kvm) {
         vm->cpus = vm->spec->limits.cpus > 0 ? vm->cpus : 1;
         vm->spec->report->slowness = EMULATION_SLOWNESS;
@@ -117,11 +117,10 @@ static void doctor(const struct backend_options *host, json_t *checks)
     if (!host->vm.no_kvm && vm_check_kvm(&why) == 0)
         backend_add_check(checks, "kvm", VERDICT_OK, "in use");
     else
-        backend_add_check(
-            checks, "kvm", VERDICT_WARN,
-            "%s Without it QEMU emulates, which is many times slower, and which its makers do not "
-            "count as a security boundary.",
-            why.message);
+        backend_add_check(checks, "kvm", VERDICT_WARN,
+                          "%s Without KVM, QEMU uses emulation, which is many times slower and "
+                          "which QEMU's developers do not consider a security boundary.",
+                          why.message);
 }
 
 const struct backend backend_qemu = {

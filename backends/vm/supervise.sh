@@ -1,7 +1,7 @@
 # shellcheck shell=sh
-# supervise.sh DIRECTORY COMMAND...: runs a VM's monitor, and kills it when the server dies, whatever
-# the guest does. The server holds stdin open, so end of file means that it has gone. Descriptor 3
-# is the lock on the VM's data disk, which the background subshell holds until then.
+# supervise.sh DIRECTORY COMMAND...: runs a VM's monitor, and kills it when the server dies,
+# whatever the guest does. The server holds stdin open, so end of file means that it has gone.
+# Descriptor 3 is the lock on the VM's data disk, which the background subshell holds until then.
 cd "$1" || exit
 shift
 exec 4<&0

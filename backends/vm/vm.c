@@ -80,7 +80,9 @@ int vm_check_kvm(struct error *err)
 static void finish_console_line(struct console *console)
 {
     const char *line = buffer_text(&console->line);
-    const char *cause = strstr(line, "Kernel panic") ?: strstr(line, "sandpit: ") ?: strstr(line, "\"error\":");
+    const char *cause = strstr(line, "Kernel panic") ?: strstr(line, "sandpit: ");
+    if (!cause)
+        cause = strstr(line, "\"error\":");
     if (!console->has_cause && *line) {
         buffer_clear(&console->last_message);
         buffer_puts(&console->last_message, cause ?: line);
@@ -126,7 +128,7 @@ int vm_run_monitor(struct vm *vm, json_t *argv, struct error *err)
 static int fail_to_boot(struct vm *vm, const char *what, struct error *err)
 {
     return fail(err, ERR_UNAVAILABLE,
-                "The VM %s%s%.500s. Check the kernel and its modules; docs/microvms.md tells what "
+                "The VM %s%s%.500s. Check the kernel and its modules; docs/microvms.md lists what "
                 "they need.",
                 what, vm->console.last_message.length ? ": " : "",
                 buffer_text(&vm->console.last_message));
@@ -191,7 +193,7 @@ static int lock_data_disk(struct vm *vm, struct error *err)
     for (uint64_t began_ms = monotonic_ms(); flock(vm->disk_lock, LOCK_EX | LOCK_NB) < 0;
          usleep(RETRY_MS * 1000))
         if (errno != EWOULDBLOCK || timeout_ran_out(vm->timeout, began_ms, began_ms))
-            return fail(err, ERR_UNAVAILABLE, "Its disk %s is still in use. Try again.",
+            return fail(err, ERR_UNAVAILABLE, "The sandbox's disk %s is still in use. Try again.",
                         vm->data_disk);
     return 0;
 }
@@ -201,7 +203,7 @@ static int make_directory(struct vm *vm, struct error *err)
     vm->directory = xasprintf("%s/vm", vm->spec->files);
     tree_remove(AT_FDCWD, vm->directory, NULL);
     if (mkdir(vm->directory, 0700) < 0)
-        return fail(err, error_code_for_errno(errno), "Cannot make %s: %m. Make room there.",
+        return fail(err, error_code_for_errno(errno), "Cannot make %s: %m. Free some disk space.",
                     vm->directory);
     return boot_files_write(vm, err);
 }
@@ -285,8 +287,8 @@ static void report_death(struct vm *vm, struct worker *worker)
     const char *last_message = buffer_text(&vm->console.last_message);
     struct error why;
     error_set(&why, ERR_UNAVAILABLE,
-              "%s%s%.500s. Its files are kept but for the last seconds' changes, and a call starts "
-              "it again.",
+              "%s%s%.500s. Its files are kept, except for changes in the last few seconds, and a "
+              "call starts it again.",
               starts_with(last_message, "Kernel panic") ? "The VM's kernel panicked"
                                                         : "The VM has ended",
               *last_message ? ": " : "", last_message);

@@ -26,21 +26,21 @@ static const struct command {
     { "shell", FOR_SHELL, command_shell, " [NAME]",
       "Open a terminal in a stopped sandbox, or in a new one.", "sandpit shell my-project" },
     { "doctor", FOR_DOCTOR, command_doctor, "",
-      "Try what works on this host, and say how to mend what does not.", "sandpit doctor --json" },
+      "Check what works on this host, and say how to fix what does not.", "sandpit doctor --json" },
     { "config", FOR_CONFIG, command_config, " CLIENT",
       "Print the snippet that adds sandpit, with these flags, to a client.",
       "sandpit config cursor --require-id" },
     { "ls", FOR_LS, command_ls, "", "List the sandboxes and snapshots in the state folder.",
       "sandpit ls --json" },
     { "image", FOR_IMAGE, command_image, " import PATH | pull NAME | disk NAME | ls | rm NAME",
-      "Keep images for the native back end and, with a disk, for microVMs.",
-      "sandpit image pull python:3.13" },
+      "Manage images for the native backend and for microVMs.", "sandpit image pull python:3.13" },
     { "audit", FOR_AUDIT, command_audit, "", "Show the log of calls, sandboxes and connections.",
       "sandpit audit --verdict denied --since 1h" },
-    { "usage", FOR_USAGE, command_usage, "", "Sum what sandboxes have used, and what it has cost.",
+    { "usage", FOR_USAGE, command_usage, "",
+      "Show the total resources that sandboxes have used, and their cost.",
       "sandpit usage --by principal --since 30d" },
     { "gc", FOR_GC, command_gc, "",
-      "Remove what is past the retention time, and what killed servers left.",
+      "Remove what is past the retention time, and orphans of killed servers.",
       "sandpit gc --retention 3600" },
 };
 
@@ -52,7 +52,8 @@ static void print_overview(void)
         printf("  %-8s %s\n", commands[i].name, commands[i].summary);
     printf("\nFlags of serve:\n");
     flags_print(FOR_SERVE);
-    printf("\n`sandpit COMMAND --help` tells more, and `sandpit --version` gives the version.\n");
+    printf("\n`sandpit COMMAND --help` describes a command, and `sandpit --version` prints the "
+           "version.\n");
 }
 
 static void print_help(const struct command *command)

@@ -345,9 +345,8 @@ static void on_connection(void *ctx, struct MHD_Connection *mhd, void **state,
     } else if (request) {
         TAILQ_REMOVE(request->is_idle ? &httpd->idle : &httpd->busy, request, link);
         httpd->count--;
-        uv_idle_start(&httpd->pending_work,
-                      /* If libmicrohttpd had stopped accepting connections, it can resume. */
-                      on_pending_work);
+        /* If libmicrohttpd had stopped accepting connections, it can resume. */
+        uv_idle_start(&httpd->pending_work, on_pending_work);
         uv_timer_stop(&request->deadline);
         uv_close((uv_handle_t *)&request->hang_up, on_hang_up_closed);
     }
@@ -371,7 +370,7 @@ struct httpd *httpd_open(uv_loop_t *loop, const struct httpd_spec *spec, struct 
         MHD_OPTION_HTTPS_MEM_CERT, spec->certificate, MHD_OPTION_HTTPS_PRIORITIES,
         "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1", MHD_OPTION_END);
     if (!httpd->daemon) {
-        error_set(err, ERR_UNAVAILABLE, "libmicrohttpd would not start. %s",
+        error_set(err, ERR_UNAVAILABLE, "libmicrohttpd failed to start. %s",
                   spec->key ? "Check that --tls-cert and --tls-key are PEM files that belong "
                               "together, and that the key has no password."
                             : "Check the limits on memory and open files.");

@@ -55,8 +55,9 @@ static int parse_line(struct tokens *tokens, json_t *owners, char *line, struct 
     struct token entry = { 0 };
     digest_of(token, strlen(token), entry.digest);
     if (!streq(json_get_string(owners, entry.digest, principal), principal))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "Its token is an earlier principal's. Give each their own.");
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "Its token already belongs to an earlier principal. Give each principal its own.");
     if (strlen(token) < SHORT_TOKEN)
         log_line("A token is short enough to guess. Make them with `openssl rand -hex 24`.");
     snprintf(entry.principal, sizeof entry.principal, "%s", principal);
@@ -84,7 +85,8 @@ int tokens_read(struct tokens *tokens, const char *path, struct error *err)
             err, ERR_INVALID_ARGUMENT,
             "Cannot read %s: %m. Give --token-file up to 1 MiB of lines of PRINCIPAL TOKEN.", path);
     if (strlen(buffer_text(&bytes)) < bytes.length)
-        return fail(err, ERR_INVALID_ARGUMENT, "%s is UTF-16, or no text. Save it as UTF-8.", path);
+        return fail(err, ERR_INVALID_ARGUMENT, "%s is UTF-16, or is not text. Save it as UTF-8.",
+                    path);
     buffer_drop(&bytes, utf8_bom_length(bytes.data, bytes.length));
     append_with_lf(&text, buffer_text(&bytes), bytes.length);
 
@@ -111,7 +113,8 @@ int tokens_make_file(const char *path, const char *principal, struct error *err)
     bool is_made = fd >= 0 && dprintf(fd, VERSION_LINE "\n%s %s\n", principal, token) > 0 &&
                    fsync(fd) == 0 && (link(temporary, path) == 0 || errno == EEXIST);
     int result =
-        is_made ? 0 : fail(err, ERR_UNAVAILABLE, "Cannot write %s: %m. Make room there.", path);
+        is_made ? 0
+                : fail(err, ERR_UNAVAILABLE, "Cannot write %s: %m. Free some disk space.", path);
     unlink(temporary);
     return result;
 }

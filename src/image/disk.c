@@ -25,7 +25,8 @@ static int make_ext4(const char *temporary, const char *path, uint64_t size_mb, 
     unlink(temporary);
     if (subprocess_run(argv, timeout, &unused, &why) < 0)
         return fail(err, ERR_UNAVAILABLE,
-                    "Cannot make a disk; that needs e2fsprogs, and room. %.800s", why.message);
+                    "Cannot make a disk; that needs e2fsprogs and free disk space. %.800s",
+                    why.message);
     return rename(temporary, path) < 0 ? fail(err, ERR_UNAVAILABLE, "Cannot make %s: %m.", path)
                                        : 0;
 }

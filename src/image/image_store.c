@@ -82,11 +82,10 @@ static json_t *find_name(const char *store_dir, const char *name, struct error *
                     ? json_incref(json_array_get(all, i))
                     : NULL;
     if (!found)
-        error_set(
-            err, ERR_NOT_FOUND,
-            "sandpit has no image %.200s. Its operator can add it with `sandpit image pull` or "
-            "`import`, and `sandpit image ls` lists those that it has.",
-            name);
+        error_set(err, ERR_NOT_FOUND,
+                  "sandpit has no image %.200s. Its operator can add it with `sandpit image pull` "
+                  "or `import`, and `sandpit image ls` lists the available images.",
+                  name);
     return found;
 }
 
@@ -163,7 +162,7 @@ json_t *image_store_list(const char *store_dir)
 static int fail_to_write(const char *store_dir, struct error *err)
 {
     return fail(err, error_code_for_errno(errno),
-                "Cannot write in %s: %m. Make room there, or choose another --image-dir.",
+                "Cannot write in %s: %m. Free some disk space, or choose another --image-dir.",
                 store_dir);
 }
 

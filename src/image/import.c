@@ -48,7 +48,7 @@ static json_t *names_for(const json_t *image, const char *path, const char *give
             given ? xstrdup(given) : name_for(json_array_get(embedded_names, i), path);
         if (!image_name_is_valid(name)) {
             error_set(err, ERR_INVALID_ARGUMENT,
-                      "%.300s carries no usable name. Give it one with --name.", path);
+                      "%.300s contains no usable image name. Give it one with --name.", path);
             return NULL;
         }
         auto_free char *full = image_reference_canonical(name);
@@ -84,8 +84,8 @@ static json_t *unpack_and_add(const struct import *import, const char *scratch, 
     json_auto_t *images = unpack(path, scratch, err), *added = json_array();
     if (import->name && json_array_size(images) > 1) {
         error_set(err, ERR_INVALID_ARGUMENT,
-                  "%.300s has %zu images, and --name is for one. Leave it out.", path,
-                  json_array_size(images));
+                  "%.300s has %zu images, but --name applies to a single image. Leave it out.",
+                  path, json_array_size(images));
         return NULL;
     }
     for (size_t i = 0; i < json_array_size(images); i++) {

@@ -44,7 +44,7 @@ struct mcp_sink {
     const char *scope; /* a cancellation matches request ids only within the same scope */
 };
 
-/* Private to resource_notify.c. */
+/* The state of resource_notify.c. */
 struct resource_notify_state {
     /* `is_listed`: the client has a list, and has not been told that it is stale. */
     bool is_listed, is_legacy;
@@ -65,9 +65,8 @@ struct mcp_peer {
     size_t call_count;
     LIST_HEAD(, call) calls;
 
-    struct mcp_sink
-        /* For notifications outside any request. NULL if the transport cannot send those. */
-        *notify_sink;
+    /* For notifications outside any request. NULL if the transport cannot send those. */
+    struct mcp_sink *notify_sink;
     struct resource_notify_state changes;
 };
 

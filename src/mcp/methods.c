@@ -135,7 +135,7 @@ static void on_listen(const struct mcp_request *request)
     if (json_is_object(wanted))
         resource_notify_subscribe(request->peer, request->sink, request->id, wanted);
     else
-        refuse_params(request, "Say which notifications to send, as an object.");
+        refuse_params(request, "Give `notifications` as an object that says which ones to send.");
 }
 
 static void on_list_prompts(const struct mcp_request *request)

@@ -100,8 +100,8 @@ static const struct verb *find_verb(const char *name, struct error *err)
         did_you_mean_offer(&search, verbs[i].name);
     }
     error_set(err, ERR_INVALID_ARGUMENT,
-              "It can import, pull, disk, ls and rm, but not '%s'. Did you mean '%s'?", name,
-              search.best);
+              "The image commands are import, pull, disk, ls and rm, not '%s'. Did you mean '%s'?",
+              name, search.best);
     return NULL;
 }
 
@@ -114,7 +114,7 @@ static int check_operands(const struct verb *verb, const struct settings *settin
                     verb->operand ?: "");
     if (operand && streq(verb->operand, "NAME") && !image_name_is_valid(operand))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%s' is no image's name. Give one like python:3.13.", operand);
+                    "'%s' is not an image name. Give one like python:3.13.", operand);
     if (settings->name && (verb->run != import || !image_name_is_valid(settings->name)))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--name is for import, and takes a name like python:3.13.");

@@ -59,7 +59,7 @@ static int add_time(json_t *filter, const char *key, const char *text, bool is_u
         return 0;
     if (!parse_date(text, is_utc, &time_us) && !parse_age(text, &time_us))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%.60s' is no time. Give an age such as 10m, 2h or 7d, or a date such as "
+                    "'%.60s' is not a time. Give an age such as 10m, 2h or 7d, or a date such as "
                     "2026-01-31 or 2026-01-31T14:00Z.",
                     text);
     return json_object_set_new(filter, key, json_integer(time_us));
@@ -81,7 +81,7 @@ int query_run(const struct settings *settings,
     struct store store;
     signal(SIGPIPE, SIG_DFL); /* exit quietly when piped into `head` */
     if (access(settings->manager.state_dir, F_OK) < 0) {
-        log_line("There is no state folder at %s: %m. Give the --state-dir that the server has.",
+        log_line("There is no state folder at %s: %m. Give the same --state-dir as the server.",
                  settings->manager.state_dir);
         return 1;
     }

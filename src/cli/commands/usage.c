@@ -86,7 +86,7 @@ int command_usage(const struct settings *settings)
         return EXIT_USAGE;
     }
     if (is_mid_day(filter, "since_us") || is_mid_day(filter, "until_us"))
-        log_line("Usage is kept by days of UTC, so the first and last count whole.");
+        log_line("Usage is recorded per UTC day, so the first and last days are counted in full.");
     if (query_run(settings, sum, &report) != 0)
         return 1;
     if (!settings->json) {

@@ -114,12 +114,12 @@ static int check_backends(const struct manager_options *options, struct error *e
     if (!some_isolate)
         return fail(
             err, ERR_INVALID_ARGUMENT,
-            "No --backend has --min-isolation %s. Add one that has, such as gvisor or kata.",
+            "No --backend has --min-isolation %s. Add one that does, such as gvisor or kata.",
             options->min_isolation);
     if (options->host.public_urls && !some_are_hosted)
-        return fail(
-            err, ERR_INVALID_ARGUMENT,
-            "--public-urls is for a hosted --backend. For this machine's, see --expose-host.");
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--public-urls is for a hosted --backend. For sandboxes on this machine, see "
+                    "--expose-host.");
     return 0;
 }
 

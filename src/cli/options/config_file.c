@@ -47,11 +47,12 @@ static json_t *load(const char *path, struct error *err)
     if (json_is_object(parsed))
         return json_incref(parsed);
     if (utf16_has_bom(text.data, text.length) || memchr(buffer_text(&text), '\0', text.length))
-        error_set(err, ERR_INVALID_ARGUMENT, "%s is UTF-16, or no text. Save it as UTF-8.", path);
+        error_set(err, ERR_INVALID_ARGUMENT, "%s is UTF-16, or is not text. Save it as UTF-8.",
+                  path);
     else if (parsed || strspn(buffer_text(&text), " \t\r\n") == text.length)
         error_set(err, ERR_INVALID_ARGUMENT,
                   "%s %s. It takes an object, such as {\"idle-timeout\": 300}.", path,
-                  parsed ? "holds no object" : "is empty");
+                  parsed ? "does not hold an object" : "is empty");
     else
         error_set(err, ERR_INVALID_ARGUMENT, "%s is not JSON, on line %d: %s. %s", path, why.line,
                   why.text, hint_for(&why, &text));

@@ -42,7 +42,7 @@ static int parse_operand(struct settings *settings, unsigned command, const char
     else if (!settings->second_operand && command == FOR_IMAGE)
         settings->second_operand = word;
     else
-        return fail(err, ERR_INVALID_ARGUMENT, "'%s' is one word too many.", word);
+        return fail(err, ERR_INVALID_ARGUMENT, "'%s' is one argument too many.", word);
     return 0;
 }
 
@@ -90,7 +90,7 @@ static int read_prices(struct settings *settings, struct error *err)
         struct prices unused;
         if (!backend)
             return fail(err, ERR_INVALID_ARGUMENT,
-                        "--price takes the name of a back end that exists, and its prices, such as "
+                        "--price takes the name of a backend that exists, and its prices, such as "
                         "%s:hour=0.05, not '%s'.",
                         example, text);
         if (prices_parse(text + strlen(name) + 1,
@@ -101,11 +101,10 @@ static int read_prices(struct settings *settings, struct error *err)
     for (size_t i = 0; i < offers->count; i++)
         all_are_free &= prices_are_zero(&offers->list[i].prices);
     if (settings->manager.quotas.spend_a_day > 0 && all_are_free)
-        return fail(
-            err, ERR_INVALID_ARGUMENT,
-            "--quota-spend would never be met, as sandboxes cost nothing. Add a price, such as "
-            "--price %s:hour=0.05.",
-            example);
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "--quota-spend would never be hit, as sandboxes cost nothing. Add a price, "
+                    "such as --price %s:hour=0.05.",
+                    example);
     return 0;
 }
 

@@ -46,7 +46,7 @@ static int read_backends(const char *names, struct offers *out, struct error *er
         auto_buffer struct buffer known = { 0 };
         for (size_t i = 0; backends[i]; i++)
             append_to_list(&known, backends[i]->name);
-        return fail(err, ERR_INVALID_ARGUMENT, "There is no back end '%s'. This version has: %s.",
+        return fail(err, ERR_INVALID_ARGUMENT, "There is no backend '%s'. This version has: %s.",
                     name, known.data);
     }
     return 0;
@@ -142,8 +142,8 @@ static int read_rules(const char *names, unsigned *skipped, struct error *err)
         append_to_list(&known, hazard_rules[i].name);
     for (char *rest = copy, *name; (name = strsep(&rest, ", "));) {
         if (*name && hazard_find(name) == HAZARDS)
-            return fail(err, ERR_INVALID_ARGUMENT, "--skip-rule knows no rule '%s'. There are: %s.",
-                        name, known.data);
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "--skip-rule has no rule '%s'. The rules are: %s.", name, known.data);
         *skipped |= *name ? 1U << hazard_find(name) : 0;
     }
     return 0;
