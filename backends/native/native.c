@@ -184,6 +184,6 @@ const struct backend backend_native = {
     .launch = native_launch,
     .destroy = native_destroy,
     .is_outdated = native_is_outdated,
-    .tidy = native_tidy,
-    .report = native_report,
+    .gc = native_tidy,
+    .doctor = native_report,
 };

@@ -23,5 +23,5 @@ size_t orphans_remove(const struct gc *gc, const struct backend *backend,
                       const struct backend_options *host)
 {
     struct stray_search search = { { backend, host, &gc->cancelled, status_of }, gc->store };
-    return backend->tidy && !gc->cancelled ? backend->tidy(&search.gc_context) : 0;
+    return backend->gc && !gc->cancelled ? backend->gc(&search.gc_context) : 0;
 }

@@ -135,7 +135,7 @@ def test_fallback_never_goes_under_the_floor(serve, engine):
         (["--min-isolation", "strong"], "user_kernel"),
         (["--allow-image", "a b"], "takes one name"),
         (["--backend", "docker", "--image", "a b"], "takes a name"),
-        (["--backend", ","], "no back end ''"),
+        (["--backend", ","], "no backend ''"),
     ],
 )
 def test_flags_that_cannot_work_are_refused(host, flags, complaint):
@@ -288,4 +288,7 @@ def test_podman_gets_no_path_that_it_would_misread(serve, engine, host, odd):
 
 
 def test_doctor_says_that_kata_is_untried(host, engine):
-    assert b"never met real Kata" in host.run("doctor", "--backend=kata", env=engine.env).stdout
+    assert (
+        b"never been run on real Kata"
+        in host.run("doctor", "--backend=kata", env=engine.env).stdout
+    )

@@ -30,7 +30,7 @@ def test_version_and_help(host):
         (["serve", "--idle-timeout", "5m"], "number of seconds"),
         (["serve", "--max-output=1.5"], "whole number"),
         (["serve", "--require-id=no"], "takes no value"),
-        (["serve", "--backend", "native,nope"], "no back end 'nope'"),
+        (["serve", "--backend", "native,nope"], "no backend 'nope'"),
         (["serve", "extra"], "too many"),
         (["serve", "--share", "/no/such:rw"], "folder that exists"),
         (["serve", "--share", "/usr:rw", "--share", "/usr/lib"], "cannot be read-only"),
@@ -51,8 +51,8 @@ def test_version_and_help(host):
         (["serve", "--http=0", "--no-auth", "--token-file=a"], "not both"),
         (["serve", "--http=0", "--token-file=/usr/a"], "could read --token-file"),
         (["serve", "--http=0", "--token-file=/opt/a", "--mount=/opt"], "could read --token-file"),
-        (["usage", "--since", "3 moons"], "is no time"),
-        (["image", "rm", "A B"], "no image's name"),
+        (["usage", "--since", "3 moons"], "is not a time"),
+        (["image", "rm", "A B"], "not an image name"),
         (["image", "ls", "--name", "a"], "for import"),
         (["run", "--", "--file"], "--file: No such file"),
         (["image", "pul", "python"], "Did you mean 'pull'"),
@@ -216,7 +216,7 @@ def test_doctor_tries_every_back_end_when_asked(host):
     assert done.returncode == 0 and others.keys() == cures.keys()
     for name, cure in cures.items():
         assert others[name]["status"] == "warn" and cure in others[name]["detail"]
-    assert "only a mock" in others["e2b"]["detail"]
+    assert "only against mocks" in others["e2b"]["detail"]
 
     done = host.run("doctor", "--all", "--backend=docker", env=env)
     assert done.returncode == 1 and re.search(b"fail +docker .*\nok +native ", done.stdout)

@@ -64,7 +64,7 @@ def test_a_mistake_names_the_file_and_the_cause(host):
         '{"pool": 1,\n}': ["line 2", "comma"],
         '{"pool":\u00a01}': ["no-break space"],
         '{"retention": "7d"}': ["number of seconds"],
-        "[]": ["no object"],
+        "[]": ["not hold an object"],
         "": ["empty"],
         CLEAN.encode("utf-16"): ["UTF-16"],
         CLEAN.encode("cp1251"): ["UTF-8"],

@@ -264,11 +264,11 @@ def test_near_the_plans_longest_life_it_saves_its_files_and_says_so(rent, accoun
     account.steer(longestLifeMs=16000)
     server = rent("--hosted-timeout=15")
     cut_off = server.bash("echo late > file; sleep 300")
-    assert cut_off["status"] == "killed" and "longest life" in cut_off.text
+    assert cut_off["status"] == "killed" and "maximum lifetime" in cut_off.text
     account.steer(longestLifeMs=3600e3)
     again = server.bash("cat file")
     assert (again["stdout"], again["restarted"]) == ("late\n", True)
-    assert "longest life" in again.text and "without warning" not in again.text
+    assert "maximum lifetime" in again.text and "without warning" not in again.text
 
 
 @in_c
@@ -404,4 +404,4 @@ def test_doctor_says_that_it_has_met_only_a_mock(host, backend):
     checks = json.loads(host.run("doctor", "--json").stdout)["checks"]
     found = {check["name"]: check for check in checks}
     assert found[backend.name]["status"] == found["python"]["status"] == "ok"
-    assert "only a mock" in found["tests"]["detail"]
+    assert "only against mocks" in found["tests"]["detail"]

@@ -222,7 +222,9 @@ def test_each_fault_of_an_archive_is_named(host):
         (saved(["a"], {"twin": link("absent", tarfile.LNKTYPE)}), "Cannot unpack /twin"),
     ):
         assert words in import_archive(host, members, status=1)
-    assert "--name is for one" in import_archive(host, listing(entry, entry), "--name=b", status=1)
+    assert "--name applies to a single" in import_archive(
+        host, listing(entry, entry), "--name=b", status=1
+    )
     assert "another --image-dir" in import_archive(host, good, "--image-dir=/dev/null/x", status=1)
     assert listed(host) == {} and shelved(host) == []
 

@@ -136,7 +136,7 @@ def test_a_refusal_and_a_lack_of_kvm_are_named(host, fake):
     steer(fault="no KVM object")
     done = host.run("doctor", "--json")
     found = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
-    assert "no KVM object" in found["firecracker"] and "only a fake" in found["tests"]
+    assert "no KVM object" in found["firecracker"] and "only against mocks" in found["tests"]
     assert asked()[-1][1] == "/actions" and asked()[-1][3] is None
     assert "/dev/kvm" in found["firecracker"] or os.stat("/dev/kvm").st_mode & 0o006
 

@@ -210,8 +210,8 @@ static void on_ready(void *ctx, const struct error *err)
         manager_close(&doctor->manager);
         return;
     }
-    if (backend->report)
-        backend->report(&doctor->manager.host, doctor->checks);
+    if (backend->doctor)
+        backend->doctor(&doctor->manager.host, doctor->checks);
     report_network(doctor);
     report_host_sockets(doctor);
     try_next_language(doctor);
