@@ -17,7 +17,7 @@ static void pad(struct buffer *cpio)
     buffer_append(cpio, "\0\0\0", -cpio->length % 4);
 }
 
-/* In the "newc" format. */
+/* Appends a file in cpio's "newc" format. */
 static void add_file(struct buffer *cpio, const char *name, const char *bytes, size_t length)
 {
     buffer_printf(cpio, "070701%08X%08X%016X%08X%08X%08zX%032X%08zX%08X%s", 0, S_IFREG | 0755, 0, 1,
@@ -36,7 +36,7 @@ static int create(const struct vm *vm, const char *name)
 
 static int fail_to_write(const struct vm *vm, struct error *err)
 {
-    return fail(err, error_code_for_errno(errno), "Cannot write in %s: %m. Make room there.",
+    return fail(err, error_code_for_errno(errno), "Cannot write in %s: %m. Free some disk space.",
                 vm->directory);
 }
 
@@ -54,7 +54,7 @@ static int copy_kernel(const struct vm *vm, struct hasher *hasher, struct error 
     return count < 0 ? fail(err, ERR_UNAVAILABLE, "Cannot read the --vm-kernel %s: %m.", path) : 0;
 }
 
-/* Returns their names in the initrd, or NULL. */
+/* Returns the modules' names in the initrd, or NULL on failure. */
 static json_t *add_modules(const char *directory, struct buffer *cpio, struct hasher *hasher,
                            struct error *err)
 {
@@ -82,12 +82,12 @@ static json_t *add_modules(const char *directory, struct buffer *cpio, struct ha
 static void add_agent(const struct vm *vm, json_t *modules, struct buffer *cpio)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
-    json_t *options = guest_config_options(&vm->terms);
+    json_t *options = guest_config_options(&vm->config);
     json_array_append_new(options, json_string("--lodge"));
     json_auto_t *plan = json_pack("{s:O, s:o, s:O, s:i}", "modules", modules, "options", options,
                                   "env", json_object_get(vm->image.details, "env"), "vsock_port",
                                   vm->monitor->has_vsock ? VM_VSOCK_PORT : 0);
-    json_set_count(plan, "memory", vm->terms.memory_mb * MIB);
+    json_set_count(plan, "memory", vm->config.memory_mb * MIB);
     json_set_count(plan, "pids", vm->spec->limits.pids);
     auto_free char *text = json_dumps(plan, JSON_COMPACT);
     add_file(cpio, GUEST_BOOT_PLAN, text ?: "", strlen(text ?: ""));
@@ -101,21 +101,19 @@ static int check_pin(const struct vm_settings *settings, const char *digest, str
     pin += starts_with(pin, DIGEST_PREFIX) ? strlen(DIGEST_PREFIX) : 0;
     if (strcasecmp(pin, DIGEST_HEX(digest)) == 0)
         return 0;
-    return fail(
-        err, ERR_DENIED,
-        "The SHA-256 of the kernel%s is %s, which is not the server's --vm-kernel-sha256, so it is "
-        "not booted. If you trust these files, pin that.",
-        settings->modules ? " with its modules" : "", DIGEST_HEX(digest));
+    return fail(err, ERR_DENIED,
+                "The SHA-256 of the kernel%s is %s, which is not the server's --vm-kernel-sha256, "
+                "so it is not booted. If you trust these files, pass that hash.",
+                settings->modules ? " with its modules" : "", DIGEST_HEX(digest));
 }
 
 int boot_files_write(const struct vm *vm, struct error *err)
 {
     const struct vm_settings *settings = &vm->spec->host->vm;
     if (!settings->kernel)
-        return fail(
-            err, ERR_UNAVAILABLE,
-            "A microVM needs a kernel. Give --vm-kernel and --vm-kernel-sha256; docs/microvms.md "
-            "tells where to get one.");
+        return fail(err, ERR_UNAVAILABLE,
+                    "A microVM needs a kernel. Give --vm-kernel and --vm-kernel-sha256; "
+                    "docs/microvms.md says where to get one.");
     auto_buffer struct buffer cpio = { 0 };
     char digest[DIGEST_SIZE];
     struct hasher *hasher = hasher_new();

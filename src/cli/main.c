@@ -1,11 +1,14 @@
+/* The entry point: prepares the process, parses the flags, and runs a subcommand. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/resource.h>
 
 #include "cli/commands/commands.h"
+#include "cli/options/parse.h"
 #include "os/fd.h"
 
-/* Enough for thousands of sandboxes. They inherit it, and some programs close every number. */
+/* Enough for thousands of sandboxes. The limit is no higher because sandboxes inherit it, and some
+ * programs close every possible descriptor. */
 #define WANTED_DESCRIPTORS 65536
 
 static const struct command {
@@ -23,42 +26,23 @@ static const struct command {
     { "shell", FOR_SHELL, command_shell, " [NAME]",
       "Open a terminal in a stopped sandbox, or in a new one.", "sandpit shell my-project" },
     { "doctor", FOR_DOCTOR, command_doctor, "",
-      "Try what works on this host, and say how to mend what does not.", "sandpit doctor --json" },
+      "Check what works on this host, and say how to fix what does not.", "sandpit doctor --json" },
     { "config", FOR_CONFIG, command_config, " CLIENT",
       "Print the snippet that adds sandpit, with these flags, to a client.",
       "sandpit config cursor --require-id" },
     { "ls", FOR_LS, command_ls, "", "List the sandboxes and snapshots in the state folder.",
       "sandpit ls --json" },
     { "image", FOR_IMAGE, command_image, " import PATH | pull NAME | disk NAME | ls | rm NAME",
-      "Keep images for the native back end and, with a disk, for microVMs.",
-      "sandpit image pull python:3.13" },
+      "Manage images for the native backend and for microVMs.", "sandpit image pull python:3.13" },
     { "audit", FOR_AUDIT, command_audit, "", "Show the log of calls, sandboxes and connections.",
       "sandpit audit --verdict denied --since 1h" },
-    { "usage", FOR_USAGE, command_usage, "", "Sum what sandboxes have used, and what it has cost.",
+    { "usage", FOR_USAGE, command_usage, "",
+      "Show the total resources that sandboxes have used, and their cost.",
       "sandpit usage --by principal --since 30d" },
     { "gc", FOR_GC, command_gc, "",
-      "Remove what is past the retention time, and what killed servers left.",
+      "Remove what is past the retention time, and orphans of killed servers.",
       "sandpit gc --retention 3600" },
 };
-
-void quit_signals_start(struct quit_signals *signals, uv_loop_t *loop, uv_signal_cb on_signal,
-                        void *data)
-{
-    static const int numbers[ARRAY_LEN(signals->handles)] = { SIGINT, SIGTERM, SIGHUP };
-    for (size_t i = 0; i < ARRAY_LEN(numbers); i++) {
-        uv_signal_init(loop, &signals->handles[i]);
-        signals->handles[i].data = data;
-        uv_signal_start(&signals->handles[i], on_signal, numbers[i]);
-        uv_unref((uv_handle_t *)&signals->handles[i]);
-    }
-}
-
-void quit_signals_close(struct quit_signals *signals)
-{
-    for (size_t i = 0; i < ARRAY_LEN(signals->handles); i++)
-        uv_close((uv_handle_t *)&signals->handles[i], NULL);
-    uv_run(signals->handles[0].loop, UV_RUN_DEFAULT);
-}
 
 static void print_overview(void)
 {
@@ -68,7 +52,8 @@ static void print_overview(void)
         printf("  %-8s %s\n", commands[i].name, commands[i].summary);
     printf("\nFlags of serve:\n");
     flags_print(FOR_SERVE);
-    printf("\n`sandpit COMMAND --help` tells more, and `sandpit --version` gives the version.\n");
+    printf("\n`sandpit COMMAND --help` describes a command, and `sandpit --version` prints the "
+           "version.\n");
 }
 
 static void print_help(const struct command *command)
@@ -94,7 +79,7 @@ static const struct command *find_command(const char *name)
 
 static void prepare_process(void)
 {
-    /* With one of these closed, the next file opened would be taken for it. */
+    /* If stdin, stdout or stderr were closed, the next file opened would take its number. */
     for (int fd = 0; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
             abort();
@@ -104,7 +89,8 @@ static void prepare_process(void)
         files.rlim_cur = MIN(files.rlim_max, WANTED_DESCRIPTORS);
         setrlimit(RLIMIT_NOFILE, &files);
     }
-    /* A user namespace keeps its creator's soft limit for good, where the agent cannot see it. */
+    /* Raise the soft limit on processes. A user namespace keeps its creator's soft limit
+     * permanently, and the guest agent cannot see it. */
     struct rlimit processes;
     if (getrlimit(RLIMIT_NPROC, &processes) == 0)
         setrlimit(RLIMIT_NPROC, &(struct rlimit){ processes.rlim_max, processes.rlim_max });
@@ -131,7 +117,7 @@ int main(int argc, char **argv)
 
     struct error err;
     __attribute__((cleanup(settings_clear))) struct settings settings = { 0 };
-    if (settings_parse(&settings, command->bit, argv + MIN(argc, 1 + named), &err) < 0) {
+    if (settings_parse(&settings, command->bit, argv + MIN(argc, named ? 2 : 1), &err) < 0) {
         log_line("%s See `sandpit %s --help`.", err.message, command->name);
         return EXIT_USAGE;
     }

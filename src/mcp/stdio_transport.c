@@ -6,16 +6,16 @@
 #include "os/fd.h"
 #include "os/fd_reader.h"
 
-/* Past any of these no more input is read, so a client that floods, or does not read, is slowed
- * and the server does not grow. */
+/* Reading pauses at any of these limits, so a client that floods the server or stops reading cannot
+ * make it grow. */
 #define MAX_UNWRITTEN (1 * MIB)
 #define MAX_IN_FLIGHT 512
 #define MAX_BYTES_IN_FLIGHT (64 * MIB)
-/* If none of those in flight ends within this time, reading goes on, so that a cancellation or a
- * kill gets through, and other calls are refused. */
+/* If no request in flight ends within this time, reading resumes so that a cancellation or a kill
+ * can get through. Other calls are then refused. */
 #define STALL_MS 2000
 
-struct exchange {
+struct stdio_request {
     struct mcp_sink sink;
     struct stdio_transport *stdio;
     size_t bytes;
@@ -30,7 +30,7 @@ struct stdio_transport {
     struct fd_reader *fd_reader;
     struct buffer unread, line;
     struct scan scan;
-    bool refused; /* the line under way has been answered already */
+    bool refused; /* the current line has already been answered with an error */
     bool input_ended, pumping;
     size_t in_flight, bytes_in_flight;
     uv_timer_t stall;
@@ -44,7 +44,7 @@ struct stdio_transport {
     uv_poll_t writable;
     bool pollable, output_lost;
     struct buffer unwritten;
-    struct exchange unasked;
+    struct stdio_request notifications;
 };
 
 static void pump(struct stdio_transport *stdio);
@@ -82,9 +82,9 @@ static void send_message(struct stdio_transport *stdio, json_t *message)
         flush(stdio);
 }
 
-static void exchange_notify(struct mcp_sink *sink, json_t *notification)
+static void request_notify(struct mcp_sink *sink, json_t *notification)
 {
-    struct stdio_transport *stdio = container_of(sink, struct exchange, sink)->stdio;
+    struct stdio_transport *stdio = container_of(sink, struct stdio_request, sink)->stdio;
     if (stdio->unwritten.length == 0 ||
         !streq(json_get_string(notification, "method", ""), MCP_PROGRESS))
         send_message(stdio, notification);
@@ -92,12 +92,12 @@ static void exchange_notify(struct mcp_sink *sink, json_t *notification)
         json_decref(notification);
 }
 
-static void exchange_finish(struct mcp_sink *sink, json_t *response)
+static void request_finish(struct mcp_sink *sink, json_t *response)
 {
-    auto_free struct exchange *exchange = container_of(sink, struct exchange, sink);
-    struct stdio_transport *stdio = exchange->stdio;
+    auto_free struct stdio_request *request = container_of(sink, struct stdio_request, sink);
+    struct stdio_transport *stdio = request->stdio;
     stdio->in_flight--;
-    stdio->bytes_in_flight -= exchange->bytes;
+    stdio->bytes_in_flight -= request->bytes;
     if (response)
         send_message(stdio, response);
     pump(stdio);
@@ -114,14 +114,15 @@ static void deliver(struct stdio_transport *stdio)
 {
     json_auto_t *message = stdio->parsed;
     if (message) {
-        struct exchange *exchange = xmalloc(sizeof *exchange);
-        *exchange =
-            (struct exchange){ { exchange_notify, exchange_finish, "" }, stdio, stdio->scan.bytes };
+        struct stdio_request *request = xmalloc(sizeof *request);
+        *request = (struct stdio_request){ { request_notify, request_finish, "" },
+                                           stdio,
+                                           stdio->scan.bytes };
         stdio->in_flight++;
-        stdio->bytes_in_flight += exchange->bytes;
-        mcp_receive(stdio->peer, message, &exchange->sink);
+        stdio->bytes_in_flight += request->bytes;
+        mcp_receive(stdio->peer, message, &request->sink);
     } else {
-        /* An id is believed only in a message that at least has the right shape. */
+        /* Trust the scanned id only if the message's brackets are balanced. */
         json_auto_t *id = stdio->scan.depth == 0 ? scan_id(&stdio->scan) : NULL;
         send_message(stdio, mcp_error(id, RPC_PARSE_ERROR,
                                       "Not JSON at byte %d: %s. Send each message as one line of "
@@ -147,7 +148,8 @@ static void after_parse(uv_work_t *work, int status)
     pump(stdio);
 }
 
-/* At once if the id is known. Else at the end of the line, since some clients put the id last. */
+/* Sends the error as soon as the id is known, or else at the end of the line. Some clients put the
+ * id last. */
 static void refuse_line(struct stdio_transport *stdio, bool ended)
 {
     json_auto_t *id = stdio->refused ? NULL : scan_id(&stdio->scan);
@@ -160,8 +162,8 @@ static void refuse_line(struct stdio_transport *stdio, bool ended)
         start_next_line(stdio);
 }
 
-static void take_part_of_line(struct stdio_transport *stdio, const char *bytes, size_t length,
-                              bool ended)
+static void append_to_line(struct stdio_transport *stdio, const char *bytes, size_t length,
+                           bool ended)
 {
     if (!stdio->refused)
         scan_feed(&stdio->scan, bytes, length);
@@ -176,7 +178,7 @@ static void take_part_of_line(struct stdio_transport *stdio, const char *bytes, 
     if (strspn(buffer_text(&stdio->line), " \t\r") == stdio->line.length) {
         start_next_line(stdio);
     } else if (stdio->line.length > MESSAGE_MAX_PARSED_ON_LOOP) {
-        stdio->parsing = true; /* input waits meanwhile, to keep its order */
+        stdio->parsing = true; /* input waits meanwhile, to keep messages in order */
         uv_queue_work(stdio->loop, &stdio->work, parse, after_parse);
     } else {
         parse(&stdio->work);
@@ -219,7 +221,7 @@ static void pump(struct stdio_transport *stdio)
     while (stdio->fd_reader && unread->length > 0 && has_room(stdio)) {
         const char *newline = memchr(unread->data, '\n', unread->length);
         size_t length = newline ? (size_t)(newline - unread->data) : unread->length;
-        take_part_of_line(stdio, unread->data, length, newline);
+        append_to_line(stdio, unread->data, length, newline);
         buffer_drop(unread, length + (newline != NULL));
     }
     stdio->pumping = false;
@@ -228,7 +230,7 @@ static void pump(struct stdio_transport *stdio)
         fd_reader_set_paused(stdio->fd_reader, !has_room(stdio));
     bool no_more_input = !stdio->fd_reader || (stdio->input_ended && unread->length == 0);
     if (no_more_input && !stdio->parsing)
-        changes_end_subscriptions(stdio->peer);
+        resource_notify_end_subscriptions(stdio->peer);
     if (no_more_input && !stdio->parsing && stdio->in_flight == 0 && stdio->unwritten.length == 0)
         stdio->events->finished(stdio->ctx);
 }
@@ -238,7 +240,7 @@ static void on_read(void *ctx, const char *bytes, size_t length)
     struct stdio_transport *stdio = ctx;
     buffer_append(&stdio->unread, bytes, length);
     if (length == 0) {
-        buffer_puts(&stdio->unread, "\n"); /* the last line may lack one */
+        buffer_puts(&stdio->unread, "\n"); /* the last line may lack a newline */
         stdio->input_ended = true;
         stdio->events->hung_up(stdio->ctx);
     }
@@ -258,16 +260,17 @@ struct stdio_transport *stdio_open(uv_loop_t *loop, struct mcp_peer *peer,
 
     struct stdio_transport *stdio = xmalloc(sizeof *stdio);
     *stdio = (struct stdio_transport){ .loop = loop, .peer = peer, .events = events, .ctx = ctx };
-    stdio->unasked = (struct exchange){ .sink.notify = exchange_notify, .stdio = stdio };
-    peer->unasked = &stdio->unasked.sink;
+    stdio->notifications = (struct stdio_request){ .sink.notify = request_notify, .stdio = stdio };
+    peer->notify_sink = &stdio->notifications.sink;
     uv_timer_init(loop, &stdio->stall);
     stdio->fd_reader = fd_reader_open(loop, STDIN_FILENO, &fd_reader_events, stdio);
 
-    /* The protocol gets a descriptor of its own, so that no stray print can corrupt it. */
+    /* Move the protocol to a private descriptor, so that a stray print cannot corrupt it. */
     stdio->out = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3);
     dup2(STDERR_FILENO, STDOUT_FILENO);
     stdio->out_flags = fcntl(stdio->out, F_GETFL);
-    stdio->pollable = uv_poll_init(loop, &stdio->writable, stdio->out) == 0; /* a file is not */
+    /* A regular file cannot be polled. */
+    stdio->pollable = uv_poll_init(loop, &stdio->writable, stdio->out) == 0;
     return stdio;
 }
 

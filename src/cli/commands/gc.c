@@ -1,4 +1,4 @@
-/* `sandpit gc`: one round of a server's janitor, for every back end. */
+/* `sandpit gc`: runs one round of a server's garbage collection, for every backend. */
 #include <stdio.h>
 
 #include "backends/common/mounts/protection.h"
@@ -12,8 +12,8 @@ struct collector {
     struct backend_options host;
 };
 
-/* One that this state folder has never used does nothing. */
-static size_t tidy_every_backend(struct gc *gc)
+/* A backend that this state directory has never used does nothing. */
+static size_t collect_every_backend(struct gc *gc)
 {
     const struct collector *collector = container_of(gc, struct collector, gc);
     size_t count = image_store_sweep(collector->host.image_dir);
@@ -39,7 +39,7 @@ int command_gc(const struct settings *settings)
     audit_init(
         &audit, loop, &store,
         &(struct audit_options){ .level = options->audit_level, .retention = options->retention });
-    gc_init(gc, loop, &store, options->retention, tidy_every_backend, &audit);
+    gc_init(gc, loop, &store, options->retention, collect_every_backend, &audit);
     progress_show("Removing what is old or left over");
     gc_do_round(gc);
     audit_collect(&audit);

@@ -1,7 +1,6 @@
-/* What the flags and the config file ask for. */
+/* The settings that result from the flags and the config file. parse.h fills them in. */
 #pragma once
 
-#include "cli/options/flags.h"
 #include "http/routes.h"
 #include "sandbox/manager.h"
 
@@ -22,11 +21,7 @@ struct settings {
         bool follow;
     } query;
 
-    const char *operand, *second_operand; /* the words that are not flags, or NULL */
-    json_t *flags;                        /* the flags as given, tidied, as an array of words */
-    json_t *strings; /* owns what the members above point to, other than argv */
+    const char *operand, *second_operand; /* positional arguments, or NULL */
+    json_t *flags;                        /* the flags as given, normalised, as an argv array */
+    json_t *strings; /* owns whatever the members above point to, apart from argv */
 };
-
-/* `argv` starts after the command, and ends with NULL. */
-int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err);
-void settings_clear(struct settings *settings);
