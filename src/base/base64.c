@@ -66,5 +66,5 @@ bool base64_decode(struct buffer *into, const char *text, size_t length)
         }
     }
     buffer_commit(into, decoded);
-    return bits != 6; /* one digit alone holds no byte */
+    return bits != 6; /* a lone final digit cannot encode a byte */
 }

@@ -1,4 +1,5 @@
-/* Base64 of its own, as the agent does not link OpenSSL. Both functions append. */
+/* Base64, written here because the guest agent does not link OpenSSL. Both functions append to
+ * `into`. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,5 +9,6 @@
 
 void base64_encode(struct buffer *into, const void *bytes, size_t length);
 
-/* Takes both alphabets, line breaks, and missing padding. False if the text is not base64. */
+/* Accepts the standard and URL-safe alphabets, whitespace and missing padding. Returns false if the
+ * text is not base64. */
 bool base64_decode(struct buffer *into, const char *text, size_t length);

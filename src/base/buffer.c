@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 
-/* An emptied buffer keeps no more than this, so that one burst is not paid for for ever. */
+/* A drained buffer larger than this is freed, so that one burst does not pin memory for good. */
 #define IDLE_CAPACITY (256 * KIB)
 
 char *buffer_reserve(struct buffer *buffer, size_t length)
@@ -16,7 +16,8 @@ char *buffer_reserve(struct buffer *buffer, size_t length)
     if (buffer->data && dropped + needed <= buffer->capacity)
         return buffer->data + buffer->length;
 
-    /* Sliding is paid for by the bytes dropped, and growing by the doubling. */
+    /* Compact only after dropping at least as much as remains. With doubling, that keeps appends
+     * amortized O(1). */
     if (dropped > 0 && dropped >= buffer->length) {
         memmove(buffer->storage, buffer->data, buffer->length);
         dropped = 0;

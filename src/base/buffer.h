@@ -1,5 +1,5 @@
-/* A byte queue: append at the back, drop from the front. All zeroes is an empty one.
- * Whoever fills it from a peer's input sets its bound. */
+/* A growable byte buffer: append at the back, drop from the front. A zeroed struct is an empty
+ * buffer. It has no size limit, so code that fills one from a peer must enforce its own. */
 #pragma once
 
 #include <stdarg.h>
@@ -8,7 +8,7 @@
 #include "base/error.h"
 
 struct buffer {
-    char *data; /* NULL, or followed by a NUL that length does not count */
+    char *data; /* NULL, or NUL-terminated; `length` excludes the NUL */
     size_t length;
     char *storage;
     size_t capacity;
@@ -23,17 +23,18 @@ __attribute__((format(printf, 2, 0))) void buffer_vprintf(struct buffer *buffer,
 /* Appends a newline unless the buffer is empty or ends with one. */
 void buffer_end_line(struct buffer *buffer);
 
-/* Returns room for `length` more bytes; buffer_commit says how many were filled in. */
+/* Returns space for `length` more bytes. Call buffer_commit with the number actually written. */
 char *buffer_reserve(struct buffer *buffer, size_t length);
 void buffer_commit(struct buffer *buffer, size_t length);
 
-/* Appends the first `length` bytes of `from`, and drops them there. All of them are not copied. */
+/* Moves the first `length` bytes of `from` to the end of `into`. Moving everything into an empty
+ * buffer swaps the storage instead of copying. */
 void buffer_move(struct buffer *into, struct buffer *from, size_t length);
 
 void buffer_drop(struct buffer *buffer, size_t length);
 void buffer_truncate(struct buffer *buffer, size_t length);
 
-/* The contents, never NULL. */
+/* Returns the contents as a string, never NULL. */
 static inline const char *buffer_text(const struct buffer *buffer)
 {
     return buffer->data ? buffer->data : "";

@@ -1,4 +1,4 @@
-/* Times, which the program keeps in milliseconds. */
+/* Clocks and time conversions. Times and durations are in milliseconds throughout sandpit. */
 #pragma once
 
 #include <stdint.h>
@@ -21,7 +21,7 @@ static inline uint64_t monotonic_ms(void)
     return clock_ms(CLOCK_MONOTONIC);
 }
 
-/* How long ago a time of day was; 0 if the clock has since been set back. */
+/* Time elapsed since a wall-clock time, or 0 if the clock has been set back past it. */
 static inline uint64_t ms_since(uint64_t wall_ms)
 {
     uint64_t now = clock_ms(CLOCK_REALTIME);
@@ -36,7 +36,7 @@ static inline uint64_t today(void)
     return clock_ms(CLOCK_REALTIME) / DAY_MS;
 }
 
-/* Never rounds a time down to 0, which means "none". */
+/* Rounds up, so that a short duration does not become 0, which means "no limit". */
 static inline uint64_t seconds_to_ms(double seconds)
 {
     return (uint64_t)(seconds * 1000 + 0.999);

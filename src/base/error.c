@@ -58,7 +58,8 @@ enum error_code error_code_for_errno(int number)
     }
 }
 
-/* How many bytes here a terminal would obey: a control, a line break or a change of direction. */
+/* Returns the length in bytes of the control character, line separator or bidirectional override at
+ * `at`, or 0 if there is none. */
 static size_t control_length(const unsigned char *at)
 {
     if (at[0] < ' ' || at[0] == 0x7f)
@@ -97,7 +98,7 @@ void log_set_writer(void (*writer)(const char *line))
     log_writer = writer;
 }
 
-/* Parts of it may come from a sandbox. */
+/* Control characters are stripped because parts of a line may come from a sandbox. */
 void log_line(const char *format, ...)
 {
     char line[2048];

@@ -1,9 +1,10 @@
-/* An error is a value: set where the cause is known, passed up, shown at the top. */
+/* Error values, and the operator's log. An error is set where its cause is known, passed up by
+ * callers, and shown only at the top. */
 #pragma once
 
 #include <stddef.h>
 
-/* These numbers cross the wire. */
+/* These numbers are part of the wire protocol. */
 enum error_code {
     ERR_INVALID_ARGUMENT = 1,
     ERR_NOT_FOUND,
@@ -24,7 +25,8 @@ struct error {
 
 PRINTF_LIKE(3) void error_set(struct error *err, enum error_code code, const char *format, ...);
 
-/* Yields -1, so that failing is one statement. A macro, so that analysers see that too. */
+/* Sets the error and evaluates to -1, for `return fail(...)`. This is a macro so that static
+ * analysers can see the -1. */
 #define fail(err, code, ...) (error_set(err, code, __VA_ARGS__), error_status())
 
 static inline int error_status(void)
@@ -37,14 +39,15 @@ const char *error_code_name(enum error_code code);
 /* The code that best describes a failed file operation. */
 enum error_code error_code_for_errno(int number);
 
-/* Replaces newlines, and whatever else a terminal would obey. */
+/* Replaces newlines with spaces, and other characters that a terminal would interpret with '?'. */
 void strip_controls(char *text);
 
-/* One line on stderr, for the operator. */
+/* Writes one line to the operator's log, which is stderr by default. */
 PRINTF_LIKE(1) void log_line(const char *format, ...);
 
-/* From now on, each line passes through this first, on any thread. It may be NULL. */
+/* Installs a filter that may rewrite each line before it is logged, or removes it if NULL. The
+ * filter can be called from any thread. */
 void log_set_filter(void (*filter)(const void *ctx, char *line, size_t size), const void *ctx);
 
-/* From now on, this writes each line, on any thread. */
+/* Replaces the function that writes log lines. The writer can be called from any thread. */
 void log_set_writer(void (*writer)(const char *line));

@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* FNV-1a: for short keys and for noticing accidents. It does not resist an attacker. */
+/* FNV-1a, for short keys and for detecting accidental corruption. Not safe against an attacker. */
 static inline uint64_t hash_bytes(const void *bytes, size_t length)
 {
     uint64_t hash = 0xcbf29ce484222325;

@@ -9,7 +9,7 @@
 void json_setup(void)
 {
     json_set_alloc_funcs(xmalloc, free);
-    json_object_seed(0); /* before there are threads */
+    json_object_seed(0); /* seeding is not thread-safe, so do it now */
 }
 
 json_t *json_from_bytes(const char *bytes, size_t length)

@@ -1,4 +1,4 @@
-/* Conveniences over jansson. The getters take any object, NULL included. */
+/* Helpers for jansson. The json_get_* functions accept any value as the object, including NULL. */
 #pragma once
 
 #include <jansson.h>
@@ -7,10 +7,10 @@
 
 #include "base/buffer.h"
 
-/* Makes jansson's allocations unable to fail, so that its results need no check for that. */
+/* Makes jansson abort when out of memory, so that callers need not check its allocations. */
 void json_setup(void);
 
-/* A JSON string from any bytes, repaired. */
+/* Makes a JSON string from arbitrary bytes, replacing invalid UTF-8 with U+FFFD. */
 json_t *json_from_bytes(const char *bytes, size_t length);
 json_t *json_from_text(const char *text);
 
@@ -19,7 +19,7 @@ json_t *json_base64(const void *bytes, size_t length);
 
 void json_append_dump(struct buffer *into, const json_t *value);
 
-/* NULL unless the bytes are a JSON object. */
+/* Returns NULL unless the bytes are a JSON object. */
 json_t *json_parse_object(const char *bytes, size_t length);
 
 /* Whether the value is a string with no NUL in it. */
@@ -28,7 +28,7 @@ bool json_is_c_string(const json_t *value);
 const char *json_get_string(const json_t *object, const char *key, const char *fallback);
 double json_get_number(const json_t *object, const char *key, double fallback);
 
-/* A whole number that is not negative. */
+/* Returns `fallback` unless the member is a non-negative integer. */
 uint64_t json_get_count(const json_t *object, const char *key, uint64_t fallback);
 
 static inline bool json_get_flag(const json_t *object, const char *key)
@@ -51,5 +51,5 @@ static inline void json_set_flag(json_t *object, const char *key, bool flag)
     json_object_set_new(object, key, json_boolean(flag));
 }
 
-/* Milliseconds as seconds, with no fraction where none is needed. */
+/* Converts milliseconds to seconds: a JSON integer if exact, otherwise a real. */
 json_t *json_seconds(uint64_t milliseconds);

@@ -26,7 +26,8 @@ bool json_log_is_on(void)
     return is_on;
 }
 
-/* A collector that does not keep up loses lines, and is told how many; it never stalls the loop. */
+/* Logging must not stall the event loop. If stderr is not writable the line is dropped, and the
+ * next line that gets through reports how many were. */
 void json_log(json_t *fields)
 {
     static atomic_size_t dropped;

@@ -1,11 +1,11 @@
-/* The operator's log as JSON lines, for a collector. */
+/* The operator's log as JSON lines on stderr, for a log collector. */
 #pragma once
 
 #include "base/json.h"
 
-/* From now on, log_line writes there too. */
+/* Switches log_line to JSON output. */
 void json_log_start(void);
 bool json_log_is_on(void);
 
-/* Takes the object, and adds the time. */
+/* Logs `fields` with a timestamp added. Takes the reference. */
 void json_log(json_t *fields);

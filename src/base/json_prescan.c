@@ -71,7 +71,7 @@ json_t *scan_id(const struct scan *scan)
     return json_is_string(id) || json_is_integer(id) ? json_incref(id) : NULL;
 }
 
-/* 'h' if the text begins with the escape of a high surrogate, 'l' for a low one, or else 0. */
+/* Returns 'h' if the text starts with an escaped high surrogate, 'l' for a low one, otherwise 0. */
 static int surrogate_at(const char *text)
 {
     if (text[0] != '\\' || text[1] != 'u' || tolower((unsigned char)text[2]) != 'd')
@@ -84,8 +84,8 @@ static int surrogate_at(const char *text)
     return isalpha((unsigned char)text[3]) ? 'l' : 0;
 }
 
-/* JavaScript sends half an emoji as a lone surrogate, which jansson would refuse. Like
- * JavaScript's own encoder, we read it as U+FFFD. */
+/* JavaScript clients send half an emoji as a lone surrogate, which jansson rejects. Replace it with
+ * U+FFFD, as JavaScript's own UTF-8 encoder does. */
 static void replace_lone_surrogates(struct buffer *message)
 {
     char *end = message->data + message->length;

@@ -1,5 +1,6 @@
-/* Looks a message over as it arrives, before anything is built from it. It holds the limits, so
- * that a refusal costs no memory, and finds the id, so that a refusal can be addressed. */
+/* Scans a JSON message as it arrives, before it is parsed. The scan enforces the limits on size,
+ * depth and value count without allocating, and finds the JSON-RPC id so that a rejected request
+ * can still be answered. */
 #pragma once
 
 #include "base/json.h"
@@ -7,28 +8,29 @@
 
 #define MESSAGE_MAX_BYTES (64 * MIB)
 #define MESSAGE_MAX_DEPTH 128
-/* Each value costs far more memory once parsed than the two bytes that can spell it. */
+/* A value takes as little as two bytes of text, but far more memory once parsed. */
 #define MESSAGE_MAX_VALUES 100000
 
-/* A longer one is parsed in the pool. */
+/* Longer messages are parsed in the thread pool, to keep the event loop responsive. */
 #define MESSAGE_MAX_PARSED_ON_LOOP (256 * KIB)
 
-/* All zeroes is the start of a message. */
+/* Zero this struct at the start of each message. */
 struct scan {
     size_t bytes, depth, values;
-    const char *refusal; /* set once a limit has been passed */
+    const char *refusal; /* the error message, once a limit is exceeded */
     bool in_string, escaped;
 
-    /* The member of the outermost object that is being read, if it is short. */
+    /* The text of the current top-level member, as far as it fits. */
     char member[256];
     size_t member_length;
-    char id[256]; /* a member that began with "id" */
+    char id[256]; /* the text of the "id" member, once seen */
 };
 
 void scan_feed(struct scan *scan, const char *bytes, size_t length);
 
-/* The id, if one has gone by that is a string or an integer. */
+/* Returns the id as a new reference, or NULL if no string or integer id has been seen. */
 json_t *scan_id(const struct scan *scan);
 
-/* Parses a whole message, which it may alter. NULL, with `why` set, if it is not JSON. */
+/* Parses a complete message, and may modify the buffer. Returns NULL and sets `why` if it is not
+ * JSON. */
 json_t *scan_parse(struct buffer *message, json_error_t *why);

@@ -1,4 +1,4 @@
-/* Allocation that cannot fail, and the small macros that every file uses. */
+/* Allocators that abort when out of memory, and small macros used everywhere. */
 #pragma once
 
 #include <stddef.h>

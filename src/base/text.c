@@ -11,7 +11,7 @@
 #define COMPARED_LENGTH 64
 #define ID_RANDOM_LENGTH 10
 
-/* Without i, l, o and u, which are misread. */
+/* Crockford's base32, which omits the easily misread i, l, o and u. */
 static const char id_alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
 bool path_is_within(const char *path, const char *directory)
@@ -101,7 +101,8 @@ static size_t edit_distance(const char *a, const char *b)
 
 void did_you_mean_offer(struct did_you_mean *search, const char *candidate)
 {
-    /* A shortened or padded name, such as "lang", is nearer than its edits suggest. */
+    /* Favour abbreviations and extensions, such as "lang" for "language", despite their edit
+     * distance. */
     bool contained = strcasestr(candidate, search->typed) || strcasestr(search->typed, candidate);
     size_t distance = edit_distance(search->typed, candidate) * (contained ? 1 : 4);
     if (!search->best || distance < search->distance) {

@@ -1,4 +1,4 @@
-/* Strings, names and paths. */
+/* Helpers for strings, paths and random identifiers. */
 #pragma once
 
 #include <stdbool.h>
@@ -17,39 +17,42 @@ static inline bool starts_with(const char *text, const char *prefix)
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
-/* Whether `path` is `folder` or lies below it. Both are absolute and resolved. */
+/* Whether `path` is `directory` or lies below it. Both must be absolute and resolved. */
 bool path_is_within(const char *path, const char *directory);
 
-/* The part before the last slash: "/" at the top and "." with no slash. The caller frees it. */
+/* Like dirname: the part before the last slash, "/" at the top, or "." if there is no slash. The
+ * caller frees the result. */
 char *path_parent(const char *path);
 
-/* An absolute path without "." and repeated slashes. ".." stays: after a link, only the kernel
- * knows where it leads. The caller frees it, and that of the next function. */
+/* Removes "." and repeated slashes from an absolute path. ".." is kept, because its meaning depends
+ * on symlinks. The caller frees the result. */
 char *path_tidy(const char *path);
 
-/* As realpath, but the end of the absolute path need not exist. */
+/* Like realpath for an absolute path whose last components need not exist. The caller frees the
+ * result. */
 char *path_resolve(const char *path);
 
 size_t count_newlines(const char *bytes, size_t length);
 
-/* Appends the bytes with each CRLF as LF. */
+/* Appends the bytes, converting CRLF to LF. */
 void append_with_lf(struct buffer *into, const char *bytes, size_t length);
 
-/* Appends `item`, after ", " unless it is the first. */
+/* Appends `item` to a comma-separated list. */
 void append_to_list(struct buffer *list, const char *item);
 
-/* The caller frees it. */
+/* Decodes %XX escapes. The caller frees the result. */
 char *percent_decode(const char *text, size_t length);
 
 void append_percent_encoded(struct buffer *into, const char *text);
 
-/* As "2026-01-31T14:00:00.123Z". The caller frees it. */
+/* Formats a time as "2026-01-31T14:00:00.123Z". The caller frees the result. */
 char *time_format(uint64_t wall_ms);
 
-/* Reads a whole string, spaces around it aside, as a finite decimal number. */
+/* Parses a finite decimal number. Only whitespace may surround it. */
 bool parse_number(const char *text, double *out);
 
-/* Finds the name that a mistyped one was meant to be: set `typed`, then offer each candidate. */
+/* Finds the closest match for a mistyped name. Set `typed`, offer each candidate, then read
+ * `best`. */
 struct did_you_mean {
     const char *typed;
     const char *best;
@@ -57,14 +60,15 @@ struct did_you_mean {
 };
 void did_you_mean_offer(struct did_you_mean *search, const char *candidate);
 
-/* A prefix of up to three characters, then ten random ones. */
+/* An id is a prefix of up to three characters, followed by ten random ones. */
 #define ID_SIZE 14
 void id_generate(char id[static ID_SIZE], const char *prefix);
 bool id_is_valid(const char *text, const char *prefix);
 
-/* 150 random bits, as letters and digits. */
+/* A secret is 150 random bits, written as letters and digits. */
 #define SECRET_SIZE 31
 void secret_generate(char secret[static SECRET_SIZE]);
 
-/* In the largest unit that it fills, rounded down: "7 days", "1 hour". */
+/* Formats a duration in its largest unit, rounded down: "7 days", "1 hour". The caller frees the
+ * result. */
 char *duration_format(uint64_t seconds);

@@ -24,7 +24,7 @@ static size_t announced_length(unsigned char lead)
     return lead < 0xf0 ? 3 : 4;
 }
 
-/* The length of the character at the start, or 0 if there is no valid one. */
+/* Returns the length of the first character, or 0 if it is invalid. */
 static size_t character_length(const char *bytes, size_t available)
 {
     unsigned char lead = (unsigned char)bytes[0];
@@ -44,7 +44,7 @@ static size_t character_length(const char *bytes, size_t available)
     return overlong || surrogate || too_high ? 0 : length;
 }
 
-/* Most text is ASCII, which is passed over a word at a time. */
+/* Fast path: most text is ASCII, which can be checked eight bytes at a time. */
 static size_t ascii_word_length(const char *bytes, size_t available)
 {
     uint64_t word;
@@ -81,7 +81,7 @@ void utf8_append_repaired(struct buffer *into, const char *bytes, size_t length)
     }
 }
 
-/* Steps over one character or bad byte, and returns how much room it takes once repaired. */
+/* Steps over one character or invalid byte, and returns its length after repair. */
 static size_t advance(const char *bytes, size_t length, size_t *at)
 {
     size_t step = character_length(bytes + *at, length - *at);

@@ -34,7 +34,7 @@ static json_t *report_write_failure(void)
     return report_of_error(&err);
 }
 
-/* Starts writing to the disk while the sandbox is still packing, so the final sync is short. */
+/* Starts writeback while the sandbox is still packing, to shorten the final sync. */
 static void start_writeback(int file, size_t length)
 {
     static size_t unwritten;
@@ -45,12 +45,12 @@ static void start_writeback(int file, size_t length)
     sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
-/* The long wait for the disk is made here, where it takes none of the server's threads. */
+/* The helper does the slow fdatasync, so that it does not occupy one of the server's threads. */
 json_t *archive_receive(int file, uint64_t limit)
 {
     static char part[TREE_MAX_PAYLOAD];
     struct error err = broken_off;
-    uint64_t room = limit + limit / 100 + MIB; /* what cannot be compressed grows a little */
+    uint64_t room = limit + limit / 100 + MIB; /* incompressible data grows a little */
     for (uint32_t length; receive_exactly(&length, sizeof length); room -= length) {
         length = be32toh(length);
         if (length == 0)
@@ -66,7 +66,7 @@ json_t *archive_receive(int file, uint64_t limit)
     return report_of_error(&err);
 }
 
-/* After a failure to read, the sandbox finds the archive cut short, and says so. */
+/* A read error needs no handling here: the guest sees a truncated archive and reports it. */
 json_t *archive_send(int file)
 {
     while (sendfile(HELPER_TUNNEL_FD, file, NULL, 16 * MIB) > 0)

@@ -8,18 +8,19 @@
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
-/* A repository can be small and yet unfold into any size in memory. */
+/* A small repository can expand to any size in memory. */
 #define CLONE_MEMORY (4096 * MIB)
 
 static struct packer *start_sending(const json_t *job)
 {
-    static struct packer packer; /* a helper does one job */
+    static struct packer packer; /* a helper process runs only one job */
     pack_start(&packer, HELPER_TUNNEL_FD, json_get_count(job, "limit", 0));
     stat(json_get_string(job, "state_dir", ""), &packer.secret);
     return &packer;
 }
 
-/* The sandbox's half reports what it wrote. If we failed first, that is the better account. */
+/* Ends the stream and reads the guest's report. Our own error takes precedence, unless the guest
+ * caused it by failing first. */
 static json_t *finish_sending(struct packer *packer, json_t *report)
 {
     bool was_cut_off = ferror(packer->out);
@@ -36,7 +37,8 @@ static json_t *finish_sending(struct packer *packer, json_t *report)
 
 static int open_source(const char *path, struct error *err)
 {
-    /* A look first, since just opening a pipe or a device has effects. */
+    /* Check the type with O_PATH first, because merely opening a FIFO or a device has side
+     * effects. */
     auto_fd int handle = open_without_links(path, O_PATH);
     struct stat status;
     if (handle >= 0 && fstat(handle, &status) == 0 && !S_ISREG(status.st_mode) &&
@@ -63,7 +65,8 @@ json_t *copy_in(const json_t *job)
     return finish_sending(packer, NULL);
 }
 
-/* Landlock cannot make an exception, so a folder that holds `secret` is allowed by its parts. */
+/* Allows `directory` except for `secret`. Landlock has no deny rules, so a directory that contains
+ * `secret` is allowed entry by entry. */
 static void add_all_but(json_t *directories, const char *directory, const char *secret)
 {
     if (!path_is_within(secret, directory)) {
@@ -81,7 +84,7 @@ static void add_all_but(json_t *directories, const char *directory, const char *
 static int prepare_to_clone(const json_t *job, const struct git_source *source, struct error *err)
 {
     const char *scratch = json_get_string(job, "scratch", "");
-    /* Its .git can point anywhere on the host in more ways than could be checked. */
+    /* A local .git can refer to other host paths in too many ways to check, so rely on Landlock. */
     if (source->local && !landlock_usable_version())
         return fail(err, ERR_UNAVAILABLE,
                     "Cloning from a shared folder needs Landlock, which this kernel lacks. Use "

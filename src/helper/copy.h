@@ -1,11 +1,11 @@
-/* The helper's jobs that move a tree through the tunnel. Each confines the helper to what the job
- * needs, and returns the report. */
+/* The jobs that the helper can run. Each returns the report for the server. The copy jobs confine
+ * the process themselves; main.c does so for the others. */
 #pragma once
 
 #include "base/json.h"
 
-/* From a shared folder to the sandbox. copy_out.h has the way back. */
+/* Copies from a shared directory into the sandbox. */
 json_t *copy_in(const json_t *job);
 
-/* To the sandbox, with a tree that is made from git objects. */
+/* Clones a git repository into the sandbox. */
 json_t *copy_clone(const json_t *job);

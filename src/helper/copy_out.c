@@ -13,18 +13,19 @@
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
-/* The files are in place by then, so a sandbox that does not answer only delays the result. */
+/* The files are already in place when the receipt is sent, so an unresponsive guest only delays the
+ * result. */
 #define RECEIPT_TIMEOUT_S 15
 
 struct destination {
     const char *path; /* resolved */
     struct config_paths config_paths;
     int backup, backup_parent;
-    const char *backup_name; /* of the directory in `backup` that gets the files */
+    const char *backup_name; /* the subdirectory of `backup` for this copy */
     FILE *receipt;
 };
 
-/* The part of a path below the share, or NULL if it is not there. */
+/* Returns the part of `path` below `share`, or NULL if it is outside. */
 static const char *below(const char *path, const char *share)
 {
     if (!path_is_within(path, share))
@@ -52,7 +53,8 @@ static const char *forbid_git_config(struct merge *merge, enum record_type type)
     return NULL;
 }
 
-/* The server's user's, and that of the share's owner if root writes for another user. */
+/* Returns the home directories to check for git configuration: the server user's and, if root
+ * writes for another user, the share owner's. */
 static json_t *find_homes(const json_t *job, const struct stat *owner)
 {
     json_t *homes = json_array();
@@ -66,7 +68,8 @@ static json_t *find_homes(const json_t *job, const struct stat *owner)
     return homes;
 }
 
-/* The merge sees only the share, which may itself lie in a repository. */
+/* Refuses a share that lies inside a git directory. The merge cannot detect that, since it sees
+ * only the share. */
 static int check_above_share(const char *share, struct error *err)
 {
     auto_free char *path = xstrdup(share);
@@ -110,7 +113,7 @@ static int back_up(struct merge *merge, struct merge_entry *entry, int dir)
         return fail_to_back_up(merge);
     if (merge_read_old(entry, dir, parent, name) == 0)
         return 0;
-    /* A file that cannot be read cannot be kept, and so is not replaced. */
+    /* A file that cannot be read cannot be backed up, so it is not replaced. */
     return errno == EACCES || errno == ENOENT ? merge_give_up_on(merge, entry, dir)
                                               : fail_to_back_up(merge);
 }
@@ -119,7 +122,7 @@ static int sync_tree(int dir, const char *name)
 {
     auto_fd int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
-        return errno == ELOOP ? 0 : -1; /* a link is written out with its directory */
+        return errno == ELOOP ? 0 : -1; /* syncing its directory covers a symlink */
     auto_dir DIR *listing = open_listing(fd, ".");
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
         if (sync_tree(fd, entry->d_name) < 0)
@@ -145,8 +148,8 @@ static int add_to_receipt(struct merge *merge, struct merge_entry *entry, int di
                    merge_path(merge), '\0');
 }
 
-/* Tells the sandbox which of its files the host now has, and waits until it has recorded them. It
- * answers with the replaced files that did not come from an earlier copy. */
+/* Tells the guest which of its files the host now has, and waits until it has recorded them. The
+ * guest replies with the replaced files that did not come from an earlier copy. */
 static void send_receipt(struct merge *merge, json_t *report)
 {
     struct destination *to = merge->options.ctx;
@@ -164,8 +167,8 @@ static void send_receipt(struct merge *merge, json_t *report)
     path_list_report(&edited, report, "edited");
 }
 
-/* Git's configuration may be anywhere, so reading is restricted only once that has been found, and
- * before anything from the sandbox is read. */
+/* Confines the process in two steps. Git's configuration may be anywhere, so reads are restricted
+ * only after it has been found. Both steps come before anything is read from the sandbox. */
 static int confine(const json_t *job, struct destination *to, int root, struct error *err)
 {
     const char *share = json_get_string(job, "share", "");

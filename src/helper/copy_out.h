@@ -3,6 +3,6 @@
 
 #include "base/json.h"
 
-/* Confines the helper, and returns the report. `backup` is the directory that gets the files that
- * are replaced (store/replaced.h), or -1 if none may be. */
+/* Copies a tree from the sandbox to a shared directory. `backup` is the directory that receives
+ * replaced files (store/replaced.h), or -1 if overwriting is not allowed. */
 json_t *copy_out(const json_t *job, int backup);

@@ -9,7 +9,7 @@
 #include "os/confine.h"
 #include "os/fd.h"
 
-/* Where libraries find their own data, and OpenSSL its authorities. */
+/* Libraries read their data files here, and OpenSSL its CA certificates. */
 static const char *const system_directories[] = { "/usr", "/etc/ssl/certs", "/etc/pki" };
 
 static int fail_to_confine(struct error *err)
@@ -38,7 +38,7 @@ int jail_restrict_files(const json_t *readable, const int *writable, size_t writ
     return landlock_enforce(ruleset) < 0 ? fail_to_confine(err) : 0;
 }
 
-/* Root keeps only the right to read what others have shared. */
+/* Root keeps only CAP_DAC_READ_SEARCH, to read shares that other users own. */
 static int trim_capabilities(void)
 {
     struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
@@ -71,7 +71,7 @@ int jail_enter(const json_t *readable, const char *writable, const struct stat *
 
 void jail_limit_memory(rlim_t bytes)
 {
-#ifndef __SANITIZE_ADDRESS__ /* which reserves terabytes */
+#ifndef __SANITIZE_ADDRESS__ /* ASan reserves terabytes of address space */
     setrlimit(RLIMIT_DATA, &(struct rlimit){ bytes, bytes });
 #endif
 }

@@ -1,4 +1,5 @@
-/* How a helper gives up what it does not need, before it reads anything hostile. */
+/* Confines a helper process with Landlock, seccomp and fewer capabilities, before it reads
+ * untrusted input. */
 #pragma once
 
 #include <sys/resource.h>
@@ -6,13 +7,13 @@
 
 #include "base/json.h"
 
-/* `readable` is an array of paths. Each of the three may be NULL. With an `owner`, root becomes
- * that user. */
+/* `readable` is an array of paths. It, `writable` and `owner` may each be NULL. If `owner` is
+ * given, a root process switches to that user. */
 int jail_enter(const json_t *readable, const char *writable, const struct stat *owner,
                struct error *err);
 
-/* Its two steps, in order. The first takes open directories as `writable`, and can be repeated to
- * narrow access further. */
+/* The two steps of jail_enter, in order. The first takes directory descriptors as `writable`, and
+ * can be repeated to narrow access further. */
 int jail_restrict_files(const json_t *readable, const int *writable, size_t writable_count,
                         struct error *err);
 int jail_drop_privileges(const struct stat *owner, struct error *err);

@@ -1,6 +1,6 @@
-/* The helper does the host's half of a copy, a clone or a snapshot, and decodes pictures, where the
- * server can kill it and hostile input can do little. It is a program of its own so that only it
- * loads their libraries. */
+/* sandpit-helper does the host's side of a copy, clone or snapshot, and decodes images. It runs as
+ * a confined process, so that the server can kill it and hostile input can do little harm. It is a
+ * separate executable so that the server need not load its libraries. */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -62,7 +62,7 @@ int main(void)
         _exit(1);
 
     const char *kind = json_get_string(job, "kind", "");
-    if (!streq(kind, "out")) /* that one meets the end of its input, and cleans up */
+    if (!streq(kind, "out")) /* a copy out must survive to clean up; it sees EOF instead */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     json_t *report = do_job(kind, job, file);
     _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);

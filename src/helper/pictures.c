@@ -24,7 +24,8 @@ static void receive_files(struct buffer *files, size_t count)
     }
 }
 
-/* An equal part of the budget, and of what the smaller files leave of theirs. */
+/* Returns the first file's share of the budget: an equal part, plus a part of what smaller files
+ * leave unused. */
 static size_t share_of_first(const struct buffer *files, size_t count, size_t budget)
 {
     size_t share = budget / count;

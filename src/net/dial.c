@@ -10,7 +10,7 @@
 #include "net/resolve.h"
 #include "os/fd.h"
 
-/* An address gets less time while there is another to try. */
+/* Give up on an address sooner if there is another to try. */
 #define EARLY_ATTEMPT_MS 3000
 #define LAST_ATTEMPT_MS 15000
 #define PROXY_ANSWER_MS 30000
@@ -29,7 +29,7 @@ struct dial {
     int fd;
     uv_poll_t poll;
     uv_timer_t timer;
-    struct buffer answer; /* the proxy's */
+    struct buffer answer; /* the upstream proxy's response to CONNECT */
     struct http_head head;
 };
 
@@ -125,7 +125,7 @@ static void on_timeout(uv_timer_t *timer)
     end_attempt(container_of(timer, struct dial, timer), ETIMEDOUT);
 }
 
-/* A byte at a time, since what follows the answer is the host's. */
+/* Reads one byte at a time, because whatever follows the response belongs to the tunnel. */
 static void on_proxy_answer(uv_poll_t *poll, int status, int events)
 {
     struct dial *dial = container_of(poll, struct dial, poll);
@@ -155,7 +155,7 @@ static void ask_proxy(struct dial *dial)
         xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s%s%s\r\n", target, target,
                   *login ? "Proxy-Authorization: " : "", login, *login ? "\r\n" : "");
     dial->next = NULL;
-    if (write_all(dial->fd, request, strlen(request)) < 0) { /* a new socket has room for it */
+    if (write_all(dial->fd, request, strlen(request)) < 0) { /* fits a new socket's buffer */
         end_attempt(dial, errno);
         return;
     }
@@ -197,9 +197,9 @@ static void try_next(struct dial *dial)
     conclude(dial);
 }
 
-/* Looking up */
+/* Resolving */
 
-/* The first address that the spec does not permit, or NULL. */
+/* Returns the first address that `spec` does not permit, or NULL. */
 static const struct addrinfo *find_denied(const struct dial_spec *spec,
                                           const struct lookup_answer *answer, struct error *err)
 {
@@ -224,7 +224,8 @@ static int check_answers(struct dial *dial, const struct lookup_answer *answer)
         note_address(dial, denied->ai_addr);
         return -1;
     }
-    /* A wildcard allows uploads to a registry only where it would allow the connection itself. */
+    /* A wildcard rule allows uploads to a registry only if that rule alone would have allowed the
+     * connection. */
     if (dial->route.is_download_only && dial->spec.upload_reach == REACH_PUBLIC) {
         struct dial_spec wildcard = dial->spec;
         wildcard.reach = REACH_PUBLIC;
@@ -262,8 +263,9 @@ static void on_found(void *ctx, const struct lookup_answer *answer)
     try_next(dial);
 }
 
-/* The proxy looks the name up itself, and may be the only one who can. This is as near as we can
- * come to keeping a wildcard away from private addresses. */
+/* The upstream proxy resolves the name itself, and may be the only one that can, so a failed query
+ * is not an error. Checking our own answer is a best effort to keep wildcard rules away from
+ * private addresses. */
 static void on_found_for_proxy(void *ctx, const struct lookup_answer *answer)
 {
     struct dial *dial = take_answers(ctx, answer->found);

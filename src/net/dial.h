@@ -1,5 +1,6 @@
-/* Connects to a host on behalf of a sandbox or the helper: one look-up, a check of every answer,
- * and a connection to an address that was checked. Or it asks the company's proxy to. */
+/* Opens a TCP connection for a sandbox or the helper. The host is resolved once, every address is
+ * checked against the policy, and only those addresses are tried, which defeats DNS rebinding. If
+ * an upstream proxy is configured, the connection goes through it. */
 #pragma once
 
 #include <uv.h>
@@ -11,21 +12,22 @@ struct dial;
 
 struct dial_spec {
     struct endpoint endpoint;
-    enum reach reach, upload_reach; /* as in struct permit */
-    const struct rules *named;      /* optional: a private address will do if these name it */
-    const void *owner;              /* whose share of look-ups it takes */
+    enum reach reach, upload_reach; /* see struct permit */
+    const struct rules *named;      /* optional: private addresses named here are allowed */
+    const void *owner;              /* whose DNS query quota to use */
     bool loopback_only;
-    bool is_plain; /* for plain HTTP, which a company's proxy forwards instead of tunnelling */
+    bool is_plain; /* plain HTTP, which an upstream proxy forwards without CONNECT */
 };
 
-/* The callee owns the socket, which is -1 if `err` is set. */
+/* The callback owns `fd`, which is -1 if `err` is set. */
 typedef void dial_cb(void *ctx, int fd, const struct route *route, const struct error *err);
 
-/* Calls `done` once, later, unless it is cancelled first. */
+/* Calls `done` once, from the loop, unless the dial is cancelled first. */
 struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *done, void *ctx);
 void dial_cancel(struct dial *dial);
 
-/* Fails with `denied` unless the spec permits this address. `own` lists this machine's. */
+/* dial_check_address fails with ERR_DENIED unless `spec` permits the address. `own` lists this
+ * machine's addresses. */
 struct ifaddrs;
 int dial_check_address(const struct dial_spec *spec, const struct sockaddr *address,
                        const struct ifaddrs *own, struct error *err);

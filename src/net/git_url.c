@@ -28,8 +28,8 @@ static int fail_as_unreadable(struct error *err)
         "spaces, or the absolute path of a repository in a shared folder.");
 }
 
-/* `rest` is [USER[:PASSWORD]@]HOST[:PORT]/PATH. What came by ssh has a user and a port of no use.
- */
+/* `rest` is [USER[:PASSWORD]@]HOST[:PORT]/PATH. The user and port of an ssh URL do not apply to
+ * https, and are dropped. */
 static int parse_remote(const char *rest, bool plain, bool from_ssh, struct git_source *out,
                         struct error *err)
 {
@@ -89,7 +89,7 @@ int git_source_parse(const char *given, struct git_source *out, struct error *er
     char *first = text + strcspn(text, ":/");
     if (starts_with(first, "://"))
         return parse_url(text, first + 3, out, err);
-    if (starts_with(first, "::")) /* git's way to name a program to run */
+    if (starts_with(first, "::")) /* git's syntax for running a remote helper */
         return parse_url("", "", out, err);
     if (text[0] == '-' || !text[0])
         return fail_as_unreadable(err);
@@ -116,7 +116,7 @@ static char *join_relative(const char *base, const char *relative)
          relative = strchr(relative, '/') + 1) {
         char *slash = strrchr(joined, '/');
         if (relative[1] == '.' && slash &&
-            (slash == joined || slash[-1] != '/')) /* the host stays */
+            (slash == joined || slash[-1] != '/')) /* never strip the host */
             *slash = '\0';
     }
     return xasprintf("%s/%s", joined, relative);

@@ -1,43 +1,43 @@
-/* A list of the hosts that may be reached. Like hosts.h, it is pure. */
+/* An allowlist of hosts, made of the rules in hosts.h. Does no I/O. */
 #pragma once
 
 #include "base/json.h"
 #include "net/hosts.h"
 
-/* All zeroes allows nothing. */
+/* A zeroed list allows nothing. */
 struct rules {
     struct host_rule *items;
     size_t count;
 };
 
-/* Permission to connect, and the rule that gives it. */
+/* Permission to connect, and the rule that grants it. */
 struct permit {
-    struct endpoint endpoint; /* as the server calls it, so never HOST_ALIAS */
+    struct endpoint endpoint; /* as seen from the server, so never HOST_ALIAS */
     enum reach reach;
     const struct host_rule *rule;
-    enum reach upload_reach; /* by the rules that are not download-only */
+    enum reach upload_reach; /* the reach when download-only rules are ignored */
 };
 
-/* One that is there already is left out. */
+/* Appends the rule unless the list already has it. */
 void rules_append(struct rules *rules, const struct host_rule *rule);
 
-/* Reads an array of strings, or NULL. */
+/* Appends the rules in a JSON array of strings, which may be NULL. */
 int rules_read(struct rules *rules, const json_t *texts, struct error *err);
 json_t *rules_describe(const struct rules *rules);
 
-/* The same for the download-only hosts that no other rule matches. */
+/* Like host_rules_describe, but lists only the download-only hosts that no other rule matches. */
 json_t *rules_describe_download_only(const struct rules *rules);
 void rules_clear(struct rules *rules);
 
-/* Appends as much of `text` as the ceiling allows: with no port, that is the ceiling's ports. What
- * is download-only there stays so. Fails with `denied` if it names a host that the ceiling does
- * not. */
+/* Appends the part of the rule `text` that `ceiling` allows. A rule without a port inherits the
+ * ceiling's ports, and a download-only host stays download-only. Fails with ERR_DENIED if the
+ * ceiling does not cover the host. */
 int rules_narrow(const struct rules *ceiling, const char *text, struct rules *into,
                  struct error *err);
 
-/* Of several rules that match, the one that reaches furthest counts. */
+/* If several rules match, the one with the greatest reach wins. */
 bool rules_permit(const struct rules *rules, const struct endpoint *endpoint, struct permit *out);
 bool rules_permit_some_port(const struct rules *rules, const struct endpoint *endpoint);
 
-/* The value of --allow-host that would permit it. The caller frees it. */
+/* Returns the --allow-host value that would permit the endpoint. The caller frees it. */
 char *rules_remedy(const struct endpoint *endpoint);

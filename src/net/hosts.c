@@ -22,7 +22,7 @@ struct in6_addr address_of(const struct sockaddr *address)
     return mapped(((const struct sockaddr_in *)address)->sin_addr);
 }
 
-/* Resolvers read "127.1" and "0x7f000001" as addresses, so we must too. */
+/* Resolvers treat "127.1" and "0x7f000001" as addresses, so the rules must too. */
 static bool parse_address(const char *text, struct in6_addr *out)
 {
     struct in_addr short_address;
@@ -42,7 +42,7 @@ static void format_address(const struct in6_addr *address, struct endpoint *out)
 
 struct endpoint endpoint_of(const struct sockaddr *address)
 {
-    /* Both families keep the port in the same place. */
+    /* sin_port and sin6_port are at the same offset. */
     struct endpoint endpoint = { .port = ntohs(((const struct sockaddr_in *)address)->sin_port) };
     struct in6_addr bits = address_of(address);
     format_address(&bits, &endpoint);
@@ -115,7 +115,7 @@ static bool parse_host(const char *text, struct endpoint *out)
            !strchr("-.", out->host[0]) && !strstr(out->host, "..") && out->host[length - 1] != '.';
 }
 
-/* Cuts ":PORT" and any brackets off the text, and returns what is left, or NULL. */
+/* Strips ":PORT" and any brackets in place. Returns the host, or NULL if the port is invalid. */
 static char *split_port(char *text, uint16_t *port)
 {
     char *colon = strrchr(text, ':'), *bracket = strchr(text, ']');
@@ -192,7 +192,8 @@ static bool in_range(const struct in6_addr *address, const struct in6_addr *netw
            (rest == 0 || (address->s6_addr[whole] ^ network->s6_addr[whole]) >> (8 - rest) == 0);
 }
 
-/* 0.0.0.0/0 is another way to write *, and does not name the private ranges that lie in it. */
+/* Whether the operator named a private range on purpose. A wide range such as 0.0.0.0/0 is like *,
+ * and does not grant the private ranges inside it. */
 static bool is_private_range(const struct host_rule *rule)
 {
     struct in6_addr first = rule->network, last = first;
@@ -224,7 +225,8 @@ char *host_rule_format(const struct host_rule *rule)
     const char *host = rule->kind == RULE_ANY ? "*" : rule->endpoint.host;
     bool is_long = strchr(host, ':'),
          has_bits = rule->kind == RULE_RANGE && rule->prefix_bits < 128;
-    if (has_bits && !is_long && rule->prefix_bits < MAPPED_BITS) { /* it was written as IPv6 */
+    if (has_bits && !is_long &&
+        rule->prefix_bits < MAPPED_BITS) { /* the rule was written as IPv6 */
         host = "::ffff:0:0";
         is_long = true;
     }
@@ -289,7 +291,8 @@ bool address_is_loopback(const struct in6_addr *address)
 
 bool address_is_public(const struct in6_addr *address)
 {
-    /* The IPv6 ranges left out of the first list include those that wrap an IPv4 address. */
+    /* `routed` leaves out the IPv6 ranges that embed an IPv4 address, such as NAT64's, except for
+     * Teredo and 6to4, which `reserved` lists. */
     static const char *const routed[] = { "0.0.0.0/0", "2000::/3" };
     static const char *const reserved[] = {
         "0.0.0.0/8",      "10.0.0.0/8",    "100.64.0.0/10", "127.0.0.0/8",

@@ -1,4 +1,5 @@
-/* Which hosts may be reached. These are pure functions: nothing here resolves or dials. */
+/* Host names, addresses, and the rules that match them. Nothing here resolves a name or opens a
+ * connection. */
 #pragma once
 
 #include <netinet/in.h>
@@ -7,23 +8,23 @@
 
 #include "base/error.h"
 
-/* A host in its one spelling: a name in lower case with no final dot, or an address as inet_ntop
- * writes it. */
+/* A host and port. The host is in canonical form: a lower-case name without a trailing dot, or an
+ * address as inet_ntop formats it. */
 struct endpoint {
     char host[254];
     uint16_t port; /* 0 if none was given */
 };
 
-/* Reads HOST, HOST:PORT, an IPv6 address or [ADDRESS]:PORT. */
+/* Parses HOST, HOST:PORT, an IPv6 address or [ADDRESS]:PORT. */
 bool endpoint_parse(const char *text, struct endpoint *out);
 
-/* As endpoint_parse reads it. The caller frees it. */
+/* The inverse of endpoint_parse. The caller frees the result. */
 char *endpoint_format(const struct endpoint *endpoint);
 
-/* The same, as an operator would write it in a flag: without the port, if that is 80 or 443. */
+/* Like endpoint_format, but omits port 80 or 443, as an operator would in a flag. */
 char *endpoint_as_rule(const struct endpoint *endpoint);
 
-/* A port of 0 in the pattern stands for 80 and 443. */
+/* A pattern of 0 matches ports 80 and 443. */
 bool port_matches(uint16_t pattern, uint16_t port);
 
 struct host_rule {
@@ -34,41 +35,41 @@ struct host_rule {
         RULE_ANY
     } kind;
     struct endpoint endpoint;
-    struct in6_addr network; /* IPv4 is mapped */
+    struct in6_addr network; /* IPv4 is stored as IPv4-mapped IPv6 */
     unsigned prefix_bits;
-    bool public_only;   /* the operator did not name this very host or range */
-    bool download_only; /* it comes from --allow-registries */
+    bool public_only;   /* a wildcard or wide range, which excludes private addresses */
+    bool download_only; /* added by --allow-registries */
 };
 
-/* Reads NAME, *.SUFFIX, ADDRESS, ADDRESS/BITS or *, each with an optional :PORT. */
+/* Parses NAME, *.SUFFIX, ADDRESS, ADDRESS/BITS or *, each with an optional :PORT. */
 int host_rule_parse(const char *text, struct host_rule *out, struct error *err);
 
 enum reach {
     REACH_NONE,
-    REACH_PUBLIC, /* only if it resolves to public addresses */
-    REACH_ANY,    /* the operator named this host, address or range */
+    REACH_PUBLIC, /* allowed only if the host resolves to public addresses */
+    REACH_ANY,    /* allowed at any address: the operator named the host or range */
 };
 
 enum reach host_rule_match(const struct host_rule *rule, const struct endpoint *endpoint);
 
-/* Whether `outer` matches every host that `inner` does. Ports aside. */
+/* Whether `outer` matches every host that `inner` matches, ignoring ports. */
 bool host_rule_covers(const struct host_rule *outer, const struct host_rule *inner);
 
-/* As host_rule_parse reads it. The caller frees it. */
+/* The inverse of host_rule_parse. The caller frees the result. */
 char *host_rule_format(const struct host_rule *rule);
 
-/* Whether code in a sandbox means the sandbox itself by this host. */
+/* Whether this host, when used inside a sandbox, refers to the sandbox itself. */
 bool host_is_inside(const char *host);
 
-/* What it calls the server's own loopback instead. */
+/* The name by which a sandbox reaches the server's loopback interface. */
 #define HOST_ALIAS "host.sandpit.internal"
 void endpoint_unalias(struct endpoint *endpoint);
 
-/* localhost, 127.0.0.1 and ::1 count as one. */
+/* Compares hosts, treating localhost, 127.0.0.1 and ::1 as equal. */
 bool hosts_are_same(const char *one, const char *other);
 
 bool host_is_address(const char *host);
-bool host_is_loopback(const char *host); /* by its address */
+bool host_is_loopback(const char *host); /* true only for addresses, not names */
 struct endpoint endpoint_of(const struct sockaddr *address);
 struct in6_addr address_of(const struct sockaddr *address);
 bool address_is_loopback(const struct in6_addr *address);

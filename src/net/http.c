@@ -21,7 +21,7 @@ static bool is_version(const char *text)
     return starts_with(text, "HTTP/1.0") || starts_with(text, "HTTP/1.1");
 }
 
-/* Up to and with the empty line; 0 if there is none yet. */
+/* Returns the head's length including the blank line, or 0 if it is incomplete. */
 static size_t head_length(const struct buffer *input, size_t *searched)
 {
     size_t end = MIN(input->length, HTTP_MAX_HEAD);
@@ -67,7 +67,7 @@ static int read_fields(char *rest, struct http_head *head, struct error *err)
     return 1;
 }
 
-/* Old servers continue a field on an indented line. */
+/* Joins headers that an old server has folded onto indented lines. */
 static void unfold(char *text)
 {
     for (char *at = text; (at = strpbrk(at, "\r\n")); at++)
@@ -75,11 +75,11 @@ static void unfold(char *text)
             *at = ' ';
 }
 
-/* Leaves the first line at the start of the head's text. */
+/* On success, `head->text` starts with the NUL-terminated start line. */
 static int read_head(struct buffer *input, struct http_head *head, bool is_response,
                      struct error *err)
 {
-    if (head->searched == 0) /* some clients put an empty line after a body */
+    if (head->searched == 0) /* some clients send a blank line after a body */
         buffer_drop(input, strspn(buffer_text(input), "\r\n"));
     size_t length = head_length(input, &head->searched);
     if (length == 0 && input->length >= HTTP_MAX_HEAD)
@@ -112,7 +112,8 @@ int http_read_request(struct buffer *input, struct http_head *head, struct error
     return 1;
 }
 
-/* Clients overlook a length that is said twice, or beside chunks. */
+/* Drops a Content-Length that is repeated or accompanies Transfer-Encoding. Clients tolerate both
+ * in a response, so the proxy must too. */
 static void drop_spare_lengths(struct http_head *head)
 {
     const char *first = NULL;

@@ -29,7 +29,7 @@ static size_t on_head(const char *bytes, size_t one, size_t length, void *ctx)
 {
     struct exchange *exchange = ctx;
     struct fetch *fetch = exchange->fetch;
-    exchange->heard_ms = monotonic_ms(); /* "102 Processing" is a sign of life */
+    exchange->heard_ms = monotonic_ms(); /* "102 Processing" counts as activity */
     buffer_append(&fetch->head, bytes, length);
     return fetch->head.length > MAX_REPLY ? 0 : length;
 }

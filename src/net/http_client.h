@@ -1,5 +1,5 @@
-/* HTTP requests to a service that the operator has named. They block, so they are for a thread that
- * nothing else waits on. */
+/* A blocking HTTP client, built on libcurl, for services that the operator has configured. Use it
+ * only on a worker thread. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,41 +9,42 @@ struct service {
     const char *name; /* for messages */
     const char *base_url;
     const char *socket_path; /* NULL for TCP */
-    const char *cert_dir;    /* with ca.pem, and perhaps cert.pem and key.pem; or NULL */
-    bool is_remote;          /* on the internet, so the usual proxy variables apply */
+    const char *cert_dir;    /* holds ca.pem, and optionally cert.pem and key.pem; or NULL */
+    bool is_remote;          /* on the internet, so HTTPS_PROXY and the like apply */
     struct timeout timeout;
-    bool has_timed_out; /* at the last request */
-    void *handle;       /* keeps the connection */
+    bool has_timed_out; /* whether the last request timed out */
+    void *handle;       /* the libcurl handle, which keeps the connection alive */
 };
 
 struct fetch {
     const char *method, *path;
-    const char *headers[8]; /* whole lines; any may be NULL */
+    const char *headers[8]; /* complete "Name: value" lines; NULL entries are skipped */
     const struct buffer *body;
-    /* Either is optional, and lets a successful reply be of any length. The first gets each line as
-     * it comes. The second gets what has come, and drops what it has used. */
+    /* Optional callbacks that stream a 200 response of any length. `line` gets each line as it
+     * arrives. `take` gets everything buffered so far, and drops what it has used. */
     void (*line)(void *ctx, const char *text, size_t length);
     void (*take)(void *ctx, struct buffer *reply);
     void *ctx;
 
     long status;
-    uint64_t retry_after_ms; /* 0 if the reply names no time */
+    uint64_t retry_after_ms; /* 0 if the response has no Retry-After */
     struct buffer head, reply;
 };
 
-/* Fails only if no whole reply came. */
+/* Fails only if no complete response arrived. An HTTP error status is not a failure. */
 int http_client_run(struct service *service, struct fetch *fetch, struct error *err);
 void http_client_clear(struct fetch *fetch);
 #define auto_fetch __attribute__((cleanup(http_client_clear)))
 
-/* NULL if the reply has none. The caller frees it. */
+/* Returns a response header's value, which the caller frees, or NULL. */
 char *http_client_header(const struct fetch *fetch, const char *name);
 
-/* The reply's Date, in seconds since 1970, or else this machine's. */
+/* Returns the response's Date in seconds since 1970, or the local time if it has none. */
 time_t http_client_date(const struct fetch *fetch);
 
-/* Connects, for a protocol of the caller's own. Returns the socket, which is only for polling and
- * shutting down. The next two move what they can without waiting, and return -1 at the end. */
+/* A raw connection, for a protocol that the caller implements. http_service_connect returns the
+ * socket, which may only be polled and shut down. Sending and receiving do not block, and return -1
+ * once the connection has closed. */
 int service_connect(struct service *service, struct error *err);
 int service_send(struct service *service, struct buffer *queue);
 int service_receive(struct service *service, struct buffer *into, size_t most);

@@ -1,4 +1,4 @@
-/* libcurl, loaded at its first use: linking it would add milliseconds to every start. */
+/* libcurl is loaded on first use, because linking it would add milliseconds to every start. */
 #pragma once
 
 #define CURL_DISABLE_TYPECHECK
@@ -12,12 +12,12 @@
     X(easy_perform) X(easy_send) X(easy_recv) X(easy_strerror) X(slist_append) X(slist_free_all)
 // clang-format on
 
-/* Each member is the function of that name with "curl_" before it. */
+/* Each member points to the libcurl function of that name, without its "curl_" prefix. */
 extern struct libcurl {
 #define MEMBER(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
     LIBCURL_FUNCTIONS(MEMBER)
 #undef MEMBER
 } libcurl;
 
-/* Any thread may call it, any number of times. */
+/* Thread-safe, and loads the library only once. */
 int libcurl_load(struct error *err);

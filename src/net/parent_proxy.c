@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-/* The name of the first that is set, or NULL. */
+/* Returns the name of the first environment variable that is not empty, or NULL. */
 static const char *first_set(const char *const *names)
 {
     while (*names && !*(getenv(*names) ?: ""))

@@ -14,20 +14,20 @@ const char port_auth_refusal[] =
     "Content-Length: 56\r\n\r\n"
     "Open the whole URL that expose_port gave, with its token";
 
-/* In a time that does not depend on where they differ. */
+/* Compares in constant time. */
 static bool is_token(const char *given, const char *token)
 {
     size_t length = strlen(token);
     return strlen(given) == length && CRYPTO_memcmp(given, token, length) == 0;
 }
 
-/* A list of NAME=VALUE, such as a query or a Cookie header. */
+/* The syntax of a list of NAME=VALUE items, such as a query or a Cookie header. */
 struct list_form {
     const char *opening, *separator;
-    const char *ours; /* the start of the item that holds the token */
+    const char *ours; /* the prefix of the item that holds this port's token */
 };
 
-/* Copies the list without any sandpit's tokens, and returns whether it had the right one. */
+/* Copies the list without any port's token. Returns whether it contained `token`. */
 static bool filter_list(char *list, struct list_form form, const char *token, struct buffer *into)
 {
     bool found = false;

@@ -1,5 +1,5 @@
-/* Lets an HTTP request through to an exposed port only if it has the port's token: in its query,
- * or in the cookie that the first such request is given. A pure function. */
+/* Token authentication for exposed ports. A request passes only if it carries the port's token,
+ * either in its query or in the cookie that the first such request sets. Does no I/O. */
 #pragma once
 
 #include <stdint.h>
@@ -17,11 +17,12 @@ enum port_auth_verdict {
 
 struct gate {
     const char *token;
-    uint16_t port; /* on the host; it names the cookie, since cookies ignore ports */
+    uint16_t port; /* the host port, which goes in the cookie's name as cookies ignore ports */
 };
 
-/* On a pass, `request` gets what was received, without any token, and `reply_headers` gets lines to
- * add to the response. The connection serves that one request, so that each is checked. */
+/* If the request passes, `request` gets the received bytes with all tokens removed, and
+ * `reply_headers` gets lines to add to the response. Both say "Connection: close", except for a
+ * WebSocket, so that every request is checked. */
 enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buffer *received,
                                        struct buffer *request, struct buffer *reply_headers);
 

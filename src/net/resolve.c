@@ -20,7 +20,8 @@ struct lookup {
     bool lists_own;
     struct lookup_answer answer;
 
-    /* Under the lock. Whichever of the thread and the handle ends last frees it. */
+    /* Protected by `lock`. The query is freed once its thread has ended and its handle has
+     * closed. */
     bool is_running, is_wanted, is_closed;
     LIST_ENTRY(lookup) link;
 };

@@ -1,4 +1,4 @@
-/* How a connection reaches its host: directly, or through a company's proxy. */
+/* How a connection reaches its host: directly, or through an upstream proxy. */
 #pragma once
 
 #include "net/hosts.h"
@@ -6,13 +6,14 @@
 #define ROUTE_MAX_LOGIN 1024
 
 struct route {
-    struct endpoint endpoint;       /* as the server calls it */
-    char address[INET6_ADDRSTRLEN]; /* what was dialled or refused, if anything */
-    bool is_proxied;                /* the address is that of a company's proxy */
-    bool is_loopback;               /* and direct, so that what is not encrypted is still private */
-    bool is_download_only;          /* only a download-only rule covers this host at this address */
+    struct endpoint endpoint;       /* as seen from the server */
+    char address[INET6_ADDRSTRLEN]; /* the address that was tried or denied, if any */
+    bool is_proxied;                /* `address` is that of the upstream proxy */
+    bool is_loopback;               /* direct to loopback, so even plaintext is private */
+    bool is_download_only;          /* only a download-only rule covers this host and address */
 
-    /* The proxy takes plain requests with whole URLs on it, and this as Proxy-Authorization. */
+    /* The upstream proxy gets plain HTTP requests with absolute URLs, rather than a CONNECT.
+     * `proxy_credentials` is the value for Proxy-Authorization. */
     bool is_forwarded;
     char proxy_login[ROUTE_MAX_LOGIN];
 };

@@ -1,4 +1,4 @@
-/* Files built into the program by scripts/embed.py. */
+/* Files compiled into the executable by scripts/embed.py. */
 #pragma once
 
 #include <stddef.h>
@@ -9,11 +9,12 @@ struct embedded {
     size_t length;
 };
 
-/* Generated for each program; ends with a NULL name. */
+/* The table that is generated for each executable. The last entry has a NULL name. */
 extern const struct embedded embedded_files[];
 
-/* Finds a file by its name. A missing one is a fault of the build, and aborts. */
+/* Finds a file by name. Aborts if it is missing, since that is a bug in the build. */
 const struct embedded *embedded_get(const char *name);
 
-/* A program in a memfd, sealed so that nobody can rewrite it through /proc; or -1 with errno. */
+/* Copies an embedded executable into a memfd, sealed so that nobody can modify it through /proc.
+ * Returns the descriptor, or -1 with errno. */
 int embedded_open_program(const char *name);

@@ -1,4 +1,5 @@
-/* Descriptors and small files. Functions return -1 and set errno. */
+/* File descriptors, small files and directories. On failure, functions return -1 or NULL and set
+ * errno. */
 #pragma once
 
 #include <dirent.h>
@@ -9,7 +10,8 @@
 
 #include "base/buffer.h"
 
-/* Closes, forgets, and keeps errno for the caller that is about to report it. */
+/* Closes the descriptor and sets it to -1. Preserves errno, which the caller may be about to
+ * report. */
 static inline void closep(int *fd)
 {
     int saved = errno;
@@ -34,33 +36,35 @@ static inline int take_fd(int *fd)
     return taken;
 }
 
-/* For files and other descriptors that block. Safe between clone and exec. */
+/* Writes everything to a blocking descriptor. Safe between clone and exec. */
 int write_all(int fd, const void *bytes, size_t length);
 
-/* Writes to a file that exists, such as one of /proc or of a cgroup. */
+/* Writes to an existing file, such as one in /proc or a cgroup. */
 int write_setting(const char *path, const char *text);
 
-/* Appends the rest of a file. More than `limit` bytes is EFBIG. */
+/* Appends the rest of the file to `into`. Fails with EFBIG beyond `limit` bytes. */
 int read_all(int fd, size_t limit, struct buffer *into);
 int read_file_at(int dir, const char *path, size_t limit, struct buffer *into);
 
-/* Writes as much of the queue as the descriptor takes without blocking, and drops that much. */
+/* Writes as much of `queue` as possible without blocking, and drops what was written. */
 int write_some(int fd, struct buffer *queue);
 
-/* How many this process may have open. */
+/* The maximum number of descriptors that this process may have open. */
 size_t descriptor_limit(void);
 
 /* Like mkdir -p. */
 int make_directories(const char *path, mode_t mode);
 
-/* Opens a folder for listing, without following a link at the end of the path. */
+/* Opens a directory for listing. Fails if the last component is a symlink. */
 DIR *open_listing(int dir, const char *path);
 
 /* readdir without "." and "..". */
 struct dirent *next_entry(DIR *listing);
 
-/* These two follow no link, since a guest may have planted one, and are safe between clone and
- * exec. The first opens the folder below `root` that is to hold `path`, which starts with a slash,
- * making it if need be, and points `name` at the path's last part. */
+/* The next two functions follow no symlinks, since a sandbox may have planted one, and are safe
+ * between clone and exec.
+ *
+ * open_parent opens the parent directory of `path` below `root`, creating directories as needed,
+ * and points `name` at the last component. `path` must start with a slash. */
 int open_parent(int root, const char *path, const char **name);
 int open_without_links(const char *path, int flags);

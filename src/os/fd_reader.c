@@ -38,7 +38,7 @@ static void on_idle(uv_idle_t *idle)
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     struct fd_reader *fd_reader = poll->data;
-    if (status < 0) /* libuv has stopped polling, and the error shows only after the data */
+    if (status < 0) /* libuv stopped polling, but data may precede the error */
         watch(fd_reader);
     if (!fd_reader->paused) {
         read_once(fd_reader);
@@ -72,8 +72,8 @@ struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader
     struct fd_reader *fd_reader = xmalloc(sizeof *fd_reader);
     *fd_reader = (struct fd_reader){ .fd = fd, .events = events, .ctx = ctx };
 
-    /* libuv sets O_NONBLOCK, which would upset a shell that shares the descriptor. One read for
-     * each sign of readiness does not block anyway. */
+    /* uv_poll_init sets O_NONBLOCK, which would break a shell that shares the descriptor, so
+     * restore the flags. We read only once per readiness event, which does not block. */
     int flags = fcntl(fd, F_GETFL);
     if (uv_poll_init(loop, &fd_reader->poll, fd) == 0)
         fcntl(fd, F_SETFL, flags);

@@ -1,4 +1,4 @@
-/* Reads an inherited descriptor of any kind (pipe, socket, terminal, file) from the loop. */
+/* Reads an inherited descriptor of any kind (pipe, socket, terminal or file) on the event loop. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,9 +7,9 @@
 struct fd_reader;
 
 struct fd_reader_events {
-    /* A length of 0 is the end of input, after which nothing is called. */
+    /* A length of 0 means end of input, and is the last event. */
     void (*read)(void *ctx, const char *bytes, size_t length);
-    /* Optional. The writer has gone while the inlet is paused; input may still be waiting. */
+    /* Optional. The writer closed its end while reading was paused. Unread input may remain. */
     void (*hung_up)(void *ctx);
 };
 
@@ -17,5 +17,5 @@ struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader
                                  void *ctx);
 void fd_reader_set_paused(struct fd_reader *fd_reader, bool paused);
 
-/* Leaves the descriptor open. Takes NULL. */
+/* Frees the reader but leaves the descriptor open. Accepts NULL. */
 void fd_reader_close(struct fd_reader *fd_reader);

@@ -45,8 +45,7 @@ static int spawn(pid_t *pid, char *const *argv, char *const *variables, int stre
         posix_spawn_file_actions_adddup2(&actions, extra, EXTRA_FD);
     posix_spawn_file_actions_addclosefrom_np(&actions, EXTRA_FD + (extra >= 0));
     posix_spawnattr_init(&attributes);
-    posix_spawnattr_setflags(&attributes,
-                             POSIX_SPAWN_SETSID); /* Ctrl-C is the server's to handle */
+    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); /* keep Ctrl-C for the server */
     int error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, variables);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
@@ -111,7 +110,8 @@ bool subprocess_is_running(struct subprocess *program)
     return program->errors >= 0;
 }
 
-/* With no `events` it waits until the program has closed its stderr. */
+/* Waits for `events` on the stream or, if `events` is 0, for the child to close its stderr. Returns
+ * false on timeout. */
 static bool await(struct subprocess *program, short events)
 {
     for (uint64_t since = monotonic_ms();

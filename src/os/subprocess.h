@@ -1,4 +1,5 @@
-/* Another program that sandpit relies on, such as an engine's own client. It blocks. */
+/* Runs an external program, such as a container engine's CLI. These functions block, so do not call
+ * them on the event loop. */
 #pragma once
 
 #include <sys/types.h>
@@ -8,44 +9,48 @@
 
 struct subprocess {
     pid_t pid;
-    int stream;              /* a socket that is its stdin and stdout */
-    int errors;              /* a pipe */
-    struct buffer complaint; /* the start of what came from there */
+    int stream;              /* a socket connected to its stdin and stdout */
+    int errors;              /* a pipe from its stderr */
+    struct buffer complaint; /* the first 4 KiB of its stderr */
     struct timeout timeout;
     uint64_t began_ms;
     bool timed_out;
 };
 
-/* On PATH or in sbin, with links resolved; or NULL. The caller frees it. */
+/* Searches PATH and the sbin directories. Returns the resolved path, which the caller frees, or
+ * NULL. */
 char *subprocess_find(const char *name);
 bool subprocess_exists(const char *name);
 
-/* `words` is an array of strings. Returns -1 with errno. End it even then. */
+/* `args` is argv as a JSON array of strings. Returns -1 with errno on failure. Call subprocess_end
+ * even then. */
 int subprocess_start(struct subprocess *program, const json_t *words, struct timeout timeout);
 
-/* The same, and it gets `fd` as its descriptor 3. */
+/* Like subprocess_start, and passes `fd` to the child as descriptor 3. */
 int subprocess_start_with(struct subprocess *program, const json_t *words, int fd,
                           struct timeout timeout);
 
-/* The same, for one that meets hostile input: it has none of the server's secrets. */
+/* Like subprocess_start_with, for a child that handles hostile input. Its environment has only PATH
+ * and LD_LIBRARY_PATH, and so none of the server's secrets. */
 int subprocess_start_bare(struct subprocess *program, const json_t *words, int fd,
                           struct timeout timeout);
 
-/* Takes what has come from its stderr, without waiting. False once that has closed. */
+/* Collects pending stderr without blocking. Returns false once the child has closed its stderr. */
 bool subprocess_is_running(struct subprocess *program);
 
-/* These two are false once it has closed its stream, or patience has run out. A line has no
- * newline, and nothing past it is read. */
+/* Both return false if the child closes its stream or the timeout expires. subprocess_read_line
+ * strips the newline, and consumes nothing after it. */
 bool subprocess_write(struct subprocess *program, const char *bytes, size_t length);
 bool subprocess_read_line(struct subprocess *program, struct buffer *line, size_t most);
 
-/* Gives it the input, and waits for it. Returns whether it succeeded. */
+/* Sends `input`, collects stdout and waits for the child. Returns true if it exited with status
+ * 0. */
 bool subprocess_finish(struct subprocess *program, const char *input, struct buffer *output);
 
-/* From start to end, with no input. It takes the words. The error is `denied`, with the program's
- * last line, if it has run and failed. */
+/* Runs a program to completion with no input, and takes the reference to `args`. If the program
+ * runs but fails, the error is ERR_DENIED with the last line of its stderr. */
 int subprocess_run(json_t *words, struct timeout timeout, struct buffer *output, struct error *err);
 
-/* Kills it, if need be. */
+/* Kills the child's process group unless the child has been reaped, and frees everything. */
 void subprocess_end(struct subprocess *program);
 #define auto_subprocess __attribute__((cleanup(subprocess_end)))

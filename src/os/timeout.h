@@ -1,4 +1,4 @@
-/* How long work on a thread of its own waits for something that says nothing. */
+/* Inactivity timeout and cancellation flag for blocking calls on worker threads. */
 #pragma once
 
 #include <stdatomic.h>
@@ -6,9 +6,10 @@
 
 #include "base/clock.h"
 
-/* How often to look whether it has run out. */
+/* How often a blocked call should check its timeout. */
 #define TIMEOUT_TICK_MS 50
-/* Work that is cancelled may still finish a quick step, so that it knows what to clean up. */
+/* Cancellation takes effect only this long after a call began, so that a quick call can finish and
+ * its caller knows what to clean up. */
 #define TIMEOUT_GRACE_MS 1000
 
 struct timeout {
@@ -21,7 +22,7 @@ static inline bool timeout_is_cancelled(struct timeout timeout)
     return timeout.cancelled && *timeout.cancelled;
 }
 
-/* `began_ms` is when the work began, and `heard_ms` when the other side last said something. */
+/* `began_ms` is when the call began, and `active_ms` is when the peer last made progress. */
 static inline bool timeout_ran_out(struct timeout timeout, uint64_t began_ms, uint64_t heard_ms)
 {
     uint64_t now = monotonic_ms();
@@ -29,5 +30,5 @@ static inline bool timeout_ran_out(struct timeout timeout, uint64_t began_ms, ui
            (timeout_is_cancelled(timeout) && now - began_ms > TIMEOUT_GRACE_MS);
 }
 
-/* For a command that a person has typed, and can interrupt. */
+/* For interactive commands, which the user can interrupt. */
 #define ENDLESS_TIMEOUT ((struct timeout){ UINT64_MAX, NULL })

@@ -11,7 +11,7 @@
 #define MAX_FILE MIB
 #define MIRROR_LIST "mirror+file:"
 
-/* Public keys only. Those under /usr are in every sandbox already. */
+/* Copies public keys only. Keys under /usr are already visible in every sandbox. */
 static void add_keys(struct policy *policy)
 {
     glob_t found = { 0 };
@@ -25,7 +25,8 @@ static void add_keys(struct policy *policy)
     globfree(&found);
 }
 
-/* Cloud images keep their mirrors in a file. The first one stands in for it. */
+/* Cloud images list their mirrors in a file, named by "mirror+file:". Substitute the first usable
+ * mirror. */
 static char *admit_word(struct policy *policy, const char *word)
 {
     if (!starts_with(word, MIRROR_LIST))
@@ -38,7 +39,7 @@ static char *admit_word(struct policy *policy, const char *word)
     return NULL;
 }
 
-/* False if it names a source that a sandbox cannot use. */
+/* Returns false if the line names a source that a sandbox cannot use. */
 static bool clean_line(struct policy *policy, char *line, struct buffer *into)
 {
     bool is_usable = true;
@@ -75,7 +76,8 @@ static bool is_enabled(const char *entry)
     return true;
 }
 
-/* An entry is a line or, in the newer form, a paragraph. Comments may hold logins, and go. */
+/* An entry is a line or, in the deb822 format, a paragraph. Comments are dropped because they may
+ * hold credentials. */
 static void clean_entry(struct policy *policy, char *entry, struct buffer *into)
 {
     auto_buffer struct buffer clean = { 0 };

@@ -1,9 +1,11 @@
-/* apt's part of --allow-registries: the host's sources and keys, cleaned for a sandbox. */
+/* apt's part of --allow-registries: copies the host's sources and keys for sandboxes, without
+ * credentials. */
 #pragma once
 
 #include "policy/policy.h"
 
 #define APT_QUESTION "apt-get", "indextargets", "--no-release-info", "--format", "$(SOURCESENTRY)"
 
-/* Passes in the lists of sources that apt's answer names, and their keys. */
+/* Reads the output of APT_QUERY, and adds the source lists that it names, and apt's keys, to the
+ * policy. */
 void apt_take_answer(struct policy *policy, char *answer);

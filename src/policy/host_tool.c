@@ -14,7 +14,8 @@
 
 struct inquiry inquiry_start(const char *const *argv)
 {
-    /* These come first, and keep the programs from fetching anything. */
+    /* These settings stop the programs from downloading anything. They come first, to override the
+     * environment. */
     static const char *const quiet[] = { "npm_config_update_notifier=false", "GOTOOLCHAIN=local",
                                          "RUSTUP_AUTO_INSTALL=0",
                                          "RUSTC_BOOTSTRAP=1" /* for `cargo config` */ };
@@ -33,7 +34,8 @@ struct inquiry inquiry_start(const char *const *argv)
     posix_spawn_file_actions_adddup2(&actions, inquiry.output, STDOUT_FILENO);
     posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDWR, 0);
     posix_spawn_file_actions_adddup2(&actions, STDIN_FILENO, STDERR_FILENO);
-    /* The server's own folder may be a stranger's repository, with settings of its own. */
+    /* The server's working directory may be an untrusted repository, with its own configuration
+     * files. */
     posix_spawn_file_actions_addchdir_np(&actions, "/");
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);

@@ -1,4 +1,5 @@
-/* Puts a question to one of the host's own programs. It blocks, so it is for the server's start. */
+/* Runs a program on the host, such as a package manager, and captures its output. Blocks, so use it
+ * only at startup. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,13 +10,14 @@
 
 struct inquiry {
     const char *program;
-    pid_t pid; /* 0 if there is no such program */
+    pid_t pid; /* 0 if the program could not be started */
     int output;
     uint64_t deadline_ms;
 };
 
-/* Start them all, and then finish each. */
+/* Starting and finishing are separate so that several programs can run in parallel. */
 struct inquiry inquiry_start(const char *const *argv);
 
-/* False if it gave no answer. */
+/* Waits for the program and appends its stdout. Returns false if it is missing, failed or timed
+ * out. */
 bool inquiry_finish(struct inquiry *inquiry, struct buffer *answer);

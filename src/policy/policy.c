@@ -48,7 +48,7 @@ static int load_share(struct share *share, const char *text, struct error *err)
     return share->path ? 0 : -1;
 }
 
-/* Inside, it is at the path as typed, wherever links lead that on the host. */
+/* The mount appears in the sandbox at the path as typed, even if that is a symlink on the host. */
 static int load_mount(struct policy *policy, const char *path, struct error *err)
 {
     auto_free char *real = resolve_directory("--mount", path, err), *tidy = path_tidy(path);

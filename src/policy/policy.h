@@ -1,4 +1,4 @@
-/* What the operator allows, from the flags. */
+/* The operator's policy, built from the flags: allowed hosts, secrets, shares and registries. */
 #pragma once
 
 #include "base/json.h"
@@ -6,7 +6,7 @@
 #include "policy/registry_paths.h"
 #include "policy/secrets.h"
 
-/* Arrays of strings, as typed; each may be NULL. Folders are absolute. */
+/* Each is an array of flag values, or NULL. Directories must be absolute. */
 struct policy_flags {
     json_t *hosts, *git_hosts, *secrets, *shares, *mounts;
     bool registries;
@@ -18,29 +18,30 @@ struct share {
 };
 
 struct policy {
-    struct rules hosts;     /* for code, with the registries */
-    struct rules git_hosts; /* for `repo`, besides those */
+    struct rules hosts;     /* reachable from sandboxes, including registries */
+    struct rules git_hosts; /* additional hosts that `repo` may clone from */
     struct secret *secrets;
     struct share *shares;
     size_t secret_count, share_count;
-    json_t *mounts; /* of --mount: {host_path, path} */
+    json_t *mounts; /* from --mount: [{host_path, path}] */
 
-    /* What tells package managers of the registries. The files are in base64, by their paths. */
+    /* Environment variables and files that point a sandbox's package managers at the registries.
+     * Files map a path to base64 content. */
     json_t *registry_variables, *registry_files;
     struct registry_paths registry_paths;
-    json_t *authority_files; /* {SETTING: PATH}, of the package managers' own settings */
+    json_t *authority_files; /* {SETTING: PATH}, from the package managers' configuration */
 };
 
-/* Unless it is `for_use`, the flags are only checked: a secret's variable may be unset, and no
- * package manager is asked. Clear the policy even after a failure. */
+/* If `for_use` is false, only validates the flags: a secret's variable may be unset, and no package
+ * manager is run. Call policy_clear even after a failure. */
 int policy_load(struct policy *policy, const struct policy_flags *flags, bool for_use,
                 struct error *err);
 void policy_clear(struct policy *policy);
 
-/* Fails with `denied` unless `repo` may clone from there. */
+/* Fails with ERR_DENIED unless `repo` may clone from the endpoint. */
 int policy_check_git_host(const struct policy *policy, const struct endpoint *endpoint,
                           struct permit *permit, struct error *err);
 
-/* The first for this host, or NULL. */
+/* Returns the first secret for this host, or NULL. */
 const struct secret *policy_secret_for(const struct policy *policy,
                                        const struct endpoint *endpoint);

@@ -10,7 +10,8 @@
 
 #define SPACES " \t\r\n"
 
-/* Admits each URL among the words, and joins them. Returns how many there were. */
+/* Allows each URL in a whitespace-separated list, and appends the sanitized URLs to `into`. Returns
+ * their number. */
 static size_t admit_all(struct policy *policy, const char *words, const char *separator,
                         struct buffer *into)
 {
@@ -44,7 +45,8 @@ static void add_authority(struct policy *policy, const char *setting, const char
         json_set_string(policy->authority_files, setting, path);
 }
 
-/* A line is SECTION.KEY='VALUE', with newlines written as \n. The caller frees the value. */
+/* Finds a setting in the output of `pip config list`, whose lines are SECTION.KEY='VALUE' with
+ * newlines written as \n. The caller frees the result. */
 static char *pip_setting(const char *answer, const char *key, const char *fallback)
 {
     static const char *const sections[] = { ":env:", "install", "global" };
@@ -64,7 +66,7 @@ static char *pip_setting(const char *answer, const char *key, const char *fallba
     return xstrdup(fallback);
 }
 
-/* pip takes plain HTTP only from hosts that it is told to trust. */
+/* pip uses plain HTTP only for hosts listed in trusted-host. */
 static void list_plain_hosts(const struct buffer *urls, struct buffer *into)
 {
     for (const char *at = buffer_text(urls); (at = strstr(at, "http://"));) {
@@ -140,8 +142,9 @@ static void take_npm(struct policy *policy, char *answer)
         log_line(
             "npm hides its registry's URL, as it seems to hold a token, so that registry is not "
             "allowed. Give npm the token as _authToken, and sandpit as a --secret.");
-    /* Its pages name packages by an address that means something else inside. npm takes only one
-     * host to replace, so with no other registry it is every host, for the sake of lock files. */
+    /* A registry on loopback returns package URLs with a loopback address, which is wrong inside a
+     * sandbox, so npm must rewrite them. It can rewrite one host or all. Choose all, which also
+     * covers lock files, unless there are scoped registries. */
     struct http_url real;
     if (is_on_loopback && has_scopes &&
         http_parse_url(json_get_string(settings, "registry", ""), &real))
@@ -152,7 +155,8 @@ static void take_npm(struct policy *policy, char *answer)
     add_authority(policy, "npm's cafile", json_get_string(settings, "cafile", ""));
 }
 
-/* conda gives some as objects, and mamba all as text. The caller frees it. */
+/* conda prints some URLs as objects, while mamba prints only strings. The caller frees the
+ * result. */
 static char *conda_url(const json_t *value, const char *fallback)
 {
     if (!json_is_object(value))
@@ -192,7 +196,7 @@ static void take_conda(struct policy *policy, char *answer)
     json_auto_t *inside = json_pack("{s:s*, s:O*}", "channel_alias", alias, "channels",
                                     json_array_size(channels) > 0 ? channels : NULL);
     auto_buffer struct buffer file = { 0 };
-    json_append_dump(&file, inside); /* it is YAML too */
+    json_append_dump(&file, inside); /* JSON is valid YAML */
     set_file(policy, "CONDARC", "condarc", &file);
     add_authority(policy, "conda's ssl_verify", json_get_string(settings, "ssl_verify", ""));
 }
@@ -241,7 +245,7 @@ static void take_gem(struct policy *policy, char *answer)
         set_file(policy, "GEMRC", "gemrc", &file);
 }
 
-/* Where two answer for one kind of package, the later one's settings count. */
+/* If two programs manage the same kind of package, the later one's settings win. */
 static const struct manager {
     const char *question[8];
     void (*take_answer)(struct policy *policy, char *answer);
@@ -264,7 +268,7 @@ void registries_find(struct policy *policy)
 
     for (size_t i = 0; i < ARRAY_LEN(managers); i++) {
         auto_buffer struct buffer answer = { 0 };
-        buffer_reserve(&answer, 0); /* an empty answer is one too */
+        buffer_reserve(&answer, 0); /* so that empty output is "" and not NULL */
         if (inquiry_finish(&inquiries[i], &answer))
             managers[i].take_answer(policy, answer.data);
     }

@@ -1,6 +1,5 @@
-/* --allow-registries: asks the host's package managers where they get their packages, allows
- * downloads from those hosts, and writes settings by which the same programs find them from inside.
- */
+/* Implements --allow-registries: asks the host's package managers for their registries, allows
+ * downloads from those hosts, and generates matching configuration for sandboxes. */
 #pragma once
 
 #include "policy/policy.h"

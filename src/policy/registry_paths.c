@@ -9,7 +9,8 @@
 #define SHORTEST_TOKEN 12
 #define SHORTEST_LETTER_RUN 14
 
-/* Whether a word or a number would end between `at[0]` and `at[1]`, with nothing to part them. */
+/* Whether a word ends between `at[0]` and `at[1]` without a separator, as in "camelCase" or
+ * "py310". */
 static bool is_word_break(const unsigned char *at)
 {
     if (!isalnum(at[0]) || !isalnum(at[1]))
@@ -18,8 +19,8 @@ static bool is_word_break(const unsigned char *at)
            (isupper(at[1]) && (islower(at[0]) || islower(at[2])));
 }
 
-/* Names are made of words. Random text has a break every two or three characters, or, if it is all
- * letters of one case, few vowels. */
+/* Tells tokens from names, which are made of words. Random text has a word break every two or three
+ * characters or, if it is all letters of one case, few vowels. */
 static bool looks_random(const char *segment)
 {
     size_t length = strlen(segment), breaks = 0, letters = 0, vowels = 0;
@@ -90,8 +91,8 @@ void registry_paths_clear(struct registry_paths *paths)
     *paths = (struct registry_paths){ 0 };
 }
 
-/* How many bytes at the start of `path` spell the first `length` bytes of `masked`, or -1. Some
- * clients escape an asterisk. */
+/* Matches the first `length` bytes of `masked` against the start of `path`, where a client may have
+ * written an asterisk as %2A. Returns the length of the match in `path`, or -1. */
 static ssize_t match_prefix(const char *path, const char *masked, size_t length)
 {
     const char *at = path;
@@ -116,8 +117,9 @@ bool registry_paths_have_npm(const struct registry_paths *paths, const struct en
     return false;
 }
 
-/* The length of the longest run of whole segments that the path shares with `masked`, if that
- * includes every token, and otherwise 0. A registry's links may leave its own path after those. */
+/* Returns the length of the longest prefix of complete segments that `path` shares with `masked`,
+ * or 0 unless that covers every token. The prefix may be shorter than `masked`, because a
+ * registry's links can diverge after the token. */
 static size_t shared_length(const char *path, const char *masked)
 {
     const char *last = strrchr(masked, '*');
@@ -130,7 +132,8 @@ static size_t shared_length(const char *path, const char *masked)
 void registry_paths_unmask(const struct registry_paths *paths, const struct endpoint *endpoint,
                            bool is_private, const char *path, struct buffer *into)
 {
-    /* Two repositories on one host may each have a token, of the same length. */
+    /* Two repositories on one host may have tokens of the same length, so choose the longest
+     * match. */
     const struct registry_path *best = NULL;
     size_t longest = 0;
     for (size_t i = 0; i < paths->count; i++) {

@@ -1,8 +1,8 @@
-/* The paths of the registries' URLs, and the tokens that some have in them.
+/* The URL paths of registries, some of which contain an access token.
  *
- * A sandbox is told such a URL with an asterisk for each byte of the token. The proxy puts the
- * token back in requests, and masks it in replies with the same asterisks, so the links that the
- * registry returns work too. These are pure functions. */
+ * A sandbox gets such a URL with each byte of the token replaced by an asterisk. The proxy restores
+ * the token in requests, and masks it in responses with the same asterisks, so links that the
+ * registry returns also work. Nothing here does I/O. */
 #pragma once
 
 #include "base/buffer.h"
@@ -10,22 +10,23 @@
 
 struct registry_path {
     struct endpoint endpoint;
-    char *real, *masked; /* of equal length, with no final slash; `real` has no asterisk */
-    bool is_secure;      /* its URL is https, so the token is never sent in clear */
-    bool is_npm;         /* so it takes audit requests */
+    char *real, *masked; /* equal lengths, no trailing slash; `real` has no asterisk */
+    bool is_secure;      /* https, so the token must never be sent in plaintext */
+    bool is_npm;         /* npm audit requests are allowed */
 };
 
-/* All zeroes is an empty list. */
+/* A zeroed struct is an empty list. */
 struct registry_paths {
     struct registry_path *items;
     size_t count;
 };
 
-/* Replaces with asterisks each segment of the path that looks random, or that holds `secret`,
- * which may be NULL. */
+/* Replaces with asterisks each path segment that looks random or contains `secret`, which may be
+ * NULL. */
 void registry_path_mask(char *path, const char *secret);
 
-/* The next token at or after `*offset`, which moves past it, or NULL. The caller frees it. */
+/* Returns the next token at or after `*offset` and advances past it, or returns NULL. The caller
+ * frees the result. */
 char *registry_path_next_token(const struct registry_path *path, size_t *offset);
 
 bool registry_path_is_for(const struct registry_path *path, const struct endpoint *endpoint);
@@ -34,11 +35,11 @@ bool registry_path_is_for(const struct registry_path *path, const struct endpoin
 void registry_paths_add(struct registry_paths *paths, const struct registry_path *path);
 void registry_paths_clear(struct registry_paths *paths);
 
-/* Whether an npm registry is at the first `length` bytes of `path`, as a sandbox writes it. */
+/* Whether the first `length` bytes of `path` are the masked path of an npm registry. */
 bool registry_paths_have_npm(const struct registry_paths *paths, const struct endpoint *endpoint,
                              const char *path, size_t length);
 
-/* Appends a request's path, with the tokens of the registry that it is for put back.
- * `is_private` says that the connection is encrypted or on loopback. */
+/* Appends a request's path to `into`, restoring the tokens of the registry that it addresses.
+ * `is_private` means that the connection is encrypted or on loopback. */
 void registry_paths_unmask(const struct registry_paths *paths, const struct endpoint *endpoint,
                            bool is_private, const char *path, struct buffer *into);

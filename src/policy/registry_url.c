@@ -43,8 +43,8 @@ static void allow_with_companion(struct policy *policy, const struct registry_pa
     }
 }
 
-/* Without its query, and without conda's /t/TOKEN. What a settings file might take for its own
- * syntax is escaped. */
+/* Copies the path without its query or conda's /t/TOKEN. Escapes characters that could be syntax in
+ * a configuration file. */
 static void append_path(struct buffer *into, const char *path)
 {
     for (const char *at = path; *at && *at != '?' && *at != '#'; at++) {
@@ -57,7 +57,7 @@ static void append_path(struct buffer *into, const char *path)
     }
 }
 
-/* The caller frees it. */
+/* Returns a copy of the path with its tokens masked. The caller frees it. */
 static char *mask_path(const struct policy *policy, const struct endpoint *endpoint,
                        const char *path)
 {
@@ -69,7 +69,8 @@ static char *mask_path(const struct policy *policy, const struct endpoint *endpo
     return masked;
 }
 
-/* Of several for the host, the one that its login holds. None if the proxy would not send it. */
+/* Chooses the host's secret, preferring one that appears in `credentials`. Returns NULL if the
+ * proxy would refuse to send a secret over this connection. */
 static const struct secret *secret_for(const struct policy *policy, const struct http_url *url,
                                        const char *login)
 {
@@ -83,7 +84,7 @@ static const struct secret *secret_for(const struct policy *policy, const struct
     return policy_secret_for(policy, &url->endpoint);
 }
 
-/* The user may itself be a token, so it is passed on only if the secret is just the password. */
+/* The user name may itself be a token, so keep it only if the secret is exactly the password. */
 static void append_login(struct buffer *into, const struct secret *secret, const char *login)
 {
     size_t user =
@@ -124,7 +125,7 @@ static char *admit(struct policy *policy, const char *url, enum url_kind kind,
 
     auto_free char *login = percent_decode(start, at ? (size_t)(at - start) : 0);
     *secret = secret_for(policy, &parsed, login);
-    if (!at && *secret && strstr(parsed.path, (*secret)->value)) /* so it is no login */
+    if (!at && *secret && strstr(parsed.path, (*secret)->value)) /* it is a path token */
         *secret = NULL;
     if (at && !*secret)
         log_line("The login for the registry %s stays outside. If sandboxes need it, put "

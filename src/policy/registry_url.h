@@ -1,19 +1,20 @@
-/* The address of a package registry, as the host has it and as a sandbox is told it. */
+/* Allows a package registry, and converts its URL on the host into one that is safe to give a
+ * sandbox. */
 #pragma once
 
 #include "policy/policy.h"
 
-/* Allows downloads from its host, and returns it without credentials, or with the placeholder of
- * that host's secret as its login. A token in its path is masked. The caller frees that. NULL if it
- * is not an http or https URL. */
+/* Allows downloads from the URL's host, and returns the URL for the sandbox. Credentials are
+ * removed, or replaced by the placeholder of the host's secret, and a token in the path is masked.
+ * Returns NULL unless the URL is http or https. The caller frees the result. */
 char *registry_url_admit(struct policy *policy, const char *url);
 
-/* The same with no login at all. */
+/* Like registry_url_allow, but the result never has credentials. */
 char *registry_url_admit_bare(struct policy *policy, const char *url);
 
-/* As the last, for an npm registry, which may be sent audit requests too. `secret` is set to the
- * host's, or NULL. */
+/* Like registry_url_allow_bare, and also allows npm audit requests. Sets `secret` to the host's
+ * secret, or NULL. */
 char *registry_url_admit_npm(struct policy *policy, const char *url, const struct secret **secret);
 
-/* Gives every sandbox this file. */
+/* Adds a file to be written in every sandbox. */
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content);

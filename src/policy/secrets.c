@@ -11,7 +11,7 @@
 #define BASIC "Basic "
 #define MAX_VALUE (16 * KIB)
 
-/* A value that was read from a file often ends with its newline. */
+/* Trims whitespace, because a value that was read from a file often ends with a newline. */
 static int load_value(struct secret *secret, bool must_be_set, struct error *err)
 {
     const char *given = getenv(secret->name) ?: "";
@@ -35,7 +35,7 @@ static int load_value(struct secret *secret, bool must_be_set, struct error *err
               "settings for the server");
 }
 
-/* The text is never shown, since a value may have been typed in place of its name. */
+/* Error messages never quote `text`, in case the operator typed the secret instead of its name. */
 int secret_load(struct secret *secret, const char *text, bool must_be_set, struct error *err)
 {
     size_t length = 0;
@@ -64,7 +64,7 @@ bool secret_is_for(const struct secret *secret, const struct endpoint *endpoint)
            port_matches(secret->endpoint.port, endpoint->port);
 }
 
-/* Only the first in each header, so that a request cannot grow without bound. */
+/* Replaces only the first occurrence, to bound the size of the request. */
 static bool replace(struct buffer *text, const char *old, const char *new)
 {
     const char *found = memmem(buffer_text(text), text->length, old, strlen(old));
@@ -78,7 +78,8 @@ static bool replace(struct buffer *text, const char *old, const char *new)
     return true;
 }
 
-/* The placeholder as both user and password, which git is given, stands for a whole login. */
+/* git is given the placeholder as both user and password. That pair stands for the complete
+ * credentials. */
 static bool fill_in_login(const struct secret *secret, struct buffer *login)
 {
     auto_free char *doubled = xasprintf("%s:%s", secret->placeholder, secret->placeholder);

@@ -1,4 +1,5 @@
-/* The operator's secrets, each good toward one host, and the placeholders that code has instead. */
+/* The secrets given with --secret. Each may be sent to one host only, and sandboxes see a
+ * placeholder instead. */
 #pragma once
 
 #include "base/buffer.h"
@@ -9,11 +10,13 @@ struct secret {
     struct endpoint endpoint;
 };
 
-/* Reads NAME@HOST[:PORT], and the variable. Clear it even after a failure. */
+/* Parses NAME@HOST[:PORT], and reads the environment variable NAME. Call secret_clear even after a
+ * failure. */
 int secret_load(struct secret *secret, const char *text, bool must_be_set, struct error *err);
 void secret_clear(struct secret *secret);
 
 bool secret_is_for(const struct secret *secret, const struct endpoint *endpoint);
 
-/* Puts the value for the placeholder in a header's value, inside Basic credentials too. */
+/* Replaces the placeholder with the secret in a header value, including inside Basic
+ * credentials. */
 void secret_fill_in(const struct secret *secret, struct buffer *value);

@@ -1,24 +1,25 @@
-/* The review of one piece of code: shell.c reads commands, and commands.c judges each. */
+/* Static analysis of shell code for hazards. lexer.c reads words, shell.c parses commands, and
+ * commands.c checks each one. */
 #pragma once
 
 #include "validate/findings.h"
 
-/* Where bytes have come from. It follows them through pipes, substitutions and variables. */
+/* Where data came from. Taint propagates through pipes, substitutions and variables. */
 enum taint {
     TAINT_DOWNLOAD = 1 << 0,
     TAINT_DECODED = 1 << 1,
     TAINT_SOCKET = 1 << 2,
-    TAINT_SHELL = 1 << 3, /* one that takes commands from its input */
-    TAINT_ECHO = 1 << 4,  /* it is the review's `echoed` */
+    TAINT_SHELL = 1 << 3, /* the output of a shell that runs its stdin */
+    TAINT_ECHO = 1 << 4,  /* the text is known, and is in `echoed` */
 };
 
-/* What a word has in place of a command's output, and of a process substitution. */
+/* Placeholders in a word for a command substitution and a process substitution. */
 #define UNKNOWN_TEXT "$_"
 #define PIPE_PATH "/dev/fd/63"
 
 struct word {
-    const char *text; /* without its quotes; a variable is `$NAME` */
-    unsigned taint;   /* only if it is nothing but expansions, or NAME= and those */
+    const char *text; /* unquoted; a variable appears as `$NAME` */
+    unsigned taint;   /* 0 unless the word is only expansions, after an optional NAME= */
     enum word_role {
         WORD_ARGUMENT,
         WORD_INPUT_FILE,
@@ -34,20 +35,21 @@ struct command {
     uint64_t line;
 };
 
-/* Set `findings`, and zero the rest. */
+/* The state of one analysis. Only `findings` needs to be initialized; the rest starts as zero. */
 struct review {
     struct findings *findings;
-    bool is_on_one_line; /* newlines in the text are none of the code's */
-    json_t *variables;   /* the taints of those that have one */
+    bool is_on_one_line; /* newlines in the text are not lines of the source file */
+    json_t *variables;   /* the taint of each tainted variable */
     struct buffer echoed;
-    bool has_socket; /* a descriptor of the shell is one */
+    bool has_socket; /* the shell has opened a socket through /dev/tcp or /dev/udp */
     unsigned nesting, scripts;
 };
 
 void review_clear(struct review *review);
 
-/* Takes any text, in time that grows with its length. `line` is where it starts. */
+/* Analyses a script that starts at `line`. Accepts any text, and takes time proportional to its
+ * length. */
 void review_script(struct review *review, const char *text, uint64_t line);
 
-/* Returns the taint of its output. */
+/* Checks one simple command, and returns the taint of its output. */
 unsigned review_command(struct review *review, const struct command *command);

@@ -1,4 +1,5 @@
-/* What the programs that matter do with their arguments and their input. */
+/* Checks simple commands for hazards, using a table of what well-known programs do with their
+ * arguments and input. */
 #include <ctype.h>
 
 #include "base/memory.h"
@@ -8,17 +9,17 @@
 
 #define MAX_VARIABLES 1000
 
-/* One command, from its program's name on. */
+/* One command, after skipping assignments and wrappers such as sudo. */
 struct call {
     struct review *review;
     const struct command *command;
     const char *name;
     const struct word *arguments;
     unsigned input;
-    const char *input_text; /* or NULL */
+    const char *input_text; /* NULL if unknown */
 };
 
-/* `words` has a space before and after each. */
+/* `words` is a list with a space before and after each word. */
 static bool is_among(const char *word, const char *words)
 {
     size_t length = strlen(word);
@@ -62,7 +63,8 @@ static void run_text(const struct call *call, const char *text)
     review_script(call->review, copy, call->command->line);
 }
 
-/* An interpreter's script is an argument, a file, or its input. */
+/* Finds an interpreter's script, which may be an argument, a file or stdin, and checks where it
+ * came from. */
 static unsigned interpret(const struct call *call, const char *inline_letters, bool is_shell)
 {
     const struct word *word = call->arguments;
@@ -72,7 +74,7 @@ static unsigned interpret(const struct call *call, const char *inline_letters, b
             word++;
             break;
         }
-        if (is_shell && has_letter(word->text, "n")) /* it only checks the syntax */
+        if (is_shell && has_letter(word->text, "n")) /* -n only checks syntax */
             return 0;
         is_inline |= has_letter(word->text, inline_letters) ||
                      is_among(word->text, " --eval --print --command ");
@@ -138,7 +140,8 @@ static unsigned judge_echo(const struct call *call)
     return TAINT_ECHO | taint_of_arguments(call);
 }
 
-/* As in `@FILE`, `file=@FILE`, `--post-file=FILE` and `if=FILE`. */
+/* Checks a file argument, which may be written as `@FILE`, `file=@FILE`, `--post-file=FILE` or
+ * `if=FILE`. */
 static void check_read(const struct call *call, const char *argument)
 {
     const char *path = strrchr(argument, '@') ?: strrchr(argument, '=');
@@ -151,7 +154,7 @@ static unsigned judge_reader(const struct call *call)
     bool skips_first = is_among(call->name, " grep egrep rg sed awk jq ");
     bool skips_last = is_among(call->name, " cp scp rsync ");
     for (const struct word *word = call->arguments; word->text; word++) {
-        bool names_a_key = streq(word->text, "-i") && skips_last; /* to log in with */
+        bool names_a_key = streq(word->text, "-i") && skips_last; /* scp's identity file */
         if ((names_a_key || streq(word->text, "--exclude")) && word[1].text)
             word++;
         else if (word->text[0] != '-' && skips_first)
@@ -185,7 +188,8 @@ static unsigned judge_downloader(const struct call *call)
     return TAINT_DOWNLOAD;
 }
 
-/* As in socat's `EXEC:PROGRAM`, and netcat's `-e PROGRAM`. */
+/* Whether the word names a program to run, as in socat's `EXEC:PROGRAM` or netcat's `-e
+ * PROGRAM`. */
 static bool names_program(const struct call *call, const struct word *word)
 {
     if (streq(call->name, "socat"))
@@ -224,7 +228,7 @@ static unsigned judge_removal(const struct call *call)
     return 0;
 }
 
-/* With any test of a name, an age or a size, it does not take everything. */
+/* A find with a test of name, age or size does not delete everything, and is not reported. */
 static unsigned judge_find(const struct call *call)
 {
     const struct word *word = call->arguments;
@@ -240,7 +244,7 @@ static unsigned judge_find(const struct call *call)
     return 0;
 }
 
-/* A judge reports what it finds, and returns the taint of the program's output. */
+/* Each `check` function reports hazards, and returns the taint of the program's output. */
 static const struct subprocess {
     const char *names;
     unsigned (*judge)(const struct call *call);
@@ -260,7 +264,7 @@ static const struct subprocess {
     { " find ", judge_find },
 };
 
-/* False if the word is no assignment. */
+/* Records the taint of an assignment. Returns false if the word is not one. */
 static bool assign(struct review *review, const struct word *word)
 {
     size_t length = 0;
@@ -273,7 +277,7 @@ static bool assign(struct review *review, const struct word *word)
     if (length == 0 || *sign != '=')
         return false;
     unsigned taint = word->taint & (TAINT_DOWNLOAD | TAINT_DECODED);
-    if (sign == word->text + length) /* else the rest of its value stays */
+    if (sign == word->text + length) /* += and NAME[i]= keep the old taint */
         json_object_deln(review->variables, word->text, length);
     if (taint && json_object_size(review->variables) < MAX_VARIABLES) {
         review->variables = review->variables ?: json_object();
@@ -282,7 +286,7 @@ static bool assign(struct review *review, const struct word *word)
     return true;
 }
 
-/* Steps over assignments, and over programs that only run another. */
+/* Skips assignments, and wrappers such as sudo that only run another program. */
 static const struct word *find_program(struct review *review, const struct word *word)
 {
     static const char wrappers[] = " sudo doas env exec command builtin nohup nice setsid stdbuf "
@@ -334,7 +338,7 @@ unsigned review_command(struct review *review, const struct command *command)
 
     call.name = basename(program->text);
     if (starts_with(call.name, "python") || starts_with(call.name, "pypy"))
-        call.name = "python"; /* of any version */
+        call.name = "python"; /* any version */
     for (size_t i = 0; i < ARRAY_LEN(programs); i++)
         if (is_among(call.name, programs[i].names))
             return programs[i].judge(&call);

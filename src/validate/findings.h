@@ -1,5 +1,5 @@
-/* What validation looks for, and a list of what it has found in one piece of code. It is advice for
- * a model, and no boundary: docs/operators.md says what it misses. */
+/* The hazards that validation looks for, and a list of those found in one piece of code. Validation
+ * is advice to the model, not a security boundary: docs/operators.md says what it misses. */
 #pragma once
 
 #include "base/json.h"
@@ -21,11 +21,11 @@ extern const struct hazard_rule {
     const char *name, *severity, *advice;
 } hazard_rules[HAZARDS];
 
-/* HAZARDS if there is none of that name. */
+/* Returns HAZARDS if no rule has this name. */
 enum hazard hazard_find(const char *name);
 
 struct findings {
-    unsigned skipped; /* a bit for each hazard that is not to be reported */
+    unsigned skipped; /* a bit mask of hazards not to report */
     size_t count;
     struct finding {
         enum hazard hazard;
@@ -35,5 +35,5 @@ struct findings {
 
 void findings_add(struct findings *findings, enum hazard hazard, uint64_t line);
 
-/* [{rule, line}] */
+/* Returns [{rule, line}]. */
 json_t *findings_describe(const struct findings *findings);

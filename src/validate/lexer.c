@@ -8,7 +8,7 @@
 #define DELIMITERS " \t\r\n;&|()<>"
 #define NAME_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
-/* A word while it is read. */
+/* A word that is being read. */
 struct draft {
     struct buffer *text;
     unsigned taint;
@@ -79,7 +79,7 @@ void lexer_skip_token(struct lexer *lexer)
         lexer->at++;
 }
 
-/* The first character, and those after it up to one of `special`. */
+/* Reads one character, and then up to the next character in `special`. */
 static void read_literal(struct lexer *lexer, struct draft *draft, const char *special)
 {
     size_t length = 1 + strcspn(lexer->at + 1, special);
@@ -123,7 +123,7 @@ static void read_variable(struct lexer *lexer, struct draft *draft)
 
 static void read_part(struct lexer *lexer, struct draft *draft, bool in_quotes);
 
-/* What follows the name may hold quotes and commands of its own. */
+/* Reads ${...}, which may contain quotes and commands after the name. */
 static void read_braced(struct lexer *lexer, struct draft *draft, bool in_quotes)
 {
     auto_buffer struct buffer ignored = { 0 };
@@ -165,7 +165,7 @@ static void read_dollar(struct lexer *lexer, struct draft *draft, bool in_quotes
     }
 }
 
-/* A here-document has no closing quote. */
+/* Also reads the body of a here-document, which has no closing quote. */
 static void read_double_quoted(struct lexer *lexer, struct draft *draft, bool is_document)
 {
     while (*lexer->at && (is_document || !lexer_take(lexer, "\""))) {
@@ -176,7 +176,7 @@ static void read_double_quoted(struct lexer *lexer, struct draft *draft, bool is
     }
 }
 
-/* The words of an array, or of a pattern such as @(a|b). */
+/* Skips the words of an array, or of a pattern such as @(a|b). */
 static void skip_bracketed(struct lexer *lexer)
 {
     for (lexer_skip_lines(lexer); !lexer_is_at_end(lexer) && !lexer_take(lexer, ")");

@@ -8,7 +8,8 @@
 
 #define LONGEST_PLACE 1024
 
-/* Patterns for a path with a slash before it. `\*` is the shell's own star. */
+/* fnmatch patterns, matched against the path with a slash prepended. `\*` matches a literal star,
+ * as in a shell glob. */
 static const char *const credential_paths[] = {
     "*/.ssh",
     "*/.ssh/\\*",

@@ -1,12 +1,12 @@
-/* Paths and addresses that code has no business with, as they are written in it. */
+/* Recognizes sensitive paths and addresses as they are written in source code. Does no I/O. */
 #pragma once
 
 #include <stdbool.h>
 
 bool is_credential_path(const char *path);
 
-/* A URL, or a host alone. */
+/* `address` is a URL or a bare host. */
 bool is_metadata_address(const char *address);
 
-/* The root or one of the system's folders in it, or all that is in one of those. */
+/* Whether the path is the root or a top-level system directory, or a glob of everything in one. */
 bool is_system_directory(const char *path);

@@ -1,5 +1,5 @@
-/* As much of bash's grammar as it takes to tell commands from data. It gives no error: bash runs
- * what comes before one. */
+/* Parses enough of bash's grammar to tell commands from data. Syntax errors are ignored, because
+ * bash runs the commands that come before one. */
 #include "base/memory.h"
 #include "base/text.h"
 #include "validate/lexer.h"
@@ -14,16 +14,16 @@ enum closer {
     CLOSER_CASE,
 };
 
-/* What the function that is being defined does. */
+/* Facts about the function being defined, for detecting fork bombs. */
 struct recursion {
     const char *name;
     size_t calls;
     bool forks, has_condition;
 };
 
-/* A simple command while it is read. */
+/* A simple command that is being read. */
 struct words {
-    struct buffer texts; /* each ends with a NUL */
+    struct buffer texts; /* the words, each NUL-terminated */
     struct word items[MAX_WORDS];
     size_t count;
 };
@@ -131,7 +131,7 @@ static unsigned read_simple_command(struct lexer *lexer, unsigned input)
     return 0;
 }
 
-/* Its patterns look like pipelines, and are none. */
+/* Needs its own parser because patterns such as `a | b)` look like pipelines. */
 static unsigned read_case(struct lexer *lexer, unsigned input)
 {
     unsigned output = 0;

@@ -46,7 +46,7 @@ json_t *control_receive(int socket, int *fd)
     if (fd && space.header.cmsg_type == SCM_RIGHTS)
         memcpy(fd, space.bytes + CMSG_LEN(0), sizeof *fd);
     json_t *message = json_parse_object(text, (size_t)length);
-    errno = EPIPE; /* for where there is none */
+    errno = EPIPE; /* in case `message` is NULL */
     return message;
 }
 

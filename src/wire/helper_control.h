@@ -1,5 +1,6 @@
-/* The helper's line to the server: one JSON object in each packet. The server sends the job; the
- * helper may send progress and data, and ask for connections, and ends with a report. */
+/* The control socket between the server and the helper process. Each packet is one JSON object. The
+ * server sends a job. The helper may then send progress, data and requests for connections, and
+ * ends with a report. */
 #pragma once
 
 #include "base/json.h"
@@ -7,25 +8,28 @@
 
 enum {
     HELPER_CONTROL_FD = 3,
-    HELPER_TUNNEL_FD, /* to the sandbox's half of the copy */
+    HELPER_TUNNEL_FD, /* connected to the guest's side of the transfer */
     HELPER_PROGRAM_FD,
 };
 
 #define CONTROL_MAX_PACKET (128 * KIB)
 
-/* For both sides. `fd` is a descriptor to go with the packet, or -1. The reference is taken. */
+/* Used by both sides. Takes the reference to `message`. `fd` is a descriptor to pass along, or
+ * -1. */
 int control_send(int socket, json_t *message, int fd);
 
-/* NULL with errno, which is EPIPE at the end. `fd` may be NULL. */
+/* Returns NULL with errno on failure, and EPIPE at end of input. `fd` receives a passed descriptor,
+ * and may be NULL. */
 json_t *control_receive(int socket, int *fd);
 
-/* For the helper. Asking exits if the server has stopped listening. */
+/* The rest is for the helper. This sends a request and waits for the reply, and exits the process
+ * if the server has gone. */
 json_t *control_ask(json_t *question, int *fd, struct error *err);
 PRINTF_LIKE(1) void control_progress(const char *format, ...);
 
-/* The rest of what the tunnel brings, if that is a JSON object. */
+/* Reads the tunnel to its end. Returns NULL unless that was a JSON object. */
 json_t *control_read_guests_report(void);
 
-/* Makes a socket block, but not for ever. */
+/* Puts a socket in blocking mode, with a timeout on reads and writes. */
 int control_make_blocking(int fd);
 int control_set_timeout(int fd, int seconds);

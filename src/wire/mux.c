@@ -1,3 +1,25 @@
+/* The channel multiplexer: theory of operation.
+ *
+ * Channels. The host opens odd ids and the guest even ones, in order, and no id is reused. So a
+ * frame for an id that was never opened is a violation, while a frame for an id that has been
+ * freed merely crossed our close in transit, and is dropped.
+ *
+ * Lifetime. Each direction ends separately, with an END that follows all its data. A RESET ends
+ * both at once. A channel is freed only after its owner has given it up: channel_abort frees it
+ * immediately, and channel_release once our END has been queued or the peer has reset it.
+ *
+ * Flow control. Only DATA needs credit. Each direction starts with MUX_WINDOW bytes, and the
+ * receiver returns credit as its owner consumes data, half a window or more at a time. A stalled
+ * owner therefore blocks only its own channel, and the mux can always keep reading the stream.
+ *
+ * Scheduling. Control frames go straight to the output. Data waits in its channel's backlog, and
+ * mux_output frames it round-robin, only while the output is short. So a control frame never
+ * waits behind more than about 128 KiB of copied data, but it can overtake data that was written
+ * earlier. END is the exception: it waits for the backlog.
+ *
+ * Bounds. The peer may be hostile. Its frames are limited in length, its data by the window, and
+ * its channels by MUX_MAX_CHANNELS. A peer that provokes replies without reading them fails at
+ * OUTPUT_LIMIT. Backlogs are the one thing that the mux does not bound: their writers must. */
 #include "wire/mux.h"
 
 #include <endian.h>
@@ -6,9 +28,10 @@
 #include <string.h>
 #include <sys/queue.h>
 
-/* Data joins the output only while that is short, so a control frame never waits behind much. */
+/* Backlogs are framed only while the output is shorter than this, so that control frames never
+ * queue behind much data. */
 #define OUTPUT_LOW_WATER (64 * KIB)
-/* Only control frames can take the output further, and only if the peer does not read. */
+/* Only control frames can grow the output this far, and only if the peer has stopped reading. */
 #define OUTPUT_LIMIT (32 * MIB)
 
 enum frame_type {
@@ -22,8 +45,8 @@ enum frame_type {
 
 /* Two big-endian words. */
 struct frame_header {
-    uint32_t type_and_length; /* 8 bits, then 24 */
-    uint32_t channel;         /* 0 for the link's own notes */
+    uint32_t type_and_length; /* 8 bits of type, then 24 of length */
+    uint32_t channel;         /* 0 for out-of-band messages of the mux itself */
 };
 
 struct frame {
@@ -34,7 +57,7 @@ struct frame {
 };
 
 struct channel {
-    uint32_t id; /* first: the tree compares channels as pointers to ids */
+    uint32_t id; /* must be first: compare_ids casts a channel to its id */
     struct mux *link;
     const struct channel_events *events; /* NULL once released */
     void *ctx;
@@ -53,11 +76,11 @@ struct mux {
     const struct mux_events *events;
     void *ctx;
     struct buffer input, output;
-    struct frame arriving; /* its type is 0 between frames, and its length is what is missing */
+    struct frame arriving; /* type 0 between frames; `length` counts the bytes still to come */
     void *channels;        /* a tsearch tree */
     size_t channel_count, wide_count;
     uint32_t next_id, next_peer_id;
-    TAILQ_HEAD(, channel) senders; /* those with something to send and the credit for it */
+    TAILQ_HEAD(, channel) senders; /* channels that are ready to send, in round-robin order */
 };
 
 static size_t longest(enum frame_type type)
@@ -251,7 +274,7 @@ void channel_abort(struct channel *channel, const struct error *reason)
     channel_free(channel);
 }
 
-/* One frame of data for each turn, so that a bulk copy shares the stream. */
+/* Sends at most one DATA frame, so that a large transfer shares the stream fairly. */
 static void take_turn(struct channel *channel)
 {
     unschedule(channel);
@@ -291,7 +314,7 @@ size_t mux_channel_count(const struct mux *link)
     return link->channel_count;
 }
 
-/* Receiving. A handler may free its channel, so calling it is the last thing done. */
+/* Receiving. A handler may free its channel, so nothing may touch the channel after calling one. */
 
 static int receive_open(struct mux *link, const struct frame *frame, struct error *err)
 {
@@ -381,7 +404,7 @@ static int receive(struct mux *link, const struct frame *frame, struct error *er
 
     struct channel **found = tfind(&frame->channel, &link->channels, compare_ids);
     if (!found || (*found)->was_reset)
-        return 0; /* it crossed our release on the way */
+        return 0; /* sent before the peer learned that we had closed the channel */
     struct channel *channel = *found;
 
     switch (frame->type) {
@@ -416,7 +439,7 @@ static int take_header(struct mux *link, struct error *err)
     return 0;
 }
 
-/* Data goes on uncopied, piece by piece. Other frames are gathered first. */
+/* DATA is delivered as it arrives, without copying. Other frames are buffered until complete. */
 static int take_payload(struct mux *link, const char *bytes, size_t length, struct error *err)
 {
     struct frame frame = link->arriving;

@@ -1,7 +1,8 @@
-/* Many channels of bytes over one stream. docs/wire.md gives the format.
+/* Multiplexes many flow-controlled byte channels over one stream. docs/wire.md gives the frame
+ * format, and mux.c the theory of operation.
  *
- * A link does no I/O: its user feeds it what was read and writes out what it has queued. Nothing
- * that the peer sends is trusted. */
+ * The mux does no I/O: its owner passes what it reads to mux_feed, and writes what mux_output
+ * returns. Nothing that the peer sends is trusted. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,7 +15,8 @@
 #define MUX_WINDOW (256 * KIB)
 #define MUX_WIDE_WINDOW (3 * MIB)
 #define MUX_MAX_WIDE 8
-/* Data is handed on as it arrives, so a frame of it can be longer than others. */
+/* DATA frames are delivered as they arrive, without buffering, so they may be longer than other
+ * frames. */
 #define MUX_MAX_DATA MIB
 #define MUX_MAX_CHANNELS 4096
 
@@ -22,75 +24,81 @@ struct mux;
 struct channel;
 
 enum mux_side {
-    MUX_HOST = 1, /* the id of the first channel that this side opens */
+    MUX_HOST = 1, /* the value is the side's first channel id */
     MUX_GUEST = 2,
 };
 
-/* Handlers may open, write to and release channels, but not free the link. */
+/* Handlers may open, write to and release channels, but must not free the mux. */
 struct mux_events {
-    /* The handler adopts or releases the channel. */
+    /* The peer opened a channel. The handler must adopt or abort it. */
     void (*opened)(void *ctx, struct channel *channel, const char *header, size_t length);
     void (*note)(void *ctx, const char *note, size_t length);
 };
 
 struct channel_events {
-    /* The peer gets room for more only through channel_consumed. */
+    /* The peer gets credit for more data only when the owner calls channel_consumed. */
     void (*data)(void *ctx, const char *bytes, size_t length);
     void (*end)(void *ctx, const char *trailer, size_t length);
-    /* The peer gave up. The owner must still release the channel. */
+    /* The peer aborted the channel. The owner must still release it. */
     void (*reset)(void *ctx, const struct error *reason);
     void (*note)(void *ctx, const char *note, size_t length); /* optional */
-    void (*drained)(void *ctx);                               /* optional: the backlog is gone */
-    void (*bulk)(void *ctx, size_t length); /* optional: as `data`, for bytes that bulk.h holds */
+    void (*drained)(void *ctx);                               /* optional: the backlog is empty */
+    /* Optional. Like `data`, for bytes that are waiting in the pipe of zero_copy.h. */
+    void (*bulk)(void *ctx, size_t length);
 };
 
 struct mux *mux_new(enum mux_side side, const struct mux_events *events, void *ctx);
 
-/* Frees every channel too, and calls no handler. Takes NULL. */
+/* Frees the mux and all its channels without calling any handler. Accepts NULL. */
 void mux_free(struct mux *link);
 
-/* Fails if the peer broke the protocol, after which the link is only good for freeing. */
+/* Processes bytes read from the stream. Fails on a protocol violation, after which the mux can only
+ * be freed. */
 int mux_feed(struct mux *link, const char *bytes, size_t length, struct error *err);
 
-/* How many of the stream's next bytes may be fed as NULL, once bulk.h holds them. */
+/* How many of the stream's next bytes may be spliced into the zero-copy pipe and then fed as
+ * NULL. */
 size_t mux_bulk_room(struct mux *link);
 
-/* What is ready for the stream. Drop what was written and ask again, until it comes back empty. */
+/* Returns the bytes to write to the stream. Drop what was written and call again, until the buffer
+ * is empty. */
 struct buffer *mux_output(struct mux *link);
 
 size_t mux_queued(const struct mux *link);
 size_t mux_channel_count(const struct mux *link);
 
-/* Notes, headers and trailers need no credit. A note or trailer of over MUX_MAX_PAYLOAD bytes is
- * dropped. */
+/* Sends an out-of-band message that belongs to no channel. Such messages, headers and trailers need
+ * no credit. A message or trailer longer than MUX_MAX_PAYLOAD is dropped. */
 void mux_note(struct mux *link, const char *note, size_t length);
 
-/* NULL if too many are open, or the header is over MUX_MAX_PAYLOAD bytes. */
+/* Returns NULL if too many channels are open, or the header is longer than MUX_MAX_PAYLOAD. */
 struct channel *mux_open(struct mux *link, const char *header, size_t length);
 void channel_adopt(struct channel *channel, const struct channel_events *events, void *ctx);
 
-/* Takes the contents of `bytes`. They wait in the backlog, which the writer keeps bounded. */
+/* Moves the contents of `bytes` to the channel's backlog. The caller must keep the backlog
+ * bounded. */
 void channel_write(struct channel *channel, struct buffer *bytes);
 size_t channel_backlog(const struct channel *channel);
 void channel_note(struct channel *channel, const char *note, size_t length);
 void channel_consumed(struct channel *channel, size_t length);
 
-/* For data that goes past the link: how much may be sent now, and the header of its frame, which
- * the caller follows at once with zero_copy_give. */
+/* Zero-copy sending. The first function returns how much may be sent now. The second queues only
+ * the frame's header, so the caller must supply the payload at once with zero_copy_write. */
 size_t channel_bulk_room(const struct channel *channel);
 void channel_announce(struct channel *channel, size_t length);
 
-/* For a long stream: lets the peer send MUX_WIDE_WINDOW ahead. At most MUX_MAX_WIDE channels have
- * that at once, and for any other this does nothing. */
+/* Grows the receive window to MUX_WIDE_WINDOW, for a long transfer. Does nothing if MUX_MAX_WIDE
+ * channels already have a wide window. */
 void channel_widen(struct channel *channel);
 
-/* Half-closes, once the backlog has gone. */
+/* Half-closes the channel once its backlog has been sent. */
 void channel_end(struct channel *channel, const char *trailer, size_t length);
 
-/* An owner releases its channel exactly once, by one of these two. */
+/* The owner must give up its channel exactly once, with one of the next two functions. */
 
-/* After channel_end: the link sends what is left. */
+/* Call after channel_end. The mux sends the remaining backlog and then frees the channel. */
 void channel_release(struct channel *channel);
 
-/* Drops what is left. If the channel was still in use, the peer is told the reason. */
+/* Discards the backlog and frees the channel. Unless it was already closed or reset, the peer gets
+ * a RESET with `reason`. */
 void channel_abort(struct channel *channel, const struct error *reason);

@@ -1,10 +1,11 @@
-/* The kinds of picture that a result can carry, and the limits on them. */
+/* The image formats that a result can carry, and their limits. Identifiers say "picture" because
+ * "image" means a container image elsewhere in sandpit. */
 #pragma once
 
 #include "base/memory.h"
 
 #define PICTURE_MAX_SIDE 2000
-#define PICTURE_BUDGET (600 * KIB) /* for all of one result's */
+#define PICTURE_BUDGET (600 * KIB) /* total for one result */
 #define PICTURE_MAGIC_SIZE 12
 
 enum picture_format {

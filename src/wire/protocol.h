@@ -1,4 +1,5 @@
-/* What the server and the agent agree on above the framing. docs/wire.md lists the requests. */
+/* Constants and formats that the server and the guest agent share, above the framing. docs/wire.md
+ * lists the requests. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,57 +12,61 @@
 #define PROTOCOL_VERSION 1
 #define PROTOCOL_MAX_BODY (64 * MIB)
 
-/* Over a stream that may die without closing, the agent ends its sandbox after this silence. */
+/* On a transport that can die without closing, the guest agent stops its sandbox after this long
+ * without a message from the server. */
 #define LEASE_MS 30000
 
 #define JOB_ID_PREFIX "p-"
 
-/* The most of a job's output that its log file keeps. */
+/* The maximum size of a job's log file. */
 #define JOB_LOG_LIMIT (64 * MIB)
 
-/* Where text is cut, the server gets this much of what lies beyond, which holds any secret. */
+/* Where text is truncated, the guest sends this much extra context, so that the server can
+ * recognize and mask a secret that spans the cut. */
 #define PROTOCOL_MARGIN (16 * KIB)
 
-/* How the failure of an edit begins, if the file lacks the old text. */
+/* The start of the error message when an edit does not find its old text. */
 #define EDIT_ABSENT "old_text was not found"
 
-/* What a reply may carry of a driver's remarks. */
+/* Limits on the notes and images that a driver can attach to a reply. */
 #define MAX_NOTES 1500
 #define MAX_PICTURES 20
 #define MAX_PICTURE_PATH 64
 #define MAX_PICTURE_FILE (64 * MIB)
 
-/* The limits that a reply can say were met. */
+/* The resource limits that a reply can report as hit. */
 enum limit_kind {
     LIMIT_MEMORY,
     LIMIT_MEMORY_DIRECTORIES,
     LIMIT_PIDS,
-    LIMIT_LEFTOVERS, /* the same, by a finished job's processes, which were then killed */
+    LIMIT_LEFTOVERS, /* the pid limit, hit by a finished job's processes (then killed) */
     LIMIT_DISK,
     LIMIT_OPEN_FILES,
     LIMIT_KINDS,
 };
 extern const char *const limit_names[LIMIT_KINDS];
 
-/* What Chromium is called on a PATH, the lightest first. */
+/* Names of the Chromium executable, from the lightest build to the heaviest. */
 #define CHROMIUM_NAMES                                                                  \
     "chromium-headless-shell", "chrome-headless-shell", "chromium", "chromium-browser", \
         "google-chrome", "google-chrome-stable"
 
-/* Below its folder of settings. It can be told of further authorities only by a policy. */
+/* Relative to Chromium's configuration directory. Only a policy file can give Chromium extra CA
+ * certificates. */
 #define CHROMIUM_POLICY "/policies/managed/sandpit.json"
 
-/* The sandbox's own folders, as its code sees them. */
+/* The sandbox's own directories, as seen from inside. */
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_HOME "/home/sandpit"
 #define GUEST_LOGS "/var/log/sandpit"
 #define GUEST_RUNTIME "/run/sandpit"
 
-/* In an image of sandpit's own: where a microVM mounts its disk, and who runs code. */
+/* In images that sandpit unpacks: the mount point of a microVM's disk, and the uid and gid that run
+ * code. */
 #define GUEST_VM_DIRECTORY "/.sandpit"
 #define GUEST_USUAL_ID 1000
 
-/* In a microVM's initrd. */
+/* The boot configuration in a microVM's initrd. */
 #define GUEST_BOOT_PLAN "plan.json"
 
 #define GUEST_HOSTNAME "sandbox"
@@ -69,22 +74,23 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_RESOLV_CONF "nameserver 127.0.0.1\n"
 #define GUEST_GITCONFIG "[user]\n\tname = sandpit\n\temail = sandpit@localhost\n"
 
-/* Files about the network, written at each start. */
+/* Network configuration files, written each time the sandbox starts. */
 #define GUEST_NETWORK GUEST_RUNTIME "/network"
 #define GUEST_AUTHORITIES GUEST_NETWORK "/authorities.pem"
 #define GUEST_EXTRA_AUTHORITIES GUEST_NETWORK "/extra-authorities.pem"
 #define GUEST_CHROMIUM_POLICY GUEST_NETWORK "/chromium.json"
 
-/* The agent's ports. They are below 1024, so code never wants them. */
+/* Ports on which the guest agent listens. They are below 1024 so that they do not clash with user
+ * code. */
 #define GUEST_PROXY_PORT 1023
 #define GUEST_SILENT_PORT 1022
 
-/* On a hosted machine, the ports that the provider's public URLs lead to. */
+/* On a hosted machine, the provider's public URLs forward to these ports. */
 #define GUEST_FIRST_PUBLIC_PORT 61001
 #define GUEST_PUBLIC_PORTS 8
 
-/* A job's output travels as pieces, in the order it arrived. A gap has the bit of every kind
- * that it stands for. */
+/* A job's output is sent as a sequence of chunks, in the order in which it was written. A gap chunk
+ * has the bit of every stream that it replaces. */
 enum chunk_kind {
     CHUNK_STDOUT = 1 << 0,
     CHUNK_STDERR = 1 << 1,
@@ -92,10 +98,11 @@ enum chunk_kind {
     CHUNK_TRACEBACK = 1 << 3,
     CHUNK_EARLIER = 1 << 4, /* printed while no call was running */
 
-    /* Each of these goes with one of the above. The first two are context, not to be shown. */
-    CHUNK_SEEN = 1 << 5,    /* an earlier look has had it */
-    CHUNK_OMITTED = 1 << 6, /* it lies beside a gap */
-    CHUNK_GAP = 1 << 7,     /* it stands for omitted output */
+    /* Flags that are combined with a stream above. The first two mark context for masking, which
+     * must not be shown. */
+    CHUNK_SEEN = 1 << 5,    /* already returned by an earlier call */
+    CHUNK_OMITTED = 1 << 6, /* omitted output next to a gap */
+    CHUNK_GAP = 1 << 7,     /* a placeholder for omitted output */
 };
 
 #define CHUNK_STREAMS 5
@@ -110,8 +117,9 @@ struct chunk {
 
 void chunk_append(struct buffer *into, unsigned kind, const char *bytes, size_t length);
 
-/* Reads the piece at `*offset` and steps over it. False if no whole one is there. */
+/* Reads the chunk at `*offset` and advances past it. Returns false if no complete chunk is
+ * there. */
 bool chunk_next(const struct buffer *chunks, size_t *offset, struct chunk *chunk);
 
-/* Sends a note of the link's own, and takes the reference. */
+/* Sends an event as an out-of-band message on channel 0. Takes the reference. */
 void protocol_send_event(struct mux *link, json_t *event);

@@ -1,3 +1,27 @@
+/* A reliable stream over lossy text: theory of operation.
+ *
+ * Hosted providers carry the stream as a command's input and output. After a reconnection, text
+ * may be missing or repeated. The remedy is a small go-back-N protocol, the same on both sides.
+ *
+ * Sending. Data is cut into segments, each one line of base64 with a checksum, its offset in the
+ * stream and a cumulative ack. Data stays in `unacked` until the peer acknowledges it, and at most
+ * WINDOW bytes wait there. These always hold:
+ *
+ *     acked <= sent <= acked + unacked.length
+ *
+ * Receiving. Only the bytes that continue the stream at `received` are delivered, so data arrives
+ * exactly once and in order. A repeat is trimmed, and a damaged line is ignored. A segment beyond
+ * `received` is dropped and sets `has_gap`: nothing is buffered out of order.
+ *
+ * Acks. Every segment carries one, and an empty segment is sent if there is no data to carry it.
+ * An empty segment is never acknowledged, or the two sides would exchange acks for ever.
+ *
+ * Recovery. This module has no timers and never retransmits by itself. When the owner sees
+ * `has_gap` or a stall, it reconnects the transport, and both sides call reliable_text_rewind. Loss
+ * of the last segment leaves no visible gap. A ping exposes it, since the answer has an offset.
+ *
+ * The checksum detects accidents only. A hostile peer can forge segments, so an ack outside the
+ * range above is ignored, and a line is cut off at MAX_LINE. */
 #include "wire/reliable_text.h"
 
 #include <endian.h>
@@ -13,11 +37,12 @@
 #define MAX_LINE (2 * MAX_PARCEL)
 #define PING "\n#ping\n"
 
-/* A line is the base64 of this, big-endian, and the bytes after it. */
+/* A segment is this header, big-endian, followed by its payload. Each is sent as one line of
+ * base64. */
 struct label {
-    uint64_t checksum; /* of all that follows it: a loss can splice two lines into one */
-    uint64_t offset;   /* of these bytes in the sender's stream */
-    uint64_t received; /* how much of the other stream the sender has */
+    uint64_t checksum; /* of the rest of the segment; a loss can join two lines */
+    uint64_t offset;   /* of the payload in the sender's stream */
+    uint64_t received; /* the ack: how many bytes the sender has received */
 };
 
 static uint64_t checksum_of(const struct buffer *parcel)
@@ -38,7 +63,7 @@ static void put_line(struct reliable_text *reliable_text, size_t length)
     label.checksum = checksum_of(&parcel);
     memcpy(parcel.data, &label, sizeof label);
 
-    /* The first newline ends whatever half of a line the peer was left with. */
+    /* The leading newline terminates any partial line that a loss left at the peer. */
     buffer_puts(&reliable_text->output, "\n");
     base64_encode(&reliable_text->output, parcel.data, parcel.length);
     buffer_puts(&reliable_text->output, "\n");
@@ -94,7 +119,7 @@ static bool line_is(const struct buffer *line, const char *between_newlines)
            memcmp(line->data, between_newlines + 1, line->length) == 0;
 }
 
-/* A damaged line, or one that comes after a gap, is dropped. */
+/* Damaged lines are ignored, and so is the payload of a segment that follows a gap. */
 static void take_line(struct reliable_text *reliable_text, struct buffer *bytes)
 {
     auto_buffer struct buffer parcel = { 0 };

@@ -1,6 +1,6 @@
-/* Carries a byte stream over a transport that takes only text, and loses or repeats some of it.
- *
- * It sits under the framing and, like a link, does no I/O. docs/wire.md gives the format. */
+/* A reliable byte stream over a text-only transport that may lose or repeat data. It sits below the
+ * mux and, like the mux, does no I/O. docs/wire.md gives the format, and reliable_text.c the theory
+ * of operation. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,36 +8,36 @@
 
 #include "base/buffer.h"
 
-/* A line that says that nothing more will come. */
+/* The line that marks the end of the stream. */
 #define RELIABLE_TEXT_END "\n#end\n"
 
-/* All zeroes is a new one. */
+/* A zeroed struct is a new stream. */
 struct reliable_text {
-    bool is_thrifty; /* a write costs much, so a receipt goes alone only if the window needs it */
-    bool has_gap;    /* the transport has lost something: have the peer rewind */
+    bool is_thrifty; /* writes are costly, so send a bare ack only every 256 KiB */
+    bool has_gap;    /* data was lost; the owner must make the peer rewind */
     bool peer_has_ended;
 
-    struct buffer unconfirmed; /* our bytes from `confirmed` on */
+    struct buffer unconfirmed; /* our bytes from offset `acked` on */
     uint64_t confirmed, sent, received, receipted;
     bool owes_receipt;
     struct buffer line, output;
 };
 
-/* Takes as much from the front of `bytes` as the window has room for, and returns the text that
- * is ready for the transport. Drop from it what was written. */
+/* Consumes as much of `bytes` as the window allows, and returns the text to write to the transport.
+ * The caller drops what it has written. */
 struct buffer *reliable_text_output(struct reliable_text *reliable_text, struct buffer *bytes);
 
-/* Appends to `bytes` what is new in text from the transport. */
+/* Processes text from the transport, and appends any new stream data to `bytes`. */
 void reliable_text_feed(struct reliable_text *reliable_text, const char *text, size_t length,
                         struct buffer *bytes);
 
-/* Whether the peer has yet to confirm something. */
+/* Whether some of our data is still unacknowledged. */
 bool reliable_text_is_waiting(const struct reliable_text *reliable_text);
 
-/* Has the peer send a receipt, which shows that the transport still works. */
+/* Asks the peer for an ack, to check that the transport still works. */
 void reliable_text_ping(struct reliable_text *reliable_text);
 
-/* For both sides, when the transport is connected anew: what is unconfirmed goes again. */
+/* Retransmits all unacknowledged data. Both sides call this after the transport reconnects. */
 void reliable_text_rewind(struct reliable_text *reliable_text);
 
 void reliable_text_clear(struct reliable_text *reliable_text);

@@ -1,3 +1,24 @@
+/* Relaying between a channel and a socket: theory of operation.
+ *
+ * The two directions are independent, and each passes backpressure and half-close along.
+ *
+ * Socket to channel. The socket is read only while the channel's backlog is below one frame. EOF
+ * sets `read_ended` and becomes the channel's END.
+ *
+ * Channel to socket. What the socket does not accept waits in `unwritten`. Credit is returned only
+ * for bytes that were written, so the channel's window bounds that buffer. The peer's END becomes
+ * shutdown(SHUT_WR) once `unwritten` is empty.
+ *
+ * Every event ends in advance(), which alone decides whether the splice is over:
+ *
+ *   - Both directions ended normally: release the channel.
+ *   - The peer reset the channel: write what it sent before that, then close.
+ *   - The socket failed (`broken`): discard further data for it, but read it to its end and send
+ *     the backlog before resetting the channel. A server that replies and closes without reading
+ *     the request must still have its reply delivered.
+ *
+ * advance() then calls exactly one of `changed` and `closed`. The owner may free the splice in
+ * `closed`, so nothing may use the splice after advance() returns. */
 #include "wire/splice.h"
 
 #include <poll.h>
@@ -113,7 +134,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
         buffer_puts(&splice->unwritten, splice->after_first_line.data);
         buffer_clear(&splice->after_first_line);
     }
-    /* Most of the time the socket takes it all, and it need not be copied. */
+    /* Fast path: the socket usually accepts everything, which saves a copy. */
     if (splice->fd >= 0 && splice->unwritten.length == 0 && !splice->broken) {
         ssize_t written = write(splice->fd, bytes, length);
         before = (size_t)MAX(written, 0);

@@ -1,6 +1,5 @@
-/* Joins a channel to a socket, both ways, in bounded memory. Half-closes pass through. Whatever
- * one end sent before it broke is delivered before the other end is closed. Its owner does the
- * polling. */
+/* Relays bytes between a mux channel and a socket, in both directions and in bounded memory. The
+ * owner polls the socket. splice.c gives the theory of operation. */
 #pragma once
 
 #include "wire/mux.h"
@@ -8,30 +7,32 @@
 struct splice;
 
 struct splice_events {
-    /* What it wants to be polled for may have changed. `moved` says whether bytes did. */
+    /* splice_wants_read or splice_wants_write may have changed. `moved` is true if any bytes were
+     * relayed. */
     void (*changed)(struct splice *splice, bool moved);
-    /* The channel has been released; the owner closes the socket. `why` is the peer's reason for
-     * a reset, or NULL. */
+    /* The splice has ended and released its channel, and the owner must close the socket. `why` is
+     * the reason if the peer reset the channel, otherwise NULL. */
     void (*closed)(struct splice *splice, const struct error *why);
-    /* Optional: zero_copy_send for its socket and channel. */
+    /* Optional. Calls zero_copy_send for this socket and channel, and returns its result. */
     size_t (*pass_bulk)(struct splice *splice);
 };
 
 struct splice {
     const struct splice_events *events;
     struct channel *channel;
-    int fd; /* does not block; -1 until the owner sets it and calls splice_pump */
+    int fd; /* non-blocking; -1 until the owner sets it and calls splice_pump */
 
-    struct buffer after_first_line; /* optional: goes into what the socket is sent */
-    /* Optional: a long stream gets a wide window, but credit only while the socket has room, so
-     * that little waits here. */
+    /* Optional. Text to insert after the first line that is written to the socket. */
+    struct buffer after_first_line;
+    /* Optional. Widens the window for a long transfer, but returns credit only while the socket is
+     * writable, so that little data queues here. */
     bool is_paced;
 
     struct buffer unwritten;
     size_t uncredited, credited;
-    bool is_streaming; /* a read has filled the buffer */
+    bool is_streaming; /* a read has filled the buffer, so try zero-copy */
     bool is_full, read_ended, broken, peer_ended, shut;
-    struct error reset; /* its code is 0 until the peer resets */
+    struct error reset; /* code 0 until the peer resets the channel */
 };
 
 void splice_start(struct splice *splice, struct channel *channel,
@@ -39,8 +40,8 @@ void splice_start(struct splice *splice, struct channel *channel,
 bool splice_wants_read(const struct splice *splice);
 bool splice_wants_write(const struct splice *splice);
 
-/* Call it when the socket is ready. It calls one of the events. */
+/* Call when the socket is ready. Always calls either `changed` or `closed`. */
 void splice_pump(struct splice *splice);
 
-/* Ends it at once, and calls no event. */
+/* Aborts the channel at once, without calling any event. */
 void splice_abort(struct splice *splice, const struct error *why);

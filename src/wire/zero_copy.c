@@ -5,7 +5,7 @@
 #define SHORT_READ (4 * KIB)
 #define SHORT_READS 4
 
-static int ends[2] = { -1, -1 }; /* of the pipe */
+static int ends[2] = { -1, -1 };
 
 static size_t take(int from, size_t most)
 {
@@ -22,7 +22,7 @@ void zero_copy_give(int to, struct buffer *queue, size_t length)
         length -= (size_t)MAX(count, 0);
     }
     if (length > 0 && read(ends[0], buffer_reserve(queue, length), length) != (ssize_t)length)
-        abort(); /* else the rest would go to the next taker */
+        abort(); /* bytes left in the pipe would go to another socket */
     if (length > 0)
         buffer_commit(queue, length);
 }
@@ -37,7 +37,8 @@ size_t zero_copy_send(struct mux *link, int stream, struct channel *channel, int
     return length;
 }
 
-/* After bulk data more is likely, which an eager read would copy. */
+/* More zero-copy data is likely to follow a zero-copy frame, so the next few reads are kept short:
+ * a long read would copy that data. */
 ssize_t zero_copy_receive(struct mux *link, int stream, const char **bytes)
 {
     static unsigned short_reads;

@@ -1,18 +1,19 @@
-/* Moves bytes from one socket to another without copying them, through a pipe that the whole
- * process shares. Give away all that is held before returning to the loop. */
+/* Moves bytes between sockets with splice(2), through one pipe that the whole process shares. The
+ * pipe must be emptied before returning to the event loop. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "wire/mux.h"
 
-/* Sends what `from` has as the channel's data, and returns how much. If that is 0, the caller makes
- * an ordinary read, which also tells of an end or an error. */
+/* Sends bytes from the socket `from` as the channel's data, and returns how many. If that is 0, the
+ * caller falls back to read(2), which also detects EOF and errors. */
 size_t zero_copy_send(struct mux *link, int stream, struct channel *channel, int from, size_t most);
 
-/* As read(2), for mux_feed. `bytes` is set to NULL if they are held for the channel's `bulk`. */
+/* Like read(2), to get input for mux_feed. Sets `bytes` to NULL if the data is in the pipe, for the
+ * channel's `zero_copy` handler. */
 ssize_t zero_copy_receive(struct mux *link, int stream, const char **bytes);
 
-/* Writes the queue to the socket, then `length` bytes that are held. What the socket does not take
- * now joins the queue. */
+/* Writes `queue` to the socket, followed by `length` bytes from the pipe. Whatever the socket does
+ * not accept is appended to `queue`. */
 void zero_copy_give(int to, struct buffer *queue, size_t length);

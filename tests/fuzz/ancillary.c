@@ -1,4 +1,5 @@
-/* The control messages of a sendmsg(). None of the sender's descriptor numbers gets through. */
+/* Input: the control messages of a sendmsg(). Checks that none of the sender's descriptor numbers
+ * is passed through. */
 #include <sys/socket.h>
 
 #include "guest/net/ancillary.h"

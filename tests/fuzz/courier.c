@@ -1,5 +1,5 @@
-/* Pairs of bytes: what a bad transport does next, and to how much. Nothing wrong ever arrives, and
- * once the transport behaves everything does. */
+/* Input: pairs of bytes, each an action of a faulty transport and an amount. Checks that no wrong
+ * data arrives, and that everything arrives once the transport recovers. */
 #include "tests/fuzz/fuzz.h"
 #include "wire/reliable_text.h"
 
@@ -20,11 +20,11 @@ static void act(struct side *from, struct side *to, char action, size_t amount,
     }
     if (action == 'n') /* add noise */
         reliable_text_feed(&to->reliable_text, given.data, given.length, &to->received);
-    if (action == 'c' || action == 'r') /* carry, or carry what will be repeated */
+    if (action == 'c' || action == 'r') /* deliver; 'r' will deliver it again */
         reliable_text_feed(&to->reliable_text, text->data, length, &to->received);
     if (action == 'c' || action == 'l') /* lose */
         buffer_drop(text, length);
-    if (action == 't') /* try again */
+    if (action == 't') /* retransmit */
         reliable_text_rewind(&from->reliable_text);
 }
 
@@ -33,7 +33,7 @@ void fuzz(struct buffer input)
     struct side sides[2] = { 0 };
     while (input.length > 0) {
         uint8_t action = take_byte(&input), amount = take_byte(&input);
-        bool second = action < 'a'; /* it acts by capitals */
+        bool second = action < 'a'; /* capitals act on the second peer */
         act(&sides[second], &sides[!second], (char)(action | ' '), amount, &input);
     }
     for (size_t turn = 0; turn < 16; turn++) {

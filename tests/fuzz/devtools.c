@@ -1,5 +1,5 @@
-/* The size of a frame, then what a browser says. No command is answered twice, and what is noted of
- * a page stays small. */
+/* Input: a frame size, then a browser's output. Checks that no command is answered twice, and that
+ * the observations of a page stay bounded. */
 #include "browser/devtools.h"
 #include "browser/observe.h"
 #include "tests/fuzz/fuzz.h"
@@ -7,7 +7,7 @@
 static struct mux *host;
 static struct observations seen;
 
-/* These two take the place of sandbox/sandbox.c. */
+/* Stubs for sandbox/sandbox.c. */
 struct channel *sandbox_open_channel(struct sandbox *box, const char *op, json_t *args,
                                      struct error *err)
 {

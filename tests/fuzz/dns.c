@@ -1,4 +1,5 @@
-/* A datagram. Its name is inert text, and its answer repeats its question. */
+/* Input: a DNS query. Checks that the parsed name has only harmless characters, and that the answer
+ * repeats the question. */
 #include "guest/net/egress/dns.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -4,7 +4,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    json_object_seed(1); /* else jansson picks one at random */
+    json_object_seed(1); /* jansson's default seed is random */
     auto_free char *copy = xzalloc(size + 1);
     memcpy(copy, data, size);
     fuzz((struct buffer){ .data = copy, .length = size });

@@ -1,5 +1,5 @@
-/* An HTTP request. It passes only with the token, and what the app gets is one head, which would
- * not pass again, and then the same body. */
+/* Input: an HTTP request. Checks that it passes only with the token, and that the app gets one
+ * head, with the token removed, and the same body. */
 #include "net/port_auth.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -31,6 +31,6 @@ void fuzz(struct buffer input)
     check(same_bytes(&body, &input));
     check(strstr(new_head, "\r\nConnection: close\r\n") ||
           strcasestr(new_head, "\r\nUpgrade: websocket"));
-    for (const char *at = new_head; *at; at++) /* else an app could see other lines than we did */
+    for (const char *at = new_head; *at; at++) /* a bare CR or LF could allow smuggling */
         check((at[0] == '\r') == (at[1] == '\n'));
 }

@@ -1,4 +1,4 @@
-/* A git configuration file. Whatever it holds, a setting after it is still found. */
+/* Input: a git configuration file. Checks that a setting appended to it is always found. */
 #include "backends/common/mounts/git_config.h"
 #include "tests/fuzz/fuzz.h"
 

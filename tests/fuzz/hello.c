@@ -1,4 +1,5 @@
-/* What a TLS client sends first. No shorter start of it gives another verdict, save "not yet". */
+/* Input: a TLS client's first bytes. Checks that every prefix gives either the same result or
+ * "incomplete". */
 #include "egress/proxy/sni.h"
 #include "tests/fuzz/fuzz.h"
 

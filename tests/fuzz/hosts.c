@@ -1,5 +1,5 @@
-/* A line with a rule, and one with an endpoint. A host has one spelling, and a rule reaches no
- * further than it says. Nothing is resolved or dialled. */
+/* Input: a line with a rule, and a line with an endpoint. Checks that hosts have one canonical
+ * form, and that a rule matches no more than it states. Nothing is resolved or dialled. */
 #include "net/hosts.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,11 +1,11 @@
-/* The side, the size of a read, then a peer's frames. Owners hear of events only in an order that
- * makes sense, and what goes out is whole frames. */
+/* Input: the side, a read size, then the peer's frames. Checks that events come in a valid order,
+ * and that the output consists of complete frames. */
 #include <sys/queue.h>
 
 #include "tests/fuzz/fuzz.h"
 #include "wire/mux.h"
 
-/* It sends back what it gets. An event after it has let go is a use after free. */
+/* A channel owner that echoes its input. An event after release shows up as a use after free. */
 struct owner {
     struct channel *channel;
     bool ended, lingers;
@@ -32,7 +32,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     channel_consumed(owner->channel, length);
 }
 
-/* Bytes that were announced as bulk must reach an owner, or they would stay in the pipe. */
+/* Bytes accepted for zero-copy must reach an owner, or they would be left in the pipe. */
 static size_t unclaimed;
 
 static void on_bulk(void *ctx, size_t length)

@@ -1,5 +1,5 @@
-/* A snapshot's file. A manifest is accepted only if it is of this version and tells the file's
- * size, and a refusal says why. */
+/* Input: a snapshot's manifest. Checks that it is accepted only with the right version and file
+ * size, and that a rejection has a message. */
 #include "store/snapshots.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -1,4 +1,5 @@
-/* A line of /proc/PID/maps. Its path lies within it, and only a shared mapping writes to a file. */
+/* Input: a line of /proc/PID/maps. Checks that the path points into the line, and that only a
+ * shared mapping counts as writing to a file. */
 #include "guest/proc/maps.h"
 #include "tests/fuzz/fuzz.h"
 

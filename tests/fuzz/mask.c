@@ -1,5 +1,5 @@
-/* A size, a line with a secret, and a text. Masked in pieces of that size, the text keeps its
- * length and loses the secret. */
+/* Input: a chunk size, a line with a secret, and a text. Checks that masking in chunks removes the
+ * secret and preserves the length. */
 #include <ctype.h>
 
 #include "redact/stream_mask.h"

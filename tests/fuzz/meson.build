@@ -6,7 +6,7 @@ picture_sources = files(
   '../../src/helper/imaging/raster.c',
 )
 
-# What the tools need built in. The helper is an empty file, so every transfer fails.
+# The files that the tools expect to be embedded. The helper is an empty file, so every transfer fails.
 no_helper = custom_target('no_helper', output: 'sandpit-helper', command: ['touch', '@OUTPUT@'])
 tool_files = custom_target(
   'tool_files.c',
@@ -15,7 +15,7 @@ tool_files = custom_target(
   command: embed,
 )
 
-# Each target, and what it needs that the libraries do not have.
+# Each target, and the sources that it needs besides the libraries.
 fuzz_targets = {
   'calls': tool_files,
   'ancillary': files('../../src/guest/net/ancillary.c'),

@@ -1,5 +1,5 @@
-/* Parcels for a courier, each after its length, from a peer that lies but gets its checksums right.
- * The courier's counts stay in step with its bytes. */
+/* Input: length-prefixed reliable_text segments, from a hostile peer whose checksums are valid.
+ * Checks that the offsets stay consistent with the buffered bytes. */
 #include <endian.h>
 
 #include "base/base64.h"

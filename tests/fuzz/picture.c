@@ -1,11 +1,11 @@
-/* A budget, in units of 16 bytes, then a file. What comes out is within the limits, and is a
- * picture of the format and size that are claimed for it. */
+/* Input: a budget in units of 16 bytes, then an image file. Checks that the output is within the
+ * limits, and has the reported format and size. */
 #include <zlib.h>
 
 #include "helper/imaging/fit.h"
 #include "tests/fuzz/fuzz.h"
 
-/* A larger picture takes the same paths, slowly. */
+/* Larger images exercise the same code, only more slowly. */
 #define MAX_PIXELS 100000
 
 static uint64_t big_endian(const uint8_t *bytes, size_t length)
@@ -13,7 +13,8 @@ static uint64_t big_endian(const uint8_t *bytes, size_t length)
     return length ? big_endian(bytes, length - 1) << 8 | bytes[length - 1] : 0;
 }
 
-/* Also mends a PNG's checksums, at which nearly every mutation would stop. */
+/* Whether the image is small enough to decode quickly. Also repairs PNG checksums, which would
+ * reject nearly every mutation. */
 static bool is_quick(uint8_t *file, size_t size)
 {
     enum picture_format format = picture_format((char *)file, size);

@@ -1,4 +1,4 @@
-/* A job's output. The pieces that are read, written out again, are the bytes that were read. */
+/* Input: a job's output chunks. Checks that parsing and re-encoding them gives the same bytes. */
 #include "tests/fuzz/fuzz.h"
 #include "wire/protocol.h"
 

@@ -1,4 +1,5 @@
-/* Text from /proc, as the Python standby's library reads it. It agrees with strtoull. */
+/* Input: text from /proc. Checks that the parser in the Python standby's library agrees with
+ * strtoull. */
 #include <ctype.h>
 
 #include "guest/drivers/python/native/system.h"

@@ -1,7 +1,9 @@
-/* One connection through the proxy. The input is parts between bars; a part's first letter says
- * whose bytes it holds, or what happens. The secret goes only to its own host, what comes from
- * there never holds it, and what a host is sent begins with a request that names that host. A
- * registry, which has the same secret in its path, is sent nothing but downloads. */
+/* Input: one proxy connection, as parts separated by '|'. The first letter of a part says who sent
+ * its bytes, or names an event.
+ *
+ * Checks that the secret goes only to its own host and never comes back, and that a host's input
+ * starts with a request that names an allowed host. A registry, which has the same secret in its
+ * path, must get only downloads. */
 #include "egress/proxy/session.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -35,7 +37,7 @@ static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struc
 
 static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)
 {
-    check(*why->message && !strchr(why->message, '\n')); /* or a shell would run the rest */
+    check(*why->message && !strchr(why->message, '\n')); /* a shell would run a second line */
 }
 
 static bool has_secret(const struct buffer *bytes)
@@ -111,7 +113,7 @@ static void play(struct world *world, char letter, struct buffer part)
     if (flow->ended || (is_hosts && !session->is_connected))
         return;
     if (is_hosts && !session->mask.forms && memchr(part.data, SECRET[0], part.length))
-        return; /* another host cannot know it */
+        return; /* only its own host knows the secret */
     world->guest_typed_it |= !is_hosts && memchr(part.data, SECRET[0], part.length);
     session->has_waited |= letter == 'w' && session->is_undecided;
     buffer_append(&flow->bytes, part.data, part.length);

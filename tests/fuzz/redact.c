@@ -1,5 +1,5 @@
-/* Whether the job runs, and pieces as an agent might send them. What comes out is pieces again,
- * with none that is only context. */
+/* Input: whether the job is running, then chunks as a guest might send them. Checks that the output
+ * is valid chunks, none of which is only context. */
 #include "redact/chunks.h"
 #include "tests/fuzz/fuzz.h"
 #include "wire/protocol.h"

@@ -1,5 +1,5 @@
-/* A file, a NUL, and an edited copy of it. An unchanged copy is restored to the file or refused,
- * and an edit without masks is left as it is. */
+/* Input: a file, a NUL, and an edited copy. Checks that an unchanged copy is restored to the
+ * original or refused, and that an edit without masks is left alone. */
 #include "redact/restore.h"
 #include "tests/fuzz/fuzz.h"
 

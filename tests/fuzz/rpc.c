@@ -1,10 +1,10 @@
-/* A message on each line. Each is finished once; a request gets an answer with its id unless it is
- * cancelled, and a notification gets none. */
+/* Input: one message per line. Checks that each is finished once, that a request gets a response
+ * with its id unless it is cancelled, and that a notification gets none. */
 #include "mcp/headers.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"
 
-static bool cancelling; /* the message in hand may be a cancellation */
+static bool cancelling; /* the current message may be a cancellation */
 
 struct exchange {
     struct mcp_sink sink;
@@ -20,7 +20,7 @@ static void check_response(const json_t *response)
     check(error || json_object_get(response, "id"));
 }
 
-/* A second finish is a use after free, and none is a leak. */
+/* Finishing twice shows up as a use after free, and never finishing as a leak. */
 static void finish(struct mcp_sink *sink, json_t *given)
 {
     auto_free struct exchange *exchange = container_of(sink, struct exchange, sink);

@@ -1,8 +1,8 @@
-/* One message. The scanner and jansson must agree about it. */
+/* Input: one JSON message. Checks that the prescan agrees with jansson. */
 #include "base/json_prescan.h"
 #include "tests/fuzz/fuzz.h"
 
-/* In the spelling that jansson gives it, no id is hidden by an escape or a duplicate. */
+/* Scans jansson's own serialization, in which no escape or duplicate key can hide the id. */
 static void check_id(const json_t *message)
 {
     auto_buffer struct buffer text = { 0 };
@@ -27,7 +27,7 @@ void fuzz(struct buffer input)
     json_auto_t *message = scan_parse(&copy, NULL);
     json_auto_t *strict =
         json_loadb(input.data, input.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
-    check(!strict || json_equal(strict, message)); /* repairs leave sound JSON alone */
+    check(!strict || json_equal(strict, message)); /* valid JSON must not be altered */
     if (!message)
         return;
     check(scan.depth == 0 && !scan.in_string);

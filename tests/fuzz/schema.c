@@ -1,5 +1,5 @@
-/* Arguments, for every tool. What passes is as the schema describes, so that no tool need check it
- * again, and passes a second time unchanged. */
+/* Input: arguments, tried on every tool. Checks that accepted arguments match the schema, so that
+ * tools need not check them again, and that validation is idempotent. */
 #include "mcp/schema.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/fuzz/server.h"

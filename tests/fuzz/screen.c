@@ -1,5 +1,5 @@
-/* Flags, the size of a write, then what a program draws. Text stays text and gets no longer, no
- * letter is lost without that being reported, and little is held back. */
+/* Input: flags, a write size, then terminal output. Checks that the result is valid UTF-8 and no
+ * longer than the input, that lost letters are reported, and that buffering is bounded. */
 #include <ctype.h>
 
 #include "base/utf8.h"
@@ -20,7 +20,7 @@ static struct buffer draw(struct buffer text, bool terminal, size_t step, bool *
     return settled;
 }
 
-/* As a set, since a line that is drawn again unchanged is shown once. */
+/* Returns a set rather than a count, since a line that is redrawn unchanged is shown once. */
 static uint32_t letters_in(const struct buffer *text)
 {
     uint32_t letters = 0;
@@ -34,7 +34,7 @@ void fuzz(struct buffer input)
 {
     uint8_t flags = take_byte(&input);
     size_t step = take_byte(&input) + 4U;
-    bool terminal = flags & 1, is_long = flags == 'L'; /* so long that text must be given up */
+    bool terminal = flags & 1, is_long = flags == 'L'; /* long enough to overflow the buffer */
     auto_buffer struct buffer text = { 0 }, stripped = { 0 };
     do
         utf8_append_repaired(&text, input.data, input.length);
@@ -45,7 +45,7 @@ void fuzz(struct buffer input)
     escape_strip(&(struct escape){ 0 }, text.data, text.length, &stripped);
     check(!memchr(stripped.data, '\x1b', stripped.length));
     check(shown.length <= text.length && utf8_is_valid(shown.data, shown.length));
-    if (strlen(buffer_text(&text)) == text.length) { /* near a NUL, nothing is interpreted */
+    if (strlen(buffer_text(&text)) == text.length) { /* escapes near a NUL are not interpreted */
         check(!memchr(buffer_text(&shown), '\x1b', shown.length));
         check(dropped || letters_in(&shown) == letters_in(&stripped));
     }

@@ -2,7 +2,8 @@
 
 #include "mcp/mcp.h"
 
-/* Every schema and prompt of the checkout, which must be the working folder. Each tool only repeats
- * its arguments: at once, or with "background" when answer_waiting_calls is called. */
+/* Returns a server with every schema and prompt in the checkout, which must be the working
+ * directory. Each tool echoes its arguments: at once or, with "background", when
+ * answer_waiting_calls is called. */
 const struct mcp_server *echo_server(void);
 void answer_waiting_calls(struct mcp_peer *peer);

@@ -1,4 +1,4 @@
-/* A script. Its findings are in the order of their lines. */
+/* Input: a shell script. Checks that the findings are sorted by line. */
 #include "tests/fuzz/fuzz.h"
 #include "validate/analysis.h"
 

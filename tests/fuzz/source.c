@@ -1,5 +1,5 @@
-/* A line with a repository, and one with its submodule. The URL names the host that was checked,
- * and credentials go to no other. Nothing is resolved or dialled. */
+/* Input: a line with a repository, and a line with its submodule. Checks that the URL names the
+ * host that was checked, and that credentials go to no other. Nothing is resolved or dialled. */
 #include "net/git_url.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -29,7 +29,7 @@ void fuzz(struct buffer input)
     if (git_source_parse(first, &parent, &err) < 0)
         return;
     check_url(&parent);
-    if (parent.local && parent.url[0] != '/') /* a path is resolved before it is cloned */
+    if (parent.local && parent.url[0] != '/') /* real callers resolve the path first */
         return;
     if (git_source_parse_within(&parent, second, &child, &err) < 0)
         return;

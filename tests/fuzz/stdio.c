@@ -1,5 +1,5 @@
-/* The size of a read, then a client's bytes. Only whole lines of JSON come out, and how many does
- * not depend on how the input was cut up. */
+/* Input: a read size, then a client's bytes. Checks that the output is complete lines of JSON, and
+ * that their number does not depend on the read size. */
 #include <sys/mman.h>
 
 #include "mcp/stdio_transport.h"
@@ -10,7 +10,7 @@
 
 static const struct fd_reader_events *reader;
 
-/* These three take the place of os/fd_reader.c. */
+/* Stubs for os/fd_reader.c. */
 struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader_events *events,
                                  void *ctx)
 {
@@ -59,7 +59,7 @@ static size_t count_answers(struct buffer input, size_t step)
         auto_free char *line = take_line(&rest);
         json_auto_t *answer = json_loads(line, JSON_ALLOW_NUL, NULL);
         check(answer && rest.data[-1] == '\n');
-        count += !json_object_get(answer, "method"); /* a notification answers nothing */
+        count += !json_object_get(answer, "method"); /* do not count notifications */
     }
     return count;
 }

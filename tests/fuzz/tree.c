@@ -1,6 +1,6 @@
-/* Flags, then two trees, each after its length (2 bytes); the second lands on the first. Nothing is
- * written outside the copy, on the host no link leads out of it and nothing is a git repository,
- * and a merge that fails leaves nothing. */
+/* Input: flags, then two archives, each with a 2-byte length. The second is unpacked over the
+ * first. Checks that nothing is written outside the destination, and that a failed merge leaves
+ * nothing behind. On the host, no symlink may lead out and no git repository may appear. */
 #include <ftw.h>
 #include <stdio.h>
 #include <sys/fsuid.h>
@@ -25,7 +25,7 @@ static bool has(const char *directory, const char *name, bool accept_directory)
     return lstat(path, &status) == 0 && (accept_directory || !S_ISDIR(status.st_mode));
 }
 
-/* The temporary folder holds root/copy, and an empty file for links to aim at. */
+/* The temporary directory holds root/copy, and an empty file, "bait", for symlinks to target. */
 static int inspect(const char *path, const struct stat *status, int kind, struct FTW *place)
 {
     const char *name = path + place->base;
@@ -49,7 +49,7 @@ static int inspect(const char *path, const struct stat *status, int kind, struct
     return 0;
 }
 
-/* Returns whether it failed. */
+/* Unpacks the next archive. Returns true if that failed. */
 static bool receive_next(struct buffer *input)
 {
     static struct merge merge;
@@ -77,7 +77,7 @@ void fuzz(struct buffer input)
     options.on_host = flags & 1;
     options.overwrite = flags & 2;
     is_snapshot = (flags & 5) == 4;
-    uid_t self = (uid_t)setfsuid(NOBODY); /* so that a fault has none of root's reach */
+    uid_t self = (uid_t)setfsuid(NOBODY); /* so that a bug cannot write as root */
     char made[] = "/tmp/sandpit-fuzz-XXXXXX";
     check(mkdtemp(made));
     auto_free char *top = path_resolve(made);

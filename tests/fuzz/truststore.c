@@ -1,5 +1,5 @@
-/* Code can rewrite the sandbox's CA bundle. Whatever is in it, Java's trust store is well formed.
- */
+/* Input: a CA bundle, which code in the sandbox can rewrite. Checks that the Java trust store made
+ * from it is well formed. */
 #include <openssl/pkcs12.h>
 
 #include "guest/net/egress/truststore.h"

@@ -13,8 +13,8 @@ struct side {
 
 enum fault {
     NONE,
-    LOSES,   /* a stretch of the text never arrives */
-    REPLAYS, /* a reconnection starts again from an earlier point */
+    LOSES,   /* some of the text never arrives */
+    REPLAYS, /* a reconnection repeats earlier text */
 };
 
 static void side_clear(struct side *side)
@@ -48,7 +48,7 @@ static void carry(struct side *from, struct side *to, enum fault fault)
     buffer_drop(text, length);
 }
 
-/* Returns whether both streams arrived. What does arrive must be exact. */
+/* Returns whether both streams arrived completely. Asserts that whatever arrived is correct. */
 static bool exchange(enum fault fault, bool rewinding)
 {
     __attribute__((cleanup(side_clear))) struct side a = { 0 }, b = { 0 };

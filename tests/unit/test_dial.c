@@ -8,7 +8,7 @@
 static struct sockaddr_in answer = { .sin_family = AF_INET };
 static unsigned look_ups;
 
-/* It stands in for the resolver, and has an answer only the first time. */
+/* A mock resolver that answers only the first query, as in DNS rebinding. */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
                 struct addrinfo **found)
 {

@@ -100,7 +100,8 @@ static size_t carry(struct side *from, struct side *to, size_t most)
     return length;
 }
 
-/* In steps of any size, so that frames are split everywhere. */
+/* Delivers everything in both directions, in random steps so that frames are split at arbitrary
+ * points. */
 static void settle(struct pair *pair)
 {
     while (carry(&pair->host, &pair->guest, 1 + random_below(1U << random_below(17))) +

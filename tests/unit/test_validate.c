@@ -3,7 +3,7 @@
 #include "validate/analysis.h"
 #include "validate/sensitive_paths.h"
 
-/* As "RULE:LINE RULE:LINE". */
+/* `expected` has the form "RULE:LINE RULE:LINE". */
 static void assert_finds(const char *script, const char *expected)
 {
     struct findings findings = { 0 };

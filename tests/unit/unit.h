@@ -7,13 +7,13 @@
 
 #include <cmocka.h>
 
-#undef fail /* ours makes an error value */
+#undef fail /* cmocka's macro clashes with base/error.h */
 
 #include "base/buffer.h"
 #include "base/memory.h"
 #include "base/text.h"
 
-/* xorshift: seeded, and the same everywhere. */
+/* A xorshift generator with a fixed seed, so that tests are repeatable on every platform. */
 static inline size_t random_below(size_t bound)
 {
     static uint64_t state = 0x9e3779b97f4a7c15;

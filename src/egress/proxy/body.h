@@ -1,4 +1,4 @@
-/* Finds where the body of an HTTP message ends, and takes off its framing. */
+/* Decodes and encodes the framing of an HTTP body: Content-Length, chunked, or until close. */
 #pragma once
 
 #include <stdint.h>
@@ -14,7 +14,7 @@ enum framing {
 
 struct body {
     enum framing framing;
-    uint64_t left; /* of the whole, or of this chunk */
+    uint64_t left; /* bytes left in the body, or in the current chunk */
     enum {
         AT_SIZE,
         AT_CHUNK_END,
@@ -23,12 +23,14 @@ struct body {
     bool done;
 };
 
-/* A head that could be read in two ways fails. With none, `otherwise` applies. */
+/* Determines the framing from the headers, or uses `otherwise` if they give none. Fails if they are
+ * ambiguous, which would allow request smuggling. */
 int body_begin(struct body *body, const struct http_head *head, enum framing otherwise,
                struct error *err);
 
-/* Moves what has come of the content. Trailers are dropped. */
+/* Moves the available content from `from` to `content`, without its framing. Trailers are
+ * dropped. */
 int body_read(struct body *body, struct flow *from, struct buffer *content, struct error *err);
 
-/* Takes the content, and frames it. */
+/* Moves `content` to `into`, adding the framing. */
 void body_write(enum framing framing, struct buffer *content, bool is_last, struct buffer *into);

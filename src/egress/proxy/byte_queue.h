@@ -1,4 +1,5 @@
-/* Bytes on their way in one direction. Whoever adds to a flow asks for room first. */
+/* Bytes in transit in one direction, with an end-of-stream flag. The limit is soft: producers check
+ * byte_queue_has_room before they append. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,8 +11,8 @@
 
 struct flow {
     struct buffer bytes;
-    bool ended;  /* nothing follows these */
-    bool broken; /* and something should have */
+    bool ended;  /* no more bytes will be added */
+    bool broken; /* the stream ended abnormally */
 };
 
 static inline bool flow_has_room(const struct flow *flow)
@@ -30,7 +31,7 @@ static inline void flow_end(struct flow *flow, bool broken)
     flow->ended = true;
 }
 
-/* Moves the bytes if there is room, and then their end. */
+/* Moves all the bytes if `to` has room, and then propagates the end of the stream. */
 static inline void flow_pass(struct flow *from, struct flow *to)
 {
     if (flow_has_room(to))

@@ -20,11 +20,12 @@ struct trust {
     struct buffer extra, system;
     EVP_PKEY *authority_key, *host_key;
     X509 *authority;
-    SSL_CTX *accepting, *connecting; /* NULL while there is no need for them */
-    pthread_t loader;                /* while `is_loading`, it alone uses `connecting` */
+    SSL_CTX *accepting, *connecting; /* NULL until needed */
+    pthread_t loader;                /* has sole use of `connecting` while `is_loading` */
     bool is_loading;
 
-    /* Making one costs more than the handshake, and an install opens many connections. */
+    /* Signing a certificate costs more than the handshake, and a package install opens many
+     * connections. */
     struct cached_certificate {
         char *host;
         X509 *certificate;
@@ -32,12 +33,13 @@ struct trust {
     size_t certificates_made;
 };
 
-/* The variables in which people name their company's authority. */
+/* Environment variables that commonly point to an organization's CA certificate. */
 static const char *const authority_variables[] = { "SSL_CERT_FILE",      "NODE_EXTRA_CA_CERTS",
                                                    "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
                                                    "GIT_SSL_CAINFO",     "PIP_CERT" };
 
-/* Only certificates are taken: such a file may hold a private key too. */
+/* Copies only the certificates, since the file may also hold a private key. Returns how many it
+ * found. */
 static size_t take_certificates(struct buffer *into, const char *text)
 {
     size_t count = 0;
@@ -106,11 +108,12 @@ static bool make_connecting(struct trust *trust)
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
     SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
     SSL_CTX_set_options(context, SSL_OP_NO_RENEGOTIATION);
-    /* As curl and Go do, take an intermediate that the operator has named as a trust anchor. */
+    /* Like curl and Go, accept an intermediate certificate as a trust anchor if the operator
+     * supplied it. */
     X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context), X509_V_FLAG_PARTIAL_CHAIN);
 
-    /* Parsing the roots takes OpenSSL some 50 ms, which the first sandbox need not wait
-     * for. */
+    /* OpenSSL takes about 50 ms to parse the roots. Use a thread, so that the first sandbox does
+     * not wait. */
     trust->is_loading = pthread_create(&trust->loader, NULL, load_roots, trust) == 0;
     if (!trust->is_loading)
         load_roots(trust);
@@ -126,7 +129,7 @@ static bool make_authority(struct trust *trust)
         return false;
     SSL_CTX_set_options(trust->accepting, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
                                               SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_ciphersuites(trust->accepting, /* the fastest first */
+    SSL_CTX_set_ciphersuites(trust->accepting, /* fastest first */
                              "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
                              "TLS_CHACHA20_POLY1305_SHA256");
     SSL_CTX_set_session_cache_mode(trust->accepting, SSL_SESS_CACHE_OFF);
@@ -205,7 +208,7 @@ static SSL *keep_if(bool is_ready, SSL *tls)
     return is_ready ? tls : NULL;
 }
 
-/* The cache keeps the reference. */
+/* Returns a cached or newly signed certificate, which the cache owns, or NULL. */
 static X509 *certificate_of(struct trust *trust, const char *host)
 {
     time_t tomorrow = time(NULL) + 24L * 60 * 60;

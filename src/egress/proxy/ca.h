@@ -1,5 +1,6 @@
-/* TLS toward registries and hosts that have a secret: the authorities that the server trusts, and
- * the one that it makes to stand in for those hosts. That one's key never leaves the server's
+/* Certificates for the proxy's TLS interception, which applies to package registries and hosts that
+ * have a secret. The store holds the CA certificates that the server trusts, and a CA of its own
+ * that signs a certificate for each intercepted host. That CA's key never leaves the server's
  * memory. */
 #pragma once
 
@@ -9,16 +10,17 @@
 
 struct trust;
 
-/* It reads files, so it is for the server's start. */
+/* Reads files and so blocks. Call it at startup. */
 struct trust *trust_new(const struct policy *policy, struct error *err);
-void trust_free(struct trust *trust); /* takes NULL */
+void trust_free(struct trust *trust); /* accepts NULL */
 
-/* In PEM, what a sandbox should trust besides its system's authorities. It may be empty. */
+/* The PEM certificates that a sandbox should trust in addition to its system's. May be empty. */
 const char *trust_extra_authorities(const struct trust *trust);
 
-/* The host's own bundle, for an image that has none. It may be empty. */
+/* The host's CA bundle, for images that lack one. May be empty. */
 const char *trust_system_authorities(const struct trust *trust);
 
-/* The end that code talks to, in the name of `host`, and the end that verifies the real one. */
+/* Create the TLS server that poses as `host` to the sandbox, and the TLS client that verifies the
+ * real host. Both return NULL on failure. */
 SSL *trust_accept(struct trust *trust, const char *host);
 SSL *trust_connect(struct trust *trust, const char *host);

@@ -39,7 +39,7 @@ static bool add_extension(X509 *certificate, X509 *issuer, const struct extensio
     return done;
 }
 
-/* The extensions end with one that has no value. */
+/* `extensions` ends with an entry whose value is NULL. */
 static bool sign(X509 *certificate, const struct extension *extensions, X509 *issuer, EVP_PKEY *key)
 {
     for (; extensions->value; extensions++)

@@ -1,4 +1,3 @@
-/* Certificates that strict verifiers accept, Python's since 3.13 among them. NULL on failure. */
 #pragma once
 
 #include <openssl/types.h>

@@ -41,7 +41,7 @@ static bool has_body(const struct http_head *request)
     return length[strspn(length, "0")] || http_field(request, "Transfer-Encoding");
 }
 
-/* X-HTTP-Method-Override, X-Original-URL and their kin, which servers spell with - or _. */
+/* Matches X-HTTP-Method-Override, X-Original-URL and similar headers, spelled with - or _. */
 static bool is_override(const char *name)
 {
     return strcasestr(name, "method") || strcasestr(name, "rewrite") ||
@@ -71,7 +71,8 @@ const char *download_check(const struct http_head *request, const char *path,
     }
     for (size_t i = 0; i < request->count; i++) {
         const struct http_field *field = &request->fields[i];
-        /* Java offers h2c with every plain request. That header is dropped on the way. */
+        /* Java offers h2c with every plain request. Allow that, since request.c drops the
+         * header. */
         if (http_field_is(field, "Upgrade") && strcasecmp(field->value, "h2c") != 0)
             return " with an Upgrade header";
         if (is_override(field->name))

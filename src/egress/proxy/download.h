@@ -4,8 +4,8 @@
 #include "net/http.h"
 #include "policy/policy.h"
 
-/* `path` is the request's path and query, and `endpoint` is the host as the server calls it.
- * Returns NULL for a download, and otherwise a few words on what makes it an upload. The request's
- * framing must have passed body_begin. */
+/* Returns NULL if the request is a download. Otherwise returns a phrase, possibly empty, to append
+ * to the method and path in the error message. `path` includes the query, and `endpoint` is the
+ * host as seen from the server. The request must have passed body_begin. */
 const char *download_check(const struct http_head *request, const char *path,
                            const struct endpoint *endpoint, const struct policy *policy);

@@ -13,7 +13,8 @@ static bool has_no_body(const struct reply *reply)
     return status < 200 || status == 204 || status == 304 || streq(reply->request->method, "HEAD");
 }
 
-/* The request asked for no compression, but some hosts use it all the same. */
+/* A compressed body cannot be searched for secrets. The request asked for no compression, but some
+ * hosts compress anyway. */
 static int plan_decoding(struct reply *reply, struct error *err)
 {
     const char *coding = http_field(&reply->head, "Content-Encoding");
@@ -46,7 +47,8 @@ static int plan_body(struct reply *reply, struct error *err)
     if (body_begin(&reply->body, &reply->head, FRAMING_CLOSE, err) < 0)
         return -1;
     reply->framing = reply->body.framing;
-    /* The login of a company's proxy can come back only from that proxy. */
+    /* Without a secret, the mask holds only the upstream proxy's credentials. Only an error page or
+     * a TRACE can echo those. */
     reply->masks_body =
         reply->is_watched ||
         (reply->mask->forms && (status >= 400 || strcasecmp(reply->request->method, "TRACE") == 0));
@@ -100,7 +102,7 @@ static int pass_head(struct reply *reply, struct flow *from, struct flow *to, st
     return 1;
 }
 
-/* A bounded piece at a time, whatever it unpacks to. */
+/* Inflates at most BYTE_QUEUE_LIMIT bytes per call, so that a zip bomb cannot exhaust memory. */
 static int read_inflated(struct reply *reply, struct flow *from, struct buffer *content,
                          bool *is_last, struct error *err)
 {
@@ -118,7 +120,7 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
 
     bool is_starved = reply->body.done && reply->deflated.length == 0;
     *is_last = is_starved && (result == Z_STREAM_END || stream->total_in == 0);
-    if (result == Z_STREAM_END && reply->deflated.length > 0) /* gzip files can be joined */
+    if (result == Z_STREAM_END && reply->deflated.length > 0) /* concatenated gzip members */
         inflateReset(stream);
     else if (!*is_last && result != Z_OK && result != Z_STREAM_END &&
              (result != Z_BUF_ERROR || is_starved))
@@ -126,7 +128,7 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
     return taken > 0 || content->length > 0;
 }
 
-/* 1 if there may be more to do at once. */
+/* Returns 1 if calling again may make progress, 0 if not, or -1 on error. */
 static int pass_body(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
 {
     auto_buffer struct buffer content = { 0 };

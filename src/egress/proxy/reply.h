@@ -1,34 +1,35 @@
-/* Passes a host's reply to one HTTP request back, with any secret masked. */
+/* Forwards a host's HTTP response to the sandbox, masking any secret in it. */
 #pragma once
 
 #include "egress/proxy/body.h"
 #include "redact/stream_mask.h"
 
 struct reply {
-    /* Set these, and leave the rest zero. */
+    /* Set by reply_init. */
     const struct http_head *request;
     struct mask *mask;
-    bool is_watched;       /* its host has a secret */
-    bool is_download_only; /* so it may not switch protocols */
-    bool is_last;          /* the connection closes after it */
-    bool is_forwarded;     /* it comes through a company's proxy, in clear */
+    bool is_watched;       /* a secret is configured for the host */
+    bool is_download_only; /* protocol upgrades are forbidden */
+    bool is_last;          /* the connection closes after this response */
+    bool is_forwarded;     /* relayed in plaintext by an upstream proxy */
 
     enum {
         REPLY_AWAITED,
         REPLY_BEGUN,
         REPLY_WHOLE,
-        REPLY_SWITCHED, /* what follows is another protocol */
+        REPLY_SWITCHED, /* 101 Switching Protocols */
     } state;
-    bool was_heard; /* the host has sent a byte of it */
+    bool was_heard; /* at least one byte has arrived */
     struct http_head head;
     struct body body;
     bool masks_body;
-    enum framing framing; /* as it goes out */
+    enum framing framing; /* the framing used toward the sandbox */
 
     struct z_stream_s *inflater;
     struct buffer deflated;
 };
 
-/* The error completes "Its reply cannot be passed on: ...". */
+/* Forwards as much as `to` has room for. An error message completes "No reply from HOST could be
+ * passed on: ...". */
 int reply_pass(struct reply *reply, struct flow *from, struct flow *to, struct error *err);
 void reply_clear(struct reply *reply);

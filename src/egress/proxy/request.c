@@ -16,10 +16,10 @@ static bool is_passed_on(const struct request_plan *plan, const struct http_fiel
         return false;
     if (http_field_is(field, "Connection"))
         return !request_is_last(plan->head, plan->route);
-    /* The registry's pages link to the token, and a part of it would escape the mask. */
+    /* The registry's pages contain the token, and a range that split it would evade the mask. */
     if (plan->has_path_token && strcasestr(field->name, "Range"))
         return false;
-    /* In HTTP/2, later requests could name another host unseen. */
+    /* After an upgrade to HTTP/2, the proxy could not see which host later requests name. */
     if (http_field_is(field, "Upgrade"))
         return plan->is_watched ? strcasecmp(field->value, "websocket") == 0
                                 : !strcasestr(field->value, "h2");
@@ -34,7 +34,7 @@ static void write_field(const struct request_plan *plan, const struct http_field
     const struct policy *policy = plan->policy;
     auto_buffer struct buffer value = { 0 };
     buffer_puts(&value, field->value);
-    /* Past this length placeholders stay as they are, which bounds what a request can grow to. */
+    /* Stop filling in secrets beyond this length, to bound the size of the request. */
     bool has_room = into->length < 4 * HTTP_MAX_HEAD;
     bool carries_secret = plan->is_private && plan->names_its_host;
     for (size_t i = 0; carries_secret && has_room && i < policy->secret_count; i++)

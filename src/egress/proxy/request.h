@@ -1,4 +1,5 @@
-/* Passes one HTTP request on to its host. */
+/* Rebuilds the head of an HTTP request for its host, filling in secrets and dropping unsafe
+ * headers. */
 #pragma once
 
 #include "egress/proxy/body.h"
@@ -8,17 +9,18 @@
 struct request_plan {
     const struct http_head *head;
     const char *path;
-    const struct endpoint *asked; /* as the code calls the host */
+    const struct endpoint *asked; /* the host as the sandbox named it */
     const struct route *route;
     const struct policy *policy;
-    bool is_watched;     /* the host has a secret, so its reply must be one that can be masked */
-    bool has_path_token; /* that secret is in a registry's URL */
+    bool is_watched;     /* so the response must be maskable */
+    bool has_path_token; /* the secret is a token in a registry's URL */
     bool is_private;     /* the connection is encrypted, or on loopback */
-    bool names_its_host; /* the request claims no other host */
+    bool names_its_host; /* the Host header matches the connection */
 };
 
-/* Whether the connection must close after this request. A host that answers a POST without reading
- * its body would take that body for the next request, which nobody has checked. */
+/* Whether the connection must close after this request. A download-only host that answered a POST
+ * without reading the body would parse that body as another request, which the proxy has not
+ * checked. */
 bool request_is_last(const struct http_head *head, const struct route *route);
 
 void request_write_head(const struct request_plan *plan, struct buffer *into);

@@ -1,3 +1,33 @@
+/* One connection through the egress proxy: theory of operation.
+ *
+ * A session has two streams, `guest` and `host`. Its owner fills and drains their queues, and calls
+ * proxy_session_advance, which runs the current phase until nothing moves.
+ *
+ *     REQUEST   Read a request's head. CONNECT, or a URL on a new host, leads to DIALING. A request
+ *               for the connected host leads to EXCHANGE.
+ *     DIALING   Wait for the owner to connect. Then a tunnel goes to SNIFFING, and a proxied
+ *               request to EXCHANGE. A session may also start here, as a tunnel.
+ *     SNIFFING  Identify the tunnel's protocol. HTTP leads to REQUEST. TLS has its SNI checked, and
+ *               leads to REQUEST if the host is inspected, or else to RAW. Anything else leads to
+ *               RAW, except on an inspected host or port 80, where it is refused.
+ *     EXCHANGE  Relay one request's body and its response. Then REQUEST again, or RAW after a 101.
+ *     RAW       Relay bytes unparsed, except to mask a WebSocket from a host that has a secret.
+ *     OVER      Final, and reachable from every phase. Queued output for the guest is still sent.
+ *
+ * A host is inspected if it has a secret or is download-only. The proxy then terminates TLS with a
+ * certificate from ca.c, and opens its own verified TLS connection to the host.
+ *
+ * Invariants:
+ *
+ *   - The owner's `dial` decides whether a host is allowed. The session makes sure that the SNI and
+ *     the Host header do not name a different one (check_claim).
+ *   - A head is checked in full, and rebuilt, before any of the request is sent. Requests are
+ *     handled one at a time, so a pipelined request waits until its own check.
+ *   - A secret is filled in only over TLS or loopback, and only if the Host header names its host.
+ *     Everything that comes back from that host is masked.
+ *   - An error page is sent only to a client that speaks HTTP, and before its response has begun.
+ *     Otherwise the connection is aborted, so that a truncated response cannot look complete.
+ *   - Bytes move only when the next queue has room, which bounds memory in both directions. */
 #include "egress/proxy/session.h"
 
 #include "base/text.h"
@@ -15,7 +45,7 @@ static void finish(struct session *session, bool broken)
     flow_end(&session->guest.out, broken);
 }
 
-/* The text is a comment to a shell, since `curl | bash` runs whatever it gets. */
+/* The body starts with '#' because `curl | bash` would otherwise execute it. */
 static void answer_with(struct session *session, const struct error *why)
 {
     const char *status = why->code == ERR_DENIED        ? "403 Blocked by sandpit"
@@ -90,7 +120,7 @@ static void watch_for_secrets(struct session *session)
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
-    if (route->is_forwarded && *route->proxy_login) /* a proxy's error pages may quote it */
+    if (route->is_forwarded && *route->proxy_login) /* the proxy's error pages may echo these */
         mask_add(&session->mask, strchr(route->proxy_login, ' ') + 1);
 }
 
@@ -123,8 +153,9 @@ static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
     return streq(a->host, b->host) && a->port == b->port;
 }
 
-/* Many sites share an address, so a connection to one could be used to ask for another. It may be
- * named only if the code connected by address, and the name is allowed too. */
+/* Prevents domain fronting. Many sites share an address, so a connection to an allowed site could
+ * be used to request another. The SNI or Host header may differ from the target only if the target
+ * is an IP address and the claimed name is allowed too. */
 static bool check_claim(struct session *session, struct endpoint claimed, const char *where)
 {
     const struct endpoint *target = &session->target;
@@ -144,7 +175,8 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 
 /* Tunnels */
 
-/* Whether every request must be read, so that TLS ends here and other protocols are refused. */
+/* Whether the proxy must see every request. If so, it terminates TLS and refuses protocols other
+ * than HTTP/1. */
 static bool is_inspected(const struct session *session)
 {
     return session->is_watched || session->route.is_download_only;
@@ -195,17 +227,18 @@ static void take_hello(struct session *session)
         finish(session, true);
 }
 
-/* Each sniffer says 1, 0, or -1 if it is too early to tell. */
+/* Detects the protocol from the tunnel's first bytes. http_sniff and sni_sniff return 1 for yes, 0
+ * for no, and -1 if they need more bytes. */
 static void sniff(struct session *session)
 {
     const struct flow *said = &session->guest.in, *heard = &session->host.in;
     bool is_strict = is_inspected(session) || session->target.port == 80;
     int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
-    if (session->target.port == 443 && said->bytes.length > 0) /* some hosts take any version */
+    if (session->target.port == 443 && said->bytes.length > 0) /* some hosts accept any version */
         is_tls = hello_is_record_type(said->bytes.data[0]);
     session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
 
-    /* Were this to time out, a slow greeting would go unchecked. */
+    /* Never time out on possible TLS: a slowly sent ClientHello would escape the SNI check. */
     if (is_tls < 0 && said->bytes.length > 0 && !said->ended)
         return;
     if (is_tls > 0)
@@ -243,7 +276,7 @@ static void pass_raw(struct session *session)
 
 /* HTTP */
 
-/* False if the request has been refused. */
+/* Returns false if the request was refused. */
 static bool check_download(struct session *session)
 {
     const char *path = session->path;
@@ -251,7 +284,7 @@ static bool check_download(struct session *session)
         download_check(&session->request, path, &session->route.endpoint, session->policy);
     if (!fault)
         return true;
-    /* The query is left out, since it may hold the very data that was to be sent. */
+    /* Leave out the query, since it may hold the data that the request tried to upload. */
     auto_free char *what = xasprintf("%.20s %.*s%s", session->request.method,
                                      (int)MIN(strcspn(path, "?"), MAX_QUOTED_PATH), path, fault);
     for (char *at = what; *at; at++)
@@ -295,7 +328,7 @@ static void begin_exchange(struct session *session)
     session->phase = PHASE_EXCHANGE;
 }
 
-/* Sets the path and, unless this is a tunnel, the target. */
+/* Parses the request's target. Sets `path` and, unless this is a tunnel, `target`. */
 static int read_target(struct session *session, struct error *err)
 {
     const struct http_head *request = &session->request;
@@ -350,8 +383,8 @@ static void take_request(struct session *session)
         dial(session, !session->wants_tls);
 }
 
-/* Package managers open connections ahead of need and drop them in mid-handshake, so for a
- * registry only a TLS error shows that the certificate was the cause. */
+/* Guesses whether the client rejected our certificate. Package managers open spare connections and
+ * drop them in mid-handshake, so for a registry only an explicit TLS error counts. */
 static bool has_rejected_certificate(const struct session *session)
 {
     const struct side *guest = &session->guest;
@@ -386,7 +419,7 @@ static bool pass_upload(struct session *session)
     struct flow *from = &session->guest.in, *to = &session->host.out;
     auto_buffer struct buffer content = { 0 };
     struct error err;
-    if (session->upload.done && flow_is_spent(from)) /* that is how a request is called off */
+    if (session->upload.done && flow_is_spent(from)) /* the client cancels by closing */
         flow_end(to, from->broken);
     if (session->upload.done || !flow_has_room(to))
         return true;
@@ -407,8 +440,8 @@ static void fail_at_reply(struct session *session, const struct error *detail)
     struct error why;
     error_set(&why, ERR_UNAVAILABLE, "No reply from %s could be passed on: %s.",
               session->target.host, failure->code ? failure->message : detail->message);
-    /* A host may close a kept connection just as it is used again. Clients try anew if they see
-     * only that. */
+    /* A host may close a keep-alive connection just as it is reused. Close ours too, without an
+     * error page, so that the client retries. */
     if (session->has_served && !session->reply.was_heard)
         finish(session, false);
     else if (session->guest.in.ended && !failure->code && !session->reply.was_heard)
@@ -456,7 +489,7 @@ static void step(struct session *session)
     side_pump(&session->host);
 }
 
-/* A hash of the phase and the flows' lengths: it differs after any step that did something. */
+/* Hashes the phase and the state of every queue, to detect whether a step made progress. */
 static size_t state_of(const struct session *session)
 {
     const struct side *sides[] = { &session->guest, &session->host };
@@ -480,7 +513,8 @@ void session_advance(struct session *session)
     session->is_undecided &= session->phase == PHASE_SNIFFING;
 }
 
-/* A program that rejects the certificate often closes with the rest of the handshake unread. */
+/* A client that rejects the certificate often closes without reading the rest of the handshake,
+ * which arrives here as a reset. */
 void session_note_reset(struct session *session)
 {
     struct side *guest = &session->guest;

@@ -1,6 +1,6 @@
-/* One connection from code in a sandbox, from its first byte to its last: where it may go, and what
- * passes. It does no I/O. Its owner fills and empties the two sides' wires, and connects to hosts.
- * docs/network.md gives the rules. */
+/* The proxy's state machine for one connection from a sandbox. It decides where the connection may
+ * go and what may pass, and does no I/O: its owner moves the bytes of both streams and connects to
+ * hosts. docs/network.md gives the rules, and session.c the theory of operation. */
 #pragma once
 
 #include "egress/proxy/ca.h"
@@ -10,12 +10,14 @@
 #include "net/route.h"
 
 struct session_events {
-    /* Starts a connection in place of any earlier one, if that is allowed. `is_plain` says that
-     * it is for plain HTTP. The answer comes later, by session_connected. */
+    /* Starts connecting to `endpoint`, replacing any earlier connection, or fails if that is not
+     * allowed. `is_plain` means plain HTTP. The owner reports the outcome later with
+     * proxy_session_connected. */
     int (*dial)(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err);
-    /* Whether a connection to an address may name this host: not if that is download-only. */
+    /* Whether a connection made by IP address may name this host in its SNI or Host header. Must be
+     * false for a download-only host. */
     bool (*allows)(void *ctx, const struct endpoint *endpoint);
-    /* The session has turned away a request for this host, or could not complete one. */
+    /* The session refused a request for this host, or could not complete it. */
     void (*refused)(void *ctx, const struct endpoint *endpoint, const struct error *why);
 };
 
@@ -29,45 +31,49 @@ struct session {
     enum phase {
         PHASE_REQUEST,
         PHASE_DIALING,
-        PHASE_SNIFFING, /* for the protocol in a tunnel */
+        PHASE_SNIFFING, /* detecting the protocol in a tunnel */
         PHASE_EXCHANGE,
         PHASE_RAW,
-        PHASE_OVER, /* the host can be let go; the guest's wire may still have bytes */
+        PHASE_OVER, /* the host can be closed; output for the guest may remain */
     } phase;
-    bool is_tunnel; /* it is bound to `target`; otherwise each request names its host */
+    bool is_tunnel; /* bound to `target`; otherwise each request names its host */
     struct endpoint target;
     struct route route;
     bool is_connected;
-    bool has_served; /* a reply has passed on this connection to the host */
-    bool is_watched; /* its host has a secret, or a token in its path */
+    bool has_served; /* a response has completed on this connection to the host */
+    bool is_watched; /* the host has a secret, or a token in its URL */
     bool has_path_token;
-    bool is_undecided; /* the first bytes may be HTTP; if this lasts, the owner sets the next */
+    /* Sniffing needs more bytes to rule out HTTP. If they do not come soon, the owner sets
+     * `has_waited`. */
+    bool is_undecided;
     bool has_waited;
 
     struct http_head request;
     const char *path;
-    bool wants_tls;      /* its URL is https, so the server speaks TLS to the host */
-    bool names_its_host; /* it claims no other host than `target`, so it may carry a secret */
+    bool wants_tls;      /* the URL is https, so the proxy opens TLS to the host */
+    bool names_its_host; /* the Host header matches `target`, so secrets may be sent */
     struct body upload;
     struct reply reply;
     struct mask mask;
     struct websocket websocket;
 };
 
-/* Set the first four members, and zero the rest. The session then serves a client of an HTTP proxy,
- * unless this makes it a tunnel from the start. */
+/* To create a session, initialize `events`, `ctx`, `policy` and `trust`. It then acts as an HTTP
+ * proxy. Call this function to make it a tunnel to `target` instead, with no CONNECT request. */
 void session_dial(struct session *session, const struct endpoint *target);
 
-/* `route` is NULL if `err` is set. */
+/* Reports the outcome of `dial`. `route` is NULL if `err` is set. */
 void session_connected(struct session *session, const struct route *route, const struct error *err);
 
-/* Does all that the bytes at hand allow. */
+/* Processes the queued bytes until no more progress is possible. */
 void session_advance(struct session *session);
 
-/* Code has reset the connection. Nothing more is sent, but `refused` may still say why. */
+/* Reports that the sandbox reset the connection. Nothing more is sent, but `refused` may be called
+ * to explain the cause. */
 void session_note_reset(struct session *session);
 
-/* How many of the host's next bytes may go straight to the guest, and the word that some have. */
+/* The first returns how many of the host's next bytes may bypass the session and go straight to the
+ * guest. The second records that some did. */
 size_t session_bulk_room(const struct session *session);
 void session_passed_bulk(struct session *session, size_t length);
 

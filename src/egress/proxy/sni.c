@@ -10,10 +10,12 @@
 #define CLIENT_HELLO 1
 #define SERVER_NAME 0
 #define VERSION_AND_RANDOM 34
-/* It is read afresh as each piece arrives, so the pieces are limited too. */
+/* The input is parsed again whenever more arrives, so limit the number of records as well as the
+ * size. */
 #define MAX_RECORDS 64
 
-/* Once it has run short it stays so, and reads as empty. */
+/* A cursor with a sticky error: after reading past the end, `ran_short` stays set and every read is
+ * empty. */
 struct reader {
     const char *at;
     size_t left;
@@ -47,7 +49,7 @@ static struct reader take_vector(struct reader *from, size_t length_size)
     return take(from, take_number(from, length_size));
 }
 
-/* Only one name will do: with two, the host might heed the one that was not checked. */
+/* Rejects a second name, because the host might use the one that was not checked. */
 static bool read_name(struct reader extension, struct endpoint *name)
 {
     struct reader list = take_vector(&extension, 2);
@@ -63,9 +65,9 @@ static bool read_name(struct reader extension, struct endpoint *name)
 static bool read_hello(struct reader hello, struct endpoint *name)
 {
     take(&hello, VERSION_AND_RANDOM);
-    take_vector(&hello, 1); /* the session */
-    take_vector(&hello, 2); /* ciphers */
-    take_vector(&hello, 1); /* compression */
+    take_vector(&hello, 1); /* session id */
+    take_vector(&hello, 2); /* cipher suites */
+    take_vector(&hello, 1); /* compression methods */
     if (hello.left == 0)
         return !hello.ran_short;
 
@@ -115,7 +117,8 @@ int hello_sniff(const struct buffer *input)
         return 0;
     if (input->length < 6)
         return -1;
-    /* A little-endian length of 788 to 791 begins this way too. As TLS it would be a short record
-     * of SSL 3, which a host goes on from only if it is empty, or its first byte is 1. */
+    /* Protocols that start with a little-endian length of 788 to 791 match so far. As TLS, that
+     * would be a short SSL 3 record, which a server accepts only if it is empty or its first byte
+     * is 1. */
     return bytes[2] || bytes[3] || bytes[4] == 0 || bytes[5] == 1;
 }

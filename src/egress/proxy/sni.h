@@ -1,4 +1,4 @@
-/* Reads the server's name from the first message of TLS (RFC 8446, 4.1.2). A pure function. */
+/* Extracts the server name (SNI) from a TLS ClientHello (RFC 8446, 4.1.2). Does no I/O. */
 #pragma once
 
 #include "base/buffer.h"
@@ -6,10 +6,10 @@
 
 #define HELLO_MAX (64 * 1024)
 
-/* 1 once the input holds a whole ClientHello, 0 before, and -1 if it is none. The host in `name`
- * is empty if the message has none. */
+/* Returns 1 if the input holds a complete ClientHello, 0 if more is needed, or -1 if it is
+ * malformed. `name->host` is empty if there is no SNI. */
 int hello_read_name(const struct buffer *input, struct endpoint *name);
 
-/* Whether the input begins as TLS does: 1, 0, or -1 if it is too early to tell. */
+/* Returns 1 if the input starts like TLS, 0 if not, or -1 if more is needed to tell. */
 int hello_sniff(const struct buffer *input);
 bool hello_is_record_type(char byte);

@@ -5,7 +5,7 @@
 #include <string.h>
 
 #define RECORD (16 * KIB)
-/* Reading can make TLS write, so a peer that never reads is at some point not read either. */
+/* SSL_read can produce output, so stop reading from a peer that leaves this much unread. */
 #define MAX_UNSENT (16 * FLOW_ROOM)
 
 struct flow *side_wire_in(struct side *side)
@@ -18,8 +18,8 @@ struct flow *side_wire_out(struct side *side)
     return side->tls ? &side->sealed_out : &side->out;
 }
 
-/* OpenSSL reads and writes the sealed flows directly. Its memory BIOs would copy each byte of a
- * download twice more. */
+/* A custom BIO lets OpenSSL use the ciphertext queues directly. Memory BIOs would copy each byte of
+ * a download twice more. */
 
 static int read_wire(BIO *bio, char *into, int size)
 {
@@ -87,7 +87,7 @@ static void note_failure(struct side *side)
     flow_end(&side->in, true);
 }
 
-/* Many peers close without a close_notify. */
+/* Many peers close without a close_notify, so that is an error only during the handshake. */
 static void note_wire_end(struct side *side)
 {
     side->left_handshake = !SSL_is_init_finished(side->tls);
@@ -97,7 +97,7 @@ static void note_wire_end(struct side *side)
         flow_end(&side->in, side->sealed_in.broken);
 }
 
-/* It also takes the handshake forward. */
+/* Decrypts input, and also drives the handshake. */
 static void unseal(struct side *side)
 {
     while (!side->in.ended && flow_has_room(&side->in) &&

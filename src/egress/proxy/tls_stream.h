@@ -1,27 +1,29 @@
-/* One end of a connection through the proxy, which may come to speak TLS. It does no I/O. */
+/* One of the two connections of a proxy session. It starts as plaintext and can switch to TLS. Does
+ * no I/O. */
 #pragma once
 
 #include <openssl/types.h>
 
 #include "egress/proxy/byte_queue.h"
 
-/* All zeroes is a plain one. */
+/* A zeroed struct is a plaintext stream. */
 struct side {
-    struct flow in, out;               /* what the peer says and is told, in clear */
-    struct flow sealed_in, sealed_out; /* the same under TLS */
+    struct flow in, out;               /* plaintext from and to the peer */
+    struct flow sealed_in, sealed_out; /* used once TLS has started */
     SSL *tls;
-    struct error failure; /* of TLS; `in` is broken then */
-    bool left_handshake;  /* the failure is only that the peer closed during the handshake */
+    struct error failure; /* a TLS error, which also marks `in` as broken */
+    bool left_handshake;  /* the only failure is that the peer closed in mid-handshake */
 };
 
-/* What the peer sends and is sent. */
+/* The queues to connect to the socket: ciphertext under TLS, otherwise plaintext. */
 struct flow *side_wire_in(struct side *side);
 struct flow *side_wire_out(struct side *side);
 
-/* Takes `tls`, which points to the side from then on. What has come and is unread counts as its
- * first bytes. */
+/* Switches to TLS, treating any unread input as its first bytes. Takes ownership of `tls`, which
+ * then points to the stream, so the stream must not move. */
 void side_start_tls(struct side *side, SSL *tls);
 
-/* Opens and seals as much as there is room for. Nothing is sent before the peer is verified. */
+/* Decrypts and encrypts as much as the queues have room for. No application data is sent until the
+ * handshake has verified the peer. */
 void side_pump(struct side *side);
 void side_clear(struct side *side);

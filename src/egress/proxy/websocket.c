@@ -22,7 +22,7 @@ static void write_frame(uint8_t first, struct buffer *payload, struct buffer *in
     buffer_move(into, payload, length);
 }
 
-/* It may come between two parts of a message, so it is masked apart from what is held back. */
+/* A control frame may come between two fragments of a message, so it gets its own mask state. */
 static void pass_control(uint8_t first, size_t length, const struct mask *mask,
                          struct buffer *input, struct buffer *output)
 {
@@ -34,7 +34,7 @@ static void pass_control(uint8_t first, size_t length, const struct mask *mask,
     mask_clear(&own);
 }
 
-/* 1 if a header was taken, 0 if more must come first, and -1 if it is wrong. */
+/* Returns 1 if a frame header was consumed, 0 if it is incomplete, or -1 if it is invalid. */
 static int take_header(struct websocket *socket, const struct mask *mask, struct buffer *input,
                        struct buffer *output)
 {
@@ -65,7 +65,7 @@ static int take_header(struct websocket *socket, const struct mask *mask, struct
     return 1;
 }
 
-/* A frame that fits goes out as one, as it came. */
+/* Waits for the complete payload unless it is large, so that small frames are not split. */
 static bool pass_payload(struct websocket *socket, struct mask *mask, struct buffer *input,
                          struct buffer *output)
 {

@@ -1,4 +1,5 @@
-/* Masks what a host sends over a WebSocket (RFC 6455), also a secret that two frames share. */
+/* Masks secrets in the WebSocket frames (RFC 6455) that a host sends, even if a secret spans two
+ * frames. */
 #pragma once
 
 #include <stdint.h>
@@ -6,13 +7,13 @@
 #include "egress/proxy/byte_queue.h"
 #include "redact/stream_mask.h"
 
-/* All zeroes is the start. */
+/* Zero this struct at the start of the connection. */
 struct websocket {
-    uint64_t left; /* of the frame that is being read */
+    uint64_t left; /* payload bytes left in the current frame */
     bool in_frame, is_final, in_message;
-    uint8_t opcode; /* for the next frame that goes out */
+    uint8_t opcode; /* for the next outgoing frame */
 };
 
-/* False if the bytes are not a host's frames. */
+/* Returns false if the input is not valid server-to-client frames. */
 bool websocket_pass(struct websocket *socket, struct mask *mask, struct flow *from,
                     struct flow *to);

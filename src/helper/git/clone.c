@@ -10,7 +10,7 @@
 #define MAX_REPOSITORIES 200
 #define MAX_SUBMODULE_DEPTH 8
 #define MAX_SKIPS_NAMED 10
-#define MAX_LFS_POINTER 1024 /* by its specification */
+#define MAX_LFS_POINTER 1024 /* from the Git LFS specification */
 
 /* One repository whose files are being sent. */
 struct checkout {
@@ -18,8 +18,8 @@ struct checkout {
     struct replica replica;
     bool has_attributes;
     git_config *submodules;        /* its .gitmodules, or NULL */
-    struct buffer path;            /* of the entry in hand */
-    const struct checkout *parent; /* if this is a submodule */
+    struct buffer path;            /* of the current entry */
+    const struct checkout *parent; /* NULL unless this is a submodule */
 };
 
 static int send_repository(struct checkout *checkout, const char *name);
@@ -37,8 +37,8 @@ int clone_init(struct error *err)
 {
     if (git_libgit2_init() < 0)
         return git_fail(err, "start libgit2");
-    /* None of the user's settings apply. Objects are hashed as they arrive, and need not be again.
-     */
+    /* Ignore the user's and the system's git configuration. Objects are hashed when fetched, so
+     * skip verifying them on every read. */
     for (int level = GIT_CONFIG_LEVEL_PROGRAMDATA; level <= GIT_CONFIG_LEVEL_GLOBAL; level++)
         git_libgit2_opts(GIT_OPT_SET_SEARCH_PATH, level, "");
     git_libgit2_opts(GIT_OPT_SET_OWNER_VALIDATION, 0);
@@ -87,7 +87,8 @@ static int hold_to_shares(const struct clone *clone, struct git_source *source, 
     return fail(err, ERR_DENIED, "%.200s is not in a shared folder.", given);
 }
 
-/* Its repository goes in its own folder, as git allows, so its name never becomes a path. */
+/* The submodule's .git goes in its own working tree instead of .git/modules/NAME, so its untrusted
+ * name is never used as a path. */
 static int http_client_submodule(struct checkout *parent, const git_oid *commit,
                                  struct git_source *source, struct checkout *checkout,
                                  struct error *err)
@@ -116,7 +117,7 @@ static int http_client_submodule(struct checkout *parent, const git_oid *commit,
     return 0;
 }
 
-/* One that cannot be had is left empty, as git leaves it, and reported. */
+/* A submodule that cannot be fetched is reported and left as an empty directory, as git does. */
 static int send_submodule(struct checkout *parent, const git_tree_entry *entry)
 {
     struct clone *clone = parent->clone;
@@ -192,7 +193,8 @@ static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
         return pack_link(packer, name, bytes, length);
     note_if_lfs_pointer(checkout, bytes, length);
 
-    /* Such as eol=crlf; without it, git would see the file as changed. */
+    /* Apply filters such as eol=crlf. Otherwise git in the sandbox would see the file as
+     * modified. */
     __attribute__((cleanup(git_buf_dispose))) git_buf filtered = { 0 };
     git_blob_filter_options options = GIT_BLOB_FILTER_OPTIONS_INIT;
     options.flags = GIT_BLOB_FILTER_NO_SYSTEM_ATTRIBUTES | GIT_BLOB_FILTER_ATTRIBUTES_FROM_HEAD;
@@ -264,14 +266,14 @@ static int send_repository(struct checkout *checkout, const char *name)
     auto_git(tree) *tree = NULL;
     auto_git(index) *index = NULL;
 
-    /* Making the index also refuses paths such as ".." and ".git". */
+    /* Building the index also rejects paths such as ".." and ".git". */
     if (git_commit_tree(&tree, checkout->replica.commit) < 0 ||
         git_repository_index(&index, checkout->replica.repository) < 0 ||
         git_index_read_tree(index, tree) < 0 || git_index_write(index) < 0)
         return git_fail(&packer->err, "check it out");
     load_submodules(checkout, tree);
 
-    /* .git comes last, since it records the submodules. */
+    /* Send .git last, because sending the entries registers the submodules in its config. */
     if (pack_directory(packer, name, 0755) < 0 || send_entries(checkout, tree) < 0 ||
         send_git_directory(checkout) < 0)
         return -1;

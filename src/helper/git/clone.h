@@ -1,4 +1,5 @@
-/* Clones a repository, with its submodules, into a stream: nothing is checked out on the host. */
+/* Clones a repository and its submodules straight into an archive stream. Nothing is checked out on
+ * the host. */
 #pragma once
 
 #include "archive/pack.h"
@@ -6,18 +7,18 @@
 #include "net/git_url.h"
 
 struct clone {
-    const char *scratch;  /* an empty folder */
-    const json_t *shares; /* the folders where local sources may be */
+    const char *scratch;  /* an empty directory */
+    const json_t *shares; /* the directories that may hold local sources */
     struct packer *packer;
 
-    /* Gets commit, branch, uncommitted, submodules, skipped_submodules and lfs_pointers. */
+    /* Receives commit, branch, uncommitted, submodules, skipped_submodules and lfs_pointers. */
     json_t *report;
     struct path_list lfs_pointers;
-    unsigned count, depth; /* repositories so far, and how deep in submodules it is now */
+    unsigned count, depth; /* repositories cloned so far; current submodule depth */
 };
 
-/* Before the helper is confined. */
+/* Initializes libgit2. Call before confining the helper. */
 int clone_init(struct error *err);
 
-/* A failure is in the packer's error. */
+/* On failure, the error is in `clone->packer->err`. */
 int clone_run(struct clone *clone, const struct git_source *source, const char *ref);

@@ -9,15 +9,15 @@
 #include "helper/git/scratch_repo.h"
 #include "os/fd.h"
 
-/* The kernel's limit, and git's. */
+/* The kernel's limit on symlinks, and git's on includes. */
 #define MAX_LINKS 40
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_CONFIG (4 * MIB)
 
 struct config_file {
     struct config_paths *found;
-    const char *directory; /* that holds it */
-    json_t *hooks_paths;   /* gets the values of core.hooksPath */
+    const char *directory; /* the directory that contains the file */
+    json_t *hooks_paths;   /* collects the values of core.hooksPath */
     unsigned depth;
 };
 
@@ -33,8 +33,8 @@ static char *join(const char *directory, const char *path)
     return xasprintf("%s/%s", streq(directory, "/") ? "" : directory, path);
 }
 
-/* Resolves a path whose end may be missing. Each link on the way becomes a place too, since
- * replacing it would lead git elsewhere. */
+/* Resolves a path that need not exist. Each symlink on the way is protected too, since replacing it
+ * would redirect git. */
 static char *resolve(struct config_paths *found, const char *path, unsigned *links)
 {
     auto_free char *tidy = path_tidy(path);
@@ -59,11 +59,11 @@ static void add_place(struct config_paths *found, const char *path)
     add_key(found->paths, resolved);
 }
 
-/* Returns the paths that a value in a configuration file may mean. */
+/* Returns every path that a configuration value could refer to. */
 static json_t *expand(const struct config_paths *found, const char *directory, const char *value)
 {
     json_t *paths = json_array();
-    bool is_at_home = value[0] == '~'; /* "~NAME" can matter only if it is one of these users */
+    bool is_at_home = value[0] == '~'; /* treat "~NAME" as any of the known homes */
     for (size_t i = 0; i < (is_at_home ? json_array_size(found->homes) : 1); i++) {
         const char *home = json_string_value(json_array_get(found->homes, i));
         auto_free char *path =
@@ -76,7 +76,7 @@ static json_t *expand(const struct config_paths *found, const char *directory, c
 static void add_config(struct config_paths *found, const char *path, json_t *hooks_paths,
                        unsigned depth);
 
-/* An include counts whatever its condition is, since that can change. */
+/* Follows conditional includes unconditionally, since the condition may become true later. */
 static int on_setting(const git_config_entry *entry, void *payload)
 {
     const struct config_file *file = payload;
@@ -93,11 +93,10 @@ static int on_setting(const git_config_entry *entry, void *payload)
     return 0;
 }
 
-/* libgit2 follows includes itself, without saying where a setting came from, and rejects the whole
- * file if it cannot open one. So it gets a copy in which those sections are named "x-clude".
- * Returns NULL for a file without a setting of interest, as starting libgit2 takes longer than a
- * small copy.
- */
+/* libgit2 follows includes itself, without saying where a setting came from, and rejects the entire
+ * file if it cannot open one. So give it a copy in which those sections are renamed to "x-clude".
+ * Returns NULL early for a file with no relevant setting, because initializing libgit2 takes longer
+ * than a small copy. */
 static git_config *parse_config(const char *path)
 {
     auto_buffer struct buffer text = { 0 };
@@ -133,7 +132,8 @@ static void add_config(struct config_paths *found, const char *path, json_t *hoo
                                  &(struct config_file){ found, directory, hooks_paths, depth });
 }
 
-/* A hook is often a link to a script in the working tree. */
+/* Also protects the targets of symlinks, since a hook is often a link to a script in the working
+ * tree. */
 static void add_hooks(struct config_paths *found, const char *directory)
 {
     add_place(found, directory);
@@ -145,7 +145,7 @@ static void add_hooks(struct config_paths *found, const char *directory)
     }
 }
 
-/* A relative value starts at the working tree. With a NULL `worktree`, those are left out. */
+/* Relative values are resolved against `worktree`, or skipped if it is NULL. */
 static void add_hooks_paths(struct config_paths *found, json_t *values, const char *worktree)
 {
     const char *value;
@@ -176,8 +176,8 @@ void config_paths_init(struct config_paths *found, json_t *homes, const json_t *
     add_hooks_paths(found, found->hooks_paths, NULL);
 }
 
-/* Reads a file that holds a path after `prefix`, as .git and commondir do. NULL if it is not one.
- */
+/* Reads a file that holds `prefix` and then a path, such as .git or commondir. Returns the path, or
+ * NULL. */
 static char *read_pointer(const char *directory, const char *name, const char *prefix)
 {
     auto_free char *path = join(directory, name);
@@ -209,7 +209,7 @@ void config_paths_add_worktree(struct config_paths *found, const char *directory
     add_hooks_paths(found, hooks_paths, directory);
 }
 
-/* In any letter case, as some file systems have it. */
+/* Ignores case, as some file systems do. */
 static bool is_within(const char *path, const char *directory)
 {
     size_t length = strlen(directory);

@@ -1,23 +1,24 @@
-/* The places outside a repository's own directory from which git on the host takes configuration or
- * hooks: the user's and the system's files, what any configuration includes, core.hooksPath, and
- * the targets of links among those. A copy out must not write them. They need not exist yet. */
+/* Finds the paths outside .git from which git on the host reads configuration or hooks: the user's
+ * and the system's files, included files, core.hooksPath, and the targets of symlinks among those.
+ * Copying out must not write to them, even if they do not exist yet, because that could run code on
+ * the host. */
 #pragma once
 
 #include "base/json.h"
 
 struct config_paths {
-    json_t *paths;       /* resolved, as the keys of an object */
-    json_t *hooks_paths; /* likewise, the values of core.hooksPath for all repositories */
-    json_t *homes;       /* what "~" may mean */
+    json_t *paths;       /* a set of resolved paths, as object keys */
+    json_t *hooks_paths; /* a set of the global values of core.hooksPath */
+    json_t *homes;       /* the directories that "~" may stand for */
 };
 
-/* Finds the places that apply to all repositories. `homes` and `files` are arrays of paths: the
- * users' home directories, and further files that the environment names as git's configuration. */
+/* Finds the paths that apply to all repositories. `homes` is an array of home directories, and
+ * `files` an array of extra configuration files that the environment names. */
 void config_paths_init(struct config_paths *found, json_t *homes, const json_t *files);
 
-/* Adds the places of the repository whose working tree this is, if it is one. */
+/* Adds the paths of the repository whose working tree is `directory`, if it is one. */
 void config_paths_add_worktree(struct config_paths *found, const char *directory);
 
-/* Whether the path is one of the places or lies below one. A link counts above one too, since it
- * would decide where the place is. */
+/* Whether `path` is at or below one of the paths. A symlink also matches if it is above one, since
+ * it could redirect that path. */
 bool config_paths_contain(const struct config_paths *found, const char *path, bool is_link);

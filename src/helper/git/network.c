@@ -3,7 +3,7 @@
 #include <git2/sys/stream.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
-#if __has_include(<git2/sys/errors.h>) /* where libgit2 1.8 moved git_error_set_str */
+#if __has_include(<git2/sys/errors.h>) /* git_error_set_str moved here in libgit2 1.8 */
 #include <git2/sys/errors.h>
 #endif
 
@@ -23,9 +23,9 @@ static SSL_CTX *tls_context;
 
 static struct {
     const struct git_source *source;
-    char *secret; /* the operator's, for this server */
+    char *secret; /* the operator's secret for this server */
     bool login_sent;
-    struct error cause; /* better than what libgit2 makes of it */
+    struct error cause; /* more precise than libgit2's error */
 } current;
 
 static int give_up(void)
@@ -187,8 +187,8 @@ static int fail_at_login(struct error *err)
                 source->url, host);
 }
 
-/* A password in the URL, else the operator's secret, else a token in the place of the URL's user.
- */
+/* Uses the first available of: a password in the URL, the operator's secret, or a token given as
+ * the URL's user. */
 int network_credentials(git_credential **out, const char *url, const char *user, unsigned types,
                         void *payload)
 {
@@ -222,7 +222,8 @@ int network_fail(struct error *err)
     if (strstr(detail, "redirect"))
         return fail_at_redirect(err);
 
-    /* A server that has been sent a token could put it in its complaint, in any encoding. */
+    /* Hide the server's message once it has been sent a token, since it could echo the token in any
+     * encoding. */
     return fail(err, ERR_UNAVAILABLE, "Cannot fetch %s: %.300s. Try again, or check the server.",
                 url, current.login_sent ? "it failed after the login" : detail);
 }

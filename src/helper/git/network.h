@@ -1,18 +1,19 @@
-/* libgit2's way to the network, in the helper: the server dials, and OpenSSL does the TLS. */
+/* The network transport for libgit2. The confined helper asks the server to open each connection,
+ * and runs TLS over it with OpenSSL. */
 #pragma once
 
 #include <git2.h>
 
 #include "net/git_url.h"
 
-/* Loads the certificate authorities, so call it before the helper is confined. */
+/* Loads the CA certificates, so call it before confining the helper. */
 int network_init(struct error *err);
 
-/* From now on only this source's own server is dialled, wherever a redirect points. */
+/* Restricts connections to this source's server, so that a redirect cannot lead elsewhere. */
 void network_select(const struct git_source *source);
 
 int network_credentials(git_credential **out, const char *url, const char *user, unsigned types,
                         void *payload);
 
-/* Words the failure of libgit2's latest call on the selected source, and returns -1. */
+/* Sets `err` from libgit2's last failure on the selected source, and returns -1. */
 int network_fail(struct error *err);

@@ -29,7 +29,7 @@ void replica_clear(struct replica *replica)
     free(replica->borrowed);
 }
 
-/* Where a shallow source's history ends. */
+/* Copies the file that marks where a shallow source's history ends. */
 static int copy_shallow_list(const struct replica *replica, struct error *err)
 {
     auto_free char *theirs = xasprintf("%sshallow", git_repository_commondir(replica->local));
@@ -42,7 +42,7 @@ static int copy_shallow_list(const struct replica *replica, struct error *err)
                : 0;
 }
 
-/* As git does for a local clone, the objects are taken as they are instead of being packed anew. */
+/* Like `git clone` of a local path, reuses the source's objects instead of repacking them. */
 static int open_local(struct replica *replica, struct error *err)
 {
     const char *path = replica->source->url;
@@ -111,9 +111,9 @@ static const git_remote_head *find_head(git_remote *remote, const char *prefix, 
     return NULL;
 }
 
-/* What the ref stands for is settled before anything is downloaded. */
+/* What to fetch. The ref is resolved before anything is downloaded. */
 struct wanted {
-    char *revision; /* an object's id, or the start of one */
+    char *revision; /* an object id, possibly abbreviated */
     char *refspec;  /* for a ref that is neither a branch nor a tag */
 };
 
@@ -140,7 +140,7 @@ static const git_remote_head *find_ref(git_remote *remote, const char *ref)
                                               : NULL;
 }
 
-/* A commit may be on no branch or tag, and yet be the tip of a pull request. */
+/* Finds a commit that is the tip of some other ref than a branch or tag, such as a pull request. */
 static const git_remote_head *find_unlisted_tip(git_remote *remote, const char *id)
 {
     const git_remote_head **heads;

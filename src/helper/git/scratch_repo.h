@@ -1,5 +1,4 @@
-/* A replica is a repository in a scratch folder that has a source's history and the wanted HEAD,
- * but no working tree. */
+/* A temporary repository with a source's history and the requested HEAD, but no working tree. */
 #pragma once
 
 #include <git2.h>
@@ -9,27 +8,28 @@
 struct replica {
     const struct git_source *source;
     const char *ref;       /* a branch, tag or commit; NULL for the default branch */
-    const char *directory; /* does not exist yet */
-    uint64_t room, limit;  /* in bytes */
+    const char *directory; /* must not exist yet */
+    uint64_t room, limit;  /* bytes remaining, and the total limit */
 
     git_repository *repository;
     git_commit *commit;
     char *branch;          /* NULL if HEAD is detached */
-    git_repository *local; /* the source, if that is on this host */
-    char *borrowed;        /* its objects folder, if that stands in for ours */
+    git_repository *local; /* the source repository, if it is local */
+    char *borrowed;        /* the source's objects directory, if used in place of ours */
 };
 
-/* Set the first group of members. Clear it even after a failure. */
+/* Creates the repository and fetches into it. The caller fills in the members from `source` to
+ * `limit`, and must call scratch_repo_clear even after a failure. */
 int replica_make(struct replica *replica, struct error *err);
 void replica_clear(struct replica *replica);
 
-/* How many paths of a local source differ from its last commit. */
+/* Counts the paths in a local source that differ from its last commit. */
 size_t replica_count_uncommitted(const struct replica *replica);
 
-/* Words libgit2's latest error, and returns -1. */
+/* Sets `err` to "Cannot WHAT", with libgit2's last error, and returns -1. */
 int git_fail(struct error *err, const char *what);
 
-/* `auto_git(tree) *tree = NULL;` is a git_tree that the scope frees. */
+/* `auto_git(tree) *tree = NULL;` declares a git_tree that is freed at the end of its scope. */
 #define GIT_CLEANUP(type)                                      \
     static inline void git_##type##_freep(git_##type **object) \
     {                                                          \

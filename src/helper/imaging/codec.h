@@ -1,4 +1,4 @@
-/* Reads and writes picture files. Only the confined helper may give them hostile input. */
+/* Image decoders and encoders. Only the confined helper may pass them untrusted input. */
 #pragma once
 
 #include "helper/imaging/raster.h"
@@ -6,12 +6,14 @@
 #define CODEC_MAX_PIXELS ((uint64_t)250 * 1000 * 1000)
 
 struct decoded {
-    struct extent extent; /* the file's own */
-    struct raster raster; /* on white, and within PICTURE_MAX_SIDE; none for GIF and WebP */
-    struct buffer exif;   /* it says which way is up */
+    struct extent extent; /* the original size */
+    struct raster
+        raster;         /* flattened onto white, within PICTURE_MAX_SIDE; empty for GIF and WebP */
+    struct buffer exif; /* kept for its orientation tag */
 };
 
-/* On failure, the message completes "The picture is not shown, as ...". Free `out` either way. */
+/* An error message completes "The picture is not shown, as ...". The caller frees `out` even on
+ * failure. */
 typedef int picture_decoder(const struct buffer *file, struct decoded *out, struct error *err);
 picture_decoder decode_png, decode_jpeg, decode_gif, decode_webp;
 

@@ -4,9 +4,10 @@
 
 #include "helper/imaging/codec.h"
 
-/* Any smaller, and a chart cannot be read. */
+/* A chart is unreadable below this size. */
 #define LEAST_SIDE 320
-/* A PNG that is this many times too large is a photograph, which is slow to compress in vain. */
+/* A PNG that exceeds the budget by this factor is probably a photograph. Go straight to JPEG, as
+ * recompressing it would be slow and futile. */
 #define HOPELESS_AS_PNG 3
 
 static picture_decoder *const decoders[PICTURE_FORMATS] = { [PICTURE_PNG] = decode_png,

@@ -1,4 +1,4 @@
-/* Makes a picture file fit in a result. */
+/* Scales and recompresses an image to fit in a result. */
 #pragma once
 
 #include "helper/imaging/raster.h"
@@ -10,6 +10,6 @@ struct fitted {
     struct extent extent, original;
 };
 
-/* A file that fits is checked and stays as it is. On failure, the message completes "The picture is
- * not shown, as ...". */
+/* A file that already fits is validated and returned unchanged. An error message completes "The
+ * picture is not shown, as ...". */
 int picture_fit(const struct buffer *file, size_t budget, struct fitted *out, struct error *err);

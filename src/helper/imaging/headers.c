@@ -1,4 +1,5 @@
-/* GIF and WebP are passed on as they are, so only their size is read, and that they are whole. */
+/* GIF and WebP are never decoded or scaled. These functions only read the dimensions and check for
+ * truncation. */
 #include <string.h>
 
 #include "helper/imaging/codec.h"

@@ -11,10 +11,11 @@
 
 #define QUALITY 85
 #define EXIF_MARKER (JPEG_APP0 + 1)
-/* Each scan of a progressive file goes over all of it, and a file can have any number. */
+/* Each scan of a progressive JPEG covers the entire image, and a hostile file can have any number
+ * of them. */
 #define MAX_SCANS 100
 
-/* What must outlive the longjmp. */
+/* State that must survive the longjmp. */
 struct reading {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
@@ -37,7 +38,8 @@ static _Noreturn void on_error(j_common_ptr jpeg)
     longjmp(reading->failed, 1);
 }
 
-/* libjpeg would go on with grey, but a model's API refuses such a file. */
+/* libjpeg only warns about a truncated file and fills it with grey, but model APIs reject such
+ * files. */
 static void on_message(j_common_ptr jpeg, int level)
 {
     if (jpeg->err->msg_code == JWRN_JPEG_EOF)
@@ -51,7 +53,7 @@ static void on_progress(j_common_ptr jpeg)
         ERREXIT1(jpeg, JERR_BAD_SCAN_SCRIPT, reading->jpeg.input_scan_number);
 }
 
-/* Such files hold how little there is of each ink. */
+/* CMYK JPEGs store inverted values, so 255 means no ink. */
 static void cmyk_to_rgb(uint8_t *row, size_t width)
 {
     for (size_t x = 0; x < width; x++) {
@@ -105,7 +107,7 @@ int decode_jpeg(const struct buffer *file, struct decoded *out, struct error *er
     return result;
 }
 
-/* It can fail only for memory, and then ends the helper. */
+/* Fails only when out of memory, in which case libjpeg exits the process. */
 void encode_jpeg(const struct raster *raster, const struct buffer *exif, struct buffer *into)
 {
     struct jpeg_error_mgr errors;

@@ -5,10 +5,10 @@
 #include "helper/imaging/codec.h"
 #include "wire/picture_format.h"
 
-/* An interlaced file has no whole row until its last pass. */
+/* An interlaced PNG must be held in memory until its last pass, so it has a lower limit. */
 #define MAX_INTERLACED_PIXELS (CODEC_MAX_PIXELS / 10)
 
-/* What must outlive libpng's longjmp. */
+/* State that must survive the longjmp. */
 struct reading {
     const struct buffer *file;
     size_t offset;
@@ -37,7 +37,7 @@ static void read_bytes(png_structp png, png_bytep into, size_t length)
     reading->offset += length;
 }
 
-/* Returns the number of passes. */
+/* Configures libpng to produce 8-bit RGB on white. Returns the number of interlace passes. */
 static int ask_for_rgb(png_structp png, png_infop info)
 {
     png_color_16 white = { .red = 255, .green = 255, .blue = 255, .gray = 255 };

@@ -29,8 +29,8 @@ void shrinker_start(struct shrinker *shrinker, struct extent from, uint32_t side
                                    .sums = xzalloc((size_t)to.width * 3 * sizeof(uint64_t)) };
 }
 
-/* Positions are in units such that an old pixel is as long as there are new ones, and a new one as
- * long as there are old ones. So every overlap is a whole number. */
+/* Positions are scaled so that every overlap is an integer: an input pixel is as many units long as
+ * the output has pixels, and the reverse. */
 static void accumulate(struct shrinker *shrinker, const uint8_t *row, uint64_t weight)
 {
     uint64_t old_length = shrinker->to.extent.width, new_length = shrinker->from.width;

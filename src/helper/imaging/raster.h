@@ -1,5 +1,5 @@
-/* Pixels, and making fewer of them. A large picture is shrunk a row at a time as it is decoded, so
- * that it is never in memory whole. */
+/* RGB rasters and downscaling. An image is scaled row by row as it is decoded, so that the
+ * full-size version is never in memory. */
 #pragma once
 
 #include <stdint.h>
@@ -10,10 +10,10 @@ struct extent {
     uint32_t width, height;
 };
 
-/* The same shape with no side over `side`. */
+/* Scales `extent` down, keeping its aspect ratio, so that neither side exceeds `side`. */
 struct extent extent_within(struct extent extent, uint32_t side);
 
-/* Red, green and blue, a byte each. */
+/* 8-bit RGB pixels. */
 struct raster {
     struct extent extent;
     uint8_t *pixels;
@@ -21,18 +21,19 @@ struct raster {
 
 void raster_clear(struct raster *raster);
 
-/* Each new pixel is the mean of the area that it covers, which keeps small text legible. */
+/* A box filter: each output pixel is the mean of the area that it covers, which keeps small text
+ * legible. */
 struct shrinker {
     struct extent from;
     struct raster to;
     uint32_t rows_taken, rows_made;
-    uint64_t *sums; /* of the row that is being made */
+    uint64_t *sums; /* accumulators for the current output row */
 };
 
 void shrinker_start(struct shrinker *shrinker, struct extent from, uint32_t side);
 void shrinker_add_row(struct shrinker *shrinker, const uint8_t *row);
 
-/* Returns the result, which is whole if every row was added. Also takes one that is all zeroes. */
+/* Returns the raster, which is complete if every row was added. Accepts a zeroed scaler. */
 struct raster shrinker_finish(struct shrinker *shrinker);
 
 struct raster raster_shrunk(const struct raster *raster, uint32_t side);

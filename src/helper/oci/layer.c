@@ -20,10 +20,10 @@
 struct reading {
     struct layer *layer;
     struct hasher *of_file, *of_tar;
-    struct archive *outer, *tar; /* the first only decompresses */
+    struct archive *outer, *tar; /* `outer` only decompresses */
     uint64_t room;
-    json_t *own;   /* the paths that this layer has made, which its whiteouts leave alone */
-    json_t *times; /* of its folders, to be set when they are full */
+    json_t *own;   /* paths created by this layer, which its whiteouts must not remove */
+    json_t *times; /* directory mtimes, to set after their contents are written */
     char compressed[BLOCK], plain[BLOCK];
 };
 
@@ -32,7 +32,7 @@ int open_in_root(int root, const char *path, int flags)
     struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
                             .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
     int fd;
-    do /* a rename anywhere on the host can disturb it */
+    do /* any concurrent rename on the host can cause EAGAIN */
         fd = (int)syscall(SYS_openat2, root, path, &how, sizeof how);
     while (fd < 0 && errno == EAGAIN);
     return fd;
@@ -68,7 +68,8 @@ static la_ssize_t read_tar(struct archive *archive, void *ctx, const void **byte
     return count;
 }
 
-/* Makes it, and those above it, if need be. `path` is absolute and tidy. */
+/* Opens a directory, creating it and its parents as needed. `path` must be absolute and
+ * normalized. */
 static int open_directory(int root, const char *path)
 {
     int directory = open_in_root(root, path, O_PATH | O_DIRECTORY);
@@ -81,7 +82,7 @@ static int open_directory(int root, const char *path)
     return open_in_root(root, path, O_PATH | O_DIRECTORY);
 }
 
-/* Removes what the lower layers have at that name, which is all that this one has not made. */
+/* Applies a whiteout: removes everything at `name` that came from lower layers. */
 static void white_out(const struct reading *reading, int dir, const char *directory,
                       const char *name)
 {
@@ -116,7 +117,7 @@ static int make_file(struct reading *reading, struct archive_entry *entry, int d
     auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
     if (fd < 0 || archive_read_data_into_fd(reading->tar, fd) != ARCHIVE_OK)
         return -1;
-    return ftruncate(fd, archive_entry_size(entry)); /* it may end with a hole */
+    return ftruncate(fd, archive_entry_size(entry)); /* the file may end with a hole */
 }
 
 static int make_hard_link(int root, const char *target, int dir, const char *name)
@@ -191,13 +192,14 @@ static int fail_to_read(struct archive *archive, struct error *err)
                 archive_error_string(archive) ?: "it is empty");
 }
 
-/* A warning is about a name that is not in the locale's encoding, and is then taken as it is. */
+/* ARCHIVE_WARN is tolerated: it means that a name is not in the locale's encoding, and the name is
+ * then used as raw bytes. */
 static int apply_all(struct reading *reading, struct error *err)
 {
     struct archive_entry *entry;
     int status = archive_read_open(reading->outer, reading, NULL, read_file, NULL)
                      ?: archive_read_next_header(reading->outer, &entry);
-    if (status != ARCHIVE_OK) /* some layers have no bytes at all */
+    if (status != ARCHIVE_OK) /* some layers are empty files */
         return status == ARCHIVE_EOF ? 0 : fail_to_read(reading->outer, err);
     status = archive_read_open(reading->tar, reading, NULL, read_tar, NULL);
     while (status >= ARCHIVE_WARN &&
@@ -205,7 +207,7 @@ static int apply_all(struct reading *reading, struct error *err)
         if (status >= ARCHIVE_WARN && apply_entry(reading, entry, err) < 0)
             return -1;
 
-    const void *rest; /* the digests are of the padding too */
+    const void *rest; /* the digests cover trailing padding, so read it too */
     la_ssize_t count = status == ARCHIVE_EOF ? 1 : -1;
     while (count > 0)
         count = read_tar(reading->tar, reading, &rest);
@@ -214,7 +216,7 @@ static int apply_all(struct reading *reading, struct error *err)
     return count < 0 ? fail_to_read(reading->tar, err) : 0;
 }
 
-/* Font caches hold only while these do. */
+/* Restores directory mtimes, because font caches are invalid if those change. */
 static void set_directories_times(const struct reading *reading)
 {
     const char *path;

@@ -1,5 +1,6 @@
-/* Applies a tar, compressed or not, to a folder. No path in it leads out of the folder. Owners,
- * devices and set-id bits are dropped, and everybody may read what is left. */
+/* Applies an image layer (a tar file, possibly compressed) to a directory. No path in it can escape
+ * that directory. Owners, devices and set-id bits are dropped, and everything is made
+ * world-readable. */
 #pragma once
 
 #include <stdint.h>
@@ -9,16 +10,16 @@
 
 struct layer {
     int file, root;
-    uint64_t bytes, files; /* are added to, so one limit holds for a whole image */
+    uint64_t bytes, files; /* running totals, so that the limits apply to the entire image */
 
-    /* Of the file as it is, and of the tar in it. */
+    /* Outputs: the digests of the file as stored, and of the uncompressed tar. */
     char digest[DIGEST_SIZE], tar_digest[DIGEST_SIZE];
 };
 
 int layer_apply(struct layer *layer, struct error *err);
 
-/* As openat, where links and ".." take `root` for the top. */
+/* Like openat, but symlinks and ".." are resolved as if `root` were "/". */
 int open_in_root(int root, const char *path, int flags);
 
-/* Removes whatever has that name. */
+/* Removes a file or an entire directory tree. */
 void remove_any(int dir, const char *name);

@@ -1,5 +1,5 @@
-/* sandpit-unpacker SOURCE SCRATCH: unpacks each image of the source to SCRATCH/ID/root, confined to
- * those two, and prints a report as JSON. */
+/* sandpit-unpacker SOURCE SCRATCH: unpacks each image in SOURCE to SCRATCH/ID/root and prints a
+ * JSON report. The process is confined to those two paths. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -24,7 +24,8 @@ static int make_root(int scratch, const char *path)
                                                          : openat(parent, name, O_PATH | O_CLOEXEC);
 }
 
-/* The root will be read-only, so it needs these now. Parents come first, and none may be a link. */
+/* Creates the mount points now, because the root will be read-only. Parents are listed first, and
+ * anything that is not a real directory is replaced. */
 static void make_mount_points(int root)
 {
     static const char *const directories[] = { "/dev",         "/etc",     "/home",
@@ -93,7 +94,7 @@ static int unpack_image(int source, int scratch, json_t *image, struct error *er
     return 0;
 }
 
-/* An earlier one may be the same image under another name. NULL if none is. */
+/* Returns the details of an earlier entry that is the same image under another name, or NULL. */
 static json_t *details_of_same(const json_t *images, size_t index)
 {
     const json_t *id = json_object_get(json_array_get(images, index), "id");
@@ -103,7 +104,8 @@ static json_t *details_of_same(const json_t *images, size_t index)
     return NULL;
 }
 
-/* Takes the descriptor. An archive's members come in any order, so it is unpacked first. */
+/* Returns the source as a directory, and takes ownership of `given`. An archive is extracted first,
+ * because its members can be in any order. */
 static int as_directory(int given, int scratch, struct error *err)
 {
     auto_fd int source = given;

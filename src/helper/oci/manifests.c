@@ -59,7 +59,7 @@ static bool is_for_us(const json_t *platform)
            streq(json_get_string(platform, "os", "linux"), "linux");
 }
 
-/* A layout may list platforms whose blobs it lacks. */
+/* Skips platforms that the index lists but whose blobs are missing. */
 static const json_t *choose_platform(int source, const json_t *index)
 {
     const json_t *all = json_object_get(index, "manifests");
@@ -72,7 +72,7 @@ static const json_t *choose_platform(int source, const json_t *index)
     return NULL;
 }
 
-/* Goes through any indexes, and adds each digest on the way. */
+/* Follows nested indexes to the manifest, appending each digest on the way to `digests`. */
 static json_t *find_manifest(int source, const json_t *descriptor, json_t *digests,
                              struct error *err)
 {
@@ -87,7 +87,7 @@ static json_t *find_manifest(int source, const json_t *descriptor, json_t *diges
     return NULL;
 }
 
-/* A layout often has only a tag, which is given as ":TAG". */
+/* Returns the image's name. A layout often has only a tag, which is returned as ":TAG". */
 static json_t *name_in(const json_t *annotations)
 {
     const char *name =
@@ -114,7 +114,7 @@ static json_t *read_from_layout(int source, const json_t *descriptor, struct err
                      "layers", layers);
 }
 
-/* Here the only digest that is stated is the name of the configuration's file. */
+/* In the `docker save` format, the only digest to verify is the name of the configuration file. */
 static json_t *read_from_save(int source, const json_t *entry, struct error *err)
 {
     const char *path = json_get_string(entry, "Config", "");
@@ -138,14 +138,14 @@ static bool has(int source, const char *name)
     return faccessat(source, name, F_OK, 0) == 0;
 }
 
-/* Attestations and the like are listed as if they were images. */
+/* Filters out attestations and other artifacts that are listed like images. */
 static bool is_runnable(const json_t *config)
 {
     return is_for_us(config) && json_object_get(json_object_get(config, "rootfs"), "diff_ids");
 }
 
-/* Newer versions of Docker write both, and the layout has the digests that signatures are for. Some
- * leave it empty, though. */
+/* Recent versions of Docker write both formats. Prefer the OCI layout, whose digests are the ones
+ * that get signed, unless its index is empty. */
 static bool is_read_as_layout(int source)
 {
     if (!has(source, "manifest.json"))

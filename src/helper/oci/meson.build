@@ -1,4 +1,4 @@
-# A program of its own again, as libarchive would slow the start of every copy.
+# A separate executable, because loading libarchive would slow the start of every copy.
 unpacker = executable(
   'sandpit-unpacker',
   '../jail.c',
