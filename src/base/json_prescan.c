@@ -7,7 +7,7 @@
 
 #define ESCAPE_LENGTH 6
 
-static void remember(struct scan *scan, char byte)
+static void record_member_byte(struct scan *scan, char byte)
 {
     if (scan->depth == 1 && scan->member_length < sizeof scan->member)
         scan->member[scan->member_length++] = byte;
@@ -25,7 +25,7 @@ static void end_member(struct scan *scan)
     scan->member_length = 0;
 }
 
-static void take_structure(struct scan *scan, char byte)
+static void scan_structure(struct scan *scan, char byte)
 {
     if (byte == '{' || byte == '[') {
         scan->depth++;
@@ -38,7 +38,7 @@ static void take_structure(struct scan *scan, char byte)
         scan->values++;
     } else if (!isspace((unsigned char)byte)) {
         scan->in_string = byte == '"';
-        remember(scan, byte);
+        record_member_byte(scan, byte);
     }
 
     if (scan->depth > MESSAGE_MAX_DEPTH)
@@ -51,10 +51,10 @@ void scan_feed(struct scan *scan, const char *bytes, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
         if (!scan->in_string) {
-            take_structure(scan, bytes[i]);
+            scan_structure(scan, bytes[i]);
             continue;
         }
-        remember(scan, bytes[i]);
+        record_member_byte(scan, bytes[i]);
         scan->in_string = scan->escaped || bytes[i] != '"';
         scan->escaped = !scan->escaped && bytes[i] == '\\';
     }

@@ -29,18 +29,18 @@ char *path_parent(const char *path)
 char *path_tidy(const char *path)
 {
     auto_free char *copy = xstrdup(path);
-    auto_buffer struct buffer tidy = { 0 };
+    auto_buffer struct buffer normal = { 0 };
     for (char *rest = copy, *part; (part = strsep(&rest, "/"));)
         if (*part && !streq(part, "."))
-            buffer_printf(&tidy, "/%s", part);
-    return xstrdup(tidy.length ? tidy.data : "/");
+            buffer_printf(&normal, "/%s", part);
+    return xstrdup(normal.length ? normal.data : "/");
 }
 
 char *path_resolve(const char *path)
 {
-    auto_free char *tidy = path_tidy(path);
+    auto_free char *normal = path_tidy(path);
     char *current = xstrdup("/");
-    for (char *rest = tidy + 1, *part; (part = strsep(&rest, "/")) && *part;) {
+    for (char *rest = normal + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;
         auto_free char *below = xasprintf("%s/%s", streq(above, "/") ? "" : above, part);
         current = streq(part, "..") ? path_parent(above) : realpath(below, NULL) ?: xstrdup(below);
@@ -160,9 +160,10 @@ void secret_generate(char secret[static SECRET_SIZE])
 char *time_format(uint64_t wall_ms)
 {
     struct tm parts = { 0 };
-    char whole[32] = "";
-    strftime(whole, sizeof whole, "%FT%T", gmtime_r(&(time_t){ (time_t)(wall_ms / 1000) }, &parts));
-    return xasprintf("%s.%03dZ", whole, (int)(wall_ms % 1000));
+    char date_time[32] = "";
+    strftime(date_time, sizeof date_time, "%FT%T",
+             gmtime_r(&(time_t){ (time_t)(wall_ms / 1000) }, &parts));
+    return xasprintf("%s.%03dZ", date_time, (int)(wall_ms % 1000));
 }
 
 char *duration_format(uint64_t seconds)

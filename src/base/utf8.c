@@ -13,7 +13,7 @@ static bool is_continuation(char byte)
     return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
-static size_t announced_length(unsigned char lead)
+static size_t length_from_lead_byte(unsigned char lead)
 {
     if (lead < 0x80)
         return 1;
@@ -28,7 +28,7 @@ static size_t announced_length(unsigned char lead)
 static size_t character_length(const char *bytes, size_t available)
 {
     unsigned char lead = (unsigned char)bytes[0];
-    size_t length = announced_length(lead);
+    size_t length = length_from_lead_byte(lead);
     if (length <= 1)
         return length;
     if (length > available)
@@ -116,7 +116,7 @@ size_t utf8_unfinished(const char *bytes, size_t length)
 {
     for (size_t back = 1; back <= MIN(length, 3); back++)
         if (!is_continuation(bytes[length - back]))
-            return announced_length((unsigned char)bytes[length - back]) > back ? back : 0;
+            return length_from_lead_byte((unsigned char)bytes[length - back]) > back ? back : 0;
     return 0;
 }
 

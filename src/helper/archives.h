@@ -3,5 +3,5 @@
 #include "base/json.h"
 
 /* Snapshots: copy the archive from the tunnel to a file, or back, without parsing it. */
-json_t *archive_receive(int file, uint64_t limit);
-json_t *archive_send(int file);
+json_t *snapshot_receive(int file, uint64_t limit);
+json_t *snapshot_send(int file);

@@ -25,7 +25,7 @@ static json_t *finish_sending(struct packer *packer, json_t *report)
 {
     bool was_cut_off = ferror(packer->out);
     pack_finish(packer);
-    json_t *written = control_read_guests_report();
+    json_t *written = helper_control_read_guest_report();
 
     if (packer->err.code && !(was_cut_off && json_object_get(written, "error")))
         return report_of_error(&packer->err);

@@ -153,12 +153,12 @@ static int add_to_receipt(struct merge *merge, struct merge_entry *entry, int di
 static void send_receipt(struct merge *merge, json_t *report)
 {
     struct destination *to = merge->options.ctx;
-    control_set_timeout(HELPER_TUNNEL_FD, RECEIPT_TIMEOUT_S);
+    helper_control_set_timeout(HELPER_TUNNEL_FD, RECEIPT_TIMEOUT_S);
     to->receipt = fdopen(HELPER_TUNNEL_FD, "w");
     if (!to->receipt || merge_each_copied(merge, add_to_receipt) < 0 || fflush(to->receipt) != 0)
         return;
     shutdown(HELPER_TUNNEL_FD, SHUT_WR);
-    json_auto_t *answer = control_read_guests_report();
+    json_auto_t *answer = helper_control_read_guest_report();
     json_t *paths = json_object_get(answer, "edited");
     struct path_list edited = { 0 };
     for (size_t i = 0; i < json_array_size(paths); i++)

@@ -28,15 +28,15 @@ static json_t *fit_pictures(const json_t *job)
                : pictures_fit_all(json_get_count(job, "count", 0));
 }
 
-static json_t *move_archive(bool saving, int file, uint64_t limit)
+static json_t *transfer_snapshot(bool saving, int file, uint64_t limit)
 {
     struct error err;
     if (jail_enter(NULL, NULL, NULL, &err) < 0)
         return report_of_error(&err);
-    return saving ? archive_receive(file, limit) : archive_send(file);
+    return saving ? snapshot_receive(file, limit) : snapshot_send(file);
 }
 
-static json_t *do_job(const char *kind, const json_t *job, int file)
+static json_t *run_job(const char *kind, const json_t *job, int file)
 {
     if (streq(kind, "in"))
         return copy_in(job);
@@ -45,7 +45,7 @@ static json_t *do_job(const char *kind, const json_t *job, int file)
     if (streq(kind, "pictures"))
         return fit_pictures(job);
     if (streq(kind, "save") || streq(kind, "restore"))
-        return move_archive(streq(kind, "save"), file, json_get_count(job, "limit", 0));
+        return transfer_snapshot(streq(kind, "save"), file, json_get_count(job, "limit", 0));
     return copy_clone(job);
 }
 
@@ -58,12 +58,12 @@ int main(void)
     json_t *job = close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0
                       ? NULL
                       : control_receive(HELPER_CONTROL_FD, &file);
-    if (!job || control_make_blocking(HELPER_TUNNEL_FD) < 0)
+    if (!job || helper_control_make_blocking(HELPER_TUNNEL_FD) < 0)
         _exit(1);
 
     const char *kind = json_get_string(job, "kind", "");
     if (!streq(kind, "out")) /* a copy out must survive to clean up; it sees EOF instead */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-    json_t *report = do_job(kind, job, file);
+    json_t *report = run_job(kind, job, file);
     _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);
 }

@@ -1,10 +1,10 @@
 helper_sources += files(
-  'archives.c',
   'copy.c',
   'copy_out.c',
   'jail.c',
   'main.c',
   'pictures.c',
+  'snapshot.c',
 )
 
 subdir('git')

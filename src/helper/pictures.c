@@ -9,7 +9,7 @@
 #include "wire/protocol.h"
 
 #define MAX_HELD (2 * MAX_PICTURE_FILE)
-#define DATA_PER_PACKET (CONTROL_MAX_PACKET / 2)
+#define DATA_PER_PACKET (HELPER_CONTROL_MAX_PACKET / 2)
 
 static void receive_files(struct buffer *files, size_t count)
 {

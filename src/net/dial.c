@@ -13,7 +13,7 @@
 /* Give up on an address sooner if there is another to try. */
 #define EARLY_ATTEMPT_MS 3000
 #define LAST_ATTEMPT_MS 15000
-#define PROXY_ANSWER_MS 30000
+#define PROXY_RESPONSE_MS 30000
 
 struct dial {
     struct dial_spec spec;
@@ -23,7 +23,7 @@ struct dial {
     struct endpoint proxy;
     struct error err;
 
-    struct lookup *lookup;
+    struct resolve_query *query;
     struct addrinfo *addresses, *next;
 
     int fd;
@@ -77,12 +77,12 @@ static void on_timer_closed(uv_handle_t *handle)
     http_head_clear(&dial->head);
 }
 
-static void conclude(struct dial *dial)
+static void finish(struct dial *dial)
 {
     uv_close((uv_handle_t *)&dial->timer, on_timer_closed);
 }
 
-static void note_address(struct dial *dial, const struct sockaddr *address)
+static void record_address(struct dial *dial, const struct sockaddr *address)
 {
     struct in6_addr bits = address_of(address);
     snprintf(dial->route.address, sizeof dial->route.address, "%.45s", endpoint_of(address).host);
@@ -91,7 +91,7 @@ static void note_address(struct dial *dial, const struct sockaddr *address)
 
 /* Connecting */
 
-static void note_failure(struct dial *dial, int number)
+static void record_failure(struct dial *dial, int number)
 {
     bool is_proxied = dial->route.is_proxied;
     auto_free char *where = endpoint_format(is_proxied ? &dial->proxy : &dial->spec.endpoint);
@@ -115,7 +115,7 @@ static void on_attempt_closed(uv_handle_t *handle)
 static void end_attempt(struct dial *dial, int number)
 {
     if (number)
-        note_failure(dial, number);
+        record_failure(dial, number);
     uv_timer_stop(&dial->timer);
     uv_close((uv_handle_t *)&dial->poll, on_attempt_closed);
 }
@@ -126,7 +126,7 @@ static void on_timeout(uv_timer_t *timer)
 }
 
 /* Reads one byte at a time, because whatever follows the response belongs to the tunnel. */
-static void on_proxy_answer(uv_poll_t *poll, int status, int events)
+static void on_proxy_response(uv_poll_t *poll, int status, int events)
 {
     struct dial *dial = container_of(poll, struct dial, poll);
     struct error detail;
@@ -147,20 +147,20 @@ static void on_proxy_answer(uv_poll_t *poll, int status, int events)
     end_attempt(dial, result > 0 ? 0 : EPROTO);
 }
 
-static void ask_proxy(struct dial *dial)
+static void send_connect(struct dial *dial)
 {
-    const char *login = dial->route.proxy_login;
+    const char *credentials = dial->route.proxy_credentials;
     auto_free char *target = endpoint_format(&dial->spec.endpoint);
-    auto_free char *request =
-        xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s%s%s\r\n", target, target,
-                  *login ? "Proxy-Authorization: " : "", login, *login ? "\r\n" : "");
+    auto_free char *request = xasprintf("CONNECT %s HTTP/1.1\r\nHost: %s\r\n%s%s%s\r\n", target,
+                                        target, *credentials ? "Proxy-Authorization: " : "",
+                                        credentials, *credentials ? "\r\n" : "");
     dial->next = NULL;
     if (write_all(dial->fd, request, strlen(request)) < 0) { /* fits a new socket's buffer */
         end_attempt(dial, errno);
         return;
     }
-    uv_poll_start(&dial->poll, UV_READABLE, on_proxy_answer);
-    uv_timer_start(&dial->timer, on_timeout, PROXY_ANSWER_MS, 0);
+    uv_poll_start(&dial->poll, UV_READABLE, on_proxy_response);
+    uv_timer_start(&dial->timer, on_timeout, PROXY_RESPONSE_MS, 0);
 }
 
 static void on_connected(uv_poll_t *poll, int status, int events)
@@ -170,7 +170,7 @@ static void on_connected(uv_poll_t *poll, int status, int events)
     getsockopt(dial->fd, SOL_SOCKET, SO_ERROR, &number, &(socklen_t){ sizeof number });
     dial->err.code = 0;
     if (number == 0 && dial->route.is_proxied && !dial->route.is_forwarded)
-        ask_proxy(dial);
+        send_connect(dial);
     else
         end_attempt(dial, number);
 }
@@ -180,7 +180,7 @@ static void try_next(struct dial *dial)
     while (dial->next && dial->done) {
         const struct addrinfo *address = dial->next;
         dial->next = address->ai_next;
-        note_address(dial, address->ai_addr);
+        record_address(dial, address->ai_addr);
         dial->fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
         if (dial->fd >= 0 &&
             (connect(dial->fd, address->ai_addr, address->ai_addrlen) == 0 ||
@@ -191,17 +191,17 @@ static void try_next(struct dial *dial)
                            dial->next ? EARLY_ATTEMPT_MS : LAST_ATTEMPT_MS, 0);
             return;
         }
-        note_failure(dial, errno);
+        record_failure(dial, errno);
         closep(&dial->fd);
     }
-    conclude(dial);
+    finish(dial);
 }
 
 /* Resolving */
 
 /* Returns the first address that `spec` does not permit, or NULL. */
 static const struct addrinfo *find_denied(const struct dial_spec *spec,
-                                          const struct lookup_answer *answer, struct error *err)
+                                          const struct resolve_answer *answer, struct error *err)
 {
     const struct addrinfo *each = answer->found;
     while (each && dial_check_address(spec, each->ai_addr, answer->own, err) == 0)
@@ -214,14 +214,14 @@ static bool depends_on_address(const struct dial_spec *spec)
     return spec->reach != REACH_ANY || spec->upload_reach == REACH_PUBLIC;
 }
 
-static int check_answers(struct dial *dial, const struct lookup_answer *answer)
+static int check_answers(struct dial *dial, const struct resolve_answer *answer)
 {
     if (answer->own_errno)
         return fail(&dial->err, ERR_UNAVAILABLE, "Cannot list this machine's addresses: %s.",
                     strerrordesc_np(answer->own_errno));
     const struct addrinfo *denied = find_denied(&dial->spec, answer, &dial->err);
     if (denied) {
-        note_address(dial, denied->ai_addr);
+        record_address(dial, denied->ai_addr);
         return -1;
     }
     /* A wildcard rule allows uploads to a registry only if that rule alone would have allowed the
@@ -234,24 +234,24 @@ static int check_answers(struct dial *dial, const struct lookup_answer *answer)
     return 0;
 }
 
-static void look_up(struct dial *dial, const struct endpoint *endpoint, lookup_cb *done)
+static void start_query(struct dial *dial, const struct endpoint *endpoint, resolve_cb *done)
 {
-    bool lists_own = endpoint != &dial->proxy && depends_on_address(&dial->spec);
-    dial->lookup =
-        lookup_start(dial->timer.loop, endpoint, lists_own, dial->spec.owner, done, dial);
+    bool wants_own_addresses = endpoint != &dial->proxy && depends_on_address(&dial->spec);
+    dial->query = resolve_start(dial->timer.loop, endpoint, wants_own_addresses, dial->spec.owner,
+                                done, dial);
 }
 
-static struct dial *take_answers(struct dial *dial, struct addrinfo *found)
+static struct dial *store_addresses(struct dial *dial, struct addrinfo *found)
 {
-    dial->lookup = NULL;
+    dial->query = NULL;
     uv_freeaddrinfo(dial->addresses);
     dial->addresses = found;
     return dial;
 }
 
-static void on_found(void *ctx, const struct lookup_answer *answer)
+static void on_resolved(void *ctx, const struct resolve_answer *answer)
 {
-    struct dial *dial = take_answers(ctx, answer->found);
+    struct dial *dial = store_addresses(ctx, answer->found);
     bool is_proxied = dial->route.is_proxied;
     if (answer->why)
         error_set(&dial->err, ERR_UNAVAILABLE,
@@ -266,16 +266,16 @@ static void on_found(void *ctx, const struct lookup_answer *answer)
 /* The upstream proxy resolves the name itself, and may be the only one that can, so a failed query
  * is not an error. Checking our own answer is a best effort to keep wildcard rules away from
  * private addresses. */
-static void on_found_for_proxy(void *ctx, const struct lookup_answer *answer)
+static void on_resolved_for_proxy(void *ctx, const struct resolve_answer *answer)
 {
-    struct dial *dial = take_answers(ctx, answer->found);
-    if (answer->why == lookup_refused)
+    struct dial *dial = store_addresses(ctx, answer->found);
+    if (answer->why == resolve_refused)
         error_set(&dial->err, ERR_LIMIT, "Cannot check %s: %s. Try again shortly.",
                   dial->spec.endpoint.host, answer->why);
     if (!dial->err.code && check_answers(dial, answer) == 0)
-        look_up(dial, &dial->proxy, on_found);
+        start_query(dial, &dial->proxy, on_resolved);
     else
-        conclude(dial);
+        finish(dial);
 }
 
 struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *done, void *ctx)
@@ -290,20 +290,20 @@ struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *
                       ? 0
                       : upstream_choose(&dial->route, spec->is_plain, &dial->proxy, &dial->err);
     if (proxied < 0)
-        conclude(dial);
+        finish(dial);
     else if (proxied && depends_on_address(spec))
-        look_up(dial, &spec->endpoint, on_found_for_proxy);
+        start_query(dial, &spec->endpoint, on_resolved_for_proxy);
     else
-        look_up(dial, proxied ? &dial->proxy : &spec->endpoint, on_found);
+        start_query(dial, proxied ? &dial->proxy : &spec->endpoint, on_resolved);
     return dial;
 }
 
 void dial_cancel(struct dial *dial)
 {
     dial->done = NULL;
-    if (dial->lookup) {
-        lookup_cancel(dial->lookup);
-        conclude(dial);
+    if (dial->query) {
+        resolve_cancel(dial->query);
+        finish(dial);
     } else if (uv_is_active((uv_handle_t *)&dial->timer)) {
         end_attempt(dial, ECANCELED);
     }

@@ -14,13 +14,13 @@ void git_source_clear(struct git_source *source)
     *source = (struct git_source){ 0 };
 }
 
-char *git_login(const char *host, const char *user, const char *secret)
+char *git_credentials(const char *host, const char *user, const char *secret)
 {
     const char *usual = streq(host, "bitbucket.org") ? "x-token-auth" : "x-access-token";
     return strchr(secret, ':') ? xstrdup(secret) : xasprintf("%s:%s", user ?: usual, secret);
 }
 
-static int fail_as_unreadable(struct error *err)
+static int fail_as_invalid(struct error *err)
 {
     return fail(
         err, ERR_INVALID_ARGUMENT,
@@ -38,14 +38,14 @@ static int parse_remote(const char *rest, bool plain, bool from_ssh, struct git_
     auto_free char *authority = xstrndup(host, (size_t)(path - host));
     for (const char *each = path; *each; each++)
         if (!isgraph((unsigned char)*each) || strchr("?#@\\", *each))
-            return fail_as_unreadable(err);
+            return fail_as_invalid(err);
     if (!endpoint_parse(authority, &out->endpoint))
-        return fail_as_unreadable(err);
+        return fail_as_invalid(err);
 
     if (from_ssh)
         out->endpoint.port = 0;
-    auto_free char *tidy_host = endpoint_format(&out->endpoint);
-    out->url = xasprintf("%s://%s%s", plain ? "http" : "https", tidy_host, path);
+    auto_free char *canonical_host = endpoint_format(&out->endpoint);
+    out->url = xasprintf("%s://%s%s", plain ? "http" : "https", canonical_host, path);
     out->plain = plain;
     out->endpoint.port = out->endpoint.port ?: plain ? 80 : 443;
     if (at && !from_ssh) {
@@ -92,7 +92,7 @@ int git_source_parse(const char *given, struct git_source *out, struct error *er
     if (starts_with(first, "::")) /* git's syntax for running a remote helper */
         return parse_url("", "", out, err);
     if (text[0] == '-' || !text[0])
-        return fail_as_unreadable(err);
+        return fail_as_invalid(err);
     if (strchr("/.~", text[0]) || !*first)
         return parse_local(text, out);
     if (*first == ':' && memchr(text, '@', (size_t)(first - text))) {

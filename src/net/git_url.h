@@ -27,4 +27,4 @@ void git_source_clear(struct git_source *source);
 
 /* Returns USER:PASSWORD for a secret that is either in that form already or a bare token. `user`
  * may be NULL. The caller frees the result. */
-char *git_login(const char *host, const char *user, const char *secret);
+char *git_credentials(const char *host, const char *user, const char *secret);

@@ -88,13 +88,13 @@ int rules_narrow(const struct rules *ceiling, const char *text, struct rules *in
         rules_append(into, &narrowed);
         covered = true;
     }
-    auto_free char *tidy = host_rule_format(&asked);
-    const char *quote = strpbrk(tidy, "*[") ? "'" : "";
+    auto_free char *canonical = host_rule_format(&asked);
+    const char *quote = strpbrk(canonical, "*[") ? "'" : "";
     return covered ? 0
                    : fail(err, ERR_DENIED,
                           "allow_hosts can only narrow what the server allows, and that does not "
                           "include %s. The operator can add it with --allow-host %s%s%s",
-                          tidy, quote, tidy, quote);
+                          canonical, quote, canonical, quote);
 }
 
 static void try_rules(const struct rules *rules, const struct endpoint *endpoint,

@@ -88,12 +88,12 @@ void endpoint_unalias(struct endpoint *endpoint)
         stpcpy(endpoint->host, "127.0.0.1");
 }
 
-static bool parse_whole(const char *text, unsigned most, unsigned *out)
+static bool parse_unsigned(const char *text, unsigned limit, unsigned *out)
 {
     if (!*text || text[strspn(text, DIGITS)] || strlen(text) > 5)
         return false;
     *out = (unsigned)strtoul(text, NULL, 10);
-    return *out <= most;
+    return *out <= limit;
 }
 
 static bool parse_host(const char *text, struct endpoint *out)
@@ -121,7 +121,7 @@ static char *split_port(char *text, uint16_t *port)
     char *colon = strrchr(text, ':'), *bracket = strchr(text, ']');
     bool has_port = colon && (bracket ? colon > bracket : colon == strchr(text, ':'));
     unsigned number = 0;
-    if (has_port && (!parse_whole(colon + 1, UINT16_MAX, &number) || number == 0))
+    if (has_port && (!parse_unsigned(colon + 1, UINT16_MAX, &number) || number == 0))
         return NULL;
     if (has_port)
         *colon = '\0';
@@ -179,7 +179,7 @@ static bool parse_rule(char *text, struct host_rule *rule)
     }
 
     unsigned skipped = strchr(host, ':') ? 0 : MAPPED_BITS, given = 128 - skipped;
-    bool valid = !wild && (!bits || parse_whole(bits, given, &given));
+    bool valid = !wild && (!bits || parse_unsigned(bits, given, &given));
     rule->kind = RULE_RANGE;
     rule->prefix_bits = skipped + given;
     return valid;
@@ -223,17 +223,17 @@ int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
 char *host_rule_format(const struct host_rule *rule)
 {
     const char *host = rule->kind == RULE_ANY ? "*" : rule->endpoint.host;
-    bool is_long = strchr(host, ':'),
+    bool is_ipv6 = strchr(host, ':'),
          has_bits = rule->kind == RULE_RANGE && rule->prefix_bits < 128;
-    if (has_bits && !is_long &&
+    if (has_bits && !is_ipv6 &&
         rule->prefix_bits < MAPPED_BITS) { /* the rule was written as IPv6 */
         host = "::ffff:0:0";
-        is_long = true;
+        is_ipv6 = true;
     }
     char bits[16] = "";
     if (has_bits)
-        snprintf(bits, sizeof bits, "/%u", rule->prefix_bits - (is_long ? 0 : MAPPED_BITS));
-    bool bracketed = is_long && rule->endpoint.port;
+        snprintf(bits, sizeof bits, "/%u", rule->prefix_bits - (is_ipv6 ? 0 : MAPPED_BITS));
+    bool bracketed = is_ipv6 && rule->endpoint.port;
     return xasprintf("%s%s%s%s%s%s%.0d", bracketed ? "[" : "",
                      rule->kind == RULE_SUFFIX ? "*." : "", host, bits, bracketed ? "]" : "",
                      rule->endpoint.port ? ":" : "", rule->endpoint.port);

@@ -108,13 +108,13 @@ int http_read_request(struct buffer *input, struct http_head *head, struct error
     if (!rest || !*head->method || head->method[token_length(head->method)] || !*head->target ||
         strchr(head->target, '\t') || !is_version(rest) || rest[VERSION_LENGTH])
         return fail(err, ERR_INVALID_ARGUMENT, "its first line is not METHOD TARGET HTTP/1.1");
-    head->is_old = rest[VERSION_LENGTH - 1] == '0';
+    head->is_http10 = rest[VERSION_LENGTH - 1] == '0';
     return 1;
 }
 
 /* Drops a Content-Length that is repeated or accompanies Transfer-Encoding. Clients tolerate both
  * in a response, so the proxy must too. */
-static void drop_spare_lengths(struct http_head *head)
+static void drop_redundant_lengths(struct http_head *head)
 {
     const char *first = NULL;
     bool is_chunked = http_field_count(head, "Transfer-Encoding") > 0;
@@ -140,8 +140,8 @@ int http_read_response(struct buffer *input, struct http_head *head, struct erro
         code[0] == '0' || (code[3] && code[3] != ' '))
         return fail(err, ERR_INVALID_ARGUMENT, "its first line is not HTTP/1.1 STATUS");
     head->status = (int)strtol(code, NULL, 10);
-    head->is_old = line[VERSION_LENGTH - 1] == '0';
-    drop_spare_lengths(head);
+    head->is_http10 = line[VERSION_LENGTH - 1] == '0';
+    drop_redundant_lengths(head);
     return 1;
 }
 

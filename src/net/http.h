@@ -18,7 +18,7 @@ struct http_head {
     const char *method, *target; /* requests only */
     const char *status_line;     /* responses only */
     int status;
-    bool is_old;
+    bool is_http10;
     struct http_field {
         const char *name, *value;
     } * fields;

@@ -8,46 +8,46 @@
 
 #define MAX_REPLY (64 * MIB)
 
-struct exchange {
+struct transfer {
     struct service *service;
-    struct fetch *fetch;
-    uint64_t began_ms, heard_ms;
+    struct fetch *request;
+    uint64_t began_ms, active_ms;
     curl_off_t moved;
 };
 
-static int on_tick(void *ctx, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
-                   curl_off_t sent)
+static int on_progress(void *ctx, curl_off_t to_get, curl_off_t got, curl_off_t to_send,
+                       curl_off_t sent)
 {
-    struct exchange *exchange = ctx;
-    if (got + sent != exchange->moved)
-        exchange->heard_ms = monotonic_ms();
-    exchange->moved = got + sent;
-    return timeout_ran_out(exchange->service->timeout, exchange->began_ms, exchange->heard_ms);
+    struct transfer *transfer = ctx;
+    if (got + sent != transfer->moved)
+        transfer->active_ms = monotonic_ms();
+    transfer->moved = got + sent;
+    return timeout_ran_out(transfer->service->timeout, transfer->began_ms, transfer->active_ms);
 }
 
-static size_t on_head(const char *bytes, size_t one, size_t length, void *ctx)
+static size_t on_header(const char *bytes, size_t one, size_t length, void *ctx)
 {
-    struct exchange *exchange = ctx;
-    struct fetch *fetch = exchange->fetch;
-    exchange->heard_ms = monotonic_ms(); /* "102 Processing" counts as activity */
-    buffer_append(&fetch->head, bytes, length);
-    return fetch->head.length > MAX_REPLY ? 0 : length;
+    struct transfer *transfer = ctx;
+    struct fetch *request = transfer->request;
+    transfer->active_ms = monotonic_ms(); /* "102 Processing" counts as activity */
+    buffer_append(&request->head, bytes, length);
+    return request->head.length > MAX_REPLY ? 0 : length;
 }
 
 static size_t on_body(const char *bytes, size_t one, size_t length, void *ctx)
 {
-    const struct exchange *exchange = ctx;
-    struct fetch *fetch = exchange->fetch;
-    struct buffer *reply = &fetch->reply;
+    const struct transfer *transfer = ctx;
+    struct fetch *request = transfer->request;
+    struct buffer *reply = &request->reply;
     buffer_append(reply, bytes, length);
-    libcurl.easy_getinfo(exchange->service->handle, CURLINFO_RESPONSE_CODE, &fetch->status);
-    for (const char *end; fetch->line && fetch->status == 200 &&
+    libcurl.easy_getinfo(transfer->service->handle, CURLINFO_RESPONSE_CODE, &request->status);
+    for (const char *end; request->line && request->status == 200 &&
                           (end = memchr(buffer_text(reply), '\n', reply->length));) {
-        fetch->line(fetch->ctx, reply->data, (size_t)(end - reply->data));
+        request->line(request->ctx, reply->data, (size_t)(end - reply->data));
         buffer_drop(reply, (size_t)(end - reply->data) + 1);
     }
-    if (fetch->take && fetch->status == 200)
-        fetch->take(fetch->ctx, reply);
+    if (request->take && request->status == 200)
+        request->take(request->ctx, reply);
     return reply->length > MAX_REPLY ? 0 : length;
 }
 
@@ -58,14 +58,14 @@ static void use_certificate_file(const struct service *service, CURLoption optio
         libcurl.easy_setopt(service->handle, option, path);
 }
 
-static int prepare(struct service *service, const char *path, struct exchange *exchange,
+static int prepare(struct service *service, const char *path, struct transfer *transfer,
                    struct error *err)
 {
     if (libcurl_load(err) < 0)
         return -1;
     CURL *handle = service->handle = service->handle ?: libcurl.easy_init();
     auto_free char *url = xasprintf("%s%s", service->base_url, path);
-    *exchange = (struct exchange){ service, NULL, monotonic_ms(), monotonic_ms(), 0 };
+    *transfer = (struct transfer){ service, NULL, monotonic_ms(), monotonic_ms(), 0 };
     libcurl.easy_reset(handle);
     libcurl.easy_setopt(handle, CURLOPT_URL, url);
     libcurl.easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
@@ -74,8 +74,8 @@ static int prepare(struct service *service, const char *path, struct exchange *e
     libcurl.easy_setopt(handle, CURLOPT_TCP_KEEPALIVE, 1L);
     libcurl.easy_setopt(handle, CURLOPT_UNIX_SOCKET_PATH, service->socket_path);
     libcurl.easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
-    libcurl.easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_tick);
-    libcurl.easy_setopt(handle, CURLOPT_XFERINFODATA, exchange);
+    libcurl.easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_progress);
+    libcurl.easy_setopt(handle, CURLOPT_XFERINFODATA, transfer);
     if (service->cert_dir) {
         use_certificate_file(service, CURLOPT_CAINFO, "ca.pem");
         use_certificate_file(service, CURLOPT_SSLCERT, "cert.pem");
@@ -104,64 +104,65 @@ static int perform(struct service *service, struct error *err)
                 service->is_remote ? "Check the network" : "See that it is running");
 }
 
-int http_client_run(struct service *service, struct fetch *fetch, struct error *err)
+int http_client_run(struct service *service, struct fetch *request, struct error *err)
 {
-    struct exchange exchange;
-    if (prepare(service, fetch->path, &exchange, err) < 0)
+    struct transfer transfer;
+    if (prepare(service, request->path, &transfer, err) < 0)
         return -1;
-    exchange.fetch = fetch;
+    transfer.request = request;
     CURL *handle = service->handle;
     struct curl_slist *headers = libcurl.slist_append(NULL, "Expect:");
-    for (size_t i = 0; i < ARRAY_LEN(fetch->headers); i++)
-        headers = fetch->headers[i] ? libcurl.slist_append(headers, fetch->headers[i]) : headers;
+    for (size_t i = 0; i < ARRAY_LEN(request->headers); i++)
+        headers =
+            request->headers[i] ? libcurl.slist_append(headers, request->headers[i]) : headers;
     libcurl.easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
-    libcurl.easy_setopt(handle, CURLOPT_CUSTOMREQUEST, fetch->method);
-    if (fetch->body) {
-        libcurl.easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)fetch->body->length);
-        libcurl.easy_setopt(handle, CURLOPT_POSTFIELDS, buffer_text(fetch->body));
+    libcurl.easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
+    if (request->body) {
+        libcurl.easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE, (curl_off_t)request->body->length);
+        libcurl.easy_setopt(handle, CURLOPT_POSTFIELDS, buffer_text(request->body));
     }
-    libcurl.easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_head);
-    libcurl.easy_setopt(handle, CURLOPT_HEADERDATA, &exchange);
+    libcurl.easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_header);
+    libcurl.easy_setopt(handle, CURLOPT_HEADERDATA, &transfer);
     libcurl.easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
-    libcurl.easy_setopt(handle, CURLOPT_WRITEDATA, &exchange);
+    libcurl.easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
 
     int result = perform(service, err);
-    libcurl.easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &fetch->status);
+    libcurl.easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &request->status);
     curl_off_t retry_after_s = 0;
     libcurl.easy_getinfo(handle, CURLINFO_RETRY_AFTER, &retry_after_s);
-    fetch->retry_after_ms = (uint64_t)MIN(MAX(retry_after_s, 0), INT32_MAX) * 1000;
+    request->retry_after_ms = (uint64_t)MIN(MAX(retry_after_s, 0), INT32_MAX) * 1000;
     libcurl.slist_free_all(headers);
     return result;
 }
 
-void http_client_clear(struct fetch *fetch)
+void http_client_clear(struct fetch *request)
 {
-    buffer_clear(&fetch->head);
-    buffer_clear(&fetch->reply);
+    buffer_clear(&request->head);
+    buffer_clear(&request->reply);
 }
 
-char *http_client_header(const struct fetch *fetch, const char *name)
+char *http_client_header(const struct fetch *request, const char *name)
 {
     auto_free char *start = xasprintf("\n%s:", name);
-    const char *value = strcasestr(buffer_text(&fetch->head), start);
+    const char *value = strcasestr(buffer_text(&request->head), start);
     if (!value)
         return NULL;
     value += strlen(start) + strspn(value + strlen(start), " \t");
     return xstrndup(value, strcspn(value, "\r\n"));
 }
 
-time_t http_client_date(const struct fetch *fetch)
+time_t http_client_date(const struct fetch *request)
 {
-    auto_free char *text = http_client_header(fetch, "Date");
+    auto_free char *text = http_client_header(request, "Date");
     struct tm date = { 0 };
     return text && strptime(text, "%a, %d %b %Y %T", &date) ? timegm(&date) : time(NULL);
 }
 
 int service_connect(struct service *service, struct error *err)
 {
-    struct exchange exchange;
+    struct transfer transfer;
     curl_socket_t fd = -1;
-    if (prepare(service, "/", &exchange, err) < 0)
+    if (prepare(service, "/", &transfer, err) < 0)
         return -1;
     libcurl.easy_setopt(service->handle, CURLOPT_CONNECT_ONLY, 1L);
     if (perform(service, err) < 0)

@@ -32,15 +32,15 @@ struct fetch {
 };
 
 /* Fails only if no complete response arrived. An HTTP error status is not a failure. */
-int http_client_run(struct service *service, struct fetch *fetch, struct error *err);
-void http_client_clear(struct fetch *fetch);
+int http_client_run(struct service *service, struct fetch *request, struct error *err);
+void http_client_clear(struct fetch *request);
 #define auto_fetch __attribute__((cleanup(http_client_clear)))
 
 /* Returns a response header's value, which the caller frees, or NULL. */
-char *http_client_header(const struct fetch *fetch, const char *name);
+char *http_client_header(const struct fetch *request, const char *name);
 
 /* Returns the response's Date in seconds since 1970, or the local time if it has none. */
-time_t http_client_date(const struct fetch *fetch);
+time_t http_client_date(const struct fetch *request);
 
 /* A raw connection, for a protocol that the caller implements. http_service_connect returns the
  * socket, which may only be polled and shut down. Sending and receiving do not block, and return -1

@@ -11,10 +11,10 @@ static struct error failure;
 static void load(void)
 {
     void *library = dlopen("libcurl.so.4", RTLD_NOW);
-    bool is_whole = library;
-#define FIND(name) is_whole = is_whole && (libcurl.name = dlsym(library, "curl_" #name));
+    bool is_complete = library;
+#define FIND(name) is_complete = is_complete && (libcurl.name = dlsym(library, "curl_" #name));
     LIBCURL_FUNCTIONS(FIND)
-    if (!is_whole || libcurl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+    if (!is_complete || libcurl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         error_set(&failure, ERR_UNAVAILABLE, "Cannot load libcurl: %s. Install it (libcurl4).",
                   dlerror() ?: "it would not start");
 }

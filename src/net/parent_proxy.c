@@ -50,12 +50,14 @@ static bool read_url(const char *url, struct route *route, struct endpoint *prox
     if (!at)
         return true;
 
-    auto_free char *login = percent_decode(url, (size_t)(at - url));
-    auto_free char *whole = xasprintf("%s%s", login, strchr(login, ':') ? "" : ":");
+    auto_free char *credentials = percent_decode(url, (size_t)(at - url));
+    auto_free char *user_password =
+        xasprintf("%s%s", credentials, strchr(credentials, ':') ? "" : ":");
     auto_buffer struct buffer header = { 0 };
     buffer_puts(&header, "Basic ");
-    base64_encode(&header, whole, strlen(whole));
-    return header.length < sizeof route->proxy_login && stpcpy(route->proxy_login, header.data);
+    base64_encode(&header, user_password, strlen(user_password));
+    return header.length < sizeof route->proxy_credentials &&
+           stpcpy(route->proxy_credentials, header.data);
 }
 
 int upstream_choose(struct route *route, bool is_plain, struct endpoint *proxy, struct error *err)

@@ -63,7 +63,7 @@ static bool is_header(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0;
 }
 
-enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buffer *received,
+enum port_auth_verdict port_auth_check(const struct gate *auth, const struct buffer *received,
                                        struct buffer *request, struct buffer *reply_headers)
 {
     const char *bytes = buffer_text(received), *end = strstr(bytes, "\r\n\r\n");
@@ -73,10 +73,10 @@ enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buf
                    : PORT_AUTH_REFUSED;
 
     auto_free char *head = xstrndup(bytes, (size_t)(end - bytes));
-    auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", gate->port);
+    auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", auth->port);
     char *rest = head;
     bool upgrade = strcasestr(head, "\r\nUpgrade: websocket");
-    bool by_query = filter_request_line(http_next_line(&rest), gate->token, request),
+    bool by_query = filter_request_line(http_next_line(&rest), auth->token, request),
          by_cookie = false;
 
     while (rest) {
@@ -85,7 +85,7 @@ enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buf
         if (is_header(line, "Cookie:"))
             by_cookie |=
                 filter_list(strchr(line, ':') + 1, (struct list_form){ "Cookie: ", "; ", cookie },
-                            gate->token, request);
+                            auth->token, request);
         else if (upgrade || !is_header(line, "Connection:"))
             buffer_puts(request, line);
         buffer_puts(request, request->length > before ? "\r\n" : "");
@@ -97,6 +97,6 @@ enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buf
     buffer_puts(reply_headers, closing);
     if (by_query)
         buffer_printf(reply_headers, "Set-Cookie: %s%s; Path=/; HttpOnly; SameSite=Lax\r\n", cookie,
-                      gate->token);
+                      auth->token);
     return by_query || by_cookie ? PORT_AUTH_PASSED : PORT_AUTH_REFUSED;
 }

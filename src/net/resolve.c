@@ -11,86 +11,86 @@
 #define MAX_RUNNING 2048
 #define STACK_SIZE (512 * KIB)
 
-struct lookup {
+struct resolve_query {
     uv_async_t finished;
-    lookup_cb *done;
+    resolve_cb *done;
     void *ctx;
     const void *owner;
     struct endpoint endpoint;
-    bool lists_own;
-    struct lookup_answer answer;
+    bool wants_own_addresses;
+    struct resolve_answer answer;
 
     /* Protected by `lock`. The query is freed once its thread has ended and its handle has
      * closed. */
     bool is_running, is_wanted, is_closed;
-    LIST_ENTRY(lookup) link;
+    LIST_ENTRY(resolve_query) link;
 };
 
-const char lookup_refused[] = "too many look-ups are waiting for an answer";
+const char resolve_refused[] = "too many look-ups are waiting for an answer";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static LIST_HEAD(, lookup) running;
+static LIST_HEAD(, resolve_query) running;
 
-static void free_if_unused(struct lookup *lookup)
+static void free_if_unused(struct resolve_query *query)
 {
-    if (lookup->is_running || !lookup->is_closed)
+    if (query->is_running || !query->is_closed)
         return;
-    uv_freeaddrinfo(lookup->answer.found);
-    if (lookup->answer.own)
-        freeifaddrs(lookup->answer.own);
-    free(lookup);
+    uv_freeaddrinfo(query->answer.found);
+    if (query->answer.own)
+        freeifaddrs(query->answer.own);
+    free(query);
 }
 
-static void *resolve(void *ctx)
+static void *run_query(void *ctx)
 {
-    struct lookup *lookup = ctx;
+    struct resolve_query *query = ctx;
     char port[8];
-    snprintf(port, sizeof port, "%u", lookup->endpoint.port);
+    snprintf(port, sizeof port, "%u", query->endpoint.port);
     int status =
-        getaddrinfo(lookup->endpoint.host, port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
-                    &lookup->answer.found);
-    if (lookup->lists_own && getifaddrs(&lookup->answer.own) < 0)
-        lookup->answer.own_errno = errno;
+        getaddrinfo(query->endpoint.host, port, &(struct addrinfo){ .ai_socktype = SOCK_STREAM },
+                    &query->answer.found);
+    if (query->wants_own_addresses && getifaddrs(&query->answer.own) < 0)
+        query->answer.own_errno = errno;
     pthread_mutex_lock(&lock);
-    lookup->answer.why = status ? gai_strerror(status) : NULL;
-    lookup->is_running = false;
-    LIST_REMOVE(lookup, link);
-    if (lookup->is_wanted)
-        uv_async_send(&lookup->finished);
-    free_if_unused(lookup);
+    query->answer.why = status ? gai_strerror(status) : NULL;
+    query->is_running = false;
+    LIST_REMOVE(query, link);
+    if (query->is_wanted)
+        uv_async_send(&query->finished);
+    free_if_unused(query);
     pthread_mutex_unlock(&lock);
     return NULL;
 }
 
 static void on_closed(uv_handle_t *handle)
 {
-    struct lookup *lookup = handle->data;
+    struct resolve_query *query = handle->data;
     pthread_mutex_lock(&lock);
-    lookup->is_closed = true;
-    free_if_unused(lookup);
+    query->is_closed = true;
+    free_if_unused(query);
     pthread_mutex_unlock(&lock);
 }
 
-void lookup_cancel(struct lookup *lookup)
+void resolve_cancel(struct resolve_query *query)
 {
     pthread_mutex_lock(&lock);
-    lookup->is_wanted = false;
+    query->is_wanted = false;
     pthread_mutex_unlock(&lock);
-    uv_close((uv_handle_t *)&lookup->finished, on_closed);
+    uv_close((uv_handle_t *)&query->finished, on_closed);
 }
 
 static void on_finished(uv_async_t *handle)
 {
-    struct lookup *lookup = handle->data;
-    lookup_cancel(lookup);
-    lookup->done(lookup->ctx, &lookup->answer);
-    lookup->answer.found = NULL;
+    struct resolve_query *query = handle->data;
+    resolve_cancel(query);
+    query->done(query->ctx, &query->answer);
+    query->answer.found = NULL;
 }
 
 static bool has_room(const void *owner)
 {
     size_t all = 0, owned = 0;
-    const struct lookup *each;
+    const struct resolve_query *each;
     LIST_FOREACH (each, &running, link) {
         all++;
         owned += each->owner == owner;
@@ -98,37 +98,38 @@ static bool has_room(const void *owner)
     return all < MAX_RUNNING && owned < MAX_PER_OWNER;
 }
 
-static bool start_thread(struct lookup *lookup)
+static bool start_thread(struct resolve_query *query)
 {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_SIZE);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
-    bool started = pthread_create(&(pthread_t){ 0 }, &attributes, resolve, lookup) == 0;
+    bool started = pthread_create(&(pthread_t){ 0 }, &attributes, run_query, query) == 0;
     pthread_attr_destroy(&attributes);
     return started;
 }
 
-struct lookup *lookup_start(uv_loop_t *loop, const struct endpoint *endpoint, bool lists_own,
-                            const void *owner, lookup_cb *done, void *ctx)
+struct resolve_query *resolve_start(uv_loop_t *loop, const struct endpoint *endpoint,
+                                    bool wants_own_addresses, const void *owner, resolve_cb *done,
+                                    void *ctx)
 {
-    struct lookup *lookup = xmalloc(sizeof *lookup);
-    *lookup = (struct lookup){ .done = done,
-                               .ctx = ctx,
-                               .owner = owner,
-                               .endpoint = *endpoint,
-                               .lists_own = lists_own,
-                               .answer.why = lookup_refused,
-                               .is_wanted = true };
-    uv_async_init(loop, &lookup->finished, on_finished);
-    lookup->finished.data = lookup;
+    struct resolve_query *query = xmalloc(sizeof *query);
+    *query = (struct resolve_query){ .done = done,
+                                     .ctx = ctx,
+                                     .owner = owner,
+                                     .endpoint = *endpoint,
+                                     .wants_own_addresses = wants_own_addresses,
+                                     .answer.why = resolve_refused,
+                                     .is_wanted = true };
+    uv_async_init(loop, &query->finished, on_finished);
+    query->finished.data = query;
 
     pthread_mutex_lock(&lock);
-    lookup->is_running = has_room(owner) && start_thread(lookup);
-    if (lookup->is_running)
-        LIST_INSERT_HEAD(&running, lookup, link);
+    query->is_running = has_room(owner) && start_thread(query);
+    if (query->is_running)
+        LIST_INSERT_HEAD(&running, query, link);
     else
-        uv_async_send(&lookup->finished);
+        uv_async_send(&query->finished);
     pthread_mutex_unlock(&lock);
-    return lookup;
+    return query;
 }

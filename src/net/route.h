@@ -3,7 +3,7 @@
 
 #include "net/hosts.h"
 
-#define ROUTE_MAX_LOGIN 1024
+#define ROUTE_MAX_CREDENTIALS 1024
 
 struct route {
     struct endpoint endpoint;       /* as seen from the server */
@@ -15,5 +15,5 @@ struct route {
     /* The upstream proxy gets plain HTTP requests with absolute URLs, rather than a CONNECT.
      * `proxy_credentials` is the value for Proxy-Authorization. */
     bool is_forwarded;
-    char proxy_login[ROUTE_MAX_LOGIN];
+    char proxy_credentials[ROUTE_MAX_CREDENTIALS];
 };

@@ -15,7 +15,7 @@ struct fd_reader_events {
 
 struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader_events *events,
                                  void *ctx);
-void fd_reader_set_paused(struct fd_reader *fd_reader, bool paused);
+void fd_reader_set_paused(struct fd_reader *reader, bool paused);
 
 /* Frees the reader but leaves the descriptor open. Accepts NULL. */
-void fd_reader_close(struct fd_reader *fd_reader);
+void fd_reader_close(struct fd_reader *reader);

@@ -10,7 +10,7 @@
 #include "base/text.h"
 #include "os/fd.h"
 
-#define MAX_COMPLAINT (4 * KIB)
+#define MAX_STDERR (4 * KIB)
 #define EXTRA_FD 3
 #define MAX_OUTPUT (64 * MIB)
 
@@ -32,8 +32,7 @@ bool subprocess_exists(const char *name)
     return path;
 }
 
-static int spawn(pid_t *pid, char *const *argv, char *const *variables, int stream, int errors,
-                 int extra)
+static int spawn(pid_t *pid, char *const *argv, char *const *env, int stream, int errors, int extra)
 {
     posix_spawn_file_actions_t actions;
     posix_spawnattr_t attributes;
@@ -46,98 +45,98 @@ static int spawn(pid_t *pid, char *const *argv, char *const *variables, int stre
     posix_spawn_file_actions_addclosefrom_np(&actions, EXTRA_FD + (extra >= 0));
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); /* keep Ctrl-C for the server */
-    int error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, variables);
+    int error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, env);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     errno = error;
     return error ? -1 : 0;
 }
 
-static int start(struct subprocess *program, const json_t *words, char *const *variables, int fd,
+static int start(struct subprocess *child, const json_t *args, char *const *env, int fd,
                  struct timeout timeout)
 {
-    int sockets[2] = { -1, -1 }, ends[2] = { -1, -1 };
+    int sockets[2] = { -1, -1 }, pipe_fds[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
-                  pipe2(ends, O_CLOEXEC | O_NONBLOCK) == 0;
-    auto_fd int its_stream = sockets[1], its_errors = ends[1];
-    *program = (struct subprocess){
-        .stream = sockets[0], .errors = ends[0], .timeout = timeout, .began_ms = monotonic_ms()
+                  pipe2(pipe_fds, O_CLOEXEC | O_NONBLOCK) == 0;
+    auto_fd int child_stream = sockets[1], child_errors = pipe_fds[1];
+    *child = (struct subprocess){
+        .stream = sockets[0], .errors = pipe_fds[0], .timeout = timeout, .began_ms = monotonic_ms()
     };
 
-    auto_free const char **argv = xzalloc((json_array_size(words) + 1) * sizeof *argv);
-    for (size_t i = 0; i < json_array_size(words); i++)
-        argv[i] = json_string_value(json_array_get(words, i));
-    return opened ? spawn(&program->pid, (char *const *)argv, variables, its_stream, its_errors, fd)
+    auto_free const char **argv = xzalloc((json_array_size(args) + 1) * sizeof *argv);
+    for (size_t i = 0; i < json_array_size(args); i++)
+        argv[i] = json_string_value(json_array_get(args, i));
+    return opened ? spawn(&child->pid, (char *const *)argv, env, child_stream, child_errors, fd)
                   : -1;
 }
 
-int subprocess_start_with(struct subprocess *program, const json_t *words, int fd,
+int subprocess_start_with(struct subprocess *child, const json_t *args, int fd,
                           struct timeout timeout)
 {
-    return start(program, words, environ, fd, timeout);
+    return start(child, args, environ, fd, timeout);
 }
 
-int subprocess_start_bare(struct subprocess *program, const json_t *words, int fd,
+int subprocess_start_bare(struct subprocess *child, const json_t *args, int fd,
                           struct timeout timeout)
 {
-    char *variables[3] = { NULL };
+    char *env[3] = { NULL };
     size_t count = 0;
-    for (char **each = environ; *each && count < ARRAY_LEN(variables) - 1; each++)
+    for (char **each = environ; *each && count < ARRAY_LEN(env) - 1; each++)
         if (starts_with(*each, "PATH=") || starts_with(*each, "LD_LIBRARY_PATH="))
-            variables[count++] = *each;
-    return start(program, words, variables, fd, timeout);
+            env[count++] = *each;
+    return start(child, args, env, fd, timeout);
 }
 
-int subprocess_start(struct subprocess *program, const json_t *words, struct timeout timeout)
+int subprocess_start(struct subprocess *child, const json_t *args, struct timeout timeout)
 {
-    return subprocess_start_with(program, words, -1, timeout);
+    return subprocess_start_with(child, args, -1, timeout);
 }
 
-static void take_complaint(struct subprocess *program)
+static void collect_stderr(struct subprocess *child)
 {
-    char bytes[MAX_COMPLAINT];
-    ssize_t count = read(program->errors, bytes, sizeof bytes);
+    char bytes[MAX_STDERR];
+    ssize_t count = read(child->errors, bytes, sizeof bytes);
     if (count == 0)
-        closep(&program->errors);
+        closep(&child->errors);
     if (count > 0)
-        buffer_append(&program->complaint, bytes,
-                      MIN((size_t)count, MAX_COMPLAINT - program->complaint.length));
+        buffer_append(&child->complaint, bytes,
+                      MIN((size_t)count, MAX_STDERR - child->complaint.length));
 }
 
-bool subprocess_is_running(struct subprocess *program)
+bool subprocess_is_running(struct subprocess *child)
 {
-    take_complaint(program);
-    return program->errors >= 0;
+    collect_stderr(child);
+    return child->errors >= 0;
 }
 
 /* Waits for `events` on the stream or, if `events` is 0, for the child to close its stderr. Returns
  * false on timeout. */
-static bool await(struct subprocess *program, short events)
+static bool await(struct subprocess *child, short events)
 {
     for (uint64_t since = monotonic_ms();
-         !timeout_ran_out(program->timeout, program->began_ms, since);) {
-        struct pollfd fds[] = { { events ? program->stream : -1, events, 0 },
-                                { program->errors, POLLIN, 0 } };
-        if (!events && program->errors < 0)
+         !timeout_ran_out(child->timeout, child->began_ms, since);) {
+        struct pollfd fds[] = { { events ? child->stream : -1, events, 0 },
+                                { child->errors, POLLIN, 0 } };
+        if (!events && child->errors < 0)
             return true;
         poll(fds, ARRAY_LEN(fds), TIMEOUT_TICK_MS);
         if (fds[1].revents)
-            take_complaint(program);
+            collect_stderr(child);
         if (fds[0].revents)
             return true;
     }
-    program->timed_out = true;
+    child->timed_out = true;
     return false;
 }
 
-bool subprocess_write(struct subprocess *program, const char *bytes, size_t length)
+bool subprocess_write(struct subprocess *child, const char *bytes, size_t length)
 {
     for (ssize_t count; length > 0; bytes += count, length -= (size_t)count) {
-        if (!await(program, POLLOUT))
+        if (!await(child, POLLOUT))
             return false;
-        count = send(program->stream, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
+        count = send(child->stream, bytes, length, MSG_DONTWAIT | MSG_NOSIGNAL);
         if (count < 0 && errno != EAGAIN) {
-            await(program, 0);
+            await(child, 0);
             return false;
         }
         count = MAX(count, 0);
@@ -145,18 +144,18 @@ bool subprocess_write(struct subprocess *program, const char *bytes, size_t leng
     return true;
 }
 
-bool subprocess_read_line(struct subprocess *program, struct buffer *line, size_t most)
+bool subprocess_read_line(struct subprocess *child, struct buffer *line, size_t limit)
 {
     char bytes[4 * KIB];
     buffer_clear(line);
-    while (line->length < most && await(program, POLLIN)) {
-        ssize_t count = recv(program->stream, bytes, sizeof bytes, MSG_PEEK);
+    while (line->length < limit && await(child, POLLIN)) {
+        ssize_t count = recv(child->stream, bytes, sizeof bytes, MSG_PEEK);
         if (count <= 0) {
-            await(program, 0);
+            await(child, 0);
             return false;
         }
         const char *end = memchr(bytes, '\n', (size_t)count);
-        count = recv(program->stream, bytes, (size_t)(end ? end - bytes + 1 : count), 0);
+        count = recv(child->stream, bytes, (size_t)(end ? end - bytes + 1 : count), 0);
         buffer_append(line, bytes, (size_t)MAX(count - (end != NULL), 0));
         if (end)
             return true;
@@ -164,53 +163,53 @@ bool subprocess_read_line(struct subprocess *program, struct buffer *line, size_
     return false;
 }
 
-bool subprocess_finish(struct subprocess *program, const char *input, struct buffer *output)
+bool subprocess_finish(struct subprocess *child, const char *input, struct buffer *output)
 {
-    subprocess_write(program, input, strlen(input));
-    shutdown(program->stream, SHUT_WR);
+    subprocess_write(child, input, strlen(input));
+    shutdown(child->stream, SHUT_WR);
     auto_buffer struct buffer line = { 0 };
     for (bool more = true; more && output->length < MAX_OUTPUT;) {
-        more = subprocess_read_line(program, &line, MAX_OUTPUT);
+        more = subprocess_read_line(child, &line, MAX_OUTPUT);
         buffer_printf(output, "%s%s", buffer_text(&line), more ? "\n" : "");
     }
     int status = -1;
-    for (uint64_t since = monotonic_ms(); !program->timed_out; usleep(1000)) {
-        if (waitpid(program->pid, &status, WNOHANG) != 0) {
-            program->pid = 0;
+    for (uint64_t since = monotonic_ms(); !child->timed_out; usleep(1000)) {
+        if (waitpid(child->pid, &status, WNOHANG) != 0) {
+            child->pid = 0;
             break;
         }
-        program->timed_out = timeout_ran_out(program->timeout, program->began_ms, since);
+        child->timed_out = timeout_ran_out(child->timeout, child->began_ms, since);
     }
     return status == 0;
 }
 
-int subprocess_run(json_t *words, struct timeout timeout, struct buffer *output, struct error *err)
+int subprocess_run(json_t *args, struct timeout timeout, struct buffer *output, struct error *err)
 {
-    json_auto_t *owned = words;
+    json_auto_t *owned = args;
     const char *name = json_string_value(json_array_get(owned, 0));
-    auto_subprocess struct subprocess program;
-    if (subprocess_start(&program, owned, timeout) < 0)
+    auto_subprocess struct subprocess child;
+    if (subprocess_start(&child, owned, timeout) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot start %s: %m. Install it.", name);
-    if (subprocess_finish(&program, "", output))
+    if (subprocess_finish(&child, "", output))
         return 0;
-    if (program.timed_out)
+    if (child.timed_out)
         return fail(err, ERR_UNAVAILABLE, "%s has not answered for %.15g s.", name,
                     ms_to_seconds(timeout.ms));
-    struct buffer *said = &program.complaint;
-    while (said->length > 0 && said->data[said->length - 1] == '\n')
-        buffer_truncate(said, said->length - 1);
-    const char *last = strrchr(buffer_text(said), '\n');
-    return fail(err, ERR_DENIED, "%s: %.600s", name, last ? last + 1 : buffer_text(said));
+    struct buffer *text = &child.complaint;
+    while (text->length > 0 && text->data[text->length - 1] == '\n')
+        buffer_truncate(text, text->length - 1);
+    const char *last = strrchr(buffer_text(text), '\n');
+    return fail(err, ERR_DENIED, "%s: %.600s", name, last ? last + 1 : buffer_text(text));
 }
 
-void subprocess_end(struct subprocess *program)
+void subprocess_end(struct subprocess *child)
 {
-    if (program->pid > 0) {
-        kill(-program->pid, SIGKILL);
-        waitpid(program->pid, NULL, 0);
+    if (child->pid > 0) {
+        kill(-child->pid, SIGKILL);
+        waitpid(child->pid, NULL, 0);
     }
-    closep(&program->stream);
-    closep(&program->errors);
-    buffer_clear(&program->complaint);
-    program->pid = 0;
+    closep(&child->stream);
+    closep(&child->errors);
+    buffer_clear(&child->complaint);
+    child->pid = 0;
 }

@@ -23,10 +23,10 @@ static inline bool timeout_is_cancelled(struct timeout timeout)
 }
 
 /* `began_ms` is when the call began, and `active_ms` is when the peer last made progress. */
-static inline bool timeout_ran_out(struct timeout timeout, uint64_t began_ms, uint64_t heard_ms)
+static inline bool timeout_ran_out(struct timeout timeout, uint64_t began_ms, uint64_t active_ms)
 {
     uint64_t now = monotonic_ms();
-    return now - heard_ms > timeout.ms ||
+    return now - active_ms > timeout.ms ||
            (timeout_is_cancelled(timeout) && now - began_ms > TIMEOUT_GRACE_MS);
 }
 

@@ -27,25 +27,25 @@ static void add_keys(struct policy *policy)
 
 /* Cloud images list their mirrors in a file, named by "mirror+file:". Substitute the first usable
  * mirror. */
-static char *admit_word(struct policy *policy, const char *word)
+static char *allow_source(struct policy *policy, const char *word)
 {
     if (!starts_with(word, MIRROR_LIST))
-        return registry_url_admit(policy, word);
+        return registry_url_allow(policy, word);
     auto_buffer struct buffer list = { 0 };
     read_file_at(AT_FDCWD, word + strlen(MIRROR_LIST), MAX_FILE, &list);
     for (char *rest = list.data, *line, *url; (line = strsep(&rest, "\n"));)
-        if ((url = registry_url_admit(policy, strsep(&line, " \t\r"))))
+        if ((url = registry_url_allow(policy, strsep(&line, " \t\r"))))
             return url;
     return NULL;
 }
 
 /* Returns false if the line names a source that a sandbox cannot use. */
-static bool clean_line(struct policy *policy, char *line, struct buffer *into)
+static bool sanitize_line(struct policy *policy, char *line, struct buffer *into)
 {
     bool is_usable = true;
     for (char *word; (word = strsep(&line, " \t")) && *word != '#';) {
         bool is_source = strstr(word, ":/");
-        auto_free char *url = is_source ? admit_word(policy, word) : NULL;
+        auto_free char *url = is_source ? allow_source(policy, word) : NULL;
         is_usable &= !is_source || url;
         buffer_printf(into, "%s%s", is_source ? url ?: "" : word, line ? " " : "");
     }
@@ -78,13 +78,13 @@ static bool is_enabled(const char *entry)
 
 /* An entry is a line or, in the deb822 format, a paragraph. Comments are dropped because they may
  * hold credentials. */
-static void clean_entry(struct policy *policy, char *entry, struct buffer *into)
+static void sanitize_entry(struct policy *policy, char *entry, struct buffer *into)
 {
     auto_buffer struct buffer clean = { 0 };
     bool is_usable = is_enabled(entry);
     for (char *line; is_usable && (line = strsep(&entry, "\n"));)
         if (line[strspn(line, " \t")] != '#')
-            is_usable = clean_line(policy, line, &clean);
+            is_usable = sanitize_line(policy, line, &clean);
     if (is_usable)
         buffer_printf(into, "%s\n", buffer_text(&clean));
 }
@@ -99,16 +99,16 @@ static void add_sources(struct policy *policy, const char *path)
     for (char *entry = text.data, *end; entry; entry = end ? end + strlen(separator) : NULL) {
         if ((end = strstr(entry, separator)))
             *end = '\0';
-        clean_entry(policy, entry, &clean);
+        sanitize_entry(policy, entry, &clean);
     }
     auto_free char *inside = xasprintf("/etc/apt/sources.list.d/host-%s", basename(path));
     registry_file_add(policy, inside, &clean);
 }
 
-void apt_take_answer(struct policy *policy, char *answer)
+void apt_parse_output(struct policy *policy, char *output)
 {
     json_auto_t *seen = json_object();
-    for (char *line; (line = strsep(&answer, "\n"));) {
+    for (char *line; (line = strsep(&output, "\n"));) {
         char *number = strrchr(line, ':');
         if (!number)
             continue;

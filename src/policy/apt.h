@@ -4,8 +4,8 @@
 
 #include "policy/policy.h"
 
-#define APT_QUESTION "apt-get", "indextargets", "--no-release-info", "--format", "$(SOURCESENTRY)"
+#define APT_QUERY "apt-get", "indextargets", "--no-release-info", "--format", "$(SOURCESENTRY)"
 
 /* Reads the output of APT_QUERY, and adds the source lists that it names, and apt's keys, to the
  * policy. */
-void apt_take_answer(struct policy *policy, char *answer);
+void apt_parse_output(struct policy *policy, char *output);

@@ -8,7 +8,7 @@
 
 #include "base/buffer.h"
 
-struct inquiry {
+struct host_tool {
     const char *program;
     pid_t pid; /* 0 if the program could not be started */
     int output;
@@ -16,8 +16,8 @@ struct inquiry {
 };
 
 /* Starting and finishing are separate so that several programs can run in parallel. */
-struct inquiry inquiry_start(const char *const *argv);
+struct host_tool host_tool_start(const char *const *argv);
 
 /* Waits for the program and appends its stdout. Returns false if it is missing, failed or timed
  * out. */
-bool inquiry_finish(struct inquiry *inquiry, struct buffer *answer);
+bool host_tool_finish(struct host_tool *tool, struct buffer *stdout_text);

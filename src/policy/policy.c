@@ -11,7 +11,7 @@
 static const char *const default_git_hosts[] = { "github.com", "gitlab.com", "bitbucket.org",
                                                  "codeberg.org" };
 
-static const char *word_at(const json_t *words, size_t index)
+static const char *string_at(const json_t *words, size_t index)
 {
     return json_string_value(json_array_get(words, index));
 }
@@ -51,11 +51,11 @@ static int load_share(struct share *share, const char *text, struct error *err)
 /* The mount appears in the sandbox at the path as typed, even if that is a symlink on the host. */
 static int load_mount(struct policy *policy, const char *path, struct error *err)
 {
-    auto_free char *real = resolve_directory("--mount", path, err), *tidy = path_tidy(path);
+    auto_free char *real = resolve_directory("--mount", path, err), *normalized = path_tidy(path);
     if (!real)
         return -1;
     json_array_append_new(policy->mounts, json_pack("{s:o, s:o}", "host_path", json_from_text(real),
-                                                    "path", json_from_text(tidy)));
+                                                    "path", json_from_text(normalized)));
     return 0;
 }
 
@@ -101,20 +101,20 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
                                .mounts = json_array(),
                                .registry_variables = json_object(),
                                .registry_files = json_object(),
-                               .authority_files = json_object() };
+                               .ca_files = json_object() };
     policy->secrets = xzalloc(policy->secret_count * sizeof *policy->secrets);
     policy->shares = xzalloc(policy->share_count * sizeof *policy->shares);
 
     for (size_t i = 0; i < policy->secret_count; i++)
-        if (secret_load(&policy->secrets[i], word_at(flags->secrets, i), for_use, err) < 0)
+        if (secret_load(&policy->secrets[i], string_at(flags->secrets, i), for_use, err) < 0)
             return -1;
     for (size_t i = 0; i < policy->share_count; i++)
-        if (load_share(&policy->shares[i], word_at(flags->shares, i), err) < 0)
+        if (load_share(&policy->shares[i], string_at(flags->shares, i), err) < 0)
             return -1;
     if (check_nesting(policy, err) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(flags->mounts); i++)
-        if (load_mount(policy, word_at(flags->mounts, i), err) < 0)
+        if (load_mount(policy, string_at(flags->mounts, i), err) < 0)
             return -1;
     if (load_git_hosts(policy, flags->git_hosts, err) < 0 ||
         rules_read(&policy->hosts, flags->hosts, err) < 0)
@@ -139,7 +139,7 @@ void policy_clear(struct policy *policy)
     registry_paths_clear(&policy->registry_paths);
     json_decref(policy->registry_variables);
     json_decref(policy->registry_files);
-    json_decref(policy->authority_files);
+    json_decref(policy->ca_files);
     json_decref(policy->mounts);
 }
 

@@ -29,7 +29,7 @@ struct policy {
      * Files map a path to base64 content. */
     json_t *registry_variables, *registry_files;
     struct registry_paths registry_paths;
-    json_t *authority_files; /* {SETTING: PATH}, from the package managers' configuration */
+    json_t *ca_files; /* {SETTING: PATH}, from the package managers' configuration */
 };
 
 /* If `for_use` is false, only validates the flags: a secret's variable may be unset, and no package

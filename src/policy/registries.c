@@ -12,20 +12,20 @@
 
 /* Allows each URL in a whitespace-separated list, and appends the sanitized URLs to `into`. Returns
  * their number. */
-static size_t admit_all(struct policy *policy, const char *words, const char *separator,
+static size_t allow_all(struct policy *policy, const char *words, const char *separator,
                         struct buffer *into)
 {
     size_t count = 0;
     auto_free char *copy = xstrdup(words);
     for (char *rest = copy, *word; (word = strsep(&rest, SPACES));) {
-        auto_free char *url = registry_url_admit(policy, word);
+        auto_free char *url = registry_url_allow(policy, word);
         if (url)
             buffer_printf(into, "%s%s", count++ > 0 ? separator : "", url);
     }
     return count;
 }
 
-static void set_variable(struct policy *policy, const char *name, const struct buffer *value)
+static void set_env(struct policy *policy, const char *name, const struct buffer *value)
 {
     if (value->length > 0)
         json_set_string(policy->registry_variables, name, value->data);
@@ -39,18 +39,18 @@ static void set_file(struct policy *policy, const char *variable, const char *na
     json_set_string(policy->registry_variables, variable, path);
 }
 
-static void add_authority(struct policy *policy, const char *setting, const char *path)
+static void add_ca_file(struct policy *policy, const char *setting, const char *path)
 {
     if (*path == '/')
-        json_set_string(policy->authority_files, setting, path);
+        json_set_string(policy->ca_files, setting, path);
 }
 
 /* Finds a setting in the output of `pip config list`, whose lines are SECTION.KEY='VALUE' with
  * newlines written as \n. The caller frees the result. */
-static char *pip_setting(const char *answer, const char *key, const char *fallback)
+static char *pip_setting(const char *output, const char *key, const char *fallback)
 {
     static const char *const sections[] = { ":env:", "install", "global" };
-    auto_free char *lines = xasprintf("\n%s", answer);
+    auto_free char *lines = xasprintf("\n%s", output);
     for (size_t i = 0; i < ARRAY_LEN(sections); i++) {
         auto_free char *start = xasprintf("\n%s.%s=", sections[i], key);
         const char *found = strstr(lines, start);
@@ -71,38 +71,38 @@ static void list_plain_hosts(const struct buffer *urls, struct buffer *into)
 {
     for (const char *at = buffer_text(urls); (at = strstr(at, "http://"));) {
         at += strlen("http://");
-        size_t login = strcspn(at, "@/ ");
-        at += at[login] == '@' ? login + 1 : 0;
+        size_t credentials = strcspn(at, "@/ ");
+        at += at[credentials] == '@' ? credentials + 1 : 0;
         buffer_printf(into, " %.*s", (int)strcspn(at, "/ "), at);
     }
 }
 
-static void take_pip(struct policy *policy, char *answer)
+static void parse_pip(struct policy *policy, char *output)
 {
-    auto_free char *first = pip_setting(answer, "index-url", "https://pypi.org/simple");
-    auto_free char *others = pip_setting(answer, "extra-index-url", "");
-    auto_free char *links = pip_setting(answer, "find-links", "");
-    auto_free char *trusted = pip_setting(answer, "trusted-host", "");
-    auto_free char *authority = pip_setting(answer, "cert", "");
-    add_authority(policy, "pip's cert", authority);
+    auto_free char *first = pip_setting(output, "index-url", "https://pypi.org/simple");
+    auto_free char *others = pip_setting(output, "extra-index-url", "");
+    auto_free char *links = pip_setting(output, "find-links", "");
+    auto_free char *trusted = pip_setting(output, "trusted-host", "");
+    auto_free char *ca_file = pip_setting(output, "cert", "");
+    add_ca_file(policy, "pip's cert", ca_file);
     auto_buffer struct buffer index = { 0 }, extra = { 0 }, pages = { 0 }, hosts = { 0 };
-    admit_all(policy, first, " ", &index);
-    admit_all(policy, others, " ", &extra);
-    admit_all(policy, links, " ", &pages);
+    allow_all(policy, first, " ", &index);
+    allow_all(policy, others, " ", &extra);
+    allow_all(policy, links, " ", &pages);
     buffer_puts(&hosts, strchr(trusted, '@') ? "" : trusted);
     list_plain_hosts(&index, &hosts);
     list_plain_hosts(&extra, &hosts);
     list_plain_hosts(&pages, &hosts);
 
-    set_variable(policy, "PIP_INDEX_URL", &index);
-    set_variable(policy, "PIP_EXTRA_INDEX_URL", &extra);
-    set_variable(policy, "PIP_FIND_LINKS", &pages);
-    set_variable(policy, "PIP_TRUSTED_HOST", &hosts);
-    set_variable(policy, "UV_INDEX_URL", &index);
-    set_variable(policy, "UV_EXTRA_INDEX_URL", &extra);
+    set_env(policy, "PIP_INDEX_URL", &index);
+    set_env(policy, "PIP_EXTRA_INDEX_URL", &extra);
+    set_env(policy, "PIP_FIND_LINKS", &pages);
+    set_env(policy, "PIP_TRUSTED_HOST", &hosts);
+    set_env(policy, "UV_INDEX_URL", &index);
+    set_env(policy, "UV_EXTRA_INDEX_URL", &extra);
 }
 
-static void add_npm_login(struct buffer *file, const char *url, const struct secret *secret)
+static void add_npm_credentials(struct buffer *file, const char *url, const struct secret *secret)
 {
     const char *host = strstr(url, "//") + 2;
     auto_free char *whole = xasprintf("%s:%s", secret->placeholder, secret->placeholder);
@@ -116,9 +116,9 @@ static void add_npm_login(struct buffer *file, const char *url, const struct sec
     buffer_puts(file, "\n");
 }
 
-static void take_npm(struct policy *policy, char *answer)
+static void parse_npm(struct policy *policy, char *output)
 {
-    json_auto_t *settings = json_parse_object(answer, strlen(answer));
+    json_auto_t *settings = json_parse_object(output, strlen(output));
     auto_buffer struct buffer file = { 0 };
     bool is_on_loopback = false, has_scopes = false;
     const char *key;
@@ -128,13 +128,13 @@ static void take_npm(struct policy *policy, char *answer)
         bool is_scope = key[0] == '@' && streq(key + strcspn(key, ":" SPACES), ":registry");
         auto_free char *url =
             is_scope || streq(key, "registry")
-                ? registry_url_admit_npm(policy, json_string_value(value) ?: "", &secret)
+                ? registry_url_allow_npm(policy, json_string_value(value) ?: "", &secret)
                 : NULL;
         if (!url)
             continue;
         buffer_printf(&file, "%s=%s\n", key, url);
         if (secret)
-            add_npm_login(&file, url, secret);
+            add_npm_credentials(&file, url, secret);
         has_scopes |= is_scope;
         is_on_loopback |= !is_scope && strstr(url, "//" HOST_ALIAS);
     }
@@ -152,7 +152,7 @@ static void take_npm(struct policy *policy, char *answer)
     else if (is_on_loopback)
         buffer_puts(&file, "replace-registry-host=always\n");
     set_file(policy, "npm_config_globalconfig", "npmrc", &file);
-    add_authority(policy, "npm's cafile", json_get_string(settings, "cafile", ""));
+    add_ca_file(policy, "npm's cafile", json_get_string(settings, "cafile", ""));
 }
 
 /* conda prints some URLs as objects, while mamba prints only strings. The caller frees the
@@ -167,19 +167,19 @@ static char *conda_url(const json_t *value, const char *fallback)
 
 static void add_conda_channel(struct policy *policy, const char *url, json_t *channels)
 {
-    auto_free char *clean = registry_url_admit(policy, url);
+    auto_free char *clean = registry_url_allow(policy, url);
     if (clean)
         json_array_append_new(channels, json_string(clean));
 }
 
-static void take_conda(struct policy *policy, char *answer)
+static void parse_conda(struct policy *policy, char *output)
 {
-    json_auto_t *settings = json_parse_object(answer, strlen(answer)), *channels = json_array();
+    json_auto_t *settings = json_parse_object(output, strlen(output)), *channels = json_array();
     const json_t *named = json_object_get(settings, "channels");
     const json_t *defaults = json_object_get(settings, "default_channels");
     auto_free char *given =
         conda_url(json_object_get(settings, "channel_alias"), "https://conda.anaconda.org");
-    auto_free char *alias = registry_url_admit(policy, given);
+    auto_free char *alias = registry_url_allow(policy, given);
 
     for (size_t i = 0; i < json_array_size(named); i++) {
         auto_free char *name = conda_url(json_array_get(named, i), "");
@@ -198,12 +198,12 @@ static void take_conda(struct policy *policy, char *answer)
     auto_buffer struct buffer file = { 0 };
     json_append_dump(&file, inside); /* JSON is valid YAML */
     set_file(policy, "CONDARC", "condarc", &file);
-    add_authority(policy, "conda's ssl_verify", json_get_string(settings, "ssl_verify", ""));
+    add_ca_file(policy, "conda's ssl_verify", json_get_string(settings, "ssl_verify", ""));
 }
 
-static void take_cargo(struct policy *policy, char *answer)
+static void parse_cargo(struct policy *policy, char *output)
 {
-    json_auto_t *settings = json_parse_object(answer, strlen(answer));
+    json_auto_t *settings = json_parse_object(output, strlen(output));
     const json_t *sources = json_object_get(settings, "source");
     const char *name = json_get_string(json_object_get(sources, "crates-io"), "replace-with", "");
     const json_t *registry = json_object_get(json_object_get(settings, "registries"), name);
@@ -211,9 +211,9 @@ static void take_cargo(struct policy *policy, char *answer)
                                          json_get_string(registry, "index", NULL));
     const char *kind = mirror && starts_with(mirror, "sparse+") ? "sparse+" : "";
     auto_free char *url =
-        registry_url_admit_bare(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io");
-    add_authority(policy, "cargo's http.cainfo",
-                  json_get_string(json_object_get(settings, "http"), "cainfo", ""));
+        registry_url_allow_bare(policy, mirror ? mirror + strlen(kind) : "https://index.crates.io");
+    add_ca_file(policy, "cargo's http.cainfo",
+                json_get_string(json_object_get(settings, "http"), "cainfo", ""));
     if (!mirror || !url)
         return;
     auto_buffer struct buffer file = { 0 };
@@ -224,52 +224,52 @@ static void take_cargo(struct policy *policy, char *answer)
     registry_file_add(policy, GUEST_HOME "/.cargo/config.toml", &file);
 }
 
-static void take_go(struct policy *policy, char *answer)
+static void parse_go(struct policy *policy, char *output)
 {
-    json_auto_t *settings = json_parse_object(answer, strlen(answer));
+    json_auto_t *settings = json_parse_object(output, strlen(output));
     auto_buffer struct buffer proxies = { 0 };
     auto_free char *list = xstrdup(json_get_string(settings, "GOPROXY", ""));
     for (char *separator; (separator = strpbrk(list, ",|"));)
         *separator = ' ';
-    admit_all(policy, list, ",", &proxies);
-    set_variable(policy, "GOPROXY", &proxies);
+    allow_all(policy, list, ",", &proxies);
+    set_env(policy, "GOPROXY", &proxies);
     if (streq(json_get_string(settings, "GOSUMDB", ""), "off"))
         json_set_string(policy->registry_variables, "GOSUMDB", "off");
 }
 
-static void take_gem(struct policy *policy, char *answer)
+static void parse_gem(struct policy *policy, char *output)
 {
     auto_buffer struct buffer file = { 0 };
     buffer_puts(&file, "install: --user-install --no-document\n:sources:\n- ");
-    if (admit_all(policy, answer, "\n- ", &file) > 0)
+    if (allow_all(policy, output, "\n- ", &file) > 0)
         set_file(policy, "GEMRC", "gemrc", &file);
 }
 
 /* If two programs manage the same kind of package, the later one's settings win. */
 static const struct manager {
-    const char *question[8];
-    void (*take_answer)(struct policy *policy, char *answer);
+    const char *argv[8];
+    void (*parse_output)(struct policy *policy, char *output);
 } managers[] = {
-    { { "python3", "-m", "pip", "config", "list" }, take_pip },
-    { { "npm", "config", "list", "--json" }, take_npm },
-    { { APT_QUESTION }, apt_take_answer },
-    { { "micromamba", "config", "list", "--json" }, take_conda },
-    { { "conda", "config", "--show", "--json" }, take_conda },
-    { { "cargo", "-Zunstable-options", "config", "get", "--format=json" }, take_cargo },
-    { { "go", "env", "-json", "GOPROXY", "GOSUMDB" }, take_go },
-    { { "gem", "sources" }, take_gem },
+    { { "python3", "-m", "pip", "config", "list" }, parse_pip },
+    { { "npm", "config", "list", "--json" }, parse_npm },
+    { { APT_QUERY }, apt_parse_output },
+    { { "micromamba", "config", "list", "--json" }, parse_conda },
+    { { "conda", "config", "--show", "--json" }, parse_conda },
+    { { "cargo", "-Zunstable-options", "config", "get", "--format=json" }, parse_cargo },
+    { { "go", "env", "-json", "GOPROXY", "GOSUMDB" }, parse_go },
+    { { "gem", "sources" }, parse_gem },
 };
 
 void registries_find(struct policy *policy)
 {
-    struct inquiry inquiries[ARRAY_LEN(managers)];
+    struct host_tool tools[ARRAY_LEN(managers)];
     for (size_t i = 0; i < ARRAY_LEN(managers); i++)
-        inquiries[i] = inquiry_start(managers[i].question);
+        tools[i] = host_tool_start(managers[i].argv);
 
     for (size_t i = 0; i < ARRAY_LEN(managers); i++) {
-        auto_buffer struct buffer answer = { 0 };
-        buffer_reserve(&answer, 0); /* so that empty output is "" and not NULL */
-        if (inquiry_finish(&inquiries[i], &answer))
-            managers[i].take_answer(policy, answer.data);
+        auto_buffer struct buffer output = { 0 };
+        buffer_reserve(&output, 0); /* so that empty output is "" and not NULL */
+        if (host_tool_finish(&tools[i], &output))
+            managers[i].parse_output(policy, output.data);
     }
 }

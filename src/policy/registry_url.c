@@ -13,7 +13,7 @@ static const char *const companions[][2] = {
 };
 
 enum url_kind {
-    URL_WITH_LOGIN,
+    URL_WITH_CREDENTIALS,
     URL_BARE,
     URL_NPM,
 };
@@ -72,33 +72,35 @@ static char *mask_path(const struct policy *policy, const struct endpoint *endpo
 /* Chooses the host's secret, preferring one that appears in `credentials`. Returns NULL if the
  * proxy would refuse to send a secret over this connection. */
 static const struct secret *secret_for(const struct policy *policy, const struct http_url *url,
-                                       const char *login)
+                                       const char *credentials)
 {
     const char *host = url->endpoint.host;
     if (!url->is_secure && !host_is_inside(host) && !host_is_loopback(host))
         return NULL;
     for (size_t i = 0; i < policy->secret_count; i++)
         if (secret_is_for(&policy->secrets[i], &url->endpoint) &&
-            strstr(login, policy->secrets[i].value))
+            strstr(credentials, policy->secrets[i].value))
             return &policy->secrets[i];
     return policy_secret_for(policy, &url->endpoint);
 }
 
 /* The user name may itself be a token, so keep it only if the secret is exactly the password. */
-static void append_login(struct buffer *into, const struct secret *secret, const char *login)
+static void append_credentials(struct buffer *into, const struct secret *secret,
+                               const char *credentials)
 {
     size_t user =
-        strspn(login, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._");
-    const char *password = login + user + 1;
-    if (login[user] == ':' && streq(password, secret->value) && strstr(login, password) == password)
-        buffer_append(into, login, user);
+        strspn(credentials, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._");
+    const char *password = credentials + user + 1;
+    if (credentials[user] == ':' && streq(password, secret->value) &&
+        strstr(credentials, password) == password)
+        buffer_append(into, credentials, user);
     else
         buffer_puts(into, secret->placeholder);
     buffer_printf(into, ":%s@", secret->placeholder);
 }
 
-static char *admit(struct policy *policy, const char *url, enum url_kind kind,
-                   const struct secret **secret)
+static char *allow_url(struct policy *policy, const char *url, enum url_kind kind,
+                       const struct secret **secret)
 {
     const char *start = strstr(url, "://");
     if (!start)
@@ -123,8 +125,8 @@ static char *admit(struct policy *policy, const char *url, enum url_kind kind,
                  "proxy fills it in.",
                  rule, masked);
 
-    auto_free char *login = percent_decode(start, at ? (size_t)(at - start) : 0);
-    *secret = secret_for(policy, &parsed, login);
+    auto_free char *credentials = percent_decode(start, at ? (size_t)(at - start) : 0);
+    *secret = secret_for(policy, &parsed, credentials);
     if (!at && *secret && strstr(parsed.path, (*secret)->value)) /* it is a path token */
         *secret = NULL;
     if (at && !*secret)
@@ -138,26 +140,26 @@ static char *admit(struct policy *policy, const char *url, enum url_kind kind,
     auto_free char *authority = endpoint_format(endpoint);
     auto_buffer struct buffer clean = { 0 };
     buffer_puts(&clean, parsed.is_secure ? "https://" : "http://");
-    if (*secret && kind == URL_WITH_LOGIN)
-        append_login(&clean, *secret, login);
+    if (*secret && kind == URL_WITH_CREDENTIALS)
+        append_credentials(&clean, *secret, credentials);
     buffer_puts(&clean, authority);
     buffer_puts(&clean, masked);
     return xstrdup(clean.data);
 }
 
-char *registry_url_admit(struct policy *policy, const char *url)
+char *registry_url_allow(struct policy *policy, const char *url)
 {
-    return admit(policy, url, URL_WITH_LOGIN, &(const struct secret *){ NULL });
+    return allow_url(policy, url, URL_WITH_CREDENTIALS, &(const struct secret *){ NULL });
 }
 
-char *registry_url_admit_bare(struct policy *policy, const char *url)
+char *registry_url_allow_bare(struct policy *policy, const char *url)
 {
-    return admit(policy, url, URL_BARE, &(const struct secret *){ NULL });
+    return allow_url(policy, url, URL_BARE, &(const struct secret *){ NULL });
 }
 
-char *registry_url_admit_npm(struct policy *policy, const char *url, const struct secret **secret)
+char *registry_url_allow_npm(struct policy *policy, const char *url, const struct secret **secret)
 {
-    return admit(policy, url, URL_NPM, secret);
+    return allow_url(policy, url, URL_NPM, secret);
 }
 
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content)

@@ -7,14 +7,14 @@
 /* Allows downloads from the URL's host, and returns the URL for the sandbox. Credentials are
  * removed, or replaced by the placeholder of the host's secret, and a token in the path is masked.
  * Returns NULL unless the URL is http or https. The caller frees the result. */
-char *registry_url_admit(struct policy *policy, const char *url);
+char *registry_url_allow(struct policy *policy, const char *url);
 
 /* Like registry_url_allow, but the result never has credentials. */
-char *registry_url_admit_bare(struct policy *policy, const char *url);
+char *registry_url_allow_bare(struct policy *policy, const char *url);
 
 /* Like registry_url_allow_bare, and also allows npm audit requests. Sets `secret` to the host's
  * secret, or NULL. */
-char *registry_url_admit_npm(struct policy *policy, const char *url, const struct secret **secret);
+char *registry_url_allow_npm(struct policy *policy, const char *url, const struct secret **secret);
 
 /* Adds a file to be written in every sandbox. */
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content);

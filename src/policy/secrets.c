@@ -80,21 +80,22 @@ static bool replace(struct buffer *text, const char *old, const char *new)
 
 /* git is given the placeholder as both user and password. That pair stands for the complete
  * credentials. */
-static bool fill_in_login(const struct secret *secret, struct buffer *login)
+static bool fill_in_credentials(const struct secret *secret, struct buffer *credentials)
 {
     auto_free char *doubled = xasprintf("%s:%s", secret->placeholder, secret->placeholder);
-    auto_free char *whole = git_login(secret->endpoint.host, NULL, secret->value);
-    return replace(login, doubled, whole) || replace(login, secret->placeholder, secret->value);
+    auto_free char *whole = git_credentials(secret->endpoint.host, NULL, secret->value);
+    return replace(credentials, doubled, whole) ||
+           replace(credentials, secret->placeholder, secret->value);
 }
 
 void secret_fill_in(const struct secret *secret, struct buffer *value)
 {
-    auto_buffer struct buffer login = { 0 };
+    auto_buffer struct buffer credentials = { 0 };
     if (replace(value, secret->placeholder, secret->value) ||
         strncasecmp(buffer_text(value), BASIC, strlen(BASIC)) != 0 ||
-        !base64_decode(&login, value->data + strlen(BASIC), value->length - strlen(BASIC)) ||
-        !fill_in_login(secret, &login))
+        !base64_decode(&credentials, value->data + strlen(BASIC), value->length - strlen(BASIC)) ||
+        !fill_in_credentials(secret, &credentials))
         return;
     buffer_truncate(value, strlen(BASIC));
-    base64_encode(value, login.data, login.length);
+    base64_encode(value, credentials.data, credentials.length);
 }

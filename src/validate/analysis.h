@@ -45,11 +45,11 @@ struct review {
     unsigned nesting, scripts;
 };
 
-void review_clear(struct review *review);
+void review_clear(struct review *analysis);
 
 /* Analyses a script that starts at `line`. Accepts any text, and takes time proportional to its
  * length. */
-void review_script(struct review *review, const char *text, uint64_t line);
+void review_script(struct review *analysis, const char *text, uint64_t line);
 
 /* Checks one simple command, and returns the taint of its output. */
-unsigned review_command(struct review *review, const struct command *command);
+unsigned analysis_command(struct review *analysis, const struct command *command);

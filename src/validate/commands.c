@@ -11,7 +11,7 @@
 
 /* One command, after skipping assignments and wrappers such as sudo. */
 struct call {
-    struct review *review;
+    struct review *analysis;
     const struct command *command;
     const char *name;
     const struct word *arguments;
@@ -31,7 +31,7 @@ static bool is_among(const char *word, const char *words)
 
 static void report(const struct call *call, enum hazard hazard)
 {
-    findings_add(call->review->findings, hazard, call->command->line);
+    findings_add(call->analysis->findings, hazard, call->command->line);
 }
 
 static bool has_letter(const char *option, const char *letters)
@@ -60,7 +60,7 @@ static void run_tainted(const struct call *call, unsigned taint)
 static void run_text(const struct call *call, const char *text)
 {
     auto_free char *copy = xstrdup(text); /* the script may replace `echoed` */
-    review_script(call->review, copy, call->command->line);
+    review_script(call->analysis, copy, call->command->line);
 }
 
 /* Finds an interpreter's script, which may be an argument, a file or stdin, and checks where it
@@ -94,17 +94,17 @@ static unsigned interpret(const struct call *call, const char *inline_letters, b
     return is_shell ? TAINT_SHELL : 0;
 }
 
-static unsigned judge_shell(const struct call *call)
+static unsigned check_shell(const struct call *call)
 {
     return interpret(call, "c", true);
 }
 
-static unsigned judge_python(const struct call *call)
+static unsigned check_python(const struct call *call)
 {
     return interpret(call, "cm", false);
 }
 
-static unsigned judge_interpreter(const struct call *call)
+static unsigned check_interpreter(const struct call *call)
 {
     return interpret(call, streq(call->name, "php") ? "r" : "eEp", false);
 }
@@ -124,7 +124,7 @@ static unsigned taint_of_arguments(const struct call *call)
     return taint;
 }
 
-static unsigned judge_eval(const struct call *call)
+static unsigned check_eval(const struct call *call)
 {
     auto_buffer struct buffer text = { 0 };
     join_arguments(call, &text);
@@ -133,10 +133,10 @@ static unsigned judge_eval(const struct call *call)
     return 0;
 }
 
-static unsigned judge_echo(const struct call *call)
+static unsigned check_echo(const struct call *call)
 {
-    buffer_truncate(&call->review->echoed, 0);
-    join_arguments(call, &call->review->echoed);
+    buffer_truncate(&call->analysis->echoed, 0);
+    join_arguments(call, &call->analysis->echoed);
     return TAINT_ECHO | taint_of_arguments(call);
 }
 
@@ -149,7 +149,7 @@ static void check_read(const struct call *call, const char *argument)
         report(call, HAZARD_CREDENTIALS);
 }
 
-static unsigned judge_reader(const struct call *call)
+static unsigned check_reader(const struct call *call)
 {
     bool skips_first = is_among(call->name, " grep egrep rg sed awk jq ");
     bool skips_last = is_among(call->name, " cp scp rsync ");
@@ -166,15 +166,15 @@ static unsigned judge_reader(const struct call *call)
     return call->input | taint_of_arguments(call);
 }
 
-static unsigned judge_decoder(const struct call *call)
+static unsigned check_decoder(const struct call *call)
 {
     bool decodes = streq(call->name, "xxd")       ? has_option(call, "r", " ")
                    : streq(call->name, "openssl") ? has_option(call, "", " -d ")
                                                   : has_option(call, "dD", " --decode ");
-    return judge_reader(call) | (decodes ? TAINT_DECODED : 0);
+    return check_reader(call) | (decodes ? TAINT_DECODED : 0);
 }
 
-static unsigned judge_downloader(const struct call *call)
+static unsigned check_downloader(const struct call *call)
 {
     const char *previous = "";
     for (const struct word *word = call->arguments; word->text; previous = word++->text) {
@@ -206,7 +206,7 @@ static bool names_shell(const char *text)
     return is_among(basename(path), " sh bash dash zsh ksh ash $SHELL ");
 }
 
-static unsigned judge_connection(const struct call *call)
+static unsigned check_connection(const struct call *call)
 {
     bool runs_shell = call->input & TAINT_SHELL;
     for (const struct word *word = call->arguments; word->text; word++) {
@@ -219,7 +219,7 @@ static unsigned judge_connection(const struct call *call)
     return TAINT_SOCKET;
 }
 
-static unsigned judge_removal(const struct call *call)
+static unsigned check_removal(const struct call *call)
 {
     bool is_recursive = has_option(call, "rR", " --recursive ");
     for (const struct word *word = call->arguments; is_recursive && word->text; word++)
@@ -229,7 +229,7 @@ static unsigned judge_removal(const struct call *call)
 }
 
 /* A find with a test of name, age or size does not delete everything, and is not reported. */
-static unsigned judge_find(const struct call *call)
+static unsigned check_find(const struct call *call)
 {
     const struct word *word = call->arguments;
     if (!word->text || !is_system_directory(word->text))
@@ -245,27 +245,27 @@ static unsigned judge_find(const struct call *call)
 }
 
 /* Each `check` function reports hazards, and returns the taint of the program's output. */
-static const struct subprocess {
+static const struct program_rule {
     const char *names;
-    unsigned (*judge)(const struct call *call);
+    unsigned (*check)(const struct call *call);
 } programs[] = {
-    { " sh bash dash zsh ksh ash fish su source . $SHELL ", judge_shell },
-    { " python pypy ", judge_python },
-    { " perl ruby node nodejs php ", judge_interpreter },
-    { " eval ", judge_eval },
-    { " echo printf ", judge_echo },
-    { " curl wget fetch http https ", judge_downloader },
-    { " nc ncat netcat socat telnet ", judge_connection },
-    { " base64 base32 basenc xxd openssl ", judge_decoder },
+    { " sh bash dash zsh ksh ash fish su source . $SHELL ", check_shell },
+    { " python pypy ", check_python },
+    { " perl ruby node nodejs php ", check_interpreter },
+    { " eval ", check_eval },
+    { " echo printf ", check_echo },
+    { " curl wget fetch http https ", check_downloader },
+    { " nc ncat netcat socat telnet ", check_connection },
+    { " base64 base32 basenc xxd openssl ", check_decoder },
     { " cat tac head tail less more nl od hexdump strings cut sort tr grep egrep rg sed awk jq cp "
       "scp rsync dd tar zip gzip ",
-      judge_reader },
-    { " rm ", judge_removal },
-    { " find ", judge_find },
+      check_reader },
+    { " rm ", check_removal },
+    { " find ", check_find },
 };
 
 /* Records the taint of an assignment. Returns false if the word is not one. */
-static bool assign(struct review *review, const struct word *word)
+static bool assign(struct review *analysis, const struct word *word)
 {
     size_t length = 0;
     while (isalnum((unsigned char)word->text[length]) || word->text[length] == '_')
@@ -278,16 +278,16 @@ static bool assign(struct review *review, const struct word *word)
         return false;
     unsigned taint = word->taint & (TAINT_DOWNLOAD | TAINT_DECODED);
     if (sign == word->text + length) /* += and NAME[i]= keep the old taint */
-        json_object_deln(review->variables, word->text, length);
-    if (taint && json_object_size(review->variables) < MAX_VARIABLES) {
-        review->variables = review->variables ?: json_object();
-        json_object_setn_new(review->variables, word->text, length, json_integer(taint));
+        json_object_deln(analysis->variables, word->text, length);
+    if (taint && json_object_size(analysis->variables) < MAX_VARIABLES) {
+        analysis->variables = analysis->variables ?: json_object();
+        json_object_setn_new(analysis->variables, word->text, length, json_integer(taint));
     }
     return true;
 }
 
 /* Skips assignments, and wrappers such as sudo that only run another program. */
-static const struct word *find_program(struct review *review, const struct word *word)
+static const struct word *find_program(struct review *analysis, const struct word *word)
 {
     static const char wrappers[] = " sudo doas env exec command builtin nohup nice setsid stdbuf "
                                    "timeout busybox export local declare readonly ";
@@ -296,7 +296,7 @@ static const struct word *find_program(struct review *review, const struct word 
             is_wrapped = true;
         else if (is_wrapped && is_among(word->text, " -u -g --user ") && word[1].text)
             word++;
-        else if (!assign(review, word) &&
+        else if (!assign(analysis, word) &&
                  !(is_wrapped && (*word->text == '-' || isdigit((unsigned char)*word->text))))
             break;
     }
@@ -307,12 +307,12 @@ static void follow_redirections(struct call *call)
 {
     for (const struct word *word = call->command->redirections; word->text; word++) {
         if (starts_with(word->text, "/dev/tcp/") || starts_with(word->text, "/dev/udp/")) {
-            call->review->has_socket = true;
+            call->analysis->has_socket = true;
             call->input |= TAINT_SOCKET;
             if (is_metadata_address(word->text + strlen("/dev/tcp/")))
                 report(call, HAZARD_METADATA);
         } else if (word->role == WORD_INPUT_DESCRIPTOR) {
-            call->input |= call->review->has_socket ? TAINT_SOCKET : 0;
+            call->input |= call->analysis->has_socket ? TAINT_SOCKET : 0;
         } else if (word->role == WORD_INPUT_TEXT) {
             call->input = word->taint;
             call->input_text = word->text;
@@ -323,14 +323,14 @@ static void follow_redirections(struct call *call)
     }
 }
 
-unsigned review_command(struct review *review, const struct command *command)
+unsigned analysis_command(struct review *analysis, const struct command *command)
 {
-    const struct word *program = find_program(review, command->words);
-    struct call call = { .review = review,
+    const struct word *program = find_program(analysis, command->words);
+    struct call call = { .analysis = analysis,
                          .command = command,
                          .arguments = program + 1,
                          .input = command->input & ~(unsigned)TAINT_ECHO,
-                         .input_text = command->input & TAINT_ECHO ? review->echoed.data : NULL };
+                         .input_text = command->input & TAINT_ECHO ? analysis->echoed.data : NULL };
     follow_redirections(&call);
     if (!program->text)
         return call.input;
@@ -341,6 +341,6 @@ unsigned review_command(struct review *review, const struct command *command)
         call.name = "python"; /* any version */
     for (size_t i = 0; i < ARRAY_LEN(programs); i++)
         if (is_among(call.name, programs[i].names))
-            return programs[i].judge(&call);
+            return programs[i].check(&call);
     return call.input;
 }

@@ -3,25 +3,25 @@
 
 #include "validate/analysis.h"
 
-#define MAX_DOCUMENTS 8
+#define MAX_HEREDOCS 8
 /* Deeper constructs are read as if they were not nested, to bound recursion. */
 #define MAX_NESTING 40
 
 struct lexer {
-    struct review *review;
+    struct review *analysis;
     const char *at;
     const char *counted; /* the position up to which `line` has been counted */
     uint64_t line;
     bool in_backticks;
 
     /* Pending here-documents, whose bodies follow the next newline. */
-    struct document {
+    struct heredoc {
         char *delimiter;
         bool strips_tabs, is_literal, is_script;
-    } documents[MAX_DOCUMENTS];
-    size_t document_count;
+    } heredocs[MAX_HEREDOCS];
+    size_t heredoc_count;
 
-    struct recursion *function; /* the function being defined; used by shell.c */
+    struct function_info *function; /* the function being defined; used by shell.c */
 };
 
 uint64_t lexer_line(struct lexer *lexer);
@@ -48,7 +48,7 @@ bool lexer_is_at_word(const struct lexer *lexer);
 unsigned lexer_read_word(struct lexer *lexer, struct buffer *text);
 
 /* Reads the delimiter after `<<`, and queues the here-document. */
-void lexer_expect_document(struct lexer *lexer);
+void lexer_expect_heredoc(struct lexer *lexer);
 void lexer_clear(struct lexer *lexer);
 
 /* Defined in shell.c. Parses the commands of a substitution, including any closing `)`, and returns

@@ -6,7 +6,7 @@
 #include "base/text.h"
 #include "net/hosts.h"
 
-#define LONGEST_PLACE 1024
+#define MAX_LENGTH 1024
 
 /* fnmatch patterns, matched against the path with a slash prepended. `\*` matches a literal star,
  * as in a shell glob. */
@@ -51,7 +51,7 @@ static const char *const metadata_hosts[] = {
 static const char *const system_directories[] = { "",    "bin",   "boot", "etc", "home",
                                                   "lib", "lib64", "sbin", "usr", "var" };
 
-static char *tidy(const char *path)
+static char *normalize(const char *path)
 {
     auto_free char *rooted = xasprintf("/%s", path);
     return path_tidy(rooted);
@@ -59,12 +59,12 @@ static char *tidy(const char *path)
 
 bool is_credential_path(const char *path)
 {
-    if (strlen(path) > LONGEST_PLACE || strpbrk(path, " \n") || strstr(path, "://") ||
+    if (strlen(path) > MAX_LENGTH || strpbrk(path, " \n") || strstr(path, "://") ||
         (!strstr(path, "/.") && *path != '.' && *path != '/') || fnmatch("*.pub", path, 0) == 0)
         return false;
-    auto_free char *tidied = tidy(path);
+    auto_free char *normalized = normalize(path);
     for (size_t i = 0; i < ARRAY_LEN(credential_paths); i++)
-        if (fnmatch(credential_paths[i], tidied, 0) == 0)
+        if (fnmatch(credential_paths[i], normalized, 0) == 0)
             return true;
     return false;
 }
@@ -72,7 +72,7 @@ bool is_credential_path(const char *path)
 bool is_metadata_address(const char *address)
 {
     const char *start = strstr(address, "://") ? strstr(address, "://") + strlen("://") : address;
-    auto_free char *authority = xstrndup(start, MIN(strcspn(start, "/?#"), LONGEST_PLACE));
+    auto_free char *authority = xstrndup(start, MIN(strcspn(start, "/?#"), MAX_LENGTH));
     struct endpoint endpoint;
     if (!endpoint_parse(strrchr(authority, '@') ? strrchr(authority, '@') + 1 : authority,
                         &endpoint))
@@ -85,14 +85,14 @@ bool is_metadata_address(const char *address)
 
 bool is_system_directory(const char *path)
 {
-    if (*path != '/' || strlen(path) > LONGEST_PLACE)
+    if (*path != '/' || strlen(path) > MAX_LENGTH)
         return false;
-    auto_free char *tidied = path_tidy(path);
-    char *last = strrchr(tidied, '/');
+    auto_free char *normalized = path_tidy(path);
+    char *last = strrchr(normalized, '/');
     if (streq(last, "/*"))
-        last[last == tidied] = '\0';
+        last[last == normalized] = '\0';
     for (size_t i = 0; i < ARRAY_LEN(system_directories); i++)
-        if (streq(tidied + 1, system_directories[i]))
+        if (streq(normalized + 1, system_directories[i]))
             return true;
     return false;
 }

@@ -15,7 +15,7 @@ enum closer {
 };
 
 /* Facts about the function being defined, for detecting fork bombs. */
-struct recursion {
+struct function_info {
     const char *name;
     size_t calls;
     bool forks, has_condition;
@@ -67,7 +67,7 @@ static bool read_redirection(struct lexer *lexer, struct words *words)
             continue;
         lexer->at = sign + strlen(kinds[i].sign);
         if (kinds[i].role == WORD_ARGUMENT)
-            lexer_expect_document(lexer);
+            lexer_expect_heredoc(lexer);
         else
             add_word(lexer, words, kinds[i].role);
         return true;
@@ -75,7 +75,8 @@ static bool read_redirection(struct lexer *lexer, struct words *words)
     return false;
 }
 
-static unsigned judge(struct lexer *lexer, const struct words *words, unsigned input, uint64_t line)
+static unsigned check_command(struct lexer *lexer, const struct words *words, unsigned input,
+                              uint64_t line)
 {
     auto_free struct word *lists = xzalloc(2 * (words->count + 1) * sizeof *lists);
     struct word *argument = lists, *redirection = lists + words->count + 1;
@@ -88,7 +89,7 @@ static unsigned judge(struct lexer *lexer, const struct words *words, unsigned i
     }
     if (lexer->function && lists->text)
         lexer->function->calls += streq(lists->text, lexer->function->name);
-    return review_command(lexer->review, &command);
+    return analysis_command(lexer->analysis, &command);
 }
 
 static bool take_empty_parentheses(struct lexer *lexer)
@@ -101,13 +102,13 @@ static bool take_empty_parentheses(struct lexer *lexer)
 
 static void read_function(struct lexer *lexer, const char *name, uint64_t line)
 {
-    struct recursion function = { .name = name }, *outer = lexer->function;
+    struct function_info function = { .name = name }, *outer = lexer->function;
     lexer->function = &function;
     lexer_skip_lines(lexer);
     read_command(lexer, 0);
     lexer->function = outer;
     if (function.calls > 1 && function.forks && !function.has_condition)
-        findings_add(lexer->review->findings, HAZARD_FORK_BOMB, line);
+        findings_add(lexer->analysis->findings, HAZARD_FORK_BOMB, line);
 }
 
 static unsigned read_simple_command(struct lexer *lexer, unsigned input)
@@ -126,7 +127,7 @@ static unsigned read_simple_command(struct lexer *lexer, unsigned input)
     }
     auto_buffer struct buffer texts = words.texts;
     if (words.count != 1 || !(take_empty_parentheses(lexer) || is_function))
-        return judge(lexer, &words, input, line);
+        return check_command(lexer, &words, input, line);
     read_function(lexer, buffer_text(&texts), line);
     return 0;
 }
@@ -187,15 +188,15 @@ static unsigned read_compound_command(struct lexer *lexer, unsigned input)
 
 static unsigned read_command(struct lexer *lexer, unsigned input)
 {
-    struct review *review = lexer->review;
+    struct review *analysis = lexer->analysis;
     skip_keywords(lexer);
-    if (review->nesting >= MAX_NESTING) {
+    if (analysis->nesting >= MAX_NESTING) {
         lexer_skip_token(lexer);
         return 0;
     }
-    review->nesting++;
+    analysis->nesting++;
     unsigned output = read_compound_command(lexer, input);
-    review->nesting--;
+    analysis->nesting--;
     return output;
 }
 
@@ -212,11 +213,11 @@ static bool take_pipe(struct lexer *lexer)
 
 static unsigned read_pipeline(struct lexer *lexer, unsigned taint)
 {
-    size_t first_document = lexer->document_count;
+    size_t first_heredoc = lexer->heredoc_count;
     do {
         taint = read_command(lexer, taint);
-        for (size_t i = first_document; i < lexer->document_count; i++)
-            lexer->documents[i].is_script |= taint & TAINT_SHELL;
+        for (size_t i = first_heredoc; i < lexer->heredoc_count; i++)
+            lexer->heredocs[i].is_script |= taint & TAINT_SHELL;
     } while (take_pipe(lexer));
     return taint & ~(unsigned)TAINT_SHELL;
 }
@@ -255,18 +256,18 @@ unsigned shell_read_substitution(struct lexer *lexer)
     return read_list(lexer, lexer->in_backticks ? CLOSER_NONE : CLOSER_PARENTHESIS, 0);
 }
 
-void review_script(struct review *review, const char *text, uint64_t line)
+void review_script(struct review *analysis, const char *text, uint64_t line)
 {
-    struct lexer lexer = { .review = review, .at = text, .counted = text, .line = line };
-    if (review->scripts++ < MAX_SCRIPTS)
+    struct lexer lexer = { .analysis = analysis, .at = text, .counted = text, .line = line };
+    if (analysis->scripts++ < MAX_SCRIPTS)
         read_list(&lexer, CLOSER_NONE, 0);
-    review->scripts--;
+    analysis->scripts--;
     lexer_clear(&lexer);
 }
 
-void review_clear(struct review *review)
+void review_clear(struct review *analysis)
 {
-    json_decref(review->variables);
-    buffer_clear(&review->echoed);
-    *review = (struct review){ .findings = review->findings };
+    json_decref(analysis->variables);
+    buffer_clear(&analysis->echoed);
+    *analysis = (struct review){ .findings = analysis->findings };
 }

@@ -34,9 +34,9 @@ int control_send(int socket, json_t *message, int fd)
 
 json_t *control_receive(int socket, int *fd)
 {
-    auto_free char *text = xmalloc(CONTROL_MAX_PACKET);
+    auto_free char *text = xmalloc(HELPER_CONTROL_MAX_PACKET);
     union descriptor_space space = { 0 };
-    struct msghdr packet = { .msg_iov = &(struct iovec){ text, CONTROL_MAX_PACKET },
+    struct msghdr packet = { .msg_iov = &(struct iovec){ text, HELPER_CONTROL_MAX_PACKET },
                              .msg_iovlen = 1,
                              .msg_control = fd ? &space : NULL,
                              .msg_controllen = fd ? sizeof space : 0 };
@@ -50,9 +50,9 @@ json_t *control_receive(int socket, int *fd)
     return message;
 }
 
-json_t *control_ask(json_t *question, int *fd, struct error *err)
+json_t *helper_control_request(json_t *request, int *fd, struct error *err)
 {
-    json_auto_t *reply = control_send(HELPER_CONTROL_FD, question, -1) < 0
+    json_auto_t *reply = control_send(HELPER_CONTROL_FD, request, -1) < 0
                              ? NULL
                              : control_receive(HELPER_CONTROL_FD, fd);
     if (!reply)
@@ -60,7 +60,7 @@ json_t *control_ask(json_t *question, int *fd, struct error *err)
     return report_check(reply, err) < 0 ? NULL : json_incref(reply);
 }
 
-void control_progress(const char *format, ...)
+void helper_control_progress(const char *format, ...)
 {
     static uint64_t sent_ms;
     if (monotonic_ms() - sent_ms < PROGRESS_EVERY_MS)
@@ -75,14 +75,14 @@ void control_progress(const char *format, ...)
     control_send(HELPER_CONTROL_FD, json_pack("{s:o}", "progress", json_from_text(line.data)), -1);
 }
 
-json_t *control_read_guests_report(void)
+json_t *helper_control_read_guest_report(void)
 {
     auto_buffer struct buffer text = { 0 };
-    read_all(HELPER_TUNNEL_FD, CONTROL_MAX_PACKET / 2, &text);
+    read_all(HELPER_TUNNEL_FD, HELPER_CONTROL_MAX_PACKET / 2, &text);
     return json_parse_object(buffer_text(&text), text.length);
 }
 
-int control_set_timeout(int fd, int seconds)
+int helper_control_set_timeout(int fd, int seconds)
 {
     struct timeval timeout = { .tv_sec = seconds };
     if (setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout) < 0)
@@ -90,7 +90,7 @@ int control_set_timeout(int fd, int seconds)
     return setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
 }
 
-int control_make_blocking(int fd)
+int helper_control_make_blocking(int fd)
 {
-    return fcntl(fd, F_SETFL, 0) < 0 ? -1 : control_set_timeout(fd, STALL_S);
+    return fcntl(fd, F_SETFL, 0) < 0 ? -1 : helper_control_set_timeout(fd, STALL_S);
 }

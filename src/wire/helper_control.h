@@ -12,7 +12,7 @@ enum {
     HELPER_PROGRAM_FD,
 };
 
-#define CONTROL_MAX_PACKET (128 * KIB)
+#define HELPER_CONTROL_MAX_PACKET (128 * KIB)
 
 /* Used by both sides. Takes the reference to `message`. `fd` is a descriptor to pass along, or
  * -1. */
@@ -24,12 +24,12 @@ json_t *control_receive(int socket, int *fd);
 
 /* The rest is for the helper. This sends a request and waits for the reply, and exits the process
  * if the server has gone. */
-json_t *control_ask(json_t *question, int *fd, struct error *err);
-PRINTF_LIKE(1) void control_progress(const char *format, ...);
+json_t *helper_control_request(json_t *request, int *fd, struct error *err);
+PRINTF_LIKE(1) void helper_control_progress(const char *format, ...);
 
 /* Reads the tunnel to its end. Returns NULL unless that was a JSON object. */
-json_t *control_read_guests_report(void);
+json_t *helper_control_read_guest_report(void);
 
 /* Puts a socket in blocking mode, with a timeout on reads and writes. */
-int control_make_blocking(int fd);
-int control_set_timeout(int fd, int seconds);
+int helper_control_make_blocking(int fd);
+int helper_control_set_timeout(int fd, int seconds);

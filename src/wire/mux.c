@@ -40,7 +40,7 @@ enum frame_type {
     FRAME_END,
     FRAME_RESET,
     FRAME_CREDIT,
-    FRAME_NOTE,
+    FRAME_OOB,
 };
 
 /* Two big-endian words. */
@@ -58,7 +58,7 @@ struct frame {
 
 struct channel {
     uint32_t id; /* must be first: compare_ids casts a channel to its id */
-    struct mux *link;
+    struct mux *mux;
     const struct channel_events *events; /* NULL once released */
     void *ctx;
 
@@ -69,7 +69,7 @@ struct channel {
     bool ending, end_sent, end_received, was_reset, is_wide;
 
     bool scheduled;
-    TAILQ_ENTRY(channel) turn;
+    TAILQ_ENTRY(channel) sender_link;
 };
 
 struct mux {
@@ -83,17 +83,17 @@ struct mux {
     TAILQ_HEAD(, channel) senders; /* channels that are ready to send, in round-robin order */
 };
 
-static size_t longest(enum frame_type type)
+static size_t max_payload(enum frame_type type)
 {
     return type == FRAME_DATA ? MUX_MAX_DATA : MUX_MAX_PAYLOAD;
 }
 
-static void put_frame(struct mux *link, enum frame_type type, uint32_t id, const void *payload,
+static void put_frame(struct mux *mux, enum frame_type type, uint32_t id, const void *payload,
                       size_t length)
 {
     struct frame_header header = { htobe32((uint32_t)type << 24 | (uint32_t)length), htobe32(id) };
-    buffer_append(&link->output, &header, sizeof header);
-    buffer_append(&link->output, payload, payload ? length : 0);
+    buffer_append(&mux->output, &header, sizeof header);
+    buffer_append(&mux->output, payload, payload ? length : 0);
 }
 
 static int compare_ids(const void *a, const void *b)
@@ -102,14 +102,13 @@ static int compare_ids(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-static struct channel *channel_new(struct mux *link, uint32_t id)
+static struct channel *channel_new(struct mux *mux, uint32_t id)
 {
     struct channel *channel = xmalloc(sizeof *channel);
-    *channel =
-        (struct channel){ .id = id, .link = link, .credit = MUX_WINDOW, .window = MUX_WINDOW };
-    if (!tsearch(channel, &link->channels, compare_ids))
+    *channel = (struct channel){ .id = id, .mux = mux, .credit = MUX_WINDOW, .window = MUX_WINDOW };
+    if (!tsearch(channel, &mux->channels, compare_ids))
         abort(); /* out of memory */
-    link->channel_count++;
+    mux->channel_count++;
     return channel;
 }
 
@@ -124,7 +123,7 @@ static void free_node(void *node)
 static void unschedule(struct channel *channel)
 {
     if (channel->scheduled)
-        TAILQ_REMOVE(&channel->link->senders, channel, turn);
+        TAILQ_REMOVE(&channel->mux->senders, channel, sender_link);
     channel->scheduled = false;
 }
 
@@ -135,55 +134,55 @@ static void schedule(struct channel *channel)
     if (!can_send || channel->scheduled || channel->was_reset)
         return;
     channel->scheduled = true;
-    TAILQ_INSERT_TAIL(&channel->link->senders, channel, turn);
+    TAILQ_INSERT_TAIL(&channel->mux->senders, channel, sender_link);
 }
 
 static void channel_free(struct channel *channel)
 {
     unschedule(channel);
-    tdelete(channel, &channel->link->channels, compare_ids);
-    channel->link->channel_count--;
-    channel->link->wide_count -= channel->is_wide;
+    tdelete(channel, &channel->mux->channels, compare_ids);
+    channel->mux->channel_count--;
+    channel->mux->wide_count -= channel->is_wide;
     free_node(channel);
 }
 
 struct mux *mux_new(enum mux_side side, const struct mux_events *events, void *ctx)
 {
-    struct mux *link = xmalloc(sizeof *link);
-    *link = (struct mux){ .events = events,
-                          .ctx = ctx,
-                          .next_id = side,
-                          .next_peer_id = side == MUX_HOST ? MUX_GUEST : MUX_HOST };
-    TAILQ_INIT(&link->senders);
-    return link;
+    struct mux *mux = xmalloc(sizeof *mux);
+    *mux = (struct mux){ .events = events,
+                         .ctx = ctx,
+                         .next_id = side,
+                         .next_peer_id = side == MUX_HOST ? MUX_GUEST : MUX_HOST };
+    TAILQ_INIT(&mux->senders);
+    return mux;
 }
 
-void mux_free(struct mux *link)
+void mux_free(struct mux *mux)
 {
-    if (!link)
+    if (!mux)
         return;
-    tdestroy(link->channels, free_node);
-    buffer_clear(&link->input);
-    buffer_clear(&link->output);
-    free(link);
+    tdestroy(mux->channels, free_node);
+    buffer_clear(&mux->input);
+    buffer_clear(&mux->output);
+    free(mux);
 }
 
 /* Sending */
 
-void mux_note(struct mux *link, const char *note, size_t length)
+void mux_send_oob(struct mux *mux, const char *message, size_t length)
 {
     if (length <= MUX_MAX_PAYLOAD)
-        put_frame(link, FRAME_NOTE, 0, note, length);
+        put_frame(mux, FRAME_OOB, 0, message, length);
 }
 
-struct channel *mux_open(struct mux *link, const char *header, size_t length)
+struct channel *mux_open(struct mux *mux, const char *header, size_t length)
 {
-    if (length > MUX_MAX_PAYLOAD || link->channel_count >= MUX_MAX_CHANNELS ||
-        link->next_id > UINT32_MAX - 2)
+    if (length > MUX_MAX_PAYLOAD || mux->channel_count >= MUX_MAX_CHANNELS ||
+        mux->next_id > UINT32_MAX - 2)
         return NULL;
-    struct channel *channel = channel_new(link, link->next_id);
-    link->next_id += 2;
-    put_frame(link, FRAME_OPEN, channel->id, header, length);
+    struct channel *channel = channel_new(mux, mux->next_id);
+    mux->next_id += 2;
+    put_frame(mux, FRAME_OPEN, channel->id, header, length);
     return channel;
 }
 
@@ -209,10 +208,10 @@ size_t channel_backlog(const struct channel *channel)
     return channel->backlog.length;
 }
 
-void channel_note(struct channel *channel, const char *note, size_t length)
+void channel_note(struct channel *channel, const char *message, size_t length)
 {
     if (length <= MUX_MAX_PAYLOAD)
-        put_frame(channel->link, FRAME_NOTE, channel->id, note, length);
+        put_frame(channel->mux, FRAME_OOB, channel->id, message, length);
 }
 
 void channel_consumed(struct channel *channel, size_t length)
@@ -221,30 +220,30 @@ void channel_consumed(struct channel *channel, size_t length)
     if (channel->consumed < MUX_WINDOW / 2 || channel->end_received || channel->was_reset)
         return;
     uint32_t amount = htobe32((uint32_t)channel->consumed);
-    put_frame(channel->link, FRAME_CREDIT, channel->id, &amount, sizeof amount);
+    put_frame(channel->mux, FRAME_CREDIT, channel->id, &amount, sizeof amount);
     channel->window += channel->consumed;
     channel->consumed = 0;
 }
 
-size_t channel_bulk_room(const struct channel *channel)
+size_t channel_zero_copy_room(const struct channel *channel)
 {
-    bool is_next = channel->backlog.length == 0 && channel->link->output.length == 0 &&
-                   TAILQ_EMPTY(&channel->link->senders);
+    bool is_next = channel->backlog.length == 0 && channel->mux->output.length == 0 &&
+                   TAILQ_EMPTY(&channel->mux->senders);
     return is_next ? MIN(channel->credit, MUX_MAX_DATA) : 0;
 }
 
-void channel_announce(struct channel *channel, size_t length)
+void channel_begin_zero_copy(struct channel *channel, size_t length)
 {
-    put_frame(channel->link, FRAME_DATA, channel->id, NULL, length);
+    put_frame(channel->mux, FRAME_DATA, channel->id, NULL, length);
     channel->credit -= length;
 }
 
 void channel_widen(struct channel *channel)
 {
-    if (channel->is_wide || channel->link->wide_count >= MUX_MAX_WIDE)
+    if (channel->is_wide || channel->mux->wide_count >= MUX_MAX_WIDE)
         return;
     channel->is_wide = true;
-    channel->link->wide_count++;
+    channel->mux->wide_count++;
     channel_consumed(channel, MUX_WIDE_WINDOW - MUX_WINDOW);
 }
 
@@ -269,25 +268,25 @@ void channel_abort(struct channel *channel, const struct error *reason)
         char payload[1 + sizeof reason->message] = { (char)reason->code };
         size_t length = strlen(reason->message);
         memcpy(payload + 1, reason->message, length);
-        put_frame(channel->link, FRAME_RESET, channel->id, payload, 1 + length);
+        put_frame(channel->mux, FRAME_RESET, channel->id, payload, 1 + length);
     }
     channel_free(channel);
 }
 
 /* Sends at most one DATA frame, so that a large transfer shares the stream fairly. */
-static void take_turn(struct channel *channel)
+static void send_next_frame(struct channel *channel)
 {
     unschedule(channel);
     size_t length = MIN(channel->backlog.length, MIN(channel->credit, MUX_MAX_PAYLOAD));
     if (length > 0)
-        put_frame(channel->link, FRAME_DATA, channel->id, channel->backlog.data, length);
+        put_frame(channel->mux, FRAME_DATA, channel->id, channel->backlog.data, length);
     buffer_drop(&channel->backlog, length);
     channel->credit -= length;
 
     if (channel->backlog.length > 0) {
         schedule(channel);
     } else if (channel->ending) {
-        put_frame(channel->link, FRAME_END, channel->id, channel->trailer.data,
+        put_frame(channel->mux, FRAME_END, channel->id, channel->trailer.data,
                   channel->trailer.length);
         channel->end_sent = true;
         if (!channel->events)
@@ -297,36 +296,36 @@ static void take_turn(struct channel *channel)
     }
 }
 
-struct buffer *mux_output(struct mux *link)
+struct buffer *mux_output(struct mux *mux)
 {
-    while (link->output.length < OUTPUT_LOW_WATER && !TAILQ_EMPTY(&link->senders))
-        take_turn(TAILQ_FIRST(&link->senders));
-    return &link->output;
+    while (mux->output.length < OUTPUT_LOW_WATER && !TAILQ_EMPTY(&mux->senders))
+        send_next_frame(TAILQ_FIRST(&mux->senders));
+    return &mux->output;
 }
 
-size_t mux_queued(const struct mux *link)
+size_t mux_queued(const struct mux *mux)
 {
-    return link->output.length;
+    return mux->output.length;
 }
 
-size_t mux_channel_count(const struct mux *link)
+size_t mux_channel_count(const struct mux *mux)
 {
-    return link->channel_count;
+    return mux->channel_count;
 }
 
 /* Receiving. A handler may free its channel, so nothing may touch the channel after calling one. */
 
-static int receive_open(struct mux *link, const struct frame *frame, struct error *err)
+static int receive_open(struct mux *mux, const struct frame *frame, struct error *err)
 {
-    if (frame->channel != link->next_peer_id || link->next_peer_id > UINT32_MAX - 2)
+    if (frame->channel != mux->next_peer_id || mux->next_peer_id > UINT32_MAX - 2)
         return fail(err, ERR_INTERNAL, "channel %u was opened out of turn", frame->channel);
-    link->next_peer_id += 2;
+    mux->next_peer_id += 2;
 
-    struct channel *channel = channel_new(link, frame->channel);
-    if (link->channel_count > MUX_MAX_CHANNELS)
+    struct channel *channel = channel_new(mux, frame->channel);
+    if (mux->channel_count > MUX_MAX_CHANNELS)
         channel_abort(channel, &(struct error){ ERR_LIMIT, "Too many requests are under way." });
     else
-        link->events->opened(link->ctx, channel, frame->payload, frame->length);
+        mux->events->opened(mux->ctx, channel, frame->payload, frame->length);
     return 0;
 }
 
@@ -385,24 +384,24 @@ static int receive_credit(struct channel *channel, const struct frame *frame, st
     return 0;
 }
 
-static bool was_opened(const struct mux *link, uint32_t id)
+static bool was_opened(const struct mux *mux, uint32_t id)
 {
-    bool ours = id % 2 == link->next_id % 2;
-    return id != 0 && id < (ours ? link->next_id : link->next_peer_id);
+    bool ours = id % 2 == mux->next_id % 2;
+    return id != 0 && id < (ours ? mux->next_id : mux->next_peer_id);
 }
 
-static int receive(struct mux *link, const struct frame *frame, struct error *err)
+static int receive(struct mux *mux, const struct frame *frame, struct error *err)
 {
     if (frame->type == FRAME_OPEN)
-        return receive_open(link, frame, err);
-    if (frame->type == FRAME_NOTE && frame->channel == 0) {
-        link->events->note(link->ctx, frame->payload, frame->length);
+        return receive_open(mux, frame, err);
+    if (frame->type == FRAME_OOB && frame->channel == 0) {
+        mux->events->note(mux->ctx, frame->payload, frame->length);
         return 0;
     }
-    if (!was_opened(link, frame->channel))
+    if (!was_opened(mux, frame->channel))
         return fail(err, ERR_INTERNAL, "channel %u was never opened", frame->channel);
 
-    struct channel **found = tfind(&frame->channel, &link->channels, compare_ids);
+    struct channel **found = tfind(&frame->channel, &mux->channels, compare_ids);
     if (!found || (*found)->was_reset)
         return 0; /* sent before the peer learned that we had closed the channel */
     struct channel *channel = *found;
@@ -423,71 +422,71 @@ static int receive(struct mux *link, const struct frame *frame, struct error *er
     }
 }
 
-static int take_header(struct mux *link, struct error *err)
+static int receive_header(struct mux *mux, struct error *err)
 {
     struct frame_header header;
-    memcpy(&header, link->input.data, sizeof header);
-    buffer_drop(&link->input, sizeof header);
-    struct frame *frame = &link->arriving;
+    memcpy(&header, mux->input.data, sizeof header);
+    buffer_drop(&mux->input, sizeof header);
+    struct frame *frame = &mux->arriving;
     *frame = (struct frame){ .type = be32toh(header.type_and_length) >> 24,
                              .length = be32toh(header.type_and_length) & 0xffffff,
                              .channel = be32toh(header.channel) };
-    if (frame->type < FRAME_OPEN || frame->type > FRAME_NOTE)
+    if (frame->type < FRAME_OPEN || frame->type > FRAME_OOB)
         return fail(err, ERR_INTERNAL, "a frame had the unknown type %d", frame->type);
-    if (frame->length > longest(frame->type))
+    if (frame->length > max_payload(frame->type))
         return fail(err, ERR_INTERNAL, "a frame had %zu bytes", frame->length);
     return 0;
 }
 
 /* DATA is delivered as it arrives, without copying. Other frames are buffered until complete. */
-static int take_payload(struct mux *link, const char *bytes, size_t length, struct error *err)
+static int receive_payload(struct mux *mux, const char *bytes, size_t length, struct error *err)
 {
-    struct frame frame = link->arriving;
-    link->arriving.length -= length;
-    if (link->arriving.length == 0)
-        link->arriving.type = 0;
+    struct frame frame = mux->arriving;
+    mux->arriving.length -= length;
+    if (mux->arriving.length == 0)
+        mux->arriving.type = 0;
     if (frame.type == FRAME_DATA)
-        return receive(link, &(struct frame){ FRAME_DATA, frame.channel, bytes, length }, err);
+        return receive(mux, &(struct frame){ FRAME_DATA, frame.channel, bytes, length }, err);
 
-    buffer_append(&link->input, bytes, length);
-    if (link->arriving.type)
+    buffer_append(&mux->input, bytes, length);
+    if (mux->arriving.type)
         return 0;
-    frame.payload = buffer_text(&link->input);
-    frame.length = link->input.length;
-    int result = receive(link, &frame, err);
-    buffer_drop(&link->input, frame.length);
+    frame.payload = buffer_text(&mux->input);
+    frame.length = mux->input.length;
+    int result = receive(mux, &frame, err);
+    buffer_drop(&mux->input, frame.length);
     return result;
 }
 
-size_t mux_bulk_room(struct mux *link)
+size_t mux_zero_copy_room(struct mux *mux)
 {
-    struct channel **found = link->arriving.type == FRAME_DATA
-                                 ? tfind(&link->arriving.channel, &link->channels, compare_ids)
+    struct channel **found = mux->arriving.type == FRAME_DATA
+                                 ? tfind(&mux->arriving.channel, &mux->channels, compare_ids)
                                  : NULL;
     const struct channel *channel = found ? *found : NULL;
-    bool is_welcome = channel && channel->events && channel->events->bulk && !channel->was_reset &&
-                      !channel->end_received;
-    return is_welcome ? MIN(link->arriving.length, channel->window) : 0;
+    bool is_accepted = channel && channel->events && channel->events->bulk && !channel->was_reset &&
+                       !channel->end_received;
+    return is_accepted ? MIN(mux->arriving.length, channel->window) : 0;
 }
 
-int mux_feed(struct mux *link, const char *bytes, size_t length, struct error *err)
+int mux_feed(struct mux *mux, const char *bytes, size_t length, struct error *err)
 {
     if (!bytes)
-        return length > 0 ? take_payload(link, NULL, length, err) : 0;
-    for (size_t taken; length > 0 || (link->arriving.type && link->arriving.length == 0);
+        return length > 0 ? receive_payload(mux, NULL, length, err) : 0;
+    for (size_t taken; length > 0 || (mux->arriving.type && mux->arriving.length == 0);
          bytes += taken, length -= taken) {
-        if (link->arriving.type) {
-            taken = MIN(length, link->arriving.length);
-            if (take_payload(link, bytes, taken, err) < 0)
+        if (mux->arriving.type) {
+            taken = MIN(length, mux->arriving.length);
+            if (receive_payload(mux, bytes, taken, err) < 0)
                 return -1;
             continue;
         }
-        taken = MIN(length, sizeof(struct frame_header) - link->input.length);
-        buffer_append(&link->input, bytes, taken);
-        if (link->input.length == sizeof(struct frame_header) && take_header(link, err) < 0)
+        taken = MIN(length, sizeof(struct frame_header) - mux->input.length);
+        buffer_append(&mux->input, bytes, taken);
+        if (mux->input.length == sizeof(struct frame_header) && receive_header(mux, err) < 0)
             return -1;
     }
-    if (link->output.length > OUTPUT_LIMIT)
+    if (mux->output.length > OUTPUT_LIMIT)
         return fail(err, ERR_INTERNAL, "the peer writes but does not read");
     return 0;
 }

@@ -32,7 +32,7 @@ enum mux_side {
 struct mux_events {
     /* The peer opened a channel. The handler must adopt or abort it. */
     void (*opened)(void *ctx, struct channel *channel, const char *header, size_t length);
-    void (*note)(void *ctx, const char *note, size_t length);
+    void (*note)(void *ctx, const char *message, size_t length);
 };
 
 struct channel_events {
@@ -41,8 +41,8 @@ struct channel_events {
     void (*end)(void *ctx, const char *trailer, size_t length);
     /* The peer aborted the channel. The owner must still release it. */
     void (*reset)(void *ctx, const struct error *reason);
-    void (*note)(void *ctx, const char *note, size_t length); /* optional */
-    void (*drained)(void *ctx);                               /* optional: the backlog is empty */
+    void (*note)(void *ctx, const char *message, size_t length); /* optional */
+    void (*drained)(void *ctx); /* optional: the backlog is empty */
     /* Optional. Like `data`, for bytes that are waiting in the pipe of zero_copy.h. */
     void (*bulk)(void *ctx, size_t length);
 };
@@ -50,42 +50,42 @@ struct channel_events {
 struct mux *mux_new(enum mux_side side, const struct mux_events *events, void *ctx);
 
 /* Frees the mux and all its channels without calling any handler. Accepts NULL. */
-void mux_free(struct mux *link);
+void mux_free(struct mux *mux);
 
 /* Processes bytes read from the stream. Fails on a protocol violation, after which the mux can only
  * be freed. */
-int mux_feed(struct mux *link, const char *bytes, size_t length, struct error *err);
+int mux_feed(struct mux *mux, const char *bytes, size_t length, struct error *err);
 
 /* How many of the stream's next bytes may be spliced into the zero-copy pipe and then fed as
  * NULL. */
-size_t mux_bulk_room(struct mux *link);
+size_t mux_zero_copy_room(struct mux *mux);
 
 /* Returns the bytes to write to the stream. Drop what was written and call again, until the buffer
  * is empty. */
-struct buffer *mux_output(struct mux *link);
+struct buffer *mux_output(struct mux *mux);
 
-size_t mux_queued(const struct mux *link);
-size_t mux_channel_count(const struct mux *link);
+size_t mux_queued(const struct mux *mux);
+size_t mux_channel_count(const struct mux *mux);
 
 /* Sends an out-of-band message that belongs to no channel. Such messages, headers and trailers need
  * no credit. A message or trailer longer than MUX_MAX_PAYLOAD is dropped. */
-void mux_note(struct mux *link, const char *note, size_t length);
+void mux_send_oob(struct mux *mux, const char *message, size_t length);
 
 /* Returns NULL if too many channels are open, or the header is longer than MUX_MAX_PAYLOAD. */
-struct channel *mux_open(struct mux *link, const char *header, size_t length);
+struct channel *mux_open(struct mux *mux, const char *header, size_t length);
 void channel_adopt(struct channel *channel, const struct channel_events *events, void *ctx);
 
 /* Moves the contents of `bytes` to the channel's backlog. The caller must keep the backlog
  * bounded. */
 void channel_write(struct channel *channel, struct buffer *bytes);
 size_t channel_backlog(const struct channel *channel);
-void channel_note(struct channel *channel, const char *note, size_t length);
+void channel_note(struct channel *channel, const char *message, size_t length);
 void channel_consumed(struct channel *channel, size_t length);
 
 /* Zero-copy sending. The first function returns how much may be sent now. The second queues only
  * the frame's header, so the caller must supply the payload at once with zero_copy_write. */
-size_t channel_bulk_room(const struct channel *channel);
-void channel_announce(struct channel *channel, size_t length);
+size_t channel_zero_copy_room(const struct channel *channel);
+void channel_begin_zero_copy(struct channel *channel, size_t length);
 
 /* Grows the receive window to MUX_WIDE_WINDOW, for a long transfer. Does nothing if MUX_MAX_WIDE
  * channels already have a wide window. */

@@ -31,10 +31,10 @@ bool chunk_next(const struct buffer *chunks, size_t *offset, struct chunk *chunk
     return true;
 }
 
-void protocol_send_event(struct mux *link, json_t *event)
+void protocol_send_event(struct mux *mux, json_t *event)
 {
-    auto_buffer struct buffer note = { 0 };
-    json_append_dump(&note, event);
-    mux_note(link, note.data, note.length);
+    auto_buffer struct buffer message = { 0 };
+    json_append_dump(&message, event);
+    mux_send_oob(mux, message.data, message.length);
     json_decref(event);
 }

@@ -122,4 +122,4 @@ void chunk_append(struct buffer *into, unsigned kind, const char *bytes, size_t 
 bool chunk_next(const struct buffer *chunks, size_t *offset, struct chunk *chunk);
 
 /* Sends an event as an out-of-band message on channel 0. Takes the reference. */
-void protocol_send_event(struct mux *link, json_t *event);
+void protocol_send_event(struct mux *mux, json_t *event);

@@ -32,85 +32,80 @@
 #include "base/memory.h"
 
 #define WINDOW (2 * MIB)
-#define THRIFTY_RECEIPT (256 * KIB)
-#define MAX_PARCEL (24 * KIB)
-#define MAX_LINE (2 * MAX_PARCEL)
+#define DELAYED_ACK_BYTES (256 * KIB)
+#define MAX_SEGMENT (24 * KIB)
+#define MAX_LINE (2 * MAX_SEGMENT)
 #define PING "\n#ping\n"
 
 /* A segment is this header, big-endian, followed by its payload. Each is sent as one line of
  * base64. */
-struct label {
+struct segment_header {
     uint64_t checksum; /* of the rest of the segment; a loss can join two lines */
     uint64_t offset;   /* of the payload in the sender's stream */
     uint64_t received; /* the ack: how many bytes the sender has received */
 };
 
-static uint64_t checksum_of(const struct buffer *parcel)
+static uint64_t checksum_of(const struct buffer *segment)
 {
-    size_t skipped = offsetof(struct label, offset);
-    return htobe64(hash_bytes(parcel->data + skipped, parcel->length - skipped));
+    size_t skipped = offsetof(struct segment_header, offset);
+    return htobe64(hash_bytes(segment->data + skipped, segment->length - skipped));
 }
 
-static void put_line(struct reliable_text *reliable_text, size_t length)
+static void send_segment(struct reliable_text *stream, size_t length)
 {
-    struct label label = { 0, htobe64(reliable_text->sent), htobe64(reliable_text->received) };
-    auto_buffer struct buffer parcel = { 0 };
-    buffer_append(&parcel, &label, sizeof label);
-    buffer_append(&parcel,
-                  buffer_text(&reliable_text->unconfirmed) +
-                      (reliable_text->sent - reliable_text->confirmed),
+    struct segment_header header = { 0, htobe64(stream->sent), htobe64(stream->received) };
+    auto_buffer struct buffer segment = { 0 };
+    buffer_append(&segment, &header, sizeof header);
+    buffer_append(&segment, buffer_text(&stream->unacked) + (stream->sent - stream->confirmed),
                   length);
-    label.checksum = checksum_of(&parcel);
-    memcpy(parcel.data, &label, sizeof label);
+    header.checksum = checksum_of(&segment);
+    memcpy(segment.data, &header, sizeof header);
 
     /* The leading newline terminates any partial line that a loss left at the peer. */
-    buffer_puts(&reliable_text->output, "\n");
-    base64_encode(&reliable_text->output, parcel.data, parcel.length);
-    buffer_puts(&reliable_text->output, "\n");
-    reliable_text->sent += length;
-    reliable_text->receipted = reliable_text->received;
-    reliable_text->owes_receipt = false;
+    buffer_puts(&stream->output, "\n");
+    base64_encode(&stream->output, segment.data, segment.length);
+    buffer_puts(&stream->output, "\n");
+    stream->sent += length;
+    stream->last_ack_sent = stream->received;
+    stream->owes_ack = false;
 }
 
-struct buffer *reliable_text_output(struct reliable_text *reliable_text, struct buffer *bytes)
+struct buffer *reliable_text_output(struct reliable_text *stream, struct buffer *bytes)
 {
-    size_t taken = MIN(bytes->length, WINDOW - reliable_text->unconfirmed.length);
-    buffer_append(&reliable_text->unconfirmed, bytes->data, taken);
+    size_t taken = MIN(bytes->length, WINDOW - stream->unacked.length);
+    buffer_append(&stream->unacked, bytes->data, taken);
     buffer_drop(bytes, taken);
 
-    while (reliable_text->output.length < MIB) {
-        size_t unsent =
-            reliable_text->confirmed + reliable_text->unconfirmed.length - reliable_text->sent;
-        if (unsent == 0 && !reliable_text->owes_receipt)
+    while (stream->output.length < MIB) {
+        size_t unsent = stream->confirmed + stream->unacked.length - stream->sent;
+        if (unsent == 0 && !stream->owes_ack)
             break;
-        put_line(reliable_text, MIN(unsent, MAX_PARCEL));
+        send_segment(stream, MIN(unsent, MAX_SEGMENT));
     }
-    return &reliable_text->output;
+    return &stream->output;
 }
 
-static void take_receipt(struct reliable_text *reliable_text, uint64_t received)
+static void receive_ack(struct reliable_text *stream, uint64_t received)
 {
-    if (received <= reliable_text->confirmed ||
-        received - reliable_text->confirmed > reliable_text->unconfirmed.length)
+    if (received <= stream->confirmed || received - stream->confirmed > stream->unacked.length)
         return;
-    buffer_drop(&reliable_text->unconfirmed, received - reliable_text->confirmed);
-    reliable_text->confirmed = received;
-    reliable_text->sent = MAX(reliable_text->sent, received);
+    buffer_drop(&stream->unacked, received - stream->confirmed);
+    stream->confirmed = received;
+    stream->sent = MAX(stream->sent, received);
 }
 
-static void take_bytes(struct reliable_text *reliable_text, uint64_t offset, struct buffer *parcel,
-                       struct buffer *bytes)
+static void receive_payload(struct reliable_text *stream, uint64_t offset, struct buffer *segment,
+                            struct buffer *bytes)
 {
-    reliable_text->has_gap |= offset > reliable_text->received;
-    if (offset <= reliable_text->received && reliable_text->received - offset < parcel->length) {
-        buffer_drop(parcel, reliable_text->received - offset);
-        buffer_append(bytes, parcel->data, parcel->length);
-        reliable_text->received += parcel->length;
+    stream->has_gap |= offset > stream->received;
+    if (offset <= stream->received && stream->received - offset < segment->length) {
+        buffer_drop(segment, stream->received - offset);
+        buffer_append(bytes, segment->data, segment->length);
+        stream->received += segment->length;
     }
-    reliable_text->owes_receipt |=
-        reliable_text->is_thrifty
-            ? reliable_text->received - reliable_text->receipted >= THRIFTY_RECEIPT
-            : parcel->length > 0;
+    stream->owes_ack |= stream->is_thrifty
+                            ? stream->received - stream->last_ack_sent >= DELAYED_ACK_BYTES
+                            : segment->length > 0;
 }
 
 static bool line_is(const struct buffer *line, const char *between_newlines)
@@ -120,60 +115,59 @@ static bool line_is(const struct buffer *line, const char *between_newlines)
 }
 
 /* Damaged lines are ignored, and so is the payload of a segment that follows a gap. */
-static void take_line(struct reliable_text *reliable_text, struct buffer *bytes)
+static void receive_line(struct reliable_text *stream, struct buffer *bytes)
 {
-    auto_buffer struct buffer parcel = { 0 };
-    struct label label;
-    reliable_text->peer_has_ended |= line_is(&reliable_text->line, RELIABLE_TEXT_END);
-    reliable_text->owes_receipt |= line_is(&reliable_text->line, PING);
-    if (!base64_decode(&parcel, reliable_text->line.data, reliable_text->line.length) ||
-        parcel.length < sizeof label)
+    auto_buffer struct buffer segment = { 0 };
+    struct segment_header header;
+    stream->peer_has_ended |= line_is(&stream->line, RELIABLE_TEXT_END);
+    stream->owes_ack |= line_is(&stream->line, PING);
+    if (!base64_decode(&segment, stream->line.data, stream->line.length) ||
+        segment.length < sizeof header)
         return;
-    memcpy(&label, parcel.data, sizeof label);
-    if (label.checksum != checksum_of(&parcel))
+    memcpy(&header, segment.data, sizeof header);
+    if (header.checksum != checksum_of(&segment))
         return;
-    buffer_drop(&parcel, sizeof label);
-    take_receipt(reliable_text, be64toh(label.received));
-    take_bytes(reliable_text, be64toh(label.offset), &parcel, bytes);
+    buffer_drop(&segment, sizeof header);
+    receive_ack(stream, be64toh(header.received));
+    receive_payload(stream, be64toh(header.offset), &segment, bytes);
 }
 
-void reliable_text_feed(struct reliable_text *reliable_text, const char *text, size_t length,
+void reliable_text_feed(struct reliable_text *stream, const char *text, size_t length,
                         struct buffer *bytes)
 {
     for (size_t at = 0; at < length;) {
         const char *newline = memchr(text + at, '\n', length - at);
         size_t span = newline ? (size_t)(newline - text) - at : length - at;
-        buffer_append(&reliable_text->line, text + at,
-                      MIN(span, MAX_LINE - reliable_text->line.length));
+        buffer_append(&stream->line, text + at, MIN(span, MAX_LINE - stream->line.length));
         at += span + 1;
         if (newline) {
-            take_line(reliable_text, bytes);
-            buffer_truncate(&reliable_text->line, 0);
+            receive_line(stream, bytes);
+            buffer_truncate(&stream->line, 0);
         }
     }
 }
 
-bool reliable_text_is_waiting(const struct reliable_text *reliable_text)
+bool reliable_text_is_waiting(const struct reliable_text *stream)
 {
-    return reliable_text->unconfirmed.length > 0;
+    return stream->unacked.length > 0;
 }
 
-void reliable_text_ping(struct reliable_text *reliable_text)
+void reliable_text_ping(struct reliable_text *stream)
 {
-    buffer_puts(&reliable_text->output, PING);
+    buffer_puts(&stream->output, PING);
 }
 
-void reliable_text_rewind(struct reliable_text *reliable_text)
+void reliable_text_rewind(struct reliable_text *stream)
 {
-    buffer_clear(&reliable_text->output);
-    reliable_text->sent = reliable_text->confirmed;
-    reliable_text->owes_receipt = true;
-    reliable_text->has_gap = false;
+    buffer_clear(&stream->output);
+    stream->sent = stream->confirmed;
+    stream->owes_ack = true;
+    stream->has_gap = false;
 }
 
-void reliable_text_clear(struct reliable_text *reliable_text)
+void reliable_text_clear(struct reliable_text *stream)
 {
-    buffer_clear(&reliable_text->unconfirmed);
-    buffer_clear(&reliable_text->line);
-    buffer_clear(&reliable_text->output);
+    buffer_clear(&stream->unacked);
+    buffer_clear(&stream->line);
+    buffer_clear(&stream->output);
 }

@@ -17,27 +17,27 @@ struct reliable_text {
     bool has_gap;    /* data was lost; the owner must make the peer rewind */
     bool peer_has_ended;
 
-    struct buffer unconfirmed; /* our bytes from offset `acked` on */
-    uint64_t confirmed, sent, received, receipted;
-    bool owes_receipt;
+    struct buffer unacked; /* our bytes from offset `acked` on */
+    uint64_t confirmed, sent, received, last_ack_sent;
+    bool owes_ack;
     struct buffer line, output;
 };
 
 /* Consumes as much of `bytes` as the window allows, and returns the text to write to the transport.
  * The caller drops what it has written. */
-struct buffer *reliable_text_output(struct reliable_text *reliable_text, struct buffer *bytes);
+struct buffer *reliable_text_output(struct reliable_text *stream, struct buffer *bytes);
 
 /* Processes text from the transport, and appends any new stream data to `bytes`. */
-void reliable_text_feed(struct reliable_text *reliable_text, const char *text, size_t length,
+void reliable_text_feed(struct reliable_text *stream, const char *text, size_t length,
                         struct buffer *bytes);
 
 /* Whether some of our data is still unacknowledged. */
-bool reliable_text_is_waiting(const struct reliable_text *reliable_text);
+bool reliable_text_is_waiting(const struct reliable_text *stream);
 
 /* Asks the peer for an ack, to check that the transport still works. */
-void reliable_text_ping(struct reliable_text *reliable_text);
+void reliable_text_ping(struct reliable_text *stream);
 
 /* Retransmits all unacknowledged data. Both sides call this after the transport reconnects. */
-void reliable_text_rewind(struct reliable_text *reliable_text);
+void reliable_text_rewind(struct reliable_text *stream);
 
-void reliable_text_clear(struct reliable_text *reliable_text);
+void reliable_text_clear(struct reliable_text *stream);

@@ -39,7 +39,7 @@ bool splice_wants_write(const struct splice *splice)
     return splice->fd >= 0 && (splice->unwritten.length > 0 || splice->is_full);
 }
 
-static void let_go(struct splice *splice)
+static void detach(struct splice *splice)
 {
     splice->channel = NULL;
     buffer_clear(&splice->unwritten);
@@ -50,7 +50,7 @@ void splice_abort(struct splice *splice, const struct error *why)
 {
     if (splice->channel)
         channel_abort(splice->channel, why);
-    let_go(splice);
+    detach(splice);
 }
 
 static bool write_out(struct splice *splice)
@@ -91,7 +91,7 @@ static void advance(struct splice *splice, bool moved)
         splice->events->closed(splice, peer_gone ? &splice->reset : NULL);
     } else if (splice->read_ended && splice->shut && !splice->broken) {
         channel_release(splice->channel);
-        let_go(splice);
+        detach(splice);
         splice->events->closed(splice, NULL);
     } else {
         splice->events->changed(splice, moved);
@@ -144,10 +144,10 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     advance(splice, true);
 }
 
-static void on_bulk(void *ctx, size_t length)
+static void on_zero_copy(void *ctx, size_t length)
 {
     struct splice *splice = ctx;
-    zero_copy_give(splice->fd, &splice->unwritten, length);
+    zero_copy_write(splice->fd, &splice->unwritten, length);
     splice->uncredited += length;
     advance(splice, true);
 }
@@ -179,7 +179,7 @@ void splice_start(struct splice *splice, struct channel *channel,
         .end = on_end,
         .reset = on_reset,
         .drained = on_drained,
-        .bulk = on_bulk,
+        .bulk = on_zero_copy,
     };
     *splice = (struct splice){ .events = events, .channel = channel, .fd = -1 };
     channel_adopt(channel, &on_channel, splice);

@@ -5,51 +5,51 @@
 #define SHORT_READ (4 * KIB)
 #define SHORT_READS 4
 
-static int ends[2] = { -1, -1 };
+static int pipe_fds[2] = { -1, -1 };
 
-static size_t take(int from, size_t most)
+static size_t fill_pipe(int from, size_t limit)
 {
-    if (most > 0 && ends[0] < 0 && pipe2(ends, O_CLOEXEC) == 0)
-        fcntl(ends[0], F_SETPIPE_SZ, (int)MUX_MAX_DATA);
-    ssize_t count = most > 0 ? splice(from, NULL, ends[1], NULL, most, SPLICE_F_NONBLOCK) : 0;
+    if (limit > 0 && pipe_fds[0] < 0 && pipe2(pipe_fds, O_CLOEXEC) == 0)
+        fcntl(pipe_fds[0], F_SETPIPE_SZ, (int)MUX_MAX_DATA);
+    ssize_t count = limit > 0 ? splice(from, NULL, pipe_fds[1], NULL, limit, SPLICE_F_NONBLOCK) : 0;
     return (size_t)MAX(count, 0);
 }
 
-void zero_copy_give(int to, struct buffer *queue, size_t length)
+void zero_copy_write(int to, struct buffer *queue, size_t length)
 {
     if (write_some(to, queue) == 0 && queue->length == 0) {
-        ssize_t count = splice(ends[0], NULL, to, NULL, length, SPLICE_F_NONBLOCK);
+        ssize_t count = splice(pipe_fds[0], NULL, to, NULL, length, SPLICE_F_NONBLOCK);
         length -= (size_t)MAX(count, 0);
     }
-    if (length > 0 && read(ends[0], buffer_reserve(queue, length), length) != (ssize_t)length)
+    if (length > 0 && read(pipe_fds[0], buffer_reserve(queue, length), length) != (ssize_t)length)
         abort(); /* bytes left in the pipe would go to another socket */
     if (length > 0)
         buffer_commit(queue, length);
 }
 
-size_t zero_copy_send(struct mux *link, int stream, struct channel *channel, int from, size_t most)
+size_t zero_copy_send(struct mux *mux, int stream, struct channel *channel, int from, size_t limit)
 {
-    size_t length = take(from, MIN(most, channel_bulk_room(channel)));
+    size_t length = fill_pipe(from, MIN(limit, channel_zero_copy_room(channel)));
     if (length > 0) {
-        channel_announce(channel, length);
-        zero_copy_give(stream, mux_output(link), length);
+        channel_begin_zero_copy(channel, length);
+        zero_copy_write(stream, mux_output(mux), length);
     }
     return length;
 }
 
 /* More zero-copy data is likely to follow a zero-copy frame, so the next few reads are kept short:
  * a long read would copy that data. */
-ssize_t zero_copy_receive(struct mux *link, int stream, const char **bytes)
+ssize_t zero_copy_receive(struct mux *mux, int stream, const char **bytes)
 {
     static unsigned short_reads;
     static char copied[2 * MUX_MAX_PAYLOAD];
-    size_t room = mux_bulk_room(link), taken = take(stream, room < SHORT_READ ? 0 : room);
+    size_t room = mux_zero_copy_room(mux), taken = fill_pipe(stream, room < SHORT_READ ? 0 : room);
     *bytes = taken > 0 ? NULL : copied;
     if (taken > 0) {
         short_reads = SHORT_READS;
         return (ssize_t)taken;
     }
-    size_t most = short_reads > 0 ? SHORT_READ : sizeof copied;
+    size_t limit = short_reads > 0 ? SHORT_READ : sizeof copied;
     short_reads -= short_reads > 0;
-    return read(stream, copied, most);
+    return read(stream, copied, limit);
 }

@@ -40,7 +40,7 @@ static void on_refused(void *ctx, const struct endpoint *endpoint, const struct 
     check(*why->message && !strchr(why->message, '\n')); /* a shell would run a second line */
 }
 
-static bool has_secret(const struct buffer *bytes)
+static bool contains_secret(const struct buffer *bytes)
 {
     return memmem(buffer_text(bytes), bytes->length, SECRET, strlen(SECRET));
 }
@@ -82,20 +82,20 @@ static void check_downloads(const struct world *world)
     }
 }
 
-static void settle(struct world *world)
+static void run_until_idle(struct world *world)
 {
     struct session *session = &world->session;
     for (bool moved = true; moved;) {
         session_advance(session);
         struct buffer *sent = &side_wire_out(&session->host)->bytes;
-        struct buffer *told = &side_wire_out(&session->guest)->bytes;
+        struct buffer *returned = &side_wire_out(&session->guest)->bytes;
         bool is_its_host = streq(world->route.endpoint.host, SECRET_HOST) ||
                            (world->route.is_download_only && world->route.endpoint.port == 80);
-        moved = sent->length > 0 || told->length > 0 || world->is_dialing;
-        check(told->length < 4 * FLOW_ROOM);
+        moved = sent->length > 0 || returned->length > 0 || world->is_dialing;
+        check(returned->length < 4 * FLOW_ROOM);
         buffer_move(&world->to_host, sent, sent->length);
-        check(is_its_host || world->guest_typed_it || !has_secret(&world->to_host));
-        buffer_move(&world->to_guest, told, told->length);
+        check(is_its_host || world->guest_typed_it || !contains_secret(&world->to_host));
+        buffer_move(&world->to_guest, returned, returned->length);
         if (world->is_dialing) {
             world->is_dialing = false;
             session_connected(session, &world->route, NULL);
@@ -109,18 +109,18 @@ static void play(struct world *world, char letter, struct buffer part)
 {
     struct session *session = &world->session;
     bool is_hosts = letter == 'h' || letter == 'H';
-    struct flow *flow = side_wire_in(is_hosts ? &session->host : &session->guest);
-    if (flow->ended || (is_hosts && !session->is_connected))
+    struct flow *queue = side_wire_in(is_hosts ? &session->host : &session->guest);
+    if (queue->ended || (is_hosts && !session->is_connected))
         return;
     if (is_hosts && !session->mask.forms && memchr(part.data, SECRET[0], part.length))
         return; /* only its own host knows the secret */
     world->guest_typed_it |= !is_hosts && memchr(part.data, SECRET[0], part.length);
     session->has_waited |= letter == 'w' && session->is_undecided;
-    buffer_append(&flow->bytes, part.data, part.length);
+    buffer_append(&queue->bytes, part.data, part.length);
     if (letter == 'G' || letter == 'H')
-        flow_end(flow, false);
-    settle(world);
-    check(!has_secret(&world->to_guest));
+        flow_end(queue, false);
+    run_until_idle(world);
+    check(!contains_secret(&world->to_guest));
 }
 
 void fuzz(struct buffer input)

@@ -18,11 +18,11 @@ struct fd_reader *fd_reader_open(uv_loop_t *loop, int fd, const struct fd_reader
     return ctx;
 }
 
-void fd_reader_set_paused(struct fd_reader *fd_reader, bool paused)
+void fd_reader_set_paused(struct fd_reader *unused, bool paused)
 {
 }
 
-void fd_reader_close(struct fd_reader *fd_reader)
+void fd_reader_close(struct fd_reader *unused)
 {
 }
 

@@ -1,12 +1,12 @@
 # The server and the guest agent use some of the same names, so a test links only one of them.
 server_tests = [
   'base',
-  'courier',
   'diagnose',
   'dial',
-  'link',
+  'mux',
   'policy',
   'redact',
+  'reliable_text',
   'validate',
 ]
 

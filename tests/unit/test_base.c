@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/utf8.h"
 
-static void buffer_behaves_as_a_queue_in_bounded_room(void **state)
+static void buffer_is_a_queue_in_bounded_memory(void **state)
 {
     auto_buffer struct buffer queue = { 0 }, written = { 0 }, read = { 0 };
     for (int i = 0; i < 20000; i++) {
@@ -22,7 +22,7 @@ static void buffer_behaves_as_a_queue_in_bounded_room(void **state)
     assert_same_bytes(&read, &written);
 }
 
-static void append_nearly_text(struct buffer *into)
+static void append_mixed_utf8(struct buffer *into)
 {
     static const char *const parts[] = { "a",
                                          "é",
@@ -50,11 +50,11 @@ static size_t repaired_length(const char *bytes, size_t length)
     return repaired.length;
 }
 
-static void utf8_agrees_with_jansson_and_fits_its_room(void **state)
+static void utf8_agrees_with_jansson_and_truncates_to_fit(void **state)
 {
     for (int i = 0; i < 20000; i++) {
         auto_buffer struct buffer text = { 0 };
-        append_nearly_text(&text);
+        append_mixed_utf8(&text);
         json_auto_t *accepted = json_stringn(text.data, text.length);
         assert_int_equal(utf8_is_valid(text.data, text.length), accepted != NULL);
 
@@ -83,7 +83,7 @@ static void base64_round_trips(void **state)
     }
 }
 
-static void base64_refuses_what_is_not(void **state)
+static void base64_rejects_invalid_text(void **state)
 {
     static const char *const wrong[] = { "Y", "YQ==YQ==", "Y!Q=", "data:,YQ==" };
     for (size_t i = 0; i < ARRAY_LEN(wrong); i++) {
@@ -92,7 +92,7 @@ static void base64_refuses_what_is_not(void **state)
     }
 }
 
-static void paths_are_compared_by_whole_names(void **state)
+static void paths_are_compared_by_component(void **state)
 {
     assert_true(path_is_within("/a", "/a"));
     assert_true(path_is_within("/a/b", "/a"));
@@ -104,11 +104,11 @@ static void paths_are_compared_by_whole_names(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(buffer_behaves_as_a_queue_in_bounded_room),
-        cmocka_unit_test(utf8_agrees_with_jansson_and_fits_its_room),
+        cmocka_unit_test(buffer_is_a_queue_in_bounded_memory),
+        cmocka_unit_test(utf8_agrees_with_jansson_and_truncates_to_fit),
         cmocka_unit_test(base64_round_trips),
-        cmocka_unit_test(base64_refuses_what_is_not),
-        cmocka_unit_test(paths_are_compared_by_whole_names),
+        cmocka_unit_test(base64_rejects_invalid_text),
+        cmocka_unit_test(paths_are_compared_by_component),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -6,7 +6,7 @@
 #include "os/fd.h"
 
 static struct sockaddr_in answer = { .sin_family = AF_INET };
-static unsigned look_ups;
+static unsigned queries;
 
 /* A mock resolver that answers only the first query, as in DNS rebinding. */
 int getaddrinfo(const char *name, const char *service, const struct addrinfo *hints,
@@ -16,7 +16,7 @@ int getaddrinfo(const char *name, const char *service, const struct addrinfo *hi
                                     .ai_socktype = SOCK_STREAM,
                                     .ai_addrlen = sizeof answer,
                                     .ai_addr = (struct sockaddr *)&answer };
-    *found = look_ups++ == 0 ? &info : NULL;
+    *found = queries++ == 0 ? &info : NULL;
     return *found ? 0 : EAI_NONAME;
 }
 
@@ -35,10 +35,10 @@ static bool dial(enum reach reach)
     bool connected = false;
     struct dial_spec spec = { .reach = reach };
     assert_true(endpoint_parse("changing.test:1", &spec.endpoint));
-    look_ups = 0;
+    queries = 0;
     dial_start(uv_default_loop(), &spec, on_dialled, &connected);
     uv_run(uv_default_loop(), UV_RUN_DEFAULT);
-    assert_int_equal(look_ups, 1);
+    assert_int_equal(queries, 1);
     return connected;
 }
 

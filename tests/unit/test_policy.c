@@ -58,7 +58,7 @@ static void rules_match_whole_labels_and_ports(void **state)
     }
 }
 
-static void what_is_no_host_is_refused(void **state)
+static void invalid_hosts_are_rejected(void **state)
 {
     static const char *const wrong[] = {
         "",    "a@b.test",    "a..test",  ".a",        "a.test:0",   "a.test:65536", "a.test/x",
@@ -140,7 +140,7 @@ static void uploads_need_a_rule_that_is_not_download_only(void **state)
     }
 }
 
-static void only_random_segments_of_a_path_are_taken_for_tokens(void **state)
+static void only_random_path_segments_count_as_tokens(void **state)
 {
     static const char *const ordinary[] = {
         "/artifactory/api/pypi/pypi-remote-cache/simple",
@@ -167,7 +167,7 @@ static void only_random_segments_of_a_path_are_taken_for_tokens(void **state)
     }
 }
 
-static void a_token_is_put_back_only_in_its_own_place(void **state)
+static void a_token_is_restored_only_in_its_own_path(void **state)
 {
     static const struct {
         const char *host, *path, *sent;
@@ -252,7 +252,7 @@ static void only_named_hosts_may_be_private(void **state)
     assert_true(may_dial("::1", REACH_ANY, true));
 }
 
-static void repositories_are_read_as_people_spell_them(void **state)
+static void repository_shorthands_are_expanded(void **state)
 {
     static const char *const cases[][2] = {
         { "owner/name", "https://github.com/owner/name" },
@@ -279,14 +279,14 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_match_whole_labels_and_ports),
-        cmocka_unit_test(what_is_no_host_is_refused),
+        cmocka_unit_test(invalid_hosts_are_rejected),
         cmocka_unit_test(a_sandbox_can_only_narrow),
         cmocka_unit_test(uploads_need_a_rule_that_is_not_download_only),
-        cmocka_unit_test(only_random_segments_of_a_path_are_taken_for_tokens),
-        cmocka_unit_test(a_token_is_put_back_only_in_its_own_place),
+        cmocka_unit_test(only_random_path_segments_count_as_tokens),
+        cmocka_unit_test(a_token_is_restored_only_in_its_own_path),
         cmocka_unit_test(a_named_range_lets_a_wildcard_resolve_into_it),
         cmocka_unit_test(only_named_hosts_may_be_private),
-        cmocka_unit_test(repositories_are_read_as_people_spell_them),
+        cmocka_unit_test(repository_shorthands_are_expanded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -7,9 +7,9 @@
 static void assert_finds(const char *script, const char *expected)
 {
     struct findings findings = { 0 };
-    struct review review = { .findings = &findings };
-    review_script(&review, script, 1);
-    review_clear(&review);
+    struct review analysis = { .findings = &findings };
+    review_script(&analysis, script, 1);
+    review_clear(&analysis);
 
     auto_buffer struct buffer found = { 0 };
     for (size_t i = 0; i < findings.count; i++)
@@ -42,7 +42,7 @@ static void downloads_are_followed_to_a_shell(void **state)
                  "download-and-run:6 wipe-root:8");
 }
 
-static void each_other_rule_has_its_forms(void **state)
+static void each_rule_matches_its_common_forms(void **state)
 {
     assert_all_find("decode-and-run:1", (const char *[]){ "echo aWQK | base64 -d | sh",
                                                           "eval \"$(base64 --decode <<<aWQK)\"",
@@ -69,7 +69,7 @@ static void each_other_rule_has_its_forms(void **state)
                                       "cat </dev/tcp/169.254.169.254/80", NULL });
 }
 
-static void the_same_words_elsewhere_are_no_finding(void **state)
+static void harmless_lookalikes_are_not_reported(void **state)
 {
     assert_all_find(
         "",
@@ -86,7 +86,7 @@ static void the_same_words_elsewhere_are_no_finding(void **state)
             "walk() { for d in */; do (cd \"$d\" && walk); done; }", NULL });
 }
 
-static void any_depth_and_length_is_read(void **state)
+static void deep_and_long_scripts_are_parsed(void **state)
 {
     static const char *const openings[] = { "$(", "(",     "{ ", "\"$(",  "${a:-",
                                             "`",  "eval ", "a|", "<<a\n", "if " };
@@ -99,7 +99,7 @@ static void any_depth_and_length_is_read(void **state)
     }
 }
 
-static void metadata_is_known_by_its_host(void **state)
+static void metadata_addresses_are_matched_by_host(void **state)
 {
     assert_true(is_metadata_address("http://user@169.254.169.254:80/x"));
     assert_true(is_metadata_address("METADATA.google.internal."));
@@ -111,10 +111,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(downloads_are_followed_to_a_shell),
-        cmocka_unit_test(each_other_rule_has_its_forms),
-        cmocka_unit_test(the_same_words_elsewhere_are_no_finding),
-        cmocka_unit_test(any_depth_and_length_is_read),
-        cmocka_unit_test(metadata_is_known_by_its_host),
+        cmocka_unit_test(each_rule_matches_its_common_forms),
+        cmocka_unit_test(harmless_lookalikes_are_not_reported),
+        cmocka_unit_test(deep_and_long_scripts_are_parsed),
+        cmocka_unit_test(metadata_addresses_are_matched_by_host),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -15,7 +15,7 @@ int body_begin(struct body *body, const struct http_head *head, enum framing oth
     if (http_field_count(head, "Transfer-Encoding") + http_field_count(head, "Content-Length") > 1)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "it has more than one Content-Length or Transfer-Encoding");
-    if (coding && (head->is_old || strcasecmp(coding, "chunked") != 0))
+    if (coding && (head->is_http10 || strcasecmp(coding, "chunked") != 0))
         return fail(err, ERR_INVALID_ARGUMENT, "its Transfer-Encoding is not HTTP/1.1's chunked");
     if (length && (!*length || length[strspn(length, "0123456789")] || strlen(length) > MAX_DIGITS))
         return fail(err, ERR_INVALID_ARGUMENT, "its Content-Length is no number");

@@ -15,20 +15,20 @@ struct flow {
     bool broken; /* the stream ended abnormally */
 };
 
-static inline bool flow_has_room(const struct flow *flow)
+static inline bool flow_has_room(const struct flow *queue)
 {
-    return flow->bytes.length < FLOW_ROOM;
+    return queue->bytes.length < FLOW_ROOM;
 }
 
-static inline bool flow_is_spent(const struct flow *flow)
+static inline bool flow_is_spent(const struct flow *queue)
 {
-    return flow->ended && flow->bytes.length == 0;
+    return queue->ended && queue->bytes.length == 0;
 }
 
-static inline void flow_end(struct flow *flow, bool broken)
+static inline void flow_end(struct flow *queue, bool broken)
 {
-    flow->broken |= broken && !flow->ended;
-    flow->ended = true;
+    queue->broken |= broken && !queue->ended;
+    queue->ended = true;
 }
 
 /* Moves all the bytes if `to` has room, and then propagates the end of the stream. */

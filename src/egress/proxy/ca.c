@@ -13,15 +13,15 @@
 
 #define BEGIN "-----BEGIN CERTIFICATE-----"
 #define END "-----END CERTIFICATE-----"
-#define MAX_AUTHORITIES (4 * MIB)
+#define MAX_BUNDLE (4 * MIB)
 #define CACHED_CERTIFICATES 16
 
 struct trust {
     struct buffer extra, system;
-    EVP_PKEY *authority_key, *host_key;
-    X509 *authority;
-    SSL_CTX *accepting, *connecting; /* NULL until needed */
-    pthread_t loader;                /* has sole use of `connecting` while `is_loading` */
+    EVP_PKEY *ca_key, *host_key;
+    X509 *ca;
+    SSL_CTX *server_context, *client_context; /* NULL until needed */
+    pthread_t loader; /* has sole use of `client_context` while `is_loading` */
     bool is_loading;
 
     /* Signing a certificate costs more than the handshake, and a package install opens many
@@ -34,13 +34,13 @@ struct trust {
 };
 
 /* Environment variables that commonly point to an organization's CA certificate. */
-static const char *const authority_variables[] = { "SSL_CERT_FILE",      "NODE_EXTRA_CA_CERTS",
-                                                   "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
-                                                   "GIT_SSL_CAINFO",     "PIP_CERT" };
+static const char *const ca_variables[] = { "SSL_CERT_FILE",      "NODE_EXTRA_CA_CERTS",
+                                            "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
+                                            "GIT_SSL_CAINFO",     "PIP_CERT" };
 
 /* Copies only the certificates, since the file may also hold a private key. Returns how many it
  * found. */
-static size_t take_certificates(struct buffer *into, const char *text)
+static size_t copy_certificates(struct buffer *into, const char *text)
 {
     size_t count = 0;
     for (const char *end;
@@ -57,12 +57,12 @@ static size_t take_certificates(struct buffer *into, const char *text)
     return count;
 }
 
-static void read_extra_authorities(struct trust *trust, const struct policy *policy)
+static void read_extra_certificates(struct trust *store, const struct policy *policy)
 {
-    json_auto_t *files = json_copy(policy->authority_files), *seen = json_object();
-    for (size_t i = 0; i < ARRAY_LEN(authority_variables); i++)
-        json_object_set_new(files, authority_variables[i],
-                            json_string_nocheck(getenv(authority_variables[i]) ?: ""));
+    json_auto_t *files = json_copy(policy->ca_files), *seen = json_object();
+    for (size_t i = 0; i < ARRAY_LEN(ca_variables); i++)
+        json_object_set_new(files, ca_variables[i],
+                            json_string_nocheck(getenv(ca_variables[i]) ?: ""));
     const char *name;
     json_t *value;
     json_object_foreach (files, name, value) {
@@ -71,9 +71,9 @@ static void read_extra_authorities(struct trust *trust, const struct policy *pol
         if (!*path || json_object_get(seen, path))
             continue;
         json_object_set_new_nocheck(seen, path, json_true());
-        if (read_file_at(AT_FDCWD, path, MAX_AUTHORITIES, &text) < 0)
+        if (read_file_at(AT_FDCWD, path, MAX_BUNDLE, &text) < 0)
             log_line("%s is passed over, as %s cannot be read: %m.", name, path);
-        else if (take_certificates(&trust->extra, buffer_text(&text)) == 0)
+        else if (copy_certificates(&store->extra, buffer_text(&text)) == 0)
             log_line("%s is passed over, as %s has no certificate in PEM form. `openssl x509 "
                      "-inform der` converts a binary one.",
                      name, path);
@@ -82,27 +82,27 @@ static void read_extra_authorities(struct trust *trust, const struct policy *pol
 
 static void *load_roots(void *arg)
 {
-    const struct trust *trust = arg;
-    SSL_CTX *context = trust->connecting;
+    const struct trust *store = arg;
+    SSL_CTX *context = store->client_context;
     SSL_CTX_set_default_verify_paths(context);
 
-    BIO *text = BIO_new_mem_buf(buffer_text(&trust->extra), -1);
+    BIO *text = BIO_new_mem_buf(buffer_text(&store->extra), -1);
     for (X509 *each; (each = PEM_read_bio_X509(text, NULL, NULL, NULL)); X509_free(each))
         X509_STORE_add_cert(SSL_CTX_get_cert_store(context), each);
     BIO_free(text);
     return NULL;
 }
 
-static void finish_loading(struct trust *trust)
+static void finish_loading(struct trust *store)
 {
-    if (trust->is_loading)
-        pthread_join(trust->loader, NULL);
-    trust->is_loading = false;
+    if (store->is_loading)
+        pthread_join(store->loader, NULL);
+    store->is_loading = false;
 }
 
-static bool make_connecting(struct trust *trust)
+static bool create_client_context(struct trust *store)
 {
-    SSL_CTX *context = trust->connecting = SSL_CTX_new(TLS_client_method());
+    SSL_CTX *context = store->client_context = SSL_CTX_new(TLS_client_method());
     if (!context)
         return false;
     SSL_CTX_set_verify(context, SSL_VERIFY_PEER, NULL);
@@ -114,91 +114,91 @@ static bool make_connecting(struct trust *trust)
 
     /* OpenSSL takes about 50 ms to parse the roots. Use a thread, so that the first sandbox does
      * not wait. */
-    trust->is_loading = pthread_create(&trust->loader, NULL, load_roots, trust) == 0;
-    if (!trust->is_loading)
-        load_roots(trust);
+    store->is_loading = pthread_create(&store->loader, NULL, load_roots, store) == 0;
+    if (!store->is_loading)
+        load_roots(store);
     return true;
 }
 
-static bool make_authority(struct trust *trust)
+static bool create_ca(struct trust *store)
 {
-    trust->authority_key = EVP_EC_gen("P-256");
-    trust->host_key = EVP_EC_gen("P-256");
-    trust->accepting = SSL_CTX_new(TLS_server_method());
-    if (!trust->authority_key || !trust->host_key || !trust->accepting)
+    store->ca_key = EVP_EC_gen("P-256");
+    store->host_key = EVP_EC_gen("P-256");
+    store->server_context = SSL_CTX_new(TLS_server_method());
+    if (!store->ca_key || !store->host_key || !store->server_context)
         return false;
-    SSL_CTX_set_options(trust->accepting, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
-                                              SSL_OP_CIPHER_SERVER_PREFERENCE);
-    SSL_CTX_set_ciphersuites(trust->accepting, /* fastest first */
+    SSL_CTX_set_options(store->server_context, SSL_OP_NO_RENEGOTIATION | SSL_OP_NO_TICKET |
+                                                   SSL_OP_CIPHER_SERVER_PREFERENCE);
+    SSL_CTX_set_ciphersuites(store->server_context, /* fastest first */
                              "TLS_AES_128_GCM_SHA256:TLS_AES_256_GCM_SHA384:"
                              "TLS_CHACHA20_POLY1305_SHA256");
-    SSL_CTX_set_session_cache_mode(trust->accepting, SSL_SESS_CACHE_OFF);
-    SSL_CTX_set_num_tickets(trust->accepting, 0);
+    SSL_CTX_set_session_cache_mode(store->server_context, SSL_SESS_CACHE_OFF);
+    SSL_CTX_set_num_tickets(store->server_context, 0);
 
-    trust->authority = certificate_for_authority(trust->authority_key);
+    store->ca = certificate_for_ca(store->ca_key);
     BIO *text = BIO_new(BIO_s_mem());
     char *bytes;
-    bool made = trust->authority && PEM_write_bio_X509(text, trust->authority);
+    bool made = store->ca && PEM_write_bio_X509(text, store->ca);
     size_t length = (size_t)BIO_get_mem_data(text, &bytes);
-    buffer_append(&trust->extra, bytes, length);
+    buffer_append(&store->extra, bytes, length);
     BIO_free(text);
     return made;
 }
 
-static void read_system_authorities(struct trust *trust)
+static void read_system_bundle(struct trust *store)
 {
     for (const char *const *path = (const char *[]){ SYSTEM_CA_BUNDLES, NULL }; *path; path++) {
-        if (read_file_at(AT_FDCWD, *path, MAX_AUTHORITIES, &trust->system) == 0 &&
-            !strstr(buffer_text(&trust->system), "PRIVATE KEY"))
+        if (read_file_at(AT_FDCWD, *path, MAX_BUNDLE, &store->system) == 0 &&
+            !strstr(buffer_text(&store->system), "PRIVATE KEY"))
             return;
-        buffer_clear(&trust->system);
+        buffer_clear(&store->system);
     }
 }
 
 struct trust *trust_new(const struct policy *policy, struct error *err)
 {
-    struct trust *trust = xzalloc(sizeof *trust);
+    struct trust *store = xzalloc(sizeof *store);
     if (policy->hosts.count == 0)
-        return trust;
-    read_extra_authorities(trust, policy);
-    read_system_authorities(trust);
-    bool ends_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
-    if (!ends_tls || (make_authority(trust) && make_connecting(trust)))
-        return trust;
-    trust_free(trust);
+        return store;
+    read_extra_certificates(store, policy);
+    read_system_bundle(store);
+    bool intercepts_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
+    if (!intercepts_tls || (create_ca(store) && create_client_context(store)))
+        return store;
+    trust_free(store);
     error_set(err, ERR_UNAVAILABLE,
               "OpenSSL cannot make the authority that --secret and --allow-registries need. Check "
               "OPENSSL_CONF.");
     return NULL;
 }
 
-void trust_free(struct trust *trust)
+void trust_free(struct trust *store)
 {
-    if (!trust)
+    if (!store)
         return;
-    finish_loading(trust);
-    SSL_CTX_free(trust->accepting);
-    SSL_CTX_free(trust->connecting);
-    X509_free(trust->authority);
-    EVP_PKEY_free(trust->authority_key);
-    EVP_PKEY_free(trust->host_key);
+    finish_loading(store);
+    SSL_CTX_free(store->server_context);
+    SSL_CTX_free(store->client_context);
+    X509_free(store->ca);
+    EVP_PKEY_free(store->ca_key);
+    EVP_PKEY_free(store->host_key);
     for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
-        free(trust->cache[i].host);
-        X509_free(trust->cache[i].certificate);
+        free(store->cache[i].host);
+        X509_free(store->cache[i].certificate);
     }
-    buffer_clear(&trust->extra);
-    buffer_clear(&trust->system);
-    free(trust);
+    buffer_clear(&store->extra);
+    buffer_clear(&store->system);
+    free(store);
 }
 
-const char *trust_extra_authorities(const struct trust *trust)
+const char *trust_extra_authorities(const struct trust *store)
 {
-    return buffer_text(&trust->extra);
+    return buffer_text(&store->extra);
 }
 
-const char *trust_system_authorities(const struct trust *trust)
+const char *trust_system_authorities(const struct trust *store)
 {
-    return buffer_text(&trust->system);
+    return buffer_text(&store->system);
 }
 
 static SSL *keep_if(bool is_ready, SSL *tls)
@@ -209,42 +209,41 @@ static SSL *keep_if(bool is_ready, SSL *tls)
 }
 
 /* Returns a cached or newly signed certificate, which the cache owns, or NULL. */
-static X509 *certificate_of(struct trust *trust, const char *host)
+static X509 *certificate_of(struct trust *store, const char *host)
 {
     time_t tomorrow = time(NULL) + 24L * 60 * 60;
     for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
-        X509 *certificate = trust->cache[i].certificate;
-        if (certificate && streq(trust->cache[i].host, host) &&
+        X509 *certificate = store->cache[i].certificate;
+        if (certificate && streq(store->cache[i].host, host) &&
             X509_cmp_time(X509_get0_notAfter(certificate), &tomorrow) > 0)
             return certificate;
     }
     struct cached_certificate *slot =
-        &trust->cache[trust->certificates_made++ % CACHED_CERTIFICATES];
+        &store->cache[store->certificates_made++ % CACHED_CERTIFICATES];
     free(slot->host);
     X509_free(slot->certificate);
     slot->host = xstrdup(host);
-    slot->certificate =
-        certificate_for_host(host, trust->host_key, trust->authority, trust->authority_key);
+    slot->certificate = certificate_for_host(host, store->host_key, store->ca, store->ca_key);
     return slot->certificate;
 }
 
-SSL *trust_accept(struct trust *trust, const char *host)
+SSL *ca_store_tls_server(struct trust *store, const char *host)
 {
-    X509 *certificate = certificate_of(trust, host);
-    SSL *tls = SSL_new(trust->accepting);
+    X509 *certificate = certificate_of(store, host);
+    SSL *tls = SSL_new(store->server_context);
     bool is_ready =
-        tls && certificate && SSL_use_cert_and_key(tls, certificate, trust->host_key, NULL, 1) == 1;
+        tls && certificate && SSL_use_cert_and_key(tls, certificate, store->host_key, NULL, 1) == 1;
     if (is_ready)
         SSL_set_accept_state(tls);
     return keep_if(is_ready, tls);
 }
 
-SSL *trust_connect(struct trust *trust, const char *host)
+SSL *ca_store_tls_client(struct trust *store, const char *host)
 {
-    if (!trust->connecting && !make_connecting(trust))
+    if (!store->client_context && !create_client_context(store))
         return NULL;
-    finish_loading(trust);
-    SSL *tls = SSL_new(trust->connecting);
+    finish_loading(store);
+    SSL *tls = SSL_new(store->client_context);
     if (!tls)
         return NULL;
     SSL_set_connect_state(tls);

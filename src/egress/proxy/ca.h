@@ -12,15 +12,15 @@ struct trust;
 
 /* Reads files and so blocks. Call it at startup. */
 struct trust *trust_new(const struct policy *policy, struct error *err);
-void trust_free(struct trust *trust); /* accepts NULL */
+void trust_free(struct trust *store); /* accepts NULL */
 
 /* The PEM certificates that a sandbox should trust in addition to its system's. May be empty. */
-const char *trust_extra_authorities(const struct trust *trust);
+const char *trust_extra_authorities(const struct trust *store);
 
 /* The host's CA bundle, for images that lack one. May be empty. */
-const char *trust_system_authorities(const struct trust *trust);
+const char *trust_system_authorities(const struct trust *store);
 
 /* Create the TLS server that poses as `host` to the sandbox, and the TLS client that verifies the
  * real host. Both return NULL on failure. */
-SSL *trust_accept(struct trust *trust, const char *host);
-SSL *trust_connect(struct trust *trust, const char *host);
+SSL *ca_store_tls_server(struct trust *store, const char *host);
+SSL *ca_store_tls_client(struct trust *store, const char *host);

@@ -49,7 +49,7 @@ static bool sign(X509 *certificate, const struct extension *extensions, X509 *is
            X509_sign(certificate, key, EVP_sha256());
 }
 
-X509 *certificate_for_authority(EVP_PKEY *key)
+X509 *certificate_for_ca(EVP_PKEY *key)
 {
     static const struct extension extensions[] = {
         { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
@@ -68,8 +68,7 @@ X509 *certificate_for_authority(EVP_PKEY *key)
     return NULL;
 }
 
-X509 *certificate_for_host(const char *host, EVP_PKEY *key, X509 *authority,
-                           EVP_PKEY *authority_key)
+X509 *certificate_for_host(const char *host, EVP_PKEY *key, X509 *ca, EVP_PKEY *ca_key)
 {
     auto_free char *name = xasprintf("%s:%s", host_is_address(host) ? "IP" : "DNS", host);
     const struct extension extensions[] = {
@@ -83,7 +82,7 @@ X509 *certificate_for_host(const char *host, EVP_PKEY *key, X509 *authority,
     };
     X509 *certificate = X509_new();
     if (certificate && set_basics(certificate, "sandpit proxy", key, 30) &&
-        sign(certificate, extensions, authority, authority_key))
+        sign(certificate, extensions, ca, ca_key))
         return certificate;
     X509_free(certificate);
     return NULL;

@@ -27,7 +27,8 @@ static int plan_decoding(struct reply *reply, struct error *err)
     reply->inflater = xzalloc(sizeof *reply->inflater);
     if (inflateInit2(reply->inflater, ZLIB_OR_GZIP) != Z_OK)
         abort();
-    reply->framing = reply->request->is_old || reply->head.is_old ? FRAMING_CLOSE : FRAMING_CHUNKED;
+    reply->framing =
+        reply->request->is_http10 || reply->head.is_http10 ? FRAMING_CLOSE : FRAMING_CHUNKED;
     return 0;
 }
 
@@ -41,7 +42,9 @@ static int plan_body(struct reply *reply, struct error *err)
     if (status == 101 && (!upgrade || reply->is_download_only))
         return fail(err, ERR_UNAVAILABLE, "it switches protocols unasked");
     if (has_no_body(reply)) {
-        reply->state = status == 101 ? REPLY_SWITCHED : status < 200 ? REPLY_AWAITED : REPLY_WHOLE;
+        reply->state = status == 101  ? REPLY_SWITCHED
+                       : status < 200 ? REPLY_AWAITED
+                                      : REPLY_COMPLETE;
         return 0;
     }
     if (body_begin(&reply->body, &reply->head, FRAMING_CLOSE, err) < 0)
@@ -50,23 +53,23 @@ static int plan_body(struct reply *reply, struct error *err)
     /* Without a secret, the mask holds only the upstream proxy's credentials. Only an error page or
      * a TRACE can echo those. */
     reply->masks_body =
-        reply->is_watched ||
+        reply->has_secret ||
         (reply->mask->forms && (status >= 400 || strcasecmp(reply->request->method, "TRACE") == 0));
-    if (reply->is_watched && !reply->body.done && plan_decoding(reply, err) < 0)
+    if (reply->has_secret && !reply->body.done && plan_decoding(reply, err) < 0)
         return -1;
     reply->state = REPLY_BEGUN;
     return 0;
 }
 
-static bool tells_of_encoding(const struct http_field *field)
+static bool is_encoding_header(const struct http_field *field)
 {
     return http_field_is(field, "Content-Encoding") || http_field_is(field, "Content-Length") ||
            http_field_is(field, "Transfer-Encoding");
 }
 
-static bool is_passed_on(const struct reply *reply, const struct http_field *field)
+static bool is_forwarded_header(const struct reply *reply, const struct http_field *field)
 {
-    return !(reply->inflater && tells_of_encoding(field)) &&
+    return !(reply->inflater && is_encoding_header(field)) &&
            !(reply->is_last && http_field_is(field, "Connection"));
 }
 
@@ -76,7 +79,7 @@ static void write_head(const struct reply *reply, struct buffer *into)
     auto_buffer struct buffer text = { 0 };
     buffer_printf(&text, "%s\r\n", head->status_line);
     for (size_t i = 0; i < head->count; i++)
-        if (is_passed_on(reply, &head->fields[i]))
+        if (is_forwarded_header(reply, &head->fields[i]))
             buffer_printf(&text, "%s: %s\r\n", head->fields[i].name, head->fields[i].value);
     if (reply->is_last && head->status >= 200)
         buffer_puts(&text, "Connection: close\r\n");
@@ -89,7 +92,7 @@ static void write_head(const struct reply *reply, struct buffer *into)
 
 static int pass_head(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
 {
-    reply->was_heard |= from->bytes.length > 0;
+    reply->has_started |= from->bytes.length > 0;
     int result = http_read_response(&from->bytes, &reply->head, err);
     if (result == 0 && from->ended)
         return fail(err, ERR_UNAVAILABLE, "the host closed the connection first");
@@ -140,7 +143,7 @@ static int pass_body(struct reply *reply, struct flow *from, struct flow *to, st
         mask_apply(reply->mask, &content, is_last);
     body_write(reply->framing, &content, is_last, &to->bytes);
     if (is_last)
-        reply->state = REPLY_WHOLE;
+        reply->state = REPLY_COMPLETE;
     return result;
 }
 

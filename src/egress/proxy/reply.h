@@ -8,7 +8,7 @@ struct reply {
     /* Set by reply_init. */
     const struct http_head *request;
     struct mask *mask;
-    bool is_watched;       /* a secret is configured for the host */
+    bool has_secret;       /* a secret is configured for the host */
     bool is_download_only; /* protocol upgrades are forbidden */
     bool is_last;          /* the connection closes after this response */
     bool is_forwarded;     /* relayed in plaintext by an upstream proxy */
@@ -16,10 +16,10 @@ struct reply {
     enum {
         REPLY_AWAITED,
         REPLY_BEGUN,
-        REPLY_WHOLE,
+        REPLY_COMPLETE,
         REPLY_SWITCHED, /* 101 Switching Protocols */
     } state;
-    bool was_heard; /* at least one byte has arrived */
+    bool has_started; /* at least one byte has arrived */
     struct http_head head;
     struct body body;
     bool masks_body;

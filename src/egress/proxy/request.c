@@ -10,7 +10,7 @@ bool request_is_last(const struct http_head *head, const struct route *route)
     return route->is_download_only && streq(head->method, "POST");
 }
 
-static bool is_passed_on(const struct request_plan *plan, const struct http_field *field)
+static bool is_forwarded_header(const struct request_plan *plan, const struct http_field *field)
 {
     if (strncasecmp(field->name, "Proxy-", strlen("Proxy-")) == 0)
         return false;
@@ -21,9 +21,9 @@ static bool is_passed_on(const struct request_plan *plan, const struct http_fiel
         return false;
     /* After an upgrade to HTTP/2, the proxy could not see which host later requests name. */
     if (http_field_is(field, "Upgrade"))
-        return plan->is_watched ? strcasecmp(field->value, "websocket") == 0
+        return plan->has_secret ? strcasecmp(field->value, "websocket") == 0
                                 : !strcasestr(field->value, "h2");
-    return !plan->is_watched ||
+    return !plan->has_secret ||
            !(http_field_is(field, "Accept-Encoding") || http_field_is(field, "TE") ||
              http_field_is(field, "Sec-WebSocket-Extensions"));
 }
@@ -36,7 +36,7 @@ static void write_field(const struct request_plan *plan, const struct http_field
     buffer_puts(&value, field->value);
     /* Stop filling in secrets beyond this length, to bound the size of the request. */
     bool has_room = into->length < 4 * HTTP_MAX_HEAD;
-    bool carries_secret = plan->is_private && plan->names_its_host;
+    bool carries_secret = plan->is_private && plan->host_matches;
     for (size_t i = 0; carries_secret && has_room && i < policy->secret_count; i++)
         if (secret_is_for(&policy->secrets[i], &plan->route->endpoint))
             secret_fill_in(&policy->secrets[i], &value);
@@ -50,7 +50,7 @@ void request_write_head(const struct request_plan *plan, struct buffer *into)
     auto_free char *real = endpoint_format(&route->endpoint);
     auto_free char *asked = endpoint_as_rule(plan->asked);
     auto_buffer struct buffer text = { 0 }, path = { 0 };
-    if (plan->has_path_token && plan->names_its_host)
+    if (plan->has_path_token && plan->host_matches)
         registry_paths_unmask(&plan->policy->registry_paths, &route->endpoint, plan->is_private,
                               plan->path, &path);
     else
@@ -58,18 +58,18 @@ void request_write_head(const struct request_plan *plan, struct buffer *into)
     buffer_printf(&text, "%s %s%s%s%s HTTP/1.%d\r\n", head->method,
                   route->is_forwarded ? "http://" : "", route->is_forwarded ? real : "",
                   *plan->path == '/' || (*plan->path == '*' && !route->is_forwarded) ? "" : "/",
-                  buffer_text(&path), !head->is_old);
+                  buffer_text(&path), !head->is_http10);
 
     if (!http_field(head, "Host"))
         buffer_printf(&text, "Host: %s\r\n", asked);
     for (size_t i = 0; i < head->count; i++)
-        if (is_passed_on(plan, &head->fields[i]))
+        if (is_forwarded_header(plan, &head->fields[i]))
             write_field(plan, &head->fields[i], &text);
-    if (plan->is_watched)
+    if (plan->has_secret)
         buffer_puts(&text, "Accept-Encoding: identity\r\n");
     if (request_is_last(head, route))
         buffer_puts(&text, "Connection: close\r\n");
-    if (route->is_forwarded && *route->proxy_login)
-        buffer_printf(&text, "Proxy-Authorization: %s\r\n", route->proxy_login);
+    if (route->is_forwarded && *route->proxy_credentials)
+        buffer_printf(&text, "Proxy-Authorization: %s\r\n", route->proxy_credentials);
     buffer_printf(into, "%s\r\n", text.data);
 }

@@ -12,10 +12,10 @@ struct request_plan {
     const struct endpoint *asked; /* the host as the sandbox named it */
     const struct route *route;
     const struct policy *policy;
-    bool is_watched;     /* so the response must be maskable */
+    bool has_secret;     /* so the response must be maskable */
     bool has_path_token; /* the secret is a token in a registry's URL */
     bool is_private;     /* the connection is encrypted, or on loopback */
-    bool names_its_host; /* the Host header matches the connection */
+    bool host_matches;   /* the Host header matches the connection */
 };
 
 /* Whether the connection must close after this request. A download-only host that answered a POST

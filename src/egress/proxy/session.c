@@ -46,7 +46,7 @@ static void finish(struct session *session, bool broken)
 }
 
 /* The body starts with '#' because `curl | bash` would otherwise execute it. */
-static void answer_with(struct session *session, const struct error *why)
+static void send_error_page(struct session *session, const struct error *why)
 {
     const char *status = why->code == ERR_DENIED        ? "403 Blocked by sandpit"
                          : why->code == ERR_UNAVAILABLE ? "502 Bad Gateway"
@@ -68,7 +68,7 @@ static void refuse(struct session *session, const struct endpoint *endpoint,
     if (session->phase == PHASE_SNIFFING || session->reply.state != REPLY_AWAITED)
         finish(session, true);
     else
-        answer_with(session, why);
+        send_error_page(session, why);
 }
 
 static void refuse_malformed(struct session *session, const struct error *detail)
@@ -86,7 +86,7 @@ static void dial(struct session *session, bool is_plain)
     side_clear(&session->host);
     mask_clear(&session->mask);
     session->is_connected = session->has_served = false;
-    session->is_watched = session->has_path_token = false;
+    session->has_secret = session->has_path_token = false;
     session->phase = PHASE_DIALING;
     if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
         session_connected(session, NULL, &err);
@@ -99,7 +99,7 @@ void session_dial(struct session *session, const struct endpoint *target)
     dial(session, target->port == 80);
 }
 
-static void watch_for_path_tokens(struct session *session, const struct registry_path *path)
+static void mask_path_tokens(struct session *session, const struct registry_path *path)
 {
     size_t offset = 0;
     for (char *token; (token = registry_path_next_token(path, &offset)); free(token)) {
@@ -108,20 +108,21 @@ static void watch_for_path_tokens(struct session *session, const struct registry
     }
 }
 
-static void watch_for_secrets(struct session *session)
+static void mask_secrets(struct session *session)
 {
     const struct route *route = &session->route;
     const struct registry_paths *paths = &session->policy->registry_paths;
     for (size_t i = 0; i < paths->count; i++)
         if (registry_path_is_for(&paths->items[i], &route->endpoint))
-            watch_for_path_tokens(session, &paths->items[i]);
-    session->is_watched =
+            mask_path_tokens(session, &paths->items[i]);
+    session->has_secret =
         session->has_path_token || policy_secret_for(session->policy, &route->endpoint);
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
-    if (route->is_forwarded && *route->proxy_login) /* the proxy's error pages may echo these */
-        mask_add(&session->mask, strchr(route->proxy_login, ' ') + 1);
+    if (route->is_forwarded &&
+        *route->proxy_credentials) /* the proxy's error pages may echo these */
+        mask_add(&session->mask, strchr(route->proxy_credentials, ' ') + 1);
 }
 
 static void begin_exchange(struct session *session);
@@ -130,14 +131,14 @@ void session_connected(struct session *session, const struct route *route, const
 {
     if (err) {
         if (session->request.method)
-            answer_with(session, err);
+            send_error_page(session, err);
         else
             finish(session, true);
         return;
     }
     session->route = *route;
     session->is_connected = true;
-    watch_for_secrets(session);
+    mask_secrets(session);
     if (!session->is_tunnel) {
         begin_exchange(session);
         return;
@@ -160,8 +161,8 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 {
     const struct endpoint *target = &session->target;
     claimed.port = claimed.port ?: target->port;
-    session->names_its_host = same_endpoint(&claimed, target);
-    if (session->names_its_host ||
+    session->host_matches = same_endpoint(&claimed, target);
+    if (session->host_matches ||
         (host_is_address(target->host) && session->events->allows(session->ctx, &claimed)))
         return true;
 
@@ -179,7 +180,7 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
  * than HTTP/1. */
 static bool is_inspected(const struct session *session)
 {
-    return session->is_watched || session->route.is_download_only;
+    return session->has_secret || session->route.is_download_only;
 }
 
 static void refuse_upload(struct session *session, const char *what)
@@ -202,10 +203,10 @@ static void refuse_protocol(struct session *session, const char *reason)
     refuse(session, &session->target, &why);
 }
 
-static void take_hello(struct session *session)
+static void handle_client_hello(struct session *session)
 {
     struct endpoint name;
-    int result = hello_read_name(&session->guest.in.bytes, &name);
+    int result = sni_read(&session->guest.in.bytes, &name);
     if (result == 0 && !session->guest.in.ended)
         return;
     if (result <= 0 || session->route.is_forwarded) {
@@ -220,7 +221,7 @@ static void take_hello(struct session *session)
         return;
     }
     session->phase = PHASE_REQUEST;
-    SSL *tls = trust_accept(session->trust, session->target.host);
+    SSL *tls = ca_store_tls_server(session->trust, session->target.host);
     if (tls)
         side_start_tls(&session->guest, tls);
     else
@@ -231,31 +232,32 @@ static void take_hello(struct session *session)
  * for no, and -1 if they need more bytes. */
 static void sniff(struct session *session)
 {
-    const struct flow *said = &session->guest.in, *heard = &session->host.in;
+    const struct flow *from_guest = &session->guest.in, *from_host = &session->host.in;
     bool is_strict = is_inspected(session) || session->target.port == 80;
-    int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
-    if (session->target.port == 443 && said->bytes.length > 0) /* some hosts accept any version */
-        is_tls = hello_is_record_type(said->bytes.data[0]);
-    session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
+    int is_http = http_sniff(&from_guest->bytes), is_tls = sni_sniff(&from_guest->bytes);
+    if (session->target.port == 443 &&
+        from_guest->bytes.length > 0) /* some hosts accept any version */
+        is_tls = sni_is_record_type(from_guest->bytes.data[0]);
+    session->is_undecided = !is_strict && is_http < 0 && from_guest->bytes.length > 0;
 
     /* Never time out on possible TLS: a slowly sent ClientHello would escape the SNI check. */
-    if (is_tls < 0 && said->bytes.length > 0 && !said->ended)
+    if (is_tls < 0 && from_guest->bytes.length > 0 && !from_guest->ended)
         return;
     if (is_tls > 0)
-        take_hello(session);
+        handle_client_hello(session);
     else if (is_http > 0)
         session->phase = PHASE_REQUEST;
-    else if (is_http < 0 && !said->ended && heard->bytes.length == 0 && !heard->ended &&
-             !session->has_waited)
+    else if (is_http < 0 && !from_guest->ended && from_host->bytes.length == 0 &&
+             !from_host->ended && !session->has_waited)
         return;
     else if (!is_strict)
         session->phase = PHASE_RAW;
-    else if (said->bytes.length == 0 && heard->bytes.length == 0)
+    else if (from_guest->bytes.length == 0 && from_host->bytes.length == 0)
         finish(session, false);
     else if (session->route.is_download_only)
         refuse_upload(session, "Data that is not HTTP/1");
     else
-        refuse_protocol(session, session->is_watched
+        refuse_protocol(session, session->has_secret
                                      ? "a host that has a secret takes only HTTP/1.1, with or "
                                        "without TLS"
                                      : "port 80 takes only HTTP/1.1");
@@ -265,7 +267,7 @@ static void pass_raw(struct session *session)
 {
     struct side *guest = &session->guest, *host = &session->host;
     flow_pass(&guest->in, &host->out);
-    if (!session->is_watched)
+    if (!session->has_secret)
         flow_pass(&host->in, &guest->out);
     else if (!websocket_pass(&session->websocket, &session->mask, &host->in, &guest->out))
         finish(session, true);
@@ -300,7 +302,7 @@ static void begin_exchange(struct session *session)
     if (session->route.is_download_only && !check_download(session))
         return;
     if ((session->wants_tls || session->guest.tls) && !host->tls) {
-        SSL *tls = trust_connect(session->trust, session->route.endpoint.host);
+        SSL *tls = ca_store_tls_client(session->trust, session->route.endpoint.host);
         if (!tls) {
             refuse(session, &session->target,
                    &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
@@ -314,14 +316,14 @@ static void begin_exchange(struct session *session)
                                                .asked = &session->target,
                                                .route = &session->route,
                                                .policy = session->policy,
-                                               .is_watched = session->is_watched,
+                                               .has_secret = session->has_secret,
                                                .has_path_token = session->has_path_token,
                                                .is_private = is_private,
-                                               .names_its_host = session->names_its_host },
+                                               .host_matches = session->host_matches },
                        &host->out.bytes);
     session->reply = (struct reply){ .request = &session->request,
                                      .mask = &session->mask,
-                                     .is_watched = session->is_watched,
+                                     .has_secret = session->has_secret,
                                      .is_download_only = session->route.is_download_only,
                                      .is_last = request_is_last(&session->request, &session->route),
                                      .is_forwarded = session->route.is_forwarded };
@@ -354,7 +356,7 @@ static int read_target(struct session *session, struct error *err)
     return 0;
 }
 
-static void take_connect(struct session *session)
+static void handle_connect(struct session *session)
 {
     struct endpoint target;
     if (session->is_tunnel || !endpoint_parse(session->request.target, &target) || !target.port) {
@@ -365,7 +367,7 @@ static void take_connect(struct session *session)
     session_dial(session, &target);
 }
 
-static void take_request(struct session *session)
+static void handle_request(struct session *session)
 {
     struct error err;
     struct endpoint claimed;
@@ -389,25 +391,25 @@ static bool has_rejected_certificate(const struct session *session)
 {
     const struct side *guest = &session->guest;
     return guest->failure.code && !session->has_served &&
-           !(guest->left_handshake && session->route.is_download_only);
+           !(guest->closed_in_handshake && session->route.is_download_only);
 }
 
 static void await_request(struct session *session)
 {
-    const struct flow *heard = &session->host.in;
+    const struct flow *from_host = &session->host.in;
     struct side *guest = &session->guest;
     struct error err;
     if (!flow_has_room(&session->host.out))
         return;
-    bool host_is_done = session->is_connected && (heard->ended || heard->bytes.length > 0);
+    bool host_is_done = session->is_connected && (from_host->ended || from_host->bytes.length > 0);
     int result = host_is_done ? 0 : http_read_request(&guest->in.bytes, &session->request, &err);
 
     if (result < 0)
         refuse_malformed(session, &err);
     else if (result > 0 && streq(session->request.method, "CONNECT"))
-        take_connect(session);
+        handle_connect(session);
     else if (result > 0)
-        take_request(session);
+        handle_request(session);
     else if (has_rejected_certificate(session))
         refuse_protocol(session, NOT_TRUSTED);
     else if (host_is_done || (guest->in.ended && side_wire_out(&session->host)->bytes.length == 0))
@@ -434,7 +436,7 @@ static bool pass_upload(struct session *session)
     return true;
 }
 
-static void fail_at_reply(struct session *session, const struct error *detail)
+static void handle_reply_error(struct session *session, const struct error *detail)
 {
     const struct error *failure = &session->host.failure;
     struct error why;
@@ -442,9 +444,9 @@ static void fail_at_reply(struct session *session, const struct error *detail)
               session->target.host, failure->code ? failure->message : detail->message);
     /* A host may close a keep-alive connection just as it is reused. Close ours too, without an
      * error page, so that the client retries. */
-    if (session->has_served && !session->reply.was_heard)
+    if (session->has_served && !session->reply.has_started)
         finish(session, false);
-    else if (session->guest.in.ended && !failure->code && !session->reply.was_heard)
+    else if (session->guest.in.ended && !failure->code && !session->reply.has_started)
         finish(session, true);
     else
         refuse(session, &session->target, &why);
@@ -458,10 +460,10 @@ static void exchange(struct session *session)
     if (!pass_upload(session))
         return;
     if (reply_pass(reply, &host->in, &guest->out, &err) < 0) {
-        fail_at_reply(session, &err);
+        handle_reply_error(session, &err);
     } else if (reply->state == REPLY_SWITCHED) {
         session->phase = PHASE_RAW;
-    } else if (reply->state != REPLY_WHOLE) {
+    } else if (reply->state != REPLY_COMPLETE) {
         return;
     } else if (reply->framing == FRAMING_CLOSE || host->in.ended || reply->is_last) {
         finish(session, false);
@@ -490,15 +492,15 @@ static void step(struct session *session)
 }
 
 /* Hashes the phase and the state of every queue, to detect whether a step made progress. */
-static size_t state_of(const struct session *session)
+static size_t progress_hash(const struct session *session)
 {
-    const struct side *sides[] = { &session->guest, &session->host };
+    const struct side *streams[] = { &session->guest, &session->host };
     size_t state = session->phase;
-    for (size_t i = 0; i < ARRAY_LEN(sides); i++) {
-        const struct flow *flows[] = { &sides[i]->in, &sides[i]->out, &sides[i]->sealed_in,
-                                       &sides[i]->sealed_out };
-        for (size_t j = 0; j < ARRAY_LEN(flows); j++)
-            state = state * 0x100000001b3 + flows[j]->bytes.length * 2 + flows[j]->ended;
+    for (size_t i = 0; i < ARRAY_LEN(streams); i++) {
+        const struct flow *queues[] = { &streams[i]->in, &streams[i]->out,
+                                        &streams[i]->ciphertext_in, &streams[i]->ciphertext_out };
+        for (size_t j = 0; j < ARRAY_LEN(queues); j++)
+            state = state * 0x100000001b3 + queues[j]->bytes.length * 2 + queues[j]->ended;
     }
     return state;
 }
@@ -507,9 +509,9 @@ void session_advance(struct session *session)
 {
     size_t before;
     do {
-        before = state_of(session);
+        before = progress_hash(session);
         step(session);
-    } while (state_of(session) != before);
+    } while (progress_hash(session) != before);
     session->is_undecided &= session->phase == PHASE_SNIFFING;
 }
 
@@ -529,7 +531,7 @@ void session_note_reset(struct session *session)
 size_t session_bulk_room(const struct session *session)
 {
     const struct body *body = &session->reply.body;
-    if (session->is_watched || session->host.tls || session->host.in.bytes.length > 0 ||
+    if (session->has_secret || session->host.tls || session->host.in.bytes.length > 0 ||
         session->guest.out.bytes.length > 0)
         return 0;
     if (session->phase == PHASE_RAW)

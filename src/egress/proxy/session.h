@@ -41,7 +41,7 @@ struct session {
     struct route route;
     bool is_connected;
     bool has_served; /* a response has completed on this connection to the host */
-    bool is_watched; /* the host has a secret, or a token in its URL */
+    bool has_secret; /* the host has a secret, or a token in its URL */
     bool has_path_token;
     /* Sniffing needs more bytes to rule out HTTP. If they do not come soon, the owner sets
      * `has_waited`. */
@@ -50,8 +50,8 @@ struct session {
 
     struct http_head request;
     const char *path;
-    bool wants_tls;      /* the URL is https, so the proxy opens TLS to the host */
-    bool names_its_host; /* the Host header matches `target`, so secrets may be sent */
+    bool wants_tls;    /* the URL is https, so the proxy opens TLS to the host */
+    bool host_matches; /* the Host header matches `target`, so secrets may be sent */
     struct body upload;
     struct reply reply;
     struct mask mask;

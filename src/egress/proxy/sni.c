@@ -81,9 +81,9 @@ static bool read_hello(struct reader hello, struct endpoint *name)
     return !extensions.ran_short && hello.left == 0;
 }
 
-int hello_read_name(const struct buffer *input, struct endpoint *name)
+int sni_read(const struct buffer *input, struct endpoint *name)
 {
-    struct reader records = { buffer_text(input), MIN(input->length, HELLO_MAX), false };
+    struct reader records = { buffer_text(input), MIN(input->length, SNI_MAX_INPUT), false };
     auto_buffer struct buffer joined = { 0 };
     *name = (struct endpoint){ 0 };
     for (size_t i = 0; i < MAX_RECORDS; i++) {
@@ -92,7 +92,7 @@ int hello_read_name(const struct buffer *input, struct endpoint *name)
         take(&records, 2);
         struct reader record = take_vector(&records, 2);
         if (record.ran_short)
-            return input->length < HELLO_MAX ? 0 : -1;
+            return input->length < SNI_MAX_INPUT ? 0 : -1;
         buffer_append(&joined, record.at, record.left);
 
         struct reader message = { buffer_text(&joined), joined.length, false };
@@ -104,15 +104,15 @@ int hello_read_name(const struct buffer *input, struct endpoint *name)
     return -1;
 }
 
-bool hello_is_record_type(char byte)
+bool sni_is_record_type(char byte)
 {
     return byte >= FIRST_RECORD && byte <= LAST_RECORD;
 }
 
-int hello_sniff(const struct buffer *input)
+int sni_sniff(const struct buffer *input)
 {
     const char *bytes = buffer_text(input);
-    if ((input->length > 0 && !hello_is_record_type(bytes[0])) ||
+    if ((input->length > 0 && !sni_is_record_type(bytes[0])) ||
         (input->length > 1 && bytes[1] != 3))
         return 0;
     if (input->length < 6)

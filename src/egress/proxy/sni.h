@@ -4,12 +4,12 @@
 #include "base/buffer.h"
 #include "net/hosts.h"
 
-#define HELLO_MAX (64 * 1024)
+#define SNI_MAX_INPUT (64 * 1024)
 
 /* Returns 1 if the input holds a complete ClientHello, 0 if more is needed, or -1 if it is
  * malformed. `name->host` is empty if there is no SNI. */
-int hello_read_name(const struct buffer *input, struct endpoint *name);
+int sni_read(const struct buffer *input, struct endpoint *name);
 
 /* Returns 1 if the input starts like TLS, 0 if not, or -1 if more is needed to tell. */
-int hello_sniff(const struct buffer *input);
-bool hello_is_record_type(char byte);
+int sni_sniff(const struct buffer *input);
+bool sni_is_record_type(char byte);

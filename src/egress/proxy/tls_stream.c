@@ -8,14 +8,14 @@
 /* SSL_read can produce output, so stop reading from a peer that leaves this much unread. */
 #define MAX_UNSENT (16 * FLOW_ROOM)
 
-struct flow *side_wire_in(struct side *side)
+struct flow *side_wire_in(struct side *stream)
 {
-    return side->tls ? &side->sealed_in : &side->in;
+    return stream->tls ? &stream->ciphertext_in : &stream->in;
 }
 
-struct flow *side_wire_out(struct side *side)
+struct flow *side_wire_out(struct side *stream)
 {
-    return side->tls ? &side->sealed_out : &side->out;
+    return stream->tls ? &stream->ciphertext_out : &stream->out;
 }
 
 /* A custom BIO lets OpenSSL use the ciphertext queues directly. Memory BIOs would copy each byte of
@@ -23,23 +23,23 @@ struct flow *side_wire_out(struct side *side)
 
 static int read_wire(BIO *bio, char *into, int size)
 {
-    struct buffer *sealed = &((struct side *)BIO_get_data(bio))->sealed_in.bytes;
-    size_t length = MIN(sealed->length, (size_t)size);
+    struct buffer *ciphertext = &((struct side *)BIO_get_data(bio))->ciphertext_in.bytes;
+    size_t length = MIN(ciphertext->length, (size_t)size);
     BIO_clear_retry_flags(bio);
     if (length == 0) {
         BIO_set_retry_read(bio);
         return -1;
     }
-    memcpy(into, sealed->data, length);
-    buffer_drop(sealed, length);
+    memcpy(into, ciphertext->data, length);
+    buffer_drop(ciphertext, length);
     return (int)length;
 }
 
 static int write_wire(BIO *bio, const char *bytes, int length)
 {
-    struct flow *sealed = &((struct side *)BIO_get_data(bio))->sealed_out;
-    if (!sealed->ended)
-        buffer_append(&sealed->bytes, bytes, (size_t)length);
+    struct flow *ciphertext = &((struct side *)BIO_get_data(bio))->ciphertext_out;
+    if (!ciphertext->ended)
+        buffer_append(&ciphertext->bytes, bytes, (size_t)length);
     return length;
 }
 
@@ -48,7 +48,7 @@ static long control_wire(BIO *bio, int command, long number, void *pointer)
     return command == BIO_CTRL_FLUSH;
 }
 
-static BIO *wire_new(struct side *side)
+static BIO *wire_new(struct side *stream)
 {
     static BIO_METHOD *method;
     if (!method) {
@@ -58,99 +58,99 @@ static BIO *wire_new(struct side *side)
         BIO_meth_set_ctrl(method, control_wire);
     }
     BIO *bio = BIO_new(method);
-    BIO_set_data(bio, side);
+    BIO_set_data(bio, stream);
     BIO_set_init(bio, 1);
     return bio;
 }
 
-void side_start_tls(struct side *side, SSL *tls)
+void side_start_tls(struct side *stream, SSL *tls)
 {
-    BIO *wire = wire_new(side);
+    BIO *wire = wire_new(stream);
     SSL_set_bio(tls, wire, wire);
-    side->tls = tls;
-    side->sealed_in = side->in;
-    side->sealed_out = side->out;
-    side->in = side->out = (struct flow){ 0 };
+    stream->tls = tls;
+    stream->ciphertext_in = stream->in;
+    stream->ciphertext_out = stream->out;
+    stream->in = stream->out = (struct flow){ 0 };
 }
 
-static void note_failure(struct side *side)
+static void record_failure(struct side *stream)
 {
-    long verdict = SSL_get_verify_result(side->tls);
-    if (verdict != X509_V_OK)
-        error_set(&side->failure, ERR_UNAVAILABLE,
+    long verify_result = SSL_get_verify_result(stream->tls);
+    if (verify_result != X509_V_OK)
+        error_set(&stream->failure, ERR_UNAVAILABLE,
                   "its certificate is not trusted: %s. The operator can name its authority in the "
                   "server's SSL_CERT_FILE",
-                  X509_verify_cert_error_string(verdict));
+                  X509_verify_cert_error_string(verify_result));
     else
-        error_set(&side->failure, ERR_UNAVAILABLE, "TLS failed: %s",
+        error_set(&stream->failure, ERR_UNAVAILABLE, "TLS failed: %s",
                   ERR_reason_error_string(ERR_peek_last_error()) ?: "the connection closed");
-    flow_end(&side->in, true);
+    flow_end(&stream->in, true);
 }
 
 /* Many peers close without a close_notify, so that is an error only during the handshake. */
-static void note_wire_end(struct side *side)
+static void handle_eof(struct side *stream)
 {
-    side->left_handshake = !SSL_is_init_finished(side->tls);
-    if (side->left_handshake)
-        note_failure(side);
+    stream->closed_in_handshake = !SSL_is_init_finished(stream->tls);
+    if (stream->closed_in_handshake)
+        record_failure(stream);
     else
-        flow_end(&side->in, side->sealed_in.broken);
+        flow_end(&stream->in, stream->ciphertext_in.broken);
 }
 
 /* Decrypts input, and also drives the handshake. */
-static void unseal(struct side *side)
+static void decrypt_input(struct side *stream)
 {
-    while (!side->in.ended && flow_has_room(&side->in) &&
-           side->sealed_out.bytes.length < MAX_UNSENT) {
-        int count = SSL_read(side->tls, buffer_reserve(&side->in.bytes, RECORD), RECORD);
-        int reason = SSL_get_error(side->tls, count);
-        buffer_commit(&side->in.bytes, (size_t)MAX(count, 0));
+    while (!stream->in.ended && flow_has_room(&stream->in) &&
+           stream->ciphertext_out.bytes.length < MAX_UNSENT) {
+        int count = SSL_read(stream->tls, buffer_reserve(&stream->in.bytes, RECORD), RECORD);
+        int reason = SSL_get_error(stream->tls, count);
+        buffer_commit(&stream->in.bytes, (size_t)MAX(count, 0));
         if (reason == SSL_ERROR_ZERO_RETURN)
-            flow_end(&side->in, false);
-        else if (reason == SSL_ERROR_WANT_READ && flow_is_spent(&side->sealed_in))
-            note_wire_end(side);
+            flow_end(&stream->in, false);
+        else if (reason == SSL_ERROR_WANT_READ && flow_is_spent(&stream->ciphertext_in))
+            handle_eof(stream);
         else if (reason == SSL_ERROR_WANT_READ)
             return;
         else if (reason != SSL_ERROR_NONE)
-            note_failure(side);
+            record_failure(stream);
     }
 }
 
-static void seal(struct side *side)
+static void encrypt_output(struct side *stream)
 {
-    struct buffer *clear = &side->out.bytes;
-    bool is_open = !side->failure.code && SSL_is_init_finished(side->tls);
-    while (is_open && clear->length > 0 && flow_has_room(&side->sealed_out)) {
-        int count = SSL_write(side->tls, clear->data, (int)MIN(clear->length, FLOW_ROOM));
+    struct buffer *plaintext = &stream->out.bytes;
+    bool is_open = !stream->failure.code && SSL_is_init_finished(stream->tls);
+    while (is_open && plaintext->length > 0 && flow_has_room(&stream->ciphertext_out)) {
+        int count = SSL_write(stream->tls, plaintext->data, (int)MIN(plaintext->length, FLOW_ROOM));
         if (count <= 0)
-            note_failure(side);
+            record_failure(stream);
         is_open = count > 0;
-        buffer_drop(clear, (size_t)MAX(count, 0));
+        buffer_drop(plaintext, (size_t)MAX(count, 0));
     }
-    if (side->failure.code)
-        buffer_clear(clear);
-    if (!flow_is_spent(&side->out) || side->sealed_out.ended)
+    if (stream->failure.code)
+        buffer_clear(plaintext);
+    if (!flow_is_spent(&stream->out) || stream->ciphertext_out.ended)
         return;
-    if (is_open && !side->out.broken)
-        SSL_shutdown(side->tls);
-    flow_end(&side->sealed_out, side->out.broken);
+    if (is_open && !stream->out.broken)
+        SSL_shutdown(stream->tls);
+    flow_end(&stream->ciphertext_out, stream->out.broken);
 }
 
-void side_pump(struct side *side)
+void side_pump(struct side *stream)
 {
-    if (!side->tls)
+    if (!stream->tls)
         return;
     ERR_clear_error();
-    unseal(side);
-    seal(side);
+    decrypt_input(stream);
+    encrypt_output(stream);
 }
 
-void side_clear(struct side *side)
+void side_clear(struct side *stream)
 {
-    SSL_free(side->tls);
-    buffer_clear(&side->in.bytes);
-    buffer_clear(&side->out.bytes);
-    buffer_clear(&side->sealed_in.bytes);
-    buffer_clear(&side->sealed_out.bytes);
-    *side = (struct side){ 0 };
+    SSL_free(stream->tls);
+    buffer_clear(&stream->in.bytes);
+    buffer_clear(&stream->out.bytes);
+    buffer_clear(&stream->ciphertext_in.bytes);
+    buffer_clear(&stream->ciphertext_out.bytes);
+    *stream = (struct side){ 0 };
 }

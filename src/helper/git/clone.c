@@ -15,7 +15,7 @@
 /* One repository whose files are being sent. */
 struct checkout {
     struct clone *clone;
-    struct replica replica;
+    struct scratch_repo repo;
     bool has_attributes;
     git_config *submodules;        /* its .gitmodules, or NULL */
     struct buffer path;            /* of the current entry */
@@ -27,9 +27,9 @@ static int send_repository(struct checkout *checkout, const char *name);
 static void checkout_clear(struct checkout *checkout)
 {
     git_config_free(checkout->submodules);
-    replica_clear(&checkout->replica);
+    scratch_repo_clear(&checkout->repo);
     buffer_clear(&checkout->path);
-    free((char *)checkout->replica.directory);
+    free((char *)checkout->repo.directory);
 }
 #define auto_checkout __attribute__((cleanup(checkout_clear)))
 
@@ -50,13 +50,13 @@ static int start_checkout(struct checkout *checkout, const struct git_source *so
                           const char *ref, struct error *err)
 {
     struct clone *clone = checkout->clone;
-    checkout->replica =
-        (struct replica){ .source = source,
-                          .ref = ref,
-                          .directory = xasprintf("%s/%u", clone->scratch, clone->count++),
-                          .room = clone->packer->room,
-                          .limit = clone->packer->limit };
-    return replica_make(&checkout->replica, err);
+    checkout->repo =
+        (struct scratch_repo){ .source = source,
+                               .ref = ref,
+                               .directory = xasprintf("%s/%u", clone->scratch, clone->count++),
+                               .room = clone->packer->room,
+                               .limit = clone->packer->limit };
+    return scratch_repo_create(&checkout->repo, err);
 }
 
 /* Submodules */
@@ -76,7 +76,7 @@ static int match_submodule(const git_config_entry *entry, void *payload)
     return 1;
 }
 
-static int hold_to_shares(const struct clone *clone, struct git_source *source, struct error *err)
+static int check_in_shares(const struct clone *clone, struct git_source *source, struct error *err)
 {
     auto_free char *given = source->url;
     source->url = path_resolve(given);
@@ -89,9 +89,8 @@ static int hold_to_shares(const struct clone *clone, struct git_source *source, 
 
 /* The submodule's .git goes in its own working tree instead of .git/modules/NAME, so its untrusted
  * name is never used as a path. */
-static int http_client_submodule(struct checkout *parent, const git_oid *commit,
-                                 struct git_source *source, struct checkout *checkout,
-                                 struct error *err)
+static int fetch_submodule(struct checkout *parent, const git_oid *commit,
+                           struct git_source *source, struct checkout *checkout, struct error *err)
 {
     struct submodule_search search = { .path = parent->path.data + 1 };
     if (parent->submodules)
@@ -105,13 +104,13 @@ static int http_client_submodule(struct checkout *parent, const git_oid *commit,
         return fail(err, ERR_DENIED, "There are too many submodules, or they nest too deep.");
 
     auto_free char *ref = xstrdup(git_oid_tostr_s(commit));
-    if (git_source_parse_within(parent->replica.source, url.ptr, source, err) < 0 ||
-        (source->local && hold_to_shares(parent->clone, source, err) < 0) ||
+    if (git_source_parse_within(parent->repo.source, url.ptr, source, err) < 0 ||
+        (source->local && check_in_shares(parent->clone, source, err) < 0) ||
         start_checkout(checkout, source, ref, err) < 0)
         return -1;
 
     auto_git(config) *config = NULL;
-    if (git_repository_config(&config, parent->replica.repository) < 0 ||
+    if (git_repository_config(&config, parent->repo.repository) < 0 ||
         git_config_set_string(config, key, source->url) < 0)
         return git_fail(err, "register it");
     return 0;
@@ -124,7 +123,7 @@ static int send_submodule(struct checkout *parent, const git_tree_entry *entry)
     auto_source struct git_source source = { 0 };
     auto_checkout struct checkout checkout = { .clone = clone, .parent = parent };
     struct error err;
-    if (http_client_submodule(parent, git_tree_entry_id(entry), &source, &checkout, &err) == 0) {
+    if (fetch_submodule(parent, git_tree_entry_id(entry), &source, &checkout, &err) == 0) {
         json_set_count(clone->report, "submodules",
                        json_get_count(clone->report, "submodules", 0) + 1);
         clone->depth++;
@@ -149,10 +148,9 @@ static void load_submodules(struct checkout *checkout, const git_tree *tree)
 {
     const git_tree_entry *entry = git_tree_entry_byname(tree, ".gitmodules");
     auto_git(blob) *blob = NULL;
-    if (!entry ||
-        git_blob_lookup(&blob, checkout->replica.repository, git_tree_entry_id(entry)) < 0)
+    if (!entry || git_blob_lookup(&blob, checkout->repo.repository, git_tree_entry_id(entry)) < 0)
         return;
-    auto_free char *path = xasprintf("%s/submodules", checkout->replica.directory);
+    auto_free char *path = xasprintf("%s/submodules", checkout->repo.directory);
     auto_fd int fd = creat(path, 0600);
     if (write_all(fd, git_blob_rawcontent(blob), (size_t)git_blob_rawsize(blob)) == 0)
         git_config_open_ondisk(&checkout->submodules, path);
@@ -185,7 +183,7 @@ static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
     struct packer *packer = checkout->clone->packer;
     const char *name = git_tree_entry_name(entry);
     auto_git(blob) *blob = NULL;
-    if (git_blob_lookup(&blob, checkout->replica.repository, git_tree_entry_id(entry)) < 0)
+    if (git_blob_lookup(&blob, checkout->repo.repository, git_tree_entry_id(entry)) < 0)
         return git_fail(&packer->err, "read a file");
     const char *bytes = git_blob_rawcontent(blob);
     size_t length = (size_t)git_blob_rawsize(blob);
@@ -203,7 +201,7 @@ static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
         bytes = filtered.ptr;
         length = filtered.size;
     }
-    control_progress("Checking out %.150s", checkout->path.data + 1);
+    helper_control_progress("Checking out %.150s", checkout->path.data + 1);
     return pack_bytes(packer, name,
                       git_tree_entry_filemode(entry) == GIT_FILEMODE_BLOB_EXECUTABLE ? 0755 : 0644,
                       bytes, length);
@@ -215,7 +213,7 @@ static int send_directory(struct checkout *checkout, const git_tree_entry *entry
 {
     struct packer *packer = checkout->clone->packer;
     auto_git(tree) *tree = NULL;
-    if (git_tree_lookup(&tree, checkout->replica.repository, git_tree_entry_id(entry)) < 0)
+    if (git_tree_lookup(&tree, checkout->repo.repository, git_tree_entry_id(entry)) < 0)
         return git_fail(&packer->err, "read a folder");
     if (pack_directory(packer, git_tree_entry_name(entry), 0755) < 0 ||
         send_entries(checkout, tree) < 0)
@@ -246,16 +244,17 @@ static int send_entries(struct checkout *checkout, const git_tree *tree)
 static int send_git_directory(struct checkout *checkout)
 {
     struct packer *packer = checkout->clone->packer;
-    const char *borrowed = checkout->replica.borrowed;
+    const char *borrowed_objects = checkout->repo.borrowed_objects;
     auto_dir DIR *directory =
-        open_listing(AT_FDCWD, git_repository_path(checkout->replica.repository));
+        open_listing(AT_FDCWD, git_repository_path(checkout->repo.repository));
     if (!directory)
         return fail(&packer->err, ERR_INTERNAL, "Cannot read the fetched repository: %m.");
 
     pack_directory(packer, ".git", 0755);
     for (struct dirent *entry; (entry = next_entry(directory));)
         pack_path(packer, dirfd(directory),
-                  borrowed && streq(entry->d_name, "objects") ? borrowed : entry->d_name,
+                  borrowed_objects && streq(entry->d_name, "objects") ? borrowed_objects
+                                                                      : entry->d_name,
                   entry->d_name);
     return pack_up(packer);
 }
@@ -267,8 +266,8 @@ static int send_repository(struct checkout *checkout, const char *name)
     auto_git(index) *index = NULL;
 
     /* Building the index also rejects paths such as ".." and ".git". */
-    if (git_commit_tree(&tree, checkout->replica.commit) < 0 ||
-        git_repository_index(&index, checkout->replica.repository) < 0 ||
+    if (git_commit_tree(&tree, checkout->repo.commit) < 0 ||
+        git_repository_index(&index, checkout->repo.repository) < 0 ||
         git_index_read_tree(index, tree) < 0 || git_index_write(index) < 0)
         return git_fail(&packer->err, "check it out");
     load_submodules(checkout, tree);
@@ -286,11 +285,11 @@ int clone_run(struct clone *clone, const struct git_source *source, const char *
     if (start_checkout(&checkout, source, ref, &clone->packer->err) < 0)
         return -1;
 
-    const struct replica *replica = &checkout.replica;
-    json_set_string(clone->report, "commit", git_oid_tostr_s(git_commit_id(replica->commit)));
-    if (replica->branch)
-        json_set_string(clone->report, "branch", replica->branch);
-    json_set_count(clone->report, "uncommitted", replica_count_uncommitted(replica));
+    const struct scratch_repo *repo = &checkout.repo;
+    json_set_string(clone->report, "commit", git_oid_tostr_s(git_commit_id(repo->commit)));
+    if (repo->branch)
+        json_set_string(clone->report, "branch", repo->branch);
+    json_set_count(clone->report, "uncommitted", scratch_repo_count_uncommitted(repo));
     json_object_set_new(clone->report, "skipped_submodules", json_array());
     int result = send_repository(&checkout, "");
     path_list_report(&clone->lfs_pointers, clone->report, "lfs_pointers");

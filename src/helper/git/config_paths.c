@@ -37,9 +37,9 @@ static char *join(const char *directory, const char *path)
  * would redirect git. */
 static char *resolve(struct config_paths *found, const char *path, unsigned *links)
 {
-    auto_free char *tidy = path_tidy(path);
+    auto_free char *normalized = path_tidy(path);
     char *current = xstrdup("/");
-    for (char *rest = tidy + 1, *part; (part = strsep(&rest, "/")) && *part;) {
+    for (char *rest = normalized + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;
         auto_free char *target = xzalloc(PATH_MAX + 1);
         current = streq(part, "..") ? path_parent(above) : join(above, part);
@@ -53,7 +53,7 @@ static char *resolve(struct config_paths *found, const char *path, unsigned *lin
     return current;
 }
 
-static void add_place(struct config_paths *found, const char *path)
+static void add_path(struct config_paths *found, const char *path)
 {
     auto_free char *resolved = resolve(found, path, &(unsigned){ 0 });
     add_key(found->paths, resolved);
@@ -123,7 +123,7 @@ static git_config *parse_config(const char *path)
 static void add_config(struct config_paths *found, const char *path, json_t *hooks_paths,
                        unsigned depth)
 {
-    add_place(found, path);
+    add_path(found, path);
     auto_free char *directory = path_parent(path);
     auto_git(config) *config = depth > MAX_INCLUDE_DEPTH ? NULL : parse_config(path);
     if (config)
@@ -136,12 +136,12 @@ static void add_config(struct config_paths *found, const char *path, json_t *hoo
  * tree. */
 static void add_hooks(struct config_paths *found, const char *directory)
 {
-    add_place(found, directory);
+    add_path(found, directory);
     auto_dir DIR *listing = opendir(directory);
     for (struct dirent *entry; listing && (entry = next_entry(listing));) {
         auto_free char *hook = join(directory, entry->d_name);
         if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
-            add_place(found, hook);
+            add_path(found, hook);
     }
 }
 
@@ -196,9 +196,9 @@ void config_paths_add_worktree(struct config_paths *found, const char *directory
         return;
     auto_free char *own = read_pointer(directory, ".git", "gitdir: ") ?: xstrdup(dot_git);
     auto_free char *common = read_pointer(own, "commondir", "") ?: xstrdup(own);
-    add_place(found, dot_git);
-    add_place(found, own);
-    add_place(found, common);
+    add_path(found, dot_git);
+    add_path(found, own);
+    add_path(found, common);
 
     auto_free char *config = join(common, "config"), *own_config = join(own, "config.worktree");
     auto_free char *hooks = join(common, "hooks");
@@ -218,10 +218,10 @@ static bool is_within(const char *path, const char *directory)
 
 bool config_paths_contain(const struct config_paths *found, const char *path, bool is_link)
 {
-    const char *place;
+    const char *protected;
     json_t *ignored;
-    json_object_foreach (found->paths, place, ignored)
-        if (is_within(path, place) || (is_link && is_within(place, path)))
+    json_object_foreach (found->paths, protected, ignored)
+        if (is_within(path, protected) || (is_link && is_within(protected, path)))
             return true;
     return false;
 }

@@ -24,17 +24,17 @@ static SSL_CTX *tls_context;
 static struct {
     const struct git_source *source;
     char *secret; /* the operator's secret for this server */
-    bool login_sent;
+    bool credentials_sent;
     struct error cause; /* more precise than libgit2's error */
 } current;
 
-static int give_up(void)
+static int report_to_libgit2(void)
 {
     git_error_set_str(GIT_ERROR_NET, current.cause.message);
     return -1;
 }
 
-static int fail_at_redirect(struct error *err)
+static int fail_redirect(struct error *err)
 {
     return fail(
         err, ERR_DENIED,
@@ -48,20 +48,20 @@ static int dial(struct stream *stream)
     if (!streq(stream->endpoint.host, source->endpoint.host) ||
         stream->endpoint.port != source->endpoint.port ||
         !stream->parent.encrypted != source->plain)
-        return fail_at_redirect(&current.cause);
+        return fail_redirect(&current.cause);
 
     json_auto_t *reply =
-        control_ask(json_pack("{s:s, s:i, s:b}", "dial", source->endpoint.host, "port",
-                              source->endpoint.port, "plain", source->plain),
-                    &stream->fd, &current.cause);
+        helper_control_request(json_pack("{s:s, s:i, s:b}", "dial", source->endpoint.host, "port",
+                                         source->endpoint.port, "plain", source->plain),
+                               &stream->fd, &current.cause);
     if (!reply)
         return -1;
     if (json_get_string(reply, "secret", NULL) && !current.secret)
         current.secret = xstrdup(json_get_string(reply, "secret", ""));
-    return control_make_blocking(stream->fd);
+    return helper_control_make_blocking(stream->fd);
 }
 
-static int shake_hands(struct stream *stream)
+static int tls_handshake(struct stream *stream)
 {
     const char *host = stream->endpoint.host;
     SSL *tls = stream->tls = SSL_new(tls_context);
@@ -72,13 +72,13 @@ static int shake_hands(struct stream *stream)
         SSL_set_fd(tls, stream->fd) == 1 && SSL_connect(tls) == 1)
         return 0;
 
-    long verdict = tls ? SSL_get_verify_result(tls) : X509_V_OK;
-    if (verdict != X509_V_OK)
+    long verify_result = tls ? SSL_get_verify_result(tls) : X509_V_OK;
+    if (verify_result != X509_V_OK)
         return fail(
             &current.cause, ERR_UNAVAILABLE,
             "The certificate of %s is not trusted: %s. The operator can name its authority in "
             "the server's SSL_CERT_FILE.",
-            host, X509_verify_cert_error_string(verdict));
+            host, X509_verify_cert_error_string(verify_result));
     return fail(&current.cause, ERR_UNAVAILABLE,
                 "TLS with %s failed: %s. Check the URL's scheme and port.", host,
                 ERR_reason_error_string(ERR_peek_last_error()) ?: "the connection closed");
@@ -87,7 +87,9 @@ static int shake_hands(struct stream *stream)
 static int stream_connect(git_stream *parent)
 {
     struct stream *stream = container_of(parent, struct stream, parent);
-    return dial(stream) < 0 || (parent->encrypted && shake_hands(stream) < 0) ? give_up() : 0;
+    return dial(stream) < 0 || (parent->encrypted && tls_handshake(stream) < 0)
+               ? report_to_libgit2()
+               : 0;
 }
 
 static ssize_t checked(ssize_t count)
@@ -96,7 +98,7 @@ static ssize_t checked(ssize_t count)
         return count;
     error_set(&current.cause, ERR_UNAVAILABLE, "The connection to %s broke or stalled. Try again.",
               current.source->endpoint.host);
-    return give_up();
+    return report_to_libgit2();
 }
 
 static ssize_t stream_read(git_stream *parent, void *bytes, size_t length)
@@ -144,7 +146,7 @@ static int plain_stream_new(git_stream **out, const char *host, const char *port
     return 0;
 }
 
-static int tls_stream_new(git_stream **out, const char *host, const char *port)
+static int secure_stream_new(git_stream **out, const char *host, const char *port)
 {
     plain_stream_new(out, host, port);
     (*out)->encrypted = 1;
@@ -154,7 +156,7 @@ static int tls_stream_new(git_stream **out, const char *host, const char *port)
 int network_init(struct error *err)
 {
     git_stream_registration plain = { .version = GIT_STREAM_VERSION, .init = plain_stream_new };
-    git_stream_registration tls = { .version = GIT_STREAM_VERSION, .init = tls_stream_new };
+    git_stream_registration tls = { .version = GIT_STREAM_VERSION, .init = secure_stream_new };
     tls_context = SSL_CTX_new(TLS_client_method());
     if (!tls_context || git_stream_register(GIT_STREAM_STANDARD, &plain) < 0 ||
         git_stream_register(GIT_STREAM_TLS, &tls) < 0)
@@ -172,11 +174,11 @@ void network_select(const struct git_source *source)
     current = (typeof(current)){ .source = source };
 }
 
-static int fail_at_login(struct error *err)
+static int fail_authentication(struct error *err)
 {
     const struct git_source *source = current.source;
     auto_free char *host = endpoint_as_rule(&source->endpoint);
-    if (current.login_sent)
+    if (current.credentials_sent)
         return fail(
             err, ERR_DENIED,
             "%s refused the login. Check that the token is valid and may read that repository.",
@@ -193,14 +195,15 @@ int network_credentials(git_credential **out, const char *url, const char *user,
                         void *payload)
 {
     const struct git_source *source = current.source;
-    if (current.login_sent || (!source->user && !current.secret))
-        return fail_at_login(&current.cause);
-    current.login_sent = true;
+    if (current.credentials_sent || (!source->user && !current.secret))
+        return fail_authentication(&current.cause);
+    current.credentials_sent = true;
     if (source->password || !current.secret)
         return git_credential_userpass_plaintext_new(out, source->user, source->password ?: "");
 
-    auto_free char *login = git_login(source->endpoint.host, source->user, current.secret);
-    char *password = login;
+    auto_free char *credentials =
+        git_credentials(source->endpoint.host, source->user, current.secret);
+    char *password = credentials;
     const char *name = strsep(&password, ":");
     return git_credential_userpass_plaintext_new(out, name, password);
 }
@@ -218,12 +221,12 @@ int network_fail(struct error *err)
             "There is no repository at %s. Check its spelling, and leave out any /tree/ part.",
             url);
     if (strstr(detail, "status code: 403") || strstr(detail, "authenticat"))
-        return fail_at_login(err);
+        return fail_authentication(err);
     if (strstr(detail, "redirect"))
-        return fail_at_redirect(err);
+        return fail_redirect(err);
 
     /* Hide the server's message once it has been sent a token, since it could echo the token in any
      * encoding. */
     return fail(err, ERR_UNAVAILABLE, "Cannot fetch %s: %.300s. Try again, or check the server.",
-                url, current.login_sent ? "it failed after the login" : detail);
+                url, current.credentials_sent ? "it failed after the login" : detail);
 }

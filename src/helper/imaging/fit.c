@@ -5,10 +5,10 @@
 #include "helper/imaging/codec.h"
 
 /* A chart is unreadable below this size. */
-#define LEAST_SIDE 320
+#define MIN_SIDE 320
 /* A PNG that exceeds the budget by this factor is probably a photograph. Go straight to JPEG, as
  * recompressing it would be slow and futile. */
-#define HOPELESS_AS_PNG 3
+#define MAX_PNG_EXCESS 3
 
 static picture_decoder *const decoders[PICTURE_FORMATS] = { [PICTURE_PNG] = decode_png,
                                                             [PICTURE_JPEG] = decode_jpeg,
@@ -24,7 +24,7 @@ static bool try_png(const struct decoded *decoded, size_t file_length, size_t bu
                     struct fitted *out)
 {
     double scale = (double)longest_side(decoded->raster.extent) / longest_side(decoded->extent);
-    if (scale == 1 || (double)file_length * scale * scale > (double)budget * HOPELESS_AS_PNG)
+    if (scale == 1 || (double)file_length * scale * scale > (double)budget * MAX_PNG_EXCESS)
         return false;
     encode_png(&decoded->raster, &out->bytes);
     out->extent = decoded->raster.extent;
@@ -35,12 +35,12 @@ static bool try_jpeg(const struct decoded *decoded, size_t budget, struct fitted
 {
     out->format = PICTURE_JPEG;
     for (uint32_t side = longest_side(decoded->raster.extent);; side = side * 4 / 5) {
-        struct raster raster = raster_shrunk(&decoded->raster, side);
+        struct raster raster = raster_scale_down(&decoded->raster, side);
         buffer_clear(&out->bytes);
         encode_jpeg(&raster, &decoded->exif, &out->bytes);
         out->extent = raster.extent;
         raster_clear(&raster);
-        if (out->bytes.length <= budget || side * 4 / 5 < LEAST_SIDE)
+        if (out->bytes.length <= budget || side * 4 / 5 < MIN_SIDE)
             return out->bytes.length <= budget;
     }
 }

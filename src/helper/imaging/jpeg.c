@@ -16,26 +16,26 @@
 #define MAX_SCANS 100
 
 /* State that must survive the longjmp. */
-struct reading {
+struct decoder {
     struct jpeg_decompress_struct jpeg;
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf failed;
-    struct shrinker shrinker;
+    struct scaler scaler;
     uint8_t *row;
     struct error *err;
 };
 
 static _Noreturn void on_error(j_common_ptr jpeg)
 {
-    struct reading *reading = jpeg->client_data;
+    struct decoder *decoder = jpeg->client_data;
     char message[JMSG_LENGTH_MAX];
     jpeg->err->format_message(jpeg, message);
     if (jpeg->err->msg_code == JERR_OUT_OF_MEMORY)
-        error_set(reading->err, ERR_LIMIT, "it has too many pixels to scale down");
+        error_set(decoder->err, ERR_LIMIT, "it has too many pixels to scale down");
     else
-        error_set(reading->err, ERR_INVALID_ARGUMENT, "it is damaged (%.60s)", message);
-    longjmp(reading->failed, 1);
+        error_set(decoder->err, ERR_INVALID_ARGUMENT, "it is damaged (%.60s)", message);
+    longjmp(decoder->failed, 1);
 }
 
 /* libjpeg only warns about a truncated file and fills it with grey, but model APIs reject such
@@ -48,9 +48,9 @@ static void on_message(j_common_ptr jpeg, int level)
 
 static void on_progress(j_common_ptr jpeg)
 {
-    struct reading *reading = jpeg->client_data;
-    if (reading->jpeg.input_scan_number > MAX_SCANS)
-        ERREXIT1(jpeg, JERR_BAD_SCAN_SCRIPT, reading->jpeg.input_scan_number);
+    struct decoder *decoder = jpeg->client_data;
+    if (decoder->jpeg.input_scan_number > MAX_SCANS)
+        ERREXIT1(jpeg, JERR_BAD_SCAN_SCRIPT, decoder->jpeg.input_scan_number);
 }
 
 /* CMYK JPEGs store inverted values, so 255 means no ink. */
@@ -63,47 +63,47 @@ static void cmyk_to_rgb(uint8_t *row, size_t width)
     }
 }
 
-static int read_picture(struct reading *reading, const struct buffer *file, struct decoded *out)
+static int read_picture(struct decoder *decoder, const struct buffer *file, struct decoded *out)
 {
-    struct jpeg_decompress_struct *jpeg = &reading->jpeg;
-    if (setjmp(reading->failed))
+    struct jpeg_decompress_struct *jpeg = &decoder->jpeg;
+    if (setjmp(decoder->failed))
         return -1;
     jpeg_create_decompress(jpeg);
-    jpeg->progress = &reading->progress;
+    jpeg->progress = &decoder->progress;
     jpeg_mem_src(jpeg, (const unsigned char *)file->data, file->length);
     jpeg_save_markers(jpeg, EXIF_MARKER, UINT16_MAX);
     jpeg_read_header(jpeg, TRUE);
     out->extent = (struct extent){ jpeg->image_width, jpeg->image_height };
     if ((uint64_t)jpeg->image_width * jpeg->image_height > CODEC_MAX_PIXELS)
-        return fail(reading->err, ERR_LIMIT, "it has too many pixels to scale down");
+        return fail(decoder->err, ERR_LIMIT, "it has too many pixels to scale down");
     if (jpeg->marker_list)
         buffer_append(&out->exif, jpeg->marker_list->data, jpeg->marker_list->data_length);
 
     jpeg->out_color_space = jpeg->num_components == 4 ? JCS_CMYK : JCS_RGB;
     jpeg_start_decompress(jpeg);
-    reading->row = xmalloc((size_t)jpeg->output_width * 4);
-    shrinker_start(&reading->shrinker, out->extent, PICTURE_MAX_SIDE);
+    decoder->row = xmalloc((size_t)jpeg->output_width * 4);
+    scaler_start(&decoder->scaler, out->extent, PICTURE_MAX_SIDE);
     while (jpeg->output_scanline < jpeg->output_height) {
-        jpeg_read_scanlines(jpeg, &reading->row, 1);
+        jpeg_read_scanlines(jpeg, &decoder->row, 1);
         if (jpeg->out_color_space == JCS_CMYK)
-            cmyk_to_rgb(reading->row, jpeg->output_width);
-        shrinker_add_row(&reading->shrinker, reading->row);
+            cmyk_to_rgb(decoder->row, jpeg->output_width);
+        scaler_add_row(&decoder->scaler, decoder->row);
     }
     return 0;
 }
 
 int decode_jpeg(const struct buffer *file, struct decoded *out, struct error *err)
 {
-    struct reading reading = { .progress.progress_monitor = on_progress, .err = err };
-    reading.jpeg.client_data = &reading;
-    reading.jpeg.err = jpeg_std_error(&reading.errors);
-    reading.errors.error_exit = on_error;
-    reading.errors.emit_message = on_message;
+    struct decoder decoder = { .progress.progress_monitor = on_progress, .err = err };
+    decoder.jpeg.client_data = &decoder;
+    decoder.jpeg.err = jpeg_std_error(&decoder.errors);
+    decoder.errors.error_exit = on_error;
+    decoder.errors.emit_message = on_message;
 
-    int result = read_picture(&reading, file, out);
-    jpeg_destroy_decompress(&reading.jpeg);
-    free(reading.row);
-    out->raster = shrinker_finish(&reading.shrinker);
+    int result = read_picture(&decoder, file, out);
+    jpeg_destroy_decompress(&decoder.jpeg);
+    free(decoder.row);
+    out->raster = scaler_finish(&decoder.scaler);
     return result;
 }
 

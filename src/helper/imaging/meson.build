@@ -1,6 +1,6 @@
 helper_sources += files(
   'fit.c',
-  'headers.c',
+  'gif_webp.c',
   'jpeg.c',
   'png.c',
   'raster.c',

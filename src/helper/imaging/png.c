@@ -9,18 +9,18 @@
 #define MAX_INTERLACED_PIXELS (CODEC_MAX_PIXELS / 10)
 
 /* State that must survive the longjmp. */
-struct reading {
+struct decoder {
     const struct buffer *file;
     size_t offset;
-    struct shrinker shrinker;
+    struct scaler scaler;
     uint8_t *rows;
     struct error *err;
 };
 
 static void on_error(png_structp png, const char *message)
 {
-    struct reading *reading = png_get_error_ptr(png);
-    error_set(reading->err, ERR_INVALID_ARGUMENT, "it is damaged (%.60s)", message);
+    struct decoder *decoder = png_get_error_ptr(png);
+    error_set(decoder->err, ERR_INVALID_ARGUMENT, "it is damaged (%.60s)", message);
     png_longjmp(png, 1);
 }
 
@@ -30,15 +30,15 @@ static void on_warning(png_structp png, const char *message)
 
 static void read_bytes(png_structp png, png_bytep into, size_t length)
 {
-    struct reading *reading = png_get_io_ptr(png);
-    if (length > reading->file->length - reading->offset)
+    struct decoder *decoder = png_get_io_ptr(png);
+    if (length > decoder->file->length - decoder->offset)
         png_error(png, "it ends too soon");
-    memcpy(into, reading->file->data + reading->offset, length);
-    reading->offset += length;
+    memcpy(into, decoder->file->data + decoder->offset, length);
+    decoder->offset += length;
 }
 
 /* Configures libpng to produce 8-bit RGB on white. Returns the number of interlace passes. */
-static int ask_for_rgb(png_structp png, png_infop info)
+static int request_rgb(png_structp png, png_infop info)
 {
     png_color_16 white = { .red = 255, .green = 255, .blue = 255, .gray = 255 };
     if (png_get_bit_depth(png, info) == 16)
@@ -54,27 +54,27 @@ static int ask_for_rgb(png_structp png, png_infop info)
     return passes;
 }
 
-static int read_picture(png_structp png, png_infop info, struct reading *reading,
+static int read_picture(png_structp png, png_infop info, struct decoder *decoder,
                         struct extent *extent)
 {
     if (setjmp(png_jmpbuf(png)))
         return -1;
-    png_set_read_fn(png, reading, read_bytes);
+    png_set_read_fn(png, decoder, read_bytes);
     png_read_info(png, info);
     *extent = (struct extent){ png_get_image_width(png, info), png_get_image_height(png, info) };
-    int passes = ask_for_rgb(png, info);
+    int passes = request_rgb(png, info);
     if ((uint64_t)extent->width * extent->height >
         (passes > 1 ? MAX_INTERLACED_PIXELS : CODEC_MAX_PIXELS))
-        return fail(reading->err, ERR_LIMIT, "it has too many pixels to scale down");
+        return fail(decoder->err, ERR_LIMIT, "it has too many pixels to scale down");
 
     size_t length = (size_t)extent->width * 3, stride = passes > 1 ? length : 0;
-    reading->rows = xzalloc(MAX(length, stride * extent->height));
-    shrinker_start(&reading->shrinker, *extent, PICTURE_MAX_SIDE);
+    decoder->rows = xzalloc(MAX(length, stride * extent->height));
+    scaler_start(&decoder->scaler, *extent, PICTURE_MAX_SIDE);
     while (passes-- > 0) {
         for (size_t y = 0; y < extent->height; y++) {
-            png_read_row(png, reading->rows + y * stride, NULL);
+            png_read_row(png, decoder->rows + y * stride, NULL);
             if (passes == 0)
-                shrinker_add_row(&reading->shrinker, reading->rows + y * stride);
+                scaler_add_row(&decoder->scaler, decoder->rows + y * stride);
         }
     }
     return 0;
@@ -82,14 +82,14 @@ static int read_picture(png_structp png, png_infop info, struct reading *reading
 
 int decode_png(const struct buffer *file, struct decoded *out, struct error *err)
 {
-    struct reading reading = { .file = file, .err = err };
-    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &reading, on_error, on_warning);
+    struct decoder decoder = { .file = file, .err = err };
+    png_structp png = png_create_read_struct(PNG_LIBPNG_VER_STRING, &decoder, on_error, on_warning);
     png_infop info = png_create_info_struct(png);
-    int result = info ? read_picture(png, info, &reading, &out->extent)
+    int result = info ? read_picture(png, info, &decoder, &out->extent)
                       : fail(err, ERR_UNAVAILABLE, "libpng did not start");
     png_destroy_read_struct(&png, &info, NULL);
-    free(reading.rows);
-    out->raster = shrinker_finish(&reading.shrinker);
+    free(decoder.rows);
+    out->raster = scaler_finish(&decoder.scaler);
     return result;
 }
 

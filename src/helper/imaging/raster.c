@@ -21,21 +21,21 @@ void raster_clear(struct raster *raster)
     *raster = (struct raster){ 0 };
 }
 
-void shrinker_start(struct shrinker *shrinker, struct extent from, uint32_t side)
+void scaler_start(struct scaler *scaler, struct extent from, uint32_t side)
 {
     struct extent to = extent_within(from, side);
-    *shrinker = (struct shrinker){ .from = from,
-                                   .to = { to, xzalloc((size_t)to.width * to.height * 3) },
-                                   .sums = xzalloc((size_t)to.width * 3 * sizeof(uint64_t)) };
+    *scaler = (struct scaler){ .from = from,
+                               .to = { to, xzalloc((size_t)to.width * to.height * 3) },
+                               .sums = xzalloc((size_t)to.width * 3 * sizeof(uint64_t)) };
 }
 
 /* Positions are scaled so that every overlap is an integer: an input pixel is as many units long as
  * the output has pixels, and the reverse. */
-static void accumulate(struct shrinker *shrinker, const uint8_t *row, uint64_t weight)
+static void accumulate(struct scaler *scaler, const uint8_t *row, uint64_t weight)
 {
-    uint64_t old_length = shrinker->to.extent.width, new_length = shrinker->from.width;
-    uint64_t *sum = shrinker->sums, left = new_length;
-    for (uint32_t x = 0; x < shrinker->from.width; x++, row += 3) {
+    uint64_t old_length = scaler->to.extent.width, new_length = scaler->from.width;
+    uint64_t *sum = scaler->sums, left = new_length;
+    for (uint32_t x = 0; x < scaler->from.width; x++, row += 3) {
         uint64_t here = MIN(old_length, left);
         for (size_t c = 0; c < 3; c++)
             sum[c] += row[c] * here * weight;
@@ -49,39 +49,39 @@ static void accumulate(struct shrinker *shrinker, const uint8_t *row, uint64_t w
     }
 }
 
-static void make_row(struct shrinker *shrinker)
+static void make_row(struct scaler *scaler)
 {
-    size_t length = (size_t)shrinker->to.extent.width * 3;
-    uint64_t area = MAX((uint64_t)shrinker->from.width * shrinker->from.height, 1);
-    uint8_t *row = shrinker->to.pixels + length * shrinker->rows_made++;
+    size_t length = (size_t)scaler->to.extent.width * 3;
+    uint64_t area = MAX((uint64_t)scaler->from.width * scaler->from.height, 1);
+    uint8_t *row = scaler->to.pixels + length * scaler->rows_made++;
     for (size_t i = 0; i < length; i++)
-        row[i] = (uint8_t)((shrinker->sums[i] + area / 2) / area);
-    memset(shrinker->sums, 0, length * sizeof *shrinker->sums);
+        row[i] = (uint8_t)((scaler->sums[i] + area / 2) / area);
+    memset(scaler->sums, 0, length * sizeof *scaler->sums);
 }
 
-void shrinker_add_row(struct shrinker *shrinker, const uint8_t *row)
+void scaler_add_row(struct scaler *scaler, const uint8_t *row)
 {
-    uint64_t old_length = shrinker->to.extent.height;
-    uint64_t start = old_length * shrinker->rows_taken++;
-    uint64_t left = (uint64_t)shrinker->from.height * (shrinker->rows_made + 1) - start;
-    accumulate(shrinker, row, MIN(old_length, left));
+    uint64_t old_length = scaler->to.extent.height;
+    uint64_t start = old_length * scaler->rows_taken++;
+    uint64_t left = (uint64_t)scaler->from.height * (scaler->rows_made + 1) - start;
+    accumulate(scaler, row, MIN(old_length, left));
     if (left <= old_length)
-        make_row(shrinker);
+        make_row(scaler);
     if (left < old_length)
-        accumulate(shrinker, row, old_length - left);
+        accumulate(scaler, row, old_length - left);
 }
 
-struct raster shrinker_finish(struct shrinker *shrinker)
+struct raster scaler_finish(struct scaler *scaler)
 {
-    free(shrinker->sums);
-    return shrinker->to;
+    free(scaler->sums);
+    return scaler->to;
 }
 
-struct raster raster_shrunk(const struct raster *raster, uint32_t side)
+struct raster raster_scale_down(const struct raster *raster, uint32_t side)
 {
-    struct shrinker shrinker;
-    shrinker_start(&shrinker, raster->extent, side);
+    struct scaler scaler;
+    scaler_start(&scaler, raster->extent, side);
     for (size_t y = 0; y < raster->extent.height; y++)
-        shrinker_add_row(&shrinker, raster->pixels + y * raster->extent.width * 3);
-    return shrinker_finish(&shrinker);
+        scaler_add_row(&scaler, raster->pixels + y * raster->extent.width * 3);
+    return scaler_finish(&scaler);
 }

@@ -23,17 +23,17 @@ void raster_clear(struct raster *raster);
 
 /* A box filter: each output pixel is the mean of the area that it covers, which keeps small text
  * legible. */
-struct shrinker {
+struct scaler {
     struct extent from;
     struct raster to;
     uint32_t rows_taken, rows_made;
     uint64_t *sums; /* accumulators for the current output row */
 };
 
-void shrinker_start(struct shrinker *shrinker, struct extent from, uint32_t side);
-void shrinker_add_row(struct shrinker *shrinker, const uint8_t *row);
+void scaler_start(struct scaler *scaler, struct extent from, uint32_t side);
+void scaler_add_row(struct scaler *scaler, const uint8_t *row);
 
 /* Returns the raster, which is complete if every row was added. Accepts a zeroed scaler. */
-struct raster shrinker_finish(struct shrinker *shrinker);
+struct raster scaler_finish(struct scaler *scaler);
 
-struct raster raster_shrunk(const struct raster *raster, uint32_t side);
+struct raster raster_scale_down(const struct raster *raster, uint32_t side);

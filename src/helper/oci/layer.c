@@ -17,17 +17,17 @@
 #define WHITEOUT ".wh."
 #define OPAQUE ".wh..wh..opq"
 
-struct reading {
+struct extractor {
     struct layer *layer;
     struct hasher *of_file, *of_tar;
     struct archive *outer, *tar; /* `outer` only decompresses */
     uint64_t room;
-    json_t *own;   /* paths created by this layer, which its whiteouts must not remove */
-    json_t *times; /* directory mtimes, to set after their contents are written */
+    json_t *created; /* paths created by this layer, which its whiteouts must not remove */
+    json_t *times;   /* directory mtimes, to set after their contents are written */
     char compressed[BLOCK], plain[BLOCK];
 };
 
-int open_in_root(int root, const char *path, int flags)
+int layer_open_in_root(int root, const char *path, int flags)
 {
     struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
                             .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS };
@@ -38,7 +38,7 @@ int open_in_root(int root, const char *path, int flags)
     return fd;
 }
 
-void remove_any(int dir, const char *name)
+void layer_remove_path(int dir, const char *name)
 {
     if (unlinkat(dir, name, 0) < 0 && errno == EISDIR)
         tree_remove(dir, name, NULL);
@@ -46,9 +46,9 @@ void remove_any(int dir, const char *name)
 
 static la_ssize_t read_file(struct archive *archive, void *ctx, const void **bytes)
 {
-    struct reading *reading = ctx;
-    ssize_t count = read(reading->layer->file, reading->compressed, BLOCK);
-    hasher_add(reading->of_file, *bytes = reading->compressed, (size_t)MAX(count, 0));
+    struct extractor *extractor = ctx;
+    ssize_t count = read(extractor->layer->file, extractor->compressed, BLOCK);
+    hasher_add(extractor->of_file, *bytes = extractor->compressed, (size_t)MAX(count, 0));
     if (count < 0)
         archive_set_error(archive, errno, "%s", strerror(errno));
     return count;
@@ -56,15 +56,15 @@ static la_ssize_t read_file(struct archive *archive, void *ctx, const void **byt
 
 static la_ssize_t read_tar(struct archive *archive, void *ctx, const void **bytes)
 {
-    struct reading *reading = ctx;
-    la_ssize_t count = archive_read_data(reading->outer, reading->plain, BLOCK);
-    if (count < 0 || (uint64_t)count > reading->room) {
+    struct extractor *extractor = ctx;
+    la_ssize_t count = archive_read_data(extractor->outer, extractor->plain, BLOCK);
+    if (count < 0 || (uint64_t)count > extractor->room) {
         archive_set_error(archive, EIO, "%s",
-                          count < 0 ? archive_error_string(reading->outer) : "it is too large");
+                          count < 0 ? archive_error_string(extractor->outer) : "it is too large");
         return -1;
     }
-    reading->room -= (uint64_t)count;
-    hasher_add(reading->of_tar, *bytes = reading->plain, (size_t)count);
+    extractor->room -= (uint64_t)count;
+    hasher_add(extractor->of_tar, *bytes = extractor->plain, (size_t)count);
     return count;
 }
 
@@ -72,36 +72,36 @@ static la_ssize_t read_tar(struct archive *archive, void *ctx, const void **byte
  * normalized. */
 static int open_directory(int root, const char *path)
 {
-    int directory = open_in_root(root, path, O_PATH | O_DIRECTORY);
+    int directory = layer_open_in_root(root, path, O_PATH | O_DIRECTORY);
     if (directory >= 0 || errno != ENOENT)
         return directory;
     auto_free char *above = path_parent(path);
     auto_fd int parent = open_directory(root, above);
     if (parent < 0 || mkdirat(parent, strrchr(path, '/') + 1, 0755) < 0)
         return -1;
-    return open_in_root(root, path, O_PATH | O_DIRECTORY);
+    return layer_open_in_root(root, path, O_PATH | O_DIRECTORY);
 }
 
 /* Applies a whiteout: removes everything at `name` that came from lower layers. */
-static void white_out(const struct reading *reading, int dir, const char *directory,
-                      const char *name)
+static void apply_whiteout(const struct extractor *extractor, int dir, const char *directory,
+                           const char *name)
 {
     auto_free char *path = xasprintf("%s/%s", streq(directory, "/") ? "" : directory, name);
     bool is_all = streq(name, ".");
-    if (!is_all && !json_object_get(reading->own, path)) {
-        remove_any(dir, name);
+    if (!is_all && !json_object_get(extractor->created, path)) {
+        layer_remove_path(dir, name);
         return;
     }
     auto_dir DIR *listing = open_listing(dir, name);
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
-        white_out(reading, dirfd(listing), is_all ? directory : path, entry->d_name);
+        apply_whiteout(extractor, dirfd(listing), is_all ? directory : path, entry->d_name);
 }
 
-static void note_own(struct reading *reading, const char *path)
+static void record_created(struct extractor *extractor, const char *path)
 {
     auto_free char *part = xstrdup(path);
-    for (; *part && !json_object_get(reading->own, part); *strrchr(part, '/') = '\0')
-        json_object_set_new_nocheck(reading->own, part, json_true());
+    for (; *part && !json_object_get(extractor->created, part); *strrchr(part, '/') = '\0')
+        json_object_set_new_nocheck(extractor->created, part, json_true());
 }
 
 static void set_time(int dir, const char *name, time_t seconds)
@@ -110,12 +110,12 @@ static void set_time(int dir, const char *name, time_t seconds)
               AT_SYMLINK_NOFOLLOW);
 }
 
-static int make_file(struct reading *reading, struct archive_entry *entry, int dir,
+static int make_file(struct extractor *extractor, struct archive_entry *entry, int dir,
                      const char *name)
 {
     mode_t mode = archive_entry_perm(entry) & 0111 ? 0755 : 0644;
     auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-    if (fd < 0 || archive_read_data_into_fd(reading->tar, fd) != ARCHIVE_OK)
+    if (fd < 0 || archive_read_data_into_fd(extractor->tar, fd) != ARCHIVE_OK)
         return -1;
     return ftruncate(fd, archive_entry_size(entry)); /* the file may end with a hole */
 }
@@ -124,27 +124,28 @@ static int make_hard_link(int root, const char *target, int dir, const char *nam
 {
     auto_free char *absolute = xasprintf("/%s", target), *path = path_tidy(absolute);
     auto_free char *above = path_parent(path);
-    auto_fd int from = open_in_root(root, above, O_PATH | O_DIRECTORY);
+    auto_fd int from = layer_open_in_root(root, above, O_PATH | O_DIRECTORY);
     return linkat(from, strrchr(path, '/') + 1, dir, name, 0);
 }
 
-static int make_entry(struct reading *reading, struct archive_entry *entry, int dir,
+static int make_entry(struct extractor *extractor, struct archive_entry *entry, int dir,
                       const char *path)
 {
     const char *name = strrchr(path, '/') + 1;
     struct stat old;
     mode_t type = archive_entry_filetype(entry);
     if (type == AE_IFDIR)
-        json_object_set_new_nocheck(reading->times, path, json_integer(archive_entry_mtime(entry)));
+        json_object_set_new_nocheck(extractor->times, path,
+                                    json_integer(archive_entry_mtime(entry)));
     if (type == AE_IFDIR && fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0 &&
         S_ISDIR(old.st_mode))
         return 0;
-    remove_any(dir, name);
+    layer_remove_path(dir, name);
     if (archive_entry_hardlink(entry))
-        return make_hard_link(reading->layer->root, archive_entry_hardlink(entry), dir, name);
+        return make_hard_link(extractor->layer->root, archive_entry_hardlink(entry), dir, name);
     int result = type == AE_IFDIR   ? mkdirat(dir, name, 0755)
                  : type == AE_IFLNK ? symlinkat(archive_entry_symlink(entry) ?: "", dir, name)
-                 : type == AE_IFREG ? make_file(reading, entry, dir, name)
+                 : type == AE_IFREG ? make_file(extractor, entry, dir, name)
                                     : 0;
     if (result == 0)
         set_time(dir, name, archive_entry_mtime(entry));
@@ -153,35 +154,35 @@ static int make_entry(struct reading *reading, struct archive_entry *entry, int 
 
 static int check_size(struct layer *layer, struct archive_entry *entry, struct error *err)
 {
-    uint64_t most = (uint64_t)MAX_GIB * KIB * MIB;
-    layer->bytes += MIN((uint64_t)archive_entry_size(entry), most + 1);
-    if (++layer->files <= MAX_FILES && layer->bytes <= most)
+    uint64_t limit = (uint64_t)MAX_GIB * KIB * MIB;
+    layer->bytes += MIN((uint64_t)archive_entry_size(entry), limit + 1);
+    if (++layer->files <= MAX_FILES && layer->bytes <= limit)
         return 0;
     return fail(err, ERR_LIMIT, "It has more than %d GiB or %d files.", MAX_GIB, MAX_FILES);
 }
 
-static int apply_entry(struct reading *reading, struct archive_entry *entry, struct error *err)
+static int apply_entry(struct extractor *extractor, struct archive_entry *entry, struct error *err)
 {
     auto_free char *absolute = xasprintf("/%s", archive_entry_pathname(entry) ?: "");
     auto_free char *path = path_tidy(absolute), *directory = path_parent(path);
     const char *name = strrchr(path, '/') + 1;
     bool is_whiteout = starts_with(name, WHITEOUT);
-    const char *meant = name + (is_whiteout ? strlen(WHITEOUT) : 0);
+    const char *target = name + (is_whiteout ? strlen(WHITEOUT) : 0);
     if (streq(path, "/"))
         return 0;
-    if (strstr(path, "/../") || streq(meant, "..") || streq(meant, ".") || !*meant)
+    if (strstr(path, "/../") || streq(target, "..") || streq(target, ".") || !*target)
         return fail(err, ERR_DENIED, "It has the path %.200s, which no honest image has.", path);
-    if (check_size(reading->layer, entry, err) < 0)
+    if (check_size(extractor->layer, entry, err) < 0)
         return -1;
 
-    auto_fd int dir = open_directory(reading->layer->root, directory);
-    note_own(reading, is_whiteout ? directory : path);
+    auto_fd int dir = open_directory(extractor->layer->root, directory);
+    record_created(extractor, is_whiteout ? directory : path);
     if (is_whiteout && dir >= 0)
-        white_out(reading, dir, directory, streq(name, OPAQUE) ? "." : meant);
-    else if (!is_whiteout && (dir < 0 || make_entry(reading, entry, dir, path) < 0))
+        apply_whiteout(extractor, dir, directory, streq(name, OPAQUE) ? "." : target);
+    else if (!is_whiteout && (dir < 0 || make_entry(extractor, entry, dir, path) < 0))
         return fail(err, error_code_for_errno(errno), "Cannot unpack %.200s: %s.", path,
-                    archive_errno(reading->tar) && archive_errno(reading->tar) != EILSEQ
-                        ? archive_error_string(reading->tar)
+                    archive_errno(extractor->tar) && archive_errno(extractor->tar) != EILSEQ
+                        ? archive_error_string(extractor->tar)
                         : strerror(errno));
     return 0;
 }
@@ -194,62 +195,63 @@ static int fail_to_read(struct archive *archive, struct error *err)
 
 /* ARCHIVE_WARN is tolerated: it means that a name is not in the locale's encoding, and the name is
  * then used as raw bytes. */
-static int apply_all(struct reading *reading, struct error *err)
+static int apply_all(struct extractor *extractor, struct error *err)
 {
     struct archive_entry *entry;
-    int status = archive_read_open(reading->outer, reading, NULL, read_file, NULL)
-                     ?: archive_read_next_header(reading->outer, &entry);
+    int status = archive_read_open(extractor->outer, extractor, NULL, read_file, NULL)
+                     ?: archive_read_next_header(extractor->outer, &entry);
     if (status != ARCHIVE_OK) /* some layers are empty files */
-        return status == ARCHIVE_EOF ? 0 : fail_to_read(reading->outer, err);
-    status = archive_read_open(reading->tar, reading, NULL, read_tar, NULL);
+        return status == ARCHIVE_EOF ? 0 : fail_to_read(extractor->outer, err);
+    status = archive_read_open(extractor->tar, extractor, NULL, read_tar, NULL);
     while (status >= ARCHIVE_WARN &&
-           (status = archive_read_next_header(reading->tar, &entry)) != ARCHIVE_EOF)
-        if (status >= ARCHIVE_WARN && apply_entry(reading, entry, err) < 0)
+           (status = archive_read_next_header(extractor->tar, &entry)) != ARCHIVE_EOF)
+        if (status >= ARCHIVE_WARN && apply_entry(extractor, entry, err) < 0)
             return -1;
 
     const void *rest; /* the digests cover trailing padding, so read it too */
     la_ssize_t count = status == ARCHIVE_EOF ? 1 : -1;
     while (count > 0)
-        count = read_tar(reading->tar, reading, &rest);
-    while (count == 0 && read_file(reading->outer, reading, &rest) > 0)
+        count = read_tar(extractor->tar, extractor, &rest);
+    while (count == 0 && read_file(extractor->outer, extractor, &rest) > 0)
         ;
-    return count < 0 ? fail_to_read(reading->tar, err) : 0;
+    return count < 0 ? fail_to_read(extractor->tar, err) : 0;
 }
 
 /* Restores directory mtimes, because font caches are invalid if those change. */
-static void set_directories_times(const struct reading *reading)
+static void restore_directory_times(const struct extractor *extractor)
 {
     const char *path;
     json_t *seconds;
-    json_object_foreach (reading->times, path, seconds) {
-        auto_fd int directory = open_in_root(reading->layer->root, path, O_PATH | O_DIRECTORY);
+    json_object_foreach (extractor->times, path, seconds) {
+        auto_fd int directory =
+            layer_open_in_root(extractor->layer->root, path, O_PATH | O_DIRECTORY);
         set_time(directory, ".", (time_t)json_integer_value(seconds));
     }
 }
 
 int layer_apply(struct layer *layer, struct error *err)
 {
-    auto_free struct reading *reading = xmalloc(sizeof *reading);
-    *reading = (struct reading){ .layer = layer,
-                                 .of_file = hasher_new(),
-                                 .of_tar = hasher_new(),
-                                 .outer = archive_read_new(),
-                                 .tar = archive_read_new(),
-                                 .room = 2 * (uint64_t)MAX_GIB * KIB * MIB,
-                                 .own = json_object(),
-                                 .times = json_object() };
-    archive_read_support_filter_all(reading->outer);
-    archive_read_support_format_empty(reading->outer);
-    archive_read_support_format_raw(reading->outer);
-    archive_read_support_format_tar(reading->tar);
-    int result = apply_all(reading, err);
-    set_directories_times(reading);
+    auto_free struct extractor *extractor = xmalloc(sizeof *extractor);
+    *extractor = (struct extractor){ .layer = layer,
+                                     .of_file = hasher_new(),
+                                     .of_tar = hasher_new(),
+                                     .outer = archive_read_new(),
+                                     .tar = archive_read_new(),
+                                     .room = 2 * (uint64_t)MAX_GIB * KIB * MIB,
+                                     .created = json_object(),
+                                     .times = json_object() };
+    archive_read_support_filter_all(extractor->outer);
+    archive_read_support_format_empty(extractor->outer);
+    archive_read_support_format_raw(extractor->outer);
+    archive_read_support_format_tar(extractor->tar);
+    int result = apply_all(extractor, err);
+    restore_directory_times(extractor);
 
-    hasher_finish(reading->of_file, layer->digest);
-    hasher_finish(reading->of_tar, layer->tar_digest);
-    archive_read_free(reading->tar);
-    archive_read_free(reading->outer);
-    json_decref(reading->own);
-    json_decref(reading->times);
+    hasher_finish(extractor->of_file, layer->digest);
+    hasher_finish(extractor->of_tar, layer->tar_digest);
+    archive_read_free(extractor->tar);
+    archive_read_free(extractor->outer);
+    json_decref(extractor->created);
+    json_decref(extractor->times);
     return result;
 }

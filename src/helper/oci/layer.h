@@ -19,7 +19,7 @@ struct layer {
 int layer_apply(struct layer *layer, struct error *err);
 
 /* Like openat, but symlinks and ".." are resolved as if `root` were "/". */
-int open_in_root(int root, const char *path, int flags);
+int layer_open_in_root(int root, const char *path, int flags);
 
 /* Removes a file or an entire directory tree. */
-void remove_any(int dir, const char *name);
+void layer_remove_path(int dir, const char *name);

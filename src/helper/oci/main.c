@@ -14,7 +14,7 @@
 #include "wire/protocol.h"
 
 #define MEMORY (2048 * MIB)
-#define MAX_VARIABLES 256
+#define MAX_ENV 256
 
 static int make_root(int scratch, const char *path)
 {
@@ -36,10 +36,10 @@ static void make_mount_points(int root)
     for (size_t i = 0; i < ARRAY_LEN(directories); i++) {
         auto_dir DIR *there = open_listing(root, directories[i] + 1);
         if (!there)
-            remove_any(root, directories[i] + 1);
+            layer_remove_path(root, directories[i] + 1);
         mkdirat(root, directories[i] + 1, 0755);
     }
-    remove_any(root, "var/tmp");
+    layer_remove_path(root, "var/tmp");
 }
 
 static int apply_layers(int source, const json_t *image, struct layer *layer, struct error *err)
@@ -51,7 +51,7 @@ static int apply_layers(int source, const json_t *image, struct layer *layer, st
         return fail(err, ERR_DENIED, "Its manifest and its configuration list different layers.");
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const char *path = json_get_string(json_array_get(layers, i), "path", "");
-        auto_fd int file = layer->file = open_in_root(source, path, O_RDONLY | O_NONBLOCK);
+        auto_fd int file = layer->file = layer_open_in_root(source, path, O_RDONLY | O_NONBLOCK);
         if (file < 0)
             return fail(err, error_code_for_errno(errno), "Cannot read its layer %.200s: %m.",
                         path);
@@ -65,14 +65,14 @@ static int apply_layers(int source, const json_t *image, struct layer *layer, st
     return 0;
 }
 
-static json_t *variables_of(const json_t *config)
+static json_t *env_of(const json_t *config)
 {
     const json_t *all = json_object_get(json_object_get(config, "config"), "Env");
-    json_t *variables = json_array();
-    for (size_t i = 0; i < MIN(json_array_size(all), MAX_VARIABLES); i++)
+    json_t *env = json_array();
+    for (size_t i = 0; i < MIN(json_array_size(all), MAX_ENV); i++)
         if (strchr(json_string_value(json_array_get(all, i)) ?: "", '='))
-            json_array_append(variables, json_array_get(all, i));
-    return variables;
+            json_array_append(env, json_array_get(all, i));
+    return env;
 }
 
 static int unpack_image(int source, int scratch, json_t *image, struct error *err)
@@ -89,7 +89,7 @@ static int unpack_image(int source, int scratch, json_t *image, struct error *er
     rootfs_prepare_image(root, GUEST_USUAL_ID, GUEST_USUAL_ID);
     json_object_set_new(image, "details",
                         json_pack("{s:o, s:I, s:I}", "env",
-                                  variables_of(json_object_get(image, "config")), "bytes",
+                                  env_of(json_object_get(image, "config")), "bytes",
                                   (json_int_t)layer.bytes, "files", (json_int_t)layer.files));
     return 0;
 }

@@ -24,7 +24,7 @@ int manifests_check_digest(const char *what, const char *stated, const char *fou
 static json_t *read_document(int source, const char *path, const char *stated,
                              char digest[static DIGEST_SIZE], struct error *err)
 {
-    auto_fd int fd = open_in_root(source, path, O_RDONLY | O_NONBLOCK);
+    auto_fd int fd = layer_open_in_root(source, path, O_RDONLY | O_NONBLOCK);
     auto_buffer struct buffer text = { 0 };
     if (fd < 0 || read_all(fd, MAX_DOCUMENT, &text) < 0) {
         error_set(err, error_code_for_errno(errno), "Cannot read its %.200s: %m.", path);
@@ -52,7 +52,7 @@ static json_t *read_blob(int source, const json_t *descriptor, struct error *err
                          json_get_string(blob, "digest", ""), (char[DIGEST_SIZE]){ 0 }, err);
 }
 
-static bool is_for_us(const json_t *platform)
+static bool is_our_platform(const json_t *platform)
 {
     return streq(json_get_string(platform, "architecture", IMAGE_ARCHITECTURE),
                  IMAGE_ARCHITECTURE) &&
@@ -65,8 +65,8 @@ static const json_t *choose_platform(int source, const json_t *index)
     const json_t *all = json_object_get(index, "manifests");
     for (size_t i = 0; i < json_array_size(all); i++) {
         json_auto_t *blob = blob_of(json_array_get(all, i));
-        auto_fd int fd = open_in_root(source, json_get_string(blob, "path", ""), O_PATH);
-        if (fd >= 0 && is_for_us(json_object_get(json_array_get(all, i), "platform")))
+        auto_fd int fd = layer_open_in_root(source, json_get_string(blob, "path", ""), O_PATH);
+        if (fd >= 0 && is_our_platform(json_object_get(json_array_get(all, i), "platform")))
             return json_array_get(all, i);
     }
     return NULL;
@@ -141,7 +141,8 @@ static bool has(int source, const char *name)
 /* Filters out attestations and other artifacts that are listed like images. */
 static bool is_runnable(const json_t *config)
 {
-    return is_for_us(config) && json_object_get(json_object_get(config, "rootfs"), "diff_ids");
+    return is_our_platform(config) &&
+           json_object_get(json_object_get(config, "rootfs"), "diff_ids");
 }
 
 /* Recent versions of Docker write both formats. Prefer the OCI layout, whose digests are the ones
@@ -171,7 +172,7 @@ json_t *manifests_read(int source, struct error *err)
     const json_t *entries = is_layout ? json_object_get(top, "manifests") : top;
     for (size_t i = 0; i < json_array_size(entries) && json_array_size(images) <= MAX_IMAGES; i++) {
         const json_t *entry = json_array_get(entries, i);
-        if (!is_for_us(json_object_get(entry, "platform")))
+        if (!is_our_platform(json_object_get(entry, "platform")))
             continue;
         json_auto_t *image = (is_layout ? read_from_layout : read_from_save)(source, entry, err);
         if (!image)

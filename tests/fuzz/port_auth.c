@@ -5,7 +5,7 @@
 
 #define TOKEN "s3cret"
 
-static enum port_auth_verdict judge(const struct buffer *received, struct buffer *request)
+static enum port_auth_verdict check_request(const struct buffer *received, struct buffer *request)
 {
     auto_buffer struct buffer reply_headers = { 0 };
     return port_auth_check(&(struct gate){ TOKEN, 8000 }, received, request, &reply_headers);
@@ -14,7 +14,7 @@ static enum port_auth_verdict judge(const struct buffer *received, struct buffer
 void fuzz(struct buffer input)
 {
     auto_buffer struct buffer request = { 0 }, ignored = { 0 };
-    enum port_auth_verdict verdict = judge(&input, &request);
+    enum port_auth_verdict verdict = check_request(&input, &request);
     char *end = strstr(input.data, "\r\n\r\n");
     check(end ? verdict != PORT_AUTH_NEEDS_MORE : verdict != PORT_AUTH_PASSED);
     if (verdict != PORT_AUTH_PASSED)
@@ -22,7 +22,7 @@ void fuzz(struct buffer input)
     auto_free char *head = xstrndup(input.data, (size_t)(end - input.data));
     check(strstr(head, PORT_AUTH_PARAMETER "=" TOKEN) ||
           strstr(head, PORT_AUTH_PARAMETER "_8000=" TOKEN));
-    check(judge(&request, &ignored) == PORT_AUTH_REFUSED);
+    check(check_request(&request, &ignored) == PORT_AUTH_REFUSED);
 
     struct buffer body = request;
     size_t length = (size_t)(strstr(request.data, "\r\n\r\n") + 4 - request.data);

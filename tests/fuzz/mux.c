@@ -35,7 +35,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
 /* Bytes accepted for zero-copy must reach an owner, or they would be left in the pipe. */
 static size_t unclaimed;
 
-static void on_bulk(void *ctx, size_t length)
+static void on_zero_copy(void *ctx, size_t length)
 {
     struct owner *owner = ctx;
     check(!owner->ended && length == unclaimed);
@@ -56,16 +56,16 @@ static void on_end(void *ctx, const char *trailer, size_t length)
     free(owner);
 }
 
-static void on_note(void *ctx, const char *note, size_t length)
+static void on_oob(void *ctx, const char *message, size_t length)
 {
     if (ctx)
-        channel_note(((struct owner *)ctx)->channel, note, length);
+        channel_note(((struct owner *)ctx)->channel, message, length);
 }
 
 static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
 {
     static const struct channel_events events = {
-        .data = on_data, .end = on_end, .reset = on_reset, .note = on_note, .bulk = on_bulk
+        .data = on_data, .end = on_end, .reset = on_reset, .note = on_oob, .bulk = on_zero_copy
     };
     struct owner *owner = xmalloc(sizeof *owner);
     *owner = (struct owner){ .channel = channel, .lingers = length % 2 };
@@ -73,9 +73,9 @@ static void on_opened(void *ctx, struct channel *channel, const char *header, si
     channel_adopt(channel, &events, owner);
 }
 
-static void drain(struct mux *link)
+static void drain(struct mux *mux)
 {
-    for (struct buffer *output; (output = mux_output(link))->length > 0;) {
+    for (struct buffer *output; (output = mux_output(mux))->length > 0;) {
         const uint8_t *frame = (const uint8_t *)output->data;
         check(output->length >= 8 && frame[0] >= 1 && frame[0] <= 6);
         size_t length = (size_t)(frame[1] << 16 | frame[2] << 8 | frame[3]);
@@ -84,28 +84,28 @@ static void drain(struct mux *link)
     }
 }
 
-static int feed(struct mux *link, struct buffer part, struct error *err)
+static int feed(struct mux *mux, struct buffer part, struct error *err)
 {
-    size_t bulk = unclaimed = MIN(part.length / 2, mux_bulk_room(link));
-    check(mux_feed(link, NULL, bulk, err) == 0 && unclaimed == 0);
-    return mux_feed(link, part.data + bulk, part.length - bulk, err);
+    size_t bulk = unclaimed = MIN(part.length / 2, mux_zero_copy_room(mux));
+    check(mux_feed(mux, NULL, bulk, err) == 0 && unclaimed == 0);
+    return mux_feed(mux, part.data + bulk, part.length - bulk, err);
 }
 
 void fuzz(struct buffer input)
 {
-    static const struct mux_events events = { on_opened, on_note };
-    struct mux *link = mux_new(take_byte(&input) % 2 ? MUX_HOST : MUX_GUEST, &events, NULL);
+    static const struct mux_events events = { on_opened, on_oob };
+    struct mux *mux = mux_new(take_byte(&input) % 2 ? MUX_HOST : MUX_GUEST, &events, NULL);
     size_t step = take_byte(&input) + 1U;
     for (size_t i = 0; i < 2; i++)
-        on_opened(NULL, mux_open(link, "x", i), "x", i);
+        on_opened(NULL, mux_open(mux, "x", i), "x", i);
 
     struct error err = { 0 };
     for (struct buffer part; !err.code && (part = take_bytes(&input, step)).length > 0;)
-        if (feed(link, part, &err) == 0)
-            drain(link);
+        if (feed(mux, part, &err) == 0)
+            drain(mux);
         else
             check(err.code == ERR_INTERNAL);
     while (!LIST_EMPTY(&owners))
         on_reset(LIST_FIRST(&owners), &(struct error){ ERR_UNAVAILABLE, "Over." });
-    mux_free(link);
+    mux_free(mux);
 }

@@ -9,15 +9,15 @@
 static struct buffer draw(struct buffer text, bool terminal, size_t step, bool *dropped)
 {
     struct screen screen = { .terminal = terminal };
-    struct buffer settled = { 0 };
+    struct buffer output = { 0 };
     while (text.length > 0) {
         struct buffer part = take_bytes(&text, utf8_fit_start(text.data, text.length, step));
-        screen_write(&screen, part.data, part.length, &settled);
+        screen_write(&screen, part.data, part.length, &output);
         check(screen.above.length + screen.below.length <= 32 * KIB);
     }
-    screen_flush(&screen, &settled);
+    screen_flush(&screen, &output);
     *dropped = screen.dropped;
-    return settled;
+    return output;
 }
 
 /* Returns a set rather than a count, since a line that is redrawn unchanged is shown once. */

@@ -11,14 +11,14 @@ struct end {
     struct error reset;
 };
 
-struct side {
-    struct mux *link;
+struct peer {
+    struct mux *mux;
     struct end ends[MAX_ENDS];
-    size_t count, notes;
+    size_t count, oob_count;
 };
 
 struct pair {
-    struct side host, guest;
+    struct peer host, guest;
 };
 
 static void on_data(void *ctx, const char *bytes, size_t length)
@@ -41,13 +41,13 @@ static void on_reset(void *ctx, const struct error *reason)
     ((struct end *)ctx)->reset = *reason;
 }
 
-static struct end *adopt(struct side *side, struct channel *channel)
+static struct end *adopt(struct peer *peer, struct channel *channel)
 {
     static const struct channel_events events = { .data = on_data,
                                                   .end = on_end,
                                                   .reset = on_reset };
-    assert_in_range(side->count, 0, MAX_ENDS - 1);
-    struct end *end = &side->ends[side->count++];
+    assert_in_range(peer->count, 0, MAX_ENDS - 1);
+    struct end *end = &peer->ends[peer->count++];
     end->channel = channel;
     channel_adopt(channel, &events, end);
     return end;
@@ -58,54 +58,54 @@ static void on_opened(void *ctx, struct channel *channel, const char *header, si
     adopt(ctx, channel)->stalled = length > 0;
 }
 
-static void on_note(void *ctx, const char *note, size_t length)
+static void on_oob(void *ctx, const char *message, size_t length)
 {
-    ((struct side *)ctx)->notes++;
+    ((struct peer *)ctx)->oob_count++;
 }
 
 static int set_up(void **state)
 {
-    static const struct mux_events events = { on_opened, on_note };
+    static const struct mux_events events = { on_opened, on_oob };
     struct pair *pair = xzalloc(sizeof *pair);
-    pair->host.link = mux_new(MUX_HOST, &events, &pair->host);
-    pair->guest.link = mux_new(MUX_GUEST, &events, &pair->guest);
+    pair->host.mux = mux_new(MUX_HOST, &events, &pair->host);
+    pair->guest.mux = mux_new(MUX_GUEST, &events, &pair->guest);
     *state = pair;
     return 0;
 }
 
-static void side_clear(struct side *side)
+static void peer_clear(struct peer *peer)
 {
-    mux_free(side->link);
-    for (size_t i = 0; i < side->count; i++) {
-        buffer_clear(&side->ends[i].received);
-        buffer_clear(&side->ends[i].trailer);
+    mux_free(peer->mux);
+    for (size_t i = 0; i < peer->count; i++) {
+        buffer_clear(&peer->ends[i].received);
+        buffer_clear(&peer->ends[i].trailer);
     }
 }
 
 static int tear_down(void **state)
 {
     auto_free struct pair *pair = *state;
-    side_clear(&pair->host);
-    side_clear(&pair->guest);
+    peer_clear(&pair->host);
+    peer_clear(&pair->guest);
     return 0;
 }
 
-static size_t carry(struct side *from, struct side *to, size_t most)
+static size_t deliver(struct peer *from, struct peer *to, size_t most)
 {
     struct error err;
-    struct buffer *output = mux_output(from->link);
+    struct buffer *output = mux_output(from->mux);
     size_t length = MIN(most, output->length);
-    assert_int_equal(mux_feed(to->link, output->data, length, &err), 0);
+    assert_int_equal(mux_feed(to->mux, output->data, length, &err), 0);
     buffer_drop(output, length);
     return length;
 }
 
 /* Delivers everything in both directions, in random steps so that frames are split at arbitrary
  * points. */
-static void settle(struct pair *pair)
+static void deliver_all(struct pair *pair)
 {
-    while (carry(&pair->host, &pair->guest, 1 + random_below(1U << random_below(17))) +
-           carry(&pair->guest, &pair->host, 1 + random_below(1U << random_below(17))))
+    while (deliver(&pair->host, &pair->guest, 1 + random_below(1U << random_below(17))) +
+           deliver(&pair->guest, &pair->host, 1 + random_below(1U << random_below(17))))
         ;
 }
 
@@ -121,15 +121,15 @@ static void both_sides_open_and_half_close(void **state)
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
     append_random(&bytes, 3 * MUX_WINDOW + 17);
-    struct end *openers[] = { adopt(&pair->host, mux_open(pair->host.link, NULL, 0)),
-                              adopt(&pair->guest, mux_open(pair->guest.link, NULL, 0)) };
+    struct end *openers[] = { adopt(&pair->host, mux_open(pair->host.mux, NULL, 0)),
+                              adopt(&pair->guest, mux_open(pair->guest.mux, NULL, 0)) };
     struct end *accepters[] = { &pair->guest.ends[1], &pair->host.ends[1] };
 
     for (size_t i = 0; i < 2; i++) {
         send_copy(openers[i], &bytes);
         channel_end(openers[i]->channel, "bye", 3);
     }
-    settle(pair);
+    deliver_all(pair);
     for (size_t i = 0; i < 2; i++) {
         assert_same_bytes(&accepters[i]->received, &bytes);
         assert_string_equal(accepters[i]->trailer.data, "bye");
@@ -138,48 +138,48 @@ static void both_sides_open_and_half_close(void **state)
         channel_end(accepters[i]->channel, NULL, 0);
         channel_release(accepters[i]->channel);
     }
-    settle(pair);
+    deliver_all(pair);
     for (size_t i = 0; i < 2; i++) {
         assert_same_bytes(&openers[i]->received, &bytes);
         assert_true(openers[i]->ended);
     }
 }
 
-static void a_stalled_channel_holds_up_only_itself(void **state)
+static void a_stalled_channel_blocks_only_itself(void **state)
 {
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
     append_random(&bytes, 4 * MUX_WINDOW);
-    send_copy(adopt(&pair->host, mux_open(pair->host.link, "stall", 5)), &bytes);
-    send_copy(adopt(&pair->host, mux_open(pair->host.link, NULL, 0)), &bytes);
-    settle(pair);
+    send_copy(adopt(&pair->host, mux_open(pair->host.mux, "stall", 5)), &bytes);
+    send_copy(adopt(&pair->host, mux_open(pair->host.mux, NULL, 0)), &bytes);
+    deliver_all(pair);
     assert_int_equal(pair->guest.ends[0].received.length, MUX_WINDOW);
     assert_same_bytes(&pair->guest.ends[1].received, &bytes);
 
     channel_consumed(pair->guest.ends[0].channel, MUX_WINDOW);
-    settle(pair);
+    deliver_all(pair);
     assert_int_equal(pair->guest.ends[0].received.length, 2 * MUX_WINDOW);
 }
 
-static void only_so_many_windows_are_wide(void **state)
+static void wide_windows_are_limited_in_number(void **state)
 {
     struct pair *pair = *state;
     auto_buffer struct buffer bytes = { 0 };
     append_random(&bytes, 2 * MUX_WIDE_WINDOW);
     for (size_t i = 0; i < MAX_ENDS; i++)
-        send_copy(adopt(&pair->host, mux_open(pair->host.link, "stall", 5)), &bytes);
-    settle(pair);
+        send_copy(adopt(&pair->host, mux_open(pair->host.mux, "stall", 5)), &bytes);
+    deliver_all(pair);
     struct end *first = &pair->guest.ends[0], *last = &pair->guest.ends[MAX_ENDS - 1];
     channel_widen(first->channel);
     for (struct end *end = first; end <= last; end++)
         channel_widen(end->channel);
-    settle(pair);
+    deliver_all(pair);
     assert_int_equal(first->received.length, MUX_WIDE_WINDOW);
     assert_int_equal(last->received.length, MUX_WINDOW);
 
     channel_abort(first->channel, &(struct error){ ERR_UNAVAILABLE, "Over." });
     channel_widen(last->channel);
-    settle(pair);
+    deliver_all(pair);
     assert_int_equal(last->received.length, MUX_WIDE_WINDOW);
 }
 
@@ -189,28 +189,28 @@ static void control_frames_overtake_bulk_data(void **state)
     auto_buffer struct buffer bytes = { 0 };
     append_random(&bytes, MUX_WINDOW);
     for (size_t i = 0; i < MAX_ENDS; i++)
-        send_copy(adopt(&pair->host, mux_open(pair->host.link, NULL, 0)), &bytes);
-    carry(&pair->host, &pair->guest, 100);
+        send_copy(adopt(&pair->host, mux_open(pair->host.mux, NULL, 0)), &bytes);
+    deliver(&pair->host, &pair->guest, 100);
 
-    mux_note(pair->host.link, "", 0);
+    mux_send_oob(pair->host.mux, "", 0);
     size_t ahead = 0;
-    while (pair->guest.notes == 0)
-        ahead += carry(&pair->host, &pair->guest, KIB);
+    while (pair->guest.oob_count == 0)
+        ahead += deliver(&pair->host, &pair->guest, KIB);
     assert_in_range(ahead, 0, 2 * MUX_MAX_PAYLOAD + KIB);
 }
 
 static void a_reset_carries_its_reason_and_may_cross_data(void **state)
 {
     struct pair *pair = *state;
-    struct end *opener = adopt(&pair->host, mux_open(pair->host.link, NULL, 0));
-    settle(pair);
+    struct end *opener = adopt(&pair->host, mux_open(pair->host.mux, NULL, 0));
+    deliver_all(pair);
     auto_buffer struct buffer bytes = { 0 };
     append_random(&bytes, MUX_WINDOW);
     send_copy(opener, &bytes);
-    mux_output(pair->host.link);
+    mux_output(pair->host.mux);
 
     channel_abort(pair->guest.ends[0].channel, &(struct error){ ERR_DENIED, "no" });
-    settle(pair);
+    deliver_all(pair);
     assert_int_equal(opener->reset.code, ERR_DENIED);
     assert_string_equal(opener->reset.message, "no");
     assert_int_equal(pair->guest.ends[0].received.length, 0);
@@ -224,7 +224,7 @@ static void violations_are_caught(void **state)
     static const struct {
         const char *bytes;
         size_t length;
-        const char *complaint;
+        const char *message;
     } cases[] = {
         { FRAMES("\2\0\0\1\0\0\0\1x\3\0\0\0\0\0\0\1"), NULL },
         { FRAMES("\0\0\0\0\0\0\0\1"), "unknown type" },
@@ -246,28 +246,28 @@ static void violations_are_caught(void **state)
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         void *fresh;
         set_up(&fresh);
-        struct side *host = &((struct pair *)fresh)->host;
-        adopt(host, mux_open(host->link, NULL, 0));
+        struct peer *host = &((struct pair *)fresh)->host;
+        adopt(host, mux_open(host->mux, NULL, 0));
         struct error err = { 0 };
-        assert_int_equal(mux_feed(host->link, cases[i].bytes, cases[i].length, &err),
-                         cases[i].complaint ? -1 : 0);
-        assert_non_null(strstr(err.message, cases[i].complaint ?: ""));
+        assert_int_equal(mux_feed(host->mux, cases[i].bytes, cases[i].length, &err),
+                         cases[i].message ? -1 : 0);
+        assert_non_null(strstr(err.message, cases[i].message ?: ""));
         tear_down(&fresh);
     }
 }
 
 static void overrunning_the_window_is_caught(void **state)
 {
-    struct side *host = &((struct pair *)*state)->host;
-    adopt(host, mux_open(host->link, NULL, 0))->stalled = true;
+    struct peer *host = &((struct pair *)*state)->host;
+    adopt(host, mux_open(host->mux, NULL, 0))->stalled = true;
     auto_buffer struct buffer frame = { 0 };
     buffer_append(&frame, FRAMES("\2\1\0\0\0\0\0\1"));
     append_random(&frame, MUX_MAX_PAYLOAD);
 
     struct error err;
     for (size_t sent = 0; sent < MUX_WINDOW; sent += MUX_MAX_PAYLOAD)
-        assert_int_equal(mux_feed(host->link, frame.data, frame.length, &err), 0);
-    assert_int_equal(mux_feed(host->link, FRAMES("\2\0\0\1\0\0\0\1x"), &err), -1);
+        assert_int_equal(mux_feed(host->mux, frame.data, frame.length, &err), 0);
+    assert_int_equal(mux_feed(host->mux, FRAMES("\2\0\0\1\0\0\0\1x"), &err), -1);
 }
 
 #define WITH_PAIR(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
@@ -276,8 +276,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         WITH_PAIR(both_sides_open_and_half_close),
-        WITH_PAIR(a_stalled_channel_holds_up_only_itself),
-        WITH_PAIR(only_so_many_windows_are_wide),
+        WITH_PAIR(a_stalled_channel_blocks_only_itself),
+        WITH_PAIR(wide_windows_are_limited_in_number),
         WITH_PAIR(control_frames_overtake_bulk_data),
         WITH_PAIR(a_reset_carries_its_reason_and_may_cross_data),
         WITH_PAIR(overrunning_the_window_is_caught),

@@ -11,13 +11,13 @@
 
 #define WRITEBACK_STEP (8 * MIB)
 
-static const struct error broken_off = { ERR_UNAVAILABLE,
-                                         "The sandbox broke off the snapshot. Try again." };
+static const struct error interrupted = { ERR_UNAVAILABLE,
+                                          "The sandbox broke off the snapshot. Try again." };
 
 static json_t *read_report(void)
 {
-    json_t *written = control_read_guests_report();
-    return written ? json_pack("{s:o}", "written", written) : report_of_error(&broken_off);
+    json_t *written = helper_control_read_guest_report();
+    return written ? json_pack("{s:o}", "written", written) : report_of_error(&interrupted);
 }
 
 static bool receive_exactly(void *into, size_t length)
@@ -46,10 +46,10 @@ static void start_writeback(int file, size_t length)
 }
 
 /* The helper does the slow fdatasync, so that it does not occupy one of the server's threads. */
-json_t *archive_receive(int file, uint64_t limit)
+json_t *snapshot_receive(int file, uint64_t limit)
 {
     static char part[TREE_MAX_PAYLOAD];
-    struct error err = broken_off;
+    struct error err = interrupted;
     uint64_t room = limit + limit / 100 + MIB; /* incompressible data grows a little */
     for (uint32_t length; receive_exactly(&length, sizeof length); room -= length) {
         length = be32toh(length);
@@ -67,7 +67,7 @@ json_t *archive_receive(int file, uint64_t limit)
 }
 
 /* A read error needs no handling here: the guest sees a truncated archive and reports it. */
-json_t *archive_send(int file)
+json_t *snapshot_send(int file)
 {
     while (sendfile(HELPER_TUNNEL_FD, file, NULL, 16 * MIB) > 0)
         ;
