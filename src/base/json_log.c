@@ -2,11 +2,12 @@
 
 #include <poll.h>
 #include <stdatomic.h>
+#include <stdio.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "os/fd.h"
 
 static bool is_on;
 
@@ -44,5 +45,5 @@ void json_log(json_t *fields)
     auto_buffer struct buffer line = { 0 };
     json_append_dump(&line, entry);
     buffer_puts(&line, "\n");
-    write_all(STDERR_FILENO, line.data, line.length);
+    fwrite(line.data, 1, line.length, stderr); /* unbuffered, so this is one write */
 }

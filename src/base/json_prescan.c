@@ -32,7 +32,8 @@ static void scan_structure(struct scan *scan, char byte)
         scan->values++;
     } else if (byte == '}' || byte == ']') {
         end_member(scan);
-        scan->depth -= scan->depth > 0;
+        if (scan->depth > 0)
+            scan->depth--;
     } else if (byte == ',') {
         end_member(scan);
         scan->values++;

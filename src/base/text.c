@@ -48,6 +48,15 @@ char *path_resolve(const char *path)
     return current;
 }
 
+char *trim_whitespace(const char *text)
+{
+    text += strspn(text, " \t\r\n");
+    size_t length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    return xstrndup(text, length);
+}
+
 size_t count_newlines(const char *bytes, size_t length)
 {
     size_t count = 0;

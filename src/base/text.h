@@ -32,6 +32,9 @@ char *path_tidy(const char *path);
  * result. */
 char *path_resolve(const char *path);
 
+/* Returns a copy without leading and trailing whitespace. The caller frees it. */
+char *trim_whitespace(const char *text);
+
 size_t count_newlines(const char *bytes, size_t length);
 
 /* Appends the bytes, converting CRLF to LF. */

@@ -1,9 +1,9 @@
-#include "helper/copy.h"
-
+/* The jobs that send a tree into a sandbox: copying from a share, and cloning a repository. */
 #include "archive/unpack.h"
 #include "base/text.h"
 #include "helper/git/clone.h"
 #include "helper/jail.h"
+#include "helper/jobs.h"
 #include "os/confine.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"

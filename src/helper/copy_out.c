@@ -1,5 +1,5 @@
-#include "helper/copy_out.h"
-
+/* The job that copies a tree from a sandbox to a share. archive/merge.c does the writing. This file
+ * confines the process, protects git's configuration and backs up the files that are replaced. */
 #include <inttypes.h>
 #include <poll.h>
 #include <pwd.h>
@@ -10,6 +10,7 @@
 #include "archive/unpack.h"
 #include "helper/git/config_paths.h"
 #include "helper/jail.h"
+#include "helper/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 

@@ -7,11 +7,8 @@
 
 #include "archive/unpack.h"
 #include "base/text.h"
-#include "helper/archives.h"
-#include "helper/copy.h"
-#include "helper/copy_out.h"
 #include "helper/jail.h"
-#include "helper/pictures.h"
+#include "helper/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 

@@ -1,10 +1,10 @@
-#include "helper/pictures.h"
-
+/* The job that fits a sandbox's images into one result. */
 #include <endian.h>
 #include <stdio.h>
 
 #include "base/base64.h"
 #include "helper/imaging/fit.h"
+#include "helper/jobs.h"
 #include "wire/helper_control.h"
 #include "wire/protocol.h"
 
@@ -32,8 +32,10 @@ static size_t share_of_first(const struct buffer *files, size_t count, size_t bu
     for (size_t round = 1; round < count; round++) {
         size_t left = budget, takers = 1;
         for (size_t i = 1; i < count; i++) {
-            left -= files[i].length <= share ? files[i].length : 0;
-            takers += files[i].length > share;
+            if (files[i].length <= share)
+                left -= files[i].length;
+            else
+                takers++;
         }
         share = left / takers;
     }

@@ -1,11 +1,11 @@
-#include "helper/archives.h"
-
+/* The jobs that move a snapshot's archive between the tunnel and a file. */
 #include <endian.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include "archive/format.h"
 #include "archive/unpack.h"
+#include "helper/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 

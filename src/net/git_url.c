@@ -79,11 +79,7 @@ static int parse_url(const char *text, const char *rest, struct git_source *out,
 
 int git_source_parse(const char *given, struct git_source *out, struct error *err)
 {
-    given += strspn(given, " \t\r\n");
-    size_t length = strlen(given);
-    while (length > 0 && isspace((unsigned char)given[length - 1]))
-        length--;
-    auto_free char *text = xstrndup(given, length);
+    auto_free char *text = trim_whitespace(given);
     *out = (struct git_source){ 0 };
 
     char *first = text + strcspn(text, ":/");

@@ -99,7 +99,8 @@ static bool parse_unsigned(const char *text, unsigned limit, unsigned *out)
 static bool parse_host(const char *text, struct endpoint *out)
 {
     size_t length = strlen(text);
-    length -= length > 0 && text[length - 1] == '.';
+    if (length > 0 && text[length - 1] == '.')
+        length--;
     if (length == 0 || length >= sizeof out->host)
         return false;
     for (size_t i = 0; i < length; i++)

@@ -1,13 +1,54 @@
 #include "net/http_client.h"
 
+#define CURL_DISABLE_TYPECHECK
+#include <curl/curl.h>
+#include <dlfcn.h>
+#include <pthread.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "net/libcurl.h"
 
 #define MAX_REPLY (64 * MIB)
 
+/* libcurl is loaded on first use, because linking it would add milliseconds to every start. */
+
+// clang-format off
+#define LIBCURL_FUNCTIONS(X) \
+    X(global_init) X(easy_init) X(easy_cleanup) X(easy_reset) X(easy_setopt) X(easy_getinfo) \
+    X(easy_perform) X(easy_send) X(easy_recv) X(easy_strerror) X(slist_append) X(slist_free_all)
+// clang-format on
+
+/* Each member points to the libcurl function of that name, without its "curl_" prefix. */
+static struct {
+#define MEMBER(name) __typeof__(curl_##name) *name; /* NOLINT(bugprone-macro-parentheses) */
+    LIBCURL_FUNCTIONS(MEMBER)
+#undef MEMBER
+} libcurl;
+
+static struct error load_error;
+
+static void load_once(void)
+{
+    void *library = dlopen("libcurl.so.4", RTLD_NOW);
+    bool is_complete = library;
+#define FIND(name) is_complete = is_complete && (libcurl.name = dlsym(library, "curl_" #name));
+    LIBCURL_FUNCTIONS(FIND)
+    if (!is_complete || libcurl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
+        error_set(&load_error, ERR_UNAVAILABLE, "Cannot load libcurl: %s. Install it (libcurl4).",
+                  dlerror() ?: "it would not start");
+}
+
+/* Thread-safe, and loads the library only once. */
+static int libcurl_load(struct error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load_once);
+    *err = load_error;
+    return load_error.code ? -1 : 0;
+}
+
+/* The state of one request, for libcurl's callbacks. */
 struct transfer {
     struct service *service;
     struct fetch *request;
@@ -113,8 +154,8 @@ int http_client_run(struct service *service, struct fetch *request, struct error
     CURL *handle = service->handle;
     struct curl_slist *headers = libcurl.slist_append(NULL, "Expect:");
     for (size_t i = 0; i < ARRAY_LEN(request->headers); i++)
-        headers =
-            request->headers[i] ? libcurl.slist_append(headers, request->headers[i]) : headers;
+        if (request->headers[i])
+            headers = libcurl.slist_append(headers, request->headers[i]);
     libcurl.easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
     libcurl.easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request->method);
     if (request->body) {

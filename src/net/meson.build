@@ -5,7 +5,6 @@ common_sources += files(
   'hosts.c',
   'http.c',
   'http_client.c',
-  'libcurl.c',
   'listen.c',
   'parent_proxy.c',
   'port_auth.c',

@@ -42,7 +42,7 @@ static int spawn(pid_t *pid, char *const *argv, char *const *env, int stream, in
     posix_spawn_file_actions_adddup2(&actions, errors, STDERR_FILENO);
     if (extra >= 0)
         posix_spawn_file_actions_adddup2(&actions, extra, EXTRA_FD);
-    posix_spawn_file_actions_addclosefrom_np(&actions, EXTRA_FD + (extra >= 0));
+    posix_spawn_file_actions_addclosefrom_np(&actions, extra >= 0 ? EXTRA_FD + 1 : EXTRA_FD);
     posix_spawnattr_init(&attributes);
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID); /* keep Ctrl-C for the server */
     int error = posix_spawnp(pid, argv[0], &actions, &attributes, argv, env);

@@ -14,16 +14,12 @@
 /* Trims whitespace, because a value that was read from a file often ends with a newline. */
 static int load_value(struct secret *secret, bool must_be_set, struct error *err)
 {
-    const char *given = getenv(secret->name) ?: "";
-    given += strspn(given, " \t\r\n");
-    size_t length = strlen(given);
-    while (length > 0 && isspace((unsigned char)given[length - 1]))
-        length--;
-    secret->value = xstrndup(given, length);
+    secret->value = trim_whitespace(getenv(secret->name) ?: "");
+    size_t length = strlen(secret->value);
 
     bool fits_header = length <= MAX_VALUE;
     for (size_t i = 0; i < length; i++)
-        fits_header &= !iscntrl((unsigned char)given[i]);
+        fits_header &= !iscntrl((unsigned char)secret->value[i]);
     if (!must_be_set || (length > 0 && fits_header))
         return 0;
     return fail(

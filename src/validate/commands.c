@@ -79,7 +79,8 @@ static unsigned interpret(const struct call *call, const char *inline_letters, b
         is_inline |= has_letter(word->text, inline_letters) ||
                      is_among(word->text, " --eval --print --command ");
         reads_input |= is_shell && has_letter(word->text, "s");
-        word += is_shell && has_letter(word->text, "oO") && word[1].text;
+        if (is_shell && has_letter(word->text, "oO") && word[1].text)
+            word++; /* the option's argument */
     }
     if (word->text && (is_inline || streq(word->text, PIPE_PATH)))
         run_tainted(call, word->taint);
@@ -273,7 +274,8 @@ static bool assign(struct review *analysis, const struct word *word)
     const char *sign = word->text + length;
     if (*sign == '[' && strchr(sign, ']'))
         sign = strchr(sign, ']') + 1;
-    sign += *sign == '+';
+    if (*sign == '+')
+        sign++;
     if (length == 0 || *sign != '=')
         return false;
     unsigned taint = word->taint & (TAINT_DOWNLOAD | TAINT_DECODED);

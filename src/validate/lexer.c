@@ -26,7 +26,8 @@ uint64_t lexer_line(struct lexer *lexer)
 bool lexer_take(struct lexer *lexer, const char *text)
 {
     bool is_next = *lexer->at == *text && starts_with(lexer->at, text);
-    lexer->at += is_next ? strlen(text) : 0;
+    if (is_next)
+        lexer->at += strlen(text);
     return is_next;
 }
 
@@ -65,8 +66,10 @@ void lexer_skip_arithmetic(struct lexer *lexer)
 {
     size_t depth = 0;
     do {
-        depth += *lexer->at == '(';
-        depth -= *lexer->at == ')';
+        if (*lexer->at == '(')
+            depth++;
+        else if (*lexer->at == ')')
+            depth--;
     } while (*++lexer->at && depth > 0);
 }
 
@@ -94,7 +97,8 @@ static void read_escape(struct lexer *lexer, struct partial_word *word, const ch
 {
     if (lexer_take(lexer, "\\\n"))
         return;
-    lexer->at += lexer->at[1] && (!escapable || strchr(escapable, lexer->at[1]));
+    if (lexer->at[1] && (!escapable || strchr(escapable, lexer->at[1])))
+        lexer->at++;
     buffer_append(word->text, lexer->at++, 1);
     word->has_literal = true;
 }

@@ -90,7 +90,7 @@ bool is_system_directory(const char *path)
     auto_free char *normalized = path_tidy(path);
     char *last = strrchr(normalized, '/');
     if (streq(last, "/*"))
-        last[last == normalized] = '\0';
+        last[last == normalized ? 1 : 0] = '\0'; /* keep the slash of the root */
     for (size_t i = 0; i < ARRAY_LEN(system_directories); i++)
         if (streq(normalized + 1, system_directories[i]))
             return true;

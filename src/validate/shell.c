@@ -229,9 +229,16 @@ static bool take_closer(struct lexer *lexer, enum closer closer)
         lexer->at = start;
         return true;
     }
-    return closer == CLOSER_CASE    ? lexer_take(lexer, ";;") || lexer_take(lexer, ";&")
-           : closer == CLOSER_BRACE ? lexer_take_word(lexer, "}")
-                                    : closer == CLOSER_PARENTHESIS && lexer_take(lexer, ")");
+    switch (closer) {
+    case CLOSER_CASE:
+        return lexer_take(lexer, ";;") || lexer_take(lexer, ";&");
+    case CLOSER_BRACE:
+        return lexer_take_word(lexer, "}");
+    case CLOSER_PARENTHESIS:
+        return lexer_take(lexer, ")");
+    default:
+        return false;
+    }
 }
 
 static unsigned read_list(struct lexer *lexer, enum closer closer, unsigned input)
@@ -246,7 +253,8 @@ static unsigned read_list(struct lexer *lexer, enum closer closer, unsigned inpu
             lexer->function->forks = true;
         else if (*start != ';')
             output |= read_pipeline(lexer, input);
-        lexer->at += lexer->at == start;
+        if (lexer->at == start) /* always make progress */
+            lexer->at++;
     }
     return output;
 }

@@ -142,7 +142,8 @@ static void channel_free(struct channel *channel)
     unschedule(channel);
     tdelete(channel, &channel->mux->channels, compare_ids);
     channel->mux->channel_count--;
-    channel->mux->wide_count -= channel->is_wide;
+    if (channel->is_wide)
+        channel->mux->wide_count--;
     free_node(channel);
 }
 

@@ -103,9 +103,10 @@ static void receive_payload(struct reliable_text *stream, uint64_t offset, struc
         buffer_append(bytes, segment->data, segment->length);
         stream->received += segment->length;
     }
-    stream->owes_ack |= stream->is_thrifty
-                            ? stream->received - stream->last_ack_sent >= DELAYED_ACK_BYTES
-                            : segment->length > 0;
+    if (stream->is_thrifty)
+        stream->owes_ack |= stream->received - stream->last_ack_sent >= DELAYED_ACK_BYTES;
+    else
+        stream->owes_ack |= segment->length > 0;
 }
 
 static bool line_is(const struct buffer *line, const char *between_newlines)

@@ -65,7 +65,8 @@ static bool write_out(struct splice *splice)
     size_t credit = splice->uncredited - MIN(splice->uncredited, splice->unwritten.length);
     splice->is_full = splice->is_paced && splice->uncredited >= MUX_MAX_PAYLOAD &&
                       poll(&(struct pollfd){ splice->fd, POLLOUT, 0 }, 1, 0) == 0;
-    credit = splice->is_full ? 0 : credit;
+    if (splice->is_full)
+        credit = 0;
     channel_consumed(splice->channel, credit);
     splice->uncredited -= credit;
     splice->credited += credit;

@@ -29,9 +29,14 @@ struct splice {
     bool is_paced;
 
     struct buffer unwritten;
-    size_t uncredited, credited;
-    bool is_streaming; /* a read has filled the buffer, so try zero-copy */
-    bool is_full, read_ended, broken, peer_ended, shut;
+    size_t uncredited;  /* bytes received for which the peer has no new credit yet */
+    size_t credited;    /* total credit returned */
+    bool is_streaming;  /* a read has filled the buffer, so try zero-copy */
+    bool is_full;       /* credit is withheld until the socket is writable */
+    bool read_ended;    /* the socket has reached EOF or failed */
+    bool broken;        /* a read or write on the socket has failed */
+    bool peer_ended;    /* the channel has received END */
+    bool shut;          /* the socket is shut down for writing */
     struct error reset; /* code 0 until the peer resets the channel */
 };
 

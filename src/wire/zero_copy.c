@@ -50,6 +50,7 @@ ssize_t zero_copy_receive(struct mux *mux, int stream, const char **bytes)
         return (ssize_t)taken;
     }
     size_t limit = short_reads > 0 ? SHORT_READ : sizeof copied;
-    short_reads -= short_reads > 0;
+    if (short_reads > 0)
+        short_reads--;
     return read(stream, copied, limit);
 }

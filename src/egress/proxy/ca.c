@@ -7,7 +7,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "egress/proxy/certificate.h"
+#include "net/hosts.h"
 #include "os/ca_bundles.h"
 #include "os/fd.h"
 
@@ -15,6 +15,8 @@
 #define END "-----END CERTIFICATE-----"
 #define MAX_BUNDLE (4 * MIB)
 #define CACHED_CERTIFICATES 16
+#define DAY_S 86400L
+#define SERIAL_BITS 127
 
 struct trust {
     struct buffer extra, system;
@@ -32,6 +34,90 @@ struct trust {
     } cache[CACHED_CERTIFICATES];
     size_t certificates_made;
 };
+
+/* Making certificates. They have every extension that strict verifiers require, such as Python's
+ * since 3.13. */
+
+struct extension {
+    int id;
+    const char *value;
+};
+
+static bool set_basics(X509 *certificate, const char *name, EVP_PKEY *key, int days)
+{
+    BIGNUM *serial = BN_new();
+    bool done = serial && BN_rand(serial, SERIAL_BITS, BN_RAND_TOP_ONE, BN_RAND_BOTTOM_ANY) &&
+                BN_to_ASN1_INTEGER(serial, X509_get_serialNumber(certificate)) &&
+                X509_set_version(certificate, X509_VERSION_3) &&
+                X509_gmtime_adj(X509_getm_notBefore(certificate), -DAY_S) &&
+                X509_gmtime_adj(X509_getm_notAfter(certificate), days * DAY_S) &&
+                X509_NAME_add_entry_by_txt(X509_get_subject_name(certificate), "CN", MBSTRING_ASC,
+                                           (const unsigned char *)name, -1, -1, 0) &&
+                X509_set_pubkey(certificate, key);
+    BN_free(serial);
+    return done;
+}
+
+static bool add_extension(X509 *certificate, X509 *issuer, const struct extension *wanted)
+{
+    X509V3_CTX context;
+    X509V3_set_ctx(&context, issuer, certificate, NULL, NULL, 0);
+    X509_EXTENSION *extension = X509V3_EXT_conf_nid(NULL, &context, wanted->id, wanted->value);
+    bool done = extension && X509_add_ext(certificate, extension, -1);
+    X509_EXTENSION_free(extension);
+    return done;
+}
+
+/* `extensions` ends with an entry whose value is NULL. */
+static bool sign(X509 *certificate, const struct extension *extensions, X509 *issuer, EVP_PKEY *key)
+{
+    for (; extensions->value; extensions++)
+        if (!add_extension(certificate, issuer, extensions))
+            return false;
+    return X509_set_issuer_name(certificate, X509_get_subject_name(issuer)) &&
+           X509_sign(certificate, key, EVP_sha256());
+}
+
+static X509 *certificate_for_ca(EVP_PKEY *key)
+{
+    static const struct extension extensions[] = {
+        { NID_basic_constraints, "critical,CA:TRUE,pathlen:0" },
+        { NID_key_usage, "critical,keyCertSign,cRLSign" },
+        { NID_subject_key_identifier, "hash" },
+        { 0 },
+    };
+    char name[ID_SIZE];
+    id_generate(name, "ca-");
+    auto_free char *subject = xasprintf("sandpit %s", name);
+    X509 *certificate = X509_new();
+    if (certificate && set_basics(certificate, subject, key, 3650) &&
+        sign(certificate, extensions, certificate, key))
+        return certificate;
+    X509_free(certificate);
+    return NULL;
+}
+
+static X509 *certificate_for_host(const char *host, EVP_PKEY *key, X509 *ca, EVP_PKEY *ca_key)
+{
+    auto_free char *name = xasprintf("%s:%s", host_is_address(host) ? "IP" : "DNS", host);
+    const struct extension extensions[] = {
+        { NID_basic_constraints, "critical,CA:FALSE" },
+        { NID_key_usage, "critical,digitalSignature" },
+        { NID_ext_key_usage, "serverAuth" },
+        { NID_subject_alt_name, name },
+        { NID_subject_key_identifier, "hash" },
+        { NID_authority_key_identifier, "keyid:always" },
+        { 0 },
+    };
+    X509 *certificate = X509_new();
+    if (certificate && set_basics(certificate, "sandpit proxy", key, 30) &&
+        sign(certificate, extensions, ca, ca_key))
+        return certificate;
+    X509_free(certificate);
+    return NULL;
+}
+
+/* Loading the trusted CA certificates */
 
 /* Environment variables that commonly point to an organization's CA certificate. */
 static const char *const ca_variables[] = { "SSL_CERT_FILE",      "NODE_EXTRA_CA_CERTS",
@@ -201,6 +287,8 @@ const char *trust_system_authorities(const struct trust *store)
     return buffer_text(&store->system);
 }
 
+/* Starting TLS */
+
 static SSL *keep_if(bool is_ready, SSL *tls)
 {
     if (!is_ready)
@@ -211,7 +299,7 @@ static SSL *keep_if(bool is_ready, SSL *tls)
 /* Returns a cached or newly signed certificate, which the cache owns, or NULL. */
 static X509 *certificate_of(struct trust *store, const char *host)
 {
-    time_t tomorrow = time(NULL) + 24L * 60 * 60;
+    time_t tomorrow = time(NULL) + DAY_S;
     for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
         X509 *certificate = store->cache[i].certificate;
         if (certificate && streq(store->cache[i].host, host) &&

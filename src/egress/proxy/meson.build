@@ -1,7 +1,6 @@
 server_sources += files(
   'body.c',
   'ca.c',
-  'certificate.c',
   'download.c',
   'reply.c',
   'request.c',

@@ -4,8 +4,20 @@
 #include <zlib.h>
 
 #include "base/text.h"
+#include "egress/proxy/request.h"
 
 #define ZLIB_OR_GZIP (MAX_WBITS + 32)
+
+void reply_init(struct reply *reply, const struct http_head *request, const struct route *route,
+                struct mask *mask, bool has_secret)
+{
+    *reply = (struct reply){ .request = request,
+                             .mask = mask,
+                             .has_secret = has_secret,
+                             .is_download_only = route->is_download_only,
+                             .is_last = request_is_last(request, route),
+                             .is_forwarded = route->is_forwarded };
+}
 
 static bool has_no_body(const struct reply *reply)
 {
@@ -42,9 +54,10 @@ static int plan_body(struct reply *reply, struct error *err)
     if (status == 101 && (!upgrade || reply->is_download_only))
         return fail(err, ERR_UNAVAILABLE, "it switches protocols unasked");
     if (has_no_body(reply)) {
-        reply->state = status == 101  ? REPLY_SWITCHED
-                       : status < 200 ? REPLY_AWAITED
-                                      : REPLY_COMPLETE;
+        if (status == 101)
+            reply->state = REPLY_SWITCHED;
+        else if (status >= 200) /* after any other 1xx, the real response is still to come */
+            reply->state = REPLY_COMPLETE;
         return 0;
     }
     if (body_begin(&reply->body, &reply->head, FRAMING_CLOSE, err) < 0)

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "egress/proxy/body.h"
+#include "net/route.h"
 #include "redact/stream_mask.h"
 
 struct reply {
@@ -28,6 +29,10 @@ struct reply {
     struct z_stream_s *inflater;
     struct buffer deflated;
 };
+
+/* Prepares for the response to `request`. The reply borrows `request` and `mask`. */
+void reply_init(struct reply *reply, const struct http_head *request, const struct route *route,
+                struct mask *mask, bool has_secret);
 
 /* Forwards as much as `to` has room for. An error message completes "No reply from HOST could be
  * passed on: ...". */

@@ -45,19 +45,29 @@ static void finish(struct session *session, bool broken)
     flow_end(&session->guest.out, broken);
 }
 
+static const char *status_for(enum error_code code)
+{
+    switch (code) {
+    case ERR_DENIED:
+        return "403 Blocked by sandpit";
+    case ERR_UNAVAILABLE:
+        return "502 Bad Gateway";
+    case ERR_LIMIT:
+        return "503 Service Unavailable";
+    default:
+        return "400 Bad Request";
+    }
+}
+
 /* The body starts with '#' because `curl | bash` would otherwise execute it. */
 static void send_error_page(struct session *session, const struct error *why)
 {
-    const char *status = why->code == ERR_DENIED        ? "403 Blocked by sandpit"
-                         : why->code == ERR_UNAVAILABLE ? "502 Bad Gateway"
-                         : why->code == ERR_LIMIT       ? "503 Service Unavailable"
-                                                        : "400 Bad Request";
     auto_free char *text = xasprintf("# sandpit: %s\n", why->message);
     bool wants_body = !streq(session->request.method ?: "", "HEAD");
     buffer_printf(&session->guest.out.bytes,
                   "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
                   "Connection: close\r\n\r\n%s",
-                  status, strlen(text), wants_body ? text : "");
+                  status_for(why->code), strlen(text), wants_body ? text : "");
     finish(session, false);
 }
 
@@ -321,12 +331,8 @@ static void begin_exchange(struct session *session)
                                                .is_private = is_private,
                                                .host_matches = session->host_matches },
                        &host->out.bytes);
-    session->reply = (struct reply){ .request = &session->request,
-                                     .mask = &session->mask,
-                                     .has_secret = session->has_secret,
-                                     .is_download_only = session->route.is_download_only,
-                                     .is_last = request_is_last(&session->request, &session->route),
-                                     .is_forwarded = session->route.is_forwarded };
+    reply_init(&session->reply, &session->request, &session->route, &session->mask,
+               session->has_secret);
     session->phase = PHASE_EXCHANGE;
 }
 
@@ -539,9 +545,9 @@ size_t session_bulk_room(const struct session *session)
     if (session->phase != PHASE_EXCHANGE || session->reply.state != REPLY_BEGUN ||
         session->reply.masks_body)
         return 0;
-    return body->framing == FRAMING_CLOSE    ? SIZE_MAX
-           : body->framing == FRAMING_LENGTH ? body->left
-                                             : 0;
+    if (body->framing == FRAMING_CLOSE)
+        return SIZE_MAX;
+    return body->framing == FRAMING_LENGTH ? body->left : 0;
 }
 
 void session_passed_bulk(struct session *session, size_t length)

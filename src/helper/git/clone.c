@@ -221,6 +221,18 @@ static int send_directory(struct checkout *checkout, const git_tree_entry *entry
     return pack_up(packer);
 }
 
+static int send_entry(struct checkout *checkout, const git_tree_entry *entry)
+{
+    switch (git_tree_entry_type(entry)) {
+    case GIT_OBJECT_TREE:
+        return send_directory(checkout, entry);
+    case GIT_OBJECT_COMMIT:
+        return send_submodule(checkout, entry);
+    default:
+        return send_blob(checkout, entry);
+    }
+}
+
 static int send_entries(struct checkout *checkout, const git_tree *tree)
 {
     size_t path_length = checkout->path.length;
@@ -229,11 +241,8 @@ static int send_entries(struct checkout *checkout, const git_tree *tree)
 
     for (size_t i = 0; i < git_tree_entrycount(tree); i++) {
         const git_tree_entry *entry = git_tree_entry_byindex(tree, i);
-        git_object_t type = git_tree_entry_type(entry);
         buffer_printf(&checkout->path, "/%s", git_tree_entry_name(entry));
-        if ((type == GIT_OBJECT_TREE     ? send_directory
-             : type == GIT_OBJECT_COMMIT ? send_submodule
-                                         : send_blob)(checkout, entry) < 0)
+        if (send_entry(checkout, entry) < 0)
             return -1;
         buffer_truncate(&checkout->path, path_length);
     }

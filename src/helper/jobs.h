@@ -1,0 +1,24 @@
+/* The jobs that the helper can run. Each returns the report for the server. The copy jobs confine
+ * the process themselves; main.c does so for the others. */
+#pragma once
+
+#include "base/json.h"
+
+/* Copies from a shared directory into the sandbox. */
+json_t *copy_in(const json_t *job);
+
+/* Clones a git repository into the sandbox. */
+json_t *copy_clone(const json_t *job);
+
+/* Copies a tree from the sandbox to a shared directory. `backup` is the directory that receives
+ * replaced files (store/replaced.h), or -1 if overwriting is not allowed. */
+json_t *copy_out(const json_t *job, int backup);
+
+/* Snapshots: copy the archive from the tunnel to a file, or back, without parsing it. */
+json_t *snapshot_receive(int file, uint64_t limit);
+json_t *snapshot_send(int file);
+
+/* Reads `count` images from the tunnel, fits them into one result, and sends each as `data`
+ * messages of base64. Each entry in the report's "pictures" has the format, the sizes and the
+ * length of the base64, or else a "reason". */
+json_t *pictures_fit_all(size_t count);
