@@ -12,7 +12,7 @@
 #define WRITEBACK_STEP (8 * MIB)
 
 static const struct error interrupted = { ERR_UNAVAILABLE,
-                                          "The sandbox broke off the snapshot. Try again." };
+                                          "The sandbox interrupted the snapshot. Try again." };
 
 static json_t *read_report(void)
 {

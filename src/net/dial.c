@@ -142,7 +142,7 @@ static void on_proxy_response(uv_poll_t *poll, int status, int events)
         error_set(&dial->err, ERR_UNAVAILABLE,
                   "The server's proxy, %s, answered %d for %s. The operator can %s.",
                   dial->proxy.host, dial->head.status, dial->spec.endpoint.host,
-                  dial->head.status == 407 ? "put a valid login in its HTTPS_PROXY"
+                  dial->head.status == 407 ? "put valid credentials in its HTTPS_PROXY"
                                            : "list the host in its NO_PROXY, if it is internal");
     end_attempt(dial, result > 0 ? 0 : EPROTO);
 }

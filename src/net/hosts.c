@@ -211,11 +211,12 @@ int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
     auto_free char *copy = xstrdup(text);
     *out = (struct host_rule){ 0 };
     if (!parse_rule(copy, out))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%.100s' is no host. Give a name, *.suffix, an address, a CIDR range or *, "
-                    "with an optional :PORT, and no scheme, slash or quotes. Give several hosts or "
-                    "ports one by one.",
-                    text);
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "'%.100s' is not a valid host. Give a name, *.suffix, an address, a CIDR range or *, "
+            "with an optional :PORT, and no scheme, slash or quotes. Give several hosts or "
+            "ports one by one.",
+            text);
     out->public_only = out->kind == RULE_RANGE ? out->prefix_bits < 128 && !is_private_range(out)
                                                : out->kind != RULE_NAME;
     return 0;

@@ -36,7 +36,7 @@ static void load_once(void)
     LIBCURL_FUNCTIONS(FIND)
     if (!is_complete || libcurl.global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
         error_set(&load_error, ERR_UNAVAILABLE, "Cannot load libcurl: %s. Install it (libcurl4).",
-                  dlerror() ?: "it would not start");
+                  dlerror() ?: "it failed to initialize");
 }
 
 /* Thread-safe, and loads the library only once. */
@@ -142,7 +142,7 @@ static int perform(struct service *service, struct error *err)
                     service->is_remote ? "Try again" : "Restart it");
     return fail(err, ERR_UNAVAILABLE, "Cannot talk to %s: %s. %s.", service->name,
                 *detail && code != CURLE_COULDNT_CONNECT ? detail : libcurl.easy_strerror(code),
-                service->is_remote ? "Check the network" : "See that it is running");
+                service->is_remote ? "Check the network" : "Check that it is running");
 }
 
 int http_client_run(struct service *service, struct fetch *request, struct error *err)

@@ -26,7 +26,7 @@ struct resolve_query {
     LIST_ENTRY(resolve_query) link;
 };
 
-const char resolve_refused[] = "too many look-ups are waiting for an answer";
+const char resolve_refused[] = "too many DNS queries are pending";
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, resolve_query) running;

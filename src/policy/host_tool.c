@@ -53,7 +53,7 @@ bool host_tool_finish(struct host_tool *tool, struct buffer *stdout_text)
     int status = -1;
     while (tool->pid && waitpid(tool->pid, &status, WNOHANG) == 0) {
         if (monotonic_ms() > tool->deadline_ms) {
-            log_line("%s did not tell its registries within %d s, so they are not allowed. Name "
+            log_line("%s did not list its registries within %d s, so they are not allowed. Name "
                      "them with --allow-host.",
                      tool->program, TIMEOUT_MS / 1000);
             kill(-tool->pid, SIGKILL);

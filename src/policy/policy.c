@@ -33,7 +33,7 @@ static char *resolve_directory(const char *flag, const char *path, struct error 
     auto_free char *real = realpath(path, NULL);
     if (real && stat(real, &status) == 0 && S_ISDIR(status.st_mode))
         return xstrdup(real);
-    error_set(err, ERR_INVALID_ARGUMENT, "%s takes a folder that exists, and %s is none.", flag,
+    error_set(err, ERR_INVALID_ARGUMENT, "%s needs an existing folder, and %s is not one.", flag,
               path);
     return NULL;
 }
@@ -65,10 +65,10 @@ static int check_nesting(const struct policy *policy, struct error *err)
     for (const struct share *outer = policy->shares; outer < end; outer++)
         for (const struct share *inner = policy->shares; inner < end; inner++)
             if (outer->writable && !inner->writable && path_is_within(inner->path, outer->path))
-                return fail(
-                    err, ERR_INVALID_ARGUMENT,
-                    "%s cannot be read-only inside the writable share %s. Share less of that one.",
-                    inner->path, outer->path);
+                return fail(err, ERR_INVALID_ARGUMENT,
+                            "%s cannot be read-only inside the writable share %s. Narrow the "
+                            "writable share.",
+                            inner->path, outer->path);
     return 0;
 }
 

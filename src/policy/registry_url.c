@@ -130,7 +130,8 @@ static char *allow_url(struct policy *policy, const char *url, enum url_kind kin
     if (!at && *secret && strstr(parsed.path, (*secret)->value)) /* it is a path token */
         *secret = NULL;
     if (at && !*secret)
-        log_line("The login for the registry %s stays outside. If sandboxes need it, put "
+        log_line("The credentials for the registry %s are not passed to sandboxes. If they are "
+                 "needed, put "
                  "USER:PASSWORD in a variable and add --secret NAME@%s, which needs https.",
                  rule, rule);
     if (host_is_inside(endpoint->host))

@@ -39,7 +39,8 @@ int secret_load(struct secret *secret, const char *text, bool must_be_set, struc
         length++;
     if (length == 0 || text[length] != '@' || !endpoint_parse(text + length + 1, &secret->endpoint))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "--secret takes NAME@HOST[:PORT], where NAME is a variable of the server's and "
+                    "--secret takes NAME@HOST[:PORT], where NAME is one of the server's "
+                    "environment variables and "
                     "HOST is one host, such as GITHUB_TOKEN@github.com.");
     endpoint_unalias(&secret->endpoint);
     secret->name = xstrndup(text, length);

@@ -4,7 +4,8 @@
 
 const struct hazard_rule hazard_rules[HAZARDS] = {
     [HAZARD_DOWNLOAD] = { "download-and-run", "high",
-                          "It runs a download unread. Save it to a file, read that, and then run "
+                          "It runs a download without reviewing it. Save it to a file, read that, "
+                          "and then run "
                           "it, or use a package manager." },
     [HAZARD_DECODED] = { "decode-and-run", "high",
                          "It runs what it has decoded, which nobody can review. Write that code "
@@ -16,11 +17,13 @@ const struct hazard_rule hazard_rules[HAZARDS] = {
                            "It starts processes without end. Bound their number, and wait for "
                            "them." },
     [HAZARD_WIPE] = { "wipe-root", "high",
-                      "It deletes the root or a system folder. Name what is to go, or use a new "
+                      "It deletes the root or a system folder. Name the files to delete, or use a "
+                      "new "
                       "sandbox." },
     [HAZARD_CREDENTIALS] = { "credential-file", "medium",
-                             "It reads where credentials are kept. A sandbox has none of the "
-                             "user's; the operator can lend a token with --secret." },
+                             "It reads a file that normally holds credentials. A sandbox has none "
+                             "of the "
+                             "user's; the operator can provide a token with --secret." },
     [HAZARD_METADATA] = { "metadata-address", "medium",
                           "It asks a cloud's metadata service, which hands out the machine's "
                           "credentials. Ask the user for what you need." },

@@ -319,12 +319,12 @@ size_t mux_channel_count(const struct mux *mux)
 static int receive_open(struct mux *mux, const struct frame *frame, struct error *err)
 {
     if (frame->channel != mux->next_peer_id || mux->next_peer_id > UINT32_MAX - 2)
-        return fail(err, ERR_INTERNAL, "channel %u was opened out of turn", frame->channel);
+        return fail(err, ERR_INTERNAL, "channel %u was opened out of order", frame->channel);
     mux->next_peer_id += 2;
 
     struct channel *channel = channel_new(mux, frame->channel);
     if (mux->channel_count > MUX_MAX_CHANNELS)
-        channel_abort(channel, &(struct error){ ERR_LIMIT, "Too many requests are under way." });
+        channel_abort(channel, &(struct error){ ERR_LIMIT, "Too many requests are in progress." });
     else
         mux->events->opened(mux->ctx, channel, frame->payload, frame->length);
     return 0;

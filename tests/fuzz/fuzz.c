@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 void check_failed(const char *file, int line, const char *condition)
 {
-    log_line("%s:%d: it is not so that %s", file, line, condition);
+    log_line("%s:%d: check failed: %s", file, line, condition);
     abort();
 }
 

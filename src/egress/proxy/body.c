@@ -18,7 +18,7 @@ int body_begin(struct body *body, const struct http_head *head, enum framing oth
     if (coding && (head->is_http10 || strcasecmp(coding, "chunked") != 0))
         return fail(err, ERR_INVALID_ARGUMENT, "its Transfer-Encoding is not HTTP/1.1's chunked");
     if (length && (!*length || length[strspn(length, "0123456789")] || strlen(length) > MAX_DIGITS))
-        return fail(err, ERR_INVALID_ARGUMENT, "its Content-Length is no number");
+        return fail(err, ERR_INVALID_ARGUMENT, "its Content-Length is not a number");
 
     *body = (struct body){ .framing = coding ? FRAMING_CHUNKED : otherwise };
     if (length)

@@ -158,9 +158,9 @@ static void read_extra_certificates(struct trust *store, const struct policy *po
             continue;
         json_object_set_new_nocheck(seen, path, json_true());
         if (read_file_at(AT_FDCWD, path, MAX_BUNDLE, &text) < 0)
-            log_line("%s is passed over, as %s cannot be read: %m.", name, path);
+            log_line("%s is ignored, because %s cannot be read: %m.", name, path);
         else if (copy_certificates(&store->extra, buffer_text(&text)) == 0)
-            log_line("%s is passed over, as %s has no certificate in PEM form. `openssl x509 "
+            log_line("%s is ignored, because %s has no certificate in PEM form. `openssl x509 "
                      "-inform der` converts a binary one.",
                      name, path);
     }
@@ -252,9 +252,10 @@ struct trust *trust_new(const struct policy *policy, struct error *err)
     if (!intercepts_tls || (create_ca(store) && create_client_context(store)))
         return store;
     trust_free(store);
-    error_set(err, ERR_UNAVAILABLE,
-              "OpenSSL cannot make the authority that --secret and --allow-registries need. Check "
-              "OPENSSL_CONF.");
+    error_set(
+        err, ERR_UNAVAILABLE,
+        "OpenSSL cannot create the CA certificate that --secret and --allow-registries need. Check "
+        "OPENSSL_CONF.");
     return NULL;
 }
 

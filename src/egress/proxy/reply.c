@@ -49,10 +49,12 @@ static int plan_body(struct reply *reply, struct error *err)
     int status = reply->head.status;
     const char *upgrade = http_field(reply->request, "Upgrade");
     if (status == 407 && reply->is_forwarded)
-        return fail(err, ERR_UNAVAILABLE,
-                    "the server's HTTP_PROXY wants a login. The operator can put one in that URL");
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "the server's HTTP_PROXY requires credentials. The operator can put them in that URL");
     if (status == 101 && (!upgrade || reply->is_download_only))
-        return fail(err, ERR_UNAVAILABLE, "it switches protocols unasked");
+        return fail(err, ERR_UNAVAILABLE,
+                    "it switches protocols without a permitted Upgrade request");
     if (has_no_body(reply)) {
         if (status == 101)
             reply->state = REPLY_SWITCHED;

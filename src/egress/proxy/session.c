@@ -220,11 +220,11 @@ static void handle_client_hello(struct session *session)
     if (result == 0 && !session->guest.in.ended)
         return;
     if (result <= 0 || session->route.is_forwarded) {
-        refuse_protocol(session, result <= 0 ? "its TLS greeting is malformed"
+        refuse_protocol(session, result <= 0 ? "its TLS ClientHello is malformed"
                                              : "the server's HTTP_PROXY takes no TLS on port 80");
         return;
     }
-    if (*name.host && !check_claim(session, name, "the name in its TLS greeting"))
+    if (*name.host && !check_claim(session, name, "the name in its TLS ClientHello"))
         return;
     if (!is_inspected(session)) {
         session->phase = PHASE_RAW;
@@ -348,9 +348,10 @@ static int read_target(struct session *session, struct error *err)
         return 0;
     if (!http_parse_url(request->target, &url))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "its target is not an http or https URL with a valid host and no login");
+                    "its target is not an http or https URL with a valid host and no credentials");
     if (session->is_tunnel && !same_endpoint(&url.endpoint, &session->target))
-        return fail(err, ERR_INVALID_ARGUMENT, "its URL is of another host than the connection");
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "its URL names a different host from the connection's");
 
     session->path = url.path;
     if (session->is_tunnel)
@@ -382,7 +383,8 @@ static void handle_request(struct session *session)
         body_begin(&session->upload, &session->request, FRAMING_LENGTH, &err) < 0)
         refuse_malformed(session, &err);
     else if (host && !endpoint_parse(host, &claimed))
-        refuse_malformed(session, &(struct error){ .message = "its Host header is no host" });
+        refuse_malformed(session,
+                         &(struct error){ .message = "its Host header is not a valid host" });
     else if (!check_claim(session, host ? claimed : session->target, "its Host header"))
         return;
     else if (session->is_connected)

@@ -77,10 +77,11 @@ static void record_failure(struct side *stream)
 {
     long verify_result = SSL_get_verify_result(stream->tls);
     if (verify_result != X509_V_OK)
-        error_set(&stream->failure, ERR_UNAVAILABLE,
-                  "its certificate is not trusted: %s. The operator can name its authority in the "
-                  "server's SSL_CERT_FILE",
-                  X509_verify_cert_error_string(verify_result));
+        error_set(
+            &stream->failure, ERR_UNAVAILABLE,
+            "its certificate is not trusted: %s. The operator can add its CA certificate to the "
+            "server's SSL_CERT_FILE",
+            X509_verify_cert_error_string(verify_result));
     else
         error_set(&stream->failure, ERR_UNAVAILABLE, "TLS failed: %s",
                   ERR_reason_error_string(ERR_peek_last_error()) ?: "the connection closed");

@@ -76,7 +76,7 @@ static int tls_handshake(struct stream *stream)
     if (verify_result != X509_V_OK)
         return fail(
             &current.cause, ERR_UNAVAILABLE,
-            "The certificate of %s is not trusted: %s. The operator can name its authority in "
+            "The certificate of %s is not trusted: %s. The operator can add its CA certificate to "
             "the server's SSL_CERT_FILE.",
             host, X509_verify_cert_error_string(verify_result));
     return fail(&current.cause, ERR_UNAVAILABLE,
@@ -179,12 +179,12 @@ static int fail_authentication(struct error *err)
     const struct git_source *source = current.source;
     auto_free char *host = endpoint_as_rule(&source->endpoint);
     if (current.credentials_sent)
-        return fail(
-            err, ERR_DENIED,
-            "%s refused the login. Check that the token is valid and may read that repository.",
-            source->url);
+        return fail(err, ERR_DENIED,
+                    "%s rejected the credentials. Check that the token is valid and may read that "
+                    "repository.",
+                    source->url);
     return fail(err, ERR_DENIED,
-                "%s asks for a login: it is private, or does not exist. For a private one, the "
+                "%s requires credentials: it is private, or does not exist. For a private one, the "
                 "operator can give a token with --secret NAME@%s.",
                 source->url, host);
 }
@@ -228,5 +228,5 @@ int network_fail(struct error *err)
     /* Hide the server's message once it has been sent a token, since it could echo the token in any
      * encoding. */
     return fail(err, ERR_UNAVAILABLE, "Cannot fetch %s: %.300s. Try again, or check the server.",
-                url, current.credentials_sent ? "it failed after the login" : detail);
+                url, current.credentials_sent ? "it failed after authentication" : detail);
 }

@@ -69,7 +69,7 @@ int picture_fit(const struct buffer *file, size_t budget, struct fitted *out, st
     *out = (struct fitted){ .format = picture_format(file->data, file->length) };
     if (out->format == PICTURE_NONE)
         return fail(err, ERR_INVALID_ARGUMENT,
-                    file->length ? "it is no PNG, JPEG, GIF or WebP"
+                    file->length ? "it is not a PNG, JPEG, GIF or WebP"
                                  : "it is gone, or over 64 MiB");
 
     struct decoded decoded = { 0 };

@@ -50,7 +50,7 @@ static int request_rgb(png_structp png, png_infop info)
     int passes = png_set_interlace_handling(png);
     png_read_update_info(png, info);
     if (png_get_rowbytes(png, info) != (size_t)png_get_image_width(png, info) * 3)
-        png_error(png, "its kind of colour is unknown");
+        png_error(png, "its colour type is not supported");
     return passes;
 }
 

@@ -171,7 +171,7 @@ static int apply_entry(struct extractor *extractor, struct archive_entry *entry,
     if (streq(path, "/"))
         return 0;
     if (strstr(path, "/../") || streq(target, "..") || streq(target, ".") || !*target)
-        return fail(err, ERR_DENIED, "It has the path %.200s, which no honest image has.", path);
+        return fail(err, ERR_DENIED, "It contains the unsafe path %.200s.", path);
     if (check_size(extractor->layer, entry, err) < 0)
         return -1;
 
@@ -189,7 +189,7 @@ static int apply_entry(struct extractor *extractor, struct archive_entry *entry,
 
 static int fail_to_read(struct archive *archive, struct error *err)
 {
-    return fail(err, ERR_INVALID_ARGUMENT, "It is damaged, cut short or no tar: %.200s.",
+    return fail(err, ERR_INVALID_ARGUMENT, "It is damaged, truncated or not a tar file: %.200s.",
                 archive_error_string(archive) ?: "it is empty");
 }
 

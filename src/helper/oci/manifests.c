@@ -163,7 +163,7 @@ json_t *manifests_read(int source, struct error *err)
         error_set(
             err, ERR_INVALID_ARGUMENT,
             "It has neither index.json nor manifest.json. Give an OCI layout, or what `docker "
-            "save` writes, which `docker export` is not.");
+            "save` writes. The output of `docker export` will not work.");
         return NULL;
     }
     json_auto_t *images = json_array();
