@@ -112,7 +112,7 @@ def test_each_failure_has_its_own_answer(host, serve, repos, forge, app):
         ("not_found", "not the top", {"repo": f"{repos}/app/d"}),
         ("unavailable", "refused", {"repo": f"{closed.url}/app"}),
         ("denied", f"--secret NAME@{private.host}", {"repo": f"{private.url}/app"}),
-        ("denied", "refused the login", {"repo": f"http://me:wrong@{private.host}/app"}),
+        ("denied", "rejected the credentials", {"repo": f"http://me:wrong@{private.host}/app"}),
         ("limit", "disk limit of 2 MB", {"repo": f"{remote.url}/big", "disk_mb": 2}),
         ("limit", "disk limit of 2 MB", {"repo": f"{remote.url}/unfolds", "disk_mb": 2}),
         ("denied", "--git-host github.com", {"repo": "owner/name"}),
@@ -202,7 +202,7 @@ def test_a_submodule_gets_the_login_in_the_url_only_on_the_same_server(serve, re
     made = server.call("create_sandbox", repo=f"http://me:{TOKEN}@{remote.host}/top")
     skipped = {each["path"]: each["reason"] for each in made["skipped_submodules"]}
     assert skipped.keys() == {"far", "unlisted"}
-    assert "asks for a login" in skipped["far"] and set(other.logins) == {""}
+    assert "requires credentials" in skipped["far"] and set(other.logins) == {""}
     assert "no URL in .gitmodules" in skipped["unlisted"]
     assert server.output("cat near/a.txt") == "one\n"
 

@@ -63,7 +63,7 @@ def test_an_agent_that_stalls_holds_up_nobody_and_can_be_killed(scripted, host, 
 
 def test_a_false_archive_is_not_stored(scripted):
     server = scripted()
-    assert "broke off" in server.refusal("unavailable", "snapshot")
+    assert "interrupted" in server.refusal("unavailable", "snapshot")
     assert server.call("list_sandboxes")["snapshots"] == []
 
 
@@ -120,7 +120,7 @@ def test_a_cancelled_call_behind_a_stalled_copy_holds_up_no_other(scripted, host
 def test_stalled_copies_queue_and_hold_up_no_other_sandbox(scripted, host):
     server, copies = start_stalled_copies(scripted, host, 50)
     server.call("create_sandbox", name="other")
-    assert "broke off" in server.refusal("unavailable", "snapshot", sandbox_id="other")
+    assert "interrupted" in server.refusal("unavailable", "snapshot", sandbox_id="other")
     assert len(children_of(server.pid)) <= 2 + 8  # the two guest agents, and the running copies
     server.cancel(copies.pop())
     server.call("kill", sandbox_id="stalled")

@@ -218,7 +218,7 @@ def test_each_fault_of_an_archive_is_named(host):
         (listing({**entry, "Layers": ["absent"]}), "Cannot read its layer absent"),
         (listing(*[entry] * 65), "more than 64 images"),
         (good | {"manifest.json": b"{"}, "is not JSON"),
-        (saved(["a"], {"up/../out": b""}), "no honest image"),
+        (saved(["a"], {"up/../out": b""}), "unsafe path"),
         (saved(["a"], {"twin": link("absent", tarfile.LNKTYPE)}), "Cannot unpack /twin"),
     ):
         assert words in import_archive(host, members, status=1)

@@ -240,7 +240,7 @@ def test_a_connection_cannot_be_used_to_ask_for_another_host(outside):
     hello = "ssl.create_default_context().wrap_socket(direct(), server_hostname='other.test')"
     result = server.python(f"failure(lambda: {hello})")
     assert result["blocked_hosts"] == [canary.at("other.test")]
-    assert "TLS greeting" in result.text
+    assert "TLS ClientHello" in result.text
 
     url = f"http://{canary.at('api.test')}/"
     requests = {
@@ -597,8 +597,8 @@ def test_a_malformed_request_is_told_what_is_wrong(outside):
     faults = {
         f"{put}no colon\r\n\r\n": "not of the form Name: value",
         put + "A: b\r\n" * 201 + "\r\n": "over 200 headers",
-        f"{put}Host: a b\r\n\r\n": "Host header is no host",
-        f"{put}Content-Length: -1\r\n\r\n": "Content-Length is no number",
+        f"{put}Host: a b\r\n\r\n": "Host header is not a valid host",
+        f"{put}Content-Length: -1\r\n\r\n": "Content-Length is not a number",
         f"{put}Transfer-Encoding: gzip\r\n\r\n": "is not HTTP/1.1's chunked",
         "GET /\r\n\r\n": "first line is not",
         "CONNECT api.test HTTP/1.1\r\n\r\n": "CONNECT takes HOST:PORT",
@@ -631,7 +631,7 @@ def test_a_broken_reply_is_never_taken_for_a_whole_one(outside):
     assert server.output(f"{curl}/whole") == "abc"
     assert "closed the connection first" in server.output(f"{curl}/silent")
     assert "first line is not HTTP/1.1 STATUS" in server.output(f"{curl}/other")
-    assert "switches protocols unasked" in server.output(f"{curl}/switched")
+    assert "switches protocols without" in server.output(f"{curl}/switched")
     for path, fault in (("/short", "cut short"), ("/chunks", "chunks are malformed")):
         result = server.bash(f"{curl}{path}")
         assert (result["status"], fault in result.text) == ("error", True), result
@@ -640,7 +640,7 @@ def test_a_broken_reply_is_never_taken_for_a_whole_one(outside):
 def test_trouble_with_the_companys_proxy_names_its_variable(outside):
     proxy, mute = outside.company_proxy("Basic other"), outside.tcp(lambda _: None)
     for name, value, scheme, cause in [
-        ("http_proxy", proxy.at("127.0.0.1"), "http", "HTTP_PROXY wants a login"),
+        ("http_proxy", proxy.at("127.0.0.1"), "http", "HTTP_PROXY requires credentials"),
         ("HTTPS_PROXY", mute.at(outside.address), "https", "Check its HTTPS_PROXY"),
     ]:
         server = outside.serve(mute.at("api.test"), env={name: value})

@@ -83,7 +83,7 @@ def test_a_false_picture_is_named_and_not_sent(server):
     result = server.python(
         "class Fake:\n    def _repr_png_(self): return b'no picture at all'\nFake()"
     )
-    assert not result.images and "is no PNG" in result.text
+    assert not result.images and "is not a PNG" in result.text
 
 
 def test_a_data_frame_is_a_table_with_its_shape(server):
