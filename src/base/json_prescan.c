@@ -7,7 +7,7 @@
 
 #define ESCAPE_LENGTH 6
 
-static void remember(struct scan *scan, char byte)
+static void record_member_byte(struct scan *scan, char byte)
 {
     if (scan->depth == 1 && scan->member_length < sizeof scan->member)
         scan->member[scan->member_length++] = byte;
@@ -25,20 +25,21 @@ static void end_member(struct scan *scan)
     scan->member_length = 0;
 }
 
-static void take_structure(struct scan *scan, char byte)
+static void scan_structure(struct scan *scan, char byte)
 {
     if (byte == '{' || byte == '[') {
         scan->depth++;
         scan->values++;
     } else if (byte == '}' || byte == ']') {
         end_member(scan);
-        scan->depth -= scan->depth > 0;
+        if (scan->depth > 0)
+            scan->depth--;
     } else if (byte == ',') {
         end_member(scan);
         scan->values++;
     } else if (!isspace((unsigned char)byte)) {
         scan->in_string = byte == '"';
-        remember(scan, byte);
+        record_member_byte(scan, byte);
     }
 
     if (scan->depth > MESSAGE_MAX_DEPTH)
@@ -51,10 +52,10 @@ void scan_feed(struct scan *scan, const char *bytes, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
         if (!scan->in_string) {
-            take_structure(scan, bytes[i]);
+            scan_structure(scan, bytes[i]);
             continue;
         }
-        remember(scan, bytes[i]);
+        record_member_byte(scan, bytes[i]);
         scan->in_string = scan->escaped || bytes[i] != '"';
         scan->escaped = !scan->escaped && bytes[i] == '\\';
     }
@@ -71,7 +72,7 @@ json_t *scan_id(const struct scan *scan)
     return json_is_string(id) || json_is_integer(id) ? json_incref(id) : NULL;
 }
 
-/* 'h' if the text begins with the escape of a high surrogate, 'l' for a low one, or else 0. */
+/* Returns 'h' if the text starts with an escaped high surrogate, 'l' for a low one, otherwise 0. */
 static int surrogate_at(const char *text)
 {
     if (text[0] != '\\' || text[1] != 'u' || tolower((unsigned char)text[2]) != 'd')
@@ -84,8 +85,8 @@ static int surrogate_at(const char *text)
     return isalpha((unsigned char)text[3]) ? 'l' : 0;
 }
 
-/* JavaScript sends half an emoji as a lone surrogate, which jansson would refuse. Like
- * JavaScript's own encoder, we read it as U+FFFD. */
+/* JavaScript clients send half an emoji as a lone surrogate, which jansson rejects. Replace it with
+ * U+FFFD, as JavaScript's own UTF-8 encoder does. */
 static void replace_lone_surrogates(struct buffer *message)
 {
     char *end = message->data + message->length;

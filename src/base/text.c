@@ -11,7 +11,7 @@
 #define COMPARED_LENGTH 64
 #define ID_RANDOM_LENGTH 10
 
-/* Without i, l, o and u, which are misread. */
+/* Crockford's base32, which omits the easily misread i, l, o and u. */
 static const char id_alphabet[] = "0123456789abcdefghjkmnpqrstvwxyz";
 
 bool path_is_within(const char *path, const char *directory)
@@ -29,23 +29,32 @@ char *path_parent(const char *path)
 char *path_tidy(const char *path)
 {
     auto_free char *copy = xstrdup(path);
-    auto_buffer struct buffer tidy = { 0 };
+    auto_buffer struct buffer normal = { 0 };
     for (char *rest = copy, *part; (part = strsep(&rest, "/"));)
         if (*part && !streq(part, "."))
-            buffer_printf(&tidy, "/%s", part);
-    return xstrdup(tidy.length ? tidy.data : "/");
+            buffer_printf(&normal, "/%s", part);
+    return xstrdup(normal.length ? normal.data : "/");
 }
 
 char *path_resolve(const char *path)
 {
-    auto_free char *tidy = path_tidy(path);
+    auto_free char *normal = path_tidy(path);
     char *current = xstrdup("/");
-    for (char *rest = tidy + 1, *part; (part = strsep(&rest, "/")) && *part;) {
+    for (char *rest = normal + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;
         auto_free char *below = xasprintf("%s/%s", streq(above, "/") ? "" : above, part);
         current = streq(part, "..") ? path_parent(above) : realpath(below, NULL) ?: xstrdup(below);
     }
     return current;
+}
+
+char *trim_whitespace(const char *text)
+{
+    text += strspn(text, " \t\r\n");
+    size_t length = strlen(text);
+    while (length > 0 && isspace((unsigned char)text[length - 1]))
+        length--;
+    return xstrndup(text, length);
 }
 
 size_t count_newlines(const char *bytes, size_t length)
@@ -101,7 +110,8 @@ static size_t edit_distance(const char *a, const char *b)
 
 void did_you_mean_offer(struct did_you_mean *search, const char *candidate)
 {
-    /* A shortened or padded name, such as "lang", is nearer than its edits suggest. */
+    /* Favour abbreviations and extensions, such as "lang" for "language", despite their edit
+     * distance. */
     bool contained = strcasestr(candidate, search->typed) || strcasestr(search->typed, candidate);
     size_t distance = edit_distance(search->typed, candidate) * (contained ? 1 : 4);
     if (!search->best || distance < search->distance) {
@@ -159,9 +169,10 @@ void secret_generate(char secret[static SECRET_SIZE])
 char *time_format(uint64_t wall_ms)
 {
     struct tm parts = { 0 };
-    char whole[32] = "";
-    strftime(whole, sizeof whole, "%FT%T", gmtime_r(&(time_t){ (time_t)(wall_ms / 1000) }, &parts));
-    return xasprintf("%s.%03dZ", whole, (int)(wall_ms % 1000));
+    char date_time[32] = "";
+    strftime(date_time, sizeof date_time, "%FT%T",
+             gmtime_r(&(time_t){ (time_t)(wall_ms / 1000) }, &parts));
+    return xasprintf("%s.%03dZ", date_time, (int)(wall_ms % 1000));
 }
 
 char *duration_format(uint64_t seconds)

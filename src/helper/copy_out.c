@@ -1,5 +1,5 @@
-#include "helper/copy_out.h"
-
+/* The job that copies a tree from a sandbox to a share. archive/merge.c does the writing. This file
+ * confines the process, protects git's configuration and backs up the files that are replaced. */
 #include <inttypes.h>
 #include <poll.h>
 #include <pwd.h>
@@ -10,21 +10,23 @@
 #include "archive/unpack.h"
 #include "helper/git/config_paths.h"
 #include "helper/jail.h"
+#include "helper/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
-/* The files are in place by then, so a sandbox that does not answer only delays the result. */
+/* The files are already in place when the receipt is sent, so an unresponsive guest only delays the
+ * result. */
 #define RECEIPT_TIMEOUT_S 15
 
 struct destination {
     const char *path; /* resolved */
     struct config_paths config_paths;
     int backup, backup_parent;
-    const char *backup_name; /* of the directory in `backup` that gets the files */
+    const char *backup_name; /* the subdirectory of `backup` for this copy */
     FILE *receipt;
 };
 
-/* The part of a path below the share, or NULL if it is not there. */
+/* Returns the part of `path` below `share`, or NULL if it is outside. */
 static const char *below(const char *path, const char *share)
 {
     if (!path_is_within(path, share))
@@ -52,7 +54,8 @@ static const char *forbid_git_config(struct merge *merge, enum record_type type)
     return NULL;
 }
 
-/* The server's user's, and that of the share's owner if root writes for another user. */
+/* Returns the home directories to check for git configuration: the server user's and, if root
+ * writes for another user, the share owner's. */
 static json_t *find_homes(const json_t *job, const struct stat *owner)
 {
     json_t *homes = json_array();
@@ -66,7 +69,8 @@ static json_t *find_homes(const json_t *job, const struct stat *owner)
     return homes;
 }
 
-/* The merge sees only the share, which may itself lie in a repository. */
+/* Refuses a share that lies inside a git directory. The merge cannot detect that, since it sees
+ * only the share. */
 static int check_above_share(const char *share, struct error *err)
 {
     auto_free char *path = xstrdup(share);
@@ -110,7 +114,7 @@ static int back_up(struct merge *merge, struct merge_entry *entry, int dir)
         return fail_to_back_up(merge);
     if (merge_read_old(entry, dir, parent, name) == 0)
         return 0;
-    /* A file that cannot be read cannot be kept, and so is not replaced. */
+    /* A file that cannot be read cannot be backed up, so it is not replaced. */
     return errno == EACCES || errno == ENOENT ? merge_give_up_on(merge, entry, dir)
                                               : fail_to_back_up(merge);
 }
@@ -119,7 +123,7 @@ static int sync_tree(int dir, const char *name)
 {
     auto_fd int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
     if (fd < 0)
-        return errno == ELOOP ? 0 : -1; /* a link is written out with its directory */
+        return errno == ELOOP ? 0 : -1; /* syncing its directory covers a symlink */
     auto_dir DIR *listing = open_listing(fd, ".");
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
         if (sync_tree(fd, entry->d_name) < 0)
@@ -145,17 +149,17 @@ static int add_to_receipt(struct merge *merge, struct merge_entry *entry, int di
                    merge_path(merge), '\0');
 }
 
-/* Tells the sandbox which of its files the host now has, and waits until it has recorded them. It
- * answers with the replaced files that did not come from an earlier copy. */
+/* Tells the guest which of its files the host now has, and waits until it has recorded them. The
+ * guest replies with the replaced files that did not come from an earlier copy. */
 static void send_receipt(struct merge *merge, json_t *report)
 {
     struct destination *to = merge->options.ctx;
-    control_set_timeout(HELPER_TUNNEL_FD, RECEIPT_TIMEOUT_S);
+    helper_control_set_timeout(HELPER_TUNNEL_FD, RECEIPT_TIMEOUT_S);
     to->receipt = fdopen(HELPER_TUNNEL_FD, "w");
     if (!to->receipt || merge_each_copied(merge, add_to_receipt) < 0 || fflush(to->receipt) != 0)
         return;
     shutdown(HELPER_TUNNEL_FD, SHUT_WR);
-    json_auto_t *answer = control_read_guests_report();
+    json_auto_t *answer = helper_control_read_guest_report();
     json_t *paths = json_object_get(answer, "edited");
     struct path_list edited = { 0 };
     for (size_t i = 0; i < json_array_size(paths); i++)
@@ -164,8 +168,8 @@ static void send_receipt(struct merge *merge, json_t *report)
     path_list_report(&edited, report, "edited");
 }
 
-/* Git's configuration may be anywhere, so reading is restricted only once that has been found, and
- * before anything from the sandbox is read. */
+/* Confines the process in two steps. Git's configuration may be anywhere, so reads are restricted
+ * only after it has been found. Both steps come before anything is read from the sandbox. */
 static int confine(const json_t *job, struct destination *to, int root, struct error *err)
 {
     const char *share = json_get_string(job, "share", "");

@@ -14,13 +14,13 @@ void git_source_clear(struct git_source *source)
     *source = (struct git_source){ 0 };
 }
 
-char *git_login(const char *host, const char *user, const char *secret)
+char *git_credentials(const char *host, const char *user, const char *secret)
 {
     const char *usual = streq(host, "bitbucket.org") ? "x-token-auth" : "x-access-token";
     return strchr(secret, ':') ? xstrdup(secret) : xasprintf("%s:%s", user ?: usual, secret);
 }
 
-static int fail_as_unreadable(struct error *err)
+static int fail_as_invalid(struct error *err)
 {
     return fail(
         err, ERR_INVALID_ARGUMENT,
@@ -28,8 +28,8 @@ static int fail_as_unreadable(struct error *err)
         "spaces, or the absolute path of a repository in a shared folder.");
 }
 
-/* `rest` is [USER[:PASSWORD]@]HOST[:PORT]/PATH. What came by ssh has a user and a port of no use.
- */
+/* `rest` is [USER[:PASSWORD]@]HOST[:PORT]/PATH. The user and port of an ssh URL do not apply to
+ * https, and are dropped. */
 static int parse_remote(const char *rest, bool plain, bool from_ssh, struct git_source *out,
                         struct error *err)
 {
@@ -38,14 +38,14 @@ static int parse_remote(const char *rest, bool plain, bool from_ssh, struct git_
     auto_free char *authority = xstrndup(host, (size_t)(path - host));
     for (const char *each = path; *each; each++)
         if (!isgraph((unsigned char)*each) || strchr("?#@\\", *each))
-            return fail_as_unreadable(err);
+            return fail_as_invalid(err);
     if (!endpoint_parse(authority, &out->endpoint))
-        return fail_as_unreadable(err);
+        return fail_as_invalid(err);
 
     if (from_ssh)
         out->endpoint.port = 0;
-    auto_free char *tidy_host = endpoint_format(&out->endpoint);
-    out->url = xasprintf("%s://%s%s", plain ? "http" : "https", tidy_host, path);
+    auto_free char *canonical_host = endpoint_format(&out->endpoint);
+    out->url = xasprintf("%s://%s%s", plain ? "http" : "https", canonical_host, path);
     out->plain = plain;
     out->endpoint.port = out->endpoint.port ?: plain ? 80 : 443;
     if (at && !from_ssh) {
@@ -79,20 +79,16 @@ static int parse_url(const char *text, const char *rest, struct git_source *out,
 
 int git_source_parse(const char *given, struct git_source *out, struct error *err)
 {
-    given += strspn(given, " \t\r\n");
-    size_t length = strlen(given);
-    while (length > 0 && isspace((unsigned char)given[length - 1]))
-        length--;
-    auto_free char *text = xstrndup(given, length);
+    auto_free char *text = trim_whitespace(given);
     *out = (struct git_source){ 0 };
 
     char *first = text + strcspn(text, ":/");
     if (starts_with(first, "://"))
         return parse_url(text, first + 3, out, err);
-    if (starts_with(first, "::")) /* git's way to name a program to run */
+    if (starts_with(first, "::")) /* git's syntax for running a remote helper */
         return parse_url("", "", out, err);
     if (text[0] == '-' || !text[0])
-        return fail_as_unreadable(err);
+        return fail_as_invalid(err);
     if (strchr("/.~", text[0]) || !*first)
         return parse_local(text, out);
     if (*first == ':' && memchr(text, '@', (size_t)(first - text))) {
@@ -116,7 +112,7 @@ static char *join_relative(const char *base, const char *relative)
          relative = strchr(relative, '/') + 1) {
         char *slash = strrchr(joined, '/');
         if (relative[1] == '.' && slash &&
-            (slash == joined || slash[-1] != '/')) /* the host stays */
+            (slash == joined || slash[-1] != '/')) /* never strip the host */
             *slash = '\0';
     }
     return xasprintf("%s/%s", joined, relative);

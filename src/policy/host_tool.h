@@ -1,4 +1,5 @@
-/* Puts a question to one of the host's own programs. It blocks, so it is for the server's start. */
+/* Runs a program on the host, such as a package manager, and captures its output. Blocks, so use it
+ * only at startup. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,15 +8,16 @@
 
 #include "base/buffer.h"
 
-struct inquiry {
+struct host_tool {
     const char *program;
-    pid_t pid; /* 0 if there is no such program */
+    pid_t pid; /* 0 if the program could not be started */
     int output;
     uint64_t deadline_ms;
 };
 
-/* Start them all, and then finish each. */
-struct inquiry inquiry_start(const char *const *argv);
+/* Starting and finishing are separate so that several programs can run in parallel. */
+struct host_tool host_tool_start(const char *const *argv);
 
-/* False if it gave no answer. */
-bool inquiry_finish(struct inquiry *inquiry, struct buffer *answer);
+/* Waits for the program and appends its stdout. Returns false if it is missing, failed or timed
+ * out. */
+bool host_tool_finish(struct host_tool *tool, struct buffer *stdout_text);

@@ -11,19 +11,15 @@
 #define BASIC "Basic "
 #define MAX_VALUE (16 * KIB)
 
-/* A value that was read from a file often ends with its newline. */
+/* Trims whitespace, because a value that was read from a file often ends with a newline. */
 static int load_value(struct secret *secret, bool must_be_set, struct error *err)
 {
-    const char *given = getenv(secret->name) ?: "";
-    given += strspn(given, " \t\r\n");
-    size_t length = strlen(given);
-    while (length > 0 && isspace((unsigned char)given[length - 1]))
-        length--;
-    secret->value = xstrndup(given, length);
+    secret->value = trim_whitespace(getenv(secret->name) ?: "");
+    size_t length = strlen(secret->value);
 
     bool fits_header = length <= MAX_VALUE;
     for (size_t i = 0; i < length; i++)
-        fits_header &= !iscntrl((unsigned char)given[i]);
+        fits_header &= !iscntrl((unsigned char)secret->value[i]);
     if (!must_be_set || (length > 0 && fits_header))
         return 0;
     return fail(
@@ -35,7 +31,7 @@ static int load_value(struct secret *secret, bool must_be_set, struct error *err
               "settings for the server");
 }
 
-/* The text is never shown, since a value may have been typed in place of its name. */
+/* Error messages never quote `text`, in case the operator typed the secret instead of its name. */
 int secret_load(struct secret *secret, const char *text, bool must_be_set, struct error *err)
 {
     size_t length = 0;
@@ -43,7 +39,8 @@ int secret_load(struct secret *secret, const char *text, bool must_be_set, struc
         length++;
     if (length == 0 || text[length] != '@' || !endpoint_parse(text + length + 1, &secret->endpoint))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "--secret takes NAME@HOST[:PORT], where NAME is a variable of the server's and "
+                    "--secret takes NAME@HOST[:PORT], where NAME is one of the server's "
+                    "environment variables and "
                     "HOST is one host, such as GITHUB_TOKEN@github.com.");
     endpoint_unalias(&secret->endpoint);
     secret->name = xstrndup(text, length);
@@ -64,7 +61,7 @@ bool secret_is_for(const struct secret *secret, const struct endpoint *endpoint)
            port_matches(secret->endpoint.port, endpoint->port);
 }
 
-/* Only the first in each header, so that a request cannot grow without bound. */
+/* Replaces only the first occurrence, to bound the size of the request. */
 static bool replace(struct buffer *text, const char *old, const char *new)
 {
     const char *found = memmem(buffer_text(text), text->length, old, strlen(old));
@@ -78,22 +75,24 @@ static bool replace(struct buffer *text, const char *old, const char *new)
     return true;
 }
 
-/* The placeholder as both user and password, which git is given, stands for a whole login. */
-static bool fill_in_login(const struct secret *secret, struct buffer *login)
+/* git is given the placeholder as both user and password. That pair stands for the complete
+ * credentials. */
+static bool fill_in_credentials(const struct secret *secret, struct buffer *credentials)
 {
     auto_free char *doubled = xasprintf("%s:%s", secret->placeholder, secret->placeholder);
-    auto_free char *whole = git_login(secret->endpoint.host, NULL, secret->value);
-    return replace(login, doubled, whole) || replace(login, secret->placeholder, secret->value);
+    auto_free char *whole = git_credentials(secret->endpoint.host, NULL, secret->value);
+    return replace(credentials, doubled, whole) ||
+           replace(credentials, secret->placeholder, secret->value);
 }
 
 void secret_fill_in(const struct secret *secret, struct buffer *value)
 {
-    auto_buffer struct buffer login = { 0 };
+    auto_buffer struct buffer credentials = { 0 };
     if (replace(value, secret->placeholder, secret->value) ||
         strncasecmp(buffer_text(value), BASIC, strlen(BASIC)) != 0 ||
-        !base64_decode(&login, value->data + strlen(BASIC), value->length - strlen(BASIC)) ||
-        !fill_in_login(secret, &login))
+        !base64_decode(&credentials, value->data + strlen(BASIC), value->length - strlen(BASIC)) ||
+        !fill_in_credentials(secret, &credentials))
         return;
     buffer_truncate(value, strlen(BASIC));
-    base64_encode(value, login.data, login.length);
+    base64_encode(value, credentials.data, credentials.length);
 }

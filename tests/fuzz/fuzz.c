@@ -4,7 +4,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    json_object_seed(1); /* else jansson picks one at random */
+    json_object_seed(1); /* jansson's default seed is random */
     auto_free char *copy = xzalloc(size + 1);
     memcpy(copy, data, size);
     fuzz((struct buffer){ .data = copy, .length = size });
@@ -13,7 +13,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
 void check_failed(const char *file, int line, const char *condition)
 {
-    log_line("%s:%d: it is not so that %s", file, line, condition);
+    log_line("%s:%d: check failed: %s", file, line, condition);
     abort();
 }
 

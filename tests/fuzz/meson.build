@@ -1,12 +1,12 @@
 picture_sources = files(
   '../../src/helper/imaging/fit.c',
-  '../../src/helper/imaging/headers.c',
+  '../../src/helper/imaging/gif_webp.c',
   '../../src/helper/imaging/jpeg.c',
   '../../src/helper/imaging/png.c',
   '../../src/helper/imaging/raster.c',
 )
 
-# What the tools need built in. The helper is an empty file, so every transfer fails.
+# The files that the tools expect to be embedded. The helper is an empty file, so every transfer fails.
 no_helper = custom_target('no_helper', output: 'sandpit-helper', command: ['touch', '@OUTPUT@'])
 tool_files = custom_target(
   'tool_files.c',
@@ -15,36 +15,36 @@ tool_files = custom_target(
   command: embed,
 )
 
-# Each target, and what it needs that the libraries do not have.
+# Each target, and the sources that it needs besides the libraries.
 fuzz_targets = {
-  'calls': tool_files,
   'ancillary': files('../../src/guest/net/ancillary.c'),
-  'courier': [],
+  'ansi_filter': files('../../src/guest/exec/output/progress.c', '../../src/guest/exec/output/ansi_filter.c'),
+  'archive': [],
+  'calls': tool_files,
+  'chunks': [],
   'devtools': [],
   'dns': files('../../src/guest/net/egress/dns.c'),
-  'gate': [],
   'git_config': [],
-  'hello': [],
+  'git_url': [],
   'hosts': [],
-  'link': [],
+  'json_prescan': [],
   'manifest': [],
   'maps': files('../../src/guest/proc/maps.c'),
-  'mask': [],
-  'parcel': [],
+  'mux': [],
   'picture': picture_sources,
-  'pieces': [],
+  'port_auth': [],
   'proc_text': files('../../src/guest/drivers/python/native/cpu.c', '../../src/guest/drivers/python/native/system.c'),
   'proxy': [],
   'redact': [],
+  'reliable_text': [],
+  'reliable_text_segments': [],
   'restore': [],
   'rpc': [],
-  'scan': [],
   'schema': [],
-  'screen': files('../../src/guest/exec/output/progress.c', '../../src/guest/exec/output/ansi_filter.c'),
   'shell': [],
-  'source': [],
+  'sni': [],
   'stdio': [],
-  'tree': [],
+  'stream_mask': [],
   'truststore': files('../../src/guest/net/egress/truststore.c'),
 }
 

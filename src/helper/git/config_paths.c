@@ -9,15 +9,15 @@
 #include "helper/git/scratch_repo.h"
 #include "os/fd.h"
 
-/* The kernel's limit, and git's. */
+/* The kernel's limit on symlinks, and git's on includes. */
 #define MAX_LINKS 40
 #define MAX_INCLUDE_DEPTH 10
 #define MAX_CONFIG (4 * MIB)
 
 struct config_file {
     struct config_paths *found;
-    const char *directory; /* that holds it */
-    json_t *hooks_paths;   /* gets the values of core.hooksPath */
+    const char *directory; /* the directory that contains the file */
+    json_t *hooks_paths;   /* collects the values of core.hooksPath */
     unsigned depth;
 };
 
@@ -33,13 +33,13 @@ static char *join(const char *directory, const char *path)
     return xasprintf("%s/%s", streq(directory, "/") ? "" : directory, path);
 }
 
-/* Resolves a path whose end may be missing. Each link on the way becomes a place too, since
- * replacing it would lead git elsewhere. */
+/* Resolves a path that need not exist. Each symlink on the way is protected too, since replacing it
+ * would redirect git. */
 static char *resolve(struct config_paths *found, const char *path, unsigned *links)
 {
-    auto_free char *tidy = path_tidy(path);
+    auto_free char *normalized = path_tidy(path);
     char *current = xstrdup("/");
-    for (char *rest = tidy + 1, *part; (part = strsep(&rest, "/")) && *part;) {
+    for (char *rest = normalized + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;
         auto_free char *target = xzalloc(PATH_MAX + 1);
         current = streq(part, "..") ? path_parent(above) : join(above, part);
@@ -53,17 +53,17 @@ static char *resolve(struct config_paths *found, const char *path, unsigned *lin
     return current;
 }
 
-static void add_place(struct config_paths *found, const char *path)
+static void add_path(struct config_paths *found, const char *path)
 {
     auto_free char *resolved = resolve(found, path, &(unsigned){ 0 });
     add_key(found->paths, resolved);
 }
 
-/* Returns the paths that a value in a configuration file may mean. */
+/* Returns every path that a configuration value could refer to. */
 static json_t *expand(const struct config_paths *found, const char *directory, const char *value)
 {
     json_t *paths = json_array();
-    bool is_at_home = value[0] == '~'; /* "~NAME" can matter only if it is one of these users */
+    bool is_at_home = value[0] == '~'; /* treat "~NAME" as any of the known homes */
     for (size_t i = 0; i < (is_at_home ? json_array_size(found->homes) : 1); i++) {
         const char *home = json_string_value(json_array_get(found->homes, i));
         auto_free char *path =
@@ -76,7 +76,7 @@ static json_t *expand(const struct config_paths *found, const char *directory, c
 static void add_config(struct config_paths *found, const char *path, json_t *hooks_paths,
                        unsigned depth);
 
-/* An include counts whatever its condition is, since that can change. */
+/* Follows conditional includes unconditionally, since the condition may become true later. */
 static int on_setting(const git_config_entry *entry, void *payload)
 {
     const struct config_file *file = payload;
@@ -93,11 +93,10 @@ static int on_setting(const git_config_entry *entry, void *payload)
     return 0;
 }
 
-/* libgit2 follows includes itself, without saying where a setting came from, and rejects the whole
- * file if it cannot open one. So it gets a copy in which those sections are named "x-clude".
- * Returns NULL for a file without a setting of interest, as starting libgit2 takes longer than a
- * small copy.
- */
+/* libgit2 follows includes itself, without saying where a setting came from, and rejects the entire
+ * file if it cannot open one. So give it a copy in which those sections are renamed to "x-clude".
+ * Returns NULL early for a file with no relevant setting, because initializing libgit2 takes longer
+ * than a small copy. */
 static git_config *parse_config(const char *path)
 {
     auto_buffer struct buffer text = { 0 };
@@ -124,7 +123,7 @@ static git_config *parse_config(const char *path)
 static void add_config(struct config_paths *found, const char *path, json_t *hooks_paths,
                        unsigned depth)
 {
-    add_place(found, path);
+    add_path(found, path);
     auto_free char *directory = path_parent(path);
     auto_git(config) *config = depth > MAX_INCLUDE_DEPTH ? NULL : parse_config(path);
     if (config)
@@ -133,19 +132,20 @@ static void add_config(struct config_paths *found, const char *path, json_t *hoo
                                  &(struct config_file){ found, directory, hooks_paths, depth });
 }
 
-/* A hook is often a link to a script in the working tree. */
+/* Also protects the targets of symlinks, since a hook is often a link to a script in the working
+ * tree. */
 static void add_hooks(struct config_paths *found, const char *directory)
 {
-    add_place(found, directory);
+    add_path(found, directory);
     auto_dir DIR *listing = opendir(directory);
     for (struct dirent *entry; listing && (entry = next_entry(listing));) {
         auto_free char *hook = join(directory, entry->d_name);
         if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
-            add_place(found, hook);
+            add_path(found, hook);
     }
 }
 
-/* A relative value starts at the working tree. With a NULL `worktree`, those are left out. */
+/* Relative values are resolved against `worktree`, or skipped if it is NULL. */
 static void add_hooks_paths(struct config_paths *found, json_t *values, const char *worktree)
 {
     const char *value;
@@ -176,8 +176,8 @@ void config_paths_init(struct config_paths *found, json_t *homes, const json_t *
     add_hooks_paths(found, found->hooks_paths, NULL);
 }
 
-/* Reads a file that holds a path after `prefix`, as .git and commondir do. NULL if it is not one.
- */
+/* Reads a file that holds `prefix` and then a path, such as .git or commondir. Returns the path, or
+ * NULL. */
 static char *read_pointer(const char *directory, const char *name, const char *prefix)
 {
     auto_free char *path = join(directory, name);
@@ -196,9 +196,9 @@ void config_paths_add_worktree(struct config_paths *found, const char *directory
         return;
     auto_free char *own = read_pointer(directory, ".git", "gitdir: ") ?: xstrdup(dot_git);
     auto_free char *common = read_pointer(own, "commondir", "") ?: xstrdup(own);
-    add_place(found, dot_git);
-    add_place(found, own);
-    add_place(found, common);
+    add_path(found, dot_git);
+    add_path(found, own);
+    add_path(found, common);
 
     auto_free char *config = join(common, "config"), *own_config = join(own, "config.worktree");
     auto_free char *hooks = join(common, "hooks");
@@ -209,7 +209,7 @@ void config_paths_add_worktree(struct config_paths *found, const char *directory
     add_hooks_paths(found, hooks_paths, directory);
 }
 
-/* In any letter case, as some file systems have it. */
+/* Ignores case, as some file systems do. */
 static bool is_within(const char *path, const char *directory)
 {
     size_t length = strlen(directory);
@@ -218,10 +218,10 @@ static bool is_within(const char *path, const char *directory)
 
 bool config_paths_contain(const struct config_paths *found, const char *path, bool is_link)
 {
-    const char *place;
+    const char *protected;
     json_t *ignored;
-    json_object_foreach (found->paths, place, ignored)
-        if (is_within(path, place) || (is_link && is_within(place, path)))
+    json_object_foreach (found->paths, protected, ignored)
+        if (is_within(path, protected) || (is_link && is_within(protected, path)))
             return true;
     return false;
 }

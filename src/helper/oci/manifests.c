@@ -24,7 +24,7 @@ int manifests_check_digest(const char *what, const char *stated, const char *fou
 static json_t *read_document(int source, const char *path, const char *stated,
                              char digest[static DIGEST_SIZE], struct error *err)
 {
-    auto_fd int fd = open_in_root(source, path, O_RDONLY | O_NONBLOCK);
+    auto_fd int fd = layer_open_in_root(source, path, O_RDONLY | O_NONBLOCK);
     auto_buffer struct buffer text = { 0 };
     if (fd < 0 || read_all(fd, MAX_DOCUMENT, &text) < 0) {
         error_set(err, error_code_for_errno(errno), "Cannot read its %.200s: %m.", path);
@@ -52,27 +52,27 @@ static json_t *read_blob(int source, const json_t *descriptor, struct error *err
                          json_get_string(blob, "digest", ""), (char[DIGEST_SIZE]){ 0 }, err);
 }
 
-static bool is_for_us(const json_t *platform)
+static bool is_our_platform(const json_t *platform)
 {
     return streq(json_get_string(platform, "architecture", IMAGE_ARCHITECTURE),
                  IMAGE_ARCHITECTURE) &&
            streq(json_get_string(platform, "os", "linux"), "linux");
 }
 
-/* A layout may list platforms whose blobs it lacks. */
+/* Skips platforms that the index lists but whose blobs are missing. */
 static const json_t *choose_platform(int source, const json_t *index)
 {
     const json_t *all = json_object_get(index, "manifests");
     for (size_t i = 0; i < json_array_size(all); i++) {
         json_auto_t *blob = blob_of(json_array_get(all, i));
-        auto_fd int fd = open_in_root(source, json_get_string(blob, "path", ""), O_PATH);
-        if (fd >= 0 && is_for_us(json_object_get(json_array_get(all, i), "platform")))
+        auto_fd int fd = layer_open_in_root(source, json_get_string(blob, "path", ""), O_PATH);
+        if (fd >= 0 && is_our_platform(json_object_get(json_array_get(all, i), "platform")))
             return json_array_get(all, i);
     }
     return NULL;
 }
 
-/* Goes through any indexes, and adds each digest on the way. */
+/* Follows nested indexes to the manifest, appending each digest on the way to `digests`. */
 static json_t *find_manifest(int source, const json_t *descriptor, json_t *digests,
                              struct error *err)
 {
@@ -87,7 +87,7 @@ static json_t *find_manifest(int source, const json_t *descriptor, json_t *diges
     return NULL;
 }
 
-/* A layout often has only a tag, which is given as ":TAG". */
+/* Returns the image's name. A layout often has only a tag, which is returned as ":TAG". */
 static json_t *name_in(const json_t *annotations)
 {
     const char *name =
@@ -114,7 +114,7 @@ static json_t *read_from_layout(int source, const json_t *descriptor, struct err
                      "layers", layers);
 }
 
-/* Here the only digest that is stated is the name of the configuration's file. */
+/* In the `docker save` format, the only digest to verify is the name of the configuration file. */
 static json_t *read_from_save(int source, const json_t *entry, struct error *err)
 {
     const char *path = json_get_string(entry, "Config", "");
@@ -138,14 +138,15 @@ static bool has(int source, const char *name)
     return faccessat(source, name, F_OK, 0) == 0;
 }
 
-/* Attestations and the like are listed as if they were images. */
+/* Filters out attestations and other artifacts that are listed like images. */
 static bool is_runnable(const json_t *config)
 {
-    return is_for_us(config) && json_object_get(json_object_get(config, "rootfs"), "diff_ids");
+    return is_our_platform(config) &&
+           json_object_get(json_object_get(config, "rootfs"), "diff_ids");
 }
 
-/* Newer versions of Docker write both, and the layout has the digests that signatures are for. Some
- * leave it empty, though. */
+/* Recent versions of Docker write both formats. Prefer the OCI layout, whose digests are the ones
+ * that get signed, unless its index is empty. */
 static bool is_read_as_layout(int source)
 {
     if (!has(source, "manifest.json"))
@@ -162,7 +163,7 @@ json_t *manifests_read(int source, struct error *err)
         error_set(
             err, ERR_INVALID_ARGUMENT,
             "It has neither index.json nor manifest.json. Give an OCI layout, or what `docker "
-            "save` writes, which `docker export` is not.");
+            "save` writes. The output of `docker export` will not work.");
         return NULL;
     }
     json_auto_t *images = json_array();
@@ -171,7 +172,7 @@ json_t *manifests_read(int source, struct error *err)
     const json_t *entries = is_layout ? json_object_get(top, "manifests") : top;
     for (size_t i = 0; i < json_array_size(entries) && json_array_size(images) <= MAX_IMAGES; i++) {
         const json_t *entry = json_array_get(entries, i);
-        if (!is_for_us(json_object_get(entry, "platform")))
+        if (!is_our_platform(json_object_get(entry, "platform")))
             continue;
         json_auto_t *image = (is_layout ? read_from_layout : read_from_save)(source, entry, err);
         if (!image)

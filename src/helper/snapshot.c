@@ -1,23 +1,23 @@
-#include "helper/archives.h"
-
+/* The jobs that move a snapshot's archive between the tunnel and a file. */
 #include <endian.h>
 #include <sys/sendfile.h>
 #include <sys/socket.h>
 
 #include "archive/format.h"
 #include "archive/unpack.h"
+#include "helper/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
 #define WRITEBACK_STEP (8 * MIB)
 
-static const struct error broken_off = { ERR_UNAVAILABLE,
-                                         "The sandbox broke off the snapshot. Try again." };
+static const struct error interrupted = { ERR_UNAVAILABLE,
+                                          "The sandbox interrupted the snapshot. Try again." };
 
 static json_t *read_report(void)
 {
-    json_t *written = control_read_guests_report();
-    return written ? json_pack("{s:o}", "written", written) : report_of_error(&broken_off);
+    json_t *written = helper_control_read_guest_report();
+    return written ? json_pack("{s:o}", "written", written) : report_of_error(&interrupted);
 }
 
 static bool receive_exactly(void *into, size_t length)
@@ -34,7 +34,7 @@ static json_t *report_write_failure(void)
     return report_of_error(&err);
 }
 
-/* Starts writing to the disk while the sandbox is still packing, so the final sync is short. */
+/* Starts writeback while the sandbox is still packing, to shorten the final sync. */
 static void start_writeback(int file, size_t length)
 {
     static size_t unwritten;
@@ -45,12 +45,12 @@ static void start_writeback(int file, size_t length)
     sync_file_range(file, 0, 0, SYNC_FILE_RANGE_WRITE);
 }
 
-/* The long wait for the disk is made here, where it takes none of the server's threads. */
-json_t *archive_receive(int file, uint64_t limit)
+/* The helper does the slow fdatasync, so that it does not occupy one of the server's threads. */
+json_t *snapshot_receive(int file, uint64_t limit)
 {
     static char part[TREE_MAX_PAYLOAD];
-    struct error err = broken_off;
-    uint64_t room = limit + limit / 100 + MIB; /* what cannot be compressed grows a little */
+    struct error err = interrupted;
+    uint64_t room = limit + limit / 100 + MIB; /* incompressible data grows a little */
     for (uint32_t length; receive_exactly(&length, sizeof length); room -= length) {
         length = be32toh(length);
         if (length == 0)
@@ -66,8 +66,8 @@ json_t *archive_receive(int file, uint64_t limit)
     return report_of_error(&err);
 }
 
-/* After a failure to read, the sandbox finds the archive cut short, and says so. */
-json_t *archive_send(int file)
+/* A read error needs no handling here: the guest sees a truncated archive and reports it. */
+json_t *snapshot_send(int file)
 {
     while (sendfile(HELPER_TUNNEL_FD, file, NULL, 16 * MIB) > 0)
         ;
