@@ -13,7 +13,7 @@ static bool is_continuation(char byte)
     return ((unsigned char)byte & 0xc0) == 0x80;
 }
 
-static size_t announced_length(unsigned char lead)
+static size_t length_from_lead_byte(unsigned char lead)
 {
     if (lead < 0x80)
         return 1;
@@ -24,11 +24,11 @@ static size_t announced_length(unsigned char lead)
     return lead < 0xf0 ? 3 : 4;
 }
 
-/* The length of the character at the start, or 0 if there is no valid one. */
+/* Returns the length of the first character, or 0 if it is invalid. */
 static size_t character_length(const char *bytes, size_t available)
 {
     unsigned char lead = (unsigned char)bytes[0];
-    size_t length = announced_length(lead);
+    size_t length = length_from_lead_byte(lead);
     if (length <= 1)
         return length;
     if (length > available)
@@ -44,7 +44,7 @@ static size_t character_length(const char *bytes, size_t available)
     return overlong || surrogate || too_high ? 0 : length;
 }
 
-/* Most text is ASCII, which is passed over a word at a time. */
+/* Fast path: most text is ASCII, which can be checked eight bytes at a time. */
 static size_t ascii_word_length(const char *bytes, size_t available)
 {
     uint64_t word;
@@ -81,7 +81,7 @@ void utf8_append_repaired(struct buffer *into, const char *bytes, size_t length)
     }
 }
 
-/* Steps over one character or bad byte, and returns how much room it takes once repaired. */
+/* Steps over one character or invalid byte, and returns its length after repair. */
 static size_t advance(const char *bytes, size_t length, size_t *at)
 {
     size_t step = character_length(bytes + *at, length - *at);
@@ -116,7 +116,7 @@ size_t utf8_unfinished(const char *bytes, size_t length)
 {
     for (size_t back = 1; back <= MIN(length, 3); back++)
         if (!is_continuation(bytes[length - back]))
-            return announced_length((unsigned char)bytes[length - back]) > back ? back : 0;
+            return length_from_lead_byte((unsigned char)bytes[length - back]) > back ? back : 0;
     return 0;
 }
 

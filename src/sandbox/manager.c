@@ -2,6 +2,7 @@
 
 #include <time.h>
 
+#include "backends/common/mounts/protection.h"
 #include "egress/proxy/ca.h"
 #include "os/fd.h"
 #include "sandbox/backend_select.h"
@@ -35,7 +36,7 @@ size_t manager_remove_orphans(const struct gc *gc, const struct backend *backend
                               const struct backend_options *host)
 {
     struct orphan_search search = { { backend, host, &gc->cancelled, status_of }, gc->store };
-    return backend->tidy && !gc->cancelled ? backend->tidy(&search.context) : 0;
+    return backend->gc && !gc->cancelled ? backend->gc(&search.context) : 0;
 }
 
 static size_t remove_all_orphans(struct gc *gc)
@@ -45,7 +46,7 @@ static size_t remove_all_orphans(struct gc *gc)
     size_t count = 0;
     for (size_t i = 0; i < enabled->count; i++)
         count += manager_remove_orphans(gc, enabled->list[i].backend, &manager->host);
-    return count;
+    return count + protection_remove_leftovers(manager->host.state_dir);
 }
 
 static void log_removal(struct gc *gc, const char *id, const struct sandbox_metadata *metadata,

@@ -2,13 +2,13 @@
 server_tests = [
   'base',
   'call_gate',
-  'courier',
   'diagnose',
   'dial',
-  'link',
+  'mux',
   'policy',
   'redact',
   'sandbox_state',
+  'reliable_text',
   'validate',
 ]
 

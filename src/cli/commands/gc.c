@@ -1,6 +1,7 @@
-/* `sandpit gc`: one round of a server's janitor, for every back end. */
+/* `sandpit gc`: runs one round of a server's garbage collection, for every backend. */
 #include <stdio.h>
 
+#include "backends/common/mounts/protection.h"
 #include "cli/commands/commands.h"
 #include "cli/term/progress.h"
 #include "image/image_store.h"
@@ -12,14 +13,14 @@ struct collector {
     struct backend_options host;
 };
 
-/* One that this state folder has never used does nothing. */
+/* A backend that this state directory has never used does nothing. */
 static size_t remove_all_orphans(struct gc *gc)
 {
     const struct collector *collector = container_of(gc, struct collector, gc);
     size_t count = image_store_sweep(collector->host.image_dir);
     for (const struct backend *const *backend = backends; *backend; backend++)
         count += manager_remove_orphans(gc, *backend, &collector->host);
-    return count;
+    return count + protection_remove_leftovers(collector->host.state_dir);
 }
 
 static void log_removal(struct gc *gc, const char *id, const struct sandbox_metadata *metadata,

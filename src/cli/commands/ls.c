@@ -1,4 +1,4 @@
-/* `sandpit ls`: the sandboxes and snapshots in the state folder. */
+/* `sandpit ls`: lists the sandboxes and snapshots in the state directory. */
 #include <inttypes.h>
 #include <stdio.h>
 

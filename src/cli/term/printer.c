@@ -9,7 +9,7 @@ static void print_in_pool(uv_work_t *work)
     struct printer *printer = container_of(work, struct printer, work);
     struct chunk chunk;
     for (size_t offset = 0; chunk_next(&printer->printing, &offset, &chunk);) {
-        /* As for any script, the value of its last expression is not shown. */
+        /* As when running a script, the value of the last expression is not printed. */
         int fd = chunk.kind == CHUNK_STDOUT ? STDOUT_FILENO : STDERR_FILENO;
         if (chunk.kind != CHUNK_RESULT && write_all(fd, chunk.bytes, chunk.length) < 0)
             printer->error = errno;
@@ -31,13 +31,13 @@ static void after_printing(uv_work_t *work, int status)
 static void start_printing(struct printer *printer)
 {
     struct chunk chunk;
-    size_t whole = 0;
-    while (!printer->is_busy && chunk_next(&printer->received, &whole, &chunk))
+    size_t complete = 0;
+    while (!printer->is_busy && chunk_next(&printer->received, &complete, &chunk))
         ;
-    if (whole == 0 || printer->error)
+    if (complete == 0 || printer->error)
         return;
-    buffer_append(&printer->printing, printer->received.data, whole);
-    buffer_drop(&printer->received, whole);
+    buffer_append(&printer->printing, printer->received.data, complete);
+    buffer_drop(&printer->received, complete);
     printer->is_busy = true;
     uv_queue_work(printer->loop, &printer->work, print_in_pool, after_printing);
 }

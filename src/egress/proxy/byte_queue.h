@@ -1,4 +1,5 @@
-/* Bytes on their way in one direction. Whoever adds to a flow asks for room first. */
+/* Bytes in transit in one direction, with an end-of-stream flag. The limit is soft: producers check
+ * byte_queue_has_room before they append. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,27 +11,27 @@
 
 struct flow {
     struct buffer bytes;
-    bool ended;  /* nothing follows these */
-    bool broken; /* and something should have */
+    bool ended;  /* no more bytes will be added */
+    bool broken; /* the stream ended abnormally */
 };
 
-static inline bool flow_has_room(const struct flow *flow)
+static inline bool flow_has_room(const struct flow *queue)
 {
-    return flow->bytes.length < FLOW_ROOM;
+    return queue->bytes.length < FLOW_ROOM;
 }
 
-static inline bool flow_is_spent(const struct flow *flow)
+static inline bool flow_is_spent(const struct flow *queue)
 {
-    return flow->ended && flow->bytes.length == 0;
+    return queue->ended && queue->bytes.length == 0;
 }
 
-static inline void flow_end(struct flow *flow, bool broken)
+static inline void flow_end(struct flow *queue, bool broken)
 {
-    flow->broken |= broken && !flow->ended;
-    flow->ended = true;
+    queue->broken |= broken && !queue->ended;
+    queue->ended = true;
 }
 
-/* Moves the bytes if there is room, and then their end. */
+/* Moves all the bytes if `to` has room, and then propagates the end of the stream. */
 static inline void flow_pass(struct flow *from, struct flow *to)
 {
     if (flow_has_room(to))

@@ -4,8 +4,20 @@
 #include <zlib.h>
 
 #include "base/text.h"
+#include "egress/proxy/request.h"
 
 #define ZLIB_OR_GZIP (MAX_WBITS + 32)
+
+void reply_init(struct reply *reply, const struct http_head *request, const struct route *route,
+                struct mask *mask, bool has_secret)
+{
+    *reply = (struct reply){ .request = request,
+                             .mask = mask,
+                             .has_secret = has_secret,
+                             .is_download_only = route->is_download_only,
+                             .is_last = request_is_last(request, route),
+                             .is_forwarded = route->is_forwarded };
+}
 
 static bool has_no_body(const struct reply *reply)
 {
@@ -13,7 +25,8 @@ static bool has_no_body(const struct reply *reply)
     return status < 200 || status == 204 || status == 304 || streq(reply->request->method, "HEAD");
 }
 
-/* The request asked for no compression, but some hosts use it all the same. */
+/* A compressed body cannot be searched for secrets. The request asked for no compression, but some
+ * hosts compress anyway. */
 static int plan_decoding(struct reply *reply, struct error *err)
 {
     const char *coding = http_field(&reply->head, "Content-Encoding");
@@ -26,7 +39,8 @@ static int plan_decoding(struct reply *reply, struct error *err)
     reply->inflater = xzalloc(sizeof *reply->inflater);
     if (inflateInit2(reply->inflater, ZLIB_OR_GZIP) != Z_OK)
         abort();
-    reply->framing = reply->request->is_old || reply->head.is_old ? FRAMING_CLOSE : FRAMING_CHUNKED;
+    reply->framing =
+        reply->request->is_http10 || reply->head.is_http10 ? FRAMING_CLOSE : FRAMING_CHUNKED;
     return 0;
 }
 
@@ -35,36 +49,42 @@ static int plan_body(struct reply *reply, struct error *err)
     int status = reply->head.status;
     const char *upgrade = http_field(reply->request, "Upgrade");
     if (status == 407 && reply->is_forwarded)
-        return fail(err, ERR_UNAVAILABLE,
-                    "the server's HTTP_PROXY wants a login. The operator can put one in that URL");
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "the server's HTTP_PROXY requires credentials. The operator can put them in that URL");
     if (status == 101 && (!upgrade || reply->is_download_only))
-        return fail(err, ERR_UNAVAILABLE, "it switches protocols unasked");
+        return fail(err, ERR_UNAVAILABLE,
+                    "it switches protocols without a permitted Upgrade request");
     if (has_no_body(reply)) {
-        reply->state = status == 101 ? REPLY_SWITCHED : status < 200 ? REPLY_AWAITED : REPLY_WHOLE;
+        if (status == 101)
+            reply->state = REPLY_SWITCHED;
+        else if (status >= 200) /* after any other 1xx, the real response is still to come */
+            reply->state = REPLY_COMPLETE;
         return 0;
     }
     if (body_begin(&reply->body, &reply->head, FRAMING_CLOSE, err) < 0)
         return -1;
     reply->framing = reply->body.framing;
-    /* The login of a company's proxy can come back only from that proxy. */
+    /* Without a secret, the mask holds only the upstream proxy's credentials. Only an error page or
+     * a TRACE can echo those. */
     reply->masks_body =
-        reply->is_watched ||
+        reply->has_secret ||
         (reply->mask->forms && (status >= 400 || strcasecmp(reply->request->method, "TRACE") == 0));
-    if (reply->is_watched && !reply->body.done && plan_decoding(reply, err) < 0)
+    if (reply->has_secret && !reply->body.done && plan_decoding(reply, err) < 0)
         return -1;
     reply->state = REPLY_BEGUN;
     return 0;
 }
 
-static bool tells_of_encoding(const struct http_field *field)
+static bool is_encoding_header(const struct http_field *field)
 {
     return http_field_is(field, "Content-Encoding") || http_field_is(field, "Content-Length") ||
            http_field_is(field, "Transfer-Encoding");
 }
 
-static bool is_passed_on(const struct reply *reply, const struct http_field *field)
+static bool is_forwarded_header(const struct reply *reply, const struct http_field *field)
 {
-    return !(reply->inflater && tells_of_encoding(field)) &&
+    return !(reply->inflater && is_encoding_header(field)) &&
            !(reply->is_last && http_field_is(field, "Connection"));
 }
 
@@ -74,7 +94,7 @@ static void write_head(const struct reply *reply, struct buffer *into)
     auto_buffer struct buffer text = { 0 };
     buffer_printf(&text, "%s\r\n", head->status_line);
     for (size_t i = 0; i < head->count; i++)
-        if (is_passed_on(reply, &head->fields[i]))
+        if (is_forwarded_header(reply, &head->fields[i]))
             buffer_printf(&text, "%s: %s\r\n", head->fields[i].name, head->fields[i].value);
     if (reply->is_last && head->status >= 200)
         buffer_puts(&text, "Connection: close\r\n");
@@ -87,7 +107,7 @@ static void write_head(const struct reply *reply, struct buffer *into)
 
 static int pass_head(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
 {
-    reply->was_heard |= from->bytes.length > 0;
+    reply->has_started |= from->bytes.length > 0;
     int result = http_read_response(&from->bytes, &reply->head, err);
     if (result == 0 && from->ended)
         return fail(err, ERR_UNAVAILABLE, "the host closed the connection first");
@@ -100,7 +120,7 @@ static int pass_head(struct reply *reply, struct flow *from, struct flow *to, st
     return 1;
 }
 
-/* A bounded piece at a time, whatever it unpacks to. */
+/* Inflates at most BYTE_QUEUE_LIMIT bytes per call, so that a zip bomb cannot exhaust memory. */
 static int read_inflated(struct reply *reply, struct flow *from, struct buffer *content,
                          bool *is_last, struct error *err)
 {
@@ -118,7 +138,7 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
 
     bool is_starved = reply->body.done && reply->deflated.length == 0;
     *is_last = is_starved && (result == Z_STREAM_END || stream->total_in == 0);
-    if (result == Z_STREAM_END && reply->deflated.length > 0) /* gzip files can be joined */
+    if (result == Z_STREAM_END && reply->deflated.length > 0) /* concatenated gzip members */
         inflateReset(stream);
     else if (!*is_last && result != Z_OK && result != Z_STREAM_END &&
              (result != Z_BUF_ERROR || is_starved))
@@ -126,7 +146,7 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
     return taken > 0 || content->length > 0;
 }
 
-/* 1 if there may be more to do at once. */
+/* Returns 1 if calling again may make progress, 0 if not, or -1 on error. */
 static int pass_body(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
 {
     auto_buffer struct buffer content = { 0 };
@@ -138,7 +158,7 @@ static int pass_body(struct reply *reply, struct flow *from, struct flow *to, st
         mask_apply(reply->mask, &content, is_last);
     body_write(reply->framing, &content, is_last, &to->bytes);
     if (is_last)
-        reply->state = REPLY_WHOLE;
+        reply->state = REPLY_COMPLETE;
     return result;
 }
 

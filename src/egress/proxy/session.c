@@ -1,3 +1,33 @@
+/* One connection through the egress proxy: theory of operation.
+ *
+ * A session has two streams, `guest` and `host`. Its owner fills and drains their queues, and calls
+ * proxy_session_advance, which runs the current phase until nothing moves.
+ *
+ *     REQUEST   Read a request's head. CONNECT, or a URL on a new host, leads to DIALING. A request
+ *               for the connected host leads to EXCHANGE.
+ *     DIALING   Wait for the owner to connect. Then a tunnel goes to SNIFFING, and a proxied
+ *               request to EXCHANGE. A session may also start here, as a tunnel.
+ *     SNIFFING  Identify the tunnel's protocol. HTTP leads to REQUEST. TLS has its SNI checked, and
+ *               leads to REQUEST if the host is inspected, or else to RAW. Anything else leads to
+ *               RAW, except on an inspected host or port 80, where it is refused.
+ *     EXCHANGE  Relay one request's body and its response. Then REQUEST again, or RAW after a 101.
+ *     RAW       Relay bytes unparsed, except to mask a WebSocket from a host that has a secret.
+ *     OVER      Final, and reachable from every phase. Queued output for the guest is still sent.
+ *
+ * A host is inspected if it has a secret or is download-only. The proxy then terminates TLS with a
+ * certificate from ca.c, and opens its own verified TLS connection to the host.
+ *
+ * Invariants:
+ *
+ *   - The owner's `dial` decides whether a host is allowed. The session makes sure that the SNI and
+ *     the Host header do not name a different one (check_claim).
+ *   - A head is checked in full, and rebuilt, before any of the request is sent. Requests are
+ *     handled one at a time, so a pipelined request waits until its own check.
+ *   - A secret is filled in only over TLS or loopback, and only if the Host header names its host.
+ *     Everything that comes back from that host is masked.
+ *   - An error page is sent only to a client that speaks HTTP, and before its response has begun.
+ *     Otherwise the connection is aborted, so that a truncated response cannot look complete.
+ *   - Bytes move only when the next queue has room, which bounds memory in both directions. */
 #include "egress/proxy/session.h"
 
 #include "base/text.h"
@@ -15,19 +45,29 @@ static void finish(struct session *session, bool broken)
     flow_end(&session->guest.out, broken);
 }
 
-/* The text is a comment to a shell, since `curl | bash` runs whatever it gets. */
-static void answer_with(struct session *session, const struct error *why)
+static const char *status_for(enum error_code code)
 {
-    const char *status = why->code == ERR_DENIED        ? "403 Blocked by sandpit"
-                         : why->code == ERR_UNAVAILABLE ? "502 Bad Gateway"
-                         : why->code == ERR_LIMIT       ? "503 Service Unavailable"
-                                                        : "400 Bad Request";
+    switch (code) {
+    case ERR_DENIED:
+        return "403 Blocked by sandpit";
+    case ERR_UNAVAILABLE:
+        return "502 Bad Gateway";
+    case ERR_LIMIT:
+        return "503 Service Unavailable";
+    default:
+        return "400 Bad Request";
+    }
+}
+
+/* The body starts with '#' because `curl | bash` would otherwise execute it. */
+static void send_error_page(struct session *session, const struct error *why)
+{
     auto_free char *text = xasprintf("# sandpit: %s\n", why->message);
     bool wants_body = !streq(session->request.method ?: "", "HEAD");
     buffer_printf(&session->guest.out.bytes,
                   "HTTP/1.1 %s\r\nContent-Type: text/plain\r\nContent-Length: %zu\r\n"
                   "Connection: close\r\n\r\n%s",
-                  status, strlen(text), wants_body ? text : "");
+                  status_for(why->code), strlen(text), wants_body ? text : "");
     finish(session, false);
 }
 
@@ -38,7 +78,7 @@ static void refuse(struct session *session, const struct endpoint *endpoint,
     if (session->phase == PHASE_SNIFFING || session->reply.state != REPLY_AWAITED)
         finish(session, true);
     else
-        answer_with(session, why);
+        send_error_page(session, why);
 }
 
 static void refuse_malformed(struct session *session, const struct error *detail)
@@ -56,7 +96,7 @@ static void dial(struct session *session, bool is_plain)
     side_clear(&session->host);
     mask_clear(&session->mask);
     session->is_connected = session->has_served = false;
-    session->is_watched = session->has_path_token = false;
+    session->has_secret = session->has_path_token = false;
     session->phase = PHASE_DIALING;
     if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
         session_connected(session, NULL, &err);
@@ -69,7 +109,7 @@ void session_dial(struct session *session, const struct endpoint *target)
     dial(session, target->port == 80);
 }
 
-static void watch_for_path_tokens(struct session *session, const struct registry_path *path)
+static void mask_path_tokens(struct session *session, const struct registry_path *path)
 {
     size_t offset = 0;
     for (char *token; (token = registry_path_next_token(path, &offset)); free(token)) {
@@ -78,20 +118,21 @@ static void watch_for_path_tokens(struct session *session, const struct registry
     }
 }
 
-static void watch_for_secrets(struct session *session)
+static void mask_secrets(struct session *session)
 {
     const struct route *route = &session->route;
     const struct registry_paths *paths = &session->policy->registry_paths;
     for (size_t i = 0; i < paths->count; i++)
         if (registry_path_is_for(&paths->items[i], &route->endpoint))
-            watch_for_path_tokens(session, &paths->items[i]);
-    session->is_watched =
+            mask_path_tokens(session, &paths->items[i]);
+    session->has_secret =
         session->has_path_token || policy_secret_for(session->policy, &route->endpoint);
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
             mask_add(&session->mask, session->policy->secrets[i].value);
-    if (route->is_forwarded && *route->proxy_login) /* a proxy's error pages may quote it */
-        mask_add(&session->mask, strchr(route->proxy_login, ' ') + 1);
+    if (route->is_forwarded &&
+        *route->proxy_credentials) /* the proxy's error pages may echo these */
+        mask_add(&session->mask, strchr(route->proxy_credentials, ' ') + 1);
 }
 
 static void begin_exchange(struct session *session);
@@ -100,14 +141,14 @@ void session_connected(struct session *session, const struct route *route, const
 {
     if (err) {
         if (session->request.method)
-            answer_with(session, err);
+            send_error_page(session, err);
         else
             finish(session, true);
         return;
     }
     session->route = *route;
     session->is_connected = true;
-    watch_for_secrets(session);
+    mask_secrets(session);
     if (!session->is_tunnel) {
         begin_exchange(session);
         return;
@@ -123,14 +164,15 @@ static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
     return streq(a->host, b->host) && a->port == b->port;
 }
 
-/* Many sites share an address, so a connection to one could be used to ask for another. It may be
- * named only if the code connected by address, and the name is allowed too. */
+/* Prevents domain fronting. Many sites share an address, so a connection to an allowed site could
+ * be used to request another. The SNI or Host header may differ from the target only if the target
+ * is an IP address and the claimed name is allowed too. */
 static bool check_claim(struct session *session, struct endpoint claimed, const char *where)
 {
     const struct endpoint *target = &session->target;
     claimed.port = claimed.port ?: target->port;
-    session->names_its_host = same_endpoint(&claimed, target);
-    if (session->names_its_host ||
+    session->host_matches = same_endpoint(&claimed, target);
+    if (session->host_matches ||
         (host_is_address(target->host) && session->events->allows(session->ctx, &claimed)))
         return true;
 
@@ -144,10 +186,11 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 
 /* Tunnels */
 
-/* Whether every request must be read, so that TLS ends here and other protocols are refused. */
+/* Whether the proxy must see every request. If so, it terminates TLS and refuses protocols other
+ * than HTTP/1. */
 static bool is_inspected(const struct session *session)
 {
-    return session->is_watched || session->route.is_download_only;
+    return session->has_secret || session->route.is_download_only;
 }
 
 static void refuse_upload(struct session *session, const char *what)
@@ -170,59 +213,61 @@ static void refuse_protocol(struct session *session, const char *reason)
     refuse(session, &session->target, &why);
 }
 
-static void take_hello(struct session *session)
+static void handle_client_hello(struct session *session)
 {
     struct endpoint name;
-    int result = hello_read_name(&session->guest.in.bytes, &name);
+    int result = sni_read(&session->guest.in.bytes, &name);
     if (result == 0 && !session->guest.in.ended)
         return;
     if (result <= 0 || session->route.is_forwarded) {
-        refuse_protocol(session, result <= 0 ? "its TLS greeting is malformed"
+        refuse_protocol(session, result <= 0 ? "its TLS ClientHello is malformed"
                                              : "the server's HTTP_PROXY takes no TLS on port 80");
         return;
     }
-    if (*name.host && !check_claim(session, name, "the name in its TLS greeting"))
+    if (*name.host && !check_claim(session, name, "the name in its TLS ClientHello"))
         return;
     if (!is_inspected(session)) {
         session->phase = PHASE_RAW;
         return;
     }
     session->phase = PHASE_REQUEST;
-    SSL *tls = trust_accept(session->trust, session->target.host);
+    SSL *tls = ca_store_tls_server(session->trust, session->target.host);
     if (tls)
         side_start_tls(&session->guest, tls);
     else
         finish(session, true);
 }
 
-/* Each sniffer says 1, 0, or -1 if it is too early to tell. */
+/* Detects the protocol from the tunnel's first bytes. http_sniff and sni_sniff return 1 for yes, 0
+ * for no, and -1 if they need more bytes. */
 static void sniff(struct session *session)
 {
-    const struct flow *said = &session->guest.in, *heard = &session->host.in;
+    const struct flow *from_guest = &session->guest.in, *from_host = &session->host.in;
     bool is_strict = is_inspected(session) || session->target.port == 80;
-    int is_http = http_sniff(&said->bytes), is_tls = hello_sniff(&said->bytes);
-    if (session->target.port == 443 && said->bytes.length > 0) /* some hosts take any version */
-        is_tls = hello_is_record_type(said->bytes.data[0]);
-    session->is_undecided = !is_strict && is_http < 0 && said->bytes.length > 0;
+    int is_http = http_sniff(&from_guest->bytes), is_tls = sni_sniff(&from_guest->bytes);
+    if (session->target.port == 443 &&
+        from_guest->bytes.length > 0) /* some hosts accept any version */
+        is_tls = sni_is_record_type(from_guest->bytes.data[0]);
+    session->is_undecided = !is_strict && is_http < 0 && from_guest->bytes.length > 0;
 
-    /* Were this to time out, a slow greeting would go unchecked. */
-    if (is_tls < 0 && said->bytes.length > 0 && !said->ended)
+    /* Never time out on possible TLS: a slowly sent ClientHello would escape the SNI check. */
+    if (is_tls < 0 && from_guest->bytes.length > 0 && !from_guest->ended)
         return;
     if (is_tls > 0)
-        take_hello(session);
+        handle_client_hello(session);
     else if (is_http > 0)
         session->phase = PHASE_REQUEST;
-    else if (is_http < 0 && !said->ended && heard->bytes.length == 0 && !heard->ended &&
-             !session->has_waited)
+    else if (is_http < 0 && !from_guest->ended && from_host->bytes.length == 0 &&
+             !from_host->ended && !session->has_waited)
         return;
     else if (!is_strict)
         session->phase = PHASE_RAW;
-    else if (said->bytes.length == 0 && heard->bytes.length == 0)
+    else if (from_guest->bytes.length == 0 && from_host->bytes.length == 0)
         finish(session, false);
     else if (session->route.is_download_only)
         refuse_upload(session, "Data that is not HTTP/1");
     else
-        refuse_protocol(session, session->is_watched
+        refuse_protocol(session, session->has_secret
                                      ? "a host that has a secret takes only HTTP/1.1, with or "
                                        "without TLS"
                                      : "port 80 takes only HTTP/1.1");
@@ -232,7 +277,7 @@ static void pass_raw(struct session *session)
 {
     struct side *guest = &session->guest, *host = &session->host;
     flow_pass(&guest->in, &host->out);
-    if (!session->is_watched)
+    if (!session->has_secret)
         flow_pass(&host->in, &guest->out);
     else if (!websocket_pass(&session->websocket, &session->mask, &host->in, &guest->out))
         finish(session, true);
@@ -243,7 +288,7 @@ static void pass_raw(struct session *session)
 
 /* HTTP */
 
-/* False if the request has been refused. */
+/* Returns false if the request was refused. */
 static bool check_download(struct session *session)
 {
     const char *path = session->path;
@@ -251,7 +296,7 @@ static bool check_download(struct session *session)
         download_check(&session->request, path, &session->route.endpoint, session->policy);
     if (!fault)
         return true;
-    /* The query is left out, since it may hold the very data that was to be sent. */
+    /* Leave out the query, since it may hold the data that the request tried to upload. */
     auto_free char *what = xasprintf("%.20s %.*s%s", session->request.method,
                                      (int)MIN(strcspn(path, "?"), MAX_QUOTED_PATH), path, fault);
     for (char *at = what; *at; at++)
@@ -267,7 +312,7 @@ static void begin_exchange(struct session *session)
     if (session->route.is_download_only && !check_download(session))
         return;
     if ((session->wants_tls || session->guest.tls) && !host->tls) {
-        SSL *tls = trust_connect(session->trust, session->route.endpoint.host);
+        SSL *tls = ca_store_tls_client(session->trust, session->route.endpoint.host);
         if (!tls) {
             refuse(session, &session->target,
                    &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
@@ -281,21 +326,17 @@ static void begin_exchange(struct session *session)
                                                .asked = &session->target,
                                                .route = &session->route,
                                                .policy = session->policy,
-                                               .is_watched = session->is_watched,
+                                               .has_secret = session->has_secret,
                                                .has_path_token = session->has_path_token,
                                                .is_private = is_private,
-                                               .names_its_host = session->names_its_host },
+                                               .host_matches = session->host_matches },
                        &host->out.bytes);
-    session->reply = (struct reply){ .request = &session->request,
-                                     .mask = &session->mask,
-                                     .is_watched = session->is_watched,
-                                     .is_download_only = session->route.is_download_only,
-                                     .is_last = request_is_last(&session->request, &session->route),
-                                     .is_forwarded = session->route.is_forwarded };
+    reply_init(&session->reply, &session->request, &session->route, &session->mask,
+               session->has_secret);
     session->phase = PHASE_EXCHANGE;
 }
 
-/* Sets the path and, unless this is a tunnel, the target. */
+/* Parses the request's target. Sets `path` and, unless this is a tunnel, `target`. */
 static int read_target(struct session *session, struct error *err)
 {
     const struct http_head *request = &session->request;
@@ -307,9 +348,10 @@ static int read_target(struct session *session, struct error *err)
         return 0;
     if (!http_parse_url(request->target, &url))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "its target is not an http or https URL with a valid host and no login");
+                    "its target is not an http or https URL with a valid host and no credentials");
     if (session->is_tunnel && !same_endpoint(&url.endpoint, &session->target))
-        return fail(err, ERR_INVALID_ARGUMENT, "its URL is of another host than the connection");
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "its URL names a different host from the connection's");
 
     session->path = url.path;
     if (session->is_tunnel)
@@ -321,7 +363,7 @@ static int read_target(struct session *session, struct error *err)
     return 0;
 }
 
-static void take_connect(struct session *session)
+static void handle_connect(struct session *session)
 {
     struct endpoint target;
     if (session->is_tunnel || !endpoint_parse(session->request.target, &target) || !target.port) {
@@ -332,7 +374,7 @@ static void take_connect(struct session *session)
     session_dial(session, &target);
 }
 
-static void take_request(struct session *session)
+static void handle_request(struct session *session)
 {
     struct error err;
     struct endpoint claimed;
@@ -341,7 +383,8 @@ static void take_request(struct session *session)
         body_begin(&session->upload, &session->request, FRAMING_LENGTH, &err) < 0)
         refuse_malformed(session, &err);
     else if (host && !endpoint_parse(host, &claimed))
-        refuse_malformed(session, &(struct error){ .message = "its Host header is no host" });
+        refuse_malformed(session,
+                         &(struct error){ .message = "its Host header is not a valid host" });
     else if (!check_claim(session, host ? claimed : session->target, "its Host header"))
         return;
     else if (session->is_connected)
@@ -350,31 +393,31 @@ static void take_request(struct session *session)
         dial(session, !session->wants_tls);
 }
 
-/* Package managers open connections ahead of need and drop them in mid-handshake, so for a
- * registry only a TLS error shows that the certificate was the cause. */
+/* Guesses whether the client rejected our certificate. Package managers open spare connections and
+ * drop them in mid-handshake, so for a registry only an explicit TLS error counts. */
 static bool has_rejected_certificate(const struct session *session)
 {
     const struct side *guest = &session->guest;
     return guest->failure.code && !session->has_served &&
-           !(guest->left_handshake && session->route.is_download_only);
+           !(guest->closed_in_handshake && session->route.is_download_only);
 }
 
 static void await_request(struct session *session)
 {
-    const struct flow *heard = &session->host.in;
+    const struct flow *from_host = &session->host.in;
     struct side *guest = &session->guest;
     struct error err;
     if (!flow_has_room(&session->host.out))
         return;
-    bool host_is_done = session->is_connected && (heard->ended || heard->bytes.length > 0);
+    bool host_is_done = session->is_connected && (from_host->ended || from_host->bytes.length > 0);
     int result = host_is_done ? 0 : http_read_request(&guest->in.bytes, &session->request, &err);
 
     if (result < 0)
         refuse_malformed(session, &err);
     else if (result > 0 && streq(session->request.method, "CONNECT"))
-        take_connect(session);
+        handle_connect(session);
     else if (result > 0)
-        take_request(session);
+        handle_request(session);
     else if (has_rejected_certificate(session))
         refuse_protocol(session, NOT_TRUSTED);
     else if (host_is_done || (guest->in.ended && side_wire_out(&session->host)->bytes.length == 0))
@@ -386,7 +429,7 @@ static bool pass_upload(struct session *session)
     struct flow *from = &session->guest.in, *to = &session->host.out;
     auto_buffer struct buffer content = { 0 };
     struct error err;
-    if (session->upload.done && flow_is_spent(from)) /* that is how a request is called off */
+    if (session->upload.done && flow_is_spent(from)) /* the client cancels by closing */
         flow_end(to, from->broken);
     if (session->upload.done || !flow_has_room(to))
         return true;
@@ -401,17 +444,17 @@ static bool pass_upload(struct session *session)
     return true;
 }
 
-static void fail_at_reply(struct session *session, const struct error *detail)
+static void handle_reply_error(struct session *session, const struct error *detail)
 {
     const struct error *failure = &session->host.failure;
     struct error why;
     error_set(&why, ERR_UNAVAILABLE, "No reply from %s could be passed on: %s.",
               session->target.host, failure->code ? failure->message : detail->message);
-    /* A host may close a kept connection just as it is used again. Clients try anew if they see
-     * only that. */
-    if (session->has_served && !session->reply.was_heard)
+    /* A host may close a keep-alive connection just as it is reused. Close ours too, without an
+     * error page, so that the client retries. */
+    if (session->has_served && !session->reply.has_started)
         finish(session, false);
-    else if (session->guest.in.ended && !failure->code && !session->reply.was_heard)
+    else if (session->guest.in.ended && !failure->code && !session->reply.has_started)
         finish(session, true);
     else
         refuse(session, &session->target, &why);
@@ -425,10 +468,10 @@ static void exchange(struct session *session)
     if (!pass_upload(session))
         return;
     if (reply_pass(reply, &host->in, &guest->out, &err) < 0) {
-        fail_at_reply(session, &err);
+        handle_reply_error(session, &err);
     } else if (reply->state == REPLY_SWITCHED) {
         session->phase = PHASE_RAW;
-    } else if (reply->state != REPLY_WHOLE) {
+    } else if (reply->state != REPLY_COMPLETE) {
         return;
     } else if (reply->framing == FRAMING_CLOSE || host->in.ended || reply->is_last) {
         finish(session, false);
@@ -456,16 +499,16 @@ static void step(struct session *session)
     side_pump(&session->host);
 }
 
-/* A hash of the phase and the flows' lengths: it differs after any step that did something. */
-static size_t state_of(const struct session *session)
+/* Hashes the phase and the state of every queue, to detect whether a step made progress. */
+static size_t progress_hash(const struct session *session)
 {
-    const struct side *sides[] = { &session->guest, &session->host };
+    const struct side *streams[] = { &session->guest, &session->host };
     size_t state = session->phase;
-    for (size_t i = 0; i < ARRAY_LEN(sides); i++) {
-        const struct flow *flows[] = { &sides[i]->in, &sides[i]->out, &sides[i]->sealed_in,
-                                       &sides[i]->sealed_out };
-        for (size_t j = 0; j < ARRAY_LEN(flows); j++)
-            state = state * 0x100000001b3 + flows[j]->bytes.length * 2 + flows[j]->ended;
+    for (size_t i = 0; i < ARRAY_LEN(streams); i++) {
+        const struct flow *queues[] = { &streams[i]->in, &streams[i]->out,
+                                        &streams[i]->ciphertext_in, &streams[i]->ciphertext_out };
+        for (size_t j = 0; j < ARRAY_LEN(queues); j++)
+            state = state * 0x100000001b3 + queues[j]->bytes.length * 2 + queues[j]->ended;
     }
     return state;
 }
@@ -474,13 +517,14 @@ void session_advance(struct session *session)
 {
     size_t before;
     do {
-        before = state_of(session);
+        before = progress_hash(session);
         step(session);
-    } while (state_of(session) != before);
+    } while (progress_hash(session) != before);
     session->is_undecided &= session->phase == PHASE_SNIFFING;
 }
 
-/* A program that rejects the certificate often closes with the rest of the handshake unread. */
+/* A client that rejects the certificate often closes without reading the rest of the handshake,
+ * which arrives here as a reset. */
 void session_note_reset(struct session *session)
 {
     struct side *guest = &session->guest;
@@ -495,7 +539,7 @@ void session_note_reset(struct session *session)
 size_t session_bulk_room(const struct session *session)
 {
     const struct body *body = &session->reply.body;
-    if (session->is_watched || session->host.tls || session->host.in.bytes.length > 0 ||
+    if (session->has_secret || session->host.tls || session->host.in.bytes.length > 0 ||
         session->guest.out.bytes.length > 0)
         return 0;
     if (session->phase == PHASE_RAW)
@@ -503,9 +547,9 @@ size_t session_bulk_room(const struct session *session)
     if (session->phase != PHASE_EXCHANGE || session->reply.state != REPLY_BEGUN ||
         session->reply.masks_body)
         return 0;
-    return body->framing == FRAMING_CLOSE    ? SIZE_MAX
-           : body->framing == FRAMING_LENGTH ? body->left
-                                             : 0;
+    if (body->framing == FRAMING_CLOSE)
+        return SIZE_MAX;
+    return body->framing == FRAMING_LENGTH ? body->left : 0;
 }
 
 void session_passed_bulk(struct session *session, size_t length)
