@@ -148,7 +148,7 @@ struct backend {
         } files;
         enum {
             IMAGES_BY_DIGEST, /* pulled from a registry */
-            IMAGES_ON_SHELF,
+            IMAGES_IN_STORE,
             IMAGES_WITHOUT_DIGEST,
         } images;
     } capabilities;

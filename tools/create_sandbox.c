@@ -29,7 +29,7 @@ static int check_environment(json_t *variables, struct error *err)
 static int check_image(const struct call *call, struct error *err)
 {
     const char *image = json_get_string(call->args, "image", NULL);
-    if (!image || image_name_is_valid(image))
+    if (!image || image_reference_is_valid(image))
         return 0;
     return fail(err, ERR_INVALID_ARGUMENT,
                 "'%.100s' is no image's name. Send one like python:3.13.", image);

@@ -210,9 +210,9 @@ void tool_read_file(struct call *call, struct sandbox *box)
     json_set_flag(args, "pictures",
                   !json_object_get(args, "encoding") && !json_object_get(args, "byte_offset") &&
                       !json_object_get(args, "byte_count"));
-    task_request(
-        call, &(struct request_spec){ .op = "read",
-                                      .args = args,
-                                      .max_reply = ENTRY_JSON_FACTOR * room + 3 * PROTOCOL_MARGIN,
-                                      .done = on_read });
+    task_request(call, &(struct request_spec){ .op = "read",
+                                               .args = args,
+                                               .max_reply = ENTRY_JSON_FACTOR * room +
+                                                            3 * PROTOCOL_CONTEXT_BYTES,
+                                               .done = on_read });
 }

@@ -23,8 +23,8 @@ struct guest_config guest_config_new(const struct launch_spec *spec)
     struct guest_config config = { .spec = spec,
                                    .isolation = backend_isolation(spec->backend, spec->host),
                                    .directory = "/.sandpit-",
-                                   .uid = GUEST_USUAL_ID,
-                                   .gid = GUEST_USUAL_ID,
+                                   .uid = GUEST_DEFAULT_ID,
+                                   .gid = GUEST_DEFAULT_ID,
                                    .memory_mb = spec->limits.memory_mb,
                                    .lease_ms = LEASE_MS,
                                    .has_cpu_quota = true };

@@ -75,7 +75,7 @@ int worker_open_stream(int ends[static 2], struct error *err)
     return 0;
 }
 
-void worker_deliver(struct worker *worker, int stream, const struct error *err)
+void worker_launch_done(struct worker *worker, int stream, const struct error *err)
 {
     struct mailbox *mailbox = lock_mailbox(instance_of(worker));
     mailbox->launch_is_done = true;
@@ -166,9 +166,10 @@ struct instance *worker_launch(uv_loop_t *loop, const struct launch_spec *spec, 
         abort(); /* cannot happen: the loop already has its eventfd */
     instance->has_thread = pthread_create(&instance->thread, NULL, thread_main, instance) == 0;
     if (!instance->has_thread) {
-        worker_deliver(&instance->worker, -1,
-                       &(struct error){
-                           ERR_LIMIT, "The server cannot start another thread. Kill a sandbox." });
+        worker_launch_done(
+            &instance->worker, -1,
+            &(struct error){ ERR_LIMIT,
+                             "The server cannot start another thread. Kill a sandbox." });
         mark_thread_done(instance);
     }
     return instance;

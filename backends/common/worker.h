@@ -53,7 +53,7 @@ int worker_open_stream(int ends[static 2], struct error *err);
 
 /* Hands `stream` to the server. If `stream` is -1, reports `err` instead; if `err` is NULL too,
  * reports success for a job that has no stream. */
-void worker_deliver(struct worker *worker, int stream, const struct error *err);
+void worker_launch_done(struct worker *worker, int stream, const struct error *err);
 
 /* Has the loop call the spec's `ending`. */
 void worker_report_ending(struct worker *worker, const struct error *why, bool can_save);

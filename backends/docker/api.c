@@ -82,7 +82,8 @@ int docker_api_ping(struct docker_api *api, struct error *err)
 {
     static const char header[] = "\nApi-Version: ";
     uint64_t saved_ms = api->service.timeout.ms;
-    auto_fetch struct fetch ping = { .method = "GET", .path = "/_ping" };
+    auto_http_client_request struct http_client_request ping = { .method = "GET",
+                                                                 .path = "/_ping" };
     api->service.timeout.ms = MIN(saved_ms, PING_TIMEOUT_MS);
     int result = docker_api_fetch(api, &ping, "answer a ping", err);
     api->service.timeout.ms = saved_ms;
@@ -101,7 +102,7 @@ int docker_api_ping(struct docker_api *api, struct error *err)
     return 0;
 }
 
-int docker_api_fetch(struct docker_api *api, struct fetch *fetch, const char *doing,
+int docker_api_fetch(struct docker_api *api, struct http_client_request *fetch, const char *doing,
                      struct error *err)
 {
     const char *given = fetch->path;
@@ -132,10 +133,12 @@ json_t *docker_api_call(struct docker_api *api, const char *doing, json_t *body,
         json_append_dump(&text, body);
     json_decref(body);
 
-    auto_fetch struct fetch fetch = { .method = method,
-                                      .path = full_path.data,
-                                      .headers = { "Content-Type: application/json" },
-                                      .body = streq(method, "POST") ? &text : NULL };
+    auto_http_client_request struct http_client_request fetch = {
+        .method = method,
+        .path = full_path.data,
+        .headers = { "Content-Type: application/json" },
+        .body = streq(method, "POST") ? &text : NULL
+    };
     if (docker_api_fetch(api, &fetch, doing, err) < 0)
         return NULL;
     return json_loadb(buffer_text(&fetch.reply), fetch.reply.length, 0, NULL) ?: json_null();
@@ -143,5 +146,5 @@ json_t *docker_api_call(struct docker_api *api, const char *doing, json_t *body,
 
 void docker_api_close(struct docker_api *api)
 {
-    service_close(&api->service);
+    http_service_close(&api->service);
 }

@@ -5,7 +5,7 @@
 #include "net/http_client.h"
 
 struct docker_api {
-    struct service service;
+    struct http_service service;
     char name[300], base_url[320], socket_path[108], cert_dir[4096];
     char version[16]; /* such as "/v1.44" */
     bool is_podman;
@@ -20,7 +20,7 @@ int docker_api_find(struct docker_api *api, bool wants_podman, struct timeout ti
 int docker_api_ping(struct docker_api *api, struct error *err);
 
 /* Fails on any status but 2xx; 404 gives ERR_NOT_FOUND. `doing` completes "could not ...". */
-int docker_api_fetch(struct docker_api *api, struct fetch *fetch, const char *doing,
+int docker_api_fetch(struct docker_api *api, struct http_client_request *fetch, const char *doing,
                      struct error *err);
 
 /* docker_api_fetch for JSON. Takes the reference to `body`, which may be NULL. Returns the reply

@@ -15,13 +15,13 @@
 
 static void receive(struct attach *attach)
 {
-    attach->has_ended |= service_receive(&attach->service, &attach->framed, READ_SIZE) < 0;
+    attach->has_ended |= http_service_receive(&attach->service, &attach->framed, READ_SIZE) < 0;
 }
 
 /* Waits briefly for input. Returns false at the end of the stream, or after the timeout. */
 static bool await_more(struct attach *attach, uint64_t began_ms)
 {
-    if (attach->has_ended || timeout_ran_out(attach->service.timeout, began_ms, began_ms))
+    if (attach->has_ended || timeout_expired(attach->service.timeout, began_ms, began_ms))
         return false;
     poll(&(struct pollfd){ .fd = attach->fd, .events = POLLIN }, 1, TIMEOUT_TICK_MS);
     receive(attach);
@@ -33,7 +33,7 @@ int attach_open(struct attach *attach, const struct docker_api *api, const char 
 {
     *attach = (struct attach){ .service = api->service };
     attach->service.handle = NULL;
-    if ((attach->fd = service_connect(&attach->service, err)) < 0)
+    if ((attach->fd = http_service_connect(&attach->service, err)) < 0)
         return -1;
     auto_buffer struct buffer request = { 0 };
     buffer_printf(
@@ -41,7 +41,7 @@ int attach_open(struct attach *attach, const struct docker_api *api, const char 
         "POST %s/containers/%s/attach?stream=1&stdin=1&stdout=1&stderr=1 HTTP/1.1\r\n"
         "Host: localhost\r\nConnection: Upgrade\r\nUpgrade: tcp\r\nContent-Length: 0\r\n\r\n",
         api->version, container);
-    service_send(&attach->service, &request);
+    http_service_send(&attach->service, &request);
 
     __attribute__((cleanup(http_head_clear))) struct http_head head = { 0 };
     for (uint64_t began_ms = monotonic_ms(); http_read_response(&attach->framed, &head, err) == 0;)
@@ -138,14 +138,14 @@ void attach_relay(struct attach *attach, int stream)
         if (fds[0].revents & POLLIN && !(has_input = read_input(stream, &input)))
             shutdown(attach->fd, SHUT_WR);
         /* Keep relaying after a failed send: the container's last output may be on its way. */
-        if (service_send(&attach->service, &input) < 0)
+        if (http_service_send(&attach->service, &input) < 0)
             buffer_clear(&input);
     }
 }
 
 void attach_close(struct attach *attach)
 {
-    service_close(&attach->service);
+    http_service_close(&attach->service);
     buffer_clear(&attach->framed);
     buffer_clear(&attach->output);
     buffer_clear(&attach->stderr_text);

@@ -5,7 +5,7 @@
 #include "backends/docker/api.h"
 
 struct attach {
-    struct service service;
+    struct http_service service;
     int fd;
     /* `framed` is raw input, `output` is stdout, and `stderr_text` is the start of stderr. */
     struct buffer framed, output, stderr_text;

@@ -188,7 +188,7 @@ static int create(struct container *c, struct error *err)
                                           "POST", "/containers/create?name=%s", c->name)) == 0)
             return 0;
         if (!strstr(err->message, "already in use") ||
-            timeout_ran_out(c->worker->timeout, began_ms, began_ms))
+            timeout_expired(c->worker->timeout, began_ms, began_ms))
             return -1;
         remove_container(c, &(struct error){ 0 }); /* gc may be removing it too */
     }
@@ -201,10 +201,12 @@ static int upload_agent(struct container *c, struct error *err)
     auto_buffer struct buffer tar = { 0 };
     auto_free char *agent = xasprintf("%s/agent", c->config.directory);
     guest_config_pack_agent(agent, &tar);
-    auto_fetch struct fetch fetch = { .method = "PUT",
-                                      .path = path,
-                                      .headers = { "Content-Type: application/x-tar" },
-                                      .body = &tar };
+    auto_http_client_request struct http_client_request fetch = {
+        .method = "PUT",
+        .path = path,
+        .headers = { "Content-Type: application/x-tar" },
+        .body = &tar
+    };
     return docker_api_fetch(&c->api, &fetch, "copy the guest agent into the container", err);
 }
 
@@ -262,7 +264,7 @@ static void container_run(struct worker *worker)
     int ends[2] = { -1, -1 };
     bool is_up = launch_container(&c, ends, &err) == 0;
     bool has_never_run = !is_up && c.spec->is_new && !timeout_is_cancelled(worker->timeout);
-    worker_deliver(worker, ends[0], &err);
+    worker_launch_done(worker, ends[0], &err);
     if (is_up)
         attach_relay(&c.attach, ends[1]);
     closep(&ends[1]);

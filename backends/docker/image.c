@@ -53,12 +53,12 @@ static int pull_image(struct docker_api *api, struct worker *worker, struct erro
     auto_free char *credentials = registry_auth_header(image, worker->timeout);
     json_auto_t *layers = json_object();
     struct pull pull = { worker, layers, 0, { 0 } };
-    auto_fetch struct fetch fetch = { .method = "POST",
-                                      .path = path,
-                                      .headers = { credentials },
-                                      .body = &(struct buffer){ 0 },
-                                      .line = on_line,
-                                      .ctx = &pull };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST",
+                                                                  .path = path,
+                                                                  .headers = { credentials },
+                                                                  .body = &(struct buffer){ 0 },
+                                                                  .line = on_line,
+                                                                  .ctx = &pull };
     report_progress(&pull);
     api->service.timeout.ms *= PULL_TIMEOUT_FACTOR;
     int result = docker_api_fetch(api, &fetch, "pull it", err);

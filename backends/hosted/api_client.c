@@ -54,7 +54,7 @@ int api_client_open(struct api_client *client, const struct provider *provider,
 void api_client_close(struct api_client *client)
 {
     struct account *account = &client->account;
-    service_close(&client->service);
+    http_service_close(&client->service);
     char *strings[] = { account->key,          account->api_url, account->domain,
                         account->machines_url, account->team,    account->project };
     for (size_t i = 0; i < ARRAY_LEN(strings); i++)
@@ -124,7 +124,8 @@ static enum api_error classify_status(long status)
     }
 }
 
-static int fail_for_status(struct api_client *client, const struct fetch *fetch, const char *doing)
+static int fail_for_status(struct api_client *client, const struct http_client_request *fetch,
+                           const char *doing)
 {
     json_auto_t *reply = json_parse_object(buffer_text(&fetch->reply), fetch->reply.length);
     const char *message =
@@ -142,7 +143,7 @@ static int fail_for_status(struct api_client *client, const struct fetch *fetch,
                            error_kind == API_LOCAL_SETUP ? message ?: "" : detail.data);
 }
 
-int api_client_fetch(struct api_client *client, const char *url, struct fetch *fetch,
+int api_client_fetch(struct api_client *client, const char *url, struct http_client_request *fetch,
                      const char *doing)
 {
     client->service.base_url = url;
@@ -153,8 +154,8 @@ int api_client_fetch(struct api_client *client, const char *url, struct fetch *f
     return result < 0 || fetch->status / 100 == 2 ? result : fail_for_status(client, fetch, doing);
 }
 
-json_t *api_client_fetch_json(struct api_client *client, const char *url, struct fetch *fetch,
-                              json_t *body, const char *doing)
+json_t *api_client_fetch_json(struct api_client *client, const char *url,
+                              struct http_client_request *fetch, json_t *body, const char *doing)
 {
     json_auto_t *owned = body;
     auto_buffer struct buffer text = { 0 };
@@ -170,7 +171,7 @@ json_t *api_client_fetch_json(struct api_client *client, const char *url, struct
     return json_loadb(buffer_text(&fetch->reply), fetch->reply.length, 0, NULL) ?: json_null();
 }
 
-json_t *api_client_call(struct api_client *client, struct fetch *fetch, json_t *body,
+json_t *api_client_call(struct api_client *client, struct http_client_request *fetch, json_t *body,
                         const char *doing, const char *path, ...)
 {
     const struct account *account = &client->account;

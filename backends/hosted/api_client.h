@@ -37,7 +37,7 @@ struct api_client {
     const struct provider *provider;
     const struct backend_options *host;
     struct account account;
-    struct service service;
+    struct http_service service;
 
     /* The remaining members describe the last failure. */
     enum api_error error_kind;
@@ -59,18 +59,18 @@ int account_getenv(const char *name, char **value, struct error *err);
 bool api_id_is_valid(const char *id);
 
 /* Fails on any status but 2xx. `doing` completes "could not ...". */
-int api_client_fetch(struct api_client *client, const char *url, struct fetch *fetch,
+int api_client_fetch(struct api_client *client, const char *url, struct http_client_request *fetch,
                      const char *doing);
 
 /* api_client_fetch for JSON. Takes the reference to `body`, which may be NULL; a body uses the
  * first header slot. Returns the reply, or NULL on failure. */
-json_t *api_client_fetch_json(struct api_client *client, const char *url, struct fetch *fetch,
-                              json_t *body, const char *doing);
+json_t *api_client_fetch_json(struct api_client *client, const char *url,
+                              struct http_client_request *fetch, json_t *body, const char *doing);
 
 /* api_client_fetch_json for a path under the account's API URL. Adds the team to the query, and
  * puts the key in the second header slot. */
 PRINTF_LIKE(5)
-json_t *api_client_call(struct api_client *client, struct fetch *fetch, json_t *body,
+json_t *api_client_call(struct api_client *client, struct http_client_request *fetch, json_t *body,
                         const char *doing, const char *path, ...);
 
 /* Records a failure, such as one that the HTTP status does not reveal. Returns -1. */

@@ -76,7 +76,7 @@ static int store_details(struct api_client *client, struct machine *machine, jso
 static int create(struct api_client *client, struct machine *machine)
 {
     bool is_public = machine->spec->host->public_urls;
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     json_t *body =
         json_pack("{s:s, s:O, s:b, s:b, s:{s:b}}", "templateID", machine->spec->image, "metadata",
                   machine->labels, "autoPause", false, "allow_internet_access", false, "network",
@@ -109,7 +109,7 @@ static int64_t parse_time(const char *text)
  * header. */
 static json_t *fetch_status(struct api_client *client, struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "GET" };
+    auto_http_client_request struct http_client_request fetch = { .method = "GET" };
     json_t *reply =
         api_client_call(client, &fetch, NULL, "describe the sandbox", "/sandboxes/%s", machine->id);
     int64_t end_ms = parse_time(json_get_string(reply, "endAt", ""));
@@ -131,7 +131,7 @@ static int read_size(struct api_client *client, struct machine *machine)
 /* E2B silently shortens a timeout that exceeds the plan's maximum lifetime, so read it back. */
 static int renew(struct api_client *client, struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     uint64_t asked_ms = machine_clock_ms() + machine->spec->host->hosted_timeout_ms;
     json_auto_t *done = api_client_call(client, &fetch, with_timeout(machine, json_object()),
                                         "renew the timeout", "/sandboxes/%s/timeout", machine->id);
@@ -144,7 +144,7 @@ static int renew(struct api_client *client, struct machine *machine)
 
 static int pause_machine(struct api_client *client, const struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     json_auto_t *done = api_client_call(client, &fetch, json_object(), "pause the sandbox",
                                         "/sandboxes/%s/pause", machine->id);
     return done ? 0 : -1;
@@ -152,7 +152,7 @@ static int pause_machine(struct api_client *client, const struct machine *machin
 
 static int resume(struct api_client *client, struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     json_t *reply = api_client_call(client, &fetch, with_timeout(machine, json_object()),
                                     "resume the sandbox", "/v2/sandboxes/%s/connect", machine->id);
     return store_details(client, machine, reply);
@@ -161,7 +161,7 @@ static int resume(struct api_client *client, struct machine *machine)
 static int list_page(struct api_client *client, const char *owner, json_t *found,
                      struct buffer *next)
 {
-    auto_fetch struct fetch fetch = { .method = "GET" };
+    auto_http_client_request struct http_client_request fetch = { .method = "GET" };
     json_auto_t *page = api_client_call(client, &fetch, NULL, "list sandboxes",
                                         "/v2/sandboxes?metadata=" LABEL_OWNER "%%3D%s%s%s", owner,
                                         next->length ? "&nextToken=" : "", buffer_text(next));
@@ -176,7 +176,7 @@ static int list_page(struct api_client *client, const char *owner, json_t *found
 
 static int remove_machine(struct api_client *client, const char *id)
 {
-    auto_fetch struct fetch fetch = { .method = "DELETE" };
+    auto_http_client_request struct http_client_request fetch = { .method = "DELETE" };
     json_auto_t *done =
         api_client_call(client, &fetch, NULL, "remove the sandbox", "/sandboxes/%s", id);
     return done ? 0 : -1;
@@ -197,7 +197,7 @@ static char *envd_url(const struct api_client *client, const struct machine *mac
 
 /* The caller puts the Content-Type in the first header slot. */
 static int post_to_envd(struct api_client *client, const struct machine *machine, const char *path,
-                        struct fetch *fetch, const char *doing)
+                        struct http_client_request *fetch, const char *doing)
 {
     auto_free char *url = envd_url(client, machine, path);
     auto_free char *id = xasprintf("E2b-Sandbox-Id: %s", machine->id);
@@ -230,7 +230,8 @@ static int upload(struct api_client *client, const struct machine *machine)
                   boundary, program);
     buffer_append(&form, agent->data, agent->length);
     buffer_printf(&form, "\r\n--%s--\r\n", boundary);
-    auto_fetch struct fetch fetch = { .headers = { type }, .body = &form };
+    auto_http_client_request struct http_client_request fetch = { .headers = { type },
+                                                                  .body = &form };
     return post_to_envd(client, machine, path.data, &fetch, "upload the guest agent");
 }
 
@@ -297,10 +298,12 @@ static int run(struct api_client *client, const struct machine *machine,
     struct output_reader reader = { .events = events, .ctx = ctx };
     auto_buffer struct buffer request = { 0 };
     append_start_request(machine, &request);
-    auto_fetch struct fetch fetch = { .headers = { "Content-Type: application/connect+json" },
-                                      .body = &request,
-                                      .take = handle_messages,
-                                      .ctx = &reader };
+    auto_http_client_request struct http_client_request fetch = {
+        .headers = { "Content-Type: application/connect+json" },
+        .body = &request,
+        .take = handle_messages,
+        .ctx = &reader
+    };
     int result =
         post_to_envd(client, machine, "/process.Process/Start", &fetch, "run the guest agent");
     json_auto_t *last = reader.last;
@@ -319,8 +322,9 @@ static int write_stdin(struct api_client *client, const struct machine *machine,
     buffer_printf(&body, "{\"process\":{\"pid\":%s},\"input\":{\"stdin\":\"", batch->command_id);
     base64_encode(&body, batch->text.data, batch->text.length);
     buffer_puts(&body, "\"}}");
-    auto_fetch struct fetch fetch = { .headers = { "Content-Type: application/json" },
-                                      .body = &body };
+    auto_http_client_request struct http_client_request fetch = {
+        .headers = { "Content-Type: application/json" }, .body = &body
+    };
     return post_to_envd(client, machine, "/process.Process/SendInput", &fetch,
                         "reach the guest agent");
 }

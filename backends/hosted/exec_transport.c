@@ -92,13 +92,13 @@ static void decode(struct exec_transport *transport, const char *text, size_t le
 {
     LOCK(transport);
     struct reliable_text *reliable_text = &transport->reliable_text;
-    uint64_t confirmed = reliable_text->confirmed;
+    uint64_t confirmed = reliable_text->acked;
     reliable_text_feed(reliable_text, text, length, bytes);
     if (!transport->has_boot_report)
         take_boot_report(transport, bytes);
     if (!reliable_text_is_waiting(reliable_text))
         transport->unanswered_since_ms = 0;
-    else if (reliable_text->confirmed > confirmed)
+    else if (reliable_text->acked > confirmed)
         transport->unanswered_since_ms = monotonic_ms();
     transport->unreachable_since_ms = 0;
     if (reliable_text->has_gap)
@@ -210,7 +210,7 @@ struct exec_transport *exec_transport_new(struct api_client *client, const struc
                                           .stream = ends[1],
                                           .wake_fd = take_fd(&wake_fd),
                                           .lock = PTHREAD_MUTEX_INITIALIZER,
-                                          .reliable_text.is_thrifty = true };
+                                          .reliable_text.delayed_ack = true };
     /* This cannot fail, because the worker's client has already loaded the same account. */
     api_client_open(&transport->reader_client, client->provider, client->host,
                     (struct timeout){ 0, &transport->must_abort_run });

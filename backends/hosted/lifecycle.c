@@ -314,7 +314,7 @@ static void run(struct worker *worker)
                                       .stream = -1 };
     struct error err;
     bool is_up = launch(&hosted, &err) == 0;
-    worker_deliver(worker, is_up ? take_fd(&hosted.stream) : -1, &err);
+    worker_launch_done(worker, is_up ? take_fd(&hosted.stream) : -1, &err);
     if (is_up)
         supervise(&hosted);
     teardown(&hosted);

@@ -39,8 +39,8 @@ static enum api_error classify_error(long status, const char *message, enum api_
     return status == STATUS_LOCAL_SETUP ? API_LOCAL_SETUP : fallback;
 }
 
-static json_t *bridge_fetch(struct api_client *client, struct fetch *fetch, const char *verb,
-                            json_t *body, const char *doing)
+static json_t *bridge_fetch(struct api_client *client, struct http_client_request *fetch,
+                            const char *verb, json_t *body, const char *doing)
 {
     auto_free char *url = xasprintf("http://localhost/%s", verb);
     client->service.is_remote = false;
@@ -56,7 +56,7 @@ static json_t *bridge_fetch(struct api_client *client, struct fetch *fetch, cons
 static json_t *bridge_call(struct api_client *client, const char *verb, json_t *body,
                            const char *doing)
 {
-    auto_fetch struct fetch fetch = { 0 };
+    auto_http_client_request struct http_client_request fetch = { 0 };
     return bridge_fetch(client, &fetch, verb, body, doing);
 }
 
@@ -176,8 +176,9 @@ static void handle_line(void *ctx, const char *text, size_t length)
 static int run(struct api_client *client, const struct machine *machine,
                const struct command_events *events, void *ctx)
 {
-    auto_fetch struct fetch fetch = { .line = handle_line,
-                                      .ctx = &(struct output_reader){ events, ctx } };
+    auto_http_client_request struct http_client_request fetch = {
+        .line = handle_line, .ctx = &(struct output_reader){ events, ctx }
+    };
     json_t *body =
         json_pack("{s:s, s:o}", "id", machine->id, "command", bootstrap_command(&machine->config));
     json_auto_t *done = bridge_fetch(client, &fetch, "run", body, "run the guest agent");

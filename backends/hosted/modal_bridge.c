@@ -44,7 +44,7 @@ static int start(const struct backend_options *host, struct error *err)
 {
     if (bridge.pid > 0)
         log_line("The bridge to Modal has ended. Is Node version 22? %s",
-                 buffer_text(&bridge.complaint));
+                 buffer_text(&bridge.stderr_text));
     subprocess_end(&bridge);
     auto_free char *directory = xasprintf("%s/modal", host->state_dir);
     json_auto_t *argv =

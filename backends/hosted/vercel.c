@@ -113,7 +113,7 @@ static json_t *urls_of(const json_t *routes)
 
 static int create(struct api_client *client, struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     machine->began_ms = machine_clock_ms();
     json_auto_t *reply = api_client_call(client, &fetch, settings_for(client, machine),
                                          "create a sandbox", "/v3/sandboxes");
@@ -150,7 +150,7 @@ static int store_deadline(struct api_client *client, struct machine *machine, js
 
 static int fetch_status(struct api_client *client, struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "GET" };
+    auto_http_client_request struct http_client_request fetch = { .method = "GET" };
     return store_deadline(client, machine,
                           api_client_call(client, &fetch, NULL, "describe the sandbox", SESSION,
                                           session_of(machine)));
@@ -168,7 +168,7 @@ static int renew(struct api_client *client, struct machine *machine)
     if (wanted_ms < machine->granted_ms + MIN_EXTENSION_MS)
         return is_fresh ? 0 : fetch_status(client, machine);
 
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     json_t *body = json_pack("{s:I}", "duration", (json_int_t)(wanted_ms - machine->granted_ms));
     json_t *reply = api_client_call(client, &fetch, body, "renew the timeout",
                                     SESSION "/extend-timeout", session_of(machine));
@@ -197,10 +197,11 @@ static int upload(struct api_client *client, const struct machine *machine)
     auto_buffer struct buffer tar = { 0 }, body = { 0 };
     guest_config_pack_agent(program, &tar);
     append_gzipped(&body, &tar);
-    auto_fetch struct fetch fetch = { .method = "POST",
-                                      .headers = { "Content-Type: application/gzip", NULL,
-                                                   "x-cwd: /" },
-                                      .body = &body };
+    auto_http_client_request struct http_client_request fetch = {
+        .method = "POST",
+        .headers = { "Content-Type: application/gzip", NULL, "x-cwd: /" },
+        .body = &body
+    };
     json_auto_t *done = api_client_call(client, &fetch, NULL, "upload the guest agent",
                                         SESSION "/fs/write", session_of(machine));
     return done ? 0 : -1;
@@ -228,7 +229,7 @@ static void handle_log_line(void *ctx, const char *text, size_t length)
 
 static json_t *start_command(struct api_client *client, const struct machine *machine)
 {
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     json_auto_t *args = bootstrap_command(&machine->config);
     json_t *body = json_pack("{s:O, s:O, s:{}, s:b, s:b}", "command", json_array_get(args, 0),
                              "args", args, "env", "sudo", true, "attachStdin", true);
@@ -250,7 +251,9 @@ static int run(struct api_client *client, const struct machine *machine,
     events->on_started(ctx, id);
 
     struct output_reader reader = { events, ctx, NULL };
-    auto_fetch struct fetch fetch = { .method = "GET", .line = handle_log_line, .ctx = &reader };
+    auto_http_client_request struct http_client_request fetch = { .method = "GET",
+                                                                  .line = handle_log_line,
+                                                                  .ctx = &reader };
     json_auto_t *done = api_client_call(client, &fetch, NULL, "reach the guest agent",
                                         SESSION "/cmd/%s/logs", session_of(machine), id);
     json_auto_t *error = reader.error;
@@ -264,7 +267,7 @@ static int run(struct api_client *client, const struct machine *machine,
 static int write_stdin(struct api_client *client, const struct machine *machine,
                        const struct stdin_batch *batch)
 {
-    auto_fetch struct fetch fetch = { .method = "POST" };
+    auto_http_client_request struct http_client_request fetch = { .method = "POST" };
     json_t *body =
         json_pack("{s:o, s:I}", "data", json_base64(batch->text.data, batch->text.length), "offset",
                   (json_int_t)batch->offset);
@@ -277,7 +280,7 @@ static int write_stdin(struct api_client *client, const struct machine *machine,
 static int list_page(struct api_client *client, const char *owner, json_t *found,
                      struct buffer *next)
 {
-    auto_fetch struct fetch fetch = { .method = "GET" };
+    auto_http_client_request struct http_client_request fetch = { .method = "GET" };
     json_auto_t *page = api_client_call(client, &fetch, NULL, "list sandboxes",
                                         "/v2/sandboxes?project=%s&tags=" LABEL_OWNER "%%3A%s%s%s",
                                         client->account.project, owner,
@@ -293,7 +296,7 @@ static int list_page(struct api_client *client, const char *owner, json_t *found
 
 static int remove_machine(struct api_client *client, const char *id)
 {
-    auto_fetch struct fetch fetch = { .method = "DELETE" };
+    auto_http_client_request struct http_client_request fetch = { .method = "DELETE" };
     json_auto_t *done =
         api_client_call(client, &fetch, NULL, "remove the sandbox", "/v2/sandboxes/%s?projectId=%s",
                         id, client->account.project);

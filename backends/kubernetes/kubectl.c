@@ -43,7 +43,7 @@ int kubectl_fail(const struct subprocess *program, const char *doing, struct err
                     "The cluster has not answered for %.15g s, so kubectl could not %s. "
                     "Check it, or raise --backend-wait.",
                     ms_to_seconds(program->timeout.ms), doing);
-    auto_free char *text = xstrdup(buffer_text(&program->complaint));
+    auto_free char *text = xstrdup(buffer_text(&program->stderr_text));
     const char *last = "it gave no reason";
     for (char *rest = text, *line; (line = strsep(&rest, "\n"));)
         last = *line && !starts_with(line, "command terminated") ? line : last;

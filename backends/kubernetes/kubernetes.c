@@ -193,7 +193,7 @@ static int await_pod(struct pod *pod, struct error *err)
         return -1;
     watch.timeout.ms = MIN(timeout.ms, POLL_INTERVAL_MS);
     enum pod_state state = pod_state_of(NULL, "", err);
-    while (state < POD_RUNNING && !timeout_ran_out(timeout, watch.began_ms, watch.began_ms)) {
+    while (state < POD_RUNNING && !timeout_expired(timeout, watch.began_ms, watch.began_ms)) {
         state = watch_once(pod, &watch, state, err);
         timeout.ms = pod->worker->timeout.ms * (state == POD_STARTING ? PULL_TIMEOUT_FACTOR : 1);
     }
@@ -261,7 +261,7 @@ static void pod_run(struct worker *worker)
 
     struct error err;
     int stream = launch_pod(&pod, &err);
-    worker_deliver(worker, stream, &err);
+    worker_launch_done(worker, stream, &err);
     if (stream >= 0)
         worker_await_destroy(worker);
     subprocess_end(&pod.exec);

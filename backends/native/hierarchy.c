@@ -60,7 +60,7 @@ static char *writable_group(const char *memberships, const char *mounts, const c
 {
     auto_free char *group = own_group(memberships, controller);
     auto_free char *directory = group ? directory_of(mounts, controller, group) : NULL;
-    return directory && access(directory, W_OK) == 0 ? path_tidy(directory) : NULL;
+    return directory && access(directory, W_OK) == 0 ? path_normalize(directory) : NULL;
 }
 
 static void read_from(const char *group, const char *name, struct buffer *into)

@@ -30,7 +30,7 @@ static bool is_real_root(void)
 static void choose_ids(struct host *host)
 {
     host->shifted = is_real_root();
-    host->guest_id = host->shifted ? 0 : GUEST_USUAL_ID;
+    host->guest_id = host->shifted ? 0 : GUEST_DEFAULT_ID;
     unsigned count = host->shifted ? SHIFTED_ID_COUNT : 1;
     snprintf(host->uid_map, sizeof host->uid_map, "%u %u %u\n", host->guest_id,
              host->shifted ? SHIFTED_ID_BASE : geteuid(), count);

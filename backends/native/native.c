@@ -179,7 +179,7 @@ const struct backend backend_native = {
     .capabilities = { .isolation = "namespaces",
                       .mounts = true,
                       .gpu = true,
-                      .images = IMAGES_ON_SHELF },
+                      .images = IMAGES_IN_STORE },
     .probe = native_probe,
     .launch = native_launch,
     .destroy = native_destroy,

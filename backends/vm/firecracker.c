@@ -31,15 +31,15 @@ static json_t *api_request(const struct vm *vm, const char *method, const char *
     json_auto_t *owned = body;
     auto_buffer struct buffer text = { 0 };
     auto_free char *socket_path = xasprintf("/proc/self/fd/%d/" API_SOCKET, vm->socket_dir);
-    struct service service = { "Firecracker", "http://localhost", socket_path,
-                               .timeout = { vm->timeout.ms, NULL } };
-    auto_fetch struct fetch fetch = {
+    struct http_service service = { "Firecracker", "http://localhost", socket_path,
+                                    .timeout = { vm->timeout.ms, NULL } };
+    auto_http_client_request struct http_client_request fetch = {
         method, path, { "Content-Type: application/json" }, .body = owned ? &text : NULL
     };
     if (owned)
         json_append_dump(&text, owned);
     int result = http_client_run(&service, &fetch, err);
-    service_close(&service);
+    http_service_close(&service);
     json_auto_t *reply = json_parse_object(buffer_text(&fetch.reply), fetch.reply.length);
     if (result == 0 && fetch.status / 100 == 2)
         return reply ? json_incref(reply) : json_null();
@@ -213,7 +213,7 @@ const struct backend backend_firecracker = {
     .name = "firecracker",
     .variant =
         &(const struct monitor){ .has_vsock = true, .start = start, .set_paused = set_paused },
-    .capabilities = { .isolation = "vm", .images = IMAGES_ON_SHELF },
+    .capabilities = { .isolation = "vm", .images = IMAGES_IN_STORE },
     .default_image = DEFAULT_IMAGE,
     .caveat =
         "This backend is tested only against mocks of Firecracker and its jailer. docs/microvms.md "

@@ -126,7 +126,7 @@ static void doctor(const struct backend_options *host, json_t *checks)
 const struct backend backend_qemu = {
     .name = "qemu",
     .variant = &(const struct monitor){ .start = start },
-    .capabilities = { .isolation = "vm", .images = IMAGES_ON_SHELF },
+    .capabilities = { .isolation = "vm", .images = IMAGES_IN_STORE },
     .default_image = DEFAULT_IMAGE,
     .probe = probe,
     .launch = vm_launch,

@@ -138,7 +138,7 @@ int vm_wait(struct vm *vm, struct error *err)
 {
     if (!vm_read_console(vm, RETRY_MS))
         return fail_to_boot(vm, "did not boot", err);
-    if (!timeout_ran_out(vm->timeout, vm->program.began_ms, vm->program.began_ms))
+    if (!timeout_expired(vm->timeout, vm->program.began_ms, vm->program.began_ms))
         return 0;
     auto_free char *what =
         xasprintf("has not booted in %.15g s (--backend-wait)", ms_to_seconds(vm->timeout.ms));
@@ -192,7 +192,7 @@ static int lock_data_disk(struct vm *vm, struct error *err)
     vm->disk_lock = open(vm->data_disk, O_RDONLY | O_CLOEXEC);
     for (uint64_t began_ms = monotonic_ms(); flock(vm->disk_lock, LOCK_EX | LOCK_NB) < 0;
          usleep(RETRY_MS * 1000))
-        if (errno != EWOULDBLOCK || timeout_ran_out(vm->timeout, began_ms, began_ms))
+        if (errno != EWOULDBLOCK || timeout_expired(vm->timeout, began_ms, began_ms))
             return fail(err, ERR_UNAVAILABLE, "The sandbox's disk %s is still in use. Try again.",
                         vm->data_disk);
     return 0;
@@ -321,7 +321,7 @@ static void run(struct worker *worker)
     int ends[2] = { -1, -1 };
     bool is_up = launch(&vm, ends, &err) == 0;
     auto_fd int stream = ends[1];
-    worker_deliver(worker, ends[0], &err);
+    worker_launch_done(worker, ends[0], &err);
     if (!is_up)
         return;
     bool has_died = vm_transport_relay(&vm, worker, stream);

@@ -7,13 +7,13 @@
 
 #define ESCAPE_LENGTH 6
 
-static void record_member_byte(struct scan *scan, char byte)
+static void record_member_byte(struct json_prescan *scan, char byte)
 {
     if (scan->depth == 1 && scan->member_length < sizeof scan->member)
         scan->member[scan->member_length++] = byte;
 }
 
-static void end_member(struct scan *scan)
+static void end_member(struct json_prescan *scan)
 {
     if (scan->depth != 1)
         return;
@@ -25,7 +25,7 @@ static void end_member(struct scan *scan)
     scan->member_length = 0;
 }
 
-static void scan_structure(struct scan *scan, char byte)
+static void scan_structure(struct json_prescan *scan, char byte)
 {
     if (byte == '{' || byte == '[') {
         scan->depth++;
@@ -48,7 +48,7 @@ static void scan_structure(struct scan *scan, char byte)
         scan->refusal = "The message has over 100,000 values. Send bulk data as text in a string.";
 }
 
-void scan_feed(struct scan *scan, const char *bytes, size_t length)
+void json_prescan_feed(struct json_prescan *scan, const char *bytes, size_t length)
 {
     for (size_t i = 0; i < length; i++) {
         if (!scan->in_string) {
@@ -64,7 +64,7 @@ void scan_feed(struct scan *scan, const char *bytes, size_t length)
         scan->refusal = "The message is over 64 MiB. Send a large file in parts, with append.";
 }
 
-json_t *scan_id(const struct scan *scan)
+json_t *json_prescan_id(const struct json_prescan *scan)
 {
     if (!*scan->id)
         return NULL;
@@ -100,7 +100,7 @@ static void replace_lone_surrogates(struct buffer *message)
     }
 }
 
-json_t *scan_parse(struct buffer *message, json_error_t *why)
+json_t *json_prescan_parse(struct buffer *message, json_error_t *why)
 {
     buffer_drop(message, utf8_bom_length(message->data, message->length));
     if (message->length > 0)

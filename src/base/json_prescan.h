@@ -15,7 +15,7 @@
 #define MESSAGE_MAX_PARSED_ON_LOOP (256 * KIB)
 
 /* Zero this struct at the start of each message. */
-struct scan {
+struct json_prescan {
     size_t bytes, depth, values;
     const char *refusal; /* the error message, once a limit is exceeded */
     bool in_string, escaped;
@@ -26,11 +26,11 @@ struct scan {
     char id[256]; /* the text of the "id" member, once seen */
 };
 
-void scan_feed(struct scan *scan, const char *bytes, size_t length);
+void json_prescan_feed(struct json_prescan *scan, const char *bytes, size_t length);
 
 /* Returns the id as a new reference, or NULL if no string or integer id has been seen. */
-json_t *scan_id(const struct scan *scan);
+json_t *json_prescan_id(const struct json_prescan *scan);
 
 /* Parses a complete message, and may modify the buffer. Returns NULL and sets `why` if it is not
  * JSON. */
-json_t *scan_parse(struct buffer *message, json_error_t *why);
+json_t *json_prescan_parse(struct buffer *message, json_error_t *why);

@@ -26,7 +26,7 @@ char *path_parent(const char *path)
     return slash ? xstrndup(path, MAX((size_t)(slash - path), 1)) : xstrdup(".");
 }
 
-char *path_tidy(const char *path)
+char *path_normalize(const char *path)
 {
     auto_free char *copy = xstrdup(path);
     auto_buffer struct buffer normal = { 0 };
@@ -38,7 +38,7 @@ char *path_tidy(const char *path)
 
 char *path_resolve(const char *path)
 {
-    auto_free char *normal = path_tidy(path);
+    auto_free char *normal = path_normalize(path);
     char *current = xstrdup("/");
     for (char *rest = normal + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;

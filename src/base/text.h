@@ -26,7 +26,7 @@ char *path_parent(const char *path);
 
 /* Removes "." and repeated slashes from an absolute path. ".." is kept, because its meaning depends
  * on symlinks. The caller frees the result. */
-char *path_tidy(const char *path);
+char *path_normalize(const char *path);
 
 /* Like realpath for an absolute path whose last components need not exist. The caller frees the
  * result. */

@@ -73,11 +73,11 @@ static void answer(struct devtools *devtools, const json_t *id, json_t *result, 
 static void take_message(struct devtools *devtools)
 {
     bool too_large = devtools->scan.refusal || devtools->scan.bytes > MAX_MESSAGE;
-    json_auto_t *message = too_large ? NULL : scan_parse(&devtools->message, NULL);
-    json_auto_t *id = scan_id(&devtools->scan);
+    json_auto_t *message = too_large ? NULL : json_prescan_parse(&devtools->message, NULL);
+    json_auto_t *id = json_prescan_id(&devtools->scan);
     const char *method = json_get_string(message, "method", NULL);
     buffer_drop(&devtools->message, devtools->message.length);
-    devtools->scan = (struct scan){ 0 };
+    devtools->scan = (struct json_prescan){ 0 };
 
     if (method)
         devtools->event(devtools, json_get_string(message, "sessionId", ""), method,
@@ -94,7 +94,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     channel_consumed(devtools->channel, length);
     for (size_t at = 0; at < length && devtools->channel;) {
         size_t span = strnlen(bytes + at, length - at);
-        scan_feed(&devtools->scan, bytes + at, span);
+        json_prescan_feed(&devtools->scan, bytes + at, span);
         if (devtools->scan.bytes <= MAX_MESSAGE)
             buffer_append(&devtools->message, bytes + at, span);
         at += span + 1;

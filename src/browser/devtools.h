@@ -16,7 +16,7 @@ struct devtools {
 
     struct channel *channel; /* NULL once closed */
     struct buffer message;
-    struct scan scan;
+    struct json_prescan scan;
     json_int_t last_id;
     LIST_HEAD(, command) pending;
 };

@@ -15,22 +15,22 @@
 void egress_init(struct sandbox *box)
 {
     struct egress *egress = &box->egress;
-    const struct rules *ceiling = &box->manager->options.policy->hosts;
+    const struct host_rules *ceiling = &box->manager->options.policy->hosts;
     const json_t *asked = json_object_get(box->record, "allow_hosts");
     struct error err;
     egress->incidents = json_object();
     TAILQ_INIT(&egress->half_closed);
     for (size_t i = 0; !asked && i < ceiling->count; i++)
-        rules_append(&egress->rules, &ceiling->items[i]);
+        host_rules_append(&egress->rules, &ceiling->items[i]);
     /* What the operator has since withdrawn is left out. */
     for (size_t i = 0; i < json_array_size(asked); i++)
-        rules_narrow(ceiling, json_string_value(json_array_get(asked, i)) ?: "", &egress->rules,
-                     &err);
+        host_rules_narrow(ceiling, json_string_value(json_array_get(asked, i)) ?: "",
+                          &egress->rules, &err);
 }
 
 void egress_clear(struct egress *egress)
 {
-    rules_clear(&egress->rules);
+    host_rules_clear(&egress->rules);
     json_decref(egress->incidents);
     json_decref(egress->tally);
 }
@@ -123,10 +123,10 @@ void egress_note_refused(struct sandbox *box, const struct endpoint *endpoint,
 
 static int deny(struct sandbox *box, const struct endpoint *endpoint, struct error *err)
 {
-    const struct rules *ceiling = &box->manager->options.policy->hosts;
-    bool is_narrowed = endpoint->port ? rules_permit(ceiling, endpoint, &(struct permit){ 0 })
-                                      : rules_permit_some_port(ceiling, endpoint);
-    auto_free char *host = endpoint_as_rule(endpoint), *remedy = rules_remedy(endpoint);
+    const struct host_rules *ceiling = &box->manager->options.policy->hosts;
+    bool is_narrowed = endpoint->port ? host_rules_permit(ceiling, endpoint, &(struct permit){ 0 })
+                                      : host_rules_permit_some_port(ceiling, endpoint);
+    auto_free char *host = endpoint_as_rule(endpoint), *remedy = host_rules_remedy(endpoint);
     if (is_narrowed)
         error_set(err, ERR_DENIED,
                   "%s is not in this sandbox's allow_hosts. Create a sandbox that has it.", host);
@@ -144,7 +144,7 @@ static int deny(struct sandbox *box, const struct endpoint *endpoint, struct err
 int egress_check(struct sandbox *box, const struct endpoint *endpoint, struct permit *permit,
                  struct error *err)
 {
-    if (!rules_permit(&box->egress.rules, endpoint, permit))
+    if (!host_rules_permit(&box->egress.rules, endpoint, permit))
         return deny(box, endpoint, err);
     if (audit_check(&box->manager->audit, err) == 0)
         return 0;

@@ -14,7 +14,7 @@ struct sandbox;
 #define EGRESS_MAX_INCIDENTS 8
 
 struct egress {
-    struct rules rules;
+    struct host_rules rules;
     size_t outlets;
     TAILQ_HEAD(, outlet) half_closed; /* by code, oldest first */
     bool is_transparent;              /* programs that ignore proxy variables get out too */

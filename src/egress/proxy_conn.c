@@ -11,10 +11,10 @@
 #define HALF_CLOSED_MS 300000
 /* After its answer, code may finish sending, so that it does not lose the answer to a reset. */
 #define LINGER_MS 2000
-#define READ_SIZE (2 * FLOW_ROOM)
+#define READ_SIZE (2 * BYTE_QUEUE_LIMIT)
 
 struct outlet {
-    struct session session;
+    struct proxy_session session;
     struct attachment attachment;
     struct sandbox *box;
     struct channel *channel; /* NULL once it is closed */
@@ -37,7 +37,7 @@ static void on_closed(uv_handle_t *handle)
     struct outlet *outlet = handle->data;
     if (--outlet->open_handles > 0)
         return;
-    session_clear(&outlet->session);
+    proxy_session_clear(&outlet->session);
     free(outlet);
 }
 
@@ -57,7 +57,7 @@ static void outlet_close(struct outlet *outlet, bool is_whole)
     hang_up(outlet);
     sandbox_detach(&outlet->attachment);
     outlet->box->egress.outlets--;
-    if (side_wire_in(&outlet->session.guest)->ended)
+    if (tls_stream_wire_in(&outlet->session.guest)->ended)
         TAILQ_REMOVE(&outlet->box->egress.half_closed, outlet, link);
     uv_close((uv_handle_t *)&outlet->idle, on_closed);
     uv_close((uv_handle_t *)&outlet->timer, on_closed);
@@ -67,12 +67,12 @@ static void outlet_close(struct outlet *outlet, bool is_whole)
 
 static bool send_to_guest(struct outlet *outlet)
 {
-    struct flow *flow = side_wire_out(&outlet->session.guest);
+    struct byte_queue *flow = tls_stream_wire_out(&outlet->session.guest);
     bool has_room = channel_backlog(outlet->channel) < MUX_MAX_PAYLOAD;
     bool moves = has_room && flow->bytes.length > 0;
     if (moves)
         channel_write(outlet->channel, &flow->bytes);
-    if (flow_is_spent(flow) && !flow->broken && !outlet->has_ended) {
+    if (byte_queue_is_drained(flow) && !flow->broken && !outlet->has_ended) {
         channel_end(outlet->channel, NULL, 0);
         outlet->has_ended = true;
     }
@@ -81,7 +81,7 @@ static bool send_to_guest(struct outlet *outlet)
 
 static void give_credit(struct outlet *outlet)
 {
-    struct buffer *unread = &side_wire_in(&outlet->session.guest)->bytes;
+    struct buffer *unread = &tls_stream_wire_in(&outlet->session.guest)->bytes;
     if (outlet->session.phase == PHASE_OVER)
         buffer_clear(unread);
     size_t credit = outlet->uncredited - MIN(outlet->uncredited, unread->length);
@@ -91,38 +91,39 @@ static void give_credit(struct outlet *outlet)
 
 static size_t zero_copy_room(const struct outlet *outlet)
 {
-    return uplink_is_long(outlet->uplink) ? session_bulk_room(&outlet->session) : 0;
+    return uplink_is_long(outlet->uplink) ? proxy_session_zero_copy_room(&outlet->session) : 0;
 }
 
 /* While the channel cannot take bulk, a few copied bytes wait in its backlog, so that its draining
  * says when it can. */
 static void receive_from_host(struct outlet *outlet)
 {
-    struct session *session = &outlet->session;
+    struct proxy_session *session = &outlet->session;
     size_t room = zero_copy_room(outlet);
-    session_passed_bulk(session, uplink_pass_bulk(outlet->uplink, outlet->channel, room));
-    uplink_receive(outlet->uplink, side_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
+    proxy_session_sent_zero_copy(session, uplink_pass_bulk(outlet->uplink, outlet->channel, room));
+    uplink_receive(outlet->uplink, tls_stream_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
 }
 
 static void await_host(struct outlet *outlet)
 {
-    struct side *host = &outlet->session.host;
+    struct tls_stream *host = &outlet->session.host;
     bool is_held_up = zero_copy_room(outlet) > 0 && channel_backlog(outlet->channel) > 0;
     uplink_await(outlet->uplink,
-                 !side_wire_in(host)->ended && flow_has_room(side_wire_in(host)) && !is_held_up,
-                 side_wire_out(host)->bytes.length > 0);
+                 !tls_stream_wire_in(host)->ended &&
+                     byte_queue_has_room(tls_stream_wire_in(host)) && !is_held_up,
+                 tls_stream_wire_out(host)->bytes.length > 0);
 }
 
 static void move_bytes(struct outlet *outlet)
 {
-    struct session *session = &outlet->session;
+    struct proxy_session *session = &outlet->session;
     if (outlet->uplink)
         receive_from_host(outlet);
     for (bool moved = true; moved;) {
-        session_advance(session);
+        proxy_session_advance(session);
         moved = send_to_guest(outlet);
         if (outlet->uplink)
-            moved |= uplink_send(outlet->uplink, side_wire_out(&session->host));
+            moved |= uplink_send(outlet->uplink, tls_stream_wire_out(&session->host));
     }
     give_credit(outlet);
     if (session->phase == PHASE_OVER)
@@ -147,10 +148,10 @@ static void on_time_up(uv_timer_t *timer)
 
 static void set_timer(struct outlet *outlet, bool is_delivered)
 {
-    struct session *session = &outlet->session;
+    struct proxy_session *session = &outlet->session;
     bool is_running = uv_is_active((uv_handle_t *)&outlet->timer);
     bool lingers = session->phase == PHASE_OVER && is_delivered;
-    if (side_wire_in(&session->guest)->ended && is_delivered && !session->is_undecided)
+    if (tls_stream_wire_in(&session->guest)->ended && is_delivered && !session->is_undecided)
         uv_timer_start(&outlet->timer, on_time_up, HALF_CLOSED_MS, 0);
     else if (!session->is_undecided && !lingers)
         uv_timer_stop(&outlet->timer);
@@ -161,14 +162,15 @@ static void set_timer(struct outlet *outlet, bool is_delivered)
 static void pump(void *ctx)
 {
     struct outlet *outlet = ctx;
-    struct side *guest = &outlet->session.guest;
+    struct tls_stream *guest = &outlet->session.guest;
     uv_idle_stop(&outlet->idle);
     move_bytes(outlet);
     sandbox_flush(outlet->box);
 
-    bool is_over = outlet->session.phase == PHASE_OVER && flow_is_spent(side_wire_out(guest));
+    bool is_over =
+        outlet->session.phase == PHASE_OVER && byte_queue_is_drained(tls_stream_wire_out(guest));
     bool is_delivered = channel_backlog(outlet->channel) == 0;
-    if (is_over && outlet->has_ended && side_wire_in(guest)->ended)
+    if (is_over && outlet->has_ended && tls_stream_wire_in(guest)->ended)
         outlet_close(outlet, true);
     else if (is_over && !outlet->has_ended && is_delivered)
         outlet_close(outlet, false);
@@ -194,7 +196,7 @@ static void schedule(void *ctx)
 static void on_data(void *ctx, const char *bytes, size_t length)
 {
     struct outlet *outlet = ctx;
-    buffer_append(&side_wire_in(&outlet->session.guest)->bytes, bytes, length);
+    buffer_append(&tls_stream_wire_in(&outlet->session.guest)->bytes, bytes, length);
     outlet->uncredited += length;
     schedule(outlet);
 }
@@ -202,7 +204,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
 static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct outlet *outlet = ctx;
-    flow_end(side_wire_in(&outlet->session.guest), false);
+    byte_queue_end(tls_stream_wire_in(&outlet->session.guest), false);
     TAILQ_INSERT_TAIL(&outlet->box->egress.half_closed, outlet, link);
     schedule(outlet);
 }
@@ -211,7 +213,7 @@ static void on_reset(void *ctx, const struct error *reason)
 {
     struct outlet *outlet = ctx;
     outlet_close(outlet, false);
-    session_note_reset(&outlet->session);
+    proxy_session_guest_reset(&outlet->session);
 }
 
 static void on_sandbox_stopping(struct attachment *attachment, const struct error *why)
@@ -225,9 +227,9 @@ static void on_connected(void *ctx, const struct route *route, const struct erro
 {
     struct outlet *outlet = ctx;
     if (route && outlet->awaits_word)
-        channel_note(outlet->channel, "", 0);
+        channel_send_oob(outlet->channel, "", 0);
     outlet->awaits_word = false;
-    session_connected(&outlet->session, route, err);
+    proxy_session_connected(&outlet->session, route, err);
     pump(outlet);
 }
 
@@ -244,22 +246,22 @@ static bool allows(void *ctx, const struct endpoint *endpoint)
 {
     const struct outlet *outlet = ctx;
     struct permit permit;
-    return rules_permit(&outlet->box->egress.rules, endpoint, &permit) &&
+    return host_rules_permit(&outlet->box->egress.rules, endpoint, &permit) &&
            permit.upload_reach != REACH_NONE;
 }
 
 static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)
 {
     struct outlet *outlet = ctx;
-    const struct session *session = &outlet->session;
-    if (!host_is_inside(session->target.host))
+    const struct proxy_session *session = &outlet->session;
+    if (!host_is_sandbox_local(session->target.host))
         egress_note_refused(outlet->box, endpoint, NULL,
                             session->is_connected ? &session->route : NULL, why);
 }
 
 static struct outlet *outlet_new(struct sandbox *box, struct channel *channel)
 {
-    static const struct session_events on_session = { dial, allows, on_refused };
+    static const struct proxy_session_events on_session = { dial, allows, on_refused };
     static const struct channel_events on_channel = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = schedule
     };
@@ -309,7 +311,7 @@ void outlet_accept(struct sandbox *box, struct channel *channel, const json_t *h
     struct outlet *outlet = outlet_new(box, channel);
     outlet->awaits_word = is_dial;
     if (is_dial) {
-        session_dial(&outlet->session, &target);
+        proxy_session_dial(&outlet->session, &target);
         schedule(outlet);
     }
 }

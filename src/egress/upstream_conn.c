@@ -105,7 +105,7 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
                            const struct uplink_events *events, void *ctx, struct error *err)
 {
     struct permit permit = { .endpoint = *endpoint };
-    bool is_inside = host_is_inside(endpoint->host);
+    bool is_inside = host_is_sandbox_local(endpoint->host);
     if (!is_inside && egress_check(box, endpoint, &permit, err) < 0)
         return NULL;
 
@@ -116,7 +116,7 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
     uv_timer_init(box->manager->loop, &uplink->timer);
     uplink->timer.data = uplink;
     /* A name in allow_hosts resolves as the operator's rules let it. */
-    const struct rules *operators = &box->manager->options.policy->hosts;
+    const struct host_rules *operators = &box->manager->options.policy->hosts;
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
@@ -147,19 +147,19 @@ size_t uplink_pass_bulk(struct uplink *uplink, struct channel *channel, size_t m
     return length;
 }
 
-void uplink_receive(struct uplink *uplink, struct flow *into, size_t most)
+void uplink_receive(struct uplink *uplink, struct byte_queue *into, size_t most)
 {
-    if (!uplink->is_readable || into->ended || !flow_has_room(into))
+    if (!uplink->is_readable || into->ended || !byte_queue_has_room(into))
         return;
     uplink->is_readable = false;
     ssize_t length = read(uplink->fd, buffer_reserve(&into->bytes, most), most);
     if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
-        flow_end(into, length < 0);
+        byte_queue_end(into, length < 0);
     buffer_commit(&into->bytes, (size_t)MAX(length, 0));
     count(uplink, &uplink->received, (size_t)MAX(length, 0));
 }
 
-bool uplink_send(struct uplink *uplink, struct flow *from)
+bool uplink_send(struct uplink *uplink, struct byte_queue *from)
 {
     size_t before = from->bytes.length;
     if (uplink->fd < 0)
@@ -171,7 +171,7 @@ bool uplink_send(struct uplink *uplink, struct flow *from)
         meter_count_bytes_out(uplink->box, before - from->bytes.length);
     if (uplink->is_shut)
         buffer_clear(&from->bytes);
-    if (flow_is_spent(from) && !uplink->is_shut) {
+    if (byte_queue_is_drained(from) && !uplink->is_shut) {
         shutdown(uplink->fd, SHUT_WR);
         uplink->is_shut = true;
     }

@@ -22,8 +22,8 @@ struct uplink *uplink_open(struct sandbox *box, const struct endpoint *endpoint,
 bool uplink_is_long(const struct uplink *uplink);
 size_t uplink_pass_bulk(struct uplink *uplink, struct channel *channel, size_t most);
 
-void uplink_receive(struct uplink *uplink, struct flow *into, size_t most);
-bool uplink_send(struct uplink *uplink, struct flow *from); /* whether any went */
+void uplink_receive(struct uplink *uplink, struct byte_queue *into, size_t most);
+bool uplink_send(struct uplink *uplink, struct byte_queue *from); /* whether any went */
 void uplink_await(struct uplink *uplink, bool to_receive, bool to_send);
 
 /* Takes NULL. No event follows. */

@@ -17,7 +17,7 @@
 static void take_settings(const json_t *args)
 {
     guest.max_output = json_get_count(args, "max_output", 24000);
-    guest.margin = json_get_flag(args, "margins") ? PROTOCOL_MARGIN : 0;
+    guest.margin = json_get_flag(args, "margins") ? PROTOCOL_CONTEXT_BYTES : 0;
     guest.validation.is_on = json_get_flag(args, "validate");
     guest.validation.blocks = json_get_flag(args, "block");
     guest.validation.skipped = (unsigned)json_get_count(args, "skipped_rules", 0);

@@ -54,7 +54,7 @@ int main(void)
     int file = -1;
     json_t *job = close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0
                       ? NULL
-                      : control_receive(HELPER_CONTROL_FD, &file);
+                      : helper_control_receive(HELPER_CONTROL_FD, &file);
     if (!job || helper_control_make_blocking(HELPER_TUNNEL_FD) < 0)
         _exit(1);
 
@@ -62,5 +62,5 @@ int main(void)
     if (!streq(kind, "out")) /* a copy out must survive to clean up; it sees EOF instead */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     json_t *report = run_job(kind, job, file);
-    _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);
+    _exit(helper_control_send(HELPER_CONTROL_FD, report, -1) < 0);
 }

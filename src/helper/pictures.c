@@ -47,7 +47,7 @@ static size_t send_data(const struct buffer *bytes)
     auto_buffer struct buffer text = { 0 };
     base64_encode(&text, bytes->data, bytes->length);
     for (size_t at = 0; at < text.length; at += DATA_PER_PACKET)
-        control_send(
+        helper_control_send(
             HELPER_CONTROL_FD,
             json_pack("{s:s%}", "data", text.data + at, MIN(text.length - at, DATA_PER_PACKET)),
             -1);

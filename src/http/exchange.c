@@ -25,13 +25,13 @@
 /* Freed once the request is gone and the work has ended. */
 struct exchange {
     struct mcp_sink sink;
-    struct front *routes;
+    struct routes *routes;
     struct principal *principal;
     struct httpd_request *request; /* NULL once the request is gone */
     bool is_working;
 
     struct buffer body;
-    struct scan scan;
+    struct json_prescan scan;
     size_t bytes; /* counted in the loads: first the message's size, then the response's */
     uv_work_t parsing;
     json_t *message, *id;
@@ -53,7 +53,7 @@ static void on_closed(uv_handle_t *handle)
 {
     auto_free struct exchange *exchange =
         container_of((uv_timer_t *)handle, struct exchange, keep_alive);
-    struct front *routes = exchange->routes;
+    struct routes *routes = exchange->routes;
     buffer_clear(&exchange->body);
     json_decref(exchange->id);
     exchange->principal->load.requests--;
@@ -209,7 +209,7 @@ static void deliver(struct exchange *exchange, json_t *message)
 static void parse(uv_work_t *work)
 {
     struct exchange *exchange = container_of(work, struct exchange, parsing);
-    exchange->message = scan_parse(&exchange->body, &exchange->parse_error);
+    exchange->message = json_prescan_parse(&exchange->body, &exchange->parse_error);
     buffer_clear(&exchange->body);
     mcp_parse_arguments(exchange->routes->server, exchange->message);
 }
@@ -247,7 +247,7 @@ static void on_body(void *ctx, const char *bytes, size_t length)
 {
     struct exchange *exchange = ctx;
     set_bytes(exchange, exchange->bytes + length);
-    scan_feed(&exchange->scan, bytes, length);
+    json_prescan_feed(&exchange->scan, bytes, length);
     if (exchange->scan.refusal)
         http_refuse(exchange->request, 413, "%s", exchange->scan.refusal);
     else if (!has_room(exchange))
@@ -296,7 +296,7 @@ static bool admit(const struct principal *principal, struct httpd_request *reque
     return !request->status;
 }
 
-void exchange_begin(struct front *routes, struct principal *principal,
+void exchange_begin(struct routes *routes, struct principal *principal,
                     struct httpd_request *request)
 {
     static const struct httpd_reader reader = { on_body, on_end, on_gone };

@@ -25,5 +25,5 @@
 #include "http/routes.h"
 
 /* Call this when the request's headers have arrived. */
-void exchange_begin(struct front *routes, struct principal *principal,
+void exchange_begin(struct routes *routes, struct principal *principal,
                     struct httpd_request *request);

@@ -9,7 +9,7 @@
 #include "net/listen.h"
 #include "os/fd.h"
 
-static struct principal *get_principal(struct front *routes, const char *name)
+static struct principal *get_principal(struct routes *routes, const char *name)
 {
     struct principal *principal;
     LIST_FOREACH (principal, &routes->principals, link)
@@ -24,7 +24,7 @@ static struct principal *get_principal(struct front *routes, const char *name)
 }
 
 /* Returns NULL after refusing the request. */
-static struct principal *authenticate(struct front *routes, struct httpd_request *request)
+static struct principal *authenticate(struct routes *routes, struct httpd_request *request)
 {
     const char *name =
         routes->options->no_auth
@@ -44,7 +44,7 @@ static struct principal *authenticate(struct front *routes, struct httpd_request
 
 /* Prevents DNS rebinding. A hostile page can point its own name at this server, but cannot make the
  * Host header an IP address. */
-static bool is_our_host(const struct front *routes, const char *host)
+static bool is_our_host(const struct routes *routes, const char *host)
 {
     const json_t *names = routes->options->hosts;
     bool is_ours = host_is_address(host) || streq(host, "localhost");
@@ -62,7 +62,7 @@ static bool is_cross_origin(const char *origin, const char *authority)
     return !scheme_end || strcasecmp(scheme_end + strlen("://"), authority) != 0;
 }
 
-static bool check_host_and_origin(const struct front *routes, struct httpd_request *request,
+static bool check_host_and_origin(const struct routes *routes, struct httpd_request *request,
                                   struct endpoint *host)
 {
     const char *authority = httpd_header(request, "Host") ?: "",
@@ -87,11 +87,11 @@ static void reply_text(struct httpd_request *request, unsigned status, const cha
 /* A reverse proxy on this machine also connects from loopback, so the headers are checked too. */
 static bool is_local(const struct httpd_request *request, const struct endpoint *host)
 {
-    return host_is_loopback(request->peer.host) && host_is_inside(host->host) &&
+    return host_is_loopback(request->peer.host) && host_is_sandbox_local(host->host) &&
            !httpd_header(request, "Forwarded") && !httpd_header(request, "X-Forwarded-For");
 }
 
-static void serve_metrics(struct front *routes, struct httpd_request *request,
+static void serve_metrics(struct routes *routes, struct httpd_request *request,
                           const struct endpoint *host)
 {
     auto_buffer struct buffer text = { 0 };
@@ -103,7 +103,7 @@ static void serve_metrics(struct front *routes, struct httpd_request *request,
     httpd_reply(request, 200, "text/plain; version=0.0.4", &text);
 }
 
-static void serve_mcp(struct front *routes, struct httpd_request *request,
+static void serve_mcp(struct routes *routes, struct httpd_request *request,
                       const struct endpoint *host)
 {
     struct principal *principal = authenticate(routes, request);
@@ -126,7 +126,7 @@ static bool is_get(const struct httpd_request *request, const char *path)
 
 static void on_begin(void *ctx, struct httpd_request *request)
 {
-    struct front *routes = ctx;
+    struct routes *routes = ctx;
     struct endpoint host;
     if (is_get(request, "/healthz"))
         reply_text(request, routes->is_draining ? 503 : 200,
@@ -145,7 +145,7 @@ static void on_begin(void *ctx, struct httpd_request *request)
 /* Neither the path nor any header is logged, because either may contain a token. */
 static void on_done(void *ctx, struct httpd_request *request)
 {
-    const struct front *routes = ctx;
+    const struct routes *routes = ctx;
     if (is_get(request, "/healthz") || (is_get(request, "/metrics") && request->status == 200))
         return;
     if (request->status >= 400)
@@ -159,7 +159,7 @@ static void on_done(void *ctx, struct httpd_request *request)
 
 static void on_aborted(void *ctx, const char *reason)
 {
-    const struct front *routes = ctx;
+    const struct routes *routes = ctx;
     metrics_count_refusal(routes->manager->metrics, reason);
 }
 
@@ -174,7 +174,7 @@ static int read_pem(const char *path, struct buffer *into, struct error *err)
     return 0;
 }
 
-int front_open(struct front *routes, struct error *err)
+int routes_open(struct routes *routes, struct error *err)
 {
     const struct http_options *options = routes->options;
     auto_buffer struct buffer certificate = { 0 }, key = { 0 };
@@ -198,7 +198,7 @@ int front_open(struct front *routes, struct error *err)
     return routes->httpd ? 0 : -1;
 }
 
-void front_close(struct front *routes)
+void routes_close(struct routes *routes)
 {
     struct httpd *httpd = routes->httpd;
     routes->httpd = NULL;
@@ -206,7 +206,7 @@ void front_close(struct front *routes)
         httpd_close(httpd);
 }
 
-void front_free(struct front *routes)
+void routes_free(struct routes *routes)
 {
     for (struct principal *each = LIST_FIRST(&routes->principals), *next; each; each = next) {
         next = LIST_NEXT(each, link);
@@ -215,7 +215,7 @@ void front_free(struct front *routes)
     tokens_clear(&routes->tokens);
 }
 
-char *front_url(const struct http_options *options, uint16_t port)
+char *routes_url(const struct http_options *options, uint16_t port)
 {
     struct endpoint shown = options->endpoint;
     if (json_array_size(options->hosts) > 0)

@@ -30,13 +30,13 @@ struct principal {
 };
 
 /* The caller zeroes this, and sets the members up to `drained` before routes_open. */
-struct front {
+struct routes {
     const struct http_options *options;
     struct manager *manager;
     const struct mcp_server *server;
     struct tokens tokens;
     /* Called while draining, when the last request has ended. */
-    void (*drained)(struct front *routes);
+    void (*drained)(struct routes *routes);
 
     struct httpd *httpd;
     uint16_t port;
@@ -45,11 +45,11 @@ struct front {
     bool is_draining;
 };
 
-int front_open(struct front *routes, struct error *err);
-void front_close(struct front *routes);
+int routes_open(struct routes *routes, struct error *err);
+void routes_close(struct routes *routes);
 
 /* Call this after the loop has ended. */
-void front_free(struct front *routes);
+void routes_free(struct routes *routes);
 
 /* The URL of /mcp, for clients. The caller frees it. */
-char *front_url(const struct http_options *options, uint16_t port);
+char *routes_url(const struct http_options *options, uint16_t port);

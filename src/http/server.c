@@ -358,7 +358,7 @@ struct httpd *httpd_open(uv_loop_t *loop, const struct httpd_spec *spec, struct 
         return NULL;
     struct httpd *httpd = xmalloc(sizeof *httpd);
     *httpd = (struct httpd){ .spec = *spec,
-                             .max_connections = MIN(descriptor_limit() / 4, MAX_CONNECTIONS) };
+                             .max_connections = MIN(open_files_limit() / 4, MAX_CONNECTIONS) };
     TAILQ_INIT(&httpd->idle);
     TAILQ_INIT(&httpd->busy);
     httpd->daemon = libmhd.start_daemon(

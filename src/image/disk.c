@@ -46,7 +46,7 @@ int disk_make_root(const char *store_dir, const struct image *image, struct erro
         (json_get_count(image->details, "bytes", 0) * 5 / 4 + files * 4 * KIB) / MIB + 64;
     json_t *options = json_pack("[ss so so]", "-O", "^has_journal", "-N",
                                 json_sprintf("%" PRIu64, files), "-d", json_string_nocheck(root));
-    return make_ext4(temporary, path, size_mb, options, ENDLESS_TIMEOUT, err);
+    return make_ext4(temporary, path, size_mb, options, TIMEOUT_NEVER, err);
 }
 
 int disk_make_empty(const char *path, uint64_t size_mb, struct timeout timeout, struct error *err)

@@ -95,7 +95,7 @@ static char *run_cosign(const char *key, const char *name, struct timeout timeou
     struct image_reference parsed = image_reference_parse(name);
     const char *digest = signed_digest(payloads, parsed.digest);
     if (digest)
-        return image_name_pin(name, digest);
+        return image_reference_pin(name, digest);
     error_set(
         err, why.code,
         "No signature of %.200s by the server's --image-key could be verified, so it is not run "

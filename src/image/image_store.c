@@ -153,7 +153,7 @@ json_t *image_store_list(const char *store_dir)
         json_object_del(record, "version");
         json_set_count(record, "bytes", json_get_count(details, "bytes", 0));
         json_set_flag(record, "disk", faccessat(dir, IMAGE_DISK, F_OK, 0) == 0);
-        if (image_name_is_valid(json_get_string(record, "name", "")))
+        if (image_reference_is_valid(json_get_string(record, "name", "")))
             insert_by_name(list, record);
     }
     return list;

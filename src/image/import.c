@@ -16,7 +16,7 @@ static json_t *unpack(const char *path, const char *scratch, struct error *err)
                                   json_string_nocheck(scratch));
     auto_subprocess struct subprocess unpacker;
     auto_buffer struct buffer output = { 0 };
-    if (subprocess_start_bare(&unpacker, argv, program, ENDLESS_TIMEOUT) == 0)
+    if (subprocess_start_bare(&unpacker, argv, program, TIMEOUT_NEVER) == 0)
         subprocess_finish(&unpacker, "", &output);
     json_auto_t *report = json_parse_object(buffer_text(&output), output.length);
     if (json_object_get(report, "images"))
@@ -27,7 +27,7 @@ static json_t *unpack(const char *path, const char *scratch, struct error *err)
     else
         error_set(err, ERR_UNAVAILABLE,
                   "The helper that unpacks images has failed; it needs libarchive. %.600s",
-                  buffer_text(&unpacker.complaint));
+                  buffer_text(&unpacker.stderr_text));
     return NULL;
 }
 
@@ -46,7 +46,7 @@ static json_t *names_for(const json_t *image, const char *path, const char *give
     for (size_t i = 0; i < (given ? 1 : MAX(json_array_size(embedded_names), 1)); i++) {
         auto_free char *name =
             given ? xstrdup(given) : name_for(json_array_get(embedded_names, i), path);
-        if (!image_name_is_valid(name)) {
+        if (!image_reference_is_valid(name)) {
             error_set(err, ERR_INVALID_ARGUMENT,
                       "%.300s contains no usable image name. Give it one with --name.", path);
             return NULL;
@@ -159,7 +159,7 @@ static int skopeo_fetch(const char *source, const char *layout, struct error *er
     char digest[DIGEST_SIZE];
     if (subprocess_run(json_pack("[sss s+ s+]", "skopeo", "inspect", "--raw",
                                  "--tls-verify=", verify, "docker://", asked),
-                       ENDLESS_TIMEOUT, &top, err) < 0)
+                       TIMEOUT_NEVER, &top, err) < 0)
         return -1;
     digest_of(top.data, top.length, digest);
     if (*name.digest && !streq(name.digest, digest))
@@ -171,7 +171,7 @@ static int skopeo_fetch(const char *source, const char *layout, struct error *er
     if (subprocess_run(json_pack("[sss s+ s+++ o]", "skopeo", "copy", "--quiet",
                                  "--src-tls-verify=", verify, "docker://", name.repository, "@",
                                  digest, json_string_nocheck(destination)),
-                       ENDLESS_TIMEOUT, &unused, err) < 0)
+                       TIMEOUT_NEVER, &unused, err) < 0)
         return -1;
     return make_layout(layout, blobs, &top) < 0
                ? fail(err, ERR_UNAVAILABLE, "Cannot write in %s: %m.", layout)

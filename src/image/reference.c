@@ -8,7 +8,7 @@
 
 #define HUB "docker.io/"
 
-bool image_name_is_valid(const char *text)
+bool image_reference_is_valid(const char *text)
 {
     for (const char *at = text; *at; at++)
         if (!isalnum((unsigned char)*at) && (at == text || !strchr("._-/:@", *at)))
@@ -62,7 +62,7 @@ char *image_reference_canonical(const char *text)
     return xasprintf("%s:%s", name.repository, *name.tag ? name.tag : "latest");
 }
 
-char *image_name_pin(const char *text, const char *digest)
+char *image_reference_pin(const char *text, const char *digest)
 {
     return xasprintf("%.*s@%s", (int)length_before_tag(text), text, digest);
 }

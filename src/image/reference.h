@@ -19,7 +19,7 @@ struct image_reference {
 };
 
 /* True if the text could be a reference. Such text needs no quoting in a URL or a command. */
-bool image_name_is_valid(const char *text);
+bool image_reference_is_valid(const char *text);
 
 struct image_reference image_reference_parse(const char *text);
 
@@ -27,4 +27,4 @@ struct image_reference image_reference_parse(const char *text);
 char *image_reference_canonical(const char *text);
 
 /* The reference as written, with `digest` in place of its tag. The caller frees it. */
-char *image_name_pin(const char *text, const char *digest);
+char *image_reference_pin(const char *text, const char *digest);

@@ -187,7 +187,7 @@ static void answer(struct call *call, struct buffer *text, struct buffer *body, 
     struct mcp_sink *sink = call->sink;
     json_t *response = NULL;
     if (may_have_changed_files(call))
-        changes_check(call->peer);
+        resource_notify_check(call->peer);
     if (sink)
         response = call->tool->is_method
                        ? method_response(call)
@@ -230,7 +230,7 @@ void call_reply(struct call *call, json_t *result)
 {
     struct mcp_peer *peer = call->peer;
     if (call->tool == peer->server->list_resources && call->sink != &peer->changes.check)
-        changes_note_listed(peer, result, call->modern);
+        resource_notify_note_listed(peer, result, call->modern);
     call->reply = result;
     call_succeed(call, NULL, "ok");
 }

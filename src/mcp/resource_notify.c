@@ -32,7 +32,7 @@ static uint64_t fingerprint_of(const json_t *result)
     return sum;
 }
 
-void changes_note_listed(struct mcp_peer *peer, const json_t *result, bool modern)
+void resource_notify_note_listed(struct mcp_peer *peer, const json_t *result, bool modern)
 {
     peer->changes.is_listed = peer->notify_sink;
     peer->changes.is_legacy = !modern;
@@ -69,10 +69,10 @@ static void on_checked(struct mcp_sink *sink, json_t *response)
         announce(peer);
     json_decref(response);
     if (peer->changes.must_check_again)
-        changes_check(peer);
+        resource_notify_check(peer);
 }
 
-void changes_check(struct mcp_peer *peer)
+void resource_notify_check(struct mcp_peer *peer)
 {
     struct resource_notify_state *state = &peer->changes;
     state->must_check_again = state->is_checking;

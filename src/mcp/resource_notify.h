@@ -4,10 +4,10 @@
 
 #include "mcp/mcp.h"
 
-void changes_note_listed(struct mcp_peer *peer, const json_t *result, bool modern);
+void resource_notify_note_listed(struct mcp_peer *peer, const json_t *result, bool modern);
 
 /* Lists the resources again, and notifies the client if they differ. */
-void changes_check(struct mcp_peer *peer);
+void resource_notify_check(struct mcp_peer *peer);
 
 /* Holds the sink of a subscriptions/listen request until one of the next two functions ends it. */
 void resource_notify_subscribe(struct mcp_peer *peer, struct mcp_sink *sink, json_t *id,

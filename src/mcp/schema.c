@@ -48,10 +48,10 @@ static json_t *parse_string(const json_t *string, size_t *values)
 {
     auto_buffer struct buffer text = { 0 };
     buffer_append(&text, json_string_value(string), json_string_length(string));
-    struct scan scan = { .values = *values };
-    scan_feed(&scan, text.data, text.length);
+    struct json_prescan scan = { .values = *values };
+    json_prescan_feed(&scan, text.data, text.length);
     *values = scan.values;
-    return scan.refusal ? NULL : scan_parse(&text, NULL);
+    return scan.refusal ? NULL : json_prescan_parse(&text, NULL);
 }
 
 /* Returns a new reference to the value, with any JSON strings in it parsed where the schema expects

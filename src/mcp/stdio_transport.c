@@ -29,7 +29,7 @@ struct stdio_transport {
 
     struct fd_reader *fd_reader;
     struct buffer unread, line;
-    struct scan scan;
+    struct json_prescan scan;
     bool refused; /* the current line has already been answered with an error */
     bool input_ended, pumping;
     size_t in_flight, bytes_in_flight;
@@ -106,7 +106,7 @@ static void request_finish(struct mcp_sink *sink, json_t *response)
 static void start_next_line(struct stdio_transport *stdio)
 {
     buffer_drop(&stdio->line, stdio->line.length);
-    stdio->scan = (struct scan){ 0 };
+    stdio->scan = (struct json_prescan){ 0 };
     stdio->refused = false;
 }
 
@@ -123,7 +123,7 @@ static void deliver(struct stdio_transport *stdio)
         mcp_receive(stdio->peer, message, &request->sink);
     } else {
         /* Trust the scanned id only if the message's brackets are balanced. */
-        json_auto_t *id = stdio->scan.depth == 0 ? scan_id(&stdio->scan) : NULL;
+        json_auto_t *id = stdio->scan.depth == 0 ? json_prescan_id(&stdio->scan) : NULL;
         send_message(stdio, mcp_error(id, RPC_PARSE_ERROR,
                                       "Not JSON at byte %d: %s. Send each message as one line of "
                                       "UTF-8.",
@@ -135,7 +135,7 @@ static void deliver(struct stdio_transport *stdio)
 static void parse(uv_work_t *work)
 {
     struct stdio_transport *stdio = container_of(work, struct stdio_transport, work);
-    stdio->parsed = scan_parse(&stdio->line, &stdio->parse_error);
+    stdio->parsed = json_prescan_parse(&stdio->line, &stdio->parse_error);
     buffer_drop(&stdio->line, stdio->line.length);
     mcp_parse_arguments(stdio->peer->server, stdio->parsed);
 }
@@ -152,7 +152,7 @@ static void after_parse(uv_work_t *work, int status)
  * id last. */
 static void refuse_line(struct stdio_transport *stdio, bool ended)
 {
-    json_auto_t *id = stdio->refused ? NULL : scan_id(&stdio->scan);
+    json_auto_t *id = stdio->refused ? NULL : json_prescan_id(&stdio->scan);
     if (!stdio->refused && (id || ended)) {
         send_message(stdio, mcp_error(id, RPC_INVALID_REQUEST, "%s", stdio->scan.refusal));
         stdio->refused = true;
@@ -166,7 +166,7 @@ static void append_to_line(struct stdio_transport *stdio, const char *bytes, siz
                            bool ended)
 {
     if (!stdio->refused)
-        scan_feed(&stdio->scan, bytes, length);
+        json_prescan_feed(&stdio->scan, bytes, length);
     if (stdio->scan.refusal) {
         refuse_line(stdio, ended);
         return;

@@ -56,7 +56,7 @@ int dial_check_address(const struct dial_spec *spec, const struct sockaddr *addr
         return fail(err, ERR_DENIED, "Plain http is allowed only on loopback. Use https for %s.",
                     spec->endpoint.host);
     if (spec->reach == REACH_ANY || (address_is_public(&bits) && !is_own(&bits, own)) ||
-        (spec->named && rules_permit(spec->named, &numeric, &permit) &&
+        (spec->named && host_rules_permit(spec->named, &numeric, &permit) &&
          permit.upload_reach == REACH_ANY))
         return 0;
     auto_free char *rule = endpoint_as_rule(&spec->endpoint);
@@ -288,7 +288,7 @@ struct dial *dial_start(uv_loop_t *loop, const struct dial_spec *spec, dial_cb *
     uv_timer_init(loop, &dial->timer);
     int proxied = spec->loopback_only
                       ? 0
-                      : upstream_choose(&dial->route, spec->is_plain, &dial->proxy, &dial->err);
+                      : parent_proxy_choose(&dial->route, spec->is_plain, &dial->proxy, &dial->err);
     if (proxied < 0)
         finish(dial);
     else if (proxied && depends_on_address(spec))

@@ -13,7 +13,7 @@ struct dial;
 struct dial_spec {
     struct endpoint endpoint;
     enum reach reach, upload_reach; /* see struct permit */
-    const struct rules *named;      /* optional: private addresses named here are allowed */
+    const struct host_rules *named; /* optional: private addresses named here are allowed */
     const void *owner;              /* whose DNS query quota to use */
     bool loopback_only;
     bool is_plain; /* plain HTTP, which an upstream proxy forwards without CONNECT */

@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 
-void rules_append(struct rules *rules, const struct host_rule *rule)
+void host_rules_append(struct host_rules *rules, const struct host_rule *rule)
 {
     for (size_t i = 0; i < rules->count; i++) {
         const struct host_rule *old = &rules->items[i];
@@ -16,18 +16,18 @@ void rules_append(struct rules *rules, const struct host_rule *rule)
     rules->items[rules->count++] = *rule;
 }
 
-int rules_read(struct rules *rules, const json_t *texts, struct error *err)
+int host_rules_read(struct host_rules *rules, const json_t *texts, struct error *err)
 {
     for (size_t i = 0; i < json_array_size(texts); i++) {
         struct host_rule rule;
         if (host_rule_parse(json_string_value(json_array_get(texts, i)) ?: "", &rule, err) < 0)
             return -1;
-        rules_append(rules, &rule);
+        host_rules_append(rules, &rule);
     }
     return 0;
 }
 
-json_t *rules_describe(const struct rules *rules)
+json_t *host_rules_describe(const struct host_rules *rules)
 {
     json_auto_t *seen = json_object();
     json_t *texts = json_array();
@@ -40,24 +40,24 @@ json_t *rules_describe(const struct rules *rules)
     return texts;
 }
 
-json_t *rules_describe_download_only(const struct rules *rules)
+json_t *host_rules_describe_download_only(const struct host_rules *rules)
 {
-    __attribute__((cleanup(rules_clear))) struct rules found = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules found = { 0 };
     for (size_t i = 0; i < rules->count; i++) {
         struct endpoint trial = rules->items[i].endpoint;
         struct permit permit;
         trial.port = trial.port ?: 443;
-        if (rules->items[i].download_only && rules_permit(rules, &trial, &permit) &&
+        if (rules->items[i].download_only && host_rules_permit(rules, &trial, &permit) &&
             permit.upload_reach == REACH_NONE)
-            rules_append(&found, &rules->items[i]);
+            host_rules_append(&found, &rules->items[i]);
     }
-    return rules_describe(&found);
+    return host_rules_describe(&found);
 }
 
-void rules_clear(struct rules *rules)
+void host_rules_clear(struct host_rules *rules)
 {
     free(rules->items);
-    *rules = (struct rules){ 0 };
+    *rules = (struct host_rules){ 0 };
 }
 
 static bool is_one_host(const struct host_rule *rule)
@@ -65,8 +65,8 @@ static bool is_one_host(const struct host_rule *rule)
     return rule->kind == RULE_NAME || rule->prefix_bits == 128;
 }
 
-int rules_narrow(const struct rules *ceiling, const char *text, struct rules *into,
-                 struct error *err)
+int host_rules_narrow(const struct host_rules *ceiling, const char *text, struct host_rules *into,
+                      struct error *err)
 {
     struct host_rule asked;
     if (host_rule_parse(text, &asked, err) < 0)
@@ -85,7 +85,7 @@ int rules_narrow(const struct rules *ceiling, const char *text, struct rules *in
         narrowed.endpoint.port = port ?: outer->endpoint.port;
         narrowed.public_only = outer->public_only;
         narrowed.download_only = outer->download_only;
-        rules_append(into, &narrowed);
+        host_rules_append(into, &narrowed);
         covered = true;
     }
     auto_free char *canonical = host_rule_format(&asked);
@@ -97,7 +97,7 @@ int rules_narrow(const struct rules *ceiling, const char *text, struct rules *in
                           canonical, quote, canonical, quote);
 }
 
-static void try_rules(const struct rules *rules, const struct endpoint *endpoint,
+static void try_rules(const struct host_rules *rules, const struct endpoint *endpoint,
                       struct permit *best)
 {
     for (size_t i = 0; i < rules->count; i++) {
@@ -109,7 +109,8 @@ static void try_rules(const struct rules *rules, const struct endpoint *endpoint
     }
 }
 
-bool rules_permit(const struct rules *rules, const struct endpoint *endpoint, struct permit *out)
+bool host_rules_permit(const struct host_rules *rules, const struct endpoint *endpoint,
+                       struct permit *out)
 {
     static const char *const loopbacks[] = { "127.0.0.1", "localhost", "::1" };
     *out = (struct permit){ .endpoint = *endpoint };
@@ -125,18 +126,19 @@ bool rules_permit(const struct rules *rules, const struct endpoint *endpoint, st
     return out->reach == REACH_ANY;
 }
 
-bool rules_permit_some_port(const struct rules *rules, const struct endpoint *endpoint)
+bool host_rules_permit_some_port(const struct host_rules *rules, const struct endpoint *endpoint)
 {
     struct endpoint trial = *endpoint;
     for (size_t i = 0; i < rules->count; i++) {
         trial.port = rules->items[i].endpoint.port ?: 443;
-        if (rules_permit(&(struct rules){ &rules->items[i], 1 }, &trial, &(struct permit){ 0 }))
+        if (host_rules_permit(&(struct host_rules){ &rules->items[i], 1 }, &trial,
+                              &(struct permit){ 0 }))
             return true;
     }
     return false;
 }
 
-char *rules_remedy(const struct endpoint *endpoint)
+char *host_rules_remedy(const struct endpoint *endpoint)
 {
     struct endpoint real = *endpoint;
     endpoint_unalias(&real);

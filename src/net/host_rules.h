@@ -5,7 +5,7 @@
 #include "net/hosts.h"
 
 /* A zeroed list allows nothing. */
-struct rules {
+struct host_rules {
     struct host_rule *items;
     size_t count;
 };
@@ -19,25 +19,26 @@ struct permit {
 };
 
 /* Appends the rule unless the list already has it. */
-void rules_append(struct rules *rules, const struct host_rule *rule);
+void host_rules_append(struct host_rules *rules, const struct host_rule *rule);
 
 /* Appends the rules in a JSON array of strings, which may be NULL. */
-int rules_read(struct rules *rules, const json_t *texts, struct error *err);
-json_t *rules_describe(const struct rules *rules);
+int host_rules_read(struct host_rules *rules, const json_t *texts, struct error *err);
+json_t *host_rules_describe(const struct host_rules *rules);
 
 /* Like host_rules_describe, but lists only the download-only hosts that no other rule matches. */
-json_t *rules_describe_download_only(const struct rules *rules);
-void rules_clear(struct rules *rules);
+json_t *host_rules_describe_download_only(const struct host_rules *rules);
+void host_rules_clear(struct host_rules *rules);
 
 /* Appends the part of the rule `text` that `ceiling` allows. A rule without a port inherits the
  * ceiling's ports, and a download-only host stays download-only. Fails with ERR_DENIED if the
  * ceiling does not cover the host. */
-int rules_narrow(const struct rules *ceiling, const char *text, struct rules *into,
-                 struct error *err);
+int host_rules_narrow(const struct host_rules *ceiling, const char *text, struct host_rules *into,
+                      struct error *err);
 
 /* If several rules match, the one with the greatest reach wins. */
-bool rules_permit(const struct rules *rules, const struct endpoint *endpoint, struct permit *out);
-bool rules_permit_some_port(const struct rules *rules, const struct endpoint *endpoint);
+bool host_rules_permit(const struct host_rules *rules, const struct endpoint *endpoint,
+                       struct permit *out);
+bool host_rules_permit_some_port(const struct host_rules *rules, const struct endpoint *endpoint);
 
 /* Returns the --allow-host value that would permit the endpoint. The caller frees it. */
-char *rules_remedy(const struct endpoint *endpoint);
+char *host_rules_remedy(const struct endpoint *endpoint);

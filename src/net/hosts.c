@@ -71,7 +71,7 @@ static bool is_loopback_name(const char *host)
     return streq(host, "localhost") || streq(host, "127.0.0.1") || streq(host, "::1");
 }
 
-bool host_is_inside(const char *host)
+bool host_is_sandbox_local(const char *host)
 {
     return is_loopback_name(host) || streq(host, "0.0.0.0") || streq(host, "::") ||
            is_below(host, "localhost");

@@ -59,7 +59,7 @@ bool host_rule_covers(const struct host_rule *outer, const struct host_rule *inn
 char *host_rule_format(const struct host_rule *rule);
 
 /* Whether this host, when used inside a sandbox, refers to the sandbox itself. */
-bool host_is_inside(const char *host);
+bool host_is_sandbox_local(const char *host);
 
 /* The name by which a sandbox reaches the server's loopback interface. */
 #define HOST_ALIAS "host.sandpit.internal"

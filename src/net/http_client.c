@@ -50,8 +50,8 @@ static int libcurl_load(struct error *err)
 
 /* The state of one request, for libcurl's callbacks. */
 struct transfer {
-    struct service *service;
-    struct fetch *request;
+    struct http_service *service;
+    struct http_client_request *request;
     uint64_t began_ms, active_ms;
     curl_off_t moved;
 };
@@ -63,13 +63,13 @@ static int on_progress(void *ctx, curl_off_t to_get, curl_off_t got, curl_off_t 
     if (got + sent != transfer->moved)
         transfer->active_ms = monotonic_ms();
     transfer->moved = got + sent;
-    return timeout_ran_out(transfer->service->timeout, transfer->began_ms, transfer->active_ms);
+    return timeout_expired(transfer->service->timeout, transfer->began_ms, transfer->active_ms);
 }
 
 static size_t on_header(const char *bytes, size_t one, size_t length, void *ctx)
 {
     struct transfer *transfer = ctx;
-    struct fetch *request = transfer->request;
+    struct http_client_request *request = transfer->request;
     transfer->active_ms = monotonic_ms(); /* "102 Processing" counts as activity */
     buffer_append(&request->head, bytes, length);
     return request->head.length > MAX_REPLY ? 0 : length;
@@ -78,7 +78,7 @@ static size_t on_header(const char *bytes, size_t one, size_t length, void *ctx)
 static size_t on_body(const char *bytes, size_t one, size_t length, void *ctx)
 {
     const struct transfer *transfer = ctx;
-    struct fetch *request = transfer->request;
+    struct http_client_request *request = transfer->request;
     struct buffer *reply = &request->reply;
     buffer_append(reply, bytes, length);
     libcurl.easy_getinfo(transfer->service->handle, CURLINFO_RESPONSE_CODE, &request->status);
@@ -92,14 +92,15 @@ static size_t on_body(const char *bytes, size_t one, size_t length, void *ctx)
     return reply->length > MAX_REPLY ? 0 : length;
 }
 
-static void use_certificate_file(const struct service *service, CURLoption option, const char *name)
+static void use_certificate_file(const struct http_service *service, CURLoption option,
+                                 const char *name)
 {
     auto_free char *path = xasprintf("%s/%s", service->cert_dir, name);
     if (option == CURLOPT_CAINFO || access(path, F_OK) == 0)
         libcurl.easy_setopt(service->handle, option, path);
 }
 
-static int prepare(struct service *service, const char *path, struct transfer *transfer,
+static int prepare(struct http_service *service, const char *path, struct transfer *transfer,
                    struct error *err)
 {
     if (libcurl_load(err) < 0)
@@ -125,7 +126,7 @@ static int prepare(struct service *service, const char *path, struct transfer *t
     return 0;
 }
 
-static int perform(struct service *service, struct error *err)
+static int perform(struct http_service *service, struct error *err)
 {
     char detail[CURL_ERROR_SIZE] = "";
     libcurl.easy_setopt(service->handle, CURLOPT_ERRORBUFFER, detail);
@@ -145,7 +146,8 @@ static int perform(struct service *service, struct error *err)
                 service->is_remote ? "Check the network" : "Check that it is running");
 }
 
-int http_client_run(struct service *service, struct fetch *request, struct error *err)
+int http_client_run(struct http_service *service, struct http_client_request *request,
+                    struct error *err)
 {
     struct transfer transfer;
     if (prepare(service, request->path, &transfer, err) < 0)
@@ -176,13 +178,13 @@ int http_client_run(struct service *service, struct fetch *request, struct error
     return result;
 }
 
-void http_client_clear(struct fetch *request)
+void http_client_clear(struct http_client_request *request)
 {
     buffer_clear(&request->head);
     buffer_clear(&request->reply);
 }
 
-char *http_client_header(const struct fetch *request, const char *name)
+char *http_client_header(const struct http_client_request *request, const char *name)
 {
     auto_free char *start = xasprintf("\n%s:", name);
     const char *value = strcasestr(buffer_text(&request->head), start);
@@ -192,14 +194,14 @@ char *http_client_header(const struct fetch *request, const char *name)
     return xstrndup(value, strcspn(value, "\r\n"));
 }
 
-time_t http_client_date(const struct fetch *request)
+time_t http_client_date(const struct http_client_request *request)
 {
     auto_free char *text = http_client_header(request, "Date");
     struct tm date = { 0 };
     return text && strptime(text, "%a, %d %b %Y %T", &date) ? timegm(&date) : time(NULL);
 }
 
-int service_connect(struct service *service, struct error *err)
+int http_service_connect(struct http_service *service, struct error *err)
 {
     struct transfer transfer;
     curl_socket_t fd = -1;
@@ -212,7 +214,7 @@ int service_connect(struct service *service, struct error *err)
     return fd >= 0 ? fd : fail(err, ERR_UNAVAILABLE, "%s hung up. Try again.", service->name);
 }
 
-int service_send(struct service *service, struct buffer *queue)
+int http_service_send(struct http_service *service, struct buffer *queue)
 {
     CURLcode code = CURLE_OK;
     for (size_t sent = 0; code == CURLE_OK && queue->length > 0; buffer_drop(queue, sent)) {
@@ -222,7 +224,7 @@ int service_send(struct service *service, struct buffer *queue)
     return code == CURLE_OK || code == CURLE_AGAIN ? 0 : -1;
 }
 
-int service_receive(struct service *service, struct buffer *into, size_t most)
+int http_service_receive(struct http_service *service, struct buffer *into, size_t most)
 {
     while (into->length < most) {
         size_t count = 0, room = most - into->length;
@@ -235,7 +237,7 @@ int service_receive(struct service *service, struct buffer *into, size_t most)
     return 0;
 }
 
-void service_close(struct service *service)
+void http_service_close(struct http_service *service)
 {
     if (service->handle)
         libcurl.easy_cleanup(service->handle);

@@ -5,7 +5,7 @@
 #include "base/buffer.h"
 #include "os/timeout.h"
 
-struct service {
+struct http_service {
     const char *name; /* for messages */
     const char *base_url;
     const char *socket_path; /* NULL for TCP */
@@ -16,7 +16,7 @@ struct service {
     void *handle;       /* the libcurl handle, which keeps the connection alive */
 };
 
-struct fetch {
+struct http_client_request {
     const char *method, *path;
     const char *headers[8]; /* complete "Name: value" lines; NULL entries are skipped */
     const struct buffer *body;
@@ -32,21 +32,22 @@ struct fetch {
 };
 
 /* Fails only if no complete response arrived. An HTTP error status is not a failure. */
-int http_client_run(struct service *service, struct fetch *request, struct error *err);
-void http_client_clear(struct fetch *request);
-#define auto_fetch __attribute__((cleanup(http_client_clear)))
+int http_client_run(struct http_service *service, struct http_client_request *request,
+                    struct error *err);
+void http_client_clear(struct http_client_request *request);
+#define auto_http_client_request __attribute__((cleanup(http_client_clear)))
 
 /* Returns a response header's value, which the caller frees, or NULL. */
-char *http_client_header(const struct fetch *request, const char *name);
+char *http_client_header(const struct http_client_request *request, const char *name);
 
 /* Returns the response's Date in seconds since 1970, or the local time if it has none. */
-time_t http_client_date(const struct fetch *request);
+time_t http_client_date(const struct http_client_request *request);
 
 /* A raw connection, for a protocol that the caller implements. http_service_connect returns the
  * socket, which may only be polled and shut down. Sending and receiving do not block, and return -1
  * once the connection has closed. */
-int service_connect(struct service *service, struct error *err);
-int service_send(struct service *service, struct buffer *queue);
-int service_receive(struct service *service, struct buffer *into, size_t most);
+int http_service_connect(struct http_service *service, struct error *err);
+int http_service_send(struct http_service *service, struct buffer *queue);
+int http_service_receive(struct http_service *service, struct buffer *into, size_t most);
 
-void service_close(struct service *service);
+void http_service_close(struct http_service *service);

@@ -60,7 +60,8 @@ static bool read_url(const char *url, struct route *route, struct endpoint *prox
            stpcpy(route->proxy_credentials, header.data);
 }
 
-int upstream_choose(struct route *route, bool is_plain, struct endpoint *proxy, struct error *err)
+int parent_proxy_choose(struct route *route, bool is_plain, struct endpoint *proxy,
+                        struct error *err)
 {
     const char *name = first_set((const char *[]){ is_plain ? "http_proxy" : "https_proxy",
                                                    is_plain ? "HTTP_PROXY" : "HTTPS_PROXY",

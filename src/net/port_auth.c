@@ -63,7 +63,7 @@ static bool is_header(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0;
 }
 
-enum port_auth_verdict port_auth_check(const struct gate *auth, const struct buffer *received,
+enum port_auth_verdict port_auth_check(const struct port_auth *auth, const struct buffer *received,
                                        struct buffer *request, struct buffer *reply_headers)
 {
     const char *bytes = buffer_text(received), *end = strstr(bytes, "\r\n\r\n");

@@ -15,7 +15,7 @@ enum port_auth_verdict {
     PORT_AUTH_PASSED,
 };
 
-struct gate {
+struct port_auth {
     const char *token;
     uint16_t port; /* the host port, which goes in the cookie's name as cookies ignore ports */
 };
@@ -23,7 +23,7 @@ struct gate {
 /* If the request passes, `request` gets the received bytes with all tokens removed, and
  * `reply_headers` gets lines to add to the response. Both say "Connection: close", except for a
  * WebSocket, so that every request is checked. */
-enum port_auth_verdict port_auth_check(const struct gate *auth, const struct buffer *received,
+enum port_auth_verdict port_auth_check(const struct port_auth *auth, const struct buffer *received,
                                        struct buffer *request, struct buffer *reply_headers);
 
 extern const char port_auth_refusal[];

@@ -118,7 +118,7 @@ int open_without_links(const char *path, int flags)
     return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
 }
 
-size_t descriptor_limit(void)
+size_t open_files_limit(void)
 {
     return (size_t)sysconf(_SC_OPEN_MAX);
 }

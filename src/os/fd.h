@@ -50,7 +50,7 @@ int read_file_at(int dir, const char *path, size_t limit, struct buffer *into);
 int write_some(int fd, struct buffer *queue);
 
 /* The maximum number of descriptors that this process may have open. */
-size_t descriptor_limit(void);
+size_t open_files_limit(void);
 
 /* Like mkdir -p. */
 int make_directories(const char *path, mode_t mode);

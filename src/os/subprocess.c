@@ -99,8 +99,8 @@ static void collect_stderr(struct subprocess *child)
     if (count == 0)
         closep(&child->errors);
     if (count > 0)
-        buffer_append(&child->complaint, bytes,
-                      MIN((size_t)count, MAX_STDERR - child->complaint.length));
+        buffer_append(&child->stderr_text, bytes,
+                      MIN((size_t)count, MAX_STDERR - child->stderr_text.length));
 }
 
 bool subprocess_is_running(struct subprocess *child)
@@ -114,7 +114,7 @@ bool subprocess_is_running(struct subprocess *child)
 static bool await(struct subprocess *child, short events)
 {
     for (uint64_t since = monotonic_ms();
-         !timeout_ran_out(child->timeout, child->began_ms, since);) {
+         !timeout_expired(child->timeout, child->began_ms, since);) {
         struct pollfd fds[] = { { events ? child->stream : -1, events, 0 },
                                 { child->errors, POLLIN, 0 } };
         if (!events && child->errors < 0)
@@ -178,7 +178,7 @@ bool subprocess_finish(struct subprocess *child, const char *input, struct buffe
             child->pid = 0;
             break;
         }
-        child->timed_out = timeout_ran_out(child->timeout, child->began_ms, since);
+        child->timed_out = timeout_expired(child->timeout, child->began_ms, since);
     }
     return status == 0;
 }
@@ -195,7 +195,7 @@ int subprocess_run(json_t *args, struct timeout timeout, struct buffer *output, 
     if (child.timed_out)
         return fail(err, ERR_UNAVAILABLE, "%s has not answered for %.15g s.", name,
                     ms_to_seconds(timeout.ms));
-    struct buffer *text = &child.complaint;
+    struct buffer *text = &child.stderr_text;
     while (text->length > 0 && text->data[text->length - 1] == '\n')
         buffer_truncate(text, text->length - 1);
     const char *last = strrchr(buffer_text(text), '\n');
@@ -210,6 +210,6 @@ void subprocess_end(struct subprocess *child)
     }
     closep(&child->stream);
     closep(&child->errors);
-    buffer_clear(&child->complaint);
+    buffer_clear(&child->stderr_text);
     child->pid = 0;
 }

@@ -9,9 +9,9 @@
 
 struct subprocess {
     pid_t pid;
-    int stream;              /* a socket connected to its stdin and stdout */
-    int errors;              /* a pipe from its stderr */
-    struct buffer complaint; /* the first 4 KiB of its stderr */
+    int stream;                /* a socket connected to its stdin and stdout */
+    int errors;                /* a pipe from its stderr */
+    struct buffer stderr_text; /* the first 4 KiB of its stderr */
     struct timeout timeout;
     uint64_t began_ms;
     bool timed_out;

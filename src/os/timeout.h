@@ -23,7 +23,7 @@ static inline bool timeout_is_cancelled(struct timeout timeout)
 }
 
 /* `began_ms` is when the call began, and `active_ms` is when the peer last made progress. */
-static inline bool timeout_ran_out(struct timeout timeout, uint64_t began_ms, uint64_t active_ms)
+static inline bool timeout_expired(struct timeout timeout, uint64_t began_ms, uint64_t active_ms)
 {
     uint64_t now = monotonic_ms();
     return now - active_ms > timeout.ms ||
@@ -31,4 +31,4 @@ static inline bool timeout_ran_out(struct timeout timeout, uint64_t began_ms, ui
 }
 
 /* For interactive commands, which the user can interrupt. */
-#define ENDLESS_TIMEOUT ((struct timeout){ UINT64_MAX, NULL })
+#define TIMEOUT_NEVER ((struct timeout){ UINT64_MAX, NULL })

@@ -22,9 +22,9 @@ static int load_git_hosts(struct policy *policy, const json_t *given, struct err
         struct host_rule rule;
         host_rule_parse(default_git_hosts[i], &rule, err);
         rule.public_only = true;
-        rules_append(&policy->git_hosts, &rule);
+        host_rules_append(&policy->git_hosts, &rule);
     }
-    return rules_read(&policy->git_hosts, given, err);
+    return host_rules_read(&policy->git_hosts, given, err);
 }
 
 static char *resolve_directory(const char *flag, const char *path, struct error *err)
@@ -51,7 +51,8 @@ static int load_share(struct share *share, const char *text, struct error *err)
 /* The mount appears in the sandbox at the path as typed, even if that is a symlink on the host. */
 static int load_mount(struct policy *policy, const char *path, struct error *err)
 {
-    auto_free char *real = resolve_directory("--mount", path, err), *normalized = path_tidy(path);
+    auto_free char *real = resolve_directory("--mount", path, err),
+                   *normalized = path_normalize(path);
     if (!real)
         return -1;
     json_array_append_new(policy->mounts, json_pack("{s:o, s:o}", "host_path", json_from_text(real),
@@ -82,8 +83,8 @@ static void warn_of_secret(const struct policy *policy, const struct secret *sec
     bool is_usable = false;
     for (const uint16_t *port = (const uint16_t[]){ 443, 80, 0 }; *port; port++) {
         trial.port = secret->endpoint.port ?: *port;
-        is_usable |= rules_permit(&policy->hosts, &trial, &permit) ||
-                     rules_permit(&policy->git_hosts, &trial, &permit);
+        is_usable |= host_rules_permit(&policy->hosts, &trial, &permit) ||
+                     host_rules_permit(&policy->git_hosts, &trial, &permit);
     }
     if (!is_usable)
         log_line("The secret %s is never sent, as %s%s is not allowed. Give --secret and "
@@ -99,7 +100,7 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
     *policy = (struct policy){ .secret_count = json_array_size(flags->secrets),
                                .share_count = json_array_size(flags->shares),
                                .mounts = json_array(),
-                               .registry_variables = json_object(),
+                               .registry_env = json_object(),
                                .registry_files = json_object(),
                                .ca_files = json_object() };
     policy->secrets = xzalloc(policy->secret_count * sizeof *policy->secrets);
@@ -117,7 +118,7 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
         if (load_mount(policy, string_at(flags->mounts, i), err) < 0)
             return -1;
     if (load_git_hosts(policy, flags->git_hosts, err) < 0 ||
-        rules_read(&policy->hosts, flags->hosts, err) < 0)
+        host_rules_read(&policy->hosts, flags->hosts, err) < 0)
         return -1;
     if (flags->registries && for_use)
         registries_find(policy);
@@ -134,10 +135,10 @@ void policy_clear(struct policy *policy)
         free(policy->shares[i].path);
     free(policy->secrets);
     free(policy->shares);
-    rules_clear(&policy->hosts);
-    rules_clear(&policy->git_hosts);
+    host_rules_clear(&policy->hosts);
+    host_rules_clear(&policy->git_hosts);
     registry_paths_clear(&policy->registry_paths);
-    json_decref(policy->registry_variables);
+    json_decref(policy->registry_env);
     json_decref(policy->registry_files);
     json_decref(policy->ca_files);
     json_decref(policy->mounts);
@@ -147,8 +148,8 @@ int policy_check_git_host(const struct policy *policy, const struct endpoint *en
                           struct permit *permit, struct error *err)
 {
     struct permit as_host;
-    rules_permit(&policy->git_hosts, endpoint, permit);
-    if (rules_permit(&policy->hosts, endpoint, &as_host) && as_host.reach > permit->reach)
+    host_rules_permit(&policy->git_hosts, endpoint, permit);
+    if (host_rules_permit(&policy->hosts, endpoint, &as_host) && as_host.reach > permit->reach)
         *permit = as_host;
     if (permit->reach != REACH_NONE && !streq(endpoint->host, HOST_ALIAS))
         return 0;

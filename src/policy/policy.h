@@ -18,8 +18,8 @@ struct share {
 };
 
 struct policy {
-    struct rules hosts;     /* reachable from sandboxes, including registries */
-    struct rules git_hosts; /* additional hosts that `repo` may clone from */
+    struct host_rules hosts;     /* reachable from sandboxes, including registries */
+    struct host_rules git_hosts; /* additional hosts that `repo` may clone from */
     struct secret *secrets;
     struct share *shares;
     size_t secret_count, share_count;
@@ -27,7 +27,7 @@ struct policy {
 
     /* Environment variables and files that point a sandbox's package managers at the registries.
      * Files map a path to base64 content. */
-    json_t *registry_variables, *registry_files;
+    json_t *registry_env, *registry_files;
     struct registry_paths registry_paths;
     json_t *ca_files; /* {SETTING: PATH}, from the package managers' configuration */
 };

@@ -28,7 +28,7 @@ static size_t allow_all(struct policy *policy, const char *words, const char *se
 static void set_env(struct policy *policy, const char *name, const struct buffer *value)
 {
     if (value->length > 0)
-        json_set_string(policy->registry_variables, name, value->data);
+        json_set_string(policy->registry_env, name, value->data);
 }
 
 static void set_file(struct policy *policy, const char *variable, const char *name,
@@ -36,7 +36,7 @@ static void set_file(struct policy *policy, const char *variable, const char *na
 {
     auto_free char *path = xasprintf(GUEST_NETWORK "/%s", name);
     registry_file_add(policy, path, content);
-    json_set_string(policy->registry_variables, variable, path);
+    json_set_string(policy->registry_env, variable, path);
 }
 
 static void add_ca_file(struct policy *policy, const char *setting, const char *path)
@@ -234,7 +234,7 @@ static void parse_go(struct policy *policy, char *output)
     allow_all(policy, list, ",", &proxies);
     set_env(policy, "GOPROXY", &proxies);
     if (streq(json_get_string(settings, "GOSUMDB", ""), "off"))
-        json_set_string(policy->registry_variables, "GOSUMDB", "off");
+        json_set_string(policy->registry_env, "GOSUMDB", "off");
 }
 
 static void parse_gem(struct policy *policy, char *output)

@@ -26,7 +26,7 @@ static void allow(struct policy *policy, const struct registry_path *path)
     if (host_rule_parse(host, &rule, &err) < 0)
         return;
     rule.download_only = true;
-    rules_append(&policy->hosts, &rule);
+    host_rules_append(&policy->hosts, &rule);
     registry_paths_add(&policy->registry_paths, path);
 }
 
@@ -75,7 +75,7 @@ static const struct secret *secret_for(const struct policy *policy, const struct
                                        const char *credentials)
 {
     const char *host = url->endpoint.host;
-    if (!url->is_secure && !host_is_inside(host) && !host_is_loopback(host))
+    if (!url->is_secure && !host_is_sandbox_local(host) && !host_is_loopback(host))
         return NULL;
     for (size_t i = 0; i < policy->secret_count; i++)
         if (secret_is_for(&policy->secrets[i], &url->endpoint) &&
@@ -134,7 +134,7 @@ static char *allow_url(struct policy *policy, const char *url, enum url_kind kin
                  "needed, put "
                  "USER:PASSWORD in a variable and add --secret NAME@%s, which needs https.",
                  rule, rule);
-    if (host_is_inside(endpoint->host))
+    if (host_is_sandbox_local(endpoint->host))
         stpcpy(endpoint->host, HOST_ALIAS);
     if (endpoint->port == (parsed.is_secure ? 443 : 80))
         endpoint->port = 0;

@@ -246,7 +246,7 @@ struct request *request_start(uv_loop_t *loop, struct agent *agent, const struct
                               const struct request_spec *spec)
 {
     static const struct channel_events events = {
-        .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
+        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_request_note
     };
     struct error refusal;
 
@@ -342,7 +342,7 @@ static void on_heartbeat(uv_timer_t *timer)
 
 struct agent *agent_new(uv_loop_t *loop, const struct agent_events *events, void *ctx)
 {
-    static const struct mux_events mux_events = { .opened = on_opened, .note = on_event };
+    static const struct mux_events mux_events = { .opened = on_opened, .oob = on_event };
 
     struct agent *agent = xmalloc(sizeof *agent);
     *agent = (struct agent){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };

@@ -38,7 +38,7 @@ static void add_git_setting(json_t *variables, const char *key, const char *valu
 static void add_secret(json_t *variables, const struct secret *secret)
 {
     struct endpoint inside = secret->endpoint;
-    if (host_is_inside(inside.host))
+    if (host_is_sandbox_local(inside.host))
         stpcpy(inside.host, HOST_ALIAS);
     auto_free char *host = endpoint_as_rule(&inside);
     auto_free char *helper = xasprintf("!f() { echo username=%s; echo password=%s; }; f",
@@ -75,13 +75,12 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
             (const char *[]){ "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
                               "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY",
                               "MAMBA_SSL_VERIFY", "AWS_CA_BUNDLE", "DENO_CERT", NULL },
-            GUEST_AUTHORITIES);
-    json_set_string(variables, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_AUTHORITIES);
+            GUEST_CA_BUNDLE);
+    json_set_string(variables, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_CA_BUNDLE);
     json_set_string(variables, "SYSTEM_WGETRC", GUEST_NETWORK "/wgetrc");
-    add_file(files, GUEST_NETWORK "/wgetrc", "ca_certificate = " GUEST_AUTHORITIES "\n");
+    add_file(files, GUEST_NETWORK "/wgetrc", "ca_certificate = " GUEST_CA_BUNDLE "\n");
     json_set_string(variables, "APT_CONFIG", GUEST_NETWORK "/apt.conf");
-    add_file(files, GUEST_NETWORK "/apt.conf",
-             "Acquire::https::CaInfo \"" GUEST_AUTHORITIES "\";\n");
+    add_file(files, GUEST_NETWORK "/apt.conf", "Acquire::https::CaInfo \"" GUEST_CA_BUNDLE "\";\n");
     auto_free char *policy = chromium_policy(pem);
     add_file(files, GUEST_CHROMIUM_POLICY, policy);
 }
@@ -90,11 +89,11 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
  * needed only for hosts whose own certificates code will see. */
 static json_t *fallback_authorities(const struct sandbox *box)
 {
-    const struct rules *rules = &box->egress.rules;
+    const struct host_rules *rules = &box->egress.rules;
     bool has_image = box->manager->options.image || json_object_get(box->record, "image");
     for (size_t i = 0; has_image && i < rules->count; i++)
         if (!rules->items[i].download_only)
-            return json_from_text(trust_system_authorities(box->manager->trust));
+            return json_from_text(ca_store_system_bundle(box->manager->trust));
     return NULL;
 }
 
@@ -102,8 +101,8 @@ json_t *provision_for(const struct sandbox *box)
 {
     const struct policy *policy = box->manager->options.policy;
     bool is_connected = box->egress.rules.count > 0;
-    const char *pem = is_connected ? trust_extra_authorities(box->manager->trust) : "";
-    json_t *variables = json_copy(policy->registry_variables);
+    const char *pem = is_connected ? ca_store_extra_certificates(box->manager->trust) : "";
+    json_t *variables = json_copy(policy->registry_env);
     json_t *files = json_copy(policy->registry_files);
 
     add_proxy(variables);
@@ -113,7 +112,7 @@ json_t *provision_for(const struct sandbox *box)
         add_authorities(variables, files, pem);
     json_object_update(variables, json_object_get(box->record, "env"));
     return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", variables, "files", files, "hosts",
-                     rules_describe(&box->egress.rules), "authorities",
+                     host_rules_describe(&box->egress.rules), "authorities",
                      *pem ? json_from_text(pem) : NULL, "fallback_authorities",
                      *pem ? fallback_authorities(box) : NULL);
 }

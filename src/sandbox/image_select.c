@@ -36,19 +36,19 @@ int images_check(const struct backend_options *host, const struct backend *backe
             backend->name);
     if (image_policy_check_name(rules, image, is_operators, err) < 0)
         return -1;
-    return backend->capabilities.images == IMAGES_ON_SHELF ? check_is_shelved(host, image, err) : 0;
+    return backend->capabilities.images == IMAGES_IN_STORE ? check_is_shelved(host, image, err) : 0;
 }
 
 /* On the shelf it is that copy which must be signed, whatever its tag has come to mean. */
 static char *name_to_verify(const struct launch_spec *spec, struct error *err)
 {
     auto_image struct image image = { 0 };
-    if (spec->backend->capabilities.images != IMAGES_ON_SHELF || strchr(spec->image, '@'))
+    if (spec->backend->capabilities.images != IMAGES_IN_STORE || strchr(spec->image, '@'))
         return xstrdup(spec->image);
     if (image_store_take(spec->host->image_dir, spec->image, &image, err) < 0)
         return NULL;
     const json_t *digest = json_array_get(json_object_get(image.name, "digests"), 0);
-    return image_name_pin(spec->image, json_string_value(digest) ?: "");
+    return image_reference_pin(spec->image, json_string_value(digest) ?: "");
 }
 
 static int inspect(struct worker *worker, struct error *err)
@@ -68,7 +68,7 @@ static int inspect(struct worker *worker, struct error *err)
 static void run(struct worker *worker)
 {
     struct error err;
-    worker_deliver(worker, -1, inspect(worker, &err) < 0 ? &err : NULL);
+    worker_launch_done(worker, -1, inspect(worker, &err) < 0 ? &err : NULL);
 }
 
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,

@@ -48,7 +48,7 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
     manager->host.state_dir = manager->store.path;
     manager->host.max_lifetime_ms = options->max_lifetime_ms;
     if (mounts_check_operators(manager, err) < 0 ||
-        !(manager->trust = trust_new(options->policy, err))) {
+        !(manager->trust = ca_store_new(options->policy, err))) {
         store_close(&manager->store);
         return -1;
     }
@@ -78,7 +78,7 @@ void manager_free(struct manager *manager)
 {
     audit_close(&manager->audit);
     quotas_clear(manager);
-    trust_free(manager->trust);
+    ca_store_free(manager->trust);
     store_close(&manager->store);
 }
 

@@ -47,7 +47,7 @@ struct manager {
     struct gc gc;
     struct record_sync record_sync;
     struct audit audit;
-    struct trust *trust;
+    struct ca_store *trust;
     struct pool pool;
     struct cool_downs cool_downs;
     struct meters meters;

@@ -80,7 +80,7 @@ static void on_spliced(struct splice *splice, const struct error *why)
     finish(container_of(splice, struct tunnel, splice), why);
 }
 
-static size_t pass_bulk(struct splice *splice)
+static size_t send_zero_copy(struct splice *splice)
 {
     struct agent *agent = container_of(splice, struct tunnel, splice)->box->agent;
     return agent_pass_bulk(agent, splice->channel, splice->fd, SIZE_MAX);
@@ -93,7 +93,7 @@ static void on_sandbox_stopping(struct attachment *attachment, const struct erro
 
 struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
 {
-    static const struct splice_events events = { on_changed, on_spliced, pass_bulk };
+    static const struct splice_events events = { on_changed, on_spliced, send_zero_copy };
     struct tunnel *tunnel = xmalloc(sizeof *tunnel);
     *tunnel = (struct tunnel){ .box = box,
                                .closed = spec->closed,

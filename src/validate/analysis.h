@@ -36,7 +36,7 @@ struct command {
 };
 
 /* The state of one analysis. Only `findings` needs to be initialized; the rest starts as zero. */
-struct review {
+struct analysis {
     struct findings *findings;
     bool is_on_one_line; /* newlines in the text are not lines of the source file */
     json_t *variables;   /* the taint of each tainted variable */
@@ -45,11 +45,11 @@ struct review {
     unsigned nesting, scripts;
 };
 
-void review_clear(struct review *analysis);
+void analysis_clear(struct analysis *analysis);
 
 /* Analyses a script that starts at `line`. Accepts any text, and takes time proportional to its
  * length. */
-void review_script(struct review *analysis, const char *text, uint64_t line);
+void analysis_script(struct analysis *analysis, const char *text, uint64_t line);
 
 /* Checks one simple command, and returns the taint of its output. */
-unsigned analysis_command(struct review *analysis, const struct command *command);
+unsigned analysis_command(struct analysis *analysis, const struct command *command);

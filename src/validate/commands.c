@@ -11,7 +11,7 @@
 
 /* One command, after skipping assignments and wrappers such as sudo. */
 struct call {
-    struct review *analysis;
+    struct analysis *analysis;
     const struct command *command;
     const char *name;
     const struct word *arguments;
@@ -60,7 +60,7 @@ static void run_tainted(const struct call *call, unsigned taint)
 static void run_text(const struct call *call, const char *text)
 {
     auto_free char *copy = xstrdup(text); /* the script may replace `echoed` */
-    review_script(call->analysis, copy, call->command->line);
+    analysis_script(call->analysis, copy, call->command->line);
 }
 
 /* Finds an interpreter's script, which may be an argument, a file or stdin, and checks where it
@@ -266,7 +266,7 @@ static const struct program_rule {
 };
 
 /* Records the taint of an assignment. Returns false if the word is not one. */
-static bool assign(struct review *analysis, const struct word *word)
+static bool assign(struct analysis *analysis, const struct word *word)
 {
     size_t length = 0;
     while (isalnum((unsigned char)word->text[length]) || word->text[length] == '_')
@@ -289,7 +289,7 @@ static bool assign(struct review *analysis, const struct word *word)
 }
 
 /* Skips assignments, and wrappers such as sudo that only run another program. */
-static const struct word *find_program(struct review *analysis, const struct word *word)
+static const struct word *find_program(struct analysis *analysis, const struct word *word)
 {
     static const char wrappers[] = " sudo doas env exec command builtin nohup nice setsid stdbuf "
                                    "timeout busybox export local declare readonly ";
@@ -325,7 +325,7 @@ static void follow_redirections(struct call *call)
     }
 }
 
-unsigned analysis_command(struct review *analysis, const struct command *command)
+unsigned analysis_command(struct analysis *analysis, const struct command *command)
 {
     const struct word *program = find_program(analysis, command->words);
     struct call call = { .analysis = analysis,

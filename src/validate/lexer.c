@@ -261,7 +261,7 @@ static void read_heredoc(struct lexer *lexer, const struct heredoc *heredoc)
     auto_buffer struct buffer ignored = { 0 };
     struct lexer inner = { .analysis = lexer->analysis, .at = body, .counted = body, .line = line };
     if (heredoc->is_script)
-        review_script(lexer->analysis, body, line);
+        analysis_script(lexer->analysis, body, line);
     else if (!heredoc->is_literal)
         read_double_quoted(&inner, &(struct partial_word){ .text = &ignored }, true);
     lexer_clear(&inner);

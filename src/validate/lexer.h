@@ -8,7 +8,7 @@
 #define MAX_NESTING 40
 
 struct lexer {
-    struct review *analysis;
+    struct analysis *analysis;
     const char *at;
     const char *counted; /* the position up to which `line` has been counted */
     uint64_t line;

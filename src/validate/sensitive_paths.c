@@ -54,7 +54,7 @@ static const char *const system_directories[] = { "",    "bin",   "boot", "etc",
 static char *normalize(const char *path)
 {
     auto_free char *rooted = xasprintf("/%s", path);
-    return path_tidy(rooted);
+    return path_normalize(rooted);
 }
 
 bool is_credential_path(const char *path)
@@ -87,7 +87,7 @@ bool is_system_directory(const char *path)
 {
     if (*path != '/' || strlen(path) > MAX_LENGTH)
         return false;
-    auto_free char *normalized = path_tidy(path);
+    auto_free char *normalized = path_normalize(path);
     char *last = strrchr(normalized, '/');
     if (streq(last, "/*"))
         last[last == normalized ? 1 : 0] = '\0'; /* keep the slash of the root */

@@ -188,7 +188,7 @@ static unsigned read_compound_command(struct lexer *lexer, unsigned input)
 
 static unsigned read_command(struct lexer *lexer, unsigned input)
 {
-    struct review *analysis = lexer->analysis;
+    struct analysis *analysis = lexer->analysis;
     skip_keywords(lexer);
     if (analysis->nesting >= MAX_NESTING) {
         lexer_skip_token(lexer);
@@ -264,7 +264,7 @@ unsigned shell_read_substitution(struct lexer *lexer)
     return read_list(lexer, lexer->in_backticks ? CLOSER_NONE : CLOSER_PARENTHESIS, 0);
 }
 
-void review_script(struct review *analysis, const char *text, uint64_t line)
+void analysis_script(struct analysis *analysis, const char *text, uint64_t line)
 {
     struct lexer lexer = { .analysis = analysis, .at = text, .counted = text, .line = line };
     if (analysis->scripts++ < MAX_SCRIPTS)
@@ -273,9 +273,9 @@ void review_script(struct review *analysis, const char *text, uint64_t line)
     lexer_clear(&lexer);
 }
 
-void review_clear(struct review *analysis)
+void analysis_clear(struct analysis *analysis)
 {
     json_decref(analysis->variables);
     buffer_clear(&analysis->echoed);
-    *analysis = (struct review){ .findings = analysis->findings };
+    *analysis = (struct analysis){ .findings = analysis->findings };
 }

@@ -15,7 +15,7 @@ union descriptor_space {
     char bytes[CMSG_SPACE(sizeof(int))];
 };
 
-int control_send(int socket, json_t *message, int fd)
+int helper_control_send(int socket, json_t *message, int fd)
 {
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, message);
@@ -32,7 +32,7 @@ int control_send(int socket, json_t *message, int fd)
     return sendmsg(socket, &packet, MSG_NOSIGNAL) < 0 ? -1 : 0;
 }
 
-json_t *control_receive(int socket, int *fd)
+json_t *helper_control_receive(int socket, int *fd)
 {
     auto_free char *text = xmalloc(HELPER_CONTROL_MAX_PACKET);
     union descriptor_space space = { 0 };
@@ -52,9 +52,9 @@ json_t *control_receive(int socket, int *fd)
 
 json_t *helper_control_request(json_t *request, int *fd, struct error *err)
 {
-    json_auto_t *reply = control_send(HELPER_CONTROL_FD, request, -1) < 0
+    json_auto_t *reply = helper_control_send(HELPER_CONTROL_FD, request, -1) < 0
                              ? NULL
-                             : control_receive(HELPER_CONTROL_FD, fd);
+                             : helper_control_receive(HELPER_CONTROL_FD, fd);
     if (!reply)
         _exit(1);
     return report_check(reply, err) < 0 ? NULL : json_incref(reply);
@@ -72,7 +72,8 @@ void helper_control_progress(const char *format, ...)
     va_start(args, format);
     buffer_vprintf(&line, format, args);
     va_end(args);
-    control_send(HELPER_CONTROL_FD, json_pack("{s:o}", "progress", json_from_text(line.data)), -1);
+    helper_control_send(HELPER_CONTROL_FD,
+                        json_pack("{s:o}", "progress", json_from_text(line.data)), -1);
 }
 
 json_t *helper_control_read_guest_report(void)

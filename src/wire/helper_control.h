@@ -16,11 +16,11 @@ enum {
 
 /* Used by both sides. Takes the reference to `message`. `fd` is a descriptor to pass along, or
  * -1. */
-int control_send(int socket, json_t *message, int fd);
+int helper_control_send(int socket, json_t *message, int fd);
 
 /* Returns NULL with errno on failure, and EPIPE at end of input. `fd` receives a passed descriptor,
  * and may be NULL. */
-json_t *control_receive(int socket, int *fd);
+json_t *helper_control_receive(int socket, int *fd);
 
 /* The rest is for the helper. This sends a request and waits for the reply, and exits the process
  * if the server has gone. */

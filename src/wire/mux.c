@@ -209,7 +209,7 @@ size_t channel_backlog(const struct channel *channel)
     return channel->backlog.length;
 }
 
-void channel_note(struct channel *channel, const char *message, size_t length)
+void channel_send_oob(struct channel *channel, const char *message, size_t length)
 {
     if (length <= MUX_MAX_PAYLOAD)
         put_frame(channel->mux, FRAME_OOB, channel->id, message, length);
@@ -338,7 +338,7 @@ static int receive_data(struct channel *channel, const struct frame *frame, stru
         return fail(err, ERR_INTERNAL, "channel %u overran its window", channel->id);
     channel->window -= frame->length;
     if (channel->events && !frame->payload)
-        channel->events->bulk(channel->ctx, frame->length);
+        channel->events->zero_copy(channel->ctx, frame->length);
     else if (channel->events)
         channel->events->data(channel->ctx, frame->payload, frame->length);
     return 0;
@@ -396,7 +396,7 @@ static int receive(struct mux *mux, const struct frame *frame, struct error *err
     if (frame->type == FRAME_OPEN)
         return receive_open(mux, frame, err);
     if (frame->type == FRAME_OOB && frame->channel == 0) {
-        mux->events->note(mux->ctx, frame->payload, frame->length);
+        mux->events->oob(mux->ctx, frame->payload, frame->length);
         return 0;
     }
     if (!was_opened(mux, frame->channel))
@@ -417,8 +417,8 @@ static int receive(struct mux *mux, const struct frame *frame, struct error *err
     case FRAME_CREDIT:
         return receive_credit(channel, frame, err);
     default:
-        if (channel->events && channel->events->note)
-            channel->events->note(channel->ctx, frame->payload, frame->length);
+        if (channel->events && channel->events->oob)
+            channel->events->oob(channel->ctx, frame->payload, frame->length);
         return 0;
     }
 }
@@ -465,8 +465,8 @@ size_t mux_zero_copy_room(struct mux *mux)
                                  ? tfind(&mux->arriving.channel, &mux->channels, compare_ids)
                                  : NULL;
     const struct channel *channel = found ? *found : NULL;
-    bool is_accepted = channel && channel->events && channel->events->bulk && !channel->was_reset &&
-                       !channel->end_received;
+    bool is_accepted = channel && channel->events && channel->events->zero_copy &&
+                       !channel->was_reset && !channel->end_received;
     return is_accepted ? MIN(mux->arriving.length, channel->window) : 0;
 }
 

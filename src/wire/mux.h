@@ -32,7 +32,7 @@ enum mux_side {
 struct mux_events {
     /* The peer opened a channel. The handler must adopt or abort it. */
     void (*opened)(void *ctx, struct channel *channel, const char *header, size_t length);
-    void (*note)(void *ctx, const char *message, size_t length);
+    void (*oob)(void *ctx, const char *message, size_t length);
 };
 
 struct channel_events {
@@ -41,10 +41,10 @@ struct channel_events {
     void (*end)(void *ctx, const char *trailer, size_t length);
     /* The peer aborted the channel. The owner must still release it. */
     void (*reset)(void *ctx, const struct error *reason);
-    void (*note)(void *ctx, const char *message, size_t length); /* optional */
-    void (*drained)(void *ctx); /* optional: the backlog is empty */
+    void (*oob)(void *ctx, const char *message, size_t length); /* optional */
+    void (*drained)(void *ctx);                                 /* optional: the backlog is empty */
     /* Optional. Like `data`, for bytes that are waiting in the pipe of zero_copy.h. */
-    void (*bulk)(void *ctx, size_t length);
+    void (*zero_copy)(void *ctx, size_t length);
 };
 
 struct mux *mux_new(enum mux_side side, const struct mux_events *events, void *ctx);
@@ -79,7 +79,7 @@ void channel_adopt(struct channel *channel, const struct channel_events *events,
  * bounded. */
 void channel_write(struct channel *channel, struct buffer *bytes);
 size_t channel_backlog(const struct channel *channel);
-void channel_note(struct channel *channel, const char *message, size_t length);
+void channel_send_oob(struct channel *channel, const char *message, size_t length);
 void channel_consumed(struct channel *channel, size_t length);
 
 /* Zero-copy sending. The first function returns how much may be sent now. The second queues only

@@ -23,7 +23,7 @@
 
 /* Where text is truncated, the guest sends this much extra context, so that the server can
  * recognize and mask a secret that spans the cut. */
-#define PROTOCOL_MARGIN (16 * KIB)
+#define PROTOCOL_CONTEXT_BYTES (16 * KIB)
 
 /* The start of the error message when an edit does not find its old text. */
 #define EDIT_ABSENT "old_text was not found"
@@ -64,7 +64,7 @@ extern const char *const limit_names[LIMIT_KINDS];
 /* In images that sandpit unpacks: the mount point of a microVM's disk, and the uid and gid that run
  * code. */
 #define GUEST_VM_DIRECTORY "/.sandpit"
-#define GUEST_USUAL_ID 1000
+#define GUEST_DEFAULT_ID 1000
 
 /* The boot configuration in a microVM's initrd. */
 #define GUEST_BOOT_PLAN "plan.json"
@@ -76,8 +76,8 @@ extern const char *const limit_names[LIMIT_KINDS];
 
 /* Network configuration files, written each time the sandbox starts. */
 #define GUEST_NETWORK GUEST_RUNTIME "/network"
-#define GUEST_AUTHORITIES GUEST_NETWORK "/authorities.pem"
-#define GUEST_EXTRA_AUTHORITIES GUEST_NETWORK "/extra-authorities.pem"
+#define GUEST_CA_BUNDLE GUEST_NETWORK "/authorities.pem"
+#define GUEST_EXTRA_CA_BUNDLE GUEST_NETWORK "/extra-authorities.pem"
 #define GUEST_CHROMIUM_POLICY GUEST_NETWORK "/chromium.json"
 
 /* Ports on which the guest agent listens. They are below 1024 so that they do not clash with user

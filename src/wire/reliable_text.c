@@ -56,8 +56,7 @@ static void send_segment(struct reliable_text *stream, size_t length)
     struct segment_header header = { 0, htobe64(stream->sent), htobe64(stream->received) };
     auto_buffer struct buffer segment = { 0 };
     buffer_append(&segment, &header, sizeof header);
-    buffer_append(&segment, buffer_text(&stream->unacked) + (stream->sent - stream->confirmed),
-                  length);
+    buffer_append(&segment, buffer_text(&stream->unacked) + (stream->sent - stream->acked), length);
     header.checksum = checksum_of(&segment);
     memcpy(segment.data, &header, sizeof header);
 
@@ -77,7 +76,7 @@ struct buffer *reliable_text_output(struct reliable_text *stream, struct buffer 
     buffer_drop(bytes, taken);
 
     while (stream->output.length < MIB) {
-        size_t unsent = stream->confirmed + stream->unacked.length - stream->sent;
+        size_t unsent = stream->acked + stream->unacked.length - stream->sent;
         if (unsent == 0 && !stream->owes_ack)
             break;
         send_segment(stream, MIN(unsent, MAX_SEGMENT));
@@ -87,10 +86,10 @@ struct buffer *reliable_text_output(struct reliable_text *stream, struct buffer 
 
 static void receive_ack(struct reliable_text *stream, uint64_t received)
 {
-    if (received <= stream->confirmed || received - stream->confirmed > stream->unacked.length)
+    if (received <= stream->acked || received - stream->acked > stream->unacked.length)
         return;
-    buffer_drop(&stream->unacked, received - stream->confirmed);
-    stream->confirmed = received;
+    buffer_drop(&stream->unacked, received - stream->acked);
+    stream->acked = received;
     stream->sent = MAX(stream->sent, received);
 }
 
@@ -103,7 +102,7 @@ static void receive_payload(struct reliable_text *stream, uint64_t offset, struc
         buffer_append(bytes, segment->data, segment->length);
         stream->received += segment->length;
     }
-    if (stream->is_thrifty)
+    if (stream->delayed_ack)
         stream->owes_ack |= stream->received - stream->last_ack_sent >= DELAYED_ACK_BYTES;
     else
         stream->owes_ack |= segment->length > 0;
@@ -161,7 +160,7 @@ void reliable_text_ping(struct reliable_text *stream)
 void reliable_text_rewind(struct reliable_text *stream)
 {
     buffer_clear(&stream->output);
-    stream->sent = stream->confirmed;
+    stream->sent = stream->acked;
     stream->owes_ack = true;
     stream->has_gap = false;
 }

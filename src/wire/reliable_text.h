@@ -13,12 +13,12 @@
 
 /* A zeroed struct is a new stream. */
 struct reliable_text {
-    bool is_thrifty; /* writes are costly, so send a bare ack only every 256 KiB */
-    bool has_gap;    /* data was lost; the owner must make the peer rewind */
+    bool delayed_ack; /* writes are costly, so send a bare ack only every 256 KiB */
+    bool has_gap;     /* data was lost; the owner must make the peer rewind */
     bool peer_has_ended;
 
     struct buffer unacked; /* our bytes from offset `acked` on */
-    uint64_t confirmed, sent, received, last_ack_sent;
+    uint64_t acked, sent, received, last_ack_sent;
     bool owes_ack;
     struct buffer line, output;
 };

@@ -101,7 +101,8 @@ static void advance(struct splice *splice, bool moved)
 
 static bool read_in(struct splice *splice)
 {
-    if (splice->is_streaming && splice->events->pass_bulk && splice->events->pass_bulk(splice) > 0)
+    if (splice->is_streaming && splice->events->send_zero_copy &&
+        splice->events->send_zero_copy(splice) > 0)
         return true;
 
     char bytes[MUX_MAX_PAYLOAD];
@@ -180,7 +181,7 @@ void splice_start(struct splice *splice, struct channel *channel,
         .end = on_end,
         .reset = on_reset,
         .drained = on_drained,
-        .bulk = on_zero_copy,
+        .zero_copy = on_zero_copy,
     };
     *splice = (struct splice){ .events = events, .channel = channel, .fd = -1 };
     channel_adopt(channel, &on_channel, splice);

@@ -14,7 +14,7 @@ struct splice_events {
      * the reason if the peer reset the channel, otherwise NULL. */
     void (*closed)(struct splice *splice, const struct error *why);
     /* Optional. Calls zero_copy_send for this socket and channel, and returns its result. */
-    size_t (*pass_bulk)(struct splice *splice);
+    size_t (*send_zero_copy)(struct splice *splice);
 };
 
 struct splice {

@@ -125,7 +125,12 @@ def test_links_lead_somewhere():
     ("script", "path", "addition", "complaint"),
     [
         ("check_includes.py", "src/mcp/mcp.c", '#include "store/store.h"', "mcp/ does not allow"),
-        ("check_includes.py", "src/mcp/mcp.c", '#include "mcp/../cli/options/flags.h"', "does not allow"),
+        (
+            "check_includes.py",
+            "src/mcp/mcp.c",
+            '#include "mcp/../cli/options/flags.h"',
+            "does not allow",
+        ),
         ("check_includes.py", "docs/architecture.md", "| `a/` | A | `net/` |", "does not use"),
         ("document_tools.py --check", "docs/tools.md", "By hand.", "differs from schemas/"),
     ],

@@ -76,7 +76,7 @@ static void on_launched(uv_timer_t *timer)
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    static const struct mux_events events = { .opened = on_opened, .note = ignore_bytes };
+    static const struct mux_events events = { .opened = on_opened, .oob = ignore_bytes };
     guest = xmalloc(sizeof *guest);
     *guest = (struct instance){ .link = mux_new(MUX_GUEST, &events, guest),
                                 .launched = done,

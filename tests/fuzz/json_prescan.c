@@ -6,10 +6,10 @@
 static void check_id(const json_t *message)
 {
     auto_buffer struct buffer text = { 0 };
-    struct scan scan = { 0 };
+    struct json_prescan scan = { 0 };
     json_append_dump(&text, message);
-    scan_feed(&scan, text.data, text.length);
-    json_auto_t *found = scan_id(&scan);
+    json_prescan_feed(&scan, text.data, text.length);
+    json_auto_t *found = json_prescan_id(&scan);
     json_t *id = json_object_get(message, "id");
     check(!found || json_equal(found, id));
     check(found || !(json_is_integer(id) || (json_is_c_string(id) && json_string_length(id) < 40)));
@@ -17,14 +17,14 @@ static void check_id(const json_t *message)
 
 void fuzz(struct buffer input)
 {
-    struct scan scan = { 0 };
+    struct json_prescan scan = { 0 };
     for (size_t i = 0; i < input.length; i++)
-        scan_feed(&scan, input.data + i, 1);
-    json_decref(scan_id(&scan));
+        json_prescan_feed(&scan, input.data + i, 1);
+    json_decref(json_prescan_id(&scan));
 
     auto_buffer struct buffer copy = { 0 };
     buffer_append(&copy, input.data, input.length);
-    json_auto_t *message = scan_parse(&copy, NULL);
+    json_auto_t *message = json_prescan_parse(&copy, NULL);
     json_auto_t *strict =
         json_loadb(input.data, input.length, JSON_ALLOW_NUL | JSON_DECODE_ANY, NULL);
     check(!strict || json_equal(strict, message)); /* valid JSON must not be altered */

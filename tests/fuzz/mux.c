@@ -59,13 +59,13 @@ static void on_end(void *ctx, const char *trailer, size_t length)
 static void on_oob(void *ctx, const char *message, size_t length)
 {
     if (ctx)
-        channel_note(((struct owner *)ctx)->channel, message, length);
+        channel_send_oob(((struct owner *)ctx)->channel, message, length);
 }
 
 static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
 {
     static const struct channel_events events = {
-        .data = on_data, .end = on_end, .reset = on_reset, .note = on_oob, .bulk = on_zero_copy
+        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_oob, .zero_copy = on_zero_copy
     };
     struct owner *owner = xmalloc(sizeof *owner);
     *owner = (struct owner){ .channel = channel, .lingers = length % 2 };

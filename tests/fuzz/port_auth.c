@@ -8,7 +8,7 @@
 static enum port_auth_verdict check_request(const struct buffer *received, struct buffer *request)
 {
     auto_buffer struct buffer reply_headers = { 0 };
-    return port_auth_check(&(struct gate){ TOKEN, 8000 }, received, request, &reply_headers);
+    return port_auth_check(&(struct port_auth){ TOKEN, 8000 }, received, request, &reply_headers);
 }
 
 void fuzz(struct buffer input)

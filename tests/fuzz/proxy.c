@@ -12,7 +12,7 @@
 #define REGISTRY "registry.test"
 
 struct world {
-    struct session session;
+    struct proxy_session session;
     bool is_dialing, guest_typed_it;
     struct route route;
     struct buffer to_host, to_guest;
@@ -84,21 +84,21 @@ static void check_downloads(const struct world *world)
 
 static void run_until_idle(struct world *world)
 {
-    struct session *session = &world->session;
+    struct proxy_session *session = &world->session;
     for (bool moved = true; moved;) {
-        session_advance(session);
-        struct buffer *sent = &side_wire_out(&session->host)->bytes;
-        struct buffer *returned = &side_wire_out(&session->guest)->bytes;
+        proxy_session_advance(session);
+        struct buffer *sent = &tls_stream_wire_out(&session->host)->bytes;
+        struct buffer *returned = &tls_stream_wire_out(&session->guest)->bytes;
         bool is_its_host = streq(world->route.endpoint.host, SECRET_HOST) ||
                            (world->route.is_download_only && world->route.endpoint.port == 80);
         moved = sent->length > 0 || returned->length > 0 || world->is_dialing;
-        check(returned->length < 4 * FLOW_ROOM);
+        check(returned->length < 4 * BYTE_QUEUE_LIMIT);
         buffer_move(&world->to_host, sent, sent->length);
         check(is_its_host || world->guest_typed_it || !contains_secret(&world->to_host));
         buffer_move(&world->to_guest, returned, returned->length);
         if (world->is_dialing) {
             world->is_dialing = false;
-            session_connected(session, &world->route, NULL);
+            proxy_session_connected(session, &world->route, NULL);
         }
     }
     check_first_request(world);
@@ -107,9 +107,9 @@ static void run_until_idle(struct world *world)
 
 static void play(struct world *world, char letter, struct buffer part)
 {
-    struct session *session = &world->session;
+    struct proxy_session *session = &world->session;
     bool is_hosts = letter == 'h' || letter == 'H';
-    struct flow *queue = side_wire_in(is_hosts ? &session->host : &session->guest);
+    struct byte_queue *queue = tls_stream_wire_in(is_hosts ? &session->host : &session->guest);
     if (queue->ended || (is_hosts && !session->is_connected))
         return;
     if (is_hosts && !session->mask.forms && memchr(part.data, SECRET[0], part.length))
@@ -118,14 +118,14 @@ static void play(struct world *world, char letter, struct buffer part)
     session->has_waited |= letter == 'w' && session->is_undecided;
     buffer_append(&queue->bytes, part.data, part.length);
     if (letter == 'G' || letter == 'H')
-        flow_end(queue, false);
+        byte_queue_end(queue, false);
     run_until_idle(world);
     check(!contains_secret(&world->to_guest));
 }
 
 void fuzz(struct buffer input)
 {
-    static const struct session_events events = { dial, allows, on_refused };
+    static const struct proxy_session_events events = { dial, allows, on_refused };
     static struct secret secret = { "T", "sandpit-T-placeholder", SECRET, { SECRET_HOST, 0 } };
     static struct registry_path path = {
         { REGISTRY, 80 }, "/" SECRET "/npm", "/********/npm", false, true
@@ -133,8 +133,8 @@ void fuzz(struct buffer input)
     static const struct policy policy = {
         .hosts.count = 1, .secrets = &secret, .secret_count = 1, .registry_paths = { &path, 1 }
     };
-    static struct trust *trust;
-    trust = trust ?: trust_new(&policy, &(struct error){ 0 });
+    static struct ca_store *trust;
+    trust = trust ?: ca_store_new(&policy, &(struct error){ 0 });
 
     struct world world = {
         .session = { .events = &events, .ctx = &world, .policy = &policy, .trust = trust }
@@ -145,7 +145,7 @@ void fuzz(struct buffer input)
         play(&world, letter, take_bytes(&input, bar ? (size_t)(bar - input.data) : input.length));
         take_byte(&input);
     }
-    session_clear(&world.session);
+    proxy_session_clear(&world.session);
     buffer_clear(&world.to_host);
     buffer_clear(&world.to_guest);
 }

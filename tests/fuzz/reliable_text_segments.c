@@ -24,8 +24,8 @@ void fuzz(struct buffer input)
         size_t before = received.length;
         reliable_text_feed(&stream, line.data, line.length, &received);
         check(stream.received == received.length && received.length - before <= body.length);
-        check(stream.confirmed <= stream.sent && stream.sent <= written);
-        check(stream.confirmed + stream.unacked.length == written);
+        check(stream.acked <= stream.sent && stream.sent <= written);
+        check(stream.acked + stream.unacked.length == written);
 
         buffer_append(&unsent, body.data, body.length);
         written += body.length;

@@ -74,11 +74,11 @@ static void invalid_hosts_are_rejected(void **state)
 
 static char *narrowed(const char *ceiling_text, const char *asked)
 {
-    __attribute__((cleanup(rules_clear))) struct rules ceiling = { 0 }, rules = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules ceiling = { 0 }, rules = { 0 };
     json_auto_t *texts = json_pack("[s]", ceiling_text);
     struct error err;
-    assert_int_equal(rules_read(&ceiling, texts, &err), 0);
-    if (rules_narrow(&ceiling, asked, &rules, &err) < 0)
+    assert_int_equal(host_rules_read(&ceiling, texts, &err), 0);
+    if (host_rules_narrow(&ceiling, asked, &rules, &err) < 0)
         return xstrdup(error_code_name(err.code));
     auto_free char *text = host_rule_format(&rules.items[0]);
     return xasprintf("%s%s", text, rules.items[0].public_only ? " public" : "");
@@ -124,17 +124,17 @@ static void uploads_need_a_rule_that_is_not_download_only(void **state)
         { "*.test:22", "a.test", REACH_NONE },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        __attribute__((cleanup(rules_clear))) struct rules ceiling = { 0 }, rules = { 0 };
+        __attribute__((cleanup(host_rules_clear))) struct host_rules ceiling = { 0 }, rules = { 0 };
         json_auto_t *texts = json_pack("[s]", cases[i].other);
         struct host_rule registry;
         struct permit permit;
         struct error err;
-        assert_int_equal(rules_read(&ceiling, texts, &err), 0);
+        assert_int_equal(host_rules_read(&ceiling, texts, &err), 0);
         assert_int_equal(host_rule_parse("a.test", &registry, &err), 0);
         registry.download_only = true;
-        rules_append(&ceiling, &registry);
-        assert_int_equal(rules_narrow(&ceiling, cases[i].asked, &rules, &err), 0);
-        assert_true(rules_permit(&rules, &(struct endpoint){ "a.test", 443 }, &permit));
+        host_rules_append(&ceiling, &registry);
+        assert_int_equal(host_rules_narrow(&ceiling, cases[i].asked, &rules, &err), 0);
+        assert_true(host_rules_permit(&rules, &(struct endpoint){ "a.test", 443 }, &permit));
         assert_int_equal(permit.reach, REACH_ANY);
         assert_int_equal(permit.upload_reach, cases[i].upload_reach);
     }
@@ -211,10 +211,10 @@ static bool may_dial(const char *text, enum reach reach, bool plain)
 
 static void a_named_range_lets_a_wildcard_resolve_into_it(void **state)
 {
-    __attribute__((cleanup(rules_clear))) struct rules named = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules named = { 0 };
     json_auto_t *texts = json_pack("[s, s, s]", "10.1.0.0/16", "10.2.0.0/16:22", "0.0.0.0/0");
     struct error err;
-    assert_int_equal(rules_read(&named, texts, &err), 0);
+    assert_int_equal(host_rules_read(&named, texts, &err), 0);
     struct dial_spec spec = { .reach = REACH_PUBLIC, .named = &named };
     assert_true(may_dial_under("10.1.2.3", spec));
     assert_false(may_dial_under("10.2.2.3", spec));

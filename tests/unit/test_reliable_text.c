@@ -100,7 +100,7 @@ static void pass_all(struct peer *from, struct peer *to)
 
 static void delayed_ack_waits_for_enough_data(void **state)
 {
-    __attribute__((cleanup(peer_clear))) struct peer a = { 0 }, b = { .stream.is_thrifty = true };
+    __attribute__((cleanup(peer_clear))) struct peer a = { 0 }, b = { .stream.delayed_ack = true };
     for (size_t i = 0; i < 2; i++) {
         append_random(&a.unsent, 200 * KIB);
         pass_all(&a, &b);

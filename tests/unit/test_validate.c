@@ -7,9 +7,9 @@
 static void assert_finds(const char *script, const char *expected)
 {
     struct findings findings = { 0 };
-    struct review analysis = { .findings = &findings };
-    review_script(&analysis, script, 1);
-    review_clear(&analysis);
+    struct analysis analysis = { .findings = &findings };
+    analysis_script(&analysis, script, 1);
+    analysis_clear(&analysis);
 
     auto_buffer struct buffer found = { 0 };
     for (size_t i = 0; i < findings.count; i++)

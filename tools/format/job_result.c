@@ -56,7 +56,7 @@ void job_result_await(struct call *call, struct request_spec *spec, double defau
 
     /* At worst every byte is a piece. A record was cut to fit an earlier server's limit. */
     spec->max_reply = (1 + CHUNK_HEADER_SIZE) * (MAX(call->peer->server->max_output, MIB) +
-                                                 (CHUNK_STREAMS + 2) * PROTOCOL_MARGIN);
+                                                 (CHUNK_STREAMS + 2) * PROTOCOL_CONTEXT_BYTES);
     spec->note = on_progress;
     task_request(call, spec);
 }

@@ -6,16 +6,16 @@
 int network_check(const struct call *call, json_t *settings, struct error *err)
 {
     const json_t *asked = json_object_get(call->args, "allow_hosts");
-    __attribute__((cleanup(rules_clear))) struct rules rules = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules rules = { 0 };
     for (size_t i = 0; i < json_array_size(asked); i++)
-        if (rules_narrow(&client_of(call)->manager->options.policy->hosts,
-                         json_string_value(json_array_get(asked, i)), &rules, err) < 0)
+        if (host_rules_narrow(&client_of(call)->manager->options.policy->hosts,
+                              json_string_value(json_array_get(asked, i)), &rules, err) < 0)
             return -1;
     task_pass_argument(call, settings, "allow_hosts");
     return 0;
 }
 
-static void describe_secrets(struct call *call, const struct rules *rules)
+static void describe_secrets(struct call *call, const struct host_rules *rules)
 {
     const struct policy *policy = client_of(call)->manager->options.policy;
     auto_buffer struct buffer list = { 0 };
@@ -23,7 +23,7 @@ static void describe_secrets(struct call *call, const struct rules *rules)
         const struct secret *secret = &policy->secrets[i];
         auto_free char *host = endpoint_as_rule(&secret->endpoint);
         auto_free char *item = xasprintf("$%s for %s", secret->name, host);
-        if (rules_permit_some_port(rules, &secret->endpoint) && list.length < MAX_LIST)
+        if (host_rules_permit_some_port(rules, &secret->endpoint) && list.length < MAX_LIST)
             append_to_list(&list, item);
     }
     if (list.length > 0)
@@ -44,11 +44,11 @@ static void list_hosts(const json_t *hosts, struct buffer *into)
     buffer_puts(into, buffer_text(&list));
 }
 
-void network_describe(struct call *call, const struct rules *rules)
+void network_describe(struct call *call, const struct host_rules *rules)
 {
-    json_t *hosts = rules_describe(rules);
+    json_t *hosts = host_rules_describe(rules);
     json_object_set_new(call->facts, "allow_hosts", hosts);
-    json_auto_t *registries = rules_describe_download_only(rules);
+    json_auto_t *registries = host_rules_describe_download_only(rules);
     auto_buffer struct buffer list = { 0 };
     list_hosts(hosts, &list);
     if (json_array_size(registries) == json_array_size(hosts)) {
@@ -60,7 +60,7 @@ void network_describe(struct call *call, const struct rules *rules)
 
     if (json_array_size(hosts) > 0)
         call_note(call, "Network: only %s.%s", list.data,
-                  rules_permit_some_port(rules, &(struct endpoint){ HOST_ALIAS, 0 })
+                  host_rules_permit_some_port(rules, &(struct endpoint){ HOST_ALIAS, 0 })
                       ? " Inside, the host's own localhost is " HOST_ALIAS "."
                       : "");
     describe_secrets(call, rules);
@@ -81,7 +81,7 @@ static bool is_public_registry(const char *host)
 static void append_flag(struct buffer *flags, const char *host)
 {
     struct endpoint endpoint;
-    auto_free char *remedy = endpoint_parse(host, &endpoint) ? rules_remedy(&endpoint) : NULL;
+    auto_free char *remedy = endpoint_parse(host, &endpoint) ? host_rules_remedy(&endpoint) : NULL;
     buffer_printf(flags, " --allow-host %s", remedy ?: host);
 }
 

@@ -14,7 +14,7 @@
 int network_check(const struct call *call, json_t *settings, struct error *err);
 
 /* Sets allow_hosts, and tells of those hosts and their secrets. */
-void network_describe(struct call *call, const struct rules *rules);
+void network_describe(struct call *call, const struct host_rules *rules);
 
 /* Takes the reference to what egress_take_incidents gave. Appends lines for a reader, and returns
  * the hosts that were blocked. */

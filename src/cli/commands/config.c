@@ -65,7 +65,7 @@ static json_t *entry_for_bridge(const struct http_options *http, const char *url
 /* The snippet never contains the token, because such files get committed. */
 static json_t *entry_for_http(const struct mcp_client *client, const struct http_options *http)
 {
-    auto_free char *url = front_url(http, http->endpoint.port);
+    auto_free char *url = routes_url(http, http->endpoint.port);
     if (!client->variable)
         return entry_for_bridge(http, url);
     if (!client->servers_key)

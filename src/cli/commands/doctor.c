@@ -152,13 +152,14 @@ static void try_next_language(struct doctor *doctor)
 static void report_network(struct doctor *doctor)
 {
     const struct egress *egress = &doctor->box->egress;
-    json_auto_t *hosts = rules_describe(&egress->rules);
+    json_auto_t *hosts = host_rules_describe(&egress->rules);
     auto_buffer struct buffer list = { 0 };
     for (size_t i = 0; i < json_array_size(hosts); i++)
         append_to_list(&list, json_string_value(json_array_get(hosts, i)));
     struct error err;
     for (int is_plain = 0; is_plain <= 1; is_plain++) {
-        if (upstream_choose(&(struct route){ 0 }, is_plain, &(struct endpoint){ 0 }, &err) < 0) {
+        if (parent_proxy_choose(&(struct route){ 0 }, is_plain, &(struct endpoint){ 0 }, &err) <
+            0) {
             backend_add_check(doctor->checks, "network", list.length ? VERDICT_FAIL : VERDICT_WARN,
                               "%s", err.message);
             return;

@@ -39,7 +39,7 @@ static int pull(const struct settings *settings, struct error *err)
     if (image_policy_check_name(rules, name, false, err) < 0)
         return -1;
     auto_free char *source =
-        rules->key ? image_policy_verify(rules, name, ENDLESS_TIMEOUT, err) : xstrdup(name);
+        rules->key ? image_policy_verify(rules, name, TIMEOUT_NEVER, err) : xstrdup(name);
     struct import how = { store_dir_of(settings), name, settings->with_disk };
     return source ? print_added(image_pull(&how, source, err)) : -1;
 }
@@ -112,10 +112,10 @@ static int check_operands(const struct verb *verb, const struct settings *settin
     if (!verb->operand != !operand)
         return fail(err, ERR_INVALID_ARGUMENT, "Give it as: sandpit image %s %s.", verb->name,
                     verb->operand ?: "");
-    if (operand && streq(verb->operand, "NAME") && !image_name_is_valid(operand))
+    if (operand && streq(verb->operand, "NAME") && !image_reference_is_valid(operand))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "'%s' is not an image name. Give one like python:3.13.", operand);
-    if (settings->name && (verb->run != import || !image_name_is_valid(settings->name)))
+    if (settings->name && (verb->run != import || !image_reference_is_valid(settings->name)))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--name is for import, and takes a name like python:3.13.");
     return 0;

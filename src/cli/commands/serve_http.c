@@ -4,7 +4,7 @@
 #include "http/routes.h"
 
 struct server {
-    struct front front;
+    struct routes front;
     char *token_file; /* NULL with --no-auth */
     uv_timer_t deadline;
 
@@ -81,11 +81,11 @@ static void on_chores_overdue(uv_timer_t *timer)
 {
     struct server *server = container_of(timer, struct server, deadline);
     gc_cancel(&server->front.manager->gc);
-    front_close(&server->front);
+    routes_close(&server->front);
 }
 
 /* Calls that are still under way end with their sandboxes, and are answered. */
-static void close_down(struct front *front)
+static void close_down(struct routes *front)
 {
     struct server *server = container_of(front, struct server, front);
     front->is_draining = true;
@@ -93,7 +93,7 @@ static void close_down(struct front *front)
         uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
     manager_close(front->manager);
     if (front->load.requests == 0)
-        front_close(front);
+        routes_close(front);
 }
 
 static void on_drain_overdue(uv_timer_t *timer)
@@ -104,7 +104,7 @@ static void on_drain_overdue(uv_timer_t *timer)
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct server *server = handle->data;
-    struct front *front = &server->front;
+    struct routes *front = &server->front;
     if (number == SIGHUP) {
         reload(server);
     } else if (number == SIGTERM && !front->is_draining && front->load.requests > 0) {
@@ -119,7 +119,7 @@ static void on_signal(uv_signal_t *handle, int number)
 static void announce(const struct server *server)
 {
     const struct http_options *options = server->front.options;
-    auto_free char *url = front_url(options, server->front.port);
+    auto_free char *url = routes_url(options, server->front.port);
     if (server->token_file)
         log_line("Serving MCP at %s for the tokens in %s", url, server->token_file);
     else
@@ -138,7 +138,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
     quit_signals_start(&signals, manager->loop, on_signal, &server);
     uv_timer_init(manager->loop, &server.deadline);
     uv_unref((uv_handle_t *)&server.deadline);
-    bool is_open = load_tokens(&server, &err) == 0 && front_open(&server.front, &err) == 0;
+    bool is_open = load_tokens(&server, &err) == 0 && routes_open(&server.front, &err) == 0;
     if (is_open) {
         pool_open(&manager->pool, manager);
         gc_start_rounds(&manager->gc);
@@ -152,7 +152,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
 
     uv_close((uv_handle_t *)&server.deadline, NULL);
     quit_signals_close(&signals);
-    front_free(&server.front);
+    routes_free(&server.front);
     tokens_clear(&server.read);
     free(server.token_file);
     metrics_free(manager->metrics);

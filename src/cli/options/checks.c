@@ -126,7 +126,7 @@ static int check_backends(const struct manager_options *options, struct error *e
 static int check_images(const struct manager_options *options, struct error *err)
 {
     const struct image_rules *rules = &options->host.image_rules;
-    if (options->image && !image_name_is_valid(options->image))
+    if (options->image && !image_reference_is_valid(options->image))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--image takes a name such as python:3.13, not '%s'.", options->image);
     for (size_t i = 0; i < json_array_size(rules->allowed); i++) {
@@ -134,7 +134,7 @@ static int check_images(const struct manager_options *options, struct error *err
         auto_free char *sample = xstrdup(pattern);
         for (char *star; (star = strchr(sample, '*'));)
             *star = 'x';
-        if (!image_name_is_valid(sample))
+        if (!image_reference_is_valid(sample))
             return fail(err, ERR_INVALID_ARGUMENT,
                         "--allow-image takes one name, in which * stands for anything, not '%s'.",
                         pattern);

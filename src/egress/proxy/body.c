@@ -65,7 +65,7 @@ static bool read_chunks(struct body *body, struct buffer *input, struct buffer *
     return true;
 }
 
-int body_read(struct body *body, struct flow *from, struct buffer *content, struct error *err)
+int body_read(struct body *body, struct byte_queue *from, struct buffer *content, struct error *err)
 {
     if (body->framing == FRAMING_CLOSE) {
         buffer_move(content, &from->bytes, from->bytes.length);

@@ -30,7 +30,8 @@ int body_begin(struct body *body, const struct http_head *head, enum framing oth
 
 /* Moves the available content from `from` to `content`, without its framing. Trailers are
  * dropped. */
-int body_read(struct body *body, struct flow *from, struct buffer *content, struct error *err);
+int body_read(struct body *body, struct byte_queue *from, struct buffer *content,
+              struct error *err);
 
 /* Moves `content` to `into`, adding the framing. */
 void body_write(enum framing framing, struct buffer *content, bool is_last, struct buffer *into);

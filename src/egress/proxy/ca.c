@@ -18,7 +18,7 @@
 #define DAY_S 86400L
 #define SERIAL_BITS 127
 
-struct trust {
+struct ca_store {
     struct buffer extra, system;
     EVP_PKEY *ca_key, *host_key;
     X509 *ca;
@@ -143,7 +143,7 @@ static size_t copy_certificates(struct buffer *into, const char *text)
     return count;
 }
 
-static void read_extra_certificates(struct trust *store, const struct policy *policy)
+static void read_extra_certificates(struct ca_store *store, const struct policy *policy)
 {
     json_auto_t *files = json_copy(policy->ca_files), *seen = json_object();
     for (size_t i = 0; i < ARRAY_LEN(ca_variables); i++)
@@ -168,7 +168,7 @@ static void read_extra_certificates(struct trust *store, const struct policy *po
 
 static void *load_roots(void *arg)
 {
-    const struct trust *store = arg;
+    const struct ca_store *store = arg;
     SSL_CTX *context = store->client_context;
     SSL_CTX_set_default_verify_paths(context);
 
@@ -179,14 +179,14 @@ static void *load_roots(void *arg)
     return NULL;
 }
 
-static void finish_loading(struct trust *store)
+static void finish_loading(struct ca_store *store)
 {
     if (store->is_loading)
         pthread_join(store->loader, NULL);
     store->is_loading = false;
 }
 
-static bool create_client_context(struct trust *store)
+static bool create_client_context(struct ca_store *store)
 {
     SSL_CTX *context = store->client_context = SSL_CTX_new(TLS_client_method());
     if (!context)
@@ -206,7 +206,7 @@ static bool create_client_context(struct trust *store)
     return true;
 }
 
-static bool create_ca(struct trust *store)
+static bool create_ca(struct ca_store *store)
 {
     store->ca_key = EVP_EC_gen("P-256");
     store->host_key = EVP_EC_gen("P-256");
@@ -231,7 +231,7 @@ static bool create_ca(struct trust *store)
     return made;
 }
 
-static void read_system_bundle(struct trust *store)
+static void read_system_bundle(struct ca_store *store)
 {
     for (const char *const *path = (const char *[]){ SYSTEM_CA_BUNDLES, NULL }; *path; path++) {
         if (read_file_at(AT_FDCWD, *path, MAX_BUNDLE, &store->system) == 0 &&
@@ -241,9 +241,9 @@ static void read_system_bundle(struct trust *store)
     }
 }
 
-struct trust *trust_new(const struct policy *policy, struct error *err)
+struct ca_store *ca_store_new(const struct policy *policy, struct error *err)
 {
-    struct trust *store = xzalloc(sizeof *store);
+    struct ca_store *store = xzalloc(sizeof *store);
     if (policy->hosts.count == 0)
         return store;
     read_extra_certificates(store, policy);
@@ -251,7 +251,7 @@ struct trust *trust_new(const struct policy *policy, struct error *err)
     bool intercepts_tls = policy->secret_count > 0 || policy->registry_paths.count > 0;
     if (!intercepts_tls || (create_ca(store) && create_client_context(store)))
         return store;
-    trust_free(store);
+    ca_store_free(store);
     error_set(
         err, ERR_UNAVAILABLE,
         "OpenSSL cannot create the CA certificate that --secret and --allow-registries need. Check "
@@ -259,7 +259,7 @@ struct trust *trust_new(const struct policy *policy, struct error *err)
     return NULL;
 }
 
-void trust_free(struct trust *store)
+void ca_store_free(struct ca_store *store)
 {
     if (!store)
         return;
@@ -278,12 +278,12 @@ void trust_free(struct trust *store)
     free(store);
 }
 
-const char *trust_extra_authorities(const struct trust *store)
+const char *ca_store_extra_certificates(const struct ca_store *store)
 {
     return buffer_text(&store->extra);
 }
 
-const char *trust_system_authorities(const struct trust *store)
+const char *ca_store_system_bundle(const struct ca_store *store)
 {
     return buffer_text(&store->system);
 }
@@ -298,7 +298,7 @@ static SSL *keep_if(bool is_ready, SSL *tls)
 }
 
 /* Returns a cached or newly signed certificate, which the cache owns, or NULL. */
-static X509 *certificate_of(struct trust *store, const char *host)
+static X509 *certificate_of(struct ca_store *store, const char *host)
 {
     time_t tomorrow = time(NULL) + DAY_S;
     for (size_t i = 0; i < CACHED_CERTIFICATES; i++) {
@@ -316,7 +316,7 @@ static X509 *certificate_of(struct trust *store, const char *host)
     return slot->certificate;
 }
 
-SSL *ca_store_tls_server(struct trust *store, const char *host)
+SSL *ca_store_tls_server(struct ca_store *store, const char *host)
 {
     X509 *certificate = certificate_of(store, host);
     SSL *tls = SSL_new(store->server_context);
@@ -327,7 +327,7 @@ SSL *ca_store_tls_server(struct trust *store, const char *host)
     return keep_if(is_ready, tls);
 }
 
-SSL *ca_store_tls_client(struct trust *store, const char *host)
+SSL *ca_store_tls_client(struct ca_store *store, const char *host)
 {
     if (!store->client_context && !create_client_context(store))
         return NULL;

@@ -8,19 +8,19 @@
 
 #include "policy/policy.h"
 
-struct trust;
+struct ca_store;
 
 /* Reads files and so blocks. Call it at startup. */
-struct trust *trust_new(const struct policy *policy, struct error *err);
-void trust_free(struct trust *store); /* accepts NULL */
+struct ca_store *ca_store_new(const struct policy *policy, struct error *err);
+void ca_store_free(struct ca_store *store); /* accepts NULL */
 
 /* The PEM certificates that a sandbox should trust in addition to its system's. May be empty. */
-const char *trust_extra_authorities(const struct trust *store);
+const char *ca_store_extra_certificates(const struct ca_store *store);
 
 /* The host's CA bundle, for images that lack one. May be empty. */
-const char *trust_system_authorities(const struct trust *store);
+const char *ca_store_system_bundle(const struct ca_store *store);
 
 /* Create the TLS server that poses as `host` to the sandbox, and the TLS client that verifies the
  * real host. Both return NULL on failure. */
-SSL *ca_store_tls_server(struct trust *store, const char *host);
-SSL *ca_store_tls_client(struct trust *store, const char *host);
+SSL *ca_store_tls_server(struct ca_store *store, const char *host);
+SSL *ca_store_tls_client(struct ca_store *store, const char *host);

@@ -105,7 +105,8 @@ static void write_head(const struct reply *reply, struct buffer *into)
     buffer_move(into, &text, text.length);
 }
 
-static int pass_head(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
+static int pass_head(struct reply *reply, struct byte_queue *from, struct byte_queue *to,
+                     struct error *err)
 {
     reply->has_started |= from->bytes.length > 0;
     int result = http_read_response(&from->bytes, &reply->head, err);
@@ -121,7 +122,7 @@ static int pass_head(struct reply *reply, struct flow *from, struct flow *to, st
 }
 
 /* Inflates at most BYTE_QUEUE_LIMIT bytes per call, so that a zip bomb cannot exhaust memory. */
-static int read_inflated(struct reply *reply, struct flow *from, struct buffer *content,
+static int read_inflated(struct reply *reply, struct byte_queue *from, struct buffer *content,
                          bool *is_last, struct error *err)
 {
     if (reply->deflated.length == 0 && body_read(&reply->body, from, &reply->deflated, err) < 0)
@@ -129,11 +130,11 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
     z_stream *stream = reply->inflater;
     stream->next_in = (Bytef *)reply->deflated.data;
     stream->avail_in = (uInt)reply->deflated.length;
-    stream->next_out = (Bytef *)buffer_reserve(content, FLOW_ROOM);
-    stream->avail_out = FLOW_ROOM;
+    stream->next_out = (Bytef *)buffer_reserve(content, BYTE_QUEUE_LIMIT);
+    stream->avail_out = BYTE_QUEUE_LIMIT;
     int result = inflate(stream, Z_NO_FLUSH);
     size_t taken = reply->deflated.length - stream->avail_in;
-    buffer_commit(content, FLOW_ROOM - stream->avail_out);
+    buffer_commit(content, BYTE_QUEUE_LIMIT - stream->avail_out);
     buffer_drop(&reply->deflated, taken);
 
     bool is_starved = reply->body.done && reply->deflated.length == 0;
@@ -147,7 +148,8 @@ static int read_inflated(struct reply *reply, struct flow *from, struct buffer *
 }
 
 /* Returns 1 if calling again may make progress, 0 if not, or -1 on error. */
-static int pass_body(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
+static int pass_body(struct reply *reply, struct byte_queue *from, struct byte_queue *to,
+                     struct error *err)
 {
     auto_buffer struct buffer content = { 0 };
     bool is_last = false;
@@ -162,10 +164,11 @@ static int pass_body(struct reply *reply, struct flow *from, struct flow *to, st
     return result;
 }
 
-int reply_pass(struct reply *reply, struct flow *from, struct flow *to, struct error *err)
+int reply_pass(struct reply *reply, struct byte_queue *from, struct byte_queue *to,
+               struct error *err)
 {
     int result = 1;
-    while (result > 0 && reply->state <= REPLY_BEGUN && flow_has_room(to))
+    while (result > 0 && reply->state <= REPLY_BEGUN && byte_queue_has_room(to))
         result = reply->state == REPLY_AWAITED ? pass_head(reply, from, to, err)
                                                : pass_body(reply, from, to, err);
     return MIN(result, 0);

@@ -36,5 +36,6 @@ void reply_init(struct reply *reply, const struct http_head *request, const stru
 
 /* Forwards as much as `to` has room for. An error message completes "No reply from HOST could be
  * passed on: ...". */
-int reply_pass(struct reply *reply, struct flow *from, struct flow *to, struct error *err);
+int reply_pass(struct reply *reply, struct byte_queue *from, struct byte_queue *to,
+               struct error *err);
 void reply_clear(struct reply *reply);

@@ -39,10 +39,10 @@
 #define NOT_TRUSTED \
     "the program did not accept the proxy's certificate. Make it trust the file in $SSL_CERT_FILE"
 
-static void finish(struct session *session, bool broken)
+static void finish(struct proxy_session *session, bool broken)
 {
     session->phase = PHASE_OVER;
-    flow_end(&session->guest.out, broken);
+    byte_queue_end(&session->guest.out, broken);
 }
 
 static const char *status_for(enum error_code code)
@@ -60,7 +60,7 @@ static const char *status_for(enum error_code code)
 }
 
 /* The body starts with '#' because `curl | bash` would otherwise execute it. */
-static void send_error_page(struct session *session, const struct error *why)
+static void send_error_page(struct proxy_session *session, const struct error *why)
 {
     auto_free char *text = xasprintf("# sandpit: %s\n", why->message);
     bool wants_body = !streq(session->request.method ?: "", "HEAD");
@@ -71,7 +71,7 @@ static void send_error_page(struct session *session, const struct error *why)
     finish(session, false);
 }
 
-static void refuse(struct session *session, const struct endpoint *endpoint,
+static void refuse(struct proxy_session *session, const struct endpoint *endpoint,
                    const struct error *why)
 {
     session->events->refused(session->ctx, endpoint, why);
@@ -81,7 +81,7 @@ static void refuse(struct session *session, const struct endpoint *endpoint,
         send_error_page(session, why);
 }
 
-static void refuse_malformed(struct session *session, const struct error *detail)
+static void refuse_malformed(struct proxy_session *session, const struct error *detail)
 {
     struct error why;
     error_set(&why, ERR_INVALID_ARGUMENT, "This request was not passed on: %s.", detail->message);
@@ -90,26 +90,26 @@ static void refuse_malformed(struct session *session, const struct error *detail
 
 /* Connecting */
 
-static void dial(struct session *session, bool is_plain)
+static void dial(struct proxy_session *session, bool is_plain)
 {
     struct error err;
-    side_clear(&session->host);
+    tls_stream_clear(&session->host);
     mask_clear(&session->mask);
     session->is_connected = session->has_served = false;
     session->has_secret = session->has_path_token = false;
     session->phase = PHASE_DIALING;
     if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
-        session_connected(session, NULL, &err);
+        proxy_session_connected(session, NULL, &err);
 }
 
-void session_dial(struct session *session, const struct endpoint *target)
+void proxy_session_dial(struct proxy_session *session, const struct endpoint *target)
 {
     session->is_tunnel = true;
     session->target = *target;
     dial(session, target->port == 80);
 }
 
-static void mask_path_tokens(struct session *session, const struct registry_path *path)
+static void mask_path_tokens(struct proxy_session *session, const struct registry_path *path)
 {
     size_t offset = 0;
     for (char *token; (token = registry_path_next_token(path, &offset)); free(token)) {
@@ -118,7 +118,7 @@ static void mask_path_tokens(struct session *session, const struct registry_path
     }
 }
 
-static void mask_secrets(struct session *session)
+static void mask_secrets(struct proxy_session *session)
 {
     const struct route *route = &session->route;
     const struct registry_paths *paths = &session->policy->registry_paths;
@@ -135,9 +135,10 @@ static void mask_secrets(struct session *session)
         mask_add(&session->mask, strchr(route->proxy_credentials, ' ') + 1);
 }
 
-static void begin_exchange(struct session *session);
+static void begin_exchange(struct proxy_session *session);
 
-void session_connected(struct session *session, const struct route *route, const struct error *err)
+void proxy_session_connected(struct proxy_session *session, const struct route *route,
+                             const struct error *err)
 {
     if (err) {
         if (session->request.method)
@@ -167,7 +168,7 @@ static bool same_endpoint(const struct endpoint *a, const struct endpoint *b)
 /* Prevents domain fronting. Many sites share an address, so a connection to an allowed site could
  * be used to request another. The SNI or Host header may differ from the target only if the target
  * is an IP address and the claimed name is allowed too. */
-static bool check_claim(struct session *session, struct endpoint claimed, const char *where)
+static bool check_claim(struct proxy_session *session, struct endpoint claimed, const char *where)
 {
     const struct endpoint *target = &session->target;
     claimed.port = claimed.port ?: target->port;
@@ -188,12 +189,12 @@ static bool check_claim(struct session *session, struct endpoint claimed, const 
 
 /* Whether the proxy must see every request. If so, it terminates TLS and refuses protocols other
  * than HTTP/1. */
-static bool is_inspected(const struct session *session)
+static bool is_inspected(const struct proxy_session *session)
 {
     return session->has_secret || session->route.is_download_only;
 }
 
-static void refuse_upload(struct session *session, const char *what)
+static void refuse_upload(struct proxy_session *session, const char *what)
 {
     struct error why;
     auto_free char *host = endpoint_as_rule(&session->target);
@@ -205,7 +206,7 @@ static void refuse_upload(struct session *session, const char *what)
     refuse(session, &session->target, &why);
 }
 
-static void refuse_protocol(struct session *session, const char *reason)
+static void refuse_protocol(struct proxy_session *session, const char *reason)
 {
     struct error why;
     error_set(&why, ERR_DENIED, "The connection to %s was closed: %s.", session->target.host,
@@ -213,7 +214,7 @@ static void refuse_protocol(struct session *session, const char *reason)
     refuse(session, &session->target, &why);
 }
 
-static void handle_client_hello(struct session *session)
+static void handle_client_hello(struct proxy_session *session)
 {
     struct endpoint name;
     int result = sni_read(&session->guest.in.bytes, &name);
@@ -233,16 +234,16 @@ static void handle_client_hello(struct session *session)
     session->phase = PHASE_REQUEST;
     SSL *tls = ca_store_tls_server(session->trust, session->target.host);
     if (tls)
-        side_start_tls(&session->guest, tls);
+        tls_stream_start_tls(&session->guest, tls);
     else
         finish(session, true);
 }
 
 /* Detects the protocol from the tunnel's first bytes. http_sniff and sni_sniff return 1 for yes, 0
  * for no, and -1 if they need more bytes. */
-static void sniff(struct session *session)
+static void sniff(struct proxy_session *session)
 {
-    const struct flow *from_guest = &session->guest.in, *from_host = &session->host.in;
+    const struct byte_queue *from_guest = &session->guest.in, *from_host = &session->host.in;
     bool is_strict = is_inspected(session) || session->target.port == 80;
     int is_http = http_sniff(&from_guest->bytes), is_tls = sni_sniff(&from_guest->bytes);
     if (session->target.port == 443 &&
@@ -273,23 +274,23 @@ static void sniff(struct session *session)
                                      : "port 80 takes only HTTP/1.1");
 }
 
-static void pass_raw(struct session *session)
+static void pass_raw(struct proxy_session *session)
 {
-    struct side *guest = &session->guest, *host = &session->host;
-    flow_pass(&guest->in, &host->out);
+    struct tls_stream *guest = &session->guest, *host = &session->host;
+    byte_queue_move(&guest->in, &host->out);
     if (!session->has_secret)
-        flow_pass(&host->in, &guest->out);
+        byte_queue_move(&host->in, &guest->out);
     else if (!websocket_pass(&session->websocket, &session->mask, &host->in, &guest->out))
         finish(session, true);
     if (guest->out.broken || guest->in.broken ||
-        (guest->out.ended && flow_is_spent(side_wire_out(host))))
+        (guest->out.ended && byte_queue_is_drained(tls_stream_wire_out(host))))
         finish(session, true);
 }
 
 /* HTTP */
 
 /* Returns false if the request was refused. */
-static bool check_download(struct session *session)
+static bool check_download(struct proxy_session *session)
 {
     const char *path = session->path;
     const char *fault =
@@ -306,9 +307,9 @@ static bool check_download(struct session *session)
     return false;
 }
 
-static void begin_exchange(struct session *session)
+static void begin_exchange(struct proxy_session *session)
 {
-    struct side *host = &session->host;
+    struct tls_stream *host = &session->host;
     if (session->route.is_download_only && !check_download(session))
         return;
     if ((session->wants_tls || session->guest.tls) && !host->tls) {
@@ -318,7 +319,7 @@ static void begin_exchange(struct session *session)
                    &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
             return;
         }
-        side_start_tls(host, tls);
+        tls_stream_start_tls(host, tls);
     }
     bool is_private = host->tls || session->route.is_loopback;
     request_write_head(&(struct request_plan){ .head = &session->request,
@@ -337,7 +338,7 @@ static void begin_exchange(struct session *session)
 }
 
 /* Parses the request's target. Sets `path` and, unless this is a tunnel, `target`. */
-static int read_target(struct session *session, struct error *err)
+static int read_target(struct proxy_session *session, struct error *err)
 {
     const struct http_head *request = &session->request;
     struct http_url url;
@@ -363,7 +364,7 @@ static int read_target(struct session *session, struct error *err)
     return 0;
 }
 
-static void handle_connect(struct session *session)
+static void handle_connect(struct proxy_session *session)
 {
     struct endpoint target;
     if (session->is_tunnel || !endpoint_parse(session->request.target, &target) || !target.port) {
@@ -371,10 +372,10 @@ static void handle_connect(struct session *session)
         return;
     }
     session->wants_tls = false;
-    session_dial(session, &target);
+    proxy_session_dial(session, &target);
 }
 
-static void handle_request(struct session *session)
+static void handle_request(struct proxy_session *session)
 {
     struct error err;
     struct endpoint claimed;
@@ -395,19 +396,19 @@ static void handle_request(struct session *session)
 
 /* Guesses whether the client rejected our certificate. Package managers open spare connections and
  * drop them in mid-handshake, so for a registry only an explicit TLS error counts. */
-static bool has_rejected_certificate(const struct session *session)
+static bool has_rejected_certificate(const struct proxy_session *session)
 {
-    const struct side *guest = &session->guest;
+    const struct tls_stream *guest = &session->guest;
     return guest->failure.code && !session->has_served &&
            !(guest->closed_in_handshake && session->route.is_download_only);
 }
 
-static void await_request(struct session *session)
+static void await_request(struct proxy_session *session)
 {
-    const struct flow *from_host = &session->host.in;
-    struct side *guest = &session->guest;
+    const struct byte_queue *from_host = &session->host.in;
+    struct tls_stream *guest = &session->guest;
     struct error err;
-    if (!flow_has_room(&session->host.out))
+    if (!byte_queue_has_room(&session->host.out))
         return;
     bool host_is_done = session->is_connected && (from_host->ended || from_host->bytes.length > 0);
     int result = host_is_done ? 0 : http_read_request(&guest->in.bytes, &session->request, &err);
@@ -420,18 +421,19 @@ static void await_request(struct session *session)
         handle_request(session);
     else if (has_rejected_certificate(session))
         refuse_protocol(session, NOT_TRUSTED);
-    else if (host_is_done || (guest->in.ended && side_wire_out(&session->host)->bytes.length == 0))
+    else if (host_is_done ||
+             (guest->in.ended && tls_stream_wire_out(&session->host)->bytes.length == 0))
         finish(session, false);
 }
 
-static bool pass_upload(struct session *session)
+static bool pass_upload(struct proxy_session *session)
 {
-    struct flow *from = &session->guest.in, *to = &session->host.out;
+    struct byte_queue *from = &session->guest.in, *to = &session->host.out;
     auto_buffer struct buffer content = { 0 };
     struct error err;
-    if (session->upload.done && flow_is_spent(from)) /* the client cancels by closing */
-        flow_end(to, from->broken);
-    if (session->upload.done || !flow_has_room(to))
+    if (session->upload.done && byte_queue_is_drained(from)) /* the client cancels by closing */
+        byte_queue_end(to, from->broken);
+    if (session->upload.done || !byte_queue_has_room(to))
         return true;
     if (body_read(&session->upload, from, &content, &err) < 0) {
         if (from->ended)
@@ -444,7 +446,7 @@ static bool pass_upload(struct session *session)
     return true;
 }
 
-static void handle_reply_error(struct session *session, const struct error *detail)
+static void handle_reply_error(struct proxy_session *session, const struct error *detail)
 {
     const struct error *failure = &session->host.failure;
     struct error why;
@@ -460,9 +462,9 @@ static void handle_reply_error(struct session *session, const struct error *deta
         refuse(session, &session->target, &why);
 }
 
-static void exchange(struct session *session)
+static void exchange(struct proxy_session *session)
 {
-    struct side *guest = &session->guest, *host = &session->host;
+    struct tls_stream *guest = &session->guest, *host = &session->host;
     struct reply *reply = &session->reply;
     struct error err;
     if (!pass_upload(session))
@@ -483,37 +485,38 @@ static void exchange(struct session *session)
     }
 }
 
-static void step(struct session *session)
+static void step(struct proxy_session *session)
 {
-    static void (*const steps[PHASE_OVER + 1])(struct session *) = {
+    static void (*const steps[PHASE_OVER + 1])(struct proxy_session *) = {
         [PHASE_REQUEST] = await_request,
         [PHASE_SNIFFING] = sniff,
         [PHASE_EXCHANGE] = exchange,
         [PHASE_RAW] = pass_raw,
     };
-    side_pump(&session->guest);
-    side_pump(&session->host);
+    tls_stream_pump(&session->guest);
+    tls_stream_pump(&session->host);
     if (steps[session->phase])
         steps[session->phase](session);
-    side_pump(&session->guest);
-    side_pump(&session->host);
+    tls_stream_pump(&session->guest);
+    tls_stream_pump(&session->host);
 }
 
 /* Hashes the phase and the state of every queue, to detect whether a step made progress. */
-static size_t progress_hash(const struct session *session)
+static size_t progress_hash(const struct proxy_session *session)
 {
-    const struct side *streams[] = { &session->guest, &session->host };
+    const struct tls_stream *streams[] = { &session->guest, &session->host };
     size_t state = session->phase;
     for (size_t i = 0; i < ARRAY_LEN(streams); i++) {
-        const struct flow *queues[] = { &streams[i]->in, &streams[i]->out,
-                                        &streams[i]->ciphertext_in, &streams[i]->ciphertext_out };
+        const struct byte_queue *queues[] = { &streams[i]->in, &streams[i]->out,
+                                              &streams[i]->ciphertext_in,
+                                              &streams[i]->ciphertext_out };
         for (size_t j = 0; j < ARRAY_LEN(queues); j++)
             state = state * 0x100000001b3 + queues[j]->bytes.length * 2 + queues[j]->ended;
     }
     return state;
 }
 
-void session_advance(struct session *session)
+void proxy_session_advance(struct proxy_session *session)
 {
     size_t before;
     do {
@@ -525,18 +528,18 @@ void session_advance(struct session *session)
 
 /* A client that rejects the certificate often closes without reading the rest of the handshake,
  * which arrives here as a reset. */
-void session_note_reset(struct session *session)
+void proxy_session_guest_reset(struct proxy_session *session)
 {
-    struct side *guest = &session->guest;
+    struct tls_stream *guest = &session->guest;
     if (session->phase != PHASE_REQUEST || !guest->tls || session->has_served)
         return;
-    flow_end(side_wire_in(guest), true);
-    side_pump(guest);
+    byte_queue_end(tls_stream_wire_in(guest), true);
+    tls_stream_pump(guest);
     if (has_rejected_certificate(session))
         refuse_protocol(session, NOT_TRUSTED);
 }
 
-size_t session_bulk_room(const struct session *session)
+size_t proxy_session_zero_copy_room(const struct proxy_session *session)
 {
     const struct body *body = &session->reply.body;
     if (session->has_secret || session->host.tls || session->host.in.bytes.length > 0 ||
@@ -552,16 +555,16 @@ size_t session_bulk_room(const struct session *session)
     return body->framing == FRAMING_LENGTH ? body->left : 0;
 }
 
-void session_passed_bulk(struct session *session, size_t length)
+void proxy_session_sent_zero_copy(struct proxy_session *session, size_t length)
 {
     if (session->phase == PHASE_EXCHANGE && session->reply.body.framing == FRAMING_LENGTH)
         session->reply.body.left -= length;
 }
 
-void session_clear(struct session *session)
+void proxy_session_clear(struct proxy_session *session)
 {
-    side_clear(&session->guest);
-    side_clear(&session->host);
+    tls_stream_clear(&session->guest);
+    tls_stream_clear(&session->host);
     http_head_clear(&session->request);
     reply_clear(&session->reply);
     mask_clear(&session->mask);

@@ -9,7 +9,7 @@
 #include "egress/proxy/websocket.h"
 #include "net/route.h"
 
-struct session_events {
+struct proxy_session_events {
     /* Starts connecting to `endpoint`, replacing any earlier connection, or fails if that is not
      * allowed. `is_plain` means plain HTTP. The owner reports the outcome later with
      * proxy_session_connected. */
@@ -21,12 +21,12 @@ struct session_events {
     void (*refused)(void *ctx, const struct endpoint *endpoint, const struct error *why);
 };
 
-struct session {
-    const struct session_events *events;
+struct proxy_session {
+    const struct proxy_session_events *events;
     void *ctx;
     const struct policy *policy;
-    struct trust *trust;
-    struct side guest, host;
+    struct ca_store *trust;
+    struct tls_stream guest, host;
 
     enum phase {
         PHASE_REQUEST,
@@ -60,21 +60,22 @@ struct session {
 
 /* To create a session, initialize `events`, `ctx`, `policy` and `trust`. It then acts as an HTTP
  * proxy. Call this function to make it a tunnel to `target` instead, with no CONNECT request. */
-void session_dial(struct session *session, const struct endpoint *target);
+void proxy_session_dial(struct proxy_session *session, const struct endpoint *target);
 
 /* Reports the outcome of `dial`. `route` is NULL if `err` is set. */
-void session_connected(struct session *session, const struct route *route, const struct error *err);
+void proxy_session_connected(struct proxy_session *session, const struct route *route,
+                             const struct error *err);
 
 /* Processes the queued bytes until no more progress is possible. */
-void session_advance(struct session *session);
+void proxy_session_advance(struct proxy_session *session);
 
 /* Reports that the sandbox reset the connection. Nothing more is sent, but `refused` may be called
  * to explain the cause. */
-void session_note_reset(struct session *session);
+void proxy_session_guest_reset(struct proxy_session *session);
 
 /* The first returns how many of the host's next bytes may bypass the session and go straight to the
  * guest. The second records that some did. */
-size_t session_bulk_room(const struct session *session);
-void session_passed_bulk(struct session *session, size_t length);
+size_t proxy_session_zero_copy_room(const struct proxy_session *session);
+void proxy_session_sent_zero_copy(struct proxy_session *session, size_t length);
 
-void session_clear(struct session *session);
+void proxy_session_clear(struct proxy_session *session);

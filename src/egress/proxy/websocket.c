@@ -69,7 +69,7 @@ static int take_header(struct websocket *socket, const struct mask *mask, struct
 static bool pass_payload(struct websocket *socket, struct mask *mask, struct buffer *input,
                          struct buffer *output)
 {
-    if (input->length < MIN(socket->left, FLOW_ROOM))
+    if (input->length < MIN(socket->left, BYTE_QUEUE_LIMIT))
         return false;
     auto_buffer struct buffer payload = { 0 };
     buffer_move(&payload, input, MIN(socket->left, input->length));
@@ -85,13 +85,14 @@ static bool pass_payload(struct websocket *socket, struct mask *mask, struct buf
     return true;
 }
 
-bool websocket_pass(struct websocket *socket, struct mask *mask, struct flow *from, struct flow *to)
+bool websocket_pass(struct websocket *socket, struct mask *mask, struct byte_queue *from,
+                    struct byte_queue *to)
 {
     int result = 1;
-    while (result > 0 && flow_has_room(to))
+    while (result > 0 && byte_queue_has_room(to))
         result = socket->in_frame ? pass_payload(socket, mask, &from->bytes, &to->bytes)
                                   : take_header(socket, mask, &from->bytes, &to->bytes);
     if (result == 0 && from->ended)
-        flow_end(to, from->broken);
+        byte_queue_end(to, from->broken);
     return result >= 0;
 }

@@ -15,5 +15,5 @@ struct websocket {
 };
 
 /* Returns false if the input is not valid server-to-client frames. */
-bool websocket_pass(struct websocket *socket, struct mask *mask, struct flow *from,
-                    struct flow *to);
+bool websocket_pass(struct websocket *socket, struct mask *mask, struct byte_queue *from,
+                    struct byte_queue *to);

@@ -179,7 +179,7 @@ void stream_switch(int in, int out)
 
 void stream_start(const struct stream_options *options, struct buffer *greeting)
 {
-    static const struct mux_events events = { .opened = on_opened, .note = on_note };
+    static const struct mux_events events = { .opened = on_opened, .oob = on_note };
 
     stream.options = *options;
     stream.link = mux_new(MUX_GUEST, &events, NULL);

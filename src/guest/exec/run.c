@@ -192,7 +192,7 @@ static void on_progress_tick(struct timer *timer)
         memcmp(buffer_text(&line), buffer_text(&waiter->line), line.length) == 0 &&
         monotonic_ms() < waiter->line_sent_ms + PROGRESS_QUIET_MS)
         return;
-    channel_note(waiter->request->channel, line.data, line.length);
+    channel_send_oob(waiter->request->channel, line.data, line.length);
     buffer_clear(&waiter->line);
     waiter->line = buffer_take(&line);
     waiter->line_sent_ms = monotonic_ms();

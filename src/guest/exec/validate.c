@@ -9,9 +9,9 @@
 
 static void review(struct findings *findings, const char *text, uint64_t line, bool is_on_one_line)
 {
-    struct review review = { .findings = findings, .is_on_one_line = is_on_one_line };
-    review_script(&review, text, line);
-    review_clear(&review);
+    struct analysis review = { .findings = findings, .is_on_one_line = is_on_one_line };
+    analysis_script(&review, text, line);
+    analysis_clear(&review);
 }
 
 void inspection_read_script(struct inspection *inspection, const char *code)

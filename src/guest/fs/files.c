@@ -27,7 +27,7 @@ char *files_path(const json_t *args)
     }
 
     auto_free char *joined = xasprintf("%s/%s", base, given);
-    return path_tidy(joined);
+    return path_normalize(joined);
 }
 
 int files_fail(struct error *err, const char *verb, const char *path)

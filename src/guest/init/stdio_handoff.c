@@ -34,7 +34,7 @@ void porter_run(const char *socket_path, uint64_t timeout_ms)
         if (waited > timeout_ms || usleep(RETRY_MS * 1000) < 0)
             return;
     for (int fd = 0; fd < STDIO; fd++)
-        if (control_send(agent, json_pack("{s:i}", "pid", getpid()), fd) < 0)
+        if (helper_control_send(agent, json_pack("{s:i}", "pid", getpid()), fd) < 0)
             _exit(1);
     _exit(read(agent, &(char){ 0 }, 1) < 0);
 }
@@ -55,7 +55,7 @@ static pid_t receive_porter(int listener, int stdio[static STDIO])
     auto_fd int porter = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     pid_t pid = -1;
     for (int place = 0; place < STDIO; place++) {
-        json_auto_t *message = control_receive(porter, &stdio[place]);
+        json_auto_t *message = helper_control_receive(porter, &stdio[place]);
         if (stdio[place] < 0)
             return -1;
         pid = (pid_t)json_get_count(message, "pid", 0);

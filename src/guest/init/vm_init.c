@@ -136,7 +136,7 @@ static int make_groups(json_t *plan)
         write_setting(GROUPS "/cgroup.subtree_control", "+memory +pids") < 0 ||
         mkdir(GROUPS "/code", 0755) < 0 || write_setting(GROUPS "/code/memory.max", memory) < 0 ||
         write_setting(GROUPS "/code/pids.max", pids) < 0 ||
-        chown(GROUPS "/cgroup.procs", GUEST_USUAL_ID, GUEST_USUAL_ID) <
+        chown(GROUPS "/cgroup.procs", GUEST_DEFAULT_ID, GUEST_DEFAULT_ID) <
             0) /* for Linux before 5.16 */
         return 0;
     hand_over(plan, "--join", GROUPS "/code/cgroup.procs", O_WRONLY);

@@ -97,7 +97,7 @@ static int decide(const struct seccomp_notif *call)
     if (!read_address(call, &address))
         return GO_AHEAD;
     struct endpoint endpoint = names_endpoint_of(&address.any);
-    auto_fd int fd = host_is_inside(endpoint.host) ? -1 : copy_socket(call);
+    auto_fd int fd = host_is_sandbox_local(endpoint.host) ? -1 : copy_socket(call);
     if (fd < 0)
         return GO_AHEAD;
 
@@ -107,7 +107,7 @@ static int decide(const struct seccomp_notif *call)
     if (pending)
         return pending;
 
-    if (!rules_permit(&network_rules, &endpoint, &(struct permit){ 0 })) {
+    if (!host_rules_permit(&network_rules, &endpoint, &(struct permit){ 0 })) {
         struct in6_addr bits = address_of(&address.any);
         if (!address_is_loopback(&bits) || !port_is_listening(endpoint.port))
             network_report_denied(endpoint.host, endpoint.port);

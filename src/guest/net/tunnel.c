@@ -48,14 +48,14 @@ static void on_ready(struct watch *watch)
     splice_pump(&container_of(watch, struct tunnel, watch)->splice);
 }
 
-static size_t pass_bulk(struct splice *splice)
+static size_t send_zero_copy(struct splice *splice)
 {
     return stream_pass_bulk(splice->channel, splice->fd);
 }
 
 static struct tunnel *tunnel_new(struct channel *channel)
 {
-    static const struct splice_events events = { on_changed, on_closed, pass_bulk };
+    static const struct splice_events events = { on_changed, on_closed, send_zero_copy };
     struct tunnel *tunnel = xmalloc(sizeof *tunnel);
     *tunnel = (struct tunnel){ .watch.fd = -1 };
     splice_start(&tunnel->splice, channel, &events);

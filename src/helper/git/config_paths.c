@@ -37,7 +37,7 @@ static char *join(const char *directory, const char *path)
  * would redirect git. */
 static char *resolve(struct config_paths *found, const char *path, unsigned *links)
 {
-    auto_free char *normalized = path_tidy(path);
+    auto_free char *normalized = path_normalize(path);
     char *current = xstrdup("/");
     for (char *rest = normalized + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;

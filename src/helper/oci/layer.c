@@ -122,7 +122,7 @@ static int make_file(struct extractor *extractor, struct archive_entry *entry, i
 
 static int make_hard_link(int root, const char *target, int dir, const char *name)
 {
-    auto_free char *absolute = xasprintf("/%s", target), *path = path_tidy(absolute);
+    auto_free char *absolute = xasprintf("/%s", target), *path = path_normalize(absolute);
     auto_free char *above = path_parent(path);
     auto_fd int from = layer_open_in_root(root, above, O_PATH | O_DIRECTORY);
     return linkat(from, strrchr(path, '/') + 1, dir, name, 0);
@@ -164,7 +164,7 @@ static int check_size(struct layer *layer, struct archive_entry *entry, struct e
 static int apply_entry(struct extractor *extractor, struct archive_entry *entry, struct error *err)
 {
     auto_free char *absolute = xasprintf("/%s", archive_entry_pathname(entry) ?: "");
-    auto_free char *path = path_tidy(absolute), *directory = path_parent(path);
+    auto_free char *path = path_normalize(absolute), *directory = path_parent(path);
     const char *name = strrchr(path, '/') + 1;
     bool is_whiteout = starts_with(name, WHITEOUT);
     const char *target = name + (is_whiteout ? strlen(WHITEOUT) : 0);

@@ -86,7 +86,7 @@ static int unpack_image(int source, int scratch, json_t *image, struct error *er
     if (apply_layers(source, image, &layer, err) < 0)
         return -1;
     make_mount_points(root);
-    rootfs_prepare_image(root, GUEST_USUAL_ID, GUEST_USUAL_ID);
+    rootfs_prepare_image(root, GUEST_DEFAULT_ID, GUEST_DEFAULT_ID);
     json_object_set_new(image, "details",
                         json_pack("{s:o, s:I, s:I}", "env",
                                   env_of(json_object_get(image, "config")), "bytes",

@@ -64,7 +64,7 @@ static char *path_inside(const char *given)
     bool at_home = streq(given, "~") || starts_with(given, "~/");
     const char *base = at_home ? GUEST_HOME : given[0] == '/' ? "" : GUEST_WORKSPACE;
     auto_free char *absolute = xasprintf("%s/%s", base, given + at_home);
-    return path_tidy(absolute);
+    return path_normalize(absolute);
 }
 
 static int add_checked(const struct manager *manager, const json_t *asked, json_t *mounts,

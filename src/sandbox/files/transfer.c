@@ -144,10 +144,11 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
     else
         egress_note_clone(transfer->box, transfer->rule, route);
     transfer->dial = NULL;
-    control_send(transfer->control,
-                 err ? report_of_error(err)
-                     : json_pack("{s:o*}", "secret", secret ? json_from_text(secret->value) : NULL),
-                 fd);
+    helper_control_send(
+        transfer->control,
+        err ? report_of_error(err)
+            : json_pack("{s:o*}", "secret", secret ? json_from_text(secret->value) : NULL),
+        fd);
 }
 
 static void dial_for_helper(struct transfer *transfer, const json_t *question)
@@ -163,7 +164,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
         policy_check_git_host(manager->options.policy, &spec.endpoint, &permit, &err) < 0) {
         if (valid)
             egress_note_refused(transfer->box, &spec.endpoint, NULL, NULL, &err);
-        control_send(transfer->control, report_of_error(&err), -1);
+        helper_control_send(transfer->control, report_of_error(&err), -1);
         return;
     }
     spec.reach = permit.reach;
@@ -174,7 +175,8 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
 
 static bool read_control(struct transfer *transfer)
 {
-    json_auto_t *message = transfer->control < 0 ? NULL : control_receive(transfer->control, NULL);
+    json_auto_t *message =
+        transfer->control < 0 ? NULL : helper_control_receive(transfer->control, NULL);
     const char *line = json_get_string(message, "progress", NULL);
     const char *data = json_get_string(message, "data", NULL);
     if (line && transfer->spec.progress)
@@ -277,7 +279,7 @@ static int begin(struct transfer *transfer)
     auto_fd int our_control = control[0], its_control = control[1], our_data = data[0],
                 its_data = data[1];
     complete_job(transfer->box, job, spec);
-    if (!opened || control_send(our_control, json_incref(job), transfer->file) < 0 ||
+    if (!opened || helper_control_send(our_control, json_incref(job), transfer->file) < 0 ||
         spawn_helper(transfer, its_control, its_data) < 0)
         return fail(&transfer->err, ERR_UNAVAILABLE,
                     "Cannot start the helper that copies and clones: %m. Try again.");

@@ -126,7 +126,7 @@ static void on_gate_readable(uv_poll_t *poll, int status, int events)
     }
     buffer_commit(&connection->received, (size_t)count);
 
-    struct gate gate = { connection->listener->token, connection->listener->host_port };
+    struct port_auth gate = { connection->listener->token, connection->listener->host_port };
     enum port_auth_verdict verdict = port_auth_check(
         &gate, &connection->received, &connection->request, &connection->reply_headers);
     connection->passed = verdict == PORT_AUTH_PASSED;
@@ -138,7 +138,7 @@ static void on_gate_readable(uv_poll_t *poll, int status, int events)
 
 static bool is_crowded(const struct sandbox *box)
 {
-    return box->port_connections > FEW_CONNECTIONS && all_connections > descriptor_limit() / 4;
+    return box->port_connections > FEW_CONNECTIONS && all_connections > open_files_limit() / 4;
 }
 
 static void admit(struct listener *listener, int fd)

@@ -32,7 +32,7 @@ static void on_connected(void *ctx, const char *note, size_t length)
 int dial_start(const struct endpoint *endpoint, int fd, const struct dial_events *events)
 {
     static const struct channel_events on_channel = {
-        .note = on_connected, .reset = on_refused, .data = on_out_of_turn, .end = on_out_of_turn
+        .oob = on_connected, .reset = on_refused, .data = on_out_of_turn, .end = on_out_of_turn
     };
     auto_free char *target = endpoint_format(endpoint);
     struct channel *channel =

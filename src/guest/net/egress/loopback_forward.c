@@ -45,7 +45,7 @@ static void open_if_allowed(struct endpoint endpoint, uint32_t address, uint16_t
     for (size_t i = 0; i < MIN(opened, MAX_DOORWAYS); i++)
         if (doorways[i].address == address && doorways[i].endpoint.port == port)
             return;
-    if (!rules_permit(&network_rules, &endpoint, &(struct permit){ 0 }))
+    if (!host_rules_permit(&network_rules, &endpoint, &(struct permit){ 0 }))
         return;
     auto_fd int fd = network_bind_at(address, SOCK_STREAM, port);
     if (fd < 0 || listen(fd, SOMAXCONN) < 0)

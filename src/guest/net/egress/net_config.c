@@ -19,7 +19,7 @@ static int write_authorities(const char *extra, const char *fallback)
     static const char *const bundles[] = { SYSTEM_CA_BUNDLES };
     auto_buffer struct buffer content = { 0 }, truststore = { 0 };
     buffer_puts(&content, extra);
-    if (write_at(GUEST_EXTRA_AUTHORITIES, &content) < 0)
+    if (write_at(GUEST_EXTRA_CA_BUNDLE, &content) < 0)
         return -1;
     for (size_t i = 0; i < ARRAY_LEN(bundles); i++) {
         /* Code may have left anything there, a FIFO too. */
@@ -29,7 +29,7 @@ static int write_authorities(const char *extra, const char *fallback)
     }
     if (content.length == strlen(extra))
         buffer_puts(&content, fallback);
-    if (write_at(GUEST_AUTHORITIES, &content) < 0)
+    if (write_at(GUEST_CA_BUNDLE, &content) < 0)
         return -1;
     truststore_from_pem(buffer_text(&content), &truststore);
     return write_at(PROVIDE_JAVA_TRUSTSTORE, &truststore);

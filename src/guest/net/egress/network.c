@@ -13,7 +13,7 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-struct rules network_rules;
+struct host_rules network_rules;
 
 int network_bind(int type, uint16_t port)
 {
@@ -78,7 +78,7 @@ static int start_proxy(void)
 
 int network_start(const json_t *settings, bool *is_transparent, struct error *err)
 {
-    if (rules_read(&network_rules, json_object_get(settings, "hosts"), err) < 0)
+    if (host_rules_read(&network_rules, json_object_get(settings, "hosts"), err) < 0)
         return -1;
     *is_transparent = intercept_start() == 0;
     if (names_start(*is_transparent) < 0 || start_proxy() < 0 ||

@@ -5,7 +5,7 @@
 #include "net/host_rules.h"
 #include "wire/mux.h"
 
-extern struct rules network_rules;
+extern struct host_rules network_rules;
 
 /* `settings` holds "hosts", "files", "authorities" and "fallback_authorities". */
 int network_start(const json_t *settings, bool *is_transparent, struct error *err);

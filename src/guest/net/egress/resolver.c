@@ -64,11 +64,11 @@ static uint32_t resolve(const struct dns_question *question)
 {
     struct endpoint endpoint;
     bool is_host = endpoint_parse(question->name, &endpoint);
-    if (is_host && host_is_inside(endpoint.host))
+    if (is_host && host_is_sandbox_local(endpoint.host))
         return INADDR_LOOPBACK;
     /* The alias is always answered, so that a refusal can name the port. */
-    if (is_host &&
-        (streq(endpoint.host, HOST_ALIAS) || rules_permit_some_port(&network_rules, &endpoint))) {
+    if (is_host && (streq(endpoint.host, HOST_ALIAS) ||
+                    host_rules_permit_some_port(&network_rules, &endpoint))) {
         uint32_t address = address_for(endpoint.host);
         if (has_doorways)
             doorways_open(&endpoint, address);
