@@ -212,6 +212,12 @@ def measures_memory(sanitized):
 
 
 @pytest.fixture
+def runs_images(sanitized):
+    if sanitized:
+        pytest.skip("the sanitized agent needs libraries, which these images lack")
+
+
+@pytest.fixture
 def tools(request):
     folder = request.config.getoption("--tools")
     if not folder:

@@ -78,6 +78,12 @@ def descendants_of(pid):
     return [each for child in children_of(pid) for each in (child, *descendants_of(child))]
 
 
+def is_dozing(server):
+    (agent,) = children_of(server.pid)
+    with contextlib.suppress(OSError):  # a standby has been replaced
+        return {process_field(pid, "State") for pid in descendants_of(agent)} == {"T"}
+
+
 def cgroups_of(pid):
     """The folders of the groups that sandpit has made and this process is in."""
     lines = (line.split(":") for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())

@@ -82,3 +82,14 @@ def write_folder(folder, members):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(data)
     return folder
+
+
+def image(host, *words, status=0, **options):
+    done = host.run("image", *map(str, words), **options)
+    assert done.returncode == status, done.stderr
+    return (done.stderr if status else done.stdout).decode()
+
+
+def import_archive(host, members, *flags, **options):
+    (path := host.home / "image.tar").write_bytes(tar(members))
+    return image(host, "import", path, *flags, **options)

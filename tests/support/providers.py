@@ -1,4 +1,4 @@
-"""An account at the mocks of tests/providers, as its owner would see it from outside."""
+"""An account at the mocks of tests/mocks/providers, as its owner would see it from outside."""
 
 import http.client
 import json
@@ -20,7 +20,7 @@ class Account:
         self.env = mock_variables(self.key)
 
     def steer(self, **settings):
-        """tests/providers/accounts.mjs names the settings."""
+        """tests/mocks/providers/accounts.mjs names the settings."""
         connection = connect()
         connection.request("POST", f"/{self.key}", json.dumps(settings))
         with connection.sock:

@@ -1,6 +1,6 @@
 """Has a released sandpit write one of every stored format, and packs the result as a fixture.
 
-    sudo python3 tests/e2e/save_state.py PROGRAM tests/e2e/stored/RELEASE $(scripts/vm-kernel DIR)
+    sudo python3 tests/support/save_state.py PROGRAM tests/e2e/lifecycle/stored/RELEASE $(scripts/vm-kernel DIR)
 
 test_stored_state.py opens the archives. Never write those of a past release again: add new ones.
 """

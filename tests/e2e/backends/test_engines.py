@@ -156,7 +156,7 @@ def registry():
     program = [
         os.environ["TEST_ENGINE_ENTER"],
         sys.executable,
-        Path(__file__).with_name("image_registry.py"),
+        Path(__file__).parents[2] / "mocks/image_registry.py",
     ]
     with subprocess.Popen(program, stdout=subprocess.PIPE, text=True) as process:
         yield f"127.0.0.1:{int(process.stdout.readline())}"

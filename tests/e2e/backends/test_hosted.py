@@ -60,7 +60,7 @@ def await_copy(host, sandbox):
 
 
 def test_the_mock_serves_the_official_sdk(backend, account, tools):
-    script = Path(__file__).parents[1] / "providers/official_sdks.mjs"
+    script = Path(__file__).parents[2] / "mocks/providers/official_sdks.mjs"
     done = subprocess.run(
         [tools / "bin/node", script, backend.name],
         env={**account.env, "TEST_PROVIDERS": os.environ["TEST_PROVIDERS"]},

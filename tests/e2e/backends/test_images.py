@@ -12,26 +12,9 @@ import tarfile
 import pytest
 from fake_engine import FakeEngine
 from harness import SYSTEM_PATH, eventually
-from images import digest, layout, link, saved, tar, write_folder
+from images import digest, image, import_archive, layout, link, saved, tar, write_folder
 
 pytestmark = [pytest.mark.needs("host"), pytest.mark.no_pool]
-
-
-@pytest.fixture
-def runs_images(sanitized):
-    if sanitized:
-        pytest.skip("the sanitized agent needs libraries, which these images lack")
-
-
-def image(host, *words, status=0, **options):
-    done = host.run("image", *map(str, words), **options)
-    assert done.returncode == status, done.stderr
-    return (done.stderr if status else done.stdout).decode()
-
-
-def import_archive(host, members, *flags, **options):
-    (path := host.home / "image.tar").write_bytes(tar(members))
-    return image(host, "import", path, *flags, **options)
 
 
 def listed(host):

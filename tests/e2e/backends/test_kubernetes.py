@@ -12,7 +12,7 @@ from http_server import Caller, start
 
 pytestmark = [pytest.mark.core, pytest.mark.on("kubernetes")]
 
-DEPLOY = Path(__file__).parents[2] / "deploy"
+DEPLOY = Path(__file__).parents[3] / "deploy"
 
 # The cluster's own API server, in the cluster's own network namespace. The agent catches connect(),
 # so this opens the connection by sending.

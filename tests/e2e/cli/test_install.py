@@ -18,7 +18,7 @@ from http_server import Caller, rpc, start
 
 pytestmark = pytest.mark.needs("host")
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[3]
 SERVER_JSON = json.loads((CHECKOUT / "server.json").read_text())
 PROMPT = "ready>"
 
@@ -165,7 +165,7 @@ def test_server_json_tells_how_to_call_this_version(host, serve):
 
 def test_the_seccomp_filters_are_those_of_their_architecture(build, tmp_path):
     def check(folder):
-        script = CHECKOUT / "tests/install/filters.py"
+        script = CHECKOUT / "tests/env/install/filters.py"
         command = [sys.executable, script, platform.machine(), "cc", folder]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 

@@ -12,7 +12,7 @@ from harness import PATIENCE_S, SYSTEM_PATH
 
 pytestmark = pytest.mark.needs("host")
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 
 # These change the machine, or need an account or an engine. Only their paths are checked here.

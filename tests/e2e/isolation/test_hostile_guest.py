@@ -11,8 +11,8 @@ pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
 
 @pytest.fixture
 def scripted(host, serve, programs, scratch):
-    for name in ("scripted_agent.py", "wire.py"):
-        shutil.copy(Path(__file__).with_name(name), scratch)
+    for name in ("mocks/scripted_agent.py", "support/wire.py"):
+        shutil.copy(Path(__file__).parents[2] / name, scratch)
     host.program = programs / "sandpit-scripted"
     env = {"SCRIPTED_AGENT": str(scratch / "scripted_agent.py")}
     return lambda *flags, **more: serve("--backend", "scripted", *flags, env={**env, **more})

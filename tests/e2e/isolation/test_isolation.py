@@ -135,7 +135,7 @@ def test_ids_and_capabilities(host, server):
 
 @pytest.mark.needs("host")
 def test_only_its_own_folders_are_writable(host, server):
-    """A root server's has a system of its own too, which test_system.py is about."""
+    """A root server's has a system of its own too, which test_writable_system.py is about."""
     system = (
         {"/usr", "/etc", "/etc/alternatives", "/var", "/var/lib/dpkg"} if host.uid == 0 else set()
     )

@@ -63,7 +63,7 @@ def outside(script):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sandpit", type=Path, default=Path(__file__).parents[1] / "build/sandpit")
+    parser.add_argument("--sandpit", type=Path, default=Path(__file__).parents[3] / "build/sandpit")
     parser.add_argument("suites", nargs="*", default=SUITES)
     args = parser.parse_args()
 

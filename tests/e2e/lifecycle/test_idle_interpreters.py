@@ -1,21 +1,14 @@
 """An idle sandbox's interpreters are stopped, so that nothing has to watch them."""
 
-import contextlib
 import time
 
 import pytest
-from harness import children_of, descendants_of, eventually, process_field
+from harness import children_of, eventually, is_dozing, process_field
 
 pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
 
 # Longer than an interpreter takes to come to rest, and the watchdog to see that.
 LONG_IDLE_S = 2
-
-
-def is_dozing(server):
-    (agent,) = children_of(server.pid)
-    with contextlib.suppress(OSError):  # a standby has been replaced
-        return {process_field(pid, "State") for pid in descendants_of(agent)} == {"T"}
 
 
 def test_an_idle_sandbox_never_wakes_and_loses_nothing(server):

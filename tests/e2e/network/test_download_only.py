@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 from git_server import commit
 from harness import PATIENCE_S
-from test_images import import_archive, runs_images, saved  # noqa: F401
-from test_network import DIRECT, TALK
+from images import import_archive, saved
+from test_egress import DIRECT, TALK
 from test_registries import add_npm_pages, python_pages
 
 AUDIT = "/-/npm/v1/security/advisories/bulk"

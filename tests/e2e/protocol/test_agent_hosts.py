@@ -15,8 +15,8 @@ from http_server import start
 
 pytestmark = pytest.mark.needs("host")
 
-ROOT = Path(__file__).parents[2]
-MODULES = ROOT / "tests/hosts/node_modules"
+ROOT = Path(__file__).parents[3]
+MODULES = ROOT / "tests/env/agent_hosts/node_modules"
 CHART = "import matplotlib.pyplot as plt\nplt.plot([1, 4, 9]); plt.show(); print('sum', 1 + 4 + 9)"
 CALLS = [
     ("create_sandbox", {"name": "work"}),
@@ -70,7 +70,7 @@ HOSTS = {"claude-code": claude_code, "codex": codex, "gemini": gemini}
 def model(tools, host, scratch):
     if os.getuid() != 0:
         pytest.skip("making a network for the host needs root")
-    script = [sys.executable, ROOT / "tests/hosts/model_api.py"]
+    script = [sys.executable, ROOT / "tests/mocks/model_api.py"]
     command = ["unshare", "--net", *script, scratch / "request.json", json.dumps(CALLS)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         process.url = process.stdout.readline().strip()

@@ -11,7 +11,7 @@ import pytest
 from harness import PATIENCE_S, SYSTEM_PATH, Result
 from http_server import start
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[3]
 
 CALLS = [
     ("write_file", {"path": "sales.csv", "content": "item,amount\ntea,30\ncafé,12\n"}),
@@ -60,7 +60,7 @@ def check_exchange(listing, *results):
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
 def test_typescript_sdk(tools, scratch, launcher, era):
-    client = ROOT / "tests/clients/typescript_sdk.mjs"
+    client = ROOT / "tests/support/clients/typescript_sdk.mjs"
     output = run(tools, scratch, "node", client, era, launcher, json.dumps(CALLS))
     check_exchange(*map(json.loads, output.splitlines()))
 
@@ -78,7 +78,7 @@ def test_typescript_sdk_over_http(tools, scratch, serve, host, era):
         tools,
         scratch,
         "node",
-        ROOT / "tests/clients/typescript_sdk.mjs",
+        ROOT / "tests/support/clients/typescript_sdk.mjs",
         era,
         url,
         json.dumps(calls),
@@ -125,7 +125,7 @@ def test_the_official_conformance_suite(tools, scratch, serve, revision):
 @pytest.mark.core
 @pytest.mark.as_root
 def test_python_sdk(tools, scratch, launcher):
-    client = ROOT / "tests/clients/python_sdk.py"
+    client = ROOT / "tests/support/clients/python_sdk.py"
     output = run(tools, scratch, "python3", client, launcher, json.dumps(CALLS))
     check_exchange(*map(json.loads, output.splitlines()))
 
@@ -141,7 +141,7 @@ def test_inspector(tools, scratch, launcher, era):
         return json.loads(run(tools, scratch, inspector, "--cli", server, "--", *flags))
 
     listing = inspect(launcher, "tools/list", "--strict")
-    relay = [sys.executable, str(ROOT / "tests/clients/relay.py"), str(scratch / "socket")]
+    relay = [sys.executable, str(ROOT / "tests/support/clients/relay.py"), str(scratch / "socket")]
     with subprocess.Popen([*relay, launcher], stdout=subprocess.PIPE) as keeper:
         try:
             assert keeper.stdout.readline() == b"listening\n"

@@ -10,6 +10,7 @@ import time
 
 import pytest
 from harness import PATIENCE_S, SYSTEM_PATH, eventually, marker, pids_with, process_field
+
 from wire import DATA, END, NOTE, OPEN, RESET, frame, frames, read_text_line, text_line
 
 pytestmark = pytest.mark.needs("host")

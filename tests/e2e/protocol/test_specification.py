@@ -11,7 +11,7 @@ from http_server import Caller, as_modern, rpc, start
 
 pytestmark = pytest.mark.needs("host")
 
-FOLDER = Path(os.environ.get("TEST_MCP_SCHEMAS", Path(__file__).parents[3] / "shared/specs/mcp"))
+FOLDER = Path(os.environ.get("TEST_MCP_SCHEMAS", Path(__file__).parents[4] / "shared/specs/mcp"))
 MODERN = "2026-07-28"
 REVISIONS = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25", MODERN]
 DRAW = "from PIL import Image; Image.new('RGB', (2, 2)).save('a.png')"

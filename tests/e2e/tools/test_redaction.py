@@ -89,7 +89,7 @@ def test_a_rollback_quotes_no_part_of_a_token(server):
 
 def test_innocent_text_passes_untouched(serve):
     server = serve("--redact", "pii", "--max-output", 1000000)
-    lock = (Path(__file__).parents[2] / "package-lock.json").read_text()
+    lock = (Path(__file__).parents[3] / "package-lock.json").read_text()
     server.call("write_file", path="lock", content=lock)
     assert server.call("read_file", path="lock")["content"] == lock
     result = server.python("""

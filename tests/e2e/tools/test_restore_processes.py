@@ -4,8 +4,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import children_of, descendants_of, eventually, marker, process_field
-from test_dozing import is_dozing
+from harness import children_of, descendants_of, eventually, is_dozing, marker, process_field
 
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 

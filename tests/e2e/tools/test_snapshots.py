@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from harness import MAKE_WHEEL, eventually
+
 from wire import record
 
 ODD_TREE = r"""

@@ -77,7 +77,7 @@ create_box() {
         enter_cgroups
         work=$work exec setsid setpriv --pdeathsig KILL \
             unshare --cgroup --ipc --mount --net --pid --uts --mount-proc --kill-child \
-            bash -euc 'source tests/engines/box.sh; be_init'
+            bash -euc 'source tests/env/engines/box.sh; be_init'
     ) </dev/null &>"$work/log/box" &
     disown
     retry 10 pgrep --parent $! --exact catatonit

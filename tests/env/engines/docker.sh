@@ -48,7 +48,7 @@ import_image() {
 
 start_engine() {
     export DOCKER_HOST=unix://$work/docker.sock TEST_ENGINE_RESTART=$work/bin/restart
-    write_program "$TEST_ENGINE_RESTART" env --chdir="$PWD/tests/engines" work="$work" box="$box" \
+    write_program "$TEST_ENGINE_RESTART" env --chdir="$PWD/tests/env/engines" work="$work" box="$box" \
         bash -euc 'source ./box.sh; source ./docker.sh; restart_dockerd'
     configure_docker
     start_dockerd

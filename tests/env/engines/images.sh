@@ -17,7 +17,7 @@ start_engine() {
     "${TEST_BUILD:-build}/sandpit" image --state-dir="$work/state" --image-dir="$TEST_IMAGE_DIR" \
         import --disk "$images/test" >"$work/log/import"
 
-    cp -r "$tools/kernel" tests/firecracker "$work"
+    cp -r "$tools/kernel" tests/mocks/firecracker "$work"
     TEST_VM_FLAGS=$(<"$tools/kernel/flags")
     TEST_VM_FLAGS=${TEST_VM_FLAGS//"$tools"/$work}
     if [[ ! -e $firecracker_spec ]]; then
@@ -25,5 +25,5 @@ start_engine() {
             "TEST_FIRECRACKER_SPEC names no file." >&2
         return
     fi
-    /usr/bin/python3 tests/firecracker/yaml_to_json.py <"$firecracker_spec" >"$TEST_FAKE_DIR/spec.json"
+    /usr/bin/python3 tests/mocks/firecracker/yaml_to_json.py <"$firecracker_spec" >"$TEST_FAKE_DIR/spec.json"
 }

@@ -97,9 +97,9 @@ start_controllers() {
 
 configure_containerd() {
     mkdir "$work/cni"
-    cp tests/engines/pods.conflist "$work/cni"
-    cp tests/engines/runsc-as-runc.sh "$work"
-    sed "s|@WORK@|$work|" tests/engines/containerd.toml >"$work/containerd.toml"
+    cp tests/env/engines/pods.conflist "$work/cni"
+    cp tests/env/engines/runsc-as-runc.sh "$work"
+    sed "s|@WORK@|$work|" tests/env/engines/containerd.toml >"$work/containerd.toml"
 }
 
 start_containerd() {
@@ -130,7 +130,7 @@ END
 
 start_kubelet() {
     fake_sysctls
-    sed "s|@WORK@|$work|; s|@FILES@|$(ulimit -Hn)|" tests/engines/kubelet.yaml >"$work/kubelet.yaml"
+    sed "s|@WORK@|$work|; s|@FILES@|$(ulimit -Hn)|" tests/env/engines/kubelet.yaml >"$work/kubelet.yaml"
     daemon kubelet "$programs/kubelet" --config="$work/kubelet.yaml" \
         --kubeconfig="$work/inner.kubeconfig" \
         --hostname-override=node --node-ip="$TEST_NODE_ADDRESS"
@@ -158,7 +158,7 @@ start_engine() {
     retry 60 admin get --raw /readyz
     start_kubelet
     start_controllers
-    admin create --validate=false --filename tests/engines/runtime-classes.yaml >/dev/null
+    admin create --validate=false --filename tests/env/engines/runtime-classes.yaml >/dev/null
     retry 60 takes_pods
     daemon_pid kube-apiserver >"$TEST_ENGINE_PIDS"
 }

@@ -18,7 +18,7 @@ copy_modals_sdk() {
 
 start_engine() {
     copy_modals_sdk
-    daemon mocks nsenter --net=/proc/self/fd/8 "$tools/bin/node" "$PWD/tests/providers/mocks.mjs" \
+    daemon mocks nsenter --net=/proc/self/fd/8 "$tools/bin/node" "$PWD/tests/mocks/providers/mocks.mjs" \
         "$images/test/root" "$work/state" 8</proc/self/ns/net
     retry 30 grep -q ^TEST_PROVIDERS= "$work/log/mocks"
     local variables

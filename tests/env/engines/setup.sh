@@ -24,7 +24,7 @@ prepare() {
         flock 9
         install_without_starting catatonit iproute2 runc "${image_packages[@]}"
         install_engine
-        /usr/bin/python3 tests/engines/image.py "$images" "${image_packages[@]}"
+        /usr/bin/python3 tests/env/engines/image.py "$images" "${image_packages[@]}"
     } 9>"$images/lock" >&2 </dev/null
 }
 

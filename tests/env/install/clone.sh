@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # A clone, built with gcc, installed and deleted. It leaves its .deb in /srv.
 set -euo pipefail
-# shellcheck source=tests/install/lib.sh
+# shellcheck source=tests/env/install/lib.sh
 source /checks/lib.sh
 
 clone_as_user

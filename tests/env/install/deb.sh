@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # /srv/sandpit.deb, with nothing but what it depends on, and then with Python and AppArmor.
 set -euo pipefail
-# shellcheck source=tests/install/lib.sh
+# shellcheck source=tests/env/install/lib.sh
 source /checks/lib.sh
 
 profile=/etc/apparmor.d/sandpit

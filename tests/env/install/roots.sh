@@ -31,11 +31,11 @@ new_root() {
         >"$root/etc/apt/apt.conf.d/checks"
     echo force-unsafe-io >"$root/etc/dpkg/dpkg.cfg.d/checks"
     install -m 755 <(printf '#!/bin/sh\nexit 101\n') "$root/usr/sbin/policy-rc.d"
-    install -D -m 755 -t "$root/checks" tests/install/*.* examples/first_exchange.py
+    install -D -m 755 -t "$root/checks" tests/env/install/*.* examples/first_exchange.py
     in_root "$root" useradd --create-home --shell /bin/bash user
 }
 
 # in_root FOLDER COMMAND...: not by chroot, in which the kernel makes no user namespaces.
 in_root() {
-    unshare --mount --pid --fork --kill-child tests/install/enter.sh "$@" </dev/null
+    unshare --mount --pid --fork --kill-child tests/env/install/enter.sh "$@" </dev/null
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # The tarball of `meson dist`, built with clang, installed and deleted.
 set -euo pipefail
-# shellcheck source=tests/install/lib.sh
+# shellcheck source=tests/env/install/lib.sh
 source /checks/lib.sh
 
 clone_as_user

@@ -50,7 +50,7 @@ rm -rf .dockerenv etc/fstab etc/systemd/system* etc/systemd/user* usr/lib/system
 echo 0123456789abcdef0123456789abcdef >etc/machine-id
 mkdir -p etc/systemd/system etc/systemd/user/sockets.target.wants
 ln -s /usr/lib/systemd/user/dbus.socket etc/systemd/user/sockets.target.wants
-cp "./$checkout"/tests/vm/in-vm.* etc/systemd/system
-cp "./$checkout/tests/vm/run.sh" run/in-vm
+cp "./$checkout"/tests/env/vm/in-vm.* etc/systemd/system
+cp "./$checkout/tests/env/vm/run.sh" run/in-vm
 
 exec switch_root /new /lib/systemd/systemd --unit=in-vm.target
