@@ -1,5 +1,6 @@
+"""Options and fixtures of the end-to-end tests."""
+
 import contextlib
-import inspect
 import json
 import os
 import shutil
@@ -9,35 +10,14 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from backends import BACKENDS, TRAITS
+from backends import BACKENDS
 from harness import SYSTEM_PATH, Host, Server, eventually
 from outside import Outside
 from power_cut import disk  # noqa: F401
+from selection import Run
 
-# On most hosts no account has it, as in many containers.
+# Most hosts have no account with this id, which is also the case in many containers.
 ORDINARY_UID = 54321
-# What these test depends little on who runs the server, so a run tries only one user.
-ALIKE_FOR_ROOT = {
-    f"test_{topic}"
-    for topic in (
-        *("arguments", "audit", "bash", "browser", "clone", "config_file", "http", "javascript"),
-        *("languages", "notebook", "output", "pictures", "ports", "protocol", "python", "quotas"),
-        *("redaction", "secrets", "standby", "terminal", "validation"),
-        *("docs", "hosts", "resources", "specification"),
-        *("delivery", "idle", "overload", "retention"),
-    )
-}
-
-# A test with one of these fixtures may do more in the slow run than in the sanitized one.
-DIFFERS_WHEN_SANITIZED = {
-    "measures_memory",
-    "request",
-    "runs_images",
-    "sanitized",
-    "serve_with",
-    "endures",
-    "tools",
-}
 
 
 def pytest_addoption(parser):
@@ -52,23 +32,33 @@ def pytest_addoption(parser):
     parser.addoption("--tools", type=Path, help="the folder that scripts/test --slow fills")
 
 
-def pytest_collection_modifyitems(items):
-    """The longest starts first, so that it does not run alone at the end."""
-    items.sort(key=lambda item: item.originalname != "test_soak")
+def is_sanitized(build):
+    path = build / "meson-info/intro-buildoptions.json"
+    if not path.exists():
+        return False  # collecting tests needs no build
+    options = json.loads(path.read_text())
+    (value,) = (option["value"] for option in options if option["name"] == "b_sanitize")
+    return value not in ("none", [])
+
+
+def pytest_collection_modifyitems(config, items):
+    run = Run(
+        backend=BACKENDS[config.getoption("--backend")],
+        is_sanitized=is_sanitized(config.getoption("--build")),
+        is_slow=bool(config.getoption("--tools")),
+        is_endurance=config.getoption("--endurance"),
+    )
+    selected, deselected = [], []
+    for item in items:
+        (selected if run.includes(item) else deselected).append(item)
+    config.hook.pytest_deselected(items=deselected)
+    # The longest test starts first, so that it does not run alone at the end.
+    items[:] = sorted(selected, key=lambda item: item.originalname != "test_soak")
 
 
 def pytest_runtest_setup(item):
-    name = item.config.getoption("--backend")
     if item.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
         pytest.skip("this would disturb other tests: run it with --numprocesses 0")
-    for mark in item.iter_markers("on"):
-        if BACKENDS[name].name not in mark.args:
-            pytest.skip(f"this is for {', '.join(mark.args)}: run scripts/test --slow")
-    if item.get_closest_marker("mocked") and BACKENDS[name].account == "real":
-        pytest.skip("this steers a mock")
-    for mark in item.iter_markers("needs"):
-        for trait in set(mark.args) - BACKENDS[name].traits:
-            pytest.skip(f"this needs a back end that {TRAITS[trait]}, which {name} does not")
 
 
 @pytest.fixture(scope="session")
@@ -83,14 +73,12 @@ def build(request):
 
 @pytest.fixture(scope="session")
 def sanitized(build):
-    options = json.loads((build / "meson-info/intro-buildoptions.json").read_text())
-    (value,) = (option["value"] for option in options if option["name"] == "b_sanitize")
-    return value not in ("none", [])
+    return is_sanitized(build)
 
 
 @pytest.fixture(scope="session")
 def programs(build):
-    """Copies, alone in a folder: that is how the program must work, and any user can run them."""
+    """Copies of the built programs, which must work outside the build tree and for any user."""
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         for name in (
@@ -112,6 +100,7 @@ def keep_agents_profiles(folder, into):
 
 @pytest.fixture
 def scratch(build):
+    """A temporary directory. The test fails if a sanitizer leaves a report in it."""
     folder = Path(tempfile.mkdtemp(prefix="sandpit-test-")).resolve()
     folder.chmod(0o755)
     yield folder
@@ -128,35 +117,11 @@ def scratch(build):
     assert not reports, reports.decode()
 
 
-@pytest.fixture
-def users(request, backend, sanitized):
-    """Whose servers a test gets. Between them, the slow and the sanitized run try both for each."""
-    if os.getuid() != 0:
-        return {"user"}
-    if backend.name == "firecracker" and not request.node.get_closest_marker("as_user"):
-        return {"root"}  # the fake needs that for its mounts, and the real one for its jailer
-    if "host" not in backend.traits:
-        return {"root", "user"} if request.node.get_closest_marker("as_root") else {"user"}
-    if request.path.stem in ALIKE_FOR_ROOT:
-        is_long = request.config.getoption("--tools") or request.config.getoption("--endurance")
-        return {"root"} if is_long else {"user"}
-    if sanitized:
-        return {"root"}
-    asked_for = {
-        *inspect.signature(request.function).parameters,
-        *({"tools"} & {*request.fixturenames}),
-    }
-    is_repeat = request.config.getoption("--tools") and not asked_for & DIFFERS_WHEN_SANITIZED
-    return {"user"} if is_repeat else {"root", "user"}
-
-
 @pytest.fixture(params=["root", "user"])
-def host(request, users, programs, backend):
+def host(request, programs, backend, scratch):
+    """The user who runs a test's servers. The `users` marker says which parameters a run keeps."""
     if request.param == "root" and os.getuid() != 0:
         pytest.skip("a root server can be tested only when the tests run as root")
-    if request.param not in users:
-        pytest.skip(f"in this run, the other user's server stands for that of {request.param}")
-    scratch = request.getfixturevalue("scratch")
     uid = 0 if request.param == "root" else os.getuid() or ORDINARY_UID
     host = Host(uid, scratch / "home", programs / "sandpit", backend)
     host.home.mkdir(mode=0o700)
@@ -166,8 +131,11 @@ def host(request, users, programs, backend):
 
 @pytest.fixture
 def serve(request, host, sanitized):
-    """Starts servers, and checks at the end that each exits cleanly. Those of the sanitized build,
-    and those on an engine, have no pool unless they ask, so that both ways to start are tried."""
+    """Starts servers, and checks at the end that each exits cleanly.
+
+    In the sanitized build and on engines the pool is off by default, so that cold starts are
+    tested as well as warm ones.
+    """
     servers = []
     is_costly = sanitized or "host" not in host.backend.traits
     pool = ["--pool=0"] if is_costly or request.node.get_closest_marker("no_pool") else []
@@ -202,6 +170,7 @@ def outside(host, serve, programs):
 
 @pytest.fixture
 def endures(request, host):
+    """Whether to use the repeat counts of --endurance, which only one of the users gets."""
     return request.config.getoption("--endurance") and host.uid == os.getuid()
 
 
@@ -219,24 +188,21 @@ def runs_images(sanitized):
 
 @pytest.fixture
 def tools(request):
-    folder = request.config.getoption("--tools")
-    if not folder:
-        pytest.skip("this needs programs from npm and conda-forge: run scripts/test --slow")
-    return folder.resolve()
+    """Programs from npm and conda-forge. Only the slow run has them, or the tests that use them."""
+    return request.config.getoption("--tools").resolve()
 
 
 @pytest.fixture
-def serve_with(request, host, serve):
-    """Starts a server with the interpreters of a folder in --tools, or with None the system's."""
+def serve_with(request, serve):
+    """Starts a server with the interpreters of a directory in --tools, or for None the system's.
+
+    A test or parameter that names a directory needs the marks in `selection.CONDA`.
+    """
 
     def start(name, *flags):
         if name is None:
             return serve(*flags)
-        if "host" not in host.backend.traits:
-            pytest.skip("an image has interpreters of its own")
         prefix = (request.getfixturevalue("tools") / name).resolve()
-        if host.uid != os.getuid():
-            pytest.skip("the test user may not be able to read the checkout")
         return serve(*flags, env={"PATH": f"{prefix}/bin:{SYSTEM_PATH}"})
 
     return start

@@ -43,6 +43,10 @@ class Backend:
     is_fake: bool = False
 
     @property
+    def is_mock(self):
+        return self.is_fake or self.account in ("calm", "rough")
+
+    @property
     def flags(self):
         if "host" in self.traits:
             return []

@@ -21,7 +21,7 @@ def engine(backend):
     return Cluster() if backend.name == "kubernetes" else Engine(backend.name)
 
 
-@pytest.mark.as_root
+@pytest.mark.users("both")
 def test_code_finds_nothing_and_may_do_nothing(serve, backend):
     server = serve(env={"SERVERS_SECRET": "hunter2"})
     made = server.call("create_sandbox")

@@ -72,7 +72,7 @@ def test_the_mock_serves_the_official_sdk(backend, account, tools):
     assert done.stdout == "faithful\n", done.stderr
 
 
-@pytest.mark.as_root
+@pytest.mark.users("both")
 def test_code_finds_no_key_no_daemon_and_no_network(rent, account, backend, host):
     server = rent("--audit=code")
     made = server.call("create_sandbox")

@@ -220,6 +220,7 @@ def test_an_image_that_cannot_be_used_says_why(host, serve):
     assert "newer sandpit" in server.refusal("unavailable", "create_sandbox", image="newer")
 
 
+@pytest.mark.users("both")
 def test_sandboxes_share_an_image_and_see_nothing_of_the_host(host, serve, runs_images):
     import_archive(host, saved(["tiny"], {"etc/motd": b"first"}))
     server = serve()
@@ -242,6 +243,7 @@ def test_sandboxes_share_an_image_and_see_nothing_of_the_host(host, serve, runs_
     assert again.call("read_file", sandbox_id="one", path="file")["content"] == "text"
 
 
+@pytest.mark.users("both")
 def test_the_servers_image_is_for_new_sandboxes_and_its_spare_is_not_stale(
     host, serve, runs_images
 ):
@@ -301,6 +303,7 @@ def test_the_list_and_the_need_for_a_digest_hold_before_the_engine_is_asked(serv
     assert b"--require-digest" in host.run("serve", "--require-digest", "--image=python").stderr
 
 
+@pytest.mark.users("both")
 def test_the_rules_hold_for_a_sandbox_that_is_resumed(host, serve, runs_images):
     import_archive(host, saved(["tiny"], {}))
     first = serve()
@@ -378,6 +381,7 @@ def registry(scratch, tools, host):
     made.process.wait()
 
 
+@pytest.mark.users("both")
 def test_a_pull_keeps_the_registrys_digest_and_checks_it(host, registry):
     pin, name = registry.push("app:1", "pulled"), f"{registry.at}/app:1"
     assert image(host, "pull", name) == name + "\n"
@@ -392,6 +396,7 @@ def test_a_pull_keeps_the_registrys_digest_and_checks_it(host, registry):
     assert "Cannot pull" in image(host, "pull", name, status=1)
 
 
+@pytest.mark.users("both")
 def test_only_a_signed_digest_runs(host, serve, registry, engine, runs_images):
     signed, name = registry.push("app:1", "signed"), f"{registry.at}/app:1"
     key = registry.sign(f"app@{signed}", "ours")

@@ -14,10 +14,8 @@ pytestmark = [pytest.mark.core, pytest.mark.brief, pytest.mark.on(*MONITORS)]
 
 
 @pytest.fixture
-def fake(backend, host):
+def fake(host):
     """A way to steer it, and what it has been asked."""
-    if not backend.is_fake:
-        pytest.skip("this steers the fake Firecracker")
     (log := host.home / "requests").touch()
     host.own(log)
 
@@ -35,7 +33,7 @@ def has_ended(pid):
         return True
 
 
-@pytest.mark.as_root
+@pytest.mark.users("both")
 def test_a_vm_is_apart_ends_with_its_server_and_keeps_its_files(serve, backend, host):
     server = serve(env={"SERVERS_SECRET": "hunter2"})
     made = server.call("create_sandbox", name="one", memory_mb=256)
@@ -102,6 +100,7 @@ def test_a_kernel_that_is_not_the_pinned_one_is_not_booted(serve, scratch):
     assert "No such file" in serve("--vm-kernel=/absent").refusal("unavailable", "create_sandbox")
 
 
+@pytest.mark.mocked
 def test_the_requests_are_those_of_a_jailed_vm_with_no_network_and_pause_stops_it(serve, fake):
     steer, asked = fake
     server = serve()
@@ -130,7 +129,8 @@ def test_the_requests_are_those_of_a_jailed_vm_with_no_network_and_pause_stops_i
     assert faulty.value("2") == "2" and len(states()) == 4
 
 
-@pytest.mark.as_user
+@pytest.mark.users("ordinary")
+@pytest.mark.mocked
 def test_a_refusal_and_a_lack_of_kvm_are_named(host, fake):
     steer, asked = fake
     steer(fault="no KVM object")
@@ -141,6 +141,7 @@ def test_a_refusal_and_a_lack_of_kvm_are_named(host, fake):
     assert "/dev/kvm" in found["firecracker"] or os.stat("/dev/kvm").st_mode & 0o006
 
 
+@pytest.mark.mocked
 def test_the_pool_hides_the_boot(serve, fake, host):
     _, asked = fake
     server = serve("--pool=1")
@@ -149,6 +150,7 @@ def test_the_pool_hides_the_boot(serve, fake, host):
     assert server.call("create_sandbox")["sandbox_id"] == mark.parent.name
 
 
+@pytest.mark.mocked
 def test_one_guest_that_does_not_boot_sends_no_others_to_a_weaker_back_end(serve, fake):
     steer, _ = fake
     server = serve("--backend=firecracker,native")

@@ -9,7 +9,10 @@ import sqlite3
 import stat
 import subprocess
 
+import pytest
 from harness import eventually
+
+pytestmark = pytest.mark.users("either")
 
 
 def database(host, name="audit.db"):

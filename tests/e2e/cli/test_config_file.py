@@ -3,6 +3,10 @@
 import json
 import re
 
+import pytest
+
+pytestmark = pytest.mark.users("either")
+
 CLEAN = '{\n  "version": 1,\n  "max-sandboxes": 1,\n  "share": ["данные:rw"],\n  "require_id": true\n}\n'
 
 

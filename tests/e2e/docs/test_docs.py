@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from harness import PATIENCE_S, SYSTEM_PATH
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
 ROOT = Path(__file__).parents[3]
 PAGES = {path.name: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -125,7 +125,12 @@ def test_links_lead_somewhere():
     ("script", "path", "addition", "complaint"),
     [
         ("check_includes.py", "src/mcp/mcp.c", '#include "store/store.h"', "mcp/ does not allow"),
-        ("check_includes.py", "src/mcp/mcp.c", '#include "mcp/../cli/options/flags.h"', "does not allow"),
+        (
+            "check_includes.py",
+            "src/mcp/mcp.c",
+            '#include "mcp/../cli/options/flags.h"',
+            "does not allow",
+        ),
         ("check_includes.py", "docs/architecture.md", "| `a/` | A | `net/` |", "does not use"),
         ("document_tools.py --check", "docs/tools.md", "By hand.", "differs from schemas/"),
     ],

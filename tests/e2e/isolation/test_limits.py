@@ -158,10 +158,9 @@ def test_the_processors_that_code_sees_are_its_limit(limited):
 
 
 @pytest.mark.no_pool
+@pytest.mark.parametrize("limited", ["cgroup"], indirect=True)
 def test_the_kernel_throttles_a_busy_loop_and_the_groups_go_with_the_sandbox(limited):
     server, word = limited("--cpus", 0.2), marker()
-    if not server.has_cgroups:
-        pytest.skip("without a cgroup there is only the affinity")
     server.bash(f"bash -c 'echo up; while :; do :; done' {word}", background=True, until="up")
     groups = cgroups_of(pids_with(word)[0])
     (stat,) = (each / "cpu.stat" for each in groups if (each / "cpu.stat").exists())
@@ -270,10 +269,10 @@ def test_a_gpu_needs_the_operators_leave_and_a_driver(host, serve):
         )
 
 
+@pytest.mark.needs("host")
+@pytest.mark.users("root")  # to mount a private /dev
 def test_a_gpus_devices_are_passed_in(host, serve, scratch):
     """Harmless devices stand for the driver's, in a /dev that only this server sees."""
-    if host.uid != 0:
-        pytest.skip("making a /dev of its own for the server takes root")
     script = (
         f"mkdir {scratch}/dev && mount -t tmpfs none {scratch}/dev && cd {scratch}/dev && "
         "cp -a /dev/null /dev/zero /dev/urandom . && cp -a zero nvidiactl && cp -a zero nvidia0 && "
@@ -285,6 +284,7 @@ def test_a_gpus_devices_are_passed_in(host, serve, scratch):
     assert [server.bash(probe, sandbox_id=each)["stdout"] for each in made] == ["1\n1\n", "0\n"]
 
 
+@pytest.mark.users("both")
 def test_the_executable_is_hardened(host, sanitized):
     def readelf(option):
         return subprocess.run(
@@ -320,6 +320,7 @@ def test_processes_past_the_limit_are_refused_and_the_rest_can_be_killed(serve):
         ("--locks=10", "NOFILE", "open_files", 8192, 1),
     ],
 )
+@pytest.mark.users("both")
 def test_an_inherited_rlimit_is_reported(serve, sanitized, option, rlimit, name, value, unit):
     if sanitized and rlimit in ("AS", "DATA"):
         pytest.skip("AddressSanitizer reserves terabytes")

@@ -295,13 +295,12 @@ def test_an_engine_is_asked_for_the_same_guards(share, scratch):
 # Sockets and FIFOs
 
 
-@pytest.fixture(params=["landlock", "seccomp"])
-def route(request, programs, backend):
+# Only a native sandbox inherits the server's seccomp filter.
+@pytest.fixture(params=["landlock", pytest.param("seccomp", marks=pytest.mark.needs("host"))])
+def route(request, programs):
     """A server's wrapper. Without Landlock, the guest agent guards sockets."""
     if request.param == "landlock":
         return []
-    if "host" not in backend.traits:
-        pytest.skip("only a native sandbox inherits the server's filter")
     return [programs / "deny", "landlock_create_ruleset"]
 
 

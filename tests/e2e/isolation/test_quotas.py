@@ -8,6 +8,8 @@ import time
 import pytest
 from harness import eventually
 
+pytestmark = pytest.mark.users("either")
+
 BURN = "import time\nend = time.process_time() + %s\nwhile time.process_time() < end: pass"
 DAY_S = 86400
 

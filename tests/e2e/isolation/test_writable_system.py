@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("root")]
 
 MAKE_PACKAGE = """
 mkdir -p p/DEBIAN p/usr/bin p/etc p/usr/share/doc/hello-test
@@ -26,8 +26,6 @@ INSTALL = "apt-get install -y ./hello.deb"
 
 @pytest.fixture
 def root_host(host):
-    if host.uid != 0:
-        pytest.skip("only a root server has a writable system")
     if "a writable system of its own" not in host.run("doctor").stdout.decode():
         pytest.skip("this host cannot have layers; sandpit doctor says why")
     return host

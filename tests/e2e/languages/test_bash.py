@@ -1,6 +1,8 @@
 import pytest
 from harness import eventually, marker
 
+pytestmark = pytest.mark.users("either")
+
 SET_UP = """
 mkdir -p 'a b'; cd 'a b'
 plain=$'two\\nlines'; export SHARED=yes; list=(x 'y z'); declare -A map=([k]=v); unset LANG

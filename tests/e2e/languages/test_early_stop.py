@@ -59,6 +59,7 @@ def test_a_cell_that_is_stopped_before_it_starts_never_runs(server, language, ba
 
 
 @pytest.mark.parametrize("language", ENDLESS)
+@pytest.mark.users("both")
 def test_an_early_stop_does_not_affect_the_next_cell(server, language, endures):
     chance = random.Random(1)
     for _ in range(400 if endures else 60 if language == "javascript" else 15):

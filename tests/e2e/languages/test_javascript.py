@@ -1,7 +1,10 @@
 import pytest
+from selection import CONDA
+
+pytestmark = pytest.mark.users("either")
 
 
-@pytest.fixture(params=[None, "."], ids=["system", "conda"])
+@pytest.fixture(params=[None, pytest.param(".", marks=CONDA)], ids=["system", "conda"])
 def server(request, serve_with):
     return serve_with(request.param)
 

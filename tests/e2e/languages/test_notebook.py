@@ -6,7 +6,7 @@ import sys
 import pytest
 from harness import MAKE_WHEEL, PATIENCE_S, SYSTEM_PATH
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
 CELLS = [
     # Values and output

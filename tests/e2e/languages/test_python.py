@@ -1,6 +1,8 @@
 import pytest
 from harness import MAKE_WHEEL
 
+pytestmark = pytest.mark.users("either")
+
 
 def test_variables_last_and_the_last_expression_is_shown(server):
     first = server.python("x = 20")

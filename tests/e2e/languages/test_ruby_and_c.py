@@ -6,6 +6,8 @@ import shutil
 import pytest
 from harness import marker
 
+pytestmark = pytest.mark.users("either")
+
 HELLO = {
     "python": "print(input() + '!')",
     "bash": 'read -r line; echo "$line!"',
@@ -37,9 +39,9 @@ def test_run_knows_a_file_by_its_suffix(host, name, language):
     assert (done.returncode, done.stdout, done.stderr) == (0, b"hi!\n", b"")
 
 
+@pytest.mark.needs("host")
+@pytest.mark.users("root")  # to hide a program with a mount
 def test_a_missing_language_names_its_package(host, serve):
-    if os.getuid() != 0 or host.uid != 0:
-        pytest.skip("hiding a program from the server takes a mount, and so root")
     hide = 'mount --bind /dev/null "$0" && exec "$@"'
     ruby = os.path.realpath(shutil.which("ruby"))
     server = serve(wrapper=["unshare", "--mount", "sh", "-c", hide, ruby])

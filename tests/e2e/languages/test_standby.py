@@ -5,6 +5,9 @@ from pathlib import Path
 
 import pytest
 from harness import eventually, marker
+from selection import CONDA
+
+pytestmark = pytest.mark.users("either")
 
 CRASH = "import os; os.kill(os.getpid(), 11)"
 # Code, arguments, and the status. The hog has a bound of its own, in case the limit is broken.
@@ -21,7 +24,10 @@ DEATHS = {
 COUNT_PYTHONS = "cat /proc/[0-9]*/comm 2>/dev/null | grep -c ^python || true"
 
 
-@pytest.fixture(params=[None, "oldest-python", "."], ids=["system", "oldest", "newest"])
+@pytest.fixture(
+    params=[None, *(pytest.param(name, marks=CONDA) for name in ("oldest-python", "."))],
+    ids=["system", "oldest", "newest"],
+)
 def each_python(request, serve_with):
     return serve_with(request.param, "--memory-mb", 200)
 
@@ -660,7 +666,7 @@ LIBRARIES = {
 }
 
 
-@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("library", [pytest.param(name, marks=CONDA) for name in LIBRARIES])
 def test_data_libraries_outlive_crashes_and_restores(serve_with, library):
     server, (setup, probe, expected) = serve_with("data-python"), LIBRARIES[library]
     server.value(setup, wait_s=50)

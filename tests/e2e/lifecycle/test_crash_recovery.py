@@ -49,6 +49,7 @@ def load_until_killed(server, chance, round_number, word):
 
 
 @pytest.mark.needs("durable")
+@pytest.mark.users("both")
 def test_a_server_that_is_killed_loses_nothing_and_leaves_nothing(host, serve, endures):
     chance, word, written, saved = random.Random(1), marker(), set(), 0
     mounts = Path("/proc/self/mountinfo").read_text()
@@ -174,6 +175,7 @@ def live_once(server, chance):
     server.call("kill", sandbox_id=sandbox, delete_files=True)
 
 
+@pytest.mark.users("both")
 def test_soak(serve, endures):
     """A lifetime has 20 calls. Under the sanitizers, the server's exit code shows any leak."""
     quarantine = {"ASAN_OPTIONS": "quarantine_size_mb=1"}

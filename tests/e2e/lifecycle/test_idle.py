@@ -5,7 +5,7 @@ import shutil
 import pytest
 from harness import SYSTEM_PATH, eventually
 
-pytestmark = pytest.mark.no_pool
+pytestmark = [pytest.mark.no_pool, pytest.mark.users("either")]
 
 IDLE_S = 1
 FOR_A_WHILE = f"import time\nend = time.time() + {4 * IDLE_S}\nwhile time.time() < end: "

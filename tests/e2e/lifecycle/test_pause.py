@@ -90,12 +90,12 @@ def test_traffic_resumes_it(serve, flags):
     assert list(server.states().values()) == ["paused"]
 
 
-@pytest.mark.parametrize("how", ["process", "sandbox", "agent", "server"])
+@pytest.mark.parametrize(
+    "how", ["process", "sandbox", pytest.param("agent", marks=pytest.mark.needs("host")), "server"]
+)
 @pytest.mark.no_pool
 @pytest.mark.needs("linux")
 def test_a_paused_sandbox_can_be_killed(serve, backend, flags, how):
-    if how == "agent" and "host" not in backend.traits:
-        pytest.skip("an engine's agent is not the server's child")
     if how == "server" and backend.account:
         pytest.skip("a hosted sandbox is left to its time-out, or to gc")
     server, word = serve(*flags), marker()

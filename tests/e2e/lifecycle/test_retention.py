@@ -8,7 +8,7 @@ import sqlite3
 import http_server
 import pytest
 
-pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
+pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host"), pytest.mark.users("either")]
 
 DAY_S = 86400
 YEAR_S = 365 * DAY_S

@@ -57,7 +57,7 @@ def test_sandboxes_keep_their_files_settings_and_states(ids, server, host):
 
 
 @pytest.mark.needs("host")
-@pytest.mark.parametrize("host", ["root"], indirect=True)
+@pytest.mark.users("root")
 def test_a_root_servers_changes_to_the_system_are_kept(ids, server):
     assert server.output("cat /etc/changed.conf", sandbox_id="work") == "changed\n"
 
@@ -86,6 +86,7 @@ def test_snapshots_restore_by_name_and_as_the_latest(ids, server):
 
 
 @pytest.mark.needs("host")
+@pytest.mark.users("both")
 def test_the_image_and_its_sandbox(ids, serve, host, sanitized):
     (image,) = printed(host, "image", "ls")["images"]
     assert (image["name"], image["disk"]) == ("docker.io/library/tool:1", True)

@@ -376,6 +376,7 @@ def test_a_reset_is_not_taken_for_the_end(outside):
     assert server.value(TALK + code + "failure(lambda: c.recv(1))") == "'ConnectionResetError'"
 
 
+@pytest.mark.users("both")
 def test_a_stalled_download_takes_bounded_memory_and_calls_go_on(outside, measures_memory):
     stalled = threading.Event()
 

@@ -8,6 +8,8 @@ import urllib.parse
 import pytest
 from harness import PATIENCE_S, eventually
 
+pytestmark = pytest.mark.users("either")
+
 ECHO = """
 import asyncio
 async def echo(reader, writer):

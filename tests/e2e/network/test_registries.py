@@ -5,7 +5,6 @@ import gzip
 import hashlib
 import io
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -101,9 +100,9 @@ def test_a_mirror_with_a_login_and_its_own_authority(host, outside, value):
         assert {request.headers["Authorization"] for request in web.requests} == {login}
 
 
+@pytest.mark.needs("host")
+@pytest.mark.users("own")  # another user may be unable to read the checkout
 def test_uv_and_requests_use_the_same_index(host, outside, tools):
-    if host.uid != os.getuid():
-        pytest.skip("the test user may not be able to read the checkout")
     web = outside.web(python_pages(outside.folder), tls=True)
     url = f"https://{web.at('api.test')}/simple"
     env = {"PIP_INDEX_URL": url, "PATH": f"{tools}/bin:{SYSTEM_PATH}"}
@@ -114,9 +113,9 @@ def test_uv_and_requests_use_the_same_index(host, outside, tools):
     assert server.output(f'{tools}/bin/python3 -c "{get}"') == "200\n"
 
 
+@pytest.mark.needs("host")
+@pytest.mark.users("root")  # only a root server has a writable system
 def test_apt_installs_from_the_hosts_sources(host, outside):
-    if host.uid != 0:
-        pytest.skip("only a root server has a writable system")
     package = outside.folder / "package"
     control = "Package: tiny\nVersion: 1\nArchitecture: all\nMaintainer: test\nDescription: tiny\n"
     for name, text in {"DEBIAN/control": control, "usr/share/tiny": "42"}.items():
@@ -206,8 +205,10 @@ def test_other_managers_answers_are_passed_in_without_credentials(host, outside)
         assert setting in inside
 
 
+@pytest.mark.users("own")
+@pytest.mark.needs("host")
 def test_cargo_fetches_from_the_hosts_mirror(host, outside):
-    if host.uid != os.getuid() or not shutil.which("rustup"):
+    if not shutil.which("rustup"):
         pytest.skip("this needs a Rust toolchain of the test user's, from rustup")
     toolchain = subprocess.check_output(["rustc", "--print", "sysroot"], text=True).strip()
     manifest = '[package]\nname = "{}"\nversion = "1.0.0"\n'

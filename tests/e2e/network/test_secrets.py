@@ -13,6 +13,8 @@ import pytest
 from git_server import commit, git
 from harness import descendants_of
 
+pytestmark = pytest.mark.users("either")
+
 SECRET = 'Zq7/real+s3cret="value"&9xK'
 STARS = "*" * len(SECRET)
 PLACEHOLDER = "sandpit-TOKEN-placeholder"

@@ -13,7 +13,7 @@ import pytest
 from harness import PATIENCE_S, SYSTEM_PATH
 from http_server import start
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
 ROOT = Path(__file__).parents[3]
 MODULES = ROOT / "tests/env/agent_hosts/node_modules"

@@ -1,5 +1,7 @@
 import pytest
 
+pytestmark = pytest.mark.users("either")
+
 
 def test_numbers_and_booleans_as_models_send_them(server):
     server.call("write_file", path="f", content="a\nb\n", append="false", executable="TRUE")

@@ -59,6 +59,7 @@ def check_exchange(listing, *results):
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.users("both")
 def test_typescript_sdk(tools, scratch, launcher, era):
     client = ROOT / "tests/support/clients/typescript_sdk.mjs"
     output = run(tools, scratch, "node", client, era, launcher, json.dumps(CALLS))
@@ -66,6 +67,7 @@ def test_typescript_sdk(tools, scratch, launcher, era):
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.users("both")
 def test_typescript_sdk_over_http(tools, scratch, serve, host, era):
     url = f"{start(serve).url}#{(host.state / 'tokens').read_text().split()[-1]}"
     calls = [
@@ -99,6 +101,7 @@ EXCUSE = "Not testable: server does not list the diagnostic tool"
 
 
 @pytest.mark.parametrize("revision", SCENARIOS)
+@pytest.mark.users("both")
 def test_the_official_conformance_suite(tools, scratch, serve, revision):
     suite = [
         ROOT / "node_modules/.bin/conformance",
@@ -123,7 +126,7 @@ def test_the_official_conformance_suite(tools, scratch, serve, revision):
 
 
 @pytest.mark.core
-@pytest.mark.as_root
+@pytest.mark.users("both")
 def test_python_sdk(tools, scratch, launcher):
     client = ROOT / "tests/support/clients/python_sdk.py"
     output = run(tools, scratch, "python3", client, launcher, json.dumps(CALLS))
@@ -131,6 +134,7 @@ def test_python_sdk(tools, scratch, launcher):
 
 
 @pytest.mark.parametrize("era", ["legacy", "modern"])
+@pytest.mark.users("both")
 def test_inspector(tools, scratch, launcher, era):
     """Its CLI starts a server for each request. For a variable to last from one to the next, the
     calls go through a relay to a server that stays."""
@@ -157,12 +161,14 @@ def test_inspector(tools, scratch, launcher, era):
     check_exchange(listing, *results)
 
 
+@pytest.mark.users("both")
 def test_the_javascript_example(tools, scratch, launcher):
     output = run(tools, scratch, "node", ROOT / "examples/analyse_csv.mjs", launcher)
     assert output == "Total sales: 245\n"
 
 
 @pytest.mark.xdist_group("browser")
+@pytest.mark.users("both")
 def test_the_web_app_example(tools, scratch, launcher):
     output = run(tools, scratch, "node", ROOT / "examples/web_app.mjs", launcher)
     assert "From the host: <title>Counter</title>" in output
@@ -173,9 +179,9 @@ def test_the_web_app_example(tools, scratch, launcher):
     assert "Uncaught ReferenceError: cuont is not defined at /src/App.jsx:12:" in output
 
 
+@pytest.mark.needs("host")
+@pytest.mark.users("own")  # the example shares a private directory
 def test_the_failing_test_example(host, tools, scratch, launcher):
-    if host.uid != os.getuid():
-        pytest.skip("the example shares a private folder of whoever runs it")
     output = run(tools, scratch, "python3", ROOT / "examples/fix_failing_test.py", launcher)
     assert (
         output.startswith("Before: error\nAfter: ok\n")
@@ -190,6 +196,8 @@ def test_the_first_exchange(host):
 
 
 @pytest.mark.parametrize("name", [".", "oldest-python"])
+@pytest.mark.needs("host")
+@pytest.mark.users("own")
 def test_interpreters_from_conda(tools, serve_with, name):
     server, prefix = serve_with(name), (tools / name).resolve()
     code = (

@@ -9,7 +9,7 @@ import http_server
 import pytest
 from harness import children_of, eventually, process_field
 
-pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
+pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host"), pytest.mark.users("either")]
 
 GATE = "until [ -e go ]; do sleep 0.01; done; "
 # The preloaded library comes ahead of AddressSanitizer's, which must not mind.

@@ -13,7 +13,7 @@ import tomllib
 from harness import PATIENCE_S, Result, eventually, marker, pids_with
 from http_server import Caller, as_modern, bash_call, messages_in, rpc, start
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
 TOKENS = {"alice": "a" * 32, "bob": "b" * 32}
 PING = rpc("ping")

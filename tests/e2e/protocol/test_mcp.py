@@ -9,6 +9,8 @@ import time
 import pytest
 from harness import MODERN_META, PATIENCE_S, Result, eventually, marker
 
+pytestmark = pytest.mark.users("either")
+
 TOOLS = [
     "create_sandbox",
     "run_code",

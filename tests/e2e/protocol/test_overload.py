@@ -9,7 +9,7 @@ import urllib.parse
 import pytest
 from harness import PATIENCE_S
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
 HOLD_CONNECTIONS = """
 import selectors, socket

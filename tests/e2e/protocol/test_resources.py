@@ -5,6 +5,8 @@ import base64
 import pytest
 from harness import MODERN_META
 
+pytestmark = pytest.mark.users("either")
+
 LIST_CHANGED = "notifications/resources/list_changed"
 TOKEN = "ghp_" + "a1B2" * 9
 

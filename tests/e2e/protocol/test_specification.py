@@ -9,7 +9,7 @@ import pytest
 from harness import MODERN_META
 from http_server import Caller, as_modern, rpc, start
 
-pytestmark = pytest.mark.needs("host")
+pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
 FOLDER = Path(os.environ.get("TEST_MCP_SCHEMAS", Path(__file__).parents[4] / "shared/specs/mcp"))
 MODERN = "2026-07-28"

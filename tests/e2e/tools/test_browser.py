@@ -5,7 +5,7 @@ import pytest
 from harness import PATIENCE_S, SYSTEM_PATH
 
 # One at a time: several browsers at once would starve the other tests.
-pytestmark = pytest.mark.xdist_group("browser")
+pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.users("either")]
 
 FORM = """<!doctype html><meta charset=utf-8><title>Form</title><h1>Sign up</h1>
 <form onsubmit="event.preventDefault(); out.textContent = `${email.value}|${size.value}|${keys}|${day.value}`">

@@ -5,6 +5,8 @@ import pytest
 from git_server import GitServer, commit, git, make_certificate
 from harness import children_of, eventually
 
+pytestmark = pytest.mark.users("either")
+
 TOKEN = "s3cr3t-t0k3n"
 
 

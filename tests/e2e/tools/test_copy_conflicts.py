@@ -339,9 +339,8 @@ def test_a_file_that_cannot_be_kept_is_not_replaced(host, share):
     assert contents(share.path) == {"t/f": "old"}
 
 
+@pytest.mark.users("root")
 def test_a_root_server_keeps_the_files_of_the_shares_owner(host, share):
-    if host.uid != 0:
-        pytest.skip("only a root server writes as another user")
     os.chown(share.path, 1234, 1234)
     assert contents(replace_one(share) / "files") == {"f": "old"}
     assert (share.path / "f").stat().st_uid == 1234
@@ -350,6 +349,7 @@ def test_a_root_server_keeps_the_files_of_the_shares_owner(host, share):
 @pytest.mark.needs("host")
 @pytest.mark.no_pool
 @pytest.mark.parametrize("direction", ["in", "out"])
+@pytest.mark.users("both")
 def test_only_a_replacement_waits_for_the_disk(host, share, sanitized, direction):
     if sanitized or not shutil.which("strace"):
         pytest.skip("this needs strace, under which LeakSanitizer cannot run")

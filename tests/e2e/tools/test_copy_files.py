@@ -158,6 +158,7 @@ def test_a_copy_that_fails_leaves_the_old_file(host, serve, share):
 
 
 @pytest.mark.needs("speed")
+@pytest.mark.users("both")
 def test_a_large_file_takes_bounded_memory(server, share, measures_memory):
     server.output("truncate -s 300M big; echo end >>big")
     assert copy(server, "out", share / "big", "big")["bytes"] == 300 * 2**20 + 4

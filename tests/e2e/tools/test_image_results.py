@@ -3,6 +3,8 @@ import io
 
 import pytest
 
+pytestmark = pytest.mark.users("either")
+
 Image = pytest.importorskip("PIL.Image", reason="needs python3-pil")
 
 BUDGET = 600 * 1024

@@ -3,6 +3,8 @@ import re
 import pytest
 from harness import eventually
 
+pytestmark = pytest.mark.users("either")
+
 
 def test_character_split_between_reads(server):
     result = server.bash(r"printf '\xf0\x9f'; sleep 0.1; echo e >&2; sleep 0.1; printf '\x98\x80'")

