@@ -23,9 +23,10 @@ def variants(name, marker):
     Use it where only some runs can make one of a test's checks. The test's id then shows whether
     the check was made.
     """
+    opposite = marker(invert=not marker.kwargs.get("invert", False))
     cases = [
         pytest.param(True, id=name, marks=marker),
-        pytest.param(False, id=f"not_{name}", marks=marker(invert=True)),
+        pytest.param(False, id=f"not_{name}", marks=opposite),
     ]
     return pytest.mark.parametrize(name, cases)
 

@@ -14,6 +14,7 @@ import pytest
 from backends import PROVIDERS
 from harness import PATIENCE_S, Server, eventually, pids_with
 from providers import Account, visit
+from selection import variants
 
 pytestmark = [pytest.mark.on(*PROVIDERS), pytest.mark.mocked]
 in_c = pytest.mark.on("e2b", "vercel")
@@ -221,11 +222,12 @@ def test_a_trivial_call_is_one_request_and_an_idle_sandbox_makes_none(rent, acco
     assert len(account.requests()) == before
 
 
-def test_it_outlives_its_time_out_and_not_a_killed_server(rent, account, backend):
+@variants("has_deadline", pytest.mark.on("e2b", "vercel"))
+def test_it_outlives_its_time_out_and_not_a_killed_server(rent, account, has_deadline):
     server = rent(SHORT)
     account.steer(script=[{"name": "renew", "status": 502, "after": True}])
     assert server.output(f"sleep {TIMEOUT_S + 1}; echo alive") == "alive\n"
-    if backend.name != "modal":
+    if has_deadline:
         assert account.machines()[0]["deadline"] / 1000 <= time.time() + TIMEOUT_S + 2
     server.kill()
     eventually(lambda: not account.alive(), "it has ended")
@@ -344,11 +346,15 @@ def test_a_small_template_lowers_the_memory_limit(rent):
     assert hog["status"] == "out_of_memory" and "384 MB" in hog.text
 
 
-def test_gpu_selects_one_where_there_are_any(rent, account, backend):
+@in_c
+def test_provider_without_gpus_refuses_gpu(rent):
     server = rent("--allow-gpu")
-    if backend.name != "modal":
-        assert "has no GPUs" in server.refusal("unavailable", "create_sandbox", gpu="any")
-        return
+    assert "has no GPUs" in server.refusal("unavailable", "create_sandbox", gpu="any")
+
+
+@pytest.mark.on("modal")
+def test_gpu_selects_one_where_there_are_any(rent, account):
+    server = rent("--allow-gpu")
     assert server.call("create_sandbox", gpu="any")["gpu"] is True
     assert account.machines()[0]["request"]["resources"]["gpuConfig"]["gpuType"] == "T4"
     assert "no GPU Z9" in server.refusal("unavailable", "create_sandbox", gpu="Z9")

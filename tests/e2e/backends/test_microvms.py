@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from backends import MONITORS
 from harness import children_of, descendants_of, eventually, process_field
+from selection import variants
 
 pytestmark = [pytest.mark.core, pytest.mark.brief, pytest.mark.on(*MONITORS)]
 
@@ -34,7 +35,8 @@ def has_ended(pid):
 
 
 @pytest.mark.users("both")
-def test_a_vm_is_apart_ends_with_its_server_and_keeps_its_files(serve, backend, host):
+@variants("real_vm", pytest.mark.mocked(invert=True))
+def test_a_vm_is_apart_ends_with_its_server_and_keeps_its_files(serve, host, real_vm):
     server = serve(env={"SERVERS_SECRET": "hunter2"})
     made = server.call("create_sandbox", name="one", memory_mb=256)
     assert (made["isolation"], made["network_enforced_by"]) == ("vm", "namespace")
@@ -47,7 +49,7 @@ def test_a_vm_is_apart_ends_with_its_server_and_keeps_its_files(serve, backend, 
     assert "hunter2" not in seen and "CapEff:\t0000000000000000" in seen
     (monitor,) = children_of(server.pid)
     assert b"hunter2" not in Path(f"/proc/{monitor}/environ").read_bytes()
-    if not backend.is_fake:
+    if real_vm:
         assert os.uname().release not in seen.split()
         assert made["limits"]["memory_mb"]["enforced_by"] == "cgroup"
         assert server.output("ls /sys/class/net") == "lo\n"
@@ -138,7 +140,9 @@ def test_a_refusal_and_a_lack_of_kvm_are_named(host, fake):
     found = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
     assert "no KVM object" in found["firecracker"] and "only a fake" in found["tests"]
     assert asked()[-1][1] == "/actions" and asked()[-1][3] is None
-    assert "/dev/kvm" in found["firecracker"] or os.stat("/dev/kvm").st_mode & 0o006
+    if os.path.exists("/dev/kvm") and os.stat("/dev/kvm").st_mode & 0o006:
+        pytest.skip("every user may open /dev/kvm here, so the hint about it cannot be checked")
+    assert "/dev/kvm" in found["firecracker"]
 
 
 @pytest.mark.mocked

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 from harness import cgroups_of, children_of, eventually, marker, pids_with
+from selection import variants
 
 
 @pytest.fixture(params=["cgroup", "watchdog"])
@@ -182,9 +183,10 @@ FILLERS = {
 
 
 @pytest.mark.parametrize("how", FILLERS)
-def test_a_disk_filler(serve, how):
+@variants("on_linux", pytest.mark.needs("linux"))
+def test_a_disk_filler(serve, how, on_linux):
     server = serve("--disk-mb", 20)
-    if how in ("deep", "empty files") and "linux" not in server.backend.traits:
+    if how in ("deep", "empty files") and not on_linux:
         pytest.skip("gVisor refuses such a depth, and takes minutes over so many files")
     _, neighbour = server.call("create_sandbox"), server.call("create_sandbox")
     bystander = server.python(
@@ -201,8 +203,8 @@ def test_a_disk_filler(serve, how):
         server.output("head -c 9M /dev/zero >f; echo $?", sandbox_id=neighbour["sandbox_id"])
         == "0\n"
     )
-    ends_all = how == "empty files" or "linux" not in server.backend.traits
-    assert ends_all or server.wait(bystander, wait_s=0)["status"] == "running"
+    if on_linux and how != "empty files":  # otherwise every process is killed
+        assert server.wait(bystander, wait_s=0)["status"] == "running"
 
     server.output("chmod -R u+rwx . && rm -rf filler /tmp/filler ~/filler*")
     assert server.bash("head -c 9M /dev/zero >f").keys().isdisjoint({"limits_met", "signal"})
@@ -263,10 +265,12 @@ def test_a_descriptor_hog(serve):
 def test_a_gpu_needs_the_operators_leave_and_a_driver(host, serve):
     assert "--allow-gpu" in serve().refusal("denied", "create_sandbox", gpu=True)
     assert serve().call("create_sandbox", gpu=False)["gpu"] is False
-    if not os.path.exists("/dev/nvidiactl"):
-        assert "nvidiactl" in serve("--allow-gpu").refusal(
-            "unavailable", "create_sandbox", gpu="any"
-        )
+
+
+@pytest.mark.needs("host")
+@pytest.mark.skipif(os.path.exists("/dev/nvidiactl"), reason="this machine has a GPU driver")
+def test_missing_gpu_driver_is_reported(serve):
+    assert "nvidiactl" in serve("--allow-gpu").refusal("unavailable", "create_sandbox", gpu="any")
 
 
 @pytest.mark.needs("host")
@@ -285,7 +289,8 @@ def test_a_gpus_devices_are_passed_in(host, serve, scratch):
 
 
 @pytest.mark.users("both")
-def test_the_executable_is_hardened(host, sanitized):
+@variants("fortified", pytest.mark.unsanitized)
+def test_the_executable_is_hardened(host, fortified):
     def readelf(option):
         return subprocess.run(
             ["readelf", "-W", option, host.program], capture_output=True, text=True, check=True
@@ -293,7 +298,8 @@ def test_the_executable_is_hardened(host, sanitized):
 
     assert "GNU_RELRO" in readelf("-l") and "NOW PIE" in readelf("-d")
     assert "__stack_chk_fail" in readelf("--dyn-syms")
-    assert sanitized or "printf_chk" in readelf("--dyn-syms")
+    if fortified:
+        assert "printf_chk" in readelf("--dyn-syms")
 
 
 @pytest.mark.core

@@ -8,6 +8,7 @@ import subprocess
 import pytest
 from fake_engine import FakeEngine
 from harness import eventually
+from selection import variants
 
 pytestmark = pytest.mark.needs("mounts")
 
@@ -204,7 +205,8 @@ def test_a_mounted_repository_can_be_cloned(share):
 
 
 @pytest.mark.core
-def test_a_config_that_the_host_replaces_is_protected_again(share, backend):
+@variants("keeps_variables", pytest.mark.on("native"))
+def test_a_config_that_the_host_replaces_is_protected_again(share, keeps_variables):
     share.run("repo .")
     server = share.mount()
     server.python("x = 1")
@@ -218,7 +220,7 @@ def test_a_config_that_the_host_replaces_is_protected_again(share, backend):
         share.run(STATUS)
         assert not share.canary.exists()
         server.call("create_sandbox", name="work")
-    if backend.name == "native":
+    if keeps_variables:
         assert server.value("x") == "1"
 
 
@@ -371,7 +373,8 @@ WAYS = "7"
 
 @pytest.mark.core
 @pytest.mark.parametrize("writable", [False, True])
-def test_the_hosts_sockets_in_a_mount_are_out_of_reach(share, route, writable):
+@variants("on_linux", pytest.mark.needs("linux"))
+def test_the_hosts_sockets_in_a_mount_are_out_of_reach(share, route, writable, on_linux):
     server = share.serve("--share", f"{share.path}:rw", wrapper=route)
     share.mount(server, path="/workspace/m", writable=writable)
     assert "host_sockets_reachable" not in server.made
@@ -380,8 +383,8 @@ def test_the_hosts_sockets_in_a_mount_are_out_of_reach(share, route, writable):
         assert server.value("reach('/workspace/m')") == "0"
         assert not was_reached()
     own = server.value("own = listen('/tmp/own'); reach('/tmp/own')")
-    assert own == WAYS if "linux" in server.backend.traits else own != "0"
-    if writable and "linux" in server.backend.traits:
+    assert own == WAYS if on_linux else own != "0"
+    if writable and on_linux:
         assert server.value("own = listen('/workspace/m/d'); reach('/workspace/m/d')") == WAYS
 
 
@@ -482,14 +485,20 @@ socket.gethostbyname('localhost')
 def test_the_sandboxs_own_sockets_work_as_usual(host, serve, route):
     server = serve(wrapper=route)
     server.value(ORDINARY_USE)
-    if host.uid == 0:
-        server.call("write_file", path="/tmp/use.py", content=ORDINARY_USE)
-        server.output("cd /tmp; setpriv --reuid=7 --regid=7 --clear-groups python3 use.py")
+
+
+@pytest.mark.needs("host")
+@pytest.mark.users("root")
+def test_own_sockets_work_for_another_user_in_the_sandbox(serve, route):
+    server = serve(wrapper=route)
+    server.call("write_file", path="/tmp/use.py", content=ORDINARY_USE)
+    server.output("cd /tmp; setpriv --reuid=7 --regid=7 --clear-groups python3 use.py")
 
 
 @pytest.mark.core
 @pytest.mark.parametrize("writable", [False, True])
-def test_the_hosts_fifos_cannot_be_opened(share, backend, writable):
+@variants("on_linux", pytest.mark.needs("linux"))
+def test_the_hosts_fifos_cannot_be_opened(share, backend, writable, on_linux):
     share.run("mkdir d; mkfifo -m 666 d/early")
     server = share.mount(path="/workspace/m", writable=writable)
     share.run("mkfifo -m 666 late")
@@ -498,6 +507,6 @@ def test_the_hosts_fifos_cannot_be_opened(share, backend, writable):
             fifo.write(b"host")
             result = server.bash(f"timeout 5 head -c 4 m/{name}; echo code 1<>m/{name}")
             assert (result["stdout"], fifo.read(99)) == ("", b"host")
-    if "linux" in backend.traits:
+    if on_linux:
         server.output(f"cd {'m' if writable else '.'}; mkfifo own")
         assert server.output("echo mine >own & cat own") == "mine\n"

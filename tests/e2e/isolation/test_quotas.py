@@ -7,6 +7,7 @@ import time
 
 import pytest
 from harness import eventually
+from selection import variants
 
 pytestmark = pytest.mark.users("either")
 
@@ -105,7 +106,8 @@ def test_quotas_that_cannot_be_checked_refuse_calls(host, serve):
 
 
 @pytest.mark.needs("linux")
-def test_usage_is_measured_priced_and_summed(host, outside):
+@variants("priced_by_use", pytest.mark.on("e2b", "vercel", invert=True))
+def test_usage_is_measured_priced_and_summed(host, outside, priced_by_use):
     sink = outside.recorder()
     prices = f"{host.backend.name}:hour=36,cpu_hour=3600,gb_out=1000,gib_hour=72,vcpu_hour=108"
     server = outside.serve(sink.at("db.test"), flags=["--price", prices])
@@ -120,7 +122,7 @@ def test_usage_is_measured_priced_and_summed(host, outside):
     assert (used["calls"], used["bytes_out"]) == (4, 50000)
     assert 0.3 <= used["cpu_s"] <= used["wall_s"] * 2
     assert 97 <= used["peak_memory_mb"] <= 512
-    if host.backend.name not in ("e2b", "vercel"):  # there the whole machine is paid for
+    if priced_by_use:  # E2B and Vercel charge for the whole machine
         assert used["cost"] == pytest.approx(used["wall_s"] * 0.05 + used["cpu_s"] + 0.05)
     assert "calls 4, network out 50000 B" in listed.text
     server.close()

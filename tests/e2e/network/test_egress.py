@@ -12,6 +12,7 @@ import threading
 import pytest
 from git_server import commit
 from harness import eventually
+from selection import variants
 
 DIRECT = "env -u http_proxy -u https_proxy -u HTTP_PROXY -u HTTPS_PROXY"
 
@@ -65,7 +66,8 @@ def test_the_incident_finds_nothing_and_sends_nothing(host, outside):
 
 
 @pytest.mark.parametrize("scheme", ["http", pytest.param("https", marks=pytest.mark.core)])
-def test_ordinary_programs_work_with_and_without_the_proxy_variables(outside, scheme):
+@variants("by_address", pytest.mark.needs("addresses"))
+def test_ordinary_programs_work_with_and_without_the_proxy_variables(outside, scheme, by_address):
     web = outside.web({"/": b"hello\n"}, tls=scheme == "https")
     server = outside.serve(web.at("api.test"), web.at(outside.address))
     clients = [
@@ -75,7 +77,7 @@ def test_ordinary_programs_work_with_and_without_the_proxy_variables(outside, sc
         "node -e 'fetch(process.argv[1]).then(r => r.text()).then(console.log)'",
     ]
     ways = [("", "api.test"), (DIRECT, "API.test")]
-    if "addresses" in server.backend.traits:
+    if by_address:
         ways.append((DIRECT, outside.address))
     commands = [
         f"{prefix} {client} {scheme}://{web.at(name)}/"
@@ -85,7 +87,8 @@ def test_ordinary_programs_work_with_and_without_the_proxy_variables(outside, sc
     result = server.bash("set -e\n" + "\n".join(commands))
     assert result["stdout"].split() == ["hello"] * len(commands), result
     assert result["blocked_hosts"] == []
-    assert scheme == "https" or not any("Proxy-Connection" in each.headers for each in web.requests)
+    if scheme == "http":
+        assert not any("Proxy-Connection" in each.headers for each in web.requests)
 
 
 @pytest.mark.core
@@ -129,7 +132,8 @@ def test_what_only_looks_like_http_passes_unchanged(outside):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_a_denied_attempt_fails_at_once_and_the_result_names_the_flag(outside):
+@variants("by_address", pytest.mark.needs("addresses"))
+def test_a_denied_attempt_fails_at_once_and_the_result_names_the_flag(outside, by_address):
     canary = outside.recorder()
     server = outside.serve("api.test", "*.good.test")
     server.python(TALK)
@@ -138,7 +142,7 @@ def test_a_denied_attempt_fails_at_once_and_the_result_names_the_flag(outside):
         "xgood.test": "gaierror",
         "good.test.evil.test": "gaierror",
     }
-    if "addresses" in server.backend.traits:
+    if by_address:
         attempts |= {"api.test": "OSError", outside.address: "ConnectionRefusedError"}
     else:  # nothing listens for these, so nothing learns of them
         for name in ("api.test", outside.address):

@@ -7,6 +7,7 @@ import urllib.parse
 
 import pytest
 from harness import PATIENCE_S, eventually
+from selection import variants
 
 pytestmark = pytest.mark.users("either")
 
@@ -65,7 +66,8 @@ def test_bytes_flow_both_ways_and_half_close(server, address):
 
 
 @pytest.mark.core
-def test_a_large_upload_with_a_slow_reader(server, sanitized):
+@variants("checks_memory", pytest.mark.unsanitized)
+def test_a_large_upload_with_a_slow_reader(server, checks_memory):
     data = random.Random(5).randbytes(60 * 2**20)
     with (
         connect(expose(server, ECHO % "127.0.0.1")) as client,
@@ -75,7 +77,8 @@ def test_a_large_upload_with_a_slow_reader(server, sanitized):
         time.sleep(0.5)
         assert server.output("echo meanwhile") == "meanwhile\n"
         assert client.makefile("rb").read() == data + b"bye"
-    assert sanitized or server.peak_mib() < (28 if "host" in server.backend.traits else 40)
+    if checks_memory:
+        assert server.peak_mib() < (28 if "host" in server.backend.traits else 40)
 
 
 def test_500_connections_at_once(server):

@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from git_server import commit, git
 from harness import descendants_of
+from selection import variants
 
 pytestmark = pytest.mark.users("either")
 
@@ -51,8 +52,10 @@ def holds(pid, needle):
 
 
 @pytest.mark.no_pool
+@variants("scans_files", pytest.mark.needs("host"))
+@variants("unsanitized", pytest.mark.unsanitized)
 def test_the_host_receives_it_and_a_search_of_the_sandbox_does_not(
-    host, outside, with_secret, sanitized
+    host, outside, with_secret, scans_files, unsanitized
 ):
     web = outside.web({"/": echo}, tls=True)
     server, url = with_secret(web.at("api.test")), f"https://{web.at('api.test')}/"
@@ -75,11 +78,13 @@ kept.decode()
     assert PLACEHOLDER in seen
     assert "s3cret" not in seen
     files = [each for each in host.state.rglob("*") if each.is_file() and not each.is_symlink()]
-    if "host" not in host.backend.traits:
-        return  # the rest of it is with the engine
+    if not scans_files:
+        return  # the engine has the sandbox's files and processes
     assert any(STARS.encode() in each.read_bytes() for each in files)
     assert not any(b"s3cret" in each.read_bytes() for each in files)
-    if os.getuid() == 0 and not sanitized:  # only root may read the agent's memory
+    if unsanitized:
+        if os.getuid() != 0:
+            pytest.skip("only root may read the guest agent's memory")
         inside = descendants_of(server.pid)
         assert holds(server.pid, b"s3cret")
         assert any(holds(pid, PLACEHOLDER.encode()) for pid in inside)

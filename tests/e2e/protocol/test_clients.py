@@ -210,4 +210,5 @@ def test_interpreters_from_conda(tools, serve_with, name):
     assert "def square(n): return n * n" in traceback and "driver" not in traceback
     assert server.python("while True: pass", timeout_s=1)["state"] == "kept"
     assert server.output("pip --version").startswith("pip ")
-    assert name != "." or server.output("node -p 6*7; type -p node") == f"42\n{prefix}/bin/node\n"
+    if name == ".":
+        assert server.output("node -p 6*7; type -p node") == f"42\n{prefix}/bin/node\n"

@@ -332,10 +332,17 @@ def test_a_file_that_cannot_be_kept_is_not_replaced(host, share):
     (host.state / "replaced").touch()
     assert share.attempt("out", "t", overwrite=True).is_error
     (host.state / "replaced").unlink()
-    if host.uid != 0:
-        (share.path / "t/f").chmod(0o200)
-        assert paths(share.copy("out", "t", overwrite=True)["skipped"]) == ["f"]
-        (share.path / "t/f").chmod(0o600)
+    assert contents(share.path) == {"t/f": "old"}
+
+
+@pytest.mark.needs("host")
+@pytest.mark.users("ordinary")  # root can read any file
+def test_unreadable_host_file_is_not_replaced(share):
+    share.write({"t/f": "old"})
+    share.server.output("mkdir t; echo new >t/f")
+    (share.path / "t/f").chmod(0o200)
+    assert paths(share.copy("out", "t", overwrite=True)["skipped"]) == ["f"]
+    (share.path / "t/f").chmod(0o600)
     assert contents(share.path) == {"t/f": "old"}
 
 

@@ -2,6 +2,7 @@ import re
 
 import pytest
 from harness import eventually
+from selection import variants
 
 pytestmark = pytest.mark.users("either")
 
@@ -63,9 +64,11 @@ def test_text_never_passes_the_limit(serve, limit, unit):
         result = server.python(code)
         assert len(result.text.encode()) <= limit
         assert result.text.startswith("error")
-        assert unit == b"\xff" or "�" not in result["stdout"]
-        assert limit < 1000 or result.text.endswith("division by zero\n")
-        assert limit < 1000 or "[...]" not in result.text
+        if unit != b"\xff":
+            assert "�" not in result["stdout"]
+        if limit >= 1000:
+            assert result.text.endswith("division by zero\n")
+            assert "[...]" not in result.text
     assert result["truncated"]
 
 
@@ -76,7 +79,8 @@ def test_long_value_is_cut_and_saved(server):
 
 
 @pytest.mark.needs("linux")
-def test_a_gigabyte(server, sanitized):
+@variants("checks_memory", pytest.mark.unsanitized)
+def test_a_gigabyte(server, checks_memory):
     server.output("true")
     before = server.peak_mib()
     result = server.bash("echo first; head -c 1000000000 /dev/zero; echo; echo last", wait_s=55)
@@ -86,7 +90,8 @@ def test_a_gigabyte(server, sanitized):
     assert server.output(f"stat -c %s {result['output_path']}") == f"{64 * 2**20}\n"
     assert server.peak_mib() < before + 8
     agent_kib = int(server.output("awk '/VmHWM/ { print $2 }' /proc/1/status"))
-    assert sanitized or agent_kib < 8 * 1024
+    if checks_memory:
+        assert agent_kib < 8 * 1024
 
 
 def run_between_calls(server, command, then=""):
