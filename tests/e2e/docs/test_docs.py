@@ -121,29 +121,70 @@ def test_links_lead_somewhere():
             assert anchor in anchors, (page, path, anchor)
 
 
-@pytest.mark.parametrize(
-    ("script", "path", "addition", "complaint"),
-    [
-        ("check_includes.py", "src/mcp/mcp.c", '#include "store/store.h"', "mcp/ does not allow"),
-        (
-            "check_includes.py",
-            "src/mcp/mcp.c",
-            '#include "mcp/../cli/options/flags.h"',
-            "does not allow",
-        ),
-        ("check_includes.py", "docs/architecture.md", "| `a/` | A | `net/` |", "does not use"),
-        ("document_tools.py --check", "docs/tools.md", "By hand.", "differs from schemas/"),
-    ],
-)
-def test_what_is_held_to_the_docs(tmp_path, script, path, addition, complaint):
-    for folder in ("backends", "docs", "schemas", "scripts", "src", "tools"):
-        shutil.copytree(ROOT / folder, tmp_path / folder)
+def run_script(root, name, *arguments):
+    """Returns its exit code and its stderr."""
+    command = [sys.executable, root / "scripts" / name, *arguments]
+    done = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
+    return done.returncode, done.stderr
 
-    def check():
-        command = [sys.executable, *f"scripts/{script}".split()]
-        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
 
-    assert (check().returncode, check().stderr) == (0, "")
-    with (tmp_path / path).open("a") as file:
-        print(addition, file=file)
-    assert complaint in check().stderr
+def test_tool_reference_matches_the_schemas_and_an_edit_is_caught(tmp_path):
+    for directory in ("docs", "schemas", "scripts", "tools"):
+        shutil.copytree(ROOT / directory, tmp_path / directory)
+    assert run_script(tmp_path, "document_tools.py", "--check") == (0, "")
+    with (tmp_path / "docs/tools.md").open("a") as file:
+        print("By hand.", file=file)
+    assert "differs from schemas/" in run_script(tmp_path, "document_tools.py", "--check")[1]
+
+
+def test_source_tree_follows_its_layers():
+    assert run_script(ROOT, "check_includes.py") == (0, "")
+
+
+def include(header):
+    return f'#include "{header}"\n'
+
+
+def ring(size):
+    """Modules that each include the next."""
+    return {f"src/base/m{n}.c": include(f"base/m{(n + 1) % size}.h") for n in range(size)}
+
+
+# A tree that passes, with a cycle and a directory that are as large as the rules allow.
+LAYERED_TREE = {
+    "layers.txt": "[server]\ntools\nsrc/left src/right\n[guest]\nsrc/guest\n[shared]\nsrc/base\n",
+    "tools/a.c": include("left/a.h") + include("base/m0.h"),
+    "src/left/a.c": include("left/a.h"),
+    "src/guest/a.c": include("base/m0.h"),
+    **{f"src/right/m{n}.c": "" for n in range(16)},
+    **ring(4),
+}
+# The files to write over that tree, and the fault that the check must report.
+LAYER_FAULTS = {
+    "upward": ({"src/left/a.c": include("tools/a.h")}, "includes tools/a.h, which is not below"),
+    "sideways": ({"src/left/a.c": include("right/a.h")}, "src/right/a.h, which is not below"),
+    "other section": ({"tools/a.c": include("guest/a.h")}, "src/guest/a.h, which is not below"),
+    "from shared": ({"src/base/a.h": include("left/a.h")}, "src/left/a.h, which is not below"),
+    "through dots": ({"src/left/a.c": include("left/../right/a.h")}, "which is not below"),
+    "unlisted directory": ({"src/new/a.c": ""}, "src/new is either missing"),
+    "empty directory": (
+        {"layers.txt": LAYERED_TREE["layers.txt"] + "src/gone\n"},
+        "src/gone is either missing",
+    ),
+    "too many sources": ({"src/right/m16.c": ""}, "src/right has 17 sources"),
+    "large cycle": (ring(5), "These 5 modules form a cycle"),
+}
+
+
+@pytest.mark.parametrize("fault", LAYER_FAULTS)
+def test_include_check_reports_each_fault(tmp_path, fault):
+    def check_with(files):
+        for name, text in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(text)
+        return run_script(ROOT, "check_includes.py", tmp_path)
+
+    assert check_with(LAYERED_TREE) == (0, "")
+    files, message = LAYER_FAULTS[fault]
+    code, stderr = check_with(files)
+    assert code == 1 and message in stderr
