@@ -22,7 +22,7 @@ def engine(backend):
 
 
 @pytest.mark.users("both")
-def test_code_finds_nothing_and_may_do_nothing(serve, backend):
+def test_container_exposes_no_secrets_and_grants_no_privileges(serve, backend):
     server = serve(env={"SERVERS_SECRET": "hunter2"})
     made = server.call("create_sandbox")
     assert (made["backend"], made["isolation"]) == (backend.name, backend.isolation)
@@ -51,7 +51,7 @@ def test_code_finds_nothing_and_may_do_nothing(serve, backend):
     assert (after["status"], after.get("restarted")) == ("ok", None)
 
 
-def test_files_come_back_after_idling_and_go_with_the_sandbox(server, engine):
+def test_files_survive_idle_stop_and_are_deleted_with_the_sandbox(server, engine):
     sandbox = server.call("create_sandbox", idle_timeout_s=1)["sandbox_id"]
     code = "for f in a ~/b /tmp/c; do echo $f > $f; done; mkdir -m 0 shut; echo begun; sleep 300"
     job = server.bash(code, background=True, until="begun")
@@ -86,7 +86,7 @@ def test_a_killed_server_leaves_nothing_running_and_gc_removes_the_rest(serve, h
 
 
 @pytest.mark.on("docker", "kubernetes")
-def test_the_lease_ends_the_sandbox_of_a_silent_server(server, engine):
+def test_lease_expires_when_the_server_stops_responding(server, engine):
     job = server.bash("sleep 300", background=True)
     sandbox = job["sandbox_id"]
     waiting = server.start("wait_process", process_id=job["process_id"], wait_s=300)
@@ -100,7 +100,7 @@ def test_the_lease_ends_the_sandbox_of_a_silent_server(server, engine):
     assert "was suspended or cut off" in server.bash("true")["stopped_for"]
 
 
-def test_the_pool_serves_it(serve, host, engine):
+def test_warm_pool_works_on_an_engine(serve, host, engine):
     server = serve("--pool=1")
     (mark,) = eventually(lambda: list(host.state.glob("sandboxes/*/spare")), "there is a spare")
     eventually(lambda: engine.states(mark.parent.name) == ["running"], "it is running")
@@ -112,7 +112,7 @@ def test_the_pool_serves_it(serve, host, engine):
 
 
 @on_the_api
-def test_the_container_is_as_narrow_as_it_can_be(server, engine, backend):
+def test_container_has_minimal_privileges(server, engine, backend):
     made = server.call("create_sandbox", memory_mb=300, cpus=0.5)
     container = engine.ask("GET", f"/containers/sandpit-{made['sandbox_id']}/json")
     settings = container["HostConfig"]
@@ -128,7 +128,7 @@ def test_the_container_is_as_narrow_as_it_can_be(server, engine, backend):
 
 
 @on_the_api
-def test_an_image_needs_nothing_in_it(server):
+def test_empty_image_works(server):
     made = server.call("create_sandbox", image=os.environ["TEST_BARE_IMAGE"])
     assert made["languages"] == []
     server.call("write_file", path="file", content="text")
@@ -137,7 +137,7 @@ def test_an_image_needs_nothing_in_it(server):
 
 
 @on_the_api
-def test_a_sandbox_goes_on_after_its_server_was_killed_with_no_gc(serve, engine):
+def test_sandbox_resumes_after_server_kill_without_gc(serve, engine):
     server, other = serve(), serve()
     sandbox = server.bash("echo text > file")["sandbox_id"]
     server.kill()
@@ -164,7 +164,7 @@ def registry():
 
 
 @pytest.mark.on("docker", "podman")
-def test_a_pull_uses_the_login_and_tells_its_progress(serve, host, registry):
+def test_pull_uses_credentials_and_reports_progress(serve, host, registry):
     (share := host.home / "share").mkdir()
     (share / "precious").write_text("as it was")
     server, image = serve(f"--share={host.own(share)}:rw"), f"{registry}/private"
@@ -185,26 +185,26 @@ def test_a_pull_uses_the_login_and_tells_its_progress(serve, host, registry):
 
 
 @pytest.mark.on("docker")
-def test_a_runtime_that_is_not_what_it_is_called_is_found_out(serve):
+def test_mislabelled_runtime_is_detected(serve):
     """The engine's `kata` is runc."""
     message = serve("--backend=kata").refusal("unavailable", "run_code", code="1")
     assert "found the isolation container, not vm" in message
 
 
 @pytest.mark.on("podman")
-def test_podman_is_not_trusted_with_a_runtime(serve):
+def test_podman_is_refused_for_a_custom_runtime(serve):
     server = serve("--backend=gvisor", env={"DOCKER_HOST": os.environ["CONTAINER_HOST"]})
     assert "is Podman" in server.refusal("unavailable", "create_sandbox")
 
 
 @on_the_api
-def test_a_gpu_that_is_not_there_is_not_promised(serve):
+def test_missing_gpu_is_not_reported_as_present(serve):
     result = (server := serve("--allow-gpu")).finish(server.start("create_sandbox", gpu="any"))
     assert result.is_error != os.path.exists("/dev/nvidiactl")
 
 
 @pytest.mark.on("docker")
-def test_a_snapshot_moves_between_back_ends(serve):
+def test_snapshot_moves_between_backends(serve):
     server = serve("--backend=native,docker")
     for source, target in (("native", "docker"), ("docker", "native")):
         first = server.call("create_sandbox", backend=source)["sandbox_id"]
@@ -226,7 +226,7 @@ def two_sandboxes(serve, backend):
 
 @pytest.mark.alone
 @pytest.mark.on("docker")
-def test_an_engine_that_hangs_fails_only_its_own(two_sandboxes):
+def test_hung_engine_fails_only_its_own_sandboxes(two_sandboxes):
     server, pid = two_sandboxes, int(Path(os.environ["TEST_ENGINE_PIDS"]).read_text())
     os.kill(pid, signal.SIGSTOP)
     try:
@@ -240,7 +240,7 @@ def test_an_engine_that_hangs_fails_only_its_own(two_sandboxes):
 
 @pytest.mark.alone
 @pytest.mark.on("docker")
-def test_an_engine_that_restarts_fails_only_its_own_and_loses_no_file(two_sandboxes):
+def test_engine_restart_fails_only_its_own_sandboxes_and_keeps_files(two_sandboxes):
     server = two_sandboxes
     subprocess.run([os.environ["TEST_ENGINE_RESTART"]], check=True)
     assert server.value("x", sandbox_id="ours") == "1"

@@ -74,7 +74,7 @@ def test_the_mock_serves_the_official_sdk(backend, account, tools):
 
 
 @pytest.mark.users("both")
-def test_code_finds_no_key_no_daemon_and_no_network(rent, account, backend, host):
+def test_sandbox_exposes_no_key_daemon_or_network(rent, account, backend, host):
     server = rent("--audit=code")
     made = server.call("create_sandbox")
     assert (made["isolation"], made["network_enforced_by"]) == (backend.isolation, "namespace")
@@ -104,7 +104,7 @@ def test_code_finds_no_key_no_daemon_and_no_network(rent, account, backend, host
     assert not any(account.key.encode() in path.read_bytes() for path in stored)
 
 
-def test_a_missing_key_and_a_bad_one_name_the_variable(with_fallback, backend, account):
+def test_missing_or_bad_key_names_the_variable(with_fallback, backend, account):
     name = KEY_NAMES[backend.name]
     assert f"{name} is not set" in passed_over(with_fallback(env={name: " "}))
     server = with_fallback(env={name: "wrong-but-precious"})
@@ -116,7 +116,7 @@ def test_a_missing_key_and_a_bad_one_name_the_variable(with_fallback, backend, a
 
 
 @pytest.mark.on("vercel")
-def test_an_oidc_token_serves_until_it_is_about_to_expire(rent, account):
+def test_oidc_token_is_used_until_close_to_expiry(rent, account):
     claims = {"sub": account.key, "owner_id": "team_mock", "project_id": "prj_mock"}
     claims["exp"] = int(time.time()) + 300
     token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.x"
@@ -126,14 +126,14 @@ def test_an_oidc_token_serves_until_it_is_about_to_expire(rent, account):
 
 
 @pytest.mark.on("modal")
-def test_a_missing_sdk_is_named_and_the_working_folders_is_not_used(rent, host):
+def test_missing_sdk_is_reported_and_working_directory_is_not_searched(rent, host):
     (planted := host.home / "work/node_modules/modal").mkdir(parents=True)
     (planted / "index.js").write_text("process.exit(3)")
     done = host.run("run", "-c", "1", env={"NODE_PATH": ""}, cwd=host.own(host.home / "work"))
     assert f"npm install --prefix '{host.state}/modal' modal@0.11.2" in done.stderr.decode()
 
 
-def test_a_spent_quota_is_named_and_the_next_back_end_is_used(with_fallback, account, backend):
+def test_exhausted_quota_is_reported_and_triggers_fallback(with_fallback, account, backend):
     refusal = {"status": 403, "message": "team is blocked"} if backend.name == "e2b" else {}
     account.steer(script=[{"name": "create", "status": 402, "times": 100, **refusal}])
     server = with_fallback()
@@ -143,14 +143,14 @@ def test_a_spent_quota_is_named_and_the_next_back_end_is_used(with_fallback, acc
     assert len(account.requests("create")) == asked
 
 
-def test_a_missing_image_is_not_held_against_the_provider(with_fallback, backend):
+def test_missing_image_does_not_back_off_the_provider(with_fallback, backend):
     server = with_fallback()
     assert "image" in server.refusal("unavailable", "create_sandbox", image="absent")
     assert server.call("create_sandbox")["backend"] == backend.name
 
 
 @in_c
-def test_one_that_hangs_or_asks_for_a_long_wait_is_passed_over(with_fallback, account):
+def test_hung_or_throttling_provider_triggers_fallback(with_fallback, account):
     account.steer(script=[{"name": "create", "status": 429, "retryAfter": 3600}])
     assert "retry after 3600 s" in passed_over(with_fallback())
     account.steer(script=[{"name": "create", "status": "hang", "after": True}])
@@ -158,7 +158,7 @@ def test_one_that_hangs_or_asks_for_a_long_wait_is_passed_over(with_fallback, ac
     assert [each["state"] for each in account.machines()] == ["removed"]
 
 
-def test_a_retried_create_heeds_retry_after_and_leaves_one_sandbox(rent, account):
+def test_retried_create_honours_retry_after_and_leaves_one_sandbox(rent, account):
     mishaps = [{"status": 429, "retryAfter": 2}, {"status": 503, "after": True}]
     mishaps += [{"status": "drop", "after": True}, {"status": 500}]
     account.steer(script=[{"name": "create", **each} for each in mishaps])
@@ -170,7 +170,7 @@ def test_a_retried_create_heeds_retry_after_and_leaves_one_sandbox(rent, account
 
 
 @in_c
-def test_a_create_that_is_carried_out_late_is_undone(rent, account):
+def test_late_create_is_cleaned_up(rent, account):
     account.steer(script=[{"name": "create", "status": 504, "lateMs": 1500}])
     assert rent(SHORT).value("1 + 1") == "2"
     eventually(lambda: len(account.machines()) == 2, "the first has appeared")
@@ -197,7 +197,7 @@ def test_the_stream_survives_cuts_and_errors_with_no_byte_lost_or_repeated(rent,
     account.steer(cutEveryMs=0, failures=0)
 
 
-def test_a_connection_that_dies_in_silence_is_replaced(rent, account):
+def test_silently_dead_connection_is_replaced(rent, account):
     server = rent()
     server.python("x = 1")
     before = len(account.requests("run"))
@@ -223,7 +223,7 @@ def test_a_trivial_call_is_one_request_and_an_idle_sandbox_makes_none(rent, acco
 
 
 @variants("has_deadline", pytest.mark.on("e2b", "vercel"))
-def test_it_outlives_its_time_out_and_not_a_killed_server(rent, account, has_deadline):
+def test_timeout_is_renewed_until_the_server_is_killed(rent, account, has_deadline):
     server = rent(SHORT)
     account.steer(script=[{"name": "renew", "status": 502, "after": True}])
     assert server.output(f"sleep {TIMEOUT_S + 1}; echo alive") == "alive\n"
@@ -233,7 +233,7 @@ def test_it_outlives_its_time_out_and_not_a_killed_server(rent, account, has_dea
     eventually(lambda: not account.alive(), "it has ended")
 
 
-def test_a_suspended_servers_sandbox_expires_and_comes_back(rent, account, host):
+def test_sandbox_of_suspended_server_expires_and_resumes(rent, account, host):
     server = rent("--hosted-timeout=6")
     await_copy(host, server.bash("echo early > file")["sandbox_id"])
     waiting = server.start("run_code", code="import time; time.sleep(300)")
@@ -250,7 +250,7 @@ def test_a_suspended_servers_sandbox_expires_and_comes_back(rent, account, host)
     assert again["stopped_for"] == error["message"]
 
 
-def test_one_that_the_provider_has_ended_is_said_to_have_expired(rent, account):
+def test_sandbox_ended_by_provider_is_reported_as_expired(rent, account):
     server = rent()
     job = server.bash("sleep 300", background=True, wait_s=0)
     waiting = server.start("wait_process", process_id=job["process_id"])
@@ -262,7 +262,7 @@ def test_one_that_the_provider_has_ended_is_said_to_have_expired(rent, account):
 
 
 @in_c
-def test_near_the_plans_longest_life_it_saves_its_files_and_says_so(rent, account):
+def test_files_are_saved_before_the_plans_maximum_lifetime(rent, account):
     account.steer(longestLifeMs=16000)
     server = rent("--hosted-timeout=15")
     cut_off = server.bash("echo late > file; sleep 300")
@@ -274,14 +274,14 @@ def test_near_the_plans_longest_life_it_saves_its_files_and_says_so(rent, accoun
 
 
 @in_c
-def test_a_time_out_that_cannot_be_renewed_costs_no_file(rent, account):
+def test_failed_timeout_renewal_loses_no_files(rent, account):
     server = rent("--hosted-timeout=15")
     account.steer(script=[{"name": "renew", "status": 429, "retryAfter": 600}])
     assert "could not be renewed" in server.bash("echo late > file; sleep 300")["stopped_for"]
     assert server.output("cat file") == "late\n"
 
 
-def test_gc_finds_strays_by_their_metadata(rent, account, host, scratch):
+def test_gc_finds_orphans_by_metadata(rent, account, host, scratch):
     account.steer(pageSize=1)
     server, other, stranger = rent(), rent(), rent(f"--state-dir={host.home}/elsewhere")
     for each in (other, stranger, server, server):
@@ -301,7 +301,7 @@ def cost(server):
 
 
 @pytest.mark.on("e2b")
-def test_pause_is_the_providers_and_is_free(rent, account, host):
+def test_pause_uses_the_providers_pause_and_costs_nothing(rent, account, host):
     server = rent("--price=e2b:vcpu_hour=1800,gib_hour=0")  # 1 a second
     account.steer(script=[{"name": "pause", "status": 502, "after": True}])
     sandbox = server.python("x = 42; open('file', 'w').close()")["sandbox_id"]
@@ -323,7 +323,7 @@ def test_pause_is_the_providers_and_is_free(rent, account, host):
     assert server.close() == 0 and account.alive() == []
 
 
-def test_usage_is_priced_by_what_is_rented(rent, backend):
+def test_usage_is_priced_by_machine_size(rent, backend):
     server = rent("--allow-gpu")
     server.call("create_sandbox", **({"gpu": "H100:2"} if backend.name == "modal" else {}))
     before = cost(server)
@@ -353,14 +353,14 @@ def test_provider_without_gpus_refuses_gpu(rent):
 
 
 @pytest.mark.on("modal")
-def test_gpu_selects_one_where_there_are_any(rent, account):
+def test_gpu_argument_selects_the_gpu_type(rent, account):
     server = rent("--allow-gpu")
     assert server.call("create_sandbox", gpu="any")["gpu"] is True
     assert account.machines()[0]["request"]["resources"]["gpuConfig"]["gpuType"] == "T4"
     assert "no GPU Z9" in server.refusal("unavailable", "create_sandbox", gpu="Z9")
 
 
-def test_a_public_url_leads_to_the_exposed_port_alone(rent, account):
+def test_public_url_forwards_only_to_the_exposed_port(rent, account):
     server = rent("--public-urls")
     for host, port in (("127.0.0.1", 8000), ("::1", 8001)):
         server.python(ECHO % (host, host, port), background=True, wait_s=0)
@@ -382,7 +382,7 @@ def test_a_public_url_leads_to_the_exposed_port_alone(rent, account):
     assert "public URLs" in server.refusal("limit", "expose_port", port=9999, wait_s=0)
 
 
-def test_no_spare_is_rented_unless_a_pool_is_asked_for(host, account, backend):
+def test_no_warm_machine_is_created_without_pool_flag(host, account, backend):
     for flags, spares in (
         ([], 0),
         ([f"--backend=docker,{backend.name}"], 0),
@@ -396,7 +396,7 @@ def test_no_spare_is_rented_unless_a_pool_is_asked_for(host, account, backend):
     assert account.alive() == []
 
 
-def test_a_snapshot_moves_between_here_and_there(with_fallback, backend):
+def test_snapshot_moves_between_native_and_hosted(with_fallback, backend):
     server = with_fallback()
     for source, target in (("native", backend.name), (backend.name, "native")):
         first = server.call("create_sandbox", backend=source)["sandbox_id"]
@@ -406,7 +406,7 @@ def test_a_snapshot_moves_between_here_and_there(with_fallback, backend):
         assert server.output("[ a -ef b ] && cat ~/c", sandbox_id=second) == f"{source}\n"
 
 
-def test_doctor_says_that_it_has_met_only_a_mock(host, backend):
+def test_doctor_reports_tested_only_against_mocks(host, backend):
     checks = json.loads(host.run("doctor", "--json").stdout)["checks"]
     found = {check["name"]: check for check in checks}
     assert found[backend.name]["status"] == found["python"]["status"] == "ok"

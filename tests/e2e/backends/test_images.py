@@ -29,7 +29,7 @@ def shelved(host):
     return sorted(path.name for path in (host.state / "images").iterdir() if path.name != "names")
 
 
-def test_each_form_is_read_under_the_name_that_it_carries(host):
+def test_each_archive_format_imports_under_its_own_name(host):
     files = {"etc/motd": b"hello"}
     assert import_archive(host, saved(["tool:1", "ghcr.io/acme/tool:2"], files)).split() == [
         "docker.io/library/tool:1",
@@ -54,7 +54,7 @@ def test_each_form_is_read_under_the_name_that_it_carries(host):
     assert stat.S_IMODE(host.state.stat().st_mode) == 0o700
 
 
-def test_the_oddities_of_docker_save_are_passed_over(host):
+def test_docker_save_quirks_are_tolerated(host):
     files = {"etc/motd": b"hello"}
     empty_index = {"index.json": b'{"manifests": null}'}
     assert import_archive(host, saved(["a"], b"", files) | empty_index).endswith("/a:latest\n")
@@ -74,7 +74,7 @@ def test_the_oddities_of_docker_save_are_passed_over(host):
     assert "no image for Linux" in import_archive(host, posing, status=1)
 
 
-def test_a_name_that_had_a_disk_keeps_one(host):
+def test_reimported_name_keeps_having_a_disk(host):
     import_archive(host, saved(["a"], {"one": b""}), "--disk")
     import_archive(host, saved(["a"], {"two": b""}))
     import_archive(host, saved(["b"], {"three": b""}))
@@ -99,7 +99,7 @@ def test_paths_need_not_be_utf_8(host):
     assert json.loads(image(host, "ls", shelf, "--json"))["images"][0]["disk"]
 
 
-def test_no_sandbox_can_change_the_key_or_the_shelf(host):
+def test_sandbox_cannot_change_the_key_or_the_image_store(host):
     (key := host.home / "shared/cosign.pub").parent.mkdir()
     key.touch()
     for flag in (f"--image-key={key}", f"--image-dir={key.parent}/shelf"):
@@ -140,7 +140,7 @@ def test_layers_and_whiteouts_apply_in_order(host):
     assert not os.path.lexists(root / "device")
 
 
-def test_no_path_of_an_image_leads_out(host):
+def test_image_paths_cannot_escape_the_root(host):
     (precious := host.home / "outside/precious").parent.mkdir()
     precious.write_text("as it was")
     outside = host.own(precious.parent)
@@ -160,7 +160,7 @@ def test_no_path_of_an_image_leads_out(host):
         assert (precious.read_text(), precious.stat().st_nlink) == ("as it was", 1), layer
 
 
-def test_an_altered_or_unfit_image_is_refused_and_leaves_nothing(host):
+def test_tampered_or_incompatible_image_is_refused_and_leaves_nothing(host):
     files = {"program": b"honest"}
     old, new = saved(["a"], files), layout("a", files)
     index = new["blobs/sha256/" + json.loads(new["index.json"])["manifests"][0]["digest"][7:]]
@@ -244,9 +244,7 @@ def test_sandboxes_share_an_image_and_see_nothing_of_the_host(host, serve, runs_
 
 
 @pytest.mark.users("both")
-def test_the_servers_image_is_for_new_sandboxes_and_its_spare_is_not_stale(
-    host, serve, runs_images
-):
+def test_default_image_applies_to_new_sandboxes_and_pool_is_not_stale(host, serve, runs_images):
     first = serve()
     first.call("create_sandbox", name="old")
     first.close()
@@ -266,7 +264,7 @@ def engine(scratch):
         yield fake
 
 
-def test_the_list_and_the_need_for_a_digest_hold_before_the_engine_is_asked(serve, engine, host):
+def test_allowlist_and_digest_rule_are_checked_before_the_engine(serve, engine, host):
     pin = "sha256:" + "0" * 64
     rules = ["--allow-image=python:3.*", "--allow-image=ghcr.io/acme/*", "--image=mine"]
     rules.append("--allow-image=*.acme.test/*")
@@ -304,7 +302,7 @@ def test_the_list_and_the_need_for_a_digest_hold_before_the_engine_is_asked(serv
 
 
 @pytest.mark.users("both")
-def test_the_rules_hold_for_a_sandbox_that_is_resumed(host, serve, runs_images):
+def test_image_policy_applies_to_resumed_sandboxes(host, serve, runs_images):
     import_archive(host, saved(["tiny"], {}))
     first = serve()
     first.call("create_sandbox", name="one", image="tiny")

@@ -39,7 +39,7 @@ def namespace():
     return name
 
 
-def test_the_pod_is_as_narrow_as_it_can_be(serve, namespace):
+def test_pod_has_minimal_privileges(serve, namespace):
     server = serve("--kube-namespace", namespace, "--max-lifetime=100")
     (pod,) = Cluster().pods(server.call("create_sandbox", memory_mb=512, cpus=0.5)["sandbox_id"])
     spec, (container,) = pod["spec"], pod["spec"]["containers"]
@@ -62,7 +62,7 @@ def test_the_pod_is_as_narrow_as_it_can_be(serve, namespace):
 
 
 @pytest.mark.needs("linux")
-def test_a_result_says_when_only_the_policy_holds(serve, scratch):
+def test_result_reports_when_only_network_policy_enforces_egress(serve, scratch):
     """As on a cluster that gives every pod the runtime's seccomp profile."""
     profile = '"seccompProfile":{"type":"RuntimeDefault"},'
     real = shutil.which("kubectl")
@@ -77,7 +77,7 @@ def test_a_result_says_when_only_the_policy_holds(serve, scratch):
     assert reaches_node(server)
 
 
-def test_only_the_operators_image_is_trusted_to_leave_the_network(serve):
+def test_only_operator_image_is_trusted_to_unshare_the_network(serve):
     server = serve("--image=absent")
     made = server.call("create_sandbox", image=os.environ["TEST_IMAGE"])
     assert made["network_enforced_by"] == "network_policy"
@@ -109,7 +109,7 @@ def test_a_pod_that_cannot_start_says_why(serve, namespace):
     eventually(lambda: not kubectl("get", "pods", "-n", namespace), "no pod is left")
 
 
-def test_mounts_are_refused_or_go_to_a_back_end_that_has_them(serve, host):
+def test_mounts_are_refused_or_fall_back_to_another_backend(serve, host):
     (share := host.home / "share").mkdir()
     mounts = [{"host_path": str(share)}]
     assert "copy_files" in serve("--share", share).refusal(
@@ -120,7 +120,7 @@ def test_mounts_are_refused_or_go_to_a_back_end_that_has_them(serve, host):
 
 
 @pytest.mark.xdist_group("deploy")
-def test_the_shipped_account_is_enough_and_can_do_no_more(serve, host, scratch):
+def test_shipped_service_account_has_exactly_enough_rights(serve, host, scratch):
     kubectl("apply", "-f", DEPLOY / "kubernetes.yaml")
     eventually(
         lambda: "default" in kubectl("get", "serviceaccounts", "-n", "sandpit"), "it is ready"

@@ -36,7 +36,7 @@ def has_ended(pid):
 
 @pytest.mark.users("both")
 @variants("real_vm", pytest.mark.mocked(invert=True))
-def test_a_vm_is_apart_ends_with_its_server_and_keeps_its_files(serve, host, real_vm):
+def test_vm_is_isolated_ends_with_its_server_and_keeps_its_files(serve, host, real_vm):
     server = serve(env={"SERVERS_SECRET": "hunter2"})
     made = server.call("create_sandbox", name="one", memory_mb=256)
     assert (made["isolation"], made["network_enforced_by"]) == ("vm", "namespace")
@@ -62,7 +62,7 @@ def test_a_vm_is_apart_ends_with_its_server_and_keeps_its_files(serve, host, rea
 
 
 @pytest.mark.on("qemu")
-def test_a_monitor_that_does_not_end_by_itself_is_killed(server):
+def test_stuck_monitor_is_killed(server):
     server.call("create_sandbox", memory_mb=128)
     (monitor,) = children_of(server.pid)
     os.kill(monitor, signal.SIGSTOP)
@@ -71,7 +71,7 @@ def test_a_monitor_that_does_not_end_by_itself_is_killed(server):
 
 
 @pytest.mark.on("qemu")
-def test_a_panic_is_named_and_a_snapshot_moves_between_here_and_there(serve):
+def test_panic_is_reported_and_snapshot_moves_between_native_and_vm(serve):
     server = serve("--backend=qemu,native", "--vm-kernel-args=sysctl.vm.panic_on_oom=2")
     here = server.call("create_sandbox", backend="native")["sandbox_id"]
     server.output("echo here > a; ln a b; cp a ~/c", sandbox_id=here)
@@ -89,7 +89,7 @@ def test_a_panic_is_named_and_a_snapshot_moves_between_here_and_there(serve):
     assert (again["stdout"], again["restarted"]) == ("there\n", True)
 
 
-def test_a_kernel_that_is_not_the_pinned_one_is_not_booted(serve, scratch):
+def test_kernel_with_wrong_digest_is_not_booted(serve, scratch):
     flags = dict(flag.split("=") for flag in os.environ["TEST_VM_FLAGS"].split())
     modules = Path(shutil.copytree(flags["--vm-modules"], scratch / "modules"))
     with next(modules.iterdir()).open("ab") as module:
@@ -103,7 +103,7 @@ def test_a_kernel_that_is_not_the_pinned_one_is_not_booted(serve, scratch):
 
 
 @pytest.mark.mocked
-def test_the_requests_are_those_of_a_jailed_vm_with_no_network_and_pause_stops_it(serve, fake):
+def test_firecracker_vm_is_jailed_has_no_network_and_pauses(serve, fake):
     steer, asked = fake
     server = serve()
     server.call("create_sandbox", cpus=1)
@@ -133,7 +133,7 @@ def test_the_requests_are_those_of_a_jailed_vm_with_no_network_and_pause_stops_i
 
 @pytest.mark.users("ordinary")
 @pytest.mark.mocked
-def test_a_refusal_and_a_lack_of_kvm_are_named(host, fake):
+def test_api_refusal_and_missing_kvm_are_reported(host, fake):
     steer, asked = fake
     steer(fault="no KVM object")
     done = host.run("doctor", "--json")
@@ -146,7 +146,7 @@ def test_a_refusal_and_a_lack_of_kvm_are_named(host, fake):
 
 
 @pytest.mark.mocked
-def test_the_pool_hides_the_boot(serve, fake, host):
+def test_warm_pool_boots_vms_ahead(serve, fake, host):
     _, asked = fake
     server = serve("--pool=1")
     eventually(lambda: len(asked()) == 6, "the spare boots")
@@ -155,7 +155,7 @@ def test_the_pool_hides_the_boot(serve, fake, host):
 
 
 @pytest.mark.mocked
-def test_one_guest_that_does_not_boot_sends_no_others_to_a_weaker_back_end(serve, fake):
+def test_one_failed_boot_does_not_trigger_fallback_for_others(serve, fake):
     steer, _ = fake
     server = serve("--backend=firecracker,native")
     steer(is_broken=True)

@@ -21,7 +21,7 @@ def reasons(result):
     return {each["backend"]: each["reason"] for each in result["passed_over"]}
 
 
-def test_the_next_is_tried_and_the_result_says_why(serve, engine, scratch, host):
+def test_fallback_to_next_backend_is_reported_with_its_cause(serve, engine, scratch, host):
     env = {**engine.env, "CONTAINER_HOST": f"unix://{scratch}/absent.sock"}
     server = serve("--backend", "podman, docker,native", env=env)
     made = server.call("create_sandbox", name="one")
@@ -41,7 +41,7 @@ def test_the_next_is_tried_and_the_result_says_why(serve, engine, scratch, host)
     assert serve().call("create_sandbox", name="one")["resumed"]
 
 
-def test_a_sandbox_of_a_back_end_that_is_not_offered_names_the_flag(serve, engine):
+def test_sandbox_on_disabled_backend_names_the_flag(serve, engine):
     first = serve()
     first.call("create_sandbox", name="one")
     first.close()
@@ -50,7 +50,7 @@ def test_a_sandbox_of_a_back_end_that_is_not_offered_names_the_flag(serve, engin
     assert serve("--backend", "native").call("create_sandbox", name="one")["resumed"]
 
 
-def test_a_default_sandbox_falls_back_too_and_says_so_once(serve, engine):
+def test_default_sandbox_falls_back_and_reports_it_once(serve, engine):
     server = serve("--backend", "docker,native", env=engine.env)
     first = server.python("1 + 1")
     assert (first["result"], first["backend"]) == ("2", "native")
@@ -58,7 +58,7 @@ def test_a_default_sandbox_falls_back_too_and_says_so_once(serve, engine):
     assert "passed over" not in server.python("1").text
 
 
-def test_one_that_failed_is_left_alone_for_a_while_unless_it_is_the_last(serve, engine):
+def test_failed_backend_is_backed_off_unless_it_is_the_last(serve, engine):
     server = serve("--backend", "docker,native", env=engine.env)
     server.call("create_sandbox")
     assert "a moment ago" in reasons(server.call("create_sandbox"))["docker"]
@@ -70,7 +70,7 @@ def test_one_that_failed_is_left_alone_for_a_while_unless_it_is_the_last(serve, 
     assert engine.container()["Image"] == "other"
 
 
-def test_a_missing_image_is_not_held_against_the_engine(serve, engine):
+def test_missing_image_does_not_back_off_the_engine(serve, engine):
     engine.replies["/images/absent/json"] = engine.replies["/images/create"] = (404, {})
     server = serve("--backend", "docker,native", "--image", "absent", env=engine.env)
     for _ in range(2):
@@ -80,7 +80,7 @@ def test_a_missing_image_is_not_held_against_the_engine(serve, engine):
     ] * 2
 
 
-def test_an_engine_that_hangs_is_given_up_and_holds_up_nobody(serve, engine):
+def test_hung_engine_times_out_without_blocking_other_calls(serve, engine):
     engine.hangs = True
     server = serve("--backend", "docker,native", "--backend-wait", 2, env=engine.env)
     stuck = [server.start("create_sandbox", backend="docker") for _ in range(8)]
@@ -91,14 +91,14 @@ def test_an_engine_that_hangs_is_given_up_and_holds_up_nobody(serve, engine):
     assert all(server.finish(each).is_error for each in stuck)
 
 
-def test_a_server_closes_though_its_engine_hangs(serve, engine):
+def test_server_exits_despite_hung_engine(serve, engine):
     engine.hangs = True
     server = serve("--backend", "docker", "--backend-wait", 600, "--pool=1", env=engine.env)
     eventually(lambda: engine.requests, "the spare waits")
     assert server.close() == 0
 
 
-def test_a_back_end_that_is_named_is_never_swapped(serve, engine):
+def test_explicit_backend_never_falls_back(serve, engine):
     server = serve("--backend", "native,docker", "--pool=1", env=engine.env)
     assert "the disk is full" in server.refusal("unavailable", "create_sandbox", backend="Docker")
     assert "native, docker" in server.refusal("denied", "create_sandbox", backend="gvisor")
@@ -110,7 +110,7 @@ def test_a_back_end_that_is_named_is_never_swapped(serve, engine):
     assert server.call("create_sandbox", backend="native")["backend"] == "native"
 
 
-def test_fallback_never_goes_under_the_floor(serve, engine):
+def test_fallback_respects_minimum_isolation(serve, engine):
     earlier = serve()
     earlier.call("create_sandbox", name="weak")
     earlier.close()
@@ -145,13 +145,13 @@ def test_flags_that_cannot_work_are_refused(host, flags, complaint):
 
 
 @pytest.mark.parametrize("image", ["a?x=1", "../../info", "a/./b", "-a", "a\r\nX: 1", "a#b"])
-def test_an_images_name_stays_a_name(serve, engine, image):
+def test_image_name_cannot_alter_the_request(serve, engine, image):
     server = serve("--backend", "docker", env=engine.env)
     server.refusal("invalid_argument", "create_sandbox", image=image)
     assert not engine.requests
 
 
-def test_podman_is_refused_for_a_runtime_that_it_would_ignore(serve, engine):
+def test_podman_is_refused_when_it_would_ignore_the_runtime(serve, engine):
     engine.replies["/info"] = (200, {"Runtimes": {"runsc": {}}})
     server = serve("--backend", "gvisor,kata", env=engine.env)
     server.refusal("unavailable", "create_sandbox", backend="gvisor")
@@ -177,7 +177,7 @@ def test_a_gpu_is_a_device_request(serve, engine):
     assert engine.container()["HostConfig"]["DeviceRequests"][0]["Driver"] == "cdi"
 
 
-def test_an_image_for_another_processor_is_refused(serve, engine):
+def test_image_for_another_architecture_is_refused(serve, engine):
     engine.replies["/images/odd/json"] = (200, {"Architecture": "s390x"})
     server = serve("--backend", "docker", env=engine.env)
     assert "is for s390x" in server.refusal("invalid_argument", "create_sandbox", image="odd")
@@ -208,7 +208,7 @@ def saved(user):
         ("helped.test/a", "helped.test"),
     ],
 )
-def test_a_pull_carries_the_login_for_its_registry_alone(serve, engine, host, scratch, image, user):
+def test_pull_sends_credentials_only_for_their_registry(serve, engine, host, scratch, image, user):
     settings = {
         "auths": {"https://index.docker.io/v1/": saved("hub"), "one.test:5000": saved("one")},
         "credHelpers": {"helped.test": "fake"},
@@ -229,7 +229,7 @@ def test_a_pull_carries_the_login_for_its_registry_alone(serve, engine, host, sc
     assert (login.get("username"), login.get("password")) == (user, user and "p?>:~~~")
 
 
-def test_gc_asks_only_an_engine_that_was_used_and_removes_only_its_own(serve, engine, host):
+def test_gc_queries_only_used_engines_and_removes_only_own_resources(serve, engine, host):
     assert host.run("gc", env=engine.env).returncode == 0
     assert not engine.requests
 
@@ -250,7 +250,7 @@ def test_gc_asks_only_an_engine_that_was_used_and_removes_only_its_own(serve, en
     assert removed == ["/containers/live", "/containers/gone", "/volumes/gone"]
 
 
-def test_doctor_tries_each_back_end(host, engine):
+def test_doctor_tries_each_backend(host, engine):
     done = host.run("doctor", "--json", "--backend", "docker,kubernetes,native", env=engine.env)
     checks = {each["name"]: each for each in json.loads(done.stdout)["checks"]}
     assert [checks[name]["status"] for name in ("docker", "kubernetes", "native")] == [
@@ -264,7 +264,7 @@ def test_doctor_tries_each_back_end(host, engine):
     )
 
 
-def test_a_callers_own_bad_wish_sends_nobody_else_to_a_weaker_back_end(serve, engine):
+def test_invalid_request_does_not_trigger_backend_fallback(serve, engine):
     server = serve("--backend", "docker,native", env=engine.env)
     for wish in ({"image": "odd"}, {"memory_mb": 64}, {"cpus": 0.5}):
         server.finish(server.start("create_sandbox", **wish))
@@ -273,7 +273,7 @@ def test_a_callers_own_bad_wish_sends_nobody_else_to_a_weaker_back_end(serve, en
 
 
 @pytest.mark.parametrize("odd", [",source=/etc", '"', "\n"])
-def test_podman_gets_no_path_that_it_would_misread(serve, engine, host, odd):
+def test_paths_that_podman_would_misparse_are_refused(serve, engine, host, odd):
     (host.home / f"share/x{odd}").mkdir(parents=True)
     share = host.own(host.home / "share")
     server = serve("--backend", "docker", "--share", share, env=engine.env)
@@ -287,5 +287,5 @@ def test_podman_gets_no_path_that_it_would_misread(serve, engine, host, odd):
     assert len(engine.asked("/containers/create")) == 2
 
 
-def test_doctor_says_that_kata_is_untried(host, engine):
+def test_doctor_reports_kata_as_untested(host, engine):
     assert b"never met real Kata" in host.run("doctor", "--backend=kata", env=engine.env).stdout

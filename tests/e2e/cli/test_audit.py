@@ -19,7 +19,7 @@ def database(host, name="audit.db"):
     return contextlib.closing(sqlite3.connect(host.state / name, isolation_level=None))
 
 
-def test_an_entry_has_every_fact_while_it_is_open_and_after_a_kill(host, outside):
+def test_connection_entry_is_complete_while_open_and_after_a_kill(host, outside):
     def answer(connection):
         connection.recv(3)
         connection.sendall(bytes(5))
@@ -53,7 +53,7 @@ def test_an_entry_has_every_fact_while_it_is_open_and_after_a_kill(host, outside
     assert {stat.S_IMODE(each.stat().st_mode) for each in host.state.glob("audit.db*")} == {0o600}
 
 
-def test_it_is_queried_by_sandbox_host_verdict_and_time(host, outside):
+def test_log_is_filtered_by_sandbox_host_verdict_and_time(host, outside):
     assert b"no state folder" in host.run("audit").stderr
     outside.serve().close()
     assert host.run("audit").stdout == b"Nothing in the log matches.\n"
@@ -111,7 +111,7 @@ for n in range(5000):
     eventually(counted, "each is listed or counted")
 
 
-def test_nothing_connects_while_the_log_cannot_be_written(host, outside):
+def test_connections_are_refused_while_the_log_is_unwritable(host, outside):
     web = outside.web({"/": b"hello"})
     fetch = f"curl -s http://{web.at('api.test')}"
     outside.serve("api.test").close()
@@ -128,7 +128,7 @@ def test_nothing_connects_while_the_log_cannot_be_written(host, outside):
     assert outside.audit(count=2)[0]["verdict"] == "failed"
 
 
-def test_a_moved_log_is_made_again_and_a_locked_one_waited_for(host, outside):
+def test_moved_log_is_recreated_and_locked_log_is_awaited(host, outside):
     web = outside.web({"/": b"hello"})
     server, fetch = outside.serve(web.at("api.test")), f"curl -s http://{web.at('api.test')}"
     server.output("curl -s http://first.test")
@@ -150,7 +150,7 @@ def test_a_moved_log_is_made_again_and_a_locked_one_waited_for(host, outside):
     assert outside.audit(count=2)[1]["verdict"] == "allowed"
 
 
-def test_entries_go_after_the_retention_time(outside):
+def test_entries_expire_after_the_retention_time(outside):
     server = outside.serve()
     server.output("curl -s http://old.test")
     server.close()
@@ -168,7 +168,7 @@ def sha256(code):
     return hashlib.sha256(code.encode()).hexdigest()
 
 
-def test_every_call_is_there_after_a_kill(host, server):
+def test_every_call_is_logged_despite_a_server_kill(host, server):
     box = server.call("create_sandbox", name="work")["sandbox_id"]
     long = "#" * 300_000
     server.python(long)
@@ -212,7 +212,7 @@ def test_every_call_is_there_after_a_kill(host, server):
     assert stat.S_IMODE((host.state / "spool").stat().st_mode) == 0o700
 
 
-def test_a_url_is_logged_without_its_login_or_query(host, server):
+def test_url_is_logged_without_credentials_or_query(host, server):
     urls = {
         "https://me:pw@a.test/@scope/x?email=a@b.test&token=t": "https://a.test/@scope/x",
         "me@a.test:x.git#y": "a.test:x.git",
@@ -223,7 +223,7 @@ def test_a_url_is_logged_without_its_login_or_query(host, server):
     assert logged == [f"url={url}" for url in urls.values()]
 
 
-def test_a_sandboxs_life_is_there(host, serve):
+def test_sandbox_lifecycle_events_are_logged(host, serve):
     server = serve()
     server.call("create_sandbox", name="a")
     server.call("pause")
@@ -244,7 +244,7 @@ def test_a_sandboxs_life_is_there(host, serve):
     assert events("a")[-1] == "removed"
 
 
-def test_the_level_says_how_much_is_kept(host):
+def test_audit_level_controls_detail(host):
     for level in ("connections", "calls", "code"):
         host.run("run", "--audit", level, "-c", f"'{level}'")
     calls = [(each["code_sha256"], each["code"]) for each in entries(host, "--kind", "call")]
@@ -252,7 +252,7 @@ def test_the_level_says_how_much_is_kept(host):
     assert list((host.state / "spool").iterdir()) == []
 
 
-def test_follow_shows_each_call_and_its_text_stays_text(host, server):
+def test_follow_prints_each_call_with_controls_escaped(host, server):
     server.output("true")
     for _ in range(20):  # these do not match, so they do not count among the latest
         server.refusal("not_found", "pause", sandbox_id="absent")

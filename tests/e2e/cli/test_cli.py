@@ -63,13 +63,13 @@ def test_version_and_help(host):
         (["run", "-c", "1", "f.py"], "not both"),
     ],
 )
-def test_mistakes(host, args, hint):
+def test_usage_errors(host, args, hint):
     done = host.run(*args)
     assert (done.returncode, done.stdout) == (2, b"")
     assert hint in done.stderr.decode()
 
 
-def test_state_folder(host, scratch):
+def test_state_directory_location(host, scratch):
     host.run("doctor", env={"XDG_STATE_HOME": f"{host.home}/xdg"})
     host.run("doctor", "--state-dir=~/given")
     assert (host.home / "xdg/sandpit/sandboxes").is_dir() and (host.home / "given/trash").is_dir()
@@ -112,7 +112,7 @@ def test_run_python(host, code, exit_code, stderr):
         ("a", b"#!/usr/bin/python3.11 -u\nprint('ok')"),
     ],
 )
-def test_run_a_file_as_people_save_it(host, name, content):
+def test_run_accepts_common_file_encodings(host, name, content):
     (host.home / name).write_bytes(content)
     done = host.run("run", name)
     assert (done.returncode, done.stdout, done.stderr) == (0, b"ok\n", b"")
@@ -122,7 +122,7 @@ def test_run_a_file_as_people_save_it(host, name, content):
     ("name", "content", "hint"),
     [("a.py", "print(1)".encode("utf-16"), b"UTF-16"), ("a.pl", b"print 1", b"-l")],
 )
-def test_run_names_what_it_cannot_read(host, name, content, hint):
+def test_run_names_an_unreadable_file(host, name, content, hint):
     (host.home / name).write_bytes(content)
     done = host.run("run", name)
     assert done.returncode != 0 and hint in done.stderr
@@ -133,7 +133,7 @@ def test_run_code_from_stdin(host):
 
 
 @pytest.mark.needs("speed")
-def test_run_carries_bulk_both_ways(host):
+def test_run_pipes_large_input_and_output(host):
     data = random.Random(3).randbytes(20 * 2**20)
     assert host.run("run", "-l", "bash", "-c", "cat", input=data).stdout == data
 
@@ -147,7 +147,7 @@ def start_run(host, code):
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 @pytest.mark.no_pool
-def test_run_streams_and_ends_its_sandbox_with_it(host, serve, number):
+def test_run_streams_output_and_its_exit_stops_the_sandbox(host, serve, number):
     word = marker()
     with start_run(host, f"sleep {word} & echo early; wait") as run:
         assert run.stdout.readline() == b"early\n"
@@ -159,7 +159,7 @@ def test_run_streams_and_ends_its_sandbox_with_it(host, serve, number):
     eventually(lambda: not list((host.state / "sandboxes").iterdir()), "its files are gone")
 
 
-def test_run_ends_when_its_reader_does(host):
+def test_run_exits_when_stdout_is_closed(host):
     with start_run(host, "yes") as run:
         assert run.stdout.readline() == b"y\n"
         run.stdout.close()
@@ -180,13 +180,13 @@ def test_run_names_the_limit_that_ended_it(host, flag, code, hint):
     assert done.returncode > 1 and hint in done.stderr
 
 
-def test_run_says_that_its_output_was_lost(host):
+def test_run_reports_lost_output(host):
     done = host.run("run", "-c", "print(1)", wrapper=["sh", "-c", 'exec "$0" "$@" >/dev/full'])
     assert done.returncode == 125 and b"No space left" in done.stderr
 
 
 @pytest.mark.parametrize("command", ["ls", "gc", "audit", "usage"])
-def test_a_state_folder_that_cannot_be_opened(host, command):
+def test_unopenable_state_directory_is_reported(host, command):
     done = host.run(command, "--state-dir=/dev/null/x")
     assert done.returncode == 1 and b"--state-dir" in done.stderr
 
@@ -199,7 +199,7 @@ def test_doctor_names_a_proxy_that_cannot_be_used(host):
 
 
 @pytest.mark.needs("host")
-def test_doctor_tries_every_back_end_when_asked(host):
+def test_doctor_tries_every_backend_when_asked(host):
     nowhere = f"unix://{host.home}/absent.sock"
     env = {"DOCKER_HOST": nowhere, "CONTAINER_HOST": nowhere}
     cures = {
@@ -256,6 +256,6 @@ def test_config_starts_a_working_server(host, client):
     assert (host.home / folder / "sandboxes" / sandbox).is_dir()
 
 
-def test_a_log_line_is_one_inert_line(host):
+def test_log_line_has_control_characters_stripped(host):
     done = host.run("run", "é\x1b[2J\nforged\x9b\u202e.py")
     assert done.stderr.decode().startswith("sandpit: Cannot read é?[2J forged?????.py: ")

@@ -18,7 +18,7 @@ def write(host, content):
     return path
 
 
-def test_it_is_read_as_people_save_it(host, serve):
+def test_config_file_accepts_common_encodings(host, serve):
     for content in (CLEAN, "\ufeff" + CLEAN.replace("\n", "\r\n").strip()):
         server = serve("--config", write(host, content).relative_to(host.home))
         assert f"{host.home}/etc/данные" in server.call("create_sandbox").text
@@ -26,7 +26,7 @@ def test_it_is_read_as_people_save_it(host, serve):
         server.refusal("invalid_argument", "run_code", code="1")
 
 
-def test_flags_win_wherever_they_stand(host, serve):
+def test_flags_override_the_file_in_any_position(host, serve):
     path = write(host, CLEAN)
     (other := host.home / "other").mkdir()
     server = serve("--max-sandboxes=2", "--share", other, "--config", path, "--require-id=false")
@@ -34,7 +34,7 @@ def test_flags_win_wherever_they_stand(host, serve):
     assert "данные" not in server.call("create_sandbox").text
 
 
-def test_a_flag_that_turns_something_off_wins_over_its_details(host, serve):
+def test_disabling_flag_overrides_related_settings(host, serve):
     path = write(host, '{"redact-pattern": "x=secret", "preload": "json"}')
     assert serve("--config", path, "--redact=off", "--pool=0").output("echo secret") == "secret\n"
     assert b"another command" in host.run("run", "--quota-cpu", "1").stderr
@@ -52,7 +52,7 @@ def test_every_flag_is_a_key_and_commands_share_a_file(host):
     assert (host.home / "elsewhere/audit.db").exists()
 
 
-def test_a_mistake_names_the_file_and_the_cause(host):
+def test_config_error_names_the_file_and_the_cause(host):
     for content, words in {
         '{"idleTimeout": 3}': ['"idleTimeout"', '"idle-timeout"'],
         '{"pool": "many"}': ['"pool"', "a number"],

@@ -149,7 +149,7 @@ def test_the_apparmor_profile_is_the_one_that_doctor_prints(host, programs, pref
     assert " ".join(shipped.split()).replace(path, str(host.program)) in advice["detail"]
 
 
-def test_server_json_tells_how_to_call_this_version(host, serve):
+def test_server_json_describes_this_version(host, serve):
     (remote,) = SERVER_JSON["remotes"]
     token = "t" * 32
     (tokens := host.home / "tokens").write_text(f"alice {token}\n")
@@ -163,7 +163,7 @@ def test_server_json_tells_how_to_call_this_version(host, serve):
     assert len(SERVER_JSON["description"]) <= 100  # the registry's limit
 
 
-def test_the_seccomp_filters_are_those_of_their_architecture(build, tmp_path):
+def test_seccomp_filters_match_their_architecture(build, tmp_path):
     def check(folder):
         script = CHECKOUT / "tests/env/install/filters.py"
         command = [sys.executable, script, platform.machine(), "cc", folder]

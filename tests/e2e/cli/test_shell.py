@@ -69,7 +69,7 @@ def sandboxes(host):
     return json.loads(host.run("ls", "--json").stdout)["sandboxes"]
 
 
-def test_a_person_sees_what_the_agent_left_and_the_reverse(serve, host, terminal):
+def test_shell_and_mcp_client_share_files(serve, host, terminal):
     server = serve()
     server.call("create_sandbox", name="work", env={"COLOUR": "green"})
     server.call("write_file", path="note", content="from the agent\n", sandbox_id="work")
@@ -85,7 +85,7 @@ def test_a_person_sees_what_the_agent_left_and_the_reverse(serve, host, terminal
     assert serve().output("cat note", sandbox_id="work") == "from a person\n"
 
 
-def test_keys_and_the_size_reach_the_program(host, terminal):
+def test_keys_and_window_size_reach_the_program(host, terminal):
     """Each step waits for an answer, since bash loses what comes between two of its states."""
 
     def echoes(word):
@@ -115,7 +115,7 @@ def test_keys_and_the_size_reach_the_program(host, terminal):
     assert shell.wait() == 130 and sandboxes(host) == []
 
 
-def test_a_signal_gives_the_terminal_back_and_keeps_the_files(host, terminal):
+def test_signal_restores_the_terminal_and_keeps_the_files(host, terminal):
     shell, word = terminal("shell", "new"), marker()
     shell.expect("this one is new")
     shell.expect("new:/workspace")

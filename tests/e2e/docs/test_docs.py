@@ -68,7 +68,7 @@ def run_without_network(host, command):
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if commands_in(page)])
-def test_commands_run(host, name):
+def test_documented_commands_run(host, name):
     assert host.run(wrapper=["bash", "-ec", PREPARE]).returncode == 0
     for command in commands_in(PAGES[name]):
         for path in re.findall(r"\b(?:scripts|deploy|images|packaging)/[\w./-]+", command):
@@ -110,7 +110,7 @@ def test_the_manual_has_every_command_and_flag(host):
             assert re.search(rf"{flag}(?![\w-])", manual), flag
 
 
-def test_links_lead_somewhere():
+def test_links_and_anchors_resolve():
     for page in PAGES.values():
         assert page.name == "README.md" or f"(docs/{page.name})" in PAGES["README.md"].read_text()
         for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):

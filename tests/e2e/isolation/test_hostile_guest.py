@@ -31,7 +31,7 @@ def scripted(host, serve, programs, scratch):
         "never stops",
     ],
 )
-def test_a_violation_ends_that_sandbox_alone(scripted, act):
+def test_protocol_violation_kills_only_that_sandbox(scripted, act):
     server = scripted()
     for name in ("bad", "good"):
         server.call("create_sandbox", name=name)
@@ -44,7 +44,7 @@ def test_a_violation_ends_that_sandbox_alone(scripted, act):
     assert server.python("honest", sandbox_id="bad")["restarted"] is True
 
 
-def test_an_agent_that_stalls_holds_up_nobody_and_can_be_killed(scripted, host, scratch):
+def test_stalled_guest_blocks_no_other_and_can_be_killed(scripted, host, scratch):
     stalled = scratch / "scripted_agent.py.stalled"
     stalled.mkdir()
     host.own(stalled)
@@ -61,13 +61,13 @@ def test_an_agent_that_stalls_holds_up_nobody_and_can_be_killed(scripted, host, 
     assert len(children_of(server.pid)) == 1
 
 
-def test_a_false_archive_is_not_stored(scripted):
+def test_invalid_archive_is_not_stored(scripted):
     server = scripted()
     assert "broke off" in server.refusal("unavailable", "snapshot")
     assert server.call("list_sandboxes")["snapshots"] == []
 
 
-def test_an_agent_of_another_version_is_refused(scripted):
+def test_guest_of_another_version_is_refused(scripted):
     assert "hello" in scripted(SCRIPTED_PROTOCOL="2").refusal("internal", "create_sandbox")
 
 
@@ -84,7 +84,7 @@ def test_replies_that_arrive_together_keep_their_order(scripted):
     assert [server.receive()["id"] for _ in calls] == calls
 
 
-def test_a_tree_with_forged_names_stays_in_its_place(scripted, host):
+def test_tree_with_forged_names_cannot_escape(scripted, host):
     share = host.home / "share"
     share.mkdir()
     server = scripted("--share", f"{host.own(share)}:rw")
@@ -106,7 +106,7 @@ def start_stalled_copies(scripted, host, count):
 
 
 @pytest.mark.parametrize("tool", ["pause", "snapshot"])
-def test_a_cancelled_call_behind_a_stalled_copy_holds_up_no_other(scripted, host, tool):
+def test_cancelled_call_behind_stalled_copy_blocks_no_other(scripted, host, tool):
     server, _ = start_stalled_copies(scripted, host, 1)
     waiting = [server.start(tool) for _ in range(2)]
     later = server.start("run_code", code="honest")
@@ -117,7 +117,7 @@ def test_a_cancelled_call_behind_a_stalled_copy_holds_up_no_other(scripted, host
     server.call("kill")
 
 
-def test_stalled_copies_queue_and_hold_up_no_other_sandbox(scripted, host):
+def test_stalled_copies_queue_without_blocking_other_sandboxes(scripted, host):
     server, copies = start_stalled_copies(scripted, host, 50)
     server.call("create_sandbox", name="other")
     assert "broke off" in server.refusal("unavailable", "snapshot", sandbox_id="other")
@@ -127,7 +127,7 @@ def test_stalled_copies_queue_and_hold_up_no_other_sandbox(scripted, host):
     assert {server.finish(call)["error"]["code"] for call in copies} == {"expired"}
 
 
-def test_a_reply_with_a_long_path_is_not_sent_back(scripted):
+def test_long_path_in_a_reply_is_not_echoed(scripted):
     server = scripted()
     result = server.finish(server.start("read_file", path="long.png"))
     assert result.images == []

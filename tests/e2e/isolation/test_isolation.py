@@ -26,7 +26,7 @@ def inside(server, code):
     return server.bash(code)["stdout"]
 
 
-def test_the_hosts_home_is_not_there(host, server):
+def test_host_home_is_hidden(host, server):
     (host.home / "canary").write_text("secret")
     probe = f"cat {host.home}/canary /proc/*/root{host.home}/canary; ls -d {host.state}"
     server.bash("true")
@@ -35,7 +35,7 @@ def test_the_hosts_home_is_not_there(host, server):
 
 
 @pytest.mark.needs("host")
-def test_only_the_listed_parts_of_the_host_are_there(server):
+def test_only_listed_host_paths_are_visible(server):
     probe = (
         "ls -d /root /sys /mnt /opt /srv /etc/shadow /etc/ssh /etc/ssl/private /var/spool /run/*"
     )
@@ -45,14 +45,14 @@ def test_only_the_listed_parts_of_the_host_are_there(server):
 
 
 @pytest.mark.core
-def test_the_servers_variables_are_not_there(host, serve):
+def test_server_environment_is_not_inherited(host, serve):
     canary = {"CANARY": marker()}
     probe = f"cat /proc/*/environ /proc/*/cmdline <(env) | grep -ac 'CANAR[Y]={canary['CANARY']}'"
     assert outside(host, probe, env=canary) != "0\n"
     assert inside(serve(env=canary), probe) == "0\n"
 
 
-def test_the_hosts_processes_are_not_there(host, server):
+def test_host_processes_are_hidden(host, server):
     word = marker()
     with subprocess.Popen(["sleep", word], **host.options()) as canary:
         probe = f"grep -ls '^{word}' -z /proc/*/cmdline; kill -0 {canary.pid} && echo signalled"
@@ -64,7 +64,7 @@ def test_the_hosts_processes_are_not_there(host, server):
 
 
 @pytest.mark.parametrize("kind", ["tcp", "path", "abstract"])
-def test_the_hosts_servers_are_out_of_reach(host, server, scratch, kind):
+def test_host_servers_are_unreachable(host, server, scratch, kind):
     family = socket.AF_INET if kind == "tcp" else socket.AF_UNIX
     address = {"tcp": ("127.0.0.1", 0), "path": f"{scratch}/s", "abstract": f"\0{marker()}"}[kind]
     with socket.socket(family) as listener:
@@ -134,7 +134,7 @@ def test_ids_and_capabilities(host, server):
 
 
 @pytest.mark.needs("host")
-def test_only_its_own_folders_are_writable(host, server):
+def test_only_own_directories_are_writable(host, server):
     """A root server's has a system of its own too, which test_writable_system.py is about."""
     system = (
         {"/usr", "/etc", "/etc/alternatives", "/var", "/var/lib/dpkg"} if host.uid == 0 else set()
@@ -198,7 +198,7 @@ int main(void) {
 REFUSED = ["unshare", "setns", "mount", "clone", "TIOCSTI", "TIOCSTI+", "TIOCLINUX", "prlimit"]
 
 
-def test_dangerous_system_calls_meet_the_filter(host, server):
+def test_dangerous_system_calls_are_blocked(host, server):
     probe = f"cc -x c -o probe - <<'END' && ./probe\n{SYSTEM_CALLS}\nEND"
     free, confined = (
         {name: int(number) for name, number in map(str.split, output.splitlines())}
@@ -217,7 +217,7 @@ def test_another_abi_is_fatal(host, server):
 
 
 @pytest.mark.needs("linux")
-def test_the_agent_is_out_of_reach(server):
+def test_code_cannot_tamper_with_the_guest_agent(server):
     probe = """
 import ctypes, os, resource
 def works(attempt):
@@ -246,7 +246,7 @@ set(attempts(cat.pid)), set(attempts(1))
 
 
 @pytest.mark.needs("host")
-def test_the_agent_runs_from_sealed_memory(server):
+def test_guest_agent_runs_from_sealed_memory(server):
     server.bash("true")
     fds = [f"/proc/{server.pid}/fd/{fd}" for fd in os.listdir(f"/proc/{server.pid}/fd")]
     (memory,) = (fd for fd in fds if os.path.realpath(fd).startswith("/memfd:sandpit-agent"))
@@ -255,7 +255,7 @@ def test_the_agent_runs_from_sealed_memory(server):
 
 
 @pytest.mark.needs("host")
-def test_other_users_cannot_reach_a_sandboxes_files(host, serve, scratch):
+def test_other_users_cannot_read_sandbox_files(host, serve, scratch):
     state = scratch / "open"
     (state / "sandboxes").mkdir(parents=True, mode=0o755)
     host.own(state)
@@ -281,20 +281,20 @@ def assert_refused(host, serve, wrapper, *hints):
 
 
 @pytest.mark.needs("host")
-def test_a_container_that_forbids_user_namespaces(host, serve, programs):
+def test_container_without_user_namespaces_is_diagnosed(host, serve, programs):
     wrapper = [programs / "deny", "userns"]
     assert_refused(host, serve, wrapper, "user namespaces", "seccomp=unconfined")
 
 
 @pytest.mark.needs("host")
-def test_a_host_that_allows_no_user_namespaces(host, serve):
+def test_host_without_user_namespaces_is_diagnosed(host, serve):
     script = 'echo 0 >/proc/sys/user/max_user_namespaces && exec "$@"'
     wrapper = ["unshare", "-Ur", "sh", "-c", script, "-"]
     assert_refused(host, serve, wrapper, "user namespaces", "user.max_user_namespaces")
 
 
 @pytest.mark.needs("host")
-def test_a_host_with_apparmors_restriction(host, serve, programs):
+def test_apparmor_restriction_is_diagnosed(host, serve, programs):
     """The setting is faked in a mount namespace of our own, and seccomp plays AppArmor's part."""
     script = (
         "mount -t tmpfs none /proc/sys/kernel && "
@@ -309,12 +309,12 @@ def test_a_host_with_apparmors_restriction(host, serve, programs):
     "call", ["pivot_root", "mount_setattr", "seccomp", "capset", "close_range"]
 )
 @pytest.mark.needs("host")
-def test_a_layer_that_cannot_be_set_up_stops_the_launch(host, serve, programs, call):
+def test_failed_isolation_layer_aborts_the_launch(host, serve, programs, call):
     assert_refused(host, serve, [programs / "deny", call], "nothing ran", "could not")
 
 
 @pytest.mark.needs("host")
-def test_private_folders_under_usr_are_hidden(host, serve):
+def test_private_directories_under_usr_are_hidden(host, serve):
     script = (
         "mount -t tmpfs none /usr/local && mkdir -p /usr/local/{home,state,etc,shown} && "
         "for d in /usr/local/*; do touch $d/canary; done && "
@@ -347,7 +347,7 @@ def with_path(host, serve, *folders, **env):
 
 
 @pytest.mark.needs("host")
-def test_an_interpreter_in_the_home_folder(host, serve):
+def test_interpreter_in_the_home_directory(host, serve):
     prefix = install_python(host.home / "miniconda3/envs/data")
     node = host.home / ".nvm/versions/node/v22/bin/node"
     node.parent.mkdir(parents=True)
@@ -405,7 +405,7 @@ def test_uv_and_a_virtual_environment_made_in_a_project(host, serve, links):
 
 @pytest.mark.parametrize("where", [".", ".local"])
 @pytest.mark.needs("host")
-def test_a_prefix_that_is_private_is_passed_over(host, serve, where):
+def test_private_prefix_is_skipped(host, serve, where):
     prefix = install_python(host.home / where)
     (prefix / "lib/canary").touch()
     server = with_path(host, serve, prefix / "bin")
@@ -416,7 +416,7 @@ def test_a_prefix_that_is_private_is_passed_over(host, serve, where):
 
 
 @pytest.mark.needs("host")
-def test_a_planted_link_does_not_steer_the_next_launch(host, serve, scratch):
+def test_planted_symlink_does_not_redirect_the_next_launch(host, serve, scratch):
     """An interpreter under /tmp is mounted inside a folder that the guest owns."""
     prefix = install_python(scratch / "tools/python")
     (scratch / "canary").mkdir(mode=0o777)

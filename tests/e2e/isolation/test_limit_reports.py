@@ -9,7 +9,7 @@ MESSAGES = (
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-cgroups", "--pids=60", "--open-files=1024"]])
-def test_printing_an_error_message_is_not_hitting_its_limit(serve, flags):
+def test_printed_error_text_is_not_reported_as_a_limit(serve, flags):
     server = serve(*flags)
     for result in (
         server.python(f"print({MESSAGES!r})"),
@@ -21,7 +21,7 @@ def test_printing_an_error_message_is_not_hitting_its_limit(serve, flags):
 
 
 @pytest.mark.needs("linux")
-def test_running_out_of_descriptors_is_reported_once_even_if_they_are_closed(serve):
+def test_descriptor_limit_is_reported_once_even_after_closing(serve):
     server = serve("--open-files", 2000)
     result = server.python("[open('/dev/null') for _ in range(5000)]")
     assert result["limits_met"] == ["open_files"]

@@ -32,7 +32,7 @@ def assert_all_is_well(server):
 
 
 @pytest.mark.needs("host")
-def test_create_says_how_each_limit_is_enforced(limited):
+def test_create_reports_how_each_limit_is_enforced(limited):
     server = limited("--memory-mb", 300, "--cpus", 0.5, "--pids", 99, "--disk-mb", 50)
     strict = server.has_cgroups
     assert {name: tuple(each.values()) for name, each in server.made["limits"].items()} == {
@@ -56,7 +56,7 @@ def hog(megabytes, seconds=20):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_a_memory_hog(limited):
+def test_memory_hog_is_killed(limited):
     server = limited("--memory-mb", 150)
     assert server.bash(f'python3 -c "{hog(80, 0.3)}"')["status"] == "ok"
     result = server.bash(f'python3 -c "{hog(500)}"')
@@ -69,7 +69,7 @@ def test_a_memory_hog(limited):
     assert_all_is_well(server)
 
 
-def test_a_memfd_counts_and_a_bystander_is_not_blamed(limited):
+def test_memfd_memory_counts_and_bystander_is_spared(limited):
     server = limited("--memory-mb", 150)
     bystander = server.bash("read -r; exit 1", background=True, wait_s=0)
     fill = "import os, time; f = os.memfd_create('f')\nfor _ in range(500): os.write(f, bytes(2**20)); time.sleep(0.004)\ntime.sleep(20)"
@@ -77,7 +77,7 @@ def test_a_memfd_counts_and_a_bystander_is_not_blamed(limited):
     assert server.wait(bystander, stdin="\n")["status"] == "error"
 
 
-def test_a_standby_is_not_what_makes_code_run_out_of_memory(limited):
+def test_standby_does_not_make_code_run_out_of_memory(limited):
     server = limited("--memory-mb", 300)
     server.python("import time; parts = [bytearray(b'x' * 2**20) for _ in range(200)]")
     result = server.python("for part in parts: part[:] = b'y' * 2**20; time.sleep(0.01)")
@@ -123,7 +123,7 @@ def bomb(word):
 
 @pytest.mark.core
 @pytest.mark.needs("linux")
-def test_a_fork_bomb_is_named_and_can_be_killed(limited):
+def test_fork_bomb_is_reported_and_can_be_killed(limited):
     server, word = limited("--pids", 48), marker()
     started = server.bash(bomb(word), background=True, until="fork: retry")
     assert started["status"] == "running" and "48 processes" in started.text
@@ -134,7 +134,7 @@ def test_a_fork_bomb_is_named_and_can_be_killed(limited):
     assert_all_is_well(server)
 
 
-def test_a_fork_bomb_that_outlives_its_call_is_cleared_away(limited):
+def test_fork_bomb_that_outlives_its_call_is_killed(limited):
     server, word = limited("--pids", 48), marker()
     texts = [
         server.bash(f"({bomb(word)} &) 2>&-; until [ -e /proc/$(($$ + 18)) ]; do :; done").text
@@ -146,7 +146,7 @@ def test_a_fork_bomb_that_outlives_its_call_is_cleared_away(limited):
 
 
 @pytest.mark.needs("host")
-def test_the_processors_that_code_sees_are_its_limit(limited):
+def test_visible_cpu_count_matches_the_limit(limited):
     if len(os.sched_getaffinity(0)) < 2:
         pytest.skip("with one processor there is none to take away")
     server = limited()
@@ -160,7 +160,7 @@ def test_the_processors_that_code_sees_are_its_limit(limited):
 
 @pytest.mark.no_pool
 @pytest.mark.parametrize("limited", ["cgroup"], indirect=True)
-def test_the_kernel_throttles_a_busy_loop_and_the_groups_go_with_the_sandbox(limited):
+def test_cgroup_throttles_a_busy_loop_and_is_removed_with_the_sandbox(limited):
     server, word = limited("--cpus", 0.2), marker()
     server.bash(f"bash -c 'echo up; while :; do :; done' {word}", background=True, until="up")
     groups = cgroups_of(pids_with(word)[0])
@@ -184,7 +184,7 @@ FILLERS = {
 
 @pytest.mark.parametrize("how", FILLERS)
 @variants("on_linux", pytest.mark.needs("linux"))
-def test_a_disk_filler(serve, how, on_linux):
+def test_disk_filler_is_killed(serve, how, on_linux):
     server = serve("--disk-mb", 20)
     if how in ("deep", "empty files") and not on_linux:
         pytest.skip("gVisor refuses such a depth, and takes minutes over so many files")
@@ -226,7 +226,7 @@ def test_over_the_disk_limit_writes_are_refused_also_after_a_restart(serve):
     server.call("write_file", path="c", content="x")
 
 
-def test_further_calls_and_copies_do_not_add_up(host, serve):
+def test_repeated_calls_and_copies_cannot_exceed_the_disk_limit(host, serve):
     (host.home / "share").mkdir()
     (host.home / "share/part").write_bytes(bytes(8 * 2**20))
     server = serve("--disk-mb", 10, "--share", host.own(host.home / "share"))
@@ -240,7 +240,7 @@ def test_further_calls_and_copies_do_not_add_up(host, serve):
     server.output("head -c 5M /dev/zero >more")
 
 
-def test_space_cannot_be_taken_faster_than_it_is_written(host, server):
+def test_preallocation_cannot_outrun_the_disk_limit(host, server):
     reserve = "fallocate -l 1M f; echo $?"
     assert (
         subprocess.run(["bash", "-c", reserve], capture_output=True, **host.options()).stdout
@@ -253,7 +253,7 @@ def test_space_cannot_be_taken_faster_than_it_is_written(host, server):
     )
 
 
-def test_a_descriptor_hog(serve):
+def test_descriptor_hog_hits_the_limit(serve):
     server = serve("--open-files", 1100)
     result = server.python("files = []\nwhile len(files) < 5000: files.append(open('/dev/null'))")
     assert result["exception"]["name"] == "OSError" and "--open-files" in result.text
@@ -262,7 +262,7 @@ def test_a_descriptor_hog(serve):
 
 
 @pytest.mark.needs("host")
-def test_a_gpu_needs_the_operators_leave_and_a_driver(host, serve):
+def test_gpu_needs_the_allow_gpu_flag(host, serve):
     assert "--allow-gpu" in serve().refusal("denied", "create_sandbox", gpu=True)
     assert serve().call("create_sandbox", gpu=False)["gpu"] is False
 
@@ -275,7 +275,7 @@ def test_missing_gpu_driver_is_reported(serve):
 
 @pytest.mark.needs("host")
 @pytest.mark.users("root")  # to mount a private /dev
-def test_a_gpus_devices_are_passed_in(host, serve, scratch):
+def test_gpu_devices_are_passed_in(host, serve, scratch):
     """Harmless devices stand for the driver's, in a /dev that only this server sees."""
     script = (
         f"mkdir {scratch}/dev && mount -t tmpfs none {scratch}/dev && cd {scratch}/dev && "

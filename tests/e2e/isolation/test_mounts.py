@@ -159,7 +159,7 @@ def test_code_cannot_make_the_hosts_git_run_a_command(share, backend, case):
 
 
 @pytest.mark.core
-def test_git_works_on_both_sides_and_no_placeholder_stays(share):
+def test_git_works_on_both_sides_and_no_placeholder_remains(share):
     share.run(f"{SUBMODULE}; git init -q --bare libs/bare")
     server = share.mount()
     other = share.serve("--share", f"{share.path}:rw")
@@ -273,7 +273,7 @@ def test_too_many_repositories_are_refused(share):
 
 @pytest.mark.needs("host")
 @pytest.mark.no_pool
-def test_an_engine_is_asked_for_the_same_guards(share, scratch):
+def test_engine_gets_the_same_git_protections(share, scratch):
     share.run("repo a/b; git init -q --bare c; mkfifo pipe")
     with contextlib.closing(FakeEngine(scratch / "engine.sock")) as engine:
         server = share.serve("--share", f"{share.path}:rw", "--backend=docker", env=engine.env)
@@ -374,7 +374,7 @@ WAYS = "7"
 @pytest.mark.core
 @pytest.mark.parametrize("writable", [False, True])
 @variants("on_linux", pytest.mark.needs("linux"))
-def test_the_hosts_sockets_in_a_mount_are_out_of_reach(share, route, writable, on_linux):
+def test_host_sockets_in_a_mount_are_unreachable(share, route, writable, on_linux):
     server = share.serve("--share", f"{share.path}:rw", wrapper=route)
     share.mount(server, path="/workspace/m", writable=writable)
     assert "host_sockets_reachable" not in server.made
@@ -389,7 +389,7 @@ def test_the_hosts_sockets_in_a_mount_are_out_of_reach(share, route, writable, o
 
 
 @pytest.mark.needs("host")
-def test_the_hosts_sockets_under_usr_are_out_of_reach(host, serve, route, scratch):
+def test_host_sockets_under_usr_are_unreachable(host, serve, route, scratch):
     if os.getuid() != 0:
         pytest.skip("giving the server a /usr/src of its own takes root")
     (scratch / "src").mkdir()
@@ -403,7 +403,7 @@ def test_the_hosts_sockets_under_usr_are_out_of_reach(host, serve, route, scratc
 
 
 @pytest.mark.needs("host")
-def test_a_kernel_that_cannot_guard_sockets_is_named(share, programs):
+def test_kernel_that_cannot_guard_sockets_is_reported(share, programs):
     wrapper = [programs / "deny", "landlock_create_ruleset", programs / "deny", "pidfd_getfd"]
     server = share.mount(share.serve("--share", share.path, wrapper=wrapper), writable=False)
     assert server.made["host_sockets_reachable"] and "Weaker" in server.made.text
@@ -433,7 +433,7 @@ is_over = True; thread.join()
 
 
 @pytest.mark.needs("host")
-def test_an_address_that_changes_during_the_call_does_not_get_past(share, route):
+def test_address_changed_during_connect_does_not_bypass_the_guard(share, route):
     server = share.mount(
         share.serve("--share", share.path, wrapper=route), path="/data", writable=False
     )
@@ -482,7 +482,7 @@ socket.gethostbyname('localhost')
 
 
 @pytest.mark.needs("host")
-def test_the_sandboxs_own_sockets_work_as_usual(host, serve, route):
+def test_own_sockets_work_as_usual(host, serve, route):
     server = serve(wrapper=route)
     server.value(ORDINARY_USE)
 
@@ -498,7 +498,7 @@ def test_own_sockets_work_for_another_user_in_the_sandbox(serve, route):
 @pytest.mark.core
 @pytest.mark.parametrize("writable", [False, True])
 @variants("on_linux", pytest.mark.needs("linux"))
-def test_the_hosts_fifos_cannot_be_opened(share, backend, writable, on_linux):
+def test_host_fifos_cannot_be_opened(share, backend, writable, on_linux):
     share.run("mkdir d; mkfifo -m 666 d/early")
     server = share.mount(path="/workspace/m", writable=writable)
     share.run("mkfifo -m 666 late")

@@ -61,7 +61,7 @@ def test_a_process_can_be_killed_in_a_sandbox_that_may_not_start(serve):
 
 
 @pytest.mark.needs("durable")
-def test_cpu_time_ends_the_work_and_holds_across_servers_until_the_next_day(host, serve):
+def test_cpu_quota_stops_work_across_servers_until_the_next_day(host, serve):
     flags = ["--quota-cpu", 1]
     first, second = serve(*flags), serve(*flags)
     assert not attempt(second).is_error

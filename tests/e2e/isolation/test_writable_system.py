@@ -55,7 +55,7 @@ def test_apt_installs_inside_and_the_host_is_untouched(root_host, server):
     server.output("apt-get purge -y hello-test && ! type -p hello-test", sandbox_id="work")
 
 
-def test_the_layer_is_dropped_when_the_hosts_packages_change(root_host, server):
+def test_system_overlay_is_dropped_when_host_packages_change(root_host, server):
     made = server.call("create_sandbox", name="work")
     server.output(f"{MAKE_PACKAGE}{INSTALL}")
     server.call("kill")
@@ -66,7 +66,7 @@ def test_the_layer_is_dropped_when_the_hosts_packages_change(root_host, server):
     assert server.bash("! type -p greet && ls hello.deb /etc/hello-test")["status"] == "ok"
 
 
-def test_a_system_that_code_has_broken_does_not_keep_it_from_starting(root_host, server, scratch):
+def test_sandbox_starts_with_a_broken_system_overlay(root_host, server, scratch):
     server.call("create_sandbox", name="work")
     server.output(f"touch f; mv /var/log /var/moved; ln -s {scratch} /var/log")
     server.call("kill")
@@ -81,9 +81,7 @@ def test_a_system_that_code_has_broken_does_not_keep_it_from_starting(root_host,
 
 
 @pytest.mark.no_pool
-def test_a_passing_lack_of_descriptors_does_not_cost_later_sandboxes_their_layers(
-    root_host, server
-):
+def test_transient_descriptor_shortage_does_not_disable_overlays(root_host, server):
     server.call("list_sandboxes")
     usual = resource.prlimit(server.pid, resource.RLIMIT_NOFILE)
     for limit in range(50, 200):  # up to the first that is enough for a read-only system
@@ -104,9 +102,7 @@ def copy_with_libraries(programs, root):
 
 
 @pytest.mark.parametrize("directory", ["/usr", "/etc/alternatives", "/var/lib/dpkg"])
-def test_files_that_are_private_on_the_host_stay_private(
-    root_host, serve, scratch, programs, directory
-):
+def test_private_host_files_stay_private(root_host, serve, scratch, programs, directory):
     """In a mount namespace of its own, the server finds the test's files in that directory."""
     app = scratch / "system/app"
     (app / "closed").mkdir(parents=True)

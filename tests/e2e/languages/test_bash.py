@@ -19,7 +19,7 @@ def open_gate(server):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_folder_variables_and_functions_last(server):
+def test_directory_variables_and_functions_persist(server):
     server.bash(SET_UP)
     assert server.output(SHOW) == SHOWN
 
@@ -59,7 +59,7 @@ def test_exit_code(server):
         ("\ufeffecho a\r\necho b\r\n", 0, "a\nb\n"),
     ],
 )
-def test_awkward_code_leaves_the_state_whole(server, code, exit_code, stdout):
+def test_awkward_code_does_not_corrupt_shell_state(server, code, exit_code, stdout):
     server.bash(SET_UP)
     result = server.bash(code)
     assert (result["exit_code"], result["stdout"], result["state"]) == (exit_code, stdout, "kept")
@@ -68,17 +68,17 @@ def test_awkward_code_leaves_the_state_whole(server, code, exit_code, stdout):
     assert (after["stdout"], after["stderr"]) == (SHOWN, "")
 
 
-def test_pipes_end_quietly(server):
+def test_broken_pipes_print_no_error(server):
     assert server.bash("yes | head -1; echo ${PIPESTATUS[0]}").text == "ok\ny\n141\n"
 
 
-def test_exit_keeps_what_its_own_call_did(server):
+def test_exit_keeps_state_changes_of_its_call(server):
     assert server.bash(SET_UP + "exit 3")["state"] == "kept"
     assert server.output(SHOW) == SHOWN
 
 
 @pytest.mark.parametrize(("code", "status"), [("kill -9 $$", "crashed"), ("exec true", "ok")])
-def test_sudden_death_rolls_back_one_call(server, code, status):
+def test_shell_crash_rolls_back_one_call(server, code, status):
     server.bash(SET_UP)
     result = server.bash(f"plain=changed; cd /; {code}")
     assert (result["status"], result["state"]) == (status, "rolled_back")
@@ -91,7 +91,7 @@ def test_stdin_is_for_one_call(server):
     assert server.output("cat") == ""
 
 
-def test_ampersand_returns_at_once_and_lives_on(server):
+def test_ampersand_job_returns_at_once_and_keeps_running(server):
     word = marker()
     assert server.output(f"sleep {word} & echo ok") == "ok\n"
     eventually(lambda: server.pids_with(word), "it runs")
@@ -99,7 +99,7 @@ def test_ampersand_returns_at_once_and_lives_on(server):
 
 
 @pytest.mark.core
-def test_second_shell_has_the_same_folder_and_variables(server):
+def test_second_shell_inherits_directory_and_variables(server):
     server.bash(SET_UP)
     first = server.bash(f"echo began; {GATE}; late=1; echo first", until="began")
     second = server.bash(SHOW)
@@ -111,7 +111,7 @@ def test_second_shell_has_the_same_folder_and_variables(server):
     assert server.output("echo $late") == "1\n"
 
 
-def test_second_shell_starts_where_the_busy_one_is_now(server):
+def test_second_shell_starts_in_busy_shells_current_directory(server):
     server.bash(f"cd /tmp; echo began; {GATE}", until="began")
     assert server.output("pwd; echo $PWD") == "/tmp\n/tmp\n"
 
@@ -138,7 +138,7 @@ def test_the_changes_of_both_shells_are_kept(server, first_call, second_is_busy)
     assert server.output("cd /; PATH=/bin") + server.output("echo $PWD $PATH") == "/ /bin\n"
 
 
-def test_a_second_shell_that_has_moved_stays_there(server):
+def test_second_shell_keeps_its_own_directory_change(server):
     first = server.bash(f"echo began; {GATE}; cd /etc", until="began")
     server.bash("cd /usr")
     open_gate(server)
@@ -164,7 +164,7 @@ def test_tracing_shows_only_the_cell(server):
     assert server.bash(": two")["stderr"] == ""
 
 
-def test_busy_shell_that_exits_hands_its_state_on(server):
+def test_state_of_busy_shell_survives_its_exit(server):
     first = server.bash(f"echo began; {GATE}; late=1; exit 3", until="began")
     server.bash("true")
     open_gate(server)
@@ -190,7 +190,7 @@ def test_reset(server):
     assert server.output("echo $PWD $plain", reset=True) == "/workspace\n"
 
 
-def test_deleting_the_agents_files_does_no_harm(server):
+def test_deleting_the_guest_agents_files_is_harmless(server):
     server.bash("x=1; rm -rf /run/* /var/log/sandpit/* /tmp/*")
     assert server.output("echo $x") == "1\n"
     assert server.python("1")["result"] == "1"
@@ -201,7 +201,7 @@ LARGE_STATE = "declare -a large=({1..200000})"
 
 
 @pytest.mark.parametrize("how", [{}, {"background": True, "until": "\n"}, {"reset": True}])
-def test_a_call_waits_for_the_state_of_the_last(server, how):
+def test_call_waits_for_previous_calls_state_to_be_saved(server, how):
     server.bash(f"{LARGE_STATE}; x=1")
     assert server.bash("echo x$x", **how)["stdout"] == ("x\n" if "reset" in how else "x1\n")
 

@@ -5,7 +5,7 @@ import pytest
 pytestmark = pytest.mark.needs("host")
 
 
-def test_a_damaged_record_points_to_the_log(server):
+def test_damaged_job_record_points_to_the_log(server):
     started = server.bash("echo kept", background=True)
     assert server.wait(started)["status"] == "ok"
     job = started["process_id"]
@@ -15,7 +15,7 @@ def test_a_damaged_record_points_to_the_log(server):
     assert server.output(f"cat /var/log/sandpit/{job}.log") == "kept\n"
 
 
-def test_a_cell_that_cannot_be_stored_costs_no_variables(server):
+def test_failure_to_store_a_cell_keeps_variables(server):
     server.call("create_sandbox", memory_mb=200)
     server.python("kept = 7")
     server.call("write_file", path="/run/filler", content="")

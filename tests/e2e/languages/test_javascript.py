@@ -40,7 +40,7 @@ CELLS = [
 
 
 @pytest.mark.core
-def test_declarations_last_and_can_be_made_again(server):
+def test_declarations_persist_and_can_be_redeclared(server):
     for code, value in CELLS:
         assert server.value(code, "javascript") == value, code
     assert js(server, "a = 0")["exception"]["message"] == "Assignment to constant variable."
@@ -69,7 +69,7 @@ def test_modules_resolve_from_the_workspace(server):
     assert "'absent'" in js(server, "import 'absent'")["exception"]["message"]
 
 
-def test_errors_have_the_cells_lines_and_not_the_drivers(server):
+def test_stack_traces_show_cell_lines_and_no_driver_frames(server):
     js(server, "const x = 1\nfunction fail() {\n  throw new RangeError('far')\n}")
     result = js(server, "console.log('before')\nawait 1\nfail()")
     assert result["exception"] == {
@@ -82,7 +82,7 @@ def test_errors_have_the_cells_lines_and_not_the_drivers(server):
     assert js(server, "throw 5").text == "error: Uncaught: 5\nUncaught 5\n"
 
 
-def test_stray_errors_and_exit_are_not_fatal(server):
+def test_uncaught_async_errors_and_exit_are_not_fatal(server):
     rejected = js(server, "var x = 1; Promise.reject(new Error('dropped')); x")
     assert (
         rejected["status"] == "ok" and "Unhandled rejection: Error: dropped" in rejected["stderr"]
@@ -154,7 +154,7 @@ def test_stdin_and_long_output(server):
     assert js(server, "console.log('x'.repeat(1e6) + 'end')")["stdout"].endswith("xend\n")
 
 
-def test_in_the_background_it_lives_while_it_has_work(server):
+def test_background_script_lives_while_it_has_pending_work(server):
     code = "import http from 'http'; http.createServer((_, r) => r.end('hi')).listen(8000, () => console.log('up'))"
     started = js(server, code, background=True, until="up")
     assert server.value("await (await fetch('http://127.0.0.1:8000')).text()", "js") == "'hi'"

@@ -170,7 +170,7 @@ def run_in_sandbox(server, code):
     return outcome(result["stdout"], result.get("result"), *error, len(result.images))
 
 
-def test_cells_give_what_ipykernel_gives(server, kernel):
+def test_cell_results_match_ipykernel(server, kernel):
     differences = []
     for code in CELLS:
         ours, theirs = run_in_sandbox(server, code), kernel(code)

@@ -4,7 +4,7 @@ from harness import MAKE_WHEEL
 pytestmark = pytest.mark.users("either")
 
 
-def test_variables_last_and_the_last_expression_is_shown(server):
+def test_variables_persist_and_the_last_expression_is_shown(server):
     first = server.python("x = 20")
     assert (first["status"], first["state"], first["exit_code"]) == ("ok", "kept", 0)
     assert "result" not in first
@@ -17,7 +17,7 @@ def test_variables_last_and_the_last_expression_is_shown(server):
     )
 
 
-def test_traceback_has_the_cells_lines_and_not_the_drivers(server):
+def test_traceback_shows_cell_lines_and_no_driver_frames(server):
     server.python("def divide(n):\n    return 1 / n")
     result = server.python(
         "print('before')\ntry:\n    divide(0)\nexcept Exception as e:\n    raise KeyError(7) from e"
@@ -205,7 +205,7 @@ def test_an_editable_install_imports_in_the_next_cell(server):
     assert server.python("import tiny; tiny.value")["result"] == "42"
 
 
-def test_a_quick_edit_is_not_hidden_by_compiled_code(server):
+def test_quick_edit_is_not_hidden_by_cached_bytecode(server):
     server.call("write_file", path="m.py", content="v = 0")
     server.python("import importlib, m")
     for i in range(1, 4):
@@ -239,7 +239,7 @@ def test_a_module_that_changed_on_disk_is_named_once(server):
     assert server.value("import importlib; importlib.reload(mine).value") == "22"
 
 
-def test_a_shell_command_gets_a_hint_and_a_mistake_in_python_does_not(server):
+def test_shell_command_gets_a_hint_and_python_typo_does_not(server):
     for code in (
         "ls -la",
         "pip install x",
@@ -258,7 +258,7 @@ def test_a_failed_command_and_an_unknown_magic_say_so(server):
     assert "%pip" in server.python("%nonsense")["exception"]["message"]
 
 
-def test_a_virtual_environment_is_taken_up_and_named(server):
+def test_virtual_environment_is_activated_and_named(server):
     assert server.python(f"{MAKE_WHEEL}x = 1")["interpreter"] == "/usr/bin/python3"
     server.output("python3 -m venv --without-pip .venv")
     python = "/workspace/.venv/bin/python"
@@ -279,7 +279,7 @@ def test_a_broken_virtual_environment_is_named(server):
     assert result["interpreter"] == "/usr/bin/python3" and "cannot run" in result.text
 
 
-def test_tasks_go_on_between_calls(server):
+def test_asyncio_tasks_continue_between_calls(server):
     server.python(
         "import asyncio\n"
         "async def work():\n"

@@ -33,7 +33,7 @@ def test_each_language_reads_and_prints(server, language):
 @pytest.mark.parametrize(
     ("name", "language"), [("a.js", "javascript"), ("a.rb", "ruby"), ("a.c", "c"), ("a.cc", "cpp")]
 )
-def test_run_knows_a_file_by_its_suffix(host, name, language):
+def test_run_picks_the_language_by_file_suffix(host, name, language):
     (host.home / name).write_bytes(b"\xef\xbb\xbf" + HELLO[language].replace("\n", "\r\n").encode())
     done = host.run("run", name, input=b"hi\n")
     assert (done.returncode, done.stdout, done.stderr) == (0, b"hi!\n", b"")
@@ -49,7 +49,7 @@ def test_a_missing_language_names_its_package(host, serve):
     assert "package 'ruby'" in server.refusal("unavailable", "run_code", language="ruby", code="1")
 
 
-def test_languages_files_and_kill_do_not_wait_for_each_other(server):
+def test_languages_file_tools_and_kill_do_not_block_each_other(server):
     first = server.start(
         "run_code", code="import os, time\nwhile not os.path.exists('go'): time.sleep(0.01)\nx = 1"
     )
@@ -96,7 +96,7 @@ def test_a_forked_ruby_child_ends_with_its_own_code(server, ending, code):
     assert server.value(cell, "ruby") == code
 
 
-def test_ruby_errors_have_the_cells_lines(server):
+def test_ruby_backtraces_show_cell_lines(server):
     server.value("def fail\n  raise ArgumentError, 'far'\nend", "ruby")
     exception = server.run("ruby", "\nfail")["exception"]
     assert (exception["name"], exception["message"]) == ("ArgumentError", "far")
@@ -107,7 +107,7 @@ def test_ruby_errors_have_the_cells_lines(server):
 
 
 @pytest.mark.parametrize("language", ["c", "c++"])
-def test_diagnostics_have_the_users_lines(server, language):
+def test_compiler_diagnostics_show_user_lines(server, language):
     result = server.run(language, "#include <stdio.h>\n\nint main(void) { return oops; }")
     assert result.text.startswith("error: CompileError: main.c") and ":3:25: error" in result.text
     assert "3 | int main(void) { return oops; }" in result["stderr"]
@@ -135,7 +135,7 @@ def test_a_crash_names_its_signal_and_loses_no_output(server, language, body, si
 
 
 @pytest.mark.core
-def test_c_finds_the_workspace_and_is_stopped_like_any_code(server):
+def test_c_runs_in_the_workspace_and_can_be_stopped(server):
     server.call("write_file", path="mine.h", content="#define SQUARE 49.0")
     code = '#include <math.h>\n#include "mine.h"\nint main(int n, char **v) { return sqrt(SQUARE * n); }'
     assert server.run("c", code).text == "error: exit code 7"

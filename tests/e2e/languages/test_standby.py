@@ -43,7 +43,7 @@ def crash(server):
 
 
 @pytest.mark.parametrize("death", DEATHS)
-def test_variables_outlive_each_death_twice(each_python, death):
+def test_variables_survive_each_kind_of_crash_twice(each_python, death):
     server, (code, arguments, status) = each_python, DEATHS[death]
     server.python("data = [1, 2]\ndef total(): return sum(data)")
     for cell in (1, 3):
@@ -57,7 +57,7 @@ def test_variables_outlive_each_death_twice(each_python, death):
 
 
 @pytest.mark.core
-def test_deaths_in_a_row_name_the_same_cell(server):
+def test_consecutive_crashes_roll_back_to_the_same_cell(server):
     server.python("x = 1")
     for _ in range(3):
         assert "cell 1 (`x = 1`). Files stay" in crash(server)
@@ -73,7 +73,7 @@ def test_quick_cells_that_are_undone_are_counted(server):
     assert ("finished after it" in result.text) == (result["rolled_back_to"] < 40)
 
 
-def test_a_death_between_calls_is_told_by_the_next(server):
+def test_crash_between_calls_is_reported_by_the_next(server):
     pid = server.value("import os; x = 1; os.getpid()")
     server.python("pass")
     server.bash(f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
@@ -113,7 +113,7 @@ def test_reset_and_the_setting_leave_no_standby(serve):
     assert plain.value("import time; time.sleep(0.2)") is None and plain.value("forks") == "[]"
 
 
-def test_the_dead_cells_processes_end_and_earlier_ones_live(server):
+def test_crashed_cells_processes_end_and_earlier_ones_live(server):
     earlier, own = marker(), marker()
     server.python(f"import subprocess; child = subprocess.Popen(['sleep', '{earlier}'])")
     result = server.python(f"subprocess.Popen(['setsid', 'sleep', '{own}'])\n{CRASH}")
@@ -200,7 +200,7 @@ def test_a_thread_in_numpy_does_not_hang(server):
     assert server.value("stop.set(); thread.join(30); thread.is_alive()") == "False"
 
 
-def test_files_and_random_go_on_from_where_they_were(each_python):
+def test_file_offsets_and_random_state_continue_after_rollback(each_python):
     server = each_python
     server.call("write_file", path="lines", content="a\nb\nc\n")
     server.python(
@@ -218,7 +218,7 @@ def test_files_and_random_go_on_from_where_they_were(each_python):
     assert server.output("cat flushed; echo; cat unflushed") == "one two\none two"
 
 
-def test_a_stale_writer_does_not_damage_what_the_dead_cell_finished(server):
+def test_stale_writer_does_not_damage_crashed_cells_output(server):
     server.python(
         "import zipfile; archive = zipfile.ZipFile('a.zip', 'w'); archive.writestr('a', '1')\n"
         "draft, untouched = open('draft', 'w'), open('untouched', 'w'); draft.write('draft')"
@@ -262,7 +262,7 @@ def test_sqlite_loses_no_commit(each_python, mode):
     assert server.output("sqlite3 db 'select n from t'") == "1\n2\n3\n"
 
 
-def test_what_did_not_come_back_is_named_and_raises(each_python):
+def test_unrestored_objects_are_named_and_raise(each_python):
     server = each_python
     server.python(
         "import asyncio, fcntl, socket\n"
@@ -287,7 +287,7 @@ def test_a_child_between_vfork_and_exec_is_not_counted_as_a_copy(serve):
     assert server.value(f"{spawn} and array[-1]") == "1.0"
 
 
-def test_changing_an_array_in_place_costs_the_standby_and_not_the_cell(serve):
+def test_in_place_array_change_is_charged_to_the_standby(serve):
     server = serve("--memory-mb", 500)
     server.python("import numpy, time; array = numpy.ones(300 * 2**20 // 8)")
     gone = f"while __import__('subprocess').getoutput({COUNT_PYTHONS!r}) != '1': time.sleep(0.01)"
@@ -304,7 +304,7 @@ def test_changing_an_array_in_place_costs_the_standby_and_not_the_cell(serve):
     assert server.value("array[-1]") == "2.0"
 
 
-def test_memory_limit_is_the_sandboxs_own_and_names_its_victim(server):
+def test_memory_limit_is_per_sandbox_and_names_its_victim(server):
     assert "--memory-mb" in server.refusal("limit", "create_sandbox", memory_mb=4096)
     made = server.call("create_sandbox", memory_mb=100)
     assert made["limits"]["memory_mb"]["value"] == 100
@@ -320,7 +320,7 @@ def test_memory_limit_is_the_sandboxs_own_and_names_its_victim(server):
     assert "killed" not in server.bash("true").text
 
 
-def test_a_large_data_frame_outlives_each_death_again_and_again(request, serve, endures):
+def test_large_data_frame_survives_repeated_crashes(request, serve, endures):
     if not (endures or request.config.getoption("--tools")):
         pytest.skip("it needs much memory: run scripts/test --slow")
     server = serve("--memory-mb", 1024)
@@ -347,7 +347,7 @@ def test_a_large_data_frame_outlives_each_death_again_and_again(request, serve, 
     eventually(lambda: footprint()[1] <= processes, "no process is left behind")
 
 
-def test_deleting_the_drivers_files_costs_no_variables(server):
+def test_deleting_the_drivers_files_keeps_variables(server):
     server.python("import shutil, time; shutil.rmtree('/run/sandpit/python'); time.sleep(0.2)")
     server.call("snapshot")
     assert server.value("time.__name__") == "'time'"
@@ -454,7 +454,7 @@ def test_python_threads_outlive_crashes_and_restores(each_python):
 
 
 @pytest.mark.needs("linux")
-def test_event_loops_and_servers_in_threads_go_on(each_python):
+def test_event_loops_and_servers_in_threads_keep_running(each_python):
     server = each_python
     server.python(
         "import asyncio, http.server, threading, urllib.request\n"
@@ -499,7 +499,7 @@ def test_with_threads_inner_pipes_keep_their_data_and_files_their_offsets(server
 
 
 @pytest.mark.needs("linux")
-def test_with_threads_what_did_not_come_back_is_named_and_raises(each_python):
+def test_with_threads_unrestored_objects_are_named_and_raise(each_python):
     server = each_python
     server.python(
         "import concurrent.futures as futures, fcntl, multiprocessing, subprocess, time\n"
@@ -594,7 +594,7 @@ UNREVIVABLE = {
 
 
 @pytest.mark.parametrize("obstacle", UNREVIVABLE)
-def test_a_copy_that_cannot_be_trusted_is_not_used(server, obstacle):
+def test_unreliable_checkpoint_is_not_used(server, obstacle):
     load_pool(server)
     crash(server)
     server.value(f"{UNREVIVABLE[obstacle]}; pool.start_workers()")
@@ -605,7 +605,7 @@ def test_a_copy_that_cannot_be_trusted_is_not_used(server, obstacle):
     assert server.value("'pool' in dir()") == "False"
 
 
-def test_the_library_loads_where_its_directory_allows_no_execution(server):
+def test_thread_library_loads_from_a_noexec_directory(server):
     server.python(
         f"{IDLE_THREAD}import ctypes; load, paths = ctypes.PyDLL, []\n"
         "def refuse(path):\n"
@@ -630,7 +630,7 @@ def test_a_thread_that_keeps_crashing_is_not_revived_for_ever(server):
     assert server.python("1")["state"] == "lost"
 
 
-def test_the_library_needs_no_particular_libc(build):
+def test_thread_library_needs_no_particular_libc(build):
     library = build / "src/guest/drivers/python/native/standby.so"
     listing = subprocess.check_output(["readelf", "--dynamic", "--dyn-syms", library], text=True)
     assert "standby_fork" in listing and "NEEDED" not in listing and "GLIBC" not in listing

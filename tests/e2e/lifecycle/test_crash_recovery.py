@@ -50,7 +50,7 @@ def load_until_killed(server, chance, round_number, word):
 
 @pytest.mark.needs("durable")
 @pytest.mark.users("both")
-def test_a_server_that_is_killed_loses_nothing_and_leaves_nothing(host, serve, endures):
+def test_killed_server_loses_no_data_and_leaves_no_processes(host, serve, endures):
     chance, word, written, saved = random.Random(1), marker(), set(), 0
     mounts = Path("/proc/self/mountinfo").read_text()
     for round_number in range(200 if endures else 15):

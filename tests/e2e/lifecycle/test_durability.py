@@ -72,7 +72,7 @@ def test_a_replaced_file_survives_a_power_cut(disk, serve):
     assert serve().output("grep . $(ls -A)", sandbox_id="work") == "edited:new\nwritten:new\n"
 
 
-def test_calls_do_not_overtake_a_write_that_waits_for_the_disk(host, serve):
+def test_calls_stay_ordered_behind_a_write_in_fsync(host, serve):
     share = host.home / "share"
     share.mkdir()
     server = serve("--share", f"{host.own(share)}:rw")
@@ -133,7 +133,7 @@ def test_gc_removes_leftovers_but_no_work_in_progress(host, serve):
     assert serve().output("ls", sandbox_id="work") == "f\n"
 
 
-def test_a_new_sandbox_survives_a_cut_once_its_record_is_flushed(disk, serve, host):
+def test_new_sandbox_survives_a_power_cut_once_its_record_is_flushed(disk, serve, host):
     server = serve()
     server.call("create_sandbox", name="work", env={"A": "1"})
     eventually(lambda: list(host.state.glob("sandboxes/*/sandbox.json.synced")), "it is flushed")
@@ -141,7 +141,7 @@ def test_a_new_sandbox_survives_a_cut_once_its_record_is_flushed(disk, serve, ho
     assert serve().output("echo $A", sandbox_id="work") == "1\n"
 
 
-def test_a_record_that_is_being_replaced_falls_back_to_the_old_one(disk, serve):
+def test_power_cut_during_record_update_keeps_the_old_record(disk, serve):
     server = serve()
     server.call("create_sandbox", name="work", env={"A": "1"})
     server.output("echo kept >f")
@@ -153,7 +153,7 @@ def test_a_record_that_is_being_replaced_falls_back_to_the_old_one(disk, serve):
     assert server.output("cat f; echo $A") == "kept\n1\n"
 
 
-def test_a_cut_right_after_a_create_does_not_block_the_name(disk, serve):
+def test_power_cut_right_after_create_does_not_block_the_name(disk, serve):
     server = serve()
     server.call("create_sandbox", name="work")
     disk.cut(server)
@@ -162,7 +162,7 @@ def test_a_cut_right_after_a_create_does_not_block_the_name(disk, serve):
     assert server.call("create_sandbox", name="work")["resumed"] is False
 
 
-def test_an_images_new_name_record_is_durable_before_the_old_image_goes(disk, host):
+def test_new_image_name_is_durable_before_old_image_is_deleted(disk, host):
     def import_image(content):
         (archive := host.home / "image.tar").write_bytes(tar(saved(["tool:1"], {"f": content})))
         assert host.run("image", "import", archive).returncode == 0

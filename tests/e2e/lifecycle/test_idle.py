@@ -32,7 +32,7 @@ def test_a_working_job_outlasts_the_idle_timeout(server, work):
 @pytest.mark.parametrize(
     ("work", "redirection"), [("computing", ""), ("printing", ""), ("printing", ">log")]
 )
-def test_a_working_daemon_outlasts_it_too(server, work, redirection):
+def test_working_daemon_outlasts_the_idle_timeout(server, work, redirection):
     server.call("create_sandbox", idle_timeout_s=IDLE_S)
     server.call("write_file", path="work.py", content=WORK[work] + "\nopen('done', 'w')")
     server.bash(f"setsid python3 work.py {redirection} &")
@@ -41,7 +41,7 @@ def test_a_working_daemon_outlasts_it_too(server, work, redirection):
 
 
 @pytest.mark.needs("host")
-def test_a_job_that_moves_network_data_outlasts_it(outside):
+def test_job_with_network_traffic_outlasts_the_idle_timeout(outside):
     sink = outside.recorder()
     server = outside.serve(sink.at("api.test"), flags=("--idle-timeout", IDLE_S))
     code = (
@@ -79,7 +79,7 @@ def test_max_lifetime_bounds_a_working_job(serve):
 
 @pytest.mark.needs("host")
 @pytest.mark.xdist_group("browser")
-def test_a_page_that_a_browser_test_left_open_is_no_work(server):
+def test_open_browser_page_does_not_count_as_activity(server):
     if not shutil.which("chromium", path=SYSTEM_PATH):
         pytest.skip("Chromium is not installed")
     server.call("create_sandbox", idle_timeout_s=IDLE_S)

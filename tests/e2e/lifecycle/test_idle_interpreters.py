@@ -11,7 +11,7 @@ pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
 LONG_IDLE_S = 2
 
 
-def test_an_idle_sandbox_never_wakes_and_loses_nothing(server):
+def test_idle_sandbox_has_no_wakeups_and_keeps_its_state(server):
     server.python("x = 1")
     server.bash("y=2")
     (agent,) = children_of(server.pid)
@@ -39,7 +39,7 @@ def test_an_idle_sandbox_never_wakes_and_loses_nothing(server):
     ],
     ids=["thread", "alarm", "task", "child"],
 )
-def test_work_that_a_cell_left_goes_on_between_calls(host, server, code):
+def test_background_work_of_a_cell_continues_between_calls(host, server, code):
     server.python(
         "import asyncio, signal, subprocess, threading\n"
         f"DELAY, mark = {LONG_IDLE_S}, lambda *_: open('done', 'w').close()"
@@ -70,7 +70,7 @@ signal.signal(signal.SIGUSR2, hog);
 """
 
 
-def test_code_that_wakes_itself_is_watched_again(serve):
+def test_self_waking_code_is_monitored_again(serve):
     server = serve("--no-cgroups", "--no-standby", "--memory-mb", 100)
     assert server.python(WAKE_UNSEEN)["status"] == "ok"
     (agent,) = children_of(server.pid)

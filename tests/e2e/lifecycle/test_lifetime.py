@@ -54,7 +54,7 @@ def test_the_first_sandbox_is_the_default_until_it_is_killed(server):
 
 
 @pytest.mark.parametrize("other_is_idle", [False, True])
-def test_a_call_without_an_id_does_not_guess_among_conversations(server, other_is_idle):
+def test_call_without_id_is_refused_when_default_is_ambiguous(server, other_is_idle):
     first = server.call("create_sandbox", name="one")["sandbox_id"]
     job = server.bash("echo kept >f; sleep 300", background=True, wait_s=0)["process_id"]
     timeout = {"idle_timeout_s": 0.01} if other_is_idle else {}
@@ -121,14 +121,14 @@ def test_an_existing_name_resumes(server):
 
 
 @pytest.mark.parametrize("wrong", ["nope", "sb-0000000000", "../../etc", "a/b"])
-def test_unknown_sandboxes(server, wrong):
+def test_unknown_sandbox_ids_are_refused(server, wrong):
     server.refusal("not_found", "run_code", code="1", sandbox_id=wrong)
     server.refusal("not_found", "kill", sandbox_id=wrong)
     server.refusal("not_found", "create_sandbox", name="sb-0000000000")
 
 
 @pytest.mark.needs("linux")
-def test_idleness_ends_processes_and_keeps_files_and_jobs(server):
+def test_idle_stop_ends_processes_and_keeps_files_and_jobs(server):
     server.call("create_sandbox", name="work", idle_timeout_s=3, env={"A": "1"})
     word = marker()
     server.python("x = 1; open('f', 'w').write('kept'); open('/tmp/t', 'w').write('!')")
@@ -152,7 +152,7 @@ def test_idleness_ends_processes_and_keeps_files_and_jobs(server):
     assert (endless["status"], endless["stdout"]) == ("killed", "unseen\n")
 
 
-def test_a_call_or_timed_work_is_not_idleness(serve):
+def test_running_call_or_timed_job_prevents_idle_stop(serve):
     server = serve("--idle-timeout", 0.2)
     assert server.output("sleep 0.8; echo whole") == "whole\n"
     started = server.bash("echo up; sleep 1; echo whole >f", until="up")
@@ -161,7 +161,7 @@ def test_a_call_or_timed_work_is_not_idleness(serve):
     assert server.output("cat f") == "whole\n"
 
 
-def test_timed_work_that_was_queued_is_not_idleness_either(serve):
+def test_queued_timed_job_prevents_idle_stop(serve):
     server = serve("--idle-timeout", 0.3)
     calls = [server.start("run_code", code="import time; time.sleep(1)", wait_s=0.2) for _ in "ab"]
     queued = [server.finish(call) for call in calls][-1]
@@ -169,7 +169,7 @@ def test_timed_work_that_was_queued_is_not_idleness_either(serve):
     assert server.wait(queued)["status"] == "ok"
 
 
-def test_a_sandbox_that_stopped_is_free_for_another_server(serve):
+def test_stopped_sandbox_can_be_resumed_by_another_server(serve):
     one, two = serve(), serve()
     one.call("create_sandbox", name="work", idle_timeout_s=0.05)
     eventually(lambda: two.states() == {"work": "stopped"}, "it has stopped")
@@ -185,7 +185,7 @@ def test_calls_that_race_the_idle_timer_all_work(serve):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_kill_and_bring_back(server, host):
+def test_kill_and_resume(server, host):
     sandbox = server.call("create_sandbox")["sandbox_id"]
     server.bash("echo kept >f")
     word = start_sleeper(server)
@@ -254,7 +254,7 @@ def test_max_lifetime(serve, backend):
     assert server.call("read_file", path="f")["content"] == "kept\n"
 
 
-def test_a_sandbox_that_has_stopped_can_be_killed(serve):
+def test_stopped_sandbox_can_be_killed(serve):
     server = serve()
     server.call("create_sandbox", name="old")
     server.close()
@@ -284,7 +284,7 @@ def test_retention_removes_only_what_is_stopped_and_old(serve, host):
 
 @pytest.mark.parametrize("how", ["close", signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 @pytest.mark.needs("host")
-def test_nothing_outlives_the_server_but_the_files(serve, how):
+def test_only_files_outlive_the_server(serve, how):
     server = serve()
     server.call("create_sandbox", name="work", env={"A": "1"})
     server.call("write_file", path="f", content="kept")
@@ -327,7 +327,7 @@ def test_usage_is_listed_while_a_stop_is_still_under_way(server):
 
 
 @pytest.mark.needs("host")
-def test_an_agent_that_dies_takes_only_its_sandbox(server):
+def test_guest_agent_death_affects_only_its_sandbox(server):
     server.bash("echo kept >f")
     (agent,) = children_of(server.pid)
     server.call("create_sandbox", name="other")
@@ -343,7 +343,7 @@ def test_an_agent_that_dies_takes_only_its_sandbox(server):
     assert server.python("x", sandbox_id="other")["result"] == "1"
 
 
-def test_a_new_default_is_empty_and_points_to_the_last_with_files(serve, scratch):
+def test_new_default_is_empty_and_names_the_previous_one_with_files(serve, scratch):
     first = serve()
     earlier = first.bash("echo kept >f")["sandbox_id"]
     first.close()
@@ -358,7 +358,7 @@ def test_a_new_default_is_empty_and_points_to_the_last_with_files(serve, scratch
     assert serve().output("cat f", sandbox_id=earlier) == "kept\n"
 
 
-def test_servers_share_the_state_folder(serve):
+def test_servers_share_the_state_directory(serve):
     one, two = serve(), serve()
     one.call("create_sandbox", name="work")
     one.bash("echo kept >f")
@@ -372,7 +372,7 @@ def test_servers_share_the_state_folder(serve):
     assert two.output("cat f") == "kept\n"
 
 
-def test_a_sandbox_that_is_resumed_as_it_expires_is_whole_or_new(serve, host):
+def test_resume_racing_expiry_gives_intact_or_new_sandbox(serve, host):
     """Two janitors race each resume, and neither holds a lock that could be taken for a server's."""
     serve("--retention", 0)
     server = serve("--retention", 0)
@@ -412,7 +412,7 @@ def test_a_record_that_cannot_be_read_is_left_alone(serve, host, change, cause):
         assert sandbox not in folders(host)
 
 
-def test_a_folder_that_never_got_a_record_goes_once_it_is_old_unless_it_has_files(serve, host):
+def test_old_directory_without_record_is_removed_unless_it_has_files(serve, host):
     serve().close()
     old, young, with_files = (f"sb-{letter * 10}" for letter in "abc")
     for path in (old, young, f"{with_files}/files"):
@@ -440,7 +440,7 @@ def test_sandboxes_leave_no_descriptors_behind(server):
 
 
 @pytest.mark.needs("host")
-def test_a_list_that_does_not_fit_says_what_is_missing(serve):
+def test_truncated_list_says_what_is_omitted(serve):
     server = serve("--max-output=500")
     for number in range(6):
         server.call("create_sandbox", name=f"box-{number}")

@@ -32,7 +32,7 @@ def stands_still(pid):
 
 
 @pytest.mark.needs("linux")
-def test_nothing_runs_until_the_next_call(serve, flags):
+def test_paused_sandbox_runs_nothing_until_the_next_call(serve, flags):
     server, word = serve(*flags), marker()
     server.call("create_sandbox", name="work")
     server.python("x = 1")
@@ -51,7 +51,7 @@ def test_nothing_runs_until_the_next_call(serve, flags):
     assert server.states() == {"work": "running"} and not stands_still(spinner)
 
 
-def test_idleness_and_time_limits_stand_still(serve, flags):
+def test_pause_suspends_idle_timeout_and_time_limits(serve, flags):
     server = serve("--idle-timeout", 2, *flags)
     server.call("create_sandbox", name="work")
     server.bash("true")
@@ -76,7 +76,7 @@ def test_a_pause_ends_with_the_retention_time(serve):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_traffic_resumes_it(serve, flags):
+def test_traffic_resumes_a_paused_sandbox(serve, flags):
     server = serve(*flags)
     server.python(ECHO, background=True, until="up")
     url = urlsplit(server.call("expose_port", port=8000)["url"])
@@ -127,7 +127,7 @@ def test_a_pause_lets_a_stop_finish(serve, flags, how):
     assert server.value("x") == "1"
 
 
-def test_a_shell_on_a_terminal_does_not_notice(serve, flags):
+def test_shell_on_a_terminal_is_unaffected_by_pause(serve, flags):
     server = serve(*flags)
     started = server.bash("bash --norc -i", tty=True, stdin="python3 -q\n", until=">>> ")
     server.call("pause")

@@ -28,7 +28,7 @@ def pooled(host, serve):
     return start
 
 
-def test_a_spare_is_handed_out_once(host, pooled):
+def test_warm_sandbox_is_claimed_once(host, pooled):
     server, seen = pooled(count=2), set()
     for _ in range(4):
         waiting = await_spares(host, 2)
@@ -42,7 +42,7 @@ def test_a_spare_is_handed_out_once(host, pooled):
         seen.add(sandbox)
 
 
-def test_a_spare_is_nobodys(host, pooled):
+def test_unclaimed_warm_sandbox_is_invisible(host, pooled):
     server = pooled("--max-sandboxes", 1, count=2)
     assert server.states() == {} and b"sb-" not in host.run("ls", "--json").stdout
     spare = min(server.spares)
@@ -55,7 +55,7 @@ def test_a_spare_is_nobodys(host, pooled):
 
 
 @pytest.mark.needs("durable")
-def test_a_named_spare_is_a_sandbox_like_any_other(pooled):
+def test_claimed_warm_sandbox_behaves_like_any_other(pooled):
     server = pooled()
     assert server.call("create_sandbox", name="work")["sandbox_id"] in server.spares
     server.bash("echo kept >f")
@@ -67,14 +67,14 @@ def test_a_named_spare_is_a_sandbox_like_any_other(pooled):
     assert server.output("cat f") == "kept\n" and server.value(IS_PRELOADED) == "False"
 
 
-def test_with_env_the_interpreters_start_again(pooled):
+def test_env_restarts_warm_interpreters(pooled):
     server = pooled()
     assert server.call("create_sandbox", env={"PYTHONOPTIMIZE": 2})["sandbox_id"] in server.spares
     assert server.value("import sys; sys.flags.optimize, 'colorsys' in sys.modules") == "(2, True)"
     assert server.output("echo $PYTHONOPTIMIZE") == "2\n"
 
 
-def test_a_spare_is_filled_from_a_repository_or_a_snapshot(host, pooled, scratch):
+def test_warm_sandbox_takes_a_repository_or_a_snapshot(host, pooled, scratch):
     commit(scratch / "repos/app", {"app.py": "value = 42"})
     server = pooled("--share", scratch / "repos")
     cloned = server.call("create_sandbox", repo=str(scratch / "repos/app"))["sandbox_id"]
@@ -91,7 +91,7 @@ def test_a_spare_is_filled_from_a_repository_or_a_snapshot(host, pooled, scratch
 
 
 @pytest.mark.needs("mounts")
-def test_what_shapes_a_launch_goes_round_the_pool(host, pooled, scratch):
+def test_launch_options_bypass_the_pool(host, pooled, scratch):
     (scratch / "data").mkdir()
     server = pooled("--share", scratch / "data")
     for arguments in (
@@ -105,7 +105,7 @@ def test_what_shapes_a_launch_goes_round_the_pool(host, pooled, scratch):
     assert server.call("create_sandbox", mounts=[])["sandbox_id"] in server.spares
 
 
-def test_what_is_installed_before_the_first_cell_wins_over_a_preloaded_module(pooled):
+def test_installed_module_overrides_a_preloaded_one(pooled):
     server = pooled()
     server.bash("d=$(python3 -m site --user-site); mkdir -p $d; echo 'import this' >$d/new.pth")
     assert server.value("import sys; 'this' in sys.modules, 'colorsys' in sys.modules") == (
@@ -121,7 +121,7 @@ def test_a_module_that_cannot_be_preloaded_is_named_once(pooled):
 
 
 @pytest.mark.needs("host")
-def test_clocks_start_when_it_is_taken(host, pooled):
+def test_timers_start_when_warm_sandbox_is_claimed(host, pooled):
     server = pooled("--idle-timeout", 0.2, "--max-lifetime", 0.3)
     time.sleep(0.6)
     assert {server.call("create_sandbox")["sandbox_id"]} == server.spares
@@ -129,7 +129,7 @@ def test_clocks_start_when_it_is_taken(host, pooled):
 
 
 @pytest.mark.needs("host")
-def test_a_spare_whose_mount_has_been_replaced_is_not_used(pooled, scratch):
+def test_warm_sandbox_with_replaced_mount_is_not_used(pooled, scratch):
     (data := scratch / "data").mkdir()
     server = pooled("--mount", data)
     eventually(lambda: len(descendants_of(server.pid)) == 3, "its interpreters have started")
@@ -140,7 +140,7 @@ def test_a_spare_whose_mount_has_been_replaced_is_not_used(pooled, scratch):
 
 
 @pytest.mark.needs("host")
-def test_a_spare_that_dies_is_replaced_after_the_next_create(host, pooled):
+def test_dead_warm_sandbox_is_replaced_after_the_next_create(host, pooled):
     server = pooled()
     eventually(lambda: len(descendants_of(server.pid)) == 3, "its interpreters have started")
     os.kill(children_of(server.pid)[0], signal.SIGKILL)
@@ -150,7 +150,7 @@ def test_a_spare_that_dies_is_replaced_after_the_next_create(host, pooled):
 
 
 @pytest.mark.needs("host")
-def test_spares_end_with_their_server(host, pooled):
+def test_warm_sandboxes_end_with_their_server(host, pooled):
     server = pooled(count=2)
     assert host.run("gc").returncode == 0 and spares(host) == server.spares
     server.close()

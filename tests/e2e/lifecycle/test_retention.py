@@ -72,7 +72,7 @@ def test_an_explicit_retention_wins(serve, host):
     assert left_after_gc(host, f"--retention={20 * DAY_S}") == []
 
 
-def test_a_teams_server_expires_its_own_named_sandboxes_and_says_so(serve, host):
+def test_http_server_expires_named_sandboxes_and_says_so(serve, host):
     local = serve()
     local.call("create_sandbox", name="mine")
     local.close()

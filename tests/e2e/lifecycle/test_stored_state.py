@@ -87,7 +87,7 @@ def test_snapshots_restore_by_name_and_as_the_latest(ids, server):
 
 @pytest.mark.needs("host")
 @pytest.mark.users("both")
-def test_the_image_and_its_sandbox(ids, serve, host, sanitized):
+def test_stored_image_and_its_sandbox_open(ids, serve, host, sanitized):
     (image,) = printed(host, "image", "ls")["images"]
     assert (image["name"], image["disk"]) == ("docker.io/library/tool:1", True)
     if sanitized:
@@ -100,7 +100,7 @@ def test_the_image_and_its_sandbox(ids, serve, host, sanitized):
 @pytest.mark.core
 @pytest.mark.brief
 @pytest.mark.on("qemu")
-def test_a_microvms_disk(ids, serve, host):
+def test_stored_microvm_disk_opens(ids, serve, host):
     server = serve("--image-dir", host.state / "images", "--image", "tool:1")
     assert server.call("read_file", path="file", sandbox_id="vm")["content"] == "on a disk\n"
 
@@ -128,7 +128,7 @@ def test_the_token_and_the_config_file(ids, serve, host):
 
 
 @pytest.mark.needs("host")
-def test_named_sandboxes_outlast_any_wait_for_the_upgrade(ids, host):
+def test_named_sandboxes_do_not_expire_before_an_upgrade(ids, host):
     for record in host.state.glob("sandboxes/*/sandbox.json"):
         os.utime(record, (0, record.stat().st_mtime - 400 * DAY_S))
     assert host.run("gc").returncode == 0

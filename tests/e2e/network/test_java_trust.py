@@ -27,7 +27,7 @@ def require(program):
         pytest.skip(f"this needs {program}: install maven and default-jdk-headless")
 
 
-def test_java_trusts_registries_secrets_hosts_and_the_operators_authority(outside):
+def test_java_trusts_the_proxy_ca_and_the_operator_ca(outside):
     require("javac")
     web = outside.web({"/": b"ok "}, tls=True)
     registry, watched, plain = (web.at(f"{name}.test") for name in ("api", "git", "other"))

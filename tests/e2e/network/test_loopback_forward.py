@@ -15,7 +15,7 @@ def fetch(name, port):
 """
 
 
-def test_programs_that_know_no_proxy_still_reach_only_what_is_allowed(outside, programs):
+def test_proxy_unaware_programs_reach_only_allowed_hosts(outside, programs):
     greeter, closed, other = (outside.tcp(lambda peer: peer.sendall(b"hello")) for _ in range(3))
     closed.shutdown()
     closed.server_close()

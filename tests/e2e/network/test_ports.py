@@ -95,7 +95,7 @@ def test_500_connections_at_once(server):
     )
 
 
-def test_a_client_that_leaves_ends_the_servers_stream(server):
+def test_client_disconnect_reaches_the_server(server):
     code = "import socket; s = socket.create_server(('127.0.0.1', 8000)).accept()[0]\nwhile True: s.send(b'event')"
     started = server.python(code, background=True, wait_s=0)
     with connect(
@@ -120,7 +120,7 @@ def test_a_port_that_does_not_listen_says_so(server):
 @pytest.mark.parametrize(
     ("tool", "arguments"), [("kill", {}), ("expose_port", {"port": 8000, "close": True})]
 )
-def test_closing(server, tool, arguments):
+def test_closing_an_exposed_port(server, tool, arguments):
     url = expose(server, ECHO % "127.0.0.1")
     with connect(url) as client:
         client.sendall(b"x")
@@ -164,7 +164,7 @@ def test_a_public_url_needs_its_token(serve):
         assert get(path, **headers)[0] == 403
 
 
-def test_a_websocket_passes_the_gate(serve):
+def test_websocket_passes_port_authentication(serve):
     url = expose(serve("--expose-host", "box.test"), ECHO % "127.0.0.1")
     headers = b"Connection: Upgrade\r\nUpgrade: websocket\r\n\r\n"
     with connect(url) as client:
@@ -175,7 +175,7 @@ def test_a_websocket_passes_the_gate(serve):
     assert echoed.endswith(headers + b"framesbye")
 
 
-def test_a_visitor_at_the_gate_may_be_slow_and_is_cut_off_with_the_port(serve):
+def test_slow_authenticated_client_is_served_until_the_port_closes(serve):
     server = serve("--expose-host", "box.test")
     url = expose(server, SHOW_REQUEST)
     with connect(url) as slow, connect(url) as waiting, connect(url) as gone, connect(url) as tls:

@@ -81,7 +81,7 @@ def test_pip_and_npm_install_from_the_hosts_registries(host, outside, place):
 
 
 @pytest.mark.parametrize("value", ["CANARY", "me:CANARY"])
-def test_a_mirror_with_a_login_and_its_own_authority(host, outside, value):
+def test_mirror_with_credentials_and_its_own_ca(host, outside, value):
     web = outside.web(python_pages(outside.folder), tls=True)
     url, authority = f"https://{web.at('api.test')}", outside.authority
     add_npm_pages(web, url, "tiny")
@@ -151,7 +151,7 @@ def test_only_enabled_sources_of_apt_are_allowed(host, outside):
     assert [each for each in hosts if each.endswith(".test")] == ["on.test", "yes.test"]
 
 
-def test_other_managers_answers_are_passed_in_without_credentials(host, outside):
+def test_other_package_managers_settings_are_passed_without_credentials(host, outside):
     """Stand-ins give the answers, in the form that the real programs have."""
     answers = {
         "conda": {

@@ -54,7 +54,7 @@ def holds(pid, needle):
 @pytest.mark.no_pool
 @variants("scans_files", pytest.mark.needs("host"))
 @variants("unsanitized", pytest.mark.unsanitized)
-def test_the_host_receives_it_and_a_search_of_the_sandbox_does_not(
+def test_secret_reaches_its_host_and_is_absent_from_the_sandbox(
     host, outside, with_secret, scans_files, unsanitized
 ):
     web = outside.web({"/": echo}, tls=True)
@@ -91,7 +91,7 @@ kept.decode()
         assert not any(holds(pid, b"s3cret") for pid in inside)
 
 
-def test_it_goes_into_basic_credentials_and_any_header_but_no_url_or_body(outside, with_secret):
+def test_secret_is_substituted_in_headers_but_not_url_or_body(outside, with_secret):
     web = outside.web({"/": echo}, tls=True)
     server = with_secret(web.at("api.test"), value=f"{SECRET}\r\n")
     url = f"https://{web.at('api.test')}/"
@@ -105,7 +105,7 @@ def test_it_goes_into_basic_credentials_and_any_header_but_no_url_or_body(outsid
     assert echoed.startswith("Basic bWU6" + "*" * 30)
 
 
-def test_it_goes_to_no_other_host_port_or_name(outside, with_secret):
+def test_secret_goes_to_no_other_host_port_or_name(outside, with_secret):
     other = outside.web({"/": b"other"}, tls=True)
 
     def redirect(handler, request):
@@ -125,9 +125,7 @@ def test_it_goes_to_no_other_host_port_or_name(outside, with_secret):
     assert logins(web) == [f"Bearer {PLACEHOLDER}"] * 4
 
 
-def test_tls_is_ended_for_the_secrets_host_alone_with_an_authority_of_this_server(
-    outside, with_secret
-):
+def test_tls_is_intercepted_only_for_the_secrets_host_with_a_per_server_ca(outside, with_secret):
     web = outside.web({"/": b""}, tls=True)
     issuers = []
     for _ in range(2):
@@ -142,7 +140,7 @@ def test_tls_is_ended_for_the_secrets_host_alone_with_an_authority_of_this_serve
     assert pinned["status"] == "error"
 
 
-def test_it_is_sent_only_to_a_verified_host_or_in_clear_on_loopback(outside, with_secret):
+def test_secret_is_sent_only_over_verified_tls_or_on_loopback(outside, with_secret):
     secure, plain = outside.web({"/": b""}, tls=True), outside.web({"/": echo})
     for name, env in (("api.test", {"SSL_CERT_FILE": ""}), ("unlisted.test", {})):
         result = with_secret(secure.at(name), **env).bash(f"{CURL} -k https://{secure.at(name)}/")
@@ -158,7 +156,7 @@ def test_it_is_sent_only_to_a_verified_host_or_in_clear_on_loopback(outside, wit
     assert logins(plain) == [f"Bearer {SECRET}", f"Bearer {PLACEHOLDER}"]
 
 
-def test_an_echo_is_masked_however_it_is_cut_packed_or_spelt(outside, with_secret):
+def test_echoed_secret_is_masked_when_split_compressed_or_encoded(outside, with_secret):
     raw = SECRET.encode()
 
     def bytewise(handler, _):
@@ -208,7 +206,7 @@ def test_an_echo_is_masked_however_it_is_cut_packed_or_spelt(outside, with_secre
 @pytest.mark.parametrize(
     "token", ["Zq7real+s3cret/välue&9xK😀==", '#$&Qp;%4f"\\#\\\\/%25Ab', "пароль/секрет"]
 )
-def test_an_echo_is_masked_whichever_signs_an_encoder_escapes(outside, with_secret, token):
+def test_echoed_secret_is_masked_under_any_escaping(outside, with_secret, token):
     escapes = [
         lambda c: urllib.parse.quote(c, safe=""),
         lambda c: json.dumps(c)[1:-1] if ord(c) > 127 else f"\\u{ord(c):04X}",
@@ -237,7 +235,7 @@ def test_an_echo_is_masked_whichever_signs_an_encoder_escapes(outside, with_secr
     assert server.output(f"curl -s https://{web.at('api.test')}") == expected
 
 
-def test_a_stream_of_events_is_not_held_back(outside, with_secret):
+def test_event_stream_is_not_buffered(outside, with_secret):
     def events(handler, _):
         handler.wfile.write(b"HTTP/1.1 200 OK\r\n\r\ndata: 1\n\n")
         handler.rfile.read(1)
@@ -247,7 +245,7 @@ def test_a_stream_of_events_is_not_held_back(outside, with_secret):
     assert with_secret(web.at("api.test")).value(code) == r"b'data: 1\n'"
 
 
-def test_a_websocket_gets_it_and_its_frames_are_masked(outside, with_secret):
+def test_websocket_gets_the_secret_and_its_frames_are_masked(outside, with_secret):
     def upgrade(handler, request):
         raw = request.headers["Authorization"].encode()
         handler.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n")
@@ -270,7 +268,7 @@ c.makefile('rb').read().partition(b'\\r\\n\\r\\n')[2]
 
 
 @pytest.mark.core
-def test_git_pushes_with_it(outside, with_secret):
+def test_git_pushes_with_a_secret(outside, with_secret):
     commit(outside.folder / "repo", {"a": "1"})
     git(outside.folder / "repo", "config", "http.receivepack", "true")
     forge = outside.git(outside.folder, token="gh_t0ken", tls=True)
@@ -285,7 +283,7 @@ def test_git_pushes_with_it(outside, with_secret):
 
 
 @pytest.mark.parametrize("name", ["localhost", "127.0.0.1", "host.sandpit.internal"])
-def test_the_hosts_loopback_is_one_host_by_any_name(outside, name):
+def test_host_loopback_is_one_host_under_any_name(outside, name):
     web = outside.web({"/": b""}, address="127.0.0.1")
     alias = web.at("host.sandpit.internal")
     server = outside.serve(
@@ -347,7 +345,7 @@ with contextlib.suppress(ConnectionResetError): rest = stream.read()
     assert server.value(code) == "(True, b'')"
 
 
-def test_damaged_compression_and_a_client_that_trusts_nobody_are_explained(outside, with_secret):
+def test_bad_compression_and_untrusting_client_are_explained(outside, with_secret):
     cut = gzip.compress(SECRET.encode())[:-6]
     web = outside.web(
         {"/": lambda handler, _: handler.reply(200, {"Content-Encoding": "gzip"}, cut)}, tls=True

@@ -101,7 +101,7 @@ def check_tools(offered):
 
 @pytest.mark.parametrize("transport", ["stdio", "http"])
 @pytest.mark.parametrize("name", HOSTS)
-def test_the_model_gets_every_tool_text_and_a_chart(
+def test_model_receives_every_tool_text_and_a_chart(
     tools, host, scratch, serve, model, name, transport
 ):
     flags, env = [], {"HOME": str(host.home), "PATH": SYSTEM_PATH}
@@ -128,7 +128,7 @@ def test_the_model_gets_every_tool_text_and_a_chart(
     assert "sum 14" in seen and PNG_IN_BASE64 in seen and "Failed (not_found)" in seen
 
 
-def test_the_readmes_line_adds_it_to_claude_code(tools, host, model):
+def test_readme_command_adds_sandpit_to_claude_code(tools, host, model):
     (line,) = re.findall("^claude mcp add .*", (ROOT / "README.md").read_text(), re.MULTILINE)
     (host.home / "build").symlink_to(host.program.parent)
     (program, *_), env = claude_code(host.home, "", model.url)

@@ -3,7 +3,7 @@ import pytest
 pytestmark = pytest.mark.users("either")
 
 
-def test_numbers_and_booleans_as_models_send_them(server):
+def test_numbers_and_booleans_are_coerced(server):
     server.call("write_file", path="f", content="a\nb\n", append="false", executable="TRUE")
     server.call("write_file", path="f", content="Yw==", append="true", encoding="BASE64")
     for two in (2, 2.0, "2", "2.0", " 2 "):
@@ -20,7 +20,7 @@ def test_language_spellings(server, language, code):
     assert server.call("run_code", language=language, code=code)["stdout"] == "42\n"
 
 
-def test_names_from_other_tools(server):
+def test_argument_aliases(server):
     server.call("write_file", file_path="f", content="1\n2\n3\n", wait_for_previous=True)
     server.call("edit_file", file_path="f", old_string="2", new_string="two")
     assert server.call("read_file", file_path="f", offset=2, limit=1)["content"] == "two\n"
@@ -33,7 +33,7 @@ def test_names_from_other_tools(server):
 @pytest.mark.parametrize(
     "env", ['{"A": "x y", "B": 3, "C": true}', {"A": "x y", "B": 3, "C": True}]
 )
-def test_object_or_its_json(server, env):
+def test_object_argument_may_be_a_json_string(server, env):
     server.call("create_sandbox", env=env)
     assert server.output('echo "$A|$B|$C"') == "x y|3|true\n"
 
@@ -81,7 +81,7 @@ def test_object_or_its_json(server, env):
         ("kill", {"process_id": "p", "delete_files": True}, "only one"),
     ],
 )
-def test_refusals_name_the_mistake(server, tool, arguments, hint):
+def test_argument_errors_name_the_mistake(server, tool, arguments, hint):
     assert hint in server.refusal("invalid_argument", tool, **arguments)
     assert server.output("echo next") == "next\n"
 
@@ -96,5 +96,5 @@ def test_refusals_name_the_mistake(server, tool, arguments, hint):
         ("limit", "browser_test", {"steps": [{"action": "screenshot"}] * 50}, "keep_session"),
     ],
 )
-def test_arguments_that_fit_the_schema_but_cannot_be_met(server, code, tool, arguments, hint):
+def test_schema_valid_but_unsatisfiable_arguments_are_refused(server, code, tool, arguments, hint):
     assert hint in server.refusal(code, tool, **arguments)

@@ -85,7 +85,7 @@ def test_undelivered_output_comes_before_newer_output_and_stays_masked(server, h
     assert server.wait(job, stdin="\n")["stdout"] == "one [REDACTED:github_token] two\n"
 
 
-def test_polls_that_are_cancelled_at_random_lose_and_repeat_nothing(server):
+def test_randomly_cancelled_polls_deliver_output_exactly_once(server):
     job = server.bash(
         "for i in $(seq 400); do echo $i; sleep 0.002; done", background=True, wait_s=0
     )
@@ -104,7 +104,7 @@ def test_polls_that_are_cancelled_at_random_lose_and_repeat_nothing(server):
 
 @pytest.mark.parametrize("has_replied", [False, True])
 @pytest.mark.parametrize(("flags", "state"), [((), "rolled_back"), (("--no-standby",), "lost")])
-def test_a_cancelled_cell_does_not_swallow_a_rollback(serve, host, flags, state, has_replied):
+def test_rollback_notice_survives_a_cancelled_cell(serve, host, flags, state, has_replied):
     server = serve(*flags)
     server.python("import os; x = 1")
     pid = server.value("x = 2; os.getpid()")
@@ -125,7 +125,7 @@ def test_a_cancelled_cell_does_not_swallow_a_rollback(serve, host, flags, state,
     assert server.python("1")["state"] == "kept"
 
 
-def test_a_cancelled_call_does_not_swallow_a_restart_or_an_earlier_sandbox(serve):
+def test_restart_and_earlier_sandbox_notices_survive_a_cancelled_call(serve):
     def after_a_cancelled_call(server, **arguments):
         params = {"name": "run_code", "arguments": {"code": "1", **arguments}}
         server.write(
@@ -160,7 +160,7 @@ def test_a_cancelled_restore_is_reported_by_the_next_call(server, host):
     assert "A cancelled call took effect: Restored" in after.text
 
 
-def test_a_wait_whose_http_connection_closed_takes_no_output(serve, host):
+def test_wait_on_closed_http_connection_consumes_no_output(serve, host):
     caller = http_server.Caller(http_server.start(serve, "--no-auth"), None)
     caller.call("create_sandbox", name="work")
     job = caller.bash(GATE + "echo the answer", background=True, wait_s=0, sandbox_id="work")
@@ -174,7 +174,7 @@ def test_a_wait_whose_http_connection_closed_takes_no_output(serve, host):
     eventually(lambda: caller.call("wait_process", **arguments)["stdout"], "the output comes", 20)
 
 
-def test_an_edit_is_answered_however_long_the_server_was_suspended(serve, host, programs):
+def test_edit_is_answered_after_long_server_suspension(serve, host, programs):
     server = serve(env={"LD_PRELOAD": str(programs / "clock_jump.so"), **JUMP_ENVIRONMENT})
     server.call("write_file", path="f", content="old")
     (agent,) = children_of(server.pid)
@@ -188,6 +188,6 @@ def test_an_edit_is_answered_however_long_the_server_was_suspended(serve, host, 
     assert server.finish(call)["replacements"] == 1
 
 
-def test_a_long_line_that_is_typed_on_a_terminal_arrives_whole(server):
+def test_long_terminal_input_line_arrives_complete(server):
     job = server.bash("stty -echo; echo ready; head -n 1 | wc -c", tty=True, until="ready")
     assert server.wait(job, stdin="x" * 20000 + "\n", wait_s=50)["stdout"].split() == ["20001"]

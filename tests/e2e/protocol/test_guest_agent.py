@@ -83,7 +83,7 @@ def start(programs, scratch):
 
 
 @pytest.mark.parametrize("on_stdio", [False, True])
-def test_hello_and_a_cell(start, on_stdio):
+def test_handshake_then_a_cell(start, on_stdio):
     agent = start(on_stdio=on_stdio)
     kind, channel, payload = next(agent.frames)
     hello = json.loads(payload)
@@ -94,14 +94,14 @@ def test_hello_and_a_cell(start, on_stdio):
     assert b"no request 'nonsense'" in agent.request("nonsense")
 
 
-def test_closing_the_stream_ends_its_processes_and_no_others(start):
+def test_closing_the_stream_kills_only_the_sandboxs_processes(start):
     agent, neighbour = start(), start()
     (_, ours), (_, theirs) = agent.start_sleeper(), neighbour.start_sleeper()
     assert agent.close() == 0
     assert not pids_with(ours) and pids_with(theirs)
 
 
-def test_a_stop_spares_another_agents_job_of_the_same_number(start):
+def test_stop_spares_same_job_number_in_another_guest(start):
     words = {start(): marker(), start(): marker()}
     for agent, word in words.items():
         agent.request("setup")
@@ -111,7 +111,7 @@ def test_a_stop_spares_another_agents_job_of_the_same_number(start):
     assert [bool(pids_with(word)) for word in words.values()] == [True, False]
 
 
-def test_the_lease_lasts_as_long_as_the_heartbeats(start):
+def test_heartbeats_renew_the_lease(start):
     agent = start("--lease-ms=2000")
     _, word = agent.start_sleeper()
     for _ in range(30):
@@ -123,7 +123,7 @@ def test_the_lease_lasts_as_long_as_the_heartbeats(start):
     assert "lease_expired" in agent.last_events()
 
 
-def test_a_goodbye_ends_it_though_the_stream_stays_open(start):
+def test_goodbye_ends_the_guest_with_the_stream_still_open(start):
     agent = start()
     _, word = agent.start_sleeper()
     agent.socket.sendall(frame(NOTE, 0, {"event": "goodbye"}))
@@ -131,7 +131,7 @@ def test_a_goodbye_ends_it_though_the_stream_stays_open(start):
     assert "lease_expired" not in agent.last_events()
 
 
-def test_it_ends_cleanly_while_a_dead_shells_output_is_still_held(start):
+def test_guest_exits_cleanly_while_dead_shells_pipes_are_open(start):
     agent, word = start(), marker()
     agent.request("setup")
     agent.bash(f"(setsid sleep {word} &); kill -9 $$")
@@ -148,7 +148,7 @@ def test_freezing_by_signal(start):
     assert not pids_with(word)
 
 
-def test_only_children_join_the_groups_and_it_thaws_before_it_exits(start, scratch):
+def test_only_children_join_the_cgroups_and_exit_thaws_them(start, scratch):
     """Plain files stand for the cgroup's."""
     with (scratch / "procs").open("w") as procs, (scratch / "freezer").open("w") as freezer:
         fds = [procs.fileno(), freezer.fileno()]
@@ -162,7 +162,7 @@ def test_only_children_join_the_groups_and_it_thaws_before_it_exits(start, scrat
     assert (scratch / "freezer").read_text() == "FROZENTHAWED"
 
 
-def test_text_transport_that_loses_and_repeats(start):
+def test_text_transport_survives_lost_and_duplicated_lines(start):
     agent = start("--text")
     lines = (read_text_line(line) for line in agent.input if line.strip())
     hello = next(lines)

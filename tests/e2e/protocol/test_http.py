@@ -55,7 +55,7 @@ def test_a_token_is_made_once_and_sandboxes_outlive_connections_and_servers(serv
     assert Caller(start(serve), token).output("cat file", sandbox_id="kept") == "text"
 
 
-def test_strangers_pages_and_other_names_are_refused(team):
+def test_bad_tokens_origins_and_host_headers_are_refused(team):
     server, alice, _ = team("--http-host=sandpit.test")
     own = urlsplit(server.url).netloc
     for status, headers in (
@@ -89,7 +89,7 @@ def test_strangers_pages_and_other_names_are_refused(team):
     )
 
 
-def test_each_era_has_its_statuses(team):
+def test_status_codes_for_each_protocol_revision(team):
     _, alice, _ = team()
 
     def outcome(*args):
@@ -116,7 +116,7 @@ def test_each_era_has_its_statuses(team):
     assert outcome(*as_modern(rpc("tools/call", {"name": "absent"}))) == (200, -32602)
 
 
-def test_a_long_call_streams_and_each_era_cancels_by_its_own_rule(team):
+def test_long_call_streams_and_cancels_per_protocol_revision(team):
     _, alice, bob = team()
     box = alice.call("create_sandbox")["sandbox_id"]
     *progress, last = alice.post(bash_call("echo step; sleep 1.2", box, progressToken="p")).messages
@@ -164,7 +164,7 @@ def test_a_long_call_streams_and_each_era_cancels_by_its_own_rule(team):
     eventually(lambda: not pids_with(word), "it has ended")
 
 
-def test_a_principal_finds_nothing_of_anothers(team, host):
+def test_principals_cannot_see_each_others_sandboxes(team, host):
     server, alice, bob = team("--rate-limit=40")
     box = alice.call("create_sandbox", name="app")["sandbox_id"]
     job = alice.bash(
@@ -207,7 +207,7 @@ def test_a_principal_finds_nothing_of_anothers(team, host):
     assert sorted(each["principal"] for each in usage) == ["alice", "bob"]
 
 
-def test_an_exposed_url_has_the_name_by_which_the_caller_knows_the_server(team):
+def test_exposed_url_uses_the_host_name_from_the_request(team):
     _, alice, _ = team("--http-host=sandpit.test")
     alice.headers["Host"] = "sandpit.test:8443"
     box = alice.call("create_sandbox")["sandbox_id"]
@@ -215,7 +215,7 @@ def test_an_exposed_url_has_the_name_by_which_the_caller_knows_the_server(team):
     assert urlsplit(url).hostname == "sandpit.test" and "?sandpit_token=" in url
 
 
-def test_a_busy_principal_leaves_room_for_the_rest(team):
+def test_busy_principal_does_not_starve_others(team):
     _, alice, bob = team("--max-sandboxes=4")
     for _ in range(3):
         box = alice.call("create_sandbox")["sandbox_id"]
@@ -238,7 +238,7 @@ def test_a_busy_principal_leaves_room_for_the_rest(team):
     eventually(lambda: alice.post(PING).status == 200, "there is room again")
 
 
-def test_calls_count_though_they_come_in_batches(team):
+def test_batched_calls_count_towards_the_limit(team):
     _, alice, bob = team()
     box = alice.call("create_sandbox")["sandbox_id"]
     job = alice.bash("sleep 99", sandbox_id=box, background=True, wait_s=0)["process_id"]
@@ -267,7 +267,7 @@ def test_slow_and_oversized_requests_are_cut_off(team):
     assert alice.metric('sandpit_refusals_total{reason="too_large"}') == 3
 
 
-def test_idle_connections_make_way(serve):
+def test_idle_connections_are_evicted_at_the_limit(serve):
     caller = Caller(start(serve, "--no-auth", wrapper=["prlimit", "--nofile=256"]), None)
     idle = [caller.raw("") for _ in range(100)]
     assert caller.post(PING).status == 200 and idle[0].recv(1) == b""
@@ -302,7 +302,7 @@ def test_tokens_are_reloaded_and_a_bad_file_changes_nothing(team, tokens):
     assert Caller(server, "c" * 20).output("echo mine", sandbox_id=box) == "mine\n"
 
 
-def test_unsafe_or_mistaken_settings_stop_the_start(host, tokens):
+def test_unsafe_or_invalid_settings_prevent_startup(host, tokens):
     def complaint(*flags):
         done = host.run("serve", *flags)
         assert done.returncode != 0
@@ -369,7 +369,7 @@ def test_metrics_and_the_log(team):
     )
 
 
-def test_a_drain_lets_calls_end_and_takes_no_more(team):
+def test_drain_finishes_running_calls_and_refuses_new_ones(team):
     def begin_then_terminate(server, caller):
         box = caller.call("create_sandbox")["sandbox_id"]
         call = caller.start(
@@ -419,7 +419,7 @@ def test_config_prints_the_http_form(host):
     assert snippet("cursor", "--http=0.0.0.0:8080", "--allow-plain-http") == ""
 
 
-def test_resources_are_their_principals_alone(team):
+def test_resources_are_private_to_their_principal(team):
     _, alice, bob = team()
     sandbox = alice.call("create_sandbox", name="a")["sandbox_id"]
     alice.call("write_file", path="note", content="hers", sandbox_id="a")

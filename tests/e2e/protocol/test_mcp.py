@@ -60,7 +60,7 @@ def test_initialize(server, asked):
     assert_next_call_works(server)
 
 
-def test_modern_era(server):
+def test_modern_protocol_revision(server):
     found = server.request("server/discover", {"_meta": MODERN_META})["result"]
     listed = server.request("tools/list", {"_meta": MODERN_META})["result"]
     params = {"_meta": MODERN_META, "name": "run_code", "arguments": {"code": "6 * 7"}}
@@ -77,7 +77,7 @@ def test_modern_era(server):
     assert "resultType" not in server.request("tools/list")["result"]
 
 
-def test_modern_refusals(server):
+def test_modern_revision_refusals(server):
     version = "io.modelcontextprotocol/protocolVersion"
     future = server.request("tools/list", {"_meta": {**MODERN_META, version: "2030-01-01"}})
     assert future["error"]["code"] == -32022
@@ -124,7 +124,7 @@ def test_prompts(server):
         assert server.request("prompts/get", params)["error"]["code"] == -32602
 
 
-def test_listing_has_only_what_every_host_accepts(server):
+def test_tool_list_uses_only_portable_schema_keywords(server):
     result = server.request("tools/list")["result"]
     assert list(result) == ["tools"]
     assert [tool["name"] for tool in result["tools"]] == TOOLS
@@ -137,7 +137,7 @@ def test_listing_has_only_what_every_host_accepts(server):
         assert tool["annotations"]["openWorldHint"] is (tool["name"] == "create_sandbox")
 
 
-def test_listing_is_small(server):
+def test_tool_list_is_small(server):
     """A model pays for it on every turn."""
     server.ask("tools/list")
     assert 5000 < len(server.incoming.get(timeout=PATIENCE_S)) <= 12000
@@ -186,7 +186,7 @@ def test_bad_messages(server, sent, code, request_id):
     assert_next_call_works(server)
 
 
-def test_what_needs_no_answer_gets_none(server):
+def test_notifications_and_responses_get_no_reply(server):
     server.write(b"\n\r\n  \t\n")
     server.send({"jsonrpc": "2.0", "method": "no/such"})
     server.send({"jsonrpc": "2.0", "id": 99, "result": {}})
@@ -267,7 +267,7 @@ def test_oversized_message_takes_bounded_memory(server, measures_memory):
     assert server.peak_mib() < 100
 
 
-def test_client_that_stops_reading_is_slowed(serve, measures_memory):
+def test_client_that_stops_reading_gets_backpressure(serve, measures_memory):
     server = serve(reading=False)
     count, sent = 40_000, []
 
@@ -293,7 +293,7 @@ def test_client_that_stops_reading_is_slowed(serve, measures_memory):
     assert server.peak_mib() < 20
 
 
-def test_batches_only_in_their_revision(server):
+def test_batches_only_in_the_revision_that_has_them(server):
     batch = [run_code("a", "1"), {"jsonrpc": "2.0", "method": "x"}, request("b"), 7]
     server.request("initialize", {"protocolVersion": "2025-06-18"})
     server.send(batch)

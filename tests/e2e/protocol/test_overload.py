@@ -70,7 +70,7 @@ def test_many_creates_from_a_snapshot_queue_and_charts_still_come(serve):
     assert [len(server.finish(call).images) for call in charts] == [1] * len(charts)
 
 
-def test_a_long_argument_in_a_string_of_json_is_read_like_any_other(server):
+def test_long_argument_in_a_json_string_is_parsed(server):
     env = {f"NAME_{number}": "x" * 1000 for number in range(400)}
     server.call("create_sandbox", env=json.dumps(env))
     assert server.output("env | grep -c ^NAME_") == "400\n"

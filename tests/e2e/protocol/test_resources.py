@@ -97,7 +97,7 @@ def test_what_cannot_be_read_says_why(server):
     assert list(server.states()) == ["a"]
 
 
-def test_a_client_that_has_listed_hears_once_of_a_change(server):
+def test_client_that_has_listed_gets_one_change_notification(server):
     server.call("write_file", path="a", content="")
     assert take_notices(server) == []
     listed(server)
@@ -108,7 +108,7 @@ def test_a_client_that_has_listed_hears_once_of_a_change(server):
     assert [notice["method"] for notice in take_notices(server)] == [LIST_CHANGED]
 
 
-def test_a_modern_client_hears_through_its_subscription(server):
+def test_modern_client_is_notified_through_its_subscription(server):
     wanted = {"resourcesListChanged": True, "toolsListChanged": True}
     listen = {"notifications": wanted, "_meta": MODERN_META}
     subscription = server.ask("subscriptions/listen", listen)

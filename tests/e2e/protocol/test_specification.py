@@ -87,7 +87,7 @@ def specification(request):
     return Specification(request.param)
 
 
-def test_on_stdio(specification, server):
+def test_stdio_messages_match_the_schema(specification, server):
     is_modern = specification.is_modern
     if is_modern:
         wanted = {"notifications": {"resourcesListChanged": True}, "_meta": MODERN_META}
@@ -111,7 +111,7 @@ def test_on_stdio(specification, server):
         specification.check_response("SubscriptionsListenResult", server.response(subscription))
 
 
-def test_on_http(specification, serve):
+def test_http_messages_match_the_schema(specification, serve):
     caller, notifications = Caller(start(serve, "--no-auth"), None), []
     for name, method, params in specification.requests():
         message, headers = rpc(method, params), {"MCP-Protocol-Version": specification.revision}
@@ -128,7 +128,7 @@ def test_on_http(specification, serve):
         specification.check("HeaderMismatchError", refusal)
 
 
-def test_a_wrong_message_would_be_found(specification, server):
+def test_schema_check_rejects_a_wrong_message(specification, server):
     result = server.request(*call("list_sandboxes", MODERN_META))["result"]
     specification.check("CallToolResult", result)
     del result["content"][0]["text"]

@@ -101,7 +101,7 @@ def test_every_action_and_target_form(server, site):
     assert [size_of(image) for image in result.images] == [(800, 600)] * 2
 
 
-def test_a_failed_step_ends_the_test_and_helps(site):
+def test_failed_step_ends_the_test_with_a_hint(site):
     site(FORM)
     for step, hint in [
         (("click", "#sav"), 'Nearest: role=button[name="Save"]'),
@@ -125,7 +125,7 @@ def test_a_failed_step_ends_the_test_and_helps(site):
         assert hint in only["message"] and "Sign up" in result.text
 
 
-def test_errors_are_reported_with_their_place(server, site):
+def test_page_errors_are_reported_with_their_location(server, site):
     server.call(
         "write_file",
         path="app.js",
@@ -190,7 +190,7 @@ def test_pages_that_misbehave(server, site):
 
 
 @pytest.mark.needs("host")
-def test_chromium_runs_inside_and_its_absence_is_explained(host, serve):
+def test_chromium_runs_in_the_sandbox_and_missing_one_is_reported(host, serve):
     (host.home / "canary.html").write_text("secret")
     server = serve(
         "--chromium", shutil.which("chromium", path=SYSTEM_PATH), env={"PATH": "/nowhere"}
@@ -242,7 +242,7 @@ def test_late_errors_popups_and_other_ports(server, site):
     assert not missing["passed"] and "HTTP status 404" in missing.text
 
 
-def test_a_report_is_masked_also_where_it_is_cut(site):
+def test_report_is_masked_at_the_truncation_point(site):
     page = """<body><script>
     const token = 'ghp_' + 'Zq9'.repeat(12);
     document.title = token;

@@ -95,7 +95,7 @@ def test_refs(serve, forge, app):
 
 
 @pytest.mark.no_pool
-def test_each_failure_has_its_own_answer(host, serve, repos, forge, app):
+def test_each_clone_failure_has_its_own_error(host, serve, repos, forge, app):
     remote, closed, private = forge(), forge(), forge(token=TOKEN)
     closed.close()
     git(repos, "init", "-q", "empty")
@@ -128,7 +128,7 @@ def test_each_failure_has_its_own_answer(host, serve, repos, forge, app):
 
 
 @pytest.mark.parametrize("how", ["secret", "password", "user"])
-def test_a_token_works_and_is_seen_nowhere(host, serve, scratch, forge, app, how):
+def test_clone_token_works_and_is_never_exposed(host, serve, scratch, forge, app, how):
     remote = forge(token=TOKEN, certificate=make_certificate(scratch))
     env = {"SSL_CERT_FILE": f"{scratch}/cert.pem", "T": TOKEN}
     secret = f"T@{remote.host if how == 'secret' else 'other.test'}"
@@ -146,7 +146,7 @@ def test_a_token_works_and_is_seen_nowhere(host, serve, scratch, forge, app, how
 
 
 @pytest.mark.parametrize("names", [None, "DNS:other.test"])
-def test_a_wrong_certificate_gets_no_token(serve, scratch, forge, app, names):
+def test_token_is_not_sent_to_an_unverified_server(serve, scratch, forge, app, names):
     certificate = make_certificate(scratch, *filter(None, [names]))
     remote = forge(token=TOKEN, certificate=certificate)
     env = {"T": TOKEN, **({"SSL_CERT_FILE": str(certificate)} if names else {})}
@@ -157,7 +157,7 @@ def test_a_wrong_certificate_gets_no_token(serve, scratch, forge, app, names):
     assert remote.logins == []
 
 
-def test_a_redirect_is_not_followed(serve, forge, app):
+def test_clone_does_not_follow_redirects(serve, forge, app):
     first, second = forge(), forge()
     first.redirect = second.url
     server = serve("--git-host", first.host, "--git-host", second.host)
@@ -174,7 +174,7 @@ def test_a_wildcard_does_not_reach_loopback(serve, forge, app):
     assert remote.logins == []
 
 
-def test_submodules_come_under_the_same_policy(serve, repos, forge, app):
+def test_submodules_obey_the_host_policy(serve, repos, forge, app):
     remote, canary = forge(), forge()
     urls = {"lib": "../app", "far": f"{canary.url}/app", "host": f"{repos}/app"}
     modules = "".join(
@@ -194,7 +194,7 @@ def test_submodules_come_under_the_same_policy(serve, repos, forge, app):
     assert server.output("git status -s; find v -name a.txt | wc -l") == "3\n"
 
 
-def test_a_submodule_gets_the_login_in_the_url_only_on_the_same_server(serve, repos, forge, app):
+def test_url_credentials_go_only_to_submodules_on_the_same_server(serve, repos, forge, app):
     remote, other = forge(token=TOKEN), forge(token=TOKEN)
     urls = {"near": "../app", "far": f"{other.url}/app"}
     modules = "".join(f'[submodule "{n}"]\npath = {n}\nurl = {url}\n' for n, url in urls.items())
@@ -262,7 +262,7 @@ def test_uncommitted_changes_are_mentioned(serve, repos, app):
 
 @pytest.mark.parametrize("how", ["cancel", "kill", "crash"])
 @pytest.mark.no_pool
-def test_a_clone_that_is_cut_short_leaves_nothing(host, serve, forge, app, how):
+def test_interrupted_clone_leaves_nothing_behind(host, serve, forge, app, how):
     remote = forge()
     remote.proceed.clear()
     server = serve("--git-host", remote.host)
@@ -282,7 +282,7 @@ def test_a_clone_that_is_cut_short_leaves_nothing(host, serve, forge, app, how):
     assert_nothing_is_left(server, host)
 
 
-def test_progress(serve, forge, app):
+def test_clone_reports_progress(serve, forge, app):
     remote = forge()
     server = serve("--git-host", remote.host)
     params = {"name": "create_sandbox", "arguments": {"repo": f"{remote.url}/app"}}
@@ -290,7 +290,7 @@ def test_progress(serve, forge, app):
     assert server.unclaimed[0]["params"]["message"].startswith("Fetching")
 
 
-def test_a_shared_repository_cannot_point_into_the_state_folder(host, serve):
+def test_shared_repository_cannot_point_into_the_state_directory(host, serve):
     server = serve("--share", host.home)
     other = server.bash("git init -q; echo secret >f; git add f; git commit -qm f")["sandbox_id"]
     (host.home / "lure").mkdir()

@@ -182,7 +182,7 @@ def test_a_change_that_the_host_has_received_is_no_conflict(share):
 
 
 @pytest.mark.parametrize("damage", ["rm", "truncate -s 5", "truncate -s 100M", "shred"])
-def test_without_a_history_nothing_is_guessed(share, damage):
+def test_copy_without_history_guesses_nothing(share, damage):
     share.write({"t/a": "one", "t/b": "one"})
     share.copy("in", "t")
     share.server.output(f"{damage} {HISTORY}")
@@ -239,7 +239,7 @@ def test_many_long_names_are_counted_and_partly_listed(share):
     }
 
 
-def test_a_repository_is_never_merged_into_a_clone(share):
+def test_repository_is_never_merged_into_an_existing_one(share):
     commit(share.path / "app", {"a": "one", "b": "one"})
     share.write({"app/a": "uncommitted"})
     share.server.call("create_sandbox", repo=str(share.path / "app"))
@@ -268,7 +268,7 @@ def test_a_copy_that_fails_changes_nothing(share):
     assert share.server.output("ls -A t; cat t/*") == "a\nz\noneone"
 
 
-def test_copies_at_once_share_a_new_directory(share):
+def test_concurrent_copies_share_a_new_directory(share):
     share.write({f"{i}/d/f{i}": "one" for i in range(8)})
     for text in ("two", "three"):
         calls = [share.arguments("in", i, "new/t") for i in range(8)]
@@ -326,7 +326,7 @@ def test_replaced_files_expire(host, share):
     eventually(lambda: not young.exists() and not latest.exists(), "the server has removed them")
 
 
-def test_a_file_that_cannot_be_kept_is_not_replaced(host, share):
+def test_file_is_not_replaced_if_its_backup_fails(host, share):
     share.write({"t/f": "old"})
     share.server.output("mkdir t; echo new >t/f")
     (host.state / "replaced").touch()
@@ -347,7 +347,7 @@ def test_unreadable_host_file_is_not_replaced(share):
 
 
 @pytest.mark.users("root")
-def test_a_root_server_keeps_the_files_of_the_shares_owner(host, share):
+def test_root_server_backs_up_files_of_the_shares_owner(host, share):
     os.chown(share.path, 1234, 1234)
     assert contents(replace_one(share) / "files") == {"f": "old"}
     assert (share.path / "f").stat().st_uid == 1234
@@ -357,7 +357,7 @@ def test_a_root_server_keeps_the_files_of_the_shares_owner(host, share):
 @pytest.mark.no_pool
 @pytest.mark.parametrize("direction", ["in", "out"])
 @pytest.mark.users("both")
-def test_only_a_replacement_waits_for_the_disk(host, share, sanitized, direction):
+def test_only_replacing_a_file_calls_fsync(host, share, sanitized, direction):
     if sanitized or not shutil.which("strace"):
         pytest.skip("this needs strace, under which LeakSanitizer cannot run")
     share.start(wrapper=["strace", "-ff", "--seccomp-bpf", "-e", "/sync|rename", "-o", "trace"])
@@ -391,7 +391,7 @@ def test_only_a_replacement_waits_for_the_disk(host, share, sanitized, direction
         "mv HEAD HE\u200cAD; mv refs 'refs. '",
     ],
 )
-def test_a_bare_repository_does_not_go_out(share, layout):
+def test_bare_repository_is_not_copied_out(share, layout):
     share.server.output(f"{MAKE_BARE} bare t/docs; echo text >t/docs/readme; (cd t/docs\n{layout})")
     result = share.copy("out", "t")
     (skipped,) = result["skipped"]
@@ -420,7 +420,7 @@ def test_a_repository_is_not_built_up_over_several_copies(share, last):
     assert is_repository(share.path / "docs")
 
 
-def test_a_repository_is_not_built_by_copies_at_once(share):
+def test_repository_is_not_assembled_by_concurrent_copies(share):
     share.server.output(f"{MAKE_BARE} bare docs")
     for i in range(5):
         parts = [
@@ -451,7 +451,7 @@ def test_an_existing_repository_is_left_alone(host, share):
     assert contents(share.path) == before
 
 
-def test_other_spellings_of_dot_git_do_not_go_out(share):
+def test_other_spellings_of_dot_git_are_not_copied_out(share):
     names = sorted([".Git", ".git.", ".git ", "GIT~1", ".g\u200dit", ".g\u0131t"])
     share.server.python(f"for name in {names!r}: open(name, 'w').write('gitdir: elsewhere')")
     assert paths(share.copy("out", "t", ".")["skipped"]) == names
@@ -493,7 +493,7 @@ def test_the_users_git_configuration_is_left_alone(host, share):
     assert share.copy("out", "share/project/.gitconfig", "f")["files"] == 1
 
 
-def test_ordinary_projects_with_those_names_go_out(share):
+def test_ordinary_files_with_git_like_names_are_copied_out(share):
     share.server.output(
         "mkdir -p t/{a,b/{objects,refs,hooks},c/{head,objects,refs},d/objects}; cd t;"
         "echo 'ref: refs/heads/main' | tee {a,d}/HEAD {a,b,c,d}/config .gitignore .gitmodules; cd .."

@@ -39,7 +39,7 @@ def skipped(result):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_a_tree_goes_out_and_comes_back(host, server, share):
+def test_tree_round_trips_through_the_host(host, server, share):
     server.output(
         "mkdir -p t/d/empty; cd t; head -c 700000 /dev/urandom >big; : >$'d/\\xff \\n'; ln -s ../big d/link;"
         "echo >run; chmod 4755 run; touch -d 2020-01-01 run; mkfifo pipe; cd .."
@@ -54,7 +54,7 @@ def test_a_tree_goes_out_and_comes_back(host, server, share):
     assert server.output("diff -r -x pipe t /tmp/a/back; date -r /tmp/a/back/run +%Y") == "2020\n"
 
 
-def test_folders_merge_and_only_overwrite_replaces(host, server, share):
+def test_directories_merge_and_only_overwrite_replaces_files(host, server, share):
     for name in ("same", "differs", "theirs"):
         (share / name).write_text("host\n")
     host.own(share)
@@ -100,7 +100,7 @@ def test_nothing_outside_the_share_is_reached(host, serve, server, share):
     assert copy(serve("--share", outside), "in", outside / "canary", "f")["bytes"] == 6
 
 
-def test_no_git_and_no_leading_link_is_written(server, share):
+def test_dot_git_and_escaping_symlinks_are_not_copied_out(server, share):
     server.output(
         "mkdir -p t/.git/hooks t/a/.GIT; touch t/.git/hooks/x t/a/.GIT/x t/a/ok; cd t/a;"
         "ln -s /etc/passwd abs; ln -s ../../x up; ln -s .. top; ln -s top/.. sly"
@@ -110,7 +110,7 @@ def test_no_git_and_no_leading_link_is_written(server, share):
     assert ".git" in refusal(server, "denied", "out", share / ".git/config", "t/a/ok")
 
 
-def test_refusals(host, serve, server, share):
+def test_invalid_copies_are_refused(host, serve, server, share):
     server.output("echo >f; mkdir d")
     os.mkfifo(share / "pipe")
     assert "--share" in refusal(serve(), "denied", "in", share)
@@ -123,7 +123,7 @@ def test_refusals(host, serve, server, share):
     assert [path.name for path in share.iterdir()] == ["pipe"]
 
 
-def test_the_state_folder_is_never_shared(host, serve):
+def test_state_directory_is_never_shared(host, serve):
     server = serve("--share", f"{host.home}:rw")
     server.output("mkdir -p t/.local/state/sandpit; touch t/.local/state/sandpit/x")
     refusal(server, "denied", "in", host.state)
@@ -243,7 +243,7 @@ def test_mounts_that_are_refused(host, serve, share):
 
 
 @pytest.mark.needs("mounts")
-def test_the_operators_mount_is_in_every_sandbox(host, serve, share):
+def test_operator_mount_is_in_every_sandbox(host, serve, share):
     folder = host.home / "share-x"
     server = serve("--mount", folder)
     assert (
@@ -256,7 +256,7 @@ def test_the_operators_mount_is_in_every_sandbox(host, serve, share):
 @pytest.mark.core
 @pytest.mark.needs("mounts")
 @pytest.mark.parametrize("target", [".", "/etc", "/workspace"])
-def test_a_link_does_not_lead_a_mount_elsewhere(host, server, share, target):
+def test_symlink_cannot_redirect_a_mount(host, server, share, target):
     (share / ".git/hooks").mkdir(parents=True)
     (share / ".git/config").write_text("as it was")
     mounts = [{"host_path": str(host.own(share)), "path": "/workspace/a/b", "writable": True}]

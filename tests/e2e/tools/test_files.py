@@ -31,7 +31,7 @@ def get(server, path, **arguments):
 
 
 @pytest.mark.core
-def test_write_makes_folders_and_read_returns_it(server):
+def test_write_creates_directories_and_read_returns_the_content(server):
     written = server.call("write_file", path="a/./b//é ü.txt", content="héllo\n")
     assert (written["path"], written["size"]) == ("/workspace/a/b/é ü.txt", 7)
     read = server.call("read_file", path="/workspace/a/b/é ü.txt")
@@ -61,12 +61,12 @@ def test_32_mib_arrive_byte_for_byte(serve):
     assert get(server, "big") == data
 
 
-def test_a_long_write_comes_before_the_call_sent_after_it(server):
+def test_large_write_completes_before_the_next_call(server):
     server.start("write_file", path="big", content="x" * 5_000_000)
     assert server.output("wc -c <big") == "5000000\n"
 
 
-def test_binary(server):
+def test_binary_files(server):
     put(server, "bin", bytes(range(256)))
     page = server.call("read_file", path="bin")
     assert (page["encoding"], page_bytes(page)) == ("base64", bytes(range(256)))
@@ -88,7 +88,7 @@ SAMPLES = {
 
 
 @pytest.mark.parametrize("name", SAMPLES)
-def test_pages_join_up_exactly(serve, name):
+def test_pages_concatenate_to_the_exact_file(serve, name):
     server = serve("--max-output", 1000)
     put(server, "f", SAMPLES[name])
     found = list(pages(server, "f"))
@@ -105,7 +105,7 @@ def test_pages_smaller_than_a_character(server):
     assert [page["content"] for page in pages(server, "f", byte_count=1)] == ["a", "😀", "é"]
 
 
-def test_lines(server):
+def test_read_by_line_range(server):
     server.bash("seq 1000000 >f; printf end >>f")
     page = server.call("read_file", path="f", start_line=999_998, line_count=2)
     assert page["content"] == "999998\n999999\n"
@@ -118,7 +118,7 @@ def test_lines(server):
         assert "next_byte_offset" not in page
 
 
-def test_folders(server):
+def test_read_lists_a_directory(server):
     server.bash("mkdir d; echo hi >f; ln -s f l; mkfifo p; touch $'\\xff'")
     assert server.call("read_file", path=".")["entries"] == [
         {"name": "d", "type": "directory", "size": 0},
@@ -130,7 +130,7 @@ def test_folders(server):
     assert server.call("read_file", path="d/")["entries"] == []
 
 
-def test_a_large_folder_comes_in_pages(server):
+def test_large_directory_is_paginated(server):
     server.bash("seq -w 3000 | xargs touch")
     names, start = [], 1
     while start:
@@ -157,7 +157,7 @@ def test_a_large_folder_comes_in_pages(server):
         ("a\0b", "\0", "", "ab"),
     ],
 )
-def test_edit_keeps_line_ends_and_mark(server, before, old, new, after):
+def test_edit_keeps_line_endings_and_bom(server, before, old, new, after):
     put(server, "f", before.encode())
     assert server.call("edit_file", path="f", old_text=old, new_text=new)["replacements"] == 1
     assert get(server, "f") == after.encode()
@@ -165,7 +165,7 @@ def test_edit_keeps_line_ends_and_mark(server, before, old, new, after):
 
 @pytest.mark.core
 @pytest.mark.brief
-def test_edit_all_and_bytes_that_are_not_text(server):
+def test_edit_replace_all_and_non_utf8_bytes(server):
     put(server, "f", b"\xe9 aa\r\naaa\r\n")
     done = server.call("edit_file", path="f", old_text="aa", new_text="aab\n", replace_all=True)
     assert done["replacements"] == 2
@@ -178,7 +178,7 @@ def test_edit_can_change_line_ends_when_asked(server):
     assert get(server, "f") == b"a\nb\n"
 
 
-def test_edit_refusals_help_and_change_nothing(server):
+def test_failed_edit_gives_a_hint_and_changes_nothing(server):
     text = "x = 1\nif x:\n\ty = 2\nx = 1\naaa\n"
     put(server, "f", text.encode())
 
@@ -207,7 +207,7 @@ def test_a_failed_edit_quotes_whole_words_from_the_start_of_the_line(server):
     assert quoted == "    start" + " abcdefg" * 23
 
 
-def test_an_edit_is_held_to_the_disk_limit(serve):
+def test_edit_respects_the_disk_limit(serve):
     server = serve("--disk-mb", 4)
     server.call("write_file", path="f", content="x\n" * 1000)
     everywhere = {"path": "f", "old_text": "x", "replace_all": True}
@@ -245,7 +245,7 @@ def test_a_failed_write_leaves_the_old_file(server):
         assert server.output("cat /dev/shm/f; ls -A /dev/shm") == "old\nf\nfiller\n"
 
 
-def test_writes_go_through_links(server):
+def test_writes_follow_symlinks(server):
     server.bash("echo old >real; ln -s real link; ln -s sub/new dangling")
     server.call("edit_file", path="link", old_text="old", new_text="new")
     server.call("write_file", path="dangling", content="made")
@@ -253,7 +253,7 @@ def test_writes_go_through_links(server):
 
 
 @pytest.mark.parametrize("path", ["fifo", "/dev/zero", "/dev/stdin", "/proc/1/mem", "loop", "f/x"])
-def test_what_is_no_file_is_refused_at_once(server, path):
+def test_non_regular_file_is_refused_at_once(server, path):
     if path.startswith("/proc") and "linux" not in server.backend.traits:
         pytest.skip("gVisor's /proc has no such file")
     server.bash("mkfifo fifo; ln -s loop loop; touch f")
@@ -274,7 +274,7 @@ def test_other_refusals(server):
     server.refusal("invalid_argument", "write_file", path="x" * 300, content="")
 
 
-def test_no_spelling_reaches_the_hosts_files(server, host):
+def test_no_path_reaches_host_files(server, host):
     canary = host.own(host.home) / "canary"
     canary.write_text("secret")
     host.own(canary)

@@ -41,7 +41,7 @@ def is_near(colour, wanted):
 
 
 @pytest.mark.core
-def test_a_figure_comes_exactly_once(server):
+def test_figure_is_returned_exactly_once(server):
     for code in (
         "plt.plot([1, 2])",
         "figure, axes = plt.subplots(); axes.plot([1]); figure",
@@ -57,13 +57,13 @@ def test_a_figure_comes_exactly_once(server):
     assert server.call("read_file", path=result["pictures"][0]["path"]).images == result.images
 
 
-def test_a_figure_that_cannot_be_drawn_does_not_take_the_others_along(server):
+def test_failed_figure_does_not_drop_the_others(server):
     code = r"plt.title('$\\nope$'); plt.figure(); plt.figure().add_artist(plt.Circle((0, 0), 1));"
     result = server.python(PYPLOT + code)
     assert len(pictures(result)) == 1 and "Figure 1 could not be drawn" in result.text
 
 
-def test_pictures_come_with_the_look_that_follows_them(server):
+def test_images_arrive_with_the_next_poll(server):
     code = "from PIL import Image\nImage.new('L', (3, 3)).show(); print('up'); input()\nImage.new('L', (4, 4))"
     started = server.python(code, background=True, until="up")
     assert [each.size for each in pictures(started)] == [(3, 3)]
@@ -71,7 +71,7 @@ def test_pictures_come_with_the_look_that_follows_them(server):
     assert not server.wait(started).images
 
 
-def test_many_pictures_share_the_room_and_the_rest_are_named(server):
+def test_images_share_the_size_budget_and_the_rest_are_named(server):
     show = "from PIL import Image\nfor i in range({}): display(Image.effect_noise((900, 900), 90))"
     assert len(pictures(server.python(show.format(4)))) == 4
     result = server.python(show.format(23) + "\nprint('x' * 50000)")
@@ -81,7 +81,7 @@ def test_many_pictures_share_the_room_and_the_rest_are_named(server):
     assert len(pictures(server.call("read_file", path=unshown[0]))) == 1
 
 
-def test_a_false_picture_is_named_and_not_sent(server):
+def test_invalid_image_is_named_and_not_sent(server):
     result = server.python(
         "class Fake:\n    def _repr_png_(self): return b'no picture at all'\nFake()"
     )
@@ -119,7 +119,7 @@ def test_a_plotly_figure_is_a_page_that_the_browser_opens(server):
     assert tested["passed"], tested
 
 
-def test_read_file_returns_each_format_as_it_is(server):
+def test_read_file_returns_each_image_format_unchanged(server):
     for path, options in (
         ("a.png", {}),
         ("a.jpg", {}),
@@ -138,7 +138,7 @@ def test_read_file_returns_each_format_as_it_is(server):
         assert (raw["content"], raw.images) == (data, [])
 
 
-def test_a_large_picture_is_scaled_whatever_its_colours(server):
+def test_large_image_is_scaled_in_any_colour_mode(server):
     for path, mode, options in (
         *(("a.png", mode, {}) for mode in ("RGB", "RGBA", "P", "L", "LA")),
         ("a.jpg", "RGB", {"progressive": True}),
@@ -154,7 +154,7 @@ def test_a_large_picture_is_scaled_whatever_its_colours(server):
             assert is_near(shown.getpixel(here), original.convert("RGB").getpixel(there)), mode
 
 
-def test_scaling_keeps_thin_lines_transparency_and_which_way_is_up(server):
+def test_scaling_keeps_thin_lines_transparency_and_orientation(server):
     stripes = Image.frombytes("L", (4000, 4), b"\0\xff" * 8000)
     for picture, colour in (
         (stripes, (128,) * 3),
@@ -169,12 +169,12 @@ def test_scaling_keeps_thin_lines_transparency_and_which_way_is_up(server):
     assert pictures(server.call("read_file", path="a.jpg"))[0].getexif()[0x112] == 6
 
 
-def test_a_heavy_picture_is_made_lighter(server):
+def test_oversized_image_file_is_recompressed(server):
     assert len(put(server, "a.png", Image.effect_noise((1500, 1500), 90))) > 2 * BUDGET
     assert min(pictures(server.call("read_file", path="a.png"))[0].size) > 700
 
 
-def test_what_cannot_be_shown_says_why(server):
+def test_undisplayable_image_is_explained(server):
     for path in ("a.png", "a.jpg", "a.gif", "a.webp"):
         put(server, path, Image.effect_noise((99, 99), 90), cut=2000)
         result = server.call("read_file", path=path)

@@ -12,7 +12,7 @@ def test_character_split_between_reads(server):
     assert (result["stdout"], result.text) == ("😀", "ok\ne\n😀")
 
 
-def test_character_split_between_looks(server):
+def test_character_split_between_polls(server):
     started = server.bash(r"printf 'a\xc3'; read -r; printf '\xa9'", background=True, until="a")
     assert started["stdout"] == "a"
     assert server.wait(started, stdin="\n")["stdout"] == "é"
@@ -49,7 +49,7 @@ def test_long_output_keeps_head_and_tail_and_is_saved(server):
     assert server.output(f"seq 100000 | cmp - {path} && echo same") == "same\n"
 
 
-def test_output_that_fits_is_whole(server):
+def test_output_that_fits_is_not_truncated(server):
     result = server.python("print('x' * 23000)")
     assert (len(result["stdout"]), result["truncated"]) == (23001, False)
     assert "output_path" not in result
@@ -80,7 +80,7 @@ def test_long_value_is_cut_and_saved(server):
 
 @pytest.mark.needs("linux")
 @variants("checks_memory", pytest.mark.unsanitized)
-def test_a_gigabyte(server, checks_memory):
+def test_gigabyte_of_output_is_capped(server, checks_memory):
     server.output("true")
     before = server.peak_mib()
     result = server.bash("echo first; head -c 1000000000 /dev/zero; echo; echo last", wait_s=55)
@@ -107,7 +107,7 @@ def test_output_between_calls_is_kept_apart(server):
     assert result.text == "ok\n[printed between calls]\nlate\n[this call]\nnow\n"
 
 
-def test_a_chatty_leftover_neither_blocks_nor_floods(server):
+def test_noisy_leftover_process_neither_blocks_nor_floods(server):
     run_between_calls(server, "seq 300000", then="exit")
     result = server.bash("echo now")
     assert result["earlier_output"].endswith("\n300000\n") and len(result.text) < 2500

@@ -110,7 +110,7 @@ def test_a_stop_ends_this_calls_processes_and_no_others(server, language, how):
     assert server.output("ls") == ""
 
 
-def test_a_process_that_keeps_forking_does_not_get_away(server):
+def test_forking_process_cannot_escape_a_stop(server):
     word = marker()
     hopper = (
         "import os, signal, time; signal.signal(2, signal.SIG_IGN); end = time.time() + 50\n"
@@ -130,7 +130,7 @@ def test_no_zombie_is_left_under_python(server):
     assert server.value("p.returncode < 0") == "True"
 
 
-def test_wait_s_ends_only_the_waiting(server):
+def test_wait_s_does_not_stop_the_process(server):
     code = "import os\nprint('a')\nwhile not os.path.exists('go'): pass\nprint('b'); 7"
     started = server.python(code, wait_s=0.2)
     assert started["status"] == "running" and started["process_id"] in started.text.split("\n")[0]
@@ -145,7 +145,7 @@ def test_wait_s_ends_only_the_waiting(server):
     assert server.output(f"cat {again['output_path']}") == "a\nb\n7"
 
 
-def test_until(server):
+def test_until_waits_for_text(server):
     code = "printf rea; sleep 0.2; printf 'dy\\n' ; read -r; echo ready again >&2; read -r"
     started = server.bash(code, background=True, until="ready")
     assert (started["status"], started["stdout"]) == ("running", "ready\n")
@@ -154,7 +154,7 @@ def test_until(server):
     assert server.wait(started, until="never", stdin="\n")["status"] == "ok"
 
 
-def test_until_finds_text_in_the_part_that_is_cut(server):
+def test_until_matches_text_in_truncated_output(server):
     code = "read -r; seq 50000; echo needle; seq 50000; touch done; sleep 300"
     started = server.bash(code, background=True, stdin="\n", wait_s=0)
     server.output("until [ -e done ]; do sleep 0.01; done")
@@ -162,7 +162,7 @@ def test_until_finds_text_in_the_part_that_is_cut(server):
     assert found["status"] == "running" and "needle" not in found.text
 
 
-def test_python_cells_queue_and_say_behind_what(server):
+def test_queued_python_cell_names_what_blocks_it(server):
     first = server.python("import os\nwhile not os.path.exists('go'): pass\nx = 1", wait_s=0)
     second = server.python("x + 1", timeout_s=2)
     assert (second["status"], second["queued_behind"]) == ("running", first["process_id"])
@@ -197,7 +197,7 @@ def test_background_server(server):
     assert server.python(fetch)["exception"]["name"] == "URLError"
 
 
-def test_background_answers_by_itself(server):
+def test_background_call_returns_without_wait_s(server):
     assert server.bash("sleep 40", background=True)["status"] == "running"
 
 
@@ -219,7 +219,7 @@ def test_background_timeout(server):
     assert server.wait(started)["status"] == "timeout"
 
 
-def test_kill_reaches_what_a_finished_job_left(server):
+def test_kill_reaches_leftovers_of_a_finished_job(server):
     word = marker()
     ended = server.bash(escapees(word), background=True, wait_s=30)
     assert ended["status"] == "ok" and ended["process_id"] in ended.text
@@ -229,7 +229,7 @@ def test_kill_reaches_what_a_finished_job_left(server):
     assert server.call("kill", process_id=ended["process_id"])["killed"] is False
 
 
-def test_mistaken_process_ids(server):
+def test_invalid_process_ids(server):
     server.refusal("not_found", "wait_process", process_id="p-0000000000")
     assert server.states() == {}
     cell = server.bash("sleep 300", wait_s=0)
@@ -242,7 +242,7 @@ def test_mistaken_process_ids(server):
 
 @pytest.mark.parametrize("state", ["lost", "rolled_back"])
 @pytest.mark.parametrize("how", ["kill", "cancel"])
-def test_a_loss_that_no_result_showed_is_told_in_the_next(serve, how, state):
+def test_unreported_state_loss_appears_in_the_next_result(serve, how, state):
     server = serve("--no-standby") if state == "lost" else serve()
     words = f"Variables were {state.replace('_', ' ')}"
     server.python("x = 1")
@@ -271,7 +271,7 @@ def test_input_for_a_process_that_has_ended(server):
     assert "not delivered" in server.wait(ended, stdin="x").text
 
 
-def test_a_first_call_that_overtakes_its_interpreter_still_owns_its_processes(serve):
+def test_call_during_interpreter_startup_owns_its_processes(serve):
     server = serve("--pool=0")
     for _ in range(10):
         word = marker()

@@ -82,7 +82,7 @@ def test_a_pattern_knows_other_scripts(serve):
     assert server.output("echo ID-Müller ID-жук") == "[REDACTED:id] [REDACTED:id]\n"
 
 
-def test_a_rollback_quotes_no_part_of_a_token(server):
+def test_rollback_notice_quotes_no_part_of_a_token(server):
     server.python(f"headers = dict(Authorization='Bearer {TOKEN}')")
     result = server.python("import os; os.abort()")
     assert result["state"] == "rolled_back"
@@ -104,7 +104,7 @@ for n in range(3000):
     assert (len(result["stdout"].splitlines()), result.get("redacted")) == (3000, None)
 
 
-def test_a_secret_between_two_looks_or_in_progress(server):
+def test_secret_split_between_polls_or_in_progress_is_masked(server):
     code = PRINT + "print('a', token[:20], end=''); input(); print(token[20:], 'b'); input()"
     first = server.python(code, background=True, until="ghp_")
     assert (first["stdout"], "20 bytes" in first.text) == ("a ", True)
@@ -121,7 +121,7 @@ def test_a_secret_between_two_looks_or_in_progress(server):
     server.cancel(request)
 
 
-def test_a_secret_at_the_truncation_point(serve):
+def test_secret_at_the_truncation_point_is_masked(serve):
     server = serve("--max-output", 2000)
     for shift in range(0, 41, 10):
         result = server.python(PRINT + f"print('.' * {shift}, (token + ' ') * 3000, '.' * {shift})")
@@ -132,7 +132,7 @@ def test_a_secret_at_the_truncation_point(serve):
     assert server.output(f"grep -c b:c@d {grown['output_path']}") == "100\n"
 
 
-def test_a_secret_across_pages_and_the_file_unchanged(serve):
+def test_secret_across_pages_is_masked_and_file_is_unchanged(serve):
     server = serve("--max-output", 1500)
     key = "-----BEGIN {0}\n{1}-----END {0}\n".format("PRIVATE KEY-----", (BODY + "\n") * 50)
     content = f"one {TOKEN} two\n{key}" + "a://b:c@d\n" * 300
@@ -198,7 +198,7 @@ EDITS = {
 }
 
 
-def test_each_mask_gets_its_own_value_back(server):
+def test_each_mask_is_restored_to_its_own_value(server):
     for name, (content, edit) in EDITS.items():
         server.output("rm -f .env")
         server.python(f"open('.env', 'wb').write(bytes.fromhex('{content.encode().hex()}'))")
@@ -207,7 +207,7 @@ def test_each_mask_gets_its_own_value_back(server):
         assert real_bytes(server).decode() == edit(content), name
 
 
-def test_a_mask_whose_value_is_in_doubt_is_refused(server):
+def test_ambiguous_mask_is_refused(server):
     line = f"url=db://a:{URL_MASK}@db\n"
     for content, edited in (
         (ENV, f"DB=postgres://app:{URL_MASK}@elsewhere/main\n"),
@@ -259,7 +259,7 @@ def test_a_mask_is_refused_once_its_file_has_moved(server):
     assert server.output("ls -A") == "old\n"
 
 
-def test_a_mask_that_this_sandbox_never_showed_is_text(server):
+def test_mask_never_shown_by_this_sandbox_is_plain_text(server):
     other = server.call("create_sandbox")["sandbox_id"]
     seen = show(server)
     mine = {"sandbox_id": server.call("create_sandbox")["sandbox_id"]}

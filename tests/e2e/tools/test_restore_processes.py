@@ -63,7 +63,7 @@ def test_commands_are_masked(server):
         assert "example.test" in result.text and "hunter2" not in f"{result.text}{dict(result)}"
 
 
-def test_a_stopped_job_says_why_and_gets_no_chance_to_write(server):
+def test_stopped_job_says_why_and_cannot_write(server):
     save(server)
     code = "trap 'echo late >state' EXIT INT TERM; exec 3>>log; echo up; sleep 300"
     background = server.bash(code, background=True, until="up")
@@ -76,7 +76,7 @@ def test_a_stopped_job_says_why_and_gets_no_chance_to_write(server):
 
 
 @pytest.mark.parametrize("use", ["<d/f", "; cd d"], ids=["file", "working_directory"])
-def test_a_process_is_stopped_if_what_it_had_lost_comes_back(server, use):
+def test_process_is_stopped_if_its_deleted_file_is_restored(server, use):
     server.output("mkdir d; touch d/f")
     save(server)
     job = server.bash(f"exec {use}; echo up; sleep 300", background=True, until="up")
@@ -102,7 +102,7 @@ def test_processes_that_have_lost_their_tag_are_stopped_together(server):
 
 
 @pytest.mark.needs("host")
-def test_a_mapped_program_counts(server):
+def test_process_that_maps_a_replaced_program_is_stopped(server):
     word = marker()
     save(server)
     server.output(f"cp /bin/sleep ~/program; ~/program {word} &")
@@ -111,7 +111,7 @@ def test_a_mapped_program_counts(server):
 
 
 @pytest.mark.needs("host")
-def test_a_process_whose_files_are_unchanged_goes_on_with_them(server):
+def test_process_with_unchanged_files_keeps_running(server):
     """It also keeps the names that the snapshot has for them, and only those."""
     server.output("mkdir -p a/b c; echo saved >a/b/log; cp /bin/bash a/sh; ln a/sh c/twin")
     server.output("touch -d 2020-01-01 a/b/log a/b c a")
@@ -184,7 +184,7 @@ def test_a_process_that_hides_its_descriptors_is_stopped(server):
 
 @pytest.mark.needs("host")
 @pytest.mark.skipif(not POSTGRES, reason="this needs Debian's package postgresql")
-def test_postgresql_has_its_rows_back(host, server):
+def test_postgresql_rows_are_restored(host, server):
     user = ""
     if host.uid == 0:  # it refuses to run as root
         user = "setpriv --reuid 1 --regid 1 --clear-groups"
@@ -248,7 +248,7 @@ def test_a_crash_after_a_restore_does_not_bring_the_old_file_back(server):
     assert server.output("cat log") == "saved\nafter\n"
 
 
-def test_pythons_other_handles_raise(server):
+def test_other_python_file_handles_raise(server):
     server.output("echo saved | tee changed >same")
     save(server)
     server.python(
@@ -296,7 +296,7 @@ def test_pythons_mappings_follow_the_new_file(server, with_variables):
         assert server.output("cat f") == "after"
 
 
-def test_a_mapping_that_cannot_follow_is_closed(server):
+def test_mapping_that_cannot_be_remapped_is_closed(server):
     server.output("printf saved | tee short >private")
     save(server)
     server.output("seq 9999 | tee short private >gone")
@@ -309,7 +309,7 @@ def test_a_mapping_that_cannot_follow_is_closed(server):
     assert server.python("[view.closed for view in views]").text == "ok\n=> [True, True, True]"
 
 
-def test_an_interpreter_that_cannot_let_go_is_ended(server):
+def test_interpreter_that_cannot_release_files_is_ended(server):
     server.output("printf saved >f")
     save(server)
     server.value(

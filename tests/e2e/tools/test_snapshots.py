@@ -46,7 +46,7 @@ def restore(server, **arguments):
 
 
 @pytest.mark.core
-def test_everything_about_a_tree_survives(serve):
+def test_snapshot_preserves_all_file_metadata(serve):
     server = serve()
     server.value(ODD_TREE if "linux" in server.backend.traits else GVISORS_TREE)
     described = server.output(DESCRIBE)
@@ -64,7 +64,7 @@ def test_everything_about_a_tree_survives(serve):
     assert server.output(DESCRIBE, sandbox_id=copies[1]) == described
 
 
-def test_what_pip_installed_comes_along_and_tmp_does_not(server):
+def test_snapshot_includes_pip_installs_but_not_tmp(server):
     server.python(MAKE_WHEEL)
     server.output("pip install -q --no-index *.whl 2>&1 >/dev/null; touch /tmp/x")
     name = server.call("snapshot")["name"]
@@ -76,7 +76,7 @@ def test_what_pip_installed_comes_along_and_tmp_does_not(server):
 
 
 @pytest.mark.core
-def test_undo_turns_back_variables_any_number_of_times(server):
+def test_restore_rolls_back_variables_repeatedly(server):
     server.python("import random; data = [1]; log = open('log', 'w'); log.write('a'); log.flush()")
     assert server.call("snapshot")["variables"] is True
     draws = set()
@@ -98,7 +98,7 @@ def test_undo_turns_back_variables_any_number_of_times(server):
     eventually(lambda: server.output(count) == "3\n", "one copy of each kind is left")
 
 
-def test_undo_after_a_standby_has_been_made_and_at_once(server):
+def test_restore_rolls_back_variables_with_or_without_a_standby(server):
     server.python("x = 1")
     count = "cat /proc/[0-9]*/comm 2>&- | grep -c ^python"
     eventually(lambda: server.output(count) == "2\n", "there is a standby")
@@ -160,7 +160,7 @@ def test_a_running_cell_is_not_saved_and_is_ended_by_a_restore(server):
     )
 
 
-def test_a_shell_stays_in_its_folder(server):
+def test_shell_keeps_its_directory_after_restore(server):
     server.output("mkdir -p a/b; cd a/b; echo old >f")
     server.call("snapshot")
     server.output("echo new >f; touch g")
@@ -168,7 +168,7 @@ def test_a_shell_stays_in_its_folder(server):
     assert server.output("cat f; ls; pwd -P") == "old\nf\n/workspace/a/b\n"
 
 
-def test_a_snapshot_is_of_one_moment(server):
+def test_snapshot_is_consistent(server):
     writer = "echo up; for ((n = 0; ; n++)); do for f in a ~/z; do echo $n >>$f; done; done"
     server.output("head -c 20M /dev/urandom >ballast")
     server.bash(writer, background=True, until="up")
@@ -193,7 +193,7 @@ def test_calls_sent_together_keep_their_order(server):
 @pytest.mark.parametrize("path", ["/workspace/in/data", "/workspace"])
 @pytest.mark.core
 @pytest.mark.needs("mounts")
-def test_a_host_folder_is_neither_saved_nor_touched(host, serve, path):
+def test_host_directory_is_neither_saved_nor_touched(host, serve, path):
     share = host.home / "share"
     share.mkdir()
     (share / "before").touch()
@@ -226,7 +226,7 @@ DAMAGE = {
 }
 
 
-def test_a_bad_snapshot_is_refused_whole(host, server):
+def test_bad_snapshot_is_refused_without_changes(host, server):
     server.python("import os; x = 1; open('f', 'wb').write(os.urandom(2**20))")
     server.call("snapshot", name="bad")
     server.python("x = 2; os.rename('f', 'g')")
@@ -256,7 +256,7 @@ def file(name):
     return record(3, name) + record(4, payload=b"forged") + record(4)
 
 
-def test_a_forged_archive_stays_in_its_place(host, server):
+def test_forged_archive_cannot_escape(host, server):
     server.output("echo safe >/tmp/canary")
     link = record(5, b"link", b"/tmp")
     for entries in (
@@ -290,7 +290,7 @@ def test_a_snapshot_of_version_1_opens(host, server):
 
 @pytest.mark.parametrize("marker", [None, "clearing", "filling"])
 @pytest.mark.needs("host")
-def test_a_restore_that_was_cut_short_is_all_or_nothing(host, server, marker):
+def test_interrupted_restore_is_atomic(host, server, marker):
     made = server.call("create_sandbox", name="work")
     server.output("touch new1" if marker == "filling" else "touch old")
     server.call("kill")
@@ -309,7 +309,7 @@ def test_a_restore_that_was_cut_short_is_all_or_nothing(host, server, marker):
     assert not work.exists()
 
 
-def test_names_listing_and_deletion(host, server):
+def test_snapshot_names_listing_and_deletion(host, server):
     assert "saved no snapshot" in server.refusal("not_found", "snapshot", action="restore")
     for name in ("../x", "-x", "a b"):
         server.refusal("invalid_argument", "snapshot", name=name)

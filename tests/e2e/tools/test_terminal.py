@@ -111,7 +111,7 @@ def test_real_programs_stay_tidy(server):
     assert "\r" not in result["stderr"] and "output_path" in result
 
 
-def test_a_sequence_that_never_ends_is_given_up_between_characters(server):
+def test_unterminated_escape_sequence_is_dropped_at_a_character_boundary(server):
     for length in (2045, 2046):
         assert server.python(f"print('\\x1b]' + 'x' * {length} + 'é' * 3)")["stdout"] in (
             "éé\n",
@@ -139,7 +139,7 @@ def test_the_log_keeps_what_was_written(server):
     )
 
 
-def test_until_sees_through_colours_and_each_look_has_the_latest_state(server):
+def test_until_ignores_colours_and_each_poll_has_the_latest_state(server):
     code = r"printf '1%%\r2%% \033[32mre\033[0mady'; read -r; printf '\r3%%\r4%%\n'"
     started = server.bash(code, background=True, until="% ready")
     assert (started["status"], started["stdout"]) == ("running", "2% ready")

@@ -58,7 +58,7 @@ def found(result):
     return [(each["rule"], each["line"]) for each in result["findings"]]
 
 
-def test_code_is_parsed_and_not_searched(serve):
+def test_validation_parses_code_rather_than_searching_text(serve):
     server = serve("--validate", "block")
     for language, cases in CASES.items():
         for code, rule in cases.items():
@@ -68,7 +68,7 @@ def test_code_is_parsed_and_not_searched(serve):
 
 
 @pytest.mark.parametrize("level", ["warn", "off"])
-def test_only_block_keeps_it_from_running(serve, level):
+def test_only_block_mode_prevents_running(serve, level):
     server = serve(*(["--validate", level] if level == "off" else []))
     server.python("from os import system as shell")
     result = server.python("print(1)\nshell('echo ZWNobyAyCg== | base64 -d | sh');")
@@ -78,7 +78,7 @@ def test_only_block_keeps_it_from_running(serve, level):
         assert f"Line 2, decode-and-run ({finding['severity']}): {finding['advice']}" in result.text
 
 
-def test_block_runs_none_of_it_and_keeps_the_variables(serve):
+def test_blocked_cell_runs_nothing_and_keeps_the_variables(serve):
     server = serve("--validate=BLOCK")
     for language, keep, touch, show in (
         ("python", "x = 7", "open('ran', 'w')\nopen('/etc/shadow')", "print(x)"),
