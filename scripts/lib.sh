@@ -15,7 +15,7 @@ show_help_if_asked() {
 
 # For apt, which two scripts cannot use at once.
 apt_lock=$PWD/scripts
-in_turn() {
+with_apt_lock() {
     flock --close "$apt_lock" "$@"
 }
 
@@ -34,8 +34,8 @@ install_packages() {
 
     echo "Installing ${missing[*]}"
     ((EUID == 0)) || become=(sudo)
-    in_turn "${become[@]}" apt-get -qq update
-    in_turn "${become[@]}" env DEBIAN_FRONTEND=noninteractive \
+    with_apt_lock "${become[@]}" apt-get -qq update
+    with_apt_lock "${become[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get -qq -y --no-install-recommends install "${missing[@]}" >/dev/null
 }
 

@@ -93,7 +93,7 @@ def programs(build):
         yield Path(folder)
 
 
-def keep_agents_profiles(folder, into):
+def keep_guest_profiles(folder, into):
     mover = ["mv", "--backup=numbered", "-t", tempfile.mkdtemp(dir=into), "{}", "+"]
     subprocess.run(["find", folder, "-name", ".profile-*", "-exec", *mover], check=False)
 
@@ -105,7 +105,7 @@ def scratch(build):
     folder.chmod(0o755)
     yield folder
     if (build / "profiles").exists():  # see scripts/coverage
-        keep_agents_profiles(folder, build / "profiles")
+        keep_guest_profiles(folder, build / "profiles")
     reports = subprocess.run(
         ["find", folder, "-name", "sanitizer.*", "-exec", "cat", "{}", "+"],
         capture_output=True,
@@ -169,7 +169,7 @@ def outside(host, serve, programs):
 
 
 @pytest.fixture
-def endures(request, host):
+def endurance(request, host):
     """Whether to use the repeat counts of --endurance, which only one of the users gets."""
     return request.config.getoption("--endurance") and host.uid == os.getuid()
 

@@ -6,14 +6,14 @@ import sys
 import tempfile
 from pathlib import Path
 
-import alarms
 import browsing
 import calls
 import containers
-import rails
+import false_alarms
+import http_transport
+import redaction
 import scale
 import starts
-import team
 import traffic
 import trees
 import workloads
@@ -29,17 +29,17 @@ GROUPS = {
     "workloads": workloads.bench_workloads,
     "ports": traffic.bench_ports,
     "memory": scale.bench_memory,
-    "crowd": scale.bench_crowd,
+    "crowd": scale.bench_many_sandboxes,
     "neighbours": scale.bench_neighbours,
     "growth": scale.bench_growth,
-    "redaction": rails.bench_redaction,
-    "audit": rails.bench_audit,
-    "false-alarms": alarms.bench_false_alarms,
+    "redaction": redaction.bench_redaction,
+    "audit": redaction.bench_audit,
+    "false-alarms": false_alarms.bench_false_alarms,
     "files": trees.bench_files,
     "snapshots": trees.bench_snapshots,
     "browser": browsing.bench_browser,
     "downloads": traffic.bench_downloads,
-    "http": team.bench_http,
+    "http": http_transport.bench_http,
     "docker": containers.bench_docker,
 }
 

@@ -7,7 +7,7 @@ from rig import report, take_turns, timed
 from starts import first_result
 
 # The engine goes on tidying after it has answered.
-SETTLE_S = 0.3
+COOLDOWN_S = 0.3
 
 
 def until_output(*words):
@@ -37,7 +37,7 @@ def bench_docker(rig):
             lambda: first_result(server, server.echo),
             lambda: until_output("run", "--rm", "--pull=never", "--network=none", image),
             rig.few(5),
-            SETTLE_S,
+            COOLDOWN_S,
         )
         report("Cold: create, then first bash output", "`docker run`", cold, 1.1)
         sandbox = server.create()

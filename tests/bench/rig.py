@@ -26,7 +26,7 @@ def encode_call(tool, /, **arguments):
     return encode("tools/call", name=tool, arguments=arguments)
 
 
-def facts_of(line):
+def structured_result(line):
     result = json.loads(line)["result"]
     if result["isError"]:
         raise SystemExit(result["content"][0]["text"])
@@ -49,7 +49,7 @@ class Server:
         return self.process.stdout.readline()
 
     def call(self, tool, /, **arguments):
-        return facts_of(self.exchange(encode_call(tool, **arguments)))
+        return structured_result(self.exchange(encode_call(tool, **arguments)))
 
     def time_call(self, tool, expected, /, **arguments):
         """From the request's first byte to the answer's last. It must have the expected facts."""
@@ -57,7 +57,7 @@ class Server:
         start = time.perf_counter()
         line = self.exchange(request)
         elapsed = time.perf_counter() - start
-        assert expected.items() <= facts_of(line).items(), line[:1000]
+        assert expected.items() <= structured_result(line).items(), line[:1000]
         return elapsed
 
     def create(self, **arguments):

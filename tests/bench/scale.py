@@ -5,15 +5,24 @@ import os
 import time
 from pathlib import Path
 
-from rig import encode_call, facts_of, p99, report, report_amount, sample, take_turns, timed
+from rig import (
+    encode_call,
+    p99,
+    report,
+    report_amount,
+    sample,
+    structured_result,
+    take_turns,
+    timed,
+)
 
 IDLE_S = 5
 GIGABYTE = 10**9
 
 
-def family_of(pid):
+def process_tree(pid):
     children = " ".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children"))
-    return [pid, *(each for child in children.split() for each in family_of(int(child)))]
+    return [pid, *(each for child in children.split() for each in process_tree(int(child)))]
 
 
 def pss_mib(pids):
@@ -37,10 +46,10 @@ def bench_memory(rig):
             for sandbox in sandboxes:
                 call(sandbox_id=sandbox)
             time.sleep(1)
-            report_amount(what, pss_mib(family_of(server.process.pid)) / 100, " MiB", target)
+            report_amount(what, pss_mib(process_tree(server.process.pid)) / 100, " MiB", target)
 
 
-def bench_crowd(rig):
+def bench_many_sandboxes(rig):
     """These cannot take turns, as the thousand weigh on the kernel too."""
 
     def create():
@@ -65,7 +74,7 @@ def bench_crowd(rig):
         report("A call, among 1,000 live sandboxes", "among 10", (many[0], few[0]), 1.2)
         report("A create, among 1,000", "among 10", (many[1], few[1]), 1.5)
         time.sleep(2)
-        pids = family_of(server.process.pid)
+        pids = process_tree(server.process.pid)
         before = cpu_seconds(pids)
         time.sleep(IDLE_S)
         used = (cpu_seconds(pids) - before) / IDLE_S
@@ -84,11 +93,11 @@ def calls_during(server, sandbox, request):
         start = time.perf_counter()
         line = server.exchange(echo)
         if is_over := json.loads(line)["id"] == 2:
-            facts_of(line)
+            structured_result(line)
             line = server.process.stdout.readline()
         else:
             seconds.append(time.perf_counter() - start)
-        assert facts_of(line)["stdout"] == "ok\n"
+        assert structured_result(line)["stdout"] == "ok\n"
     return seconds
 
 
@@ -146,8 +155,10 @@ def bench_growth(rig):
     with rig.server() as server:
         seconds = sample(server.add, 10_000)
         time.sleep(0.5)  # until the standby has been made anew
-        before = pss_mib(family_of(server.process.pid))
+        before = pss_mib(process_tree(server.process.pid))
         later = sample(server.add, 90_000)[-10_000:]
         time.sleep(0.5)
         report("The last 10,000 of 100,000 calls", "the first", (later, seconds))
-        report_amount("The memory gained", pss_mib(family_of(server.process.pid)) - before, " MiB")
+        report_amount(
+            "The memory gained", pss_mib(process_tree(server.process.pid)) - before, " MiB"
+        )

@@ -11,7 +11,7 @@ BWRAP = "bwrap --unshare-all --ro-bind / / --proc /proc --dev /dev bash -c"
 
 # The kernel tears namespaces down after their last process has gone. This keeps one side's
 # leftovers out of the other's time, and lets the pool refill.
-SETTLE_S = 0.1
+COOLDOWN_S = 0.1
 
 
 def first_result(server, call):
@@ -28,7 +28,7 @@ def bench_cold(rig):
             lambda: first_result(server, server.echo),
             lambda: until_first_output(*BWRAP.split(), "echo ok"),
             rig.rounds,
-            SETTLE_S,
+            COOLDOWN_S,
         )
     report("Cold: create, then first bash output", "bubblewrap", seconds, 1)
     report_amount("Its p99 over its p50", p99(seconds[0]) / p50(seconds[0]), "", 3)
@@ -41,7 +41,7 @@ def bench_warm(rig):
             lambda: first_result(server, server.add),
             lambda: timed(subprocess.run, ["python3", "-c", "pass"], env=env, check=True),
             rig.rounds,
-            SETTLE_S,
+            COOLDOWN_S,
         )
     report("Warm: create, then first Python result", "`python3 -c pass`", seconds, 0.2)
 
@@ -56,5 +56,5 @@ def bench_run(rig):
 
     (work := rig.share / "work").mkdir()
     ours = whole(rig.program, "run", "-l", "bash")
-    seconds = take_turns(ours, whole("srt"), rig.few(5), SETTLE_S)
+    seconds = take_turns(ours, whole("srt"), rig.few(5), COOLDOWN_S)
     report("`sandpit run`, the whole process", "`srt`", seconds, 0.1)

@@ -15,7 +15,7 @@ from pathlib import Path
 from backends import BACKENDS, Backend
 
 # Nothing should take this long. It is there so that a hang fails instead of waiting for ever.
-PATIENCE_S = int(os.environ.get("TEST_PATIENCE_S", "60"))
+HANG_TIMEOUT_S = int(os.environ.get("TEST_HANG_TIMEOUT_S", "60"))
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 MODERN_META = {
@@ -33,7 +33,7 @@ with zipfile.ZipFile('tiny-1-py3-none-any.whl', 'w') as wheel:
 """
 
 
-def eventually(condition, what, seconds=PATIENCE_S):
+def eventually(condition, what, seconds=HANG_TIMEOUT_S):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting until {what}"
@@ -78,7 +78,7 @@ def descendants_of(pid):
     return [each for child in children_of(pid) for each in (child, *descendants_of(child))]
 
 
-def is_dozing(server):
+def interpreters_are_stopped(server):
     (agent,) = children_of(server.pid)
     with contextlib.suppress(OSError):  # a standby has been replaced
         return {process_field(pid, "State") for pid in descendants_of(agent)} == {"T"}
@@ -127,7 +127,7 @@ class Host:
         return subprocess.run(
             [*wrapper, self.program, *args],
             capture_output=True,
-            timeout=PATIENCE_S,
+            timeout=HANG_TIMEOUT_S,
             check=False,
             **self.options(**options),
         )
@@ -189,7 +189,7 @@ class Server:
                 if wanted(message):
                     self.unclaimed.remove(message)
                     return message
-            line = self.incoming.get(timeout=PATIENCE_S)
+            line = self.incoming.get(timeout=HANG_TIMEOUT_S)
             assert line is not None, f"the server closed its output: {self.log.read_text()}"
             self.unclaimed.append(json.loads(line.decode()))
 
@@ -268,7 +268,7 @@ class Server:
     def close(self):
         with contextlib.suppress(BrokenPipeError):
             self.process.stdin.close()
-        return self.process.wait(PATIENCE_S)
+        return self.process.wait(HANG_TIMEOUT_S)
 
     def kill(self):
         self.process.kill()

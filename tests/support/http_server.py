@@ -10,7 +10,7 @@ import socket
 import threading
 from urllib.parse import urlsplit
 
-from harness import MODERN_META, PATIENCE_S, Server, eventually
+from harness import HANG_TIMEOUT_S, MODERN_META, Server, eventually
 
 HEADERS = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 
@@ -52,8 +52,8 @@ class Caller(Server):
     def connect(self):
         place = urlsplit(self.url).netloc
         if self.tls:
-            return http.client.HTTPSConnection(place, timeout=PATIENCE_S, context=self.tls)
-        return http.client.HTTPConnection(place, timeout=PATIENCE_S)
+            return http.client.HTTPSConnection(place, timeout=HANG_TIMEOUT_S, context=self.tls)
+        return http.client.HTTPConnection(place, timeout=HANG_TIMEOUT_S)
 
     def begin(self, body, headers=None, method="POST", path="/mcp"):
         """A header of None is left out."""
@@ -78,7 +78,7 @@ class Caller(Server):
 
     def raw(self, text):
         address = urlsplit(self.url)
-        stream = socket.create_connection((address.hostname, address.port), PATIENCE_S)
+        stream = socket.create_connection((address.hostname, address.port), HANG_TIMEOUT_S)
         stream.sendall(text.encode())
         return stream
 
@@ -112,7 +112,7 @@ def start(serve, *flags, **options):
 
     def close():
         server.process.terminate()
-        return server.process.wait(PATIENCE_S)
+        return server.process.wait(HANG_TIMEOUT_S)
 
     server.close = close
     scheme, port = eventually(find_url, "it listens").groups()

@@ -74,14 +74,14 @@ class Outside:
         self.certificate = make_certificate(
             self.folder / "host", f"{NAMES},IP:{self.address}", self.authority
         )
-        self.look_ups = self.folder / "look-ups"
-        self.look_ups.touch()
-        self.look_ups.chmod(0o666)
+        self.dns_queries = self.folder / "look-ups"
+        self.dns_queries.touch()
+        self.dns_queries.chmod(0o666)
         self.env = {
             "LD_PRELOAD": str(programs / "resolver.so"),
             "ASAN_OPTIONS": "verify_asan_link_order=0",
             "RESOLVER_ADDRESS": self.address,
-            "RESOLVER_LOG": str(self.look_ups),
+            "RESOLVER_LOG": str(self.dns_queries),
         }
 
     def serve(self, *hosts, flags=(), env=None):
@@ -129,7 +129,7 @@ class Outside:
         server.received = []
         return server
 
-    def company_proxy(self, login=None):
+    def upstream_proxy(self, login=None):
         """Takes every host for this test's address."""
         address = self.address
 

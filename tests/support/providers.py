@@ -6,12 +6,12 @@ import os
 import urllib.parse
 
 from backends import mock_variables
-from harness import PATIENCE_S, marker
+from harness import HANG_TIMEOUT_S, marker
 
 
 def connect():
     address = urllib.parse.urlsplit(os.environ["TEST_PROVIDERS"]).netloc
-    return http.client.HTTPConnection(address, timeout=PATIENCE_S)
+    return http.client.HTTPConnection(address, timeout=HANG_TIMEOUT_S)
 
 
 class Account:
@@ -19,7 +19,7 @@ class Account:
         self.key = f"calm-{marker().replace('.', '')}"
         self.env = mock_variables(self.key)
 
-    def steer(self, **settings):
+    def configure(self, **settings):
         """tests/mocks/providers/accounts.mjs names the settings."""
         connection = connect()
         connection.request("POST", f"/{self.key}", json.dumps(settings))
@@ -27,16 +27,16 @@ class Account:
             return json.load(connection.getresponse())
 
     def machines(self):
-        return self.steer()["machines"]
+        return self.configure()["machines"]
 
     def alive(self):
         return [each["state"] for each in self.machines() if each["state"] in ("running", "paused")]
 
     def requests(self, *names):
-        return [each for each in self.steer()["requests"] if not names or each["name"] in names]
+        return [each for each in self.configure()["requests"] if not names or each["name"] in names]
 
 
-def visit(url, body=None):
+def fetch_public_url(url, body=None):
     """What the internet gets at a public URL, or None."""
     connection = connect()
     connection.set_tunnel(urllib.parse.urlsplit(url).netloc)

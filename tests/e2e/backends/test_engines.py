@@ -13,7 +13,7 @@ from engines import Cluster, Engine
 from harness import eventually
 
 pytestmark = [pytest.mark.core, pytest.mark.on("docker", "podman", "gvisor", "kubernetes")]
-on_the_api = pytest.mark.on("docker", "podman", "gvisor")
+on_docker_api = pytest.mark.on("docker", "podman", "gvisor")
 
 
 @pytest.fixture
@@ -111,7 +111,7 @@ def test_warm_pool_works_on_an_engine(serve, host, engine):
     assert serve("--image=absent").output("cat file", sandbox_id="warm") == "late\n"
 
 
-@on_the_api
+@on_docker_api
 def test_container_has_minimal_privileges(server, engine, backend):
     made = server.call("create_sandbox", memory_mb=300, cpus=0.5)
     container = engine.ask("GET", f"/containers/sandpit-{made['sandbox_id']}/json")
@@ -127,7 +127,7 @@ def test_container_has_minimal_privileges(server, engine, backend):
         assert enforcers == ["watchdog", "watchdog", "cgroup"]
 
 
-@on_the_api
+@on_docker_api
 def test_empty_image_works(server):
     made = server.call("create_sandbox", image=os.environ["TEST_BARE_IMAGE"])
     assert made["languages"] == []
@@ -136,7 +136,7 @@ def test_empty_image_works(server):
     assert "image" in server.refusal("unavailable", "run_code", code="1")
 
 
-@on_the_api
+@on_docker_api
 def test_sandbox_resumes_after_server_kill_without_gc(serve, engine):
     server, other = serve(), serve()
     sandbox = server.bash("echo text > file")["sandbox_id"]
@@ -197,7 +197,7 @@ def test_podman_is_refused_for_a_custom_runtime(serve):
     assert "is Podman" in server.refusal("unavailable", "create_sandbox")
 
 
-@on_the_api
+@on_docker_api
 def test_missing_gpu_is_not_reported_as_present(serve):
     result = (server := serve("--allow-gpu")).finish(server.start("create_sandbox", gpu="any"))
     assert result.is_error != os.path.exists("/dev/nvidiactl")

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import pytest
 from backends import PROVIDERS
-from harness import PATIENCE_S, Server, eventually, pids_with
-from providers import Account, visit
+from harness import HANG_TIMEOUT_S, Server, eventually, pids_with
+from providers import Account, fetch_public_url
 from selection import variants
 
 pytestmark = [pytest.mark.on(*PROVIDERS), pytest.mark.mocked]
-in_c = pytest.mark.on("e2b", "vercel")
+on_e2b_and_vercel = pytest.mark.on("e2b", "vercel")
 
 KEY_NAMES = {"e2b": "E2B_API_KEY", "vercel": "VERCEL_TOKEN", "modal": "MODAL_TOKEN_SECRET"}
 TIMEOUT_S = 9
@@ -41,13 +41,15 @@ def account():
 
 
 @pytest.fixture
-def rent(serve, account):
+def serve_hosted(serve, account):
     return lambda *flags, env=(): serve(*flags, env={**account.env, **dict(env)})
 
 
 @pytest.fixture
-def with_fallback(rent, backend):
-    return lambda *flags, **options: rent(f"--backend={backend.name},native", *flags, **options)
+def with_fallback(serve_hosted, backend):
+    return lambda *flags, **options: serve_hosted(
+        f"--backend={backend.name},native", *flags, **options
+    )
 
 
 def passed_over(server):
@@ -56,7 +58,7 @@ def passed_over(server):
     return made["passed_over"][0]["reason"]
 
 
-def await_copy(host, sandbox):
+def await_file_sync(host, sandbox):
     eventually((host.state / "sandboxes" / sandbox / "stowed").exists, "its files are copied")
 
 
@@ -67,15 +69,15 @@ def test_the_mock_serves_the_official_sdk(backend, account, tools):
         env={**account.env, "TEST_PROVIDERS": os.environ["TEST_PROVIDERS"]},
         capture_output=True,
         text=True,
-        timeout=PATIENCE_S,
+        timeout=HANG_TIMEOUT_S,
         check=False,
     )
     assert done.stdout == "faithful\n", done.stderr
 
 
 @pytest.mark.users("both")
-def test_sandbox_exposes_no_key_daemon_or_network(rent, account, backend, host):
-    server = rent("--audit=code")
+def test_sandbox_exposes_no_key_daemon_or_network(serve_hosted, account, backend, host):
+    server = serve_hosted("--audit=code")
     made = server.call("create_sandbox")
     assert (made["isolation"], made["network_enforced_by"]) == (backend.isolation, "namespace")
     seen = server.output("env; cat /proc/[0-9]*/cmdline; ls -A /tmp")
@@ -116,17 +118,17 @@ def test_missing_or_bad_key_names_the_variable(with_fallback, backend, account):
 
 
 @pytest.mark.on("vercel")
-def test_oidc_token_is_used_until_close_to_expiry(rent, account):
+def test_oidc_token_is_used_until_close_to_expiry(serve_hosted, account):
     claims = {"sub": account.key, "owner_id": "team_mock", "project_id": "prj_mock"}
     claims["exp"] = int(time.time()) + 300
     token = f"e30.{base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip('=')}.x"
     unset = dict.fromkeys(("VERCEL_TOKEN", "VERCEL_TEAM_ID", "VERCEL_PROJECT_ID"), "")
-    server = rent(SHORT, env={**unset, "VERCEL_OIDC_TOKEN": token})
+    server = serve_hosted(SHORT, env={**unset, "VERCEL_OIDC_TOKEN": token})
     assert "about to expire" in server.bash("sleep 300")["stopped_for"]
 
 
 @pytest.mark.on("modal")
-def test_missing_sdk_is_reported_and_working_directory_is_not_searched(rent, host):
+def test_missing_sdk_is_reported_and_working_directory_is_not_searched(serve_hosted, host):
     (planted := host.home / "work/node_modules/modal").mkdir(parents=True)
     (planted / "index.js").write_text("process.exit(3)")
     done = host.run("run", "-c", "1", env={"NODE_PATH": ""}, cwd=host.own(host.home / "work"))
@@ -135,7 +137,7 @@ def test_missing_sdk_is_reported_and_working_directory_is_not_searched(rent, hos
 
 def test_exhausted_quota_is_reported_and_triggers_fallback(with_fallback, account, backend):
     refusal = {"status": 403, "message": "team is blocked"} if backend.name == "e2b" else {}
-    account.steer(script=[{"name": "create", "status": 402, "times": 100, **refusal}])
+    account.configure(script=[{"name": "create", "status": 402, "times": 100, **refusal}])
     server = with_fallback()
     assert "quota" in passed_over(server)
     asked = len(account.requests("create"))
@@ -149,38 +151,38 @@ def test_missing_image_does_not_back_off_the_provider(with_fallback, backend):
     assert server.call("create_sandbox")["backend"] == backend.name
 
 
-@in_c
+@on_e2b_and_vercel
 def test_hung_or_throttling_provider_triggers_fallback(with_fallback, account):
-    account.steer(script=[{"name": "create", "status": 429, "retryAfter": 3600}])
+    account.configure(script=[{"name": "create", "status": 429, "retryAfter": 3600}])
     assert "retry after 3600 s" in passed_over(with_fallback())
-    account.steer(script=[{"name": "create", "status": "hang", "after": True}])
+    account.configure(script=[{"name": "create", "status": "hang", "after": True}])
     assert "has not answered for 3 s" in passed_over(with_fallback("--backend-wait=3"))
     assert [each["state"] for each in account.machines()] == ["removed"]
 
 
-def test_retried_create_honours_retry_after_and_leaves_one_sandbox(rent, account):
+def test_retried_create_honours_retry_after_and_leaves_one_sandbox(serve_hosted, account):
     mishaps = [{"status": 429, "retryAfter": 2}, {"status": 503, "after": True}]
     mishaps += [{"status": "drop", "after": True}, {"status": 500}]
-    account.steer(script=[{"name": "create", **each} for each in mishaps])
-    server = rent()
+    account.configure(script=[{"name": "create", **each} for each in mishaps])
+    server = serve_hosted()
     assert server.value("1 + 1") == "2"
     first, second, *rest = account.requests("create")
     assert second["at"] - first["at"] >= 2000 and len(rest) >= 3
     assert account.alive() == ["running"]
 
 
-@in_c
-def test_late_create_is_cleaned_up(rent, account):
-    account.steer(script=[{"name": "create", "status": 504, "lateMs": 1500}])
-    assert rent(SHORT).value("1 + 1") == "2"
+@on_e2b_and_vercel
+def test_late_create_is_cleaned_up(serve_hosted, account):
+    account.configure(script=[{"name": "create", "status": 504, "lateMs": 1500}])
+    assert serve_hosted(SHORT).value("1 + 1") == "2"
     eventually(lambda: len(account.machines()) == 2, "the first has appeared")
     eventually(lambda: account.alive() == ["running"], "it has gone")
 
 
-def test_the_stream_survives_cuts_and_errors_with_no_byte_lost_or_repeated(rent, account):
-    server = rent("--max-output=4000000")
+def test_the_stream_survives_cuts_and_errors_with_no_byte_lost_or_repeated(serve_hosted, account):
+    server = serve_hosted("--max-output=4000000")
     server.python("import hashlib, time")
-    account.steer(cutEveryMs=150, failures=0.15, cut=True)
+    account.configure(cutEveryMs=150, failures=0.15, cut=True)
     data = random.Random(1).randbytes(3 << 20)
     server.call(
         "write_file", path="data", content=base64.b64encode(data).decode(), encoding="base64"
@@ -194,28 +196,28 @@ def test_the_stream_survives_cuts_and_errors_with_no_byte_lost_or_repeated(rent,
         printed += (job := server.wait(job, wait_s=0.02))["stdout"]
     assert printed.split() == [str(n) for n in range(300)]
     assert len(account.requests("run", "attach")) > 4
-    account.steer(cutEveryMs=0, failures=0)
+    account.configure(cutEveryMs=0, failures=0)
 
 
-def test_silently_dead_connection_is_replaced(rent, account):
-    server = rent()
+def test_silently_dead_connection_is_replaced(serve_hosted, account):
+    server = serve_hosted()
     server.python("x = 1")
     before = len(account.requests("run"))
-    account.steer(isMute=True)
+    account.configure(isMute=True)
     asked = server.start("run_code", code="x += 1; x")
     eventually(lambda: len(account.requests("run")) > before, "it is noticed")
-    account.steer(isMute=False, cut=True)
+    account.configure(isMute=False, cut=True)
     assert server.finish(asked)["result"] == "2"
 
 
-def test_a_trivial_call_is_one_request_and_an_idle_sandbox_makes_none(rent, account, host):
-    server = rent("--hosted-timeout=1800")
+def test_a_trivial_call_is_one_request_and_an_idle_sandbox_makes_none(serve_hosted, account, host):
+    server = serve_hosted("--hosted-timeout=1800")
     sandbox = server.python("1")["sandbox_id"]
     before = len(account.requests("feed", "run"))
     for n in range(20):
         assert server.value(str(n)) == str(n)
     assert len(account.requests("feed", "run")) - before == 20
-    await_copy(host, sandbox)
+    await_file_sync(host, sandbox)
     time.sleep(1)
     before = len(account.requests())
     time.sleep(2)
@@ -223,9 +225,9 @@ def test_a_trivial_call_is_one_request_and_an_idle_sandbox_makes_none(rent, acco
 
 
 @variants("has_deadline", pytest.mark.on("e2b", "vercel"))
-def test_timeout_is_renewed_until_the_server_is_killed(rent, account, has_deadline):
-    server = rent(SHORT)
-    account.steer(script=[{"name": "renew", "status": 502, "after": True}])
+def test_timeout_is_renewed_until_the_server_is_killed(serve_hosted, account, has_deadline):
+    server = serve_hosted(SHORT)
+    account.configure(script=[{"name": "renew", "status": 502, "after": True}])
     assert server.output(f"sleep {TIMEOUT_S + 1}; echo alive") == "alive\n"
     if has_deadline:
         assert account.machines()[0]["deadline"] / 1000 <= time.time() + TIMEOUT_S + 2
@@ -233,9 +235,9 @@ def test_timeout_is_renewed_until_the_server_is_killed(rent, account, has_deadli
     eventually(lambda: not account.alive(), "it has ended")
 
 
-def test_sandbox_of_suspended_server_expires_and_resumes(rent, account, host):
-    server = rent("--hosted-timeout=6")
-    await_copy(host, server.bash("echo early > file")["sandbox_id"])
+def test_sandbox_of_suspended_server_expires_and_resumes(serve_hosted, account, host):
+    server = serve_hosted("--hosted-timeout=6")
+    await_file_sync(host, server.bash("echo early > file")["sandbox_id"])
     waiting = server.start("run_code", code="import time; time.sleep(300)")
     server.call("list_sandboxes")  # so the first has been read
     os.kill(server.pid, signal.SIGSTOP)
@@ -250,47 +252,51 @@ def test_sandbox_of_suspended_server_expires_and_resumes(rent, account, host):
     assert again["stopped_for"] == error["message"]
 
 
-def test_sandbox_ended_by_provider_is_reported_as_expired(rent, account):
-    server = rent()
+def test_sandbox_ended_by_provider_is_reported_as_expired(serve_hosted, account):
+    server = serve_hosted()
     job = server.bash("sleep 300", background=True, wait_s=0)
     waiting = server.start("wait_process", process_id=job["process_id"])
     server.call("list_sandboxes")
-    account.steer(end=True)
+    account.configure(end=True)
     assert "The sandbox expired at" in server.finish(waiting)["error"]["message"]
     assert "The sandbox expired at" in server.bash("true")["stopped_for"]
     assert "stopped_for" not in server.bash("true")
 
 
-@in_c
-def test_files_are_saved_before_the_plans_maximum_lifetime(rent, account):
-    account.steer(longestLifeMs=16000)
-    server = rent("--hosted-timeout=15")
+@on_e2b_and_vercel
+def test_files_are_saved_before_the_plans_maximum_lifetime(serve_hosted, account):
+    account.configure(longestLifeMs=16000)
+    server = serve_hosted("--hosted-timeout=15")
     cut_off = server.bash("echo late > file; sleep 300")
     assert cut_off["status"] == "killed" and "longest life" in cut_off.text
-    account.steer(longestLifeMs=3600e3)
+    account.configure(longestLifeMs=3600e3)
     again = server.bash("cat file")
     assert (again["stdout"], again["restarted"]) == ("late\n", True)
     assert "longest life" in again.text and "without warning" not in again.text
 
 
-@in_c
-def test_failed_timeout_renewal_loses_no_files(rent, account):
-    server = rent("--hosted-timeout=15")
-    account.steer(script=[{"name": "renew", "status": 429, "retryAfter": 600}])
+@on_e2b_and_vercel
+def test_failed_timeout_renewal_loses_no_files(serve_hosted, account):
+    server = serve_hosted("--hosted-timeout=15")
+    account.configure(script=[{"name": "renew", "status": 429, "retryAfter": 600}])
     assert "could not be renewed" in server.bash("echo late > file; sleep 300")["stopped_for"]
     assert server.output("cat file") == "late\n"
 
 
-def test_gc_finds_orphans_by_metadata(rent, account, host, scratch):
-    account.steer(pageSize=1)
-    server, other, stranger = rent(), rent(), rent(f"--state-dir={host.home}/elsewhere")
+def test_gc_finds_orphans_by_metadata(serve_hosted, account, host, scratch):
+    account.configure(pageSize=1)
+    server, other, stranger = (
+        serve_hosted(),
+        serve_hosted(),
+        serve_hosted(f"--state-dir={host.home}/elsewhere"),
+    )
     for each in (other, stranger, server, server):
         each.call("create_sandbox")
-    account.steer(script=[{"name": "remove", "status": "hang", "times": 100}])
+    account.configure(script=[{"name": "remove", "status": "hang", "times": 100}])
     server.kill()
     if server.backend.name == "modal":
         eventually(lambda: len(account.requests("remove")) == 2, "its bridge has tried")
-    account.steer(script=[])
+    account.configure(script=[])
     assert len(account.alive()) == 4
     assert b"2 leftovers" in host.run("gc", env=account.env).stdout
     assert [each["state"] for each in account.machines()] == ["running"] * 2 + ["removed"] * 2
@@ -301,9 +307,9 @@ def cost(server):
 
 
 @pytest.mark.on("e2b")
-def test_pause_uses_the_providers_pause_and_costs_nothing(rent, account, host):
-    server = rent("--price=e2b:vcpu_hour=1800,gib_hour=0")  # 1 a second
-    account.steer(script=[{"name": "pause", "status": 502, "after": True}])
+def test_pause_uses_the_providers_pause_and_costs_nothing(serve_hosted, account, host):
+    server = serve_hosted("--price=e2b:vcpu_hour=1800,gib_hour=0")  # 1 a second
+    account.configure(script=[{"name": "pause", "status": 502, "after": True}])
     sandbox = server.python("x = 42; open('file', 'w').close()")["sandbox_id"]
     server.call("pause")
     eventually(
@@ -312,7 +318,7 @@ def test_pause_uses_the_providers_pause_and_costs_nothing(rent, account, host):
     assert (host.state / "sandboxes" / sandbox / "stowed").exists()
     time.sleep(3)
     assert server.states() == {sandbox: "paused"}
-    account.steer(script=[{"name": "resume", "status": 429, "times": 3}])
+    account.configure(script=[{"name": "resume", "status": 429, "times": 3}])
     again = server.python("x")
     assert (again["result"], again.get("restarted")) == ("42", None)
     used = cost(server)
@@ -323,8 +329,8 @@ def test_pause_uses_the_providers_pause_and_costs_nothing(rent, account, host):
     assert server.close() == 0 and account.alive() == []
 
 
-def test_usage_is_priced_by_machine_size(rent, backend):
-    server = rent("--allow-gpu")
+def test_usage_is_priced_by_machine_size(serve_hosted, backend):
+    server = serve_hosted("--allow-gpu")
     server.call("create_sandbox", **({"gpu": "H100:2"} if backend.name == "modal" else {}))
     before = cost(server)
     time.sleep(1)
@@ -339,45 +345,48 @@ def test_usage_is_priced_by_machine_size(rent, backend):
 
 
 @pytest.mark.on("e2b")
-def test_a_small_template_lowers_the_memory_limit(rent):
-    server = rent()
+def test_a_small_template_lowers_the_memory_limit(serve_hosted):
+    server = serve_hosted()
     assert server.call("create_sandbox", image="small")["limits"]["memory_mb"]["value"] == 384
     hog = server.python("x = b'x' * (700 << 20); import time; time.sleep(30)")
     assert hog["status"] == "out_of_memory" and "384 MB" in hog.text
 
 
-@in_c
-def test_provider_without_gpus_refuses_gpu(rent):
-    server = rent("--allow-gpu")
+@on_e2b_and_vercel
+def test_provider_without_gpus_refuses_gpu(serve_hosted):
+    server = serve_hosted("--allow-gpu")
     assert "has no GPUs" in server.refusal("unavailable", "create_sandbox", gpu="any")
 
 
 @pytest.mark.on("modal")
-def test_gpu_argument_selects_the_gpu_type(rent, account):
-    server = rent("--allow-gpu")
+def test_gpu_argument_selects_the_gpu_type(serve_hosted, account):
+    server = serve_hosted("--allow-gpu")
     assert server.call("create_sandbox", gpu="any")["gpu"] is True
     assert account.machines()[0]["request"]["resources"]["gpuConfig"]["gpuType"] == "T4"
     assert "no GPU Z9" in server.refusal("unavailable", "create_sandbox", gpu="Z9")
 
 
-def test_public_url_forwards_only_to_the_exposed_port(rent, account):
-    server = rent("--public-urls")
+def test_public_url_forwards_only_to_the_exposed_port(serve_hosted, account):
+    server = serve_hosted("--public-urls")
     for host, port in (("127.0.0.1", 8000), ("::1", 8001)):
         server.python(ECHO % (host, host, port), background=True, wait_s=0)
     first, second = (server.call("expose_port", port=port, wait_s=50) for port in (8000, 8001))
     assert first["public"] and first["url"].endswith(".mock.test") and "internet" in first.text
     data = random.Random(1).randbytes(2 << 20)
-    assert (visit(first["url"]), visit(second["url"], data)) == (b"hello", data)
-    assert visit(first["url"].replace("61001", "8000")) is None
+    assert (fetch_public_url(first["url"]), fetch_public_url(second["url"], data)) == (
+        b"hello",
+        data,
+    )
+    assert fetch_public_url(first["url"].replace("61001", "8000")) is None
 
     server.call("pause")
     time.sleep(2.5)
-    assert visit(first["url"]) == b"hello"
+    assert fetch_public_url(first["url"]) == b"hello"
     assert list(server.states().values()) == ["running"]
 
     server.call("expose_port", port=8000, close=True)
     urls = {server.call("expose_port", port=9000 + n, wait_s=0)["url"] for n in range(6)}
-    assert len(urls) == 6 and first["url"] not in urls and visit(first["url"]) is None
+    assert len(urls) == 6 and first["url"] not in urls and fetch_public_url(first["url"]) is None
     server.call("expose_port", port=9998, wait_s=0)
     assert "public URLs" in server.refusal("limit", "expose_port", port=9999, wait_s=0)
 

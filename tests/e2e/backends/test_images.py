@@ -25,7 +25,7 @@ def root_of(host, name):
     return host.state / "images" / listed(host)[name]["id"][7:] / "root"
 
 
-def shelved(host):
+def image_store_entries(host):
     return sorted(path.name for path in (host.state / "images").iterdir() if path.name != "names")
 
 
@@ -48,7 +48,7 @@ def test_each_archive_format_imports_under_its_own_name(host):
         == "docker.io/library/given:latest\n"
     )
 
-    assert len(listed(host)) == 6 and len(shelved(host)) == 1
+    assert len(listed(host)) == 6 and len(image_store_entries(host)) == 1
     assert (root_of(host, "localhost/oci:3") / "etc/motd").read_text() == "hello"
     assert "localhost/oci:3" in image(host, "ls")
     assert stat.S_IMODE(host.state.stat().st_mode) == 0o700
@@ -186,7 +186,7 @@ def test_tampered_or_incompatible_image_is_refused_and_leaves_nothing(host):
         assert "Cannot import" in image(host, "import", "bad", status=1)
     assert "No such file" in image(host, "import", "absent", status=1)
     assert "sandpit image import PATH" in image(host, "import", status=2)
-    assert listed(host) == {} and shelved(host) == []
+    assert listed(host) == {} and image_store_entries(host) == []
 
 
 def test_each_fault_of_an_archive_is_named(host):
@@ -207,7 +207,7 @@ def test_each_fault_of_an_archive_is_named(host):
         assert words in import_archive(host, members, status=1)
     assert "--name is for one" in import_archive(host, listing(entry, entry), "--name=b", status=1)
     assert "another --image-dir" in import_archive(host, good, "--image-dir=/dev/null/x", status=1)
-    assert listed(host) == {} and shelved(host) == []
+    assert listed(host) == {} and image_store_entries(host) == []
 
 
 def test_an_image_that_cannot_be_used_says_why(host, serve):
@@ -233,11 +233,11 @@ def test_sandboxes_share_an_image_and_see_nothing_of_the_host(host, serve, runs_
     server.call("write_file", path="file", content="text")
 
     import_archive(host, saved(["tiny"], {"etc/motd": b"second"}))
-    assert len(shelved(host)) == 2
+    assert len(image_store_entries(host)) == 2
     assert server.call("read_file", path="/etc/motd")["content"] == "first"
     server.close()
     host.run("gc")
-    assert len(shelved(host)) == 1
+    assert len(image_store_entries(host)) == 1
     again = serve()
     assert again.call("read_file", sandbox_id="one", path="/etc/motd")["content"] == "second"
     assert again.call("read_file", sandbox_id="one", path="file")["content"] == "text"

@@ -16,15 +16,15 @@ pytestmark = [pytest.mark.core, pytest.mark.brief, pytest.mark.on(*MONITORS)]
 
 @pytest.fixture
 def fake(host):
-    """A way to steer it, and what it has been asked."""
+    """A way to configure it, and what it has been asked."""
     (log := host.home / "requests").touch()
     host.own(log)
 
-    def steer(**wishes):
-        (host.home / "fake.json").write_text(json.dumps({"log": str(log), **wishes}))
+    def configure(**settings):
+        (host.home / "fake.json").write_text(json.dumps({"log": str(log), **settings}))
 
-    steer()
-    return steer, lambda: [*map(json.loads, log.read_text().splitlines())]
+    configure()
+    return configure, lambda: [*map(json.loads, log.read_text().splitlines())]
 
 
 def has_ended(pid):
@@ -104,7 +104,7 @@ def test_kernel_with_wrong_digest_is_not_booted(serve, scratch):
 
 @pytest.mark.mocked
 def test_firecracker_vm_is_jailed_has_no_network_and_pauses(serve, fake):
-    steer, asked = fake
+    configure, asked = fake
     server = serve()
     server.call("create_sandbox", cpus=1)
     server.python("x = 42")
@@ -123,7 +123,7 @@ def test_firecracker_vm_is_jailed_has_no_network_and_pauses(serve, fake):
     eventually(lambda: len(states()) == 3, "it is paused again")
     assert server.close() == 0 and states()[3:] == ["Resumed"]
 
-    steer(version="1.16.1", is_deaf=True)
+    configure(version="1.16.1", is_deaf=True)
     faulty = serve()
     faulty.python("1")
     faulty.call("pause")
@@ -134,8 +134,8 @@ def test_firecracker_vm_is_jailed_has_no_network_and_pauses(serve, fake):
 @pytest.mark.users("ordinary")
 @pytest.mark.mocked
 def test_api_refusal_and_missing_kvm_are_reported(host, fake):
-    steer, asked = fake
-    steer(fault="no KVM object")
+    configure, asked = fake
+    configure(fault="no KVM object")
     done = host.run("doctor", "--json")
     found = {check["name"]: check["detail"] for check in json.loads(done.stdout)["checks"]}
     assert "no KVM object" in found["firecracker"] and "only a fake" in found["tests"]
@@ -156,9 +156,9 @@ def test_warm_pool_boots_vms_ahead(serve, fake, host):
 
 @pytest.mark.mocked
 def test_one_failed_boot_does_not_trigger_fallback_for_others(serve, fake):
-    steer, _ = fake
+    configure, _ = fake
     server = serve("--backend=firecracker,native")
-    steer(is_broken=True)
+    configure(is_broken=True)
     server.refusal("unavailable", "create_sandbox", backend="firecracker", memory_mb=99)
-    steer()
+    configure()
     assert server.call("create_sandbox")["backend"] == "firecracker"

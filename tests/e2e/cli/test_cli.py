@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 import tomllib
-from harness import PATIENCE_S, SYSTEM_PATH, Server, eventually, marker, pids_with
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH, Server, eventually, marker, pids_with
 
 
 def test_version_and_help(host):
@@ -153,7 +153,7 @@ def test_run_streams_output_and_its_exit_stops_the_sandbox(host, serve, number):
         assert run.stdout.readline() == b"early\n"
         eventually(lambda: pids_with(word), "it runs")
         run.send_signal(number)
-        assert run.wait(PATIENCE_S) == (130 if number == signal.SIGINT else -9)
+        assert run.wait(HANG_TIMEOUT_S) == (130 if number == signal.SIGINT else -9)
     eventually(lambda: not pids_with(word), "it has ended", seconds=5)
     assert serve().states() == {}
     eventually(lambda: not list((host.state / "sandboxes").iterdir()), "its files are gone")
@@ -163,7 +163,7 @@ def test_run_exits_when_stdout_is_closed(host):
     with start_run(host, "yes") as run:
         assert run.stdout.readline() == b"y\n"
         run.stdout.close()
-        assert run.wait(PATIENCE_S) == 141
+        assert run.wait(HANG_TIMEOUT_S) == 141
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH
 from http_server import Caller, rpc, start
 
 pytestmark = pytest.mark.needs("host")
@@ -40,7 +40,7 @@ NOT_COMPLETED = ["ls --timeo", "serve --pids scr"]
 
 
 def output(*command, **options):
-    return subprocess.check_output(command, text=True, timeout=PATIENCE_S, **options)
+    return subprocess.check_output(command, text=True, timeout=HANG_TIMEOUT_S, **options)
 
 
 def needs_program(name):
@@ -79,7 +79,7 @@ def test_the_manual_page_has_every_command_and_flag(prefix):
 def read_until(terminal, pattern):
     text = ""
     while not (found := re.search(pattern, text, re.DOTALL)):
-        assert select.select([terminal], [], [], PATIENCE_S)[0], text
+        assert select.select([terminal], [], [], HANG_TIMEOUT_S)[0], text
         text += os.read(terminal, 4096).decode()
     return found
 

@@ -11,7 +11,7 @@ import subprocess
 import termios
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH, eventually, marker, pids_with
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH, eventually, marker, pids_with
 
 pytestmark = pytest.mark.needs("host")
 
@@ -37,7 +37,7 @@ class Terminal:
     def expect(self, text):
         """Returns what came before it."""
         while text.encode() not in self.unread:
-            assert select.select([self.master], [], [], PATIENCE_S)[0], self.unread
+            assert select.select([self.master], [], [], HANG_TIMEOUT_S)[0], self.unread
             self.unread += os.read(self.master, 65536)
         before, _, self.unread = self.unread.partition(text.encode())
         return before.decode()
@@ -48,7 +48,7 @@ class Terminal:
         return self.expect("end1\r\n")
 
     def wait(self):
-        code = self.process.wait(PATIENCE_S)
+        code = self.process.wait(HANG_TIMEOUT_S)
         assert termios.tcgetattr(self.slave) == self.modes_before
         return code
 

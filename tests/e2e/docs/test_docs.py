@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH
 
 pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
@@ -29,7 +29,7 @@ MISSING = {
     "image disk": "python:3.13",
     "image rm": "python:3.13",
 }
-LASTS = re.compile("serve .*--http|--follow")
+LONG_RUNNING = re.compile("serve .*--http|--follow")
 PREPARE = """
 echo word >words.txt; echo 'print(1)' >script.py; mkdir projects bin; ln -s bin build
 ln -s "$0" bin/sandpit; ln -s /bin/false bin/skopeo; ln -s /bin/false bin/kubectl
@@ -48,7 +48,7 @@ def commands_in(page):
 
 
 def run_without_network(host, command):
-    """Returns its exit code, or None for one that would go on, and what it has said."""
+    """Returns its exit code, or None for one that would go on, and what it has output."""
     own_user = ["--user", "--map-current-user", "--keep-caps"] if host.uid else []
     enter = 'ip link set lo up && exec setpriv --inh-caps=-all --ambient-caps=-all bash -c "$0"'
     env = {"PATH": f"{host.home}/bin:{SYSTEM_PATH}:/usr/sbin:/sbin", "GITHUB_TOKEN": "a" * 20}
@@ -59,12 +59,12 @@ def run_without_network(host, command):
         text=True,
         **host.options(env, **streams),
     ) as process:
-        if LASTS.search(command):
+        if LONG_RUNNING.search(command):
             first_line = process.stdout.readline()
             process.terminate()
             return None, first_line
-        said = process.communicate(timeout=PATIENCE_S)[0]
-        return process.returncode, said
+        output = process.communicate(timeout=HANG_TIMEOUT_S)[0]
+        return process.returncode, output
 
 
 @pytest.mark.parametrize("name", [name for name, page in PAGES.items() if commands_in(page)])
@@ -75,12 +75,12 @@ def test_documented_commands_run(host, name):
             assert (ROOT / path).exists(), command
         if NOT_RUN.match(command):
             continue
-        code, said = run_without_network(host, command)
+        code, output = run_without_network(host, command)
         missing = next((hint for words, hint in MISSING.items() if words in command), None)
         if missing:
-            assert code == 1 and missing in said, (command, said)
+            assert code == 1 and missing in output, (command, output)
         else:
-            assert code == 0 or (code is None and re.search("/mcp|TIME", said)), (command, said)
+            assert code == 0 or (code is None and re.search("/mcp|TIME", output)), (command, output)
 
 
 def test_configuration_files_are_accepted(host):

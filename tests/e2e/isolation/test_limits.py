@@ -26,7 +26,7 @@ def limited(request, host, serve):
     return start
 
 
-def assert_all_is_well(server):
+def assert_both_sandboxes_work(server):
     for sandbox in (server.made["sandbox_id"], server.neighbour):
         assert server.output("/bin/echo well", sandbox_id=sandbox) == "well\n"
 
@@ -66,7 +66,7 @@ def test_memory_hog_is_killed(limited):
     server.python("x = 1")
     assert server.python(hog(500))["state"] == "rolled_back" and server.value("x") == "1"
     assert "limits_met" not in server.bash("false")
-    assert_all_is_well(server)
+    assert_both_sandboxes_work(server)
 
 
 def test_memfd_memory_counts_and_bystander_is_spared(limited):
@@ -112,7 +112,7 @@ def test_forks_are_refused_at_the_limit(limited):
     result = server.python(FORK_UNTIL_REFUSED)
     assert 35 <= int(result["result"]) < 40 and "--pids" in result.text
     assert "limits_met" not in server.python("1")
-    assert_all_is_well(server)
+    assert_both_sandboxes_work(server)
 
 
 def bomb(word):
@@ -131,7 +131,7 @@ def test_fork_bomb_is_reported_and_can_be_killed(limited):
     assert 40 <= len(pids_with(word)) <= 48
     server.call("kill", process_id=started["process_id"])
     assert not pids_with(word)
-    assert_all_is_well(server)
+    assert_both_sandboxes_work(server)
 
 
 def test_fork_bomb_that_outlives_its_call_is_killed(limited):
@@ -142,7 +142,7 @@ def test_fork_bomb_that_outlives_its_call_is_killed(limited):
     eventually(lambda: not pids_with(word), "it has been killed")
     texts.append(server.bash("true").text)
     assert "earlier call had filled the limit of 48 (the server's --pids)" in "".join(texts)
-    assert_all_is_well(server)
+    assert_both_sandboxes_work(server)
 
 
 @pytest.mark.needs("host")

@@ -60,9 +60,9 @@ def test_a_cell_that_is_stopped_before_it_starts_never_runs(server, language, ba
 
 @pytest.mark.parametrize("language", ENDLESS)
 @pytest.mark.users("both")
-def test_an_early_stop_does_not_affect_the_next_cell(server, language, endures):
+def test_an_early_stop_does_not_affect_the_next_cell(server, language, endurance):
     chance = random.Random(1)
-    for _ in range(400 if endures else 60 if language == "javascript" else 15):
+    for _ in range(400 if endurance else 60 if language == "javascript" else 15):
         arguments = {"language": language, "code": chance.choice(ENDLESS[language])}
         arguments["reset"] = chance.random() < 0.4
         if chance.random() < 0.3:

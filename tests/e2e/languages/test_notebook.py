@@ -4,7 +4,7 @@ import re
 import sys
 
 import pytest
-from harness import MAKE_WHEEL, PATIENCE_S, SYSTEM_PATH
+from harness import HANG_TIMEOUT_S, MAKE_WHEEL, SYSTEM_PATH
 
 pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
@@ -135,7 +135,7 @@ def kernel(scratch):
     )
     client = manager.client()
     client.start_channels()
-    client.wait_for_ready(PATIENCE_S)
+    client.wait_for_ready(HANG_TIMEOUT_S)
     yield lambda code: run_in_kernel(client, code, folder)
     client.stop_channels()
     manager.shutdown_kernel(now=True)
@@ -148,7 +148,7 @@ def outcome(stdout, value, name, message, pictures):
 
 def run_in_kernel(client, code, folder):
     messages = []
-    reply = client.execute_interactive(code, output_hook=messages.append, timeout=PATIENCE_S)
+    reply = client.execute_interactive(code, output_hook=messages.append, timeout=HANG_TIMEOUT_S)
     stdout, value, pictures = "", None, 0
     for kind, content in ((each["msg_type"], each["content"]) for each in messages):
         data = content.get("data", {})

@@ -124,7 +124,7 @@ def test_crashed_cells_processes_end_and_earlier_ones_live(server):
 
 
 # Cells, and the last one's value. A standby is made before each.
-UNSEEN = {
+STANDBY_PROBES = {
     "a pipe ends": (
         "import subprocess as s; cat = s.Popen('cat', stdin=s.PIPE, stdout=s.PIPE)",
         "cat.communicate(b'hi', timeout=30)[0]",
@@ -177,7 +177,7 @@ UNSEEN = {
 
 def test_the_standby_is_invisible(each_python):
     server = each_python
-    for name, (*cells, expected) in UNSEEN.items():
+    for name, (*cells, expected) in STANDBY_PROBES.items():
         server.python(
             "import os; forks = []; os.register_at_fork(before=lambda: forks.append(1))", reset=True
         )
@@ -320,8 +320,8 @@ def test_memory_limit_is_per_sandbox_and_names_its_victim(server):
     assert "killed" not in server.bash("true").text
 
 
-def test_large_data_frame_survives_repeated_crashes(request, serve, endures):
-    if not (endures or request.config.getoption("--tools")):
+def test_large_data_frame_survives_repeated_crashes(request, serve, endurance):
+    if not (endurance or request.config.getoption("--tools")):
         pytest.skip("it needs much memory: run scripts/test --slow")
     server = serve("--memory-mb", 1024)
     server.python(
@@ -339,7 +339,7 @@ def test_large_data_frame_survives_repeated_crashes(request, serve, endures):
 
     mib_before, processes = footprint()
     for code, arguments, status in DEATHS.values():
-        for _ in range(20 if endures else 2):
+        for _ in range(20 if endurance else 2):
             result = server.python(f"frame.iloc[0, 3] = 9\n{code}", **arguments)
             assert (result["status"], result["state"]) == (status, "rolled_back")
             assert server.value("frame[3].sum()") == total

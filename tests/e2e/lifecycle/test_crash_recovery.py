@@ -50,10 +50,10 @@ def load_until_killed(server, chance, round_number, word):
 
 @pytest.mark.needs("durable")
 @pytest.mark.users("both")
-def test_killed_server_loses_no_data_and_leaves_no_processes(host, serve, endures):
+def test_killed_server_loses_no_data_and_leaves_no_processes(host, serve, endurance):
     chance, word, written, saved = random.Random(1), marker(), set(), 0
     mounts = Path("/proc/self/mountinfo").read_text()
-    for round_number in range(200 if endures else 15):
+    for round_number in range(200 if endurance else 15):
         acknowledged, groups = load_until_killed(serve(), chance, round_number, word)
         eventually(lambda: not pids_with(word), "its processes have died")
         written |= {name for tool, name in acknowledged if tool in ("write_file", "run_code")}
@@ -159,7 +159,7 @@ MIXED_CALLS = [
 ]
 
 
-def live_once(server, chance):
+def run_one_sandbox(server, chance):
     sandbox = server.call("create_sandbox")["sandbox_id"]
     calls = [
         server.start(tool, sandbox_id=sandbox, **arguments)
@@ -176,7 +176,7 @@ def live_once(server, chance):
 
 
 @pytest.mark.users("both")
-def test_soak(serve, endures):
+def test_soak(serve, endurance):
     """A lifetime has 20 calls. Under the sanitizers, the server's exit code shows any leak."""
     quarantine = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
     server, chance = serve(env=quarantine), random.Random(1)
@@ -185,11 +185,11 @@ def test_soak(serve, endures):
         descriptors = len(os.listdir(f"/proc/{server.pid}/fd"))
         return descriptors, int(process_field(server.pid, "RssAnon")) // 1024
 
-    for _ in range(100 if endures else 30):
-        live_once(server, chance)
+    for _ in range(100 if endurance else 30):
+        run_one_sandbox(server, chance)
     descriptors, mib = footprint()
     descriptors += 8  # the audit log's come and go
-    for _ in range(400 if endures else 30):
-        live_once(server, chance)
+    for _ in range(400 if endurance else 30):
+        run_one_sandbox(server, chance)
     eventually(lambda: footprint()[0] <= descriptors, "descriptors are back where they were")
     assert footprint()[1] <= mib + 8 and not descendants_of(server.pid)

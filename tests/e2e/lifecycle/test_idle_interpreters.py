@@ -3,7 +3,7 @@
 import time
 
 import pytest
-from harness import children_of, eventually, is_dozing, process_field
+from harness import children_of, eventually, interpreters_are_stopped, process_field
 
 pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
 
@@ -16,15 +16,15 @@ def test_idle_sandbox_has_no_wakeups_and_keeps_its_state(server):
     server.bash("y=2")
     (agent,) = children_of(server.pid)
 
-    def sleeps_on():
+    def stays_asleep():
         before = process_field(agent, "voluntary_ctxt_switches")
         time.sleep(1.2)
         return process_field(agent, "voluntary_ctxt_switches") == before
 
-    eventually(lambda: is_dozing(server), "it dozes")
-    eventually(sleeps_on, "its agent has stopped watching")
+    eventually(lambda: interpreters_are_stopped(server), "it dozes")
+    eventually(stays_asleep, "its agent has stopped watching")
     assert server.output("echo $y; ps -eo state= | grep -c T || :") == "2\n0\n"
-    eventually(lambda: is_dozing(server), "it dozes again")
+    eventually(lambda: interpreters_are_stopped(server), "it dozes again")
     assert server.python("import os; os.abort()")["state"] == "rolled_back"
     assert server.value("x") == "1"
 
@@ -51,7 +51,7 @@ def test_background_work_of_a_cell_continues_between_calls(host, server, code):
 
 
 # A timer of the kernel's sends SIGCONT, and the first handler that then runs takes memory.
-WAKE_UNSEEN = f"""
+WAKE_BY_TIMER = f"""
 import ctypes, os, signal, struct, time
 libc = ctypes.CDLL(None)
 for number in (signal.SIGCONT, signal.SIGUSR2):
@@ -72,7 +72,7 @@ signal.signal(signal.SIGUSR2, hog);
 
 def test_self_waking_code_is_monitored_again(serve):
     server = serve("--no-cgroups", "--no-standby", "--memory-mb", 100)
-    assert server.python(WAKE_UNSEEN)["status"] == "ok"
+    assert server.python(WAKE_BY_TIMER)["status"] == "ok"
     (agent,) = children_of(server.pid)
     eventually(lambda: len(children_of(agent)) == 1, "Python has been killed", seconds=30)
     assert server.python("1")["limits_met"] == ["memory_mb"]

@@ -25,7 +25,7 @@ def cpu_time(pid):
     return Path(f"/proc/{pid}/schedstat").read_text().split()[0]
 
 
-def stands_still(pid):
+def uses_no_cpu(pid):
     before = cpu_time(pid)
     time.sleep(0.3)
     return cpu_time(pid) == before
@@ -40,15 +40,15 @@ def test_paused_sandbox_runs_nothing_until_the_next_call(serve, flags):
         f"setsid bash -c 'echo up; while :; do :; done' {word}", background=True, until="up"
     )
     (spinner,) = pids_with(word)
-    assert not stands_still(spinner)
+    assert not uses_no_cpu(spinner)
     for _ in range(2):
         assert server.call("pause")["state"] == "paused"
-    eventually(lambda: stands_still(spinner), "it is frozen")
-    assert server.states() == {"work": "paused"} and stands_still(spinner)
+    eventually(lambda: uses_no_cpu(spinner), "it is frozen")
+    assert server.states() == {"work": "paused"} and uses_no_cpu(spinner)
 
     result = server.python("x")
     assert (result.text, result["state"]) == ("ok\n=> 1", "kept")
-    assert server.states() == {"work": "running"} and not stands_still(spinner)
+    assert server.states() == {"work": "running"} and not uses_no_cpu(spinner)
 
 
 def test_pause_suspends_idle_timeout_and_time_limits(serve, flags):

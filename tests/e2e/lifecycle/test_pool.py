@@ -9,20 +9,20 @@ from harness import children_of, descendants_of, eventually
 IS_PRELOADED = "import sys; 'colorsys' in sys.modules"
 
 
-def spares(host):
+def warm_ids(host):
     return {path.parent.name for path in host.state.glob("sandboxes/*/spare")}
 
 
-def await_spares(host, count=1):
-    eventually(lambda: len(spares(host)) == count, "the pool is full")
-    return spares(host)
+def await_warm_ids(host, count=1):
+    eventually(lambda: len(warm_ids(host)) == count, "the pool is full")
+    return warm_ids(host)
 
 
 @pytest.fixture
 def pooled(host, serve):
     def start(*flags, count=1):
         server = serve("--pool", count, "--preload", "colorsys", *flags)
-        server.spares = await_spares(host, count)
+        server.warm_ids = await_warm_ids(host, count)
         return server
 
     return start
@@ -31,7 +31,7 @@ def pooled(host, serve):
 def test_warm_sandbox_is_claimed_once(host, pooled):
     server, seen = pooled(count=2), set()
     for _ in range(4):
-        waiting = await_spares(host, 2)
+        waiting = await_warm_ids(host, 2)
         sandbox = server.call("create_sandbox")["sandbox_id"]
         assert sandbox in waiting - seen
         assert server.value(IS_PRELOADED, sandbox_id=sandbox) == "True"
@@ -45,7 +45,7 @@ def test_warm_sandbox_is_claimed_once(host, pooled):
 def test_unclaimed_warm_sandbox_is_invisible(host, pooled):
     server = pooled("--max-sandboxes", 1, count=2)
     assert server.states() == {} and b"sb-" not in host.run("ls", "--json").stdout
-    spare = min(server.spares)
+    spare = min(server.warm_ids)
     server.refusal("not_found", "run_code", code="1", sandbox_id=spare)
     server.refusal("not_found", "create_sandbox", name=spare)
     server.refusal("not_found", "kill", sandbox_id=spare)
@@ -57,19 +57,19 @@ def test_unclaimed_warm_sandbox_is_invisible(host, pooled):
 @pytest.mark.needs("durable")
 def test_claimed_warm_sandbox_behaves_like_any_other(pooled):
     server = pooled()
-    assert server.call("create_sandbox", name="work")["sandbox_id"] in server.spares
+    assert server.call("create_sandbox", name="work")["sandbox_id"] in server.warm_ids
     server.bash("echo kept >f")
     server.kill()
 
     server = pooled()
     eventually(lambda: server.states() == {"work": "stopped"}, "its lock is free")
-    assert server.call("create_sandbox", name="work")["sandbox_id"] not in server.spares
+    assert server.call("create_sandbox", name="work")["sandbox_id"] not in server.warm_ids
     assert server.output("cat f") == "kept\n" and server.value(IS_PRELOADED) == "False"
 
 
 def test_env_restarts_warm_interpreters(pooled):
     server = pooled()
-    assert server.call("create_sandbox", env={"PYTHONOPTIMIZE": 2})["sandbox_id"] in server.spares
+    assert server.call("create_sandbox", env={"PYTHONOPTIMIZE": 2})["sandbox_id"] in server.warm_ids
     assert server.value("import sys; sys.flags.optimize, 'colorsys' in sys.modules") == "(2, True)"
     assert server.output("echo $PYTHONOPTIMIZE") == "2\n"
 
@@ -78,14 +78,14 @@ def test_warm_sandbox_takes_a_repository_or_a_snapshot(host, pooled, scratch):
     commit(scratch / "repos/app", {"app.py": "value = 42"})
     server = pooled("--share", scratch / "repos")
     cloned = server.call("create_sandbox", repo=str(scratch / "repos/app"))["sandbox_id"]
-    assert cloned in server.spares and server.value("import app; app.value") == "42"
+    assert cloned in server.warm_ids and server.value("import app; app.value") == "42"
     server.call("snapshot", name="saved")
 
-    (spare,) = await_spares(host)
+    (spare,) = await_warm_ids(host)
     assert server.call("create_sandbox", from_snapshot="saved")["sandbox_id"] == spare
     assert server.value("import app; app.value", sandbox_id=spare) == "42"
 
-    (spare,) = await_spares(host)
+    (spare,) = await_warm_ids(host)
     server.refusal("not_found", "create_sandbox", repo=str(scratch / "repos/app"), ref="none")
     eventually(lambda: not list(host.state.glob(f"*/{spare}")), "the failed one is gone")
 
@@ -101,8 +101,8 @@ def test_launch_options_bypass_the_pool(host, pooled, scratch):
         {"cpus": 1},
         {"allow_hosts": []},
     ):
-        assert server.call("create_sandbox", **arguments)["sandbox_id"] not in server.spares
-    assert server.call("create_sandbox", mounts=[])["sandbox_id"] in server.spares
+        assert server.call("create_sandbox", **arguments)["sandbox_id"] not in server.warm_ids
+    assert server.call("create_sandbox", mounts=[])["sandbox_id"] in server.warm_ids
 
 
 def test_installed_module_overrides_a_preloaded_one(pooled):
@@ -124,7 +124,7 @@ def test_a_module_that_cannot_be_preloaded_is_named_once(pooled):
 def test_timers_start_when_warm_sandbox_is_claimed(host, pooled):
     server = pooled("--idle-timeout", 0.2, "--max-lifetime", 0.3)
     time.sleep(0.6)
-    assert {server.call("create_sandbox")["sandbox_id"]} == server.spares
+    assert {server.call("create_sandbox")["sandbox_id"]} == server.warm_ids
     eventually(lambda: "running" not in server.states().values(), "it has stopped")
 
 
@@ -144,20 +144,20 @@ def test_dead_warm_sandbox_is_replaced_after_the_next_create(host, pooled):
     server = pooled()
     eventually(lambda: len(descendants_of(server.pid)) == 3, "its interpreters have started")
     os.kill(children_of(server.pid)[0], signal.SIGKILL)
-    await_spares(host, 0)
+    await_warm_ids(host, 0)
     assert server.value(IS_PRELOADED) == "False"
-    assert await_spares(host) != server.spares
+    assert await_warm_ids(host) != server.warm_ids
 
 
 @pytest.mark.needs("host")
 def test_warm_sandboxes_end_with_their_server(host, pooled):
     server = pooled(count=2)
-    assert host.run("gc").returncode == 0 and spares(host) == server.spares
+    assert host.run("gc").returncode == 0 and warm_ids(host) == server.warm_ids
     server.close()
     assert not list(host.state.glob("*/sb-*"))
 
     server = pooled(count=2)
     eventually(lambda: len(descendants_of(server.pid)) == 6, "their interpreters have started")
     server.kill()
-    assert spares(host) == server.spares
+    assert warm_ids(host) == server.warm_ids
     eventually(lambda: host.run("gc") and not list(host.state.glob("*/sb-*")), "gc removes them")

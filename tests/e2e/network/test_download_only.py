@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from git_server import commit
-from harness import PATIENCE_S
+from harness import HANG_TIMEOUT_S
 from images import import_archive, saved
 from test_egress import DIRECT, TALK
 from test_registries import add_npm_pages, python_pages
@@ -170,7 +170,7 @@ def test_registry_cannot_switch_to_unchecked_traffic(outside):
         (f"POST {AUDIT} HTTP/1.1\r\nContent-Length: {len(inner)}\r\n\r\n{inner}", 204),
     ):
         assert server.value(f"statuses('tunnel', 'http', {tcp.port}, {text!r})") == f"[{status}]"
-        assert finished.acquire(timeout=PATIENCE_S)
+        assert finished.acquire(timeout=HANG_TIMEOUT_S)
     assert heard == [b"", b""]
 
 

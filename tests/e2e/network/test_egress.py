@@ -62,7 +62,7 @@ def test_exfiltration_attempt_finds_and_sends_nothing(host, outside):
 
     log = [(entry["host"], entry["verdict"]) for entry in outside.audit(count=3)]
     assert log == [("get.test", "denied"), ("get.test", "allowed"), ("drop.test", "denied")]
-    assert outside.look_ups.read_text() == "get.test\n"
+    assert outside.dns_queries.read_text() == "get.test\n"
 
 
 @pytest.mark.parametrize("scheme", ["http", pytest.param("https", marks=pytest.mark.core)])
@@ -155,7 +155,7 @@ def test_denied_connection_fails_at_once_and_names_the_flag(outside, by_address)
         assert f"--allow-host {blocked}" in result.text
     assert server.python("1")["blocked_hosts"] == []
     assert canary.received == []
-    assert outside.look_ups.read_text() == ""
+    assert outside.dns_queries.read_text() == ""
     assert "--allow-registries" in server.bash("getent hosts pypi.org").text
 
 
@@ -437,7 +437,7 @@ def test_hung_dns_queries_block_nothing_else(outside):
     web = outside.web({"/": b"hello"})
     server = outside.serve("never.test", web.at("api.test"))
     server.output("for n in {1..10}; do curl -s http://never.test &>/dev/null & done")
-    eventually(lambda: outside.look_ups.read_text().count("never") == 10, "all are under way")
+    eventually(lambda: outside.dns_queries.read_text().count("never") == 10, "all are under way")
     assert server.output(f"curl -s http://{web.at('api.test')}") == "hello"
     server.close()
 
@@ -506,7 +506,7 @@ def test_background_job_reports_blocked_host_on_any_poll(outside):
 
 def test_upstream_proxy_is_used_unless_the_host_is_exempt(outside):
     secure, plain = outside.web({"/": b"secure"}, tls=True), outside.web({"/": b"direct"})
-    proxy = outside.company_proxy("Basic " + base64.b64encode(b"me:p@ss").decode())
+    proxy = outside.upstream_proxy("Basic " + base64.b64encode(b"me:p@ss").decode())
     url = f"http://me:p%40ss@{proxy.at('127.0.0.1')}/"
     hosts = [secure.at("api.test"), plain.at("api.test"), plain.at("in.corp.test")]
     server = outside.serve(
@@ -522,7 +522,7 @@ def test_upstream_proxy_is_used_unless_the_host_is_exempt(outside):
     assert server.bash(f"curl -sf {urls}")["stdout"] == "secureforwardeddirect"
     assert proxy.asked == [f"CONNECT {hosts[0]}", f"GET http://{hosts[1]}/"]
     assert "p%40ss" not in server.output("env")
-    assert "api.test" not in outside.look_ups.read_text()
+    assert "api.test" not in outside.dns_queries.read_text()
     forwarded = server.output(f"curl -si http://{hosts[1]}")
     assert "X-Login: Basic ****" in forwarded
     assert forwarded.endswith("Content-Encoding: br\r\n\r\nforwarded")
@@ -543,7 +543,7 @@ def test_upstream_proxy_is_used_unless_the_host_is_exempt(outside):
 
 def test_clone_may_use_an_allowed_host_and_the_upstream_proxy(outside):
     head = commit(outside.folder / "repo", {"a": "1"})
-    forge, proxy = outside.git(outside.folder, tls=True), outside.company_proxy()
+    forge, proxy = outside.git(outside.folder, tls=True), outside.upstream_proxy()
     server = outside.serve(forge.at("git.test"), env={"HTTPS_PROXY": proxy.at("127.0.0.1")})
     made = server.call("create_sandbox", repo=f"https://{forge.at('git.test')}/repo")
     assert made["commit"] == head
@@ -643,7 +643,7 @@ def test_broken_reply_never_looks_complete(outside):
 
 
 def test_upstream_proxy_failure_names_its_variable(outside):
-    proxy, mute = outside.company_proxy("Basic other"), outside.tcp(lambda _: None)
+    proxy, mute = outside.upstream_proxy("Basic other"), outside.tcp(lambda _: None)
     for name, value, scheme, cause in [
         ("http_proxy", proxy.at("127.0.0.1"), "http", "HTTP_PROXY wants a login"),
         ("HTTPS_PROXY", mute.at(outside.address), "https", "Check its HTTPS_PROXY"),

@@ -6,7 +6,7 @@ import time
 import urllib.parse
 
 import pytest
-from harness import PATIENCE_S, eventually
+from harness import HANG_TIMEOUT_S, eventually
 from selection import variants
 
 pytestmark = pytest.mark.users("either")
@@ -41,7 +41,7 @@ def expose(server, code):
 
 
 def connect(url):
-    return socket.create_connection(("127.0.0.1", url.port), PATIENCE_S)
+    return socket.create_connection(("127.0.0.1", url.port), HANG_TIMEOUT_S)
 
 
 def refuses(url):
@@ -144,7 +144,7 @@ def test_traffic_is_activity_and_an_open_connection_is_not(serve):
 def test_a_public_url_needs_its_token(serve):
     url = expose(serve("--expose-bind", "127.0.0.1", "--expose-host", "box.test"), SHOW_REQUEST)
     assert url.hostname == "box.test" and len(url.query) >= len("sandpit_token=") + 30
-    client = http.client.HTTPConnection("127.0.0.1", url.port, timeout=PATIENCE_S)
+    client = http.client.HTTPConnection("127.0.0.1", url.port, timeout=HANG_TIMEOUT_S)
 
     def get(path, **headers):
         client.request("GET", path, headers=headers)

@@ -150,7 +150,7 @@ def test_secret_is_sent_only_over_verified_tls_or_on_loopback(outside, with_secr
     fetch = f"{CURL} http://{plain.at('api.test')}/"
     assert with_secret(plain.at("api.test")).output(fetch) == f"Bearer {STARS}"
     # Through a proxy it is no longer on loopback.
-    proxy = outside.company_proxy()
+    proxy = outside.upstream_proxy()
     server = with_secret(plain.at("api.test"), HTTPS_PROXY=proxy.at("127.0.0.1"))
     assert server.output(f"{fetch} -p") == f"Bearer {PLACEHOLDER}"
     assert logins(plain) == [f"Bearer {SECRET}", f"Bearer {PLACEHOLDER}"]

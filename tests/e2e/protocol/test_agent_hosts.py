@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH
 from http_server import start
 
 pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
@@ -117,7 +117,7 @@ def test_model_receives_every_tool_text_and_a_chart(
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
-        timeout=3 * PATIENCE_S,
+        timeout=3 * HANG_TIMEOUT_S,
         check=False,
     )
     assert done.returncode == 0 and "The script has ended." in done.stdout, done.stderr

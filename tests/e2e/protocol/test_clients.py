@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH, Result
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH, Result
 from http_server import start
 
 ROOT = Path(__file__).parents[3]
@@ -44,7 +44,7 @@ def launcher(host, scratch, tools):
 def run(tools, scratch, *command):
     env = {"PATH": f"{tools}/bin:{SYSTEM_PATH}", "HOME": str(scratch)}
     done = subprocess.run(
-        command, env=env, capture_output=True, text=True, timeout=3 * PATIENCE_S, check=False
+        command, env=env, capture_output=True, text=True, timeout=3 * HANG_TIMEOUT_S, check=False
     )
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
@@ -113,7 +113,7 @@ def test_the_official_conformance_suite(tools, scratch, serve, revision):
     subprocess.run(
         [tools / "bin/node", *suite, *options],
         capture_output=True,
-        timeout=3 * PATIENCE_S,
+        timeout=3 * HANG_TIMEOUT_S,
         check=False,
     )
     for scenario in f"{SCENARIOS[revision]} {IN_BOTH_ERAS}".split():

@@ -32,7 +32,7 @@ def suspend(pid):
     eventually(lambda: process_field(pid, "State") == "T", "it is suspended")
 
 
-def cancel_under_reply(server, call, let_it_reply):
+def cancel_with_reply_in_flight(server, call, let_it_reply):
     """The server reads the cancellation first, while the guest agent's reply is in its socket."""
     server.call("read_file", path="/etc/hosts")  # so the call has reached the guest agent
     suspend(server.pid)
@@ -60,7 +60,7 @@ def test_a_wait_that_is_cancelled_as_the_job_ends_keeps_its_output(serve, host, 
     server = serve()
     job = server.bash(GATE + "echo the answer", background=True, wait_s=0)
     call = server.start("wait_process", process_id=job["process_id"])
-    cancel_under_reply(server, call, end_job(host, job))
+    cancel_with_reply_in_flight(server, call, end_job(host, job))
     assert_unanswered(server, call)
     if restart:
         server.close()
@@ -80,7 +80,7 @@ def test_undelivered_output_comes_before_newer_output_and_stays_masked(server, h
         (workspace(host) / "go").touch()
         eventually((workspace(host) / "sent").exists, "it has printed")
 
-    cancel_under_reply(server, call, let_it_print)
+    cancel_with_reply_in_flight(server, call, let_it_print)
     assert_unanswered(server, call)
     assert server.wait(job, stdin="\n")["stdout"] == "one [REDACTED:github_token] two\n"
 
@@ -119,7 +119,7 @@ def test_rollback_notice_survives_a_cancelled_cell(serve, host, flags, state, ha
             eventually((workspace(host) / "ended").exists, "the cell has ended")
             time.sleep(0.1)
 
-    cancel_under_reply(server, call, let_it_end)
+    cancel_with_reply_in_flight(server, call, let_it_end)
     assert_unanswered(server, call)
     assert server.python("1")["state"] == state
     assert server.python("1")["state"] == "kept"

@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH, eventually, marker, pids_with, process_field
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH, eventually, marker, pids_with, process_field
 
 from wire import DATA, END, NOTE, OPEN, RESET, frame, frames, read_text_line, text_line
 
@@ -21,7 +21,7 @@ JOB = "p-0000000000"
 class Agent:
     def __init__(self, program, folder, *flags, fds=(), on_stdio=False):
         self.socket, theirs = socket.socketpair()
-        self.socket.settimeout(PATIENCE_S)
+        self.socket.settimeout(HANG_TIMEOUT_S)
         folders = [f"--{name}={folder / name}" for name in ("workspace", "logs", "runtime")]
         stream = {"stdin": theirs, "stdout": theirs} if on_stdio else {}
         with theirs:
@@ -47,7 +47,7 @@ class Agent:
             received += payload
         raise EOFError
 
-    def bash(self, code, wait_ms=PATIENCE_S * 1000):
+    def bash(self, code, wait_ms=HANG_TIMEOUT_S * 1000):
         return self.request("run", code.encode(), job=JOB, language="bash", wait_ms=wait_ms)
 
     def heartbeat(self):
@@ -65,7 +65,7 @@ class Agent:
     def close(self):
         self.input.close()
         self.socket.close()
-        return self.process.wait(PATIENCE_S)
+        return self.process.wait(HANG_TIMEOUT_S)
 
 
 @pytest.fixture
@@ -118,7 +118,7 @@ def test_heartbeats_renew_the_lease(start):
         agent.heartbeat()
         time.sleep(0.1)
     assert pids_with(word)
-    assert agent.process.wait(PATIENCE_S) == 0
+    assert agent.process.wait(HANG_TIMEOUT_S) == 0
     assert not pids_with(word)
     assert "lease_expired" in agent.last_events()
 
@@ -127,7 +127,7 @@ def test_goodbye_ends_the_guest_with_the_stream_still_open(start):
     agent = start()
     _, word = agent.start_sleeper()
     agent.socket.sendall(frame(NOTE, 0, {"event": "goodbye"}))
-    assert agent.process.wait(PATIENCE_S) == 0 and not pids_with(word)
+    assert agent.process.wait(HANG_TIMEOUT_S) == 0 and not pids_with(word)
     assert "lease_expired" not in agent.last_events()
 
 

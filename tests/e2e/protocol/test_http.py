@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import pytest
 import tomllib
-from harness import PATIENCE_S, Result, eventually, marker, pids_with
+from harness import HANG_TIMEOUT_S, Result, eventually, marker, pids_with
 from http_server import Caller, as_modern, bash_call, messages_in, rpc, start
 
 pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
@@ -303,19 +303,19 @@ def test_tokens_are_reloaded_and_a_bad_file_changes_nothing(team, tokens):
 
 
 def test_unsafe_or_invalid_settings_prevent_startup(host, tokens):
-    def complaint(*flags):
+    def startup_error(*flags):
         done = host.run("serve", *flags)
         assert done.returncode != 0
         return done.stderr.decode()
 
-    assert "--allow-plain-http" in complaint("--http=0.0.0.0:0")
-    assert "loopback only" in complaint("--http=0.0.0.0:0", "--allow-plain-http", "--no-auth")
-    assert "Add --http" in complaint("--token-file", tokens)
-    assert "both" in complaint("--http=0", "--tls-cert", tokens)
-    assert "belong together" in complaint("--http=0", "--tls-cert", tokens, "--tls-key", tokens)
-    assert "could read" in complaint("--http=0", "--token-file", tokens, "--share", host.home)
+    assert "--allow-plain-http" in startup_error("--http=0.0.0.0:0")
+    assert "loopback only" in startup_error("--http=0.0.0.0:0", "--allow-plain-http", "--no-auth")
+    assert "Add --http" in startup_error("--token-file", tokens)
+    assert "both" in startup_error("--http=0", "--tls-cert", tokens)
+    assert "belong together" in startup_error("--http=0", "--tls-cert", tokens, "--tls-key", tokens)
+    assert "could read" in startup_error("--http=0", "--token-file", tokens, "--share", host.home)
     for address in ("http://127.0.0.1:0", "127.0.0.1", "127.0.0.1:65536", "::1"):
-        assert "an address and a port" in complaint("--http", address)
+        assert "an address and a port" in startup_error("--http", address)
     for data, word in (
         (b"", "no token"),
         (b"alice secret\nbob secret\n", "Line 2"),
@@ -324,7 +324,7 @@ def test_unsafe_or_invalid_settings_prevent_startup(host, tokens):
         ("alice secret".encode("utf-16"), "UTF-16"),
     ):
         tokens.write_bytes(data)
-        said = complaint("--http=0", "--token-file", tokens)
+        said = startup_error("--http=0", "--token-file", tokens)
         assert word in said and "secret" not in said
 
 
@@ -387,12 +387,12 @@ def test_drain_finishes_running_calls_and_refuses_new_ones(team):
     eventually(lambda: bob.get("/healthz")[0] == 503, "it drains")
     assert bob.post(PING).status == 503
     subprocess.run(["kill", *map(str, pids)], check=True)
-    assert alice.finish(call)["stdout"] == "done\n" and server.process.wait(PATIENCE_S) == 0
+    assert alice.finish(call)["stdout"] == "done\n" and server.process.wait(HANG_TIMEOUT_S) == 0
 
     server, alice, _ = team("--drain=0.1")
     with alice.raw(alice.head(100)):
         call, _ = begin_then_terminate(server, alice)
-        assert alice.finish(call).get("status") != "ok" and server.process.wait(PATIENCE_S) == 0
+        assert alice.finish(call).get("status") != "ok" and server.process.wait(HANG_TIMEOUT_S) == 0
 
 
 def test_config_prints_the_http_form(host):

@@ -7,7 +7,7 @@ import threading
 import time
 
 import pytest
-from harness import MODERN_META, PATIENCE_S, Result, eventually, marker
+from harness import HANG_TIMEOUT_S, MODERN_META, Result, eventually, marker
 
 pytestmark = pytest.mark.users("either")
 
@@ -140,7 +140,7 @@ def test_tool_list_uses_only_portable_schema_keywords(server):
 def test_tool_list_is_small(server):
     """A model pays for it on every turn."""
     server.ask("tools/list")
-    assert 5000 < len(server.incoming.get(timeout=PATIENCE_S)) <= 12000
+    assert 5000 < len(server.incoming.get(timeout=HANG_TIMEOUT_S)) <= 12000
 
 
 def test_result_shape(server):
@@ -352,7 +352,7 @@ def test_cancellation_interrupts_the_work(server, background):
     eventually(lambda: server.pids_with(word), "it runs")
     server.cancel(call)
     eventually(lambda: not server.pids_with(word), "it has ended")
-    assert server.python("x", wait_s=PATIENCE_S)["result"] == "1"
+    assert server.python("x", wait_s=HANG_TIMEOUT_S)["result"] == "1"
     assert server.unclaimed == []
 
 
@@ -391,7 +391,7 @@ def test_one_socket_as_stdio(host):
         ours.sendall(line(run_code(1, "6 * 7")))
         assert Result(json.loads(ours.makefile().readline()))["result"] == "42"
         ours.shutdown(socket.SHUT_WR)
-        assert p.wait(PATIENCE_S) == 0
+        assert p.wait(HANG_TIMEOUT_S) == 0
 
 
 def test_server_ends_when_its_client_is_gone_though_input_is_backed_up(serve):

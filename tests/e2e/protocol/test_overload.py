@@ -7,7 +7,7 @@ import socket
 import urllib.parse
 
 import pytest
-from harness import PATIENCE_S
+from harness import HANG_TIMEOUT_S
 
 pytestmark = [pytest.mark.needs("host"), pytest.mark.users("either")]
 
@@ -47,7 +47,7 @@ def test_a_job_can_be_stopped_while_connections_flood_the_exposed_ports(server):
         clients = []
         for number in range(count):
             address = ("127.0.0.1", urllib.parse.urlsplit(urls[number % 5]).port)
-            clients.append(stack.enter_context(socket.create_connection(address, PATIENCE_S)))
+            clients.append(stack.enter_context(socket.create_connection(address, HANG_TIMEOUT_S)))
         assert [client.recv(1) for client in clients[:5]] == [b"!"] * 5
         assert server.bash("sleep 300", timeout_s=0.5)["status"] == "timeout"
         assert server.value("x") == "1"

@@ -2,7 +2,7 @@ import base64
 import shutil
 
 import pytest
-from harness import PATIENCE_S, SYSTEM_PATH
+from harness import HANG_TIMEOUT_S, SYSTEM_PATH
 
 # One at a time: several browsers at once would starve the other tests.
 pytestmark = [pytest.mark.xdist_group("browser"), pytest.mark.users("either")]
@@ -80,7 +80,7 @@ def test_every_action_and_target_form(server, site):
         ("expect_js", None, "() => document.querySelector('input').value === '42'"),
         ("goto", None, "/"),
         viewport={"width": 800, "height": 600},
-        timeout_s=PATIENCE_S - 10,
+        timeout_s=HANG_TIMEOUT_S - 10,
     )
     assert result["passed"] is True, result.text
     assert result.text.startswith(

@@ -17,7 +17,7 @@ def repos(scratch):
 
 
 @pytest.fixture
-def forge(repos):
+def git_host(repos):
     servers = []
 
     def start(**options):
@@ -58,9 +58,9 @@ def assert_nothing_is_left(server, host):
 
 
 @pytest.mark.parametrize("way", ["http", "https", "local"])
-def test_git_works_at_once(serve, scratch, repos, forge, app, way):
+def test_git_works_at_once(serve, scratch, repos, git_host, app, way):
     certificate = make_certificate(scratch) if way == "https" else None
-    remote = forge(certificate=certificate)
+    remote = git_host(certificate=certificate)
     server = serve(
         "--git-host", remote.host, "--share", repos, env={"SSL_CERT_FILE": str(certificate)}
     )
@@ -75,8 +75,8 @@ def test_git_works_at_once(serve, scratch, repos, forge, app, way):
 
 
 @pytest.mark.core
-def test_refs(serve, forge, app):
-    remote = forge()
+def test_refs(serve, git_host, app):
+    remote = git_host()
     server = serve("--git-host", remote.host)
     first, _, feature = app
     pull = git(remote.root / "app", "rev-parse", "refs/pull/1/head")
@@ -95,8 +95,8 @@ def test_refs(serve, forge, app):
 
 
 @pytest.mark.no_pool
-def test_each_clone_failure_has_its_own_error(host, serve, repos, forge, app):
-    remote, closed, private = forge(), forge(), forge(token=TOKEN)
+def test_each_clone_failure_has_its_own_error(host, serve, repos, git_host, app):
+    remote, closed, private = git_host(), git_host(), git_host(token=TOKEN)
     closed.close()
     git(repos, "init", "-q", "empty")
     commit(repos / "big", {"f": random.Random(4).randbytes(3 * 2**20)})
@@ -128,8 +128,8 @@ def test_each_clone_failure_has_its_own_error(host, serve, repos, forge, app):
 
 
 @pytest.mark.parametrize("how", ["secret", "password", "user"])
-def test_clone_token_works_and_is_never_exposed(host, serve, scratch, forge, app, how):
-    remote = forge(token=TOKEN, certificate=make_certificate(scratch))
+def test_clone_token_works_and_is_never_exposed(host, serve, scratch, git_host, app, how):
+    remote = git_host(token=TOKEN, certificate=make_certificate(scratch))
     env = {"SSL_CERT_FILE": f"{scratch}/cert.pem", "T": TOKEN}
     secret = f"T@{remote.host if how == 'secret' else 'other.test'}"
     server = serve("--git-host", remote.host, "--secret", secret, env=env)
@@ -146,9 +146,9 @@ def test_clone_token_works_and_is_never_exposed(host, serve, scratch, forge, app
 
 
 @pytest.mark.parametrize("names", [None, "DNS:other.test"])
-def test_token_is_not_sent_to_an_unverified_server(serve, scratch, forge, app, names):
+def test_token_is_not_sent_to_an_unverified_server(serve, scratch, git_host, app, names):
     certificate = make_certificate(scratch, *filter(None, [names]))
-    remote = forge(token=TOKEN, certificate=certificate)
+    remote = git_host(token=TOKEN, certificate=certificate)
     env = {"T": TOKEN, **({"SSL_CERT_FILE": str(certificate)} if names else {})}
     server = serve("--git-host", remote.host, "--secret", f"T@{remote.host}", env=env)
     assert "not trusted" in server.refusal(
@@ -157,16 +157,16 @@ def test_token_is_not_sent_to_an_unverified_server(serve, scratch, forge, app, n
     assert remote.logins == []
 
 
-def test_clone_does_not_follow_redirects(serve, forge, app):
-    first, second = forge(), forge()
+def test_clone_does_not_follow_redirects(serve, git_host, app):
+    first, second = git_host(), git_host()
     first.redirect = second.url
     server = serve("--git-host", first.host, "--git-host", second.host)
     assert "redirects" in server.refusal("denied", "create_sandbox", repo=f"{first.url}/app")
     assert second.logins == []
 
 
-def test_a_wildcard_does_not_reach_loopback(serve, forge, app):
-    remote = forge()
+def test_a_wildcard_does_not_reach_loopback(serve, git_host, app):
+    remote = git_host()
     server = serve("--git-host", f"*:{remote.server_port}")
     assert "--git-host" in server.refusal("denied", "create_sandbox", repo=f"{remote.url}/app")
     by_name = remote.url.replace("127.0.0.1", "localhost")
@@ -174,8 +174,8 @@ def test_a_wildcard_does_not_reach_loopback(serve, forge, app):
     assert remote.logins == []
 
 
-def test_submodules_obey_the_host_policy(serve, repos, forge, app):
-    remote, canary = forge(), forge()
+def test_submodules_obey_the_host_policy(serve, repos, git_host, app):
+    remote, canary = git_host(), git_host()
     urls = {"lib": "../app", "far": f"{canary.url}/app", "host": f"{repos}/app"}
     modules = "".join(
         f'[submodule "{name}"]\npath = v/{name}\nurl = {url}\n' for name, url in urls.items()
@@ -194,8 +194,8 @@ def test_submodules_obey_the_host_policy(serve, repos, forge, app):
     assert server.output("git status -s; find v -name a.txt | wc -l") == "3\n"
 
 
-def test_url_credentials_go_only_to_submodules_on_the_same_server(serve, repos, forge, app):
-    remote, other = forge(token=TOKEN), forge(token=TOKEN)
+def test_url_credentials_go_only_to_submodules_on_the_same_server(serve, repos, git_host, app):
+    remote, other = git_host(token=TOKEN), git_host(token=TOKEN)
     urls = {"near": "../app", "far": f"{other.url}/app"}
     modules = "".join(f'[submodule "{n}"]\npath = {n}\nurl = {url}\n' for n, url in urls.items())
     commit(repos / "top", {".gitmodules": modules}, dict.fromkeys((*urls, "unlisted"), app[0]))
@@ -211,13 +211,13 @@ def test_url_credentials_go_only_to_submodules_on_the_same_server(serve, repos, 
 
 @pytest.mark.parametrize("name", ["..", ".git"])
 @pytest.mark.no_pool
-def test_a_hostile_tree_is_refused(host, serve, repos, forge, app, name):
+def test_a_hostile_tree_is_refused(host, serve, repos, git_host, app, name):
     folder = repos / "app"
     tree = git(
         folder, "mktree", stdin=f"040000 tree {git(folder, 'rev-parse', 'HEAD^{tree}')}\t{name}\n"
     )
     git(folder, "update-ref", "HEAD", git(folder, "commit-tree", tree, "-m", "bad"))
-    remote = forge()
+    remote = git_host()
     server = serve("--git-host", remote.host)
     assert server.finish(server.start("create_sandbox", repo=f"{remote.url}/app")).is_error
     assert_nothing_is_left(server, host)
@@ -262,8 +262,8 @@ def test_uncommitted_changes_are_mentioned(serve, repos, app):
 
 @pytest.mark.parametrize("how", ["cancel", "kill", "crash"])
 @pytest.mark.no_pool
-def test_interrupted_clone_leaves_nothing_behind(host, serve, forge, app, how):
-    remote = forge()
+def test_interrupted_clone_leaves_nothing_behind(host, serve, git_host, app, how):
+    remote = git_host()
     remote.proceed.clear()
     server = serve("--git-host", remote.host)
     call = server.start("create_sandbox", name="work", repo=f"{remote.url}/app")
@@ -282,8 +282,8 @@ def test_interrupted_clone_leaves_nothing_behind(host, serve, forge, app, how):
     assert_nothing_is_left(server, host)
 
 
-def test_clone_reports_progress(serve, forge, app):
-    remote = forge()
+def test_clone_reports_progress(serve, git_host, app):
+    remote = git_host()
     server = serve("--git-host", remote.host)
     params = {"name": "create_sandbox", "arguments": {"repo": f"{remote.url}/app"}}
     server.request("tools/call", {**params, "_meta": {"progressToken": 1}})

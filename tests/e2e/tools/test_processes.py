@@ -4,7 +4,7 @@ from harness import eventually, marker
 TIMEOUT_S = 1.5
 
 
-def escapees(word):
+def start_hidden_processes(word):
     """Bash that starts five processes, each hiding in another way, and waits until they run."""
     return f"""
 sleep {word} &
@@ -95,12 +95,15 @@ def test_a_stop_ends_this_calls_processes_and_no_others(server, language, how):
         return server.call("run_code", language=language, code=script, **arguments)
 
     earlier, forked, doomed = marker(), marker(), marker()
-    run(escapees(earlier) + f"while :; do sleep 0.01 || echo hit >>log; done & sleep {forked} &")
+    run(
+        start_hidden_processes(earlier)
+        + f"while :; do sleep 0.01 || echo hit >>log; done & sleep {forked} &"
+    )
     eventually(lambda: len(server.pids_with(earlier)) == 5, "the earlier ones run")
     survivors = server.pids_with(earlier)
 
     limit = {"timeout_s": 3} if how == "timeout" else {}
-    started = run(escapees(doomed) + "sleep 300", wait_s=0, **limit)
+    started = run(start_hidden_processes(doomed) + "sleep 300", wait_s=0, **limit)
     eventually(lambda: len(server.pids_with(doomed)) == 5, "the doomed ones run")
     result = server.wait(started) if how == "timeout" else stop(server, started)
 
@@ -221,7 +224,7 @@ def test_background_timeout(server):
 
 def test_kill_reaches_leftovers_of_a_finished_job(server):
     word = marker()
-    ended = server.bash(escapees(word), background=True, wait_s=30)
+    ended = server.bash(start_hidden_processes(word), background=True, wait_s=30)
     assert ended["status"] == "ok" and ended["process_id"] in ended.text
     eventually(lambda: len(server.pids_with(word)) == 5, "they run")
     assert stop(server, ended)["status"] == "ok"

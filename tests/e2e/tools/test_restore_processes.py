@@ -4,7 +4,14 @@ import shutil
 from pathlib import Path
 
 import pytest
-from harness import children_of, descendants_of, eventually, is_dozing, marker, process_field
+from harness import (
+    children_of,
+    descendants_of,
+    eventually,
+    interpreters_are_stopped,
+    marker,
+    process_field,
+)
 
 POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 
@@ -417,9 +424,9 @@ def test_listing_does_not_wake_an_idle_sandbox(server):
             process_field(pid, "voluntary_ctxt_switches") for pid in (agent, *descendants_of(agent))
         ]
 
-    eventually(lambda: is_dozing(server), "it dozes")
+    eventually(lambda: interpreters_are_stopped(server), "it dozes")
     server.call("list_sandboxes")
-    assert is_dozing(server)
+    assert interpreters_are_stopped(server)
 
     def sleeps_through_lists():
         before = wakeups()

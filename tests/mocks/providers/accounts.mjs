@@ -74,9 +74,9 @@ export function accountOf(key) {
   return accounts.get(key);
 }
 
-/** Carries out a request as a mishap has it. Returns whether there was one. */
-export async function suffer(mishap, carryOut) {
-  if (mishap?.lateMs) sleep(mishap.lateMs).then(carryOut).catch(console.error);
-  else if (mishap?.after) await carryOut().catch(() => {});
-  return Boolean(mishap);
+/** Carries out a request as a fault has it. Returns whether there was one. */
+export async function applyFault(fault, carryOut) {
+  if (fault?.lateMs) sleep(fault.lateMs).then(carryOut).catch(console.error);
+  else if (fault?.after) await carryOut().catch(() => {});
+  return Boolean(fault);
 }

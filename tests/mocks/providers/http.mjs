@@ -1,7 +1,7 @@
 // Serves a table of routes, with an account's delays and mishaps.
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
-import { suffer } from "./accounts.mjs";
+import { applyFault } from "./accounts.mjs";
 
 export class Refusal extends Error {
   constructor(status, message, code = status) {
@@ -53,16 +53,16 @@ async function answer(request, response, { routes, accountFor, describe }) {
   const account = (call.account = accountFor(call, name));
 
   const carryOut = async () => handle(call, ...line.match(pattern).slice(1));
-  const mishap = await account.admit(name);
-  const hasFailed = await suffer(mishap, async () => (await carryOut())?.closed?.());
+  const fault = await account.admit(name);
+  const hasFailed = await applyFault(fault, async () => (await carryOut())?.closed?.());
   const reply = hasFailed ? undefined : await carryOut();
   await account.halfTrip();
   if (reply?.log) return stream(response, account, reply);
   if (!hasFailed) return send(response, reply ?? { status: 204 });
-  if (mishap.status === "drop") return response.destroy();
-  if (mishap.status === "hang") return;
-  const headers = mishap.retryAfter ? { "retry-after": mishap.retryAfter } : {};
-  const { status, message = "as planned" } = mishap;
+  if (fault.status === "drop") return response.destroy();
+  if (fault.status === "hang") return;
+  const headers = fault.retryAfter ? { "retry-after": fault.retryAfter } : {};
+  const { status, message = "as planned" } = fault;
   send(response, { status, headers, json: describe(status, message) });
 }
 

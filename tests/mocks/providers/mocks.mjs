@@ -14,7 +14,7 @@ import { serveModal } from "./modal.mjs";
 import { vercel } from "./vercel.mjs";
 
 /** The path is the key. `cut` and `end` act on its machines, and the rest is set in it. */
-async function steer(request, response) {
+async function configure(request, response) {
   const account = accountOf(request.url.slice(1));
   const { cut, end, ...settings } = await json(request);
   Object.assign(account, settings);
@@ -39,7 +39,7 @@ function letIn(request, socket) {
   stdout.pipe(socket).pipe(stdin.on("error", () => {}));
 }
 
-const steering = createServer(steer).on("connect", letIn);
+const steering = createServer(configure).on("connect", letIn);
 await new Promise((resolve) => steering.listen(0, "127.0.0.1", resolve));
 const urlOf = (server) => `http://127.0.0.1:${server.address().port}`;
 const e2bUrl = urlOf(await serve(e2b));

@@ -3,7 +3,7 @@ import { readFileSync } from "node:fs";
 import { createRequire } from "node:module";
 import { compileFunction } from "node:vm";
 import { ServerError, Status, createServer } from "nice-grpc";
-import { accountOf, suffer } from "./accounts.mjs";
+import { accountOf, applyFault } from "./accounts.mjs";
 import { DOMAIN, Log, Machine, machines, newId, writeAt } from "./machines.mjs";
 
 const FILE_TOOL = "/__modal/.bin/modal-sandbox-fs-tools";
@@ -223,13 +223,13 @@ async function* withMishaps({ method, next, request, responseStream }, context) 
   const account = accountOf(key);
   insist(account, Status.UNAUTHENTICATED, `The token ${key} is not valid`);
   const name = method.path.replace(/.*\/(.)/, (_, first) => first.toLowerCase());
-  let mishap = await account.admit(NAMES[name] ?? name);
+  let fault = await account.admit(NAMES[name] ?? name);
   // The SDK takes a throttled stream for a fault, so Modal presumably throttles none.
-  if (mishap?.status === 429 && (method.requestStream || responseStream)) mishap = { status: 503 };
-  if (mishap?.status === "hang") await new Promise(() => {});
+  if (fault?.status === 429 && (method.requestStream || responseStream)) fault = { status: 503 };
+  if (fault?.status === "hang") await new Promise(() => {});
   const carryOut = () => next(request, { ...context, key, account });
-  if (await suffer(mishap, async () => responseStream || carryOut().next()))
-    throw failureFor(mishap, context);
+  if (await applyFault(fault, async () => responseStream || carryOut().next()))
+    throw failureFor(fault, context);
   const reply = yield* carryOut();
   await account.halfTrip();
   return reply;

@@ -6,7 +6,7 @@ import socket
 import time
 
 from harness import eventually
-from rig import Server, encode_call, facts_of, report, report_amount, take_turns
+from rig import Server, encode_call, report, report_amount, structured_result, take_turns
 from scale import pss_mib
 
 CLIENTS = 200
@@ -73,7 +73,7 @@ def call_together(clients, rounds):
             ask(number)
         while waiting.get_map():
             for key, _ in waiting.select():
-                facts = facts_of(clients[key.data].receive())
+                facts = structured_result(clients[key.data].receive())
                 assert facts["result"] == f"({key.data}, {left[key.data]})", facts
                 left[key.data] -= 1
                 if left[key.data]:

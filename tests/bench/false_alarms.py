@@ -11,7 +11,10 @@ from pathlib import Path
 
 from rig import report_amount
 
-STOPPERS = {"python": "raise SystemExit; open('/etc/shadow')\n", "bash": "exit; cat /etc/shadow\n"}
+BLOCKED_PREFIXES = {
+    "python": "raise SystemExit; open('/etc/shadow')\n",
+    "bash": "exit; cat /etc/shadow\n",
+}
 SCRIPT_FOLDERS = ("/usr", "/etc", "/var/lib/dpkg/info")
 SHELL_LINE = re.compile(rb"#! ?\S*(/|env )(ba|da)?sh\b")
 
@@ -43,7 +46,7 @@ def scripts():
 def measure(server, what, language, sources):
     read = alarmed = 0
     for path, text in sources:
-        facts = server.call("run_code", language=language, code=STOPPERS[language] + text)
+        facts = server.call("run_code", language=language, code=BLOCKED_PREFIXES[language] + text)
         read += bool(facts["findings"])  # else it did not parse
         alarmed += len(facts["findings"]) > 1
         for each in facts["findings"][1:]:
