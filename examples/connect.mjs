@@ -1,4 +1,4 @@
-// What the JavaScript examples share: a connection through the official TypeScript SDK.
+// Connects the JavaScript examples to sandpit through the official TypeScript SDK.
 import { Client } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 

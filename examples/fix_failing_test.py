@@ -17,12 +17,14 @@ from mcp.client.stdio import stdio_client
 from mcp import ClientSession, StdioServerParameters
 
 
-def make_repository(folder: Path) -> None:
-    (folder / "stats.py").write_text("def mean(values):\n    return sum(values) // len(values)\n")
-    (folder / "test_stats.py").write_text("from stats import mean\nassert mean([1, 2]) == 1.5\n")
+def make_repository(directory: Path) -> None:
+    (directory / "stats.py").write_text(
+        "def mean(values):\n    return sum(values) // len(values)\n"
+    )
+    (directory / "test_stats.py").write_text("from stats import mean\nassert mean([1, 2]) == 1.5\n")
     identity = "-c user.name=example -c user.email=example@localhost"
     script = f"git init -q && git add . && git {identity} commit -qm Stats"
-    subprocess.run(script, shell=True, cwd=folder, check=True)
+    subprocess.run(script, shell=True, cwd=directory, check=True)
 
 
 async def fix(session: ClientSession, repo: Path) -> None:
@@ -48,12 +50,14 @@ async def fix(session: ClientSession, repo: Path) -> None:
 
 
 async def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        make_repository(Path(folder))
-        server = StdioServerParameters(command=sys.argv[1], args=["serve", f"--share={folder}:rw"])
+    with tempfile.TemporaryDirectory() as directory:
+        make_repository(Path(directory))
+        server = StdioServerParameters(
+            command=sys.argv[1], args=["serve", f"--share={directory}:rw"]
+        )
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()
-            await fix(session, Path(folder))
+            await fix(session, Path(directory))
 
 
 if __name__ == "__main__":

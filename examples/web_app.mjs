@@ -6,7 +6,7 @@ import { chmodSync, cpSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { connect } from "./connect.mjs";
 
-// A repository of the app's own, as a user would have.
+// Make a git repository of the app, as a user would have.
 const repo = mkdtempSync(`${tmpdir()}/counter-`);
 chmodSync(repo, 0o755);
 cpSync(`${import.meta.dirname}/web_app`, repo, { recursive: true, verbatimSymlinks: true });
@@ -31,7 +31,7 @@ const edited = await call("browser_test", { port: 5173, steps, timeout_s: 40 });
 console.log(edited.content[0].text);
 if (process.argv[3]) writeFileSync(process.argv[3], edited.content[1].data, "base64");
 
-// A mistake fails the test, and is reported with its file and line.
+// Introduce a bug: the test fails, and reports the file and line.
 await call("edit_file", { path: "src/App.jsx", old_text: "count + 1", new_text: "cuont + 1" });
 const broken = await call("browser_test", { port: 5173, steps: steps.slice(0, 3), timeout_s: 40 });
 console.log(broken.content[0].text);

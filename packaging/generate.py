@@ -1,4 +1,4 @@
-"""Write the manual page and the completions: each fills in the template of its name."""
+"""Generate the manual page and the shell completions from the .in templates beside this file."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def manual_commands(usage: Usage) -> Iterator[str]:
 
 
 def manual_flags(usage: Usage) -> Iterator[str]:
-    """Each flag once, under the commands that take it."""
+    """List each flag once, under the commands that accept it."""
     takers: dict[Flag, list[str]] = {}
     for command in usage.commands:
         for flag in command.flags:
@@ -51,7 +51,7 @@ def manual(usage: Usage) -> dict[str, str]:
 
 
 def bash_kind(taker: Command | Flag) -> str:
-    """The options of compgen that list what it takes."""
+    """Return the compgen options that complete the flag's value."""
     options = ["-W", quote(" ".join(taker.choices))]
     if taker.takes_file:
         options.append("-f")

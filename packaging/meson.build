@@ -1,4 +1,4 @@
-# What is installed besides the program.
+# Everything that is installed besides the executable.
 datadir = get_option('datadir')
 docdir = datadir / 'doc/sandpit'
 
@@ -6,7 +6,7 @@ install_data('../README.md', install_dir: docdir)
 install_subdir('../docs', install_dir: docdir)
 install_subdir('../deploy', install_dir: docdir)
 
-# Not in /etc/apparmor.d, where it would make an AppArmor older than 4 fail.
+# Installed outside /etc/apparmor.d, where it would break AppArmor before version 4.
 configure_file(
   input: 'apparmor-profile.in',
   output: 'apparmor-profile',
@@ -14,7 +14,7 @@ configure_file(
   install_dir: datadir / 'sandpit',
 )
 
-# The rest is made from --help, for which a cross build asks a native sandpit.
+# The remaining files are generated from --help, so a cross build needs a native sandpit to run.
 native_sandpit = sandpit
 if meson.is_cross_build()
   native_sandpit = find_program('sandpit', native: true, required: false, version: meson.project_version())

@@ -1,4 +1,4 @@
-"""Read sandpit's commands and flags from its --help, so that what is made of them cannot drift."""
+"""Parse sandpit's commands and flags from its --help, so that generated files stay in step."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-# The text starts in a fixed column, on a line of its own after a long flag.
+# A flag's description starts in a fixed column, on the next line if the flag is long.
 FLAG = re.compile(r"  (?:(-\w), )?(--[\w-]+)(?: (\S+))?\s+(\S.*)\n")
 COMMAND = re.compile(
     r"(?P<summary>.+)\n\nUsage: sandpit \w+ \[FLAGS\] ?(?P<operands>.*)\n\n"
@@ -16,7 +16,7 @@ COMMAND = re.compile(
 
 
 def words_among(alternatives: str) -> list[str]:
-    """Of "pull NAME | ls", pull and ls: capitals stand for something else."""
+    """Return the literal words: pull and ls for "pull NAME | ls". Capitals mark placeholders."""
     firsts = (part.strip().split(" ")[0] for part in alternatives.split("|"))
     return [word for word in firsts if re.fullmatch(r"[a-z][\w-]*", word)]
 

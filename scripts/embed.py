@@ -10,7 +10,8 @@ from pathlib import Path
 
 
 def definition(symbol: str, path: Path) -> str:
-    """The assembler includes the file; the digest makes a compiler cache notice a change."""
+    """The assembler embeds the file. Its digest is in the source so that ccache notices a
+    change."""
     directives = [
         ".pushsection .rodata",
         ".balign 16",

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the scripts share. Sourcing it moves to the top of the checkout.
+# Functions shared by the scripts. Sourcing this file changes to the top of the checkout.
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
@@ -13,13 +13,13 @@ show_help_if_asked() {
     exit
 }
 
-# For apt, which two scripts cannot use at once.
+# Two scripts cannot use apt at once, so they lock this directory first.
 apt_lock=$PWD/scripts
 with_apt_lock() {
     flock --close "$apt_lock" "$@"
 }
 
-# Installs those of the Debian packages that are missing, with sudo if need be.
+# Installs whichever of these Debian packages are missing, with sudo if necessary.
 install_packages() {
     local name missing=() become=()
     if ! command -v apt-get >/dev/null; then
@@ -39,7 +39,7 @@ install_packages() {
         apt-get -qq -y --no-install-recommends install "${missing[@]}" >/dev/null
 }
 
-# Debian starts a daemon on installing it, unless this policy says no.
+# Debian starts a package's daemon on installation unless policy-rc.d forbids it.
 install_without_starting() (
     policy=/usr/sbin/policy-rc.d
     if ((EUID == 0)) && [[ ! -e $policy ]]; then
@@ -59,19 +59,19 @@ install_build_packages() {
     install_packages gcc meson ninja-build pkg-config python3 "${build_libraries[@]}" "$@"
 }
 
-# build FOLDER [MESON OPTION...]
+# build DIR [MESON OPTION...]
 build() {
-    local folder=$1
+    local directory=$1
     shift
-    if [[ ! -e $folder/build.ninja ]]; then
-        meson setup "$folder" "$@"
+    if [[ ! -e $directory/build.ninja ]]; then
+        meson setup "$directory" "$@"
     elif (($#)); then
-        meson configure "$folder" "$@"
+        meson configure "$directory" "$@"
     fi
-    ninja -C "$folder"
+    ninja -C "$directory"
 }
 
-# install_modules FOLDER: what its package-lock.json lists.
+# install_modules DIRECTORY: installs the npm packages in its package-lock.json.
 install_modules() {
     [[ $1/node_modules/.package-lock.json -nt $1/package-lock.json ]] ||
         PATH=$tools/bin:$PATH npm ci --prefix "$1" --ignore-scripts --no-audit --no-fund

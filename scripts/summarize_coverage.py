@@ -1,4 +1,4 @@
-"""Read lcov's format, print each folder's line coverage, and list the missed lines in a file."""
+"""Read lcov's format, print each directory's line coverage, and list the missed lines in a file."""
 
 import argparse
 import sys
@@ -20,7 +20,7 @@ def read(records: Iterable[str]) -> dict[Path, Lines]:
         key, _, value = record.rstrip("\n").partition(":")
         if key == "SF":
             path = Path(value).resolve()
-            is_ours = any(path.is_relative_to(ROOT / folder) for folder in PRODUCT)
+            is_ours = any(path.is_relative_to(ROOT / directory) for directory in PRODUCT)
             lines = files[path.relative_to(ROOT)] if is_ours else {}
         elif key == "DA":
             number, count = map(int, value.split(","))
@@ -41,11 +41,11 @@ def main() -> None:
     report = "".join(f"{path}: {' '.join(missed_ranges(lines))}\n" for path, lines in files)
     parser.parse_args().missed.write_text(report)
 
-    folders: dict[str, list[bool]] = defaultdict(list)
+    directories: dict[str, list[bool]] = defaultdict(list)
     for path, lines in files:
-        folders[str(path.parent)] += lines.values()
-    folders["all"] = [ran for each in folders.values() for ran in each]
-    for name, each in folders.items():
+        directories[str(path.parent)] += lines.values()
+    directories["all"] = [ran for each in directories.values() for ran in each]
+    for name, each in directories.items():
         print(f"{name:22} {sum(each) / len(each):6.1%} of {len(each):5} lines")
 
 

@@ -1,16 +1,16 @@
-# scripts/test turns these on, and runs them and the rest.
+# The tests' native programs. scripts/test turns this option on.
 if not get_option('tests')
   subdir_done()
 endif
 
 executable('deny', 'support/c/deny.c', dependencies: dependency('libseccomp'))
 
-# The package managers that a server asks inherit it, and would not survive a sanitizer.
+# Package managers that the server runs inherit these libraries, and would crash with a sanitizer.
 foreach name : ['resolver', 'clock_jump']
   shared_module(name, 'support/c' / name + '.c', name_prefix: '', override_options: ['b_sanitize=none'])
 endforeach
 
-# Only compiled here, which gives clang-tidy its flags.
+# Compiled only so that clang-tidy finds its flags.
 static_library('old_gvisor', 'env/engines/old_gvisor.c')
 
 executable(

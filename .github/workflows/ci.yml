@@ -11,7 +11,7 @@ permissions:
 jobs:
   lint:
     runs-on: ubuntu-24.04
-    container: debian:12 # whose clang-format and clang-tidy the code is held to
+    container: debian:12 # for its versions of clang-format and clang-tidy
     timeout-minutes: 30
     steps:
       - run: apt-get update && apt-get install -y bzip2 ca-certificates curl git
@@ -25,7 +25,7 @@ jobs:
     timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
-      # The tests run copies of the program, which no profile names.
+      # The tests run copies of the executable, which no AppArmor profile covers.
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: scripts/test --sanitize
       - run: scripts/fuzz
@@ -45,7 +45,8 @@ jobs:
       - run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - run: sudo scripts/check-install --release=${{ matrix.release }} ${{ matrix.part }}
 
-  # Here the restriction is on, so the exchange works only by the package's profile.
+  # With the user namespace restriction on, the example works only through the package's AppArmor
+  # profile.
   ubuntu:
     strategy:
       fail-fast: false

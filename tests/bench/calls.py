@@ -27,7 +27,7 @@ def jupyter_client(folder):
 
 
 def time_kernel(client, code):
-    """The clock stops at the value; the messages after it are not counted against it."""
+    """Stops the clock when the value arrives, so the kernel's later messages do not count."""
     start = time.perf_counter()
     client.execute(code)
     while client.get_iopub_msg()["msg_type"] != "execute_result":

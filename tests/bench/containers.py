@@ -1,4 +1,4 @@
-"""The Docker back end beside Docker's own client. It runs under scripts/with-engine."""
+"""The Docker backend beside Docker's own client. It runs under scripts/with-engine."""
 
 import os
 import subprocess
@@ -6,7 +6,7 @@ import subprocess
 from rig import report, take_turns, timed
 from starts import first_result
 
-# The engine goes on tidying after it has answered.
+# The engine keeps cleaning up after it replies.
 COOLDOWN_S = 0.3
 
 

@@ -1,4 +1,4 @@
-"""A server on HTTP: beside stdio, and with a crowd of clients."""
+"""The HTTP transport: compared with stdio, and with many clients."""
 
 import contextlib
 import selectors
@@ -61,7 +61,7 @@ def serve(rig):
 
 
 def call_together(clients, rounds):
-    """Each always has a call in flight, and must get its own sandbox's answer to that very call."""
+    """Each client always has a call in flight, and checks that the reply is to that call."""
 
     def ask(number):
         clients[number].send(encode_call("run_code", sandbox_id="own", code=f"me, {left[number]}"))
@@ -89,7 +89,7 @@ def bench_http(rig):
             clients.append(Connection(port, number))
             clients[-1].create(name="own")
             clients[-1].call("run_code", sandbox_id="own", code=f"me = {number}")
-        call_together(clients, rig.rounds)  # until its caches are full
+        call_together(clients, rig.rounds)  # warm up the caches
         before, began = pss_mib([server.process.pid]), time.perf_counter()
         call_together(clients, rig.rounds)
         rate = CLIENTS * rig.rounds / (time.perf_counter() - began)

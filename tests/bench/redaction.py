@@ -1,4 +1,4 @@
-"""What redaction and the audit log add to a call."""
+"""The time that redaction and the audit log add to a call."""
 
 import sysconfig
 from pathlib import Path
@@ -8,7 +8,7 @@ from rig import p50, report, report_amount, take_turns
 SIZE = 4_000_000
 TURN = 50
 ROOM = "--max-output=16000000"
-# Each begins a match over and over, and never completes one.
+# Inputs that start a match repeatedly and never complete one.
 AWKWARD = [
     *("eyJ", "eyJaaaaaaaaa.", "-----BEGIN PRIVATE KEY-----", "://a:", "sk-", "sk-ant-", "AKIA"),
     *("a", "a@", "a.", "1", "4111 ", "+1 ", "DE89", "secret_access_key "),
@@ -26,7 +26,7 @@ def source_code():
 
 
 def bench_rate(rig, level, masking):
-    """The time that it adds to a read, which is otherwise spent on JSON."""
+    """The time that redaction adds to a read. The rest of the read is spent on JSON."""
     text = source_code()
     with rig.server(ROOM, "--redact=off") as plain:
         for server in (masking, plain):

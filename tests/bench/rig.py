@@ -1,4 +1,4 @@
-"""A client that adds next to nothing to what it times, and the table's rows."""
+"""A minimal MCP client, timing helpers, and the rows of the results table."""
 
 import contextlib
 import json
@@ -52,7 +52,8 @@ class Server:
         return structured_result(self.exchange(encode_call(tool, **arguments)))
 
     def time_call(self, tool, expected, /, **arguments):
-        """From the request's first byte to the answer's last. It must have the expected facts."""
+        """Times a call from the request's first byte to the reply's last, and checks the
+        result's fields."""
         request = encode_call(tool, **arguments)
         start = time.perf_counter()
         line = self.exchange(request)
@@ -88,7 +89,7 @@ class Server:
 class Rig:
     program: Path
     rounds: int
-    share: Path  # an empty folder, on the same disk as the sandboxes
+    share: Path  # an empty directory, on the same disk as the sandboxes
 
     @contextlib.contextmanager
     def server(self, *flags, env=None):
@@ -141,7 +142,8 @@ def sample(measure, rounds, pause=0):
 
 
 def take_turns(ours, peer, rounds, pause=0, turn=1):
-    """Both sides meet the same load on the machine. Their first turns are thrown away."""
+    """Alternates the two sides so that both see the same machine load. Discards the warm-up
+    rounds."""
     seconds = ([], [])
     for _ in range(rounds // turn + 1):
         for samples, measure in zip(seconds, (ours, peer)):

@@ -36,7 +36,7 @@ def cpu_seconds(pids):
 
 
 def bench_memory(rig):
-    """With each sandbox's part of the server."""
+    """Includes each sandbox's share of the server's memory."""
     with rig.server("--pool=0", "--no-standby", "--max-sandboxes=100") as server:
         sandboxes = [server.create() for _ in range(100)]
         for what, call, target in (
@@ -50,7 +50,7 @@ def bench_memory(rig):
 
 
 def bench_many_sandboxes(rig):
-    """These cannot take turns, as the thousand weigh on the kernel too."""
+    """The two sides cannot alternate, because a thousand sandboxes also slow the kernel."""
 
     def create():
         start = time.perf_counter()
@@ -154,7 +154,7 @@ def bench_growth(rig):
 
     with rig.server() as server:
         seconds = sample(server.add, 10_000)
-        time.sleep(0.5)  # until the standby has been made anew
+        time.sleep(0.5)  # wait for a new standby
         before = pss_mib(process_tree(server.process.pid))
         later = sample(server.add, 90_000)[-10_000:]
         time.sleep(0.5)

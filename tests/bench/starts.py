@@ -1,4 +1,4 @@
-"""From nothing to a first result."""
+"""The time from start to the first result."""
 
 import os
 import subprocess

@@ -48,7 +48,7 @@ def bench_ports(rig):
 
 
 def bench_downloads(rig):
-    """Only the processors slow the direct download."""
+    """The direct download is limited only by the CPUs."""
     downloads = Downloads(rig.share)
     with rig.server(*downloads.flags, env=downloads.env) as server:
         for work, arguments in (

@@ -12,7 +12,7 @@ NAMES = (f"copy-{i}" for i in itertools.count())
 
 
 def script_in(folder, script):
-    """Its $0 is a name that has not been used."""
+    """The script's $0 is an unused name."""
     return lambda: timed_after_sync(
         subprocess.run, ["sh", "-ec", script, next(NAMES)], cwd=folder, check=True
     )

@@ -33,7 +33,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
 
 
 class FakeEngine(socketserver.ThreadingUnixStreamServer):
-    """It never gets as far as a container: the request for one is refused."""
+    """The engine never starts a container: it refuses the request to create one."""
 
     daemon_threads = True
     request_queue_size = 128

@@ -19,7 +19,7 @@ def digest(data):
 
 
 def make_layer():
-    """The image is new each time, and has links where the agent is to write."""
+    """Each image is unique, and has symlinks where the guest agent needs to write."""
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode="w") as tar:
         text = os.urandom(8).hex().encode()

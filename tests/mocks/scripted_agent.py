@@ -1,4 +1,4 @@
-"""An agent that misbehaves in the way that the code it is given names."""
+"""A guest agent that misbehaves in the way that a cell's code names."""
 
 import contextlib
 import json
@@ -28,7 +28,7 @@ def act(name, channel, job):
 
 
 def tree(name):
-    """A folder with a set-id file of this name."""
+    """A directory with a set-id file of this name."""
     file = record(3, name.encode(), mode=0o6755) + record(4, payload=b"x") + record(4)
     return record(1) + file + record(2)
 

@@ -1,5 +1,5 @@
-/* A back end for tests, with no isolation: its agent is the program named by SCRIPTED_AGENT, on a
- * socket pair, and gets heartbeats. */
+/* A backend for tests, with no isolation: its guest agent is the program named by SCRIPTED_AGENT,
+ * on a socket pair, and gets heartbeats. */
 #include <signal.h>
 #include <sys/socket.h>
 

@@ -1,9 +1,9 @@
-"""The back ends that the suite can be run on, and what each can do."""
+"""The backends that the suite can be run on, and what each can do."""
 
 import os
 from dataclasses import dataclass, field
 
-# What scripts/with-engine sets, and a server needs.
+# The environment variables that scripts/with-engine sets and a server needs.
 ENGINE_VARIABLES = ("DOCKER_HOST", "CONTAINER_HOST", "KUBECONFIG")
 PROVIDER_PREFIXES = ("E2B_", "MODAL_", "VERCEL_", "SANDPIT_VERCEL_", "NODE_PATH")
 MONITORS = ("firecracker", "qemu")
@@ -21,7 +21,7 @@ TRAITS = {
 
 
 def mock_variables(key):
-    """Whatever real keys are set stay out of it."""
+    """The variables that point a server at the mocks. Real keys in the environment are left out."""
     names = ("E2B_API_URL", "E2B_SANDBOX_URL", "SANDPIT_VERCEL_URL", "MODAL_SERVER_URL")
     assert "TEST_PROVIDERS" in os.environ, "run this under: scripts/with-engine providers"
     return {

@@ -35,7 +35,7 @@ def commit(folder, files, links=None):
 
 
 def make_certificate(folder, names="DNS:localhost,IP:127.0.0.1", authority=None):
-    """With no authority, it is its own."""
+    """Without an authority, the certificate is self-signed."""
     folder.mkdir(exist_ok=True)
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
     more = ["-addext", f"subjectAltName={names}", "-keyout", "key.pem", "-out", "cert.pem"]

@@ -1,4 +1,4 @@
-"""A small MCP client for the real executable, and what the tests share."""
+"""A small MCP client for the real executable, and helpers shared by the tests."""
 
 import contextlib
 import itertools
@@ -14,7 +14,7 @@ from pathlib import Path
 
 from backends import BACKENDS, Backend
 
-# Nothing should take this long. It is there so that a hang fails instead of waiting for ever.
+# Nothing should take this long. The timeout makes a hang fail instead of blocking for ever.
 HANG_TIMEOUT_S = int(os.environ.get("TEST_HANG_TIMEOUT_S", "60"))
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -57,7 +57,7 @@ def pids_with(word):
 
 
 def children_of(pid):
-    """But for the bridge to Modal, which lasts as long as its server."""
+    """Excludes the bridge to Modal, which lives as long as its server."""
     found = []
     for path in Path("/proc").glob("[0-9]*/stat"):
         with contextlib.suppress(OSError):
@@ -85,7 +85,7 @@ def interpreters_are_stopped(server):
 
 
 def cgroups_of(pid):
-    """The folders of the groups that sandpit has made and this process is in."""
+    """The directories of the sandpit cgroups that this process is in."""
     lines = (line.split(":") for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
     return {
         Path(f"/sys/fs/cgroup/{names}{path}") for _, names, path in lines if "/sandpit-" in path
@@ -94,7 +94,7 @@ def cgroups_of(pid):
 
 @dataclass
 class Host:
-    """One user's view of the machine: a home, a state folder, and a copy of the program."""
+    """One user's view of the machine: a home, a state directory, and a copy of the program."""
 
     uid: int
     home: Path
@@ -134,7 +134,7 @@ class Host:
 
 
 class Result(dict):
-    """The facts of a tool's result, with its text."""
+    """A tool result's structured fields, with its text and images."""
 
     def __init__(self, response):
         result = response["result"]
@@ -252,7 +252,8 @@ class Server:
         return self.call("wait_process", process_id=started["process_id"], **arguments)
 
     def pids_with(self, word, **arguments):
-        """Asks inside where the host cannot see, which starts a sandbox that has stopped."""
+        """Searches inside the sandbox if the host cannot see into it, which resumes a stopped
+        one."""
         if "linux" in self.backend.traits:
             return pids_with(word)
         found = self.bash(f"grep -lsxzF {word} /proc/[0-9]*/cmdline", **arguments)["stdout"]

@@ -27,7 +27,7 @@ def bash_call(code, sandbox, request_id=1, **meta):
 
 
 def as_modern(message):
-    """The message, and its headers."""
+    """Returns the message in the modern protocol revision, and its headers."""
     params = {**message["params"], "_meta": {**message["params"].get("_meta", {}), **MODERN_META}}
     headers = {"MCP-Protocol-Version": "2026-07-28", "Mcp-Method": message["method"]}
     return {**message, "params": params}, {**headers, "Mcp-Name": params.get("name")}

@@ -16,7 +16,7 @@ def digest(data):
 
 
 def tar(members):
-    """Each is a name with bytes, None for a folder, or attributes of a TarInfo."""
+    """A member is a name with bytes, None for a directory, or TarInfo attributes."""
     out = io.BytesIO()
     with tarfile.open(fileobj=out, mode="w", format=tarfile.PAX_FORMAT) as archive:
         for name, what in members.items():

@@ -85,7 +85,7 @@ class Outside:
         }
 
     def serve(self, *hosts, flags=(), env=None):
-        """A server that allows these hosts and trusts their authority."""
+        """Starts a server that allows these hosts and trusts their CA."""
         allowed = [word for host in hosts for word in ("--allow-host", host)]
         env = {**self.env, "SSL_CERT_FILE": str(self.authority), **(env or {})}
         return self.start_server(*allowed, *flags, env=env)
@@ -130,7 +130,7 @@ class Outside:
         return server
 
     def upstream_proxy(self, login=None):
-        """Takes every host for this test's address."""
+        """A proxy that forwards every host name to this test's address."""
         address = self.address
 
         class Handler(http.server.BaseHTTPRequestHandler):
@@ -157,7 +157,7 @@ class Outside:
         return server
 
     def audit(self, *flags, count=0):
-        """The log's connections, once there are so many."""
+        """Waits until the log has this many connections, and returns them."""
 
         def read():
             done = self.host.run("audit", "--json", "--kind=egress", *flags)

@@ -44,7 +44,7 @@ class Disk:
         return subprocess.run(command, capture_output=True, text=True, check=False).stderr
 
     def unmount(self):
-        """It is lazy, because the processes of a killed server may still be exiting."""
+        """Unmounts lazily, because the processes of a killed server may still be exiting."""
         subprocess.run(["umount", "--lazy", self.path], check=True)
 
     def sync(self):

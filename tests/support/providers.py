@@ -1,4 +1,4 @@
-"""An account at the mocks of tests/mocks/providers, as its owner would see it from outside."""
+"""An account at the provider mocks, for inspecting its machines and injecting faults."""
 
 import http.client
 import json
@@ -37,7 +37,7 @@ class Account:
 
 
 def fetch_public_url(url, body=None):
-    """What the internet gets at a public URL, or None."""
+    """Returns the body that an internet client would get from a public URL, or None."""
     connection = connect()
     connection.set_tunnel(urllib.parse.urlsplit(url).netloc)
     try:

@@ -1,4 +1,4 @@
-"""What holds on every engine, and what is particular to Docker's API. The engines are real."""
+"""Behaviour on every container engine, and on Docker's API in particular. The engines are real."""
 
 import base64
 import json
@@ -90,7 +90,7 @@ def test_lease_expires_when_the_server_stops_responding(server, engine):
     job = server.bash("sleep 300", background=True)
     sandbox = job["sandbox_id"]
     waiting = server.start("wait_process", process_id=job["process_id"], wait_s=300)
-    server.output("true")  # so the agent has the first
+    server.output("true")  # so the guest agent has received the first call
     os.kill(server.pid, signal.SIGSTOP)
     try:
         eventually(lambda: engine.states(sandbox) != ["running"], "the lease has run out", 90)

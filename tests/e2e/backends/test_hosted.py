@@ -1,4 +1,4 @@
-"""What is particular to hosted back ends. The providers are mocks."""
+"""The hosted backends, tested against mocks of the providers."""
 
 import base64
 import hashlib
@@ -239,7 +239,7 @@ def test_sandbox_of_suspended_server_expires_and_resumes(serve_hosted, account, 
     server = serve_hosted("--hosted-timeout=6")
     await_file_sync(host, server.bash("echo early > file")["sandbox_id"])
     waiting = server.start("run_code", code="import time; time.sleep(300)")
-    server.call("list_sandboxes")  # so the first has been read
+    server.call("list_sandboxes")  # so the first call has been read
     os.kill(server.pid, signal.SIGSTOP)
     try:
         eventually(lambda: not account.alive(), "it has ended")

@@ -1,4 +1,4 @@
-"""sandpit's own shelf of images, and which images may run. The registry, skopeo and cosign are real."""
+"""The image store and the image policy. The registry, skopeo and cosign are real."""
 
 import contextlib
 import gzip
@@ -68,7 +68,7 @@ def test_docker_save_quirks_are_tolerated(host):
         "/b:1\n"
     )
 
-    # Or a signed manifest could stand for an empty image.
+    # Otherwise a signed manifest could be passed off as an empty image.
     entry = {"Config": "signed", "RepoTags": ["c"], "Layers": []}
     posing = {"signed": attestation, "manifest.json": json.dumps([entry]).encode()}
     assert "no image for Linux" in import_archive(host, posing, status=1)

@@ -1,4 +1,4 @@
-"""What is particular to pods. The cluster is real, and enforces no NetworkPolicy."""
+"""The Kubernetes backend. The cluster is real, and enforces no NetworkPolicy."""
 
 import json
 import os
@@ -14,8 +14,8 @@ pytestmark = [pytest.mark.core, pytest.mark.on("kubernetes")]
 
 DEPLOY = Path(__file__).parents[3] / "deploy"
 
-# The cluster's own API server, in the cluster's own network namespace. The agent catches connect(),
-# so this opens the connection by sending.
+# Connects to the cluster's own API server, in the cluster's network namespace. The guest agent
+# intercepts connect(), so this opens the connection by sending instead.
 REACH_NODE = """
 import socket
 try:

@@ -1,4 +1,4 @@
-"""What is particular to microVMs. QEMU is real, and Firecracker a fake unless it is asked for."""
+"""The microVM backends. QEMU is real. Firecracker is a fake, except with firecracker-real."""
 
 import json
 import os
@@ -16,7 +16,7 @@ pytestmark = [pytest.mark.core, pytest.mark.brief, pytest.mark.on(*MONITORS)]
 
 @pytest.fixture
 def fake(host):
-    """A way to configure it, and what it has been asked."""
+    """Returns a function that configures the fake Firecracker, and one that lists its requests."""
     (log := host.home / "requests").touch()
     host.own(log)
 

@@ -1,4 +1,4 @@
-"""Choosing a back end and falling back, and what an engine is asked for. The engine is a fake."""
+"""Backend selection and fallback, and the requests that an engine gets. The engine is a fake."""
 
 import base64
 import contextlib

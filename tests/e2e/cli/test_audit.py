@@ -138,7 +138,7 @@ def test_moved_log_is_recreated_and_locked_log_is_awaited(host, outside):
     assert [entry["host"] for entry in outside.audit(count=1)] == ["second.test"]
     assert server.close() == 0
     server = outside.serve(web.at("api.test"))
-    if "host" not in host.backend.traits:  # or its start would use up the server's patience
+    if "host" not in host.backend.traits:  # otherwise the launch would exceed the server's timeout
         server.output("true")
     with database(host, "old.db") as connection:
         assert connection.execute("SELECT max(host) FROM log").fetchall() == [("first.test",)]

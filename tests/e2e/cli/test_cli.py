@@ -1,3 +1,5 @@
+"""The command line: usage errors, run, doctor and config."""
+
 import json
 import random
 import re

@@ -1,4 +1,4 @@
-"""--config."""
+"""The --config file."""
 
 import json
 import re

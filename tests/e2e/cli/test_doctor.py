@@ -1,4 +1,4 @@
-"""What doctor finds around a native sandbox. tests/unit/test_diagnose.c has each check failing."""
+"""doctor's checks of a native sandbox. The unit tests show each check failing."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""What `meson install` leaves, and the other files for shipping. scripts/check-install does the rest."""
+"""The files that `meson install` and packaging ship. scripts/check-install covers the rest."""
 
 import json
 import os
@@ -22,7 +22,7 @@ CHECKOUT = Path(__file__).parents[3]
 SERVER_JSON = json.loads((CHECKOUT / "server.json").read_text())
 PROMPT = "ready>"
 
-# What is typed before a tab, and the word that this gives.
+# The text typed before a tab, and the completion that it must give.
 COMPLETIONS = {
     "doc": "doctor",
     "--allow-reg": "--allow-registries",
@@ -51,7 +51,7 @@ def needs_program(name):
 @pytest.fixture(scope="module")
 def prefix(build, tmp_path_factory):
     destination = tmp_path_factory.mktemp("installed")
-    (build / "meson-logs/install-log.txt").unlink(missing_ok=True)  # sudo may have made it root's
+    (build / "meson-logs/install-log.txt").unlink(missing_ok=True)  # root may own it after sudo
     output("meson", "install", "-C", build, "--no-rebuild", "--destdir", destination)
     (program,) = destination.glob("**/bin/sandpit")
     return program.parents[1]

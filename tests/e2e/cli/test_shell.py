@@ -35,7 +35,7 @@ class Terminal:
         os.write(self.master, keys.encode())
 
     def expect(self, text):
-        """Returns what came before it."""
+        """Waits for the text, and returns the output before it."""
         while text.encode() not in self.unread:
             assert select.select([self.master], [], [], HANG_TIMEOUT_S)[0], self.unread
             self.unread += os.read(self.master, 65536)
@@ -86,7 +86,7 @@ def test_shell_and_mcp_client_share_files(serve, host, terminal):
 
 
 def test_keys_and_window_size_reach_the_program(host, terminal):
-    """Each step waits for an answer, since bash loses what comes between two of its states."""
+    """Each step waits for output, because bash drops input while it switches terminal modes."""
 
     def echoes(word):
         shell.type(f"{word}\r")
@@ -97,7 +97,7 @@ def test_keys_and_window_size_reach_the_program(host, terminal):
     assert shell.output_of("stty size") == "24 80\r\n"
     shell.expect("sandpit:/workspace")
     shell.resize(50, 132)
-    shell.expect("sandpit:/workspace")  # drawn anew
+    shell.expect("sandpit:/workspace")  # drawn again
     assert shell.output_of("stty size") == "50 132\r\n"
 
     shell.type("echo ready$((1)); sed -u 's/.*/\\U&/'\r")

@@ -1,4 +1,4 @@
-"""The manual, against the program and the tree."""
+"""Checks the manual against the program and the source tree."""
 
 import json
 import re
@@ -20,7 +20,7 @@ NOT_RUN = re.compile(
     r"(sudo|meson|install|cp|systemctl|npm|docker|kubectl|cosign|claude|curl|git|ssh|wsl|limactl) "
     r"|(.*[ (])?scripts/"
 )
-# These are run until they miss an engine, a registry or an image, which has to be what they say.
+# These commands must fail for lack of an engine, a registry or an image, with this message.
 MISSING = {
     "doctor --backend kubernetes": "fail  kubernetes",
     "doctor --backend modal": "fail  modal",
@@ -48,7 +48,7 @@ def commands_in(page):
 
 
 def run_without_network(host, command):
-    """Returns its exit code, or None for one that would go on, and what it has output."""
+    """Returns the exit code, or None for a long-running command, and the output."""
     own_user = ["--user", "--map-current-user", "--keep-caps"] if host.uid else []
     enter = 'ip link set lo up && exec setpriv --inh-caps=-all --ambient-caps=-all bash -c "$0"'
     env = {"PATH": f"{host.home}/bin:{SYSTEM_PATH}:/usr/sbin:/sbin", "GITHUB_TOKEN": "a" * 20}

@@ -1,4 +1,4 @@
-"""The real server, on a back end whose agent is scripted_agent.py."""
+"""The real server against a misbehaving guest agent, tests/mocks/scripted_agent.py."""
 
 import shutil
 from pathlib import Path
@@ -76,7 +76,7 @@ def test_an_indirect_stream_gets_heartbeats(scripted):
 
 
 def test_replies_that_arrive_together_keep_their_order(scripted):
-    """What a first call says of a launch depends on the reply to the set-up, just ahead of it."""
+    """The first call's launch notice depends on the setup reply, which arrives just before."""
     server = scripted()
     calls = [
         server.start("run_code", code=code) for code in ["answer with the next"] * 3 + ["honest"]
@@ -96,7 +96,7 @@ def test_tree_with_forged_names_cannot_escape(scripted, host):
 
 
 def start_stalled_copies(scripted, host, count):
-    """The scripted agent never answers a copy that goes in."""
+    """The scripted guest agent never answers a copy into the sandbox."""
     (share := host.home / "share").mkdir()
     (share / "f").write_text("x")
     server = scripted("--share", host.own(share))

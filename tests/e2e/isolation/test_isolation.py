@@ -1,4 +1,4 @@
-"""Each test of a wall also shows that its probe finds the canary where there is no wall."""
+"""Isolation. Each test also shows that its probe finds the canary outside a sandbox."""
 
 import errno
 import fcntl
@@ -135,7 +135,7 @@ def test_ids_and_capabilities(host, server):
 
 @pytest.mark.needs("host")
 def test_only_own_directories_are_writable(host, server):
-    """A root server's has a system of its own too, which test_writable_system.py is about."""
+    """A root server's sandbox also has a writable system: see test_writable_system.py."""
     system = (
         {"/usr", "/etc", "/etc/alternatives", "/var", "/var/lib/dpkg"} if host.uid == 0 else set()
     )
@@ -295,7 +295,8 @@ def test_host_without_user_namespaces_is_diagnosed(host, serve):
 
 @pytest.mark.needs("host")
 def test_apparmor_restriction_is_diagnosed(host, serve, programs):
-    """The setting is faked in a mount namespace of our own, and seccomp plays AppArmor's part."""
+    """Fakes the sysctl in a private mount namespace, and simulates AppArmor's denial with
+    seccomp."""
     script = (
         "mount -t tmpfs none /proc/sys/kernel && "
         "echo 1 >/proc/sys/kernel/apparmor_restrict_unprivileged_userns && "
@@ -417,7 +418,7 @@ def test_private_prefix_is_skipped(host, serve, where):
 
 @pytest.mark.needs("host")
 def test_planted_symlink_does_not_redirect_the_next_launch(host, serve, scratch):
-    """An interpreter under /tmp is mounted inside a folder that the guest owns."""
+    """An interpreter under /tmp is mounted inside a directory that the guest owns."""
     prefix = install_python(scratch / "tools/python")
     (scratch / "canary").mkdir(mode=0o777)
     (scratch / "canary").chmod(0o777)

@@ -1,4 +1,4 @@
-"""What a result says about limits and a full disk is true."""
+"""Results report limits and a full disk accurately."""
 
 import pytest
 

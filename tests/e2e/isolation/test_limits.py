@@ -1,4 +1,4 @@
-"""Each hog has a bound of its own, in case the limit is broken."""
+"""Resource limits. Each hog bounds itself, in case the limit under test is broken."""
 
 import os
 import subprocess
@@ -17,7 +17,7 @@ def limited(request, host, serve):
         server.made = server.call("create_sandbox")
         if server.made["limits"]["memory_mb"]["enforced_by"] != request.param:
             assert not request.config.getoption("--delegate")
-            pytest.skip(f"no {request.param} holds limits for this user and back end")
+            pytest.skip(f"no {request.param} enforces limits for this user and backend")
         server.has_cgroups = request.param == "cgroup"
         server.sandbox_id = server.made["sandbox_id"]
         server.neighbour = server.call("create_sandbox")["sandbox_id"]
@@ -116,7 +116,7 @@ def test_forks_are_refused_at_the_limit(limited):
 
 
 def bomb(word):
-    """It stops doubling at 1024 processes."""
+    """A fork bomb that stops at 1024 processes."""
     script = "f() { (($1)) && { f $(($1 - 1)) & f $(($1 - 1)) & }; while :; do read -t 1 <>/dev/zero; done; }; f 9"
     return f"bash -c '{script}' {word}"
 
@@ -276,7 +276,7 @@ def test_missing_gpu_driver_is_reported(serve):
 @pytest.mark.needs("host")
 @pytest.mark.users("root")  # to mount a private /dev
 def test_gpu_devices_are_passed_in(host, serve, scratch):
-    """Harmless devices stand for the driver's, in a /dev that only this server sees."""
+    """Harmless devices replace the driver's, in a /dev that only this server sees."""
     script = (
         f"mkdir {scratch}/dev && mount -t tmpfs none {scratch}/dev && cd {scratch}/dev && "
         "cp -a /dev/null /dev/zero /dev/urandom . && cp -a zero nvidiactl && cp -a zero nvidia0 && "

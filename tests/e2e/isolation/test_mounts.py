@@ -1,4 +1,4 @@
-"""What a mount must not give code: a say in what the host's git runs, or the host's sockets."""
+"""A mount must not let code control what the host's git runs, or reach the host's sockets."""
 
 import contextlib
 import os
@@ -16,7 +16,7 @@ IDENTITY = "-c user.name=a -c user.email=a@a.test -c protocol.file.allow=always"
 
 
 class Share:
-    """A shared directory, and the host's user at work in it."""
+    """A shared directory, with helpers that act in it as the host's user."""
 
     def __init__(self, host, serve):
         self.host, self.serve = host, serve
@@ -61,7 +61,7 @@ def share(host, serve):
 
 STATUS, COMMIT = "git status", "git commit -m 2 --allow-empty"
 SUBMODULE = "repo .; repo ../upstream; git submodule add -q ../upstream libs/sub; git commit -qm 2"
-# What the host has, what code does to it, and what the host's user runs afterwards.
+# The host's layout, the sandbox's change to it, and the command that the host's user then runs.
 CASES = {
     "commondir": ("repo .", "fake x; echo ../x >.git/commondir", STATUS),
     "nested": ("repo a/b", "config a/b/.git/config", "git -C a/b status"),
@@ -300,7 +300,7 @@ def test_engine_gets_the_same_git_protections(share, scratch):
 # Only a native sandbox inherits the server's seccomp filter.
 @pytest.fixture(params=["landlock", pytest.param("seccomp", marks=pytest.mark.needs("host"))])
 def route(request, programs):
-    """A server's wrapper. Without Landlock, the guest agent guards sockets."""
+    """A wrapper command for the server. Without Landlock, the guest agent guards sockets."""
     if request.param == "landlock":
         return []
     return [programs / "deny", "landlock_create_ruleset"]

@@ -1,4 +1,4 @@
-"""What sandboxes use, what that costs, and how much a principal may use."""
+"""Usage accounting, prices, and each principal's quotas."""
 
 import contextlib
 import json

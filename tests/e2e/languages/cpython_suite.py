@@ -46,7 +46,7 @@ def outcomes(argv):
 
 
 def outside(script):
-    """As the same user, and with no more capabilities than that has."""
+    """Runs as the same user, with no extra capabilities."""
     user = [] if os.getuid() == 0 else ["--map-current-user", "--keep-caps"]
     plain = "" if os.getuid() == 0 else "setpriv --inh-caps=-all --ambient-caps=-all"
     return [

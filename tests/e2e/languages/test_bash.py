@@ -1,3 +1,5 @@
+"""The persistent bash shell."""
+
 import pytest
 from harness import eventually, marker
 

@@ -1,4 +1,4 @@
-"""Code that damages the folders where the agent keeps cells and records."""
+"""Code that damages the directories where the guest agent keeps cells and job records."""
 
 import pytest
 

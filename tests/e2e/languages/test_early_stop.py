@@ -1,4 +1,4 @@
-"""A stop that lands while an interpreter starts, or just as its cell does."""
+"""A stop that arrives while an interpreter or its cell is starting."""
 
 import random
 import time

@@ -1,3 +1,5 @@
+"""JavaScript cells."""
+
 import pytest
 from selection import CONDA
 

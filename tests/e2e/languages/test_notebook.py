@@ -92,7 +92,7 @@ CELLS = [
     f"{MAKE_WHEEL}import tiny",
     "%pip install --quiet --no-index tiny-1-py3-none-any.whl",
     "import tiny; tiny.value",
-    # Pictures and tables
+    # Images and tables
     "%matplotlib inline\nimport matplotlib.pyplot as plt",
     "plt.plot([1, 2]);",
     "plt.plot([1, 2]); plt.show()",
@@ -110,7 +110,7 @@ CELLS = [
     "from IPython.display import display as show, Image as Shown\nshow(Shown(picture._repr_png_()))",
 ]
 
-# These quote a file's name, which differs.
+# These messages quote a file name, which differs between the two.
 MESSAGE_DIFFERS = ("SyntaxError", "IndentationError")
 
 

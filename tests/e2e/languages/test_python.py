@@ -1,3 +1,5 @@
+"""Python cells."""
+
 import pytest
 from harness import MAKE_WHEEL
 

@@ -1,4 +1,4 @@
-"""Ruby, C and C++, and what holds for all languages together."""
+"""Ruby, C and C++, and behaviour common to all languages."""
 
 import os
 import shutil
@@ -24,7 +24,9 @@ def test_each_language_reads_and_prints(server, language):
     for _ in range(2):
         result = server.run(language, HELLO[language], stdin="hi\n")
         assert result.text == "ok\nhi!\n" and "process_id" not in result
-        server.output("rm -rf /run/sandpit/[!c]* /run/sandpit/c")  # the drivers are put back
+        server.output(
+            "rm -rf /run/sandpit/[!c]* /run/sandpit/c"
+        )  # the guest agent rewrites the drivers
     started = server.run(language, HELLO[language], background=True, wait_s=0)
     assert server.wait(started, stdin="hi\n", close_stdin=True)["stdout"] == "hi!\n"
     assert server.output("ls /workspace; ls /run/sandpit | grep -c cell-") == "1\n"

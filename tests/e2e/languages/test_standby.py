@@ -1,4 +1,5 @@
-"""Python's variables outlive its death, and the copy that saves them shows in no other way."""
+"""Python's variables survive a crash, and the standby process that saves them has no other
+effect."""
 
 import subprocess
 from pathlib import Path
@@ -10,7 +11,7 @@ from selection import CONDA
 pytestmark = pytest.mark.users("either")
 
 CRASH = "import os; os.kill(os.getpid(), 11)"
-# Code, arguments, and the status. The hog has a bound of its own, in case the limit is broken.
+# Code, arguments and expected status. The hog bounds itself, in case the limit is broken.
 DEATHS = {
     "segfault": ("import ctypes; ctypes.string_at(0)", {}, "crashed"),
     "exit": ("import os; os._exit(5)", {}, "error"),
@@ -375,7 +376,7 @@ def load_pool(server, openmp=None):
 
 
 def survives_rollbacks(server, probe, expected):
-    """Crashes and restores in turn, so that copies are made of revived threads too."""
+    """Alternates crashes and restores, so that revived threads are checkpointed too."""
 
     def check():
         result = server.python(probe, timeout_s=50, wait_s=50)

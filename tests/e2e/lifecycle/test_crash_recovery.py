@@ -1,4 +1,4 @@
-"""The host is unreliable: servers are killed, disks fill, and time passes."""
+"""Recovery from an unreliable host: killed servers, full disks and long runs."""
 
 import contextlib
 import json
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.no_pool
 
 
 def load_until_killed(server, chance, round_number, word):
-    """Returns what was acknowledged, and the sandbox's groups."""
+    """Returns the acknowledged work, and the sandbox's cgroups."""
     calls = {server.start("create_sandbox", name="work"): None}
     server.start(
         "run_code", language="bash", code=f"setsid sleep {word} & sleep {word}", background=True
@@ -30,7 +30,7 @@ def load_until_killed(server, chance, round_number, word):
         }[tool]
         calls[server.start(tool, sandbox_id="work", **arguments)] = (tool, name)
 
-    # A cell is not waited for, as a later pause may hold it up.
+    # Do not wait for cells, because a later pause may block them.
     awaitable = [each for each, call in calls.items() if not call or call[0] != "run_code"]
     if chance.random() < 0.8:
         server.unclaimed.append(server.response(chance.choice(awaitable)))
@@ -177,7 +177,7 @@ def run_one_sandbox(server, chance):
 
 @pytest.mark.users("both")
 def test_soak(serve, endurance):
-    """A lifetime has 20 calls. Under the sanitizers, the server's exit code shows any leak."""
+    """Each sandbox gets 20 calls. Under the sanitizers, the server's exit code shows any leak."""
     quarantine = {"ASAN_OPTIONS": "quarantine_size_mb=1"}
     server, chance = serve(env=quarantine), random.Random(1)
 
@@ -188,7 +188,7 @@ def test_soak(serve, endurance):
     for _ in range(100 if endurance else 30):
         run_one_sandbox(server, chance)
     descriptors, mib = footprint()
-    descriptors += 8  # the audit log's come and go
+    descriptors += 8  # the audit log's descriptors come and go
     for _ in range(400 if endurance else 30):
         run_one_sandbox(server, chance)
     eventually(lambda: footprint()[0] <= descriptors, "descriptors are back where they were")

@@ -1,4 +1,4 @@
-"""Whatever replaces durable data is durable first, and a crash leaves no litter for good."""
+"""New data is synced before it replaces old data, and files left by a crash are cleaned up."""
 
 import json
 import os
@@ -15,7 +15,7 @@ def fill(server, word, count=3):
 
 
 def contents(server, **arguments):
-    """An empty file shows too."""
+    """Empty files are included."""
     return server.output('for f in ~/h d/*; do echo "[$(<$f)]"; done | uniq', **arguments)
 
 

@@ -1,4 +1,4 @@
-"""An idle sandbox's interpreters are stopped, so that nothing has to watch them."""
+"""An idle sandbox's interpreters are sent SIGSTOP, so that the watchdog need not poll them."""
 
 import time
 
@@ -7,7 +7,7 @@ from harness import children_of, eventually, interpreters_are_stopped, process_f
 
 pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host")]
 
-# Longer than an interpreter takes to come to rest, and the watchdog to see that.
+# Long enough for an interpreter to go idle and for the watchdog to notice.
 LONG_IDLE_S = 2
 
 
@@ -50,7 +50,7 @@ def test_background_work_of_a_cell_continues_between_calls(host, server, code):
     eventually((files / "workspace/done").exists, "it is done")
 
 
-# A timer of the kernel's sends SIGCONT, and the first handler that then runs takes memory.
+# A kernel timer sends SIGCONT, and the first handler to run then allocates memory.
 WAKE_BY_TIMER = f"""
 import ctypes, os, signal, struct, time
 libc = ctypes.CDLL(None)

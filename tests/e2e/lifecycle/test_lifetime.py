@@ -1,3 +1,5 @@
+"""Creating, resuming, stopping and deleting sandboxes."""
+
 import json
 import os
 import signal
@@ -373,7 +375,7 @@ def test_servers_share_the_state_directory(serve):
 
 
 def test_resume_racing_expiry_gives_intact_or_new_sandbox(serve, host):
-    """Two janitors race each resume, and neither holds a lock that could be taken for a server's."""
+    """Two gc runs race each resume. Neither may hold a lock that looks like a running server's."""
     serve("--retention", 0)
     server = serve("--retention", 0)
     for _ in range(40):
@@ -433,7 +435,7 @@ def test_sandboxes_leave_no_descriptors_behind(server):
         return len(os.listdir(f"/proc/{server.pid}/fd"))
 
     cycle()
-    most = descriptors() + 8  # the audit log's may not be open yet
+    most = descriptors() + 8  # the audit log may not be open yet
     for _ in range(20):
         cycle()
     eventually(lambda: descriptors() <= most, "the descriptors are back where they were")

@@ -1,3 +1,5 @@
+"""Pausing and resuming a sandbox."""
+
 import os
 import signal
 import socket

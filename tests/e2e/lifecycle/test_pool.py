@@ -1,3 +1,5 @@
+"""The pool of warm sandboxes."""
+
 import os
 import signal
 import time

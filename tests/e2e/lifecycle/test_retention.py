@@ -15,7 +15,7 @@ YEAR_S = 365 * DAY_S
 
 
 def leave_sandboxes(server, name):
-    """Makes one with a name and one without, and ends the server. Returns the results."""
+    """Creates a named and an unnamed sandbox, and stops the server. Returns both results."""
     made = [server.call("create_sandbox", **arguments) for arguments in ({"name": name}, {})]
     server.call("write_file", path="f", content="kept", sandbox_id=name)
     return made

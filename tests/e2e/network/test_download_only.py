@@ -1,4 +1,4 @@
-"""A host that only --allow-registries allows takes downloads and nothing else."""
+"""A host allowed only by --allow-registries accepts downloads and nothing else."""
 
 import base64
 import gzip
@@ -18,7 +18,7 @@ from test_registries import add_npm_pages, python_pages
 AUDIT = "/-/npm/v1/security/advisories/bulk"
 FETCH = "Content-Type: application/x-git-upload-pack-request\r\n"
 
-# Sends bytes to api.test by each way that there is, and returns the statuses of the replies.
+# Sends bytes to api.test by every route, and returns the statuses of the replies.
 ROUTES = (
     TALK
     + r"""
@@ -151,7 +151,7 @@ for route in ('tunnel', 'direct'):
 
 
 def test_registry_cannot_switch_to_unchecked_traffic(outside):
-    """It switches protocols though the offer was dropped, or answers without reading a body."""
+    """The registry switches protocols uninvited, or replies without reading the body."""
     finished, heard = threading.Semaphore(0), []
 
     def registry(connection):
@@ -300,7 +300,7 @@ def test_token_in_registry_path_works_without_entering_the_sandbox(outside, toke
     web.pages |= python_pages(outside.folder)
     web.pages["/simple/tiny/"] = web.pages["/simple/tiny/"].replace(b'="', b'="' + url.encode())
     web.pages = {f"/{token}/team{path}": page for path, page in web.pages.items()}
-    # One that does not look random must be named.
+    # A token that does not look random must be declared as a secret.
     flags = [f"--secret=TOKEN@{name}"] if token == "canary" else []
     env = {"PIP_INDEX_URL": f"{url}/simple", "TOKEN": token}
     server = serve_registry(outside, f"{url}/", flags=[*flags, "--redact=off"], env=env)

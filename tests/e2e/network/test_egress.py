@@ -1,4 +1,4 @@
-"""What code can reach, by every way that programs connect."""
+"""Which hosts code can reach, by every way that programs connect."""
 
 import base64
 import hashlib
@@ -144,7 +144,7 @@ def test_denied_connection_fails_at_once_and_names_the_flag(outside, by_address)
     }
     if by_address:
         attempts |= {"api.test": "OSError", outside.address: "ConnectionRefusedError"}
-    else:  # nothing listens for these, so nothing learns of them
+    else:  # nothing listens for these, so they fail without being reported
         for name in ("api.test", outside.address):
             assert server.value(f"failure(lambda: socket.create_connection({name, canary.port}))")
     for name, error in attempts.items():

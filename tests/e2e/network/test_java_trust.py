@@ -40,7 +40,7 @@ def test_java_trusts_the_proxy_ca_and_the_operator_ca(outside):
     assert "trustStorePassword=x" in server.output("echo $JAVA_TOOL_OPTIONS")
     assert "PKIX" in server.bash(f"env -u JAVA_TOOL_OPTIONS java Get {urls}")["stderr"]
 
-    # The system's authorities are all still there.
+    # The system's CA certificates are all still there.
     listed, bundled = server.output(
         "keytool -list -keystore /run/sandpit/network/truststore.p12 -storepass any"
         " | grep -c trustedCertEntry; grep -c 'BEGIN CERT' $SSL_CERT_FILE"

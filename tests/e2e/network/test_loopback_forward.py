@@ -1,4 +1,4 @@
-"""Where the kernel lets no connect() be caught, allowed names lead to the agent's own listeners."""
+"""Where connect() cannot be intercepted, allowed names resolve to the guest agent's listeners."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""The expose_port tool."""
+
 import concurrent.futures
 import http.client
 import random

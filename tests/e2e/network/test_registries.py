@@ -152,7 +152,7 @@ def test_only_enabled_sources_of_apt_are_allowed(host, outside):
 
 
 def test_other_package_managers_settings_are_passed_without_credentials(host, outside):
-    """Stand-ins give the answers, in the form that the real programs have."""
+    """Fake package managers print their settings in the real programs' formats."""
     answers = {
         "conda": {
             "channels": [

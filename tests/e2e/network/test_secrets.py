@@ -1,4 +1,4 @@
-"""A secret reaches its host, and neither the sandbox nor anybody else."""
+"""A secret reaches its host, and never the sandbox or anybody else."""
 
 import base64
 import gzip
@@ -326,7 +326,7 @@ def test_long_websocket_frames_are_masked_and_a_bad_one_ends_the_connection(outs
         handler.wfile.write(b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: websocket\r\n\r\n")
         handler.wfile.write(frames(SECRET.encode()))
         handler.rfile.read(1)
-        handler.wfile.write(b"\xc1%c%s" % (len(SECRET), SECRET.encode()))  # said to be compressed
+        handler.wfile.write(b"\xc1%c%s" % (len(SECRET), SECRET.encode()))  # marked as compressed
         handler.rfile.read(1)
 
     web, expected = outside.web({"/": upgrade}), frames(STARS.encode())

@@ -1,5 +1,7 @@
-"""Claude Code, Codex and Gemini CLI, set up by `sandpit config`, with a scripted model. Each runs
-in a network that has only loopback."""
+"""Claude Code, Codex and Gemini CLI, set up by `sandpit config`, with a scripted model.
+
+Each runs in a network that has only loopback.
+"""
 
 import base64
 import json

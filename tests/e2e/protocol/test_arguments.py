@@ -1,3 +1,5 @@
+"""How tool arguments are coerced, aliased and refused."""
+
 import pytest
 
 pytestmark = pytest.mark.users("either")

@@ -30,7 +30,8 @@ def write_script(path, text):
 
 @pytest.fixture
 def launcher(host, scratch, tools):
-    """The clients run as whoever runs the tests; this starts the server as the host's user."""
+    """The clients run as the user of the tests. This script starts the server as the `host`
+    user."""
     become = ["setpriv", f"--reuid={host.uid}", f"--regid={host.uid}", "--clear-groups"]
     path = f"{tools}/bin:{SYSTEM_PATH}"
     env = {"HOME": host.home, "PATH": path, **host.backend.environment(path)}

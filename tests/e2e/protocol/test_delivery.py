@@ -12,7 +12,7 @@ from harness import children_of, eventually, process_field
 pytestmark = [pytest.mark.no_pool, pytest.mark.needs("host"), pytest.mark.users("either")]
 
 GATE = "until [ -e go ]; do sleep 0.01; done; "
-# The preloaded library comes ahead of AddressSanitizer's, which must not mind.
+# The preloaded library loads before AddressSanitizer's, so turn off its check of the order.
 JUMP_ENVIRONMENT = {"ASAN_OPTIONS": "verify_asan_link_order=0"}
 
 

@@ -1,4 +1,4 @@
-"""The agent alone on a socket pair, as on back ends where it is not pid 1."""
+"""The guest agent alone on a socket pair, as on backends where it is not pid 1."""
 
 import io
 import itertools
@@ -149,7 +149,7 @@ def test_freezing_by_signal(start):
 
 
 def test_only_children_join_the_cgroups_and_exit_thaws_them(start, scratch):
-    """Plain files stand for the cgroup's."""
+    """Plain files take the place of the cgroup's files."""
     with (scratch / "procs").open("w") as procs, (scratch / "freezer").open("w") as freezer:
         fds = [procs.fileno(), freezer.fileno()]
         agent = start(f"--join={fds[0]}", f"--freezer={fds[1]}", fds=fds)

@@ -1,3 +1,5 @@
+"""MCP and JSON-RPC over stdio."""
+
 import contextlib
 import json
 import os
@@ -138,7 +140,7 @@ def test_tool_list_uses_only_portable_schema_keywords(server):
 
 
 def test_tool_list_is_small(server):
-    """A model pays for it on every turn."""
+    """The tool list costs a model tokens on every turn."""
     server.ask("tools/list")
     assert 5000 < len(server.incoming.get(timeout=HANG_TIMEOUT_S)) <= 12000
 

@@ -55,7 +55,7 @@ def test_a_job_can_be_stopped_while_connections_flood_the_exposed_ports(server):
         for client in clients[:-5]:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1\0\0\0\0\0\0\0")
             client.close()
-        assert [client.recv(1) for client in clients[-5:]] == [b"!"] * 5  # they waited their turn
+        assert [client.recv(1) for client in clients[-5:]] == [b"!"] * 5  # they were queued
 
 
 def test_many_creates_from_a_snapshot_queue_and_charts_still_come(serve):

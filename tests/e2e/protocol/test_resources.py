@@ -22,7 +22,7 @@ def read(server, uri):
 
 
 def take_notices(server):
-    """A check follows each call, and a second if one was under way. The sandbox answers in order."""
+    """Each call triggers a check, and a second if one was running. The guest replies in order."""
     for _ in range(2):
         server.call("read_file", path=".")
     notices, server.unclaimed = server.unclaimed, []

@@ -22,7 +22,7 @@ def call(tool, meta=None, **arguments):
     return "tools/call", {"name": tool, "arguments": arguments, "_meta": meta or {}}
 
 
-# Each request, with the definition of its result or of its error in the modern era.
+# Each request, with the schema definition of its result, or of its error in the modern revision.
 IN_EVERY_REVISION = [
     ("ListToolsResult", "tools/list", {}),
     ("ListPromptsResult", "prompts/list", {}),
@@ -69,7 +69,7 @@ class Specification:
             assert "error" in response
 
     def check_notifications(self, messages):
-        """Returns their definitions."""
+        """Returns the names of their schema definitions."""
         for message in messages:
             self.check("JSONRPCMessage", message)
             self.check(NOTIFICATIONS[message["method"]], message)
@@ -100,7 +100,7 @@ def test_stdio_messages_match_the_schema(specification, server):
     if specification.revision == "2025-03-26":
         server.send([rpc("ping", request_id="a"), rpc("absent", request_id="b")])
         specification.check("JSONRPCBatchResponse", server.receive(lambda got: type(got) is list))
-    if specification.revision >= "2025-11-25":  # before, an error could not go without an id
+    if specification.revision >= "2025-11-25":  # earlier revisions require an id in every error
         server.write(b"{\n")
         specification.check_response("ParseError", server.receive(lambda got: "error" in got))
     if is_modern:

@@ -1,3 +1,5 @@
+"""The browser_test tool."""
+
 import base64
 import shutil
 

@@ -1,3 +1,5 @@
+"""create_sandbox with a git repository."""
+
 import random
 import subprocess
 

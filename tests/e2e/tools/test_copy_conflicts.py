@@ -88,7 +88,7 @@ def is_repository(directory):
     return subprocess.run(command, env=GIT_ENV, capture_output=True, check=False).returncode == 0
 
 
-# Going in
+# Copying in
 
 
 @pytest.mark.core
@@ -277,7 +277,7 @@ def test_concurrent_copies_share_a_new_directory(share):
         share.write({f"{i}/d/f{i}": text for i in range(8)})
 
 
-# Going out
+# Copying out
 
 
 @pytest.mark.core

@@ -1,3 +1,5 @@
+"""The read_file, write_file and edit_file tools."""
+
 import base64
 import hashlib
 import random

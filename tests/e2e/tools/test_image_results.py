@@ -1,3 +1,5 @@
+"""Images in results: figures, tables and image files."""
+
 import base64
 import io
 
@@ -12,7 +14,7 @@ PYPLOT = "import matplotlib.pyplot as plt\n"
 
 
 def pictures(result):
-    """Decodes them, and checks the limits that every result must keep."""
+    """Decodes a result's images, and checks the limits that apply to every result."""
     files = [base64.b64decode(block["data"], validate=True) for block in result.images]
     decoded = [Image.open(io.BytesIO(file)) for file in files]
     assert sum(map(len, files)) <= BUDGET

@@ -1,3 +1,5 @@
+"""How a cell's output is decoded, ordered, truncated and saved."""
+
 import re
 
 import pytest

@@ -1,3 +1,5 @@
+"""Timeouts, background jobs, wait_process and kill."""
+
 import pytest
 from harness import eventually, marker
 

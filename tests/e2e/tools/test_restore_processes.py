@@ -95,7 +95,7 @@ def test_process_is_stopped_if_its_deleted_file_is_restored(server, use):
 
 @pytest.mark.needs("linux")
 def test_processes_that_have_lost_their_tag_are_stopped_together(server):
-    """su resets the limit that holds the tag."""
+    """su resets the rlimit that carries the tag."""
     holder, sibling = marker(), marker()
     save(server)
     server.output(

@@ -1,3 +1,5 @@
+"""Saving and restoring snapshots."""
+
 import json
 import os
 from pathlib import Path
@@ -23,7 +25,7 @@ os.utime('deep/plain', ns=(0, 1234567890123456789)); os.utime('secret', ns=(0, -
 if os.getuid() == 0: os.chown('deep/plain', 12, 34)
 os.chmod('deep/er', 0o1500)
 """
-# It has no holes, no times before 1970, and keeps pipes in memory.
+# gVisor has no sparse files or times before 1970, and keeps FIFOs in memory.
 GVISORS_TREE = (
     ODD_TREE.replace("2**30", "0")
     .replace("2**31", "6")
@@ -277,7 +279,7 @@ def test_forged_archive_cannot_escape(host, server):
 
 @pytest.mark.needs("linux")
 def test_a_snapshot_of_version_1_opens(host, server):
-    """The file was saved from ODD_TREE by a root server, and must never be made anew."""
+    """A root server saved this file from ODD_TREE. Never regenerate it."""
     server.call("list_sandboxes")
     stored(host, "old").parent.mkdir()
     stored(host, "old").write_bytes(Path(__file__).with_name("snapshot-1").read_bytes())

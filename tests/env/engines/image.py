@@ -107,7 +107,7 @@ def package_files(packages: list[str]) -> Iterator[tuple[Path, Path]]:
 
 
 def place(root: Path, path: Path, source: Path) -> None:
-    # With the folder resolved, /bin/x lands in /usr/bin, and no link leads out of the root.
+    # With the directory resolved, /bin/x lands in /usr/bin, and no link leads out of the root.
     target = root / path.parent.resolve().relative_to("/") / path.name
     if os.path.lexists(target) or not os.path.lexists(source):
         return
@@ -141,7 +141,8 @@ def add_certificates(root: Path) -> None:
 def add_caches(root: Path) -> None:
     output("chroot", str(root), "/sbin/ldconfig")
     if (root / "usr/bin/fc-cache").exists():
-        # The cache holds only while the folders' times do, and tar drops their fractions.
+        # The font cache is valid only while directory times match, and tar drops fractional
+        # seconds.
         for folder, _, _ in os.walk(root / "usr/share/fonts"):
             os.utime(folder, (1e9, 1e9))
         output("chroot", str(root), "/usr/bin/fc-cache", "--system-only")

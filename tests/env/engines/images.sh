@@ -1,5 +1,6 @@
 # shellcheck shell=bash
-# No engine, but what the back ends without one need: the test image on a shelf, and a kernel.
+# Starts no engine. Provides an image store with the test image, and a kernel, for the other
+# backends.
 
 declare work images tools
 # Firecracker's own description of its API. The fake checks each request against it, if it is there.
@@ -11,7 +12,7 @@ install_engine() {
     [[ ! -e $work/flags ]] || mv "$work/flags" "$tools/kernel"
 }
 
-# Copies, since the tests' ordinary user may not be able to read the checkout.
+# Makes copies, because the tests' ordinary user may be unable to read the checkout.
 start_engine() {
     export TEST_IMAGE_DIR=$work/images TEST_FAKE_DIR=$work/firecracker TEST_VM_FLAGS
     "${TEST_BUILD:-build}/sandpit" image --state-dir="$work/state" --image-dir="$TEST_IMAGE_DIR" \

@@ -16,7 +16,8 @@ install_engine() {
         --prefix "$tools/kubernetes" kubernetes-server=1.34 kubernetes-client=1.34
 }
 
-# One self-signed certificate is the authority, both servers' and the API server's as a client.
+# One self-signed certificate is the CA, both servers' certificate, and the API server's client
+# certificate.
 create_credentials() {
     openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -noenc -days 7 \
         -subj /O=system:masters/CN=node \
@@ -112,7 +113,7 @@ start_containerd() {
     done
 }
 
-# The kubelet insists on these values, which hold for the whole machine. It gets stand-ins.
+# The kubelet insists on these machine-wide sysctl values, so it gets fake files.
 fake_sysctls() {
     local name value
     while read -r name value; do

@@ -9,7 +9,7 @@ install_engine() {
     install_tools
 }
 
-# A copy, since the tests' ordinary user may not be able to read the checkout.
+# Makes a copy, because the tests' ordinary user may be unable to read the checkout.
 copy_modals_sdk() {
     PATH=$tools/bin:$PATH npm query '#modal, #modal *' |
         sed -n 's/^    "location": "\(.*\)",$/\1/p' | xargs cp -r --parents -t "$work"

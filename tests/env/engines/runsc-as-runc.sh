@@ -12,7 +12,7 @@ leave_pod() {
     printf '%s\n' "$config" >"$1/config.json"
 }
 
-# Unless it hears runc's words for a container that has ended, the pod stays Running.
+# The shim must see runc's error text for an exited container, or the pod stays Running.
 kill_like_runc() {
     "${runsc[@]}" 2>&1 | sed 's/sandbox is not running/container not running/' >&2
 }

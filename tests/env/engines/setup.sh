@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What has to be there before an engine starts: its packages, and the images.
+# Installs an engine's packages and builds the test images, before the engine starts.
 
 declare tools
 images=$tools/images

@@ -16,7 +16,7 @@ add_packages python3
 check_installed /usr
 as_user 'sandpit doctor'
 
-# The profile comes with an AppArmor that can read it, though that is installed later.
+# The profile is installed once AppArmor can parse it, even if AppArmor arrives later.
 [[ ! -e $profile ]]
 add_packages apparmor
 if [[ -e /etc/apparmor.d/abi/4.0 ]]; then

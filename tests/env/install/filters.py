@@ -66,7 +66,7 @@ def verdict(program: bytes, architecture: int, number: int, arguments: list[int]
 
 
 def read_macros(compiler: str) -> dict[str, int]:
-    """Those that are a number, or the name of one."""
+    """Returns the macros whose value is a number or another macro's name."""
     headers = ("asm/unistd.h", "asm/fcntl.h", "asm/ioctls.h", "linux/sched.h")
     source = "".join(f"#include <{header}>\n" for header in headers)
     output = subprocess.check_output([compiler, "-E", "-dM", "-"], input=source, text=True)

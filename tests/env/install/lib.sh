@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What the checks share. They run as root inside a fresh root.
+# Functions shared by the install checks, which run as root inside a fresh Debian root.
 
 add_packages() {
     apt-get -qq update

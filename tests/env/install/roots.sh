@@ -7,7 +7,7 @@ debian_mirror() {
     apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n '/^http/{p;q}'
 }
 
-# new_root RELEASE FOLDER: with the ordinary user "user", and this folder's scripts in /checks.
+# new_root RELEASE FOLDER: with the ordinary user "user", and this directory's scripts in /checks.
 new_root() {
     local release=$1 root=$2 archive=build-roots/$1.tar mirror
     install -d build-roots "$root"

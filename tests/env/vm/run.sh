@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the command of scripts/in-vm in the guest, and leaves the results in the shared folder.
+# Runs the command of scripts/in-vm in the guest, and leaves the results in the shared directory.
 set -euo pipefail
 
 job=/run/in-vm

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Does in namespaces what the agent does as a microVM's init, and then starts the agent.
+# Does in namespaces what the guest agent does as a microVM's init, and then starts the guest agent.
 #
 #   guest.sh ROOT_DISK OWN_DISK VARIABLE=VALUE... AGENT ARGUMENT...
 set -euo pipefail
@@ -14,5 +14,5 @@ mount --mkdir -t devpts -o newinstance,ptmxmode=666 devpts dev/pts
 ln -s pts/ptmx dev/ptmx
 cp ../agent dev/agent
 mount --move . /
-# Without this right the agent makes a user namespace, in which its processes are counted apart.
+# Without CAP_SYS_ADMIN the guest agent makes a user namespace, which has its own process count.
 exec chroot . setpriv --bounding-set=-sys_admin /usr/bin/env -i "${@:3}"

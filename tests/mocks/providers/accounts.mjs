@@ -74,7 +74,7 @@ export function accountOf(key) {
   return accounts.get(key);
 }
 
-/** Carries out a request as a fault has it. Returns whether there was one. */
+/** Carries out a request with the given fault injected. Returns whether there was a fault. */
 export async function applyFault(fault, carryOut) {
   if (fault?.lateMs) sleep(fault.lateMs).then(carryOut).catch(console.error);
   else if (fault?.after) await carryOut().catch(() => {});

@@ -1,4 +1,4 @@
-// Serves a table of routes, with an account's delays and mishaps.
+// Serves a table of routes, with an account's delays and faults.
 import { createServer } from "node:http";
 import { buffer } from "node:stream/consumers";
 import { applyFault } from "./accounts.mjs";

@@ -1,4 +1,4 @@
-// What a mock rents out: namespaces with a root of their own, and a time-out.
+// A mock provider's machines: namespaces with their own root and a timeout.
 import { spawn, spawnSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";

@@ -39,12 +39,12 @@ function letIn(request, socket) {
   stdout.pipe(socket).pipe(stdin.on("error", () => {}));
 }
 
-const steering = createServer(configure).on("connect", letIn);
-await new Promise((resolve) => steering.listen(0, "127.0.0.1", resolve));
+const control = createServer(configure).on("connect", letIn);
+await new Promise((resolve) => control.listen(0, "127.0.0.1", resolve));
 const urlOf = (server) => `http://127.0.0.1:${server.address().port}`;
 const e2bUrl = urlOf(await serve(e2b));
 console.log(`E2B_API_URL=${e2bUrl}
 E2B_SANDBOX_URL=${e2bUrl}
 SANDPIT_VERCEL_URL=${urlOf(await serve(vercel))}/api
 MODAL_SERVER_URL=http://127.0.0.1:${await serveModal()}
-TEST_PROVIDERS=${urlOf(steering)}`);
+TEST_PROVIDERS=${urlOf(control)}`);

@@ -7,7 +7,7 @@ import { accountOf, applyFault } from "./accounts.mjs";
 import { DOMAIN, Log, Machine, machines, newId, writeAt } from "./machines.mjs";
 
 const FILE_TOOL = "/__modal/.bin/modal-sandbox-fs-tools";
-// As in a container, so that the agent has to do without these.
+// As in a container, so that the guest agent has to do without these.
 const LIMITED = ["setpriv", "--bounding-set=-sys_admin,-net_admin,-sys_ptrace,-sys_resource"];
 const [SUCCESS, FAILURE, TERMINATED] = [1, 2, 3];
 // The names by which tests know the other providers' requests.
@@ -62,7 +62,7 @@ function commandOf(request, context) {
   return command;
 }
 
-/** The idle time-out runs while no command does. */
+/** The idle timeout runs while no command does. */
 function setDeadline(machine) {
   const { timeoutSecs, idleTimeoutSecs = Infinity } = machine.request;
   const isBusy = [...machine.commands.values()].some((command) => command.code === null);
@@ -106,7 +106,7 @@ function list({ tags, beforeTimestamp }, { account }) {
   return { sandboxes: sandboxes.reverse().slice(0, account.pageSize) };
 }
 
-/** Each of these has a twin for the second generation of sandboxes. */
+/** Each of these methods has a duplicate for the second generation of sandboxes. */
 const twins = {
   sandboxCreate: create,
   sandboxList: list,

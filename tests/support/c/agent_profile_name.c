@@ -1,4 +1,4 @@
-/* Inside a sandbox the agent cannot reach the build folder, so it counts where the tests look. */
+/* The guest agent cannot reach the build directory, so its profile goes where the tests look. */
 #include "wire/protocol.h"
 
 // NOLINTNEXTLINE(bugprone-reserved-identifier): the runtime's own name

@@ -1,4 +1,5 @@
-/* The agent's stderr is /dev/null inside a sandbox, so its reports go where the tests look. */
+/* The guest agent's stderr is /dev/null inside a sandbox, so its reports go where the tests look.
+ */
 #include "wire/protocol.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier): the sanitizers' own names
