@@ -30,7 +30,7 @@ guest = static_library(
 if sanitized
   agent = executable(
     'sandpit-agent',
-    '../../tests/agent_sanitizer_options.c',
+    '../../tests/support/c/agent_sanitizer_options.c',
     include_directories: includes,
     link_whole: guest,
     link_with: common,
@@ -39,7 +39,7 @@ if sanitized
 else
   agent = executable(
     'sandpit-agent',
-    get_option('profile') ? '../../tests/agent_profile_name.c' : [],
+    get_option('profile') ? '../../tests/support/c/agent_profile_name.c' : [],
     include_directories: includes,
     link_whole: guest,
     link_with: common,
