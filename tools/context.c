@@ -250,10 +250,10 @@ int task_restart_sandbox(struct call *call, struct error *err)
 {
     struct task *task = task_of(call);
     struct sandbox *stopped = task->box;
-    struct sandbox *box = manager_resume(client_of(call), stopped->id, false, err);
+    struct sandbox *box = client_resume(client_of(call), stopped->id, false, err);
     if (!box)
         return -1;
-    launch_unwatch(&task->launch_watcher);
+    sandbox_remove_hook(&task->launch_watcher);
     return_undelivered(task);
     buffer_truncate(&call->notes, 0);
     task_attach(call, box);

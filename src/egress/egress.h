@@ -42,13 +42,13 @@ struct egress {
         const struct egress_events *events;
         uv_loop_t *loop;
         const struct policy *policy;
-        struct trust *trust;
+        struct ca_store *trust;
         struct audit *audit;
         const char *id;
         const struct sandbox_metadata *metadata;
     } owner;
 
-    struct rules rules;
+    struct host_rules rules;
     bool is_transparent; /* programs that ignore the proxy variables can connect out too */
     json_t *failures;
 

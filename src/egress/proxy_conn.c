@@ -10,10 +10,10 @@
 #define HALF_CLOSED_MS 300000
 /* After its answer, code may finish sending, so that it does not lose the answer to a reset. */
 #define LINGER_MS 2000
-#define READ_SIZE (2 * FLOW_ROOM)
+#define READ_SIZE (2 * BYTE_QUEUE_LIMIT)
 
 struct proxy_conn {
-    struct session session;
+    struct proxy_session session;
     LIST_ENTRY(proxy_conn) link;
     struct egress *egress;
     struct channel *channel; /* NULL once it is closed */
@@ -36,7 +36,7 @@ static void on_closed(uv_handle_t *handle)
     struct proxy_conn *conn = handle->data;
     if (--conn->open_handles > 0)
         return;
-    session_clear(&conn->session);
+    proxy_session_clear(&conn->session);
     free(conn);
 }
 
@@ -61,7 +61,7 @@ static void conn_close(struct proxy_conn *conn, bool is_whole)
     hang_up(conn);
     LIST_REMOVE(conn, link);
     conn->egress->connection_count--;
-    if (side_wire_in(&conn->session.guest)->ended)
+    if (tls_stream_wire_in(&conn->session.guest)->ended)
         TAILQ_REMOVE(&conn->egress->half_closed, conn, half_closed_link);
     uv_close((uv_handle_t *)&conn->idle, on_closed);
     uv_close((uv_handle_t *)&conn->timer, on_closed);
@@ -71,12 +71,12 @@ static void conn_close(struct proxy_conn *conn, bool is_whole)
 
 static bool send_to_guest(struct proxy_conn *conn)
 {
-    struct flow *flow = side_wire_out(&conn->session.guest);
+    struct byte_queue *flow = tls_stream_wire_out(&conn->session.guest);
     bool has_room = channel_backlog(conn->channel) < MUX_MAX_PAYLOAD;
     bool moves = has_room && flow->bytes.length > 0;
     if (moves)
         channel_write(conn->channel, &flow->bytes);
-    if (flow_is_spent(flow) && !flow->broken && !conn->has_ended) {
+    if (byte_queue_is_drained(flow) && !flow->broken && !conn->has_ended) {
         channel_end(conn->channel, NULL, 0);
         conn->has_ended = true;
     }
@@ -85,7 +85,7 @@ static bool send_to_guest(struct proxy_conn *conn)
 
 static void give_credit(struct proxy_conn *conn)
 {
-    struct buffer *unread = &side_wire_in(&conn->session.guest)->bytes;
+    struct buffer *unread = &tls_stream_wire_in(&conn->session.guest)->bytes;
     if (conn->session.phase == PHASE_OVER)
         buffer_clear(unread);
     size_t credit = conn->uncredited - MIN(conn->uncredited, unread->length);
@@ -95,39 +95,41 @@ static void give_credit(struct proxy_conn *conn)
 
 static size_t zero_copy_room(const struct proxy_conn *conn)
 {
-    return upstream_conn_is_long(conn->upstream) ? session_bulk_room(&conn->session) : 0;
+    return upstream_conn_is_long(conn->upstream) ? proxy_session_zero_copy_room(&conn->session) : 0;
 }
 
 /* While the channel cannot take bulk, a few copied bytes wait in its backlog, so that its draining
  * says when it can. */
 static void receive_from_host(struct proxy_conn *conn)
 {
-    struct session *session = &conn->session;
+    struct proxy_session *session = &conn->session;
     size_t room = zero_copy_room(conn);
-    session_passed_bulk(session, upstream_conn_pass_bulk(conn->upstream, conn->channel, room));
-    upstream_conn_receive(conn->upstream, side_wire_in(&session->host), room > 0 ? KIB : READ_SIZE);
+    proxy_session_sent_zero_copy(session,
+                                 upstream_conn_pass_bulk(conn->upstream, conn->channel, room));
+    upstream_conn_receive(conn->upstream, tls_stream_wire_in(&session->host),
+                          room > 0 ? KIB : READ_SIZE);
 }
 
 static void await_host(struct proxy_conn *conn)
 {
-    struct side *host = &conn->session.host;
+    struct tls_stream *host = &conn->session.host;
     bool is_held_up = zero_copy_room(conn) > 0 && channel_backlog(conn->channel) > 0;
     upstream_conn_await(conn->upstream,
-                        !side_wire_in(host)->ended && flow_has_room(side_wire_in(host)) &&
-                            !is_held_up,
-                        side_wire_out(host)->bytes.length > 0);
+                        !tls_stream_wire_in(host)->ended &&
+                            byte_queue_has_room(tls_stream_wire_in(host)) && !is_held_up,
+                        tls_stream_wire_out(host)->bytes.length > 0);
 }
 
 static void move_bytes(struct proxy_conn *conn)
 {
-    struct session *session = &conn->session;
+    struct proxy_session *session = &conn->session;
     if (conn->upstream)
         receive_from_host(conn);
     for (bool moved = true; moved;) {
-        session_advance(session);
+        proxy_session_advance(session);
         moved = send_to_guest(conn);
         if (conn->upstream)
-            moved |= upstream_conn_send(conn->upstream, side_wire_out(&session->host));
+            moved |= upstream_conn_send(conn->upstream, tls_stream_wire_out(&session->host));
     }
     give_credit(conn);
     if (session->phase == PHASE_OVER)
@@ -152,10 +154,10 @@ static void on_time_up(uv_timer_t *timer)
 
 static void set_timer(struct proxy_conn *conn, bool is_delivered)
 {
-    struct session *session = &conn->session;
+    struct proxy_session *session = &conn->session;
     bool is_running = uv_is_active((uv_handle_t *)&conn->timer);
     bool lingers = session->phase == PHASE_OVER && is_delivered;
-    if (side_wire_in(&session->guest)->ended && is_delivered && !session->is_undecided)
+    if (tls_stream_wire_in(&session->guest)->ended && is_delivered && !session->is_undecided)
         uv_timer_start(&conn->timer, on_time_up, HALF_CLOSED_MS, 0);
     else if (!session->is_undecided && !lingers)
         uv_timer_stop(&conn->timer);
@@ -166,14 +168,15 @@ static void set_timer(struct proxy_conn *conn, bool is_delivered)
 static void pump(void *ctx)
 {
     struct proxy_conn *conn = ctx;
-    struct side *guest = &conn->session.guest;
+    struct tls_stream *guest = &conn->session.guest;
     uv_idle_stop(&conn->idle);
     move_bytes(conn);
     flush(conn);
 
-    bool is_over = conn->session.phase == PHASE_OVER && flow_is_spent(side_wire_out(guest));
+    bool is_over =
+        conn->session.phase == PHASE_OVER && byte_queue_is_drained(tls_stream_wire_out(guest));
     bool is_delivered = channel_backlog(conn->channel) == 0;
-    if (is_over && conn->has_ended && side_wire_in(guest)->ended)
+    if (is_over && conn->has_ended && tls_stream_wire_in(guest)->ended)
         conn_close(conn, true);
     else if (is_over && !conn->has_ended && is_delivered)
         conn_close(conn, false);
@@ -199,7 +202,7 @@ static void schedule(void *ctx)
 static void on_data(void *ctx, const char *bytes, size_t length)
 {
     struct proxy_conn *conn = ctx;
-    buffer_append(&side_wire_in(&conn->session.guest)->bytes, bytes, length);
+    buffer_append(&tls_stream_wire_in(&conn->session.guest)->bytes, bytes, length);
     conn->uncredited += length;
     schedule(conn);
 }
@@ -207,7 +210,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
 static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct proxy_conn *conn = ctx;
-    flow_end(side_wire_in(&conn->session.guest), false);
+    byte_queue_end(tls_stream_wire_in(&conn->session.guest), false);
     TAILQ_INSERT_TAIL(&conn->egress->half_closed, conn, half_closed_link);
     schedule(conn);
 }
@@ -216,7 +219,7 @@ static void on_reset(void *ctx, const struct error *reason)
 {
     struct proxy_conn *conn = ctx;
     conn_close(conn, false);
-    session_note_reset(&conn->session);
+    proxy_session_guest_reset(&conn->session);
 }
 
 void proxy_conn_close_all(struct egress *egress)
@@ -232,9 +235,9 @@ static void on_connected(void *ctx, const struct route *route, const struct erro
 {
     struct proxy_conn *conn = ctx;
     if (route && conn->awaits_word)
-        channel_note(conn->channel, "", 0);
+        channel_send_oob(conn->channel, "", 0);
     conn->awaits_word = false;
-    session_connected(&conn->session, route, err);
+    proxy_session_connected(&conn->session, route, err);
     pump(conn);
 }
 
@@ -251,22 +254,22 @@ static bool allows(void *ctx, const struct endpoint *endpoint)
 {
     const struct proxy_conn *conn = ctx;
     struct permit permit;
-    return rules_permit(&conn->egress->rules, endpoint, &permit) &&
+    return host_rules_permit(&conn->egress->rules, endpoint, &permit) &&
            permit.upload_reach != REACH_NONE;
 }
 
 static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)
 {
     struct proxy_conn *conn = ctx;
-    const struct session *session = &conn->session;
-    if (!host_is_inside(session->target.host))
+    const struct proxy_session *session = &conn->session;
+    if (!host_is_sandbox_local(session->target.host))
         egress_note_refused(conn->egress, endpoint, NULL,
                             session->is_connected ? &session->route : NULL, why);
 }
 
 static struct proxy_conn *conn_new(struct egress *egress, struct channel *channel)
 {
-    static const struct session_events on_session = { dial, allows, on_refused };
+    static const struct proxy_session_events on_session = { dial, allows, on_refused };
     static const struct channel_events on_channel = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = schedule
     };
@@ -315,7 +318,7 @@ void proxy_conn_accept(struct egress *egress, struct channel *channel, const jso
     struct proxy_conn *conn = conn_new(egress, channel);
     conn->awaits_word = is_dial;
     if (is_dial) {
-        session_dial(&conn->session, &target);
+        proxy_session_dial(&conn->session, &target);
         schedule(conn);
     }
 }

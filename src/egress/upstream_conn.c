@@ -95,7 +95,7 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
                                          void *ctx, struct error *err)
 {
     struct permit permit = { .endpoint = *endpoint };
-    bool is_inside = host_is_inside(endpoint->host);
+    bool is_inside = host_is_sandbox_local(endpoint->host);
     if (!is_inside && egress_check(egress, endpoint, &permit, err) < 0)
         return NULL;
 
@@ -109,7 +109,7 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
     uv_timer_init(egress->owner.loop, &conn->timer);
     conn->timer.data = conn;
     /* A name in allow_hosts resolves as the operator's rules let it. */
-    const struct rules *operators = &egress->owner.policy->hosts;
+    const struct host_rules *operators = &egress->owner.policy->hosts;
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
@@ -141,19 +141,19 @@ size_t upstream_conn_pass_bulk(struct upstream_conn *conn, struct channel *chann
     return length;
 }
 
-void upstream_conn_receive(struct upstream_conn *conn, struct flow *into, size_t most)
+void upstream_conn_receive(struct upstream_conn *conn, struct byte_queue *into, size_t most)
 {
-    if (!conn->is_readable || into->ended || !flow_has_room(into))
+    if (!conn->is_readable || into->ended || !byte_queue_has_room(into))
         return;
     conn->is_readable = false;
     ssize_t length = read(conn->fd, buffer_reserve(&into->bytes, most), most);
     if (length == 0 || (length < 0 && errno != EAGAIN && errno != EINTR))
-        flow_end(into, length < 0);
+        byte_queue_end(into, length < 0);
     buffer_commit(&into->bytes, (size_t)MAX(length, 0));
     count(conn, &conn->received, (size_t)MAX(length, 0));
 }
 
-bool upstream_conn_send(struct upstream_conn *conn, struct flow *from)
+bool upstream_conn_send(struct upstream_conn *conn, struct byte_queue *from)
 {
     size_t before = from->bytes.length;
     if (conn->fd < 0)
@@ -165,7 +165,7 @@ bool upstream_conn_send(struct upstream_conn *conn, struct flow *from)
         conn->egress->owner.events->bytes_out(conn->egress, before - from->bytes.length);
     if (conn->is_shut)
         buffer_clear(&from->bytes);
-    if (flow_is_spent(from) && !conn->is_shut) {
+    if (byte_queue_is_drained(from) && !conn->is_shut) {
         shutdown(conn->fd, SHUT_WR);
         conn->is_shut = true;
     }

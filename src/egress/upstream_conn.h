@@ -24,8 +24,8 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
 bool upstream_conn_is_long(const struct upstream_conn *conn);
 size_t upstream_conn_pass_bulk(struct upstream_conn *conn, struct channel *channel, size_t most);
 
-void upstream_conn_receive(struct upstream_conn *conn, struct flow *into, size_t most);
-bool upstream_conn_send(struct upstream_conn *conn, struct flow *from); /* whether any went */
+void upstream_conn_receive(struct upstream_conn *conn, struct byte_queue *into, size_t most);
+bool upstream_conn_send(struct upstream_conn *conn, struct byte_queue *from); /* whether any went */
 void upstream_conn_await(struct upstream_conn *conn, bool to_receive, bool to_send);
 
 /* Takes NULL. No event follows. */

@@ -247,7 +247,7 @@ struct request *request_start(uv_loop_t *loop, struct guest_client *guest,
                               const struct error *absent, const struct request_spec *spec)
 {
     static const struct channel_events events = {
-        .data = on_data, .end = on_end, .reset = on_reset, .note = on_request_note
+        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_request_note
     };
     struct error refusal;
 
@@ -345,7 +345,7 @@ static void on_heartbeat(uv_timer_t *timer)
 struct guest_client *guest_client_new(uv_loop_t *loop, const struct guest_client_events *events,
                                       void *ctx)
 {
-    static const struct mux_events mux_events = { .opened = on_opened, .note = on_event };
+    static const struct mux_events mux_events = { .opened = on_opened, .oob = on_event };
 
     struct guest_client *guest = xmalloc(sizeof *guest);
     *guest = (struct guest_client){ .loop = loop, .events = events, .ctx = ctx, .stream = -1 };

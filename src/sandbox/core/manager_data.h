@@ -75,7 +75,7 @@ struct manager {
     struct gc gc;
     struct record_sync record_sync;
     struct audit audit;
-    struct trust *trust;
+    struct ca_store *trust;
     size_t principal_count;  /* how many share the server, if it has tokens */
     struct metrics *metrics; /* NULL if nobody can ask for them */
     bool closing;

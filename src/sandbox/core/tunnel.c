@@ -81,7 +81,7 @@ static void on_spliced(struct splice *splice, const struct error *why)
     finish(container_of(splice, struct tunnel, splice), why);
 }
 
-static size_t pass_bulk(struct splice *splice)
+static size_t send_zero_copy(struct splice *splice)
 {
     struct guest_client *guest = container_of(splice, struct tunnel, splice)->box->guest;
     return guest_client_send_zero_copy(guest, splice->channel, splice->fd, SIZE_MAX);
@@ -94,7 +94,7 @@ static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
 
 struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
 {
-    static const struct splice_events events = { on_changed, on_spliced, pass_bulk };
+    static const struct splice_events events = { on_changed, on_spliced, send_zero_copy };
     struct tunnel *tunnel = xmalloc(sizeof *tunnel);
     *tunnel = (struct tunnel){ .box = box,
                                .closed = spec->closed,

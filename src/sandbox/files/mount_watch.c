@@ -50,7 +50,7 @@ static void take_outcome(struct mount_watch *watch)
         watch->repositories = watch->check.repositories;
     }
     if (watch->box && watch->check.lost.code) {
-        watch->has_stopped_box = watch->box->stop_reason == STOP_NONE;
+        watch->has_stopped_box = sandbox_is_live(watch->box);
         watch->box->spec.ending(watch->box, &watch->check.lost, true);
     }
 }
@@ -162,7 +162,7 @@ bool mount_watch_before_call(struct sandbox *box)
 bool mount_watch_has_stopped(const struct sandbox *box)
 {
     return box->mount_watch && box->mount_watch->has_stopped_box &&
-           box->stop_reason == STOP_QUIETLY;
+           box->stop_reason == STOP_RESUMABLE;
 }
 
 void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *ctx)
