@@ -18,6 +18,9 @@
 #include "base/text.h"
 #include "os/fd.h"
 
+/* Git on the host may write in a mounted repository at any time, which spoils one attempt. */
+#define START_ATTEMPTS 4
+
 /* The `variant` of these backends. */
 struct engine_kind {
     bool wants_podman;
@@ -236,23 +239,44 @@ static int verify_container(struct container *c, struct error *err)
                     "%s gave the container a network, although none was requested. No code ran. "
                     "Check its runtime's settings.",
                     c->api.name);
-    if (binds_stamp(c->spec, &c->guards) != c->binds_stamp)
-        return fail(err, ERR_DENIED,
-                    "A host folder changed while it was being mounted, so no code ran. Try again.");
     return 0;
 }
 
-static int (*const steps[])(struct container *, struct error *) = {
-    connect_to_engine, adapt_to_engine, get_image, make_volumes,     plan_guards, create,
-    upload_agent,      attach_stdio,    start,     verify_container,
-};
+typedef int launch_step(struct container *c, struct error *err);
+
+static int run_steps(struct container *c, launch_step *const *steps, struct error *err)
+{
+    for (; *steps; steps++)
+        if (worker_check_cancelled(c->worker->timeout, err) < 0 || (*steps)(c, err) < 0)
+            return -1;
+    return 0;
+}
+
+/* If a mounted path changed during the start, the engine may have mounted the wrong thing. No code
+ * has run yet, so the container is discarded, and a new one is planned from a new scan. */
+static int start_with_stable_mounts(struct container *c, struct error *err)
+{
+    static launch_step *const steps[] = { plan_guards, create,           upload_agent, attach_stdio,
+                                          start,       verify_container, NULL };
+    for (int attempt = 0; attempt < START_ATTEMPTS; attempt++) {
+        if (run_steps(c, steps, err) < 0)
+            return -1;
+        if (binds_stamp(c->spec, &c->guards) == c->binds_stamp)
+            return 0;
+        attach_close(&c->attach);
+        c->attach = (struct attach){ 0 };
+        if (remove_container(c, err) < 0)
+            return -1;
+    }
+    return fail(err, ERR_DENIED,
+                "A host folder changed while it was being mounted, so no code ran. Try again.");
+}
 
 static int launch_container(struct container *c, int ends[static 2], struct error *err)
 {
-    for (size_t i = 0; i < ARRAY_LEN(steps); i++)
-        if (worker_check_cancelled(c->worker->timeout, err) < 0 || steps[i](c, err) < 0)
-            return -1;
-    return worker_open_stream(ends, err);
+    static launch_step *const steps[] = { connect_to_engine, adapt_to_engine,          get_image,
+                                          make_volumes,      start_with_stable_mounts, NULL };
+    return run_steps(c, steps, err) < 0 ? -1 : worker_open_stream(ends, err);
 }
 
 static void container_run(struct worker *worker)
