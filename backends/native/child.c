@@ -6,8 +6,6 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
@@ -18,18 +16,18 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-#define BIT(capability) (1U << (capability))
-
 /* To end and to tag processes of any guest user, to measure and save files of any mode, to see
  * where a process connects, and to serve names. That code lacks the first two also keeps it from
  * changing the agent's priority. */
-#define AGENT_CAPABILITIES                                                                 \
-    (BIT(CAP_KILL) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_SYS_PTRACE) | \
-     BIT(CAP_NET_BIND_SERVICE))
+#define AGENT_CAPABILITIES                                               \
+    (CAPABILITY_BIT(CAP_KILL) | CAPABILITY_BIT(CAP_SYS_RESOURCE) |       \
+     CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_SYS_PTRACE) | \
+     CAPABILITY_BIT(CAP_NET_BIND_SERVICE))
 
 /* What package tools need of a guest root. They hold only over the shifted ids. */
-#define GUEST_ROOT_CAPABILITIES \
-    (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER) | BIT(CAP_SETUID) | BIT(CAP_SETGID))
+#define GUEST_ROOT_CAPABILITIES                                                                  \
+    (CAPABILITY_BIT(CAP_CHOWN) | CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_FOWNER) | \
+     CAPABILITY_BIT(CAP_SETUID) | CAPABILITY_BIT(CAP_SETGID))
 
 struct child {
     struct child_plan *plan;
@@ -137,9 +135,7 @@ static int leave_terminal(struct child *child)
         if (dup2(null, fd) < 0)
             return -1;
 
-    /* Exactly 1 also keeps a crash from starting the host's core-dump handler. */
-    if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
-        setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+    confine_disable_core_dumps();
     return setsid() < 0 ? -1 : 0;
 }
 
@@ -164,23 +160,11 @@ static int keep_to_processors(struct child *child)
  * all that its children can ever have. */
 static int trim_capabilities(struct child *child)
 {
-    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct sets[2] = { 0 };
-    if (syscall(SYS_capget, &header, sets) < 0)
-        return -1;
-    sets[0].inheritable = AGENT_CAPABILITIES;
-    if (syscall(SYS_capset, &header, sets) < 0)
-        return -1;
-
-    uint64_t for_guests = child->plan->host->shifted ? GUEST_ROOT_CAPABILITIES : 0;
-    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++) {
-        if ((uint64_t)AGENT_CAPABILITIES >> number & 1 &&
-            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, number, 0UL, 0UL) < 0)
-            return -1;
-        if (!(for_guests >> number & 1) && prctl(PR_CAPBSET_DROP, number) < 0)
-            return -1;
-    }
-    return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
+    return confine_drop_capabilities((struct capability_limits){
+        .kept = AGENT_CAPABILITIES,
+        .bounding = child->plan->host->shifted ? GUEST_ROOT_CAPABILITIES : 0,
+        .before_exec = true,
+    });
 }
 
 /* A second wall behind the mounts: nothing outside the new root can be opened, whatever leads

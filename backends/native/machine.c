@@ -6,6 +6,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "os/confine.h"
 #include "os/fd.h"
 
 #define GPU_CONTROL "/dev/nvidiactl"
@@ -39,10 +40,7 @@ static void choose_processors(struct machine *machine, unsigned wanted)
         wanted >= (unsigned)CPU_COUNT(&all))
         return;
 
-    unsigned count = (unsigned)CPU_COUNT(&all), place = (turn += wanted) + (unsigned)getpid();
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &all) && place++ % count >= wanted)
-            CPU_CLR(cpu, &all);
+    confine_choose_cpus(&all, wanted, (turn += wanted) + (unsigned)getpid());
     machine->processors = all;
     machine->confined = true;
     snprintf(machine->online, sizeof machine->online, "0-%u\n", wanted - 1);

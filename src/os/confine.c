@@ -1,8 +1,11 @@
 #include "os/confine.h"
 
+#include <linux/capability.h>
 #include <linux/filter.h>
 #include <linux/landlock.h>
 #include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 
 #include "os/fd.h"
@@ -15,6 +18,67 @@ struct ruleset {
 #define RIGHT_TO_TRUNCATE (1U << 14) /* from version 3 */
 #define RIGHT_TO_RESOLVE_SOCKETS (1U << 16)
 #define SCOPE_SOCKETS_AND_SIGNALS 3U /* from version 6 */
+
+/* A limit of exactly 1 also stops the kernel from piping a dump to the host's handler. */
+void confine_disable_core_dumps(void)
+{
+    if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
+        setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+}
+
+void confine_choose_cpus(cpu_set_t *cpus, unsigned wanted, unsigned offset)
+{
+    unsigned count = (unsigned)CPU_COUNT(cpus), position = offset % count;
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET(cpu, cpus) && position++ % count >= wanted)
+            CPU_CLR(cpu, cpus);
+}
+
+static bool has_capability(uint64_t set, unsigned long number)
+{
+    return set >> number & 1;
+}
+
+/* Ambient capabilities survive exec without being in the bounding set. They must be made
+ * inheritable first, which is possible only while the bounding set still has them. */
+static int make_ambient(uint32_t kept)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct sets[2] = { 0 };
+    if (syscall(SYS_capget, &header, sets) < 0)
+        return -1;
+    sets[0].inheritable = kept;
+    if (syscall(SYS_capset, &header, sets) < 0)
+        return -1;
+    for (unsigned long number = 0; number < 32; number++)
+        if (has_capability(kept, number) &&
+            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, number, 0UL, 0UL) < 0)
+            return -1;
+    return 0;
+}
+
+static int keep_only(uint32_t kept)
+{
+    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
+    struct __user_cap_data_struct before[2] = { 0 }, after[2] = { 0 };
+    if (syscall(SYS_capget, &header, before) < 0)
+        return -1;
+    after[0].effective = after[0].permitted = before[0].permitted & kept;
+    return (int)syscall(SYS_capset, &header, after);
+}
+
+int confine_drop_capabilities(struct capability_limits limits)
+{
+    if (limits.before_exec && make_ambient(limits.kept) < 0)
+        return -1;
+    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++)
+        if (!has_capability(limits.bounding, number) && prctl(PR_CAPBSET_DROP, number) < 0)
+            return -1;
+    /* After the bounding set, because changing that needs CAP_SETPCAP. */
+    if (!limits.before_exec && keep_only(limits.kept) < 0)
+        return -1;
+    return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
+}
 
 int seccomp_install(const struct embedded *filter)
 {

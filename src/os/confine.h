@@ -2,10 +2,27 @@
  * return -1 with errno. */
 #pragma once
 
+#include <sched.h>
 #include <stdbool.h>
 #include <stdint.h>
 
 #include "os/embedded.h"
+
+void confine_disable_core_dumps(void);
+
+/* Keeps `wanted` of the CPUs in the set. `offset` rotates the choice, to spread sandboxes out. */
+void confine_choose_cpus(cpu_set_t *cpus, unsigned wanted, unsigned offset);
+
+#define CAPABILITY_BIT(capability) (1U << (capability))
+
+struct capability_limits {
+    uint32_t kept;     /* what the process itself keeps */
+    uint32_t bounding; /* the most that its children can have */
+    bool before_exec;  /* the process is about to exec, and `kept` must survive that */
+};
+
+/* Drops every other capability, at once or else at the exec, and sets no_new_privs. */
+int confine_drop_capabilities(struct capability_limits limits);
 
 /* Loads a compiled seccomp program. Where several refuse a call, the errno is the last one's. */
 int seccomp_install(const struct embedded *filter);
