@@ -9,8 +9,9 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "backends/native/guards.h"
-#include "backends/native/root.h"
+#include "backends/native/doctor/diagnose.h"
+#include "backends/native/rootfs/guards.h"
+#include "backends/native/rootfs/rootfs.h"
 #include "base/memory.h"
 #include "os/confine.h"
 #include "os/fd.h"

@@ -1,10 +1,11 @@
 /* The first process of a sandbox, from clone until it becomes the agent. */
 #pragma once
 
-#include "backends/native/handover.h"
-#include "backends/native/imaged.h"
-#include "backends/native/machine.h"
-#include "backends/native/shared.h"
+#include "backends/native/discover/host_probe.h"
+#include "backends/native/process/inherit_fds.h"
+#include "backends/native/rootfs/bind_mounts.h"
+#include "backends/native/rootfs/image_rootfs.h"
+#include "backends/native/rootfs/resources.h"
 
 /* All that the child keeps open. */
 enum {
@@ -31,14 +32,6 @@ struct child_plan {
                  */
     int report;
     const struct embedded *filters[5]; /* they end with NULL */
-};
-
-/* Written to `report` on failure. The pointers are good in the parent, which has the same memory.
- */
-struct child_failure {
-    const char *step; /* completes "Could not ..." */
-    const char *path; /* or NULL */
-    int error;
 };
 
 /* This is a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */

@@ -10,11 +10,12 @@
 #include <sys/wait.h>
 
 #include "backends/native/child.h"
-#include "backends/native/diagnose.h"
-#include "backends/native/folders.h"
-#include "backends/native/layers.h"
-#include "backends/native/owner.h"
-#include "backends/native/spawn.h"
+#include "backends/native/discover/host_probe.h"
+#include "backends/native/doctor/diagnose.h"
+#include "backends/native/process/spawn.h"
+#include "backends/native/rootfs/idmap.h"
+#include "backends/native/rootfs/mkdirs.h"
+#include "backends/native/rootfs/overlay.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/confine.h"
@@ -186,20 +187,20 @@ static int start_child(struct child_plan plan, struct directories *directories,
     return 0;
 }
 
-static int launch_with(struct directories directories, const struct launch_spec *spec,
+static int launch_with(struct mkdirs_spec directories, const struct launch_spec *spec,
                        struct launched *launched, struct error *err)
 {
-    const struct host *host = directories.host;
-    __attribute__((cleanup(directories_finish))) struct directories making = directories;
+    const struct host *host = host_survey(spec->host);
+    __attribute__((cleanup(directories_finish))) struct directories making = { 0 };
     __attribute__((cleanup(handover_clear))) struct handover handover = { 0 };
     __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
     __attribute__((cleanup(machine_clear))) struct machine machine;
-    directories_start(&making);
+    directories_start(&making, directories);
     if (machine_plan(&machine, directories.layout, spec, err) < 0 ||
-        shared_prepare(&shared, host, spec, err) < 0 ||
+        shared_prepare(&shared, spec, host->shifted, host->landlock > 0, err) < 0 ||
         groups_make(&launched->groups, &host->hierarchies, &spec->limits, &handover, err) < 0)
         return -1;
-    if (directories.layout == &host->layered && layers_hand_over(&handover) < 0)
+    if (directories.has_overlays && layers_hand_over(&handover) < 0)
         return fail_at(launched, "copy the host's system", errno, err);
 
     if (machine.confined)
@@ -230,9 +231,10 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
                                    struct launched *launched, struct error *err)
 {
     const struct host *host = host_survey(spec->host);
-    struct directories plain = { host, &host->layout, files, .is_new = is_new };
-    struct directories layered = { host, &host->layered, files, .is_new = is_new };
-    if (spec->image && !(launched->imaged = imaged_new(host, spec, err)))
+    struct mkdirs_spec plain = { &host->layout, files, host->shifted, .is_new = is_new };
+    struct mkdirs_spec layered = { &host->layered, files, host->shifted, .has_overlays = true,
+                                   .is_new = is_new };
+    if (spec->image && !(launched->imaged = imaged_new(host->environment, spec, err)))
         return -1;
     if (launched->imaged)
         plain.layout = &launched->imaged->layout;
@@ -244,8 +246,7 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
                                "here is gone, as are accounts that were added. Install them again.";
     if (launch_with(layered, spec, launched, err) == 0)
         return 0;
-    if (launched->cause ==
-        ESTALE) /* a mounted directory has changed: the layers are not at fault */
+    if (launched->cause == ESTALE) /* a mounted directory changed; overlays are not the cause */
         return -1;
     bool hosts_fault = is_new && would_fail_again(launched);
     undo_launch(launched);

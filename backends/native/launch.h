@@ -1,8 +1,8 @@
 /* Starts a sandbox's first process. It blocks until the agent runs, so call it off the loop. */
 #pragma once
 
-#include "backends/native/groups.h"
-#include "backends/native/imaged.h"
+#include "backends/native/cgroup/cgroup.h"
+#include "backends/native/rootfs/image_rootfs.h"
 
 struct launched {
     int pidfd; /* set whenever a process was made, after a failure too; otherwise -1 */

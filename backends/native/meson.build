@@ -1,40 +1,12 @@
 server_sources += files(
   'child.c',
-  'chromium.c',
-  'diagnose.c',
-  'folders.c',
-  'groups.c',
-  'guards.c',
-  'handover.c',
-  'hierarchy.c',
-  'host.c',
-  'imaged.c',
-  'inspection.c',
-  'interpreters.c',
   'launch.c',
-  'layers.c',
-  'layout.c',
-  'machine.c',
   'native.c',
-  'owner.c',
-  'pyenv.c',
-  'report.c',
-  'root.c',
-  'shared.c',
-  'spawn.c',
 )
 
-compile_filters = executable(
-  'compile_filters',
-  'compile_filters.c',
-  c_args: ['-D_GNU_SOURCE', '-Wno-missing-field-initializers'], # libseccomp's SCMP_A* macros
-  dependencies: dependency('libseccomp', version: '>=2.5', native: true),
-  native: true,
-)
-
-seccomp_filters = custom_target(
-  'seccomp filters',
-  input: 'syscalls.txt',
-  output: ['allow.bpf', 'deny.bpf', 'setid.bpf', 'pinned.bpf', 'helper.bpf'],
-  command: [compile_filters, host_machine.cpu_family(), '@INPUT@', '@OUTPUT@'],
-)
+subdir('cgroup')
+subdir('discover')
+subdir('doctor')
+subdir('process')
+subdir('rootfs')
+subdir('seccomp')

@@ -1,17 +1,16 @@
-#include "backends/native/native.h"
-
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/queue.h>
 #include <sys/wait.h>
 
 #include "backends/common/mounts/protection.h"
-#include "backends/native/guards.h"
-#include "backends/native/host.h"
-#include "backends/native/inspection.h"
+#include "backends/native/discover/host_probe.h"
+#include "backends/native/doctor/doctor.h"
+#include "backends/native/doctor/doctor_proc.h"
 #include "backends/native/launch.h"
-#include "backends/native/layers.h"
-#include "backends/native/report.h"
+#include "backends/native/rootfs/guards.h"
+#include "backends/native/rootfs/overlay.h"
+#include "backends/table.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
@@ -171,7 +170,7 @@ static void native_report(const struct backend_options *settings, json_t *checks
 {
     if (!LIST_EMPTY(&running))
         inspection_report(LIST_FIRST(&running)->launched.pid, checks);
-    report_host(host_survey(settings), checks);
+    report_host(host_survey(settings), launch_gave_up_layers(), checks);
 }
 
 const struct backend backend_native = {

@@ -1,0 +1,4 @@
+server_sources += files(
+  'cgroup.c',
+  'cgroup_root.c',
+)

@@ -1,0 +1,7 @@
+/* Finds the host's Chromium, and shows it in the sandbox if it is outside /usr. */
+#pragma once
+
+#include "backends/native/discover/interpreters.h"
+
+/* `setting` is --chromium, or NULL to search PATH. Returns the program's path, or NULL. */
+char *chromium_find(const struct interpreter_search *search, const char *setting);

@@ -1,0 +1,6 @@
+server_sources += files(
+  'chromium.c',
+  'host_probe.c',
+  'interpreters.c',
+  'pyenv.c',
+)

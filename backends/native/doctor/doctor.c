@@ -1,0 +1,53 @@
+#include "backends/native/doctor/doctor.h"
+
+#include <unistd.h>
+
+#include "backends/native/rootfs/idmap.h"
+
+static void report_landlock(const struct host *host, json_t *checks)
+{
+    if (host->landlock)
+        backend_add_check(checks, "landlock", VERDICT_OK, "version %d", host->landlock);
+    else
+        backend_add_check(checks, "landlock", VERDICT_WARN,
+                          "not in use; the other layers hold without it. It needs Linux 5.19 or "
+                          "later with landlock in the lsm= boot option.");
+}
+
+static void report_cgroups(const struct hierarchies *hierarchies, json_t *checks)
+{
+    const struct hierarchy *memory = &hierarchies->of[CONTROLLER_MEMORY];
+    if (memory->parent && hierarchies->of[CONTROLLER_PIDS].parent)
+        backend_add_check(checks, "cgroups", VERDICT_OK, "version %d, below %s%s",
+                          memory->unified ? 2 : 1, memory->parent,
+                          hierarchies->of[CONTROLLER_CPU].parent ? "" : ", without cpu");
+    else
+        backend_add_check(
+            checks, "cgroups", VERDICT_WARN,
+            "none can be had, so a watchdog limits memory, less strictly. With "
+            "systemd, start it as: systemd-run %s--scope --quiet -p Delegate=yes sandpit",
+            geteuid() == 0 ? "" : "--user ");
+}
+
+static void report_apt(const struct host *host, bool overlays_failed, json_t *checks)
+{
+    if (host->layered.count > 0 && !overlays_failed)
+        backend_add_check(checks, "apt", VERDICT_OK,
+                          "each sandbox has a writable system of its own");
+    else if (host->shifted)
+        backend_add_check(
+            checks, "apt", VERDICT_WARN,
+            "the system is read-only inside. A writable one needs dpkg, Linux 5.19, "
+            "CAP_SYS_ADMIN, no mount below /usr, and no overlay under it or --state-dir.");
+}
+
+void report_host(const struct host *host, bool overlays_failed, json_t *checks)
+{
+    backend_add_check(checks, "user ids", VERDICT_OK,
+                      "code runs as uid %u, which is %u on the host", host->guest_id,
+                      host->shifted ? SHIFTED_ID_BASE : geteuid());
+    report_landlock(host, checks);
+    report_cgroups(&host->hierarchies, checks);
+    report_apt(host, overlays_failed, checks);
+    json_array_extend(checks, host->checks);
+}

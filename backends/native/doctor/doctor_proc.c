@@ -1,0 +1,132 @@
+#include "backends/native/doctor/doctor_proc.h"
+
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+
+#include "backends/backend.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+enum finding {
+    UNSEEN = -1, /* /proc does not tell */
+    MISSING,
+    IN_PLACE,
+};
+
+/* A number of /proc/PID/status, or -1. */
+static long status_number(pid_t pid, const char *name)
+{
+    auto_free char *path = xasprintf("/proc/%d/status", pid), *label = xasprintf("\n%s:", name);
+    auto_buffer struct buffer status = { 0 };
+    read_file_at(AT_FDCWD, path, MIB, &status);
+    const char *line = strstr(buffer_text(&status), label);
+    return line ? strtol(line + strlen(label), NULL, 10) : -1;
+}
+
+/* Whether a link in /proc/PID leads elsewhere for the agent than for the server. */
+static enum finding is_agents_own(pid_t agent, const char *directory, const char *name)
+{
+    auto_free char *its_path = xasprintf("/proc/%d/%s%s", agent, directory, name);
+    auto_free char *our_path = xasprintf("/proc/self/%s%s", directory, name);
+    struct stat its, ours;
+    if (stat(its_path, &its) < 0 || stat(our_path, &ours) < 0)
+        return UNSEEN;
+    return its.st_dev != ours.st_dev || its.st_ino != ours.st_ino ? IN_PLACE : MISSING;
+}
+
+static enum finding inspect_namespaces(pid_t agent, struct buffer *detail)
+{
+    static const char *const kinds[] = { "user", "mnt", "pid", "net", "ipc", "uts", "cgroup" };
+    auto_buffer struct buffer own = { 0 }, shared = { 0 };
+    for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
+        enum finding finding = is_agents_own(agent, "ns/", kinds[i]);
+        if (finding == UNSEEN)
+            return UNSEEN;
+        append_to_list(finding == IN_PLACE ? &own : &shared, kinds[i]);
+    }
+    if (shared.length > 0) {
+        buffer_printf(detail, "it shares the server's %s", shared.data);
+        return MISSING;
+    }
+    buffer_printf(detail, "its own %s", own.data);
+    return IN_PLACE;
+}
+
+static enum finding inspect_root(pid_t agent, struct buffer *detail)
+{
+    enum finding is_own = is_agents_own(agent, "", "root");
+    auto_free char *path = xasprintf("/proc/%d/mounts", agent);
+    FILE *table = is_own == UNSEEN ? NULL : setmntent(path, "re");
+    if (!table)
+        return UNSEEN;
+    char strings[PATH_MAX];
+    bool is_sealed = false;
+    for (struct mntent mount; getmntent_r(table, &mount, strings, sizeof strings);)
+        if (streq(mount.mnt_dir, "/"))
+            is_sealed = streq(mount.mnt_type, "tmpfs") && hasmntopt(&mount, MNTOPT_RO);
+    endmntent(table);
+    if (is_own == MISSING || !is_sealed) {
+        buffer_puts(detail, is_own == MISSING ? "it is the server's" : "it is no read-only tmpfs");
+        return MISSING;
+    }
+    buffer_puts(detail, "a read-only tmpfs of its own");
+    return IN_PLACE;
+}
+
+/* A terminal belongs to a session, so the leader of a new one has left the server's. */
+static enum finding inspect_inheritance(pid_t agent, struct buffer *detail)
+{
+    long no_new_privs = status_number(agent, "NoNewPrivs");
+    pid_t session = getsid(agent);
+    if (no_new_privs < 0 || session < 0)
+        return UNSEEN;
+    buffer_printf(detail, "no_new_privs is %s, and it %s the server's session and terminal",
+                  no_new_privs ? "set" : "not set", session == agent ? "has left" : "is in");
+    return no_new_privs && session == agent ? IN_PLACE : MISSING;
+}
+
+/* A container's filter, which the server has too, does not count. */
+static enum finding inspect_seccomp(pid_t agent, struct buffer *detail)
+{
+    long its = status_number(agent, "Seccomp_filters");
+    long ours = status_number(getpid(), "Seccomp_filters");
+    if (its < 0 || ours < 0)
+        return UNSEEN;
+    buffer_printf(detail, "%ld filters of its own are in force", its - ours);
+    return its > ours ? IN_PLACE : MISSING;
+}
+
+static const struct layer {
+    const char *name;
+    enum finding (*inspect)(pid_t agent, struct buffer *detail);
+} layers[] = {
+    { "namespaces", inspect_namespaces },
+    { "root", inspect_root },
+    { "inheritance", inspect_inheritance },
+    { "seccomp", inspect_seccomp },
+};
+
+/* A layer that the kernel refuses stops the launch, and diagnose.c has the cure for that. One that
+ * is missing here was reported as set up. */
+void inspection_report(pid_t agent, json_t *checks)
+{
+    for (const struct layer *layer = layers; layer < layers + ARRAY_LEN(layers); layer++) {
+        auto_buffer struct buffer detail = { 0 };
+        enum finding finding = layer->inspect(agent, &detail);
+        if (finding == IN_PLACE)
+            backend_add_check(checks, layer->name, VERDICT_OK, "%s", detail.data);
+        else if (finding == MISSING)
+            backend_add_check(checks, layer->name, VERDICT_FAIL,
+                              "%s, though the launch met no error. Something here only pretends "
+                              "to carry out system calls. Run sandpit outside that container or "
+                              "emulator, or use another --backend.",
+                              detail.data);
+        else
+            backend_add_check(checks, layer->name, VERDICT_WARN,
+                              "the launch set it up, but /proc/%d does not show it. Run doctor "
+                              "where no security module or mount option hides that folder.",
+                              agent);
+    }
+}

@@ -1,0 +1,5 @@
+server_sources += files(
+  'diagnose.c',
+  'doctor.c',
+  'doctor_proc.c',
+)

@@ -1,0 +1,4 @@
+server_sources += files(
+  'inherit_fds.c',
+  'spawn.c',
+)

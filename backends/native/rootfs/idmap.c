@@ -1,0 +1,98 @@
+#include "backends/native/rootfs/idmap.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+
+#include "backends/native/process/spawn.h"
+#include "backends/native/rootfs/mount_plan.h"
+#include "base/memory.h"
+#include "os/fd.h"
+
+int owner_make_directory(int dir, const char *name, mode_t mode, bool shifted)
+{
+    struct stat status;
+    if ((mkdirat(dir, name, mode) < 0 && errno != EEXIST) ||
+        fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+        return -1;
+    errno = ENOTDIR;
+    if (!S_ISDIR(status.st_mode) ||
+        ((status.st_mode & 07777) != mode && fchmodat(dir, name, mode, AT_SYMLINK_NOFOLLOW) < 0))
+        return -1;
+    return shifted ? fchownat(dir, name, SHIFTED_ID_BASE, SHIFTED_ID_BASE, AT_SYMLINK_NOFOLLOW) : 0;
+}
+
+/* It exists only to give a user namespace its first member. A server that has shared its memory
+ * with a guest's root is not dumpable, and its copy would hide that namespace in /proc. */
+static int wait_to_be_killed(void *unused)
+{
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    close_range(0, ~0U, 0);
+    prctl(PR_SET_DUMPABLE, 1);
+    return kill(getpid(), SIGSTOP);
+}
+
+/* A namespace whose map reads "so many ids from these on are the guest's, from its root on". */
+static int open_id_map(uid_t user, gid_t group, unsigned count)
+{
+    int pidfd;
+    struct spawn_stack stack;
+    pid_t pid = spawn_clone(wait_to_be_killed, NULL, CLONE_NEWUSER, &stack, &pidfd);
+    if (pid < 0)
+        return -1;
+    close(pidfd);
+    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)pid, &(siginfo_t){ 0 }, WSTOPPED | WEXITED | WNOWAIT));
+
+    auto_free char *users = xasprintf("%u %u %u\n", user, SHIFTED_ID_BASE, count);
+    auto_free char *groups = xasprintf("%u %u %u\n", group, SHIFTED_ID_BASE, count);
+    auto_free char *path = xasprintf("/proc/%d/ns/user", pid);
+    bool mapped = spawn_write_proc_file(pid, "uid_map", users) == 0 &&
+                  spawn_write_proc_file(pid, "gid_map", groups) == 0;
+    int fd = mapped ? open(path, O_RDONLY | O_CLOEXEC) : -1, cause = errno;
+    kill(pid, SIGKILL);
+    waitpid(pid, NULL, 0);
+    errno = cause;
+    return fd;
+}
+
+static int copy_mapped(int directory, unsigned flags, int map, uint64_t attributes)
+{
+    flags |= AT_EMPTY_PATH;
+    auto_fd int tree =
+        map < 0 ? -1 : open_tree(directory, "", flags | OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC);
+    struct mount_attr change = { .attr_set = MOUNT_ATTR_IDMAP | attributes,
+                                 .propagation = MS_PRIVATE,
+                                 .userns_fd = (unsigned)map };
+    return tree < 0 || mount_setattr(tree, "", flags, &change, sizeof change) < 0 ? -1
+                                                                                  : take_fd(&tree);
+}
+
+int owner_copy_as_root(const char *path, uint64_t attributes)
+{
+    struct stat status;
+    auto_fd int directory = open_without_links(path, O_PATH | O_DIRECTORY);
+    auto_fd int map = directory < 0 || fstat(directory, &status) < 0
+                          ? -1
+                          : open_id_map(status.st_uid, status.st_gid, 1);
+    return copy_mapped(directory, AT_RECURSIVE, map, attributes);
+}
+
+/* One serves every launch. A failure may pass, so it is not kept. */
+static int shifted_map(void)
+{
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static int kept = -1;
+    pthread_mutex_lock(&lock);
+    int map = kept = kept < 0 ? open_id_map(0, 0, PUBLIC_READER_ID) : kept;
+    pthread_mutex_unlock(&lock);
+    return map;
+}
+
+int owner_copy_shifted(const char *path)
+{
+    auto_fd int directory = open_without_links(path, O_PATH | O_DIRECTORY);
+    return directory < 0 ? -1 : copy_mapped(directory, 0, shifted_map(), INERT | MOUNT_ATTR_RDONLY);
+}

@@ -1,0 +1,264 @@
+#include "backends/native/rootfs/overlay.h"
+
+#include <glob.h>
+#include <limits.h>
+#include <mntent.h>
+#include <stdio.h>
+#include <sys/syscall.h>
+
+#include "archive/remove.h"
+#include "backends/native/rootfs/idmap.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+#define HOSTS_LIBRARY_CACHE "/.ld.so.cache"
+/* A link among the sandbox's folders, whose text tells the state of the host's packages. */
+#define STAMP "packages"
+
+/* A layer's `source` and these name its two folders. */
+#define CHANGES ".changes"
+#define WORK ".work"
+
+/* The top layers of the public views, in the new root. /proc is later mounted over them. */
+#define WHITEOUTS "proc/"
+
+/* Private paths that package tools must be able to write. Inside, they start out missing. */
+static const char *const replaced_if_private[] = {
+    PACKAGE_DATABASE "/lock",
+    PACKAGE_DATABASE "/lock-frontend",
+    PACKAGE_DATABASE "/triggers/Lock",
+    "/usr/share/polkit-1/rules.d",
+};
+
+/* The host's /etc and /var are never a lower layer, as even their public files tell too much. */
+static const struct entry kept_directories[] = {
+    { ENTRY_KEPT, "/etc", "etc", false },
+    { ENTRY_KEPT, "/var", "var", false },
+};
+static const struct entry layered_directories[] = {
+    { ENTRY_LAYERED, "/usr", "usr", false },
+    { ENTRY_LAYERED, "/etc/alternatives", "alternatives", false },
+    { ENTRY_LAYERED, PACKAGE_DATABASE, "dpkg", false },
+};
+
+static const struct entry for_package_tools[] = {
+    { ENTRY_LINK, LIBRARY_CACHE, HOSTS_LIBRARY_CACHE, true }, /* a mount could not be replaced */
+    { ENTRY_FILE, "/etc/ld.so.conf", "/usr/local/lib\n", true },
+    { ENTRY_HOST, "/etc/debconf.conf", "/etc/debconf.conf", true },
+    { ENTRY_FILE, "/etc/apt/apt.conf.d/00sandpit",
+      "APT::Sandbox::User \"root\";\nDpkg::Options { \"--force-unsafe-io\"; };\n", true },
+    { ENTRY_DIRECTORY, "/etc/apt/preferences.d", NULL, true },
+    { ENTRY_DIRECTORY, "/etc/apt/sources.list.d", NULL, true },
+    { ENTRY_DIRECTORY, "/var/cache/apt", NULL, true },
+    { ENTRY_DIRECTORY, "/var/cache/debconf", NULL, true },
+    { ENTRY_DIRECTORY, "/var/lib/apt/lists", NULL, true },
+    { ENTRY_DIRECTORY, "/var/log/apt", NULL, true },
+};
+
+/* A layer would hide it. */
+static bool has_mount_below(const char *directory)
+{
+    char strings[PATH_MAX];
+    bool found = false;
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)
+        found |= path_is_within(mount.mnt_dir, directory) && !streq(mount.mnt_dir, directory);
+    if (table)
+        endmntent(table);
+    return found;
+}
+
+static const struct entry *layer_at(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        if (streq(layered_directories[i].path, path))
+            return &layered_directories[i];
+    return NULL;
+}
+
+/* pip installs in the home folder, where snapshots find it, only if it cannot write to these. */
+static void seal_pythons_directories(struct layout *layout)
+{
+    glob_t found = { 0 };
+    glob("/usr/local/lib/python3*", GLOB_ONLYDIR, NULL, &found);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        layout_offer(layout, ENTRY_SEALED, found.gl_pathv[i], NULL);
+    globfree(&found);
+}
+
+void layers_plan(struct layout *layered, const struct layout *plain)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        if (access(layered_directories[i].path, F_OK) < 0 ||
+            has_mount_below(layered_directories[i].path))
+            return;
+
+    for (size_t i = 0; i < ARRAY_LEN(kept_directories); i++)
+        layout_append(layered, kept_directories[i]);
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        layout_append(layered, layered_directories[i]);
+    for (size_t i = 0; i < plain->count; i++) {
+        struct entry entry = plain->entries[i];
+        entry.path = streq(entry.path, LIBRARY_CACHE) ? HOSTS_LIBRARY_CACHE : entry.path;
+        if (!layer_at(entry.path))
+            layout_append(layered, entry);
+    }
+    for (size_t i = 0; i < ARRAY_LEN(for_package_tools); i++)
+        layout_append(layered, for_package_tools[i]);
+    seal_pythons_directories(layered);
+}
+
+static void remove_directory(int files, const char *name, const char *suffix)
+{
+    auto_free char *whole = xasprintf("%s%s", name, suffix);
+    tree_remove(files, whole, NULL);
+}
+
+static bool has_changes(int files, const struct entry *layer)
+{
+    auto_free char *name = xasprintf("%s" CHANGES, layer->source);
+    auto_dir DIR *listing = open_listing(files, name);
+    return listing && next_entry(listing);
+}
+
+/* The rest of /etc and /var stays, as it does when a package is removed. True if accounts had been
+ * added, for which their tools leave a backup. */
+static bool drop_derived_settings(int files)
+{
+    static const char *const names[] = { "ld.so.cache", "passwd", "group", "shadow", "gshadow" };
+    auto_fd int etc = openat(files, "etc", O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    for (size_t i = 0; i < ARRAY_LEN(names); i++)
+        unlinkat(etc, names[i], 0);
+    bool had_users = unlinkat(etc, "passwd-", 0) == 0;
+    bool had_groups = unlinkat(etc, "group-", 0) == 0;
+    return had_users || had_groups;
+}
+
+bool layers_drop_if_stale(int files)
+{
+    struct stat status = { 0 };
+    stat(PACKAGE_DATABASE "/status", &status);
+    auto_free char *now = xasprintf("%lld-%lld.%ld", (long long)status.st_size,
+                                    (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    char then[64] = "";
+    bool stamped = readlinkat(files, STAMP, then, sizeof then - 1) > 0, lost = false;
+    if (streq(then, now))
+        return false;
+
+    for (size_t i = 0; stamped && i < ARRAY_LEN(layered_directories); i++) {
+        lost |= has_changes(files, &layered_directories[i]);
+        remove_directory(files, layered_directories[i].source, CHANGES);
+    }
+    if (stamped)
+        lost |= drop_derived_settings(files);
+    unlinkat(files, STAMP, 0);
+    return symlinkat(now, files, STAMP) == 0 && lost;
+}
+
+static int make_directory(int files, const char *name, const char *suffix)
+{
+    auto_free char *whole = xasprintf("%s%s", name, suffix);
+    return owner_make_directory(files, whole, 0755, true);
+}
+
+int layers_make_directories(int files)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++) {
+        const char *name = layered_directories[i].source;
+        remove_directory(files, name, WORK); /* a volatile mount leaves a mark there */
+        if (make_directory(files, name, CHANGES) < 0 || make_directory(files, name, WORK) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int layers_hand_over(struct handover *handover)
+{
+    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
+        if (handover_add(handover, NULL, owner_copy_shifted(layered_directories[i].path)) < 0)
+            return -1;
+    return 0;
+}
+
+bool layers_is_in_own_directory(const char *path)
+{
+    for (size_t i = 0; i < ARRAY_LEN(kept_directories); i++)
+        if (path_is_within(path, kept_directories[i].path))
+            return true;
+    return false;
+}
+
+static int set_directory(int context, const char *key, const struct entry *entry,
+                         const char *suffix)
+{
+    char path[NAME_MAX];
+    stpcpy(stpcpy(stpcpy(path, LAYERS_STAGE "/"), entry->source), suffix);
+    return fsconfig(context, FSCONFIG_SET_STRING, key, path, 0);
+}
+
+static int add_whiteouts(const struct entry *entry, int lower, const char *top)
+{
+    const char *name;
+    if ((mkdir(WHITEOUTS, 0755) < 0 && errno != EEXIST) || mkdir(top, 0755) < 0)
+        return -1;
+    auto_fd int layer = open(top, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    for (size_t i = 0; i < ARRAY_LEN(replaced_if_private); i++) {
+        struct stat status;
+        if (!path_is_within(replaced_if_private[i], entry->path))
+            continue;
+        const char *below = replaced_if_private[i] + strlen(entry->path);
+        if (fstatat(lower, below + 1, &status, 0) < 0 || status.st_mode & S_IROTH)
+            continue;
+        auto_fd int dir = open_parent(layer, below, &name);
+        if (dir < 0 || mknodat(dir, name, S_IFCHR, 0) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* By system call, as in child.c. Leaving id 0 also suspends the capabilities over files. */
+static void set_file_ids(unsigned id)
+{
+    syscall(SYS_setfsgid, id);
+    syscall(SYS_setfsuid, id);
+}
+
+/* The guest's root owns the files of `lower`, or apt could not replace them, and so could read them
+ * whatever their modes. But an overlay reads its layers with the credentials that created it. One
+ * that is created by an id which owns nothing shows the same owners, and only public contents. */
+static int mount_public_view(const struct entry *entry, int lower)
+{
+    char top[NAME_MAX], layers[2 * NAME_MAX];
+    stpcpy(stpcpy(top, WHITEOUTS), entry->source);
+    stpcpy(stpcpy(stpcpy(layers, top), ":"), entry->path);
+    auto_fd int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || add_whiteouts(entry, lower, top) < 0 ||
+        move_mount(lower, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", layers, 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0)
+        return -1;
+
+    set_file_ids(PUBLIC_READER_ID);
+    errno = EPERM;
+    bool is_made = syscall(SYS_setfsuid, -1) == PUBLIC_READER_ID &&
+                   fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
+    set_file_ids(0);
+    return is_made ? fsmount(context, FSMOUNT_CLOEXEC, INERT | MOUNT_ATTR_RDONLY) : -1;
+}
+
+/* Without "volatile", the end of each sandbox would wait for the whole disk to be synced. */
+int layers_mount(const struct entry *entry, int lower)
+{
+    auto_fd int view = mount_public_view(entry, lower);
+    auto_fd int context = view < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
+        fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", entry->path, 0) < 0 ||
+        set_directory(context, "upperdir", entry, CHANGES) < 0 ||
+        set_directory(context, "workdir", entry, WORK) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
+        fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
+        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, INERT);
+}
