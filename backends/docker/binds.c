@@ -47,7 +47,7 @@ static int add_guard(json_t *mounts, const struct guard *guard, bool is_podman, 
                     guard->kind < GUARD_READ_ONLY, is_podman, err);
 }
 
-static bool is_guarded_whole(const struct guards *guards, const struct mount *mount)
+static bool is_root_guarded(const struct guards *guards, const struct mount *mount)
 {
     for (size_t i = 0; i < guards->count; i++)
         if (!*guards->list[i].below && streq(guards->list[i].mount->path, mount->path))
@@ -60,7 +60,7 @@ int binds_describe(const struct launch_spec *spec, const struct guards *guards, 
 {
     for (size_t i = 0; i < spec->mount_count; i++) {
         const struct mount *mount = &spec->mounts[i];
-        bool is_writable = mount->writable && !is_guarded_whole(guards, mount);
+        bool is_writable = mount->writable && !is_root_guarded(guards, mount);
         if (add_bind(mounts, mount->host_path, mount->path, is_writable, is_podman, err) < 0)
             return -1;
     }
@@ -73,9 +73,9 @@ int binds_describe(const struct launch_spec *spec, const struct guards *guards, 
 /* A rename changes the time of the last change, and nobody can set that back. */
 static void add_stamp(struct buffer *stamps, const char *path, size_t length, const char *part)
 {
-    auto_free char *whole = xasprintf("%.*s%s", (int)length, path, part);
+    auto_free char *full_path = xasprintf("%.*s%s", (int)length, path, part);
     struct stat status = { 0 };
-    lstat(whole, &status);
+    lstat(full_path, &status);
     buffer_append(stamps, &status.st_ino, sizeof status.st_ino);
     buffer_append(stamps, &status.st_ctim, sizeof status.st_ctim);
 }

@@ -32,7 +32,7 @@
 
 struct child {
     struct child_plan *plan;
-    struct root root;
+    struct rootfs rootfs;
     int report;
 };
 
@@ -45,35 +45,35 @@ static int move_to(int *fd, int place, bool for_agent)
 }
 
 /* First of all: the child holds every other sandbox's stream, and the far end of its own. */
-static int close_strays(struct child *child)
+static int arrange_descriptors(struct child *child)
 {
     struct child_plan *plan = child->plan;
     int stream = plan->stream, agent = plan->host->agent;
     int files = agent, diag = agent; /* these hold their numbers until later steps fill them */
-    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
-    for (size_t i = 0; i < plan->handover.count; i++)
-        kept[FIRST_HANDED_FD + i] = &plan->handover.fds[i];
-    for (size_t i = 0; i < plan->shared.count; i++)
-        kept[FIRST_SHARED_FD + i] = plan->shared.trees[i] < 0 ? NULL : &plan->shared.trees[i];
+    int *kept[FIRST_UNUSED_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
+    for (size_t i = 0; i < plan->inherited.count; i++)
+        kept[FIRST_INHERITED_FD + i] = &plan->inherited.fds[i];
+    for (size_t i = 0; i < plan->binds.count; i++)
+        kept[FIRST_BIND_FD + i] = plan->binds.trees[i] < 0 ? NULL : &plan->binds.trees[i];
 
     /* Out of the way first: one may sit where another is to go. */
-    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
-        int moved = kept[fd] ? fcntl(*kept[fd], F_DUPFD_CLOEXEC, FIRST_STRAY_FD) : 0;
+    for (int fd = STREAM_FD; fd < FIRST_UNUSED_FD; fd++) {
+        int moved = kept[fd] ? fcntl(*kept[fd], F_DUPFD_CLOEXEC, FIRST_UNUSED_FD) : 0;
         if (moved < 0)
             return -1;
         if (kept[fd])
             *kept[fd] = moved;
     }
-    if (close_range(STREAM_FD, FIRST_STRAY_FD - 1, 0) < 0)
+    if (close_range(STREAM_FD, FIRST_UNUSED_FD - 1, 0) < 0)
         return -1;
-    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
-        bool is_handed = fd >= FIRST_HANDED_FD && fd < FIRST_SHARED_FD;
+    for (int fd = STREAM_FD; fd < FIRST_UNUSED_FD; fd++) {
+        bool is_inherited = fd >= FIRST_INHERITED_FD && fd < FIRST_BIND_FD;
         bool for_agent =
-            fd == STREAM_FD || (is_handed && plan->handover.options[fd - FIRST_HANDED_FD]);
+            fd == STREAM_FD || (is_inherited && plan->inherited.options[fd - FIRST_INHERITED_FD]);
         if (kept[fd] && move_to(kept[fd], fd, for_agent) < 0)
             return -1;
     }
-    return close_range(FIRST_STRAY_FD, ~0U, 0);
+    return close_range(FIRST_UNUSED_FD, ~0U, 0);
 }
 
 static int await_server(struct child *child)
@@ -85,14 +85,16 @@ static int await_server(struct child *child)
     return -1;
 }
 
-static int gather_hosts_mounts(struct child *child)
+static int clone_host_mounts(struct child *child)
 {
-    return root_gather_hosts(&child->root);
+    return rootfs_clone_host_mounts(&child->rootfs);
 }
 
-static int gather_own_mounts(struct child *child)
+static int clone_volumes(struct child *child)
 {
-    return root_gather_own(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
+    return rootfs_clone_volumes(&child->rootfs) < 0
+               ? -1
+               : move_to(&child->rootfs.own_files, FILES_FD, true);
 }
 
 /* By system call: the library's versions would signal threads that were not cloned. */
@@ -107,17 +109,17 @@ static int take_ids(struct child *child)
 
 static int build_root(struct child *child)
 {
-    return root_build(&child->root);
+    return rootfs_build(&child->rootfs);
 }
 
 static int protect_mounts(struct child *child)
 {
-    return guards_apply(&child->plan->shared.guards);
+    return guards_apply(&child->plan->binds.guards);
 }
 
 static int enter_root(struct child *child)
 {
-    return root_enter(&child->root);
+    return rootfs_enter(&child->rootfs);
 }
 
 static int raise_loopback(struct child *child)
@@ -149,12 +151,11 @@ static int open_socket_diag(struct child *child)
     return dup2(diag < 0 ? STDIN_FILENO : diag, SOCKET_DIAG_FD) < 0 ? -1 : 0;
 }
 
-static int keep_to_processors(struct child *child)
+static int pin_to_cpus(struct child *child)
 {
-    const struct machine *machine = child->plan->machine;
-    return machine->confined
-               ? sched_setaffinity(0, sizeof machine->processors, &machine->processors)
-               : 0;
+    const struct resources *resources = child->plan->resources;
+    return resources->is_pinned ? sched_setaffinity(0, sizeof resources->cpus, &resources->cpus)
+                                : 0;
 }
 
 /* The agent's capabilities pass exec as ambient ones. They are not in the bounding set, which is
@@ -172,8 +173,8 @@ static int trim_capabilities(struct child *child)
  * there, and only the sandbox's own folders can be changed. */
 static int apply_landlock(struct child *child)
 {
-    const struct layout *layout = &child->plan->machine->layout;
-    const struct shared *shared = &child->plan->shared;
+    const struct mount_plan *mount_plan = &child->plan->resources->mount_plan;
+    const struct bind_mounts *binds = &child->plan->binds;
     int version = child->plan->host->landlock;
     if (!version)
         return 0;
@@ -183,14 +184,14 @@ static int apply_landlock(struct child *child)
                   landlock_allow(ruleset, version, "/dev", LANDLOCK_WRITE_FILES) < 0 ||
                   landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0 ||
                   landlock_allow_opened(ruleset, version, FILES_FD, LANDLOCK_ALL) < 0;
-    for (const struct entry *entry = layout->entries;
-         !failed && entry < layout->entries + layout->count; entry++)
-        failed = (entry->kind == ENTRY_KEPT || entry->kind == ENTRY_TMPFS ||
-                  entry->kind == ENTRY_LAYERED) &&
+    for (const struct mount_entry *entry = mount_plan->entries;
+         !failed && entry < mount_plan->entries + mount_plan->count; entry++)
+        failed = (entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS ||
+                  entry->kind == ENTRY_OVERLAY) &&
                  landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0;
-    for (size_t i = 0; !failed && i < shared->count; i++)
-        failed = shared->mounts[i].writable &&
-                 landlock_allow(ruleset, version, shared->mounts[i].path, LANDLOCK_ALL) < 0;
+    for (size_t i = 0; !failed && i < binds->count; i++)
+        failed = binds->mounts[i].writable &&
+                 landlock_allow(ruleset, version, binds->mounts[i].path, LANDLOCK_ALL) < 0;
     return failed ? -1 : landlock_enforce(ruleset);
 }
 
@@ -206,7 +207,7 @@ static int exec_agent(struct child *child)
 {
     const struct child_plan *plan = child->plan;
     const void *environment =
-        plan->imaged ? (void *)plan->imaged->environment : plan->host->environment;
+        plan->image_rootfs ? (void *)plan->image_rootfs->environment : plan->host->environment;
     return (int)syscall(SYS_execveat, AGENT_FD, "", plan->agent_argv, environment, AT_EMPTY_PATH);
 }
 
@@ -214,19 +215,19 @@ static const struct step {
     const char *name;
     int (*run)(struct child *child); /* 0, or -1 with errno */
 } steps[] = {
-    { "close stray descriptors", close_strays },
+    { "close stray descriptors", arrange_descriptors },
     { "hear from the server", await_server },
-    { "copy the host's mounts", gather_hosts_mounts },
+    { "copy the host's mounts", clone_host_mounts },
     { "bring up loopback", raise_loopback },
     { "hear from the server", await_server }, /* which has made the folders meanwhile */
-    { "copy its own mounts", gather_own_mounts },
+    { "copy its own mounts", clone_volumes },
     { "take the mapped ids", take_ids },
     { "build the root", build_root },
     { "protect the git repositories and FIFOs in its mounts", protect_mounts },
     { "leave the host's root", enter_root },
     { "leave the server's terminal", leave_terminal },
     { "open the list of its sockets", open_socket_diag },
-    { "keep to its processors", keep_to_processors },
+    { "keep to its processors", pin_to_cpus },
     { "trim capabilities", trim_capabilities },
     { "apply Landlock", apply_landlock },
     { "install seccomp", install_seccomp }, /* late: it forbids the steps above */
@@ -236,16 +237,16 @@ static const struct step {
 _Noreturn void child_run(struct child_plan *plan)
 {
     struct child child = { .plan = plan,
-                           .root = { .layout = &plan->machine->layout,
-                                     .files = plan->spec->files,
-                                     .shared = &plan->shared,
-                                     .handover = &plan->handover },
+                           .rootfs = { .mount_plan = &plan->resources->mount_plan,
+                                       .files = plan->spec->files,
+                                       .binds = &plan->binds,
+                                       .inherited = &plan->inherited },
                            .report = plan->report };
     const struct step *step = steps;
     while (step->run(&child) == 0)
         step++;
 
-    struct child_failure failure = { step->name, child.root.at, errno };
+    struct child_failure failure = { step->name, child.rootfs.current_path, errno };
     write_all(child.report, &failure, sizeof failure);
     _exit(127);
 }

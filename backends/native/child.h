@@ -14,19 +14,19 @@ enum {
     REPORT_FD,
     AGENT_FD,
     SOCKET_DIAG_FD,
-    FIRST_HANDED_FD,
-    FIRST_SHARED_FD = FIRST_HANDED_FD + MAX_HANDED,
-    FIRST_STRAY_FD = FIRST_SHARED_FD + MAX_SHARED,
+    FIRST_INHERITED_FD,
+    FIRST_BIND_FD = FIRST_INHERITED_FD + MAX_INHERITED_FDS,
+    FIRST_UNUSED_FD = FIRST_BIND_FD + MAX_BIND_MOUNTS,
 };
 
 struct child_plan {
     const struct host *host;
     const struct launch_spec *spec;
-    const struct machine *machine;
-    struct shared shared; /* these two are copies, as the child renumbers their descriptors */
-    struct handover handover;
-    const struct imaged *imaged; /* or NULL */
-    bool agent_guards_sockets;   /* as Landlock cannot */
+    const struct resources *resources;
+    struct bind_mounts binds; /* these two are copies, as the child renumbers their descriptors */
+    struct inherit_fds inherited;
+    const struct image_rootfs *image_rootfs; /* or NULL */
+    bool agent_guards_sockets;               /* as Landlock cannot */
     char **agent_argv;
     int stream; /* one byte arrives on it once the ids are mapped, and one once the folders are made
                  */

@@ -34,11 +34,11 @@
 #define SHARED_MEMORY CLONE_VM
 #endif
 
-static atomic_bool gave_up_layers;
+static atomic_bool overlays_failed;
 
-bool launch_gave_up_layers(void)
+bool launch_overlays_failed(void)
 {
-    return gave_up_layers;
+    return overlays_failed;
 }
 
 static int fail_for_directories(const char *state_dir, int error, struct error *err)
@@ -63,9 +63,9 @@ static int child_main(void *plan)
     child_run(plan);
 }
 
-static void signal_child(int stream, bool may_go_on)
+static void signal_child(int stream, bool may_continue)
 {
-    if (may_go_on)
+    if (may_continue)
         send(stream, "", 1, MSG_NOSIGNAL);
     else
         shutdown(stream, SHUT_RDWR);
@@ -73,14 +73,14 @@ static void signal_child(int stream, bool may_go_on)
 
 /* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
  * the child's. Exec closes its end of the report, so silence is success. */
-static struct child_failure release_child(bool is_mapped, struct directories *directories,
-                                          int stream, int report)
+static struct child_failure release_child(bool is_mapped, struct mkdirs *mkdirs, int stream,
+                                          int report)
 {
     sigset_t all, before;
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
     signal_child(stream, is_mapped);
-    signal_child(stream, directories_finish(directories) == 0 && is_mapped);
+    signal_child(stream, mkdirs_finish(mkdirs) == 0 && is_mapped);
 
     struct child_failure failure = { 0 };
     while (read(report, &failure, sizeof failure) > 0)
@@ -95,50 +95,50 @@ static int fail_at(struct launched *launched, const char *step, int error, struc
     return diagnose_failure(&(struct child_failure){ .step = step, .error = error }, err);
 }
 
-static int see_child_through(const struct child_plan *plan, struct directories *directories,
-                             struct launched *launched, int stream, int report, struct error *err)
+static int supervise_child(const struct child_plan *plan, struct mkdirs *mkdirs,
+                           struct launched *launched, int stream, int report, struct error *err)
 {
     int map_error = map_ids(plan->host, launched->pid) < 0 ? errno : 0;
-    struct child_failure childs = release_child(!map_error, directories, stream, report);
-    int directories_error = directories_finish(directories);
+    struct child_failure failure = release_child(!map_error, mkdirs, stream, report);
+    int directories_error = mkdirs_finish(mkdirs);
 
-    launched->cause = directories_error ?: childs.error;
+    launched->cause = directories_error ?: failure.error;
     if (directories_error)
         return fail_for_directories(plan->spec->host->state_dir, directories_error, err);
-    if (map_error && (!childs.step || childs.error == EPIPE))
+    if (map_error && (!failure.step || failure.error == EPIPE))
         return fail_at(launched, STEP_MAP_IDS, map_error, err);
-    return childs.step ? diagnose_failure(&childs, err) : 0;
+    return failure.step ? diagnose_failure(&failure, err) : 0;
 }
 
 /* The agent's command line: its name, two options, and then one for each descriptor. */
-#define FIXED_WORDS 3
-#define MAX_PASSED (3 + MAX_HANDED)
+#define FIXED_ARGUMENTS 3
+#define MAX_PASSED (3 + MAX_INHERITED_FDS)
 
 struct command {
-    char *argv[FIXED_WORDS + MAX_PASSED + 1];
-    char words[MAX_PASSED][32];
+    char *argv[FIXED_ARGUMENTS + MAX_PASSED + 1];
+    char options[MAX_PASSED][32];
     size_t count; /* of `words` */
 };
 
 static void pass_descriptor(struct command *command, const char *option, size_t fd)
 {
-    char *word = command->words[command->count];
-    snprintf(word, sizeof command->words[0], "%s=%zu", option, fd);
-    command->argv[FIXED_WORDS + command->count++] = word;
+    char *text = command->options[command->count];
+    snprintf(text, sizeof command->options[0], "%s=%zu", option, fd);
+    command->argv[FIXED_ARGUMENTS + command->count++] = text;
 }
 
 static void make_command(struct command *command, const struct child_plan *plan)
 {
-    *command =
-        (struct command){ .argv = { "sandpit-agent", "--network",
-                                    plan->imaged ? "--image" : plan->host->chromium_option } };
+    *command = (struct command){ .argv = { "sandpit-agent", "--network",
+                                           plan->image_rootfs ? "--image"
+                                                              : plan->host->chromium_option } };
     pass_descriptor(command, "--fd", STREAM_FD);
     pass_descriptor(command, "--files", FILES_FD);
     if (plan->agent_guards_sockets)
         pass_descriptor(command, "--guard-sockets", SOCKET_DIAG_FD);
-    for (size_t i = 0; i < plan->handover.count; i++)
-        if (plan->handover.options[i])
-            pass_descriptor(command, plan->handover.options[i], FIRST_HANDED_FD + i);
+    for (size_t i = 0; i < plan->inherited.count; i++)
+        if (plan->inherited.options[i])
+            pass_descriptor(command, plan->inherited.options[i], FIRST_INHERITED_FD + i);
 }
 
 static void choose_filters(struct child_plan *plan)
@@ -146,14 +146,14 @@ static void choose_filters(struct child_plan *plan)
     const struct embedded **next = plan->filters;
     *next++ = embedded_get("allow.bpf");
     *next++ = embedded_get("deny.bpf");
-    if (plan->shared.any_writable)
+    if (plan->binds.any_writable)
         *next++ = embedded_get("setid.bpf");
-    if (plan->machine->confined && !plan->host->hierarchies.of[CONTROLLER_CPU].parent)
+    if (plan->resources->is_pinned && !plan->host->cgroup_roots.of[CONTROLLER_CPU].parent)
         *next = embedded_get("pinned.bpf");
 }
 
-static int start_child(struct child_plan plan, struct directories *directories,
-                       struct launched *launched, struct error *err)
+static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct launched *launched,
+                       struct error *err)
 {
     int sockets[2] = { -1, -1 }, pipe_ends[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) == 0 &&
@@ -164,8 +164,8 @@ static int start_child(struct child_plan plan, struct directories *directories,
         return fail_at(launched, "open a stream to the agent", errno, err);
 
     struct command command;
-    plan.agent_guards_sockets =
-        !landlock_guards_sockets(plan.host->landlock) && (!plan.imaged || plan.shared.count > 0);
+    plan.agent_guards_sockets = !landlock_guards_sockets(plan.host->landlock) &&
+                                (!plan.image_rootfs || plan.binds.count > 0);
     make_command(&command, &plan);
     choose_filters(&plan);
     plan.agent_argv = command.argv;
@@ -181,7 +181,7 @@ static int start_child(struct child_plan plan, struct directories *directories,
     closep(&child_stream);
     closep(&child_report);
 
-    if (see_child_through(&plan, directories, launched, stream, report, err) < 0)
+    if (supervise_child(&plan, mkdirs, launched, stream, report, err) < 0)
         return -1;
     launched->stream = take_fd(&stream);
     return 0;
@@ -190,24 +190,24 @@ static int start_child(struct child_plan plan, struct directories *directories,
 static int launch_with(struct mkdirs_spec directories, const struct launch_spec *spec,
                        struct launched *launched, struct error *err)
 {
-    const struct host *host = host_survey(spec->host);
-    __attribute__((cleanup(directories_finish))) struct directories making = { 0 };
-    __attribute__((cleanup(handover_clear))) struct handover handover = { 0 };
-    __attribute__((cleanup(shared_clear))) struct shared shared = { 0 };
-    __attribute__((cleanup(machine_clear))) struct machine machine;
-    directories_start(&making, directories);
-    if (machine_plan(&machine, directories.layout, spec, err) < 0 ||
-        shared_prepare(&shared, spec, host->shifted, host->landlock > 0, err) < 0 ||
-        groups_make(&launched->groups, &host->hierarchies, &spec->limits, &handover, err) < 0)
+    const struct host *host = host_probe(spec->host);
+    __attribute__((cleanup(mkdirs_finish))) struct mkdirs mkdirs = { 0 };
+    __attribute__((cleanup(inherit_fds_clear))) struct inherit_fds inherited = { 0 };
+    __attribute__((cleanup(bind_mounts_clear))) struct bind_mounts binds = { 0 };
+    __attribute__((cleanup(resources_clear))) struct resources resources;
+    mkdirs_start(&mkdirs, directories);
+    if (resources_plan(&resources, directories.mount_plan, spec, err) < 0 ||
+        bind_mounts_prepare(&binds, spec, host->shifted, host->landlock > 0, err) < 0 ||
+        cgroups_create(&launched->cgroups, &host->cgroup_roots, &spec->limits, &inherited, err) < 0)
         return -1;
-    if (directories.has_overlays && layers_hand_over(&handover) < 0)
+    if (directories.has_overlays && overlay_open_lower_layers(&inherited) < 0)
         return fail_at(launched, "copy the host's system", errno, err);
 
-    if (machine.confined)
+    if (resources.is_pinned)
         spec->report->cpus = "affinity";
-    return start_child((struct child_plan){ host, spec, &machine, shared, handover,
-                                            launched->imaged, .stream = -1 },
-                       &making, launched, err);
+    return start_child((struct child_plan){ host, spec, &resources, binds, inherited,
+                                            launched->image_rootfs, .stream = -1 },
+                       &mkdirs, launched, err);
 }
 
 static void undo_launch(struct launched *launched)
@@ -217,7 +217,7 @@ static void undo_launch(struct launched *launched)
         waitid(P_PIDFD, (id_t)launched->pidfd, &(siginfo_t){ 0 }, WEXITED);
     }
     closep(&launched->pidfd);
-    groups_remove(&launched->groups);
+    cgroups_remove(&launched->cgroups);
 }
 
 /* A lack of descriptors, memory or room passes. */
@@ -227,33 +227,33 @@ static bool would_fail_again(const struct launched *launched)
 }
 
 /* A read-only system is no less safe, so a sandbox that cannot have layers starts without. */
-static int launch_layered_or_plain(const struct launch_spec *spec, int files, bool is_new,
-                                   struct launched *launched, struct error *err)
+static int launch_with_fallback(const struct launch_spec *spec, int files, bool is_new,
+                                struct launched *launched, struct error *err)
 {
-    const struct host *host = host_survey(spec->host);
-    struct mkdirs_spec plain = { &host->layout, files, host->shifted, .is_new = is_new };
-    struct mkdirs_spec layered = { &host->layered, files, host->shifted, .has_overlays = true,
-                                   .is_new = is_new };
-    if (spec->image && !(launched->imaged = imaged_new(host->environment, spec, err)))
+    const struct host *host = host_probe(spec->host);
+    struct mkdirs_spec plain = { &host->mount_plan, files, host->shifted, .is_new = is_new };
+    struct mkdirs_spec overlay_plan = { &host->overlay_plan, files, host->shifted,
+                                        .has_overlays = true, .is_new = is_new };
+    if (spec->image && !(launched->image_rootfs = image_rootfs_new(host->environment, spec, err)))
         return -1;
-    if (launched->imaged)
-        plain.layout = &launched->imaged->layout;
-    if (launched->imaged || host->layered.count == 0 || gave_up_layers)
+    if (launched->image_rootfs)
+        plain.mount_plan = &launched->image_rootfs->mount_plan;
+    if (launched->image_rootfs || host->overlay_plan.count == 0 || overlays_failed)
         return launch_with(plain, spec, launched, err);
 
-    if (layers_drop_if_stale(files))
+    if (overlay_drop_if_stale(files))
         spec->report->notice = "The host's packages have changed, so what was installed in /usr "
                                "here is gone, as are accounts that were added. Install them again.";
-    if (launch_with(layered, spec, launched, err) == 0)
+    if (launch_with(overlay_plan, spec, launched, err) == 0)
         return 0;
     if (launched->cause == ESTALE) /* a mounted directory changed; overlays are not the cause */
         return -1;
-    bool hosts_fault = is_new && would_fail_again(launched);
+    bool is_permanent = is_new && would_fail_again(launched);
     undo_launch(launched);
     if (launch_with(plain, spec, launched, err) < 0)
         return -1;
-    if (hosts_fault)
-        gave_up_layers = true;
+    if (is_permanent)
+        overlays_failed = true;
     else
         spec->report->notice = "Its own /usr, /etc and /var could not be set up, so the system is "
                                "read-only, and what was installed there is missing.";
@@ -263,26 +263,26 @@ static int launch_layered_or_plain(const struct launch_spec *spec, int files, bo
 /* EINVAL means that the shifted ids do not exist here, which a later step explains better. */
 static int open_files(const struct host *host, const char *path)
 {
-    if (owner_make_directory(AT_FDCWD, path, 0755, host->shifted) < 0 && errno != EINVAL)
+    if (idmap_make_directory(AT_FDCWD, path, 0755, host->shifted) < 0 && errno != EINVAL)
         return -1;
     return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
 int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err)
 {
-    const struct host *host = host_survey(spec->host);
+    const struct host *host = host_probe(spec->host);
     if (host->agent < 0)
         return fail_at(launched, "load the agent into a memfd", host->agent_errno, err);
     bool is_new = access(spec->files, F_OK) < 0;
     auto_fd int files = open_files(host, spec->files);
     if (files < 0)
         return fail_for_directories(spec->host->state_dir, errno, err);
-    if (launch_layered_or_plain(spec, files, is_new, launched, err) < 0)
+    if (launch_with_fallback(spec, files, is_new, launched, err) < 0)
         return -1;
 
-    char *const *groups = launched->groups.paths;
-    spec->report->memory = groups[CONTROLLER_MEMORY] ? "cgroup" : NULL;
-    spec->report->pids = groups[CONTROLLER_PIDS] ? "cgroup" : NULL;
-    spec->report->cpus = groups[CONTROLLER_CPU] ? "cgroup" : spec->report->cpus;
+    char *const *cgroups = launched->cgroups.paths;
+    spec->report->memory = cgroups[CONTROLLER_MEMORY] ? "cgroup" : NULL;
+    spec->report->pids = cgroups[CONTROLLER_PIDS] ? "cgroup" : NULL;
+    spec->report->cpus = cgroups[CONTROLLER_CPU] ? "cgroup" : spec->report->cpus;
     return 0;
 }

@@ -41,14 +41,14 @@ static LIST_HEAD(, instance) running;
 static void clean_up_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
-    groups_remove(&instance->launched.groups);
+    cgroups_remove(&instance->launched.cgroups);
     protection_end(instance->spec->protection);
 }
 
 static void after_clean_up(uv_work_t *work, int status)
 {
     auto_free struct instance *instance = container_of(work, struct instance, work);
-    imaged_free(instance->launched.imaged);
+    image_rootfs_free(instance->launched.image_rootfs);
     instance->on_destroyed(instance->ctx);
 }
 
@@ -73,7 +73,7 @@ static void end_processes(struct instance *instance)
     int pidfd = instance->launched.pidfd;
     if (pidfd >= 0)
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
-    groups_thaw(&instance->launched.groups);
+    cgroups_thaw(&instance->launched.cgroups);
     if (pidfd >= 0 && uv_poll_init(instance->work.loop, &instance->exit, pidfd) == 0) {
         uv_poll_start(&instance->exit, UV_READABLE, on_agent_exit);
     } else {
@@ -161,16 +161,16 @@ static int native_probe(const struct backend *backend, struct error *err)
     return 0;
 }
 
-static size_t native_tidy(const struct gc_context *gc_context)
+static size_t native_gc(const struct gc_context *gc_context)
 {
-    return groups_remove_strays();
+    return cgroups_remove_orphans();
 }
 
-static void native_report(const struct backend_options *settings, json_t *checks)
+static void native_doctor(const struct backend_options *settings, json_t *checks)
 {
     if (!LIST_EMPTY(&running))
-        inspection_report(LIST_FIRST(&running)->launched.pid, checks);
-    report_host(host_survey(settings), launch_gave_up_layers(), checks);
+        doctor_check_process(LIST_FIRST(&running)->launched.pid, checks);
+    doctor_check_host(host_probe(settings), launch_overlays_failed(), checks);
 }
 
 const struct backend backend_native = {
@@ -183,6 +183,6 @@ const struct backend backend_native = {
     .launch = native_launch,
     .destroy = native_destroy,
     .is_outdated = native_is_outdated,
-    .gc = native_tidy,
-    .doctor = native_report,
+    .gc = native_gc,
+    .doctor = native_doctor,
 };

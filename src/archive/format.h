@@ -18,9 +18,9 @@ enum record_type {
     RECORD_ERROR,   /* the mode is an error code, and the payload its message */
 
     /* Only in an exact tree, such as a snapshot's. */
-    RECORD_HOLE, /* among a file's bytes; `modified` is its length */
-    RECORD_SAME, /* a hard link; the payload is the path of the first, from the top */
-    RECORD_PIPE,
+    RECORD_HOLE,      /* among a file's bytes; `modified` is its length */
+    RECORD_HARD_LINK, /* a hard link; the payload is the path of the first, from the top */
+    RECORD_FIFO,
     RECORD_OWNER, /* of the entry that follows; `modified` is the user, then the group */
 };
 

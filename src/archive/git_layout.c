@@ -33,7 +33,7 @@ static bool is_ignorable(const char *text)
 
 /* `plain` is ASCII. Unicode folds the long s and the dotless i to ASCII letters, and FAT and NTFS
  * drop dots and spaces at the end. */
-static bool is_spelling_of(const char *name, const char *plain)
+static bool is_alias_of(const char *name, const char *plain)
 {
     for (;; plain++) {
         while (is_ignorable(name))
@@ -53,14 +53,14 @@ static bool is_spelling_of(const char *name, const char *plain)
 
 bool git_is_dot_git(const char *name)
 {
-    return is_spelling_of(name, ".git") || is_spelling_of(name, "git~1"); /* its short name */
+    return is_alias_of(name, ".git") || is_alias_of(name, "git~1"); /* its short name */
 }
 
 /* Git accepts an executable file or a link as `objects` or `refs`, but no directory as HEAD. */
 static unsigned part_named(const char *name, bool is_directory)
 {
     for (size_t i = 0; i < ARRAY_LEN(parts); i++)
-        if (is_spelling_of(name, parts[i].name))
+        if (is_alias_of(name, parts[i].name))
             return is_directory && parts[i].bit == HEAD ? 0 : parts[i].bit;
     return 0;
 }
@@ -73,7 +73,7 @@ static unsigned part_at(int dir, const char *name)
     return part_named(name, S_ISDIR(status.st_mode));
 }
 
-static unsigned parts_as_git_spells_them(int dir)
+static unsigned parts_by_exact_name(int dir)
 {
     unsigned found = 0;
     for (size_t i = 0; i < ARRAY_LEN(parts); i++)
@@ -93,7 +93,7 @@ bool git_is_layout_name(const char *name, bool is_directory)
 
 bool git_is_repository(int dir)
 {
-    return part_at(dir, "HEAD") && is_complete(parts_as_git_spells_them(dir));
+    return part_at(dir, "HEAD") && is_complete(parts_by_exact_name(dir));
 }
 
 bool git_completes_layout(int dir, const char *name, bool is_directory)
@@ -101,7 +101,7 @@ bool git_completes_layout(int dir, const char *name, bool is_directory)
     unsigned found = part_named(name, is_directory);
     if (!found)
         return false;
-    found |= parts_as_git_spells_them(dir); /* also where the directory cannot be listed */
+    found |= parts_by_exact_name(dir); /* also where the directory cannot be listed */
     auto_dir DIR *listing = open_listing(dir, ".");
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
         found |= part_at(dir, entry->d_name);

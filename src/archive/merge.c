@@ -155,7 +155,7 @@ static bool stays_inside(const char *target, unsigned depth)
     return target[0] != '/' && depth > 0;
 }
 
-static bool is_secret(const struct merge *merge)
+static bool is_excluded(const struct merge *merge)
 {
     const struct merge_options *options = &merge->options;
     if (!options->secret)
@@ -165,8 +165,8 @@ static bool is_secret(const struct merge *merge)
            streq(options->secret + strlen(top), merge_path(merge));
 }
 
-static const char *git_objection(const struct merge *merge, int dir, const char *name,
-                                 bool is_directory)
+static const char *git_refusal(const struct merge *merge, int dir, const char *name,
+                               bool is_directory)
 {
     if (!merge->options.on_host) {
         bool exists = streq(name, ".git") &&
@@ -181,8 +181,8 @@ static const char *git_objection(const struct merge *merge, int dir, const char 
 
 /* Two copies at once could each add a part of a repository, having seen none of the other's. So
  * each looks again afterwards, and at least one of them takes its part back. */
-static bool take_back_if_repository(const struct merge *merge, int dir, const char *name,
-                                    bool is_directory)
+static bool undo_if_repository(const struct merge *merge, int dir, const char *name,
+                               bool is_directory)
 {
     if (!merge->options.on_host || !git_completes_layout(dir, name, is_directory))
         return false;
@@ -190,24 +190,24 @@ static bool take_back_if_repository(const struct merge *merge, int dir, const ch
     return true;
 }
 
-static const char *callers_objection(struct merge *merge, enum record_type type)
+static const char *caller_refusal(struct merge *merge, enum record_type type)
 {
     return merge->options.forbids ? merge->options.forbids(merge, type) : NULL;
 }
 
-static const char *objection_to(struct merge *merge, int dir, const char *name)
+static const char *refusal_for(struct merge *merge, int dir, const char *name)
 {
     const struct tree_reader *reader = &merge->reader;
     bool is_directory = reader->record.type == RECORD_DIRECTORY;
-    if (is_secret(merge))
+    if (is_excluded(merge))
         return "it is sandpit's state folder";
     if (merge->options.spare_mounts && is_directory && !is_top(merge) && is_mount_point(dir, name))
         return "a host folder is mounted there";
     if (merge->options.on_host && reader->record.type == RECORD_LINK &&
         !stays_inside(reader->payload, reader->depth))
         return "it is a link that leads out of what is copied";
-    return git_objection(merge, dir, name, is_directory)
-               ?: callers_objection(merge, reader->record.type);
+    return git_refusal(merge, dir, name, is_directory)
+               ?: caller_refusal(merge, reader->record.type);
 }
 
 /* The first stage */
@@ -336,7 +336,7 @@ static int receive_directory(const struct target *target, struct merge_entry *en
         id_generate(entry->temporary, ".~");
     bool is_new =
         mkdirat(target->fd, name_on_disk(entry), (merge->reader.record.mode & 0777) | 0700) == 0;
-    if (is_new && take_back_if_repository(merge, target->fd, entry->name, true))
+    if (is_new && undo_if_repository(merge, target->fd, entry->name, true))
         return refuse(merge, makes_repository) < 0 ? -1 : skip_contents(merge);
     auto_fd int fd =
         is_new || errno == EEXIST ? open_directory(target->fd, name_on_disk(entry)) : -1;
@@ -374,9 +374,9 @@ static int receive_entry(void *ctx, const char *name)
         return reader_fail_as_damaged(reader);
     if (target->fd < 0)
         return skip_contents(merge);
-    const char *objection = objection_to(merge, target->fd, name);
-    if (objection)
-        return refuse(merge, objection) < 0 ? -1 : skip_contents(merge);
+    const char *refusal = refusal_for(merge, target->fd, name);
+    if (refusal)
+        return refuse(merge, refusal) < 0 ? -1 : skip_contents(merge);
 
     size_t size = sizeof(struct merge_entry) + strlen(name) + 1;
     merge->memory += size;
@@ -396,16 +396,16 @@ static int enter_parent(struct merge *merge, const char *name)
     /* In a sandbox one file, such as a hook, may be put in .git by name. That is no merge. */
     bool is_checked = merge->options.on_host || merge->reader.record.type == RECORD_DIRECTORY;
     auto_fd int above = take_fd(&merge->parent);
-    const char *objection = is_checked ? git_objection(merge, above, name, true) : NULL;
-    if (objection)
-        return refuse(merge, objection);
+    const char *refusal = is_checked ? git_refusal(merge, above, name, true) : NULL;
+    if (refusal)
+        return refuse(merge, refusal);
 
     merge->parent = open_directory(above, name);
     if (merge->parent >= 0)
         return 0;
     if (errno != ENOENT || (mkdirat(above, name, 0755) < 0 && errno != EEXIST))
         return cannot_write(merge);
-    if (take_back_if_repository(merge, above, name, true))
+    if (undo_if_repository(merge, above, name, true))
         return refuse(merge, makes_repository);
     merge->parent = open_directory(above, name);
     return merge->parent < 0 ? cannot_write(merge) : 0;
@@ -419,9 +419,9 @@ static int receive_tree(struct merge *merge)
         return -1;
     if (reader->record.type == RECORD_SKIPPED)
         return skip(merge, reader->payload);
-    const char *objection = callers_objection(merge, reader->record.type);
-    if (objection)
-        return refuse(merge, objection);
+    const char *refusal = caller_refusal(merge, reader->record.type);
+    if (refusal)
+        return refuse(merge, refusal);
 
     auto_free char *path = xasprintf(".%s", merge->options.path);
     char *rest = path, *name;
@@ -537,10 +537,10 @@ static bool has_changed(const struct merge_entry *entry, int dir)
 /* Returns why the entry could not get its name, or NULL. */
 static const char *put_in_place(struct merge *merge, struct merge_entry *entry, int dir)
 {
-    const char *objection = git_objection(merge, dir, entry->name, entry->is_directory)
-                                ?: callers_objection(merge, RECORD_FILE);
-    if (objection)
-        return objection;
+    const char *refusal = git_refusal(merge, dir, entry->name, entry->is_directory)
+                              ?: caller_refusal(merge, RECORD_FILE);
+    if (refusal)
+        return refusal;
     if (entry->action == MERGE_REPLACED) {
         if (has_changed(entry, dir))
             return changed_meanwhile;
@@ -548,8 +548,8 @@ static const char *put_in_place(struct merge *merge, struct merge_entry *entry, 
     }
     if (rename_new(dir, entry->temporary, entry->name) < 0)
         return errno == EEXIST ? changed_meanwhile : strerror(errno);
-    return take_back_if_repository(merge, dir, entry->name, entry->is_directory) ? makes_repository
-                                                                                 : NULL;
+    return undo_if_repository(merge, dir, entry->name, entry->is_directory) ? makes_repository
+                                                                            : NULL;
 }
 
 /* It never fails, since earlier entries are in place and could not be taken back. */

@@ -17,7 +17,7 @@ void pack_start(struct packer *packer, int fd, uint64_t limit)
         abort();
 }
 
-static int check_room(struct packer *packer, uint64_t length)
+static int check_limit(struct packer *packer, uint64_t length)
 {
     if (length > packer->room)
         return fail(&packer->err, ERR_LIMIT, TREE_LIMIT_MESSAGE, (int)(packer->limit / MIB));
@@ -40,7 +40,7 @@ static int put(struct packer *packer, struct record record, const char *name, co
                size_t length)
 {
     uint64_t cost = length + (*name ? TREE_ENTRY_COST : 0);
-    if (packer->err.code || check_room(packer, cost) < 0)
+    if (packer->err.code || check_limit(packer, cost) < 0)
         return -1;
     if (strlen(name) > NAME_MAX || length > TREE_MAX_PAYLOAD)
         return fail(&packer->err, ERR_INVALID_ARGUMENT, "The name or link '%.80s' is too long.",
@@ -140,7 +140,7 @@ static int put_contents(struct packer *packer, int fd, const struct stat *status
 {
     off_t size = status->st_size;
     bool has_holes = packer->exact && status->st_blocks * 512 < size;
-    if ((!has_holes && check_room(packer, (uint64_t)size) < 0) ||
+    if ((!has_holes && check_limit(packer, (uint64_t)size) < 0) ||
         put(packer, record_for(packer, RECORD_FILE, status), name, "", 0) < 0 ||
         (has_holes ? put_with_holes(packer, fd, size, name)
                    : put_range(packer, fd, 0, size, name)) < 0)
@@ -218,7 +218,8 @@ static int put_entry(struct packer *packer, int dir, const char *name, const cha
         return 0;
     const char *first = earlier_name(packer, &status);
     if (first)
-        return put(packer, (struct record){ .type = RECORD_SAME }, as_name, first, strlen(first));
+        return put(packer, (struct record){ .type = RECORD_HARD_LINK }, as_name, first,
+                   strlen(first));
     if (packer->exact && (status.st_uid != geteuid() || status.st_gid != getegid()))
         put(packer,
             (struct record){ .type = RECORD_OWNER,
@@ -232,7 +233,7 @@ static int put_entry(struct packer *packer, int dir, const char *name, const cha
     if (S_ISLNK(status.st_mode))
         return put_link(packer, dir, name, as_name, &status);
     if (packer->exact && S_ISFIFO(status.st_mode))
-        return put(packer, record_for(packer, RECORD_PIPE, &status), as_name, "", 0);
+        return put(packer, record_for(packer, RECORD_FIFO, &status), as_name, "", 0);
     return put_skipped(packer, as_name, not_copyable);
 }
 

@@ -80,9 +80,9 @@ static int make_entry(const struct unpacker *u, const char *name)
         return receive_file(reader, u->dir, name);
     case RECORD_LINK:
         return symlinkat(reader->payload, u->dir, name) < 0 ? reader_fail_to_write(reader) : 0;
-    case RECORD_SAME:
+    case RECORD_HARD_LINK:
         return receive_hard_link(u, name);
-    case RECORD_PIPE:
+    case RECORD_FIFO:
         return mkfifoat(u->dir, name, reader->record.mode & 0777) < 0 ? reader_fail_to_write(reader)
                                                                       : 0;
     default:
@@ -99,7 +99,7 @@ static int receive_entry(void *unpacker, const char *name)
     uint64_t owner = u->reader->owner;
     if (make_entry(u, name) < 0)
         return -1;
-    if (!u->options->exact || record.type == RECORD_SAME)
+    if (!u->options->exact || record.type == RECORD_HARD_LINK)
         return 0;
 
     if (owner != TREE_NO_OWNER &&

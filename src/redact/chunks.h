@@ -8,7 +8,7 @@
  * back if it may begin a secret, and the number of such bytes is returned. Nothing is remembered:
  * the next look's context ends with the same bytes, and they are shown then. */
 size_t redact_chunks(const struct redactor *redactor, const struct buffer *chunks, bool is_running,
-                     struct buffer *shown, json_t *tally);
+                     struct buffer *shown, json_t *counts);
 
 /* The same for a line of progress: context, the line, and context. It appends bare text. */
 void redact_line(const struct redactor *redactor, const struct buffer *chunks,

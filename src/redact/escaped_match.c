@@ -13,19 +13,19 @@
 /* A row of backslashes can be read in exponentially many ways. */
 #define MAX_RETRIES 64
 /* More would not fit in a compiled pattern. */
-#define MAX_PATTERN_SIGNS 200
+#define MAX_PATTERN_SYMBOLS 200
 
 /* How much of each text one escape accounts for; all zeroes if it does not fit. */
 struct step {
     size_t text, original;
 };
 
-size_t spelling_plain_length(const char *original)
+size_t escaped_match_plain_length(const char *original)
 {
     return strspn(original, PLAIN);
 }
 
-size_t spelling_longest(const char *original)
+size_t escaped_match_max_length(const char *original)
 {
     size_t longest = 0;
     for (; *original; original++)
@@ -97,7 +97,7 @@ static struct step match_escape(const char *text, const char *original)
 }
 
 /* Forms put + for a space, and the base64 of URLs has two digits of its own. */
-static bool stands_for(char byte, char original)
+static bool is_equivalent(char byte, char original)
 {
     return byte == original || (byte == '+' && original == ' ') ||
            (byte == '-' && original == '+') || (byte == '_' && original == '/');
@@ -112,31 +112,32 @@ static const char *match(const char *text, const char *original, unsigned *retri
         struct step step = may_be_escape ? match_escape(text, original) : (struct step){ 0 };
         const char *end =
             step.text ? match(text + step.text, original + step.original, retries) : NULL;
-        if (end || !stands_for(*text, *original) || (step.text && *retries == 0))
+        if (end || !is_equivalent(*text, *original) || (step.text && *retries == 0))
             return end;
-        *retries -= step.text > 0;
+        if (step.text > 0)
+            (*retries)--;
     }
     return text;
 }
 
-const char *spelling_match(const char *text, const char *original)
+const char *escaped_match(const char *text, const char *original)
 {
     unsigned retries = MAX_RETRIES;
     const char *end = match(text, original, &retries);
     return end || retries > 0 || !starts_with(text, original) ? end : text + strlen(original);
 }
 
-void spelling_pattern(const char *original, struct buffer *pattern)
+void escaped_match_pattern(const char *original, struct buffer *pattern)
 {
-    for (size_t signs = 0; *original; original++) {
+    for (size_t symbols = 0; *original; original++) {
         unsigned byte = (uint8_t)*original;
-        if (strchr(PLAIN, *original) || ++signs > MAX_PATTERN_SIGNS) {
+        if (strchr(PLAIN, *original) || ++symbols > MAX_PATTERN_SYMBOLS) {
             buffer_printf(pattern, "\\x%02x", byte);
             continue;
         }
         buffer_printf(pattern, "(?:(?:%%|\\\\x|\\\\u00)%02x|&#?\\w{2,7};|\\\\?\\x%02x", byte, byte);
         for (const char *other = "+-_"; *other; other++)
-            if (stands_for(*other, *original))
+            if (is_equivalent(*other, *original))
                 buffer_printf(pattern, "|\\%c", *other);
         buffer_puts(pattern, ")");
     }

@@ -7,11 +7,11 @@
 #include "base/buffer.h"
 
 /* How many bytes at its start no encoder escapes. */
-size_t spelling_plain_length(const char *original);
-size_t spelling_longest(const char *original);
+size_t escaped_match_plain_length(const char *original);
+size_t escaped_match_max_length(const char *original);
 
 /* If `text` begins with a spelling of `original`, the end of that. Otherwise NULL. */
-const char *spelling_match(const char *text, const char *original);
+const char *escaped_match(const char *text, const char *original);
 
 /* Appends a regular expression for its usual spellings. */
-void spelling_pattern(const char *original, struct buffer *pattern);
+void escaped_match_pattern(const char *original, struct buffer *pattern);

@@ -67,7 +67,8 @@ static size_t check_phone(const char *match, size_t length)
 {
     size_t digits = 0;
     for (size_t i = 0; i < length; i++)
-        digits += isdigit((unsigned char)match[i]) != 0;
+        if (isdigit((unsigned char)match[i]))
+            digits++;
     return digits >= 10 && digits <= 15 ? length : 0;
 }
 

@@ -13,18 +13,18 @@
 #define HEAP_LIMIT_KIB 4096
 #define ELLIPSIS "\xe2\x80\xa6"
 /* Less of a secret than this tells nothing, and would be found everywhere. */
-#define SHORTEST_PART 4
-#define SHORTEST_CUT_PART 12
-#define LONGEST_PART (4 * KIB)
+#define MIN_PARTIAL 4
+#define MIN_TRUNCATED 12
+#define MAX_PARTIAL (4 * KIB)
 
 struct rule {
     char *kind;
     pcre2_code *code, *unfinished;
-    uint32_t shortest;
+    uint32_t min_length;
     size_t (*check)(const char *match, size_t length);
     void (*find_spans)(const char *text, struct span match, struct buffer *spans);
     bool is_personal;
-    bool has_sure_start; /* a dozen bytes of it are no coincidence */
+    bool has_distinct_prefix; /* a dozen bytes of it are no coincidence */
 };
 
 struct redactor {
@@ -36,14 +36,14 @@ struct redactor {
 static pcre2_code *compile(const char *kind, const char *pattern, uint32_t options,
                            struct error *err)
 {
-    int fault;
+    int error_code;
     size_t offset;
     PCRE2_UCHAR why[128];
-    pcre2_code *code =
-        pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options, &fault, &offset, NULL);
+    pcre2_code *code = pcre2_compile((PCRE2_SPTR)pattern, PCRE2_ZERO_TERMINATED, options,
+                                     &error_code, &offset, NULL);
     if (code)
         return code;
-    pcre2_get_error_message(fault, why, sizeof why);
+    pcre2_get_error_message(error_code, why, sizeof why);
     error_set(err, ERR_INVALID_ARGUMENT,
               "The pattern '%s' is no regular expression of PCRE2's: %s, after %zu bytes.", kind,
               why, offset);
@@ -60,7 +60,7 @@ static struct rule *add_rule(struct redactor *redactor, const char *kind, const 
     struct rule *rule = &redactor->rules[redactor->count++];
     *rule = (struct rule){ .kind = xstrdup(kind), .code = code };
     pcre2_jit_compile(code, PCRE2_JIT_COMPLETE);
-    pcre2_pattern_info(code, PCRE2_INFO_MINLENGTH, &rule->shortest);
+    pcre2_pattern_info(code, PCRE2_INFO_MINLENGTH, &rule->min_length);
     return rule;
 }
 
@@ -68,17 +68,17 @@ static int add_secrets(struct redactor *redactor, const struct policy *policy, s
 {
     __attribute__((cleanup(mask_clear))) struct mask mask = { 0 };
     for (size_t i = 0; i < policy->secret_count; i++)
-        if (strlen(policy->secrets[i].value) >= SHORTEST_PART)
+        if (strlen(policy->secrets[i].value) >= MIN_PARTIAL)
             mask_add(&mask, policy->secrets[i].value);
     const char *form;
     json_t *ignored;
     json_object_foreach (mask.forms, form, ignored) {
         auto_buffer struct buffer pattern = { 0 };
-        spelling_pattern(form, &pattern);
+        escaped_match_pattern(form, &pattern);
         struct rule *rule = add_rule(redactor, "secret", pattern.data, PCRE2_CASELESS, err);
         if (!rule)
             return -1;
-        rule->has_sure_start = true;
+        rule->has_distinct_prefix = true;
     }
     return 0;
 }
@@ -91,7 +91,7 @@ static int add_format(struct redactor *redactor, const struct format *format, st
     rule->check = format->check;
     rule->find_spans = format->find_spans;
     rule->is_personal = format->is_personal;
-    rule->has_sure_start = !format->is_personal;
+    rule->has_distinct_prefix = !format->is_personal;
     if (format->unfinished)
         rule->unfinished = compile(format->kind, format->unfinished, 0, err);
     return format->unfinished && !rule->unfinished ? -1 : 0;
@@ -202,7 +202,7 @@ static void find_all(struct scan *scan, const struct rule *rule, struct buffer *
 
 static size_t find_unfinished(struct scan *scan, const struct rule *rule, size_t from)
 {
-    struct span span = { .end = MAX(from, scan->length - MIN(scan->length, LONGEST_PART)) };
+    struct span span = { .end = MAX(from, scan->length - MIN(scan->length, MAX_PARTIAL)) };
     if (rule->unfinished)
         return match(scan, rule->unfinished, span.end, 0, &span) >= 0 ? span.start : scan->length;
     int status = 0;
@@ -211,14 +211,14 @@ static size_t find_unfinished(struct scan *scan, const struct rule *rule, size_t
     return status == PCRE2_ERROR_PARTIAL ? span.start : scan->length;
 }
 
-static void find_cut(struct scan *scan, const struct rule *rule, struct buffer *spans)
+static void find_truncated(struct scan *scan, const struct rule *rule, struct buffer *spans)
 {
-    size_t length = scan->length, shortest = rule->unfinished ? 1 : SHORTEST_CUT_PART;
+    size_t length = scan->length, min_length = rule->unfinished ? 1 : MIN_TRUNCATED;
     for (size_t from = 0; from < length; from = scan->length + strlen(ELLIPSIS)) {
         const char *cut = memmem(scan->bytes + from, length - from, ELLIPSIS, strlen(ELLIPSIS));
         scan->length = cut ? (size_t)(cut - scan->bytes) : length;
         struct span span = { find_unfinished(scan, rule, from), scan->length, rule->kind };
-        if (span.end - span.start >= shortest)
+        if (span.end - span.start >= min_length)
             buffer_append(spans, &span, sizeof span);
     }
     scan->length = length;
@@ -254,10 +254,10 @@ static void find_with_each_rule(const struct redactor *redactor, const char *byt
     auto_scan struct scan scan = { redactor, bytes, length, NULL };
     for (size_t i = 0; i < redactor->count; i++) {
         const struct rule *rule = &redactor->rules[i];
-        if (length >= rule->shortest && !(search == SEARCH_IMAGE && rule->is_personal))
+        if (length >= rule->min_length && !(search == SEARCH_IMAGE && rule->is_personal))
             find_all(&scan, rule, spans);
-        if (search == SEARCH_CUT && rule->has_sure_start)
-            find_cut(&scan, rule, spans);
+        if (search == SEARCH_CUT && rule->has_distinct_prefix)
+            find_truncated(&scan, rule, spans);
     }
     merge(spans);
 }
@@ -317,7 +317,7 @@ size_t redactor_find_unfinished(const struct redactor *redactor, const char *byt
     size_t earliest = length;
     for (size_t i = 0; redactor && length > 0 && i < redactor->count; i++) {
         size_t start = find_unfinished(&scan, &redactor->rules[i], 0);
-        if (length - start >= SHORTEST_PART || redactor->rules[i].unfinished)
+        if (length - start >= MIN_PARTIAL || redactor->rules[i].unfinished)
             earliest = MIN(earliest, start);
     }
     return earliest;

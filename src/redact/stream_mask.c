@@ -8,8 +8,8 @@
 #include "redact/escaped_match.h"
 
 /* A shorter piece of base64 would turn up by chance. */
-#define SHORTEST_ENCODED 6
-#define SHORTEST_TOKEN 8
+#define MIN_ENCODED 6
+#define MIN_TOKEN 8
 
 static void lower(char *bytes, size_t length)
 {
@@ -30,7 +30,7 @@ static void add_form(struct mask *mask, const char *bytes, size_t length)
     lower(form, length);
     mask->forms = mask->forms ?: json_object();
     json_object_set_new_nocheck(mask->forms, form, json_true());
-    mask->longest = MAX(mask->longest, spelling_longest(form));
+    mask->longest = MAX(mask->longest, escaped_match_max_length(form));
 }
 
 /* In a longer text it may begin at any of three offsets. The digits at its edges then depend on
@@ -43,7 +43,7 @@ static void add_base64_forms(struct mask *mask, const char *secret)
         base64_encode(&digits, shifted, strlen(shifted));
         size_t start = (offset * 8 + 5) / 6, end = strlen(shifted) * 8 / 6;
         start += strspn(digits.data + start, "+/"); /* a plain start is found much faster */
-        if (end >= start + SHORTEST_ENCODED)
+        if (end >= start + MIN_ENCODED)
             add_form(mask, digits.data + start, end - start);
     }
 }
@@ -53,7 +53,7 @@ void mask_add(struct mask *mask, const char *secret)
     add_form(mask, secret, strlen(secret));
     add_base64_forms(mask, secret);
     const char *token = strchr(secret, ':'); /* of USER:TOKEN */
-    if (token && strlen(++token) >= SHORTEST_TOKEN) {
+    if (token && strlen(++token) >= MIN_TOKEN) {
         add_form(mask, token, strlen(token));
         add_base64_forms(mask, token);
     }
@@ -62,9 +62,9 @@ void mask_add(struct mask *mask, const char *secret)
 static void find_form(struct mask *mask, const char *text, const char *form)
 {
     const char *end = text + mask->held.length;
-    size_t lead = spelling_plain_length(form);
+    size_t lead = escaped_match_plain_length(form);
     for (const char *at = text; at < end && (at = memmem(at, (size_t)(end - at), form, lead));) {
-        const char *after = spelling_match(at + lead, form + lead);
+        const char *after = escaped_match(at + lead, form + lead);
         if (after)
             memset(mask->hidden.data + (at - text), true, (size_t)(after - at));
         at = after ?: at + 1;

@@ -9,7 +9,7 @@
 
 const struct backend *const backends[] = { NULL }; /* each program brings its own table */
 
-static void each_host_gets_its_own_remedy(void **state)
+static void each_restriction_gets_its_remedy(void **state)
 {
     static const struct {
         struct restrictions host;
@@ -51,7 +51,7 @@ static void assert_each_layer(const json_t *checks, const char *status)
         assert_string_equal(json_get_string(json_array_get(checks, i), "status", ""), status);
 }
 
-static void no_layer_is_reported_that_is_not_seen(void **state)
+static void unconfined_process_fails_every_check(void **state)
 {
     int ends[2];
     assert_int_equal(pipe(ends), 0);
@@ -62,11 +62,11 @@ static void no_layer_is_reported_that_is_not_seen(void **state)
         _exit((int)read(ends[0], &(char){ 0 }, 1));
     }
     json_auto_t *while_it_runs = json_array(), *once_it_is_gone = json_array();
-    inspection_report(unconfined, while_it_runs);
+    doctor_check_process(unconfined, while_it_runs);
     close(ends[0]);
     close(ends[1]);
     waitpid(unconfined, NULL, 0);
-    inspection_report(unconfined, once_it_is_gone);
+    doctor_check_process(unconfined, once_it_is_gone);
 
     assert_each_layer(while_it_runs, "fail");
     assert_each_layer(once_it_is_gone, "warn");
@@ -74,7 +74,7 @@ static void no_layer_is_reported_that_is_not_seen(void **state)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = { cmocka_unit_test(each_host_gets_its_own_remedy),
-                                        cmocka_unit_test(no_layer_is_reported_that_is_not_seen) };
+    const struct CMUnitTest tests[] = { cmocka_unit_test(each_restriction_gets_its_remedy),
+                                        cmocka_unit_test(unconfined_process_fails_every_check) };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

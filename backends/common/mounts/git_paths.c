@@ -84,7 +84,7 @@ bool git_paths_inherits_read_only(const json_t *wanted, const char *path)
     return false;
 }
 
-static void want(struct search *search, const char *path, enum guard_kind kind)
+static void add_guard(struct search *search, const char *path, enum guard_kind kind)
 {
     json_t *wanted = search->paths->wanted;
     if (is_in_writable_mount(search, path) && json_get_count(wanted, path, 0) < kind)
@@ -107,7 +107,7 @@ static int make_missing(struct search *search, const char *path, bool is_directo
         return -1;
     if (placeholder_make(path, is_directory) == 0 || errno == EEXIST)
         return 0;
-    want(search, parent, GUARD_READ_ONLY);
+    add_guard(search, parent, GUARD_READ_ONLY);
     return -1;
 }
 
@@ -125,7 +125,7 @@ static int examine(struct search *search, const char *path, enum if_missing if_m
 }
 
 /* As realpath, and pins everything on the way. NULL if the path leads nowhere. */
-static char *follow(struct search *search, const char *path, enum if_missing if_missing)
+static char *resolve_and_pin(struct search *search, const char *path, enum if_missing if_missing)
 {
     auto_free char *current = xstrdup("/"), *pending = xstrdup(path);
     unsigned links = 0;
@@ -136,7 +136,7 @@ static char *follow(struct search *search, const char *path, enum if_missing if_
         struct stat status;
         if (examine(search, next, rest && if_missing ? MAKE_DIRECTORY : if_missing, &status) < 0)
             return NULL;
-        want(search, next, GUARD_PINNED);
+        add_guard(search, next, GUARD_PINNED);
 
         char target[PATH_MAX] = "";
         if (S_ISLNK(status.st_mode)) {
@@ -157,9 +157,9 @@ static char *follow(struct search *search, const char *path, enum if_missing if_
 /* Returns where the path leads, or NULL. */
 static char *protect(struct search *search, const char *path, enum if_missing if_missing)
 {
-    char *real = follow(search, path, if_missing);
+    char *real = resolve_and_pin(search, path, if_missing);
     if (real)
-        want(search, real, GUARD_READ_ONLY);
+        add_guard(search, real, GUARD_READ_ONLY);
     return real;
 }
 
@@ -195,7 +195,7 @@ static char *follow_pointer(struct search *search, const char *directory, const 
     while (text.length > strlen(prefix) && strchr("\r\n", text.data[text.length - 1]))
         buffer_truncate(&text, text.length - 1);
     auto_free char *target = join(directory, buffer_text(&text) + strlen(prefix));
-    return follow(search, target, LEAVE_MISSING);
+    return resolve_and_pin(search, target, LEAVE_MISSING);
 }
 
 static bool is_false(const char *value)
@@ -267,12 +267,12 @@ static void protect_all_but_data(struct search *search, const char *git_dir)
     static const char *const names[] = { "objects", "refs", "logs", "worktrees" };
     if (git_paths_inherits_read_only(search->paths->wanted, git_dir))
         return;
-    want(search, git_dir, GUARD_READ_ONLY);
+    add_guard(search, git_dir, GUARD_READ_ONLY);
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         auto_free char *path = join(git_dir, names[i]);
         struct stat status;
         if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
-            want(search, path, GUARD_WRITABLE);
+            add_guard(search, path, GUARD_WRITABLE);
     }
 }
 
@@ -296,7 +296,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
     auto_free char *head = join(git_dir, "HEAD"), *commondir = join(git_dir, "commondir");
     json_object_set_new_nocheck(search->seen, git_dir, json_true());
     if (lstat(head, &(struct stat){ 0 }) < 0) { /* it is no repository, and must not become one */
-        want(search, git_dir, GUARD_READ_ONLY);
+        add_guard(search, git_dir, GUARD_READ_ONLY);
         return;
     }
     auto_free char *common = follow_pointer(search, git_dir, "commondir", "") ?: xstrdup(git_dir);
@@ -312,7 +312,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
     auto_free char *backlink = follow_pointer(search, git_dir, "gitdir", "");
     if (backlink && !streq(common, git_dir) &&
         !(worktree && is_usable_in_sandbox(search, git_dir, worktree)))
-        want(search, git_dir, GUARD_READ_ONLY);
+        add_guard(search, git_dir, GUARD_READ_ONLY);
     else if (is_in_writable_mount(search, git_dir) &&
              (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
         protect_all_but_data(search, git_dir);
@@ -328,7 +328,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
 static void protect_worktree(struct search *search, const char *worktree)
 {
     auto_free char *dot_git = join(worktree, ".git");
-    auto_free char *git_dir = follow(search, dot_git, LEAVE_MISSING);
+    auto_free char *git_dir = resolve_and_pin(search, dot_git, LEAVE_MISSING);
     struct stat status;
     if (git_dir && lstat(git_dir, &status) == 0 && !S_ISDIR(status.st_mode)) {
         free(git_dir);
@@ -345,7 +345,7 @@ static void protect_found(struct search *search, const char *path, json_int_t fo
     if (found & FOUND_UNSEARCHABLE)
         free(protect(search, path, LEAVE_MISSING));
     if (found & FOUND_GIT_DIR && !json_object_get(search->seen, path)) {
-        auto_free char *git_dir = follow(search, path, LEAVE_MISSING);
+        auto_free char *git_dir = resolve_and_pin(search, path, LEAVE_MISSING);
         if (git_dir)
             protect_repository(search, git_dir, NULL);
     }

@@ -16,7 +16,7 @@
 #define MAX_READ_ONLY_ENTRIES 10000
 #define MAX_REPOSITORIES 500
 #define MAX_GUARDS 8000
-#define MAX_NEWS 100
+#define MAX_EVENTS 100
 /* The host may be changing the very paths that are being guarded. */
 #define ADD_ATTEMPTS 3
 
@@ -30,14 +30,14 @@ struct protection {
     bool is_running, has_lost_guard;
     json_t *existing; /* what scans have found that is guarded, as scan_run gives it */
     json_t *created;  /* what they have found that code may have made */
-    json_t *told;     /* until the first rescan */
+    json_t *reported; /* until the first rescan */
     struct placeholders held;
     struct guards guards;
     add_guards_fn *add;
     int pidfd;
 };
 
-struct protection *protection_new(const struct mount *mounts, size_t count, const json_t *told)
+struct protection *protection_new(const struct mount *mounts, size_t count, const json_t *reported)
 {
     struct protection *protection = xmalloc(sizeof *protection);
     *protection = (struct protection){ .mounts = xmalloc(count * sizeof *mounts),
@@ -46,7 +46,7 @@ struct protection *protection_new(const struct mount *mounts, size_t count, cons
                                        .lock = PTHREAD_MUTEX_INITIALIZER,
                                        .existing = json_object(),
                                        .created = json_object(),
-                                       .told = json_deep_copy(told),
+                                       .reported = json_deep_copy(reported),
                                        .held.locks = json_object(),
                                        .pidfd = -1 };
     for (size_t i = 0; i < count; i++) {
@@ -77,7 +77,7 @@ void protection_free(struct protection *protection)
     guards_clear(&protection->guards);
     json_decref(protection->existing);
     json_decref(protection->created);
-    json_decref(protection->told);
+    json_decref(protection->reported);
     json_decref(protection->held.locks);
     free(protection->held.state_dir);
     free(protection->mounts);
@@ -291,12 +291,12 @@ size_t protection_remove_leftovers(const char *state_dir)
 
 /* Checks */
 
-static void add_news(struct mount_check *check, const char *kind, const struct mount *mount,
-                     const char *below)
+static void add_event(struct mount_check *check, const char *kind, const struct mount *mount,
+                      const char *below)
 {
     auto_free char *path = xasprintf("%s%s", mount->path, below);
     auto_free char *host_path = xasprintf("%s%s", mount->host_path, below);
-    if (json_array_size(check->news) < MAX_NEWS)
+    if (json_array_size(check->news) < MAX_EVENTS)
         json_array_append_new(check->news, json_pack("{s:s, s:o, s:o}", "kind", kind, "path",
                                                      json_from_text(path), "host_path",
                                                      json_from_text(host_path)));
@@ -311,7 +311,7 @@ static bool list_repository(const struct protection *protection, const struct mo
     append_percent_encoded(&key, below);
     if (json_object_size(check->repositories) < MAX_REPOSITORIES)
         json_set_flag(check->repositories, key.data, true);
-    return !protection->told || json_object_get(protection->told, key.data);
+    return !protection->reported || json_object_get(protection->reported, key.data);
 }
 
 /* Without `add`, a new guard costs a restart, which is worth it only to keep the host's linked
@@ -327,9 +327,9 @@ static bool should_guard_new(const struct protection *protection, const struct m
 
 /* Sorts what is in one mount now into the next `existing` and `created`. `appeared` gets the
  * mount's index for each repository that no check has seen before. */
-static void sort_findings(const struct protection *protection, const struct mount *mount,
-                          json_t *found, json_t *existing, json_t *created, json_t *appeared,
-                          struct mount_check *check)
+static void classify_findings(const struct protection *protection, const struct mount *mount,
+                              json_t *found, json_t *existing, json_t *created, json_t *appeared,
+                              struct mount_check *check)
 {
     const char *path;
     json_t *bits;
@@ -342,7 +342,7 @@ static void sort_findings(const struct protection *protection, const struct moun
             (!list_repository(protection, mount, below, check) || new &FOUND_REPOSITORY))
             json_object_set_new_nocheck(appeared, path, json_integer(mount - protection->mounts));
         if (new &FOUND_UNSEARCHABLE)
-            add_news(check, "unsearchable", mount, below);
+            add_event(check, "unsearchable", mount, below);
         if (guarded & (uint64_t)json_integer_value(bits) ||
             (!known && should_guard_new(protection, mount, path, json_integer_value(bits), check)))
             json_object_set_nocheck(existing, path, bits);
@@ -361,17 +361,17 @@ static void rescan(struct protection *protection, json_t *appeared, struct mount
         if (!mount->writable) {
             scan_read_only(protection, i, found);
         } else if (scan_writable(protection, i, found, &(struct error){ 0 }) < 0) {
-            add_news(check, "unsearchable", mount, "");
+            add_event(check, "unsearchable", mount, "");
             json_decref(check->repositories);
             check->repositories = NULL;
             return;
         }
-        sort_findings(protection, mount, found, existing, created, appeared, check);
+        classify_findings(protection, mount, found, existing, created, appeared, check);
     }
     json_decref(protection->existing);
     json_decref(protection->created);
-    json_decref(protection->told);
-    protection->told = NULL;
+    json_decref(protection->reported);
+    protection->reported = NULL;
     protection->existing = json_incref(existing);
     protection->created = json_incref(created);
 }
@@ -408,7 +408,7 @@ static int add_missing(struct protection *protection, const struct guards *wante
             continue;
         exposed = exposed ?: &list[i];
         if (!err->code)
-            add_news(check, "replaced", list[i].mount, list[i].below);
+            add_event(check, "replaced", list[i].mount, list[i].below);
     }
     if (is_added)
         return 0;
@@ -454,7 +454,7 @@ static void report_repositories(const struct protection *protection, json_t *app
         const struct mount *mount = &protection->mounts[json_integer_value(index)];
         json_int_t found = json_integer_value(json_object_get(protection->existing, path));
         if (!git_paths_is_plain_worktree(protection->existing, path, found))
-            add_news(check, "repository", mount, path + strlen(mount->host_path));
+            add_event(check, "repository", mount, path + strlen(mount->host_path));
     }
 }
 

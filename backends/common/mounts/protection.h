@@ -16,7 +16,7 @@
 struct protection;
 
 /* Copies its arguments. `told` is the last `repositories` of an earlier launch, or NULL. */
-struct protection *protection_new(const struct mount *mounts, size_t count, const json_t *told);
+struct protection *protection_new(const struct mount *mounts, size_t count, const json_t *reported);
 void protection_free(struct protection *protection);
 
 /* Whether protection_check has anything to do. */

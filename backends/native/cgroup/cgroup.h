@@ -6,19 +6,19 @@
 #include "backends/native/process/inherit_fds.h"
 
 /* All zeroes is none. */
-struct groups {
-    char *paths[CONTROLLERS]; /* controllers of one hierarchy have the same */
+struct cgroups {
+    char *paths[CONTROLLER_COUNT]; /* controllers of one hierarchy have the same */
 };
 
 /* Makes those that the host allows, and hands the agent what it needs of them. */
-int groups_make(struct groups *groups, const struct hierarchies *hierarchies,
-                const struct limits *limits, struct handover *handover, struct error *err);
+int cgroups_create(struct cgroups *cgroups, const struct cgroup_roots *cgroup_roots,
+                   const struct limits *limits, struct inherit_fds *inherited, struct error *err);
 
 /* In a freezer of version 1, a process does not die until it thaws. */
-void groups_thaw(const struct groups *groups);
+void cgroups_thaw(const struct cgroups *cgroups);
 
 /* Once no process is left. */
-void groups_remove(struct groups *groups);
+void cgroups_remove(struct cgroups *cgroups);
 
 /* Removes those of servers that were killed, and returns how many. */
-size_t groups_remove_strays(void);
+size_t cgroups_remove_orphans(void);

@@ -8,23 +8,23 @@ enum controller {
     CONTROLLER_PIDS,
     CONTROLLER_CPU,
     CONTROLLER_FREEZER,
-    CONTROLLERS,
+    CONTROLLER_COUNT,
 };
 
-struct hierarchies {
-    struct hierarchy {
+struct cgroup_roots {
+    struct cgroup_root {
         char *parent; /* NULL if the controller cannot be had */
         bool unified; /* it is cgroup v2 */
-    } of[CONTROLLERS];
+    } of[CONTROLLER_COUNT];
 };
 
 /* The server's own groups, where it can write to them. Nothing is changed. */
-void hierarchies_find(struct hierarchies *found);
+void cgroup_roots_find(struct cgroup_roots *found);
 
 /* Turns the controllers of version 2 on for children, and forgets those where that fails. */
-void hierarchies_enable(struct hierarchies *found);
+void cgroup_roots_enable(struct cgroup_roots *found);
 
-void hierarchies_clear(struct hierarchies *found);
+void cgroup_roots_clear(struct cgroup_roots *found);
 
 /* Returns -1 and sets errno. */
-int cgroup_write(const char *group, const char *name, const char *value);
+int cgroup_write(const char *cgroup, const char *name, const char *value);

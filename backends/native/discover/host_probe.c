@@ -66,31 +66,31 @@ static void list_private_directories(char *directories[static PRIVATE_DIRECTORIE
 }
 
 /* Some systems keep homes under /usr. A system account's "home" is /usr/sbin or the like. */
-static void hide_private_directories(struct layout *layout, char *const *directories)
+static void hide_private_directories(struct mount_plan *mount_plan, char *const *directories)
 {
     for (size_t i = 0; directories[i]; i++) {
         auto_free char *parent = path_parent(directories[i]);
         bool system_account = i > 0 && (streq(parent, "/usr") || streq(parent, "/"));
-        if (layout_is_system(directories[i]) && !system_account)
-            layout_add(layout, ENTRY_HIDDEN, directories[i], NULL);
+        if (mount_plan_is_system(directories[i]) && !system_account)
+            mount_plan_add(mount_plan, ENTRY_HIDDEN, directories[i], NULL);
     }
 }
 
 /* `path` gets the folders that go before SYSTEM_PATH. */
-static void plan_layouts(struct host *host, const struct backend_options *settings,
-                         struct buffer *path)
+static void plan_mounts(struct host *host, const struct backend_options *options,
+                        struct buffer *path)
 {
     char *private_directories[PRIVATE_DIRECTORIES_SIZE];
-    list_private_directories(private_directories, settings->state_dir);
-    layout_add_system(&host->layout, host->guest_id);
-    hide_private_directories(&host->layout, private_directories);
+    list_private_directories(private_directories, options->state_dir);
+    mount_plan_add_system(&host->mount_plan, host->guest_id);
+    hide_private_directories(&host->mount_plan, private_directories);
     struct interpreter_search search = { (const char *const *)private_directories, host->shifted,
-                                         &host->layout, path, host->checks };
+                                         &host->mount_plan, path, host->checks };
     interpreters_find(&search);
-    auto_free char *chromium = chromium_find(&search, settings->chromium);
+    auto_free char *chromium = chromium_find(&search, options->chromium);
     host->chromium_option = xasprintf("--chromium=%s", chromium ?: "");
     if (host->shifted)
-        layers_plan(&host->layered, &host->layout);
+        overlay_plan(&host->overlay_plan, &host->mount_plan);
     for (char **directory = private_directories; *directory; directory++)
         free(*directory);
 }
@@ -104,30 +104,30 @@ static void plan_environment(struct host *host, const char *path)
     host->environment[4] = "SHELL=/bin/bash";
 }
 
-static void survey(struct host *host, const struct backend_options *settings)
+static void probe(struct host *host, const struct backend_options *options)
 {
     choose_ids(host);
     host->agent = embedded_open_program("sandpit-agent");
     host->agent_errno = errno;
     host->landlock = landlock_usable_version();
     host->checks = json_array();
-    if (!settings->no_cgroups) {
-        hierarchies_find(&host->hierarchies);
-        hierarchies_enable(&host->hierarchies);
+    if (!options->no_cgroups) {
+        cgroup_roots_find(&host->cgroup_roots);
+        cgroup_roots_enable(&host->cgroup_roots);
     }
     auto_buffer struct buffer path = { 0 };
-    plan_layouts(host, settings, &path);
+    plan_mounts(host, options, &path);
     plan_environment(host, buffer_text(&path));
 }
 
-const struct host *host_survey(const struct backend_options *settings)
+const struct host *host_probe(const struct backend_options *options)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
     static struct host host;
 
     pthread_mutex_lock(&lock);
     if (!host.checks)
-        survey(&host, settings);
+        probe(&host, options);
     pthread_mutex_unlock(&lock);
     return &host;
 }

@@ -16,13 +16,14 @@ struct host {
     int agent_errno; /* why not */
     int landlock;    /* the kernel's ABI version, or 0 if it is unusable */
 
-    struct hierarchies hierarchies;
-    struct layout layout;
-    struct layout layered; /* the same with a writable system; empty if that cannot be had */
+    struct cgroup_roots cgroup_roots;
+    struct mount_plan mount_plan;
+    struct mount_plan
+        overlay_plan;      /* the same with a writable system; empty if that cannot be had */
     char *chromium_option; /* for the agent's command line */
     char *environment[8];  /* the agent's; PATH comes first, and NULL last */
     json_t *checks;        /* for doctor */
 };
 
 /* The first call reads the disk, so make it off the loop. */
-const struct host *host_survey(const struct backend_options *settings);
+const struct host *host_probe(const struct backend_options *options);

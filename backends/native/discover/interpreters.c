@@ -25,63 +25,64 @@ static char *prefix_of(const char *program)
     return path_parent(directory);
 }
 
-bool is_native_program(const char *path)
+bool is_elf_file(const char *path)
 {
     char magic[SELFMAG];
     auto_fd int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     return read(fd, magic, SELFMAG) == SELFMAG && memcmp(magic, ELFMAG, SELFMAG) == 0;
 }
 
-static bool is_open_to_all(const char *path)
+static bool is_world_readable(const char *path)
 {
     struct stat status;
     return stat(path, &status) == 0 && (status.st_mode & 005) == 005;
 }
 
-const char *interpreters_objection_to(const struct interpreter_search *search, const char *prefix,
+const char *interpreters_check_prefix(const struct interpreter_search *search, const char *prefix,
                                       const char *bin)
 {
-    if (layout_is_system(prefix))
+    if (mount_plan_is_system(prefix))
         return NULL;
     for (const char *const *directory = search->private_directories; *directory; directory++)
         if (path_is_within(*directory, prefix))
             return "its prefix holds your home folder, ~/.local or the state folder";
-    if (layout_is_reserved(prefix) || path_is_within(prefix, search->private_directories[0]))
+    if (mount_plan_is_reserved(prefix) || path_is_within(prefix, search->private_directories[0]))
         return "its prefix is at a path that sandboxes use themselves";
-    if (search->as_stranger && !is_open_to_all(bin))
+    if (search->runs_as_other_user && !is_world_readable(bin))
         return "only its owner may read it (cure: chmod -R o+rX on its prefix)";
     return NULL;
 }
 
-static const char *objection_to(const struct interpreter_search *search, const char *prefix)
+static const char *check_prefix(const struct interpreter_search *search, const char *prefix)
 {
     auto_free char *bin = xasprintf("%s/bin", prefix);
-    return interpreters_objection_to(search, prefix, bin);
+    return interpreters_check_prefix(search, prefix, bin);
 }
 
-static bool layout_has(const struct layout *layout, const char *path)
+static bool mount_plan_has(const struct mount_plan *mount_plan, const char *path)
 {
-    for (size_t i = 0; i < layout->count; i++)
-        if (layout->entries[i].kind == ENTRY_HOST && path_is_within(path, layout->entries[i].path))
+    for (size_t i = 0; i < mount_plan->count; i++)
+        if (mount_plan->entries[i].kind == ENTRY_HOST &&
+            path_is_within(path, mount_plan->entries[i].path))
             return true;
-    return layout_is_system(path);
+    return mount_plan_is_system(path);
 }
 
-static void show_link(struct layout *layout, const char *path, const char *target)
+static void expose_link(struct mount_plan *mount_plan, const char *path, const char *target)
 {
-    if (!layout_has(layout, path) && !layout_is_reserved(path) && !strstr(path, "/../"))
-        layout_offer(layout, ENTRY_LINK, path, target);
+    if (!mount_plan_has(mount_plan, path) && !mount_plan_is_reserved(path) && !strstr(path, "/../"))
+        mount_plan_add_optional(mount_plan, ENTRY_LINK, path, target);
 }
 
-static void show_prefix(struct layout *layout, const char *prefix)
+static void expose_prefix(struct mount_plan *mount_plan, const char *prefix)
 {
     for (size_t i = 0; i < ARRAY_LEN(prefix_parts); i++) {
         auto_free char *part = xasprintf("%s/%s", prefix, prefix_parts[i]);
         auto_free char *real = realpath(part, NULL);
         if (real && !streq(real, part))
-            show_link(layout, part, real);
-        else if (real && !layout_has(layout, part))
-            layout_offer(layout, ENTRY_HOST, part, part);
+            expose_link(mount_plan, part, real);
+        else if (real && !mount_plan_has(mount_plan, part))
+            mount_plan_add_optional(mount_plan, ENTRY_HOST, part, part);
     }
 }
 
@@ -94,7 +95,7 @@ static void add_to_path(const struct interpreter_search *search, const char *pre
 }
 
 /* A virtual environment's program is a chain of links, which may pass through ~/.local/bin. */
-static void show_links_to(struct layout *layout, const char *program, const char *real)
+static void expose_links_to(struct mount_plan *mount_plan, const char *program, const char *real)
 {
     auto_free char *current = xstrdup(program);
     char target[PATH_MAX];
@@ -104,7 +105,7 @@ static void show_links_to(struct layout *layout, const char *program, const char
             return;
         target[length] = '\0';
         if (target[0] == '/') {
-            show_link(layout, target, real);
+            expose_link(mount_plan, target, real);
             return;
         }
         auto_free char *directory = path_parent(current);
@@ -114,14 +115,14 @@ static void show_links_to(struct layout *layout, const char *program, const char
 }
 
 /* The interpreter that a virtual environment was made from, or NULL if the prefix is not one. */
-static char *base_of_environment(const char *prefix, const char *real)
+static char *virtualenv_base(const char *prefix, const char *real)
 {
     auto_free char *path = xasprintf("%s/pyvenv.cfg", prefix);
-    auto_buffer struct buffer settings = { 0 };
-    buffer_puts(&settings, "\n");
-    if (read_file_at(AT_FDCWD, path, 64 * KIB, &settings) < 0)
+    auto_buffer struct buffer config = { 0 };
+    buffer_puts(&config, "\n");
+    if (read_file_at(AT_FDCWD, path, 64 * KIB, &config) < 0)
         return NULL;
-    const char *home = strstr(settings.data, "\nhome = ");
+    const char *home = strstr(config.data, "\nhome = ");
     if (!home || !path_is_within(real, prefix))
         return xstrdup(real);
 
@@ -131,43 +132,43 @@ static char *base_of_environment(const char *prefix, const char *real)
 }
 
 /* It is read-only inside, so it must admit the packages that pip puts in the sandbox's home. */
-static void show_environment(const struct interpreter_search *search, const char *prefix,
-                             const char *program, const char *base)
+static void expose_virtualenv(const struct interpreter_search *search, const char *prefix,
+                              const char *program, const char *base)
 {
     auto_free char *home = path_parent(base);
     auto_free char *path = xasprintf("%s/pyvenv.cfg", prefix);
-    auto_free char *settings = xasprintf("home = %s\ninclude-system-site-packages = true\n", home);
-    show_prefix(search->layout, prefix);
-    if (!layout_is_system(prefix))
-        layout_offer(search->layout, ENTRY_FILE, path, settings);
-    show_links_to(search->layout, program, base);
+    auto_free char *config = xasprintf("home = %s\ninclude-system-site-packages = true\n", home);
+    expose_prefix(search->mount_plan, prefix);
+    if (!mount_plan_is_system(prefix))
+        mount_plan_add_optional(search->mount_plan, ENTRY_FILE, path, config);
+    expose_links_to(search->mount_plan, program, base);
 }
 
 /* Returns why the program cannot be used, or NULL once it has been added. */
 static const char *try_program(const struct interpreter_search *search, const char *program)
 {
     auto_free char *real = realpath(program, NULL);
-    auto_free char *spelt_prefix = prefix_of(program);
-    auto_free char *own_prefix = realpath(spelt_prefix, NULL);
+    auto_free char *literal_prefix = prefix_of(program);
+    auto_free char *own_prefix = realpath(literal_prefix, NULL);
     if (!real || !own_prefix)
         return "its path cannot be resolved";
-    auto_free char *base = base_of_environment(own_prefix, real);
+    auto_free char *base = virtualenv_base(own_prefix, real);
     auto_free char *prefix = prefix_of(base ?: real);
 
     /* Version managers put a script, or a link to themselves, in the program's place. */
     const char *name = strrchr(program, '/') + 1;
-    if (!is_native_program(real) || strncmp(strrchr(real, '/') + 1, name, 2) != 0)
+    if (!is_elf_file(real) || strncmp(strrchr(real, '/') + 1, name, 2) != 0)
         return "it is a wrapper (cure: put the real one's bin folder first on PATH)";
-    const char *objection = objection_to(search, prefix);
-    if (objection || (base && (objection = objection_to(search, own_prefix))))
-        return objection;
+    const char *reason = check_prefix(search, prefix);
+    if (reason || (base && (reason = check_prefix(search, own_prefix))))
+        return reason;
 
-    show_prefix(search->layout, prefix);
+    expose_prefix(search->mount_plan, prefix);
     if (base)
-        show_environment(search, own_prefix, program, base);
+        expose_virtualenv(search, own_prefix, program, base);
     const char *chosen = base ? own_prefix : prefix;
-    if (streq(own_prefix, chosen) && !streq(spelt_prefix, chosen)) /* its scripts name this one */
-        show_link(search->layout, spelt_prefix, chosen);
+    if (streq(own_prefix, chosen) && !streq(literal_prefix, chosen)) /* its scripts name this one */
+        expose_link(search->mount_plan, literal_prefix, chosen);
     add_to_path(search, chosen);
     return NULL;
 }
@@ -186,11 +187,11 @@ static bool try_directory(const struct interpreter_search *search, const char *d
         program = xstrdup(chosen);
     }
 
-    const char *objection = try_program(search, program);
-    if (objection)
+    const char *reason = try_program(search, program);
+    if (reason)
         backend_add_check(search->checks, name, VERDICT_WARN, "%s is passed over: %s.", program,
-                          objection);
-    return !objection;
+                          reason);
+    return !reason;
 }
 
 void interpreters_find(const struct interpreter_search *search)

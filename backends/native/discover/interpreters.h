@@ -9,9 +9,9 @@
 
 struct interpreter_search {
     const char *const *private_directories; /* resolved; ends with NULL */
-    bool as_stranger; /* code runs as a user that owns none of the host's files */
+    bool runs_as_other_user; /* code runs as a user that owns none of the host's files */
 
-    struct layout *layout;
+    struct mount_plan *mount_plan;
     struct buffer *path; /* gets "FOLDER:" for each folder that goes before SYSTEM_PATH */
     json_t *checks;      /* gets a warning for each interpreter that is passed over */
 };
@@ -19,8 +19,8 @@ struct interpreter_search {
 void interpreters_find(const struct interpreter_search *search);
 
 /* Why a prefix whose programs are in `bin` cannot be shown, or NULL if it can. */
-const char *interpreters_objection_to(const struct interpreter_search *search, const char *prefix,
+const char *interpreters_check_prefix(const struct interpreter_search *search, const char *prefix,
                                       const char *bin);
 
 /* Whether it is a program itself, rather than a script. */
-bool is_native_program(const char *path);
+bool is_elf_file(const char *path);

@@ -14,13 +14,13 @@ static void report_landlock(const struct host *host, json_t *checks)
                           "later with landlock in the lsm= boot option.");
 }
 
-static void report_cgroups(const struct hierarchies *hierarchies, json_t *checks)
+static void report_cgroups(const struct cgroup_roots *cgroup_roots, json_t *checks)
 {
-    const struct hierarchy *memory = &hierarchies->of[CONTROLLER_MEMORY];
-    if (memory->parent && hierarchies->of[CONTROLLER_PIDS].parent)
+    const struct cgroup_root *memory = &cgroup_roots->of[CONTROLLER_MEMORY];
+    if (memory->parent && cgroup_roots->of[CONTROLLER_PIDS].parent)
         backend_add_check(checks, "cgroups", VERDICT_OK, "version %d, below %s%s",
                           memory->unified ? 2 : 1, memory->parent,
-                          hierarchies->of[CONTROLLER_CPU].parent ? "" : ", without cpu");
+                          cgroup_roots->of[CONTROLLER_CPU].parent ? "" : ", without cpu");
     else
         backend_add_check(
             checks, "cgroups", VERDICT_WARN,
@@ -31,7 +31,7 @@ static void report_cgroups(const struct hierarchies *hierarchies, json_t *checks
 
 static void report_apt(const struct host *host, bool overlays_failed, json_t *checks)
 {
-    if (host->layered.count > 0 && !overlays_failed)
+    if (host->overlay_plan.count > 0 && !overlays_failed)
         backend_add_check(checks, "apt", VERDICT_OK,
                           "each sandbox has a writable system of its own");
     else if (host->shifted)
@@ -41,13 +41,13 @@ static void report_apt(const struct host *host, bool overlays_failed, json_t *ch
             "CAP_SYS_ADMIN, no mount below /usr, and no overlay under it or --state-dir.");
 }
 
-void report_host(const struct host *host, bool overlays_failed, json_t *checks)
+void doctor_check_host(const struct host *host, bool overlays_failed, json_t *checks)
 {
     backend_add_check(checks, "user ids", VERDICT_OK,
                       "code runs as uid %u, which is %u on the host", host->guest_id,
                       host->shifted ? SHIFTED_ID_BASE : geteuid());
     report_landlock(host, checks);
-    report_cgroups(&host->hierarchies, checks);
+    report_cgroups(&host->cgroup_roots, checks);
     report_apt(host, overlays_failed, checks);
     json_array_extend(checks, host->checks);
 }

@@ -3,4 +3,4 @@
 
 #include "backends/native/discover/host_probe.h"
 
-void report_host(const struct host *host, bool overlays_failed, json_t *checks);
+void doctor_check_host(const struct host *host, bool overlays_failed, json_t *checks);

@@ -10,7 +10,7 @@
 #include "os/fd.h"
 
 enum finding {
-    UNSEEN = -1, /* /proc does not tell */
+    UNKNOWN = -1, /* /proc does not tell */
     MISSING,
     IN_PLACE,
 };
@@ -26,14 +26,14 @@ static long status_number(pid_t pid, const char *name)
 }
 
 /* Whether a link in /proc/PID leads elsewhere for the agent than for the server. */
-static enum finding is_agents_own(pid_t agent, const char *directory, const char *name)
+static enum finding differs_from_server(pid_t agent, const char *directory, const char *name)
 {
-    auto_free char *its_path = xasprintf("/proc/%d/%s%s", agent, directory, name);
-    auto_free char *our_path = xasprintf("/proc/self/%s%s", directory, name);
-    struct stat its, ours;
-    if (stat(its_path, &its) < 0 || stat(our_path, &ours) < 0)
-        return UNSEEN;
-    return its.st_dev != ours.st_dev || its.st_ino != ours.st_ino ? IN_PLACE : MISSING;
+    auto_free char *guest_path = xasprintf("/proc/%d/%s%s", agent, directory, name);
+    auto_free char *server_path = xasprintf("/proc/self/%s%s", directory, name);
+    struct stat guest, server;
+    if (stat(guest_path, &guest) < 0 || stat(server_path, &server) < 0)
+        return UNKNOWN;
+    return guest.st_dev != server.st_dev || guest.st_ino != server.st_ino ? IN_PLACE : MISSING;
 }
 
 static enum finding inspect_namespaces(pid_t agent, struct buffer *detail)
@@ -41,9 +41,9 @@ static enum finding inspect_namespaces(pid_t agent, struct buffer *detail)
     static const char *const kinds[] = { "user", "mnt", "pid", "net", "ipc", "uts", "cgroup" };
     auto_buffer struct buffer own = { 0 }, shared = { 0 };
     for (size_t i = 0; i < ARRAY_LEN(kinds); i++) {
-        enum finding finding = is_agents_own(agent, "ns/", kinds[i]);
-        if (finding == UNSEEN)
-            return UNSEEN;
+        enum finding finding = differs_from_server(agent, "ns/", kinds[i]);
+        if (finding == UNKNOWN)
+            return UNKNOWN;
         append_to_list(finding == IN_PLACE ? &own : &shared, kinds[i]);
     }
     if (shared.length > 0) {
@@ -56,18 +56,18 @@ static enum finding inspect_namespaces(pid_t agent, struct buffer *detail)
 
 static enum finding inspect_root(pid_t agent, struct buffer *detail)
 {
-    enum finding is_own = is_agents_own(agent, "", "root");
+    enum finding is_own = differs_from_server(agent, "", "root");
     auto_free char *path = xasprintf("/proc/%d/mounts", agent);
-    FILE *table = is_own == UNSEEN ? NULL : setmntent(path, "re");
+    FILE *table = is_own == UNKNOWN ? NULL : setmntent(path, "re");
     if (!table)
-        return UNSEEN;
+        return UNKNOWN;
     char strings[PATH_MAX];
-    bool is_sealed = false;
+    bool is_read_only_tmpfs = false;
     for (struct mntent mount; getmntent_r(table, &mount, strings, sizeof strings);)
         if (streq(mount.mnt_dir, "/"))
-            is_sealed = streq(mount.mnt_type, "tmpfs") && hasmntopt(&mount, MNTOPT_RO);
+            is_read_only_tmpfs = streq(mount.mnt_type, "tmpfs") && hasmntopt(&mount, MNTOPT_RO);
     endmntent(table);
-    if (is_own == MISSING || !is_sealed) {
+    if (is_own == MISSING || !is_read_only_tmpfs) {
         buffer_puts(detail, is_own == MISSING ? "it is the server's" : "it is no read-only tmpfs");
         return MISSING;
     }
@@ -81,7 +81,7 @@ static enum finding inspect_inheritance(pid_t agent, struct buffer *detail)
     long no_new_privs = status_number(agent, "NoNewPrivs");
     pid_t session = getsid(agent);
     if (no_new_privs < 0 || session < 0)
-        return UNSEEN;
+        return UNKNOWN;
     buffer_printf(detail, "no_new_privs is %s, and it %s the server's session and terminal",
                   no_new_privs ? "set" : "not set", session == agent ? "has left" : "is in");
     return no_new_privs && session == agent ? IN_PLACE : MISSING;
@@ -90,12 +90,12 @@ static enum finding inspect_inheritance(pid_t agent, struct buffer *detail)
 /* A container's filter, which the server has too, does not count. */
 static enum finding inspect_seccomp(pid_t agent, struct buffer *detail)
 {
-    long its = status_number(agent, "Seccomp_filters");
-    long ours = status_number(getpid(), "Seccomp_filters");
-    if (its < 0 || ours < 0)
-        return UNSEEN;
-    buffer_printf(detail, "%ld filters of its own are in force", its - ours);
-    return its > ours ? IN_PLACE : MISSING;
+    long guest = status_number(agent, "Seccomp_filters");
+    long server = status_number(getpid(), "Seccomp_filters");
+    if (guest < 0 || server < 0)
+        return UNKNOWN;
+    buffer_printf(detail, "%ld filters of its own are in force", guest - server);
+    return guest > server ? IN_PLACE : MISSING;
 }
 
 static const struct layer {
@@ -110,7 +110,7 @@ static const struct layer {
 
 /* A layer that the kernel refuses stops the launch, and diagnose.c has the cure for that. One that
  * is missing here was reported as set up. */
-void inspection_report(pid_t agent, json_t *checks)
+void doctor_check_process(pid_t agent, json_t *checks)
 {
     for (const struct layer *layer = layers; layer < layers + ARRAY_LEN(layers); layer++) {
         auto_buffer struct buffer detail = { 0 };

@@ -6,4 +6,4 @@
 #include "base/json.h"
 
 /* Adds a line to doctor's list for each: namespaces, root, inheritance and seccomp. */
-void inspection_report(pid_t agent, json_t *checks);
+void doctor_check_process(pid_t agent, json_t *checks);

@@ -4,19 +4,19 @@
 
 #include "os/fd.h"
 
-int handover_add(struct handover *handover, const char *option, int fd)
+int inherit_fds_add(struct inherit_fds *inherited, const char *option, int fd)
 {
     if (fd < 0)
         return -1;
-    if (handover->count == MAX_HANDED)
+    if (inherited->count == MAX_INHERITED_FDS)
         abort();
-    handover->options[handover->count] = option;
-    handover->fds[handover->count++] = fd;
+    inherited->options[inherited->count] = option;
+    inherited->fds[inherited->count++] = fd;
     return 0;
 }
 
-void handover_clear(struct handover *handover)
+void inherit_fds_clear(struct inherit_fds *inherited)
 {
-    while (handover->count > 0)
-        closep(&handover->fds[--handover->count]);
+    while (inherited->count > 0)
+        closep(&inherited->fds[--inherited->count]);
 }

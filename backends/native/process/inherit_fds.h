@@ -3,15 +3,16 @@
 
 #include <stddef.h>
 
-#define MAX_HANDED 13
+#define MAX_INHERITED_FDS 13
 
 /* All zeroes is an empty one. */
-struct handover {
-    int fds[MAX_HANDED];
-    const char *options[MAX_HANDED]; /* by which the agent hears of each; NULL for a lower layer */
+struct inherit_fds {
+    int fds[MAX_INHERITED_FDS];
+    const char
+        *options[MAX_INHERITED_FDS]; /* by which the agent hears of each; NULL for a lower layer */
     size_t count;
 };
 
 /* Takes the descriptor. If that is -1, so is the result. */
-int handover_add(struct handover *handover, const char *option, int fd);
-void handover_clear(struct handover *handover);
+int inherit_fds_add(struct inherit_fds *inherited, const char *option, int fd);
+void inherit_fds_clear(struct inherit_fds *inherited);

@@ -4,21 +4,21 @@
 #include "backends/native/rootfs/idmap.h"
 #include "os/fd.h"
 
-int shared_prepare(struct shared *shared, const struct launch_spec *spec, bool shifted,
-                   bool has_landlock, struct error *err)
+int bind_mounts_prepare(struct bind_mounts *binds, const struct launch_spec *spec, bool shifted,
+                        bool has_landlock, struct error *err)
 {
-    *shared = (struct shared){ .mounts = spec->mounts };
-    if (spec->mount_count > MAX_SHARED)
+    *binds = (struct bind_mounts){ .mounts = spec->mounts };
+    if (spec->mount_count > MAX_BIND_MOUNTS)
         return fail(err, ERR_LIMIT, "A sandbox can have %d mounts, those of --mount included.",
-                    MAX_SHARED);
+                    MAX_BIND_MOUNTS);
 
     for (size_t i = 0; i < spec->mount_count; i++) {
         const struct mount *mount = &spec->mounts[i];
-        shared->trees[shared->count++] =
-            shifted ? owner_copy_as_root(mount->host_path, shared_attributes(mount)) : -1;
-        shared->any_writable |= mount->writable;
+        binds->trees[binds->count++] =
+            shifted ? idmap_clone_as_owner(mount->host_path, bind_mount_attributes(mount)) : -1;
+        binds->any_writable |= mount->writable;
         /* Without the map, a read-only one still shows what anybody may read. */
-        if (shifted && mount->writable && shared->trees[i] < 0)
+        if (shifted && mount->writable && binds->trees[i] < 0)
             return fail(
                 err, ERR_UNAVAILABLE,
                 "Cannot mount %.300s as its owner: %m. A root server needs CAP_SYS_ADMIN and "
@@ -26,11 +26,11 @@ int shared_prepare(struct shared *shared, const struct launch_spec *spec, bool s
                 "copy_files.",
                 mount->host_path);
     }
-    return protection_start(spec, has_landlock, &shared->guards, err);
+    return protection_start(spec, has_landlock, &binds->guards, err);
 }
 
-void shared_clear(struct shared *shared)
+void bind_mounts_clear(struct bind_mounts *binds)
 {
-    for (size_t i = 0; i < shared->count; i++)
-        closep(&shared->trees[i]);
+    for (size_t i = 0; i < binds->count; i++)
+        closep(&binds->trees[i]);
 }

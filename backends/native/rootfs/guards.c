@@ -66,7 +66,7 @@ static int make_own_mount(int target)
         return -1;
     if (status.stx_attributes & STATX_ATTR_MOUNT_ROOT)
         return fcntl(target, F_DUPFD_CLOEXEC, 0);
-    auto_fd int copy = root_copy_mount(target, "", INERT);
+    auto_fd int copy = rootfs_clone_mount(target, "", NOSUID_NODEV);
     return copy < 0 || mount_over(copy, target) < 0 ? -1 : take_fd(&copy);
 }
 
@@ -79,20 +79,20 @@ static int apply_one(int top, const struct guard *guard)
         return errno == EACCES || (errno == ESTALE && guard->kind == GUARD_COVERED) ? 0 : -1;
 
     if (guard->kind == GUARD_COVERED) { /* a device cannot be opened on a nodev mount */
-        auto_fd int device = root_copy_mount(AT_FDCWD, "dev/null", INERT);
+        auto_fd int device = rootfs_clone_mount(AT_FDCWD, "dev/null", NOSUID_NODEV);
         return device < 0 ? -1 : mount_over(device, target);
     }
     auto_fd int mount = make_own_mount(target);
     if (mount < 0)
         return -1;
-    return guard->kind == GUARD_READ_ONLY ? root_restrict_mount(mount, 0, MOUNT_ATTR_RDONLY) : 0;
+    return guard->kind == GUARD_READ_ONLY ? rootfs_restrict_mount(mount, 0, MOUNT_ATTR_RDONLY) : 0;
 }
 
 static int hide_copy(int top)
 {
     auto_fd int place = open(HIDING_PLACE, O_PATH | O_CLOEXEC);
-    auto_fd int lid = root_copy_mount(place, "", MOUNT_ATTR_RDONLY);
-    auto_fd int copy = root_copy_mount(top, "", MOUNT_ATTR_RDONLY);
+    auto_fd int lid = rootfs_clone_mount(place, "", MOUNT_ATTR_RDONLY);
+    auto_fd int copy = rootfs_clone_mount(top, "", MOUNT_ATTR_RDONLY);
     if (lid < 0 || copy < 0 || mount_over(copy, place) < 0 || mount_over(lid, copy) < 0)
         return -1;
     return take_fd(&copy);

@@ -12,7 +12,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-int owner_make_directory(int dir, const char *name, mode_t mode, bool shifted)
+int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted)
 {
     struct stat status;
     if ((mkdirat(dir, name, mode) < 0 && errno != EEXIST) ||
@@ -58,7 +58,7 @@ static int open_id_map(uid_t user, gid_t group, unsigned count)
     return fd;
 }
 
-static int copy_mapped(int directory, unsigned flags, int map, uint64_t attributes)
+static int clone_mapped(int directory, unsigned flags, int map, uint64_t attributes)
 {
     flags |= AT_EMPTY_PATH;
     auto_fd int tree =
@@ -70,14 +70,14 @@ static int copy_mapped(int directory, unsigned flags, int map, uint64_t attribut
                                                                                   : take_fd(&tree);
 }
 
-int owner_copy_as_root(const char *path, uint64_t attributes)
+int idmap_clone_as_owner(const char *path, uint64_t attributes)
 {
     struct stat status;
     auto_fd int directory = open_without_links(path, O_PATH | O_DIRECTORY);
     auto_fd int map = directory < 0 || fstat(directory, &status) < 0
                           ? -1
                           : open_id_map(status.st_uid, status.st_gid, 1);
-    return copy_mapped(directory, AT_RECURSIVE, map, attributes);
+    return clone_mapped(directory, AT_RECURSIVE, map, attributes);
 }
 
 /* One serves every launch. A failure may pass, so it is not kept. */
@@ -91,8 +91,10 @@ static int shifted_map(void)
     return map;
 }
 
-int owner_copy_shifted(const char *path)
+int idmap_clone_shifted(const char *path)
 {
     auto_fd int directory = open_without_links(path, O_PATH | O_DIRECTORY);
-    return directory < 0 ? -1 : copy_mapped(directory, 0, shifted_map(), INERT | MOUNT_ATTR_RDONLY);
+    return directory < 0
+               ? -1
+               : clone_mapped(directory, 0, shifted_map(), NOSUID_NODEV | MOUNT_ATTR_RDONLY);
 }

@@ -14,10 +14,10 @@
 #define PUBLIC_READER_ID (SHIFTED_ID_COUNT - 1)
 
 /* Makes a folder unless it is there, and sets its mode. No link is followed. */
-int owner_make_directory(int dir, const char *name, mode_t mode, bool shifted);
+int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted);
 
 /* A detached copy of a folder with its mounts, in which its owner is the guest's root. */
-int owner_copy_as_root(const char *path, uint64_t attributes);
+int idmap_clone_as_owner(const char *path, uint64_t attributes);
 
 /* A detached, read-only copy of a folder, in which each of the host's ids is that of the guest. */
-int owner_copy_shifted(const char *path);
+int idmap_clone_shifted(const char *path);

@@ -9,25 +9,26 @@
 
 #define MAX_TOP_ENTRIES 128
 
-static const char *keep(struct imaged *imaged, const char *text)
+static const char *intern_string(struct image_rootfs *image_rootfs, const char *text)
 {
     json_t *string = json_string_nocheck(text);
-    json_array_append_new(imaged->strings, string);
+    json_array_append_new(image_rootfs->strings, string);
     return json_string_value(string);
 }
 
-static bool is_sandboxs_own(const char *path)
+static bool is_reserved(const char *path)
 {
-    static const char *const own[] = { "/dev",          "/proc",           "/run", "/sys", "/tmp",
-                                       GUEST_WORKSPACE, GUEST_VM_DIRECTORY };
-    for (size_t i = 0; i < ARRAY_LEN(own); i++)
-        if (streq(path, own[i]))
+    static const char *const reserved[] = {
+        "/dev", "/proc", "/run", "/sys", "/tmp", GUEST_WORKSPACE, GUEST_VM_DIRECTORY
+    };
+    for (size_t i = 0; i < ARRAY_LEN(reserved); i++)
+        if (streq(path, reserved[i]))
             return true;
     return false;
 }
 
 /* An empty folder is made anew, so that a host folder can be mounted below it. */
-static void add_top_entry(struct imaged *imaged, const char *root, const char *name)
+static void add_top_entry(struct image_rootfs *image_rootfs, const char *root, const char *name)
 {
     auto_free char *path = xasprintf("/%s", name), *source = xasprintf("%s/%s", root, name);
     auto_dir DIR *listing = open_listing(AT_FDCWD, source);
@@ -36,26 +37,27 @@ static void add_top_entry(struct imaged *imaged, const char *root, const char *n
     enum entry_kind kind = is_link                           ? ENTRY_LINK
                            : listing && !next_entry(listing) ? ENTRY_DIRECTORY
                                                              : ENTRY_HOST;
-    if (!is_sandboxs_own(path))
-        layout_append(&imaged->layout,
-                      (struct entry){ kind, keep(imaged, path),
-                                      keep(imaged, is_link ? target : source), false });
+    if (!is_reserved(path))
+        mount_plan_append(
+            &image_rootfs->mount_plan,
+            (struct mount_entry){ kind, intern_string(image_rootfs, path),
+                                  intern_string(image_rootfs, is_link ? target : source), false });
 }
 
-static int plan_layout(struct imaged *imaged, const char *name, struct error *err)
+static int plan_mounts(struct image_rootfs *image_rootfs, const char *name, struct error *err)
 {
-    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, imaged->image.directory);
+    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, image_rootfs->image.directory);
     auto_dir DIR *listing = open_listing(AT_FDCWD, root);
     if (!listing)
         return fail(err, ERR_UNAVAILABLE, "Cannot read %s: %m. Import the image again.", root);
     for (struct dirent *entry; (entry = next_entry(listing));) {
-        if (imaged->layout.count == MAX_TOP_ENTRIES)
+        if (image_rootfs->mount_plan.count == MAX_TOP_ENTRIES)
             return fail(err, ERR_LIMIT,
                         "The image %.200s has more than %d entries in /. Use one with fewer.", name,
                         MAX_TOP_ENTRIES);
-        add_top_entry(imaged, root, entry->d_name);
+        add_top_entry(image_rootfs, root, entry->d_name);
     }
-    layout_append_over_image(&imaged->layout);
+    mount_plan_append_over_image(&image_rootfs->mount_plan);
     return 0;
 }
 
@@ -68,43 +70,43 @@ static bool sets_any(const char *variable, char *const *others)
 }
 
 /* Of the host's, all but PATH, which is the first. */
-static void plan_environment(struct imaged *imaged, char *const *host_environment)
+static void plan_environment(struct image_rootfs *image_rootfs, char *const *host_environment)
 {
-    const json_t *own = json_object_get(imaged->image.details, "env");
+    const json_t *image_env = json_object_get(image_rootfs->image.details, "env");
     size_t host_count = 0;
     while (host_environment[host_count])
         host_count++;
-    const char **next = imaged->environment =
-        xzalloc((json_array_size(own) + host_count + 1) * sizeof *next);
+    const char **next = image_rootfs->environment =
+        xzalloc((json_array_size(image_env) + host_count + 1) * sizeof *next);
     for (char *const *variable = host_environment + 1; *variable; variable++)
         *next++ = *variable;
-    for (size_t i = 0; i < json_array_size(own); i++) {
-        const char *variable = json_string_value(json_array_get(own, i));
+    for (size_t i = 0; i < json_array_size(image_env); i++) {
+        const char *variable = json_string_value(json_array_get(image_env, i));
         if (variable && !sets_any(variable, host_environment + 1))
             *next++ = variable;
     }
 }
 
-struct imaged *imaged_new(char *const *host_environment, const struct launch_spec *spec,
-                          struct error *err)
+struct image_rootfs *image_rootfs_new(char *const *host_environment, const struct launch_spec *spec,
+                                      struct error *err)
 {
-    struct imaged *imaged = xzalloc(sizeof *imaged);
-    imaged->strings = json_array();
-    if (image_store_take(spec->host->image_dir, spec->image, &imaged->image, err) < 0 ||
-        plan_layout(imaged, spec->image, err) < 0) {
-        imaged_free(imaged);
+    struct image_rootfs *image_rootfs = xzalloc(sizeof *image_rootfs);
+    image_rootfs->strings = json_array();
+    if (image_store_take(spec->host->image_dir, spec->image, &image_rootfs->image, err) < 0 ||
+        plan_mounts(image_rootfs, spec->image, err) < 0) {
+        image_rootfs_free(image_rootfs);
         return NULL;
     }
-    plan_environment(imaged, host_environment);
-    return imaged;
+    plan_environment(image_rootfs, host_environment);
+    return image_rootfs;
 }
 
-void imaged_free(struct imaged *imaged)
+void image_rootfs_free(struct image_rootfs *image_rootfs)
 {
-    if (!imaged)
+    if (!image_rootfs)
         return;
-    image_release(&imaged->image);
-    json_decref(imaged->strings);
-    free(imaged->environment);
-    free(imaged);
+    image_release(&image_rootfs->image);
+    json_decref(image_rootfs->strings);
+    free(image_rootfs->environment);
+    free(image_rootfs);
 }

@@ -5,14 +5,14 @@
 #include "backends/native/rootfs/mount_plan.h"
 #include "image/image_store.h"
 
-struct imaged {
+struct image_rootfs {
     struct image image;
-    struct layout layout;
+    struct mount_plan mount_plan;
     json_t *strings; /* the layout and the variables point into these */
     const char **environment;
 };
 
 /* NULL for a failure. The image stays on the shelf until this is freed. */
-struct imaged *imaged_new(char *const *host_environment, const struct launch_spec *spec,
-                          struct error *err);
-void imaged_free(struct imaged *imaged);
+struct image_rootfs *image_rootfs_new(char *const *host_environment, const struct launch_spec *spec,
+                                      struct error *err);
+void image_rootfs_free(struct image_rootfs *image_rootfs);

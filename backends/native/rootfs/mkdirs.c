@@ -11,13 +11,13 @@
 
 /* Their modes are set each time, because code can take its own access to them away. EINVAL means
  * that the shifted ids do not exist here, which a later step explains better. */
-static int make_kept(const struct mkdirs_spec *spec)
+static int make_volumes(const struct mkdirs_spec *spec)
 {
-    const struct layout *layout = spec->layout;
-    for (const struct entry *entry = layout->entries; entry < layout->entries + layout->count;
-         entry++)
-        if (entry->kind == ENTRY_KEPT &&
-            owner_make_directory(spec->files, entry->source,
+    const struct mount_plan *mount_plan = spec->mount_plan;
+    for (const struct mount_entry *entry = mount_plan->entries;
+         entry < mount_plan->entries + mount_plan->count; entry++)
+        if (entry->kind == ENTRY_VOLUME &&
+            idmap_make_directory(spec->files, entry->source,
                                  streq(entry->path, "/tmp") ? 01777 : 0755, spec->shifted) < 0 &&
             errno != EINVAL)
             return -1;
@@ -26,32 +26,32 @@ static int make_kept(const struct mkdirs_spec *spec)
 
 /* Only a head start: the child makes whatever is missing. The ids and the mask are this thread's
  * alone, and end with it. */
-static void rootfs_prepare_own_system(const struct mkdirs_spec *spec)
+static void prepopulate_etc_and_var(const struct mkdirs_spec *spec)
 {
     setfsgid(SHIFTED_ID_BASE);
     setfsuid(SHIFTED_ID_BASE);
     if ((unsigned)setfsuid((uid_t)-1) != SHIFTED_ID_BASE || unshare(CLONE_FS) < 0)
         return;
     umask(022);
-    const struct layout *layout = spec->layout;
-    for (size_t i = 0; i < layout->count; i++)
-        if (layers_is_in_own_directory(layout->entries[i].path))
-            root_furnish(spec->files, &layout->entries[i]);
+    const struct mount_plan *mount_plan = spec->mount_plan;
+    for (size_t i = 0; i < mount_plan->count; i++)
+        if (overlay_is_in_system_volume(mount_plan->entries[i].path))
+            rootfs_prepopulate(spec->files, &mount_plan->entries[i]);
 }
 
 static void *make_all(void *ctx)
 {
-    struct directories *directories = ctx;
-    const struct mkdirs_spec *spec = &directories->spec;
-    if (make_kept(spec) < 0 || (spec->has_overlays && layers_make_directories(spec->files) < 0))
-        directories->error = errno;
+    struct mkdirs *mkdirs = ctx;
+    const struct mkdirs_spec *spec = &mkdirs->spec;
+    if (make_volumes(spec) < 0 || (spec->has_overlays && overlay_make_directories(spec->files) < 0))
+        mkdirs->error = errno;
     else if (spec->has_overlays && spec->is_new)
-        rootfs_prepare_own_system(spec);
+        prepopulate_etc_and_var(spec);
     return NULL;
 }
 
 /* Left to itself, the scheduler often has a new thread wait behind its maker. */
-static void keep_off_this_processor(pthread_attr_t *attributes)
+static void avoid_current_cpu(pthread_attr_t *attributes)
 {
     cpu_set_t others;
     if (sched_getaffinity(0, sizeof others, &others) < 0 || CPU_COUNT(&others) < 2)
@@ -60,23 +60,23 @@ static void keep_off_this_processor(pthread_attr_t *attributes)
     pthread_attr_setaffinity_np(attributes, sizeof others, &others);
 }
 
-void directories_start(struct directories *directories, struct mkdirs_spec spec)
+void mkdirs_start(struct mkdirs *mkdirs, struct mkdirs_spec spec)
 {
-    *directories = (struct directories){ .spec = spec };
+    *mkdirs = (struct mkdirs){ .spec = spec };
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    keep_off_this_processor(&attributes);
-    int error = pthread_create(&directories->thread, &attributes, make_all, directories);
+    avoid_current_cpu(&attributes);
+    int error = pthread_create(&mkdirs->thread, &attributes, make_all, mkdirs);
     pthread_attr_destroy(&attributes);
-    directories->is_running = error == 0;
+    mkdirs->is_running = error == 0;
     if (error)
-        directories->error = error;
+        mkdirs->error = error;
 }
 
-int directories_finish(struct directories *directories)
+int mkdirs_finish(struct mkdirs *mkdirs)
 {
-    if (directories->is_running)
-        pthread_join(directories->thread, NULL);
-    directories->is_running = false;
-    return directories->error;
+    if (mkdirs->is_running)
+        pthread_join(mkdirs->thread, NULL);
+    mkdirs->is_running = false;
+    return mkdirs->error;
 }

@@ -7,20 +7,20 @@
 #include "backends/native/rootfs/mount_plan.h"
 
 struct mkdirs_spec {
-    const struct layout *layout;
+    const struct mount_plan *mount_plan;
     int files; /* the sandbox's directory on the host */
     bool shifted, has_overlays;
     bool is_new; /* no code has run in the sandbox */
 };
 
-struct directories {
+struct mkdirs {
     struct mkdirs_spec spec;
     pthread_t thread;
     bool is_running;
     int error;
 };
 
-void directories_start(struct directories *directories, struct mkdirs_spec spec);
+void mkdirs_start(struct mkdirs *mkdirs, struct mkdirs_spec spec);
 
 /* Waits for them, and may be called again. Returns 0 or an error number. */
-int directories_finish(struct directories *directories);
+int mkdirs_finish(struct mkdirs *mkdirs);

@@ -34,11 +34,11 @@ static const char *const settings_from_host[] = {
 /* Where package managers under /usr keep their settings, registry tokens among them. */
 static const char *const settings_under_usr[] = { "/usr/etc/npmrc", "/usr/local/etc" };
 
-static const struct entry common_entries[] = {
-    { ENTRY_KEPT, GUEST_WORKSPACE, "workspace", false },
-    { ENTRY_KEPT, GUEST_HOME, "home", false },
-    { ENTRY_KEPT, "/tmp", "tmp", false },
-    { ENTRY_KEPT, GUEST_LOGS, "logs", false },
+static const struct mount_entry common_entries[] = {
+    { ENTRY_VOLUME, GUEST_WORKSPACE, "workspace", false },
+    { ENTRY_VOLUME, GUEST_HOME, "home", false },
+    { ENTRY_VOLUME, "/tmp", "tmp", false },
+    { ENTRY_VOLUME, GUEST_LOGS, "logs", false },
     { ENTRY_LINK, "/var/tmp", "/tmp", false },
     { ENTRY_LINK, "/var/run", "/run", false },
 
@@ -56,11 +56,11 @@ static const struct entry common_entries[] = {
     { ENTRY_LINK, "/dev/stderr", "/proc/self/fd/2", false },
 
     { ENTRY_PROC, "/proc", NULL, false },
-    { ENTRY_SEALED, "/proc/sys", NULL, false },
-    { ENTRY_SEALED, "/proc/sysrq-trigger", NULL, false },
-    { ENTRY_SEALED, "/proc/irq", NULL, false },
-    { ENTRY_SEALED, "/proc/bus", NULL, false },
-    { ENTRY_SEALED, "/proc/1", NULL, false }, /* the agent's oom_score_adj */
+    { ENTRY_READ_ONLY, "/proc/sys", NULL, false },
+    { ENTRY_READ_ONLY, "/proc/sysrq-trigger", NULL, false },
+    { ENTRY_READ_ONLY, "/proc/irq", NULL, false },
+    { ENTRY_READ_ONLY, "/proc/bus", NULL, false },
+    { ENTRY_READ_ONLY, "/proc/1", NULL, false }, /* the agent's oom_score_adj */
 
     { ENTRY_FILE, "/etc/hostname", GUEST_HOSTNAME "\n", false },
     { ENTRY_FILE, "/etc/hosts", GUEST_HOSTS, false },
@@ -70,30 +70,32 @@ static const struct entry common_entries[] = {
     { ENTRY_LINK, "/etc/mtab", "/proc/self/mounts", false },
 };
 
-void layout_append(struct layout *layout, struct entry entry)
+void mount_plan_append(struct mount_plan *plan, struct mount_entry entry)
 {
-    if (layout->count == LAYOUT_MAX_ENTRIES)
+    if (plan->count == MOUNT_PLAN_MAX_ENTRIES)
         abort();
-    layout->entries[layout->count++] = entry;
+    plan->entries[plan->count++] = entry;
 }
 
-static void append(struct layout *layout, struct entry entry)
+static void append(struct mount_plan *plan, struct mount_entry entry)
 {
-    if (layout->count >= LAYOUT_MAX_COMMON && entry.optional)
+    if (plan->count >= MOUNT_PLAN_MAX_COMMON && entry.optional)
         return;
     entry.path = xstrdup(entry.path);
     entry.source = entry.source ? xstrdup(entry.source) : NULL;
-    layout_append(layout, entry);
+    mount_plan_append(plan, entry);
 }
 
-void layout_add(struct layout *layout, enum entry_kind kind, const char *path, const char *source)
+void mount_plan_add(struct mount_plan *plan, enum entry_kind kind, const char *path,
+                    const char *source)
 {
-    append(layout, (struct entry){ kind, path, source, false });
+    append(plan, (struct mount_entry){ kind, path, source, false });
 }
 
-void layout_offer(struct layout *layout, enum entry_kind kind, const char *path, const char *source)
+void mount_plan_add_optional(struct mount_plan *plan, enum entry_kind kind, const char *path,
+                             const char *source)
 {
-    append(layout, (struct entry){ kind, path, source, true });
+    append(plan, (struct mount_entry){ kind, path, source, true });
 }
 
 static bool is_within_any(const char *path, const char *const *directories, size_t count)
@@ -104,12 +106,12 @@ static bool is_within_any(const char *path, const char *const *directories, size
     return false;
 }
 
-bool layout_is_system(const char *path)
+bool mount_plan_is_system(const char *path)
 {
     return is_within_any(path, system_directories, ARRAY_LEN(system_directories));
 }
 
-bool layout_is_reserved(const char *path)
+bool mount_plan_is_reserved(const char *path)
 {
     static const char *const reserved[] = { GUEST_WORKSPACE, GUEST_HOME, GUEST_LOGS, GUEST_RUNTIME,
                                             "/proc",         "/dev",     "/etc" };
@@ -117,13 +119,13 @@ bool layout_is_reserved(const char *path)
 }
 
 /* A link into /usr stays a link, which is cheaper than a mount. */
-static void add_from_host(struct layout *layout, const char *path, bool optional)
+static void add_from_host(struct mount_plan *plan, const char *path, bool optional)
 {
     auto_free char *real = realpath(path, NULL);
     if (!real)
         return;
-    bool linked = !streq(real, path) && layout_is_system(real);
-    append(layout, (struct entry){ linked ? ENTRY_LINK : ENTRY_HOST, path, real, optional });
+    bool linked = !streq(real, path) && mount_plan_is_system(real);
+    append(plan, (struct mount_entry){ linked ? ENTRY_LINK : ENTRY_HOST, path, real, optional });
 }
 
 /* dpkg needs the accounts that the host's packages have made. Only their names and ids are shown.
@@ -146,7 +148,7 @@ static void add_system_accounts(struct buffer *users, struct buffer *groups)
         fclose(file);
 }
 
-static void add_accounts(struct layout *layout, unsigned guest_id)
+static void add_accounts(struct mount_plan *plan, unsigned guest_id)
 {
     auto_buffer struct buffer users = { 0 }, groups = { 0 };
     buffer_printf(&users, "root:x:0:0::%s:/bin/bash\n", guest_id ? "/root" : GUEST_HOME);
@@ -159,45 +161,45 @@ static void add_accounts(struct layout *layout, unsigned guest_id)
     }
     buffer_puts(&users, "nobody:x:65534:65534::/nonexistent:/bin/false\n");
     buffer_puts(&groups, "nogroup:x:65534:\n");
-    layout_add(layout, ENTRY_FILE, "/etc/passwd", users.data);
-    layout_add(layout, ENTRY_FILE, "/etc/group", groups.data);
+    mount_plan_add(plan, ENTRY_FILE, "/etc/passwd", users.data);
+    mount_plan_add(plan, ENTRY_FILE, "/etc/group", groups.data);
 }
 
-static void hide_package_settings(struct layout *layout)
+static void hide_package_settings(struct mount_plan *plan)
 {
     for (size_t i = 0; i < ARRAY_LEN(settings_under_usr); i++) {
         struct stat status;
         if (lstat(settings_under_usr[i], &status) < 0 || S_ISLNK(status.st_mode))
             continue;
         if (S_ISDIR(status.st_mode))
-            layout_add(layout, ENTRY_HIDDEN, settings_under_usr[i], NULL);
+            mount_plan_add(plan, ENTRY_HIDDEN, settings_under_usr[i], NULL);
         else
-            layout_add(layout, ENTRY_DEVICE, settings_under_usr[i], "/dev/null");
+            mount_plan_add(plan, ENTRY_DEVICE, settings_under_usr[i], "/dev/null");
     }
 }
 
-void layout_append_over_image(struct layout *layout)
+void mount_plan_append_over_image(struct mount_plan *plan)
 {
-    for (const struct entry *entry = common_entries;
+    for (const struct mount_entry *entry = common_entries;
          entry < common_entries + ARRAY_LEN(common_entries); entry++)
-        if (entry->kind == ENTRY_KEPT ||
+        if (entry->kind == ENTRY_VOLUME ||
             !(starts_with(entry->path, "/etc/") || starts_with(entry->path, "/var/")))
-            layout_append(layout, *entry);
+            mount_plan_append(plan, *entry);
 }
 
-void layout_add_system(struct layout *layout, unsigned guest_id)
+void mount_plan_add_system(struct mount_plan *plan, unsigned guest_id)
 {
     for (size_t i = 0; i < ARRAY_LEN(system_directories); i++)
-        add_from_host(layout, system_directories[i], false);
-    hide_package_settings(layout);
+        add_from_host(plan, system_directories[i], false);
+    hide_package_settings(plan);
     for (size_t i = 0; i < ARRAY_LEN(common_entries); i++)
-        append(layout, common_entries[i]);
-    add_accounts(layout, guest_id);
+        append(plan, common_entries[i]);
+    add_accounts(plan, guest_id);
 
     glob_t found = { 0 };
     for (size_t i = 0; i < ARRAY_LEN(settings_from_host); i++)
         glob(settings_from_host[i], i ? GLOB_APPEND : 0, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++)
-        add_from_host(layout, found.gl_pathv[i], true);
+        add_from_host(plan, found.gl_pathv[i], true);
     globfree(&found);
 }

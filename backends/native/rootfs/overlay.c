@@ -12,13 +12,13 @@
 #include "base/text.h"
 #include "os/fd.h"
 
-#define HOSTS_LIBRARY_CACHE "/.ld.so.cache"
+#define HOST_LIBRARY_CACHE "/.ld.so.cache"
 /* A link among the sandbox's folders, whose text tells the state of the host's packages. */
 #define STAMP "packages"
 
 /* A layer's `source` and these name its two folders. */
-#define CHANGES ".changes"
-#define WORK ".work"
+#define UPPER_SUFFIX ".changes"
+#define WORK_SUFFIX ".work"
 
 /* The top layers of the public views, in the new root. /proc is later mounted over them. */
 #define WHITEOUTS "proc/"
@@ -32,18 +32,18 @@ static const char *const replaced_if_private[] = {
 };
 
 /* The host's /etc and /var are never a lower layer, as even their public files tell too much. */
-static const struct entry kept_directories[] = {
-    { ENTRY_KEPT, "/etc", "etc", false },
-    { ENTRY_KEPT, "/var", "var", false },
+static const struct mount_entry system_volumes[] = {
+    { ENTRY_VOLUME, "/etc", "etc", false },
+    { ENTRY_VOLUME, "/var", "var", false },
 };
-static const struct entry layered_directories[] = {
-    { ENTRY_LAYERED, "/usr", "usr", false },
-    { ENTRY_LAYERED, "/etc/alternatives", "alternatives", false },
-    { ENTRY_LAYERED, PACKAGE_DATABASE, "dpkg", false },
+static const struct mount_entry overlays[] = {
+    { ENTRY_OVERLAY, "/usr", "usr", false },
+    { ENTRY_OVERLAY, "/etc/alternatives", "alternatives", false },
+    { ENTRY_OVERLAY, PACKAGE_DATABASE, "dpkg", false },
 };
 
-static const struct entry for_package_tools[] = {
-    { ENTRY_LINK, LIBRARY_CACHE, HOSTS_LIBRARY_CACHE, true }, /* a mount could not be replaced */
+static const struct mount_entry for_package_tools[] = {
+    { ENTRY_LINK, LIBRARY_CACHE, HOST_LIBRARY_CACHE, true }, /* a mount could not be replaced */
     { ENTRY_FILE, "/etc/ld.so.conf", "/usr/local/lib\n", true },
     { ENTRY_HOST, "/etc/debconf.conf", "/etc/debconf.conf", true },
     { ENTRY_FILE, "/etc/apt/apt.conf.d/00sandpit",
@@ -69,55 +69,54 @@ static bool has_mount_below(const char *directory)
     return found;
 }
 
-static const struct entry *layer_at(const char *path)
+static const struct mount_entry *overlay_at(const char *path)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
-        if (streq(layered_directories[i].path, path))
-            return &layered_directories[i];
+    for (size_t i = 0; i < ARRAY_LEN(overlays); i++)
+        if (streq(overlays[i].path, path))
+            return &overlays[i];
     return NULL;
 }
 
 /* pip installs in the home folder, where snapshots find it, only if it cannot write to these. */
-static void seal_pythons_directories(struct layout *layout)
+static void protect_python_directories(struct mount_plan *mount_plan)
 {
     glob_t found = { 0 };
     glob("/usr/local/lib/python3*", GLOB_ONLYDIR, NULL, &found);
     for (size_t i = 0; i < found.gl_pathc; i++)
-        layout_offer(layout, ENTRY_SEALED, found.gl_pathv[i], NULL);
+        mount_plan_add_optional(mount_plan, ENTRY_READ_ONLY, found.gl_pathv[i], NULL);
     globfree(&found);
 }
 
-void layers_plan(struct layout *layered, const struct layout *plain)
+void overlay_plan(struct mount_plan *overlay_plan, const struct mount_plan *plain)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
-        if (access(layered_directories[i].path, F_OK) < 0 ||
-            has_mount_below(layered_directories[i].path))
+    for (size_t i = 0; i < ARRAY_LEN(overlays); i++)
+        if (access(overlays[i].path, F_OK) < 0 || has_mount_below(overlays[i].path))
             return;
 
-    for (size_t i = 0; i < ARRAY_LEN(kept_directories); i++)
-        layout_append(layered, kept_directories[i]);
-    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
-        layout_append(layered, layered_directories[i]);
+    for (size_t i = 0; i < ARRAY_LEN(system_volumes); i++)
+        mount_plan_append(overlay_plan, system_volumes[i]);
+    for (size_t i = 0; i < ARRAY_LEN(overlays); i++)
+        mount_plan_append(overlay_plan, overlays[i]);
     for (size_t i = 0; i < plain->count; i++) {
-        struct entry entry = plain->entries[i];
-        entry.path = streq(entry.path, LIBRARY_CACHE) ? HOSTS_LIBRARY_CACHE : entry.path;
-        if (!layer_at(entry.path))
-            layout_append(layered, entry);
+        struct mount_entry entry = plain->entries[i];
+        entry.path = streq(entry.path, LIBRARY_CACHE) ? HOST_LIBRARY_CACHE : entry.path;
+        if (!overlay_at(entry.path))
+            mount_plan_append(overlay_plan, entry);
     }
     for (size_t i = 0; i < ARRAY_LEN(for_package_tools); i++)
-        layout_append(layered, for_package_tools[i]);
-    seal_pythons_directories(layered);
+        mount_plan_append(overlay_plan, for_package_tools[i]);
+    protect_python_directories(overlay_plan);
 }
 
 static void remove_directory(int files, const char *name, const char *suffix)
 {
-    auto_free char *whole = xasprintf("%s%s", name, suffix);
-    tree_remove(files, whole, NULL);
+    auto_free char *path = xasprintf("%s%s", name, suffix);
+    tree_remove(files, path, NULL);
 }
 
-static bool has_changes(int files, const struct entry *layer)
+static bool has_changes(int files, const struct mount_entry *layer)
 {
-    auto_free char *name = xasprintf("%s" CHANGES, layer->source);
+    auto_free char *name = xasprintf("%s" UPPER_SUFFIX, layer->source);
     auto_dir DIR *listing = open_listing(files, name);
     return listing && next_entry(listing);
 }
@@ -135,69 +134,70 @@ static bool drop_derived_settings(int files)
     return had_users || had_groups;
 }
 
-bool layers_drop_if_stale(int files)
+bool overlay_drop_if_stale(int files)
 {
     struct stat status = { 0 };
     stat(PACKAGE_DATABASE "/status", &status);
-    auto_free char *now = xasprintf("%lld-%lld.%ld", (long long)status.st_size,
-                                    (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
-    char then[64] = "";
-    bool stamped = readlinkat(files, STAMP, then, sizeof then - 1) > 0, lost = false;
-    if (streq(then, now))
+    auto_free char *current = xasprintf("%lld-%lld.%ld", (long long)status.st_size,
+                                        (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec);
+    char recorded[64] = "";
+    bool stamped = readlinkat(files, STAMP, recorded, sizeof recorded - 1) > 0, lost = false;
+    if (streq(recorded, current))
         return false;
 
-    for (size_t i = 0; stamped && i < ARRAY_LEN(layered_directories); i++) {
-        lost |= has_changes(files, &layered_directories[i]);
-        remove_directory(files, layered_directories[i].source, CHANGES);
+    for (size_t i = 0; stamped && i < ARRAY_LEN(overlays); i++) {
+        lost |= has_changes(files, &overlays[i]);
+        remove_directory(files, overlays[i].source, UPPER_SUFFIX);
     }
     if (stamped)
         lost |= drop_derived_settings(files);
     unlinkat(files, STAMP, 0);
-    return symlinkat(now, files, STAMP) == 0 && lost;
+    return symlinkat(current, files, STAMP) == 0 && lost;
 }
 
 static int make_directory(int files, const char *name, const char *suffix)
 {
-    auto_free char *whole = xasprintf("%s%s", name, suffix);
-    return owner_make_directory(files, whole, 0755, true);
+    auto_free char *path = xasprintf("%s%s", name, suffix);
+    return idmap_make_directory(files, path, 0755, true);
 }
 
-int layers_make_directories(int files)
+int overlay_make_directories(int files)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++) {
-        const char *name = layered_directories[i].source;
-        remove_directory(files, name, WORK); /* a volatile mount leaves a mark there */
-        if (make_directory(files, name, CHANGES) < 0 || make_directory(files, name, WORK) < 0)
+    for (size_t i = 0; i < ARRAY_LEN(overlays); i++) {
+        const char *name = overlays[i].source;
+        remove_directory(files, name, WORK_SUFFIX); /* a volatile mount leaves a mark there */
+        if (make_directory(files, name, UPPER_SUFFIX) < 0 ||
+            make_directory(files, name, WORK_SUFFIX) < 0)
             return -1;
     }
     return 0;
 }
 
-int layers_hand_over(struct handover *handover)
+int overlay_open_lower_layers(struct inherit_fds *inherited)
 {
-    for (size_t i = 0; i < ARRAY_LEN(layered_directories); i++)
-        if (handover_add(handover, NULL, owner_copy_shifted(layered_directories[i].path)) < 0)
+    for (size_t i = 0; i < ARRAY_LEN(overlays); i++)
+        if (inherit_fds_add(inherited, NULL, idmap_clone_shifted(overlays[i].path)) < 0)
             return -1;
     return 0;
 }
 
-bool layers_is_in_own_directory(const char *path)
+bool overlay_is_in_system_volume(const char *path)
 {
-    for (size_t i = 0; i < ARRAY_LEN(kept_directories); i++)
-        if (path_is_within(path, kept_directories[i].path))
+    for (size_t i = 0; i < ARRAY_LEN(system_volumes); i++)
+        if (path_is_within(path, system_volumes[i].path))
             return true;
     return false;
 }
 
-static int set_directory(int context, const char *key, const struct entry *entry,
+static int set_directory(int context, const char *key, const struct mount_entry *entry,
                          const char *suffix)
 {
     char path[NAME_MAX];
-    stpcpy(stpcpy(stpcpy(path, LAYERS_STAGE "/"), entry->source), suffix);
+    stpcpy(stpcpy(stpcpy(path, OVERLAY_STAGE "/"), entry->source), suffix);
     return fsconfig(context, FSCONFIG_SET_STRING, key, path, 0);
 }
 
-static int add_whiteouts(const struct entry *entry, int lower, const char *top)
+static int add_whiteouts(const struct mount_entry *entry, int lower, const char *top)
 {
     const char *name;
     if ((mkdir(WHITEOUTS, 0755) < 0 && errno != EEXIST) || mkdir(top, 0755) < 0)
@@ -227,7 +227,7 @@ static void set_file_ids(unsigned id)
 /* The guest's root owns the files of `lower`, or apt could not replace them, and so could read them
  * whatever their modes. But an overlay reads its layers with the credentials that created it. One
  * that is created by an id which owns nothing shows the same owners, and only public contents. */
-static int mount_public_view(const struct entry *entry, int lower)
+static int mount_public_view(const struct mount_entry *entry, int lower)
 {
     char top[NAME_MAX], layers[2 * NAME_MAX];
     stpcpy(stpcpy(top, WHITEOUTS), entry->source);
@@ -244,21 +244,21 @@ static int mount_public_view(const struct entry *entry, int lower)
     bool is_made = syscall(SYS_setfsuid, -1) == PUBLIC_READER_ID &&
                    fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) == 0;
     set_file_ids(0);
-    return is_made ? fsmount(context, FSMOUNT_CLOEXEC, INERT | MOUNT_ATTR_RDONLY) : -1;
+    return is_made ? fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV | MOUNT_ATTR_RDONLY) : -1;
 }
 
 /* Without "volatile", the end of each sandbox would wait for the whole disk to be synced. */
-int layers_mount(const struct entry *entry, int lower)
+int overlay_mount(const struct mount_entry *entry, int lower)
 {
     auto_fd int view = mount_public_view(entry, lower);
     auto_fd int context = view < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
     if (context < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
         fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", entry->path, 0) < 0 ||
-        set_directory(context, "upperdir", entry, CHANGES) < 0 ||
-        set_directory(context, "workdir", entry, WORK) < 0 ||
+        set_directory(context, "upperdir", entry, UPPER_SUFFIX) < 0 ||
+        set_directory(context, "workdir", entry, WORK_SUFFIX) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
-    return fsmount(context, FSMOUNT_CLOEXEC, INERT);
+    return fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV);
 }

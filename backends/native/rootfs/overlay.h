@@ -10,23 +10,23 @@
 #define LIBRARY_CACHE "/etc/ld.so.cache"
 
 /* Makes the layout from the plain one. It stays empty if this host cannot have it. */
-void layers_plan(struct layout *layered, const struct layout *plain);
+void overlay_plan(struct mount_plan *overlay_plan, const struct mount_plan *plain);
 
 /* In the server, before the sandbox's folders are made. They describe one state of the host's
  * packages, and are removed if that has changed. True if an installation was lost by that. */
-bool layers_drop_if_stale(int files);
+bool overlay_drop_if_stale(int files);
 
 /* In the server: the folders for each layer's changes, and the host's part of each. They return -1
  * and set errno. */
-int layers_make_directories(int files);
-int layers_hand_over(struct handover *handover);
+int overlay_make_directories(int files);
+int overlay_open_lower_layers(struct inherit_fds *inherited);
 
 /* Whether the path is the same within the sandbox's folder on the host, as those in /etc are. */
-bool layers_is_in_own_directory(const char *path);
+bool overlay_is_in_system_volume(const char *path);
 
 /* Between clone and exec, with the host's root as / and the new one as the working directory.
  * Returns a detached mount, or -1 with errno. */
-int layers_mount(const struct entry *entry, int lower);
+int overlay_mount(const struct mount_entry *entry, int lower);
 
 /* Where the sandbox's folders must be attached for that. Any folder of the host's would do. */
-#define LAYERS_STAGE "/dev"
+#define OVERLAY_STAGE "/dev"

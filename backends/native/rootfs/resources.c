@@ -17,22 +17,23 @@ static const char *const gpu_patterns[] = { GPU_CONTROL, "/dev/nvidia[0-9]*", "/
 
 /* Files in memory cannot be reclaimed, so even full, they must leave room for code to delete them.
  */
-static void add_memory_directories(struct machine *machine, uint64_t memory_mb)
+static void add_tmpfs_mounts(struct resources *resources, uint64_t memory_mb)
 {
     static const char format[] = "mode=%o,size=%" PRIu64 "m,nr_inodes=%" PRIu64;
-    snprintf(machine->run_options, sizeof machine->run_options, format, 0755, memory_mb / 4,
+    snprintf(resources->run_options, sizeof resources->run_options, format, 0755, memory_mb / 4,
              memory_mb * 16);
-    snprintf(machine->shm_options, sizeof machine->shm_options, format, 01777, memory_mb / 2,
+    snprintf(resources->shm_options, sizeof resources->shm_options, format, 01777, memory_mb / 2,
              memory_mb * 16);
-    layout_append(&machine->layout,
-                  (struct entry){ ENTRY_TMPFS, "/run", machine->run_options, false });
-    layout_append(&machine->layout,
-                  (struct entry){ ENTRY_TMPFS, "/dev/shm", machine->shm_options, false });
+    mount_plan_append(&resources->mount_plan,
+                      (struct mount_entry){ ENTRY_TMPFS, "/run", resources->run_options, false });
+    mount_plan_append(
+        &resources->mount_plan,
+        (struct mount_entry){ ENTRY_TMPFS, "/dev/shm", resources->shm_options, false });
 }
 
 /* nproc asks for the affinity, and the C library for the file. Sandboxes take turns at processors.
  */
-static void choose_processors(struct machine *machine, unsigned wanted)
+static void choose_cpus(struct resources *resources, unsigned wanted)
 {
     static atomic_uint turn;
     cpu_set_t all;
@@ -41,44 +42,46 @@ static void choose_processors(struct machine *machine, unsigned wanted)
         return;
 
     confine_choose_cpus(&all, wanted, (turn += wanted) + (unsigned)getpid());
-    machine->processors = all;
-    machine->confined = true;
-    snprintf(machine->online, sizeof machine->online, "0-%u\n", wanted - 1);
-    layout_append(&machine->layout, (struct entry){ ENTRY_FILE, "/sys/devices/system/cpu/online",
-                                                    machine->online, false });
+    resources->cpus = all;
+    resources->is_pinned = true;
+    snprintf(resources->online, sizeof resources->online, "0-%u\n", wanted - 1);
+    mount_plan_append(&resources->mount_plan,
+                      (struct mount_entry){ ENTRY_FILE, "/sys/devices/system/cpu/online",
+                                            resources->online, false });
 }
 
-static int add_gpus(struct machine *machine, struct error *err)
+static int add_gpus(struct resources *resources, struct error *err)
 {
     if (access(GPU_CONTROL, F_OK) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "This host has no NVIDIA GPU in use (" GPU_CONTROL " is missing). Create the "
                     "sandbox without gpu, or run nvidia-smi on the host to load the driver.");
     for (size_t i = 0; i < ARRAY_LEN(gpu_patterns); i++)
-        glob(gpu_patterns[i], i ? GLOB_APPEND : 0, NULL, &machine->gpu_parts);
-    for (size_t i = 0; i < machine->gpu_parts.gl_pathc; i++) {
-        const char *path = machine->gpu_parts.gl_pathv[i];
+        glob(gpu_patterns[i], i ? GLOB_APPEND : 0, NULL, &resources->gpu_paths);
+    for (size_t i = 0; i < resources->gpu_paths.gl_pathc; i++) {
+        const char *path = resources->gpu_paths.gl_pathv[i];
         bool is_device = starts_with(path, "/dev/");
-        layout_append(&machine->layout, (struct entry){ is_device ? ENTRY_DEVICE : ENTRY_HOST, path,
-                                                        path, !is_device });
+        mount_plan_append(
+            &resources->mount_plan,
+            (struct mount_entry){ is_device ? ENTRY_DEVICE : ENTRY_HOST, path, path, !is_device });
     }
     return 0;
 }
 
-int machine_plan(struct machine *machine, const struct layout *common,
-                 const struct launch_spec *spec, struct error *err)
+int resources_plan(struct resources *resources, const struct mount_plan *common,
+                   const struct launch_spec *spec, struct error *err)
 {
-    *machine = (struct machine){ 0 };
-    add_memory_directories(machine, spec->limits.memory_mb);
-    choose_processors(machine, limits_whole_cpus(&spec->limits));
-    if (spec->gpu && add_gpus(machine, err) < 0)
+    *resources = (struct resources){ 0 };
+    add_tmpfs_mounts(resources, spec->limits.memory_mb);
+    choose_cpus(resources, limits_whole_cpus(&spec->limits));
+    if (spec->gpu && add_gpus(resources, err) < 0)
         return -1;
     for (size_t i = 0; i < common->count; i++)
-        layout_append(&machine->layout, common->entries[i]);
+        mount_plan_append(&resources->mount_plan, common->entries[i]);
     return 0;
 }
 
-void machine_clear(struct machine *machine)
+void resources_clear(struct resources *resources)
 {
-    globfree(&machine->gpu_parts);
+    globfree(&resources->gpu_paths);
 }

@@ -8,17 +8,17 @@
 #include "backends/backend.h"
 #include "backends/native/rootfs/mount_plan.h"
 
-struct machine {
-    struct layout layout;
-    bool confined; /* to these processors */
-    cpu_set_t processors;
+struct resources {
+    struct mount_plan mount_plan;
+    bool is_pinned; /* to these processors */
+    cpu_set_t cpus;
 
     /* The layout points into these. */
     char run_options[64], shm_options[64], online[32];
-    glob_t gpu_parts;
+    glob_t gpu_paths;
 };
 
 /* Clear it even after a failure. */
-int machine_plan(struct machine *machine, const struct layout *common,
-                 const struct launch_spec *spec, struct error *err);
-void machine_clear(struct machine *machine);
+int resources_plan(struct resources *resources, const struct mount_plan *common,
+                   const struct launch_spec *spec, struct error *err);
+void resources_clear(struct resources *resources);

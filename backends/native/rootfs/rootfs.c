@@ -7,19 +7,19 @@
 #include "backends/native/rootfs/overlay.h"
 #include "os/fd.h"
 
-int root_restrict_mount(int fd, unsigned flags, uint64_t attributes)
+int rootfs_restrict_mount(int fd, unsigned flags, uint64_t attributes)
 {
     struct mount_attr change = { .attr_set = attributes };
     return mount_setattr(fd, "", AT_EMPTY_PATH | flags, &change, sizeof change);
 }
 
-int root_copy_mount(int dir, const char *path, uint64_t attributes)
+int rootfs_clone_mount(int dir, const char *path, uint64_t attributes)
 {
     auto_fd int copy = open_tree(dir, path,
                                  OPEN_TREE_CLONE | OPEN_TREE_CLOEXEC | AT_RECURSIVE |
                                      AT_EMPTY_PATH | AT_SYMLINK_NOFOLLOW);
-    return copy < 0 || root_restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1
-                                                                               : take_fd(&copy);
+    return copy < 0 || rootfs_restrict_mount(copy, AT_RECURSIVE, attributes) < 0 ? -1
+                                                                                 : take_fd(&copy);
 }
 
 static int attach(int mount_fd, int dir, const char *name)
@@ -27,72 +27,73 @@ static int attach(int mount_fd, int dir, const char *name)
     return move_mount(mount_fd, "", dir, name, MOVE_MOUNT_F_EMPTY_PATH);
 }
 
-static int gather_shared(struct root *root)
+static int clone_bind_mounts(struct rootfs *rootfs)
 {
-    for (size_t i = 0; i < root->shared->count; i++) {
-        const struct mount *mount = &root->shared->mounts[i];
-        int *tree = &root->shared->trees[i];
-        root->at = mount->host_path;
+    for (size_t i = 0; i < rootfs->binds->count; i++) {
+        const struct mount *mount = &rootfs->binds->mounts[i];
+        int *tree = &rootfs->binds->trees[i];
+        rootfs->current_path = mount->host_path;
         auto_fd int directory =
             *tree >= 0 ? -1 : open_without_links(mount->host_path, O_PATH | O_DIRECTORY);
         if (directory >= 0)
-            *tree = root_copy_mount(directory, "", shared_attributes(mount));
+            *tree = rootfs_clone_mount(directory, "", bind_mount_attributes(mount));
         if (*tree < 0)
             return -1;
     }
-    root->at = NULL;
+    rootfs->current_path = NULL;
     return 0;
 }
 
-static int gather_layers(struct root *root, int files)
+static int collect_lower_layers(struct rootfs *rootfs, int files)
 {
-    const struct handover *handover = root->handover;
+    const struct inherit_fds *inherited = rootfs->inherited;
     size_t next = 0;
-    root->stage = -1;
-    for (size_t i = 0; i < root->layout->count; i++) {
-        if (root->layout->entries[i].kind != ENTRY_LAYERED)
+    rootfs->stage = -1;
+    for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
+        if (rootfs->mount_plan->entries[i].kind != ENTRY_OVERLAY)
             continue;
-        while (handover->options[next])
+        while (inherited->options[next])
             next++;
-        root->sources[i] = handover->fds[next++];
+        rootfs->sources[i] = inherited->fds[next++];
     }
-    return next == 0 ? 0 : (root->stage = root_copy_mount(files, "", INERT));
+    return next == 0 ? 0 : (rootfs->stage = rootfs_clone_mount(files, "", NOSUID_NODEV));
 }
 
-int root_gather_hosts(struct root *root)
+int rootfs_clone_host_mounts(struct rootfs *rootfs)
 {
     /* Else mounts that the host makes later would show up inside. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return -1;
-    for (size_t i = 0; i < root->layout->count; i++) {
-        const struct entry *entry = &root->layout->entries[i];
+    for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
+        const struct mount_entry *entry = &rootfs->mount_plan->entries[i];
         if (entry->kind != ENTRY_HOST && entry->kind != ENTRY_DEVICE)
             continue;
         /* On a device, read-only stops chmod and not writes. */
-        uint64_t attributes = entry->kind == ENTRY_HOST ? INERT : MOUNT_ATTR_NOSUID;
-        root->at = entry->path;
-        root->sources[i] = root_copy_mount(AT_FDCWD, entry->source, attributes | MOUNT_ATTR_RDONLY);
-        if (root->sources[i] < 0 && !entry->optional)
+        uint64_t attributes = entry->kind == ENTRY_HOST ? NOSUID_NODEV : MOUNT_ATTR_NOSUID;
+        rootfs->current_path = entry->path;
+        rootfs->sources[i] =
+            rootfs_clone_mount(AT_FDCWD, entry->source, attributes | MOUNT_ATTR_RDONLY);
+        if (rootfs->sources[i] < 0 && !entry->optional)
             return -1;
     }
-    return gather_shared(root);
+    return clone_bind_mounts(rootfs);
 }
 
-int root_gather_own(struct root *root)
+int rootfs_clone_volumes(struct rootfs *rootfs)
 {
-    auto_fd int files = open(root->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    if (files < 0 || (root->own_files = root_copy_mount(files, "", INERT)) < 0 ||
-        gather_layers(root, files) < 0)
+    auto_fd int files = open(rootfs->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (files < 0 || (rootfs->own_files = rootfs_clone_mount(files, "", NOSUID_NODEV)) < 0 ||
+        collect_lower_layers(rootfs, files) < 0)
         return -1;
-    for (size_t i = 0; i < root->layout->count; i++) {
-        const struct entry *entry = &root->layout->entries[i];
-        if (entry->kind != ENTRY_KEPT)
+    for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
+        const struct mount_entry *entry = &rootfs->mount_plan->entries[i];
+        if (entry->kind != ENTRY_VOLUME)
             continue;
-        root->at = entry->path;
-        if ((root->sources[i] = root_copy_mount(files, entry->source, INERT)) < 0)
+        rootfs->current_path = entry->path;
+        if ((rootfs->sources[i] = rootfs_clone_mount(files, entry->source, NOSUID_NODEV)) < 0)
             return -1;
     }
-    root->at = NULL;
+    rootfs->current_path = NULL;
     return 0;
 }
 
@@ -101,7 +102,7 @@ static int make_directory(int dir, const char *name)
     return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : 0;
 }
 
-static int place_file(int dir, const char *name, const struct entry *entry)
+static int place_file(int dir, const char *name, const struct mount_entry *entry)
 {
     if (entry->optional) /* a stale one may be in a folder that is kept */
         unlinkat(dir, name, 0);
@@ -118,7 +119,7 @@ static int make_mount_point(int dir, const char *name, bool is_directory)
     return mknodat(dir, name, S_IFREG, 0) < 0 && errno != EEXIST ? -1 : 0;
 }
 
-static int place_link(int dir, const char *name, const struct entry *entry)
+static int place_link(int dir, const char *name, const struct mount_entry *entry)
 {
     return symlinkat(entry->source, dir, name) < 0 && errno != EEXIST ? -1 : 0;
 }
@@ -134,7 +135,7 @@ static int place_copy(int dir, const char *name, int *source)
 }
 
 /* These go only on folders of the fresh root, where nobody can have planted a link. */
-static int place_new(int dir, const char *name, const struct entry *entry, const char *type,
+static int place_new(int dir, const char *name, const struct mount_entry *entry, const char *type,
                      unsigned long flags)
 {
     if (make_directory(dir, name) < 0)
@@ -142,15 +143,15 @@ static int place_new(int dir, const char *name, const struct entry *entry, const
     return mount(type, entry->path + 1, type, flags | MS_NOSUID, entry->source);
 }
 
-static int seal(int dir, const char *name)
+static int make_read_only(int dir, const char *name)
 {
-    auto_fd int copy = root_copy_mount(dir, name, MOUNT_ATTR_RDONLY);
+    auto_fd int copy = rootfs_clone_mount(dir, name, MOUNT_ATTR_RDONLY);
     if (copy < 0)
         return errno == ENOENT ? 0 : -1;
     return attach(copy, dir, name);
 }
 
-static int hide(const struct entry *entry)
+static int hide(const struct mount_entry *entry)
 {
     int flags = MS_RDONLY | MS_NOSUID | MS_NODEV;
     if (mount("tmpfs", entry->path + 1, "tmpfs", (unsigned long)flags, "mode=755") == 0)
@@ -158,14 +159,14 @@ static int hide(const struct entry *entry)
     return errno == ENOENT || errno == EACCES ? 0 : -1; /* out of the guest's reach as it is */
 }
 
-static int place(struct root *root, const struct entry *entry, int *source)
+static int place(struct rootfs *rootfs, const struct mount_entry *entry, int *source)
 {
     if (entry->kind == ENTRY_HIDDEN)
         return hide(entry);
     bool copied =
-        entry->kind == ENTRY_HOST || entry->kind == ENTRY_DEVICE || entry->kind == ENTRY_KEPT;
+        entry->kind == ENTRY_HOST || entry->kind == ENTRY_DEVICE || entry->kind == ENTRY_VOLUME;
     const char *name;
-    auto_fd int dir = copied && *source < 0 ? -1 : open_parent(root->fd, entry->path, &name);
+    auto_fd int dir = copied && *source < 0 ? -1 : open_parent(rootfs->fd, entry->path, &name);
     if (dir < 0)
         return -1;
 
@@ -176,22 +177,22 @@ static int place(struct root *root, const struct entry *entry, int *source)
         return place_file(dir, name, entry);
     case ENTRY_LINK:
         return place_link(dir, name, entry);
-    case ENTRY_LAYERED:
-        return place_copy(dir, name, &(int){ layers_mount(entry, *source) });
+    case ENTRY_OVERLAY:
+        return place_copy(dir, name, &(int){ overlay_mount(entry, *source) });
     case ENTRY_TMPFS:
         return place_new(dir, name, entry, "tmpfs", MS_NODEV);
     case ENTRY_DEVPTS:
         return place_new(dir, name, entry, "devpts", MS_NOEXEC);
     case ENTRY_PROC:
         return place_new(dir, name, entry, "proc", MS_NODEV | MS_NOEXEC);
-    case ENTRY_SEALED:
-        return seal(dir, name);
+    case ENTRY_READ_ONLY:
+        return make_read_only(dir, name);
     default:
         return place_copy(dir, name, source);
     }
 }
 
-void root_furnish(int files, const struct entry *entry)
+void rootfs_prepopulate(int files, const struct mount_entry *entry)
 {
     const char *name;
     struct stat status = { .st_mode = S_IFDIR };
@@ -206,42 +207,42 @@ void root_furnish(int files, const struct entry *entry)
         make_mount_point(dir, name, S_ISDIR(status.st_mode));
 }
 
-static int place_shared(struct root *root, const struct mount *mount, int *tree)
+static int place_bind_mount(struct rootfs *rootfs, const struct mount *mount, int *tree)
 {
     const char *name;
-    root->at = mount->path;
-    auto_fd int dir = open_parent(root->fd, mount->path, &name);
+    rootfs->current_path = mount->path;
+    auto_fd int dir = open_parent(rootfs->fd, mount->path, &name);
     return dir < 0 ? -1 : place_copy(dir, name, tree);
 }
 
-int root_build(struct root *root)
+int rootfs_build(struct rootfs *rootfs)
 {
     auto_fd int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
-    root->fd = fsmount(context, FSMOUNT_CLOEXEC, INERT);
-    if (root->fd < 0 || attach(root->fd, AT_FDCWD, "/") < 0 || fchdir(root->fd) < 0)
+    rootfs->fd = fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV);
+    if (rootfs->fd < 0 || attach(rootfs->fd, AT_FDCWD, "/") < 0 || fchdir(rootfs->fd) < 0)
         return -1;
 
-    if (root->stage >= 0 && attach(root->stage, AT_FDCWD, LAYERS_STAGE) < 0)
+    if (rootfs->stage >= 0 && attach(rootfs->stage, AT_FDCWD, OVERLAY_STAGE) < 0)
         return -1;
 
     umask(022);
-    for (size_t i = 0; i < root->layout->count; i++) {
-        const struct entry *entry = &root->layout->entries[i];
-        root->at = entry->path;
-        if (place(root, entry, &root->sources[i]) < 0 && !entry->optional)
+    for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
+        const struct mount_entry *entry = &rootfs->mount_plan->entries[i];
+        rootfs->current_path = entry->path;
+        if (place(rootfs, entry, &rootfs->sources[i]) < 0 && !entry->optional)
             return -1;
     }
-    for (size_t i = 0; i < root->shared->count; i++)
-        if (place_shared(root, &root->shared->mounts[i], &root->shared->trees[i]) < 0)
+    for (size_t i = 0; i < rootfs->binds->count; i++)
+        if (place_bind_mount(rootfs, &rootfs->binds->mounts[i], &rootfs->binds->trees[i]) < 0)
             return -1;
-    root->at = NULL;
-    return root_restrict_mount(root->fd, 0, MOUNT_ATTR_RDONLY);
+    rootfs->current_path = NULL;
+    return rootfs_restrict_mount(rootfs->fd, 0, MOUNT_ATTR_RDONLY);
 }
 
-int root_enter(struct root *root)
+int rootfs_enter(struct rootfs *rootfs)
 {
     /* The old root lands on top of the new one, from where it can be detached. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)

@@ -29,9 +29,9 @@ static void check(int result, const char *what)
 }
 
 /* Calls through another ABI, such as i386 or x32, would miss the rules, so they kill. */
-static scmp_filter_ctx filter_new(uint32_t otherwise, uint32_t architecture)
+static scmp_filter_ctx filter_new(uint32_t default_action, uint32_t architecture)
 {
-    scmp_filter_ctx filter = seccomp_init(otherwise);
+    scmp_filter_ctx filter = seccomp_init(default_action);
     if (!filter)
         errx(1, "cannot start a filter");
     if (architecture != seccomp_arch_native()) {
@@ -90,7 +90,7 @@ static void deny(scmp_filter_ctx filter, int call, unsigned count, struct scmp_a
     check(seccomp_rule_add_array(filter, SCMP_ACT_ERRNO(EPERM), call, count, &condition), "deny");
 }
 
-static void deny_dangers(scmp_filter_ctx filter)
+static void deny_dangerous(scmp_filter_ctx filter)
 {
     /* A new user namespace would give code every capability again. The other kinds need one. */
     deny(filter, SCMP_SYS(clone), 1, SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
@@ -152,13 +152,13 @@ static void deny_set_id(scmp_filter_ctx filter)
 }
 
 /* For a sandbox that only its affinity keeps to its share of the processors. */
-static void deny_moving(scmp_filter_ctx filter)
+static void deny_set_affinity(scmp_filter_ctx filter)
 {
     deny(filter, SCMP_SYS(sched_setaffinity), 0, (struct scmp_arg_cmp){ 0 });
 }
 
 /* The helper runs in the host's namespaces: it starts nothing, dials nothing and signals nobody. */
-static void deny_reaching_out(scmp_filter_ctx filter)
+static void deny_for_helper(scmp_filter_ctx filter)
 {
     static const int calls[] = {
         SCMP_SYS(execve),
@@ -197,11 +197,11 @@ int main(int argc, char **argv)
     allow_sockets(allowed);
     filter_save(allowed, argv[3]);
 
-    void (*const refusals[])(scmp_filter_ctx) = { deny_dangers, deny_set_id, deny_moving,
-                                                  deny_reaching_out };
-    for (size_t i = 0; i < COUNT(refusals); i++) {
+    void (*const deny_lists[])(scmp_filter_ctx) = { deny_dangerous, deny_set_id, deny_set_affinity,
+                                                    deny_for_helper };
+    for (size_t i = 0; i < COUNT(deny_lists); i++) {
         scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW, architecture);
-        refusals[i](filter);
+        deny_lists[i](filter);
         filter_save(filter, argv[4 + i]);
     }
     return 0;
