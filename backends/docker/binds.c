@@ -6,7 +6,7 @@
 #include "base/utf8.h"
 #include "os/fd.h"
 
-/* It joins a mount's fields into one line of CSV, unquoted, and reads that again. */
+/* Podman joins a mount's fields into an unquoted CSV line, and then parses that line. */
 static int check_for_podman(const char *path, struct error *err)
 {
     if (!strpbrk(path, ",\"\r\n"))
@@ -24,10 +24,11 @@ static int add_bind(json_t *mounts, const char *source, const char *target, bool
         return -1;
     auto_fd int fd = open_without_links(source, O_PATH);
     if (fd < 0)
-        return fail(err, ERR_DENIED,
-                    "Cannot mount %.300s: %m. It may not be a link; use copy_files instead.",
-                    source);
-    /* Mounts below it would not become read-only. */
+        return fail(
+            err, ERR_DENIED,
+            "Cannot mount %.300s: %m. The path must not contain a symlink. Use copy_files instead.",
+            source);
+    /* NonRecursive, because the engine would leave submounts writable. */
     return json_array_append_new(mounts,
                                  json_pack("{s:s, s:s, s:s, s:b, s:{s:b}}", "Type", "bind",
                                            "Source", source, "Target", target, "ReadOnly",
@@ -70,7 +71,7 @@ int binds_describe(const struct launch_spec *spec, const struct guards *guards, 
     return 0;
 }
 
-/* A rename changes the time of the last change, and nobody can set that back. */
+/* A rename updates the ctime, which no process can set back. */
 static void add_stamp(struct buffer *stamps, const char *path, size_t length, const char *part)
 {
     auto_free char *full_path = xasprintf("%.*s%s", (int)length, path, part);
@@ -98,7 +99,8 @@ uint64_t binds_stamp(const struct launch_spec *spec, const struct guards *guards
     return hash_bytes(stamps.data, stamps.length);
 }
 
-/* That of the first writable one, or else of the first that is not root's and open to all. */
+/* Uses the first writable mount's owner. Failing that, uses the first mount that is not both
+ * root-owned and world-searchable. */
 bool binds_find_owner(const struct launch_spec *spec, unsigned *uid, unsigned *gid)
 {
     bool is_found = false;

@@ -1,15 +1,17 @@
-/* Host folders in a container. The engine follows links in their paths, where another sandbox may
- * be able to plant one, so the paths are looked at before and after the start. */
+/* A container's bind mounts. The engine follows symlinks in their paths, and another sandbox may
+ * be able to plant one, so the paths are compared before and after the container starts. */
 #pragma once
 
 #include "backends/common/mounts/guard.h"
 
-/* Appends to the engine's "Mounts". */
+/* Appends the mounts and their guards to the create request's "Mounts" array. */
 int binds_describe(const struct launch_spec *spec, const struct guards *guards, bool is_podman,
                    json_t *mounts, struct error *err);
 
-/* Changes if any part of those paths that a sandbox can reach is replaced, even for a moment. */
+/* Returns a hash that changes if any path component that a sandbox can reach is replaced, even
+ * briefly. */
 uint64_t binds_stamp(const struct launch_spec *spec, const struct guards *guards);
 
-/* Code must be their owner to use them as the owner could. False if any user will do. */
+/* Chooses the ids that code needs to use the mounts as their owner. Returns false if any user
+ * will do. */
 bool binds_find_owner(const struct launch_spec *spec, unsigned *uid, unsigned *gid);

@@ -1,3 +1,18 @@
+/* Turns a freshly cloned process into the guest agent, by running the steps at the end of this
+ * file. launch.c has the server's side. The order matters:
+ *
+ * 1. Close inherited descriptors before anything can block.
+ * 2. Clone the host's mounts while the process still has the server's ids, because the shifted
+ *    ids may be unable to walk the server's paths.
+ * 3. Switch to the mapped ids, so that what is created next belongs to the guest.
+ * 4. Build the root, apply the guards, and pivot into it. The host's root is then unreachable.
+ * 5. Harden: leave the terminal, drop capabilities and set no_new_privs, apply Landlock, and
+ *    install seccomp. Landlock and seccomp both rely on no_new_privs, and seccomp forbids the
+ *    earlier steps, so it is last.
+ * 6. Exec the guest agent from its memfd.
+ *
+ * The first failure is reported to the server and ends the process, so the guest agent never
+ * runs in a partly built sandbox. */
 #include "backends/native/child.h"
 
 #include <linux/capability.h>
@@ -17,15 +32,15 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* To end and to tag processes of any guest user, to measure and save files of any mode, to see
- * where a process connects, and to serve names. That code lacks the first two also keeps it from
- * changing the agent's priority. */
+/* The guest agent needs these to kill and tag any guest user's processes, to measure and save
+ * files of any mode, to see where a process connects, and to serve DNS. Code lacks the first
+ * two, which also stops it from changing the guest agent's priority. */
 #define AGENT_CAPABILITIES                                               \
     (CAPABILITY_BIT(CAP_KILL) | CAPABILITY_BIT(CAP_SYS_RESOURCE) |       \
      CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_SYS_PTRACE) | \
      CAPABILITY_BIT(CAP_NET_BIND_SERVICE))
 
-/* What package tools need of a guest root. They hold only over the shifted ids. */
+/* What package managers need from a guest root. These apply only to the shifted ids. */
 #define GUEST_ROOT_CAPABILITIES                                                                  \
     (CAPABILITY_BIT(CAP_CHOWN) | CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_FOWNER) | \
      CAPABILITY_BIT(CAP_SETUID) | CAPABILITY_BIT(CAP_SETGID))
@@ -44,19 +59,20 @@ static int move_to(int *fd, int place, bool for_agent)
     return 0;
 }
 
-/* First of all: the child holds every other sandbox's stream, and the far end of its own. */
+/* Moves the needed descriptors to their fixed numbers, and closes the rest. This must come
+ * first: the child has inherited every other sandbox's stream, and the server's end of its own. */
 static int arrange_descriptors(struct child *child)
 {
     struct child_plan *plan = child->plan;
     int stream = plan->stream, agent = plan->host->agent;
-    int files = agent, diag = agent; /* these hold their numbers until later steps fill them */
+    int files = agent, diag = agent; /* placeholders, which later steps replace */
     int *kept[FIRST_UNUSED_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
     for (size_t i = 0; i < plan->inherited.count; i++)
         kept[FIRST_INHERITED_FD + i] = &plan->inherited.fds[i];
     for (size_t i = 0; i < plan->binds.count; i++)
         kept[FIRST_BIND_FD + i] = plan->binds.trees[i] < 0 ? NULL : &plan->binds.trees[i];
 
-    /* Out of the way first: one may sit where another is to go. */
+    /* Move them all above the target range first, because one may occupy another's number. */
     for (int fd = STREAM_FD; fd < FIRST_UNUSED_FD; fd++) {
         int moved = kept[fd] ? fcntl(*kept[fd], F_DUPFD_CLOEXEC, FIRST_UNUSED_FD) : 0;
         if (moved < 0)
@@ -97,7 +113,7 @@ static int clone_volumes(struct child *child)
                : move_to(&child->rootfs.own_files, FILES_FD, true);
 }
 
-/* By system call: the library's versions would signal threads that were not cloned. */
+/* Uses raw system calls, because libc's wrappers would signal the server's other threads. */
 static int take_ids(struct child *child)
 {
     if (!child->plan->host->shifted)
@@ -142,7 +158,7 @@ static int leave_terminal(struct child *child)
     return setsid() < 0 ? -1 : 0;
 }
 
-/* If the kernel has no such socket, the agent finds /dev/null there, and reports that. */
+/* If the kernel lacks sock_diag, the guest agent gets /dev/null instead, and reports that. */
 static int open_socket_diag(struct child *child)
 {
     if (!child->plan->agent_guards_sockets)
@@ -158,9 +174,9 @@ static int pin_to_cpus(struct child *child)
                                 : 0;
 }
 
-/* The agent's capabilities pass exec as ambient ones. They are not in the bounding set, which is
- * all that its children can ever have. */
-static int trim_capabilities(struct child *child)
+/* The guest agent's capabilities survive exec as ambient ones. They are left out of the bounding
+ * set, so that its children cannot have them. */
+static int drop_capabilities(struct child *child)
 {
     return confine_drop_capabilities((struct capability_limits){
         .kept = AGENT_CAPABILITIES,
@@ -169,8 +185,8 @@ static int trim_capabilities(struct child *child)
     });
 }
 
-/* A second wall behind the mounts: nothing outside the new root can be opened, whatever leads
- * there, and only the sandbox's own folders can be changed. */
+/* Defence in depth, in case a mount is wrong: nothing outside the new root can be opened by any
+ * route, and only the sandbox's own directories and writable mounts can be changed. */
 static int apply_landlock(struct child *child)
 {
     const struct mount_plan *mount_plan = &child->plan->resources->mount_plan;
@@ -215,23 +231,23 @@ static const struct step {
     const char *name;
     int (*run)(struct child *child); /* 0, or -1 with errno */
 } steps[] = {
-    { "close stray descriptors", arrange_descriptors },
-    { "hear from the server", await_server },
+    { "close inherited descriptors", arrange_descriptors },
+    { "wait for the server", await_server },
     { "copy the host's mounts", clone_host_mounts },
     { "bring up loopback", raise_loopback },
-    { "hear from the server", await_server }, /* which has made the folders meanwhile */
-    { "copy its own mounts", clone_volumes },
-    { "take the mapped ids", take_ids },
+    { "wait for the server", await_server }, /* the directories exist after this */
+    { "mount the sandbox's directories", clone_volumes },
+    { "switch to the mapped ids", take_ids },
     { "build the root", build_root },
     { "protect the git repositories and FIFOs in its mounts", protect_mounts },
     { "leave the host's root", enter_root },
     { "leave the server's terminal", leave_terminal },
-    { "open the list of its sockets", open_socket_diag },
-    { "keep to its processors", pin_to_cpus },
-    { "trim capabilities", trim_capabilities },
+    { "open a sock_diag socket", open_socket_diag },
+    { "set the CPU affinity", pin_to_cpus },
+    { "drop capabilities", drop_capabilities },
     { "apply Landlock", apply_landlock },
-    { "install seccomp", install_seccomp }, /* late: it forbids the steps above */
-    { "start the agent", exec_agent },
+    { "install seccomp", install_seccomp }, /* last: it forbids the steps above */
+    { "start the guest agent", exec_agent },
 };
 
 _Noreturn void child_run(struct child_plan *plan)

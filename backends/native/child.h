@@ -1,4 +1,4 @@
-/* The first process of a sandbox, from clone until it becomes the agent. */
+/* A sandbox's first process, from clone until it execs the guest agent. */
 #pragma once
 
 #include "backends/native/discover/host_probe.h"
@@ -7,7 +7,7 @@
 #include "backends/native/rootfs/image_rootfs.h"
 #include "backends/native/rootfs/resources.h"
 
-/* All that the child keeps open. */
+/* The only descriptors that the child keeps open, besides stdio. */
 enum {
     STREAM_FD = 3,
     FILES_FD,
@@ -23,16 +23,16 @@ struct child_plan {
     const struct host *host;
     const struct launch_spec *spec;
     const struct resources *resources;
-    struct bind_mounts binds; /* these two are copies, as the child renumbers their descriptors */
+    struct bind_mounts
+        binds; /* this and the next are copies, because the child renumbers their fds */
     struct inherit_fds inherited;
     const struct image_rootfs *image_rootfs; /* or NULL */
-    bool agent_guards_sockets;               /* as Landlock cannot */
+    bool agent_guards_sockets; /* set if Landlock cannot block the host's Unix sockets */
     char **agent_argv;
-    int stream; /* one byte arrives on it once the ids are mapped, and one once the folders are made
-                 */
+    int stream; /* gets a byte when the ids are mapped, and another when the directories exist */
     int report;
-    const struct embedded *filters[5]; /* they end with NULL */
+    const struct embedded *filters[5]; /* NULL-terminated */
 };
 
-/* This is a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */
+/* Runs in a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */
 _Noreturn void child_run(struct child_plan *plan);

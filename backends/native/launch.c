@@ -1,3 +1,22 @@
+/* The server's side of a native launch. child.c has the child's side.
+ *
+ * A launch runs on a pool thread, in this order:
+ *
+ * 1. Plan. The child must not allocate, so its mount plan, bind mounts, guards, cgroups, argv
+ *    and seccomp filters are all prepared first. A second thread creates the sandbox's
+ *    directories meanwhile.
+ * 2. Clone the child into new user, mount, pid, network, IPC, UTS and cgroup namespaces.
+ * 3. Write its uid and gid maps, which only the parent may do, and send it one byte.
+ * 4. Wait for the directories, and send a second byte. If 3 or 4 fails, shut down the stream
+ *    instead, and the child exits.
+ * 5. Read the report pipe until it closes. The child writes a failed step there; a successful
+ *    exec closes it empty.
+ *
+ * The child shares this thread's memory, errno included, until it execs or exits. So every path
+ * after the clone must reach step 5 before it returns, or the child would lose its stack.
+ *
+ * If a launch with overlays fails, it is repeated with a read-only system. No step that isolates
+ * the sandbox is ever dropped to make a launch succeed. */
 #include "backends/native/launch.h"
 
 #include <sched.h>
@@ -26,8 +45,8 @@
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \
      CLONE_NEWCGROUP)
 
-/* Copying the server's memory, only to drop it at exec, would be a tenth of a launch. But
- * AddressSanitizer's books would not survive sharing. */
+/* Copying the server's address space, only to drop it at exec, would take a tenth of a launch.
+ * AddressSanitizer cannot cope with sharing it. */
 #ifdef __SANITIZE_ADDRESS__
 #define SHARED_MEMORY 0
 #else
@@ -44,7 +63,8 @@ bool launch_overlays_failed(void)
 static int fail_for_directories(const char *state_dir, int error, struct error *err)
 {
     return fail(err, error_code_for_errno(error),
-                "Cannot make the sandbox's folders in %s: %s. Make room there, or choose another "
+                "Cannot create the sandbox's directories in %s: %s. Free some space there, or "
+                "choose another "
                 "--state-dir.",
                 state_dir, strerrordesc_np(error));
 }
@@ -71,8 +91,8 @@ static void signal_child(int stream, bool may_continue)
         shutdown(stream, SHUT_RDWR);
 }
 
-/* Lets the child go on or give up, and returns once it is done with our memory. Until then errno is
- * the child's. Exec closes its end of the report, so silence is success. */
+/* Tells the child to continue or exit, and returns once it has stopped using our memory. Signals
+ * are blocked meanwhile, because the child shares errno. An empty report means success. */
 static struct child_failure release_child(bool is_mapped, struct mkdirs *mkdirs, int stream,
                                           int report)
 {
@@ -110,14 +130,14 @@ static int supervise_child(const struct child_plan *plan, struct mkdirs *mkdirs,
     return failure.step ? diagnose_failure(&failure, err) : 0;
 }
 
-/* The agent's command line: its name, two options, and then one for each descriptor. */
+/* The guest agent's argv: its name, two options, and then an option for each descriptor. */
 #define FIXED_ARGUMENTS 3
 #define MAX_PASSED (3 + MAX_INHERITED_FDS)
 
 struct command {
     char *argv[FIXED_ARGUMENTS + MAX_PASSED + 1];
     char options[MAX_PASSED][32];
-    size_t count; /* of `words` */
+    size_t count; /* of `options` */
 };
 
 static void pass_descriptor(struct command *command, const char *option, size_t fd)
@@ -161,7 +181,7 @@ static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct lau
     auto_fd int stream = sockets[0], child_stream = sockets[1];
     auto_fd int report = pipe_ends[0], child_report = pipe_ends[1];
     if (!opened)
-        return fail_at(launched, "open a stream to the agent", errno, err);
+        return fail_at(launched, "open a stream to the guest agent", errno, err);
 
     struct command command;
     plan.agent_guards_sockets = !landlock_guards_sockets(plan.host->landlock) &&
@@ -220,13 +240,13 @@ static void undo_launch(struct launched *launched)
     cgroups_remove(&launched->cgroups);
 }
 
-/* A lack of descriptors, memory or room passes. */
+/* A shortage of descriptors, memory or disk space is transient. */
 static bool would_fail_again(const struct launched *launched)
 {
     return launched->cause && error_code_for_errno(launched->cause) != ERR_LIMIT;
 }
 
-/* A read-only system is no less safe, so a sandbox that cannot have layers starts without. */
+/* A read-only system is just as safe, so a sandbox whose overlays fail starts without them. */
 static int launch_with_fallback(const struct launch_spec *spec, int files, bool is_new,
                                 struct launched *launched, struct error *err)
 {
@@ -260,7 +280,7 @@ static int launch_with_fallback(const struct launch_spec *spec, int files, bool 
     return 0;
 }
 
-/* EINVAL means that the shifted ids do not exist here, which a later step explains better. */
+/* EINVAL means that the shifted ids are not mapped here. Writing the id map reports that better. */
 static int open_files(const struct host *host, const char *path)
 {
     if (idmap_make_directory(AT_FDCWD, path, 0755, host->shifted) < 0 && errno != EINVAL)
@@ -272,7 +292,7 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
 {
     const struct host *host = host_probe(spec->host);
     if (host->agent < 0)
-        return fail_at(launched, "load the agent into a memfd", host->agent_errno, err);
+        return fail_at(launched, "load the guest agent into a memfd", host->agent_errno, err);
     bool is_new = access(spec->files, F_OK) < 0;
     auto_fd int files = open_files(host, spec->files);
     if (files < 0)

@@ -1,3 +1,5 @@
+/* The default backend: Linux namespaces, seccomp and Landlock, on the host's own kernel. This
+ * file runs launches and cleanups on libuv's thread pool; launch.c does the work. */
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/queue.h>
@@ -15,7 +17,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-/* The agent is pid 1 of the sandbox, so its death is the death of everything there. */
+/* The guest agent is the sandbox's pid 1, so killing it kills every process there. */
 struct instance {
     uv_work_t work;
     bool launching, is_running;
@@ -29,13 +31,13 @@ struct instance {
     union {
         uv_handle_t handle;
         uv_poll_t exit; /* on the pidfd */
-        uv_idle_t none; /* no process was made: something to close all the same */
+        uv_idle_t none; /* if there is no process, so that teardown still has a handle to close */
     };
     destroy_cb *on_destroyed;
     void *ctx;
 };
 
-/* The newest first. Doctor's report looks at that one. */
+/* Newest first. `sandpit doctor` inspects the newest. */
 static LIST_HEAD(, instance) running;
 
 static void clean_up_in_pool(uv_work_t *work)
@@ -82,7 +84,8 @@ static void end_processes(struct instance *instance)
     }
 }
 
-/* Changes when a package is installed, or when something that a sandbox has mounted is replaced. */
+/* Returns a value that changes when the host installs a package, or replaces a mounted
+ * directory. */
 static uint64_t stamp_host(const struct launch_spec *spec)
 {
     static const char *const files[] = { PACKAGE_DATABASE "/status", LIBRARY_CACHE };
@@ -126,7 +129,7 @@ static void after_launch(uv_work_t *work, int status)
     instance->on_launched(instance->ctx, stream, stream < 0 ? &instance->err : NULL);
 }
 
-/* In the pool, because making a network namespace can wait on the whole host. */
+/* Launches on the thread pool, because creating a network namespace can block on a global lock. */
 static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec *spec,
                                       launch_cb *done, void *ctx)
 {

@@ -18,11 +18,12 @@ uint64_t checksum_value(const struct checksum *sum);
 
 uint64_t checksum_bytes(uint64_t seed, const void *bytes, size_t length);
 
-/* Goes by components, so that the checksum of "/a" is the seed that takes "/b" to that of "/a/b".
- */
+/* Hashes one component at a time, so that hashing "/b" with the checksum of "/a" as its seed
+ * gives the checksum of "/a/b". */
 uint64_t checksum_path(uint64_t seed, const char *path);
 
-/* The seed for an entry's content, which sets links, programs and other files apart. */
+/* Returns the seed for an entry's content, which differs for symlinks, executables and other
+ * files. */
 uint64_t checksum_seed_for(mode_t mode);
 
 /* The checksum of a regular file or a link. `status` is from before it was read. If `copy_dir` is

@@ -1,7 +1,8 @@
-/* A file or a folder as a stream of records. docs/wire.md describes it. Snapshots hold it,
- * so a change to it needs a new SNAPSHOT_VERSION.
+/* The archive format: a file or a directory tree as a stream of records. docs/wire.md describes
+ * it. Snapshots are stored in this format, so a change needs a new SNAPSHOT_VERSION.
  *
- * Names are single components, and folders nest, so no record can name a place outside the tree. */
+ * Names are single path components, and directories nest, so no record can name a path outside
+ * the tree. */
 #pragma once
 
 #include <stdint.h>
@@ -17,14 +18,14 @@ enum record_type {
     RECORD_SKIPPED, /* the payload is the reason */
     RECORD_ERROR,   /* the mode is an error code, and the payload its message */
 
-    /* Only in an exact tree, such as a snapshot's. */
+    /* The rest occur only in an exact archive, such as a snapshot. */
     RECORD_HOLE,      /* among a file's bytes; `modified` is its length */
-    RECORD_HARD_LINK, /* a hard link; the payload is the path of the first, from the top */
+    RECORD_HARD_LINK, /* a hard link; the payload is the file's first path within the tree */
     RECORD_FIFO,
-    RECORD_OWNER, /* of the entry that follows; `modified` is the user, then the group */
+    RECORD_OWNER, /* for the next entry; `modified` is uid << 32 | gid */
 };
 
-/* Big-endian; then the name, then the payload. The outermost entry has no name. */
+/* A big-endian header, followed by the name and the payload. The top entry has no name. */
 struct record {
     uint8_t type, name_length;
     uint16_t mode;

@@ -31,8 +31,8 @@ static bool is_ignorable(const char *text)
     return starts_with(text, "\ufeff");
 }
 
-/* `plain` is ASCII. Unicode folds the long s and the dotless i to ASCII letters, and FAT and NTFS
- * drop dots and spaces at the end. */
+/* Whether some file system treats `name` as `plain`, which is ASCII. Unicode folds the long s
+ * and the dotless i to ASCII letters, and FAT and NTFS drop trailing dots and spaces. */
 static bool is_alias_of(const char *name, const char *plain)
 {
     for (;; plain++) {
@@ -53,7 +53,7 @@ static bool is_alias_of(const char *name, const char *plain)
 
 bool git_is_dot_git(const char *name)
 {
-    return is_alias_of(name, ".git") || is_alias_of(name, "git~1"); /* its short name */
+    return is_alias_of(name, ".git") || is_alias_of(name, "git~1"); /* the 8.3 name */
 }
 
 /* Git accepts an executable file or a link as `objects` or `refs`, but no directory as HEAD. */
@@ -101,7 +101,7 @@ bool git_completes_layout(int dir, const char *name, bool is_directory)
     unsigned found = part_named(name, is_directory);
     if (!found)
         return false;
-    found |= parts_by_exact_name(dir); /* also where the directory cannot be listed */
+    found |= parts_by_exact_name(dir); /* works even if the directory cannot be listed */
     auto_dir DIR *listing = open_listing(dir, ".");
     for (struct dirent *entry; listing && (entry = next_entry(listing));)
         found |= part_at(dir, entry->d_name);

@@ -1,3 +1,21 @@
+/* A merge has three stages, so that a failure or a conflict leaves the destination's files
+ * unchanged:
+ *
+ * 1. Receive. Each file is written under a temporary name beside its destination, and compared
+ *    with what is there. In a directory that the merge has just created, a file gets its final
+ *    name at once, so a first copy needs no rename and no fsync.
+ * 2. Check. The caller sees each file that is about to be replaced, and may back it up or report
+ *    a conflict. The new versions are then synced to disk.
+ * 3. Commit. The temporary files are renamed into place. This stage never fails as a whole,
+ *    because earlier renames cannot be undone; an entry that cannot be renamed is skipped.
+ *
+ * The tree of merge_entry records what was done, so that a failure in the first two stages can
+ * remove the entries that were created. An error on one entry below the top only skips that
+ * entry, unless it is a full disk, another exhausted limit, or an I/O error.
+ *
+ * An existing file is only ever replaced by a rename, after its new version is on disk. The
+ * destination may change during the merge, so the commit repeats the git checks, and skips a
+ * file that has changed since the caller read it. */
 #include "archive/merge.h"
 
 #include <inttypes.h>
@@ -8,7 +26,7 @@
 #include "archive/unpack.h"
 #include "os/fd.h"
 
-/* For the list of entries: about three million of them. */
+/* Bounds the entry tree, at about three million entries. */
 #define MAX_MEMORY (256 * MIB)
 
 static const char in_repository[] =
@@ -28,7 +46,7 @@ static const char file_in_place[] =
     "directory; remove or rename that file, then copy again";
 static const char changed_meanwhile[] = "it changed during the copy; copy it again";
 
-/* A directory that is being filled. With an `fd` of -1 its entries are only read past. */
+/* A directory that is being filled. If `fd` is -1, its entries are read and discarded. */
 struct target {
     struct merge *merge;
     int fd;
@@ -77,7 +95,7 @@ static const char *reason_for(int error)
     return error == ENOTDIR ? file_in_place : strerror(error);
 }
 
-/* Trouble with one entry skips it. Trouble with the top, or with the disk, ends the copy. */
+/* An error on one entry skips it. An error on the top entry, or from the disk, ends the copy. */
 static int cannot_write(struct merge *merge)
 {
     if (!is_top(merge) && error_code_for_errno(errno) != ERR_LIMIT && errno != EIO)
@@ -87,7 +105,7 @@ static int cannot_write(struct merge *merge)
 
 /* Walking what has been received */
 
-/* A directory comes after its entries. With a `dir` of -1, none is opened. */
+/* Visits a directory after its entries. If `dir` is -1, no directories are opened. */
 static int walk(struct merge *merge, struct merge_entry *entry, int dir, merge_visitor *visit)
 {
     struct buffer *path = &merge->reader.path;
@@ -111,7 +129,7 @@ static int walk_all(struct merge *merge, int dir, merge_visitor *visit)
     return merge->top ? walk(merge, merge->top, dir, visit) : 0;
 }
 
-/* Removes what the merge has made for an entry. It keeps errno. */
+/* Removes what the merge created for an entry, and preserves errno. */
 static int undo(struct merge *merge, struct merge_entry *entry, int dir)
 {
     int saved = errno;
@@ -131,7 +149,7 @@ int merge_give_up_on(struct merge *merge, struct merge_entry *entry, int dir)
 
 /* What may be written */
 
-/* gVisor has no such attribute, but gives each mount a device of its own. */
+/* gVisor lacks STATX_ATTR_MOUNT_ROOT, but gives each mount its own device number. */
 static bool is_mount_point(int dir, const char *name)
 {
     struct statx status, parent;
@@ -142,7 +160,8 @@ static bool is_mount_point(int dir, const char *name)
     return statx(dir, ".", 0, 0, &parent) < 0 || status.stx_dev_minor != parent.stx_dev_minor;
 }
 
-/* ".." is allowed only at the start, where no link can lend it another meaning. */
+/* Whether a symlink's target stays within the tree. ".." is allowed only at the start, because
+ * after a component that is itself a symlink it could lead anywhere. */
 static bool stays_inside(const char *target, unsigned depth)
 {
     auto_free char *copy = xstrdup(target);
@@ -179,8 +198,8 @@ static const char *git_refusal(const struct merge *merge, int dir, const char *n
     return git_completes_layout(dir, name, is_directory) ? makes_repository : NULL;
 }
 
-/* Two copies at once could each add a part of a repository, having seen none of the other's. So
- * each looks again afterwards, and at least one of them takes its part back. */
+/* Two concurrent copies could each add part of a repository without seeing the other's part. So
+ * each checks again after writing, and at least one of them removes its part. */
 static bool undo_if_repository(const struct merge *merge, int dir, const char *name,
                                bool is_directory)
 {
@@ -210,11 +229,12 @@ static const char *refusal_for(struct merge *merge, int dir, const char *name)
                ?: caller_refusal(merge, reader->record.type);
 }
 
-/* The first stage */
+/* Stage 1: receive */
 
 static int skip_contents(struct merge *merge);
 
-/* Decides what becomes of an entry that has been written under a temporary name. */
+/* Compares a new version, written under a temporary name, with the existing file, and sets the
+ * action. */
 static int compare_with_old(struct merge *merge, struct merge_entry *entry, int dir,
                             const struct stat *old)
 {
@@ -244,12 +264,14 @@ static int create(const struct tree_reader *reader, int dir, const char *name)
                   (reader->record.mode & 0777) | 0400);
 }
 
-/* Creates a file or a link, as `create` does. `old` gets what is in its place, or a mode of 0. */
+/* Creates a file or a symlink, and returns as `create` does. `old` gets the status of the
+ * existing entry, or a mode of 0. */
 static int stage(const struct target *target, struct merge_entry *entry, struct stat *old)
 {
     const struct tree_reader *reader = &target->merge->reader;
     old->st_mode = 0;
-    /* The parts of a repository wait for the commit, when it is known what else has come. */
+    /* Names such as HEAD wait for the commit, when it is known whether they complete a
+     * repository. */
     if (target->is_new && !git_is_layout_name(entry->name, false)) {
         int fd = create(reader, target->fd, entry->name);
         if (fd >= 0 || errno != EEXIST)
@@ -331,7 +353,7 @@ static int receive_entry(void *target, const char *name);
 static int receive_directory(const struct target *target, struct merge_entry *entry)
 {
     struct merge *merge = target->merge;
-    /* Half of a .git, left by a copy that was killed, would keep out the next copy's. */
+    /* Use a temporary name: a partial .git left by a killed copy would block the next copy. */
     if (streq(entry->name, ".git"))
         id_generate(entry->temporary, ".~");
     bool is_new =
@@ -349,7 +371,7 @@ static int receive_directory(const struct target *target, struct merge_entry *en
                              &(struct target){ merge, fd, is_new, &entry->children });
 }
 
-/* Reads past the rest of the entry whose first record is the latest. */
+/* Discards the remaining records of the current entry. */
 static int skip_contents(struct merge *merge)
 {
     struct tree_reader *reader = &merge->reader;
@@ -390,10 +412,10 @@ static int receive_entry(void *ctx, const char *name)
                                     : receive_file_or_link(target, entry);
 }
 
-/* Goes from merge->parent into one of the destination's directories, making it if need be. */
+/* Moves merge->parent down one component of the destination, and creates it if it is missing. */
 static int enter_parent(struct merge *merge, const char *name)
 {
-    /* In a sandbox one file, such as a hook, may be put in .git by name. That is no merge. */
+    /* In a sandbox, a single file such as a hook may be copied into .git by naming its path. */
     bool is_checked = merge->options.on_host || merge->reader.record.type == RECORD_DIRECTORY;
     auto_fd int above = take_fd(&merge->parent);
     const char *refusal = is_checked ? git_refusal(merge, above, name, true) : NULL;
@@ -411,7 +433,7 @@ static int enter_parent(struct merge *merge, const char *name)
     return merge->parent < 0 ? cannot_write(merge) : 0;
 }
 
-/* The destination's directories are made only once there is something to put there. */
+/* The destination's parents are created only once there is something to put in them. */
 static int receive_tree(struct merge *merge)
 {
     struct tree_reader *reader = &merge->reader;
@@ -432,9 +454,10 @@ static int receive_tree(struct merge *merge)
     return receive_entry(&(struct target){ merge, merge->parent, false, &merge->top }, name);
 }
 
-/* The second stage */
+/* Stage 2: check */
 
-/* Not the ctime, which also changes when the merge replaces another hard link to the file. */
+/* Leaves out the ctime, which also changes when the merge replaces another hard link to the
+ * file. */
 static uint64_t stamp_of(const struct stat *status)
 {
     uint64_t fields[] = { status->st_ino, (uint64_t)status->st_size,
@@ -472,7 +495,7 @@ static int check_entry(struct merge *merge, struct merge_entry *entry, int dir)
 
 static int sync_new_version(struct merge *merge, const struct merge_entry *entry, int dir)
 {
-    /* A link cannot be opened. It is written out with its directory. */
+    /* A symlink cannot be opened, so its directory is synced instead. */
     auto_fd int fd = openat(dir, entry->temporary, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     if (fd < 0 && errno == ELOOP)
         fd = openat(dir, ".", O_RDONLY | O_CLOEXEC);
@@ -514,7 +537,7 @@ static int check_replacements(struct merge *merge)
     return walk_all(merge, merge->parent, sync_entry);
 }
 
-/* The third stage */
+/* Stage 3: commit */
 
 static int rename_new(int dir, const char *from, const char *to)
 {
@@ -534,7 +557,7 @@ static bool has_changed(const struct merge_entry *entry, int dir)
            stamp_of(&status) != entry->old_stamp;
 }
 
-/* Returns why the entry could not get its name, or NULL. */
+/* Renames the entry to its final name. Returns NULL, or the reason that it could not. */
 static const char *put_in_place(struct merge *merge, struct merge_entry *entry, int dir)
 {
     const char *refusal = git_refusal(merge, dir, entry->name, entry->is_directory)
@@ -552,7 +575,7 @@ static const char *put_in_place(struct merge *merge, struct merge_entry *entry, 
                                                                             : NULL;
 }
 
-/* It never fails, since earlier entries are in place and could not be taken back. */
+/* Always returns 0, because earlier entries are already in place and cannot be undone. */
 static int commit_entry(struct merge *merge, struct merge_entry *entry, int dir)
 {
     const char *reason = *entry->temporary ? put_in_place(merge, entry, dir) : NULL;

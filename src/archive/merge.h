@@ -1,17 +1,6 @@
-/* Writes a copied tree among files that exist already. It blocks, so it runs in a process of its
- * own. The stream is hostile: no link is followed, and no device or set-id file is made.
- *
- * A merge has three stages, so that one that fails or has a conflict changes nothing:
- *
- * 1. Receive. Each file is written under a temporary name beside its destination, and compared with
- *    what is there. In a directory that the merge has just made, a file gets its own name at once,
- *    so a first copy costs no rename and no fsync.
- * 2. Check. The caller sees each file that is about to be replaced, and may back it up or report a
- *    conflict. The new versions are then synced to disk.
- * 3. Commit. The temporary files are renamed into place.
- *
- * A failure in the first two stages removes whatever the merge has made. Trouble with one entry
- * below the top only skips that entry. */
+/* Unpacks an archive among existing files, for copies into and out of a sandbox. This blocks, so
+ * it runs in a separate process. The archive is hostile: no symlink is followed, and no device
+ * or set-id file is created. merge.c describes the three stages. */
 #pragma once
 
 #include <sys/stat.h>
@@ -34,7 +23,7 @@ enum merge_action {
 struct merge_entry {
     struct merge_entry *next, *children;
     uint64_t bytes, checksum;         /* of the new file or link */
-    uint64_t old_checksum, old_stamp; /* of the one that it replaces; see merge_read_old */
+    uint64_t old_checksum, old_stamp; /* of the replaced file; see merge_read_old */
     enum merge_action action;
     bool is_directory;
     char temporary[ID_SIZE]; /* its name until the commit, or "" */
@@ -43,20 +32,20 @@ struct merge_entry {
 
 struct merge;
 
-/* merge_path says where the entry is, and `dir` holds it. -1 ends the walk. */
+/* `dir` is the entry's parent, and merge_path gives its path. Returning -1 ends the walk. */
 typedef int merge_visitor(struct merge *merge, struct merge_entry *entry, int dir);
 
 struct merge_options {
     int root;
-    const char *path; /* below `root`, starting with a slash; its directories are made */
+    const char *path; /* below `root`, with a leading slash; missing parents are created */
     const char *shown_as;
     uint64_t limit, used; /* in bytes */
-    bool overwrite;       /* else an entry that is there already, and differs, is skipped */
-    bool spare_mounts;    /* for a clone, which nobody expects to change a host folder */
-    const char *secret;   /* a path, as `path` is, that is never entered; or NULL */
+    bool overwrite;       /* otherwise, an existing entry that differs is skipped */
+    bool spare_mounts;    /* skip mount points: a clone must not change a host directory */
+    const char *secret;   /* a directory to exclude, in the same form as `path`; or NULL */
 
-    /* On the host, no git repository is made or changed, and no link leads out of the tree. In a
-     * sandbox, only a .git that exists is left alone. */
+    /* On the host, no git repository is created or changed, and no symlink may point outside the
+     * tree. In a sandbox, only an existing .git is protected. */
     bool on_host;
 
     /* The rest are optional. */
@@ -86,7 +75,7 @@ struct merge {
  * {error: {code, message}}, which for a conflict also has `conflicts` and `conflicts_count`. */
 json_t *merge_run(struct merge *merge, FILE *in, const struct merge_options *options);
 
-/* Visits each file and link that is now as the tree has it, with a `dir` of -1. */
+/* Visits each file and symlink that was written or was already identical. `dir` is -1. */
 int merge_each_copied(struct merge *merge, merge_visitor *visit);
 
 void merge_clear(struct merge *merge);
@@ -102,7 +91,7 @@ static inline const char *merge_path(const struct merge *merge)
  */
 int merge_read_old(struct merge_entry *entry, int dir, int copy_dir, const char *copy_name);
 
-/* For `check`: the merge will fail, once it has found the other conflicts. */
+/* For `check`: records a conflict. The merge fails after checking the remaining files. */
 void merge_conflict(struct merge *merge, const char *reason);
 
 /* For `check`: skips the entry because of errno, or fails the merge if the disk is the cause. */

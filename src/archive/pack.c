@@ -77,7 +77,8 @@ static int put_part(struct packer *packer, const char *bytes, size_t length)
 static int put_directory(struct packer *packer, const char *name, const struct stat *status)
 {
     if (++packer->depth > TREE_MAX_DEPTH)
-        return fail(&packer->err, ERR_LIMIT, "It has folders over %d deep.", TREE_MAX_DEPTH);
+        return fail(&packer->err, ERR_LIMIT, "Its folders are nested more than %d deep.",
+                    TREE_MAX_DEPTH);
     return put(packer, record_for(packer, RECORD_DIRECTORY, status), name, "", 0);
 }
 
@@ -135,7 +136,7 @@ static int put_with_holes(struct packer *packer, int fd, off_t size, const char 
     return 0;
 }
 
-/* No further than its size at the start, or a growing log would never end. */
+/* Reads only up to the file's initial size, or a growing log would never end. */
 static int put_contents(struct packer *packer, int fd, const struct stat *status, const char *name)
 {
     off_t size = status->st_size;
@@ -195,7 +196,7 @@ static int put_link(struct packer *packer, int dir, const char *name, const char
                             (size_t)length);
 }
 
-/* The path under which this file has gone out already, or NULL. */
+/* Returns the path under which this inode was already packed, or NULL. */
 static const char *earlier_name(struct packer *packer, const struct stat *status)
 {
     if (!packer->exact || S_ISDIR(status->st_mode) || status->st_nlink < 2)
@@ -214,7 +215,7 @@ static int put_entry(struct packer *packer, int dir, const char *name, const cha
     struct stat status;
     if (fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return put_skipped(packer, as_name, strerror(errno));
-    if (packer->exact && S_ISSOCK(status.st_mode)) /* it is of no use without its server */
+    if (packer->exact && S_ISSOCK(status.st_mode)) /* a socket is useless without its server */
         return 0;
     const char *first = earlier_name(packer, &status);
     if (first)

@@ -1,5 +1,5 @@
-/* Writes a tree to a socket. It blocks, so it runs in a process of its own.
- * Functions return -1 once something has failed, and `err` says what. */
+/* Writes an archive to a socket. This blocks, so it runs in a separate process. After the first
+ * failure, every function returns -1, and `err` has the cause. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,24 +10,23 @@
 
 struct packer {
     FILE *out;
-    uint64_t room, limit; /* in bytes */
+    uint64_t room, limit; /* bytes remaining, and bytes allowed in all */
     unsigned depth;
-    struct stat secret; /* a folder that is never entered */
+    struct stat secret; /* a directory to exclude */
     struct error err;
 
-    /* It keeps holes, hard links, pipes, owners and special modes, and skips nothing but sockets.
-     */
+    /* Preserve holes, hard links, FIFOs, owners and special mode bits, and skip only sockets. */
     bool exact;
-    struct buffer path; /* of the entry in hand */
-    json_t *linked;     /* by inode, the path of each file with several names */
+    struct buffer path; /* of the current entry */
+    json_t *linked;     /* maps each hard-linked inode to its first path */
 };
 
 void pack_start(struct packer *packer, int fd, uint64_t limit);
 
-/* What is on disk at `name` in `dir`, as `as_name`. No link is followed. */
+/* Packs `name` in `dir` under the name `as_name`, recursively. Symlinks are not followed. */
 int pack_path(struct packer *packer, int dir, const char *name, const char *as_name);
 
-/* The same for the outermost entry, which is open already. */
+/* Packs an open file or directory as the top entry, and closes `fd`. */
 int pack_opened(struct packer *packer, int fd);
 
 int pack_directory(struct packer *packer, const char *name, mode_t mode);
@@ -36,8 +35,8 @@ int pack_bytes(struct packer *packer, const char *name, mode_t mode, const char 
                size_t length);
 int pack_link(struct packer *packer, const char *name, const char *target, size_t length);
 
-/* Sends what is buffered, and then the failure, if there was one. */
+/* Flushes the output, with an error record at the end if packing failed. */
 void pack_flush(struct packer *packer);
 
-/* The same, and ends the stream. */
+/* Flushes as pack_flush does, and shuts down the socket for writing. */
 void pack_finish(struct packer *packer);

@@ -4,7 +4,8 @@
 
 #include "base/memory.h"
 
-/* As JSON. A report has up to three lists, and must fit in half of a control packet. */
+/* The limit on a list's JSON. A report has up to three lists, and must fit in half a control
+ * packet. */
 #define MAX_SIZE (16 * KIB)
 #define MAX_PATH KIB
 #define MAX_REASON 200

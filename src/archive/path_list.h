@@ -1,9 +1,9 @@
-/* A list of paths for a report. It names as many as fit in a fixed size, and counts them all. */
+/* A list of paths for a report. It keeps as many as fit in a fixed size, and counts them all. */
 #pragma once
 
 #include "base/json.h"
 
-/* All zeroes is an empty one. */
+/* A zeroed struct is empty. */
 struct path_list {
     json_t *items; /* paths, or {path, reason} */
     uint64_t count;

@@ -13,12 +13,13 @@ enum error_code known_error_code(uint64_t code)
 
 int reader_fail_as_damaged(struct tree_reader *reader)
 {
-    return fail(&reader->err, ERR_UNAVAILABLE, "The copy broke off, or was garbled. Try again.");
+    return fail(&reader->err, ERR_UNAVAILABLE, "The copy was interrupted or corrupted. Try again.");
 }
 
 int reader_fail_to_write(struct tree_reader *reader)
 {
-    const char *remedy = errno == EISDIR    ? " Give the whole path that the copy is to have."
+    const char *remedy = errno == EISDIR
+                             ? " Give the full destination path, including the file name."
                          : errno == ENOTDIR ? " A file or a link is where a folder is needed."
                                             : "";
     return fail(&reader->err, error_code_for_errno(errno), "Cannot write %.300s%.300s: %m.%s",
@@ -83,7 +84,7 @@ int reader_each_entry(struct tree_reader *reader, int (*receive)(void *ctx, cons
         if (!*name || strlen(name) != reader->record.name_length || strchr(name, '/') ||
             streq(name, ".") || streq(name, ".."))
             return fail(&reader->err, ERR_INVALID_ARGUMENT,
-                        "It has an entry named '%s', which no file can be.", name);
+                        "It has an entry named '%s', which is not a valid file name.", name);
         buffer_printf(&reader->path, "/%s", name);
         if (receive(ctx, name) < 0)
             return -1;

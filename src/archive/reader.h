@@ -1,5 +1,5 @@
-/* Reads the records of a hostile tree, and checks their lengths, names, depth and total size.
- * Functions return -1 once something has failed, and `err` says what. */
+/* Reads the records of a hostile archive, and checks their lengths, names, depth and total size.
+ * On failure, functions return -1 and set `err`. */
 #pragma once
 
 #include <limits.h>
@@ -15,7 +15,7 @@
 struct tree_reader {
     FILE *in;
     bool exact;           /* accept the records that only a snapshot has */
-    uint64_t room, limit; /* in bytes */
+    uint64_t room, limit; /* bytes remaining, and bytes allowed in all */
     const char *shown_as; /* the top of the tree, for messages */
     struct error err;
 
@@ -42,8 +42,8 @@ struct timespec record_time(const struct record *record);
 
 int reader_fail_as_damaged(struct tree_reader *reader);
 
-/* Fails with errno, as a write to the current entry. */
+/* Reports errno as a failure to write the current entry. */
 int reader_fail_to_write(struct tree_reader *reader);
 
-/* An error code that the other end has sent, or ERR_INTERNAL if there is no such code. */
+/* Validates an error code that the peer sent. An unknown code becomes ERR_INTERNAL. */
 enum error_code known_error_code(uint64_t code);

@@ -6,15 +6,15 @@
 
 #include "os/fd.h"
 
-/* Instead of descending, each folder is moved up to the top and emptied there. A mount point
- * cannot be moved, and so is never entered. */
+/* Instead of recursing, the removal moves each subdirectory up to the top, and empties it there.
+ * A mount point cannot be moved, so it is never entered. */
 struct removal {
     int top;
     unsigned long moved;
     const atomic_bool *cancelled;
 };
 
-/* Removes a file or an empty folder. If that fails with ENOTEMPTY, it is a folder. */
+/* Removes a file or an empty directory. ENOTEMPTY means a directory that has entries. */
 static bool remove_leaf(int dir, const char *name)
 {
     if (unlinkat(dir, name, 0) == 0)
@@ -31,7 +31,8 @@ static bool move_to_top(struct removal *removal, int dir, const char *name)
         snprintf(new_name, sizeof new_name, "%lu", removal->moved++);
         if (renameat(dir, name, removal->top, new_name) == 0)
             return true;
-        if (errno != ENOTEMPTY && errno != EEXIST) /* else a name from an interrupted removal */
+        if (errno != ENOTEMPTY &&
+            errno != EEXIST) /* those mean that an earlier removal left this name */
             return false;
     }
 }

@@ -1,16 +1,17 @@
-/* The layout of a restore's work directory, which the guest agent makes (see
- * guest/snapshot/restore_commit.h) and the server's janitor removes after a crash. The process that
- * works in one holds a flock on it. */
+/* The layout of a restore's work directory. The guest agent creates it (see
+ * guest/snapshot/restore_commit.h), and the server's gc removes it after a crash. The process
+ * that uses a work directory holds a flock on it. */
 #pragma once
 
 #include <fcntl.h>
 #include <stdbool.h>
 #include <unistd.h>
 
-/* Beside the sandbox's own directories. It has a work directory for each restore. */
+/* This directory is beside the sandbox's volumes, and has a work directory for each restore. */
 #define RESTORES "restores"
 
-/* In a work directory: the unpacked snapshot, and the marker's names in the two passes. */
+/* In a work directory: the unpacked snapshot, and the marker file's name in each of the two
+ * passes. */
 #define RESTORE_NEW "new"
 #define RESTORE_CLEARING "clearing"
 #define RESTORE_FILLING "filling"

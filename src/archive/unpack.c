@@ -90,7 +90,7 @@ static int make_entry(const struct unpacker *u, const char *name)
     }
 }
 
-/* An owner or a set-id bit that this sandbox cannot give is left out. */
+/* An owner or a set-id bit that this sandbox cannot set is dropped. */
 static int receive_entry(void *unpacker, const char *name)
 {
     const struct unpacker *u = unpacker;

@@ -1,6 +1,6 @@
-/* Recreates a tree, such as a snapshot's, inside a sandbox. It blocks, so it runs in a process of
- * its own. The stream is hostile: no link is followed and no device is made. Copies, which land
- * among files that must not be lost, use merge.h. */
+/* Unpacks an archive, such as a snapshot, inside a sandbox. This blocks, so it runs in a
+ * separate process. The archive is hostile: no symlink is followed and no device is created.
+ * Copies use merge.h instead, because they must not damage existing files. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,17 +10,17 @@
 
 struct unpack_options {
     int root;
-    const char *path; /* below `root`, starting with a slash; its directories are made */
+    const char *path; /* below `root`, with a leading slash; missing parents are created */
     const char *shown_as;
     uint64_t limit; /* in bytes */
     bool overwrite; /* remove a file that is in the way, instead of failing */
-    bool exact;     /* as struct packer has it; needs a umask of 0 */
+    bool exact;     /* see struct packer; needs a umask of 0 */
 };
 
 /* Returns a report: {}, or {error: {code, message}}. */
 json_t *unpack_stream(FILE *in, const struct unpack_options *options);
 
-/* A report of the second form. */
+/* Returns {error: {code, message}}. */
 json_t *report_of_error(const struct error *err);
 
 /* Fails with the report's error, if it has one. */

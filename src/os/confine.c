@@ -10,7 +10,7 @@
 
 #include "os/fd.h"
 
-/* Newer than the oldest headers that we build with. */
+/* These definitions are missing from the oldest kernel headers that we support. */
 struct ruleset {
     uint64_t files, network, scopes;
 };
@@ -108,7 +108,8 @@ bool landlock_guards_sockets(int version)
     return version >= 9;
 }
 
-/* No rule grants the right to resolve sockets: those bound within the domain need none. */
+/* No rule ever grants the right to resolve sockets. Sockets bound inside the domain do not need
+ * it. */
 int landlock_begin(int version)
 {
     struct ruleset handled = { .files = rights_for(version, LANDLOCK_ALL),

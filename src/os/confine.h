@@ -1,5 +1,9 @@
-/* Ways for a process to give up what it will not need. All are safe between clone and exec, and
- * return -1 with errno. */
+/* The steps with which a process hardens itself. The native launch, the guest agent and the
+ * helper use them. All are safe between clone and exec; those that can fail return -1 with
+ * errno.
+ *
+ * Drop capabilities first, because that sets no_new_privs, which Landlock and seccomp require.
+ * Install seccomp last, because its filters may forbid the other steps. */
 #pragma once
 
 #include <sched.h>
@@ -24,23 +28,25 @@ struct capability_limits {
 /* Drops every other capability, at once or else at the exec, and sets no_new_privs. */
 int confine_drop_capabilities(struct capability_limits limits);
 
-/* Loads a compiled seccomp program. Where several refuse a call, the errno is the last one's. */
+/* Installs a compiled seccomp filter. If several filters deny a call, the last one's errno is
+ * used. */
 int seccomp_install(const struct embedded *filter);
 
-/* 0 if the kernel has none, or only the first, which refuses every rename between folders. */
+/* Returns Landlock's ABI version. Version 1 forbids every rename between directories, so it
+ * counts as 0, like a kernel without Landlock. */
 int landlock_usable_version(void);
 
-/* Whether a ruleset of this version also keeps a process from every Unix socket that was bound
- * outside it, wherever that socket's file is. */
+/* Whether this version can block connections to Unix sockets that were bound outside the domain,
+ * wherever their files are. */
 bool landlock_guards_sockets(int version);
 
 enum landlock_access {
     LANDLOCK_READ,
-    LANDLOCK_WRITE_FILES, /* those that exist */
+    LANDLOCK_WRITE_FILES, /* existing files only */
     LANDLOCK_ALL,
 };
 
-/* Returns a ruleset that allows nothing. */
+/* Returns the descriptor of a ruleset that allows nothing yet. */
 int landlock_begin(int version);
 int landlock_allow(int ruleset, int version, const char *directory, enum landlock_access access);
 int landlock_allow_opened(int ruleset, int version, int directory, enum landlock_access access);

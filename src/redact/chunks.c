@@ -5,12 +5,12 @@
 
 #define STREAM_BITS ((1U << CHUNK_STREAMS) - 1)
 
-/* What one kind has in a run of pieces with no gap in it. */
+/* One stream's bytes within a run, which is a sequence of chunks without a gap. */
 struct stream {
     struct buffer bytes;
     struct redaction redaction;
     size_t offset;
-    size_t held_from; /* what lies from here on is not shown yet */
+    size_t held_from; /* bytes from this offset on are held back */
 };
 
 struct pass {
@@ -31,7 +31,7 @@ static bool is_live(size_t index)
     return 1U << index & (CHUNK_STDOUT | CHUNK_STDERR);
 }
 
-/* Returns where the run ends. */
+/* Joins the next run's chunks by stream, and returns the offset at which the run ends. */
 static size_t gather(const struct pass *pass, struct stream *streams)
 {
     struct chunk chunk;

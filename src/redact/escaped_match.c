@@ -10,12 +10,12 @@
 #define DIGITS "0123456789abcdef"
 #define PLAIN LETTERS "0123456789-_."
 #define LONGEST_ESCAPE (sizeof "&#x10ffff;" - 1)
-/* A row of backslashes can be read in exponentially many ways. */
+/* A run of backslashes can be parsed in exponentially many ways, so backtracking is limited. */
 #define MAX_RETRIES 64
-/* More would not fit in a compiled pattern. */
+/* Alternatives for more symbols than this would not fit in a compiled pattern. */
 #define MAX_PATTERN_SYMBOLS 200
 
-/* How much of each text one escape accounts for; all zeroes if it does not fit. */
+/* The bytes that one escape consumes in each string. Both are 0 if it does not match. */
 struct step {
     size_t text, original;
 };
@@ -33,7 +33,7 @@ size_t escaped_match_max_length(const char *original)
     return longest;
 }
 
-/* Reads at most so many digits, and returns how many there were. */
+/* Reads up to `most` digits, and returns how many it read. */
 static size_t read_number(const char *text, unsigned base, size_t most, uint32_t *number)
 {
     size_t count = 0;
@@ -43,7 +43,7 @@ static size_t read_number(const char *text, unsigned base, size_t most, uint32_t
     return count;
 }
 
-/* Returns its length in UTF-8. */
+/* Decodes one UTF-8 character, and returns its length in bytes. */
 static size_t read_character(const char *original, uint32_t *code)
 {
     size_t length = 1;
@@ -67,7 +67,7 @@ static size_t read_json_escape(const char *text, uint32_t *code)
     return 12;
 }
 
-/* HTML has too many names to list, so one with a name leaves `code` as it is. */
+/* HTML has too many named entities to list, so any name matches, and leaves `code` unchanged. */
 static size_t read_entity(const char *text, uint32_t *code)
 {
     size_t end = 1;
@@ -96,7 +96,7 @@ static struct step match_escape(const char *text, const char *original)
     return escape && found == wanted ? (struct step){ escape, length } : (struct step){ 0 };
 }
 
-/* Forms put + for a space, and the base64 of URLs has two digits of its own. */
+/* Form encoding writes + for a space, and base64url writes - and _ for + and /. */
 static bool is_equivalent(char byte, char original)
 {
     return byte == original || (byte == '+' && original == ' ') ||

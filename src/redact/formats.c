@@ -1,5 +1,5 @@
-/* Each pattern takes time in proportion to the text: a repeat is bounded, or ends the match, or can
- * be entered only at the start of its run. */
+/* Every pattern must run in linear time. So each repetition is bounded, or ends the match, or
+ * can be entered only at the start of its run. */
 #include "redact/formats.h"
 
 #include <ctype.h>
@@ -8,14 +8,14 @@
 
 #include "redact/private_key.h"
 
-/* Not in the middle of a word. An escape such as \n or %3D ends one. */
+/* Matches only at the start of a word. An escape such as \n or %3D also counts as a boundary. */
 #define AFTER(class) "(?<!" class "(?<!\\\\[nrt])(?<!%[0-9A-F]{2}))"
 #define START AFTER("[A-Za-z0-9]")
 #define ALNUM "[A-Za-z0-9]"
 #define BASE64 "[A-Za-z0-9+/]"
 
-/* Between a key's lines there may be quotes, indentation, line numbers, a diff's sign or a written
- * \n. */
+/* Between a key's lines there may be quotes, indentation, line numbers, diff markers or a
+ * literal \n. */
 #define KEY_GAP "(?:\\\\[nr]|[^A-Za-z0-9+/-]|(?<=\\n)-(?!-)|\\d{1,7}(?=[\\t:])){1,40}+"
 #define KEY_HEADER "(?:Proc-Type|DEK-Info|Version|Comment): [^\\n\\\\]{1,100}+"
 #define PRIVATE_KEY                                                                           \
@@ -25,18 +25,18 @@
     "(?:(?:[^-]{1,999}+|-(?!----)){1,32}+-----END[ A-Z0-9]{1,50}+-----"                       \
     "|(?:(?:" KEY_GAP ")?(?:" KEY_HEADER "|" BASE64 "{16,}+=*|" BASE64 "++=*\\z))++)"
 
-/* Neither a port nor a template's blank. */
+/* The password must be neither a port number nor a template placeholder. */
 #define URL_USER "://[^\\s:/?#,\"'<>]{0,256}+:\\K"
 #define URL_PASSWORD                                                                        \
     "(?!\\d{1,5}+[]?#,;)|\\\\]|\\$[{(]|\\$(?:[A-Z_]++|[a-z_]++)@|#?\\{|%s@|%\\(|\\*++@|\\[" \
     "REDACTED:"                                                                             \
     "|sandpit-\\w++-placeholder)[^\\s/\"'<>]{1,256}"
-/* One in base64 may have a slash, after a user's name that cannot be a host's. */
+/* A base64 password may contain a slash, provided that the user name cannot be a host name. */
 #define URL_BARE_USER "://(?!localhost:)[\\w-]{0,256}+:\\K(?!\\d*+(?:/|\\z))"
 
-/* Not a URL's login, git@host:path, name@1.2.3-beta.rc, icon@2x.png, x@self.w or
- * getty@tty1.service. Lines and words with no @ are passed over whole, which is several times as
- * fast as trying each of their letters. */
+/* Excludes a URL's credentials, git@host:path, name@1.2.3-beta.rc, icon@2x.png, x@self.w and
+ * getty@tty1.service. Lines and words without an @ are skipped whole, which is several times
+ * faster than trying each position. */
 #define LOCAL "[\\w.%+\\x80-\\xff-]"
 #define NO_EMAIL                                                               \
     "(?:://[^\\s/@,\"']{1,512}+@|(?:(?<![^\\n])[^@\\n]++|(?<!" LOCAL ")" LOCAL \
@@ -50,7 +50,7 @@
 #define OWN_NUMBER "(?<![\\w.-](?<!\\\\[nrt])(?<![A-Za-z]\\.))"
 #define NUMBER_END "(?![\\w]|[.-]\\w)"
 
-/* Luhn's check. */
+/* Validates the Luhn checksum. */
 static size_t check_card(const char *match, size_t length)
 {
     unsigned sum = 0, count = 0;
@@ -90,7 +90,8 @@ static unsigned add_to_remainder(unsigned remainder, char character)
                : (remainder * 100 + (unsigned)(character - 'A' + 10)) % 97;
 }
 
-/* The match may have run on into the next word. */
+/* Validates an IBAN's length and checksum. The match may extend into the next word, which is
+ * left out. */
 static size_t check_iban(const char *match, size_t length)
 {
     size_t wanted = iban_length(match), end = 4, count = 4;
@@ -136,7 +137,8 @@ const struct format formats[] = {
     { "phone", .is_personal = true,
       .pattern = OWN_NUMBER "(?:1-)?(?:\\([2-9]\\d\\d\\) ?\\d{3}[ -]|[2-9]\\d\\d([.-])\\d{3}\\1)"
                             "\\d{4}" NUMBER_END },
-    /* Each network's prefixes and lengths, as one number in ten passes Luhn's check. */
+    /* Lists each card network's prefixes and lengths, because one random number in ten passes
+     * Luhn. */
     { "card_number", .is_personal = true, .check = check_card,
       .pattern = OWN_NUMBER
       "(?:(?:4\\d{3}|5[1-5]\\d\\d|2[2-7]\\d\\d|6011|6[245]\\d\\d|35\\d\\d)"

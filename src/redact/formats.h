@@ -1,4 +1,4 @@
-/* What secrets and personal data look like. */
+/* The built-in patterns for secrets and personal data. */
 #pragma once
 
 #include "redact/redactor.h"
@@ -6,12 +6,12 @@
 struct format {
     const char *kind, *pattern;
     bool is_personal;
-    /* Optional: how much of a match is the real thing, or 0. */
+    /* Optional: validates a match, and returns the length to mask, or 0. */
     size_t (*check)(const char *match, size_t length);
     /* Optional: appends the spans to mask for a match in `text`, in place of the match. */
     void (*find_spans)(const char *text, struct span match, struct buffer *spans);
-    /* Optional: matches its beginning at the end of a text, where a partial match would take too
-     * much. */
+    /* Optional: a pattern for an incomplete match at the end of a text, for formats where
+     * PCRE2's partial matching would hold back too much. */
     const char *unfinished;
 };
 

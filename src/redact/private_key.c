@@ -79,7 +79,7 @@ static bool is_key_line(const char *line, size_t length, size_t key_words, size_
     return is_certain || (is_likely && *words <= key_words);
 }
 
-/* The words between the start of a line and a match that begins in it. */
+/* Counts the words on the match's first line that come before the match. */
 static size_t count_prefix_words(const char *text, size_t start)
 {
     size_t words = 0;
@@ -91,7 +91,7 @@ static size_t count_prefix_words(const char *text, size_t start)
 
 void private_key_split(const char *text, struct span match, struct buffer *spans)
 {
-    /* In a JSON string, lines end with a written \n. */
+    /* In a JSON string, lines end with a literal backslash and n. */
     const char *newline = memchr(text + match.start, '\n', match.end - match.start) ? "\n" : "\\n";
     struct span span = match;
     size_t key_words = 0, other_lines = 0;

@@ -1,4 +1,4 @@
-/* Tells a private key's own lines from other output that is mixed with them. */
+/* Separates a private key's lines from other output that is interleaved with them. */
 #pragma once
 
 #include "redact/redactor.h"

@@ -58,7 +58,7 @@ const struct span *redaction_first_in(const struct redaction *redaction, size_t 
     return NULL;
 }
 
-/* Plain text from `from` on, as far as the last whole line in `room`. */
+/* Returns the end of the last complete line within `budget` bytes of `from`. */
 static size_t fit_lines(const struct redaction *redaction, size_t from, size_t budget)
 {
     const char *newline = memrchr(redaction->bytes + from, '\n', budget);

@@ -1,13 +1,15 @@
-/* Puts masks in place of what a redactor finds. A `tally` counts them by kind, and may be NULL. */
+/* Replaces what a redactor finds with masks. `counts` gets the number of each kind, and may be
+ * NULL. */
 #pragma once
 
 #include "redact/redactor.h"
 
-/* A text that has been searched whole, to be shown in parts. */
+/* A text that is searched once, and then shown in parts, so that a secret split between parts is
+ * still masked. */
 struct redaction {
     const char *bytes;
     struct buffer spans;
-    size_t next; /* the first span that no part has passed */
+    size_t next; /* the first span that has not been completely shown */
     bool next_is_shown;
 };
 
@@ -16,25 +18,27 @@ struct redaction redaction_start(const struct redactor *redactor, const char *by
 void redaction_clear(struct redaction *redaction);
 #define auto_redaction __attribute__((cleanup(redaction_clear)))
 
-/* Parts come in order. One that has any byte of a secret shows its mask, unless an earlier did. */
+/* Appends the masked bytes from `from` to `to`. Parts must be shown in order. A secret's mask
+ * appears once, in the first part that overlaps the secret. */
 void redaction_show(struct redaction *redaction, size_t from, size_t to, struct buffer *into,
                     json_t *counts);
 
-/* The first secret that has a byte between `from` and `to`, or NULL. */
+/* Returns the first secret that overlaps the range, or NULL. */
 const struct span *redaction_first_in(const struct redaction *redaction, size_t from, size_t to);
 
-/* Where to end a part that fits its room as it is, so that it does with its masks. */
+/* Masks can be longer than what they hide. Given a range that fits `budget` unmasked, this
+ * returns where to end it so that it also fits when masked. */
 size_t redaction_fit(const struct redaction *redaction, size_t from, size_t to, size_t budget);
 
-/* False if it had nothing to hide. */
+/* Masks `text` in place. Returns false if there was nothing to mask. */
 bool redact_buffer(const struct redactor *redactor, struct buffer *text, enum search search,
                    json_t *counts);
 
-/* A copy with each string masked, or NULL if the value has nothing to hide. */
+/* Returns a copy with every string masked, or NULL if there was nothing to mask. */
 json_t *redact_json(const struct redactor *redactor, json_t *value, enum search search,
                     json_t *counts);
 
-/* The same for an object's members, in place. */
+/* Masks an object's members in place. */
 void redact_members(const struct redactor *redactor, json_t *object, enum search search,
                     json_t *counts);
 

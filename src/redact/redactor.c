@@ -12,7 +12,7 @@
 #define MATCH_LIMIT 200000
 #define HEAP_LIMIT_KIB 4096
 #define ELLIPSIS "\xe2\x80\xa6"
-/* Less of a secret than this tells nothing, and would be found everywhere. */
+/* A shorter prefix of a secret reveals nothing, and would match everywhere. */
 #define MIN_PARTIAL 4
 #define MIN_TRUNCATED 12
 #define MAX_PARTIAL (4 * KIB)
@@ -24,7 +24,7 @@ struct rule {
     size_t (*check)(const char *match, size_t length);
     void (*find_spans)(const char *text, struct span match, struct buffer *spans);
     bool is_personal;
-    bool has_distinct_prefix; /* a dozen bytes of it are no coincidence */
+    bool has_distinct_prefix; /* a partial match of MIN_TRUNCATED bytes is no coincidence */
 };
 
 struct redactor {
@@ -45,8 +45,8 @@ static pcre2_code *compile(const char *kind, const char *pattern, uint32_t optio
         return code;
     pcre2_get_error_message(error_code, why, sizeof why);
     error_set(err, ERR_INVALID_ARGUMENT,
-              "The pattern '%s' is no regular expression of PCRE2's: %s, after %zu bytes.", kind,
-              why, offset);
+              "The pattern '%s' is not a valid PCRE2 regular expression: %s, after %zu bytes.",
+              kind, why, offset);
     return NULL;
 }
 
@@ -109,7 +109,8 @@ static int add_pattern(struct redactor *redactor, const char *text, struct error
     auto_free char *kind = xstrndup(text, length);
     uint32_t options = PCRE2_MULTILINE | PCRE2_UTF | PCRE2_UCP | PCRE2_MATCH_INVALID_UTF;
     auto_free char *pattern = xasprintf("(*ANYCRLF)%s", text + length + 1);
-    /* First without the prefix, so that an error's offset is in what the operator typed. */
+    /* Compile it without the prefix first, so that an error's offset refers to what the operator
+     * typed. */
     pcre2_code *as_typed = compile(kind, text + length + 1, options, err);
     pcre2_code_free(as_typed);
     return as_typed && add_rule(redactor, kind, pattern, options, err) ? 0 : -1;
@@ -155,7 +156,7 @@ void redactor_free(struct redactor *redactor)
     free(redactor);
 }
 
-/* One text, while it is searched. */
+/* The state of one search. */
 struct scan {
     const struct redactor *redactor;
     const char *bytes;
@@ -224,7 +225,8 @@ static void find_truncated(struct scan *scan, const struct rule *rule, struct bu
     scan->length = length;
 }
 
-/* Of two that start together the longer names both. glibc's qsort keeps the order of equals. */
+/* Sorts by start, longest first, so that the longest names the merged span. glibc's qsort is
+ * stable. */
 static int compare_spans(const void *left, const void *right)
 {
     const struct span *a = left, *b = right;
@@ -275,7 +277,7 @@ static bool is_padding(const char *bytes, size_t length, size_t at)
            (has_nul_at_distance(bytes, length, at, 2) || has_nul_at_distance(bytes, length, at, 4));
 }
 
-/* Searches the text without its padding, and then finds the same places with it. */
+/* Searches a copy without the padding, and maps the spans back to the original offsets. */
 static void find_in_utf16(const struct redactor *redactor, const char *bytes, size_t length,
                           enum search search, struct buffer *spans)
 {

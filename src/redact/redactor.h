@@ -1,4 +1,4 @@
-/* Finds secrets and personal data in text. Once made, it may be used from any thread. */
+/* Finds secrets and personal data in text. A redactor is immutable, so any thread may use it. */
 #pragma once
 
 #include "policy/policy.h"
@@ -13,11 +13,11 @@ enum redaction_level {
     REDACT_PII,
 };
 
-/* Where a function takes one, NULL finds nothing. */
+/* Functions accept a NULL redactor, which finds nothing. */
 struct redactor;
 
-/* `patterns` is an array of the operator's NAME=REGEX, or NULL. With REDACT_OFF none is made, and
- * `out` is left as it is. */
+/* `patterns` is an array of the operator's NAME=REGEX strings, or NULL. With REDACT_OFF, no
+ * redactor is created and `out` is unchanged. */
 int redactor_new(enum redaction_level level, const struct policy *policy, const json_t *patterns,
                  struct redactor **out, struct error *err);
 void redactor_free(struct redactor *redactor);
@@ -29,16 +29,17 @@ struct span {
 
 enum search {
     SEARCH_TEXT,
-    SEARCH_IMAGE, /* in compressed pixels, personal data would be found by chance */
-    SEARCH_CUT,   /* it may have lost the rest of a secret, at its end or at an ellipsis */
+    SEARCH_IMAGE, /* skips personal data, which compressed pixels would match by chance */
+    SEARCH_CUT,   /* a secret may be truncated, at the end of the text or at an ellipsis */
 };
 
-/* Appends spans, in order and apart. What a pattern has given up on is a span too. */
+/* Appends sorted spans that do not overlap. If a pattern hits its match limit, the rest of the
+ * text becomes a span of kind "unchecked". */
 void redactor_find(const struct redactor *redactor, const char *bytes, size_t length,
                    enum search search, struct buffer *spans);
 
-/* Where something begins that more text could make a secret, or else `length`. */
+/* Returns the start of a suffix that more text could complete into a secret, or else `length`. */
 size_t redactor_find_unfinished(const struct redactor *redactor, const char *bytes, size_t length);
 
-/* Whether it can make masks of this kind. */
+/* Whether the redactor can produce masks of this kind. */
 bool redactor_has_kind(const struct redactor *redactor, const char *kind);

@@ -80,7 +80,7 @@ struct masked_text masked_text_new(const struct redactor *redactor, const struct
         at = spans[i].end;
     }
     append_literal(&masked, bytes + at, real->length - at);
-    if (site_count(&masked) > MAX_SITES) /* with only some of them, a pair could be wrong */
+    if (site_count(&masked) > MAX_SITES) /* an incomplete list could cause a wrong pairing */
         masked_text_clear(&masked);
     return masked;
 }
@@ -146,7 +146,7 @@ static bool has_word(const char *bytes, size_t length)
 /* One of the two texts. */
 struct side {
     const struct masked_text *masked;
-    const struct mask_site **partners; /* for each site, that of the other text, or NULL */
+    const struct mask_site **partners; /* each site's partner in the other text, or NULL */
 };
 
 /* Maps each context to the indexes of the unpaired sites that have it. */

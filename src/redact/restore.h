@@ -7,14 +7,14 @@
 struct mask_site {
     size_t start, end;
     char kind[MAX_KIND + 1];
-    const char *value; /* the secret that it hides, or NULL if the text really has the mask */
+    const char *value; /* the hidden secret, or NULL if the mask is literal text */
     size_t value_length;
 };
 
 /* Finds the first mask at or after `site->end`, whatever its kind. Start with a zeroed site. */
 bool mask_site_next(const struct buffer *text, struct mask_site *site);
 
-/* A text as results show it. The values point into the real text, which must outlive this. */
+/* A text with its secrets masked. The sites point into the real text, which must outlive this. */
 struct masked_text {
     struct buffer text;
     struct buffer sites; /* struct mask_site, in order */

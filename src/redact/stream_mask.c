@@ -7,7 +7,7 @@
 #include "base/memory.h"
 #include "redact/escaped_match.h"
 
-/* A shorter piece of base64 would turn up by chance. */
+/* A shorter base64 string would match by chance. */
 #define MIN_ENCODED 6
 #define MIN_TOKEN 8
 
@@ -33,8 +33,8 @@ static void add_form(struct mask *mask, const char *bytes, size_t length)
     mask->longest = MAX(mask->longest, escaped_match_max_length(form));
 }
 
-/* In a longer text it may begin at any of three offsets. The digits at its edges then depend on
- * its neighbours, and are left out. */
+/* Within a longer base64 text, the secret may start at any of three alignments. The characters
+ * at its edges depend on the neighbouring bytes, so they are left out. */
 static void add_base64_forms(struct mask *mask, const char *secret)
 {
     for (size_t offset = 0; offset < 3; offset++) {
@@ -42,7 +42,8 @@ static void add_base64_forms(struct mask *mask, const char *secret)
         auto_buffer struct buffer digits = { 0 };
         base64_encode(&digits, shifted, strlen(shifted));
         size_t start = (offset * 8 + 5) / 6, end = strlen(shifted) * 8 / 6;
-        start += strspn(digits.data + start, "+/"); /* a plain start is found much faster */
+        start +=
+            strspn(digits.data + start, "+/"); /* an unescapable prefix is much faster to find */
         if (end >= start + MIN_ENCODED)
             add_form(mask, digits.data + start, end - start);
     }
@@ -82,8 +83,8 @@ static void find_forms(struct mask *mask)
         find_form(mask, folded.data, form);
 }
 
-/* What is held back must not depend on the secret, or its timing would tell of each right guess.
- * No form has a control character, so a line goes out as soon as it is whole. */
+/* The amount held back must not depend on the secret, or timing would confirm a guessed prefix.
+ * No form contains a control character, so a complete line is released at once. */
 static size_t length_to_hold(const struct mask *mask)
 {
     size_t count = 0, most = MIN(mask->longest - 1, mask->held.length);

@@ -1,21 +1,21 @@
-/* Hides secrets in what a host sends back, however the bytes are cut up. Each byte becomes an
- * asterisk, so lengths stay as the host gave them. */
+/* Masks known secrets in a server's response, wherever the stream is split. Each byte becomes an
+ * asterisk, so that lengths such as Content-Length stay correct. */
 #pragma once
 
 #include "base/json.h"
 
-/* All zeroes hides nothing. */
+/* A zeroed struct masks nothing. */
 struct mask {
-    json_t *forms; /* in lower case */
+    json_t *forms; /* the set of strings to mask, in lower case */
     size_t longest;
-    struct buffer held, hidden; /* the second has a flag for each byte of the first */
+    struct buffer held, hidden; /* `hidden` has a flag for each byte of `held` */
 };
 
-/* It is hidden in any letter case, as it is and in base64, with or without the escapes of URLs,
- * JSON and HTML. */
+/* The secret is masked in any letter case, plain or in base64, with or without URL, JSON and
+ * HTML escapes. */
 void mask_add(struct mask *mask, const char *secret);
 
-/* Masks the bytes in place. Unless they are the last, the end of them may be held back until the
- * next call. */
+/* Masks the bytes in place. Unless `is_last` is set, their end may be held back until the next
+ * call. */
 void mask_apply(struct mask *mask, struct buffer *bytes, bool is_last);
 void mask_clear(struct mask *mask);

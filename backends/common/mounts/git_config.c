@@ -58,7 +58,7 @@ static void read_escape(struct reader *reader, struct buffer *value)
 {
     char byte = take(reader);
     const char *meaning = byte == 'n' ? "\n" : byte == 't' ? "\t" : byte == 'b' ? "\b" : &byte;
-    if (byte != '\n') /* that continues the value on the next line */
+    if (byte != '\n') /* an escaped newline continues the value on the next line */
         buffer_append(value, meaning, 1);
 }
 

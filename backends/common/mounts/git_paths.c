@@ -36,7 +36,7 @@ enum if_missing {
 
 struct search {
     struct git_paths *paths;
-    json_t *seen;         /* git directories that a worktree has led to */
+    json_t *seen;         /* git directories that have been protected already */
     json_t *global_hooks; /* values of core.hooksPath for every repository */
     size_t steps, bytes_read;
     int error; /* the first errno that may have left something unguarded */
@@ -91,14 +91,15 @@ static void add_guard(struct search *search, const char *path, enum guard_kind k
         json_object_set_new_nocheck(wanted, path, json_integer(kind));
 }
 
-/* These say that git could not use the path either. */
+/* Records errno, unless it means that git could not use the path either. */
 static void note_failure(struct search *search)
 {
     if (errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ENAMETOOLONG)
         search->error = search->error ?: errno;
 }
 
-/* Where the server cannot make a placeholder, code must not be able to make anything. */
+/* If the server cannot create a placeholder, the parent becomes read-only, so that code cannot
+ * create the path either. */
 static int make_missing(struct search *search, const char *path, bool is_directory)
 {
     auto_free char *parent = path_parent(path);
@@ -124,7 +125,7 @@ static int examine(struct search *search, const char *path, enum if_missing if_m
     return lstat(path, status);
 }
 
-/* As realpath, and pins everything on the way. NULL if the path leads nowhere. */
+/* Like realpath, but pins every component on the way. Returns NULL if the path does not resolve. */
 static char *resolve_and_pin(struct search *search, const char *path, enum if_missing if_missing)
 {
     auto_free char *current = xstrdup("/"), *pending = xstrdup(path);
@@ -154,7 +155,7 @@ static char *resolve_and_pin(struct search *search, const char *path, enum if_mi
     return xstrdup(current);
 }
 
-/* Returns where the path leads, or NULL. */
+/* Makes the path's target read-only. Returns its real path, or NULL. */
 static char *protect(struct search *search, const char *path, enum if_missing if_missing)
 {
     char *real = resolve_and_pin(search, path, if_missing);
@@ -163,7 +164,7 @@ static char *protect(struct search *search, const char *path, enum if_missing if
     return real;
 }
 
-/* Opening a device or a FIFO could have effects, so the type is checked on a mere handle. */
+/* Opening a device or a FIFO can have side effects, so the type is checked through O_PATH first. */
 static bool protect_and_read(struct search *search, const char *path, enum if_missing if_missing,
                              struct buffer *text)
 {
@@ -183,7 +184,7 @@ static bool protect_and_read(struct search *search, const char *path, enum if_mi
     return !failed && !search->error;
 }
 
-/* For `commondir` and a `.git` file: where the path in it leads, or NULL. */
+/* Resolves the path stored in a file such as `commondir` or `.git`. Returns NULL on failure. */
 static char *follow_pointer(struct search *search, const char *directory, const char *name,
                             const char *prefix)
 {
@@ -224,7 +225,8 @@ static void read_config(struct settings *settings, const char *directory, const 
     settings->directory = outer;
 }
 
-/* Code can bring about the condition of an includeIf, such as a branch, so each counts. */
+/* Every includeIf is followed, because code can make its condition true, say by switching
+ * branches. */
 static void on_setting(void *ctx, const char *name, const char *value)
 {
     struct settings *settings = ctx;
@@ -295,7 +297,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
 {
     auto_free char *head = join(git_dir, "HEAD"), *commondir = join(git_dir, "commondir");
     json_object_set_new_nocheck(search->seen, git_dir, json_true());
-    if (lstat(head, &(struct stat){ 0 }) < 0) { /* it is no repository, and must not become one */
+    if (lstat(head, &(struct stat){ 0 }) < 0) { /* not a repository, and it must not become one */
         add_guard(search, git_dir, GUARD_READ_ONLY);
         return;
     }
@@ -320,7 +322,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
     read_config(&settings, git_dir, "config.worktree");
 
     protect_hooks(search, common, "hooks");
-    protect_hooks_paths(search, git_dir, hooks); /* the hooks of a push start there */
+    protect_hooks_paths(search, git_dir, hooks); /* hooks triggered by a push run in git_dir */
     if (worktree)
         protect_hooks_paths(search, worktree, hooks);
 }
@@ -428,7 +430,8 @@ int git_paths_find(struct git_paths *paths, json_t *found, struct error *err)
         if (paths->mounts[i].writable)
             protect_above(&search, paths->mounts[i].host_path);
 
-    /* Worktrees go first, so that only a git directory which has none is taken as bare. */
+    /* Worktrees go first, so that a git directory counts as bare only if no worktree refers to
+     * it. */
     const char *path;
     json_t *bits;
     json_object_foreach (found, path, bits)

@@ -49,7 +49,8 @@ int placeholder_make(const char *path, bool is_directory)
     return fd < 0 ? -1 : give_to_owner(dir, fd);
 }
 
-/* Git refuses a repository with an empty commondir, so none may be seen, even after a power cut. */
+/* Git rejects a repository whose commondir is empty, so the file must appear complete, even
+ * after a power cut. */
 static int place(int dir, const struct placeholder *file)
 {
     if (fstatat(dir, file->name, &(struct stat){ 0 }, AT_SYMLINK_NOFOLLOW) == 0)
@@ -116,7 +117,8 @@ static bool remove_if_unchanged(int dir, const struct placeholder *file)
            streq(buffer_text(&text), file->contents) && unlinkat(dir, file->name, 0) == 0;
 }
 
-/* Every running sandbox has a shared lock on the directory, whatever its state directory. */
+/* Every running sandbox holds a shared lock on the git directory, even under another state
+ * directory. */
 static bool remove_if_unused(int dir, const char *state_dir, const char *key)
 {
     if (flock(dir, LOCK_EX | LOCK_NB) < 0)

@@ -1,15 +1,15 @@
-/* Only a path that exists can be made read-only by a mount, so a file that git would obey if it
- * appeared is first made with harmless contents. These block, and return -1 with errno. */
+/* A mount can protect only a path that exists. So if git would obey a file that is missing, a
+ * harmless placeholder is created first. These functions block, and return -1 with errno. */
 #pragma once
 
 #include "base/json.h"
 
-/* An empty file or directory, owned as its parent is. It is never removed. */
+/* Creates an empty file or directory with its parent's owner. This placeholder is never removed. */
 int placeholder_make(const char *path, bool is_directory);
 
 /* The git directories in which one sandbox keeps placeholders. */
 struct placeholders {
-    char *state_dir; /* lists them too, in case the server is killed */
+    char *state_dir; /* has a list of them, for cleanup after the server is killed */
     json_t *locks;   /* a descriptor with a shared lock, by "DEVICE:INODE" */
 };
 

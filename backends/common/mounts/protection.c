@@ -1,3 +1,23 @@
+/* Mount protection has three stages: scan.c finds repositories and FIFOs, git_paths.c turns the
+ * repositories into guards, and the backend enforces each guard with a mount.
+ *
+ * The guards do not last, because the host keeps changing the files. For example, `git config`
+ * replaces its file, and the read-only mount disappears with the old inode. So between
+ * protection_start and protection_end, the server calls protection_check, which plans the guards
+ * again and adds any that are missing. If the backend cannot add them, the sandbox must stop;
+ * its next launch starts with a full set.
+ *
+ * Each finding is either `existing`, and guarded, or `created`, and not guarded:
+ *
+ * - Whatever a launch finds is guarded.
+ * - A repository that appears while code runs is left unguarded, so that code can keep working
+ *   in it. It is reported.
+ * - A repository that appears between calls is guarded at once, if the backend can do that. It
+ *   is still reported, because a background thread may have created it.
+ * - A plain linked worktree that the host adds is always guarded, and is not reported.
+ *
+ * Guards are added before new repositories are judged, so that code cannot change one after it
+ * was found harmless. One mutex serialises all of this. */
 #include "backends/common/mounts/protection.h"
 
 #include <pthread.h>
@@ -12,12 +32,12 @@
 #include "wire/protocol.h"
 
 #define MAX_WRITABLE_ENTRIES 1000000
-/* A read-only mount is searched only for FIFOs, which is not worth a slow start. */
+/* A read-only mount is scanned only for FIFOs, which does not justify a slow start. */
 #define MAX_READ_ONLY_ENTRIES 10000
 #define MAX_REPOSITORIES 500
 #define MAX_GUARDS 8000
 #define MAX_EVENTS 100
-/* The host may be changing the very paths that are being guarded. */
+/* Adding guards is retried, because the host may be changing the same paths. */
 #define ADD_ATTEMPTS 3
 
 struct protection {
@@ -26,11 +46,11 @@ struct protection {
     size_t count;
     bool any_writable;
 
-    pthread_mutex_t lock; /* for the rest, and the scans */
+    pthread_mutex_t lock; /* protects the members below, and the scans */
     bool is_running, has_lost_guard;
-    json_t *existing; /* what scans have found that is guarded, as scan_run gives it */
-    json_t *created;  /* what they have found that code may have made */
-    json_t *reported; /* until the first rescan */
+    json_t *existing; /* guarded findings, in scan_run's format */
+    json_t *created;  /* unguarded findings, which code may have created */
+    json_t *reported; /* repositories known to the previous launch; NULL after a rescan */
     struct placeholders held;
     struct guards guards;
     add_guards_fn *add;
@@ -121,7 +141,7 @@ static int scan_writable(struct protection *protection, size_t index, json_t *fo
                 host_path);
 }
 
-/* False if it was not searched to the end. */
+/* Returns false if the scan did not finish. */
 static bool scan_read_only(struct protection *protection, size_t index, json_t *found)
 {
     json_auto_t *all = json_object();
@@ -186,7 +206,7 @@ static bool mount_needs(const struct mount *mount, const json_t *wanted, const c
         return false;
     if (kind == GUARD_COVERED || !mount->writable)
         return kind == GUARD_COVERED;
-    if (streq(path, mount->host_path)) /* a mount point is pinned as it is */
+    if (streq(path, mount->host_path)) /* a mount point is already pinned */
         return kind == GUARD_READ_ONLY;
     return kind == GUARD_WRITABLE || !git_paths_inherits_read_only(wanted, path);
 }
@@ -210,7 +230,7 @@ static int plan(struct protection *protection, struct guards *guards, struct err
             json_object_set_new_nocheck(wanted, path, json_integer(GUARD_COVERED));
     if (json_object_size(wanted) > MAX_GUARDS)
         return fail(err, ERR_LIMIT,
-                    "The mounts hold more than %d FIFOs and files of git's to protect. Mount a "
+                    "The mounts hold more than %d FIFOs and git files to protect. Mount a "
                     "smaller directory.",
                     MAX_GUARDS);
 
@@ -225,7 +245,7 @@ static int plan(struct protection *protection, struct guards *guards, struct err
     return 0;
 }
 
-/* A sandbox's life */
+/* Starting and stopping */
 
 static void unlock(struct protection **protection)
 {
@@ -302,7 +322,8 @@ static void add_event(struct mount_check *check, const char *kind, const struct 
                                                      json_from_text(host_path)));
 }
 
-/* Lists a repository in the check. False if the launch before this one ended without seeing it. */
+/* Adds a repository to check->repositories. Returns false if the previous launch ended without
+ * seeing it. */
 static bool list_repository(const struct protection *protection, const struct mount *mount,
                             const char *below, struct mount_check *check)
 {
@@ -314,8 +335,8 @@ static bool list_repository(const struct protection *protection, const struct mo
     return !protection->reported || json_object_get(protection->reported, key.data);
 }
 
-/* Without `add`, a new guard costs a restart, which is worth it only to keep the host's linked
- * worktree from being pruned. */
+/* If the backend cannot add guards, a new one costs a restart. That is worthwhile only to stop
+ * git in the sandbox from pruning one of the host's linked worktrees. */
 static bool should_guard_new(const struct protection *protection, const struct mount *mount,
                              const char *path, json_int_t found, const struct mount_check *check)
 {
@@ -325,8 +346,8 @@ static bool should_guard_new(const struct protection *protection, const struct m
     return protection->add || git_paths_is_plain_worktree(protection->existing, path, found);
 }
 
-/* Sorts what is in one mount now into the next `existing` and `created`. `appeared` gets the
- * mount's index for each repository that no check has seen before. */
+/* Divides one mount's findings between the next `existing` and `created`. `appeared` maps each
+ * repository that no check has seen before to the mount's index. */
 static void classify_findings(const struct protection *protection, const struct mount *mount,
                               json_t *found, json_t *existing, json_t *created, json_t *appeared,
                               struct mount_check *check)
@@ -412,7 +433,7 @@ static int add_missing(struct protection *protection, const struct guards *wante
     }
     if (is_added)
         return 0;
-    /* The news is lost in a restart, but the reason for the stop is not. */
+    /* Events are lost in a restart, so the stop reason names the path too. */
     const struct guard *named = exposed ?: &list[0];
     return fail(err, ERR_UNAVAILABLE, "%.300s%.300s has changed on the host%s.",
                 named->mount->host_path, named->below,
@@ -466,7 +487,7 @@ void protection_check(struct protection *given, struct mount_check *check)
         rescan(protection, appeared, check);
     if (protection->is_running && !protection->has_lost_guard)
         restore_guards_or_give_up(protection, check);
-    if (protection->has_lost_guard) { /* the next launch judges the new ones, once it guards them */
+    if (protection->has_lost_guard) { /* the next launch guards and reports new repositories */
         json_decref(check->repositories);
         check->repositories = NULL;
     }

@@ -23,7 +23,7 @@ static const char *const marker_names[] = { ".git", "HEAD", "commondir", "object
 
 /* A directory or a FIFO. */
 struct node {
-    char *name; /* the top's is its whole path */
+    char *name; /* a full path for the top node */
     bool is_fifo, is_current;
     unsigned found;
     ino_t inode;
@@ -108,12 +108,12 @@ static int list_entries(struct node *node, int parent, size_t max_entries)
         add_child(node, listing, entry);
     }
     node->found = classify(markers);
-    if (streq(node->name, ".git")) /* its worktree stands for it */
+    if (streq(node->name, ".git")) /* reported through its worktree */
         node->found &= ~(unsigned)FOUND_GIT_DIR;
     return errno ? -1 : 0;
 }
 
-/* Children that are still there keep what is known of them. */
+/* Moves the cached state of the children that still exist from `old` to `fresh`. */
 static void inherit_children(struct node *fresh, struct node *old)
 {
     if (fresh->child_count == 0)

@@ -1,14 +1,15 @@
-/* Searches a host directory for git repositories and FIFOs. It follows no link, and blocks.
+/* Scans a host directory for git repositories and FIFOs. The scan blocks, and follows no
+ * symlinks.
  *
- * The scan remembers each directory's entries with its ctime, which no process can set. A repeated
- * scan thus costs one stat for each directory, and lists only those that have changed. */
+ * Each directory's entries are cached with its ctime, which no process can set. A repeated scan
+ * therefore costs one stat for each directory, and lists only those that have changed. */
 #pragma once
 
 #include "base/json.h"
 
 enum found {
     FOUND_WORKTREE = 1,     /* a directory with a `.git` of any type */
-    FOUND_GIT_DIR = 2,      /* a directory that git would take for a repository, named otherwise */
+    FOUND_GIT_DIR = 2,      /* a git directory that is not named `.git` */
     FOUND_UNSEARCHABLE = 4, /* a directory that is unreadable, or too deep */
     FOUND_FIFO = 8,
 };

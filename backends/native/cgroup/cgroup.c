@@ -11,8 +11,8 @@
 #define CPU_PERIOD_US 100000
 #define ATTEMPTS 3
 
-/* What each version calls a thing; the first, then the second. A thread enters `tasks` without the
- * wait for every CPU that moving a whole process costs. */
+/* File names in cgroup v1, then v2. Writing a thread to `tasks` avoids the wait for every CPU
+ * that moving a whole process costs. */
 static const char *const join_files[2] = { "tasks", "cgroup.procs" };
 static const struct {
     const char *option, *files[2];
@@ -29,7 +29,7 @@ static int open_in(const char *cgroup, const char *name, int flags)
     return open(path, flags | O_CLOEXEC);
 }
 
-/* The lock goes to the agent with the descriptor, and so tells a living group from a stray. */
+/* The guest agent inherits the lock with the descriptor, so an unlocked cgroup is an orphan. */
 static int open_locked(const char *cgroup, bool unified)
 {
     auto_fd int fd = open_in(cgroup, join_files[unified], O_WRONLY);
@@ -50,7 +50,7 @@ static int limit_memory(const char *cgroup, bool unified, uint64_t bytes)
                           : write_number(cgroup, "memory.memsw.limit_in_bytes", bytes);
     if (no_swap == 0 || errno != ENOENT)
         return no_swap;
-    return unified ? 0 : write_number(cgroup, "memory.swappiness", 0); /* swap is not counted */
+    return unified ? 0 : write_number(cgroup, "memory.swappiness", 0); /* no swap accounting */
 }
 
 static int limit_cpus(const char *cgroup, bool unified, double cpus)
@@ -59,7 +59,7 @@ static int limit_cpus(const char *cgroup, bool unified, double cpus)
     if (quota == 0)
         return 0;
     int result = write_number(cgroup, unified ? "cpu.max" : "cpu.cfs_quota_us", quota);
-    return result < 0 && errno == EINVAL && !unified ? 0 : result; /* the server's own is lower */
+    return result < 0 && errno == EINVAL && !unified ? 0 : result; /* the parent's quota is lower */
 }
 
 static int apply(enum controller controller, const char *cgroup, bool unified,
@@ -80,7 +80,7 @@ static bool is_first_of_its_hierarchy(const struct cgroups *cgroups, size_t cont
     return true;
 }
 
-/* Version 1 has one only where cpuacct shares the hierarchy. The agent can do without. */
+/* Cgroup v1 has a usage counter only where cpuacct shares the hierarchy. It is optional. */
 static void pass_cpu_usage(const struct cgroups *cgroups, const struct cgroup_roots *cgroup_roots,
                            struct inherit_fds *inherited)
 {
@@ -119,7 +119,8 @@ static int make_all(struct cgroups *cgroups, const struct cgroup_roots *cgroup_r
 int cgroups_create(struct cgroups *cgroups, const struct cgroup_roots *cgroup_roots,
                    const struct limits *limits, struct inherit_fds *inherited, struct error *err)
 {
-    /* Another server may take a group for a stray in the moment before it is locked. */
+    /* Retry, because another server's gc may remove a new cgroup in the moment before it is
+     * locked. */
     for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
         if (make_all(cgroups, cgroup_roots, limits, inherited) == 0)
             return 0;
@@ -173,7 +174,7 @@ size_t cgroups_remove_orphans(void)
     size_t count = 0;
     struct cgroup_roots found;
     cgroup_roots_find(&found);
-    for (size_t i = CONTROLLER_COUNT; i-- > 0;) /* the freezer first, as it holds the others up */
+    for (size_t i = CONTROLLER_COUNT; i-- > 0;) /* the freezer first: frozen tasks block the rest */
         if (found.of[i].parent)
             count += remove_orphans_in(&found.of[i]);
     cgroup_roots_clear(&found);

@@ -6,7 +6,8 @@
 #include "base/text.h"
 #include "os/fd.h"
 
-/* A group of version 2 that has controllers for children may hold no process itself. */
+/* A v2 cgroup that enables controllers for its children may not contain processes, so the server
+ * moves into this child. */
 #define SERVER_LEAF "server"
 
 static const char *const names[CONTROLLER_COUNT] = { "memory", "pids", "cpu", "freezer" };
@@ -26,7 +27,7 @@ static bool has_word(const char *list, const char *word)
     return false;
 }
 
-/* Lines are "ID:CONTROLLERS:PATH". A NULL controller stands for version 2. */
+/* Parses /proc/self/cgroup, whose lines are "ID:CONTROLLERS:PATH". A NULL controller means v2. */
 static char *own_cgroup(const char *memberships, const char *controller)
 {
     auto_free char *copy = xstrdup(memberships);
@@ -39,7 +40,7 @@ static char *own_cgroup(const char *memberships, const char *controller)
     return NULL;
 }
 
-/* Lines are "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS". */
+/* Parses mountinfo, whose lines are "ID PARENT DEVICE ROOT POINT ... - TYPE SOURCE OPTIONS". */
 static char *directory_of(const char *mounts, const char *controller, const char *cgroup)
 {
     auto_free char *copy = xstrdup(mounts);
@@ -80,7 +81,7 @@ void cgroup_roots_find(struct cgroup_roots *found)
         read_from(unified, "cgroup.controllers", &offered);
 
     for (size_t i = 0; i < CONTROLLER_COUNT; i++) {
-        /* Every group of version 2 can freeze, but that alone is not worth joining one. */
+        /* Every v2 cgroup can freeze, but freezing alone does not justify joining one. */
         bool in_unified =
             has_word(buffer_text(&offered), i == CONTROLLER_FREEZER ? "pids" : names[i]);
         found->of[i].unified = in_unified;
@@ -91,11 +92,11 @@ void cgroup_roots_find(struct cgroup_roots *found)
     }
 }
 
-/* A group that holds other processes, such as an editor's, is not ours to arrange. */
+/* Fails if the cgroup has other processes, such as an editor's, which we must not move. */
 static bool move_server_to_leaf(const char *cgroup)
 {
     auto_free char *type = xasprintf("%s/cgroup.type", cgroup);
-    if (access(type, F_OK) < 0) /* the root of all, to which the rule does not apply */
+    if (access(type, F_OK) < 0) /* the root cgroup is exempt from the rule */
         return true;
     auto_buffer struct buffer members = { 0 };
     auto_free char *alone = xasprintf("%d\n", getpid());

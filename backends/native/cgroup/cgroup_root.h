@@ -1,4 +1,4 @@
-/* Where this server may make cgroups: only ever below its own. */
+/* Finds where this server may create cgroups, which is only ever below its own. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,15 +13,16 @@ enum controller {
 
 struct cgroup_roots {
     struct cgroup_root {
-        char *parent; /* NULL if the controller cannot be had */
-        bool unified; /* it is cgroup v2 */
+        char *parent; /* NULL if the controller is unavailable */
+        bool unified; /* cgroup v2 */
     } of[CONTROLLER_COUNT];
 };
 
-/* The server's own groups, where it can write to them. Nothing is changed. */
+/* Finds the server's own cgroups, where they are writable. This changes nothing. */
 void cgroup_roots_find(struct cgroup_roots *found);
 
-/* Turns the controllers of version 2 on for children, and forgets those where that fails. */
+/* Enables the v2 controllers for child cgroups, and marks as unavailable any for which that
+ * fails. */
 void cgroup_roots_enable(struct cgroup_roots *found);
 
 void cgroup_roots_clear(struct cgroup_roots *found);

@@ -5,8 +5,8 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* What is on PATH is often a script that reads settings from /etc. The browser itself is beside
- * its resources, in one of these folders of the script's. */
+/* The program on PATH is often a wrapper script that reads settings from /etc. The real browser
+ * is beside its resources, in one of these directories relative to the script. */
 static const char *const browser_directories[] = { ".", "../lib/chromium",
                                                    "../lib/chromium-browser",
                                                    "../lib64/chromium-browser" };
@@ -55,9 +55,9 @@ char *chromium_find(const struct interpreter_search *search, const char *setting
     auto_free char *browser = setting ? resolve_browser(setting) : search_path();
     auto_free char *directory = browser ? path_parent(browser) : NULL;
     const char *reason =
-        browser ? interpreters_check_prefix(search, directory, directory) : "it is not a Chromium";
+        browser ? interpreters_check_prefix(search, directory, directory) : "it is not Chromium";
     if (reason && (browser || setting))
-        backend_add_check(search->checks, "chromium", VERDICT_WARN, "%s is passed over: %s.",
+        backend_add_check(search->checks, "chromium", VERDICT_WARN, "%s was skipped: %s.",
                           browser ?: setting, reason);
     if (reason)
         return NULL;

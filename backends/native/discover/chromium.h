@@ -1,4 +1,4 @@
-/* Finds the host's Chromium, and shows it in the sandbox if it is outside /usr. */
+/* Finds the host's Chromium, and adds it to the mount plan if it is outside /usr. */
 #pragma once
 
 #include "backends/native/discover/interpreters.h"

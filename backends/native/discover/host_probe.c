@@ -13,10 +13,10 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* The state folder, two homes, the .local of each, and NULL. */
+/* The state directory, two home directories, the .local of each, and NULL. */
 #define PRIVATE_DIRECTORIES_SIZE 6
 
-/* The root of a rootless container is somebody else outside, and is mapped as such. */
+/* Root in a rootless container is an ordinary user outside it, and is treated as one. */
 static bool is_real_root(void)
 {
     auto_buffer struct buffer map = { 0 };
@@ -47,7 +47,8 @@ static void add_private(char **directories, size_t *count, const char *base, con
         directories[(*count)++] = real;
 }
 
-/* The state folder first. A client may set HOME to something else, so the account's counts too. */
+/* Lists the state directory first. A client may override HOME, so the passwd entry's home is
+ * included too. */
 static void list_private_directories(char *directories[static PRIVATE_DIRECTORIES_SIZE],
                                      const char *state_dir)
 {
@@ -65,7 +66,8 @@ static void list_private_directories(char *directories[static PRIVATE_DIRECTORIE
     directories[count] = NULL;
 }
 
-/* Some systems keep homes under /usr. A system account's "home" is /usr/sbin or the like. */
+/* Some systems keep home directories under /usr. A system account's home, such as /usr/sbin,
+ * must stay visible. */
 static void hide_private_directories(struct mount_plan *mount_plan, char *const *directories)
 {
     for (size_t i = 0; directories[i]; i++) {
@@ -76,7 +78,7 @@ static void hide_private_directories(struct mount_plan *mount_plan, char *const 
     }
 }
 
-/* `path` gets the folders that go before SYSTEM_PATH. */
+/* `path` gets the directories that go before SYSTEM_PATH. */
 static void plan_mounts(struct host *host, const struct backend_options *options,
                         struct buffer *path)
 {

@@ -1,4 +1,4 @@
-/* What every launch on this host has in common. It is worked out once. */
+/* What all launches on this host have in common. The host is probed once. */
 #pragma once
 
 #include "backends/backend.h"
@@ -6,24 +6,23 @@
 #include "backends/native/rootfs/mount_plan.h"
 
 struct host {
-    /* A root server shifts ids, so that no guest is the host's root. Any other can map only its
-     * own id, and shows it as 1000: as 0, programs would expect to be able to change owners. */
+    /* A root server shifts ids, so that no guest user is the host's root. Any other server can
+     * map only its own id, and maps it to 1000: as uid 0, programs would expect chown to work. */
     bool shifted;
     unsigned guest_id;
     char uid_map[48], gid_map[48];
 
-    int agent;       /* the agent's program, in a sealed memfd, or -1 */
-    int agent_errno; /* why not */
+    int agent;       /* the guest agent's executable in a sealed memfd, or -1 */
+    int agent_errno; /* why `agent` is -1 */
     int landlock;    /* the kernel's ABI version, or 0 if it is unusable */
 
     struct cgroup_roots cgroup_roots;
     struct mount_plan mount_plan;
-    struct mount_plan
-        overlay_plan;      /* the same with a writable system; empty if that cannot be had */
-    char *chromium_option; /* for the agent's command line */
-    char *environment[8];  /* the agent's; PATH comes first, and NULL last */
-    json_t *checks;        /* for doctor */
+    struct mount_plan overlay_plan; /* the same with a writable system; empty if unavailable */
+    char *chromium_option;          /* for the guest agent's argv */
+    char *environment[8];           /* the guest agent's; starts with PATH, and ends with NULL */
+    json_t *checks;                 /* warnings for `sandpit doctor` */
 };
 
-/* The first call reads the disk, so make it off the loop. */
+/* The first call reads the disk, so make it off the event loop. */
 const struct host *host_probe(const struct backend_options *options);

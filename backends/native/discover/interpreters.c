@@ -13,12 +13,12 @@
 
 static const char *const programs[] = { "python3", "node", "ruby" };
 
-/* Only these parts of a prefix are shown. The rest is where pip.conf, npmrc, .condarc and the
- * addresses of private channels live, or the project that a virtual environment was made in. */
+/* Only these parts of a prefix are mounted. The rest may hold pip.conf, npmrc, .condarc, the
+ * URLs of private channels, or the project in which a virtual environment was created. */
 static const char *const prefix_parts[] = { "bin",     "lib",   "lib64", "libexec",
                                             "include", "share", "ssl",   "etc/fonts" };
 
-/* PREFIX of PREFIX/bin/PROGRAM. */
+/* Returns PREFIX, given PREFIX/bin/PROGRAM. */
 static char *prefix_of(const char *program)
 {
     auto_free char *directory = path_parent(program);
@@ -45,11 +45,11 @@ const char *interpreters_check_prefix(const struct interpreter_search *search, c
         return NULL;
     for (const char *const *directory = search->private_directories; *directory; directory++)
         if (path_is_within(*directory, prefix))
-            return "its prefix holds your home folder, ~/.local or the state folder";
+            return "its prefix holds your home directory, ~/.local or the state directory";
     if (mount_plan_is_reserved(prefix) || path_is_within(prefix, search->private_directories[0]))
         return "its prefix is at a path that sandboxes use themselves";
     if (search->runs_as_other_user && !is_world_readable(bin))
-        return "only its owner may read it (cure: chmod -R o+rX on its prefix)";
+        return "only its owner may read it (run chmod -R o+rX on its prefix)";
     return NULL;
 }
 
@@ -114,7 +114,8 @@ static void expose_links_to(struct mount_plan *mount_plan, const char *program, 
     }
 }
 
-/* The interpreter that a virtual environment was made from, or NULL if the prefix is not one. */
+/* Returns a virtual environment's base interpreter, or NULL if the prefix is not such an
+ * environment. */
 static char *virtualenv_base(const char *prefix, const char *real)
 {
     auto_free char *path = xasprintf("%s/pyvenv.cfg", prefix);
@@ -126,12 +127,13 @@ static char *virtualenv_base(const char *prefix, const char *real)
     if (!home || !path_is_within(real, prefix))
         return xstrdup(real);
 
-    home += strlen("\nhome = "); /* it was made with --copies */
+    home += strlen("\nhome = "); /* the environment was created with --copies */
     auto_free char *base = xasprintf("%.*s/python3", (int)strcspn(home, "\r\n"), home);
     return realpath(base, NULL);
 }
 
-/* It is read-only inside, so it must admit the packages that pip puts in the sandbox's home. */
+/* The environment is read-only in the sandbox, so pip installs to the home directory. Its
+ * pyvenv.cfg is replaced with one that lets Python find those packages. */
 static void expose_virtualenv(const struct interpreter_search *search, const char *prefix,
                               const char *program, const char *base)
 {
@@ -155,10 +157,10 @@ static const char *try_program(const struct interpreter_search *search, const ch
     auto_free char *base = virtualenv_base(own_prefix, real);
     auto_free char *prefix = prefix_of(base ?: real);
 
-    /* Version managers put a script, or a link to themselves, in the program's place. */
+    /* Version managers replace the program with a script, or with a link to themselves. */
     const char *name = strrchr(program, '/') + 1;
     if (!is_elf_file(real) || strncmp(strrchr(real, '/') + 1, name, 2) != 0)
-        return "it is a wrapper (cure: put the real one's bin folder first on PATH)";
+        return "it is a wrapper (put the real interpreter's bin directory first on PATH)";
     const char *reason = check_prefix(search, prefix);
     if (reason || (base && (reason = check_prefix(search, own_prefix))))
         return reason;
@@ -167,7 +169,8 @@ static const char *try_program(const struct interpreter_search *search, const ch
     if (base)
         expose_virtualenv(search, own_prefix, program, base);
     const char *chosen = base ? own_prefix : prefix;
-    if (streq(own_prefix, chosen) && !streq(literal_prefix, chosen)) /* its scripts name this one */
+    if (streq(own_prefix, chosen) &&
+        !streq(literal_prefix, chosen)) /* shebang lines use this path */
         expose_link(search->mount_plan, literal_prefix, chosen);
     add_to_path(search, chosen);
     return NULL;
@@ -181,7 +184,7 @@ static bool try_directory(const struct interpreter_search *search, const char *d
         return false;
     if (pyenv_owns(directory)) {
         auto_free char *chosen = pyenv_resolve(directory, name);
-        if (!chosen) /* "system": the next on PATH */
+        if (!chosen) /* the version is "system", so try the next on PATH */
             return false;
         free(program);
         program = xstrdup(chosen);
@@ -189,7 +192,7 @@ static bool try_directory(const struct interpreter_search *search, const char *d
 
     const char *reason = try_program(search, program);
     if (reason)
-        backend_add_check(search->checks, name, VERDICT_WARN, "%s is passed over: %s.", program,
+        backend_add_check(search->checks, name, VERDICT_WARN, "%s was skipped: %s.", program,
                           reason);
     return !reason;
 }

@@ -1,5 +1,5 @@
-/* Finds the interpreters on the server's PATH, and shows those from outside /usr in the sandbox.
- * Nothing is run to find them. */
+/* Finds the interpreters on the server's PATH, without running anything, and adds those outside
+ * /usr to the mount plan. */
 #pragma once
 
 #include "backends/native/rootfs/mount_plan.h"
@@ -8,19 +8,19 @@
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 struct interpreter_search {
-    const char *const *private_directories; /* resolved; ends with NULL */
+    const char *const *private_directories; /* real paths; the state directory first, NULL last */
     bool runs_as_other_user; /* code runs as a user that owns none of the host's files */
 
     struct mount_plan *mount_plan;
-    struct buffer *path; /* gets "FOLDER:" for each folder that goes before SYSTEM_PATH */
-    json_t *checks;      /* gets a warning for each interpreter that is passed over */
+    struct buffer *path; /* gets "DIRECTORY:" for each that goes before SYSTEM_PATH */
+    json_t *checks;      /* gets a warning for each interpreter that is skipped */
 };
 
 void interpreters_find(const struct interpreter_search *search);
 
-/* Why a prefix whose programs are in `bin` cannot be shown, or NULL if it can. */
+/* Returns why an installation prefix, whose programs are in `bin`, must not be mounted, or NULL. */
 const char *interpreters_check_prefix(const struct interpreter_search *search, const char *prefix,
                                       const char *bin);
 
-/* Whether it is a program itself, rather than a script. */
+/* Tells an executable from a wrapper script. */
 bool is_elf_file(const char *path);

@@ -22,7 +22,7 @@ static bool read_versions(const char *directory, const char *name, struct buffer
     return into->length > 0;
 }
 
-/* The variable, else the nearest .python-version, else the global choice. */
+/* Uses PYENV_VERSION, else the nearest .python-version, else the global version file. */
 static void chosen_versions(const char *root, struct buffer *into)
 {
     buffer_puts(into, getenv("PYENV_VERSION") ?: "");
@@ -36,7 +36,7 @@ static void chosen_versions(const char *root, struct buffer *into)
         read_versions(root, "version", into);
 }
 
-/* The version itself, or the latest of which it is the start, as "3.12" is of "3.12.4". */
+/* Returns the exact version, or else the latest in its series: "3.12" may give "3.12.4". */
 static char *installed_version(const char *versions, const char *wanted)
 {
     auto_free char *series = xasprintf("%s.", wanted);

@@ -1,4 +1,4 @@
-/* Turns a failed step of a launch into its likely cause on this host, and the remedy. */
+/* Turns a failed launch step into an error that gives the likely cause and the remedy. */
 #pragma once
 
 #include "backends/backend.h"
@@ -14,7 +14,7 @@ struct child_failure {
     int error;
 };
 
-/* The settings by which hosts forbid user namespaces. */
+/* The settings with which a host may forbid user namespaces. */
 struct restrictions {
     bool apparmor;     /* kernel.apparmor_restrict_unprivileged_userns is 1 */
     bool none_allowed; /* user.max_user_namespaces is 0 */
@@ -25,7 +25,7 @@ struct restrictions {
     const char *executable;
 };
 
-/* Both return -1. The first reads the restrictions from this host. */
+/* Both set `err` and return -1. diagnose_failure reads the restrictions from this host. */
 int diagnose_failure(const struct child_failure *failure, struct error *err);
 int diagnose_with(const struct restrictions *restrictions, const struct child_failure *failure,
                   struct error *err);

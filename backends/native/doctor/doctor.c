@@ -9,9 +9,10 @@ static void report_landlock(const struct host *host, json_t *checks)
     if (host->landlock)
         backend_add_check(checks, "landlock", VERDICT_OK, "version %d", host->landlock);
     else
-        backend_add_check(checks, "landlock", VERDICT_WARN,
-                          "not in use; the other layers hold without it. It needs Linux 5.19 or "
-                          "later with landlock in the lsm= boot option.");
+        backend_add_check(
+            checks, "landlock", VERDICT_WARN,
+            "not in use; the other protections work without it. It needs Linux 5.19 or "
+            "later with landlock in the lsm= boot option.");
 }
 
 static void report_cgroups(const struct cgroup_roots *cgroup_roots, json_t *checks)
@@ -24,8 +25,8 @@ static void report_cgroups(const struct cgroup_roots *cgroup_roots, json_t *chec
     else
         backend_add_check(
             checks, "cgroups", VERDICT_WARN,
-            "none can be had, so a watchdog limits memory, less strictly. With "
-            "systemd, start it as: systemd-run %s--scope --quiet -p Delegate=yes sandpit",
+            "unavailable, so a watchdog limits memory, less strictly. With "
+            "systemd, start the server as: systemd-run %s--scope --quiet -p Delegate=yes sandpit",
             geteuid() == 0 ? "" : "--user ");
 }
 

@@ -1,4 +1,5 @@
-/* Doctor's lines on the layers that depend on the host, and on programs that were passed over. */
+/* The checks of `sandpit doctor` for optional host features, and for interpreters that were
+ * skipped. */
 #pragma once
 
 #include "backends/native/discover/host_probe.h"

@@ -10,12 +10,12 @@
 #include "os/fd.h"
 
 enum finding {
-    UNKNOWN = -1, /* /proc does not tell */
+    UNKNOWN = -1, /* /proc does not show it */
     MISSING,
     IN_PLACE,
 };
 
-/* A number of /proc/PID/status, or -1. */
+/* Returns a numeric field of /proc/PID/status, or -1. */
 static long status_number(pid_t pid, const char *name)
 {
     auto_free char *path = xasprintf("/proc/%d/status", pid), *label = xasprintf("\n%s:", name);
@@ -25,7 +25,7 @@ static long status_number(pid_t pid, const char *name)
     return line ? strtol(line + strlen(label), NULL, 10) : -1;
 }
 
-/* Whether a link in /proc/PID leads elsewhere for the agent than for the server. */
+/* Whether a link in /proc/PID has a different target for the guest agent than for the server. */
 static enum finding differs_from_server(pid_t agent, const char *directory, const char *name)
 {
     auto_free char *guest_path = xasprintf("/proc/%d/%s%s", agent, directory, name);
@@ -68,14 +68,15 @@ static enum finding inspect_root(pid_t agent, struct buffer *detail)
             is_read_only_tmpfs = streq(mount.mnt_type, "tmpfs") && hasmntopt(&mount, MNTOPT_RO);
     endmntent(table);
     if (is_own == MISSING || !is_read_only_tmpfs) {
-        buffer_puts(detail, is_own == MISSING ? "it is the server's" : "it is no read-only tmpfs");
+        buffer_puts(detail,
+                    is_own == MISSING ? "it is the server's" : "it is not a read-only tmpfs");
         return MISSING;
     }
     buffer_puts(detail, "a read-only tmpfs of its own");
     return IN_PLACE;
 }
 
-/* A terminal belongs to a session, so the leader of a new one has left the server's. */
+/* A terminal belongs to a session, so a session leader has left the server's terminal. */
 static enum finding inspect_inheritance(pid_t agent, struct buffer *detail)
 {
     long no_new_privs = status_number(agent, "NoNewPrivs");
@@ -87,7 +88,7 @@ static enum finding inspect_inheritance(pid_t agent, struct buffer *detail)
     return no_new_privs && session == agent ? IN_PLACE : MISSING;
 }
 
-/* A container's filter, which the server has too, does not count. */
+/* Filters that the server has too, such as a container's, do not count. */
 static enum finding inspect_seccomp(pid_t agent, struct buffer *detail)
 {
     long guest = status_number(agent, "Seccomp_filters");
@@ -108,8 +109,8 @@ static const struct layer {
     { "seccomp", inspect_seccomp },
 };
 
-/* A layer that the kernel refuses stops the launch, and diagnose.c has the cure for that. One that
- * is missing here was reported as set up. */
+/* If the kernel refuses a step, the launch fails and diagnose.c explains why. So a protection
+ * that is missing here comes from a system call that falsely reported success. */
 void doctor_check_process(pid_t agent, json_t *checks)
 {
     for (const struct layer *layer = layers; layer < layers + ARRAY_LEN(layers); layer++) {
@@ -118,15 +119,15 @@ void doctor_check_process(pid_t agent, json_t *checks)
         if (finding == IN_PLACE)
             backend_add_check(checks, layer->name, VERDICT_OK, "%s", detail.data);
         else if (finding == MISSING)
-            backend_add_check(checks, layer->name, VERDICT_FAIL,
-                              "%s, though the launch met no error. Something here only pretends "
-                              "to carry out system calls. Run sandpit outside that container or "
-                              "emulator, or use another --backend.",
-                              detail.data);
+            backend_add_check(
+                checks, layer->name, VERDICT_FAIL,
+                "%s, although the launch reported no error. A container or emulator is faking "
+                "system calls. Run sandpit outside it, or use another --backend.",
+                detail.data);
         else
             backend_add_check(checks, layer->name, VERDICT_WARN,
                               "the launch set it up, but /proc/%d does not show it. Run doctor "
-                              "where no security module or mount option hides that folder.",
+                              "where no security module or mount option hides that directory.",
                               agent);
     }
 }

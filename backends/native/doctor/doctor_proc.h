@@ -1,9 +1,10 @@
-/* Looks at a running agent from outside, in /proc, for the layers that the kernel shows there. */
+/* Verifies a running sandbox's isolation from outside, by reading the guest agent's /proc
+ * entries. */
 #pragma once
 
 #include <sys/types.h>
 
 #include "base/json.h"
 
-/* Adds a line to doctor's list for each: namespaces, root, inheritance and seccomp. */
+/* Adds four checks: namespaces, root, inheritance and seccomp. */
 void doctor_check_process(pid_t agent, json_t *checks);

@@ -1,4 +1,5 @@
-/* Making a process in new namespaces, and setting it up from outside. Both return -1 with errno. */
+/* Clones a process into new namespaces, and configures it through /proc. Both return -1 with
+ * errno. */
 #pragma once
 
 #include <sys/types.h>

@@ -17,7 +17,7 @@ int bind_mounts_prepare(struct bind_mounts *binds, const struct launch_spec *spe
         binds->trees[binds->count++] =
             shifted ? idmap_clone_as_owner(mount->host_path, bind_mount_attributes(mount)) : -1;
         binds->any_writable |= mount->writable;
-        /* Without the map, a read-only one still shows what anybody may read. */
+        /* If id mapping failed, a read-only mount is still useful for its world-readable files. */
         if (shifted && mount->writable && binds->trees[i] < 0)
             return fail(
                 err, ERR_UNAVAILABLE,

@@ -1,4 +1,4 @@
-/* Host folders that one sandbox sees live, on top of the layout that all have. */
+/* The host directories that are mounted into one sandbox, on top of the common mount plan. */
 #pragma once
 
 #include "backends/common/mounts/guard.h"
@@ -16,12 +16,12 @@ struct bind_mounts {
     size_t count;
     bool any_writable;
     struct guards guards; /* borrowed */
-    /* Detached copies that a root server has made, in which the guest's root is the folder's
-     * owner; -1 where the child is to make a plain copy itself. */
+    /* Detached, id-mapped clones that a root server made, in which the guest's root owns the
+     * directory. -1 where the child must make a plain clone itself. */
     int trees[MAX_BIND_MOUNTS];
 };
 
-/* In the server. Clear it even after a failure. */
+/* Runs in the server. Call bind_mounts_clear even if this fails. */
 int bind_mounts_prepare(struct bind_mounts *binds, const struct launch_spec *spec, bool shifted,
                         bool has_landlock, struct error *err);
 void bind_mounts_clear(struct bind_mounts *binds);

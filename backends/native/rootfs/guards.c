@@ -1,7 +1,7 @@
-/* A read-only or covered path gets a mount of its own. A pinned one must not, as files could no
- * longer be renamed into or out of it. But the kernel refuses to rename or remove whatever is a
- * mount point anywhere in the namespace. So pins are mounts in a second, hidden copy of the tree.
- */
+/* A read-only or covered path gets a mount of its own. A pinned path must not, because files
+ * could then no longer be renamed into or out of it. However, the kernel refuses to rename or
+ * remove anything that is a mount point anywhere in the namespace. So a path is pinned by
+ * mounting on it in a second, hidden clone of the tree. */
 #include "backends/native/rootfs/guards.h"
 
 #include <limits.h>
@@ -15,7 +15,8 @@
 #include "backends/native/rootfs/rootfs.h"
 #include "os/fd.h"
 
-/* A directory that every sandbox has and none needs. The copy is hidden under a copy of this. */
+/* Every sandbox has this directory and none needs it. The hidden clone is mounted here, and then
+ * covered with a clone of the original directory. */
 #define HIDING_PLACE "proc/fs"
 
 /* `path` is empty, or has a leading slash. */
@@ -26,7 +27,7 @@ static int open_below(int dir, const char *path)
     return (int)syscall(SYS_openat2, dir, *path ? path + 1 : ".", &how, sizeof how);
 }
 
-/* ESTALE if the path no longer leads to what the search found there. */
+/* Fails with ESTALE if the path no longer refers to the inode that the scan found. */
 static int open_guarded(int top, const struct guard *guard)
 {
     struct stat status;
@@ -39,8 +40,8 @@ static int open_guarded(int top, const struct guard *guard)
     return -1;
 }
 
-/* A root server can search directories that are closed to the sandbox, whose code may yet be able
- * to change their modes. This opens the last directory on the way that is within reach. */
+/* A root server can scan directories that the sandbox cannot enter, although its code may be
+ * able to chmod them. This opens the deepest accessible ancestor, to be guarded instead. */
 static int open_nearest(int top, const struct guard *guard)
 {
     char path[PATH_MAX] = "";
@@ -58,7 +59,7 @@ static int mount_over(int mount_fd, int target)
     return move_mount(mount_fd, "", target, "", MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH);
 }
 
-/* Returns the mount whose root is `target`, which it makes if there is none. */
+/* Returns the mount whose root is `target`, after bind-mounting `target` on itself if necessary. */
 static int make_own_mount(int target)
 {
     struct statx status;
@@ -98,7 +99,7 @@ static int hide_copy(int top)
     return take_fd(&copy);
 }
 
-/* Children go first: one that is to stay writable must be copied before its parent is read-only. */
+/* Children go first: a child that stays writable must be cloned before its parent is read-only. */
 static int apply_to_mount(const struct guard *first, const struct guard *end)
 {
     auto_fd int top = open_below(AT_FDCWD, first->mount->path), hidden = -1;
@@ -132,7 +133,7 @@ struct addition {
     const struct guards *guards;
 };
 
-/* It stays outside the sandbox's pid namespace, so code cannot see or signal it. */
+/* This process stays outside the sandbox's pid namespace, so code cannot see or signal it. */
 static int enter_and_apply(void *ctx)
 {
     const struct addition *addition = ctx;

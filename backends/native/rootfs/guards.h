@@ -1,10 +1,11 @@
-/* Carries out the guards of backends/mounts/. Both return -1 with errno. */
+/* Enforces the guards of backends/common/mounts with mounts. Both functions return -1 with
+ * errno. */
 #pragma once
 
 #include "backends/common/mounts/guard.h"
 
-/* Between clone and exec, with the sandbox's root as the working directory. */
+/* Call this between clone and exec, with the sandbox's root as the working directory. */
 int guards_apply(const struct guards *guards);
 
-/* In the server, for a sandbox that is running. It blocks. */
+/* Adds guards to a running sandbox, from the server. This blocks. */
 int guards_add(int pidfd, const struct guards *guards);

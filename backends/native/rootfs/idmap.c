@@ -25,8 +25,9 @@ int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted)
     return shifted ? fchownat(dir, name, SHIFTED_ID_BASE, SHIFTED_ID_BASE, AT_SYMLINK_NOFOLLOW) : 0;
 }
 
-/* It exists only to give a user namespace its first member. A server that has shared its memory
- * with a guest's root is not dumpable, and its copy would hide that namespace in /proc. */
+/* This process exists only because a user namespace needs a member. A server that has shared
+ * memory with a guest's root is not dumpable. The child inherits that, which would hide its
+ * namespace in /proc, so it makes itself dumpable. */
 static int wait_to_be_killed(void *unused)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
@@ -35,7 +36,8 @@ static int wait_to_be_killed(void *unused)
     return kill(getpid(), SIGSTOP);
 }
 
-/* A namespace whose map reads "so many ids from these on are the guest's, from its root on". */
+/* Returns a user namespace that maps `count` ids, from `user` and `group` up, to guest ids from
+ * 0 up. */
 static int open_id_map(uid_t user, gid_t group, unsigned count)
 {
     int pidfd;
@@ -80,7 +82,7 @@ int idmap_clone_as_owner(const char *path, uint64_t attributes)
     return clone_mapped(directory, AT_RECURSIVE, map, attributes);
 }
 
-/* One serves every launch. A failure may pass, so it is not kept. */
+/* All launches share one namespace. A failure may be transient, so it is not cached. */
 static int shifted_map(void)
 {
     static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -1,5 +1,5 @@
-/* Makes the host's files those of a guest's root, who is an id of no account outside. These run in
- * the server, and return -1 with errno. */
+/* Makes host files belong to the guest's root, whose host id matches no account. These functions
+ * run in the server, and return -1 with errno. */
 #pragma once
 
 #include <stdbool.h>
@@ -13,11 +13,12 @@
 /* The last guest id. No host id is mapped to it, so it can read only world-readable files. */
 #define PUBLIC_READER_ID (SHIFTED_ID_COUNT - 1)
 
-/* Makes a folder unless it is there, and sets its mode. No link is followed. */
+/* Creates a directory if it is missing, and sets its mode and owner. Symlinks are not followed. */
 int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted);
 
-/* A detached copy of a folder with its mounts, in which its owner is the guest's root. */
+/* Returns a detached, recursive clone of a directory, with its owner mapped to the guest's root. */
 int idmap_clone_as_owner(const char *path, uint64_t attributes);
 
-/* A detached, read-only copy of a folder, in which each of the host's ids is that of the guest. */
+/* Returns a detached, read-only clone of a directory, with each host id mapped to the same guest
+ * id. */
 int idmap_clone_shifted(const char *path);

@@ -27,7 +27,8 @@ static bool is_reserved(const char *path)
     return false;
 }
 
-/* An empty folder is made anew, so that a host folder can be mounted below it. */
+/* An empty directory is recreated rather than mounted read-only, so that a bind mount can go
+ * below it. */
 static void add_top_entry(struct image_rootfs *image_rootfs, const char *root, const char *name)
 {
     auto_free char *path = xasprintf("/%s", name), *source = xasprintf("%s/%s", root, name);
@@ -69,7 +70,8 @@ static bool sets_any(const char *variable, char *const *others)
     return false;
 }
 
-/* Of the host's, all but PATH, which is the first. */
+/* Combines the image's environment variables with the host probe's, which win. The probe's first
+ * variable, PATH, is left out. */
 static void plan_environment(struct image_rootfs *image_rootfs, char *const *host_environment)
 {
     const json_t *image_env = json_object_get(image_rootfs->image.details, "env");

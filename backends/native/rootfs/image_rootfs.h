@@ -1,4 +1,4 @@
-/* A sandbox whose programs are those of an image on the shelf, and none of the host's. */
+/* Plans a root file system from an image in the image store, with none of the host's programs. */
 #pragma once
 
 #include "backends/backend.h"
@@ -8,11 +8,11 @@
 struct image_rootfs {
     struct image image;
     struct mount_plan mount_plan;
-    json_t *strings; /* the layout and the variables point into these */
+    json_t *strings; /* owns the strings of the mount plan */
     const char **environment;
 };
 
-/* NULL for a failure. The image stays on the shelf until this is freed. */
+/* Returns NULL on failure. The image cannot be removed from the store until the result is freed. */
 struct image_rootfs *image_rootfs_new(char *const *host_environment, const struct launch_spec *spec,
                                       struct error *err);
 void image_rootfs_free(struct image_rootfs *image_rootfs);

@@ -9,8 +9,8 @@
 #include "base/text.h"
 #include "os/fd.h"
 
-/* Their modes are set each time, because code can take its own access to them away. EINVAL means
- * that the shifted ids do not exist here, which a later step explains better. */
+/* The modes are reset on every launch, because code can remove its own access. EINVAL means that
+ * the shifted ids are not mapped here, which writing the id map reports better. */
 static int make_volumes(const struct mkdirs_spec *spec)
 {
     const struct mount_plan *mount_plan = spec->mount_plan;
@@ -24,8 +24,8 @@ static int make_volumes(const struct mkdirs_spec *spec)
     return 0;
 }
 
-/* Only a head start: the child makes whatever is missing. The ids and the mask are this thread's
- * alone, and end with it. */
+/* This is only an optimisation: the child creates whatever is missing. The fs ids and the umask
+ * change for this thread alone, which exits afterwards. */
 static void prepopulate_etc_and_var(const struct mkdirs_spec *spec)
 {
     setfsgid(SHIFTED_ID_BASE);
@@ -50,7 +50,7 @@ static void *make_all(void *ctx)
     return NULL;
 }
 
-/* Left to itself, the scheduler often has a new thread wait behind its maker. */
+/* Otherwise the scheduler often queues a new thread behind the thread that created it. */
 static void avoid_current_cpu(pthread_attr_t *attributes)
 {
     cpu_set_t others;

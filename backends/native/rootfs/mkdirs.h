@@ -1,5 +1,5 @@
-/* Makes a sandbox's own folders on the host. That takes as long as making its namespaces, so a
- * second thread does it meanwhile. */
+/* Creates a sandbox's directories on the host. That takes as long as creating its namespaces, so
+ * a second thread does it in parallel. */
 #pragma once
 
 #include <pthread.h>
@@ -22,5 +22,5 @@ struct mkdirs {
 
 void mkdirs_start(struct mkdirs *mkdirs, struct mkdirs_spec spec);
 
-/* Waits for them, and may be called again. Returns 0 or an error number. */
+/* Waits for the thread, and returns 0 or an errno. It is safe to call again. */
 int mkdirs_finish(struct mkdirs *mkdirs);

@@ -12,11 +12,11 @@
 
 #define FIRST_PERSONAL_ID 1000
 
-/* Folders on older systems, and links into /usr on newer ones. */
+/* All but /usr are directories on older systems, and links into /usr on newer ones. */
 static const char *const system_directories[] = { "/usr",   "/bin",   "/sbin",  "/lib",
                                                   "/lib32", "/lib64", "/libx32" };
 
-/* The parts of the host's /etc and /var that programs miss, and that hold no secret. */
+/* The parts of the host's /etc and /var that programs need, and that hold no secrets. */
 static const char *const settings_from_host[] = {
     "/etc/alternatives",     "/etc/ld.so.cache",
     "/etc/localtime",        "/etc/os-release",
@@ -31,7 +31,7 @@ static const char *const settings_from_host[] = {
     "/etc/maven/logging",    "/etc/ca-certificates/extracted",
 };
 
-/* Where package managers under /usr keep their settings, registry tokens among them. */
+/* Package managers under /usr keep their settings here, including registry tokens. */
 static const char *const settings_under_usr[] = { "/usr/etc/npmrc", "/usr/local/etc" };
 
 static const struct mount_entry common_entries[] = {
@@ -60,7 +60,7 @@ static const struct mount_entry common_entries[] = {
     { ENTRY_READ_ONLY, "/proc/sysrq-trigger", NULL, false },
     { ENTRY_READ_ONLY, "/proc/irq", NULL, false },
     { ENTRY_READ_ONLY, "/proc/bus", NULL, false },
-    { ENTRY_READ_ONLY, "/proc/1", NULL, false }, /* the agent's oom_score_adj */
+    { ENTRY_READ_ONLY, "/proc/1", NULL, false }, /* protects the guest agent's oom_score_adj */
 
     { ENTRY_FILE, "/etc/hostname", GUEST_HOSTNAME "\n", false },
     { ENTRY_FILE, "/etc/hosts", GUEST_HOSTS, false },
@@ -128,8 +128,7 @@ static void add_from_host(struct mount_plan *plan, const char *path, bool option
     append(plan, (struct mount_entry){ linked ? ENTRY_LINK : ENTRY_HOST, path, real, optional });
 }
 
-/* dpkg needs the accounts that the host's packages have made. Only their names and ids are shown.
- */
+/* dpkg needs the accounts that the host's packages created. Only their names and ids are copied. */
 static void add_system_accounts(struct buffer *users, struct buffer *groups)
 {
     char strings[16 * KIB];

@@ -1,3 +1,12 @@
+/* Each overlay is a stack of three mounts:
+ *
+ * 1. An id-mapped, read-only clone of the host's directory, in which the guest's root owns what
+ *    the host's root owns.
+ * 2. The public view: a read-only overlay of that clone, through which only world-readable files
+ *    can be read.
+ * 3. The writable overlay, whose upper directory is among the sandbox's files.
+ *
+ * Code must only ever see the third. Through the first it could read the host's private files. */
 #include "backends/native/rootfs/overlay.h"
 
 #include <glob.h>
@@ -13,17 +22,19 @@
 #include "os/fd.h"
 
 #define HOST_LIBRARY_CACHE "/.ld.so.cache"
-/* A link among the sandbox's folders, whose text tells the state of the host's packages. */
+/* A symlink in the sandbox's directory, whose target records the state of the host's packages. */
 #define STAMP "packages"
 
-/* A layer's `source` and these name its two folders. */
+/* Appended to an overlay's `source` to name its upper and work directories. */
 #define UPPER_SUFFIX ".changes"
 #define WORK_SUFFIX ".work"
 
-/* The top layers of the public views, in the new root. /proc is later mounted over them. */
+/* Where the public views keep their whiteouts, in the new root. /proc is later mounted over
+ * them. */
 #define WHITEOUTS "proc/"
 
-/* Private paths that package tools must be able to write. Inside, they start out missing. */
+/* Paths that package managers must write, but that may be private on the host. Whiteouts hide
+ * those. */
 static const char *const replaced_if_private[] = {
     PACKAGE_DATABASE "/lock",
     PACKAGE_DATABASE "/lock-frontend",
@@ -31,7 +42,8 @@ static const char *const replaced_if_private[] = {
     "/usr/share/polkit-1/rules.d",
 };
 
-/* The host's /etc and /var are never a lower layer, as even their public files tell too much. */
+/* The host's /etc and /var are never a lower layer, because even their public files reveal too
+ * much. */
 static const struct mount_entry system_volumes[] = {
     { ENTRY_VOLUME, "/etc", "etc", false },
     { ENTRY_VOLUME, "/var", "var", false },
@@ -43,7 +55,7 @@ static const struct mount_entry overlays[] = {
 };
 
 static const struct mount_entry for_package_tools[] = {
-    { ENTRY_LINK, LIBRARY_CACHE, HOST_LIBRARY_CACHE, true }, /* a mount could not be replaced */
+    { ENTRY_LINK, LIBRARY_CACHE, HOST_LIBRARY_CACHE, true }, /* so ldconfig can replace it */
     { ENTRY_FILE, "/etc/ld.so.conf", "/usr/local/lib\n", true },
     { ENTRY_HOST, "/etc/debconf.conf", "/etc/debconf.conf", true },
     { ENTRY_FILE, "/etc/apt/apt.conf.d/00sandpit",
@@ -56,7 +68,7 @@ static const struct mount_entry for_package_tools[] = {
     { ENTRY_DIRECTORY, "/var/log/apt", NULL, true },
 };
 
-/* A layer would hide it. */
+/* An overlay would hide any mount below its lower directory. */
 static bool has_mount_below(const char *directory)
 {
     char strings[PATH_MAX];
@@ -77,7 +89,7 @@ static const struct mount_entry *overlay_at(const char *path)
     return NULL;
 }
 
-/* pip installs in the home folder, where snapshots find it, only if it cannot write to these. */
+/* pip installs to the home directory, which snapshots cover, only if these are read-only. */
 static void protect_python_directories(struct mount_plan *mount_plan)
 {
     glob_t found = { 0 };
@@ -121,8 +133,8 @@ static bool has_changes(int files, const struct mount_entry *layer)
     return listing && next_entry(listing);
 }
 
-/* The rest of /etc and /var stays, as it does when a package is removed. True if accounts had been
- * added, for which their tools leave a backup. */
+/* The rest of /etc and /var stays, as it would after removing a package. Returns true if
+ * accounts had been added, which the backup files of useradd and groupadd reveal. */
 static bool drop_derived_settings(int files)
 {
     static const char *const names[] = { "ld.so.cache", "passwd", "group", "shadow", "gshadow" };
@@ -165,7 +177,7 @@ int overlay_make_directories(int files)
 {
     for (size_t i = 0; i < ARRAY_LEN(overlays); i++) {
         const char *name = overlays[i].source;
-        remove_directory(files, name, WORK_SUFFIX); /* a volatile mount leaves a mark there */
+        remove_directory(files, name, WORK_SUFFIX); /* a volatile mount leaves a marker there */
         if (make_directory(files, name, UPPER_SUFFIX) < 0 ||
             make_directory(files, name, WORK_SUFFIX) < 0)
             return -1;
@@ -217,16 +229,17 @@ static int add_whiteouts(const struct mount_entry *entry, int lower, const char 
     return 0;
 }
 
-/* By system call, as in child.c. Leaving id 0 also suspends the capabilities over files. */
+/* Uses raw system calls, as child.c does. A nonzero fsuid also suspends the file capabilities. */
 static void set_file_ids(unsigned id)
 {
     syscall(SYS_setfsgid, id);
     syscall(SYS_setfsuid, id);
 }
 
-/* The guest's root owns the files of `lower`, or apt could not replace them, and so could read them
- * whatever their modes. But an overlay reads its layers with the credentials that created it. One
- * that is created by an id which owns nothing shows the same owners, and only public contents. */
+/* The guest's root must own the files of `lower` for apt to replace them, so it could read them
+ * whatever their modes. However, an overlay reads its layers with its creator's credentials. An
+ * overlay created by an id that owns nothing has the same owners, but only public files can be
+ * read through it. */
 static int mount_public_view(const struct mount_entry *entry, int lower)
 {
     char top[NAME_MAX], layers[2 * NAME_MAX];
@@ -247,7 +260,7 @@ static int mount_public_view(const struct mount_entry *entry, int lower)
     return is_made ? fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV | MOUNT_ATTR_RDONLY) : -1;
 }
 
-/* Without "volatile", the end of each sandbox would wait for the whole disk to be synced. */
+/* Without "volatile", unmounting would sync the whole underlying file system at every stop. */
 int overlay_mount(const struct mount_entry *entry, int lower)
 {
     auto_fd int view = mount_public_view(entry, lower);

@@ -1,6 +1,5 @@
-/* A writable system for the sandboxes of a root server, so that apt works inside. What code changes
- * in /usr, /etc and /var goes to the sandbox's own folders, and the host's stay as they are.
- * A layer here is such an overlay mount, not one of the layers of docs/security.md. */
+/* Gives a root server's sandboxes a writable system, so that apt works. Changes to /usr, /etc
+ * and /var go to the sandbox's own directories, and never reach the host's. */
 #pragma once
 
 #include "backends/native/process/inherit_fds.h"
@@ -9,24 +8,28 @@
 #define PACKAGE_DATABASE "/var/lib/dpkg"
 #define LIBRARY_CACHE "/etc/ld.so.cache"
 
-/* Makes the layout from the plain one. It stays empty if this host cannot have it. */
+/* Derives a mount plan with overlays from the plain one. It stays empty if the host is
+ * unsuitable. */
 void overlay_plan(struct mount_plan *overlay_plan, const struct mount_plan *plain);
 
-/* In the server, before the sandbox's folders are made. They describe one state of the host's
- * packages, and are removed if that has changed. True if an installation was lost by that. */
+/* Upper layers are valid for only one state of the host's packages. This removes them if that
+ * state has changed, and returns true if something installed was lost. Call it in the server,
+ * before creating the sandbox's directories. */
 bool overlay_drop_if_stale(int files);
 
-/* In the server: the folders for each layer's changes, and the host's part of each. They return -1
- * and set errno. */
+/* These run in the server, and return -1 with errno. The first creates each overlay's upper and
+ * work directories. The second opens its lower layer. */
 int overlay_make_directories(int files);
 int overlay_open_lower_layers(struct inherit_fds *inherited);
 
-/* Whether the path is the same within the sandbox's folder on the host, as those in /etc are. */
+/* Whether the path is in /etc or /var, which are stored under those names in the sandbox's
+ * directory. */
 bool overlay_is_in_system_volume(const char *path);
 
-/* Between clone and exec, with the host's root as / and the new one as the working directory.
- * Returns a detached mount, or -1 with errno. */
+/* Call this between clone and exec, with the host's root as / and the new root as the working
+ * directory. Returns a detached mount, or -1 with errno. */
 int overlay_mount(const struct mount_entry *entry, int lower);
 
-/* Where the sandbox's folders must be attached for that. Any folder of the host's would do. */
+/* Where overlay_mount expects the sandbox's directory to be mounted. Any host directory would
+ * do. */
 #define OVERLAY_STAGE "/dev"

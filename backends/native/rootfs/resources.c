@@ -11,12 +11,12 @@
 
 #define GPU_CONTROL "/dev/nvidiactl"
 
-/* The driver's libraries are in /usr already. These are what they open. */
+/* The paths that NVIDIA's libraries open. The libraries themselves are already in /usr. */
 static const char *const gpu_patterns[] = { GPU_CONTROL, "/dev/nvidia[0-9]*", "/dev/nvidia-uvm*",
                                             "/sys/module/nvidia", "/sys/module/nvidia_uvm" };
 
-/* Files in memory cannot be reclaimed, so even full, they must leave room for code to delete them.
- */
+/* The kernel cannot reclaim tmpfs pages, so even when both mounts are full, code must have
+ * enough memory left to delete files. */
 static void add_tmpfs_mounts(struct resources *resources, uint64_t memory_mb)
 {
     static const char format[] = "mode=%o,size=%" PRIu64 "m,nr_inodes=%" PRIu64;
@@ -31,8 +31,8 @@ static void add_tmpfs_mounts(struct resources *resources, uint64_t memory_mb)
         (struct mount_entry){ ENTRY_TMPFS, "/dev/shm", resources->shm_options, false });
 }
 
-/* nproc asks for the affinity, and the C library for the file. Sandboxes take turns at processors.
- */
+/* nproc reads the affinity, and libc reads the `online` file, so both are set. CPUs are assigned
+ * round-robin. */
 static void choose_cpus(struct resources *resources, unsigned wanted)
 {
     static atomic_uint turn;

@@ -1,5 +1,4 @@
-/* What one sandbox sees of the machine, beyond the layout that all have: how much memory its
- * folders may take, how many processors there are, and GPUs. */
+/* Adds one sandbox's resources to the common mount plan: its tmpfs sizes, CPUs and GPUs. */
 #pragma once
 
 #include <glob.h>
@@ -10,15 +9,15 @@
 
 struct resources {
     struct mount_plan mount_plan;
-    bool is_pinned; /* to these processors */
+    bool is_pinned; /* whether the affinity is set to `cpus` */
     cpu_set_t cpus;
 
-    /* The layout points into these. */
+    /* The mount plan points into these. */
     char run_options[64], shm_options[64], online[32];
     glob_t gpu_paths;
 };
 
-/* Clear it even after a failure. */
+/* Call resources_clear even if this fails. */
 int resources_plan(struct resources *resources, const struct mount_plan *common,
                    const struct launch_spec *spec, struct error *err);
 void resources_clear(struct resources *resources);

@@ -61,14 +61,14 @@ static int collect_lower_layers(struct rootfs *rootfs, int files)
 
 int rootfs_clone_host_mounts(struct rootfs *rootfs)
 {
-    /* Else mounts that the host makes later would show up inside. */
+    /* Otherwise, mounts that the host makes later would propagate into the sandbox. */
     if (mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) < 0)
         return -1;
     for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
         const struct mount_entry *entry = &rootfs->mount_plan->entries[i];
         if (entry->kind != ENTRY_HOST && entry->kind != ENTRY_DEVICE)
             continue;
-        /* On a device, read-only stops chmod and not writes. */
+        /* A read-only mount of a device prevents chmod, but still allows writes. */
         uint64_t attributes = entry->kind == ENTRY_HOST ? NOSUID_NODEV : MOUNT_ATTR_NOSUID;
         rootfs->current_path = entry->path;
         rootfs->sources[i] =
@@ -104,7 +104,7 @@ static int make_directory(int dir, const char *name)
 
 static int place_file(int dir, const char *name, const struct mount_entry *entry)
 {
-    if (entry->optional) /* a stale one may be in a folder that is kept */
+    if (entry->optional) /* a volume may hold an outdated version */
         unlinkat(dir, name, 0);
     auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0)
@@ -134,7 +134,8 @@ static int place_copy(int dir, const char *name, int *source)
     return attach(copy, dir, name);
 }
 
-/* These go only on folders of the fresh root, where nobody can have planted a link. */
+/* Mounting by path is safe here: these go only on the fresh root, where code cannot have planted
+ * a symlink. */
 static int place_new(int dir, const char *name, const struct mount_entry *entry, const char *type,
                      unsigned long flags)
 {
@@ -156,7 +157,7 @@ static int hide(const struct mount_entry *entry)
     int flags = MS_RDONLY | MS_NOSUID | MS_NODEV;
     if (mount("tmpfs", entry->path + 1, "tmpfs", (unsigned long)flags, "mode=755") == 0)
         return 0;
-    return errno == ENOENT || errno == EACCES ? 0 : -1; /* out of the guest's reach as it is */
+    return errno == ENOENT || errno == EACCES ? 0 : -1; /* the guest cannot reach it anyway */
 }
 
 static int place(struct rootfs *rootfs, const struct mount_entry *entry, int *source)
@@ -244,7 +245,7 @@ int rootfs_build(struct rootfs *rootfs)
 
 int rootfs_enter(struct rootfs *rootfs)
 {
-    /* The old root lands on top of the new one, from where it can be detached. */
+    /* pivot_root(".", ".") stacks the old root on top of the new one, where it can be unmounted. */
     if (syscall(SYS_pivot_root, ".", ".") < 0 || umount2(".", MNT_DETACH) < 0)
         return -1;
     return chdir("/");

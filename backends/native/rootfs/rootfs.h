@@ -1,5 +1,5 @@
-/* Carries out a layout. All of this runs between clone and exec: no malloc, stdio or locks.
- * Functions return -1 and set errno. */
+/* Builds a sandbox's root file system from a mount plan. Except for rootfs_prepopulate, this
+ * runs between clone and exec: no malloc, stdio or locks. Functions return -1 and set errno. */
 #pragma once
 
 #include "backends/native/process/inherit_fds.h"
@@ -7,29 +7,30 @@
 
 struct rootfs {
     const struct mount_plan *mount_plan;
-    const char *files; /* the sandbox's own folder on the host */
+    const char *files; /* the sandbox's directory on the host */
     struct bind_mounts *binds;
-    const struct inherit_fds *inherited; /* it has the lower layers, in their order */
+    const struct inherit_fds *inherited; /* has the overlays' lower layers, in order */
 
     int fd;
-    int own_files, stage; /* detached copies of that folder: for the agent, and for the layers */
-    int sources[MOUNT_PLAN_MAX_ENTRIES]; /* detached copies of the host's mounts */
-    const char *current_path;            /* the path in hand, for the report of a failure */
+    int own_files, stage; /* detached clones of `files`: for the guest agent, and for overlays */
+    int sources[MOUNT_PLAN_MAX_ENTRIES]; /* a detached mount for each entry that needs one */
+    const char *current_path;            /* for error messages */
 };
 
-/* Before the ids change, while the server's own paths can still be walked. The second needs the
- * sandbox's own folders to exist. */
+/* Call these before changing ids, while the server's paths are still accessible. The second
+ * needs the sandbox's directories to exist. */
 int rootfs_clone_host_mounts(struct rootfs *rootfs);
 int rootfs_clone_volumes(struct rootfs *rootfs);
 
 int rootfs_build(struct rootfs *rootfs);
 
-/* Makes it the only file system that there is. */
+/* Pivots into the new root, and detaches the host's. */
 int rootfs_enter(struct rootfs *rootfs);
 
-/* In the server: makes an entry of the sandbox's own /etc or /var ahead of time, but for mounts. */
+/* Creates an entry in the sandbox's /etc or /var ahead of time, from the server. For a mount,
+ * this creates only the mount point. */
 void rootfs_prepopulate(int files, const struct mount_entry *entry);
 
-/* A detached copy of the mounts at and below the path, with these attributes added. */
+/* Returns a detached, recursive clone of the path's mounts, with these attributes added. */
 int rootfs_clone_mount(int dir, const char *path, uint64_t attributes);
 int rootfs_restrict_mount(int fd, unsigned flags, uint64_t attributes);

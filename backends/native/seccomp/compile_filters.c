@@ -1,8 +1,10 @@
-/* Run by the build: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER
+/* Compiles the seccomp filters at build time, because libseccomp takes longer to do so than a
+ * whole launch. The results are embedded in the executables.
  *
- * Compiling takes libseccomp longer than a whole launch, so the programs are made here, once, and
- * embedded. Refusals are filters of their own because one libseccomp filter cannot say "all of a
- * call but this". */
+ * Usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER
+ *
+ * The deny lists are separate filters, because one libseccomp filter cannot allow a system call
+ * except for certain arguments. */
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -19,7 +21,7 @@
 
 #define COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-/* The kernel ignores the upper half of an int argument, so a refusal must too. */
+/* The kernel ignores the upper half of an int argument, so a deny rule must ignore it too. */
 #define INT_IS(index, value) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, 0xffffffff, value)
 
 static void check(int result, const char *what)
@@ -28,7 +30,8 @@ static void check(int result, const char *what)
         errx(1, "%s: %s", what, strerror(-result));
 }
 
-/* Calls through another ABI, such as i386 or x32, would miss the rules, so they kill. */
+/* A call through another ABI, such as i386 or x32, would bypass the rules, so it kills the
+ * process. */
 static scmp_filter_ctx filter_new(uint32_t default_action, uint32_t architecture)
 {
     scmp_filter_ctx filter = seccomp_init(default_action);
@@ -69,7 +72,7 @@ static void allow_listed(scmp_filter_ctx filter, uint32_t architecture, const ch
     fclose(file);
 }
 
-/* Other families are rarely used kernel code, and AF_VSOCK ignores network namespaces. */
+/* Other families expose rarely used kernel code, and AF_VSOCK ignores network namespaces. */
 static void allow_sockets(scmp_filter_ctx filter)
 {
     static const int families[] = { AF_UNIX, AF_INET, AF_INET6 };
@@ -96,19 +99,19 @@ static void deny_dangerous(scmp_filter_ctx filter)
     deny(filter, SCMP_SYS(clone), 1, SCMP_A0(SCMP_CMP_MASKED_EQ, CLONE_NEWUSER, CLONE_NEWUSER));
     deny(filter, SCMP_SYS(ioctl), 1, INT_IS(1, TIOCSTI));
     deny(filter, SCMP_SYS(ioctl), 1, INT_IS(1, TIOCLINUX));
-    deny(filter, SCMP_SYS(prlimit64), 1, INT_IS(0, 1)); /* the agent's limits */
+    deny(filter, SCMP_SYS(prlimit64), 1, INT_IS(0, 1)); /* pid 1, the guest agent */
 
-    /* One call could fill the disk before the watchdog looks. The C library then writes instead. */
+    /* One fallocate could fill the disk between two watchdog checks. libc falls back to writing. */
     check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EOPNOTSUPP), SCMP_SYS(fallocate), 1,
                            SCMP_A1(SCMP_CMP_MASKED_EQ, FALLOC_FL_PUNCH_HOLE, 0)),
           "fallocate");
 
-    /* useradd goes on without an audit log only if it is told that the kernel has none. */
+    /* useradd continues without an audit log only if the kernel appears not to support one. */
     check(seccomp_rule_add(filter, SCMP_ACT_ERRNO(EPROTONOSUPPORT), SCMP_SYS(socket), 2,
                            INT_IS(0, AF_NETLINK), INT_IS(2, NETLINK_AUDIT)),
           "socket");
 
-    /* These are not on the list either; EPERM only tells their callers the truth. */
+    /* The allow list omits these too. This rule only turns a misleading ENOSYS into EPERM. */
     static const int calls[] = { SCMP_SYS(unshare),    SCMP_SYS(setns),      SCMP_SYS(mount),
                                  SCMP_SYS(umount2),    SCMP_SYS(pivot_root), SCMP_SYS(chroot),
                                  SCMP_SYS(sethostname) };
@@ -118,13 +121,13 @@ static void deny_dangerous(scmp_filter_ctx filter)
 
 #define HAS_BITS(index, bits) SCMP_CMP(index, SCMP_CMP_MASKED_EQ, bits, bits)
 
-/* For a sandbox that can write to a host folder, where a set-id file would be the owner's. */
+/* For a sandbox with a writable mount, where a set-id file would run as the host's user. */
 static void deny_set_id(scmp_filter_ctx filter)
 {
     static const struct {
         const char *name;
         unsigned mode_at;
-        bool has_flags; /* just before the mode, which means nothing unless they create */
+        bool has_flags; /* flags precede the mode, which matters only if they create a file */
     } calls[] = { { "chmod", 1, false }, { "fchmod", 1, false }, { "fchmodat", 2, false },
                   { "creat", 1, false }, { "mknod", 1, false },  { "mknodat", 2, false },
                   { "open", 2, true },   { "openat", 3, true } };
@@ -142,7 +145,7 @@ static void deny_set_id(scmp_filter_ctx filter)
               calls[call].name);
     }
 
-    /* Callers fall back to the ones above. A filter cannot read openat2's mode. */
+    /* A filter cannot read openat2's mode. ENOSYS makes callers fall back to the calls above. */
     static const char *const newer[] = { "openat2", "fchmodat2" };
     for (size_t i = 0; i < COUNT(newer); i++)
         if (seccomp_syscall_resolve_name(newer[i]) != __NR_SCMP_ERROR)
@@ -151,13 +154,14 @@ static void deny_set_id(scmp_filter_ctx filter)
                   newer[i]);
 }
 
-/* For a sandbox that only its affinity keeps to its share of the processors. */
+/* For a sandbox whose CPU limit is enforced only by its affinity. */
 static void deny_set_affinity(scmp_filter_ctx filter)
 {
     deny(filter, SCMP_SYS(sched_setaffinity), 0, (struct scmp_arg_cmp){ 0 });
 }
 
-/* The helper runs in the host's namespaces: it starts nothing, dials nothing and signals nobody. */
+/* The helper runs in the host's namespaces, so it may not start programs, connect or send
+ * signals. */
 static void deny_for_helper(scmp_filter_ctx filter)
 {
     static const int calls[] = {
