@@ -23,8 +23,8 @@ struct child_plan {
     const struct host *host;
     const struct launch_spec *spec;
     const struct resources *resources;
-    struct bind_mounts
-        binds; /* this and the next are copies, because the child renumbers their fds */
+    /* These two are copies, because the child renumbers their descriptors. */
+    struct bind_mounts binds;
     struct inherit_fds inherited;
     const struct image_rootfs *image_rootfs; /* or NULL */
     bool agent_guards_sockets; /* set if Landlock cannot block the host's Unix sockets */
