@@ -3,7 +3,7 @@
 #include <signal.h>
 #include <sys/socket.h>
 
-#include "backends/native/native.h"
+#include "backends/table.h"
 #include "base/memory.h"
 #include "os/fd.h"
 #include "wire/protocol.h"

@@ -118,7 +118,7 @@ def test_refusals(host, serve, server, share):
     refusal(server, "not_found", "in", share / "nope")
     refusal(server, "not_found", "out", share / "a/b", "nope")
     refusal(server, "invalid_argument", "in", share / "pipe")
-    assert "whole path" in refusal(server, "invalid_argument", "out", share)
+    assert "full destination path" in refusal(server, "invalid_argument", "out", share)
     refusal(server, "denied", "in", share, "/dev/x")
     assert [path.name for path in share.iterdir()] == ["pipe"]
 

@@ -169,11 +169,11 @@ def test_the_seccomp_filters_are_those_of_their_architecture(build, tmp_path):
         command = [sys.executable, script, platform.machine(), "cc", folder]
         return subprocess.run(command, capture_output=True, text=True, check=False)
 
-    own = check(build / "backends/native")
+    own = check(build / "backends/native/seccomp")
     assert own.returncode == 0, own.stderr
 
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
     names = [f"{name}.bpf" for name in ("allow", "deny", "setid", "pinned", "helper")]
-    listed = CHECKOUT / "backends/native/syscalls.txt"
-    output(build / "backends/native/compile_filters", other, listed, *names, cwd=tmp_path)
+    listed = CHECKOUT / "backends/native/seccomp/syscalls.txt"
+    output(build / "backends/native/seccomp/compile_filters", other, listed, *names, cwd=tmp_path)
     assert "differ on read" in check(tmp_path).stderr

@@ -412,7 +412,7 @@ def test_a_prefix_that_is_private_is_passed_over(host, serve, where):
     assert prefix_in(server) == "/usr"
     assert inside(server, f"ls {host.home}") == ""
     doctor = host.run("doctor", env={"PATH": f"{prefix}/bin:/usr/bin"})
-    assert b"passed over" in doctor.stdout and doctor.returncode == 0
+    assert b"was skipped" in doctor.stdout and doctor.returncode == 0
 
 
 @pytest.mark.needs("host")

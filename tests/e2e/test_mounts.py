@@ -348,6 +348,32 @@ def test_too_many_repositories_are_refused(share):
 
 @pytest.mark.needs("host")
 @pytest.mark.no_pool
+@pytest.mark.parametrize(
+    ("changes", "attempts", "code", "text"),
+    [(1, 2, "unavailable", "the disk is full"), (9, 4, "denied", "changed while")],
+)
+def test_a_launch_is_retried_if_git_writes_meanwhile(share, scratch, changes, attempts, code, text):
+    class BusyEngine(FakeEngine):
+        """Starts `changes` containers, each while git writes, and refuses the next."""
+
+        def usual(self, path):
+            if path == "/containers/create" and len(self.asked(path)) <= changes:
+                return 200, {}
+            if path.endswith("/attach"):
+                return 200, b"\1\0\0\0\0\0\0\3{}\n"  # one frame: an empty boot report
+            if path.endswith("/start"):
+                share.run("git commit -qm more --allow-empty")
+            return super().usual(path)
+
+    share.run("repo .")
+    with contextlib.closing(BusyEngine(scratch / "engine.sock")) as engine:
+        server = share.serve("--share", f"{share.path}:rw", "--backend=docker", env=engine.env)
+        assert text in server.refusal(code, "create_sandbox", mounts=share.mounts())
+        assert len(engine.asked("/containers/create")) == attempts
+
+
+@pytest.mark.needs("host")
+@pytest.mark.no_pool
 def test_an_engine_is_asked_for_the_same_guards(share, scratch):
     share.run("repo a/b; git init -q --bare c; mkfifo pipe")
     with contextlib.closing(FakeEngine(scratch / "engine.sock")) as engine:

@@ -15,6 +15,6 @@ printf "[binaries]\nexe_wrapper = 'qemu-aarch64'\n" >/srv/qemu.ini
 as_user 'cd sandpit
     meson setup build --cross-file packaging/arm64.ini --cross-file /srv/qemu.ini -Dtests=true
     ninja -C build -k 0
-    python3 tests/install/filters.py aarch64 aarch64-linux-gnu-gcc build/backends/native
+    python3 tests/install/filters.py aarch64 aarch64-linux-gnu-gcc build/backends/native/seccomp
     qemu-aarch64 build/sandpit --version
     meson test -C build --timeout-multiplier 10 --print-errorlogs'

@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "os/confine.h"
+
 #define OVERRIDE (1U << CAP_DAC_OVERRIDE)
 /* Besides that, to see where a process connects, and to serve names. */
 #define NEEDED (OVERRIDE | 1U << CAP_SYS_PTRACE | 1U << CAP_NET_BIND_SERVICE)
@@ -61,11 +63,5 @@ int privilege_raise_all(void)
 
 int privilege_trim(void)
 {
-    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++)
-        if (prctl(PR_CAPBSET_DROP, number) < 0)
-            return -1;
-    uint32_t kept = present().sets[0].permitted & NEEDED;
-    struct capabilities own = { .header.version = _LINUX_CAPABILITY_VERSION_3,
-                                .sets[0] = { .effective = kept, .permitted = kept } };
-    return apply(own) < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
+    return confine_drop_capabilities((struct capability_limits){ .kept = NEEDED });
 }

@@ -6,7 +6,6 @@
 #include <stdio.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 
 #include "base/json.h"
@@ -60,9 +59,7 @@ static int find_limits(struct settling *settling)
         walls_find_groups(guest.limits.memory, json_get_count(settling->terms, "pids", 0));
     json_set_flag(settling->greeting, "memory_cgroup", guest.oom_count >= 0);
     json_set_flag(settling->greeting, "pids_cgroup", guest.pids_count >= 0);
-    /* Exactly 1 also keeps a crash from starting the host's core-dump handler. */
-    if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
-        setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+    confine_disable_core_dumps();
     return 0;
 }
 
@@ -77,10 +74,7 @@ static int keep_to_processors(struct settling *settling)
     json_set_count(settling->greeting, "cpus", count);
     if (wanted == 0 || wanted >= count)
         return 0;
-    place %= count;
-    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &all) && place++ % count >= wanted)
-            CPU_CLR(cpu, &all);
+    confine_choose_cpus(&all, wanted, place);
     return sched_setaffinity(0, sizeof all, &all);
 }
 
