@@ -1,3 +1,18 @@
+/* Turns a freshly cloned process into the guest agent, by running the steps at the end of this
+ * file. launch.c has the server's side. The order matters:
+ *
+ * 1. Close inherited descriptors before anything can block.
+ * 2. Clone the host's mounts while the process still has the server's ids, because the shifted
+ *    ids may be unable to walk the server's paths.
+ * 3. Switch to the mapped ids, so that what is created next belongs to the guest.
+ * 4. Build the root, apply the guards, and pivot into it. The host's root is then unreachable.
+ * 5. Harden: leave the terminal, drop capabilities and set no_new_privs, apply Landlock, and
+ *    install seccomp. Landlock and seccomp both rely on no_new_privs, and seccomp forbids the
+ *    earlier steps, so it is last.
+ * 6. Exec the guest agent from its memfd.
+ *
+ * The first failure is reported to the server and ends the process, so the guest agent never
+ * runs in a partly built sandbox. */
 #include "backends/native/child.h"
 
 #include <linux/capability.h>
@@ -6,34 +21,33 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "backends/native/guards.h"
-#include "backends/native/root.h"
+#include "backends/native/doctor/diagnose.h"
+#include "backends/native/rootfs/guards.h"
+#include "backends/native/rootfs/rootfs.h"
 #include "base/memory.h"
 #include "os/confine.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-#define BIT(capability) (1U << (capability))
+/* The guest agent needs these to kill and tag any guest user's processes, to measure and save
+ * files of any mode, to see where a process connects, and to serve DNS. Code lacks the first
+ * two, which also stops it from changing the guest agent's priority. */
+#define AGENT_CAPABILITIES                                               \
+    (CAPABILITY_BIT(CAP_KILL) | CAPABILITY_BIT(CAP_SYS_RESOURCE) |       \
+     CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_SYS_PTRACE) | \
+     CAPABILITY_BIT(CAP_NET_BIND_SERVICE))
 
-/* To end and to tag processes of any guest user, to measure and save files of any mode, to see
- * where a process connects, and to serve names. That code lacks the first two also keeps it from
- * changing the agent's priority. */
-#define AGENT_CAPABILITIES                                                                 \
-    (BIT(CAP_KILL) | BIT(CAP_SYS_RESOURCE) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_SYS_PTRACE) | \
-     BIT(CAP_NET_BIND_SERVICE))
-
-/* What package tools need of a guest root. They hold only over the shifted ids. */
-#define GUEST_ROOT_CAPABILITIES \
-    (BIT(CAP_CHOWN) | BIT(CAP_DAC_OVERRIDE) | BIT(CAP_FOWNER) | BIT(CAP_SETUID) | BIT(CAP_SETGID))
+/* What package managers need from a guest root. These apply only to the shifted ids. */
+#define GUEST_ROOT_CAPABILITIES                                                                  \
+    (CAPABILITY_BIT(CAP_CHOWN) | CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_FOWNER) | \
+     CAPABILITY_BIT(CAP_SETUID) | CAPABILITY_BIT(CAP_SETGID))
 
 struct child {
     struct child_plan *plan;
-    struct root root;
+    struct rootfs rootfs;
     int report;
 };
 
@@ -45,36 +59,37 @@ static int move_to(int *fd, int place, bool for_agent)
     return 0;
 }
 
-/* First of all: the child holds every other sandbox's stream, and the far end of its own. */
-static int close_strays(struct child *child)
+/* Moves the needed descriptors to their fixed numbers, and closes the rest. This must come
+ * first: the child has inherited every other sandbox's stream, and the server's end of its own. */
+static int arrange_descriptors(struct child *child)
 {
     struct child_plan *plan = child->plan;
     int stream = plan->stream, agent = plan->host->agent;
-    int files = agent, diag = agent; /* these hold their numbers until later steps fill them */
-    int *kept[FIRST_STRAY_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
-    for (size_t i = 0; i < plan->handover.count; i++)
-        kept[FIRST_HANDED_FD + i] = &plan->handover.fds[i];
-    for (size_t i = 0; i < plan->shared.count; i++)
-        kept[FIRST_SHARED_FD + i] = plan->shared.trees[i] < 0 ? NULL : &plan->shared.trees[i];
+    int files = agent, diag = agent; /* placeholders, which later steps replace */
+    int *kept[FIRST_UNUSED_FD] = { [STREAM_FD] = &stream, &files, &child->report, &agent, &diag };
+    for (size_t i = 0; i < plan->inherited.count; i++)
+        kept[FIRST_INHERITED_FD + i] = &plan->inherited.fds[i];
+    for (size_t i = 0; i < plan->binds.count; i++)
+        kept[FIRST_BIND_FD + i] = plan->binds.trees[i] < 0 ? NULL : &plan->binds.trees[i];
 
-    /* Out of the way first: one may sit where another is to go. */
-    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
-        int moved = kept[fd] ? fcntl(*kept[fd], F_DUPFD_CLOEXEC, FIRST_STRAY_FD) : 0;
+    /* Move them all above the target range first, because one may occupy another's number. */
+    for (int fd = STREAM_FD; fd < FIRST_UNUSED_FD; fd++) {
+        int moved = kept[fd] ? fcntl(*kept[fd], F_DUPFD_CLOEXEC, FIRST_UNUSED_FD) : 0;
         if (moved < 0)
             return -1;
         if (kept[fd])
             *kept[fd] = moved;
     }
-    if (close_range(STREAM_FD, FIRST_STRAY_FD - 1, 0) < 0)
+    if (close_range(STREAM_FD, FIRST_UNUSED_FD - 1, 0) < 0)
         return -1;
-    for (int fd = STREAM_FD; fd < FIRST_STRAY_FD; fd++) {
-        bool is_handed = fd >= FIRST_HANDED_FD && fd < FIRST_SHARED_FD;
+    for (int fd = STREAM_FD; fd < FIRST_UNUSED_FD; fd++) {
+        bool is_inherited = fd >= FIRST_INHERITED_FD && fd < FIRST_BIND_FD;
         bool for_agent =
-            fd == STREAM_FD || (is_handed && plan->handover.options[fd - FIRST_HANDED_FD]);
+            fd == STREAM_FD || (is_inherited && plan->inherited.options[fd - FIRST_INHERITED_FD]);
         if (kept[fd] && move_to(kept[fd], fd, for_agent) < 0)
             return -1;
     }
-    return close_range(FIRST_STRAY_FD, ~0U, 0);
+    return close_range(FIRST_UNUSED_FD, ~0U, 0);
 }
 
 static int await_server(struct child *child)
@@ -86,17 +101,19 @@ static int await_server(struct child *child)
     return -1;
 }
 
-static int gather_hosts_mounts(struct child *child)
+static int clone_host_mounts(struct child *child)
 {
-    return root_gather_hosts(&child->root);
+    return rootfs_clone_host_mounts(&child->rootfs);
 }
 
-static int gather_own_mounts(struct child *child)
+static int clone_volumes(struct child *child)
 {
-    return root_gather_own(&child->root) < 0 ? -1 : move_to(&child->root.own_files, FILES_FD, true);
+    return rootfs_clone_volumes(&child->rootfs) < 0
+               ? -1
+               : move_to(&child->rootfs.own_files, FILES_FD, true);
 }
 
-/* By system call: the library's versions would signal threads that were not cloned. */
+/* Uses raw system calls, because libc's wrappers would signal the server's other threads. */
 static int take_ids(struct child *child)
 {
     if (!child->plan->host->shifted)
@@ -108,17 +125,17 @@ static int take_ids(struct child *child)
 
 static int build_root(struct child *child)
 {
-    return root_build(&child->root);
+    return rootfs_build(&child->rootfs);
 }
 
 static int protect_mounts(struct child *child)
 {
-    return guards_apply(&child->plan->shared.guards);
+    return guards_apply(&child->plan->binds.guards);
 }
 
 static int enter_root(struct child *child)
 {
-    return root_enter(&child->root);
+    return rootfs_enter(&child->rootfs);
 }
 
 static int raise_loopback(struct child *child)
@@ -137,13 +154,11 @@ static int leave_terminal(struct child *child)
         if (dup2(null, fd) < 0)
             return -1;
 
-    /* Exactly 1 also keeps a crash from starting the host's core-dump handler. */
-    if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
-        setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+    confine_disable_core_dumps();
     return setsid() < 0 ? -1 : 0;
 }
 
-/* If the kernel has no such socket, the agent finds /dev/null there, and reports that. */
+/* If the kernel lacks sock_diag, the guest agent gets /dev/null instead, and reports that. */
 static int open_socket_diag(struct child *child)
 {
     if (!child->plan->agent_guards_sockets)
@@ -152,43 +167,30 @@ static int open_socket_diag(struct child *child)
     return dup2(diag < 0 ? STDIN_FILENO : diag, SOCKET_DIAG_FD) < 0 ? -1 : 0;
 }
 
-static int keep_to_processors(struct child *child)
+static int pin_to_cpus(struct child *child)
 {
-    const struct machine *machine = child->plan->machine;
-    return machine->confined
-               ? sched_setaffinity(0, sizeof machine->processors, &machine->processors)
-               : 0;
+    const struct resources *resources = child->plan->resources;
+    return resources->is_pinned ? sched_setaffinity(0, sizeof resources->cpus, &resources->cpus)
+                                : 0;
 }
 
-/* The agent's capabilities pass exec as ambient ones. They are not in the bounding set, which is
- * all that its children can ever have. */
-static int trim_capabilities(struct child *child)
+/* The guest agent's capabilities survive exec as ambient ones. They are left out of the bounding
+ * set, so that its children cannot have them. */
+static int drop_capabilities(struct child *child)
 {
-    struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-    struct __user_cap_data_struct sets[2] = { 0 };
-    if (syscall(SYS_capget, &header, sets) < 0)
-        return -1;
-    sets[0].inheritable = AGENT_CAPABILITIES;
-    if (syscall(SYS_capset, &header, sets) < 0)
-        return -1;
-
-    uint64_t for_guests = child->plan->host->shifted ? GUEST_ROOT_CAPABILITIES : 0;
-    for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++) {
-        if ((uint64_t)AGENT_CAPABILITIES >> number & 1 &&
-            prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_RAISE, number, 0UL, 0UL) < 0)
-            return -1;
-        if (!(for_guests >> number & 1) && prctl(PR_CAPBSET_DROP, number) < 0)
-            return -1;
-    }
-    return prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
+    return confine_drop_capabilities((struct capability_limits){
+        .kept = AGENT_CAPABILITIES,
+        .bounding = child->plan->host->shifted ? GUEST_ROOT_CAPABILITIES : 0,
+        .before_exec = true,
+    });
 }
 
-/* A second wall behind the mounts: nothing outside the new root can be opened, whatever leads
- * there, and only the sandbox's own folders can be changed. */
+/* Defence in depth, in case a mount is wrong: nothing outside the new root can be opened by any
+ * route, and only the sandbox's own directories and writable mounts can be changed. */
 static int apply_landlock(struct child *child)
 {
-    const struct layout *layout = &child->plan->machine->layout;
-    const struct shared *shared = &child->plan->shared;
+    const struct mount_plan *mount_plan = &child->plan->resources->mount_plan;
+    const struct bind_mounts *binds = &child->plan->binds;
     int version = child->plan->host->landlock;
     if (!version)
         return 0;
@@ -198,14 +200,14 @@ static int apply_landlock(struct child *child)
                   landlock_allow(ruleset, version, "/dev", LANDLOCK_WRITE_FILES) < 0 ||
                   landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0 ||
                   landlock_allow_opened(ruleset, version, FILES_FD, LANDLOCK_ALL) < 0;
-    for (const struct entry *entry = layout->entries;
-         !failed && entry < layout->entries + layout->count; entry++)
-        failed = (entry->kind == ENTRY_KEPT || entry->kind == ENTRY_TMPFS ||
-                  entry->kind == ENTRY_LAYERED) &&
+    for (const struct mount_entry *entry = mount_plan->entries;
+         !failed && entry < mount_plan->entries + mount_plan->count; entry++)
+        failed = (entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS ||
+                  entry->kind == ENTRY_OVERLAY) &&
                  landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0;
-    for (size_t i = 0; !failed && i < shared->count; i++)
-        failed = shared->mounts[i].writable &&
-                 landlock_allow(ruleset, version, shared->mounts[i].path, LANDLOCK_ALL) < 0;
+    for (size_t i = 0; !failed && i < binds->count; i++)
+        failed = binds->mounts[i].writable &&
+                 landlock_allow(ruleset, version, binds->mounts[i].path, LANDLOCK_ALL) < 0;
     return failed ? -1 : landlock_enforce(ruleset);
 }
 
@@ -221,7 +223,7 @@ static int exec_agent(struct child *child)
 {
     const struct child_plan *plan = child->plan;
     const void *environment =
-        plan->imaged ? (void *)plan->imaged->environment : plan->host->environment;
+        plan->image_rootfs ? (void *)plan->image_rootfs->environment : plan->host->environment;
     return (int)syscall(SYS_execveat, AGENT_FD, "", plan->agent_argv, environment, AT_EMPTY_PATH);
 }
 
@@ -229,38 +231,38 @@ static const struct step {
     const char *name;
     int (*run)(struct child *child); /* 0, or -1 with errno */
 } steps[] = {
-    { "close stray descriptors", close_strays },
-    { "hear from the server", await_server },
-    { "copy the host's mounts", gather_hosts_mounts },
+    { "close inherited descriptors", arrange_descriptors },
+    { "wait for the server", await_server },
+    { "copy the host's mounts", clone_host_mounts },
     { "bring up loopback", raise_loopback },
-    { "hear from the server", await_server }, /* which has made the folders meanwhile */
-    { "copy its own mounts", gather_own_mounts },
-    { "take the mapped ids", take_ids },
+    { "wait for the server", await_server }, /* the directories exist after this */
+    { "mount the sandbox's directories", clone_volumes },
+    { "switch to the mapped ids", take_ids },
     { "build the root", build_root },
     { "protect the git repositories and FIFOs in its mounts", protect_mounts },
     { "leave the host's root", enter_root },
     { "leave the server's terminal", leave_terminal },
-    { "open the list of its sockets", open_socket_diag },
-    { "keep to its processors", keep_to_processors },
-    { "trim capabilities", trim_capabilities },
+    { "open a sock_diag socket", open_socket_diag },
+    { "set the CPU affinity", pin_to_cpus },
+    { "drop capabilities", drop_capabilities },
     { "apply Landlock", apply_landlock },
-    { "install seccomp", install_seccomp }, /* late: it forbids the steps above */
-    { "start the agent", exec_agent },
+    { "install seccomp", install_seccomp }, /* last: it forbids the steps above */
+    { "start the guest agent", exec_agent },
 };
 
 _Noreturn void child_run(struct child_plan *plan)
 {
     struct child child = { .plan = plan,
-                           .root = { .layout = &plan->machine->layout,
-                                     .files = plan->spec->files,
-                                     .shared = &plan->shared,
-                                     .handover = &plan->handover },
+                           .rootfs = { .mount_plan = &plan->resources->mount_plan,
+                                       .files = plan->spec->files,
+                                       .binds = &plan->binds,
+                                       .inherited = &plan->inherited },
                            .report = plan->report };
     const struct step *step = steps;
     while (step->run(&child) == 0)
         step++;
 
-    struct child_failure failure = { step->name, child.root.at, errno };
+    struct child_failure failure = { step->name, child.rootfs.current_path, errno };
     write_all(child.report, &failure, sizeof failure);
     _exit(127);
 }

@@ -1,45 +1,38 @@
-/* The first process of a sandbox, from clone until it becomes the agent. */
+/* A sandbox's first process, from clone until it execs the guest agent. */
 #pragma once
 
-#include "backends/native/handover.h"
-#include "backends/native/imaged.h"
-#include "backends/native/machine.h"
-#include "backends/native/shared.h"
+#include "backends/native/discover/host_probe.h"
+#include "backends/native/process/inherit_fds.h"
+#include "backends/native/rootfs/bind_mounts.h"
+#include "backends/native/rootfs/image_rootfs.h"
+#include "backends/native/rootfs/resources.h"
 
-/* All that the child keeps open. */
+/* The only descriptors that the child keeps open, besides stdio. */
 enum {
     STREAM_FD = 3,
     FILES_FD,
     REPORT_FD,
     AGENT_FD,
     SOCKET_DIAG_FD,
-    FIRST_HANDED_FD,
-    FIRST_SHARED_FD = FIRST_HANDED_FD + MAX_HANDED,
-    FIRST_STRAY_FD = FIRST_SHARED_FD + MAX_SHARED,
+    FIRST_INHERITED_FD,
+    FIRST_BIND_FD = FIRST_INHERITED_FD + MAX_INHERITED_FDS,
+    FIRST_UNUSED_FD = FIRST_BIND_FD + MAX_BIND_MOUNTS,
 };
 
 struct child_plan {
     const struct host *host;
     const struct launch_spec *spec;
-    const struct machine *machine;
-    struct shared shared; /* these two are copies, as the child renumbers their descriptors */
-    struct handover handover;
-    const struct imaged *imaged; /* or NULL */
-    bool agent_guards_sockets;   /* as Landlock cannot */
+    const struct resources *resources;
+    /* These two are copies, because the child renumbers their descriptors. */
+    struct bind_mounts binds;
+    struct inherit_fds inherited;
+    const struct image_rootfs *image_rootfs; /* or NULL */
+    bool agent_guards_sockets; /* set if Landlock cannot block the host's Unix sockets */
     char **agent_argv;
-    int stream; /* one byte arrives on it once the ids are mapped, and one once the folders are made
-                 */
+    int stream; /* gets a byte when the ids are mapped, and another when the directories exist */
     int report;
-    const struct embedded *filters[5]; /* they end with NULL */
+    const struct embedded *filters[5]; /* NULL-terminated */
 };
 
-/* Written to `report` on failure. The pointers are good in the parent, which has the same memory.
- */
-struct child_failure {
-    const char *step; /* completes "Could not ..." */
-    const char *path; /* or NULL */
-    int error;
-};
-
-/* This is a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */
+/* Runs in a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */
 _Noreturn void child_run(struct child_plan *plan);

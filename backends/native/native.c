@@ -1,22 +1,23 @@
-#include "backends/native/native.h"
-
+/* The default backend: Linux namespaces, seccomp and Landlock, on the host's own kernel. This
+ * file runs launches and cleanups on libuv's thread pool; launch.c does the work. */
 #include <signal.h>
 #include <sys/pidfd.h>
 #include <sys/queue.h>
 #include <sys/wait.h>
 
 #include "backends/common/mounts/protection.h"
-#include "backends/native/guards.h"
-#include "backends/native/host.h"
-#include "backends/native/inspection.h"
+#include "backends/native/discover/host_probe.h"
+#include "backends/native/doctor/doctor.h"
+#include "backends/native/doctor/doctor_proc.h"
 #include "backends/native/launch.h"
-#include "backends/native/layers.h"
-#include "backends/native/report.h"
+#include "backends/native/rootfs/guards.h"
+#include "backends/native/rootfs/overlay.h"
+#include "backends/table.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
 
-/* The agent is pid 1 of the sandbox, so its death is the death of everything there. */
+/* The guest agent is the sandbox's pid 1, so killing it kills every process there. */
 struct instance {
     uv_work_t work;
     bool launching, is_running;
@@ -30,26 +31,26 @@ struct instance {
     union {
         uv_handle_t handle;
         uv_poll_t exit; /* on the pidfd */
-        uv_idle_t none; /* no process was made: something to close all the same */
+        uv_idle_t none; /* if there is no process, so that teardown still has a handle to close */
     };
     destroy_cb *on_destroyed;
     void *ctx;
 };
 
-/* The newest first. Doctor's report looks at that one. */
+/* Newest first. `sandpit doctor` inspects the newest. */
 static LIST_HEAD(, instance) running;
 
 static void clean_up_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
-    groups_remove(&instance->launched.groups);
+    cgroups_remove(&instance->launched.cgroups);
     protection_end(instance->spec->protection);
 }
 
 static void after_clean_up(uv_work_t *work, int status)
 {
     auto_free struct instance *instance = container_of(work, struct instance, work);
-    imaged_free(instance->launched.imaged);
+    image_rootfs_free(instance->launched.image_rootfs);
     instance->on_destroyed(instance->ctx);
 }
 
@@ -74,7 +75,7 @@ static void end_processes(struct instance *instance)
     int pidfd = instance->launched.pidfd;
     if (pidfd >= 0)
         pidfd_send_signal(pidfd, SIGKILL, NULL, 0);
-    groups_thaw(&instance->launched.groups);
+    cgroups_thaw(&instance->launched.cgroups);
     if (pidfd >= 0 && uv_poll_init(instance->work.loop, &instance->exit, pidfd) == 0) {
         uv_poll_start(&instance->exit, UV_READABLE, on_agent_exit);
     } else {
@@ -83,7 +84,8 @@ static void end_processes(struct instance *instance)
     }
 }
 
-/* Changes when a package is installed, or when something that a sandbox has mounted is replaced. */
+/* Returns a value that changes when the host installs a package, or replaces a mounted
+ * directory. */
 static uint64_t stamp_host(const struct launch_spec *spec)
 {
     static const char *const files[] = { PACKAGE_DATABASE "/status", LIBRARY_CACHE };
@@ -127,7 +129,7 @@ static void after_launch(uv_work_t *work, int status)
     instance->on_launched(instance->ctx, stream, stream < 0 ? &instance->err : NULL);
 }
 
-/* In the pool, because making a network namespace can wait on the whole host. */
+/* Launches on the thread pool, because creating a network namespace can block on a global lock. */
 static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec *spec,
                                       launch_cb *done, void *ctx)
 {
@@ -162,16 +164,16 @@ static int native_probe(const struct backend *backend, struct error *err)
     return 0;
 }
 
-static size_t native_tidy(const struct gc_context *gc_context)
+static size_t native_gc(const struct gc_context *gc_context)
 {
-    return groups_remove_strays();
+    return cgroups_remove_orphans();
 }
 
-static void native_report(const struct backend_options *settings, json_t *checks)
+static void native_doctor(const struct backend_options *settings, json_t *checks)
 {
     if (!LIST_EMPTY(&running))
-        inspection_report(LIST_FIRST(&running)->launched.pid, checks);
-    report_host(host_survey(settings), checks);
+        doctor_check_process(LIST_FIRST(&running)->launched.pid, checks);
+    doctor_check_host(host_probe(settings), launch_overlays_failed(), checks);
 }
 
 const struct backend backend_native = {
@@ -184,6 +186,6 @@ const struct backend backend_native = {
     .launch = native_launch,
     .destroy = native_destroy,
     .is_outdated = native_is_outdated,
-    .gc = native_tidy,
-    .doctor = native_report,
+    .gc = native_gc,
+    .doctor = native_doctor,
 };

@@ -10,22 +10,22 @@
 #define DIGITS "0123456789abcdef"
 #define PLAIN LETTERS "0123456789-_."
 #define LONGEST_ESCAPE (sizeof "&#x10ffff;" - 1)
-/* A row of backslashes can be read in exponentially many ways. */
+/* A run of backslashes can be parsed in exponentially many ways, so backtracking is limited. */
 #define MAX_RETRIES 64
-/* More would not fit in a compiled pattern. */
-#define MAX_PATTERN_SIGNS 200
+/* Alternatives for more symbols than this would not fit in a compiled pattern. */
+#define MAX_PATTERN_SYMBOLS 200
 
-/* How much of each text one escape accounts for; all zeroes if it does not fit. */
+/* The bytes that one escape consumes in each string. Both are 0 if it does not match. */
 struct step {
     size_t text, original;
 };
 
-size_t spelling_plain_length(const char *original)
+size_t escaped_match_plain_length(const char *original)
 {
     return strspn(original, PLAIN);
 }
 
-size_t spelling_longest(const char *original)
+size_t escaped_match_max_length(const char *original)
 {
     size_t longest = 0;
     for (; *original; original++)
@@ -33,7 +33,7 @@ size_t spelling_longest(const char *original)
     return longest;
 }
 
-/* Reads at most so many digits, and returns how many there were. */
+/* Reads up to `most` digits, and returns how many it read. */
 static size_t read_number(const char *text, unsigned base, size_t most, uint32_t *number)
 {
     size_t count = 0;
@@ -43,7 +43,7 @@ static size_t read_number(const char *text, unsigned base, size_t most, uint32_t
     return count;
 }
 
-/* Returns its length in UTF-8. */
+/* Decodes one UTF-8 character, and returns its length in bytes. */
 static size_t read_character(const char *original, uint32_t *code)
 {
     size_t length = 1;
@@ -67,7 +67,7 @@ static size_t read_json_escape(const char *text, uint32_t *code)
     return 12;
 }
 
-/* HTML has too many names to list, so one with a name leaves `code` as it is. */
+/* HTML has too many named entities to list, so any name matches, and leaves `code` unchanged. */
 static size_t read_entity(const char *text, uint32_t *code)
 {
     size_t end = 1;
@@ -96,8 +96,8 @@ static struct step match_escape(const char *text, const char *original)
     return escape && found == wanted ? (struct step){ escape, length } : (struct step){ 0 };
 }
 
-/* Forms put + for a space, and the base64 of URLs has two digits of its own. */
-static bool stands_for(char byte, char original)
+/* Form encoding writes + for a space, and base64url writes - and _ for + and /. */
+static bool is_equivalent(char byte, char original)
 {
     return byte == original || (byte == '+' && original == ' ') ||
            (byte == '-' && original == '+') || (byte == '_' && original == '/');
@@ -112,31 +112,32 @@ static const char *match(const char *text, const char *original, unsigned *retri
         struct step step = may_be_escape ? match_escape(text, original) : (struct step){ 0 };
         const char *end =
             step.text ? match(text + step.text, original + step.original, retries) : NULL;
-        if (end || !stands_for(*text, *original) || (step.text && *retries == 0))
+        if (end || !is_equivalent(*text, *original) || (step.text && *retries == 0))
             return end;
-        *retries -= step.text > 0;
+        if (step.text > 0)
+            (*retries)--;
     }
     return text;
 }
 
-const char *spelling_match(const char *text, const char *original)
+const char *escaped_match(const char *text, const char *original)
 {
     unsigned retries = MAX_RETRIES;
     const char *end = match(text, original, &retries);
     return end || retries > 0 || !starts_with(text, original) ? end : text + strlen(original);
 }
 
-void spelling_pattern(const char *original, struct buffer *pattern)
+void escaped_match_pattern(const char *original, struct buffer *pattern)
 {
-    for (size_t signs = 0; *original; original++) {
+    for (size_t symbols = 0; *original; original++) {
         unsigned byte = (uint8_t)*original;
-        if (strchr(PLAIN, *original) || ++signs > MAX_PATTERN_SIGNS) {
+        if (strchr(PLAIN, *original) || ++symbols > MAX_PATTERN_SYMBOLS) {
             buffer_printf(pattern, "\\x%02x", byte);
             continue;
         }
         buffer_printf(pattern, "(?:(?:%%|\\\\x|\\\\u00)%02x|&#?\\w{2,7};|\\\\?\\x%02x", byte, byte);
         for (const char *other = "+-_"; *other; other++)
-            if (stands_for(*other, *original))
+            if (is_equivalent(*other, *original))
                 buffer_printf(pattern, "|\\%c", *other);
         buffer_puts(pattern, ")");
     }

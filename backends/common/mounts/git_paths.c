@@ -36,7 +36,7 @@ enum if_missing {
 
 struct search {
     struct git_paths *paths;
-    json_t *seen;         /* git directories that a worktree has led to */
+    json_t *seen;         /* git directories that have been protected already */
     json_t *global_hooks; /* values of core.hooksPath for every repository */
     size_t steps, bytes_read;
     int error; /* the first errno that may have left something unguarded */
@@ -84,21 +84,22 @@ bool git_paths_inherits_read_only(const json_t *wanted, const char *path)
     return false;
 }
 
-static void want(struct search *search, const char *path, enum guard_kind kind)
+static void add_guard(struct search *search, const char *path, enum guard_kind kind)
 {
     json_t *wanted = search->paths->wanted;
     if (is_in_writable_mount(search, path) && json_get_count(wanted, path, 0) < kind)
         json_object_set_new_nocheck(wanted, path, json_integer(kind));
 }
 
-/* These say that git could not use the path either. */
+/* Records errno, unless it means that git could not use the path either. */
 static void note_failure(struct search *search)
 {
     if (errno != ENOENT && errno != ENOTDIR && errno != EACCES && errno != ENAMETOOLONG)
         search->error = search->error ?: errno;
 }
 
-/* Where the server cannot make a placeholder, code must not be able to make anything. */
+/* If the server cannot create a placeholder, the parent becomes read-only, so that code cannot
+ * create the path either. */
 static int make_missing(struct search *search, const char *path, bool is_directory)
 {
     auto_free char *parent = path_parent(path);
@@ -107,7 +108,7 @@ static int make_missing(struct search *search, const char *path, bool is_directo
         return -1;
     if (placeholder_make(path, is_directory) == 0 || errno == EEXIST)
         return 0;
-    want(search, parent, GUARD_READ_ONLY);
+    add_guard(search, parent, GUARD_READ_ONLY);
     return -1;
 }
 
@@ -124,8 +125,8 @@ static int examine(struct search *search, const char *path, enum if_missing if_m
     return lstat(path, status);
 }
 
-/* As realpath, and pins everything on the way. NULL if the path leads nowhere. */
-static char *follow(struct search *search, const char *path, enum if_missing if_missing)
+/* Like realpath, but pins every component on the way. Returns NULL if the path does not resolve. */
+static char *resolve_and_pin(struct search *search, const char *path, enum if_missing if_missing)
 {
     auto_free char *current = xstrdup("/"), *pending = xstrdup(path);
     unsigned links = 0;
@@ -136,7 +137,7 @@ static char *follow(struct search *search, const char *path, enum if_missing if_
         struct stat status;
         if (examine(search, next, rest && if_missing ? MAKE_DIRECTORY : if_missing, &status) < 0)
             return NULL;
-        want(search, next, GUARD_PINNED);
+        add_guard(search, next, GUARD_PINNED);
 
         char target[PATH_MAX] = "";
         if (S_ISLNK(status.st_mode)) {
@@ -154,16 +155,16 @@ static char *follow(struct search *search, const char *path, enum if_missing if_
     return xstrdup(current);
 }
 
-/* Returns where the path leads, or NULL. */
+/* Makes the path's target read-only. Returns its real path, or NULL. */
 static char *protect(struct search *search, const char *path, enum if_missing if_missing)
 {
-    char *real = follow(search, path, if_missing);
+    char *real = resolve_and_pin(search, path, if_missing);
     if (real)
-        want(search, real, GUARD_READ_ONLY);
+        add_guard(search, real, GUARD_READ_ONLY);
     return real;
 }
 
-/* Opening a device or a FIFO could have effects, so the type is checked on a mere handle. */
+/* Opening a device or a FIFO can have side effects, so the type is checked through O_PATH first. */
 static bool protect_and_read(struct search *search, const char *path, enum if_missing if_missing,
                              struct buffer *text)
 {
@@ -183,7 +184,7 @@ static bool protect_and_read(struct search *search, const char *path, enum if_mi
     return !failed && !search->error;
 }
 
-/* For `commondir` and a `.git` file: where the path in it leads, or NULL. */
+/* Resolves the path stored in a file such as `commondir` or `.git`. Returns NULL on failure. */
 static char *follow_pointer(struct search *search, const char *directory, const char *name,
                             const char *prefix)
 {
@@ -195,7 +196,7 @@ static char *follow_pointer(struct search *search, const char *directory, const 
     while (text.length > strlen(prefix) && strchr("\r\n", text.data[text.length - 1]))
         buffer_truncate(&text, text.length - 1);
     auto_free char *target = join(directory, buffer_text(&text) + strlen(prefix));
-    return follow(search, target, LEAVE_MISSING);
+    return resolve_and_pin(search, target, LEAVE_MISSING);
 }
 
 static bool is_false(const char *value)
@@ -224,7 +225,8 @@ static void read_config(struct settings *settings, const char *directory, const 
     settings->directory = outer;
 }
 
-/* Code can bring about the condition of an includeIf, such as a branch, so each counts. */
+/* Every includeIf is followed, because code can make its condition true, say by switching
+ * branches. */
 static void on_setting(void *ctx, const char *name, const char *value)
 {
     struct settings *settings = ctx;
@@ -267,12 +269,12 @@ static void protect_all_but_data(struct search *search, const char *git_dir)
     static const char *const names[] = { "objects", "refs", "logs", "worktrees" };
     if (git_paths_inherits_read_only(search->paths->wanted, git_dir))
         return;
-    want(search, git_dir, GUARD_READ_ONLY);
+    add_guard(search, git_dir, GUARD_READ_ONLY);
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         auto_free char *path = join(git_dir, names[i]);
         struct stat status;
         if (lstat(path, &status) == 0 && S_ISDIR(status.st_mode))
-            want(search, path, GUARD_WRITABLE);
+            add_guard(search, path, GUARD_WRITABLE);
     }
 }
 
@@ -295,8 +297,8 @@ static void protect_repository(struct search *search, const char *git_dir, const
 {
     auto_free char *head = join(git_dir, "HEAD"), *commondir = join(git_dir, "commondir");
     json_object_set_new_nocheck(search->seen, git_dir, json_true());
-    if (lstat(head, &(struct stat){ 0 }) < 0) { /* it is no repository, and must not become one */
-        want(search, git_dir, GUARD_READ_ONLY);
+    if (lstat(head, &(struct stat){ 0 }) < 0) { /* not a repository, and it must not become one */
+        add_guard(search, git_dir, GUARD_READ_ONLY);
         return;
     }
     auto_free char *common = follow_pointer(search, git_dir, "commondir", "") ?: xstrdup(git_dir);
@@ -312,7 +314,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
     auto_free char *backlink = follow_pointer(search, git_dir, "gitdir", "");
     if (backlink && !streq(common, git_dir) &&
         !(worktree && is_usable_in_sandbox(search, git_dir, worktree)))
-        want(search, git_dir, GUARD_READ_ONLY);
+        add_guard(search, git_dir, GUARD_READ_ONLY);
     else if (is_in_writable_mount(search, git_dir) &&
              (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
         protect_all_but_data(search, git_dir);
@@ -320,7 +322,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
     read_config(&settings, git_dir, "config.worktree");
 
     protect_hooks(search, common, "hooks");
-    protect_hooks_paths(search, git_dir, hooks); /* the hooks of a push start there */
+    protect_hooks_paths(search, git_dir, hooks); /* hooks triggered by a push run in git_dir */
     if (worktree)
         protect_hooks_paths(search, worktree, hooks);
 }
@@ -328,7 +330,7 @@ static void protect_repository(struct search *search, const char *git_dir, const
 static void protect_worktree(struct search *search, const char *worktree)
 {
     auto_free char *dot_git = join(worktree, ".git");
-    auto_free char *git_dir = follow(search, dot_git, LEAVE_MISSING);
+    auto_free char *git_dir = resolve_and_pin(search, dot_git, LEAVE_MISSING);
     struct stat status;
     if (git_dir && lstat(git_dir, &status) == 0 && !S_ISDIR(status.st_mode)) {
         free(git_dir);
@@ -345,7 +347,7 @@ static void protect_found(struct search *search, const char *path, json_int_t fo
     if (found & FOUND_UNSEARCHABLE)
         free(protect(search, path, LEAVE_MISSING));
     if (found & FOUND_GIT_DIR && !json_object_get(search->seen, path)) {
-        auto_free char *git_dir = follow(search, path, LEAVE_MISSING);
+        auto_free char *git_dir = resolve_and_pin(search, path, LEAVE_MISSING);
         if (git_dir)
             protect_repository(search, git_dir, NULL);
     }
@@ -428,7 +430,8 @@ int git_paths_find(struct git_paths *paths, json_t *found, struct error *err)
         if (paths->mounts[i].writable)
             protect_above(&search, paths->mounts[i].host_path);
 
-    /* Worktrees go first, so that only a git directory which has none is taken as bare. */
+    /* Worktrees go first, so that a git directory counts as bare only if no worktree refers to
+     * it. */
     const char *path;
     json_t *bits;
     json_object_foreach (found, path, bits)

@@ -1,0 +1,18 @@
+/* Plans a root file system from an image in the image store, with none of the host's programs. */
+#pragma once
+
+#include "backends/backend.h"
+#include "backends/native/rootfs/mount_plan.h"
+#include "image/image_store.h"
+
+struct image_rootfs {
+    struct image image;
+    struct mount_plan mount_plan;
+    json_t *strings; /* owns the strings of the mount plan */
+    const char **environment;
+};
+
+/* Returns NULL on failure. The image cannot be removed from the store until the result is freed. */
+struct image_rootfs *image_rootfs_new(char *const *host_environment, const struct launch_spec *spec,
+                                      struct error *err);
+void image_rootfs_free(struct image_rootfs *image_rootfs);

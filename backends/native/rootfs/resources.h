@@ -1,0 +1,23 @@
+/* Adds one sandbox's resources to the common mount plan: its tmpfs sizes, CPUs and GPUs. */
+#pragma once
+
+#include <glob.h>
+#include <sched.h>
+
+#include "backends/backend.h"
+#include "backends/native/rootfs/mount_plan.h"
+
+struct resources {
+    struct mount_plan mount_plan;
+    bool is_pinned; /* whether the affinity is set to `cpus` */
+    cpu_set_t cpus;
+
+    /* The mount plan points into these. */
+    char run_options[64], shm_options[64], online[32];
+    glob_t gpu_paths;
+};
+
+/* Call resources_clear even if this fails. */
+int resources_plan(struct resources *resources, const struct mount_plan *common,
+                   const struct launch_spec *spec, struct error *err);
+void resources_clear(struct resources *resources);
