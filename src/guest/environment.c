@@ -25,7 +25,7 @@ static const char *const default_variables[][2] = {
     { "PIP_ROOT_USER_ACTION", "ignore" },
 };
 
-static void supply_command(const char *name, const char *arguments)
+static void write_shim(const char *name, const char *arguments)
 {
     auto_free char *directory = xasprintf("%s/bin", guest.runtime);
     auto_fd int fd = guest_create_file(directory, name, 0755);
@@ -33,10 +33,10 @@ static void supply_command(const char *name, const char *arguments)
         dprintf(fd, "#!/bin/sh\nexec python3 %s \"$@\"\n", arguments);
 }
 
-void environment_supply_commands(void)
+void environment_add_shims(void)
 {
-    supply_command("python", "");
-    supply_command("pip", "-m pip");
+    write_shim("python", "");
+    write_shim("pip", "-m pip");
 }
 
 static json_t *base_variables(void)
@@ -80,10 +80,10 @@ static void add_java_truststore(json_t *variables)
     json_set_string(variables, "JAVA_TOOL_OPTIONS", options);
 }
 
-void environment_set(json_t *asked)
+void environment_set(json_t *overrides)
 {
     json_auto_t *variables = base_variables();
-    json_object_update(variables, asked);
+    json_object_update(variables, overrides);
     add_java_truststore(variables);
     auto_free char *path =
         xasprintf("%s:%s/bin", json_get_string(variables, "PATH", ""), guest.runtime);

@@ -22,10 +22,10 @@
 
 struct options {
     int fd; /* -1 for stdio */
-    const char *porter, *terms;
-    bool lodges;
+    const char *handoff_socket, *config;
+    bool unshares;
     struct stream_options stream;
-    struct process_groups groups;
+    struct child_cgroups cgroups;
 };
 
 static _Noreturn void die(const char *what)
@@ -43,20 +43,20 @@ static int inherit(const char *number)
     return fd;
 }
 
-static void take_option(struct options *options, int letter)
+static void apply_option(struct options *options, int letter)
 {
     switch (letter) {
     case 'd':
         options->fd = inherit(optarg);
         break;
     case 'p':
-        options->porter = optarg;
+        options->handoff_socket = optarg;
         break;
     case 's':
-        options->terms = optarg;
+        options->config = optarg;
         break;
     case 'o':
-        options->lodges = true;
+        options->unshares = true;
         break;
     case 't':
         options->stream.text = true;
@@ -71,9 +71,9 @@ static void take_option(struct options *options, int letter)
         options->stream.lease_ms = strtoull(optarg, NULL, 10);
         break;
     case 'j':
-        if (options->groups.count == PROCESS_MAX_GROUPS)
+        if (options->cgroups.count == CHILD_MAX_CGROUPS)
             _exit(2);
-        options->groups.join[options->groups.count++] = inherit(optarg);
+        options->cgroups.join[options->cgroups.count++] = inherit(optarg);
         break;
     case 'f':
         freezer_use_cgroup(inherit(optarg));
@@ -136,7 +136,7 @@ static struct options parse_options(int argc, char **argv)
     };
     struct options options = { .fd = -1 };
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)
-        take_option(&options, letter);
+        apply_option(&options, letter);
     return options;
 }
 
@@ -155,16 +155,16 @@ static void take_stream(struct options *options)
 }
 
 /* Returns the socket for further porters, or -1. */
-static int move_in(const struct options *options, struct buffer *greeting)
+static int enter_sandbox(const struct options *options, struct buffer *boot_report)
 {
-    if (options->porter && porter_await(options->porter) < 0)
+    if (options->handoff_socket && porter_await(options->handoff_socket) < 0)
         die("hear from the server");
-    if (!options->terms)
+    if (!options->config)
         return -1;
-    json_auto_t *terms = json_parse_object(options->terms, strlen(options->terms));
-    int porters = options->lodges ? lodge(terms, options->stream.text) : -1;
-    settle(terms, greeting);
-    return porters;
+    json_auto_t *config = json_parse_object(options->config, strlen(options->config));
+    int handoff_listener = options->unshares ? lodge(config, options->stream.text) : -1;
+    settle(config, boot_report);
+    return handoff_listener;
 }
 
 int main(int argc, char **argv)
@@ -188,22 +188,22 @@ int main(int argc, char **argv)
             argc++;
 
     struct options options = parse_options(argc, argv);
-    auto_buffer struct buffer greeting = { 0 };
-    int porters = move_in(&options, &greeting);
+    auto_buffer struct buffer boot_report = { 0 };
+    int handoff_listener = enter_sandbox(&options, &boot_report);
     privilege_lower();
     take_stream(&options);
-    if (loop_init() < 0 || process_init(&options.groups) < 0)
+    if (loop_init() < 0 || process_init(&options.cgroups) < 0)
         die("start its loop");
 
-    stream_start(&options.stream, &greeting);
-    if (porters >= 0)
-        porter_serve(porters);
+    stream_start(&options.stream, &boot_report);
+    if (handoff_listener >= 0)
+        porter_serve(handoff_listener);
     for (stream_flush(); stream_is_open(); stream_flush()) {
-        loop_turn();
-        request_start_those_in_turn();
+        loop_run_once();
+        request_start_ready();
     }
 
-    lifetime_end();
+    setup_shut_down();
     stream_flush_last();
     return 0;
 }

@@ -14,7 +14,7 @@
 #include "guest/snapshot/snapshot.h"
 #include "os/fd.h"
 
-static void take_settings(const json_t *args)
+static void apply_settings(const json_t *args)
 {
     guest.max_output = json_get_count(args, "max_output", 24000);
     guest.margin = json_get_flag(args, "margins") ? PROTOCOL_MARGIN : 0;
@@ -56,19 +56,19 @@ int op_setup(struct request *request, struct error *err)
     if (make_directories(guest.workspace, 0755) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
 
-    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
-    if (guest.has_network && !guest.environment && network_start(asked, &is_transparent, err) < 0)
+    json_auto_t *body = json_parse_object(buffer_text(&request->body), request->body.length);
+    if (guest.has_network && !guest.environment && network_start(body, &is_transparent, err) < 0)
         return -1;
-    environment_set(json_object_get(asked, "env"));
-    take_settings(request->args);
-    json_t *reply = json_pack("{s:o}", "rlimits", process_fit_limits());
+    environment_set(json_object_get(body, "env"));
+    apply_settings(request->args);
+    json_t *reply = json_pack("{s:o}", "rlimits", process_fit_rlimits());
     if (json_get_flag(request->args, "empty"))
         disk_begin_empty();
     else
         snapshot_recover();
 
     warm_up(json_object_get(request->args, "warm")); /* they start while the rest is done */
-    environment_supply_commands();
+    environment_add_shims();
     json_object_set_new(reply, "languages", find_languages());
     json_set_flag(reply, "transparent", is_transparent);
     json_set_flag(reply, "sockets_unguarded", own_sockets_need_guard() && !intercept_is_guarding());
@@ -76,10 +76,10 @@ int op_setup(struct request *request, struct error *err)
     return 0;
 }
 
-void lifetime_end(void)
+void setup_shut_down(void)
 {
     usage_report();
-    process_end_all();
+    process_kill_all();
     job_abandon_all();
     usage_report();
     auto_dir DIR *workspace = guest.is_in_image ? open_listing(guest.files, "workspace") : NULL;
@@ -89,7 +89,7 @@ void lifetime_end(void)
 
 int op_wind_up(struct request *request, struct error *err)
 {
-    lifetime_end();
+    setup_shut_down();
     request_reply(request, json_object(), NULL);
     return 0;
 }

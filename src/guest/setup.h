@@ -2,4 +2,4 @@
 #pragma once
 
 /* Ends every process, and records that for their jobs. */
-void lifetime_end(void);
+void setup_shut_down(void);

@@ -27,7 +27,7 @@ static void test_a_slow_scan_yields_to_the_loop_and_misses_nothing(void **state)
     struct du du;
     du_start(&du, root, NULL);
     size_t slices = 1;
-    while (!du_go_on(&du, 5))
+    while (!du_continue(&du, 5))
         slices++;
     tree_remove(AT_FDCWD, path, NULL);
     assert_int_equal(du.count, FILE_COUNT);

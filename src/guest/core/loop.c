@@ -83,7 +83,7 @@ static void serve_batch(bool late)
     }
 }
 
-void loop_turn(void)
+void loop_run_once(void)
 {
     batch_length = epoll_wait(epoll_fd, batch, ARRAY_LEN(batch), ms_until_next_timer());
     serve_batch(false);

@@ -25,7 +25,7 @@ struct timer {
 int loop_init(void);
 
 /* Waits for events and serves them, once. */
-void loop_turn(void);
+void loop_run_once(void);
 
 void watch_set(struct watch *watch, uint32_t events);
 

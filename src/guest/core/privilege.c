@@ -16,7 +16,7 @@ struct capabilities {
     struct __user_cap_data_struct sets[2];
 };
 
-static struct capabilities present(void)
+static struct capabilities current_capabilities(void)
 {
     struct capabilities own = { .header.version = _LINUX_CAPABILITY_VERSION_3 };
     syscall(SYS_capget, &own.header, own.sets);
@@ -30,16 +30,16 @@ static int apply(struct capabilities own)
 
 void privilege_raise(void)
 {
-    struct capabilities own = present();
+    struct capabilities own = current_capabilities();
     own.sets[0].effective |= own.sets[0].permitted & OVERRIDE;
     apply(own);
 }
 
 void privilege_lower(void)
 {
-    bool code_has_it = geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_DAC_OVERRIDE) > 0;
-    struct capabilities own = present();
-    own.sets[0].effective &= code_has_it ? ~0U : ~OVERRIDE;
+    bool code_has_override = geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_DAC_OVERRIDE) > 0;
+    struct capabilities own = current_capabilities();
+    own.sets[0].effective &= code_has_override ? ~0U : ~OVERRIDE;
     apply(own);
 }
 
@@ -47,14 +47,14 @@ void privilege_lower(void)
  * first leaves a child, after exec, with no more than the second. */
 int privilege_drop(void)
 {
-    struct capabilities own = present();
+    struct capabilities own = current_capabilities();
     own.sets[0].inheritable = own.sets[1].inheritable = 0;
     return apply(own);
 }
 
 int privilege_raise_all(void)
 {
-    struct capabilities own = present();
+    struct capabilities own = current_capabilities();
     own.sets[0].effective = own.sets[0].permitted;
     return apply(own);
 }
@@ -64,7 +64,7 @@ int privilege_trim(void)
     for (unsigned long number = 0; prctl(PR_CAPBSET_READ, number) >= 0; number++)
         if (prctl(PR_CAPBSET_DROP, number) < 0)
             return -1;
-    uint32_t kept = present().sets[0].permitted & NEEDED;
+    uint32_t kept = current_capabilities().sets[0].permitted & NEEDED;
     struct capabilities own = { .header.version = _LINUX_CAPABILITY_VERSION_3,
                                 .sets[0] = { .effective = kept, .permitted = kept } };
     return apply(own) < 0 ? -1 : prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);

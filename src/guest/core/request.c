@@ -40,8 +40,8 @@ static const struct tunnel_op {
     { "browser", open_browser },
 };
 
-static TAILQ_HEAD(, request) arriving = TAILQ_HEAD_INITIALIZER(arriving);
-static const struct request *exclusive; /* no other starts until it is answered */
+static TAILQ_HEAD(, request) pending = TAILQ_HEAD_INITIALIZER(pending);
+static const struct request *blocker; /* no other starts until it is answered */
 
 json_t *request_op_names(void)
 {
@@ -56,15 +56,15 @@ json_t *request_op_names(void)
 static void dequeue(struct request *request)
 {
     if (request->queued)
-        TAILQ_REMOVE(&arriving, request, link);
+        TAILQ_REMOVE(&pending, request, link);
     request->queued = false;
 }
 
 static void request_free(struct request *request)
 {
     dequeue(request);
-    if (exclusive == request)
-        exclusive = NULL;
+    if (blocker == request)
+        blocker = NULL;
     json_decref(request->args);
     buffer_clear(&request->body);
     free(request);
@@ -100,28 +100,28 @@ static void start(struct request *request)
     struct error err;
     dequeue(request);
     if (!request->op->lets_doze)
-        idle_stop_end();
+        watchdog_resume_idle();
     if (request->op->handler(request, &err) < 0)
         request_fail(request, &err);
 }
 
 void request_hold_later_ones(const struct request *request)
 {
-    exclusive = request;
+    blocker = request;
 }
 
 static bool can_start(const struct request *request)
 {
-    if (!request || !request->complete || exclusive)
+    if (!request || !request->complete || blocker)
         return false;
     const struct language *language = language_find(json_get_string(request->args, "language", ""));
     return !language || !session_is_saving(language);
 }
 
-void request_start_those_in_turn(void)
+void request_start_ready(void)
 {
-    while (can_start(TAILQ_FIRST(&arriving)))
-        start(TAILQ_FIRST(&arriving));
+    while (can_start(TAILQ_FIRST(&pending)))
+        start(TAILQ_FIRST(&pending));
 }
 
 static void on_data(void *ctx, const char *bytes, size_t length)
@@ -129,7 +129,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     struct request *request = ctx;
     if (request->body.length + length > PROTOCOL_MAX_BODY) {
         request_fail(request, &(struct error){ ERR_LIMIT, "The input is over 64 MiB. Split it." });
-        request_start_those_in_turn();
+        request_start_ready();
         return;
     }
     buffer_append(&request->body, bytes, length);
@@ -142,7 +142,7 @@ static void on_end(void *ctx, const char *trailer, size_t length)
     request->complete = true;
     if (request->op->urgent)
         start(request);
-    request_start_those_in_turn();
+    request_start_ready();
 }
 
 static void on_reset(void *ctx, const struct error *reason)
@@ -151,7 +151,7 @@ static void on_reset(void *ctx, const struct error *reason)
     if (request->cancelled)
         request->cancelled(request->owner);
     request_fail(request, reason);
-    request_start_those_in_turn();
+    request_start_ready();
 }
 
 static void on_drained(void *ctx)
@@ -192,5 +192,5 @@ void request_accept(struct channel *channel, const char *header, size_t length)
     *request = (struct request){ .channel = channel, .args = json_incref(args), .op = op };
     channel_adopt(channel, &events, request);
     request->queued = true;
-    TAILQ_INSERT_TAIL(&arriving, request, link);
+    TAILQ_INSERT_TAIL(&pending, request, link);
 }

@@ -37,4 +37,4 @@ void request_fail(struct request *request, const struct error *err);
 void request_hold_later_ones(const struct request *request);
 
 /* Call it after each turn of the loop: code waits while its interpreter is saving its state. */
-void request_start_those_in_turn(void);
+void request_start_ready(void);

@@ -20,7 +20,7 @@
 
 static struct {
     struct stream_options options;
-    struct mux *link;
+    struct mux *mux;
     struct watch in, out;
     struct timer lease;
     bool closed;
@@ -62,7 +62,7 @@ static void on_opened(void *ctx, struct channel *channel, const char *header, si
 static void receive(const char *bytes, size_t length)
 {
     struct error err;
-    if (mux_feed(stream.link, bytes, length, &err) < 0) {
+    if (mux_feed(stream.mux, bytes, length, &err) < 0) {
         log_line("the server broke the protocol: %s", err.message);
         stream.closed = true;
     }
@@ -81,7 +81,7 @@ static void on_readable(struct watch *watch)
     static char text[2 * MUX_MAX_PAYLOAD];
     const char *bytes = text;
     ssize_t count = stream.options.text ? read(watch->fd, text, sizeof text)
-                                        : zero_copy_receive(stream.link, watch->fd, &bytes);
+                                        : zero_copy_receive(stream.mux, watch->fd, &bytes);
     if (count <= 0) {
         if (count == 0 || errno != EAGAIN)
             on_broken(watch);
@@ -101,7 +101,7 @@ static void on_writable(struct watch *watch)
 
 static struct buffer *pending(void)
 {
-    struct buffer *frames = mux_output(stream.link);
+    struct buffer *frames = mux_output(stream.mux);
     return stream.options.text ? reliable_text_output(&stream.reliable_text, frames) : frames;
 }
 
@@ -121,26 +121,26 @@ void stream_flush(void)
 
 void stream_flush_last(void)
 {
-    uint64_t give_up = monotonic_ms() + LAST_FLUSH_MS;
-    for (stream_flush(); stream.out.events && monotonic_ms() < give_up; stream_flush())
+    uint64_t deadline = monotonic_ms() + LAST_FLUSH_MS;
+    for (stream_flush(); stream.out.events && monotonic_ms() < deadline; stream_flush())
         poll(&(struct pollfd){ .fd = stream.out.fd, .events = POLLOUT }, 1, 10);
 }
 
 void stream_send_event(json_t *event)
 {
-    protocol_send_event(stream.link, event);
+    protocol_send_event(stream.mux, event);
 }
 
 size_t stream_pass_bulk(struct channel *channel, int from)
 {
     return stream.options.text
                ? 0
-               : zero_copy_send(stream.link, stream.out.fd, channel, from, SIZE_MAX);
+               : zero_copy_send(stream.mux, stream.out.fd, channel, from, SIZE_MAX);
 }
 
 bool stream_is_congested(void)
 {
-    return mux_queued(stream.link) > CONGESTED;
+    return mux_queued(stream.mux) > CONGESTED;
 }
 
 struct channel *stream_open_channel(json_t *header)
@@ -149,9 +149,9 @@ struct channel *stream_open_channel(json_t *header)
     json_append_dump(&text, header);
     json_decref(header);
     /* Half of the channels stay free for the server's requests. */
-    if (stream_is_congested() || mux_channel_count(stream.link) >= MUX_MAX_CHANNELS / 2)
+    if (stream_is_congested() || mux_channel_count(stream.mux) >= MUX_MAX_CHANNELS / 2)
         return NULL;
-    return mux_open(stream.link, text.data, text.length);
+    return mux_open(stream.mux, text.data, text.length);
 }
 
 bool stream_is_open(void)
@@ -177,16 +177,16 @@ void stream_switch(int in, int out)
     reliable_text_rewind(&stream.reliable_text);
 }
 
-void stream_start(const struct stream_options *options, struct buffer *greeting)
+void stream_start(const struct stream_options *options, struct buffer *boot_report)
 {
     static const struct mux_events events = { .opened = on_opened, .note = on_note };
 
     stream.options = *options;
-    stream.link = mux_new(MUX_GUEST, &events, NULL);
+    stream.mux = mux_new(MUX_GUEST, &events, NULL);
     use_descriptors(options->in, options->out);
     renew_lease();
 
-    buffer_move(mux_output(stream.link), greeting, greeting->length);
+    buffer_move(mux_output(stream.mux), boot_report, boot_report->length);
     stream_send_event(json_pack("{s:s, s:i, s:s, s:o}", "event", "hello", "protocol",
                                 PROTOCOL_VERSION, "version", SANDPIT_VERSION, "features",
                                 request_op_names()));

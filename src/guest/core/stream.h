@@ -14,7 +14,7 @@ struct stream_options {
 };
 
 /* The greeting, which may be empty, goes before the first frame. */
-void stream_start(const struct stream_options *options, struct buffer *greeting);
+void stream_start(const struct stream_options *options, struct buffer *boot_report);
 
 /* Goes on with a courier's stream on other descriptors, which it takes. */
 void stream_switch(int in, int out);

@@ -82,7 +82,7 @@ const char *daemons_job_of_tag(uint64_t tag)
     return job ? job->id : NULL;
 }
 
-bool process_is_interpreter(pid_t pid)
+bool daemons_is_interpreter(pid_t pid)
 {
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
         const struct interpreter *interpreter = session_interpreter(&languages[i]);
@@ -92,15 +92,15 @@ bool process_is_interpreter(pid_t pid)
     return standby_has_pid(pid);
 }
 
-uint64_t process_owner(pid_t pid)
+uint64_t daemons_owner_of(pid_t pid)
 {
     for (int i = 0; i < MAX_ANCESTORS; i++) {
         uint64_t tag = tag_of(pid);
         if (tag_is_ours(tag))
             return tag;
-        struct process_status status;
-        if (!process_inspect(pid, &status) || status.parent <= 1 || status.parent == getpid() ||
-            process_is_interpreter(status.parent))
+        struct procfs_stat status;
+        if (!procfs_stat(pid, &status) || status.parent <= 1 || status.parent == getpid() ||
+            daemons_is_interpreter(status.parent))
             break;
         pid = status.parent;
     }
@@ -120,7 +120,7 @@ static json_t *command_of(pid_t pid)
     return json_from_bytes(text, (size_t)MAX(length, 0));
 }
 
-void process_append_to_list(json_t *list, pid_t pid, uint64_t owner)
+void daemons_append_process(json_t *list, pid_t pid, uint64_t owner)
 {
     if (json_array_size(list) < MAX_LISTED &&
         json_dumpb(list, NULL, 0, JSON_COMPACT) < MAX_LIST_BYTES)
@@ -135,41 +135,41 @@ static bool is_copy_of_interpreter(pid_t pid)
     return strstr(json_string_value(command), guest.runtime);
 }
 
-struct census {
+struct scan {
     json_t *daemons;
     size_t count;
-    bool is_settled; /* nothing can start a process before the next request */
+    bool is_quiescent; /* nothing can start a process before the next request */
 };
 
 static void count_process(pid_t pid, void *ctx)
 {
-    struct census *census = ctx;
-    struct process_status status;
-    if (!process_inspect(pid, &status) || status.state == 'Z')
+    struct scan *scan = ctx;
+    struct procfs_stat status;
+    if (!procfs_stat(pid, &status) || status.state == 'Z')
         return;
-    census->is_settled &= status.threads == 1 && (session_is_resting(pid) || standby_has_pid(pid));
+    scan->is_quiescent &= status.threads == 1 && (session_is_resting(pid) || standby_has_pid(pid));
     if (process_is_tracked(pid))
         return;
 
-    uint64_t owner = process_owner(pid);
+    uint64_t owner = daemons_owner_of(pid);
     /* The browser has a tag, but no job. */
-    bool is_agents_own =
+    bool is_internal =
         tag_is_ours(owner) ? !daemons_job_of_tag(owner) : is_copy_of_interpreter(pid);
     bool is_worker = status.parent != getpid() && !process_is_tracked(status.parent) &&
-                     process_owner(status.parent) == owner;
-    if (is_agents_own || is_worker || job_find_by_tag(owner) || process_is_dying(pid))
+                     daemons_owner_of(status.parent) == owner;
+    if (is_internal || is_worker || job_find_by_tag(owner) || procfs_is_dying(pid))
         return;
-    census->count++;
-    process_append_to_list(census->daemons, pid, owner);
+    scan->count++;
+    daemons_append_process(scan->daemons, pid, owner);
 }
 
 int op_daemons(struct request *request, struct error *err)
 {
-    struct census census = { .daemons = json_array(), .is_settled = !job_any() };
-    process_descendants(count_process, &census);
+    struct scan scan = { .daemons = json_array(), .is_quiescent = !job_any() };
+    procfs_for_each_descendant(count_process, &scan);
     request_reply(request,
-                  json_pack("{s:o, s:I, s:b}", "daemons", census.daemons, "count",
-                            (json_int_t)census.count, "settled", census.is_settled),
+                  json_pack("{s:o, s:I, s:b}", "daemons", scan.daemons, "count",
+                            (json_int_t)scan.count, "settled", scan.is_quiescent),
                   NULL);
     return 0;
 }

@@ -15,10 +15,10 @@ const char *daemons_job_of_tag(uint64_t tag);
 /* The same number for all the processes that are stopped together. It is their tag, unless they
  * have none of a job's, as after `su` or when started between calls: then it is their oldest's pid.
  */
-uint64_t process_owner(pid_t pid);
+uint64_t daemons_owner_of(pid_t pid);
 
 /* Whether it is a language's interpreter that keeps variables, or a copy of one. */
-bool process_is_interpreter(pid_t pid);
+bool daemons_is_interpreter(pid_t pid);
 
 /* Appends its "pid", "command" and "job" to a reply's list, unless that is full. */
-void process_append_to_list(json_t *list, pid_t pid, uint64_t owner);
+void daemons_append_process(json_t *list, pid_t pid, uint64_t owner);

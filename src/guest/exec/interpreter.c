@@ -14,8 +14,8 @@
 #include "os/fd.h"
 
 #define MAX_LINE 64
-#define MAX_ACCOUNT 600
-#define TAKEOVER_MS 20000
+#define MAX_ROLLBACK_SUMMARY 600
+#define ROLLBACK_TIMEOUT_MS 20000
 #define SAVING_TIMEOUT_MS 10000
 #define STATE_TRAILER "#saved\n"
 
@@ -56,8 +56,8 @@ static void adopt_saved_state(struct interpreter *interpreter)
     off_t at = lseek(fd, 0, SEEK_END) - (off_t)strlen(STATE_TRAILER);
     if (pread(fd, trailer, strlen(STATE_TRAILER), at) < 0 || !streq(trailer, STATE_TRAILER))
         return;
-    closep(&interpreter->state);
-    interpreter->state = take_fd(&fd);
+    closep(&interpreter->saved_state);
+    interpreter->saved_state = take_fd(&fd);
     interpreter->state_is_current = true;
 }
 
@@ -117,7 +117,7 @@ bool interpreter_is_unused(const struct interpreter *interpreter)
 }
 
 /* A driver that cannot be told anything is no use; its cell hears of its death. */
-void interpreter_tell(struct interpreter *interpreter, const char *line)
+void interpreter_send(struct interpreter *interpreter, const char *line)
 {
     interpreter->is_resting &= interpreter->language->always_rests;
     if (send(interpreter->control.fd, line, strlen(line), MSG_DONTWAIT) < 0)
@@ -126,7 +126,7 @@ void interpreter_tell(struct interpreter *interpreter, const char *line)
 
 static void on_standby_lost(struct standby *standby)
 {
-    interpreter_tell(container_of(standby, struct interpreter, standby), "unsaved\n");
+    interpreter_send(container_of(standby, struct interpreter, standby), "unsaved\n");
 }
 
 static void take_standby(struct interpreter *interpreter, pid_t pid)
@@ -137,20 +137,20 @@ static void take_standby(struct interpreter *interpreter, pid_t pid)
 
 static bool is_taking_over(const struct interpreter *interpreter)
 {
-    return interpreter->takeover.deadline.fire;
+    return interpreter->rollback.deadline.fire;
 }
 
-static void finish_takeover(struct interpreter *interpreter, uint64_t cell)
+static void finish_rollback(struct interpreter *interpreter, uint64_t cell)
 {
-    struct takeover *takeover = &interpreter->takeover;
-    timer_stop(&takeover->deadline);
-    takeover->cell = cell;
-    const struct cell_events *events = takeover->in_cell ? end_cell(interpreter) : NULL;
+    struct rollback *rollback = &interpreter->rollback;
+    timer_stop(&rollback->deadline);
+    rollback->cell = cell;
+    const struct cell_events *events = rollback->in_cell ? end_cell(interpreter) : NULL;
     interpreter->rolled_back(interpreter);
-    buffer_clear(&takeover->account);
-    takeover->in_cell = takeover->is_revival = false;
+    buffer_clear(&rollback->summary);
+    rollback->in_cell = rollback->from_checkpoint = false;
     if (events)
-        events->exited(interpreter->ctx, takeover->wait_status);
+        events->exited(interpreter->ctx, rollback->wait_status);
 }
 
 static bool is_in_cell(const struct interpreter *interpreter)
@@ -173,21 +173,21 @@ static void take_line(struct interpreter *interpreter, char *line)
             checkpoint_take(interpreter, (pid_t)value);
     } else if (streq(line, "resumed")) {
         if (is_taking_over(interpreter) && interpreter->rolled_back)
-            finish_takeover(interpreter, value);
+            finish_rollback(interpreter, value);
     } else if (streq(line, "started") && is_in_cell(interpreter)) {
         interpreter->cells_started++;
         interpreter->events->started(interpreter->ctx);
     } else if (streq(line, "done") && is_in_cell(interpreter) && !interpreter->once) {
         on_cell_done(interpreter, (int)(value & 0xff));
     } else if (streq(line, "verdict") && is_in_cell(interpreter)) {
-        interpreter_tell(interpreter,
+        interpreter_send(interpreter,
                          interpreter->events->may_run(interpreter->ctx) ? "go\n" : "halt\n");
     } else if (streq(line, "saved") && interpreter_is_saving(interpreter)) {
         finish_cell(&interpreter->saving);
     } else if (streq(line, "resting")) {
         interpreter->is_resting = true;
     } else {
-        output_pipes_drain(interpreter->tap); /* what the cell printed comes before its value */
+        output_pipes_drain(interpreter->pipes); /* what the cell printed comes before its value */
         snprintf(interpreter->text_word, sizeof interpreter->text_word, "%.15s", line);
         interpreter->text_left = value;
     }
@@ -195,11 +195,11 @@ static void take_line(struct interpreter *interpreter, char *line)
 
 static void take_text(struct interpreter *interpreter, const char *bytes, size_t length)
 {
-    struct buffer *account = &interpreter->takeover.account;
+    struct buffer *summary = &interpreter->rollback.summary;
     if (is_in_cell(interpreter))
         interpreter->events->text(interpreter->ctx, interpreter->text_word, bytes, length);
     else if (is_taking_over(interpreter) && streq(interpreter->text_word, "rollback"))
-        buffer_append(account, bytes, MIN(length, MAX_ACCOUNT - account->length));
+        buffer_append(summary, bytes, MIN(length, MAX_ROLLBACK_SUMMARY - summary->length));
 }
 
 /* Takes one line, or part of a text, from what was received. False if it has to wait for more. */
@@ -266,7 +266,7 @@ static void on_interrupt_answered(struct watch *watch)
 }
 
 /* No more than is there now: children that hold on to the socket could write for ever. */
-static void read_last_words(struct interpreter *interpreter)
+static void drain_control(struct interpreter *interpreter)
 {
     int waiting = 0;
     ioctl(interpreter->control.fd, FIONREAD, &waiting);
@@ -278,47 +278,47 @@ static void interpreter_free(struct interpreter *interpreter)
 {
     standby_kill(&interpreter->standby);
     timer_stop(&interpreter->saving);
-    timer_stop(&interpreter->takeover.deadline);
-    buffer_clear(&interpreter->takeover.account);
+    timer_stop(&interpreter->rollback.deadline);
+    buffer_clear(&interpreter->rollback.summary);
     watch_close(&interpreter->control);
     watch_close(&interpreter->interrupts);
     buffer_clear(&interpreter->received);
-    closep(&interpreter->state);
-    if (interpreter->tap)
-        output_pipes_release(interpreter->tap);
+    closep(&interpreter->saved_state);
+    if (interpreter->pipes)
+        output_pipes_release(interpreter->pipes);
     free(interpreter->program);
     free(interpreter);
 }
 
-static void on_takeover_overdue(struct timer *timer)
+static void on_rollback_timeout(struct timer *timer)
 {
-    interpreter_kill(container_of(timer, struct interpreter, takeover.deadline));
+    interpreter_kill(container_of(timer, struct interpreter, rollback.deadline));
 }
 
 /* A cell that is sent meanwhile waits in the socket. */
-static void begin_takeover(struct interpreter *interpreter, struct standby *standby)
+static void begin_rollback(struct interpreter *interpreter, struct standby *standby)
 {
     process_track(&interpreter->process, standby_release(standby));
-    timer_start(&interpreter->takeover.deadline, TAKEOVER_MS, on_takeover_overdue);
+    timer_start(&interpreter->rollback.deadline, ROLLBACK_TIMEOUT_MS, on_rollback_timeout);
     forget_unfinished_text(interpreter);
 
     auto_free char *line =
         xasprintf("\nresume %u %u\n", interpreter->cells_started, interpreter->cells_done);
-    interpreter_tell(interpreter, line);
+    interpreter_send(interpreter, line);
     kill(interpreter->process.pid, SIGUSR1);
 }
 
 static void on_exited(struct process *process, int wait_status)
 {
     struct interpreter *interpreter = container_of(process, struct interpreter, process);
-    struct takeover *takeover = &interpreter->takeover;
-    read_last_words(interpreter);
-    if (!takeover->in_cell) { /* else it is the standby that has died, and the first death counts */
-        takeover->in_cell = interpreter->events;
-        takeover->wait_status = wait_status;
+    struct rollback *rollback = &interpreter->rollback;
+    drain_control(interpreter);
+    if (!rollback->in_cell) { /* else it is the standby that has died, and the first death counts */
+        rollback->in_cell = interpreter->events;
+        rollback->wait_status = wait_status;
     }
     if (interpreter->standby.process.pid > 0) {
-        begin_takeover(interpreter, &interpreter->standby);
+        begin_rollback(interpreter, &interpreter->standby);
         return;
     }
 
@@ -327,7 +327,7 @@ static void on_exited(struct process *process, int wait_status)
     if (interpreter->died)
         interpreter->died(interpreter);
     if (events)
-        events->exited(interpreter->ctx, takeover->wait_status);
+        events->exited(interpreter->ctx, rollback->wait_status);
     interpreter_free(interpreter);
 }
 
@@ -342,21 +342,21 @@ static struct interpreter *interpreter_new(const struct language *language, char
         .control = { .fd = -1, .ready = on_control, .late = true },
         .is_resting = language->always_rests,
         .interrupts = { .fd = -1, .ready = on_interrupt_answered },
-        .state = -1,
+        .saved_state = -1,
     };
     return interpreter;
 }
 
-struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err)
+struct interpreter *interpreter_start(const struct interpreter_spec *spec, struct error *err)
 {
-    char *program = language_locate(plan->language, err);
+    char *program = language_locate(spec->language, err);
     if (!program)
         return NULL;
 
-    struct interpreter *interpreter = interpreter_new(plan->language, program);
-    interpreter->once = plan->input;
-    interpreter->state = plan->state < 0 ? -1 : fcntl(plan->state, F_DUPFD_CLOEXEC, 0);
-    if (spawn_interpreter(interpreter, plan) < 0) {
+    struct interpreter *interpreter = interpreter_new(spec->language, program);
+    interpreter->once = spec->input;
+    interpreter->saved_state = spec->saved_state < 0 ? -1 : fcntl(spec->saved_state, F_DUPFD_CLOEXEC, 0);
+    if (interpreter_spawn(interpreter, spec) < 0) {
         error_set(err, error_code_for_errno(errno),
                   "Cannot start %s: %m. End some processes with kill, then try again.", program);
         interpreter_free(interpreter);
@@ -377,7 +377,7 @@ void cell_clear(struct cell *cell)
 
 static int write_cell(const struct interpreter *interpreter, const struct cell *cell)
 {
-    if (language_mend(interpreter->language) < 0 ||
+    if (language_repair(interpreter->language) < 0 ||
         (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0) ||
         (cell->to_merge.length > 0 && write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
         return -1;
@@ -405,13 +405,13 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
     interpreter->state_is_current = false;
     auto_free char *line =
         xasprintf("%" PRIu64 " %s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none");
-    interpreter_tell(interpreter, line);
+    interpreter_send(interpreter, line);
     return 0;
 }
 
 void interpreter_signal(struct interpreter *interpreter, int number)
 {
-    if (interpreter->process.pid <= 0 || interpreter->takeover.in_cell)
+    if (interpreter->process.pid <= 0 || interpreter->rollback.in_cell)
         return;
     auto_free char *line = xasprintf("%" PRIu64 "\n", interpreter->cell);
     if (number == SIGINT && interpreter->interrupts.fd >= 0)
@@ -457,35 +457,35 @@ void interpreter_disown(struct interpreter *interpreter)
     watch_close(&interpreter->control);
 }
 
-struct lineage interpreter_lineage(const struct interpreter *interpreter)
+struct checkpoint_handles checkpoint_handles_take(const struct interpreter *interpreter)
 {
-    return (struct lineage){ interpreter->language,
+    return (struct checkpoint_handles){ interpreter->language,
                              xstrdup(interpreter->program),
                              fcntl(interpreter->control.fd, F_DUPFD_CLOEXEC, 0),
-                             output_pipes_hold(interpreter->tap),
+                             output_pipes_hold(interpreter->pipes),
                              interpreter->cells_started,
                              interpreter->cells_done };
 }
 
-void lineage_clear(struct lineage *lineage)
+void checkpoint_handles_clear(struct checkpoint_handles *handles)
 {
-    if (lineage->tap)
-        output_pipes_release(lineage->tap);
-    closep(&lineage->control);
-    free(lineage->program);
-    *lineage = (struct lineage){ .control = -1 };
+    if (handles->pipes)
+        output_pipes_release(handles->pipes);
+    closep(&handles->control);
+    free(handles->program);
+    *handles = (struct checkpoint_handles){ .control = -1 };
 }
 
-struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy)
+struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles, struct standby *copy)
 {
-    struct interpreter *interpreter = interpreter_new(lineage->language, xstrdup(lineage->program));
-    interpreter->control.fd = fcntl(lineage->control, F_DUPFD_CLOEXEC, 0);
-    interpreter->tap = output_pipes_hold(lineage->tap);
-    interpreter->cells_started = lineage->cells_started;
-    interpreter->cells_done = lineage->cells_done;
-    interpreter->takeover.is_revival = true;
+    struct interpreter *interpreter = interpreter_new(handles->language, xstrdup(handles->program));
+    interpreter->control.fd = fcntl(handles->control, F_DUPFD_CLOEXEC, 0);
+    interpreter->pipes = output_pipes_hold(handles->pipes);
+    interpreter->cells_started = handles->cells_started;
+    interpreter->cells_done = handles->cells_done;
+    interpreter->rollback.from_checkpoint = true;
     if (interpreter->control.fd >= 0)
         watch_set(&interpreter->control, EPOLLIN);
-    begin_takeover(interpreter, copy);
+    begin_rollback(interpreter, copy);
     return interpreter;
 }

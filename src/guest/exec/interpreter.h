@@ -26,14 +26,14 @@ struct cell {
 
 void cell_clear(struct cell *cell);
 
-struct interpreter_plan {
+struct interpreter_spec {
     const struct language *language;
     uint64_t tag;
     struct stdin_pipe *input;     /* to be opened on its stdin; it then runs one cell and exits */
     bool terminal;                /* that stdin is one, and so are its outputs */
-    const struct winsize *screen; /* if a person sits at that terminal, in place of a model */
-    int state;                    /* a saved state to go on from, or -1 */
-    pid_t beside;                 /* start in this process's folder, or 0 */
+    const struct winsize *window; /* if a person sits at that terminal, in place of a model */
+    int saved_state;                    /* a saved state to go on from, or -1 */
+    pid_t cwd_of;                 /* start in this process's folder, or 0 */
     const char *preload;          /* modules, with commas between, or NULL */
 };
 
@@ -41,12 +41,12 @@ struct interpreter {
     const struct language *language;
     char *program;
     struct process process;
-    struct output_pipes *tap;
+    struct output_pipes *pipes;
     bool once;       /* it runs one cell and exits */
     bool is_resting; /* it would do nothing until it is told something */
 
     /* A driver that can save its state does so after each cell, and at `exit`. */
-    int state;
+    int saved_state;
     bool state_is_current; /* it was saved at the end of the latest cell */
     struct timer saving;   /* runs from the end of a cell until then */
     int exit_code;
@@ -54,13 +54,13 @@ struct interpreter {
 
     /* When the process dies, a standby becomes the process, and the rest stays. */
     struct standby standby;
-    struct takeover {
+    struct rollback {
         struct timer deadline; /* runs while it is under way */
-        bool in_cell, is_revival;
+        bool in_cell, from_checkpoint;
         int wait_status;
-        struct buffer account; /* the driver's words for what was undone */
+        struct buffer summary; /* the driver's words for what was undone */
         uint64_t cell;         /* to the end of which */
-    } takeover;
+    } rollback;
 
     /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
     void (*died)(struct interpreter *interpreter);
@@ -79,7 +79,7 @@ struct interpreter {
     bool cell_has_input;
 };
 
-struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err);
+struct interpreter *interpreter_start(const struct interpreter_spec *spec, struct error *err);
 
 int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
                     const struct cell_events *events, void *ctx, struct error *err);
@@ -90,7 +90,7 @@ bool interpreter_is_saving(const struct interpreter *interpreter);
 bool interpreter_is_unused(const struct interpreter *interpreter);
 
 /* Sends an idle interpreter one of the lines of docs/wire.md. */
-void interpreter_tell(struct interpreter *interpreter, const char *line);
+void interpreter_send(struct interpreter *interpreter, const char *line);
 
 /* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
 void interpreter_signal(struct interpreter *interpreter, int number);
@@ -110,16 +110,16 @@ void interpreter_kill(struct interpreter *interpreter);
 void interpreter_disown(struct interpreter *interpreter);
 
 /* What a copy of an interpreter needs in order to go on, once that one is gone. */
-struct lineage {
+struct checkpoint_handles {
     const struct language *language;
     char *program;
     int control; /* -1 if this holds nothing */
-    struct output_pipes *tap;
+    struct output_pipes *pipes;
     unsigned cells_started, cells_done;
 };
 
-struct lineage interpreter_lineage(const struct interpreter *interpreter);
-void lineage_clear(struct lineage *lineage);
+struct checkpoint_handles checkpoint_handles_take(const struct interpreter *interpreter);
+void checkpoint_handles_clear(struct checkpoint_handles *handles);
 
 /* Makes an interpreter of the copy, whose takeover then begins. */
-struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy);
+struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles, struct standby *copy);

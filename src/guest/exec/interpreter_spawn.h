@@ -4,4 +4,4 @@
 #include "guest/exec/interpreter.h"
 
 /* Fills in its process, tap and sockets. Returns -1 with errno, and leaves those for it to free. */
-int spawn_interpreter(struct interpreter *interpreter, const struct interpreter_plan *plan);
+int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_spec *spec);

@@ -16,8 +16,8 @@
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
-#define LIMIT_NOTE_ROOM 220
-#define FINDING_ROOM 180
+#define LIMIT_NOTE_BYTES 220
+#define FINDING_BYTES 180
 #define MAX_WAITING_BYTES (256 * MIB)
 /* Most jobs have ended by then, and the server is spared a wake-up. */
 #define ANNOUNCE_AFTER_MS 10
@@ -77,7 +77,7 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     *job = (struct job){
         .language = language, .terminal = terminal, .tag = tag_new(), .outcome = json_object()
     };
-    job->counts_seen = watchdog_told();
+    job->counts_seen = limit_counts_reported();
     snprintf(job->id, sizeof job->id, "%s", id);
     json_set_string(job->outcome, "state", "kept");
     output_init(&job->output, id, terminal);
@@ -93,17 +93,17 @@ static void job_free(struct job *job)
     json_decref(job->outcome);
     output_clear(&job->output);
     cell_extras_clear(&job->cell_extras);
-    inspection_clear(&job->inspection);
+    validation_clear(&job->validation);
     cell_clear(&job->cell);
     buffer_clear(&job->exception_name);
     buffer_clear(&job->exception_message);
     free(job);
 }
 
-void job_set_screen(struct job *job, const json_t *args)
+void job_set_window_size(struct job *job, const json_t *args)
 {
-    job->screen.ws_row = (unsigned short)json_get_count(args, "rows", 0);
-    job->screen.ws_col = (unsigned short)json_get_count(args, "columns", 0);
+    job->window.ws_row = (unsigned short)json_get_count(args, "rows", 0);
+    job->window.ws_col = (unsigned short)json_get_count(args, "columns", 0);
 }
 
 void job_watch(struct job *job, struct job_watcher *watcher)
@@ -124,15 +124,15 @@ static void announce(const struct job *job, const char *event)
 static void announce_beginning(struct timer *timer)
 {
     timer_stop(timer);
-    announce(container_of(timer, struct job, unannounced), "began");
+    announce(container_of(timer, struct job, announce_timer), "began");
 }
 
 void job_announce_all(void)
 {
     struct job *job;
     LIST_FOREACH (job, &jobs, link)
-        if (job->unannounced.fire)
-            announce_beginning(&job->unannounced);
+        if (job->announce_timer.fire)
+            announce_beginning(&job->announce_timer);
 }
 
 static uint64_t duration_ms(const struct job *job)
@@ -141,40 +141,40 @@ static uint64_t duration_ms(const struct job *job)
 }
 
 /* Leaves out of the room what the server will say beside the output. */
-static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
+static size_t output_budget(const struct job *job, const json_t *reply, size_t budget)
 {
-    size_t taken = cell_extras_room(&job->cell_extras) +
+    size_t taken = cell_extras_reserved_bytes(&job->cell_extras) +
                    json_string_length(json_object_get(reply, "rollback")) +
-                   json_array_size(json_object_get(reply, "findings")) * FINDING_ROOM +
-                   json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_ROOM;
-    return room - MIN(taken, room / 2);
+                   json_array_size(json_object_get(reply, "findings")) * FINDING_BYTES +
+                   json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_BYTES;
+    return budget - MIN(taken, budget / 2);
 }
 
-json_t *job_look(struct job *job, size_t room, struct buffer *chunks)
+json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks)
 {
-    if (job->unannounced.fire)
-        announce_beginning(&job->unannounced);
+    if (job->announce_timer.fire)
+        announce_beginning(&job->announce_timer);
     json_t *reply = json_copy(job->outcome);
     if (!json_object_get(reply, "status")) {
         json_set_string(reply, "status", "running");
         json_set_count(reply, "duration_ms", duration_ms(job));
     }
-    json_object_set_new(reply, "limits", watchdog_met_since(&job->counts_seen));
-    job->counts_seen = watchdog_counts();
-    inspection_tell(&job->inspection, reply);
-    room = room_for_output(job, reply, room);
+    json_object_set_new(reply, "limits", limit_hits_since(&job->counts_seen));
+    job->counts_seen = limit_counts_now();
+    validation_report(&job->validation, reply);
+    budget = output_budget(job, reply, budget);
     cell_extras_take(&job->cell_extras, reply);
-    json_set_flag(reply, "truncated", output_take(&job->output, room, chunks));
+    json_set_flag(reply, "truncated", output_take(&job->output, budget, chunks));
     output_describe_log(&job->output, reply);
     return reply;
 }
 
-void job_remember(struct job *job)
+void job_persist(struct job *job)
 {
-    if (job->remembered || job->streamed)
+    if (job->is_persistent || job->streamed)
         return;
-    job->remembered = true;
-    output_keep(&job->output);
+    job->is_persistent = true;
+    output_start_log(&job->output);
 
     /* What is true if the agent dies before it can write the real record. */
     json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
@@ -185,7 +185,7 @@ void job_remember(struct job *job)
 static void save_record(struct job *job)
 {
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = job_look(job, job_store_room(), &unseen);
+    json_auto_t *reply = job_take_output(job, job_store_output_budget(), &unseen);
     job_store_save(job->id, reply, job->tag, &unseen);
 }
 
@@ -193,17 +193,17 @@ static void save_record(struct job *job)
 static void explain_memory_kills(struct job *job)
 {
     static uint64_t explained;
-    uint64_t kills = watchdog_counts().of[LIMIT_MEMORY];
+    uint64_t kills = limit_counts_now().of[LIMIT_MEMORY];
     bool is_likely = json_get_count(job->outcome, "exit_code", 0) == 128 + SIGKILL || !job_any();
-    job->short_of_memory |= guest.oom_count >= 0 && job->began_ms && is_likely &&
+    job->was_oom_killed |= guest.oom_count >= 0 && job->began_ms && is_likely &&
                             kills > MAX(job->memory_kills_before, explained);
-    if (job->short_of_memory)
+    if (job->was_oom_killed)
         explained = kills;
 }
 
-static void fill_in_outcome(struct job *job)
+static void finalize_outcome(struct job *job)
 {
-    if (inspection_rejects(&job->inspection))
+    if (validation_rejects(&job->validation))
         job->stop_status = "rejected";
     if (job->stop_status) {
         json_set_string(job->outcome, "status", job->stop_status);
@@ -211,7 +211,7 @@ static void fill_in_outcome(struct job *job)
         json_object_del(job->outcome, "signal");
     }
     explain_memory_kills(job);
-    if (job->short_of_memory && json_get_count(job->outcome, "exit_code", 0) != 0)
+    if (job->was_oom_killed && json_get_count(job->outcome, "exit_code", 0) != 0)
         json_set_string(job->outcome, "status", "out_of_memory");
     if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
         json_set_flag(job->outcome, "left_running", true);
@@ -225,22 +225,22 @@ static void fill_in_outcome(struct job *job)
                                       json_from_bytes(message->data, message->length)));
 }
 
-static void conclude(struct job *job, const struct error *err)
+static void finish(struct job *job, const struct error *err)
 {
     LIST_REMOVE(job, link);
-    timer_stop(&job->unannounced);
+    timer_stop(&job->announce_timer);
     timer_stop(&job->stop_timer);
-    sweep_cancel(&job->sweep);
+    tag_kill_cancel(&job->killer);
     stdin_pipe_close(&job->stdin_pipe);
-    if (job->tap) {
-        output_pipes_listen(job->tap, NULL, NULL);
-        output_pipes_release(job->tap);
-        job->tap = NULL;
+    if (job->pipes) {
+        output_pipes_listen(job->pipes, NULL, NULL);
+        output_pipes_release(job->pipes);
+        job->pipes = NULL;
     }
     output_finish(&job->output);
-    disk_look_again();
-    watchdog_look();
-    fill_in_outcome(job);
+    disk_recheck_if_over();
+    watchdog_check();
+    finalize_outcome(job);
 
     usage_note_job(job->began_ms);
     announce(job, "ended");
@@ -249,7 +249,7 @@ static void conclude(struct job *job, const struct error *err)
         job_unwatch(job, watcher);
         watcher->ended(watcher, err);
     }
-    if (job->remembered)
+    if (job->is_persistent)
         save_record(job);
     session_release(job);
     job_free(job);
@@ -265,35 +265,35 @@ void job_fail(struct job *job, const struct error *err)
 {
     output_append(&job->output, CHUNK_STDERR, err->message, strlen(err->message));
     json_set_string(job->outcome, "status", "error");
-    conclude(job, err);
+    finish(job, err);
 }
 
 void job_reject(struct job *job)
 {
-    conclude(job, NULL);
+    finish(job, NULL);
 }
 
-static void on_swept(struct sweep *sweep)
+static void on_leftovers_killed(struct tag_kill *killer)
 {
-    struct job *job = container_of(sweep, struct job, sweep);
+    struct job *job = container_of(killer, struct job, killer);
     if (job->interpreter)
-        interpreter_tell(job->interpreter, "tidy\n");
-    conclude(job, NULL);
+        interpreter_send(job->interpreter, "tidy\n");
+    finish(job, NULL);
 }
 
 /* The code has ended. If it was stopped or undone, so must everything that it started. */
-static void wind_up(struct job *job, bool undone)
+static void on_code_ended(struct job *job, bool undone)
 {
     job->concluding = true;
     timer_stop(&job->stop_timer);
     untag_interpreter(job);
     if (!job->stop_status && !undone) {
-        conclude(job, NULL);
+        finish(job, NULL);
         return;
     }
-    job->sweep.tag = job->tag;
-    job->sweep.done = on_swept;
-    sweep_start(&job->sweep);
+    job->killer.tag = job->tag;
+    job->killer.done = on_leftovers_killed;
+    tag_kill_start(&job->killer);
 }
 
 static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
@@ -326,9 +326,9 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
     else if (streq(word, "note"))
         cell_extras_add_note(&job->cell_extras, bytes, length);
     else if (streq(word, "sightings"))
-        inspection_add_sightings(&job->inspection, bytes, length);
+        validation_add_candidates(&job->validation, bytes, length);
     else if (streq(word, "picture"))
-        cell_extras_add_picture(&job->cell_extras, bytes, length);
+        cell_extras_add_image(&job->cell_extras, bytes, length);
     else if (streq(word, "interpreter") && length < KIB)
         json_object_set_new(job->outcome, "interpreter", json_from_bytes(bytes, length));
 }
@@ -351,7 +351,7 @@ static void set_exit_code(struct job *job, int exit_code)
 static bool may_run(void *ctx)
 {
     const struct job *job = ctx;
-    return !inspection_rejects(&job->inspection);
+    return !validation_rejects(&job->validation);
 }
 
 static bool needs_state(void *job)
@@ -362,7 +362,7 @@ static bool needs_state(void *job)
 static void on_done(void *ctx, int exit_code)
 {
     set_exit_code(ctx, exit_code);
-    wind_up(ctx, false);
+    on_code_ended(ctx, false);
 }
 
 static void on_exited(void *ctx, int wait_status)
@@ -376,7 +376,7 @@ static void on_exited(void *ctx, int wait_status)
     } else {
         set_exit_code(job, WEXITSTATUS(wait_status));
     }
-    wind_up(job, json_object_get(job->outcome, "rollback"));
+    on_code_ended(job, json_object_get(job->outcome, "rollback"));
 }
 
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
@@ -391,9 +391,9 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
     };
 
     memory_count_kills();
-    job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];
-    job->tap = output_pipes_hold(interpreter->tap);
-    output_pipes_listen(job->tap, on_output, job);
+    job->memory_kills_before = limit_counts_now().of[LIMIT_MEMORY];
+    job->pipes = output_pipes_hold(interpreter->pipes);
+    output_pipes_listen(job->pipes, on_output, job);
     tag_apply(interpreter->process.pid, job->tag);
     if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0) {
         tag_apply(interpreter->process.pid, tag_idle());
@@ -403,7 +403,7 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
     job->interpreter = interpreter;
     job->began_ms = monotonic_ms();
 
-    timer_start(&job->unannounced, ANNOUNCE_AFTER_MS, announce_beginning);
+    timer_start(&job->announce_timer, ANNOUNCE_AFTER_MS, announce_beginning);
     struct job_watcher *watcher;
     TAILQ_FOREACH (watcher, &job->watchers, link)
         if (watcher->began)
@@ -435,7 +435,7 @@ void job_stop(struct job *job, const char *status)
     if (job->interpreter)
         on_stop_timer(&job->stop_timer);
     else
-        conclude(job, NULL);
+        finish(job, NULL);
 }
 
 void job_stop_soon(uint64_t tag, const char *status)
@@ -447,11 +447,11 @@ void job_stop_soon(uint64_t tag, const char *status)
     timer_start(&job->stop_timer, 0, on_stop_timer);
 }
 
-void job_blame_for_memory(uint64_t tag)
+void job_note_oom_kill(uint64_t tag)
 {
     struct job *job = job_find_by_tag(tag);
     if (job)
-        job->short_of_memory = true;
+        job->was_oom_killed = true;
 }
 
 void job_set_stop_cause(const char *cause)
@@ -470,7 +470,7 @@ void job_abandon_all(void)
         json_set_flag(job->outcome, "with_sandbox", true);
         if (*stop_cause)
             json_set_string(job->outcome, "stop_cause", stop_cause);
-        conclude(job, NULL);
+        finish(job, NULL);
     }
     redelivery_save_all();
 }

@@ -29,32 +29,32 @@ struct job {
     bool own_process; /* not a cell of the language's interpreter */
     bool background, terminal, reset;
     bool streamed;         /* its output goes to its watcher alone */
-    struct winsize screen; /* of the person at a streamed job's terminal */
+    struct winsize window; /* of the person at a streamed job's terminal */
 
     bool answered;   /* a call has said that it is running */
-    bool remembered; /* its id is known outside, so its record is kept */
+    bool is_persistent; /* its id is known outside, so its record is kept */
 
     json_t *outcome; /* the members of a reply, as they become known */
     struct output output;
     struct cell_extras cell_extras;
-    struct inspection inspection;
+    struct validation validation;
     struct buffer exception_name, exception_message;
     struct stdin_pipe stdin_pipe; /* of its own process */
     TAILQ_HEAD(, job_watcher) watchers;
 
     struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
-    struct output_pipes *tap;
+    struct output_pipes *pipes;
     uint64_t began_ms;        /* 0 while it is queued */
-    struct timer unannounced; /* runs until the server is told that it began */
+    struct timer announce_timer; /* runs until the server is told that it began */
     bool queued, started, concluding;
-    bool short_of_memory;            /* one of its processes was killed for that */
+    bool was_oom_killed;            /* one of its processes was killed for that */
     struct limit_counts counts_seen; /* by its last reply */
     uint64_t memory_kills_before;
 
     const char *stop_status; /* why it is being stopped */
     size_t stop_stage;
     struct timer stop_timer;
-    struct sweep sweep;
+    struct tag_kill killer;
 
     LIST_ENTRY(job) link;
     TAILQ_ENTRY(job) queue; /* in its lane */
@@ -68,7 +68,7 @@ struct job *job_find_by_tag(uint64_t tag);
 bool job_any(void);
 
 /* Takes `rows` and `columns` from a request. */
-void job_set_screen(struct job *job, const json_t *args);
+void job_set_window_size(struct job *job, const json_t *args);
 
 /* Before the server hears of something that it tells running jobs of. */
 void job_announce_all(void);
@@ -84,10 +84,10 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
 void job_fail(struct job *job, const struct error *err);
 
 /* From now on its status and output can be asked for, also after the sandbox has stopped. */
-void job_remember(struct job *job);
+void job_persist(struct job *job);
 
 /* Moves the unseen output to `pieces`, and returns the reply that goes with it. */
-json_t *job_look(struct job *job, size_t room, struct buffer *chunks);
+json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks);
 
 /* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
  * The status is a constant. The job may be freed before this returns. */
@@ -95,7 +95,7 @@ void job_stop(struct job *job, const char *status);
 
 /* For the watchdog, about the job with this tag, if that is still running. The second stops it from
  * the loop, and so frees nothing. */
-void job_blame_for_memory(uint64_t tag);
+void job_note_oom_kill(uint64_t tag);
 void job_stop_soon(uint64_t tag, const char *status);
 
 /* Why the server is about to stop the sandbox, for the jobs that this ends. */

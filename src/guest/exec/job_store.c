@@ -12,11 +12,11 @@
 #define MAX_RECORD (128 * MIB)
 
 /* Left for what a result says around the output, such as that the sandbox was restarted. */
-#define NOTES_ROOM 800
+#define NOTES_BYTES 800
 
-size_t job_store_room(void)
+size_t job_store_output_budget(void)
 {
-    return guest.max_output - MIN(NOTES_ROOM, guest.max_output * 3 / 4);
+    return guest.max_output - MIN(NOTES_BYTES, guest.max_output * 3 / 4);
 }
 
 /* By a rename, so that a kill or a power cut leaves the old record or the new. */

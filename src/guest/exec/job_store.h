@@ -5,7 +5,7 @@
 #include "base/json.h"
 
 /* How much unseen output a record holds. */
-size_t job_store_room(void);
+size_t job_store_output_budget(void);
 
 void job_store_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen);
 

@@ -9,13 +9,13 @@
 const struct language languages[LANGUAGE_COUNT] = {
     { "python", "python3", "python3", .preferred = ".venv/bin/python", .packages = ".local/lib",
       .options = { "-u" }, .driver = "python/driver.py", .suffix = "py", .has_standby = true,
-      .inspector = INSPECTOR_DRIVER },
+      .validator = VALIDATOR_DRIVER },
     { "bash", "bash", "bash", .driver = "bash/driver.sh", .suffix = "sh", .saves_state = true,
-      .always_rests = true, .inspector = INSPECTOR_AGENT },
+      .always_rests = true, .validator = VALIDATOR_GUEST },
     { "javascript", "node", "nodejs",
       .options = { "--expose-internals", "--no-force-async-hooks-checks" },
       .driver = "javascript/driver.cjs", .suffix = "js", .needs_interrupt_pipe = true,
-      .inspector = INSPECTOR_DRIVER },
+      .validator = VALIDATOR_DRIVER },
     { "ruby", "ruby", "ruby", .driver = "ruby/driver.rb", .suffix = "rb" },
     { "c", "cc", "gcc", .driver = "c/driver.sh", .suffix = "c", .compiled = true },
     { "cpp", "c++", "g++", .driver = "c/driver.sh", .suffix = "cpp", .compiled = true },
@@ -67,7 +67,7 @@ int language_install(const struct language *language)
     return 0;
 }
 
-int language_mend(const struct language *language)
+int language_repair(const struct language *language)
 {
     return is_installed(embedded_get(language->driver)) ? 0 : language_install(language);
 }

@@ -18,10 +18,10 @@ struct language {
     bool saves_state; /* so that a second interpreter can stand in for a busy one */
     bool has_standby;
     enum {
-        INSPECTOR_NONE,
-        INSPECTOR_AGENT,
-        INSPECTOR_DRIVER,
-    } inspector;               /* who parses its code for validation */
+        VALIDATOR_NONE,
+        VALIDATOR_GUEST,
+        VALIDATOR_DRIVER,
+    } validator;               /* who parses its code for validation */
     bool always_rests;         /* between cells; another driver may say when it does */
     bool needs_interrupt_pipe; /* SIGINT alone does not reach a busy cell */
 };
@@ -41,4 +41,4 @@ bool language_is_unchanged(const struct language *language, const char *program)
 int language_install(const struct language *language);
 
 /* The same, but only after a quick look has shown that code has removed them. */
-int language_mend(const struct language *language);
+int language_repair(const struct language *language);

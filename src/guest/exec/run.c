@@ -10,12 +10,12 @@
 #define PROGRESS_TICK_MS 250
 #define PROGRESS_QUIET_MS 2000
 /* After the awaited text: time for the rest of its line, or for a cell that is about to end. */
-#define SETTLE_MS 20
+#define UNTIL_GRACE_MS 20
 /* A program on a terminal that has been silent for this long is taken to want input. */
 #define QUIET_AT_PROMPT_MS 300
 #define QUIET_MS 3000
 #define MAX_EARLIER_OUTPUT 2000
-#define EARLIER_LABELS_ROOM 140
+#define EARLIER_LABELS_BYTES 140
 
 /* A request that waits for a job: until it ends, prints some text, falls quiet, or time is up. */
 struct waiter {
@@ -59,30 +59,30 @@ static void send_reply(struct request *request, const char *id, struct sent_repl
 static void answer(struct waiter *waiter)
 {
     struct job *job = waiter->job;
-    size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
-    room -= MIN(room, redelivery_size(job->id));
+    size_t budget = json_get_count(waiter->request->args, "room", guest.max_output);
+    budget -= MIN(budget, redelivery_size(job->id));
 
     auto_buffer struct buffer chunks = { 0 };
     json_auto_t *earlier_log =
-        output_pipes_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &chunks);
+        output_pipes_take_earlier(MIN(budget / 8, MAX_EARLIER_OUTPUT), &chunks);
     if (chunks.length > 0)
-        room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
+        budget -= MIN(budget, MIN(budget / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_BYTES);
 
-    json_t *reply = job_look(job, room, &chunks);
-    watchdog_note_told();
+    json_t *reply = job_take_output(job, budget, &chunks);
+    limit_mark_reported();
     if (earlier_log)
         json_object_set(reply, "earlier", earlier_log);
     if (waiter->until_length > 0 && !waiter->until)
         json_set_flag(reply, "until_seen", true);
     struct job *blocker = session_blocker(job);
     if (blocker) {
-        job_remember(blocker);
+        job_persist(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
     json_object_del(job->outcome, "beside"); /* worth saying once */
     json_auto_t *state_notice = session_take_state_notice(job);
     send_reply(waiter->request, job->id,
-               (struct sent_reply){ .job = job->remembered ? job->id : NULL,
+               (struct sent_reply){ .job = job->is_persistent ? job->id : NULL,
                                     .reply = reply,
                                     .language = job->language,
                                     .state_notice = state_notice },
@@ -99,7 +99,7 @@ static void on_ended(struct job_watcher *watcher, const struct error *err)
         return;
     }
     if (waiter->job->background || json_get_flag(waiter->job->outcome, "left_running"))
-        job_remember(waiter->job);
+        job_persist(waiter->job);
     answer(waiter);
 }
 
@@ -108,9 +108,9 @@ static void on_time_to_answer(struct timer *timer)
     struct waiter *waiter = container_of(timer, struct waiter, answer);
     struct job *job = waiter->job;
     job_unwatch(job, &waiter->watcher);
-    job_remember(job);
+    job_persist(job);
     job->answered = true;
-    watchdog_look();
+    watchdog_check();
     answer(waiter);
     session_advance(job->language);
 }
@@ -131,10 +131,10 @@ static void on_began(struct job_watcher *watcher)
 static void found_until(struct waiter *waiter)
 {
     waiter->until = NULL;
-    answer_by(waiter, monotonic_ms() + SETTLE_MS);
+    answer_by(waiter, monotonic_ms() + UNTIL_GRACE_MS);
 }
 
-static void look_for_until(struct job_watcher *watcher, unsigned kind, const char *bytes,
+static void scan_for_until(struct job_watcher *watcher, unsigned kind, const char *bytes,
                            size_t length)
 {
     struct waiter *waiter = container_of(watcher, struct waiter, watcher);
@@ -151,7 +151,7 @@ static void watch_for_until(struct waiter *waiter, json_t *until)
 {
     waiter->until = json_string_value(until);
     waiter->until_length = json_string_length(until);
-    waiter->watcher.output = look_for_until;
+    waiter->watcher.output = scan_for_until;
     output_unseen_end(&waiter->job->output, waiter->until_length, &waiter->recent);
     if (output_contains(&waiter->job->output, waiter->until, waiter->until_length) ||
         redelivery_contains(waiter->job->id, waiter->until, waiter->until_length))
@@ -207,14 +207,14 @@ static void stream_output(struct job_watcher *watcher, unsigned kind, const char
     chunk_append(&chunk, kind, bytes, length);
     channel_write(waiter->request->channel, &chunk);
     if (channel_backlog(waiter->request->channel) > MUX_WINDOW)
-        output_pipes_set_paused(waiter->job->tap, true);
+        output_pipes_set_paused(waiter->job->pipes, true);
 }
 
 static void on_drained(void *owner)
 {
     struct waiter *waiter = owner;
-    if (waiter->job->tap)
-        output_pipes_set_paused(waiter->job->tap, false);
+    if (waiter->job->pipes)
+        output_pipes_set_paused(waiter->job->pipes, false);
 }
 
 static void on_cancelled(void *owner)
@@ -264,7 +264,7 @@ static void wait_for_new(struct request *request, struct job *job)
 {
     struct waiter *waiter = wait_for(request, job);
     uint64_t timeout = json_get_count(request->args, "queue_wait_ms", 0);
-    if (timeout > 0 && session_is_held_up(job->language))
+    if (timeout > 0 && session_is_blocked(job->language))
         answer_by(waiter, monotonic_ms() + timeout);
 }
 
@@ -279,7 +279,7 @@ static void fill_in_job(struct job *job, struct request *request, size_t code_le
     job->background = job->terminal || json_get_flag(request->args, "background");
     job->own_process = job->streamed || job->background || job->language->compiled;
     job->reset = json_get_flag(request->args, "reset");
-    job_set_screen(job, request->args);
+    job_set_window_size(job, request->args);
 }
 
 int op_run(struct request *request, struct error *err)
@@ -291,7 +291,7 @@ int op_run(struct request *request, struct error *err)
         code_length > request->body.length)
         return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
 
-    pid_limit_look();
+    pid_limit_check();
     struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;
@@ -301,9 +301,9 @@ int op_run(struct request *request, struct error *err)
     else
         wait_for_new(request, job);
 
-    if (language->inspector == INSPECTOR_AGENT && guest.validation.is_on)
-        inspection_read_script(&job->inspection, buffer_text(&job->cell.code));
-    if (inspection_rejects(&job->inspection))
+    if (language->validator == VALIDATOR_GUEST && guest.validation.is_on)
+        validation_check_script(&job->validation, buffer_text(&job->cell.code));
+    if (validation_rejects(&job->validation))
         job_reject(job);
     else
         session_submit(job);

@@ -8,24 +8,24 @@
 /* A shell can be copied from its saved state. So a cell does not wait behind one that has been
  * answered as running: the busy shell is displaced, and a copy becomes the current one. What the
  * displaced cell has changed by its end is then merged into the copy. */
-struct displaced {
+struct detached {
     struct job *job;
     struct buffer state_before;
     bool obsolete; /* a reset has come since */
-    LIST_ENTRY(displaced) link;
+    LIST_ENTRY(detached) link;
 };
 
 static struct session {
     struct interpreter *current;
     struct job *active; /* the job that has the current interpreter */
     TAILQ_HEAD(, job) queue;
-    LIST_HEAD(, displaced) displaced;
+    LIST_HEAD(, detached) detached;
     struct buffer to_merge;
 
-    int state;           /* what the last interpreter saved before it died, or -1 */
+    int saved_state;           /* what the last interpreter saved before it died, or -1 */
     json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
     uint64_t told_tag;   /* of the job whose outcome has that */
-    void (*revived)(const char *losses); /* while that is under way */
+    void (*restored)(const char *losses); /* while that is under way */
     bool advancing;
 } sessions[LANGUAGE_COUNT];
 
@@ -36,7 +36,7 @@ static struct session *session_of(const struct language *language)
     struct session *session = &sessions[language - languages];
     if (!session->queue.tqh_last) {
         TAILQ_INIT(&session->queue);
-        session->state = -1;
+        session->saved_state = -1;
     }
     return session;
 }
@@ -51,26 +51,26 @@ static void retire(struct interpreter *interpreter)
 static void append_state(struct buffer *into, const struct interpreter *interpreter)
 {
     size_t start = into->length;
-    if (lseek(interpreter->state, 0, SEEK_SET) < 0 ||
-        read_all(interpreter->state, MAX_STATE, into) < 0)
+    if (lseek(interpreter->saved_state, 0, SEEK_SET) < 0 ||
+        read_all(interpreter->saved_state, MAX_STATE, into) < 0)
         buffer_truncate(into, start);
     buffer_append(into, "", 1);
 }
 
-static void displace_active(struct session *session)
+static void detach_active(struct session *session)
 {
-    struct displaced *entry = xmalloc(sizeof *entry);
-    *entry = (struct displaced){ .job = session->active };
+    struct detached *entry = xmalloc(sizeof *entry);
+    *entry = (struct detached){ .job = session->active };
     append_state(&entry->state_before, session->current);
-    LIST_INSERT_HEAD(&session->displaced, entry, link);
+    LIST_INSERT_HEAD(&session->detached, entry, link);
     session->active = NULL;
 }
 
 /* Does nothing unless the interpreter is a displaced one. */
-static void end_displacement(struct session *session, struct interpreter *interpreter)
+static void merge_detached(struct session *session, struct interpreter *interpreter)
 {
-    struct displaced *entry;
-    LIST_FOREACH (entry, &session->displaced, link)
+    struct detached *entry;
+    LIST_FOREACH (entry, &session->detached, link)
         if (entry->job->interpreter == interpreter)
             break;
     if (!entry)
@@ -118,29 +118,29 @@ static void tell_fate(struct session *session, struct job *job, bool was_before)
 /* NULL if nothing was lost. */
 static const char *fate_of_variables(const struct interpreter *dead, bool in_cell)
 {
-    if (dead->state < 0)
+    if (dead->saved_state < 0)
         return in_cell || dead->cells_started > 0 ? "lost" : NULL;
     return dead->cell > 0 && !dead->state_is_current ? "rolled_back" : NULL;
 }
 
 /* False if none was under way. */
-static bool end_revival(struct session *session, const char *losses)
+static bool finish_restore(struct session *session, const char *losses)
 {
-    void (*revived)(const char *) = session->revived;
-    session->revived = NULL;
-    if (revived)
-        revived(losses);
-    return revived;
+    void (*restored)(const char *) = session->restored;
+    session->restored = NULL;
+    if (restored)
+        restored(losses);
+    return restored;
 }
 
 static void on_died(struct interpreter *dead)
 {
     struct session *session = session_of(dead->language);
     if (dead != session->current) {
-        end_displacement(session, dead);
+        merge_detached(session, dead);
         return;
     }
-    if (end_revival(session, NULL)) {
+    if (finish_restore(session, NULL)) {
         session->current = NULL;
         return;
     }
@@ -152,20 +152,20 @@ static void on_died(struct interpreter *dead)
     if (session->active)
         session->active->interpreter = NULL;
     session->current = NULL;
-    session->state = take_fd(&dead->state);
+    session->saved_state = take_fd(&dead->saved_state);
 }
 
 static void on_rolled_back(struct interpreter *interpreter)
 {
     struct session *session = session_of(interpreter->language);
-    const struct takeover *takeover = &interpreter->takeover;
-    if (end_revival(session, buffer_text(&takeover->account)))
+    const struct rollback *rollback = &interpreter->rollback;
+    if (finish_restore(session, buffer_text(&rollback->summary)))
         return;
     add_untold_fate(session, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
-                                       json_from_text(buffer_text(&takeover->account)),
-                                       "rolled_back_to", (json_int_t)takeover->cell));
+                                       json_from_text(buffer_text(&rollback->summary)),
+                                       "rolled_back_to", (json_int_t)rollback->cell));
     if (session->active)
-        tell_fate(session, session->active, !takeover->in_cell);
+        tell_fate(session, session->active, !rollback->in_cell);
 }
 
 static void make_current(struct session *session, struct interpreter *interpreter)
@@ -180,32 +180,32 @@ static void make_current(struct session *session, struct interpreter *interprete
 void session_warm_up(const struct language *language, const char *preload)
 {
     struct session *session = session_of(language);
-    struct interpreter_plan plan = { language, tag_idle(), .state = -1, .preload = preload };
+    struct interpreter_spec spec = { language, tag_idle(), .saved_state = -1, .preload = preload };
     struct error err; /* the first cell tries again, and tells */
     if (session->current)
         retire(session->current);
-    make_current(session, interpreter_start(&plan, &err));
+    make_current(session, interpreter_start(&spec, &err));
 }
 
 /* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
-static struct interpreter_plan plan_for(const struct session *session, const struct job *job)
+static struct interpreter_spec spec_for(const struct session *session, const struct job *job)
 {
-    bool is_afresh = job->reset || !session->current || interpreter_is_unused(session->current);
-    const struct interpreter *model = is_afresh ? NULL : session->current;
-    int saved = job->reset ? -1 : session->state;
-    return (struct interpreter_plan){ .language = job->language,
+    bool is_fresh = job->reset || !session->current || interpreter_is_unused(session->current);
+    const struct interpreter *source = is_fresh ? NULL : session->current;
+    int saved = job->reset ? -1 : session->saved_state;
+    return (struct interpreter_spec){ .language = job->language,
                                       .tag = job->tag,
-                                      .state = model ? model->state : saved,
-                                      .beside = model ? model->process.pid : 0 };
+                                      .saved_state = source ? source->saved_state : saved,
+                                      .cwd_of = source ? source->process.pid : 0 };
 }
 
 static int begin_own_process(struct session *session, struct job *job, struct error *err)
 {
-    struct interpreter_plan plan = plan_for(session, job);
-    plan.input = &job->stdin_pipe;
-    plan.terminal = job->terminal;
-    plan.screen = job->streamed ? &job->screen : NULL;
-    struct interpreter *interpreter = interpreter_start(&plan, err);
+    struct interpreter_spec spec = spec_for(session, job);
+    spec.input = &job->stdin_pipe;
+    spec.terminal = job->terminal;
+    spec.window = job->streamed ? &job->window : NULL;
+    struct interpreter *interpreter = interpreter_start(&spec, err);
     if (!interpreter)
         return -1;
     if (!job->reset)
@@ -222,10 +222,10 @@ static int begin_own_process(struct session *session, struct job *job, struct er
     return 0;
 }
 
-static void forget_the_past(struct session *session)
+static void discard_history(struct session *session)
 {
-    struct displaced *entry;
-    LIST_FOREACH (entry, &session->displaced, link)
+    struct detached *entry;
+    LIST_FOREACH (entry, &session->detached, link)
         entry->obsolete = true;
     buffer_clear(&session->to_merge);
     set_untold_fate(session, NULL);
@@ -233,20 +233,20 @@ static void forget_the_past(struct session *session)
 
 static int replace_interpreter(struct session *session, struct job *job, struct error *err)
 {
-    struct interpreter_plan plan = plan_for(session, job);
-    struct interpreter *fresh = interpreter_start(&plan, err);
+    struct interpreter_spec spec = spec_for(session, job);
+    struct interpreter *fresh = interpreter_start(&spec, err);
     if (!fresh)
         return -1;
 
     if (session->active && session->current) {
         json_set_string(job->outcome, "beside", session->active->id);
-        displace_active(session);
+        detach_active(session);
     } else if (session->current) {
         retire(session->current);
     }
     if (job->reset)
-        forget_the_past(session);
-    closep(&session->state);
+        discard_history(session);
+    closep(&session->saved_state);
     make_current(session, fresh);
     return 0;
 }
@@ -269,15 +269,15 @@ static int begin_cell(struct session *session, struct job *job, struct error *er
     return job_begin(job, session->current, err);
 }
 
-bool session_is_held_up(const struct language *language)
+bool session_is_blocked(const struct language *language)
 {
     const struct job *active = session_of(language)->active;
     return active && active->answered && !active->stop_status;
 }
 
-static bool has_room(const struct session *session, const struct language *language)
+static bool can_start_next(const struct session *session, const struct language *language)
 {
-    return !session->active || (language->saves_state && session_is_held_up(language));
+    return !session->active || (language->saves_state && session_is_blocked(language));
 }
 
 void session_advance(const struct language *language)
@@ -286,7 +286,7 @@ void session_advance(const struct language *language)
     if (session->advancing)
         return;
     session->advancing = true;
-    while (!closed && !TAILQ_EMPTY(&session->queue) && has_room(session, language)) {
+    while (!closed && !TAILQ_EMPTY(&session->queue) && can_start_next(session, language)) {
         struct job *job = TAILQ_FIRST(&session->queue);
         struct error err;
         TAILQ_REMOVE(&session->queue, job, queue);
@@ -344,7 +344,7 @@ void session_release(struct job *job)
     if (session->active == job)
         session->active = NULL;
     else if (job->interpreter)
-        end_displacement(session, job->interpreter);
+        merge_detached(session, job->interpreter);
     session_advance(job->language);
 }
 
@@ -379,7 +379,7 @@ bool session_is_resting(pid_t pid)
     return false;
 }
 
-void session_turn_back(const struct language *language, struct interpreter *revived,
+void session_restore(const struct language *language, struct interpreter *restored,
                        void (*done)(const char *losses))
 {
     struct session *session = session_of(language);
@@ -394,8 +394,8 @@ void session_turn_back(const struct language *language, struct interpreter *revi
     if (session->current)
         interpreter_disown(session->current);
     set_untold_fate(session, NULL);
-    make_current(session, revived);
-    session->revived = done;
+    make_current(session, restored);
+    session->restored = done;
 }
 
 void session_close_all(void)

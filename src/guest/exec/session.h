@@ -17,7 +17,7 @@ void session_advance(const struct language *language);
 struct job *session_blocker(const struct job *job);
 
 /* Whether the interpreter is busy with a job that has been answered as running. */
-bool session_is_held_up(const struct language *language);
+bool session_is_blocked(const struct language *language);
 
 /* When variables are lost or rolled back, every cell's outcome says so until a reply has carried
  * that notice. Take it for a reply about the job (NULL if its outcome has none), and return it if
@@ -43,7 +43,7 @@ bool session_is_resting(pid_t pid);
 
 /* Ends the interpreter and its cell, and goes on with one that is being revived, or with none.
  * `done` then gets what did not come back, or NULL if it failed. */
-void session_turn_back(const struct language *language, struct interpreter *revived,
+void session_restore(const struct language *language, struct interpreter *revived,
                        void (*done)(const char *losses));
 
 /* Nothing starts after this. */

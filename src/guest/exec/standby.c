@@ -22,8 +22,8 @@ bool standby_adopt(struct standby *standby, pid_t pid)
 {
     if (pid == 0)
         standby_kill(standby);
-    struct process_status status;
-    if (!process_inspect(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
+    struct procfs_stat status;
+    if (!procfs_stat(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
         process_is_tracked(pid))
         return false;
 
@@ -73,13 +73,13 @@ bool standby_exists(void)
     return !LIST_EMPTY(&standbys);
 }
 
-void standby_offer_up(pid_t pid)
+void standby_prefer_for_oom(pid_t pid)
 {
     auto_free char *path = xasprintf("/proc/%d/oom_score_adj", pid);
     find(pid)->offered = write_setting(path, "1000") == 0;
 }
 
-bool standby_claim_kill(void)
+bool standby_claim_oom_kill(void)
 {
     struct standby *standby;
     LIST_FOREACH (standby, &standbys, link)

@@ -23,7 +23,7 @@ bool standby_has_pid(pid_t pid);
 bool standby_exists(void);
 
 /* Makes this standby the first that the kernel kills for memory. */
-void standby_offer_up(pid_t pid);
+void standby_prefer_for_oom(pid_t pid);
 
 /* The kernel has killed something for memory. True if that was one that was offered. */
-bool standby_claim_kill(void);
+bool standby_claim_oom_kill(void);

@@ -38,9 +38,9 @@ int op_resize(struct request *request, struct error *err)
     struct job *job = job_find(json_get_string(request->args, "job", ""));
     if (!job || !job->terminal)
         return fail(err, ERR_NOT_FOUND, "The process has ended, or has no terminal.");
-    job_set_screen(job, request->args);
+    job_set_window_size(job, request->args);
     if (job->interpreter)
-        ioctl(job->stdin_pipe.watch.fd, TIOCSWINSZ, &job->screen);
+        ioctl(job->stdin_pipe.watch.fd, TIOCSWINSZ, &job->window);
     request_reply(request, json_object(), NULL);
     return 0;
 }

@@ -8,7 +8,7 @@ struct stopper {
     struct request *request; /* NULL if it was cancelled: the stop goes on regardless */
     struct job *job;
     struct job_watcher watcher;
-    struct sweep sweep;
+    struct tag_kill killer;
 };
 
 static void finish(struct stopper *stopper, bool killed)
@@ -28,9 +28,9 @@ static void on_job_ended(struct job_watcher *watcher, const struct error *err)
     finish(container_of(watcher, struct stopper, watcher), true);
 }
 
-static void on_swept(struct sweep *sweep)
+static void on_leftovers_killed(struct tag_kill *killer)
 {
-    finish(container_of(sweep, struct stopper, sweep), sweep->found_any);
+    finish(container_of(killer, struct stopper, killer), killer->found_any);
 }
 
 static void on_cancelled(void *stopper)
@@ -41,7 +41,7 @@ static void on_cancelled(void *stopper)
 static struct stopper *stopper_new(struct request *request)
 {
     struct stopper *stopper = xmalloc(sizeof *stopper);
-    *stopper = (struct stopper){ request, NULL, { .ended = on_job_ended }, { .done = on_swept } };
+    *stopper = (struct stopper){ request, NULL, { .ended = on_job_ended }, { .done = on_leftovers_killed } };
     request->owner = stopper;
     request->cancelled = on_cancelled;
     return stopper;
@@ -58,9 +58,9 @@ static int stop_leftovers(struct request *request, const char *id, struct error 
         return -1;
 
     struct stopper *stopper = stopper_new(request);
-    stopper->sweep.tag = tag;
+    stopper->killer.tag = tag;
     if (tag_is_ours(tag))
-        sweep_start(&stopper->sweep);
+        tag_kill_start(&stopper->killer);
     else /* from before a restart */
         finish(stopper, false);
     return 0;

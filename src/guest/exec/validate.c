@@ -5,7 +5,7 @@
 #include "guest/core/config.h"
 #include "validate/sensitive_paths.h"
 
-#define MAX_SIGHTING (16 * MIB)
+#define MAX_CANDIDATE (16 * MIB)
 
 static void review(struct findings *findings, const char *text, uint64_t line, bool is_on_one_line)
 {
@@ -14,17 +14,17 @@ static void review(struct findings *findings, const char *text, uint64_t line, b
     review_clear(&review);
 }
 
-void inspection_read_script(struct inspection *inspection, const char *code)
+void validation_check_script(struct validation *validation, const char *code)
 {
-    inspection->findings.skipped = guest.validation.skipped;
-    review(&inspection->findings, code, 1, false);
+    validation->findings.skipped = guest.validation.skipped;
+    review(&validation->findings, code, 1, false);
 }
 
-static void judge(struct findings *findings, char *sighting)
+static void check_candidate(struct findings *findings, char *candidate)
 {
-    const char *kind = strsep(&sighting, " ");
-    uint64_t line = strtoull(strsep(&sighting, " ") ?: "", NULL, 10);
-    const char *text = sighting ?: "";
+    const char *kind = strsep(&candidate, " ");
+    uint64_t line = strtoull(strsep(&candidate, " ") ?: "", NULL, 10);
+    const char *text = candidate ?: "";
     if (streq(kind, "command") || streq(kind, "script"))
         review(findings, text, line, streq(kind, "command"));
     else if (streq(kind, "path") && is_credential_path(text))
@@ -37,33 +37,33 @@ static void judge(struct findings *findings, char *sighting)
         findings_add(findings, hazard_find(kind), line);
 }
 
-void inspection_add_sightings(struct inspection *inspection, const char *bytes, size_t length)
+void validation_add_candidates(struct validation *validation, const char *bytes, size_t length)
 {
-    struct buffer *sighting = &inspection->unfinished;
-    inspection->findings.skipped = guest.validation.skipped;
+    struct buffer *candidate = &validation->unfinished;
+    validation->findings.skipped = guest.validation.skipped;
     for (size_t at = 0, part; at < length; at += part + 1) {
         part = strnlen(bytes + at, length - at);
-        buffer_append(sighting, bytes + at, MIN(part, MAX_SIGHTING - sighting->length));
-        if (at + part < length && sighting->length > 0) {
-            judge(&inspection->findings, sighting->data);
-            buffer_clear(sighting);
+        buffer_append(candidate, bytes + at, MIN(part, MAX_CANDIDATE - candidate->length));
+        if (at + part < length && candidate->length > 0) {
+            check_candidate(&validation->findings, candidate->data);
+            buffer_clear(candidate);
         }
     }
 }
 
-bool inspection_rejects(const struct inspection *inspection)
+bool validation_rejects(const struct validation *validation)
 {
-    return guest.validation.blocks && inspection->findings.count > 0;
+    return guest.validation.blocks && validation->findings.count > 0;
 }
 
-void inspection_tell(struct inspection *inspection, json_t *reply)
+void validation_report(struct validation *validation, json_t *reply)
 {
-    if (inspection->findings.count > inspection->told)
-        json_object_set_new(reply, "findings", findings_describe(&inspection->findings));
-    inspection->told = inspection->findings.count;
+    if (validation->findings.count > validation->reported)
+        json_object_set_new(reply, "findings", findings_describe(&validation->findings));
+    validation->reported = validation->findings.count;
 }
 
-void inspection_clear(struct inspection *inspection)
+void validation_clear(struct validation *validation)
 {
-    buffer_clear(&inspection->unfinished);
+    buffer_clear(&validation->unfinished);
 }

@@ -6,19 +6,19 @@
 #include "validate/analysis.h"
 
 /* All zeroes is a new one. */
-struct inspection {
+struct validation {
     struct findings findings;
-    size_t told;
+    size_t reported;
     struct buffer unfinished; /* a sighting */
 };
 
-void inspection_read_script(struct inspection *inspection, const char *code);
-void inspection_add_sightings(struct inspection *inspection, const char *bytes, size_t length);
+void validation_check_script(struct validation *validation, const char *code);
+void validation_add_candidates(struct validation *validation, const char *bytes, size_t length);
 
 /* Whether what has been found keeps the code from running. */
-bool inspection_rejects(const struct inspection *inspection);
+bool validation_rejects(const struct validation *validation);
 
 /* Sets the reply's "findings", unless an earlier reply has had them. */
-void inspection_tell(struct inspection *inspection, json_t *reply);
+void validation_report(struct validation *validation, json_t *reply);
 
-void inspection_clear(struct inspection *inspection);
+void validation_clear(struct validation *validation);

@@ -72,7 +72,7 @@ void activity_report(uint64_t idle_timeout_ms)
     usage_report();
     check_cpu(MAX(idle_timeout_ms * BUSY_PERCENT_OF_TIMEOUT / 100, MIN_BUSY_CPU_MS));
     uint64_t quiet_ms = active_ms ? monotonic_ms() - active_ms : idle_timeout_ms;
-    process_descendants(check_redirected_output, &quiet_ms);
+    procfs_for_each_descendant(check_redirected_output, &quiet_ms);
     stream_send_event(
         json_pack("{s:s, s:I}", "event", "activity", "quiet_ms", (json_int_t)quiet_ms));
 }

@@ -30,7 +30,7 @@
 #define SLACK (2 * MIB)
 /* Others' writes can start a survey too, so surveys that find room take only this part of the time.
  */
-#define REST_FACTOR 4
+#define SCAN_BACKOFF_FACTOR 4
 
 struct writer {
     pid_t pid;
@@ -42,28 +42,28 @@ static struct {
     bool is_large;     /* a survey takes more than one slice */
     bool is_in_memory; /* so that no write counts as one to a disk */
     uint64_t used;
-    uint64_t suspected; /* every fall in free space since, whoever caused it */
+    uint64_t possible_growth; /* every fall in free space since, whoever caused it */
     uint64_t free_bytes, free_inodes;
 
-    uint64_t tolerated; /* not 0 while it is over the limit */
-    uint64_t count_then;
+    uint64_t kill_threshold; /* not 0 while it is over the limit */
+    uint64_t entries_at_overrun;
     bool killed_any;
     struct buffer writers; /* how much each process had written by then */
 
     struct du du;
     struct timer slice;
-    uint64_t began_ms, rest_until_ms;
+    uint64_t began_ms, next_scan_ms;
 } disk;
 
-static void follow_free_space(void)
+static void track_free_space(void)
 {
     struct statfs space;
     if (fstatfs(guest.files, &space) < 0)
         return;
     disk.is_in_memory = space.f_type == TMPFS_MAGIC;
     uint64_t bytes = space.f_bfree * (uint64_t)space.f_bsize;
-    disk.suspected += MAX(disk.free_bytes, bytes) - bytes;
-    disk.suspected += (MAX(disk.free_inodes, space.f_ffree) - space.f_ffree) * INODE_COST;
+    disk.possible_growth += MAX(disk.free_bytes, bytes) - bytes;
+    disk.possible_growth += (MAX(disk.free_inodes, space.f_ffree) - space.f_ffree) * INODE_COST;
     disk.free_bytes = bytes;
     disk.free_inodes = space.f_ffree;
 }
@@ -84,11 +84,11 @@ static void note_writer(pid_t pid, void *ctx)
 static void kill_if_writing(pid_t pid, void *ctx)
 {
     const struct writer *writers = (const void *)disk.writers.data;
-    uint64_t before = 0, *least = ctx;
+    uint64_t before = 0, *min_written = ctx;
     for (size_t i = 0; i < disk.writers.length / sizeof *writers; i++)
         before = writers[i].pid == pid ? writers[i].written : before;
     uint64_t tag = tag_of(pid);
-    if (*least > 0 ? written_by(pid) < before + *least : tag == tag_idle())
+    if (*min_written > 0 ? written_by(pid) < before + *min_written : tag == tag_idle())
         return;
     disk.killed_any = true;
     kill(pid, SIGKILL);
@@ -99,10 +99,10 @@ static void kill_if_writing(pid_t pid, void *ctx)
 static void kill_writers(void)
 {
     disk.killed_any = false;
-    process_descendants(kill_if_writing, &(uint64_t){ SLACK / 8 });
+    procfs_for_each_descendant(kill_if_writing, &(uint64_t){ SLACK / 8 });
     if (guest.is_in_gvisor ||
-        (!disk.killed_any && disk.du.count > disk.count_then + SLACK / INODE_COST))
-        process_descendants(kill_if_writing, &(uint64_t){ 0 });
+        (!disk.killed_any && disk.du.count > disk.entries_at_overrun + SLACK / INODE_COST))
+        procfs_for_each_descendant(kill_if_writing, &(uint64_t){ 0 });
 }
 
 static void apply_file_limit(pid_t pid, void *ctx)
@@ -120,46 +120,46 @@ static void limit_file_size(uint64_t bytes)
     if (bytes == guest.limits.file_size)
         return;
     guest.limits.file_size = bytes;
-    process_descendants(apply_file_limit, NULL);
+    procfs_for_each_descendant(apply_file_limit, NULL);
 }
 
-static void judge(void)
+static void enforce(void)
 {
     if (disk.used <= guest.limits.disk) {
-        disk.tolerated = 0;
+        disk.kill_threshold = 0;
         limit_file_size(0);
-        disk.rest_until_ms = monotonic_ms() + (monotonic_ms() - disk.began_ms) * REST_FACTOR;
+        disk.next_scan_ms = monotonic_ms() + (monotonic_ms() - disk.began_ms) * SCAN_BACKOFF_FACTOR;
         return;
     }
-    watchdog_count(LIMIT_DISK);
-    if (disk.tolerated == 0) {
-        disk.tolerated = disk.used + SLACK;
-        disk.count_then = disk.du.count;
+    limit_count_hit(LIMIT_DISK);
+    if (disk.kill_threshold == 0) {
+        disk.kill_threshold = disk.used + SLACK;
+        disk.entries_at_overrun = disk.du.count;
         buffer_clear(&disk.writers);
-        process_descendants(note_writer, NULL);
-    } else if (disk.used > disk.tolerated) {
+        procfs_for_each_descendant(note_writer, NULL);
+    } else if (disk.used > disk.kill_threshold) {
         kill_writers();
         limit_file_size(SLACK / 2);
         disk_forget(); /* they wrote on while it measured */
     }
 }
 
-static void go_on(struct timer *timer)
+static void scan_slice(struct timer *timer)
 {
     struct stat root = { 0 };
     privilege_raise();
-    bool finished = du_go_on(&disk.du, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
+    bool finished = du_continue(&disk.du, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
     privilege_lower();
     if (!finished) {
         disk.is_large = true;
-        timer_start(timer, 0, go_on);
+        timer_start(timer, 0, scan_slice);
         return;
     }
     fstatat(guest.files, "workspace", &root, 0);
-    dev_t device = guest.is_in_gvisor ? DELETED_ON_GVISORS_DISK : root.st_dev;
-    disk.used = disk.du.bytes + deleted_files(device).bytes;
-    disk.known = !disk.du.disturbed;
-    judge();
+    dev_t device = guest.is_in_gvisor ? UNLINKED_ON_GVISOR_DISK : root.st_dev;
+    disk.used = disk.du.bytes + unlinked_files_measure(device).bytes;
+    disk.known = !disk.du.is_incomplete;
+    enforce();
 }
 
 /* A small tree is done by the time this returns. */
@@ -167,11 +167,11 @@ static void measure(void)
 {
     if (disk.slice.fire)
         return;
-    disk.suspected = 0;
+    disk.possible_growth = 0;
     disk.is_large = false;
     disk.began_ms = monotonic_ms();
     du_start(&disk.du, guest.files, snapshot_busy_directory());
-    go_on(&disk.slice);
+    scan_slice(&disk.slice);
 }
 
 static bool is_watched(void)
@@ -179,24 +179,24 @@ static bool is_watched(void)
     return guest.files >= 0 && guest.limits.disk > 0;
 }
 
-uint64_t disk_look(void)
+uint64_t disk_check(void)
 {
     if (!is_watched())
         return UINT64_MAX;
-    follow_free_space();
-    uint64_t allowed = MAX(guest.limits.disk, disk.tolerated);
-    bool is_due = !disk.known || disk.used + disk.suspected > allowed;
+    track_free_space();
+    uint64_t allowed = MAX(guest.limits.disk, disk.kill_threshold);
+    bool is_due = !disk.known || disk.used + disk.possible_growth > allowed;
     uint64_t now = monotonic_ms();
-    if (disk.is_large ? is_due && now >= disk.rest_until_ms
+    if (disk.is_large ? is_due && now >= disk.next_scan_ms
                       : is_due || (job_any() && now > disk.began_ms + RECOUNT_MS))
         measure();
-    uint64_t left = guest.limits.disk - MIN(disk.used + disk.suspected, guest.limits.disk);
-    return disk.tolerated > 0 && !job_any() ? IDLE_PAUSE_MS : left / WATCHDOG_BYTES_PER_MS;
+    uint64_t left = guest.limits.disk - MIN(disk.used + disk.possible_growth, guest.limits.disk);
+    return disk.kill_threshold > 0 && !job_any() ? IDLE_PAUSE_MS : left / LIMIT_FILL_BYTES_PER_MS;
 }
 
-void disk_look_again(void)
+void disk_recheck_if_over(void)
 {
-    if (disk.tolerated > 0 || guest.limits.file_size > 0)
+    if (disk.kill_threshold > 0 || guest.limits.file_size > 0)
         measure();
 }
 
@@ -204,8 +204,8 @@ uint64_t disk_room(void)
 {
     if (!is_watched())
         return INT64_MAX;
-    follow_free_space();
-    if (!disk.is_large || disk.used + disk.suspected > guest.limits.disk / 2)
+    track_free_space();
+    if (!disk.is_large || disk.used + disk.possible_growth > guest.limits.disk / 2)
         measure();
     return guest.limits.disk - MIN(disk.used, guest.limits.disk);
 }
@@ -214,10 +214,10 @@ int disk_check_room(uint64_t bytes, struct error *err)
 {
     if (!is_watched())
         return 0;
-    follow_free_space();
-    uint64_t alarm = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
+    track_free_space();
+    uint64_t threshold = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
     /* A restore answers before it ends. */
-    if (!disk.known || snapshot_busy_directory() || disk.used + disk.suspected + bytes > alarm)
+    if (!disk.known || snapshot_busy_directory() || disk.used + disk.possible_growth + bytes > threshold)
         measure();
     if (disk.used + bytes <= guest.limits.disk)
         return 0;
@@ -229,18 +229,18 @@ int disk_check_room(uint64_t bytes, struct error *err)
 
 void disk_begin_empty(void)
 {
-    follow_free_space();
+    track_free_space();
     disk.known = true;
     disk.began_ms = monotonic_ms();
 }
 
 void disk_note_written(uint64_t bytes)
 {
-    disk.suspected += bytes;
+    disk.possible_growth += bytes;
 }
 
 void disk_forget(void)
 {
     disk.known = false;
-    disk.tolerated = 0;
+    disk.kill_threshold = 0;
 }

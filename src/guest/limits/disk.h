@@ -8,10 +8,10 @@
 #include "base/error.h"
 
 /* Returns how many milliseconds it can be left alone. */
-uint64_t disk_look(void);
+uint64_t disk_check(void);
 
 /* While it is over the limit: looks whether files have been deleted. */
-void disk_look_again(void);
+void disk_recheck_if_over(void);
 
 /* About how much more may be written. */
 uint64_t disk_room(void);

@@ -9,15 +9,15 @@
 #include "os/fd.h"
 
 /* Empty files are not free: each takes an inode. */
-#define LEAST_COST 1024
+#define MIN_ENTRY_BYTES 1024
 /* Some milliseconds of work, counted in entries. */
 #define SLICE_STEPS 4000
 #define MOVE_STEPS 10
 #define MAX_TO_VISIT (32 * MIB)
 
-void du_start(struct du *du, int root, const char *spared)
+void du_start(struct du *du, int root, const char *excluded)
 {
-    *du = (struct du){ .directory = open_listing(root, "."), .spared = spared };
+    *du = (struct du){ .directory = open_listing(root, "."), .excluded = excluded };
 }
 
 static void push(struct du *du, const char *text)
@@ -29,12 +29,12 @@ static void push(struct du *du, const char *text)
 static void add_entry(struct du *du, const char *name)
 {
     struct stat status;
-    if ((du->spared && streq(name, du->spared)) ||
+    if ((du->excluded && streq(name, du->excluded)) ||
         fstatat(dirfd(du->directory), name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return;
     du->count++;
     uint64_t links = S_ISDIR(status.st_mode) ? 1 : MAX(status.st_nlink, 1);
-    du->bytes += MAX((uint64_t)status.st_blocks * 512 / links, LEAST_COST);
+    du->bytes += MAX((uint64_t)status.st_blocks * 512 / links, MIN_ENTRY_BYTES);
     if (S_ISDIR(status.st_mode) && du->to_visit.length < MAX_TO_VISIT)
         push(du, name);
     else if (S_ISDIR(status.st_mode)) /* too many to look into, so they count as too large */
@@ -42,7 +42,7 @@ static void add_entry(struct du *du, const char *name)
 }
 
 /* A way back up is a slash and the inode that must be found there. */
-static void describe_way_back(DIR *directory, char text[static 24])
+static void make_parent_marker(DIR *directory, char text[static 24])
 {
     struct stat status = { 0 };
     fstat(dirfd(directory), &status);
@@ -50,25 +50,25 @@ static void describe_way_back(DIR *directory, char text[static 24])
 }
 
 /* Goes down into the next folder, or one level up. */
-static void move_on(struct du *du)
+static void change_directory(struct du *du)
 {
-    char *mark = memrchr(du->to_visit.data, '\0', du->to_visit.length), way_back[24];
+    char *mark = memrchr(du->to_visit.data, '\0', du->to_visit.length), marker[24];
     bool up = mark[1] == '/';
     DIR *next = open_listing(dirfd(du->directory), up ? ".." : mark + 1);
-    describe_way_back(up && next ? next : du->directory, way_back);
-    du->disturbed = up && (!next || !streq(way_back, mark + 1));
+    make_parent_marker(up && next ? next : du->directory, marker);
+    du->is_incomplete = up && (!next || !streq(marker, mark + 1));
     buffer_truncate(&du->to_visit, (size_t)(mark - du->to_visit.data));
     if (!next)
         return;
     if (!up)
-        push(du, way_back);
+        push(du, marker);
     closedir(du->directory);
     du->directory = next;
     du->listed = up;
-    du->spared = NULL;
+    du->excluded = NULL;
 }
 
-bool du_go_on(struct du *du, uint64_t slice_ms)
+bool du_continue(struct du *du, uint64_t slice_ms)
 {
     uint64_t end_ms = monotonic_ms() + slice_ms;
     for (size_t steps = 0; du->directory && steps < SLICE_STEPS && monotonic_ms() <= end_ms;
@@ -77,8 +77,8 @@ bool du_go_on(struct du *du, uint64_t slice_ms)
         du->listed = !entry;
         if (entry) {
             add_entry(du, entry->d_name);
-        } else if (du->to_visit.length > 0 && !du->disturbed) {
-            move_on(du);
+        } else if (du->to_visit.length > 0 && !du->is_incomplete) {
+            change_directory(du);
             steps += MOVE_STEPS;
         } else {
             closedir(du->directory);

@@ -9,16 +9,16 @@
 
 struct du {
     uint64_t bytes, count;
-    bool disturbed; /* a folder moved under it, so some of the tree was missed */
+    bool is_incomplete; /* a folder moved under it, so some of the tree was missed */
 
     DIR *directory; /* NULL unless it is under way */
     bool listed;
     struct buffer to_visit; /* a stack of names, and of ways back up */
-    const char *spared;
+    const char *excluded;
 };
 
 /* `spared` is an entry at the top to leave out, or NULL. */
-void du_start(struct du *du, int root, const char *spared);
+void du_start(struct du *du, int root, const char *excluded);
 
 /* Works for up to `slice_ms`. True once it has finished. */
-bool du_go_on(struct du *du, uint64_t slice_ms);
+bool du_continue(struct du *du, uint64_t slice_ms);

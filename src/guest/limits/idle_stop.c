@@ -7,53 +7,53 @@
 #include "guest/limits/watchdog.h"
 
 /* The pids that were sent SIGSTOP. */
-static struct buffer dozing;
+static struct buffer idle_stopped;
 
-struct roll_call {
-    bool all_rest, all_stopped;
+struct idle_scan {
+    bool all_resting, all_stopped;
     struct buffer pids;
 };
 
-static void inspect(pid_t pid, void *ctx)
+static void scan_process(pid_t pid, void *ctx)
 {
-    struct roll_call *found = ctx;
-    struct process_status status = { 0 };
-    found->all_rest = found->all_rest && (session_is_resting(pid) || standby_has_pid(pid)) &&
-                      process_inspect(pid, &status) && status.threads == 1 &&
+    struct idle_scan *found = ctx;
+    struct procfs_stat status = { 0 };
+    found->all_resting = found->all_resting && (session_is_resting(pid) || standby_has_pid(pid)) &&
+                      procfs_stat(pid, &status) && status.threads == 1 &&
                       strchr("ST", status.state);
     found->all_stopped &= status.state == 'T';
     buffer_append(&found->pids, &pid, sizeof pid);
 }
 
-static void signal_dozing(int number)
+static void signal_idle_stopped(int number)
 {
-    const pid_t *pids = (const void *)dozing.data;
-    for (size_t i = 0; i < dozing.length / sizeof *pids; i++)
+    const pid_t *pids = (const void *)idle_stopped.data;
+    for (size_t i = 0; i < idle_stopped.length / sizeof *pids; i++)
         kill(pids[i], number);
 }
 
 bool idle_stop_try(void)
 {
-    struct roll_call found = { .all_rest = !job_any(), .all_stopped = true };
-    if (found.all_rest)
-        process_descendants(inspect, &found);
+    struct idle_scan found = { .all_resting = !job_any(), .all_stopped = true };
+    if (found.all_resting)
+        procfs_for_each_descendant(scan_process, &found);
     auto_buffer struct buffer pids = found.pids;
-    if (!found.all_rest) {
-        idle_stop_end();
+    if (!found.all_resting) {
+        watchdog_resume_idle();
         return false;
     }
-    buffer_clear(&dozing);
-    dozing = buffer_take(&pids);
+    buffer_clear(&idle_stopped);
+    idle_stopped = buffer_take(&pids);
     if (!found.all_stopped)
-        signal_dozing(SIGSTOP);
+        signal_idle_stopped(SIGSTOP);
     return found.all_stopped;
 }
 
-void idle_stop_end(void)
+void watchdog_resume_idle(void)
 {
-    if (dozing.length == 0)
+    if (idle_stopped.length == 0)
         return;
-    signal_dozing(SIGCONT);
-    buffer_clear(&dozing);
+    signal_idle_stopped(SIGCONT);
+    buffer_clear(&idle_stopped);
     watchdog_wake();
 }

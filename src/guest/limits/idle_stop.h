@@ -9,4 +9,4 @@
 bool idle_stop_try(void);
 
 /* Lets them go on, before a request is served. */
-void idle_stop_end(void);
+void watchdog_resume_idle(void);

@@ -48,7 +48,7 @@ static bool is_out_of_descriptors(void)
 {
     bool is_at_limit = false;
     if (guest.limits.open_files > 0)
-        process_descendants(check_descriptors, &is_at_limit);
+        procfs_for_each_descendant(check_descriptors, &is_at_limit);
     return is_at_limit;
 }
 
@@ -61,8 +61,8 @@ static bool is_full(const char *directory)
 
 static void add_threads(pid_t pid, void *count)
 {
-    struct process_status status;
-    if (process_inspect(pid, &status))
+    struct procfs_stat status;
+    if (procfs_stat(pid, &status))
         *(uint64_t *)count += status.threads;
 }
 
@@ -72,7 +72,7 @@ static bool is_out_of_processes(void)
     uint64_t count = 0;
     if (guest.pids_count >= 0 || guest.limits.pids == 0)
         return false;
-    process_descendants(add_threads, &count);
+    procfs_for_each_descendant(add_threads, &count);
     return count >= guest.limits.pids / 2;
 }
 
@@ -85,11 +85,11 @@ static bool mentions(const char *output, size_t length, const char *message)
 void limit_errors_check(const char *output, size_t length)
 {
     if (mentions(output, length, strerror(EMFILE)) && is_out_of_descriptors())
-        watchdog_count(LIMIT_OPEN_FILES);
+        limit_count_hit(LIMIT_OPEN_FILES);
     if (mentions(output, length, strerror(ENOSPC)) && (is_full("/dev/shm") || is_full("/run")))
-        watchdog_count(LIMIT_MEMORY_DIRECTORIES);
+        limit_count_hit(LIMIT_MEMORY_DIRECTORIES);
     if ((mentions(output, length, strerror(EAGAIN)) ||
          mentions(output, length, "can't start new thread")) &&
         is_out_of_processes())
-        watchdog_count(LIMIT_PIDS);
+        limit_count_hit(LIMIT_PIDS);
 }

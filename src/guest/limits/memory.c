@@ -15,25 +15,25 @@
 
 /* A standby that costs more than this part of the limit goes before its original does: code that
  * changes a large array in place must not die of the copy's old pages. */
-#define STANDBY_SHARE 10
+#define STANDBY_COST_DIVISOR 10
 /* Under a cgroup it goes when only this part of the limit is left. */
-#define KERNELS_LEAD 6
+#define CGROUP_HEADROOM_DIVISOR 6
 
 /* What is cheap to learn of all processes, in bytes. */
-struct rough {
+struct estimate {
     uint64_t resident, faulted;
     size_t count;
 };
 
 /* The last exact measure of the processes, and the rough one that went with it. */
 static uint64_t measured;
-static struct rough then;
+static struct estimate last_estimate;
 
-static void add_roughly(pid_t pid, void *ctx)
+static void add_to_estimate(pid_t pid, void *ctx)
 {
-    struct rough *sum = ctx;
-    struct process_status status;
-    if (!process_inspect(pid, &status))
+    struct estimate *sum = ctx;
+    struct procfs_stat status;
+    if (!procfs_stat(pid, &status))
         return;
     sum->faulted += status.faults * (uint64_t)getpagesize();
     sum->resident += status.pages * (uint64_t)getpagesize();
@@ -42,12 +42,12 @@ static void add_roughly(pid_t pid, void *ctx)
 
 /* An exact measure walks every page, so it is taken only when this bound calls for it. A page that
  * stops being shared adds nothing to the resident size, but takes a fault. */
-static uint64_t upper_bound(const struct rough *now)
+static uint64_t upper_bound(const struct estimate *now)
 {
-    if (now->count != then.count || now->faulted < then.faulted)
+    if (now->count != last_estimate.count || now->faulted < last_estimate.faulted)
         return now->resident;
-    uint64_t grown = MAX(now->resident, then.resident) - then.resident;
-    return MIN(now->resident, measured + MAX(grown, now->faulted - then.faulted));
+    uint64_t grown = MAX(now->resident, last_estimate.resident) - last_estimate.resident;
+    return MIN(now->resident, measured + MAX(grown, now->faulted - last_estimate.faulted));
 }
 
 static uint64_t used_in(const char *directory)
@@ -64,33 +64,33 @@ static uint64_t in_files(void)
     return used_in("/dev/shm") + used_in("/run") + segments.shm_rss * (uint64_t)getpagesize();
 }
 
-static struct holding find_memfds(void)
+static struct unlinked_usage find_memfds(void)
 {
     struct stat sample = { 0 };
     auto_fd int fd = memfd_create("sample", MFD_CLOEXEC);
     fstat(fd, &sample);
-    return deleted_files(sample.st_dev);
+    return unlinked_files_measure(sample.st_dev);
 }
 
 /* Finding these takes a look at every descriptor, so it waits until the host's shared memory has
  * grown by a part of the limit. */
-static struct holding in_memfds(void)
+static struct unlinked_usage in_memfds(void)
 {
-    static struct holding found;
-    static uint64_t shared_then, grown;
+    static struct unlinked_usage found;
+    static uint64_t last_shared, grown;
     struct sysinfo host = { 0 };
     sysinfo(&host);
     uint64_t shared = (uint64_t)host.sharedram * host.mem_unit;
-    grown += shared_then ? MAX(shared, shared_then) - shared_then : 0;
-    shared_then = shared ?: 1;
-    if (found.bytes == 0 && grown < guest.limits.memory / STANDBY_SHARE)
+    grown += last_shared ? MAX(shared, last_shared) - last_shared : 0;
+    last_shared = shared ?: 1;
+    if (found.bytes == 0 && grown < guest.limits.memory / STANDBY_COST_DIVISOR)
         return found;
     grown = 0;
     return found = find_memfds();
 }
 
 /* The exact measure. Each shared page is divided among those who have it. */
-struct census {
+struct measurement {
     uint64_t own, shared;
     uint64_t without_standbys; /* what `own` would be */
     struct holder {
@@ -111,116 +111,116 @@ static bool is_in_parents_memory(pid_t pid)
            strcmp(buffer_text(&own), buffer_text(&parents)) == 0;
 }
 
-static void add_exactly(pid_t pid, void *ctx)
+static void add_to_measurement(pid_t pid, void *ctx)
 {
     if (!guest.is_in_gvisor && is_in_parents_memory(pid))
         return;
-    struct census *census = ctx;
+    struct measurement *measurement = ctx;
     auto_buffer struct buffer text = { 0 };
     if (!process_read(pid, "smaps_rollup", &text)) /* it is not dumpable */
         process_read(pid, "status", &text);
-    uint64_t own = (process_field(&text, "\nPss_Anon:") + process_own_kib(&text)) * KIB;
+    uint64_t own = (process_field(&text, "\nPss_Anon:") + procfs_anonymous_kib(&text)) * KIB;
     uint64_t shared =
         (process_field(&text, "\nPss_Shmem:") + process_field(&text, "\nRssShmem:")) * KIB;
-    census->own += own;
-    census->shared += shared;
+    measurement->own += own;
+    measurement->shared += shared;
 
     bool is_standby = standby_has_pid(pid);
     if (!is_standby && process_is_tracked(pid)) /* an interpreter, whose pages a standby shares */
         own = MAX(own, process_field(&text, "\nAnonymous:") * KIB);
-    census->without_standbys += is_standby ? 0 : own;
-    struct holder *holder = is_standby ? &census->standby : &census->largest;
+    measurement->without_standbys += is_standby ? 0 : own;
+    struct holder *holder = is_standby ? &measurement->standby : &measurement->largest;
     if (own + shared > holder->bytes)
         *holder = (struct holder){ pid, own + shared };
 }
 
 static void note_if_dying(pid_t pid, void *found)
 {
-    *(bool *)found |= process_is_tracked(pid) && process_is_dying(pid);
+    *(bool *)found |= process_is_tracked(pid) && procfs_is_dying(pid);
 }
 
 /* As an original dies, the pages that it shared become its standby's alone. That is no cost, and it
  * is the moment for which the standby was kept. Ask after the census, which the death may overlap.
  */
-static bool is_takeover_near(void)
+static bool is_rollback_imminent(void)
 {
     bool found = false;
-    process_descendants(note_if_dying, &found);
+    procfs_for_each_descendant(note_if_dying, &found);
     return found;
 }
 
 static void kill_for_memory(pid_t pid)
 {
-    watchdog_count(LIMIT_MEMORY);
-    job_blame_for_memory(tag_of(pid));
+    limit_count_hit(LIMIT_MEMORY);
+    job_note_oom_kill(tag_of(pid));
     kill(pid, SIGKILL);
 }
 
-static struct census take_census(struct holding memfds)
+static struct measurement measure(struct unlinked_usage memfds)
 {
-    struct census census = { .largest = { memfds.largest_holder, memfds.largest_bytes } };
-    process_descendants(add_exactly, &census);
-    return census;
+    struct measurement measurement = { .largest = { memfds.largest_holder, memfds.largest_bytes } };
+    procfs_for_each_descendant(add_to_measurement, &measurement);
+    return measurement;
 }
 
 /* Returns what counts toward the limit. */
-static uint64_t enforce(struct census census, uint64_t files)
+static uint64_t enforce(struct measurement measurement, uint64_t files)
 {
-    uint64_t limit = guest.limits.memory, shared = MAX(census.shared, files);
-    uint64_t needed = MIN(census.own, census.without_standbys);
+    uint64_t limit = guest.limits.memory, shared = MAX(measurement.shared, files);
+    uint64_t needed = MIN(measurement.own, measurement.without_standbys);
     bool is_costly =
-        census.standby.pid && census.own - needed > limit / STANDBY_SHARE && !is_takeover_near();
-    uint64_t used = (is_costly ? census.own : needed) + shared;
+        measurement.standby.pid && measurement.own - needed > limit / STANDBY_COST_DIVISOR && !is_rollback_imminent();
+    uint64_t used = (is_costly ? measurement.own : needed) + shared;
 
     /* Left to the kernel, the original sometimes dies too, before the standby's pages are free. */
     bool has_cgroup = guest.oom_count >= 0;
-    if (is_costly && used > (has_cgroup ? limit - limit / KERNELS_LEAD : limit))
-        kill(census.standby.pid, SIGKILL);
+    if (is_costly && used > (has_cgroup ? limit - limit / CGROUP_HEADROOM_DIVISOR : limit))
+        kill(measurement.standby.pid, SIGKILL);
     else if (is_costly && has_cgroup)
-        standby_offer_up(census.standby.pid);
-    else if (used > limit && !has_cgroup && census.largest.pid)
-        kill_for_memory(census.largest.pid);
+        standby_prefer_for_oom(measurement.standby.pid);
+    else if (used > limit && !has_cgroup && measurement.largest.pid)
+        kill_for_memory(measurement.largest.pid);
     return used;
 }
 
 /* gVisor counts a shared page for each process in full, but its meminfo is the sandbox's own. */
-static uint64_t look_in_gvisor(void)
+static uint64_t check_in_gvisor(void)
 {
     auto_buffer struct buffer text = { 0 };
     read_file_at(AT_FDCWD, "/proc/meminfo", 16 * KIB, &text);
     uint64_t used = process_field(&text, "\nAnonPages:") * KIB;
     if (used <= guest.limits.memory)
-        return (guest.limits.memory - used) / WATCHDOG_BYTES_PER_MS;
+        return (guest.limits.memory - used) / LIMIT_FILL_BYTES_PER_MS;
     uint64_t files = MIN(process_field(&text, "\nShmem:") * KIB, used);
-    struct census census = take_census(find_memfds());
-    census.own = used - files;
-    enforce(census, files);
+    struct measurement measurement = measure(find_memfds());
+    measurement.own = used - files;
+    enforce(measurement, files);
     return 0;
 }
 
-uint64_t memory_look(void)
+uint64_t memory_check(void)
 {
     uint64_t limit = guest.limits.memory;
     if (limit > 0 && guest.is_in_gvisor)
-        return look_in_gvisor();
+        return check_in_gvisor();
     bool has_cgroup = guest.oom_count >= 0;
     if (limit == 0 || (has_cgroup && !standby_exists()))
-        return has_cgroup ? limit / 2 / WATCHDOG_BYTES_PER_MS : UINT64_MAX;
+        return has_cgroup ? limit / 2 / LIMIT_FILL_BYTES_PER_MS : UINT64_MAX;
 
-    struct rough now = { 0 };
-    process_descendants(add_roughly, &now);
-    struct holding memfds = has_cgroup ? (struct holding){ 0 } : in_memfds();
+    struct estimate now = { 0 };
+    procfs_for_each_descendant(add_to_estimate, &now);
+    struct unlinked_usage memfds = has_cgroup ? (struct unlinked_usage){ 0 } : in_memfds();
     uint64_t files = in_files() + memfds.bytes, used = upper_bound(&now) + files;
     /* The kernel does not wait for the next look, so under a cgroup it is taken early. */
-    uint64_t alarm = has_cgroup ? limit / 2 : limit;
-    bool has_changed = memcmp(&now, &then, sizeof now) != 0 || !has_cgroup;
-    if (used > alarm && has_changed) {
-        used = enforce(take_census(memfds), files);
+    uint64_t threshold = has_cgroup ? limit / 2 : limit;
+    bool has_changed = memcmp(&now, &last_estimate, sizeof now) != 0 || !has_cgroup;
+    if (used > threshold && has_changed) {
+        used = enforce(measure(memfds), files);
         measured = used - files;
-        then = now;
+        last_estimate = now;
     }
-    limit -= has_cgroup ? limit / KERNELS_LEAD : 0;
-    return (limit - MIN(used, limit)) / WATCHDOG_BYTES_PER_MS;
+    limit -= has_cgroup ? limit / CGROUP_HEADROOM_DIVISOR : 0;
+    return (limit - MIN(used, limit)) / LIMIT_FILL_BYTES_PER_MS;
 }
 
 void memory_count_kills(void)
@@ -228,8 +228,8 @@ void memory_count_kills(void)
     static uint64_t counted;
     if (guest.oom_count < 0)
         return;
-    for (uint64_t kills = watchdog_read_counter(guest.oom_count, "\noom_kill "); counted < kills;
+    for (uint64_t kills = limit_read_counter(guest.oom_count, "\noom_kill "); counted < kills;
          counted++)
-        if (!standby_claim_kill())
-            watchdog_count(LIMIT_MEMORY);
+        if (!standby_claim_oom_kill())
+            limit_count_hit(LIMIT_MEMORY);
 }

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 /* Returns how many milliseconds it can be left alone. */
-uint64_t memory_look(void);
+uint64_t memory_check(void);
 
 /* Counts what the kernel has killed since the last call. */
 void memory_count_kills(void);

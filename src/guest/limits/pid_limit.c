@@ -7,7 +7,7 @@
 #include "guest/limits/watchdog.h"
 #include "os/fd.h"
 
-struct crowd {
+struct task_count {
     uint64_t tasks;
     /* By majority vote, the tag of most processes, and by how many it leads all others. */
     uint64_t tag, lead;
@@ -15,15 +15,15 @@ struct crowd {
 
 static void add_process(pid_t pid, void *ctx)
 {
-    struct crowd *crowd = ctx;
-    struct process_status status;
-    if (!process_inspect(pid, &status))
+    struct task_count *task_count = ctx;
+    struct procfs_stat status;
+    if (!procfs_stat(pid, &status))
         return;
     uint64_t tag = tag_of(pid);
-    crowd->tasks += status.threads;
-    if (crowd->lead == 0)
-        crowd->tag = tag;
-    crowd->lead = crowd->tag == tag ? crowd->lead + 1 : crowd->lead - 1;
+    task_count->tasks += status.threads;
+    if (task_count->lead == 0)
+        task_count->tag = tag;
+    task_count->lead = task_count->tag == tag ? task_count->lead + 1 : task_count->lead - 1;
 }
 
 /* Pids are given out in order, so this tells cheaply how many tasks can have been made. */
@@ -36,45 +36,45 @@ static uint64_t latest_pid(void)
     return last ? strtoull(last, NULL, 10) : 0;
 }
 
-static uint64_t nearly_all(void)
+static uint64_t near_limit(void)
 {
     return guest.limits.pids - guest.limits.pids / 10;
 }
 
-static void count_refusals(void)
+static void count_refused_forks(void)
 {
     static uint64_t counted;
     uint64_t refusals =
-        guest.pids_count < 0 ? 0 : watchdog_read_counter(guest.pids_count, "\nmax ");
+        guest.pids_count < 0 ? 0 : limit_read_counter(guest.pids_count, "\nmax ");
     if (refusals > counted)
-        watchdog_count(LIMIT_PIDS);
+        limit_count_hit(LIMIT_PIDS);
     counted = refusals;
 }
 
-void pid_limit_look(void)
+void pid_limit_check(void)
 {
-    static uint64_t tasks_then, pid_then;
+    static uint64_t last_tasks, last_pid;
     if (guest.limits.pids == 0)
         return;
     uint64_t pid = latest_pid(); /* 0 under gVisor */
-    count_refusals();
-    if (pid > 0 && pid >= pid_then && tasks_then + (pid - pid_then) < nearly_all())
+    count_refused_forks();
+    if (pid > 0 && pid >= last_pid && last_tasks + (pid - last_pid) < near_limit())
         return;
 
-    struct crowd crowd = { 0 };
-    process_descendants(add_process, &crowd);
-    tasks_then = crowd.tasks;
-    pid_then = pid;
-    if (crowd.tasks < nearly_all())
+    struct task_count task_count = { 0 };
+    procfs_for_each_descendant(add_process, &task_count);
+    last_tasks = task_count.tasks;
+    last_pid = pid;
+    if (task_count.tasks < near_limit())
         return;
-    if (guest.pids_count < 0 && crowd.tasks >= guest.limits.pids)
-        watchdog_count(LIMIT_PIDS);
-    if (pid == 0 && crowd.tasks > guest.limits.pids && job_find_by_tag(crowd.tag))
-        job_stop_soon(crowd.tag, "killed"); /* RLIMIT_NPROC does not hold there for root */
-    if (crowd.lead >= guest.limits.pids / 2 && tag_is_ours(crowd.tag) &&
-        !job_find_by_tag(crowd.tag)) {
-        watchdog_count(LIMIT_LEFTOVERS);
-        tag_signal(crowd.tag, SIGKILL, 0);
-        sweep_unattended(crowd.tag);
+    if (guest.pids_count < 0 && task_count.tasks >= guest.limits.pids)
+        limit_count_hit(LIMIT_PIDS);
+    if (pid == 0 && task_count.tasks > guest.limits.pids && job_find_by_tag(task_count.tag))
+        job_stop_soon(task_count.tag, "killed"); /* RLIMIT_NPROC does not hold there for root */
+    if (task_count.lead >= guest.limits.pids / 2 && tag_is_ours(task_count.tag) &&
+        !job_find_by_tag(task_count.tag)) {
+        limit_count_hit(LIMIT_LEFTOVERS);
+        tag_signal(task_count.tag, SIGKILL, 0);
+        sweep_unattended(task_count.tag);
     }
 }

@@ -5,4 +5,4 @@
 #include <stdbool.h>
 
 /* For the watchdog, and before a job starts. */
-void pid_limit_look(void);
+void pid_limit_check(void);

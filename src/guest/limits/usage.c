@@ -10,7 +10,7 @@
 #include "guest/limits/watchdog.h"
 #include "os/fd.h"
 
-#define LOOK_EVERY_MS 500
+#define SAMPLE_INTERVAL_MS 500
 #define QUICK_JOB_MS 25
 
 struct usage {
@@ -21,22 +21,22 @@ struct sample {
     uint64_t ticks, ignored_ticks, own_kib, largest_kib;
 };
 
-static struct usage told;
-static uint64_t looked_ms;
+static struct usage reported;
+static uint64_t sampled_ms;
 
 static void add_process(pid_t pid, void *ctx)
 {
     struct sample *sample = ctx;
-    struct process_status status;
+    struct procfs_stat status;
     auto_buffer struct buffer text = { 0 };
-    if (!process_inspect(pid, &status))
+    if (!procfs_stat(pid, &status))
         return;
     sample->ticks += status.ticks;
     if (activity_ignores(pid))
         sample->ignored_ticks += status.ticks;
     if (standby_has_pid(pid) || !process_read(pid, "status", &text)) /* it shares its pages */
         return;
-    sample->own_kib += process_own_kib(&text);
+    sample->own_kib += procfs_anonymous_kib(&text);
     sample->largest_kib = MAX(sample->largest_kib, process_field(&text, "\nVmHWM:"));
 }
 
@@ -50,8 +50,8 @@ static uint64_t cpu_ms_of(const struct rusage *usage)
 static uint64_t cpu_ms_of_cgroup(void)
 {
     return guest.cpu_count < 0 ? 0
-                               : watchdog_read_counter(guest.cpu_count, "\nusage_usec ") / 1000
-                                     ?: watchdog_read_counter(guest.cpu_count, "\n") / 1000000;
+                               : limit_read_counter(guest.cpu_count, "\nusage_usec ") / 1000
+                                     ?: limit_read_counter(guest.cpu_count, "\n") / 1000000;
 }
 
 void usage_report(void)
@@ -59,25 +59,25 @@ void usage_report(void)
     struct sample live = { 0 };
     struct rusage ended;
     getrusage(RUSAGE_CHILDREN, &ended);
-    process_descendants(add_process, &live);
-    looked_ms = monotonic_ms();
+    procfs_for_each_descendant(add_process, &live);
+    sampled_ms = monotonic_ms();
 
     uint64_t tick_ms = 1000 / (uint64_t)sysconf(_SC_CLK_TCK), of_cgroup = cpu_ms_of_cgroup();
     uint64_t cpu_ms = MAX(cpu_ms_of(&ended) + live.ticks * tick_ms, of_cgroup);
     activity_note_cpu(cpu_ms - live.ignored_ticks * tick_ms);
     uint64_t peak_kib = MAX(MAX(live.own_kib, live.largest_kib), (uint64_t)ended.ru_maxrss);
-    struct usage now = { MAX(told.cpu_ms, cpu_ms), MAX(told.peak_kib, peak_kib) };
-    if ((now.cpu_ms == told.cpu_ms && now.peak_kib == told.peak_kib) || stream_is_congested())
+    struct usage now = { MAX(reported.cpu_ms, cpu_ms), MAX(reported.peak_kib, peak_kib) };
+    if ((now.cpu_ms == reported.cpu_ms && now.peak_kib == reported.peak_kib) || stream_is_congested())
         return;
-    told = now;
+    reported = now;
     stream_send_event(json_pack("{s:s, s:I, s:I}", "event", "usage", "cpu_ms",
                                 (json_int_t)now.cpu_ms, "peak_kib", (json_int_t)now.peak_kib));
 }
 
 void usage_report_if_due(void)
 {
-    looked_ms = looked_ms ?: monotonic_ms(); /* the first call is not to wait for it */
-    if (monotonic_ms() - looked_ms >= LOOK_EVERY_MS)
+    sampled_ms = sampled_ms ?: monotonic_ms(); /* the first call is not to wait for it */
+    if (monotonic_ms() - sampled_ms >= SAMPLE_INTERVAL_MS)
         usage_report();
 }
 

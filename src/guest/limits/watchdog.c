@@ -12,65 +12,65 @@
 #include "guest/proc/freezer.h"
 #include "os/fd.h"
 
-#define LEAST_PAUSE_MS 10
-#define MOST_PAUSE_MS 1000
+#define MIN_INTERVAL_MS 10
+#define MAX_INTERVAL_MS 1000
 
-static struct limit_counts counts, told;
+static struct limit_counts counts, reported;
 static struct timer timer;
 
 /* It comes again as soon as memory or the disk could reach its limit, unless nothing can run. */
 static void on_timer(struct timer *fired)
 {
-    if (freezer_is_on() || !process_any()) {
+    if (freezer_is_frozen() || !process_any()) {
         usage_report();
         return;
     }
-    pid_limit_look();
-    uint64_t for_memory = memory_look(), for_disk = disk_look();
+    pid_limit_check();
+    uint64_t for_memory = memory_check(), for_disk = disk_check();
     if (idle_stop_try()) {
         usage_report();
         return;
     }
     usage_report_if_due();
-    timer_start(&timer, MAX(MIN(MIN(for_memory, for_disk), MOST_PAUSE_MS), LEAST_PAUSE_MS),
+    timer_start(&timer, MAX(MIN(MIN(for_memory, for_disk), MAX_INTERVAL_MS), MIN_INTERVAL_MS),
                 on_timer);
 }
 
 void watchdog_wake(void)
 {
     if (!timer.fire)
-        timer_start(&timer, LEAST_PAUSE_MS, on_timer);
+        timer_start(&timer, MIN_INTERVAL_MS, on_timer);
 }
 
-void watchdog_look(void)
+void watchdog_check(void)
 {
-    pid_limit_look();
+    pid_limit_check();
     memory_count_kills();
-    if (disk_look() < LEAST_PAUSE_MS)
-        timer_start(&timer, LEAST_PAUSE_MS, on_timer);
+    if (disk_check() < MIN_INTERVAL_MS)
+        timer_start(&timer, MIN_INTERVAL_MS, on_timer);
 }
 
-void watchdog_count(enum limit_kind kind)
+void limit_count_hit(enum limit_kind kind)
 {
     counts.of[kind]++;
 }
 
-struct limit_counts watchdog_counts(void)
+struct limit_counts limit_counts_now(void)
 {
     return counts;
 }
 
-struct limit_counts watchdog_told(void)
+struct limit_counts limit_counts_reported(void)
 {
-    return told;
+    return reported;
 }
 
-void watchdog_note_told(void)
+void limit_mark_reported(void)
 {
-    told = counts;
+    reported = counts;
 }
 
-json_t *watchdog_met_since(const struct limit_counts *since)
+json_t *limit_hits_since(const struct limit_counts *since)
 {
     json_t *names = NULL;
     for (size_t kind = 0; kind < LIMIT_KINDS; kind++) {
@@ -82,7 +82,7 @@ json_t *watchdog_met_since(const struct limit_counts *since)
     return names;
 }
 
-uint64_t watchdog_read_counter(int fd, const char *word)
+uint64_t limit_read_counter(int fd, const char *word)
 {
     char text[256] = "\n";
     const char *found = pread(fd, text + 1, sizeof text - 2, 0) > 0 ? strstr(text, word) : NULL;

@@ -6,7 +6,7 @@
 #include "wire/protocol.h"
 
 /* Code that fills memory or the disk faster than this can overshoot. */
-#define WATCHDOG_BYTES_PER_MS (4 * MIB)
+#define LIMIT_FILL_BYTES_PER_MS (4 * MIB)
 
 struct limit_counts {
     uint64_t of[LIMIT_KINDS];
@@ -16,18 +16,18 @@ struct limit_counts {
 void watchdog_wake(void);
 
 /* Looks now, as when a job is about to begin or has ended. */
-void watchdog_look(void);
+void watchdog_check(void);
 
-void watchdog_count(enum limit_kind kind);
+void limit_count_hit(enum limit_kind kind);
 
-struct limit_counts watchdog_counts(void);
+struct limit_counts limit_counts_now(void);
 
 /* The counts as of the last result, and the call that makes them those of now. */
-struct limit_counts watchdog_told(void);
-void watchdog_note_told(void);
+struct limit_counts limit_counts_reported(void);
+void limit_mark_reported(void);
 
 /* The names of the limits that have been met since, or NULL for none. */
-json_t *watchdog_met_since(const struct limit_counts *since);
+json_t *limit_hits_since(const struct limit_counts *since);
 
 /* The number after a word in one of a cgroup's files. */
-uint64_t watchdog_read_counter(int fd, const char *word);
+uint64_t limit_read_counter(int fd, const char *word);

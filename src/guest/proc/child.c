@@ -17,11 +17,11 @@
 #include "guest/proc/tag.h"
 #include "os/fd.h"
 
-#define END_ALL_MS 2000
+#define KILL_ALL_TIMEOUT_MS 2000
 /* For a driver whose cell has used up all the others. */
 #define SPARE_DESCRIPTORS 64
 
-static struct process_groups groups;
+static struct child_cgroups cgroups;
 static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
 
 static struct process *find_child(pid_t pid)
@@ -68,10 +68,10 @@ static void on_child_signal(struct watch *watch)
 }
 
 /* No signal has a handler: as pid 1 the agent then receives none that the sandbox's code sends. */
-int process_init(const struct process_groups *given)
+int process_init(const struct child_cgroups *given)
 {
     static struct watch child_signals = { .ready = on_child_signal, .late = true };
-    groups = *given;
+    cgroups = *given;
 
     sigset_t set;
     sigemptyset(&set);
@@ -97,7 +97,7 @@ static uint64_t raise_to_hard_limit(int resource)
     return setrlimit((__rlimit_resource_t)resource, &raised) < 0 ? limit.rlim_cur : limit.rlim_max;
 }
 
-json_t *process_fit_limits(void)
+json_t *process_fit_rlimits(void)
 {
     static const struct {
         int resource;
@@ -115,9 +115,9 @@ json_t *process_fit_limits(void)
     if (pids < guest.limits.pids)
         json_set_count(found, "pids", guest.limits.pids = pids);
     for (size_t i = 0; i < ARRAY_LEN(others); i++) {
-        uint64_t most = raise_to_hard_limit(others[i].resource);
-        if (most <= INT64_MAX)
-            json_set_count(found, others[i].name, most / others[i].unit);
+        uint64_t maximum = raise_to_hard_limit(others[i].resource);
+        if (maximum <= INT64_MAX)
+            json_set_count(found, others[i].name, maximum / others[i].unit);
     }
     return found;
 }
@@ -134,18 +134,18 @@ static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
     return 0;
 }
 
-static int lower_limit(int resource, uint64_t most, uint64_t spare)
+static int lower_limit(int resource, uint64_t maximum, uint64_t spare)
 {
     struct rlimit limit;
-    if (most == 0 || getrlimit((__rlimit_resource_t)resource, &limit) < 0)
-        return most == 0 ? 0 : -1;
-    limit.rlim_max = MIN(limit.rlim_max, most + spare);
-    limit.rlim_cur = MIN(limit.rlim_max, most);
+    if (maximum == 0 || getrlimit((__rlimit_resource_t)resource, &limit) < 0)
+        return maximum == 0 ? 0 : -1;
+    limit.rlim_max = MIN(limit.rlim_max, maximum + spare);
+    limit.rlim_cur = MIN(limit.rlim_max, maximum);
     return setrlimit((__rlimit_resource_t)resource, &limit);
 }
 
 /* Or the kernel could take the agent for the largest of many small processes. */
-static void go_first_for_memory(void)
+static void raise_oom_score(void)
 {
     privilege_raise(); /* the file is root's until exec */
     write_setting("/proc/self/oom_score_adj", "500");
@@ -155,9 +155,9 @@ static void go_first_for_memory(void)
 static int confine_child(void)
 {
     if (guest.shares_groups || guest.is_lodger)
-        go_first_for_memory();
-    for (size_t i = 0; i < groups.count; i++)
-        if (write_all(groups.join[i], "0", 1) < 0)
+        raise_oom_score();
+    for (size_t i = 0; i < cgroups.count; i++)
+        if (write_all(cgroups.join[i], "0", 1) < 0)
             return -1;
     if (lower_limit(RLIMIT_NPROC, guest.pids_count < 0 ? guest.limits.pids : 0, 0) < 0 ||
         lower_limit(RLIMIT_FSIZE, guest.limits.file_size, RLIM_INFINITY - guest.limits.file_size) <
@@ -193,7 +193,7 @@ static pid_t fork_with_tag(uint64_t tag)
     return pid;
 }
 
-static void become(const struct process_plan *plan)
+static void exec_child(const struct process_plan *plan)
 {
     if (!plan->work) {
         execve(plan->argv[0], plan->argv, guest.environment ?: environ);
@@ -213,7 +213,7 @@ int process_start(struct process *process, const struct process_plan *plan)
         return -1;
     if (pid == 0) {
         if (prepare_child(plan) == 0)
-            become(plan);
+            exec_child(plan);
         log_line("cannot start %s: %m", plan->work ? "a helper" : plan->argv[0]);
         _exit(127);
     }
@@ -228,21 +228,21 @@ bool process_any(void)
     return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void process_end_all(void)
+void process_kill_all(void)
 {
-    uint64_t give_up = monotonic_ms() + END_ALL_MS;
+    uint64_t deadline = monotonic_ms() + KILL_ALL_TIMEOUT_MS;
     sigset_t child_signal;
     sigemptyset(&child_signal);
     sigaddset(&child_signal, SIGCHLD);
 
-    process_signal_all(SIGKILL);
-    freezer_let_die();
+    procfs_signal_all(SIGKILL);
+    freezer_thaw_killed();
 
     pid_t reaped;
-    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && monotonic_ms() < give_up) {
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && monotonic_ms() < deadline) {
         if (reaped > 0)
             continue;
-        process_signal_all(SIGKILL);
+        procfs_signal_all(SIGKILL);
         sigtimedwait(&child_signal, NULL, &(struct timespec){ .tv_nsec = 10000000 });
     }
 }

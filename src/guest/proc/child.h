@@ -9,12 +9,12 @@
 #include "base/json.h"
 #include "guest/proc/procfs.h"
 
-#define PROCESS_MAX_GROUPS 8
+#define CHILD_MAX_CGROUPS 8
 #define PROCESS_MAX_FDS 5
 
 /* The agent stays outside the groups that limit and freeze its children. */
-struct process_groups {
-    int join[PROCESS_MAX_GROUPS]; /* open cgroup.procs files */
+struct child_cgroups {
+    int join[CHILD_MAX_CGROUPS]; /* open cgroup.procs files */
     size_t count;
 };
 
@@ -37,11 +37,11 @@ struct process {
     LIST_ENTRY(process) link;
 };
 
-int process_init(const struct process_groups *groups);
+int process_init(const struct child_cgroups *cgroups);
 
 /* Lowers `guest.limits` to what the inherited rlimits allow. Returns each that children will meet,
  * by its name in a result's `limits`. */
-json_t *process_fit_limits(void);
+json_t *process_fit_rlimits(void);
 
 /* Set `exited` first, or pass NULL not to hear of it. Returns -1 and sets errno. A child that
  * cannot run its program says why on its stderr and exits with 127. */
@@ -53,6 +53,6 @@ void process_untrack(struct process *process);
 bool process_is_tracked(pid_t pid);
 
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */
-void process_end_all(void);
+void process_kill_all(void);
 
 bool process_any(void);

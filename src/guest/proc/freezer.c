@@ -16,7 +16,7 @@
 #define ORDERLY_STOP_MS 500
 
 static int cgroup = -1;
-static bool is_on;
+static bool is_frozen;
 static struct buffer already_stopped; /* pids that a thaw by signals must leave stopped */
 
 void freezer_use_cgroup(int fd)
@@ -26,15 +26,15 @@ void freezer_use_cgroup(int fd)
 
 static void note_if_on_terminal(pid_t pid, void *pids)
 {
-    struct process_status status;
-    if (process_inspect(pid, &status) && status.has_terminal)
+    struct procfs_stat status;
+    if (procfs_stat(pid, &status) && status.has_terminal)
         buffer_append(pids, &pid, sizeof pid);
 }
 
 static void note_if_stopped(pid_t pid, void *ctx)
 {
-    struct process_status status;
-    if (process_inspect(pid, &status) && status.state == 'T')
+    struct procfs_stat status;
+    if (procfs_stat(pid, &status) && status.state == 'T')
         buffer_append(&already_stopped, &pid, sizeof pid);
 }
 
@@ -49,8 +49,8 @@ static void resume(pid_t pid, void *ctx)
 
 static bool is_running(pid_t pid)
 {
-    struct process_status status;
-    return process_inspect(pid, &status) && (status.state == 'R' || status.state == 'S');
+    struct procfs_stat status;
+    return procfs_stat(pid, &status) && (status.state == 'R' || status.state == 'S');
 }
 
 /* A shell that sees its job stop takes the terminal away from it. So the older of two processes is
@@ -58,16 +58,16 @@ static bool is_running(pid_t pid)
 static void signal_terminals_in_order(bool frozen)
 {
     auto_buffer struct buffer list = { 0 };
-    process_descendants(note_if_on_terminal, &list);
+    procfs_for_each_descendant(note_if_on_terminal, &list);
     const pid_t *pids = (const void *)list.data;
     size_t count = list.length / sizeof *pids;
-    uint64_t give_up = monotonic_ms() + ORDERLY_STOP_MS;
+    uint64_t deadline = monotonic_ms() + ORDERLY_STOP_MS;
     for (size_t i = 0; i < count; i++) {
         if (frozen)
             kill(pids[i], SIGSTOP);
         else
             resume(pids[count - 1 - i], NULL);
-        while (frozen && is_running(pids[i]) && monotonic_ms() < give_up)
+        while (frozen && is_running(pids[i]) && monotonic_ms() < deadline)
             usleep(100);
     }
 }
@@ -75,52 +75,52 @@ static void signal_terminals_in_order(bool frozen)
 /* It goes round again for processes that were forked meanwhile. */
 static void freeze_by_signal(void)
 {
-    process_descendants(note_if_stopped, NULL);
+    procfs_for_each_descendant(note_if_stopped, NULL);
     signal_terminals_in_order(true);
-    uint64_t met = 0, before;
+    uint64_t pid_sum = 0, before;
     int passes = 0;
     do {
-        before = met;
-        met = process_signal_all(SIGSTOP);
-    } while (met != before && ++passes < MAX_PASSES);
+        before = pid_sum;
+        pid_sum = procfs_signal_all(SIGSTOP);
+    } while (pid_sum != before && ++passes < MAX_PASSES);
 }
 
 static void thaw_by_signal(void)
 {
     signal_terminals_in_order(false);
-    process_descendants(resume, NULL);
+    procfs_for_each_descendant(resume, NULL);
     buffer_clear(&already_stopped);
 }
 
 static int set_by_cgroup(bool frozen)
 {
-    static const char *const words[2][2] = { { "THAWED", "FROZEN" }, { "0", "1" } };
+    static const char *const values[2][2] = { { "THAWED", "FROZEN" }, { "0", "1" } };
     struct statfs filesystem;
     if (fstatfs(cgroup, &filesystem) < 0)
         return -1;
-    const char *word = words[filesystem.f_type == CGROUP2_SUPER_MAGIC][frozen];
-    return write_all(cgroup, word, strlen(word));
+    const char *value = values[filesystem.f_type == CGROUP2_SUPER_MAGIC][frozen];
+    return write_all(cgroup, value, strlen(value));
 }
 
 int freezer_set(bool frozen)
 {
-    if (frozen && !is_on && cgroup < 0)
+    if (frozen && !is_frozen && cgroup < 0)
         freeze_by_signal();
-    else if (!frozen && is_on && cgroup < 0)
+    else if (!frozen && is_frozen && cgroup < 0)
         thaw_by_signal();
-    else if (frozen != is_on && set_by_cgroup(frozen) < 0)
+    else if (frozen != is_frozen && set_by_cgroup(frozen) < 0)
         return -1;
-    is_on = frozen;
+    is_frozen = frozen;
     watchdog_wake();
     return 0;
 }
 
-bool freezer_is_on(void)
+bool freezer_is_frozen(void)
 {
-    return is_on;
+    return is_frozen;
 }
 
-void freezer_let_die(void)
+void freezer_thaw_killed(void)
 {
     if (cgroup >= 0)
         set_by_cgroup(false);

@@ -9,7 +9,7 @@ void freezer_use_cgroup(int fd);
 
 /* Returns -1 and sets errno. */
 int freezer_set(bool frozen);
-bool freezer_is_on(void);
+bool freezer_is_frozen(void);
 
 /* Call it after killing them: a process in a version 1 freezer does not die until it thaws. */
-void freezer_let_die(void);
+void freezer_thaw_killed(void);

@@ -195,7 +195,7 @@ static void find_data_directory(pid_t pid, struct open_files *list)
 
 void open_files_find(pid_t pid, struct open_files *list)
 {
-    if (!find_descriptors(pid, list) && !process_is_dying(pid))
+    if (!find_descriptors(pid, list) && !procfs_is_dying(pid))
         open_files_add(list, &(struct open_file){ .kind = OPEN_UNKNOWN, .pid = pid, .path = "" });
     open_files_find_mappings(pid, list);
     find_data_directory(pid, list);

@@ -9,11 +9,11 @@
 
 #define MAX_ANCESTORS 4096
 
-static pid_t overlooked;
+static pid_t ignored;
 
 void process_overlook(pid_t pid)
 {
-    overlooked = pid;
+    ignored = pid;
 }
 
 void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
@@ -22,7 +22,7 @@ void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
     auto_dir DIR *listing = opendir("/proc");
     for (struct dirent *entry; listing && (entry = readdir(listing));) {
         pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
-        if (pid > 0 && pid != self && pid != overlooked)
+        if (pid > 0 && pid != self && pid != ignored)
             visit(pid, ctx);
     }
 }
@@ -40,7 +40,7 @@ uint64_t process_field(const struct buffer *text, const char *name)
     return found ? strtoull(found + strlen(name), NULL, 10) : 0;
 }
 
-bool process_inspect(pid_t pid, struct process_status *status)
+bool procfs_stat(pid_t pid, struct procfs_stat *status)
 {
     /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
     auto_buffer struct buffer stat = { 0 };
@@ -52,7 +52,7 @@ bool process_inspect(pid_t pid, struct process_status *status)
     at += 3;
     for (size_t i = 4; i < ARRAY_LEN(fields); i++)
         fields[i] = strtoull(at, &at, 10);
-    *status = (struct process_status){ .state = state,
+    *status = (struct procfs_stat){ .state = state,
                                        .parent = (pid_t)fields[4],
                                        .has_terminal = fields[7],
                                        .faults = fields[10],
@@ -71,15 +71,15 @@ static void visit_if_descendant(pid_t pid, void *ctx)
 {
     const struct visitor *visitor = ctx;
     pid_t ancestor = pid, self = getpid();
-    struct process_status status;
+    struct procfs_stat status;
     for (int i = 0; i < MAX_ANCESTORS && ancestor > 1 && ancestor != self; i++)
-        ancestor = process_inspect(ancestor, &status) ? status.parent : 0;
+        ancestor = procfs_stat(ancestor, &status) ? status.parent : 0;
     if (ancestor == self)
         visitor->visit(pid, visitor->ctx);
 }
 
 /* Only pid 1 may take "every process" for "every process of the sandbox". */
-void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx)
+void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx)
 {
     if (getpid() == 1)
         process_for_each(visit, ctx);
@@ -88,13 +88,13 @@ void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx)
 }
 
 /* gVisor does not tell what kind of memory it is. */
-uint64_t process_own_kib(const struct buffer *status)
+uint64_t procfs_anonymous_kib(const struct buffer *status)
 {
     return process_field(status,
                          strstr(buffer_text(status), "\nRssAnon:") ? "\nRssAnon:" : "\nVmRSS:");
 }
 
-bool process_is_dying(pid_t pid)
+bool procfs_is_dying(pid_t pid)
 {
     static const char pending[] = "\nShdPnd:";
     auto_buffer struct buffer status = { 0 };
@@ -116,12 +116,12 @@ static void send_signal(pid_t pid, void *ctx)
         broadcast->pid_sum += (uint64_t)pid;
 }
 
-uint64_t process_signal_all(int number)
+uint64_t procfs_signal_all(int number)
 {
     struct broadcast broadcast = { .number = number };
     if (getpid() == 1)
         kill(-1, number);
     else
-        process_descendants(send_signal, &broadcast);
+        procfs_for_each_descendant(send_signal, &broadcast);
     return broadcast.pid_sum;
 }

@@ -14,13 +14,13 @@ void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
 void process_overlook(pid_t pid);
 
 /* As process_for_each, for those that are the sandbox's, which for pid 1 is all of them. */
-void process_descendants(void (*visit)(pid_t pid, void *ctx), void *ctx);
+void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx);
 
 /* Signals all of those. Unless that takes one step, as it does for pid 1, it returns the sum of
  * their pids, which changes when a pass meets a process that the last one did not. */
-uint64_t process_signal_all(int number);
+uint64_t procfs_signal_all(int number);
 
-struct process_status {
+struct procfs_stat {
     char state;
     pid_t parent;
     bool has_terminal;
@@ -29,14 +29,14 @@ struct process_status {
 };
 
 /* These two are false if the process is gone. The second appends one of its files in /proc. */
-bool process_inspect(pid_t pid, struct process_status *status);
+bool procfs_stat(pid_t pid, struct procfs_stat *status);
 bool process_read(pid_t pid, const char *name, struct buffer *into);
 
 /* Whether it has been sent SIGKILL, or has begun to give up its memory. */
-bool process_is_dying(pid_t pid);
+bool procfs_is_dying(pid_t pid);
 
 /* The number after a name in such a file, or 0. */
 uint64_t process_field(const struct buffer *text, const char *name);
 
 /* From its "status": the resident memory that is not a file's. */
-uint64_t process_own_kib(const struct buffer *status);
+uint64_t procfs_anonymous_kib(const struct buffer *status);

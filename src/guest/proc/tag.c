@@ -8,8 +8,8 @@
 #include "base/memory.h"
 #include "guest/proc/child.h"
 
-#define SWEEP_PAUSE_MS 1
-#define SWEEP_GIVE_UP_MS 3000
+#define KILL_INTERVAL_MS 1
+#define KILL_TIMEOUT_MS 3000
 
 static uint64_t issued;
 
@@ -60,7 +60,7 @@ uint64_t tag_of(pid_t pid)
 struct pass {
     uint64_t tag;
     int number;
-    pid_t spared;
+    pid_t except;
     size_t alive;
     uint64_t pid_sum;
 };
@@ -68,61 +68,61 @@ struct pass {
 static void signal_if_tagged(pid_t pid, void *ctx)
 {
     struct pass *pass = ctx;
-    if (pid == pass->spared || tag_of(pid) != pass->tag)
+    if (pid == pass->except || tag_of(pid) != pass->tag)
         return;
 
-    struct process_status status;
+    struct procfs_stat status;
     kill(pid, pass->number);
     pass->pid_sum += (uint64_t)pid;
-    pass->alive += process_inspect(pid, &status) && status.state != 'Z';
+    pass->alive += procfs_stat(pid, &status) && status.state != 'Z';
 }
 
-size_t tag_signal(uint64_t tag, int number, pid_t spared)
+size_t tag_signal(uint64_t tag, int number, pid_t except)
 {
-    struct pass pass = { .tag = tag, .number = number, .spared = spared };
+    struct pass pass = { .tag = tag, .number = number, .except = except };
     process_for_each(signal_if_tagged, &pass);
     return pass.alive;
 }
 
 /* A process that forks and exits can be a step ahead of one pass, but it leaves a zombie for the
  * next to find. So the sweep ends when two passes in a row meet the same dead. */
-static void on_sweep_timer(struct timer *timer)
+static void on_kill_timer(struct timer *timer)
 {
-    struct sweep *sweep = container_of(timer, struct sweep, timer);
-    struct pass pass = { .tag = sweep->tag, .number = SIGKILL };
+    struct tag_kill *killer = container_of(timer, struct tag_kill, timer);
+    struct pass pass = { .tag = killer->tag, .number = SIGKILL };
     uint64_t before;
     do {
         before = pass.pid_sum;
         pass.pid_sum = pass.alive = 0;
         process_for_each(signal_if_tagged, &pass);
-        sweep->found_any |= pass.pid_sum > 0;
-    } while (pass.alive == 0 && pass.pid_sum != before && monotonic_ms() < sweep->give_up_ms);
+        killer->found_any |= pass.pid_sum > 0;
+    } while (pass.alive == 0 && pass.pid_sum != before && monotonic_ms() < killer->deadline_ms);
 
-    if (pass.alive > 0 && monotonic_ms() < sweep->give_up_ms)
-        timer_start(timer, SWEEP_PAUSE_MS, on_sweep_timer);
+    if (pass.alive > 0 && monotonic_ms() < killer->deadline_ms)
+        timer_start(timer, KILL_INTERVAL_MS, on_kill_timer);
     else
-        sweep->done(sweep);
+        killer->done(killer);
 }
 
-void sweep_start(struct sweep *sweep)
+void tag_kill_start(struct tag_kill *killer)
 {
-    sweep->give_up_ms = monotonic_ms() + SWEEP_GIVE_UP_MS;
-    timer_start(&sweep->timer, 0, on_sweep_timer);
+    killer->deadline_ms = monotonic_ms() + KILL_TIMEOUT_MS;
+    timer_start(&killer->timer, 0, on_kill_timer);
 }
 
-void sweep_cancel(struct sweep *sweep)
+void tag_kill_cancel(struct tag_kill *killer)
 {
-    timer_stop(&sweep->timer);
+    timer_stop(&killer->timer);
 }
 
-static void on_swept_unattended(struct sweep *sweep)
+static void free_when_done(struct tag_kill *killer)
 {
-    free(sweep);
+    free(killer);
 }
 
 void sweep_unattended(uint64_t tag)
 {
-    struct sweep *sweep = xmalloc(sizeof *sweep);
-    *sweep = (struct sweep){ .tag = tag, .done = on_swept_unattended };
-    sweep_start(sweep);
+    struct tag_kill *killer = xmalloc(sizeof *killer);
+    *killer = (struct tag_kill){ .tag = tag, .done = free_when_done };
+    tag_kill_start(killer);
 }

@@ -27,21 +27,21 @@ int tag_apply(pid_t pid, uint64_t tag);
 uint64_t tag_of(pid_t pid);
 
 /* Signals each process with the tag but `spared`, and returns how many are alive. */
-size_t tag_signal(uint64_t tag, int number, pid_t spared);
+size_t tag_signal(uint64_t tag, int number, pid_t except);
 
 /* Kills the processes with a tag until none is left, even while they fork. */
-struct sweep {
+struct tag_kill {
     uint64_t tag;
-    void (*done)(struct sweep *sweep);
+    void (*done)(struct tag_kill *killer);
     bool found_any;
 
     struct timer timer;
-    uint64_t give_up_ms;
+    uint64_t deadline_ms;
 };
 
 /* Set the first two members. `done` is called from the loop. */
-void sweep_start(struct sweep *sweep);
-void sweep_cancel(struct sweep *sweep);
+void tag_kill_start(struct tag_kill *killer);
+void tag_kill_cancel(struct tag_kill *killer);
 
 /* One that nobody waits for. */
 void sweep_unattended(uint64_t tag);

@@ -12,8 +12,8 @@
 
 struct search {
     dev_t device;
-    struct holding holding;
-    size_t looked_at, count;
+    struct unlinked_usage unlinked_usage;
+    size_t examined, count;
     ino_t inodes[MAX_INODES]; /* those that have been counted */
 };
 
@@ -26,7 +26,7 @@ static bool is_deleted_from_disk(int dir, const char *name)
            !starts_with(path, "/run/") && !starts_with(path, "/memfd:");
 }
 
-static bool is_first_sight(struct search *search, ino_t inode)
+static bool mark_counted(struct search *search, ino_t inode)
 {
     for (size_t i = 0; i < search->count; i++)
         if (search->inodes[i] == inode)
@@ -37,15 +37,15 @@ static bool is_first_sight(struct search *search, ino_t inode)
 }
 
 /* `name` is a descriptor's, in a process's folder of them. */
-static uint64_t bytes_behind(struct search *search, int dir, const char *name)
+static uint64_t unlinked_bytes(struct search *search, int dir, const char *name)
 {
     struct stat status;
     if (fstatat(dir, name, &status, 0) < 0)
         return 0;
-    bool is_deleted = search->device == DELETED_ON_GVISORS_DISK
+    bool is_deleted = search->device == UNLINKED_ON_GVISOR_DISK
                           ? is_deleted_from_disk(dir, name)
                           : status.st_nlink == 0 && status.st_dev == search->device;
-    return is_deleted && is_first_sight(search, status.st_ino) ? (uint64_t)status.st_blocks * 512
+    return is_deleted && mark_counted(search, status.st_ino) ? (uint64_t)status.st_blocks * 512
                                                                : 0;
 }
 
@@ -56,10 +56,10 @@ static void add_process(pid_t pid, void *ctx)
     auto_dir DIR *listing = opendir(path);
     uint64_t held = 0;
     for (struct dirent *entry;
-         listing && search->looked_at++ < MAX_DESCRIPTORS && (entry = next_entry(listing));)
-        held += bytes_behind(search, dirfd(listing), entry->d_name);
+         listing && search->examined++ < MAX_DESCRIPTORS && (entry = next_entry(listing));)
+        held += unlinked_bytes(search, dirfd(listing), entry->d_name);
 
-    struct holding *all = &search->holding;
+    struct unlinked_usage *all = &search->unlinked_usage;
     all->bytes += held;
     if (held > all->largest_bytes) {
         all->largest_holder = pid;
@@ -67,9 +67,9 @@ static void add_process(pid_t pid, void *ctx)
     }
 }
 
-struct holding deleted_files(dev_t device)
+struct unlinked_usage unlinked_files_measure(dev_t device)
 {
     struct search search = { .device = device };
-    process_descendants(add_process, &search);
-    return search.holding;
+    procfs_for_each_descendant(add_process, &search);
+    return search.unlinked_usage;
 }

@@ -4,14 +4,14 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-struct holding {
+struct unlinked_usage {
     uint64_t bytes;
     pid_t largest_holder;
     uint64_t largest_bytes;
 };
 
 /* In place of a device, under gVisor: whatever is not in memory. */
-#define DELETED_ON_GVISORS_DISK ((dev_t)-1)
+#define UNLINKED_ON_GVISOR_DISK ((dev_t)-1)
 
 /* Adds up those on that device. */
-struct holding deleted_files(dev_t device);
+struct unlinked_usage unlinked_files_measure(dev_t device);

@@ -7,7 +7,7 @@
 #include "guest/snapshot/stale_handles.h"
 
 #define TIMEOUT_MS 20000
-#define REVIVAL_MS 25000 /* longer than a takeover may take */
+#define RESTORE_TIMEOUT_MS 25000 /* longer than a takeover may take */
 
 static void on_lost(struct standby *standby);
 
@@ -15,38 +15,38 @@ static struct {
     char snapshot[ID_SIZE]; /* empty if there is none */
     bool blank;             /* no cell had run, so there was nothing to copy */
     struct standby copy;
-    struct lineage lineage;
+    struct checkpoint_handles handles;
     struct open_files mappings; /* the copy's, while their paths can still be read from /proc */
 
     struct request *request; /* that is waiting for it */
-    json_t *recalled;        /* what became of the variables, until the reply is complete */
-    bool remembering, reviving;
+    json_t *restore_result;        /* what became of the variables, until the reply is complete */
+    bool is_saving, is_restoring;
     struct timer timeout;
-} checkpoint = { .copy.lost = on_lost, .lineage.control = -1 };
+} checkpoint = { .copy.lost = on_lost, .handles.control = -1 };
 
 static const struct language *python(void)
 {
     return language_find("python");
 }
 
-static void forget(void)
+static void discard(void)
 {
     standby_kill(&checkpoint.copy);
-    lineage_clear(&checkpoint.lineage);
+    checkpoint_handles_clear(&checkpoint.handles);
     open_files_clear(&checkpoint.mappings);
     *checkpoint.snapshot = '\0';
 }
 
 static void on_lost(struct standby *standby)
 {
-    forget();
+    discard();
 }
 
 static void answer(json_t *reply)
 {
     struct request *request = checkpoint.request;
     checkpoint.request = NULL;
-    checkpoint.remembering = false;
+    checkpoint.is_saving = false;
     timer_stop(&checkpoint.timeout);
     if (request)
         request_reply(request, reply, NULL);
@@ -56,7 +56,7 @@ static void answer(json_t *reply)
 
 static void answer_without(const char *why)
 {
-    forget();
+    discard();
     answer(json_pack("{s:s}", "without", why));
 }
 
@@ -67,7 +67,7 @@ static void on_cancelled(void *unused)
 
 static int claim(struct request *request, struct error *err)
 {
-    if (checkpoint.request || checkpoint.recalled)
+    if (checkpoint.request || checkpoint.restore_result)
         return fail(err, ERR_UNAVAILABLE, "Another snapshot is under way. Try again.");
     checkpoint.request = request;
     request->cancelled = on_cancelled;
@@ -76,22 +76,22 @@ static int claim(struct request *request, struct error *err)
 
 void checkpoint_take(struct interpreter *interpreter, pid_t pid)
 {
-    if (!checkpoint.remembering && !interpreter->takeover.is_revival)
+    if (!checkpoint.is_saving && !interpreter->rollback.from_checkpoint)
         return;
     if (!standby_adopt(&checkpoint.copy, pid)) {
-        if (checkpoint.remembering)
+        if (checkpoint.is_saving)
             answer_without("failed");
         return;
     }
-    lineage_clear(&checkpoint.lineage);
-    checkpoint.lineage = interpreter_lineage(interpreter);
-    if (!checkpoint.remembering)
+    checkpoint_handles_clear(&checkpoint.handles);
+    checkpoint.handles = checkpoint_handles_take(interpreter);
+    if (!checkpoint.is_saving)
         return;
     open_files_find_mappings(pid, &checkpoint.mappings);
     answer(json_object());
 }
 
-static void on_overdue(struct timer *timer)
+static void on_save_timeout(struct timer *timer)
 {
     answer_without("failed");
 }
@@ -101,7 +101,7 @@ int op_remember(struct request *request, struct error *err)
     if (claim(request, err) < 0)
         return -1;
     struct interpreter *interpreter = session_interpreter(python());
-    forget();
+    discard();
     strncat(checkpoint.snapshot, json_get_string(request->args, "snapshot", ""), ID_SIZE - 1);
     checkpoint.blank = !interpreter || interpreter_is_unused(interpreter);
 
@@ -112,9 +112,9 @@ int op_remember(struct request *request, struct error *err)
     } else if (checkpoint.blank) {
         answer(json_object());
     } else {
-        checkpoint.remembering = true;
-        timer_start(&checkpoint.timeout, TIMEOUT_MS, on_overdue);
-        interpreter_tell(interpreter, "keep\n");
+        checkpoint.is_saving = true;
+        timer_start(&checkpoint.timeout, TIMEOUT_MS, on_save_timeout);
+        interpreter_send(interpreter, "keep\n");
     }
     return 0;
 }
@@ -123,28 +123,28 @@ static void on_updated(json_t *outcome)
 {
     /* Python's variables are the snapshot's or the latest only if its interpreter was spared. */
     if (strstr(json_get_string(outcome, "ended", ""), python()->name))
-        json_set_string(checkpoint.recalled, "state",
+        json_set_string(checkpoint.restore_result, "state",
                         session_interpreter(python()) ? "earlier" : "lost");
-    json_object_update_new(outcome, checkpoint.recalled);
-    checkpoint.recalled = NULL;
+    json_object_update_new(outcome, checkpoint.restore_result);
+    checkpoint.restore_result = NULL;
     answer(outcome);
 }
 
-static void on_revived(const char *losses)
+static void on_restored(const char *losses)
 {
-    if (!checkpoint.reviving)
+    if (!checkpoint.is_restoring)
         return;
-    checkpoint.reviving = false;
+    checkpoint.is_restoring = false;
     timer_stop(&checkpoint.timeout);
-    json_set_string(checkpoint.recalled, "state", losses ? "rolled_back" : "lost");
-    json_set_string(checkpoint.recalled, "losses", losses ?: "");
-    restored_update_interpreters(on_updated);
+    json_set_string(checkpoint.restore_result, "state", losses ? "rolled_back" : "lost");
+    json_set_string(checkpoint.restore_result, "losses", losses ?: "");
+    stale_handles_update_interpreters(on_updated);
 }
 
 /* A queued cell with `reset` has discarded the copy, so its lane will never report. */
-static void on_revival_overdue(struct timer *timer)
+static void on_restore_timeout(struct timer *timer)
 {
-    on_revived(NULL);
+    on_restored(NULL);
 }
 
 /* The sandbox is frozen, so the present interpreter can take nothing that is meant for the copy. */
@@ -153,20 +153,20 @@ int op_recall(struct request *request, struct error *err)
     if (claim(request, err) < 0)
         return -1;
     bool is_ours = streq(checkpoint.snapshot, json_get_string(request->args, "snapshot", "-"));
-    bool turns_back = is_ours && (checkpoint.blank || checkpoint.copy.process.pid > 0);
-    checkpoint.recalled = json_pack("{s:s}", "state", "kept");
-    checkpoint.reviving = turns_back;
-    restored_stop_jobs(turns_back ? session_interpreter(python()) : NULL);
-    if (!turns_back) {
-        restored_update_interpreters(on_updated);
+    bool rolls_back = is_ours && (checkpoint.blank || checkpoint.copy.process.pid > 0);
+    checkpoint.restore_result = json_pack("{s:s}", "state", "kept");
+    checkpoint.is_restoring = rolls_back;
+    stale_handles_kill_users(rolls_back ? session_interpreter(python()) : NULL);
+    if (!rolls_back) {
+        stale_handles_update_interpreters(on_updated);
     } else if (checkpoint.blank) {
-        session_turn_back(python(), NULL, NULL);
-        on_revived("");
+        session_restore(python(), NULL, NULL);
+        on_restored("");
     } else {
-        timer_start(&checkpoint.timeout, REVIVAL_MS, on_revival_overdue);
-        restored_add_revived(checkpoint.copy.process.pid, &checkpoint.mappings);
-        session_turn_back(python(), interpreter_revive(&checkpoint.lineage, &checkpoint.copy),
-                          on_revived);
+        timer_start(&checkpoint.timeout, RESTORE_TIMEOUT_MS, on_restore_timeout);
+        stale_handles_add_checkpoint(checkpoint.copy.process.pid, &checkpoint.mappings);
+        session_restore(python(), interpreter_from_checkpoint(&checkpoint.handles, &checkpoint.copy),
+                          on_restored);
     }
     freezer_set(false);
     return 0;

@@ -26,42 +26,42 @@ static struct {
 
     struct progress {
         pid_t dying; /* its interpreter, which was killed and is not yet reaped */
-        pid_t told;  /* the interpreter that was given the list */
+        pid_t notified;  /* the interpreter that was given the list */
     } progress[LANGUAGE_COUNT];
     struct timer poll;
     uint64_t deadline_ms;
     void (*done)(json_t *outcome);
-} restored = { .from_child = -1 };
+} stale = { .from_child = -1 };
 
 int restored_expect(void)
 {
-    closep(&restored.from_child);
-    return restored.from_child = memfd_create("replaced", MFD_CLOEXEC);
+    closep(&stale.from_child);
+    return stale.from_child = memfd_create("replaced", MFD_CLOEXEC);
 }
 
 static bool uses_replaced_files(pid_t pid)
 {
-    for (size_t i = 0; i < restored.replaced.count; i++)
-        if (restored.replaced.items[i].pid == pid)
+    for (size_t i = 0; i < stale.replaced.count; i++)
+        if (stale.replaced.items[i].pid == pid)
             return true;
     return false;
 }
 
 /* Step 1 */
 
-static bool is_doomed(uint64_t owner)
+static bool is_marked(uint64_t owner)
 {
-    const uint64_t *owners = (const void *)restored.owners.data;
-    for (size_t i = 0; i < restored.owners.length / sizeof *owners; i++)
+    const uint64_t *owners = (const void *)stale.owners.data;
+    for (size_t i = 0; i < stale.owners.length / sizeof *owners; i++)
         if (owners[i] == owner)
             return true;
     return false;
 }
 
-static void doom(uint64_t owner)
+static void mark_for_kill(uint64_t owner)
 {
-    if (!is_doomed(owner))
-        buffer_append(&restored.owners, &owner, sizeof owner);
+    if (!is_marked(owner))
+        buffer_append(&stale.owners, &owner, sizeof owner);
 }
 
 /* It interrupts the job's interpreter too, or a shell would go on to its next command. */
@@ -76,42 +76,42 @@ static void stop_job(uint64_t owner)
 
 static void list_as_killed(pid_t pid, uint64_t owner)
 {
-    process_append_to_list(restored.stopped, pid, owner);
-    buffer_append(&restored.killed, &pid, sizeof pid);
+    daemons_append_process(stale.stopped, pid, owner);
+    buffer_append(&stale.killed, &pid, sizeof pid);
 }
 
-static void list_if_doomed(pid_t pid, void *ctx)
+static void list_if_marked(pid_t pid, void *ctx)
 {
-    struct process_status status;
-    uint64_t owner = process_owner(pid);
-    if (is_doomed(owner) && !process_is_interpreter(pid) && process_inspect(pid, &status) &&
+    struct procfs_stat status;
+    uint64_t owner = daemons_owner_of(pid);
+    if (is_marked(owner) && !daemons_is_interpreter(pid) && procfs_stat(pid, &status) &&
         status.state != 'Z')
         list_as_killed(pid, owner);
 }
 
 /* All are found before any is signalled, since a parent's death changes whose its children are. */
-static void kill_doomed(void)
+static void kill_marked(void)
 {
-    process_descendants(list_if_doomed, NULL);
-    const uint64_t *owners = (const void *)restored.owners.data;
-    for (size_t i = 0; i < restored.owners.length / sizeof *owners; i++)
+    procfs_for_each_descendant(list_if_marked, NULL);
+    const uint64_t *owners = (const void *)stale.owners.data;
+    for (size_t i = 0; i < stale.owners.length / sizeof *owners; i++)
         stop_job(owners[i]);
-    const pid_t *pids = (const void *)restored.killed.data;
-    for (size_t i = 0; i < restored.killed.length / sizeof *pids; i++)
+    const pid_t *pids = (const void *)stale.killed.data;
+    for (size_t i = 0; i < stale.killed.length / sizeof *pids; i++)
         kill(pids[i], SIGKILL);
 }
 
-static void doom_users(void)
+static void mark_users(void)
 {
     pid_t last = 0;
-    for (size_t i = 0; i < restored.replaced.count; i++) {
-        const struct open_file *use = &restored.replaced.items[i];
-        if (use->pid == last || process_is_interpreter(use->pid))
+    for (size_t i = 0; i < stale.replaced.count; i++) {
+        const struct open_file *use = &stale.replaced.items[i];
+        if (use->pid == last || daemons_is_interpreter(use->pid))
             continue;
-        uint64_t owner = process_owner(use->pid);
+        uint64_t owner = daemons_owner_of(use->pid);
         if (use->kind == OPEN_UNKNOWN && tag_is_ours(owner) && !daemons_job_of_tag(owner))
             continue; /* the agent's own children are not dumpable */
-        doom(owner);
+        mark_for_kill(owner);
         last = use->pid;
     }
 }
@@ -119,64 +119,64 @@ static void doom_users(void)
 static void list_interpreter_as_killed(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
-    restored.progress[interpreter->language - languages].dying = pid;
-    if (!strstr(buffer_text(&restored.ended), interpreter->language->name))
-        append_to_list(&restored.ended, interpreter->language->name);
+    stale.progress[interpreter->language - languages].dying = pid;
+    if (!strstr(buffer_text(&stale.ended), interpreter->language->name))
+        append_to_list(&stale.ended, interpreter->language->name);
     list_as_killed(pid, tag_of(pid));
 }
 
 /* One that is running a cell would not read the list. Its standby takes over, and gets one. */
-static void doom_if_busy(struct interpreter *interpreter)
+static void mark_if_busy(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
     if (interpreter->events && uses_replaced_files(pid)) {
-        doom(process_owner(pid));
+        mark_for_kill(daemons_owner_of(pid));
         list_interpreter_as_killed(interpreter);
     }
 }
 
-void restored_stop_jobs(const struct interpreter *discarded)
+void stale_handles_kill_users(const struct interpreter *discarded)
 {
-    open_files_read(restored.from_child, &restored.replaced);
-    closep(&restored.from_child);
-    restored.stopped = restored.stopped ?: json_array();
-    restored.closed = restored.closed ?: json_object();
+    open_files_read(stale.from_child, &stale.replaced);
+    closep(&stale.from_child);
+    stale.stopped = stale.stopped ?: json_array();
+    stale.closed = stale.closed ?: json_object();
 
-    doom_users();
+    mark_users();
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
         struct interpreter *interpreter = session_interpreter(&languages[i]);
         if (interpreter && interpreter != discarded)
-            doom_if_busy(interpreter);
+            mark_if_busy(interpreter);
     }
-    if (restored.owners.length > 0)
-        kill_doomed();
+    if (stale.owners.length > 0)
+        kill_marked();
 }
 
-void restored_add_revived(pid_t pid, const struct open_files *mappings)
+void stale_handles_add_checkpoint(pid_t pid, const struct open_files *mappings)
 {
     /* Its descriptors are its driver's to reopen, as in any takeover. */
-    for (size_t i = 0; i < restored.replaced.count; i++)
-        if (restored.replaced.items[i].pid == pid)
-            restored.replaced.items[i].pid = 0;
+    for (size_t i = 0; i < stale.replaced.count; i++)
+        if (stale.replaced.items[i].pid == pid)
+            stale.replaced.items[i].pid = 0;
     for (size_t i = 0; i < mappings->count; i++) {
         struct open_file mapping = mappings->items[i];
         mapping.pid = pid;
-        open_files_add(&restored.replaced, &mapping);
+        open_files_add(&stale.replaced, &mapping);
     }
 }
 
 /* Step 2 */
 
 /* A mapping comes after its descriptor, and goes on working if it is mapped anew. */
-static void note_fate(const struct open_file *use, const char *action)
+static void record_action(const struct open_file *use, const char *action)
 {
     json_auto_t *path = json_from_bytes(use->path, strnlen(use->path, 200));
     bool is_closed =
         streq(action, "close") || (streq(action, "unmap") && use->kind == OPEN_SHARED_MAPPING);
     if (streq(action, "remap"))
-        json_object_del(restored.closed, json_string_value(path));
-    else if (is_closed && json_object_size(restored.closed) < MAX_CLOSED_NAMED)
-        json_object_set_new(restored.closed, json_string_value(path), json_true());
+        json_object_del(stale.closed, json_string_value(path));
+    else if (is_closed && json_object_size(stale.closed) < MAX_CLOSED_NAMED)
+        json_object_set_new(stale.closed, json_string_value(path), json_true());
 }
 
 /* Only a writer that adds to the end can go on in another file. An offset would mean nothing there,
@@ -216,7 +216,7 @@ static void append_handle(const struct open_file *use, const struct language *la
         buffer_printf(list, "%s %" PRIu64 ",%" PRIu64 ",%" PRIu64 ",%d", action, use->start,
                       use->end - use->start, use->offset, use->is_writable);
     buffer_printf(list, " %s%c", use->path, '\0');
-    note_fate(use, action);
+    record_action(use, action);
 }
 
 static char *list_name(const struct interpreter *interpreter)
@@ -228,8 +228,8 @@ static char *list_name(const struct interpreter *interpreter)
 static bool send_list(struct interpreter *interpreter)
 {
     auto_buffer struct buffer list = { 0 };
-    for (size_t i = 0; i < restored.replaced.count; i++) {
-        const struct open_file *use = &restored.replaced.items[i];
+    for (size_t i = 0; i < stale.replaced.count; i++) {
+        const struct open_file *use = &stale.replaced.items[i];
         if (use->pid == interpreter->process.pid && open_file_is_stale(use))
             append_handle(use, interpreter->language, &list);
     }
@@ -237,7 +237,7 @@ static bool send_list(struct interpreter *interpreter)
     if (list.length == 0 || language_install(interpreter->language) < 0 ||
         guest_write_file(guest.runtime, name, list.data, list.length) < 0)
         return false;
-    interpreter_tell(interpreter, "restored\n");
+    interpreter_send(interpreter, "restored\n");
     return true;
 }
 
@@ -254,8 +254,8 @@ static bool is_list_pending(const struct interpreter *interpreter)
 /* A library that is loaded stays as it is, like the modules in its variables. */
 static bool has_stale_handle(pid_t pid)
 {
-    for (size_t i = 0; i < restored.replaced.count; i++) {
-        const struct open_file *use = &restored.replaced.items[i];
+    for (size_t i = 0; i < stale.replaced.count; i++) {
+        const struct open_file *use = &stale.replaced.items[i];
         if (use->pid == pid && use->kind != OPEN_PRIVATE_MAPPING &&
             (use->kind == OPEN_UNKNOWN || open_file_is_stale(use)))
             return true;
@@ -270,27 +270,27 @@ static void drop_stale_standby(struct interpreter *interpreter)
         !uses_replaced_files(interpreter->standby.process.pid))
         return;
     standby_kill(&interpreter->standby);
-    interpreter_tell(interpreter, "unsaved\n");
+    interpreter_send(interpreter, "unsaved\n");
 }
 
 /* Returns whether the language's interpreter is ready for the next call. */
 static bool update(const struct language *language, bool is_overdue)
 {
-    struct progress *progress = &restored.progress[language - languages];
+    struct progress *progress = &stale.progress[language - languages];
     struct interpreter *interpreter = session_interpreter(language);
     if (!interpreter)
         return true;
     pid_t pid = interpreter->process.pid;
-    if (!is_overdue && (pid == progress->dying || interpreter->takeover.deadline.fire))
+    if (!is_overdue && (pid == progress->dying || interpreter->rollback.deadline.fire))
         return false;
 
     /* One that has gone on to a queued cell would not read the list. */
-    if (pid != progress->told && !interpreter->events) {
-        progress->told = pid;
+    if (pid != progress->notified && !interpreter->events) {
+        progress->notified = pid;
         if (send_list(interpreter))
             return false;
     }
-    if (pid == progress->told && !is_overdue && is_list_pending(interpreter))
+    if (pid == progress->notified && !is_overdue && is_list_pending(interpreter))
         return false;
     drop_stale_standby(interpreter);
     if (pid != progress->dying && has_stale_handle(pid)) {
@@ -304,10 +304,10 @@ static bool update(const struct language *language, bool is_overdue)
 /* Their ports and locks are free only then. A zombie's parent may never reap it. */
 static bool have_killed_processes_ended(void)
 {
-    const pid_t *pids = (const void *)restored.killed.data;
-    for (size_t i = 0; i < restored.killed.length / sizeof *pids; i++) {
-        struct process_status status;
-        if (process_inspect(pids[i], &status) &&
+    const pid_t *pids = (const void *)stale.killed.data;
+    for (size_t i = 0; i < stale.killed.length / sizeof *pids; i++) {
+        struct procfs_stat status;
+        if (procfs_stat(pids[i], &status) &&
             (status.state != 'Z' || status.threads > 1 || status.parent == getpid()))
             return false;
     }
@@ -316,9 +316,9 @@ static bool have_killed_processes_ended(void)
 
 static void have_interpreters_reap(void)
 {
-    for (size_t i = 0; i < LANGUAGE_COUNT && restored.killed.length > 0; i++)
+    for (size_t i = 0; i < LANGUAGE_COUNT && stale.killed.length > 0; i++)
         if (session_interpreter(&languages[i]))
-            interpreter_tell(session_interpreter(&languages[i]), "tidy\n");
+            interpreter_send(session_interpreter(&languages[i]), "tidy\n");
 }
 
 static void finish(void)
@@ -326,27 +326,27 @@ static void finish(void)
     auto_buffer struct buffer closed = { 0 };
     const char *path;
     json_t *unused;
-    json_object_foreach (restored.closed, path, unused)
+    json_object_foreach (stale.closed, path, unused)
         append_to_list(&closed, path);
     json_t *outcome =
-        json_pack("{s:o, s:I, s:s, s:s}", "stopped", restored.stopped, "stopped_count",
-                  (json_int_t)(restored.killed.length / sizeof(pid_t)), "closed",
-                  buffer_text(&closed), "ended", buffer_text(&restored.ended));
+        json_pack("{s:o, s:I, s:s, s:s}", "stopped", stale.stopped, "stopped_count",
+                  (json_int_t)(stale.killed.length / sizeof(pid_t)), "closed",
+                  buffer_text(&closed), "ended", buffer_text(&stale.ended));
 
-    json_decref(restored.closed);
-    restored.stopped = restored.closed = NULL;
-    open_files_clear(&restored.replaced);
-    buffer_clear(&restored.owners);
-    buffer_clear(&restored.killed);
-    buffer_clear(&restored.ended);
-    memset(restored.progress, 0, sizeof restored.progress);
-    restored.done(outcome);
+    json_decref(stale.closed);
+    stale.stopped = stale.closed = NULL;
+    open_files_clear(&stale.replaced);
+    buffer_clear(&stale.owners);
+    buffer_clear(&stale.killed);
+    buffer_clear(&stale.ended);
+    memset(stale.progress, 0, sizeof stale.progress);
+    stale.done(outcome);
 }
 
 static void on_poll(struct timer *timer)
 {
-    bool is_overdue = monotonic_ms() >= restored.deadline_ms, is_ready = true;
-    for (size_t i = 0; i < LANGUAGE_COUNT && restored.replaced.count > 0; i++)
+    bool is_overdue = monotonic_ms() >= stale.deadline_ms, is_ready = true;
+    for (size_t i = 0; i < LANGUAGE_COUNT && stale.replaced.count > 0; i++)
         is_ready &= update(&languages[i], is_overdue);
     if (!is_overdue && !(is_ready && have_killed_processes_ended())) {
         timer_start(timer, POLL_MS, on_poll);
@@ -356,9 +356,9 @@ static void on_poll(struct timer *timer)
     finish();
 }
 
-void restored_update_interpreters(void (*done)(json_t *outcome))
+void stale_handles_update_interpreters(void (*done)(json_t *outcome))
 {
-    restored.done = done;
-    restored.deadline_ms = monotonic_ms() + TIMEOUT_MS;
-    timer_start(&restored.poll, 0, on_poll);
+    stale.done = done;
+    stale.deadline_ms = monotonic_ms() + TIMEOUT_MS;
+    timer_start(&stale.poll, 0, on_poll);
 }

@@ -16,11 +16,11 @@
 int restored_expect(void);
 
 /* Step 1. `discarded` is an interpreter that is about to be ended anyway, or NULL. */
-void restored_stop_jobs(const struct interpreter *discarded);
+void stale_handles_kill_users(const struct interpreter *discarded);
 
 /* For a copy of an interpreter that is being revived, whose mappings were noted when it was made.
  */
-void restored_add_revived(pid_t pid, const struct open_files *mappings);
+void stale_handles_add_checkpoint(pid_t pid, const struct open_files *mappings);
 
 /* Steps 2 and 3. `done` is called from the loop, and takes the members for the reply. */
-void restored_update_interpreters(void (*done)(json_t *outcome));
+void stale_handles_update_interpreters(void (*done)(json_t *outcome));

@@ -127,7 +127,7 @@ static bool is_blank(struct frame frame)
 }
 
 /* Whether `old` is to be removed. If text is lost by that, it is recorded. */
-static bool gives_way(struct screen *screen, struct frame old, struct frame new, enum redraw redraw)
+static bool is_superseded(struct screen *screen, struct frame old, struct frame new, enum redraw redraw)
 {
     if (is_blank(old))
         return redraw != REDRAW_RETURN || screen->redrawn || screen->terminal ||
@@ -140,7 +140,7 @@ static bool gives_way(struct screen *screen, struct frame old, struct frame new,
 }
 
 /* The last frame is complete: decides whether the one before it stays. */
-static void judge_overlay(struct screen *screen)
+static void resolve_overlay(struct screen *screen)
 {
     struct buffer *text = &screen->above;
     enum redraw redraw = screen->overlay;
@@ -149,7 +149,7 @@ static void judge_overlay(struct screen *screen)
     if (redraw == REDRAW_NONE || !find_frame(screen, text->length, &new) ||
         new.length + screen->gap > text->length ||
         !find_frame(screen, text->length - new.length - screen->gap, &old) ||
-        !gives_way(screen, old, new, redraw))
+        !is_superseded(screen, old, new, redraw))
         return;
     size_t start = (size_t)(old.bytes - text->data);
     memmove(text->data + start, new.bytes, new.length);
@@ -175,7 +175,7 @@ static void begin_frame(struct screen *screen)
 
 static void return_cursor(struct screen *screen, enum redraw redraw)
 {
-    judge_overlay(screen);
+    resolve_overlay(screen);
     if (screen->pending != REDRAW_REVISIT) /* a finished line stays one, however it is erased */
         screen->pending = MAX(screen->pending, redraw);
 }
@@ -192,7 +192,7 @@ static void finish_row(struct screen *screen)
 {
     if (screen->erased)
         begin_frame(screen);
-    judge_overlay(screen);
+    resolve_overlay(screen);
     if (screen->pending == REDRAW_RETURN && !screen->redrawn && !screen->terminal)
         append_returns(screen, screen->returns);
     screen->returns = 0;
@@ -266,7 +266,7 @@ static void move_right(struct screen *screen)
     screen->returns = 0;
 }
 
-static void obey(struct screen *screen, int letter, unsigned number)
+static void apply_control(struct screen *screen, int letter, unsigned number)
 {
     bool has_returned = screen->pending != REDRAW_NONE;
     if (letter == 'A' || letter == 'F' || letter == 'B' || letter == 'E')
@@ -358,7 +358,7 @@ static void put_byte(struct screen *screen, char byte)
     bool was_in_string = screen->escape.state == ESCAPE_STRING;
     int letter = escape_step(&screen->escape, (unsigned char)byte);
     if (letter != NOT_A_SEQUENCE) {
-        obey(screen, letter, screen->escape.number);
+        apply_control(screen, letter, screen->escape.number);
         return;
     }
     screen->dropped |= was_in_string; /* it was never terminated, so it may have been text */
@@ -399,13 +399,13 @@ static void track_binary_in(struct screen *screen, const char *bytes, size_t len
     screen->binary_lines -= MIN(lines, screen->binary_lines);
 }
 
-static void give_up(struct screen *screen, size_t length, struct buffer *settled)
+static void emit(struct screen *screen, size_t length, struct buffer *stable)
 {
-    buffer_append(settled, screen->above.data, length);
+    buffer_append(stable, screen->above.data, length);
     buffer_drop(&screen->above, length);
 }
 
-static void keep_within_bounds(struct screen *screen, struct buffer *settled)
+static void keep_within_bounds(struct screen *screen, struct buffer *stable)
 {
     struct buffer *text = &screen->above;
     while (screen->below.length > 2 * HELD_BYTES)
@@ -414,32 +414,32 @@ static void keep_within_bounds(struct screen *screen, struct buffer *settled)
         return;
     size_t cut = text->length - HELD_BYTES;
     const char *newline = memchr(text->data + cut, '\n', HELD_BYTES);
-    give_up(screen,
+    emit(screen,
             newline ? (size_t)(newline - text->data) + 1 : cut - utf8_unfinished(text->data, cut),
-            settled);
+            stable);
 }
 
-void screen_write(struct screen *screen, const char *bytes, size_t length, struct buffer *settled)
+void screen_write(struct screen *screen, const char *bytes, size_t length, struct buffer *stable)
 {
     if (is_plain(screen, bytes, length)) {
         buffer_append(&screen->above, bytes, length);
         track_binary_in(screen, bytes, length);
-        keep_within_bounds(screen, settled);
+        keep_within_bounds(screen, stable);
         return;
     }
     for (size_t i = 0; i < length; i++) {
         put_byte(screen, bytes[i]);
-        keep_within_bounds(screen, settled);
+        keep_within_bounds(screen, stable);
     }
 }
 
-void screen_settle(struct screen *screen, struct buffer *settled)
+void ansi_filter_flush_stable(struct screen *screen, struct buffer *stable)
 {
     bool has_returned = screen->pending != REDRAW_NONE || screen->overlay != REDRAW_NONE;
     if (screen->redrawn || (has_returned && shows_meter(screen)))
-        give_up(screen, last_row_start(&screen->above), settled);
+        emit(screen, last_row_start(&screen->above), stable);
     else
-        screen_flush(screen, settled);
+        screen_flush(screen, stable);
 }
 
 /* A bar that is to leave no trace writes spaces over itself. */
@@ -450,12 +450,12 @@ static void trim_wiped_row(struct screen *screen)
         buffer_truncate(&screen->above, screen->above.length - frame.length);
 }
 
-void screen_flush(struct screen *screen, struct buffer *settled)
+void screen_flush(struct screen *screen, struct buffer *stable)
 {
     move_to_bottom(screen);
     screen->dropped |= screen->escape.state == ESCAPE_STRING;
     trim_wiped_row(screen);
-    give_up(screen, screen->above.length, settled);
+    emit(screen, screen->above.length, stable);
     buffer_clear(&screen->above);
     buffer_clear(&screen->below);
 }

@@ -5,25 +5,25 @@
 
 #define MAX_PATHS (MAX_PICTURES * MAX_PICTURE_PATH)
 /* What a result says of a picture, beside its path. */
-#define ROOM_PER_PICTURE 70
+#define BYTES_PER_IMAGE 70
 
 void cell_extras_add_note(struct cell_extras *cell_extras, const char *bytes, size_t length)
 {
     buffer_append(&cell_extras->notes, bytes, MIN(length, MAX_NOTES - cell_extras->notes.length));
 }
 
-void cell_extras_add_picture(struct cell_extras *cell_extras, const char *bytes, size_t length)
+void cell_extras_add_image(struct cell_extras *cell_extras, const char *bytes, size_t length)
 {
-    if (cell_extras->picture_count < MAX_PICTURES)
-        buffer_append(&cell_extras->pictures, bytes,
-                      MIN(length, MAX_PATHS - cell_extras->pictures.length));
-    cell_extras->picture_count += count_newlines(bytes, length);
+    if (cell_extras->image_count < MAX_PICTURES)
+        buffer_append(&cell_extras->images, bytes,
+                      MIN(length, MAX_PATHS - cell_extras->images.length));
+    cell_extras->image_count += count_newlines(bytes, length);
 }
 
-size_t cell_extras_room(const struct cell_extras *cell_extras)
+size_t cell_extras_reserved_bytes(const struct cell_extras *cell_extras)
 {
-    return cell_extras->notes.length + cell_extras->pictures.length +
-           MIN(cell_extras->picture_count, MAX_PICTURES + 2) * ROOM_PER_PICTURE;
+    return cell_extras->notes.length + cell_extras->images.length +
+           MIN(cell_extras->image_count, MAX_PICTURES + 2) * BYTES_PER_IMAGE;
 }
 
 static json_t *whole_lines(const struct buffer *text)
@@ -39,9 +39,9 @@ void cell_extras_take(struct cell_extras *cell_extras, json_t *reply)
 {
     if (cell_extras->notes.length > 0)
         json_object_set_new(reply, "notes", whole_lines(&cell_extras->notes));
-    if (cell_extras->picture_count > 0) {
-        json_object_set_new(reply, "pictures", whole_lines(&cell_extras->pictures));
-        json_set_count(reply, "picture_count", cell_extras->picture_count);
+    if (cell_extras->image_count > 0) {
+        json_object_set_new(reply, "pictures", whole_lines(&cell_extras->images));
+        json_set_count(reply, "picture_count", cell_extras->image_count);
     }
     cell_extras_clear(cell_extras);
 }
@@ -59,6 +59,6 @@ bool cell_extras_remove(json_t *reply)
 void cell_extras_clear(struct cell_extras *cell_extras)
 {
     buffer_clear(&cell_extras->notes);
-    buffer_clear(&cell_extras->pictures);
-    cell_extras->picture_count = 0;
+    buffer_clear(&cell_extras->images);
+    cell_extras->image_count = 0;
 }

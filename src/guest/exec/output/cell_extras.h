@@ -5,15 +5,15 @@
 
 /* All zeroes is an empty one. */
 struct cell_extras {
-    struct buffer notes, pictures; /* lines */
-    uint64_t picture_count;        /* with those that were not kept */
+    struct buffer notes, images; /* lines */
+    uint64_t image_count;        /* with those that were not kept */
 };
 
 void cell_extras_add_note(struct cell_extras *cell_extras, const char *bytes, size_t length);
-void cell_extras_add_picture(struct cell_extras *cell_extras, const char *bytes, size_t length);
+void cell_extras_add_image(struct cell_extras *cell_extras, const char *bytes, size_t length);
 
 /* How much of a result's text they will take. */
-size_t cell_extras_room(const struct cell_extras *cell_extras);
+size_t cell_extras_reserved_bytes(const struct cell_extras *cell_extras);
 
 /* Moves them to the reply's "notes", "pictures" and "picture_count". */
 void cell_extras_take(struct cell_extras *cell_extras, json_t *reply);

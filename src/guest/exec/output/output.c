@@ -11,44 +11,44 @@
 #include "guest/limits/limit_errors.h"
 #include "os/fd.h"
 
-#define MARKER_ROOM 48
+#define MARKER_BYTES 48
 #define MAX_LINE_SHOWN 200
 /* A cut moves this far to fall between lines. */
 #define LINE_SEARCH 160
 /* Masks can make a text this many times as long, and the server then has to cut it. */
 #define MASK_GROWTH 4
 
-static void marked_append(struct marked *marked, unsigned kind, const char *bytes, size_t length)
+static void tagged_append(struct tagged_bytes *tagged_bytes, unsigned kind, const char *bytes, size_t length)
 {
     if (length == 0)
         return;
-    buffer_append(&marked->bytes, bytes, length);
-    memset(buffer_reserve(&marked->kinds, length), (int)kind, length);
-    buffer_commit(&marked->kinds, length);
+    buffer_append(&tagged_bytes->bytes, bytes, length);
+    memset(buffer_reserve(&tagged_bytes->kinds, length), (int)kind, length);
+    buffer_commit(&tagged_bytes->kinds, length);
 }
 
-static void marked_clear(struct marked *marked)
+static void tagged_clear(struct tagged_bytes *tagged_bytes)
 {
-    buffer_clear(&marked->bytes);
-    buffer_clear(&marked->kinds);
+    buffer_clear(&tagged_bytes->bytes);
+    buffer_clear(&tagged_bytes->kinds);
 }
 
-static unsigned kinds_in(const struct marked *marked, size_t from, size_t to)
+static unsigned kinds_in(const struct tagged_bytes *tagged_bytes, size_t from, size_t to)
 {
     unsigned kinds = 0;
     for (size_t i = from; i < to; i++)
-        kinds |= (unsigned char)marked->kinds.data[i];
+        kinds |= (unsigned char)tagged_bytes->kinds.data[i];
     return kinds;
 }
 
-static void append_chunks(struct buffer *chunks, const struct marked *marked, size_t from,
+static void append_chunks(struct buffer *chunks, const struct tagged_bytes *tagged_bytes, size_t from,
                           size_t to, unsigned flag)
 {
     for (size_t end = from; from < to; from = end) {
-        char kind = marked->kinds.data[from];
-        while (end < to && marked->kinds.data[end] == kind)
+        char kind = tagged_bytes->kinds.data[from];
+        while (end < to && tagged_bytes->kinds.data[end] == kind)
             end++;
-        chunk_append(chunks, (unsigned char)kind | flag, marked->bytes.data + from, end - from);
+        chunk_append(chunks, (unsigned char)kind | flag, tagged_bytes->bytes.data + from, end - from);
     }
 }
 
@@ -56,13 +56,13 @@ void output_init(struct output *output, const char *name, bool terminal)
 {
     *output = (struct output){ .log_name = xasprintf("%s.log", name), .log = -1 };
     for (size_t i = 0; i < CHUNK_STREAMS; i++)
-        output->screens[i].terminal = terminal;
+        output->filters[i].terminal = terminal;
 }
 
 static void forget_unseen(struct output *output)
 {
-    marked_clear(&output->head);
-    marked_clear(&output->tail);
+    tagged_clear(&output->head);
+    tagged_clear(&output->tail);
     buffer_clear(&output->unlogged);
     output->omitted = output->omitted_kinds = 0;
     output->unseen_from = output->logged;
@@ -75,7 +75,7 @@ void output_clear(struct output *output)
     for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         buffer_clear(&output->unfinished[i]);
         buffer_clear(&output->seen[i]);
-        screen_flush(&output->screens[i], &discarded);
+        screen_flush(&output->filters[i], &discarded);
     }
     closep(&output->log);
     free(output->log_name);
@@ -99,7 +99,7 @@ static void write_log(struct output *output, const char *bytes, size_t length)
     disk_note_written(fitting);
 }
 
-void output_keep(struct output *output)
+void output_start_log(struct output *output)
 {
     if (output->log >= 0 || output->log_incomplete)
         return;
@@ -113,7 +113,7 @@ void output_keep(struct output *output)
 static void add_to_log(struct output *output, const char *bytes, size_t length)
 {
     if (output->unlogged.length + length > guest.max_output)
-        output_keep(output);
+        output_start_log(output);
     if (output->log < 0 && !output->log_incomplete)
         buffer_append(&output->unlogged, bytes, length);
     write_log(output, bytes, length);
@@ -156,7 +156,7 @@ static void store(struct output *output, unsigned kind, const char *bytes, size_
 {
     size_t kept = guest.max_output + guest.margin;
     size_t to_head = MIN(length, kept - output->head.bytes.length);
-    marked_append(&output->head, kind, bytes, to_head);
+    tagged_append(&output->head, kind, bytes, to_head);
 
     size_t to_tail = MIN(length - to_head, kept);
     size_t skipped = length - to_head - to_tail;
@@ -164,38 +164,38 @@ static void store(struct output *output, unsigned kind, const char *bytes, size_
         omit_from_tail(output, output->tail.bytes.length + to_tail - kept);
     output->omitted += skipped;
     output->omitted_kinds |= skipped ? kind : 0;
-    marked_append(&output->tail, kind, bytes + length - to_tail, to_tail);
+    tagged_append(&output->tail, kind, bytes + length - to_tail, to_tail);
 }
 
 /* The kinds in turn, ending with the one that wrote last. */
-static size_t in_turn(const struct output *output, size_t turn)
+static size_t stream_in_order(const struct output *output, size_t position)
 {
-    return (output->last_writer + 1 + turn) % CHUNK_STREAMS;
+    return (output->last_writer + 1 + position) % CHUNK_STREAMS;
 }
 
-static void empty_screens(struct output *output, void (*empty)(struct screen *, struct buffer *))
+static void flush_filters(struct output *output, void (*flush)(struct screen *, struct buffer *))
 {
-    for (size_t turn = 0; turn < CHUNK_STREAMS; turn++) {
-        auto_buffer struct buffer settled = { 0 };
-        empty(&output->screens[in_turn(output, turn)], &settled);
-        store(output, 1U << in_turn(output, turn), buffer_text(&settled), settled.length);
+    for (size_t position = 0; position < CHUNK_STREAMS; position++) {
+        auto_buffer struct buffer stable = { 0 };
+        flush(&output->filters[stream_in_order(output, position)], &stable);
+        store(output, 1U << stream_in_order(output, position), buffer_text(&stable), stable.length);
     }
 }
 
-static void draw(struct output *output, size_t index, const char *bytes, size_t length)
+static void append_characters(struct output *output, size_t index, const char *bytes, size_t length)
 {
     if (length == 0)
         return;
     add_to_log(output, bytes, length);
     limit_errors_check(bytes, length);
-    bool is_drivers = 1U << index & (CHUNK_RESULT | CHUNK_TRACEBACK);
+    bool is_from_driver = 1U << index & (CHUNK_RESULT | CHUNK_TRACEBACK);
     if (index != output->last_writer)
-        empty_screens(output, is_drivers ? screen_flush : screen_settle);
+        flush_filters(output, is_from_driver ? screen_flush : ansi_filter_flush_stable);
     output->last_writer = index;
 
-    auto_buffer struct buffer settled = { 0 };
-    screen_write(&output->screens[index], bytes, length, &settled);
-    store(output, 1U << index, buffer_text(&settled), settled.length);
+    auto_buffer struct buffer stable = { 0 };
+    screen_write(&output->filters[index], bytes, length, &stable);
+    store(output, 1U << index, buffer_text(&stable), stable.length);
 }
 
 void output_append(struct output *output, unsigned kind, const char *bytes, size_t length)
@@ -208,7 +208,7 @@ void output_append(struct output *output, unsigned kind, const char *bytes, size
         length = joined.length;
     }
     size_t whole = length - utf8_unfinished(bytes, length);
-    draw(output, index, bytes, whole);
+    append_characters(output, index, bytes, whole);
     buffer_append(&output->unfinished[index], bytes + whole, length - whole);
 }
 
@@ -217,7 +217,7 @@ void output_finish(struct output *output)
     output->is_finished = true;
     for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         auto_buffer struct buffer held = buffer_take(&output->unfinished[i]);
-        draw(output, i, held.data, held.length);
+        append_characters(output, i, held.data, held.length);
     }
 }
 
@@ -240,8 +240,8 @@ static void append_newest(const struct output *output, size_t length, struct buf
     size_t of_head = output->omitted ? 0 : MIN(length - of_tail, head->length);
     buffer_append(into, buffer_text(head) + head->length - of_head, of_head);
     buffer_append(into, buffer_text(tail) + tail->length - of_tail, of_tail);
-    for (size_t turn = 0; turn < CHUNK_STREAMS; turn++) {
-        const struct buffer *held = &output->screens[in_turn(output, turn)].above;
+    for (size_t position = 0; position < CHUNK_STREAMS; position++) {
+        const struct buffer *held = &output->filters[stream_in_order(output, position)].above;
         buffer_append(into, held->data, held->length);
     }
 }
@@ -289,26 +289,26 @@ void output_latest_line(const struct output *output, struct buffer *chunks)
     chunk_append(chunks, CHUNK_STDOUT | CHUNK_SEEN, bytes + end, last.length - end);
 }
 
-static size_t head_end(const struct buffer *head, size_t room)
+static size_t head_end(const struct buffer *head, size_t budget)
 {
-    size_t end = utf8_fit_start(head->data, head->length, room);
+    size_t end = utf8_fit_start(head->data, head->length, budget);
     size_t reach = MIN(end / 4, LINE_SEARCH);
     const char *newline = memrchr(head->data + end - reach, '\n', reach);
     return newline ? (size_t)(newline - head->data) + 1 : end;
 }
 
-static size_t tail_start(const struct buffer *tail, size_t room)
+static size_t tail_start(const struct buffer *tail, size_t budget)
 {
-    size_t length = utf8_fit_end(tail->data, tail->length, room);
+    size_t length = utf8_fit_end(tail->data, tail->length, budget);
     size_t start = tail->length - length;
     const char *newline = memchr(tail->data + start, '\n', MIN(length / 4, LINE_SEARCH));
     return newline ? (size_t)(newline - tail->data) + 1 : start;
 }
 
-static void take_both_ends(struct output *output, size_t room, struct buffer *chunks)
+static void take_both_ends(struct output *output, size_t budget, struct buffer *chunks)
 {
-    const struct marked *head = &output->head, *tail = output->omitted ? &output->tail : head;
-    size_t half = (MAX(room, MARKER_ROOM) - MARKER_ROOM) / 2;
+    const struct tagged_bytes *head = &output->head, *tail = output->omitted ? &output->tail : head;
+    size_t half = (MAX(budget, MARKER_BYTES) - MARKER_BYTES) / 2;
     size_t end = head_end(&head->bytes, half), start = tail_start(&tail->bytes, half);
 
     uint64_t omitted = output->omitted;
@@ -321,7 +321,7 @@ static void take_both_ends(struct output *output, size_t room, struct buffer *ch
         kinds |= kinds_in(head, end, head->bytes.length) | kinds_in(tail, 0, start);
     }
 
-    char marker[MARKER_ROOM];
+    char marker[MARKER_BYTES];
     bool mid_line = end > 0 && head->bytes.data[end - 1] != '\n';
     snprintf(marker, sizeof marker, "%s[... %" PRIu64 " bytes omitted ...]\n", mid_line ? "\n" : "",
              omitted);
@@ -345,7 +345,7 @@ static void append_seen(const struct output *output, struct buffer *chunks)
 
 static void remember_seen(struct output *output)
 {
-    const struct marked *newest = output->omitted ? &output->tail : &output->head;
+    const struct tagged_bytes *newest = output->omitted ? &output->tail : &output->head;
     auto_buffer struct buffer chunks = { 0 };
     for (size_t i = 0; i < CHUNK_STREAMS; i++)
         if (output->is_finished || output->omitted_kinds & 1U << i)
@@ -365,32 +365,32 @@ static bool note_losses(struct output *output)
 {
     output->was_redrawn = false;
     for (size_t i = 0; i < CHUNK_STREAMS; i++) {
-        output->was_redrawn |= output->screens[i].dropped;
-        output->screens[i].dropped = false;
+        output->was_redrawn |= output->filters[i].dropped;
+        output->filters[i].dropped = false;
     }
     output->was_not_utf8 =
         !utf8_is_valid(buffer_text(&output->head.bytes), output->head.bytes.length);
     return output->was_redrawn || output->was_not_utf8;
 }
 
-bool output_take(struct output *output, size_t room, struct buffer *chunks)
+bool output_take(struct output *output, size_t budget, struct buffer *chunks)
 {
-    struct marked *head = &output->head;
-    empty_screens(output, screen_flush);
+    struct tagged_bytes *head = &output->head;
+    flush_filters(output, screen_flush);
     if (!output->omitted) {
         buffer_append(&head->bytes, output->tail.bytes.data, output->tail.bytes.length);
         buffer_append(&head->kinds, output->tail.kinds.data, output->tail.kinds.length);
     }
 
     size_t length = head->bytes.length;
-    room = MIN(room, guest.max_output);
-    bool cut = output->omitted || utf8_fit_start(head->bytes.data, length, room) < length;
-    bool may_grow_too_long = guest.margin > 0 && length > room / MASK_GROWTH;
+    budget = MIN(budget, guest.max_output);
+    bool cut = output->omitted || utf8_fit_start(head->bytes.data, length, budget) < length;
+    bool may_grow_too_long = guest.margin > 0 && length > budget / MASK_GROWTH;
     if (note_losses(output) || cut || may_grow_too_long)
-        output_keep(output);
+        output_start_log(output);
     append_seen(output, chunks);
     if (cut)
-        take_both_ends(output, room, chunks);
+        take_both_ends(output, budget, chunks);
     else
         append_chunks(chunks, head, 0, length, 0);
     remember_seen(output);

@@ -11,7 +11,7 @@
 #include "wire/protocol.h"
 
 /* Bytes, and for each the chunk_kind that it came as. */
-struct marked {
+struct tagged_bytes {
     struct buffer bytes, kinds;
 };
 
@@ -23,7 +23,7 @@ struct output {
     int log_error;          /* the errno, if it has failed */
     struct buffer unlogged; /* until there is a log */
 
-    struct marked head, tail;
+    struct tagged_bytes head, tail;
     uint64_t omitted; /* between the two */
     unsigned omitted_kinds;
     uint64_t unseen_from;              /* where the head is in the log */
@@ -34,7 +34,7 @@ struct output {
     /* The start of a character, kept until the rest of it comes. */
     struct buffer unfinished[CHUNK_STREAMS];
     /* The newest text, which may yet be drawn over. */
-    struct screen screens[CHUNK_STREAMS];
+    struct screen filters[CHUNK_STREAMS];
     size_t last_writer;
 };
 
@@ -47,7 +47,7 @@ void output_append(struct output *output, unsigned kind, const char *bytes, size
 void output_finish(struct output *output);
 
 /* Starts the log now. */
-void output_keep(struct output *output);
+void output_start_log(struct output *output);
 
 /* Sets "log" to its path, and "log_incomplete" if it has reached its size limit. If it could not be
  * written, sets "log_error" instead, and "log_start" to the path of any part that was. Also sets
@@ -64,4 +64,4 @@ void output_latest_line(const struct output *output, struct buffer *chunks);
 
 /* Moves the unseen output to `pieces`. If, once repaired, it is over `room` bytes, its middle is
  * left out and the result is true. */
-bool output_take(struct output *output, size_t room, struct buffer *chunks);
+bool output_take(struct output *output, size_t budget, struct buffer *chunks);

@@ -17,9 +17,9 @@
 struct output_pipes {
     struct pipe {
         struct watch watch;
-        struct output_pipes *tap;
+        struct output_pipes *pipes;
         unsigned kind;
-    } pipes[2];
+    } streams[2];
     unsigned holders;
     bool terminal;
     output_pipes_listener *listener;
@@ -38,10 +38,10 @@ static struct output *earlier_output(void)
     return &earlier;
 }
 
-json_t *output_pipes_take_earlier(size_t room, struct buffer *chunks)
+json_t *output_pipes_take_earlier(size_t budget, struct buffer *chunks)
 {
     struct output *earlier = earlier_output();
-    if (!output_take(earlier, room, chunks) && !earlier->was_redrawn && !earlier->was_not_utf8)
+    if (!output_take(earlier, budget, chunks) && !earlier->was_redrawn && !earlier->was_not_utf8)
         return NULL;
     json_t *log = json_object();
     output_describe_log(earlier, log);
@@ -53,12 +53,12 @@ json_t *output_pipes_take_earlier(size_t room, struct buffer *chunks)
     return log;
 }
 
-static void free_if_unused(struct output_pipes *tap)
+static void free_if_unused(struct output_pipes *pipes)
 {
-    if (tap->holders > 0 || tap->pipes[0].watch.fd >= 0 || tap->pipes[1].watch.fd >= 0)
+    if (pipes->holders > 0 || pipes->streams[0].watch.fd >= 0 || pipes->streams[1].watch.fd >= 0)
         return;
-    LIST_REMOVE(tap, link);
-    free(tap);
+    LIST_REMOVE(pipes, link);
+    free(pipes);
 }
 
 static ssize_t read_once(struct pipe *pipe, size_t most)
@@ -67,8 +67,8 @@ static ssize_t read_once(struct pipe *pipe, size_t most)
     ssize_t count = read(pipe->watch.fd, bytes, MIN(most, sizeof bytes));
     if (count > 0)
         activity_note();
-    if (count > 0 && pipe->tap->listener)
-        pipe->tap->listener(pipe->tap->ctx, pipe->kind, bytes, (size_t)count);
+    if (count > 0 && pipe->pipes->listener)
+        pipe->pipes->listener(pipe->pipes->ctx, pipe->kind, bytes, (size_t)count);
     else if (count > 0)
         output_append(earlier_output(), CHUNK_EARLIER, bytes, (size_t)count);
     return count;
@@ -80,48 +80,48 @@ static void on_readable(struct watch *watch)
     ssize_t count = read_once(pipe, SIZE_MAX);
     if (count == 0 || (count < 0 && errno == EIO)) { /* the second is how a terminal ends */
         watch_close(watch);
-        free_if_unused(pipe->tap);
+        free_if_unused(pipe->pipes);
     }
 }
 
-void output_pipes_drain(struct output_pipes *tap)
+void output_pipes_drain(struct output_pipes *pipes)
 {
-    for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++) {
-        int waiting = tap->terminal ? TERMINAL_CAPACITY : 0; /* its own count lags */
-        if (!tap->terminal && tap->pipes[i].watch.fd >= 0)
-            ioctl(tap->pipes[i].watch.fd, FIONREAD, &waiting);
+    for (size_t i = 0; i < ARRAY_LEN(pipes->streams); i++) {
+        int waiting = pipes->terminal ? TERMINAL_CAPACITY : 0; /* its own count lags */
+        if (!pipes->terminal && pipes->streams[i].watch.fd >= 0)
+            ioctl(pipes->streams[i].watch.fd, FIONREAD, &waiting);
         for (ssize_t count; waiting > 0; waiting -= (int)count)
-            if ((count = read_once(&tap->pipes[i], (size_t)waiting)) <= 0)
+            if ((count = read_once(&pipes->streams[i], (size_t)waiting)) <= 0)
                 break;
     }
 }
 
-void output_pipes_set_paused(struct output_pipes *tap, bool paused)
+void output_pipes_set_paused(struct output_pipes *pipes, bool paused)
 {
-    for (size_t i = 0; i < ARRAY_LEN(tap->pipes); i++)
-        if (tap->pipes[i].watch.fd >= 0)
-            watch_set(&tap->pipes[i].watch, paused ? 0 : EPOLLIN);
+    for (size_t i = 0; i < ARRAY_LEN(pipes->streams); i++)
+        if (pipes->streams[i].watch.fd >= 0)
+            watch_set(&pipes->streams[i].watch, paused ? 0 : EPOLLIN);
 }
 
-void output_pipes_listen(struct output_pipes *tap, output_pipes_listener *listener, void *ctx)
+void output_pipes_listen(struct output_pipes *pipes, output_pipes_listener *listener, void *ctx)
 {
-    output_pipes_drain(tap);
-    output_pipes_set_paused(tap, false);
-    tap->listener = listener;
-    tap->ctx = ctx;
+    output_pipes_drain(pipes);
+    output_pipes_set_paused(pipes, false);
+    pipes->listener = listener;
+    pipes->ctx = ctx;
 }
 
 static struct output_pipes *output_pipes_new(int out, int err)
 {
-    struct output_pipes *tap = xmalloc(sizeof *tap);
-    *tap = (struct output_pipes){
+    struct output_pipes *pipes = xmalloc(sizeof *pipes);
+    *pipes = (struct output_pipes){
         .holders = 1,
-        .pipes = { { { .fd = out, .ready = on_readable }, tap, CHUNK_STDOUT },
-                   { { .fd = err, .ready = on_readable }, tap, CHUNK_STDERR } }
+        .streams = { { { .fd = out, .ready = on_readable }, pipes, CHUNK_STDOUT },
+                   { { .fd = err, .ready = on_readable }, pipes, CHUNK_STDERR } }
     };
-    LIST_INSERT_HEAD(&taps, tap, link);
-    output_pipes_set_paused(tap, false);
-    return tap;
+    LIST_INSERT_HEAD(&taps, pipes, link);
+    output_pipes_set_paused(pipes, false);
+    return pipes;
 }
 
 struct output_pipes *output_pipes_open(int *stdout_end, int *stderr_end)
@@ -141,21 +141,21 @@ struct output_pipes *output_pipes_open(int *stdout_end, int *stderr_end)
     return output_pipes_new(out[0], err[0]);
 }
 
-static int set_up_terminal(int fd, const struct winsize *screen)
+static int set_up_terminal(int fd, const struct winsize *window)
 {
     static const struct winsize for_a_model = { TERMINAL_ROWS, TERMINAL_COLUMNS, 0, 0 };
     struct termios modes;
     if (tcgetattr(fd, &modes) < 0)
         return -1;
     modes.c_iflag |= IUTF8;
-    if (!screen)
+    if (!window)
         modes.c_oflag &= ~(tcflag_t)ONLCR;
-    ioctl(fd, TIOCSWINSZ, screen ?: &for_a_model);
+    ioctl(fd, TIOCSWINSZ, window ?: &for_a_model);
     return tcsetattr(fd, TCSANOW, &modes);
 }
 
-struct output_pipes *output_pipes_open_terminal(const struct winsize *screen, int *keyboard_end,
-                                                int *subprocess_end)
+struct output_pipes *output_pipes_open_terminal(const struct winsize *window, int *keyboard_end,
+                                                int *program_end)
 {
     char path[32];
     auto_fd int master = posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC | O_NONBLOCK);
@@ -163,24 +163,24 @@ struct output_pipes *output_pipes_open_terminal(const struct winsize *screen, in
         return NULL;
     auto_fd int slave = open(path, O_RDWR | O_NOCTTY | O_CLOEXEC);
     auto_fd int keyboard = fcntl(master, F_DUPFD_CLOEXEC, 0);
-    if (slave < 0 || keyboard < 0 || set_up_terminal(slave, screen) < 0)
+    if (slave < 0 || keyboard < 0 || set_up_terminal(slave, window) < 0)
         return NULL;
 
     *keyboard_end = take_fd(&keyboard);
-    *subprocess_end = take_fd(&slave);
-    struct output_pipes *tap = output_pipes_new(take_fd(&master), -1);
-    tap->terminal = true;
-    return tap;
+    *program_end = take_fd(&slave);
+    struct output_pipes *pipes = output_pipes_new(take_fd(&master), -1);
+    pipes->terminal = true;
+    return pipes;
 }
 
-struct output_pipes *output_pipes_hold(struct output_pipes *tap)
+struct output_pipes *output_pipes_hold(struct output_pipes *pipes)
 {
-    tap->holders++;
-    return tap;
+    pipes->holders++;
+    return pipes;
 }
 
-void output_pipes_release(struct output_pipes *tap)
+void output_pipes_release(struct output_pipes *pipes)
 {
-    tap->holders--;
-    free_if_unused(tap);
+    pipes->holders--;
+    free_if_unused(pipes);
 }

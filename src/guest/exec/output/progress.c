@@ -74,7 +74,7 @@ static bool is_curl_meter(struct frame frame)
 }
 
 /* Whether a percentage or a count such as 3/10 starts here. A date such as 3/10/24 is no count. */
-static bool is_share_at(struct frame frame, size_t at)
+static bool is_fraction_at(struct frame frame, size_t at)
 {
     size_t end = skip_digits(frame, at);
     if (has_at(frame, end, '/') && is_digit_at(frame, end + 1))
@@ -88,7 +88,7 @@ static bool is_share_at(struct frame frame, size_t at)
 static bool find_label(struct frame frame, struct frame *label)
 {
     for (size_t at = 0; at < frame.length; at = skip_digits(frame, at) + 1) {
-        if (!is_digit_at(frame, at) || !is_share_at(frame, at))
+        if (!is_digit_at(frame, at) || !is_fraction_at(frame, at))
             continue;
         *label = trimmed((struct frame){ frame.bytes, at });
         return label->length == 0 || !strchr(",;|", label->bytes[label->length - 1]);

@@ -9,7 +9,7 @@
 /* A terminal that collects whole lines drops what lies beyond 4095 bytes of one. */
 #define MAX_LINE_PART 4000
 
-static void tell_emptied(struct stdin_pipe *stdin_pipe)
+static void notify_emptied(struct stdin_pipe *stdin_pipe)
 {
     void (*emptied)(void *) = stdin_pipe->emptied;
     stdin_pipe->emptied = NULL;
@@ -25,7 +25,7 @@ static void on_writable(struct watch *watch)
         stdin_pipe_close(stdin_pipe);
     } else if (stdin_pipe->waiting.length == 0) {
         watch_set(watch, 0);
-        tell_emptied(stdin_pipe);
+        notify_emptied(stdin_pipe);
     }
 }
 
@@ -56,13 +56,13 @@ void stdin_pipe_use_terminal(struct stdin_pipe *stdin_pipe, int keyboard, bool g
 static void type_keys(struct stdin_pipe *stdin_pipe, const struct buffer *text, bool last)
 {
     struct termios modes;
-    bool collects_lines = tcgetattr(stdin_pipe->watch.fd, &modes) == 0 && modes.c_lflag & ICANON;
+    bool is_canonical = tcgetattr(stdin_pipe->watch.fd, &modes) == 0 && modes.c_lflag & ICANON;
     struct buffer *keys = &stdin_pipe->waiting;
     auto_buffer struct buffer lines = { 0 };
     append_with_lf(&lines, buffer_text(text), text->length);
     for (size_t i = 0, column = 0; i < lines.length; i++) {
         bool ends_line = lines.data[i] == '\n' || lines.data[i] == '\r';
-        if (!ends_line && collects_lines && column > 0 && column % MAX_LINE_PART == 0)
+        if (!ends_line && is_canonical && column > 0 && column % MAX_LINE_PART == 0)
             buffer_puts(keys, "\4");
         buffer_append(keys, ends_line ? "\r" : lines.data + i, 1);
         column = ends_line ? 0 : column + 1;
@@ -93,5 +93,5 @@ void stdin_pipe_close(struct stdin_pipe *stdin_pipe)
 {
     watch_close(&stdin_pipe->watch);
     buffer_clear(&stdin_pipe->waiting);
-    tell_emptied(stdin_pipe);
+    notify_emptied(stdin_pipe);
 }
