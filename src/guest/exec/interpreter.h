@@ -6,7 +6,7 @@
 #include "guest/exec/language.h"
 #include "guest/exec/output/output_pipes.h"
 #include "guest/exec/output/stdin_pipe.h"
-#include "guest/exec/standby.h"
+#include "guest/proc/standby.h"
 
 /* What becomes of a cell. Its owner hears these until `done` or `exited`. */
 struct cell_events {

@@ -8,7 +8,7 @@
 
 #include "guest/core/config.h"
 #include "guest/exec/job.h"
-#include "guest/exec/standby.h"
+#include "guest/proc/standby.h"
 #include "guest/limits/watchdog.h"
 #include "guest/proc/unlinked_files.h"
 #include "os/fd.h"

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "guest/core/config.h"
 #include "guest/core/stream.h"
-#include "guest/exec/standby.h"
+#include "guest/proc/standby.h"
 #include "guest/limits/activity.h"
 #include "guest/limits/watchdog.h"
 #include "os/fd.h"

@@ -4,6 +4,7 @@ guest_sources += files(
   'maps.c',
   'open_files.c',
   'procfs.c',
+  'standby.c',
   'tag.c',
   'unlinked_files.c',
 )

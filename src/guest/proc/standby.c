@@ -1,4 +1,4 @@
-#include "guest/exec/standby.h"
+#include "guest/proc/standby.h"
 
 #include <signal.h>
 #include <unistd.h>
