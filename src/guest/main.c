@@ -192,7 +192,7 @@ int main(int argc, char **argv)
     int handoff_listener = enter_sandbox(&options, &boot_report);
     privilege_lower();
     take_stream(&options);
-    if (loop_init() < 0 || process_init(&options.cgroups) < 0)
+    if (loop_init() < 0 || child_init(&options.cgroups) < 0)
         die("start its loop");
 
     stream_start(&options.stream, &boot_report);

@@ -61,7 +61,7 @@ int op_setup(struct request *request, struct error *err)
         return -1;
     environment_set(json_object_get(body, "env"));
     apply_settings(request->args);
-    json_t *reply = json_pack("{s:o}", "rlimits", process_fit_rlimits());
+    json_t *reply = json_pack("{s:o}", "rlimits", child_fit_rlimits());
     if (json_get_flag(request->args, "empty"))
         disk_begin_empty();
     else
@@ -79,7 +79,7 @@ int op_setup(struct request *request, struct error *err)
 void setup_shut_down(void)
 {
     usage_report();
-    process_kill_all();
+    child_kill_all();
     job_abandon_all();
     usage_report();
     auto_dir DIR *workspace = guest.is_in_image ? open_listing(guest.files, "workspace") : NULL;

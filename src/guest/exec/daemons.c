@@ -148,14 +148,14 @@ static void count_process(pid_t pid, void *ctx)
     if (!procfs_stat(pid, &status) || status.state == 'Z')
         return;
     scan->is_quiescent &= status.threads == 1 && (session_is_resting(pid) || standby_has_pid(pid));
-    if (process_is_tracked(pid))
+    if (child_is_tracked(pid))
         return;
 
     uint64_t owner = daemons_owner_of(pid);
     /* The browser has a tag, but no job. */
     bool is_internal =
         tag_is_ours(owner) ? !daemons_job_of_tag(owner) : is_copy_of_interpreter(pid);
-    bool is_worker = status.parent != getpid() && !process_is_tracked(status.parent) &&
+    bool is_worker = status.parent != getpid() && !child_is_tracked(status.parent) &&
                      daemons_owner_of(status.parent) == owner;
     if (is_internal || is_worker || job_find_by_tag(owner) || procfs_is_dying(pid))
         return;

@@ -298,7 +298,7 @@ static void on_rollback_timeout(struct timer *timer)
 /* A cell that is sent meanwhile waits in the socket. */
 static void begin_rollback(struct interpreter *interpreter, struct standby *standby)
 {
-    process_track(&interpreter->process, standby_release(standby));
+    child_track(&interpreter->process, standby_release(standby));
     timer_start(&interpreter->rollback.deadline, ROLLBACK_TIMEOUT_MS, on_rollback_timeout);
     forget_unfinished_text(interpreter);
 

@@ -126,7 +126,7 @@ static void add_to_measurement(pid_t pid, void *ctx)
     measurement->shared += shared;
 
     bool is_standby = standby_has_pid(pid);
-    if (!is_standby && process_is_tracked(pid)) /* an interpreter, whose pages a standby shares */
+    if (!is_standby && child_is_tracked(pid)) /* an interpreter, whose pages a standby shares */
         own = MAX(own, process_field(&text, "\nAnonymous:") * KIB);
     measurement->without_standbys += is_standby ? 0 : own;
     struct holder *holder = is_standby ? &measurement->standby : &measurement->largest;
@@ -136,7 +136,7 @@ static void add_to_measurement(pid_t pid, void *ctx)
 
 static void note_if_dying(pid_t pid, void *found)
 {
-    *(bool *)found |= process_is_tracked(pid) && procfs_is_dying(pid);
+    *(bool *)found |= child_is_tracked(pid) && procfs_is_dying(pid);
 }
 
 /* As an original dies, the pages that it shared become its standby's alone. That is no cost, and it

@@ -21,7 +21,7 @@ static struct timer timer;
 /* It comes again as soon as memory or the disk could reach its limit, unless nothing can run. */
 static void on_timer(struct timer *fired)
 {
-    if (freezer_is_frozen() || !process_any()) {
+    if (freezer_is_frozen() || !child_any()) {
         usage_report();
         return;
     }

@@ -33,12 +33,12 @@ static struct process *find_child(pid_t pid)
     return child;
 }
 
-bool process_is_tracked(pid_t pid)
+bool child_is_tracked(pid_t pid)
 {
     return find_child(pid);
 }
 
-void process_track(struct process *process, pid_t pid)
+void child_track(struct process *process, pid_t pid)
 {
     process->pid = pid;
     LIST_INSERT_HEAD(&children, process, link);
@@ -68,7 +68,7 @@ static void on_child_signal(struct watch *watch)
 }
 
 /* No signal has a handler: as pid 1 the agent then receives none that the sandbox's code sends. */
-int process_init(const struct child_cgroups *given)
+int child_init(const struct child_cgroups *given)
 {
     static struct watch child_signals = { .ready = on_child_signal, .late = true };
     cgroups = *given;
@@ -97,7 +97,7 @@ static uint64_t raise_to_hard_limit(int resource)
     return setrlimit((__rlimit_resource_t)resource, &raised) < 0 ? limit.rlim_cur : limit.rlim_max;
 }
 
-json_t *process_fit_rlimits(void)
+json_t *child_fit_rlimits(void)
 {
     static const struct {
         int resource;
@@ -218,17 +218,17 @@ int process_start(struct process *process, const struct process_plan *plan)
         _exit(127);
     }
     if (process)
-        process_track(process, pid);
+        child_track(process, pid);
     watchdog_wake();
     return 0;
 }
 
-bool process_any(void)
+bool child_any(void)
 {
     return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void process_kill_all(void)
+void child_kill_all(void)
 {
     uint64_t deadline = monotonic_ms() + KILL_ALL_TIMEOUT_MS;
     sigset_t child_signal;

@@ -37,22 +37,22 @@ struct process {
     LIST_ENTRY(process) link;
 };
 
-int process_init(const struct child_cgroups *cgroups);
+int child_init(const struct child_cgroups *cgroups);
 
 /* Lowers `guest.limits` to what the inherited rlimits allow. Returns each that children will meet,
  * by its name in a result's `limits`. */
-json_t *process_fit_rlimits(void);
+json_t *child_fit_rlimits(void);
 
 /* Set `exited` first, or pass NULL not to hear of it. Returns -1 and sets errno. A child that
  * cannot run its program says why on its stderr and exits with 127. */
 int process_start(struct process *process, const struct process_plan *plan);
 
 /* From now on `exited` hears of the end of this child, or does not. */
-void process_track(struct process *process, pid_t pid);
+void child_track(struct process *process, pid_t pid);
 void process_untrack(struct process *process);
-bool process_is_tracked(pid_t pid);
+bool child_is_tracked(pid_t pid);
 
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */
-void process_kill_all(void);
+void child_kill_all(void);
 
-bool process_any(void);
+bool child_any(void);

@@ -24,14 +24,14 @@ bool standby_adopt(struct standby *standby, pid_t pid)
         standby_kill(standby);
     struct procfs_stat status;
     if (!procfs_stat(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
-        process_is_tracked(pid))
+        child_is_tracked(pid))
         return false;
 
     standby_kill(standby);
     tag_apply(pid, tag_idle());
     standby->offered = false;
     standby->process.exited = on_exited;
-    process_track(&standby->process, pid);
+    child_track(&standby->process, pid);
     LIST_INSERT_HEAD(&standbys, standby, link);
     kill(pid, SIGUSR2); /* without this it ends itself */
     return true;

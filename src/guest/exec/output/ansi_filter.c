@@ -97,9 +97,9 @@ static bool move_row(struct buffer *from, struct buffer *to)
 }
 
 /* The frame that ends at this offset. False if it is too long to be progress. */
-static bool find_frame(const struct screen *screen, size_t end, struct frame *frame)
+static bool find_frame(const struct screen *filter, size_t end, struct frame *frame)
 {
-    const char *text = buffer_text(&screen->above);
+    const char *text = buffer_text(&filter->above);
     size_t start = end;
     while (start > 0 && text[start - 1] != '\n' && text[start - 1] != '\r' &&
            end - start <= PROGRESS_MAX_LINE)
@@ -108,17 +108,17 @@ static bool find_frame(const struct screen *screen, size_t end, struct frame *fr
     return frame->length <= PROGRESS_MAX_LINE;
 }
 
-static bool is_at_frame_start(const struct screen *screen)
+static bool is_at_frame_start(const struct screen *filter)
 {
-    const struct buffer *text = &screen->above;
+    const struct buffer *text = &filter->above;
     return text->length == 0 || text->data[text->length - 1] == '\n' ||
            text->data[text->length - 1] == '\r';
 }
 
-static bool shows_meter(const struct screen *screen)
+static bool shows_meter(const struct screen *filter)
 {
     struct frame frame;
-    return find_frame(screen, screen->above.length, &frame) && progress_is_meter(frame);
+    return find_frame(filter, filter->above.length, &frame) && progress_is_meter(frame);
 }
 
 static bool is_blank(struct frame frame)
@@ -127,91 +127,91 @@ static bool is_blank(struct frame frame)
 }
 
 /* Whether `old` is to be removed. If text is lost by that, it is recorded. */
-static bool is_superseded(struct screen *screen, struct frame old, struct frame new, enum redraw redraw)
+static bool is_superseded(struct screen *filter, struct frame old, struct frame new, enum redraw redraw)
 {
     if (is_blank(old))
-        return redraw != REDRAW_RETURN || screen->redrawn || screen->terminal ||
+        return redraw != REDRAW_RETURN || filter->redrawn || filter->terminal ||
                progress_is_meter(new);
     bool is_repeated = progress_is_repeated(old, new);
     if (!(is_repeated && redraw != REDRAW_RETURN) && !progress_is_outdated(old, new, redraw))
         return false;
-    screen->dropped |= !is_repeated;
+    filter->dropped |= !is_repeated;
     return true;
 }
 
 /* The last frame is complete: decides whether the one before it stays. */
-static void resolve_overlay(struct screen *screen)
+static void resolve_overlay(struct screen *filter)
 {
-    struct buffer *text = &screen->above;
-    enum redraw redraw = screen->overlay;
+    struct buffer *text = &filter->above;
+    enum redraw redraw = filter->overlay;
     struct frame old, new;
-    screen->overlay = REDRAW_NONE;
-    if (redraw == REDRAW_NONE || !find_frame(screen, text->length, &new) ||
-        new.length + screen->gap > text->length ||
-        !find_frame(screen, text->length - new.length - screen->gap, &old) ||
-        !is_superseded(screen, old, new, redraw))
+    filter->overlay = REDRAW_NONE;
+    if (redraw == REDRAW_NONE || !find_frame(filter, text->length, &new) ||
+        new.length + filter->gap > text->length ||
+        !find_frame(filter, text->length - new.length - filter->gap, &old) ||
+        !is_superseded(filter, old, new, redraw))
         return;
     size_t start = (size_t)(old.bytes - text->data);
     memmove(text->data + start, new.bytes, new.length);
     buffer_truncate(text, start + new.length);
-    screen->redrawn = true;
+    filter->redrawn = true;
 }
 
-static void append_returns(struct screen *screen, unsigned count)
+static void append_returns(struct screen *filter, unsigned count)
 {
-    memset(buffer_reserve(&screen->above, count), '\r', count);
-    buffer_commit(&screen->above, count);
-    screen->returns = 0;
-    screen->pending = REDRAW_NONE;
-    screen->erased = false;
+    memset(buffer_reserve(&filter->above, count), '\r', count);
+    buffer_commit(&filter->above, count);
+    filter->returns = 0;
+    filter->pending = REDRAW_NONE;
+    filter->erased = false;
 }
 
-static void begin_frame(struct screen *screen)
+static void begin_frame(struct screen *filter)
 {
-    screen->overlay = screen->pending;
-    screen->gap = MAX(screen->returns, 1);
-    append_returns(screen, screen->gap);
+    filter->overlay = filter->pending;
+    filter->gap = MAX(filter->returns, 1);
+    append_returns(filter, filter->gap);
 }
 
-static void return_cursor(struct screen *screen, enum redraw redraw)
+static void return_cursor(struct screen *filter, enum redraw redraw)
 {
-    resolve_overlay(screen);
-    if (screen->pending != REDRAW_REVISIT) /* a finished line stays one, however it is erased */
-        screen->pending = MAX(screen->pending, redraw);
+    resolve_overlay(filter);
+    if (filter->pending != REDRAW_REVISIT) /* a finished line stays one, however it is erased */
+        filter->pending = MAX(filter->pending, redraw);
 }
 
-static void put_return(struct screen *screen)
+static void put_return(struct screen *filter)
 {
-    return_cursor(screen, REDRAW_RETURN);
-    if (++screen->returns == MAX_MOVE)
-        begin_frame(screen);
+    return_cursor(filter, REDRAW_RETURN);
+    if (++filter->returns == MAX_MOVE)
+        begin_frame(filter);
 }
 
 /* No more text is coming for this row, or not before it is shown. */
-static void finish_row(struct screen *screen)
+static void finish_row(struct screen *filter)
 {
-    if (screen->erased)
-        begin_frame(screen);
-    resolve_overlay(screen);
-    if (screen->pending == REDRAW_RETURN && !screen->redrawn && !screen->terminal)
-        append_returns(screen, screen->returns);
-    screen->returns = 0;
+    if (filter->erased)
+        begin_frame(filter);
+    resolve_overlay(filter);
+    if (filter->pending == REDRAW_RETURN && !filter->redrawn && !filter->terminal)
+        append_returns(filter, filter->returns);
+    filter->returns = 0;
 }
 
-static void move_cursor(struct screen *screen, bool up, unsigned rows)
+static void move_cursor(struct screen *filter, bool up, unsigned rows)
 {
-    struct buffer *from = up ? &screen->above : &screen->below;
-    struct buffer *to = up ? &screen->below : &screen->above;
-    screen->redrawn = true;
-    finish_row(screen);
+    struct buffer *from = up ? &filter->above : &filter->below;
+    struct buffer *to = up ? &filter->below : &filter->above;
+    filter->redrawn = true;
+    finish_row(filter);
     while (rows-- > 0 && move_row(from, to))
-        screen->pending = REDRAW_REVISIT;
+        filter->pending = REDRAW_REVISIT;
 }
 
-static void erase_row(struct screen *screen)
+static void erase_row(struct screen *filter)
 {
-    return_cursor(screen, REDRAW_ERASE);
-    screen->erased = screen->pending == REDRAW_ERASE;
+    return_cursor(filter, REDRAW_ERASE);
+    filter->erased = filter->pending == REDRAW_ERASE;
 }
 
 static bool ends_with_spinner(const struct buffer *text)
@@ -221,76 +221,76 @@ static bool ends_with_spinner(const struct buffer *text)
 }
 
 /* A backspace erases only in a spinner or a meter. Elsewhere it stays in the text. */
-static void put_backspace(struct screen *screen)
+static void put_backspace(struct screen *filter)
 {
-    struct buffer *text = &screen->above;
-    if (screen->pending != REDRAW_NONE && screen->pending != REDRAW_RETURN)
+    struct buffer *text = &filter->above;
+    if (filter->pending != REDRAW_NONE && filter->pending != REDRAW_RETURN)
         return;
-    if ((screen->redrawn || screen->terminal) && is_at_frame_start(screen))
+    if ((filter->redrawn || filter->terminal) && is_at_frame_start(filter))
         return;
-    if (screen->pending == REDRAW_RETURN)
-        begin_frame(screen);
-    if (is_at_frame_start(screen) ||
-        !(screen->redrawn || ends_with_spinner(text) || shows_meter(screen))) {
+    if (filter->pending == REDRAW_RETURN)
+        begin_frame(filter);
+    if (is_at_frame_start(filter) ||
+        !(filter->redrawn || ends_with_spinner(text) || shows_meter(filter))) {
         buffer_puts(text, "\b");
         return;
     }
-    screen->dropped |= text->data[text->length - 1] != ' ';
-    screen->redrawn = true;
+    filter->dropped |= text->data[text->length - 1] != ' ';
+    filter->redrawn = true;
     buffer_truncate(text, text->length - 1);
     buffer_truncate(text, text->length - utf8_unfinished(text->data, text->length));
 }
 
-static void move_left(struct screen *screen, unsigned columns)
+static void move_left(struct screen *filter, unsigned columns)
 {
     struct frame frame;
-    find_frame(screen, screen->above.length, &frame);
+    find_frame(filter, filter->above.length, &frame);
     if (columns >= MIN(frame.length, MAX_MOVE)) {
-        return_cursor(screen, REDRAW_ERASE);
+        return_cursor(filter, REDRAW_ERASE);
         return;
     }
     do
-        put_backspace(screen);
-    while (--columns > 0 && screen->redrawn);
+        put_backspace(filter);
+    while (--columns > 0 && filter->redrawn);
 }
 
-static void move_right(struct screen *screen)
+static void move_right(struct screen *filter)
 {
-    const struct buffer *text = &screen->above;
-    if (screen->erased)
-        begin_frame(screen);
-    if (screen->pending == REDRAW_NONE && !is_at_frame_start(screen) &&
+    const struct buffer *text = &filter->above;
+    if (filter->erased)
+        begin_frame(filter);
+    if (filter->pending == REDRAW_NONE && !is_at_frame_start(filter) &&
         text->data[text->length - 1] != ' ')
-        buffer_puts(&screen->above, " ");
-    screen->pending = REDRAW_NONE;
-    screen->returns = 0;
+        buffer_puts(&filter->above, " ");
+    filter->pending = REDRAW_NONE;
+    filter->returns = 0;
 }
 
-static void apply_control(struct screen *screen, int letter, unsigned number)
+static void apply_control(struct screen *filter, int letter, unsigned number)
 {
-    bool has_returned = screen->pending != REDRAW_NONE;
+    bool has_returned = filter->pending != REDRAW_NONE;
     if (letter == 'A' || letter == 'F' || letter == 'B' || letter == 'E')
-        move_cursor(screen, letter == 'A' || letter == 'F', number ?: 1);
+        move_cursor(filter, letter == 'A' || letter == 'F', number ?: 1);
     else if (letter == 'G' && number <= 1)
-        return_cursor(screen, REDRAW_ERASE);
+        return_cursor(filter, REDRAW_ERASE);
     else if (letter == 'G' || letter == 'C')
-        move_right(screen);
+        move_right(filter);
     else if (letter == 'D')
-        move_left(screen, number ?: 1);
+        move_left(filter, number ?: 1);
     else if (letter == 'K' ? number > 0 || has_returned : letter == 'J' && has_returned)
-        erase_row(screen);
+        erase_row(filter);
 }
 
-static void put_newline(struct screen *screen)
+static void put_newline(struct screen *filter)
 {
-    if (screen->below.length > 0) {
-        move_cursor(screen, false, 1);
+    if (filter->below.length > 0) {
+        move_cursor(filter, false, 1);
         return;
     }
-    finish_row(screen);
-    buffer_puts(&screen->above, "\n");
-    screen->pending = REDRAW_NONE;
-    screen->redrawn = false;
+    finish_row(filter);
+    buffer_puts(&filter->above, "\n");
+    filter->pending = REDRAW_NONE;
+    filter->redrawn = false;
 }
 
 static bool ends_with_backspace(const struct buffer *text)
@@ -306,18 +306,18 @@ static void undo_overstrike(struct buffer *text, char byte)
         buffer_truncate(text, text->length - 2);
 }
 
-static void put_text(struct screen *screen, char byte)
+static void put_text(struct screen *filter, char byte)
 {
-    if (screen->pending != REDRAW_NONE)
-        begin_frame(screen);
-    undo_overstrike(&screen->above, byte);
-    buffer_append(&screen->above, &byte, 1);
+    if (filter->pending != REDRAW_NONE)
+        begin_frame(filter);
+    undo_overstrike(&filter->above, byte);
+    buffer_append(&filter->above, &byte, 1);
 }
 
-static void move_to_bottom(struct screen *screen)
+static void move_to_bottom(struct screen *filter)
 {
-    finish_row(screen);
-    while (move_row(&screen->below, &screen->above))
+    finish_row(filter);
+    while (move_row(&filter->below, &filter->above))
         ;
 }
 
@@ -328,61 +328,61 @@ static bool is_binary(char byte)
 }
 
 /* Returns whether this byte is passed on untouched. */
-static bool track_binary(struct screen *screen, char byte)
+static bool track_binary(struct screen *filter, char byte)
 {
-    bool was_binary = screen->binary_lines > 0;
+    bool was_binary = filter->binary_lines > 0;
     if (is_binary(byte))
-        screen->binary_lines = BINARY_LINES;
+        filter->binary_lines = BINARY_LINES;
     else if (byte == '\n' && was_binary)
-        screen->binary_lines--;
-    return was_binary || screen->binary_lines > 0;
+        filter->binary_lines--;
+    return was_binary || filter->binary_lines > 0;
 }
 
-static void put_binary(struct screen *screen, char byte)
+static void put_binary(struct screen *filter, char byte)
 {
-    screen->dropped |= screen->escape.state != ESCAPE_NONE;
-    screen->escape.state = ESCAPE_NONE;
-    screen->overlay = REDRAW_NONE;
-    screen->redrawn = false;
-    append_returns(screen, screen->returns);
-    move_to_bottom(screen);
-    buffer_append(&screen->above, &byte, 1);
+    filter->dropped |= filter->escape.state != ESCAPE_NONE;
+    filter->escape.state = ESCAPE_NONE;
+    filter->overlay = REDRAW_NONE;
+    filter->redrawn = false;
+    append_returns(filter, filter->returns);
+    move_to_bottom(filter);
+    buffer_append(&filter->above, &byte, 1);
 }
 
-static void put_byte(struct screen *screen, char byte)
+static void put_byte(struct screen *filter, char byte)
 {
-    if (track_binary(screen, byte)) {
-        put_binary(screen, byte);
+    if (track_binary(filter, byte)) {
+        put_binary(filter, byte);
         return;
     }
-    bool was_in_string = screen->escape.state == ESCAPE_STRING;
-    int letter = escape_step(&screen->escape, (unsigned char)byte);
+    bool was_in_string = filter->escape.state == ESCAPE_STRING;
+    int letter = escape_step(&filter->escape, (unsigned char)byte);
     if (letter != NOT_A_SEQUENCE) {
-        apply_control(screen, letter, screen->escape.number);
+        apply_control(filter, letter, filter->escape.number);
         return;
     }
-    screen->dropped |= was_in_string; /* it was never terminated, so it may have been text */
+    filter->dropped |= was_in_string; /* it was never terminated, so it may have been text */
     if (byte == '\n')
-        put_newline(screen);
+        put_newline(filter);
     else if (byte == '\r')
-        put_return(screen);
+        put_return(filter);
     else if (byte == '\b')
-        put_backspace(screen);
+        put_backspace(filter);
     else
-        put_text(screen, byte);
+        put_text(filter, byte);
 }
 
 /* Nearly all output is like this, and is taken in one piece. */
-static bool is_plain(const struct screen *screen, const char *bytes, size_t length)
+static bool is_plain(const struct screen *filter, const char *bytes, size_t length)
 {
-    return screen->pending == REDRAW_NONE && screen->overlay == REDRAW_NONE && !screen->redrawn &&
-           screen->escape.state == ESCAPE_NONE && screen->below.length == 0 &&
-           !ends_with_backspace(&screen->above) && !memchr(bytes, ESC, length) &&
+    return filter->pending == REDRAW_NONE && filter->overlay == REDRAW_NONE && !filter->redrawn &&
+           filter->escape.state == ESCAPE_NONE && filter->below.length == 0 &&
+           !ends_with_backspace(&filter->above) && !memchr(bytes, ESC, length) &&
            !memchr(bytes, '\r', length) && !memchr(bytes, '\b', length);
 }
 
 /* Only the last lines of plain text can affect what follows. */
-static void track_binary_in(struct screen *screen, const char *bytes, size_t length)
+static void track_binary_in(struct screen *filter, const char *bytes, size_t length)
 {
     unsigned lines = 0;
     for (; lines < BINARY_LINES; lines++) {
@@ -391,71 +391,71 @@ static void track_binary_in(struct screen *screen, const char *bytes, size_t len
         bool has_binary =
             memchr(line, 0, rest) || memchr(line, 0xfe, rest) || memchr(line, 0xff, rest);
         if (has_binary)
-            screen->binary_lines = BINARY_LINES;
+            filter->binary_lines = BINARY_LINES;
         if (has_binary || !newline)
             break;
         length -= rest;
     }
-    screen->binary_lines -= MIN(lines, screen->binary_lines);
+    filter->binary_lines -= MIN(lines, filter->binary_lines);
 }
 
-static void emit(struct screen *screen, size_t length, struct buffer *stable)
+static void emit(struct screen *filter, size_t length, struct buffer *stable)
 {
-    buffer_append(stable, screen->above.data, length);
-    buffer_drop(&screen->above, length);
+    buffer_append(stable, filter->above.data, length);
+    buffer_drop(&filter->above, length);
 }
 
-static void keep_within_bounds(struct screen *screen, struct buffer *stable)
+static void keep_within_bounds(struct screen *filter, struct buffer *stable)
 {
-    struct buffer *text = &screen->above;
-    while (screen->below.length > 2 * HELD_BYTES)
-        move_cursor(screen, false, MAX_MOVE);
+    struct buffer *text = &filter->above;
+    while (filter->below.length > 2 * HELD_BYTES)
+        move_cursor(filter, false, MAX_MOVE);
     if (text->length <= 2 * HELD_BYTES)
         return;
     size_t cut = text->length - HELD_BYTES;
     const char *newline = memchr(text->data + cut, '\n', HELD_BYTES);
-    emit(screen,
+    emit(filter,
             newline ? (size_t)(newline - text->data) + 1 : cut - utf8_unfinished(text->data, cut),
             stable);
 }
 
-void screen_write(struct screen *screen, const char *bytes, size_t length, struct buffer *stable)
+void screen_write(struct screen *filter, const char *bytes, size_t length, struct buffer *stable)
 {
-    if (is_plain(screen, bytes, length)) {
-        buffer_append(&screen->above, bytes, length);
-        track_binary_in(screen, bytes, length);
-        keep_within_bounds(screen, stable);
+    if (is_plain(filter, bytes, length)) {
+        buffer_append(&filter->above, bytes, length);
+        track_binary_in(filter, bytes, length);
+        keep_within_bounds(filter, stable);
         return;
     }
     for (size_t i = 0; i < length; i++) {
-        put_byte(screen, bytes[i]);
-        keep_within_bounds(screen, stable);
+        put_byte(filter, bytes[i]);
+        keep_within_bounds(filter, stable);
     }
 }
 
-void ansi_filter_flush_stable(struct screen *screen, struct buffer *stable)
+void ansi_filter_flush_stable(struct screen *filter, struct buffer *stable)
 {
-    bool has_returned = screen->pending != REDRAW_NONE || screen->overlay != REDRAW_NONE;
-    if (screen->redrawn || (has_returned && shows_meter(screen)))
-        emit(screen, last_row_start(&screen->above), stable);
+    bool has_returned = filter->pending != REDRAW_NONE || filter->overlay != REDRAW_NONE;
+    if (filter->redrawn || (has_returned && shows_meter(filter)))
+        emit(filter, last_row_start(&filter->above), stable);
     else
-        screen_flush(screen, stable);
+        screen_flush(filter, stable);
 }
 
 /* A bar that is to leave no trace writes spaces over itself. */
-static void trim_wiped_row(struct screen *screen)
+static void trim_wiped_row(struct screen *filter)
 {
     struct frame frame;
-    if (screen->redrawn && find_frame(screen, screen->above.length, &frame) && is_blank(frame))
-        buffer_truncate(&screen->above, screen->above.length - frame.length);
+    if (filter->redrawn && find_frame(filter, filter->above.length, &frame) && is_blank(frame))
+        buffer_truncate(&filter->above, filter->above.length - frame.length);
 }
 
-void screen_flush(struct screen *screen, struct buffer *stable)
+void screen_flush(struct screen *filter, struct buffer *stable)
 {
-    move_to_bottom(screen);
-    screen->dropped |= screen->escape.state == ESCAPE_STRING;
-    trim_wiped_row(screen);
-    emit(screen, screen->above.length, stable);
-    buffer_clear(&screen->above);
-    buffer_clear(&screen->below);
+    move_to_bottom(filter);
+    filter->dropped |= filter->escape.state == ESCAPE_STRING;
+    trim_wiped_row(filter);
+    emit(filter, filter->above.length, stable);
+    buffer_clear(&filter->above);
+    buffer_clear(&filter->below);
 }

@@ -40,10 +40,10 @@ struct screen {
 };
 
 /* Takes whole characters. Text that can no longer change is appended to `settled`. */
-void screen_write(struct screen *screen, const char *bytes, size_t length, struct buffer *stable);
+void screen_write(struct screen *filter, const char *bytes, size_t length, struct buffer *stable);
 
 /* Gives up its text, except for rows that are being redrawn. */
-void ansi_filter_flush_stable(struct screen *screen, struct buffer *stable);
+void ansi_filter_flush_stable(struct screen *filter, struct buffer *stable);
 
 /* Gives up all of it, and with that its memory. */
-void screen_flush(struct screen *screen, struct buffer *stable);
+void screen_flush(struct screen *filter, struct buffer *stable);
