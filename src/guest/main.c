@@ -9,6 +9,7 @@
 #include "guest/core/privilege.h"
 #include "guest/core/request.h"
 #include "guest/core/stream.h"
+#include "guest/dispatch.h"
 #include "guest/fs/copy.h"
 #include "guest/init/container_init.h"
 #include "guest/init/stdio_handoff.h"
@@ -195,7 +196,7 @@ int main(int argc, char **argv)
     if (loop_init() < 0 || child_init(&options.cgroups) < 0)
         die("start its loop");
 
-    stream_start(&options.stream, &boot_report);
+    dispatch_start(&options.stream, &boot_report);
     if (handoff_listener >= 0)
         porter_serve(handoff_listener);
     for (stream_flush(); stream_is_open(); stream_flush()) {

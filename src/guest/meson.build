@@ -1,4 +1,5 @@
 guest_sources += files(
+  'dispatch.c',
   'environment.c',
   'main.c',
   'setup.c',

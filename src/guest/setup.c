@@ -5,12 +5,14 @@
 #include "guest/core/stream.h"
 #include "guest/environment.h"
 #include "guest/exec/job.h"
+#include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/usage.h"
 #include "guest/net/connect_notify.h"
 #include "guest/net/egress/network.h"
 #include "guest/net/own_sockets.h"
+#include "guest/proc/child.h"
 #include "guest/snapshot/snapshot.h"
 #include "os/fd.h"
 
@@ -80,7 +82,9 @@ void setup_shut_down(void)
 {
     usage_report();
     child_kill_all();
+    session_close_all();
     job_abandon_all();
+    redelivery_save_all();
     usage_report();
     auto_dir DIR *workspace = guest.is_in_image ? open_listing(guest.files, "workspace") : NULL;
     if (workspace && !next_entry(workspace)) /* the server cannot look there itself */

@@ -7,6 +7,8 @@
 #include "os/fd.h"
 
 static int epoll_fd;
+static struct watch **watches; /* the active ones, indexed by descriptor */
+static size_t watch_capacity;
 static struct epoll_event batch[64];
 static int batch_length;
 static LIST_HEAD(, timer) timers = LIST_HEAD_INITIALIZER(timers); /* soonest first */
@@ -17,22 +19,35 @@ int loop_init(void)
     return epoll_fd < 0 ? -1 : 0;
 }
 
+static void set_watch_for(int fd, struct watch *watch)
+{
+    if ((size_t)fd >= watch_capacity) {
+        size_t capacity = 2 * (size_t)fd + 16;
+        watches = xrealloc(watches, capacity * sizeof(struct watch *));
+        while (watch_capacity < capacity)
+            watches[watch_capacity++] = NULL;
+    }
+    watches[fd] = watch;
+}
+
 void watch_set(struct watch *watch, uint32_t events)
 {
     if (events == watch->events)
         return;
     int change = watch->events ? EPOLL_CTL_MOD : EPOLL_CTL_ADD;
-    struct epoll_event event = { .events = events, .data.ptr = watch };
+    struct epoll_event event = { .events = events, .data.fd = watch->fd };
     if (epoll_ctl(epoll_fd, events ? change : EPOLL_CTL_DEL, watch->fd, &event) < 0) {
         log_line("cannot watch descriptor %d: %m", watch->fd);
         abort();
     }
     watch->events = events;
 
-    /* Its owner may be freed before its place in this batch is reached. */
+    set_watch_for(watch->fd, events ? watch : NULL);
+
+    /* Drop its pending event, or a new watch that reuses the descriptor would receive it. */
     for (int i = 0; !events && i < batch_length; i++)
-        if (batch[i].data.ptr == watch)
-            batch[i].data.ptr = NULL;
+        if (batch[i].data.fd == watch->fd)
+            batch[i].data.fd = -1;
 }
 
 void watch_close(struct watch *watch)
@@ -77,7 +92,7 @@ static int ms_until_next_timer(void)
 static void serve_batch(bool late)
 {
     for (int i = 0; i < batch_length; i++) {
-        struct watch *watch = batch[i].data.ptr;
+        struct watch *watch = batch[i].data.fd < 0 ? NULL : watches[batch[i].data.fd];
         if (watch && watch->late == late)
             watch->ready(watch);
     }

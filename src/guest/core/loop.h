@@ -34,3 +34,8 @@ void watch_close(struct watch *watch);
 
 void timer_start(struct timer *timer, uint64_t delay_ms, void (*fire)(struct timer *timer));
 void timer_stop(struct timer *timer);
+
+static inline bool timer_is_running(const struct timer *timer)
+{
+    return timer->fire;
+}

@@ -1,56 +1,12 @@
 #include "guest/core/request.h"
 
-#include "base/text.h"
-#include "guest/exec/session.h"
-#include "guest/limits/idle_stop.h"
-#include "guest/net/tunnel.h"
-
-/* Its reply tells the server that every earlier request has had its effect. */
-static int op_barrier(struct request *request, struct error *err)
-{
-    request_reply(request, json_object(), NULL);
-    return 0;
-}
-
-/* Requests start in the order they were sent, though a long body arrives after a short one:
- * a file is written before the code that follows it runs. Only urgent ones go ahead. */
-static const struct op {
-    const char *name;
-    op_handler *handler;
-    bool urgent;
-    bool lets_doze; /* it needs no interpreter, so those that are stopped stay so */
-} ops[] = {
-    { "setup", op_setup, false, false },       { "run", op_run, false, false },
-    { "wait", op_wait, false, false },         { "feed", op_feed, false, false },
-    { "read", op_read, false, false },         { "write", op_write, false, false },
-    { "edit", op_edit, false, false },         { "await_port", op_await_port, false, false },
-    { "remember", op_remember, false, false }, { "recall", op_recall, false, false },
-    { "stop", op_stop, true, false },          { "freeze", op_freeze, false, false },
-    { "wind_up", op_wind_up, false, false },   { "publish", op_publish, false, false },
-    { "recent", op_recent, false, false },     { "resize", op_resize, false, false },
-    { "daemons", op_daemons, true, true },     { "barrier", op_barrier, false, true },
-};
-
-static const struct tunnel_op {
-    const char *name;
-    tunnel_opener *open;
-} tunnel_ops[] = {
-    { "connect", open_connect }, { "pack", open_copy },     { "unpack", open_copy },
-    { "pictures", open_copy },   { "save", open_snapshot }, { "restore", open_snapshot },
-    { "browser", open_browser },
-};
-
+static const struct request_hooks *hooks;
 static TAILQ_HEAD(, request) pending = TAILQ_HEAD_INITIALIZER(pending);
 static const struct request *blocker; /* no other starts until it is answered */
 
-json_t *request_op_names(void)
+void request_init(const struct request_hooks *given)
 {
-    json_t *names = json_array();
-    for (size_t i = 0; i < ARRAY_LEN(ops); i++)
-        json_array_append_new(names, json_string(ops[i].name));
-    for (size_t i = 0; i < ARRAY_LEN(tunnel_ops); i++)
-        json_array_append_new(names, json_string(tunnel_ops[i].name));
-    return names;
+    hooks = given;
 }
 
 static void dequeue(struct request *request)
@@ -99,8 +55,7 @@ static void start(struct request *request)
 {
     struct error err;
     dequeue(request);
-    if (!request->op->lets_doze)
-        watchdog_resume_idle();
+    hooks->starting(request);
     if (request->op->handler(request, &err) < 0)
         request_fail(request, &err);
 }
@@ -112,10 +67,7 @@ void request_hold_later_ones(const struct request *request)
 
 static bool can_start(const struct request *request)
 {
-    if (!request || !request->complete || blocker)
-        return false;
-    const struct language *language = language_find(json_get_string(request->args, "language", ""));
-    return !language || !session_is_saving(language);
+    return request && request->complete && !blocker && !hooks->must_wait(request);
 }
 
 void request_start_ready(void)
@@ -140,7 +92,7 @@ static void on_end(void *ctx, const char *trailer, size_t length)
 {
     struct request *request = ctx;
     request->complete = true;
-    if (request->op->urgent)
+    if (request->op->flags & OP_URGENT)
         start(request);
     request_start_ready();
 }
@@ -161,32 +113,11 @@ static void on_drained(void *ctx)
         request->drained(request->owner);
 }
 
-static int open_tunnel(struct channel *channel, const char *name, const json_t *args,
-                       struct error *err)
-{
-    for (size_t i = 0; i < ARRAY_LEN(tunnel_ops); i++)
-        if (streq(tunnel_ops[i].name, name))
-            return tunnel_ops[i].open(channel, args, err);
-    return fail(err, ERR_INTERNAL, "The sandbox's agent knows no request '%.40s'.", name);
-}
-
-void request_accept(struct channel *channel, const char *header, size_t length)
+void request_accept(struct channel *channel, const struct op *op, json_t *args)
 {
     static const struct channel_events events = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = on_drained
     };
-
-    json_auto_t *args = json_parse_object(header, length);
-    const char *name = json_get_string(args, "op", "");
-    const struct op *op = ops;
-    while (op < ops + ARRAY_LEN(ops) && !streq(op->name, name))
-        op++;
-    if (op == ops + ARRAY_LEN(ops)) {
-        struct error err;
-        if (open_tunnel(channel, name, args, &err) < 0)
-            channel_abort(channel, &err);
-        return;
-    }
 
     struct request *request = xmalloc(sizeof *request);
     *request = (struct request){ .channel = channel, .args = json_incref(args), .op = op };

@@ -4,12 +4,7 @@
 #include <sys/socket.h>
 
 #include "base/clock.h"
-#include "base/text.h"
 #include "guest/core/loop.h"
-#include "guest/core/request.h"
-#include "guest/exec/job.h"
-#include "guest/exec/redelivery.h"
-#include "guest/limits/activity.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 #include "wire/reliable_text.h"
@@ -40,25 +35,6 @@ static void renew_lease(void)
         timer_start(&stream.lease, stream.options.lease_ms, on_lease_expired);
 }
 
-static void on_note(void *ctx, const char *note, size_t length)
-{
-    json_auto_t *event = json_parse_object(note, length);
-    const char *kind = json_get_string(event, "event", "");
-    if (streq(kind, "goodbye"))
-        stream.closed = true;
-    else if (streq(kind, "idle_check"))
-        activity_report(json_get_count(event, "timeout_ms", 0));
-    else if (streq(kind, "stopping"))
-        job_set_stop_cause(json_get_string(event, "cause", ""));
-    else if (streq(kind, "undelivered"))
-        redelivery_mark_undelivered(json_get_count(event, "serial", 0));
-}
-
-static void on_opened(void *ctx, struct channel *channel, const char *header, size_t length)
-{
-    request_accept(channel, header, length);
-}
-
 static void receive(const char *bytes, size_t length)
 {
     struct error err;
@@ -72,7 +48,8 @@ static void receive(const char *bytes, size_t length)
 /* A courier's stream outlasts its descriptors: the next porter brings others. */
 static void on_broken(struct watch *watch)
 {
-    stream.closed |= !stream.options.text;
+    if (!stream.options.text)
+        stream.closed = true;
     watch_set(watch, 0);
 }
 
@@ -133,9 +110,8 @@ void stream_send_event(json_t *event)
 
 size_t stream_pass_bulk(struct channel *channel, int from)
 {
-    return stream.options.text
-               ? 0
-               : zero_copy_send(stream.mux, stream.out.fd, channel, from, SIZE_MAX);
+    return stream.options.text ? 0
+                               : zero_copy_send(stream.mux, stream.out.fd, channel, from, SIZE_MAX);
 }
 
 bool stream_is_congested(void)
@@ -152,6 +128,11 @@ struct channel *stream_open_channel(json_t *header)
     if (stream_is_congested() || mux_channel_count(stream.mux) >= MUX_MAX_CHANNELS / 2)
         return NULL;
     return mux_open(stream.mux, text.data, text.length);
+}
+
+void stream_close(void)
+{
+    stream.closed = true;
 }
 
 bool stream_is_open(void)
@@ -177,17 +158,15 @@ void stream_switch(int in, int out)
     reliable_text_rewind(&stream.reliable_text);
 }
 
-void stream_start(const struct stream_options *options, struct buffer *boot_report)
+void stream_start(const struct stream_options *options, const struct mux_events *events,
+                  struct buffer *boot_report)
 {
-    static const struct mux_events events = { .opened = on_opened, .note = on_note };
-
     stream.options = *options;
-    stream.mux = mux_new(MUX_GUEST, &events, NULL);
+    stream.mux = mux_new(MUX_GUEST, events, NULL);
     use_descriptors(options->in, options->out);
     renew_lease();
 
     buffer_move(mux_output(stream.mux), boot_report, boot_report->length);
-    stream_send_event(json_pack("{s:s, s:i, s:s, s:o}", "event", "hello", "protocol",
-                                PROTOCOL_VERSION, "version", SANDPIT_VERSION, "features",
-                                request_op_names()));
+    stream_send_event(json_pack("{s:s, s:i, s:s}", "event", "hello", "protocol", PROTOCOL_VERSION,
+                                "version", SANDPIT_VERSION));
 }

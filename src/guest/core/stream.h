@@ -14,10 +14,14 @@ struct stream_options {
 };
 
 /* The greeting, which may be empty, goes before the first frame. */
-void stream_start(const struct stream_options *options, struct buffer *boot_report);
+void stream_start(const struct stream_options *options, const struct mux_events *events,
+                  struct buffer *boot_report);
 
 /* Goes on with a courier's stream on other descriptors, which it takes. */
 void stream_switch(int in, int out);
+
+/* Makes the main loop end after this iteration. */
+void stream_close(void);
 
 /* False once the stream has closed or the lease has run out. */
 bool stream_is_open(void);

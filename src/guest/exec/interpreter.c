@@ -10,7 +10,6 @@
 #include "base/text.h"
 #include "guest/exec/interpreter_spawn.h"
 #include "guest/proc/tag.h"
-#include "guest/snapshot/checkpoint.h"
 #include "os/fd.h"
 
 #define MAX_LINE 64
@@ -169,8 +168,8 @@ static void take_line(struct interpreter *interpreter, char *line)
         if (interpreter->language->has_standby)
             take_standby(interpreter, (pid_t)value);
     } else if (streq(line, "kept")) {
-        if (interpreter->language->has_standby)
-            checkpoint_take(interpreter, (pid_t)value);
+        if (interpreter->checkpointed)
+            interpreter->checkpointed(interpreter, (pid_t)value);
     } else if (streq(line, "resumed")) {
         if (is_taking_over(interpreter) && interpreter->rolled_back)
             finish_rollback(interpreter, value);
@@ -355,7 +354,8 @@ struct interpreter *interpreter_start(const struct interpreter_spec *spec, struc
 
     struct interpreter *interpreter = interpreter_new(spec->language, program);
     interpreter->once = spec->input;
-    interpreter->saved_state = spec->saved_state < 0 ? -1 : fcntl(spec->saved_state, F_DUPFD_CLOEXEC, 0);
+    interpreter->saved_state =
+        spec->saved_state < 0 ? -1 : fcntl(spec->saved_state, F_DUPFD_CLOEXEC, 0);
     if (interpreter_spawn(interpreter, spec) < 0) {
         error_set(err, error_code_for_errno(errno),
                   "Cannot start %s: %m. End some processes with kill, then try again.", program);
@@ -460,11 +460,11 @@ void interpreter_disown(struct interpreter *interpreter)
 struct checkpoint_handles checkpoint_handles_take(const struct interpreter *interpreter)
 {
     return (struct checkpoint_handles){ interpreter->language,
-                             xstrdup(interpreter->program),
-                             fcntl(interpreter->control.fd, F_DUPFD_CLOEXEC, 0),
-                             output_pipes_hold(interpreter->pipes),
-                             interpreter->cells_started,
-                             interpreter->cells_done };
+                                        xstrdup(interpreter->program),
+                                        fcntl(interpreter->control.fd, F_DUPFD_CLOEXEC, 0),
+                                        output_pipes_hold(interpreter->pipes),
+                                        interpreter->cells_started,
+                                        interpreter->cells_done };
 }
 
 void checkpoint_handles_clear(struct checkpoint_handles *handles)
@@ -476,7 +476,8 @@ void checkpoint_handles_clear(struct checkpoint_handles *handles)
     *handles = (struct checkpoint_handles){ .control = -1 };
 }
 
-struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles, struct standby *copy)
+struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles,
+                                                struct standby *copy)
 {
     struct interpreter *interpreter = interpreter_new(handles->language, xstrdup(handles->program));
     interpreter->control.fd = fcntl(handles->control, F_DUPFD_CLOEXEC, 0);

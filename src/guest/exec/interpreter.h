@@ -32,7 +32,7 @@ struct interpreter_spec {
     struct stdin_pipe *input;     /* to be opened on its stdin; it then runs one cell and exits */
     bool terminal;                /* that stdin is one, and so are its outputs */
     const struct winsize *window; /* if a person sits at that terminal, in place of a model */
-    int saved_state;                    /* a saved state to go on from, or -1 */
+    int saved_state;              /* a saved state to go on from, or -1 */
     pid_t cwd_of;                 /* start in this process's folder, or 0 */
     const char *preload;          /* modules, with commas between, or NULL */
 };
@@ -65,6 +65,8 @@ struct interpreter {
     /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
     void (*died)(struct interpreter *interpreter);
     void (*rolled_back)(struct interpreter *interpreter);
+    /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
+    void (*checkpointed)(struct interpreter *interpreter, pid_t pid);
 
     struct watch control;
     struct watch interrupts;  /* closed unless the language needs this socket */
@@ -122,4 +124,5 @@ struct checkpoint_handles checkpoint_handles_take(const struct interpreter *inte
 void checkpoint_handles_clear(struct checkpoint_handles *handles);
 
 /* Makes an interpreter of the copy, whose takeover then begins. */
-struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles, struct standby *copy);
+struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles,
+                                                struct standby *copy);

@@ -8,11 +8,11 @@
 #include "guest/core/stream.h"
 #include "guest/exec/daemons.h"
 #include "guest/exec/job_store.h"
-#include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/memory.h"
 #include "guest/limits/usage.h"
+#include "guest/limits/watchdog.h"
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
@@ -196,7 +196,7 @@ static void explain_memory_kills(struct job *job)
     uint64_t kills = limit_counts_now().of[LIMIT_MEMORY];
     bool is_likely = json_get_count(job->outcome, "exit_code", 0) == 128 + SIGKILL || !job_any();
     job->was_oom_killed |= guest.oom_count >= 0 && job->began_ms && is_likely &&
-                            kills > MAX(job->memory_kills_before, explained);
+                           kills > MAX(job->memory_kills_before, explained);
     if (job->was_oom_killed)
         explained = kills;
 }
@@ -438,12 +438,12 @@ void job_stop(struct job *job, const char *status)
         finish(job, NULL);
 }
 
-void job_stop_soon(uint64_t tag, const char *status)
+void job_kill_soon(uint64_t tag)
 {
     struct job *job = job_find_by_tag(tag);
     if (!job || job->stop_status || job->concluding || !job->interpreter)
         return;
-    job->stop_status = status;
+    job->stop_status = "killed";
     timer_start(&job->stop_timer, 0, on_stop_timer);
 }
 
@@ -461,7 +461,6 @@ void job_set_stop_cause(const char *cause)
 
 void job_abandon_all(void)
 {
-    session_close_all();
     while (!LIST_EMPTY(&jobs)) {
         struct job *job = LIST_FIRST(&jobs);
         job->stop_status = job->stop_status ?: "killed";
@@ -472,5 +471,4 @@ void job_abandon_all(void)
             json_set_string(job->outcome, "stop_cause", stop_cause);
         finish(job, NULL);
     }
-    redelivery_save_all();
 }

@@ -8,7 +8,7 @@
 #include "guest/exec/output/output.h"
 #include "guest/exec/output/stdin_pipe.h"
 #include "guest/exec/validate.h"
-#include "guest/limits/watchdog.h"
+#include "guest/limits/events.h"
 #include "guest/proc/tag.h"
 
 struct job_watcher {
@@ -31,7 +31,7 @@ struct job {
     bool streamed;         /* its output goes to its watcher alone */
     struct winsize window; /* of the person at a streamed job's terminal */
 
-    bool answered;   /* a call has said that it is running */
+    bool answered;      /* a call has said that it is running */
     bool is_persistent; /* its id is known outside, so its record is kept */
 
     json_t *outcome; /* the members of a reply, as they become known */
@@ -44,10 +44,10 @@ struct job {
 
     struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
     struct output_pipes *pipes;
-    uint64_t began_ms;        /* 0 while it is queued */
+    uint64_t began_ms;           /* 0 while it is queued */
     struct timer announce_timer; /* runs until the server is told that it began */
     bool queued, started, concluding;
-    bool was_oom_killed;            /* one of its processes was killed for that */
+    bool was_oom_killed;             /* one of its processes was killed for that */
     struct limit_counts counts_seen; /* by its last reply */
     uint64_t memory_kills_before;
 
@@ -96,7 +96,7 @@ void job_stop(struct job *job, const char *status);
 /* For the watchdog, about the job with this tag, if that is still running. The second stops it from
  * the loop, and so frees nothing. */
 void job_note_oom_kill(uint64_t tag);
-void job_stop_soon(uint64_t tag, const char *status);
+void job_kill_soon(uint64_t tag);
 
 /* Why the server is about to stop the sandbox, for the jobs that this ends. */
 void job_set_stop_cause(const char *cause);

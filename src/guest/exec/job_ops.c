@@ -1,11 +1,15 @@
 /* The requests that start a job and wait for it. */
+#include <sys/ioctl.h>
+
 #include "base/clock.h"
 #include "guest/core/request.h"
+#include "guest/exec/daemons.h"
 #include "guest/exec/job.h"
 #include "guest/exec/job_store.h"
 #include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/pid_limit.h"
+#include "guest/limits/watchdog.h"
 
 #define PROGRESS_TICK_MS 250
 #define PROGRESS_QUIET_MS 2000
@@ -341,5 +345,127 @@ int op_wait(struct request *request, struct error *err)
         return -1;
     buffer_clear(&request->body);
     wait_for(request, job);
+    return 0;
+}
+
+static void on_fed(void *request)
+{
+    request_reply(request, json_object(), NULL);
+}
+
+static void on_feed_cancelled(void *stdin_pipe)
+{
+    ((struct stdin_pipe *)stdin_pipe)->emptied = NULL;
+}
+
+/* The body is input for the job. The reply comes when its pipe has taken all of it. */
+int op_feed(struct request *request, struct error *err)
+{
+    struct job *job = job_find(json_get_string(request->args, "job", ""));
+    if (!job || job->stdin_pipe.emptied)
+        return fail(err, ERR_NOT_FOUND, "The process has ended, or is being fed already.");
+
+    struct stdin_pipe *stdin_pipe = &job->stdin_pipe;
+    if (stdin_pipe_write(stdin_pipe, &request->body, json_get_flag(request->args, "close_stdin"),
+                         err) < 0)
+        return -1;
+    stdin_pipe->emptied = on_fed;
+    stdin_pipe->ctx = request;
+    request->owner = stdin_pipe;
+    request->cancelled = on_feed_cancelled;
+    return 0;
+}
+
+int op_resize(struct request *request, struct error *err)
+{
+    struct job *job = job_find(json_get_string(request->args, "job", ""));
+    if (!job || !job->terminal)
+        return fail(err, ERR_NOT_FOUND, "The process has ended, or has no terminal.");
+    job_set_window_size(job, request->args);
+    if (job->interpreter)
+        ioctl(job->stdin_pipe.watch.fd, TIOCSWINSZ, &job->window);
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
+/* A `stop` request, which waits for a job or its leftover processes to end. */
+struct stopper {
+    struct request *request; /* NULL if it was cancelled: the stop goes on regardless */
+    struct job *job;
+    struct job_watcher watcher;
+    struct tag_kill killer;
+};
+
+static void stopper_finish(struct stopper *stopper, bool killed)
+{
+    const json_t *outcome = stopper->job ? stopper->job->outcome : NULL;
+    if (stopper->request)
+        request_reply(stopper->request,
+                      json_pack("{s:b, s:O*, s:O*}", "killed", killed, "state",
+                                json_object_get(outcome, "state"), "rollback",
+                                json_object_get(outcome, "rollback")),
+                      NULL);
+    free(stopper);
+}
+
+static void on_job_ended(struct job_watcher *watcher, const struct error *err)
+{
+    stopper_finish(container_of(watcher, struct stopper, watcher), true);
+}
+
+static void on_leftovers_killed(struct tag_kill *killer)
+{
+    stopper_finish(container_of(killer, struct stopper, killer), killer->found_any);
+}
+
+static void on_stop_cancelled(void *stopper)
+{
+    ((struct stopper *)stopper)->request = NULL;
+}
+
+static struct stopper *stopper_new(struct request *request)
+{
+    struct stopper *stopper = xmalloc(sizeof *stopper);
+    *stopper = (struct stopper){
+        request, NULL, { .ended = on_job_ended }, { .done = on_leftovers_killed }
+    };
+    request->owner = stopper;
+    request->cancelled = on_stop_cancelled;
+    return stopper;
+}
+
+static int stop_leftovers(struct request *request, const char *id, struct error *err)
+{
+    uint64_t tag = 0;
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = job_store_load(id, &tag, &unseen, err);
+    if (!reply && err->code == ERR_NOT_FOUND) /* a cell that was answered at its end has none */
+        tag = daemons_tag_of_job(id);
+    if (!reply && !tag)
+        return -1;
+
+    struct stopper *stopper = stopper_new(request);
+    stopper->killer.tag = tag;
+    if (tag_is_ours(tag))
+        tag_kill_start(&stopper->killer);
+    else /* from before a restart */
+        stopper_finish(stopper, false);
+    return 0;
+}
+
+int op_stop(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    bool timed_out = json_get_flag(request->args, "timeout");
+    struct job *job = job_find(id);
+    if (!job && timed_out) /* it finished in time, so what it started may live on */
+        return fail(err, ERR_NOT_FOUND, "The process has ended already.");
+    if (!job)
+        return stop_leftovers(request, id, err);
+
+    struct stopper *stopper = stopper_new(request);
+    stopper->job = job;
+    job_watch(job, &stopper->watcher);
+    job_stop(job, timed_out ? "timeout" : "killed");
     return 0;
 }

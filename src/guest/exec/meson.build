@@ -8,8 +8,6 @@ guest_sources += files(
   'language.c',
   'redelivery.c',
   'session.c',
-  'stdin.c',
-  'stop.c',
   'validate.c',
 )
 

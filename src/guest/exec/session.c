@@ -22,7 +22,7 @@ static struct session {
     LIST_HEAD(, detached) detached;
     struct buffer to_merge;
 
-    int saved_state;           /* what the last interpreter saved before it died, or -1 */
+    int saved_state;     /* what the last interpreter saved before it died, or -1 */
     json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
     uint64_t told_tag;   /* of the job whose outcome has that */
     void (*restored)(const char *losses); /* while that is under way */
@@ -380,14 +380,14 @@ bool session_is_resting(pid_t pid)
 }
 
 void session_restore(const struct language *language, struct interpreter *restored,
-                       void (*done)(const char *losses))
+                     void (*done)(const char *losses))
 {
     struct session *session = session_of(language);
     if (session->active) {
         set_untold_fate(session, json_pack("{s:s, s:s}", "state", "rolled_back", "rollback",
                                            "to a snapshot that was restored."));
         tell_fate(session, session->active, false);
-        job_stop_soon(session->active->tag, "killed");
+        job_kill_soon(session->active->tag);
         if (session->active->concluding) /* its cell is over, so it would not hear of the death */
             session->active->interpreter = NULL;
     }

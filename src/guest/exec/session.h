@@ -44,7 +44,7 @@ bool session_is_resting(pid_t pid);
 /* Ends the interpreter and its cell, and goes on with one that is being revived, or with none.
  * `done` then gets what did not come back, or NULL if it failed. */
 void session_restore(const struct language *language, struct interpreter *revived,
-                       void (*done)(const char *losses));
+                     void (*done)(const char *losses));
 
 /* Nothing starts after this. */
 void session_close_all(void);

@@ -8,12 +8,13 @@
 
 #include "base/clock.h"
 #include "guest/core/config.h"
+#include "guest/core/loop.h"
 #include "guest/core/privilege.h"
-#include "guest/exec/job.h"
 #include "guest/limits/du.h"
-#include "guest/limits/watchdog.h"
+#include "guest/limits/events.h"
+#include "guest/proc/procfs.h"
+#include "guest/proc/tag.h"
 #include "guest/proc/unlinked_files.h"
-#include "guest/snapshot/snapshot.h"
 #include "os/fd.h"
 
 /* Others' deletions can hide a fall in free space, so a small tree is measured this often anyway.
@@ -92,7 +93,7 @@ static void kill_if_writing(pid_t pid, void *ctx)
         return;
     disk.killed_any = true;
     kill(pid, SIGKILL);
-    job_stop_soon(tag, "killed");
+    limit_hooks.kill_job(tag);
 }
 
 /* Nobody can be seen to write empty files, or anything under gVisor, so then all work ends. */
@@ -165,12 +166,12 @@ static void scan_slice(struct timer *timer)
 /* A small tree is done by the time this returns. */
 static void measure(void)
 {
-    if (disk.slice.fire)
+    if (timer_is_running(&disk.slice))
         return;
     disk.possible_growth = 0;
     disk.is_large = false;
     disk.began_ms = monotonic_ms();
-    du_start(&disk.du, guest.files, snapshot_busy_directory());
+    du_start(&disk.du, guest.files, limit_hooks.staging_directory());
     scan_slice(&disk.slice);
 }
 
@@ -188,10 +189,11 @@ uint64_t disk_check(void)
     bool is_due = !disk.known || disk.used + disk.possible_growth > allowed;
     uint64_t now = monotonic_ms();
     if (disk.is_large ? is_due && now >= disk.next_scan_ms
-                      : is_due || (job_any() && now > disk.began_ms + RECOUNT_MS))
+                      : is_due || (limit_hooks.any_job() && now > disk.began_ms + RECOUNT_MS))
         measure();
     uint64_t left = guest.limits.disk - MIN(disk.used + disk.possible_growth, guest.limits.disk);
-    return disk.kill_threshold > 0 && !job_any() ? IDLE_PAUSE_MS : left / LIMIT_FILL_BYTES_PER_MS;
+    return disk.kill_threshold > 0 && !limit_hooks.any_job() ? IDLE_PAUSE_MS
+                                                             : left / LIMIT_FILL_BYTES_PER_MS;
 }
 
 void disk_recheck_if_over(void)
@@ -217,7 +219,8 @@ int disk_check_room(uint64_t bytes, struct error *err)
     track_free_space();
     uint64_t threshold = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
     /* A restore answers before it ends. */
-    if (!disk.known || snapshot_busy_directory() || disk.used + disk.possible_growth + bytes > threshold)
+    if (!disk.known || limit_hooks.staging_directory() ||
+        disk.used + disk.possible_growth + bytes > threshold)
         measure();
     if (disk.used + bytes <= guest.limits.disk)
         return 0;

@@ -5,7 +5,7 @@
 #include <sys/statvfs.h>
 
 #include "guest/core/config.h"
-#include "guest/limits/watchdog.h"
+#include "guest/limits/events.h"
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 

@@ -1,15 +1,16 @@
 #include "guest/limits/memory.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
 #include <sys/sysinfo.h>
 
 #include "guest/core/config.h"
-#include "guest/exec/job.h"
+#include "guest/limits/events.h"
 #include "guest/proc/standby.h"
-#include "guest/limits/watchdog.h"
+#include "guest/proc/tag.h"
 #include "guest/proc/unlinked_files.h"
 #include "os/fd.h"
 
@@ -152,7 +153,7 @@ static bool is_rollback_imminent(void)
 static void kill_for_memory(pid_t pid)
 {
     limit_count_hit(LIMIT_MEMORY);
-    job_note_oom_kill(tag_of(pid));
+    limit_hooks.oom_killed(tag_of(pid));
     kill(pid, SIGKILL);
 }
 
@@ -168,8 +169,9 @@ static uint64_t enforce(struct measurement measurement, uint64_t files)
 {
     uint64_t limit = guest.limits.memory, shared = MAX(measurement.shared, files);
     uint64_t needed = MIN(measurement.own, measurement.without_standbys);
-    bool is_costly =
-        measurement.standby.pid && measurement.own - needed > limit / STANDBY_COST_DIVISOR && !is_rollback_imminent();
+    bool is_costly = measurement.standby.pid &&
+                     measurement.own - needed > limit / STANDBY_COST_DIVISOR &&
+                     !is_rollback_imminent();
     uint64_t used = (is_costly ? measurement.own : needed) + shared;
 
     /* Left to the kernel, the original sometimes dies too, before the standby's pages are free. */

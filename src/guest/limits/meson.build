@@ -2,7 +2,7 @@ guest_sources += files(
   'activity.c',
   'disk.c',
   'du.c',
-  'idle_stop.c',
+  'events.c',
   'limit_errors.c',
   'memory.c',
   'pid_limit.c',

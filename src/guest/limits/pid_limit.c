@@ -1,10 +1,12 @@
 #include "guest/limits/pid_limit.h"
 
 #include <signal.h>
+#include <string.h>
 
 #include "guest/core/config.h"
-#include "guest/exec/job.h"
-#include "guest/limits/watchdog.h"
+#include "guest/limits/events.h"
+#include "guest/proc/procfs.h"
+#include "guest/proc/tag.h"
 #include "os/fd.h"
 
 struct task_count {
@@ -44,8 +46,7 @@ static uint64_t near_limit(void)
 static void count_refused_forks(void)
 {
     static uint64_t counted;
-    uint64_t refusals =
-        guest.pids_count < 0 ? 0 : limit_read_counter(guest.pids_count, "\nmax ");
+    uint64_t refusals = guest.pids_count < 0 ? 0 : limit_read_counter(guest.pids_count, "\nmax ");
     if (refusals > counted)
         limit_count_hit(LIMIT_PIDS);
     counted = refusals;
@@ -69,10 +70,10 @@ void pid_limit_check(void)
         return;
     if (guest.pids_count < 0 && task_count.tasks >= guest.limits.pids)
         limit_count_hit(LIMIT_PIDS);
-    if (pid == 0 && task_count.tasks > guest.limits.pids && job_find_by_tag(task_count.tag))
-        job_stop_soon(task_count.tag, "killed"); /* RLIMIT_NPROC does not hold there for root */
+    if (pid == 0 && task_count.tasks > guest.limits.pids && limit_hooks.job_exists(task_count.tag))
+        limit_hooks.kill_job(task_count.tag); /* RLIMIT_NPROC does not hold there for root */
     if (task_count.lead >= guest.limits.pids / 2 && tag_is_ours(task_count.tag) &&
-        !job_find_by_tag(task_count.tag)) {
+        !limit_hooks.job_exists(task_count.tag)) {
         limit_count_hit(LIMIT_LEFTOVERS);
         tag_signal(task_count.tag, SIGKILL, 0);
         sweep_unattended(task_count.tag);

@@ -5,9 +5,9 @@
 #include "base/clock.h"
 #include "guest/core/config.h"
 #include "guest/core/stream.h"
-#include "guest/proc/standby.h"
 #include "guest/limits/activity.h"
-#include "guest/limits/watchdog.h"
+#include "guest/limits/events.h"
+#include "guest/proc/standby.h"
 #include "os/fd.h"
 
 #define SAMPLE_INTERVAL_MS 500
@@ -67,7 +67,8 @@ void usage_report(void)
     activity_note_cpu(cpu_ms - live.ignored_ticks * tick_ms);
     uint64_t peak_kib = MAX(MAX(live.own_kib, live.largest_kib), (uint64_t)ended.ru_maxrss);
     struct usage now = { MAX(reported.cpu_ms, cpu_ms), MAX(reported.peak_kib, peak_kib) };
-    if ((now.cpu_ms == reported.cpu_ms && now.peak_kib == reported.peak_kib) || stream_is_congested())
+    if ((now.cpu_ms == reported.cpu_ms && now.peak_kib == reported.peak_kib) ||
+        stream_is_congested())
         return;
     reported = now;
     stream_send_event(json_pack("{s:s, s:I, s:I}", "event", "usage", "cpu_ms",

@@ -1,33 +1,31 @@
-/* Holds the sandbox to its limits where the kernel does not, and counts each time that one is met,
- * so that results can name it. */
+/* Enforces the limits that the kernel does not, and notices when the kernel enforces the others.
+ *
+ * Theory of operation
+ *
+ * One timer checks processes (pid_limit.c), memory (memory.c) and the disk (disk.c). Each check
+ * keeps a cheap upper bound, and measures exactly only when that bound passes the limit. The memory
+ * and disk checks return how soon the limit could be reached at LIMIT_FILL_BYTES_PER_MS. The
+ * earlier of the two sets the next interval, between 10 ms and 1 s.
+ *
+ * An idle sandbox must never wake the CPU, so the timer stops whenever no code can run:
+ *
+ *   - there are no children, or the sandbox is frozen;
+ *   - there is no job, and every process is a resting interpreter or a standby with one thread.
+ *     These could still wake by themselves, so they get SIGSTOP first, and the timer stops once a
+ *     later check finds them all stopped. The next request that needs them sends SIGCONT.
+ *
+ * The invariant is that code never runs while the timer is stopped. Starting a child, thawing and
+ * SIGCHLD all restart it. A stopped interpreter that arranges its own SIGCONT raises SIGCHLD too.
+ *
+ * The limits know processes and tags, but not jobs: they report through events.h. */
 #pragma once
 
-#include "guest/exec/output/output.h"
-#include "wire/protocol.h"
+#include "guest/limits/events.h"
 
-/* Code that fills memory or the disk faster than this can overshoot. */
-#define LIMIT_FILL_BYTES_PER_MS (4 * MIB)
+void watchdog_init(const struct limit_hooks *hooks);
 
-struct limit_counts {
-    uint64_t of[LIMIT_KINDS];
-};
-
-/* Call it when a process may have begun to run: it sleeps while none can run. */
-void watchdog_wake(void);
-
-/* Looks now, as when a job is about to begin or has ended. */
+/* Brings the counts of limit hits up to date, before a reply reports them. */
 void watchdog_check(void);
 
-void limit_count_hit(enum limit_kind kind);
-
-struct limit_counts limit_counts_now(void);
-
-/* The counts as of the last result, and the call that makes them those of now. */
-struct limit_counts limit_counts_reported(void);
-void limit_mark_reported(void);
-
-/* The names of the limits that have been met since, or NULL for none. */
-json_t *limit_hits_since(const struct limit_counts *since);
-
-/* The number after a word in one of a cgroup's files. */
-uint64_t limit_read_counter(int fd, const char *word);
+/* Continues the interpreters that were stopped while the sandbox was idle. */
+void watchdog_resume_idle(void);

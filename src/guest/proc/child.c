@@ -12,7 +12,6 @@
 #include "guest/core/config.h"
 #include "guest/core/loop.h"
 #include "guest/core/privilege.h"
-#include "guest/limits/watchdog.h"
 #include "guest/proc/freezer.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
@@ -23,6 +22,18 @@
 
 static struct child_cgroups cgroups;
 static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
+static void (*wake_hook)(void);
+
+void child_set_wake_hook(void (*hook)(void))
+{
+    wake_hook = hook;
+}
+
+void child_notify_wake(void)
+{
+    if (wake_hook)
+        wake_hook();
+}
 
 static struct process *find_child(pid_t pid)
 {
@@ -57,7 +68,7 @@ static void on_child_signal(struct watch *watch)
         return;
 
     int status;
-    watchdog_wake();
+    child_notify_wake();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct process *child = find_child(pid);
         if (child) { /* the others are orphans that came to us */
@@ -219,7 +230,7 @@ int process_start(struct process *process, const struct process_plan *plan)
     }
     if (process)
         child_track(process, pid);
-    watchdog_wake();
+    child_notify_wake();
     return 0;
 }
 

@@ -56,3 +56,8 @@ bool child_is_tracked(pid_t pid);
 void child_kill_all(void);
 
 bool child_any(void);
+
+/* The hook is called whenever a process may have begun to run: when a child starts or changes
+ * state, and through child_notify_wake. */
+void child_set_wake_hook(void (*hook)(void));
+void child_notify_wake(void);

@@ -8,7 +8,7 @@
 #include "base/clock.h"
 #include "guest/core/config.h"
 #include "guest/core/request.h"
-#include "guest/limits/watchdog.h"
+#include "guest/proc/child.h"
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
@@ -111,7 +111,7 @@ int freezer_set(bool frozen)
     else if (frozen != is_frozen && set_by_cgroup(frozen) < 0)
         return -1;
     is_frozen = frozen;
-    watchdog_wake();
+    child_notify_wake();
     return 0;
 }
 

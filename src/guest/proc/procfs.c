@@ -53,12 +53,12 @@ bool procfs_stat(pid_t pid, struct procfs_stat *status)
     for (size_t i = 4; i < ARRAY_LEN(fields); i++)
         fields[i] = strtoull(at, &at, 10);
     *status = (struct procfs_stat){ .state = state,
-                                       .parent = (pid_t)fields[4],
-                                       .has_terminal = fields[7],
-                                       .faults = fields[10],
-                                       .threads = fields[20],
-                                       .pages = fields[24],
-                                       .ticks = fields[14] + fields[15] + fields[16] + fields[17] };
+                                    .parent = (pid_t)fields[4],
+                                    .has_terminal = fields[7],
+                                    .faults = fields[10],
+                                    .threads = fields[20],
+                                    .pages = fields[24],
+                                    .ticks = fields[14] + fields[15] + fields[16] + fields[17] };
     return true;
 }
 

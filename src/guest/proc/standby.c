@@ -4,16 +4,22 @@
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "guest/limits/memory.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
 
 static LIST_HEAD(, standby) standbys = LIST_HEAD_INITIALIZER(standbys);
+static void (*exit_hook)(void);
+
+void standby_set_exit_hook(void (*hook)(void))
+{
+    exit_hook = hook;
+}
 
 static void on_exited(struct process *process, int wait_status)
 {
     struct standby *standby = container_of(process, struct standby, process);
-    memory_count_kills(); /* while it can still claim its own */
+    if (exit_hook)
+        exit_hook();
     LIST_REMOVE(standby, link);
     standby->lost(standby);
 }

@@ -27,3 +27,6 @@ void standby_prefer_for_oom(pid_t pid);
 
 /* The kernel has killed something for memory. True if that was one that was offered. */
 bool standby_claim_oom_kill(void);
+
+/* The hook is called when a standby has died, while standby_claim_oom_kill still counts it. */
+void standby_set_exit_hook(void (*hook)(void));

@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "guest/proc/child.h"
+#include "guest/proc/procfs.h"
 
 #define KILL_INTERVAL_MS 1
 #define KILL_TIMEOUT_MS 3000
@@ -74,7 +74,8 @@ static void signal_if_tagged(pid_t pid, void *ctx)
     struct procfs_stat status;
     kill(pid, pass->number);
     pass->pid_sum += (uint64_t)pid;
-    pass->alive += procfs_stat(pid, &status) && status.state != 'Z';
+    if (procfs_stat(pid, &status) && status.state != 'Z')
+        pass->alive++;
 }
 
 size_t tag_signal(uint64_t tag, int number, pid_t except)

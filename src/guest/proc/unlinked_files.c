@@ -45,8 +45,7 @@ static uint64_t unlinked_bytes(struct search *search, int dir, const char *name)
     bool is_deleted = search->device == UNLINKED_ON_GVISOR_DISK
                           ? is_deleted_from_disk(dir, name)
                           : status.st_nlink == 0 && status.st_dev == search->device;
-    return is_deleted && mark_counted(search, status.st_ino) ? (uint64_t)status.st_blocks * 512
-                                                               : 0;
+    return is_deleted && mark_counted(search, status.st_ino) ? (uint64_t)status.st_blocks * 512 : 0;
 }
 
 static void add_process(pid_t pid, void *ctx)

@@ -1,5 +1,3 @@
-#include "guest/snapshot/checkpoint.h"
-
 #include "base/text.h"
 #include "guest/core/request.h"
 #include "guest/exec/session.h"
@@ -19,7 +17,7 @@ static struct {
     struct open_files mappings; /* the copy's, while their paths can still be read from /proc */
 
     struct request *request; /* that is waiting for it */
-    json_t *restore_result;        /* what became of the variables, until the reply is complete */
+    json_t *restore_result;  /* what became of the variables, until the reply is complete */
     bool is_saving, is_restoring;
     struct timer timeout;
 } checkpoint = { .copy.lost = on_lost, .handles.control = -1 };
@@ -74,7 +72,7 @@ static int claim(struct request *request, struct error *err)
     return 0;
 }
 
-void checkpoint_take(struct interpreter *interpreter, pid_t pid)
+static void on_checkpointed(struct interpreter *interpreter, pid_t pid)
 {
     if (!checkpoint.is_saving && !interpreter->rollback.from_checkpoint)
         return;
@@ -114,6 +112,7 @@ int op_remember(struct request *request, struct error *err)
     } else {
         checkpoint.is_saving = true;
         timer_start(&checkpoint.timeout, TIMEOUT_MS, on_save_timeout);
+        interpreter->checkpointed = on_checkpointed;
         interpreter_send(interpreter, "keep\n");
     }
     return 0;
@@ -165,8 +164,10 @@ int op_recall(struct request *request, struct error *err)
     } else {
         timer_start(&checkpoint.timeout, RESTORE_TIMEOUT_MS, on_restore_timeout);
         stale_handles_add_checkpoint(checkpoint.copy.process.pid, &checkpoint.mappings);
-        session_restore(python(), interpreter_from_checkpoint(&checkpoint.handles, &checkpoint.copy),
-                          on_restored);
+        struct interpreter *interpreter =
+            interpreter_from_checkpoint(&checkpoint.handles, &checkpoint.copy);
+        interpreter->checkpointed = on_checkpointed;
+        session_restore(python(), interpreter, on_restored);
     }
     freezer_set(false);
     return 0;

@@ -25,8 +25,8 @@ static struct {
     struct buffer ended; /* the languages whose interpreters were killed */
 
     struct progress {
-        pid_t dying; /* its interpreter, which was killed and is not yet reaped */
-        pid_t notified;  /* the interpreter that was given the list */
+        pid_t dying;    /* its interpreter, which was killed and is not yet reaped */
+        pid_t notified; /* the interpreter that was given the list */
     } progress[LANGUAGE_COUNT];
     struct timer poll;
     uint64_t deadline_ms;
@@ -328,10 +328,9 @@ static void finish(void)
     json_t *unused;
     json_object_foreach (stale.closed, path, unused)
         append_to_list(&closed, path);
-    json_t *outcome =
-        json_pack("{s:o, s:I, s:s, s:s}", "stopped", stale.stopped, "stopped_count",
-                  (json_int_t)(stale.killed.length / sizeof(pid_t)), "closed",
-                  buffer_text(&closed), "ended", buffer_text(&stale.ended));
+    json_t *outcome = json_pack("{s:o, s:I, s:s, s:s}", "stopped", stale.stopped, "stopped_count",
+                                (json_int_t)(stale.killed.length / sizeof(pid_t)), "closed",
+                                buffer_text(&closed), "ended", buffer_text(&stale.ended));
 
     json_decref(stale.closed);
     stale.stopped = stale.closed = NULL;

@@ -127,7 +127,8 @@ static bool is_blank(struct frame frame)
 }
 
 /* Whether `old` is to be removed. If text is lost by that, it is recorded. */
-static bool is_superseded(struct screen *filter, struct frame old, struct frame new, enum redraw redraw)
+static bool is_superseded(struct screen *filter, struct frame old, struct frame new,
+                          enum redraw redraw)
 {
     if (is_blank(old))
         return redraw != REDRAW_RETURN || filter->redrawn || filter->terminal ||
@@ -415,8 +416,8 @@ static void keep_within_bounds(struct screen *filter, struct buffer *stable)
     size_t cut = text->length - HELD_BYTES;
     const char *newline = memchr(text->data + cut, '\n', HELD_BYTES);
     emit(filter,
-            newline ? (size_t)(newline - text->data) + 1 : cut - utf8_unfinished(text->data, cut),
-            stable);
+         newline ? (size_t)(newline - text->data) + 1 : cut - utf8_unfinished(text->data, cut),
+         stable);
 }
 
 void screen_write(struct screen *filter, const char *bytes, size_t length, struct buffer *stable)

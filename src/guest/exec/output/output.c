@@ -18,7 +18,8 @@
 /* Masks can make a text this many times as long, and the server then has to cut it. */
 #define MASK_GROWTH 4
 
-static void tagged_append(struct tagged_bytes *tagged_bytes, unsigned kind, const char *bytes, size_t length)
+static void tagged_append(struct tagged_bytes *tagged_bytes, unsigned kind, const char *bytes,
+                          size_t length)
 {
     if (length == 0)
         return;
@@ -41,14 +42,15 @@ static unsigned kinds_in(const struct tagged_bytes *tagged_bytes, size_t from, s
     return kinds;
 }
 
-static void append_chunks(struct buffer *chunks, const struct tagged_bytes *tagged_bytes, size_t from,
-                          size_t to, unsigned flag)
+static void append_chunks(struct buffer *chunks, const struct tagged_bytes *tagged_bytes,
+                          size_t from, size_t to, unsigned flag)
 {
     for (size_t end = from; from < to; from = end) {
         char kind = tagged_bytes->kinds.data[from];
         while (end < to && tagged_bytes->kinds.data[end] == kind)
             end++;
-        chunk_append(chunks, (unsigned char)kind | flag, tagged_bytes->bytes.data + from, end - from);
+        chunk_append(chunks, (unsigned char)kind | flag, tagged_bytes->bytes.data + from,
+                     end - from);
     }
 }
 

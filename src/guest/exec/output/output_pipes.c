@@ -1,6 +1,5 @@
 #include "guest/exec/output/output_pipes.h"
 
-#include <sys/queue.h>
 #include <termios.h>
 
 #include "guest/core/loop.h"
@@ -24,11 +23,7 @@ struct output_pipes {
     bool terminal;
     output_pipes_listener *listener;
     void *ctx;
-    LIST_ENTRY(output_pipes) link;
 };
-
-/* Until its pipes end, a released tap is otherwise known only to epoll, and looks like a leak. */
-static LIST_HEAD(, output_pipes) taps;
 
 static struct output *earlier_output(void)
 {
@@ -57,7 +52,6 @@ static void free_if_unused(struct output_pipes *pipes)
 {
     if (pipes->holders > 0 || pipes->streams[0].watch.fd >= 0 || pipes->streams[1].watch.fd >= 0)
         return;
-    LIST_REMOVE(pipes, link);
     free(pipes);
 }
 
@@ -117,9 +111,8 @@ static struct output_pipes *output_pipes_new(int out, int err)
     *pipes = (struct output_pipes){
         .holders = 1,
         .streams = { { { .fd = out, .ready = on_readable }, pipes, CHUNK_STDOUT },
-                   { { .fd = err, .ready = on_readable }, pipes, CHUNK_STDERR } }
+                     { { .fd = err, .ready = on_readable }, pipes, CHUNK_STDERR } }
     };
-    LIST_INSERT_HEAD(&taps, pipes, link);
     output_pipes_set_paused(pipes, false);
     return pipes;
 }
