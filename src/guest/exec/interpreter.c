@@ -9,11 +9,11 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "guest/exec/interpreter_spawn.h"
+#include "guest/exec/outcome.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
 
 #define MAX_LINE 64
-#define MAX_ROLLBACK_SUMMARY 600
 #define ROLLBACK_TIMEOUT_MS 20000
 #define SAVING_TIMEOUT_MS 10000
 #define STATE_TRAILER "#saved\n"

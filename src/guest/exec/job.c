@@ -2,7 +2,6 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "guest/core/stream.h"
@@ -74,12 +73,9 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     }
 
     job = xmalloc(sizeof *job);
-    *job = (struct job){
-        .language = language, .terminal = terminal, .tag = tag_new(), .outcome = json_object()
-    };
+    *job = (struct job){ .language = language, .terminal = terminal, .tag = tag_new() };
     job->counts_seen = limit_counts_reported();
     snprintf(job->id, sizeof job->id, "%s", id);
-    json_set_string(job->outcome, "state", "kept");
     output_init(&job->output, id, terminal);
     stdin_pipe_init(&job->stdin_pipe);
     TAILQ_INIT(&job->watchers);
@@ -90,13 +86,11 @@ struct job *job_new(const char *id, const struct language *language, bool termin
 
 static void job_free(struct job *job)
 {
-    json_decref(job->outcome);
+    outcome_clear(&job->outcome);
     output_clear(&job->output);
     cell_extras_clear(&job->cell_extras);
     validation_clear(&job->validation);
     cell_clear(&job->cell);
-    buffer_clear(&job->exception_name);
-    buffer_clear(&job->exception_message);
     free(job);
 }
 
@@ -154,11 +148,9 @@ json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks)
 {
     if (job->announce_timer.fire)
         announce_beginning(&job->announce_timer);
-    json_t *reply = json_copy(job->outcome);
-    if (!json_object_get(reply, "status")) {
-        json_set_string(reply, "status", "running");
-        json_set_count(reply, "duration_ms", duration_ms(job));
-    }
+    if (!job->outcome.is_final)
+        job->outcome.duration_ms = duration_ms(job);
+    json_t *reply = outcome_to_json(&job->outcome);
     json_object_set_new(reply, "limits", limit_hits_since(&job->counts_seen));
     job->counts_seen = limit_counts_now();
     validation_report(&job->validation, reply);
@@ -194,7 +186,7 @@ static void explain_memory_kills(struct job *job)
 {
     static uint64_t explained;
     uint64_t kills = limit_counts_now().of[LIMIT_MEMORY];
-    bool is_likely = json_get_count(job->outcome, "exit_code", 0) == 128 + SIGKILL || !job_any();
+    bool is_likely = job->outcome.exit_code == 128 + SIGKILL || !job_any();
     job->was_oom_killed |= guest.oom_count >= 0 && job->began_ms && is_likely &&
                            kills > MAX(job->memory_kills_before, explained);
     if (job->was_oom_killed)
@@ -203,26 +195,18 @@ static void explain_memory_kills(struct job *job)
 
 static void finalize_outcome(struct job *job)
 {
+    struct outcome *outcome = &job->outcome;
     if (validation_rejects(&job->validation))
-        job->stop_status = "rejected";
-    if (job->stop_status) {
-        json_set_string(job->outcome, "status", job->stop_status);
-        json_object_del(job->outcome, "exit_code");
-        json_object_del(job->outcome, "signal");
-    }
+        job->stop_status = OUTCOME_REJECTED;
+    if (job_is_stopping(job))
+        outcome_override_status(outcome, job->stop_status);
     explain_memory_kills(job);
-    if (job->was_oom_killed && json_get_count(job->outcome, "exit_code", 0) != 0)
-        json_set_string(job->outcome, "status", "out_of_memory");
-    if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
-        json_set_flag(job->outcome, "left_running", true);
-    json_set_count(job->outcome, "duration_ms", duration_ms(job));
-
-    const struct buffer *name = &job->exception_name, *message = &job->exception_message;
-    if (name->length > 0)
-        json_object_set_new(job->outcome, "exception",
-                            json_pack("{s:o, s:o}", "name",
-                                      json_from_bytes(name->data, name->length), "message",
-                                      json_from_bytes(message->data, message->length)));
+    if (job->was_oom_killed && outcome->exit_code != 0)
+        outcome->status = OUTCOME_OUT_OF_MEMORY;
+    outcome->left_running =
+        job->own_process && !job_is_stopping(job) && tag_signal(job->tag, 0, 0) > 0;
+    outcome->duration_ms = duration_ms(job);
+    outcome->is_final = true;
 }
 
 static void finish(struct job *job, const struct error *err)
@@ -264,7 +248,7 @@ static void untag_interpreter(const struct job *job)
 void job_fail(struct job *job, const struct error *err)
 {
     output_append(&job->output, CHUNK_STDERR, err->message, strlen(err->message));
-    json_set_string(job->outcome, "status", "error");
+    job->outcome.status = OUTCOME_ERROR;
     finish(job, err);
 }
 
@@ -287,7 +271,7 @@ static void on_code_ended(struct job *job, bool undone)
     job->concluding = true;
     timer_stop(&job->stop_timer);
     untag_interpreter(job);
-    if (!job->stop_status && !undone) {
+    if (!job_is_stopping(job) && !undone) {
         finish(job, NULL);
         return;
     }
@@ -312,6 +296,12 @@ static void add_to_summary(struct buffer *summary, const char *bytes, size_t len
     buffer_append(summary, bytes, MIN(length, MAX_SUMMARY - summary->length));
 }
 
+static void set_interpreter_path(struct job *job, const char *path, size_t length)
+{
+    buffer_clear(&job->outcome.interpreter);
+    buffer_append(&job->outcome.interpreter, path, length);
+}
+
 static void on_text(void *ctx, const char *word, const char *bytes, size_t length)
 {
     struct job *job = ctx;
@@ -320,9 +310,9 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
     else if (streq(word, "traceback"))
         on_output(job, CHUNK_TRACEBACK, bytes, length);
     else if (streq(word, "name"))
-        add_to_summary(&job->exception_name, bytes, length);
+        add_to_summary(&job->outcome.exception_name, bytes, length);
     else if (streq(word, "message"))
-        add_to_summary(&job->exception_message, bytes, length);
+        add_to_summary(&job->outcome.exception_message, bytes, length);
     else if (streq(word, "note"))
         cell_extras_add_note(&job->cell_extras, bytes, length);
     else if (streq(word, "sightings"))
@@ -330,7 +320,7 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
     else if (streq(word, "picture"))
         cell_extras_add_image(&job->cell_extras, bytes, length);
     else if (streq(word, "interpreter") && length < KIB)
-        json_object_set_new(job->outcome, "interpreter", json_from_bytes(bytes, length));
+        set_interpreter_path(job, bytes, length);
 }
 
 static void on_started(void *ctx)
@@ -338,14 +328,8 @@ static void on_started(void *ctx)
     struct job *job = ctx;
     job->started = true;
     cell_clear(&job->cell);
-    if (job->stop_status)
+    if (job_is_stopping(job))
         interpreter_signal(job->interpreter, SIGINT);
-}
-
-static void set_exit_code(struct job *job, int exit_code)
-{
-    json_set_string(job->outcome, "status", exit_code == 0 ? "ok" : "error");
-    json_set_count(job->outcome, "exit_code", (uint64_t)exit_code);
 }
 
 static bool may_run(void *ctx)
@@ -361,22 +345,17 @@ static bool needs_state(void *job)
 
 static void on_done(void *ctx, int exit_code)
 {
-    set_exit_code(ctx, exit_code);
-    on_code_ended(ctx, false);
+    struct job *job = ctx;
+    outcome_set_exit_code(&job->outcome, exit_code);
+    on_code_ended(job, false);
 }
 
 static void on_exited(void *ctx, int wait_status)
 {
     struct job *job = ctx;
     job->interpreter = NULL;
-    if (WIFSIGNALED(wait_status)) {
-        set_exit_code(job, 128 + WTERMSIG(wait_status));
-        json_set_string(job->outcome, "status", "crashed");
-        json_set_count(job->outcome, "signal", (uint64_t)WTERMSIG(wait_status));
-    } else {
-        set_exit_code(job, WEXITSTATUS(wait_status));
-    }
-    on_code_ended(job, json_object_get(job->outcome, "rollback"));
+    outcome_set_wait_status(&job->outcome, wait_status);
+    on_code_ended(job, outcome_is_undone(&job->outcome));
 }
 
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
@@ -399,7 +378,7 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
         tag_apply(interpreter->process.pid, tag_idle());
         return -1;
     }
-    json_set_string(job->outcome, "interpreter", interpreter->program);
+    set_interpreter_path(job, interpreter->program, strlen(interpreter->program));
     job->interpreter = interpreter;
     job->began_ms = monotonic_ms();
 
@@ -427,9 +406,14 @@ static void on_stop_timer(struct timer *timer)
         timer_start(timer, stage->wait_ms, on_stop_timer);
 }
 
-void job_stop(struct job *job, const char *status)
+bool job_is_stopping(const struct job *job)
 {
-    if (job->stop_status || job->concluding)
+    return job->stop_status != OUTCOME_RUNNING;
+}
+
+void job_stop(struct job *job, enum outcome_status status)
+{
+    if (job_is_stopping(job) || job->concluding)
         return;
     job->stop_status = status;
     if (job->interpreter)
@@ -441,9 +425,9 @@ void job_stop(struct job *job, const char *status)
 void job_kill_soon(uint64_t tag)
 {
     struct job *job = job_find_by_tag(tag);
-    if (!job || job->stop_status || job->concluding || !job->interpreter)
+    if (!job || job_is_stopping(job) || job->concluding || !job->interpreter)
         return;
-    job->stop_status = "killed";
+    job->stop_status = OUTCOME_KILLED;
     timer_start(&job->stop_timer, 0, on_stop_timer);
 }
 
@@ -463,12 +447,12 @@ void job_abandon_all(void)
 {
     while (!LIST_EMPTY(&jobs)) {
         struct job *job = LIST_FIRST(&jobs);
-        job->stop_status = job->stop_status ?: "killed";
+        if (!job_is_stopping(job))
+            job->stop_status = OUTCOME_KILLED;
         job->interpreter = NULL;
-        json_set_string(job->outcome, "state", "lost");
-        json_set_flag(job->outcome, "with_sandbox", true);
-        if (*stop_cause)
-            json_set_string(job->outcome, "stop_cause", stop_cause);
+        job->outcome.notice.variables = VARIABLES_LOST;
+        job->outcome.with_sandbox = true;
+        job->outcome.stop_cause = *stop_cause ? stop_cause : NULL;
         finish(job, NULL);
     }
 }

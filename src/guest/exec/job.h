@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "guest/exec/interpreter.h"
+#include "guest/exec/outcome.h"
 #include "guest/exec/output/cell_extras.h"
 #include "guest/exec/output/output.h"
 #include "guest/exec/output/stdin_pipe.h"
@@ -34,11 +35,11 @@ struct job {
     bool answered;      /* a call has said that it is running */
     bool is_persistent; /* its id is known outside, so its record is kept */
 
-    json_t *outcome; /* the members of a reply, as they become known */
+    struct outcome outcome;
     struct output output;
     struct cell_extras cell_extras;
     struct validation validation;
-    struct buffer exception_name, exception_message;
+
     struct stdin_pipe stdin_pipe; /* of its own process */
     TAILQ_HEAD(, job_watcher) watchers;
 
@@ -51,7 +52,7 @@ struct job {
     struct limit_counts counts_seen; /* by its last reply */
     uint64_t memory_kills_before;
 
-    const char *stop_status; /* why it is being stopped */
+    enum outcome_status stop_status; /* OUTCOME_RUNNING unless it is being stopped */
     size_t stop_stage;
     struct timer stop_timer;
     struct tag_kill killer;
@@ -91,7 +92,8 @@ json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks);
 
 /* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
  * The status is a constant. The job may be freed before this returns. */
-void job_stop(struct job *job, const char *status);
+void job_stop(struct job *job, enum outcome_status status);
+bool job_is_stopping(const struct job *job);
 
 /* For the watchdog, about the job with this tag, if that is still running. The second stops it from
  * the loop, and so frees nothing. */

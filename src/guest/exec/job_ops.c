@@ -83,8 +83,8 @@ static void answer(struct waiter *waiter)
         job_persist(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
-    json_object_del(job->outcome, "beside"); /* worth saying once */
-    json_auto_t *state_notice = session_take_state_notice(job);
+    *job->outcome.beside = '\0'; /* worth saying once */
+    struct state_notice state_notice = session_take_state_notice(job);
     send_reply(waiter->request, job->id,
                (struct sent_reply){ .job = job->is_persistent ? job->id : NULL,
                                     .reply = reply,
@@ -102,7 +102,7 @@ static void on_ended(struct job_watcher *watcher, const struct error *err)
         waiter_free(waiter);
         return;
     }
-    if (waiter->job->background || json_get_flag(waiter->job->outcome, "left_running"))
+    if (waiter->job->background || waiter->job->outcome.left_running)
         job_persist(waiter->job);
     answer(waiter);
 }
@@ -398,13 +398,12 @@ struct stopper {
 
 static void stopper_finish(struct stopper *stopper, bool killed)
 {
-    const json_t *outcome = stopper->job ? stopper->job->outcome : NULL;
-    if (stopper->request)
-        request_reply(stopper->request,
-                      json_pack("{s:b, s:O*, s:O*}", "killed", killed, "state",
-                                json_object_get(outcome, "state"), "rollback",
-                                json_object_get(outcome, "rollback")),
-                      NULL);
+    if (stopper->request) {
+        json_t *reply = json_pack("{s:b}", "killed", killed);
+        if (stopper->job)
+            state_notice_describe(&stopper->job->outcome.notice, reply);
+        request_reply(stopper->request, reply, NULL);
+    }
     free(stopper);
 }
 
@@ -466,6 +465,6 @@ int op_stop(struct request *request, struct error *err)
     struct stopper *stopper = stopper_new(request);
     stopper->job = job;
     job_watch(job, &stopper->watcher);
-    job_stop(job, timed_out ? "timeout" : "killed");
+    job_stop(job, timed_out ? OUTCOME_TIMEOUT : OUTCOME_KILLED);
     return 0;
 }

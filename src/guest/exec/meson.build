@@ -6,6 +6,7 @@ guest_sources += files(
   'job_ops.c',
   'job_store.c',
   'language.c',
+  'outcome.c',
   'redelivery.c',
   'session.c',
   'validate.c',

@@ -22,7 +22,7 @@ struct copy {
     json_t *members;
     struct buffer chunks;
     const struct language *language;
-    json_t *state_notice;
+    struct state_notice state_notice;
     TAILQ_ENTRY(copy) link;
 };
 
@@ -35,7 +35,6 @@ static void copy_free(struct copy *copy)
     copy_count--;
     copy_bytes -= copy->chunks.length;
     json_decref(copy->members);
-    json_decref(copy->state_notice);
     buffer_clear(&copy->chunks);
     free(copy);
 }
@@ -68,8 +67,8 @@ static void keep_part(const struct sent_reply *sent, const char *job, const char
     for (size_t offset = 0; chunk_next(sent->chunks, &offset, &chunk);)
         if (chunk.kind & CHUNK_EARLIER ? !*job : *job)
             chunk_append(&chunks, chunk.kind, chunk.bytes, chunk.length);
-    json_t *state_notice = *job ? NULL : sent->state_notice;
-    if (chunks.length == 0 && json_object_size(picked) == 0 && !state_notice)
+    bool has_notice = !*job && sent->state_notice.variables != VARIABLES_KEPT;
+    if (chunks.length == 0 && json_object_size(picked) == 0 && !has_notice)
         return;
 
     make_room();
@@ -82,8 +81,9 @@ static void keep_part(const struct sent_reply *sent, const char *job, const char
                            .sent_ms = monotonic_ms(),
                            .members = json_incref(picked),
                            .chunks = buffer_take(&chunks),
-                           .language = sent->language,
-                           .state_notice = json_incref(state_notice) };
+                           .language = sent->language };
+    if (has_notice)
+        copy->state_notice = sent->state_notice;
     snprintf(copy->job, sizeof copy->job, "%s", job);
     TAILQ_INSERT_TAIL(&copies, copy, link);
     copy_count++;
@@ -108,8 +108,8 @@ void redelivery_mark_undelivered(uint64_t serial)
         if (copy->serial != serial || copy->is_undelivered)
             continue;
         copy->is_undelivered = true;
-        if (copy->state_notice)
-            session_return_state_notice(copy->language, copy->state_notice);
+        if (copy->state_notice.variables != VARIABLES_KEPT)
+            session_return_state_notice(copy->language, &copy->state_notice);
     }
 }
 

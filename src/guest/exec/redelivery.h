@@ -9,6 +9,7 @@
 #pragma once
 
 #include "guest/exec/language.h"
+#include "guest/exec/outcome.h"
 #include "wire/protocol.h"
 
 struct sent_reply {
@@ -17,7 +18,7 @@ struct sent_reply {
     json_t *reply;
     const struct buffer *chunks;
     const struct language *language;
-    json_t *state_notice; /* from session_take_state_notice, or NULL */
+    struct state_notice state_notice; /* from session_take_state_notice */
 };
 
 void redelivery_keep(const struct sent_reply *sent);

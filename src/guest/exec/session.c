@@ -1,5 +1,7 @@
 #include "guest/exec/session.h"
 
+#include <stdio.h>
+
 #include "base/memory.h"
 #include "os/fd.h"
 
@@ -22,9 +24,9 @@ static struct session {
     LIST_HEAD(, detached) detached;
     struct buffer to_merge;
 
-    int saved_state;     /* what the last interpreter saved before it died, or -1 */
-    json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
-    uint64_t told_tag;   /* of the job whose outcome has that */
+    int saved_state;            /* what the last interpreter saved before it died, or -1 */
+    struct state_notice notice; /* pending until a reply has carried it */
+    uint64_t notice_tag;        /* of the job whose outcome has the notice, or 0 */
     void (*restored)(const char *losses); /* while that is under way */
     bool advancing;
 } sessions[LANGUAGE_COUNT];
@@ -87,40 +89,39 @@ static void merge_detached(struct session *session, struct interpreter *interpre
     free(entry);
 }
 
-/* Takes the reference, which may be NULL. */
-static void set_untold_fate(struct session *session, json_t *fate)
+static void set_notice(struct session *session, struct state_notice notice)
 {
-    json_decref(session->untold_fate);
-    session->untold_fate = fate;
-    session->told_tag = 0;
+    session->notice = notice;
+    session->notice_tag = 0;
 }
 
-/* As set_untold_fate, but a rollback does not hide a loss that has not been reported. */
-static void add_untold_fate(struct session *session, json_t *fate)
+static void clear_notice(struct session *session)
 {
-    if (streq(json_get_string(session->untold_fate, "state", ""), "lost"))
-        json_decref(fate);
-    else
-        set_untold_fate(session, fate);
+    set_notice(session, (struct state_notice){ .variables = VARIABLES_KEPT });
 }
 
-static void tell_fate(struct session *session, struct job *job, bool was_before)
+/* A later rollback must not hide a loss that has not been reported yet. */
+static void add_notice(struct session *session, struct state_notice notice)
 {
-    if (!session->untold_fate)
+    if (session->notice.variables != VARIABLES_LOST)
+        set_notice(session, notice);
+}
+
+/* Copies the pending notice, if there is one, into the job's outcome. */
+static void attach_notice(struct session *session, struct job *job, bool predates_job)
+{
+    if (session->notice.variables == VARIABLES_KEPT)
         return;
-    json_object_del(job->outcome, "rollback");
-    json_object_del(job->outcome, "rolled_back_to");
-    json_object_update(job->outcome, session->untold_fate);
-    json_set_flag(job->outcome, "lost_before", was_before);
-    session->told_tag = job->tag;
+    job->outcome.notice = session->notice;
+    job->outcome.notice_predates_job = predates_job;
+    session->notice_tag = job->tag;
 }
 
-/* NULL if nothing was lost. */
-static const char *fate_of_variables(const struct interpreter *dead, bool in_cell)
+static enum variables_state variables_after_death(const struct interpreter *dead, bool in_cell)
 {
     if (dead->saved_state < 0)
-        return in_cell || dead->cells_started > 0 ? "lost" : NULL;
-    return dead->cell > 0 && !dead->state_is_current ? "rolled_back" : NULL;
+        return in_cell || dead->cells_started > 0 ? VARIABLES_LOST : VARIABLES_KEPT;
+    return dead->cell > 0 && !dead->state_is_current ? VARIABLES_FROM_SAVED_STATE : VARIABLES_KEPT;
 }
 
 /* False if none was under way. */
@@ -144,11 +145,12 @@ static void on_died(struct interpreter *dead)
         session->current = NULL;
         return;
     }
-    const char *fate = fate_of_variables(dead, session->active);
-    if (fate)
-        add_untold_fate(session, json_pack("{s:s}", "state", fate));
-    if (fate && session->active)
-        tell_fate(session, session->active, false);
+    enum variables_state variables = variables_after_death(dead, session->active);
+    if (variables != VARIABLES_KEPT) {
+        add_notice(session, (struct state_notice){ .variables = variables });
+        if (session->active)
+            attach_notice(session, session->active, false);
+    }
     if (session->active)
         session->active->interpreter = NULL;
     session->current = NULL;
@@ -161,11 +163,11 @@ static void on_rolled_back(struct interpreter *interpreter)
     const struct rollback *rollback = &interpreter->rollback;
     if (finish_restore(session, buffer_text(&rollback->summary)))
         return;
-    add_untold_fate(session, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
-                                       json_from_text(buffer_text(&rollback->summary)),
-                                       "rolled_back_to", (json_int_t)rollback->cell));
+    struct state_notice notice = { .variables = VARIABLES_FROM_STANDBY, .cell = rollback->cell };
+    snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&rollback->summary));
+    add_notice(session, notice);
     if (session->active)
-        tell_fate(session, session->active, !rollback->in_cell);
+        attach_notice(session, session->active, !rollback->in_cell);
 }
 
 static void make_current(struct session *session, struct interpreter *interpreter)
@@ -218,7 +220,7 @@ static int begin_own_process(struct session *session, struct job *job, struct er
         interpreter_kill(interpreter);
         return -1;
     }
-    json_set_flag(job->outcome, "own_process", true);
+    job->outcome.own_process = true;
     return 0;
 }
 
@@ -228,7 +230,7 @@ static void discard_history(struct session *session)
     LIST_FOREACH (entry, &session->detached, link)
         entry->obsolete = true;
     buffer_clear(&session->to_merge);
-    set_untold_fate(session, NULL);
+    clear_notice(session);
 }
 
 static int replace_interpreter(struct session *session, struct job *job, struct error *err)
@@ -239,7 +241,7 @@ static int replace_interpreter(struct session *session, struct job *job, struct 
         return -1;
 
     if (session->active && session->current) {
-        json_set_string(job->outcome, "beside", session->active->id);
+        memcpy(job->outcome.beside, session->active->id, sizeof job->outcome.beside);
         detach_active(session);
     } else if (session->current) {
         retire(session->current);
@@ -263,7 +265,7 @@ static int begin_cell(struct session *session, struct job *job, struct error *er
         session->current && !session->active && !job->reset && !is_outdated(session->current);
     if (!reusable && replace_interpreter(session, job, err) < 0)
         return -1;
-    tell_fate(session, job, true);
+    attach_notice(session, job, true);
     session->active = job;
     job->cell.to_merge = buffer_take(&session->to_merge);
     return job_begin(job, session->current, err);
@@ -272,7 +274,7 @@ static int begin_cell(struct session *session, struct job *job, struct error *er
 bool session_is_blocked(const struct language *language)
 {
     const struct job *active = session_of(language)->active;
-    return active && active->answered && !active->stop_status;
+    return active && active->answered && !job_is_stopping(active);
 }
 
 static bool can_start_next(const struct session *session, const struct language *language)
@@ -315,25 +317,26 @@ struct job *session_blocker(const struct job *job)
     return job->queued ? session_of(job->language)->active : NULL;
 }
 
-json_t *session_take_state_notice(const struct job *job)
+struct state_notice session_take_state_notice(const struct job *job)
 {
     struct session *session = session_of(job->language);
-    if (session->told_tag != job->tag)
-        return NULL;
-    json_t *notice = json_incref(session->untold_fate);
-    set_untold_fate(session, NULL);
+    if (session->notice_tag != job->tag)
+        return (struct state_notice){ .variables = VARIABLES_KEPT };
+    struct state_notice notice = session->notice;
+    clear_notice(session);
     return notice;
 }
 
-void session_return_state_notice(const struct language *language, json_t *notice)
+void session_return_state_notice(const struct language *language, const struct state_notice *notice)
 {
     struct session *session = session_of(language);
-    json_t *newer = json_incref(session->untold_fate);
-    set_untold_fate(session, json_incref(notice));
-    if (newer)
-        add_untold_fate(session, newer);
+    struct state_notice newer = session->notice;
+    bool has_newer = newer.variables != VARIABLES_KEPT;
+    set_notice(session, *notice);
+    if (has_newer)
+        add_notice(session, newer);
     if (session->active)
-        tell_fate(session, session->active, !newer);
+        attach_notice(session, session->active, !has_newer);
 }
 
 void session_release(struct job *job)
@@ -384,16 +387,15 @@ void session_restore(const struct language *language, struct interpreter *restor
 {
     struct session *session = session_of(language);
     if (session->active) {
-        set_untold_fate(session, json_pack("{s:s, s:s}", "state", "rolled_back", "rollback",
-                                           "to a snapshot that was restored."));
-        tell_fate(session, session->active, false);
+        set_notice(session, (struct state_notice){ .variables = VARIABLES_FROM_SNAPSHOT });
+        attach_notice(session, session->active, false);
         job_kill_soon(session->active->tag);
         if (session->active->concluding) /* its cell is over, so it would not hear of the death */
             session->active->interpreter = NULL;
     }
     if (session->current)
         interpreter_disown(session->current);
-    set_untold_fate(session, NULL);
+    clear_notice(session);
     make_current(session, restored);
     session->restored = done;
 }

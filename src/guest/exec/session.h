@@ -22,8 +22,9 @@ bool session_is_blocked(const struct language *language);
 /* When variables are lost or rolled back, every cell's outcome says so until a reply has carried
  * that notice. Take it for a reply about the job (NULL if its outcome has none), and return it if
  * that reply is not delivered. */
-json_t *session_take_state_notice(const struct job *job);
-void session_return_state_notice(const struct language *language, json_t *notice);
+struct state_notice session_take_state_notice(const struct job *job);
+void session_return_state_notice(const struct language *language,
+                                 const struct state_notice *notice);
 
 /* The job has ended. */
 void session_release(struct job *job);

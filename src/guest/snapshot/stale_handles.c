@@ -69,8 +69,8 @@ static void stop_job(uint64_t owner)
 {
     struct job *job = job_find_by_tag(owner);
     if (job && job->interpreter && !job->concluding) {
-        json_set_flag(job->outcome, "by_restore", true);
-        job_stop(job, "killed");
+        job->outcome.by_restore = true;
+        job_stop(job, OUTCOME_KILLED);
     }
 }
 
