@@ -18,6 +18,55 @@
 #define SAVING_TIMEOUT_MS 10000
 #define STATE_TRAILER "#saved\n"
 
+static const struct {
+    enum interpreter_state from;
+    enum interpreter_event event;
+    enum interpreter_state to;
+} transitions[] = {
+    { INTERPRETER_IDLE, INTERPRETER_RUN, INTERPRETER_RUNNING },
+    { INTERPRETER_IDLE, INTERPRETER_ROLL_BACK, INTERPRETER_ROLLING_BACK },
+    { INTERPRETER_RUNNING, INTERPRETER_FINISH, INTERPRETER_IDLE },
+    { INTERPRETER_RUNNING, INTERPRETER_SAVE, INTERPRETER_SAVING },
+    { INTERPRETER_RUNNING, INTERPRETER_ROLL_BACK, INTERPRETER_UNDOING_CELL },
+    { INTERPRETER_SAVING, INTERPRETER_FINISH, INTERPRETER_IDLE },
+    { INTERPRETER_ROLLING_BACK, INTERPRETER_RUN, INTERPRETER_CELL_WAITING },
+    { INTERPRETER_ROLLING_BACK, INTERPRETER_RESUME, INTERPRETER_IDLE },
+    { INTERPRETER_ROLLING_BACK, INTERPRETER_ROLL_BACK, INTERPRETER_ROLLING_BACK },
+    { INTERPRETER_CELL_WAITING, INTERPRETER_RESUME, INTERPRETER_RUNNING },
+    { INTERPRETER_CELL_WAITING, INTERPRETER_ROLL_BACK, INTERPRETER_UNDOING_CELL },
+    { INTERPRETER_UNDOING_CELL, INTERPRETER_RESUME, INTERPRETER_IDLE },
+    { INTERPRETER_UNDOING_CELL, INTERPRETER_ROLL_BACK, INTERPRETER_UNDOING_CELL },
+    { INTERPRETER_IDLE, INTERPRETER_DIE, INTERPRETER_DEAD },
+    { INTERPRETER_RUNNING, INTERPRETER_DIE, INTERPRETER_DEAD },
+    { INTERPRETER_SAVING, INTERPRETER_DIE, INTERPRETER_DEAD },
+    { INTERPRETER_ROLLING_BACK, INTERPRETER_DIE, INTERPRETER_DEAD },
+    { INTERPRETER_CELL_WAITING, INTERPRETER_DIE, INTERPRETER_DEAD },
+    { INTERPRETER_UNDOING_CELL, INTERPRETER_DIE, INTERPRETER_DEAD },
+};
+
+bool interpreter_transition(struct interpreter *interpreter, enum interpreter_event event)
+{
+    for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
+        if (transitions[i].from == interpreter->state && transitions[i].event == event) {
+            interpreter->state = transitions[i].to;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool interpreter_is_rolling_back(const struct interpreter *interpreter)
+{
+    return interpreter->state == INTERPRETER_ROLLING_BACK ||
+           interpreter->state == INTERPRETER_CELL_WAITING ||
+           interpreter->state == INTERPRETER_UNDOING_CELL;
+}
+
+bool interpreter_has_cell(const struct interpreter *interpreter)
+{
+    return interpreter->events;
+}
+
 static char *cell_name(const struct interpreter *interpreter, const char *suffix)
 {
     return xasprintf("cell-%" PRIu64 ".%s", interpreter->cell, suffix);
@@ -82,6 +131,7 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
 static void finish_cell(struct timer *saving)
 {
     struct interpreter *interpreter = container_of(saving, struct interpreter, saving);
+    interpreter_transition(interpreter, INTERPRETER_FINISH);
     const struct cell_events *events = end_cell(interpreter);
     if (events)
         events->done(interpreter->ctx, interpreter->exit_code);
@@ -98,16 +148,12 @@ static void on_cell_done(struct interpreter *interpreter, int exit_code)
         finish_cell(&interpreter->saving);
         return;
     }
+    interpreter_transition(interpreter, INTERPRETER_SAVE);
     timer_start(&interpreter->saving, SAVING_TIMEOUT_MS, finish_cell);
     if (events->needs_state(interpreter->ctx))
         return;
     interpreter->events = NULL;
     events->done(interpreter->ctx, exit_code);
-}
-
-bool interpreter_is_saving(const struct interpreter *interpreter)
-{
-    return interpreter->saving.fire;
 }
 
 bool interpreter_is_unused(const struct interpreter *interpreter)
@@ -134,27 +180,25 @@ static void take_standby(struct interpreter *interpreter, pid_t pid)
         on_standby_lost(&interpreter->standby);
 }
 
-static bool is_taking_over(const struct interpreter *interpreter)
-{
-    return interpreter->rollback.deadline.fire;
-}
-
 static void finish_rollback(struct interpreter *interpreter, uint64_t cell)
 {
     struct rollback *rollback = &interpreter->rollback;
+    bool in_cell = interpreter->state == INTERPRETER_UNDOING_CELL;
+    if (!interpreter->rolled_back || !interpreter_transition(interpreter, INTERPRETER_RESUME))
+        return;
     timer_stop(&rollback->deadline);
     rollback->cell = cell;
-    const struct cell_events *events = rollback->in_cell ? end_cell(interpreter) : NULL;
-    interpreter->rolled_back(interpreter);
+    const struct cell_events *events = in_cell ? end_cell(interpreter) : NULL;
+    interpreter->rolled_back(interpreter, in_cell);
     buffer_clear(&rollback->summary);
-    rollback->in_cell = rollback->from_checkpoint = false;
+    rollback->from_checkpoint = false;
     if (events)
         events->exited(interpreter->ctx, rollback->wait_status);
 }
 
 static bool is_in_cell(const struct interpreter *interpreter)
 {
-    return interpreter->events && !is_taking_over(interpreter);
+    return interpreter->events && !interpreter_is_rolling_back(interpreter);
 }
 
 /* The cell's code can write here too, so a word that is out of place means nothing. */
@@ -171,8 +215,7 @@ static void take_line(struct interpreter *interpreter, char *line)
         if (interpreter->checkpointed)
             interpreter->checkpointed(interpreter, (pid_t)value);
     } else if (streq(line, "resumed")) {
-        if (is_taking_over(interpreter) && interpreter->rolled_back)
-            finish_rollback(interpreter, value);
+        finish_rollback(interpreter, value);
     } else if (streq(line, "started") && is_in_cell(interpreter)) {
         interpreter->cells_started++;
         interpreter->events->started(interpreter->ctx);
@@ -181,7 +224,7 @@ static void take_line(struct interpreter *interpreter, char *line)
     } else if (streq(line, "verdict") && is_in_cell(interpreter)) {
         interpreter_send(interpreter,
                          interpreter->events->may_run(interpreter->ctx) ? "go\n" : "halt\n");
-    } else if (streq(line, "saved") && interpreter_is_saving(interpreter)) {
+    } else if (streq(line, "saved") && interpreter->state == INTERPRETER_SAVING) {
         finish_cell(&interpreter->saving);
     } else if (streq(line, "resting")) {
         interpreter->is_resting = true;
@@ -197,7 +240,7 @@ static void take_text(struct interpreter *interpreter, const char *bytes, size_t
     struct buffer *summary = &interpreter->rollback.summary;
     if (is_in_cell(interpreter))
         interpreter->events->text(interpreter->ctx, interpreter->text_word, bytes, length);
-    else if (is_taking_over(interpreter) && streq(interpreter->text_word, "rollback"))
+    else if (interpreter_is_rolling_back(interpreter) && streq(interpreter->text_word, "rollback"))
         buffer_append(summary, bytes, MIN(length, MAX_ROLLBACK_SUMMARY - summary->length));
 }
 
@@ -297,6 +340,7 @@ static void on_rollback_timeout(struct timer *timer)
 /* A cell that is sent meanwhile waits in the socket. */
 static void begin_rollback(struct interpreter *interpreter, struct standby *standby)
 {
+    interpreter_transition(interpreter, INTERPRETER_ROLL_BACK);
     child_track(&interpreter->process, standby_release(standby));
     timer_start(&interpreter->rollback.deadline, ROLLBACK_TIMEOUT_MS, on_rollback_timeout);
     forget_unfinished_text(interpreter);
@@ -312,16 +356,16 @@ static void on_exited(struct process *process, int wait_status)
     struct interpreter *interpreter = container_of(process, struct interpreter, process);
     struct rollback *rollback = &interpreter->rollback;
     drain_control(interpreter);
-    if (!rollback->in_cell) { /* else it is the standby that has died, and the first death counts */
-        rollback->in_cell = interpreter->events;
+    /* If the standby dies too while it undoes a cell, the cell still reports the first death. */
+    if (interpreter->state != INTERPRETER_UNDOING_CELL)
         rollback->wait_status = wait_status;
-    }
     if (interpreter->standby.process.pid > 0) {
         begin_rollback(interpreter, &interpreter->standby);
         return;
     }
 
-    bool is_unfinished = interpreter->events || interpreter_is_saving(interpreter);
+    bool is_unfinished = interpreter->events || interpreter->state == INTERPRETER_SAVING;
+    interpreter_transition(interpreter, INTERPRETER_DIE);
     const struct cell_events *events = is_unfinished ? end_cell(interpreter) : NULL;
     if (interpreter->died)
         interpreter->died(interpreter);
@@ -398,9 +442,10 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
         return -1;
     }
 
+    interpreter_transition(interpreter, INTERPRETER_RUN);
     interpreter->events = events;
     interpreter->ctx = ctx;
-    if (!is_taking_over(interpreter))
+    if (!interpreter_is_rolling_back(interpreter))
         forget_unfinished_text(interpreter);
     interpreter->state_is_current = false;
     auto_free char *line =
@@ -411,7 +456,7 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
 
 void interpreter_signal(struct interpreter *interpreter, int number)
 {
-    if (interpreter->process.pid <= 0 || interpreter->rollback.in_cell)
+    if (interpreter->process.pid <= 0 || interpreter->state == INTERPRETER_UNDOING_CELL)
         return;
     auto_free char *line = xasprintf("%" PRIu64 "\n", interpreter->cell);
     if (number == SIGINT && interpreter->interrupts.fd >= 0)

@@ -1,5 +1,28 @@
-/* One process that runs a language's driver, and the agent's exchange with it. A driver is the
- * script in drivers/ that takes cells from the agent; a cell is the code of one job. */
+/* An interpreter is a process that runs a language's driver: the script in drivers/ that takes
+ * cells from the guest agent. A cell is the code of one job. docs/wire.md lists the lines that the
+ * two exchange on the control socket.
+ *
+ * Theory of operation
+ *
+ *   IDLE --run--> RUNNING --finish--> IDLE
+ *                 RUNNING --save--> SAVING --finish--> IDLE           (bash)
+ *
+ * If the process dies and has a standby (proc/standby.h), the standby becomes the process. It
+ * shares the socket and the pipes, so the same struct goes on. Once its driver says `resumed`:
+ *
+ *   IDLE    --roll back--> ROLLING_BACK --resume--> IDLE
+ *                          ROLLING_BACK --run--> CELL_WAITING --resume--> RUNNING
+ *   RUNNING --roll back--> UNDOING_CELL --resume--> IDLE
+ *
+ * A death with no standby leads from any state to DEAD, and the struct is freed. That is the only
+ * way in which a started interpreter is freed, so killing one never invalidates a pointer at once.
+ *
+ *   - A cell gets exactly one of `done` and `exited`. After a death, `exited` waits until the
+ * rollback has succeeded or failed, so that the reply can say what became of the variables.
+ *   - The control socket is read after the output pipes, and once more when the process dies. So
+ *     `done` never overtakes the cell's output, and a death never overtakes `done`.
+ *   - The cell's code can write to the control socket too. A line that does not fit the state is
+ *     ignored, and SAVING and the rollback states time out. */
 #pragma once
 
 #include "guest/core/config.h"
@@ -7,6 +30,25 @@
 #include "guest/exec/output/output_pipes.h"
 #include "guest/exec/output/stdin_pipe.h"
 #include "guest/proc/standby.h"
+
+enum interpreter_state {
+    INTERPRETER_IDLE,
+    INTERPRETER_RUNNING,
+    INTERPRETER_SAVING,       /* the cell has ended, and the driver is writing out its state */
+    INTERPRETER_ROLLING_BACK, /* a copy is taking over from a process that had no cell */
+    INTERPRETER_CELL_WAITING, /* the same, and a new cell is waiting in the socket */
+    INTERPRETER_UNDOING_CELL, /* a copy is taking over from a process that died in a cell */
+    INTERPRETER_DEAD,
+};
+
+enum interpreter_event {
+    INTERPRETER_RUN,
+    INTERPRETER_SAVE,
+    INTERPRETER_FINISH,
+    INTERPRETER_ROLL_BACK,
+    INTERPRETER_RESUME,
+    INTERPRETER_DIE,
+};
 
 /* What becomes of a cell. Its owner hears these until `done` or `exited`. */
 struct cell_events {
@@ -38,6 +80,7 @@ struct interpreter_spec {
 };
 
 struct interpreter {
+    enum interpreter_state state; /* changed only by interpreter_transition */
     const struct language *language;
     char *program;
     struct process process;
@@ -56,7 +99,7 @@ struct interpreter {
     struct standby standby;
     struct rollback {
         struct timer deadline; /* runs while it is under way */
-        bool in_cell, from_checkpoint;
+        bool from_checkpoint;
         int wait_status;
         struct buffer summary; /* the driver's words for what was undone */
         uint64_t cell;         /* to the end of which */
@@ -64,7 +107,7 @@ struct interpreter {
 
     /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
     void (*died)(struct interpreter *interpreter);
-    void (*rolled_back)(struct interpreter *interpreter);
+    void (*rolled_back)(struct interpreter *interpreter, bool in_cell);
     /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
     void (*checkpointed)(struct interpreter *interpreter, pid_t pid);
 
@@ -81,12 +124,19 @@ struct interpreter {
     bool cell_has_input;
 };
 
+/* Returns false, and leaves the state as it is, if the event cannot happen in that state. */
+bool interpreter_transition(struct interpreter *interpreter, enum interpreter_event event);
+
 struct interpreter *interpreter_start(const struct interpreter_spec *spec, struct error *err);
 
+/* The interpreter must be IDLE or ROLLING_BACK. */
 int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
                     const struct cell_events *events, void *ctx, struct error *err);
 
-bool interpreter_is_saving(const struct interpreter *interpreter);
+/* Whether a cell has been sent whose owner has not yet had `done` or `exited`. */
+bool interpreter_has_cell(const struct interpreter *interpreter);
+
+bool interpreter_is_rolling_back(const struct interpreter *interpreter);
 
 /* It was started ahead of time, and has had no cell. */
 bool interpreter_is_unused(const struct interpreter *interpreter);

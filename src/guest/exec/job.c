@@ -34,8 +34,37 @@ static const struct stop_stage {
     { SIGKILL, SIGKILL, SIGKILL, 0 },
 };
 
+static const struct {
+    enum job_state from;
+    enum job_event event;
+    enum job_state to;
+} transitions[] = {
+    { JOB_NEW, JOB_ENQUEUE, JOB_QUEUED },
+    { JOB_NEW, JOB_DISPATCH, JOB_STARTING },
+    { JOB_NEW, JOB_END, JOB_ENDED },
+    { JOB_QUEUED, JOB_DISPATCH, JOB_STARTING },
+    { JOB_QUEUED, JOB_END, JOB_ENDED },
+    { JOB_STARTING, JOB_START, JOB_RUNNING },
+    { JOB_STARTING, JOB_CLEAN_UP, JOB_CLEANING_UP },
+    { JOB_STARTING, JOB_END, JOB_ENDED },
+    { JOB_RUNNING, JOB_CLEAN_UP, JOB_CLEANING_UP },
+    { JOB_RUNNING, JOB_END, JOB_ENDED },
+    { JOB_CLEANING_UP, JOB_END, JOB_ENDED },
+};
+
 static LIST_HEAD(, job) jobs = LIST_HEAD_INITIALIZER(jobs);
 static char stop_cause[16];
+
+bool job_transition(struct job *job, enum job_event event)
+{
+    for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
+        if (transitions[i].from == job->state && transitions[i].event == event) {
+            job->state = transitions[i].to;
+            return true;
+        }
+    }
+    return false;
+}
 
 struct job *job_find(const char *id)
 {
@@ -125,7 +154,7 @@ void job_announce_all(void)
 {
     struct job *job;
     LIST_FOREACH (job, &jobs, link)
-        if (job->announce_timer.fire)
+        if (timer_is_running(&job->announce_timer))
             announce_beginning(&job->announce_timer);
 }
 
@@ -146,7 +175,7 @@ static size_t output_budget(const struct job *job, const json_t *reply, size_t b
 
 json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks)
 {
-    if (job->announce_timer.fire)
+    if (timer_is_running(&job->announce_timer))
         announce_beginning(&job->announce_timer);
     if (!job->outcome.is_final)
         job->outcome.duration_ms = duration_ms(job);
@@ -211,6 +240,8 @@ static void finalize_outcome(struct job *job)
 
 static void finish(struct job *job, const struct error *err)
 {
+    session_dequeue(job);
+    job_transition(job, JOB_END);
     LIST_REMOVE(job, link);
     timer_stop(&job->announce_timer);
     timer_stop(&job->stop_timer);
@@ -268,16 +299,14 @@ static void on_leftovers_killed(struct tag_kill *killer)
 /* The code has ended. If it was stopped or undone, so must everything that it started. */
 static void on_code_ended(struct job *job, bool undone)
 {
-    job->concluding = true;
     timer_stop(&job->stop_timer);
     untag_interpreter(job);
     if (!job_is_stopping(job) && !undone) {
         finish(job, NULL);
         return;
     }
-    job->killer.tag = job->tag;
-    job->killer.done = on_leftovers_killed;
-    tag_kill_start(&job->killer);
+    job_transition(job, JOB_CLEAN_UP);
+    tag_kill_start(&job->killer, job->tag, on_leftovers_killed);
 }
 
 static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
@@ -326,7 +355,8 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
 static void on_started(void *ctx)
 {
     struct job *job = ctx;
-    job->started = true;
+    if (!job_transition(job, JOB_START))
+        return;
     cell_clear(&job->cell);
     if (job_is_stopping(job))
         interpreter_signal(job->interpreter, SIGINT);
@@ -397,7 +427,7 @@ static void on_stop_timer(struct timer *timer)
 
     /* The interpreter first, or a shell would go on to its next command when its child dies. */
     int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
-    if (job->started || number == SIGKILL)
+    if (job->state == JOB_RUNNING || number == SIGKILL)
         interpreter_signal(job->interpreter, number);
     else
         interpreter_withdraw_cell(job->interpreter);
@@ -413,7 +443,7 @@ bool job_is_stopping(const struct job *job)
 
 void job_stop(struct job *job, enum outcome_status status)
 {
-    if (job_is_stopping(job) || job->concluding)
+    if (job_is_stopping(job) || job->state == JOB_CLEANING_UP)
         return;
     job->stop_status = status;
     if (job->interpreter)
@@ -425,7 +455,7 @@ void job_stop(struct job *job, enum outcome_status status)
 void job_kill_soon(uint64_t tag)
 {
     struct job *job = job_find_by_tag(tag);
-    if (!job || job_is_stopping(job) || job->concluding || !job->interpreter)
+    if (!job || job_is_stopping(job) || job->state == JOB_CLEANING_UP || !job->interpreter)
         return;
     job->stop_status = OUTCOME_KILLED;
     timer_start(&job->stop_timer, 0, on_stop_timer);

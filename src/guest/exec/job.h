@@ -1,4 +1,29 @@
-/* One run of some code, from its place in the queue to its outcome. */
+/* A job is one run of some code, from its place in the queue to its outcome.
+ *
+ * Theory of operation
+ *
+ *   NEW --enqueue--> QUEUED --dispatch--> STARTING --start--> RUNNING
+ *    |                                     ^   |                 |
+ *    +--------------dispatch---------------+   +-----clean up----+--> CLEANING_UP
+ *
+ * Every state can also end, which leads to ENDED. A job with a process of its own skips the queue.
+ * CLEANING_UP is only for code that was stopped or undone: everything with the job's tag is killed
+ * before the job ends. After a normal exit, what the code started keeps running (see daemons.h).
+ *
+ * Stopping is not a state, because it can begin in any state before CLEANING_UP and the job then
+ * takes its usual path. job_stop records the status and sends ever stronger signals until the cell
+ * ends. SIGINT is held back while STARTING, when it would hit the driver and not the cell. A job
+ * that has no interpreter yet ends at once.
+ *
+ * A job ends exactly once, in this order:
+ *
+ *   1. It leaves the list of jobs, so nothing can look it up and stop it again.
+ *   2. Its pipes are drained and the limits are checked, which completes its outcome.
+ *   3. The server gets the `ended` event, and then the watchers reply.
+ *   4. If it is persistent, its record is saved, with the output that no reply took.
+ *   5. Its session starts the next job, and it is freed.
+ *
+ * So a pointer to a job is not safe across a call that can end it. Keep its tag or id instead. */
 #pragma once
 
 #include "base/json.h"
@@ -12,6 +37,23 @@
 #include "guest/limits/events.h"
 #include "guest/proc/tag.h"
 
+enum job_state {
+    JOB_NEW,
+    JOB_QUEUED,
+    JOB_STARTING, /* it has left the queue, but its driver has not said `started` */
+    JOB_RUNNING,
+    JOB_CLEANING_UP, /* its code has ended, and its other processes are being killed */
+    JOB_ENDED,
+};
+
+enum job_event {
+    JOB_ENQUEUE,
+    JOB_DISPATCH,
+    JOB_START,
+    JOB_CLEAN_UP,
+    JOB_END,
+};
+
 struct job_watcher {
     /* Both optional. */
     void (*began)(struct job_watcher *watcher);
@@ -24,6 +66,7 @@ struct job_watcher {
 
 struct job {
     char id[ID_SIZE];
+    enum job_state state; /* changed only by job_transition */
     const struct language *language;
     uint64_t tag;
     struct cell cell; /* until an interpreter has taken it */
@@ -45,9 +88,8 @@ struct job {
 
     struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
     struct output_pipes *pipes;
-    uint64_t began_ms;           /* 0 while it is queued */
-    struct timer announce_timer; /* runs until the server is told that it began */
-    bool queued, started, concluding;
+    uint64_t began_ms;               /* 0 while it is queued */
+    struct timer announce_timer;     /* runs until the server is told that it began */
     bool was_oom_killed;             /* one of its processes was killed for that */
     struct limit_counts counts_seen; /* by its last reply */
     uint64_t memory_kills_before;
@@ -60,6 +102,9 @@ struct job {
     LIST_ENTRY(job) link;
     TAILQ_ENTRY(job) queue; /* in its lane */
 };
+
+/* Returns false, and leaves the state as it is, if the event cannot happen in that state. */
+bool job_transition(struct job *job, enum job_event event);
 
 /* The caller fills in what to run, and submits it to its lane. */
 struct job *job_new(const char *id, const struct language *language, bool terminal,

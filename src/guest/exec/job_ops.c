@@ -425,9 +425,7 @@ static void on_stop_cancelled(void *stopper)
 static struct stopper *stopper_new(struct request *request)
 {
     struct stopper *stopper = xmalloc(sizeof *stopper);
-    *stopper = (struct stopper){
-        request, NULL, { .ended = on_job_ended }, { .done = on_leftovers_killed }
-    };
+    *stopper = (struct stopper){ .request = request, .watcher.ended = on_job_ended };
     request->owner = stopper;
     request->cancelled = on_stop_cancelled;
     return stopper;
@@ -444,9 +442,8 @@ static int stop_leftovers(struct request *request, const char *id, struct error 
         return -1;
 
     struct stopper *stopper = stopper_new(request);
-    stopper->killer.tag = tag;
     if (tag_is_ours(tag))
-        tag_kill_start(&stopper->killer);
+        tag_kill_start(&stopper->killer, tag, on_leftovers_killed);
     else /* from before a restart */
         stopper_finish(stopper, false);
     return 0;

@@ -157,7 +157,7 @@ static void on_died(struct interpreter *dead)
     session->saved_state = take_fd(&dead->saved_state);
 }
 
-static void on_rolled_back(struct interpreter *interpreter)
+static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
 {
     struct session *session = session_of(interpreter->language);
     const struct rollback *rollback = &interpreter->rollback;
@@ -167,7 +167,7 @@ static void on_rolled_back(struct interpreter *interpreter)
     snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&rollback->summary));
     add_notice(session, notice);
     if (session->active)
-        attach_notice(session, session->active, !rollback->in_cell);
+        attach_notice(session, session->active, !in_cell);
 }
 
 static void make_current(struct session *session, struct interpreter *interpreter)
@@ -292,7 +292,7 @@ void session_advance(const struct language *language)
         struct job *job = TAILQ_FIRST(&session->queue);
         struct error err;
         TAILQ_REMOVE(&session->queue, job, queue);
-        job->queued = false;
+        job_transition(job, JOB_DISPATCH);
         if (begin_cell(session, job, &err) < 0)
             job_fail(job, &err);
     }
@@ -303,18 +303,20 @@ void session_submit(struct job *job)
 {
     struct session *session = session_of(job->language);
     struct error err;
-    if (!job->own_process) {
-        job->queued = true;
-        TAILQ_INSERT_TAIL(&session->queue, job, queue);
-        session_advance(job->language);
-    } else if (begin_own_process(session, job, &err) < 0) {
-        job_fail(job, &err);
+    if (job->own_process) {
+        job_transition(job, JOB_DISPATCH);
+        if (begin_own_process(session, job, &err) < 0)
+            job_fail(job, &err);
+        return;
     }
+    job_transition(job, JOB_ENQUEUE);
+    TAILQ_INSERT_TAIL(&session->queue, job, queue);
+    session_advance(job->language);
 }
 
 struct job *session_blocker(const struct job *job)
 {
-    return job->queued ? session_of(job->language)->active : NULL;
+    return job->state == JOB_QUEUED ? session_of(job->language)->active : NULL;
 }
 
 struct state_notice session_take_state_notice(const struct job *job)
@@ -339,11 +341,15 @@ void session_return_state_notice(const struct language *language, const struct s
         attach_notice(session, session->active, !has_newer);
 }
 
+void session_dequeue(struct job *job)
+{
+    if (job->state == JOB_QUEUED)
+        TAILQ_REMOVE(&session_of(job->language)->queue, job, queue);
+}
+
 void session_release(struct job *job)
 {
     struct session *session = session_of(job->language);
-    if (job->queued)
-        TAILQ_REMOVE(&session->queue, job, queue);
     if (session->active == job)
         session->active = NULL;
     else if (job->interpreter)
@@ -365,7 +371,7 @@ bool session_is_busy(const struct language *language)
 bool session_is_saving(const struct language *language)
 {
     const struct interpreter *current = session_of(language)->current;
-    return current && interpreter_is_saving(current);
+    return current && current->state == INTERPRETER_SAVING;
 }
 
 bool session_needs_state(const struct job *job)
@@ -378,7 +384,7 @@ bool session_is_resting(pid_t pid)
 {
     for (const struct session *session = sessions; session < sessions + LANGUAGE_COUNT; session++)
         if (session->current && session->current->process.pid == pid)
-            return session->current->is_resting && !interpreter_is_saving(session->current);
+            return session->current->is_resting && session->current->state != INTERPRETER_SAVING;
     return false;
 }
 
@@ -390,7 +396,8 @@ void session_restore(const struct language *language, struct interpreter *restor
         set_notice(session, (struct state_notice){ .variables = VARIABLES_FROM_SNAPSHOT });
         attach_notice(session, session->active, false);
         job_kill_soon(session->active->tag);
-        if (session->active->concluding) /* its cell is over, so it would not hear of the death */
+        if (session->active->state ==
+            JOB_CLEANING_UP) /* its cell is over, so it would not hear of the death */
             session->active->interpreter = NULL;
     }
     if (session->current)

@@ -26,7 +26,9 @@ struct state_notice session_take_state_notice(const struct job *job);
 void session_return_state_notice(const struct language *language,
                                  const struct state_notice *notice);
 
-/* The job has ended. */
+/* For a job that is ending. The first takes it out of the queue, if it is there. The second, which
+ * comes after its replies, frees its interpreter for the next job. */
+void session_dequeue(struct job *job);
 void session_release(struct job *job);
 
 /* The interpreter that has the variables, or NULL; and whether a cell is running or queued. */

@@ -105,9 +105,11 @@ static void on_kill_timer(struct timer *timer)
         killer->done(killer);
 }
 
-void tag_kill_start(struct tag_kill *killer)
+void tag_kill_start(struct tag_kill *killer, uint64_t tag, void (*done)(struct tag_kill *killer))
 {
-    killer->deadline_ms = monotonic_ms() + KILL_TIMEOUT_MS;
+    *killer = (struct tag_kill){ .tag = tag,
+                                 .done = done,
+                                 .deadline_ms = monotonic_ms() + KILL_TIMEOUT_MS };
     timer_start(&killer->timer, 0, on_kill_timer);
 }
 
@@ -123,7 +125,5 @@ static void free_when_done(struct tag_kill *killer)
 
 void sweep_unattended(uint64_t tag)
 {
-    struct tag_kill *killer = xmalloc(sizeof *killer);
-    *killer = (struct tag_kill){ .tag = tag, .done = free_when_done };
-    tag_kill_start(killer);
+    tag_kill_start(xmalloc(sizeof(struct tag_kill)), tag, free_when_done);
 }

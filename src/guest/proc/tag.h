@@ -39,8 +39,8 @@ struct tag_kill {
     uint64_t deadline_ms;
 };
 
-/* Set the first two members. `done` is called from the loop. */
-void tag_kill_start(struct tag_kill *killer);
+/* `done` is called from the loop, never from this call. */
+void tag_kill_start(struct tag_kill *killer, uint64_t tag, void (*done)(struct tag_kill *killer));
 void tag_kill_cancel(struct tag_kill *killer);
 
 /* One that nobody waits for. */

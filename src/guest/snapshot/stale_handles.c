@@ -68,7 +68,7 @@ static void mark_for_kill(uint64_t owner)
 static void stop_job(uint64_t owner)
 {
     struct job *job = job_find_by_tag(owner);
-    if (job && job->interpreter && !job->concluding) {
+    if (job && job->interpreter && job->state != JOB_CLEANING_UP) {
         job->outcome.by_restore = true;
         job_stop(job, OUTCOME_KILLED);
     }
@@ -129,7 +129,7 @@ static void list_interpreter_as_killed(struct interpreter *interpreter)
 static void mark_if_busy(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
-    if (interpreter->events && uses_replaced_files(pid)) {
+    if (interpreter_has_cell(interpreter) && uses_replaced_files(pid)) {
         mark_for_kill(daemons_owner_of(pid));
         list_interpreter_as_killed(interpreter);
     }
@@ -281,11 +281,11 @@ static bool update(const struct language *language, bool is_overdue)
     if (!interpreter)
         return true;
     pid_t pid = interpreter->process.pid;
-    if (!is_overdue && (pid == progress->dying || interpreter->rollback.deadline.fire))
+    if (!is_overdue && (pid == progress->dying || interpreter_is_rolling_back(interpreter)))
         return false;
 
     /* One that has gone on to a queued cell would not read the list. */
-    if (pid != progress->notified && !interpreter->events) {
+    if (pid != progress->notified && !interpreter_has_cell(interpreter)) {
         progress->notified = pid;
         if (send_list(interpreter))
             return false;
