@@ -13,7 +13,7 @@
 #include "guest/net/tunnel.h"
 #include "guest/snapshot/snapshot.h"
 
-/* Requests start in order, so this reply tells the server that every earlier one has started. */
+/* The reply tells the server that every earlier request has had its effect. */
 static int op_barrier(struct request *request, struct error *err)
 {
     request_reply(request, json_object(), NULL);

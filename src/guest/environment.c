@@ -8,7 +8,7 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* For what the back end and the user leave unset. */
+/* Used where neither the backend nor the user sets a value. */
 static const char *const default_variables[][2] = {
     { "PATH", GUEST_DEFAULT_PATH },
     { "HOME", GUEST_HOME },
@@ -19,7 +19,7 @@ static const char *const default_variables[][2] = {
     { "PAGER", "cat" },
     { "GIT_TERMINAL_PROMPT", "0" },
     { "DEBIAN_FRONTEND", "noninteractive" },
-    /* Installs go to the home folder, which is the sandbox's own. */
+    /* Installs go to the home directory, which belongs to the sandbox. */
     { "PIP_BREAK_SYSTEM_PACKAGES", "1" },
     { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
     { "PIP_ROOT_USER_ACTION", "ignore" },
@@ -69,7 +69,8 @@ static char **to_environment(json_t *variables)
     return environment;
 }
 
-/* No other variable reaches every JVM. Options of the image or the user come later, so they win. */
+/* JAVA_TOOL_OPTIONS is the only variable that every JVM reads. Options from the image or the user
+ * come after ours, so they win. */
 static void add_java_truststore(json_t *variables)
 {
     if (!guest.has_network || access(PROVIDE_JAVA_TRUSTSTORE, F_OK) < 0)

@@ -1,11 +1,11 @@
-/* The variables that code starts with, and the commands that are added to its PATH. */
+/* The environment variables that code starts with, and the shims that are added to its PATH. */
 #pragma once
 
 #include "base/json.h"
 
-/* Sets guest.environment and guest.home. `asked`, which may be NULL, has the last word. */
+/* Sets guest.environment and guest.home. `overrides`, which may be NULL, wins over the defaults. */
 void environment_set(json_t *overrides);
 
-/* Models type `python` and `pip`, which some systems have only under other names. These
- * come last on PATH. */
+/* Models type `python` and `pip`, which some systems have only under other names. The shims come
+ * last on PATH, so they never hide a real one. */
 void environment_add_shims(void);

@@ -1,5 +1,6 @@
-/* The guest agent: it runs inside a sandbox and does there what the server asks.
- * docs/wire.md describes its options and its requests. */
+/* The guest agent runs inside a sandbox and carries out the server's requests. It is a single
+ * thread, a subreaper, and usually pid 1. docs/wire.md describes its options and requests, and
+ * dispatch.c routes the requests. */
 #include <getopt.h>
 #include <sys/prctl.h>
 
@@ -31,16 +32,16 @@ struct options {
 
 static _Noreturn void die(const char *what)
 {
-    log_line("the agent cannot %s: %m", what);
+    log_line("the guest agent cannot %s: %m", what);
     _exit(1);
 }
 
-/* A descriptor that the back end left open for the agent alone. */
+/* Takes a descriptor that the backend left open for the guest agent, and keeps it from children. */
 static int inherit(const char *number)
 {
     int fd = (int)strtol(number, NULL, 10);
     if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
-        die("use a descriptor that it was told of");
+        die("use a descriptor from its command line");
     return fd;
 }
 
@@ -152,14 +153,15 @@ static void take_stream(struct options *options)
     auto_fd int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (options->stream.in < 0 || options->stream.out < 0 || dup2(null, STDIN_FILENO) < 0 ||
         dup2(null, STDOUT_FILENO) < 0)
-        die("take its stream");
+        die("open its stream to the server");
 }
 
-/* Returns the socket for further porters, or -1. */
+/* Where the backend only supplies a container or a machine, turns that into a sandbox. Returns the
+ * socket on which later commands hand over their stdio, or -1. */
 static int enter_sandbox(const struct options *options, struct buffer *boot_report)
 {
     if (options->handoff_socket && porter_await(options->handoff_socket) < 0)
-        die("hear from the server");
+        die("receive its stdio from the server");
     if (!options->config)
         return -1;
     json_auto_t *config = json_parse_object(options->config, strlen(options->config));
@@ -170,9 +172,9 @@ static int enter_sandbox(const struct options *options, struct buffer *boot_repo
 
 int main(int argc, char **argv)
 {
-    /* Keeps code of the same user from the agent's memory and descriptors. exec undoes it. */
+    /* Denies code of the same user access to our memory and descriptors. exec resets this. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0)
-        die("guard itself");
+        die("make itself non-dumpable");
     prctl(PR_SET_NAME, "sandpit-agent");
     umask(022);
     json_setup();
@@ -194,7 +196,7 @@ int main(int argc, char **argv)
     privilege_lower();
     take_stream(&options);
     if (loop_init() < 0 || child_init(&options.cgroups) < 0)
-        die("start its loop");
+        die("start its event loop");
 
     dispatch_start(&options.stream, &boot_report);
     if (handoff_listener >= 0)

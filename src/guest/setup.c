@@ -24,7 +24,8 @@ static void apply_settings(const json_t *args)
     guest.validation.blocks = json_get_flag(args, "block");
     guest.validation.skipped = (unsigned)json_get_count(args, "skipped_rules", 0);
     guest.standby = json_get_flag(args, "standby");
-    uint64_t memory = json_get_count(args, "memory_mb", 0) * MIB; /* its machine may have less */
+    /* A VM may have less memory than was asked for, and has then set a lower limit already. */
+    uint64_t memory = json_get_count(args, "memory_mb", 0) * MIB;
     guest.limits.memory = MIN(memory, guest.limits.memory ?: memory);
     guest.limits.disk = json_get_count(args, "disk_mb", 0) * MIB;
     guest.limits.pids = json_get_count(args, "pids", 0);
@@ -51,12 +52,12 @@ static json_t *find_languages(void)
     return available;
 }
 
-/* Before any job it may come again, with other variables. */
+/* Until the first job, `setup` may be sent again with other environment variables. */
 int op_setup(struct request *request, struct error *err)
 {
     static bool is_transparent;
     if (make_directories(guest.workspace, 0755) < 0)
-        return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
+        return fail(err, ERR_UNAVAILABLE, "Cannot create %s in the sandbox: %m.", guest.workspace);
 
     json_auto_t *body = json_parse_object(buffer_text(&request->body), request->body.length);
     if (guest.has_network && !guest.environment && network_start(body, &is_transparent, err) < 0)
@@ -69,7 +70,8 @@ int op_setup(struct request *request, struct error *err)
     else
         snapshot_recover();
 
-    warm_up(json_object_get(request->args, "warm")); /* they start while the rest is done */
+    /* Start the interpreters now, so that they load while the rest is done. */
+    warm_up(json_object_get(request->args, "warm"));
     environment_add_shims();
     json_object_set_new(reply, "languages", find_languages());
     json_set_flag(reply, "transparent", is_transparent);
@@ -87,7 +89,8 @@ void setup_shut_down(void)
     redelivery_save_all();
     usage_report();
     auto_dir DIR *workspace = guest.is_in_image ? open_listing(guest.files, "workspace") : NULL;
-    if (workspace && !next_entry(workspace)) /* the server cannot look there itself */
+    /* The server cannot see an image's workspace itself. */
+    if (workspace && !next_entry(workspace))
         stream_send_event(json_pack("{s:s}", "event", "left_empty"));
 }
 

@@ -1,5 +1,5 @@
-/* The first and the last thing that the server asks of a sandbox: `setup` and `wind_up`. */
+/* The first and the last request in a sandbox's life: `setup` and `wind_up`. */
 #pragma once
 
-/* Ends every process, and records that for their jobs. */
+/* Kills every process, and records that as the outcome of their jobs. */
 void setup_shut_down(void);

@@ -1,5 +1,5 @@
-/* What every part of the agent knows of its sandbox: folders, settings, limits and surroundings.
- * Its options and the server's `setup` fill this in. */
+/* The sandbox's directories, settings and limits, which every module may read. The command line and
+ * the server's `setup` request fill them in. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,38 +12,40 @@
 
 extern struct guest {
     const char *workspace, *home;
-    const char *logs;     /* jobs' records and output; it outlasts the agent */
-    const char *runtime;  /* drivers and cells; it need not */
+    const char *logs;     /* job records and logs, which outlast the guest agent */
+    const char *runtime;  /* drivers and cells, which need not */
     const char *chromium; /* NULL to search PATH */
     size_t max_output;
-    size_t margin; /* how much the server needs to see on each side of a cut, to find secrets */
+    /* Bytes of context on each side of a cut, which the server searches for secrets. */
+    size_t margin;
     bool standby;
     struct {
         bool is_on, blocks;
-        unsigned skipped; /* as struct findings has it */
+        unsigned skipped; /* a bit for each rule, as in struct findings */
     } validation;
-    bool has_network; /* its loopback is the sandbox's own, for the agent to serve on */
+    bool has_network; /* the loopback interface is the sandbox's own, so we can serve on it */
     struct {
-        uint64_t memory, disk; /* in bytes; each is 0 for none */
+        uint64_t memory, disk; /* in bytes; 0 means no limit */
         uint64_t pids, open_files;
-        uint64_t file_size; /* while code keeps writing past the disk limit */
+        uint64_t file_size; /* set only while code keeps writing past the disk limit */
     } limits;
 
-    /* From the back end, or -1: the folder that holds all of the sandbox's own, and the files in
-     * which its cgroups count kills for memory, forks that they refused, and CPU time. */
+    /* Descriptors from the backend, or -1. `files` is the directory that holds the workspace, the
+     * home and the rest. The others are the cgroup files that count OOM kills, refused forks and
+     * CPU time. */
     int files, oom_count, pids_count, cpu_count;
-    bool is_in_image;   /* its programs are not the host's */
-    bool is_lodger;     /* it has made its own container */
-    bool is_in_vm;      /* of sandpit's own */
-    bool is_in_gvisor;  /* whose /proc tells less */
-    bool shares_groups; /* it is in those cgroups itself */
+    bool is_in_image;   /* the programs come from an image, not from the host */
+    bool is_lodger;     /* the guest agent created its own namespaces */
+    bool is_in_vm;      /* in one of sandpit's own microVMs */
+    bool is_in_gvisor;  /* where /proc reports less */
+    bool shares_groups; /* the guest agent is in its children's cgroups */
     char **environment; /* for children */
 } guest;
 
-/* The path of a program on the agent's own PATH, or NULL. The caller frees it. */
+/* The path of a program on the guest agent's own PATH, or NULL. The caller frees it. */
 char *guest_find_program(const char *name);
 
-/* Creates a file for writing in one of the agent's folders. Code in the sandbox can reach those,
- * so missing folders are made, and whatever has the name is removed first. */
+/* Creates a file for writing in one of the guest agent's directories. Code can tamper with those,
+ * so missing directories are created, and an existing file of that name is removed first. */
 int guest_create_file(const char *directory, const char *name, unsigned mode);
 int guest_write_file(const char *directory, const char *name, const char *bytes, size_t length);

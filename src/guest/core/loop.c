@@ -105,7 +105,7 @@ void loop_run_once(void)
     serve_batch(true);
     batch_length = 0;
 
-    /* One a turn, so that work done in slices lets everything else in between. */
+    /* One timer for each iteration, so that work done in slices cannot starve the descriptors. */
     if (ms_until_next_timer() == 0) {
         struct timer *timer = LIST_FIRST(&timers);
         void (*fire)(struct timer *) = timer->fire;

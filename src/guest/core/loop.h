@@ -1,4 +1,4 @@
-/* The agent's event loop. It has one thread, and is small enough to link statically. */
+/* The guest agent's event loop: epoll and a list of timers, small enough to link statically. */
 #pragma once
 
 #include <stdbool.h>
@@ -6,13 +6,13 @@
 #include <sys/epoll.h>
 #include <sys/queue.h>
 
-/* Embed these in their owner, zeroed, and stop them before it is freed. */
+/* Embed a watch or a timer in its owner, zeroed, and stop it before the owner is freed. */
 struct watch {
     int fd;
     uint32_t events; /* 0 while stopped */
     void (*ready)(struct watch *watch);
-    /* Served after the others that are ready with it: "the cell is done" must not overtake the
-     * cell's output. */
+    /* Served after the other watches that are ready in the same iteration, so that "the cell is
+     * done" does not overtake the cell's output. */
     bool late;
 };
 
@@ -24,12 +24,13 @@ struct timer {
 
 int loop_init(void);
 
-/* Waits for events and serves them, once. */
+/* Waits for events, serves them, and fires at most one timer. */
 void loop_run_once(void);
 
+/* Sets the epoll events to wait for. 0 stops the watch. */
 void watch_set(struct watch *watch, uint32_t events);
 
-/* Stops it and closes its descriptor, if that is open. */
+/* Stops the watch and closes its descriptor, if that is open. */
 void watch_close(struct watch *watch);
 
 void timer_start(struct timer *timer, uint64_t delay_ms, void (*fire)(struct timer *timer));

@@ -8,7 +8,8 @@
 #include <unistd.h>
 
 #define OVERRIDE (1U << CAP_DAC_OVERRIDE)
-/* Besides that, to see where a process connects, and to serve names. */
+/* CAP_SYS_PTRACE is for seeing where a process connects, and CAP_NET_BIND_SERVICE for serving
+ * DNS. */
 #define NEEDED (OVERRIDE | 1U << CAP_SYS_PTRACE | 1U << CAP_NET_BIND_SERVICE)
 
 struct capabilities {
@@ -43,8 +44,8 @@ void privilege_lower(void)
     apply(own);
 }
 
-/* The agent's own capabilities are inheritable but not in the bounding set, so emptying the
- * first leaves a child, after exec, with no more than the second. */
+/* The guest agent's capabilities are inheritable, but not in the bounding set. With the inheritable
+ * set emptied, a child has no more than the bounding set after exec. */
 int privilege_drop(void)
 {
     struct capabilities own = current_capabilities();

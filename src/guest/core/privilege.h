@@ -1,14 +1,16 @@
-/* The agent may open the sandbox's files whatever their modes, to measure and save them. It does so
- * only between these calls, so that the file tools can do no more than code can. */
+/* The guest agent's capabilities. To measure and save the sandbox's files it must open them
+ * whatever their modes. It can do so only between privilege_raise and privilege_lower, so the file
+ * tools have no more access than code has. */
 #pragma once
 
 void privilege_raise(void);
 void privilege_lower(void);
 
-/* In a child, before exec: leaves it with no more than code in the sandbox has. */
+/* For a child, before exec: drops all that code in the sandbox must not have. */
 int privilege_drop(void);
 
-/* For an agent that confines itself. The first puts all that it has into effect. The second keeps
- * only what it needs, and leaves its children none. Both return -1 with errno. */
+/* For a guest agent that confines itself. privilege_raise_all makes every permitted capability
+ * effective. privilege_trim keeps only the needed ones, and leaves children none. Both return -1
+ * with errno on failure. */
 int privilege_raise_all(void);
 int privilege_trim(void);

@@ -45,7 +45,7 @@ static void receive(const char *bytes, size_t length)
     renew_lease();
 }
 
-/* A courier's stream outlasts its descriptors: the next porter brings others. */
+/* A text stream outlasts its descriptors: the next stdio handoff brings new ones. */
 static void on_broken(struct watch *watch)
 {
     if (!stream.options.text)

@@ -1,4 +1,5 @@
-/* The agent's end of the stream to the server, and the lease that hangs on it. */
+/* The guest agent's end of the stream to the server. The stream is also the sandbox's lease: when
+ * it closes, or stays silent for too long, the guest agent shuts the sandbox down. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,15 +10,15 @@
 
 struct stream_options {
     int in, out;
-    bool text;         /* through a courier */
-    uint64_t lease_ms; /* 0: the stream is direct, and only its closing ends the lease */
+    bool text;         /* encoded by wire/reliable_text.h */
+    uint64_t lease_ms; /* the longest silence; 0 for a direct stream, which needs no timeout */
 };
 
-/* The greeting, which may be empty, goes before the first frame. */
+/* Sends the boot report, which may be empty, and then the `hello` event. */
 void stream_start(const struct stream_options *options, const struct mux_events *events,
                   struct buffer *boot_report);
 
-/* Goes on with a courier's stream on other descriptors, which it takes. */
+/* Continues a text stream on new descriptors, and takes ownership of them. */
 void stream_switch(int in, int out);
 
 /* Makes the main loop end after this iteration. */
@@ -26,21 +27,21 @@ void stream_close(void);
 /* False once the stream has closed or the lease has run out. */
 bool stream_is_open(void);
 
-/* Writes what is queued, as far as the stream takes it now. */
+/* Writes as much of the queued output as the stream accepts without blocking. */
 void stream_flush(void);
 
-/* The same, but waits a moment for the server to read: the agent is about to exit. */
+/* As stream_flush, but waits up to 250 ms for the server to read. For just before exit. */
 void stream_flush_last(void);
 
 /* Takes the reference. */
 void stream_send_event(json_t *event);
 
-/* Whether the server has fallen so far behind that what code can cause at will should be dropped.
- */
+/* Whether the server is so far behind that events which code can cause at will should be
+ * dropped. */
 bool stream_is_congested(void);
 
-/* Takes the reference. NULL if the stream is congested, or too many are open. */
+/* Takes the reference. Returns NULL if the stream is congested or too many channels are open. */
 struct channel *stream_open_channel(json_t *header);
 
-/* As zero_copy_send. */
+/* Splices from a descriptor into a channel, as zero_copy_send does. Returns 0 on a text stream. */
 size_t stream_pass_bulk(struct channel *channel, int from);

@@ -9,10 +9,10 @@
 
 #define PRUNE_EVERY 1024
 #define MAX_ANCESTORS 256
-/* With these, a list fits a reply even if every byte of it has to be escaped. */
+/* These limits keep a list within one reply, even if every byte has to be escaped. */
 #define MAX_LISTED 40
 #define MAX_LIST_BYTES (32 * KIB)
-/* The server shows much less, but needs the rest to recognise a secret at its cut. */
+/* The server shows much less, but needs the rest to recognise a secret that its cut would split. */
 #define MAX_COMMAND KIB
 
 struct known_job {
@@ -128,7 +128,7 @@ void daemons_append_process(json_t *list, pid_t pid, uint64_t owner)
                                               command_of(pid), "job", daemons_job_of_tag(owner)));
 }
 
-/* A new standby is like any other orphan until the agent has adopted it. */
+/* Until it is adopted, a new standby can be told from other orphans only by its command line. */
 static bool is_copy_of_interpreter(pid_t pid)
 {
     json_auto_t *command = command_of(pid);

@@ -91,7 +91,8 @@ static void remove_cell_file(const struct interpreter *interpreter, const char *
     unlink(path);
 }
 
-/* The trailer shows that the driver was not killed half-way. */
+/* Adopts the state file only if it ends in the trailer, which shows that the driver completed
+ * it. */
 static void adopt_saved_state(struct interpreter *interpreter)
 {
     auto_free char *path = cell_path(interpreter, "state");
@@ -109,7 +110,7 @@ static void adopt_saved_state(struct interpreter *interpreter)
     interpreter->state_is_current = true;
 }
 
-/* Returns the events of the cell that has just ended, unless it has heard of that already. */
+/* Removes the cell's files. Returns its callbacks, or NULL if `done` has been called already. */
 static const struct cell_events *end_cell(struct interpreter *interpreter)
 {
     const struct cell_events *events = interpreter->events;
@@ -137,8 +138,8 @@ static void finish_cell(struct timer *saving)
         events->done(interpreter->ctx, interpreter->exit_code);
 }
 
-/* A state is saved after `done`. That is a third of a short cell's time, so the result goes ahead
- * unless something needs the state at once. */
+/* The driver saves its state after it says `done`. That takes a third of a short cell's time, so
+ * the result is reported first, unless something needs the state at once. */
 static void on_cell_done(struct interpreter *interpreter, int exit_code)
 {
     const struct cell_events *events = interpreter->events;
@@ -161,7 +162,7 @@ bool interpreter_is_unused(const struct interpreter *interpreter)
     return interpreter->cell == 0 && interpreter->cells_started == 0;
 }
 
-/* A driver that cannot be told anything is no use; its cell hears of its death. */
+/* A driver that cannot be reached is of no use, so it is killed. Its cell then gets `exited`. */
 void interpreter_send(struct interpreter *interpreter, const char *line)
 {
     interpreter->is_resting &= interpreter->language->always_rests;
@@ -201,7 +202,7 @@ static bool is_in_cell(const struct interpreter *interpreter)
     return interpreter->events && !interpreter_is_rolling_back(interpreter);
 }
 
-/* The cell's code can write here too, so a word that is out of place means nothing. */
+/* Handles one line from the driver. Any other word than these announces a text of `value` bytes. */
 static void take_line(struct interpreter *interpreter, char *line)
 {
     char *number = strchrnul(line, ' ');
@@ -244,7 +245,7 @@ static void take_text(struct interpreter *interpreter, const char *bytes, size_t
         buffer_append(summary, bytes, MIN(length, MAX_ROLLBACK_SUMMARY - summary->length));
 }
 
-/* Takes one line, or part of a text, from what was received. False if it has to wait for more. */
+/* Handles one line, or part of a text, from what was received. False if more input is needed. */
 static bool take_next(struct interpreter *interpreter)
 {
     struct buffer *received = &interpreter->received;
@@ -307,7 +308,7 @@ static void on_interrupt_answered(struct watch *watch)
     interpreter->interrupted_tag = 0;
 }
 
-/* No more than is there now: children that hold on to the socket could write for ever. */
+/* Reads only what is there now, since children that hold the socket could keep writing for ever. */
 static void drain_control(struct interpreter *interpreter)
 {
     int waiting = 0;
@@ -337,7 +338,7 @@ static void on_rollback_timeout(struct timer *timer)
     interpreter_kill(container_of(timer, struct interpreter, rollback.deadline));
 }
 
-/* A cell that is sent meanwhile waits in the socket. */
+/* A cell that is sent during the rollback waits in the socket. */
 static void begin_rollback(struct interpreter *interpreter, struct standby *standby)
 {
     interpreter_transition(interpreter, INTERPRETER_ROLL_BACK);
@@ -435,9 +436,10 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
     interpreter->cell = ++cell_count;
     interpreter->cell_has_input = cell->input.length > 0;
     if (write_cell(interpreter, cell) < 0) {
-        error_set(err, error_code_for_errno(errno),
-                  "Cannot store the code in %s: %m. Make room there, or create a new sandbox.",
-                  guest.runtime);
+        error_set(
+            err, error_code_for_errno(errno),
+            "Cannot store the code in %s: %m. Free some space there, or create a new sandbox.",
+            guest.runtime);
         end_cell(interpreter);
         return -1;
     }

@@ -8,7 +8,7 @@
  *                 RUNNING --save--> SAVING --finish--> IDLE           (bash)
  *
  * If the process dies and has a standby (proc/standby.h), the standby becomes the process. It
- * shares the socket and the pipes, so the same struct goes on. Once its driver says `resumed`:
+ * shares the socket and the pipes, so the same struct goes on. Its driver says `resumed` when ready:
  *
  *   IDLE    --roll back--> ROLLING_BACK --resume--> IDLE
  *                          ROLLING_BACK --run--> CELL_WAITING --resume--> RUNNING
@@ -18,7 +18,7 @@
  * way in which a started interpreter is freed, so killing one never invalidates a pointer at once.
  *
  *   - A cell gets exactly one of `done` and `exited`. After a death, `exited` waits until the
- * rollback has succeeded or failed, so that the reply can say what became of the variables.
+ *     rollback has succeeded or failed, so that the reply can say what became of the variables.
  *   - The control socket is read after the output pipes, and once more when the process dies. So
  *     `done` never overtakes the cell's output, and a death never overtakes `done`.
  *   - The cell's code can write to the control socket too. A line that does not fit the state is
@@ -50,15 +50,15 @@ enum interpreter_event {
     INTERPRETER_DIE,
 };
 
-/* What becomes of a cell. Its owner hears these until `done` or `exited`. */
+/* Callbacks for a cell's owner. `done` or `exited` is the last. */
 struct cell_events {
     void (*started)(void *ctx); /* from now on SIGINT reaches the cell */
-    /* docs/wire.md has the words. Long text comes in parts. */
+    /* A text from the driver, which may come in parts. docs/wire.md lists the words. */
     void (*text)(void *ctx, const char *word, const char *bytes, size_t length);
-    bool (*may_run)(void *ctx);     /* the driver has sent all that it has sighted in the code */
-    bool (*needs_state)(void *ctx); /* if so, `done` waits until the driver has saved that */
+    bool (*may_run)(void *ctx);     /* the driver has sent all its candidates for validation */
+    bool (*needs_state)(void *ctx); /* if true, `done` waits until the state is saved */
     void (*done)(void *ctx, int exit_code);
-    void (*exited)(void *ctx, int wait_status); /* after any takeover has succeeded or failed */
+    void (*exited)(void *ctx, int wait_status); /* after any rollback has succeeded or failed */
 };
 
 struct cell {
@@ -71,12 +71,13 @@ void cell_clear(struct cell *cell);
 struct interpreter_spec {
     const struct language *language;
     uint64_t tag;
-    struct stdin_pipe *input;     /* to be opened on its stdin; it then runs one cell and exits */
-    bool terminal;                /* that stdin is one, and so are its outputs */
-    const struct winsize *window; /* if a person sits at that terminal, in place of a model */
-    int saved_state;              /* a saved state to go on from, or -1 */
-    pid_t cwd_of;                 /* start in this process's folder, or 0 */
-    const char *preload;          /* modules, with commas between, or NULL */
+    /* If set, this becomes the process's stdin, and the process runs one cell and exits. */
+    struct stdin_pipe *input;
+    bool terminal;                /* stdin, stdout and stderr are a terminal */
+    const struct winsize *window; /* set if a person uses that terminal, not a model */
+    int saved_state;              /* a state file to start from, or -1 */
+    pid_t cwd_of;                 /* start in this process's directory, or 0 */
+    const char *preload;          /* comma-separated modules, or NULL */
 };
 
 struct interpreter {
@@ -86,26 +87,26 @@ struct interpreter {
     struct process process;
     struct output_pipes *pipes;
     bool once;       /* it runs one cell and exits */
-    bool is_resting; /* it would do nothing until it is told something */
+    bool is_resting; /* it would miss nothing if stopped until the next line */
 
-    /* A driver that can save its state does so after each cell, and at `exit`. */
+    /* Only for a driver that saves its state, which it does after each cell and at `exit`. */
     int saved_state;
     bool state_is_current; /* it was saved at the end of the latest cell */
-    struct timer saving;   /* runs from the end of a cell until then */
+    struct timer saving;   /* the timeout of INTERPRETER_SAVING */
     int exit_code;
     unsigned cells_started, cells_done;
 
-    /* When the process dies, a standby becomes the process, and the rest stays. */
     struct standby standby;
     struct rollback {
-        struct timer deadline; /* runs while it is under way */
+        struct timer deadline;
         bool from_checkpoint;
         int wait_status;
-        struct buffer summary; /* the driver's words for what was undone */
-        uint64_t cell;         /* to the end of which */
+        struct buffer summary; /* the driver's description of what was undone */
+        uint64_t cell;         /* the last cell whose effects remain */
     } rollback;
 
-    /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
+    /* Both are optional, and are called before a running cell gets `exited`. The interpreter is
+     * freed after `died`. Without `rolled_back`, it keeps no standby. */
     void (*died)(struct interpreter *interpreter);
     void (*rolled_back)(struct interpreter *interpreter, bool in_cell);
     /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
@@ -113,7 +114,7 @@ struct interpreter {
 
     struct watch control;
     struct watch interrupts;  /* closed unless the language needs this socket */
-    uint64_t interrupted_tag; /* of the processes that get SIGINT when the driver answers, or 0 */
+    uint64_t interrupted_tag; /* gets SIGINT when the driver answers there; or 0 */
     struct buffer received;
     char text_word[16];
     size_t text_left;
@@ -138,30 +139,30 @@ bool interpreter_has_cell(const struct interpreter *interpreter);
 
 bool interpreter_is_rolling_back(const struct interpreter *interpreter);
 
-/* It was started ahead of time, and has had no cell. */
+/* Whether the interpreter was started ahead of time, and has had no cell yet. */
 bool interpreter_is_unused(const struct interpreter *interpreter);
 
-/* Sends an idle interpreter one of the lines of docs/wire.md. */
+/* Sends the driver one of the lines in docs/wire.md. */
 void interpreter_send(struct interpreter *interpreter, const char *line);
 
-/* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
+/* Sends SIGINT or SIGKILL to the process that runs the cell, unless that has died already. */
 void interpreter_signal(struct interpreter *interpreter, int number);
 
-/* Signals the cell's other processes. If its driver takes interrupts through a socket, SIGINT is
- * sent later instead, when the driver has answered there. */
+/* Signals the cell's other processes. If the driver takes interrupts through a socket, SIGINT is
+ * delayed until it has answered there. */
 void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, int number);
 
-/* For a cell that is stopped before it has started. If its driver has not read it yet, none of its
- * code will run. */
+/* Empties a cell that is stopped before it has started. If the driver has not read the cell yet,
+ * none of its code runs. */
 void interpreter_withdraw_cell(struct interpreter *interpreter);
 
-/* Kills it and its standby; it is freed once it has been reaped. */
+/* Kills the process and its standby. The interpreter is freed once the process has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);
 
-/* The same, but nothing more is read from it, as another interpreter goes on with its socket. */
+/* As interpreter_kill, but also stops reading the socket, which another interpreter takes over. */
 void interpreter_disown(struct interpreter *interpreter);
 
-/* What a copy of an interpreter needs in order to go on, once that one is gone. */
+/* What a checkpoint's copy needs in order to become an interpreter after its original is gone. */
 struct checkpoint_handles {
     const struct language *language;
     char *program;
@@ -173,6 +174,6 @@ struct checkpoint_handles {
 struct checkpoint_handles checkpoint_handles_take(const struct interpreter *interpreter);
 void checkpoint_handles_clear(struct checkpoint_handles *handles);
 
-/* Makes an interpreter of the copy, whose takeover then begins. */
+/* Makes a new interpreter of the copy, in the state INTERPRETER_ROLLING_BACK. */
 struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles,
                                                 struct standby *copy);

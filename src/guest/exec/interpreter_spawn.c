@@ -48,7 +48,7 @@ static int open_descriptors(struct interpreter *interpreter, const struct interp
     return spec->saved_state < 0 ? 0 : (fds[4] = fcntl(spec->saved_state, F_DUPFD_CLOEXEC, 0));
 }
 
-/* In a user namespace, gVisor lets only the agent follow the link. */
+/* In a user namespace, gVisor lets only the guest agent follow the link, so it is resolved here. */
 static char *working_directory_of(pid_t pid)
 {
     auto_free char *link = xasprintf("/proc/%d/cwd", pid);

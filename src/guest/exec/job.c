@@ -18,12 +18,12 @@
 #define LIMIT_NOTE_BYTES 220
 #define FINDING_BYTES 180
 #define MAX_WAITING_BYTES (256 * MIB)
-/* Most jobs have ended by then, and the server is spared a wake-up. */
+/* The `began` event is delayed. Most jobs have ended by then, which spares the server a wake-up. */
 #define ANNOUNCE_AFTER_MS 10
 
-/* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
- * interpreter's variables and lets programs clean up. It is repeated because a program that waits
- * for a child may ignore it. */
+/* The signals that each stage of a stop sends, and how long it then waits. SIGINT comes first
+ * because it keeps the interpreter's variables and lets programs clean up. It is repeated because a
+ * program that is waiting for a child may ignore it. */
 static const struct stop_stage {
     int for_children, for_interpreter, for_own_process;
     uint64_t wait_ms;
@@ -163,7 +163,7 @@ static uint64_t duration_ms(const struct job *job)
     return job->began_ms ? monotonic_ms() - job->began_ms : 0;
 }
 
-/* Leaves out of the room what the server will say beside the output. */
+/* Reserves part of the budget, at most half, for the notes that the server adds to the output. */
 static size_t output_budget(const struct job *job, const json_t *reply, size_t budget)
 {
     size_t taken = cell_extras_reserved_bytes(&job->cell_extras) +
@@ -197,7 +197,7 @@ void job_persist(struct job *job)
     job->is_persistent = true;
     output_start_log(&job->output);
 
-    /* What is true if the agent dies before it can write the real record. */
+    /* This record stands if the guest agent dies before it can write the real one. */
     json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
     output_describe_log(&job->output, fallback);
     job_store_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
@@ -210,7 +210,7 @@ static void save_record(struct job *job)
     job_store_save(job->id, reply, job->tag, &unseen);
 }
 
-/* The kernel does not say whom it has killed, so a kill is put down to the first likely job. */
+/* The cgroup does not say which process was OOM-killed, so the first likely job gets the blame. */
 static void explain_memory_kills(struct job *job)
 {
     static uint64_t explained;
@@ -296,7 +296,7 @@ static void on_leftovers_killed(struct tag_kill *killer)
     finish(job, NULL);
 }
 
-/* The code has ended. If it was stopped or undone, so must everything that it started. */
+/* If the code was stopped or undone, everything that it started is killed before the job ends. */
 static void on_code_ended(struct job *job, bool undone)
 {
     timer_stop(&job->stop_timer);
@@ -425,7 +425,7 @@ static void on_stop_timer(struct timer *timer)
     struct job *job = container_of(timer, struct job, stop_timer);
     const struct stop_stage *stage = &stop_stages[job->stop_stage++];
 
-    /* The interpreter first, or a shell would go on to its next command when its child dies. */
+    /* Signal the interpreter first, or a shell would run its next command when its child dies. */
     int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
     if (job->state == JOB_RUNNING || number == SIGKILL)
         interpreter_signal(job->interpreter, number);

@@ -17,7 +17,7 @@
  *
  * A job ends exactly once, in this order:
  *
- *   1. It leaves the list of jobs, so nothing can look it up and stop it again.
+ *   1. It leaves its queue and the list of jobs, so nothing can find it and stop it again.
  *   2. Its pipes are drained and the limits are checked, which completes its outcome.
  *   3. The server gets the `ended` event, and then the watchers reply.
  *   4. If it is persistent, its record is saved, with the output that no reply took.
@@ -55,10 +55,10 @@ enum job_event {
 };
 
 struct job_watcher {
-    /* Both optional. */
+    /* These two are optional. */
     void (*began)(struct job_watcher *watcher);
     void (*output)(struct job_watcher *watcher, unsigned kind, const char *bytes, size_t length);
-    /* The watcher has been removed already, and the job is freed after this. `err` is set if the
+    /* The watcher has been removed already, and the job is freed afterwards. `err` is set if the
      * code could not be run at all. */
     void (*ended)(struct job_watcher *watcher, const struct error *err);
     TAILQ_ENTRY(job_watcher) link;
@@ -69,29 +69,28 @@ struct job {
     enum job_state state; /* changed only by job_transition */
     const struct language *language;
     uint64_t tag;
-    struct cell cell; /* until an interpreter has taken it */
-    bool own_process; /* not a cell of the language's interpreter */
+    struct cell cell; /* cleared once the cell has started */
+    bool own_process; /* it runs outside the session's interpreter */
     bool background, terminal, reset;
-    bool streamed;         /* its output goes to its watcher alone */
-    struct winsize window; /* of the person at a streamed job's terminal */
+    bool streamed;         /* output goes only to the watcher */
+    struct winsize window; /* the size of a streamed job's terminal */
 
-    bool answered;      /* a call has said that it is running */
-    bool is_persistent; /* its id is known outside, so its record is kept */
+    bool answered;      /* a reply has said that it is running */
+    bool is_persistent; /* the client knows its id, so its record is saved */
 
     struct outcome outcome;
     struct output output;
     struct cell_extras cell_extras;
     struct validation validation;
-
-    struct stdin_pipe stdin_pipe; /* of its own process */
+    struct stdin_pipe stdin_pipe; /* only with own_process */
     TAILQ_HEAD(, job_watcher) watchers;
 
     struct interpreter *interpreter; /* NULL while it is queued, and after the process's death */
     struct output_pipes *pipes;
     uint64_t began_ms;               /* 0 while it is queued */
-    struct timer announce_timer;     /* runs until the server is told that it began */
-    bool was_oom_killed;             /* one of its processes was killed for that */
-    struct limit_counts counts_seen; /* by its last reply */
+    struct timer announce_timer;     /* runs until the `began` event is sent */
+    bool was_oom_killed;             /* one of its processes was killed for memory */
+    struct limit_counts counts_seen; /* as of its last reply */
     uint64_t memory_kills_before;
 
     enum outcome_status stop_status; /* OUTCOME_RUNNING unless it is being stopped */
@@ -100,13 +99,13 @@ struct job {
     struct tag_kill killer;
 
     LIST_ENTRY(job) link;
-    TAILQ_ENTRY(job) queue; /* in its lane */
+    TAILQ_ENTRY(job) queue; /* in its session */
 };
 
 /* Returns false, and leaves the state as it is, if the event cannot happen in that state. */
 bool job_transition(struct job *job, enum job_event event);
 
-/* The caller fills in what to run, and submits it to its lane. */
+/* The caller fills in what to run, and passes the job to session_submit. */
 struct job *job_new(const char *id, const struct language *language, bool terminal,
                     struct error *err);
 struct job *job_find(const char *id);
@@ -116,37 +115,41 @@ bool job_any(void);
 /* Takes `rows` and `columns` from a request. */
 void job_set_window_size(struct job *job, const json_t *args);
 
-/* Before the server hears of something that it tells running jobs of. */
+/* Sends any delayed `began` events. Call this before an event that the server attributes to the
+ * running jobs, such as a denied connection. */
 void job_announce_all(void);
 
 void job_watch(struct job *job, struct job_watcher *watcher);
 void job_unwatch(struct job *job, struct job_watcher *watcher);
 
-/* Ends and frees a job that was never submitted, for what its inspection has found. */
+/* Ends and frees a job that failed validation before it was submitted. */
 void job_reject(struct job *job);
 
-/* For lanes. After a failure of job_begin, call job_fail, which frees the job. */
+/* For session.c. If job_begin fails, call job_fail, which frees the job. */
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err);
 void job_fail(struct job *job, const struct error *err);
 
-/* From now on its status and output can be asked for, also after the sandbox has stopped. */
+/* Makes the job's status and output available after it has ended, even once the sandbox has
+ * stopped. */
 void job_persist(struct job *job);
 
-/* Moves the unseen output to `pieces`, and returns the reply that goes with it. */
+/* Moves the unseen output to `chunks`, within `budget` bytes, and returns the reply that goes with
+ * it. */
 json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks);
 
-/* Interrupts it, ends what it started, and kills its interpreter if that does not give way.
- * The status is a constant. The job may be freed before this returns. */
+/* Interrupts the job, kills what it started, and kills its interpreter if the cell does not end.
+ * The job may be freed before this returns. */
 void job_stop(struct job *job, enum outcome_status status);
 bool job_is_stopping(const struct job *job);
 
-/* For the watchdog, about the job with this tag, if that is still running. The second stops it from
- * the loop, and so frees nothing. */
+/* Both do nothing unless a job has the tag. job_kill_soon stops it from the loop, so it frees
+ * nothing. */
 void job_note_oom_kill(uint64_t tag);
 void job_kill_soon(uint64_t tag);
 
-/* Why the server is about to stop the sandbox, for the jobs that this ends. */
+/* Records why the server is about to stop the sandbox, for the outcomes of the jobs that this
+ * ends. */
 void job_set_stop_cause(const char *cause);
 
-/* The sandbox's processes are dead: every job ends as killed. */
+/* Ends every job as killed. The processes must be dead, and the sessions closed. */
 void job_abandon_all(void);

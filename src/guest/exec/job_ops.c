@@ -1,4 +1,5 @@
-/* The requests that start a job and wait for it. */
+/* The requests about a job: `run` starts one, `wait` waits for it, `feed` and `resize` pass on what
+ * a person does while it streams, and `stop` ends it or what it left running. */
 #include <sys/ioctl.h>
 
 #include "base/clock.h"
@@ -13,9 +14,9 @@
 
 #define PROGRESS_TICK_MS 250
 #define PROGRESS_QUIET_MS 2000
-/* After the awaited text: time for the rest of its line, or for a cell that is about to end. */
+/* How long to wait after the awaited text, for the rest of its line or for the cell to end. */
 #define UNTIL_GRACE_MS 20
-/* A program on a terminal that has been silent for this long is taken to want input. */
+/* A program on a terminal that has been silent for this long is assumed to want input. */
 #define QUIET_AT_PROMPT_MS 300
 #define QUIET_MS 3000
 #define MAX_EARLIER_OUTPUT 2000
@@ -49,7 +50,7 @@ static void waiter_free(struct waiter *waiter)
     free(waiter);
 }
 
-/* Takes the reply. */
+/* Takes the reply's reference. */
 static void send_reply(struct request *request, const char *id, struct sent_reply sent,
                        struct buffer *chunks)
 {
@@ -83,7 +84,7 @@ static void answer(struct waiter *waiter)
         job_persist(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
-    *job->outcome.beside = '\0'; /* worth saying once */
+    *job->outcome.beside = '\0'; /* reported only once */
     struct state_notice state_notice = session_take_state_notice(job);
     send_reply(waiter->request, job->id,
                (struct sent_reply){ .job = job->is_persistent ? job->id : NULL,
@@ -263,7 +264,7 @@ static struct waiter *wait_for(struct request *request, struct job *job)
     return waiter;
 }
 
-/* Behind work that is known to be slow, it says so early, unless it begins by then. */
+/* A job that is queued behind a slow one gets an early reply, unless it begins by then. */
 static void wait_for_new(struct request *request, struct job *job)
 {
     struct waiter *waiter = wait_for(request, job);
@@ -293,7 +294,7 @@ int op_run(struct request *request, struct error *err)
     size_t code_length = json_get_count(request->args, "code_length", request->body.length);
     if (!guest.environment || !language || !id_is_valid(id, JOB_ID_PREFIX) || job_find(id) ||
         code_length > request->body.length)
-        return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
+        return fail(err, ERR_INTERNAL, "The guest agent got a malformed request to run code.");
 
     pid_limit_check();
     struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
@@ -358,12 +359,13 @@ static void on_feed_cancelled(void *stdin_pipe)
     ((struct stdin_pipe *)stdin_pipe)->emptied = NULL;
 }
 
-/* The body is input for the job. The reply comes when its pipe has taken all of it. */
+/* The body is input for the job. The reply is sent once the pipe has accepted all of it. */
 int op_feed(struct request *request, struct error *err)
 {
     struct job *job = job_find(json_get_string(request->args, "job", ""));
     if (!job || job->stdin_pipe.emptied)
-        return fail(err, ERR_NOT_FOUND, "The process has ended, or is being fed already.");
+        return fail(err, ERR_NOT_FOUND,
+                    "The process has ended, or its previous input is still pending.");
 
     struct stdin_pipe *stdin_pipe = &job->stdin_pipe;
     if (stdin_pipe_write(stdin_pipe, &request->body, json_get_flag(request->args, "close_stdin"),
@@ -390,7 +392,7 @@ int op_resize(struct request *request, struct error *err)
 
 /* A `stop` request, which waits for a job or its leftover processes to end. */
 struct stopper {
-    struct request *request; /* NULL if it was cancelled: the stop goes on regardless */
+    struct request *request; /* NULL once cancelled; the stop continues regardless */
     struct job *job;
     struct job_watcher watcher;
     struct tag_kill killer;
@@ -436,7 +438,8 @@ static int stop_leftovers(struct request *request, const char *id, struct error 
     uint64_t tag = 0;
     auto_buffer struct buffer unseen = { 0 };
     json_auto_t *reply = job_store_load(id, &tag, &unseen, err);
-    if (!reply && err->code == ERR_NOT_FOUND) /* a cell that was answered at its end has none */
+    /* A job that ended within its first call has no record. */
+    if (!reply && err->code == ERR_NOT_FOUND)
         tag = daemons_tag_of_job(id);
     if (!reply && !tag)
         return -1;
@@ -444,7 +447,7 @@ static int stop_leftovers(struct request *request, const char *id, struct error 
     struct stopper *stopper = stopper_new(request);
     if (tag_is_ours(tag))
         tag_kill_start(&stopper->killer, tag, on_leftovers_killed);
-    else /* from before a restart */
+    else /* the tag is from before a restart */
         stopper_finish(stopper, false);
     return 0;
 }
@@ -454,7 +457,8 @@ int op_stop(struct request *request, struct error *err)
     const char *id = json_get_string(request->args, "job", "");
     bool timed_out = json_get_flag(request->args, "timeout");
     struct job *job = job_find(id);
-    if (!job && timed_out) /* it finished in time, so what it started may live on */
+    /* The job finished in time, so what it started may keep running. */
+    if (!job && timed_out)
         return fail(err, ERR_NOT_FOUND, "The process has ended already.");
     if (!job)
         return stop_leftovers(request, id, err);

@@ -7,11 +7,11 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* A line of JSON, then pieces. */
+/* A record is a line of JSON, followed by output chunks. */
 #define JOB_STORE_VERSION 1
 #define MAX_RECORD (128 * MIB)
 
-/* Left for what a result says around the output, such as that the sandbox was restarted. */
+/* Reserved for a result's notes, such as that the sandbox was restarted. */
 #define NOTES_BYTES 800
 
 size_t job_store_output_budget(void)
@@ -19,7 +19,8 @@ size_t job_store_output_budget(void)
     return guest.max_output - MIN(NOTES_BYTES, guest.max_output * 3 / 4);
 }
 
-/* By a rename, so that a kill or a power cut leaves the old record or the new. */
+/* Writes and then renames, so that a kill or a power cut leaves either the old record or the
+ * new. */
 static int write_record(const char *directory, const char *id, const struct buffer *record)
 {
     auto_free char *name = xasprintf("%s.new", id);
@@ -42,7 +43,8 @@ void job_store_save(const char *id, json_t *reply, uint64_t tag, const struct bu
 
     auto_free char *in_memory = xasprintf("%s/%s.job", guest.runtime, id);
     unlink(in_memory);
-    /* On a full disk, it is kept in memory for as long as the sandbox runs. */
+    /* If the disk is full, the runtime directory keeps the record for as long as the sandbox
+     * runs. */
     if (write_record(guest.logs, id, &record) < 0 && write_record(guest.runtime, id, &record) < 0)
         log_line("cannot keep the record of %s: %m", id);
 }

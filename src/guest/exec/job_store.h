@@ -1,10 +1,10 @@
-/* What is kept of a job once it has ended: its last reply, and the output that nobody has seen.
- * Records are files among the sandbox's own, so they cost no memory and outlast the agent. */
+/* Records of ended jobs: the last reply, and the output that nobody has seen. They are files in the
+ * logs directory, so they cost no memory and outlast the guest agent. */
 #pragma once
 
 #include "base/json.h"
 
-/* How much unseen output a record holds. */
+/* How many bytes of unseen output a record holds. */
 size_t job_store_output_budget(void);
 
 void job_store_save(const char *id, json_t *reply, uint64_t tag, const struct buffer *unseen);

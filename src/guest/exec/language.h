@@ -1,4 +1,4 @@
-/* The languages that the agent runs, and their drivers. */
+/* The languages that the guest agent runs, and their drivers. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,21 +8,21 @@
 struct language {
     const char *name;
     const char *program, *package;
-    const char *preferred;  /* a program in the workspace that is used if it is there, or NULL */
-    const char *packages;   /* a folder in the home that the program reads as it starts, or NULL */
+    const char *preferred;  /* a program in the workspace to use if it exists, or NULL */
+    const char *packages;   /* a directory in the home that is read at startup, or NULL */
     const char *options[2]; /* for the program */
-    const char *driver;     /* an embedded file; the others in its folder go with it */
+    const char *driver;     /* an embedded file, installed with the rest of its directory */
     const char *suffix;
 
     bool compiled;    /* each cell is a process of its own, and `program` is the compiler */
-    bool saves_state; /* so that a second interpreter can stand in for a busy one */
+    bool saves_state; /* so a second interpreter can replace a busy one */
     bool has_standby;
     enum {
         VALIDATOR_NONE,
         VALIDATOR_GUEST,
         VALIDATOR_DRIVER,
-    } validator;               /* who parses its code for validation */
-    bool always_rests;         /* between cells; another driver may say when it does */
+    } validator;               /* who parses the code for validation */
+    bool always_rests;         /* between cells; other drivers may say `resting` */
     bool needs_interrupt_pipe; /* SIGINT alone does not reach a busy cell */
 };
 
@@ -31,14 +31,15 @@ extern const struct language languages[LANGUAGE_COUNT];
 
 const struct language *language_find(const char *name);
 
-/* The path of its interpreter or compiler, or NULL with `err` set. The caller frees it. */
+/* The path of the interpreter or compiler, or NULL with `err` set. The caller frees it. */
 char *language_locate(const struct language *language, struct error *err);
 
-/* Whether an interpreter that was started in an empty sandbox would still start the same. */
+/* Whether an interpreter that was started ahead of time, in an empty sandbox, is the same as one
+ * that would be started now. */
 bool language_is_unchanged(const struct language *language, const char *program);
 
-/* Writes those of its driver's files that are missing. Returns -1 and sets errno. */
+/* Writes any of the driver's files that are missing. Returns -1 with errno on failure. */
 int language_install(const struct language *language);
 
-/* The same, but only after a quick look has shown that code has removed them. */
+/* As language_install, but quicker: it does nothing if the driver's main file is intact. */
 int language_repair(const struct language *language);

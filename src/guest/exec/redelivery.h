@@ -24,12 +24,12 @@ struct sent_reply {
 void redelivery_keep(const struct sent_reply *sent);
 void redelivery_mark_undelivered(uint64_t serial);
 
-/* Of the undelivered output that the next reply about this job will carry. */
+/* Both look at the undelivered output that the next reply about this job will carry. */
 size_t redelivery_size(const char *job);
 bool redelivery_contains(const char *job, const char *text, size_t length);
 
-/* Puts what is undelivered in front of a reply about this job. */
+/* Puts the undelivered output and members in front of a reply about this job. */
 void redelivery_merge(const char *job, json_t *reply, struct buffer *chunks);
 
-/* For when the sandbox stops: moves undelivered output into the jobs' records. */
+/* Moves undelivered output into the jobs' records. For when the sandbox stops. */
 void redelivery_save_all(void);

@@ -7,13 +7,11 @@
 
 #define MAX_STATE (16 * MIB)
 
-/* A shell can be copied from its saved state. So a cell does not wait behind one that has been
- * answered as running: the busy shell is displaced, and a copy becomes the current one. What the
- * displaced cell has changed by its end is then merged into the copy. */
+/* A busy shell that a copy has replaced as the current interpreter. See session.h. */
 struct detached {
     struct job *job;
     struct buffer state_before;
-    bool obsolete; /* a reset has come since */
+    bool obsolete; /* a reset has happened since, so nothing is merged */
     LIST_ENTRY(detached) link;
 };
 
@@ -24,10 +22,10 @@ static struct session {
     LIST_HEAD(, detached) detached;
     struct buffer to_merge;
 
-    int saved_state;            /* what the last interpreter saved before it died, or -1 */
-    struct state_notice notice; /* pending until a reply has carried it */
-    uint64_t notice_tag;        /* of the job whose outcome has the notice, or 0 */
-    void (*restored)(const char *losses); /* while that is under way */
+    int saved_state;                      /* the state file of an interpreter that died, or -1 */
+    struct state_notice notice;           /* pending until a reply has carried it */
+    uint64_t notice_tag;                  /* of the job whose outcome has the notice, or 0 */
+    void (*restored)(const char *losses); /* set while session_restore is under way */
     bool advancing;
 } sessions[LANGUAGE_COUNT];
 
@@ -68,7 +66,7 @@ static void detach_active(struct session *session)
     session->active = NULL;
 }
 
-/* Does nothing unless the interpreter is a displaced one. */
+/* If the interpreter is a detached one, queues its changes for merging, and kills it. */
 static void merge_detached(struct session *session, struct interpreter *interpreter)
 {
     struct detached *entry;
@@ -124,7 +122,7 @@ static enum variables_state variables_after_death(const struct interpreter *dead
     return dead->cell > 0 && !dead->state_is_current ? VARIABLES_FROM_SAVED_STATE : VARIABLES_KEPT;
 }
 
-/* False if none was under way. */
+/* Returns false if no restore was under way. */
 static bool finish_restore(struct session *session, const char *losses)
 {
     void (*restored)(const char *) = session->restored;
@@ -183,13 +181,14 @@ void session_warm_up(const struct language *language, const char *preload)
 {
     struct session *session = session_of(language);
     struct interpreter_spec spec = { language, tag_idle(), .saved_state = -1, .preload = preload };
-    struct error err; /* the first cell tries again, and tells */
+    struct error err; /* ignored: the first cell tries again, and reports the error */
     if (session->current)
         retire(session->current);
     make_current(session, interpreter_start(&spec, &err));
 }
 
-/* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
+/* A new interpreter starts from the session's saved state, in the current one's working
+ * directory. */
 static struct interpreter_spec spec_for(const struct session *session, const struct job *job)
 {
     bool is_fresh = job->reset || !session->current || interpreter_is_unused(session->current);
@@ -397,7 +396,8 @@ void session_restore(const struct language *language, struct interpreter *restor
         attach_notice(session, session->active, false);
         job_kill_soon(session->active->tag);
         if (session->active->state ==
-            JOB_CLEANING_UP) /* its cell is over, so it would not hear of the death */
+            /* The job's cell is over, so it gets no `exited` when the interpreter dies. */
+            JOB_CLEANING_UP)
             session->active->interpreter = NULL;
     }
     if (session->current)

@@ -1,27 +1,46 @@
-/* Decides where and when a job runs. Each language has a lane: one interpreter, whose variables
- * last from call to call, and a queue of cells for it. */
+/* A session decides where and when a language's jobs run. It has one current interpreter, whose
+ * variables last from call to call, and a queue of jobs for it.
+ *
+ * Theory of operation
+ *
+ * At most one job is active, which means that it has the current interpreter. The others wait in
+ * the order in which they came. An interpreter is started when a job needs one, and replaced after
+ * a death or for a job with `reset`. A background, streamed or compiled job bypasses the queue and
+ * gets a process of its own.
+ *
+ * A shell can be recreated from the state that it saves after each cell. So a bash job does not
+ * wait behind one that a reply has reported as running. Instead the busy shell is detached, and a
+ * new one becomes current. When the detached job ends, its state from before and after is handed to
+ * the next cell, which merges the changes (drivers/bash/merge.sh).
+ *
+ * When an interpreter dies, the session keeps a notice of what became of the variables. The notice
+ * goes into the outcome of each active job until a reply has carried it, and it comes back if that
+ * reply is not delivered. So the client always learns of a loss, unless a reset or a restore has
+ * made it irrelevant.
+ *
+ * Starting a job can end it, and ending one starts the next. session_advance therefore ignores
+ * nested calls, and its outermost call drains the queue. */
 #pragma once
 
 #include "guest/exec/job.h"
 
-/* Starts its interpreter ahead of the first cell, in place of any that was started so. */
+/* Starts an interpreter ahead of the first cell, replacing any that was started this way before. */
 void session_warm_up(const struct language *language, const char *preload);
 
 /* The job may fail, and be freed, before this returns. */
 void session_submit(struct job *job);
 
-/* Starts what can start now. Call it when a job has been answered as running. */
+/* Starts the queued jobs that can start. Call this after a reply has reported a job as running. */
 void session_advance(const struct language *language);
 
 /* The job that a queued one waits for, or NULL if it is not queued. */
 struct job *session_blocker(const struct job *job);
 
-/* Whether the interpreter is busy with a job that has been answered as running. */
+/* Whether the interpreter is busy with a job that a reply has reported as running. */
 bool session_is_blocked(const struct language *language);
 
-/* When variables are lost or rolled back, every cell's outcome says so until a reply has carried
- * that notice. Take it for a reply about the job (NULL if its outcome has none), and return it if
- * that reply is not delivered. */
+/* Take the notice for a reply about the job, and return it if that reply is not delivered. The
+ * notice is VARIABLES_KEPT if the job's outcome does not have the pending one. */
 struct state_notice session_take_state_notice(const struct job *job);
 void session_return_state_notice(const struct language *language,
                                  const struct state_notice *notice);
@@ -31,23 +50,27 @@ void session_return_state_notice(const struct language *language,
 void session_dequeue(struct job *job);
 void session_release(struct job *job);
 
-/* The interpreter that has the variables, or NULL; and whether a cell is running or queued. */
+/* The current interpreter, or NULL. */
 struct interpreter *session_interpreter(const struct language *language);
+/* Whether a job is active or queued. */
 bool session_is_busy(const struct language *language);
 
-/* No job may be submitted while the interpreter saves its state after the last. */
+/* Whether the interpreter is still saving the last cell's state. No job may be submitted until
+ * then. */
 bool session_is_saving(const struct language *language);
 
-/* Whether the end of this job leads to something that needs the state which it leaves. */
+/* Whether the state that this job leaves is needed as soon as it ends: for a merge, or a queued
+ * job. */
 bool session_needs_state(const struct job *job);
 
 /* Whether this process is an interpreter that has nothing to do. */
 bool session_is_resting(pid_t pid);
 
-/* Ends the interpreter and its cell, and goes on with one that is being revived, or with none.
- * `done` then gets what did not come back, or NULL if it failed. */
+/* Kills the interpreter and its job, and continues with `restored`, which comes from a checkpoint
+ * or is NULL. `done` then gets a description of what did not come back, or NULL if the rollback
+ * failed. */
 void session_restore(const struct language *language, struct interpreter *revived,
                      void (*done)(const char *losses));
 
-/* Nothing starts after this. */
+/* No queued job starts after this. */
 void session_close_all(void);

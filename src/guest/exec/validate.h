@@ -1,24 +1,24 @@
-/* The validation of one job's code. Bash is read here. Other languages' drivers parse their own,
- * and send sightings: the commands, paths and addresses in it, in the form that docs/wire.md gives.
- */
+/* Validates one job's code. Bash is parsed here. For other languages the driver parses the code and
+ * sends candidates: the commands, paths and addresses in it. docs/wire.md has their format, under
+ * `sightings`. */
 #pragma once
 
 #include "validate/analysis.h"
 
-/* All zeroes is a new one. */
+/* A zeroed one is ready for use. */
 struct validation {
     struct findings findings;
     size_t reported;
-    struct buffer unfinished; /* a sighting */
+    struct buffer unfinished; /* a candidate whose end has not arrived */
 };
 
 void validation_check_script(struct validation *validation, const char *code);
 void validation_add_candidates(struct validation *validation, const char *bytes, size_t length);
 
-/* Whether what has been found keeps the code from running. */
+/* Whether the findings keep the code from running. */
 bool validation_rejects(const struct validation *validation);
 
-/* Sets the reply's "findings", unless an earlier reply has had them. */
+/* Sets the reply's "findings", unless there is none that an earlier reply lacked. */
 void validation_report(struct validation *validation, json_t *reply);
 
 void validation_clear(struct validation *validation);

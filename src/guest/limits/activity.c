@@ -55,7 +55,7 @@ bool activity_ignores(pid_t pid)
     return ignored_tag && tag_of(pid) == ignored_tag;
 }
 
-/* A process may print to a file, as under nohup. The file's modification time tells when. */
+/* A process may print to a file, as under nohup. The modification time shows when it last did. */
 static void check_redirected_output(pid_t pid, void *ctx)
 {
     uint64_t *quiet_ms = ctx;

@@ -13,9 +13,9 @@ void activity_note(void);
 /* Takes the CPU time that the sandbox's processes have used so far. */
 void activity_note_cpu(uint64_t total_ms);
 
-/* The browser is no job: a page that a test left open may animate for ever. */
+/* Excludes the browser's processes, because a page that a test left open may animate for ever. */
 void activity_ignore_tag(uint64_t tag);
 bool activity_ignores(pid_t pid);
 
-/* Tells the server how long the sandbox has been quiet. */
+/* Sends the `activity` event, which says how long the sandbox has been quiet. */
 void activity_report(uint64_t idle_timeout_ms);

@@ -17,20 +17,20 @@
 #include "guest/proc/unlinked_files.h"
 #include "os/fd.h"
 
-/* Others' deletions can hide a fall in free space, so a small tree is measured this often anyway.
- */
+/* Deletions outside the sandbox can hide a fall in free space, so while a job runs, a small tree is
+ * scanned this often regardless. */
 #define RECOUNT_MS 1000
 #define IDLE_PAUSE_MS 100
-/* A call takes many turns of the loop, and waits for a slice in each. With a cold cache every entry
- * can cost a disk read, so slices are limited by time. The first is long enough for a small tree.
- */
+/* A request takes many loop iterations, and waits for a slice of the scan in each. With a cold
+ * cache every entry can cost a disk read, so slices are limited by time. The first slice is long
+ * enough for all of a small tree. */
 #define FIRST_SLICE_MS 100
 #define SLICE_MS 1
 #define INODE_COST (4 * KIB)
 /* Over the limit, code may still write this much, so that it can delete things. */
 #define SLACK (2 * MIB)
-/* Others' writes can start a survey too, so surveys that find room take only this part of the time.
- */
+/* Writes outside the sandbox can trigger a scan too. So after a scan that finds the sandbox within
+ * its limit, the next waits for this many times as long as that one took. */
 #define SCAN_BACKOFF_FACTOR 4
 
 struct writer {
@@ -40,16 +40,16 @@ struct writer {
 
 static struct {
     bool known;
-    bool is_large;     /* a survey takes more than one slice */
-    bool is_in_memory; /* so that no write counts as one to a disk */
+    bool is_large;     /* a scan takes more than one slice */
+    bool is_in_memory; /* on tmpfs, where write_bytes stays 0 */
     uint64_t used;
-    uint64_t possible_growth; /* every fall in free space since, whoever caused it */
+    uint64_t possible_growth; /* every fall in free space since the scan, whoever caused it */
     uint64_t free_bytes, free_inodes;
 
-    uint64_t kill_threshold; /* not 0 while it is over the limit */
+    uint64_t kill_threshold; /* not 0 while over the limit; above it, writers are killed */
     uint64_t entries_at_overrun;
     bool killed_any;
-    struct buffer writers; /* how much each process had written by then */
+    struct buffer writers; /* how much each process had written at the overrun */
 
     struct du du;
     struct timer slice;
@@ -69,7 +69,7 @@ static void track_free_space(void)
     disk.free_inodes = space.f_ffree;
 }
 
-/* With its children that have ended, so that a loop of short commands shows in the shell. */
+/* Includes reaped children, so a loop of short commands is charged to its shell. */
 static uint64_t written_by(pid_t pid)
 {
     auto_buffer struct buffer text = { 0 };
@@ -96,7 +96,8 @@ static void kill_if_writing(pid_t pid, void *ctx)
     limit_hooks.kill_job(tag);
 }
 
-/* Nobody can be seen to write empty files, or anything under gVisor, so then all work ends. */
+/* /proc does not show who creates empty files, nor who writes anything under gVisor. In those cases
+ * every process is killed, except idle interpreters. */
 static void kill_writers(void)
 {
     disk.killed_any = false;
@@ -115,7 +116,7 @@ static void apply_file_limit(pid_t pid, void *ctx)
     prlimit(pid, RLIMIT_FSIZE, &limit, NULL);
 }
 
-/* Else each new call could add what it can write before the next look. */
+/* Without RLIMIT_FSIZE, each new job could add whatever it writes before the next check. */
 static void limit_file_size(uint64_t bytes)
 {
     if (bytes == guest.limits.file_size)
@@ -141,7 +142,7 @@ static void enforce(void)
     } else if (disk.used > disk.kill_threshold) {
         kill_writers();
         limit_file_size(SLACK / 2);
-        disk_forget(); /* they wrote on while it measured */
+        disk_forget(); /* they kept writing during the scan */
     }
 }
 
@@ -163,7 +164,7 @@ static void scan_slice(struct timer *timer)
     enforce();
 }
 
-/* A small tree is done by the time this returns. */
+/* Starts a scan, unless one is under way. For a small tree it has finished when this returns. */
 static void measure(void)
 {
     if (timer_is_running(&disk.slice))
@@ -218,7 +219,7 @@ int disk_check_room(uint64_t bytes, struct error *err)
         return 0;
     track_free_space();
     uint64_t threshold = disk.is_large ? guest.limits.disk : guest.limits.disk / 2;
-    /* A restore answers before it ends. */
+    /* A restore replies before its child exits, so the last measurement may predate it. */
     if (!disk.known || limit_hooks.staging_directory() ||
         disk.used + disk.possible_growth + bytes > threshold)
         measure();

@@ -1,27 +1,27 @@
-/* The disk limit. No ordinary user can have a quota, so this watches: when the file system's free
- * space has fallen by all that the sandbox had left, it measures the sandbox's files. Over the
- * limit, whoever goes on writing is killed. */
+/* The disk limit. An unprivileged user cannot set a quota, so this polls the file system's free
+ * space. When that has fallen by as much as the sandbox had left, the sandbox's files are measured.
+ * Over the limit, processes that keep writing are killed. */
 #pragma once
 
 #include <stdint.h>
 
 #include "base/error.h"
 
-/* Returns how many milliseconds it can be left alone. */
+/* Enforces the limit. Returns how many milliseconds may pass before the next check. */
 uint64_t disk_check(void);
 
-/* While it is over the limit: looks whether files have been deleted. */
+/* If the sandbox is over the limit, measures again, in case files have been deleted. */
 void disk_recheck_if_over(void);
 
-/* About how much more may be written. */
+/* Roughly how many more bytes may be written. */
 uint64_t disk_room(void);
 
-/* For what the agent itself is about to write. */
+/* For the guest agent's own writes: call the first before one, and the second after it. */
 int disk_check_room(uint64_t bytes, struct error *err);
 void disk_note_written(uint64_t bytes);
 
-/* The files have changed in a way that it could not follow. */
+/* Discards the last measurement, after a change that free space does not reflect. */
 void disk_forget(void);
 
-/* For a new sandbox, whose first call then need not wait for a measure. */
+/* Declares the sandbox empty, so that its first call need not wait for a scan. */
 void disk_begin_empty(void);

@@ -10,7 +10,7 @@
 
 /* Empty files are not free: each takes an inode. */
 #define MIN_ENTRY_BYTES 1024
-/* Some milliseconds of work, counted in entries. */
+/* The most entries in a slice, which is a few milliseconds of work. */
 #define SLICE_STEPS 4000
 #define MOVE_STEPS 10
 #define MAX_TO_VISIT (32 * MIB)
@@ -37,11 +37,12 @@ static void add_entry(struct du *du, const char *name)
     du->bytes += MAX((uint64_t)status.st_blocks * 512 / links, MIN_ENTRY_BYTES);
     if (S_ISDIR(status.st_mode) && du->to_visit.length < MAX_TO_VISIT)
         push(du, name);
-    else if (S_ISDIR(status.st_mode)) /* too many to look into, so they count as too large */
+    /* Too many directories are pending, so assume that this one is huge. */
+    else if (S_ISDIR(status.st_mode))
         du->bytes += 1024 * MIB;
 }
 
-/* A way back up is a slash and the inode that must be found there. */
+/* A parent marker is a slash, then the inode number that ".." must turn out to have. */
 static void make_parent_marker(DIR *directory, char text[static 24])
 {
     struct stat status = { 0 };
@@ -49,7 +50,7 @@ static void make_parent_marker(DIR *directory, char text[static 24])
     snprintf(text, 24, "/%" PRIx64, (uint64_t)status.st_ino);
 }
 
-/* Goes down into the next folder, or one level up. */
+/* Descends into the next pending directory, or returns to the parent. */
 static void change_directory(struct du *du)
 {
     char *mark = memrchr(du->to_visit.data, '\0', du->to_visit.length), marker[24];

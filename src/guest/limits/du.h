@@ -1,4 +1,4 @@
-/* Adds up the space that a tree takes, a little at a time, at any depth with one descriptor. */
+/* Measures a tree's disk usage in slices. One descriptor is enough for any depth. */
 #pragma once
 
 #include <dirent.h>
@@ -9,16 +9,16 @@
 
 struct du {
     uint64_t bytes, count;
-    bool is_incomplete; /* a folder moved under it, so some of the tree was missed */
+    bool is_incomplete; /* a directory moved during the scan, so part of the tree was missed */
 
-    DIR *directory; /* NULL unless it is under way */
+    DIR *directory; /* NULL unless a scan is under way */
     bool listed;
-    struct buffer to_visit; /* a stack of names, and of ways back up */
+    struct buffer to_visit; /* a stack of directory names and parent markers */
     const char *excluded;
 };
 
-/* `spared` is an entry at the top to leave out, or NULL. */
+/* `excluded` is a top-level entry to leave out, or NULL. */
 void du_start(struct du *du, int root, const char *excluded);
 
-/* Works for up to `slice_ms`. True once it has finished. */
+/* Scans for up to `slice_ms`. Returns true once the scan has finished. */
 bool du_continue(struct du *du, uint64_t slice_ms);

@@ -9,10 +9,12 @@
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
-/* The drivers keep descriptors of their own below this, so a table of this size proves nothing. */
+/* The drivers keep descriptors of their own just below this, so a table of this size proves
+ * nothing. */
 #define DRIVERS_TABLE_SIZE 1024
 
-/* Descriptors are given out lowest first, so the highest is open only if all others were. */
+/* The kernel allocates the lowest free descriptor, so the highest is open only if all others
+ * were. */
 static bool has_last_descriptor(pid_t pid)
 {
     auto_free char *path = xasprintf("/proc/%d/fd/%" PRIu64, pid, guest.limits.open_files - 1);
@@ -20,8 +22,8 @@ static bool has_last_descriptor(pid_t pid)
     return lstat(path, &status) == 0;
 }
 
-/* An exception often closes the files before it is printed, but the kernel's table of descriptors
- * never shrinks. For that reason it also counts only once for a process. */
+/* An exception often closes the files before it is printed, but the kernel's descriptor table never
+ * shrinks. For the same reason, a full table counts only once for each process. */
 static bool has_newly_full_table(pid_t pid)
 {
     static pid_t counted[16];

@@ -14,19 +14,19 @@
 #include "guest/proc/unlinked_files.h"
 #include "os/fd.h"
 
-/* A standby that costs more than this part of the limit goes before its original does: code that
- * changes a large array in place must not die of the copy's old pages. */
+/* A standby that uses more than the limit divided by this is killed before its original. Code that
+ * modifies a large array in place must not die because the standby holds the old pages. */
 #define STANDBY_COST_DIVISOR 10
-/* Under a cgroup it goes when only this part of the limit is left. */
+/* Under a cgroup, such a standby is killed when only the limit divided by this is still free. */
 #define CGROUP_HEADROOM_DIVISOR 6
 
-/* What is cheap to learn of all processes, in bytes. */
+/* Totals over all processes that are cheap to read. The first two are in bytes. */
 struct estimate {
     uint64_t resident, faulted;
     size_t count;
 };
 
-/* The last exact measure of the processes, and the rough one that went with it. */
+/* The last exact measurement of the processes, and the estimate that was taken with it. */
 static uint64_t measured;
 static struct estimate last_estimate;
 
@@ -41,8 +41,8 @@ static void add_to_estimate(pid_t pid, void *ctx)
     sum->count++;
 }
 
-/* An exact measure walks every page, so it is taken only when this bound calls for it. A page that
- * stops being shared adds nothing to the resident size, but takes a fault. */
+/* An exact measurement walks every page, so it is taken only when this bound is too high. Faults
+ * count, because a copy-on-write page that gets copied does not change the resident size. */
 static uint64_t upper_bound(const struct estimate *now)
 {
     if (now->count != last_estimate.count || now->faulted < last_estimate.faulted)
@@ -57,7 +57,7 @@ static uint64_t used_in(const char *directory)
     return statvfs(directory, &space) < 0 ? 0 : (space.f_blocks - space.f_bfree) * space.f_frsize;
 }
 
-/* Shared memory that has a name, and so stays when no process maps it. */
+/* Named shared memory, which remains when no process maps it. */
 static uint64_t in_files(void)
 {
     struct shm_info segments = { 0 };
@@ -73,8 +73,8 @@ static struct unlinked_usage find_memfds(void)
     return unlinked_files_measure(sample.st_dev);
 }
 
-/* Finding these takes a look at every descriptor, so it waits until the host's shared memory has
- * grown by a part of the limit. */
+/* Finding memfds means examining every descriptor, so it waits until the host's shared memory has
+ * grown by a tenth of the limit. */
 static struct unlinked_usage in_memfds(void)
 {
     static struct unlinked_usage found;
@@ -90,18 +90,18 @@ static struct unlinked_usage in_memfds(void)
     return found = find_memfds();
 }
 
-/* The exact measure. Each shared page is divided among those who have it. */
+/* An exact measurement. Each shared page is divided among the processes that map it. */
 struct measurement {
     uint64_t own, shared;
-    uint64_t without_standbys; /* what `own` would be */
+    uint64_t without_standbys; /* what `own` would be with no standbys */
     struct holder {
         pid_t pid;
         uint64_t bytes;
     } largest, standby;
 };
 
-/* Between vfork and exec, a child reports all of its parent's memory as its own. A forked one's
- * figures differ from the start, as it has yet to map the pages of files. */
+/* Between vfork and exec, a child reports all of its parent's memory as its own. A forked child's
+ * figures differ from the start, because it has not yet faulted in the pages of files. */
 static bool is_in_parents_memory(pid_t pid)
 {
     auto_buffer struct buffer status = { 0 };
@@ -118,7 +118,7 @@ static void add_to_measurement(pid_t pid, void *ctx)
         return;
     struct measurement *measurement = ctx;
     auto_buffer struct buffer text = { 0 };
-    if (!process_read(pid, "smaps_rollup", &text)) /* it is not dumpable */
+    if (!process_read(pid, "smaps_rollup", &text)) /* the process is not dumpable */
         process_read(pid, "status", &text);
     uint64_t own = (process_field(&text, "\nPss_Anon:") + procfs_anonymous_kib(&text)) * KIB;
     uint64_t shared =
@@ -140,9 +140,9 @@ static void note_if_dying(pid_t pid, void *found)
     *(bool *)found |= child_is_tracked(pid) && procfs_is_dying(pid);
 }
 
-/* As an original dies, the pages that it shared become its standby's alone. That is no cost, and it
- * is the moment for which the standby was kept. Ask after the census, which the death may overlap.
- */
+/* As an interpreter dies, the pages that it shared become its standby's alone. The standby then
+ * looks costly, just when it is needed. Call this after measuring, since the death may overlap the
+ * measurement. */
 static bool is_rollback_imminent(void)
 {
     bool found = false;
@@ -164,7 +164,7 @@ static struct measurement measure(struct unlinked_usage memfds)
     return measurement;
 }
 
-/* Returns what counts toward the limit. */
+/* Kills a process if the limit calls for it. Returns the bytes that count toward the limit. */
 static uint64_t enforce(struct measurement measurement, uint64_t files)
 {
     uint64_t limit = guest.limits.memory, shared = MAX(measurement.shared, files);
@@ -174,7 +174,8 @@ static uint64_t enforce(struct measurement measurement, uint64_t files)
                      !is_rollback_imminent();
     uint64_t used = (is_costly ? measurement.own : needed) + shared;
 
-    /* Left to the kernel, the original sometimes dies too, before the standby's pages are free. */
+    /* If left to the OOM killer, the original sometimes dies too, before the standby's pages are
+     * freed. */
     bool has_cgroup = guest.oom_count >= 0;
     if (is_costly && used > (has_cgroup ? limit - limit / CGROUP_HEADROOM_DIVISOR : limit))
         kill(measurement.standby.pid, SIGKILL);
@@ -185,7 +186,7 @@ static uint64_t enforce(struct measurement measurement, uint64_t files)
     return used;
 }
 
-/* gVisor counts a shared page for each process in full, but its meminfo is the sandbox's own. */
+/* gVisor charges a shared page to each process in full, but its meminfo covers just the sandbox. */
 static uint64_t check_in_gvisor(void)
 {
     auto_buffer struct buffer text = { 0 };
@@ -213,7 +214,7 @@ uint64_t memory_check(void)
     procfs_for_each_descendant(add_to_estimate, &now);
     struct unlinked_usage memfds = has_cgroup ? (struct unlinked_usage){ 0 } : in_memfds();
     uint64_t files = in_files() + memfds.bytes, used = upper_bound(&now) + files;
-    /* The kernel does not wait for the next look, so under a cgroup it is taken early. */
+    /* The OOM killer does not wait for our next check, so under a cgroup, measure early. */
     uint64_t threshold = has_cgroup ? limit / 2 : limit;
     bool has_changed = memcmp(&now, &last_estimate, sizeof now) != 0 || !has_cgroup;
     if (used > threshold && has_changed) {

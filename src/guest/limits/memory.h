@@ -1,11 +1,11 @@
-/* The memory limit. Without a cgroup this enforces it; with one, it only sees to it that a standby
- * is not what makes code run out. */
+/* The memory limit. Without a cgroup, this module enforces it. With one the kernel does, and this
+ * only makes sure that a standby is not what makes code run out of memory. */
 #pragma once
 
 #include <stdint.h>
 
-/* Returns how many milliseconds it can be left alone. */
+/* Enforces the limit. Returns how many milliseconds may pass before the next check. */
 uint64_t memory_check(void);
 
-/* Counts what the kernel has killed since the last call. */
+/* Counts the OOM kills since the last call as limit hits, except those of standbys. */
 void memory_count_kills(void);

@@ -11,7 +11,8 @@
 
 struct task_count {
     uint64_t tasks;
-    /* By majority vote, the tag of most processes, and by how many it leads all others. */
+    /* A Boyer-Moore majority vote: the most common tag, and its lead over all the others
+     * together. */
     uint64_t tag, lead;
 };
 
@@ -28,7 +29,8 @@ static void add_process(pid_t pid, void *ctx)
     task_count->lead = task_count->tag == tag ? task_count->lead + 1 : task_count->lead - 1;
 }
 
-/* Pids are given out in order, so this tells cheaply how many tasks can have been made. */
+/* Pids are allocated in order, so the latest is a cheap bound on how many tasks have been
+ * created. */
 static uint64_t latest_pid(void)
 {
     static int fd = -1;
@@ -71,7 +73,8 @@ void pid_limit_check(void)
     if (guest.pids_count < 0 && task_count.tasks >= guest.limits.pids)
         limit_count_hit(LIMIT_PIDS);
     if (pid == 0 && task_count.tasks > guest.limits.pids && limit_hooks.job_exists(task_count.tag))
-        limit_hooks.kill_job(task_count.tag); /* RLIMIT_NPROC does not hold there for root */
+        /* GVisor does not apply RLIMIT_NPROC to root. */
+        limit_hooks.kill_job(task_count.tag);
     if (task_count.lead >= guest.limits.pids / 2 && tag_is_ours(task_count.tag) &&
         !limit_hooks.job_exists(task_count.tag)) {
         limit_count_hit(LIMIT_LEFTOVERS);

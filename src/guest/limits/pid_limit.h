@@ -1,8 +1,8 @@
-/* The limit on processes. The kernel enforces it; this notices, and clears away a fork bomb that
- * has outlived its call, beside which nothing else could start. */
+/* The limit on processes. The kernel enforces it. This module counts the hits, and kills a fork
+ * bomb that has outlived its job, which would keep anything else from starting. */
 #pragma once
 
 #include <stdbool.h>
 
-/* For the watchdog, and before a job starts. */
+/* Called by the watchdog, and before each job starts. */
 void pid_limit_check(void);

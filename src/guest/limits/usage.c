@@ -34,7 +34,8 @@ static void add_process(pid_t pid, void *ctx)
     sample->ticks += status.ticks;
     if (activity_ignores(pid))
         sample->ignored_ticks += status.ticks;
-    if (standby_has_pid(pid) || !process_read(pid, "status", &text)) /* it shares its pages */
+    /* A standby shares its pages with its original, so its memory is not counted. */
+    if (standby_has_pid(pid) || !process_read(pid, "status", &text))
         return;
     sample->own_kib += procfs_anonymous_kib(&text);
     sample->largest_kib = MAX(sample->largest_kib, process_field(&text, "\nVmHWM:"));
@@ -46,7 +47,8 @@ static uint64_t cpu_ms_of(const struct rusage *usage)
            (uint64_t)(usage->ru_utime.tv_usec + usage->ru_stime.tv_usec) / 1000;
 }
 
-/* It also counts the children that nobody waited for. Version 1 has a bare number. */
+/* Unlike getrusage, the cgroup also counts children that nobody reaped. Under cgroup v1 the file is
+ * a bare number of nanoseconds. */
 static uint64_t cpu_ms_of_cgroup(void)
 {
     return guest.cpu_count < 0 ? 0
@@ -77,7 +79,8 @@ void usage_report(void)
 
 void usage_report_if_due(void)
 {
-    sampled_ms = sampled_ms ?: monotonic_ms(); /* the first call is not to wait for it */
+    /* Do not make a sandbox's first call wait for a sample. */
+    sampled_ms = sampled_ms ?: monotonic_ms();
     if (monotonic_ms() - sampled_ms >= SAMPLE_INTERVAL_MS)
         usage_report();
 }

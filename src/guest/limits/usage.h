@@ -1,12 +1,14 @@
-/* Tells the server how much CPU time and memory the sandbox has used, whenever that has changed. */
+/* Sends the `usage` event, with the sandbox's CPU time and peak memory, whenever they have
+ * changed. */
 #pragma once
 
 #include <stdint.h>
 
 void usage_report(void);
 
-/* The same, unless the last look was a moment ago. */
+/* As usage_report, unless the last sample is less than 500 ms old. */
 void usage_report_if_due(void);
 
-/* A job that began then has ended. A quick one has changed too little to be worth a look. */
+/* Call this when a job ends. Reports usage, unless the job was too short to have changed it
+ * much. */
 void usage_note_job(uint64_t began_ms);

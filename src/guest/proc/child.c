@@ -17,7 +17,7 @@
 #include "os/fd.h"
 
 #define KILL_ALL_TIMEOUT_MS 2000
-/* For a driver whose cell has used up all the others. */
+/* Lets a driver raise its soft limit when a cell has used up all the other descriptors. */
 #define SPARE_DESCRIPTORS 64
 
 static struct child_cgroups cgroups;
@@ -71,14 +71,14 @@ static void on_child_signal(struct watch *watch)
     child_notify_wake();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct process *child = find_child(pid);
-        if (child) { /* the others are orphans that came to us */
+        if (child) { /* an untracked pid is an orphan that we inherited */
             process_untrack(child);
             child->exited(child, status);
         }
     }
 }
 
-/* No signal has a handler: as pid 1 the agent then receives none that the sandbox's code sends. */
+/* No signal gets a handler, because pid 1 then receives none that the sandbox's code sends. */
 int child_init(const struct child_cgroups *given)
 {
     static struct watch child_signals = { .ready = on_child_signal, .late = true };
@@ -135,7 +135,8 @@ json_t *child_fit_rlimits(void)
 
 static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
 {
-    /* Out of the way first: one may sit where another is to go. */
+    /* Copy them all out of the target range first, as one may occupy the number that another
+     * needs. */
     int moved[PROCESS_MAX_FDS];
     for (int i = 0; i < PROCESS_MAX_FDS; i++)
         moved[i] = fds[i] < 0 ? -1 : fcntl(fds[i], F_DUPFD_CLOEXEC, PROCESS_MAX_FDS);
@@ -155,10 +156,10 @@ static int lower_limit(int resource, uint64_t maximum, uint64_t spare)
     return setrlimit((__rlimit_resource_t)resource, &limit);
 }
 
-/* Or the kernel could take the agent for the largest of many small processes. */
+/* Otherwise the OOM killer could pick the guest agent, as the largest of many small processes. */
 static void raise_oom_score(void)
 {
-    privilege_raise(); /* the file is root's until exec */
+    privilege_raise(); /* the file belongs to root until exec */
     write_setting("/proc/self/oom_score_adj", "500");
     privilege_lower();
 }
@@ -194,7 +195,8 @@ static int prepare_child(const struct process_plan *plan)
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* A child that tagged itself could undo the tag that its first job has given it meanwhile. */
+/* The child inherits its tag. If it set the tag itself, it could overwrite the one that its first
+ * job has applied in the meantime. */
 static pid_t fork_with_tag(uint64_t tag)
 {
     uint64_t own = tag_of(0);

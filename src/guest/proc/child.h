@@ -1,4 +1,4 @@
-/* The agent's children: starting, reaping and ending them. */
+/* Starts, reaps and kills the guest agent's child processes. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,21 +12,22 @@
 #define CHILD_MAX_CGROUPS 8
 #define PROCESS_MAX_FDS 5
 
-/* The agent stays outside the groups that limit and freeze its children. */
+/* The cgroups that limit and freeze children. Each child joins them; the guest agent does not. */
 struct child_cgroups {
     int join[CHILD_MAX_CGROUPS]; /* open cgroup.procs files */
     size_t count;
 };
 
 struct process_plan {
-    char *const *argv;        /* the first is its path */
+    char *const *argv;        /* argv[0] is the program's path */
     const char *directory;    /* the workspace is used if this is NULL or gone */
-    int fds[PROCESS_MAX_FDS]; /* what it gets as 0, 1 and so on; -1 for nothing */
+    int fds[PROCESS_MAX_FDS]; /* the child's descriptors 0, 1 and so on; -1 for none */
     uint64_t tag;
-    bool terminal; /* its stdin is one, and is to control it */
+    bool terminal; /* stdin is a terminal, and becomes the controlling one */
 
-    /* In place of a program, for the agent's own work: not limited or frozen, and with its
-     * privileges, which gVisor would take away at exec. It must not return. */
+    /* If set, the child calls this instead of executing a program. It is for the guest agent's own
+     * work: the child is neither limited nor frozen, and keeps the capabilities that gVisor would
+     * remove at exec. It must not return. */
     void (*work)(const void *ctx);
     const void *ctx;
 };
@@ -39,15 +40,15 @@ struct process {
 
 int child_init(const struct child_cgroups *cgroups);
 
-/* Lowers `guest.limits` to what the inherited rlimits allow. Returns each that children will meet,
- * by its name in a result's `limits`. */
+/* Lowers `guest.limits` to what the inherited rlimits allow. Returns an object with each rlimit
+ * that binds children, under the name that it has in a result's `limits`. */
 json_t *child_fit_rlimits(void);
 
-/* Set `exited` first, or pass NULL not to hear of it. Returns -1 and sets errno. A child that
- * cannot run its program says why on its stderr and exits with 127. */
+/* Set `exited` first, or pass NULL to ignore the child's exit. Returns -1 with errno on failure. A
+ * child that cannot execute its program prints why on its stderr and exits with 127. */
 int process_start(struct process *process, const struct process_plan *plan);
 
-/* From now on `exited` hears of the end of this child, or does not. */
+/* `exited` is called only for a tracked child. Untracking sets its pid to 0. */
 void child_track(struct process *process, pid_t pid);
 void process_untrack(struct process *process);
 bool child_is_tracked(pid_t pid);
@@ -55,6 +56,7 @@ bool child_is_tracked(pid_t pid);
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */
 void child_kill_all(void);
 
+/* Whether the guest agent has any child, tracked or not. */
 bool child_any(void);
 
 /* The hook is called whenever a process may have begun to run: when a child starts or changes

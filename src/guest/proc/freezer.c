@@ -53,8 +53,8 @@ static bool is_running(pid_t pid)
     return procfs_stat(pid, &status) && (status.state == 'R' || status.state == 'S');
 }
 
-/* A shell that sees its job stop takes the terminal away from it. So the older of two processes is
- * stopped first, and goes on last. */
+/* A shell that sees its job stop takes the terminal away from that job. So processes on a terminal
+ * are stopped oldest first, and continued in the opposite order. */
 static void signal_terminals_in_order(bool frozen)
 {
     auto_buffer struct buffer list = { 0 };
@@ -72,7 +72,7 @@ static void signal_terminals_in_order(bool frozen)
     }
 }
 
-/* It goes round again for processes that were forked meanwhile. */
+/* Repeats until a pass finds no process that was forked during the previous one. */
 static void freeze_by_signal(void)
 {
     procfs_for_each_descendant(note_if_stopped, NULL);
@@ -130,7 +130,8 @@ int op_freeze(struct request *request, struct error *err)
 {
     if (freezer_set(json_get_flag(request->args, "frozen")) < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot freeze or thaw the sandbox: %m.");
-    if (guest.is_in_vm) /* it may be stopped next, and never run again */
+    /* A frozen VM may be shut down next, without ever running again. */
+    if (guest.is_in_vm)
         sync();
     request_reply(request, json_object(), NULL);
     return 0;

@@ -1,5 +1,5 @@
-/* Pauses all of the sandbox's processes: by their cgroup if the back end gave one, else by SIGSTOP.
- */
+/* Pauses all of the sandbox's processes: with a cgroup if the backend gave one, else with
+ * SIGSTOP. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,5 +11,6 @@ void freezer_use_cgroup(int fd);
 int freezer_set(bool frozen);
 bool freezer_is_frozen(void);
 
-/* Call it after killing them: a process in a version 1 freezer does not die until it thaws. */
+/* Call this after killing the processes: one in a cgroup v1 freezer does not die until it is
+ * thawed. */
 void freezer_thaw_killed(void);

@@ -3,5 +3,6 @@
 
 #include "guest/proc/open_files.h"
 
-/* It changes the line, and the entry's path points into it. */
+/* Modifies the line, and leaves the entry's path pointing into it. False if the line is
+ * malformed. */
 bool maps_parse_line(char *line, struct open_file *file);

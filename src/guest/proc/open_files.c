@@ -118,7 +118,8 @@ static void add_socket(pid_t pid, uint64_t inode, const struct buffer *table,
         return;
     found += strlen(key);
     char directory[PATH_MAX] = "";
-    if (*found != '/') /* it was bound by a relative path, most likely from here */
+    /* The socket was bound by a relative path, most likely from the current directory. */
+    if (*found != '/')
         read_working_directory(pid, directory);
     auto_free char *joined = xasprintf("%s/%.*s", directory, (int)strcspn(found, "\n"), found);
     auto_free char *path = realpath(joined, NULL);
@@ -128,7 +129,7 @@ static void add_socket(pid_t pid, uint64_t inode, const struct buffer *table,
                             (struct open_file){ .kind = OPEN_SOCKET, .pid = pid, .path = path });
 }
 
-/* False if they are hidden. */
+/* Returns false if the process's descriptors are hidden from us. */
 static bool find_descriptors(pid_t pid, struct open_files *list)
 {
     static const char socket_prefix[] = "socket:[";
@@ -181,7 +182,8 @@ static bool has_pid_file(pid_t pid, const char *directory)
     return false;
 }
 
-/* An idle PostgreSQL may have no file open, and still keeps its tables' pages in memory. */
+/* A server's data directory counts as in use even with no file open: an idle PostgreSQL still
+ * caches its tables' pages in memory. */
 static void find_data_directory(pid_t pid, struct open_files *list)
 {
     char path[PATH_MAX];

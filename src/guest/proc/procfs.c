@@ -78,7 +78,7 @@ static void visit_if_descendant(pid_t pid, void *ctx)
         visitor->visit(pid, visitor->ctx);
 }
 
-/* Only pid 1 may take "every process" for "every process of the sandbox". */
+/* Only for pid 1 does every visible process belong to the sandbox. */
 void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx)
 {
     if (getpid() == 1)
@@ -87,7 +87,7 @@ void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx)
         process_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
 }
 
-/* gVisor does not tell what kind of memory it is. */
+/* gVisor has no RssAnon, so all resident memory counts there. */
 uint64_t procfs_anonymous_kib(const struct buffer *status)
 {
     return process_field(status,

@@ -1,4 +1,5 @@
-/* The processes that /proc shows, and what it says of them. process.h has our own children. */
+/* Lists processes and reads their files in /proc. child.h manages the guest agent's own
+ * children. */
 #pragma once
 
 #include <stdbool.h>
@@ -7,17 +8,18 @@
 
 #include "base/buffer.h"
 
-/* Calls `visit` for each process that /proc shows, but the agent. */
+/* Calls `visit` for each process in /proc, except the guest agent. */
 void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
 
-/* From now on it leaves out this one too. */
+/* Leaves this process out of all later listings. Only one can be ignored. */
 void process_overlook(pid_t pid);
 
-/* As process_for_each, for those that are the sandbox's, which for pid 1 is all of them. */
+/* As procfs_for_each, but only for the sandbox's processes. */
 void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx);
 
-/* Signals all of those. Unless that takes one step, as it does for pid 1, it returns the sum of
- * their pids, which changes when a pass meets a process that the last one did not. */
+/* Signals all of the sandbox's processes. Returns the sum of their pids, so that a caller can tell
+ * whether a pass found a new one. For pid 1 a single kill() reaches them all, and this returns
+ * 0. */
 uint64_t procfs_signal_all(int number);
 
 struct procfs_stat {
@@ -25,18 +27,18 @@ struct procfs_stat {
     pid_t parent;
     bool has_terminal;
     uint64_t faults, threads, pages;
-    uint64_t ticks; /* of CPU time, with that of the children that it has waited for */
+    uint64_t ticks; /* CPU time, including that of reaped children */
 };
 
-/* These two are false if the process is gone. The second appends one of its files in /proc. */
+/* Both return false if the process is gone. procfs_read appends /proc/PID/NAME to `into`. */
 bool procfs_stat(pid_t pid, struct procfs_stat *status);
 bool process_read(pid_t pid, const char *name, struct buffer *into);
 
-/* Whether it has been sent SIGKILL, or has begun to give up its memory. */
+/* Whether the process has a pending SIGKILL, or has begun to release its memory. */
 bool procfs_is_dying(pid_t pid);
 
-/* The number after a name in such a file, or 0. */
+/* The number that follows `name` in the text of a /proc file, or 0. */
 uint64_t process_field(const struct buffer *text, const char *name);
 
-/* From its "status": the resident memory that is not a file's. */
+/* The resident memory that no file backs, from the text of /proc/PID/status. */
 uint64_t procfs_anonymous_kib(const struct buffer *status);

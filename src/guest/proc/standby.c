@@ -39,7 +39,7 @@ bool standby_adopt(struct standby *standby, pid_t pid)
     standby->process.exited = on_exited;
     child_track(&standby->process, pid);
     LIST_INSERT_HEAD(&standbys, standby, link);
-    kill(pid, SIGUSR2); /* without this it ends itself */
+    kill(pid, SIGUSR2); /* the copy exits unless it gets this acknowledgement */
     return true;
 }
 

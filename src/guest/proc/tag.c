@@ -13,7 +13,7 @@
 
 static uint64_t issued;
 
-/* Random, because agents that are not pid 1 may see each other's processes. */
+/* The base is random, because guest agents that are not pid 1 may see each other's processes. */
 uint64_t tag_idle(void)
 {
     static uint64_t base;
@@ -35,7 +35,7 @@ bool tag_is_ours(uint64_t tag)
 
 static __rlimit_resource_t resource(void)
 {
-    /* A tag needs one that has no hard limit. RLIMIT_RTTIME binds only real-time threads. */
+    /* A tag needs a resource with no hard limit. RLIMIT_RTTIME affects only real-time threads. */
     static const __rlimit_resource_t usable[] = { RLIMIT_LOCKS, RLIMIT_RSS, RLIMIT_RTTIME };
     static __rlimit_resource_t chosen;
     struct rlimit limit;
@@ -85,8 +85,8 @@ size_t tag_signal(uint64_t tag, int number, pid_t except)
     return pass.alive;
 }
 
-/* A process that forks and exits can be a step ahead of one pass, but it leaves a zombie for the
- * next to find. So the sweep ends when two passes in a row meet the same dead. */
+/* A process that forks and exits can stay ahead of one pass, but it leaves a zombie for the next
+ * pass to find. So the work is done when two passes in a row find only the same zombies. */
 static void on_kill_timer(struct timer *timer)
 {
     struct tag_kill *killer = container_of(timer, struct tag_kill, timer);

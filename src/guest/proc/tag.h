@@ -1,9 +1,10 @@
-/* Tells which job started a process.
+/* A tag records which job started a process.
  *
- * The tag is the soft value of RLIMIT_LOCKS, which Linux has not enforced since 2.4; gVisor lets
- * only RLIMIT_RSS be used so. A child inherits it at the moment of the fork, and keeps it through
- * setsid, exec, a cleared environment and the death of its parent. It needs no cgroup. It is
- * bookkeeping, not a boundary: a process that changes its tag still ends with the sandbox. */
+ * The tag is the soft value of RLIMIT_LOCKS, which Linux has not enforced since 2.4. Under gVisor
+ * only RLIMIT_RSS can be used this way. A child inherits the tag at the fork, and keeps it through
+ * setsid, exec, a cleared environment and the death of its parent. No cgroup is needed. Tags are
+ * bookkeeping, not a security boundary: a process that changes its tag still dies with the
+ * sandbox. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,10 +15,10 @@
 
 uint64_t tag_new(void);
 
-/* For an interpreter between jobs. */
+/* The tag of an interpreter between jobs. */
 uint64_t tag_idle(void);
 
-/* Whether this agent gave the tag to a job. */
+/* Whether the tag came from tag_new in this guest agent. */
 bool tag_is_ours(uint64_t tag);
 
 /* A pid of 0 is the caller. Returns -1 and sets errno. */
@@ -26,10 +27,11 @@ int tag_apply(pid_t pid, uint64_t tag);
 /* 0 if the process is gone. */
 uint64_t tag_of(pid_t pid);
 
-/* Signals each process with the tag but `spared`, and returns how many are alive. */
+/* Signals each process with the tag, apart from `except`, and returns how many of them are
+ * alive. */
 size_t tag_signal(uint64_t tag, int number, pid_t except);
 
-/* Kills the processes with a tag until none is left, even while they fork. */
+/* Kills the processes with a tag until none is left, even while they fork. Gives up after 3 s. */
 struct tag_kill {
     uint64_t tag;
     void (*done)(struct tag_kill *killer);
@@ -43,5 +45,5 @@ struct tag_kill {
 void tag_kill_start(struct tag_kill *killer, uint64_t tag, void (*done)(struct tag_kill *killer));
 void tag_kill_cancel(struct tag_kill *killer);
 
-/* One that nobody waits for. */
+/* As tag_kill_start, for a caller that does not wait for the end. */
 void sweep_unattended(uint64_t tag);

@@ -14,10 +14,11 @@ struct search {
     dev_t device;
     struct unlinked_usage unlinked_usage;
     size_t examined, count;
-    ino_t inodes[MAX_INODES]; /* those that have been counted */
+    ino_t inodes[MAX_INODES]; /* the files that have been counted */
 };
 
-/* gVisor keeps such a file's count of links, and gives each folder a device of its own. */
+/* gVisor does not zero a deleted file's link count, and gives each directory its own device number,
+ * so only the path shows what the file is. */
 static bool is_deleted_from_disk(int dir, const char *name)
 {
     char path[PATH_MAX] = "";
@@ -36,7 +37,8 @@ static bool mark_counted(struct search *search, ino_t inode)
     return true;
 }
 
-/* `name` is a descriptor's, in a process's folder of them. */
+/* `dir` is /proc/PID/fd, and `name` an entry in it. Returns 0 for a file that was counted
+ * before. */
 static uint64_t unlinked_bytes(struct search *search, int dir, const char *name)
 {
     struct stat status;

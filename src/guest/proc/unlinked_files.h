@@ -1,4 +1,4 @@
-/* Files that have no name, but take space because some process holds them open. */
+/* Finds deleted files that still take up space, because some process holds them open. */
 #pragma once
 
 #include <stdint.h>
@@ -10,8 +10,8 @@ struct unlinked_usage {
     uint64_t largest_bytes;
 };
 
-/* In place of a device, under gVisor: whatever is not in memory. */
+/* Pass this as the device under gVisor, to match every file that is not in memory. */
 #define UNLINKED_ON_GVISOR_DISK ((dev_t)-1)
 
-/* Adds up those on that device. */
+/* Adds up the deleted files that are open on the device. */
 struct unlinked_usage unlinked_files_measure(dev_t device);

@@ -1,3 +1,28 @@
+/* A checkpoint is the copy of the Python interpreter that belongs to the latest snapshot. With it,
+ * a restore rolls back the variables along with the files.
+ *
+ * Theory of operation
+ *
+ * The copy sleeps like a standby (proc/standby.h), but it outlives its original. So the checkpoint
+ * keeps its own references to the control socket and the output pipes, which the copy shares with
+ * the original. There is at most one checkpoint, and one request at a time works on it.
+ *
+ * `remember` discards the old checkpoint and sends `keep` to the driver, which forks and answers
+ * `kept PID`. If Python is busy, standbys are off, or the driver fails or times out, the reply says
+ * that the snapshot is `without` variables. If no cell has run, the checkpoint is blank, and
+ * rolling back to it just ends the interpreter.
+ *
+ * `recall` arrives after the files have been restored, while the sandbox is still frozen:
+ *
+ *   1. The processes that use replaced files are killed (stale_handles.h).
+ *   2. If the checkpoint belongs to that snapshot, the current interpreter is killed, and the copy
+ *      takes its place through an ordinary rollback (exec/interpreter.h). This must begin before
+ *      the thaw, or the old interpreter could read lines that are meant for the copy.
+ *   3. The sandbox thaws. The copy first forks a new copy, so the snapshot can be restored again.
+ *   4. Once the copy has resumed or failed, the interpreters update their stale handles, and the
+ *      reply says what became of the variables.
+ *
+ * A cancelled request does not stop these steps. It only gets no reply. */
 #include "base/text.h"
 #include "guest/core/request.h"
 #include "guest/exec/session.h"
@@ -5,18 +30,18 @@
 #include "guest/snapshot/stale_handles.h"
 
 #define TIMEOUT_MS 20000
-#define RESTORE_TIMEOUT_MS 25000 /* longer than a takeover may take */
+#define RESTORE_TIMEOUT_MS 25000 /* longer than a rollback may take */
 
 static void on_lost(struct standby *standby);
 
 static struct {
-    char snapshot[ID_SIZE]; /* empty if there is none */
+    char snapshot[ID_SIZE]; /* the snapshot's id; empty if there is no checkpoint */
     bool blank;             /* no cell had run, so there was nothing to copy */
     struct standby copy;
     struct checkpoint_handles handles;
-    struct open_files mappings; /* the copy's, while their paths can still be read from /proc */
+    struct open_files mappings; /* the copy's, read while /proc still has their paths */
 
-    struct request *request; /* that is waiting for it */
+    struct request *request; /* the `remember` or `recall` that awaits a reply */
     json_t *restore_result;  /* what became of the variables, until the reply is complete */
     bool is_saving, is_restoring;
     struct timer timeout;
@@ -120,7 +145,7 @@ int op_remember(struct request *request, struct error *err)
 
 static void on_updated(json_t *outcome)
 {
-    /* Python's variables are the snapshot's or the latest only if its interpreter was spared. */
+    /* Killing Python for a stale handle changes what became of its variables. */
     if (strstr(json_get_string(outcome, "ended", ""), python()->name))
         json_set_string(checkpoint.restore_result, "state",
                         session_interpreter(python()) ? "earlier" : "lost");
@@ -140,13 +165,12 @@ static void on_restored(const char *losses)
     stale_handles_update_interpreters(on_updated);
 }
 
-/* A queued cell with `reset` has discarded the copy, so its lane will never report. */
+/* A queued cell with `reset` can discard the copy, and the session then never reports back. */
 static void on_restore_timeout(struct timer *timer)
 {
     on_restored(NULL);
 }
 
-/* The sandbox is frozen, so the present interpreter can take nothing that is meant for the copy. */
 int op_recall(struct request *request, struct error *err)
 {
     if (claim(request, err) < 0)

@@ -11,7 +11,7 @@
 #include "os/fd.h"
 
 #define POLL_MS 2
-/* For an interpreter that does not answer, as when a timer's code is busy. */
+/* How long to wait for an interpreter that does not answer, as when a timer's callback is busy. */
 #define TIMEOUT_MS 10000
 #define MAX_CLOSED_NAMED 8
 
@@ -19,13 +19,13 @@ static struct {
     int from_child;
     struct open_files replaced;
 
-    struct buffer owners; /* of uint64_t, as process_owner gives them: whom to kill */
+    struct buffer owners; /* whom to kill: uint64_t values from daemons_owner_of */
     struct buffer killed; /* of pid_t */
     json_t *stopped, *closed;
     struct buffer ended; /* the languages whose interpreters were killed */
 
     struct progress {
-        pid_t dying;    /* its interpreter, which was killed and is not yet reaped */
+        pid_t dying;    /* an interpreter that was killed, and is not yet reaped */
         pid_t notified; /* the interpreter that was given the list */
     } progress[LANGUAGE_COUNT];
     struct timer poll;
@@ -47,7 +47,7 @@ static bool uses_replaced_files(pid_t pid)
     return false;
 }
 
-/* Step 1 */
+/* Step 1: kill the users of replaced files. */
 
 static bool is_marked(uint64_t owner)
 {
@@ -64,7 +64,7 @@ static void mark_for_kill(uint64_t owner)
         buffer_append(&stale.owners, &owner, sizeof owner);
 }
 
-/* It interrupts the job's interpreter too, or a shell would go on to its next command. */
+/* Stopping the job interrupts its interpreter too. Otherwise a shell would run its next command. */
 static void stop_job(uint64_t owner)
 {
     struct job *job = job_find_by_tag(owner);
@@ -89,7 +89,8 @@ static void list_if_marked(pid_t pid, void *ctx)
         list_as_killed(pid, owner);
 }
 
-/* All are found before any is signalled, since a parent's death changes whose its children are. */
+/* Lists every victim before signalling any, since a parent's death can change its children's
+ * owner. */
 static void kill_marked(void)
 {
     procfs_for_each_descendant(list_if_marked, NULL);
@@ -110,7 +111,7 @@ static void mark_users(void)
             continue;
         uint64_t owner = daemons_owner_of(use->pid);
         if (use->kind == OPEN_UNKNOWN && tag_is_ours(owner) && !daemons_job_of_tag(owner))
-            continue; /* the agent's own children are not dumpable */
+            continue; /* the guest agent's own children are not dumpable */
         mark_for_kill(owner);
         last = use->pid;
     }
@@ -125,7 +126,8 @@ static void list_interpreter_as_killed(struct interpreter *interpreter)
     list_as_killed(pid, tag_of(pid));
 }
 
-/* One that is running a cell would not read the list. Its standby takes over, and gets one. */
+/* An interpreter that is running a cell would not read the list, so it is killed. Its standby takes
+ * over, and gets a list instead. */
 static void mark_if_busy(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
@@ -154,7 +156,7 @@ void stale_handles_kill_users(const struct interpreter *discarded)
 
 void stale_handles_add_checkpoint(pid_t pid, const struct open_files *mappings)
 {
-    /* Its descriptors are its driver's to reopen, as in any takeover. */
+    /* The driver reopens the copy's descriptors itself, as in any rollback. */
     for (size_t i = 0; i < stale.replaced.count; i++)
         if (stale.replaced.items[i].pid == pid)
             stale.replaced.items[i].pid = 0;
@@ -165,9 +167,10 @@ void stale_handles_add_checkpoint(pid_t pid, const struct open_files *mappings)
     }
 }
 
-/* Step 2 */
+/* Step 2: have idle interpreters update their handles. */
 
-/* A mapping comes after its descriptor, and goes on working if it is mapped anew. */
+/* Tracks the files to report as closed. A file's mapping is listed after its descriptor, and if the
+ * mapping is renewed, the file still works. */
 static void record_action(const struct open_file *use, const char *action)
 {
     json_auto_t *path = json_from_bytes(use->path, strnlen(use->path, 200));
@@ -179,8 +182,8 @@ static void record_action(const struct open_file *use, const char *action)
         json_object_set_new(stale.closed, json_string_value(path), json_true());
 }
 
-/* Only a writer that adds to the end can go on in another file. An offset would mean nothing there,
- * and whatever a reader has buffered is of the old one. */
+/* Only a descriptor that writes at the end of its file can continue in the restored one. Any other
+ * offset would mean nothing there, and what a reader has buffered is from the old file. */
 static const char *action_for_descriptor(const struct open_file *use,
                                          const struct language *language)
 {
@@ -224,7 +227,7 @@ static char *list_name(const struct interpreter *interpreter)
     return xasprintf("restored.%s", interpreter->language->name);
 }
 
-/* False if it has no stale handle. */
+/* Returns false if the interpreter has no stale handle, or the list cannot be written. */
 static bool send_list(struct interpreter *interpreter)
 {
     auto_buffer struct buffer list = { 0 };
@@ -249,9 +252,9 @@ static bool is_list_pending(const struct interpreter *interpreter)
     return stat(path, &status) == 0 && status.st_size > 0;
 }
 
-/* Step 3 */
+/* Step 3: check the result. */
 
-/* A library that is loaded stays as it is, like the modules in its variables. */
+/* Private mappings do not count: a loaded library stays as it is, like an imported module. */
 static bool has_stale_handle(pid_t pid)
 {
     for (size_t i = 0; i < stale.replaced.count; i++) {
@@ -263,7 +266,8 @@ static bool has_stale_handle(pid_t pid)
     return false;
 }
 
-/* Or a later crash would bring the old files back. The driver makes another. */
+/* A standby with stale handles would bring the old files back at the next crash. The driver makes a
+ * new one. */
 static void drop_stale_standby(struct interpreter *interpreter)
 {
     if (interpreter->standby.process.pid <= 0 ||
@@ -284,7 +288,7 @@ static bool update(const struct language *language, bool is_overdue)
     if (!is_overdue && (pid == progress->dying || interpreter_is_rolling_back(interpreter)))
         return false;
 
-    /* One that has gone on to a queued cell would not read the list. */
+    /* An interpreter that has started a queued cell would not read the list. */
     if (pid != progress->notified && !interpreter_has_cell(interpreter)) {
         progress->notified = pid;
         if (send_list(interpreter))
@@ -301,7 +305,8 @@ static bool update(const struct language *language, bool is_overdue)
     return pid != progress->dying;
 }
 
-/* Their ports and locks are free only then. A zombie's parent may never reap it. */
+/* The killed processes' ports and locks are free only once they have ended. A zombie of another
+ * parent counts as ended, because that parent may never reap it. */
 static bool have_killed_processes_ended(void)
 {
     const pid_t *pids = (const void *)stale.killed.data;

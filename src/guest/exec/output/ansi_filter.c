@@ -38,8 +38,8 @@ static int escape_begin(struct escape *escape, unsigned char byte)
     return SWALLOWED;
 }
 
-/* Returns one of the two above, or the letter that ends a control sequence. A sequence that is cut
- * short must not swallow the text after it. */
+/* Returns NOT_A_SEQUENCE, SWALLOWED, or the letter that ends a control sequence. A sequence that is
+ * cut short must not swallow the text after it. */
 static int escape_step(struct escape *escape, unsigned char byte)
 {
     if (byte == ESC) {
@@ -48,7 +48,8 @@ static int escape_step(struct escape *escape, unsigned char byte)
     }
     bool belongs = escape->state == ESCAPE_STRING ? byte != '\n' : byte >= ' ' && byte <= '~';
     bool too_long =
-        ++escape->length > MAX_SEQUENCE && (byte & 0xc0) != 0x80; /* not in a character */
+        /* Never give up on a sequence in the middle of a UTF-8 character. */
+        ++escape->length > MAX_SEQUENCE && (byte & 0xc0) != 0x80;
     if (!belongs || too_long)
         escape->state = ESCAPE_NONE;
 
@@ -126,7 +127,7 @@ static bool is_blank(struct frame frame)
     return progress_is_repeated(frame, (struct frame){ "", 0 });
 }
 
-/* Whether `old` is to be removed. If text is lost by that, it is recorded. */
+/* Whether `old` is to be removed. Sets `dropped` if that loses text. */
 static bool is_superseded(struct screen *filter, struct frame old, struct frame new,
                           enum redraw redraw)
 {
@@ -188,7 +189,7 @@ static void put_return(struct screen *filter)
         begin_frame(filter);
 }
 
-/* No more text is coming for this row, or not before it is shown. */
+/* Called when no more text is coming for this row, or none before it is shown. */
 static void finish_row(struct screen *filter)
 {
     if (filter->erased)
@@ -373,7 +374,7 @@ static void put_byte(struct screen *filter, char byte)
         put_text(filter, byte);
 }
 
-/* Nearly all output is like this, and is taken in one piece. */
+/* The fast path: nearly all output has no control characters, and is appended in one piece. */
 static bool is_plain(const struct screen *filter, const char *bytes, size_t length)
 {
     return filter->pending == REDRAW_NONE && filter->overlay == REDRAW_NONE && !filter->redrawn &&
@@ -443,7 +444,7 @@ void ansi_filter_flush_stable(struct screen *filter, struct buffer *stable)
         screen_flush(filter, stable);
 }
 
-/* A bar that is to leave no trace writes spaces over itself. */
+/* A progress bar removes itself by writing spaces over its row. */
 static void trim_wiped_row(struct screen *filter)
 {
     struct frame frame;

@@ -4,7 +4,7 @@
 #include "wire/protocol.h"
 
 #define MAX_PATHS (MAX_PICTURES * MAX_PICTURE_PATH)
-/* What a result says of a picture, beside its path. */
+/* The length of a result's note about an image, without the path. */
 #define BYTES_PER_IMAGE 70
 
 void cell_extras_add_note(struct cell_extras *cell_extras, const char *bytes, size_t length)

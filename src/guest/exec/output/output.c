@@ -13,9 +13,9 @@
 
 #define MARKER_BYTES 48
 #define MAX_LINE_SHOWN 200
-/* A cut moves this far to fall between lines. */
+/* A cut moves by up to this many bytes, so as to fall between lines. */
 #define LINE_SEARCH 160
-/* Masks can make a text this many times as long, and the server then has to cut it. */
+/* Masking can make a text this many times as long, and the server then has to cut it. */
 #define MASK_GROWTH 4
 
 static void tagged_append(struct tagged_bytes *tagged_bytes, unsigned kind, const char *bytes,
@@ -169,7 +169,7 @@ static void store(struct output *output, unsigned kind, const char *bytes, size_
     tagged_append(&output->tail, kind, bytes + length - to_tail, to_tail);
 }
 
-/* The kinds in turn, ending with the one that wrote last. */
+/* Orders the streams so that the one that wrote last comes last. */
 static size_t stream_in_order(const struct output *output, size_t position)
 {
     return (output->last_writer + 1 + position) % CHUNK_STREAMS;
@@ -234,7 +234,7 @@ static bool log_contains(const struct output *output, const char *text, size_t l
     return false;
 }
 
-/* Appends up to `length` bytes from the end of what is stored, then all that is on the screens. */
+/* Appends up to `length` bytes from the end of the stored text, then all that the filters hold. */
 static void append_newest(const struct output *output, size_t length, struct buffer *into)
 {
     const struct buffer *head = &output->head.bytes, *tail = &output->tail.bytes;
@@ -334,7 +334,8 @@ static void take_both_ends(struct output *output, size_t budget, struct buffer *
     append_chunks(chunks, tail, start, tail->bytes.length, 0);
 }
 
-/* The server may have held back the end of stdout or stderr, so those come with every look. */
+/* The server may have held back the end of stdout or stderr, as the possible start of a secret. So
+ * their context is sent with every reply, even one with no new output. */
 static void append_seen(const struct output *output, struct buffer *chunks)
 {
     for (size_t i = 0; i < CHUNK_STREAMS; i++) {
@@ -362,7 +363,7 @@ static void remember_seen(struct output *output)
     }
 }
 
-/* Returns whether the text lacks something, apart from a cut. */
+/* Returns whether the text differs from what was written, other than by a cut. */
 static bool note_losses(struct output *output)
 {
     output->was_redrawn = false;

@@ -41,7 +41,8 @@ json_t *output_pipes_take_earlier(size_t budget, struct buffer *chunks)
     json_t *log = json_object();
     output_describe_log(earlier, log);
     if (earlier->log_incomplete ||
-        json_object_get(log, "log_error")) { /* the next overflow replaces it */
+        /* A full or failed log is closed, so that the next overflow starts a new one. */
+        json_object_get(log, "log_error")) {
         output_clear(earlier);
         earlier->log_name = NULL;
     }
@@ -72,7 +73,7 @@ static void on_readable(struct watch *watch)
 {
     struct pipe *pipe = container_of(watch, struct pipe, watch);
     ssize_t count = read_once(pipe, SIZE_MAX);
-    if (count == 0 || (count < 0 && errno == EIO)) { /* the second is how a terminal ends */
+    if (count == 0 || (count < 0 && errno == EIO)) { /* a terminal ends with EIO */
         watch_close(watch);
         free_if_unused(pipe->pipes);
     }
@@ -81,7 +82,7 @@ static void on_readable(struct watch *watch)
 void output_pipes_drain(struct output_pipes *pipes)
 {
     for (size_t i = 0; i < ARRAY_LEN(pipes->streams); i++) {
-        int waiting = pipes->terminal ? TERMINAL_CAPACITY : 0; /* its own count lags */
+        int waiting = pipes->terminal ? TERMINAL_CAPACITY : 0; /* FIONREAD lags on a terminal */
         if (!pipes->terminal && pipes->streams[i].watch.fd >= 0)
             ioctl(pipes->streams[i].watch.fd, FIONREAD, &waiting);
         for (ssize_t count; waiting > 0; waiting -= (int)count)

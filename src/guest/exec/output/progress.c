@@ -53,7 +53,7 @@ static bool is_record(struct frame frame)
     return false;
 }
 
-/* One character of the Braille block, and no more. */
+/* A spinner is a single Braille character. */
 static bool starts_with_spinner(struct frame frame)
 {
     return frame.length >= 3 && has_at(frame, 0, '\xe2') && (frame.bytes[1] & 0xfc) == 0xa0 &&
@@ -112,7 +112,7 @@ static bool contains_any(struct frame frame, const char *const *texts, size_t co
     return false;
 }
 
-/* Whether it is a meter whatever the next line says. */
+/* Whether the frame is certainly a progress meter, whatever the next one says. */
 static bool has_sure_sign(struct frame frame)
 {
     struct frame label;

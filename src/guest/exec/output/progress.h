@@ -1,5 +1,5 @@
-/* Tells progress lines from data. A carriage return both redraws a progress bar and ends the rows
- * of some files, so the text itself has to show which it is. When in doubt, it is data. */
+/* Distinguishes progress lines from data. A carriage return both redraws a progress bar and ends
+ * the rows of some files, so only the text itself shows which it is. When in doubt, it is data. */
 #pragma once
 
 #include <stdbool.h>
@@ -22,7 +22,7 @@ enum redraw {
     REDRAW_ERASE,   /* an escape sequence, on a line that was not ended */
 };
 
-/* Whether it shows a bar, a spinner, a rate, a percentage or a count such as 3/10. */
+/* Whether the frame shows a bar, a spinner, a rate, a percentage or a count such as 3/10. */
 bool progress_is_meter(struct frame frame);
 
 /* Whether `old` is clearly an outdated version of `new`, which is drawn over it. */

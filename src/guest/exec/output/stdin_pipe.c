@@ -6,7 +6,7 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* A terminal that collects whole lines drops what lies beyond 4095 bytes of one. */
+/* A terminal in canonical mode drops whatever exceeds 4095 bytes in a line. */
 #define MAX_LINE_PART 4000
 
 static void notify_emptied(struct stdin_pipe *stdin_pipe)
@@ -50,9 +50,9 @@ void stdin_pipe_use_terminal(struct stdin_pipe *stdin_pipe, int keyboard, bool g
     stdin_pipe->is_typed = !gets_keys;
 }
 
-/* The Enter key sends CR, and programs that read keys know no other. Ctrl-D ends the input only at
- * the start of a line; elsewhere it passes on the line so far, which is how a long one gets through
- * whole. */
+/* Translates text to key presses. Enter sends CR, the only line ending that programs in raw mode
+ * know. Ctrl-D ends the input only at the start of a line. Elsewhere it flushes the line so far,
+ * which lets a long line through intact. */
 static void type_keys(struct stdin_pipe *stdin_pipe, const struct buffer *text, bool last)
 {
     struct termios modes;

@@ -1,4 +1,5 @@
-/* Feeds a pipe without blocking: the stdin of a job that has a process of its own. */
+/* The stdin of a job that has a process of its own: a pipe or a terminal, written without
+ * blocking. */
 #pragma once
 
 #include "base/buffer.h"
@@ -8,9 +9,9 @@ struct stdin_pipe {
     struct watch watch;
     struct buffer waiting;
     bool ending;
-    bool is_typed; /* what is written becomes keys for a terminal */
+    bool is_typed; /* writes are translated to key presses */
 
-    /* Optional. Called once, when nothing is waiting any more or the pipe has closed. */
+    /* Optional. Called once, when all input has been written or the pipe has closed. */
     void (*emptied)(void *ctx);
     void *ctx;
 };
@@ -20,8 +21,8 @@ void stdin_pipe_init(struct stdin_pipe *stdin_pipe);
 /* Returns the read end, or -1 with errno. */
 int stdin_pipe_open(struct stdin_pipe *stdin_pipe);
 
-/* Takes a terminal's end in place of a pipe. What is written is then typed, or with `gets_keys`
- * passed on unchanged, as it comes from a real keyboard. */
+/* Uses a terminal's master side instead of a pipe. Writes are then translated to key presses,
+ * unless `gets_keys` says that they come from a real keyboard already. */
 void stdin_pipe_use_terminal(struct stdin_pipe *stdin_pipe, int keyboard, bool gets_keys);
 
 /* With `last`, the reader gets end-of-file after these bytes. */
