@@ -8,7 +8,8 @@
  *                 RUNNING --save--> SAVING --finish--> IDLE           (bash)
  *
  * If the process dies and has a standby (proc/standby.h), the standby becomes the process. It
- * shares the socket and the pipes, so the same struct goes on. Its driver says `resumed` when ready:
+ * shares the socket and the pipes, so the same struct goes on. Its driver says `resumed` when
+ * ready:
  *
  *   IDLE    --roll back--> ROLLING_BACK --resume--> IDLE
  *                          ROLLING_BACK --run--> CELL_WAITING --resume--> RUNNING

@@ -69,7 +69,7 @@ bool session_is_resting(pid_t pid);
 /* Kills the interpreter and its job, and continues with `restored`, which comes from a checkpoint
  * or is NULL. `done` then gets a description of what did not come back, or NULL if the rollback
  * failed. */
-void session_restore(const struct language *language, struct interpreter *revived,
+void session_restore(const struct language *language, struct interpreter *restored,
                      void (*done)(const char *losses));
 
 /* No queued job starts after this. */

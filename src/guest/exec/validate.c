@@ -7,7 +7,7 @@
 
 #define MAX_CANDIDATE (16 * MIB)
 
-static void review(struct findings *findings, const char *text, uint64_t line, bool is_on_one_line)
+static void analyze(struct findings *findings, const char *text, uint64_t line, bool is_on_one_line)
 {
     struct review review = { .findings = findings, .is_on_one_line = is_on_one_line };
     review_script(&review, text, line);
@@ -17,7 +17,7 @@ static void review(struct findings *findings, const char *text, uint64_t line, b
 void validation_check_script(struct validation *validation, const char *code)
 {
     validation->findings.skipped = guest.validation.skipped;
-    review(&validation->findings, code, 1, false);
+    analyze(&validation->findings, code, 1, false);
 }
 
 static void check_candidate(struct findings *findings, char *candidate)
@@ -26,7 +26,7 @@ static void check_candidate(struct findings *findings, char *candidate)
     uint64_t line = strtoull(strsep(&candidate, " ") ?: "", NULL, 10);
     const char *text = candidate ?: "";
     if (streq(kind, "command") || streq(kind, "script"))
-        review(findings, text, line, streq(kind, "command"));
+        analyze(findings, text, line, streq(kind, "command"));
     else if (streq(kind, "path") && is_credential_path(text))
         findings_add(findings, HAZARD_CREDENTIALS, line);
     else if (streq(kind, "address") && is_metadata_address(text))

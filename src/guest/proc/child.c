@@ -178,13 +178,13 @@ static int confine_child(void)
     return privilege_drop();
 }
 
-static int prepare_child(const struct process_plan *plan)
+static int prepare_child(const struct process_plan *spec)
 {
-    if ((!plan->work && confine_child() < 0) || place_descriptors(plan->fds) < 0 ||
+    if ((!spec->work && confine_child() < 0) || place_descriptors(spec->fds) < 0 ||
         lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
-        setsid() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
+        setsid() < 0 || (spec->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;
-    if ((!plan->directory || chdir(plan->directory) < 0) && chdir(guest.workspace) < 0 &&
+    if ((!spec->directory || chdir(spec->directory) < 0) && chdir(guest.workspace) < 0 &&
         chdir("/") < 0)
         return -1;
 
@@ -206,28 +206,28 @@ static pid_t fork_with_tag(uint64_t tag)
     return pid;
 }
 
-static void exec_child(const struct process_plan *plan)
+static void exec_child(const struct process_plan *spec)
 {
-    if (!plan->work) {
-        execve(plan->argv[0], plan->argv, guest.environment ?: environ);
+    if (!spec->work) {
+        execve(spec->argv[0], spec->argv, guest.environment ?: environ);
         return;
     }
     for (int fd = 0; fd < PROCESS_MAX_FDS; fd++)
-        if (plan->fds[fd] < 0)
+        if (spec->fds[fd] < 0)
             close(fd);
     closefrom(PROCESS_MAX_FDS);
-    plan->work(plan->ctx);
+    spec->work(spec->ctx);
 }
 
-int process_start(struct process *process, const struct process_plan *plan)
+int process_start(struct process *process, const struct process_plan *spec)
 {
-    pid_t pid = fork_with_tag(plan->tag);
+    pid_t pid = fork_with_tag(spec->tag);
     if (pid < 0)
         return -1;
     if (pid == 0) {
-        if (prepare_child(plan) == 0)
-            exec_child(plan);
-        log_line("cannot start %s: %m", plan->work ? "a helper" : plan->argv[0]);
+        if (prepare_child(spec) == 0)
+            exec_child(spec);
+        log_line("cannot start %s: %m", spec->work ? "a helper" : spec->argv[0]);
         _exit(127);
     }
     if (process)

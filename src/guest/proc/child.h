@@ -46,7 +46,7 @@ json_t *child_fit_rlimits(void);
 
 /* Set `exited` first, or pass NULL to ignore the child's exit. Returns -1 with errno on failure. A
  * child that cannot execute its program prints why on its stderr and exits with 127. */
-int process_start(struct process *process, const struct process_plan *plan);
+int process_start(struct process *process, const struct process_plan *spec);
 
 /* `exited` is called only for a tracked child. Untracking sets its pid to 0. */
 void child_track(struct process *process, pid_t pid);

@@ -35,7 +35,7 @@ bool standby_adopt(struct standby *standby, pid_t pid)
 
     standby_kill(standby);
     tag_apply(pid, tag_idle());
-    standby->offered = false;
+    standby->is_oom_preferred = false;
     standby->process.exited = on_exited;
     child_track(&standby->process, pid);
     LIST_INSERT_HEAD(&standbys, standby, link);
@@ -82,16 +82,16 @@ bool standby_exists(void)
 void standby_prefer_for_oom(pid_t pid)
 {
     auto_free char *path = xasprintf("/proc/%d/oom_score_adj", pid);
-    find(pid)->offered = write_setting(path, "1000") == 0;
+    find(pid)->is_oom_preferred = write_setting(path, "1000") == 0;
 }
 
 bool standby_claim_oom_kill(void)
 {
     struct standby *standby;
     LIST_FOREACH (standby, &standbys, link)
-        if (standby->offered)
+        if (standby->is_oom_preferred)
             break;
     if (standby)
-        standby->offered = false;
+        standby->is_oom_preferred = false;
     return standby;
 }

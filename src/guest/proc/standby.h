@@ -7,7 +7,7 @@
 struct standby {
     struct process process; /* its pid is 0 if there is none */
     void (*lost)(struct standby *standby);
-    bool offered; /* the OOM killer has been told to take it first */
+    bool is_oom_preferred; /* the OOM killer has been told to take it first */
     LIST_ENTRY(standby) link;
 };
 
