@@ -135,6 +135,13 @@ static void test_outcome_keeps_the_stored_member_names(void **state)
                           "'with_sandbox':true}");
 }
 
+static void test_outcome_is_running_until_it_is_final(void **state)
+{
+    struct outcome outcome = { 0 };
+    outcome_set_exit_code(&outcome, 128 + SIGINT);
+    assert_json(&outcome, "{'duration_ms':0,'state':'kept','status':'running'}");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -146,6 +153,7 @@ int main(void)
         cmocka_unit_test(test_waiting_cell_is_undone_if_the_standby_dies),
         cmocka_unit_test(test_interpreter_can_die_in_any_state_and_stays_dead),
         cmocka_unit_test(test_outcome_keeps_the_stored_member_names),
+        cmocka_unit_test(test_outcome_is_running_until_it_is_final),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

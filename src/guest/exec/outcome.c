@@ -69,7 +69,7 @@ static void describe_exit(const struct outcome *outcome, json_t *reply)
         json_set_count(reply, "exit_code", (uint64_t)outcome->exit_code);
     if (outcome->signal)
         json_set_count(reply, "signal", (uint64_t)outcome->signal);
-    if (outcome->is_final && outcome->exception_name.length > 0)
+    if (outcome->exception_name.length > 0)
         json_object_set_new(reply, "exception",
                             json_pack("{s:o, s:o}", "name",
                                       buffer_to_json(&outcome->exception_name), "message",
@@ -85,7 +85,11 @@ static void set_if_true(json_t *reply, const char *name, bool flag)
 json_t *outcome_to_json(const struct outcome *outcome)
 {
     json_t *reply = json_object();
-    describe_exit(outcome, reply);
+    /* Until a job has ended, a stop or an OOM kill can still override what its code exited with. */
+    if (outcome->is_final)
+        describe_exit(outcome, reply);
+    else
+        json_set_string(reply, "status", status_names[OUTCOME_RUNNING]);
     json_set_count(reply, "duration_ms", outcome->duration_ms);
     if (outcome->interpreter.length > 0)
         json_object_set_new(reply, "interpreter", buffer_to_json(&outcome->interpreter));
