@@ -87,7 +87,7 @@ def test_hello_and_a_cell(start, on_stdio):
     kind, channel, payload = next(agent.frames)
     hello = json.loads(payload)
     assert (kind, channel, hello["event"], hello["protocol"]) == (NOTE, 0, "hello", 1)
-    assert {"run", "read", "freeze"} <= set(hello["features"])
+    assert set(hello) == {"event", "protocol", "version"}
     assert agent.request("setup")["languages"][:2] == ["python", "bash"]
     assert agent.bash("cat; ls /proc/self/fd | xargs")["body"] == b"\1\0\0\0\x080 1 2 3\n"
     assert b"no request 'nonsense'" in agent.request("nonsense")

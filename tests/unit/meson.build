@@ -12,6 +12,7 @@ server_tests = [
 
 guest_tests = [
   'disk_scan',
+  'job_states',
 ]
 
 foreach name : server_tests + guest_tests
