@@ -8,7 +8,7 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* For what the back end and the user leave unset. */
+/* Used where neither the backend nor the user sets a value. */
 static const char *const default_variables[][2] = {
     { "PATH", GUEST_DEFAULT_PATH },
     { "HOME", GUEST_HOME },
@@ -19,13 +19,13 @@ static const char *const default_variables[][2] = {
     { "PAGER", "cat" },
     { "GIT_TERMINAL_PROMPT", "0" },
     { "DEBIAN_FRONTEND", "noninteractive" },
-    /* Installs go to the home folder, which is the sandbox's own. */
+    /* Installs go to the home directory, which belongs to the sandbox. */
     { "PIP_BREAK_SYSTEM_PACKAGES", "1" },
     { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
     { "PIP_ROOT_USER_ACTION", "ignore" },
 };
 
-static void supply_command(const char *name, const char *arguments)
+static void write_shim(const char *name, const char *arguments)
 {
     auto_free char *directory = xasprintf("%s/bin", guest.runtime);
     auto_fd int fd = guest_create_file(directory, name, 0755);
@@ -33,10 +33,10 @@ static void supply_command(const char *name, const char *arguments)
         dprintf(fd, "#!/bin/sh\nexec python3 %s \"$@\"\n", arguments);
 }
 
-void environment_supply_commands(void)
+void environment_add_shims(void)
 {
-    supply_command("python", "");
-    supply_command("pip", "-m pip");
+    write_shim("python", "");
+    write_shim("pip", "-m pip");
 }
 
 static json_t *base_variables(void)
@@ -69,7 +69,8 @@ static char **to_environment(json_t *variables)
     return environment;
 }
 
-/* No other variable reaches every JVM. Options of the image or the user come later, so they win. */
+/* JAVA_TOOL_OPTIONS is the only variable that every JVM reads. Options from the image or the user
+ * come after ours, so they win. */
 static void add_java_truststore(json_t *variables)
 {
     if (!guest.has_network || access(PROVIDE_JAVA_TRUSTSTORE, F_OK) < 0)
@@ -80,10 +81,10 @@ static void add_java_truststore(json_t *variables)
     json_set_string(variables, "JAVA_TOOL_OPTIONS", options);
 }
 
-void environment_set(json_t *asked)
+void environment_set(json_t *overrides)
 {
     json_auto_t *variables = base_variables();
-    json_object_update(variables, asked);
+    json_object_update(variables, overrides);
     add_java_truststore(variables);
     auto_free char *path =
         xasprintf("%s:%s/bin", json_get_string(variables, "PATH", ""), guest.runtime);

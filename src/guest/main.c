@@ -1,5 +1,6 @@
-/* The guest agent: it runs inside a sandbox and does there what the server asks.
- * docs/wire.md describes its options and its requests. */
+/* The guest agent runs inside a sandbox and carries out the server's requests. It is a single
+ * thread, a subreaper, and usually pid 1. docs/wire.md describes its options and requests, and
+ * dispatch.c routes the requests. */
 #include <getopt.h>
 #include <sys/prctl.h>
 
@@ -9,6 +10,7 @@
 #include "guest/core/privilege.h"
 #include "guest/core/request.h"
 #include "guest/core/stream.h"
+#include "guest/dispatch.h"
 #include "guest/fs/copy.h"
 #include "guest/init/container_init.h"
 #include "guest/init/stdio_handoff.h"
@@ -22,41 +24,41 @@
 
 struct options {
     int fd; /* -1 for stdio */
-    const char *porter, *terms;
-    bool lodges;
+    const char *handoff_socket, *config;
+    bool unshares;
     struct stream_options stream;
-    struct process_groups groups;
+    struct child_cgroups cgroups;
 };
 
 static _Noreturn void die(const char *what)
 {
-    log_line("the agent cannot %s: %m", what);
+    log_line("the guest agent cannot %s: %m", what);
     _exit(1);
 }
 
-/* A descriptor that the back end left open for the agent alone. */
+/* Takes a descriptor that the backend left open for the guest agent, and keeps it from children. */
 static int inherit(const char *number)
 {
     int fd = (int)strtol(number, NULL, 10);
     if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
-        die("use a descriptor that it was told of");
+        die("use a descriptor from its command line");
     return fd;
 }
 
-static void take_option(struct options *options, int letter)
+static void apply_option(struct options *options, int letter)
 {
     switch (letter) {
     case 'd':
         options->fd = inherit(optarg);
         break;
     case 'p':
-        options->porter = optarg;
+        options->handoff_socket = optarg;
         break;
     case 's':
-        options->terms = optarg;
+        options->config = optarg;
         break;
     case 'o':
-        options->lodges = true;
+        options->unshares = true;
         break;
     case 't':
         options->stream.text = true;
@@ -71,9 +73,9 @@ static void take_option(struct options *options, int letter)
         options->stream.lease_ms = strtoull(optarg, NULL, 10);
         break;
     case 'j':
-        if (options->groups.count == PROCESS_MAX_GROUPS)
+        if (options->cgroups.count == CHILD_MAX_CGROUPS)
             _exit(2);
-        options->groups.join[options->groups.count++] = inherit(optarg);
+        options->cgroups.join[options->cgroups.count++] = inherit(optarg);
         break;
     case 'f':
         freezer_use_cgroup(inherit(optarg));
@@ -136,7 +138,7 @@ static struct options parse_options(int argc, char **argv)
     };
     struct options options = { .fd = -1 };
     for (int letter; (letter = getopt_long(argc, argv, "", known, NULL)) != -1;)
-        take_option(&options, letter);
+        apply_option(&options, letter);
     return options;
 }
 
@@ -151,27 +153,28 @@ static void take_stream(struct options *options)
     auto_fd int null = open("/dev/null", O_RDWR | O_CLOEXEC);
     if (options->stream.in < 0 || options->stream.out < 0 || dup2(null, STDIN_FILENO) < 0 ||
         dup2(null, STDOUT_FILENO) < 0)
-        die("take its stream");
+        die("open its stream to the server");
 }
 
-/* Returns the socket for further porters, or -1. */
-static int move_in(const struct options *options, struct buffer *greeting)
+/* Where the backend only supplies a container or a machine, turns that into a sandbox. Returns the
+ * socket on which later commands hand over their stdio, or -1. */
+static int enter_sandbox(const struct options *options, struct buffer *boot_report)
 {
-    if (options->porter && porter_await(options->porter) < 0)
-        die("hear from the server");
-    if (!options->terms)
+    if (options->handoff_socket && porter_await(options->handoff_socket) < 0)
+        die("receive its stdio from the server");
+    if (!options->config)
         return -1;
-    json_auto_t *terms = json_parse_object(options->terms, strlen(options->terms));
-    int porters = options->lodges ? lodge(terms, options->stream.text) : -1;
-    settle(terms, greeting);
-    return porters;
+    json_auto_t *config = json_parse_object(options->config, strlen(options->config));
+    int handoff_listener = options->unshares ? lodge(config, options->stream.text) : -1;
+    settle(config, boot_report);
+    return handoff_listener;
 }
 
 int main(int argc, char **argv)
 {
-    /* Keeps code of the same user from the agent's memory and descriptors. exec undoes it. */
+    /* Denies code of the same user access to our memory and descriptors. exec resets this. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0)
-        die("guard itself");
+        die("make itself non-dumpable");
     prctl(PR_SET_NAME, "sandpit-agent");
     umask(022);
     json_setup();
@@ -188,22 +191,22 @@ int main(int argc, char **argv)
             argc++;
 
     struct options options = parse_options(argc, argv);
-    auto_buffer struct buffer greeting = { 0 };
-    int porters = move_in(&options, &greeting);
+    auto_buffer struct buffer boot_report = { 0 };
+    int handoff_listener = enter_sandbox(&options, &boot_report);
     privilege_lower();
     take_stream(&options);
-    if (loop_init() < 0 || process_init(&options.groups) < 0)
-        die("start its loop");
+    if (loop_init() < 0 || child_init(&options.cgroups) < 0)
+        die("start its event loop");
 
-    stream_start(&options.stream, &greeting);
-    if (porters >= 0)
-        porter_serve(porters);
+    dispatch_start(&options.stream, &boot_report);
+    if (handoff_listener >= 0)
+        porter_serve(handoff_listener);
     for (stream_flush(); stream_is_open(); stream_flush()) {
-        loop_turn();
-        request_start_those_in_turn();
+        loop_run_once();
+        request_start_ready();
     }
 
-    lifetime_end();
+    setup_shut_down();
     stream_flush_last();
     return 0;
 }

@@ -5,16 +5,18 @@
 #include "guest/core/stream.h"
 #include "guest/environment.h"
 #include "guest/exec/job.h"
+#include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/usage.h"
 #include "guest/net/connect_notify.h"
 #include "guest/net/egress/network.h"
 #include "guest/net/own_sockets.h"
+#include "guest/proc/child.h"
 #include "guest/snapshot/snapshot.h"
 #include "os/fd.h"
 
-static void take_settings(const json_t *args)
+static void apply_settings(const json_t *args)
 {
     guest.max_output = json_get_count(args, "max_output", 24000);
     guest.margin = json_get_flag(args, "margins") ? PROTOCOL_CONTEXT_BYTES : 0;
@@ -22,7 +24,8 @@ static void take_settings(const json_t *args)
     guest.validation.blocks = json_get_flag(args, "block");
     guest.validation.skipped = (unsigned)json_get_count(args, "skipped_rules", 0);
     guest.standby = json_get_flag(args, "standby");
-    uint64_t memory = json_get_count(args, "memory_mb", 0) * MIB; /* its machine may have less */
+    /* A VM may have less memory than was asked for, and has then set a lower limit already. */
+    uint64_t memory = json_get_count(args, "memory_mb", 0) * MIB;
     guest.limits.memory = MIN(memory, guest.limits.memory ?: memory);
     guest.limits.disk = json_get_count(args, "disk_mb", 0) * MIB;
     guest.limits.pids = json_get_count(args, "pids", 0);
@@ -49,26 +52,27 @@ static json_t *find_languages(void)
     return available;
 }
 
-/* Before any job it may come again, with other variables. */
+/* Until the first job, `setup` may be sent again with other environment variables. */
 int op_setup(struct request *request, struct error *err)
 {
     static bool is_transparent;
     if (make_directories(guest.workspace, 0755) < 0)
-        return fail(err, ERR_UNAVAILABLE, "Cannot make %s in the sandbox: %m.", guest.workspace);
+        return fail(err, ERR_UNAVAILABLE, "Cannot create %s in the sandbox: %m.", guest.workspace);
 
-    json_auto_t *asked = json_parse_object(buffer_text(&request->body), request->body.length);
-    if (guest.has_network && !guest.environment && network_start(asked, &is_transparent, err) < 0)
+    json_auto_t *body = json_parse_object(buffer_text(&request->body), request->body.length);
+    if (guest.has_network && !guest.environment && network_start(body, &is_transparent, err) < 0)
         return -1;
-    environment_set(json_object_get(asked, "env"));
-    take_settings(request->args);
-    json_t *reply = json_pack("{s:o}", "rlimits", process_fit_limits());
+    environment_set(json_object_get(body, "env"));
+    apply_settings(request->args);
+    json_t *reply = json_pack("{s:o}", "rlimits", child_fit_rlimits());
     if (json_get_flag(request->args, "empty"))
         disk_begin_empty();
     else
         snapshot_recover();
 
-    warm_up(json_object_get(request->args, "warm")); /* they start while the rest is done */
-    environment_supply_commands();
+    /* Start the interpreters now, so that they load while the rest is done. */
+    warm_up(json_object_get(request->args, "warm"));
+    environment_add_shims();
     json_object_set_new(reply, "languages", find_languages());
     json_set_flag(reply, "transparent", is_transparent);
     json_set_flag(reply, "sockets_unguarded", own_sockets_need_guard() && !intercept_is_guarding());
@@ -76,20 +80,23 @@ int op_setup(struct request *request, struct error *err)
     return 0;
 }
 
-void lifetime_end(void)
+void setup_shut_down(void)
 {
     usage_report();
-    process_end_all();
+    child_kill_all();
+    session_close_all();
     job_abandon_all();
+    redelivery_save_all();
     usage_report();
     auto_dir DIR *workspace = guest.is_in_image ? open_listing(guest.files, "workspace") : NULL;
-    if (workspace && !next_entry(workspace)) /* the server cannot look there itself */
+    /* The server cannot see an image's workspace itself. */
+    if (workspace && !next_entry(workspace))
         stream_send_event(json_pack("{s:s}", "event", "left_empty"));
 }
 
 int op_wind_up(struct request *request, struct error *err)
 {
-    lifetime_end();
+    setup_shut_down();
     request_reply(request, json_object(), NULL);
     return 0;
 }

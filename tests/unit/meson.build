@@ -14,6 +14,7 @@ server_tests = [
 
 guest_tests = [
   'disk_scan',
+  'job_states',
 ]
 
 foreach name : server_tests + guest_tests

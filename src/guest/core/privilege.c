@@ -10,7 +10,8 @@
 #include "os/confine.h"
 
 #define OVERRIDE (1U << CAP_DAC_OVERRIDE)
-/* Besides that, to see where a process connects, and to serve names. */
+/* CAP_SYS_PTRACE is for seeing where a process connects, and CAP_NET_BIND_SERVICE for serving
+ * DNS. */
 #define NEEDED (OVERRIDE | 1U << CAP_SYS_PTRACE | 1U << CAP_NET_BIND_SERVICE)
 
 struct capabilities {
@@ -18,7 +19,7 @@ struct capabilities {
     struct __user_cap_data_struct sets[2];
 };
 
-static struct capabilities present(void)
+static struct capabilities current_capabilities(void)
 {
     struct capabilities own = { .header.version = _LINUX_CAPABILITY_VERSION_3 };
     syscall(SYS_capget, &own.header, own.sets);
@@ -32,31 +33,31 @@ static int apply(struct capabilities own)
 
 void privilege_raise(void)
 {
-    struct capabilities own = present();
+    struct capabilities own = current_capabilities();
     own.sets[0].effective |= own.sets[0].permitted & OVERRIDE;
     apply(own);
 }
 
 void privilege_lower(void)
 {
-    bool code_has_it = geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_DAC_OVERRIDE) > 0;
-    struct capabilities own = present();
-    own.sets[0].effective &= code_has_it ? ~0U : ~OVERRIDE;
+    bool code_has_override = geteuid() == 0 && prctl(PR_CAPBSET_READ, CAP_DAC_OVERRIDE) > 0;
+    struct capabilities own = current_capabilities();
+    own.sets[0].effective &= code_has_override ? ~0U : ~OVERRIDE;
     apply(own);
 }
 
-/* The agent's own capabilities are inheritable but not in the bounding set, so emptying the
- * first leaves a child, after exec, with no more than the second. */
+/* The guest agent's capabilities are inheritable, but not in the bounding set. With the inheritable
+ * set emptied, a child has no more than the bounding set after exec. */
 int privilege_drop(void)
 {
-    struct capabilities own = present();
+    struct capabilities own = current_capabilities();
     own.sets[0].inheritable = own.sets[1].inheritable = 0;
     return apply(own);
 }
 
 int privilege_raise_all(void)
 {
-    struct capabilities own = present();
+    struct capabilities own = current_capabilities();
     own.sets[0].effective = own.sets[0].permitted;
     return apply(own);
 }

@@ -9,10 +9,10 @@
 
 #define PRUNE_EVERY 1024
 #define MAX_ANCESTORS 256
-/* With these, a list fits a reply even if every byte of it has to be escaped. */
+/* These limits keep a list within one reply, even if every byte has to be escaped. */
 #define MAX_LISTED 40
 #define MAX_LIST_BYTES (32 * KIB)
-/* The server shows much less, but needs the rest to recognise a secret at its cut. */
+/* The server shows much less, but needs the rest to recognise a secret that its cut would split. */
 #define MAX_COMMAND KIB
 
 struct known_job {
@@ -82,7 +82,7 @@ const char *daemons_job_of_tag(uint64_t tag)
     return job ? job->id : NULL;
 }
 
-bool process_is_interpreter(pid_t pid)
+bool daemons_is_interpreter(pid_t pid)
 {
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
         const struct interpreter *interpreter = session_interpreter(&languages[i]);
@@ -92,15 +92,15 @@ bool process_is_interpreter(pid_t pid)
     return standby_has_pid(pid);
 }
 
-uint64_t process_owner(pid_t pid)
+uint64_t daemons_owner_of(pid_t pid)
 {
     for (int i = 0; i < MAX_ANCESTORS; i++) {
         uint64_t tag = tag_of(pid);
         if (tag_is_ours(tag))
             return tag;
-        struct process_status status;
-        if (!process_inspect(pid, &status) || status.parent <= 1 || status.parent == getpid() ||
-            process_is_interpreter(status.parent))
+        struct procfs_stat status;
+        if (!procfs_stat(pid, &status) || status.parent <= 1 || status.parent == getpid() ||
+            daemons_is_interpreter(status.parent))
             break;
         pid = status.parent;
     }
@@ -120,7 +120,7 @@ static json_t *command_of(pid_t pid)
     return json_from_bytes(text, (size_t)MAX(length, 0));
 }
 
-void process_append_to_list(json_t *list, pid_t pid, uint64_t owner)
+void daemons_append_process(json_t *list, pid_t pid, uint64_t owner)
 {
     if (json_array_size(list) < MAX_LISTED &&
         json_dumpb(list, NULL, 0, JSON_COMPACT) < MAX_LIST_BYTES)
@@ -128,48 +128,48 @@ void process_append_to_list(json_t *list, pid_t pid, uint64_t owner)
                                               command_of(pid), "job", daemons_job_of_tag(owner)));
 }
 
-/* A new standby is like any other orphan until the agent has adopted it. */
+/* Until it is adopted, a new standby can be told from other orphans only by its command line. */
 static bool is_copy_of_interpreter(pid_t pid)
 {
     json_auto_t *command = command_of(pid);
     return strstr(json_string_value(command), guest.runtime);
 }
 
-struct census {
+struct scan {
     json_t *daemons;
     size_t count;
-    bool is_settled; /* nothing can start a process before the next request */
+    bool is_quiescent; /* nothing can start a process before the next request */
 };
 
 static void count_process(pid_t pid, void *ctx)
 {
-    struct census *census = ctx;
-    struct process_status status;
-    if (!process_inspect(pid, &status) || status.state == 'Z')
+    struct scan *scan = ctx;
+    struct procfs_stat status;
+    if (!procfs_stat(pid, &status) || status.state == 'Z')
         return;
-    census->is_settled &= status.threads == 1 && (session_is_resting(pid) || standby_has_pid(pid));
-    if (process_is_tracked(pid))
+    scan->is_quiescent &= status.threads == 1 && (session_is_resting(pid) || standby_has_pid(pid));
+    if (child_is_tracked(pid))
         return;
 
-    uint64_t owner = process_owner(pid);
+    uint64_t owner = daemons_owner_of(pid);
     /* The browser has a tag, but no job. */
-    bool is_agents_own =
+    bool is_internal =
         tag_is_ours(owner) ? !daemons_job_of_tag(owner) : is_copy_of_interpreter(pid);
-    bool is_worker = status.parent != getpid() && !process_is_tracked(status.parent) &&
-                     process_owner(status.parent) == owner;
-    if (is_agents_own || is_worker || job_find_by_tag(owner) || process_is_dying(pid))
+    bool is_worker = status.parent != getpid() && !child_is_tracked(status.parent) &&
+                     daemons_owner_of(status.parent) == owner;
+    if (is_internal || is_worker || job_find_by_tag(owner) || procfs_is_dying(pid))
         return;
-    census->count++;
-    process_append_to_list(census->daemons, pid, owner);
+    scan->count++;
+    daemons_append_process(scan->daemons, pid, owner);
 }
 
 int op_daemons(struct request *request, struct error *err)
 {
-    struct census census = { .daemons = json_array(), .is_settled = !job_any() };
-    process_descendants(count_process, &census);
+    struct scan scan = { .daemons = json_array(), .is_quiescent = !job_any() };
+    procfs_for_each_descendant(count_process, &scan);
     request_reply(request,
-                  json_pack("{s:o, s:I, s:b}", "daemons", census.daemons, "count",
-                            (json_int_t)census.count, "settled", census.is_settled),
+                  json_pack("{s:o, s:I, s:b}", "daemons", scan.daemons, "count",
+                            (json_int_t)scan.count, "settled", scan.is_quiescent),
                   NULL);
     return 0;
 }

@@ -1,22 +1,65 @@
-/* One process that runs a language's driver, and the agent's exchange with it. A driver is the
- * script in drivers/ that takes cells from the agent; a cell is the code of one job. */
+/* An interpreter is a process that runs a language's driver: the script in drivers/ that takes
+ * cells from the guest agent. A cell is the code of one job. docs/wire.md lists the lines that the
+ * two exchange on the control socket.
+ *
+ * Theory of operation
+ *
+ *   IDLE --run--> RUNNING --finish--> IDLE
+ *                 RUNNING --save--> SAVING --finish--> IDLE           (bash)
+ *
+ * If the process dies and has a standby (proc/standby.h), the standby becomes the process. It
+ * shares the socket and the pipes, so the same struct goes on. Its driver says `resumed` when
+ * ready:
+ *
+ *   IDLE    --roll back--> ROLLING_BACK --resume--> IDLE
+ *                          ROLLING_BACK --run--> CELL_WAITING --resume--> RUNNING
+ *   RUNNING --roll back--> UNDOING_CELL --resume--> IDLE
+ *
+ * A death with no standby leads from any state to DEAD, and the struct is freed. That is the only
+ * way in which a started interpreter is freed, so killing one never invalidates a pointer at once.
+ *
+ *   - A cell gets exactly one of `done` and `exited`. After a death, `exited` waits until the
+ *     rollback has succeeded or failed, so that the reply can say what became of the variables.
+ *   - The control socket is read after the output pipes, and once more when the process dies. So
+ *     `done` never overtakes the cell's output, and a death never overtakes `done`.
+ *   - The cell's code can write to the control socket too. A line that does not fit the state is
+ *     ignored, and SAVING and the rollback states time out. */
 #pragma once
 
 #include "guest/core/config.h"
 #include "guest/exec/language.h"
 #include "guest/exec/output/output_pipes.h"
 #include "guest/exec/output/stdin_pipe.h"
-#include "guest/exec/standby.h"
+#include "guest/proc/standby.h"
 
-/* What becomes of a cell. Its owner hears these until `done` or `exited`. */
+enum interpreter_state {
+    INTERPRETER_IDLE,
+    INTERPRETER_RUNNING,
+    INTERPRETER_SAVING,       /* the cell has ended, and the driver is writing out its state */
+    INTERPRETER_ROLLING_BACK, /* a copy is taking over from a process that had no cell */
+    INTERPRETER_CELL_WAITING, /* the same, and a new cell is waiting in the socket */
+    INTERPRETER_UNDOING_CELL, /* a copy is taking over from a process that died in a cell */
+    INTERPRETER_DEAD,
+};
+
+enum interpreter_event {
+    INTERPRETER_RUN,
+    INTERPRETER_SAVE,
+    INTERPRETER_FINISH,
+    INTERPRETER_ROLL_BACK,
+    INTERPRETER_RESUME,
+    INTERPRETER_DIE,
+};
+
+/* Callbacks for a cell's owner. `done` or `exited` is the last. */
 struct cell_events {
     void (*started)(void *ctx); /* from now on SIGINT reaches the cell */
-    /* docs/wire.md has the words. Long text comes in parts. */
+    /* A text from the driver, which may come in parts. docs/wire.md lists the words. */
     void (*text)(void *ctx, const char *word, const char *bytes, size_t length);
-    bool (*may_run)(void *ctx);     /* the driver has sent all that it has sighted in the code */
-    bool (*needs_state)(void *ctx); /* if so, `done` waits until the driver has saved that */
+    bool (*may_run)(void *ctx);     /* the driver has sent all its candidates for validation */
+    bool (*needs_state)(void *ctx); /* if true, `done` waits until the state is saved */
     void (*done)(void *ctx, int exit_code);
-    void (*exited)(void *ctx, int wait_status); /* after any takeover has succeeded or failed */
+    void (*exited)(void *ctx, int wait_status); /* after any rollback has succeeded or failed */
 };
 
 struct cell {
@@ -26,49 +69,53 @@ struct cell {
 
 void cell_clear(struct cell *cell);
 
-struct interpreter_plan {
+struct interpreter_spec {
     const struct language *language;
     uint64_t tag;
-    struct stdin_pipe *input;     /* to be opened on its stdin; it then runs one cell and exits */
-    bool terminal;                /* that stdin is one, and so are its outputs */
-    const struct winsize *screen; /* if a person sits at that terminal, in place of a model */
-    int state;                    /* a saved state to go on from, or -1 */
-    pid_t beside;                 /* start in this process's folder, or 0 */
-    const char *preload;          /* modules, with commas between, or NULL */
+    /* If set, this becomes the process's stdin, and the process runs one cell and exits. */
+    struct stdin_pipe *input;
+    bool terminal;                /* stdin, stdout and stderr are a terminal */
+    const struct winsize *window; /* set if a person uses that terminal, not a model */
+    int saved_state;              /* a state file to start from, or -1 */
+    pid_t cwd_of;                 /* start in this process's directory, or 0 */
+    const char *preload;          /* comma-separated modules, or NULL */
 };
 
 struct interpreter {
+    enum interpreter_state state; /* changed only by interpreter_transition */
     const struct language *language;
     char *program;
     struct process process;
-    struct output_pipes *tap;
+    struct output_pipes *pipes;
     bool once;       /* it runs one cell and exits */
-    bool is_resting; /* it would do nothing until it is told something */
+    bool is_resting; /* it would miss nothing if stopped until the next line */
 
-    /* A driver that can save its state does so after each cell, and at `exit`. */
-    int state;
+    /* Only for a driver that saves its state, which it does after each cell and at `exit`. */
+    int saved_state;
     bool state_is_current; /* it was saved at the end of the latest cell */
-    struct timer saving;   /* runs from the end of a cell until then */
+    struct timer saving;   /* the timeout of INTERPRETER_SAVING */
     int exit_code;
     unsigned cells_started, cells_done;
 
-    /* When the process dies, a standby becomes the process, and the rest stays. */
     struct standby standby;
-    struct takeover {
-        struct timer deadline; /* runs while it is under way */
-        bool in_cell, is_revival;
+    struct rollback {
+        struct timer deadline;
+        bool from_checkpoint;
         int wait_status;
-        struct buffer account; /* the driver's words for what was undone */
-        uint64_t cell;         /* to the end of which */
-    } takeover;
+        struct buffer summary; /* the driver's description of what was undone */
+        uint64_t cell;         /* the last cell whose effects remain */
+    } rollback;
 
-    /* Both optional, and called before a running cell hears `exited`. After `died` it is freed. */
+    /* Both are optional, and are called before a running cell gets `exited`. The interpreter is
+     * freed after `died`. Without `rolled_back`, it keeps no standby. */
     void (*died)(struct interpreter *interpreter);
-    void (*rolled_back)(struct interpreter *interpreter);
+    void (*rolled_back)(struct interpreter *interpreter, bool in_cell);
+    /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
+    void (*checkpointed)(struct interpreter *interpreter, pid_t pid);
 
     struct watch control;
     struct watch interrupts;  /* closed unless the language needs this socket */
-    uint64_t interrupted_tag; /* of the processes that get SIGINT when the driver answers, or 0 */
+    uint64_t interrupted_tag; /* gets SIGINT when the driver answers there; or 0 */
     struct buffer received;
     char text_word[16];
     size_t text_left;
@@ -79,47 +126,55 @@ struct interpreter {
     bool cell_has_input;
 };
 
-struct interpreter *interpreter_start(const struct interpreter_plan *plan, struct error *err);
+/* Returns false, and leaves the state as it is, if the event cannot happen in that state. */
+bool interpreter_transition(struct interpreter *interpreter, enum interpreter_event event);
 
+struct interpreter *interpreter_start(const struct interpreter_spec *spec, struct error *err);
+
+/* The interpreter must be IDLE or ROLLING_BACK. */
 int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
                     const struct cell_events *events, void *ctx, struct error *err);
 
-bool interpreter_is_saving(const struct interpreter *interpreter);
+/* Whether a cell has been sent whose owner has not yet had `done` or `exited`. */
+bool interpreter_has_cell(const struct interpreter *interpreter);
 
-/* It was started ahead of time, and has had no cell. */
+bool interpreter_is_rolling_back(const struct interpreter *interpreter);
+
+/* Whether the interpreter was started ahead of time, and has had no cell yet. */
 bool interpreter_is_unused(const struct interpreter *interpreter);
 
-/* Sends an idle interpreter one of the lines of docs/wire.md. */
-void interpreter_tell(struct interpreter *interpreter, const char *line);
+/* Sends the driver one of the lines in docs/wire.md. */
+void interpreter_send(struct interpreter *interpreter, const char *line);
 
-/* SIGINT or SIGKILL for the process that runs the cell, unless that has died already. */
+/* Sends SIGINT or SIGKILL to the process that runs the cell, unless that has died already. */
 void interpreter_signal(struct interpreter *interpreter, int number);
 
-/* Signals the cell's other processes. If its driver takes interrupts through a socket, SIGINT is
- * sent later instead, when the driver has answered there. */
+/* Signals the cell's other processes. If the driver takes interrupts through a socket, SIGINT is
+ * delayed until it has answered there. */
 void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, int number);
 
-/* For a cell that is stopped before it has started. If its driver has not read it yet, none of its
- * code will run. */
+/* Empties a cell that is stopped before it has started. If the driver has not read the cell yet,
+ * none of its code runs. */
 void interpreter_withdraw_cell(struct interpreter *interpreter);
 
-/* Kills it and its standby; it is freed once it has been reaped. */
+/* Kills the process and its standby. The interpreter is freed once the process has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);
 
-/* The same, but nothing more is read from it, as another interpreter goes on with its socket. */
+/* As interpreter_kill, but also stops reading the socket, which another interpreter takes over. */
 void interpreter_disown(struct interpreter *interpreter);
 
-/* What a copy of an interpreter needs in order to go on, once that one is gone. */
-struct lineage {
+/* What a checkpoint's copy needs in order to become an interpreter after its original is gone. */
+struct checkpoint_handles {
     const struct language *language;
     char *program;
     int control; /* -1 if this holds nothing */
-    struct output_pipes *tap;
+    struct output_pipes *pipes;
     unsigned cells_started, cells_done;
 };
 
-struct lineage interpreter_lineage(const struct interpreter *interpreter);
-void lineage_clear(struct lineage *lineage);
+struct checkpoint_handles checkpoint_handles_take(const struct interpreter *interpreter);
+void checkpoint_handles_clear(struct checkpoint_handles *handles);
 
-/* Makes an interpreter of the copy, whose takeover then begins. */
-struct interpreter *interpreter_revive(const struct lineage *lineage, struct standby *copy);
+/* Makes a new interpreter of the copy, in the state INTERPRETER_ROLLING_BACK. */
+struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles,
+                                                struct standby *copy);

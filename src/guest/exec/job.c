@@ -2,29 +2,28 @@
 
 #include <signal.h>
 #include <stdio.h>
-#include <sys/wait.h>
 
 #include "base/clock.h"
 #include "guest/core/stream.h"
 #include "guest/exec/daemons.h"
 #include "guest/exec/job_store.h"
-#include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
 #include "guest/limits/memory.h"
 #include "guest/limits/usage.h"
+#include "guest/limits/watchdog.h"
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
-#define LIMIT_NOTE_ROOM 220
-#define FINDING_ROOM 180
+#define LIMIT_NOTE_BYTES 220
+#define FINDING_BYTES 180
 #define MAX_WAITING_BYTES (256 * MIB)
-/* Most jobs have ended by then, and the server is spared a wake-up. */
+/* The `began` event is delayed. Most jobs have ended by then, which spares the server a wake-up. */
 #define ANNOUNCE_AFTER_MS 10
 
-/* What a stop does, and how long it then waits. SIGINT comes first because it keeps the
- * interpreter's variables and lets programs clean up. It is repeated because a program that waits
- * for a child may ignore it. */
+/* The signals that each stage of a stop sends, and how long it then waits. SIGINT comes first
+ * because it keeps the interpreter's variables and lets programs clean up. It is repeated because a
+ * program that is waiting for a child may ignore it. */
 static const struct stop_stage {
     int for_children, for_interpreter, for_own_process;
     uint64_t wait_ms;
@@ -35,8 +34,37 @@ static const struct stop_stage {
     { SIGKILL, SIGKILL, SIGKILL, 0 },
 };
 
+static const struct {
+    enum job_state from;
+    enum job_event event;
+    enum job_state to;
+} transitions[] = {
+    { JOB_NEW, JOB_ENQUEUE, JOB_QUEUED },
+    { JOB_NEW, JOB_DISPATCH, JOB_STARTING },
+    { JOB_NEW, JOB_END, JOB_ENDED },
+    { JOB_QUEUED, JOB_DISPATCH, JOB_STARTING },
+    { JOB_QUEUED, JOB_END, JOB_ENDED },
+    { JOB_STARTING, JOB_START, JOB_RUNNING },
+    { JOB_STARTING, JOB_CLEAN_UP, JOB_CLEANING_UP },
+    { JOB_STARTING, JOB_END, JOB_ENDED },
+    { JOB_RUNNING, JOB_CLEAN_UP, JOB_CLEANING_UP },
+    { JOB_RUNNING, JOB_END, JOB_ENDED },
+    { JOB_CLEANING_UP, JOB_END, JOB_ENDED },
+};
+
 static LIST_HEAD(, job) jobs = LIST_HEAD_INITIALIZER(jobs);
 static char stop_cause[16];
+
+bool job_transition(struct job *job, enum job_event event)
+{
+    for (size_t i = 0; i < ARRAY_LEN(transitions); i++) {
+        if (transitions[i].from == job->state && transitions[i].event == event) {
+            job->state = transitions[i].to;
+            return true;
+        }
+    }
+    return false;
+}
 
 struct job *job_find(const char *id)
 {
@@ -74,12 +102,9 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     }
 
     job = xmalloc(sizeof *job);
-    *job = (struct job){
-        .language = language, .terminal = terminal, .tag = tag_new(), .outcome = json_object()
-    };
-    job->counts_seen = watchdog_told();
+    *job = (struct job){ .language = language, .terminal = terminal, .tag = tag_new() };
+    job->counts_seen = limit_counts_reported();
     snprintf(job->id, sizeof job->id, "%s", id);
-    json_set_string(job->outcome, "state", "kept");
     output_init(&job->output, id, terminal);
     stdin_pipe_init(&job->stdin_pipe);
     TAILQ_INIT(&job->watchers);
@@ -90,20 +115,18 @@ struct job *job_new(const char *id, const struct language *language, bool termin
 
 static void job_free(struct job *job)
 {
-    json_decref(job->outcome);
+    outcome_clear(&job->outcome);
     output_clear(&job->output);
     cell_extras_clear(&job->cell_extras);
-    inspection_clear(&job->inspection);
+    validation_clear(&job->validation);
     cell_clear(&job->cell);
-    buffer_clear(&job->exception_name);
-    buffer_clear(&job->exception_message);
     free(job);
 }
 
-void job_set_screen(struct job *job, const json_t *args)
+void job_set_window_size(struct job *job, const json_t *args)
 {
-    job->screen.ws_row = (unsigned short)json_get_count(args, "rows", 0);
-    job->screen.ws_col = (unsigned short)json_get_count(args, "columns", 0);
+    job->window.ws_row = (unsigned short)json_get_count(args, "rows", 0);
+    job->window.ws_col = (unsigned short)json_get_count(args, "columns", 0);
 }
 
 void job_watch(struct job *job, struct job_watcher *watcher)
@@ -124,15 +147,15 @@ static void announce(const struct job *job, const char *event)
 static void announce_beginning(struct timer *timer)
 {
     timer_stop(timer);
-    announce(container_of(timer, struct job, unannounced), "began");
+    announce(container_of(timer, struct job, announce_timer), "began");
 }
 
 void job_announce_all(void)
 {
     struct job *job;
     LIST_FOREACH (job, &jobs, link)
-        if (job->unannounced.fire)
-            announce_beginning(&job->unannounced);
+        if (timer_is_running(&job->announce_timer))
+            announce_beginning(&job->announce_timer);
 }
 
 static uint64_t duration_ms(const struct job *job)
@@ -140,43 +163,41 @@ static uint64_t duration_ms(const struct job *job)
     return job->began_ms ? monotonic_ms() - job->began_ms : 0;
 }
 
-/* Leaves out of the room what the server will say beside the output. */
-static size_t room_for_output(const struct job *job, const json_t *reply, size_t room)
+/* Reserves part of the budget, at most half, for the notes that the server adds to the output. */
+static size_t output_budget(const struct job *job, const json_t *reply, size_t budget)
 {
-    size_t taken = cell_extras_room(&job->cell_extras) +
+    size_t taken = cell_extras_reserved_bytes(&job->cell_extras) +
                    json_string_length(json_object_get(reply, "rollback")) +
-                   json_array_size(json_object_get(reply, "findings")) * FINDING_ROOM +
-                   json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_ROOM;
-    return room - MIN(taken, room / 2);
+                   json_array_size(json_object_get(reply, "findings")) * FINDING_BYTES +
+                   json_object_size(json_object_get(reply, "limits")) * LIMIT_NOTE_BYTES;
+    return budget - MIN(taken, budget / 2);
 }
 
-json_t *job_look(struct job *job, size_t room, struct buffer *chunks)
+json_t *job_take_output(struct job *job, size_t budget, struct buffer *chunks)
 {
-    if (job->unannounced.fire)
-        announce_beginning(&job->unannounced);
-    json_t *reply = json_copy(job->outcome);
-    if (!json_object_get(reply, "status")) {
-        json_set_string(reply, "status", "running");
-        json_set_count(reply, "duration_ms", duration_ms(job));
-    }
-    json_object_set_new(reply, "limits", watchdog_met_since(&job->counts_seen));
-    job->counts_seen = watchdog_counts();
-    inspection_tell(&job->inspection, reply);
-    room = room_for_output(job, reply, room);
+    if (timer_is_running(&job->announce_timer))
+        announce_beginning(&job->announce_timer);
+    if (!job->outcome.is_final)
+        job->outcome.duration_ms = duration_ms(job);
+    json_t *reply = outcome_to_json(&job->outcome);
+    json_object_set_new(reply, "limits", limit_hits_since(&job->counts_seen));
+    job->counts_seen = limit_counts_now();
+    validation_report(&job->validation, reply);
+    budget = output_budget(job, reply, budget);
     cell_extras_take(&job->cell_extras, reply);
-    json_set_flag(reply, "truncated", output_take(&job->output, room, chunks));
+    json_set_flag(reply, "truncated", output_take(&job->output, budget, chunks));
     output_describe_log(&job->output, reply);
     return reply;
 }
 
-void job_remember(struct job *job)
+void job_persist(struct job *job)
 {
-    if (job->remembered || job->streamed)
+    if (job->is_persistent || job->streamed)
         return;
-    job->remembered = true;
-    output_keep(&job->output);
+    job->is_persistent = true;
+    output_start_log(&job->output);
 
-    /* What is true if the agent dies before it can write the real record. */
+    /* This record stands if the guest agent dies before it can write the real one. */
     json_auto_t *fallback = json_pack("{s:s, s:s}", "status", "killed", "state", "lost");
     output_describe_log(&job->output, fallback);
     job_store_save(job->id, fallback, job->tag, &(struct buffer){ 0 });
@@ -185,62 +206,56 @@ void job_remember(struct job *job)
 static void save_record(struct job *job)
 {
     auto_buffer struct buffer unseen = { 0 };
-    json_auto_t *reply = job_look(job, job_store_room(), &unseen);
+    json_auto_t *reply = job_take_output(job, job_store_output_budget(), &unseen);
     job_store_save(job->id, reply, job->tag, &unseen);
 }
 
-/* The kernel does not say whom it has killed, so a kill is put down to the first likely job. */
+/* The cgroup does not say which process was OOM-killed, so the first likely job gets the blame. */
 static void explain_memory_kills(struct job *job)
 {
     static uint64_t explained;
-    uint64_t kills = watchdog_counts().of[LIMIT_MEMORY];
-    bool is_likely = json_get_count(job->outcome, "exit_code", 0) == 128 + SIGKILL || !job_any();
-    job->short_of_memory |= guest.oom_count >= 0 && job->began_ms && is_likely &&
-                            kills > MAX(job->memory_kills_before, explained);
-    if (job->short_of_memory)
+    uint64_t kills = limit_counts_now().of[LIMIT_MEMORY];
+    bool is_likely = job->outcome.exit_code == 128 + SIGKILL || !job_any();
+    job->was_oom_killed |= guest.oom_count >= 0 && job->began_ms && is_likely &&
+                           kills > MAX(job->memory_kills_before, explained);
+    if (job->was_oom_killed)
         explained = kills;
 }
 
-static void fill_in_outcome(struct job *job)
+static void finalize_outcome(struct job *job)
 {
-    if (inspection_rejects(&job->inspection))
-        job->stop_status = "rejected";
-    if (job->stop_status) {
-        json_set_string(job->outcome, "status", job->stop_status);
-        json_object_del(job->outcome, "exit_code");
-        json_object_del(job->outcome, "signal");
-    }
+    struct outcome *outcome = &job->outcome;
+    if (validation_rejects(&job->validation))
+        job->stop_status = OUTCOME_REJECTED;
+    if (job_is_stopping(job))
+        outcome_override_status(outcome, job->stop_status);
     explain_memory_kills(job);
-    if (job->short_of_memory && json_get_count(job->outcome, "exit_code", 0) != 0)
-        json_set_string(job->outcome, "status", "out_of_memory");
-    if (job->own_process && !job->stop_status && tag_signal(job->tag, 0, 0) > 0)
-        json_set_flag(job->outcome, "left_running", true);
-    json_set_count(job->outcome, "duration_ms", duration_ms(job));
-
-    const struct buffer *name = &job->exception_name, *message = &job->exception_message;
-    if (name->length > 0)
-        json_object_set_new(job->outcome, "exception",
-                            json_pack("{s:o, s:o}", "name",
-                                      json_from_bytes(name->data, name->length), "message",
-                                      json_from_bytes(message->data, message->length)));
+    if (job->was_oom_killed && outcome->exit_code != 0)
+        outcome->status = OUTCOME_OUT_OF_MEMORY;
+    outcome->left_running =
+        job->own_process && !job_is_stopping(job) && tag_signal(job->tag, 0, 0) > 0;
+    outcome->duration_ms = duration_ms(job);
+    outcome->is_final = true;
 }
 
-static void conclude(struct job *job, const struct error *err)
+static void finish(struct job *job, const struct error *err)
 {
+    session_dequeue(job);
+    job_transition(job, JOB_END);
     LIST_REMOVE(job, link);
-    timer_stop(&job->unannounced);
+    timer_stop(&job->announce_timer);
     timer_stop(&job->stop_timer);
-    sweep_cancel(&job->sweep);
+    tag_kill_cancel(&job->killer);
     stdin_pipe_close(&job->stdin_pipe);
-    if (job->tap) {
-        output_pipes_listen(job->tap, NULL, NULL);
-        output_pipes_release(job->tap);
-        job->tap = NULL;
+    if (job->pipes) {
+        output_pipes_listen(job->pipes, NULL, NULL);
+        output_pipes_release(job->pipes);
+        job->pipes = NULL;
     }
     output_finish(&job->output);
-    disk_look_again();
-    watchdog_look();
-    fill_in_outcome(job);
+    disk_recheck_if_over();
+    watchdog_check();
+    finalize_outcome(job);
 
     usage_note_job(job->began_ms);
     announce(job, "ended");
@@ -249,7 +264,7 @@ static void conclude(struct job *job, const struct error *err)
         job_unwatch(job, watcher);
         watcher->ended(watcher, err);
     }
-    if (job->remembered)
+    if (job->is_persistent)
         save_record(job);
     session_release(job);
     job_free(job);
@@ -264,36 +279,34 @@ static void untag_interpreter(const struct job *job)
 void job_fail(struct job *job, const struct error *err)
 {
     output_append(&job->output, CHUNK_STDERR, err->message, strlen(err->message));
-    json_set_string(job->outcome, "status", "error");
-    conclude(job, err);
+    job->outcome.status = OUTCOME_ERROR;
+    finish(job, err);
 }
 
 void job_reject(struct job *job)
 {
-    conclude(job, NULL);
+    finish(job, NULL);
 }
 
-static void on_swept(struct sweep *sweep)
+static void on_leftovers_killed(struct tag_kill *killer)
 {
-    struct job *job = container_of(sweep, struct job, sweep);
+    struct job *job = container_of(killer, struct job, killer);
     if (job->interpreter)
-        interpreter_tell(job->interpreter, "tidy\n");
-    conclude(job, NULL);
+        interpreter_send(job->interpreter, "tidy\n");
+    finish(job, NULL);
 }
 
-/* The code has ended. If it was stopped or undone, so must everything that it started. */
-static void wind_up(struct job *job, bool undone)
+/* If the code was stopped or undone, everything that it started is killed before the job ends. */
+static void on_code_ended(struct job *job, bool undone)
 {
-    job->concluding = true;
     timer_stop(&job->stop_timer);
     untag_interpreter(job);
-    if (!job->stop_status && !undone) {
-        conclude(job, NULL);
+    if (!job_is_stopping(job) && !undone) {
+        finish(job, NULL);
         return;
     }
-    job->sweep.tag = job->tag;
-    job->sweep.done = on_swept;
-    sweep_start(&job->sweep);
+    job_transition(job, JOB_CLEAN_UP);
+    tag_kill_start(&job->killer, job->tag, on_leftovers_killed);
 }
 
 static void on_output(void *ctx, unsigned kind, const char *bytes, size_t length)
@@ -312,6 +325,12 @@ static void add_to_summary(struct buffer *summary, const char *bytes, size_t len
     buffer_append(summary, bytes, MIN(length, MAX_SUMMARY - summary->length));
 }
 
+static void set_interpreter_path(struct job *job, const char *path, size_t length)
+{
+    buffer_clear(&job->outcome.interpreter);
+    buffer_append(&job->outcome.interpreter, path, length);
+}
+
 static void on_text(void *ctx, const char *word, const char *bytes, size_t length)
 {
     struct job *job = ctx;
@@ -320,38 +339,33 @@ static void on_text(void *ctx, const char *word, const char *bytes, size_t lengt
     else if (streq(word, "traceback"))
         on_output(job, CHUNK_TRACEBACK, bytes, length);
     else if (streq(word, "name"))
-        add_to_summary(&job->exception_name, bytes, length);
+        add_to_summary(&job->outcome.exception_name, bytes, length);
     else if (streq(word, "message"))
-        add_to_summary(&job->exception_message, bytes, length);
+        add_to_summary(&job->outcome.exception_message, bytes, length);
     else if (streq(word, "note"))
         cell_extras_add_note(&job->cell_extras, bytes, length);
     else if (streq(word, "sightings"))
-        inspection_add_sightings(&job->inspection, bytes, length);
+        validation_add_candidates(&job->validation, bytes, length);
     else if (streq(word, "picture"))
-        cell_extras_add_picture(&job->cell_extras, bytes, length);
+        cell_extras_add_image(&job->cell_extras, bytes, length);
     else if (streq(word, "interpreter") && length < KIB)
-        json_object_set_new(job->outcome, "interpreter", json_from_bytes(bytes, length));
+        set_interpreter_path(job, bytes, length);
 }
 
 static void on_started(void *ctx)
 {
     struct job *job = ctx;
-    job->started = true;
+    if (!job_transition(job, JOB_START))
+        return;
     cell_clear(&job->cell);
-    if (job->stop_status)
+    if (job_is_stopping(job))
         interpreter_signal(job->interpreter, SIGINT);
-}
-
-static void set_exit_code(struct job *job, int exit_code)
-{
-    json_set_string(job->outcome, "status", exit_code == 0 ? "ok" : "error");
-    json_set_count(job->outcome, "exit_code", (uint64_t)exit_code);
 }
 
 static bool may_run(void *ctx)
 {
     const struct job *job = ctx;
-    return !inspection_rejects(&job->inspection);
+    return !validation_rejects(&job->validation);
 }
 
 static bool needs_state(void *job)
@@ -361,22 +375,17 @@ static bool needs_state(void *job)
 
 static void on_done(void *ctx, int exit_code)
 {
-    set_exit_code(ctx, exit_code);
-    wind_up(ctx, false);
+    struct job *job = ctx;
+    outcome_set_exit_code(&job->outcome, exit_code);
+    on_code_ended(job, false);
 }
 
 static void on_exited(void *ctx, int wait_status)
 {
     struct job *job = ctx;
     job->interpreter = NULL;
-    if (WIFSIGNALED(wait_status)) {
-        set_exit_code(job, 128 + WTERMSIG(wait_status));
-        json_set_string(job->outcome, "status", "crashed");
-        json_set_count(job->outcome, "signal", (uint64_t)WTERMSIG(wait_status));
-    } else {
-        set_exit_code(job, WEXITSTATUS(wait_status));
-    }
-    wind_up(job, json_object_get(job->outcome, "rollback"));
+    outcome_set_wait_status(&job->outcome, wait_status);
+    on_code_ended(job, outcome_is_undone(&job->outcome));
 }
 
 int job_begin(struct job *job, struct interpreter *interpreter, struct error *err)
@@ -391,19 +400,19 @@ int job_begin(struct job *job, struct interpreter *interpreter, struct error *er
     };
 
     memory_count_kills();
-    job->memory_kills_before = watchdog_counts().of[LIMIT_MEMORY];
-    job->tap = output_pipes_hold(interpreter->tap);
-    output_pipes_listen(job->tap, on_output, job);
+    job->memory_kills_before = limit_counts_now().of[LIMIT_MEMORY];
+    job->pipes = output_pipes_hold(interpreter->pipes);
+    output_pipes_listen(job->pipes, on_output, job);
     tag_apply(interpreter->process.pid, job->tag);
     if (interpreter_run(interpreter, &job->cell, &events, job, err) < 0) {
         tag_apply(interpreter->process.pid, tag_idle());
         return -1;
     }
-    json_set_string(job->outcome, "interpreter", interpreter->program);
+    set_interpreter_path(job, interpreter->program, strlen(interpreter->program));
     job->interpreter = interpreter;
     job->began_ms = monotonic_ms();
 
-    timer_start(&job->unannounced, ANNOUNCE_AFTER_MS, announce_beginning);
+    timer_start(&job->announce_timer, ANNOUNCE_AFTER_MS, announce_beginning);
     struct job_watcher *watcher;
     TAILQ_FOREACH (watcher, &job->watchers, link)
         if (watcher->began)
@@ -416,9 +425,9 @@ static void on_stop_timer(struct timer *timer)
     struct job *job = container_of(timer, struct job, stop_timer);
     const struct stop_stage *stage = &stop_stages[job->stop_stage++];
 
-    /* The interpreter first, or a shell would go on to its next command when its child dies. */
+    /* Signal the interpreter first, or a shell would run its next command when its child dies. */
     int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
-    if (job->started || number == SIGKILL)
+    if (job->state == JOB_RUNNING || number == SIGKILL)
         interpreter_signal(job->interpreter, number);
     else
         interpreter_withdraw_cell(job->interpreter);
@@ -427,31 +436,36 @@ static void on_stop_timer(struct timer *timer)
         timer_start(timer, stage->wait_ms, on_stop_timer);
 }
 
-void job_stop(struct job *job, const char *status)
+bool job_is_stopping(const struct job *job)
 {
-    if (job->stop_status || job->concluding)
+    return job->stop_status != OUTCOME_RUNNING;
+}
+
+void job_stop(struct job *job, enum outcome_status status)
+{
+    if (job_is_stopping(job) || job->state == JOB_CLEANING_UP)
         return;
     job->stop_status = status;
     if (job->interpreter)
         on_stop_timer(&job->stop_timer);
     else
-        conclude(job, NULL);
+        finish(job, NULL);
 }
 
-void job_stop_soon(uint64_t tag, const char *status)
+void job_kill_soon(uint64_t tag)
 {
     struct job *job = job_find_by_tag(tag);
-    if (!job || job->stop_status || job->concluding || !job->interpreter)
+    if (!job || job_is_stopping(job) || job->state == JOB_CLEANING_UP || !job->interpreter)
         return;
-    job->stop_status = status;
+    job->stop_status = OUTCOME_KILLED;
     timer_start(&job->stop_timer, 0, on_stop_timer);
 }
 
-void job_blame_for_memory(uint64_t tag)
+void job_note_oom_kill(uint64_t tag)
 {
     struct job *job = job_find_by_tag(tag);
     if (job)
-        job->short_of_memory = true;
+        job->was_oom_killed = true;
 }
 
 void job_set_stop_cause(const char *cause)
@@ -461,16 +475,14 @@ void job_set_stop_cause(const char *cause)
 
 void job_abandon_all(void)
 {
-    session_close_all();
     while (!LIST_EMPTY(&jobs)) {
         struct job *job = LIST_FIRST(&jobs);
-        job->stop_status = job->stop_status ?: "killed";
+        if (!job_is_stopping(job))
+            job->stop_status = OUTCOME_KILLED;
         job->interpreter = NULL;
-        json_set_string(job->outcome, "state", "lost");
-        json_set_flag(job->outcome, "with_sandbox", true);
-        if (*stop_cause)
-            json_set_string(job->outcome, "stop_cause", stop_cause);
-        conclude(job, NULL);
+        job->outcome.notice.variables = VARIABLES_LOST;
+        job->outcome.with_sandbox = true;
+        job->outcome.stop_cause = *stop_cause ? stop_cause : NULL;
+        finish(job, NULL);
     }
-    redelivery_save_all();
 }

@@ -3,14 +3,12 @@ guest_sources += files(
   'interpreter.c',
   'interpreter_spawn.c',
   'job.c',
+  'job_ops.c',
   'job_store.c',
   'language.c',
+  'outcome.c',
   'redelivery.c',
-  'run.c',
   'session.c',
-  'standby.c',
-  'stdin.c',
-  'stop.c',
   'validate.c',
 )
 

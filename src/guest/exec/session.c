@@ -1,31 +1,31 @@
 #include "guest/exec/session.h"
 
+#include <stdio.h>
+
 #include "base/memory.h"
 #include "os/fd.h"
 
 #define MAX_STATE (16 * MIB)
 
-/* A shell can be copied from its saved state. So a cell does not wait behind one that has been
- * answered as running: the busy shell is displaced, and a copy becomes the current one. What the
- * displaced cell has changed by its end is then merged into the copy. */
-struct displaced {
+/* A busy shell that a copy has replaced as the current interpreter. See session.h. */
+struct detached {
     struct job *job;
     struct buffer state_before;
-    bool obsolete; /* a reset has come since */
-    LIST_ENTRY(displaced) link;
+    bool obsolete; /* a reset has happened since, so nothing is merged */
+    LIST_ENTRY(detached) link;
 };
 
 static struct session {
     struct interpreter *current;
     struct job *active; /* the job that has the current interpreter */
     TAILQ_HEAD(, job) queue;
-    LIST_HEAD(, displaced) displaced;
+    LIST_HEAD(, detached) detached;
     struct buffer to_merge;
 
-    int state;           /* what the last interpreter saved before it died, or -1 */
-    json_t *untold_fate; /* of its variables, as a reply's members, until a result has said so */
-    uint64_t told_tag;   /* of the job whose outcome has that */
-    void (*revived)(const char *losses); /* while that is under way */
+    int saved_state;                      /* the state file of an interpreter that died, or -1 */
+    struct state_notice notice;           /* pending until a reply has carried it */
+    uint64_t notice_tag;                  /* of the job whose outcome has the notice, or 0 */
+    void (*restored)(const char *losses); /* set while session_restore is under way */
     bool advancing;
 } sessions[LANGUAGE_COUNT];
 
@@ -36,7 +36,7 @@ static struct session *session_of(const struct language *language)
     struct session *session = &sessions[language - languages];
     if (!session->queue.tqh_last) {
         TAILQ_INIT(&session->queue);
-        session->state = -1;
+        session->saved_state = -1;
     }
     return session;
 }
@@ -51,26 +51,26 @@ static void retire(struct interpreter *interpreter)
 static void append_state(struct buffer *into, const struct interpreter *interpreter)
 {
     size_t start = into->length;
-    if (lseek(interpreter->state, 0, SEEK_SET) < 0 ||
-        read_all(interpreter->state, MAX_STATE, into) < 0)
+    if (lseek(interpreter->saved_state, 0, SEEK_SET) < 0 ||
+        read_all(interpreter->saved_state, MAX_STATE, into) < 0)
         buffer_truncate(into, start);
     buffer_append(into, "", 1);
 }
 
-static void displace_active(struct session *session)
+static void detach_active(struct session *session)
 {
-    struct displaced *entry = xmalloc(sizeof *entry);
-    *entry = (struct displaced){ .job = session->active };
+    struct detached *entry = xmalloc(sizeof *entry);
+    *entry = (struct detached){ .job = session->active };
     append_state(&entry->state_before, session->current);
-    LIST_INSERT_HEAD(&session->displaced, entry, link);
+    LIST_INSERT_HEAD(&session->detached, entry, link);
     session->active = NULL;
 }
 
-/* Does nothing unless the interpreter is a displaced one. */
-static void end_displacement(struct session *session, struct interpreter *interpreter)
+/* If the interpreter is a detached one, queues its changes for merging, and kills it. */
+static void merge_detached(struct session *session, struct interpreter *interpreter)
 {
-    struct displaced *entry;
-    LIST_FOREACH (entry, &session->displaced, link)
+    struct detached *entry;
+    LIST_FOREACH (entry, &session->detached, link)
         if (entry->job->interpreter == interpreter)
             break;
     if (!entry)
@@ -87,85 +87,85 @@ static void end_displacement(struct session *session, struct interpreter *interp
     free(entry);
 }
 
-/* Takes the reference, which may be NULL. */
-static void set_untold_fate(struct session *session, json_t *fate)
+static void set_notice(struct session *session, struct state_notice notice)
 {
-    json_decref(session->untold_fate);
-    session->untold_fate = fate;
-    session->told_tag = 0;
+    session->notice = notice;
+    session->notice_tag = 0;
 }
 
-/* As set_untold_fate, but a rollback does not hide a loss that has not been reported. */
-static void add_untold_fate(struct session *session, json_t *fate)
+static void clear_notice(struct session *session)
 {
-    if (streq(json_get_string(session->untold_fate, "state", ""), "lost"))
-        json_decref(fate);
-    else
-        set_untold_fate(session, fate);
+    set_notice(session, (struct state_notice){ .variables = VARIABLES_KEPT });
 }
 
-static void tell_fate(struct session *session, struct job *job, bool was_before)
+/* A later rollback must not hide a loss that has not been reported yet. */
+static void add_notice(struct session *session, struct state_notice notice)
 {
-    if (!session->untold_fate)
+    if (session->notice.variables != VARIABLES_LOST)
+        set_notice(session, notice);
+}
+
+/* Copies the pending notice, if there is one, into the job's outcome. */
+static void attach_notice(struct session *session, struct job *job, bool predates_job)
+{
+    if (session->notice.variables == VARIABLES_KEPT)
         return;
-    json_object_del(job->outcome, "rollback");
-    json_object_del(job->outcome, "rolled_back_to");
-    json_object_update(job->outcome, session->untold_fate);
-    json_set_flag(job->outcome, "lost_before", was_before);
-    session->told_tag = job->tag;
+    job->outcome.notice = session->notice;
+    job->outcome.notice_predates_job = predates_job;
+    session->notice_tag = job->tag;
 }
 
-/* NULL if nothing was lost. */
-static const char *fate_of_variables(const struct interpreter *dead, bool in_cell)
+static enum variables_state variables_after_death(const struct interpreter *dead, bool in_cell)
 {
-    if (dead->state < 0)
-        return in_cell || dead->cells_started > 0 ? "lost" : NULL;
-    return dead->cell > 0 && !dead->state_is_current ? "rolled_back" : NULL;
+    if (dead->saved_state < 0)
+        return in_cell || dead->cells_started > 0 ? VARIABLES_LOST : VARIABLES_KEPT;
+    return dead->cell > 0 && !dead->state_is_current ? VARIABLES_FROM_SAVED_STATE : VARIABLES_KEPT;
 }
 
-/* False if none was under way. */
-static bool end_revival(struct session *session, const char *losses)
+/* Returns false if no restore was under way. */
+static bool finish_restore(struct session *session, const char *losses)
 {
-    void (*revived)(const char *) = session->revived;
-    session->revived = NULL;
-    if (revived)
-        revived(losses);
-    return revived;
+    void (*restored)(const char *) = session->restored;
+    session->restored = NULL;
+    if (restored)
+        restored(losses);
+    return restored;
 }
 
 static void on_died(struct interpreter *dead)
 {
     struct session *session = session_of(dead->language);
     if (dead != session->current) {
-        end_displacement(session, dead);
+        merge_detached(session, dead);
         return;
     }
-    if (end_revival(session, NULL)) {
+    if (finish_restore(session, NULL)) {
         session->current = NULL;
         return;
     }
-    const char *fate = fate_of_variables(dead, session->active);
-    if (fate)
-        add_untold_fate(session, json_pack("{s:s}", "state", fate));
-    if (fate && session->active)
-        tell_fate(session, session->active, false);
+    enum variables_state variables = variables_after_death(dead, session->active);
+    if (variables != VARIABLES_KEPT) {
+        add_notice(session, (struct state_notice){ .variables = variables });
+        if (session->active)
+            attach_notice(session, session->active, false);
+    }
     if (session->active)
         session->active->interpreter = NULL;
     session->current = NULL;
-    session->state = take_fd(&dead->state);
+    session->saved_state = take_fd(&dead->saved_state);
 }
 
-static void on_rolled_back(struct interpreter *interpreter)
+static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
 {
     struct session *session = session_of(interpreter->language);
-    const struct takeover *takeover = &interpreter->takeover;
-    if (end_revival(session, buffer_text(&takeover->account)))
+    const struct rollback *rollback = &interpreter->rollback;
+    if (finish_restore(session, buffer_text(&rollback->summary)))
         return;
-    add_untold_fate(session, json_pack("{s:s, s:o, s:I}", "state", "rolled_back", "rollback",
-                                       json_from_text(buffer_text(&takeover->account)),
-                                       "rolled_back_to", (json_int_t)takeover->cell));
+    struct state_notice notice = { .variables = VARIABLES_FROM_STANDBY, .cell = rollback->cell };
+    snprintf(notice.summary, sizeof notice.summary, "%s", buffer_text(&rollback->summary));
+    add_notice(session, notice);
     if (session->active)
-        tell_fate(session, session->active, !takeover->in_cell);
+        attach_notice(session, session->active, !in_cell);
 }
 
 static void make_current(struct session *session, struct interpreter *interpreter)
@@ -180,32 +180,33 @@ static void make_current(struct session *session, struct interpreter *interprete
 void session_warm_up(const struct language *language, const char *preload)
 {
     struct session *session = session_of(language);
-    struct interpreter_plan plan = { language, tag_idle(), .state = -1, .preload = preload };
-    struct error err; /* the first cell tries again, and tells */
+    struct interpreter_spec spec = { language, tag_idle(), .saved_state = -1, .preload = preload };
+    struct error err; /* ignored: the first cell tries again, and reports the error */
     if (session->current)
         retire(session->current);
-    make_current(session, interpreter_start(&plan, &err));
+    make_current(session, interpreter_start(&spec, &err));
 }
 
-/* A new interpreter goes on from the lane's state, in the folder where the current one is now. */
-static struct interpreter_plan plan_for(const struct session *session, const struct job *job)
+/* A new interpreter starts from the session's saved state, in the current one's working
+ * directory. */
+static struct interpreter_spec spec_for(const struct session *session, const struct job *job)
 {
-    bool is_afresh = job->reset || !session->current || interpreter_is_unused(session->current);
-    const struct interpreter *model = is_afresh ? NULL : session->current;
-    int saved = job->reset ? -1 : session->state;
-    return (struct interpreter_plan){ .language = job->language,
+    bool is_fresh = job->reset || !session->current || interpreter_is_unused(session->current);
+    const struct interpreter *source = is_fresh ? NULL : session->current;
+    int saved = job->reset ? -1 : session->saved_state;
+    return (struct interpreter_spec){ .language = job->language,
                                       .tag = job->tag,
-                                      .state = model ? model->state : saved,
-                                      .beside = model ? model->process.pid : 0 };
+                                      .saved_state = source ? source->saved_state : saved,
+                                      .cwd_of = source ? source->process.pid : 0 };
 }
 
 static int begin_own_process(struct session *session, struct job *job, struct error *err)
 {
-    struct interpreter_plan plan = plan_for(session, job);
-    plan.input = &job->stdin_pipe;
-    plan.terminal = job->terminal;
-    plan.screen = job->streamed ? &job->screen : NULL;
-    struct interpreter *interpreter = interpreter_start(&plan, err);
+    struct interpreter_spec spec = spec_for(session, job);
+    spec.input = &job->stdin_pipe;
+    spec.terminal = job->terminal;
+    spec.window = job->streamed ? &job->window : NULL;
+    struct interpreter *interpreter = interpreter_start(&spec, err);
     if (!interpreter)
         return -1;
     if (!job->reset)
@@ -218,35 +219,35 @@ static int begin_own_process(struct session *session, struct job *job, struct er
         interpreter_kill(interpreter);
         return -1;
     }
-    json_set_flag(job->outcome, "own_process", true);
+    job->outcome.own_process = true;
     return 0;
 }
 
-static void forget_the_past(struct session *session)
+static void discard_history(struct session *session)
 {
-    struct displaced *entry;
-    LIST_FOREACH (entry, &session->displaced, link)
+    struct detached *entry;
+    LIST_FOREACH (entry, &session->detached, link)
         entry->obsolete = true;
     buffer_clear(&session->to_merge);
-    set_untold_fate(session, NULL);
+    clear_notice(session);
 }
 
 static int replace_interpreter(struct session *session, struct job *job, struct error *err)
 {
-    struct interpreter_plan plan = plan_for(session, job);
-    struct interpreter *fresh = interpreter_start(&plan, err);
+    struct interpreter_spec spec = spec_for(session, job);
+    struct interpreter *fresh = interpreter_start(&spec, err);
     if (!fresh)
         return -1;
 
     if (session->active && session->current) {
-        json_set_string(job->outcome, "beside", session->active->id);
-        displace_active(session);
+        memcpy(job->outcome.beside, session->active->id, sizeof job->outcome.beside);
+        detach_active(session);
     } else if (session->current) {
         retire(session->current);
     }
     if (job->reset)
-        forget_the_past(session);
-    closep(&session->state);
+        discard_history(session);
+    closep(&session->saved_state);
     make_current(session, fresh);
     return 0;
 }
@@ -263,21 +264,21 @@ static int begin_cell(struct session *session, struct job *job, struct error *er
         session->current && !session->active && !job->reset && !is_outdated(session->current);
     if (!reusable && replace_interpreter(session, job, err) < 0)
         return -1;
-    tell_fate(session, job, true);
+    attach_notice(session, job, true);
     session->active = job;
     job->cell.to_merge = buffer_take(&session->to_merge);
     return job_begin(job, session->current, err);
 }
 
-bool session_is_held_up(const struct language *language)
+bool session_is_blocked(const struct language *language)
 {
     const struct job *active = session_of(language)->active;
-    return active && active->answered && !active->stop_status;
+    return active && active->answered && !job_is_stopping(active);
 }
 
-static bool has_room(const struct session *session, const struct language *language)
+static bool can_start_next(const struct session *session, const struct language *language)
 {
-    return !session->active || (language->saves_state && session_is_held_up(language));
+    return !session->active || (language->saves_state && session_is_blocked(language));
 }
 
 void session_advance(const struct language *language)
@@ -286,11 +287,11 @@ void session_advance(const struct language *language)
     if (session->advancing)
         return;
     session->advancing = true;
-    while (!closed && !TAILQ_EMPTY(&session->queue) && has_room(session, language)) {
+    while (!closed && !TAILQ_EMPTY(&session->queue) && can_start_next(session, language)) {
         struct job *job = TAILQ_FIRST(&session->queue);
         struct error err;
         TAILQ_REMOVE(&session->queue, job, queue);
-        job->queued = false;
+        job_transition(job, JOB_DISPATCH);
         if (begin_cell(session, job, &err) < 0)
             job_fail(job, &err);
     }
@@ -301,50 +302,57 @@ void session_submit(struct job *job)
 {
     struct session *session = session_of(job->language);
     struct error err;
-    if (!job->own_process) {
-        job->queued = true;
-        TAILQ_INSERT_TAIL(&session->queue, job, queue);
-        session_advance(job->language);
-    } else if (begin_own_process(session, job, &err) < 0) {
-        job_fail(job, &err);
+    if (job->own_process) {
+        job_transition(job, JOB_DISPATCH);
+        if (begin_own_process(session, job, &err) < 0)
+            job_fail(job, &err);
+        return;
     }
+    job_transition(job, JOB_ENQUEUE);
+    TAILQ_INSERT_TAIL(&session->queue, job, queue);
+    session_advance(job->language);
 }
 
 struct job *session_blocker(const struct job *job)
 {
-    return job->queued ? session_of(job->language)->active : NULL;
+    return job->state == JOB_QUEUED ? session_of(job->language)->active : NULL;
 }
 
-json_t *session_take_state_notice(const struct job *job)
+struct state_notice session_take_state_notice(const struct job *job)
 {
     struct session *session = session_of(job->language);
-    if (session->told_tag != job->tag)
-        return NULL;
-    json_t *notice = json_incref(session->untold_fate);
-    set_untold_fate(session, NULL);
+    if (session->notice_tag != job->tag)
+        return (struct state_notice){ .variables = VARIABLES_KEPT };
+    struct state_notice notice = session->notice;
+    clear_notice(session);
     return notice;
 }
 
-void session_return_state_notice(const struct language *language, json_t *notice)
+void session_return_state_notice(const struct language *language, const struct state_notice *notice)
 {
     struct session *session = session_of(language);
-    json_t *newer = json_incref(session->untold_fate);
-    set_untold_fate(session, json_incref(notice));
-    if (newer)
-        add_untold_fate(session, newer);
+    struct state_notice newer = session->notice;
+    bool has_newer = newer.variables != VARIABLES_KEPT;
+    set_notice(session, *notice);
+    if (has_newer)
+        add_notice(session, newer);
     if (session->active)
-        tell_fate(session, session->active, !newer);
+        attach_notice(session, session->active, !has_newer);
+}
+
+void session_dequeue(struct job *job)
+{
+    if (job->state == JOB_QUEUED)
+        TAILQ_REMOVE(&session_of(job->language)->queue, job, queue);
 }
 
 void session_release(struct job *job)
 {
     struct session *session = session_of(job->language);
-    if (job->queued)
-        TAILQ_REMOVE(&session->queue, job, queue);
     if (session->active == job)
         session->active = NULL;
     else if (job->interpreter)
-        end_displacement(session, job->interpreter);
+        merge_detached(session, job->interpreter);
     session_advance(job->language);
 }
 
@@ -362,7 +370,7 @@ bool session_is_busy(const struct language *language)
 bool session_is_saving(const struct language *language)
 {
     const struct interpreter *current = session_of(language)->current;
-    return current && interpreter_is_saving(current);
+    return current && current->state == INTERPRETER_SAVING;
 }
 
 bool session_needs_state(const struct job *job)
@@ -375,27 +383,28 @@ bool session_is_resting(pid_t pid)
 {
     for (const struct session *session = sessions; session < sessions + LANGUAGE_COUNT; session++)
         if (session->current && session->current->process.pid == pid)
-            return session->current->is_resting && !interpreter_is_saving(session->current);
+            return session->current->is_resting && session->current->state != INTERPRETER_SAVING;
     return false;
 }
 
-void session_turn_back(const struct language *language, struct interpreter *revived,
-                       void (*done)(const char *losses))
+void session_restore(const struct language *language, struct interpreter *restored,
+                     void (*done)(const char *losses))
 {
     struct session *session = session_of(language);
     if (session->active) {
-        set_untold_fate(session, json_pack("{s:s, s:s}", "state", "rolled_back", "rollback",
-                                           "to a snapshot that was restored."));
-        tell_fate(session, session->active, false);
-        job_stop_soon(session->active->tag, "killed");
-        if (session->active->concluding) /* its cell is over, so it would not hear of the death */
+        set_notice(session, (struct state_notice){ .variables = VARIABLES_FROM_SNAPSHOT });
+        attach_notice(session, session->active, false);
+        job_kill_soon(session->active->tag);
+        if (session->active->state ==
+            /* The job's cell is over, so it gets no `exited` when the interpreter dies. */
+            JOB_CLEANING_UP)
             session->active->interpreter = NULL;
     }
     if (session->current)
         interpreter_disown(session->current);
-    set_untold_fate(session, NULL);
-    make_current(session, revived);
-    session->revived = done;
+    clear_notice(session);
+    make_current(session, restored);
+    session->restored = done;
 }
 
 void session_close_all(void)

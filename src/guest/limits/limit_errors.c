@@ -5,14 +5,16 @@
 #include <sys/statvfs.h>
 
 #include "guest/core/config.h"
-#include "guest/limits/watchdog.h"
+#include "guest/limits/events.h"
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
-/* The drivers keep descriptors of their own below this, so a table of this size proves nothing. */
+/* The drivers keep descriptors of their own just below this, so a table of this size proves
+ * nothing. */
 #define DRIVERS_TABLE_SIZE 1024
 
-/* Descriptors are given out lowest first, so the highest is open only if all others were. */
+/* The kernel allocates the lowest free descriptor, so the highest is open only if all others
+ * were. */
 static bool has_last_descriptor(pid_t pid)
 {
     auto_free char *path = xasprintf("/proc/%d/fd/%" PRIu64, pid, guest.limits.open_files - 1);
@@ -20,8 +22,8 @@ static bool has_last_descriptor(pid_t pid)
     return lstat(path, &status) == 0;
 }
 
-/* An exception often closes the files before it is printed, but the kernel's table of descriptors
- * never shrinks. For that reason it also counts only once for a process. */
+/* An exception often closes the files before it is printed, but the kernel's descriptor table never
+ * shrinks. For the same reason, a full table counts only once for each process. */
 static bool has_newly_full_table(pid_t pid)
 {
     static pid_t counted[16];
@@ -48,7 +50,7 @@ static bool is_out_of_descriptors(void)
 {
     bool is_at_limit = false;
     if (guest.limits.open_files > 0)
-        process_descendants(check_descriptors, &is_at_limit);
+        procfs_for_each_descendant(check_descriptors, &is_at_limit);
     return is_at_limit;
 }
 
@@ -61,8 +63,8 @@ static bool is_full(const char *directory)
 
 static void add_threads(pid_t pid, void *count)
 {
-    struct process_status status;
-    if (process_inspect(pid, &status))
+    struct procfs_stat status;
+    if (procfs_stat(pid, &status))
         *(uint64_t *)count += status.threads;
 }
 
@@ -72,7 +74,7 @@ static bool is_out_of_processes(void)
     uint64_t count = 0;
     if (guest.pids_count >= 0 || guest.limits.pids == 0)
         return false;
-    process_descendants(add_threads, &count);
+    procfs_for_each_descendant(add_threads, &count);
     return count >= guest.limits.pids / 2;
 }
 
@@ -85,11 +87,11 @@ static bool mentions(const char *output, size_t length, const char *message)
 void limit_errors_check(const char *output, size_t length)
 {
     if (mentions(output, length, strerror(EMFILE)) && is_out_of_descriptors())
-        watchdog_count(LIMIT_OPEN_FILES);
+        limit_count_hit(LIMIT_OPEN_FILES);
     if (mentions(output, length, strerror(ENOSPC)) && (is_full("/dev/shm") || is_full("/run")))
-        watchdog_count(LIMIT_MEMORY_DIRECTORIES);
+        limit_count_hit(LIMIT_MEMORY_DIRECTORIES);
     if ((mentions(output, length, strerror(EAGAIN)) ||
          mentions(output, length, "can't start new thread")) &&
         is_out_of_processes())
-        watchdog_count(LIMIT_PIDS);
+        limit_count_hit(LIMIT_PIDS);
 }

@@ -12,17 +12,28 @@
 #include "guest/core/config.h"
 #include "guest/core/loop.h"
 #include "guest/core/privilege.h"
-#include "guest/limits/watchdog.h"
 #include "guest/proc/freezer.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
 
-#define END_ALL_MS 2000
-/* For a driver whose cell has used up all the others. */
+#define KILL_ALL_TIMEOUT_MS 2000
+/* Lets a driver raise its soft limit when a cell has used up all the other descriptors. */
 #define SPARE_DESCRIPTORS 64
 
-static struct process_groups groups;
+static struct child_cgroups cgroups;
 static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
+static void (*wake_hook)(void);
+
+void child_set_wake_hook(void (*hook)(void))
+{
+    wake_hook = hook;
+}
+
+void child_notify_wake(void)
+{
+    if (wake_hook)
+        wake_hook();
+}
 
 static struct process *find_child(pid_t pid)
 {
@@ -33,12 +44,12 @@ static struct process *find_child(pid_t pid)
     return child;
 }
 
-bool process_is_tracked(pid_t pid)
+bool child_is_tracked(pid_t pid)
 {
     return find_child(pid);
 }
 
-void process_track(struct process *process, pid_t pid)
+void child_track(struct process *process, pid_t pid)
 {
     process->pid = pid;
     LIST_INSERT_HEAD(&children, process, link);
@@ -57,21 +68,21 @@ static void on_child_signal(struct watch *watch)
         return;
 
     int status;
-    watchdog_wake();
+    child_notify_wake();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
         struct process *child = find_child(pid);
-        if (child) { /* the others are orphans that came to us */
+        if (child) { /* an untracked pid is an orphan that we inherited */
             process_untrack(child);
             child->exited(child, status);
         }
     }
 }
 
-/* No signal has a handler: as pid 1 the agent then receives none that the sandbox's code sends. */
-int process_init(const struct process_groups *given)
+/* No signal gets a handler, because pid 1 then receives none that the sandbox's code sends. */
+int child_init(const struct child_cgroups *given)
 {
     static struct watch child_signals = { .ready = on_child_signal, .late = true };
-    groups = *given;
+    cgroups = *given;
 
     sigset_t set;
     sigemptyset(&set);
@@ -97,7 +108,7 @@ static uint64_t raise_to_hard_limit(int resource)
     return setrlimit((__rlimit_resource_t)resource, &raised) < 0 ? limit.rlim_cur : limit.rlim_max;
 }
 
-json_t *process_fit_limits(void)
+json_t *child_fit_rlimits(void)
 {
     static const struct {
         int resource;
@@ -115,16 +126,17 @@ json_t *process_fit_limits(void)
     if (pids < guest.limits.pids)
         json_set_count(found, "pids", guest.limits.pids = pids);
     for (size_t i = 0; i < ARRAY_LEN(others); i++) {
-        uint64_t most = raise_to_hard_limit(others[i].resource);
-        if (most <= INT64_MAX)
-            json_set_count(found, others[i].name, most / others[i].unit);
+        uint64_t maximum = raise_to_hard_limit(others[i].resource);
+        if (maximum <= INT64_MAX)
+            json_set_count(found, others[i].name, maximum / others[i].unit);
     }
     return found;
 }
 
 static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
 {
-    /* Out of the way first: one may sit where another is to go. */
+    /* Copy them all out of the target range first, as one may occupy the number that another
+     * needs. */
     int moved[PROCESS_MAX_FDS];
     for (int i = 0; i < PROCESS_MAX_FDS; i++)
         moved[i] = fds[i] < 0 ? -1 : fcntl(fds[i], F_DUPFD_CLOEXEC, PROCESS_MAX_FDS);
@@ -134,20 +146,20 @@ static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
     return 0;
 }
 
-static int lower_limit(int resource, uint64_t most, uint64_t spare)
+static int lower_limit(int resource, uint64_t maximum, uint64_t spare)
 {
     struct rlimit limit;
-    if (most == 0 || getrlimit((__rlimit_resource_t)resource, &limit) < 0)
-        return most == 0 ? 0 : -1;
-    limit.rlim_max = MIN(limit.rlim_max, most + spare);
-    limit.rlim_cur = MIN(limit.rlim_max, most);
+    if (maximum == 0 || getrlimit((__rlimit_resource_t)resource, &limit) < 0)
+        return maximum == 0 ? 0 : -1;
+    limit.rlim_max = MIN(limit.rlim_max, maximum + spare);
+    limit.rlim_cur = MIN(limit.rlim_max, maximum);
     return setrlimit((__rlimit_resource_t)resource, &limit);
 }
 
-/* Or the kernel could take the agent for the largest of many small processes. */
-static void go_first_for_memory(void)
+/* Otherwise the OOM killer could pick the guest agent, as the largest of many small processes. */
+static void raise_oom_score(void)
 {
-    privilege_raise(); /* the file is root's until exec */
+    privilege_raise(); /* the file belongs to root until exec */
     write_setting("/proc/self/oom_score_adj", "500");
     privilege_lower();
 }
@@ -155,9 +167,9 @@ static void go_first_for_memory(void)
 static int confine_child(void)
 {
     if (guest.shares_groups || guest.is_lodger)
-        go_first_for_memory();
-    for (size_t i = 0; i < groups.count; i++)
-        if (write_all(groups.join[i], "0", 1) < 0)
+        raise_oom_score();
+    for (size_t i = 0; i < cgroups.count; i++)
+        if (write_all(cgroups.join[i], "0", 1) < 0)
             return -1;
     if (lower_limit(RLIMIT_NPROC, guest.pids_count < 0 ? guest.limits.pids : 0, 0) < 0 ||
         lower_limit(RLIMIT_FSIZE, guest.limits.file_size, RLIM_INFINITY - guest.limits.file_size) <
@@ -166,13 +178,13 @@ static int confine_child(void)
     return privilege_drop();
 }
 
-static int prepare_child(const struct process_plan *plan)
+static int prepare_child(const struct process_plan *spec)
 {
-    if ((!plan->work && confine_child() < 0) || place_descriptors(plan->fds) < 0 ||
+    if ((!spec->work && confine_child() < 0) || place_descriptors(spec->fds) < 0 ||
         lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
-        setsid() < 0 || (plan->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
+        setsid() < 0 || (spec->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;
-    if ((!plan->directory || chdir(plan->directory) < 0) && chdir(guest.workspace) < 0 &&
+    if ((!spec->directory || chdir(spec->directory) < 0) && chdir(guest.workspace) < 0 &&
         chdir("/") < 0)
         return -1;
 
@@ -183,7 +195,8 @@ static int prepare_child(const struct process_plan *plan)
     return sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
-/* A child that tagged itself could undo the tag that its first job has given it meanwhile. */
+/* The child inherits its tag. If it set the tag itself, it could overwrite the one that its first
+ * job has applied in the meantime. */
 static pid_t fork_with_tag(uint64_t tag)
 {
     uint64_t own = tag_of(0);
@@ -193,56 +206,56 @@ static pid_t fork_with_tag(uint64_t tag)
     return pid;
 }
 
-static void become(const struct process_plan *plan)
+static void exec_child(const struct process_plan *spec)
 {
-    if (!plan->work) {
-        execve(plan->argv[0], plan->argv, guest.environment ?: environ);
+    if (!spec->work) {
+        execve(spec->argv[0], spec->argv, guest.environment ?: environ);
         return;
     }
     for (int fd = 0; fd < PROCESS_MAX_FDS; fd++)
-        if (plan->fds[fd] < 0)
+        if (spec->fds[fd] < 0)
             close(fd);
     closefrom(PROCESS_MAX_FDS);
-    plan->work(plan->ctx);
+    spec->work(spec->ctx);
 }
 
-int process_start(struct process *process, const struct process_plan *plan)
+int process_start(struct process *process, const struct process_plan *spec)
 {
-    pid_t pid = fork_with_tag(plan->tag);
+    pid_t pid = fork_with_tag(spec->tag);
     if (pid < 0)
         return -1;
     if (pid == 0) {
-        if (prepare_child(plan) == 0)
-            become(plan);
-        log_line("cannot start %s: %m", plan->work ? "a helper" : plan->argv[0]);
+        if (prepare_child(spec) == 0)
+            exec_child(spec);
+        log_line("cannot start %s: %m", spec->work ? "a helper" : spec->argv[0]);
         _exit(127);
     }
     if (process)
-        process_track(process, pid);
-    watchdog_wake();
+        child_track(process, pid);
+    child_notify_wake();
     return 0;
 }
 
-bool process_any(void)
+bool child_any(void)
 {
     return waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT) == 0;
 }
 
-void process_end_all(void)
+void child_kill_all(void)
 {
-    uint64_t give_up = monotonic_ms() + END_ALL_MS;
+    uint64_t deadline = monotonic_ms() + KILL_ALL_TIMEOUT_MS;
     sigset_t child_signal;
     sigemptyset(&child_signal);
     sigaddset(&child_signal, SIGCHLD);
 
-    process_signal_all(SIGKILL);
-    freezer_let_die();
+    procfs_signal_all(SIGKILL);
+    freezer_thaw_killed();
 
     pid_t reaped;
-    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && monotonic_ms() < give_up) {
+    while ((reaped = waitpid(-1, NULL, WNOHANG)) >= 0 && monotonic_ms() < deadline) {
         if (reaped > 0)
             continue;
-        process_signal_all(SIGKILL);
+        procfs_signal_all(SIGKILL);
         sigtimedwait(&child_signal, NULL, &(struct timespec){ .tv_nsec = 10000000 });
     }
 }

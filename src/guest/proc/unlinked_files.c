@@ -12,12 +12,13 @@
 
 struct search {
     dev_t device;
-    struct holding holding;
-    size_t looked_at, count;
-    ino_t inodes[MAX_INODES]; /* those that have been counted */
+    struct unlinked_usage unlinked_usage;
+    size_t examined, count;
+    ino_t inodes[MAX_INODES]; /* the files that have been counted */
 };
 
-/* gVisor keeps such a file's count of links, and gives each folder a device of its own. */
+/* gVisor does not zero a deleted file's link count, and gives each directory its own device number,
+ * so only the path shows what the file is. */
 static bool is_deleted_from_disk(int dir, const char *name)
 {
     char path[PATH_MAX] = "";
@@ -26,7 +27,7 @@ static bool is_deleted_from_disk(int dir, const char *name)
            !starts_with(path, "/run/") && !starts_with(path, "/memfd:");
 }
 
-static bool is_first_sight(struct search *search, ino_t inode)
+static bool mark_counted(struct search *search, ino_t inode)
 {
     for (size_t i = 0; i < search->count; i++)
         if (search->inodes[i] == inode)
@@ -36,17 +37,17 @@ static bool is_first_sight(struct search *search, ino_t inode)
     return true;
 }
 
-/* `name` is a descriptor's, in a process's folder of them. */
-static uint64_t bytes_behind(struct search *search, int dir, const char *name)
+/* `dir` is /proc/PID/fd, and `name` an entry in it. Returns 0 for a file that was counted
+ * before. */
+static uint64_t unlinked_bytes(struct search *search, int dir, const char *name)
 {
     struct stat status;
     if (fstatat(dir, name, &status, 0) < 0)
         return 0;
-    bool is_deleted = search->device == DELETED_ON_GVISORS_DISK
+    bool is_deleted = search->device == UNLINKED_ON_GVISOR_DISK
                           ? is_deleted_from_disk(dir, name)
                           : status.st_nlink == 0 && status.st_dev == search->device;
-    return is_deleted && is_first_sight(search, status.st_ino) ? (uint64_t)status.st_blocks * 512
-                                                               : 0;
+    return is_deleted && mark_counted(search, status.st_ino) ? (uint64_t)status.st_blocks * 512 : 0;
 }
 
 static void add_process(pid_t pid, void *ctx)
@@ -56,10 +57,10 @@ static void add_process(pid_t pid, void *ctx)
     auto_dir DIR *listing = opendir(path);
     uint64_t held = 0;
     for (struct dirent *entry;
-         listing && search->looked_at++ < MAX_DESCRIPTORS && (entry = next_entry(listing));)
-        held += bytes_behind(search, dirfd(listing), entry->d_name);
+         listing && search->examined++ < MAX_DESCRIPTORS && (entry = next_entry(listing));)
+        held += unlinked_bytes(search, dirfd(listing), entry->d_name);
 
-    struct holding *all = &search->holding;
+    struct unlinked_usage *all = &search->unlinked_usage;
     all->bytes += held;
     if (held > all->largest_bytes) {
         all->largest_holder = pid;
@@ -67,9 +68,9 @@ static void add_process(pid_t pid, void *ctx)
     }
 }
 
-struct holding deleted_files(dev_t device)
+struct unlinked_usage unlinked_files_measure(dev_t device)
 {
     struct search search = { .device = device };
-    process_descendants(add_process, &search);
-    return search.holding;
+    procfs_for_each_descendant(add_process, &search);
+    return search.unlinked_usage;
 }

@@ -1,19 +1,25 @@
-#include "guest/exec/standby.h"
+#include "guest/proc/standby.h"
 
 #include <signal.h>
 #include <unistd.h>
 
 #include "base/memory.h"
-#include "guest/limits/memory.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
 
 static LIST_HEAD(, standby) standbys = LIST_HEAD_INITIALIZER(standbys);
+static void (*exit_hook)(void);
+
+void standby_set_exit_hook(void (*hook)(void))
+{
+    exit_hook = hook;
+}
 
 static void on_exited(struct process *process, int wait_status)
 {
     struct standby *standby = container_of(process, struct standby, process);
-    memory_count_kills(); /* while it can still claim its own */
+    if (exit_hook)
+        exit_hook();
     LIST_REMOVE(standby, link);
     standby->lost(standby);
 }
@@ -22,18 +28,18 @@ bool standby_adopt(struct standby *standby, pid_t pid)
 {
     if (pid == 0)
         standby_kill(standby);
-    struct process_status status;
-    if (!process_inspect(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
-        process_is_tracked(pid))
+    struct procfs_stat status;
+    if (!procfs_stat(pid, &status) || status.parent != getpid() || status.state == 'Z' ||
+        child_is_tracked(pid))
         return false;
 
     standby_kill(standby);
     tag_apply(pid, tag_idle());
-    standby->offered = false;
+    standby->is_oom_preferred = false;
     standby->process.exited = on_exited;
-    process_track(&standby->process, pid);
+    child_track(&standby->process, pid);
     LIST_INSERT_HEAD(&standbys, standby, link);
-    kill(pid, SIGUSR2); /* without this it ends itself */
+    kill(pid, SIGUSR2); /* the copy exits unless it gets this acknowledgement */
     return true;
 }
 
@@ -73,19 +79,19 @@ bool standby_exists(void)
     return !LIST_EMPTY(&standbys);
 }
 
-void standby_offer_up(pid_t pid)
+void standby_prefer_for_oom(pid_t pid)
 {
     auto_free char *path = xasprintf("/proc/%d/oom_score_adj", pid);
-    find(pid)->offered = write_setting(path, "1000") == 0;
+    find(pid)->is_oom_preferred = write_setting(path, "1000") == 0;
 }
 
-bool standby_claim_kill(void)
+bool standby_claim_oom_kill(void)
 {
     struct standby *standby;
     LIST_FOREACH (standby, &standbys, link)
-        if (standby->offered)
+        if (standby->is_oom_preferred)
             break;
     if (standby)
-        standby->offered = false;
+        standby->is_oom_preferred = false;
     return standby;
 }

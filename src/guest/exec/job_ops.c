@@ -1,21 +1,26 @@
-/* The requests that start a job and wait for it. */
+/* The requests about a job: `run` starts one, `wait` waits for it, `feed` and `resize` pass on what
+ * a person does while it streams, and `stop` ends it or what it left running. */
+#include <sys/ioctl.h>
+
 #include "base/clock.h"
 #include "guest/core/request.h"
+#include "guest/exec/daemons.h"
 #include "guest/exec/job.h"
 #include "guest/exec/job_store.h"
 #include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/pid_limit.h"
+#include "guest/limits/watchdog.h"
 
 #define PROGRESS_TICK_MS 250
 #define PROGRESS_QUIET_MS 2000
-/* After the awaited text: time for the rest of its line, or for a cell that is about to end. */
-#define SETTLE_MS 20
-/* A program on a terminal that has been silent for this long is taken to want input. */
+/* How long to wait after the awaited text, for the rest of its line or for the cell to end. */
+#define UNTIL_GRACE_MS 20
+/* A program on a terminal that has been silent for this long is assumed to want input. */
 #define QUIET_AT_PROMPT_MS 300
 #define QUIET_MS 3000
 #define MAX_EARLIER_OUTPUT 2000
-#define EARLIER_LABELS_ROOM 140
+#define EARLIER_LABELS_BYTES 140
 
 /* A request that waits for a job: until it ends, prints some text, falls quiet, or time is up. */
 struct waiter {
@@ -45,7 +50,7 @@ static void waiter_free(struct waiter *waiter)
     free(waiter);
 }
 
-/* Takes the reply. */
+/* Takes the reply's reference. */
 static void send_reply(struct request *request, const char *id, struct sent_reply sent,
                        struct buffer *chunks)
 {
@@ -59,30 +64,30 @@ static void send_reply(struct request *request, const char *id, struct sent_repl
 static void answer(struct waiter *waiter)
 {
     struct job *job = waiter->job;
-    size_t room = json_get_count(waiter->request->args, "room", guest.max_output);
-    room -= MIN(room, redelivery_size(job->id));
+    size_t budget = json_get_count(waiter->request->args, "room", guest.max_output);
+    budget -= MIN(budget, redelivery_size(job->id));
 
     auto_buffer struct buffer chunks = { 0 };
     json_auto_t *earlier_log =
-        output_pipes_take_earlier(MIN(room / 8, MAX_EARLIER_OUTPUT), &chunks);
+        output_pipes_take_earlier(MIN(budget / 8, MAX_EARLIER_OUTPUT), &chunks);
     if (chunks.length > 0)
-        room -= MIN(room, MIN(room / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_ROOM);
+        budget -= MIN(budget, MIN(budget / 8, MAX_EARLIER_OUTPUT) + EARLIER_LABELS_BYTES);
 
-    json_t *reply = job_look(job, room, &chunks);
-    watchdog_note_told();
+    json_t *reply = job_take_output(job, budget, &chunks);
+    limit_mark_reported();
     if (earlier_log)
         json_object_set(reply, "earlier", earlier_log);
     if (waiter->until_length > 0 && !waiter->until)
         json_set_flag(reply, "until_seen", true);
     struct job *blocker = session_blocker(job);
     if (blocker) {
-        job_remember(blocker);
+        job_persist(blocker);
         json_set_string(reply, "behind", blocker->id);
     }
-    json_object_del(job->outcome, "beside"); /* worth saying once */
-    json_auto_t *state_notice = session_take_state_notice(job);
+    *job->outcome.beside = '\0'; /* reported only once */
+    struct state_notice state_notice = session_take_state_notice(job);
     send_reply(waiter->request, job->id,
-               (struct sent_reply){ .job = job->remembered ? job->id : NULL,
+               (struct sent_reply){ .job = job->is_persistent ? job->id : NULL,
                                     .reply = reply,
                                     .language = job->language,
                                     .state_notice = state_notice },
@@ -98,8 +103,8 @@ static void on_ended(struct job_watcher *watcher, const struct error *err)
         waiter_free(waiter);
         return;
     }
-    if (waiter->job->background || json_get_flag(waiter->job->outcome, "left_running"))
-        job_remember(waiter->job);
+    if (waiter->job->background || waiter->job->outcome.left_running)
+        job_persist(waiter->job);
     answer(waiter);
 }
 
@@ -108,9 +113,9 @@ static void on_time_to_answer(struct timer *timer)
     struct waiter *waiter = container_of(timer, struct waiter, answer);
     struct job *job = waiter->job;
     job_unwatch(job, &waiter->watcher);
-    job_remember(job);
+    job_persist(job);
     job->answered = true;
-    watchdog_look();
+    watchdog_check();
     answer(waiter);
     session_advance(job->language);
 }
@@ -131,10 +136,10 @@ static void on_began(struct job_watcher *watcher)
 static void found_until(struct waiter *waiter)
 {
     waiter->until = NULL;
-    answer_by(waiter, monotonic_ms() + SETTLE_MS);
+    answer_by(waiter, monotonic_ms() + UNTIL_GRACE_MS);
 }
 
-static void look_for_until(struct job_watcher *watcher, unsigned kind, const char *bytes,
+static void scan_for_until(struct job_watcher *watcher, unsigned kind, const char *bytes,
                            size_t length)
 {
     struct waiter *waiter = container_of(watcher, struct waiter, watcher);
@@ -151,7 +156,7 @@ static void watch_for_until(struct waiter *waiter, json_t *until)
 {
     waiter->until = json_string_value(until);
     waiter->until_length = json_string_length(until);
-    waiter->watcher.output = look_for_until;
+    waiter->watcher.output = scan_for_until;
     output_unseen_end(&waiter->job->output, waiter->until_length, &waiter->recent);
     if (output_contains(&waiter->job->output, waiter->until, waiter->until_length) ||
         redelivery_contains(waiter->job->id, waiter->until, waiter->until_length))
@@ -207,14 +212,14 @@ static void stream_output(struct job_watcher *watcher, unsigned kind, const char
     chunk_append(&chunk, kind, bytes, length);
     channel_write(waiter->request->channel, &chunk);
     if (channel_backlog(waiter->request->channel) > MUX_WINDOW)
-        output_pipes_set_paused(waiter->job->tap, true);
+        output_pipes_set_paused(waiter->job->pipes, true);
 }
 
 static void on_drained(void *owner)
 {
     struct waiter *waiter = owner;
-    if (waiter->job->tap)
-        output_pipes_set_paused(waiter->job->tap, false);
+    if (waiter->job->pipes)
+        output_pipes_set_paused(waiter->job->pipes, false);
 }
 
 static void on_cancelled(void *owner)
@@ -259,12 +264,12 @@ static struct waiter *wait_for(struct request *request, struct job *job)
     return waiter;
 }
 
-/* Behind work that is known to be slow, it says so early, unless it begins by then. */
+/* A job that is queued behind a slow one gets an early reply, unless it begins by then. */
 static void wait_for_new(struct request *request, struct job *job)
 {
     struct waiter *waiter = wait_for(request, job);
     uint64_t timeout = json_get_count(request->args, "queue_wait_ms", 0);
-    if (timeout > 0 && session_is_held_up(job->language))
+    if (timeout > 0 && session_is_blocked(job->language))
         answer_by(waiter, monotonic_ms() + timeout);
 }
 
@@ -279,7 +284,7 @@ static void fill_in_job(struct job *job, struct request *request, size_t code_le
     job->background = job->terminal || json_get_flag(request->args, "background");
     job->own_process = job->streamed || job->background || job->language->compiled;
     job->reset = json_get_flag(request->args, "reset");
-    job_set_screen(job, request->args);
+    job_set_window_size(job, request->args);
 }
 
 int op_run(struct request *request, struct error *err)
@@ -289,9 +294,9 @@ int op_run(struct request *request, struct error *err)
     size_t code_length = json_get_count(request->args, "code_length", request->body.length);
     if (!guest.environment || !language || !id_is_valid(id, JOB_ID_PREFIX) || job_find(id) ||
         code_length > request->body.length)
-        return fail(err, ERR_INTERNAL, "The agent got a malformed request to run code.");
+        return fail(err, ERR_INTERNAL, "The guest agent got a malformed request to run code.");
 
-    pid_limit_look();
+    pid_limit_check();
     struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;
@@ -301,9 +306,9 @@ int op_run(struct request *request, struct error *err)
     else
         wait_for_new(request, job);
 
-    if (language->inspector == INSPECTOR_AGENT && guest.validation.is_on)
-        inspection_read_script(&job->inspection, buffer_text(&job->cell.code));
-    if (inspection_rejects(&job->inspection))
+    if (language->validator == VALIDATOR_GUEST && guest.validation.is_on)
+        validation_check_script(&job->validation, buffer_text(&job->cell.code));
+    if (validation_rejects(&job->validation))
         job_reject(job);
     else
         session_submit(job);
@@ -341,5 +346,126 @@ int op_wait(struct request *request, struct error *err)
         return -1;
     buffer_clear(&request->body);
     wait_for(request, job);
+    return 0;
+}
+
+static void on_fed(void *request)
+{
+    request_reply(request, json_object(), NULL);
+}
+
+static void on_feed_cancelled(void *stdin_pipe)
+{
+    ((struct stdin_pipe *)stdin_pipe)->emptied = NULL;
+}
+
+/* The body is input for the job. The reply is sent once the pipe has accepted all of it. */
+int op_feed(struct request *request, struct error *err)
+{
+    struct job *job = job_find(json_get_string(request->args, "job", ""));
+    if (!job || job->stdin_pipe.emptied)
+        return fail(err, ERR_NOT_FOUND,
+                    "The process has ended, or its previous input is still pending.");
+
+    struct stdin_pipe *stdin_pipe = &job->stdin_pipe;
+    if (stdin_pipe_write(stdin_pipe, &request->body, json_get_flag(request->args, "close_stdin"),
+                         err) < 0)
+        return -1;
+    stdin_pipe->emptied = on_fed;
+    stdin_pipe->ctx = request;
+    request->owner = stdin_pipe;
+    request->cancelled = on_feed_cancelled;
+    return 0;
+}
+
+int op_resize(struct request *request, struct error *err)
+{
+    struct job *job = job_find(json_get_string(request->args, "job", ""));
+    if (!job || !job->terminal)
+        return fail(err, ERR_NOT_FOUND, "The process has ended, or has no terminal.");
+    job_set_window_size(job, request->args);
+    if (job->interpreter)
+        ioctl(job->stdin_pipe.watch.fd, TIOCSWINSZ, &job->window);
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
+/* A `stop` request, which waits for a job or its leftover processes to end. */
+struct stopper {
+    struct request *request; /* NULL once cancelled; the stop continues regardless */
+    struct job *job;
+    struct job_watcher watcher;
+    struct tag_kill killer;
+};
+
+static void stopper_finish(struct stopper *stopper, bool killed)
+{
+    if (stopper->request) {
+        json_t *reply = json_pack("{s:b}", "killed", killed);
+        if (stopper->job)
+            state_notice_describe(&stopper->job->outcome.notice, reply);
+        request_reply(stopper->request, reply, NULL);
+    }
+    free(stopper);
+}
+
+static void on_job_ended(struct job_watcher *watcher, const struct error *err)
+{
+    stopper_finish(container_of(watcher, struct stopper, watcher), true);
+}
+
+static void on_leftovers_killed(struct tag_kill *killer)
+{
+    stopper_finish(container_of(killer, struct stopper, killer), killer->found_any);
+}
+
+static void on_stop_cancelled(void *stopper)
+{
+    ((struct stopper *)stopper)->request = NULL;
+}
+
+static struct stopper *stopper_new(struct request *request)
+{
+    struct stopper *stopper = xmalloc(sizeof *stopper);
+    *stopper = (struct stopper){ .request = request, .watcher.ended = on_job_ended };
+    request->owner = stopper;
+    request->cancelled = on_stop_cancelled;
+    return stopper;
+}
+
+static int stop_leftovers(struct request *request, const char *id, struct error *err)
+{
+    uint64_t tag = 0;
+    auto_buffer struct buffer unseen = { 0 };
+    json_auto_t *reply = job_store_load(id, &tag, &unseen, err);
+    /* A job that ended within its first call has no record. */
+    if (!reply && err->code == ERR_NOT_FOUND)
+        tag = daemons_tag_of_job(id);
+    if (!reply && !tag)
+        return -1;
+
+    struct stopper *stopper = stopper_new(request);
+    if (tag_is_ours(tag))
+        tag_kill_start(&stopper->killer, tag, on_leftovers_killed);
+    else /* the tag is from before a restart */
+        stopper_finish(stopper, false);
+    return 0;
+}
+
+int op_stop(struct request *request, struct error *err)
+{
+    const char *id = json_get_string(request->args, "job", "");
+    bool timed_out = json_get_flag(request->args, "timeout");
+    struct job *job = job_find(id);
+    /* The job finished in time, so what it started may keep running. */
+    if (!job && timed_out)
+        return fail(err, ERR_NOT_FOUND, "The process has ended already.");
+    if (!job)
+        return stop_leftovers(request, id, err);
+
+    struct stopper *stopper = stopper_new(request);
+    stopper->job = job;
+    job_watch(job, &stopper->watcher);
+    job_stop(job, timed_out ? OUTCOME_TIMEOUT : OUTCOME_KILLED);
     return 0;
 }
