@@ -147,7 +147,7 @@ static bool job_exists(uint64_t tag)
 
 void dispatch_start(const struct stream_options *options, struct buffer *boot_report)
 {
-    static const struct mux_events mux_events = { .opened = on_channel_opened, .note = on_event };
+    static const struct mux_events mux_events = { .opened = on_channel_opened, .oob = on_event };
     static const struct request_hooks request_hooks = {
         .must_wait = must_wait,
         .starting = on_request_starting,

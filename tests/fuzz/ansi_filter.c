@@ -8,14 +8,14 @@
 
 static struct buffer draw(struct buffer text, bool terminal, size_t step, bool *dropped)
 {
-    struct screen screen = { .terminal = terminal };
+    struct ansi_filter screen = { .terminal = terminal };
     struct buffer output = { 0 };
     while (text.length > 0) {
         struct buffer part = take_bytes(&text, utf8_fit_start(text.data, text.length, step));
-        screen_write(&screen, part.data, part.length, &output);
+        ansi_filter_write(&screen, part.data, part.length, &output);
         check(screen.above.length + screen.below.length <= 32 * KIB);
     }
-    screen_flush(&screen, &output);
+    ansi_filter_flush(&screen, &output);
     *dropped = screen.dropped;
     return output;
 }

@@ -34,12 +34,12 @@ extern struct guest {
      * home and the rest. The others are the cgroup files that count OOM kills, refused forks and
      * CPU time. */
     int files, oom_count, pids_count, cpu_count;
-    bool is_in_image;   /* the programs come from an image, not from the host */
-    bool is_lodger;     /* the guest agent created its own namespaces */
-    bool is_in_vm;      /* in one of sandpit's own microVMs */
-    bool is_in_gvisor;  /* where /proc reports less */
-    bool shares_groups; /* the guest agent is in its children's cgroups */
-    char **environment; /* for children */
+    bool is_in_image;         /* the programs come from an image, not from the host */
+    bool made_own_namespaces; /* the guest agent created its own namespaces */
+    bool is_in_vm;            /* in one of sandpit's own microVMs */
+    bool is_in_gvisor;        /* where /proc reports less */
+    bool shares_cgroups;      /* the guest agent is in its children's cgroups */
+    char **environment;       /* for children */
 } guest;
 
 /* The path of a program on the guest agent's own PATH, or NULL. The caller frees it. */

@@ -60,7 +60,7 @@ static void start(struct request *request)
         request_fail(request, &err);
 }
 
-void request_hold_later_ones(const struct request *request)
+void request_block_later(const struct request *request)
 {
     blocker = request;
 }

@@ -59,7 +59,7 @@ void request_reply(struct request *request, json_t *reply, struct buffer *body);
 void request_fail(struct request *request, const struct error *err);
 
 /* For an op that takes effect later: until it has replied, only urgent requests start. */
-void request_hold_later_ones(const struct request *request);
+void request_block_later(const struct request *request);
 
 /* Starts the queued requests that no longer have to wait. Call it after each loop iteration. */
 void request_start_ready(void);

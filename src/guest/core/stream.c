@@ -108,7 +108,7 @@ void stream_send_event(json_t *event)
     protocol_send_event(stream.mux, event);
 }
 
-size_t stream_pass_bulk(struct channel *channel, int from)
+size_t stream_send_zero_copy(struct channel *channel, int from)
 {
     return stream.options.text ? 0
                                : zero_copy_send(stream.mux, stream.out.fd, channel, from, SIZE_MAX);

@@ -44,4 +44,4 @@ bool stream_is_congested(void);
 struct channel *stream_open_channel(json_t *header);
 
 /* Splices from a descriptor into a channel, as zero_copy_send does. Returns 0 on a text stream. */
-size_t stream_pass_bulk(struct channel *channel, int from);
+size_t stream_send_zero_copy(struct channel *channel, int from);

@@ -44,7 +44,7 @@ static void mark_alive(pid_t pid, void *ctx)
 static void forget_jobs_without_processes(void)
 {
     size_t kept = 0;
-    process_for_each(mark_alive, NULL);
+    procfs_for_each(mark_alive, NULL);
     for (size_t i = 0; i < known.count; i++) {
         struct known_job job = known.items[i];
         if (job.is_alive || job_find_by_tag(job.tag)) {

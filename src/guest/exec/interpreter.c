@@ -352,7 +352,7 @@ static void begin_rollback(struct interpreter *interpreter, struct standby *stan
     kill(interpreter->process.pid, SIGUSR1);
 }
 
-static void on_exited(struct process *process, int wait_status)
+static void on_exited(struct child_process *process, int wait_status)
 {
     struct interpreter *interpreter = container_of(process, struct interpreter, process);
     struct rollback *rollback = &interpreter->rollback;

@@ -85,7 +85,7 @@ struct interpreter {
     enum interpreter_state state; /* changed only by interpreter_transition */
     const struct language *language;
     char *program;
-    struct process process;
+    struct child_process process;
     struct output_pipes *pipes;
     bool once;       /* it runs one cell and exits */
     bool is_resting; /* it would miss nothing if stopped until the next line */

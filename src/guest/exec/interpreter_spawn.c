@@ -38,7 +38,7 @@ static int open_socket(int *ours, int *theirs)
 }
 
 static int open_descriptors(struct interpreter *interpreter, const struct interpreter_spec *spec,
-                            int fds[static PROCESS_MAX_FDS])
+                            int fds[static CHILD_MAX_FDS])
 {
     if (open_streams(interpreter, spec, fds) < 0 ||
         open_socket(&interpreter->control.fd, &fds[3]) < 0)
@@ -84,15 +84,15 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
     char *argv[MAX_ARGUMENTS + 1] = { NULL };
     fill_arguments(argv, interpreter, spec, script, preload);
 
-    struct process_plan process = { .argv = argv,
-                                    .directory = directory,
-                                    .fds = { -1, -1, -1, -1, -1 },
-                                    .tag = spec->tag,
-                                    .terminal = spec->terminal };
+    struct child_spec process = { .argv = argv,
+                                  .directory = directory,
+                                  .fds = { -1, -1, -1, -1, -1 },
+                                  .tag = spec->tag,
+                                  .terminal = spec->terminal };
     bool started = language_install(spec->language) == 0 &&
                    open_descriptors(interpreter, spec, process.fds) >= 0 &&
-                   process_start(&interpreter->process, &process) == 0;
-    for (size_t i = 0; i < PROCESS_MAX_FDS; i++)
+                   child_start(&interpreter->process, &process) == 0;
+    for (size_t i = 0; i < CHILD_MAX_FDS; i++)
         closep(&process.fds[i]);
     return started ? 0 : -1;
 }

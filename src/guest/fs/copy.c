@@ -18,13 +18,13 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     json_set_string(resolved, "path", path);
     json_set_string(resolved, "logs", guest.logs);
     if (streq(json_get_string(args, "op", ""), "unpack"))
-        json_set_count(resolved, "room", disk_room());
+        json_set_count(resolved, "room", disk_available());
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, resolved);
 
     /* It is not killed with the tunnel: at the end of its input it removes a half-written file. */
-    struct process_plan plan = { .argv = (char *[]){ "/proc/self/exe", "copy", text.data, NULL },
-                                 .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, -1, -1 } };
+    struct child_spec plan = { .argv = (char *[]){ "/proc/self/exe", "copy", text.data, NULL },
+                               .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, -1, -1 } };
     return tunnel_to_program(channel, &plan, NULL, false, err);
 }
 

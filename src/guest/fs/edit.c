@@ -220,7 +220,7 @@ int op_edit(struct request *request, struct error *err)
     if (result.length > MAX_RESULT)
         return fail(err, ERR_LIMIT, "The edit would make %.500s over 256 MiB. Use run_code.", path);
     if (result.length > edit.file.length &&
-        disk_check_room(result.length - edit.file.length, err) < 0)
+        disk_require_space(result.length - edit.file.length, err) < 0)
         return -1;
 
     struct replacement replacement = {

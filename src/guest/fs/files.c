@@ -151,14 +151,14 @@ static struct {
     int fd;
     bool has_base;
     struct stat base;
-    struct process syncer;
+    struct child_process syncer;
 } pending = { .fd = -1 };
 
 static void clear_pending(void)
 {
     if (pending.syncer.pid > 0) {
         kill(pending.syncer.pid, SIGKILL);
-        process_untrack(&pending.syncer);
+        child_untrack(&pending.syncer);
     }
     if (pending.temporary)
         unlink(pending.temporary);
@@ -242,7 +242,7 @@ static void sync_and_exit(const void *unused)
 }
 
 /* If code has killed the child, or has left no room for one, only the agent itself can do it. */
-static void on_synced(struct process *syncer, int wait_status)
+static void on_synced(struct child_process *syncer, int wait_status)
 {
     bool has_run = WIFEXITED(wait_status) && WEXITSTATUS(wait_status) != 127;
     finish_pending(has_run ? WEXITSTATUS(wait_status) : sync_file(pending.fd));
@@ -254,13 +254,13 @@ static void sync_pending(void)
     static bool cleans_up_at_exit;
     cleans_up_at_exit = cleans_up_at_exit || atexit(clear_pending) == 0;
 
-    struct process_plan plan = { .fds = { pending.fd, -1, STDERR_FILENO, -1, -1 },
-                                 .tag = tag_new(),
-                                 .work = sync_and_exit };
+    struct child_spec plan = { .fds = { pending.fd, -1, STDERR_FILENO, -1, -1 },
+                               .tag = tag_new(),
+                               .work = sync_and_exit };
     pending.syncer.exited = on_synced;
     pending.request->cancelled = on_cancelled;
-    request_hold_later_ones(pending.request);
-    if (process_start(&pending.syncer, &plan) < 0)
+    request_block_later(pending.request);
+    if (child_start(&pending.syncer, &plan) < 0)
         finish_pending(sync_file(pending.fd));
 }
 

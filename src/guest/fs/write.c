@@ -26,7 +26,7 @@ int op_write(struct request *request, struct error *err)
 {
     auto_free char *path = files_path(request->args);
     bool executable = json_get_flag(request->args, "executable");
-    if (disk_check_room(request->body.length, err) < 0)
+    if (disk_require_space(request->body.length, err) < 0)
         return -1;
     if (!json_get_flag(request->args, "append") || access(path, F_OK) < 0) {
         struct replacement replacement = { .path = path,

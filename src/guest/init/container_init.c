@@ -49,7 +49,7 @@ static int furnish(struct settling *settling)
 
 static int seal_root(struct settling *settling)
 {
-    return guest.is_lodger ? lodge_seal_root() : 0;
+    return guest.made_own_namespaces ? lodge_seal_root() : 0;
 }
 
 static int find_limits(struct settling *settling)
@@ -168,7 +168,8 @@ void settle(const json_t *terms, struct buffer *line)
     json_append_dump(line, greeting);
     buffer_puts(line, "\n");
     if (json_object_get(greeting, "error")) { /* without a courier, a lodger's would be lost */
-        write_all(guest.is_lodger ? STDERR_FILENO : STDOUT_FILENO, line->data, line->length);
+        write_all(guest.made_own_namespaces ? STDERR_FILENO : STDOUT_FILENO, line->data,
+                  line->length);
         _exit(1);
     }
     auto_fd int null = open("/dev/null", O_WRONLY | O_CLOEXEC); /* children inherit stderr */

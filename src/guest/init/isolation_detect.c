@@ -78,5 +78,5 @@ void walls_find_groups(uint64_t memory, uint64_t pids)
         guest.pids_count = open_counter(CGROUPS "pids/pids.max", pids, CGROUPS "pids/pids.events");
         guest.cpu_count = open_counter(limit, memory, CGROUPS "cpuacct/cpuacct.usage");
     }
-    guest.shares_groups = guest.oom_count >= 0;
+    guest.shares_cgroups = guest.oom_count >= 0;
 }

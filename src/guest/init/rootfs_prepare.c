@@ -13,7 +13,7 @@
 static bool is_unwanted(const char *name)
 {
     static const char *const providers[] = { "E2B_", "MODAL_", "VERCEL_", "SUDO_" };
-    for (size_t i = 0; guest.is_lodger && i < ARRAY_LEN(providers); i++)
+    for (size_t i = 0; guest.made_own_namespaces && i < ARRAY_LEN(providers); i++)
         if (starts_with(name, providers[i]))
             return true;
     return strcasecmp(strrchr(name, '_') ?: "", "_proxy") == 0;

@@ -85,7 +85,7 @@ int porter_await(const char *socket_path)
     for (int place = 0; place < STDIO; place++)
         if (pid < 0 || dup2(stdio[place], place) < 0)
             return -1;
-    process_overlook(pid);
+    procfs_ignore(pid);
     return 0;
 }
 

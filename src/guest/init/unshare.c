@@ -152,7 +152,7 @@ int lodge(const json_t *terms, bool has_reliable_text)
         give_up("listen on the public ports");
 
     enter_container();
-    guest.is_lodger = true;
+    guest.made_own_namespaces = true;
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++)
         if (step->run(terms) < 0)
             give_up(step->name);

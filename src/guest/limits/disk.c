@@ -73,8 +73,8 @@ static void track_free_space(void)
 static uint64_t written_by(pid_t pid)
 {
     auto_buffer struct buffer text = { 0 };
-    process_read(pid, "io", &text);
-    return process_field(&text, disk.is_in_memory ? "\nwchar:" : "\nwrite_bytes:");
+    procfs_read(pid, "io", &text);
+    return procfs_field(&text, disk.is_in_memory ? "\nwchar:" : "\nwrite_bytes:");
 }
 
 static void note_writer(pid_t pid, void *ctx)
@@ -142,7 +142,7 @@ static void enforce(void)
     } else if (disk.used > disk.kill_threshold) {
         kill_writers();
         limit_file_size(SLACK / 2);
-        disk_forget(); /* they kept writing during the scan */
+        disk_invalidate(); /* they kept writing during the scan */
     }
 }
 
@@ -203,7 +203,7 @@ void disk_recheck_if_over(void)
         measure();
 }
 
-uint64_t disk_room(void)
+uint64_t disk_available(void)
 {
     if (!is_watched())
         return INT64_MAX;
@@ -213,7 +213,7 @@ uint64_t disk_room(void)
     return guest.limits.disk - MIN(disk.used, guest.limits.disk);
 }
 
-int disk_check_room(uint64_t bytes, struct error *err)
+int disk_require_space(uint64_t bytes, struct error *err)
 {
     if (!is_watched())
         return 0;
@@ -243,7 +243,7 @@ void disk_note_written(uint64_t bytes)
     disk.possible_growth += bytes;
 }
 
-void disk_forget(void)
+void disk_invalidate(void)
 {
     disk.known = false;
     disk.kill_threshold = 0;

@@ -14,14 +14,14 @@ uint64_t disk_check(void);
 void disk_recheck_if_over(void);
 
 /* Roughly how many more bytes may be written. */
-uint64_t disk_room(void);
+uint64_t disk_available(void);
 
 /* For the guest agent's own writes: call the first before one, and the second after it. */
-int disk_check_room(uint64_t bytes, struct error *err);
+int disk_require_space(uint64_t bytes, struct error *err);
 void disk_note_written(uint64_t bytes);
 
 /* Discards the last measurement, after a change that free space does not reflect. */
-void disk_forget(void);
+void disk_invalidate(void);
 
 /* Declares the sandbox empty, so that its first call need not wait for a scan. */
 void disk_begin_empty(void);

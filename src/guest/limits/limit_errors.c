@@ -32,8 +32,8 @@ static bool has_newly_full_table(pid_t pid)
         if (counted[i] == pid)
             return false;
     auto_buffer struct buffer status = { 0 };
-    process_read(pid, "status", &status);
-    uint64_t size = process_field(&status, "\nFDSize:");
+    procfs_read(pid, "status", &status);
+    uint64_t size = procfs_field(&status, "\nFDSize:");
     if (size < guest.limits.open_files || size <= DRIVERS_TABLE_SIZE)
         return false;
     counted[next++ % ARRAY_LEN(counted)] = pid;

@@ -107,8 +107,8 @@ static bool is_in_parents_memory(pid_t pid)
     auto_buffer struct buffer status = { 0 };
     auto_buffer struct buffer own = { 0 };
     auto_buffer struct buffer parents = { 0 };
-    return process_read(pid, "status", &status) && process_read(pid, "statm", &own) &&
-           process_read((pid_t)process_field(&status, "\nPPid:"), "statm", &parents) &&
+    return procfs_read(pid, "status", &status) && procfs_read(pid, "statm", &own) &&
+           procfs_read((pid_t)procfs_field(&status, "\nPPid:"), "statm", &parents) &&
            strcmp(buffer_text(&own), buffer_text(&parents)) == 0;
 }
 
@@ -118,17 +118,17 @@ static void add_to_measurement(pid_t pid, void *ctx)
         return;
     struct measurement *measurement = ctx;
     auto_buffer struct buffer text = { 0 };
-    if (!process_read(pid, "smaps_rollup", &text)) /* the process is not dumpable */
-        process_read(pid, "status", &text);
-    uint64_t own = (process_field(&text, "\nPss_Anon:") + procfs_anonymous_kib(&text)) * KIB;
+    if (!procfs_read(pid, "smaps_rollup", &text)) /* the process is not dumpable */
+        procfs_read(pid, "status", &text);
+    uint64_t own = (procfs_field(&text, "\nPss_Anon:") + procfs_anonymous_kib(&text)) * KIB;
     uint64_t shared =
-        (process_field(&text, "\nPss_Shmem:") + process_field(&text, "\nRssShmem:")) * KIB;
+        (procfs_field(&text, "\nPss_Shmem:") + procfs_field(&text, "\nRssShmem:")) * KIB;
     measurement->own += own;
     measurement->shared += shared;
 
     bool is_standby = standby_has_pid(pid);
     if (!is_standby && child_is_tracked(pid)) /* an interpreter, whose pages a standby shares */
-        own = MAX(own, process_field(&text, "\nAnonymous:") * KIB);
+        own = MAX(own, procfs_field(&text, "\nAnonymous:") * KIB);
     measurement->without_standbys += is_standby ? 0 : own;
     struct holder *holder = is_standby ? &measurement->standby : &measurement->largest;
     if (own + shared > holder->bytes)
@@ -191,10 +191,10 @@ static uint64_t check_in_gvisor(void)
 {
     auto_buffer struct buffer text = { 0 };
     read_file_at(AT_FDCWD, "/proc/meminfo", 16 * KIB, &text);
-    uint64_t used = process_field(&text, "\nAnonPages:") * KIB;
+    uint64_t used = procfs_field(&text, "\nAnonPages:") * KIB;
     if (used <= guest.limits.memory)
         return (guest.limits.memory - used) / LIMIT_FILL_BYTES_PER_MS;
-    uint64_t files = MIN(process_field(&text, "\nShmem:") * KIB, used);
+    uint64_t files = MIN(procfs_field(&text, "\nShmem:") * KIB, used);
     struct measurement measurement = measure(find_memfds());
     measurement.own = used - files;
     enforce(measurement, files);

@@ -79,6 +79,6 @@ void pid_limit_check(void)
         !limit_hooks.job_exists(task_count.tag)) {
         limit_count_hit(LIMIT_LEFTOVERS);
         tag_signal(task_count.tag, SIGKILL, 0);
-        sweep_unattended(task_count.tag);
+        tag_kill_in_background(task_count.tag);
     }
 }

@@ -35,10 +35,10 @@ static void add_process(pid_t pid, void *ctx)
     if (activity_ignores(pid))
         sample->ignored_ticks += status.ticks;
     /* A standby shares its pages with its original, so its memory is not counted. */
-    if (standby_has_pid(pid) || !process_read(pid, "status", &text))
+    if (standby_has_pid(pid) || !procfs_read(pid, "status", &text))
         return;
     sample->own_kib += procfs_anonymous_kib(&text);
-    sample->largest_kib = MAX(sample->largest_kib, process_field(&text, "\nVmHWM:"));
+    sample->largest_kib = MAX(sample->largest_kib, procfs_field(&text, "\nVmHWM:"));
 }
 
 static uint64_t cpu_ms_of(const struct rusage *usage)

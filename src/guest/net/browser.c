@@ -74,9 +74,9 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
     for (size_t i = 0; i < ARRAY_LEN(flags); i++)
         argv[2 + i] = (char *)flags[i];
     auto_fd int log = guest_create_file(guest.logs, "chromium.log", 0644);
-    struct process_plan plan = { .argv = argv,
-                                 .fds = { STDIN_FILENO, STDOUT_FILENO,
-                                          log < 0 ? STDERR_FILENO : log, TUNNEL_FD, TUNNEL_FD } };
+    struct child_spec plan = { .argv = argv,
+                               .fds = { STDIN_FILENO, STDOUT_FILENO, log < 0 ? STDERR_FILENO : log,
+                                        TUNNEL_FD, TUNNEL_FD } };
     if (tunnel_to_program(channel, &plan, NULL, true, err) < 0)
         return -1;
     activity_ignore_tag(plan.tag);

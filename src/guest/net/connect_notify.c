@@ -81,8 +81,8 @@ static bool read_address(const struct seccomp_notif *call, union address *addres
 static int copy_socket(const struct seccomp_notif *call)
 {
     auto_buffer struct buffer status = { 0 };
-    process_read((pid_t)call->pid, "status", &status);
-    auto_fd int process = (int)syscall(SYS_pidfd_open, process_field(&status, "\nTgid:"), 0);
+    procfs_read((pid_t)call->pid, "status", &status);
+    auto_fd int process = (int)syscall(SYS_pidfd_open, procfs_field(&status, "\nTgid:"), 0);
     auto_fd int fd = (int)syscall(SYS_pidfd_getfd, process, call->data.args[0], 0);
     struct tcp_info info;
     return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info }) == 0 &&

@@ -73,7 +73,7 @@ static uint32_t device_of_mount(uint64_t mount_id)
 {
     auto_buffer struct buffer table = { 0 };
     buffer_puts(&table, "\n");
-    process_read(getpid(), "mountinfo", &table);
+    procfs_read(getpid(), "mountinfo", &table);
     auto_free char *start = xasprintf("\n%ju ", (uintmax_t)mount_id);
     const char *line = strstr(table.data, start);
     char *next = line ? strchr(line + strlen(start), ' ') : NULL;

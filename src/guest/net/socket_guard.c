@@ -99,8 +99,8 @@ static int socket_option(int socket, int name)
 
 static int copy_socket(struct attempt *attempt)
 {
-    process_read(attempt->thread, "status", &attempt->status);
-    attempt->process = (int)syscall(SYS_pidfd_open, process_field(&attempt->status, "\nTgid:"), 0);
+    procfs_read(attempt->thread, "status", &attempt->status);
+    attempt->process = (int)syscall(SYS_pidfd_open, procfs_field(&attempt->status, "\nTgid:"), 0);
     attempt->socket =
         (int)syscall(SYS_pidfd_getfd, attempt->process, attempt->call->request.data.args[0], 0);
     if (attempt->socket < 0 || (attempt->domain = socket_option(attempt->socket, SO_DOMAIN)) < 0)
@@ -281,7 +281,7 @@ static void finish(const struct attempt *attempt, int error)
 {
     struct call *call = attempt->call;
     if (error == EPIPE && attempt->type == SOCK_STREAM && !(attempt->flags & MSG_NOSIGNAL))
-        tgkill((pid_t)process_field(&attempt->status, "\nTgid:"), attempt->thread, SIGPIPE);
+        tgkill((pid_t)procfs_field(&attempt->status, "\nTgid:"), attempt->thread, SIGPIPE);
     if (error && call->sent == 0) {
         answer(call, -error, 0);
     } else if (call->request.data.nr == SYS_sendmmsg) {
@@ -353,7 +353,7 @@ static void serve(struct call *call)
         call, (pid_t)call->request.pid, .process = -1, .socket = -1, .socket_file = -1
     };
     int error = copy_socket(&attempt) < 0 ? errno : 0;
-    bool is_alone = process_field(&attempt.status, "\nThreads:") == 1 && !descriptors_are_shared;
+    bool is_alone = procfs_field(&attempt.status, "\nThreads:") == 1 && !descriptors_are_shared;
     /* Checked after the copy: if the caller is gone, its id may be another process's. */
     if (ioctl(call->listener, SECCOMP_IOCTL_NOTIF_ID_VALID, &call->request.id) < 0)
         free(call);

@@ -40,7 +40,7 @@ static void on_closed(struct splice *splice, const struct error *why)
                    sizeof(struct linger));
     watch_close(&tunnel->watch);
     if (tunnel->tag)
-        sweep_unattended(tunnel->tag);
+        tag_kill_in_background(tunnel->tag);
 }
 
 static void on_ready(struct watch *watch)
@@ -50,7 +50,7 @@ static void on_ready(struct watch *watch)
 
 static size_t send_zero_copy(struct splice *splice)
 {
-    return stream_pass_bulk(splice->channel, splice->fd);
+    return stream_send_zero_copy(splice->channel, splice->fd);
 }
 
 static struct tunnel *tunnel_new(struct channel *channel)
@@ -141,16 +141,16 @@ void tunnel_to_socket(struct channel *channel, int fd)
     begin_relaying(tunnel);
 }
 
-int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
-                      bool bound, struct error *err)
+int tunnel_to_program(struct channel *channel, struct child_spec *plan,
+                      struct child_process *process, bool bound, struct error *err)
 {
     int ends[2] = { -1, -1 };
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
     auto_fd int ours = ends[0], theirs = ends[1];
     plan->tag = tag_new();
-    for (size_t i = 0; i < PROCESS_MAX_FDS; i++)
+    for (size_t i = 0; i < CHILD_MAX_FDS; i++)
         plan->fds[i] = plan->fds[i] == TUNNEL_FD ? theirs : plan->fds[i];
-    if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || process_start(process, plan) < 0)
+    if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || child_start(process, plan) < 0)
         return fail(err, error_code_for_errno(errno),
                     "Cannot start a process: %m. End some with kill.");
 

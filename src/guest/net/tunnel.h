@@ -21,7 +21,7 @@ void tunnel_to_socket(struct channel *channel, int fd);
 /* In a plan's descriptors, this stands for the program's end of the tunnel. */
 #define TUNNEL_FD (-2)
 
-/* As process_start. With `bound`, the program and all that it starts are killed when the tunnel
+/* As child_start. With `bound`, the program and all that it starts are killed when the tunnel
  * closes. */
-int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
-                      bool bound, struct error *err);
+int tunnel_to_program(struct channel *channel, struct child_spec *plan,
+                      struct child_process *process, bool bound, struct error *err);

@@ -35,9 +35,9 @@ void child_notify_wake(void)
         wake_hook();
 }
 
-static struct process *find_child(pid_t pid)
+static struct child_process *find_child(pid_t pid)
 {
-    struct process *child;
+    struct child_process *child;
     LIST_FOREACH (child, &children, link)
         if (child->pid == pid)
             break;
@@ -49,13 +49,13 @@ bool child_is_tracked(pid_t pid)
     return find_child(pid);
 }
 
-void child_track(struct process *process, pid_t pid)
+void child_track(struct child_process *process, pid_t pid)
 {
     process->pid = pid;
     LIST_INSERT_HEAD(&children, process, link);
 }
 
-void process_untrack(struct process *process)
+void child_untrack(struct child_process *process)
 {
     LIST_REMOVE(process, link);
     process->pid = 0;
@@ -70,9 +70,9 @@ static void on_child_signal(struct watch *watch)
     int status;
     child_notify_wake();
     for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;) {
-        struct process *child = find_child(pid);
+        struct child_process *child = find_child(pid);
         if (child) { /* an untracked pid is an orphan that we inherited */
-            process_untrack(child);
+            child_untrack(child);
             child->exited(child, status);
         }
     }
@@ -133,14 +133,14 @@ json_t *child_fit_rlimits(void)
     return found;
 }
 
-static int place_descriptors(const int fds[static PROCESS_MAX_FDS])
+static int place_descriptors(const int fds[static CHILD_MAX_FDS])
 {
     /* Copy them all out of the target range first, as one may occupy the number that another
      * needs. */
-    int moved[PROCESS_MAX_FDS];
-    for (int i = 0; i < PROCESS_MAX_FDS; i++)
-        moved[i] = fds[i] < 0 ? -1 : fcntl(fds[i], F_DUPFD_CLOEXEC, PROCESS_MAX_FDS);
-    for (int i = 0; i < PROCESS_MAX_FDS; i++)
+    int moved[CHILD_MAX_FDS];
+    for (int i = 0; i < CHILD_MAX_FDS; i++)
+        moved[i] = fds[i] < 0 ? -1 : fcntl(fds[i], F_DUPFD_CLOEXEC, CHILD_MAX_FDS);
+    for (int i = 0; i < CHILD_MAX_FDS; i++)
         if (fds[i] >= 0 && dup2(moved[i], i) < 0)
             return -1;
     return 0;
@@ -166,7 +166,7 @@ static void raise_oom_score(void)
 
 static int confine_child(void)
 {
-    if (guest.shares_groups || guest.is_lodger)
+    if (guest.shares_cgroups || guest.made_own_namespaces)
         raise_oom_score();
     for (size_t i = 0; i < cgroups.count; i++)
         if (write_all(cgroups.join[i], "0", 1) < 0)
@@ -178,7 +178,7 @@ static int confine_child(void)
     return privilege_drop();
 }
 
-static int prepare_child(const struct process_plan *spec)
+static int prepare_child(const struct child_spec *spec)
 {
     if ((!spec->work && confine_child() < 0) || place_descriptors(spec->fds) < 0 ||
         lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
@@ -206,20 +206,20 @@ static pid_t fork_with_tag(uint64_t tag)
     return pid;
 }
 
-static void exec_child(const struct process_plan *spec)
+static void exec_child(const struct child_spec *spec)
 {
     if (!spec->work) {
         execve(spec->argv[0], spec->argv, guest.environment ?: environ);
         return;
     }
-    for (int fd = 0; fd < PROCESS_MAX_FDS; fd++)
+    for (int fd = 0; fd < CHILD_MAX_FDS; fd++)
         if (spec->fds[fd] < 0)
             close(fd);
-    closefrom(PROCESS_MAX_FDS);
+    closefrom(CHILD_MAX_FDS);
     spec->work(spec->ctx);
 }
 
-int process_start(struct process *process, const struct process_plan *spec)
+int child_start(struct child_process *process, const struct child_spec *spec)
 {
     pid_t pid = fork_with_tag(spec->tag);
     if (pid < 0)

@@ -10,7 +10,7 @@
 #include "guest/proc/procfs.h"
 
 #define CHILD_MAX_CGROUPS 8
-#define PROCESS_MAX_FDS 5
+#define CHILD_MAX_FDS 5
 
 /* The cgroups that limit and freeze children. Each child joins them; the guest agent does not. */
 struct child_cgroups {
@@ -18,10 +18,10 @@ struct child_cgroups {
     size_t count;
 };
 
-struct process_plan {
-    char *const *argv;        /* argv[0] is the program's path */
-    const char *directory;    /* the workspace is used if this is NULL or gone */
-    int fds[PROCESS_MAX_FDS]; /* the child's descriptors 0, 1 and so on; -1 for none */
+struct child_spec {
+    char *const *argv;      /* argv[0] is the program's path */
+    const char *directory;  /* the workspace is used if this is NULL or gone */
+    int fds[CHILD_MAX_FDS]; /* the child's descriptors 0, 1 and so on; -1 for none */
     uint64_t tag;
     bool terminal; /* stdin is a terminal, and becomes the controlling one */
 
@@ -32,9 +32,9 @@ struct process_plan {
     const void *ctx;
 };
 
-struct process {
+struct child_process {
     pid_t pid;
-    void (*exited)(struct process *process, int wait_status);
+    void (*exited)(struct child_process *process, int wait_status);
     LIST_ENTRY(process) link;
 };
 
@@ -46,11 +46,11 @@ json_t *child_fit_rlimits(void);
 
 /* Set `exited` first, or pass NULL to ignore the child's exit. Returns -1 with errno on failure. A
  * child that cannot execute its program prints why on its stderr and exits with 127. */
-int process_start(struct process *process, const struct process_plan *spec);
+int child_start(struct child_process *process, const struct child_spec *spec);
 
 /* `exited` is called only for a tracked child. Untracking sets its pid to 0. */
-void child_track(struct process *process, pid_t pid);
-void process_untrack(struct process *process);
+void child_track(struct child_process *process, pid_t pid);
+void child_untrack(struct child_process *process);
 bool child_is_tracked(pid_t pid);
 
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */

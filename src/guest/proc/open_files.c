@@ -97,7 +97,7 @@ bool open_file_position(const struct open_file *file, int *flags, off_t *offset)
     const char *found = strstr(buffer_text(&info), label);
     *flags = found ? (int)strtol(found + strlen(label), NULL, 8) : 0;
     /* gVisor gives no offset. */
-    *offset = strstr(buffer_text(&info), "pos:") ? (off_t)process_field(&info, "pos:") : -1;
+    *offset = strstr(buffer_text(&info), "pos:") ? (off_t)procfs_field(&info, "pos:") : -1;
     return found;
 }
 

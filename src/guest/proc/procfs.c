@@ -11,12 +11,12 @@
 
 static pid_t ignored;
 
-void process_overlook(pid_t pid)
+void procfs_ignore(pid_t pid)
 {
     ignored = pid;
 }
 
-void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
+void procfs_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
 {
     pid_t self = getpid();
     auto_dir DIR *listing = opendir("/proc");
@@ -27,14 +27,14 @@ void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx)
     }
 }
 
-bool process_read(pid_t pid, const char *name, struct buffer *into)
+bool procfs_read(pid_t pid, const char *name, struct buffer *into)
 {
     char path[48];
     snprintf(path, sizeof path, "/proc/%d/%s", pid, name);
     return read_file_at(AT_FDCWD, path, 16 * KIB, into) == 0;
 }
 
-uint64_t process_field(const struct buffer *text, const char *name)
+uint64_t procfs_field(const struct buffer *text, const char *name)
 {
     const char *found = strstr(buffer_text(text), name);
     return found ? strtoull(found + strlen(name), NULL, 10) : 0;
@@ -44,7 +44,7 @@ bool procfs_stat(pid_t pid, struct procfs_stat *status)
 {
     /* "PID (NAME) STATE PARENT ...", where the name may hold anything. */
     auto_buffer struct buffer stat = { 0 };
-    char *at = process_read(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
+    char *at = procfs_read(pid, "stat", &stat) ? strrchr(buffer_text(&stat), ')') : NULL;
     if (!at || strlen(at) < 5)
         return false;
     char state = at[2];
@@ -82,25 +82,25 @@ static void visit_if_descendant(pid_t pid, void *ctx)
 void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx)
 {
     if (getpid() == 1)
-        process_for_each(visit, ctx);
+        procfs_for_each(visit, ctx);
     else
-        process_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
+        procfs_for_each(visit_if_descendant, &(struct visitor){ visit, ctx });
 }
 
 /* gVisor has no RssAnon, so all resident memory counts there. */
 uint64_t procfs_anonymous_kib(const struct buffer *status)
 {
-    return process_field(status,
-                         strstr(buffer_text(status), "\nRssAnon:") ? "\nRssAnon:" : "\nVmRSS:");
+    return procfs_field(status,
+                        strstr(buffer_text(status), "\nRssAnon:") ? "\nRssAnon:" : "\nVmRSS:");
 }
 
 bool procfs_is_dying(pid_t pid)
 {
     static const char pending[] = "\nShdPnd:";
     auto_buffer struct buffer status = { 0 };
-    process_read(pid, "status", &status);
+    procfs_read(pid, "status", &status);
     const char *signals = strstr(buffer_text(&status), pending);
-    return process_field(&status, "\nVmRSS:") == 0 ||
+    return procfs_field(&status, "\nVmRSS:") == 0 ||
            (signals && strtoull(signals + strlen(pending), NULL, 16) & 1U << (SIGKILL - 1));
 }
 

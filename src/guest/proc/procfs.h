@@ -9,10 +9,10 @@
 #include "base/buffer.h"
 
 /* Calls `visit` for each process in /proc, except the guest agent. */
-void process_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
+void procfs_for_each(void (*visit)(pid_t pid, void *ctx), void *ctx);
 
 /* Leaves this process out of all later listings. Only one can be ignored. */
-void process_overlook(pid_t pid);
+void procfs_ignore(pid_t pid);
 
 /* As procfs_for_each, but only for the sandbox's processes. */
 void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx);
@@ -32,13 +32,13 @@ struct procfs_stat {
 
 /* Both return false if the process is gone. procfs_read appends /proc/PID/NAME to `into`. */
 bool procfs_stat(pid_t pid, struct procfs_stat *status);
-bool process_read(pid_t pid, const char *name, struct buffer *into);
+bool procfs_read(pid_t pid, const char *name, struct buffer *into);
 
 /* Whether the process has a pending SIGKILL, or has begun to release its memory. */
 bool procfs_is_dying(pid_t pid);
 
 /* The number that follows `name` in the text of a /proc file, or 0. */
-uint64_t process_field(const struct buffer *text, const char *name);
+uint64_t procfs_field(const struct buffer *text, const char *name);
 
 /* The resident memory that no file backs, from the text of /proc/PID/status. */
 uint64_t procfs_anonymous_kib(const struct buffer *status);

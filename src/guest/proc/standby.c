@@ -15,7 +15,7 @@ void standby_set_exit_hook(void (*hook)(void))
     exit_hook = hook;
 }
 
-static void on_exited(struct process *process, int wait_status)
+static void on_exited(struct child_process *process, int wait_status)
 {
     struct standby *standby = container_of(process, struct standby, process);
     if (exit_hook)
@@ -47,7 +47,7 @@ pid_t standby_release(struct standby *standby)
 {
     pid_t pid = standby->process.pid;
     if (pid > 0) {
-        process_untrack(&standby->process);
+        child_untrack(&standby->process);
         LIST_REMOVE(standby, link);
     }
     return pid;

@@ -5,7 +5,7 @@
 #include "guest/proc/child.h"
 
 struct standby {
-    struct process process; /* its pid is 0 if there is none */
+    struct child_process process; /* its pid is 0 if there is none */
     void (*lost)(struct standby *standby);
     bool is_oom_preferred; /* the OOM killer has been told to take it first */
     LIST_ENTRY(standby) link;

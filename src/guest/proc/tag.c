@@ -81,7 +81,7 @@ static void signal_if_tagged(pid_t pid, void *ctx)
 size_t tag_signal(uint64_t tag, int number, pid_t except)
 {
     struct pass pass = { .tag = tag, .number = number, .except = except };
-    process_for_each(signal_if_tagged, &pass);
+    procfs_for_each(signal_if_tagged, &pass);
     return pass.alive;
 }
 
@@ -95,7 +95,7 @@ static void on_kill_timer(struct timer *timer)
     do {
         before = pass.pid_sum;
         pass.pid_sum = pass.alive = 0;
-        process_for_each(signal_if_tagged, &pass);
+        procfs_for_each(signal_if_tagged, &pass);
         killer->found_any |= pass.pid_sum > 0;
     } while (pass.alive == 0 && pass.pid_sum != before && monotonic_ms() < killer->deadline_ms);
 
@@ -123,7 +123,7 @@ static void free_when_done(struct tag_kill *killer)
     free(killer);
 }
 
-void sweep_unattended(uint64_t tag)
+void tag_kill_in_background(uint64_t tag)
 {
     tag_kill_start(xmalloc(sizeof(struct tag_kill)), tag, free_when_done);
 }

@@ -46,4 +46,4 @@ void tag_kill_start(struct tag_kill *killer, uint64_t tag, void (*done)(struct t
 void tag_kill_cancel(struct tag_kill *killer);
 
 /* As tag_kill_start, for a caller that does not wait for the end. */
-void sweep_unattended(uint64_t tag);
+void tag_kill_in_background(uint64_t tag);

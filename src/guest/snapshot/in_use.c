@@ -241,7 +241,7 @@ void in_use_decide(struct swap *swap, struct open_files *replaced)
 {
     json_auto_t *by_path = json_object(), *same_directories = json_object();
     struct plan plan = { .swap = swap, .by_path = by_path, .same_directories = same_directories };
-    process_for_each(find_uses, &plan.uses);
+    procfs_for_each(find_uses, &plan.uses);
     auto_free size_t *decision_of = xmalloc((plan.uses.count + 1) * sizeof *decision_of);
     auto_free struct decision *decisions = xmalloc((plan.uses.count + 1) * sizeof *decisions);
     plan.decision_of = decision_of;

@@ -109,7 +109,7 @@ static void pin_working_directory(pid_t pid, void *swap)
 
 static void pin_directories_in_use(struct swap *swap)
 {
-    process_for_each(pin_working_directory, swap);
+    procfs_for_each(pin_working_directory, swap);
     char strings[2 * PATH_MAX];
     FILE *table = setmntent("/proc/self/mounts", "re");
     for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)

@@ -22,11 +22,11 @@
 
 static unsigned children;
 
-static void on_child_exited(struct process *child, int wait_status)
+static void on_child_exited(struct child_process *child, int wait_status)
 {
     free(child);
     children--;
-    disk_forget();
+    disk_invalidate();
 }
 
 const char *snapshot_busy_directory(void)
@@ -132,15 +132,15 @@ int open_snapshot(struct channel *channel, const json_t *args, struct error *err
     if (guest.files < 0)
         return fail(err, ERR_UNAVAILABLE, "This back end cannot take snapshots.");
     bool replaces = json_get_flag(args, "replaces");
-    int replaced = replaces ? restored_expect() : -1;
+    int replaced = replaces ? stale_handles_open_list() : -1;
     if (replaces && replaced < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot begin the restore: %m. Try again.");
-    struct process *child = xmalloc(sizeof *child);
-    *child = (struct process){ .exited = on_child_exited };
-    struct process_plan plan = { .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files,
-                                          replaced },
-                                 .work = save_or_restore,
-                                 .ctx = args };
+    struct child_process *child = xmalloc(sizeof *child);
+    *child = (struct child_process){ .exited = on_child_exited };
+    struct child_spec plan = { .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files,
+                                        replaced },
+                               .work = save_or_restore,
+                               .ctx = args };
     if (tunnel_to_program(channel, &plan, child, false, err) < 0) {
         free(child);
         return -1;

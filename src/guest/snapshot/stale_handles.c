@@ -33,7 +33,7 @@ static struct {
     void (*done)(json_t *outcome);
 } stale = { .from_child = -1 };
 
-int restored_expect(void)
+int stale_handles_open_list(void)
 {
     closep(&stale.from_child);
     return stale.from_child = memfd_create("replaced", MFD_CLOEXEC);

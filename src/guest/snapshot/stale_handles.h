@@ -15,7 +15,7 @@
 
 /* Returns the descriptor to which a new restore's child writes its list of replaced files, or
  * -1. */
-int restored_expect(void);
+int stale_handles_open_list(void);
 
 /* Step 1. `discarded` is an interpreter that is about to be killed anyway, or NULL. */
 void stale_handles_kill_users(const struct interpreter *discarded);

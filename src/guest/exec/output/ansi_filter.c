@@ -98,7 +98,7 @@ static bool move_row(struct buffer *from, struct buffer *to)
 }
 
 /* The frame that ends at this offset. False if it is too long to be progress. */
-static bool find_frame(const struct screen *filter, size_t end, struct frame *frame)
+static bool find_frame(const struct ansi_filter *filter, size_t end, struct frame *frame)
 {
     const char *text = buffer_text(&filter->above);
     size_t start = end;
@@ -109,14 +109,14 @@ static bool find_frame(const struct screen *filter, size_t end, struct frame *fr
     return frame->length <= PROGRESS_MAX_LINE;
 }
 
-static bool is_at_frame_start(const struct screen *filter)
+static bool is_at_frame_start(const struct ansi_filter *filter)
 {
     const struct buffer *text = &filter->above;
     return text->length == 0 || text->data[text->length - 1] == '\n' ||
            text->data[text->length - 1] == '\r';
 }
 
-static bool shows_meter(const struct screen *filter)
+static bool shows_meter(const struct ansi_filter *filter)
 {
     struct frame frame;
     return find_frame(filter, filter->above.length, &frame) && progress_is_meter(frame);
@@ -128,7 +128,7 @@ static bool is_blank(struct frame frame)
 }
 
 /* Whether `old` is to be removed. Sets `dropped` if that loses text. */
-static bool is_superseded(struct screen *filter, struct frame old, struct frame new,
+static bool is_superseded(struct ansi_filter *filter, struct frame old, struct frame new,
                           enum redraw redraw)
 {
     if (is_blank(old))
@@ -142,7 +142,7 @@ static bool is_superseded(struct screen *filter, struct frame old, struct frame 
 }
 
 /* The last frame is complete: decides whether the one before it stays. */
-static void resolve_overlay(struct screen *filter)
+static void resolve_overlay(struct ansi_filter *filter)
 {
     struct buffer *text = &filter->above;
     enum redraw redraw = filter->overlay;
@@ -159,7 +159,7 @@ static void resolve_overlay(struct screen *filter)
     filter->redrawn = true;
 }
 
-static void append_returns(struct screen *filter, unsigned count)
+static void append_returns(struct ansi_filter *filter, unsigned count)
 {
     memset(buffer_reserve(&filter->above, count), '\r', count);
     buffer_commit(&filter->above, count);
@@ -168,21 +168,21 @@ static void append_returns(struct screen *filter, unsigned count)
     filter->erased = false;
 }
 
-static void begin_frame(struct screen *filter)
+static void begin_frame(struct ansi_filter *filter)
 {
     filter->overlay = filter->pending;
     filter->gap = MAX(filter->returns, 1);
     append_returns(filter, filter->gap);
 }
 
-static void return_cursor(struct screen *filter, enum redraw redraw)
+static void return_cursor(struct ansi_filter *filter, enum redraw redraw)
 {
     resolve_overlay(filter);
     if (filter->pending != REDRAW_REVISIT) /* a finished line stays one, however it is erased */
         filter->pending = MAX(filter->pending, redraw);
 }
 
-static void put_return(struct screen *filter)
+static void put_return(struct ansi_filter *filter)
 {
     return_cursor(filter, REDRAW_RETURN);
     if (++filter->returns == MAX_MOVE)
@@ -190,7 +190,7 @@ static void put_return(struct screen *filter)
 }
 
 /* Called when no more text is coming for this row, or none before it is shown. */
-static void finish_row(struct screen *filter)
+static void finish_row(struct ansi_filter *filter)
 {
     if (filter->erased)
         begin_frame(filter);
@@ -200,7 +200,7 @@ static void finish_row(struct screen *filter)
     filter->returns = 0;
 }
 
-static void move_cursor(struct screen *filter, bool up, unsigned rows)
+static void move_cursor(struct ansi_filter *filter, bool up, unsigned rows)
 {
     struct buffer *from = up ? &filter->above : &filter->below;
     struct buffer *to = up ? &filter->below : &filter->above;
@@ -210,7 +210,7 @@ static void move_cursor(struct screen *filter, bool up, unsigned rows)
         filter->pending = REDRAW_REVISIT;
 }
 
-static void erase_row(struct screen *filter)
+static void erase_row(struct ansi_filter *filter)
 {
     return_cursor(filter, REDRAW_ERASE);
     filter->erased = filter->pending == REDRAW_ERASE;
@@ -223,7 +223,7 @@ static bool ends_with_spinner(const struct buffer *text)
 }
 
 /* A backspace erases only in a spinner or a meter. Elsewhere it stays in the text. */
-static void put_backspace(struct screen *filter)
+static void put_backspace(struct ansi_filter *filter)
 {
     struct buffer *text = &filter->above;
     if (filter->pending != REDRAW_NONE && filter->pending != REDRAW_RETURN)
@@ -243,7 +243,7 @@ static void put_backspace(struct screen *filter)
     buffer_truncate(text, text->length - utf8_unfinished(text->data, text->length));
 }
 
-static void move_left(struct screen *filter, unsigned columns)
+static void move_left(struct ansi_filter *filter, unsigned columns)
 {
     struct frame frame;
     find_frame(filter, filter->above.length, &frame);
@@ -256,7 +256,7 @@ static void move_left(struct screen *filter, unsigned columns)
     while (--columns > 0 && filter->redrawn);
 }
 
-static void move_right(struct screen *filter)
+static void move_right(struct ansi_filter *filter)
 {
     const struct buffer *text = &filter->above;
     if (filter->erased)
@@ -268,7 +268,7 @@ static void move_right(struct screen *filter)
     filter->returns = 0;
 }
 
-static void apply_control(struct screen *filter, int letter, unsigned number)
+static void apply_control(struct ansi_filter *filter, int letter, unsigned number)
 {
     bool has_returned = filter->pending != REDRAW_NONE;
     if (letter == 'A' || letter == 'F' || letter == 'B' || letter == 'E')
@@ -283,7 +283,7 @@ static void apply_control(struct screen *filter, int letter, unsigned number)
         erase_row(filter);
 }
 
-static void put_newline(struct screen *filter)
+static void put_newline(struct ansi_filter *filter)
 {
     if (filter->below.length > 0) {
         move_cursor(filter, false, 1);
@@ -308,7 +308,7 @@ static void undo_overstrike(struct buffer *text, char byte)
         buffer_truncate(text, text->length - 2);
 }
 
-static void put_text(struct screen *filter, char byte)
+static void put_text(struct ansi_filter *filter, char byte)
 {
     if (filter->pending != REDRAW_NONE)
         begin_frame(filter);
@@ -316,7 +316,7 @@ static void put_text(struct screen *filter, char byte)
     buffer_append(&filter->above, &byte, 1);
 }
 
-static void move_to_bottom(struct screen *filter)
+static void move_to_bottom(struct ansi_filter *filter)
 {
     finish_row(filter);
     while (move_row(&filter->below, &filter->above))
@@ -330,7 +330,7 @@ static bool is_binary(char byte)
 }
 
 /* Returns whether this byte is passed on untouched. */
-static bool track_binary(struct screen *filter, char byte)
+static bool track_binary(struct ansi_filter *filter, char byte)
 {
     bool was_binary = filter->binary_lines > 0;
     if (is_binary(byte))
@@ -340,7 +340,7 @@ static bool track_binary(struct screen *filter, char byte)
     return was_binary || filter->binary_lines > 0;
 }
 
-static void put_binary(struct screen *filter, char byte)
+static void put_binary(struct ansi_filter *filter, char byte)
 {
     filter->dropped |= filter->escape.state != ESCAPE_NONE;
     filter->escape.state = ESCAPE_NONE;
@@ -351,7 +351,7 @@ static void put_binary(struct screen *filter, char byte)
     buffer_append(&filter->above, &byte, 1);
 }
 
-static void put_byte(struct screen *filter, char byte)
+static void put_byte(struct ansi_filter *filter, char byte)
 {
     if (track_binary(filter, byte)) {
         put_binary(filter, byte);
@@ -375,7 +375,7 @@ static void put_byte(struct screen *filter, char byte)
 }
 
 /* The fast path: nearly all output has no control characters, and is appended in one piece. */
-static bool is_plain(const struct screen *filter, const char *bytes, size_t length)
+static bool is_plain(const struct ansi_filter *filter, const char *bytes, size_t length)
 {
     return filter->pending == REDRAW_NONE && filter->overlay == REDRAW_NONE && !filter->redrawn &&
            filter->escape.state == ESCAPE_NONE && filter->below.length == 0 &&
@@ -384,7 +384,7 @@ static bool is_plain(const struct screen *filter, const char *bytes, size_t leng
 }
 
 /* Only the last lines of plain text can affect what follows. */
-static void track_binary_in(struct screen *filter, const char *bytes, size_t length)
+static void track_binary_in(struct ansi_filter *filter, const char *bytes, size_t length)
 {
     unsigned lines = 0;
     for (; lines < BINARY_LINES; lines++) {
@@ -401,13 +401,13 @@ static void track_binary_in(struct screen *filter, const char *bytes, size_t len
     filter->binary_lines -= MIN(lines, filter->binary_lines);
 }
 
-static void emit(struct screen *filter, size_t length, struct buffer *stable)
+static void emit(struct ansi_filter *filter, size_t length, struct buffer *stable)
 {
     buffer_append(stable, filter->above.data, length);
     buffer_drop(&filter->above, length);
 }
 
-static void keep_within_bounds(struct screen *filter, struct buffer *stable)
+static void keep_within_bounds(struct ansi_filter *filter, struct buffer *stable)
 {
     struct buffer *text = &filter->above;
     while (filter->below.length > 2 * HELD_BYTES)
@@ -421,7 +421,8 @@ static void keep_within_bounds(struct screen *filter, struct buffer *stable)
          stable);
 }
 
-void screen_write(struct screen *filter, const char *bytes, size_t length, struct buffer *stable)
+void ansi_filter_write(struct ansi_filter *filter, const char *bytes, size_t length,
+                       struct buffer *stable)
 {
     if (is_plain(filter, bytes, length)) {
         buffer_append(&filter->above, bytes, length);
@@ -435,24 +436,24 @@ void screen_write(struct screen *filter, const char *bytes, size_t length, struc
     }
 }
 
-void ansi_filter_flush_stable(struct screen *filter, struct buffer *stable)
+void ansi_filter_flush_stable(struct ansi_filter *filter, struct buffer *stable)
 {
     bool has_returned = filter->pending != REDRAW_NONE || filter->overlay != REDRAW_NONE;
     if (filter->redrawn || (has_returned && shows_meter(filter)))
         emit(filter, last_row_start(&filter->above), stable);
     else
-        screen_flush(filter, stable);
+        ansi_filter_flush(filter, stable);
 }
 
 /* A progress bar removes itself by writing spaces over its row. */
-static void trim_wiped_row(struct screen *filter)
+static void trim_wiped_row(struct ansi_filter *filter)
 {
     struct frame frame;
     if (filter->redrawn && find_frame(filter, filter->above.length, &frame) && is_blank(frame))
         buffer_truncate(&filter->above, filter->above.length - frame.length);
 }
 
-void screen_flush(struct screen *filter, struct buffer *stable)
+void ansi_filter_flush(struct ansi_filter *filter, struct buffer *stable)
 {
     move_to_bottom(filter);
     filter->dropped |= filter->escape.state == ESCAPE_STRING;

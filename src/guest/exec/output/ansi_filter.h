@@ -23,7 +23,7 @@ struct escape {
 void escape_strip(struct escape *escape, const char *bytes, size_t length, struct buffer *into);
 
 /* A zeroed filter is ready for use. Its cursor is always at the end of a row. */
-struct screen {
+struct ansi_filter {
     struct buffer above; /* the text up to the cursor */
     struct buffer below; /* the rows after it, the last one first, each after a newline */
     struct escape escape;
@@ -40,10 +40,11 @@ struct screen {
 };
 
 /* The input must be whole characters. Text that can no longer change is appended to `stable`. */
-void screen_write(struct screen *filter, const char *bytes, size_t length, struct buffer *stable);
+void ansi_filter_write(struct ansi_filter *filter, const char *bytes, size_t length,
+                       struct buffer *stable);
 
 /* Appends the held text to `stable`, except for rows that are being redrawn. */
-void ansi_filter_flush_stable(struct screen *filter, struct buffer *stable);
+void ansi_filter_flush_stable(struct ansi_filter *filter, struct buffer *stable);
 
 /* Appends all the held text to `stable`, and frees the filter's memory. */
-void screen_flush(struct screen *filter, struct buffer *stable);
+void ansi_filter_flush(struct ansi_filter *filter, struct buffer *stable);

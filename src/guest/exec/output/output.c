@@ -77,7 +77,7 @@ void output_clear(struct output *output)
     for (size_t i = 0; i < CHUNK_STREAMS; i++) {
         buffer_clear(&output->unfinished[i]);
         buffer_clear(&output->seen[i]);
-        screen_flush(&output->filters[i], &discarded);
+        ansi_filter_flush(&output->filters[i], &discarded);
     }
     closep(&output->log);
     free(output->log_name);
@@ -175,7 +175,8 @@ static size_t stream_in_order(const struct output *output, size_t position)
     return (output->last_writer + 1 + position) % CHUNK_STREAMS;
 }
 
-static void flush_filters(struct output *output, void (*flush)(struct screen *, struct buffer *))
+static void flush_filters(struct output *output,
+                          void (*flush)(struct ansi_filter *, struct buffer *))
 {
     for (size_t position = 0; position < CHUNK_STREAMS; position++) {
         auto_buffer struct buffer stable = { 0 };
@@ -192,11 +193,11 @@ static void append_characters(struct output *output, size_t index, const char *b
     limit_errors_check(bytes, length);
     bool is_from_driver = 1U << index & (CHUNK_RESULT | CHUNK_TRACEBACK);
     if (index != output->last_writer)
-        flush_filters(output, is_from_driver ? screen_flush : ansi_filter_flush_stable);
+        flush_filters(output, is_from_driver ? ansi_filter_flush : ansi_filter_flush_stable);
     output->last_writer = index;
 
     auto_buffer struct buffer stable = { 0 };
-    screen_write(&output->filters[index], bytes, length, &stable);
+    ansi_filter_write(&output->filters[index], bytes, length, &stable);
     store(output, 1U << index, buffer_text(&stable), stable.length);
 }
 
@@ -379,7 +380,7 @@ static bool note_losses(struct output *output)
 bool output_take(struct output *output, size_t budget, struct buffer *chunks)
 {
     struct tagged_bytes *head = &output->head;
-    flush_filters(output, screen_flush);
+    flush_filters(output, ansi_filter_flush);
     if (!output->omitted) {
         buffer_append(&head->bytes, output->tail.bytes.data, output->tail.bytes.length);
         buffer_append(&head->kinds, output->tail.kinds.data, output->tail.kinds.length);

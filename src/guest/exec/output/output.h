@@ -55,7 +55,7 @@ struct output {
     /* The start of a UTF-8 character, kept until the rest arrives. */
     struct buffer unfinished[CHUNK_STREAMS];
     /* These hold the newest text, which may still be overwritten. */
-    struct screen filters[CHUNK_STREAMS];
+    struct ansi_filter filters[CHUNK_STREAMS];
     size_t last_writer;
 };
 
