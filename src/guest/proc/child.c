@@ -21,7 +21,7 @@
 #define SPARE_DESCRIPTORS 64
 
 static struct child_cgroups cgroups;
-static LIST_HEAD(, process) children = LIST_HEAD_INITIALIZER(children);
+static LIST_HEAD(, child_process) children = LIST_HEAD_INITIALIZER(children);
 static void (*wake_hook)(void);
 
 void child_set_wake_hook(void (*hook)(void))

@@ -35,7 +35,7 @@ struct child_spec {
 struct child_process {
     pid_t pid;
     void (*exited)(struct child_process *process, int wait_status);
-    LIST_ENTRY(process) link;
+    LIST_ENTRY(child_process) link;
 };
 
 int child_init(const struct child_cgroups *cgroups);

@@ -72,7 +72,10 @@ static void signal_terminals_in_order(bool frozen)
     }
 }
 
-/* Repeats until a pass finds no process that was forked during the previous one. */
+/* Repeats until a pass finds no process that was forked during the previous one.
+ *
+ * The kernel also delivers a broadcast SIGSTOP to the child of a fork that is under way, and only a
+ * broadcast SIGCONT cancels that. So a broadcast is used only if the thaw can use one too. */
 static void freeze_by_signal(void)
 {
     procfs_for_each_descendant(note_if_stopped, NULL);
@@ -81,14 +84,18 @@ static void freeze_by_signal(void)
     int passes = 0;
     do {
         before = pid_sum;
-        pid_sum = procfs_signal_all(SIGSTOP);
+        pid_sum =
+            already_stopped.length > 0 ? procfs_signal_each(SIGSTOP) : procfs_signal_all(SIGSTOP);
     } while (pid_sum != before && ++passes < MAX_PASSES);
 }
 
 static void thaw_by_signal(void)
 {
     signal_terminals_in_order(false);
-    procfs_for_each_descendant(resume, NULL);
+    if (already_stopped.length > 0)
+        procfs_for_each_descendant(resume, NULL);
+    else
+        procfs_signal_all(SIGCONT);
     buffer_clear(&already_stopped);
 }
 

@@ -116,12 +116,17 @@ static void send_signal(pid_t pid, void *ctx)
         broadcast->pid_sum += (uint64_t)pid;
 }
 
-uint64_t procfs_signal_all(int number)
+uint64_t procfs_signal_each(int number)
 {
     struct broadcast broadcast = { .number = number };
-    if (getpid() == 1)
-        kill(-1, number);
-    else
-        procfs_for_each_descendant(send_signal, &broadcast);
+    procfs_for_each_descendant(send_signal, &broadcast);
     return broadcast.pid_sum;
+}
+
+uint64_t procfs_signal_all(int number)
+{
+    if (getpid() != 1)
+        return procfs_signal_each(number);
+    kill(-1, number);
+    return 0;
 }

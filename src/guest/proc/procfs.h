@@ -22,6 +22,9 @@ void procfs_for_each_descendant(void (*visit)(pid_t pid, void *ctx), void *ctx);
  * 0. */
 uint64_t procfs_signal_all(int number);
 
+/* The same, but always with one kill() for each process. */
+uint64_t procfs_signal_each(int number);
+
 struct procfs_stat {
     char state;
     pid_t parent;
