@@ -128,9 +128,10 @@ void daemons_append_process(json_t *list, pid_t pid, uint64_t owner)
                                               command_of(pid), "job", daemons_job_of_tag(owner)));
 }
 
-/* Until it is adopted, a new standby can be told from other orphans only by its command line. */
-static bool is_copy_of_interpreter(pid_t pid)
+bool daemons_is_new_standby(pid_t pid)
 {
+    if (tag_is_ours(daemons_owner_of(pid)))
+        return false;
     json_auto_t *command = command_of(pid);
     return strstr(json_string_value(command), guest.runtime);
 }
@@ -154,7 +155,7 @@ static void count_process(pid_t pid, void *ctx)
     uint64_t owner = daemons_owner_of(pid);
     /* The browser has a tag, but no job. */
     bool is_internal =
-        tag_is_ours(owner) ? !daemons_job_of_tag(owner) : is_copy_of_interpreter(pid);
+        tag_is_ours(owner) ? !daemons_job_of_tag(owner) : daemons_is_new_standby(pid);
     bool is_worker = status.parent != getpid() && !child_is_tracked(status.parent) &&
                      daemons_owner_of(status.parent) == owner;
     if (is_internal || is_worker || job_find_by_tag(owner) || procfs_is_dying(pid))

@@ -20,6 +20,10 @@ uint64_t daemons_owner_of(pid_t pid);
 /* Whether the process is a session's current interpreter, or a standby. */
 bool daemons_is_interpreter(pid_t pid);
 
+/* Whether the process seems to be a standby that is not adopted yet. Such a process can be told
+ * from other orphans only by its command line. */
+bool daemons_is_new_standby(pid_t pid);
+
 /* Appends the process's "pid", "command" and "job" to a list for a reply, unless the list is
  * full. */
 void daemons_append_process(json_t *list, pid_t pid, uint64_t owner);

@@ -22,7 +22,8 @@ static struct {
     struct buffer owners; /* whom to kill: uint64_t values from daemons_owner_of */
     struct buffer killed; /* of pid_t */
     json_t *stopped, *closed;
-    struct buffer ended; /* the languages whose interpreters were killed */
+    size_t stopped_count; /* `stopped` lists only the first few */
+    struct buffer ended;  /* the languages whose interpreters were killed */
 
     struct progress {
         pid_t dying;    /* an interpreter that was killed, and is not yet reaped */
@@ -77,6 +78,7 @@ static void stop_job(uint64_t owner)
 static void list_as_killed(pid_t pid, uint64_t owner)
 {
     daemons_append_process(stale.stopped, pid, owner);
+    stale.stopped_count++;
     buffer_append(&stale.killed, &pid, sizeof pid);
 }
 
@@ -84,8 +86,12 @@ static void list_if_marked(pid_t pid, void *ctx)
 {
     struct procfs_stat status;
     uint64_t owner = daemons_owner_of(pid);
-    if (is_marked(owner) && !daemons_is_interpreter(pid) && procfs_stat(pid, &status) &&
-        status.state != 'Z')
+    if (!is_marked(owner) || daemons_is_interpreter(pid) || !procfs_stat(pid, &status) ||
+        status.state == 'Z')
+        return;
+    if (daemons_is_new_standby(pid)) /* the user did not start it, and the driver makes another */
+        buffer_append(&stale.killed, &pid, sizeof pid);
+    else
         list_as_killed(pid, owner);
 }
 
@@ -334,11 +340,12 @@ static void finish(void)
     json_object_foreach (stale.closed, path, unused)
         append_to_list(&closed, path);
     json_t *outcome = json_pack("{s:o, s:I, s:s, s:s}", "stopped", stale.stopped, "stopped_count",
-                                (json_int_t)(stale.killed.length / sizeof(pid_t)), "closed",
-                                buffer_text(&closed), "ended", buffer_text(&stale.ended));
+                                (json_int_t)stale.stopped_count, "closed", buffer_text(&closed),
+                                "ended", buffer_text(&stale.ended));
 
     json_decref(stale.closed);
     stale.stopped = stale.closed = NULL;
+    stale.stopped_count = 0;
     open_files_clear(&stale.replaced);
     buffer_clear(&stale.owners);
     buffer_clear(&stale.killed);

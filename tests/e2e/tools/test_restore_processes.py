@@ -53,6 +53,7 @@ def test_a_process_with_a_replaced_file_is_stopped_with_its_job(server, change):
     server.output(f"sleep {bystander} &")
     for word in (holder, sibling, bystander):
         await_command(server, word)
+    server.output("while grep -qsx setsid /proc/[0-9]*/comm; do sleep 0.01; done")
 
     restored = restore(server)
     assert commands(restored["stopped"]) == sorted([f"sleep {holder}", f"sleep {sibling}"])
