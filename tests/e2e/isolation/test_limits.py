@@ -188,7 +188,8 @@ def test_disk_filler_is_killed(serve, how, on_linux):
     server = serve("--disk-mb", 20)
     if how in ("deep", "empty files") and not on_linux:
         pytest.skip("gVisor refuses such a depth, and takes minutes over so many files")
-    _, neighbour = server.call("create_sandbox"), server.call("create_sandbox")
+    filler, neighbour = server.call("create_sandbox"), server.call("create_sandbox")
+    server.sandbox_id = filler["sandbox_id"]
     bystander = server.python(
         "import time\nwhile True: open('/dev/null', 'w').write('x' * 10**6); time.sleep(0.01)",
         background=True,
