@@ -22,7 +22,7 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, resolved);
 
-    /* It is not killed with the tunnel: at the end of its input it removes a half-written file. */
+    /* The child outlives the tunnel, so that at EOF it can remove a half-written file. */
     struct process_plan plan = { .argv = (char *[]){ "/proc/self/exe", "copy", text.data, NULL },
                                  .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, -1, -1 } };
     return tunnel_to_program(channel, &plan, NULL, false, err);
@@ -41,7 +41,7 @@ static FILE *open_input(void)
     return stdin;
 }
 
-/* Reads the helper's receipt (docs/wire.md), and returns the report. */
+/* Reads the helper's receipt (docs/wire.md), records it in the history, and returns the report. */
 static json_t *record_copied_out(struct copy_history *history, const char *shown_as)
 {
     struct path_list edited = { 0 };
@@ -88,13 +88,13 @@ static int check_for_conflict(struct merge *merge, struct merge_entry *entry, in
     return 0;
 }
 
-/* The sandbox's own work stays its own when it comes back from the host. It is recorded for that
- * host path alone, so that a copy from any other is still a conflict. */
+/* A file that the sandbox wrote still counts as the sandbox's work when it is copied back in. It is
+ * recorded for that host path only, so a copy from any other path is still a conflict. */
 static int record_copied_in(struct merge *merge, struct merge_entry *entry, int dir)
 {
     struct copy_history *history = merge->options.ctx;
     const char *path = merge_path(merge);
-    if (strstr(path, "/.git/")) /* which no later copy merges into */
+    if (strstr(path, "/.git/")) /* no later copy merges into .git */
         return 0;
     bool is_own_work = entry->action == MERGE_UNCHANGED
                            ? entry->checksum != copy_history_last(history, COPIED_IN, path)
@@ -126,7 +126,7 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *job)
     json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
 }
 
-/* Each is a length of 4 bytes, then the file; one that cannot be sent has none. */
+/* Sends each file after its length in 4 bytes. An unreadable file is sent with length 0. */
 static void send_pictures(const json_t *paths)
 {
     for (size_t i = 0; i < json_array_size(paths); i++) {

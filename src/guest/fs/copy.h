@@ -1,7 +1,6 @@
-/* The sandbox's half of a copy, a clone or a look at pictures. The other half is the server's
- * helper. */
+/* The guest's side of a copy, a clone or an image read. The other side is the server's helper. */
 #pragma once
 
-/* The agent runs itself again for a copy, as `sandpit-agent copy ARGS`, so that the disk does not
- * hold up its loop. The tunnel is on stdin and stdout. */
+/* The entry point of `sandpit-agent copy ARGS`. A copy runs in a process of its own, so that disk
+ * I/O does not block the event loop. The tunnel is on stdin and stdout. */
 _Noreturn void copy_main(const char *args);

@@ -10,7 +10,7 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* An array of `struct stored_entry`, oldest first. The format's version is in its name. */
+/* An array of `struct stored_entry`, oldest first. The suffix is the format's version. */
 #define HISTORY_FILE "copies-1"
 #define COMPACT_FROM_ENTRIES 4096
 #define MAX_ENTRIES ((size_t)1 << 19) /* 8 MiB */
@@ -91,7 +91,8 @@ static void read_history(const struct copy_history *history, struct buffer *file
 {
     auto_free char *path = xasprintf("%s/" HISTORY_FILE, history->directory);
     if (read_file_at(AT_FDCWD, path, MAX_ENTRIES * sizeof(struct stored_entry), file) < 0)
-        buffer_clear(file); /* a part could hold outdated entries without their successors */
+        /* A partial read could hold outdated entries without their successors. */
+        buffer_clear(file);
 }
 
 static const struct known_entry *find_entry(struct copy_history *history,
@@ -130,7 +131,7 @@ void copy_history_add(struct copy_history *history, enum copy_direction directio
     buffer_append(&history->added, &entry, sizeof entry);
 }
 
-/* Writes the history anew, with the added entries and without the superseded and the oldest. */
+/* Rewrites the history with the added entries, dropping superseded entries and the oldest. */
 static int compact(const struct copy_history *history, int dir)
 {
     auto_buffer struct buffer file = { 0 }, known = { 0 };
@@ -170,7 +171,7 @@ static int save(const struct copy_history *history)
                           : open(history->directory, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (dir < 0)
         return -1;
-    flock(dir, LOCK_EX); /* against other copies */
+    flock(dir, LOCK_EX); /* excludes concurrent copies */
     auto_fd int fd = openat(dir, HISTORY_FILE, O_WRONLY | O_CREAT | O_NONBLOCK | O_CLOEXEC, 0600);
     off_t size = fd < 0 ? -1 : lseek(fd, 0, SEEK_END);
     if (size < 0)
@@ -179,7 +180,7 @@ static int save(const struct copy_history *history)
     size_t count = (size_t)size / sizeof(struct stored_entry);
     if (needs_compacting(count, count + history->added.length / sizeof(struct stored_entry)))
         return compact(history, dir);
-    /* Over the half of an entry that a full disk may have left. */
+    /* Overwrite any partial entry that a full disk left at the end. */
     if (lseek(fd, (off_t)(count * sizeof(struct stored_entry)), SEEK_SET) < 0)
         return -1;
     return write_all(fd, history->added.data, history->added.length);

@@ -22,20 +22,21 @@ enum copy_direction {
 
 struct copy_history {
     char *directory;
-    uint64_t guest_top, host_top; /* the checksum_path of the copy's two ends */
+    uint64_t guest_top, host_top; /* checksum_path of the copy's root on each side */
     struct buffer known, added;
     bool is_loaded;
 };
 
-/* For one copy, between the resolved `path` and the host path whose checksum_path is `host`.
- * Nothing is read yet, and nothing needs freeing, as a copy has a process of its own. */
+/* Opens the history for one copy between the resolved `path` and the host path whose checksum_path
+ * is `host`. The file is read on first use. There is no destructor, because each copy has its own
+ * process. */
 struct copy_history copy_history_open(const char *path, uint64_t host, const char *logs);
 
-/* `path` starts from the top of the copy. Returns the checksum of the file's last copy in, or of
- * its last copy out to this same host path if that came later; or 0. */
+/* `path` is relative to the copy's root. Returns the checksum of the file's last copy in, or of its
+ * last copy out to the same host path if that came later. Returns 0 if there is neither. */
 uint64_t copy_history_find(struct copy_history *history, const char *path);
 
-/* The checksum in the file's latest entry of one kind, or 0. */
+/* Returns the checksum in the file's latest entry for `direction`, or 0. */
 uint64_t copy_history_last(struct copy_history *history, enum copy_direction direction,
                            const char *path);
 

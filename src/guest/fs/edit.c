@@ -1,4 +1,5 @@
-/* The request that replaces text in a file. Its body is the old text, then the new. */
+/* The `edit` op, which replaces text in a file. The request's body is the old text, then the
+ * new. */
 #include <ctype.h>
 
 #include "base/text.h"
@@ -12,14 +13,15 @@
 #define MAX_LINES_NAMED 8
 #define MAX_QUOTED 200
 
-/* Text is matched with LF for CRLF on both sides, since models type LF whatever the file has. */
+/* CRLF is converted to LF on both sides before matching, because models send LF whatever the file
+ * uses. */
 struct edit {
     const char *path;
     struct stat status;
     struct buffer file; /* as it is on disk */
-    size_t start;       /* after its byte-order mark */
+    size_t start;       /* the offset after any byte-order mark */
     struct buffer text, old, new;
-    bool literal; /* the edit is about the line ends themselves, so they are not translated */
+    bool literal; /* the edit changes line endings, so they are not converted */
 };
 
 static void edit_clear(struct edit *edit)
@@ -68,7 +70,8 @@ static void prepare(struct edit *edit, const struct buffer *body, size_t old_len
     take_text(edit, &edit->new, new, new_length);
 }
 
-/* It ends between words, as part of a secret would not be known for one. */
+/* Returns how much of `text` to quote. The cut falls between words, because the server could not
+ * mask part of a secret. */
 static int quoted_length(const char *text)
 {
     size_t length = utf8_fit_start(text, strlen(text), MAX_QUOTED);
@@ -77,8 +80,8 @@ static int quoted_length(const char *text)
     return (int)length;
 }
 
-/* Points at where the old text's first line is, indentation aside: the usual mistake is close by.
- */
+/* Reports that the old text is absent. If its first line occurs, ignoring indentation, the message
+ * quotes the file from there, since the mistake is usually nearby. */
 static int fail_as_absent(const struct edit *edit, struct error *err)
 {
     const char *first = edit->old.data + strspn(edit->old.data, " \t\n");
@@ -104,7 +107,7 @@ static int fail_as_absent(const struct edit *edit, struct error *err)
                 edit->path, line_at(edit, near), quoted_length(near), near);
 }
 
-/* Matches that overlap count, since either could be the one meant. */
+/* Overlapping matches count separately, since the caller could mean either. */
 static int check_unique(const struct edit *edit, struct error *err)
 {
     auto_buffer struct buffer lines = { 0 };
@@ -122,7 +125,7 @@ static int check_unique(const struct edit *edit, struct error *err)
                 edit->path, buffer_text(&lines));
 }
 
-/* Steps through the file by `length` bytes of the text that was matched. */
+/* Returns the file offset that is `length` bytes of converted text after `at`. */
 static size_t step(const struct edit *edit, size_t at, size_t length)
 {
     const char *file = edit->file.data;
@@ -131,9 +134,10 @@ static size_t step(const struct edit *edit, size_t at, size_t length)
     return at;
 }
 
-/* New lines end as the line that they replace does, or as the last line that has an end. */
+/* Inserted lines take the ending of the line that they replace, or else of the file's last
+ * terminated line. This caches the search for that ending. */
 struct line_style {
-    const char *newline; /* the one that decided it */
+    const char *newline; /* the newline that determines the style */
     bool is_last;
 };
 

@@ -51,7 +51,7 @@ int files_fail(struct error *err, const char *verb, const char *path)
     return fail(err, error_code_for_errno(errno), "Cannot %s %.500s: %m.%s", verb, path, remedy);
 }
 
-/* The links in /proc would lead to the agent's own descriptors, which code cannot reach. */
+/* Refuses the magic links in /proc, which would expose the guest agent's own descriptors. */
 static int open_plainly(const char *path, int flags)
 {
     struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
@@ -83,7 +83,7 @@ int files_open(const char *path, int flags, struct stat *status, struct error *e
 {
     const char *verb = flags == O_RDONLY ? "read" : "write";
 
-    /* A look first, since just opening a pipe or a device has effects. */
+    /* Check the type through O_PATH first, because opening a FIFO or a device has side effects. */
     auto_fd int handle = open_plainly(path, O_PATH);
     if (handle < 0)
         return files_fail(err, verb, path);
@@ -98,7 +98,7 @@ int files_open(const char *path, int flags, struct stat *status, struct error *e
     return check_kind(fd, path, status, err) < 0 ? -1 : take_fd(&fd);
 }
 
-/* Where a write through the path would land, whether or not that exists. */
+/* Returns the path that a write through `path` would reach, whether or not it exists. */
 static char *follow_links(const char *path)
 {
     char *current = xstrdup(path), target[PATH_MAX];
@@ -114,7 +114,7 @@ static char *follow_links(const char *path)
     return current;
 }
 
-/* Fills in the status that the new file should have. */
+/* Checks that `path` is writable, and fills in the mode and owner for the new file. */
 static int inspect_old(const char *path, struct stat *status, struct error *err)
 {
     auto_fd int fd = files_open(path, O_PATH, status, err);
@@ -129,7 +129,8 @@ static int inspect_old(const char *path, struct stat *status, struct error *err)
     return files_fail(err, "write", path);
 }
 
-/* Python trusts compiled code whose source has the same size and second, as after a quick edit. */
+/* Python reuses bytecode if the source has the same size and mtime in seconds, which a quick edit
+ * can leave unchanged. */
 static void drop_stale_bytecode(const char *directory, const char *name)
 {
     const char *suffix = strrchr(name, '.');
@@ -142,8 +143,8 @@ static void drop_stale_bytecode(const char *directory, const char *name)
             unlinkat(dirfd(listing), entry->d_name, 0);
 }
 
-/* The new file, from when it is written until it is renamed. Later requests wait meanwhile, so
- * there is only one. */
+/* The replacement in progress, from the write until the rename. Later requests are blocked
+ * meanwhile, so there is at most one. */
 static struct {
     struct request *request;
     json_t *reply;
@@ -230,7 +231,7 @@ static void finish_pending(int sync_error)
     clear_pending();
 }
 
-/* Returns an errno, or 0. EINVAL is from a file system that cannot sync. */
+/* Returns an errno, or 0. EINVAL means that the file system cannot sync, and is ignored. */
 static int sync_file(int fd)
 {
     return fsync(fd) < 0 && errno != EINVAL ? errno : 0;
@@ -241,14 +242,14 @@ static void sync_and_exit(const void *unused)
     _exit(sync_file(STDIN_FILENO));
 }
 
-/* If code has killed the child, or has left no room for one, only the agent itself can do it. */
+/* If user code killed the child, or a limit kept it from starting, sync here instead. */
 static void on_synced(struct process *syncer, int wait_status)
 {
     bool has_run = WIFEXITED(wait_status) && WEXITSTATUS(wait_status) != 127;
     finish_pending(has_run ? WEXITSTATUS(wait_status) : sync_file(pending.fd));
 }
 
-/* The agent has one thread, so a child waits for the disk. */
+/* Syncs in a child process, so that the event loop does not wait for the disk. */
 static void sync_pending(void)
 {
     static bool cleans_up_at_exit;
@@ -283,7 +284,8 @@ int files_replace(struct request *request, const struct replacement *replacement
         clear_pending();
         return -1;
     }
-    /* After a power cut, a rename can have reached the disk before the data. */
+    /* Sync before replacing data: after a power cut, the rename could be on disk without the
+     * contents. */
     if (old.st_size > 0)
         sync_pending();
     else

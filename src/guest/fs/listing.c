@@ -6,7 +6,7 @@
 #include "os/fd.h"
 
 #define MAX_ENTRIES 2000000
-/* What a line of a listing holds beside the name. */
+/* The bytes that an entry adds to a listing, apart from its name. */
 #define ENTRY_OVERHEAD 24
 
 static int compare_names(const void *a, const void *b)

@@ -1,4 +1,5 @@
-/* The request that reads one page of a file, or all of it. listing.c answers for a folder. */
+/* The `read` op, which returns a page of a file, a whole file, or a page of a directory's sorted
+ * entries. */
 #include "base/text.h"
 #include "base/utf8.h"
 #include "guest/core/config.h"
@@ -8,7 +9,7 @@
 #include "os/fd.h"
 #include "wire/picture_format.h"
 
-/* The search for a line reads this much, then lets the loop serve others. */
+/* The search for a line yields to the event loop after this many bytes. */
 #define SEARCH_SLICE MIB
 #define MAX_CHARACTER 4
 
@@ -36,7 +37,8 @@ static size_t room_for(const struct request *request)
     return MAX(MIN(room, guest.max_output), MAX_CHARACTER);
 }
 
-/* The length of the first `*lines` lines, or of all there is. `*lines` counts down. */
+/* Returns the length of the first `*lines` lines, or `length` if there are fewer. Subtracts the
+ * lines found from `*lines`. */
 static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
 {
     size_t span = 0;
@@ -48,7 +50,8 @@ static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
     return span;
 }
 
-/* A page of text ends between characters, and between lines unless the caller chose its length. */
+/* Returns the length of a page of text. The page ends between characters and, unless the caller
+ * chose its length, between lines. */
 static size_t cut_text(const struct buffer *page, size_t wanted, size_t room)
 {
     size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, room));
@@ -56,7 +59,7 @@ static size_t cut_text(const struct buffer *page, size_t wanted, size_t room)
     size_t split = length < page->length ? utf8_unfinished(page->data, length) : 0;
     length -= split;
     for (size_t whole = 2; length == 0 && whole <= MIN(page->length, MAX_CHARACTER); whole++)
-        if (utf8_is_valid(page->data, whole)) /* every page must move the reader on */
+        if (utf8_is_valid(page->data, whole)) /* every page must make progress */
             return whole;
     if (length == 0)
         return split;
@@ -81,6 +84,8 @@ static size_t append_part(const struct reading *reading, uint64_t offset, size_t
     return (size_t)MAX(count, 0);
 }
 
+/* Adds the bytes on either side of the page, so that the server can mask a secret that crosses its
+ * edge. */
 static void add_margins(const struct reading *reading, struct buffer *page, json_t *reply)
 {
     uint64_t start = reading->offset, end = start + page->length;
@@ -124,7 +129,7 @@ static int reply_with_page(struct reading *reading, struct error *err)
     return 0;
 }
 
-/* Moves toward the line that is wanted. Returns how much it read: 0 at the end of the file. */
+/* Advances toward start_line. Returns the number of bytes read, which is 0 at EOF. */
 static ssize_t search_slice(struct reading *reading)
 {
     auto_free char *slice = xmalloc(SEARCH_SLICE);

@@ -1,4 +1,4 @@
-/* The request that lists the workspace's most recently changed files. */
+/* The `recent` op, which lists the workspace's most recently modified files. */
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/utf8.h"
@@ -6,12 +6,12 @@
 #include "guest/core/request.h"
 #include "os/fd.h"
 
-/* A host may ask after every call. The nearest entries are looked at first. */
+/* A client may ask after every call, so the walk is bounded. It is breadth-first. */
 #define MAX_VISITS 2000
 #define MAX_PATH_LENGTH 1024
 
 struct entry {
-    char *path; /* from the workspace */
+    char *path; /* relative to the workspace */
     struct stat status;
 };
 

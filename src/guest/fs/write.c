@@ -1,4 +1,4 @@
-/* The request that writes a file. Its body is the content. */
+/* The `write` op, whose body is the content, and the atomic replacement that `edit` also uses. */
 #include "guest/fs/files.h"
 #include "guest/limits/disk.h"
 #include "os/fd.h"

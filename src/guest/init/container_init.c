@@ -56,17 +56,18 @@ static int seal_root(struct settling *settling)
 static int find_limits(struct settling *settling)
 {
     guest.limits.memory = json_get_count(settling->terms, "memory", 0);
-    if (guest.oom_count < 0) /* else init has made them */
+    if (guest.oom_count < 0) /* otherwise vm_init has created the cgroups */
         walls_find_groups(guest.limits.memory, json_get_count(settling->terms, "pids", 0));
     json_set_flag(settling->greeting, "memory_cgroup", guest.oom_count >= 0);
     json_set_flag(settling->greeting, "pids_cgroup", guest.pids_count >= 0);
-    /* Exactly 1 also keeps a crash from starting the host's core-dump handler. */
+    /* A limit of exactly 1 also keeps a crash from starting the host's core-dump handler. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
     return 0;
 }
 
-/* Programs size their pools by the affinity. The choice is random, so that sandboxes spread out. */
+/* Programs size their thread pools by the CPU affinity, so restrict it. The CPUs are chosen at
+ * random to spread sandboxes across the host. */
 static int keep_to_processors(struct settling *settling)
 {
     cpu_set_t all;
@@ -98,15 +99,15 @@ static int write_own(const char *name, const char *text)
     return write_setting(path, text);
 }
 
-/* A runtime may forbid this, and the greeting then tells that a network is still there. */
+/* The runtime may forbid new namespaces. The boot report then says that there is a network. */
 static int leave_network(struct settling *settling)
 {
     if (!walls_have_network() || unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
         return 0;
     auto_free char *uids = xasprintf("%u %u 1", settling->uid, settling->uid);
     auto_free char *gids = xasprintf("%u %u 1", settling->gid, settling->gid);
-    prctl(PR_SET_DUMPABLE, 1UL);    /* or these files would be root's */
-    write_own("setgroups", "deny"); /* gVisor has none */
+    prctl(PR_SET_DUMPABLE, 1UL);    /* otherwise root owns the files in /proc/self */
+    write_own("setgroups", "deny"); /* gVisor lacks this file */
     if (write_own("uid_map", uids) < 0 || write_own("gid_map", gids) < 0)
         return -1;
     return walls_raise_loopback();
@@ -118,7 +119,8 @@ static int trim_capabilities(struct settling *settling)
     return privilege_trim() < 0 ? -1 : prctl(PR_SET_DUMPABLE, 0UL);
 }
 
-/* A runtime with a kernel of its own does not connect to the host's sockets. */
+/* Only a plain container needs this: a runtime with its own kernel cannot connect to the host's
+ * sockets. */
 static int guard_sockets(struct settling *settling)
 {
     if (json_array_size(json_object_get(settling->terms, "mounts")) == 0 ||
@@ -146,7 +148,7 @@ static const struct step {
     const char *name; /* completes "cannot" */
     int (*run)(struct settling *settling);
 } steps[] = {
-    { "find its mounts", check_mounts }, /* first: the next writes as root */
+    { "find its mounts", check_mounts }, /* first: the next step writes as root */
     { "make its folders", furnish },
     { "make the root read-only", seal_root },
     { "find its limits", find_limits },

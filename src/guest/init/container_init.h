@@ -1,8 +1,9 @@
-/* Where an engine starts the agent as root of a container, this makes a sandbox of that container:
- * what the native back end does from outside. docs/wire.md lists the terms and the greeting. */
+/* Turns a container into a sandbox, when an engine starts the guest agent as the container's root.
+ * The native backend does the same from outside. docs/wire.md describes the configuration and the
+ * boot report. */
 #pragma once
 
 #include "base/json.h"
 
-/* Appends the greeting. If that tells of a failure, it writes it out and exits. */
+/* Appends the boot report to `line`. On failure, writes the report itself and exits. */
 void settle(const json_t *terms, struct buffer *line);

@@ -26,14 +26,15 @@ const char *walls_isolation(void)
         klogctl(KERNEL_LOG_READ_ALL, log, sizeof log - 1) > 0 && strstr(log, "] Starting gVisor");
     if (guest.is_in_gvisor)
         return "user_kernel";
-    /* Kata's guest kernel is told which agent to start, and gets the root under this tag. */
+    /* Kata names its agent on the kernel's command line, and shares the root under this tag. */
     if (file_has("/proc/cmdline", "kata-containers.target") ||
         file_has("/proc/cmdline", " agent.log") || file_has("/proc/self/mounts", "kataShared "))
         return "vm";
     return "container";
 }
 
-/* Some kernels give every namespace tunnel devices, which are down and have no address. */
+/* Only devices that are up count, because some kernels put idle tunnel devices in every
+ * namespace. */
 bool walls_have_network(void)
 {
     struct ifaddrs *all;
@@ -56,6 +57,7 @@ int walls_raise_loopback(void)
     return ioctl(fd, SIOCSIFFLAGS, &loopback);
 }
 
+/* Opens `counter_file` only if `limit_file` holds the expected limit. */
 static int open_counter(const char *limit_file, uint64_t most, const char *counter_file)
 {
     auto_buffer struct buffer text = { 0 };

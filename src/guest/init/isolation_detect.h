@@ -1,17 +1,16 @@
-/* What the agent can tell, from inside and before any code has run, of the walls around it. */
+/* Detects the sandbox's isolation, network and cgroups from inside, before any user code runs. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
-/* container, user_kernel or vm */
+/* Returns "container", "user_kernel" or "vm". Also sets guest.is_in_gvisor. */
 const char *walls_isolation(void);
 
-/* Whether there is a network device other than loopback, or that cannot be told. */
+/* True if a network device other than loopback is up, or if the devices cannot be listed. */
 bool walls_have_network(void);
 
-/* Returns -1 with errno. */
 int walls_raise_loopback(void);
 
-/* Opens the counters of the container's cgroups, of those that really hold it to these limits. */
+/* Opens the event counters of the container's cgroups, where those enforce exactly these limits. */
 void walls_find_groups(uint64_t memory, uint64_t pids);

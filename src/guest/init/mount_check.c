@@ -16,7 +16,10 @@ static bool is_in_own_directory(const char *path)
     return false;
 }
 
-/* A mount that has landed above its path hides the link that led it there. */
+/* Checks that the mount for `path` is at `path`. An engine follows symlinks in a mount's target,
+ * and user code or an image may have planted one. The host directory could then appear in /etc, or
+ * without the mounts that protect its .git. A mount that was diverted to an ancestor of `path`
+ * hides the symlink, so mounts on ancestors are counted too. */
 bool placement_is_right(const char *path)
 {
     char strings[3 * PATH_MAX];

@@ -9,7 +9,8 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-/* An engine may pass on the host's proxies, with a password in them, and a provider its tokens. */
+/* An engine may pass on the host's proxy variables, which can hold a password, and a provider may
+ * pass on its tokens. */
 static bool is_unwanted(const char *name)
 {
     static const char *const providers[] = { "E2B_", "MODAL_", "VERCEL_", "SUDO_" };
@@ -33,6 +34,8 @@ static void forget_variables(void)
     }
 }
 
+/* Adds accounts, host names and environment variables to an arbitrary image, skipping whatever
+ * cannot be added. */
 void rootfs_prepare_system(unsigned uid, unsigned gid)
 {
     auto_fd int root = open("/", O_PATH | O_CLOEXEC);
@@ -44,6 +47,8 @@ void rootfs_prepare_system(unsigned uid, unsigned gid)
     setenv("SHELL", "/bin/bash", 1);
 }
 
+/* Runs as root on an image that may be hostile, with host directories mounted, so it follows no
+ * symlink. */
 static int give_directory(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
 {
     mkdirat(dir, name, mode);
@@ -51,10 +56,11 @@ static int give_directory(int dir, const char *name, mode_t mode, unsigned uid, 
     return directory < 0 || fchown(directory, uid, gid) < 0 ? -1 : fchmod(directory, mode);
 }
 
+/* Gives the sandbox's directories to its user. Returns `files`, opened, or -1 with errno. */
 int rootfs_prepare_directories(const char *files, unsigned uid, unsigned gid)
 {
     auto_fd int dir = open(files, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
-    auto_free char *parent = path_parent(files); /* through which code must not get at it */
+    auto_free char *parent = path_parent(files); /* mode 0700 keeps user code out of `files` */
     if (dir < 0 || chmod(parent, 0700) < 0 || give_directory(dir, ".", 0755, uid, gid) < 0 ||
         give_directory(AT_FDCWD, "/run", 0755, uid, gid) < 0)
         return -1;

@@ -15,7 +15,7 @@
 #define RETRY_MS 5
 #define STDIO (STDERR_FILENO + 1)
 
-/* The porter exits when this is closed. */
+/* The socket to the current sender, which exits when this is closed. */
 static int current = -1;
 
 static struct sockaddr_un address_at(const char *path)
@@ -49,7 +49,7 @@ int porter_listen(const char *socket_path)
     return take_fd(&listener);
 }
 
-/* Returns its pid, or -1. The caller closes the descriptors even then. */
+/* Returns the sender's pid, or -1. The caller closes `stdio` in either case. */
 static pid_t receive_porter(int listener, int stdio[static STDIO])
 {
     auto_fd int porter = accept4(listener, NULL, NULL, SOCK_CLOEXEC);

@@ -1,20 +1,23 @@
-/* A porter is a process that gets a stream which is meant for the agent. It hands its stdio over a
- * socket, and stays only to keep the stream open.
+/* Hands the server's stream to a running guest agent. A sender is a process whose stdio is that
+ * stream. It passes its descriptors over a Unix socket, and then stays alive only to keep the
+ * stream open.
  *
- * Under `kubectl exec` the stream comes to a process that is not pid 1: code could kill it, and the
- * pod would outlive it. On a hosted machine, each new connection starts another porter. */
+ * `kubectl exec` needs this because the process that it starts is not pid 1: user code could kill
+ * that process, and the pod would outlive it. On a hosted machine, each reconnection starts a new
+ * sender. */
 #pragma once
 
 #include <stdint.h>
 
-/* Returns if no agent has listened for that long, and else exits once it is not needed. */
+/* Runs the sender, and exits once the guest agent releases it. Returns only if no guest agent
+ * listens within the timeout. */
 void porter_run(const char *socket_path, uint64_t timeout_ms);
 
-/* These two return -1 with errno. */
+/* Returns the listening socket, or -1 with errno. */
 int porter_listen(const char *socket_path);
 
-/* Waits for the one porter, and takes over its stdio. */
+/* Waits for one sender, and makes its stdio this process's own. Returns -1 with errno. */
 int porter_await(const char *socket_path);
 
-/* From now on, the stream goes through whichever porter has come last. Takes the listener. */
+/* Switches the stream to each new sender that connects. Takes ownership of `listener`. */
 void porter_serve(int listener);

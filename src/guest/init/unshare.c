@@ -20,7 +20,7 @@
 
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 #define SAME_IDS "0 0 65536"
-/* For an agent that has bound its socket, and is about to listen. */
+/* Allows for a guest agent that has bound its socket but is not listening yet. */
 #define PORTER_TIMEOUT_MS 250
 
 static _Noreturn void give_up(const char *what)
@@ -47,7 +47,7 @@ static int mount_own_directories(const json_t *terms)
             mount(directory, json_string_value(place), NULL, MS_BIND, NULL) < 0)
             return -1;
     }
-    mount("/tmp", "/var/tmp", NULL, MS_BIND, NULL); /* an image may have none */
+    mount("/tmp", "/var/tmp", NULL, MS_BIND, NULL); /* may fail: not every image has /var/tmp */
     return 0;
 }
 
@@ -81,7 +81,7 @@ static const struct step {
     { "set up loopback", make_network },
 };
 
-/* As fork. */
+/* Like fork, but the child is in new namespaces. */
 static pid_t start_container(int namespaces)
 {
     return (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
@@ -93,15 +93,15 @@ static int map_ids(pid_t child, const char *name)
     return write_setting(path, SAME_IDS);
 }
 
-/* The first command lasts as long as the agent: a provider may end what a command leaves behind,
- * or count the machine as idle without one. */
+/* Returns in the child. The parent waits for it, because a provider may kill what a finished
+ * command leaves behind, or count the machine as idle when no command runs. */
 static void enter_container(void)
 {
     int ready[2];
     if (pipe2(ready, O_CLOEXEC) < 0)
         give_up("make a pipe");
     pid_t child = start_container(NAMESPACES);
-    bool needs_map = child < 0; /* a container's root may lack the right to make them */
+    bool needs_map = child < 0; /* root in a container may need a user namespace for these */
     if (needs_map && (child = start_container(NAMESPACES | CLONE_NEWUSER)) < 0)
         give_up("make namespaces");
     if (child == 0) {
@@ -114,13 +114,13 @@ static void enter_container(void)
     if (needs_map && (map_ids(child, "uid_map") < 0 || map_ids(child, "gid_map") < 0))
         give_up("map its users");
     write_all(ready[1], "", 1);
-    close(STDIN_FILENO); /* so that a write there fails once the agent has another */
+    close(STDIN_FILENO); /* so that writes to this stream fail once the child switches to another */
     closefrom(STDERR_FILENO + 1);
     int status;
     _exit(waitpid(child, &status, 0) < 0 || status != 0);
 }
 
-/* A user namespace may not drop the flags that a mount came with. */
+/* A remount in a user namespace must repeat the mount's existing flags. */
 int lodge_seal_root(void)
 {
     struct statvfs root;
@@ -132,7 +132,7 @@ int lodge_seal_root(void)
 
 static int listen_or_be_porter(const json_t *terms)
 {
-    closefrom(STDERR_FILENO + 1); /* whatever the provider's daemon has left open */
+    closefrom(STDERR_FILENO + 1); /* the provider's daemon may leak descriptors */
     auto_free char *directory = path_parent(json_get_string(terms, "files", ""));
     auto_free char *socket_path = xasprintf("%s/socket", directory);
     int listener = make_directories(directory, 0700) < 0 ? -1 : porter_listen(socket_path);

@@ -1,14 +1,16 @@
-/* On a whole machine, a provider's or a microVM, this makes the container that settle.h expects, so
- * that code can see and reach nothing else there. */
+/* Hosted providers and microVMs give us a whole machine, so the guest agent creates its own
+ * namespaces. The result is the container that container_init.h expects, from which user code
+ * cannot reach the rest of the machine. */
 #pragma once
 
 #include "base/json.h"
 
-/* Returns in the container's first process: with a courier, the socket on which porters will come,
- * and else -1. Where an agent has that socket already, this process becomes a porter instead: so
- * the server can repeat one command for as long as it takes. */
+/* Returns in the container's pid 1. With reliable text, the result is the listener for
+ * stdio_handoff_serve; otherwise it is -1. If a guest agent already owns that socket, this process
+ * hands over its stdio and exits instead, so the server can reconnect by repeating the same
+ * command. */
 int lodge(const json_t *terms, bool has_reliable_text);
 
-/* Makes the machine's files read-only inside. An image may let anybody write to /usr/local, and the
- * provider runs what it finds there as root. Returns -1 with errno. */
+/* Makes the machine's root read-only in the container. An image may leave /usr/local writable by
+ * all, and the provider runs programs from there as root. Returns -1 with errno. */
 int lodge_seal_root(void);

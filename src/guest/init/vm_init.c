@@ -24,7 +24,7 @@
 static _Noreturn void turn_off(void)
 {
     sync();
-    reboot(RB_AUTOBOOT); /* either monitor then exits */
+    reboot(RB_AUTOBOOT); /* both QEMU and Firecracker exit on a reboot */
     _exit(1);
 }
 
@@ -34,7 +34,7 @@ static int mount_new(const char *type, const char *path, const char *options)
     return mount(type, path, type, MS_NOSUID, options);
 }
 
-/* The initrd has no devices, so the kernel may have opened no console. */
+/* The initrd has no device nodes, so the kernel may not have opened a console. */
 static int open_console(json_t *plan)
 {
     int console = mount_new("devtmpfs", "/dev", NULL) < 0 ? -1 : open("/dev/console", O_RDWR);
@@ -69,7 +69,8 @@ static bool await_devices(const char *pattern, size_t count, glob_t *found)
     return false;
 }
 
-/* Monitors differ in the order of their devices, but only the image's is read-only. */
+/* The order of the disks depends on the monitor, so recognize the image's by its being
+ * read-only. */
 static int mount_disks(json_t *plan)
 {
     __attribute__((cleanup(globfree))) glob_t disks = { 0 };
@@ -85,7 +86,7 @@ static int mount_disks(json_t *plan)
                  MS_NOSUID | MS_NODEV, "commit=1,discard,noinit_itable");
 }
 
-/* The server sends a byte on the one stream that it keeps. */
+/* The server may connect several times, and sends a byte on the connection that it keeps. */
 static int accept_vsock(unsigned port)
 {
     struct sockaddr_vm address = { .svm_family = AF_VSOCK,
@@ -102,7 +103,7 @@ static int accept_vsock(unsigned port)
     }
 }
 
-/* It reads as ended until the monitor has said that its end is open. */
+/* The port reports a hang-up until the monitor has opened its end, so wait for that to clear. */
 static int open_serial_port(void)
 {
     __attribute__((cleanup(globfree))) glob_t ports = { 0 };
@@ -126,8 +127,8 @@ static void hand_over(json_t *plan, const char *option, const char *path, int fl
                           json_sprintf("%s=%d", option, open(path, flags)));
 }
 
-/* Without them the agent's watchdog does. Their mount stays behind with the initrd, out of reach.
- */
+/* Failure is not fatal, because the guest agent's watchdog then enforces the limits. The cgroup
+ * mount stays behind in the initrd, where user code cannot reach it. */
 static int make_groups(json_t *plan)
 {
     auto_free char *memory = xasprintf("%" PRIu64, json_get_count(plan, "memory", 0));
@@ -137,7 +138,7 @@ static int make_groups(json_t *plan)
         mkdir(GROUPS "/code", 0755) < 0 || write_setting(GROUPS "/code/memory.max", memory) < 0 ||
         write_setting(GROUPS "/code/pids.max", pids) < 0 ||
         chown(GROUPS "/cgroup.procs", GUEST_DEFAULT_ID, GUEST_DEFAULT_ID) <
-            0) /* for Linux before 5.16 */
+            0) /* needed before Linux 5.16 */
         return 0;
     hand_over(plan, "--join", GROUPS "/code/cgroup.procs", O_WRONLY);
     hand_over(plan, "--freezer", GROUPS "/code/cgroup.freeze", O_WRONLY);

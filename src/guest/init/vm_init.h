@@ -1,6 +1,7 @@
-/* The agent as a microVM's init. It brings the machine to where a hosted one begins: the image as
- * the root, and the stream on stdio. */
+/* The guest agent as a microVM's init. It brings the VM to the state in which a hosted machine
+ * starts: the image is the root, and the stream is on stdio. */
 #pragma once
 
-/* Returns the agent's arguments in a child. When that has ended, init turns the machine off. */
+/* Forks, and returns the guest agent's argv in the child. The parent turns the VM off when the
+ * child exits. */
 char **boot(void);

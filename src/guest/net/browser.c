@@ -11,10 +11,10 @@ static const char *const flags[] = {
     "--headless",
     "--remote-debugging-pipe",
     "--no-startup-window",
-    "--no-sandbox", /* its own needs namespaces; it is in ours */
+    "--no-sandbox", /* Chromium's sandbox needs namespaces, and it already runs in ours */
     "--disable-gpu",
     "--disable-software-rasterizer",
-    /* Nothing that calls home, or that only a person would want. */
+    /* Turn off background traffic and interactive features. */
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",
@@ -24,14 +24,14 @@ static const char *const flags[] = {
     "--disable-sync",
     "--disable-breakpad",
     "--disable-field-trial-config",
-    /* These have no switch, so they are sent to a port that Chromium itself refuses. */
+    /* These services cannot be turned off, so point them at a port that Chromium refuses to use. */
     ("--component-updater=url-source=" NOWHERE),
     ("--gaia-url=" NOWHERE),
     ("--gcm-checkin-url=" NOWHERE),
     "--password-store=basic",
     "--mute-audio",
     "--hide-scrollbars",
-    /* Pages must run though nobody looks at them. */
+    /* Keep hidden pages running at full speed. */
     "--disable-background-timer-throttling",
     "--disable-backgrounding-occluded-windows",
     "--disable-renderer-backgrounding",

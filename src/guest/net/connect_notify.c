@@ -21,13 +21,12 @@
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
-/* The halves of an argument, on the little-endian machines that we support. */
+/* These load the low and high halves of an argument. All supported CPUs are little-endian. */
 #define LOAD(member) BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member))
 #define LOAD_HIGH(member) \
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member) + 4)
 #define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
 
-/* In place of an errno: the call goes ahead as it was made. */
 #define GO_AHEAD 0
 
 union address {
@@ -42,8 +41,9 @@ union address {
 #define SHARING_FLAGS (CLONE_FILES | CLONE_THREAD)
 #endif
 
-/* Marks the guest agent's own calls, as a fourth argument that only the filter looks at. It is
- * random, and code can read neither the guest agent's memory nor the filter. */
+/* A token that exempts the guest agent's own calls from the filter. It travels as a fourth
+ * argument, which the kernel otherwise ignores. It is random, and user code can read neither the
+ * guest agent's memory nor the filter. */
 static uint64_t own_call;
 static bool is_guarding;
 
@@ -52,7 +52,8 @@ int own_connect(int fd, const struct sockaddr *address, socklen_t length)
     return (int)syscall(SYS_connect, fd, address, length, own_call);
 }
 
-/* These two replace the C library's, so that no part of the guest agent can wait for itself. */
+/* These two override the C library's, so that no call in the guest agent waits for its own
+ * answer. */
 ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
 {
     return syscall(SYS_sendmsg, fd, message, flags, own_call);
@@ -77,7 +78,7 @@ static bool read_address(const struct seccomp_notif *call, union address *addres
            (address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6);
 }
 
-/* The caller's socket, if it is for TCP and has not begun to connect. */
+/* Returns a copy of the caller's socket if it is an unconnected TCP socket, and otherwise -1. */
 static int copy_socket(const struct seccomp_notif *call)
 {
     auto_buffer struct buffer status = { 0 };
@@ -101,7 +102,7 @@ static int decide(const struct seccomp_notif *call)
     if (fd < 0)
         return GO_AHEAD;
 
-    /* Some programs call again to learn how it went. */
+    /* Some programs call connect() again to get the result. */
     int pending = 0;
     getsockopt(fd, SOL_SOCKET, SO_ERROR, &pending, &(socklen_t){ sizeof pending });
     if (pending)
@@ -138,7 +139,7 @@ static void on_call(struct watch *watch)
     ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
 }
 
-/* A container's own filter may forbid it. */
+/* The container's own seccomp filter may forbid pidfd_getfd. */
 static bool can_copy_sockets(void)
 {
     auto_fd int self = (int)syscall(SYS_pidfd_open, getpid(), 0);
@@ -165,12 +166,13 @@ static int install_connect_filter(void)
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
     };
-    /* Since Linux 5.19, a signal need not interrupt a call that the agent has begun to serve. */
+    /* From Linux 5.19, this flag keeps signals from interrupting a call that is being served. */
     int listener = install(filter, ARRAY_LEN(filter), SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV);
     return listener < 0 ? install(filter, ARRAY_LEN(filter), 0) : listener;
 }
 
-/* Without that flag, a call that a signal restarts would be made twice. */
+/* This filter requires WAIT_KILLABLE_RECV. Without it, a call that a signal restarts would be made
+ * twice. */
 static int install_guard_filter(void)
 {
     enum {

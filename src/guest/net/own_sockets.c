@@ -10,7 +10,7 @@
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
-/* Of a device number inside the kernel. */
+/* The width of the minor number in the kernel's internal dev_t. */
 #define MINOR_BITS 20
 
 static int diag = -1;
@@ -38,8 +38,9 @@ static bool is_bound_to(struct nlmsghdr *message, const struct unix_diag_vfs *fi
     return false;
 }
 
-/* 1 if one of the sandbox's sockets is bound to the file, 0 if none is, and -1 if the kernel cannot
- * say. It has the next part of its answer ready whenever one has been read. */
+/* Returns 1 if one of the sandbox's sockets is bound to the file, 0 if none is, and -1 on error.
+ * The reads need not block, because the kernel queues the next part of a dump as each one is
+ * read. */
 static int search(const struct unix_diag_vfs *file)
 {
     struct {
@@ -67,8 +68,7 @@ bool own_sockets_can_list(void)
     return search(&(struct unix_diag_vfs){ 0 }) >= 0;
 }
 
-/* The kernel lists the device of the file system, which on Btrfs and overlays stat does not give.
- */
+/* sock_diag reports the superblock's device, which differs from stat's on Btrfs and overlayfs. */
 static uint32_t device_of_mount(uint64_t mount_id)
 {
     auto_buffer struct buffer table = { 0 };

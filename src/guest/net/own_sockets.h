@@ -1,11 +1,12 @@
-/* Tells the sandbox's Unix sockets from the host's, which a mount may show beside them. A socket is
- * the sandbox's if the kernel lists it for the sandbox's network namespace. */
+/* Distinguishes the sandbox's Unix sockets from host sockets that a mount exposes. A socket is the
+ * sandbox's if the kernel lists it in the sandbox's network namespace. */
 #pragma once
 
 #include <stdbool.h>
 
-/* Says that the host's sockets may be in sight, and that Landlock does not guard them. Takes a
- * NETLINK_SOCK_DIAG socket, or -1: the guest agent's seccomp filter forbids opening one later. */
+/* Records that host sockets may be visible and that Landlock does not guard them. Takes ownership
+ * of a NETLINK_SOCK_DIAG socket, or -1, because the guest agent's seccomp filter forbids opening
+ * one later. */
 void own_sockets_ask_for_guard(int diag_socket);
 bool own_sockets_need_guard(void);
 

@@ -1,5 +1,5 @@
-/* The request that waits for a port to listen. It reads the kernel's table, because a trial
- * connection would use up a server that takes only one. */
+/* The `await_port` op. It polls the kernel's socket table, because a test connection would use up a
+ * server that accepts only one. */
 #include "guest/net/ports.h"
 
 #include <stdio.h>
@@ -19,7 +19,7 @@ struct port_waiter {
     uint64_t deadline_ms;
 };
 
-/* A server may listen on several addresses, and is named once. */
+/* A server may listen on several addresses, but its port is reported once. */
 static void add_once(json_t *ports, json_int_t port)
 {
     for (size_t i = 0; i < json_array_size(ports); i++)

@@ -1,4 +1,4 @@
-/* The ports that listen in the sandbox. */
+/* Finds listening TCP ports in the sandbox. */
 #pragma once
 
 #include <stdbool.h>

@@ -15,10 +15,10 @@
 #define ROOM (32 * KIB)
 #define REPORT_EVERY_MS 1000
 
-/* One public port. A visit is one connection through it, which the agent relays itself. */
+/* One public port of the machine, and its open connections. */
 static struct door {
     struct watch watch;
-    uint16_t port; /* 0 unless it is published */
+    uint16_t port; /* the target in the sandbox; 0 unless published */
     LIST_HEAD(, visit) visits;
 } doors[GUEST_PUBLIC_PORTS];
 static bool is_open;
@@ -29,7 +29,7 @@ struct visit {
         struct watch watch;
         struct visit *visit;
         struct buffer unwritten;
-        bool has_ended; /* nothing more comes from it */
+        bool has_ended; /* EOF has been read from this socket */
     } outer, inner;
     uint16_t port;
     bool tried_ipv6;
@@ -59,7 +59,7 @@ static void end_visit(struct visit *visit)
     free(visit);
 }
 
-/* The server sees none of this traffic, and must not take the sandbox for idle. */
+/* The server does not see this traffic, so tell it that the sandbox is not idle. */
 static void report_traffic(void)
 {
     static uint64_t quiet_until_ms;
@@ -135,7 +135,7 @@ static void on_visitor(struct watch *watch)
         end_visit(visit);
 }
 
-/* Until then, a visitor that is quicker than this request waits in the kernel's queue. */
+/* A client that connects before the port is first published waits in the listen queue. */
 int op_publish(struct request *request, struct error *err)
 {
     size_t number = json_get_count(request->args, "door", 0);

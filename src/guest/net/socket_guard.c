@@ -28,11 +28,11 @@
 /* The kernel turns this into EINTR or a restart, as the signal's handler asks. */
 #define ERESTARTSYS 512
 
-/* A call that is waiting for its answer. There is at most one for each thread. */
+/* An intercepted call that awaits its answer. Each thread has at most one. */
 struct call {
     int listener;
     struct seccomp_notif request;
-    size_t sent; /* of a stream's message that takes several attempts */
+    size_t sent; /* bytes sent so far; a stream's message may take several attempts */
     uint64_t began_ms, retry_ms;
     struct timer timer;
 };
@@ -52,7 +52,7 @@ struct attempt {
     size_t passed_count;
 };
 
-/* Some process shares its descriptors with another that is not its thread. */
+/* Set once any process has cloned with CLONE_FILES but without CLONE_THREAD. */
 static bool descriptors_are_shared;
 
 bool socket_guard_is_possible(void)
@@ -129,7 +129,8 @@ static int open_as_caller(pid_t thread, const char *path)
     return fd < 0 ? fail_with(cause) : fd;
 }
 
-/* A host's socket cannot be told from a stale one, which programs expect to refuse them. */
+/* Reads the address, and replaces a socket's path with a checked descriptor. A host socket looks
+ * the same as a stale one, so both get ECONNREFUSED, which programs expect of the latter. */
 static int read_address(struct attempt *attempt, const void *from, socklen_t length)
 {
     struct sockaddr_un *address = (struct sockaddr_un *)&attempt->address;
@@ -248,7 +249,8 @@ static unsigned effective_id(const struct buffer *status, const char *name)
     return (unsigned)strtoul(next, NULL, 10);
 }
 
-/* A root server's sandbox has many users, and a database may go by its peer's. */
+/* Under a root server a sandbox has many users, and a database may authenticate by peer
+ * credentials. So the call is made with the caller's ids. */
 static ssize_t make_call_as_caller(struct attempt *attempt)
 {
     uid_t own_user = geteuid(), user = effective_id(&attempt->status, "\nUid:");
@@ -268,7 +270,7 @@ static ssize_t make_call_as_caller(struct attempt *attempt)
     return result;
 }
 
-/* `result` is a count, or an errno below 0. */
+/* `result` is a count or a negated errno. */
 static void answer(struct call *call, int64_t result, unsigned flags)
 {
     struct seccomp_notif_resp response = { call->request.id, MAX(result, 0), (int)MIN(result, 0),
@@ -301,7 +303,7 @@ static uint64_t signal_set(const struct attempt *attempt, const char *name)
     return line ? strtoull(line + strlen(name), NULL, 16) : 0;
 }
 
-/* What ends a blocking call early in the kernel, as an errno, or 0. */
+/* Returns the errno with which the kernel would end a blocking call early, or 0. */
 static int reason_to_stop_waiting(const struct attempt *attempt)
 {
     uint64_t handled = signal_set(attempt, "\nSigCgt:") & ~signal_set(attempt, "\nSigBlk:");

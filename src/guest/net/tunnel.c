@@ -18,7 +18,7 @@ struct tunnel {
     struct watch watch;
     uint16_t port;
     bool tried_ipv6, leads_out;
-    uint64_t tag; /* of the processes that end with it, or 0 */
+    uint64_t tag; /* kill the processes with this tag when the tunnel closes; or 0 */
 };
 
 static void on_changed(struct splice *splice, bool moved)
@@ -34,7 +34,7 @@ static void on_changed(struct splice *splice, bool moved)
 static void on_closed(struct splice *splice, const struct error *why)
 {
     auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
-    /* A stream that was cut short must not look whole. */
+    /* Reset the connection, so that a truncated stream does not look complete. */
     if (why && tunnel->leads_out && !splice->peer_ended)
         setsockopt(tunnel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
                    sizeof(struct linger));

@@ -1,4 +1,4 @@
-/* Channels that carry raw bytes to a socket in the sandbox. */
+/* Tunnels: channels that carry raw bytes between the server and a socket in the sandbox. */
 #pragma once
 
 #include "base/json.h"
@@ -6,22 +6,22 @@
 #include "guest/proc/child.h"
 #include "wire/mux.h"
 
-/* An opener returns -1 with `err` set, or else has adopted the channel. */
+/* An opener either adopts the channel, or sets `err` and returns -1. */
 typedef int tunnel_opener(struct channel *channel, const json_t *args, struct error *err);
 tunnel_opener open_connect, open_copy, open_snapshot, open_browser;
 
-/* Has the watch, whose descriptor is -1 at first, connect to the port on the next of the two
- * loopback addresses, and be ready when that is over. False if none is left. */
+/* Starts connecting to `port` on 127.0.0.1 (when watch->fd is -1), or on ::1 (when called again).
+ * The watch fires when the attempt ends. Returns false if both addresses have been tried. */
 bool tunnel_connect_inside(struct watch *watch, uint16_t port, bool *tried_ipv6);
 bool tunnel_has_connected(const struct watch *watch);
 
-/* For a connection to the outside. Takes the socket, which does not block. */
+/* Relays an outbound connection. Takes ownership of the socket, which must be non-blocking. */
 void tunnel_to_socket(struct channel *channel, int fd);
 
-/* In a plan's descriptors, this stands for the program's end of the tunnel. */
+/* In a child's descriptors, this stands for the child's end of the tunnel. */
 #define TUNNEL_FD (-2)
 
-/* As process_start. With `bound`, the program and all that it starts are killed when the tunnel
- * closes. */
+/* Like child_start, with a tunnel to the child. With `kill_on_close`, the child and its descendants
+ * are killed when the tunnel closes. */
 int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
                       bool bound, struct error *err);

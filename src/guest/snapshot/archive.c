@@ -7,7 +7,8 @@
 #include "base/memory.h"
 #include "os/fd.h"
 
-/* The quickest that still codes by frequency; a snapshot is for undoing, not for keeping. */
+/* The fastest level that still uses entropy coding. Snapshots are for undo, so speed matters more
+ * than size. */
 #define LEVEL 1
 #define PART_SIZE (128 * KIB)
 
@@ -16,7 +17,7 @@ static struct {
     ZSTD_CCtx *compressor;
     ZSTD_DCtx *decompressor;
     ZSTD_inBuffer received;
-    bool ended; /* at the end of a frame, whose checksum was right */
+    bool ended; /* the input so far ends a frame whose checksum matched */
     struct {
         uint32_t length;
         char bytes[PART_SIZE];

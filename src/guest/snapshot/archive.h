@@ -1,15 +1,15 @@
-/* Compresses a snapshot's tree with zstd, whose checksum also shows that it is whole. These are for
- * a child of the agent, and may be called once. */
+/* Compresses a snapshot with zstd, whose checksum also detects damage. The state is static, so a
+ * process may open only one stream. Call these only in a child of the guest agent. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
 
-/* What it writes comes in parts, each after its length in 4 bytes. fclose adds an empty one. */
+/* The output is a series of parts, each after its length in 4 bytes. fclose adds an empty part. */
 FILE *archive_open_writer(int fd);
 
-/* It reads the bytes of those parts. */
+/* The input is the contents of those parts, without the lengths. */
 FILE *archive_open_reader(int fd);
 
-/* Reads the rest. */
+/* Drains the reader, and returns true if the input was complete and undamaged. */
 bool archive_is_whole(FILE *reader);

@@ -9,7 +9,7 @@
 #include "os/fd.h"
 
 enum fate {
-    FATE_UNTOUCHED, /* it is in a mounted host directory, or is deleted and stays so */
+    FATE_UNTOUCHED, /* in a mounted host directory, or deleted and not in the snapshot */
     FATE_KEPT,
     FATE_REPLACED,
 };
@@ -17,7 +17,7 @@ enum fate {
 /* One for each path that is in use. */
 struct decision {
     enum fate fate;
-    char *own; /* below the directory that holds the sandbox's own */
+    char *own; /* see restore_commit_stored_path */
     struct stat old, fresh;
 };
 
@@ -30,7 +30,7 @@ struct plan {
     json_t *by_path, *same_directories; /* caches */
 };
 
-/* A link on the way would lead to a file that is not at this path. */
+/* Follows no symlink, since that would reach a file at a different path. */
 static int open_parent_below(int root, const char *path)
 {
     auto_free char *copy = xstrdup(path);
@@ -42,7 +42,7 @@ static int open_parent_below(int root, const char *path)
     return take_fd(&dir);
 }
 
-/* The time of modification proves nothing: writes through a mapping need not change it. */
+/* Compares contents, because a write through a mapping need not change the mtime. */
 static bool has_same_bytes(int old_dir, int fresh_dir, const char *name)
 {
     static char ours[64 * KIB], theirs[sizeof ours];
@@ -80,7 +80,7 @@ static bool is_same(int old_dir, int fresh_dir, const char *name, unsigned depth
     if (fresh_dir < 0 || fstatat(old_dir, name, &old, AT_SYMLINK_NOFOLLOW) < 0)
         return false;
     if (fstatat(fresh_dir, name, &fresh, AT_SYMLINK_NOFOLLOW) < 0)
-        return S_ISSOCK(old.st_mode); /* no snapshot has those */
+        return S_ISSOCK(old.st_mode); /* snapshots leave out sockets */
     if (old.st_mode != fresh.st_mode || old.st_uid != fresh.st_uid || old.st_gid != fresh.st_gid)
         return false;
     if (S_ISDIR(old.st_mode))
@@ -107,7 +107,7 @@ static bool is_directory_unchanged(struct plan *plan, const char *own)
     return json_get_flag(plan->same_directories, own);
 }
 
-/* For "home/db/base/1" that is "home/db". A file that is directly in "home" has none. */
+/* The top directory of "home/db/base/1" is "home/db". A file directly in "home" has none. */
 static bool is_top_directory_unchanged(struct plan *plan, const char *own)
 {
     const char *first = strchr(own, '/'), *second = first ? strchr(first + 1, '/') : NULL;
@@ -117,7 +117,8 @@ static bool is_top_directory_unchanged(struct plan *plan, const char *own)
     return is_directory_unchanged(plan, top);
 }
 
-/* gVisor numbers the inodes of each mount apart, so there the path has to do. */
+/* False if a mount hides the stored file. gVisor numbers inodes per mount, so there the path is
+ * trusted. */
 static bool is_own(const struct open_file *use, const struct stat *own)
 {
     struct stat seen;
@@ -142,7 +143,7 @@ static struct decision decide(const struct plan *plan, const struct open_file *u
         !is_own(use, &decision.old))
         return decision;
 
-    /* A directory that the snapshot lacks is removed, and then every use of it fails. */
+    /* A directory can always stay. If the snapshot lacks it, it is removed, and uses of it fail. */
     bool can_stay = S_ISDIR(decision.old.st_mode) ||
                     (swap_can_keep(plan->swap, own, &decision.fresh) && is_unchanged(plan, own));
     decision.fate = can_stay ? FATE_KEPT : FATE_REPLACED;
@@ -172,7 +173,8 @@ static bool is_kept_file(const struct decision *decision)
     return decision->fate == FATE_KEPT && decision->fresh.st_ino && !S_ISDIR(decision->old.st_mode);
 }
 
-/* Names that are hard links in the snapshot must be hard links afterwards, and no others. */
+/* After the restore, two names must be hard links exactly if they are in the snapshot. Returns true
+ * if that changed any decision. */
 static bool replace_mismatched_links(struct plan *plan)
 {
     bool changed = false;
@@ -193,7 +195,8 @@ static bool replace_mismatched_links(struct plan *plan)
     return changed;
 }
 
-/* Whether one of the uses from `first` to before `end` is a database's, with that fate. */
+/* Returns the decision for a read-write regular file among uses [first, end) that has `action`, or
+ * NULL. */
 static struct decision *find_read_write(const struct plan *plan, size_t first, size_t end,
                                         enum fate fate)
 {
@@ -206,7 +209,8 @@ static struct decision *find_read_write(const struct plan *plan, size_t first, s
     return NULL;
 }
 
-/* Else SQLite, on closing, would write a replaced log into the database that was kept. */
+/* A process's read-write files are replaced together. Otherwise SQLite, on closing, would write a
+ * replaced log into a database that was kept. Returns true if that changed any decision. */
 static bool replace_companions(struct plan *plan)
 {
     bool changed = false;

@@ -12,6 +12,6 @@
 #include "guest/proc/open_files.h"
 #include "guest/snapshot/restore_commit.h"
 
-/* For the restore's child, while the sandbox is frozen and the snapshot is unpacked. Tells the swap
- * what must stay, and appends to `replaced` each use of a file that does not. */
+/* Call this in the restore's child, once the sandbox is frozen and the snapshot unpacked. Marks the
+ * files to keep in `commit`, and appends each use of a replaced file to `replaced`. */
 void in_use_decide(struct swap *swap, struct open_files *replaced);

@@ -1,3 +1,25 @@
+/* Theory of operation
+ *
+ * The work directory (see archive/restores.h) holds the unpacked snapshot in RESTORE_NEW, and
+ * receives the old files. A marker file in it records the state:
+ *
+ *   no marker         Nothing has changed, or the commit is complete.
+ *   RESTORE_CLEARING  The old files are being moved out.
+ *   RESTORE_FILLING   The old files are gone, and the new ones are being moved in.
+ *
+ * Creating the marker is the commit point. Each pass can be repeated, so a guest agent that finds a
+ * marker at startup finishes the job, and user code sees either all old files or all new ones. That
+ * holds after a power cut too: the new files are synced before the marker is created, and each pass
+ * is synced before the marker changes. After the commit point, an error is recorded but stops
+ * nothing.
+ *
+ * Two kinds of entry stay in place. A pinned directory only has its entries replaced, because a
+ * process's working directory or a mount would move with it. A kept file (see in_use.h) keeps its
+ * inode, and the snapshot's copy becomes a hard link to it. That must not happen before the filling
+ * pass: a resumed commit does not know the kept files, so it would clear them.
+ *
+ * Where a directory is a separate volume, rename fails with EXDEV. The old files are then deleted,
+ * and the new ones copied. */
 #include "guest/snapshot/restore_commit.h"
 
 #include <limits.h>
@@ -27,7 +49,7 @@ const char *const swap_directories[] = { "workspace", "home", "tmp", "logs", NUL
 
 struct kept_file {
     char *own;
-    ino_t old, fresh; /* the second is 0 if the snapshot has nothing there */
+    ino_t old, fresh; /* `fresh` is 0 if the snapshot has nothing at this path */
 };
 
 static int open_directory(int dir, const char *name)
@@ -77,8 +99,7 @@ char *swap_own_path(const char *path)
     return NULL;
 }
 
-/* It goes by the folder as `files` shows it, since gVisor numbers the inodes of each mount apart.
- */
+/* Looks the directories up through `files`, because gVisor numbers inodes per mount. */
 static void pin_own_with_parents(struct swap *swap, const char *own)
 {
     auto_free char *copy = xstrdup(own);
@@ -124,7 +145,7 @@ static void note_result(struct swap *swap, int result)
         swap->error = errno;
 }
 
-/* A rename tells of another mount before it misses the file. */
+/* Probes with a rename of a missing file, because the kernel reports EXDEV before ENOENT. */
 static bool is_apart(const struct swap *swap, const char *name)
 {
     auto_fd int directory = open_directory(swap->files, name);
@@ -174,14 +195,14 @@ static int sync_tree(const struct swap *swap, int dir, const char *name)
         auto_dir DIR *directory = open_listing(dir, name);
         return directory ? syncfs(dirfd(directory)) : -1;
     }
-    /* With all of the writes under way, the first fsync commits the journal for most. */
+    /* With all writes already started, the first fsync commits the journal for most files. */
     sync_each(dir, name, start_writeback, 0);
     return sync_each(dir, name, fsync, 0);
 }
 
-/* Files that stay */
+/* Kept files */
 
-/* Its other names have to be linked to it, which cannot be done across volumes. */
+/* A file with several names needs hard links, which cannot cross volumes. */
 bool swap_can_keep(const struct swap *swap, const char *own, const struct stat *fresh)
 {
     auto_free char *top = xstrndup(own, strcspn(own, "/"));
@@ -196,7 +217,7 @@ void swap_keep(struct swap *swap, const char *own, const struct stat *old, const
                       sizeof(struct kept_file));
 }
 
-/* A name that it has gained since the snapshot does not stay. */
+/* A hard link that a kept file has gained since the snapshot is not kept. */
 static bool is_kept(const struct swap *swap, const struct dirent *entry, int fresh)
 {
     const struct kept_file *kept = (const void *)swap->kept.data;
@@ -219,7 +240,8 @@ static const struct kept_file *find_kept_for_copy(const struct swap *swap, ino_t
     return NULL;
 }
 
-/* Turns the snapshot's copy into a link to the file that stays, so moving it in changes nothing. */
+/* Replaces the snapshot's copy with a hard link to the kept file, so that moving it in changes
+ * nothing. */
 static int substitute(const struct swap *swap, const struct kept_file *kept, int dir,
                       const char *name)
 {
@@ -269,11 +291,11 @@ static int take_away(const struct swap *swap, int dir, const char *name)
         return 0;
     if (errno != EXDEV)
         return -1;
-    tree_remove(dir, name, NULL); /* if it is a folder */
+    tree_remove(dir, name, NULL); /* in case it is a directory */
     return unlinkat(dir, name, 0) < 0 && errno != ENOENT ? -1 : 0;
 }
 
-/* `fresh` is the same folder in the snapshot, or -1. */
+/* Moves the directory's entries out. `fresh` is the same directory in the snapshot, or -1. */
 static void clear(struct swap *swap, int dir, const char *name, int fresh, unsigned depth)
 {
     auto_dir DIR *directory = open_listing(dir, name);
@@ -377,8 +399,8 @@ static void clear_all(struct swap *swap)
 int swap_begin(struct swap *swap, struct error *err)
 {
     int work = swap->work;
-    bool is_copied =
-        is_apart(swap, swap_directories[0]); /* then it is the copies that are synced */
+    /* Across volumes, the copies are synced instead of the unpacked files. */
+    bool is_copied = is_apart(swap, swap_directories[0]);
     if ((is_copied || sync_tree(swap, work, RESTORE_NEW) == 0) &&
         mknodat(work, RESTORE_CLEARING, S_IFREG | 0600, 0) == 0 &&
         (!swap->is_durable || sync_directory(work, ".") == 0))
@@ -390,7 +412,6 @@ int swap_begin(struct swap *swap, struct error *err)
     return -1;
 }
 
-/* Each pass can be run again. Kept files lose their copies only once no clearing can follow. */
 int swap_finish(struct swap *swap, struct error *err)
 {
     int work = swap->work;

@@ -60,7 +60,8 @@ static int put_in_place(int work, bool replaces, uint64_t file_count, struct err
         error_set(err, ERR_UNAVAILABLE, "Cannot list the files in use: %m. Nothing was restored.");
     else if (swap_begin(&swap, err) == 0)
         return swap_finish(&swap, err);
-    if (replaces && ftruncate(CHILDS_REPLACED_FD, 0) < 0) /* no process need be stopped */
+    /* Nothing was replaced, so stop no process. */
+    if (replaces && ftruncate(CHILDS_REPLACED_FD, 0) < 0)
         log_line("cannot clear the list of files in use: %m");
     return -1;
 }
@@ -108,7 +109,7 @@ static void restore_and_report(uint64_t limit, bool replaces)
             flock(dirfd(lock), LOCK_EX);
         send_report(restore(work, limit, replaces));
     }
-    /* The old files go after the answer, which need not wait for that. */
+    /* Delete the old files after replying, so that the caller need not wait. */
     tree_remove(openat(CHILDS_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
 }
 
@@ -125,8 +126,8 @@ static void save_or_restore(const void *args)
     _exit(0);
 }
 
-/* It stays outside the groups, as the rest of the sandbox is frozen meanwhile. It is not killed
- * with the tunnel: a swap that has begun must be finished. */
+/* The child stays outside the sandbox's cgroups, which are frozen meanwhile. It outlives the
+ * tunnel, because a commit that has begun must finish. */
 int open_snapshot(struct channel *channel, const json_t *args, struct error *err)
 {
     if (guest.files < 0)

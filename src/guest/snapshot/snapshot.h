@@ -1,9 +1,10 @@
-/* The sandbox's half of saving and restoring a snapshot. It works on the sandbox's folders as the
- * back end keeps them, where no host folder is mounted and code cannot see work in progress. */
+/* The guest's side of saving and restoring a snapshot. It works on the directories as the backend
+ * stores them, where no host directory is mounted and user code cannot see work in progress. */
 #pragma once
 
-/* Finishes a restore that the last agent's death cut short. Call it before any code runs. */
+/* Finishes a restore that the previous guest agent's death interrupted. Call it before any user
+ * code runs. */
 void snapshot_recover(void);
 
-/* The folder that holds a second set of files while a restore is under way, or NULL. */
+/* Returns the directory that holds a second set of files during a restore, or NULL. */
 const char *snapshot_busy_directory(void);

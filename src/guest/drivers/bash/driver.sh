@@ -1,13 +1,13 @@
 # shellcheck shell=bash
-# Runs bash cells for the agent; docs/wire.md gives the exchange on descriptor 3.
+# Runs bash cells for the guest agent. docs/wire.md describes the protocol on descriptor 3.
 #
 #   driver.sh serve|once [here]
 #
-# After each cell the shell saves its state as a script. Given one on descriptor 4, a new shell
-# goes on from there: after `exit`, beside a shell that is busy, or in the background. With
-# `here` it stays in the folder where it was started.
+# After each cell the shell saves its state as a script. A new shell that gets such a script on
+# descriptor 4 continues from it: after `exit`, beside a busy shell, or in the background. With
+# `here`, it stays in its initial directory instead of changing to the saved one.
 #
-# Cells share this shell, so its names have a prefix and it asks for builtins by `builtin`.
+# Cells share this shell, so the driver prefixes its names and calls builtins through `builtin`.
 
 readonly __sandpit_mode=$1 __sandpit_place=$2 __sandpit_cells=${0%/*/*}/cell-
 set --
@@ -40,16 +40,17 @@ __sandpit_run_exit_trap() {
 
 # shellcheck disable=SC2016 # these expand when they run
 {
-    # `return` leaves one function, so the DEBUG trap repeats it until the cell itself is left.
+    # `return` leaves only one function, so a DEBUG trap repeats it until the cell has returned.
     readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
     readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; [[ $__sandpit_cell ]] && __sandpit_save'
     readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh"'
 }
 
 shopt -s expand_aliases
-set +h # a new .venv, or an install, changes what a name means
+set +h # no command hashing: a new .venv or an install can change what a name runs
 if [[ -e /dev/fd/4 ]]; then
-    # At the top level, so that the declarations are global. Those of bash's own variables fail.
+    # This runs at the top level, so the declarations are global. Those of bash's own variables fail
+    # harmlessly.
     # shellcheck disable=SC2046
     unset $(compgen -e)
     # shellcheck source=/dev/null
@@ -75,7 +76,7 @@ builtin trap "$__sandpit_on_exit" EXIT
 
 while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     if [[ $__sandpit_next == tidy ]]; then
-        builtin jobs # else the next cell's output would announce the jobs that were killed
+        builtin jobs # otherwise the next cell's output would report the killed jobs
         continue
     elif [[ $__sandpit_next == restored ]]; then
         # shellcheck source=/dev/null
@@ -88,8 +89,8 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     __sandpit_stdin=/dev/null __sandpit_status=0
     [[ $__sandpit_input == file ]] && __sandpit_stdin=$__sandpit_cells$__sandpit_next.in
 
-    # The output is redirected for good, since `set -e` undoes a command's own redirections before
-    # it runs an EXIT trap. The loop catches a stray `break` or `continue`.
+    # Redirect with exec, because `set -e` undoes a command's own redirections before it runs an
+    # EXIT trap. The loop catches a top-level `break` or `continue`.
     exec >&28 2>&29
     # shellcheck disable=SC2066
     for __sandpit_cell in "$__sandpit_next"; do

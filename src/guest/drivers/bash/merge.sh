@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2154,SC2317 # driver.sh sets variables; functions are passed by name
-# Sourced by driver.sh when a shell that this one had stood in for has finished. The .merge file
-# holds that shell's saved state from before and after its last cell, each ended by a NUL.
-# What the cell changed is changed here too, unless this shell has changed it meanwhile.
+# Merges another shell's changes into this one. driver.sh sources this when the busy shell that this
+# one replaced has finished. The .merge file holds that shell's state before and after its last
+# cell, each terminated by a NUL. A change is applied unless this shell has changed the same name.
 
-# Prints a name and a declaration, each ended by a NUL, for all that a cell could have changed.
+# Prints the name and declaration of each variable and function, each terminated by a NUL.
 __sandpit_list() {
     local __sandpit_name IFS=$'\n'
     for __sandpit_name in $(builtin compgen -v); do
@@ -19,7 +19,7 @@ __sandpit_list() {
     done
 }
 
-# The same for a saved state. An empty one is a shell that has run nothing.
+# Like __sandpit_list, for a saved state. An empty state stands for a shell that has run nothing.
 __sandpit_list_saved() (
     IFS=$'\n'
     # shellcheck disable=SC2046

@@ -1,6 +1,6 @@
 # shellcheck shell=sh
-# Compiles one cell of C or C++ and becomes that program, so that the agent sees how it ends.
-# docs/wire.md gives the exchange on descriptor 3.
+# Compiles a C or C++ cell and execs the program, so that the guest agent sees its exit status.
+# docs/wire.md describes the protocol on descriptor 3.
 #
 #   driver.sh once COMPILER
 
@@ -19,12 +19,12 @@ if [ -e "$cell.c" ]; then
 else
     suffix=cpp
     set -- -std=gnu++2a -x c++ "$here/unbuffer.c" -x none
-    # This doubles the time to compile, so only where it is needed.
+    # unbuffer.cpp doubles the compile time, so add it only where it is needed.
     grep -q sync_with_stdio "$cell.cpp" && set -- "$@" "$here/unbuffer.cpp"
 fi
 
-# In a folder of its own, so that diagnostics say main.c and can quote it. -Og leaves a faulty
-# program to fail as its source suggests.
+# Compile in a separate directory, so that diagnostics name main.c and can quote it. With -Og, a
+# faulty program fails the way that its source suggests.
 trap 'rm -rf "$cell.d"; exit 130' INT
 mkdir "$cell.d" && ln "$cell.$suffix" "$cell.d/main.$suffix" && cd "$cell.d" || exit
 diagnostics=$("$compiler" -Og -g -pipe -pthread -I "$start" -o "$cell.out" "main.$suffix" "$@" \

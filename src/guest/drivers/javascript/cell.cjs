@@ -1,4 +1,4 @@
-// Runs one cell, so that what it declares outlasts it.
+// Runs one cell, keeping its declarations for later cells.
 "use strict";
 
 const Module = require("node:module");
@@ -25,14 +25,14 @@ class Interrupted extends Error {
   stack = `${this.name}: ${this.message}`;
 }
 
-/** Variables are globals, except those with the name of a built-in, which libraries still need.
- * The module `crypto` does all that the global of that name does. */
+/** A cell's variables are globals, unless they would hide a built-in that libraries need; those go
+ * in `shadows`. `crypto` may be hidden, because the module does all that the global does. */
 const builtIns = new Set(Object.getOwnPropertyNames(globalThis));
 builtIns.delete("crypto");
 const shadows = Object.create(null);
 const homeOf = (/** @type {string} */ name) => (builtIns.has(name) ? shadows : globalThis);
 
-/** It keeps its value until it is given another. @param {string} name */
+/** Declares a variable, keeping any value that it already has. @param {string} name */
 function declare(name) {
   const home = homeOf(name);
   const value = home[name];
@@ -59,7 +59,7 @@ function makeConstant(...names) {
  */
 function compile(name, head, body) {
   const module = new Module(name);
-  // Only where it is needed, as it makes code many times slower.
+  // `with` makes code many times slower, so use it only where it is needed.
   const needsShadows = Object.keys(shadows).some((each) => new RegExp(`\\b${each}\\b`).test(body));
   const scope = needsShadows ? "with (module.shadows) " : "";
   const text = `${scope}module.exports = ${head} {${body}\n}`;
@@ -103,7 +103,8 @@ function helpersFor(cell) {
 const CALL = new vm.Script("call()");
 const callContext = vm.createContext({ call: () => {} });
 
-/** Node's own way to stop on SIGINT leaves its state tidy, but reaches only to the first await.
+/** Stops `call` on SIGINT. breakOnSigint leaves Node's state consistent, but covers only the code
+ * before the first await.
  * @param {() => any} call */
 function callInterruptibly(call) {
   try {
@@ -113,12 +114,13 @@ function callInterruptibly(call) {
   }
 }
 
-/** Code that began after its cell was given up could never be stopped. @param {Cell} cell */
+/** Code that started after its cell was abandoned could never be stopped. @param {Cell} cell */
 function throwIfStopped(cell) {
   if (cell.over || stopState.isStopped(cell.number)) throw new Interrupted();
 }
 
-/** Resolves to the value of its last expression. @param {string} source @param {Cell} cell */
+/** Resolves to the value of the cell's last expression.
+ * @param {string} source @param {Cell} cell */
 async function runCell(source, cell) {
   const { program, names, imports, functions, statements } = rewrite(source, cell.name);
   const verdict = cell.askVerdict(program);

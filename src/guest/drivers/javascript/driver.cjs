@@ -1,9 +1,11 @@
-// Runs JavaScript cells for the agent; docs/wire.md gives the exchange on descriptors 3 and 4.
+// Runs JavaScript cells for the guest agent. docs/wire.md describes the protocol on descriptors 3
+// and 4.
 //
 //   node --expose-internals --no-force-async-hooks-checks driver.cjs serve|once [inspect]
 //
-// The first flag gives it Node's parser. Without the second, Node aborts when a timer is broken off.
-// It needs Node 18. Cells share this realm, so what it uses of it is taken before they run.
+// The first flag exposes Node's parser. Without the second, Node aborts when a timer's callback is
+// terminated. The driver needs Node 18. Cells share its realm and may overwrite globals, so it
+// saves those that it uses first.
 "use strict";
 
 const { EventEmitter } = require("node:events");
@@ -46,7 +48,7 @@ function sendText(word, text) {
 /** @type {(mayRun: boolean) => void} */
 let takeVerdict = () => {};
 
-/** Gives nothing if there is nothing to ask about.
+/** Asks the guest agent whether the cell may run. Returns undefined if nothing needs checking.
  * @param {import("./rewrite.cjs").Node} program @param {string} source
  * @returns {Promise<boolean> | undefined} */
 function askVerdict(program, source) {
@@ -57,12 +59,13 @@ function askVerdict(program, source) {
   return new Promise((resolve) => (takeVerdict = resolve));
 }
 
-/** Whether a line of a stack is the driver's, or Node's around it. @param {string} line */
+/** Whether a stack frame belongs to the driver or to Node. @param {string} line */
 const isOurs = (line) =>
   /^\s+at /.test(line) &&
   (line.includes(__dirname) || /[ (]node:|evalmachine|at new Promise \(/.test(line));
 
-/** Columns are left out, as rewriting a cell moves them. @param {unknown} error */
+/** Formats an error without column numbers, which rewriting the cell has made wrong.
+ * @param {unknown} error */
 function describeError(error) {
   return (types.isNativeError(error) ? inspect(error) : `Uncaught ${inspect(error)}`)
     .replace(/^\[([^]*)\]$/, "$1")
@@ -91,7 +94,8 @@ function reportStray(kind, error) {
   process.stderr.write(`${kind}: ${describeError(error)}\n`);
 }
 
-/** Puts the cell's input on descriptor 0, the lowest that is free. @param {string} file */
+/** Opens the cell's input as descriptor 0, relying on open to take the lowest free number.
+ * @param {string} file */
 function openInput(file) {
   try {
     fs.closeSync(0);
@@ -107,7 +111,7 @@ function openInput(file) {
   });
 }
 
-/** As a script would, a cell lets its reads and writes call back, and its rejections be seen. */
+/** Lets pending I/O call back and rejections surface, as they would before a script exits. */
 async function settle() {
   const giveUp = process.uptime() + REQUESTS_WAIT_MS / 1000;
   const isBusy = () => process.getActiveResourcesInfo().some((name) => name.includes("Req"));
@@ -144,7 +148,7 @@ async function run(number) {
       running = cell;
       stopState.running = cell.number;
       control.write("started\n");
-      // In a turn of its own, so that breaking it off takes none of this with it.
+      // Run in a separate turn of the event loop, so that terminating the cell spares this code.
       setImmediate(() => {
         runCell(source, cell).then((result) => settle().then(() => resolve([result])), reject);
       });
@@ -167,13 +171,13 @@ let watchdogStart;
 /** @param {string} line */
 async function serve(line) {
   const [number, input] = line.split(" ");
-  await watchdogStart; // until then its thread opens descriptors, and could take 0
+  await watchdogStart; // the watchdog opens descriptors as it starts, and could take 0
   openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
   process.exitCode = undefined;
   control.write(`done ${await run(number)}\n`);
 }
 
-/** The process then lives for as long as it has anything to do. @param {string} line */
+/** Runs one cell. The process then lives until its event loop is empty. @param {string} line */
 async function runOnce(line) {
   control.unref();
   const code = await run(line.split(" ")[0]);
@@ -187,7 +191,7 @@ function startWatchdog() {
   const watchdog = new Worker(path.join(__dirname, "watchdog.cjs"), options);
   watchdogStart = new Promise((resolve) => {
     watchdog.once("message", resolve);
-    watchdog.on("error", resolve); // the agent then kills a cell that does not end
+    watchdog.on("error", resolve); // the guest agent then kills a cell that does not stop
   });
   watchdog.on("message", (number) => {
     if (!running || number !== running.number) return;
@@ -196,7 +200,8 @@ function startWatchdog() {
   });
 }
 
-/** Breaks off the running code in a way that it cannot catch. @param {unknown} code */
+/** Replaces process.exit: terminates the running code in a way that it cannot catch.
+ * @param {unknown} code */
 function exitCell(code) {
   const exit = new Exit(Number(code ?? process.exitCode ?? 0) & 0xff);
   const [cell, session] = [running, new (require("node:inspector").Session)()];
@@ -210,7 +215,8 @@ function exitCell(code) {
   return /** @type {never} */ (Atomics.wait(neverSet, 0, 0, REQUESTS_WAIT_MS));
 }
 
-/** A stop also ends the child that spawnSync or execSync waits for. The cell must not go on then. */
+/** Stopping a cell also kills the child that spawnSync or execSync waits for. The cell must not
+ * continue when that call returns. */
 function haltAfterChildren() {
   const internal = require(String("internal/child_process"));
   const { spawnSync } = internal;
@@ -233,7 +239,7 @@ function outliveCells() {
 
 process.argv.length = 1;
 process.execArgv.length = 0;
-// Else a cell could be done, or dead, with its output still queued.
+// Write synchronously, or a cell could finish or die with output still queued.
 for (const stream of [process.stdout, process.stderr]) {
   Reflect.get(stream, "_handle")?.setBlocking?.(true);
 }

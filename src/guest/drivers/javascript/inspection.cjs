@@ -1,5 +1,6 @@
-// Finds in a cell's tree the commands, paths and addresses that the agent then judges. Nothing of
-// the cell is run for this: a value is a dotted name, a text or a list, as far as that can be told.
+// Finds the commands, paths and addresses in a cell's syntax tree, for the guest agent to validate.
+// No code is run: each expression is evaluated statically to a dotted name, a string or a list,
+// where that is possible.
 "use strict";
 
 const { childrenOf } = require("./rewrite.cjs");
@@ -9,7 +10,7 @@ const { childrenOf } = require("./rewrite.cjs");
  * @typedef {string | {name: string} | unknown[] | undefined} Value
  */
 
-// Texts that are not known are what a shell would have in their place.
+// Shell expressions stand in for strings whose value is unknown.
 const [UNKNOWN, DOWNLOADED, DECODED] = ["$_", "$(curl)", "$(base64 -d)"];
 const MAX_TEXT = 16384;
 const MAX_PARTS = 128;
@@ -21,7 +22,7 @@ const READERS = /^fs\.(promises\.)?(readFile|readdir|createReadStream|copyFile|c
 const REMOVERS = /^fs\.(promises\.)?(rm|rmdir)(Sync)?$/;
 const DOWNLOADERS = /^(fetch|axios|(https?|axios)\.(get|request|post|put))$/;
 
-/** Those of earlier cells too. @type {Map<string, Value>} */
+/** Known bindings, including those from earlier cells. @type {Map<string, Value>} */
 const names = new Map();
 
 /** @param {unknown} value */
@@ -100,7 +101,8 @@ class Inspection {
     return returnedBy(name, values);
   }
 
-  /** Its children have their values. @param {Node} node @returns {Value | void} */
+  /** The node's children must have been evaluated already.
+   * @param {Node} node @returns {Value | void} */
   evaluate(node) {
     const valueOf = (/** @type {Node} */ child) => this.values.get(child);
     const sum = () => joined([node.left, node.right].map(valueOf), "");
@@ -149,7 +151,7 @@ class Inspection {
     }
   }
 
-  /** With no recursion, since the parser may go deeper. @param {Node} program */
+  /** Iterates, because the tree may be too deep for recursion. @param {Node} program */
   walk(program) {
     const order = [];
     for (const pending = [program]; pending.length > 0; ) {
@@ -164,7 +166,8 @@ class Inspection {
   }
 }
 
-/** As the agent takes them; empty if there are none. @param {Node} program @param {string} source */
+/** Returns the candidates in the wire format, or "" if there are none.
+ * @param {Node} program @param {string} source */
 function findSightings(program, source) {
   const inspection = new Inspection();
   inspection.walk(program);

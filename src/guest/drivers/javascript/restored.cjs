@@ -1,5 +1,5 @@
 // After a restore, points each descriptor of a replaced file at the new file, or makes it throw.
-// docs/wire.md has the format of the list. The agent ends the interpreter if one is left.
+// docs/wire.md describes the list. The guest agent kills the interpreter if a stale one remains.
 "use strict";
 
 const { Buffer } = require("node:buffer");

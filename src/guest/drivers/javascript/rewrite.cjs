@@ -36,7 +36,8 @@ function parse(source, name) {
   }
 }
 
-/** As in a REPL, braces alone are an object if they can be. @param {string} source */
+/** Like a REPL, treats a cell in braces as an object literal if it parses as one.
+ * @param {string} source */
 function withObjectInParentheses(source) {
   if (!/^\s*\{[^]*\}\s*$/.test(source)) return source;
   try {
@@ -94,12 +95,13 @@ class Rewriter {
     this.edits.push({ start, end, text });
   }
 
-  /** The semicolon keeps its neighbours apart. @param {number} start @param {number} end */
+  /** The semicolon keeps the neighboring statements apart.
+   * @param {number} start @param {number} end */
   remove(start, end) {
     this.replace(start, end, `;${blank(this.source.slice(start + 1, end))}`);
   }
 
-  /** Calls `inside` between the two, as edits at one place apply in their order.
+  /** Calls `inside` between the two insertions, because edits at one position apply in order.
    * @param {{start: number, end: number}} span @param {string} before @param {string} after
    * @param {() => void} inside */
   wrap({ start, end }, before, after, inside) {
@@ -128,7 +130,7 @@ class Rewriter {
     if (parent.init !== node) this.replace(node.end, node.end, ";");
   }
 
-  /** For what is outside every function. @param {Node} node @param {Node} parent */
+  /** Rewrites code that is outside every function. @param {Node} node @param {Node} parent */
   visit(node, parent) {
     const visitChildren = () => childrenOf(node).forEach((child) => this.visit(child, node));
     if (node.type === "VariableDeclaration" && node.kind === "var") {
@@ -182,7 +184,8 @@ class Rewriter {
   }
 }
 
-/** `functions` is to run before `statements`. @param {string} source @param {string} name */
+/** The caller must run `functions` before `statements`.
+ * @param {string} source @param {string} name */
 function rewrite(source, name) {
   const rewriter = new Rewriter(withObjectInParentheses(source.replace(/^#!/, "//")));
   const program = parse(rewriter.source, name);

@@ -1,9 +1,9 @@
-// What the main thread and the watchdog thread share in order to stop a cell.
+// The state that the main thread and the watchdog thread share in order to stop a cell.
 //
-// Until its first await, a cell is stopped by Node's breakOnSigint. A SIGINT that lands just as that
-// mode begins or ends kills Node, or is left over for the next cell. So the guest agent sends none.
-// The watchdog raises it, once, and only while the main thread is in that mode; the main thread then
-// stays in it until the signal has taken effect.
+// Until its first await, a cell is stopped by Node's breakOnSigint. A SIGINT that arrives just as
+// that mode begins or ends kills Node, or is left over for the next cell. So the guest agent sends
+// none. The watchdog raises it once, and only while the main thread is in that mode. The main
+// thread then stays in that mode until the signal has taken effect.
 "use strict";
 
 const { Atomics, process } = globalThis;
@@ -46,7 +46,7 @@ class StopState {
     }
   }
 
-  /** For the main thread: if its cell was stopped, waits there to be broken off. */
+  /** For the main thread: if its cell was stopped, blocks until the watchdog terminates it. */
   haltIfStopped() {
     if (this.running) Atomics.wait(this.slots, STOPPED, this.running, SIGNAL_WAIT_MS);
   }

@@ -1,5 +1,5 @@
-// A worker thread of driver.cjs. For each cell that the agent names on descriptor 4, it tells the
-// main thread to give that up, and breaks off what the thread is running if it does not.
+// A worker thread of driver.cjs. When the guest agent names a cell on descriptor 4, this asks the
+// main thread to abandon that cell, and terminates the running code if it does not.
 "use strict";
 
 const net = require("node:net");
@@ -19,7 +19,7 @@ const agent = new net.Socket({ fd: 4 });
 agent.setEncoding("ascii").on("data", (lines) => {
   const number = Number(String(lines).trimEnd().split("\n").at(-1));
   stopState.stop(number);
-  agent.write("\n"); // only now may its children be stopped, or the cell would go on
+  agent.write("\n"); // acknowledge before its children are killed, or the cell would continue
   parentPort?.postMessage(number);
   setTimeout(() => stopState.running === number && breakOff(), PATIENCE_MS);
 });

@@ -1,9 +1,9 @@
-"""Runs Python cells for the agent; docs/wire.md gives the exchange on descriptor 3.
+"""Runs Python cells for the guest agent. docs/wire.md describes the protocol on descriptor 3.
 
     driver.py once|serve [standby] [inspect] [preload=MODULE,...]
 
-It needs Python 3.9 and the standard library. Every import delays a sandbox's first result, so
-what only some cells need is imported when one does.
+The driver needs Python 3.9 and the standard library. Every import delays a sandbox's first result,
+so modules that only some cells need are imported on demand.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ def run_once(interpreter: Interpreter) -> None:
 
 
 def can_rest(interpreter: Interpreter) -> bool:
-    """Whether nothing would be missed if the process were stopped. The agent counts the threads."""
+    """Whether SIGSTOP would go unnoticed. The guest agent checks for threads itself."""
     return (
         interpreter.idle is control.is_readable_within
         and not any(signal.getitimer(signal.ITIMER_REAL))
@@ -55,13 +55,13 @@ def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
             control.send("resting")
         return control.next_line(None, interpreter.idle)
     except Exception as error:  # from a signal handler that an earlier cell left
-        os.fstat(control.SOCKET)  # unless it is this that is broken
+        os.fstat(control.SOCKET)  # raises if the control socket itself is broken
         streams.warn(f"Ignored between calls: {error!r}")
         return None
 
 
 def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool = False) -> bool:
-    """True in a standby that has taken over: whatever its original was about to do is off."""
+    """Returns True in a standby that has taken over, which must drop the original's next step."""
     try:
         with control.LibraryImports():
             from _sandpit import standby
@@ -102,7 +102,7 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
             with control.LibraryImports():
                 from _sandpit import restored
             restored.update_handles()
-            schedule.note_loss()  # any standby has the old handles
+            schedule.note_loss()  # any standby still has the stale handles
         elif word == "keep":
             checkpoint(interpreter, schedule, for_snapshot=True)
 

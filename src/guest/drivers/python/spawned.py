@@ -4,5 +4,5 @@ import contextlib
 import sys
 
 for recipe in globals()["recipes"]:
-    with contextlib.suppress(Exception):  # a worker that needs this name says so
+    with contextlib.suppress(Exception):  # a worker that needs this name will raise NameError
         exec(recipe, vars(sys.modules["__main__"]))

@@ -1,10 +1,10 @@
 # frozen_string_literal: true
 
-# Runs Ruby cells for the agent; docs/wire.md gives the exchange on descriptor 3.
+# Runs Ruby cells for the guest agent. docs/wire.md describes the protocol on descriptor 3.
 #
 #   driver.rb serve|once
 #
-# Cells run at the top level, so this file defines nothing there but one module.
+# Cells run at the top level, so this file defines only one module there.
 module Sandpit
   CELLS = File.join(__dir__, '../cell-')
   MAX_SUMMARY = 1000
@@ -41,7 +41,7 @@ module Sandpit
       CONTROL.write("started\n")
       $PROGRAM_NAME = "<cell #{@cell_count += 1}>"
       value = SCOPE.eval(source, $PROGRAM_NAME, 1)
-      # It would run them at exit, which this process never reaches.
+      # minitest/autorun runs the tests at exit, which a serving process never reaches.
       exit(Minitest.run) if @serving && defined?(Minitest.run) && source.include?('minitest/autorun')
       value&.inspect
     ensure

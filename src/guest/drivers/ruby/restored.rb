@@ -2,7 +2,7 @@
 
 module Sandpit
   # After a restore, points each descriptor of a replaced file at the new file, or makes it raise.
-  # docs/wire.md has the format of the list. The agent ends the interpreter if one is left.
+  # docs/wire.md describes the list. The guest agent kills the interpreter if a stale one remains.
   module Restored
     LIST = File.join(__dir__, '../restored.ruby')
 
@@ -17,7 +17,7 @@ module Sandpit
         false
       end
 
-      # Its buffer would otherwise go on serving the old file's bytes.
+      # Closes the descriptor's IO objects, whose buffers would still serve the old file's bytes.
       def close_objects(number)
         ObjectSpace.each_object(IO).to_a.each do |stream|
           stream.close if stream.fileno == number && stream.autoclose?

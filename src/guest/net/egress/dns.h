@@ -12,7 +12,7 @@ enum {
 };
 
 struct dns_question {
-    char name[256]; /* with ? for each byte that a host's name cannot have */
+    char name[256]; /* '?' replaces each byte that is invalid in a host name */
     uint16_t type;
     const uint8_t *message; /* borrowed */
     size_t length;          /* of the header and the question */
@@ -21,5 +21,5 @@ struct dns_question {
 /* False unless the message is a query with one question. */
 bool dns_parse(const uint8_t *message, size_t length, struct dns_question *out);
 
-/* An `address` of 0 says that there is no such name. It is in the host's byte order. */
+/* `address` is in host byte order. 0 answers that the name does not exist. */
 void dns_answer(const struct dns_question *question, uint32_t address, struct buffer *into);

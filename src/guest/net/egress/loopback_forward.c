@@ -8,7 +8,7 @@
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
 
-/* The oldest makes room, and opens again at its name's next look-up. */
+/* At this limit the oldest listener is closed. The next query for its name opens it again. */
 #define MAX_DOORWAYS 256
 
 static struct doorway {
@@ -18,7 +18,7 @@ static struct doorway {
 } doorways[MAX_DOORWAYS];
 static size_t opened;
 
-/* Its connect() has succeeded already, so a reset is the nearest thing to a refusal. */
+/* The program's connect() has already succeeded, so a reset is the closest thing to a refusal. */
 static void turn_away(int fd)
 {
     setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 }, sizeof(struct linger));

@@ -13,7 +13,8 @@ static int write_at(const char *path, const struct buffer *content)
     return guest_write_file(directory, strrchr(path, '/') + 1, content->data, content->length);
 }
 
-/* Most programs take one file, in place of the system's, so that has to hold both. */
+/* Most programs accept a single bundle in place of the system's, so it must hold both the extra and
+ * the system's certificates. */
 static int write_authorities(const char *extra, const char *fallback)
 {
     static const char *const bundles[] = { SYSTEM_CA_BUNDLES };
@@ -22,7 +23,7 @@ static int write_authorities(const char *extra, const char *fallback)
     if (write_at(GUEST_EXTRA_CA_BUNDLE, &content) < 0)
         return -1;
     for (size_t i = 0; i < ARRAY_LEN(bundles); i++) {
-        /* Code may have left anything there, a FIFO too. */
+        /* O_NONBLOCK, because user code may have put a FIFO there. */
         auto_fd int fd = open(bundles[i], O_RDONLY | O_NONBLOCK | O_CLOEXEC);
         if (fd >= 0 && read_all(fd, 4 * MIB, &content) == 0)
             break;
@@ -43,8 +44,9 @@ int provide_network_files(const json_t *settings)
         auto_buffer struct buffer content = { 0 };
         base64_decode(&content, json_string_value(encoded), json_string_length(encoded));
         if (path_is_within(path, GUEST_HOME) && access(path, F_OK) == 0)
-            continue; /* it is the user's own now */
-        /* /etc can be written only where apt works, and only apt's files go there. */
+            continue; /* the user may have edited it */
+        /* Only apt's files go in /etc, which is read-only where apt cannot work, so that may
+         * fail. */
         if (write_at(path, &content) < 0 && path_is_within(path, GUEST_RUNTIME))
             return -1;
     }

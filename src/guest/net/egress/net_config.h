@@ -1,4 +1,4 @@
-/* The files that tell programs which registries to use and which authorities to trust. */
+/* Writes the files that configure package registries and trusted CA certificates. */
 #pragma once
 
 #include "base/json.h"

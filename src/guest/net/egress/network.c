@@ -39,7 +39,8 @@ int network_bind_at(uint32_t address, int type, uint16_t port)
 
 void network_report_denied(const char *host, uint16_t port)
 {
-    /* Code can make these faster than a server reads them. */
+    /* User code can cause denials faster than the server reads them, so count those that are
+     * dropped. */
     static uint64_t left_out;
     if (stream_is_congested()) {
         left_out++;

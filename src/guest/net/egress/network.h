@@ -1,5 +1,11 @@
-/* The sandbox's side of its only way out, which is the stream. The server decides; the agent knows
- * the rules too, so that it can refuse without asking. docs/network.md tells the whole. */
+/* Sets up egress, all of which travels over the stream to the server. A program can get out in
+ * three ways:
+ *
+ *   - through the HTTP proxy on loopback, which this module forwards to the server;
+ *   - by a plain connect(), which transparent.h intercepts;
+ *   - where that is impossible, through the loopback listeners that resolver.h opens.
+ *
+ * docs/network.md describes the design. */
 #pragma once
 
 #include "net/host_rules.h"

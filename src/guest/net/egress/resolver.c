@@ -9,15 +9,18 @@
 #include "guest/net/egress/loopback_forward.h"
 #include "guest/net/egress/network.h"
 
-/* 198.18.0.0/15 is reserved for benchmarks, so nothing real has these. */
+/* 198.18.0.0/15 is reserved for benchmarks, so no real host has these addresses. Forwarders use
+ * 127.18.0.0/15. */
 #define FIRST_ADDRESS 0xc6120001
 #define FIRST_DOORWAY 0x7f120001
 #define ADDRESSES 0x1f000
 #define REMEMBERED 4096
-/* One look-up is several queries: for each family, and again by libraries that retry. */
+/* One lookup makes several queries, such as A and AAAA. Those this close together are reported
+ * once. */
 #define SAME_LOOK_UP_MS 2
 
-/* There are more addresses than slots, so that a forgotten one leads nowhere, not to a stranger. */
+/* There are more addresses than slots, so an evicted address stays unknown for a long time instead
+ * of leading to another host. */
 static struct slot {
     char *name;
     uint32_t address;
@@ -66,7 +69,7 @@ static uint32_t resolve(const struct dns_question *question)
     bool is_host = endpoint_parse(question->name, &endpoint);
     if (is_host && host_is_sandbox_local(endpoint.host))
         return INADDR_LOOPBACK;
-    /* The alias is always answered, so that a refusal can name the port. */
+    /* The host alias always resolves, so that a later denial can name the port. */
     if (is_host && (streq(endpoint.host, HOST_ALIAS) ||
                     host_rules_permit_some_port(&network_rules, &endpoint))) {
         uint32_t address = address_for(endpoint.host);

@@ -23,7 +23,7 @@ static int connect_to_loopback(int fd, int family, uint16_t port)
     return result < 0 && errno != EINPROGRESS ? -1 : 0;
 }
 
-/* A listener whose queue is full ignores whoever calls. */
+/* Opens a port that never answers, by filling its listener's queue. */
 static int open_silent_port(void)
 {
     static bool is_open;
@@ -47,7 +47,7 @@ static void fail_connect(int theirs)
 
 static int call_back(struct channel *channel, int theirs)
 {
-    struct sockaddr_in6 address = { 0 }; /* either family has its port in this place */
+    struct sockaddr_in6 address = { 0 }; /* sin_port and sin6_port have the same offset */
     getsockname(theirs, (struct sockaddr *)&address, &(socklen_t){ sizeof address });
     auto_fd int ours = network_bind(SOCK_STREAM, GUEST_SILENT_PORT);
     if (connect_to_loopback(ours, AF_INET, ntohs(address.sin6_port)) < 0)

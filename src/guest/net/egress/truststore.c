@@ -29,7 +29,7 @@ static const char trusted_attributes[] = "\x31\x18\x30\x16"
                                          "\x06\x0c\x60\x86\x48\x01\x86\xf9\x66\xad\xca\x7b\x01\x01"
                                          "\x31\x06\x06\x04\x55\x1d\x25\x00";
 
-/* One level of nesting: an element that holds `lead`, which has no NUL, and then the next level. */
+/* One level of nesting: an element that holds `lead`, a C string, followed by the next level. */
 struct level {
     uint8_t tag;
     const char *lead;

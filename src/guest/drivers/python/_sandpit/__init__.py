@@ -1,1 +1,1 @@
-"""The parts of the Python driver."""
+"""The modules of the Python driver. ../driver.py is the entry point."""

@@ -1,4 +1,4 @@
-"""The event loop for cells that await. It also runs between cells, so their tasks go on."""
+"""The event loop for cells that await. It also runs between cells, so their tasks continue."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ def run(code: CodeType, namespace: dict[str, Any]) -> object:
 
 
 def idle(seconds: float | None) -> bool:
-    """As control.is_readable_within."""
+    """Like control.is_readable_within, but runs the event loop while it waits."""
     if loop and not loop.is_closed():
         loop.add_reader(control.SOCKET, loop.stop)
         timer = None if seconds is None else loop.call_later(seconds, loop.stop)

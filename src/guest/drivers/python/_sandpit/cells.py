@@ -22,7 +22,7 @@ CO_COROUTINE = 0x80
 CO_FUTURE_ANNOTATIONS = 0x1000000
 MAX_TITLE = 60
 
-# By a class's id, the name of the cell that defined it.
+# Maps a class's id to the name of the cell that defined it.
 class_origins: dict[int, str] = {}
 
 
@@ -42,7 +42,7 @@ def exit_code_of(request: SystemExit) -> int:
 
 
 def display(*values: object, **_: object) -> None:
-    """Shows each value: a figure or an image as a picture, and anything else as text."""
+    """Shows each value: figures and images as images, and anything else as text."""
     for value in values:
         text = describe(value, is_result=False)
         if text is not None:
@@ -63,14 +63,16 @@ def ends_with_semicolon(lines: list[str], last: Any) -> bool:
 
 
 def needs_event_loop(code: CodeType) -> bool:
-    """Other code runs outside the loop, so that it can start one of its own."""
+    """Only code that awaits or starts tasks runs in our loop, so that other code can start its
+    own."""
     names = set(code.co_names)
     starts_task = bool(names & {"create_task", "ensure_future"}) and "asyncio" in names
     return bool(code.co_flags & CO_COROUTINE) or (starts_task and "run_until_complete" not in names)
 
 
 def title_of(source: bytes) -> str:
-    """Cuts between words, or else before the first string: part of a secret could not be masked."""
+    """Shortens the first line. The cut falls between words or before the first string, because the
+    server could not mask part of a secret."""
     line = source[:1000].strip().partition(b"\n")[0].decode(errors="replace")
     if len(line) <= MAX_TITLE:
         return line
@@ -87,12 +89,12 @@ class Interpreter:
         self.main = sys.modules["__main__"] = ModuleType("__main__")
         self.pid = os.getpid()
         self.flags = _ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-        self.cell_count = 0  # also of those that were rolled back
+        self.cell_count = 0  # includes cells that were rolled back
         self.done_count = 0
-        self.last_done = 0  # that cell's number
+        self.last_done = 0  # the number of the last cell that finished
         self.title = ""  # the start of the latest cell
         self.definitions: list[str] = []  # the names of its functions and classes
-        self.on_interrupt: Any = None  # the handler of SIGINT, as that cell left it
+        self.on_interrupt: Any = None  # the SIGINT handler that the latest cell left
         self.last_value_id = id(None)
         self.idle: Callable[[float | None], bool] = control.is_readable_within
         signal.signal(signal.SIGINT, ignore_signal)
@@ -104,7 +106,7 @@ class Interpreter:
         linecache.cache[name] = (len(text), None, lines, name)
         flags = self.flags | _ast.PyCF_ONLY_AST
         try:
-            # Only a file that is not UTF-8 is left to its coding line.
+            # Honor a coding declaration only if the source is not UTF-8.
             readable: str | bytes = text if text.encode() == source else source
             return compile(readable, name, "exec", flags, dont_inherit=True), lines
         except SyntaxError:
@@ -118,14 +120,14 @@ class Interpreter:
     def compile_cell(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
         """Returns the statements, and the last expression if the cell ends with one."""
         tree, lines = self.parse(source, name)
-        if self.inspects and any(sign in source for sign in b"(!%"):  # else it calls nothing
+        if self.inspects and any(sign in source for sign in b"(!%"):  # otherwise it calls nothing
             from _sandpit import inspection
 
             if not inspection.may_run(tree, vars(self.main)):
                 raise SystemExit
         last = tree.body[-1] if tree.body else None
         shown = isinstance(last, _ast.Expr) and not ends_with_semicolon(lines, last)
-        shown &= not streams.ON_TERMINAL  # a debugger must find the cell in one piece
+        shown &= not streams.ON_TERMINAL  # a debugger needs the cell as one code object
         expression: Any = _ast.Expression(tree.body.pop().value) if shown else None
 
         body = compile(tree, name, "exec", self.flags, dont_inherit=True)
@@ -149,7 +151,8 @@ class Interpreter:
         value = self.execute(last) if last else None
         if value is None:
             return None
-        if id(vars(builtins).get("_")) == self.last_value_id:  # else it is gettext's
+        # Otherwise code has set _, as gettext does.
+        if id(vars(builtins).get("_")) == self.last_value_id:
             vars(builtins)["_"] = value
             self.last_value_id = id(value)
         return describe(value, is_result=True)

@@ -1,4 +1,4 @@
-"""The socket to the agent."""
+"""The control socket to the guest agent. docs/wire.md describes the protocol."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def send(line: str) -> None:
 
 
 def queue_text(word: str, text: str) -> None:
-    """It goes with the next line, which spares the agent a wake-up."""
+    """Queues the text to be sent with the next line, which saves the guest agent a wake-up."""
     payload = text.encode(errors="backslashreplace")
     with sending:
         unsent.extend(f"{word} {len(payload)}\n".encode() + payload)
@@ -50,7 +50,7 @@ def send_text(word: str, text: str) -> None:
 
 
 def note(text: str) -> None:
-    """A line for the result that is no part of the cell's output."""
+    """Adds a note to the result, separate from the cell's output."""
     send_text("note", f"{text}\n")
 
 
@@ -61,7 +61,7 @@ def is_readable_within(seconds: float | None) -> bool:
 def next_line(
     seconds: float | None = None, wait: Callable[[float | None], bool] = is_readable_within
 ) -> str | None:
-    """None if the time passes first."""
+    """Returns the next line from the guest agent, or None on a timeout."""
     while b"\n" not in received:
         if not wait(seconds):
             return None
@@ -74,7 +74,7 @@ def next_line(
 
 
 def ask(question: str, answers: tuple[str, ...]) -> str:
-    """Other lines that come meanwhile are left for after the cell."""
+    """Sends a question and returns its answer. Other lines stay queued until the cell ends."""
     send(question)
     others = ""
     try:
@@ -86,7 +86,7 @@ def ask(question: str, answers: tuple[str, ...]) -> str:
 
 
 class LibraryImports:
-    """Keeps the workspace's files from standing in for the standard library's."""
+    """Keeps files in the workspace from shadowing the standard library during our own imports."""
 
     def __enter__(self) -> None:
         self.path = sys.path

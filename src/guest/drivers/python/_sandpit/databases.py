@@ -42,7 +42,8 @@ class StaleLibraryError(Exception):
 
 
 def header_of(fd: int) -> bytes:
-    """Closing a second descriptor would release a POSIX lock, which an inert one does not have."""
+    """Reopens only an inert descriptor. Closing a second descriptor would release the POSIX lock
+    that a live one holds."""
     try:
         if not descriptors.is_inert(fd):
             return os.pread(fd, len(SQLITE_MAGIC), 0)
@@ -57,7 +58,7 @@ def is_duckdb(fd: int) -> bool:
 
 
 def are_duckdb(files: dict[int, str]) -> bool:
-    """It locks its logs too, which have no header."""
+    """Whether all of the files are DuckDB's. Its logs have no header, so they match by name."""
     databases = {path for fd, path in files.items() if is_duckdb(fd)}
     return all(
         path in databases or path.rpartition(".wal")[0] in databases for path in files.values()
@@ -115,15 +116,16 @@ def has_working_threads() -> bool:
 
 
 def forbids_copy(for_snapshot: bool) -> bool:
-    """A revived thread could write before its connection is closed. And a snapshot must not promise
-    variables that its restore would give up."""
+    """Whether native locks rule out a standby. A revived thread could write before its connection
+    is closed, and a snapshot must not promise variables that its restore would discard."""
     if has_working_threads():
         return bool(held_native_locks({}))
     return for_snapshot and not are_duckdb(held_native_locks({}))
 
 
 def duckdb_connections() -> list[Any]:
-    """The collector tracks neither them nor the tuples and dicts that hold nothing else."""
+    """Finds every connection. The garbage collector tracks neither connections nor the tuples and
+    dicts that hold only untracked objects, so those are searched too."""
     duckdb = sys.modules.get("duckdb")
     if not duckdb or not (kind := getattr(duckdb, "DuckDBPyConnection", None)):
         return []
@@ -163,7 +165,7 @@ def close_duckdb(files: dict[int, str], still_open: Callable[[], list[str]]) -> 
     users = []
     for connection in duckdb_connections():
         with contextlib.suppress(Exception):  # closed, or unusable since a fatal error
-            cursor = connection.cursor()  # which is outside the connection's transaction
+            cursor = connection.cursor()  # a cursor is outside the connection's transaction
             listing = "select database_name, path from duckdb_databases() where not internal"
             databases = cursor.execute(listing).fetchall()
             if stale := [name for name, at in databases if at and os.path.realpath(at) in paths]:
@@ -202,8 +204,8 @@ def release(files: dict[int, str]) -> None:
 
 
 def affected_by(replaced: dict[int, str]) -> dict[int, str]:
-    """The native locks that guard any of these files: the file itself, its log, or its neighbors
-    in the case of a mere lock file."""
+    """Returns the native locks that guard any of these files. A lock guards its own file and that
+    file's log. A dedicated lock file guards its whole directory."""
 
     def guards(path: str, other: str) -> bool:
         directory, name = os.path.split(path)

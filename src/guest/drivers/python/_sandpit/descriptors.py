@@ -1,8 +1,10 @@
-"""A standby must hold nothing open: a pipe's reader would see no end, a port or a lock would stay
-taken, and a file's offset would be shared. So it swaps each descriptor for an inert handle under
-the same number, on which every read and write fails.
+"""Detaches a standby's descriptors, and reopens them after a rollback.
 
-In an interpreter that has threads, ../native/descriptors.c does this, by the same rules for files.
+A standby must hold nothing open: a pipe's reader would never see EOF, a port or a lock would stay
+taken, and a file's offset would be shared. So each descriptor is replaced with an inert O_PATH
+handle of the same number, on which every read and write fails.
+
+For an interpreter with threads, ../native/descriptors.h does this, with the same rules for files.
 """
 
 from __future__ import annotations
@@ -31,7 +33,7 @@ def read_proc(path: str) -> bytes:
 
 
 def path_of(fd: int) -> str:
-    """Empty if it is closed."""
+    """Returns the descriptor's path, or "" if it is closed."""
     try:
         return os.readlink(f"/proc/self/fd/{fd}").removesuffix(" (deleted)")
     except OSError:
@@ -48,7 +50,7 @@ def name_files(paths: Iterable[str]) -> str:
 
 
 class Shed:
-    """What one descriptor was."""
+    """Records a descriptor's state, and makes the descriptor inert."""
 
     def __init__(self, fd: int, status: os.stat_result, owner: int) -> None:
         self.fd = fd
@@ -72,22 +74,23 @@ class Shed:
         os.close(other)
 
     def follow_path(self) -> None:
-        """A restore puts a new file in the place of each."""
+        """Points the handle at the file that a snapshot's restore has put at its path."""
         if self.is_file and self.path.startswith(RESTORED):
             try:
                 self.become(os.open(self.path, os.O_PATH))
-            except OSError:  # it had been deleted, and the handle is all there is of it
+            except OSError:  # the file was deleted, so keep the old handle
                 return
 
     def would_overwrite(self) -> bool:
-        """Whether it writes at an offset of a file that has changed since."""
+        """Whether the descriptor writes at an offset in a file that has changed since the fork."""
         now = os.fstat(self.fd)
         writes = self.flags & (os.O_WRONLY | os.O_RDWR) and not self.flags & os.O_APPEND
         changed = (now.st_size, now.st_mtime_ns) != (self.size, self.modified)
         return bool(writes) and changed and stat.S_ISREG(now.st_mode)
 
     def reopen(self) -> bool:
-        """A file that was locked stays inert, since its user would go on trusting the lock."""
+        """Returns True on success. A locked file stays inert, because its user would assume that it
+        still holds the lock."""
         if not self.is_file or self.was_locked:
             return False
         flags = self.flags & ~(os.O_NOFOLLOW | os.O_TMPFILE)
@@ -105,19 +108,19 @@ class Shed:
 def offset_of(fd: int) -> int:
     try:
         return os.lseek(fd, 0, os.SEEK_CUR)
-    except OSError:  # a mere handle, or a file of /proc
+    except OSError:  # an O_PATH handle, or a file in /proc
         return 0
 
 
 def is_locked(owner: int, fd: int) -> bool:
-    """Asks about the original, where POSIX locks show."""
+    """Checks the original process, because a fork does not inherit POSIX locks."""
     with open(f"/proc/{owner}/fdinfo/{fd}", "rb", buffering=0) as file:
         details = file.read(4096) or b""
     return b"\nlock:" in details if details.startswith(b"pos:") else refuses_a_lock(fd)
 
 
 def refuses_a_lock(fd: int) -> bool:
-    """For gVisor, which lists none."""
+    """Probes for a lock, for gVisor, whose fdinfo lists none."""
     try:
         other = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
     except OSError:

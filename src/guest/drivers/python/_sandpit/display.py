@@ -1,5 +1,5 @@
-"""Pictures, tables and pages. This imports none of the libraries that it knows of: a value can be
-of their types only once the user has."""
+"""Displays images, tables and HTML pages. The supported libraries are never imported here, since a
+value can have one of their types only if the user has imported them."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ PANDAS_DEFAULT_WIDTH = 80
 PICTURE_METHODS = {"_repr_png_": "png", "_repr_jpeg_": "jpg"}
 PICTURE_TYPES = {"image/png": "png", "image/jpeg": "jpg"}
 
-# What this cell has shown: an object's id, and a hash of how it looked.
+# What this cell has shown: each object's id, and a hash of its rendering.
 shown: set[tuple[int, int]] = set()
 stem = ""
 
@@ -60,7 +60,7 @@ def show_page(value: object, text: str, suffix: str, what: str) -> None:
 
 
 def show_figure(figure: Any) -> None:
-    if len(figure.get_children()) == 1:  # its background
+    if len(figure.get_children()) == 1:  # only the background, so the figure is empty
         return
     picture = io.BytesIO()
     dpi = min(figure.dpi, MAX_SIDE_PX / max(figure.get_size_inches()))
@@ -69,7 +69,7 @@ def show_figure(figure: Any) -> None:
 
 
 def show_open_figures(draw: bool = True) -> None:
-    """Closes them too, or each would come again with every later cell."""
+    """Shows and closes pyplot's figures, which would otherwise reappear after every cell."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     registry = sys.modules.get("matplotlib._pylab_helpers")
     if not pyplot or not registry or not registry.Gcf.figs:
@@ -99,7 +99,8 @@ def show_plotly_figure(figure: Any) -> None:
 
 
 def representation(value: object, method: str) -> Any:
-    """Looks at the type, since some objects claim to have every attribute."""
+    """Calls a _repr_*_ method. It is looked up on the type, because some objects claim to have
+    every attribute."""
     if not callable(getattr(type(value), method, None)):
         return None
     options = {"include": None, "exclude": None} if method == "_repr_mimebundle_" else {}
@@ -151,7 +152,7 @@ def table(frame: object) -> str:
 
 
 def present(value: Any, is_result: bool) -> str | None:
-    """Shows the value's picture or page, if it has one, and returns the text to go with it."""
+    """Shows the value's image or page, if it has one, and returns the text to go with it."""
     if show_richly(value):
         if is_a(value, "plotly.basedatatypes", "BaseFigure"):
             return "<Plotly figure>" if is_result else None  # its repr has all of its data
@@ -179,7 +180,8 @@ def replace(owner: object, name: str, action: Callable[..., None]) -> None:
 
 
 def adapt_pyplot(pyplot: ModuleType) -> None:
-    """No back end of our own, so this holds also after matplotlib.use("Agg")."""
+    """Patches show() rather than adding a backend, so it still works after
+    matplotlib.use("Agg")."""
     replace(pyplot, "show", lambda *_, **__: show_open_figures())
     replace(pyplot.Figure, "show", lambda figure, *_, **__: show_figure(figure))
 
@@ -197,5 +199,5 @@ def adapt_ipython(module: ModuleType) -> None:
 
 
 def adapt_pandas(pandas: ModuleType) -> None:
-    """Else it fits tables to a terminal of 80 columns, by leaving columns out."""
+    """By default, pandas drops columns to fit an 80-column terminal."""
     pandas.set_option("display.max_columns", TABLE_COLUMNS)

@@ -14,7 +14,7 @@ from _sandpit import control
 MAX_SUMMARY = 1000
 SHELL_BUILTINS = {"cd", "export", "source", "alias", "unset", "sudo", "apt", "apt-get", "conda"}
 
-# A word, then what would be no assignment or call in Python.
+# Matches a word that is not followed by a Python assignment, call or subscript.
 COMMAND = re.compile(r"([\w./~+-]+)(?:$|\s+(?![-+*/|&]?=|[(\[]))")
 
 

@@ -26,7 +26,7 @@ ENVIRONMENT = f"{control.WORKSPACE}/.venv"
 MAX_NAMED = 5
 LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two are F_OFD_SETLK(W)
 
-# A library's module, and the function of ours that adapts it.
+# Maps a library's module to the module and function of ours that adapt it.
 ADAPTERS = {
     "IPython.core.display_functions": ("display", "adapt_ipython"),
     "PIL.Image": ("display", "adapt_pillow"),
@@ -39,8 +39,8 @@ ADAPTERS = {
     "plotly.io._renderers": ("display", "adapt_plotly"),
 }
 
-path_files: dict[str, set[str]] = {}  # by folder of packages: those that have been read
-loaded_files: dict[str, tuple[int, int] | None] = {}  # the workspace's, as they were then
+path_files: dict[str, set[str]] = {}  # the .pth files already read, by directory
+loaded_files: dict[str, tuple[int, int] | None] = {}  # versions of workspace modules when loaded
 environment_seen: tuple[int, int] | None = None
 environment_adopted = False
 python_locks: dict[int, int] = {}  # by descriptor, the inode that Python code locked through it
@@ -84,7 +84,8 @@ def version_of(path: str) -> tuple[int, int] | None:
 
 
 def watch_loading() -> None:
-    """Importing and reloading both ask for a source file's time, just before they read it."""
+    """Records module versions. Import and reload both call path_stats just before reading a
+    file."""
     path_stats = SourceFileLoader.path_stats
 
     def remembering(loader: object, path: str) -> object:
@@ -122,9 +123,9 @@ def watch_locking() -> None:
 
 
 def warn_of_changed_modules(source: bytes) -> None:
-    """Call it before a cell. One that reloads anything is taken to know."""
+    """Call this before a cell. A cell that calls reload() gets no warning."""
     changed = {path for path, version in loaded_files.items() if version_of(path) != version}
-    for path in changed:  # else an edit within the same second would not be seen by a reload
+    for path in changed:  # otherwise a reload would miss an edit within the same second
         if os.path.exists(compiled := cache_from_source(path)) and os.access(compiled, os.W_OK):
             os.remove(compiled)
     if not changed or b"reload(" in source:
@@ -148,7 +149,7 @@ def list_path_files(folder: str) -> set[str]:
 
 
 def notice_new_packages() -> None:
-    # As importlib.invalidate_caches, which in some versions imports importlib.metadata.
+    # Like importlib.invalidate_caches, which in some versions slowly imports importlib.metadata.
     for folder, finder in list(sys.path_importer_cache.items()):
         if finder is None:
             del sys.path_importer_cache[folder]
@@ -170,7 +171,8 @@ def add_packages(folder: str, unread: bool) -> None:
 
 
 def announce_environment(python: str, packages: str) -> None:
-    """One that is made later is taken up without a restart, which would lose the variables."""
+    """Reports the workspace's .venv. A new one is adopted in place, since a restart would lose the
+    variables."""
     global environment_adopted
     version = sys.version.split()[0]
     if not os.access(python, os.X_OK):
@@ -214,7 +216,7 @@ def before_cell(source: bytes) -> None:
 
 
 def collect_ended_children() -> None:
-    """Has their owners reap the processes that a time-out killed, so that no zombie is left."""
+    """Polls the children that a timeout killed, so that no zombie is left."""
     if "subprocess" in sys.modules:
         import gc
 
@@ -234,6 +236,6 @@ def set_up() -> None:
     for name in ADAPTERS.keys() & sys.modules.keys():
         adapt(sys.modules[name])
 
-    # site leaves this folder out until it exists, which is only after pip's first install.
+    # site omits this directory unless it exists, and pip creates it only at the first install.
     if site.ENABLE_USER_SITE:
         add_packages(site.getusersitepackages(), unread=False)

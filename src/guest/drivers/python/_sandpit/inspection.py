@@ -1,5 +1,6 @@
-"""Finds in a cell's tree the commands, paths and addresses that the agent then judges. Nothing of
-the cell is run for this: a value is a dotted name, a text or a list, as far as that can be told."""
+"""Finds the commands, paths and addresses in a cell's syntax tree, for the guest agent to validate.
+No code is run: each expression is evaluated statically to a dotted name, a string or a list, where
+that is possible."""
 
 from __future__ import annotations
 
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-# Texts that are not known are what a shell would have in their place.
+# Shell expressions stand in for strings whose value is unknown.
 UNKNOWN, DOWNLOADED, DECODED, SOCKET = "$_", "$(curl)", "$(base64 -d)", "$(nc)"
 ORIGINS = (DOWNLOADED, DECODED, SOCKET)
 MAX_TEXT = 16384
@@ -63,13 +64,13 @@ PASSERS = (
 PASSING_METHODS = {"decode", "encode", "strip", "format", "expanduser", "resolve"}
 SINKS = COMMANDS | LISTED_COMMANDS | READERS | DOWNLOADERS | DECODERS | named("os", "dup2 fork")
 SINKS |= {"shutil.rmtree", "socket.socket"}
-# A loop that forks is no bomb if it also has one of these statements or calls.
+# A loop that forks is not a fork bomb if it also has one of these statements or calls.
 LOOP_ENDERS = (_ast.Break, _ast.Return, _ast.Raise, _ast.If)
 PACERS = {"wait", "waitpid", "waitid", "exit", "_exit", "accept"}
 
 
 class Name(str):
-    """What an import leads to, such as os.path.join."""
+    """The qualified name of an imported object, such as os.path.join."""
 
 
 def text_of(value: object) -> str:
@@ -97,7 +98,8 @@ def as_command(value: object) -> str:
 
 
 def value_of_variable(value: Any) -> object:
-    """What an earlier cell has left. Only types whose attributes run no code are looked at."""
+    """Evaluates a variable from an earlier cell. Only types whose attributes run no code are
+    examined."""
     if type(value) is type(sys):
         return Name(SAME_MODULES.get(name := vars(value).get("__name__", ""), name))
     if type(value) in (type, type(len), type(named)):
@@ -107,8 +109,8 @@ def value_of_variable(value: Any) -> object:
 
 
 def children_first(tree: Any, on_loop: Callable[[Any], None]) -> Iterator[Any]:
-    """With no recursion, since the parser goes deeper than Python code may. A loop's variables are
-    handed to `on_loop` before anything that uses them."""
+    """Yields nodes in post-order, iteratively because the tree may be too deep for recursion. A
+    loop's variables are passed to `on_loop` before any node that uses them."""
     pending = [(tree, False)]
     while pending:
         node, is_opened = pending.pop()
@@ -133,8 +135,8 @@ class Inspection:
         self.starred: list[str] = []
         self.sightings: list[str] = []
         self.stdin_is_socket = False
-        self.last_fork = self.last_pacer = 0  # their lines
-        self.lines_before = 0  # of the cell, above the tree that is being walked
+        self.last_fork = self.last_pacer = 0  # line numbers
+        self.lines_before = 0  # the cell's lines above the tree being walked
 
     def walk(self, tree: Any) -> None:
         for node in children_first(tree, lambda target: self.bind(target, None)):
@@ -151,7 +153,7 @@ class Inspection:
         try:
             tree = compile(statements, "<timed>", "exec", _ast.PyCF_ONLY_AST, dont_inherit=True)
         except (SyntaxError, ValueError):
-            return  # the magic will say so
+            return  # the magic reports the error
         self.lines_before += line - 1
         self.walk(tree)
         self.lines_before -= line - 1

@@ -1,4 +1,4 @@
-"""The commands of IPython that models write from habit. notation.py makes the calls to these."""
+"""The IPython magics that models write from habit. magic_syntax.py generates the calls to these."""
 
 from __future__ import annotations
 
@@ -58,7 +58,7 @@ def finish_cell(interrupted: bool) -> None:
 
 
 def expand(text: str, frame: FrameType) -> str:
-    """Fills in $name and {expression}. What Python does not know is left to the shell."""
+    """Expands $name and {expression}. Names that Python does not know are left for the shell."""
 
     def value_of(match: re.Match[str]) -> str:
         if match[1] and match[1] not in frame.f_locals and match[1] not in frame.f_globals:
@@ -69,7 +69,7 @@ def expand(text: str, frame: FrameType) -> str:
 
     try:
         return PLACEHOLDER.sub(lambda m: value_of(m) if m.lastindex else m[0][0], text)
-    except Exception:  # braces of the shell's own, or of awk's
+    except Exception:  # the braces belong to the shell or to awk
         return text
 
 

@@ -1,4 +1,4 @@
-"""Turns a notebook's notation into Python, line for line: !command, %magic and %%magic."""
+"""Translates !command, %magic and %%magic into Python, keeping the line numbers."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ TOKEN = re.compile(r"""\\.|#|'''|\"\"\"|['"()\[\]{}]""", re.S)
 
 
 class Nesting:
-    """Follows brackets and strings, where a line that starts with % or ! is no magic."""
+    """Tracks brackets and strings, inside which a leading % or ! is ordinary Python."""
 
     def __init__(self) -> None:
         self.depth = 0

@@ -1,7 +1,8 @@
 """After a restore, points each handle on a replaced file at the new file, or makes it raise.
 
-The agent lists the handles and says what to do with each; docs/wire.md has the format. It checks
-the result afterwards, and ends the interpreter if one is left, so a failure here loses no data.
+The guest agent lists the handles and what to do with each; docs/wire.md describes the format. It
+then checks the result and kills the interpreter if a stale handle remains, so a failure here cannot
+corrupt a file.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ def reopen(fd: int, path: bytes, offset: int, whence: int) -> bool:
 
 
 class Mappings:
-    """Python's mmap objects by address. A library's own mappings are left for the agent to find."""
+    """Python's mmap objects, by address. The guest agent deals with native libraries' mappings."""
 
     def __init__(self) -> None:
         with control.LibraryImports():
@@ -136,7 +137,7 @@ def close_connections(paths: set[bytes]) -> None:
 
 
 def update(entries: list[list[bytes]]) -> None:
-    # First, so that if this raises the handles are left, and the agent ends the interpreter.
+    # This comes first: if it raises, the handles stay stale and the interpreter is killed.
     replaced = {int(fd): os.fsdecode(path) for _, fd, path in entries if fd.isdigit()}
     databases.release(databases.affected_by(replaced))
     released = {b"%d" % fd for fd in replaced if not descriptors.path_of(fd)}
@@ -158,7 +159,7 @@ def update(entries: list[list[bytes]]) -> None:
 
     for unmap in unmappers:  # after the descriptors, as this closes some of them
         unmap()
-    # Only now, or SQLite would delete the restored log or journal as its own.
+    # This comes last, or SQLite would delete the restored log or journal as its own.
     if closed:
         close_connections(set(closed.values()))
         close_files(set(closed))

@@ -1,13 +1,15 @@
-"""Decides when to make a standby. A fork costs as much as dozens of quick cells, so one for each
-cell is affordable only in bursts, and otherwise they are made while nobody waits."""
+"""Decides when to make a standby. A fork costs as much as dozens of quick cells, so forking before
+every cell is affordable only in short bursts. Otherwise standbys are made while the interpreter is
+idle."""
 
 from __future__ import annotations
 
 import time
 
 LEAST_WAIT_S = 0.05
+# fork after being idle for this long
 IDLE_COSTS = 5  # in multiples of what the last one cost: the idleness that is worth one
-WORK_COSTS = 20  # the unsaved work that is
+WORK_COSTS = 20  # fork at once after this much unsaved work
 BURST = 16
 MAX_RETRY_S = 2.0
 MAX_KNOWN_CELLS = 256
@@ -23,7 +25,7 @@ class Schedule:
         self.cost_s = 0.0
         self.unsaved = False
         self.unsaved_work_s = 0.0
-        self.retry_s = 0.0  # not 0 after an attempt that came to nothing
+        self.retry_s = 0.0  # nonzero after a failed attempt
         self.allowance = float(BURST)
         self.allowance_time = time.monotonic()
         self.survived: set[int] = set()
@@ -44,7 +46,8 @@ class Schedule:
         return self.unsaved_work_s > self.worth(WORK_COSTS)
 
     def wants_one_before(self, source: bytes) -> bool:
-        """Code like some that has just run to its end, as in a client's loop, is no great risk."""
+        """Whether to fork before this cell. Code that differs only in its numbers from a cell that
+        finished, as in a client's loop, is unlikely to crash."""
         if not self.unsaved or shape_of(source) in self.survived:
             return False
         now = time.monotonic()

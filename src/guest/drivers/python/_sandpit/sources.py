@@ -1,4 +1,4 @@
-"""Lets code that wants a definition's source find it in the cells."""
+"""Lets inspect and multiprocessing find the source of definitions that were made in cells."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MAX_PLAIN_ITEMS = 100_000
 
 
 def classes_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, int]]:
-    """Each one's qualified name and first line."""
+    """Yields the qualified name and first line of each class."""
     import ast
 
     for child in ast.iter_child_nodes(node):
@@ -32,7 +32,8 @@ def classes_in(node: ast.AST, prefix: str = "") -> Iterator[tuple[str, int]]:
 
 
 def locate_class(thing: object) -> tuple[str, int] | None:
-    """The cell and the line. A class, unlike a function, does not remember them."""
+    """Returns the cell and line that defined a class. Unlike a function, a class does not record
+    them."""
     if not isinstance(thing, type) or thing.__module__ != "__main__":
         return None
     with control.LibraryImports():
@@ -78,7 +79,7 @@ def silence_tracker(tracker: Any) -> None:
 
 
 def is_plain(value: object) -> bool:
-    """Whether it is small, and its repr makes it again."""
+    """Whether the value is small, and evaluating its repr recreates it."""
     pending: list[Any] = [value]
     room = MAX_PLAIN_ITEMS
     while pending and room > 0:
@@ -92,7 +93,7 @@ def is_plain(value: object) -> bool:
 
 
 def recipe_for(name: str, value: Any) -> str:
-    """Code that defines the name in a new interpreter, or none."""
+    """Returns code that defines the name in a new interpreter, or "" if that is impossible."""
     import inspect
     import textwrap
 
@@ -112,7 +113,7 @@ def recipes() -> Iterator[str]:
         try:
             if not name.startswith("__") and (recipe := recipe_for(name, value)):
                 yield recipe
-        except Exception:  # it has no source; a worker that needs it says so
+        except Exception:  # no source; a worker that needs the name will raise NameError
             continue
 
 

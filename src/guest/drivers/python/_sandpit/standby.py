@@ -1,6 +1,20 @@
-"""A sleeping forked copy of the interpreter, which takes over if the original dies.
+"""Makes a standby: a sleeping fork of the interpreter, which takes over if the original dies.
 
-A plain fork leaves every other thread behind, so it is used only if there is none; see threads.py.
+The same mechanism keeps a snapshot's variables. A standby goes through these steps:
+
+1. The original blocks all signals, disables the garbage collector, and forks twice, so that the
+   copy becomes the guest agent's child.
+2. The copy detaches its descriptors (descriptors.py), and sends its pid over the `ready` pipe.
+3. The original acknowledges on the `adopted` pipe, and then reports the pid to the guest agent.
+4. The guest agent sends ADOPTED. A copy that misses either acknowledgment exits, so none leaks.
+5. The copy sleeps until the guest agent sends WAKE, and then runs rollback.py.
+
+Until step 5 the copy must run no user code (no signal handler or finalizer), and must hold none of
+the user's descriptors open. It shares the original's control socket and output pipes, but does not
+use them.
+
+A plain fork drops every other thread, so an interpreter with threads uses threads.py instead.
+schedule.py decides when to fork.
 """
 
 from __future__ import annotations
@@ -20,7 +34,7 @@ WAKE, ADOPTED = _signal.SIGUSR1, _signal.SIGUSR2
 ADOPTION_S = 20
 ALL_SIGNALS = _signal.valid_signals()
 
-# If the kernel must free memory, the original goes before a standby of the same size.
+# Makes the OOM killer choose the original before a standby of the same size.
 ORIGINAL_OOM_BIAS = 50
 
 USUAL_OOM_SCORE = int(descriptors.read_proc("oom_score_adj") or 0)
@@ -30,12 +44,12 @@ def bias_oom_score(bias: int) -> None:
     try:
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
             file.write(b"%d" % min(USUAL_OOM_SCORE + bias, 1000))
-    except OSError:  # a cell has made it undumpable
+    except OSError:  # a cell has made the process undumpable
         pass
 
 
 class Checkpoint:
-    """What a fork changes, as it was before."""
+    """The state that a fork loses or changes, recorded so that a rollback can restore it."""
 
     def __init__(self, for_snapshot: bool) -> None:
         self.for_snapshot = for_snapshot
@@ -49,9 +63,9 @@ class Checkpoint:
 
 
 def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
-    """Returns when it is to take over."""
+    """Runs in the first child. Returns in the standby when it is woken."""
     try:
-        # A second fork makes it the agent's child, which a cell's os.wait() does not wait for.
+        # Fork again to be reparented to the guest agent, so that a cell's os.wait() ignores us.
         if os.fork():
             os._exit(0)
         os.setsid()
@@ -59,23 +73,25 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
         if not saved.is_shed:
             saved.shed, saved.is_shed = descriptors.shed_all(saved.pid, {ready, adopted}), True
         os.write(ready, b"%d" % os.getpid())
-        if not os.read(adopted, 1):  # the original has died, and cannot tell the agent of us
+        if not os.read(adopted, 1):  # the original died before it could report us
             os._exit(0)
         os.close(ready)
         os.close(adopted)
-        # The original may still be ended before the agent has heard. A pause can outlast the wait.
+        # The original may still die before reporting us. The second wait is for a pause of the
+        # sandbox that outlasts the first.
         if not any(_signal.sigtimedwait({ADOPTED}, seconds) for seconds in (ADOPTION_S, 0)):
             os._exit(0)
         while _signal.sigwaitinfo({WAKE}).si_pid != os.getppid():
             pass
-        while _signal.sigtimedwait(ALL_SIGNALS, 0):  # those were meant for the original
+        while _signal.sigtimedwait(ALL_SIGNALS, 0):  # discard signals meant for the original
             pass
     except BaseException:
         os._exit(1)
 
 
 def reap_unnoticed(child: int) -> None:
-    """A cell's handler for SIGCHLD is to hear only of the cell's own children."""
+    """Reaps our child without triggering a cell's SIGCHLD handler, unless the cell's own child has
+    exited too."""
     try:
         os.waitpid(child, 0)
         _signal.sigtimedwait({_signal.SIGCHLD}, 0)
@@ -89,13 +105,13 @@ def introduce(word: str, child: int, ready: int, adopted: int) -> bool:
     pid = os.read(ready, 16)
     reap_unnoticed(child)
     if pid:
-        os.write(adopted, b"!")  # first, as the agent may freeze this process once it has heard
+        os.write(adopted, b"!")  # first: the guest agent may freeze us once it has the pid
         control.send(f"{word} {pid.decode()}")
     return bool(pid)
 
 
 def split(saved: Checkpoint) -> bool | None:
-    """Whether a standby was made; None in that standby, once it is woken."""
+    """Returns whether a standby was made. In the standby, returns None once it is woken."""
     ends: list[int] = []
     try:
         ends += os.pipe()
@@ -118,25 +134,27 @@ def split(saved: Checkpoint) -> bool | None:
 
 
 def split_for_good(saved: Checkpoint) -> bool | None:
-    """A snapshot's copy leaves another behind when it is woken, for the next restore."""
+    """Like fork_standby, but a snapshot's copy forks again when it is woken, for the next
+    restore."""
     made = split(saved)
     try:
         while made is None and saved.for_snapshot and split(saved) is None:
             pass
-    except OSError:  # this restore works, and the next will say that it has no variables
+    except OSError:  # this restore still works, but the next will have no variables
         pass
     return made
 
 
 def discard_standby(saved: Checkpoint) -> bool:
-    """No newer standby is to be expected, and the last one would only fall further behind."""
+    """Drops the previous standby, which would only grow more outdated, when no new one can be
+    made."""
     if not saved.for_snapshot:
         control.send("standby 0")
     return False
 
 
 def make_copy(saved: Checkpoint) -> bool | None:
-    """As split."""
+    """Picks the way to fork. Returns as fork_standby does."""
     if saved.for_snapshot or _thread._count():
         with control.LibraryImports():
             from _sandpit import databases
@@ -164,8 +182,8 @@ def make_copy(saved: Checkpoint) -> bool | None:
 
 
 def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool) -> bool:
-    """True in the standby, once it has taken over."""
-    # No handler, and no finalizer, may run in the copy.
+    """Makes a standby. Returns False in the original, and True in the standby after a rollback."""
+    # No signal handler or finalizer may run in the copy.
     mask, collecting = _signal.pthread_sigmask(_signal.SIG_BLOCK, ALL_SIGNALS), gc.isenabled()
     gc.disable()
     try:

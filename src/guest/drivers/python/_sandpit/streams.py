@@ -22,7 +22,8 @@ empty_input = sys.stdin
 
 
 class OrderedFile(io.FileIO):
-    """Lets the agent read one pipe before the other is written, so that they stay in order."""
+    """Waits for the guest agent to drain one output pipe before writing to the other, so that
+    stdout and stderr stay in order."""
 
     last_fd = 1
     switches_left = 0
@@ -84,7 +85,7 @@ def flush_outputs() -> None:
     for stream in (sys.stdout, sys.stderr):
         try:  # noqa: SIM105 (contextlib is slow to import)
             stream.flush()
-        except Exception:  # restore_outputs mends it before the next cell
+        except Exception:  # restore_outputs repairs it before the next cell
             pass
 
 
@@ -104,7 +105,8 @@ def open_input(path: str | None) -> None:
 
 
 def ensure_spare_descriptors() -> None:
-    """A cell may use them all up, and the driver needs one to say so and to read the next."""
+    """Raises the limit if a cell has used every descriptor, since the driver needs one to report
+    the error and read the next cell."""
     try:
         os.close(os.dup(SAVED_NULL))
     except OSError:

@@ -1,5 +1,17 @@
-"""What a standby does when it is woken. Whatever a fork does not carry over is either mended here
-or made to raise, so that nothing hangs or fails silently."""
+"""Turns a woken standby into the interpreter. standby.py describes how it was made.
+
+Memory is as it was at the fork, but the outside has moved on: files have changed, children belong
+to the guest agent, and locks and connections are gone. Each affected object is either repaired or
+made to raise, so that nothing hangs or fails silently. Every loss is reported to the user.
+
+The order in roll_back matters:
+
+1. Database connections are closed while their descriptors are still inert, so that closing them
+   cannot write stale data. If a native library cannot be made to let go, the process exits.
+2. Pools are ended before other children are disowned, so that workers are not reported twice.
+3. Files are reopened.
+4. Revived threads that were waiting for a descriptor or a child are released.
+"""
 
 from __future__ import annotations
 
@@ -27,7 +39,7 @@ LOKY_WORKERS = "joblib's worker processes (it starts new ones)"
 HELD_LOCKS = "multiprocessing locks that the dead cell or a worker took (still held; make new ones)"
 SEARCHED_BYTES = 1 << 20
 
-dead_loops: list[object] = []  # kept, as their tasks would complain when collected
+dead_loops: list[object] = []  # kept alive, because collecting their tasks would print warnings
 
 
 def instances(objects: list[Any], module: str, name: str) -> list[Any]:
@@ -45,7 +57,8 @@ def all_objects() -> list[Any]:
 
 
 def is_in_memory(connection: Any) -> bool:
-    """Asks SQLite itself, as Python lets only the connection's thread ask. False if unknown."""
+    """Calls SQLite directly, because Python allows only the connection's own thread to use it.
+    Returns False if unknown."""
     try:
         ctypes = sys.modules["ctypes"]
         filename = ctypes.PyDLL(vars(sys.modules["_sqlite3"]).get("__file__")).sqlite3_db_filename
@@ -57,7 +70,8 @@ def is_in_memory(connection: Any) -> bool:
 
 
 def close_if_on_disk(connection: Any) -> bool:
-    """One that went on would trust locks that it no longer has, and lose commits."""
+    """Closes a connection to a file. Left open, it would assume locks that it no longer holds, and
+    lose commits."""
     sqlite = sys.modules["_sqlite3"]
     try:
         connection.total_changes  # noqa: B018 (it raises if the connection is closed)
@@ -82,7 +96,8 @@ def is_running(pid: int) -> bool:
 
 
 def disown(process: Any) -> bool:
-    """It is the agent's child now. Left alone, Popen would say that it has ended with 0."""
+    """Patches a Popen whose process is now the guest agent's child. Unpatched, it would report exit
+    code 0 at once."""
     if process.returncode is not None or not process._child_created:
         return False
 
@@ -99,7 +114,7 @@ def disown(process: Any) -> bool:
         return process.pid, UNKNOWN_EXIT_CODE << 8
 
     def handle_exit_status(*_: object, **__: object) -> None:
-        """For a thread that was in wait() already."""
+        """Serves a thread that was already in wait()."""
         try_wait(0)
         process.returncode = UNKNOWN_EXIT_CODE
 
@@ -109,7 +124,7 @@ def disown(process: Any) -> bool:
 
 
 def disown_forked(process: Any) -> bool:
-    """The same for a multiprocessing.Process."""
+    """Like disown, for a multiprocessing.Process."""
     handle = process._popen
     if not handle or handle.returncode is not None:
         return False
@@ -132,7 +147,7 @@ def stop_thread(thread: Any) -> None:
 def close_queue(queue: Any) -> bool:
     was_open, queue._closed = not queue._closed, True
     if queue._thread:
-        queue._finalize_close(queue._buffer, queue._notempty)  # the thread that feeds it exits
+        queue._finalize_close(queue._buffer, queue._notempty)  # makes the feeder thread exit
     return was_open
 
 
@@ -144,7 +159,7 @@ def end_workers(workers: Any) -> None:
 
 
 def repair_thread_pool(pool: Any) -> None:
-    """Its threads need its pipe, which is lost if a forked child happened to inherit it."""
+    """Replaces the pool's notification pipe, which is lost if a forked child inherited it."""
     ends = (pool._change_notifier._reader, pool._change_notifier._writer)
     if not stat.S_ISFIFO(os.fstat(ends[0].fileno()).st_mode):
         for end, fd in zip(ends, os.pipe()):
@@ -195,8 +210,8 @@ def end_loky_executor(executor: Any) -> bool:
     return end_process_executor(executor)
 
 
-# A module and a class; what is done to each instance; what was lost, where that returns True.
-# Pools come first, so that their workers do not count as children that run on.
+# Each row has a module, a class, the repair for each instance, and the loss to report if the repair
+# returns True. Pools come first, so that their workers are not reported as running children.
 REMEDIES: list[tuple[str, str, Callable[[Any], bool], str]] = [
     ("multiprocessing.pool", "Pool", end_pool, "worker pools"),
     ("concurrent.futures.process", "ProcessPoolExecutor", end_process_executor, "process pools"),
@@ -218,14 +233,15 @@ def apply_remedies(objects: list[Any]) -> list[str]:
         for instance in instances(objects, module, name):
             try:
                 lost |= remedy(instance)
-            except Exception:  # half built, or of a version with other members
+            except Exception:  # half constructed, or from a version with other attributes
                 lost = True
         losses += [loss or f"{name} objects"] if lost else []
     return list(dict.fromkeys(losses))
 
 
 def release_native_locks(all_shed: list[Shed]) -> list[str]:
-    """Exiting makes the agent report the variables as lost."""
+    """Closes DuckDB's files. Exits if another library holds a lock, and the guest agent then
+    reports the variables as lost."""
     locked = [(each.fd, each.flags, each.inode) for each in all_shed if each.was_locked]
     files = databases.native_locks(locked, {})
     try:
@@ -238,7 +254,8 @@ def release_native_locks(all_shed: list[Shed]) -> list[str]:
 
 
 def find_held_locks(objects: list[Any]) -> list[str]:
-    """Their state is in shared memory. Those inside queues are lost with the queues."""
+    """Reports multiprocessing locks that are still held, since shared memory is not rolled back.
+    Locks inside queues are reported with the queues."""
     queues = [
         each
         for name in ("Queue", "SimpleQueue")
@@ -263,7 +280,8 @@ def forget_children() -> None:
 
 
 def forget_event_loop() -> list[str]:
-    """Its descriptors are rebuilt only in an interpreter that has threads."""
+    """Abandons the event loop, whose descriptors are rebuilt only in an interpreter with
+    threads."""
     signal.set_wakeup_fd(-1)
     losses = []
     awaiting: Any = sys.modules.get("_sandpit.awaiting")
@@ -280,7 +298,7 @@ def forget_event_loop() -> list[str]:
 
 
 def settle_appends(writer: io.BufferedIOBase, shed: Shed) -> None:
-    """The original may have written out what was in the buffer here. Only if not, we do."""
+    """Empties the writer's buffer, and appends its data unless the original has already done so."""
     path = f"/proc/self/fd/{shed.fd}"
     with tempfile.TemporaryFile(dir=control.FOLDER) as unwritten, open(path, "a+b") as file:
         handle = os.dup(shed.fd)
@@ -332,14 +350,14 @@ def find_restored_files(saved: Checkpoint) -> None:
 
 
 def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
-    # Whatever comes before this was meant for the original.
+    # Lines before "resume" were meant for the original.
     control.received.clear()
     while not (line := control.next_line() or "").startswith("resume "):
         pass
     started, done_count = map(int, line.split()[1:])
 
     streams.restore_outputs()
-    if saved.random and not saved.has_threads:  # only a plain fork seeds it anew
+    if saved.random and not saved.has_threads:  # only os.fork reseeds the generator
         saved.random[0].setstate(saved.random[1])
     if saved.for_snapshot:
         find_restored_files(saved)

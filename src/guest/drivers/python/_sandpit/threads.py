@@ -1,5 +1,5 @@
-"""Makes a standby of an interpreter that has threads, with the library in ../native, which
-explains how. The structures here mirror those in its headers."""
+"""Makes a standby of an interpreter that has threads. ../native/standby.c does the work and
+explains it. The structures here mirror those of that library."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ OLDEST_GLIBC = (2, 25)  # older ones cache the pid
 JOINS_ON_TID_BEFORE = (2, 43)
 TID_OFFSETS = {"x86_64": 0x2D0, "aarch64": 0xD0}  # in a pthread_t, before glibc published it
 
-# By enum descriptor_loss.
+# Indexed by enum descriptor_loss.
 LOSSES = (
     "",
     descriptors.LOST_FILES,
@@ -44,7 +44,7 @@ has_timed_out = False
 
 
 class UnsupportedError(Exception):
-    """No copy of this process can be trusted, for as long as it has these threads."""
+    """No fork of this process can be trusted while it has these threads."""
 
 
 def integers(*names: str) -> list[tuple[str, Any]]:
@@ -67,7 +67,7 @@ class Report(ctypes.Structure):
 
 
 class Rebuilt(descriptors.Shed):
-    """A descriptor that the library has dealt with already."""
+    """A descriptor that the native library has already rebuilt."""
 
     def __init__(self, report: Report) -> None:
         self.fd, self.flags, self.size = report.fd, report.flags, report.size
@@ -88,9 +88,10 @@ def thread_ids() -> set[str]:
 
 
 def stop_pools() -> bool:
-    """True if that leaves no other thread. A plain fork then does, and the sandbox can doze."""
+    """Stops native thread pools. Returns True if no other thread remains, in which case a plain
+    fork is enough and the idle interpreter can be stopped."""
     global lasting_threads
-    if _thread._count() or lasting_threads & thread_ids():  # one of those may be using a pool
+    if _thread._count() or lasting_threads & thread_ids():  # such a thread may be using a pool
         return False
     maps = descriptors.read_proc("maps").splitlines()
     for name, function, argument in POOL_STOPPERS:
@@ -113,7 +114,7 @@ def open_library() -> ctypes.PyDLL:
             contents = file.read()
     with open(os.memfd_create("standby"), "wb", buffering=0) as copy:
         copy.write(contents)
-        # The loader remembers names, so this one must differ from what a cell might load.
+        # The loader caches by path, so use one that a cell is unlikely to load.
         return ctypes.PyDLL(f"/proc/self/./fd/{copy.fileno()}")
 
 
@@ -192,7 +193,7 @@ def prepare_event_loops() -> bool:
 
 def try_fork(plan: Plan) -> int:
     global has_timed_out
-    # Every thread blocks the signal for a moment as it starts and ends, which is no reason to stop.
+    # Every thread blocks the signal briefly as it starts and ends, so give up only after a timeout.
     if has_timed_out and any(map(blocks_park_signal, thread_ids())):
         raise UnsupportedError
     fork = load_library().standby_fork
@@ -206,7 +207,8 @@ def try_fork(plan: Plan) -> int:
 
 
 def split(plan: Plan) -> bool | None:
-    """Whether a standby was made; None in that standby, once it is woken and has its threads."""
+    """Returns whether a standby was made. In the standby, returns None once its threads are
+    revived."""
     for _ in range(ATTEMPTS):
         result = try_fork(plan)
         if result >= 0:
@@ -236,5 +238,5 @@ def stop_thread(thread: Any) -> None:
 
 
 def release_held() -> None:
-    """Threads that were waiting for a descriptor or a child have been held back until now."""
+    """Releases the revived threads that were waiting for a descriptor or a child."""
     load_library().standby_finish()

@@ -168,7 +168,7 @@ static void set_up_call(ucontext_t *context, const struct blocked_call *call)
 #error "Reviving threads is written for x86-64 and arm64."
 #endif
 
-/* The thread may have gone on to another call since `call` was read. */
+/* Checks the registers, because the thread may have entered another call since `call` was read. */
 static bool is_at(const ucontext_t *context, const struct blocked_call *call, uint64_t pc)
 {
     for (size_t i = cpu_keeps_first_argument ? 0 : 1; i < 6; i++)

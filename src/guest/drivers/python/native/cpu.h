@@ -1,4 +1,4 @@
-/* Everything that differs between x86-64 and arm64. */
+/* The code that differs between x86-64 and arm64. */
 #pragma once
 
 #include <signal.h>

@@ -1,17 +1,17 @@
-/*
- * A sleeping copy must hold nothing open (see _sandpit/descriptors.py, which does this job for an
- * interpreter without threads, by the same rules for files). Revived threads use their descriptors
- * at once, before any Python can run, so here they are rebuilt first:
+/* Records the descriptors of an interpreter with threads. descriptors_rebuild.c restores them.
  *
- *   - files are opened again, unless they were locked or a write would damage them;
- *   - epolls, eventfds, timerfds and listening sockets are made anew;
+ * A sleeping copy must hold nothing open; _sandpit/descriptors.py explains why, and does this job
+ * for an interpreter without threads. Revived threads use their descriptors before any Python can
+ * run, so the descriptors are rebuilt first:
+ *
+ *   - files are reopened, unless they were locked or a write would damage them;
+ *   - epolls, eventfds, timerfds and listening sockets are recreated;
  *   - so are pipes and socket pairs with both ends in this process, with their unread data;
  *   - anything else becomes a socket whose peer has reset it. A thread that is waiting for it then
  *     wakes up with an error that it knows how to handle.
  *
  * The original and the copy share the state behind a descriptor, so it is recorded while the
- * threads are parked, into memory that the copy inherits.
- */
+ * threads are parked, into memory that the copy inherits. */
 #include "guest/drivers/python/native/descriptors.h"
 
 #include <fcntl.h>
@@ -135,8 +135,6 @@ static void lose(struct descriptor *entry, enum descriptor_loss loss)
     entry->report.loss = loss;
 }
 
-/* Recording */
-
 /* Returns room for `length` bytes and a NUL, or NULL. */
 static char *reserve(struct descriptor *entry, size_t length)
 {
@@ -235,7 +233,7 @@ static void job_store_socket(struct descriptor *entry)
     get_address(fd, SYS_getsockname, &entry->socket.name);
 }
 
-/* gVisor does not, which makes every epoll look empty. */
+/* gVisor's fdinfo lists no targets, which makes every epoll look empty. */
 static bool kernel_lists_epoll_targets(void)
 {
     long epoll = sys(epoll_create1, 0), target = sys(eventfd2, 0, 0);
@@ -411,7 +409,7 @@ static void lose_pair(struct descriptor *entry)
         lose(entry->other, LOSS_CONNECTION);
 }
 
-/* Such as one that an earlier takeover lost, which is not to be reported again. */
+/* Detects a socket that an earlier rollback already lost, so that it is not reported again. */
 static bool is_disconnected(const struct descriptor *entry)
 {
     struct pollfd request = { .fd = entry->fd };
@@ -422,8 +420,8 @@ static bool is_disconnected(const struct descriptor *entry)
     return entry->kind == KIND_SOCKET_PAIR && request.revents & POLLHUP && unread == 0;
 }
 
-/* A non-blocking pair is taken for an event loop's way to wake itself, which forked children
- * inherit but do not use. */
+/* A non-blocking pair is assumed to be an event loop's wake-up pipe, which forked children inherit
+ * but do not use. */
 static bool may_be_shared(const struct descriptor *entry)
 {
     return is_paired(entry) && !((entry->flags | entry->other->flags) & O_NONBLOCK);
@@ -452,7 +450,8 @@ static int check_process(int pid, int directory, void *own_pid)
     return 0;
 }
 
-/* A read from the rebuilt pipe would wait for ever for what that process writes to the old one. */
+/* Marks the pairs that another process also has open as lost. A read from the rebuilt pair would
+ * wait forever for data that went to the old one. */
 static void lose_shared_pairs(void)
 {
     long own_pid = sys(getpid);
@@ -496,7 +495,7 @@ void descriptors_forget(void)
     table = NULL;
 }
 
-/* Shedding */
+/* Detaching */
 
 /* Moves `fd`, which may be a negative error number, to the entry's number. */
 static bool replace(const struct descriptor *entry, long fd)
@@ -506,7 +505,8 @@ static bool replace(const struct descriptor *entry, long fd)
     return is_done;
 }
 
-/* For gVisor, which lists no locks. In the original, the close would release them. */
+/* Probes for a lock, for gVisor, whose fdinfo lists none. Call this only in the copy: in the
+ * original, the close would release POSIX locks. */
 static bool refuses_a_lock(int fd)
 {
     long other = sys(openat, AT_FDCWD, link_of(fd).text, O_RDONLY);
@@ -621,7 +621,7 @@ static bool rebuild_listener(struct descriptor *entry, int64_t deadline)
            now_ms() < deadline)
         sleep_ms(10);
     if (result < 0) {
-        /* A server's loop would spin on a socket that fails, so it gets one without clients. */
+        /* A server's loop would spin on a failing socket, so give it one that no client reaches. */
         entry->report.loss = LOSS_LISTENER;
         sys(close, fd);
         autobind(fd = sys(socket, AF_UNIX, SOCK_STREAM, 0));
@@ -678,7 +678,7 @@ static bool rebuild_one(struct descriptor *entry, const char *const *replaced, i
     return true;
 }
 
-/* A target that had been closed but was still registered cannot be added, and is not missed. */
+/* A target that was closed but still registered cannot be added, which is harmless. */
 static void add_epoll_targets(const struct descriptor *entry)
 {
     const char *cursor = entry->saved;

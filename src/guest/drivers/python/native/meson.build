@@ -1,5 +1,5 @@
-# Loaded into whatever Python a sandbox has. So it names no libc and no symbol version, and is not
-# instrumented, since that Python has no sanitizer's or profiler's runtime.
+# This library is loaded into whichever Python the sandbox has, so it links to no libc and uses no
+# symbol versions. It is not instrumented, because that Python has no sanitizer or profiler runtime.
 uninstrumented = cc.get_supported_arguments('-fno-sanitize=all')
 no_runtime = ['-U_FORTIFY_SOURCE', '-fno-stack-protector']
 no_libraries = ['-nostdlib']

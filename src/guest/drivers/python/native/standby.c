@@ -1,12 +1,16 @@
-/*
- * The standby of an interpreter that has threads; _sandpit/threads.py loads this library and calls
- * it, holding the GIL. It does what _sandpit/standby.py does for an interpreter without threads.
+/* Makes a standby of an interpreter that has threads. _sandpit/threads.py loads this library and
+ * calls it with the GIL held. The handshake with the guest agent is the one in _sandpit/standby.py.
  *
- * The original parks its threads, records its descriptors, forks, and unparks. The copy sheds its
- * descriptors and sleeps. When the guest agent wakes it, it rebuilds them, revives the threads, and
- * only then returns to Python. Until that point any lock may belong to a thread that does not
- * exist, including malloc's and the GIL's own, which is why none of this can be written in Python.
- */
+ *   original:    park the threads, record semaphores and descriptors, fork, unpark
+ *   copy:        detach the descriptors, report its pid, sleep
+ *   woken copy:  restore semaphores, rebuild descriptors, revive threads, return to Python
+ *
+ * From parking until revival, any lock may belong to a thread that is stopped or does not exist,
+ * including malloc's locks and the GIL's own. So none of this can be written in Python, and it must
+ * not allocate or call libc beyond string functions (see system.h).
+ *
+ * Revived threads run at once, so everything that they share must be restored before them. If a
+ * step fails, the copy exits: losing the variables is better than running with wrong state. */
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
@@ -40,10 +44,10 @@ struct plan {
  * is -ENOTSUP if no copy of this process can be trusted. */
 EXPORTED long standby_fork(const struct plan *plan);
 
-/* After a takeover: what became of each descriptor, and then NULL. */
+/* After a rollback: returns what became of each descriptor, and NULL past the last. */
 EXPORTED const struct descriptor_report *standby_descriptor(long index);
 
-/* After a takeover: lets the threads go on that were waiting for a descriptor or a child. */
+/* After a rollback: releases the threads that were waiting for a descriptor or a child. */
 EXPORTED void standby_finish(void);
 
 static _Noreturn void quit(int status)
@@ -52,8 +56,8 @@ static _Noreturn void quit(int status)
         sys(exit_group, status);
 }
 
-/* Returns the signal's number or a negative error number. A stop or a freeze makes the call fail.
- */
+/* Returns the signal's number or a negative error number. Retries on EINTR, which a stop or a
+ * freeze causes. */
 static long await_signal(uint64_t set, siginfo_t *info, const struct timespec *timeout)
 {
     long result;
@@ -64,20 +68,20 @@ static long await_signal(uint64_t set, siginfo_t *info, const struct timespec *t
 
 static void sleep_until_woken(const struct plan *plan)
 {
-    /* The original may still be ended before the agent has heard of this copy. */
+    /* The original may still die before it has reported this copy to the guest agent. */
     if (await_signal(1U << (ADOPTED - 1), NULL, &(struct timespec){ plan->adoption_s, 0 }) < 0)
         quit(0);
     siginfo_t info = { 0 };
     while (await_signal(1U << (WAKE - 1), &info, NULL) < 0 || info.si_pid != sys(getppid))
         ;
     while (await_signal(UINT64_MAX, NULL, &(struct timespec){ 0 }) > 0)
-        ; /* those were meant for the original */
+        ; /* discard signals meant for the original */
 }
 
-/* Returns when it is to take over. */
+/* Runs in the first child. Returns in the standby when it is woken. */
 static void become_standby(const struct plan *plan, int socket, bool must_shed)
 {
-    /* A second fork makes it the agent's child. */
+    /* Fork again to be reparented to the guest agent. */
     if (threads_fork() != 0)
         quit(0);
     sys(setsid);
@@ -102,14 +106,14 @@ static long introduce(const struct plan *plan, long child, int socket)
     sys(wait4, child, NULL, __WALL);
     if (pid == 0)
         return -ECHILD;
-    /* First, as the agent may freeze this process once it has heard. */
+    /* Acknowledge first, because the guest agent may freeze this process once it has the pid. */
     sys(sendto, socket, &pid, sizeof pid, MSG_NOSIGNAL);
     struct short_text line = text_with_number(plan->directory ? "kept " : "standby ", pid, "\n");
     sys(write, plan->control, line.text, strlen(line.text));
     return pid;
 }
 
-/* Returns as standby_fork does. The original's threads go on as soon as the fork is done. */
+/* Returns as standby_fork does. The original's threads resume as soon as the fork is done. */
 static long split(const struct plan *plan, bool is_original)
 {
     int ends[2] = { -1, -1 };
@@ -139,7 +143,7 @@ static void take_over(const struct plan *plan)
         sys(chdir, plan->directory);
     }
     semaphores_restore();
-    /* Exiting makes the agent report the variables as lost. */
+    /* If this exits, the guest agent reports the variables as lost. */
     if (!descriptors_rebuild(plan->replaced) || threads_revive() < 0)
         quit(1);
 }

@@ -26,7 +26,7 @@ struct short_text {
     char text[80];
 };
 
-/* For example, "/proc/self/task/", 7 and "/syscall". The caller keeps the whole short enough. */
+/* Concatenates, for example, "/proc/self/task/", 7 and "/syscall". The result must fit. */
 struct short_text text_with_number(const char *before, long number, const char *after);
 
 /* Reads a number in base 10 or 16 after any blanks and "0x", and moves `*cursor` past it. */

@@ -45,14 +45,14 @@
 
 /* What becomes of a call that the signal made fail. */
 enum continuation {
-    /* The caller gets EINTR. This is for the timeouts of epoll and futexes, which the kernel cannot
-     * resume for us. Their callers retry; starting afresh at each checkpoint would starve timers.
-     */
+    /* The caller gets EINTR. This is for epoll and futex waits with a timeout, which the kernel
+     * cannot resume for us. Their callers retry, whereas restarting the timeout at each checkpoint
+     * would starve timers. */
     CALL_FAILS,
-    /* It starts again: it has no timeout, an absolute one, or one that the kernel has updated. */
+    /* The call restarts. It has no timeout, an absolute one, or one that the kernel has updated. */
     CALL_RESTARTS,
-    /* restart_syscall waits out the rest, from within the handler, whose return would reset it. In
-     * a copy the call starts again. */
+    /* restart_syscall waits out the remaining time. It runs inside the handler, because returning
+     * would discard the kernel's restart state. In a copy, the call restarts instead. */
     CALL_RESUMES,
 };
 
@@ -72,8 +72,8 @@ struct thread {
     cpu_set_t affinity;
 };
 
-/* One for each thread that is signalled. A handler can run long after its attempt was given up, so
- * these are static, and it parks only if it can replace its own token in `claim`. */
+/* One slot for each signalled thread. A handler can run long after its attempt has timed out, so
+ * the slots are static, and a handler parks only if it can replace its own token in `claim`. */
 static struct slot {
     _Atomic uintptr_t claim; /* 0, an odd token, or a struct thread */
     int tid;
@@ -337,7 +337,7 @@ static int await_thread(struct slot *slot, long pid, int64_t deadline)
     return !thread || thread->call.number >= 0 || cpu_can_restore(thread->context) ? 0 : -EBUSY;
 }
 
-/* A thread may start another before it parks, so this goes on until a listing shows no new one. */
+/* A thread may start another before it parks, so repeat until a listing shows no new thread. */
 static int park_all(long pid)
 {
     int64_t deadline = now_ms() + PARK_TIMEOUT_MS;
@@ -398,7 +398,7 @@ static _Noreturn void run_revived(void *argument)
     while (!thread->is_unparked)
         futex_wait(&thread->is_unparked, false, -1);
 
-    /* The timeout is for a held thread that has a lock which the takeover needs. */
+    /* The timeout prevents a deadlock if a held thread owns a lock that the rollback needs. */
     int64_t deadline = now_ms() + HOLD_TIMEOUT_MS;
     while (is_holding && waits_for_outside(&thread->call) && now_ms() < deadline)
         futex_wait(&is_holding, true, HOLD_TIMEOUT_MS);
@@ -408,7 +408,7 @@ static _Noreturn void run_revived(void *argument)
     leave_handler(thread);
 }
 
-/* The dead interpreter's processes may count against the limit for a moment yet. */
+/* Retries on EAGAIN, because the dead interpreter's tasks may still count against the pid limit. */
 static long clone_thread(struct thread *thread, int64_t deadline)
 {
     long result;

@@ -12,11 +12,11 @@ struct thread_layout {
     int64_t rseq_size;   /* 0 if glibc has not registered restartable sequences */
 };
 
-/* Returns 0 once every other thread is parked. Otherwise all run on, and the result is -ENOTSUP if
- * they could never be revived, or another error if a later attempt may work. */
+/* Returns 0 once every other thread is parked. On failure all threads resume, and the result is
+ * -ENOTSUP if they could never be revived, or another error if a retry may work. */
 int threads_park(const struct thread_layout *layout);
 
-/* In the original: lets the parked threads go on. */
+/* In the original: resumes the parked threads. */
 void threads_unpark(void);
 
 /* Forks without running any atfork handler. The child's exit sends no signal, so waiting for it
