@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "guest/fs/files.h"
+#include "guest/fs/write.h"
 #include "guest/limits/disk.h"
 #include "os/fd.h"
 

@@ -12,20 +12,5 @@ char *files_path(const json_t *args);
 /* Opens a regular file or a directory. Refuses other file types, /proc and cgroups. */
 int files_open(const char *path, int flags, struct stat *status, struct error *err);
 
-struct replacement {
-    const char *path;
-    const struct buffer *content;
-    bool executable;
-    /* If not NULL, fail unless the file still has this size and mtime. */
-    const struct stat *based_on;
-    json_t *reply; /* the reference is stolen */
-};
-
-/* Atomically replaces a file, or a symlink's target, and creates missing directories. Either
- * returns -1 or answers the request. If the old file has data, the answer waits until the new file
- * is on disk. */
-int files_replace(struct request *request, const struct replacement *replacement,
-                  struct error *err);
-
 /* Sets `err` from errno for a failed attempt to `verb` the path, with a remedy. Returns -1. */
 int files_fail(struct error *err, const char *verb, const char *path);

@@ -3,7 +3,6 @@ guest_sources += files(
   'copy_history.c',
   'edit.c',
   'files.c',
-  'listing.c',
   'read.c',
   'recent_files.c',
   'write.c',

@@ -1,9 +1,12 @@
 #include "guest/init/container_init.h"
 
 #include <grp.h>
+#include <limits.h>
 #include <linux/netlink.h>
+#include <mntent.h>
 #include <sched.h>
 #include <stdio.h>
+#include <strings.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/resource.h>
@@ -15,18 +18,50 @@
 #include "guest/core/config.h"
 #include "guest/core/privilege.h"
 #include "guest/init/isolation_detect.h"
-#include "guest/init/mount_check.h"
-#include "guest/init/rootfs_prepare.h"
 #include "guest/init/unshare.h"
 #include "guest/net/own_sockets.h"
+#include "guest/net/sockets.h"
+#include "guest/snapshot/restore_commit.h"
+#include "image/rootfs_prepare.h"
 #include "os/confine.h"
 #include "os/fd.h"
+#include "wire/protocol.h"
 
 struct settling {
     const json_t *terms;
     json_t *greeting;
     unsigned uid, gid;
 };
+
+static bool is_in_own_directory(const char *path)
+{
+    static const char *const directories[] = { GUEST_WORKSPACE, GUEST_HOME, "/tmp" };
+    for (size_t i = 0; i < ARRAY_LEN(directories); i++)
+        if (path_is_within(path, directories[i]) && !streq(path, directories[i]))
+            return true;
+    return false;
+}
+
+/* Checks that the mount for `path` is at `path`. An engine follows symlinks in a mount's target,
+ * and user code or an image may have planted one. The host directory could then appear in /etc, or
+ * without the mounts that protect its .git. A mount that was diverted to an ancestor of `path`
+ * hides the symlink, so mounts on ancestors are counted too. */
+static bool placement_is_right(const char *path)
+{
+    char strings[3 * PATH_MAX];
+    size_t at = 0, above = 0;
+    FILE *table = setmntent("/proc/self/mounts", "re");
+    if (!table)
+        return false;
+    for (struct mntent mount; getmntent_r(table, &mount, strings, sizeof strings);)
+        if (streq(mount.mnt_dir, path))
+            at++;
+        else if (!streq(mount.mnt_dir, "/") && path_is_within(path, mount.mnt_dir))
+            above++;
+    endmntent(table);
+    auto_free char *resolved = realpath(path, NULL);
+    return at == 1 && above == is_in_own_directory(path) && streq(resolved ?: "", path);
+}
 
 static int check_mounts(struct settling *settling)
 {
@@ -37,6 +72,67 @@ static int check_mounts(struct settling *settling)
             return -1;
         }
     return 0;
+}
+
+/* An engine may pass on the host's proxy variables, which can hold a password, and a provider may
+ * pass on its tokens. */
+static bool is_unwanted(const char *name)
+{
+    static const char *const providers[] = { "E2B_", "MODAL_", "VERCEL_", "SUDO_" };
+    for (size_t i = 0; guest.is_lodger && i < ARRAY_LEN(providers); i++)
+        if (starts_with(name, providers[i]))
+            return true;
+    return strcasecmp(strrchr(name, '_') ?: "", "_proxy") == 0;
+}
+
+static void forget_variables(void)
+{
+    for (char **entry = environ; *entry;) {
+        auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
+        char *text = *entry;
+        if (!is_unwanted(name) || !strchr(text, '=')) {
+            entry++;
+            continue;
+        }
+        unsetenv(name);
+        explicit_bzero(text, strlen(text)); /* gVisor shows /proc/1/environ to all */
+    }
+}
+
+/* Adds accounts, host names and environment variables to an arbitrary image, skipping whatever
+ * cannot be added. */
+static void rootfs_prepare_system(unsigned uid, unsigned gid)
+{
+    auto_fd int root = open("/", O_PATH | O_CLOEXEC);
+    rootfs_prepare_image(root, uid, gid);
+    forget_variables();
+    setenv("HOME", GUEST_HOME, 1);
+    setenv("USER", "sandpit", 1);
+    setenv("LOGNAME", "sandpit", 1);
+    setenv("SHELL", "/bin/bash", 1);
+}
+
+/* Runs as root on an image that may be hostile, with host directories mounted, so it follows no
+ * symlink. */
+static int give_directory(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
+{
+    mkdirat(dir, name, mode);
+    auto_fd int directory = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    return directory < 0 || fchown(directory, uid, gid) < 0 ? -1 : fchmod(directory, mode);
+}
+
+/* Gives the sandbox's directories to its user. Returns `files`, opened, or -1 with errno. */
+static int rootfs_prepare_directories(const char *files, unsigned uid, unsigned gid)
+{
+    auto_fd int dir = open(files, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    auto_free char *parent = path_parent(files); /* mode 0700 keeps user code out of `files` */
+    if (dir < 0 || chmod(parent, 0700) < 0 || give_directory(dir, ".", 0755, uid, gid) < 0 ||
+        give_directory(AT_FDCWD, "/run", 0755, uid, gid) < 0)
+        return -1;
+    for (const char *const *name = swap_directories; *name; name++)
+        if (give_directory(dir, *name, streq(*name, "tmp") ? 01777 : 0755, uid, gid) < 0)
+            return -1;
+    return take_fd(&dir);
 }
 
 static int furnish(struct settling *settling)
@@ -110,7 +206,7 @@ static int leave_network(struct settling *settling)
     write_own("setgroups", "deny"); /* gVisor lacks this file */
     if (write_own("uid_map", uids) < 0 || write_own("gid_map", gids) < 0)
         return -1;
-    return walls_raise_loopback();
+    return sockets_bring_up_loopback();
 }
 
 static int trim_capabilities(struct settling *settling)

@@ -2,7 +2,6 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
-#include <sys/ioctl.h>
 #include <sys/klog.h>
 
 #include "base/memory.h"
@@ -45,16 +44,6 @@ bool walls_have_network(void)
         found |= (each->ifa_flags & (IFF_UP | IFF_LOOPBACK)) == IFF_UP;
     freeifaddrs(all);
     return found;
-}
-
-int walls_raise_loopback(void)
-{
-    struct ifreq loopback = { .ifr_name = "lo" };
-    auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (ioctl(fd, SIOCGIFFLAGS, &loopback) == 0 && loopback.ifr_flags & IFF_UP)
-        return 0;
-    loopback.ifr_flags = IFF_UP;
-    return ioctl(fd, SIOCSIFFLAGS, &loopback);
 }
 
 /* Opens `counter_file` only if `limit_file` holds the expected limit. */

@@ -10,7 +10,5 @@ const char *walls_isolation(void);
 /* True if a network device other than loopback is up, or if the devices cannot be listed. */
 bool walls_have_network(void);
 
-int walls_raise_loopback(void);
-
 /* Opens the event counters of the container's cgroups, where those enforce exactly these limits. */
 void walls_find_groups(uint64_t memory, uint64_t pids);

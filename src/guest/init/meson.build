@@ -1,8 +1,6 @@
 guest_sources += files(
   'container_init.c',
   'isolation_detect.c',
-  'mount_check.c',
-  'rootfs_prepare.c',
   'stdio_handoff.c',
   'unshare.c',
   'vm_init.c',

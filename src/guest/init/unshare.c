@@ -11,9 +11,9 @@
 
 #include "base/text.h"
 #include "guest/core/config.h"
-#include "guest/init/isolation_detect.h"
 #include "guest/init/stdio_handoff.h"
 #include "guest/net/public_ports.h"
+#include "guest/net/sockets.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 #include "wire/reliable_text.h"
@@ -68,7 +68,8 @@ static int mount_system(const json_t *terms)
 
 static int make_network(const json_t *terms)
 {
-    return sethostname(GUEST_HOSTNAME, strlen(GUEST_HOSTNAME)) < 0 ? -1 : walls_raise_loopback();
+    return sethostname(GUEST_HOSTNAME, strlen(GUEST_HOSTNAME)) < 0 ? -1
+                                                                   : sockets_bring_up_loopback();
 }
 
 static const struct step {

@@ -1,24 +1,18 @@
 #include "guest/net/connect_notify.h"
 
 #include <linux/filter.h>
-#include <linux/seccomp.h>
-#include <netinet/tcp.h>
 #include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/syscall.h>
-#include <sys/uio.h>
 #include <sys/un.h>
 
+#include "base/memory.h"
 #include "guest/core/loop.h"
-#include "guest/net/egress/network.h"
-#include "guest/net/egress/resolver.h"
-#include "guest/net/egress/simultaneous_open.h"
 #include "guest/net/own_sockets.h"
-#include "guest/net/ports.h"
 #include "guest/net/socket_guard.h"
-#include "guest/proc/procfs.h"
+#include "guest/net/sockets.h"
 #include "os/fd.h"
 
 /* These load the low and high halves of an argument. All supported CPUs are little-endian. */
@@ -27,13 +21,6 @@
     BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, member) + 4)
 #define IF_EQUAL(value, skip, else_skip) BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, skip, else_skip)
 
-#define GO_AHEAD 0
-
-union address {
-    struct sockaddr any;
-    struct sockaddr_in6 longest;
-};
-
 /* LeakSanitizer's tracer shares the descriptors of the guest agent, which cannot answer itself. */
 #ifdef __SANITIZE_ADDRESS__
 #define SHARING_FLAGS (CLONE_FILES | CLONE_THREAD | CLONE_UNTRACED)
@@ -41,100 +28,23 @@ union address {
 #define SHARING_FLAGS (CLONE_FILES | CLONE_THREAD)
 #endif
 
-/* A token that exempts the guest agent's own calls from the filter. It travels as a fourth
- * argument, which the kernel otherwise ignores. It is random, and user code can read neither the
- * guest agent's memory nor the filter. */
-static uint64_t own_call;
+static connect_handler *on_connect;
 static bool is_guarding;
-
-int own_connect(int fd, const struct sockaddr *address, socklen_t length)
-{
-    return (int)syscall(SYS_connect, fd, address, length, own_call);
-}
-
-/* These two override the C library's, so that no call in the guest agent waits for its own
- * answer. */
-ssize_t sendmsg(int fd, const struct msghdr *message, int flags)
-{
-    return syscall(SYS_sendmsg, fd, message, flags, own_call);
-}
-
-ssize_t sendto(int fd, const void *buf, size_t n, int flags, __CONST_SOCKADDR_ARG addr,
-               socklen_t addr_len)
-{
-    struct msghdr message = { .msg_name = (void *)addr.__sockaddr__,
-                              .msg_namelen = addr_len,
-                              .msg_iov = &(struct iovec){ (void *)buf, n },
-                              .msg_iovlen = 1 };
-    return sendmsg(fd, &message, flags);
-}
-
-static bool read_address(const struct seccomp_notif *call, union address *address)
-{
-    size_t length = MIN((socklen_t)call->data.args[2], sizeof *address);
-    /* NOLINTNEXTLINE(performance-no-int-to-ptr): it points into the other process */
-    struct iovec ours = { address, length }, theirs = { (void *)call->data.args[1], length };
-    return process_vm_readv((pid_t)call->pid, &ours, 1, &theirs, 1, 0) == (ssize_t)length &&
-           (address->any.sa_family == AF_INET || address->any.sa_family == AF_INET6);
-}
-
-/* Returns a copy of the caller's socket if it is an unconnected TCP socket, and otherwise -1. */
-static int copy_socket(const struct seccomp_notif *call)
-{
-    auto_buffer struct buffer status = { 0 };
-    process_read((pid_t)call->pid, "status", &status);
-    auto_fd int process = (int)syscall(SYS_pidfd_open, process_field(&status, "\nTgid:"), 0);
-    auto_fd int fd = (int)syscall(SYS_pidfd_getfd, process, call->data.args[0], 0);
-    struct tcp_info info;
-    return getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){ sizeof info }) == 0 &&
-                   info.tcpi_state == TCP_CLOSE
-               ? take_fd(&fd)
-               : -1;
-}
-
-static int decide(const struct seccomp_notif *call)
-{
-    union address address = { 0 };
-    if (!read_address(call, &address))
-        return GO_AHEAD;
-    struct endpoint endpoint = names_endpoint_of(&address.any);
-    auto_fd int fd = host_is_sandbox_local(endpoint.host) ? -1 : copy_socket(call);
-    if (fd < 0)
-        return GO_AHEAD;
-
-    /* Some programs call connect() again to get the result. */
-    int pending = 0;
-    getsockopt(fd, SOL_SOCKET, SO_ERROR, &pending, &(socklen_t){ sizeof pending });
-    if (pending)
-        return pending;
-
-    if (!host_rules_permit(&network_rules, &endpoint, &(struct permit){ 0 })) {
-        struct in6_addr bits = address_of(&address.any);
-        if (!address_is_loopback(&bits) || !port_is_listening(endpoint.port))
-            network_report_denied(endpoint.host, endpoint.port);
-        return GO_AHEAD;
-    }
-    bool blocks = !(fcntl(fd, F_GETFL) & O_NONBLOCK);
-    if (rendezvous_start(take_fd(&fd), address.any.sa_family, &endpoint) < 0)
-        return errno;
-    /* On a socket that is connecting already, the kernel ignores the address and waits. */
-    return blocks ? GO_AHEAD : EINPROGRESS;
-}
 
 static void on_call(struct watch *watch)
 {
     struct seccomp_notif call = { 0 };
     if (ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
         return;
-    int number = call.data.nr == SYS_connect ? decide(&call) : GO_AHEAD;
-    if (number == GO_AHEAD && is_guarding) {
+    int number = call.data.nr == SYS_connect ? on_connect(&call) : CONNECT_CONTINUE;
+    if (number == CONNECT_CONTINUE && is_guarding) {
         socket_guard_serve(watch->fd, &call);
         return;
     }
     struct seccomp_notif_resp answer = {
         .id = call.id,
         .error = -number,
-        .flags = number == GO_AHEAD ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0,
+        .flags = number == CONNECT_CONTINUE ? SECCOMP_USER_NOTIF_FLAG_CONTINUE : 0,
     };
     ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_SEND, &answer);
 }
@@ -160,7 +70,7 @@ static int install_connect_filter(void)
         LOAD(nr),
         IF_EQUAL(SYS_connect, 0, 5),
         LOAD(args[3]),
-        IF_EQUAL((uint32_t)own_call, 3, 0),
+        IF_EQUAL((uint32_t)sockets_token, 3, 0),
         LOAD(args[2]),
         IF_EQUAL(sizeof(struct sockaddr_un), 1, 0),
         BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
@@ -191,9 +101,9 @@ static int install_guard_filter(void)
         BRANCH(4, SYS_sendto, SENDTO, 5),
         BRANCH(5, SYS_clone, CLONE, ALLOW),
         [OWN] = LOAD(args[3]),
-        BRANCH(7, (uint32_t)own_call, 8, NOTIFY),
+        BRANCH(7, (uint32_t)sockets_token, 8, NOTIFY),
         LOAD_HIGH(args[3]),
-        BRANCH(9, (uint32_t)(own_call >> 32), ALLOW, NOTIFY),
+        BRANCH(9, (uint32_t)(sockets_token >> 32), ALLOW, NOTIFY),
         [SENDTO] = LOAD(args[4]), /* send() has no address */
         BRANCH(11, 0, 12, NOTIFY),
         LOAD_HIGH(args[4]),
@@ -212,12 +122,13 @@ bool intercept_is_guarding(void)
     return is_guarding;
 }
 
-int intercept_start(void)
+int connect_notify_start(connect_handler *handler)
 {
     static struct watch calls = { .ready = on_call };
-    if (!can_copy_sockets() || getrandom(&own_call, sizeof own_call, 0) < 0)
+    if (!can_copy_sockets() || getrandom(&sockets_token, sizeof sockets_token, 0) < 0)
         return -1;
 
+    on_connect = handler;
     prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL);
     is_guarding = own_sockets_need_guard() && socket_guard_is_possible() &&
                   (calls.fd = install_guard_filter()) >= 0;

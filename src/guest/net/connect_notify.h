@@ -1,16 +1,20 @@
-/* Carries the connections of programs that know of no proxy. The kernel shows the agent each call
- * of connect(). This is a convenience and no guard: one that gets past it finds no route.
- * A process can have only one such filter, so this one also serves socket_guard.h. */
+/* Intercepts connect() in the sandbox, through seccomp user notification.
+ *
+ * A process can have only one notifying filter, so this one has two users. The handler sees each
+ * connect() first. Where socket_guard.h is needed, that then gets each call that the handler has
+ * let continue, and each send that can name an address. */
 #pragma once
 
+#include <linux/seccomp.h>
 #include <stdbool.h>
-#include <sys/socket.h>
 
-/* Covers the agent and all that it starts from now on. Fails where the kernel cannot do this. */
-int intercept_start(void);
+/* Returns an errno for the call, or CONNECT_CONTINUE to run the call unchanged. */
+typedef int connect_handler(const struct seccomp_notif *call);
+#define CONNECT_CONTINUE 0
 
-/* Whether that has also started the guard that own_sockets_need_guard asks for. */
+/* The filter covers the guest agent and every process that it starts afterwards. Returns -1 if the
+ * kernel or the container does not allow it. */
+int connect_notify_start(connect_handler *handler);
+
+/* True if the filter also runs the guard that own_sockets_need_guard asks for. */
 bool intercept_is_guarding(void);
-
-/* The agent must connect by this alone, or it would wait for itself. */
-int own_connect(int fd, const struct sockaddr *address, socklen_t length);

@@ -6,6 +6,7 @@ guest_sources += files(
   'ports.c',
   'public_ports.c',
   'socket_guard.c',
+  'sockets.c',
   'tunnel.c',
 )
 

@@ -7,7 +7,7 @@
 #include "guest/core/loop.h"
 #include "guest/core/request.h"
 #include "guest/core/stream.h"
-#include "guest/net/egress/network.h"
+#include "guest/net/sockets.h"
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
 
@@ -40,7 +40,7 @@ int porch_open(void)
 {
     for (size_t i = 0; i < ARRAY_LEN(doors); i++) {
         uint16_t port = (uint16_t)(GUEST_FIRST_PUBLIC_PORT + i);
-        doors[i].watch.fd = network_bind_at(INADDR_ANY, SOCK_STREAM, port);
+        doors[i].watch.fd = sockets_bind(INADDR_ANY, SOCK_STREAM, port);
         if (doors[i].watch.fd < 0 || listen(doors[i].watch.fd, SOMAXCONN) < 0)
             return -1;
     }

@@ -15,8 +15,8 @@
 #include "guest/core/loop.h"
 #include "guest/core/privilege.h"
 #include "guest/net/ancillary.h"
-#include "guest/net/connect_notify.h"
 #include "guest/net/own_sockets.h"
+#include "guest/net/sockets.h"
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
@@ -217,12 +217,8 @@ static int read_arguments(struct attempt *attempt)
 
 static ssize_t connect_without_blocking(const struct attempt *attempt)
 {
-    int flags = fcntl(attempt->socket, F_GETFL);
-    fcntl(attempt->socket, F_SETFL, flags | O_NONBLOCK);
-    int result = own_connect(attempt->socket, (const struct sockaddr *)&attempt->address,
-                             attempt->address_length);
-    fcntl(attempt->socket, F_SETFL, flags);
-    return result;
+    return sockets_connect(attempt->socket, (const struct sockaddr *)&attempt->address,
+                           attempt->address_length);
 }
 
 static ssize_t send_without_blocking(struct attempt *attempt)

@@ -7,7 +7,7 @@
 #include "guest/core/loop.h"
 #include "guest/core/stream.h"
 #include "guest/limits/activity.h"
-#include "guest/net/connect_notify.h"
+#include "guest/net/sockets.h"
 #include "guest/proc/child.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
@@ -36,8 +36,7 @@ static void on_closed(struct splice *splice, const struct error *why)
     auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
     /* Reset the connection, so that a truncated stream does not look complete. */
     if (why && tunnel->leads_out && !splice->peer_ended)
-        setsockopt(tunnel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-                   sizeof(struct linger));
+        sockets_reset_on_close(tunnel->watch.fd);
     watch_close(&tunnel->watch);
     if (tunnel->tag)
         sweep_unattended(tunnel->tag);
@@ -81,7 +80,7 @@ static bool start_connecting(struct watch *watch, uint16_t port, bool is_ipv6)
     watch_close(watch);
     watch->fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     setsockopt(watch->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    if (own_connect(watch->fd, address, is_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
+    if (sockets_connect(watch->fd, address, is_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
         errno != EINPROGRESS)
         return false;
     watch_set(watch, EPOLLOUT);

@@ -1,10 +1,9 @@
 guest_sources += files(
-  'dial.c',
   'dns.c',
-  'loopback_forward.c',
   'net_config.c',
   'network.c',
+  'outbound.c',
   'resolver.c',
-  'simultaneous_open.c',
+  'transparent.c',
   'truststore.c',
 )

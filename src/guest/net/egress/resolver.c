@@ -6,8 +6,10 @@
 #include "base/text.h"
 #include "guest/core/loop.h"
 #include "guest/net/egress/dns.h"
-#include "guest/net/egress/loopback_forward.h"
-#include "guest/net/egress/network.h"
+#include "guest/net/egress/outbound.h"
+#include "guest/net/sockets.h"
+#include "guest/net/tunnel.h"
+#include "os/fd.h"
 
 /* 198.18.0.0/15 is reserved for benchmarks, so no real host has these addresses. Forwarders use
  * 127.18.0.0/15. */
@@ -27,6 +29,65 @@ static struct slot {
 } slots[REMEMBERED];
 static uint32_t given;
 static bool has_doorways;
+
+/* At this limit the oldest listener is closed. The next query for its name opens it again. */
+#define MAX_DOORWAYS 256
+
+static struct doorway {
+    struct watch watch;
+    uint32_t address;
+    struct endpoint endpoint;
+} doorways[MAX_DOORWAYS];
+static size_t opened;
+
+/* The program's connect() has already succeeded, so a reset is the closest thing to a refusal. */
+static void turn_away(int fd)
+{
+    sockets_reset_on_close(fd);
+    close(fd);
+}
+
+static int let_through(struct channel *channel, int fd)
+{
+    tunnel_to_socket(channel, fd);
+    return 0;
+}
+
+static void on_visitor(struct watch *watch)
+{
+    static const struct dial_events events = { .connected = let_through, .refused = turn_away };
+    int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    if (fd >= 0)
+        dial_start(&container_of(watch, struct doorway, watch)->endpoint, fd, &events);
+}
+
+static void open_if_allowed(struct endpoint endpoint, uint32_t address, uint16_t port)
+{
+    endpoint.port = port;
+    for (size_t i = 0; i < MIN(opened, MAX_DOORWAYS); i++)
+        if (doorways[i].address == address && doorways[i].endpoint.port == port)
+            return;
+    if (!host_rules_permit(&network_rules, &endpoint, &(struct permit){ 0 }))
+        return;
+    auto_fd int fd = sockets_bind(address, SOCK_STREAM, port);
+    if (fd < 0 || listen(fd, SOMAXCONN) < 0)
+        return;
+
+    struct doorway *doorway = &doorways[opened % MAX_DOORWAYS];
+    if (opened++ >= MAX_DOORWAYS)
+        watch_close(&doorway->watch);
+    *doorway = (struct doorway){ { .fd = take_fd(&fd), .ready = on_visitor }, address, endpoint };
+    watch_set(&doorway->watch, EPOLLIN);
+}
+
+static void doorways_open(const struct endpoint *host, uint32_t address)
+{
+    for (size_t i = 0; i < network_rules.count; i++) {
+        uint16_t port = network_rules.items[i].endpoint.port;
+        open_if_allowed(*host, address, port ?: 443);
+        open_if_allowed(*host, address, port ?: 80);
+    }
+}
 
 static uint32_t address_for(const char *name)
 {
@@ -99,7 +160,7 @@ int names_start(bool is_transparent)
 {
     static struct watch queries = { .ready = on_query };
     has_doorways = !is_transparent;
-    queries.fd = network_bind(SOCK_DGRAM, 53);
+    queries.fd = sockets_bind(INADDR_LOOPBACK, SOCK_DGRAM, 53);
     if (queries.fd < 0)
         return -1;
     watch_set(&queries, EPOLLIN);

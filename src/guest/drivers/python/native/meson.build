@@ -14,7 +14,8 @@ endif
 python_standby = shared_module(
   'standby',
   'cpu.c',
-  'descriptors.c',
+  'descriptors_rebuild.c',
+  'descriptors_record.c',
   'semaphores.c',
   'standby.c',
   'system.c',

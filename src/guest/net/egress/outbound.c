@@ -1,6 +1,30 @@
-#include "guest/net/egress/dial.h"
+#include "guest/net/egress/outbound.h"
 
-#include "guest/net/egress/network.h"
+#include "guest/core/stream.h"
+#include "guest/exec/job.h"
+
+struct host_rules network_rules;
+
+void network_report_denied(const char *host, uint16_t port)
+{
+    /* User code can cause denials faster than the server reads them, so count those that are
+     * dropped. */
+    static uint64_t left_out;
+    if (stream_is_congested()) {
+        left_out++;
+        return;
+    }
+    job_announce_all();
+    stream_send_event(json_pack("{s:s, s:s, s:i, s:I}", "event", "denied", "host", host, "port",
+                                port, "left_out", (json_int_t)left_out));
+    left_out = 0;
+}
+
+struct channel *network_open_channel(json_t *header)
+{
+    job_announce_all();
+    return stream_open_channel(header);
+}
 
 struct dial {
     struct channel *channel;
