@@ -28,10 +28,10 @@ int open_copy(struct channel *channel, const json_t *args, struct error *err)
     return tunnel_to_program(channel, &plan, NULL, false, err);
 }
 
-static struct copy_history open_history(const char *path, const json_t *job)
+static struct copy_history open_history(const char *path, const json_t *args)
 {
-    uint64_t host = strtoull(json_get_string(job, "host", "0"), NULL, 16);
-    return copy_history_open(path, host, json_get_string(job, "logs", GUEST_LOGS));
+    uint64_t host = strtoull(json_get_string(args, "host", "0"), NULL, 16);
+    return copy_history_open(path, host, json_get_string(args, "logs", GUEST_LOGS));
 }
 
 static FILE *open_input(void)
@@ -62,12 +62,12 @@ static json_t *record_copied_out(struct copy_history *history, const char *shown
     return report;
 }
 
-static void send_tree(const char *path, uint64_t limit, const json_t *job)
+static void send_tree(const char *path, uint64_t limit, const json_t *args)
 {
     struct packer packer;
     struct stat status;
     auto_free char *resolved = path_resolve(path);
-    struct copy_history history = open_history(resolved, job);
+    struct copy_history history = open_history(resolved, args);
     pack_start(&packer, STDOUT_FILENO, limit);
     stat(history.directory, &packer.secret);
     int fd = files_open(path, O_RDONLY, &status, &packer.err);
@@ -103,20 +103,20 @@ static int record_copied_in(struct merge *merge, struct merge_entry *entry, int 
     return 0;
 }
 
-static void receive_tree(const char *path, uint64_t limit, const json_t *job)
+static void receive_tree(const char *path, uint64_t limit, const json_t *args)
 {
     static struct merge merge;
     auto_free char *resolved = path_resolve(path);
-    struct copy_history history = open_history(resolved, job);
-    uint64_t room = MIN(limit, json_get_count(job, "room", limit));
-    bool spares_changes = json_get_flag(job, "spare_changes");
+    struct copy_history history = open_history(resolved, args);
+    uint64_t room = MIN(limit, json_get_count(args, "room", limit));
+    bool spares_changes = json_get_flag(args, "spare_changes");
     struct merge_options options = { .root = open("/", O_PATH | O_CLOEXEC),
                                      .path = streq(resolved, "/") ? "/." : resolved,
                                      .shown_as = path,
                                      .limit = limit,
                                      .used = limit - room,
-                                     .overwrite = json_get_flag(job, "overwrite"),
-                                     .spare_mounts = json_get_flag(job, "clone"),
+                                     .overwrite = json_get_flag(args, "overwrite"),
+                                     .spare_mounts = json_get_flag(args, "clone"),
                                      .secret = history.directory,
                                      .ctx = &history,
                                      .check = spares_changes ? check_for_conflict : NULL };
@@ -127,7 +127,7 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *job)
 }
 
 /* Sends each file after its length in 4 bytes. An unreadable file is sent with length 0. */
-static void send_pictures(const json_t *paths)
+static void send_images(const json_t *paths)
 {
     for (size_t i = 0; i < json_array_size(paths); i++) {
         struct stat status;
@@ -143,17 +143,17 @@ static void send_pictures(const json_t *paths)
     }
 }
 
-_Noreturn void copy_main(const char *args)
+_Noreturn void copy_main(const char *text)
 {
-    json_t *job = json_parse_object(args, strlen(args));
-    const char *path = json_get_string(job, "path", "/");
-    uint64_t limit = json_get_count(job, "limit", 0);
-    const char *op = json_get_string(job, "op", "");
+    json_t *args = json_parse_object(text, strlen(text));
+    const char *path = json_get_string(args, "path", "/");
+    uint64_t limit = json_get_count(args, "limit", 0);
+    const char *op = json_get_string(args, "op", "");
     if (streq(op, "pictures"))
-        send_pictures(json_object_get(job, "paths"));
+        send_images(json_object_get(args, "paths"));
     else if (streq(op, "pack"))
-        send_tree(path, limit, job);
+        send_tree(path, limit, args);
     else
-        receive_tree(path, limit, job);
+        receive_tree(path, limit, args);
     _exit(0);
 }

@@ -3,4 +3,4 @@
 
 /* The entry point of `sandpit-agent copy ARGS`. A copy runs in a process of its own, so that disk
  * I/O does not block the event loop. The tunnel is on stdin and stdout. */
-_Noreturn void copy_main(const char *args);
+_Noreturn void copy_main(const char *text);

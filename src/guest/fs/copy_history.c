@@ -33,8 +33,8 @@ struct copy_history copy_history_open(const char *path, uint64_t host, const cha
     return (struct copy_history){ .directory = is_in_snapshots
                                                    ? xasprintf("%s/.local/state/sandpit", home)
                                                    : xasprintf("%s/.history", logs),
-                                  .guest_top = checksum_path(0, path),
-                                  .host_top = host };
+                                  .guest_root = checksum_path(0, path),
+                                  .host_root = host };
 }
 
 /* A copy out counts only for the host path that it went to: saving a backup elsewhere does not make
@@ -42,9 +42,9 @@ struct copy_history copy_history_open(const char *path, uint64_t host, const cha
 static uint64_t key_for(const struct copy_history *history, enum copy_direction direction,
                         const char *path)
 {
-    uint64_t key = direction == EXPORTED ? 0 : checksum_path(history->guest_top, path);
+    uint64_t key = direction == EXPORTED ? 0 : checksum_path(history->guest_root, path);
     if (direction != COPIED_IN) {
-        uint64_t host = htole64(checksum_path(history->host_top, path));
+        uint64_t host = htole64(checksum_path(history->host_root, path));
         key = checksum_bytes(key, &host, sizeof host);
     }
     return htole64(key);

@@ -22,7 +22,7 @@ enum copy_direction {
 
 struct copy_history {
     char *directory;
-    uint64_t guest_top, host_top; /* checksum_path of the copy's root on each side */
+    uint64_t guest_root, host_root; /* checksum_path of the copy's root on each side */
     struct buffer known, added;
     bool is_loaded;
 };

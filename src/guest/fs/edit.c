@@ -11,7 +11,7 @@
 
 #define MAX_FILE (64 * MIB)
 #define MAX_RESULT (256 * MIB)
-#define MAX_LINES_NAMED 8
+#define MAX_LINES_LISTED 8
 #define MAX_QUOTED 200
 
 /* CRLF is converted to LF on both sides before matching, because models send LF whatever the file
@@ -39,9 +39,9 @@ static const char *find_from(const struct edit *edit, size_t offset)
                   edit->old.length);
 }
 
-static size_t line_at(const struct edit *edit, const char *place)
+static size_t line_at(const struct edit *edit, const char *position)
 {
-    return 1 + count_newlines(edit->text.data, (size_t)(place - edit->text.data));
+    return 1 + count_newlines(edit->text.data, (size_t)(position - edit->text.data));
 }
 
 static void take_text(const struct edit *edit, struct buffer *into, const char *bytes,
@@ -113,16 +113,16 @@ static int check_unique(const struct edit *edit, struct error *err)
 {
     auto_buffer struct buffer lines = { 0 };
     size_t count = 0;
-    for (const char *match = find_from(edit, 0); match && count <= MAX_LINES_NAMED;
+    for (const char *match = find_from(edit, 0); match && count <= MAX_LINES_LISTED;
          match = find_from(edit, (size_t)(match - edit->text.data) + 1))
-        if (++count <= MAX_LINES_NAMED)
+        if (++count <= MAX_LINES_LISTED)
             buffer_printf(&lines, "%s%zu", count > 1 ? ", " : "", line_at(edit, match));
     if (count == 1)
         return 0;
     return fail(err, ERR_INVALID_ARGUMENT,
                 "old_text was found %s%zu times in %.400s (at lines %s), so nothing was changed. "
                 "Add the lines around it to make it unique, or set replace_all.",
-                count > MAX_LINES_NAMED ? "more than " : "", MIN(count, MAX_LINES_NAMED),
+                count > MAX_LINES_LISTED ? "more than " : "", MIN(count, MAX_LINES_LISTED),
                 edit->path, buffer_text(&lines));
 }
 

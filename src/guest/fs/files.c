@@ -44,7 +44,7 @@ int files_fail(struct error *err, const char *verb, const char *path)
 }
 
 /* Refuses the magic links in /proc, which would expose the guest agent's own descriptors. */
-static int open_plainly(const char *path, int flags)
+static int open_without_magic_links(const char *path, int flags)
 {
     struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC,
                             .resolve = RESOLVE_NO_MAGICLINKS };
@@ -52,7 +52,7 @@ static int open_plainly(const char *path, int flags)
     return fd < 0 && errno == ENOSYS ? open(path, flags | O_CLOEXEC) : fd;
 }
 
-static int check_kind(int fd, const char *path, struct stat *status, struct error *err)
+static int check_file_type(int fd, const char *path, struct stat *status, struct error *err)
 {
     struct statfs filesystem;
     if (fstat(fd, status) < 0 || fstatfs(fd, &filesystem) < 0)
@@ -76,16 +76,16 @@ int files_open(const char *path, int flags, struct stat *status, struct error *e
     const char *verb = flags == O_RDONLY ? "read" : "write";
 
     /* Check the type through O_PATH first, because opening a FIFO or a device has side effects. */
-    auto_fd int handle = open_plainly(path, O_PATH);
+    auto_fd int handle = open_without_magic_links(path, O_PATH);
     if (handle < 0)
         return files_fail(err, verb, path);
-    if (check_kind(handle, path, status, err) < 0)
+    if (check_file_type(handle, path, status, err) < 0)
         return -1;
     if (flags == O_PATH)
         return take_fd(&handle);
 
-    auto_fd int fd = open_plainly(path, flags | O_NONBLOCK | O_NOCTTY);
+    auto_fd int fd = open_without_magic_links(path, flags | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
         return files_fail(err, verb, path);
-    return check_kind(fd, path, status, err) < 0 ? -1 : take_fd(&fd);
+    return check_file_type(fd, path, status, err) < 0 ? -1 : take_fd(&fd);
 }

@@ -10,7 +10,7 @@
 
 /* The search for a line yields to the event loop after this many bytes. */
 #define SEARCH_SLICE MIB
-#define MAX_CHARACTER 4
+#define MAX_UTF8_BYTES 4
 #define MAX_ENTRIES 2000000
 /* The bytes that an entry adds to a listing, apart from its name. */
 #define ENTRY_OVERHEAD 24
@@ -33,10 +33,10 @@ static void reading_free(void *owner)
     free(reading);
 }
 
-static size_t room_for(const struct request *request)
+static size_t budget_of(const struct request *request)
 {
-    size_t room = json_get_count(request->args, "room", guest.max_output);
-    return MAX(MIN(room, guest.max_output), MAX_CHARACTER);
+    size_t budget = json_get_count(request->args, "room", guest.max_output);
+    return MAX(MIN(budget, guest.max_output), MAX_UTF8_BYTES);
 }
 
 /* Returns the length of the first `*lines` lines, or `length` if there are fewer. Subtracts the
@@ -54,18 +54,18 @@ static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
 
 /* Returns the length of a page of text. The page ends between characters and, unless the caller
  * chose its length, between lines. */
-static size_t cut_text(const struct buffer *page, size_t wanted, size_t room)
+static size_t cut_text(const struct buffer *page, size_t wanted, size_t budget)
 {
-    size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, room));
-    bool cut_by_room = length < wanted;
+    size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, budget));
+    bool is_over_budget = length < wanted;
     size_t split = length < page->length ? utf8_unfinished(page->data, length) : 0;
     length -= split;
-    for (size_t whole = 2; length == 0 && whole <= MIN(page->length, MAX_CHARACTER); whole++)
-        if (utf8_is_valid(page->data, whole)) /* every page must make progress */
-            return whole;
+    for (size_t bytes = 2; length == 0 && bytes <= MIN(page->length, MAX_UTF8_BYTES); bytes++)
+        if (utf8_is_valid(page->data, bytes)) /* every page must make progress */
+            return bytes;
     if (length == 0)
         return split;
-    const char *newline = cut_by_room ? memrchr(page->data, '\n', length) : NULL;
+    const char *newline = is_over_budget ? memrchr(page->data, '\n', length) : NULL;
     return newline && (size_t)(newline - page->data) >= length / 2
                ? (size_t)(newline - page->data) + 1
                : length;
@@ -88,7 +88,7 @@ static size_t append_part(const struct reading *reading, uint64_t offset, size_t
 
 /* Adds the bytes on either side of the page, so that the server can mask a secret that crosses its
  * edge. */
-static void add_margins(const struct reading *reading, struct buffer *page, json_t *reply)
+static void add_context(const struct reading *reading, struct buffer *page, json_t *reply)
 {
     uint64_t start = reading->offset, end = start + page->length;
     size_t before = MIN(start, guest.margin), after = end < reading->size ? guest.margin : 0;
@@ -103,10 +103,10 @@ static void add_margins(const struct reading *reading, struct buffer *page, json
 static int reply_with_page(struct reading *reading, struct error *err)
 {
     const json_t *args = reading->request->args;
-    size_t room = room_for(reading->request);
+    size_t budget = budget_of(reading->request);
     auto_buffer struct buffer page = { 0 };
-    ssize_t count = pread(reading->fd, buffer_reserve(&page, room + MAX_CHARACTER),
-                          room + MAX_CHARACTER, (off_t)reading->offset);
+    ssize_t count = pread(reading->fd, buffer_reserve(&page, budget + MAX_UTF8_BYTES),
+                          budget + MAX_UTF8_BYTES, (off_t)reading->offset);
     if (count < 0)
         return files_fail(err, "read", reading->path);
     buffer_commit(&page, (size_t)count);
@@ -116,9 +116,9 @@ static int reply_with_page(struct reading *reading, struct error *err)
     wanted = MIN(wanted, json_get_count(args, "byte_count", UINT64_MAX));
 
     const char *encoding = json_get_string(args, "encoding", "");
-    size_t length = cut_text(&page, wanted, room);
+    size_t length = cut_text(&page, wanted, budget);
     bool binary = *encoding ? streq(encoding, "base64") : !is_text(page.data, length);
-    buffer_truncate(&page, binary ? MIN(wanted, room / 4 * 3) : length);
+    buffer_truncate(&page, binary ? MIN(wanted, budget / 4 * 3) : length);
 
     json_t *reply =
         json_pack("{s:o, s:b}", "path", json_from_text(reading->path), "binary", binary);
@@ -126,7 +126,7 @@ static int reply_with_page(struct reading *reading, struct error *err)
                    MAX(reading->size, page.length ? reading->offset + page.length : 0));
     json_set_count(reply, "offset", reading->offset);
     json_set_count(reply, "line", reading->line);
-    add_margins(reading, &page, reply);
+    add_context(reading, &page, reply);
     request_reply(reading->request, reply, &page);
     return 0;
 }
@@ -143,12 +143,12 @@ static ssize_t search_slice(struct reading *reading)
     return count;
 }
 
-static void go_on(struct timer *timer)
+static void continue_reading(struct timer *timer)
 {
     struct reading *reading = container_of(timer, struct reading, slice);
     if (reading->line < reading->start_line && search_slice(reading) > 0 &&
         reading->line < reading->start_line) {
-        timer_start(timer, 0, go_on);
+        timer_start(timer, 0, continue_reading);
         return;
     }
     struct error err;
@@ -157,7 +157,7 @@ static void go_on(struct timer *timer)
     reading_free(reading);
 }
 
-static bool is_picture_wanted(const struct request *request, int fd)
+static bool is_image_wanted(const struct request *request, int fd)
 {
     char start[PICTURE_MAGIC_SIZE];
     return json_get_flag(request->args, "pictures") &&
@@ -165,15 +165,16 @@ static bool is_picture_wanted(const struct request *request, int fd)
            picture_format(start, sizeof start) != PICTURE_NONE;
 }
 
-static int reply_with_whole(struct request *request, const char *path, int fd, struct error *err)
+static int reply_with_entire_file(struct request *request, const char *path, int fd,
+                                  struct error *err)
 {
     auto_buffer struct buffer content = { 0 };
-    size_t most = json_get_count(request->args, "whole", 0);
-    if (read_all(fd, most, &content) < 0)
+    size_t limit = json_get_count(request->args, "whole", 0);
+    if (read_all(fd, limit, &content) < 0)
         return errno == EFBIG ? fail(err, ERR_LIMIT,
                                      "%.500s has over %zu bytes. Take it in parts with read_file, "
                                      "or whole with copy_files.",
-                                     path, most)
+                                     path, limit)
                               : files_fail(err, "read", path);
     request_reply(request, json_object(), &content);
     return 0;
@@ -197,17 +198,17 @@ static json_t *describe_entry(DIR *directory, const char *name)
 }
 
 static json_t *page_of_entries(const json_t *args, DIR *directory, char **names, size_t count,
-                               size_t room)
+                               size_t budget)
 {
     json_t *entries = json_array();
     size_t used = 0;
-    uint64_t most = json_get_count(args, "line_count", UINT64_MAX);
+    uint64_t limit = json_get_count(args, "line_count", UINT64_MAX);
     uint64_t first = MAX(json_get_count(args, "start_line", 1), 1) - 1;
 
-    for (uint64_t i = first; i < count && i - first < most; i++) {
+    for (uint64_t i = first; i < count && i - first < limit; i++) {
         json_t *entry = describe_entry(directory, names[i]);
         used += json_string_length(json_object_get(entry, "name")) + ENTRY_OVERHEAD;
-        if (used > room && i > first) {
+        if (used > budget && i > first) {
             json_decref(entry);
             break;
         }
@@ -217,7 +218,7 @@ static json_t *page_of_entries(const json_t *args, DIR *directory, char **names,
 }
 
 /* Takes ownership of the open directory. The page must fit in `room` bytes of a result. */
-static int listing_reply(struct request *request, const char *path, int opened, size_t room,
+static int listing_reply(struct request *request, const char *path, int opened, size_t budget,
                          struct error *err)
 {
     auto_fd int fd = opened;
@@ -240,7 +241,7 @@ static int listing_reply(struct request *request, const char *path, int opened, 
     qsort(names, count, sizeof *names, compare_names);
 
     json_auto_t *page = json_pack("{s:o}", "entries",
-                                  page_of_entries(request->args, directory, names, count, room));
+                                  page_of_entries(request->args, directory, names, count, budget));
     struct buffer body = { 0 };
     json_append_dump(&body, page);
     request_reply(
@@ -258,10 +259,10 @@ int op_read(struct request *request, struct error *err)
     if (fd < 0)
         return -1;
     if (json_object_get(request->args, "whole"))
-        return reply_with_whole(request, path, fd, err);
+        return reply_with_entire_file(request, path, fd, err);
     if (S_ISDIR(status.st_mode))
-        return listing_reply(request, path, take_fd(&fd), room_for(request), err);
-    if (is_picture_wanted(request, fd)) {
+        return listing_reply(request, path, take_fd(&fd), budget_of(request), err);
+    if (is_image_wanted(request, fd)) {
         request_reply(request,
                       json_pack("{s:o, s:I, s:b}", "path", json_from_text(path), "size",
                                 (json_int_t)status.st_size, "picture", true),
@@ -279,6 +280,6 @@ int op_read(struct request *request, struct error *err)
                                  .start_line = json_get_count(request->args, "start_line", 1) };
     request->owner = reading;
     request->cancelled = reading_free;
-    go_on(&reading->slice);
+    continue_reading(&reading->slice);
     return 0;
 }

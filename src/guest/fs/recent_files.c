@@ -20,7 +20,7 @@ struct walk {
     size_t count, visits;
 };
 
-static bool is_clutter(const char *name)
+static bool is_ignored(const char *name)
 {
     return name[0] == '.' || streq(name, "node_modules") || streq(name, "__pycache__") ||
            !utf8_is_valid(name, strlen(name));
@@ -28,13 +28,14 @@ static bool is_clutter(const char *name)
 
 static void add_directory(struct walk *walk, const char *path)
 {
-    auto_free char *whole = xasprintf("%s/%s", guest.workspace, path);
-    auto_dir DIR *directory = strlen(path) < MAX_PATH_LENGTH ? open_listing(AT_FDCWD, whole) : NULL;
+    auto_free char *absolute = xasprintf("%s/%s", guest.workspace, path);
+    auto_dir DIR *directory =
+        strlen(path) < MAX_PATH_LENGTH ? open_listing(AT_FDCWD, absolute) : NULL;
     for (struct dirent *found;
          directory && walk->visits < MAX_VISITS && (found = next_entry(directory));
          walk->visits++) {
         struct entry *entry = &walk->entries[walk->count];
-        if (is_clutter(found->d_name) ||
+        if (is_ignored(found->d_name) ||
             fstatat(dirfd(directory), found->d_name, &entry->status, AT_SYMLINK_NOFOLLOW) < 0)
             continue;
         entry->path = xasprintf("%s%s%s", path, *path ? "/" : "", found->d_name);

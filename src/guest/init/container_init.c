@@ -27,13 +27,13 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-struct settling {
-    const json_t *terms;
-    json_t *greeting;
+struct init {
+    const json_t *config;
+    json_t *boot_report;
     unsigned uid, gid;
 };
 
-static bool is_in_own_directory(const char *path)
+static bool is_in_sandbox_directory(const char *path)
 {
     static const char *const directories[] = { GUEST_WORKSPACE, GUEST_HOME, "/tmp" };
     for (size_t i = 0; i < ARRAY_LEN(directories); i++)
@@ -46,7 +46,7 @@ static bool is_in_own_directory(const char *path)
  * and user code or an image may have planted one. The host directory could then appear in /etc, or
  * without the mounts that protect its .git. A mount that was diverted to an ancestor of `path`
  * hides the symlink, so mounts on ancestors are counted too. */
-static bool placement_is_right(const char *path)
+static bool is_mounted_at(const char *path)
 {
     char strings[3 * PATH_MAX];
     size_t at = 0, above = 0;
@@ -60,15 +60,15 @@ static bool placement_is_right(const char *path)
             above++;
     endmntent(table);
     auto_free char *resolved = realpath(path, NULL);
-    return at == 1 && above == is_in_own_directory(path) && streq(resolved ?: "", path);
+    return at == 1 && above == is_in_sandbox_directory(path) && streq(resolved ?: "", path);
 }
 
-static int check_mounts(struct settling *settling)
+static int check_mounts(struct init *init)
 {
-    const json_t *paths = json_object_get(settling->terms, "mounts");
+    const json_t *paths = json_object_get(init->config, "mounts");
     for (size_t i = 0; i < json_array_size(paths); i++)
-        if (!placement_is_right(json_string_value(json_array_get(paths, i)))) {
-            json_object_set(settling->greeting, "misplaced", json_array_get(paths, i));
+        if (!is_mounted_at(json_string_value(json_array_get(paths, i)))) {
+            json_object_set(init->boot_report, "misplaced", json_array_get(paths, i));
             return -1;
         }
     return 0;
@@ -85,7 +85,7 @@ static bool is_unwanted(const char *name)
     return strcasecmp(strrchr(name, '_') ?: "", "_proxy") == 0;
 }
 
-static void forget_variables(void)
+static void scrub_environment(void)
 {
     for (char **entry = environ; *entry;) {
         auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
@@ -101,11 +101,11 @@ static void forget_variables(void)
 
 /* Adds accounts, host names and environment variables to an arbitrary image, skipping whatever
  * cannot be added. */
-static void rootfs_prepare_system(unsigned uid, unsigned gid)
+static void prepare_system(unsigned uid, unsigned gid)
 {
     auto_fd int root = open("/", O_PATH | O_CLOEXEC);
     rootfs_prepare_image(root, uid, gid);
-    forget_variables();
+    scrub_environment();
     setenv("HOME", GUEST_HOME, 1);
     setenv("USER", "sandpit", 1);
     setenv("LOGNAME", "sandpit", 1);
@@ -114,7 +114,7 @@ static void rootfs_prepare_system(unsigned uid, unsigned gid)
 
 /* Runs as root on an image that may be hostile, with host directories mounted, so it follows no
  * symlink. */
-static int give_directory(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
+static int make_user_directory(int dir, const char *name, mode_t mode, unsigned uid, unsigned gid)
 {
     mkdirat(dir, name, mode);
     auto_fd int directory = openat(dir, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
@@ -122,40 +122,40 @@ static int give_directory(int dir, const char *name, mode_t mode, unsigned uid, 
 }
 
 /* Gives the sandbox's directories to its user. Returns `files`, opened, or -1 with errno. */
-static int rootfs_prepare_directories(const char *files, unsigned uid, unsigned gid)
+static int prepare_directories(const char *files, unsigned uid, unsigned gid)
 {
     auto_fd int dir = open(files, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     auto_free char *parent = path_parent(files); /* mode 0700 keeps user code out of `files` */
-    if (dir < 0 || chmod(parent, 0700) < 0 || give_directory(dir, ".", 0755, uid, gid) < 0 ||
-        give_directory(AT_FDCWD, "/run", 0755, uid, gid) < 0)
+    if (dir < 0 || chmod(parent, 0700) < 0 || make_user_directory(dir, ".", 0755, uid, gid) < 0 ||
+        make_user_directory(AT_FDCWD, "/run", 0755, uid, gid) < 0)
         return -1;
-    for (const char *const *name = swap_directories; *name; name++)
-        if (give_directory(dir, *name, streq(*name, "tmp") ? 01777 : 0755, uid, gid) < 0)
+    for (const char *const *name = sandbox_directories; *name; name++)
+        if (make_user_directory(dir, *name, streq(*name, "tmp") ? 01777 : 0755, uid, gid) < 0)
             return -1;
     return take_fd(&dir);
 }
 
-static int furnish(struct settling *settling)
+static int prepare_rootfs(struct init *init)
 {
     guest.is_in_image = true;
-    rootfs_prepare_system(settling->uid, settling->gid);
-    guest.files = rootfs_prepare_directories(json_get_string(settling->terms, "files", ""),
-                                             settling->uid, settling->gid);
+    prepare_system(init->uid, init->gid);
+    guest.files =
+        prepare_directories(json_get_string(init->config, "files", ""), init->uid, init->gid);
     return guest.files;
 }
 
-static int seal_root(struct settling *settling)
+static int seal_root(struct init *init)
 {
-    return guest.is_lodger ? lodge_seal_root() : 0;
+    return guest.is_lodger ? unshare_seal_root() : 0;
 }
 
-static int find_limits(struct settling *settling)
+static int find_limits(struct init *init)
 {
-    guest.limits.memory = json_get_count(settling->terms, "memory", 0);
+    guest.limits.memory = json_get_count(init->config, "memory", 0);
     if (guest.oom_count < 0) /* otherwise vm_init has created the cgroups */
-        walls_find_groups(guest.limits.memory, json_get_count(settling->terms, "pids", 0));
-    json_set_flag(settling->greeting, "memory_cgroup", guest.oom_count >= 0);
-    json_set_flag(settling->greeting, "pids_cgroup", guest.pids_count >= 0);
+        isolation_find_cgroups(guest.limits.memory, json_get_count(init->config, "pids", 0));
+    json_set_flag(init->boot_report, "memory_cgroup", guest.oom_count >= 0);
+    json_set_flag(init->boot_report, "pids_cgroup", guest.pids_count >= 0);
     /* A limit of exactly 1 also keeps a crash from starting the host's core-dump handler. */
     if (setrlimit(RLIMIT_CORE, &(struct rlimit){ 1, 1 }) < 0)
         setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
@@ -164,63 +164,63 @@ static int find_limits(struct settling *settling)
 
 /* Programs size their thread pools by the CPU affinity, so restrict it. The CPUs are chosen at
  * random to spread sandboxes across the host. */
-static int keep_to_processors(struct settling *settling)
+static int restrict_cpus(struct init *init)
 {
     cpu_set_t all;
-    unsigned place, wanted = (unsigned)(json_get_number(settling->terms, "cpus", 0) + 0.999);
-    if (sched_getaffinity(0, sizeof all, &all) < 0 || getrandom(&place, sizeof place, 0) < 0)
+    unsigned position, wanted = (unsigned)(json_get_number(init->config, "cpus", 0) + 0.999);
+    if (sched_getaffinity(0, sizeof all, &all) < 0 || getrandom(&position, sizeof position, 0) < 0)
         return -1;
     unsigned count = (unsigned)CPU_COUNT(&all);
-    json_set_count(settling->greeting, "cpus", count);
+    json_set_count(init->boot_report, "cpus", count);
     if (wanted == 0 || wanted >= count)
         return 0;
-    place %= count;
+    position %= count;
     for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &all) && place++ % count >= wanted)
+        if (CPU_ISSET(cpu, &all) && position++ % count >= wanted)
             CPU_CLR(cpu, &all);
     return sched_setaffinity(0, sizeof all, &all);
 }
 
-static int take_ids(struct settling *settling)
+static int drop_root(struct init *init)
 {
-    if (prctl(PR_SET_KEEPCAPS, 1UL) < 0 || setgroups(0, NULL) < 0 || setgid(settling->gid) < 0 ||
-        setuid(settling->uid) < 0)
+    if (prctl(PR_SET_KEEPCAPS, 1UL) < 0 || setgroups(0, NULL) < 0 || setgid(init->gid) < 0 ||
+        setuid(init->uid) < 0)
         return -1;
     return privilege_raise_all();
 }
 
-static int write_own(const char *name, const char *text)
+static int write_proc_self(const char *name, const char *text)
 {
     auto_free char *path = xasprintf("/proc/self/%s", name);
     return write_setting(path, text);
 }
 
 /* The runtime may forbid new namespaces. The boot report then says that there is a network. */
-static int leave_network(struct settling *settling)
+static int leave_network(struct init *init)
 {
-    if (!walls_have_network() || unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
+    if (!isolation_has_network() || unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
         return 0;
-    auto_free char *uids = xasprintf("%u %u 1", settling->uid, settling->uid);
-    auto_free char *gids = xasprintf("%u %u 1", settling->gid, settling->gid);
-    prctl(PR_SET_DUMPABLE, 1UL);    /* otherwise root owns the files in /proc/self */
-    write_own("setgroups", "deny"); /* gVisor lacks this file */
-    if (write_own("uid_map", uids) < 0 || write_own("gid_map", gids) < 0)
+    auto_free char *uids = xasprintf("%u %u 1", init->uid, init->uid);
+    auto_free char *gids = xasprintf("%u %u 1", init->gid, init->gid);
+    prctl(PR_SET_DUMPABLE, 1UL);          /* otherwise root owns the files in /proc/self */
+    write_proc_self("setgroups", "deny"); /* gVisor lacks this file */
+    if (write_proc_self("uid_map", uids) < 0 || write_proc_self("gid_map", gids) < 0)
         return -1;
     return sockets_bring_up_loopback();
 }
 
-static int trim_capabilities(struct settling *settling)
+static int trim_capabilities(struct init *init)
 {
-    json_set_flag(settling->greeting, "has_network", walls_have_network());
+    json_set_flag(init->boot_report, "has_network", isolation_has_network());
     return privilege_trim() < 0 ? -1 : prctl(PR_SET_DUMPABLE, 0UL);
 }
 
 /* Only a plain container needs this: a runtime with its own kernel cannot connect to the host's
  * sockets. */
-static int guard_sockets(struct settling *settling)
+static int guard_sockets(struct init *init)
 {
-    if (json_array_size(json_object_get(settling->terms, "mounts")) == 0 ||
-        !streq(json_get_string(settling->greeting, "isolation", ""), "container"))
+    if (json_array_size(json_object_get(init->config, "mounts")) == 0 ||
+        !streq(json_get_string(init->boot_report, "isolation", ""), "container"))
         return 0;
     int version = landlock_usable_version();
     if (!landlock_guards_sockets(version)) {
@@ -231,9 +231,9 @@ static int guard_sockets(struct settling *settling)
     return landlock_allow(ruleset, version, "/", LANDLOCK_ALL) < 0 ? -1 : landlock_enforce(ruleset);
 }
 
-static int install_seccomp(struct settling *settling)
+static int install_seccomp(struct init *init)
 {
-    const json_t *filters = json_object_get(settling->terms, "filters");
+    const json_t *filters = json_object_get(init->config, "filters");
     for (size_t i = 0; i < json_array_size(filters); i++)
         if (seccomp_install(embedded_get(json_string_value(json_array_get(filters, i)))) < 0)
             return -1;
@@ -242,36 +242,36 @@ static int install_seccomp(struct settling *settling)
 
 static const struct step {
     const char *name; /* completes "cannot" */
-    int (*run)(struct settling *settling);
+    int (*run)(struct init *init);
 } steps[] = {
     { "find its mounts", check_mounts }, /* first: the next step writes as root */
-    { "make its folders", furnish },
+    { "make its folders", prepare_rootfs },
     { "make the root read-only", seal_root },
     { "find its limits", find_limits },
-    { "keep to its processors", keep_to_processors },
-    { "become an ordinary user", take_ids },
+    { "keep to its processors", restrict_cpus },
+    { "become an ordinary user", drop_root },
     { "leave the network", leave_network },
     { "trim its capabilities", trim_capabilities },
     { "guard the host's sockets", guard_sockets },
     { "install seccomp", install_seccomp }, /* last: it forbids the steps above */
 };
 
-void settle(const json_t *terms, struct buffer *line)
+void container_init(const json_t *config, struct buffer *line)
 {
-    json_auto_t *greeting = json_pack("{s:s}", "isolation", walls_isolation());
-    json_set_flag(greeting, "has_gpu",
+    json_auto_t *boot_report = json_pack("{s:s}", "isolation", isolation_detect());
+    json_set_flag(boot_report, "has_gpu",
                   access("/dev/nvidiactl", F_OK) == 0 || access("/dev/dxg", F_OK) == 0);
-    struct settling settling = { terms, greeting, (unsigned)json_get_count(terms, "uid", 0),
-                                 (unsigned)json_get_count(terms, "gid", 0) };
+    struct init init = { config, boot_report, (unsigned)json_get_count(config, "uid", 0),
+                         (unsigned)json_get_count(config, "gid", 0) };
     const struct step *step = steps;
-    while (step < steps + ARRAY_LEN(steps) && step->run(&settling) >= 0)
+    while (step < steps + ARRAY_LEN(steps) && step->run(&init) >= 0)
         step++;
     if (step < steps + ARRAY_LEN(steps))
-        json_object_set_new(greeting, "error", json_sprintf("cannot %s: %m", step->name));
+        json_object_set_new(boot_report, "error", json_sprintf("cannot %s: %m", step->name));
 
-    json_append_dump(line, greeting);
+    json_append_dump(line, boot_report);
     buffer_puts(line, "\n");
-    if (json_object_get(greeting, "error")) { /* without a courier, a lodger's would be lost */
+    if (json_object_get(boot_report, "error")) { /* without a courier, a lodger's would be lost */
         write_all(guest.is_lodger ? STDERR_FILENO : STDOUT_FILENO, line->data, line->length);
         _exit(1);
     }

@@ -6,4 +6,4 @@
 #include "base/json.h"
 
 /* Appends the boot report to `line`. On failure, writes the report itself and exits. */
-void settle(const json_t *terms, struct buffer *line);
+void container_init(const json_t *config, struct buffer *line);

@@ -18,7 +18,7 @@ static bool file_has(const char *path, const char *word)
     return read_file_at(AT_FDCWD, path, MIB, &text) == 0 && strstr(buffer_text(&text), word);
 }
 
-const char *walls_isolation(void)
+const char *isolation_detect(void)
 {
     char log[128] = "";
     guest.is_in_gvisor =
@@ -34,7 +34,7 @@ const char *walls_isolation(void)
 
 /* Only devices that are up count, because some kernels put idle tunnel devices in every
  * namespace. */
-bool walls_have_network(void)
+bool isolation_has_network(void)
 {
     struct ifaddrs *all;
     if (getifaddrs(&all) < 0)
@@ -47,17 +47,17 @@ bool walls_have_network(void)
 }
 
 /* Opens `counter_file` only if `limit_file` holds the expected limit. */
-static int open_counter(const char *limit_file, uint64_t most, const char *counter_file)
+static int open_counter(const char *limit_file, uint64_t expected, const char *counter_file)
 {
     auto_buffer struct buffer text = { 0 };
     double limit;
     bool holds = read_file_at(AT_FDCWD, limit_file, KIB, &text) == 0 &&
                  parse_number(strsep(&(char *){ text.data }, "\n") ?: "", &limit) &&
-                 limit == (double)most;
+                 limit == (double)expected;
     return holds ? open(counter_file, O_RDONLY | O_CLOEXEC) : -1;
 }
 
-void walls_find_groups(uint64_t memory, uint64_t pids)
+void isolation_find_cgroups(uint64_t memory, uint64_t pids)
 {
     if (access(CGROUPS "cgroup.controllers", F_OK) == 0) {
         guest.oom_count = open_counter(CGROUPS "memory.max", memory, CGROUPS "memory.events");

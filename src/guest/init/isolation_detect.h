@@ -5,10 +5,10 @@
 #include <stdint.h>
 
 /* Returns "container", "user_kernel" or "vm". Also sets guest.is_in_gvisor. */
-const char *walls_isolation(void);
+const char *isolation_detect(void);
 
 /* True if a network device other than loopback is up, or if the devices cannot be listed. */
-bool walls_have_network(void);
+bool isolation_has_network(void);
 
 /* Opens the event counters of the container's cgroups, where those enforce exactly these limits. */
-void walls_find_groups(uint64_t memory, uint64_t pids);
+void isolation_find_cgroups(uint64_t memory, uint64_t pids);

@@ -39,7 +39,7 @@ void porter_run(const char *socket_path, uint64_t timeout_ms)
     _exit(read(agent, &(char){ 0 }, 1) < 0);
 }
 
-int porter_listen(const char *socket_path)
+int stdio_handoff_listen(const char *socket_path)
 {
     struct sockaddr_un address = address_at(socket_path);
     auto_fd int listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
@@ -50,30 +50,30 @@ int porter_listen(const char *socket_path)
 }
 
 /* Returns the sender's pid, or -1. The caller closes `stdio` in either case. */
-static pid_t receive_porter(int listener, int stdio[static STDIO])
+static pid_t receive_stdio(int listener, int stdio[static STDIO])
 {
-    auto_fd int porter = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    auto_fd int sender = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     pid_t pid = -1;
-    for (int place = 0; place < STDIO; place++) {
-        json_auto_t *message = helper_control_receive(porter, &stdio[place]);
-        if (stdio[place] < 0)
+    for (int i = 0; i < STDIO; i++) {
+        json_auto_t *message = helper_control_receive(sender, &stdio[i]);
+        if (stdio[i] < 0)
             return -1;
         pid = (pid_t)json_get_count(message, "pid", 0);
     }
     closep(&current);
-    current = take_fd(&porter);
+    current = take_fd(&sender);
     return pid;
 }
 
 static void close_stdio(int (*stdio)[STDIO])
 {
-    for (int place = 0; place < STDIO; place++)
-        closep(&(*stdio)[place]);
+    for (int i = 0; i < STDIO; i++)
+        closep(&(*stdio)[i]);
 }
 
 int porter_await(const char *socket_path)
 {
-    auto_fd int listener = porter_listen(socket_path);
+    auto_fd int listener = stdio_handoff_listen(socket_path);
     if (listener < 0)
         return -1;
     errno = ETIMEDOUT;
@@ -81,24 +81,24 @@ int porter_await(const char *socket_path)
         return -1;
 
     __attribute__((cleanup(close_stdio))) int stdio[STDIO] = { -1, -1, -1 };
-    pid_t pid = receive_porter(listener, stdio);
-    for (int place = 0; place < STDIO; place++)
-        if (pid < 0 || dup2(stdio[place], place) < 0)
+    pid_t pid = receive_stdio(listener, stdio);
+    for (int i = 0; i < STDIO; i++)
+        if (pid < 0 || dup2(stdio[i], i) < 0)
             return -1;
     process_overlook(pid);
     return 0;
 }
 
-static void on_porter(struct watch *watch)
+static void on_sender(struct watch *watch)
 {
     __attribute__((cleanup(close_stdio))) int stdio[STDIO] = { -1, -1, -1 };
-    if (receive_porter(watch->fd, stdio) >= 0)
+    if (receive_stdio(watch->fd, stdio) >= 0)
         stream_switch(take_fd(&stdio[STDIN_FILENO]), take_fd(&stdio[STDOUT_FILENO]));
 }
 
 void porter_serve(int listener)
 {
-    static struct watch porters = { .ready = on_porter };
-    porters.fd = listener;
-    watch_set(&porters, EPOLLIN);
+    static struct watch senders = { .ready = on_sender };
+    senders.fd = listener;
+    watch_set(&senders, EPOLLIN);
 }

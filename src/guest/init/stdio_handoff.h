@@ -14,7 +14,7 @@
 void porter_run(const char *socket_path, uint64_t timeout_ms);
 
 /* Returns the listening socket, or -1 with errno. */
-int porter_listen(const char *socket_path);
+int stdio_handoff_listen(const char *socket_path);
 
 /* Waits for one sender, and makes its stdio this process's own. Returns -1 with errno. */
 int porter_await(const char *socket_path);

@@ -21,52 +21,52 @@
 #define NAMESPACES (CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 #define SAME_IDS "0 0 65536"
 /* Allows for a guest agent that has bound its socket but is not listening yet. */
-#define PORTER_TIMEOUT_MS 250
+#define HANDOFF_TIMEOUT_MS 250
 
-static _Noreturn void give_up(const char *what)
+static _Noreturn void die(const char *what)
 {
     log_line("cannot %s: %m", what);
     _exit(1);
 }
 
-static int part_mounts(const json_t *terms)
+static int make_mounts_private(const json_t *config)
 {
     return mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL);
 }
 
-static int mount_own_directories(const json_t *terms)
+static int mount_sandbox_directories(const json_t *config)
 {
-    const char *files = json_get_string(terms, "files", ""), *name;
-    json_t *place;
+    const char *files = json_get_string(config, "files", ""), *name;
+    json_t *target;
     if (make_directories(files, 0755) < 0 || mount(files, files, NULL, MS_BIND, NULL) < 0)
         return -1;
-    json_object_foreach (json_object_get(terms, "places"), name, place) {
+    json_object_foreach (json_object_get(config, "places"), name, target) {
         auto_free char *directory = xasprintf("%s/%s", files, name);
         if (make_directories(directory, 0755) < 0 ||
-            make_directories(json_string_value(place), 0755) < 0 ||
-            mount(directory, json_string_value(place), NULL, MS_BIND, NULL) < 0)
+            make_directories(json_string_value(target), 0755) < 0 ||
+            mount(directory, json_string_value(target), NULL, MS_BIND, NULL) < 0)
             return -1;
     }
     mount("/tmp", "/var/tmp", NULL, MS_BIND, NULL); /* may fail: not every image has /var/tmp */
     return 0;
 }
 
-static int mount_memory(const char *path, uint64_t size)
+static int mount_tmpfs(const char *path, uint64_t size)
 {
     auto_free char *options = xasprintf("mode=1777,size=%" PRIu64, size);
     mkdir(path, 0755);
     return mount("tmpfs", path, "tmpfs", MS_NOSUID | MS_NODEV, options);
 }
 
-static int mount_system(const json_t *terms)
+static int mount_system(const json_t *config)
 {
-    uint64_t memory = json_get_count(terms, "memory", 0);
-    if (mount_memory("/run", memory / 4) < 0 || mount_memory("/dev/shm", memory / 2) < 0)
+    uint64_t memory = json_get_count(config, "memory", 0);
+    if (mount_tmpfs("/run", memory / 4) < 0 || mount_tmpfs("/dev/shm", memory / 2) < 0)
         return -1;
     return mount("proc", "/proc", "proc", MS_NOSUID | MS_NODEV | MS_NOEXEC, NULL);
 }
 
-static int make_network(const json_t *terms)
+static int make_network(const json_t *config)
 {
     return sethostname(GUEST_HOSTNAME, strlen(GUEST_HOSTNAME)) < 0 ? -1
                                                                    : sockets_bring_up_loopback();
@@ -74,10 +74,10 @@ static int make_network(const json_t *terms)
 
 static const struct step {
     const char *name; /* completes "cannot" */
-    int (*run)(const json_t *terms);
+    int (*run)(const json_t *config);
 } steps[] = {
-    { "part its mounts from the machine's", part_mounts },
-    { "mount its folders", mount_own_directories },
+    { "part its mounts from the machine's", make_mounts_private },
+    { "mount its folders", mount_sandbox_directories },
     { "mount /run, /dev/shm and /proc", mount_system },
     { "set up loopback", make_network },
 };
@@ -100,11 +100,11 @@ static void enter_container(void)
 {
     int ready[2];
     if (pipe2(ready, O_CLOEXEC) < 0)
-        give_up("make a pipe");
+        die("make a pipe");
     pid_t child = start_container(NAMESPACES);
     bool needs_map = child < 0; /* root in a container may need a user namespace for these */
     if (needs_map && (child = start_container(NAMESPACES | CLONE_NEWUSER)) < 0)
-        give_up("make namespaces");
+        die("make namespaces");
     if (child == 0) {
         close(ready[1]);
         if (read(ready[0], &(char){ 0 }, 1) != 1)
@@ -113,7 +113,7 @@ static void enter_container(void)
         return;
     }
     if (needs_map && (map_ids(child, "uid_map") < 0 || map_ids(child, "gid_map") < 0))
-        give_up("map its users");
+        die("map its users");
     write_all(ready[1], "", 1);
     close(STDIN_FILENO); /* so that writes to this stream fail once the child switches to another */
     closefrom(STDERR_FILENO + 1);
@@ -122,7 +122,7 @@ static void enter_container(void)
 }
 
 /* A remount in a user namespace must repeat the mount's existing flags. */
-int lodge_seal_root(void)
+int unshare_seal_root(void)
 {
     struct statvfs root;
     if (statvfs("/", &root) < 0)
@@ -131,31 +131,31 @@ int lodge_seal_root(void)
     return mount(NULL, "/", NULL, MS_REMOUNT | MS_BIND | MS_RDONLY | kept, NULL);
 }
 
-static int listen_or_be_porter(const json_t *terms)
+static int listen_or_hand_off(const json_t *config)
 {
     closefrom(STDERR_FILENO + 1); /* the provider's daemon may leak descriptors */
-    auto_free char *directory = path_parent(json_get_string(terms, "files", ""));
+    auto_free char *directory = path_parent(json_get_string(config, "files", ""));
     auto_free char *socket_path = xasprintf("%s/socket", directory);
-    int listener = make_directories(directory, 0700) < 0 ? -1 : porter_listen(socket_path);
+    int listener = make_directories(directory, 0700) < 0 ? -1 : stdio_handoff_listen(socket_path);
     if (listener < 0 && errno == EADDRINUSE) {
-        porter_run(socket_path, PORTER_TIMEOUT_MS);
+        porter_run(socket_path, HANDOFF_TIMEOUT_MS);
         _exit(dprintf(STDOUT_FILENO, RELIABLE_TEXT_END) < 0);
     }
     if (listener < 0)
-        give_up("make its folder, which takes root");
+        die("make its folder, which takes root");
     return listener;
 }
 
-int lodge(const json_t *terms, bool has_reliable_text)
+int unshare_init(const json_t *config, bool has_reliable_text)
 {
-    int listener = has_reliable_text ? listen_or_be_porter(terms) : -1;
-    if (json_get_flag(terms, "public") && porch_open() < 0)
-        give_up("listen on the public ports");
+    int listener = has_reliable_text ? listen_or_hand_off(config) : -1;
+    if (json_get_flag(config, "public") && public_ports_open() < 0)
+        die("listen on the public ports");
 
     enter_container();
     guest.is_lodger = true;
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++)
-        if (step->run(terms) < 0)
-            give_up(step->name);
+        if (step->run(config) < 0)
+            die(step->name);
     return listener;
 }

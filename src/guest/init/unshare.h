@@ -9,8 +9,8 @@
  * stdio_handoff_serve; otherwise it is -1. If a guest agent already owns that socket, this process
  * hands over its stdio and exits instead, so the server can reconnect by repeating the same
  * command. */
-int lodge(const json_t *terms, bool has_reliable_text);
+int unshare_init(const json_t *config, bool has_reliable_text);
 
 /* Makes the machine's root read-only in the container. An image may leave /usr/local writable by
  * all, and the provider runs programs from there as root. Returns -1 with errno. */
-int lodge_seal_root(void);
+int unshare_seal_root(void);

@@ -17,7 +17,7 @@
 #include "wire/protocol.h"
 
 #define ROOT "/image"
-#define GROUPS "/groups"
+#define CGROUPS "/groups"
 #define DEVICE_TIMEOUT_MS 10000
 #define RETRY_MS 2
 
@@ -59,7 +59,7 @@ static int load_modules(json_t *plan)
 
 static bool await_devices(const char *pattern, size_t count, glob_t *found)
 {
-    for (uint64_t give_up_ms = monotonic_ms() + DEVICE_TIMEOUT_MS; monotonic_ms() < give_up_ms;
+    for (uint64_t deadline_ms = monotonic_ms() + DEVICE_TIMEOUT_MS; monotonic_ms() < deadline_ms;
          usleep(RETRY_MS * 1000)) {
         globfree(found);
         if (glob(pattern, 0, NULL, found) == 0 && found->gl_pathc >= count)
@@ -121,7 +121,7 @@ static int open_stream(json_t *plan)
     return stream < 0 || dup2(stream, STDIN_FILENO) < 0 ? -1 : dup2(stream, STDOUT_FILENO);
 }
 
-static void hand_over(json_t *plan, const char *option, const char *path, int flags)
+static void pass_descriptor(json_t *plan, const char *option, const char *path, int flags)
 {
     json_array_append_new(json_object_get(plan, "options"),
                           json_sprintf("%s=%d", option, open(path, flags)));
@@ -129,26 +129,26 @@ static void hand_over(json_t *plan, const char *option, const char *path, int fl
 
 /* Failure is not fatal, because the guest agent's watchdog then enforces the limits. The cgroup
  * mount stays behind in the initrd, where user code cannot reach it. */
-static int make_groups(json_t *plan)
+static int make_cgroups(json_t *plan)
 {
     auto_free char *memory = xasprintf("%" PRIu64, json_get_count(plan, "memory", 0));
     auto_free char *pids = xasprintf("%" PRIu64, json_get_count(plan, "pids", 0));
-    if (mount_new("cgroup2", GROUPS, NULL) < 0 ||
-        write_setting(GROUPS "/cgroup.subtree_control", "+memory +pids") < 0 ||
-        mkdir(GROUPS "/code", 0755) < 0 || write_setting(GROUPS "/code/memory.max", memory) < 0 ||
-        write_setting(GROUPS "/code/pids.max", pids) < 0 ||
-        chown(GROUPS "/cgroup.procs", GUEST_DEFAULT_ID, GUEST_DEFAULT_ID) <
+    if (mount_new("cgroup2", CGROUPS, NULL) < 0 ||
+        write_setting(CGROUPS "/cgroup.subtree_control", "+memory +pids") < 0 ||
+        mkdir(CGROUPS "/code", 0755) < 0 || write_setting(CGROUPS "/code/memory.max", memory) < 0 ||
+        write_setting(CGROUPS "/code/pids.max", pids) < 0 ||
+        chown(CGROUPS "/cgroup.procs", GUEST_DEFAULT_ID, GUEST_DEFAULT_ID) <
             0) /* needed before Linux 5.16 */
         return 0;
-    hand_over(plan, "--join", GROUPS "/code/cgroup.procs", O_WRONLY);
-    hand_over(plan, "--freezer", GROUPS "/code/cgroup.freeze", O_WRONLY);
-    hand_over(plan, "--oom-count", GROUPS "/code/memory.events", O_RDONLY);
-    hand_over(plan, "--pids-count", GROUPS "/code/pids.events", O_RDONLY);
-    hand_over(plan, "--cpu-count", GROUPS "/code/cpu.stat", O_RDONLY);
+    pass_descriptor(plan, "--join", CGROUPS "/code/cgroup.procs", O_WRONLY);
+    pass_descriptor(plan, "--freezer", CGROUPS "/code/cgroup.freeze", O_WRONLY);
+    pass_descriptor(plan, "--oom-count", CGROUPS "/code/memory.events", O_RDONLY);
+    pass_descriptor(plan, "--pids-count", CGROUPS "/code/pids.events", O_RDONLY);
+    pass_descriptor(plan, "--cpu-count", CGROUPS "/code/cpu.stat", O_RDONLY);
     return 0;
 }
 
-static int rootfs_prepare_devices(json_t *plan)
+static int populate_dev(json_t *plan)
 {
     static const char *const links[][2] = { { "/proc/self/fd", "/dev/fd" },
                                             { "fd/0", "/dev/stdin" },
@@ -176,21 +176,21 @@ static const struct step {
 } steps[] = {
     { "open the console", open_console },   { "load a module", load_modules },
     { "mount the disks", mount_disks },     { "open the stream", open_stream },
-    { "make its cgroups", make_groups },    { "furnish /dev", rootfs_prepare_devices },
+    { "make its cgroups", make_cgroups },   { "furnish /dev", populate_dev },
     { "switch to the image", switch_root },
 };
 
-static char **as_words(const json_t *strings, const char *first)
+static char **to_argv(const json_t *strings, const char *first)
 {
-    char **words = xzalloc((json_array_size(strings) + 2) * sizeof *words), **next = words;
+    char **argv = xzalloc((json_array_size(strings) + 2) * sizeof *argv), **next = argv;
     if (first)
         *next++ = xstrdup(first);
     for (size_t i = 0; i < json_array_size(strings); i++)
         *next++ = xstrdup(json_string_value(json_array_get(strings, i)));
-    return words;
+    return argv;
 }
 
-char **boot(void)
+char **vm_init(void)
 {
     json_auto_t *plan = json_load_file(GUEST_BOOT_PLAN, 0, NULL);
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
@@ -201,8 +201,8 @@ char **boot(void)
     }
     pid_t agent = fork();
     if (agent == 0) {
-        environ = as_words(json_object_get(plan, "env"), NULL);
-        return as_words(json_object_get(plan, "options"), "sandpit-agent");
+        environ = to_argv(json_object_get(plan, "env"), NULL);
+        return to_argv(json_object_get(plan, "options"), "sandpit-agent");
     }
     int status = 0;
     if (waitpid(agent, &status, 0) < 0 || status != 0)

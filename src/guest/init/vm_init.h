@@ -4,4 +4,4 @@
 
 /* Forks, and returns the guest agent's argv in the child. The parent turns the VM off when the
  * child exits. */
-char **boot(void);
+char **vm_init(void);

@@ -5,7 +5,7 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-#define NOWHERE "https://localhost:1"
+#define BLOCKED_URL "https://localhost:1"
 
 static const char *const flags[] = {
     "--headless",
@@ -25,9 +25,9 @@ static const char *const flags[] = {
     "--disable-breakpad",
     "--disable-field-trial-config",
     /* These services cannot be turned off, so point them at a port that Chromium refuses to use. */
-    ("--component-updater=url-source=" NOWHERE),
-    ("--gaia-url=" NOWHERE),
-    ("--gcm-checkin-url=" NOWHERE),
+    ("--component-updater=url-source=" BLOCKED_URL),
+    ("--gaia-url=" BLOCKED_URL),
+    ("--gcm-checkin-url=" BLOCKED_URL),
     "--password-store=basic",
     "--mute-audio",
     "--hide-scrollbars",

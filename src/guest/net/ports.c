@@ -11,7 +11,7 @@
 
 #define POLL_MS 25
 #define TCP_LISTENING 0x0a
-#define MAX_PORTS_NAMED 10
+#define MAX_PORTS_LISTED 10
 
 struct port_waiter {
     struct request *request;
@@ -25,7 +25,7 @@ static void add_once(json_t *ports, json_int_t port)
     for (size_t i = 0; i < json_array_size(ports); i++)
         if (json_integer_value(json_array_get(ports, i)) == port)
             return;
-    if (json_array_size(ports) < MAX_PORTS_NAMED)
+    if (json_array_size(ports) < MAX_PORTS_LISTED)
         json_array_append_new(ports, json_integer(port));
 }
 
@@ -57,7 +57,7 @@ static bool scan_tables(unsigned long port, json_t *others)
     return scan_table("/proc/net/tcp", port, others) || scan_table("/proc/net/tcp6", port, others);
 }
 
-bool port_is_listening(uint16_t port)
+bool ports_is_listening(uint16_t port)
 {
     json_auto_t *others = json_array();
     return scan_tables(port, others);
@@ -70,14 +70,14 @@ static void waiter_free(void *owner)
     free(waiter);
 }
 
-static void look(struct timer *timer)
+static void check_port(struct timer *timer)
 {
     struct port_waiter *waiter = container_of(timer, struct port_waiter, timer);
     unsigned long port = json_get_count(waiter->request->args, "port", 0);
     json_auto_t *others = json_array();
     bool listening = scan_tables(port, others);
     if (!listening && monotonic_ms() < waiter->deadline_ms) {
-        timer_start(timer, POLL_MS, look);
+        timer_start(timer, POLL_MS, check_port);
         return;
     }
     request_reply(waiter->request,
@@ -93,6 +93,6 @@ int op_await_port(struct request *request, struct error *err)
                                                    json_get_count(request->args, "wait_ms", 0) };
     request->owner = waiter;
     request->cancelled = waiter_free;
-    look(&waiter->timer);
+    check_port(&waiter->timer);
     return 0;
 }

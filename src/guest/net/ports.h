@@ -5,4 +5,4 @@
 #include <stdint.h>
 
 /* Whether something in the sandbox listens on this TCP port, at any address. */
-bool port_is_listening(uint16_t port);
+bool ports_is_listening(uint16_t port);

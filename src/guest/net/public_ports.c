@@ -11,52 +11,52 @@
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
 
-#define MAX_VISITS 256
-#define ROOM (32 * KIB)
+#define MAX_CONNECTIONS 256
+#define READ_SIZE (32 * KIB)
 #define REPORT_EVERY_MS 1000
 
 /* One public port of the machine, and its open connections. */
-static struct door {
+static struct public_port {
     struct watch watch;
     uint16_t port; /* the target in the sandbox; 0 unless published */
-    LIST_HEAD(, visit) visits;
-} doors[GUEST_PUBLIC_PORTS];
+    LIST_HEAD(, connection) connections;
+} public_ports[GUEST_PUBLIC_PORTS];
 static bool is_open;
-static size_t visit_count;
+static size_t connection_count;
 
-struct visit {
-    struct end {
+struct connection {
+    struct side {
         struct watch watch;
-        struct visit *visit;
+        struct connection *connection;
         struct buffer unwritten;
-        bool has_ended; /* EOF has been read from this socket */
-    } outer, inner;
+        bool at_eof; /* EOF has been read from this socket */
+    } client, server;
     uint16_t port;
     bool tried_ipv6;
-    LIST_ENTRY(visit) link;
+    LIST_ENTRY(connection) link;
 };
 
-int porch_open(void)
+int public_ports_open(void)
 {
-    for (size_t i = 0; i < ARRAY_LEN(doors); i++) {
+    for (size_t i = 0; i < ARRAY_LEN(public_ports); i++) {
         uint16_t port = (uint16_t)(GUEST_FIRST_PUBLIC_PORT + i);
-        doors[i].watch.fd = sockets_bind(INADDR_ANY, SOCK_STREAM, port);
-        if (doors[i].watch.fd < 0 || listen(doors[i].watch.fd, SOMAXCONN) < 0)
+        public_ports[i].watch.fd = sockets_bind(INADDR_ANY, SOCK_STREAM, port);
+        if (public_ports[i].watch.fd < 0 || listen(public_ports[i].watch.fd, SOMAXCONN) < 0)
             return -1;
     }
     is_open = true;
     return 0;
 }
 
-static void end_visit(struct visit *visit)
+static void close_connection(struct connection *connection)
 {
-    watch_close(&visit->outer.watch);
-    watch_close(&visit->inner.watch);
-    buffer_clear(&visit->outer.unwritten);
-    buffer_clear(&visit->inner.unwritten);
-    LIST_REMOVE(visit, link);
-    visit_count--;
-    free(visit);
+    watch_close(&connection->client.watch);
+    watch_close(&connection->server.watch);
+    buffer_clear(&connection->client.unwritten);
+    buffer_clear(&connection->server.unwritten);
+    LIST_REMOVE(connection, link);
+    connection_count--;
+    free(connection);
 }
 
 /* The server does not see this traffic, so tell it that the sandbox is not idle. */
@@ -69,19 +69,19 @@ static void report_traffic(void)
     stream_send_event(json_pack("{s:s}", "event", "visited"));
 }
 
-static bool wants_read(const struct end *from, const struct end *to)
+static bool wants_read(const struct side *from, const struct side *to)
 {
-    return !from->has_ended && to->unwritten.length == 0;
+    return !from->at_eof && to->unwritten.length == 0;
 }
 
-static int pass(struct end *from, struct end *to)
+static int relay(struct side *from, struct side *to)
 {
     if (wants_read(from, to)) {
-        ssize_t count = read(from->watch.fd, buffer_reserve(&to->unwritten, ROOM), ROOM);
+        ssize_t count = read(from->watch.fd, buffer_reserve(&to->unwritten, READ_SIZE), READ_SIZE);
         if (count < 0)
             return errno == EAGAIN ? 0 : -1;
         buffer_commit(&to->unwritten, (size_t)count);
-        if ((from->has_ended = count == 0))
+        if ((from->at_eof = count == 0))
             shutdown(to->watch.fd, SHUT_WR);
         else
             report_traffic();
@@ -89,64 +89,68 @@ static int pass(struct end *from, struct end *to)
     return to->unwritten.length > 0 ? write_some(to->watch.fd, &to->unwritten) : 0;
 }
 
-static void await_end(struct end *end, const struct end *other)
+static void watch_side(struct side *side, const struct side *other)
 {
-    watch_set(&end->watch,
-              (wants_read(end, other) ? EPOLLIN : 0U) | (end->unwritten.length ? EPOLLOUT : 0U));
+    watch_set(&side->watch,
+              (wants_read(side, other) ? EPOLLIN : 0U) | (side->unwritten.length ? EPOLLOUT : 0U));
 }
 
 static void on_ready(struct watch *watch)
 {
-    struct visit *visit = container_of(watch, struct end, watch)->visit;
-    struct end *outer = &visit->outer, *inner = &visit->inner;
-    if (pass(outer, inner) < 0 || pass(inner, outer) < 0 ||
-        (outer->has_ended && inner->has_ended)) {
-        end_visit(visit);
+    struct connection *connection = container_of(watch, struct side, watch)->connection;
+    struct side *client = &connection->client, *server = &connection->server;
+    if (relay(client, server) < 0 || relay(server, client) < 0 ||
+        (client->at_eof && server->at_eof)) {
+        close_connection(connection);
         return;
     }
-    await_end(outer, inner);
-    await_end(inner, outer);
+    watch_side(client, server);
+    watch_side(server, client);
 }
 
 static void on_connected(struct watch *watch)
 {
-    struct visit *visit = container_of(watch, struct end, watch)->visit;
+    struct connection *connection = container_of(watch, struct side, watch)->connection;
     if (tunnel_has_connected(watch)) {
         watch->ready = on_ready;
         on_ready(watch);
-    } else if (!tunnel_connect_inside(watch, visit->port, &visit->tried_ipv6)) {
-        end_visit(visit);
+    } else if (!tunnel_connect_loopback(watch, connection->port, &connection->tried_ipv6)) {
+        close_connection(connection);
     }
 }
 
-static void on_visitor(struct watch *watch)
+static void on_client(struct watch *watch)
 {
-    struct door *door = container_of(watch, struct door, watch);
+    struct public_port *public_port = container_of(watch, struct public_port, watch);
     auto_fd int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    if (fd < 0 || door->port == 0 || visit_count == MAX_VISITS)
+    if (fd < 0 || public_port->port == 0 || connection_count == MAX_CONNECTIONS)
         return;
-    struct visit *visit = xmalloc(sizeof *visit);
-    *visit = (struct visit){ .outer = { { .fd = take_fd(&fd), .ready = on_ready }, .visit = visit },
-                             .inner = { { .fd = -1, .ready = on_connected }, .visit = visit },
-                             .port = door->port };
-    LIST_INSERT_HEAD(&door->visits, visit, link);
-    visit_count++;
-    if (!tunnel_connect_inside(&visit->inner.watch, visit->port, &visit->tried_ipv6))
-        end_visit(visit);
+    struct connection *connection = xmalloc(sizeof *connection);
+    *connection = (struct connection){
+        .client = { { .fd = take_fd(&fd), .ready = on_ready }, .connection = connection },
+        .server = { { .fd = -1, .ready = on_connected }, .connection = connection },
+        .port = public_port->port
+    };
+    LIST_INSERT_HEAD(&public_port->connections, connection, link);
+    connection_count++;
+    if (!tunnel_connect_loopback(&connection->server.watch, connection->port,
+                                 &connection->tried_ipv6))
+        close_connection(connection);
 }
 
 /* A client that connects before the port is first published waits in the listen queue. */
 int op_publish(struct request *request, struct error *err)
 {
     size_t number = json_get_count(request->args, "door", 0);
-    if (!is_open || number >= ARRAY_LEN(doors))
+    if (!is_open || number >= ARRAY_LEN(public_ports))
         return fail(err, ERR_INTERNAL, "This sandbox has no such public port.");
-    struct door *door = &doors[number];
-    while (!LIST_EMPTY(&door->visits))
-        end_visit(LIST_FIRST(&door->visits)); /* NOLINT(clang-analyzer-unix.Malloc): it unlinks */
-    door->port = (uint16_t)json_get_count(request->args, "port", 0);
-    door->watch.ready = on_visitor;
-    watch_set(&door->watch, EPOLLIN);
+    struct public_port *public_port = &public_ports[number];
+    while (!LIST_EMPTY(&public_port->connections))
+        close_connection(LIST_FIRST(
+            &public_port->connections)); /* NOLINT(clang-analyzer-unix.Malloc): it unlinks */
+    public_port->port = (uint16_t)json_get_count(request->args, "port", 0);
+    public_port->watch.ready = on_client;
+    watch_set(&public_port->watch, EPOLLIN);
     request_reply(request, json_object(), NULL);
     return 0;
 }

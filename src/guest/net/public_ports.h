@@ -8,4 +8,4 @@
 
 /* Opens the listeners. Call it before leaving the machine's network namespace. Returns -1 with
  * errno. */
-int porch_open(void);
+int public_ports_open(void);

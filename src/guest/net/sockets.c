@@ -12,7 +12,7 @@ uint64_t sockets_token;
 
 int sockets_bind(uint32_t address, int type, uint16_t port)
 {
-    struct sockaddr_in place = { .sin_family = AF_INET,
+    struct sockaddr_in local = { .sin_family = AF_INET,
                                  .sin_port = htons(port),
                                  .sin_addr = { htonl(address) } };
     auto_fd int fd = socket(AF_INET, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -24,7 +24,7 @@ int sockets_bind(uint32_t address, int type, uint16_t port)
         /* Loopback has no congestion, and BBR would pace it with timers. */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", sizeof "reno");
     }
-    return bind(fd, (struct sockaddr *)&place, sizeof place) < 0 ? -1 : take_fd(&fd);
+    return bind(fd, (struct sockaddr *)&local, sizeof local) < 0 ? -1 : take_fd(&fd);
 }
 
 int sockets_connect(int fd, const struct sockaddr *address, socklen_t length)

@@ -17,14 +17,14 @@ struct tunnel {
     struct splice splice;
     struct watch watch;
     uint16_t port;
-    bool tried_ipv6, leads_out;
+    bool tried_ipv6, is_outbound;
     uint64_t tag; /* kill the processes with this tag when the tunnel closes; or 0 */
 };
 
 static void on_changed(struct splice *splice, bool moved)
 {
     struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
-    if (moved && tunnel->leads_out)
+    if (moved && tunnel->is_outbound)
         activity_note();
     if (splice->fd >= 0)
         watch_set(&tunnel->watch, (splice_wants_read(splice) ? EPOLLIN : 0U) |
@@ -35,7 +35,7 @@ static void on_closed(struct splice *splice, const struct error *why)
 {
     auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
     /* Reset the connection, so that a truncated stream does not look complete. */
-    if (why && tunnel->leads_out && !splice->peer_ended)
+    if (why && tunnel->is_outbound && !splice->peer_ended)
         sockets_reset_on_close(tunnel->watch.fd);
     watch_close(&tunnel->watch);
     if (tunnel->tag)
@@ -87,7 +87,7 @@ static bool start_connecting(struct watch *watch, uint16_t port, bool is_ipv6)
     return true;
 }
 
-bool tunnel_connect_inside(struct watch *watch, uint16_t port, bool *tried_ipv6)
+bool tunnel_connect_loopback(struct watch *watch, uint16_t port, bool *tried_ipv6)
 {
     if (*tried_ipv6)
         return false;
@@ -106,7 +106,7 @@ bool tunnel_has_connected(const struct watch *watch)
 
 static void try_next_loopback(struct tunnel *tunnel)
 {
-    if (tunnel_connect_inside(&tunnel->watch, tunnel->port, &tunnel->tried_ipv6))
+    if (tunnel_connect_loopback(&tunnel->watch, tunnel->port, &tunnel->tried_ipv6))
         return;
     splice_abort(&tunnel->splice,
                  &(struct error){ ERR_UNAVAILABLE, "Nothing listens on that port." });
@@ -136,12 +136,12 @@ void tunnel_to_socket(struct channel *channel, int fd)
 {
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = fd;
-    tunnel->leads_out = tunnel->splice.is_paced = true;
+    tunnel->is_outbound = tunnel->splice.is_paced = true;
     begin_relaying(tunnel);
 }
 
 int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
-                      bool bound, struct error *err)
+                      bool kill_on_close, struct error *err)
 {
     int ends[2] = { -1, -1 };
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
@@ -155,7 +155,7 @@ int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct
 
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = take_fd(&ours);
-    tunnel->tag = bound ? plan->tag : 0;
+    tunnel->tag = kill_on_close ? plan->tag : 0;
     begin_relaying(tunnel);
     return 0;
 }

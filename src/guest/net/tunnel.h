@@ -12,7 +12,7 @@ tunnel_opener open_connect, open_copy, open_snapshot, open_browser;
 
 /* Starts connecting to `port` on 127.0.0.1 (when watch->fd is -1), or on ::1 (when called again).
  * The watch fires when the attempt ends. Returns false if both addresses have been tried. */
-bool tunnel_connect_inside(struct watch *watch, uint16_t port, bool *tried_ipv6);
+bool tunnel_connect_loopback(struct watch *watch, uint16_t port, bool *tried_ipv6);
 bool tunnel_has_connected(const struct watch *watch);
 
 /* Relays an outbound connection. Takes ownership of the socket, which must be non-blocking. */
@@ -24,4 +24,4 @@ void tunnel_to_socket(struct channel *channel, int fd);
 /* Like child_start, with a tunnel to the child. With `kill_on_close`, the child and its descendants
  * are killed when the tunnel closes. */
 int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct process *process,
-                      bool bound, struct error *err);
+                      bool kill_on_close, struct error *err);

@@ -8,21 +8,21 @@
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
 
-enum fate {
-    FATE_UNTOUCHED, /* in a mounted host directory, or deleted and not in the snapshot */
-    FATE_KEPT,
-    FATE_REPLACED,
+enum action {
+    ACTION_NONE, /* in a mounted host directory, or deleted and not in the snapshot */
+    ACTION_KEEP,
+    ACTION_REPLACE,
 };
 
 /* One for each path that is in use. */
 struct decision {
-    enum fate fate;
-    char *own; /* see restore_commit_stored_path */
+    enum action action;
+    char *stored; /* see restore_commit_stored_path */
     struct stat old, fresh;
 };
 
 struct plan {
-    struct swap *swap;
+    struct restore_commit *commit;
     struct open_files uses; /* those of one process are adjacent */
     size_t *decision_of;    /* for each use */
     struct decision *decisions;
@@ -92,61 +92,63 @@ static bool is_same(int old_dir, int fresh_dir, const char *name, unsigned depth
            (old.st_size == fresh.st_size && has_same_bytes(old_dir, fresh_dir, name));
 }
 
-static bool is_unchanged(const struct plan *plan, const char *own)
+static bool is_unchanged(const struct plan *plan, const char *stored)
 {
-    auto_fd int old_dir = open_parent_below(plan->swap->files, own),
-                fresh_dir = open_parent_below(plan->swap->fresh, own);
-    return is_same(old_dir, fresh_dir, basename(own), 0);
+    auto_fd int old_dir = open_parent_below(plan->commit->files, stored),
+                fresh_dir = open_parent_below(plan->commit->fresh, stored);
+    return is_same(old_dir, fresh_dir, basename(stored), 0);
 }
 
-static bool is_directory_unchanged(struct plan *plan, const char *own)
+static bool is_directory_unchanged(struct plan *plan, const char *stored)
 {
-    if (!json_object_get(plan->same_directories, own))
-        json_object_set_new_nocheck(plan->same_directories, own,
-                                    json_boolean(is_unchanged(plan, own)));
-    return json_get_flag(plan->same_directories, own);
+    if (!json_object_get(plan->same_directories, stored))
+        json_object_set_new_nocheck(plan->same_directories, stored,
+                                    json_boolean(is_unchanged(plan, stored)));
+    return json_get_flag(plan->same_directories, stored);
 }
 
 /* The top directory of "home/db/base/1" is "home/db". A file directly in "home" has none. */
-static bool is_top_directory_unchanged(struct plan *plan, const char *own)
+static bool is_top_directory_unchanged(struct plan *plan, const char *stored)
 {
-    const char *first = strchr(own, '/'), *second = first ? strchr(first + 1, '/') : NULL;
+    const char *first = strchr(stored, '/'), *second = first ? strchr(first + 1, '/') : NULL;
     if (!second)
         return true;
-    auto_free char *top = xstrndup(own, (size_t)(second - own));
+    auto_free char *top = xstrndup(stored, (size_t)(second - stored));
     return is_directory_unchanged(plan, top);
 }
 
 /* False if a mount hides the stored file. gVisor numbers inodes per mount, so there the path is
  * trusted. */
-static bool is_own(const struct open_file *use, const struct stat *own)
+static bool is_stored_file(const struct open_file *use, const struct stat *stored)
 {
     struct stat seen;
-    return guest.is_in_gvisor || (lstat(use->path, &seen) == 0 && seen.st_dev == own->st_dev &&
-                                  seen.st_ino == own->st_ino);
+    return guest.is_in_gvisor || (lstat(use->path, &seen) == 0 && seen.st_dev == stored->st_dev &&
+                                  seen.st_ino == stored->st_ino);
 }
 
 static struct decision decide(const struct plan *plan, const struct open_file *use)
 {
-    struct decision decision = { .fate = FATE_UNTOUCHED, .own = swap_own_path(use->path) };
-    const char *own = decision.own;
-    if (!own)
+    struct decision decision = { .action = ACTION_NONE,
+                                 .stored = restore_commit_stored_path(use->path) };
+    const char *stored = decision.stored;
+    if (!stored)
         return decision;
-    auto_fd int fresh_dir = open_parent_below(plan->swap->fresh, own);
-    fstatat(fresh_dir, basename(own), &decision.fresh, AT_SYMLINK_NOFOLLOW);
+    auto_fd int fresh_dir = open_parent_below(plan->commit->fresh, stored);
+    fstatat(fresh_dir, basename(stored), &decision.fresh, AT_SYMLINK_NOFOLLOW);
     if (use->is_deleted) {
         decision.old.st_mode = use->mode;
-        decision.fate = decision.fresh.st_ino ? FATE_REPLACED : FATE_UNTOUCHED;
+        decision.action = decision.fresh.st_ino ? ACTION_REPLACE : ACTION_NONE;
         return decision;
     }
-    if (fstatat(plan->swap->files, own, &decision.old, AT_SYMLINK_NOFOLLOW) < 0 ||
-        !is_own(use, &decision.old))
+    if (fstatat(plan->commit->files, stored, &decision.old, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !is_stored_file(use, &decision.old))
         return decision;
 
     /* A directory can always stay. If the snapshot lacks it, it is removed, and uses of it fail. */
     bool can_stay = S_ISDIR(decision.old.st_mode) ||
-                    (swap_can_keep(plan->swap, own, &decision.fresh) && is_unchanged(plan, own));
-    decision.fate = can_stay ? FATE_KEPT : FATE_REPLACED;
+                    (restore_commit_can_keep(plan->commit, stored, &decision.fresh) &&
+                     is_unchanged(plan, stored));
+    decision.action = can_stay ? ACTION_KEEP : ACTION_REPLACE;
     return decision;
 }
 
@@ -162,15 +164,16 @@ static void decide_each_path(struct plan *plan)
         }
         plan->decision_of[i] = index;
         struct decision *decision = &plan->decisions[index];
-        if (decision->fate == FATE_KEPT && use->is_read_write && S_ISREG(use->mode) &&
-            !is_top_directory_unchanged(plan, decision->own))
-            decision->fate = FATE_REPLACED;
+        if (decision->action == ACTION_KEEP && use->is_read_write && S_ISREG(use->mode) &&
+            !is_top_directory_unchanged(plan, decision->stored))
+            decision->action = ACTION_REPLACE;
     }
 }
 
 static bool is_kept_file(const struct decision *decision)
 {
-    return decision->fate == FATE_KEPT && decision->fresh.st_ino && !S_ISDIR(decision->old.st_mode);
+    return decision->action == ACTION_KEEP && decision->fresh.st_ino &&
+           !S_ISDIR(decision->old.st_mode);
 }
 
 /* After the restore, two names must be hard links exactly if they are in the snapshot. Returns true
@@ -185,9 +188,9 @@ static bool replace_mismatched_links(struct plan *plan)
         for (const struct decision *other = plan->decisions; other < end; other++) {
             bool same_old = one->old.st_ino == other->old.st_ino,
                  same_fresh = one->fresh.st_ino == other->fresh.st_ino;
-            if (same_old == same_fresh && (!same_old || other->fate != FATE_REPLACED))
+            if (same_old == same_fresh && (!same_old || other->action != ACTION_REPLACE))
                 continue;
-            one->fate = FATE_REPLACED;
+            one->action = ACTION_REPLACE;
             changed = true;
             break;
         }
@@ -198,12 +201,12 @@ static bool replace_mismatched_links(struct plan *plan)
 /* Returns the decision for a read-write regular file among uses [first, end) that has `action`, or
  * NULL. */
 static struct decision *find_read_write(const struct plan *plan, size_t first, size_t end,
-                                        enum fate fate)
+                                        enum action action)
 {
     for (size_t i = first; i < end; i++) {
         struct decision *decision = &plan->decisions[plan->decision_of[i]];
         if (plan->uses.items[i].is_read_write && S_ISREG(decision->old.st_mode) &&
-            decision->fate == fate)
+            decision->action == action)
             return decision;
     }
     return NULL;
@@ -217,10 +220,10 @@ static bool replace_companions(struct plan *plan)
     for (size_t first = 0, end = 0; first < plan->uses.count; first = end) {
         while (end < plan->uses.count && plan->uses.items[end].pid == plan->uses.items[first].pid)
             end++;
-        if (!find_read_write(plan, first, end, FATE_REPLACED))
+        if (!find_read_write(plan, first, end, ACTION_REPLACE))
             continue;
-        for (struct decision *kept; (kept = find_read_write(plan, first, end, FATE_KEPT));) {
-            kept->fate = FATE_REPLACED;
+        for (struct decision *kept; (kept = find_read_write(plan, first, end, ACTION_KEEP));) {
+            kept->action = ACTION_REPLACE;
             changed = true;
         }
     }
@@ -230,9 +233,9 @@ static bool replace_companions(struct plan *plan)
 static bool is_affected(struct plan *plan, const struct open_file *use,
                         const struct decision *decision)
 {
-    if (use->kind == OPEN_DATA_DIRECTORY && decision->fate == FATE_KEPT)
-        return !is_directory_unchanged(plan, decision->own);
-    return use->kind == OPEN_UNKNOWN || decision->fate == FATE_REPLACED;
+    if (use->kind == OPEN_DATA_DIRECTORY && decision->action == ACTION_KEEP)
+        return !is_directory_unchanged(plan, decision->stored);
+    return use->kind == OPEN_UNKNOWN || decision->action == ACTION_REPLACE;
 }
 
 static void find_uses(pid_t pid, void *list)
@@ -241,10 +244,12 @@ static void find_uses(pid_t pid, void *list)
         open_files_find(pid, list);
 }
 
-void in_use_decide(struct swap *swap, struct open_files *replaced)
+void in_use_decide(struct restore_commit *commit, struct open_files *replaced)
 {
     json_auto_t *by_path = json_object(), *same_directories = json_object();
-    struct plan plan = { .swap = swap, .by_path = by_path, .same_directories = same_directories };
+    struct plan plan = { .commit = commit,
+                         .by_path = by_path,
+                         .same_directories = same_directories };
     process_for_each(find_uses, &plan.uses);
     auto_free size_t *decision_of = xmalloc((plan.uses.count + 1) * sizeof *decision_of);
     auto_free struct decision *decisions = xmalloc((plan.uses.count + 1) * sizeof *decisions);
@@ -258,9 +263,9 @@ void in_use_decide(struct swap *swap, struct open_files *replaced)
         if (is_affected(&plan, &plan.uses.items[i], &decisions[decision_of[i]]))
             open_files_add(replaced, &plan.uses.items[i]);
     for (const struct decision *each = decisions; each < decisions + plan.count; each++) {
-        if (each->fate == FATE_KEPT)
-            swap_keep(swap, each->own, &each->old, &each->fresh);
-        free(each->own);
+        if (each->action == ACTION_KEEP)
+            restore_commit_keep(commit, each->stored, &each->old, &each->fresh);
+        free(each->stored);
     }
     open_files_clear(&plan.uses);
 }

@@ -14,4 +14,4 @@
 
 /* Call this in the restore's child, once the sandbox is frozen and the snapshot unpacked. Marks the
  * files to keep in `commit`, and appends each use of a replaced file to `replaced`. */
-void in_use_decide(struct swap *swap, struct open_files *replaced);
+void in_use_decide(struct restore_commit *commit, struct open_files *replaced);

@@ -1,6 +1,6 @@
 guest_sources += files(
-  'archive.c',
   'checkpoint.c',
+  'compression.c',
   'in_use.c',
   'restore_commit.c',
   'snapshot.c',

@@ -45,10 +45,10 @@
  * waits for whatever other programs have written to the file system. */
 #define MAX_SYNCED_SINGLY 256
 
-const char *const swap_directories[] = { "workspace", "home", "tmp", "logs", NULL };
+const char *const sandbox_directories[] = { "workspace", "home", "tmp", "logs", NULL };
 
 struct kept_file {
-    char *own;
+    char *stored;
     ino_t old, fresh; /* `fresh` is 0 if the snapshot has nothing at this path */
 };
 
@@ -57,23 +57,24 @@ static int open_directory(int dir, const char *name)
     return openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-void swap_init(struct swap *swap, int files, int work, bool is_durable, uint64_t file_count)
+void restore_commit_init(struct restore_commit *commit, int files, int work, bool is_durable,
+                         uint64_t file_count)
 {
-    *swap = (struct swap){ .files = files,
-                           .work = work,
-                           .fresh = open_directory(work, RESTORE_NEW),
-                           .is_durable = is_durable,
-                           .file_count = file_count };
+    *commit = (struct restore_commit){ .files = files,
+                                       .work = work,
+                                       .fresh = open_directory(work, RESTORE_NEW),
+                                       .is_durable = is_durable,
+                                       .file_count = file_count };
 }
 
-void swap_clear(struct swap *swap)
+void restore_commit_clear(struct restore_commit *commit)
 {
-    const struct kept_file *kept = (const void *)swap->kept.data;
-    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++)
-        free(kept[i].own);
-    buffer_clear(&swap->kept);
-    buffer_clear(&swap->pinned);
-    closep(&swap->fresh);
+    const struct kept_file *kept = (const void *)commit->kept.data;
+    for (size_t i = 0; i < commit->kept.length / sizeof *kept; i++)
+        free(kept[i].stored);
+    buffer_clear(&commit->kept);
+    buffer_clear(&commit->pinned);
+    closep(&commit->fresh);
 }
 
 struct pin {
@@ -81,83 +82,83 @@ struct pin {
     ino_t inode;
 };
 
-static bool is_pinned(const struct swap *swap, dev_t device, ino_t inode)
+static bool is_pinned(const struct restore_commit *commit, dev_t device, ino_t inode)
 {
-    const struct pin *pins = (const void *)swap->pinned.data;
-    for (size_t i = 0; i < swap->pinned.length / sizeof *pins; i++)
+    const struct pin *pins = (const void *)commit->pinned.data;
+    for (size_t i = 0; i < commit->pinned.length / sizeof *pins; i++)
         if (pins[i].device == device && pins[i].inode == inode)
             return true;
     return false;
 }
 
-char *swap_own_path(const char *path)
+char *restore_commit_stored_path(const char *path)
 {
     const char *const places[SNAPSHOT_DIRECTORIES] = { guest.workspace, GUEST_HOME };
     for (size_t i = 0; i < ARRAY_LEN(places); i++)
         if (path_is_within(path, places[i]))
-            return xasprintf("%s%s", swap_directories[i], path + strlen(places[i]));
+            return xasprintf("%s%s", sandbox_directories[i], path + strlen(places[i]));
     return NULL;
 }
 
 /* Looks the directories up through `files`, because gVisor numbers inodes per mount. */
-static void pin_own_with_parents(struct swap *swap, const char *own)
+static void pin_stored_with_parents(struct restore_commit *commit, const char *stored)
 {
-    auto_free char *copy = xstrdup(own);
+    auto_free char *copy = xstrdup(stored);
     for (char *end = copy + strlen(copy); end; end = strrchr(copy, '/')) {
         *end = '\0';
-        auto_fd int directory = open_directory(swap->files, copy);
+        auto_fd int directory = open_directory(commit->files, copy);
         struct stat status;
-        if (fstat(directory, &status) == 0 && !is_pinned(swap, status.st_dev, status.st_ino))
-            buffer_append(&swap->pinned, &(struct pin){ status.st_dev, status.st_ino },
+        if (fstat(directory, &status) == 0 && !is_pinned(commit, status.st_dev, status.st_ino))
+            buffer_append(&commit->pinned, &(struct pin){ status.st_dev, status.st_ino },
                           sizeof(struct pin));
     }
 }
 
-static void pin_with_parents(struct swap *swap, const char *path)
+static void pin_with_parents(struct restore_commit *commit, const char *path)
 {
-    auto_free char *own = swap_own_path(path);
-    if (own)
-        pin_own_with_parents(swap, own);
+    auto_free char *stored = restore_commit_stored_path(path);
+    if (stored)
+        pin_stored_with_parents(commit, stored);
 }
 
-static void pin_working_directory(pid_t pid, void *swap)
+static void pin_working_directory(pid_t pid, void *commit)
 {
     auto_free char *link = xasprintf("/proc/%d/cwd", pid);
     char path[PATH_MAX] = "";
     if (readlink(link, path, sizeof path - 1) > 0)
-        pin_with_parents(swap, path);
+        pin_with_parents(commit, path);
 }
 
-static void pin_directories_in_use(struct swap *swap)
+static void pin_directories_in_use(struct restore_commit *commit)
 {
-    process_for_each(pin_working_directory, swap);
+    process_for_each(pin_working_directory, commit);
     char strings[2 * PATH_MAX];
     FILE *table = setmntent("/proc/self/mounts", "re");
     for (struct mntent mount; table && getmntent_r(table, &mount, strings, sizeof strings);)
-        pin_with_parents(swap, mount.mnt_dir);
+        pin_with_parents(commit, mount.mnt_dir);
     if (table)
         endmntent(table);
 }
 
-static void note_result(struct swap *swap, int result)
+static void record_error(struct restore_commit *commit, int result)
 {
-    if (result < 0 && errno != EBUSY && !swap->error) /* EBUSY is a mount point, which stays */
-        swap->error = errno;
+    if (result < 0 && errno != EBUSY && !commit->error) /* EBUSY is a mount point, which stays */
+        commit->error = errno;
 }
 
 /* Probes with a rename of a missing file, because the kernel reports EXDEV before ENOENT. */
-static bool is_apart(const struct swap *swap, const char *name)
+static bool is_separate_volume(const struct restore_commit *commit, const char *name)
 {
-    auto_fd int directory = open_directory(swap->files, name);
-    return renameat(swap->work, "absent", directory, "absent") < 0 && errno == EXDEV;
+    auto_fd int directory = open_directory(commit->files, name);
+    return renameat(commit->work, "absent", directory, "absent") < 0 && errno == EXDEV;
 }
 
 /* Syncing */
 
-static void sync_if_durable(struct swap *swap, int directory)
+static void sync_if_durable(struct restore_commit *commit, int directory)
 {
-    if (swap->is_durable)
-        note_result(swap, sync_directory(directory, "."));
+    if (commit->is_durable)
+        record_error(commit, sync_directory(directory, "."));
 }
 
 static int start_writeback(int fd)
@@ -187,11 +188,11 @@ static int sync_each(int dir, const char *name, int (*sync)(int fd), unsigned de
 }
 
 /* gVisor's syncfs reaches only the files that it has open. */
-static int sync_tree(const struct swap *swap, int dir, const char *name)
+static int sync_tree(const struct restore_commit *commit, int dir, const char *name)
 {
-    if (!swap->is_durable)
+    if (!commit->is_durable)
         return 0;
-    if (swap->file_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor) {
+    if (commit->file_count > MAX_SYNCED_SINGLY && !guest.is_in_gvisor) {
         auto_dir DIR *directory = open_listing(dir, name);
         return directory ? syncfs(dirfd(directory)) : -1;
     }
@@ -203,25 +204,28 @@ static int sync_tree(const struct swap *swap, int dir, const char *name)
 /* Kept files */
 
 /* A file with several names needs hard links, which cannot cross volumes. */
-bool swap_can_keep(const struct swap *swap, const char *own, const struct stat *fresh)
+bool restore_commit_can_keep(const struct restore_commit *commit, const char *stored,
+                             const struct stat *fresh)
 {
-    auto_free char *top = xstrndup(own, strcspn(own, "/"));
-    return fresh->st_nlink <= 1 || !is_apart(swap, top);
+    auto_free char *top = xstrndup(stored, strcspn(stored, "/"));
+    return fresh->st_nlink <= 1 || !is_separate_volume(commit, top);
 }
 
-void swap_keep(struct swap *swap, const char *own, const struct stat *old, const struct stat *fresh)
+void restore_commit_keep(struct restore_commit *commit, const char *stored, const struct stat *old,
+                         const struct stat *fresh)
 {
-    pin_own_with_parents(swap, own);
+    pin_stored_with_parents(commit, stored);
     if (!S_ISDIR(old->st_mode))
-        buffer_append(&swap->kept, &(struct kept_file){ xstrdup(own), old->st_ino, fresh->st_ino },
+        buffer_append(&commit->kept,
+                      &(struct kept_file){ xstrdup(stored), old->st_ino, fresh->st_ino },
                       sizeof(struct kept_file));
 }
 
 /* A hard link that a kept file has gained since the snapshot is not kept. */
-static bool is_kept(const struct swap *swap, const struct dirent *entry, int fresh)
+static bool is_kept(const struct restore_commit *commit, const struct dirent *entry, int fresh)
 {
-    const struct kept_file *kept = (const void *)swap->kept.data;
-    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++) {
+    const struct kept_file *kept = (const void *)commit->kept.data;
+    for (size_t i = 0; i < commit->kept.length / sizeof *kept; i++) {
         if (kept[i].old != entry->d_ino)
             continue;
         struct stat status = { 0 };
@@ -231,10 +235,10 @@ static bool is_kept(const struct swap *swap, const struct dirent *entry, int fre
     return false;
 }
 
-static const struct kept_file *find_kept_for_copy(const struct swap *swap, ino_t fresh)
+static const struct kept_file *find_kept_for_copy(const struct restore_commit *commit, ino_t fresh)
 {
-    const struct kept_file *kept = (const void *)swap->kept.data;
-    for (size_t i = 0; i < swap->kept.length / sizeof *kept; i++)
+    const struct kept_file *kept = (const void *)commit->kept.data;
+    for (size_t i = 0; i < commit->kept.length / sizeof *kept; i++)
         if (kept[i].fresh == fresh)
             return &kept[i];
     return NULL;
@@ -242,27 +246,27 @@ static const struct kept_file *find_kept_for_copy(const struct swap *swap, ino_t
 
 /* Replaces the snapshot's copy with a hard link to the kept file, so that moving it in changes
  * nothing. */
-static int substitute(const struct swap *swap, const struct kept_file *kept, int dir,
+static int substitute(const struct restore_commit *commit, const struct kept_file *kept, int dir,
                       const char *name)
 {
     struct stat copy;
     if (fstatat(dir, name, &copy, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
-    utimensat(swap->files, kept->own, (struct timespec[]){ copy.st_atim, copy.st_mtim },
+    utimensat(commit->files, kept->stored, (struct timespec[]){ copy.st_atim, copy.st_mtim },
               AT_SYMLINK_NOFOLLOW);
     if (S_ISREG(copy.st_mode)) { /* only the copy has been synced */
-        auto_fd int fd = openat(swap->files, kept->own, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
+        auto_fd int fd = openat(commit->files, kept->stored, O_RDONLY | O_NOFOLLOW | O_CLOEXEC);
         if (fd < 0 || fsync(fd) < 0)
             return -1;
     }
     char temporary[ID_SIZE];
     id_generate(temporary, "");
-    if (linkat(swap->files, kept->own, swap->work, temporary, 0) == 0)
-        return renameat(swap->work, temporary, dir, name);
+    if (linkat(commit->files, kept->stored, commit->work, temporary, 0) == 0)
+        return renameat(commit->work, temporary, dir, name);
     return errno == EXDEV ? unlinkat(dir, name, 0) : -1;
 }
 
-static void substitute_kept_files(struct swap *swap, int dir, const char *name)
+static void substitute_kept_files(struct restore_commit *commit, int dir, const char *name)
 {
     struct stat status;
     auto_dir DIR *directory = open_listing(dir, name);
@@ -270,11 +274,11 @@ static void substitute_kept_files(struct swap *swap, int dir, const char *name)
         return;
     bool changed = false;
     for (struct dirent *entry; (entry = next_entry(directory));) {
-        const struct kept_file *kept = find_kept_for_copy(swap, entry->d_ino);
+        const struct kept_file *kept = find_kept_for_copy(commit, entry->d_ino);
         if (kept)
-            note_result(swap, substitute(swap, kept, dirfd(directory), entry->d_name));
+            record_error(commit, substitute(commit, kept, dirfd(directory), entry->d_name));
         else if (entry->d_type == DT_DIR || entry->d_type == DT_UNKNOWN)
-            substitute_kept_files(swap, dirfd(directory), entry->d_name);
+            substitute_kept_files(commit, dirfd(directory), entry->d_name);
         changed |= kept != NULL;
     }
     if (changed)
@@ -283,11 +287,11 @@ static void substitute_kept_files(struct swap *swap, int dir, const char *name)
 
 /* The two passes */
 
-static int take_away(const struct swap *swap, int dir, const char *name)
+static int move_out(const struct restore_commit *commit, int dir, const char *name)
 {
     char old_name[ID_SIZE];
     id_generate(old_name, "");
-    if (renameat(dir, name, swap->work, old_name) == 0)
+    if (renameat(dir, name, commit->work, old_name) == 0)
         return 0;
     if (errno != EXDEV)
         return -1;
@@ -296,31 +300,32 @@ static int take_away(const struct swap *swap, int dir, const char *name)
 }
 
 /* Moves the directory's entries out. `fresh` is the same directory in the snapshot, or -1. */
-static void clear(struct swap *swap, int dir, const char *name, int fresh, unsigned depth)
+static void clear(struct restore_commit *commit, int dir, const char *name, int fresh,
+                  unsigned depth)
 {
     auto_dir DIR *directory = open_listing(dir, name);
     struct stat status;
     if (!directory || fstat(dirfd(directory), &status) < 0)
         return;
     for (struct dirent *entry; (entry = next_entry(directory));) {
-        if (is_pinned(swap, status.st_dev, entry->d_ino) && depth < TREE_MAX_DEPTH) {
+        if (is_pinned(commit, status.st_dev, entry->d_ino) && depth < TREE_MAX_DEPTH) {
             auto_fd int fresh_below = open_directory(fresh, entry->d_name);
-            clear(swap, dirfd(directory), entry->d_name, fresh_below, depth + 1);
+            clear(commit, dirfd(directory), entry->d_name, fresh_below, depth + 1);
             if (fresh_below < 0)
                 unlinkat(dirfd(directory), entry->d_name, AT_REMOVEDIR);
             continue;
         }
-        if (!is_kept(swap, entry, fresh))
-            note_result(swap, take_away(swap, dirfd(directory), entry->d_name));
+        if (!is_kept(commit, entry, fresh))
+            record_error(commit, move_out(commit, dirfd(directory), entry->d_name));
     }
-    sync_if_durable(swap, dirfd(directory));
+    sync_if_durable(commit, dirfd(directory));
 }
 
-static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
+static void fill(struct restore_commit *commit, int dir, int fresh_dir, const char *name)
 {
     auto_fd int directory = open_directory(dir, name);
     if (directory < 0) {
-        note_result(swap, renameat(fresh_dir, name, dir, name));
+        record_error(commit, renameat(fresh_dir, name, dir, name));
         return;
     }
     struct stat status;
@@ -328,11 +333,11 @@ static void fill(struct swap *swap, int dir, int fresh_dir, const char *name)
     if (!fresh || fstat(dirfd(fresh), &status) < 0)
         return;
     for (struct dirent *entry; (entry = next_entry(fresh));)
-        fill(swap, directory, dirfd(fresh), entry->d_name);
+        fill(commit, directory, dirfd(fresh), entry->d_name);
     if (fchmodat(directory, ".", status.st_mode & 07777, 0) < 0) /* set-id bits may be forbidden */
-        note_result(swap, fchmodat(directory, ".", status.st_mode & 01777, 0));
+        record_error(commit, fchmodat(directory, ".", status.st_mode & 01777, 0));
     utimensat(directory, ".", (struct timespec[]){ status.st_atim, status.st_mtim }, 0);
-    sync_if_durable(swap, directory);
+    sync_if_durable(commit, directory);
 }
 
 static void pack_and_exit(int fresh, const char *name, int out)
@@ -372,38 +377,38 @@ static int copy_across(int files, int fresh, const char *name)
     return json_object_get(report, "error") ? -1 : 0;
 }
 
-static void fill_all(struct swap *swap)
+static void fill_all(struct restore_commit *commit)
 {
-    for (const char *const *name = swap_directories; *name; name++) {
-        if (faccessat(swap->fresh, *name, F_OK, 0) < 0)
+    for (const char *const *name = sandbox_directories; *name; name++) {
+        if (faccessat(commit->fresh, *name, F_OK, 0) < 0)
             continue;
-        if (is_apart(swap, *name)) {
-            note_result(swap, copy_across(swap->files, swap->fresh, *name));
-            note_result(swap, sync_tree(swap, swap->files, *name));
+        if (is_separate_volume(commit, *name)) {
+            record_error(commit, copy_across(commit->files, commit->fresh, *name));
+            record_error(commit, sync_tree(commit, commit->files, *name));
         } else {
-            fill(swap, swap->files, swap->fresh, *name);
+            fill(commit, commit->files, commit->fresh, *name);
         }
     }
 }
 
-static void clear_all(struct swap *swap)
+static void clear_all(struct restore_commit *commit)
 {
-    pin_directories_in_use(swap);
-    for (const char *const *name = swap_directories; *name; name++) {
-        auto_fd int fresh = open_directory(swap->fresh, *name);
+    pin_directories_in_use(commit);
+    for (const char *const *name = sandbox_directories; *name; name++) {
+        auto_fd int fresh = open_directory(commit->fresh, *name);
         if (fresh >= 0)
-            clear(swap, swap->files, *name, fresh, 0);
+            clear(commit, commit->files, *name, fresh, 0);
     }
 }
 
-int swap_begin(struct swap *swap, struct error *err)
+int restore_commit_begin(struct restore_commit *commit, struct error *err)
 {
-    int work = swap->work;
+    int work = commit->work;
     /* Across volumes, the copies are synced instead of the unpacked files. */
-    bool is_copied = is_apart(swap, swap_directories[0]);
-    if ((is_copied || sync_tree(swap, work, RESTORE_NEW) == 0) &&
+    bool is_copied = is_separate_volume(commit, sandbox_directories[0]);
+    if ((is_copied || sync_tree(commit, work, RESTORE_NEW) == 0) &&
         mknodat(work, RESTORE_CLEARING, S_IFREG | 0600, 0) == 0 &&
-        (!swap->is_durable || sync_directory(work, ".") == 0))
+        (!commit->is_durable || sync_directory(work, ".") == 0))
         return 0;
     error_set(
         err, error_code_for_errno(errno),
@@ -412,34 +417,34 @@ int swap_begin(struct swap *swap, struct error *err)
     return -1;
 }
 
-int swap_finish(struct swap *swap, struct error *err)
+int restore_commit_finish(struct restore_commit *commit, struct error *err)
 {
-    int work = swap->work;
+    int work = commit->work;
     if (faccessat(work, RESTORE_CLEARING, F_OK, 0) == 0) {
-        clear_all(swap);
-        note_result(swap, renameat(work, RESTORE_CLEARING, work, RESTORE_FILLING));
-        sync_if_durable(swap, work);
+        clear_all(commit);
+        record_error(commit, renameat(work, RESTORE_CLEARING, work, RESTORE_FILLING));
+        sync_if_durable(commit, work);
     }
     if (faccessat(work, RESTORE_FILLING, F_OK, 0) == 0) {
-        if (swap->kept.length > 0)
-            substitute_kept_files(swap, work, RESTORE_NEW);
-        fill_all(swap);
+        if (commit->kept.length > 0)
+            substitute_kept_files(commit, work, RESTORE_NEW);
+        fill_all(commit);
         unlinkat(work, RESTORE_FILLING, 0);
-        sync_if_durable(swap, work);
+        sync_if_durable(commit, work);
     }
-    errno = swap->error;
+    errno = commit->error;
     if (errno)
         return fail(err, error_code_for_errno(errno),
                     "Some files could not be put in place: %m. Restore the snapshot again.");
     return 0;
 }
 
-void swap_resume(int files, int work)
+void restore_commit_resume(int files, int work)
 {
-    struct swap swap;
+    struct restore_commit commit;
     struct error err;
-    swap_init(&swap, files, work, true, UINT64_MAX);
-    if (swap_finish(&swap, &err) < 0)
+    restore_commit_init(&commit, files, work, true, UINT64_MAX);
+    if (restore_commit_finish(&commit, &err) < 0)
         log_line("cannot finish a restore: %s", err.message);
-    swap_clear(&swap);
+    restore_commit_clear(&commit);
 }

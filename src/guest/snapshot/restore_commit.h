@@ -11,9 +11,9 @@
 /* The names of the sandbox's directories, ending with NULL. A snapshot holds the first
  * SNAPSHOT_DIRECTORIES of them. */
 #define SNAPSHOT_DIRECTORIES 2
-extern const char *const swap_directories[];
+extern const char *const sandbox_directories[];
 
-struct swap {
+struct restore_commit {
     int files;       /* the parent of the sandbox's directories */
     int work, fresh; /* the work directory, and RESTORE_NEW in it */
     bool is_durable; /* false where there are no old files to lose */
@@ -25,22 +25,24 @@ struct swap {
     int error;          /* the first errno */
 };
 
-void swap_init(struct swap *swap, int files, int work, bool is_durable, uint64_t file_count);
-void swap_clear(struct swap *swap);
+void restore_commit_init(struct restore_commit *commit, int files, int work, bool is_durable,
+                         uint64_t file_count);
+void restore_commit_clear(struct restore_commit *commit);
 
 /* Converts a path as user code sees it to one relative to `files`. Returns NULL if snapshots do not
  * cover it. The caller frees the result. */
-char *swap_own_path(const char *path);
+char *restore_commit_stored_path(const char *path);
 
 /* Keeps a file or directory instead of the snapshot's copy, whose status is `fresh`. For a socket,
  * which has no copy, `fresh` is all zeroes. */
-bool swap_can_keep(const struct swap *swap, const char *own, const struct stat *fresh);
-void swap_keep(struct swap *swap, const char *own, const struct stat *old,
-               const struct stat *fresh);
+bool restore_commit_can_keep(const struct restore_commit *commit, const char *stored,
+                             const struct stat *fresh);
+void restore_commit_keep(struct restore_commit *commit, const char *stored, const struct stat *old,
+                         const struct stat *fresh);
 
 /* `begin` changes none of the sandbox's files. If it succeeds, `finish` must follow. */
-int swap_begin(struct swap *swap, struct error *err);
-int swap_finish(struct swap *swap, struct error *err);
+int restore_commit_begin(struct restore_commit *commit, struct error *err);
+int restore_commit_finish(struct restore_commit *commit, struct error *err);
 
 /* Finishes an interrupted commit, if `work` has a marker. */
-void swap_resume(int files, int work);
+void restore_commit_resume(int files, int work);

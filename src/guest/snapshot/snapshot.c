@@ -12,13 +12,13 @@
 #include "guest/core/privilege.h"
 #include "guest/limits/disk.h"
 #include "guest/net/tunnel.h"
-#include "guest/snapshot/archive.h"
+#include "guest/snapshot/compression.h"
 #include "guest/snapshot/in_use.h"
 #include "guest/snapshot/stale_handles.h"
 #include "os/fd.h"
 
-#define CHILDS_FILES_FD 3
-#define CHILDS_REPLACED_FD 4
+#define CHILD_FILES_FD 3
+#define CHILD_REPLACED_FD 4
 
 static unsigned children;
 
@@ -37,11 +37,11 @@ const char *snapshot_busy_directory(void)
 static json_t *save(uint64_t limit, bool everything)
 {
     struct packer packer = {
-        .out = archive_open_writer(STDOUT_FILENO), .room = limit, .limit = limit, .exact = true
+        .out = compression_open_writer(STDOUT_FILENO), .room = limit, .limit = limit, .exact = true
     };
     pack_directory(&packer, "", 0700);
-    for (size_t i = 0; swap_directories[i] && (everything || i < SNAPSHOT_DIRECTORIES); i++)
-        pack_path(&packer, CHILDS_FILES_FD, swap_directories[i], swap_directories[i]);
+    for (size_t i = 0; sandbox_directories[i] && (everything || i < SNAPSHOT_DIRECTORIES); i++)
+        pack_path(&packer, CHILD_FILES_FD, sandbox_directories[i], sandbox_directories[i]);
     pack_up(&packer);
     if (fclose(packer.out) != 0 && !packer.err.code)
         error_set(&packer.err, ERR_UNAVAILABLE, "The snapshot broke off. Try again.");
@@ -49,19 +49,19 @@ static json_t *save(uint64_t limit, bool everything)
 }
 
 /* `replaces` is false for a sandbox that is starting, which has no files or processes yet. */
-static int put_in_place(int work, bool replaces, uint64_t file_count, struct error *err)
+static int commit_restore(int work, bool replaces, uint64_t file_count, struct error *err)
 {
-    __attribute__((cleanup(swap_clear))) struct swap swap;
+    __attribute__((cleanup(restore_commit_clear))) struct restore_commit commit;
     __attribute__((cleanup(open_files_clear))) struct open_files replaced = { 0 };
-    swap_init(&swap, CHILDS_FILES_FD, work, replaces, file_count);
+    restore_commit_init(&commit, CHILD_FILES_FD, work, replaces, file_count);
     if (replaces)
-        in_use_decide(&swap, &replaced);
-    if (replaces && open_files_write(CHILDS_REPLACED_FD, &replaced) < 0)
+        in_use_decide(&commit, &replaced);
+    if (replaces && open_files_write(CHILD_REPLACED_FD, &replaced) < 0)
         error_set(err, ERR_UNAVAILABLE, "Cannot list the files in use: %m. Nothing was restored.");
-    else if (swap_begin(&swap, err) == 0)
-        return swap_finish(&swap, err);
+    else if (restore_commit_begin(&commit, err) == 0)
+        return restore_commit_finish(&commit, err);
     /* Nothing was replaced, so stop no process. */
-    if (replaces && ftruncate(CHILDS_REPLACED_FD, 0) < 0)
+    if (replaces && ftruncate(CHILD_REPLACED_FD, 0) < 0)
         log_line("cannot clear the list of files in use: %m");
     return -1;
 }
@@ -74,13 +74,13 @@ static json_t *restore(int work, uint64_t limit, bool replaces)
                                       .shown_as = "the snapshot at ",
                                       .limit = limit,
                                       .exact = true };
-    FILE *in = archive_open_reader(STDIN_FILENO);
+    FILE *in = compression_open_reader(STDIN_FILENO);
     json_t *report = unpack_stream(in, &options);
-    if (!archive_is_whole(in))
+    if (!compression_is_complete(in))
         error_set(&err, ERR_UNAVAILABLE,
                   "The snapshot is damaged, so nothing was restored. Save another, or delete it.");
     else if (json_object_get(report, "error") ||
-             put_in_place(work, replaces, json_get_count(report, "files", 0), &err) == 0)
+             commit_restore(work, replaces, json_get_count(report, "files", 0), &err) == 0)
         return report;
     return report_of_error(&err);
 }
@@ -97,7 +97,7 @@ static void restore_and_report(uint64_t limit, bool replaces)
     const char *last;
     id_generate(name, "");
     auto_free char *path = xasprintf("/" RESTORES "/%s/" RESTORE_NEW, name);
-    int work = open_parent(CHILDS_FILES_FD, path, &last);
+    int work = open_parent(CHILD_FILES_FD, path, &last);
     if (work < 0) {
         struct error err;
         error_set(&err, error_code_for_errno(errno),
@@ -110,7 +110,7 @@ static void restore_and_report(uint64_t limit, bool replaces)
         send_report(restore(work, limit, replaces));
     }
     /* Delete the old files after replying, so that the caller need not wait. */
-    tree_remove(openat(CHILDS_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
+    tree_remove(openat(CHILD_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
 }
 
 /* Runs in a child, which has the tunnel on stdin and stdout. */
@@ -158,7 +158,7 @@ void snapshot_recover(void)
     privilege_raise();
     for (struct dirent *entry; (entry = next_entry(listing));) {
         auto_fd int work = openat(dirfd(listing), entry->d_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-        swap_resume(guest.files, work);
+        restore_commit_resume(guest.files, work);
         tree_remove(dirfd(listing), entry->d_name, NULL);
     }
     privilege_lower();

@@ -9,7 +9,7 @@
 #
 # Cells share this shell, so the driver prefixes its names and calls builtins through `builtin`.
 
-readonly __sandpit_mode=$1 __sandpit_place=$2 __sandpit_cells=${0%/*/*}/cell-
+readonly __sandpit_mode=$1 __sandpit_stay=$2 __sandpit_cells=${0%/*/*}/cell-
 set --
 BASH_ARGV0=bash
 exec 27<&3 28>&1 29>&2 3<&- >/dev/null 2>&1
@@ -56,10 +56,10 @@ if [[ -e /dev/fd/4 ]]; then
     # shellcheck source=/dev/null
     source /dev/fd/4
     exec 4<&-
-    [[ $PWD -ef . ]] || { [[ ! $__sandpit_place ]] && builtin cd -- "$PWD"; } || builtin cd -P . || :
+    [[ $PWD -ef . ]] || { [[ ! $__sandpit_stay ]] && builtin cd -- "$PWD"; } || builtin cd -P . || :
 fi
 # shellcheck disable=SC2034 # merge.sh reads it
-__sandpit_cell='' __sandpit_first_folder=$PWD
+__sandpit_cell='' __sandpit_initial_directory=$PWD
 
 if [[ $__sandpit_mode == once ]]; then
     IFS=' ' builtin read -r -u 27 __sandpit_next _

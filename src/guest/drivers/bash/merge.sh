@@ -46,7 +46,7 @@ __sandpit_load() {
 
 __sandpit_merge_one() {
     local -A __sandpit_was __sandpit_became __sandpit_is
-    local __sandpit_key __sandpit_new __sandpit_folder=$PWD
+    local __sandpit_key __sandpit_new __sandpit_directory=$PWD
     __sandpit_load __sandpit_was __sandpit_list_saved "$1"
     __sandpit_load __sandpit_became __sandpit_list_saved "$2"
     __sandpit_load __sandpit_is __sandpit_list
@@ -54,7 +54,7 @@ __sandpit_merge_one() {
     for __sandpit_key in "${!__sandpit_was[@]}" "${!__sandpit_became[@]}"; do
         __sandpit_new=${__sandpit_became[$__sandpit_key]}
         if [[ $__sandpit_key == '-v PWD' ]]; then
-            [[ $__sandpit_folder == "$__sandpit_first_folder" ]] &&
+            [[ $__sandpit_directory == "$__sandpit_initial_directory" ]] &&
                 builtin eval "builtin cd -- ${__sandpit_new#*=}"
         elif [[ ${__sandpit_is[$__sandpit_key]} != "${__sandpit_was[$__sandpit_key]}" ||
             ${__sandpit_is[$__sandpit_key]} == "$__sandpit_new" ]]; then

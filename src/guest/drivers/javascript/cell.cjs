@@ -16,7 +16,7 @@ const stopState = new StopState();
  * @property {number} number The guest agent's.
  * @property {boolean} over Its code must not go on after an `await`.
  * @property {boolean} wasWaiting
- * @property {(program: import("./rewrite.cjs").Node) => Promise<boolean> | undefined} askVerdict
+ * @property {(program: import("./rewrite.cjs").Node) => Promise<boolean> | undefined} askPermission
  */
 
 class Interrupted extends Error {
@@ -123,8 +123,8 @@ function throwIfStopped(cell) {
  * @param {string} source @param {Cell} cell */
 async function runCell(source, cell) {
   const { program, names, imports, functions, statements } = rewrite(source, cell.name);
-  const verdict = cell.askVerdict(program);
-  if (verdict && !(await verdict)) return undefined;
+  const decision = cell.askPermission(program);
+  if (decision && !(await decision)) return undefined;
   throwIfStopped(cell);
   names.forEach(declare);
   for (const declaration of imports) {

@@ -15,7 +15,7 @@ const path = require("node:path");
 const { inspect, types } = require("node:util");
 const { Buffer } = require("node:buffer");
 const { runCell, stopState, Interrupted, WORKSPACE } = require("./cell.cjs");
-const { findSightings } = require("./inspection.cjs");
+const { findCandidates } = require("./validate.cjs");
 
 const { process, setImmediate, setTimeout, Promise } = globalThis;
 const CELLS = path.join(__dirname, "../cell-");
@@ -25,7 +25,7 @@ const PENDING =
   "Timers or child processes of this cell run on, and print with a later call. Use await to wait.\n";
 
 const once = process.argv[2] === "once";
-const inspects = process.argv[3] === "inspect";
+const validates = process.argv[3] === "inspect";
 const control = new net.Socket({ fd: 3 });
 const exitProcess = process.exit.bind(process);
 
@@ -46,21 +46,21 @@ function sendText(word, text) {
 }
 
 /** @type {(mayRun: boolean) => void} */
-let takeVerdict = () => {};
+let onDecision = () => {};
 
 /** Asks the guest agent whether the cell may run. Returns undefined if nothing needs checking.
  * @param {import("./rewrite.cjs").Node} program @param {string} source
  * @returns {Promise<boolean> | undefined} */
-function askVerdict(program, source) {
-  const sightings = inspects && findSightings(program, source);
-  if (!sightings) return undefined;
-  sendText("sightings", sightings);
+function askPermission(program, source) {
+  const candidates = validates && findCandidates(program, source);
+  if (!candidates) return undefined;
+  sendText("sightings", candidates);
   control.ref().write("verdict\n");
-  return new Promise((resolve) => (takeVerdict = resolve));
+  return new Promise((resolve) => (onDecision = resolve));
 }
 
 /** Whether a stack frame belongs to the driver or to Node. @param {string} line */
-const isOurs = (line) =>
+const isDriverFrame = (line) =>
   /^\s+at /.test(line) &&
   (line.includes(__dirname) || /[ (]node:|evalmachine|at new Promise \(/.test(line));
 
@@ -72,7 +72,7 @@ function describeError(error) {
     .replaceAll(`${WORKSPACE}/<cell `, "<cell ")
     .replace(/(<cell \d+>:\d+):\d+/g, "$1")
     .replace(/(at (?:async )?)__cell__ \((.*)\)/g, "$1$2")
-    .replace(/^.*\n?/gm, (line) => (!isOurs(line) ? line : line.endsWith("{\n") ? "{\n" : ""))
+    .replace(/^.*\n?/gm, (line) => (!isDriverFrame(line) ? line : line.endsWith("{\n") ? "{\n" : ""))
     .trimEnd();
 }
 
@@ -90,7 +90,7 @@ function reportError(error) {
 }
 
 /** @param {string} kind @param {unknown} error */
-function reportStray(kind, error) {
+function reportUncaught(kind, error) {
   process.stderr.write(`${kind}: ${describeError(error)}\n`);
 }
 
@@ -112,11 +112,11 @@ function openInput(file) {
 }
 
 /** Lets pending I/O call back and rejections surface, as they would before a script exits. */
-async function settle() {
-  const giveUp = process.uptime() + REQUESTS_WAIT_MS / 1000;
+async function drainPendingIo() {
+  const deadline = process.uptime() + REQUESTS_WAIT_MS / 1000;
   const isBusy = () => process.getActiveResourcesInfo().some((name) => name.includes("Req"));
   await new Promise((resolve) => setImmediate(resolve));
-  while (isBusy() && process.uptime() < giveUp) {
+  while (isBusy() && process.uptime() < deadline) {
     await new Promise((resolve) => setTimeout(resolve, 1));
   }
 }
@@ -126,8 +126,8 @@ const countPending = () =>
 
 /** Servers, streams and timers are shown by their class alone. @param {unknown} value */
 function describeValue(value) {
-  const isMachinery = value instanceof EventEmitter || typeof Object(value).hasRef === "function";
-  return isMachinery ? `[${Object(value).constructor.name}]` : inspect(value, { depth: 4 });
+  const isHandle = value instanceof EventEmitter || typeof Object(value).hasRef === "function";
+  return isHandle ? `[${Object(value).constructor.name}]` : inspect(value, { depth: 4 });
 }
 
 /** Resolves to the exit code. @param {string} number */
@@ -143,14 +143,14 @@ async function run(number) {
         over: false,
         wasWaiting: false,
         abort: reject,
-        askVerdict: (program) => askVerdict(program, source),
+        askPermission: (program) => askPermission(program, source),
       };
       running = cell;
       stopState.running = cell.number;
       control.write("started\n");
       // Run in a separate turn of the event loop, so that terminating the cell spares this code.
       setImmediate(() => {
-        runCell(source, cell).then((result) => settle().then(() => resolve([result])), reject);
+        runCell(source, cell).then((result) => drainPendingIo().then(() => resolve([result])), reject);
       });
     });
     if (value[0] !== undefined) sendText("result", describeValue(value[0]));
@@ -227,10 +227,10 @@ function haltAfterChildren() {
   };
 }
 
-function outliveCells() {
+function setUpServing() {
   process.on("SIGINT", () => {});
-  process.on("unhandledRejection", (error) => reportStray("Unhandled rejection", error));
-  process.on("uncaughtException", (error) => reportStray("Uncaught exception", error));
+  process.on("unhandledRejection", (error) => reportUncaught("Unhandled rejection", error));
+  process.on("uncaughtException", (error) => reportUncaught("Uncaught exception", error));
   process.exit = exitCell;
   control.on("end", () => exitProcess(0));
   haltAfterChildren();
@@ -243,7 +243,7 @@ process.execArgv.length = 0;
 for (const stream of [process.stdout, process.stderr]) {
   Reflect.get(stream, "_handle")?.setBlocking?.(true);
 }
-if (!once) outliveCells();
+if (!once) setUpServing();
 
 let received = "";
 control.setEncoding("ascii").on("data", (data) => {
@@ -252,7 +252,7 @@ control.setEncoding("ascii").on("data", (data) => {
   for (const line of lines) {
     if (line === "go" || line === "halt") {
       if (once) control.unref();
-      takeVerdict(line === "go");
+      onDecision(line === "go");
     } else if (line === "restored") {
       require("./restored.cjs").updateHandles();
     } else if (line !== "tidy") {

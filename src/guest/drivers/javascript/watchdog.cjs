@@ -6,10 +6,10 @@ const net = require("node:net");
 const { parentPort, workerData } = require("node:worker_threads");
 const { StopState } = require("./stop.cjs");
 
-const PATIENCE_MS = 200;
+const TERMINATE_AFTER_MS = 200;
 const stopState = new StopState(workerData);
 
-function breakOff() {
+function terminateMainThread() {
   const session = new (require("node:inspector").Session)();
   session.connectToMainThread();
   session.post("Runtime.terminateExecution", () => session.disconnect());
@@ -21,6 +21,6 @@ agent.setEncoding("ascii").on("data", (lines) => {
   stopState.stop(number);
   agent.write("\n"); // acknowledge before its children are killed, or the cell would continue
   parentPort?.postMessage(number);
-  setTimeout(() => stopState.running === number && breakOff(), PATIENCE_MS);
+  setTimeout(() => stopState.running === number && terminateMainThread(), TERMINATE_AFTER_MS);
 });
 parentPort?.postMessage("ready");

@@ -18,7 +18,7 @@ from _sandpit import control, imports, streams
 from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 
-CELLS = os.path.join(os.path.dirname(control.FOLDER), "cell-")
+CELLS = os.path.join(os.path.dirname(control.DIRECTORY), "cell-")
 REST_AFTER_S = 0.5
 
 
@@ -37,7 +37,7 @@ def run_once(interpreter: Interpreter) -> None:
     sys.exit(code)
 
 
-def can_rest(interpreter: Interpreter) -> bool:
+def can_be_stopped(interpreter: Interpreter) -> bool:
     """Whether SIGSTOP would go unnoticed. The guest agent checks for threads itself."""
     return (
         interpreter.idle is control.is_readable_within
@@ -51,7 +51,7 @@ def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
         line = control.next_line(REST_AFTER_S if seconds is None else seconds, interpreter.idle)
         if line is not None or seconds is not None:
             return line
-        if can_rest(interpreter):
+        if can_be_stopped(interpreter):
             control.send("resting")
         return control.next_line(None, interpreter.idle)
     except Exception as error:  # from a signal handler that an earlier cell left
@@ -75,7 +75,7 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool 
 
 def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, has_input: bool) -> None:
     source = read_cell(number)
-    if schedule.wants_one_before(source) and checkpoint(interpreter, schedule):
+    if schedule.should_fork_before(source) and checkpoint(interpreter, schedule):
         return
     streams.restore_outputs()
     streams.open_input(f"{CELLS}{number}.in" if has_input else None)
@@ -108,13 +108,15 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
 
 
 def preload(interpreter: Interpreter, names: list[str]) -> None:
-    if interpreter.inspects:
-        __import__("_sandpit.inspection")
+    if interpreter.validates:
+        __import__("_sandpit.validate")
     for name in filter(None, names):
         try:
             __import__(name)
         except BaseException as error:
-            imports.untold.append(f"The server's --preload could not import {name}: {error!r}")
+            imports.pending_notes.append(
+                f"The server's --preload could not import {name}: {error!r}"
+            )
 
 
 def main() -> None:
@@ -122,7 +124,7 @@ def main() -> None:
     sys.argv = [""]
     streams.set_up()
     imports.set_up()
-    interpreter = Interpreter(inspects="inspect" in options)
+    interpreter = Interpreter(validates="inspect" in options)
     if mode == "once":
         run_once(interpreter)
     for option in options:

@@ -15,7 +15,7 @@ static int write_at(const char *path, const struct buffer *content)
 
 /* Most programs accept a single bundle in place of the system's, so it must hold both the extra and
  * the system's certificates. */
-static int write_authorities(const char *extra, const char *fallback)
+static int write_ca_bundles(const char *extra, const char *fallback)
 {
     static const char *const bundles[] = { SYSTEM_CA_BUNDLES };
     auto_buffer struct buffer content = { 0 }, truststore = { 0 };
@@ -36,7 +36,7 @@ static int write_authorities(const char *extra, const char *fallback)
     return write_at(PROVIDE_JAVA_TRUSTSTORE, &truststore);
 }
 
-int provide_network_files(const json_t *settings)
+int net_config_write(const json_t *settings)
 {
     const char *path, *extra = json_get_string(settings, "authorities", NULL);
     json_t *encoded;
@@ -50,6 +50,6 @@ int provide_network_files(const json_t *settings)
         if (write_at(path, &content) < 0 && path_is_within(path, GUEST_RUNTIME))
             return -1;
     }
-    return extra ? write_authorities(extra, json_get_string(settings, "fallback_authorities", ""))
+    return extra ? write_ca_bundles(extra, json_get_string(settings, "fallback_authorities", ""))
                  : 0;
 }

@@ -7,4 +7,4 @@
 #define PROVIDE_JAVA_TRUSTSTORE GUEST_NETWORK "/truststore.p12"
 
 /* Returns -1 with errno. */
-int provide_network_files(const json_t *settings);
+int net_config_write(const json_t *settings);

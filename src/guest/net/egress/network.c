@@ -16,7 +16,7 @@ static void on_proxy_client(struct watch *watch)
 {
     auto_fd int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     struct channel *channel =
-        fd < 0 ? NULL : network_open_channel(json_pack("{s:s}", "op", "proxy"));
+        fd < 0 ? NULL : outbound_open_channel(json_pack("{s:s}", "op", "proxy"));
     if (channel)
         tunnel_to_socket(channel, take_fd(&fd));
 }
@@ -33,11 +33,10 @@ static int start_proxy(void)
 
 int network_start(const json_t *settings, bool *is_transparent, struct error *err)
 {
-    if (host_rules_read(&network_rules, json_object_get(settings, "hosts"), err) < 0)
+    if (host_rules_read(&outbound_rules, json_object_get(settings, "hosts"), err) < 0)
         return -1;
     *is_transparent = transparent_start() == 0;
-    if (names_start(*is_transparent) < 0 || start_proxy() < 0 ||
-        provide_network_files(settings) < 0)
+    if (resolver_start(*is_transparent) < 0 || start_proxy() < 0 || net_config_write(settings) < 0)
         return fail(err, ERR_UNAVAILABLE,
                     "Cannot set up the sandbox's resolver and proxy: %m. See `sandpit doctor`.");
     return 0;

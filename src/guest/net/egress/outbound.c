@@ -3,24 +3,24 @@
 #include "guest/core/stream.h"
 #include "guest/exec/job.h"
 
-struct host_rules network_rules;
+struct host_rules outbound_rules;
 
-void network_report_denied(const char *host, uint16_t port)
+void outbound_report_denied(const char *host, uint16_t port)
 {
     /* User code can cause denials faster than the server reads them, so count those that are
      * dropped. */
-    static uint64_t left_out;
+    static uint64_t dropped;
     if (stream_is_congested()) {
-        left_out++;
+        dropped++;
         return;
     }
     job_announce_all();
     stream_send_event(json_pack("{s:s, s:s, s:i, s:I}", "event", "denied", "host", host, "port",
-                                port, "left_out", (json_int_t)left_out));
-    left_out = 0;
+                                port, "left_out", (json_int_t)dropped));
+    dropped = 0;
 }
 
-struct channel *network_open_channel(json_t *header)
+struct channel *outbound_open_channel(json_t *header)
 {
     job_announce_all();
     return stream_open_channel(header);
@@ -39,7 +39,7 @@ static void on_refused(void *ctx, const struct error *why)
     channel_abort(dial->channel, why);
 }
 
-static void on_out_of_turn(void *ctx, const char *bytes, size_t length)
+static void on_early_data(void *ctx, const char *bytes, size_t length)
 {
     on_refused(ctx, &(struct error){ ERR_INTERNAL, "It has not connected yet." });
 }
@@ -53,14 +53,14 @@ static void on_connected(void *ctx, const char *note, size_t length)
         free(dial);
 }
 
-int dial_start(const struct endpoint *endpoint, int fd, const struct dial_events *events)
+int outbound_dial(const struct endpoint *endpoint, int fd, const struct dial_events *events)
 {
     static const struct channel_events on_channel = {
-        .oob = on_connected, .reset = on_refused, .data = on_out_of_turn, .end = on_out_of_turn
+        .oob = on_connected, .reset = on_refused, .data = on_early_data, .end = on_early_data
     };
     auto_free char *target = endpoint_format(endpoint);
     struct channel *channel =
-        network_open_channel(json_pack("{s:s, s:s}", "op", "dial", "target", target));
+        outbound_open_channel(json_pack("{s:s, s:s}", "op", "dial", "target", target));
     if (!channel) {
         events->refused(fd);
         return -1;

@@ -5,14 +5,14 @@
 #include "net/host_rules.h"
 #include "wire/mux.h"
 
-extern struct host_rules network_rules;
+extern struct host_rules outbound_rules;
 
 /* Like stream_open_channel, but first announces the running jobs, so that the server can attribute
  * the connection to them. */
-struct channel *network_open_channel(json_t *header);
+struct channel *outbound_open_channel(json_t *header);
 
 /* Reports a denial that the server did not see. The port is 0 for a DNS query. */
-void network_report_denied(const char *host, uint16_t port);
+void outbound_report_denied(const char *host, uint16_t port);
 
 /* The event that ends a dial takes ownership of the socket. */
 struct dial_events {
@@ -23,4 +23,4 @@ struct dial_events {
 
 /* Asks the server to connect to `endpoint` for the program that waits on `fd`. Takes ownership of
  * the socket. If too many channels are open, calls `refused` at once and returns -1. */
-int dial_start(const struct endpoint *endpoint, int fd, const struct dial_events *events);
+int outbound_dial(const struct endpoint *endpoint, int fd, const struct dial_events *events);

@@ -8,7 +8,7 @@
 #include "net/hosts.h"
 
 /* Forwarders are used unless `is_transparent`. Returns -1 with errno. */
-int names_start(bool is_transparent);
+int resolver_start(bool is_transparent);
 
 /* Returns the destination that `address` stands for: a name if the address is synthetic. */
-struct endpoint names_endpoint_of(const struct sockaddr *address);
+struct endpoint resolver_endpoint_of(const struct sockaddr *address);

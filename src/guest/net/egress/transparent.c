@@ -49,7 +49,7 @@ static void fail_connect(int theirs)
     close(theirs);
 }
 
-static int call_back(struct channel *channel, int theirs)
+static int connect_back(struct channel *channel, int theirs)
 {
     struct sockaddr_in6 address = { 0 }; /* sin_port and sin6_port have the same offset */
     getsockname(theirs, (struct sockaddr *)&address, &(socklen_t){ sizeof address });
@@ -62,13 +62,13 @@ static int call_back(struct channel *channel, int theirs)
 }
 
 /* Takes ownership of the socket, and leaves it connecting. Returns -1 with errno. */
-static int rendezvous_start(int fd, int family, const struct endpoint *endpoint)
+static int start_simultaneous_open(int fd, int family, const struct endpoint *endpoint)
 {
-    static const struct dial_events events = { .connected = call_back, .refused = fail_connect };
+    static const struct dial_events events = { .connected = connect_back, .refused = fail_connect };
     auto_fd int theirs = fd;
     if (open_silent_port() < 0 || connect_to_loopback(theirs, family, GUEST_SILENT_PORT) < 0)
         return -1;
-    if (dial_start(endpoint, take_fd(&theirs), &events) == 0)
+    if (outbound_dial(endpoint, take_fd(&theirs), &events) == 0)
         return 0;
     errno = ENOBUFS;
     return -1;
@@ -107,7 +107,7 @@ static int decide(const struct seccomp_notif *call)
     union address address = { 0 };
     if (!read_address(call, &address))
         return CONNECT_CONTINUE;
-    struct endpoint endpoint = names_endpoint_of(&address.any);
+    struct endpoint endpoint = resolver_endpoint_of(&address.any);
     auto_fd int fd = host_is_sandbox_local(endpoint.host) ? -1 : copy_socket(call);
     if (fd < 0)
         return CONNECT_CONTINUE;
@@ -118,14 +118,14 @@ static int decide(const struct seccomp_notif *call)
     if (pending)
         return pending;
 
-    if (!host_rules_permit(&network_rules, &endpoint, &(struct permit){ 0 })) {
+    if (!host_rules_permit(&outbound_rules, &endpoint, &(struct permit){ 0 })) {
         struct in6_addr bits = address_of(&address.any);
-        if (!address_is_loopback(&bits) || !port_is_listening(endpoint.port))
-            network_report_denied(endpoint.host, endpoint.port);
+        if (!address_is_loopback(&bits) || !ports_is_listening(endpoint.port))
+            outbound_report_denied(endpoint.host, endpoint.port);
         return CONNECT_CONTINUE;
     }
     bool blocks = !(fcntl(fd, F_GETFL) & O_NONBLOCK);
-    if (rendezvous_start(take_fd(&fd), address.any.sa_family, &endpoint) < 0)
+    if (start_simultaneous_open(take_fd(&fd), address.any.sa_family, &endpoint) < 0)
         return errno;
     /* On a socket that is connecting already, the kernel ignores the address and waits. */
     return blocks ? CONNECT_CONTINUE : EINPROGRESS;

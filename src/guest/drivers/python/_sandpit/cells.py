@@ -83,8 +83,8 @@ def title_of(source: bytes) -> str:
 
 
 class Interpreter:
-    def __init__(self, inspects: bool) -> None:
-        self.inspects = inspects
+    def __init__(self, validates: bool) -> None:
+        self.validates = validates
         self.driver = sys.modules["__main__"]  # kept alive once it is replaced
         self.main = sys.modules["__main__"] = ModuleType("__main__")
         self.pid = os.getpid()
@@ -111,8 +111,8 @@ class Interpreter:
             return compile(readable, name, "exec", flags, dont_inherit=True), lines
         except SyntaxError:
             with control.LibraryImports():
-                from _sandpit import notation
-            translated = notation.translate(lines)
+                from _sandpit import magic_syntax
+            translated = magic_syntax.translate(lines)
             if translated == lines:
                 raise
         return compile("".join(translated), name, "exec", flags, dont_inherit=True), translated
@@ -120,10 +120,10 @@ class Interpreter:
     def compile_cell(self, source: bytes, name: str) -> tuple[CodeType, CodeType | None]:
         """Returns the statements, and the last expression if the cell ends with one."""
         tree, lines = self.parse(source, name)
-        if self.inspects and any(sign in source for sign in b"(!%"):  # otherwise it calls nothing
-            from _sandpit import inspection
+        if self.validates and any(sign in source for sign in b"(!%"):  # otherwise it calls nothing
+            from _sandpit import validate
 
-            if not inspection.may_run(tree, vars(self.main)):
+            if not validate.may_run(tree, vars(self.main)):
                 raise SystemExit
         last = tree.body[-1] if tree.body else None
         shown = isinstance(last, _ast.Expr) and not ends_with_semicolon(lines, last)
@@ -141,9 +141,9 @@ class Interpreter:
         if not needs_event_loop(code):
             return eval(code, vars(self.main))
         with control.LibraryImports():
-            from _sandpit import awaiting
-        self.idle = awaiting.idle
-        return awaiting.run(code, vars(self.main))
+            from _sandpit import event_loop
+        self.idle = event_loop.idle
+        return event_loop.run(code, vars(self.main))
 
     def evaluate(self, source: bytes, name: str) -> str | None:
         body, last = self.compile_cell(source, name)

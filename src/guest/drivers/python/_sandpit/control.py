@@ -11,7 +11,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-FOLDER = os.path.dirname(os.path.dirname(__file__))
+DIRECTORY = os.path.dirname(os.path.dirname(__file__))
 WORKSPACE = "/workspace"
 
 # Far above what a cell opens, so that closing or replacing low descriptors does no harm.
@@ -90,7 +90,7 @@ class LibraryImports:
 
     def __enter__(self) -> None:
         self.path = sys.path
-        sys.path = [folder for folder in self.path if folder not in ("", ".", WORKSPACE)]
+        sys.path = [directory for directory in self.path if directory not in ("", ".", WORKSPACE)]
 
     def __exit__(self, *_: object) -> None:
         sys.path = self.path

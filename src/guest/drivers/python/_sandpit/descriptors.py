@@ -21,7 +21,7 @@ RESTORED = (f"{control.WORKSPACE}/", "/home/")
 MEMORY_DEVICES = 1  # the major number of /dev/null and /dev/urandom
 LOST_FILES = "open files that were locked, or written to since (open them again)"
 LOST_OTHERS = "connections, listening sockets and pipes"
-MAX_NAMED = 5
+MAX_LISTED = 5
 
 
 def read_proc(path: str) -> bytes:
@@ -46,10 +46,10 @@ def is_inert(fd: int) -> bool:
 
 def name_files(paths: Iterable[str]) -> str:
     names = sorted(set(paths))
-    return ", ".join(names[:MAX_NAMED]) + (" and others" if len(names) > MAX_NAMED else "")
+    return ", ".join(names[:MAX_LISTED]) + (" and others" if len(names) > MAX_LISTED else "")
 
 
-class Shed:
+class Detached:
     """Records a descriptor's state, and makes the descriptor inert."""
 
     def __init__(self, fd: int, status: os.stat_result, owner: int) -> None:
@@ -116,10 +116,10 @@ def is_locked(owner: int, fd: int) -> bool:
     """Checks the original process, because a fork does not inherit POSIX locks."""
     with open(f"/proc/{owner}/fdinfo/{fd}", "rb", buffering=0) as file:
         details = file.read(4096) or b""
-    return b"\nlock:" in details if details.startswith(b"pos:") else refuses_a_lock(fd)
+    return b"\nlock:" in details if details.startswith(b"pos:") else probe_for_lock(fd)
 
 
-def refuses_a_lock(fd: int) -> bool:
+def probe_for_lock(fd: int) -> bool:
     """Probes for a lock, for gVisor, whose fdinfo lists none."""
     try:
         other = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
@@ -136,9 +136,9 @@ def refuses_a_lock(fd: int) -> bool:
         os.close(other)
 
 
-def shed_all(owner: int, spared: set[int]) -> list[Shed]:
+def detach_all(owner: int, spared: set[int]) -> list[Detached]:
     outputs = [os.fstat(fd) for fd in (control.SAVED_STDOUT, control.SAVED_STDERR)]
-    shed = []
+    detached = []
     for fd in map(int, os.listdir("/proc/self/fd")):
         try:
             status = os.fstat(fd)
@@ -146,5 +146,5 @@ def shed_all(owner: int, spared: set[int]) -> list[Shed]:
             continue
         is_output = any(os.path.samestat(status, output) for output in outputs)
         if fd not in spared and fd not in control.OWN_DESCRIPTORS and not is_output:
-            shed.append(Shed(fd, status, owner))
-    return shed
+            detached.append(Detached(fd, status, owner))
+    return detached

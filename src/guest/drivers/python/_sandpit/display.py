@@ -19,8 +19,8 @@ MAX_SIDE_PX = 2000
 TABLE_COLUMNS = 20  # as in a notebook
 TABLE_WIDTH = 240
 PANDAS_DEFAULT_WIDTH = 80
-PICTURE_METHODS = {"_repr_png_": "png", "_repr_jpeg_": "jpg"}
-PICTURE_TYPES = {"image/png": "png", "image/jpeg": "jpg"}
+IMAGE_METHODS = {"_repr_png_": "png", "_repr_jpeg_": "jpg"}
+IMAGE_TYPES = {"image/png": "png", "image/jpeg": "jpg"}
 
 # What this cell has shown: each object's id, and a hash of its rendering.
 shown: set[tuple[int, int]] = set()
@@ -41,14 +41,14 @@ def save(data: bytes, suffix: str) -> str:
     return path
 
 
-def is_new(value: object, looks: object) -> bool:
-    key = (id(value), hash(looks))
+def is_new(value: object, rendering: object) -> bool:
+    key = (id(value), hash(rendering))
     new = key not in shown
     shown.add(key)
     return new
 
 
-def show_picture(value: object, data: bytes, suffix: str) -> None:
+def show_image(value: object, data: bytes, suffix: str) -> None:
     if is_new(value, data):
         control.send_text("picture", save(data, suffix) + "\n")
 
@@ -62,10 +62,10 @@ def show_page(value: object, text: str, suffix: str, what: str) -> None:
 def show_figure(figure: Any) -> None:
     if len(figure.get_children()) == 1:  # only the background, so the figure is empty
         return
-    picture = io.BytesIO()
+    encoded = io.BytesIO()
     dpi = min(figure.dpi, MAX_SIDE_PX / max(figure.get_size_inches()))
-    figure.savefig(picture, format="png", dpi=dpi, bbox_inches="tight")
-    show_picture(figure, picture.getvalue(), "png")
+    figure.savefig(encoded, format="png", dpi=dpi, bbox_inches="tight")
+    show_image(figure, encoded.getvalue(), "png")
 
 
 def show_open_figures(draw: bool = True) -> None:
@@ -85,11 +85,11 @@ def show_open_figures(draw: bool = True) -> None:
 
 
 def show_pillow_image(image: Any) -> None:
-    picture = io.BytesIO()
+    encoded = io.BytesIO()
     storable = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I", "I;16")
     effort = 1 if max(image.size) > MAX_SIDE_PX else 6  # it will be scaled down anyway
-    (image if storable else image.convert("RGB")).save(picture, "png", compress_level=effort)
-    show_picture(image, picture.getvalue(), "png")
+    (image if storable else image.convert("RGB")).save(encoded, "png", compress_level=effort)
+    show_image(image, encoded.getvalue(), "png")
 
 
 def show_plotly_figure(figure: Any) -> None:
@@ -108,15 +108,15 @@ def representation(value: object, method: str) -> Any:
     return data[0] if isinstance(data, tuple) else data  # the second is metadata
 
 
-def show_own_picture(value: object) -> bool:
-    for method, suffix in PICTURE_METHODS.items():
+def show_repr_image(value: object) -> bool:
+    for method, suffix in IMAGE_METHODS.items():
         if data := representation(value, method):
-            show_picture(value, as_bytes(data), suffix)
+            show_image(value, as_bytes(data), suffix)
             return True
     bundle = representation(value, "_repr_mimebundle_") or {}
-    for kind, suffix in PICTURE_TYPES.items():
+    for kind, suffix in IMAGE_TYPES.items():
         if kind in bundle:
-            show_picture(value, as_bytes(bundle[kind]), suffix)
+            show_image(value, as_bytes(bundle[kind]), suffix)
             return True
     if drawing := bundle.get("image/svg+xml") or representation(value, "_repr_svg_"):
         show_page(value, drawing, "svg", "An SVG drawing")
@@ -136,7 +136,7 @@ def show_richly(value: object) -> bool:
         show_plotly_figure(value)
     else:
         try:
-            return show_own_picture(value)
+            return show_repr_image(value)
         except Exception as error:
             control.note(f"This {type(value).__name__} could not be drawn: {error!r:.200}")
             return False

@@ -22,7 +22,9 @@ def hide_driver_frames(report: traceback.TracebackException) -> None:
     pending = [report]
     while pending:
         one = pending.pop()
-        one.stack[:] = [each for each in one.stack if not each.filename.startswith(control.FOLDER)]
+        one.stack[:] = [
+            each for each in one.stack if not each.filename.startswith(control.DIRECTORY)
+        ]
         related = (one.__cause__, one.__context__, *(getattr(one, "exceptions", None) or ()))
         pending.extend(other for other in related if other is not None)
 
@@ -32,7 +34,7 @@ def is_command(line: str, namespace: dict[str, object]) -> bool:
     word = match[1] if match else ""
     if not word or keyword.iskeyword(word) or word in namespace or hasattr(builtins, word):
         return False
-    on_path = any(os.path.isfile(f"{folder}/{word}") for folder in os.get_exec_path())
+    on_path = any(os.path.isfile(f"{directory}/{word}") for directory in os.get_exec_path())
     return on_path or word in SHELL_BUILTINS or word.startswith(("./", "/"))
 
 

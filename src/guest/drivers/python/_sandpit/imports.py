@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 ENVIRONMENT = f"{control.WORKSPACE}/.venv"
-MAX_NAMED = 5
+MAX_LISTED = 5
 LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two are F_OFD_SETLK(W)
 
 # Maps a library's module to the module and function of ours that adapt it.
@@ -44,7 +44,7 @@ loaded_files: dict[str, tuple[int, int] | None] = {}  # versions of workspace mo
 environment_seen: tuple[int, int] | None = None
 environment_adopted = False
 python_locks: dict[int, int] = {}  # by descriptor, the inode that Python code locked through it
-untold: list[str] = []  # notes for the next result
+pending_notes: list[str] = []  # notes for the next result
 
 
 def adapt(module: ModuleType) -> None:
@@ -59,7 +59,7 @@ class AdaptingFinder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         spec: Any = PathFinder.find_spec(name, path, target) if name in ADAPTERS else None
-        if not spec or type(spec.loader) is not SourceFileLoader or is_users_own(spec.origin):
+        if not spec or type(spec.loader) is not SourceFileLoader or is_user_module(spec.origin):
             return None
         execute = spec.loader.exec_module
 
@@ -71,7 +71,7 @@ class AdaptingFinder:
         return spec  # type: ignore[no-any-return]
 
 
-def is_users_own(path: str) -> bool:
+def is_user_module(path: str) -> bool:
     return path.startswith(f"{control.WORKSPACE}/") and "/lib/python3" not in path
 
 
@@ -89,7 +89,7 @@ def watch_loading() -> None:
     path_stats = SourceFileLoader.path_stats
 
     def remembering(loader: object, path: str) -> object:
-        if is_users_own(os.path.abspath(path)):
+        if is_user_module(os.path.abspath(path)):
             loaded_files[os.path.abspath(path)] = version_of(path)
         return path_stats(loader, path)
 
@@ -139,35 +139,35 @@ def warn_of_changed_modules(source: bytes) -> None:
     if names:
         control.note(
             f"Warning: changed on disk since it was imported, so the old code still runs: "
-            f"{', '.join(names[:MAX_NAMED])}. Use importlib.reload({names[0]}), or reset: true."
+            f"{', '.join(names[:MAX_LISTED])}. Use importlib.reload({names[0]}), or reset: true."
         )
 
 
-def list_path_files(folder: str) -> set[str]:
-    names = os.listdir(folder) if os.access(folder, os.R_OK) else ()
+def list_path_files(directory: str) -> set[str]:
+    names = os.listdir(directory) if os.access(directory, os.R_OK) else ()
     return {name for name in names if name.endswith(".pth")}
 
 
 def notice_new_packages() -> None:
     # Like importlib.invalidate_caches, which in some versions slowly imports importlib.metadata.
-    for folder, finder in list(sys.path_importer_cache.items()):
+    for directory, finder in list(sys.path_importer_cache.items()):
         if finder is None:
-            del sys.path_importer_cache[folder]
+            del sys.path_importer_cache[directory]
         elif hasattr(finder, "_path_mtime"):
             finder.invalidate_caches()
 
     # Editable installs are .pth files, which site reads only at start-up.
-    for folder, seen in path_files.items():
-        for name in list_path_files(folder) - seen:
+    for directory, seen in path_files.items():
+        for name in list_path_files(directory) - seen:
             seen.add(name)
-            site.addpackage(folder, name, None)
+            site.addpackage(directory, name, None)
 
 
-def add_packages(folder: str, unread: bool) -> None:
-    if folder not in sys.path:
+def add_packages(directory: str, unread: bool) -> None:
+    if directory not in sys.path:
         ahead_of = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
-        sys.path.insert(next(ahead_of, len(sys.path)), folder)
-    path_files[folder] = set() if unread else list_path_files(folder)
+        sys.path.insert(next(ahead_of, len(sys.path)), directory)
+    path_files[directory] = set() if unread else list_path_files(directory)
 
 
 def announce_environment(python: str, packages: str) -> None:
@@ -208,8 +208,8 @@ def notice_environment() -> None:
 
 
 def before_cell(source: bytes) -> None:
-    while untold:
-        control.note(untold.pop(0))
+    while pending_notes:
+        control.note(pending_notes.pop(0))
     notice_environment()
     notice_new_packages()
     warn_of_changed_modules(source)
@@ -229,7 +229,7 @@ def collect_ended_children() -> None:
 
 
 def set_up() -> None:
-    sys.path = ["", *(folder for folder in sys.path if folder != control.FOLDER)]
+    sys.path = ["", *(directory for directory in sys.path if directory != control.DIRECTORY)]
     sys.meta_path.insert(0, AdaptingFinder())
     watch_loading()
     watch_locking()

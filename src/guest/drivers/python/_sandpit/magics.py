@@ -22,7 +22,7 @@ SHELL_ALIASES = ("cat", "cp", "ls", "mkdir", "mv", "rm", "rmdir")
 WITHOUT_EFFECT = ("load_ext", "reload_ext", "autoreload", "config", "xmode", "precision")
 PLACEHOLDER = re.compile(r"\$\$|\{\{|\}\}|\$([A-Za-z_]\w*)|(?<!\$)\{([^{}]+)\}")
 
-previous_folder = control.WORKSPACE
+previous_directory = control.WORKSPACE
 cell_watch: Stopwatch | None = None
 
 
@@ -106,11 +106,11 @@ def path_in(text: str, frame: FrameType) -> str:
     return os.path.expanduser(expand(text, frame).strip("'\""))
 
 
-def change_folder(text: str, frame: FrameType) -> None:
-    global previous_folder
+def change_directory(text: str, frame: FrameType) -> None:
+    global previous_directory
     here = os.getcwd() if os.path.exists("/proc/self/cwd/.") else control.WORKSPACE
-    os.chdir(previous_folder if text == "-" else path_in(text or "~", frame))
-    previous_folder = here
+    os.chdir(previous_directory if text == "-" else path_in(text or "~", frame))
+    previous_directory = here
     print(os.getcwd())
 
 
@@ -155,7 +155,7 @@ def run_script(text: str, frame: FrameType) -> None:
 
 
 LINE_MAGICS: dict[str, Callable[[str, FrameType], object]] = {
-    "cd": change_folder,
+    "cd": change_directory,
     "env": environment,
     "matplotlib": lambda *_: None,  # figures are always shown
     "pip": pip,

@@ -18,7 +18,7 @@ from typing import Any
 
 from _sandpit import control, databases, descriptors
 
-LIST = os.path.join(os.path.dirname(control.FOLDER), "restored.python")
+LIST = os.path.join(os.path.dirname(control.DIRECTORY), "restored.python")
 PROT_NONE, MAP_FIXED = 0, 0x10
 KEPT_FLAGS = os.O_ACCMODE | os.O_APPEND | os.O_SYNC
 

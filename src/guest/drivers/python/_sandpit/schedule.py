@@ -6,7 +6,7 @@ from __future__ import annotations
 
 import time
 
-LEAST_WAIT_S = 0.05
+MIN_WAIT_S = 0.05
 # fork after being idle for this long
 IDLE_COSTS = 5  # in multiples of what the last one cost: the idleness that is worth one
 WORK_COSTS = 20  # fork at once after this much unsaved work
@@ -29,11 +29,11 @@ class Schedule:
         self.allowance = float(BURST)
         self.allowance_time = time.monotonic()
         self.survived: set[int] = set()
-        self.cells_at_takeover = -1
+        self.cells_at_rollback = -1
         self.waits_for_cell = False
 
     def worth(self, costs: int) -> float:
-        return max(LEAST_WAIT_S, costs * self.cost_s)
+        return max(MIN_WAIT_S, costs * self.cost_s)
 
     def idle_time(self) -> float | None:
         if not self.unsaved or self.waits_for_cell:
@@ -45,7 +45,7 @@ class Schedule:
             return False
         return self.unsaved_work_s > self.worth(WORK_COSTS)
 
-    def wants_one_before(self, source: bytes) -> bool:
+    def should_fork_before(self, source: bytes) -> bool:
         """Whether to fork before this cell. Code that differs only in its numbers from a cell that
         finished, as in a client's loop, is unlikely to crash."""
         if not self.unsaved or shape_of(source) in self.survived:
@@ -75,16 +75,16 @@ class Schedule:
         self.unsaved_work_s = self.retry_s = 0
 
     def note_failure(self) -> None:
-        self.retry_s = min(2 * self.retry_s or LEAST_WAIT_S, MAX_RETRY_S)
+        self.retry_s = min(2 * self.retry_s or MIN_WAIT_S, MAX_RETRY_S)
 
     def note_loss(self) -> None:
         self.unsaved = self.enabled
 
-    def note_takeover(self, cell_count: int, has_threads: bool) -> None:
+    def note_rollback(self, cell_count: int, has_threads: bool) -> None:
         """After two deaths with no cell between them, a revived thread is the likely cause. It
         would kill every later standby too, so none is made, and a third death is final."""
-        self.waits_for_cell = has_threads and cell_count == self.cells_at_takeover
-        self.cells_at_takeover = cell_count
+        self.waits_for_cell = has_threads and cell_count == self.cells_at_rollback
+        self.cells_at_rollback = cell_count
         self.survived.clear()
         self.allowance = BURST
         self.unsaved = True

@@ -39,13 +39,13 @@ def locate_class(thing: object) -> tuple[str, int] | None:
     with control.LibraryImports():
         import ast
 
-        from _sandpit import notation
+        from _sandpit import magic_syntax
 
     newest_first = [name for name in reversed(list(linecache.cache)) if name.startswith("<cell ")]
     for name in sorted(newest_first, key=lambda name: name != cells.class_origins.get(id(thing))):
         lines = linecache.getlines(name)
         if any(thing.__name__ in line for line in lines):
-            found = dict(classes_in(ast.parse("".join(notation.translate(lines)))))
+            found = dict(classes_in(ast.parse("".join(magic_syntax.translate(lines)))))
             if thing.__qualname__ in found:
                 return name, found[thing.__qualname__]
     return None
@@ -122,7 +122,7 @@ class MainModule:
 
     def __reduce__(self) -> tuple[Any, ...]:
         with control.LibraryImports():
-            program = linecache.getlines(f"{control.FOLDER}/spawned.py")
+            program = linecache.getlines(f"{control.DIRECTORY}/spawned.py")
             return exec, ("".join(program), {"recipes": list(recipes())})
 
 

@@ -37,13 +37,13 @@ ALL_SIGNALS = _signal.valid_signals()
 # Makes the OOM killer choose the original before a standby of the same size.
 ORIGINAL_OOM_BIAS = 50
 
-USUAL_OOM_SCORE = int(descriptors.read_proc("oom_score_adj") or 0)
+BASE_OOM_SCORE = int(descriptors.read_proc("oom_score_adj") or 0)
 
 
 def bias_oom_score(bias: int) -> None:
     try:
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
-            file.write(b"%d" % min(USUAL_OOM_SCORE + bias, 1000))
+            file.write(b"%d" % min(BASE_OOM_SCORE + bias, 1000))
     except OSError:  # a cell has made the process undumpable
         pass
 
@@ -53,13 +53,13 @@ class Checkpoint:
 
     def __init__(self, for_snapshot: bool) -> None:
         self.for_snapshot = for_snapshot
-        self.folder = os.readlink("/proc/self/cwd")
+        self.directory = os.readlink("/proc/self/cwd")
         generator = getattr(sys.modules.get("random"), "_inst", None)
         self.random = generator and (generator, generator.getstate())
         self.has_threads = False
         self.pid = os.getpid()
-        self.shed: list[descriptors.Shed] = []
-        self.is_shed = False
+        self.detached: list[descriptors.Detached] = []
+        self.is_detached = False
 
 
 def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
@@ -70,8 +70,11 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
             os._exit(0)
         os.setsid()
         bias_oom_score(0)
-        if not saved.is_shed:
-            saved.shed, saved.is_shed = descriptors.shed_all(saved.pid, {ready, adopted}), True
+        if not saved.is_detached:
+            saved.detached, saved.is_detached = (
+                descriptors.detach_all(saved.pid, {ready, adopted}),
+                True,
+            )
         os.write(ready, b"%d" % os.getpid())
         if not os.read(adopted, 1):  # the original died before it could report us
             os._exit(0)
@@ -89,7 +92,7 @@ def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
         os._exit(1)
 
 
-def reap_unnoticed(child: int) -> None:
+def reap_silently(child: int) -> None:
     """Reaps our child without triggering a cell's SIGCHLD handler, unless the cell's own child has
     exited too."""
     try:
@@ -101,16 +104,16 @@ def reap_unnoticed(child: int) -> None:
         pass
 
 
-def introduce(word: str, child: int, ready: int, adopted: int) -> bool:
+def announce(word: str, child: int, ready: int, adopted: int) -> bool:
     pid = os.read(ready, 16)
-    reap_unnoticed(child)
+    reap_silently(child)
     if pid:
         os.write(adopted, b"!")  # first: the guest agent may freeze us once it has the pid
         control.send(f"{word} {pid.decode()}")
     return bool(pid)
 
 
-def split(saved: Checkpoint) -> bool | None:
+def fork_standby(saved: Checkpoint) -> bool | None:
     """Returns whether a standby was made. In the standby, returns None once it is woken."""
     ends: list[int] = []
     try:
@@ -125,7 +128,7 @@ def split(saved: Checkpoint) -> bool | None:
             become_standby(saved, ready_write, adopted_read)
             return None
         os.close(ends.pop(1))
-        return introduce(
+        return announce(
             "kept" if saved.for_snapshot else "standby", child, ready_read, adopted_write
         )
     finally:
@@ -133,12 +136,12 @@ def split(saved: Checkpoint) -> bool | None:
             os.close(end)
 
 
-def split_for_good(saved: Checkpoint) -> bool | None:
+def fork_reusable_standby(saved: Checkpoint) -> bool | None:
     """Like fork_standby, but a snapshot's copy forks again when it is woken, for the next
     restore."""
-    made = split(saved)
+    made = fork_standby(saved)
     try:
-        while made is None and saved.for_snapshot and split(saved) is None:
+        while made is None and saved.for_snapshot and fork_standby(saved) is None:
             pass
     except OSError:  # this restore still works, but the next will have no variables
         pass
@@ -161,23 +164,23 @@ def make_copy(saved: Checkpoint) -> bool | None:
         if databases.forbids_copy(saved.for_snapshot):
             return discard_standby(saved)
     if len(os.listdir("/proc/self/task")) == 1:
-        return split_for_good(saved)
+        return fork_reusable_standby(saved)
     try:
         with control.LibraryImports():
             from _sandpit import threads
     except ImportError:  # this Python has no ctypes
         return discard_standby(saved)
     if threads.stop_pools():
-        return split_for_good(saved)
+        return fork_reusable_standby(saved)
 
     saved.has_threads = True
-    directory = saved.folder if saved.for_snapshot else None
+    directory = saved.directory if saved.for_snapshot else None
     try:
-        made = threads.split(threads.make_plan(directory, USUAL_OOM_SCORE, ADOPTION_S))
+        made = threads.fork_standby(threads.make_plan(directory, BASE_OOM_SCORE, ADOPTION_S))
     except threads.UnsupportedError:
         return discard_standby(saved)
     if made is None:
-        saved.shed = threads.rebuilt_descriptors()
+        saved.detached = threads.rebuilt_descriptors()
     return made
 
 
@@ -195,9 +198,9 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool)
 
     if made is None:
         with control.LibraryImports():
-            from _sandpit import takeover
-        takeover.take_over(interpreter, saved)
-        schedule.note_takeover(interpreter.cell_count, saved.has_threads)
+            from _sandpit import rollback
+        rollback.roll_back(interpreter, saved)
+        schedule.note_rollback(interpreter.cell_count, saved.has_threads)
     elif for_snapshot:
         if not made:
             control.send("kept 0")

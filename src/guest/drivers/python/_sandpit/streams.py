@@ -51,9 +51,11 @@ class OrderedFile(io.FileIO):
         import termios
 
         pipe = SAVED_STDOUT if fd == 1 else SAVED_STDERR
-        give_up = time.monotonic() + 0.05
+        deadline = time.monotonic() + 0.05
         try:
-            while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < give_up:
+            while (
+                any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline
+            ):
                 time.sleep(0.00002)
         except OSError:  # a forked child has closed its descriptors
             OrderedFile.switches_left = 0

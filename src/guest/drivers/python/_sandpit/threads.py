@@ -13,7 +13,7 @@ from typing import Any
 
 from _sandpit import control, descriptors
 
-LIBRARY = f"{control.FOLDER}/native/standby.so"
+LIBRARY = f"{control.DIRECTORY}/native/standby.so"
 PARK_SIGNAL = 33
 ATTEMPTS, RETRY_S = 5, 0.005
 EXIT_WAIT_S = 0.004  # a thread is still listed for a moment after it was joined
@@ -39,7 +39,7 @@ POOL_STOPPERS = (
 )
 
 library: ctypes.PyDLL | None = None
-lasting_threads: set[str] = set()  # those that stop_pools did not end
+remaining_threads: set[str] = set()  # those that stop_pools did not end
 has_timed_out = False
 
 
@@ -66,7 +66,7 @@ class Report(ctypes.Structure):
     _fields_ = integers("fd", "flags", "size", "inode", "is_file", "is_locked", "loss")
 
 
-class Rebuilt(descriptors.Shed):
+class Rebuilt(descriptors.Detached):
     """A descriptor that the native library has already rebuilt."""
 
     def __init__(self, report: Report) -> None:
@@ -90,8 +90,8 @@ def thread_ids() -> set[str]:
 def stop_pools() -> bool:
     """Stops native thread pools. Returns True if no other thread remains, in which case a plain
     fork is enough and the idle interpreter can be stopped."""
-    global lasting_threads
-    if _thread._count() or lasting_threads & thread_ids():  # such a thread may be using a pool
+    global remaining_threads
+    if _thread._count() or remaining_threads & thread_ids():  # such a thread may be using a pool
         return False
     maps = descriptors.read_proc("maps").splitlines()
     for name, function, argument in POOL_STOPPERS:
@@ -101,9 +101,9 @@ def stop_pools() -> bool:
             except (OSError, AttributeError):  # its workers are parked like any others
                 continue
     deadline = time.monotonic() + EXIT_WAIT_S
-    while (lasting_threads := thread_ids()) and time.monotonic() < deadline:
+    while (remaining_threads := thread_ids()) and time.monotonic() < deadline:
         time.sleep(EXIT_WAIT_S / 20)
-    return not lasting_threads
+    return not remaining_threads
 
 
 def open_library() -> ctypes.PyDLL:
@@ -206,7 +206,7 @@ def try_fork(plan: Plan) -> int:
     return result
 
 
-def split(plan: Plan) -> bool | None:
+def fork_standby(plan: Plan) -> bool | None:
     """Returns whether a standby was made. In the standby, returns None once its threads are
     revived."""
     for _ in range(ATTEMPTS):
@@ -217,8 +217,8 @@ def split(plan: Plan) -> bool | None:
     return False
 
 
-def rebuilt_descriptors() -> list[descriptors.Shed]:
-    found: list[descriptors.Shed] = []
+def rebuilt_descriptors() -> list[descriptors.Detached]:
+    found: list[descriptors.Detached] = []
     index = 0
     while report := load_library().standby_descriptor(index):
         index += 1

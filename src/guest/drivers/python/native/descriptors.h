@@ -28,12 +28,12 @@ struct kept_descriptors {
 };
 
 /* In the original, with its threads parked. Returns 0, -ENOTSUP if a descriptor could not be
- * rebuilt and threads cannot do without it, or another error. descriptors_forget must follow. */
+ * rebuilt and threads cannot do without it, or another error. descriptors_free must follow. */
 int descriptors_record(const struct kept_descriptors *kept);
-void descriptors_forget(void);
+void descriptors_free(void);
 
 /* In the copy: replaces each recorded descriptor with an inert handle. False on failure. */
-bool descriptors_shed(void);
+bool descriptors_detach(void);
 
 /* In the copy. Files whose paths begin with one of the NULL-terminated `replaced` are opened by
  * path, because a snapshot's restore has put new files there. False on failure. */

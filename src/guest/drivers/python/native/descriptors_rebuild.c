@@ -24,7 +24,7 @@ static bool replace(const struct descriptor *entry, long fd)
 
 /* Probes for a lock, for gVisor, whose fdinfo lists none. Call this only in the copy: in the
  * original, the close would release POSIX locks. */
-static bool refuses_a_lock(int fd)
+static bool probe_for_lock(int fd)
 {
     long other = sys(openat, AT_FDCWD, link_of(fd).text, O_RDONLY);
     struct flock lock = { .l_type = F_WRLCK };
@@ -34,12 +34,12 @@ static bool refuses_a_lock(int fd)
     return refuses;
 }
 
-bool descriptors_shed(void)
+bool descriptors_detach(void)
 {
     for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
         bool is_file = entry->kind == KIND_FILE;
         if (is_file && !entry->file.is_lock_known)
-            entry->report.is_locked = refuses_a_lock(entry->fd);
+            entry->report.is_locked = probe_for_lock(entry->fd);
         struct short_text link = link_of(entry->fd);
         if (!replace(entry, sys(openat, AT_FDCWD, is_file ? link.text : "/", O_PATH)))
             return false;

@@ -43,7 +43,7 @@ static int socket_option(int fd, int level, int name)
     return value;
 }
 
-static void lose(struct descriptor *entry, enum descriptor_loss loss)
+static void mark_lost(struct descriptor *entry, enum descriptor_loss loss)
 {
     entry->kind = KIND_LOST;
     entry->report.loss = loss;
@@ -135,7 +135,7 @@ static void record_socket(struct descriptor *entry)
         entry->kind = KIND_SOCKET_PAIR;
         autobind(fd); /* so that its other end can be found by getpeername */
     } else {
-        lose(entry, LOSS_CONNECTION);
+        mark_lost(entry, LOSS_CONNECTION);
     }
     get_address(fd, SYS_getsockname, &entry->socket.name);
 }
@@ -214,7 +214,7 @@ static int record_by_kind(struct descriptor *entry, const char *link)
     } else if (strcmp(link, "anon_inode:[timerfd]") == 0) {
         return record_timerfd(entry);
     } else {
-        lose(entry, is_anonymous ? LOSS_OTHER : LOSS_CONNECTION);
+        mark_lost(entry, is_anonymous ? LOSS_OTHER : LOSS_CONNECTION);
     }
     return 0;
 }
@@ -309,11 +309,11 @@ static bool save_unread(struct descriptor *entry)
            sys(recvfrom, entry->fd, room, length, MSG_PEEK | MSG_DONTWAIT) == length;
 }
 
-static void lose_pair(struct descriptor *entry)
+static void mark_pair_lost(struct descriptor *entry)
 {
-    lose(entry, LOSS_CONNECTION);
+    mark_lost(entry, LOSS_CONNECTION);
     if (entry->other)
-        lose(entry->other, LOSS_CONNECTION);
+        mark_lost(entry->other, LOSS_CONNECTION);
 }
 
 /* Detects a socket that an earlier rollback already lost, so that it is not reported again. */
@@ -345,7 +345,7 @@ static int check_descriptor_of_other(int fd, int directory, void *unused)
         return 0;
     for (struct descriptor *entry = table->entries; entry < table_end(); entry++)
         if (entry->kind == kind && entry->status.st_ino == inode && may_be_shared(entry))
-            lose_pair(entry);
+            mark_pair_lost(entry);
     return 0;
 }
 
@@ -359,7 +359,7 @@ static int check_process(int pid, int directory, void *own_pid)
 
 /* Marks the pairs that another process also has open as lost. A read from the rebuilt pair would
  * wait forever for data that went to the old one. */
-static void lose_shared_pairs(void)
+static void mark_shared_pairs_lost(void)
 {
     long own_pid = sys(getpid);
     for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
@@ -387,15 +387,15 @@ int descriptors_record(const struct kept_descriptors *kept)
             find_other_end(entry);
     for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
         if (!entry->other && is_disconnected(entry))
-            lose(entry, LOSS_NONE);
+            mark_lost(entry, LOSS_NONE);
         else if (is_paired(entry) && !(entry->other && save_unread(entry)))
-            lose_pair(entry);
+            mark_pair_lost(entry);
     }
-    lose_shared_pairs();
+    mark_shared_pairs_lost();
     return 0;
 }
 
-void descriptors_forget(void)
+void descriptors_free(void)
 {
     if (table)
         sys(munmap, table, sizeof *table);

@@ -79,7 +79,7 @@ static void sleep_until_woken(const struct plan *plan)
 }
 
 /* Runs in the first child. Returns in the standby when it is woken. */
-static void become_standby(const struct plan *plan, int socket, bool must_shed)
+static void become_standby(const struct plan *plan, int socket, bool must_detach)
 {
     /* Fork again to be reparented to the guest agent. */
     if (threads_fork() != 0)
@@ -88,7 +88,7 @@ static void become_standby(const struct plan *plan, int socket, bool must_shed)
     long score = sys(openat, AT_FDCWD, "/proc/self/oom_score_adj", O_WRONLY);
     sys(write, score, plan->oom_score, strlen(plan->oom_score));
     sys(close, score);
-    if (must_shed && !descriptors_shed())
+    if (must_detach && !descriptors_detach())
         quit(1);
 
     long pid = sys(getpid);
@@ -99,7 +99,7 @@ static void become_standby(const struct plan *plan, int socket, bool must_shed)
     sleep_until_woken(plan);
 }
 
-static long introduce(const struct plan *plan, long child, int socket)
+static long announce(const struct plan *plan, long child, int socket)
 {
     long pid = 0;
     sys(read, socket, &pid, sizeof pid);
@@ -114,7 +114,7 @@ static long introduce(const struct plan *plan, long child, int socket)
 }
 
 /* Returns as standby_fork does. The original's threads resume as soon as the fork is done. */
-static long split(const struct plan *plan, bool is_original)
+static long fork_standby(const struct plan *plan, bool is_original)
 {
     int ends[2] = { -1, -1 };
     long result = sys(socketpair, AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
@@ -129,16 +129,16 @@ static long split(const struct plan *plan, bool is_original)
     if (is_original)
         threads_unpark();
     if (result > 0)
-        result = introduce(plan, result, ends[0]);
+        result = announce(plan, result, ends[0]);
     sys(close, ends[0]);
     return result;
 }
 
-static void take_over(const struct plan *plan)
+static void roll_back(const struct plan *plan)
 {
     if (plan->directory) {
         /* A snapshot's copy leaves another behind, for the next restore. */
-        while (split(plan, false) == 0)
+        while (fork_standby(plan, false) == 0)
             ;
         sys(chdir, plan->directory);
     }
@@ -158,10 +158,10 @@ long standby_fork(const struct plan *plan)
         result = descriptors_record(&plan->kept);
     if (result < 0)
         threads_unpark();
-    else if ((result = split(plan, true)) == 0)
-        take_over(plan);
+    else if ((result = fork_standby(plan, true)) == 0)
+        roll_back(plan);
     if (result != 0)
-        descriptors_forget();
+        descriptors_free();
     return result;
 }
 
@@ -172,6 +172,6 @@ const struct descriptor_report *standby_descriptor(long index)
 
 void standby_finish(void)
 {
-    descriptors_forget();
+    descriptors_free();
     threads_release_held();
 }

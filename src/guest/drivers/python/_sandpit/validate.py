@@ -56,12 +56,12 @@ DECODERS = (
     | {f"{module}.decompress" for module in ("zlib", "gzip", "bz2", "lzma")}
 )
 JOINERS = named("pathlib", "Path PurePath PosixPath") | {"os.path.join"}
-PASSERS = (
+PASSTHROUGH_FUNCTIONS = (
     named("os.path", "expanduser expandvars abspath realpath")
     | named("builtins", "str bytes compile")
     | {"os.fspath", "shlex.quote", "textwrap.dedent"}
 )
-PASSING_METHODS = {"decode", "encode", "strip", "format", "expanduser", "resolve"}
+PASSTHROUGH_METHODS = {"decode", "encode", "strip", "format", "expanduser", "resolve"}
 SINKS = COMMANDS | LISTED_COMMANDS | READERS | DOWNLOADERS | DECODERS | named("os", "dup2 fork")
 SINKS |= {"shutil.rmtree", "socket.socket"}
 # A loop that forks is not a fork bomb if it also has one of these statements or calls.
@@ -127,13 +127,13 @@ def children_first(tree: Any, on_loop: Callable[[Any], None]) -> Iterator[Any]:
                     pending.append((child, False))
 
 
-class Inspection:
+class Analyzer:
     def __init__(self, variables: dict[str, Any]) -> None:
         self.variables = variables
         self.names: dict[str, Any] = {}
         self.values: dict[Any, Any] = {}
         self.starred: list[str] = []
-        self.sightings: list[str] = []
+        self.candidates: list[str] = []
         self.stdin_is_socket = False
         self.last_fork = self.last_pacer = 0  # line numbers
         self.lines_before = 0  # the cell's lines above the tree being walked
@@ -158,10 +158,10 @@ class Inspection:
         self.walk(tree)
         self.lines_before -= line - 1
 
-    def sight(self, kind: str, line: int, text: object) -> None:
+    def add_candidate(self, kind: str, line: int, text: object) -> None:
         if type(text) is str and text != UNKNOWN:
             line += self.lines_before
-            self.sightings.append(f"{kind} {line} {text.replace(chr(0), ' ')}\0")
+            self.candidates.append(f"{kind} {line} {text.replace(chr(0), ' ')}\0")
 
     def bind(self, target: Any, value: object) -> None:
         if type(target) is _ast.Name:
@@ -236,7 +236,7 @@ class Inspection:
     def on_while(self, node: Any) -> None:
         is_endless = type(node.test) is _ast.Constant and node.test.value
         if is_endless and self.last_fork >= node.lineno > self.last_pacer:
-            self.sight("fork-bomb", self.last_fork, "")
+            self.add_candidate("fork-bomb", self.last_fork, "")
 
     def on_call(self, node: Any) -> object:
         function = self.values.get(node.func)
@@ -247,25 +247,25 @@ class Inspection:
             self.last_pacer = max(self.last_pacer, node.lineno)
         if type(node.func) is _ast.Attribute and not name:
             return self.call_method(node, self.values.get(node.func.value), arguments)
-        self.look_for_commands(node, name, arguments, options)
-        self.look_for_places(node.lineno, name, arguments, options)
+        self.find_commands(node, name, arguments, options)
+        self.find_paths_and_addresses(node.lineno, name, arguments, options)
         return returned_by(name, arguments)
 
     def call_method(self, node: Any, owner: object, arguments: list[Any]) -> object:
         method = node.func.attr
         if method in ("connect", "connect_ex") and type(arguments[0]) is list and arguments[0]:
-            self.sight("address", node.lineno, arguments[0][0])
+            self.add_candidate("address", node.lineno, arguments[0][0])
         if type(owner) is not str or owner in ORIGINS:
             return owner if owner in ORIGINS else None
         if method in READING_METHODS and (method != "open" or is_reading(arguments[0])):
-            self.sight("path", node.lineno, owner)
+            self.add_candidate("path", node.lineno, owner)
         if method == "join" and type(arguments[0]) is list:
             return joined(owner, arguments[0])
         if method == "split":
             return owner.split(maxsplit=MAX_PARTS)
-        return owner if method in PASSING_METHODS else None
+        return owner if method in PASSTHROUGH_METHODS else None
 
-    def look_for_commands(
+    def find_commands(
         self, node: Any, name: str, arguments: list[Any], options: dict[str, Any]
     ) -> None:
         first, line = arguments[0], node.lineno
@@ -276,14 +276,16 @@ class Inspection:
         elif name == "asyncio.create_subprocess_exec":
             self.run(line, as_command(arguments))
         elif name in EVALUATORS and first in ORIGINS:
-            self.sight("command", line, first)
+            self.add_candidate("command", line, first)
         elif name.startswith(MAGICS) and first in ("time", "timeit"):
             self.walk_timed(line + name.endswith("cell"), text_of(arguments[-1]))
         elif name == f"{MAGICS}.line" and len(arguments) == 2:
             is_whole = first in ("system", "sx")
-            self.sight("command", line, arguments[1] if is_whole else joined(" ", arguments))
+            self.add_candidate(
+                "command", line, arguments[1] if is_whole else joined(" ", arguments)
+            )
         elif name == f"{MAGICS}.cell" and first in ("bash", "sh"):
-            self.sight("script", line + 1, arguments[-1])
+            self.add_candidate("script", line + 1, arguments[-1])
         elif name == "os.dup2":
             self.stdin_is_socket |= first == SOCKET
         elif name == "os.fork":
@@ -293,22 +295,26 @@ class Inspection:
         given = SOCKET if self.stdin_is_socket else given
         if type(given) is str and command != UNKNOWN:
             command += f" <<<{as_command([given])}"
-        self.sight("command", line, command)
+        self.add_candidate("command", line, command)
 
-    def look_for_places(
+    def find_paths_and_addresses(
         self, line: int, name: str, arguments: list[Any], options: dict[str, Any]
     ) -> None:
         first, second = [*arguments, None][:2]
         if name in READERS and (
             name.startswith("shutil") or is_reading(options.get("mode", second))
         ):
-            self.sight("path", line, first)
+            self.add_candidate("path", line, first)
         elif name in DOWNLOADERS:
-            self.sight("address", line, options.get("url", second if first in VERBS else first))
+            self.add_candidate(
+                "address", line, options.get("url", second if first in VERBS else first)
+            )
         elif name in CONNECTORS:
-            self.sight("address", line, first[0] if first and type(first) is list else first)
+            self.add_candidate(
+                "address", line, first[0] if first and type(first) is list else first
+            )
         elif name == "shutil.rmtree":
-            self.sight("removal", line, first)
+            self.add_candidate("removal", line, first)
 
 
 def is_reading(mode: object) -> bool:
@@ -331,37 +337,37 @@ def returned_by(name: str, arguments: list[Any]) -> object:
         return "~"
     if name in JOINERS:
         return joined("/", arguments)
-    return first if name in PASSERS or name == "shlex.split" else None
+    return first if name in PASSTHROUGH_FUNCTIONS or name == "shlex.split" else None
 
 
 VISITORS: dict[type, Any] = {
-    _ast.Constant: Inspection.on_constant,
-    _ast.Name: Inspection.on_name,
-    _ast.Attribute: Inspection.on_attribute,
-    _ast.Subscript: Inspection.on_subscript,
-    _ast.Import: Inspection.on_import,
-    _ast.ImportFrom: Inspection.on_import_from,
-    _ast.Assign: Inspection.on_assignment,
-    _ast.AnnAssign: Inspection.on_assignment,
-    _ast.AugAssign: Inspection.on_augmentation,
-    _ast.NamedExpr: Inspection.on_assignment,
-    _ast.withitem: Inspection.on_with,
-    _ast.arg: Inspection.on_parameter,
-    _ast.List: Inspection.on_sequence,
-    _ast.Tuple: Inspection.on_sequence,
-    _ast.Await: Inspection.on_wrapper,
-    _ast.FormattedValue: Inspection.on_wrapper,
-    _ast.JoinedStr: Inspection.on_formatting,
-    _ast.BinOp: Inspection.on_operator,
-    _ast.While: Inspection.on_while,
-    _ast.Call: Inspection.on_call,
+    _ast.Constant: Analyzer.on_constant,
+    _ast.Name: Analyzer.on_name,
+    _ast.Attribute: Analyzer.on_attribute,
+    _ast.Subscript: Analyzer.on_subscript,
+    _ast.Import: Analyzer.on_import,
+    _ast.ImportFrom: Analyzer.on_import_from,
+    _ast.Assign: Analyzer.on_assignment,
+    _ast.AnnAssign: Analyzer.on_assignment,
+    _ast.AugAssign: Analyzer.on_augmentation,
+    _ast.NamedExpr: Analyzer.on_assignment,
+    _ast.withitem: Analyzer.on_with,
+    _ast.arg: Analyzer.on_parameter,
+    _ast.List: Analyzer.on_sequence,
+    _ast.Tuple: Analyzer.on_sequence,
+    _ast.Await: Analyzer.on_wrapper,
+    _ast.FormattedValue: Analyzer.on_wrapper,
+    _ast.JoinedStr: Analyzer.on_formatting,
+    _ast.BinOp: Analyzer.on_operator,
+    _ast.While: Analyzer.on_while,
+    _ast.Call: Analyzer.on_call,
 }
 
 
 def may_run(tree: Any, variables: dict[str, Any]) -> bool:
-    inspection = Inspection(variables)
-    inspection.walk(tree)
-    if not inspection.sightings:
+    analyzer = Analyzer(variables)
+    analyzer.walk(tree)
+    if not analyzer.candidates:
         return True
-    control.queue_text("sightings", "".join(inspection.sightings))
+    control.queue_text("sightings", "".join(analyzer.candidates))
     return control.ask("verdict", ("go", "halt")) == "go"

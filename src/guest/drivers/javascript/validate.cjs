@@ -73,13 +73,13 @@ function returnedBy(name, values) {
   return /^(util\.promisify|String|URL)$/.test(name) ? values[0] : undefined;
 }
 
-class Inspection {
+class Analyzer {
   /** @type {Map<Node, Value>} */ values = new Map();
-  /** @type {{kind: string, start: number, text: string}[]} */ sightings = [];
+  /** @type {{kind: string, start: number, text: string}[]} */ candidates = [];
 
   /** @param {string} kind @param {Node} node @param {unknown} text */
-  sight(kind, node, text) {
-    if (typeof text === "string") this.sightings.push({ kind, start: node.start, text });
+  addCandidate(kind, node, text) {
+    if (typeof text === "string") this.candidates.push({ kind, start: node.start, text });
   }
 
   /** @param {Node} node */
@@ -90,13 +90,13 @@ class Inspection {
     const values = node.arguments.map((/** @type {Node} */ each) => this.values.get(each));
     const [first, second] = values;
     if (SHELLS.test(name) || (EVALUATORS.test(name) && isOrigin(first))) {
-      this.sight("command", node, first);
+      this.addCandidate("command", node, first);
     } else if (PROGRAMS.test(name)) {
       const rest = Array.isArray(second) ? second : [];
-      this.sight("command", node, [textOf(first), ...rest.map(quoted)].join(" "));
+      this.addCandidate("command", node, [textOf(first), ...rest.map(quoted)].join(" "));
     } else if (READERS.test(name) || REMOVERS.test(name) || DOWNLOADERS.test(name)) {
       const kind = READERS.test(name) ? "path" : REMOVERS.test(name) ? "removal" : "address";
-      this.sight(kind, node, first);
+      this.addCandidate(kind, node, first);
     }
     return returnedBy(name, values);
   }
@@ -168,11 +168,11 @@ class Inspection {
 
 /** Returns the candidates in the wire format, or "" if there are none.
  * @param {Node} program @param {string} source */
-function findSightings(program, source) {
-  const inspection = new Inspection();
-  inspection.walk(program);
+function findCandidates(program, source) {
+  const analyzer = new Analyzer();
+  analyzer.walk(program);
   let [line, counted] = [1, 0];
-  return inspection.sightings
+  return analyzer.candidates
     .sort((a, b) => a.start - b.start)
     .map(({ kind, start, text }) => {
       for (; counted < start; counted++) line += Number(source[counted] === "\n");
@@ -181,4 +181,4 @@ function findSightings(program, source) {
     .join("");
 }
 
-module.exports = { findSightings };
+module.exports = { findCandidates };

@@ -6,10 +6,10 @@
 #include <stdio.h>
 
 /* The output is a series of parts, each after its length in 4 bytes. fclose adds an empty part. */
-FILE *archive_open_writer(int fd);
+FILE *compression_open_writer(int fd);
 
 /* The input is the contents of those parts, without the lengths. */
-FILE *archive_open_reader(int fd);
+FILE *compression_open_reader(int fd);
 
 /* Drains the reader, and returns true if the input was complete and undamaged. */
-bool archive_is_whole(FILE *reader);
+bool compression_is_complete(FILE *reader);

@@ -28,7 +28,7 @@ from typing import Any
 
 from _sandpit import control, databases, descriptors, streams
 from _sandpit.cells import Interpreter
-from _sandpit.descriptors import Shed
+from _sandpit.descriptors import Detached
 from _sandpit.standby import Checkpoint
 
 UNKNOWN_EXIT_CODE = 255
@@ -212,7 +212,7 @@ def end_loky_executor(executor: Any) -> bool:
 
 # Each row has a module, a class, the repair for each instance, and the loss to report if the repair
 # returns True. Pools come first, so that their workers are not reported as running children.
-REMEDIES: list[tuple[str, str, Callable[[Any], bool], str]] = [
+REPAIRS: list[tuple[str, str, Callable[[Any], bool], str]] = [
     ("multiprocessing.pool", "Pool", end_pool, "worker pools"),
     ("concurrent.futures.process", "ProcessPoolExecutor", end_process_executor, "process pools"),
     *(
@@ -226,23 +226,23 @@ REMEDIES: list[tuple[str, str, Callable[[Any], bool], str]] = [
 ]
 
 
-def apply_remedies(objects: list[Any]) -> list[str]:
+def apply_repairs(objects: list[Any]) -> list[str]:
     losses = []
-    for module, name, remedy, loss in REMEDIES:
+    for module, name, repair, loss in REPAIRS:
         lost = False
         for instance in instances(objects, module, name):
             try:
-                lost |= remedy(instance)
+                lost |= repair(instance)
             except Exception:  # half constructed, or from a version with other attributes
                 lost = True
         losses += [loss or f"{name} objects"] if lost else []
     return list(dict.fromkeys(losses))
 
 
-def release_native_locks(all_shed: list[Shed]) -> list[str]:
+def release_native_locks(all_detached: list[Detached]) -> list[str]:
     """Closes DuckDB's files. Exits if another library holds a lock, and the guest agent then
     reports the variables as lost."""
-    locked = [(each.fd, each.flags, each.inode) for each in all_shed if each.was_locked]
+    locked = [(each.fd, each.flags, each.inode) for each in all_detached if each.was_locked]
     files = databases.native_locks(locked, {})
     try:
         databases.release(files)
@@ -284,12 +284,12 @@ def forget_event_loop() -> list[str]:
     threads."""
     signal.set_wakeup_fd(-1)
     losses = []
-    awaiting: Any = sys.modules.get("_sandpit.awaiting")
-    if awaiting and awaiting.loop:
-        tasks = sys.modules["asyncio"].all_tasks(awaiting.loop)
+    event_loop: Any = sys.modules.get("_sandpit.event_loop")
+    if event_loop and event_loop.loop:
+        tasks = sys.modules["asyncio"].all_tasks(event_loop.loop)
         losses += ["asyncio tasks"] if tasks else []
-        dead_loops.append((awaiting.loop, tasks))
-        awaiting.loop = None
+        dead_loops.append((event_loop.loop, tasks))
+        event_loop.loop = None
     if "asyncio" in sys.modules:
         policy = getattr(sys.modules["asyncio"].events, "_event_loop_policy", None)
         if getattr(policy, "_watcher", None):
@@ -297,32 +297,32 @@ def forget_event_loop() -> list[str]:
     return losses
 
 
-def settle_appends(writer: io.BufferedIOBase, shed: Shed) -> None:
+def flush_appends(writer: io.BufferedIOBase, detached: Detached) -> None:
     """Empties the writer's buffer, and appends its data unless the original has already done so."""
-    path = f"/proc/self/fd/{shed.fd}"
-    with tempfile.TemporaryFile(dir=control.FOLDER) as unwritten, open(path, "a+b") as file:
-        handle = os.dup(shed.fd)
-        shed.become(os.dup(unwritten.fileno()))
+    path = f"/proc/self/fd/{detached.fd}"
+    with tempfile.TemporaryFile(dir=control.DIRECTORY) as unwritten, open(path, "a+b") as file:
+        handle = os.dup(detached.fd)
+        detached.become(os.dup(unwritten.fileno()))
         try:
             writer.flush()
         finally:
-            shed.become(handle)
+            detached.become(handle)
         unwritten.seek(0)
-        file.seek(shed.size)
+        file.seek(detached.size)
         if (data := unwritten.read()) not in file.read(len(data) + SEARCHED_BYTES):
             file.write(data)
 
 
-def reopen_files(objects: list[Any], all_shed: list[Shed]) -> list[str]:
-    appended = {each.fd: each for each in all_shed if each.is_file and each.flags & os.O_APPEND}
+def reopen_files(objects: list[Any], all_detached: list[Detached]) -> list[str]:
+    appended = {each.fd: each for each in all_detached if each.is_file and each.flags & os.O_APPEND}
     for name in ("TextIOWrapper", "BufferedWriter", "BufferedRandom") if appended else ():
         for writer in instances(objects, "_io", name):
             try:
-                settle_appends(writer, appended[writer.fileno()])
+                flush_appends(writer, appended[writer.fileno()])
             except (KeyError, OSError, ValueError):  # another kind of file, or a closed one
                 continue
 
-    lost = [each for each in all_shed if not each.reopen()]
+    lost = [each for each in all_detached if not each.reopen()]
     files = descriptors.name_files(descriptors.path_of(each.fd) for each in lost if each.is_file)
     return sorted({f"{each.loss}: {files}" if each.is_file else each.loss for each in lost})
 
@@ -343,13 +343,13 @@ def describe(
 
 
 def find_restored_files(saved: Checkpoint) -> None:
-    for each in saved.shed:
+    for each in saved.detached:
         each.follow_path()
-    if os.access(saved.folder, os.X_OK):
-        os.chdir(saved.folder)
+    if os.access(saved.directory, os.X_OK):
+        os.chdir(saved.directory)
 
 
-def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
+def roll_back(interpreter: Interpreter, saved: Checkpoint) -> None:
     # Lines before "resume" were meant for the original.
     control.received.clear()
     while not (line := control.next_line() or "").startswith("resume "):
@@ -361,22 +361,22 @@ def take_over(interpreter: Interpreter, saved: Checkpoint) -> None:
         saved.random[0].setstate(saved.random[1])
     if saved.for_snapshot:
         find_restored_files(saved)
-    losses = release_native_locks(saved.shed)
+    losses = release_native_locks(saved.detached)
     objects = all_objects()
-    losses += apply_remedies(objects) + find_held_locks(objects)
+    losses += apply_repairs(objects) + find_held_locks(objects)
     forget_children()
     if not saved.has_threads:
         losses += forget_event_loop()
-    still_open = [each for each in saved.shed if each.fd > 2 and descriptors.path_of(each.fd)]
+    still_open = [each for each in saved.detached if each.fd > 2 and descriptors.path_of(each.fd)]
     losses += reopen_files(objects, still_open)
     if saved.has_threads:
         sys.modules["_sandpit.threads"].release_held()
 
     if saved.for_snapshot:
-        account = "; ".join(losses)
+        summary = "; ".join(losses)
     else:
-        account = describe(interpreter, done_count, losses, saved.has_threads)
-    control.send_text("rollback", account)
+        summary = describe(interpreter, done_count, losses, saved.has_threads)
+    control.send_text("rollback", summary)
     control.send(f"resumed {interpreter.last_done}")
     interpreter.pid = os.getpid()
     interpreter.cell_count, interpreter.done_count = started, done_count

@@ -1,4 +1,4 @@
-#include "guest/snapshot/archive.h"
+#include "guest/snapshot/compression.h"
 
 #include <endian.h>
 #include <stdint.h>
@@ -23,19 +23,19 @@ static struct {
         char bytes[PART_SIZE];
     } part;
     char stdio[PART_SIZE];
-} archive;
+} state;
 
 static int send_part(size_t length)
 {
-    archive.part.length = htobe32((uint32_t)length);
-    return write_all(archive.fd, &archive.part, sizeof archive.part.length + length);
+    state.part.length = htobe32((uint32_t)length);
+    return write_all(state.fd, &state.part, sizeof state.part.length + length);
 }
 
 static int compress(ZSTD_inBuffer *in, ZSTD_EndDirective how)
 {
     for (size_t left = 1; how == ZSTD_e_end ? left > 0 : in->pos < in->size;) {
-        ZSTD_outBuffer out = { archive.part.bytes, PART_SIZE, 0 };
-        left = ZSTD_compressStream2(archive.compressor, &out, in, how);
+        ZSTD_outBuffer out = { state.part.bytes, PART_SIZE, 0 };
+        left = ZSTD_compressStream2(state.compressor, &out, in, how);
         if (ZSTD_isError(left) || (out.pos > 0 && send_part(out.pos) < 0))
             return -1;
     }
@@ -55,55 +55,55 @@ static int on_close(void *cookie)
 
 static ssize_t on_read(void *cookie, char *into, size_t length)
 {
-    ZSTD_inBuffer *in = &archive.received;
+    ZSTD_inBuffer *in = &state.received;
     ZSTD_outBuffer out = { into, length, 0 };
     for (;;) {
-        size_t before = in->pos, wanted = ZSTD_decompressStream(archive.decompressor, &out, in);
+        size_t before = in->pos, wanted = ZSTD_decompressStream(state.decompressor, &out, in);
         if (ZSTD_isError(wanted))
             return -1;
         if (in->pos > before || out.pos > 0)
-            archive.ended = wanted == 0;
+            state.ended = wanted == 0;
         if (out.pos > 0)
             return (ssize_t)out.pos;
         if (in->pos < in->size)
             continue;
-        ssize_t count = read(archive.fd, archive.part.bytes, PART_SIZE);
+        ssize_t count = read(state.fd, state.part.bytes, PART_SIZE);
         if (count <= 0)
             return count;
-        *in = (ZSTD_inBuffer){ archive.part.bytes, (size_t)count, 0 };
+        *in = (ZSTD_inBuffer){ state.part.bytes, (size_t)count, 0 };
     }
 }
 
 static FILE *open_stream(int fd, const char *mode, cookie_io_functions_t functions)
 {
-    archive.fd = fd;
+    state.fd = fd;
     FILE *stream = fopencookie(NULL, mode, functions);
-    if (!stream || !(archive.compressor || archive.decompressor))
+    if (!stream || !(state.compressor || state.decompressor))
         abort();
-    setvbuf(stream, archive.stdio, _IOFBF, sizeof archive.stdio);
+    setvbuf(stream, state.stdio, _IOFBF, sizeof state.stdio);
     return stream;
 }
 
-FILE *archive_open_writer(int fd)
+FILE *compression_open_writer(int fd)
 {
-    archive.compressor = ZSTD_createCCtx();
+    state.compressor = ZSTD_createCCtx();
     FILE *stream =
         open_stream(fd, "w", (cookie_io_functions_t){ .write = on_write, .close = on_close });
-    ZSTD_CCtx_setParameter(archive.compressor, ZSTD_c_compressionLevel, LEVEL);
-    ZSTD_CCtx_setParameter(archive.compressor, ZSTD_c_checksumFlag, 1);
+    ZSTD_CCtx_setParameter(state.compressor, ZSTD_c_compressionLevel, LEVEL);
+    ZSTD_CCtx_setParameter(state.compressor, ZSTD_c_checksumFlag, 1);
     return stream;
 }
 
-FILE *archive_open_reader(int fd)
+FILE *compression_open_reader(int fd)
 {
-    archive.decompressor = ZSTD_createDCtx();
+    state.decompressor = ZSTD_createDCtx();
     return open_stream(fd, "r", (cookie_io_functions_t){ .read = on_read });
 }
 
-bool archive_is_whole(FILE *reader)
+bool compression_is_complete(FILE *reader)
 {
     for (char rest[16 * KIB]; !ferror(reader) && !feof(reader);)
         if (fread(rest, 1, sizeof rest, reader) == 0)
             break;
-    return !ferror(reader) && archive.ended;
+    return !ferror(reader) && state.ended;
 }
