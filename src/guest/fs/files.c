@@ -26,20 +26,20 @@ int files_fail(struct error *err, const char *verb, const char *path)
 {
     const char *remedy = "";
     if (errno == ENOENT)
-        remedy = " Call read_file on its folder to see what is there. This is the sandbox's own "
+        remedy = " Call read_file on its directory to see what is there. This is the sandbox's own "
                  "file system, not the host's.";
     else if (errno == EROFS)
         remedy = " Use a path under /workspace, /tmp or ~.";
     else if (errno == EACCES || errno == EPERM)
         remedy = " Change its mode with chmod, or use a path under /workspace, /tmp or ~.";
     else if (errno == ENOSPC || errno == EDQUOT)
-        remedy = " Delete files to make room.";
+        remedy = " Delete files to free space.";
     else if (errno == ENOTDIR || errno == EEXIST)
-        remedy = " Part of the path is a file where a folder is needed.";
+        remedy = " Part of the path is a file where a directory is needed.";
     else if (errno == EISDIR)
         remedy = " Give the path of a file.";
     else if (errno == ELOOP)
-        remedy = " The path goes round in links, or through one of /proc's; name the file itself.";
+        remedy = " The path has a symlink loop or goes through a link in /proc. Use the real path.";
     return fail(err, error_code_for_errno(errno), "Cannot %s %.500s: %m.%s", verb, path, remedy);
 }
 
@@ -66,7 +66,7 @@ static int check_file_type(int fd, const char *path, struct stat *status, struct
     if (filesystem.f_type == PROC_SUPER_MAGIC || filesystem.f_type == CGROUP_SUPER_MAGIC ||
         filesystem.f_type == CGROUP2_SUPER_MAGIC)
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "%.500s belongs to the kernel, not to a disk. Use it from run_code instead.",
+                    "%.500s is a kernel file in /proc or a cgroup. Use it from run_code instead.",
                     path);
     return 0;
 }

@@ -11,7 +11,7 @@
 /* The search for a line yields to the event loop after this many bytes. */
 #define SEARCH_SLICE MIB
 #define MAX_UTF8_BYTES 4
-#define MAX_ENTRIES 2000000
+#define MAX_DIRECTORY_ENTRIES 2000000
 /* The bytes that an entry adds to a listing, apart from its name. */
 #define ENTRY_OVERHEAD 24
 
@@ -172,8 +172,8 @@ static int reply_with_entire_file(struct request *request, const char *path, int
     size_t limit = json_get_count(request->args, "whole", 0);
     if (read_all(fd, limit, &content) < 0)
         return errno == EFBIG ? fail(err, ERR_LIMIT,
-                                     "%.500s has over %zu bytes. Take it in parts with read_file, "
-                                     "or whole with copy_files.",
+                                     "%.500s has over %zu bytes. Read it in parts with read_file, "
+                                     "or copy it with copy_files.",
                                      path, limit)
                               : files_fail(err, "read", path);
     request_reply(request, json_object(), &content);
@@ -230,9 +230,9 @@ static int listing_reply(struct request *request, const char *path, int opened, 
     auto_buffer struct buffer pool = { 0 };
     size_t count = 0;
     for (struct dirent *entry; (entry = next_entry(directory)); count++) {
-        if (count == MAX_ENTRIES)
+        if (count == MAX_DIRECTORY_ENTRIES)
             return fail(err, ERR_LIMIT, "%.500s has over %d entries. List it from run_code.", path,
-                        MAX_ENTRIES);
+                        MAX_DIRECTORY_ENTRIES);
         buffer_append(&pool, entry->d_name, strlen(entry->d_name) + 1);
     }
     auto_free char **names = xmalloc(count * sizeof *names);

@@ -244,14 +244,14 @@ static const struct step {
     const char *name; /* completes "cannot" */
     int (*run)(struct init *init);
 } steps[] = {
-    { "find its mounts", check_mounts }, /* first: the next step writes as root */
-    { "make its folders", prepare_rootfs },
+    { "verify its mounts", check_mounts }, /* first: the next step writes as root */
+    { "create its directories", prepare_rootfs },
     { "make the root read-only", seal_root },
     { "find its limits", find_limits },
-    { "keep to its processors", restrict_cpus },
+    { "set its CPU affinity", restrict_cpus },
     { "become an ordinary user", drop_root },
-    { "leave the network", leave_network },
-    { "trim its capabilities", trim_capabilities },
+    { "create a network namespace", leave_network },
+    { "drop its capabilities", trim_capabilities },
     { "guard the host's sockets", guard_sockets },
     { "install seccomp", install_seccomp }, /* last: it forbids the steps above */
 };
@@ -271,7 +271,8 @@ void container_init(const json_t *config, struct buffer *line)
 
     json_append_dump(line, boot_report);
     buffer_puts(line, "\n");
-    if (json_object_get(boot_report, "error")) { /* without a courier, a lodger's would be lost */
+    if (json_object_get(boot_report, "error")) {
+        /* On a whole machine, the reader of stdout may expect reliable text and drop this line. */
         write_all(guest.is_lodger ? STDERR_FILENO : STDOUT_FILENO, line->data, line->length);
         _exit(1);
     }

@@ -76,8 +76,8 @@ static const struct step {
     const char *name; /* completes "cannot" */
     int (*run)(const json_t *config);
 } steps[] = {
-    { "part its mounts from the machine's", make_mounts_private },
-    { "mount its folders", mount_sandbox_directories },
+    { "make its mounts private", make_mounts_private },
+    { "mount its directories", mount_sandbox_directories },
     { "mount /run, /dev/shm and /proc", mount_system },
     { "set up loopback", make_network },
 };
@@ -100,11 +100,11 @@ static void enter_container(void)
 {
     int ready[2];
     if (pipe2(ready, O_CLOEXEC) < 0)
-        die("make a pipe");
+        die("create a pipe");
     pid_t child = start_container(NAMESPACES);
     bool needs_map = child < 0; /* root in a container may need a user namespace for these */
     if (needs_map && (child = start_container(NAMESPACES | CLONE_NEWUSER)) < 0)
-        die("make namespaces");
+        die("create namespaces");
     if (child == 0) {
         close(ready[1]);
         if (read(ready[0], &(char){ 0 }, 1) != 1)
@@ -113,7 +113,7 @@ static void enter_container(void)
         return;
     }
     if (needs_map && (map_ids(child, "uid_map") < 0 || map_ids(child, "gid_map") < 0))
-        die("map its users");
+        die("map its user and group ids");
     write_all(ready[1], "", 1);
     close(STDIN_FILENO); /* so that writes to this stream fail once the child switches to another */
     closefrom(STDERR_FILENO + 1);
@@ -142,7 +142,7 @@ static int listen_or_hand_off(const json_t *config)
         _exit(dprintf(STDOUT_FILENO, RELIABLE_TEXT_END) < 0);
     }
     if (listener < 0)
-        die("make its folder, which takes root");
+        die("create its directory, which requires root");
     return listener;
 }
 

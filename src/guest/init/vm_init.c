@@ -176,7 +176,7 @@ static const struct step {
 } steps[] = {
     { "open the console", open_console },   { "load a module", load_modules },
     { "mount the disks", mount_disks },     { "open the stream", open_stream },
-    { "make its cgroups", make_cgroups },   { "furnish /dev", populate_dev },
+    { "create its cgroups", make_cgroups }, { "populate /dev", populate_dev },
     { "switch to the image", switch_root },
 };
 
@@ -206,6 +206,6 @@ char **vm_init(void)
     }
     int status = 0;
     if (waitpid(agent, &status, 0) < 0 || status != 0)
-        log_line("the agent has failed");
+        log_line("the guest agent has failed");
     turn_off();
 }

@@ -62,11 +62,11 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
     if (!program && guest.is_in_image)
         return fail(err, ERR_UNAVAILABLE,
                     "There is no Chromium in this sandbox. Create one with an image that has it, "
-                    "such as that of sandpit's images/Containerfile.");
+                    "such as one built from sandpit's images/Containerfile.");
     if (!program)
         return fail(err, ERR_UNAVAILABLE,
                     "There is no Chromium. Install it on the host (sudo apt-get install chromium; "
-                    "Ubuntu's is a snap, which cannot run here, so take Google Chrome's .deb) and "
+                    "Ubuntu's is a snap, which cannot run here, so use Google Chrome's .deb) and "
                     "restart the server, or name one with --chromium PATH.");
 
     auto_free char *profile = xasprintf("--user-data-dir=%s/chromium", guest.runtime);

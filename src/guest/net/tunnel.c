@@ -151,7 +151,7 @@ int tunnel_to_program(struct channel *channel, struct process_plan *plan, struct
         plan->fds[i] = plan->fds[i] == TUNNEL_FD ? theirs : plan->fds[i];
     if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || process_start(process, plan) < 0)
         return fail(err, error_code_for_errno(errno),
-                    "Cannot start a process: %m. End some with kill.");
+                    "Cannot start a process: %m. Stop other processes with kill.");
 
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = take_fd(&ours);

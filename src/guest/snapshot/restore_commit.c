@@ -410,9 +410,8 @@ int restore_commit_begin(struct restore_commit *commit, struct error *err)
         mknodat(work, RESTORE_CLEARING, S_IFREG | 0600, 0) == 0 &&
         (!commit->is_durable || sync_directory(work, ".") == 0))
         return 0;
-    error_set(
-        err, error_code_for_errno(errno),
-        "Cannot restore the snapshot: %m. The files are as they were. Make room on the host.");
+    error_set(err, error_code_for_errno(errno),
+              "Cannot restore the snapshot: %m. No file was changed. Free disk space on the host.");
     unlinkat(work, RESTORE_CLEARING, 0);
     return -1;
 }
@@ -435,7 +434,7 @@ int restore_commit_finish(struct restore_commit *commit, struct error *err)
     errno = commit->error;
     if (errno)
         return fail(err, error_code_for_errno(errno),
-                    "Some files could not be put in place: %m. Restore the snapshot again.");
+                    "Some files could not be restored: %m. Restore the snapshot again.");
     return 0;
 }
 

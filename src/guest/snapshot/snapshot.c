@@ -44,7 +44,7 @@ static json_t *save(uint64_t limit, bool everything)
         pack_path(&packer, CHILD_FILES_FD, sandbox_directories[i], sandbox_directories[i]);
     pack_up(&packer);
     if (fclose(packer.out) != 0 && !packer.err.code)
-        error_set(&packer.err, ERR_UNAVAILABLE, "The snapshot broke off. Try again.");
+        error_set(&packer.err, ERR_UNAVAILABLE, "Saving the snapshot was interrupted. Try again.");
     return packer.err.code ? report_of_error(&packer.err) : json_object();
 }
 
@@ -101,7 +101,7 @@ static void restore_and_report(uint64_t limit, bool replaces)
     if (work < 0) {
         struct error err;
         error_set(&err, error_code_for_errno(errno),
-                  "Cannot unpack the snapshot: %m. Make room on the host.");
+                  "Cannot unpack the snapshot: %m. Free disk space on the host.");
         send_report(report_of_error(&err));
     } else {
         auto_dir DIR *lock = open_listing(work, ".");
@@ -131,7 +131,7 @@ static void save_or_restore(const void *args)
 int open_snapshot(struct channel *channel, const json_t *args, struct error *err)
 {
     if (guest.files < 0)
-        return fail(err, ERR_UNAVAILABLE, "This back end cannot take snapshots.");
+        return fail(err, ERR_UNAVAILABLE, "This backend cannot take snapshots.");
     bool replaces = json_get_flag(args, "replaces");
     int replaced = replaces ? restored_expect() : -1;
     if (replaces && replaced < 0)

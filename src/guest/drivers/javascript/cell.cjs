@@ -13,8 +13,8 @@ const stopState = new StopState();
 /**
  * @typedef {object} Cell
  * @property {string} name
- * @property {number} number The guest agent's.
- * @property {boolean} over Its code must not go on after an `await`.
+ * @property {number} number The guest agent's number for the cell.
+ * @property {boolean} over True once its code must not continue after an `await`.
  * @property {boolean} wasWaiting
  * @property {(program: import("./rewrite.cjs").Node) => Promise<boolean> | undefined} askPermission
  */
@@ -53,7 +53,7 @@ function makeConstant(...names) {
 }
 
 /**
- * As a CommonJS file in the workspace, from where its `import()` then resolves.
+ * Compiles the cell as a CommonJS file in the workspace, so that `import()` resolves from there.
  * @param {string} name @param {string} head @param {string} body
  * @returns {(...values: any[]) => any}
  */

@@ -22,7 +22,8 @@ const CELLS = path.join(__dirname, "../cell-");
 const MAX_SUMMARY = 1000;
 const REQUESTS_WAIT_MS = 2000;
 const PENDING =
-  "Timers or child processes of this cell run on, and print with a later call. Use await to wait.\n";
+  "Timers or child processes of this cell are still running, and will print in a later call. " +
+  "Use await to wait.\n";
 
 const once = process.argv[2] === "once";
 const validates = process.argv[3] === "inspect";
@@ -84,7 +85,7 @@ function reportError(error) {
   sendText("message", (isError ? String(error.message) : inspect(error)).slice(0, MAX_SUMMARY));
   sendText("traceback", `${describeError(error)}\n`);
   if (error instanceof Interrupted && running?.wasWaiting) {
-    sendText("note", "Timers and async functions that it started run on; reset ends them.\n");
+    sendText("note", "Timers and async functions that it started keep running; reset stops them.\n");
   }
   return 1;
 }

@@ -11,7 +11,7 @@ const acorn = require(String("internal/deps/acorn/acorn/dist/acorn"));
  * @typedef {object} Import
  * @property {string} source
  * @property {Record<string, string> | undefined} attributes
- * @property {{local: string, imported: string | null}[]} bindings Null stands for all of it.
+ * @property {{local: string, imported: string | null}[]} bindings Null imports the namespace.
  */
 
 const OPTIONS = {
@@ -81,7 +81,7 @@ function describeImport(node) {
 
 class Rewriter {
   /** @type {Edit[]} */ edits = [];
-  /** @type {Edit[]} Where functions go, when all else is left out. */ hoisted = [];
+  /** @type {Edit[]} Function declarations, which are run first. */ hoisted = [];
   /** @type {string[]} */ names = [];
   /** @type {Import[]} */ imports = [];
 

@@ -11,5 +11,6 @@
 #include "base/error.h"
 #include "base/json.h"
 
-/* `settings` holds "hosts", "files", "authorities" and "fallback_authorities". */
+/* Starts the resolver and the proxy, and writes the files of net_config.h. `settings` holds
+ * "hosts", "files", "authorities" and "fallback_authorities". */
 int network_start(const json_t *settings, bool *is_transparent, struct error *err);

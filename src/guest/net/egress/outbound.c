@@ -41,14 +41,14 @@ static void on_refused(void *ctx, const struct error *why)
 
 static void on_early_data(void *ctx, const char *bytes, size_t length)
 {
-    on_refused(ctx, &(struct error){ ERR_INTERNAL, "It has not connected yet." });
+    on_refused(ctx, &(struct error){ ERR_INTERNAL, "Data arrived before the connection." });
 }
 
 static void on_connected(void *ctx, const char *note, size_t length)
 {
     struct dial *dial = ctx;
     if (dial->events->connected(dial->channel, dial->fd) < 0)
-        on_refused(dial, &(struct error){ ERR_UNAVAILABLE, "The program has gone." });
+        on_refused(dial, &(struct error){ ERR_UNAVAILABLE, "The program has closed its socket." });
     else
         free(dial);
 }

@@ -203,7 +203,7 @@ class Interpreter:
                 sys.excepthook(type(error), error, error.__traceback__)
             os._exit(code)
         if isinstance(error, KeyboardInterrupt) and thread_count() > threads:
-            streams.warn("Threads that this cell started run on; reset ends them.")
+            streams.warn("Threads that this cell started keep running; reset stops them.")
         if error is not None and "duckdb" in sys.modules:
             with control.LibraryImports():
                 from _sandpit import databases

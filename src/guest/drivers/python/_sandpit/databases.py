@@ -36,7 +36,7 @@ class StaleLibraryError(Exception):
     def __init__(self, paths: Iterable[str]) -> None:
         names = descriptors.name_files(paths)
         super().__init__(
-            f"Python's variables were given up: a native library had {names} open, "
+            f"Python's variables were discarded: a native library had {names} open, "
             "and would have written outdated data there. Close such files after use."
         )
 

@@ -176,7 +176,7 @@ def announce_environment(python: str, packages: str) -> None:
     global environment_adopted
     version = sys.version.split()[0]
     if not os.access(python, os.X_OK):
-        control.note(f"{python} cannot run, so Python is {sys.executable}. Make .venv anew.")
+        control.note(f"{python} cannot run, so Python is {sys.executable}. Recreate .venv.")
     elif os.path.dirname(sys.executable) == os.path.dirname(python) and os.path.isdir(packages):
         add_packages(packages, unread=packages not in sys.path)
         control.note(f"Python {version} is {python}.")

@@ -32,8 +32,8 @@ from _sandpit.descriptors import Detached
 from _sandpit.standby import Checkpoint
 
 UNKNOWN_EXIT_CODE = 255
-ABANDONED = "The interpreter was rolled back, and this did not come along. Start it again."
-CHILDREN = "child processes (they run on; exit codes will read 255)"
+ABANDONED = "The interpreter was rolled back, and this did not survive. Start it again."
+CHILDREN = "child processes (they keep running; exit codes will read 255)"
 LOKY_PACKAGES = ("joblib.externals.loky", "loky")
 LOKY_WORKERS = "joblib's worker processes (it starts new ones)"
 HELD_LOCKS = "multiprocessing locks that the dead cell or a worker took (still held; make new ones)"

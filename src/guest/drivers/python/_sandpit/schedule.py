@@ -7,8 +7,8 @@ from __future__ import annotations
 import time
 
 MIN_WAIT_S = 0.05
-# fork after being idle for this long
-IDLE_COSTS = 5  # in multiples of what the last one cost: the idleness that is worth one
+# These two are multiples of the time that the last fork took.
+IDLE_COSTS = 5  # fork after being idle for this long
 WORK_COSTS = 20  # fork at once after this much unsaved work
 BURST = 16
 MAX_RETRY_S = 2.0

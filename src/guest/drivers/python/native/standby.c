@@ -33,7 +33,7 @@ struct plan {
     struct kept_descriptors kept;
     int64_t has_private_semaphores;
     int64_t control;       /* the socket to the guest agent */
-    int64_t adoption_s;    /* how long a copy waits for the agent to acknowledge it */
+    int64_t adoption_s;    /* how long a copy waits for the guest agent to acknowledge it */
     const char *oom_score; /* the copy's */
     /* The rest is only for a snapshot's copy. */
     const char *directory;
