@@ -162,8 +162,8 @@ static int move_in(const struct options *options, struct buffer *greeting)
     if (!options->terms)
         return -1;
     json_auto_t *terms = json_parse_object(options->terms, strlen(options->terms));
-    int porters = options->lodges ? lodge(terms, options->stream.text) : -1;
-    settle(terms, greeting);
+    int porters = options->lodges ? unshare_init(terms, options->stream.text) : -1;
+    container_init(terms, greeting);
     return porters;
 }
 
@@ -184,7 +184,7 @@ int main(int argc, char **argv)
 
     guest.is_in_vm = getpid() == 1 && streq(argv[0], "/init");
     if (guest.is_in_vm)
-        for (argv = boot(), argc = 0; argv[argc];)
+        for (argv = vm_init(), argc = 0; argv[argc];)
             argc++;
 
     struct options options = parse_options(argc, argv);

@@ -420,7 +420,7 @@ def test_joblib_starts_new_workers(server):
     server.python("from joblib import Parallel, delayed; import numpy; big = numpy.ones(10**6)")
     probe = "Parallel(n_jobs=2)(delayed(len)(big[n:]) for n in range(2))"
     for text in survives_rollbacks(server, probe, "[1000000, 999999]"):
-        assert "joblib's worker processes" in text and "run on" not in text
+        assert "joblib's worker processes" in text and "keep running" not in text
         assert "resource_tracker" not in text and "still held" not in text
 
 
