@@ -73,11 +73,11 @@ static char **to_environment(json_t *variables)
  * come after ours, so they win. */
 static void add_java_truststore(json_t *variables)
 {
-    if (!guest.has_network || access(PROVIDE_JAVA_TRUSTSTORE, F_OK) < 0)
+    if (!guest.has_network || access(NET_CONFIG_JAVA_TRUSTSTORE, F_OK) < 0)
         return;
     const char *given = json_get_string(variables, "JAVA_TOOL_OPTIONS", "");
     auto_free char *options = xasprintf(
-        "-Djavax.net.ssl.trustStore=" PROVIDE_JAVA_TRUSTSTORE "%s%s", *given ? " " : "", given);
+        "-Djavax.net.ssl.trustStore=" NET_CONFIG_JAVA_TRUSTSTORE "%s%s", *given ? " " : "", given);
     json_set_string(variables, "JAVA_TOOL_OPTIONS", options);
 }
 

@@ -160,13 +160,13 @@ static void take_stream(struct options *options)
  * socket on which later commands hand over their stdio, or -1. */
 static int enter_sandbox(const struct options *options, struct buffer *boot_report)
 {
-    if (options->handoff_socket && porter_await(options->handoff_socket) < 0)
+    if (options->handoff_socket && stdio_handoff_await(options->handoff_socket) < 0)
         die("receive its stdio from the server");
     if (!options->config)
         return -1;
     json_auto_t *config = json_parse_object(options->config, strlen(options->config));
-    int handoff_listener = options->unshares ? lodge(config, options->stream.text) : -1;
-    settle(config, boot_report);
+    int handoff_listener = options->unshares ? unshare_init(config, options->stream.text) : -1;
+    container_init(config, boot_report);
     return handoff_listener;
 }
 
@@ -181,13 +181,13 @@ int main(int argc, char **argv)
     if (argc == 3 && streq(argv[1], "copy"))
         copy_main(argv[2]);
     if (argc == 3 && streq(argv[1], "porter")) {
-        porter_run(argv[2], LEASE_MS);
+        stdio_handoff_send(argv[2], LEASE_MS);
         return 1;
     }
 
     guest.is_in_vm = getpid() == 1 && streq(argv[0], "/init");
     if (guest.is_in_vm)
-        for (argv = boot(), argc = 0; argv[argc];)
+        for (argv = vm_init(), argc = 0; argv[argc];)
             argc++;
 
     struct options options = parse_options(argc, argv);
@@ -200,7 +200,7 @@ int main(int argc, char **argv)
 
     dispatch_start(&options.stream, &boot_report);
     if (handoff_listener >= 0)
-        porter_serve(handoff_listener);
+        stdio_handoff_serve(handoff_listener);
     for (stream_flush(); stream_is_open(); stream_flush()) {
         loop_run_once();
         request_start_ready();

@@ -75,7 +75,8 @@ int op_setup(struct request *request, struct error *err)
     environment_add_shims();
     json_object_set_new(reply, "languages", find_languages());
     json_set_flag(reply, "transparent", is_transparent);
-    json_set_flag(reply, "sockets_unguarded", own_sockets_need_guard() && !intercept_is_guarding());
+    json_set_flag(reply, "sockets_unguarded",
+                  own_sockets_need_guard() && !connect_notify_is_guarding());
     request_reply(request, reply, NULL);
     return 0;
 }

@@ -1,16 +1,19 @@
-/* The request that reads one page of a file, or all of it. listing.c answers for a folder. */
+/* The `read` op, which returns a page of a file, a whole file, or a page of a directory's sorted
+ * entries. */
 #include "base/text.h"
 #include "base/utf8.h"
 #include "guest/core/config.h"
 #include "guest/core/loop.h"
 #include "guest/fs/files.h"
-#include "guest/fs/listing.h"
 #include "os/fd.h"
 #include "wire/picture_format.h"
 
-/* The search for a line reads this much, then lets the loop serve others. */
+/* The search for a line yields to the event loop after this many bytes. */
 #define SEARCH_SLICE MIB
-#define MAX_CHARACTER 4
+#define MAX_UTF8_BYTES 4
+#define MAX_DIRECTORY_ENTRIES 2000000
+/* The bytes that an entry adds to a listing, apart from its name. */
+#define ENTRY_OVERHEAD 24
 
 struct reading {
     struct request *request;
@@ -30,13 +33,14 @@ static void reading_free(void *owner)
     free(reading);
 }
 
-static size_t room_for(const struct request *request)
+static size_t budget_of(const struct request *request)
 {
-    size_t room = json_get_count(request->args, "room", guest.max_output);
-    return MAX(MIN(room, guest.max_output), MAX_CHARACTER);
+    size_t budget = json_get_count(request->args, "room", guest.max_output);
+    return MAX(MIN(budget, guest.max_output), MAX_UTF8_BYTES);
 }
 
-/* The length of the first `*lines` lines, or of all there is. `*lines` counts down. */
+/* Returns the length of the first `*lines` lines, or `length` if there are fewer. Subtracts the
+ * lines found from `*lines`. */
 static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
 {
     size_t span = 0;
@@ -48,19 +52,20 @@ static size_t span_of_lines(const char *bytes, size_t length, uint64_t *lines)
     return span;
 }
 
-/* A page of text ends between characters, and between lines unless the caller chose its length. */
-static size_t cut_text(const struct buffer *page, size_t wanted, size_t room)
+/* Returns the length of a page of text. The page ends between characters and, unless the caller
+ * chose its length, between lines. */
+static size_t cut_text(const struct buffer *page, size_t wanted, size_t budget)
 {
-    size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, room));
-    bool cut_by_room = length < wanted;
+    size_t length = MIN(wanted, utf8_fit_start(page->data, page->length, budget));
+    bool is_over_budget = length < wanted;
     size_t split = length < page->length ? utf8_unfinished(page->data, length) : 0;
     length -= split;
-    for (size_t whole = 2; length == 0 && whole <= MIN(page->length, MAX_CHARACTER); whole++)
-        if (utf8_is_valid(page->data, whole)) /* every page must move the reader on */
-            return whole;
+    for (size_t bytes = 2; length == 0 && bytes <= MIN(page->length, MAX_UTF8_BYTES); bytes++)
+        if (utf8_is_valid(page->data, bytes)) /* every page must make progress */
+            return bytes;
     if (length == 0)
         return split;
-    const char *newline = cut_by_room ? memrchr(page->data, '\n', length) : NULL;
+    const char *newline = is_over_budget ? memrchr(page->data, '\n', length) : NULL;
     return newline && (size_t)(newline - page->data) >= length / 2
                ? (size_t)(newline - page->data) + 1
                : length;
@@ -81,7 +86,9 @@ static size_t append_part(const struct reading *reading, uint64_t offset, size_t
     return (size_t)MAX(count, 0);
 }
 
-static void add_margins(const struct reading *reading, struct buffer *page, json_t *reply)
+/* Adds the bytes on either side of the page, so that the server can mask a secret that crosses its
+ * edge. */
+static void add_context(const struct reading *reading, struct buffer *page, json_t *reply)
 {
     uint64_t start = reading->offset, end = start + page->length;
     size_t before = MIN(start, guest.margin), after = end < reading->size ? guest.margin : 0;
@@ -96,10 +103,10 @@ static void add_margins(const struct reading *reading, struct buffer *page, json
 static int reply_with_page(struct reading *reading, struct error *err)
 {
     const json_t *args = reading->request->args;
-    size_t room = room_for(reading->request);
+    size_t budget = budget_of(reading->request);
     auto_buffer struct buffer page = { 0 };
-    ssize_t count = pread(reading->fd, buffer_reserve(&page, room + MAX_CHARACTER),
-                          room + MAX_CHARACTER, (off_t)reading->offset);
+    ssize_t count = pread(reading->fd, buffer_reserve(&page, budget + MAX_UTF8_BYTES),
+                          budget + MAX_UTF8_BYTES, (off_t)reading->offset);
     if (count < 0)
         return files_fail(err, "read", reading->path);
     buffer_commit(&page, (size_t)count);
@@ -109,9 +116,9 @@ static int reply_with_page(struct reading *reading, struct error *err)
     wanted = MIN(wanted, json_get_count(args, "byte_count", UINT64_MAX));
 
     const char *encoding = json_get_string(args, "encoding", "");
-    size_t length = cut_text(&page, wanted, room);
+    size_t length = cut_text(&page, wanted, budget);
     bool binary = *encoding ? streq(encoding, "base64") : !is_text(page.data, length);
-    buffer_truncate(&page, binary ? MIN(wanted, room / 4 * 3) : length);
+    buffer_truncate(&page, binary ? MIN(wanted, budget / 4 * 3) : length);
 
     json_t *reply =
         json_pack("{s:o, s:b}", "path", json_from_text(reading->path), "binary", binary);
@@ -119,12 +126,12 @@ static int reply_with_page(struct reading *reading, struct error *err)
                    MAX(reading->size, page.length ? reading->offset + page.length : 0));
     json_set_count(reply, "offset", reading->offset);
     json_set_count(reply, "line", reading->line);
-    add_margins(reading, &page, reply);
+    add_context(reading, &page, reply);
     request_reply(reading->request, reply, &page);
     return 0;
 }
 
-/* Moves toward the line that is wanted. Returns how much it read: 0 at the end of the file. */
+/* Advances toward start_line. Returns the number of bytes read, which is 0 at EOF. */
 static ssize_t search_slice(struct reading *reading)
 {
     auto_free char *slice = xmalloc(SEARCH_SLICE);
@@ -136,12 +143,12 @@ static ssize_t search_slice(struct reading *reading)
     return count;
 }
 
-static void go_on(struct timer *timer)
+static void continue_reading(struct timer *timer)
 {
     struct reading *reading = container_of(timer, struct reading, slice);
     if (reading->line < reading->start_line && search_slice(reading) > 0 &&
         reading->line < reading->start_line) {
-        timer_start(timer, 0, go_on);
+        timer_start(timer, 0, continue_reading);
         return;
     }
     struct error err;
@@ -150,7 +157,7 @@ static void go_on(struct timer *timer)
     reading_free(reading);
 }
 
-static bool is_picture_wanted(const struct request *request, int fd)
+static bool is_image_wanted(const struct request *request, int fd)
 {
     char start[PICTURE_MAGIC_SIZE];
     return json_get_flag(request->args, "pictures") &&
@@ -158,17 +165,89 @@ static bool is_picture_wanted(const struct request *request, int fd)
            picture_format(start, sizeof start) != PICTURE_NONE;
 }
 
-static int reply_with_whole(struct request *request, const char *path, int fd, struct error *err)
+static int reply_with_entire_file(struct request *request, const char *path, int fd,
+                                  struct error *err)
 {
     auto_buffer struct buffer content = { 0 };
-    size_t most = json_get_count(request->args, "whole", 0);
-    if (read_all(fd, most, &content) < 0)
+    size_t limit = json_get_count(request->args, "whole", 0);
+    if (read_all(fd, limit, &content) < 0)
         return errno == EFBIG ? fail(err, ERR_LIMIT,
-                                     "%.500s has over %zu bytes. Take it in parts with read_file, "
-                                     "or whole with copy_files.",
-                                     path, most)
+                                     "%.500s has over %zu bytes. Read it in parts with read_file, "
+                                     "or copy it with copy_files.",
+                                     path, limit)
                               : files_fail(err, "read", path);
     request_reply(request, json_object(), &content);
+    return 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+static json_t *describe_entry(DIR *directory, const char *name)
+{
+    struct stat status = { 0 };
+    fstatat(dirfd(directory), name, &status, AT_SYMLINK_NOFOLLOW);
+    const char *type = S_ISREG(status.st_mode)   ? "file"
+                       : S_ISDIR(status.st_mode) ? "directory"
+                       : S_ISLNK(status.st_mode) ? "symlink"
+                                                 : "other";
+    return json_pack("{s:o, s:s, s:I}", "name", json_from_text(name), "type", type, "size",
+                     (json_int_t)(S_ISREG(status.st_mode) ? status.st_size : 0));
+}
+
+static json_t *page_of_entries(const json_t *args, DIR *directory, char **names, size_t count,
+                               size_t budget)
+{
+    json_t *entries = json_array();
+    size_t used = 0;
+    uint64_t limit = json_get_count(args, "line_count", UINT64_MAX);
+    uint64_t first = MAX(json_get_count(args, "start_line", 1), 1) - 1;
+
+    for (uint64_t i = first; i < count && i - first < limit; i++) {
+        json_t *entry = describe_entry(directory, names[i]);
+        used += json_string_length(json_object_get(entry, "name")) + ENTRY_OVERHEAD;
+        if (used > budget && i > first) {
+            json_decref(entry);
+            break;
+        }
+        json_array_append_new(entries, entry);
+    }
+    return entries;
+}
+
+/* Takes ownership of the open directory. The page must fit in `room` bytes of a result. */
+static int listing_reply(struct request *request, const char *path, int opened, size_t budget,
+                         struct error *err)
+{
+    auto_fd int fd = opened;
+    auto_dir DIR *directory = fdopendir(fd);
+    if (!directory)
+        return files_fail(err, "list", path);
+    take_fd(&fd);
+
+    auto_buffer struct buffer pool = { 0 };
+    size_t count = 0;
+    for (struct dirent *entry; (entry = next_entry(directory)); count++) {
+        if (count == MAX_DIRECTORY_ENTRIES)
+            return fail(err, ERR_LIMIT, "%.500s has over %d entries. List it from run_code.", path,
+                        MAX_DIRECTORY_ENTRIES);
+        buffer_append(&pool, entry->d_name, strlen(entry->d_name) + 1);
+    }
+    auto_free char **names = xmalloc(count * sizeof *names);
+    for (size_t i = 0, at = 0; i < count; at += strlen(names[i++]) + 1)
+        names[i] = pool.data + at;
+    qsort(names, count, sizeof *names, compare_names);
+
+    json_auto_t *page = json_pack("{s:o}", "entries",
+                                  page_of_entries(request->args, directory, names, count, budget));
+    struct buffer body = { 0 };
+    json_append_dump(&body, page);
+    request_reply(
+        request,
+        json_pack("{s:o, s:I}", "path", json_from_text(path), "entry_count", (json_int_t)count),
+        &body);
     return 0;
 }
 
@@ -180,10 +259,10 @@ int op_read(struct request *request, struct error *err)
     if (fd < 0)
         return -1;
     if (json_object_get(request->args, "whole"))
-        return reply_with_whole(request, path, fd, err);
+        return reply_with_entire_file(request, path, fd, err);
     if (S_ISDIR(status.st_mode))
-        return listing_reply(request, path, take_fd(&fd), room_for(request), err);
-    if (is_picture_wanted(request, fd)) {
+        return listing_reply(request, path, take_fd(&fd), budget_of(request), err);
+    if (is_image_wanted(request, fd)) {
         request_reply(request,
                       json_pack("{s:o, s:I, s:b}", "path", json_from_text(path), "size",
                                 (json_int_t)status.st_size, "picture", true),
@@ -201,6 +280,6 @@ int op_read(struct request *request, struct error *err)
                                  .start_line = json_get_count(request->args, "start_line", 1) };
     request->owner = reading;
     request->cancelled = reading_free;
-    go_on(&reading->slice);
+    continue_reading(&reading->slice);
     return 0;
 }

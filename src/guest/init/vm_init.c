@@ -17,14 +17,14 @@
 #include "wire/protocol.h"
 
 #define ROOT "/image"
-#define GROUPS "/groups"
+#define CGROUPS "/groups"
 #define DEVICE_TIMEOUT_MS 10000
 #define RETRY_MS 2
 
 static _Noreturn void turn_off(void)
 {
     sync();
-    reboot(RB_AUTOBOOT); /* either monitor then exits */
+    reboot(RB_AUTOBOOT); /* both QEMU and Firecracker exit on a reboot */
     _exit(1);
 }
 
@@ -34,7 +34,7 @@ static int mount_new(const char *type, const char *path, const char *options)
     return mount(type, path, type, MS_NOSUID, options);
 }
 
-/* The initrd has no devices, so the kernel may have opened no console. */
+/* The initrd has no device nodes, so the kernel may not have opened a console. */
 static int open_console(json_t *plan)
 {
     int console = mount_new("devtmpfs", "/dev", NULL) < 0 ? -1 : open("/dev/console", O_RDWR);
@@ -59,7 +59,7 @@ static int load_modules(json_t *plan)
 
 static bool await_devices(const char *pattern, size_t count, glob_t *found)
 {
-    for (uint64_t give_up_ms = monotonic_ms() + DEVICE_TIMEOUT_MS; monotonic_ms() < give_up_ms;
+    for (uint64_t deadline_ms = monotonic_ms() + DEVICE_TIMEOUT_MS; monotonic_ms() < deadline_ms;
          usleep(RETRY_MS * 1000)) {
         globfree(found);
         if (glob(pattern, 0, NULL, found) == 0 && found->gl_pathc >= count)
@@ -69,7 +69,8 @@ static bool await_devices(const char *pattern, size_t count, glob_t *found)
     return false;
 }
 
-/* Monitors differ in the order of their devices, but only the image's is read-only. */
+/* The order of the disks depends on the monitor, so recognize the image's by its being
+ * read-only. */
 static int mount_disks(json_t *plan)
 {
     __attribute__((cleanup(globfree))) glob_t disks = { 0 };
@@ -85,7 +86,7 @@ static int mount_disks(json_t *plan)
                  MS_NOSUID | MS_NODEV, "commit=1,discard,noinit_itable");
 }
 
-/* The server sends a byte on the one stream that it keeps. */
+/* The server may connect several times, and sends a byte on the connection that it keeps. */
 static int accept_vsock(unsigned port)
 {
     struct sockaddr_vm address = { .svm_family = AF_VSOCK,
@@ -102,7 +103,7 @@ static int accept_vsock(unsigned port)
     }
 }
 
-/* It reads as ended until the monitor has said that its end is open. */
+/* The port reports a hang-up until the monitor has opened its end, so wait for that to clear. */
 static int open_serial_port(void)
 {
     __attribute__((cleanup(globfree))) glob_t ports = { 0 };
@@ -120,34 +121,34 @@ static int open_stream(json_t *plan)
     return stream < 0 || dup2(stream, STDIN_FILENO) < 0 ? -1 : dup2(stream, STDOUT_FILENO);
 }
 
-static void hand_over(json_t *plan, const char *option, const char *path, int flags)
+static void pass_descriptor(json_t *plan, const char *option, const char *path, int flags)
 {
     json_array_append_new(json_object_get(plan, "options"),
                           json_sprintf("%s=%d", option, open(path, flags)));
 }
 
-/* Without them the agent's watchdog does. Their mount stays behind with the initrd, out of reach.
- */
-static int make_groups(json_t *plan)
+/* Failure is not fatal, because the guest agent's watchdog then enforces the limits. The cgroup
+ * mount stays behind in the initrd, where user code cannot reach it. */
+static int make_cgroups(json_t *plan)
 {
     auto_free char *memory = xasprintf("%" PRIu64, json_get_count(plan, "memory", 0));
     auto_free char *pids = xasprintf("%" PRIu64, json_get_count(plan, "pids", 0));
-    if (mount_new("cgroup2", GROUPS, NULL) < 0 ||
-        write_setting(GROUPS "/cgroup.subtree_control", "+memory +pids") < 0 ||
-        mkdir(GROUPS "/code", 0755) < 0 || write_setting(GROUPS "/code/memory.max", memory) < 0 ||
-        write_setting(GROUPS "/code/pids.max", pids) < 0 ||
-        chown(GROUPS "/cgroup.procs", GUEST_DEFAULT_ID, GUEST_DEFAULT_ID) <
-            0) /* for Linux before 5.16 */
+    if (mount_new("cgroup2", CGROUPS, NULL) < 0 ||
+        write_setting(CGROUPS "/cgroup.subtree_control", "+memory +pids") < 0 ||
+        mkdir(CGROUPS "/code", 0755) < 0 || write_setting(CGROUPS "/code/memory.max", memory) < 0 ||
+        write_setting(CGROUPS "/code/pids.max", pids) < 0 ||
+        chown(CGROUPS "/cgroup.procs", GUEST_DEFAULT_ID, GUEST_DEFAULT_ID) <
+            0) /* needed before Linux 5.16 */
         return 0;
-    hand_over(plan, "--join", GROUPS "/code/cgroup.procs", O_WRONLY);
-    hand_over(plan, "--freezer", GROUPS "/code/cgroup.freeze", O_WRONLY);
-    hand_over(plan, "--oom-count", GROUPS "/code/memory.events", O_RDONLY);
-    hand_over(plan, "--pids-count", GROUPS "/code/pids.events", O_RDONLY);
-    hand_over(plan, "--cpu-count", GROUPS "/code/cpu.stat", O_RDONLY);
+    pass_descriptor(plan, "--join", CGROUPS "/code/cgroup.procs", O_WRONLY);
+    pass_descriptor(plan, "--freezer", CGROUPS "/code/cgroup.freeze", O_WRONLY);
+    pass_descriptor(plan, "--oom-count", CGROUPS "/code/memory.events", O_RDONLY);
+    pass_descriptor(plan, "--pids-count", CGROUPS "/code/pids.events", O_RDONLY);
+    pass_descriptor(plan, "--cpu-count", CGROUPS "/code/cpu.stat", O_RDONLY);
     return 0;
 }
 
-static int rootfs_prepare_devices(json_t *plan)
+static int populate_dev(json_t *plan)
 {
     static const char *const links[][2] = { { "/proc/self/fd", "/dev/fd" },
                                             { "fd/0", "/dev/stdin" },
@@ -175,21 +176,21 @@ static const struct step {
 } steps[] = {
     { "open the console", open_console },   { "load a module", load_modules },
     { "mount the disks", mount_disks },     { "open the stream", open_stream },
-    { "make its cgroups", make_groups },    { "furnish /dev", rootfs_prepare_devices },
+    { "create its cgroups", make_cgroups }, { "populate /dev", populate_dev },
     { "switch to the image", switch_root },
 };
 
-static char **as_words(const json_t *strings, const char *first)
+static char **to_argv(const json_t *strings, const char *first)
 {
-    char **words = xzalloc((json_array_size(strings) + 2) * sizeof *words), **next = words;
+    char **argv = xzalloc((json_array_size(strings) + 2) * sizeof *argv), **next = argv;
     if (first)
         *next++ = xstrdup(first);
     for (size_t i = 0; i < json_array_size(strings); i++)
         *next++ = xstrdup(json_string_value(json_array_get(strings, i)));
-    return words;
+    return argv;
 }
 
-char **boot(void)
+char **vm_init(void)
 {
     json_auto_t *plan = json_load_file(GUEST_BOOT_PLAN, 0, NULL);
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++) {
@@ -200,11 +201,11 @@ char **boot(void)
     }
     pid_t agent = fork();
     if (agent == 0) {
-        environ = as_words(json_object_get(plan, "env"), NULL);
-        return as_words(json_object_get(plan, "options"), "sandpit-agent");
+        environ = to_argv(json_object_get(plan, "env"), NULL);
+        return to_argv(json_object_get(plan, "options"), "sandpit-agent");
     }
     int status = 0;
     if (waitpid(agent, &status, 0) < 0 || status != 0)
-        log_line("the agent has failed");
+        log_line("the guest agent has failed");
     turn_off();
 }

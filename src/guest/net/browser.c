@@ -5,16 +5,16 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
-#define NOWHERE "https://localhost:1"
+#define BLOCKED_URL "https://localhost:1"
 
 static const char *const flags[] = {
     "--headless",
     "--remote-debugging-pipe",
     "--no-startup-window",
-    "--no-sandbox", /* its own needs namespaces; it is in ours */
+    "--no-sandbox", /* Chromium's sandbox needs namespaces, and it already runs in ours */
     "--disable-gpu",
     "--disable-software-rasterizer",
-    /* Nothing that calls home, or that only a person would want. */
+    /* Turn off background traffic and interactive features. */
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",
@@ -24,14 +24,14 @@ static const char *const flags[] = {
     "--disable-sync",
     "--disable-breakpad",
     "--disable-field-trial-config",
-    /* These have no switch, so they are sent to a port that Chromium itself refuses. */
-    ("--component-updater=url-source=" NOWHERE),
-    ("--gaia-url=" NOWHERE),
-    ("--gcm-checkin-url=" NOWHERE),
+    /* These services cannot be turned off, so point them at a port that Chromium refuses to use. */
+    ("--component-updater=url-source=" BLOCKED_URL),
+    ("--gaia-url=" BLOCKED_URL),
+    ("--gcm-checkin-url=" BLOCKED_URL),
     "--password-store=basic",
     "--mute-audio",
     "--hide-scrollbars",
-    /* Pages must run though nobody looks at them. */
+    /* Keep hidden pages running at full speed. */
     "--disable-background-timer-throttling",
     "--disable-backgrounding-occluded-windows",
     "--disable-renderer-backgrounding",
@@ -62,11 +62,11 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
     if (!program && guest.is_in_image)
         return fail(err, ERR_UNAVAILABLE,
                     "There is no Chromium in this sandbox. Create one with an image that has it, "
-                    "such as that of sandpit's images/Containerfile.");
+                    "such as one built from sandpit's images/Containerfile.");
     if (!program)
         return fail(err, ERR_UNAVAILABLE,
                     "There is no Chromium. Install it on the host (sudo apt-get install chromium; "
-                    "Ubuntu's is a snap, which cannot run here, so take Google Chrome's .deb) and "
+                    "Ubuntu's is a snap, which cannot run here, so use Google Chrome's .deb) and "
                     "restart the server, or name one with --chromium PATH.");
 
     auto_free char *profile = xasprintf("--user-data-dir=%s/chromium", guest.runtime);

@@ -7,7 +7,7 @@
 #include "guest/core/loop.h"
 #include "guest/core/stream.h"
 #include "guest/limits/activity.h"
-#include "guest/net/connect_notify.h"
+#include "guest/net/sockets.h"
 #include "guest/proc/child.h"
 #include "guest/proc/tag.h"
 #include "os/fd.h"
@@ -17,14 +17,14 @@ struct tunnel {
     struct splice splice;
     struct watch watch;
     uint16_t port;
-    bool tried_ipv6, leads_out;
-    uint64_t tag; /* of the processes that end with it, or 0 */
+    bool tried_ipv6, is_outbound;
+    uint64_t tag; /* kill the processes with this tag when the tunnel closes; or 0 */
 };
 
 static void on_changed(struct splice *splice, bool moved)
 {
     struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
-    if (moved && tunnel->leads_out)
+    if (moved && tunnel->is_outbound)
         activity_note();
     if (splice->fd >= 0)
         watch_set(&tunnel->watch, (splice_wants_read(splice) ? EPOLLIN : 0U) |
@@ -34,10 +34,9 @@ static void on_changed(struct splice *splice, bool moved)
 static void on_closed(struct splice *splice, const struct error *why)
 {
     auto_free struct tunnel *tunnel = container_of(splice, struct tunnel, splice);
-    /* A stream that was cut short must not look whole. */
-    if (why && tunnel->leads_out && !splice->peer_ended)
-        setsockopt(tunnel->watch.fd, SOL_SOCKET, SO_LINGER, &(struct linger){ .l_onoff = 1 },
-                   sizeof(struct linger));
+    /* Reset the connection, so that a truncated stream does not look complete. */
+    if (why && tunnel->is_outbound && !splice->peer_ended)
+        sockets_reset_on_close(tunnel->watch.fd);
     watch_close(&tunnel->watch);
     if (tunnel->tag)
         tag_kill_in_background(tunnel->tag);
@@ -81,14 +80,14 @@ static bool start_connecting(struct watch *watch, uint16_t port, bool is_ipv6)
     watch_close(watch);
     watch->fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     setsockopt(watch->fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
-    if (own_connect(watch->fd, address, is_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
+    if (sockets_connect(watch->fd, address, is_ipv6 ? sizeof ipv6 : sizeof ipv4) < 0 &&
         errno != EINPROGRESS)
         return false;
     watch_set(watch, EPOLLOUT);
     return true;
 }
 
-bool tunnel_connect_inside(struct watch *watch, uint16_t port, bool *tried_ipv6)
+bool tunnel_connect_loopback(struct watch *watch, uint16_t port, bool *tried_ipv6)
 {
     if (*tried_ipv6)
         return false;
@@ -107,7 +106,7 @@ bool tunnel_has_connected(const struct watch *watch)
 
 static void try_next_loopback(struct tunnel *tunnel)
 {
-    if (tunnel_connect_inside(&tunnel->watch, tunnel->port, &tunnel->tried_ipv6))
+    if (tunnel_connect_loopback(&tunnel->watch, tunnel->port, &tunnel->tried_ipv6))
         return;
     splice_abort(&tunnel->splice,
                  &(struct error){ ERR_UNAVAILABLE, "Nothing listens on that port." });
@@ -137,12 +136,12 @@ void tunnel_to_socket(struct channel *channel, int fd)
 {
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = fd;
-    tunnel->leads_out = tunnel->splice.is_paced = true;
+    tunnel->is_outbound = tunnel->splice.is_paced = true;
     begin_relaying(tunnel);
 }
 
 int tunnel_to_program(struct channel *channel, struct child_spec *plan,
-                      struct child_process *process, bool bound, struct error *err)
+                      struct child_process *process, bool kill_on_close, struct error *err)
 {
     int ends[2] = { -1, -1 };
     socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends);
@@ -152,11 +151,11 @@ int tunnel_to_program(struct channel *channel, struct child_spec *plan,
         plan->fds[i] = plan->fds[i] == TUNNEL_FD ? theirs : plan->fds[i];
     if (ours < 0 || fcntl(ours, F_SETFL, O_NONBLOCK) < 0 || child_start(process, plan) < 0)
         return fail(err, error_code_for_errno(errno),
-                    "Cannot start a process: %m. End some with kill.");
+                    "Cannot start a process: %m. Stop other processes with kill.");
 
     struct tunnel *tunnel = tunnel_new(channel);
     tunnel->watch.fd = take_fd(&ours);
-    tunnel->tag = bound ? plan->tag : 0;
+    tunnel->tag = kill_on_close ? plan->tag : 0;
     begin_relaying(tunnel);
     return 0;
 }

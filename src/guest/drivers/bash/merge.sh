@@ -1,9 +1,9 @@
 # shellcheck shell=bash disable=SC2154,SC2317 # driver.sh sets variables; functions are passed by name
-# Sourced by driver.sh when a shell that this one had stood in for has finished. The .merge file
-# holds that shell's saved state from before and after its last cell, each ended by a NUL.
-# What the cell changed is changed here too, unless this shell has changed it meanwhile.
+# Merges another shell's changes into this one. driver.sh sources this when the busy shell that this
+# one replaced has finished. The .merge file holds that shell's state before and after its last
+# cell, each terminated by a NUL. A change is applied unless this shell has changed the same name.
 
-# Prints a name and a declaration, each ended by a NUL, for all that a cell could have changed.
+# Prints the name and declaration of each variable and function, each terminated by a NUL.
 __sandpit_list() {
     local __sandpit_name IFS=$'\n'
     for __sandpit_name in $(builtin compgen -v); do
@@ -19,7 +19,7 @@ __sandpit_list() {
     done
 }
 
-# The same for a saved state. An empty one is a shell that has run nothing.
+# Like __sandpit_list, for a saved state. An empty state stands for a shell that has run nothing.
 __sandpit_list_saved() (
     IFS=$'\n'
     # shellcheck disable=SC2046
@@ -46,7 +46,7 @@ __sandpit_load() {
 
 __sandpit_merge_one() {
     local -A __sandpit_was __sandpit_became __sandpit_is
-    local __sandpit_key __sandpit_new __sandpit_folder=$PWD
+    local __sandpit_key __sandpit_new __sandpit_directory=$PWD
     __sandpit_load __sandpit_was __sandpit_list_saved "$1"
     __sandpit_load __sandpit_became __sandpit_list_saved "$2"
     __sandpit_load __sandpit_is __sandpit_list
@@ -54,7 +54,7 @@ __sandpit_merge_one() {
     for __sandpit_key in "${!__sandpit_was[@]}" "${!__sandpit_became[@]}"; do
         __sandpit_new=${__sandpit_became[$__sandpit_key]}
         if [[ $__sandpit_key == '-v PWD' ]]; then
-            [[ $__sandpit_folder == "$__sandpit_first_folder" ]] &&
+            [[ $__sandpit_directory == "$__sandpit_initial_directory" ]] &&
                 builtin eval "builtin cd -- ${__sandpit_new#*=}"
         elif [[ ${__sandpit_is[$__sandpit_key]} != "${__sandpit_was[$__sandpit_key]}" ||
             ${__sandpit_is[$__sandpit_key]} == "$__sandpit_new" ]]; then

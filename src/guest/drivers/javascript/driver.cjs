@@ -1,9 +1,11 @@
-// Runs JavaScript cells for the agent; docs/wire.md gives the exchange on descriptors 3 and 4.
+// Runs JavaScript cells for the guest agent. docs/wire.md describes the protocol on descriptors 3
+// and 4.
 //
 //   node --expose-internals --no-force-async-hooks-checks driver.cjs serve|once [inspect]
 //
-// The first flag gives it Node's parser. Without the second, Node aborts when a timer is broken off.
-// It needs Node 18. Cells share this realm, so what it uses of it is taken before they run.
+// The first flag exposes Node's parser. Without the second, Node aborts when a timer's callback is
+// terminated. The driver needs Node 18. Cells share its realm and may overwrite globals, so it
+// saves those that it uses first.
 "use strict";
 
 const { EventEmitter } = require("node:events");
@@ -13,17 +15,18 @@ const path = require("node:path");
 const { inspect, types } = require("node:util");
 const { Buffer } = require("node:buffer");
 const { runCell, stopState, Interrupted, WORKSPACE } = require("./cell.cjs");
-const { findSightings } = require("./inspection.cjs");
+const { findCandidates } = require("./validate.cjs");
 
 const { process, setImmediate, setTimeout, Promise } = globalThis;
 const CELLS = path.join(__dirname, "../cell-");
 const MAX_SUMMARY = 1000;
 const REQUESTS_WAIT_MS = 2000;
 const PENDING =
-  "Timers or child processes of this cell run on, and print with a later call. Use await to wait.\n";
+  "Timers or child processes of this cell are still running, and will print in a later call. " +
+  "Use await to wait.\n";
 
 const once = process.argv[2] === "once";
-const inspects = process.argv[3] === "inspect";
+const validates = process.argv[3] === "inspect";
 const control = new net.Socket({ fd: 3 });
 const exitProcess = process.exit.bind(process);
 
@@ -44,32 +47,33 @@ function sendText(word, text) {
 }
 
 /** @type {(mayRun: boolean) => void} */
-let takeVerdict = () => {};
+let onDecision = () => {};
 
-/** Gives nothing if there is nothing to ask about.
+/** Asks the guest agent whether the cell may run. Returns undefined if nothing needs checking.
  * @param {import("./rewrite.cjs").Node} program @param {string} source
  * @returns {Promise<boolean> | undefined} */
-function askVerdict(program, source) {
-  const sightings = inspects && findSightings(program, source);
-  if (!sightings) return undefined;
-  sendText("sightings", sightings);
+function askPermission(program, source) {
+  const candidates = validates && findCandidates(program, source);
+  if (!candidates) return undefined;
+  sendText("sightings", candidates);
   control.ref().write("verdict\n");
-  return new Promise((resolve) => (takeVerdict = resolve));
+  return new Promise((resolve) => (onDecision = resolve));
 }
 
-/** Whether a line of a stack is the driver's, or Node's around it. @param {string} line */
-const isOurs = (line) =>
+/** Whether a stack frame belongs to the driver or to Node. @param {string} line */
+const isDriverFrame = (line) =>
   /^\s+at /.test(line) &&
   (line.includes(__dirname) || /[ (]node:|evalmachine|at new Promise \(/.test(line));
 
-/** Columns are left out, as rewriting a cell moves them. @param {unknown} error */
+/** Formats an error without column numbers, which rewriting the cell has made wrong.
+ * @param {unknown} error */
 function describeError(error) {
   return (types.isNativeError(error) ? inspect(error) : `Uncaught ${inspect(error)}`)
     .replace(/^\[([^]*)\]$/, "$1")
     .replaceAll(`${WORKSPACE}/<cell `, "<cell ")
     .replace(/(<cell \d+>:\d+):\d+/g, "$1")
     .replace(/(at (?:async )?)__cell__ \((.*)\)/g, "$1$2")
-    .replace(/^.*\n?/gm, (line) => (!isOurs(line) ? line : line.endsWith("{\n") ? "{\n" : ""))
+    .replace(/^.*\n?/gm, (line) => (!isDriverFrame(line) ? line : line.endsWith("{\n") ? "{\n" : ""))
     .trimEnd();
 }
 
@@ -81,17 +85,18 @@ function reportError(error) {
   sendText("message", (isError ? String(error.message) : inspect(error)).slice(0, MAX_SUMMARY));
   sendText("traceback", `${describeError(error)}\n`);
   if (error instanceof Interrupted && running?.wasWaiting) {
-    sendText("note", "Timers and async functions that it started run on; reset ends them.\n");
+    sendText("note", "Timers and async functions that it started keep running; reset stops them.\n");
   }
   return 1;
 }
 
 /** @param {string} kind @param {unknown} error */
-function reportStray(kind, error) {
+function reportUncaught(kind, error) {
   process.stderr.write(`${kind}: ${describeError(error)}\n`);
 }
 
-/** Puts the cell's input on descriptor 0, the lowest that is free. @param {string} file */
+/** Opens the cell's input as descriptor 0, relying on open to take the lowest free number.
+ * @param {string} file */
 function openInput(file) {
   try {
     fs.closeSync(0);
@@ -107,12 +112,12 @@ function openInput(file) {
   });
 }
 
-/** As a script would, a cell lets its reads and writes call back, and its rejections be seen. */
-async function settle() {
-  const giveUp = process.uptime() + REQUESTS_WAIT_MS / 1000;
+/** Lets pending I/O call back and rejections surface, as they would before a script exits. */
+async function drainPendingIo() {
+  const deadline = process.uptime() + REQUESTS_WAIT_MS / 1000;
   const isBusy = () => process.getActiveResourcesInfo().some((name) => name.includes("Req"));
   await new Promise((resolve) => setImmediate(resolve));
-  while (isBusy() && process.uptime() < giveUp) {
+  while (isBusy() && process.uptime() < deadline) {
     await new Promise((resolve) => setTimeout(resolve, 1));
   }
 }
@@ -122,8 +127,8 @@ const countPending = () =>
 
 /** Servers, streams and timers are shown by their class alone. @param {unknown} value */
 function describeValue(value) {
-  const isMachinery = value instanceof EventEmitter || typeof Object(value).hasRef === "function";
-  return isMachinery ? `[${Object(value).constructor.name}]` : inspect(value, { depth: 4 });
+  const isHandle = value instanceof EventEmitter || typeof Object(value).hasRef === "function";
+  return isHandle ? `[${Object(value).constructor.name}]` : inspect(value, { depth: 4 });
 }
 
 /** Resolves to the exit code. @param {string} number */
@@ -139,14 +144,14 @@ async function run(number) {
         over: false,
         wasWaiting: false,
         abort: reject,
-        askVerdict: (program) => askVerdict(program, source),
+        askPermission: (program) => askPermission(program, source),
       };
       running = cell;
       stopState.running = cell.number;
       control.write("started\n");
-      // In a turn of its own, so that breaking it off takes none of this with it.
+      // Run in a separate turn of the event loop, so that terminating the cell spares this code.
       setImmediate(() => {
-        runCell(source, cell).then((result) => settle().then(() => resolve([result])), reject);
+        runCell(source, cell).then((result) => drainPendingIo().then(() => resolve([result])), reject);
       });
     });
     if (value[0] !== undefined) sendText("result", describeValue(value[0]));
@@ -167,13 +172,13 @@ let watchdogStart;
 /** @param {string} line */
 async function serve(line) {
   const [number, input] = line.split(" ");
-  await watchdogStart; // until then its thread opens descriptors, and could take 0
+  await watchdogStart; // the watchdog opens descriptors as it starts, and could take 0
   openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
   process.exitCode = undefined;
   control.write(`done ${await run(number)}\n`);
 }
 
-/** The process then lives for as long as it has anything to do. @param {string} line */
+/** Runs one cell. The process then lives until its event loop is empty. @param {string} line */
 async function runOnce(line) {
   control.unref();
   const code = await run(line.split(" ")[0]);
@@ -187,7 +192,7 @@ function startWatchdog() {
   const watchdog = new Worker(path.join(__dirname, "watchdog.cjs"), options);
   watchdogStart = new Promise((resolve) => {
     watchdog.once("message", resolve);
-    watchdog.on("error", resolve); // the agent then kills a cell that does not end
+    watchdog.on("error", resolve); // the guest agent then kills a cell that does not stop
   });
   watchdog.on("message", (number) => {
     if (!running || number !== running.number) return;
@@ -196,7 +201,8 @@ function startWatchdog() {
   });
 }
 
-/** Breaks off the running code in a way that it cannot catch. @param {unknown} code */
+/** Replaces process.exit: terminates the running code in a way that it cannot catch.
+ * @param {unknown} code */
 function exitCell(code) {
   const exit = new Exit(Number(code ?? process.exitCode ?? 0) & 0xff);
   const [cell, session] = [running, new (require("node:inspector").Session)()];
@@ -210,7 +216,8 @@ function exitCell(code) {
   return /** @type {never} */ (Atomics.wait(neverSet, 0, 0, REQUESTS_WAIT_MS));
 }
 
-/** A stop also ends the child that spawnSync or execSync waits for. The cell must not go on then. */
+/** Stopping a cell also kills the child that spawnSync or execSync waits for. The cell must not
+ * continue when that call returns. */
 function haltAfterChildren() {
   const internal = require(String("internal/child_process"));
   const { spawnSync } = internal;
@@ -221,10 +228,10 @@ function haltAfterChildren() {
   };
 }
 
-function outliveCells() {
+function setUpServing() {
   process.on("SIGINT", () => {});
-  process.on("unhandledRejection", (error) => reportStray("Unhandled rejection", error));
-  process.on("uncaughtException", (error) => reportStray("Uncaught exception", error));
+  process.on("unhandledRejection", (error) => reportUncaught("Unhandled rejection", error));
+  process.on("uncaughtException", (error) => reportUncaught("Uncaught exception", error));
   process.exit = exitCell;
   control.on("end", () => exitProcess(0));
   haltAfterChildren();
@@ -233,11 +240,11 @@ function outliveCells() {
 
 process.argv.length = 1;
 process.execArgv.length = 0;
-// Else a cell could be done, or dead, with its output still queued.
+// Write synchronously, or a cell could finish or die with output still queued.
 for (const stream of [process.stdout, process.stderr]) {
   Reflect.get(stream, "_handle")?.setBlocking?.(true);
 }
-if (!once) outliveCells();
+if (!once) setUpServing();
 
 let received = "";
 control.setEncoding("ascii").on("data", (data) => {
@@ -246,7 +253,7 @@ control.setEncoding("ascii").on("data", (data) => {
   for (const line of lines) {
     if (line === "go" || line === "halt") {
       if (once) control.unref();
-      takeVerdict(line === "go");
+      onDecision(line === "go");
     } else if (line === "restored") {
       require("./restored.cjs").updateHandles();
     } else if (line !== "tidy") {

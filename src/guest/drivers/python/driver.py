@@ -1,9 +1,9 @@
-"""Runs Python cells for the agent; docs/wire.md gives the exchange on descriptor 3.
+"""Runs Python cells for the guest agent. docs/wire.md describes the protocol on descriptor 3.
 
     driver.py once|serve [standby] [inspect] [preload=MODULE,...]
 
-It needs Python 3.9 and the standard library. Every import delays a sandbox's first result, so
-what only some cells need is imported when one does.
+The driver needs Python 3.9 and the standard library. Every import delays a sandbox's first result,
+so modules that only some cells need are imported on demand.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from _sandpit import control, imports, streams
 from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 
-CELLS = os.path.join(os.path.dirname(control.FOLDER), "cell-")
+CELLS = os.path.join(os.path.dirname(control.DIRECTORY), "cell-")
 REST_AFTER_S = 0.5
 
 
@@ -37,8 +37,8 @@ def run_once(interpreter: Interpreter) -> None:
     sys.exit(code)
 
 
-def can_rest(interpreter: Interpreter) -> bool:
-    """Whether nothing would be missed if the process were stopped. The agent counts the threads."""
+def can_be_stopped(interpreter: Interpreter) -> bool:
+    """Whether SIGSTOP would go unnoticed. The guest agent checks for threads itself."""
     return (
         interpreter.idle is control.is_readable_within
         and not any(signal.getitimer(signal.ITIMER_REAL))
@@ -51,17 +51,17 @@ def await_line(interpreter: Interpreter, seconds: float | None) -> str | None:
         line = control.next_line(REST_AFTER_S if seconds is None else seconds, interpreter.idle)
         if line is not None or seconds is not None:
             return line
-        if can_rest(interpreter):
+        if can_be_stopped(interpreter):
             control.send("resting")
         return control.next_line(None, interpreter.idle)
     except Exception as error:  # from a signal handler that an earlier cell left
-        os.fstat(control.SOCKET)  # unless it is this that is broken
+        os.fstat(control.SOCKET)  # raises if the control socket itself is broken
         streams.warn(f"Ignored between calls: {error!r}")
         return None
 
 
 def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool = False) -> bool:
-    """True in a standby that has taken over: whatever its original was about to do is off."""
+    """Returns True in a standby that has taken over, which must drop the original's next step."""
     try:
         with control.LibraryImports():
             from _sandpit import standby
@@ -75,7 +75,7 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool 
 
 def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, has_input: bool) -> None:
     source = read_cell(number)
-    if schedule.wants_one_before(source) and checkpoint(interpreter, schedule):
+    if schedule.should_fork_before(source) and checkpoint(interpreter, schedule):
         return
     streams.restore_outputs()
     streams.open_input(f"{CELLS}{number}.in" if has_input else None)
@@ -102,19 +102,21 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
             with control.LibraryImports():
                 from _sandpit import restored
             restored.update_handles()
-            schedule.note_loss()  # any standby has the old handles
+            schedule.note_loss()  # any standby still has the stale handles
         elif word == "keep":
             checkpoint(interpreter, schedule, for_snapshot=True)
 
 
 def preload(interpreter: Interpreter, names: list[str]) -> None:
-    if interpreter.inspects:
-        __import__("_sandpit.inspection")
+    if interpreter.validates:
+        __import__("_sandpit.validate")
     for name in filter(None, names):
         try:
             __import__(name)
         except BaseException as error:
-            imports.untold.append(f"The server's --preload could not import {name}: {error!r}")
+            imports.pending_notes.append(
+                f"The server's --preload could not import {name}: {error!r}"
+            )
 
 
 def main() -> None:
@@ -122,7 +124,7 @@ def main() -> None:
     sys.argv = [""]
     streams.set_up()
     imports.set_up()
-    interpreter = Interpreter(inspects="inspect" in options)
+    interpreter = Interpreter(validates="inspect" in options)
     if mode == "once":
         run_once(interpreter)
     for option in options:

@@ -1,10 +1,10 @@
-/* The files that tell programs which registries to use and which authorities to trust. */
+/* Writes the files that configure package registries and trusted CA certificates. */
 #pragma once
 
 #include "base/json.h"
 #include "wire/protocol.h"
 
-#define PROVIDE_JAVA_TRUSTSTORE GUEST_NETWORK "/truststore.p12"
+#define NET_CONFIG_JAVA_TRUSTSTORE GUEST_NETWORK "/truststore.p12"
 
 /* Returns -1 with errno. */
-int provide_network_files(const json_t *settings);
+int net_config_write(const json_t *settings);

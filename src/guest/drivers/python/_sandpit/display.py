@@ -1,5 +1,5 @@
-"""Pictures, tables and pages. This imports none of the libraries that it knows of: a value can be
-of their types only once the user has."""
+"""Displays images, tables and HTML pages. The supported libraries are never imported here, since a
+value can have one of their types only if the user has imported them."""
 
 from __future__ import annotations
 
@@ -19,10 +19,10 @@ MAX_SIDE_PX = 2000
 TABLE_COLUMNS = 20  # as in a notebook
 TABLE_WIDTH = 240
 PANDAS_DEFAULT_WIDTH = 80
-PICTURE_METHODS = {"_repr_png_": "png", "_repr_jpeg_": "jpg"}
-PICTURE_TYPES = {"image/png": "png", "image/jpeg": "jpg"}
+IMAGE_METHODS = {"_repr_png_": "png", "_repr_jpeg_": "jpg"}
+IMAGE_TYPES = {"image/png": "png", "image/jpeg": "jpg"}
 
-# What this cell has shown: an object's id, and a hash of how it looked.
+# What this cell has shown: each object's id, and a hash of its rendering.
 shown: set[tuple[int, int]] = set()
 stem = ""
 
@@ -41,14 +41,14 @@ def save(data: bytes, suffix: str) -> str:
     return path
 
 
-def is_new(value: object, looks: object) -> bool:
-    key = (id(value), hash(looks))
+def is_new(value: object, rendering: object) -> bool:
+    key = (id(value), hash(rendering))
     new = key not in shown
     shown.add(key)
     return new
 
 
-def show_picture(value: object, data: bytes, suffix: str) -> None:
+def show_image(value: object, data: bytes, suffix: str) -> None:
     if is_new(value, data):
         control.send_text("picture", save(data, suffix) + "\n")
 
@@ -60,16 +60,16 @@ def show_page(value: object, text: str, suffix: str, what: str) -> None:
 
 
 def show_figure(figure: Any) -> None:
-    if len(figure.get_children()) == 1:  # its background
+    if len(figure.get_children()) == 1:  # only the background, so the figure is empty
         return
-    picture = io.BytesIO()
+    encoded = io.BytesIO()
     dpi = min(figure.dpi, MAX_SIDE_PX / max(figure.get_size_inches()))
-    figure.savefig(picture, format="png", dpi=dpi, bbox_inches="tight")
-    show_picture(figure, picture.getvalue(), "png")
+    figure.savefig(encoded, format="png", dpi=dpi, bbox_inches="tight")
+    show_image(figure, encoded.getvalue(), "png")
 
 
 def show_open_figures(draw: bool = True) -> None:
-    """Closes them too, or each would come again with every later cell."""
+    """Shows and closes pyplot's figures, which would otherwise reappear after every cell."""
     pyplot = sys.modules.get("matplotlib.pyplot")
     registry = sys.modules.get("matplotlib._pylab_helpers")
     if not pyplot or not registry or not registry.Gcf.figs:
@@ -85,11 +85,11 @@ def show_open_figures(draw: bool = True) -> None:
 
 
 def show_pillow_image(image: Any) -> None:
-    picture = io.BytesIO()
+    encoded = io.BytesIO()
     storable = image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I", "I;16")
     effort = 1 if max(image.size) > MAX_SIDE_PX else 6  # it will be scaled down anyway
-    (image if storable else image.convert("RGB")).save(picture, "png", compress_level=effort)
-    show_picture(image, picture.getvalue(), "png")
+    (image if storable else image.convert("RGB")).save(encoded, "png", compress_level=effort)
+    show_image(image, encoded.getvalue(), "png")
 
 
 def show_plotly_figure(figure: Any) -> None:
@@ -99,7 +99,8 @@ def show_plotly_figure(figure: Any) -> None:
 
 
 def representation(value: object, method: str) -> Any:
-    """Looks at the type, since some objects claim to have every attribute."""
+    """Calls a _repr_*_ method. It is looked up on the type, because some objects claim to have
+    every attribute."""
     if not callable(getattr(type(value), method, None)):
         return None
     options = {"include": None, "exclude": None} if method == "_repr_mimebundle_" else {}
@@ -107,15 +108,15 @@ def representation(value: object, method: str) -> Any:
     return data[0] if isinstance(data, tuple) else data  # the second is metadata
 
 
-def show_own_picture(value: object) -> bool:
-    for method, suffix in PICTURE_METHODS.items():
+def show_repr_image(value: object) -> bool:
+    for method, suffix in IMAGE_METHODS.items():
         if data := representation(value, method):
-            show_picture(value, as_bytes(data), suffix)
+            show_image(value, as_bytes(data), suffix)
             return True
     bundle = representation(value, "_repr_mimebundle_") or {}
-    for kind, suffix in PICTURE_TYPES.items():
+    for kind, suffix in IMAGE_TYPES.items():
         if kind in bundle:
-            show_picture(value, as_bytes(bundle[kind]), suffix)
+            show_image(value, as_bytes(bundle[kind]), suffix)
             return True
     if drawing := bundle.get("image/svg+xml") or representation(value, "_repr_svg_"):
         show_page(value, drawing, "svg", "An SVG drawing")
@@ -135,7 +136,7 @@ def show_richly(value: object) -> bool:
         show_plotly_figure(value)
     else:
         try:
-            return show_own_picture(value)
+            return show_repr_image(value)
         except Exception as error:
             control.note(f"This {type(value).__name__} could not be drawn: {error!r:.200}")
             return False
@@ -151,7 +152,7 @@ def table(frame: object) -> str:
 
 
 def present(value: Any, is_result: bool) -> str | None:
-    """Shows the value's picture or page, if it has one, and returns the text to go with it."""
+    """Shows the value's image or page, if it has one, and returns the text to go with it."""
     if show_richly(value):
         if is_a(value, "plotly.basedatatypes", "BaseFigure"):
             return "<Plotly figure>" if is_result else None  # its repr has all of its data
@@ -179,7 +180,8 @@ def replace(owner: object, name: str, action: Callable[..., None]) -> None:
 
 
 def adapt_pyplot(pyplot: ModuleType) -> None:
-    """No back end of our own, so this holds also after matplotlib.use("Agg")."""
+    """Patches show() rather than adding a backend, so it still works after
+    matplotlib.use("Agg")."""
     replace(pyplot, "show", lambda *_, **__: show_open_figures())
     replace(pyplot.Figure, "show", lambda figure, *_, **__: show_figure(figure))
 
@@ -197,5 +199,5 @@ def adapt_ipython(module: ModuleType) -> None:
 
 
 def adapt_pandas(pandas: ModuleType) -> None:
-    """Else it fits tables to a terminal of 80 columns, by leaving columns out."""
+    """By default, pandas drops columns to fit an 80-column terminal."""
     pandas.set_option("display.max_columns", TABLE_COLUMNS)

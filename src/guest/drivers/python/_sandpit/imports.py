@@ -23,10 +23,10 @@ if TYPE_CHECKING:
     from typing import Any
 
 ENVIRONMENT = f"{control.WORKSPACE}/.venv"
-MAX_NAMED = 5
+MAX_LISTED = 5
 LOCK_COMMANDS = (fcntl.F_SETLK, fcntl.F_SETLKW, 37, 38)  # the last two are F_OFD_SETLK(W)
 
-# A library's module, and the function of ours that adapts it.
+# Maps a library's module to the module and function of ours that adapt it.
 ADAPTERS = {
     "IPython.core.display_functions": ("display", "adapt_ipython"),
     "PIL.Image": ("display", "adapt_pillow"),
@@ -39,12 +39,12 @@ ADAPTERS = {
     "plotly.io._renderers": ("display", "adapt_plotly"),
 }
 
-path_files: dict[str, set[str]] = {}  # by folder of packages: those that have been read
-loaded_files: dict[str, tuple[int, int] | None] = {}  # the workspace's, as they were then
+path_files: dict[str, set[str]] = {}  # the .pth files already read, by directory
+loaded_files: dict[str, tuple[int, int] | None] = {}  # versions of workspace modules when loaded
 environment_seen: tuple[int, int] | None = None
 environment_adopted = False
 python_locks: dict[int, int] = {}  # by descriptor, the inode that Python code locked through it
-untold: list[str] = []  # notes for the next result
+pending_notes: list[str] = []  # notes for the next result
 
 
 def adapt(module: ModuleType) -> None:
@@ -59,7 +59,7 @@ class AdaptingFinder:
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
         spec: Any = PathFinder.find_spec(name, path, target) if name in ADAPTERS else None
-        if not spec or type(spec.loader) is not SourceFileLoader or is_users_own(spec.origin):
+        if not spec or type(spec.loader) is not SourceFileLoader or is_user_module(spec.origin):
             return None
         execute = spec.loader.exec_module
 
@@ -71,7 +71,7 @@ class AdaptingFinder:
         return spec  # type: ignore[no-any-return]
 
 
-def is_users_own(path: str) -> bool:
+def is_user_module(path: str) -> bool:
     return path.startswith(f"{control.WORKSPACE}/") and "/lib/python3" not in path
 
 
@@ -84,11 +84,12 @@ def version_of(path: str) -> tuple[int, int] | None:
 
 
 def watch_loading() -> None:
-    """Importing and reloading both ask for a source file's time, just before they read it."""
+    """Records module versions. Import and reload both call path_stats just before reading a
+    file."""
     path_stats = SourceFileLoader.path_stats
 
     def remembering(loader: object, path: str) -> object:
-        if is_users_own(os.path.abspath(path)):
+        if is_user_module(os.path.abspath(path)):
             loaded_files[os.path.abspath(path)] = version_of(path)
         return path_stats(loader, path)
 
@@ -122,9 +123,9 @@ def watch_locking() -> None:
 
 
 def warn_of_changed_modules(source: bytes) -> None:
-    """Call it before a cell. One that reloads anything is taken to know."""
+    """Call this before a cell. A cell that calls reload() gets no warning."""
     changed = {path for path, version in loaded_files.items() if version_of(path) != version}
-    for path in changed:  # else an edit within the same second would not be seen by a reload
+    for path in changed:  # otherwise a reload would miss an edit within the same second
         if os.path.exists(compiled := cache_from_source(path)) and os.access(compiled, os.W_OK):
             os.remove(compiled)
     if not changed or b"reload(" in source:
@@ -138,43 +139,44 @@ def warn_of_changed_modules(source: bytes) -> None:
     if names:
         control.note(
             f"Warning: changed on disk since it was imported, so the old code still runs: "
-            f"{', '.join(names[:MAX_NAMED])}. Use importlib.reload({names[0]}), or reset: true."
+            f"{', '.join(names[:MAX_LISTED])}. Use importlib.reload({names[0]}), or reset: true."
         )
 
 
-def list_path_files(folder: str) -> set[str]:
-    names = os.listdir(folder) if os.access(folder, os.R_OK) else ()
+def list_path_files(directory: str) -> set[str]:
+    names = os.listdir(directory) if os.access(directory, os.R_OK) else ()
     return {name for name in names if name.endswith(".pth")}
 
 
 def notice_new_packages() -> None:
-    # As importlib.invalidate_caches, which in some versions imports importlib.metadata.
-    for folder, finder in list(sys.path_importer_cache.items()):
+    # Like importlib.invalidate_caches, which in some versions slowly imports importlib.metadata.
+    for directory, finder in list(sys.path_importer_cache.items()):
         if finder is None:
-            del sys.path_importer_cache[folder]
+            del sys.path_importer_cache[directory]
         elif hasattr(finder, "_path_mtime"):
             finder.invalidate_caches()
 
     # Editable installs are .pth files, which site reads only at start-up.
-    for folder, seen in path_files.items():
-        for name in list_path_files(folder) - seen:
+    for directory, seen in path_files.items():
+        for name in list_path_files(directory) - seen:
             seen.add(name)
-            site.addpackage(folder, name, None)
+            site.addpackage(directory, name, None)
 
 
-def add_packages(folder: str, unread: bool) -> None:
-    if folder not in sys.path:
+def add_packages(directory: str, unread: bool) -> None:
+    if directory not in sys.path:
         ahead_of = (i for i, entry in enumerate(sys.path) if entry.endswith("-packages"))
-        sys.path.insert(next(ahead_of, len(sys.path)), folder)
-    path_files[folder] = set() if unread else list_path_files(folder)
+        sys.path.insert(next(ahead_of, len(sys.path)), directory)
+    path_files[directory] = set() if unread else list_path_files(directory)
 
 
 def announce_environment(python: str, packages: str) -> None:
-    """One that is made later is taken up without a restart, which would lose the variables."""
+    """Reports the workspace's .venv. A new one is adopted in place, since a restart would lose the
+    variables."""
     global environment_adopted
     version = sys.version.split()[0]
     if not os.access(python, os.X_OK):
-        control.note(f"{python} cannot run, so Python is {sys.executable}. Make .venv anew.")
+        control.note(f"{python} cannot run, so Python is {sys.executable}. Recreate .venv.")
     elif os.path.dirname(sys.executable) == os.path.dirname(python) and os.path.isdir(packages):
         add_packages(packages, unread=packages not in sys.path)
         control.note(f"Python {version} is {python}.")
@@ -206,15 +208,15 @@ def notice_environment() -> None:
 
 
 def before_cell(source: bytes) -> None:
-    while untold:
-        control.note(untold.pop(0))
+    while pending_notes:
+        control.note(pending_notes.pop(0))
     notice_environment()
     notice_new_packages()
     warn_of_changed_modules(source)
 
 
 def collect_ended_children() -> None:
-    """Has their owners reap the processes that a time-out killed, so that no zombie is left."""
+    """Polls the children that a timeout killed, so that no zombie is left."""
     if "subprocess" in sys.modules:
         import gc
 
@@ -227,13 +229,13 @@ def collect_ended_children() -> None:
 
 
 def set_up() -> None:
-    sys.path = ["", *(folder for folder in sys.path if folder != control.FOLDER)]
+    sys.path = ["", *(directory for directory in sys.path if directory != control.DIRECTORY)]
     sys.meta_path.insert(0, AdaptingFinder())
     watch_loading()
     watch_locking()
     for name in ADAPTERS.keys() & sys.modules.keys():
         adapt(sys.modules[name])
 
-    # site leaves this folder out until it exists, which is only after pip's first install.
+    # site omits this directory unless it exists, and pip creates it only at the first install.
     if site.ENABLE_USER_SITE:
         add_packages(site.getusersitepackages(), unread=False)

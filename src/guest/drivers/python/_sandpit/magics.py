@@ -1,4 +1,4 @@
-"""The commands of IPython that models write from habit. notation.py makes the calls to these."""
+"""The IPython magics that models write from habit. magic_syntax.py generates the calls to these."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ SHELL_ALIASES = ("cat", "cp", "ls", "mkdir", "mv", "rm", "rmdir")
 WITHOUT_EFFECT = ("load_ext", "reload_ext", "autoreload", "config", "xmode", "precision")
 PLACEHOLDER = re.compile(r"\$\$|\{\{|\}\}|\$([A-Za-z_]\w*)|(?<!\$)\{([^{}]+)\}")
 
-previous_folder = control.WORKSPACE
+previous_directory = control.WORKSPACE
 cell_watch: Stopwatch | None = None
 
 
@@ -58,7 +58,7 @@ def finish_cell(interrupted: bool) -> None:
 
 
 def expand(text: str, frame: FrameType) -> str:
-    """Fills in $name and {expression}. What Python does not know is left to the shell."""
+    """Expands $name and {expression}. Names that Python does not know are left for the shell."""
 
     def value_of(match: re.Match[str]) -> str:
         if match[1] and match[1] not in frame.f_locals and match[1] not in frame.f_globals:
@@ -69,7 +69,7 @@ def expand(text: str, frame: FrameType) -> str:
 
     try:
         return PLACEHOLDER.sub(lambda m: value_of(m) if m.lastindex else m[0][0], text)
-    except Exception:  # braces of the shell's own, or of awk's
+    except Exception:  # the braces belong to the shell or to awk
         return text
 
 
@@ -106,11 +106,11 @@ def path_in(text: str, frame: FrameType) -> str:
     return os.path.expanduser(expand(text, frame).strip("'\""))
 
 
-def change_folder(text: str, frame: FrameType) -> None:
-    global previous_folder
+def change_directory(text: str, frame: FrameType) -> None:
+    global previous_directory
     here = os.getcwd() if os.path.exists("/proc/self/cwd/.") else control.WORKSPACE
-    os.chdir(previous_folder if text == "-" else path_in(text or "~", frame))
-    previous_folder = here
+    os.chdir(previous_directory if text == "-" else path_in(text or "~", frame))
+    previous_directory = here
     print(os.getcwd())
 
 
@@ -155,7 +155,7 @@ def run_script(text: str, frame: FrameType) -> None:
 
 
 LINE_MAGICS: dict[str, Callable[[str, FrameType], object]] = {
-    "cd": change_folder,
+    "cd": change_directory,
     "env": environment,
     "matplotlib": lambda *_: None,  # figures are always shown
     "pip": pip,

@@ -22,7 +22,8 @@ empty_input = sys.stdin
 
 
 class OrderedFile(io.FileIO):
-    """Lets the agent read one pipe before the other is written, so that they stay in order."""
+    """Waits for the guest agent to drain one output pipe before writing to the other, so that
+    stdout and stderr stay in order."""
 
     last_fd = 1
     switches_left = 0
@@ -50,9 +51,11 @@ class OrderedFile(io.FileIO):
         import termios
 
         pipe = SAVED_STDOUT if fd == 1 else SAVED_STDERR
-        give_up = time.monotonic() + 0.05
+        deadline = time.monotonic() + 0.05
         try:
-            while any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < give_up:
+            while (
+                any(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4))) and time.monotonic() < deadline
+            ):
                 time.sleep(0.00002)
         except OSError:  # a forked child has closed its descriptors
             OrderedFile.switches_left = 0
@@ -84,7 +87,7 @@ def flush_outputs() -> None:
     for stream in (sys.stdout, sys.stderr):
         try:  # noqa: SIM105 (contextlib is slow to import)
             stream.flush()
-        except Exception:  # restore_outputs mends it before the next cell
+        except Exception:  # restore_outputs repairs it before the next cell
             pass
 
 
@@ -104,7 +107,8 @@ def open_input(path: str | None) -> None:
 
 
 def ensure_spare_descriptors() -> None:
-    """A cell may use them all up, and the driver needs one to say so and to read the next."""
+    """Raises the limit if a cell has used every descriptor, since the driver needs one to report
+    the error and read the next cell."""
     try:
         os.close(os.dup(SAVED_NULL))
     except OSError:
