@@ -132,7 +132,7 @@ int op_remember(struct request *request, struct error *err)
         answer_without("off");
     } else if (session_is_busy(python())) {
         answer_without("busy");
-    } else if (checkpoint.blank) {
+    } else if (!interpreter || checkpoint.blank) {
         answer(json_object());
     } else {
         checkpoint.is_saving = true;
