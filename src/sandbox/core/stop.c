@@ -52,7 +52,8 @@ static void record_reason(struct sandbox *box, enum stop_reason reason, const st
                                           [STOP_KILL] = "killed",
                                           [STOP_DELETE] = "deleted" };
     box->stop_reason = box->metadata->is_temporary ? STOP_DELETE : reason;
-    if (box->stop_reason == STOP_DELETE)
+    /* The directory, and with it the name, may have been released or passed to a successor. */
+    if (box->stop_reason == STOP_DELETE && box->dir.metadata)
         store_drop_name(&box->manager->store, box->id, box->dir.metadata);
     sandbox_log(box, events[box->stop_reason], cause_to_log(box, reason, why));
     if (box->stop_reason != STOP_RESUMABLE)
