@@ -11,7 +11,7 @@
  * refused. Past the second, entries are dropped. */
 #define BACKLOG_BUSY (8 * MIB)
 #define BACKLOG_FULL (64 * MIB)
-#define PAUSE_MS 250
+#define COLLECT_DELAY_MS 250
 #define RETRY_MS 1000
 #define MAX_FILES_LEFT 64
 #define MAX_CODE_KEPT (64 * KIB)
@@ -66,7 +66,7 @@ static void end_round(struct audit *audit)
     json_object_update(audit->used_elsewhere, used);
 }
 
-static void on_pause_over(uv_timer_t *timer);
+static void on_collect_timer(uv_timer_t *timer);
 
 /* After audit_wind_down the timer cannot start, and audit_close collects the rest. */
 static void collect_within(struct audit *audit, uint64_t delay_ms)
@@ -74,7 +74,7 @@ static void collect_within(struct audit *audit, uint64_t delay_ms)
     uv_timer_t *pause = &audit->pause;
     if (!audit->busy &&
         (!uv_is_active((uv_handle_t *)pause) || uv_timer_get_due_in(pause) > delay_ms))
-        uv_timer_start(pause, on_pause_over, delay_ms, 0);
+        uv_timer_start(pause, on_collect_timer, delay_ms, 0);
 }
 
 static void after_collecting(uv_work_t *work, int status)
@@ -84,12 +84,12 @@ static void after_collecting(uv_work_t *work, int status)
     if (audit->collecting.code)
         collect_within(audit, RETRY_MS);
     else if (audit->waiting > 0 || audit->used_elsewhere)
-        collect_within(audit, PAUSE_MS);
+        collect_within(audit, COLLECT_DELAY_MS);
     else
         collect_within(audit, audit_db_prune_every_ms(&audit->db));
 }
 
-static void on_pause_over(uv_timer_t *timer)
+static void on_collect_timer(uv_timer_t *timer)
 {
     struct audit *audit = container_of(timer, struct audit, pause);
     begin_round(audit);
@@ -122,7 +122,7 @@ void audit_watch_usage(struct audit *audit)
 {
     audit->used_elsewhere = json_object();
     audit_collect(audit);
-    collect_within(audit, PAUSE_MS);
+    collect_within(audit, COLLECT_DELAY_MS);
 }
 
 /* Recording */
@@ -166,7 +166,7 @@ void audit_record(struct audit *audit, json_t *entry)
     else
         audit->lost++;
     note_outcome(&audit->spooling, &err);
-    collect_within(audit, audit->collecting.code ? RETRY_MS : PAUSE_MS);
+    collect_within(audit, audit->collecting.code ? RETRY_MS : COLLECT_DELAY_MS);
 }
 
 json_t *audit_new_entry(struct audit *audit, const char *kind, const char *principal)
@@ -210,7 +210,7 @@ static void after_hashing(uv_work_t *work, int status)
     json_decref(hashing->code);
 }
 
-static json_t *kept_part(const struct audit *audit, const json_t *code)
+static json_t *code_excerpt(const struct audit *audit, const json_t *code)
 {
     const char *text = json_string_value(code);
     size_t length = MIN(json_string_length(code), 2 * MAX_CODE_KEPT);
@@ -224,7 +224,7 @@ static json_t *kept_part(const struct audit *audit, const json_t *code)
 void audit_add_code(struct audit *audit, json_t *entry, json_t *code)
 {
     if (code && audit->options.level == AUDIT_CODE)
-        json_object_set_new(entry, "code", kept_part(audit, code));
+        json_object_set_new(entry, "code", code_excerpt(audit, code));
     if (json_string_length(code) > MAX_HASHED_ON_LOOP) {
         struct hashing *hashing = xmalloc(sizeof *hashing);
         *hashing = (struct hashing){ .audit = audit,

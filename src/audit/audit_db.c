@@ -8,7 +8,7 @@
 #define MAX_ROWS 2000000
 #define PRUNE_EVERY_ROWS 100000
 #define HOUR_MS ((uint64_t)3600 * 1000)
-#define LATEST_FEW "20"
+#define FOLLOW_BACKLOG "20"
 
 static const char schema[] =
     "CREATE TABLE log (serial INTEGER PRIMARY KEY AUTOINCREMENT, time_us INTEGER, writer TEXT,"
@@ -52,7 +52,7 @@ static int open_database(struct audit_db *db, struct error *err)
     return db->database ? 0 : -1;
 }
 
-static int keep(void *ctx, const char *writer, json_t *spooled, struct error *err)
+static int insert_spooled(void *ctx, const char *writer, json_t *spooled, struct error *err)
 {
     struct audit_db *db = ctx;
     json_auto_t *entries = json_array(), *usage = json_array(), *name = json_from_text(writer);
@@ -132,8 +132,8 @@ static int prune(struct audit_db *db, struct error *err)
 int audit_db_collect(struct audit_db *db, struct error *err)
 {
     __attribute__((cleanup(spool_unlock))) int lock = spool_lock(db->store, err);
-    if (lock >= 0 && open_database(db, err) == 0 && spool_drain(lock, keep, flush, db, err) == 0 &&
-        prune(db, err) == 0)
+    if (lock >= 0 && open_database(db, err) == 0 &&
+        spool_drain(lock, insert_spooled, flush, db, err) == 0 && prune(db, err) == 0)
         return 0;
     audit_db_close(db);
     return -1;
@@ -167,7 +167,7 @@ int audit_db_follow(struct audit_db *db, json_t *filter, row_fn *visit, void *ct
                                  "+time_us >= coalesce(:since_us, 0)" MATCHING " ORDER BY serial";
     static const char find_start[] =
         "SELECT min(serial) - 1 AS after FROM (SELECT serial FROM log WHERE true" MATCHING
-        " ORDER BY serial DESC LIMIT " LATEST_FEW ")";
+        " ORDER BY serial DESC LIMIT " FOLLOW_BACKLOG ")";
     bool is_first = !json_object_get(filter, "last");
     if (database_run(db->database, "SELECT max(serial) AS last FROM log", NULL, take_row, filter,
                      err) < 0)

@@ -7,7 +7,7 @@
 
 #define BUSY_MS 5000
 
-static int fail_in(sqlite3 *database, struct error *err)
+static int fail_with_sqlite(sqlite3 *database, struct error *err)
 {
     return fail(err, ERR_UNAVAILABLE,
                 "Cannot use %s: %s. Make room on its disk or, if it is damaged, move it away.",
@@ -16,7 +16,9 @@ static int fail_in(sqlite3 *database, struct error *err)
 
 static int execute(sqlite3 *database, const char *sql, struct error *err)
 {
-    return sqlite3_exec(database, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail_in(database, err);
+    return sqlite3_exec(database, sql, NULL, NULL, NULL) == SQLITE_OK
+               ? 0
+               : fail_with_sqlite(database, err);
 }
 
 static void bind_members(sqlite3_stmt *statement, const json_t *object)
@@ -59,7 +61,7 @@ static int run_statement(sqlite3_stmt *statement, const json_t *parameters,
             json_object_set_new(row, sqlite3_column_name(statement, i), read_column(statement, i));
         visit(ctx, row);
     }
-    return status == SQLITE_DONE ? 0 : fail_in(sqlite3_db_handle(statement), err);
+    return status == SQLITE_DONE ? 0 : fail_with_sqlite(sqlite3_db_handle(statement), err);
 }
 
 static void finalizep(sqlite3_stmt **statement)
@@ -73,7 +75,7 @@ int database_run(sqlite3 *database, const char *sql, const json_t *parameters,
 {
     auto_statement sqlite3_stmt *statement = NULL;
     if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
-        return fail_in(database, err);
+        return fail_with_sqlite(database, err);
     return run_statement(statement, parameters, visit, ctx, err);
 }
 
@@ -81,7 +83,7 @@ int database_run_each(sqlite3 *database, const char *sql, const json_t *objects,
 {
     auto_statement sqlite3_stmt *statement = NULL;
     if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
-        return fail_in(database, err);
+        return fail_with_sqlite(database, err);
     for (size_t i = 0; i < json_array_size(objects); i++)
         if (run_statement(statement, json_array_get(objects, i), NULL, NULL, err) < 0)
             return -1;
@@ -164,7 +166,7 @@ sqlite3 *database_open(const struct store *store, const struct database_format *
     sqlite3 *database = NULL;
     int result = sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK
                      ? prepare(database, format, err)
-                     : fail_in(database, err);
+                     : fail_with_sqlite(database, err);
     if (result < 0)
         database_close(database);
     return result < 0 ? NULL : database;

@@ -19,8 +19,8 @@ struct proxy_conn {
     struct channel *channel; /* NULL once it is closed */
     struct upstream_conn *upstream;
     size_t uncredited; /* bytes from the channel that the agent has not been told are consumed */
-    bool awaits_word;  /* the agent completes the program's connect() when it hears */
-    bool has_ended;
+    bool awaits_connect_ack; /* the agent completes the program's connect() when it hears */
+    bool has_sent_end;
     TAILQ_ENTRY(proxy_conn) half_closed_link;
 
     /* A channel's events only schedule the work, which may flush and may free. */
@@ -29,7 +29,7 @@ struct proxy_conn {
     unsigned open_handles;
 };
 
-static const struct error cut_short = { ERR_UNAVAILABLE, "The connection was broken off." };
+static const struct error aborted = { ERR_UNAVAILABLE, "The connection was broken off." };
 
 static void on_closed(uv_handle_t *handle)
 {
@@ -45,20 +45,20 @@ static void flush(const struct proxy_conn *conn)
     conn->egress->owner.events->flush(conn->egress);
 }
 
-static void hang_up(struct proxy_conn *conn)
+static void close_upstream(struct proxy_conn *conn)
 {
     upstream_conn_close(conn->upstream);
     conn->upstream = NULL;
 }
 
-static void conn_close(struct proxy_conn *conn, bool is_whole)
+static void conn_close(struct proxy_conn *conn, bool is_complete)
 {
-    if (is_whole)
+    if (is_complete)
         channel_release(conn->channel);
     else
-        channel_abort(conn->channel, &cut_short);
+        channel_abort(conn->channel, &aborted);
     conn->channel = NULL;
-    hang_up(conn);
+    close_upstream(conn);
     LIST_REMOVE(conn, link);
     conn->egress->connection_count--;
     if (tls_stream_wire_in(&conn->session.guest)->ended)
@@ -71,14 +71,14 @@ static void conn_close(struct proxy_conn *conn, bool is_whole)
 
 static bool send_to_guest(struct proxy_conn *conn)
 {
-    struct byte_queue *flow = tls_stream_wire_out(&conn->session.guest);
+    struct byte_queue *queue = tls_stream_wire_out(&conn->session.guest);
     bool has_room = channel_backlog(conn->channel) < MUX_MAX_PAYLOAD;
-    bool moves = has_room && flow->bytes.length > 0;
+    bool moves = has_room && queue->bytes.length > 0;
     if (moves)
-        channel_write(conn->channel, &flow->bytes);
-    if (byte_queue_is_drained(flow) && !flow->broken && !conn->has_ended) {
+        channel_write(conn->channel, &queue->bytes);
+    if (byte_queue_is_drained(queue) && !queue->broken && !conn->has_sent_end) {
         channel_end(conn->channel, NULL, 0);
-        conn->has_ended = true;
+        conn->has_sent_end = true;
     }
     return moves;
 }
@@ -113,10 +113,10 @@ static void receive_from_host(struct proxy_conn *conn)
 static void await_host(struct proxy_conn *conn)
 {
     struct tls_stream *host = &conn->session.host;
-    bool is_held_up = zero_copy_room(conn) > 0 && channel_backlog(conn->channel) > 0;
+    bool is_blocked = zero_copy_room(conn) > 0 && channel_backlog(conn->channel) > 0;
     upstream_conn_await(conn->upstream,
                         !tls_stream_wire_in(host)->ended &&
-                            byte_queue_has_room(tls_stream_wire_in(host)) && !is_held_up,
+                            byte_queue_has_room(tls_stream_wire_in(host)) && !is_blocked,
                         tls_stream_wire_out(host)->bytes.length > 0);
 }
 
@@ -133,14 +133,14 @@ static void move_bytes(struct proxy_conn *conn)
     }
     give_credit(conn);
     if (session->phase == PHASE_OVER)
-        hang_up(conn);
+        close_upstream(conn);
     if (conn->upstream)
         await_host(conn);
 }
 
 static void pump(void *ctx);
 
-static void on_time_up(uv_timer_t *timer)
+static void on_timeout(uv_timer_t *timer)
 {
     struct proxy_conn *conn = timer->data;
     if (conn->session.is_undecided) {
@@ -158,11 +158,11 @@ static void set_timer(struct proxy_conn *conn, bool is_delivered)
     bool is_running = uv_is_active((uv_handle_t *)&conn->timer);
     bool lingers = session->phase == PHASE_OVER && is_delivered;
     if (tls_stream_wire_in(&session->guest)->ended && is_delivered && !session->is_undecided)
-        uv_timer_start(&conn->timer, on_time_up, HALF_CLOSED_MS, 0);
+        uv_timer_start(&conn->timer, on_timeout, HALF_CLOSED_MS, 0);
     else if (!session->is_undecided && !lingers)
         uv_timer_stop(&conn->timer);
     else if (!is_running)
-        uv_timer_start(&conn->timer, on_time_up, lingers ? LINGER_MS : UNDECIDED_MS, 0);
+        uv_timer_start(&conn->timer, on_timeout, lingers ? LINGER_MS : UNDECIDED_MS, 0);
 }
 
 static void pump(void *ctx)
@@ -176,9 +176,9 @@ static void pump(void *ctx)
     bool is_over =
         conn->session.phase == PHASE_OVER && byte_queue_is_drained(tls_stream_wire_out(guest));
     bool is_delivered = channel_backlog(conn->channel) == 0;
-    if (is_over && conn->has_ended && tls_stream_wire_in(guest)->ended)
+    if (is_over && conn->has_sent_end && tls_stream_wire_in(guest)->ended)
         conn_close(conn, true);
-    else if (is_over && !conn->has_ended && is_delivered)
+    else if (is_over && !conn->has_sent_end && is_delivered)
         conn_close(conn, false);
     else
         set_timer(conn, is_delivered);
@@ -234,9 +234,9 @@ void proxy_conn_close_all(struct egress *egress)
 static void on_connected(void *ctx, const struct route *route, const struct error *err)
 {
     struct proxy_conn *conn = ctx;
-    if (route && conn->awaits_word)
+    if (route && conn->awaits_connect_ack)
         channel_send_oob(conn->channel, "", 0);
-    conn->awaits_word = false;
+    conn->awaits_connect_ack = false;
     proxy_session_connected(&conn->session, route, err);
     pump(conn);
 }
@@ -245,7 +245,7 @@ static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struc
 {
     static const struct upstream_conn_events events = { on_connected, pump };
     struct proxy_conn *conn = ctx;
-    hang_up(conn);
+    close_upstream(conn);
     conn->upstream = upstream_conn_open(conn->egress, endpoint, is_plain, &events, conn, err);
     return conn->upstream ? 0 : -1;
 }
@@ -316,7 +316,7 @@ void proxy_conn_accept(struct egress *egress, struct channel *channel, const jso
         return;
     }
     struct proxy_conn *conn = conn_new(egress, channel);
-    conn->awaits_word = is_dial;
+    conn->awaits_connect_ack = is_dial;
     if (is_dial) {
         proxy_session_dial(&conn->session, &target);
         schedule(conn);

@@ -19,7 +19,7 @@ struct upstream_conn {
     int fd;
     uv_poll_t poll;
     int polling_for;
-    bool is_readable, is_shut;
+    bool is_readable, is_write_closed;
 
     json_t *entry; /* NULL for one that leads back inside */
     uint64_t sent, received;
@@ -27,7 +27,7 @@ struct upstream_conn {
     unsigned open_handles;
 };
 
-static void record(uv_timer_t *timer)
+static void log_counts(uv_timer_t *timer)
 {
     struct upstream_conn *conn = timer->data;
     json_set_count(conn->entry, "bytes_out", conn->sent);
@@ -39,7 +39,7 @@ static void count(struct upstream_conn *conn, uint64_t *total, size_t length)
 {
     *total += length;
     if (length > 0 && conn->entry && !uv_is_active((uv_handle_t *)&conn->timer))
-        uv_timer_start(&conn->timer, record, RECORD_MS, 0);
+        uv_timer_start(&conn->timer, log_counts, RECORD_MS, 0);
 }
 
 static void on_ready(uv_poll_t *poll, int status, int events)
@@ -60,7 +60,7 @@ static void adopt(struct upstream_conn *conn, int fd, const struct route *route)
     conn->events->connected(conn->ctx, route, NULL);
 }
 
-static void on_dialled(void *ctx, int fd, const struct route *route, const struct error *err)
+static void on_dial_done(void *ctx, int fd, const struct route *route, const struct error *err)
 {
     struct upstream_conn *conn = ctx;
     conn->dial = NULL;
@@ -77,7 +77,7 @@ static void on_dialled(void *ctx, int fd, const struct route *route, const struc
 
 /* For programs that send everything to the proxy, whatever NO_PROXY says. The route has no host,
  * so no secret is for it. */
-static void lead_inside(uv_timer_t *timer)
+static void on_connect_inside(uv_timer_t *timer)
 {
     struct upstream_conn *conn = timer->data;
     int ends[2];
@@ -109,19 +109,19 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
     uv_timer_init(egress->owner.loop, &conn->timer);
     conn->timer.data = conn;
     /* A name in allow_hosts resolves as the operator's rules let it. */
-    const struct host_rules *operators = &egress->owner.policy->hosts;
+    const struct host_rules *operator_rules = &egress->owner.policy->hosts;
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
                               .reach = permit.reach,
                               .upload_reach = permit.upload_reach,
-                              .named = is_named ? operators : &egress->rules,
+                              .named = is_named ? operator_rules : &egress->rules,
                               .owner = egress,
                               .loopback_only = streq(endpoint->host, HOST_ALIAS),
                               .is_plain = is_plain };
     if (is_inside)
-        uv_timer_start(&conn->timer, lead_inside, 0, 0);
+        uv_timer_start(&conn->timer, on_connect_inside, 0, 0);
     else
-        conn->dial = dial_start(egress->owner.loop, &spec, on_dialled, conn);
+        conn->dial = dial_start(egress->owner.loop, &spec, on_dial_done, conn);
     return conn;
 }
 
@@ -159,15 +159,15 @@ bool upstream_conn_send(struct upstream_conn *conn, struct byte_queue *from)
     if (conn->fd < 0)
         return false;
     /* After a failure, what the host said last is still to be read. */
-    conn->is_shut = conn->is_shut || write_some(conn->fd, &from->bytes) < 0;
+    conn->is_write_closed = conn->is_write_closed || write_some(conn->fd, &from->bytes) < 0;
     count(conn, &conn->sent, before - from->bytes.length);
     if (conn->entry && from->bytes.length < before)
         conn->egress->owner.events->bytes_out(conn->egress, before - from->bytes.length);
-    if (conn->is_shut)
+    if (conn->is_write_closed)
         buffer_clear(&from->bytes);
-    if (byte_queue_is_drained(from) && !conn->is_shut) {
+    if (byte_queue_is_drained(from) && !conn->is_write_closed) {
         shutdown(conn->fd, SHUT_WR);
-        conn->is_shut = true;
+        conn->is_write_closed = true;
     }
     return from->bytes.length < before;
 }
@@ -197,7 +197,7 @@ void upstream_conn_close(struct upstream_conn *conn)
             &(struct error){ ERR_UNAVAILABLE, "It was given up before the host had answered." });
     }
     if (conn->entry && uv_is_active((uv_handle_t *)&conn->timer))
-        record(&conn->timer);
+        log_counts(&conn->timer);
     json_decref(conn->entry);
     uv_close((uv_handle_t *)&conn->timer, on_closed);
     if (conn->fd >= 0)

@@ -19,21 +19,21 @@ static int check_isolation(const struct manager *manager, const struct backend *
 const struct backend *backend_select_named(const struct manager *manager, const char *name,
                                            struct error *err)
 {
-    const struct enabled_backends *offers = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.offers;
     auto_buffer struct buffer names = { 0 };
-    for (const struct enabled_backend *offer = offers->list; offer < offers->list + offers->count;
-         offer++) {
-        if (strcasecmp(offer->backend->name, name) == 0)
-            return check_isolation(manager, offer->backend, err) < 0 ? NULL : offer->backend;
-        append_to_list(&names, offer->backend->name);
+    for (const struct enabled_backend *entry = enabled->list;
+         entry < enabled->list + enabled->count; entry++) {
+        if (strcasecmp(entry->backend->name, name) == 0)
+            return check_isolation(manager, entry->backend, err) < 0 ? NULL : entry->backend;
+        append_to_list(&names, entry->backend->name);
     }
     error_set(err, backend_find(name) ? ERR_DENIED : ERR_INVALID_ARGUMENT,
               "The backend '%.40s' is not among this server's --backend: %s.", name, names.data);
     return NULL;
 }
 
-static int check_suits(const struct manager *manager, const struct backend *backend,
-                       const struct sandbox_metadata *settings, struct error *err)
+static int check_suitable(const struct manager *manager, const struct backend *backend,
+                          const struct sandbox_metadata *settings, struct error *err)
 {
     bool has_mounts = json_array_size(settings->mounts) > 0 ||
                       json_array_size(manager->options.policy->mounts) > 0;
@@ -57,7 +57,7 @@ static void skip(struct backend_choice *choice, const struct backend *backend, c
     json_set_string(choice->skipped, backend->name, why);
 }
 
-static void sum_up(const struct backend_choice *choice, struct error *err)
+static void summarize_skipped(const struct backend_choice *choice, struct error *err)
 {
     size_t count = json_object_size(choice->skipped);
     auto_buffer struct buffer text = { 0 };
@@ -71,23 +71,23 @@ static void sum_up(const struct backend_choice *choice, struct error *err)
                   "No backend can start it.%s", text.data);
 }
 
-static const struct backend *first_suited(struct backend_choice *choice, struct manager *manager,
-                                          const struct sandbox_metadata *settings,
-                                          bool heed_backoffs, struct error *err)
+static const struct backend *first_suitable(struct backend_choice *choice, struct manager *manager,
+                                            const struct sandbox_metadata *settings,
+                                            bool honor_backoffs, struct error *err)
 {
     for (size_t i = 0; i < manager->options.offers.count; i++) {
         const struct backend *backend = manager->options.offers.list[i].backend;
         const struct backoff *backoff = &manager->backoffs[i];
         if (choice->tried & 1U << i || (choice->named && choice->named != backend))
             continue;
-        if (heed_backoffs && uv_now(manager->loop) < backoff->until_ms) {
+        if (honor_backoffs && uv_now(manager->loop) < backoff->until_ms) {
             auto_free char *why = xasprintf("It failed a moment ago. %s", backoff->why.message);
             skip(choice, backend, why);
             continue;
         }
         choice->tried |= 1U << i;
         json_object_del(choice->skipped, backend->name);
-        if (check_suits(manager, backend, settings, err) == 0)
+        if (check_suitable(manager, backend, settings, err) == 0)
             return backend;
         choice->all_are_denied = err->code == ERR_DENIED &&
                                  (choice->all_are_denied || json_object_size(choice->skipped) == 0);
@@ -101,10 +101,10 @@ const struct backend *backend_select_next(struct backend_choice *choice, struct 
                                           const struct sandbox_metadata *settings,
                                           struct error *err)
 {
-    const struct backend *backend = first_suited(choice, manager, settings, true, err)
-                                        ?: first_suited(choice, manager, settings, false, err);
+    const struct backend *backend = first_suitable(choice, manager, settings, true, err)
+                                        ?: first_suitable(choice, manager, settings, false, err);
     if (!backend)
-        sum_up(choice, err);
+        summarize_skipped(choice, err);
     return backend;
 }
 
@@ -113,23 +113,23 @@ const struct backend *backend_select_next(struct backend_choice *choice, struct 
 static bool may_be_requests_fault(const struct manager *manager, const struct launch_spec *spec,
                                   const struct error *err)
 {
-    const struct limits *usual = &manager->options.limits;
-    bool is_particular = spec->has_callers_image || spec->gpu || !spec->is_new ||
-                         spec->mount_count > json_array_size(manager->options.policy->mounts) ||
-                         spec->limits.memory_mb != usual->memory_mb ||
-                         spec->limits.cpus != usual->cpus;
-    if (spec->report->is_out_of_quota && !is_particular)
+    const struct limits *defaults = &manager->options.limits;
+    bool is_custom = spec->has_callers_image || spec->gpu || !spec->is_new ||
+                     spec->mount_count > json_array_size(manager->options.policy->mounts) ||
+                     spec->limits.memory_mb != defaults->memory_mb ||
+                     spec->limits.cpus != defaults->cpus;
+    if (spec->report->is_out_of_quota && !is_custom)
         return false;
-    return err->code != ERR_UNAVAILABLE || (is_particular && spec->report->engine_answered);
+    return err->code != ERR_UNAVAILABLE || (is_custom && spec->report->engine_answered);
 }
 
 void backend_select_note_launch(struct backend_choice *choice, struct manager *manager,
                                 const struct launch_spec *spec, const struct error *err)
 {
     const struct backend *backend = spec->backend;
-    const struct enabled_backends *offers = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.offers;
     struct backoff *backoff =
-        &manager->backoffs[enabled_backends_find(offers, backend) - offers->list];
+        &manager->backoffs[enabled_backends_find(enabled, backend) - enabled->list];
     if (!err) {
         backoff->until_ms = 0;
         return;

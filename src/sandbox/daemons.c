@@ -15,7 +15,7 @@ struct daemons {
     struct sandbox_hook stopping;
     json_t *reply;     /* the latest, or NULL */
     uint64_t calls;    /* how many the sandbox had had by then */
-    bool is_settled;   /* nothing was running that could start a process */
+    bool is_stable;    /* nothing was running that could start a process */
     size_t references; /* the sandbox's, and one for each query */
 };
 
@@ -48,13 +48,13 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
         json_decref(daemons->reply);
         daemons->reply = json_incref(reply);
         daemons->calls = query->calls;
-        daemons->is_settled = !query->was_busy && json_get_flag(reply, "settled");
+        daemons->is_stable = !query->was_busy && json_get_flag(reply, "settled");
     }
     release(daemons);
     query->done(query->ctx);
 }
 
-static bool can_ask(const struct sandbox *box)
+static bool can_query(const struct sandbox *box)
 {
     bool may_be_suspended = box->state == SANDBOX_PAUSED && box->backend->suspend;
     return sandbox_is_live(box) && sandbox_was_set_up(box) && !may_be_suspended;
@@ -62,14 +62,14 @@ static bool can_ask(const struct sandbox *box)
 
 bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
 {
-    if (!can_ask(box))
+    if (!can_query(box))
         return false;
     if (!box->daemons) {
         box->daemons = xmalloc(sizeof *box->daemons);
         *box->daemons = (struct daemons){ .references = 1 };
         sandbox_add_hook(box, HOOK_STOPPING, &box->daemons->stopping, on_stopping);
     }
-    if (box->daemons->is_settled && box->daemons->calls == box->meter.now.calls)
+    if (box->daemons->is_stable && box->daemons->calls == box->meter.now.calls)
         return false;
 
     struct query *query = xmalloc(sizeof *query);

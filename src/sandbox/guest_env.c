@@ -3,10 +3,10 @@
 #include "egress/proxy/ca.h"
 #include "sandbox/core/sandbox_private.h"
 
-static void set_all(json_t *variables, const char *const *names, const char *value)
+static void set_all(json_t *env, const char *const *names, const char *value)
 {
     for (; *names; names++)
-        json_set_string(variables, *names, value);
+        json_set_string(env, *names, value);
 }
 
 static void add_file(json_t *files, const char *path, const char *text)
@@ -15,27 +15,26 @@ static void add_file(json_t *files, const char *path, const char *text)
 }
 
 /* Programs would get out without these, but through the proxy a refusal can give its reason. */
-static void add_proxy(json_t *variables)
+static void add_proxy(json_t *env)
 {
     auto_free char *url = xasprintf("http://127.0.0.1:%d", GUEST_PROXY_PORT);
-    set_all(variables,
-            (const char *[]){ "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", NULL },
+    set_all(env, (const char *[]){ "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", NULL },
             url);
-    set_all(variables, (const char *[]){ "no_proxy", "NO_PROXY", NULL },
+    set_all(env, (const char *[]){ "no_proxy", "NO_PROXY", NULL },
             "localhost,.localhost,127.0.0.1,::1,0.0.0.0,sandbox");
 }
 
-static void add_git_setting(json_t *variables, const char *key, const char *value)
+static void add_git_setting(json_t *env, const char *key, const char *value)
 {
-    unsigned long count = strtoul(json_get_string(variables, "GIT_CONFIG_COUNT", "0"), NULL, 10);
+    unsigned long count = strtoul(json_get_string(env, "GIT_CONFIG_COUNT", "0"), NULL, 10);
     auto_free char *key_name = xasprintf("GIT_CONFIG_KEY_%lu", count);
     auto_free char *value_name = xasprintf("GIT_CONFIG_VALUE_%lu", count);
-    json_set_string(variables, key_name, key);
-    json_set_string(variables, value_name, value);
-    json_object_set_new(variables, "GIT_CONFIG_COUNT", json_sprintf("%lu", count + 1));
+    json_set_string(env, key_name, key);
+    json_set_string(env, value_name, value);
+    json_object_set_new(env, "GIT_CONFIG_COUNT", json_sprintf("%lu", count + 1));
 }
 
-static void add_secret(json_t *variables, const struct secret *secret)
+static void add_secret(json_t *env, const struct secret *secret)
 {
     struct endpoint inside = secret->endpoint;
     if (host_is_sandbox_local(inside.host))
@@ -43,11 +42,11 @@ static void add_secret(json_t *variables, const struct secret *secret)
     auto_free char *host = endpoint_as_rule(&inside);
     auto_free char *helper = xasprintf("!f() { echo username=%s; echo password=%s; }; f",
                                        secret->placeholder, secret->placeholder);
-    json_set_string(variables, secret->name, secret->placeholder);
+    json_set_string(env, secret->name, secret->placeholder);
     for (int is_secure = 0; is_secure <= 1; is_secure++) {
         auto_free char *key =
             xasprintf("credential.http%s://%s.helper", is_secure ? "s" : "", host);
-        add_git_setting(variables, key, helper);
+        add_git_setting(env, key, helper);
     }
 }
 
@@ -55,31 +54,31 @@ static void add_secret(json_t *variables, const struct secret *secret)
 static char *chromium_policy(const char *pem)
 {
     json_t *certificates = json_array();
-    auto_buffer struct buffer one = { 0 };
+    auto_buffer struct buffer base64 = { 0 };
     auto_free char *copy = xstrdup(pem);
     for (char *rest = copy, *line; (line = strsep(&rest, "\n"));) {
         if (starts_with(line, "-----END"))
-            json_array_append_new(certificates, json_from_text(buffer_text(&one)));
+            json_array_append_new(certificates, json_from_text(buffer_text(&base64)));
         if (starts_with(line, "-----"))
-            buffer_clear(&one);
+            buffer_clear(&base64);
         else
-            buffer_puts(&one, line);
+            buffer_puts(&base64, line);
     }
     json_auto_t *policy = json_pack("{s:o}", "CACertificates", certificates);
     return json_dumps(policy, JSON_COMPACT);
 }
 
-static void add_authorities(json_t *variables, json_t *files, const char *pem)
+static void add_ca_certificates(json_t *env, json_t *files, const char *pem)
 {
-    set_all(variables,
+    set_all(env,
             (const char *[]){ "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
                               "GIT_SSL_CAINFO", "PIP_CERT", "CARGO_HTTP_CAINFO", "CONDA_SSL_VERIFY",
                               "MAMBA_SSL_VERIFY", "AWS_CA_BUNDLE", "DENO_CERT", NULL },
             GUEST_CA_BUNDLE);
-    json_set_string(variables, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_CA_BUNDLE);
-    json_set_string(variables, "SYSTEM_WGETRC", GUEST_NETWORK "/wgetrc");
+    json_set_string(env, "NODE_EXTRA_CA_CERTS", GUEST_EXTRA_CA_BUNDLE);
+    json_set_string(env, "SYSTEM_WGETRC", GUEST_NETWORK "/wgetrc");
     add_file(files, GUEST_NETWORK "/wgetrc", "ca_certificate = " GUEST_CA_BUNDLE "\n");
-    json_set_string(variables, "APT_CONFIG", GUEST_NETWORK "/apt.conf");
+    json_set_string(env, "APT_CONFIG", GUEST_NETWORK "/apt.conf");
     add_file(files, GUEST_NETWORK "/apt.conf", "Acquire::https::CaInfo \"" GUEST_CA_BUNDLE "\";\n");
     auto_free char *policy = chromium_policy(pem);
     add_file(files, GUEST_CHROMIUM_POLICY, policy);
@@ -87,7 +86,7 @@ static void add_authorities(json_t *variables, json_t *files, const char *pem)
 
 /* The variables above replace each program's own roots, and a slim image has no others. They are
  * needed only for hosts whose own certificates code will see. */
-static json_t *fallback_authorities(const struct sandbox *box)
+static json_t *fallback_ca_bundle(const struct sandbox *box)
 {
     const struct host_rules *rules = &box->egress.rules;
     bool has_image = box->manager->options.image || box->metadata->image;
@@ -102,19 +101,19 @@ json_t *guest_env_body(const struct sandbox *box)
     const struct policy *policy = box->manager->options.policy;
     bool is_connected = box->egress.rules.count > 0;
     const char *pem = is_connected ? ca_store_extra_certificates(box->manager->trust) : "";
-    json_t *variables = json_copy(policy->registry_env);
+    json_t *env = json_copy(policy->registry_env);
     json_t *files = json_copy(policy->registry_files);
 
-    add_proxy(variables);
+    add_proxy(env);
     for (size_t i = 0; i < policy->secret_count; i++)
-        add_secret(variables, &policy->secrets[i]);
+        add_secret(env, &policy->secrets[i]);
     if (*pem)
-        add_authorities(variables, files, pem);
-    json_object_update(variables, box->metadata->env);
-    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", variables, "files", files, "hosts",
+        add_ca_certificates(env, files, pem);
+    json_object_update(env, box->metadata->env);
+    return json_pack("{s:o, s:o, s:o, s:o*, s:o*}", "env", env, "files", files, "hosts",
                      host_rules_describe(&box->egress.rules), "authorities",
                      *pem ? json_from_text(pem) : NULL, "fallback_authorities",
-                     *pem ? fallback_authorities(box) : NULL);
+                     *pem ? fallback_ca_bundle(box) : NULL);
 }
 
 /* A shell costs little, and starts while the answer to the create is on its way. */

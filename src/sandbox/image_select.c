@@ -4,7 +4,8 @@
 #include "base/memory.h"
 #include "image/image_store.h"
 
-static int check_is_shelved(const struct backend_options *host, const char *name, struct error *err)
+static int check_is_in_store(const struct backend_options *host, const char *name,
+                             struct error *err)
 {
     auto_image struct image image = { 0 };
     return image_store_take(host->image_dir, name, &image, err);
@@ -15,12 +16,12 @@ static int check_is_shelved(const struct backend_options *host, const char *name
 const char *image_select(const struct manager *manager, const struct backend *backend,
                          const struct sandbox_metadata *metadata, bool is_new)
 {
-    const char *usual = manager->options.image ?: backend->default_image;
-    bool does_without =
-        !backend->default_image && usual &&
+    const char *default_image = manager->options.image ?: backend->default_image;
+    bool runs_without_image =
+        !backend->default_image && default_image &&
         (!is_new || (manager->options.offers.count > 1 &&
-                     check_is_shelved(&manager->host, usual, &(struct error){ 0 }) < 0));
-    return metadata->image ?: (does_without ? NULL : usual);
+                     check_is_in_store(&manager->host, default_image, &(struct error){ 0 }) < 0));
+    return metadata->image ?: (runs_without_image ? NULL : default_image);
 }
 
 int image_select_check(const struct backend_options *host, const struct backend *backend,
@@ -36,7 +37,8 @@ int image_select_check(const struct backend_options *host, const struct backend 
             backend->name);
     if (image_policy_check_name(rules, image, is_operators, err) < 0)
         return -1;
-    return backend->capabilities.images == IMAGES_IN_STORE ? check_is_shelved(host, image, err) : 0;
+    return backend->capabilities.images == IMAGES_IN_STORE ? check_is_in_store(host, image, err)
+                                                           : 0;
 }
 
 /* On the shelf it is that copy which must be signed, whatever its tag has come to mean. */
@@ -51,7 +53,7 @@ static char *name_to_verify(const struct launch_spec *spec, struct error *err)
     return image_reference_pin(spec->image, json_string_value(digest) ?: "");
 }
 
-static int inspect(struct worker *worker, struct error *err)
+static int verify(struct worker *worker, struct error *err)
 {
     const struct launch_spec *spec = worker->spec;
     const struct image_rules *rules = &spec->host->image_rules;
@@ -69,7 +71,7 @@ static int inspect(struct worker *worker, struct error *err)
 static void run(struct worker *worker)
 {
     struct error err;
-    worker_launch_done(worker, -1, inspect(worker, &err) < 0 ? &err : NULL);
+    worker_launch_done(worker, -1, verify(worker, &err) < 0 ? &err : NULL);
 }
 
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,

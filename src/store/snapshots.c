@@ -53,7 +53,7 @@ static char *path_of(const char *principal, const char *name)
     return xasprintf("snapshots/%s/%s", principal, name);
 }
 
-static int fail_to_reach(const char *name, struct error *err)
+static int fail_to_access(const char *name, struct error *err)
 {
     if (errno == ENOENT)
         return fail(err, ERR_NOT_FOUND,
@@ -76,7 +76,7 @@ json_t *snapshot_open(const struct store *store, const char *principal, const ch
     auto_free char *path = path_of(principal, name);
     auto_fd int file = openat(store->root, path, O_RDONLY | O_CLOEXEC);
     if (file < 0) {
-        fail_to_reach(name, err);
+        fail_to_access(name, err);
         return NULL;
     }
     json_t *manifest = read_manifest(file, name, err);
@@ -89,18 +89,18 @@ json_t *snapshot_open(const struct store *store, const char *principal, const ch
 
 /* Only a sandbox's own saves carry its id, and each of them updates its record. So the snapshot
  * with the recorded name is its latest exactly if it has that id. */
-json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *stored, int *fd,
+json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *dir, int *fd,
                              struct error *err)
 {
-    const char *name = stored->metadata->snapshot ?: "";
+    const char *name = dir->metadata->snapshot ?: "";
     if (!store_name_is_valid(name)) {
         error_set(err, ERR_NOT_FOUND,
                   "This sandbox has saved no snapshot. Pass a name from list_sandboxes.");
         return NULL;
     }
     auto_fd int file = -1;
-    json_auto_t *manifest = snapshot_open(store, stored->metadata->principal, name, &file, err);
-    if (streq(json_get_string(manifest, "sandbox_id", ""), stored->id)) {
+    json_auto_t *manifest = snapshot_open(store, dir->metadata->principal, name, &file, err);
+    if (streq(json_get_string(manifest, "sandbox_id", ""), dir->id)) {
         *fd = take_fd(&file);
         return json_incref(manifest);
     }
@@ -174,15 +174,15 @@ static struct snapshot_draft *draft_new(const struct store *store, const char *s
     return NULL;
 }
 
-struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *stored,
+struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *dir,
                                       const char *name, const char *id, struct error *err)
 {
-    auto_free char *path = path_of(stored->metadata->principal, name);
+    auto_free char *path = path_of(dir->metadata->principal, name);
     auto_free char *directory = path_parent(path);
     mkdirat(store->root, directory, 0700);
-    if (check_name_is_free(store, path, stored->id, err) < 0)
+    if (check_name_is_free(store, path, dir->id, err) < 0)
         return NULL;
-    struct snapshot_draft *draft = draft_new(store, stored->id, SNAPSHOT_DRAFT, path, id, err);
+    struct snapshot_draft *draft = draft_new(store, dir->id, SNAPSHOT_DRAFT, path, id, err);
     if (draft)
         draft->is_shared = true;
     return draft;
@@ -266,7 +266,7 @@ static void sync_rename(uv_work_t *work)
     closep(&draft->replaced);
 }
 
-static void on_commit_over(uv_work_t *work, int status)
+static void on_commit_done(uv_work_t *work, int status)
 {
     struct snapshot_draft *draft = draft_of(work);
     struct snapshot_draft outcome = *draft;
@@ -279,9 +279,9 @@ static void on_manifest_written(uv_work_t *work, int status)
 {
     struct snapshot_draft *draft = draft_of(work);
     if (draft->err.code || put_in_place(draft) < 0)
-        on_commit_over(work, status);
+        on_commit_done(work, status);
     else
-        uv_queue_work(work->loop, work, sync_rename, on_commit_over);
+        uv_queue_work(work->loop, work, sync_rename, on_commit_done);
 }
 
 void snapshot_commit(struct snapshot_draft *draft, uv_loop_t *loop, snapshot_commit_cb *done,
@@ -333,7 +333,7 @@ int saved_files_open(const struct store *store, const char *id, struct error *er
     auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
     json_auto_t *manifest = fd < 0 ? NULL : read_manifest(fd, path, err);
     if (fd < 0)
-        fail_to_reach(path, err);
+        fail_to_access(path, err);
     return manifest ? take_fd(&fd) : -1;
 }
 
@@ -350,7 +350,7 @@ int snapshot_delete(const struct store *store, const char *principal, const char
     auto_free char *path = path_of(principal, name);
     /* The second is for a disk that is too full for the first. */
     if (move_to_trash(store, store->root, path) < 0 && unlinkat(store->root, path, 0) < 0)
-        return fail_to_reach(name, err);
+        return fail_to_access(name, err);
     return 0;
 }
 

@@ -21,7 +21,7 @@ json_t *snapshot_open(const struct store *store, const char *principal, const ch
                       struct error *err);
 
 /* Opens the one that this sandbox saved last. Fails if its name is now another sandbox's. */
-json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *stored, int *fd,
+json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *dir, int *fd,
                              struct error *err);
 
 struct snapshot_draft;
@@ -29,7 +29,7 @@ struct snapshot_draft;
 /* These start a draft: of a snapshot with that id, or of the nameless one in which
  * sandbox/files/file_sync.h keeps a sandbox's files. Write the archive to its descriptor, then
  * commit or abandon it. */
-struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *stored,
+struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *dir,
                                       const char *name, const char *id, struct error *err);
 struct snapshot_draft *saved_files_begin(const struct store *store, const char *sandbox_id,
                                          struct error *err);

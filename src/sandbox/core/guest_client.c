@@ -26,7 +26,7 @@ struct guest_client {
 
     struct mux *mux;
     TAILQ_HEAD(, request) pending;
-    bool greeted, hung_up;
+    bool has_hello, hung_up;
     struct error violation, ending;
 };
 
@@ -37,7 +37,7 @@ struct request {
     struct channel *channel;
     TAILQ_ENTRY(request) link; /* in its agent's `pending`, and then in `finished` */
     struct request_spec spec;
-    bool is_told;
+    bool is_reported;
 
     json_t *reply;
     struct buffer body;
@@ -88,11 +88,11 @@ static void note_violation(struct guest_client *guest, const char *what)
 /* libuv calls back for closed handles last first, but replies must be told in their order. */
 static TAILQ_HEAD(, request) finished = TAILQ_HEAD_INITIALIZER(finished);
 
-static void tell_oldest(void)
+static void report_oldest(void)
 {
     struct request *request = TAILQ_FIRST(&finished);
     TAILQ_REMOVE(&finished, request, link);
-    request->is_told = true;
+    request->is_reported = true;
     request->spec.done(request->spec.ctx, request->reply, &request->body,
                        request->reply ? NULL : &request->err);
 }
@@ -100,8 +100,8 @@ static void tell_oldest(void)
 static void on_request_closed(uv_handle_t *handle)
 {
     struct request *request = container_of((uv_timer_t *)handle, struct request, deadline);
-    while (!request->is_told)
-        tell_oldest();
+    while (!request->is_reported)
+        report_oldest();
     json_decref(request->reply);
     buffer_clear(&request->body);
     free(request);
@@ -122,7 +122,7 @@ static void request_finish(struct request *request, const struct error *err)
     uv_close((uv_handle_t *)&request->deadline, on_request_closed);
 }
 
-static void request_give_up(struct request *request, const char *why)
+static void request_abort(struct request *request, const char *why)
 {
     struct guest_client *guest = request->channel ? request->guest : NULL;
     struct error err;
@@ -140,8 +140,8 @@ static void on_deadline(uv_timer_t *timer)
     if (request->left_ms > 0)
         start_deadline(request);
     else
-        request_give_up(request, "The sandbox is not answering, so this call may or may not have "
-                                 "taken effect. Check before repeating it, or kill the sandbox.");
+        request_abort(request, "The sandbox is not answering, so this call may or may not have "
+                               "taken effect. Check before repeating it, or kill the sandbox.");
 }
 
 /* Not before there is a stream: a launch may have an image to pull, and has its own bounds. */
@@ -160,7 +160,7 @@ void request_ignore_reply(void *ctx, json_t *reply, const struct buffer *body,
 
 void request_cancel(struct request *request)
 {
-    request_give_up(request, "Cancelled by the client.");
+    request_abort(request, "Cancelled by the client.");
 }
 
 static void on_data(void *ctx, const char *bytes, size_t length)
@@ -193,7 +193,7 @@ static void on_reset(void *ctx, const struct error *reason)
     request_finish(ctx, reason);
 }
 
-static void on_request_note(void *ctx, const char *note, size_t length)
+static void on_request_oob(void *ctx, const char *note, size_t length)
 {
     struct request *request = ctx;
     if (request->spec.note)
@@ -220,10 +220,10 @@ void request_consumed(struct request *request, size_t length)
 static struct channel *open_channel(struct guest_client *guest, const char *op, json_t *args,
                                     bool is_control, struct error *err)
 {
-    json_auto_t *whole = args ? json_copy(args) : json_object();
-    json_set_string(whole, "op", op);
+    json_auto_t *message = args ? json_copy(args) : json_object();
+    json_set_string(message, "op", op);
     auto_buffer struct buffer header = { 0 };
-    json_append_dump(&header, whole);
+    json_append_dump(&header, message);
     if (header.length > MUX_MAX_PAYLOAD) {
         error_set(err, ERR_INVALID_ARGUMENT,
                   "A path or another argument is too long to send to the sandbox. Shorten it.");
@@ -247,7 +247,7 @@ struct request *request_start(uv_loop_t *loop, struct guest_client *guest,
                               const struct error *absent, const struct request_spec *spec)
 {
     static const struct channel_events events = {
-        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_request_note
+        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_request_oob
     };
     struct error refusal;
 
@@ -287,8 +287,8 @@ static void on_event(void *ctx, const char *note, size_t length)
     struct guest_client *guest = ctx;
     json_auto_t *message = json_parse_object(note, length);
     struct guest_event event;
-    if (!guest->greeted) {
-        guest->greeted = true;
+    if (!guest->has_hello) {
+        guest->has_hello = true;
         if (!streq(json_get_string(message, "event", ""), "hello") ||
             json_get_count(message, "protocol", 0) != PROTOCOL_VERSION)
             note_violation(guest, "its hello is not of this version");
@@ -297,7 +297,7 @@ static void on_event(void *ctx, const char *note, size_t length)
     }
 }
 
-static void lose(struct guest_client *guest)
+static void report_lost(struct guest_client *guest)
 {
     const char *remedy = "Its files are kept, and the next call starts it again.";
     struct error why;
@@ -332,7 +332,7 @@ static void on_ready(uv_poll_t *poll, int status, int events)
     if (status < 0) /* libuv has stopped polling, but the agent's last replies may be waiting */
         guest->polling_for = 0;
     if ((status < 0 || events & UV_READABLE) && !receive(guest))
-        lose(guest);
+        report_lost(guest);
     else
         guest_client_flush(guest);
 }
@@ -360,7 +360,7 @@ void guest_client_attach(struct guest_client *guest, int stream, uint64_t heartb
 {
     if (uv_poll_init(guest->loop, &guest->poll, stream) < 0) {
         close(stream);
-        lose(guest);
+        report_lost(guest);
         return;
     }
     setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ MUX_WIDE_WINDOW }, sizeof(int));

@@ -53,7 +53,7 @@ void job_forget_all(struct sandbox *box)
         forget(TAILQ_FIRST(&box->jobs));
 }
 
-struct stopping {
+struct stop_request {
     struct sandbox *box;
     char id[ID_SIZE];
     bool timed_out;
@@ -69,11 +69,11 @@ static void on_abandoned(uv_timer_t *timer)
 
 static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
-    auto_free struct stopping *stopping = ctx;
-    struct sandbox *box = stopping->box;
-    struct job *job = find(box, stopping->id);
+    auto_free struct stop_request *stop_request = ctx;
+    struct sandbox *box = stop_request->box;
+    struct job *job = find(box, stop_request->id);
     if (job && err && err->code == ERR_LIMIT) /* the request could not be sent */
-        uv_timer_start(&job->deadline, stopping->timed_out ? on_deadline : on_abandoned,
+        uv_timer_start(&job->deadline, stop_request->timed_out ? on_deadline : on_abandoned,
                        RETRY_STOP_MS, 0);
     else if (job && job->began && sandbox_is_live(box))
         sandbox_kill_for_violation(box, "did not stop a process when told to", NULL);
@@ -84,9 +84,9 @@ static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, cons
 
 static void stop(struct job *job, bool timed_out)
 {
-    struct stopping *stopping = xmalloc(sizeof *stopping);
-    *stopping = (struct stopping){ .box = job->box, .timed_out = timed_out };
-    memcpy(stopping->id, job->id, sizeof job->id);
+    struct stop_request *stop_request = xmalloc(sizeof *stop_request);
+    *stop_request = (struct stop_request){ .box = job->box, .timed_out = timed_out };
+    memcpy(stop_request->id, job->id, sizeof job->id);
     sandbox_inhibit_freeze(job->box);
     sandbox_request(job->box,
                     &(struct request_spec){
@@ -95,7 +95,7 @@ static void stop(struct job *job, bool timed_out)
                         .timeout_ms = JOB_STOP_TIMEOUT_MS,
                         .is_control = true,
                         .done = on_stopped,
-                        .ctx = stopping });
+                        .ctx = stop_request });
 }
 
 static void on_deadline(uv_timer_t *timer)
@@ -164,12 +164,12 @@ bool job_on_began(struct sandbox *box, const char *id)
 /* Code as editors on any system save it. CRs stay if there is a bare LF too: then they are data. */
 static void append_code(struct buffer *into, const char *code, size_t length)
 {
-    size_t mark = utf8_bom_length(code, length), start = into->length;
-    append_with_lf(into, code + mark, length - mark);
-    size_t dropped = length - mark - (into->length - start);
+    size_t bom_length = utf8_bom_length(code, length), start = into->length;
+    append_with_lf(into, code + bom_length, length - bom_length);
+    size_t dropped = length - bom_length - (into->length - start);
     if (dropped > 0 && dropped != count_newlines(code, length)) {
         buffer_truncate(into, start);
-        buffer_append(into, code + mark, length - mark);
+        buffer_append(into, code + bom_length, length - bom_length);
     }
 }
 

@@ -16,7 +16,7 @@ struct tunnel {
     union {
         uv_handle_t handle;
         uv_poll_t poll;
-        uv_idle_t none; /* it could not be polled: something to close all the same */
+        uv_idle_t placeholder; /* it could not be polled: something to close all the same */
     };
     int polling_for;
     bool is_internal, wakes;
@@ -115,7 +115,7 @@ struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec)
                       : sandbox_open_channel(box, spec->op, spec->args, &err);
     json_decref(spec->args);
     if (!pollable)
-        uv_idle_init(box->manager->loop, &tunnel->none);
+        uv_idle_init(box->manager->loop, &tunnel->placeholder);
     if (!channel) {
         finish(tunnel, &err);
         return tunnel;

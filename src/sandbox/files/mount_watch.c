@@ -5,7 +5,7 @@
 #include "sandbox/core/sandbox_private.h"
 
 #define CHECK_EVERY_MS 1000
-#define MAX_UNTOLD 100
+#define MAX_UNREPORTED 100
 
 struct waiter {
     void (*done)(void *ctx);
@@ -22,14 +22,14 @@ struct mount_watch {
     bool is_checking, delays_calls, code_has_run, has_stopped_box;
     struct mount_check check;
     struct waiters current, next; /* a check that is under way may have missed what `next` needs */
-    json_t *untold, *repositories;
+    json_t *unreported, *repositories;
 };
 
 static void on_closed(uv_handle_t *timer)
 {
     auto_free struct mount_watch *watch = container_of(timer, struct mount_watch, timer);
     protection_free(watch->protection);
-    json_decref(watch->untold);
+    json_decref(watch->unreported);
     json_decref(watch->repositories);
 }
 
@@ -39,12 +39,12 @@ static void check_in_pool(uv_work_t *work)
     protection_check(watch->protection, &watch->check);
 }
 
-static void take_outcome(struct mount_watch *watch)
+static void take_result(struct mount_watch *watch)
 {
-    json_auto_t *news = watch->check.news;
-    for (size_t i = 0; i < json_array_size(news) && json_array_size(watch->untold) < MAX_UNTOLD;
-         i++)
-        json_array_append(watch->untold, json_array_get(news, i));
+    json_auto_t *findings = watch->check.news;
+    for (size_t i = 0;
+         i < json_array_size(findings) && json_array_size(watch->unreported) < MAX_UNREPORTED; i++)
+        json_array_append(watch->unreported, json_array_get(findings, i));
     if (watch->check.repositories) {
         json_decref(watch->repositories);
         watch->repositories = watch->check.repositories;
@@ -60,7 +60,7 @@ static void start_check(struct mount_watch *watch);
 static void after_check(uv_work_t *work, int status)
 {
     struct mount_watch *watch = container_of(work, struct mount_watch, work);
-    take_outcome(watch);
+    take_result(watch);
     while (!STAILQ_EMPTY(&watch->current)) {
         auto_free struct waiter *waiter = STAILQ_FIRST(&watch->current);
         STAILQ_REMOVE_HEAD(&watch->current, link);
@@ -116,7 +116,7 @@ void mount_watch_open(struct sandbox *box)
         return;
     struct mount_watch *watch = box->mount_watch = xzalloc(sizeof *watch);
     watch->box = box;
-    watch->untold = json_array();
+    watch->unreported = json_array();
     watch->protection = box->spec.protection =
         protection_new(box->spec.mounts, box->spec.mount_count, box->metadata->repositories);
     STAILQ_INIT(&watch->current);
@@ -138,7 +138,7 @@ void mount_watch_close(struct sandbox *box)
         uv_close((uv_handle_t *)&watch->timer, on_closed);
 }
 
-static void admit_calls(void *ctx)
+static void end_call_delay(void *ctx)
 {
     struct sandbox *box = ctx;
     box->mount_watch->delays_calls = false;
@@ -154,7 +154,7 @@ bool mount_watch_before_call(struct sandbox *box)
         box->mount_watch->delays_calls = true;
         call_gate_delay(&box->gate);
         sandbox_hold(box);
-        await_check(box->mount_watch, admit_calls, box);
+        await_check(box->mount_watch, end_call_delay, box);
     }
     return true;
 }
@@ -180,7 +180,7 @@ json_t *mount_watch_take_news(struct sandbox *box)
         box->metadata->repositories = json_incref(watch->repositories);
         sandbox_save_metadata(box);
     }
-    json_t *news = watch->untold;
-    watch->untold = json_array();
-    return news;
+    json_t *findings = watch->unreported;
+    watch->unreported = json_array();
+    return findings;
 }

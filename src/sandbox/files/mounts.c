@@ -12,15 +12,15 @@ static bool overlap(const char *a, const char *b)
 }
 
 /* Inside another mount, making the mount point would change the host's folder. */
-static int check_place(const char *path, const json_t *others, struct error *err)
+static int check_mount_point(const char *path, const json_t *others, struct error *err)
 {
-    static const char *const taken[] = { "/usr",        "/bin",     "/sbin",    "/lib",
-                                         "/lib64",      "/etc",     "/proc",    "/dev",
-                                         GUEST_RUNTIME, GUEST_LOGS, "/var/run", "/var/tmp" };
+    static const char *const reserved[] = { "/usr",        "/bin",     "/sbin",    "/lib",
+                                            "/lib64",      "/etc",     "/proc",    "/dev",
+                                            GUEST_RUNTIME, GUEST_LOGS, "/var/run", "/var/tmp" };
     auto_free char *terminated = xasprintf("%s/", path);
     bool clashes = strstr(terminated, "/../") || streq(path, "/home");
-    for (size_t i = 0; i < ARRAY_LEN(taken); i++)
-        clashes |= overlap(path, taken[i]);
+    for (size_t i = 0; i < ARRAY_LEN(reserved); i++)
+        clashes |= overlap(path, reserved[i]);
     if (clashes)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "Nothing can be mounted at %.300s. Choose a path such as /workspace/data or "
@@ -60,7 +60,7 @@ static int check_directory(const struct manager *manager, const char *host_path,
     return 0;
 }
 
-static char *path_inside(const char *given)
+static char *guest_path_of(const char *given)
 {
     bool at_home = streq(given, "~") || starts_with(given, "~/");
     const char *base = at_home ? GUEST_HOME : given[0] == '/' ? "" : GUEST_WORKSPACE;
@@ -78,9 +78,9 @@ static int add_checked(const struct manager *manager, const json_t *asked, json_
         return -1;
     auto_free char *host_path = resolved.path;
 
-    auto_free char *path = path_inside(json_get_string(asked, "path", basename(host_path)));
-    if (check_directory(manager, host_path, err) < 0 || check_place(path, mounts, err) < 0 ||
-        check_place(path, manager->options.policy->mounts, err) < 0)
+    auto_free char *path = guest_path_of(json_get_string(asked, "path", basename(host_path)));
+    if (check_directory(manager, host_path, err) < 0 || check_mount_point(path, mounts, err) < 0 ||
+        check_mount_point(path, manager->options.policy->mounts, err) < 0)
         return -1;
     json_array_append_new(mounts, json_pack("{s:s, s:s, s:b}", "host_path", host_path, "path", path,
                                             "writable", writable));
@@ -121,7 +121,7 @@ int mounts_check_operators(const struct manager *manager, struct error *err)
             continue;
         }
         if (check_directory(manager, json_get_string(mount, "host_path", ""), err) < 0 ||
-            check_place(path, checked, err) < 0)
+            check_mount_point(path, checked, err) < 0)
             return -1;
         json_array_append(checked, mount);
         i++;

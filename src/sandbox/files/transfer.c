@@ -40,7 +40,7 @@ struct transfer {
     struct tunnel *tunnel;
     struct dial *dial;
     const struct host_rule *rule; /* that allows the dial */
-    unsigned unfinished;          /* handles, and the tunnel */
+    unsigned references;          /* handles, and the tunnel */
 };
 
 static TAILQ_HEAD(, transfer) queued = TAILQ_HEAD_INITIALIZER(queued),
@@ -48,9 +48,9 @@ static TAILQ_HEAD(, transfer) queued = TAILQ_HEAD_INITIALIZER(queued),
 
 static void start_queued(void);
 
-static void finish_one(struct transfer *transfer)
+static void release(struct transfer *transfer)
 {
-    if (--transfer->unfinished > 0)
+    if (--transfer->references > 0)
         return;
     json_t *written = json_object_get(transfer->report, "written");
     if (!transfer->err.code && report_check(transfer->report, &transfer->err) == 0 &&
@@ -73,17 +73,17 @@ static void finish_one(struct transfer *transfer)
 
 static void on_handle_closed(uv_handle_t *handle)
 {
-    finish_one(handle->data);
+    release(handle->data);
 }
 
 static void on_tunnel_closed(void *ctx, const struct error *why)
 {
     struct transfer *transfer = ctx;
     transfer->tunnel = NULL;
-    finish_one(transfer);
+    release(transfer);
 }
 
-static void hang_up(struct transfer *transfer)
+static void disconnect(struct transfer *transfer)
 {
     if (transfer->dial)
         dial_cancel(transfer->dial);
@@ -96,7 +96,7 @@ static void hang_up(struct transfer *transfer)
     sandbox_remove_hook(&transfer->stopping);
 }
 
-static void on_overdue(uv_timer_t *timer)
+static void on_clean_up_timeout(uv_timer_t *timer)
 {
     uv_process_kill(&((struct transfer *)timer->data)->helper, SIGKILL);
 }
@@ -109,7 +109,7 @@ static void dequeue(struct transfer *transfer)
     sandbox_remove_hook(&transfer->stopping);
 }
 
-static void give_up(struct transfer *transfer, const struct error *why)
+static void abort_transfer(struct transfer *transfer, const struct error *why)
 {
     if (transfer->is_queued) {
         dequeue(transfer);
@@ -119,22 +119,23 @@ static void give_up(struct transfer *transfer, const struct error *why)
     if (!transfer->running || transfer->err.code)
         return;
     transfer->err = *why;
-    hang_up(transfer);
-    uv_timer_start(&transfer->timer, on_overdue, transfer->spec.outward ? CLEAN_UP_MS : 0, 0);
+    disconnect(transfer);
+    uv_timer_start(&transfer->timer, on_clean_up_timeout, transfer->spec.outward ? CLEAN_UP_MS : 0,
+                   0);
 }
 
 void transfer_cancel(struct transfer *transfer)
 {
-    give_up(transfer, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+    abort_transfer(transfer, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
 }
 
 static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    give_up(container_of(hook, struct transfer, stopping), sandbox_stop_error(box));
+    abort_transfer(container_of(hook, struct transfer, stopping), sandbox_stop_error(box));
 }
 
 /* A secret goes with the connection to its own host, and in no other way. */
-static void on_dialled(void *ctx, int given, const struct route *route, const struct error *err)
+static void on_dial_done(void *ctx, int given, const struct route *route, const struct error *err)
 {
     struct transfer *transfer = ctx;
     auto_fd int fd = given;
@@ -152,14 +153,14 @@ static void on_dialled(void *ctx, int given, const struct route *route, const st
         fd);
 }
 
-static void dial_for_helper(struct transfer *transfer, const json_t *question)
+static void dial_for_helper(struct transfer *transfer, const json_t *request)
 {
     struct manager *manager = transfer->box->manager;
-    struct dial_spec spec = { .loopback_only = json_get_flag(question, "plain") };
+    struct dial_spec spec = { .loopback_only = json_get_flag(request, "plain") };
     struct error err = { ERR_INTERNAL, "The helper asked for a connection out of turn." };
     bool valid =
-        !transfer->dial && endpoint_parse(json_get_string(question, "dial", ""), &spec.endpoint);
-    spec.endpoint.port = (uint16_t)json_get_count(question, "port", 0);
+        !transfer->dial && endpoint_parse(json_get_string(request, "dial", ""), &spec.endpoint);
+    spec.endpoint.port = (uint16_t)json_get_count(request, "port", 0);
     struct permit permit;
     if (!valid ||
         policy_check_git_host(manager->options.policy, &spec.endpoint, &permit, &err) < 0) {
@@ -171,7 +172,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *question)
     spec.reach = permit.reach;
     spec.owner = &transfer->box->egress;
     transfer->rule = permit.rule;
-    transfer->dial = dial_start(manager->loop, &spec, on_dialled, transfer);
+    transfer->dial = dial_start(manager->loop, &spec, on_dial_done, transfer);
 }
 
 static bool read_control(struct transfer *transfer)
@@ -203,7 +204,7 @@ static void on_helper_exit(uv_process_t *process, int64_t status, int signal_num
     while (read_control(transfer))
         ;
     transfer->running = false;
-    hang_up(transfer);
+    disconnect(transfer);
     uv_close((uv_handle_t *)&transfer->helper, on_handle_closed);
     uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
 }
@@ -236,7 +237,7 @@ static int spawn_helper(struct transfer *transfer, int control, int tunnel)
                                      .stdio_count = ARRAY_LEN(stdio) };
     int result = uv_spawn(transfer->timer.loop, &transfer->helper, &options);
     transfer->helper.data = transfer;
-    transfer->unfinished++;
+    transfer->references++;
     while (next > environment)
         free(*--next);
     if (result < 0)
@@ -245,7 +246,8 @@ static int spawn_helper(struct transfer *transfer, int control, int tunnel)
     return result;
 }
 
-static void complete_job(const struct sandbox *box, json_t *job, const struct transfer_spec *spec)
+static void add_job_settings(const struct sandbox *box, json_t *job,
+                             const struct transfer_spec *spec)
 {
     const struct manager *manager = box->manager;
     json_t *shares = json_array();
@@ -270,23 +272,23 @@ static struct tunnel_spec tunnel_for(const struct transfer_spec *spec, const jso
     };
 }
 
-static int begin(struct transfer *transfer)
+static int run(struct transfer *transfer)
 {
     const struct transfer_spec *spec = &transfer->spec;
     json_t *job = spec->job;
     int control[2] = { -1, -1 }, data[2] = { -1, -1 };
     bool opened = socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, control) == 0 &&
                   socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, data) == 0;
-    auto_fd int our_control = control[0], its_control = control[1], our_data = data[0],
-                its_data = data[1];
-    complete_job(transfer->box, job, spec);
+    auto_fd int our_control = control[0], helper_control = control[1], our_data = data[0],
+                helper_data = data[1];
+    add_job_settings(transfer->box, job, spec);
     if (!opened || helper_control_send(our_control, json_incref(job), transfer->file) < 0 ||
-        spawn_helper(transfer, its_control, its_data) < 0)
+        spawn_helper(transfer, helper_control, helper_data) < 0)
         return fail(&transfer->err, ERR_UNAVAILABLE,
                     "Cannot start the helper that copies and clones: %m. Try again.");
 
     transfer->running = true;
-    transfer->unfinished += 2;
+    transfer->references += 2;
     transfer->control = take_fd(&our_control);
     uv_poll_init(transfer->timer.loop, &transfer->poll, transfer->control);
     transfer->poll.data = transfer;
@@ -352,7 +354,7 @@ static void start_queued(void)
 {
     for (struct transfer *transfer; (transfer = next_in_queue());) {
         dequeue(transfer);
-        if (begin(transfer) < 0)
+        if (run(transfer) < 0)
             uv_close((uv_handle_t *)&transfer->timer, on_handle_closed);
     }
 }
@@ -361,7 +363,7 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
 {
     struct transfer *transfer = xmalloc(sizeof *transfer);
     *transfer = (struct transfer){
-        .spec = *spec, .box = box, .is_queued = true, .file = -1, .control = -1, .unfinished = 1
+        .spec = *spec, .box = box, .is_queued = true, .file = -1, .control = -1, .references = 1
     };
     const char *principal = box->metadata->principal ?: "";
     transfer->principal = hash_bytes(principal, strlen(principal));
@@ -372,11 +374,12 @@ struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec 
     sandbox_inhibit_freeze(box);
 
     if (spec->is_final_sync ? box->state != SANDBOX_SYNCING : !sandbox_is_live(box))
-        give_up(transfer, &box->stop_error);
+        abort_transfer(transfer, &box->stop_error);
     else if (spec->file && (transfer->file = fcntl(spec->file, F_DUPFD_CLOEXEC, 0)) < 0)
-        give_up(transfer,
-                &(struct error){ ERR_LIMIT,
-                                 "The server has too many descriptors open. Try again later." });
+        abort_transfer(
+            transfer,
+            &(struct error){ ERR_LIMIT,
+                             "The server has too many descriptors open. Try again later." });
     start_queued();
     return transfer;
 }

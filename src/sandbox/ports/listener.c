@@ -15,7 +15,7 @@
 #define MAX_SANDBOX_CONNECTIONS 1280
 #define MIN_CONNECTIONS 4
 /* Exposed ports get a quarter of the descriptors, and past that so many a sandbox. */
-#define FEW_CONNECTIONS 32
+#define GUARANTEED_CONNECTIONS 32
 #define PORT_AUTH_TIMEOUT_MS 10000
 #define RETRY_ACCEPT_MS 100
 
@@ -28,12 +28,12 @@ struct connection {
     uv_poll_t poll;
     uv_timer_t timeout;
     struct buffer received, request, reply_headers;
-    bool passed;
+    bool is_authorized;
 };
 
 struct listener {
     struct sandbox *box; /* NULL once it is closing */
-    uint16_t number, host_port;
+    uint16_t guest_port, host_port;
     char *token; /* or NULL */
 
     int fd;
@@ -55,7 +55,7 @@ static void free_if_closed(struct listener *listener)
     free(listener);
 }
 
-static void on_connection_over(void *ctx, const struct error *why)
+static void on_connection_closed(void *ctx, const struct error *why)
 {
     auto_free struct connection *connection = ctx;
     struct listener *listener = connection->listener;
@@ -78,70 +78,71 @@ static void relay(struct connection *connection)
     connection->tunnel = tunnel_open(
         connection->listener->box,
         &(struct tunnel_spec){ .op = "connect",
-                               .args = json_pack("{s:i}", "port", connection->listener->number),
+                               .args = json_pack("{s:i}", "port", connection->listener->guest_port),
                                .fd = take_fd(&connection->fd),
                                .already_read = &connection->request,
                                .after_first_line = &connection->reply_headers,
-                               .closed = on_connection_over,
+                               .closed = on_connection_closed,
                                .ctx = connection });
 }
 
 /* The gate, for those with a token */
 
-static void on_gate_left(uv_handle_t *handle)
+static void on_auth_done(uv_handle_t *handle)
 {
     struct connection *connection = container_of((uv_timer_t *)handle, struct connection, timeout);
     buffer_clear(&connection->received);
-    if (connection->passed && connection->listener->box)
+    if (connection->is_authorized && connection->listener->box)
         relay(connection);
     else
-        on_connection_over(connection, NULL);
+        on_connection_closed(connection, NULL);
 }
 
-static void on_gate_poll_closed(uv_handle_t *handle)
+static void on_auth_poll_closed(uv_handle_t *handle)
 {
     uv_close((uv_handle_t *)&container_of((uv_poll_t *)handle, struct connection, poll)->timeout,
-             on_gate_left);
+             on_auth_done);
 }
 
-static void leave_gate(struct connection *connection)
+static void end_auth(struct connection *connection)
 {
     if (!uv_is_closing((uv_handle_t *)&connection->poll))
-        uv_close((uv_handle_t *)&connection->poll, on_gate_poll_closed);
+        uv_close((uv_handle_t *)&connection->poll, on_auth_poll_closed);
 }
 
-static void on_too_slow(uv_timer_t *timer)
+static void on_auth_timeout(uv_timer_t *timer)
 {
-    leave_gate(container_of(timer, struct connection, timeout));
+    end_auth(container_of(timer, struct connection, timeout));
 }
 
-static void on_gate_readable(uv_poll_t *poll, int status, int events)
+static void on_auth_readable(uv_poll_t *poll, int status, int events)
 {
     struct connection *connection = container_of(poll, struct connection, poll);
     ssize_t count = read(connection->fd, buffer_reserve(&connection->received, 8 * KIB), 8 * KIB);
     if (count <= 0) {
         if (count == 0 || errno != EAGAIN)
-            leave_gate(connection);
+            end_auth(connection);
         return;
     }
     buffer_commit(&connection->received, (size_t)count);
 
-    struct port_auth gate = { connection->listener->token, connection->listener->host_port };
+    struct port_auth auth = { connection->listener->token, connection->listener->host_port };
     enum port_auth_verdict verdict = port_auth_check(
-        &gate, &connection->received, &connection->request, &connection->reply_headers);
-    connection->passed = verdict == PORT_AUTH_PASSED;
+        &auth, &connection->received, &connection->request, &connection->reply_headers);
+    connection->is_authorized = verdict == PORT_AUTH_PASSED;
     if (verdict == PORT_AUTH_REFUSED)
         send(connection->fd, port_auth_refusal, strlen(port_auth_refusal), MSG_DONTWAIT);
     if (verdict != PORT_AUTH_NEEDS_MORE)
-        leave_gate(connection);
+        end_auth(connection);
 }
 
-static bool is_crowded(const struct sandbox *box)
+static bool is_short_of_descriptors(const struct sandbox *box)
 {
-    return box->port_connections > FEW_CONNECTIONS && all_connections > open_files_limit() / 4;
+    return box->port_connections > GUARANTEED_CONNECTIONS &&
+           all_connections > open_files_limit() / 4;
 }
 
-static void admit(struct listener *listener, int fd)
+static void add_connection(struct listener *listener, int fd)
 {
     uv_loop_t *loop = listener->poll.loop;
     struct connection *connection = xmalloc(sizeof *connection);
@@ -156,12 +157,13 @@ static void admit(struct listener *listener, int fd)
         /* It is on loopback, where a host's default of BBR would only add pauses. */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
         relay(connection);
-    } else if (is_crowded(listener->box) || uv_poll_init(loop, &connection->poll, fd) < 0) {
-        on_connection_over(connection, NULL);
+    } else if (is_short_of_descriptors(listener->box) ||
+               uv_poll_init(loop, &connection->poll, fd) < 0) {
+        on_connection_closed(connection, NULL);
     } else {
         uv_timer_init(loop, &connection->timeout);
-        uv_timer_start(&connection->timeout, on_too_slow, PORT_AUTH_TIMEOUT_MS, 0);
-        uv_poll_start(&connection->poll, UV_READABLE, on_gate_readable);
+        uv_timer_start(&connection->timeout, on_auth_timeout, PORT_AUTH_TIMEOUT_MS, 0);
+        uv_poll_start(&connection->poll, UV_READABLE, on_auth_readable);
     }
 }
 
@@ -179,7 +181,7 @@ static bool has_room(const struct listener *listener)
         return true;
     return listener->connection_count < MAX_CONNECTIONS &&
            listener->box->port_connections < MAX_SANDBOX_CONNECTIONS &&
-           (listener->token || !is_crowded(listener->box));
+           (listener->token || !is_short_of_descriptors(listener->box));
 }
 
 static void on_acceptable(uv_poll_t *poll, int status, int events)
@@ -188,7 +190,7 @@ static void on_acceptable(uv_poll_t *poll, int status, int events)
     bool may_accept = has_room(listener);
     int fd = may_accept ? accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
     if (fd >= 0) {
-        admit(listener, fd);
+        add_connection(listener, fd);
     } else if (!may_accept || errno != EAGAIN) { /* it would be ready again at once */
         uv_poll_stop(poll);
         uv_timer_start(&listener->retry, on_retry, RETRY_ACCEPT_MS, 0);
@@ -202,13 +204,13 @@ static void on_handle_closed(uv_handle_t *handle)
     free_if_closed(listener);
 }
 
-struct listener *listener_open(struct sandbox *box, uint16_t number, const char *token,
+struct listener *listener_open(struct sandbox *box, uint16_t guest_port, const char *token,
                                uint16_t *host_port, struct error *err)
 {
     uv_loop_t *loop = box->manager->loop;
     const char *address = box->manager->options.expose_bind ?: "127.0.0.1";
     struct listener *listener = xmalloc(sizeof *listener);
-    *listener = (struct listener){ .box = box, .number = number, .open_handles = 2 };
+    *listener = (struct listener){ .box = box, .guest_port = guest_port, .open_handles = 2 };
     listener->fd = listen_on(address, &listener->host_port);
     if (listener->fd < 0 || uv_poll_init(loop, &listener->poll, listener->fd) < 0) {
         error_set(err, ERR_UNAVAILABLE,
@@ -239,5 +241,5 @@ void listener_close(struct listener *listener)
         if (connection->tunnel)
             tunnel_close(connection->tunnel);
         else
-            leave_gate(connection);
+            end_auth(connection);
 }

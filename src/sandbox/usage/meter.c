@@ -23,11 +23,11 @@ static double hourly_price(const struct sandbox *box, const double *price)
 }
 
 /* The back end tells of the time that was free a little late, so it is taken off later time. */
-static uint64_t take_paid_ms(struct sandbox *box, uint64_t wall_ms)
+static uint64_t take_billed_ms(struct sandbox *box, uint64_t wall_ms)
 {
-    uint64_t free_ms = MIN(box->report.suspended_ms - box->meter.unbilled_ms, wall_ms);
-    box->meter.unbilled_ms += free_ms;
-    return wall_ms - free_ms;
+    uint64_t unbilled_ms = MIN(box->report.suspended_ms - box->meter.unbilled_ms, wall_ms);
+    box->meter.unbilled_ms += unbilled_ms;
+    return wall_ms - unbilled_ms;
 }
 
 static double take_cost(struct sandbox *box, const struct usage_totals *used)
@@ -35,7 +35,7 @@ static double take_cost(struct sandbox *box, const struct usage_totals *used)
     const double *price =
         enabled_backends_find(&box->manager->options.offers, box->backend)->prices.of;
     const double hour_ms = 3600e3;
-    return (hourly_price(box, price) * (double)take_paid_ms(box, used->wall_ms) +
+    return (hourly_price(box, price) * (double)take_billed_ms(box, used->wall_ms) +
             price[PER_CPU_HOUR] * (double)used->cpu_ms) /
                hour_ms +
            price[PER_GB_OUT] * (double)used->bytes_out / 1e9;
@@ -87,14 +87,14 @@ static void log_row(struct sandbox *box)
     box->meter.is_unlogged = false;
 }
 
-static void save_record(struct sandbox *box)
+static void save_metadata(struct sandbox *box)
 {
     sandbox_save_metadata(box);
     box->meter.saved_ms = sandbox_now_ms(box);
     box->meter.is_unsaved = false;
 }
 
-static void look_at(struct sandbox *box)
+static void flush_if_due(struct sandbox *box)
 {
     const struct meter *meter = &box->meter;
     if (meter->is_unlogged || sandbox_now_ms(box) - meter->logged_ms >= IDLE_LAG_MS / 2)
@@ -102,7 +102,7 @@ static void look_at(struct sandbox *box)
     else if (quotas_are_daily(box->manager))
         meter_update(box);
     if (meter->is_unsaved && sandbox_now_ms(box) - meter->saved_ms >= IDLE_LAG_MS / 2)
-        save_record(box);
+        save_metadata(box);
 }
 
 static void on_tick(uv_timer_t *timer);
@@ -121,7 +121,7 @@ static void on_tick(uv_timer_t *timer)
     TAILQ_FOREACH (box, &manager->sandboxes, link) {
         if (!box->meter.row)
             continue;
-        look_at(box);
+        flush_if_due(box);
         quota_enforce(box);
         tick_within(manager, quotas_are_daily(manager) ? BUSY_LAG_MS : IDLE_LAG_MS);
     }
@@ -159,7 +159,7 @@ void meter_save(struct sandbox *box)
     if (!box->meter.row)
         return;
     log_row(box);
-    save_record(box);
+    save_metadata(box);
 }
 
 void meter_change_backend(struct sandbox *box)

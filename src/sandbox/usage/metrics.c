@@ -76,11 +76,11 @@ void metrics_print_gauge(struct buffer *into, const char *name, const char *help
 static json_t *count_sandboxes(const struct manager *manager)
 {
     static const char *const states[] = { "running", "paused", "spare", "stopping" };
-    const struct enabled_backends *offers = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.offers;
     json_t *family = json_object();
-    for (size_t i = 0; i < offers->count * ARRAY_LEN(states); i++)
+    for (size_t i = 0; i < enabled->count * ARRAY_LEN(states); i++)
         add(family, 0, "{backend=\"%s\",state=\"%s\"}",
-            offers->list[i / ARRAY_LEN(states)].backend->name, states[i % ARRAY_LEN(states)]);
+            enabled->list[i / ARRAY_LEN(states)].backend->name, states[i % ARRAY_LEN(states)]);
     const struct sandbox *box;
     TAILQ_FOREACH (box, &manager->sandboxes, link)
         add(family, 1, "{backend=\"%s\",state=\"%s\"}", box->backend->name,

@@ -9,7 +9,7 @@
 
 #define MINUTE_MS 60000
 /* A server is nearly full when only one place in so many is free. */
-#define KEPT_BACK 4
+#define RESERVE_DIVISOR 4
 
 struct quota_account {
     char *principal;
@@ -59,8 +59,8 @@ static int fail_for_today(const char *what, double amount, const char *flag, uin
                 amount, what, flag, minutes / 60, minutes % 60);
 }
 
-static int check_day(const struct manager *manager, const struct quota_account *account,
-                     uint64_t *wait_ms, struct error *err)
+static int check_daily_quotas(const struct manager *manager, const struct quota_account *account,
+                              uint64_t *wait_ms, struct error *err)
 {
     const struct quotas *quotas = &manager->options.quotas;
     const struct audit *audit = &manager->audit;
@@ -88,34 +88,34 @@ static int count_call(const struct manager *manager, struct quota_account *accou
                       uint64_t *wait_ms, struct error *err)
 {
     struct buffer *times = &account->call_times;
-    size_t most = manager->options.quotas.calls_a_minute;
+    size_t limit = manager->options.quotas.calls_a_minute;
     uint64_t now = uv_now(manager->loop);
     while (times->length > 0 && oldest_time(times) + MINUTE_MS <= now)
         buffer_drop(times, sizeof now);
-    if (times->length / sizeof now < most) {
+    if (times->length / sizeof now < limit) {
         buffer_append(times, &now, sizeof now);
         return 0;
     }
     *wait_ms = oldest_time(times) + MINUTE_MS - now;
     return fail(err, ERR_LIMIT,
                 "The server takes %zu calls a minute (--rate-limit). Try again in %" PRIu64 " s.",
-                most, (*wait_ms + 999) / 1000);
+                limit, (*wait_ms + 999) / 1000);
 }
 
 int quota_admit_call(struct manager *manager, const char *principal, uint64_t *wait_ms,
                      struct error *err)
 {
-    bool is_rated = manager->options.quotas.calls_a_minute > 0;
-    if (!is_rated && !quotas_are_daily(manager))
+    bool has_rate_limit = manager->options.quotas.calls_a_minute > 0;
+    if (!has_rate_limit && !quotas_are_daily(manager))
         return 0;
     if (quotas_are_daily(manager) && manager->audit.collecting.code)
         return fail(err, ERR_UNAVAILABLE,
                     "The daily quotas cannot be checked while the audit log cannot be used. The "
                     "server's stderr tells the operator why.");
     struct quota_account *account = account_of(manager, principal);
-    if (check_day(manager, account, wait_ms, err) < 0)
+    if (check_daily_quotas(manager, account, wait_ms, err) < 0)
         return -1;
-    return is_rated ? count_call(manager, account, wait_ms, err) : 0;
+    return has_rate_limit ? count_call(manager, account, wait_ms, err) : 0;
 }
 
 /* How many a principal may have once the server is nearly full, so that the rest still find room.
@@ -123,17 +123,17 @@ int quota_admit_call(struct manager *manager, const char *principal, uint64_t *w
 static size_t fair_share(const struct manager *manager)
 {
     size_t all = manager->options.max_sandboxes, live = manager->live_count - manager->warm_count;
-    bool is_nearly_full = manager->principal_count > 1 && live >= all - all / KEPT_BACK;
+    bool is_nearly_full = manager->principal_count > 1 && live >= all - all / RESERVE_DIVISOR;
     return is_nearly_full ? MAX(all / manager->principal_count, 1) : 0;
 }
 
 int quota_admit_sandbox(const struct manager *manager, const char *principal, struct error *err)
 {
     size_t quota = manager->options.quotas.sandboxes, live = 0;
-    size_t most = quota ?: fair_share(manager);
+    size_t limit = quota ?: fair_share(manager);
     uint64_t soonest_ms = UINT64_MAX;
     const struct sandbox *box;
-    if (most == 0)
+    if (limit == 0)
         return 0;
     TAILQ_FOREACH (box, &manager->sandboxes, link) {
         if (!sandbox_is_live(box) || !metadata_is_owned_by(box->metadata, principal))
@@ -142,12 +142,12 @@ int quota_admit_sandbox(const struct manager *manager, const char *principal, st
         soonest_ms = MIN(soonest_ms, sandbox_is_busy(box) ? sandbox_idle_timeout_ms(box)
                                                           : uv_timer_get_due_in(&box->timer));
     }
-    if (live < most)
+    if (live < limit)
         return 0;
     return fail(err, ERR_LIMIT,
                 "You may have %zu running (%s). Kill one from list_sandboxes, or try "
                 "again in %" PRIu64 " s, when one stops if it is left idle.",
-                most,
+                limit,
                 quota ? "--quota-sandboxes" : "your share of --max-sandboxes, which is nearly met",
                 (soonest_ms + 999) / 1000);
 }
@@ -166,7 +166,7 @@ void quota_enforce(struct sandbox *box)
     struct error err;
     uint64_t wait_ms;
     if (!quotas_are_daily(box->manager) || !sandbox_is_live(box) ||
-        check_day(box->manager, owner_of(box), &wait_ms, &err) == 0)
+        check_daily_quotas(box->manager, owner_of(box), &wait_ms, &err) == 0)
         return;
     box->notices.is_over_quota = true;
     sandbox_stop_with_error(box, &err);
