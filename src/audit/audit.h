@@ -31,7 +31,7 @@ struct audit {
     bool busy;
     uv_timer_t pause;
 
-    /* What other processes' sandboxes have used on that day, by principal. NULL until
+    /* By principal, what other processes' sandboxes have used on the day `used_on_day`. NULL until
      * audit_watch_usage. */
     json_t *used_elsewhere;
     uint64_t used_on_day;
@@ -63,11 +63,11 @@ void audit_watch_usage(struct audit *audit);
  * Recording it again updates the same row. */
 void audit_record(struct audit *audit, json_t *entry);
 
-/* For a "call" or a "lifecycle" event. NULL if those are not logged. */
+/* Starts an entry of kind "call" or "lifecycle". Returns NULL if those are not logged. */
 json_t *audit_new_entry(struct audit *audit, const char *kind, const char *principal);
 
-/* The steps of a call's entry. Its code is a string, or NULL. audit_begin records it as under way,
- * and may be left out. */
+/* The steps of a call's entry. `code` is a string, or NULL. audit_begin records the call as in
+ * progress, and is optional. */
 void audit_add_code(struct audit *audit, json_t *entry, json_t *code);
 void audit_begin(struct audit *audit, json_t *entry);
 void audit_end(struct audit *audit, json_t *entry, const char *outcome);
@@ -76,7 +76,8 @@ void audit_end(struct audit *audit, json_t *entry, const char *outcome);
 void audit_event(struct audit *audit, const char *id, const struct sandbox_metadata *metadata,
                  const char *event, const char *reason);
 
-/* For a new connection. Fails while entries cannot be written, or not fast enough. */
+/* Call it before allowing a connection. Fails while entries cannot be written, or not fast
+ * enough. */
 int audit_check(struct audit *audit, struct error *err);
 
 /* audit_wind_down lets the loop end. Call audit_close, which blocks, once it has. */

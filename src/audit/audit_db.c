@@ -159,7 +159,7 @@ int audit_db_entries(struct audit_db *db, json_t *filter, row_fn *visit, void *c
     return database_run(db->database, select, filter, visit, ctx, err);
 }
 
-/* `+` keeps SQLite from walking the whole index of times. */
+/* The unary `+` keeps SQLite from scanning the whole index on time_us. */
 int audit_db_follow(struct audit_db *db, json_t *filter, row_fn *visit, void *ctx,
                     struct error *err)
 {

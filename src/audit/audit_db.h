@@ -30,8 +30,8 @@ typedef void row_fn(void *ctx, json_t *row);
 int audit_db_entries(struct audit_db *db, json_t *filter, row_fn *visit, void *ctx,
                      struct error *err);
 
-/* The same for entries that have come or ended since it was last called. At first those are the
- * latest few, unless the filter has a time to start from. */
+/* Like audit_db_entries, for those that were added or have ended since the last call. The first
+ * call gives the latest 20, unless the filter has "since_us". */
 int audit_db_follow(struct audit_db *db, json_t *filter, row_fn *visit, void *ctx,
                     struct error *err);
 
@@ -40,5 +40,5 @@ int audit_db_follow(struct audit_db *db, json_t *filter, row_fn *visit, void *ct
 int audit_db_usage(struct audit_db *db, const char *column, json_t *filter, row_fn *visit,
                    void *ctx, struct error *err);
 
-/* Usage is stored in whole, small units. This is how it is shown. */
+/* Converts usage from its stored units (ms, KiB) to those that are shown (s, MB). */
 json_t *usage_describe(const struct usage_totals *usage);

@@ -110,7 +110,7 @@ static void take_version(void *version, json_t *row)
     *(uint64_t *)version = json_get_count(row, "user_version", 0);
 }
 
-/* 1 if it is of this version, and 0 if it is new. */
+/* Returns 1 if the database has its tables, 0 if it is new, or -1. */
 static int check_version(sqlite3 *database, const struct database_format *format, struct error *err)
 {
     uint64_t version = 0;
@@ -123,7 +123,7 @@ static int check_version(sqlite3 *database, const struct database_format *format
     return version > 0;
 }
 
-/* A new one holds nothing yet that is worth an fsync. */
+/* A new database holds nothing yet that is worth an fsync. */
 static int create_tables(sqlite3 *database, const struct database_format *format, struct error *err)
 {
     auto_free char *steps = xasprintf("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; BEGIN; "
@@ -141,8 +141,9 @@ static int prepare(sqlite3 *database, const struct database_format *format, stru
     return execute(database, "PRAGMA synchronous = NORMAL", err);
 }
 
-/* SQLite would let others read it; its companion files take this one's mode. Those that are there
- * belong to a database that was moved away, and that a server may still have open. */
+/* Creates the file with mode 0600, which SQLite copies to its -wal and -shm files; its own default
+ * is world-readable. Any such files that exist belong to a database that was moved away, and that a
+ * server may still have open. */
 static void create_if_absent(int directory, const char *file)
 {
     auto_free char *journal = xasprintf("%s-wal", file), *index = xasprintf("%s-shm", file);
@@ -184,7 +185,7 @@ void database_close_if_moved(sqlite3 **database)
         sqlite3_file_control(*database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
     if (!has_moved)
         return;
-    /* Its latest rows are still in a journal under the old name. */
+    /* The latest rows are still in the write-ahead log, under the old name. */
     sqlite3_wal_checkpoint_v2(*database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
     database_close(*database);
     *database = NULL;

@@ -1,4 +1,4 @@
-/* A SQLite database in the state folder, with rows as JSON objects. Everything here blocks. */
+/* A SQLite database in the state directory, with rows as JSON objects. Everything here blocks. */
 #pragma once
 
 #include "store/store.h"
@@ -11,13 +11,13 @@ struct database_format {
     const char *schema;
 };
 
-/* Makes it if need be. One process may do this at a time. */
+/* Creates the database if necessary. Only one process may call this at a time. */
 struct sqlite3 *database_open(const struct store *store, const struct database_format *format,
                               struct error *err);
 void database_close(struct sqlite3 *database); /* takes NULL */
 
-/* Once its file is deleted or renamed, nobody would read what is written. It may be NULL already.
- */
+/* Closes the database if its file was deleted or renamed, as nobody would read further writes.
+ * `*database` may be NULL. */
 void database_close_if_moved(struct sqlite3 **database);
 
 /* The members of `parameters` are the statement's :parameters. `visit` borrows each row. Either may
@@ -25,7 +25,7 @@ void database_close_if_moved(struct sqlite3 **database);
 int database_run(struct sqlite3 *database, const char *sql, const json_t *parameters,
                  void (*visit)(void *ctx, json_t *row), void *ctx, struct error *err);
 
-/* Once for each object of an array. */
+/* Runs the statement once for each object in an array. */
 int database_run_each(struct sqlite3 *database, const char *sql, const json_t *objects,
                       struct error *err);
 

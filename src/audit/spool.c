@@ -23,7 +23,8 @@ static int write_header(int fd, size_t collected)
     return lseek(fd, 0, SEEK_SET) < 0 ? -1 : write_all(fd, header, HEADER_SIZE);
 }
 
-/* 0 if it is of another version, or its writer has not begun. */
+/* Returns the offset of the first uncollected byte, or 0 if the file is of another version or has
+ * no header yet. */
 static size_t read_header(int fd)
 {
     char header[HEADER_SIZE + 1] = "", *rest;
@@ -78,7 +79,7 @@ size_t spool_count(const struct store *store)
     return store_count_entries(store, DIRECTORY);
 }
 
-/* Returns the length of the whole lines. */
+/* Returns the length of the complete lines. */
 static size_t parse_lines(const struct buffer *text, json_t *entries)
 {
     const char *start = buffer_text(text), *at = start, *end = start + text->length;
@@ -87,7 +88,7 @@ static size_t parse_lines(const struct buffer *text, json_t *entries)
     return (size_t)(at - start);
 }
 
-/* Returns 1 if its writer has finished with the file, which can then go. */
+/* Returns 1 if the writer has finished with the file, so that it can be deleted. */
 static int drain_file(int directory, const char *name, spool_keep_fn *keep, void *ctx,
                       struct error *err)
 {
@@ -141,7 +142,8 @@ int spool_drain(int lock, spool_keep_fn *keep, spool_flush_fn *flush, void *ctx,
             json_array_append_new(finished, json_string_nocheck(names[i]->d_name));
     free(names);
 
-    /* A file that has been here a while is on the disk, so its entries must be before it goes. */
+    /* An old spool file has reached the disk, so its entries must be durable in the database before
+     * it is deleted. */
     if (json_array_size(finished) > 0 && flush(ctx, err) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(finished); i++)

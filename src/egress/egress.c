@@ -5,7 +5,7 @@
 
 #include "base/memory.h"
 
-/* A burst of 1000 refusals, and then 50 a second. */
+/* Refusals are logged in a burst of up to 1000, and then at 50 a second. */
 #define REFUSAL_COST_MS 20
 #define REFUSAL_BURST_MS (1000 * REFUSAL_COST_MS)
 #define NO_RULE "no rule allows it"
@@ -19,7 +19,7 @@ void egress_init(struct egress *egress, const struct egress_owner *owner)
     TAILQ_INIT(&egress->half_closed);
     for (size_t i = 0; !asked && i < ceiling->count; i++)
         host_rules_append(&egress->rules, &ceiling->items[i]);
-    /* What the operator has since withdrawn is left out. */
+    /* Hosts that the operator has withdrawn since the sandbox was created are left out. */
     for (size_t i = 0; i < json_array_size(asked); i++)
         host_rules_narrow(ceiling, json_string_value(json_array_get(asked, i)) ?: "",
                           &egress->rules, &err);
@@ -177,7 +177,7 @@ void egress_on_denied(struct egress *egress, const char *host, uint16_t port, ui
         deny(egress, &endpoint, &err);
         return;
     }
-    /* No flag could allow it, but the operator may want to know. */
+    /* No rule could allow an invalid host name, but the operator may want to see the attempt. */
     endpoint = (struct endpoint){ 0 };
     for (size_t i = 0; host[i] && i < sizeof endpoint.host - 1; i++)
         endpoint.host[i] = (char)(host[i] > ' ' && host[i] <= '~' ? host[i] : '?');

@@ -1,3 +1,22 @@
+/* Theory of operation
+ *
+ * program <-> guest agent <-> channel <-> proxy session <-> upstream connection <-> host
+ *
+ * The session (egress/proxy/session.h) has the protocol logic, and does no I/O. This file moves
+ * bytes in and out of its queues. A channel opens with one of two ops. With "proxy", the program
+ * speaks to an HTTP proxy, and its request names the target. With "dial", the guest has intercepted
+ * a connect() and names the target; it completes that connect() when it gets an out-of-band
+ * acknowledgement.
+ *
+ * All the work is in pump(), which may flush the stream and close the connection. Flushing is not
+ * allowed inside a channel's callbacks, so those only store their input and schedule a pump.
+ *
+ * Memory is bounded in both directions. The guest gets credit only for bytes that the session has
+ * consumed, and the host is read only while the session's queue has room.
+ *
+ * A connection ends cleanly once the session is over and both directions of the channel have ended.
+ * Otherwise the channel is reset, so that a program cannot mistake a truncated response for a
+ * complete one. One timer serves the three timeouts below. */
 #include "egress/proxy_conn.h"
 
 #include "egress/proxy/session.h"
@@ -6,9 +25,11 @@
 #define MAX_CONNECTIONS 256
 /* How long a few bytes that might begin an HTTP request are kept waiting for the rest. */
 #define UNDECIDED_MS 200
-/* Code that has stopped sending may have gone altogether, which only writing to it would show. */
+/* How long a half-closed connection may be idle. Its program may have exited, which only a write to
+ * it would reveal. */
 #define HALF_CLOSED_MS 300000
-/* After its answer, code may finish sending, so that it does not lose the answer to a reset. */
+/* How long a program may keep sending after its response, so that a reset does not make it lose
+ * that response. */
 #define LINGER_MS 2000
 #define READ_SIZE (2 * BYTE_QUEUE_LIMIT)
 
@@ -18,8 +39,8 @@ struct proxy_conn {
     struct egress *egress;
     struct channel *channel; /* NULL once it is closed */
     struct upstream_conn *upstream;
-    size_t uncredited; /* bytes from the channel that the agent has not been told are consumed */
-    bool awaits_connect_ack; /* the agent completes the program's connect() when it hears */
+    size_t uncredited;       /* bytes from the channel that the guest has no credit for yet */
+    bool awaits_connect_ack; /* the guest is holding a program's connect() */
     bool has_sent_end;
     TAILQ_ENTRY(proxy_conn) half_closed_link;
 
@@ -98,8 +119,8 @@ static size_t zero_copy_room(const struct proxy_conn *conn)
     return upstream_conn_is_long(conn->upstream) ? proxy_session_zero_copy_room(&conn->session) : 0;
 }
 
-/* While the channel cannot take bulk, a few copied bytes wait in its backlog, so that its draining
- * says when it can. */
+/* When the channel cannot take a zero-copy write, a few bytes are copied instead. They wait in its
+ * backlog, so that the `drained` callback signals when to try again. */
 static void receive_from_host(struct proxy_conn *conn)
 {
     struct proxy_session *session = &conn->session;
@@ -303,7 +324,7 @@ void proxy_conn_accept(struct egress *egress, struct channel *channel, const jso
         channel_abort(channel, &err);
         return;
     }
-    /* One that code has most likely given up makes way. */
+    /* At the limit, evict the oldest half-closed connection; its program has probably gone. */
     if (egress->connection_count >= MAX_CONNECTIONS && !TAILQ_EMPTY(&egress->half_closed))
         conn_close(TAILQ_FIRST(&egress->half_closed), false);
     if (egress->connection_count >= MAX_CONNECTIONS) {

@@ -8,5 +8,5 @@
 /* Adopts or aborts the channel. */
 void proxy_conn_accept(struct egress *egress, struct channel *channel, const json_t *header);
 
-/* Aborts them all, and refuses any more. */
+/* Aborts all of a sandbox's connections, and refuses new ones. */
 void proxy_conn_close_all(struct egress *egress);

@@ -6,7 +6,7 @@
 #include "os/fd.h"
 
 #define ZERO_COPY_AFTER (256 * KIB)
-/* The log's counts are at most this far behind. */
+/* The audit log's byte counts are at most this far behind. */
 #define RECORD_MS 1000
 
 struct upstream_conn {
@@ -21,7 +21,7 @@ struct upstream_conn {
     int polling_for;
     bool is_readable, is_write_closed;
 
-    json_t *entry; /* NULL for one that leads back inside */
+    json_t *entry; /* in the audit log; NULL for a connection back into the sandbox */
     uint64_t sent, received;
     uv_timer_t timer;
     unsigned open_handles;
@@ -75,8 +75,8 @@ static void on_dial_done(void *ctx, int fd, const struct route *route, const str
     adopt(conn, fd, route);
 }
 
-/* For programs that send everything to the proxy, whatever NO_PROXY says. The route has no host,
- * so no secret is for it. */
+/* Connects back into the sandbox, for programs that ignore NO_PROXY and send everything to the
+ * proxy. The route has no host, so no secret is ever added to its requests. */
 static void on_connect_inside(uv_timer_t *timer)
 {
     struct upstream_conn *conn = timer->data;
@@ -108,7 +108,7 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
                                     .open_handles = 1 };
     uv_timer_init(egress->owner.loop, &conn->timer);
     conn->timer.data = conn;
-    /* A name in allow_hosts resolves as the operator's rules let it. */
+    /* The operator's rules decide which addresses a name in allow_hosts may resolve to. */
     const struct host_rules *operator_rules = &egress->owner.policy->hosts;
     bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
     struct dial_spec spec = { .endpoint = permit.endpoint,
@@ -158,7 +158,7 @@ bool upstream_conn_send(struct upstream_conn *conn, struct byte_queue *from)
     size_t before = from->bytes.length;
     if (conn->fd < 0)
         return false;
-    /* After a failure, what the host said last is still to be read. */
+    /* A write error is not fatal, as the host's last bytes may still be waiting to be read. */
     conn->is_write_closed = conn->is_write_closed || write_some(conn->fd, &from->bytes) < 0;
     count(conn, &conn->sent, before - from->bytes.length);
     if (conn->entry && from->bytes.length < before)

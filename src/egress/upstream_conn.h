@@ -1,4 +1,5 @@
-/* An conn is the proxy's connection to one host: checked, dialled, counted and logged. */
+/* The proxy's connection to one host. It is checked against the rules, dialled, counted and
+ * logged. */
 #pragma once
 
 #include "egress/egress.h"
@@ -8,24 +9,30 @@
 struct upstream_conn;
 
 struct upstream_conn_events {
-    /* Once, later. `route` is NULL if `err` is set. */
+    /* Runs once, from the loop. `route` is NULL if `err` is set. */
     void (*connected)(void *ctx, const struct route *route, const struct error *err);
-    /* It is time for upstream_conn_receive and upstream_conn_send. */
+    /* The socket is ready for upstream_conn_receive or upstream_conn_send. */
     void (*ready)(void *ctx);
 };
 
-/* A host that means the sandbox itself leads back into it. */
+/* Returns NULL if the destination is refused. A host that names the sandbox itself, such as
+ * localhost, connects back into it. */
 struct upstream_conn *upstream_conn_open(struct egress *egress, const struct endpoint *endpoint,
                                          bool is_plain, const struct upstream_conn_events *events,
                                          void *ctx, struct error *err);
 
-/* Whether so much has come that passing the rest in bulk will pay, and guest_client_send_zero_copy
- * for it. */
+/* Whether enough has been received that zero-copy is likely to pay for the rest. */
 bool upstream_conn_is_long(const struct upstream_conn *conn);
+
+/* Moves up to `most` bytes straight to the channel. Returns how many. */
 size_t upstream_conn_pass_bulk(struct upstream_conn *conn, struct channel *channel, size_t most);
 
 void upstream_conn_receive(struct upstream_conn *conn, struct byte_queue *into, size_t most);
-bool upstream_conn_send(struct upstream_conn *conn, struct byte_queue *from); /* whether any went */
+
+/* Returns whether it consumed any bytes. */
+bool upstream_conn_send(struct upstream_conn *conn, struct byte_queue *from);
+
+/* Sets the directions for which `ready` is called. */
 void upstream_conn_await(struct upstream_conn *conn, bool to_receive, bool to_send);
 
 /* Takes NULL. No event follows. */

@@ -96,7 +96,7 @@ static const struct backend *first_suitable(struct backend_choice *choice, struc
     return NULL;
 }
 
-/* A backoff only changes the order: with nothing else left, it is tried after all. */
+/* A backoff only changes the order: a backend in backoff is still tried when no other is left. */
 const struct backend *backend_select_next(struct backend_choice *choice, struct manager *manager,
                                           const struct sandbox_metadata *settings,
                                           struct error *err)

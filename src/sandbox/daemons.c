@@ -6,7 +6,7 @@
 #include "sandbox/core/idle.h"
 #include "sandbox/core/sandbox_private.h"
 
-/* A list with an old answer is better than one that waits for a stuck sandbox. */
+/* A stale list is better than waiting for a stuck sandbox. */
 #define ANSWER_TIMEOUT_MS 2000
 #define MAX_LISTED 40
 #define MAX_COMMAND 100
@@ -14,7 +14,7 @@
 struct daemons {
     struct sandbox_hook stopping;
     json_t *reply;     /* the latest, or NULL */
-    uint64_t calls;    /* how many the sandbox had had by then */
+    uint64_t calls;    /* the sandbox's call count at that reply */
     bool is_stable;    /* nothing was running that could start a process */
     size_t references; /* the sandbox's, and one for each query */
 };
@@ -89,7 +89,7 @@ json_t *daemons_describe(const struct sandbox *box, json_t *tally, uint64_t *tot
     return processes_decode(box, json_object_get(reply, "daemons"), tally);
 }
 
-/* It is masked before it is cut, since part of a secret would not be recognised. */
+/* Masks before truncating, since part of a secret would not be recognised. */
 static json_t *shorten_command(const struct sandbox *box, const char *command, json_t *tally)
 {
     auto_buffer struct buffer text = { 0 };

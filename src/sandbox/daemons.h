@@ -8,7 +8,7 @@
  * there is no need or no way to ask. It does not count as use of the sandbox. */
 bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx);
 
-/* The latest list, as processes_decode gives it. `total` may be more than it has. */
+/* The latest list, as processes_decode returns it. `total` also counts those left out. */
 json_t *daemons_describe(const struct sandbox *box, json_t *tally, uint64_t *total);
 
 /* Checks a list of processes from the guest, and masks their commands. Each entry has "pid",

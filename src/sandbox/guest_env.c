@@ -14,7 +14,7 @@ static void add_file(json_t *files, const char *path, const char *text)
     json_object_set_new(files, path, json_base64(text, strlen(text)));
 }
 
-/* Programs would get out without these, but through the proxy a refusal can give its reason. */
+/* Programs can connect without these variables, but the proxy can explain a refusal to them. */
 static void add_proxy(json_t *env)
 {
     auto_free char *url = xasprintf("http://127.0.0.1:%d", GUEST_PROXY_PORT);
@@ -50,7 +50,7 @@ static void add_secret(json_t *env, const struct secret *secret)
     }
 }
 
-/* It takes each certificate as one line of base64. */
+/* Chromium's policy file takes each certificate as one line of base64. */
 static char *chromium_policy(const char *pem)
 {
     json_t *certificates = json_array();
@@ -84,8 +84,8 @@ static void add_ca_certificates(json_t *env, json_t *files, const char *pem)
     add_file(files, GUEST_CHROMIUM_POLICY, policy);
 }
 
-/* The variables above replace each program's own roots, and a slim image has no others. They are
- * needed only for hosts whose own certificates code will see. */
+/* add_ca_certificates overrides each program's built-in root certificates, and a slim image has no
+ * others. So send the host's, if any rule lets code see a server's real certificate. */
 static json_t *fallback_ca_bundle(const struct sandbox *box)
 {
     const struct host_rules *rules = &box->egress.rules;
@@ -116,7 +116,7 @@ json_t *guest_env_body(const struct sandbox *box)
                      *pem ? fallback_ca_bundle(box) : NULL);
 }
 
-/* A shell costs little, and starts while the answer to the create is on its way. */
+/* A shell is cheap, and starts while the result of the create is on its way to the client. */
 static json_t *interpreters_to_start(const struct sandbox *box)
 {
     if (box->was_warm)

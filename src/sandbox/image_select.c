@@ -11,8 +11,9 @@ static int check_is_in_store(const struct backend_options *host, const char *nam
     return image_store_take(host->image_dir, name, &image, err);
 }
 
-/* A back end with no default image can run with none. It does so for a sandbox that began that way,
- * and where --image is not on the shelf, and so is meant for the server's other back ends. */
+/* A backend without a default image can run with no image. It does so for a sandbox that was
+ * created that way, and when --image is not in the image store and so must be meant for the
+ * server's other backends. */
 const char *image_select(const struct manager *manager, const struct backend *backend,
                          const struct sandbox_metadata *metadata, bool is_new)
 {
@@ -41,7 +42,8 @@ int image_select_check(const struct backend_options *host, const struct backend 
                                                            : 0;
 }
 
-/* On the shelf it is that copy which must be signed, whatever its tag has come to mean. */
+/* For an image in the store, verify the digest of that copy, as the registry's tag may have
+ * moved. */
 static char *name_to_verify(const struct launch_spec *spec, struct error *err)
 {
     auto_image struct image image = { 0 };

@@ -3,7 +3,7 @@
 
 #include "sandbox/core/manager_data.h"
 
-/* NULL for none. */
+/* Returns NULL if the sandbox runs without an image. */
 const char *image_select(const struct manager *manager, const struct backend *backend,
                          const struct sandbox_metadata *metadata, bool is_new);
 

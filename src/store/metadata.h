@@ -40,8 +40,8 @@ struct sandbox_metadata {
     char *snapshot;  /* the name of its latest */
     struct usage_totals usage;
 
-    /* What results have told the client, or still must. */
-    char *stopped_for;    /* why it stopped unasked */
+    /* What results have reported to the client, or still must. */
+    char *stopped_for;    /* why it stopped without being asked to */
     bool files_expired;   /* those of an earlier sandbox with this name */
     json_t *masks_shown;  /* the kinds, as a set */
     json_t *repositories; /* the git repositories that are known to be in its mounts */
@@ -65,7 +65,7 @@ void metadata_set(char **member, const char *value);
 
 bool metadata_is_owned_by(const struct sandbox_metadata *metadata, const char *principal);
 
-/* A member of the wrong type is read as absent. The caller checks the version. */
+/* A string, number or flag of the wrong type is read as absent. The caller checks the version. */
 struct sandbox_metadata *metadata_from_json(json_t *record);
 json_t *metadata_to_json(const struct sandbox_metadata *metadata);
 

@@ -22,8 +22,7 @@ int replaced_begin(const struct store *store, const char *host_path, uint64_t re
  * are none it removes the directory, and returns NULL. */
 char *replaced_end(struct replaced *replaced);
 
-/* Removes the directories that are past the retention time that they were made with.
- * `retention_ms` applies instead if `is_explicit`, or if a manifest is damaged. It
- * blocks. */
+/* Removes the directories that are past the retention time that they were made with. `retention_ms`
+ * applies instead if `is_explicit`, or if a manifest is damaged. It blocks. */
 void replaced_expire(const struct store *store, uint64_t retention_ms, bool is_explicit,
                      const atomic_bool *cancelled);

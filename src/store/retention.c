@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "store/store.h"
 
-/* The most for a sandbox that was killed and has no name. */
+/* The longest retention for a sandbox that was killed and has no name. */
 #define KILLED_UNNAMED_MS ((uint64_t)3600 * 1000)
 
 bool retention_assign(const struct retention *retention, struct sandbox_metadata *metadata)

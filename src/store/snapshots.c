@@ -165,7 +165,7 @@ static struct snapshot_draft *draft_new(const struct store *store, const char *s
     snprintf(draft->sandbox_id, sizeof draft->sandbox_id, "%s", sandbox_id);
     snprintf(draft->id, sizeof draft->id, "%s", id);
 
-    move_to_trash(store, store->root, draft->path); /* one that was never finished */
+    move_to_trash(store, store->root, draft->path); /* an unfinished draft */
     draft->fd = openat(store->root, draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (draft->fd >= 0 && lseek(draft->fd, SNAPSHOT_MANIFEST_SIZE, SEEK_SET) >= 0)
         return draft;
@@ -201,7 +201,8 @@ int snapshot_draft_fd(const struct snapshot_draft *draft)
     return draft->fd;
 }
 
-/* While a draft is synced, its sandbox may be deleted, or begin a later one under the same path. */
+/* Whether the path still names this draft. While a draft is synced, its sandbox may be deleted, or
+ * may begin another draft under the same path. */
 static bool is_current(const struct snapshot_draft *draft)
 {
     struct stat ours, named;
@@ -213,7 +214,7 @@ void snapshot_abandon(struct snapshot_draft *draft)
 {
     if (!draft)
         return;
-    /* The second is for a disk that is too full for the first. */
+    /* On a full disk the move can fail, while unlinking still works. */
     if (is_current(draft) && move_to_trash(draft->store, draft->store->root, draft->path) < 0)
         unlinkat(draft->store->root, draft->path, 0);
     draft_free(draft);
@@ -292,7 +293,8 @@ void snapshot_commit(struct snapshot_draft *draft, uv_loop_t *loop, snapshot_com
     uv_queue_work(loop, &draft->work, write_manifest, on_manifest_written);
 }
 
-/* One with a marker holds the only copy of some files, and the sandbox's next start finishes it. */
+/* A restore with a marker file holds the only copy of some files, so it is left for the sandbox's
+ * next start to finish. */
 static void discard_idle_restores(const struct store *store, int sandbox_dir)
 {
     auto_fd int files = openat(sandbox_dir, "files", O_PATH | O_NOFOLLOW | O_CLOEXEC);
@@ -312,8 +314,8 @@ static bool has_entry(const struct store *store, const char *sandbox_id, const c
     return faccessat(store->sandboxes, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-/* It takes no lock. At worst, a server that starts the sandbox and a save between the check and the
- * move sees that save fail, with the old snapshot intact. */
+/* This takes no lock. At worst, a server starts the sandbox and begins a save between the check and
+ * the move; that save then fails, and the old snapshot stays intact. */
 void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id)
 {
     bool has_any = has_entry(store, sandbox_id, SNAPSHOT_DRAFT) ||
@@ -348,7 +350,7 @@ int snapshot_delete(const struct store *store, const char *principal, const char
                     struct error *err)
 {
     auto_free char *path = path_of(principal, name);
-    /* The second is for a disk that is too full for the first. */
+    /* On a full disk the move can fail, while unlinking still works. */
     if (move_to_trash(store, store->root, path) < 0 && unlinkat(store->root, path, 0) < 0)
         return fail_to_access(name, err);
     return 0;

@@ -1,8 +1,8 @@
-/* Snapshots in the state folder. Each is one file, so that it is replaced in one step: a manifest
- * in JSON, padded to a fixed size, and then the archive, which the server never looks into.
+/* Snapshots in the state directory. Each is one file, so that it is replaced atomically: a manifest
+ * in JSON, padded to a fixed size, and then the archive, which the server never parses.
  *
- * A new one is written as a draft in its sandbox's directory. It is synced before it is renamed
- * over the old one, so that a power cut leaves one of the two complete. */
+ * A new snapshot is written as a draft in its sandbox's directory. It is synced before it is
+ * renamed over the old one, so that a power cut leaves one of the two complete. */
 #pragma once
 
 #include <uv.h>
@@ -12,7 +12,7 @@
 #define SNAPSHOT_VERSION 1
 #define SNAPSHOT_MANIFEST_SIZE 512
 
-/* `size` is that of the whole file. NULL with `err` set if this version cannot restore it. */
+/* `size` is that of the whole file. Returns NULL if this version cannot restore the snapshot. */
 json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size, const char *name,
                                 struct error *err);
 
@@ -20,15 +20,14 @@ json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size,
 json_t *snapshot_open(const struct store *store, const char *principal, const char *name, int *fd,
                       struct error *err);
 
-/* Opens the one that this sandbox saved last. Fails if its name is now another sandbox's. */
+/* Opens the snapshot that this sandbox saved last. Fails if another sandbox has taken its name. */
 json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *dir, int *fd,
                              struct error *err);
 
 struct snapshot_draft;
 
-/* These start a draft: of a snapshot with that id, or of the nameless one in which
- * sandbox/files/file_sync.h keeps a sandbox's files. Write the archive to its descriptor, then
- * commit or abandon it. */
+/* These start a draft: of a named snapshot, or of the saved files that sandbox/files/file_sync.h
+ * keeps for a sandbox. Write the archive to its descriptor, then commit or abandon it. */
 struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *dir,
                                       const char *name, const char *id, struct error *err);
 struct snapshot_draft *saved_files_begin(const struct store *store, const char *sandbox_id,
@@ -45,14 +44,18 @@ void snapshot_abandon(struct snapshot_draft *draft); /* takes NULL */
  * It does nothing while a server runs the sandbox. */
 void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id);
 
+/* Returns a descriptor at the start of the archive. Fails with ERR_NOT_FOUND if nothing was
+ * saved. */
 int saved_files_open(const struct store *store, const char *id, struct error *err);
 
-/* Marks whether the sandbox may have changed since. Returns how it was marked before. */
+/* Marks whether the sandbox may have changed since its files were saved. Returns the previous
+ * mark. */
 bool saved_files_set_stale(const struct store *store, const char *id, bool is_stale);
 
 int snapshot_delete(const struct store *store, const char *principal, const char *name,
                     struct error *err);
 
-/* Each one's "name", "principal", "bytes", "idle_ms" and, if it can be read, "sandbox_id" and
- * "created_at"; of all principals with NULL. It reads every manifest, so call it off the loop. */
+/* Lists each snapshot's "name", "principal", "bytes", "idle_ms" and, if its manifest is readable,
+ * "sandbox_id" and "created_at". A NULL principal lists everyone's. It reads every manifest, so
+ * call it off the loop. */
 json_t *snapshot_list(const struct store *store, const char *principal);

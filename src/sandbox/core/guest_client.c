@@ -1,3 +1,26 @@
+/* Theory of operation
+ *
+ * One stream, multiplexed by wire/mux.h, carries everything between the server and a guest agent. A
+ * request is a channel: its header has the op and the arguments, its data is the body in each
+ * direction, and the guest's trailer is the reply. Events travel out of band, and the first must be
+ * a hello of this protocol version.
+ *
+ * A client goes through these stages:
+ *
+ * 1. Unattached. Requests queue in the mux, and their deadlines do not run yet.
+ * 2. Attached. The stream is polled, and heartbeats renew the guest's lease.
+ * 3. Hung up. Output is discarded, but the guest's last replies are still read.
+ * 4. Freed. Every pending request fails. The memory goes once libuv has closed the handles.
+ *
+ * Invariants:
+ *
+ * - A reply, a reset, the deadline, cancellation and the loss of the guest all end in
+ *   request_finish, and the first wins.
+ * - `done` runs exactly once, in the order in which the requests finished. It always runs from the
+ *   loop, never inside request_start or mux_feed, so it may stop the sandbox.
+ * - A protocol violation is only recorded while the mux is parsing. Later replies are ignored, and
+ *   the owner gets `lost` once mux_feed has returned.
+ * - The guest is hostile, so a reply's body is buffered only up to the request's `max_reply`. */
 #include "sandbox/core/guest_client.h"
 
 #include <sys/queue.h>
@@ -10,7 +33,7 @@
 
 /* Channels that only control requests may use, so that a job can always be stopped. */
 #define RESERVED_CHANNELS 1024
-/* A deadline runs in steps, so that time in which the server was suspended costs only one. */
+/* A deadline runs in steps, so that a suspension of the server uses up only one step. */
 #define DEADLINE_STEP_MS 5000
 
 struct guest_client {
@@ -32,10 +55,10 @@ struct guest_client {
 
 struct request {
     uv_timer_t deadline;
-    uint64_t left_ms; /* after the step that the timer is running */
+    uint64_t left_ms; /* beyond the step that the timer is running */
     struct guest_client *guest;
     struct channel *channel;
-    TAILQ_ENTRY(request) link; /* in its agent's `pending`, and then in `finished` */
+    TAILQ_ENTRY(request) link; /* in the client's `pending`, then in `finished` */
     struct request_spec spec;
     bool is_reported;
 
@@ -52,7 +75,7 @@ void guest_client_flush(struct guest_client *guest)
         return;
     struct buffer *queue;
     while ((queue = mux_output(guest->mux))->length > 0) {
-        /* After a failure, reading meets the end of the stream soon enough. */
+        /* A write error needs no handling, as the next read finds the end of the stream. */
         if (guest->hung_up || write_some(guest->stream, queue) < 0)
             buffer_clear(queue);
         if (queue->length > 0)
@@ -83,9 +106,10 @@ static void note_violation(struct guest_client *guest, const char *what)
         error_set(&guest->violation, ERR_INTERNAL, "%.200s", what);
 }
 
-/* Requests. A reply, the deadline, cancellation and the agent's loss all reach request_finish. */
+/* Requests */
 
-/* libuv calls back for closed handles last first, but replies must be told in their order. */
+/* Requests whose `done` has yet to run, oldest first. libuv runs close callbacks in reverse order,
+ * so they alone would reorder the replies. */
 static TAILQ_HEAD(, request) finished = TAILQ_HEAD_INITIALIZER(finished);
 
 static void report_oldest(void)
@@ -144,7 +168,8 @@ static void on_deadline(uv_timer_t *timer)
                                "taken effect. Check before repeating it, or kill the sandbox.");
 }
 
-/* Not before there is a stream: a launch may have an image to pull, and has its own bounds. */
+/* Call this only once there is a stream: a launch may have to pull an image, and has its own
+ * timeouts. */
 static void start_deadline(struct request *request)
 {
     uint64_t step_ms = MIN(request->left_ms, DEADLINE_STEP_MS);
@@ -312,7 +337,7 @@ static void report_lost(struct guest_client *guest)
     guest->events->lost(guest->ctx, &why);
 }
 
-/* False once the stream is no use. */
+/* Returns false if the stream has ended or the guest has broken the protocol. */
 static bool receive(struct guest_client *guest)
 {
     const char *bytes;
@@ -329,7 +354,7 @@ static bool receive(struct guest_client *guest)
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     struct guest_client *guest = poll->data;
-    if (status < 0) /* libuv has stopped polling, but the agent's last replies may be waiting */
+    if (status < 0) /* libuv has stopped polling, but the guest's last replies may be waiting */
         guest->polling_for = 0;
     if ((status < 0 || events & UV_READABLE) && !receive(guest))
         report_lost(guest);
@@ -374,7 +399,7 @@ void guest_client_attach(struct guest_client *guest, int stream, uint64_t heartb
     guest_client_flush(guest);
 }
 
-/* Not every transport carries a half-close. */
+/* The "goodbye" event is needed because not every transport passes on a half-close. */
 bool guest_client_hang_up(struct guest_client *guest)
 {
     guest_client_send_event(guest, json_pack("{s:s}", "event", "goodbye"));

@@ -6,7 +6,7 @@
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/stop.h"
 
-/* Far more than an honest agent takes to stop a job. */
+/* Far longer than an honest guest agent takes to stop a job. */
 #define JOB_STOP_TIMEOUT_MS 15000
 #define RETRY_STOP_MS 100
 #define MAX_JOBS 1024
@@ -67,6 +67,8 @@ static void on_abandoned(uv_timer_t *timer)
     job_abandon(job->box, job->id);
 }
 
+/* The guest sends "ended" before it replies to "stop", so a job that began and is still listed has
+ * not been stopped. */
 static void on_stopped(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     auto_free struct stop_request *stop_request = ctx;
@@ -105,6 +107,8 @@ static void on_deadline(uv_timer_t *timer)
     stop(job, true);
 }
 
+/* Pauses or resumes the job's deadline to match the sandbox, and stops an abandoned job once it is
+ * not frozen. */
 static void update_timer(struct job *job)
 {
     if (uv_is_active((uv_handle_t *)&job->deadline))
@@ -161,7 +165,8 @@ bool job_on_began(struct sandbox *box, const char *id)
     return true;
 }
 
-/* Code as editors on any system save it. CRs stay if there is a bare LF too: then they are data. */
+/* Appends code without its byte order mark, and with CRLF turned into LF. If the code also has a
+ * bare LF, its CRs are taken for data and kept. */
 static void append_code(struct buffer *into, const char *code, size_t length)
 {
     size_t bom_length = utf8_bom_length(code, length), start = into->length;
@@ -173,7 +178,7 @@ static void append_code(struct buffer *into, const char *code, size_t length)
     }
 }
 
-/* It is longer than what is shown, so that a secret at the cut is known for one. */
+/* Keeps more than a summary shows, so that a secret that spans the cut is still recognised. */
 static char *first_line_of(const char *code)
 {
     code += strspn(code, " \t\n");

@@ -1,5 +1,5 @@
-/* The server's account of the code that runs in a sandbox. Time limits are kept here, and one
- * that the agent does not honour ends the sandbox. */
+/* The server's list of the jobs in a sandbox. The server enforces their time limits itself, and
+ * ends the sandbox if the guest agent does not stop a job on request. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
@@ -10,9 +10,9 @@ struct job {
     char *language, *first_line;
     bool background;
     uint64_t timeout_ms; /* 0 for none; it counts from when the job leaves its queue */
-    uint64_t left_ms;    /* while its clock stands; 0 once the time is up */
+    uint64_t left_ms;    /* as of the last freeze or thaw; 0 once the time is up */
     bool began;          /* it has left its queue */
-    bool abandoned;      /* it is to be stopped once it is not frozen */
+    bool abandoned;      /* stop it as soon as the sandbox is not frozen */
     uv_timer_t deadline;
     TAILQ_ENTRY(job) link;
 };
@@ -25,21 +25,21 @@ struct job_spec {
     bool background;
 };
 
-/* Enters a job in the account, and fills in the request that starts it: its op, its body (which
- * must point to an empty buffer) and more of its args. The id is copied to `id`. */
+/* Adds a job to the list, and fills in the request that starts it: the op, the body (which must
+ * point to an empty buffer) and more args. The job's id is copied to `id`. */
 int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request_spec *request,
                 char id[static ID_SIZE], struct error *err);
 
-/* The start of its code, masked. */
+/* The start of the job's code, with secrets masked. `tally` counts the masks. */
 json_t *job_summary(const struct job *job, json_t *tally);
 
 /* Stops a job whose request has failed or was cancelled, if it ever started. */
 void job_abandon(struct sandbox *box, const char *id);
 
-/* Stops or starts the jobs' clocks, as the sandbox is frozen or not. */
+/* Pauses the jobs' time limits if the sandbox is frozen, and otherwise resumes them. */
 void job_update_timers(struct sandbox *box);
 
-/* The oldest. TAILQ_NEXT on `link` gives the others. */
+/* The oldest job. TAILQ_NEXT on `link` gives the others. */
 const struct job *job_first(const struct sandbox *box);
 
 /* The guest's events. The first returns false if the job had begun already. */

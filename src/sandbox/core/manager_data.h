@@ -86,8 +86,7 @@ struct manager {
     size_t live_count, warm_count; /* the first includes the second */
     struct pool *pool;             /* NULL unless it is open */
 
-    /* For each enabled backend: its last failure, after which others are tried first for a while.
-     */
+    /* Each enabled backend's last failure, after which others are tried first for a while. */
     struct backoff {
         uint64_t until_ms;
         struct error why;

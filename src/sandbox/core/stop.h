@@ -21,8 +21,7 @@ void sandbox_stop_with_error(struct sandbox *box, const struct error *why);
 /* Skips steps 3 and 4, for when the guest agent is gone, cannot be trusted, or never came. */
 void sandbox_abort(struct sandbox *box, const struct error *why);
 
-/* Aborts because of `what` the guest agent did, such as "sent too much". Sets `err`, if not NULL.
- */
+/* Aborts because of `what` the guest did, such as "sent too much". `err` may be NULL. */
 void sandbox_kill_for_violation(struct sandbox *box, const char *what, struct error *err);
 
 /* Step 6. Call it when the backend has destroyed the last instance. */

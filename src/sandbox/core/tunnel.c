@@ -16,7 +16,7 @@ struct tunnel {
     union {
         uv_handle_t handle;
         uv_poll_t poll;
-        uv_idle_t placeholder; /* it could not be polled: something to close all the same */
+        uv_idle_t placeholder; /* if polling failed, closing this defers `closed` to the loop */
     };
     int polling_for;
     bool is_internal, wakes;

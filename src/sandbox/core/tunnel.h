@@ -1,4 +1,4 @@
-/* A tunnel is a socket on the host, joined by a channel to one in a sandbox. */
+/* Relays bytes between a socket on the host and a socket in a sandbox, over a channel. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
@@ -10,16 +10,19 @@ struct tunnel_spec {
     json_t *args;     /* the reference is taken */
     int fd;           /* is taken */
     bool is_internal; /* the sandbox talks to itself, which neither wakes it nor keeps it busy */
-    bool is_final_sync, leaves_paused; /* as a transfer has them */
+    bool is_final_sync, leaves_paused; /* see struct transfer_spec */
 
-    /* Both optional, and taken: what was read from the socket already, and see struct splice. */
+    /* Both are optional, and their contents are taken. The first has bytes that were already read
+     * from the socket; for the second, see struct splice. */
     struct buffer *already_read, *after_first_line;
 
-    /* Optional. Runs once, from the loop. `why` is NULL unless the sandbox broke it off. */
+    /* Optional. Runs once, from the loop. `why` is NULL unless the tunnel failed to open, or was
+     * aborted from the sandbox's side. */
     void (*closed)(void *ctx, const struct error *why);
     void *ctx;
 };
 
-/* Its traffic keeps the sandbox from being idle. The pointer is good until `closed` has run. */
+/* A tunnel's traffic keeps the sandbox from being idle. The pointer is valid until `closed` has
+ * run. */
 struct tunnel *tunnel_open(struct sandbox *box, const struct tunnel_spec *spec);
 void tunnel_close(struct tunnel *tunnel);

@@ -25,5 +25,5 @@ struct archive_job *archive_save(struct sandbox *box, enum archive_purpose purpo
 struct archive_job *archive_restore(struct sandbox *box, enum archive_purpose purpose, int fd,
                                     archive_cb *done, void *ctx);
 
-/* Good until `done` has run. It does nothing to a save that is already being committed. */
+/* Call it only before `done` has run. A save that is already being committed goes on. */
 void archive_cancel(struct archive_job *job);

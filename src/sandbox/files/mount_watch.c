@@ -15,13 +15,14 @@ struct waiter {
 STAILQ_HEAD(waiters, waiter);
 
 struct mount_watch {
-    struct sandbox *box; /* NULL once it has been closed */
+    struct sandbox *box; /* NULL once the watch is closed */
     struct protection *protection;
     uv_timer_t timer;
     uv_work_t work;
     bool is_checking, delays_calls, code_has_run, has_stopped_box;
     struct mount_check check;
-    struct waiters current, next; /* a check that is under way may have missed what `next` needs */
+    /* A running check may have missed what a new waiter needs, so that waits for the next one. */
+    struct waiters current, next;
     json_t *unreported, *repositories;
 };
 
@@ -73,7 +74,7 @@ static void after_check(uv_work_t *work, int status)
         start_check(watch);
 }
 
-/* Only a check that somebody waits for scans the mounts. */
+/* Only a check with waiters scans the mounts. A periodic one just looks for lost guards. */
 static void start_check(struct mount_watch *watch)
 {
     if (watch->is_checking)
@@ -171,7 +172,8 @@ void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *
     await_check(box->mount_watch, done, ctx);
 }
 
-/* The record has what was told, so the next start reports what a job made just before a stop. */
+/* The metadata keeps the repositories that have been reported, so the next start can report one
+ * that a job created just before a stop. */
 json_t *mount_watch_take_news(struct sandbox *box)
 {
     struct mount_watch *watch = box->mount_watch;

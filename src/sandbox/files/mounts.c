@@ -11,7 +11,7 @@ static bool overlap(const char *a, const char *b)
     return path_is_within(a, b) || path_is_within(b, a);
 }
 
-/* Inside another mount, making the mount point would change the host's folder. */
+/* Mounts may not nest, since creating the inner mount point would change a host directory. */
 static int check_mount_point(const char *path, const json_t *others, struct error *err)
 {
     static const char *const reserved[] = { "/usr",        "/bin",     "/sbin",    "/lib",
@@ -37,7 +37,7 @@ static int check_mount_point(const char *path, const json_t *others, struct erro
     return 0;
 }
 
-/* With the state folder in reach, code could read other sandboxes, or rewrite its own record. */
+/* With the state directory mounted, code could read other sandboxes or rewrite its own metadata. */
 static int check_directory(const struct manager *manager, const char *host_path, struct error *err)
 {
     struct stat status;

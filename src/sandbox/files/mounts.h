@@ -1,4 +1,5 @@
-/* Host folders that a sandbox sees live. A mount is {host_path, path, writable}. */
+/* Checks the host directories that are mounted in a sandbox. A mount is {host_path, path,
+ * writable}. */
 #pragma once
 
 #include "sandbox/core/manager_data.h"
@@ -6,9 +7,9 @@
 /* Checks the mounts that a call asks for, and returns them with their paths resolved. */
 json_t *mounts_check(const struct manager *manager, const json_t *asked, struct error *err);
 
-/* What to launch with: the operator's, then those of the record that this server still allows.
- * The host paths of the others are added to `dropped`. */
+/* Returns the mounts to launch with: the operator's, then those in `recorded` that this server
+ * still allows. The host paths of the others are added to `dropped`. */
 json_t *mounts_for_launch(const struct manager *manager, const json_t *recorded, json_t *dropped);
 
-/* Checks the operator's own, once, at the start. */
+/* Checks the operator's --mount flags, once, at startup. */
 int mounts_check_operators(const struct manager *manager, struct error *err);

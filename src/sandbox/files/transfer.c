@@ -1,3 +1,24 @@
+/* Theory of operation
+ *
+ * host files <-> helper process <-> socket pair <-> tunnel <-> process in the guest
+ *
+ * The helper is confined, and does all the parsing on the host's side. It has a second socket, for
+ * control messages. The server sends the job over it, and the helper sends progress, data, requests
+ * for a connection, and finally its report. The server makes each connection for the helper, so
+ * that policy and the audit log apply.
+ *
+ * A transfer goes through these stages:
+ *
+ * 1. Queued. One queue serves all sandboxes, and favours the principal with the fewest transfers
+ *    running. A final sync skips it, as a stop is waiting.
+ * 2. Running. The helper and the tunnel are up.
+ * 3. Aborted, if it is cancelled or its sandbox stops. Both sockets are closed and the helper is
+ *    killed, after time to clean up if it was writing to the host.
+ * 4. Closing. `references` counts the libuv handles and the tunnel. When the last has closed,
+ *    `done` runs and the next transfer may start.
+ *
+ * From transfer_start until `done` has run, a transfer holds its sandbox and inhibits freezing. An
+ * abort's error takes precedence over the helper's report. */
 #include "sandbox/files/transfer.h"
 
 #include <signal.h>
@@ -13,9 +34,9 @@
 #include "sandbox/core/tunnel.h"
 #include "wire/helper_control.h"
 
-/* Each running transfer has a helper process, so past this many they queue. Stalled transfers must
- * not hold up others: a sandbox's first may exceed the limit twofold, and a principal's first
- * always starts. The calls in flight bound the queue. */
+/* Each running transfer has a helper process, so beyond these limits they queue. Stalled transfers
+ * must not hold up others: a sandbox's first may start until twice MAX_RUNNING are running, and a
+ * principal's first always starts. The limit on calls in flight bounds the queue. */
 #define MAX_RUNNING 32
 #define MAX_RUNNING_IN_SANDBOX 8
 /* Time for a helper that writes to the host to remove what it has written so far. */
@@ -39,8 +60,8 @@ struct transfer {
     uv_timer_t timer;
     struct tunnel *tunnel;
     struct dial *dial;
-    const struct host_rule *rule; /* that allows the dial */
-    unsigned references;          /* handles, and the tunnel */
+    const struct host_rule *rule; /* the rule that allowed the dial */
+    unsigned references;          /* open handles, and the tunnel */
 };
 
 static TAILQ_HEAD(, transfer) queued = TAILQ_HEAD_INITIALIZER(queued),
@@ -134,7 +155,7 @@ static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
     abort_transfer(container_of(hook, struct transfer, stopping), sandbox_stop_error(box));
 }
 
-/* A secret goes with the connection to its own host, and in no other way. */
+/* The helper gets a secret only together with a connection to the host that the secret is for. */
 static void on_dial_done(void *ctx, int given, const struct route *route, const struct error *err)
 {
     struct transfer *transfer = ctx;

@@ -1,5 +1,5 @@
-/* A copy, a clone, a snapshot or a look at pictures: a confined helper on the host, joined by a
- * tunnel to a process in the sandbox. The server itself only passes the bytes on. */
+/* Runs a copy, a clone, a snapshot or an image conversion. A confined helper on the host is joined
+ * by a tunnel to a process in the sandbox, and the server only relays the bytes. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
@@ -10,7 +10,8 @@ struct transfer_spec {
     json_t *job; /* for the helper; the reference is taken */
     const char *guest_path;
     bool outward, overwrite;
-    /* For anything but a tree: the tunnel's op, and its args, whose reference is taken. */
+    /* The tunnel's op and its args, whose reference is taken. NULL for a copy or clone of
+     * `guest_path`. */
     const char *op;
     json_t *args;
     bool is_final_sync; /* the sandbox is stopping, and waits for this alone */
@@ -26,7 +27,7 @@ struct transfer_spec {
     void *ctx;
 };
 
-/* It may wait in a queue first. The pointer is good until `done` has run, and the pointers in the
- * spec must be too. */
+/* The transfer may be queued first. The result is valid until `done` has run, and the pointers in
+ * the spec must be too. */
 struct transfer *transfer_start(struct sandbox *box, const struct transfer_spec *spec);
 void transfer_cancel(struct transfer *transfer);

@@ -8,20 +8,21 @@
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/tunnel.h"
 
-/* More wait in the kernel's queue. */
+/* The limit for one port. Further connections wait in the kernel's accept queue. */
 #define MAX_CONNECTIONS 1024
 /* Each connection takes a channel to the sandbox, and calls and egress need those too. Past this
  * many for all of a sandbox's ports, only a port with under MIN_CONNECTIONS accepts more. */
 #define MAX_SANDBOX_CONNECTIONS 1280
 #define MIN_CONNECTIONS 4
-/* Exposed ports get a quarter of the descriptors, and past that so many a sandbox. */
+/* Exposed ports may use a quarter of the server's descriptors. Beyond that, each sandbox may still
+ * have this many connections. */
 #define GUARANTEED_CONNECTIONS 32
 #define PORT_AUTH_TIMEOUT_MS 10000
 #define RETRY_ACCEPT_MS 100
 
 struct connection {
     struct listener *listener;
-    struct tunnel *tunnel; /* NULL while it is at the gate */
+    struct tunnel *tunnel; /* NULL until the token has been checked */
     LIST_ENTRY(connection) link;
 
     int fd;
@@ -86,7 +87,7 @@ static void relay(struct connection *connection)
                                .ctx = connection });
 }
 
-/* The gate, for those with a token */
+/* Checking the token, on ports that have one */
 
 static void on_auth_done(uv_handle_t *handle)
 {
@@ -154,7 +155,7 @@ static void add_connection(struct listener *listener, int fd)
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
 
     if (!listener->token) {
-        /* It is on loopback, where a host's default of BBR would only add pauses. */
+        /* The connection is on loopback, where a system default of BBR would only add pauses. */
         setsockopt(fd, IPPROTO_TCP, TCP_CONGESTION, "reno", strlen("reno"));
         relay(connection);
     } else if (is_short_of_descriptors(listener->box) ||
@@ -174,7 +175,8 @@ static void on_retry(uv_timer_t *timer)
     uv_poll_start(&container_of(timer, struct listener, retry)->poll, UV_READABLE, on_acceptable);
 }
 
-/* A port with a token accepts and closes when it is crowded, so that strangers fill no queue. */
+/* When descriptors are short, a port with a token accepts and closes at once, so that
+ * unauthenticated clients cannot fill its accept queue. */
 static bool has_room(const struct listener *listener)
 {
     if (listener->connection_count < MIN_CONNECTIONS)
@@ -191,7 +193,7 @@ static void on_acceptable(uv_poll_t *poll, int status, int events)
     int fd = may_accept ? accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC) : -1;
     if (fd >= 0) {
         add_connection(listener, fd);
-    } else if (!may_accept || errno != EAGAIN) { /* it would be ready again at once */
+    } else if (!may_accept || errno != EAGAIN) { /* polling on would spin */
         uv_poll_stop(poll);
         uv_timer_start(&listener->retry, on_retry, RETRY_ACCEPT_MS, 0);
     }

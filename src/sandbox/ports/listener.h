@@ -5,9 +5,9 @@
 
 struct listener;
 
-/* Leads a free port of the host to port `number` in the sandbox. With a `token`, each connection
- * must first pass the check of net/port_auth.h. Close it by the time the sandbox stops. */
-struct listener *listener_open(struct sandbox *box, uint16_t number, const char *token,
+/* Forwards a free port of the host to `guest_port` in the sandbox. With a `token`, each connection
+ * must first pass the check in net/port_auth.h. Close the listener by HOOK_STOPPING. */
+struct listener *listener_open(struct sandbox *box, uint16_t guest_port, const char *token,
                                uint16_t *host_port, struct error *err);
 
 /* Closes its connections too. */

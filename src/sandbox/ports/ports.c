@@ -7,7 +7,8 @@
 #define MAX_PORTS 64
 #define NO_SLOT (-1)
 
-/* It has either a listener or a door: one of the public URLs that a provider gave the sandbox. */
+/* An exposed port has either a listener, or a slot: an index into the public URLs that a provider
+ * gave the sandbox. */
 struct port {
     struct sandbox_hook stopping;
     LIST_ENTRY(port) link;
@@ -17,7 +18,7 @@ struct port {
     int slot;
 };
 
-/* A `number` of 0 leads the door nowhere. */
+/* Has the guest forward a public URL to a port. A `number` of 0 disconnects the URL. */
 static void publish(struct sandbox *box, int slot, uint16_t number)
 {
     sandbox_request(
@@ -60,7 +61,7 @@ static char *origin_of(const char *host, uint16_t host_port)
     return xasprintf("http://%s", authority);
 }
 
-/* If other machines can open it, its URL has a token. */
+/* A port that other machines can reach gets a token in its URL. */
 static struct port *port_new(struct sandbox *box, uint16_t number, const char *reached_at,
                              struct error *err)
 {
@@ -91,7 +92,8 @@ static bool is_taken(const struct sandbox *box, int slot)
     return port;
 }
 
-/* They take turns, so that whoever has a closed URL does not find the next app there. */
+/* Slots are used in rotation, so that a closed port's URL does not lead straight to the next
+ * app. */
 static struct port *port_new_public(struct sandbox *box, uint16_t number, struct error *err)
 {
     const json_t *urls = box->report.public_urls;

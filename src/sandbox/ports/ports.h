@@ -1,5 +1,5 @@
-/* Listeners on the host, or a provider's public URLs, that lead to ports in a sandbox. They close
- * with it. */
+/* Exposes a sandbox's ports, through listeners on the host or a provider's public URLs. They are
+ * closed when the sandbox stops. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
@@ -18,6 +18,6 @@ bool ports_are_public(const struct sandbox *box);
 /* [{port, url}] */
 json_t *ports_describe(const struct sandbox *box);
 
-/* If the URL is one of the exposed ones, returns the same page's URL inside. The caller frees it.
- */
+/* Translates a URL on an exposed port to the same page's URL inside the sandbox. Returns NULL for
+ * any other URL. The caller frees the result. */
 char *port_url_inside(const struct sandbox *box, const char *url);

@@ -4,7 +4,8 @@
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/usage/quota.h"
 
-/* How far behind the database may be, which is what a killed server loses. */
+/* How far the audit database may lag, and so how much usage a killed server loses: after a report
+ * from the guest, after any other change, and while only wall time passes. */
 #define REPORT_LAG_MS 100
 #define BUSY_LAG_MS 1000
 #define IDLE_LAG_MS 20000
@@ -22,7 +23,8 @@ static double hourly_price(const struct sandbox *box, const double *price)
            price[PER_GPU_HOUR] * gpus;
 }
 
-/* The back end tells of the time that was free a little late, so it is taken off later time. */
+/* Time suspended is not billed. The backend reports it a little late, so it is deducted from the
+ * time that follows. */
 static uint64_t take_billed_ms(struct sandbox *box, uint64_t wall_ms)
 {
     uint64_t unbilled_ms = MIN(box->report.suspended_ms - box->meter.unbilled_ms, wall_ms);
@@ -144,7 +146,7 @@ static void note_change(struct sandbox *box)
     tick_within(box->manager, BUSY_LAG_MS);
 }
 
-/* What a spare has used is nobody's. */
+/* What a sandbox used while it was warm is charged to nobody. */
 void meter_start(struct sandbox *box)
 {
     struct meter *meter = &box->meter;
@@ -170,7 +172,7 @@ void meter_change_backend(struct sandbox *box)
     note_change(box);
 }
 
-/* It was saved as the stop began, which is often all there is to tell. */
+/* The usage was saved when the stop began, so a quick stop need not save it again. */
 void meter_stop(struct sandbox *box)
 {
     if (box->meter.is_unsaved || sandbox_now_ms(box) - box->meter.saved_ms >= REPORT_LAG_MS)

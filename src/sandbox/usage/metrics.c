@@ -4,7 +4,7 @@
 
 static const double bucket_ends_s[] = { 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1, 2.5, 10, 60 };
 
-/* Each has a number by the rest of its line, in the order in which they are printed. */
+/* Each family maps the rest of a series' name, with its labels, to its value, in print order. */
 struct metrics {
     json_t *calls, *durations, *refusals;
 };

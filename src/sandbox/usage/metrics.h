@@ -1,4 +1,4 @@
-/* Counts for Prometheus. They name no principal or sandbox. */
+/* Metrics in the Prometheus text format. No label names a principal or a sandbox. */
 #pragma once
 
 #include <stdint.h>
@@ -11,7 +11,8 @@ struct manager;
 struct metrics *metrics_new(void);
 void metrics_free(struct metrics *metrics);
 
-/* These two do nothing with NULL. Their words must come from a small set that needs no escaping. */
+/* These two do nothing if `metrics` is NULL. The strings become labels, so they must come from a
+ * small set that needs no escaping. */
 void metrics_count_call(struct metrics *metrics, const char *tool, const char *outcome,
                         uint64_t duration_ns);
 void metrics_count_refusal(struct metrics *metrics, const char *reason);

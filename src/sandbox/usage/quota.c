@@ -8,7 +8,7 @@
 #include "sandbox/core/stop.h"
 
 #define MINUTE_MS 60000
-/* A server is nearly full when only one place in so many is free. */
+/* A server is nearly full when no more than 1/RESERVE_DIVISOR of --max-sandboxes is free. */
 #define RESERVE_DIVISOR 4
 
 struct quota_account {
@@ -118,8 +118,8 @@ int quota_admit_call(struct manager *manager, const char *principal, uint64_t *w
     return has_rate_limit ? count_call(manager, account, wait_ms, err) : 0;
 }
 
-/* How many a principal may have once the server is nearly full, so that the rest still find room.
- * Until then it is 0, for no limit. */
+/* How many sandboxes a principal may run once the server is nearly full, so that others still find
+ * room. Until then it returns 0, for no limit. */
 static size_t fair_share(const struct manager *manager)
 {
     size_t all = manager->options.max_sandboxes, live = manager->live_count - manager->warm_count;

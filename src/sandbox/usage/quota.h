@@ -1,11 +1,12 @@
-/* What each principal may use. A day is one of UTC. */
+/* Enforces each principal's quotas: calls a minute, running sandboxes, and CPU time and spending a
+ * day. Days begin at 00:00 UTC. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
 
 bool quotas_are_daily(const struct manager *manager);
 
-/* Counts the call. With a `limit`, `wait_ms` says when to try again. */
+/* Counts the call. If it fails with ERR_LIMIT, `wait_ms` says when to try again. */
 int quota_admit_call(struct manager *manager, const char *principal, uint64_t *wait_ms,
                      struct error *err);
 int quota_admit_sandbox(const struct manager *manager, const char *principal, struct error *err);
