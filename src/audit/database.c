@@ -160,8 +160,7 @@ sqlite3 *database_open(const struct store *store, const struct database_format *
     auto_free char *path = xasprintf("%s/%s", store->path, format->file);
     if (access(path, R_OK | W_OK) < 0) {
         error_set(err, ERR_UNAVAILABLE,
-                  "Cannot open %s: %m. Check the state folder's owner, and the room on its disk.",
-                  path);
+                  "Cannot open %s: %m. Check the state directory's owner and free space.", path);
         return NULL;
     }
     sqlite3 *database = NULL;

@@ -182,7 +182,7 @@ void egress_on_denied(struct egress *egress, const char *host, uint16_t port, ui
     for (size_t i = 0; host[i] && i < sizeof endpoint.host - 1; i++)
         endpoint.host[i] = (char)(host[i] > ' ' && host[i] <= '~' ? host[i] : '?');
     json_auto_t *entry = entry_for(egress, &endpoint, "denied", NULL, NULL);
-    json_set_string(entry, "reason", "it is no host's name");
+    json_set_string(entry, "reason", "not a valid host name");
     log_refusal(egress, entry);
 }
 

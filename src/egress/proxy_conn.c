@@ -50,7 +50,7 @@ struct proxy_conn {
     unsigned open_handles;
 };
 
-static const struct error aborted = { ERR_UNAVAILABLE, "The connection was broken off." };
+static const struct error aborted = { ERR_UNAVAILABLE, "The connection was aborted." };
 
 static void on_closed(uv_handle_t *handle)
 {
@@ -319,7 +319,7 @@ void proxy_conn_accept(struct egress *egress, struct channel *channel, const jso
     struct endpoint target = { 0 };
     bool is_dial = streq(op, "dial") &&
                    endpoint_parse(json_get_string(header, "target", ""), &target) && target.port;
-    struct error err = { ERR_DENIED, "The server offers nothing of that kind." };
+    struct error err = { ERR_DENIED, "The server does not accept this channel." };
     if ((!is_dial && !streq(op, "proxy")) || egress->is_closed) {
         channel_abort(channel, &err);
         return;

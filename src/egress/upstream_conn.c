@@ -82,8 +82,9 @@ static void on_connect_inside(uv_timer_t *timer)
     struct upstream_conn *conn = timer->data;
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0, ends) < 0) {
-        conn->events->connected(conn->ctx, NULL,
-                                &(struct error){ ERR_LIMIT, "The server has no descriptor free." });
+        conn->events->connected(
+            conn->ctx, NULL,
+            &(struct error){ ERR_LIMIT, "The server has too many descriptors open." });
         return;
     }
     conn->egress->owner.events->connect_inside(conn->egress, ends[1], conn->permit.endpoint.port);
@@ -194,7 +195,8 @@ void upstream_conn_close(struct upstream_conn *conn)
         dial_cancel(conn->dial);
         egress_note_refused(
             conn->egress, &conn->permit.endpoint, conn->permit.rule, NULL,
-            &(struct error){ ERR_UNAVAILABLE, "It was given up before the host had answered." });
+            &(struct error){ ERR_UNAVAILABLE,
+                             "The connection was abandoned before the host answered." });
     }
     if (conn->entry && uv_is_active((uv_handle_t *)&conn->timer))
         log_counts(&conn->timer);

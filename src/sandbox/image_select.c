@@ -34,7 +34,7 @@ int image_select_check(const struct backend_options *host, const struct backend 
         return fail(
             err, ERR_DENIED,
             "The images of %s have no digest or signature, and the server requires one. Use "
-            "another back end.",
+            "another backend.",
             backend->name);
     if (image_policy_check_name(rules, image, is_operators, err) < 0)
         return -1;

@@ -316,9 +316,9 @@ static void on_event(void *ctx, const char *note, size_t length)
         guest->has_hello = true;
         if (!streq(json_get_string(message, "event", ""), "hello") ||
             json_get_count(message, "protocol", 0) != PROTOCOL_VERSION)
-            note_violation(guest, "its hello is not of this version");
+            note_violation(guest, "its hello has the wrong protocol version");
     } else if (!guest_event_decode(message, &event) || !guest->events->event(guest->ctx, &event)) {
-        note_violation(guest, "it sent an event that makes no sense");
+        note_violation(guest, "it sent an invalid event");
     }
 }
 
@@ -328,7 +328,7 @@ static void report_lost(struct guest_client *guest)
     struct error why;
     if (guest->violation.code)
         error_set(&why, ERR_INTERNAL,
-                  "The sandbox was ended, as its agent broke the protocol: %s. %s",
+                  "The sandbox was ended, as its guest agent broke the protocol: %s. %s",
                   guest->violation.message, remedy);
     else if (guest->ending.code)
         why = guest->ending;

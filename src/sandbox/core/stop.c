@@ -132,11 +132,10 @@ void sandbox_abort(struct sandbox *box, const struct error *why)
 void sandbox_kill_for_violation(struct sandbox *box, const char *what, struct error *err)
 {
     struct error why;
-    error_set(
-        &why, ERR_INTERNAL,
-        "The sandbox was ended, as its agent %s. Its files are kept, and the next call starts "
-        "it again.",
-        what);
+    error_set(&why, ERR_INTERNAL,
+              "The sandbox was ended, as its guest agent %s. Its files are kept, and the next call "
+              "starts it again.",
+              what);
     if (err)
         *err = why;
     log_line("%s: %s", box->id, why.message);

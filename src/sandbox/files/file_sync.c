@@ -80,7 +80,7 @@ static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
     bool is_final = save->done;
     bool is_wanted = is_final ? box->state == SANDBOX_SYNCING : sandbox_is_live(box);
     if (is_wanted && err)
-        log_line("%s: its files could not be copied to the state folder. %s", box->id,
+        log_line("%s: its files could not be copied to the state directory. %s", box->id,
                  err->message);
     if (is_wanted && is_final && !err)
         saved_files_set_stale(&box->manager->store, box->id, false);
@@ -171,7 +171,7 @@ static void on_restored(void *ctx, uint64_t bytes, const struct error *err)
     if (sandbox_is_live(box) && err) {
         error_set(&why, err->code,
                   "The sandbox's files could not be copied into it, and are still in the state "
-                  "folder. %.800s",
+                  "directory. %.800s",
                   err->message);
         sandbox_abort(box, &why);
     } else if (sandbox_is_live(box)) {

@@ -42,10 +42,11 @@ static int check_directory(const struct manager *manager, const char *host_path,
 {
     struct stat status;
     if (overlap(manager->store.path, host_path))
-        return fail(err, ERR_DENIED,
-                    "%.300s holds sandpit's state folder, so it cannot be mounted. Mount a folder "
-                    "below it.",
-                    host_path);
+        return fail(
+            err, ERR_DENIED,
+            "%.300s holds sandpit's state directory, so it cannot be mounted. Mount a folder "
+            "below it.",
+            host_path);
     if (!utf8_is_valid(host_path, strlen(host_path)))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "%.300s has a name that is not UTF-8, so it cannot be mounted. Rename it, or "

@@ -178,7 +178,7 @@ static void dial_for_helper(struct transfer *transfer, const json_t *request)
 {
     struct manager *manager = transfer->box->manager;
     struct dial_spec spec = { .loopback_only = json_get_flag(request, "plain") };
-    struct error err = { ERR_INTERNAL, "The helper asked for a connection out of turn." };
+    struct error err = { ERR_INTERNAL, "The helper made an invalid request for a connection." };
     bool valid =
         !transfer->dial && endpoint_parse(json_get_string(request, "dial", ""), &spec.endpoint);
     spec.endpoint.port = (uint16_t)json_get_count(request, "port", 0);

@@ -148,7 +148,8 @@ int quota_admit_sandbox(const struct manager *manager, const char *principal, st
                 "You may have %zu running (%s). Kill one from list_sandboxes, or try "
                 "again in %" PRIu64 " s, when one stops if it is left idle.",
                 limit,
-                quota ? "--quota-sandboxes" : "your share of --max-sandboxes, which is nearly met",
+                quota ? "--quota-sandboxes"
+                      : "your share of --max-sandboxes, which is nearly reached",
                 (soonest_ms + 999) / 1000);
 }
 
