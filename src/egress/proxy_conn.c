@@ -1,6 +1,6 @@
 /* Theory of operation
  *
- * program <-> guest agent <-> channel <-> proxy session <-> upstream connection <-> host
+ *   program <-> guest agent <-> channel <-> proxy session <-> upstream connection <-> host
  *
  * The session (egress/proxy/session.h) has the protocol logic, and does no I/O. This file moves
  * bytes in and out of its queues. A channel opens with one of two ops. With "proxy", the program

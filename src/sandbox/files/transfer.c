@@ -1,6 +1,6 @@
 /* Theory of operation
  *
- * host files <-> helper process <-> socket pair <-> tunnel <-> process in the guest
+ *   host files <-> helper process <-> socket pair <-> tunnel <-> process in the guest
  *
  * The helper is confined, and does all the parsing on the host's side. It has a second socket, for
  * control messages. The server sends the job over it, and the helper sends progress, data, requests
