@@ -4,6 +4,7 @@ server_tests = [
   'call_gate',
   'diagnose',
   'dial',
+  'metadata',
   'mux',
   'policy',
   'redact',

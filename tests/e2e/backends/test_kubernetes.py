@@ -170,7 +170,7 @@ def test_damaged_files_are_refused_and_left_as_they_are(server, host):
     stowed = host.state / "sandboxes" / sandbox / "stowed"
     whole = stowed.read_bytes()
     stowed.write_bytes(damaged := whole[:-1] + bytes([whole[-1] ^ 1]))
-    assert "still in the state folder" in server.refusal(
+    assert "still in the state directory" in server.refusal(
         "unavailable", "create_sandbox", name=sandbox
     )
     assert stowed.read_bytes() == damaged
