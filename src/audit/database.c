@@ -7,7 +7,7 @@
 
 #define BUSY_MS 5000
 
-static int fail_in(sqlite3 *database, struct error *err)
+static int fail_with_sqlite(sqlite3 *database, struct error *err)
 {
     return fail(err, ERR_UNAVAILABLE,
                 "Cannot use %s: %s. Make room on its disk or, if it is damaged, move it away.",
@@ -16,7 +16,9 @@ static int fail_in(sqlite3 *database, struct error *err)
 
 static int execute(sqlite3 *database, const char *sql, struct error *err)
 {
-    return sqlite3_exec(database, sql, NULL, NULL, NULL) == SQLITE_OK ? 0 : fail_in(database, err);
+    return sqlite3_exec(database, sql, NULL, NULL, NULL) == SQLITE_OK
+               ? 0
+               : fail_with_sqlite(database, err);
 }
 
 static void bind_members(sqlite3_stmt *statement, const json_t *object)
@@ -59,7 +61,7 @@ static int run_statement(sqlite3_stmt *statement, const json_t *parameters,
             json_object_set_new(row, sqlite3_column_name(statement, i), read_column(statement, i));
         visit(ctx, row);
     }
-    return status == SQLITE_DONE ? 0 : fail_in(sqlite3_db_handle(statement), err);
+    return status == SQLITE_DONE ? 0 : fail_with_sqlite(sqlite3_db_handle(statement), err);
 }
 
 static void finalizep(sqlite3_stmt **statement)
@@ -73,7 +75,7 @@ int database_run(sqlite3 *database, const char *sql, const json_t *parameters,
 {
     auto_statement sqlite3_stmt *statement = NULL;
     if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
-        return fail_in(database, err);
+        return fail_with_sqlite(database, err);
     return run_statement(statement, parameters, visit, ctx, err);
 }
 
@@ -81,7 +83,7 @@ int database_run_each(sqlite3 *database, const char *sql, const json_t *objects,
 {
     auto_statement sqlite3_stmt *statement = NULL;
     if (sqlite3_prepare_v2(database, sql, -1, &statement, NULL) != SQLITE_OK)
-        return fail_in(database, err);
+        return fail_with_sqlite(database, err);
     for (size_t i = 0; i < json_array_size(objects); i++)
         if (run_statement(statement, json_array_get(objects, i), NULL, NULL, err) < 0)
             return -1;
@@ -108,7 +110,7 @@ static void take_version(void *version, json_t *row)
     *(uint64_t *)version = json_get_count(row, "user_version", 0);
 }
 
-/* 1 if it is of this version, and 0 if it is new. */
+/* Returns 1 if the database has its tables, 0 if it is new, or -1. */
 static int check_version(sqlite3 *database, const struct database_format *format, struct error *err)
 {
     uint64_t version = 0;
@@ -121,7 +123,7 @@ static int check_version(sqlite3 *database, const struct database_format *format
     return version > 0;
 }
 
-/* A new one holds nothing yet that is worth an fsync. */
+/* A new database holds nothing yet that is worth an fsync. */
 static int create_tables(sqlite3 *database, const struct database_format *format, struct error *err)
 {
     auto_free char *steps = xasprintf("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL; BEGIN; "
@@ -139,8 +141,9 @@ static int prepare(sqlite3 *database, const struct database_format *format, stru
     return execute(database, "PRAGMA synchronous = NORMAL", err);
 }
 
-/* SQLite would let others read it; its companion files take this one's mode. Those that are there
- * belong to a database that was moved away, and that a server may still have open. */
+/* Creates the file with mode 0600, which SQLite copies to its -wal and -shm files; its own default
+ * is world-readable. Any such files that exist belong to a database that was moved away, and that a
+ * server may still have open. */
 static void create_if_absent(int directory, const char *file)
 {
     auto_free char *journal = xasprintf("%s-wal", file), *index = xasprintf("%s-shm", file);
@@ -157,14 +160,13 @@ sqlite3 *database_open(const struct store *store, const struct database_format *
     auto_free char *path = xasprintf("%s/%s", store->path, format->file);
     if (access(path, R_OK | W_OK) < 0) {
         error_set(err, ERR_UNAVAILABLE,
-                  "Cannot open %s: %m. Check the state folder's owner, and the room on its disk.",
-                  path);
+                  "Cannot open %s: %m. Check the state directory's owner and free space.", path);
         return NULL;
     }
     sqlite3 *database = NULL;
     int result = sqlite3_open_v2(path, &database, SQLITE_OPEN_READWRITE, NULL) == SQLITE_OK
                      ? prepare(database, format, err)
-                     : fail_in(database, err);
+                     : fail_with_sqlite(database, err);
     if (result < 0)
         database_close(database);
     return result < 0 ? NULL : database;
@@ -182,7 +184,7 @@ void database_close_if_moved(sqlite3 **database)
         sqlite3_file_control(*database, "main", SQLITE_FCNTL_HAS_MOVED, &has_moved);
     if (!has_moved)
         return;
-    /* Its latest rows are still in a journal under the old name. */
+    /* The latest rows are still in the write-ahead log, under the old name. */
     sqlite3_wal_checkpoint_v2(*database, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
     database_close(*database);
     *database = NULL;

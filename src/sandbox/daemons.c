@@ -6,7 +6,7 @@
 #include "sandbox/core/idle.h"
 #include "sandbox/core/sandbox_private.h"
 
-/* A list with an old answer is better than one that waits for a stuck sandbox. */
+/* A stale list is better than waiting for a stuck sandbox. */
 #define ANSWER_TIMEOUT_MS 2000
 #define MAX_LISTED 40
 #define MAX_COMMAND 100
@@ -14,8 +14,8 @@
 struct daemons {
     struct sandbox_hook stopping;
     json_t *reply;     /* the latest, or NULL */
-    uint64_t calls;    /* how many the sandbox had had by then */
-    bool is_settled;   /* nothing was running that could start a process */
+    uint64_t calls;    /* the sandbox's call count at that reply */
+    bool is_stable;    /* nothing was running that could start a process */
     size_t references; /* the sandbox's, and one for each query */
 };
 
@@ -48,13 +48,13 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
         json_decref(daemons->reply);
         daemons->reply = json_incref(reply);
         daemons->calls = query->calls;
-        daemons->is_settled = !query->was_busy && json_get_flag(reply, "settled");
+        daemons->is_stable = !query->was_busy && json_get_flag(reply, "settled");
     }
     release(daemons);
     query->done(query->ctx);
 }
 
-static bool can_ask(const struct sandbox *box)
+static bool can_query(const struct sandbox *box)
 {
     bool may_be_suspended = box->state == SANDBOX_PAUSED && box->backend->suspend;
     return sandbox_is_live(box) && sandbox_was_set_up(box) && !may_be_suspended;
@@ -62,14 +62,14 @@ static bool can_ask(const struct sandbox *box)
 
 bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
 {
-    if (!can_ask(box))
+    if (!can_query(box))
         return false;
     if (!box->daemons) {
         box->daemons = xmalloc(sizeof *box->daemons);
         *box->daemons = (struct daemons){ .references = 1 };
         sandbox_add_hook(box, HOOK_STOPPING, &box->daemons->stopping, on_stopping);
     }
-    if (box->daemons->is_settled && box->daemons->calls == box->meter.now.calls)
+    if (box->daemons->is_stable && box->daemons->calls == box->meter.now.calls)
         return false;
 
     struct query *query = xmalloc(sizeof *query);
@@ -89,7 +89,7 @@ json_t *daemons_describe(const struct sandbox *box, json_t *tally, uint64_t *tot
     return processes_decode(box, json_object_get(reply, "daemons"), tally);
 }
 
-/* It is masked before it is cut, since part of a secret would not be recognised. */
+/* Masks before truncating, since part of a secret would not be recognised. */
 static json_t *shorten_command(const struct sandbox *box, const char *command, json_t *tally)
 {
     auto_buffer struct buffer text = { 0 };

@@ -1,3 +1,26 @@
+/* Theory of operation
+ *
+ * One stream, multiplexed by wire/mux.h, carries everything between the server and a guest agent. A
+ * request is a channel: its header has the op and the arguments, its data is the body in each
+ * direction, and the guest's trailer is the reply. Events travel out of band, and the first must be
+ * a hello of this protocol version.
+ *
+ * A client goes through these stages:
+ *
+ * 1. Unattached. Requests queue in the mux, and their deadlines do not run yet.
+ * 2. Attached. The stream is polled, and heartbeats renew the guest's lease.
+ * 3. Hung up. Output is discarded, but the guest's last replies are still read.
+ * 4. Freed. Every pending request fails. The memory goes once libuv has closed the handles.
+ *
+ * Invariants:
+ *
+ * - A reply, a reset, the deadline, cancellation and the loss of the guest all end in
+ *   request_finish, and the first wins.
+ * - `done` runs exactly once, in the order in which the requests finished. It always runs from the
+ *   loop, never inside request_start or mux_feed, so it may stop the sandbox.
+ * - A protocol violation is only recorded while the mux is parsing. Later replies are ignored, and
+ *   the owner gets `lost` once mux_feed has returned.
+ * - The guest is hostile, so a reply's body is buffered only up to the request's `max_reply`. */
 #include "sandbox/core/guest_client.h"
 
 #include <sys/queue.h>
@@ -10,7 +33,7 @@
 
 /* Channels that only control requests may use, so that a job can always be stopped. */
 #define RESERVED_CHANNELS 1024
-/* A deadline runs in steps, so that time in which the server was suspended costs only one. */
+/* A deadline runs in steps, so that a suspension of the server uses up only one step. */
 #define DEADLINE_STEP_MS 5000
 
 struct guest_client {
@@ -26,18 +49,18 @@ struct guest_client {
 
     struct mux *mux;
     TAILQ_HEAD(, request) pending;
-    bool greeted, hung_up;
+    bool has_hello, hung_up;
     struct error violation, ending;
 };
 
 struct request {
     uv_timer_t deadline;
-    uint64_t left_ms; /* after the step that the timer is running */
+    uint64_t left_ms; /* beyond the step that the timer is running */
     struct guest_client *guest;
     struct channel *channel;
-    TAILQ_ENTRY(request) link; /* in its agent's `pending`, and then in `finished` */
+    TAILQ_ENTRY(request) link; /* in the client's `pending`, then in `finished` */
     struct request_spec spec;
-    bool is_told;
+    bool is_reported;
 
     json_t *reply;
     struct buffer body;
@@ -52,7 +75,7 @@ void guest_client_flush(struct guest_client *guest)
         return;
     struct buffer *queue;
     while ((queue = mux_output(guest->mux))->length > 0) {
-        /* After a failure, reading meets the end of the stream soon enough. */
+        /* A write error needs no handling, as the next read finds the end of the stream. */
         if (guest->hung_up || write_some(guest->stream, queue) < 0)
             buffer_clear(queue);
         if (queue->length > 0)
@@ -83,16 +106,17 @@ static void note_violation(struct guest_client *guest, const char *what)
         error_set(&guest->violation, ERR_INTERNAL, "%.200s", what);
 }
 
-/* Requests. A reply, the deadline, cancellation and the agent's loss all reach request_finish. */
+/* Requests */
 
-/* libuv calls back for closed handles last first, but replies must be told in their order. */
+/* Requests whose `done` has yet to run, oldest first. libuv runs close callbacks in reverse order,
+ * so they alone would reorder the replies. */
 static TAILQ_HEAD(, request) finished = TAILQ_HEAD_INITIALIZER(finished);
 
-static void tell_oldest(void)
+static void report_oldest(void)
 {
     struct request *request = TAILQ_FIRST(&finished);
     TAILQ_REMOVE(&finished, request, link);
-    request->is_told = true;
+    request->is_reported = true;
     request->spec.done(request->spec.ctx, request->reply, &request->body,
                        request->reply ? NULL : &request->err);
 }
@@ -100,8 +124,8 @@ static void tell_oldest(void)
 static void on_request_closed(uv_handle_t *handle)
 {
     struct request *request = container_of((uv_timer_t *)handle, struct request, deadline);
-    while (!request->is_told)
-        tell_oldest();
+    while (!request->is_reported)
+        report_oldest();
     json_decref(request->reply);
     buffer_clear(&request->body);
     free(request);
@@ -122,7 +146,7 @@ static void request_finish(struct request *request, const struct error *err)
     uv_close((uv_handle_t *)&request->deadline, on_request_closed);
 }
 
-static void request_give_up(struct request *request, const char *why)
+static void request_abort(struct request *request, const char *why)
 {
     struct guest_client *guest = request->channel ? request->guest : NULL;
     struct error err;
@@ -140,11 +164,12 @@ static void on_deadline(uv_timer_t *timer)
     if (request->left_ms > 0)
         start_deadline(request);
     else
-        request_give_up(request, "The sandbox is not answering, so this call may or may not have "
-                                 "taken effect. Check before repeating it, or kill the sandbox.");
+        request_abort(request, "The sandbox is not answering, so this call may or may not have "
+                               "taken effect. Check before repeating it, or kill the sandbox.");
 }
 
-/* Not before there is a stream: a launch may have an image to pull, and has its own bounds. */
+/* Call this only once there is a stream: a launch may have to pull an image, and has its own
+ * timeouts. */
 static void start_deadline(struct request *request)
 {
     uint64_t step_ms = MIN(request->left_ms, DEADLINE_STEP_MS);
@@ -160,7 +185,7 @@ void request_ignore_reply(void *ctx, json_t *reply, const struct buffer *body,
 
 void request_cancel(struct request *request)
 {
-    request_give_up(request, "Cancelled by the client.");
+    request_abort(request, "Cancelled by the client.");
 }
 
 static void on_data(void *ctx, const char *bytes, size_t length)
@@ -193,7 +218,7 @@ static void on_reset(void *ctx, const struct error *reason)
     request_finish(ctx, reason);
 }
 
-static void on_request_note(void *ctx, const char *note, size_t length)
+static void on_request_oob(void *ctx, const char *note, size_t length)
 {
     struct request *request = ctx;
     if (request->spec.note)
@@ -220,10 +245,10 @@ void request_consumed(struct request *request, size_t length)
 static struct channel *open_channel(struct guest_client *guest, const char *op, json_t *args,
                                     bool is_control, struct error *err)
 {
-    json_auto_t *whole = args ? json_copy(args) : json_object();
-    json_set_string(whole, "op", op);
+    json_auto_t *message = args ? json_copy(args) : json_object();
+    json_set_string(message, "op", op);
     auto_buffer struct buffer header = { 0 };
-    json_append_dump(&header, whole);
+    json_append_dump(&header, message);
     if (header.length > MUX_MAX_PAYLOAD) {
         error_set(err, ERR_INVALID_ARGUMENT,
                   "A path or another argument is too long to send to the sandbox. Shorten it.");
@@ -247,7 +272,7 @@ struct request *request_start(uv_loop_t *loop, struct guest_client *guest,
                               const struct error *absent, const struct request_spec *spec)
 {
     static const struct channel_events events = {
-        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_request_note
+        .data = on_data, .end = on_end, .reset = on_reset, .oob = on_request_oob
     };
     struct error refusal;
 
@@ -287,23 +312,23 @@ static void on_event(void *ctx, const char *note, size_t length)
     struct guest_client *guest = ctx;
     json_auto_t *message = json_parse_object(note, length);
     struct guest_event event;
-    if (!guest->greeted) {
-        guest->greeted = true;
+    if (!guest->has_hello) {
+        guest->has_hello = true;
         if (!streq(json_get_string(message, "event", ""), "hello") ||
             json_get_count(message, "protocol", 0) != PROTOCOL_VERSION)
-            note_violation(guest, "its hello is not of this version");
+            note_violation(guest, "its hello has the wrong protocol version");
     } else if (!guest_event_decode(message, &event) || !guest->events->event(guest->ctx, &event)) {
-        note_violation(guest, "it sent an event that makes no sense");
+        note_violation(guest, "it sent an invalid event");
     }
 }
 
-static void lose(struct guest_client *guest)
+static void report_lost(struct guest_client *guest)
 {
     const char *remedy = "Its files are kept, and the next call starts it again.";
     struct error why;
     if (guest->violation.code)
         error_set(&why, ERR_INTERNAL,
-                  "The sandbox was ended, as its agent broke the protocol: %s. %s",
+                  "The sandbox was ended, as its guest agent broke the protocol: %s. %s",
                   guest->violation.message, remedy);
     else if (guest->ending.code)
         why = guest->ending;
@@ -312,7 +337,7 @@ static void lose(struct guest_client *guest)
     guest->events->lost(guest->ctx, &why);
 }
 
-/* False once the stream is no use. */
+/* Returns false if the stream has ended or the guest has broken the protocol. */
 static bool receive(struct guest_client *guest)
 {
     const char *bytes;
@@ -329,10 +354,10 @@ static bool receive(struct guest_client *guest)
 static void on_ready(uv_poll_t *poll, int status, int events)
 {
     struct guest_client *guest = poll->data;
-    if (status < 0) /* libuv has stopped polling, but the agent's last replies may be waiting */
+    if (status < 0) /* libuv has stopped polling, but the guest's last replies may be waiting */
         guest->polling_for = 0;
     if ((status < 0 || events & UV_READABLE) && !receive(guest))
-        lose(guest);
+        report_lost(guest);
     else
         guest_client_flush(guest);
 }
@@ -360,7 +385,7 @@ void guest_client_attach(struct guest_client *guest, int stream, uint64_t heartb
 {
     if (uv_poll_init(guest->loop, &guest->poll, stream) < 0) {
         close(stream);
-        lose(guest);
+        report_lost(guest);
         return;
     }
     setsockopt(stream, SOL_SOCKET, SO_SNDBUF, &(int){ MUX_WIDE_WINDOW }, sizeof(int));
@@ -374,7 +399,7 @@ void guest_client_attach(struct guest_client *guest, int stream, uint64_t heartb
     guest_client_flush(guest);
 }
 
-/* Not every transport carries a half-close. */
+/* The "goodbye" event is needed because not every transport passes on a half-close. */
 bool guest_client_hang_up(struct guest_client *guest)
 {
     guest_client_send_event(guest, json_pack("{s:s}", "event", "goodbye"));

@@ -5,7 +5,7 @@
 #include "sandbox/core/sandbox_private.h"
 
 #define CHECK_EVERY_MS 1000
-#define MAX_UNTOLD 100
+#define MAX_UNREPORTED 100
 
 struct waiter {
     void (*done)(void *ctx);
@@ -15,21 +15,22 @@ struct waiter {
 STAILQ_HEAD(waiters, waiter);
 
 struct mount_watch {
-    struct sandbox *box; /* NULL once it has been closed */
+    struct sandbox *box; /* NULL once the watch is closed */
     struct protection *protection;
     uv_timer_t timer;
     uv_work_t work;
     bool is_checking, delays_calls, code_has_run, has_stopped_box;
     struct mount_check check;
-    struct waiters current, next; /* a check that is under way may have missed what `next` needs */
-    json_t *untold, *repositories;
+    /* A running check may have missed what a new waiter needs, so that waits for the next one. */
+    struct waiters current, next;
+    json_t *unreported, *repositories;
 };
 
 static void on_closed(uv_handle_t *timer)
 {
     auto_free struct mount_watch *watch = container_of(timer, struct mount_watch, timer);
     protection_free(watch->protection);
-    json_decref(watch->untold);
+    json_decref(watch->unreported);
     json_decref(watch->repositories);
 }
 
@@ -39,12 +40,12 @@ static void check_in_pool(uv_work_t *work)
     protection_check(watch->protection, &watch->check);
 }
 
-static void take_outcome(struct mount_watch *watch)
+static void take_result(struct mount_watch *watch)
 {
-    json_auto_t *news = watch->check.news;
-    for (size_t i = 0; i < json_array_size(news) && json_array_size(watch->untold) < MAX_UNTOLD;
-         i++)
-        json_array_append(watch->untold, json_array_get(news, i));
+    json_auto_t *findings = watch->check.news;
+    for (size_t i = 0;
+         i < json_array_size(findings) && json_array_size(watch->unreported) < MAX_UNREPORTED; i++)
+        json_array_append(watch->unreported, json_array_get(findings, i));
     if (watch->check.repositories) {
         json_decref(watch->repositories);
         watch->repositories = watch->check.repositories;
@@ -60,7 +61,7 @@ static void start_check(struct mount_watch *watch);
 static void after_check(uv_work_t *work, int status)
 {
     struct mount_watch *watch = container_of(work, struct mount_watch, work);
-    take_outcome(watch);
+    take_result(watch);
     while (!STAILQ_EMPTY(&watch->current)) {
         auto_free struct waiter *waiter = STAILQ_FIRST(&watch->current);
         STAILQ_REMOVE_HEAD(&watch->current, link);
@@ -73,7 +74,7 @@ static void after_check(uv_work_t *work, int status)
         start_check(watch);
 }
 
-/* Only a check that somebody waits for scans the mounts. */
+/* Only a check with waiters scans the mounts. A periodic one just looks for lost guards. */
 static void start_check(struct mount_watch *watch)
 {
     if (watch->is_checking)
@@ -116,7 +117,7 @@ void mount_watch_open(struct sandbox *box)
         return;
     struct mount_watch *watch = box->mount_watch = xzalloc(sizeof *watch);
     watch->box = box;
-    watch->untold = json_array();
+    watch->unreported = json_array();
     watch->protection = box->spec.protection =
         protection_new(box->spec.mounts, box->spec.mount_count, box->metadata->repositories);
     STAILQ_INIT(&watch->current);
@@ -138,7 +139,7 @@ void mount_watch_close(struct sandbox *box)
         uv_close((uv_handle_t *)&watch->timer, on_closed);
 }
 
-static void admit_calls(void *ctx)
+static void end_call_delay(void *ctx)
 {
     struct sandbox *box = ctx;
     box->mount_watch->delays_calls = false;
@@ -154,7 +155,7 @@ bool mount_watch_before_call(struct sandbox *box)
         box->mount_watch->delays_calls = true;
         call_gate_delay(&box->gate);
         sandbox_hold(box);
-        await_check(box->mount_watch, admit_calls, box);
+        await_check(box->mount_watch, end_call_delay, box);
     }
     return true;
 }
@@ -171,7 +172,8 @@ void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *
     await_check(box->mount_watch, done, ctx);
 }
 
-/* The record has what was told, so the next start reports what a job made just before a stop. */
+/* The metadata keeps the repositories that have been reported, so the next start can report one
+ * that a job created just before a stop. */
 json_t *mount_watch_take_news(struct sandbox *box)
 {
     struct mount_watch *watch = box->mount_watch;
@@ -180,7 +182,7 @@ json_t *mount_watch_take_news(struct sandbox *box)
         box->metadata->repositories = json_incref(watch->repositories);
         sandbox_save_metadata(box);
     }
-    json_t *news = watch->untold;
-    watch->untold = json_array();
-    return news;
+    json_t *findings = watch->unreported;
+    watch->unreported = json_array();
+    return findings;
 }
