@@ -1,7 +1,5 @@
 server_sources += files(
-  'audit.c',
   'browser_test.c',
-  'context.c',
   'copy_files.c',
   'create_sandbox.c',
   'edit_file.c',
@@ -10,7 +8,6 @@ server_sources += files(
   'list_sandboxes.c',
   'pause.c',
   'read_file.c',
-  'repo.c',
   'resources.c',
   'run_code.c',
   'snapshot.c',

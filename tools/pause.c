@@ -1,39 +1,26 @@
-#include "sandbox/pause.h"
-
+/* pause: freezes a sandbox until its next call. */
+#include "api/lifecycle.h"
 #include "tools/table.h"
 
-static void on_frozen(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+static void on_paused(void *ctx, const struct pause_result *result, const struct error *err)
 {
     struct call *call = ctx;
-    struct sandbox *box = task_of(call)->box;
     if (err) {
-        sandbox_wake(box);
-        call_fail(call, err);
+        result_fail(call, err);
         return;
     }
-    json_set_string(call->facts, "state", box->paused ? "paused" : "running");
-    if (box->paused)
-        call_succeed(
+    json_set_string(call->structured, "state", result->is_paused ? "paused" : "running");
+    if (result->is_paused)
+        result_succeed(
             call, NULL,
             "Paused %s. The next call resumes it, with its variables and servers as they are.",
-            sandbox_label(box));
+            result->label);
     else
-        call_succeed(call, NULL, "Paused %s, but a call or a connection has resumed it already.",
-                     sandbox_label(box));
+        result_succeed(call, NULL, "Paused %s, but a call or a connection has resumed it already.",
+                       result->label);
 }
 
-static void on_turn(void *ctx, const struct error *err)
+void tool_pause(struct call *call)
 {
-    struct call *call = ctx;
-    if (err) {
-        call_fail(call, err);
-        return;
-    }
-    sandbox_pause(task_of(call)->box, on_frozen, call);
-    sandbox_admit_calls(task_of(call)->box);
-}
-
-void tool_pause(struct call *call, struct sandbox *box)
-{
-    sandbox_take_turn(box, on_turn, call);
+    api_pause(call_operation(call), on_paused, call);
 }

@@ -1,17 +1,17 @@
 #include "tools/resources.h"
 
+#include <limits.h>
 #include <strings.h>
 
+#include "api/files.h"
+#include "base/text.h"
 #include "base/utf8.h"
 #include "tools/format/masks.h"
 #include "wire/picture_format.h"
 
 #define SCHEME "sandbox://"
 #define MAX_RESOURCE_MIB 4
-#define MAX_SANDBOXES_LISTED 8
-#define MAX_FILES_LISTED 200
 #define MAX_AT_ONCE 32
-#define LIST_TIMEOUT_MS 5000
 
 json_t *resources_templates(void)
 {
@@ -21,7 +21,7 @@ json_t *resources_templates(void)
         "The sandbox's id or name, and a path from its root, such as workspace/notes.md");
 }
 
-/* NULL if the suffix does not tell. */
+/* Returns the MIME type for the path's suffix, or NULL. */
 static const char *type_by_name(const char *path)
 {
     static const char *const types[][2] = {
@@ -36,8 +36,8 @@ static const char *type_by_name(const char *path)
     return NULL;
 }
 
-/* Their results are far longer than a tool's. */
-static int check_room(const struct call *call, struct error *err)
+/* Few may be under way at once, as a resource can be far longer than a tool's result. */
+static int check_concurrency(const struct call *call, struct error *err)
 {
     size_t count = 0;
     const struct call *each;
@@ -51,16 +51,6 @@ static int check_room(const struct call *call, struct error *err)
 
 /* Listing */
 
-struct survey {
-    struct call *call;
-    size_t count, unanswered;
-    struct directory {
-        struct survey *survey;
-        char *label;
-        json_t *files;
-    } directories[MAX_SANDBOXES_LISTED];
-};
-
 static json_t *uri_for(const char *label, const char *path)
 {
     auto_buffer struct buffer uri = { 0 };
@@ -73,83 +63,42 @@ static json_t *uri_for(const char *label, const char *path)
     return json_string(uri.data);
 }
 
-/* A path with a secret in it is left out, as a masked one would lead nowhere. */
-static void add_files(const struct directory *directory, json_t *resources)
+/* A path with a secret in it is left out, as its masked form would name no file. */
+static void add_files(const struct call *call, const struct recent_files *sandbox,
+                      json_t *resources)
 {
-    for (size_t i = 0; i < MIN(json_array_size(directory->files), MAX_FILES_LISTED); i++) {
-        json_t *file = json_array_get(directory->files, i);
-        const char *path = json_get_string(file, "path", NULL);
-        json_auto_t *masked =
-            redact_json(redactor_of(directory->survey->call), file, SEARCH_TEXT, NULL);
-        if (path && !masked)
-            json_array_append_new(
-                resources,
-                json_pack("{s:o, s:s, s:s+, s:s*, s:I}", "uri", uri_for(directory->label, path),
-                          "name", path, "description", "In sandbox ", directory->label, "mimeType",
-                          type_by_name(path), "size", (json_int_t)json_get_count(file, "size", 0)));
+    for (size_t i = 0; i < sandbox->files.length; i++) {
+        struct file_entry file = reply_recent_file(&sandbox->files, i);
+        if (!file.name)
+            continue;
+        auto_buffer struct buffer masked = { 0 };
+        buffer_puts(&masked, file.name);
+        if (redact_buffer(call_redactor(call), &masked, SEARCH_TEXT, NULL))
+            continue;
+        json_array_append_new(resources,
+                              json_pack("{s:o, s:s, s:s+, s:s*, s:I}", "uri",
+                                        uri_for(sandbox->label, file.name), "name", file.name,
+                                        "description", "In sandbox ", sandbox->label, "mimeType",
+                                        type_by_name(file.name), "size", (json_int_t)file.size));
     }
 }
 
-static void answer_if_complete(struct survey *survey)
+static void on_listed(void *ctx, const struct recent_files *sandboxes, size_t count)
 {
-    if (survey->unanswered > 0)
-        return;
+    struct call *call = ctx;
     json_t *resources = json_array();
-    for (struct directory *each = survey->directories; each < survey->directories + survey->count;
-         each++) {
-        add_files(each, resources);
-        json_decref(each->files);
-        free(each->label);
-    }
-    call_reply(survey->call, json_pack("{s:o}", "resources", resources));
-    free(survey);
-}
-
-/* One that fails or stops meanwhile has nothing to list. */
-static void on_listed(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
-{
-    struct directory *directory = ctx;
-    json_auto_t *listing = json_parse_object(buffer_text(body), body->length);
-    directory->files = json_incref(json_object_get(listing, "files"));
-    directory->survey->unanswered--;
-    answer_if_complete(directory->survey);
-}
-
-static void ask_for_files(struct survey *survey, struct sandbox *box)
-{
-    struct directory *directory = &survey->directories[survey->count++];
-    *directory = (struct directory){ survey, xstrdup(sandbox_label(box)), NULL };
-    survey->unanswered++;
-    sandbox_request(box,
-                    &(struct request_spec){ .op = "recent",
-                                            .args = json_pack("{s:i}", "count", MAX_FILES_LISTED),
-                                            .timeout_ms = LIST_TIMEOUT_MS,
-                                            .max_reply = 2 * MIB,
-                                            .done = on_listed,
-                                            .ctx = directory });
-}
-
-static bool is_awake(const struct sandbox *box)
-{
-    return box->stop_reason == STOP_NONE && box->languages && !box->paused &&
-           !sandbox_holds_calls(box);
+    for (size_t i = 0; i < count; i++)
+        add_files(call, &sandboxes[i], resources);
+    call_reply(call, json_pack("{s:o}", "resources", resources));
 }
 
 void resources_list(struct call *call, const struct error *refusal)
 {
     struct error err;
-    if (refusal || check_room(call, &err) < 0) {
+    if (refusal || check_concurrency(call, &err) < 0)
         call_fail(call, refusal ?: &err);
-        return;
-    }
-    struct survey *survey = xmalloc(sizeof *survey);
-    *survey = (struct survey){ .call = call };
-    struct sandbox *box;
-    TAILQ_FOREACH (box, &client_of(call)->manager->sandboxes, link)
-        if (survey->count < MAX_SANDBOXES_LISTED && manager_owns(client_of(call), box) &&
-            is_awake(box))
-            ask_for_files(survey, box);
-    answer_if_complete(survey);
+    else
+        api_list_recent_files(call->peer->client, on_listed, call);
 }
 
 /* Reading */
@@ -168,14 +117,14 @@ int resources_admit_read(struct call *call, struct error *err)
     auto_free char *decoded = percent_decode(path, strlen(path));
     json_object_set_new(args, "sandbox_id", json_from_bytes(label, (size_t)(path - label)));
     json_set_string(args, "path", decoded);
-    return check_room(call, err);
+    return check_concurrency(call, err);
 }
 
 static json_t *text_contents(struct call *call, const char *type, const struct buffer *body)
 {
     auto_buffer struct buffer shown = { 0 };
     buffer_append(&shown, body->data, body->length);
-    redact_buffer(redactor_of(call), &shown, SEARCH_TEXT, task_of(call)->masks);
+    redact_buffer(call_redactor(call), &shown, SEARCH_TEXT, result_of(call)->masks);
     return json_pack("{s:s, s:o}", "mimeType", type ?: "text/plain", "text",
                      json_from_bytes(shown.data, shown.length));
 }
@@ -186,7 +135,7 @@ static json_t *blob_contents(struct call *call, const char *type, const struct b
 {
     enum picture_format format = picture_format(body->data, body->length);
     auto_redaction struct redaction redaction =
-        redaction_start(redactor_of(call), body->data, body->length,
+        redaction_start(call_redactor(call), body->data, body->length,
                         format == PICTURE_NONE ? SEARCH_TEXT : SEARCH_IMAGE);
     const struct span *secret = redaction_first_in(&redaction, 0, body->length);
     if (secret) {
@@ -206,26 +155,22 @@ static json_t *contents_of(struct call *call, const struct buffer *body, struct 
     return is_text ? text_contents(call, type, body) : blob_contents(call, type, body, err);
 }
 
-static void on_read(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+static void on_read(void *ctx, const struct buffer *content, const struct error *err)
 {
     struct call *call = ctx;
     struct error refusal;
-    json_t *contents = err ? NULL : contents_of(call, body, &refusal);
+    json_t *contents = err ? NULL : contents_of(call, content, &refusal);
     if (!contents) {
-        call_fail(call, err ?: &refusal);
+        result_fail(call, err ?: &refusal);
         return;
     }
     json_object_set(contents, "uri", json_object_get(call->args, "uri"));
-    call_reply(call, json_pack("{s:[o]}", "contents", contents));
+    call->reply = json_pack("{s:[o]}", "contents", contents);
+    result_succeed(call, NULL, "ok");
 }
 
-void resources_read(struct call *call, struct sandbox *box)
+void resources_read(struct call *call)
 {
-    json_t *args = json_object();
-    task_pass_argument(call, args, "path");
-    json_set_count(args, "whole", MAX_RESOURCE_MIB * MIB);
-    task_request(call, &(struct request_spec){ .op = "read",
-                                               .args = args,
-                                               .max_reply = MAX_RESOURCE_MIB * MIB,
-                                               .done = on_read });
+    api_read_file(call_operation(call), call_string(call, "path"), MAX_RESOURCE_MIB * MIB, NULL,
+                  on_read, call);
 }

@@ -5,7 +5,7 @@
 
 json_t *resources_templates(void);
 
-/* Hosts ask for it by themselves, so it starts nothing and is neither logged nor charged. */
+/* The handler of resources/list. */
 void resources_list(struct call *call, const struct error *refusal);
 
 /* Adds to the arguments the "sandbox_id" and "path" that the "uri" names. */

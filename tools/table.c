@@ -1,112 +1,81 @@
 #include "tools/table.h"
 
+#include "base/text.h"
 #include "os/embedded.h"
-#include "sandbox/files/mount_watch.h"
-#include "sandbox/pause.h"
-#include "tools/audit.h"
 #include "tools/resources.h"
 
-enum need {
-    NEEDS_NOTHING,
-    NEEDS_SANDBOX,          /* the default one is made on first use */
-    NEEDS_READY_SANDBOX,    /* the same, but a tunnel could overtake the agent's set-up */
-    NEEDS_EXISTING_SANDBOX, /* a new one could not have what the call asks for */
+enum {
+    NAMES_SANDBOX = 1 << 0, /* its first line does, so no note has to */
+    ONLY_WAITS = 1 << 1,    /* it has no effect unless it is given input to send */
 };
 
 /* In the order of tools/list. */
 static const struct tool {
     const char *schema;
     tool_fn *run;
-    enum need need;
+    enum operation_kind kind;
+    unsigned flags;
 } tools[] = {
-    { "create_sandbox.json", tool_create_sandbox, NEEDS_NOTHING },
-    { "run_code.json", tool_run_code, NEEDS_SANDBOX },
-    { "wait_process.json", tool_wait_process, NEEDS_EXISTING_SANDBOX },
-    { "write_file.json", tool_write_file, NEEDS_SANDBOX },
-    { "edit_file.json", tool_edit_file, NEEDS_SANDBOX },
-    { "read_file.json", tool_read_file, NEEDS_SANDBOX },
-    { "copy_files.json", tool_copy_files, NEEDS_READY_SANDBOX },
-    { "expose_port.json", tool_expose_port, NEEDS_SANDBOX },
-    { "browser_test.json", tool_browser_test, NEEDS_READY_SANDBOX },
-    { "snapshot.json", tool_snapshot, NEEDS_NOTHING },
-    { "pause.json", tool_pause, NEEDS_EXISTING_SANDBOX },
-    { "list_sandboxes.json", tool_list_sandboxes, NEEDS_NOTHING },
-    { "kill.json", tool_kill, NEEDS_NOTHING },
+    { "create_sandbox.json", tool_create_sandbox, OPERATION_CREATE, NAMES_SANDBOX },
+    { "run_code.json", tool_run_code, OPERATION_EXEC, 0 },
+    { "wait_process.json", tool_wait_process, OPERATION_WAIT, ONLY_WAITS },
+    { "write_file.json", tool_write_file, OPERATION_FILE, 0 },
+    { "edit_file.json", tool_edit_file, OPERATION_FILE, 0 },
+    { "read_file.json", tool_read_file, OPERATION_FILE, 0 },
+    { "copy_files.json", tool_copy_files, OPERATION_COPY, 0 },
+    { "expose_port.json", tool_expose_port, OPERATION_PORT, 0 },
+    { "browser_test.json", tool_browser_test, OPERATION_BROWSER, 0 },
+    { "snapshot.json", tool_snapshot, OPERATION_SNAPSHOT, 0 },
+    { "pause.json", tool_pause, OPERATION_PAUSE, NAMES_SANDBOX },
+    { "list_sandboxes.json", tool_list_sandboxes, OPERATION_LIST, 0 },
+    { "kill.json", tool_kill, OPERATION_KILL, 0 },
 };
 
-static void run_after_writes(void *ctx, json_t *reply, const struct buffer *body,
-                             const struct error *err)
+/* For the audit log: the arguments that say what a call is about, and never its data. */
+static void append_detail(const struct call *call, struct buffer *detail)
+{
+    static const char *const names[] = { "language", "action",    "direction",     "name",
+                                         "path",     "host_path", "port",          "url",
+                                         "repo",     "ref",       "from_snapshot", "delete_files" };
+    for (size_t i = 0; i < ARRAY_LEN(names); i++) {
+        const json_t *value = json_object_get(call->args, names[i]);
+        if (!value)
+            continue;
+        auto_buffer struct buffer dumped = { 0 };
+        if (!json_is_string(value))
+            json_append_dump(&dumped, value);
+        call_detail_append(detail, names[i], json_string_value(value) ?: buffer_text(&dumped),
+                           streq(names[i], "url") || streq(names[i], "repo"));
+    }
+}
+
+static void on_started(void *ctx, const struct error *err)
 {
     struct call *call = ctx;
-    struct sandbox *box = task_of(call)->box;
-    task_on_cancel(call, NULL, NULL);
-    if (err || !call->sink)
-        call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+    const struct tool *tool = call->tool->data;
+    if (err)
+        result_fail(call, err);
     else
-        task_of(call)->run(call, box);
-    sandbox_settle(box);
+        tool->run(call);
 }
 
-static void run_when_ready(void *ctx, const struct error *err)
-{
-    struct call *call = ctx;
-    tool_fn *tool = task_of(call)->run;
-    if (err || !call->sink) {
-        call_fail(call, err ?: &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
-        return;
-    }
-    if (tool != tool_pause) /* a pause may have been waiting too, ahead of it */
-        sandbox_wake(task_of(call)->box);
-    const struct agent *agent = task_of(call)->box->agent;
-    if (((const struct tool *)call->tool->data)->need != NEEDS_READY_SANDBOX ||
-        !(agent_has_request(agent, "write") || agent_has_request(agent, "edit"))) {
-        tool(call, task_of(call)->box);
-        return;
-    }
-    /* Its tunnel would overtake an earlier write that is waiting for the disk. */
-    sandbox_unsettle(task_of(call)->box);
-    task_request(call, &(struct request_spec){ .op = "barrier", .done = run_after_writes });
-}
-
-/* Whoever is over a quota can still see what is running, and end it. */
-static int check_quotas(struct call *call, struct error *err)
-{
-    tool_fn *tool = task_of(call)->run;
-    uint64_t wait_ms;
-    if (tool == tool_kill || tool == tool_list_sandboxes ||
-        quota_admit_call(client_of(call), &wait_ms, err) == 0)
-        return 0;
-    if (err->code == ERR_LIMIT)
-        json_object_set_new(call->facts, "retry_after_s", json_seconds(wait_ms));
-    return -1;
-}
-
-static int admit(struct call *call, struct error *err)
-{
-    enum need need = ((const struct tool *)call->tool->data)->need;
-    if (check_quotas(call, err) < 0)
-        return -1;
-    return need == NEEDS_NOTHING || task_open_sandbox(call, need != NEEDS_EXISTING_SANDBOX, err)
-               ? 0
-               : -1;
-}
-
+/* A call that is refused is an operation too, so that the audit log has it. */
 static void invoke(struct call *call, const struct error *refusal)
 {
     const struct tool *tool = call->tool->data;
-    struct task *task = task_start(call, tool->run);
-    struct error err;
-    journal_open(call);
-    if (refusal || admit(call, &err) < 0) {
-        call_fail(call, refusal ?: &err);
-        return;
-    }
-    journal_begin(call);
-    if (task->box && (mount_watch_before_call(task->box) || sandbox_holds_calls(task->box) ||
-                      tool->need == NEEDS_READY_SANDBOX))
-        sandbox_when_ready(task->box, run_when_ready, call);
+    auto_buffer struct buffer detail = { 0 };
+    append_detail(call, &detail);
+    struct call_description description = { .name = json_get_string(call->tool->schema, "name", ""),
+                                            .detail = detail.data,
+                                            .job_id = call_string(call, "process_id"),
+                                            .code = json_object_get(call->args, "code") };
+    result_begin(call, tool->kind, &description, tool->flags & NAMES_SANDBOX);
+    call->only_waits =
+        tool->flags & ONLY_WAITS && !call_has(call, "stdin") && !call_flag(call, "close_stdin");
+    if (refusal)
+        result_fail(call, refusal);
     else
-        tool->run(call, task->box);
+        operation_start(call_operation(call), on_started, call);
 }
 
 static void invoke_read_resource(struct call *call, const struct error *refusal)
@@ -135,7 +104,7 @@ json_t *tools_schema(const char *file_name)
 
 void tools_load(struct mcp_server *server, bool require_id)
 {
-    static const struct tool reader = { NULL, resources_read, NEEDS_EXISTING_SANDBOX };
+    static const struct tool reader = { NULL, resources_read, OPERATION_EXISTING_FILE, 0 };
     static struct mcp_tool table[ARRAY_LEN(tools)], list, read;
     for (size_t i = 0; i < ARRAY_LEN(tools); i++) {
         table[i] = (struct mcp_tool){ tools_schema(tools[i].schema), invoke, &tools[i], false };

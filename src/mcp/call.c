@@ -9,7 +9,7 @@
 
 #define PROGRESS_INTERVAL_MS 100
 #define MAX_PROGRESS_MESSAGE 256
-#define MIN_ROOM 32
+#define MIN_BUDGET 32
 #define CUT_MARK "\n[...]\n"
 
 void call_start(const struct call *model, json_t *arguments)
@@ -19,19 +19,19 @@ void call_start(const struct call *model, json_t *arguments)
     json_incref(call->id);
     bool usable = json_is_string(model->progress_token) || json_is_integer(model->progress_token);
     call->progress_token = usable ? json_incref(model->progress_token) : NULL;
-    call->facts = json_object();
+    call->structured = json_object();
     LIST_INSERT_HEAD(&call->peer->calls, call, link);
     bool is_too_many = ++call->peer->call_count > call->peer->max_calls && call->peer->max_calls;
 
     struct error err;
     call->args = call->tool->is_method ? json_incref(arguments)
                                        : schema_check(call->tool->schema, arguments, &err);
-    bool is_taken = !(call->peer->overloaded || is_too_many) ||
+    bool is_admitted = !(call->peer->overloaded || is_too_many) ||
                     json_get_flag(call->tool->schema, "x-ends-work");
-    if (call->args && !is_taken)
+    if (call->args && !is_admitted)
         error_set(&err, ERR_LIMIT,
                   "Too many calls are under way. Wait for some to finish, or cancel or kill them.");
-    call->tool->invoke(call, call->args && is_taken ? NULL : &err);
+    call->tool->invoke(call, call->args && is_admitted ? NULL : &err);
 }
 
 static void cancel(struct call *call)
@@ -65,7 +65,7 @@ void call_note_reader_gone(struct mcp_peer *peer, const struct mcp_sink *sink)
         call->reader_is_gone = true;
 }
 
-bool call_is_heard(const struct call *call)
+bool call_has_reader(const struct call *call)
 {
     return call->sink && !call->reader_is_gone && !call->tool->is_method;
 }
@@ -91,15 +91,15 @@ void call_progress(struct call *call, const char *message, size_t length)
     call->sink->notify(call->sink, mcp_notification(MCP_PROGRESS, params));
 }
 
-size_t call_room(const struct call *call, size_t reserved)
+size_t call_budget(const struct call *call, size_t reserved)
 {
     size_t limit = call->peer->server->max_output;
     size_t taken = call->notes.length + MIN(reserved, limit / 4 * 3);
-    return MAX(limit - MIN(taken, limit), MIN_ROOM);
+    return MAX(limit - MIN(taken, limit), MIN_BUDGET);
 }
 
-/* Tools size their bodies to fit. This holds the limit when one is very small, masks have made
- * the text longer, or an agent lies. */
+/* Tools size their bodies to fit. This enforces --max-output when that is very small, masks have
+ * made the text longer, or the guest agent has sent more than it was asked for. */
 static json_t *fit_text(const struct call *call, const struct buffer *text)
 {
     size_t limit = call->peer->server->max_output;
@@ -107,12 +107,12 @@ static json_t *fit_text(const struct call *call, const struct buffer *text)
     if (utf8_fit_start(bytes, text->length, limit) == text->length)
         return json_from_bytes(bytes, text->length);
 
-    if (json_object_get(call->facts, "truncated"))
-        json_set_flag(call->facts, "truncated", true);
-    size_t room = limit - strlen(CUT_MARK);
-    size_t tail = utf8_fit_end(bytes, text->length, room / 4);
+    if (json_object_get(call->structured, "truncated"))
+        json_set_flag(call->structured, "truncated", true);
+    size_t budget = limit - strlen(CUT_MARK);
+    size_t tail = utf8_fit_end(bytes, text->length, budget / 4);
     auto_buffer struct buffer cut = { 0 };
-    buffer_append(&cut, bytes, utf8_fit_start(bytes, text->length, room - room / 4));
+    buffer_append(&cut, bytes, utf8_fit_start(bytes, text->length, budget - budget / 4));
     buffer_puts(&cut, CUT_MARK);
     buffer_append(&cut, bytes + text->length - tail, tail);
     return json_from_bytes(cut.data, cut.length);
@@ -125,7 +125,7 @@ static void call_free(struct call *call)
     json_decref(call->id);
     json_decref(call->progress_token);
     json_decref(call->args);
-    json_decref(call->facts);
+    json_decref(call->structured);
     json_decref(call->images);
     json_decref(call->reply);
     buffer_clear(&call->notes);
@@ -140,14 +140,14 @@ static json_t *result_of(const struct call *call, const struct buffer *text, boo
         json_array_append(content, json_array_get(call->images, i));
     }
     return json_pack("{s:o, s:b, s:{s:O}}", "content", content, "isError", is_error, "_meta",
-                     "sandpit/result", call->facts);
+                     "sandpit/result", call->structured);
 }
 
 static json_t *method_response(const struct call *call)
 {
     if (call->reply)
         return mcp_cacheable_response(call->id, json_incref(call->reply), call->modern);
-    const json_t *error = json_object_get(call->facts, "error");
+    const json_t *error = json_object_get(call->structured, "error");
     const char *code = json_get_string(error, "code", "");
     bool is_absent = streq(code, "not_found") || streq(code, "expired");
     enum rpc_code number =
@@ -167,16 +167,8 @@ static bool may_have_changed_files(const struct call *call)
            !json_get_flag(json_object_get(call->tool->schema, "annotations"), "readOnlyHint");
 }
 
-static void answer(struct call *call, struct buffer *text, struct buffer *body, bool is_error)
+void call_answer(struct call *call, struct buffer *text, const struct buffer *body, bool is_error)
 {
-    if (call->delay_answer) {
-        call->cancel = NULL; /* its work is over */
-        call->delayed = (typeof(call->delayed)){ buffer_take(text), buffer_take(body), is_error };
-        call->delay_answer(call);
-        return;
-    }
-    if (call->before_answer)
-        call->before_answer(call, text, body);
     if (call->notes.length > 0)
         buffer_printf(text, "\n%.*s", (int)call->notes.length - 1, call->notes.data);
     if (body->length > 0) {
@@ -197,13 +189,6 @@ static void answer(struct call *call, struct buffer *text, struct buffer *body, 
         sink->finish(sink, response);
 }
 
-void call_resume_answer(struct call *call)
-{
-    auto_buffer struct buffer text = call->delayed.text, body = call->delayed.body;
-    call->delay_answer = NULL;
-    answer(call, &text, &body, call->delayed.is_error);
-}
-
 void call_succeed(struct call *call, struct buffer *body, const char *first_line, ...)
 {
     auto_buffer struct buffer text = { 0 };
@@ -212,18 +197,23 @@ void call_succeed(struct call *call, struct buffer *body, const char *first_line
     buffer_vprintf(&text, first_line, args);
     va_end(args);
     auto_buffer struct buffer taken = body ? buffer_take(body) : (struct buffer){ 0 };
-    answer(call, &text, &taken, false);
+    call_answer(call, &text, &taken, false);
+}
+
+void call_describe_error(struct call *call, const struct error *err, struct buffer *first_line)
+{
+    const char *code = error_code_name(err->code);
+    json_object_set_new(
+        call->structured, "error",
+        json_pack("{s:s, s:o}", "code", code, "message", json_from_text(err->message)));
+    buffer_printf(first_line, "Failed (%s): %s", code, err->message);
 }
 
 void call_fail(struct call *call, const struct error *err)
 {
-    const char *code = error_code_name(err->code);
-    json_object_set_new(
-        call->facts, "error",
-        json_pack("{s:s, s:o}", "code", code, "message", json_from_text(err->message)));
     auto_buffer struct buffer text = { 0 };
-    buffer_printf(&text, "Failed (%s): %s", code, err->message);
-    answer(call, &text, &(struct buffer){ 0 }, true);
+    call_describe_error(call, err, &text);
+    call_answer(call, &text, &(struct buffer){ 0 }, true);
 }
 
 void call_reply(struct call *call, json_t *result)

@@ -2,7 +2,8 @@
 
 #include <inttypes.h>
 
-#include "net/http.h"
+#include "base/text.h"
+#include "redact/redaction.h"
 #include "tools/format/network.h"
 
 static size_t show_steps(const struct call *call, json_t *results, struct buffer *text)
@@ -44,7 +45,7 @@ static json_t *show_errors(const json_t *report, struct buffer *text)
     return lines;
 }
 
-static void show_the_rest(const json_t *report, struct buffer *text)
+static void show_page(const json_t *report, struct buffer *text)
 {
     json_t *item;
     size_t i;
@@ -73,42 +74,18 @@ static void append_count(struct buffer *line, const json_t *report, const char *
     buffer_printf(line, ", %" PRIu64 " %s%s", count, noun, count == 1 ? "" : "s");
 }
 
-/* Chromium calls home by itself, so only hosts that the page asked for are of interest. */
-static void note_blocked_hosts(struct call *call, const json_t *report)
+void browser_result_answer(struct call *call, const struct browser_result *result)
 {
-    json_auto_t *all = egress_take_incidents(task_of(call)->box, EGRESS_BROWSER);
-    json_auto_t *urls = json_pack("[s]", json_get_string(call->args, "url", ""));
-    const json_t *failed = json_object_get(report, "failed_requests");
-    for (size_t i = 0; i < json_array_size(failed); i++)
-        json_array_append(urls, json_object_get(json_array_get(failed, i), "url"));
-
-    json_t *incidents = json_object();
-    for (size_t i = 0; i < json_array_size(urls); i++) {
-        struct http_url url;
-        if (!http_parse_url(json_string_value(json_array_get(urls, i)) ?: "", &url))
-            continue;
-        auto_free char *host = endpoint_as_rule(&url.endpoint);
-        json_object_set(incidents, host, json_object_get(all, host));
-    }
-    network_note_incidents(call, incidents);
-}
-
-void browser_result_answer(void *ctx, json_t *report, const struct error *err)
-{
-    struct call *call = ctx;
-    if (err) {
-        call_fail(call, err);
-        return;
-    }
+    json_t *report = result->report;
     call->images = json_incref(json_object_get(report, "images"));
     json_object_del(report, "images");
-    redact_members(redactor_of(call), report, SEARCH_CUT, task_of(call)->masks);
+    redact_members(call_redactor(call), report, SEARCH_CUT, result_of(call)->masks);
     auto_buffer struct buffer text = { 0 }, counts = { 0 };
     const char *trouble = json_get_string(report, "trouble", NULL);
     size_t total = json_array_size(json_object_get(call->args, "steps"));
     size_t done = show_steps(call, json_object_get(report, "steps"), &text);
-    bool passed = done == total && !trouble && json_get_count(report, "exceptions", 0) == 0;
-    json_object_update_new(call->facts,
+    bool passed = result->passed;
+    json_object_update_new(call->structured,
                            json_pack("{s:b, s:O, s:s, s:s, s:s, s:o, s:O, s:O, s:s*}", "passed",
                                      passed, "steps", json_object_get(report, "steps"), "title",
                                      json_get_string(report, "title", ""), "url",
@@ -117,17 +94,17 @@ void browser_result_answer(void *ctx, json_t *report, const struct error *err)
                                      show_errors(report, &text), "failed_requests",
                                      json_object_get(report, "failed_requests"), "dialogs",
                                      json_object_get(report, "dialogs"), "message", trouble));
-    show_the_rest(report, &text);
+    show_page(report, &text);
 
     if (trouble)
         call_note(call, "%s", trouble);
-    note_blocked_hosts(call, report);
-    if (json_get_flag(call->args, "keep_session") && json_get_flag(report, "fresh"))
+    network_note_incidents(call, &result->incidents);
+    if (call_flag(call, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,
                   "This test started clean: there was no earlier page, or it had hung or crashed.");
     append_count(&counts, report, "exceptions", "uncaught exception");
     append_count(&counts, report, "console_errors", "console error");
     append_count(&counts, report, "failures", "failed request");
-    call_succeed(call, &text, "%s: %zu of %zu steps ok%s", passed ? "passed" : "failed", done,
+    result_succeed(call, &text, "%s: %zu of %zu steps ok%s", passed ? "passed" : "failed", done,
                  total, counts.data);
 }

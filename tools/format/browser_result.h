@@ -1,7 +1,7 @@
-/* A browser test's report, as a tool's result. */
+/* Words a browser test's report. */
 #pragma once
 
-#include "tools/table.h"
+#include "api/browser_test.h"
+#include "tools/format/result.h"
 
-/* The `done` of a test whose `ctx` is the call. */
-void browser_result_answer(void *ctx, json_t *report, const struct error *err);
+void browser_result_answer(struct call *call, const struct browser_result *result);

@@ -2,156 +2,207 @@
 
 #include <inttypes.h>
 
-#include "tools/format/findings.h"
-#include "tools/format/limits.h"
+#include "backends/backend.h"
+#include "base/text.h"
 #include "tools/format/network.h"
 #include "tools/format/pictures.h"
 
-#define MAX_LOG_PATH 128
 #define TRUNCATED "Output truncated (--max-output)"
 
-/* Says where the complete output is, after `cause`. Returns its path, or NULL if it was not saved.
- */
-static const char *note_log_path(struct call *call, const json_t *reply, const char *cause)
+/* Says where the complete output is, after `cause`. */
+static void note_log_path(struct call *call, const struct output_log *log, const char *cause)
 {
-    const char *log = json_get_string(reply, "log", "");
-    if (*log && strlen(log) < MAX_LOG_PATH) {
+    if (log->path)
         call_note(call, "%s; %s is in %s", cause,
-                  json_get_flag(reply, "log_incomplete") ? "its start, up to 64 MiB," : "all of it",
-                  log);
-        return log;
-    }
-    const char *start = json_get_string(reply, "log_start", "");
-    call_note(call, "%s; it could not be saved (%.40s)%s%.*s", cause,
-              json_get_string(reply, "log_error", "no log"),
-              *start ? ", and only its start is in " : ".", MAX_LOG_PATH, start);
-    return NULL;
+                  log->is_incomplete ? "its start, up to 64 MiB," : "all of it", log->path);
+    else
+        call_note(call, "%s; it could not be saved (%.40s)%s%s", cause, log->error,
+                  log->start ? ", and only its start is in " : ".", log->start ?: "");
 }
 
-static void offer_log(struct call *call, const json_t *reply, const char *cause)
+static void offer_log(struct call *call, const struct job_reply *reply, const char *cause)
 {
-    const char *log = note_log_path(call, reply, cause);
-    if (log)
-        json_set_string(call->facts, "output_path", log);
+    note_log_path(call, &reply->log, cause);
+    if (reply->log.path)
+        json_set_string(call->structured, "output_path", reply->log.path);
 }
 
-static void note_log(struct call *call, const json_t *reply)
+static void note_logs(struct call *call, const struct job_reply *reply)
 {
-    if (json_get_flag(reply, "truncated"))
+    if (reply->truncated)
         offer_log(call, reply, TRUNCATED);
-    else if (json_get_flag(reply, "not_utf8"))
+    else if (reply->not_utf8)
         offer_log(call, reply, "Output that is not UTF-8 is shown as U+FFFD (iconv converts it)");
-    else if (json_get_flag(reply, "redrawn"))
+    else if (reply->redrawn)
         offer_log(call, reply, "Output that was drawn over (progress) is omitted");
-    else if (json_get_flag(reply, "from_record") && json_object_get(reply, "log"))
+    else if (reply->from_record && reply->log.is_named)
         offer_log(call, reply, "Its output was saved");
 
-    if (json_object_get(reply, "earlier"))
-        note_log_path(call, json_object_get(reply, "earlier"), "Output between calls is abridged");
+    if (reply->has_earlier_log)
+        note_log_path(call, &reply->earlier_log, "Output between calls is abridged");
 }
 
-void job_notes_add_cut(struct call *call, const json_t *reply)
+void job_notes_add_cut(struct call *call, const struct job_reply *reply)
 {
-    if (json_get_flag(reply, "truncated"))
+    if (reply->truncated)
         return;
-    json_set_flag(call->facts, "truncated", true);
+    json_set_flag(call->structured, "truncated", true);
     offer_log(call, reply, TRUNCATED);
 }
 
-static void note_process(struct call *call, const json_t *reply)
+void job_notes_explain_findings(const struct findings *findings, struct buffer *lines)
 {
-    if (json_get_flag(reply, "from_record") &&
-        json_string_length(json_object_get(call->args, "stdin")))
-        call_note(call, "It had ended already, so stdin was not delivered.");
-    const char *language = json_get_string(call->args, "language", "");
-    if (streq(json_get_string(reply, "status", ""), "crashed") &&
-        (streq(language, "c") || streq(language, "cpp")))
-        call_note(call, "To find the line, compile it in bash with -g -fsanitize=address.");
-    if (json_get_flag(reply, "by_restore"))
-        call_note(call, "A restore ended it, as it was using files that were replaced.");
-    if (json_get_flag(reply, "left_running"))
-        call_note(call, "It left processes running; kill with process_id %s ends them.",
-                  task_of(call)->id);
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct hazard_rule *rule = &hazard_rules[findings->items[i].hazard];
+        buffer_printf(lines, "Line %" PRIu64 ", %s (%s): %s\n", findings->items[i].line, rule->name,
+                      rule->severity, rule->advice);
+    }
 }
 
-static void note_rollback(struct call *call, const json_t *reply)
+static void note_findings(struct call *call, const struct findings *findings)
 {
-    bool before = json_get_flag(reply, "lost_before");
-    const char *account = json_get_string(reply, "rollback", NULL);
-    if (!account)
-        account = before ? "by one call." : "to the end of the call before this one.";
-    call_note(call, "%s rolled back %s",
-              before ? "The interpreter had died before this call. Variables were"
-                     : "Variables were",
-              account);
-    if (json_object_get(reply, "rolled_back_to"))
-        json_set_count(call->facts, "rolled_back_to", json_get_count(reply, "rolled_back_to", 0));
+    json_t *entries = json_array();
+    for (size_t i = 0; i < findings->count; i++) {
+        const struct hazard_rule *rule = &hazard_rules[findings->items[i].hazard];
+        json_array_append_new(
+            entries, json_pack("{s:s, s:s, s:I, s:s}", "rule", rule->name, "severity", rule->severity,
+                               "line", (json_int_t)findings->items[i].line, "advice", rule->advice));
+    }
+    json_object_set_new(call->structured, "findings", entries);
+    job_notes_explain_findings(findings, &call->notes);
 }
 
-void job_notes_add_state(struct call *call, const json_t *reply)
+static void note_limits(struct call *call, const struct exec_result *result)
 {
-    const char *state = json_get_string(reply, "state", "");
-    const char *beside = json_get_string(reply, "beside", "");
-    if (id_is_valid(beside, JOB_ID_PREFIX))
-        call_note(call, "This ran in a second shell, as %s still has the first.", beside);
+    const struct limits *limits = result->limits;
+    /* Kinds that share a name are adjacent. */
+    const struct {
+        const char *name, *before;
+        uint64_t value;
+        const char *after;
+    } notes[LIMIT_KINDS] = {
+        [LIMIT_MEMORY] = { "memory_mb",
+                           "A process was killed for passing the sandbox's memory limit of",
+                           limits->memory_mb,
+                           "MB (memory_mb; the server's --memory-mb). Work on smaller pieces.", },
+        [LIMIT_MEMORY_DIRECTORIES] = { "memory_mb",
+            "/dev/shm may take half and /run a quarter of the memory limit of", limits->memory_mb,
+            "MB (memory_mb; the server's --memory-mb). Use /tmp, which is on disk.", },
+        [LIMIT_PIDS] = { "pids", "The sandbox met its limit of", limits->pids,
+                         "processes and threads (the server's --pids). Start fewer at a time.", },
+        [LIMIT_LEFTOVERS] = { "pids", "Processes left by an earlier call had filled the limit of",
+                              limits->pids, "(the server's --pids), and were killed.", },
+        [LIMIT_DISK] = { "disk_mb", "The sandbox's files are over its disk limit of",
+                         limits->disk_mb,
+                         "MB (disk_mb; the server's --disk-mb), so code that writes more is "
+                         "killed. Delete some; /tmp and " GUEST_LOGS " count too.", },
+        [LIMIT_OPEN_FILES] = { "open_files", "A process may have", limits->open_files,
+                               "files and sockets open (the server's --open-files). Close some.", },
+    };
+    json_auto_t *names = json_array();
+    const char *last = "";
+    for (size_t kind = 0; kind < LIMIT_KINDS; kind++) {
+        if (!result->reply.limits_hit[kind])
+            continue;
+        call_note(call, "%s %" PRIu64 " %s", notes[kind].before, notes[kind].value,
+                  notes[kind].after);
+        if (!streq(last, notes[kind].name))
+            json_array_append_new(names, json_string(notes[kind].name));
+        last = notes[kind].name;
+    }
+    if (json_array_size(names) > 0)
+        json_object_set(call->structured, "limits_met", names);
+}
 
-    if (json_get_flag(reply, "with_sandbox") || json_get_flag(reply, "own_process"))
+static void note_rollback(struct call *call, const struct variables_report *variables)
+{
+    if (variables->lost_before)
+        call_note(call, "The interpreter had died before this call. Variables were rolled back %s",
+                  variables->rollback ?: "by one call.");
+    else
+        call_note(call, "Variables were rolled back %s",
+                  variables->rollback ?: "to the end of the call before this one.");
+    if (variables->has_rolled_back_to)
+        json_set_count(call->structured, "rolled_back_to", variables->rolled_back_to);
+}
+
+void job_notes_add_variables(struct call *call, const struct variables_report *variables,
+                             bool timed_out)
+{
+    if (variables->beside)
+        call_note(call, "This ran in a second shell, as %s still has the first.",
+                  variables->beside);
+    if (variables->with_sandbox || variables->own_process)
         return;
-    if (streq(state, "rolled_back"))
-        note_rollback(call, reply);
-    else if (streq(state, "lost") && json_get_flag(reply, "lost_before"))
+    if (variables->state == VARIABLES_ROLLED_BACK)
+        note_rollback(call, variables);
+    else if (variables->state == VARIABLES_LOST && variables->lost_before)
         call_note(call, "Variables were lost: the interpreter had died before this call.");
-    else if (streq(state, "lost"))
+    else if (variables->state == VARIABLES_LOST)
         call_note(call, "Variables were lost: the next call starts a fresh interpreter.");
-    else if (streq(json_get_string(reply, "status", ""), "timeout"))
+    else if (timed_out)
         call_note(call, "Variables were kept.");
 }
 
-static void pass_on_drivers_notes(struct call *call, const json_t *notes)
+static void note_process(struct call *call, const struct exec_result *result)
 {
-    json_auto_t *passed = json_array();
-    for (size_t i = 0, length = 0; i < json_array_size(notes); i++) {
-        json_t *note = json_array_get(notes, i);
-        length += json_string_length(note) + 1;
-        if (!json_is_string(note) || length > MAX_NOTES)
-            break;
-        call_note(call, "%s", json_string_value(note));
-        json_array_append(passed, note);
+    const struct job_reply *reply = &result->reply;
+    if (reply->from_record && json_string_length(json_object_get(call->args, "stdin")))
+        call_note(call, "It had ended already, so stdin was not delivered.");
+    if (reply->status == EXEC_CRASHED &&
+        (call_string_is(call, "language", "c") || call_string_is(call, "language", "cpp")))
+        call_note(call, "To find the line, compile it in bash with -g -fsanitize=address.");
+    if (reply->by_restore)
+        call_note(call, "A restore ended it, as it was using files that were replaced.");
+    if (reply->left_running)
+        call_note(call, "It left processes running; kill with process_id %s ends them.",
+                  result->job_id);
+}
+
+static void add_driver_notes(struct call *call, const struct reply_list *notes)
+{
+    if (notes->length == 0)
+        return;
+    json_t *entries = json_array();
+    for (size_t i = 0; i < notes->length; i++) {
+        call_note(call, "%s", reply_string(notes, i));
+        json_array_append_new(entries, json_string(reply_string(notes, i)));
     }
-    if (json_array_size(passed) > 0)
-        json_object_set(call->facts, "notes", passed);
+    json_object_set_new(call->structured, "notes", entries);
 }
 
-void job_notes_add(struct call *call, const json_t *reply)
+static void add_pictures(struct call *call, const struct exec_result *result)
 {
-    auto_buffer struct buffer other_notes = buffer_take(&call->notes);
-    note_log(call, reply);
-    json_object_set_new(call->facts, "findings", findings_explain(reply, &call->notes));
-    limits_note_met(call, reply);
-    network_note_incidents(call, egress_take_incidents(task_of(call)->box, task_of(call)->id));
-    job_notes_add_state(call, reply);
-    note_process(call, reply);
-    pass_on_drivers_notes(call, json_object_get(reply, "notes"));
-    buffer_append(&call->notes, other_notes.data, other_notes.length);
-}
-
-void job_notes_add_pictures(struct call *call, const json_t *reply, json_t *entries)
-{
-    size_t count = json_array_size(entries);
-    for (size_t i = 0; i < count; i++) {
-        const json_t *entry = json_array_get(entries, i);
-        const char *path = json_get_string(entry, "path", "");
-        const char *reason = json_get_string(entry, "reason", NULL);
+    if (result->picture_count == 0)
+        return;
+    json_t *entries = json_array();
+    for (size_t i = 0; i < result->picture_count; i++) {
+        const struct picture *picture = &result->pictures[i];
         auto_buffer struct buffer size = { 0 };
-        pictures_describe_size(entry, &size);
-        if (reason)
-            call_note(call, "Picture %s is not shown, as %s.", path, reason);
+        json_array_append_new(entries, picture_show(call, picture, &size));
+        if (picture->report.reason)
+            call_note(call, "Picture %s is not shown, as %s.", picture->path,
+                      picture->report.reason);
         else
-            call_note(call, "Picture: %s (%s)", path, size.data);
+            call_note(call, "Picture: %s (%s)", picture->path, size.data);
     }
-    uint64_t made = json_get_count(reply, "picture_count", 0);
-    if (made > count)
+    if (result->reply.pictures.total > result->picture_count)
         call_note(call, "%" PRIu64 " more are in the same folder; read_file shows one.",
-                  made - count);
-    json_object_set(call->facts, "pictures", entries);
+                  result->reply.pictures.total - result->picture_count);
+    json_object_set_new(call->structured, "pictures", entries);
+}
+
+void job_notes_add(struct call *call, const struct exec_result *result)
+{
+    const struct job_reply *reply = &result->reply;
+    auto_buffer struct buffer other_notes = buffer_take(&call->notes);
+    note_logs(call, reply);
+    note_findings(call, &result->findings);
+    note_limits(call, result);
+    network_note_incidents(call, &result->incidents);
+    job_notes_add_variables(call, &reply->variables, reply->status == EXEC_TIMEOUT);
+    note_process(call, result);
+    add_driver_notes(call, &reply->notes);
+    buffer_append(&call->notes, other_notes.data, other_notes.length);
+    add_pictures(call, result);
 }

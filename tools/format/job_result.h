@@ -1,13 +1,12 @@
-/* What run_code and wait_process share: the wait, and the result that ends it. */
+/* What run_code and wait_process share: the options of the wait, and the result that ends it. */
 #pragma once
 
-#include "tools/table.h"
+#include "api/exec.h"
+#include "tools/format/result.h"
 
-/* Under every host's own time-out for a call. */
+/* Shorter than every MCP host's own timeout for a call. */
 #define DEFAULT_WAIT_S 45
 
-/* Adds the wait to the request and sends it. The task's id names the job. */
-void job_result_await(struct call *call, struct request_spec *spec, double default_wait_s);
-
-/* A reply_cb that answers the call. */
-reply_cb job_result_answer;
+/* From the call's arguments. The callbacks' `ctx` must be the call. */
+struct wait_options job_result_wait_options(const struct call *call, double default_wait_s);
+api_exec_cb job_result_answer;

@@ -2,15 +2,14 @@
 
 #include <inttypes.h>
 
-/* The event loop searches texts of up to this length. */
-#define MAX_SEARCHED (4 * MIB)
-#define SHOWN_KINDS "masks_shown"
-#define MAX_KINDS_TEXT 100
-#define NOTE_ROOM (MAX_KINDS_TEXT + 130)
+#include "base/text.h"
 
-size_t masks_note_room(const struct call *call)
+#define MAX_KINDS_TEXT 100
+#define NOTE_SIZE (MAX_KINDS_TEXT + 130)
+
+size_t masks_note_size(const struct call *call)
 {
-    return redactor_of(call) ? NOTE_ROOM : 0;
+    return call_redactor(call) ? NOTE_SIZE : 0;
 }
 
 static void note_masks(struct call *call, json_t *masks)
@@ -26,48 +25,40 @@ static void note_masks(struct call *call, json_t *masks)
             break;
     }
     call_note(call, "Masked (--redact): %s. Files and variables keep the real values.", list.data);
-    json_object_set(call->facts, "redacted", masks);
+    json_object_set(call->structured, "redacted", masks);
 }
 
 static bool was_shown(struct call *call, const char *kind)
 {
-    return json_object_get(json_object_get(task_of(call)->box->record, SHOWN_KINDS), kind);
+    return operation_has_shown_mask(call_operation(call), kind);
 }
 
-/* The record is saved at once, since the client remembers a mask even if this server is killed. */
-static void record_shown(struct sandbox *box, json_t *masks)
+/* The structured result repeats the text, so only the text's masks are counted. */
+uint64_t masks_apply(struct call *call)
 {
-    if (!json_is_object(json_object_get(box->record, SHOWN_KINDS)))
-        json_object_set_new(box->record, SHOWN_KINDS, json_object());
-    json_t *shown = json_object_get(box->record, SHOWN_KINDS), *count;
-    size_t known = json_object_size(shown);
-    const char *kind;
-    json_object_foreach (masks, kind, count)
-        json_set_flag(shown, kind, true);
-    if (json_object_size(shown) > known && box->stored.record && box->stop_reason != STOP_DELETE)
-        store_save_or_log(&box->stored);
-}
-
-/* Facts repeat the text, so only that is counted. */
-void masks_apply(struct call *call, struct buffer *first_line, struct buffer *body)
-{
-    const struct task *task = task_of(call);
-    const struct redactor *redactor = redactor_of(call);
+    struct result *result = result_of(call);
+    const struct redactor *redactor = call_redactor(call);
     if (redactor) {
-        redact_buffer(redactor, first_line, SEARCH_TEXT, task->masks);
-        redact_buffer(redactor, &call->notes, SEARCH_TEXT, task->masks);
+        redact_buffer(redactor, &result->first_line, SEARCH_TEXT, result->masks);
+        redact_buffer(redactor, &call->notes, SEARCH_TEXT, result->masks);
         buffer_end_line(&call->notes);
-        redact_members(redactor, call->facts, SEARCH_TEXT, NULL);
+        redact_members(redactor, call->structured, SEARCH_TEXT, NULL);
     }
-    if (task->masked_facts)
-        json_object_update(call->facts, task->masked_facts);
+    if (result->masked_fields)
+        json_object_update(call->structured, result->masked_fields);
     else
-        redact_buffer(redactor, body, SEARCH_TEXT, task->masks);
-    if (json_object_size(task->masks) == 0)
-        return;
-    note_masks(call, task->masks);
-    if (task->box && call->sink)
-        record_shown(task->box, task->masks);
+        redact_buffer(redactor, &result->body, SEARCH_TEXT, result->masks);
+    if (json_object_size(result->masks) == 0)
+        return 0;
+
+    note_masks(call, result->masks);
+    operation_record_masks(result->op, result->masks);
+    uint64_t total = 0;
+    const char *kind;
+    json_t *count;
+    json_object_foreach (result->masks, kind, count)
+        total += (uint64_t)json_integer_value(count);
+    return total;
 }
 
 int masks_refuse_binary(const char *kind, uint64_t offset, struct error *err)
@@ -81,7 +72,7 @@ int masks_refuse_binary(const char *kind, uint64_t offset, struct error *err)
 
 static bool is_known(struct call *call, const char *kind)
 {
-    return redactor_has_kind(redactor_of(call), kind) || was_shown(call, kind);
+    return redactor_has_kind(call_redactor(call), kind) || was_shown(call, kind);
 }
 
 static bool find_mask(struct call *call, const struct buffer *text,
@@ -107,7 +98,7 @@ bool masks_are_in(struct call *call, const struct buffer *text)
 
 int masks_check_argument(struct call *call, const char *name, struct error *err)
 {
-    if (!json_object_get(task_of(call)->box->record, SHOWN_KINDS))
+    if (!operation_has_shown_masks(call_operation(call)))
         return 0;
     struct mask_site site;
     const json_t *given = json_object_get(call->args, name);
@@ -159,14 +150,14 @@ int masks_check_too_long(struct call *call, const struct buffer *text, struct er
 int masks_restore(struct call *call, const struct buffer *old, const struct masked_text *shown,
                   struct buffer *new, struct error *err)
 {
-    if (old->length > MAX_SEARCHED || new->length > MAX_SEARCHED)
+    if (old->length > MASKS_MAX_SEARCHED || new->length > MASKS_MAX_SEARCHED)
         return masks_check_too_long(call, new, err);
 
     json_auto_t *unmatched = json_object(), *lost = json_object();
     auto_buffer struct buffer edited = buffer_take(new);
     size_t count = masked_text_restore(shown, &edited, new, unmatched);
     if (json_object_size(unmatched) > 0)
-        secrets_find_lost(redactor_of(call), old, new, lost);
+        secrets_find_lost(call_redactor(call), old, new, lost);
 
     const char *kind, *literal = NULL;
     json_t *ignored;
@@ -182,62 +173,4 @@ int masks_restore(struct call *call, const struct buffer *old, const struct mask
         call_note(call, "In place of %zu %s, the file keeps the real %s that it had.", count,
                   count == 1 ? "mask" : "masks", count == 1 ? "value" : "values");
     return 0;
-}
-
-struct change {
-    struct call *call;
-    masks_change_fn *run;
-};
-
-/* If the file cannot be read for a cause of its own, the change creates it or reports that. */
-static int run_change(const struct change *change, const struct buffer *file,
-                      const struct error *failure, struct error *err)
-{
-    if (!change->call->sink)
-        return fail(err, ERR_UNAVAILABLE, "Cancelled by the client.");
-    if (!failure)
-        return change->run(change->call, file, err);
-    if (failure->code == ERR_UNAVAILABLE)
-        return fail(err, failure->code, "%s", failure->message);
-    return change->run(change->call, failure->code == ERR_LIMIT ? NULL : &(struct buffer){ 0 },
-                       err);
-}
-
-static void on_file_read(void *ctx, json_t *reply, const struct buffer *file,
-                         const struct error *failure)
-{
-    auto_free struct change *change = ctx;
-    struct sandbox *box = task_of(change->call)->box;
-    struct error err;
-    sandbox_hold(box);
-    if (run_change(change, file, failure, &err) < 0)
-        call_fail(change->call, &err);
-    sandbox_admit_calls(box);
-    sandbox_release(box);
-}
-
-static void on_turn(void *ctx, const struct error *err)
-{
-    struct change *change = ctx;
-    if (err) {
-        call_fail(change->call, err);
-        free(change);
-        return;
-    }
-    json_t *args = json_pack("{s:i}", "whole", (int)MAX_SEARCHED);
-    task_pass_argument(change->call, args, "path");
-    sandbox_request(task_of(change->call)->box,
-                    &(struct request_spec){ .op = "read",
-                                            .args = args,
-                                            .timeout_ms = REQUEST_TIMEOUT_MS,
-                                            .max_reply = MAX_SEARCHED,
-                                            .done = on_file_read,
-                                            .ctx = change });
-}
-
-void masks_change_file(struct call *call, masks_change_fn *change)
-{
-    struct change *pending = xmalloc(sizeof *pending);
-    *pending = (struct change){ call, change };
-    sandbox_take_turn(task_of(call)->box, on_turn, pending);
 }

@@ -1,19 +1,23 @@
 /* Redaction, as the tools apply it: to each result, and to masks that a client sends back.
  *
- * A sandbox's record lists the kinds of mask that its results have shown. In later input, such a
+ * A sandbox remembers the kinds of mask that its results have shown. In later input, such a
  * mask stands for a value that the client could not see, so it must never be stored or run as text.
  * The file tools restore the value from the file that they change; otherwise the call is refused.
  * A mask of any other kind is ordinary text, unless it would replace a secret of that kind. */
 #pragma once
 
 #include "redact/restore.h"
-#include "tools/table.h"
+#include "tools/format/result.h"
 
-/* For the note that masks_apply may add. */
-size_t masks_note_room(const struct call *call);
+/* The longest text that is searched for secrets, since that happens on the event loop. */
+#define MASKS_MAX_SEARCHED (4 * MIB)
 
-/* Masks a result's text and facts just before it is sent, and records the kinds that it shows. */
-void masks_apply(struct call *call, struct buffer *first_line, struct buffer *body);
+/* The most bytes of the note that masks_apply may add. */
+size_t masks_note_size(const struct call *call);
+
+/* Masks a result just before it is sent, and records the kinds that it shows. Returns how many
+ * masks its text has. */
+uint64_t masks_apply(struct call *call);
 
 /* Fails a read of binary data that has a secret at this offset. */
 int masks_refuse_binary(const char *kind, uint64_t offset, struct error *err);
@@ -25,11 +29,6 @@ bool masks_are_in(struct call *call, const struct buffer *text);
 int masks_check_argument(struct call *call, const char *name, struct error *err);
 int masks_check_append(struct call *call, const struct buffer *content, struct error *err);
 int masks_check_too_long(struct call *call, const struct buffer *text, struct error *err);
-
-/* Reads the call's "path", and holds back later calls until `change` has sent its request or
- * failed. `file` is empty if there is no readable file, and NULL if it is too long to search. */
-typedef int masks_change_fn(struct call *call, const struct buffer *file, struct error *err);
-void masks_change_file(struct call *call, masks_change_fn *change);
 
 /* `new` is to replace `old`, which the client sees as `shown`. Puts the real values in place of the
  * masks in `new`, or fails if that would lose one or store a mask for it. */

@@ -1,11 +1,14 @@
 server_sources += files(
   'browser_result.c',
-  'findings.c',
+  'file_page.c',
   'job_notes.c',
   'job_result.c',
-  'limits.c',
+  'listing.c',
   'masks.c',
-  'mount_notes.c',
   'network.c',
+  'notice_notes.c',
   'pictures.c',
+  'processes.c',
+  'result.c',
+  'sandbox_summary.c',
 )

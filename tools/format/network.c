@@ -1,23 +1,14 @@
 #include "tools/format/network.h"
 
+#include "base/text.h"
+#include "policy/policy.h"
+
 #define MAX_LIST 600
 #define MAX_REASONS 3
 
-int network_check(const struct call *call, json_t *settings, struct error *err)
-{
-    const json_t *asked = json_object_get(call->args, "allow_hosts");
-    __attribute__((cleanup(rules_clear))) struct rules rules = { 0 };
-    for (size_t i = 0; i < json_array_size(asked); i++)
-        if (rules_narrow(&client_of(call)->manager->options.policy->hosts,
-                         json_string_value(json_array_get(asked, i)), &rules, err) < 0)
-            return -1;
-    task_pass_argument(call, settings, "allow_hosts");
-    return 0;
-}
-
 static void describe_secrets(struct call *call, const struct rules *rules)
 {
-    const struct policy *policy = client_of(call)->manager->options.policy;
+    const struct policy *policy = api_policy(call->peer->client);
     auto_buffer struct buffer list = { 0 };
     for (size_t i = 0; i < policy->secret_count; i++) {
         const struct secret *secret = &policy->secrets[i];
@@ -47,7 +38,7 @@ static void list_hosts(const json_t *hosts, struct buffer *into)
 void network_describe(struct call *call, const struct rules *rules)
 {
     json_t *hosts = rules_describe(rules);
-    json_object_set_new(call->facts, "allow_hosts", hosts);
+    json_object_set_new(call->structured, "allow_hosts", hosts);
     json_auto_t *registries = rules_describe_download_only(rules);
     auto_buffer struct buffer list = { 0 };
     list_hosts(hosts, &list);
@@ -85,25 +76,23 @@ static void append_flag(struct buffer *flags, const char *host)
     buffer_printf(flags, " --allow-host %s", remedy ?: host);
 }
 
-json_t *network_explain(json_t *taken, struct buffer *lines)
+void network_explain(const struct incidents *incidents, struct buffer *lines)
 {
-    json_auto_t *incidents = taken;
-    json_t *blocked = json_array(), *incident;
     auto_buffer struct buffer flags = { 0 };
     bool wants_packages = false, lacks_port = false;
     size_t reasons = 0;
-    const char *host;
-    json_object_foreach (incidents, host, incident) {
-        const char *why = json_get_string(incident, "why", NULL);
-        bool is_blocked = json_get_flag(incident, "blocked");
-        if (is_blocked)
-            json_array_append_new(blocked, json_string(host));
-        if (why && reasons++ < MAX_REASONS)
-            buffer_printf(lines, "%s: %s\n", is_blocked ? "Blocked" : "Network", why);
-        if (!why && flags.length < MAX_LIST)
-            append_flag(&flags, host);
-        wants_packages |= !why && is_public_registry(host);
-        lacks_port |= !why && json_get_flag(incident, "look_up");
+    for (size_t i = 0; i < incidents->count; i++) {
+        const struct incident *incident = &incidents->items[i];
+        if (incident->reason) {
+            if (reasons++ < MAX_REASONS)
+                buffer_printf(lines, "%s: %s\n", incident->is_blocked ? "Blocked" : "Network",
+                              incident->reason);
+            continue;
+        }
+        if (flags.length < MAX_LIST)
+            append_flag(&flags, incident->host);
+        wants_packages |= is_public_registry(incident->host);
+        lacks_port |= incident->is_dns_query;
     }
     if (flags.length > 0)
         buffer_printf(lines,
@@ -111,12 +100,16 @@ json_t *network_explain(json_t *taken, struct buffer *lines)
                       "restart sandpit with%s%s%s\n",
                       flags.data, lacks_port ? " (add :PORT unless it is 80 or 443)" : "",
                       wants_packages ? ", or for packages --allow-registries" : "");
-    if (json_object_size(incidents) > EGRESS_MAX_INCIDENTS)
+    if (incidents->is_partial)
         buffer_puts(lines, "These are the latest; `sandpit audit` lists all.\n");
-    return blocked;
 }
 
-void network_note_incidents(struct call *call, json_t *incidents)
+void network_note_incidents(struct call *call, const struct incidents *incidents)
 {
-    json_object_set_new(call->facts, "blocked_hosts", network_explain(incidents, &call->notes));
+    json_t *blocked = json_array();
+    for (size_t i = 0; i < incidents->count; i++)
+        if (incidents->items[i].is_blocked)
+            json_array_append_new(blocked, json_string(incidents->items[i].host));
+    json_object_set_new(call->structured, "blocked_hosts", blocked);
+    network_explain(incidents, &call->notes);
 }

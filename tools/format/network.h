@@ -1,24 +1,16 @@
-/* What results say of the network. */
+/* What results say of the network: the allowed hosts, and the connections that failed. */
 #pragma once
 
-#include "tools/table.h"
+#include "api/incidents.h"
+#include "mcp/call.h"
 
-#define NETWORK_ONLY_NAMES \
-    "Programs that ignore $https_proxy reach allowed hosts by name only here, not by address."
-#define NETWORK_UNCONFINED                                                                     \
-    "Warning: its code or image has a network device, which only the cluster's NetworkPolicy " \
-    "closes, if "                                                                              \
-    "the cluster enforces that."
+struct rules;
 
-/* Checks the call's allow_hosts, and adds it to a new sandbox's settings. */
-int network_check(const struct call *call, json_t *settings, struct error *err);
-
-/* Sets allow_hosts, and tells of those hosts and their secrets. */
+/* Sets allow_hosts, and adds notes on those hosts and their secrets. */
 void network_describe(struct call *call, const struct rules *rules);
 
-/* Takes the reference to what egress_take_incidents gave. Appends lines for a reader, and returns
- * the hosts that were blocked. */
-json_t *network_explain(json_t *incidents, struct buffer *lines);
+/* Appends lines that give the cause of each incident, and the flags that would allow its host. */
+void network_explain(const struct incidents *incidents, struct buffer *lines);
 
-/* The same into a result, with blocked_hosts. */
-void network_note_incidents(struct call *call, json_t *incidents);
+/* Adds the same lines to a result, and sets blocked_hosts. */
+void network_note_incidents(struct call *call, const struct incidents *incidents);

@@ -1,14 +1,9 @@
-/* Puts files of the sandbox into a result as images. The confined helper decodes them. */
+/* Puts pictures into a result. */
 #pragma once
 
-#include "tools/table.h"
+#include "api/pictures.h"
+#include "mcp/call.h"
 
-/* Gets an entry for each path: its "path", and either its "width", "height", "shown_width",
- * "shown_height" and "mime_type", or the "reason" that completes "It is not shown, as ...". */
-typedef void pictures_cb(struct call *call, json_t *entries, void *ctx);
-
-/* `paths` is an array of up to MAX_PICTURES strings. */
-void pictures_attach(struct call *call, json_t *paths, pictures_cb *done, void *ctx);
-
-/* Appends "800x600", and what it was scaled to, if it was. */
-void pictures_describe_size(const json_t *entry, struct buffer *into);
+/* Adds the image to the result's content, if it can be shown, and appends its size, such as
+ * "4000x3000, scaled to 2000x1500". Returns its structured entry. */
+json_t *picture_show(struct call *call, const struct picture *picture, struct buffer *size);

@@ -1,0 +1,31 @@
+/* Copying files and directories between a shared host directory and a sandbox. */
+#pragma once
+
+#include "api/operation.h"
+
+struct copy_request {
+    bool outward; /* from the sandbox to the host */
+    const char *host_path, *path;
+    enum {
+        OVERWRITE_DEFAULT, /* inward, files that the sandbox has not changed; outward, none */
+        OVERWRITE_NONE,
+        OVERWRITE_ALL,
+    } overwrite;
+};
+
+struct copy_result {
+    const char *host_path; /* resolved */
+    struct copy_report report;
+    const char *backup_path; /* where the host's replaced files are kept, or NULL */
+    uint64_t backup_retention_ms;
+};
+
+/* There is a result even with an error, as a copy that fails may have replaced files, and one that
+ * fails with ERR_CONFLICT lists the conflicts. */
+typedef void api_copy_cb(void *ctx, const struct copy_result *result, const struct error *err);
+void api_copy(struct operation *op, const struct copy_request *request, api_copy_cb *done,
+              void *ctx);
+
+/* For `sandpit doctor`: copies in a host file that the operator need not have shared. */
+void api_copy_in_unchecked(struct operation *op, const char *host_path, const char *path,
+                           api_copy_cb *done, void *ctx);

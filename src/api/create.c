@@ -1,0 +1,335 @@
+#include "api/create.h"
+
+#include <sched.h>
+
+#include "api/clone.h"
+#include "api/operation_private.h"
+#include "api/snapshot.h"
+#include "base/clock.h"
+#include "os/fd.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/pause.h"
+#include "sandbox/files/archive.h"
+#include "sandbox/files/mounts.h"
+#include "sandbox/start.h"
+
+/* The kernel's limits on what a program can be started with are a little higher. */
+#define MAX_ENVIRONMENT (512 * KIB)
+
+struct creation {
+    struct operation *op;
+    bool resumed;
+    /* What a new sandbox is filled from: at most one of these. */
+    json_t *clone_job;
+    int snapshot;
+
+    json_t *clone_report;
+    bool clone_skipped_files;
+    api_create_cb *done;
+    void *ctx;
+};
+
+/* Describing */
+
+static double host_cpus(void)
+{
+    cpu_set_t all;
+    return sched_getaffinity(0, sizeof all, &all) < 0 ? 1 : CPU_COUNT(&all);
+}
+
+/* An affinity mask can give only whole CPUs. */
+static double effective_cpus(const struct launch_spec *spec, const char *enforced_by)
+{
+    double all = spec->report->cpu_count ?: host_cpus();
+    double cpus = spec->limits.cpus > 0 ? MIN(spec->limits.cpus, all) : all;
+    return streq(enforced_by, "affinity") ? (double)(int)(cpus + 0.999) : cpus;
+}
+
+void api_describe(const struct operation *op, struct sandbox_info *out)
+{
+    struct sandbox *box = op->box;
+    const struct launch_spec *spec = sandbox_spec(box);
+    const struct manager_options *options = &op->manager->options;
+    *out = (struct sandbox_info){
+        .id = sandbox_id(box),
+        .name = sandbox_metadata(box)->name,
+        .image = spec->image,
+        .isolation = spec->report->isolation,
+        .languages = sandbox_languages(box),
+        .idle_timeout_ms = sandbox_idle_timeout_ms(box),
+        .max_lifetime_ms = options->max_lifetime_ms,
+        .retention_ms = retention_of(&options->retention, sandbox_metadata(box)),
+        .allowed_hosts = &sandbox_egress(box)->rules,
+        .is_transparent = sandbox_egress(box)->is_transparent,
+        .mount_count = spec->mount_count,
+        .mounts = spec->mounts,
+        .limits = spec->limits,
+        .memory_enforced_by = spec->report->memory ?: "watchdog",
+        .cpus_enforced_by = spec->report->cpus ?: "affinity",
+        .pids_enforced_by = spec->report->pids ?: "rlimit",
+        .rlimits = spec->report->rlimits,
+        .has_gpu = spec->gpu,
+    };
+    out->limits.cpus = effective_cpus(spec, out->cpus_enforced_by);
+    notices_describe_launch(box, &out->launch);
+}
+
+/* Checking a request */
+
+static int check_image(const char *image, struct error *err)
+{
+    if (!image || image_name_is_valid(image))
+        return 0;
+    return fail(err, ERR_INVALID_ARGUMENT,
+                "'%.100s' is not a valid image name. Send one like python:3.13.", image);
+}
+
+static int check_environment(json_t *variables, struct error *err)
+{
+    size_t total = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach (variables, name, value) {
+        if (!*name || strchr(name, '=') || strlen(name) > KIB)
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "'%.60s' in env is not a valid variable name. Send {\"NAME\": \"value\"}.",
+                        name);
+        total += strlen(name) + json_string_length(value) + 2 + sizeof(char *);
+    }
+    if (total > MAX_ENVIRONMENT)
+        return fail(err, ERR_LIMIT, "env is over 512 KiB. Put the data in a file instead.");
+    return 0;
+}
+
+static int check_limits(const struct manager_options *options, const struct create_request *request,
+                        struct error *err)
+{
+    const struct limits *most = &options->limits;
+    const struct {
+        const char *name, *flag;
+        double value, ceiling;
+    } limits[] = {
+        { "idle_timeout_s", "--max-lifetime", request->idle_timeout_s,
+          ms_to_seconds(options->max_lifetime_ms) },
+        { "memory_mb", "--memory-mb", (double)request->memory_mb, (double)most->memory_mb },
+        { "disk_mb", "--disk-mb", (double)request->disk_mb, (double)most->disk_mb },
+        { "cpus", "--cpus", request->cpus, most->cpus > 0 ? most->cpus : host_cpus() },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(limits); i++)
+        if (limits[i].value > limits[i].ceiling)
+            return fail(err, ERR_LIMIT, "%s may be at most %.15g, the server's %s.", limits[i].name,
+                        limits[i].ceiling, limits[i].flag);
+    if (request->gpu && !options->allow_gpu)
+        return fail(err, ERR_DENIED,
+                    "This server gives out no GPU. Its operator can start it with --allow-gpu.");
+    return 0;
+}
+
+static int set_mounts(const struct manager *manager, const struct create_request *request,
+                      struct sandbox_metadata *settings, struct error *err)
+{
+    json_auto_t *asked = json_array();
+    for (size_t i = 0; i < request->mount_count; i++) {
+        const struct mount_request *mount = &request->mounts[i];
+        json_array_append_new(asked, json_pack("{s:s, s:s*, s:b}", "host_path", mount->host_path,
+                                               "path", mount->path, "writable", mount->writable));
+    }
+    settings->mounts = mounts_check(manager, asked, err);
+    if (!settings->mounts)
+        return -1;
+    for (size_t i = 0; request->repo && i < json_array_size(settings->mounts); i++)
+        if (streq(json_get_string(json_array_get(settings->mounts, i), "path", ""), GUEST_WORKSPACE))
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "repo is cloned to " GUEST_WORKSPACE
+                        ", so nothing can be mounted there. Choose another path.");
+    return 0;
+}
+
+static int set_allowed_hosts(const struct policy *policy, const struct create_request *request,
+                             struct sandbox_metadata *settings, struct error *err)
+{
+    if (!request->allow_hosts)
+        return 0;
+    __attribute__((cleanup(rules_clear))) struct rules rules = { 0 };
+    settings->allow_hosts = json_array();
+    for (size_t i = 0; i < request->host_count; i++) {
+        if (rules_narrow(&policy->hosts, request->allow_hosts[i], &rules, err) < 0)
+            return -1;
+        json_array_append_new(settings->allow_hosts, json_from_text(request->allow_hosts[i]));
+    }
+    return 0;
+}
+
+static int open_source(struct creation *creation, const struct create_request *request,
+                       struct error *err)
+{
+    if (request->ref && !request->repo)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "ref names a commit of repo, which is missing. Pass repo too.");
+    if (request->repo && request->from_snapshot)
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "repo and from_snapshot both fill " GUEST_WORKSPACE ". Send only one of them.");
+    if (request->repo) {
+        creation->clone_job = clone_prepare(creation->op->manager, request->repo, request->ref, err);
+        return creation->clone_job ? 0 : -1;
+    }
+    if (request->from_snapshot) {
+        creation->snapshot =
+            snapshot_open_source(creation->op->client, request->from_snapshot, err);
+        return creation->snapshot < 0 ? -1 : 0;
+    }
+    return 0;
+}
+
+/* Creating */
+
+static struct sandbox *create(struct creation *creation, const struct create_request *request,
+                              struct error *err)
+{
+    const struct manager *manager = creation->op->manager;
+    auto_metadata struct sandbox_metadata *settings = metadata_new();
+    if (check_image(request->image, err) < 0 || check_environment(request->env, err) < 0 ||
+        check_limits(&manager->options, request, err) < 0 ||
+        set_mounts(manager, request, settings, err) < 0 ||
+        set_allowed_hosts(manager->options.policy, request, settings, err) < 0 ||
+        open_source(creation, request, err) < 0)
+        return NULL;
+
+    metadata_set(&settings->name, request->name);
+    metadata_set(&settings->backend, request->backend);
+    metadata_set(&settings->image, request->image);
+    metadata_set(&settings->gpu, request->gpu);
+    settings->env = json_incref(request->env);
+    settings->idle_timeout_ms = seconds_to_ms(request->idle_timeout_s);
+    settings->memory_mb = request->memory_mb;
+    settings->disk_mb = request->disk_mb;
+    settings->cpus = request->cpus;
+    /* A sandbox is also temporary until it has been filled, so that half of one is never kept. */
+    settings->is_temporary = request->temporary || request->repo || request->from_snapshot;
+    return client_create(creation->op->client, settings, err);
+}
+
+static struct sandbox *resume_or_create(struct creation *creation,
+                                        const struct create_request *request, struct error *err)
+{
+    const char *name = request->name;
+    if (!name)
+        return create(creation, request, err);
+    if (!store_name_is_valid(name)) {
+        error_set(err, ERR_INVALID_ARGUMENT, "'%.80s' cannot be a name. " STORE_NAME_RULE, name);
+        return NULL;
+    }
+    struct sandbox *box = client_resume(creation->op->client, name, true, err);
+    creation->resumed = box;
+    if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
+        return box;
+    return create(creation, request, err);
+}
+
+static void succeed(const struct creation *creation)
+{
+    struct clone_report clone;
+    struct create_result result = { .resumed = creation->resumed,
+                                    .clone = creation->clone_report ? &clone : NULL,
+                                    .clone_skipped_files = creation->clone_skipped_files };
+    reply_decode_clone(creation->clone_report, &clone);
+    api_describe(creation->op, &result.sandbox);
+    sandbox_notices(creation->op->box)->launch_is_described = true;
+    creation->done(creation->ctx, &result, NULL);
+}
+
+static void finish(void *ctx, const struct error *err)
+{
+    auto_free struct creation *creation = ctx;
+    if (err)
+        creation->done(creation->ctx, NULL, err);
+    else
+        succeed(creation);
+    json_decref(creation->clone_job);
+    json_decref(creation->clone_report);
+    closep(&creation->snapshot);
+}
+
+/* Filling. The creation waits for the sandbox like any other call, so sandbox_end_filling leads to
+ * `finish`, and must come last. */
+
+static void on_cloned(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct creation *creation = ctx;
+    struct operation *op = creation->op;
+    store_discard_scratch(&op->manager->store, sandbox_id(op->box));
+    gc_empty_trash(&op->manager->gc);
+
+    struct copy_report copy;
+    reply_decode_copy(written, &copy);
+    creation->clone_skipped_files = copy.skipped.total > 0;
+    creation->clone_report = json_incref(clone) ?: json_object();
+    sandbox_end_filling(op->box, err);
+}
+
+static void fill_from_repository(struct creation *creation)
+{
+    struct operation *op = creation->op;
+    auto_free char *scratch = store_scratch_path(&op->manager->store, sandbox_id(op->box));
+    json_set_string(creation->clone_job, "scratch", scratch);
+    operation_transfer(op, &(struct transfer_spec){ .job = json_incref(creation->clone_job),
+                                                    .guest_path = GUEST_WORKSPACE,
+                                                    .done = on_cloned,
+                                                    .ctx = creation });
+}
+
+static void on_restored(void *ctx, uint64_t bytes, const struct error *err)
+{
+    struct creation *creation = ctx;
+    operation_on_cancel(creation->op, NULL, NULL);
+    sandbox_end_filling(creation->op->box, err);
+}
+
+static void cancel_restore(void *job)
+{
+    archive_cancel(job);
+}
+
+static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    struct creation *creation = ctx;
+    struct operation *op = creation->op;
+    if (err)
+        sandbox_end_filling(op->box, err);
+    else
+        operation_on_cancel(
+            op, cancel_restore,
+            archive_restore(op->box, ARCHIVE_FILL, creation->snapshot, on_restored, creation));
+}
+
+/* The restore's tunnel could overtake the guest's set-up, so it follows the reply to a request,
+ * which cannot. This request has no other effect. */
+static void fill_from_snapshot(struct creation *creation)
+{
+    sandbox_set_frozen(creation->op->box, false, on_set_up, creation);
+}
+
+void api_create(struct operation *op, const struct create_request *request, api_create_cb *done,
+                void *ctx)
+{
+    struct creation *creation = xmalloc(sizeof *creation);
+    *creation = (struct creation){ .op = op, .snapshot = -1, .done = done, .ctx = ctx };
+    struct error err;
+    struct sandbox *box = resume_or_create(creation, request, &err);
+    if (!box) {
+        finish(creation, &err);
+        return;
+    }
+    client_offer_default(op->client, box, true);
+    operation_attach(op, box);
+    if (!creation->clone_job && creation->snapshot < 0) {
+        sandbox_when_ready(box, finish, creation);
+        return;
+    }
+    sandbox_begin_filling(box);
+    sandbox_when_ready(box, finish, creation);
+    if (creation->clone_job)
+        fill_from_repository(creation);
+    else
+        fill_from_snapshot(creation);
+}

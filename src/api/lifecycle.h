@@ -1,0 +1,21 @@
+/* Pausing and killing a sandbox. */
+#pragma once
+
+#include "api/operation.h"
+
+struct pause_result {
+    const char *label; /* the sandbox's name, or else its id */
+    bool is_paused;    /* false if a call or a connection has resumed it already */
+};
+
+typedef void api_pause_cb(void *ctx, const struct pause_result *result, const struct error *err);
+void api_pause(struct operation *op, api_pause_cb *done, void *ctx);
+
+struct killed_sandbox {
+    const char *id;
+    uint64_t retention_ms; /* of its files, unless they were deleted */
+};
+
+/* Ends the operation's sandbox without starting it, and calls back once no process is left. */
+typedef void api_kill_cb(void *ctx, const struct killed_sandbox *result, const struct error *err);
+void api_kill(struct operation *op, bool delete_files, api_kill_cb *done, void *ctx);

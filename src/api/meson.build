@@ -1,0 +1,18 @@
+server_sources += files(
+  'api.c',
+  'browser_test.c',
+  'call_log.c',
+  'clone.c',
+  'copy.c',
+  'create.c',
+  'exec.c',
+  'files.c',
+  'incidents.c',
+  'lifecycle.c',
+  'list.c',
+  'notices.c',
+  'operation.c',
+  'pictures.c',
+  'ports.c',
+  'snapshot.c',
+)

@@ -1,0 +1,252 @@
+/* A save or a restore holds the sandbox's lock throughout, and freezes its processes while files are
+ * copied, so that the files and Python's variables are those of one moment.
+ *
+ *   save:     lock, checkpoint Python, freeze, write the archive, thaw, unlock
+ *   restore:  lock, freeze, unpack the archive, roll Python back, thaw, unlock
+ *
+ * Every path after the lock ends in finish(), which thaws and unlocks. */
+#include "api/snapshot.h"
+
+#include <stdio.h>
+
+#include "api/operation_private.h"
+#include "os/fd.h"
+#include "sandbox/core/pause.h"
+#include "sandbox/files/archive.h"
+
+struct snapshot_call {
+    struct operation *op;
+    const char *asked; /* the name, or NULL */
+    char *name;
+    char id[ID_SIZE]; /* of the snapshot, which ties it to the guest's checkpoint */
+    struct snapshot_result result;
+    api_snapshot_cb *done;
+    void *ctx;
+
+    struct snapshot_draft *draft; /* of a save, until archive_save takes it */
+
+    int file; /* of a restore */
+    char *saved_by;
+    struct error failure; /* of its unpacking */
+};
+
+static int check_name(const char *name, struct error *err)
+{
+    if (store_name_is_valid(name))
+        return 0;
+    return fail(err, ERR_INVALID_ARGUMENT, "'%.80s' cannot be a snapshot's name. " STORE_NAME_RULE,
+                name);
+}
+
+static void call_back(struct snapshot_call *call, const struct error *err)
+{
+    call->result.name = call->name && *call->name ? call->name : NULL;
+    call->result.saved_by = call->saved_by;
+    call->done(call->ctx, &call->result, err);
+    free(call->name);
+    free(call->saved_by);
+    free(call);
+}
+
+static void finish(struct snapshot_call *call, const struct error *err)
+{
+    struct sandbox *box = call->op->box;
+    snapshot_abandon(call->draft);
+    closep(&call->file);
+    gc_empty_trash(&call->op->manager->gc);
+    sandbox_set_frozen(box, false, NULL, NULL);
+    sandbox_unlock(box);
+    call->result.mounts = sandbox_spec(box)->mounts;
+    call->result.mount_count = sandbox_spec(box)->mount_count;
+    call_back(call, err);
+}
+
+/* These requests are not cancelled with the operation: the guest would go on with them anyway. */
+static void ask_guest(struct snapshot_call *call, const char *op, const char *id, reply_cb *done)
+{
+    sandbox_request(call->op->box, &(struct request_spec){ .op = op,
+                                                           .args = json_pack("{s:s}", "snapshot", id),
+                                                           .timeout_ms = REQUEST_TIMEOUT_MS,
+                                                           .done = done,
+                                                           .ctx = call });
+}
+
+/* Calls `locked` with the sandbox's lock, or with the reason why it cannot be had. */
+static void start(struct operation *op, const char *name, api_done_cb *locked, api_snapshot_cb *done,
+                  void *ctx)
+{
+    struct error err;
+    if ((name && check_name(name, &err) < 0) || operation_open_sandbox(op, true, &err) < 0) {
+        done(ctx, &(struct snapshot_result){ 0 }, &err);
+        return;
+    }
+    struct snapshot_call *call = xmalloc(sizeof *call);
+    *call = (struct snapshot_call){ .op = op, .asked = name, .file = -1, .done = done, .ctx = ctx };
+    operation_lock(op, locked, call);
+}
+
+/* Saving */
+
+static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    struct sandbox *box = call->op->box;
+    operation_on_cancel(call->op, NULL, NULL);
+    if (!err) {
+        call->result.bytes = bytes;
+        metadata_set(&sandbox_metadata(box)->snapshot, call->name);
+        sandbox_save_metadata(box);
+    }
+    finish(call, err);
+}
+
+static void cancel_save(void *job)
+{
+    archive_cancel(job);
+}
+
+static void on_frozen_to_save(void *ctx, json_t *reply, const struct buffer *body,
+                              const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    if (err || call->op->is_cancelled) {
+        finish(call, err ?: &operation_cancelled);
+        return;
+    }
+    struct archive_job *job =
+        archive_save(call->op->box, ARCHIVE_SNAPSHOT, call->draft, on_saved, call);
+    call->draft = NULL;
+    operation_on_cancel(call->op, cancel_save, job);
+}
+
+static void on_checkpointed(void *ctx, json_t *reply, const struct buffer *body,
+                            const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    call->result.checkpoint = err ? CHECKPOINT_FAILED : reply_decode_checkpoint(reply);
+    sandbox_set_frozen(call->op->box, true, on_frozen_to_save, call);
+}
+
+static void on_locked_to_save(void *ctx, const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    if (err) {
+        call_back(call, err);
+        return;
+    }
+    struct sandbox *box = call->op->box;
+    struct error failure;
+    sandbox_wake(box);
+    call->name = xstrdup(call->asked ?: sandbox_id(box));
+    id_generate(call->id, "");
+    call->draft =
+        snapshot_begin(&call->op->manager->store, sandbox_dir(box), call->name, call->id, &failure);
+    if (call->draft)
+        ask_guest(call, "remember", call->id, on_checkpointed);
+    else
+        finish(call, &failure);
+}
+
+void api_snapshot_save(struct operation *op, const char *name, api_snapshot_cb *done, void *ctx)
+{
+    start(op, name, on_locked_to_save, done, ctx);
+}
+
+/* Restoring */
+
+static void on_rolled_back(void *ctx, json_t *reply, const struct buffer *body,
+                           const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    struct rollback_reply rollback; /* without a reply, the variables count as lost */
+    reply_decode_rollback(reply, &rollback);
+    call->result.rollback = &rollback;
+    if (call->failure.code) {
+        finish(call, &call->failure);
+        return;
+    }
+    call->op->restore.snapshot = xstrdup(call->name);
+    call->op->restore.outcome = rollback.outcome;
+    call->op->restore.state = rollback.state;
+    finish(call, NULL);
+}
+
+/* Even a failure may have replaced files that processes have open, which the guest must deal with.
+ * It then gets an id that matches no checkpoint. */
+static void on_unpacked(void *ctx, uint64_t bytes, const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    if (err)
+        call->failure = *err;
+    ask_guest(call, "recall", err ? "-" : call->id, on_rolled_back);
+}
+
+/* From here on it cannot be cancelled: the guest would still replace the files, under the calls
+ * that came next. */
+static void on_frozen_to_restore(void *ctx, json_t *reply, const struct buffer *body,
+                                 const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    if (err || call->op->is_cancelled)
+        finish(call, err ?: &operation_cancelled);
+    else
+        archive_restore(call->op->box, ARCHIVE_SNAPSHOT, call->file, on_unpacked, call);
+}
+
+static int open_snapshot(struct snapshot_call *call, struct error *err)
+{
+    const struct operation *op = call->op;
+    const struct store *store = &op->manager->store;
+    json_auto_t *manifest =
+        call->asked ? snapshot_open(store, op->client->principal, call->asked, &call->file, err)
+                    : snapshot_open_latest(store, sandbox_dir(op->box), &call->file, err);
+    if (!manifest)
+        return -1;
+    const char *owner = json_get_string(manifest, "sandbox_id", "");
+    if (!streq(owner, sandbox_id(op->box)))
+        call->saved_by = xstrdup(owner);
+    snprintf(call->id, sizeof call->id, "%s", json_get_string(manifest, "id", ""));
+    call->result.bytes = json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE;
+    return 0;
+}
+
+static void on_locked_to_restore(void *ctx, const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    if (err) {
+        call_back(call, err);
+        return;
+    }
+    struct sandbox *box = call->op->box;
+    struct error failure;
+    sandbox_wake(box);
+    call->name = xstrdup(call->asked ?: sandbox_metadata(box)->snapshot ?: "");
+    if (open_snapshot(call, &failure) < 0)
+        finish(call, &failure);
+    else
+        sandbox_set_frozen(box, true, on_frozen_to_restore, call);
+}
+
+void api_snapshot_restore(struct operation *op, const char *name, api_snapshot_cb *done, void *ctx)
+{
+    start(op, name, on_locked_to_restore, done, ctx);
+}
+
+/* Without a sandbox */
+
+int api_snapshot_delete(struct operation *op, const char *name, struct error *err)
+{
+    if (check_name(name, err) < 0 ||
+        snapshot_delete(&op->manager->store, op->client->principal, name, err) < 0)
+        return -1;
+    gc_empty_trash(&op->manager->gc);
+    return 0;
+}
+
+int snapshot_open_source(const struct client *client, const char *name, struct error *err)
+{
+    int fd = -1;
+    if (check_name(name, err) == 0)
+        json_decref(snapshot_open(&client->manager->store, client->principal, name, &fd, err));
+    return fd;
+}
