@@ -19,9 +19,9 @@ static void show_list(struct call *call, const struct reply_list *list, const ch
     json_t *items = json_array();
     for (size_t i = 0; i < list->length; i++) {
         struct path_entry entry = reply_path(list, i);
-        json_array_append_new(
-            items, entry.reason ? json_pack("{s:s, s:s}", "path", entry.path, "reason", entry.reason)
-                                : json_string(entry.path));
+        json_array_append_new(items, entry.reason ? json_pack("{s:s, s:s}", "path", entry.path,
+                                                              "reason", entry.reason)
+                                                  : json_string(entry.path));
         if (i < MAX_PATHS_SHOWN)
             buffer_printf(text, "%s %s%s%s\n", label, entry.path, entry.reason ? ": " : "",
                           entry.reason ?: "");

@@ -56,7 +56,8 @@ static int unmask_old_text(struct call *call, const struct buffer *file, struct 
     auto_buffer struct buffer wanted = { 0 };
     size_t bom = utf8_bom_length(old->data, old->length);
     append_with_lf(&wanted, buffer_text(old) + bom, old->length - bom);
-    const char *start = buffer_text(&masked_file.text), *match = find_from(&masked_file.text, start, &wanted);
+    const char *start = buffer_text(&masked_file.text),
+               *match = find_from(&masked_file.text, start, &wanted);
     if (!match || !hides_values(&masked_file)) { /* only literal masks can match */
         *shown = masked_text_new(NULL, old);
         return 0;
@@ -87,7 +88,10 @@ static int unmask(struct call *call, const struct buffer *file, struct buffer *o
         return -1;
     if (unmask_old_text(call, &text, old, &shown, err) < 0)
         return -1;
-    return masks_restore(call, old, &shown, new, err);
+    if (!masked_text_restore_single(call_redactor(call), &text, &shown, new))
+        return masks_restore(call, old, &shown, new, err);
+    call_note(call, "In place of 1 mask, the file keeps the real value that it had.");
+    return 0;
 }
 
 static void on_file_read(void *ctx, const struct buffer *file, const struct error *err)

@@ -48,10 +48,9 @@ static void on_saved(void *ctx, const struct snapshot_result *result, const stru
     json_set_flag(call->structured, "variables", !failure);
     if (failure)
         call_note(call, "Python's variables are not in it, as %s.", failure);
-    result_succeed(call, NULL,
-                   "Saved snapshot '%s' (%" PRIu64 " bytes) of /workspace and the home folder%s.",
-                   result->name, result->bytes,
-                   failure ? "" : ", and Python's variables until the next save");
+    result_succeed(
+        call, NULL, "Saved snapshot '%s' (%" PRIu64 " bytes) of /workspace and the home folder%s.",
+        result->name, result->bytes, failure ? "" : ", and Python's variables until the next save");
 }
 
 static void note_stopped(struct call *call, const struct process_list *processes)

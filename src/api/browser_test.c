@@ -57,8 +57,7 @@ static int check_steps(const struct browser_request *request, struct error *err)
         return fail(err, ERR_LIMIT,
                     "A test may have %d screenshot steps. Go on in another with keep_session.",
                     BROWSER_MAX_SCREENSHOTS - 1);
-    if (!request->url && !request->port &&
-        !request->keep_session &&
+    if (!request->url && !request->port && !request->keep_session &&
         !streq(json_get_string(json_array_get(steps, 0), "action", ""), "goto"))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "Pass the port of a server in the sandbox, or a url.");
@@ -99,14 +98,14 @@ static bool has_passed(const json_t *report, size_t step_count)
 }
 
 /* Chromium contacts its maker's servers by itself, so only the page's own requests are reported. */
-static void take_incidents(struct operation *op, const char *url, const json_t *report,
-                           struct incidents *out)
+static void take_failures(struct operation *op, const char *url, const json_t *report,
+                          struct network_failures *out)
 {
     json_auto_t *urls = json_pack("[o]", json_from_text(url ?: ""));
     const json_t *failed = json_object_get(report, "failed_requests");
     for (size_t i = 0; i < json_array_size(failed); i++)
         json_array_append(urls, json_object_get(json_array_get(failed, i), "url"));
-    api_take_browser_incidents(op, urls, out);
+    api_take_browser_failures(op, urls, out);
 }
 
 static void on_tested(void *ctx, json_t *report, const struct error *err)
@@ -121,9 +120,9 @@ static void on_tested(void *ctx, json_t *report, const struct error *err)
     struct browser_result result = { .passed = has_passed(report, call->step_count),
                                      .report = report };
     call->op->outcome = result.passed ? "passed" : "failed";
-    take_incidents(call->op, url, report, &result.incidents);
+    take_failures(call->op, url, report, &result.network_failures);
     call->done(call->ctx, &result, NULL);
-    incidents_clear(&result.incidents);
+    network_failures_clear(&result.network_failures);
 }
 
 static void on_progress(void *ctx, const char *line, size_t length)

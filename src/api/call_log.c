@@ -43,7 +43,8 @@ void call_log_open(struct call_log *log, const struct client *client,
         return;
     call_log_set(log, "tool", call->name);
     call_log_set(log, "process_id", call->job_id);
-    size_t length = call->detail ? utf8_fit_start(call->detail, strlen(call->detail), MAX_DETAIL) : 0;
+    size_t length =
+        call->detail ? utf8_fit_start(call->detail, strlen(call->detail), MAX_DETAIL) : 0;
     if (length > 0)
         json_object_set_new(log->entry, "detail", json_from_bytes(call->detail, length));
     audit_add_code(audit, log->entry, call->code);

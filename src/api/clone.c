@@ -47,5 +47,6 @@ json_t *clone_prepare(const struct manager *manager, const char *repo, const cha
     auto_free char *source = check_source(manager, repo, err);
     if (!source)
         return NULL;
-    return json_pack("{s:s, s:o, s:s*}", "kind", "clone", "repo", json_from_text(source), "ref", ref);
+    return json_pack("{s:s, s:o, s:s*}", "kind", "clone", "repo", json_from_text(source), "ref",
+                     ref);
 }

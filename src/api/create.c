@@ -78,7 +78,7 @@ void api_describe(const struct operation *op, struct sandbox_info *out)
 
 static int check_image(const char *image, struct error *err)
 {
-    if (!image || image_name_is_valid(image))
+    if (!image || image_reference_is_valid(image))
         return 0;
     return fail(err, ERR_INVALID_ARGUMENT,
                 "'%.100s' is not a valid image name. Send one like python:3.13.", image);
@@ -138,7 +138,8 @@ static int set_mounts(const struct manager *manager, const struct create_request
     if (!settings->mounts)
         return -1;
     for (size_t i = 0; request->repo && i < json_array_size(settings->mounts); i++)
-        if (streq(json_get_string(json_array_get(settings->mounts, i), "path", ""), GUEST_WORKSPACE))
+        if (streq(json_get_string(json_array_get(settings->mounts, i), "path", ""),
+                  GUEST_WORKSPACE))
             return fail(err, ERR_INVALID_ARGUMENT,
                         "repo is cloned to " GUEST_WORKSPACE
                         ", so nothing can be mounted there. Choose another path.");
@@ -150,10 +151,10 @@ static int set_allowed_hosts(const struct policy *policy, const struct create_re
 {
     if (!request->allow_hosts)
         return 0;
-    __attribute__((cleanup(rules_clear))) struct rules rules = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules rules = { 0 };
     settings->allow_hosts = json_array();
     for (size_t i = 0; i < request->host_count; i++) {
-        if (rules_narrow(&policy->hosts, request->allow_hosts[i], &rules, err) < 0)
+        if (host_rules_narrow(&policy->hosts, request->allow_hosts[i], &rules, err) < 0)
             return -1;
         json_array_append_new(settings->allow_hosts, json_from_text(request->allow_hosts[i]));
     }
@@ -170,7 +171,8 @@ static int open_source(struct creation *creation, const struct create_request *r
         return fail(err, ERR_INVALID_ARGUMENT,
                     "repo and from_snapshot both fill " GUEST_WORKSPACE ". Send only one of them.");
     if (request->repo) {
-        creation->clone_job = clone_prepare(creation->op->manager, request->repo, request->ref, err);
+        creation->clone_job =
+            clone_prepare(creation->op->manager, request->repo, request->ref, err);
         return creation->clone_job ? 0 : -1;
     }
     if (request->from_snapshot) {

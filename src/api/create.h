@@ -5,7 +5,7 @@
 #include "backends/backend.h"
 #include "wire/guest_events.h"
 
-struct rules;
+struct host_rules;
 
 /* A member that is 0 or NULL gets the server's default. */
 struct create_request {
@@ -19,7 +19,7 @@ struct create_request {
         const char *host_path;
         const char *path; /* NULL for one in the workspace */
         bool writable;
-    } *mounts;
+    } * mounts;
     size_t host_count;
     const char *const *allow_hosts; /* narrows the server's; NULL leaves them as they are */
     uint64_t memory_mb, disk_mb;
@@ -35,7 +35,7 @@ struct sandbox_info {
     const struct guest_languages *languages;
     uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;
 
-    const struct rules *allowed_hosts;
+    const struct host_rules *allowed_hosts;
     bool is_transparent; /* programs that ignore the proxy variables can connect too */
     size_t mount_count;
     const struct mount *mounts;

@@ -31,7 +31,7 @@ static struct exec *exec_new(struct operation *op, api_exec_cb *done, void *ctx)
 static void finish(struct exec *exec, const struct error *err)
 {
     exec->done(exec->ctx, err ? NULL : &exec->result, err);
-    incidents_clear(&exec->result.incidents);
+    network_failures_clear(&exec->result.network_failures);
     json_decref(exec->kept_reply);
     buffer_clear(&exec->kept_output);
     free(exec);
@@ -45,7 +45,8 @@ static void identify_findings(const struct job_reply *reply, struct findings *fi
     for (size_t i = 0; i < MIN(reply->finding_count, MAX_FINDINGS); i++) {
         enum hazard hazard = hazard_find(reply->findings[i].rule);
         if (hazard != HAZARDS)
-            findings->items[findings->count++] = (struct finding){ hazard, reply->findings[i].line };
+            findings->items[findings->count++] =
+                (struct finding){ hazard, reply->findings[i].line };
     }
 }
 
@@ -73,7 +74,7 @@ static void complete_result(struct exec *exec, const struct buffer *output)
     if (!exec->is_streamed) {
         result->may_outlive_call =
             reply->status == EXEC_RUNNING || exec->background || reply->left_running;
-        api_take_incidents(op, &result->incidents);
+        api_take_network_failures(op, &result->network_failures);
     }
     op->ran_python = exec->is_python;
     log_result(op, result);
@@ -156,7 +157,7 @@ static void send_with_wait(struct exec *exec, struct request_spec *spec,
     /* At worst every byte is a chunk. The saved output of a job that has ended was cut to the limit
      * of the server that ran it, which may have been higher. */
     spec->max_reply = (1 + CHUNK_HEADER_SIZE) * (MAX(op->manager->options.max_output, MIB) +
-                                                 (CHUNK_STREAMS + 2) * PROTOCOL_MARGIN);
+                                                 (CHUNK_STREAMS + 2) * PROTOCOL_CONTEXT_BYTES);
     spec->timeout_ms = wait->wait_ms + REQUEST_TIMEOUT_MS;
     spec->note = wait->progress ? on_progress : NULL;
     spec->done = on_reply;
@@ -257,16 +258,17 @@ void api_feed(struct operation *op, struct bytes input, bool close_input, api_do
     struct buffer body = { 0 };
     buffer_append(&body, input.data, input.length);
     json_t *args = json_pack("{s:s, s:b}", "job", op->job_id, "close_stdin", close_input);
-    sandbox_request(op->box,
-                    &(struct request_spec){
-                        .op = "feed", .args = args, .body = &body, .done = on_fed, .ctx = feeding });
+    sandbox_request(
+        op->box, &(struct request_spec){
+                     .op = "feed", .args = args, .body = &body, .done = on_fed, .ctx = feeding });
 }
 
 void api_resize(struct operation *op, uint16_t rows, uint16_t columns)
 {
-    json_t *args = json_pack("{s:s, s:i, s:i}", "job", op->job_id, "rows", rows, "columns", columns);
-    sandbox_request(
-        op->box, &(struct request_spec){ .op = "resize", .args = args, .done = request_ignore_reply });
+    json_t *args =
+        json_pack("{s:s, s:i, s:i}", "job", op->job_id, "rows", rows, "columns", columns);
+    sandbox_request(op->box, &(struct request_spec){
+                                 .op = "resize", .args = args, .done = request_ignore_reply });
 }
 
 /* Stopping */

@@ -5,16 +5,16 @@
  * api_exec_stream delivers all of it as it is printed, no faster than the caller consumes it. */
 #pragma once
 
-#include "api/incidents.h"
+#include "api/network.h"
 #include "api/pictures.h"
 #include "validate/findings.h"
 
 struct exec_request {
     const char *language;
     struct bytes code, input;
-    uint64_t timeout_ms; /* 0 for none */
-    bool background;     /* in a process of its own, with stdin left open */
-    bool tty;            /* on a terminal */
+    uint64_t timeout_ms;    /* 0 for none */
+    bool background;        /* in a process of its own, with stdin left open */
+    bool tty;               /* on a terminal */
     uint16_t rows, columns; /* of a streamed job's terminal */
     bool reset;             /* in a fresh interpreter */
 };
@@ -38,7 +38,8 @@ struct exec_result {
     bool may_outlive_call;          /* the job or its children may still run, so the id matters */
     const struct buffer *output;    /* chunks; empty for a streamed job */
     struct findings findings;
-    struct incidents incidents; /* empty for a streamed job: call api_take_incidents at the end */
+    /* Empty for a streamed job, whose caller takes them when it has shown the output. */
+    struct network_failures network_failures;
     const struct limits *limits; /* the sandbox's, for reply.limits_hit */
     size_t picture_count;
     const struct picture *pictures;

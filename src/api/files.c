@@ -98,10 +98,10 @@ void api_read_page(struct operation *op, const struct read_request *request, api
 
     struct file_call *call = file_call_new(op, ctx);
     call->done.page = done;
-    size_t max_reply = ENTRY_JSON_FACTOR * request->max_length + 3 * PROTOCOL_MARGIN;
-    send_request(
-        call, request->path,
-        &(struct request_spec){ .op = "read", .args = args, .max_reply = max_reply, .done = on_page });
+    size_t max_reply = ENTRY_JSON_FACTOR * request->max_length + 3 * PROTOCOL_CONTEXT_BYTES;
+    send_request(call, request->path,
+                 &(struct request_spec){
+                     .op = "read", .args = args, .max_reply = max_reply, .done = on_page });
 }
 
 /* Reading a complete file */
@@ -277,12 +277,13 @@ static void ask_for_recent(struct recent_listing *listing, struct sandbox *box)
     listing->sandboxes[index].label = xstrdup(sandbox_label(box));
     listing->queries[index].listing = listing;
     listing->unanswered++;
-    sandbox_request(box, &(struct request_spec){ .op = "recent",
-                                                 .args = json_pack("{s:i}", "count", MAX_RECENT_FILES),
-                                                 .timeout_ms = RECENT_TIMEOUT_MS,
-                                                 .max_reply = 2 * MIB,
-                                                 .done = on_recent,
-                                                 .ctx = &listing->queries[index] });
+    sandbox_request(box,
+                    &(struct request_spec){ .op = "recent",
+                                            .args = json_pack("{s:i}", "count", MAX_RECENT_FILES),
+                                            .timeout_ms = RECENT_TIMEOUT_MS,
+                                            .max_reply = 2 * MIB,
+                                            .done = on_recent,
+                                            .ctx = &listing->queries[index] });
 }
 
 void api_list_recent_files(struct client *client, api_recent_cb *done, void *ctx)

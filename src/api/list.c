@@ -38,18 +38,19 @@ static struct listed_sandbox describe(const struct client *client, const char *i
 
 static void add_running(const struct client *client, struct sandbox *box, struct buffer *entries)
 {
-    meter_flush(box);
-    struct listed_sandbox entry = describe(
-        client, sandbox_id(box), sandbox_metadata(box),
-        sandbox_state(box) == SANDBOX_PAUSED ? LISTED_PAUSED : LISTED_RUNNING, sandbox_idle_ms(box));
+    meter_update(box);
+    struct listed_sandbox entry =
+        describe(client, sandbox_id(box), sandbox_metadata(box),
+                 sandbox_state(box) == SANDBOX_PAUSED ? LISTED_PAUSED : LISTED_RUNNING,
+                 sandbox_idle_ms(box));
     entry.ports = ports_describe(box);
     entry.daemons = xmalloc(sizeof *entry.daemons);
     daemons_list(box, entry.daemons);
 
-    for (const struct job *job = job_first(box); job; job = job_next(job))
+    for (const struct job *job = job_first(box); job; job = TAILQ_NEXT(job, link))
         entry.job_count++;
     struct listed_job *next = entry.jobs = xmalloc((entry.job_count + 1) * sizeof *entry.jobs);
-    for (const struct job *job = job_first(box); job; job = job_next(job))
+    for (const struct job *job = job_first(box); job; job = TAILQ_NEXT(job, link))
         *next++ = (struct listed_job){ .id = job->id,
                                        .language = job->language,
                                        .first_line = job->first_line,

@@ -47,8 +47,9 @@ struct mount_notice {
 struct notices {
     bool has_retry_after; /* a quota refused the operation */
     uint64_t retry_after_ms;
-    bool never_existed;     /* the sandbox was new and failed to start, so its id is of no use */
-    const char *over_quota; /* why the sandbox has been stopped */
+    bool never_existed;      /* the sandbox was new and failed to start, so its id is of no use */
+    const char *over_quota;  /* why the sandbox has been stopped */
+    bool has_guarded_mounts; /* git files in its writable mounts are kept read-only */
 
     /* The rest is delivered once. */
     size_t mount_count;

@@ -234,6 +234,35 @@ void operation_lock(struct operation *op, api_done_cb *locked, void *ctx)
     sandbox_lock(op->box, on_locked, op);
 }
 
+/* Undelivered answers */
+
+/* If the guest has replied already, it puts that reply's output into the next one too. */
+static void hand_back_reply(struct operation *op)
+{
+    if (op->reply_serial)
+        sandbox_send_event(op->box, json_pack("{s:s, s:I}", "event", "undelivered", "serial",
+                                              (json_int_t)op->reply_serial));
+    op->reply_serial = 0;
+}
+
+/* Leaves what this operation's answer would have delivered for the next operation. */
+static void hand_back(struct operation *op)
+{
+    if (op->client->earlier_default)
+        free(op->earlier_default);
+    else
+        op->client->earlier_default = op->earlier_default;
+    op->earlier_default = NULL;
+    if (op->restarted)
+        sandbox_notices(op->box)->restarted = true;
+    op->restarted = false;
+    if (op->restore.snapshot)
+        notices_keep_restore(op->box, op->restore.snapshot, op->restore.outcome, op->restore.state);
+    free(op->restore.snapshot);
+    op->restore.snapshot = NULL;
+    hand_back_reply(op);
+}
+
 /* Starting */
 
 /* Until the sandbox is attached, the entry has it as the client named it. */
@@ -279,10 +308,32 @@ static void on_barrier(void *ctx, json_t *reply, const struct buffer *body, cons
     sandbox_allow_freeze(box); /* only now, so that no snapshot comes before the next step */
 }
 
+/* Moves an operation that has not begun from its stopped sandbox to a new start of that sandbox. */
+static int restart_sandbox(struct operation *op, struct error *err)
+{
+    struct sandbox *stopped = op->box;
+    struct sandbox *box = client_resume(op->client, sandbox_id(stopped), false, err);
+    if (!box)
+        return -1;
+    sandbox_remove_hook(&op->launch_progress);
+    hand_back(op);
+    operation_attach(op, box);
+    sandbox_release(stopped);
+    return 0;
+}
+
 static void on_sandbox_ready(void *ctx, const struct error *err)
 {
     struct start *start = ctx;
     struct operation *op = start->op;
+    if (err && !op->is_cancelled && mount_watch_has_stopped(op->box)) {
+        struct error failure;
+        if (restart_sandbox(op, &failure) < 0)
+            finish_start(start, &failure);
+        else
+            sandbox_when_ready(op->box, on_sandbox_ready, start);
+        return;
+    }
     if (err || op->is_cancelled) {
         finish_start(start, err);
         return;
@@ -336,33 +387,6 @@ void operation_start(struct operation *op, api_done_cb *ready, void *ctx)
 
 /* Ending */
 
-/* If the guest has replied already, it puts that reply's output into the next one too. */
-static void hand_back_reply(struct operation *op)
-{
-    if (op->reply_serial)
-        sandbox_send_event(op->box, json_pack("{s:s, s:I}", "event", "undelivered", "serial",
-                                              (json_int_t)op->reply_serial));
-    op->reply_serial = 0;
-}
-
-/* Leaves what this operation's answer would have delivered for the next operation. */
-static void hand_back(struct operation *op)
-{
-    if (op->client->earlier_default)
-        free(op->earlier_default);
-    else
-        op->client->earlier_default = op->earlier_default;
-    op->earlier_default = NULL;
-    if (op->restarted)
-        sandbox_notices(op->box)->restarted = true;
-    op->restarted = false;
-    if (op->restore.snapshot)
-        notices_keep_restore(op->box, op->restore.snapshot, op->restore.outcome, op->restore.state);
-    free(op->restore.snapshot);
-    op->restore.snapshot = NULL;
-    hand_back_reply(op);
-}
-
 /* The next operation may come before this one's step has called back, so it hands back at once. */
 void operation_cancel(struct operation *op)
 {
@@ -392,6 +416,7 @@ static void add_sandbox_notices(struct operation *op, bool has_failed, struct ta
     else
         hand_back(op);
 
+    taken->notices.has_guarded_mounts = mount_watch_is_active(box);
     taken->notices.never_existed = never_existed(box);
     if (taken->notices.never_existed)
         *op->sandbox_id = '\0';

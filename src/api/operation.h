@@ -41,6 +41,7 @@ enum operation_kind {
 
 /* All are optional. */
 struct operation_events {
+    /* Runs again if the sandbox has to be restarted before the operation begins. */
     void (*attached)(void *ctx, const struct attach_notices *notices);
     /* A line about a slow step, such as a launch, a clone or a browser test. It is not masked. */
     void (*progress)(void *ctx, const char *line, size_t length);
@@ -51,7 +52,8 @@ struct operation_events {
 struct operation_spec {
     enum operation_kind kind;
     const char *sandbox; /* an id or a name, which must outlast the operation; NULL: the default */
-    const struct call_description *call; /* NULL leaves it out of the audit log, usage and metrics */
+    const struct call_description
+        *call; /* NULL leaves it out of the audit log, usage and metrics */
     const struct operation_events *events;
     void *ctx; /* for the events */
 };

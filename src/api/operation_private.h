@@ -1,5 +1,5 @@
-/* The inside of an operation, and the helpers from which the api_* functions build their steps. Only
- * src/api may include this. */
+/* The inside of an operation, and the helpers from which the api_* functions build their steps.
+ * Only src/api may include this. */
 #pragma once
 
 #include "api/operation.h"

@@ -43,10 +43,11 @@ void api_fetch_pictures(struct operation *op, const char *const *paths, size_t c
     for (size_t i = 0; i < count; i++)
         json_array_append_new(fetch->paths, json_from_text(paths[i]));
     json_t *job = json_pack("{s:s, s:I}", "kind", "pictures", "count", (json_int_t)count);
-    operation_transfer(op, &(struct transfer_spec){ .job = job,
-                                                    .op = "pictures",
-                                                    .args = json_pack("{s:O}", "paths", fetch->paths),
-                                                    .data = on_data,
-                                                    .done = on_fetched,
-                                                    .ctx = fetch });
+    operation_transfer(op,
+                       &(struct transfer_spec){ .job = job,
+                                                .op = "pictures",
+                                                .args = json_pack("{s:O}", "paths", fetch->paths),
+                                                .data = on_data,
+                                                .done = on_fetched,
+                                                .ctx = fetch });
 }

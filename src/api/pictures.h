@@ -1,4 +1,5 @@
-/* Fetches image files from a sandbox, scaled to fit one answer. The confined helper decodes them. */
+/* Fetches image files from a sandbox, scaled to fit one answer. The confined helper decodes them.
+ */
 #pragma once
 
 #include "api/operation.h"

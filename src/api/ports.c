@@ -16,12 +16,13 @@ static void on_waited(void *ctx, json_t *reply, const struct buffer *body, const
     struct operation *op = exposure->op;
     const char *host = op->client->reached_at.host;
     struct error failure;
-    const char *url = err ? NULL : port_expose(op->box, exposure->port, *host ? host : NULL, &failure);
+    const char *url =
+        err ? NULL : port_expose(op->box, exposure->port, *host ? host : NULL, &failure);
     if (!url) {
         exposure->done(exposure->ctx, NULL, err ?: &failure);
         return;
     }
-    struct expose_result result = { .url = url, .is_public = ports_are_published(op->box) };
+    struct expose_result result = { .url = url, .is_public = ports_are_public(op->box) };
     reply_decode_port(reply, &result.reply);
     exposure->done(exposure->ctx, &result, NULL);
 }

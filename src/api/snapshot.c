@@ -1,5 +1,5 @@
-/* A save or a restore holds the sandbox's lock throughout, and freezes its processes while files are
- * copied, so that the files and Python's variables are those of one moment.
+/* A save or a restore holds the sandbox's lock throughout, and freezes its processes while files
+ * are copied, so that the files and Python's variables are those of one moment.
  *
  *   save:     lock, checkpoint Python, freeze, write the archive, thaw, unlock
  *   restore:  lock, freeze, unpack the archive, roll Python back, thaw, unlock
@@ -64,16 +64,17 @@ static void finish(struct snapshot_call *call, const struct error *err)
 /* These requests are not cancelled with the operation: the guest would go on with them anyway. */
 static void ask_guest(struct snapshot_call *call, const char *op, const char *id, reply_cb *done)
 {
-    sandbox_request(call->op->box, &(struct request_spec){ .op = op,
-                                                           .args = json_pack("{s:s}", "snapshot", id),
-                                                           .timeout_ms = REQUEST_TIMEOUT_MS,
-                                                           .done = done,
-                                                           .ctx = call });
+    sandbox_request(call->op->box,
+                    &(struct request_spec){ .op = op,
+                                            .args = json_pack("{s:s}", "snapshot", id),
+                                            .timeout_ms = REQUEST_TIMEOUT_MS,
+                                            .done = done,
+                                            .ctx = call });
 }
 
 /* Calls `locked` with the sandbox's lock, or with the reason why it cannot be had. */
-static void start(struct operation *op, const char *name, api_done_cb *locked, api_snapshot_cb *done,
-                  void *ctx)
+static void start(struct operation *op, const char *name, api_done_cb *locked,
+                  api_snapshot_cb *done, void *ctx)
 {
     struct error err;
     if ((name && check_name(name, &err) < 0) || operation_open_sandbox(op, true, &err) < 0) {

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/json_prescan.h"
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
 /* Either `result` or `error` is NULL. */
 typedef void devtools_cb(void *ctx, json_t *result, const char *error);
@@ -16,7 +16,7 @@ struct devtools {
 
     struct channel *channel; /* NULL once closed */
     struct buffer message;
-    struct scan scan;
+    struct json_prescan scan;
     json_int_t last_id;
     LIST_HEAD(, command) pending;
 };

@@ -4,7 +4,7 @@
 #include "base/utf8.h"
 #include "browser/browser.h"
 #include "os/embedded.h"
-#include "sandbox/manager.h"
+#include "sandbox/client.h"
 #include "wire/picture_format.h"
 
 #define START_MS 40000
@@ -21,10 +21,10 @@
 #define MAX_MESSAGE 2200
 #define MAX_COMMANDS 256
 
-typedef void phase_fn(struct test *test);
+typedef void phase_fn(struct browser_test *test);
 
-struct test {
-    struct test_spec spec;
+struct browser_test {
+    struct browser_test_spec spec;
     struct turn turn;
     struct page *page; /* NULL before its turn */
     json_t *report;
@@ -43,19 +43,20 @@ struct test {
 
 static phase_fn attempt, settle, next_step, describe_page, take_picture;
 
-static uint64_t now_ms(const struct test *test)
+static uint64_t now_ms(const struct browser_test *test)
 {
     return uv_now(test->deadline.loop);
 }
 
-static const char *action_of(const struct test *test)
+static const char *action_of(const struct browser_test *test)
 {
     return json_get_string(test->step, "action", "");
 }
 
 static void on_all_closed(uv_handle_t *handle)
 {
-    auto_free struct test *test = container_of((uv_timer_t *)handle, struct test, pause);
+    auto_free struct browser_test *test =
+        container_of((uv_timer_t *)handle, struct browser_test, pause);
     test->spec.done(test->spec.ctx, test->report, test->err.code ? &test->err : NULL);
     json_decref(test->report);
     json_decref(test->opening);
@@ -63,18 +64,19 @@ static void on_all_closed(uv_handle_t *handle)
 
 static void on_deadline_closed(uv_handle_t *handle)
 {
-    uv_close((uv_handle_t *)&container_of((uv_timer_t *)handle, struct test, deadline)->pause,
-             on_all_closed);
+    uv_close(
+        (uv_handle_t *)&container_of((uv_timer_t *)handle, struct browser_test, deadline)->pause,
+        on_all_closed);
 }
 
-static void stop_waiting(struct test *test)
+static void stop_waiting(struct browser_test *test)
 {
     uv_timer_stop(&test->pause);
     if (test->turn.browser && test->page)
         page_forget(test->page, test);
 }
 
-static void finish(struct test *test, const struct error *err)
+static void finish(struct browser_test *test, const struct error *err)
 {
     if (uv_is_closing((uv_handle_t *)&test->deadline))
         return;
@@ -87,7 +89,7 @@ static void finish(struct test *test, const struct error *err)
     uv_close((uv_handle_t *)&test->deadline, on_deadline_closed);
 }
 
-void test_cancel(struct test *test)
+void browser_test_cancel(struct browser_test *test)
 {
     if (test->turn.browser && test->page)
         test->page->broken = true; /* it may be why the client gave up */
@@ -96,11 +98,11 @@ void test_cancel(struct test *test)
 
 static void on_pause_over(uv_timer_t *timer)
 {
-    struct test *test = container_of(timer, struct test, pause);
+    struct browser_test *test = container_of(timer, struct browser_test, pause);
     test->phase(test);
 }
 
-static void go_to(struct test *test, phase_fn *phase, uint64_t after_ms)
+static void go_to(struct browser_test *test, phase_fn *phase, uint64_t after_ms)
 {
     test->phase = phase;
     if (after_ms > 0)
@@ -110,7 +112,8 @@ static void go_to(struct test *test, phase_fn *phase, uint64_t after_ms)
 }
 
 /* Calls page.js, on the object with this id if there is one. Takes the request's reference. */
-static void ask_page(struct test *test, const char *object, json_t *request, devtools_cb *done)
+static void ask_page(struct browser_test *test, const char *object, json_t *request,
+                     devtools_cb *done)
 {
     const char *source = embedded_get("page.js")->data;
     uint64_t left = MAX(test->step_end_ms, now_ms(test)) - now_ms(test);
@@ -151,7 +154,7 @@ static json_t *value_of(const json_t *result)
 
 /* The report */
 
-static void collect(struct test *test)
+static void collect(struct browser_test *test)
 {
     const struct observations *seen = &test->page->seen;
     json_object_set_new(test->report, "popups", json_copy(seen->popups));
@@ -163,7 +166,7 @@ static void collect(struct test *test)
     json_set_count(test->report, "failures", seen->failures);
 }
 
-static void note_trouble(struct test *test, const char *trouble)
+static void note_trouble(struct browser_test *test, const char *trouble)
 {
     if (!json_object_get(test->report, "trouble"))
         json_set_string(test->report, "trouble", trouble);
@@ -171,7 +174,7 @@ static void note_trouble(struct test *test, const char *trouble)
 
 static void on_report_overdue(uv_timer_t *timer)
 {
-    struct test *test = container_of(timer, struct test, deadline);
+    struct browser_test *test = container_of(timer, struct browser_test, deadline);
     test->page->broken = true;
     note_trouble(test, "The page stopped responding, so it could not be described. A script may be "
                        "in an endless loop.");
@@ -182,7 +185,7 @@ static void on_report_overdue(uv_timer_t *timer)
 static void on_described(void *ctx, json_t *result, const char *error)
 {
     static const char *const texts[] = { "title", "url", "outline" };
-    struct test *test = ctx;
+    struct browser_test *test = ctx;
     if (error) { /* it was navigating, or was interrupted */
         go_to(test, describe_page, RETRY_MS);
         return;
@@ -190,7 +193,7 @@ static void on_described(void *ctx, json_t *result, const char *error)
     const json_t *page = value_of(result), *errors = json_object_get(test->report, "errors");
     for (size_t i = 0; i < ARRAY_LEN(texts); i++) {
         const char *text = json_get_string(page, texts[i], "");
-        size_t room = streq(texts[i], "outline") ? 2 * test->spec.outline_room : MAX_MESSAGE;
+        size_t room = streq(texts[i], "outline") ? 2 * test->spec.max_outline : MAX_MESSAGE;
         json_object_set_new(test->report, texts[i],
                             json_from_bytes(text, utf8_fit_start(text, strlen(text), room)));
     }
@@ -203,17 +206,17 @@ static void on_described(void *ctx, json_t *result, const char *error)
     finish(test, NULL);
 }
 
-static void describe_page(struct test *test)
+static void describe_page(struct browser_test *test)
 {
     collect(test);
     ask_page(test, NULL,
              json_pack("{s:s, s:I, s:O}", "op", "report", "room",
-                       (json_int_t)test->spec.outline_room, "errors",
+                       (json_int_t)test->spec.max_outline, "errors",
                        json_object_get(test->report, "errors")),
              on_described);
 }
 
-static void await_quiet(struct test *test)
+static void await_quiet(struct browser_test *test)
 {
     bool busy =
         json_object_size(test->page->seen.in_flight) > 0 && now_ms(test) < test->step_end_ms;
@@ -223,7 +226,7 @@ static void await_quiet(struct test *test)
         go_to(test, test->spec.screenshot ? take_picture : describe_page, 0);
 }
 
-static void end_steps(struct test *test, uint64_t quiet_ms)
+static void end_steps(struct browser_test *test, uint64_t quiet_ms)
 {
     bool glance = quiet_ms > 0 && !starts_with(action_of(test), "expect");
     test->step = NULL;
@@ -235,7 +238,7 @@ static void end_steps(struct test *test, uint64_t quiet_ms)
 
 /* Steps */
 
-static void record_step(struct test *test, bool ok, const char *message)
+static void record_step(struct browser_test *test, bool ok, const char *message)
 {
     json_t *text = json_from_bytes(message, utf8_fit_start(message, strlen(message), MAX_MESSAGE));
     stop_waiting(test);
@@ -247,7 +250,7 @@ static void record_step(struct test *test, bool ok, const char *message)
     json_decref(text);
 }
 
-static void end_step(struct test *test, bool ok, const char *message)
+static void end_step(struct browser_test *test, bool ok, const char *message)
 {
     record_step(test, ok, message);
     if (ok)
@@ -257,7 +260,7 @@ static void end_step(struct test *test, bool ok, const char *message)
 }
 
 /* The last try starts after the deadline, and is the one that lists candidates. */
-static void retry(struct test *test, const char *why, bool was_last)
+static void retry(struct browser_test *test, const char *why, bool was_last)
 {
     if (was_last)
         end_step(test, false, why);
@@ -267,7 +270,7 @@ static void retry(struct test *test, const char *why, bool was_last)
 
 static void on_step_hung(uv_timer_t *timer)
 {
-    struct test *test = container_of(timer, struct test, deadline);
+    struct browser_test *test = container_of(timer, struct browser_test, deadline);
     test->page->broken = true;
     page_send(test->page, "Page.stopLoading", NULL, NULL, NULL);
     page_send(test->page, "Runtime.terminateExecution", NULL, NULL, NULL);
@@ -277,7 +280,7 @@ static void on_step_hung(uv_timer_t *timer)
         "answering, or a script may be in an endless loop. If it is only slow, raise timeout_s.");
 }
 
-static void set_step_deadline(struct test *test, uint64_t due_ms)
+static void set_step_deadline(struct browser_test *test, uint64_t due_ms)
 {
     test->step_end_ms = due_ms;
     uv_timer_start(&test->deadline, on_step_hung,
@@ -285,7 +288,7 @@ static void set_step_deadline(struct test *test, uint64_t due_ms)
 }
 
 /* Returns page.js's verdict if the step goes on; otherwise it has retried or ended the step. */
-static json_t *check_verdict(struct test *test, json_t *result, const char *error)
+static json_t *check_verdict(struct browser_test *test, json_t *result, const char *error)
 {
     json_t *verdict = value_of(result);
     const char *again = error ?: thrown_by(result) ?: json_get_string(verdict, "retry", NULL);
@@ -302,7 +305,7 @@ static json_t *check_verdict(struct test *test, json_t *result, const char *erro
 
 static void on_judged(void *ctx, json_t *result, const char *error)
 {
-    struct test *test = ctx;
+    struct browser_test *test = ctx;
     const char *fault = error ?: thrown_by(result);
     /* An eval is not tried again, as its code must not run twice. */
     if (streq(action_of(test), "eval") && test->phase != settle && fault) {
@@ -315,7 +318,7 @@ static void on_judged(void *ctx, json_t *result, const char *error)
         end_step(test, true, json_get_string(verdict, "ok", ""));
 }
 
-static void settle(struct test *test)
+static void settle(struct browser_test *test)
 {
     ask_page(test, NULL, json_pack("{s:s}", "op", "settle"), on_judged);
 }
@@ -331,7 +334,7 @@ static const char *hint_for(const char *net_error)
 
 static void on_input_sent(void *ctx, json_t *result, const char *error)
 {
-    struct test *test = ctx;
+    struct browser_test *test = ctx;
     const char *refusal = json_get_string(result, "errorText", "");
     if (*refusal && !streq(refusal, "net::ERR_HTTP_RESPONSE_CODE_FAILURE")) {
         auto_free char *message =
@@ -347,7 +350,7 @@ static void on_input_sent(void *ctx, json_t *result, const char *error)
 
 static void on_upload_target(void *ctx, json_t *result, const char *error)
 {
-    struct test *test = ctx;
+    struct browser_test *test = ctx;
     const char *path = json_get_string(test->step, "value", "");
     auto_free char *absolute = xasprintf("%s%s", path[0] == '/' ? "" : GUEST_WORKSPACE "/", path);
     page_send(test->page, "DOM.setFileInputFiles",
@@ -359,7 +362,7 @@ static void on_upload_target(void *ctx, json_t *result, const char *error)
 
 static void on_attempted(void *ctx, json_t *result, const char *error)
 {
-    struct test *test = ctx;
+    struct browser_test *test = ctx;
     json_t *verdict = check_verdict(test, result, error),
            *commands = json_object_get(verdict, "commands");
     size_t count = MIN(json_array_size(commands), MAX_COMMANDS);
@@ -375,7 +378,7 @@ static void on_attempted(void *ctx, json_t *result, const char *error)
         end_step(test, true, "");
 }
 
-static void attempt(struct test *test)
+static void attempt(struct browser_test *test)
 {
     ask_page(test, NULL, json_pack("{s:s}", "op", "attempt"), on_attempted);
 }
@@ -391,7 +394,7 @@ static void on_evaluated(void *ctx, json_t *result, const char *error)
 }
 
 /* As in the console, which a page's content security policy does not govern. */
-static void evaluate(struct test *test)
+static void evaluate(struct browser_test *test)
 {
     const char *code =
         json_get_string(test->step, "value", json_get_string(test->step, "target", ""));
@@ -405,7 +408,7 @@ static void evaluate(struct test *test)
 
 static const int jpeg_qualities[] = { 0, 70, 30, 5 };
 
-static bool add_image(struct test *test, const char *data)
+static bool add_image(struct browser_test *test, const char *data)
 {
     const char *magic = test->quality ? "\xff\xd8\xff" : "\x89PNG";
     size_t share = test->image_room / MAX(test->images_left, 1);
@@ -422,7 +425,7 @@ static bool add_image(struct test *test, const char *data)
 
 static void on_picture(void *ctx, json_t *result, const char *error)
 {
-    struct test *test = ctx;
+    struct browser_test *test = ctx;
     bool added = add_image(test, json_get_string(result, "data", ""));
     if (!added && ++test->quality < ARRAY_LEN(jpeg_qualities)) {
         take_picture(test);
@@ -436,7 +439,7 @@ static void on_picture(void *ctx, json_t *result, const char *error)
         go_to(test, describe_page, 0);
 }
 
-static void take_picture(struct test *test)
+static void take_picture(struct browser_test *test)
 {
     json_t *params =
         json_pack("{s:s, s:b}", "format", test->quality ? "jpeg" : "png", "optimizeForSpeed", true);
@@ -446,7 +449,7 @@ static void take_picture(struct test *test)
     page_send(test->page, "Page.captureScreenshot", params, on_picture, test);
 }
 
-static void begin_step(struct test *test, json_t *step)
+static void begin_step(struct browser_test *test, json_t *step)
 {
     test->step = step;
     const char *action = action_of(test);
@@ -462,7 +465,7 @@ static void begin_step(struct test *test, json_t *step)
         go_to(test, streq(action, "eval") || streq(action, "expect_js") ? evaluate : attempt, 0);
 }
 
-static void next_step(struct test *test)
+static void next_step(struct browser_test *test)
 {
     json_t *step = json_array_get(test->spec.steps, test->next_step++);
     if (step)
@@ -475,7 +478,7 @@ static void next_step(struct test *test)
 
 static void on_begin(struct turn *turn, struct page *page, bool kept)
 {
-    struct test *test = container_of(turn, struct test, turn);
+    struct browser_test *test = container_of(turn, struct browser_test, turn);
     test->page = page;
     test->end_ms = now_ms(test) + test->spec.timeout_ms;
     json_set_flag(test->report, "fresh", !kept);
@@ -505,7 +508,7 @@ static void on_crashed(struct turn *turn)
 {
     static const char crashed[] =
         "The tab crashed or closed itself. The page may have run out of memory.";
-    struct test *test = container_of(turn, struct test, turn);
+    struct browser_test *test = container_of(turn, struct browser_test, turn);
     if (test->step)
         record_step(test, false, crashed);
     note_trouble(test, crashed);
@@ -515,35 +518,35 @@ static void on_crashed(struct turn *turn)
 
 static void on_lost(struct turn *turn, const struct error *why)
 {
-    finish(container_of(turn, struct test, turn), why);
+    finish(container_of(turn, struct browser_test, turn), why);
 }
 
 static void on_start_overdue(uv_timer_t *timer)
 {
-    struct test *test = container_of(timer, struct test, deadline);
+    struct browser_test *test = container_of(timer, struct browser_test, deadline);
     if (browser_is_serving(&test->turn))
         browser_give_up(test->turn.browser,
                         &(struct error){ ERR_UNAVAILABLE,
                                          "Chromium did not answer, and was ended. Try again." });
 }
 
-struct test *test_start(struct sandbox *box, const struct test_spec *spec)
+struct browser_test *browser_test_start(struct sandbox *box, const struct browser_test_spec *spec)
 {
-    struct test *test = xmalloc(sizeof *test);
-    *test = (struct test){ .spec = *spec,
-                           .turn = { .keep_page = spec->keep_session,
-                                     .begin = on_begin,
-                                     .crashed = on_crashed,
-                                     .lost = on_lost },
-                           .report = json_pack("{s:[], s:[]}", "steps", "images"),
-                           .images_left = spec->screenshot,
-                           .slowness = box->report.slowness ?: 1,
-                           .image_room = PICTURE_BUDGET };
+    struct browser_test *test = xmalloc(sizeof *test);
+    *test = (struct browser_test){ .spec = *spec,
+                                   .turn = { .keep_page = spec->keep_session,
+                                             .begin = on_begin,
+                                             .crashed = on_crashed,
+                                             .lost = on_lost },
+                                   .report = json_pack("{s:[], s:[]}", "steps", "images"),
+                                   .images_left = spec->screenshot,
+                                   .slowness = sandbox_spec(box)->report->slowness ?: 1,
+                                   .image_room = PICTURE_BUDGET };
     for (size_t i = 0; i < json_array_size(spec->steps); i++)
         test->images_left +=
             streq(json_get_string(json_array_get(spec->steps, i), "action", ""), "screenshot");
-    uv_timer_init(box->manager->loop, &test->deadline);
-    uv_timer_init(box->manager->loop, &test->pause);
+    uv_timer_init(sandbox_manager(box)->loop, &test->deadline);
+    uv_timer_init(sandbox_manager(box)->loop, &test->pause);
     uv_timer_start(&test->deadline, on_start_overdue, START_MS * test->slowness,
                    START_MS * test->slowness);
 

@@ -2,11 +2,11 @@
  * looking; this keeps the order and the deadlines. */
 #pragma once
 
-#include "sandbox/sandbox.h"
+#include "sandbox/core/sandbox.h"
 
-struct test;
+struct browser_test;
 
-struct test_spec {
+struct browser_test_spec {
     const char *url; /* opened before the steps; may be NULL with `keep_session` */
     bool stay;       /* a page that is kept stays where it is, if it was opened at this port */
     int port;
@@ -15,7 +15,7 @@ struct test_spec {
     bool screenshot, keep_session;
     uint64_t timeout_ms;
     uint64_t step_ms; /* how long a step waits, unless it is goto or wait_for */
-    size_t outline_room;
+    size_t max_outline;
 
     void (*progress)(void *ctx, const char *line, size_t length);
     /* Runs once, from the loop. The report has "steps" [{ok, message}], "errors" [{text, stack,
@@ -26,8 +26,8 @@ struct test_spec {
     void *ctx;
 };
 
-#define TEST_MAX_IMAGES 6
+#define BROWSER_MAX_SCREENSHOTS 6
 
 /* The spec is copied, but not what it points to. The pointer is good until `done` has run. */
-struct test *test_start(struct sandbox *box, const struct test_spec *spec);
-void test_cancel(struct test *test);
+struct browser_test *browser_test_start(struct sandbox *box, const struct browser_test_spec *spec);
+void browser_test_cancel(struct browser_test *test);

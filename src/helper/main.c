@@ -1,17 +1,14 @@
-/* The helper does the host's half of a copy, a clone or a snapshot, and decodes pictures, where the
- * server can kill it and hostile input can do little. It is a program of its own so that only it
- * loads their libraries. */
+/* sandpit-helper does the host's side of a copy, clone or snapshot, and decodes images. It runs as
+ * a confined process, so that the server can kill it and hostile input can do little harm. It is a
+ * separate executable so that the server need not load its libraries. */
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "archive/unpack.h"
 #include "base/text.h"
-#include "helper/archives.h"
-#include "helper/copy.h"
-#include "helper/copy_out.h"
 #include "helper/jail.h"
-#include "helper/pictures.h"
+#include "helper/jobs.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
@@ -28,15 +25,15 @@ static json_t *fit_pictures(const json_t *job)
                : pictures_fit_all(json_get_count(job, "count", 0));
 }
 
-static json_t *move_archive(bool saving, int file, uint64_t limit)
+static json_t *transfer_snapshot(bool saving, int file, uint64_t limit)
 {
     struct error err;
     if (jail_enter(NULL, NULL, NULL, &err) < 0)
         return report_of_error(&err);
-    return saving ? archive_receive(file, limit) : archive_send(file);
+    return saving ? snapshot_receive(file, limit) : snapshot_send(file);
 }
 
-static json_t *do_job(const char *kind, const json_t *job, int file)
+static json_t *run_job(const char *kind, const json_t *job, int file)
 {
     if (streq(kind, "in"))
         return copy_in(job);
@@ -45,7 +42,7 @@ static json_t *do_job(const char *kind, const json_t *job, int file)
     if (streq(kind, "pictures"))
         return fit_pictures(job);
     if (streq(kind, "save") || streq(kind, "restore"))
-        return move_archive(streq(kind, "save"), file, json_get_count(job, "limit", 0));
+        return transfer_snapshot(streq(kind, "save"), file, json_get_count(job, "limit", 0));
     return copy_clone(job);
 }
 
@@ -57,13 +54,13 @@ int main(void)
     int file = -1;
     json_t *job = close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0
                       ? NULL
-                      : control_receive(HELPER_CONTROL_FD, &file);
-    if (!job || control_make_blocking(HELPER_TUNNEL_FD) < 0)
+                      : helper_control_receive(HELPER_CONTROL_FD, &file);
+    if (!job || helper_control_make_blocking(HELPER_TUNNEL_FD) < 0)
         _exit(1);
 
     const char *kind = json_get_string(job, "kind", "");
-    if (!streq(kind, "out")) /* that one meets the end of its input, and cleans up */
+    if (!streq(kind, "out")) /* a copy out must survive to clean up; it sees EOF instead */
         prctl(PR_SET_PDEATHSIG, SIGKILL);
-    json_t *report = do_job(kind, job, file);
-    _exit(control_send(HELPER_CONTROL_FD, report, -1) < 0);
+    json_t *report = run_job(kind, job, file);
+    _exit(helper_control_send(HELPER_CONTROL_FD, report, -1) < 0);
 }

@@ -1,15 +1,15 @@
-#include "helper/pictures.h"
-
+/* The job that fits a sandbox's images into one result. */
 #include <endian.h>
 #include <stdio.h>
 
 #include "base/base64.h"
 #include "helper/imaging/fit.h"
+#include "helper/jobs.h"
 #include "wire/helper_control.h"
 #include "wire/protocol.h"
 
 #define MAX_HELD (2 * MAX_PICTURE_FILE)
-#define DATA_PER_PACKET (CONTROL_MAX_PACKET / 2)
+#define DATA_PER_PACKET (HELPER_CONTROL_MAX_PACKET / 2)
 
 static void receive_files(struct buffer *files, size_t count)
 {
@@ -24,15 +24,18 @@ static void receive_files(struct buffer *files, size_t count)
     }
 }
 
-/* An equal part of the budget, and of what the smaller files leave of theirs. */
+/* Returns the first file's share of the budget: an equal part, plus a part of what smaller files
+ * leave unused. */
 static size_t share_of_first(const struct buffer *files, size_t count, size_t budget)
 {
     size_t share = budget / count;
     for (size_t round = 1; round < count; round++) {
         size_t left = budget, takers = 1;
         for (size_t i = 1; i < count; i++) {
-            left -= files[i].length <= share ? files[i].length : 0;
-            takers += files[i].length > share;
+            if (files[i].length <= share)
+                left -= files[i].length;
+            else
+                takers++;
         }
         share = left / takers;
     }
@@ -44,7 +47,7 @@ static size_t send_data(const struct buffer *bytes)
     auto_buffer struct buffer text = { 0 };
     base64_encode(&text, bytes->data, bytes->length);
     for (size_t at = 0; at < text.length; at += DATA_PER_PACKET)
-        control_send(
+        helper_control_send(
             HELPER_CONTROL_FD,
             json_pack("{s:s%}", "data", text.data + at, MIN(text.length - at, DATA_PER_PACKET)),
             -1);

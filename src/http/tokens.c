@@ -30,8 +30,9 @@ static bool fits_in_header(const char *token)
     return !*token;
 }
 
-/* `owners` has the principal of each digest so far. No message may quote the line. */
-static int take_line(struct tokens *tokens, json_t *owners, char *line, struct error *err)
+/* `owners` maps each digest seen so far to its principal. Messages must not quote the line, which
+ * holds a secret. */
+static int parse_line(struct tokens *tokens, json_t *owners, char *line, struct error *err)
 {
     char *rest;
     const char *principal = strtok_r(line, SPACES, &rest);
@@ -54,8 +55,9 @@ static int take_line(struct tokens *tokens, json_t *owners, char *line, struct e
     struct token entry = { 0 };
     digest_of(token, strlen(token), entry.digest);
     if (!streq(json_get_string(owners, entry.digest, principal), principal))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "Its token is an earlier principal's. Give each their own.");
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "Its token already belongs to an earlier principal. Give each principal its own.");
     if (strlen(token) < SHORT_TOKEN)
         log_line("A token is short enough to guess. Make them with `openssl rand -hex 24`.");
     snprintf(entry.principal, sizeof entry.principal, "%s", principal);
@@ -83,7 +85,8 @@ int tokens_read(struct tokens *tokens, const char *path, struct error *err)
             err, ERR_INVALID_ARGUMENT,
             "Cannot read %s: %m. Give --token-file up to 1 MiB of lines of PRINCIPAL TOKEN.", path);
     if (strlen(buffer_text(&bytes)) < bytes.length)
-        return fail(err, ERR_INVALID_ARGUMENT, "%s is UTF-16, or no text. Save it as UTF-8.", path);
+        return fail(err, ERR_INVALID_ARGUMENT, "%s is UTF-16, or is not text. Save it as UTF-8.",
+                    path);
     buffer_drop(&bytes, utf8_bom_length(bytes.data, bytes.length));
     append_with_lf(&text, buffer_text(&bytes), bytes.length);
 
@@ -91,14 +94,14 @@ int tokens_read(struct tokens *tokens, const char *path, struct error *err)
     struct error why;
     size_t number = 1;
     for (char *rest = text.data, *line; (line = strsep(&rest, "\r\n")); number++)
-        if (take_line(tokens, owners, line, &why) < 0)
+        if (parse_line(tokens, owners, line, &why) < 0)
             return fail(err, why.code, "Line %zu of %s is wrong. %.500s", number, path,
                         why.message);
     tokens->principal_count = count_principals(owners);
     return 0;
 }
 
-/* By a link, so that two servers that start together read the same, whole file. */
+/* Publishes with link(), so that two servers that start together read the same complete file. */
 int tokens_make_file(const char *path, const char *principal, struct error *err)
 {
     if (access(path, F_OK) == 0)
@@ -110,7 +113,8 @@ int tokens_make_file(const char *path, const char *principal, struct error *err)
     bool is_made = fd >= 0 && dprintf(fd, VERSION_LINE "\n%s %s\n", principal, token) > 0 &&
                    fsync(fd) == 0 && (link(temporary, path) == 0 || errno == EEXIST);
     int result =
-        is_made ? 0 : fail(err, ERR_UNAVAILABLE, "Cannot write %s: %m. Make room there.", path);
+        is_made ? 0
+                : fail(err, ERR_UNAVAILABLE, "Cannot write %s: %m. Free some disk space.", path);
     unlink(temporary);
     return result;
 }

@@ -1,4 +1,4 @@
-/* An image's name: [REGISTRY/]PATH[:TAG][@DIGEST]. */
+/* Parses and formats image references: [REGISTRY/]PATH[:TAG][@DIGEST]. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,20 +11,20 @@
 #define IMAGE_ARCHITECTURE "riscv64"
 #endif
 
-#define MAX_IMAGE_NAME 512
+#define MAX_IMAGE_REFERENCE 512
 
-struct image_name {
-    char repository[MAX_IMAGE_NAME + 32]; /* with its registry, as Docker reads it */
-    char tag[MAX_IMAGE_NAME + 1], digest[MAX_IMAGE_NAME + 1]; /* each may be empty */
+struct image_reference {
+    char repository[MAX_IMAGE_REFERENCE + 32]; /* includes the registry, by Docker's rules */
+    char tag[MAX_IMAGE_REFERENCE + 1], digest[MAX_IMAGE_REFERENCE + 1]; /* each may be empty */
 };
 
-/* Whether the text could name an image. It is then safe in a URL or a command as it is. */
-bool image_name_is_valid(const char *text);
+/* True if the text could be a reference. Such text needs no quoting in a URL or a command. */
+bool image_reference_is_valid(const char *text);
 
-struct image_name image_name_parse(const char *text);
+struct image_reference image_reference_parse(const char *text);
 
-/* The one way to write it: with the digest only if it has no tag. The caller frees these two. */
-char *image_name_in_full(const char *text);
+/* The canonical spelling, which has the digest only if there is no tag. The caller frees it. */
+char *image_reference_canonical(const char *text);
 
-/* As it was written, but with this digest in the place of its tag. */
-char *image_name_pin(const char *text, const char *digest);
+/* The reference as written, with `digest` in place of its tag. The caller frees it. */
+char *image_reference_pin(const char *text, const char *digest);

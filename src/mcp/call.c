@@ -27,7 +27,7 @@ void call_start(const struct call *model, json_t *arguments)
     call->args = call->tool->is_method ? json_incref(arguments)
                                        : schema_check(call->tool->schema, arguments, &err);
     bool is_admitted = !(call->peer->overloaded || is_too_many) ||
-                    json_get_flag(call->tool->schema, "x-ends-work");
+                       json_get_flag(call->tool->schema, "x-ends-work");
     if (call->args && !is_admitted)
         error_set(&err, ERR_LIMIT,
                   "Too many calls are under way. Wait for some to finish, or cancel or kill them.");
@@ -179,7 +179,7 @@ void call_answer(struct call *call, struct buffer *text, const struct buffer *bo
     struct mcp_sink *sink = call->sink;
     json_t *response = NULL;
     if (may_have_changed_files(call))
-        changes_check(call->peer);
+        resource_notify_check(call->peer);
     if (sink)
         response = call->tool->is_method
                        ? method_response(call)
@@ -220,7 +220,7 @@ void call_reply(struct call *call, json_t *result)
 {
     struct mcp_peer *peer = call->peer;
     if (call->tool == peer->server->list_resources && call->sink != &peer->changes.check)
-        changes_note_listed(peer, result, call->modern);
+        resource_notify_note_listed(peer, result, call->modern);
     call->reply = result;
     call_succeed(call, NULL, "ok");
 }

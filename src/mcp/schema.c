@@ -42,18 +42,20 @@ json_t *schema_publish(json_t *tool)
     return published;
 }
 
-/* NULL unless it is JSON. All the strings of one call share the limit on values of one message. */
+/* Returns NULL unless the string is JSON. `values` counts across all the strings of one call, so
+ * that together they obey a single message's limit. */
 static json_t *parse_string(const json_t *string, size_t *values)
 {
     auto_buffer struct buffer text = { 0 };
     buffer_append(&text, json_string_value(string), json_string_length(string));
-    struct scan scan = { .values = *values };
-    scan_feed(&scan, text.data, text.length);
+    struct json_prescan scan = { .values = *values };
+    json_prescan_feed(&scan, text.data, text.length);
     *values = scan.values;
-    return scan.refusal ? NULL : scan_parse(&text, NULL);
+    return scan.refusal ? NULL : json_prescan_parse(&text, NULL);
 }
 
-/* Returns the value, with what was quoted in it parsed. */
+/* Returns a new reference to the value, with any JSON strings in it parsed where the schema expects
+ * an object or an array. */
 static json_t *parse_quoted(const json_t *node, json_t *value, size_t *values)
 {
     const char *type = json_get_string(node, "type", "");
@@ -80,14 +82,14 @@ void schema_parse_quoted(json_t *tool, json_t *given)
         json_decref(parse_quoted(json_object_get(tool, "inputSchema"), given, &(size_t){ 0 }));
 }
 
-/* One argument as it was given, and what the schema says of it. */
+/* One argument as it was given, with its node in the schema. */
 struct argument {
     const char *name;
     json_t *node, *value;
     struct error *err;
 };
 
-/* Returns NULL, so that a reader can return it. */
+/* Sets the error and returns NULL, so that failing is one statement. */
 static json_t *refuse(const struct argument *argument, const char *wanted)
 {
     auto_buffer struct buffer shown = { 0 };
@@ -130,14 +132,14 @@ static json_t *read_string(const struct argument *argument)
         return json_from_text(text.data);
     }
     size_t length = json_string_length(argument->value);
-    size_t most = json_get_count(argument->node, "maxLength", SIZE_MAX);
+    size_t max = json_get_count(argument->node, "maxLength", SIZE_MAX);
     if (!json_is_string(argument->value))
         return refuse(argument, "a string");
     if (length < json_get_count(argument->node, "minLength", 0))
         return refuse(argument, "a string that is not empty");
-    if (length > most) {
+    if (length > max) {
         error_set(argument->err, ERR_INVALID_ARGUMENT, "'%s' may have %zu bytes, but it has %zu.",
-                  argument->name, most, length);
+                  argument->name, max, length);
         return NULL;
     }
     if (!json_get_flag(argument->node, "x-any-bytes") && !json_is_c_string(argument->value)) {
@@ -158,20 +160,20 @@ static bool as_number(const json_t *value, double *number)
 
 static json_t *read_number(const struct argument *argument)
 {
-    bool whole = streq(json_get_string(argument->node, "type", ""), "integer");
+    bool is_integer = streq(json_get_string(argument->node, "type", ""), "integer");
     bool exclusive = json_object_get(argument->node, "exclusiveMinimum");
     double low = json_get_number(argument->node, exclusive ? "exclusiveMinimum" : "minimum", 0);
     double high = json_get_number(argument->node, "maximum", MAX_EXACT_INTEGER), number;
 
     if (as_number(argument->value, &number) && number <= high &&
         (exclusive ? number > low : number >= low)) {
-        if (!whole)
+        if (!is_integer)
             return json_real(number);
         if ((double)(json_int_t)number == number)
             return json_integer((json_int_t)number);
     }
     auto_buffer struct buffer wanted = { 0 };
-    buffer_printf(&wanted, "a %snumber %s %.15g", whole ? "whole " : "",
+    buffer_printf(&wanted, "a %snumber %s %.15g", is_integer ? "whole " : "",
                   exclusive ? "above" : "from", low);
     if (high < MAX_EXACT_INTEGER)
         buffer_printf(&wanted, " and at most %.15g", high);
@@ -188,7 +190,7 @@ static json_t *read_boolean(const struct argument *argument)
     return refuse(argument, "true or false");
 }
 
-/* An object with any keys and strings for values. */
+/* Reads an object with arbitrary keys and string values. */
 static json_t *read_map(const struct argument *argument)
 {
     json_t *given = argument->value;
@@ -213,7 +215,7 @@ static json_t *read_map(const struct argument *argument)
 
 static json_t *read_value(const struct argument *argument);
 
-/* An object with known members is checked as if it were a tool's arguments. */
+/* An object with declared properties is checked in the same way as a tool's arguments. */
 static json_t *read_object(const struct argument *argument)
 {
     json_t *given = argument->value;
@@ -227,9 +229,9 @@ static json_t *read_array(const struct argument *argument)
 {
     json_t *given = argument->value;
     json_auto_t *array = json_array();
-    size_t most = json_get_count(argument->node, "maxItems", SIZE_MAX);
-    auto_free char *wanted = xasprintf("an array of at most %zu items", most);
-    if (!json_is_array(given) || json_array_size(given) > most)
+    size_t max = json_get_count(argument->node, "maxItems", SIZE_MAX);
+    auto_free char *wanted = xasprintf("an array of at most %zu items", max);
+    if (!json_is_array(given) || json_array_size(given) > max)
         return refuse(argument, wanted);
 
     for (size_t i = 0; i < json_array_size(given); i++) {
@@ -278,14 +280,15 @@ static int refuse_unknown(json_t *tool, json_t *properties, const char *name, st
                 MAX_SHOWN, name, search.best, known.data);
 }
 
-/* `implied` gets what an alias says of other arguments, such as that a "command" is bash. */
+/* `implied` collects what an alias implies for other arguments: "command", for example, implies
+ * that the language is bash. */
 static int take_argument(json_t *tool, const char *name, json_t *value, json_t *checked,
                          json_t *implied, struct error *err)
 {
     json_t *properties = json_object_get(json_object_get(tool, "inputSchema"), "properties");
     json_t *alias = json_object_get(json_object_get(tool, "x-aliases"), name);
-    const char *own_name = json_get_string(alias, "for", name);
-    json_t *node = json_object_get(properties, own_name);
+    const char *canonical_name = json_get_string(alias, "for", name);
+    json_t *node = json_object_get(properties, canonical_name);
     if (!node)
         return refuse_unknown(tool, properties, name, err);
     if (json_get_flag(node, "x-empty-is-unset") && json_is_string(value) &&
@@ -296,15 +299,15 @@ static int take_argument(json_t *tool, const char *name, json_t *value, json_t *
     if (json_get_flag(alias, "zero-is-unset") && as_number(value, &number) && number == 0)
         return 0;
     json_auto_t *read = read_value(&(struct argument){ name, node, value, err });
-    json_t *earlier = json_object_get(checked, own_name);
+    json_t *earlier = json_object_get(checked, canonical_name);
     if (!read)
         return -1;
     if (earlier && !json_equal(earlier, read))
         return fail(
             err, ERR_INVALID_ARGUMENT,
             "'%s' is given twice, under two names and with different values. Send only '%s'.",
-            own_name, own_name);
-    json_object_set(checked, own_name, read);
+            canonical_name, canonical_name);
+    json_object_set(checked, canonical_name, read);
     json_object_update(implied, json_object_get(alias, "implies"));
     return 0;
 }
@@ -335,7 +338,8 @@ json_t *schema_check(json_t *tool, json_t *given, struct error *err)
     const char *name;
     json_t *value;
     json_object_foreach (given, name, value) {
-        bool ignored = json_is_null(value) || streq(name, "wait_for_previous"); /* Gemini adds it */
+        /* Gemini adds "wait_for_previous" to its calls. */
+        bool ignored = json_is_null(value) || streq(name, "wait_for_previous");
         if (!ignored && take_argument(tool, name, value, checked, implied, err) < 0)
             return NULL;
     }

@@ -22,7 +22,7 @@ struct in6_addr address_of(const struct sockaddr *address)
     return mapped(((const struct sockaddr_in *)address)->sin_addr);
 }
 
-/* Resolvers read "127.1" and "0x7f000001" as addresses, so we must too. */
+/* Resolvers treat "127.1" and "0x7f000001" as addresses, so the rules must too. */
 static bool parse_address(const char *text, struct in6_addr *out)
 {
     struct in_addr short_address;
@@ -42,7 +42,7 @@ static void format_address(const struct in6_addr *address, struct endpoint *out)
 
 struct endpoint endpoint_of(const struct sockaddr *address)
 {
-    /* Both families keep the port in the same place. */
+    /* sin_port and sin6_port are at the same offset. */
     struct endpoint endpoint = { .port = ntohs(((const struct sockaddr_in *)address)->sin_port) };
     struct in6_addr bits = address_of(address);
     format_address(&bits, &endpoint);
@@ -71,7 +71,7 @@ static bool is_loopback_name(const char *host)
     return streq(host, "localhost") || streq(host, "127.0.0.1") || streq(host, "::1");
 }
 
-bool host_is_inside(const char *host)
+bool host_is_sandbox_local(const char *host)
 {
     return is_loopback_name(host) || streq(host, "0.0.0.0") || streq(host, "::") ||
            is_below(host, "localhost");
@@ -88,18 +88,19 @@ void endpoint_unalias(struct endpoint *endpoint)
         stpcpy(endpoint->host, "127.0.0.1");
 }
 
-static bool parse_whole(const char *text, unsigned most, unsigned *out)
+static bool parse_unsigned(const char *text, unsigned limit, unsigned *out)
 {
     if (!*text || text[strspn(text, DIGITS)] || strlen(text) > 5)
         return false;
     *out = (unsigned)strtoul(text, NULL, 10);
-    return *out <= most;
+    return *out <= limit;
 }
 
 static bool parse_host(const char *text, struct endpoint *out)
 {
     size_t length = strlen(text);
-    length -= length > 0 && text[length - 1] == '.';
+    if (length > 0 && text[length - 1] == '.')
+        length--;
     if (length == 0 || length >= sizeof out->host)
         return false;
     for (size_t i = 0; i < length; i++)
@@ -115,13 +116,13 @@ static bool parse_host(const char *text, struct endpoint *out)
            !strchr("-.", out->host[0]) && !strstr(out->host, "..") && out->host[length - 1] != '.';
 }
 
-/* Cuts ":PORT" and any brackets off the text, and returns what is left, or NULL. */
+/* Strips ":PORT" and any brackets in place. Returns the host, or NULL if the port is invalid. */
 static char *split_port(char *text, uint16_t *port)
 {
     char *colon = strrchr(text, ':'), *bracket = strchr(text, ']');
     bool has_port = colon && (bracket ? colon > bracket : colon == strchr(text, ':'));
     unsigned number = 0;
-    if (has_port && (!parse_whole(colon + 1, UINT16_MAX, &number) || number == 0))
+    if (has_port && (!parse_unsigned(colon + 1, UINT16_MAX, &number) || number == 0))
         return NULL;
     if (has_port)
         *colon = '\0';
@@ -179,7 +180,7 @@ static bool parse_rule(char *text, struct host_rule *rule)
     }
 
     unsigned skipped = strchr(host, ':') ? 0 : MAPPED_BITS, given = 128 - skipped;
-    bool valid = !wild && (!bits || parse_whole(bits, given, &given));
+    bool valid = !wild && (!bits || parse_unsigned(bits, given, &given));
     rule->kind = RULE_RANGE;
     rule->prefix_bits = skipped + given;
     return valid;
@@ -192,7 +193,8 @@ static bool in_range(const struct in6_addr *address, const struct in6_addr *netw
            (rest == 0 || (address->s6_addr[whole] ^ network->s6_addr[whole]) >> (8 - rest) == 0);
 }
 
-/* 0.0.0.0/0 is another way to write *, and does not name the private ranges that lie in it. */
+/* Whether the operator named a private range on purpose. A wide range such as 0.0.0.0/0 is like *,
+ * and does not grant the private ranges inside it. */
 static bool is_private_range(const struct host_rule *rule)
 {
     struct in6_addr first = rule->network, last = first;
@@ -209,11 +211,12 @@ int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
     auto_free char *copy = xstrdup(text);
     *out = (struct host_rule){ 0 };
     if (!parse_rule(copy, out))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%.100s' is no host. Give a name, *.suffix, an address, a CIDR range or *, "
-                    "with an optional :PORT, and no scheme, slash or quotes. Give several hosts or "
-                    "ports one by one.",
-                    text);
+        return fail(
+            err, ERR_INVALID_ARGUMENT,
+            "'%.100s' is not a valid host. Give a name, *.suffix, an address, a CIDR range or *, "
+            "with an optional :PORT, and no scheme, slash or quotes. Give several hosts or "
+            "ports one by one.",
+            text);
     out->public_only = out->kind == RULE_RANGE ? out->prefix_bits < 128 && !is_private_range(out)
                                                : out->kind != RULE_NAME;
     return 0;
@@ -222,16 +225,17 @@ int host_rule_parse(const char *text, struct host_rule *out, struct error *err)
 char *host_rule_format(const struct host_rule *rule)
 {
     const char *host = rule->kind == RULE_ANY ? "*" : rule->endpoint.host;
-    bool is_long = strchr(host, ':'),
+    bool is_ipv6 = strchr(host, ':'),
          has_bits = rule->kind == RULE_RANGE && rule->prefix_bits < 128;
-    if (has_bits && !is_long && rule->prefix_bits < MAPPED_BITS) { /* it was written as IPv6 */
+    if (has_bits && !is_ipv6 &&
+        rule->prefix_bits < MAPPED_BITS) { /* the rule was written as IPv6 */
         host = "::ffff:0:0";
-        is_long = true;
+        is_ipv6 = true;
     }
     char bits[16] = "";
     if (has_bits)
-        snprintf(bits, sizeof bits, "/%u", rule->prefix_bits - (is_long ? 0 : MAPPED_BITS));
-    bool bracketed = is_long && rule->endpoint.port;
+        snprintf(bits, sizeof bits, "/%u", rule->prefix_bits - (is_ipv6 ? 0 : MAPPED_BITS));
+    bool bracketed = is_ipv6 && rule->endpoint.port;
     return xasprintf("%s%s%s%s%s%s%.0d", bracketed ? "[" : "",
                      rule->kind == RULE_SUFFIX ? "*." : "", host, bits, bracketed ? "]" : "",
                      rule->endpoint.port ? ":" : "", rule->endpoint.port);
@@ -289,7 +293,8 @@ bool address_is_loopback(const struct in6_addr *address)
 
 bool address_is_public(const struct in6_addr *address)
 {
-    /* The IPv6 ranges left out of the first list include those that wrap an IPv4 address. */
+    /* `routed` leaves out the IPv6 ranges that embed an IPv4 address, such as NAT64's, except for
+     * Teredo and 6to4, which `reserved` lists. */
     static const char *const routed[] = { "0.0.0.0/0", "2000::/3" };
     static const char *const reserved[] = {
         "0.0.0.0/8",      "10.0.0.0/8",    "100.64.0.0/10", "127.0.0.0/8",

@@ -14,20 +14,20 @@ const char port_auth_refusal[] =
     "Content-Length: 56\r\n\r\n"
     "Open the whole URL that expose_port gave, with its token";
 
-/* In a time that does not depend on where they differ. */
+/* Compares in constant time. */
 static bool is_token(const char *given, const char *token)
 {
     size_t length = strlen(token);
     return strlen(given) == length && CRYPTO_memcmp(given, token, length) == 0;
 }
 
-/* A list of NAME=VALUE, such as a query or a Cookie header. */
+/* The syntax of a list of NAME=VALUE items, such as a query or a Cookie header. */
 struct list_form {
     const char *opening, *separator;
-    const char *ours; /* the start of the item that holds the token */
+    const char *ours; /* the prefix of the item that holds this port's token */
 };
 
-/* Copies the list without any sandpit's tokens, and returns whether it had the right one. */
+/* Copies the list without any port's token. Returns whether it contained `token`. */
 static bool filter_list(char *list, struct list_form form, const char *token, struct buffer *into)
 {
     bool found = false;
@@ -63,7 +63,7 @@ static bool is_header(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0;
 }
 
-enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buffer *received,
+enum port_auth_verdict port_auth_check(const struct port_auth *auth, const struct buffer *received,
                                        struct buffer *request, struct buffer *reply_headers)
 {
     const char *bytes = buffer_text(received), *end = strstr(bytes, "\r\n\r\n");
@@ -73,10 +73,10 @@ enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buf
                    : PORT_AUTH_REFUSED;
 
     auto_free char *head = xstrndup(bytes, (size_t)(end - bytes));
-    auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", gate->port);
+    auto_free char *cookie = xasprintf(COOKIE_PREFIX "%u=", auth->port);
     char *rest = head;
     bool upgrade = strcasestr(head, "\r\nUpgrade: websocket");
-    bool by_query = filter_request_line(http_next_line(&rest), gate->token, request),
+    bool by_query = filter_request_line(http_next_line(&rest), auth->token, request),
          by_cookie = false;
 
     while (rest) {
@@ -85,7 +85,7 @@ enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buf
         if (is_header(line, "Cookie:"))
             by_cookie |=
                 filter_list(strchr(line, ':') + 1, (struct list_form){ "Cookie: ", "; ", cookie },
-                            gate->token, request);
+                            auth->token, request);
         else if (upgrade || !is_header(line, "Connection:"))
             buffer_puts(request, line);
         buffer_puts(request, request->length > before ? "\r\n" : "");
@@ -97,6 +97,6 @@ enum port_auth_verdict port_auth_check(const struct gate *gate, const struct buf
     buffer_puts(reply_headers, closing);
     if (by_query)
         buffer_printf(reply_headers, "Set-Cookie: %s%s; Path=/; HttpOnly; SameSite=Lax\r\n", cookie,
-                      gate->token);
+                      auth->token);
     return by_query || by_cookie ? PORT_AUTH_PASSED : PORT_AUTH_REFUSED;
 }

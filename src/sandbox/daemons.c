@@ -1,17 +1,13 @@
 #include "sandbox/daemons.h"
 
-#include <inttypes.h>
-
-#include "base/utf8.h"
-#include "sandbox/manager.h"
+#include "sandbox/core/idle.h"
+#include "sandbox/core/sandbox_private.h"
 
 /* A list with an old answer is better than one that waits for a stuck sandbox. */
 #define ANSWER_TIMEOUT_MS 2000
-#define MAX_LISTED 40
-#define MAX_COMMAND 100
 
 struct daemons {
-    struct attachment attachment;
+    struct sandbox_hook stopping;
     json_t *reply;     /* the latest, or NULL */
     uint64_t calls;    /* how many the sandbox had had by then */
     bool is_settled;   /* nothing was running that could start a process */
@@ -34,9 +30,9 @@ static void release(struct daemons *daemons)
     free(daemons);
 }
 
-static void on_stopping(struct attachment *attachment, const struct error *why)
+static void on_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    release(container_of(attachment, struct daemons, attachment));
+    release(container_of(hook, struct daemons, stopping));
 }
 
 static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
@@ -47,7 +43,7 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
         json_decref(daemons->reply);
         daemons->reply = json_incref(reply);
         daemons->calls = query->calls;
-        daemons->is_settled = !query->was_busy && json_get_flag(reply, "settled");
+        daemons->is_settled = !query->was_busy && reply_daemons_are_final(reply);
     }
     release(daemons);
     query->done(query->ctx);
@@ -55,8 +51,8 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
 
 static bool can_ask(const struct sandbox *box)
 {
-    bool may_be_suspended = box->paused && box->backend->suspend;
-    return box->stop_reason == STOP_NONE && box->languages && !may_be_suspended;
+    bool may_be_suspended = box->state == SANDBOX_PAUSED && box->backend->suspend;
+    return sandbox_is_live(box) && sandbox_was_set_up(box) && !may_be_suspended;
 }
 
 bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
@@ -66,7 +62,7 @@ bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
     if (!box->daemons) {
         box->daemons = xmalloc(sizeof *box->daemons);
         *box->daemons = (struct daemons){ .references = 1 };
-        sandbox_attach(box, &box->daemons->attachment, on_stopping);
+        sandbox_add_hook(box, HOOK_STOPPING, &box->daemons->stopping, on_stopping);
     }
     if (box->daemons->is_settled && box->daemons->calls == box->meter.now.calls)
         return false;
@@ -81,44 +77,7 @@ bool daemons_refresh(struct sandbox *box, void (*done)(void *ctx), void *ctx)
     return true;
 }
 
-json_t *daemons_describe(const struct sandbox *box, json_t *tally, uint64_t *total)
+void daemons_list(const struct sandbox *box, struct process_list *out)
 {
-    const json_t *reply =
-        box->stop_reason == STOP_NONE && box->daemons ? box->daemons->reply : NULL;
-    *total = json_get_count(reply, "count", 0);
-    return processes_decode(box, json_object_get(reply, "daemons"), tally);
-}
-
-/* It is masked before it is cut, since part of a secret would not be recognised. */
-static json_t *shorten_command(const struct sandbox *box, const char *command, json_t *tally)
-{
-    auto_buffer struct buffer text = { 0 };
-    buffer_puts(&text, command);
-    redact_buffer(box->manager->options.redactor, &text, SEARCH_TEXT, tally);
-    auto_free char *shown =
-        xstrndup(buffer_text(&text), utf8_fit_start(buffer_text(&text), text.length, MAX_COMMAND));
-    strip_controls(shown);
-    return json_from_text(shown);
-}
-
-json_t *processes_decode(const struct sandbox *box, const json_t *list, json_t *tally)
-{
-    json_t *processes = json_array();
-    for (size_t i = 0; i < MIN(json_array_size(list), MAX_LISTED); i++) {
-        const json_t *given = json_array_get(list, i);
-        const char *job = json_get_string(given, "job", "");
-        json_array_append_new(
-            processes,
-            json_pack("{s:I, s:o, s:s*}", "pid", (json_int_t)json_get_count(given, "pid", 0),
-                      "command", shorten_command(box, json_get_string(given, "command", ""), tally),
-                      "process_id", id_is_valid(job, JOB_ID_PREFIX) ? job : NULL));
-    }
-    return processes;
-}
-
-void process_describe(const json_t *process, struct buffer *into)
-{
-    const char *job = json_get_string(process, "process_id", NULL);
-    buffer_printf(into, "pid %" PRIu64 "%s%s: %s", json_get_count(process, "pid", 0),
-                  job ? " of " : "", job ?: "", json_get_string(process, "command", ""));
+    reply_decode_daemons(sandbox_is_live(box) && box->daemons ? box->daemons->reply : NULL, out);
 }

@@ -204,6 +204,11 @@ void reply_decode_daemons(const json_t *reply, struct process_list *out)
     decode_processes(get_list(reply, "daemons", "count"), out);
 }
 
+bool reply_daemons_are_final(const json_t *reply)
+{
+    return json_get_flag(reply, "settled");
+}
+
 /* Files */
 
 bool reply_decode_read(const json_t *reply, const struct buffer *body, struct read_reply *out)

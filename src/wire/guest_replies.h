@@ -122,6 +122,9 @@ struct process_list {
 };
 void reply_decode_daemons(const json_t *reply, struct process_list *out);
 
+/* Whether no other daemon can appear before the next request. */
+bool reply_daemons_are_final(const json_t *reply);
+
 /* Files: "read", "write", "edit" and "recent" */
 
 struct read_reply {
@@ -219,7 +222,7 @@ void reply_decode_copy(const json_t *report, struct copy_report *out);
 
 struct clone_report {
     const char *commit;
-    const char *branch; /* NULL if HEAD is detached */
+    const char *branch;                                 /* NULL if HEAD is detached */
     uint64_t uncommitted;                               /* paths, in a repository on the host */
     struct reply_list skipped_submodules, lfs_pointers; /* reply_path */
 };

@@ -1,4 +1,6 @@
 common_sources += files(
+  'guest_events.c',
+  'guest_replies.c',
   'helper_control.c',
   'mux.c',
   'picture_format.c',

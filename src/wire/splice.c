@@ -1,3 +1,24 @@
+/* Relaying between a channel and a socket: theory of operation.
+ *
+ * The two directions are independent, and each passes backpressure and half-close along.
+ *
+ * Socket to channel. The socket is read only while the channel's backlog is below one frame. EOF
+ * sets `read_ended` and becomes the channel's END.
+ *
+ * Channel to socket. What the socket does not accept waits in `unwritten`. Credit is returned only
+ * for bytes that were written, so the channel's window bounds that buffer. The peer's END becomes
+ * shutdown(SHUT_WR) once `unwritten` is empty.
+ *
+ * Every event ends in advance(), which alone decides whether the splice is over:
+ *
+ *   - Both directions ended normally: release the channel.
+ *   - The peer reset the channel: write what it sent before that, then close.
+ *   - The socket failed (`broken`): discard further data for it, but read it to its end and send
+ *     the backlog before resetting the channel. A server that replies and closes without reading
+ *     the request must still have its reply delivered.
+ *
+ * advance() then calls exactly one of `changed` and `closed`. The owner may free the splice in
+ * `closed`, so nothing may use the splice after advance() returns. */
 #include "wire/splice.h"
 
 #include <poll.h>
@@ -18,7 +39,7 @@ bool splice_wants_write(const struct splice *splice)
     return splice->fd >= 0 && (splice->unwritten.length > 0 || splice->is_full);
 }
 
-static void let_go(struct splice *splice)
+static void detach(struct splice *splice)
 {
     splice->channel = NULL;
     buffer_clear(&splice->unwritten);
@@ -29,7 +50,7 @@ void splice_abort(struct splice *splice, const struct error *why)
 {
     if (splice->channel)
         channel_abort(splice->channel, why);
-    let_go(splice);
+    detach(splice);
 }
 
 static bool write_out(struct splice *splice)
@@ -44,7 +65,8 @@ static bool write_out(struct splice *splice)
     size_t credit = splice->uncredited - MIN(splice->uncredited, splice->unwritten.length);
     splice->is_full = splice->is_paced && splice->uncredited >= MUX_MAX_PAYLOAD &&
                       poll(&(struct pollfd){ splice->fd, POLLOUT, 0 }, 1, 0) == 0;
-    credit = splice->is_full ? 0 : credit;
+    if (splice->is_full)
+        credit = 0;
     channel_consumed(splice->channel, credit);
     splice->uncredited -= credit;
     splice->credited += credit;
@@ -70,7 +92,7 @@ static void advance(struct splice *splice, bool moved)
         splice->events->closed(splice, peer_gone ? &splice->reset : NULL);
     } else if (splice->read_ended && splice->shut && !splice->broken) {
         channel_release(splice->channel);
-        let_go(splice);
+        detach(splice);
         splice->events->closed(splice, NULL);
     } else {
         splice->events->changed(splice, moved);
@@ -79,7 +101,8 @@ static void advance(struct splice *splice, bool moved)
 
 static bool read_in(struct splice *splice)
 {
-    if (splice->is_streaming && splice->events->pass_bulk && splice->events->pass_bulk(splice) > 0)
+    if (splice->is_streaming && splice->events->send_zero_copy &&
+        splice->events->send_zero_copy(splice) > 0)
         return true;
 
     char bytes[MUX_MAX_PAYLOAD];
@@ -113,7 +136,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
         buffer_puts(&splice->unwritten, splice->after_first_line.data);
         buffer_clear(&splice->after_first_line);
     }
-    /* Most of the time the socket takes it all, and it need not be copied. */
+    /* Fast path: the socket usually accepts everything, which saves a copy. */
     if (splice->fd >= 0 && splice->unwritten.length == 0 && !splice->broken) {
         ssize_t written = write(splice->fd, bytes, length);
         before = (size_t)MAX(written, 0);
@@ -123,10 +146,10 @@ static void on_data(void *ctx, const char *bytes, size_t length)
     advance(splice, true);
 }
 
-static void on_bulk(void *ctx, size_t length)
+static void on_zero_copy(void *ctx, size_t length)
 {
     struct splice *splice = ctx;
-    zero_copy_give(splice->fd, &splice->unwritten, length);
+    zero_copy_write(splice->fd, &splice->unwritten, length);
     splice->uncredited += length;
     advance(splice, true);
 }
@@ -158,7 +181,7 @@ void splice_start(struct splice *splice, struct channel *channel,
         .end = on_end,
         .reset = on_reset,
         .drained = on_drained,
-        .bulk = on_bulk,
+        .zero_copy = on_zero_copy,
     };
     *splice = (struct splice){ .events = events, .channel = channel, .fd = -1 };
     channel_adopt(channel, &on_channel, splice);

@@ -1,4 +1,4 @@
-"""The Docker back end beside Docker's own client. It runs under scripts/with-engine."""
+"""The Docker backend beside Docker's own client. It runs under scripts/with-engine."""
 
 import os
 import subprocess
@@ -6,8 +6,8 @@ import subprocess
 from rig import report, take_turns, timed
 from starts import first_result
 
-# The engine goes on tidying after it has answered.
-SETTLE_S = 0.3
+# The engine keeps cleaning up after it replies.
+COOLDOWN_S = 0.3
 
 
 def until_output(*words):
@@ -37,7 +37,7 @@ def bench_docker(rig):
             lambda: first_result(server, server.echo),
             lambda: until_output("run", "--rm", "--pull=never", "--network=none", image),
             rig.few(5),
-            SETTLE_S,
+            COOLDOWN_S,
         )
         report("Cold: create, then first bash output", "`docker run`", cold, 1.1)
         sandbox = server.create()

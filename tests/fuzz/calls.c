@@ -9,6 +9,8 @@
 
 #include "archive/remove.h"
 #include "os/fd.h"
+#include "sandbox/client.h"
+#include "sandbox/core/stop.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/table.h"
 
@@ -76,7 +78,7 @@ static void on_launched(uv_timer_t *timer)
 static struct instance *launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,
                                void *ctx)
 {
-    static const struct mux_events events = { .opened = on_opened, .note = ignore_bytes };
+    static const struct mux_events events = { .opened = on_opened, .oob = ignore_bytes };
     guest = xmalloc(sizeof *guest);
     *guest = (struct instance){ .link = mux_new(MUX_GUEST, &events, guest),
                                 .launched = done,
@@ -223,10 +225,9 @@ static const struct mcp_server *set_up(void)
 static void delete_sandboxes(void)
 {
     static const struct error why = { ERR_UNAVAILABLE, "The input has ended." };
-    struct sandbox *box;
-    TAILQ_FOREACH (box, &manager.sandboxes, link) {
-        sandbox_stop(box, STOP_DELETE, NULL);
-        sandbox_stop_at_once(box, &why);
+    for (struct sandbox *box = sandbox_first(&manager); box; box = sandbox_next(box)) {
+        sandbox_stop(box, STOP_DELETE);
+        sandbox_abort(box, &why);
     }
 }
 
@@ -243,9 +244,9 @@ void fuzz(struct buffer input)
         }
     }
     /* A call that is never answered makes this hang, which libFuzzer reports. */
-    while (unfinished > 0 || !TAILQ_EMPTY(&manager.sandboxes)) {
+    while (unfinished > 0 || sandbox_first(&manager)) {
         delete_sandboxes();
         run_loop();
     }
-    manager_forget_client(&client);
+    client_clear(&client);
 }

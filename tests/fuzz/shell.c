@@ -1,13 +1,13 @@
-/* A script. Its findings are in the order of their lines. */
+/* Input: a shell script. Checks that the findings are sorted by line. */
 #include "tests/fuzz/fuzz.h"
 #include "validate/analysis.h"
 
 void fuzz(struct buffer input)
 {
     struct findings findings = { 0 };
-    struct review review = { .findings = &findings };
-    review_script(&review, buffer_text(&input), 1);
-    review_clear(&review);
+    struct analysis analysis = { .findings = &findings };
+    analysis_script(&analysis, buffer_text(&input), 1);
+    analysis_clear(&analysis);
     for (size_t i = 0; i < findings.count; i++)
         check(findings.items[i].line >= (i ? findings.items[i - 1].line : 1));
 }

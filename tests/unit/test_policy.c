@@ -58,7 +58,7 @@ static void rules_match_whole_labels_and_ports(void **state)
     }
 }
 
-static void what_is_no_host_is_refused(void **state)
+static void invalid_hosts_are_rejected(void **state)
 {
     static const char *const wrong[] = {
         "",    "a@b.test",    "a..test",  ".a",        "a.test:0",   "a.test:65536", "a.test/x",
@@ -74,11 +74,11 @@ static void what_is_no_host_is_refused(void **state)
 
 static char *narrowed(const char *ceiling_text, const char *asked)
 {
-    __attribute__((cleanup(rules_clear))) struct rules ceiling = { 0 }, rules = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules ceiling = { 0 }, rules = { 0 };
     json_auto_t *texts = json_pack("[s]", ceiling_text);
     struct error err;
-    assert_int_equal(rules_read(&ceiling, texts, &err), 0);
-    if (rules_narrow(&ceiling, asked, &rules, &err) < 0)
+    assert_int_equal(host_rules_read(&ceiling, texts, &err), 0);
+    if (host_rules_narrow(&ceiling, asked, &rules, &err) < 0)
         return xstrdup(error_code_name(err.code));
     auto_free char *text = host_rule_format(&rules.items[0]);
     return xasprintf("%s%s", text, rules.items[0].public_only ? " public" : "");
@@ -124,23 +124,23 @@ static void uploads_need_a_rule_that_is_not_download_only(void **state)
         { "*.test:22", "a.test", REACH_NONE },
     };
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
-        __attribute__((cleanup(rules_clear))) struct rules ceiling = { 0 }, rules = { 0 };
+        __attribute__((cleanup(host_rules_clear))) struct host_rules ceiling = { 0 }, rules = { 0 };
         json_auto_t *texts = json_pack("[s]", cases[i].other);
         struct host_rule registry;
         struct permit permit;
         struct error err;
-        assert_int_equal(rules_read(&ceiling, texts, &err), 0);
+        assert_int_equal(host_rules_read(&ceiling, texts, &err), 0);
         assert_int_equal(host_rule_parse("a.test", &registry, &err), 0);
         registry.download_only = true;
-        rules_append(&ceiling, &registry);
-        assert_int_equal(rules_narrow(&ceiling, cases[i].asked, &rules, &err), 0);
-        assert_true(rules_permit(&rules, &(struct endpoint){ "a.test", 443 }, &permit));
+        host_rules_append(&ceiling, &registry);
+        assert_int_equal(host_rules_narrow(&ceiling, cases[i].asked, &rules, &err), 0);
+        assert_true(host_rules_permit(&rules, &(struct endpoint){ "a.test", 443 }, &permit));
         assert_int_equal(permit.reach, REACH_ANY);
         assert_int_equal(permit.upload_reach, cases[i].upload_reach);
     }
 }
 
-static void only_random_segments_of_a_path_are_taken_for_tokens(void **state)
+static void only_random_path_segments_count_as_tokens(void **state)
 {
     static const char *const ordinary[] = {
         "/artifactory/api/pypi/pypi-remote-cache/simple",
@@ -167,7 +167,7 @@ static void only_random_segments_of_a_path_are_taken_for_tokens(void **state)
     }
 }
 
-static void a_token_is_put_back_only_in_its_own_place(void **state)
+static void a_token_is_restored_only_in_its_own_path(void **state)
 {
     static const struct {
         const char *host, *path, *sent;
@@ -211,10 +211,10 @@ static bool may_dial(const char *text, enum reach reach, bool plain)
 
 static void a_named_range_lets_a_wildcard_resolve_into_it(void **state)
 {
-    __attribute__((cleanup(rules_clear))) struct rules named = { 0 };
+    __attribute__((cleanup(host_rules_clear))) struct host_rules named = { 0 };
     json_auto_t *texts = json_pack("[s, s, s]", "10.1.0.0/16", "10.2.0.0/16:22", "0.0.0.0/0");
     struct error err;
-    assert_int_equal(rules_read(&named, texts, &err), 0);
+    assert_int_equal(host_rules_read(&named, texts, &err), 0);
     struct dial_spec spec = { .reach = REACH_PUBLIC, .named = &named };
     assert_true(may_dial_under("10.1.2.3", spec));
     assert_false(may_dial_under("10.2.2.3", spec));
@@ -252,7 +252,7 @@ static void only_named_hosts_may_be_private(void **state)
     assert_true(may_dial("::1", REACH_ANY, true));
 }
 
-static void repositories_are_read_as_people_spell_them(void **state)
+static void repository_shorthands_are_expanded(void **state)
 {
     static const char *const cases[][2] = {
         { "owner/name", "https://github.com/owner/name" },
@@ -279,14 +279,14 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(rules_match_whole_labels_and_ports),
-        cmocka_unit_test(what_is_no_host_is_refused),
+        cmocka_unit_test(invalid_hosts_are_rejected),
         cmocka_unit_test(a_sandbox_can_only_narrow),
         cmocka_unit_test(uploads_need_a_rule_that_is_not_download_only),
-        cmocka_unit_test(only_random_segments_of_a_path_are_taken_for_tokens),
-        cmocka_unit_test(a_token_is_put_back_only_in_its_own_place),
+        cmocka_unit_test(only_random_path_segments_count_as_tokens),
+        cmocka_unit_test(a_token_is_restored_only_in_its_own_path),
         cmocka_unit_test(a_named_range_lets_a_wildcard_resolve_into_it),
         cmocka_unit_test(only_named_hosts_may_be_private),
-        cmocka_unit_test(repositories_are_read_as_people_spell_them),
+        cmocka_unit_test(repository_shorthands_are_expanded),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -98,7 +98,7 @@ void browser_result_answer(struct call *call, const struct browser_result *resul
 
     if (trouble)
         call_note(call, "%s", trouble);
-    network_note_incidents(call, &result->incidents);
+    network_note_failures(call, &result->network_failures);
     if (call_flag(call, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,
                   "This test started clean: there was no earlier page, or it had hung or crashed.");
@@ -106,5 +106,5 @@ void browser_result_answer(struct call *call, const struct browser_result *resul
     append_count(&counts, report, "console_errors", "console error");
     append_count(&counts, report, "failures", "failed request");
     result_succeed(call, &text, "%s: %zu of %zu steps ok%s", passed ? "passed" : "failed", done,
-                 total, counts.data);
+                   total, counts.data);
 }

@@ -64,9 +64,10 @@ static void note_findings(struct call *call, const struct findings *findings)
     json_t *entries = json_array();
     for (size_t i = 0; i < findings->count; i++) {
         const struct hazard_rule *rule = &hazard_rules[findings->items[i].hazard];
-        json_array_append_new(
-            entries, json_pack("{s:s, s:s, s:I, s:s}", "rule", rule->name, "severity", rule->severity,
-                               "line", (json_int_t)findings->items[i].line, "advice", rule->advice));
+        json_array_append_new(entries,
+                              json_pack("{s:s, s:s, s:I, s:s}", "rule", rule->name, "severity",
+                                        rule->severity, "line", (json_int_t)findings->items[i].line,
+                                        "advice", rule->advice));
     }
     json_object_set_new(call->structured, "findings", entries);
     job_notes_explain_findings(findings, &call->notes);
@@ -199,7 +200,7 @@ void job_notes_add(struct call *call, const struct exec_result *result)
     note_logs(call, reply);
     note_findings(call, &result->findings);
     note_limits(call, result);
-    network_note_incidents(call, &result->incidents);
+    network_note_failures(call, &result->network_failures);
     job_notes_add_variables(call, &reply->variables, reply->status == EXEC_TIMEOUT);
     note_process(call, result);
     add_driver_notes(call, &reply->notes);

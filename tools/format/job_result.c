@@ -200,6 +200,7 @@ void job_result_answer(void *ctx, const struct exec_result *result, const struct
     }
     auto_buffer struct buffer text = { 0 }, line = { 0 };
     const json_t *exception = add_output(call, result, &text);
+    result_of(call)->body_is_output = true;
     add_fields(call, result);
     job_notes_add(call, result);
     explain_status(call, result, exception, &line);

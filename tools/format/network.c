@@ -6,7 +6,7 @@
 #define MAX_LIST 600
 #define MAX_REASONS 3
 
-static void describe_secrets(struct call *call, const struct rules *rules)
+static void describe_secrets(struct call *call, const struct host_rules *rules)
 {
     const struct policy *policy = api_policy(call->peer->client);
     auto_buffer struct buffer list = { 0 };
@@ -14,7 +14,7 @@ static void describe_secrets(struct call *call, const struct rules *rules)
         const struct secret *secret = &policy->secrets[i];
         auto_free char *host = endpoint_as_rule(&secret->endpoint);
         auto_free char *item = xasprintf("$%s for %s", secret->name, host);
-        if (rules_permit_some_port(rules, &secret->endpoint) && list.length < MAX_LIST)
+        if (host_rules_permit_some_port(rules, &secret->endpoint) && list.length < MAX_LIST)
             append_to_list(&list, item);
     }
     if (list.length > 0)
@@ -35,11 +35,11 @@ static void list_hosts(const json_t *hosts, struct buffer *into)
     buffer_puts(into, buffer_text(&list));
 }
 
-void network_describe(struct call *call, const struct rules *rules)
+void network_describe(struct call *call, const struct host_rules *rules)
 {
-    json_t *hosts = rules_describe(rules);
+    json_t *hosts = host_rules_describe(rules);
     json_object_set_new(call->structured, "allow_hosts", hosts);
-    json_auto_t *registries = rules_describe_download_only(rules);
+    json_auto_t *registries = host_rules_describe_download_only(rules);
     auto_buffer struct buffer list = { 0 };
     list_hosts(hosts, &list);
     if (json_array_size(registries) == json_array_size(hosts)) {
@@ -51,7 +51,7 @@ void network_describe(struct call *call, const struct rules *rules)
 
     if (json_array_size(hosts) > 0)
         call_note(call, "Network: only %s.%s", list.data,
-                  rules_permit_some_port(rules, &(struct endpoint){ HOST_ALIAS, 0 })
+                  host_rules_permit_some_port(rules, &(struct endpoint){ HOST_ALIAS, 0 })
                       ? " Inside, the host's own localhost is " HOST_ALIAS "."
                       : "");
     describe_secrets(call, rules);
@@ -72,27 +72,27 @@ static bool is_public_registry(const char *host)
 static void append_flag(struct buffer *flags, const char *host)
 {
     struct endpoint endpoint;
-    auto_free char *remedy = endpoint_parse(host, &endpoint) ? rules_remedy(&endpoint) : NULL;
+    auto_free char *remedy = endpoint_parse(host, &endpoint) ? host_rules_remedy(&endpoint) : NULL;
     buffer_printf(flags, " --allow-host %s", remedy ?: host);
 }
 
-void network_explain(const struct incidents *incidents, struct buffer *lines)
+void network_explain(const struct network_failures *failures, struct buffer *lines)
 {
     auto_buffer struct buffer flags = { 0 };
     bool wants_packages = false, lacks_port = false;
     size_t reasons = 0;
-    for (size_t i = 0; i < incidents->count; i++) {
-        const struct incident *incident = &incidents->items[i];
-        if (incident->reason) {
+    for (size_t i = 0; i < failures->count; i++) {
+        const struct egress_failure *failure = &failures->items[i];
+        if (failure->why) {
             if (reasons++ < MAX_REASONS)
-                buffer_printf(lines, "%s: %s\n", incident->is_blocked ? "Blocked" : "Network",
-                              incident->reason);
+                buffer_printf(lines, "%s: %s\n", failure->is_blocked ? "Blocked" : "Network",
+                              failure->why);
             continue;
         }
         if (flags.length < MAX_LIST)
-            append_flag(&flags, incident->host);
-        wants_packages |= is_public_registry(incident->host);
-        lacks_port |= incident->is_dns_query;
+            append_flag(&flags, failure->host);
+        wants_packages |= is_public_registry(failure->host);
+        lacks_port |= failure->is_dns_query;
     }
     if (flags.length > 0)
         buffer_printf(lines,
@@ -100,16 +100,16 @@ void network_explain(const struct incidents *incidents, struct buffer *lines)
                       "restart sandpit with%s%s%s\n",
                       flags.data, lacks_port ? " (add :PORT unless it is 80 or 443)" : "",
                       wants_packages ? ", or for packages --allow-registries" : "");
-    if (incidents->is_partial)
+    if (failures->is_partial)
         buffer_puts(lines, "These are the latest; `sandpit audit` lists all.\n");
 }
 
-void network_note_incidents(struct call *call, const struct incidents *incidents)
+void network_note_failures(struct call *call, const struct network_failures *failures)
 {
     json_t *blocked = json_array();
-    for (size_t i = 0; i < incidents->count; i++)
-        if (incidents->items[i].is_blocked)
-            json_array_append_new(blocked, json_string(incidents->items[i].host));
+    for (size_t i = 0; i < failures->count; i++)
+        if (failures->items[i].is_blocked)
+            json_array_append_new(blocked, json_string(failures->items[i].host));
     json_object_set_new(call->structured, "blocked_hosts", blocked);
-    network_explain(incidents, &call->notes);
+    network_explain(failures, &call->notes);
 }

@@ -69,15 +69,20 @@ char *notice_describe_restore(const char *snapshot, enum rollback_outcome outcom
 static const struct mount_note {
     const char *field, *before, *after;
 } mount_notes[MOUNT_NOTICE_KINDS] = {
-    [MOUNT_NEW_REPOSITORY] = { "new_repositories", "A git repository has appeared in a writable mount, at",
-      "If code in the sandbox made it, git on the host will run any command in its config or "
-      "hooks. Tell the user to check those before using git there." },
+    [MOUNT_NEW_REPOSITORY] = { "new_repositories",
+                               "A git repository has appeared in a writable mount, at",
+                               "If code in the sandbox made it, git on the host will run any "
+                               "command in its config or "
+                               "hooks. Tell the user to check those before using git there." },
     [MOUNT_UNSEARCHABLE] = { "unsearched_directories",
-      "A directory in a writable mount cannot be searched for git repositories:",
-      "It is unreadable, too deep or too large. Tell the user to check it before using git "
-      "there." },
+                             "A directory in a writable mount cannot be searched for git "
+                             "repositories:",
+                             "It is unreadable, too deep or too large. Tell the user to check it "
+                             "before using git "
+                             "there." },
     [MOUNT_REPLACED_GIT_FILE] = { "replaced_git_files", "While code was running, the host replaced",
-      "Code could write to it for a moment. Tell the user to check it." },
+                                  "Code could write to it for a moment. Tell the user to check "
+                                  "it." },
 };
 
 static void add_mount_note(struct call *call, const struct notices *notices,
@@ -104,6 +109,39 @@ static void add_mount_note(struct call *call, const struct notices *notices,
     call_note(call, "%s %s%s. %s", note->before, buffer_text(&list),
               json_array_size(places) > MAX_PLACES_NAMED ? " and more" : "", note->after);
     json_object_set_new(call->structured, note->field, places);
+}
+
+/* Git's messages when it runs into a guard. Each has both parts on one line. */
+static const struct hint {
+    const char *start, *end, *text;
+} hints[] = {
+    { "could not write config file ", ": Device or resource busy",
+      "sandpit keeps the git config of a mounted repository read-only, as git on the host obeys "
+      "it. The rest of the command may have worked. Use `git -c NAME=VALUE`, `git config --global` "
+      "or `--no-track`, or ask the user to run it on the host." },
+    { "/worktrees/", "': Read-only file system",
+      "sandpit keeps the host's linked git worktrees read-only. They look prunable from here, but "
+      "are in use on the host. Leave them as they are." },
+};
+
+static bool output_matches(const struct buffer *output, const struct hint *hint)
+{
+    for (size_t at = 0; at < output->length;) {
+        const char *line = output->data + at, *newline = memchr(line, '\n', output->length - at);
+        size_t length = newline ? (size_t)(newline - line) : output->length - at;
+        if (memmem(line, length, hint->start, strlen(hint->start)) &&
+            memmem(line, length, hint->end, strlen(hint->end)))
+            return true;
+        at += length + 1;
+    }
+    return false;
+}
+
+void notice_explain_git_errors(struct call *call, const struct buffer *output)
+{
+    for (size_t i = 0; i < ARRAY_LEN(hints); i++)
+        if (output_matches(output, &hints[i]))
+            call_note(call, "%s", hints[i].text);
 }
 
 static void add_cancelled_restore(struct call *call, const struct notices *notices)

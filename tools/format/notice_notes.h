@@ -14,6 +14,9 @@ void notice_add_attachment(struct call *call, const struct attach_notices *notic
                            bool names_sandbox);
 void notice_add_all(struct call *call, const struct notices *notices);
 
+/* Explains the errors that git prints when it runs into the guards of a writable mount. */
+void notice_explain_git_errors(struct call *call, const struct buffer *output);
+
 /* Names the backend, those that were skipped, and any isolation that is weaker than usual. */
 void notice_add_launch(struct call *call, const struct launch_info *launch);
 

@@ -17,8 +17,10 @@ struct buffer call_copy(const struct call *call, const char *name)
     return copy;
 }
 
-static void on_attached(void *call, const struct attach_notices *notices)
+static void on_attached(void *ctx, const struct attach_notices *notices)
 {
+    struct call *call = ctx;
+    buffer_truncate(&call->notes, 0); /* those of an earlier attachment */
     notice_add_attachment(call, notices, result_of(call)->names_sandbox);
 }
 
@@ -62,6 +64,8 @@ static void on_concluded(void *ctx, const struct notices *notices)
     struct call *call = ctx;
     auto_free struct result *result = result_of(call);
     notice_add_all(call, notices);
+    if (notices->has_guarded_mounts && result->body_is_output)
+        notice_explain_git_errors(call, &result->body);
     operation_finish(result->op, result->error, masks_apply(call));
     operation_free(result->op);
     call_answer(call, &result->first_line, &result->body, result->error);

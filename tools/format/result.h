@@ -15,6 +15,7 @@ struct result {
     json_t *masked_fields;
 
     struct buffer first_line, body;
+    bool body_is_output; /* of a job */
     struct error *error; /* NULL unless it has failed */
 };
 

@@ -1,4 +1,4 @@
-/* The operator's care of the images that sandpit keeps itself. */
+/* `sandpit image`: manages the image store. */
 #include <stdio.h>
 
 #include "cli/commands/commands.h"
@@ -11,12 +11,12 @@
 
 #define SHOWN_DIGITS 12
 
-static const char *image_store_of(const struct settings *settings)
+static const char *store_dir_of(const struct settings *settings)
 {
     return settings->manager.host.image_dir;
 }
 
-/* Takes the names. */
+/* Takes the reference to `names`. */
 static int print_added(json_t *names)
 {
     json_auto_t *owned = names;
@@ -28,7 +28,7 @@ static int print_added(json_t *names)
 
 static int import(const struct settings *settings, struct error *err)
 {
-    struct import how = { image_store_of(settings), settings->name, settings->with_disk };
+    struct import how = { store_dir_of(settings), settings->name, settings->with_disk };
     return print_added(image_import(&how, settings->second_operand, err));
 }
 
@@ -39,16 +39,16 @@ static int pull(const struct settings *settings, struct error *err)
     if (image_policy_check_name(rules, name, false, err) < 0)
         return -1;
     auto_free char *source =
-        rules->key ? image_policy_verify(rules, name, ENDLESS_TIMEOUT, err) : xstrdup(name);
-    struct import how = { image_store_of(settings), name, settings->with_disk };
+        rules->key ? image_policy_verify(rules, name, TIMEOUT_NEVER, err) : xstrdup(name);
+    struct import how = { store_dir_of(settings), name, settings->with_disk };
     return source ? print_added(image_pull(&how, source, err)) : -1;
 }
 
 static int make_disk(const struct settings *settings, struct error *err)
 {
     auto_image struct image image = { 0 };
-    if (image_store_take(image_store_of(settings), settings->second_operand, &image, err) < 0 ||
-        disk_make_root(image_store_of(settings), &image, err) < 0)
+    if (image_store_take(store_dir_of(settings), settings->second_operand, &image, err) < 0 ||
+        disk_make_root(store_dir_of(settings), &image, err) < 0)
         return -1;
     progress_clear();
     printf("%s/" IMAGE_DISK "\n", image.directory);
@@ -57,12 +57,12 @@ static int make_disk(const struct settings *settings, struct error *err)
 
 static int remove_name(const struct settings *settings, struct error *err)
 {
-    return image_store_remove_name(image_store_of(settings), settings->second_operand, err);
+    return image_store_remove_name(store_dir_of(settings), settings->second_operand, err);
 }
 
 static int list(const struct settings *settings, struct error *err)
 {
-    json_auto_t *all = json_pack("{s:o}", "images", image_store_list(image_store_of(settings)));
+    json_auto_t *all = json_pack("{s:o}", "images", image_store_list(store_dir_of(settings)));
     if (settings->json) {
         output_json(all);
         return 0;
@@ -82,7 +82,8 @@ static int list(const struct settings *settings, struct error *err)
 }
 
 static const struct verb {
-    const char *name, *operand, *doing; /* the last two are NULL if it takes no operand */
+    /* `operand` and `doing` are NULL for a verb that takes no operand. */
+    const char *name, *operand, *doing;
     int (*run)(const struct settings *settings, struct error *err);
 } verbs[] = {
     { "import", "PATH", "Importing", import },         { "pull", "NAME", "Pulling", pull },
@@ -99,21 +100,22 @@ static const struct verb *find_verb(const char *name, struct error *err)
         did_you_mean_offer(&search, verbs[i].name);
     }
     error_set(err, ERR_INVALID_ARGUMENT,
-              "It can import, pull, disk, ls and rm, but not '%s'. Did you mean '%s'?", name,
-              search.best);
+              "The image commands are import, pull, disk, ls and rm, not '%s'. Did you mean '%s'?",
+              name, search.best);
     return NULL;
 }
 
-static int check_words(const struct verb *verb, const struct settings *settings, struct error *err)
+static int check_operands(const struct verb *verb, const struct settings *settings,
+                          struct error *err)
 {
     const char *operand = settings->second_operand;
     if (!verb->operand != !operand)
         return fail(err, ERR_INVALID_ARGUMENT, "Give it as: sandpit image %s %s.", verb->name,
                     verb->operand ?: "");
-    if (operand && streq(verb->operand, "NAME") && !image_name_is_valid(operand))
+    if (operand && streq(verb->operand, "NAME") && !image_reference_is_valid(operand))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%s' is no image's name. Give one like python:3.13.", operand);
-    if (settings->name && (verb->run != import || !image_name_is_valid(settings->name)))
+                    "'%s' is not an image name. Give one like python:3.13.", operand);
+    if (settings->name && (verb->run != import || !image_reference_is_valid(settings->name)))
         return fail(err, ERR_INVALID_ARGUMENT,
                     "--name is for import, and takes a name like python:3.13.");
     return 0;
@@ -123,17 +125,17 @@ int command_image(const struct settings *settings)
 {
     struct error err;
     const struct verb *verb = find_verb(settings->operand ?: "ls", &err);
-    if (!verb || check_words(verb, settings, &err) < 0) {
+    if (!verb || check_operands(verb, settings, &err) < 0) {
         log_line("%s See `sandpit image --help`.", err.message);
         return EXIT_USAGE;
     }
-    /* Or the shelf would make it, for all to read. */
+    /* Create the state directory first, or the image store would create it world-readable. */
     make_directories(settings->manager.state_dir, 0700);
     if (verb->doing)
         progress_show("%s %s", verb->doing, settings->second_operand);
     int result = verb->run(settings, &err);
     if (verb->run != list)
-        image_store_sweep(image_store_of(settings));
+        image_store_sweep(store_dir_of(settings));
     progress_clear();
     if (result < 0)
         log_line("%s", err.message);

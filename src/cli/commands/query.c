@@ -6,7 +6,7 @@
 
 #include "base/clock.h"
 
-/* "90s", "10m", "2 hours" or "7d". */
+/* Parses an age such as "90s", "10m", "2 hours" or "7d". */
 static bool parse_age(const char *text, int64_t *time_us)
 {
     static const struct {
@@ -31,7 +31,7 @@ static bool parse_age(const char *text, int64_t *time_us)
     return false;
 }
 
-/* ISO 8601, to any precision from the day on. */
+/* Parses an ISO 8601 date, with an optional time and zone. */
 static bool parse_date(const char *text, bool is_utc, int64_t *time_us)
 {
     struct tm parts = { .tm_isdst = -1 }, zone = { 0 };
@@ -59,7 +59,7 @@ static int add_time(json_t *filter, const char *key, const char *text, bool is_u
         return 0;
     if (!parse_date(text, is_utc, &time_us) && !parse_age(text, &time_us))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "'%.60s' is no time. Give an age such as 10m, 2h or 7d, or a date such as "
+                    "'%.60s' is not a time. Give an age such as 10m, 2h or 7d, or a date such as "
                     "2026-01-31 or 2026-01-31T14:00Z.",
                     text);
     return json_object_set_new(filter, key, json_integer(time_us));
@@ -75,21 +75,21 @@ int query_read_filter(const struct query *asked, bool is_utc, json_t *filter, st
 }
 
 int query_run(const struct settings *settings,
-              int (*ask)(void *ctx, struct audit_db *book, struct error *err), void *ctx)
+              int (*ask)(void *ctx, struct audit_db *db, struct error *err), void *ctx)
 {
     struct error err;
     struct store store;
-    signal(SIGPIPE, SIG_DFL); /* for `| head` */
+    signal(SIGPIPE, SIG_DFL); /* exit quietly when piped into `head` */
     if (access(settings->manager.state_dir, F_OK) < 0) {
-        log_line("There is no state folder at %s: %m. Give the --state-dir that the server has.",
+        log_line("There is no state folder at %s: %m. Give the same --state-dir as the server.",
                  settings->manager.state_dir);
         return 1;
     }
     int result = store_open(&store, settings->manager.state_dir, &err);
     if (result == 0) {
-        struct audit_db book = { .store = &store, .retention.ms = KEEP_FOR_EVER };
-        result = audit_db_collect(&book, &err) < 0 ? -1 : ask(ctx, &book, &err);
-        audit_db_close(&book);
+        struct audit_db db = { .store = &store, .retention.ms = KEEP_FOR_EVER };
+        result = audit_db_collect(&db, &err) < 0 ? -1 : ask(ctx, &db, &err);
+        audit_db_close(&db);
         store_close(&store);
     }
     if (result < 0)

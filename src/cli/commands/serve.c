@@ -6,6 +6,7 @@
 #include "cli/commands/commands.h"
 #include "mcp/prompts.h"
 #include "os/embedded.h"
+#include "sandbox/manager.h"
 #include "tools/table.h"
 
 static json_t *load_prompts(void)

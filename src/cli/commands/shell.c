@@ -1,26 +1,8 @@
+/* `sandpit shell`: runs bash in a named sandbox, or in a temporary one. */
 #include <unistd.h>
 
 #include "cli/commands/commands.h"
 #include "cli/commands/console.h"
-
-/* As for create_sandbox, a name that nobody has makes a new one. */
-static struct sandbox *open_named(struct client *client, const struct settings *settings,
-                                  struct error *err)
-{
-    const char *name = settings->operand;
-    struct sandbox *box = manager_resume(client, name, true, err);
-    if (box || err->code != ERR_NOT_FOUND)
-        return box;
-    if (id_is_valid(name, SANDBOX_ID_PREFIX)) {
-        error_set(err, ERR_NOT_FOUND,
-                  "There is no sandbox %s. `sandpit ls` lists them; another's needs --principal.",
-                  name);
-        return NULL;
-    }
-    log_line("There was no sandbox '%s', so this one is new. `sandpit ls` lists the others.", name);
-    json_auto_t *named = json_pack("{s:s}", "name", name);
-    return manager_create(client, named, err);
-}
 
 static bool is_plain_word(const char *text)
 {
@@ -46,7 +28,6 @@ int command_shell(const struct settings *settings)
     return console_run(&(struct console_plan){
         .command = "shell",
         .settings = settings,
-        .job = { .language = "bash", .code = code, .code_length = strlen(code) },
-        .on_terminal = on_terminal,
-        .open = name ? open_named : NULL });
+        .sandbox = name,
+        .job = { .language = "bash", .code = { code, strlen(code) }, .tty = on_terminal } });
 }

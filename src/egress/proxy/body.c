@@ -15,10 +15,10 @@ int body_begin(struct body *body, const struct http_head *head, enum framing oth
     if (http_field_count(head, "Transfer-Encoding") + http_field_count(head, "Content-Length") > 1)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "it has more than one Content-Length or Transfer-Encoding");
-    if (coding && (head->is_old || strcasecmp(coding, "chunked") != 0))
+    if (coding && (head->is_http10 || strcasecmp(coding, "chunked") != 0))
         return fail(err, ERR_INVALID_ARGUMENT, "its Transfer-Encoding is not HTTP/1.1's chunked");
     if (length && (!*length || length[strspn(length, "0123456789")] || strlen(length) > MAX_DIGITS))
-        return fail(err, ERR_INVALID_ARGUMENT, "its Content-Length is no number");
+        return fail(err, ERR_INVALID_ARGUMENT, "its Content-Length is not a number");
 
     *body = (struct body){ .framing = coding ? FRAMING_CHUNKED : otherwise };
     if (length)
@@ -65,7 +65,7 @@ static bool read_chunks(struct body *body, struct buffer *input, struct buffer *
     return true;
 }
 
-int body_read(struct body *body, struct flow *from, struct buffer *content, struct error *err)
+int body_read(struct body *body, struct byte_queue *from, struct buffer *content, struct error *err)
 {
     if (body->framing == FRAMING_CLOSE) {
         buffer_move(content, &from->bytes, from->bytes.length);

@@ -22,7 +22,7 @@ static void write_frame(uint8_t first, struct buffer *payload, struct buffer *in
     buffer_move(into, payload, length);
 }
 
-/* It may come between two parts of a message, so it is masked apart from what is held back. */
+/* A control frame may come between two fragments of a message, so it gets its own mask state. */
 static void pass_control(uint8_t first, size_t length, const struct mask *mask,
                          struct buffer *input, struct buffer *output)
 {
@@ -34,7 +34,7 @@ static void pass_control(uint8_t first, size_t length, const struct mask *mask,
     mask_clear(&own);
 }
 
-/* 1 if a header was taken, 0 if more must come first, and -1 if it is wrong. */
+/* Returns 1 if a frame header was consumed, 0 if it is incomplete, or -1 if it is invalid. */
 static int take_header(struct websocket *socket, const struct mask *mask, struct buffer *input,
                        struct buffer *output)
 {
@@ -65,11 +65,11 @@ static int take_header(struct websocket *socket, const struct mask *mask, struct
     return 1;
 }
 
-/* A frame that fits goes out as one, as it came. */
+/* Waits for the complete payload unless it is large, so that small frames are not split. */
 static bool pass_payload(struct websocket *socket, struct mask *mask, struct buffer *input,
                          struct buffer *output)
 {
-    if (input->length < MIN(socket->left, FLOW_ROOM))
+    if (input->length < MIN(socket->left, BYTE_QUEUE_LIMIT))
         return false;
     auto_buffer struct buffer payload = { 0 };
     buffer_move(&payload, input, MIN(socket->left, input->length));
@@ -85,13 +85,14 @@ static bool pass_payload(struct websocket *socket, struct mask *mask, struct buf
     return true;
 }
 
-bool websocket_pass(struct websocket *socket, struct mask *mask, struct flow *from, struct flow *to)
+bool websocket_pass(struct websocket *socket, struct mask *mask, struct byte_queue *from,
+                    struct byte_queue *to)
 {
     int result = 1;
-    while (result > 0 && flow_has_room(to))
+    while (result > 0 && byte_queue_has_room(to))
         result = socket->in_frame ? pass_payload(socket, mask, &from->bytes, &to->bytes)
                                   : take_header(socket, mask, &from->bytes, &to->bytes);
     if (result == 0 && from->ended)
-        flow_end(to, from->broken);
+        byte_queue_end(to, from->broken);
     return result >= 0;
 }

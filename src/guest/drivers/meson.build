@@ -20,6 +20,7 @@ drivers = custom_target(
     'python/_sandpit/awaiting.py',
     'python/_sandpit/cells.py',
     'python/_sandpit/control.py',
+    'python/_sandpit/databases.py',
     'python/_sandpit/descriptors.py',
     'python/_sandpit/display.py',
     'python/_sandpit/errors.py',

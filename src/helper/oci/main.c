@@ -1,5 +1,5 @@
-/* sandpit-unpacker SOURCE SCRATCH: unpacks each image of the source to SCRATCH/ID/root, confined to
- * those two, and prints a report as JSON. */
+/* sandpit-unpacker SOURCE SCRATCH: unpacks each image in SOURCE to SCRATCH/ID/root and prints a
+ * JSON report. The process is confined to those two paths. */
 #include <signal.h>
 #include <stdio.h>
 #include <sys/prctl.h>
@@ -14,7 +14,7 @@
 #include "wire/protocol.h"
 
 #define MEMORY (2048 * MIB)
-#define MAX_VARIABLES 256
+#define MAX_ENV 256
 
 static int make_root(int scratch, const char *path)
 {
@@ -24,7 +24,8 @@ static int make_root(int scratch, const char *path)
                                                          : openat(parent, name, O_PATH | O_CLOEXEC);
 }
 
-/* The root will be read-only, so it needs these now. Parents come first, and none may be a link. */
+/* Creates the mount points now, because the root will be read-only. Parents are listed first, and
+ * anything that is not a real directory is replaced. */
 static void make_mount_points(int root)
 {
     static const char *const directories[] = { "/dev",         "/etc",     "/home",
@@ -35,10 +36,10 @@ static void make_mount_points(int root)
     for (size_t i = 0; i < ARRAY_LEN(directories); i++) {
         auto_dir DIR *there = open_listing(root, directories[i] + 1);
         if (!there)
-            remove_any(root, directories[i] + 1);
+            layer_remove_path(root, directories[i] + 1);
         mkdirat(root, directories[i] + 1, 0755);
     }
-    remove_any(root, "var/tmp");
+    layer_remove_path(root, "var/tmp");
 }
 
 static int apply_layers(int source, const json_t *image, struct layer *layer, struct error *err)
@@ -50,7 +51,7 @@ static int apply_layers(int source, const json_t *image, struct layer *layer, st
         return fail(err, ERR_DENIED, "Its manifest and its configuration list different layers.");
     for (size_t i = 0; i < json_array_size(layers); i++) {
         const char *path = json_get_string(json_array_get(layers, i), "path", "");
-        auto_fd int file = layer->file = open_in_root(source, path, O_RDONLY | O_NONBLOCK);
+        auto_fd int file = layer->file = layer_open_in_root(source, path, O_RDONLY | O_NONBLOCK);
         if (file < 0)
             return fail(err, error_code_for_errno(errno), "Cannot read its layer %.200s: %m.",
                         path);
@@ -64,14 +65,14 @@ static int apply_layers(int source, const json_t *image, struct layer *layer, st
     return 0;
 }
 
-static json_t *variables_of(const json_t *config)
+static json_t *env_of(const json_t *config)
 {
     const json_t *all = json_object_get(json_object_get(config, "config"), "Env");
-    json_t *variables = json_array();
-    for (size_t i = 0; i < MIN(json_array_size(all), MAX_VARIABLES); i++)
+    json_t *env = json_array();
+    for (size_t i = 0; i < MIN(json_array_size(all), MAX_ENV); i++)
         if (strchr(json_string_value(json_array_get(all, i)) ?: "", '='))
-            json_array_append(variables, json_array_get(all, i));
-    return variables;
+            json_array_append(env, json_array_get(all, i));
+    return env;
 }
 
 static int unpack_image(int source, int scratch, json_t *image, struct error *err)
@@ -85,15 +86,15 @@ static int unpack_image(int source, int scratch, json_t *image, struct error *er
     if (apply_layers(source, image, &layer, err) < 0)
         return -1;
     make_mount_points(root);
-    rootfs_prepare_image(root, GUEST_USUAL_ID, GUEST_USUAL_ID);
+    rootfs_prepare_image(root, GUEST_DEFAULT_ID, GUEST_DEFAULT_ID);
     json_object_set_new(image, "details",
                         json_pack("{s:o, s:I, s:I}", "env",
-                                  variables_of(json_object_get(image, "config")), "bytes",
+                                  env_of(json_object_get(image, "config")), "bytes",
                                   (json_int_t)layer.bytes, "files", (json_int_t)layer.files));
     return 0;
 }
 
-/* An earlier one may be the same image under another name. NULL if none is. */
+/* Returns the details of an earlier entry that is the same image under another name, or NULL. */
 static json_t *details_of_same(const json_t *images, size_t index)
 {
     const json_t *id = json_object_get(json_array_get(images, index), "id");
@@ -103,7 +104,8 @@ static json_t *details_of_same(const json_t *images, size_t index)
     return NULL;
 }
 
-/* Takes the descriptor. An archive's members come in any order, so it is unpacked first. */
+/* Returns the source as a directory, and takes ownership of `given`. An archive is extracted first,
+ * because its members can be in any order. */
 static int as_directory(int given, int scratch, struct error *err)
 {
     auto_fd int source = given;

@@ -1,0 +1,46 @@
+/* The server's account of the code that runs in a sandbox. Time limits are kept here, and one
+ * that the agent does not honour ends the sandbox. */
+#pragma once
+
+#include "sandbox/core/sandbox.h"
+
+struct job {
+    char id[ID_SIZE];
+    struct sandbox *box;
+    char *language, *first_line;
+    bool background;
+    uint64_t timeout_ms; /* 0 for none; it counts from when the job leaves its queue */
+    uint64_t left_ms;    /* while its clock stands; 0 once the time is up */
+    bool began;          /* it has left its queue */
+    bool abandoned;      /* it is to be stopped once it is not frozen */
+    uv_timer_t deadline;
+    TAILQ_ENTRY(job) link;
+};
+
+struct job_spec {
+    const char *language;
+    const char *code, *input;
+    size_t code_length, input_length;
+    uint64_t timeout_ms;
+    bool background;
+};
+
+/* Enters a job in the account, and fills in the request that starts it: its op, its body (which
+ * must point to an empty buffer) and more of its args. The id is copied to `id`. */
+int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request_spec *request,
+                char id[static ID_SIZE], struct error *err);
+
+/* Stops a job whose request has failed or was cancelled, if it ever started. */
+void job_abandon(struct sandbox *box, const char *id);
+
+/* Stops or starts the jobs' clocks, as the sandbox is frozen or not. */
+void job_update_timers(struct sandbox *box);
+
+/* The oldest. TAILQ_NEXT on `link` gives the others. */
+const struct job *job_first(const struct sandbox *box);
+
+/* The guest's events. The first returns false if the job had begun already. */
+bool job_on_began(struct sandbox *box, const char *id);
+void job_on_ended(struct sandbox *box, const char *id);
+
+void job_forget_all(struct sandbox *box);
