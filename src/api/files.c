@@ -36,7 +36,7 @@ static struct file_call *file_call_new(struct operation *op, void *ctx)
 static void send_request(struct file_call *call, const char *path, struct request_spec *spec)
 {
     json_set_string(spec->args, "path", path);
-    spec->timeout_ms = REQUEST_TIMEOUT_MS;
+    spec->timeout_ms = spec->data ? 0 : REQUEST_TIMEOUT_MS; /* a stream goes at its reader's pace */
     spec->ctx = call;
     operation_request(call->op, spec);
 }

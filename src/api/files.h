@@ -31,8 +31,11 @@ void api_read_page(struct operation *op, const struct read_request *request, api
 
 typedef void api_content_cb(void *ctx, const struct buffer *content, const struct error *err);
 
-/* Reads a complete file, or fails with ERR_LIMIT if it has over `max_length` bytes. With `data`,
- * the content is streamed there instead, and each part must be followed by operation_consumed. */
+/* Reads a complete file, or fails with ERR_LIMIT if it has over `max_length` bytes.
+ *
+ * With `data`, the content is streamed there instead, and each part must be followed by
+ * operation_consumed. The server then buffers nothing, and enforces neither a deadline nor the
+ * length against a guest that lies. The guest still reads the whole file into its memory first. */
 void api_read_file(struct operation *op, const char *path, size_t max_length,
                    void (*data)(void *ctx, const char *bytes, size_t length), api_content_cb *done,
                    void *ctx);

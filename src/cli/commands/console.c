@@ -136,10 +136,14 @@ static void on_ended(void *ctx, const struct exec_result *result, const struct e
     if (console->quitting) /* so that the audit log says so */
         operation_cancel(console->op);
     operation_finish(console->op, err, 0);
-    if (!result)
+    if (!result) {
         quit_with_error(console, err);
-    else
-        quit(console, console->quitting ? console->exit_code : explain_exit(&result->reply));
+        return;
+    }
+    /* This is not quit(), since output that is still queued may fail and change the exit code. */
+    if (!console->quitting)
+        console->exit_code = explain_exit(&result->reply);
+    shut_down(console);
 }
 
 /* A second signal exits at once, in case the reader of stdout has stalled. The sandbox still ends
