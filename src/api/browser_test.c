@@ -93,7 +93,7 @@ static bool has_passed(const json_t *report, size_t step_count)
     size_t ok = 0;
     while (json_get_flag(json_array_get(steps, ok), "ok"))
         ok++;
-    return ok == step_count && !json_get_string(report, "trouble", NULL) &&
+    return ok == step_count && !json_get_string(report, "problem", NULL) &&
            json_get_count(report, "exceptions", 0) == 0;
 }
 

@@ -2,15 +2,13 @@
 
 #include <stdio.h>
 
-#include "sandbox/client.h"
-
 struct browser {
     struct devtools devtools;
     struct sandbox_hook stopping;
     uv_timer_t later;
-    TAILQ_HEAD(, turn) turns;
+    TAILQ_HEAD(, browser_turn) turns;
     bool begun; /* the first turn has its page */
-    struct page *current, *spare;
+    struct page *current, *warm;
 };
 
 static void serve_next(struct browser *browser);
@@ -35,7 +33,7 @@ static void page_dispose(struct page **place)
     devtools_send(&page->browser->devtools, NULL, "Target.disposeBrowserContext",
                   json_pack("{s:o}", "browserContextId", json_from_text(page->context)), NULL,
                   NULL);
-    observations_clear(&page->seen);
+    observations_clear(&page->observed);
 }
 
 static bool page_failed(struct page *page, const char *error)
@@ -44,7 +42,7 @@ static bool page_failed(struct page *page, const char *error)
         return false;
     struct error why;
     error_set(&why, ERR_UNAVAILABLE, "Chromium cannot open a page: %.200s. Try again.", error);
-    browser_give_up(page->browser, &why);
+    browser_abort(page->browser, &why);
     return true;
 }
 
@@ -69,7 +67,7 @@ static void on_attached(void *ctx, json_t *result, const char *error)
         page_send(page, domains[i], NULL, NULL, NULL);
     page_send(page, "Emulation.setFocusEmulationEnabled", json_pack("{s:b}", "enabled", true), NULL,
               NULL);
-    /* With loopback alone it would call itself offline, and apps would wait. */
+    /* With only a loopback device, Chromium reports that it is offline, and some apps then wait. */
     page_send(page, "Network.overrideNetworkState",
               json_pack("{s:b, s:i, s:i, s:i}", "offline", false, "latency", 1,
                         "downloadThroughput", -1, "uploadThroughput", -1),
@@ -99,33 +97,33 @@ static void on_context(void *ctx, json_t *result, const char *error)
                   on_target, page);
 }
 
-static void make_spare(struct browser *browser)
+static void make_warm_page(struct browser *browser)
 {
-    struct page *page = browser->spare = xmalloc(sizeof *page);
+    struct page *page = browser->warm = xmalloc(sizeof *page);
     *page = (struct page){ .browser = browser };
-    observations_reset(&page->seen);
+    observations_reset(&page->observed);
     devtools_send(&browser->devtools, NULL, "Target.createBrowserContext", NULL, on_context, page);
 }
 
 static void serve_next(struct browser *browser)
 {
-    struct turn *turn = TAILQ_FIRST(&browser->turns);
+    struct browser_turn *turn = TAILQ_FIRST(&browser->turns);
     if (browser->begun)
         return;
     if (browser->current && browser->current->broken)
         page_dispose(&browser->current);
-    if (browser->spare && browser->spare->broken)
-        page_dispose(&browser->spare);
+    if (browser->warm && browser->warm->broken)
+        page_dispose(&browser->warm);
     bool kept = turn && turn->keep_page && browser->current;
-    if (!kept && !browser->spare)
-        make_spare(browser);
-    if (!turn || (!kept && !browser->spare->ready))
+    if (!kept && !browser->warm)
+        make_warm_page(browser);
+    if (!turn || (!kept && !browser->warm->ready))
         return;
 
     if (!kept) {
         page_dispose(&browser->current);
-        browser->current = browser->spare;
-        browser->spare = NULL;
+        browser->current = browser->warm;
+        browser->warm = NULL;
     }
     browser->begun = true;
     turn->begin(turn, browser->current, kept);
@@ -136,12 +134,12 @@ static void on_later(uv_timer_t *timer)
     serve_next(container_of(timer, struct browser, later));
 }
 
-bool browser_is_serving(const struct turn *turn)
+bool browser_is_serving(const struct browser_turn *turn)
 {
     return turn->browser && TAILQ_FIRST(&turn->browser->turns) == turn;
 }
 
-void browser_end_turn(struct turn *turn)
+void browser_end_turn(struct browser_turn *turn)
 {
     struct browser *browser = turn->browser;
     if (!browser)
@@ -150,10 +148,11 @@ void browser_end_turn(struct turn *turn)
         browser->begun = false;
     TAILQ_REMOVE(&browser->turns, turn, link);
     turn->browser = NULL;
-    uv_timer_start(&browser->later, on_later, 0, 0); /* the answer goes out first */
+    uv_timer_start(&browser->later, on_later, 0, 0); /* later, so that the answer is sent first */
 }
 
-/* A pop-up's dialog would stop the page that opened it, so every new tab waits for us first. */
+/* A dialog in a pop-up would block the page that opened it. So each new tab starts paused, and is
+ * resumed here once its dialogs will be reported. */
 static void release_tab(struct devtools *devtools, const json_t *params)
 {
     const char *session = json_get_string(params, "sessionId", "");
@@ -177,12 +176,11 @@ static void on_event(struct devtools *devtools, const char *session, const char 
                                 json_get_string(params, "defaultPrompt", "")),
                       NULL, NULL);
 
-    struct page *page = browser->spare && streq(browser->spare->session, session)
-                            ? browser->spare
-                            : browser->current;
+    struct page *page =
+        browser->warm && streq(browser->warm->session, session) ? browser->warm : browser->current;
     if (!page || !*session || (!streq(page->session, session) && !is_dialog))
         return;
-    observe(&page->seen, method, params);
+    observations_add(&page->observed, method, params);
     if (!streq(method, "Inspector.targetCrashed") && !streq(method, "Inspector.detached"))
         return;
     page->broken = true;
@@ -197,37 +195,38 @@ static void on_closed(uv_handle_t *handle)
     free(container_of((uv_timer_t *)handle, struct browser, later));
 }
 
-void browser_give_up(struct browser *browser, const struct error *why)
+void browser_abort(struct browser *browser, const struct error *why)
 {
     sandbox_set_browser(browser->devtools.box, NULL);
     sandbox_remove_hook(&browser->stopping);
     devtools_close(&browser->devtools);
     sandbox_flush(browser->devtools.box);
     while (!TAILQ_EMPTY(&browser->turns)) {
-        struct turn *turn = TAILQ_FIRST(&browser->turns);
+        struct browser_turn *turn = TAILQ_FIRST(&browser->turns);
         browser_end_turn(turn);
         turn->lost(turn, why);
     }
     page_dispose(&browser->current);
-    page_dispose(&browser->spare);
+    page_dispose(&browser->warm);
     uv_close((uv_handle_t *)&browser->later, on_closed);
 }
 
 static void on_lost(struct devtools *devtools, const struct error *why)
 {
-    browser_give_up(container_of(devtools, struct browser, devtools), why);
+    browser_abort(container_of(devtools, struct browser, devtools), why);
 }
 
 static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
 {
-    browser_give_up(container_of(hook, struct browser, stopping), sandbox_stop_error(box));
+    browser_abort(container_of(hook, struct browser, stopping), sandbox_stop_error(box));
 }
 
 static int start(struct sandbox *box, struct error *err)
 {
+    static const struct devtools_events events = { on_event, on_lost };
     struct browser *browser = xmalloc(sizeof *browser);
-    *browser = (struct browser){ .devtools = { .box = box, .event = on_event, .lost = on_lost } };
-    if (devtools_open(&browser->devtools, err) < 0) {
+    *browser = (struct browser){ 0 };
+    if (devtools_open(&browser->devtools, box, &events, err) < 0) {
         free(browser);
         return -1;
     }
@@ -243,7 +242,7 @@ static int start(struct sandbox *box, struct error *err)
     return 0;
 }
 
-int browser_take_turn(struct sandbox *box, struct turn *turn, struct error *err)
+int browser_take_turn(struct sandbox *box, struct browser_turn *turn, struct error *err)
 {
     if (!sandbox_browser(box) && start(box, err) < 0)
         return -1;

@@ -1,4 +1,9 @@
-/* A sandbox's Chromium. It stays warm between tests, and keeps a clean page ready for the next. */
+/* A sandbox's Chromium, which keeps running between tests.
+ *
+ * Tests take turns, in the order in which they came. The browser has at most two pages: the current
+ * one, which a test may ask to keep, and a warm one that is opened ahead of time so that the next
+ * test need not wait. If Chromium exits or stops answering, every turn is lost, and the next test
+ * starts it again. */
 #pragma once
 
 #include "browser/devtools.h"
@@ -12,33 +17,35 @@ struct page {
     char context[DEVTOOLS_ID_SIZE], session[DEVTOOLS_ID_SIZE];
     int port; /* at which a test last opened it, or 0 */
     bool ready;
-    bool broken; /* it crashed or hung, and is not worth keeping */
-    struct observations seen;
+    bool broken; /* it crashed or hung, so it is closed after this turn */
+    struct observations observed;
 };
 
-/* Users of the browser take turns. */
-struct turn {
-    bool keep_page; /* go on with the last turn's, if there is one */
-    void (*begin)(struct turn *turn, struct page *page, bool kept);
-    void (*crashed)(struct turn *turn);
+/* One user's place in the queue for the browser. */
+struct browser_turn {
+    bool keep_page; /* go on with the last turn's page, if there is one */
+    void (*begin)(struct browser_turn *turn, struct page *page, bool kept);
+    void (*crashed)(struct browser_turn *turn);
     /* The browser is gone, and the turn is over. */
-    void (*lost)(struct turn *turn, const struct error *why);
+    void (*lost)(struct browser_turn *turn, const struct error *why);
 
-    struct browser *browser; /* NULL once it is over */
-    TAILQ_ENTRY(turn) link;
+    struct browser *browser; /* NULL once the turn is over */
+    TAILQ_ENTRY(browser_turn) link;
 };
 
 /* Starts the browser if need be. `begin` may be called before this returns. */
-int browser_take_turn(struct sandbox *box, struct turn *turn, struct error *err);
+int browser_take_turn(struct sandbox *box, struct browser_turn *turn, struct error *err);
 
-/* Also for a turn that has not begun. */
-void browser_end_turn(struct turn *turn);
+/* Also removes a turn that has not begun. */
+void browser_end_turn(struct browser_turn *turn);
 
-/* Whether it is this turn's, begun or not. */
-bool browser_is_serving(const struct turn *turn);
+/* Whether this turn is first in the queue, even if its page is not ready yet. */
+bool browser_is_serving(const struct browser_turn *turn);
 
 /* Kills a browser that does not answer. Every turn is lost; the next starts another. */
-void browser_give_up(struct browser *browser, const struct error *why);
+void browser_abort(struct browser *browser, const struct error *why);
 
 void page_send(struct page *page, const char *method, json_t *params, devtools_cb *done, void *ctx);
+
+/* Drops the pending callbacks that have this `ctx`. */
 void page_forget(struct page *page, const void *ctx);

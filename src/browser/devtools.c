@@ -1,6 +1,6 @@
 #include "browser/devtools.h"
 
-/* A screenshot of noise at the largest viewport is a little less. */
+/* Slightly more than the largest message: a screenshot of noise at the largest viewport. */
 #define MAX_MESSAGE (24 * MIB)
 #define MAX_BACKLOG (16 * MIB)
 
@@ -43,7 +43,7 @@ void devtools_send(struct devtools *devtools, const char *session, const char *m
     json_auto_t *message = json_pack("{s:I, s:s, s:s*, s:o*}", "id", ++devtools->last_id, "method",
                                      method, "sessionId", session, "params", params);
     if (!devtools->channel || channel_backlog(devtools->channel) > MAX_BACKLOG)
-        return; /* the caller's deadline tells */
+        return; /* the caller will time out */
     if (done) {
         struct command *command = xmalloc(sizeof *command);
         *command = (struct command){ .id = devtools->last_id, .done = done, .ctx = ctx };
@@ -70,7 +70,7 @@ static void answer(struct devtools *devtools, const json_t *id, json_t *result, 
     found.done(found.ctx, result, result ? NULL : error);
 }
 
-static void take_message(struct devtools *devtools)
+static void handle_message(struct devtools *devtools)
 {
     bool too_large = devtools->scan.refusal || devtools->scan.bytes > MAX_MESSAGE;
     json_auto_t *message = too_large ? NULL : json_prescan_parse(&devtools->message, NULL);
@@ -80,8 +80,8 @@ static void take_message(struct devtools *devtools)
     devtools->scan = (struct json_prescan){ 0 };
 
     if (method)
-        devtools->event(devtools, json_get_string(message, "sessionId", ""), method,
-                        json_object_get(message, "params"));
+        devtools->events->event(devtools, json_get_string(message, "sessionId", ""), method,
+                                json_object_get(message, "params"));
     else
         answer(devtools, id, json_object_get(message, "result"),
                json_get_string(json_object_get(message, "error"), "message",
@@ -99,7 +99,7 @@ static void on_data(void *ctx, const char *bytes, size_t length)
             buffer_append(&devtools->message, bytes + at, span);
         at += span + 1;
         if (at <= length)
-            take_message(devtools);
+            handle_message(devtools);
     }
 }
 
@@ -107,7 +107,7 @@ static void on_reset(void *ctx, const struct error *reason)
 {
     struct devtools *devtools = ctx;
     devtools_close(devtools);
-    devtools->lost(devtools, reason);
+    devtools->events->lost(devtools, reason);
 }
 
 static void on_end(void *ctx, const char *trailer, size_t length)
@@ -117,14 +117,16 @@ static void on_end(void *ctx, const char *trailer, size_t length)
                                    "read " GUEST_LOGS "/chromium.log for the reason." });
 }
 
-int devtools_open(struct devtools *devtools, struct error *err)
+int devtools_open(struct devtools *devtools, struct sandbox *box,
+                  const struct devtools_events *events, struct error *err)
 {
-    static const struct channel_events events = { .data = on_data,
-                                                  .end = on_end,
-                                                  .reset = on_reset };
-    devtools->channel = sandbox_open_channel(devtools->box, "browser", NULL, err);
+    static const struct channel_events channel_events = { .data = on_data,
+                                                          .end = on_end,
+                                                          .reset = on_reset };
+    *devtools = (struct devtools){ .box = box, .events = events };
+    devtools->channel = sandbox_open_channel(box, "browser", NULL, err);
     if (!devtools->channel)
         return -1;
-    channel_adopt(devtools->channel, &events, devtools);
+    channel_adopt(devtools->channel, &channel_events, devtools);
     return 0;
 }

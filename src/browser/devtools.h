@@ -8,12 +8,17 @@
 /* Either `result` or `error` is NULL. */
 typedef void devtools_cb(void *ctx, json_t *result, const char *error);
 
-struct devtools {
-    struct sandbox *box;
+struct devtools;
+
+struct devtools_events {
     void (*event)(struct devtools *devtools, const char *session, const char *method,
                   json_t *params);
-    void (*lost)(struct devtools *devtools, const struct error *why); /* it has been closed */
+    void (*lost)(struct devtools *devtools, const struct error *why); /* already closed by then */
+};
 
+struct devtools {
+    struct sandbox *box;
+    const struct devtools_events *events;
     struct channel *channel; /* NULL once closed */
     struct buffer message;
     struct json_prescan scan;
@@ -21,9 +26,10 @@ struct devtools {
     LIST_HEAD(, command) pending;
 };
 
-/* Set the first three members and zero the rest. Its memory must outlast the loop's turn in which
- * it is closed. */
-int devtools_open(struct devtools *devtools, struct error *err);
+/* Has the guest agent start Chromium. The struct must outlast the iteration of the loop in which it
+ * is closed. */
+int devtools_open(struct devtools *devtools, struct sandbox *box,
+                  const struct devtools_events *events, struct error *err);
 void devtools_close(struct devtools *devtools);
 
 /* `session` is NULL for the browser itself. `params` is taken, and may be NULL, as may `done`. */

@@ -5,33 +5,33 @@
 #include "base/utf8.h"
 
 #define MAX_LISTED 15
-/* So that exceptions keep some room, however much the console says. */
+/* Less than MAX_LISTED, so that console errors cannot crowd out exceptions. */
 #define MAX_FROM_CONSOLE 10
-/* Of a stack, a console call or an object. */
+/* The most frames of a stack, arguments of a console call, or members of an object. */
 #define MAX_PARTS 8
 #define MAX_IN_FLIGHT 2000
 #define MAX_TEXT 400
 #define MAX_STACK 2000
 #define FRAME "\n    at "
 
-void observations_clear(struct observations *seen)
+void observations_clear(struct observations *observed)
 {
-    json_decref(seen->errors);
-    json_decref(seen->failed_requests);
-    json_decref(seen->dialogs);
-    json_decref(seen->popups);
-    json_decref(seen->in_flight);
-    *seen = (struct observations){ 0 };
+    json_decref(observed->errors);
+    json_decref(observed->failed_requests);
+    json_decref(observed->dialogs);
+    json_decref(observed->popups);
+    json_decref(observed->in_flight);
+    *observed = (struct observations){ 0 };
 }
 
-void observations_reset(struct observations *seen)
+void observations_reset(struct observations *observed)
 {
-    observations_clear(seen);
-    *seen = (struct observations){ .errors = json_array(),
-                                   .failed_requests = json_array(),
-                                   .dialogs = json_array(),
-                                   .popups = json_array(),
-                                   .in_flight = json_object() };
+    observations_clear(observed);
+    *observed = (struct observations){ .errors = json_array(),
+                                       .failed_requests = json_array(),
+                                       .dialogs = json_array(),
+                                       .popups = json_array(),
+                                       .in_flight = json_object() };
 }
 
 static json_t *clipped(const char *text, size_t most)
@@ -39,8 +39,8 @@ static json_t *clipped(const char *text, size_t most)
     return json_from_bytes(text, utf8_fit_start(text, strlen(text), most));
 }
 
-/* Takes the reference. A repeat is only counted. */
-static void list(json_t *array, json_t *item, size_t most)
+/* Takes the reference. A duplicate is left out. */
+static void add_to_list(json_t *array, json_t *item, size_t most)
 {
     json_auto_t *owned = item;
     for (size_t i = 0; i < json_array_size(array); i++)
@@ -58,8 +58,9 @@ static void append_frame(struct buffer *text, const json_t *frame)
                       (int)(json_get_count(frame, "columnNumber", 0) + 1));
 }
 
-/* `source` is whatever has the place: an exception's details, a console call or a log entry. */
-static void add_error(struct observations *seen, struct buffer *text, const json_t *source,
+/* `source` has the error's location. It is an exception's details, a console call or a log entry.
+ */
+static void add_error(struct observations *observed, struct buffer *text, const json_t *source,
                       bool uncaught)
 {
     json_t *frames = json_object_get(json_object_get(source, "stackTrace"), "callFrames");
@@ -71,11 +72,14 @@ static void add_error(struct observations *seen, struct buffer *text, const json
     char *stack = strstr(text->data, FRAME);
     if (stack)
         *stack++ = '\0';
-    ++*(uncaught ? &seen->exceptions : &seen->console_errors);
-    list(seen->errors,
-         json_pack("{s:o, s:o, s:b}", "text", clipped(text->data, MAX_TEXT), "stack",
-                   clipped(stack ?: "", MAX_STACK), "uncaught", uncaught),
-         uncaught ? MAX_LISTED : MAX_FROM_CONSOLE);
+    if (uncaught)
+        observed->exceptions++;
+    else
+        observed->console_errors++;
+    add_to_list(observed->errors,
+                json_pack("{s:o, s:o, s:b}", "text", clipped(text->data, MAX_TEXT), "stack",
+                          clipped(stack ?: "", MAX_STACK), "uncaught", uncaught),
+                uncaught ? MAX_LISTED : MAX_FROM_CONSOLE);
 }
 
 static void append_value(struct buffer *text, const json_t *remote)
@@ -99,7 +103,7 @@ static void append_value(struct buffer *text, const json_t *remote)
     }
 }
 
-static void on_exception(struct observations *seen, json_t *params)
+static void on_exception(struct observations *observed, json_t *params)
 {
     const json_t *details = json_object_get(params, "exceptionDetails");
     auto_buffer struct buffer text = { 0 };
@@ -107,10 +111,10 @@ static void on_exception(struct observations *seen, json_t *params)
                            ? "Uncaught (in promise) "
                            : "Uncaught ");
     append_value(&text, json_object_get(details, "exception"));
-    add_error(seen, &text, details, true);
+    add_error(observed, &text, details, true);
 }
 
-static void on_console(struct observations *seen, json_t *params)
+static void on_console(struct observations *observed, json_t *params)
 {
     const char *type = json_get_string(params, "type", "");
     const json_t *args = json_object_get(params, "args");
@@ -121,11 +125,12 @@ static void on_console(struct observations *seen, json_t *params)
         buffer_puts(&text, i ? " " : "");
         append_value(&text, json_array_get(args, i));
     }
-    add_error(seen, &text, params, false);
+    add_error(observed, &text, params, false);
 }
 
-/* The browser's own complaints, such as a script of the wrong type. Requests are listed apart. */
-static void on_log(struct observations *seen, json_t *params)
+/* Errors that the browser logs itself, such as a script with the wrong MIME type. Network errors
+ * are skipped, as failed requests have their own list. */
+static void on_log(struct observations *observed, json_t *params)
 {
     const json_t *entry = json_object_get(params, "entry");
     auto_buffer struct buffer text = { 0 };
@@ -133,7 +138,8 @@ static void on_log(struct observations *seen, json_t *params)
         streq(json_get_string(entry, "source", ""), "network"))
         return;
     buffer_printf(&text, "%.*s", MAX_TEXT, json_get_string(entry, "text", ""));
-    add_error(seen, &text, entry, starts_with(buffer_text(&text), "Uncaught")); /* in a worker */
+    add_error(observed, &text, entry,
+              starts_with(buffer_text(&text), "Uncaught")); /* from a worker */
 }
 
 static const char *request_id(const json_t *params)
@@ -142,69 +148,72 @@ static const char *request_id(const json_t *params)
     return strlen(id) < 64 ? id : "";
 }
 
-static void on_request(struct observations *seen, json_t *params)
+static void on_request(struct observations *observed, json_t *params)
 {
     const json_t *request = json_object_get(params, "request");
     const char *url = json_get_string(request, "url", ""),
                *type = json_get_string(params, "type", "");
     bool browsers_own = streq(type, "Other") && strstr(url, "/favicon.ico");
-    if (!browsers_own && json_object_size(seen->in_flight) < MAX_IN_FLIGHT)
-        json_object_set_new(seen->in_flight, request_id(params),
+    if (!browsers_own && json_object_size(observed->in_flight) < MAX_IN_FLIGHT)
+        json_object_set_new(observed->in_flight, request_id(params),
                             json_pack("{s:o, s:o}", "url", clipped(url, MAX_TEXT / 2), "method",
                                       clipped(json_get_string(request, "method", ""), 16)));
 }
 
-/* With a `key`, it failed. */
-static void end_request(struct observations *seen, json_t *params, const char *key, json_t *value)
+/* With a `key`, the request has failed, and `value` is the status or error. Takes that reference.
+ */
+static void end_request(struct observations *observed, json_t *params, const char *key,
+                        json_t *value)
 {
     json_auto_t *detail = value;
-    json_t *request = json_object_get(seen->in_flight, request_id(params));
+    json_t *request = json_object_get(observed->in_flight, request_id(params));
     if (request && key) {
         json_object_set(request, key, detail);
-        seen->failures++;
-        list(seen->failed_requests, json_incref(request), MAX_LISTED);
+        observed->failures++;
+        add_to_list(observed->failed_requests, json_incref(request), MAX_LISTED);
     }
-    json_object_del(seen->in_flight, request_id(params));
+    json_object_del(observed->in_flight, request_id(params));
 }
 
-static void on_response(struct observations *seen, json_t *params)
+static void on_response(struct observations *observed, json_t *params)
 {
     uint64_t status = json_get_count(json_object_get(params, "response"), "status", 0);
     if (status >= 400)
-        end_request(seen, params, "status", json_integer((json_int_t)status));
-    else if (streq(json_get_string(params, "type", ""), "EventSource")) /* it never ends */
-        end_request(seen, params, NULL, NULL);
+        end_request(observed, params, "status", json_integer((json_int_t)status));
+    else if (streq(json_get_string(params, "type", ""), "EventSource")) /* it would never finish */
+        end_request(observed, params, NULL, NULL);
 }
 
-static void on_finished(struct observations *seen, json_t *params)
+static void on_finished(struct observations *observed, json_t *params)
 {
-    end_request(seen, params, NULL, NULL);
+    end_request(observed, params, NULL, NULL);
 }
 
-static void on_failed(struct observations *seen, json_t *params)
+static void on_failed(struct observations *observed, json_t *params)
 {
-    end_request(seen, params, json_get_flag(params, "canceled") ? NULL : "error",
+    end_request(observed, params, json_get_flag(params, "canceled") ? NULL : "error",
                 clipped(json_get_string(params, "errorText", ""), 80));
 }
 
-static void on_dialog(struct observations *seen, json_t *params)
+static void on_dialog(struct observations *observed, json_t *params)
 {
-    list(seen->dialogs,
-         json_pack("{s:o, s:o}", "type", clipped(json_get_string(params, "type", ""), 16),
-                   "message", clipped(json_get_string(params, "message", ""), MAX_TEXT / 2)),
-         MAX_LISTED);
+    add_to_list(observed->dialogs,
+                json_pack("{s:o, s:o}", "type", clipped(json_get_string(params, "type", ""), 16),
+                          "message", clipped(json_get_string(params, "message", ""), MAX_TEXT / 2)),
+                MAX_LISTED);
 }
 
-static void on_popup(struct observations *seen, json_t *params)
+static void on_popup(struct observations *observed, json_t *params)
 {
-    list(seen->popups, clipped(json_get_string(params, "url", ""), MAX_TEXT / 2), MAX_LISTED);
+    add_to_list(observed->popups, clipped(json_get_string(params, "url", ""), MAX_TEXT / 2),
+                MAX_LISTED);
 }
 
-void observe(struct observations *seen, const char *method, json_t *params)
+void observations_add(struct observations *observed, const char *method, json_t *params)
 {
     static const struct {
         const char *method;
-        void (*handle)(struct observations *seen, json_t *params);
+        void (*handle)(struct observations *observed, json_t *params);
     } handlers[] = {
         { "Runtime.exceptionThrown", on_exception },
         { "Runtime.consoleAPICalled", on_console },
@@ -218,5 +227,5 @@ void observe(struct observations *seen, const char *method, json_t *params)
     };
     for (size_t i = 0; i < ARRAY_LEN(handlers); i++)
         if (streq(handlers[i].method, method))
-            handlers[i].handle(seen, params);
+            handlers[i].handle(observed, params);
 }

@@ -1,5 +1,5 @@
-/* What a page does while it is watched: its errors, failed requests and dialogs. Every list is
- * bounded; the counts are not. */
+/* Collects a page's errors, failed requests, dialogs and pop-ups from DevTools events. Each list
+ * has a maximum length, but the counts include everything. */
 #pragma once
 
 #include "base/json.h"
@@ -13,6 +13,8 @@ struct observations {
     json_t *in_flight; /* by request id */
 };
 
-void observations_reset(struct observations *seen);
-void observations_clear(struct observations *seen);
-void observe(struct observations *seen, const char *method, json_t *params);
+void observations_reset(struct observations *observed);
+void observations_clear(struct observations *observed);
+
+/* Takes any DevTools event, and ignores those of no interest. */
+void observations_add(struct observations *observed, const char *method, json_t *params);

@@ -4,9 +4,9 @@
 /**
  * @typedef {{action: string, target?: string, value?: string}} Step
  * @typedef {[string, object]} Command
- * @typedef {{ok?: string, retry?: string, fail?: string, commands?: Command[], upload?: boolean, last?: boolean}} Verdict
+ * @typedef {{ok?: string, retry?: string, fail?: string, commands?: Command[], upload?: boolean, last?: boolean}} Outcome
  * @typedef {{text: string, stack: string}} PageError
- * @typedef {{op: string, step: Step, base?: string, slice_ms: number, last?: boolean, room: number,
+ * @typedef {{op: string, step: Step, base?: string, slice_ms: number, last?: boolean, max_length: number,
  *   errors: PageError[], remote: {objectId?: string, value?: unknown, description?: string}}} Request
  */
 (
@@ -69,7 +69,7 @@
       return isRendered(element);
     }
 
-    /** A slot, for one, has no box of its own. @param {any} element @returns {any} */
+    /** The nearest element that has a box: itself, or an ancestor of something like a <slot>. @param {any} element @returns {any} */
     const boxedOf = (element) => (styleOf(element).display === "contents" ? boxedOf(parentOf(element)) : element);
 
     /** @param {any} element */
@@ -154,7 +154,7 @@
     /** @param {string} text */
     const unquote = (text) => text.trim().replace(/^(["'])(.*)\1$/s, (_, __, inner) => inner.replace(/\\(.)/g, "$1"));
 
-    /** Exact matches if there are any, else those with a word that starts so, in any letter case.
+    /** The exact matches or, failing those, the elements with a word that starts with the text, ignoring case.
      * @param {any[]} elements @param {(element: any) => string} describe @param {string} wanted */
     function matching(elements, describe, wanted) {
       const pattern = new RegExp(`${/^\w/.test(tidy(wanted)) ? "\\b" : ""}${escaped(tidy(wanted))}`, "i");
@@ -185,7 +185,7 @@
       return name === undefined ? withRole : matching(withRole.filter(isRendered), nameOf, unquote(name));
     }
 
-    /** How a step could name it. @param {any} element */
+    /** A target by which a step could name the element. @param {any} element */
     function targetFor(element) {
       const [role, name] = [roleOf(element), nameOf(element)];
       const id = element.id ? `#${CSS.escape(element.id)}` : "";
@@ -219,7 +219,7 @@
     function locate(target, { hidden = false, enabled = false } = {}) {
       const found = findAll(target ?? "");
       const visible = found.filter(isVisible);
-      const styled = () => found.flatMap((each) => [...(each.labels ?? [])]).find(isVisible); // its label stands in
+      const styled = () => found.flatMap((each) => [...(each.labels ?? [])]).find(isVisible); // a hidden control's visible label
       const element = visible.find((each) => !isInert(each)) ?? visible[0] ?? (hidden ? found[0] : enabled && styled());
       if (!found.length) {
         const nearest = request.last ? nearestTo(target ?? "").join(", ") : "";
@@ -230,12 +230,12 @@
       return element;
     }
 
-    /** A label stands for its control. @param {any} element */
+    /** The control of a label, or else the element itself. @param {any} element */
     const controlOf = (element) => element.closest("label")?.control ?? element;
 
     // Input
 
-    /** What is in the way of the element at that point of its own document, if anything.
+    /** What covers the element at that point of its own document, if anything.
      * @param {any} element @param {number} x @param {number} y */
     function obstacleAt(element, x, y) {
       const hit = element.getRootNode().elementFromPoint(x, y);
@@ -244,7 +244,7 @@
       return hit ? targetFor(hit) : "the edge of the page";
     }
 
-    /** The middle of its own first text, which spares a link inside it, or else of itself.
+    /** The box of the element's own first text, so that a click misses any link inside it; or else its whole box.
      * @param {any} element @returns {DOMRect} */
     function boxToAimAt(element) {
       const text = element.querySelector("a[href]") && childrenOf(element).find((each) => tidy(each.data));
@@ -253,7 +253,7 @@
       return [...(text ? range : element).getClientRects()].find((each) => each.width && each.height) ?? element.getBoundingClientRect();
     }
 
-    /** Where the mouse would hit it, in the top frame. @param {any} target */
+    /** The point at which to click the target, in the top frame's coordinates. @param {any} target */
     async function pointOn(target) {
       const tiny = target.labels?.length && target.offsetWidth <= 1;
       const element = boxedOf(tiny ? target.labels[0] : target);
@@ -276,10 +276,10 @@
         obstacle ||= obstacleAt(frame, x, y);
       }
       if (obstacle) {
-        element.scrollIntoView({ block: "center", behavior: "instant" }); // from under a sticky header
+        element.scrollIntoView({ block: "center", behavior: "instant" }); // a sticky header may cover it
         throw new NotYet(`The mouse would hit ${obstacle} instead.`);
       }
-      if (element.ownerDocument !== document) await sleep(50); // input finds a frame by the last picture drawn
+      if (element.ownerDocument !== document) await sleep(50); // input is routed to frames by the last paint
       return { x, y };
     }
 
@@ -341,7 +341,7 @@
       for (const type of ["input", "change"]) element.dispatchEvent(new Event(type, { bubbles: true, composed: true }));
     }
 
-    /** @param {any} element @param {string} value @returns {Verdict} */
+    /** @param {any} element @param {string} value @returns {Outcome} */
     function fill(element, value) {
       const view = element.ownerDocument.defaultView;
       if (element.readOnly) throw new NotYet("It is read-only.");
@@ -352,7 +352,7 @@
       if (element.type === "number" && Number.isNaN(Number(value))) return { fail: `A number input does not take "${value}".` };
       focus(element);
       if (/^(date|time|datetime-local|month|week|color|range)$/.test(element.type)) {
-        // These have no keyboard form that is the same in every locale. React watches the plain setter.
+        // Typing into these depends on the locale. Use the prototype's setter, as React intercepts the element's own.
         Reflect.set(view.HTMLInputElement.prototype, "value", value, element);
         announceChange(element);
         return element.value === value ? { ok: "" } : { fail: `A ${element.type} input does not take "${value}".` };
@@ -363,7 +363,7 @@
       return { ok: "", commands: (value ? [...value] : ["Delete"]).flatMap((key) => keyEvents(key === " " ? "Space" : key)) };
     }
 
-    /** @param {any} element @param {string} value @returns {Verdict} */
+    /** @param {any} element @param {string} value @returns {Outcome} */
     function select(element, value) {
       if (element.localName !== "select") return { fail: `${targetFor(element)} is not a <select>. Click it, then its option.` };
       const options = [...element.options].filter((each) => !each.disabled);
@@ -388,7 +388,7 @@
     const urlMatches = (pattern) =>
       [pattern, encodeURI(pattern)].some((each) => new RegExp(each.split("*").map(escaped).join(".*")).test(location.href));
 
-    /** @type {Record<string, (step: Step) => Verdict | Promise<Verdict>>} */
+    /** @type {Record<string, (step: Step) => Outcome | Promise<Outcome>>} */
     const ACTIONS = {
       goto({ target, value }) {
         const base = /^(http|file)/.test(location.protocol) ? location.href : request.base;
@@ -452,7 +452,7 @@
     }
 
     /** After input: lets its handlers run, and any page that it led to load. */
-    async function settle() {
+    async function awaitLoad() {
       await sleep(0);
       if (request.step.action === "upload") {
         const file = Reflect.get(globalThis, UPLOADED);
@@ -462,7 +462,7 @@
       /** @type {any} */
       const navigation = performance.getEntriesByType("navigation")[0];
       for (const end = performance.now() + request.slice_ms; document.readyState !== "complete"; await sleep(4)) {
-        // A picture that never comes should not hold up a page that works.
+        // An image that never loads should not hold up a page that works.
         const parsedAt = navigation?.domContentLoadedEventEnd;
         if (parsedAt && performance.now() > parsedAt + 2000) break;
         if (performance.now() >= end) return { retry: "The page did not finish loading.", last: true };
@@ -512,7 +512,7 @@
       /** @param {any} node @param {number} depth */
       function visit(node, depth) {
         if (node.nodeType === Node.TEXT_NODE) run += node.data;
-        if (node.nodeType !== Node.ELEMENT_NODE || size > request.room || !isRendered(node)) return;
+        if (node.nodeType !== Node.ELEMENT_NODE || size > request.max_length || !isRendered(node)) return;
         const role = FLAT.test(roleOf(node)) ? "" : roleOf(node);
         const isCell = /^t[dh]$/.test(node.localName);
         const breaks = role || !(isCell || /^(inline|contents)/.test(styleOf(node).display));
@@ -524,10 +524,10 @@
         if (breaks) endRun(depth + (role ? 1 : 0));
       }
       visit(document.body ?? document.documentElement ?? document, 0);
-      return [...lines, ...(size > request.room ? ["…"] : [])].join("\n").toWellFormed();
+      return [...lines, ...(size > request.max_length ? ["…"] : [])].join("\n").toWellFormed();
     }
 
-    /** A source map's base64 numbers. @param {string} segment */
+    /** Decodes a source map's base64 VLQ numbers. @param {string} segment */
     function decodeSegment(segment) {
       const DIGITS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
       return (segment.match(/[g-z0-9+/]*[A-Za-f]/g) ?? []).map((digits) => {
@@ -536,7 +536,7 @@
       });
     }
 
-    /** Dev servers compile files, which moves their lines. @param {string} url @param {number} line @param {number} column */
+    /** Maps a position back to the source, as dev servers serve compiled files. @param {string} url @param {number} line @param {number} column */
     async function originalPlace(url, line, column) {
       /** @param {string | URL} address */
       const get = (address) => fetch(address, { signal: AbortSignal.timeout(1000) });
@@ -560,7 +560,7 @@
       return found;
     }
 
-    /** The first frame that is the app's own. @param {PageError} error */
+    /** The location of the first stack frame in the app's own code. @param {PageError} error */
     async function placeOf({ stack }) {
       const frames = [...stack.matchAll(/((?:https?|file):\/\/\S+):(\d+):(\d+)/g)];
       const frame = frames.find(([, url]) => !/node_modules|\/@/.test(url)) ?? frames[0];
@@ -574,8 +574,8 @@
     switch (request.op) {
       case "attempt":
         return attempt();
-      case "settle":
-        return settle();
+      case "await_load":
+        return awaitLoad();
       case "judge":
         return judge(this);
       case "upload_target":

@@ -1,10 +1,21 @@
+/* A test waits for its turn, opens its URL, runs each step, and then builds the report. page.js
+ * runs in the page, where it finds targets and judges steps. This file keeps the order and the
+ * deadlines, and sends the input events that page.js asks for.
+ *
+ * The test is always in one phase:
+ *
+ *   a step:      attempt -> await_load (if it sent input), or evaluate, or take_screenshot
+ *   the report:  await_quiet -> take_screenshot -> describe_page
+ *
+ * A phase has at most one DevTools command or one `pause` outstanding, and a retry repeats the
+ * phase. The `deadline` timer catches a browser or a page that does not answer at all. Every path
+ * ends in finish(), which ends the turn. `done` runs later, once both timers are closed. */
 #include "browser/steps.h"
 
 #include "base/base64.h"
 #include "base/utf8.h"
 #include "browser/browser.h"
 #include "os/embedded.h"
-#include "sandbox/client.h"
 #include "wire/picture_format.h"
 
 #define START_MS 40000
@@ -14,10 +25,10 @@
 #define HUNG_MS 4000
 #define REPORT_MS 10000
 #define RETRY_MS 25
-/* At the end, requests under way get this long to fail. Unless the last step was a check,
- * timers get a moment too. */
+/* After the last step, requests under way get this long to finish or fail. */
 #define QUIET_MS 1000
-#define GLANCE_MS 150
+/* Unless the last step was a check, the page's timers first get this long to fire. */
+#define TIMER_GRACE_MS 150
 #define MAX_MESSAGE 2200
 #define MAX_COMMANDS 256
 
@@ -25,23 +36,23 @@ typedef void phase_fn(struct browser_test *test);
 
 struct browser_test {
     struct browser_test_spec spec;
-    struct turn turn;
+    struct browser_turn turn;
     struct page *page; /* NULL before its turn */
     json_t *report;
     struct error err;
 
     json_t *opening; /* the step that opens the spec's URL, until it is done */
     json_t *step;    /* NULL once the steps are over */
-    size_t next_step, images_left, image_room;
+    size_t next_step, images_left, image_budget;
     size_t quality; /* an index into jpeg_qualities; 0 is PNG */
     uint64_t end_ms, step_end_ms;
-    uint64_t slowness; /* stretches the waits that no caller has set */
+    uint64_t slowness; /* multiplies the built-in timeouts, for a slow backend */
 
     phase_fn *phase; /* what a retry repeats */
     uv_timer_t deadline, pause;
 };
 
-static phase_fn attempt, settle, next_step, describe_page, take_picture;
+static phase_fn attempt, await_load, next_step, describe_page, take_screenshot;
 
 static uint64_t now_ms(const struct browser_test *test)
 {
@@ -84,7 +95,7 @@ static void finish(struct browser_test *test, const struct error *err)
         test->err = *err;
     stop_waiting(test);
     if (test->turn.browser && test->page)
-        observations_reset(&test->page->seen);
+        observations_reset(&test->page->observed);
     browser_end_turn(&test->turn);
     uv_close((uv_handle_t *)&test->deadline, on_deadline_closed);
 }
@@ -92,7 +103,7 @@ static void finish(struct browser_test *test, const struct error *err)
 void browser_test_cancel(struct browser_test *test)
 {
     if (test->turn.browser && test->page)
-        test->page->broken = true; /* it may be why the client gave up */
+        test->page->broken = true; /* a hung page may be why the client cancelled */
     finish(test, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
 }
 
@@ -156,27 +167,27 @@ static json_t *value_of(const json_t *result)
 
 static void collect(struct browser_test *test)
 {
-    const struct observations *seen = &test->page->seen;
-    json_object_set_new(test->report, "popups", json_copy(seen->popups));
-    json_object_set_new(test->report, "errors", json_deep_copy(seen->errors));
-    json_object_set_new(test->report, "failed_requests", json_copy(seen->failed_requests));
-    json_object_set_new(test->report, "dialogs", json_copy(seen->dialogs));
-    json_set_count(test->report, "exceptions", seen->exceptions);
-    json_set_count(test->report, "console_errors", seen->console_errors);
-    json_set_count(test->report, "failures", seen->failures);
+    const struct observations *observed = &test->page->observed;
+    json_object_set_new(test->report, "popups", json_copy(observed->popups));
+    json_object_set_new(test->report, "errors", json_deep_copy(observed->errors));
+    json_object_set_new(test->report, "failed_requests", json_copy(observed->failed_requests));
+    json_object_set_new(test->report, "dialogs", json_copy(observed->dialogs));
+    json_set_count(test->report, "exceptions", observed->exceptions);
+    json_set_count(test->report, "console_errors", observed->console_errors);
+    json_set_count(test->report, "failures", observed->failures);
 }
 
-static void note_trouble(struct browser_test *test, const char *trouble)
+static void note_problem(struct browser_test *test, const char *problem)
 {
-    if (!json_object_get(test->report, "trouble"))
-        json_set_string(test->report, "trouble", trouble);
+    if (!json_object_get(test->report, "problem"))
+        json_set_string(test->report, "problem", problem);
 }
 
-static void on_report_overdue(uv_timer_t *timer)
+static void on_report_timeout(uv_timer_t *timer)
 {
     struct browser_test *test = container_of(timer, struct browser_test, deadline);
     test->page->broken = true;
-    note_trouble(test, "The page stopped responding, so it could not be described. A script may be "
+    note_problem(test, "The page stopped responding, so it could not be described. A script may be "
                        "in an endless loop.");
     collect(test);
     finish(test, NULL);
@@ -186,16 +197,16 @@ static void on_described(void *ctx, json_t *result, const char *error)
 {
     static const char *const texts[] = { "title", "url", "outline" };
     struct browser_test *test = ctx;
-    if (error) { /* it was navigating, or was interrupted */
+    if (error) { /* the page was navigating, or the script was interrupted */
         go_to(test, describe_page, RETRY_MS);
         return;
     }
     const json_t *page = value_of(result), *errors = json_object_get(test->report, "errors");
     for (size_t i = 0; i < ARRAY_LEN(texts); i++) {
         const char *text = json_get_string(page, texts[i], "");
-        size_t room = streq(texts[i], "outline") ? 2 * test->spec.max_outline : MAX_MESSAGE;
+        size_t max_length = streq(texts[i], "outline") ? 2 * test->spec.max_outline : MAX_MESSAGE;
         json_object_set_new(test->report, texts[i],
-                            json_from_bytes(text, utf8_fit_start(text, strlen(text), room)));
+                            json_from_bytes(text, utf8_fit_start(text, strlen(text), max_length)));
     }
     for (size_t i = 0; i < json_array_size(errors); i++) {
         const char *place =
@@ -210,7 +221,7 @@ static void describe_page(struct browser_test *test)
 {
     collect(test);
     ask_page(test, NULL,
-             json_pack("{s:s, s:I, s:O}", "op", "report", "room",
+             json_pack("{s:s, s:I, s:O}", "op", "report", "max_length",
                        (json_int_t)test->spec.max_outline, "errors",
                        json_object_get(test->report, "errors")),
              on_described);
@@ -219,21 +230,21 @@ static void describe_page(struct browser_test *test)
 static void await_quiet(struct browser_test *test)
 {
     bool busy =
-        json_object_size(test->page->seen.in_flight) > 0 && now_ms(test) < test->step_end_ms;
+        json_object_size(test->page->observed.in_flight) > 0 && now_ms(test) < test->step_end_ms;
     if (busy)
         go_to(test, await_quiet, 5);
     else
-        go_to(test, test->spec.screenshot ? take_picture : describe_page, 0);
+        go_to(test, test->spec.screenshot ? take_screenshot : describe_page, 0);
 }
 
 static void end_steps(struct browser_test *test, uint64_t quiet_ms)
 {
-    bool glance = quiet_ms > 0 && !starts_with(action_of(test), "expect");
+    bool awaits_timers = quiet_ms > 0 && !starts_with(action_of(test), "expect");
     test->step = NULL;
     test->images_left = 1;
     test->step_end_ms = now_ms(test) + quiet_ms;
-    uv_timer_start(&test->deadline, on_report_overdue, REPORT_MS * test->slowness, 0);
-    go_to(test, await_quiet, glance ? GLANCE_MS : 0);
+    uv_timer_start(&test->deadline, on_report_timeout, REPORT_MS * test->slowness, 0);
+    go_to(test, await_quiet, awaits_timers ? TIMER_GRACE_MS : 0);
 }
 
 /* Steps */
@@ -246,7 +257,7 @@ static void record_step(struct browser_test *test, bool ok, const char *message)
         json_array_append_new(json_object_get(test->report, "steps"),
                               json_pack("{s:b, s:O}", "ok", ok, "message", text));
     else if (!ok || (*message && json_array_size(test->spec.steps) == 0))
-        note_trouble(test, json_string_value(text));
+        note_problem(test, json_string_value(text));
     json_decref(text);
 }
 
@@ -287,19 +298,19 @@ static void set_step_deadline(struct browser_test *test, uint64_t due_ms)
                    MAX(due_ms, now_ms(test)) - now_ms(test) + HUNG_MS * test->slowness, 0);
 }
 
-/* Returns page.js's verdict if the step goes on; otherwise it has retried or ended the step. */
-static json_t *check_verdict(struct browser_test *test, json_t *result, const char *error)
+/* Returns page.js's answer if the step goes on. Otherwise it retries or ends the step. */
+static json_t *check_outcome(struct browser_test *test, json_t *result, const char *error)
 {
-    json_t *verdict = value_of(result);
-    const char *again = error ?: thrown_by(result) ?: json_get_string(verdict, "retry", NULL);
+    json_t *outcome = value_of(result);
+    const char *again = error ?: thrown_by(result) ?: json_get_string(outcome, "retry", NULL);
     if (again)
         retry(test, again,
               now_ms(test) >= test->step_end_ms &&
-                  (error || !verdict || json_get_flag(verdict, "last")));
-    else if (!json_get_string(verdict, "ok", NULL))
-        end_step(test, false, json_get_string(verdict, "fail", "The page gave no usable answer."));
+                  (error || !outcome || json_get_flag(outcome, "last")));
+    else if (!json_get_string(outcome, "ok", NULL))
+        end_step(test, false, json_get_string(outcome, "fail", "The page gave no usable answer."));
     else
-        return verdict;
+        return outcome;
     return NULL;
 }
 
@@ -308,19 +319,19 @@ static void on_judged(void *ctx, json_t *result, const char *error)
     struct browser_test *test = ctx;
     const char *fault = error ?: thrown_by(result);
     /* An eval is not tried again, as its code must not run twice. */
-    if (streq(action_of(test), "eval") && test->phase != settle && fault) {
+    if (streq(action_of(test), "eval") && test->phase != await_load && fault) {
         bool navigated = error && (strstr(error, "navigated") || strstr(error, "context"));
         end_step(test, navigated, navigated ? "(the page navigated)" : fault);
         return;
     }
-    json_t *verdict = check_verdict(test, result, error);
-    if (verdict)
-        end_step(test, true, json_get_string(verdict, "ok", ""));
+    json_t *outcome = check_outcome(test, result, error);
+    if (outcome)
+        end_step(test, true, json_get_string(outcome, "ok", ""));
 }
 
-static void settle(struct browser_test *test)
+static void await_load(struct browser_test *test)
 {
-    ask_page(test, NULL, json_pack("{s:s}", "op", "settle"), on_judged);
+    ask_page(test, NULL, json_pack("{s:s}", "op", "await_load"), on_judged);
 }
 
 static const char *hint_for(const char *net_error)
@@ -343,8 +354,8 @@ static void on_input_sent(void *ctx, json_t *result, const char *error)
     } else if (error && (streq(action_of(test), "goto") || streq(action_of(test), "upload"))) {
         end_step(test, false, error);
     } else {
-        set_step_deadline(test, test->end_ms); /* it may have led to a slow page */
-        go_to(test, settle, 0);
+        set_step_deadline(test, test->end_ms); /* the input may have opened a slow page */
+        go_to(test, await_load, 0);
     }
 }
 
@@ -363,8 +374,8 @@ static void on_upload_target(void *ctx, json_t *result, const char *error)
 static void on_attempted(void *ctx, json_t *result, const char *error)
 {
     struct browser_test *test = ctx;
-    json_t *verdict = check_verdict(test, result, error),
-           *commands = json_object_get(verdict, "commands");
+    json_t *outcome = check_outcome(test, result, error),
+           *commands = json_object_get(outcome, "commands");
     size_t count = MIN(json_array_size(commands), MAX_COMMANDS);
     for (size_t i = 0; i < count; i++) {
         json_t *command = json_array_get(commands, i);
@@ -372,9 +383,9 @@ static void on_attempted(void *ctx, json_t *result, const char *error)
                   json_incref(json_array_get(command, 1)), i + 1 == count ? on_input_sent : NULL,
                   test);
     }
-    if (json_get_flag(verdict, "upload"))
+    if (json_get_flag(outcome, "upload"))
         ask_page(test, NULL, json_pack("{s:s}", "op", "upload_target"), on_upload_target);
-    else if (verdict && count == 0)
+    else if (outcome && count == 0)
         end_step(test, true, "");
 }
 
@@ -393,7 +404,7 @@ static void on_evaluated(void *ctx, json_t *result, const char *error)
                  json_pack("{s:s, s:O?}", "op", "judge", "remote", remote), on_judged);
 }
 
-/* As in the console, which a page's content security policy does not govern. */
+/* Evaluates as the DevTools console does, so the page's content security policy does not apply. */
 static void evaluate(struct browser_test *test)
 {
     const char *code =
@@ -404,14 +415,14 @@ static void evaluate(struct browser_test *test)
               on_evaluated, test);
 }
 
-/* Pictures. Each is a PNG if that fits its share of the budget, or else a JPEG that does. */
+/* Screenshots. Each is a PNG if that fits its share of the budget, or else a JPEG that does. */
 
 static const int jpeg_qualities[] = { 0, 70, 30, 5 };
 
 static bool add_image(struct browser_test *test, const char *data)
 {
     const char *magic = test->quality ? "\xff\xd8\xff" : "\x89PNG";
-    size_t share = test->image_room / MAX(test->images_left, 1);
+    size_t share = test->image_budget / MAX(test->images_left, 1);
     auto_buffer struct buffer bytes = { 0 };
     if (strlen(data) / 4 * 3 > share || !base64_decode(&bytes, data, strlen(data)) ||
         !starts_with(buffer_text(&bytes), magic))
@@ -419,16 +430,16 @@ static bool add_image(struct browser_test *test, const char *data)
     json_array_append_new(json_object_get(test->report, "images"),
                           json_pack("{s:o, s:s}", "data", json_base64(bytes.data, bytes.length),
                                     "mimeType", test->quality ? "image/jpeg" : "image/png"));
-    test->image_room -= MIN(bytes.length, test->image_room);
+    test->image_budget -= MIN(bytes.length, test->image_budget);
     return true;
 }
 
-static void on_picture(void *ctx, json_t *result, const char *error)
+static void on_screenshot(void *ctx, json_t *result, const char *error)
 {
     struct browser_test *test = ctx;
     bool added = add_image(test, json_get_string(result, "data", ""));
     if (!added && ++test->quality < ARRAY_LEN(jpeg_qualities)) {
-        take_picture(test);
+        take_screenshot(test);
         return;
     }
     test->quality = 0;
@@ -439,28 +450,30 @@ static void on_picture(void *ctx, json_t *result, const char *error)
         go_to(test, describe_page, 0);
 }
 
-static void take_picture(struct browser_test *test)
+static void take_screenshot(struct browser_test *test)
 {
     json_t *params =
         json_pack("{s:s, s:b}", "format", test->quality ? "jpeg" : "png", "optimizeForSpeed", true);
     if (test->quality)
         json_set_count(params, "quality", (uint64_t)jpeg_qualities[test->quality]);
     page_send(test->page, "Page.bringToFront", NULL, NULL, NULL); /* a pop-up may have covered it */
-    page_send(test->page, "Page.captureScreenshot", params, on_picture, test);
+    page_send(test->page, "Page.captureScreenshot", params, on_screenshot, test);
 }
 
 static void begin_step(struct browser_test *test, json_t *step)
 {
     test->step = step;
     const char *action = action_of(test);
-    bool patient = streq(action, "goto") || streq(action, "wait_for") || streq(action, "eval");
-    set_step_deadline(test, patient ? test->end_ms
-                                    : MIN(test->end_ms, now_ms(test) + test->spec.step_ms));
+    bool has_no_step_limit =
+        streq(action, "goto") || streq(action, "wait_for") || streq(action, "eval");
+    set_step_deadline(test, has_no_step_limit
+                                ? test->end_ms
+                                : MIN(test->end_ms, now_ms(test) + test->spec.step_ms));
 
     auto_free char *line = xasprintf("%s %.100s", action, json_get_string(step, "target", ""));
     test->spec.progress(test->spec.ctx, line, strlen(line));
     if (streq(action, "screenshot"))
-        go_to(test, take_picture, 0);
+        go_to(test, take_screenshot, 0);
     else
         go_to(test, streq(action, "eval") || streq(action, "expect_js") ? evaluate : attempt, 0);
 }
@@ -474,9 +487,9 @@ static void next_step(struct browser_test *test)
         end_steps(test, QUIET_MS);
 }
 
-/* The turn */
+/* The test's turn in the browser */
 
-static void on_begin(struct turn *turn, struct page *page, bool kept)
+static void on_begin(struct browser_turn *turn, struct page *page, bool kept)
 {
     struct browser_test *test = container_of(turn, struct browser_test, turn);
     test->page = page;
@@ -499,35 +512,35 @@ static void on_begin(struct turn *turn, struct page *page, bool kept)
         next_step(test);
         return;
     }
-    observations_reset(&page->seen);
+    observations_reset(&page->observed);
     test->opening = json_pack("{s:s, s:s}", "action", "goto", "value", test->spec.url);
     begin_step(test, test->opening);
 }
 
-static void on_crashed(struct turn *turn)
+static void on_crashed(struct browser_turn *turn)
 {
     static const char crashed[] =
         "The tab crashed or closed itself. The page may have run out of memory.";
     struct browser_test *test = container_of(turn, struct browser_test, turn);
     if (test->step)
         record_step(test, false, crashed);
-    note_trouble(test, crashed);
+    note_problem(test, crashed);
     collect(test);
     finish(test, NULL);
 }
 
-static void on_lost(struct turn *turn, const struct error *why)
+static void on_lost(struct browser_turn *turn, const struct error *why)
 {
     finish(container_of(turn, struct browser_test, turn), why);
 }
 
-static void on_start_overdue(uv_timer_t *timer)
+static void on_start_timeout(uv_timer_t *timer)
 {
     struct browser_test *test = container_of(timer, struct browser_test, deadline);
     if (browser_is_serving(&test->turn))
-        browser_give_up(test->turn.browser,
-                        &(struct error){ ERR_UNAVAILABLE,
-                                         "Chromium did not answer, and was ended. Try again." });
+        browser_abort(test->turn.browser,
+                      &(struct error){ ERR_UNAVAILABLE,
+                                       "Chromium did not answer, and was ended. Try again." });
 }
 
 struct browser_test *browser_test_start(struct sandbox *box, const struct browser_test_spec *spec)
@@ -541,13 +554,13 @@ struct browser_test *browser_test_start(struct sandbox *box, const struct browse
                                    .report = json_pack("{s:[], s:[]}", "steps", "images"),
                                    .images_left = spec->screenshot,
                                    .slowness = sandbox_spec(box)->report->slowness ?: 1,
-                                   .image_room = PICTURE_BUDGET };
+                                   .image_budget = PICTURE_BUDGET };
     for (size_t i = 0; i < json_array_size(spec->steps); i++)
         test->images_left +=
             streq(json_get_string(json_array_get(spec->steps, i), "action", ""), "screenshot");
     uv_timer_init(sandbox_manager(box)->loop, &test->deadline);
     uv_timer_init(sandbox_manager(box)->loop, &test->pause);
-    uv_timer_start(&test->deadline, on_start_overdue, START_MS * test->slowness,
+    uv_timer_start(&test->deadline, on_start_timeout, START_MS * test->slowness,
                    START_MS * test->slowness);
 
     struct error err;

@@ -1,5 +1,4 @@
-/* Runs one test in a sandbox's browser: its steps, then a report of the page. page.js does the
- * looking; this keeps the order and the deadlines. */
+/* Runs one test in a sandbox's browser: its steps, and then a report of the page. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"
@@ -8,26 +7,27 @@ struct browser_test;
 
 struct browser_test_spec {
     const char *url; /* opened before the steps; may be NULL with `keep_session` */
-    bool stay;       /* a page that is kept stays where it is, if it was opened at this port */
+    bool stay;       /* do not open `url` in a kept page that was opened at the same `port` */
     int port;
     json_t *steps; /* {action, target, value} */
     int width, height;
     bool screenshot, keep_session;
     uint64_t timeout_ms;
-    uint64_t step_ms; /* how long a step waits, unless it is goto or wait_for */
+    uint64_t step_ms; /* how long a step waits, unless it is goto, wait_for or eval */
     size_t max_outline;
 
     void (*progress)(void *ctx, const char *line, size_t length);
     /* Runs once, from the loop. The report has "steps" [{ok, message}], "errors" [{text, stack,
      * place, uncaught}], "failed_requests", "dialogs", "popups", the counts "exceptions",
-     * "console_errors" and "failures", and "images" [{data, mimeType}]; perhaps also "trouble",
-     * "title", "url", "outline" and "fresh". */
+     * "console_errors" and "failures", and "images" [{data, mimeType}]; perhaps also "problem"
+     * (what went wrong outside any step), "title", "url", "outline" and "fresh" (the page is new).
+     */
     void (*done)(void *ctx, json_t *report, const struct error *err);
     void *ctx;
 };
 
 #define BROWSER_MAX_SCREENSHOTS 6
 
-/* The spec is copied, but not what it points to. The pointer is good until `done` has run. */
+/* The spec is copied, but not what it points to. The result is valid until `done` has run. */
 struct browser_test *browser_test_start(struct sandbox *box, const struct browser_test_spec *spec);
 void browser_test_cancel(struct browser_test *test);

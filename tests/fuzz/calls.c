@@ -1,5 +1,5 @@
-/* The real tools, between a client and a guest agent that both send anything. No input may crash
- * the server, each request is finished once, and every frame that goes to the guest is valid.
+/* Runs the real tools and API between a client and a guest agent that both send anything. No input
+ * may crash the server, each request must be finished once, and each frame to the guest be valid.
  *
  * Each line is a JSON object. One with "method" is a message from the client. One with "event" is
  * an event from the guest. Any other is the guest's reply to its oldest open request, with "body"

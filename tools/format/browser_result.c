@@ -81,7 +81,7 @@ void browser_result_answer(struct call *call, const struct browser_result *resul
     json_object_del(report, "images");
     redact_members(call_redactor(call), report, SEARCH_CUT, result_of(call)->masks);
     auto_buffer struct buffer text = { 0 }, counts = { 0 };
-    const char *trouble = json_get_string(report, "trouble", NULL);
+    const char *problem = json_get_string(report, "problem", NULL);
     size_t total = json_array_size(json_object_get(call->args, "steps"));
     size_t done = show_steps(call, json_object_get(report, "steps"), &text);
     bool passed = result->passed;
@@ -93,11 +93,11 @@ void browser_result_answer(struct call *call, const struct browser_result *resul
                                      json_get_string(report, "outline", ""), "console_errors",
                                      show_errors(report, &text), "failed_requests",
                                      json_object_get(report, "failed_requests"), "dialogs",
-                                     json_object_get(report, "dialogs"), "message", trouble));
+                                     json_object_get(report, "dialogs"), "message", problem));
     show_page(report, &text);
 
-    if (trouble)
-        call_note(call, "%s", trouble);
+    if (problem)
+        call_note(call, "%s", problem);
     network_note_failures(call, &result->network_failures);
     if (call_flag(call, "keep_session") && json_get_flag(report, "fresh"))
         call_note(call,

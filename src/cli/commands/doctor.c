@@ -69,9 +69,9 @@ static void finish(struct doctor *doctor)
 static void on_browsed(void *ctx, const struct browser_result *result, const struct error *err)
 {
     struct doctor *doctor = ctx;
-    const char *trouble = err ? err->message : json_get_string(result->report, "trouble", NULL);
-    backend_add_check(doctor->checks, "browser", trouble ? VERDICT_WARN : VERDICT_OK, "%s",
-                      trouble ?: "Chromium opened a page");
+    const char *problem = err ? err->message : json_get_string(result->report, "problem", NULL);
+    backend_add_check(doctor->checks, "browser", problem ? VERDICT_WARN : VERDICT_OK, "%s",
+                      problem ?: "Chromium opened a page");
     finish(doctor);
 }
 

@@ -5,7 +5,7 @@
 #include "os/fd.h"
 #include "tools/table.h"
 
-/* A file may have been edited on several systems. */
+/* Turns CRLF into LF, and CR too if the file has no LF at all. */
 static void unify_line_ends(struct buffer *code)
 {
     auto_buffer struct buffer saved = buffer_take(code);
@@ -52,8 +52,8 @@ static char *program_of(const struct buffer *code)
     return NULL;
 }
 
-/* Languages are spelt as run_code's schema has them, its synonyms included. */
-static int resolve(const char *given, const char **language, struct error *err)
+/* Uses run_code's schema, so that the same names and synonyms are accepted. */
+static int resolve_language(const char *given, const char **language, struct error *err)
 {
     static json_t *checked; /* owns the name that is returned */
     json_auto_t *schema = tools_schema("run_code.json");
@@ -69,12 +69,12 @@ int script_load(const struct settings *settings, struct buffer *code, const char
     if (read_code(settings, code, err) < 0)
         return -1;
     if (settings->language)
-        return resolve(settings->language, language, err);
+        return resolve_language(settings->language, language, err);
 
     auto_free char *program = program_of(code);
     const char *suffix = settings->operand ? strrchr(basename(settings->operand), '.') : NULL;
     const char *hint = program ?: suffix ? suffix + 1 : "";
-    if (resolve(hint, language, err) < 0)
+    if (resolve_language(hint, language, err) < 0)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "The script says that it is '%s', which is not a language that sandpit runs. "
                     "Choose one with -l.",

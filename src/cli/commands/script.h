@@ -1,4 +1,4 @@
-/* What `sandpit run` is to run: its code, and in which language. */
+/* Loads the code that `sandpit run` is to run, and works out its language. */
 #pragma once
 
 #include "cli/options/settings.h"

@@ -1,3 +1,4 @@
+/* `sandpit serve`: builds the MCP server, and hands it to a transport. */
 #include "cli/commands/serve.h"
 
 #include <unistd.h>

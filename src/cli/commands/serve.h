@@ -1,12 +1,12 @@
-/* The two ways to serve. Each runs the loop until the registry has closed, and returns the exit
- * code. */
+/* The two transports of `sandpit serve`. Each runs the loop until the manager has closed, and
+ * returns the exit code. */
 #pragma once
 
 #include "cli/options/settings.h"
 #include "mcp/mcp.h"
 
-/* Once it is closing, sandboxes stop, answers go out and the trash is emptied. */
-#define LAST_CHORES_MS 1500
+/* How long a closing server goes on sending answers and emptying the trash. */
+#define SHUTDOWN_MS 1500
 
 int serve_stdio(const struct settings *settings, struct manager *manager,
                 const struct mcp_server *mcp);

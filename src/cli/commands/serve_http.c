@@ -1,4 +1,4 @@
-/* The life of a server on HTTP: its tokens, its signals and its drain. */
+/* Runs a server on HTTP: loads its tokens, reloads them on SIGHUP, and drains it on SIGTERM. */
 #include "cli/commands/commands.h"
 #include "cli/commands/serve.h"
 #include "http/routes.h"
@@ -6,7 +6,7 @@
 #include "sandbox/usage/metrics.h"
 
 struct server {
-    struct routes front;
+    struct routes routes;
     char *token_file; /* NULL with --no-auth */
     uv_timer_t deadline;
 
@@ -27,9 +27,9 @@ static void read_tokens(uv_work_t *work)
 
 static void adopt_tokens(struct server *server)
 {
-    tokens_clear(&server->front.tokens);
-    server->front.tokens = server->read;
-    server->front.manager->principal_count = server->read.principal_count;
+    tokens_clear(&server->routes.tokens);
+    server->routes.tokens = server->read;
+    server->routes.manager->principal_count = server->read.principal_count;
     server->read = (struct tokens){ 0 };
 }
 
@@ -43,7 +43,7 @@ static void on_tokens_read(uv_work_t *work, int status)
         tokens_clear(&server->read);
     } else {
         adopt_tokens(server);
-        log_line("Reloaded the tokens; principals: %zu.", server->front.tokens.principal_count);
+        log_line("Reloaded the tokens; principals: %zu.", server->routes.tokens.principal_count);
     }
     server->is_reading = false;
     if (server->must_read_again)
@@ -61,17 +61,17 @@ static void reload(struct server *server)
 
 static int load_tokens(struct server *server, struct error *err)
 {
-    const struct http_options *options = server->front.options;
+    const struct http_options *options = server->routes.options;
     if (options->no_auth)
         return 0;
     server->token_file = options->token_file ? xstrdup(options->token_file)
                                              : xasprintf("%s/" TOKENS_IN_STATE_DIRECTORY,
-                                                         server->front.manager->store.path);
+                                                         server->routes.manager->store.path);
     if ((!options->token_file && tokens_make_file(server->token_file, LOCAL_PRINCIPAL, err) < 0) ||
         tokens_read(&server->read, server->token_file, err) < 0)
         return -1;
     adopt_tokens(server);
-    if (server->front.tokens.principal_count == 0)
+    if (server->routes.tokens.principal_count == 0)
         return fail(err, ERR_INVALID_ARGUMENT, "%s has no token. Add a line of PRINCIPAL TOKEN.",
                     server->token_file);
     return 0;
@@ -79,68 +79,68 @@ static int load_tokens(struct server *server, struct error *err)
 
 /* Ending */
 
-static void on_chores_overdue(uv_timer_t *timer)
+static void on_shutdown_timeout(uv_timer_t *timer)
 {
     struct server *server = container_of(timer, struct server, deadline);
-    gc_cancel(&server->front.manager->gc);
-    routes_close(&server->front);
+    gc_cancel(&server->routes.manager->gc);
+    routes_close(&server->routes);
 }
 
 /* Calls that are still under way end with their sandboxes, and are answered. */
-static void close_down(struct routes *front)
+static void shut_down(struct routes *routes)
 {
-    struct server *server = container_of(front, struct server, front);
-    front->is_draining = true;
-    if (!front->manager->closing)
-        uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
-    manager_close(front->manager);
-    if (front->load.requests == 0)
-        routes_close(front);
+    struct server *server = container_of(routes, struct server, routes);
+    routes->is_draining = true;
+    if (!routes->manager->closing)
+        uv_timer_start(&server->deadline, on_shutdown_timeout, SHUTDOWN_MS, 0);
+    manager_close(routes->manager);
+    if (routes->load.requests == 0)
+        routes_close(routes);
 }
 
-static void on_drain_overdue(uv_timer_t *timer)
+static void on_drain_timeout(uv_timer_t *timer)
 {
-    close_down(&container_of(timer, struct server, deadline)->front);
+    shut_down(&container_of(timer, struct server, deadline)->routes);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct server *server = handle->data;
-    struct routes *front = &server->front;
+    struct routes *routes = &server->routes;
     if (number == SIGHUP) {
         reload(server);
-    } else if (number == SIGTERM && !front->is_draining && front->load.requests > 0) {
-        front->is_draining = true;
-        uv_timer_start(&server->deadline, on_drain_overdue, front->options->drain_ms, 0);
-        log_line("Draining; requests under way: %zu.", front->load.requests);
+    } else if (number == SIGTERM && !routes->is_draining && routes->load.requests > 0) {
+        routes->is_draining = true;
+        uv_timer_start(&server->deadline, on_drain_timeout, routes->options->drain_ms, 0);
+        log_line("Draining; requests under way: %zu.", routes->load.requests);
     } else {
-        close_down(front);
+        shut_down(routes);
     }
 }
 
 static void announce(const struct server *server)
 {
-    const struct http_options *options = server->front.options;
-    auto_free char *url = routes_url(options, server->front.port);
+    const struct http_options *options = server->routes.options;
+    auto_free char *url = routes_url(options, server->routes.port);
     if (server->token_file)
         log_line("Serving MCP at %s for the tokens in %s", url, server->token_file);
     else
         log_line("Serving MCP at %s for every user of this machine, with no token", url);
-    if (options->key && !host_is_loopback(server->front.manager->options.expose_bind))
+    if (options->key && !host_is_loopback(server->routes.manager->options.expose_bind))
         log_line("Exposed ports have tokens but no TLS. --expose-bind says where they listen.");
 }
 
 int serve_http(const struct settings *settings, struct manager *manager,
                const struct mcp_server *mcp)
 {
-    struct server server = { .front = { &settings->http, manager, mcp, .drained = close_down } };
+    struct server server = { .routes = { &settings->http, manager, mcp, .drained = shut_down } };
     struct quit_signals signals;
     struct error err;
     manager->metrics = metrics_new();
     quit_signals_start(&signals, manager->loop, on_signal, &server);
     uv_timer_init(manager->loop, &server.deadline);
     uv_unref((uv_handle_t *)&server.deadline);
-    bool is_open = load_tokens(&server, &err) == 0 && routes_open(&server.front, &err) == 0;
+    bool is_open = load_tokens(&server, &err) == 0 && routes_open(&server.routes, &err) == 0;
     if (is_open) {
         pool_open(manager);
         gc_start_rounds(&manager->gc);
@@ -154,7 +154,7 @@ int serve_http(const struct settings *settings, struct manager *manager,
 
     uv_close((uv_handle_t *)&server.deadline, NULL);
     quit_signals_close(&signals);
-    routes_free(&server.front);
+    routes_free(&server.routes);
     tokens_clear(&server.read);
     free(server.token_file);
     metrics_free(manager->metrics);

@@ -1,3 +1,4 @@
+/* Runs a server on stdio, until its input ends or it gets a signal. */
 #include <unistd.h>
 
 #include "cli/commands/commands.h"
@@ -15,44 +16,44 @@ struct server {
     bool hung_up, closing;
 };
 
-static void on_chores_overdue(uv_timer_t *timer)
+static void on_shutdown_timeout(uv_timer_t *timer)
 {
     struct server *server = timer->data;
     gc_cancel(&server->manager->gc);
     stdio_close(server->stdio);
 }
 
-static void close_down(struct server *server)
+static void shut_down(struct server *server)
 {
     if (server->closing)
         return;
     server->closing = true;
-    uv_timer_start(&server->deadline, on_chores_overdue, LAST_CHORES_MS, 0);
+    uv_timer_start(&server->deadline, on_shutdown_timeout, SHUTDOWN_MS, 0);
     manager_close(server->manager);
     stdio_stop_reading(server->stdio);
 }
 
-static void on_calls_overdue(uv_timer_t *timer)
+static void on_calls_timeout(uv_timer_t *timer)
 {
-    close_down(timer->data);
+    shut_down(timer->data);
 }
 
 static void on_hung_up(void *ctx)
 {
     struct server *server = ctx;
     if (!server->hung_up && !server->closing)
-        uv_timer_start(&server->deadline, on_calls_overdue, LAST_CALLS_MS, 0);
+        uv_timer_start(&server->deadline, on_calls_timeout, LAST_CALLS_MS, 0);
     server->hung_up = true;
 }
 
 static void on_finished(void *server)
 {
-    close_down(server);
+    shut_down(server);
 }
 
 static void on_signal(uv_signal_t *handle, int number)
 {
-    close_down(handle->data);
+    shut_down(handle->data);
 }
 
 static void run(struct server *server, struct mcp_peer *peer)
