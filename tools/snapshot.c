@@ -18,16 +18,17 @@ static const char *const checkpoint_failures[] = {
     [CHECKPOINT_FAILED] = "the interpreter could not be copied",
 };
 
-/* What a save and a restore have in common. Returns false if it has answered with the error. */
-static bool begin_answer(struct call *call, const struct snapshot_result *result,
-                         const struct error *err)
+static void fail_with_name(struct call *call, const struct snapshot_result *result,
+                           const struct error *err)
 {
     if (result->name)
         json_set_string(call->structured, "name", result->name);
-    if (err) {
-        result_fail(call, err);
-        return false;
-    }
+    result_fail(call, err);
+}
+
+static void describe_snapshot(struct call *call, const struct snapshot_result *result)
+{
+    json_set_string(call->structured, "name", result->name);
     for (size_t i = 0; i < result->mount_count; i++)
         if (result->mounts[i].writable)
             call_note(call,
@@ -35,14 +36,16 @@ static bool begin_answer(struct call *call, const struct snapshot_result *result
                       "cannot be undone.",
                       result->mounts[i].path);
     json_set_count(call->structured, "bytes", result->bytes);
-    return true;
 }
 
 static void on_saved(void *ctx, const struct snapshot_result *result, const struct error *err)
 {
     struct call *call = ctx;
-    if (!begin_answer(call, result, err))
+    if (err) {
+        fail_with_name(call, result, err);
         return;
+    }
+    describe_snapshot(call, result);
     const char *failure = checkpoint_failures[result->checkpoint];
     json_set_string(call->structured, "state", "kept");
     json_set_flag(call->structured, "variables", !failure);
@@ -90,16 +93,21 @@ static void on_restored(void *ctx, const struct snapshot_result *result, const s
     if (result->saved_by)
         call_note(call, "Snapshot '%s' was saved by another sandbox, %s.", result->name,
                   result->saved_by);
-    if (rollback) {
-        note_stopped(call, &rollback->stopped);
-        note_interpreters(call, rollback);
-    }
-    if (!begin_answer(call, result, err))
+    if (!rollback) {
+        fail_with_name(call, result, err);
         return;
-    json_set_string(call->structured, "state", variables_state_names[result->rollback->state]);
-    if (*result->rollback->losses)
-        call_note(call, "These did not come back: %.600s.", result->rollback->losses);
-    auto_free char *line = notice_describe_restore(result->name, result->rollback->outcome);
+    }
+    note_stopped(call, &rollback->stopped);
+    note_interpreters(call, rollback);
+    if (err) {
+        fail_with_name(call, result, err);
+        return;
+    }
+    describe_snapshot(call, result);
+    json_set_string(call->structured, "state", variables_state_names[rollback->state]);
+    if (*rollback->losses)
+        call_note(call, "These did not come back: %.600s.", rollback->losses);
+    auto_free char *line = notice_describe_restore(result->name, rollback->outcome);
     result_succeed(call, NULL, "%s", line);
 }
 

@@ -33,7 +33,28 @@ static struct listed_sandbox describe(const struct client *client, const char *i
                                     .state = state,
                                     .is_default = streq(id, client->default_id),
                                     .idle_ms = idle_ms,
-                                    .usage = usage_describe(&metadata->usage) };
+                                    .usage = metadata->usage };
+}
+
+static void add_ports(const struct sandbox *box, struct listed_sandbox *entry)
+{
+    json_auto_t *ports = ports_describe(box);
+    entry->port_count = json_array_size(ports);
+    entry->ports = xmalloc((entry->port_count + 1) * sizeof *entry->ports);
+    for (size_t i = 0; i < entry->port_count; i++) {
+        const json_t *port = json_array_get(ports, i);
+        entry->ports[i] = (struct listed_port){ (uint16_t)json_get_count(port, "port", 0),
+                                                xstrdup(json_get_string(port, "url", "")) };
+    }
+}
+
+static void clear_entry(struct listed_sandbox *entry)
+{
+    for (size_t i = 0; i < entry->port_count; i++)
+        free(entry->ports[i].url);
+    free(entry->ports);
+    free(entry->jobs);
+    free(entry->daemons);
 }
 
 static void add_running(const struct client *client, struct sandbox *box, struct buffer *entries)
@@ -43,7 +64,7 @@ static void add_running(const struct client *client, struct sandbox *box, struct
         describe(client, sandbox_id(box), sandbox_metadata(box),
                  sandbox_state(box) == SANDBOX_PAUSED ? LISTED_PAUSED : LISTED_RUNNING,
                  sandbox_idle_ms(box));
-    entry.ports = ports_describe(box);
+    add_ports(box, &entry);
     entry.daemons = xmalloc(sizeof *entry.daemons);
     daemons_list(box, entry.daemons);
 
@@ -132,12 +153,8 @@ static void on_store_read(uv_work_t *work, int status)
     add_sandboxes(listing, &entries, &result);
     listing->done(listing->ctx, &result);
 
-    for (size_t i = 0; i < result.sandbox_count; i++) {
-        json_decref(result.sandboxes[i].usage);
-        json_decref(result.sandboxes[i].ports);
-        free(result.sandboxes[i].jobs);
-        free(result.sandboxes[i].daemons);
-    }
+    for (size_t i = 0; i < result.sandbox_count; i++)
+        clear_entry(&result.sandboxes[i]);
     store_listing_clear(&listing->stored);
     json_decref(listing->snapshots);
 }

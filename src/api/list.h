@@ -2,11 +2,17 @@
 #pragma once
 
 #include "api/operation.h"
+#include "store/metadata.h"
 
 struct listed_job {
     const char *id, *language;
     const char *first_line; /* of its code */
     bool is_queued, background;
+};
+
+struct listed_port {
+    uint16_t port;
+    char *url;
 };
 
 struct listed_sandbox {
@@ -23,13 +29,14 @@ struct listed_sandbox {
     uint64_t idle_ms;
     bool files_expire;
     uint64_t expires_in_ms;
-    json_t *usage; /* in the form that `sandpit usage --json` prints */
+    struct usage_totals usage;
 
     /* The rest is set only for a sandbox that is running or paused. */
     size_t job_count;
     struct listed_job *jobs;
     struct process_list *daemons; /* the processes that finished jobs have left running */
-    json_t *ports;                /* [{port, url}] */
+    size_t port_count;
+    struct listed_port *ports;
 };
 
 struct listed_snapshot {

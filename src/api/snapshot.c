@@ -14,8 +14,12 @@
 #include "sandbox/core/pause.h"
 #include "sandbox/files/archive.h"
 
+struct snapshot_call;
+typedef int begin_fn(struct snapshot_call *call, struct error *err);
+
 struct snapshot_call {
     struct operation *op;
+    begin_fn *begin;   /* runs once the lock is held */
     const char *asked; /* the name, or NULL */
     char *name;
     char id[ID_SIZE]; /* of the snapshot, which ties it to the guest's checkpoint */
@@ -72,9 +76,21 @@ static void ask_guest(struct snapshot_call *call, const char *op, const char *id
                                             .ctx = call });
 }
 
-/* Calls `locked` with the sandbox's lock, or with the reason why it cannot be had. */
-static void start(struct operation *op, const char *name, api_done_cb *locked,
-                  api_snapshot_cb *done, void *ctx)
+static void on_locked(void *ctx, const struct error *err)
+{
+    struct snapshot_call *call = ctx;
+    if (err) {
+        call_back(call, err);
+        return;
+    }
+    struct error failure;
+    sandbox_wake(call->op->box);
+    if (call->begin(call, &failure) < 0)
+        finish(call, &failure);
+}
+
+static void start(struct operation *op, const char *name, begin_fn *begin, api_snapshot_cb *done,
+                  void *ctx)
 {
     struct error err;
     if ((name && check_name(name, &err) < 0) || operation_open_sandbox(op, true, &err) < 0) {
@@ -82,8 +98,10 @@ static void start(struct operation *op, const char *name, api_done_cb *locked,
         return;
     }
     struct snapshot_call *call = xmalloc(sizeof *call);
-    *call = (struct snapshot_call){ .op = op, .asked = name, .file = -1, .done = done, .ctx = ctx };
-    operation_lock(op, locked, call);
+    *call = (struct snapshot_call){
+        .op = op, .begin = begin, .asked = name, .file = -1, .done = done, .ctx = ctx
+    };
+    operation_lock(op, on_locked, call);
 }
 
 /* Saving */
@@ -128,29 +146,22 @@ static void on_checkpointed(void *ctx, json_t *reply, const struct buffer *body,
     sandbox_set_frozen(call->op->box, true, on_frozen_to_save, call);
 }
 
-static void on_locked_to_save(void *ctx, const struct error *err)
+static int begin_save(struct snapshot_call *call, struct error *err)
 {
-    struct snapshot_call *call = ctx;
-    if (err) {
-        call_back(call, err);
-        return;
-    }
     struct sandbox *box = call->op->box;
-    struct error failure;
-    sandbox_wake(box);
     call->name = xstrdup(call->asked ?: sandbox_id(box));
     id_generate(call->id, "");
     call->draft =
-        snapshot_begin(&call->op->manager->store, sandbox_dir(box), call->name, call->id, &failure);
-    if (call->draft)
-        ask_guest(call, "remember", call->id, on_checkpointed);
-    else
-        finish(call, &failure);
+        snapshot_begin(&call->op->manager->store, sandbox_dir(box), call->name, call->id, err);
+    if (!call->draft)
+        return -1;
+    ask_guest(call, "remember", call->id, on_checkpointed);
+    return 0;
 }
 
 void api_snapshot_save(struct operation *op, const char *name, api_snapshot_cb *done, void *ctx)
 {
-    start(op, name, on_locked_to_save, done, ctx);
+    start(op, name, begin_save, done, ctx);
 }
 
 /* Restoring */
@@ -194,10 +205,11 @@ static void on_frozen_to_restore(void *ctx, json_t *reply, const struct buffer *
         archive_restore(call->op->box, ARCHIVE_SNAPSHOT, call->file, on_unpacked, call);
 }
 
-static int open_snapshot(struct snapshot_call *call, struct error *err)
+static int begin_restore(struct snapshot_call *call, struct error *err)
 {
     const struct operation *op = call->op;
     const struct store *store = &op->manager->store;
+    call->name = xstrdup(call->asked ?: sandbox_metadata(op->box)->snapshot ?: "");
     json_auto_t *manifest =
         call->asked ? snapshot_open(store, op->client->principal, call->asked, &call->file, err)
                     : snapshot_open_latest(store, sandbox_dir(op->box), &call->file, err);
@@ -208,29 +220,13 @@ static int open_snapshot(struct snapshot_call *call, struct error *err)
         call->saved_by = xstrdup(owner);
     snprintf(call->id, sizeof call->id, "%s", json_get_string(manifest, "id", ""));
     call->result.bytes = json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE;
+    sandbox_set_frozen(op->box, true, on_frozen_to_restore, call);
     return 0;
-}
-
-static void on_locked_to_restore(void *ctx, const struct error *err)
-{
-    struct snapshot_call *call = ctx;
-    if (err) {
-        call_back(call, err);
-        return;
-    }
-    struct sandbox *box = call->op->box;
-    struct error failure;
-    sandbox_wake(box);
-    call->name = xstrdup(call->asked ?: sandbox_metadata(box)->snapshot ?: "");
-    if (open_snapshot(call, &failure) < 0)
-        finish(call, &failure);
-    else
-        sandbox_set_frozen(box, true, on_frozen_to_restore, call);
 }
 
 void api_snapshot_restore(struct operation *op, const char *name, api_snapshot_cb *done, void *ctx)
 {
-    start(op, name, on_locked_to_restore, done, ctx);
+    start(op, name, begin_restore, done, ctx);
 }
 
 /* Without a sandbox */

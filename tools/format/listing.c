@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "audit/audit_db.h"
 #include "base/clock.h"
 #include "base/text.h"
 #include "tools/format/processes.h"
@@ -99,22 +100,24 @@ static json_t *show_sandbox(struct call *call, const struct listed_sandbox *box,
 {
     auto_buffer struct buffer lines = { 0 };
     show_heading(box, &lines);
-    show_usage(box->usage, &lines);
+    json_t *usage = usage_describe(&box->usage);
+    show_usage(usage, &lines);
     json_t *entry =
-        json_pack("{s:s, s:s?, s:s, s:s, s:o, s:o, s:[], s:o, s:O}", "sandbox_id", box->id, "name",
+        json_pack("{s:s, s:s?, s:s, s:s, s:o, s:o, s:[], s:[], s:o}", "sandbox_id", box->id, "name",
                   box->name, "backend", box->backend, "state", states[box->state].field, "idle_s",
                   json_seconds(box->idle_ms), "processes", show_jobs(call, box, &lines), "daemons",
-                  "ports", json_incref(box->ports) ?: json_array(), "usage", box->usage);
+                  "ports", "usage", usage);
     if (box->files_expire)
         json_set_count(entry, "expires_in_s", box->expires_in_ms / 1000);
     if (box->daemons)
         show_daemons(call, box->daemons, entry, &lines);
 
-    const json_t *port;
-    size_t i;
-    json_array_foreach (box->ports, i, port)
-        buffer_printf(&lines, "  port %d at %s\n", (int)json_get_count(port, "port", 0),
-                      json_get_string(port, "url", ""));
+    for (size_t i = 0; i < box->port_count; i++) {
+        const struct listed_port *port = &box->ports[i];
+        buffer_printf(&lines, "  port %u at %s\n", port->port, port->url);
+        json_array_append_new(json_object_get(entry, "ports"),
+                              json_pack("{s:i, s:s}", "port", port->port, "url", port->url));
+    }
     page_add(page, &lines);
     return entry;
 }

@@ -55,8 +55,9 @@ char *notice_describe_restore(const char *snapshot, enum rollback_outcome outcom
 {
     static const char *const variables[] = {
         [ROLLBACK_DONE] = "Python's variables were rolled back too; other languages' were not.",
-        [ROLLBACK_SKIPPED] = "Variables were not rolled back: only the latest save keeps a copy of "
-                             "them, for as long as the sandbox runs and has memory for it.",
+        [ROLLBACK_SKIPPED] =
+            ("Variables were not rolled back: only the latest save keeps a copy of "
+             "them, for as long as the sandbox runs and has memory for it."),
         [ROLLBACK_EARLIER] =
             "Python's cell was ended, and its variables went back to an earlier call's.",
         [ROLLBACK_LOST] = "Python's variables were lost, and the next call starts afresh.",
