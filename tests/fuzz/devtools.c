@@ -21,7 +21,7 @@ void sandbox_flush(struct sandbox *box)
 static void on_event(struct devtools *devtools, const char *session, const char *method,
                      json_t *params)
 {
-    observe(&seen, method, params);
+    observations_add(&seen, method, params);
 }
 
 static void on_answer(void *ctx, json_t *result, const char *error)
@@ -43,11 +43,12 @@ static void check_list(const json_t *list, const char *key, size_t most)
 void fuzz(struct buffer input)
 {
     struct error err;
-    struct devtools devtools = { .event = on_event };
+    static const struct devtools_events events = { .event = on_event };
+    struct devtools devtools;
     bool answered[3] = { 0 };
     host = mux_new(MUX_HOST, NULL, NULL);
     observations_reset(&seen);
-    check(devtools_open(&devtools, &err) == 0);
+    check(devtools_open(&devtools, NULL, &events, &err) == 0);
     for (size_t i = 0; i < ARRAY_LEN(answered); i++)
         devtools_send(&devtools, NULL, "Page.enable", NULL, on_answer, &answered[i]);
 

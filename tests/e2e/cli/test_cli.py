@@ -197,7 +197,7 @@ def test_unopenable_state_directory_is_reported(host, command):
 def test_doctor_names_a_proxy_that_cannot_be_used(host):
     done = host.run("doctor", "--allow-host=a.test", env={"HTTPS_PROXY": "socks5://127.0.0.1:1"})
     assert done.returncode == 1 and re.search(b"fail +network .*HTTPS_PROXY", done.stdout)
-    assert b"other back ends: docker" in done.stderr
+    assert b"other backends: docker" in done.stderr
 
 
 @pytest.mark.needs("host")

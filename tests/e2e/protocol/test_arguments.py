@@ -67,7 +67,7 @@ def test_object_argument_may_be_a_json_string(server, env):
         ("create_sandbox", {"env": "A=1"}, "an object"),
         ("create_sandbox", {"env": {"A": {}}}, "'env.A' must be a string"),
         ("create_sandbox", {"env": {"A": "a\0b"}}, "NUL"),
-        ("create_sandbox", {"env": {"A=B": "1"}}, "no variable's name"),
+        ("create_sandbox", {"env": {"A=B": "1"}}, "not a valid variable name"),
         ("create_sandbox", {"name": "../x"}, "cannot be a name"),
         ("create_sandbox", {"name": "-x"}, "cannot be a name"),
         ("create_sandbox", {"name": "x" * 65}, "cannot be a name"),

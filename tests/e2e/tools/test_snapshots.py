@@ -142,7 +142,7 @@ def test_only_the_latest_snapshot_has_variables(server):
     server.python("x = 2; open('f', 'w');")
     server.call("snapshot", name="later")
     older = restore(server, name="blank")
-    assert older["state"] == "kept" and "not turned back" in older.text
+    assert older["state"] == "kept" and "not rolled back" in older.text
     assert (server.value("x"), server.output("ls")) == ("2", "")
 
 
