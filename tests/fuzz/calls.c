@@ -1,5 +1,5 @@
-/* The real tools, between a client and a guest agent that both send anything. No input may crash
- * the server, each request is finished once, and every frame that goes to the guest is valid.
+/* Runs the real tools and API between a client and a guest agent that both send anything. No input
+ * may crash the server, each request must be finished once, and each frame to the guest be valid.
  *
  * Each line is a JSON object. One with "method" is a message from the client. One with "event" is
  * an event from the guest. Any other is the guest's reply to its oldest open request, with "body"
@@ -9,6 +9,8 @@
 
 #include "archive/remove.h"
 #include "os/fd.h"
+#include "sandbox/client.h"
+#include "sandbox/core/stop.h"
 #include "tests/fuzz/fuzz.h"
 #include "tools/table.h"
 
@@ -223,8 +225,7 @@ static const struct mcp_server *set_up(void)
 static void delete_sandboxes(void)
 {
     static const struct error why = { ERR_UNAVAILABLE, "The input has ended." };
-    struct sandbox *box;
-    TAILQ_FOREACH (box, &manager.sandboxes, link) {
+    for (struct sandbox *box = sandbox_first(&manager); box; box = sandbox_next(box)) {
         sandbox_stop(box, STOP_DELETE);
         sandbox_abort(box, &why);
     }
@@ -243,7 +244,7 @@ void fuzz(struct buffer input)
         }
     }
     /* A call that is never answered makes this hang, which libFuzzer reports. */
-    while (unfinished > 0 || !TAILQ_EMPTY(&manager.sandboxes)) {
+    while (unfinished > 0 || sandbox_first(&manager)) {
         delete_sandboxes();
         run_loop();
     }

@@ -4,16 +4,18 @@
 #include <sys/ioctl.h>
 #include <termios.h>
 
+#include "api/create.h"
 #include "cli/commands/commands.h"
 #include "cli/term/printer.h"
 #include "cli/term/progress.h"
 #include "os/fd.h"
 #include "os/fd_reader.h"
-#include "tools/audit.h"
-#include "tools/format/findings.h"
+#include "sandbox/client.h"
+#include "tools/format/job_notes.h"
 #include "tools/format/network.h"
+#include "tools/format/notice_notes.h"
 
-/* As timeout(1) has them. */
+/* The first two are as in timeout(1). */
 #define EXIT_TIMED_OUT 124
 #define EXIT_NOT_RUN 125
 #define EXIT_REJECTED 126
@@ -21,15 +23,12 @@
 struct console {
     const struct console_plan *plan;
     struct manager manager;
-    struct sandbox *box;
-    char job[ID_SIZE];
-    struct request *request; /* NULL once it has been answered */
+    struct client client;
+    struct operation *op;
     struct fd_reader *input;
     struct printer printer;
-    struct sandbox_hook launch;
-    json_t *entry; /* in the audit log, or NULL */
     int exit_code;
-    bool quitting;
+    bool has_started, quitting;
 
     struct termios usual_modes;
     bool is_raw;
@@ -38,28 +37,23 @@ struct console {
 
 /* The terminal */
 
-static void add_terminal_size(json_t *args)
+/* All zeroes if it is unknown. */
+static struct winsize terminal_size(void)
 {
     struct winsize size;
-    if (ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0) {
-        json_set_count(args, "rows", size.ws_row);
-        json_set_count(args, "columns", size.ws_col);
-    }
+    return ioctl(STDIN_FILENO, TIOCGWINSZ, &size) == 0 ? size : (struct winsize){ 0 };
 }
 
 static void on_resized(uv_signal_t *handle, int number)
 {
-    struct console *console = container_of(handle, struct console, resized);
-    json_t *args = json_pack("{s:s}", "job", console->job);
-    add_terminal_size(args);
-    sandbox_request(console->box, &(struct request_spec){
-                                      .op = "resize", .args = args, .done = request_ignore_reply });
+    struct winsize size = terminal_size();
+    api_resize(container_of(handle, struct console, resized)->op, size.ws_row, size.ws_col);
 }
 
-/* Every key then goes to the job, Ctrl-C too. */
+/* Puts the terminal in raw mode, so that every key goes to the job, even Ctrl-C. */
 static void take_terminal(struct console *console)
 {
-    if (!console->plan->on_terminal || tcgetattr(STDIN_FILENO, &console->usual_modes) < 0)
+    if (!console->plan->job.tty || tcgetattr(STDIN_FILENO, &console->usual_modes) < 0)
         return;
     struct termios raw = console->usual_modes;
     cfmakeraw(&raw);
@@ -69,7 +63,7 @@ static void take_terminal(struct console *console)
     uv_signal_start(&console->resized, on_resized, SIGWINCH);
 }
 
-static void give_back_terminal(struct console *console)
+static void restore_terminal(struct console *console)
 {
     if (!console->is_raw)
         return;
@@ -78,11 +72,11 @@ static void give_back_terminal(struct console *console)
     uv_close((uv_handle_t *)&console->resized, NULL);
 }
 
-/* The end */
+/* Ending */
 
-static void close_down(struct console *console)
+static void shut_down(struct console *console)
 {
-    give_back_terminal(console);
+    restore_terminal(console);
     fd_reader_close(console->input);
     console->input = NULL;
     manager_close(&console->manager);
@@ -93,37 +87,35 @@ static void quit(struct console *console, int exit_code)
     if (!console->quitting)
         console->exit_code = exit_code;
     console->quitting = true;
-    close_down(console);
+    shut_down(console);
 }
 
-static void quit_for(struct console *console, const struct error *err)
+static void quit_with_error(struct console *console, const struct error *err)
 {
     if (!console->quitting)
         log_line("%s", err->message);
     quit(console, EXIT_NOT_RUN);
 }
 
-static int exit_code_of(const json_t *reply)
+static int explain_exit(const struct job_reply *reply)
 {
-    const char *status = json_get_string(reply, "status", "");
-    if (streq(status, "timeout")) {
+    if (reply->status == EXEC_TIMEOUT) {
         log_line("The code ran past --timeout, and was stopped.");
         return EXIT_TIMED_OUT;
     }
-    if (streq(status, "rejected")) {
+    if (reply->status == EXEC_REJECTED) {
         log_line("None of the code ran, as --validate blocks what was found.");
         return EXIT_REJECTED;
     }
-    if (streq(status, "out_of_memory"))
+    if (reply->status == EXEC_OUT_OF_MEMORY)
         log_line("The code passed --memory-mb, and was killed.");
-    else if (streq(status, "crashed"))
-        log_line("The code died of a signal: %s.",
-                 strsignal((int)json_get_count(reply, "signal", 0)));
-    else if (json_get_flag(json_object_get(reply, "limits"), limit_names[LIMIT_DISK]))
+    else if (reply->status == EXEC_CRASHED)
+        log_line("The code died of a signal: %s.", strsignal(reply->signal));
+    else if (reply->limits_hit[LIMIT_DISK])
         log_line("The code's files passed --disk-mb.");
-    else if (streq(status, "killed"))
+    else if (reply->status == EXEC_KILLED)
         log_line("The code ran past --max-lifetime, and was stopped.");
-    return (int)(json_get_count(reply, "exit_code", EXIT_TIMED_OUT) & 0xff);
+    return reply->has_exit_code ? (int)(reply->exit_code & 0xff) : EXIT_TIMED_OUT;
 }
 
 static void log_lines(struct buffer *lines)
@@ -132,36 +124,30 @@ static void log_lines(struct buffer *lines)
         log_line("%s", line);
 }
 
-static void report(struct console *console, const json_t *reply, const struct error *err)
-{
-    auto_buffer struct buffer lines = { 0 };
-    json_auto_t *findings = findings_explain(reply, &lines);
-    log_lines(&lines);
-    if (!console->entry)
-        return;
-    auto_free char *status = xstrndup(json_get_string(reply, "status", ""), ID_SIZE);
-    journal_add_findings(console->entry, findings);
-    audit_end(&console->manager.audit, console->entry,
-              console->quitting ? "cancelled"
-              : err             ? error_code_name(err->code)
-                                : status);
-}
-
-static void on_ended(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+static void on_ended(void *ctx, const struct exec_result *result, const struct error *err)
 {
     struct console *console = ctx;
-    console->request = NULL;
-    give_back_terminal(console);
-    report(console, reply, err);
-    if (err && !console->quitting)
-        log_line("%s", err->message);
+    restore_terminal(console);
+    auto_buffer struct buffer lines = { 0 };
+    if (result)
+        job_notes_explain_findings(&result->findings, &lines);
+    log_lines(&lines);
+
+    if (console->quitting) /* so that the audit log says so */
+        operation_cancel(console->op);
+    operation_finish(console->op, err, 0);
+    if (!result) {
+        quit_with_error(console, err);
+        return;
+    }
+    /* This is not quit(), since output that is still queued may fail and change the exit code. */
     if (!console->quitting)
-        console->exit_code = err ? EXIT_NOT_RUN : exit_code_of(reply);
-    close_down(console);
+        console->exit_code = explain_exit(&result->reply);
+    shut_down(console);
 }
 
-/* The second signal does not wait, say for a reader that has stalled. The lease still ends the
- * sandbox, and the next server removes its files. */
+/* A second signal exits at once, in case the reader of stdout has stalled. The sandbox still ends
+ * when its stream closes, and the next server removes its files. */
 static void on_signal(uv_signal_t *handle, int number)
 {
     struct console *console = handle->data;
@@ -170,13 +156,12 @@ static void on_signal(uv_signal_t *handle, int number)
     quit(console, 128 + number);
 }
 
-/* The streams */
+/* Input and output */
 
 static void on_printed(struct printer *printer, size_t length, int error)
 {
     struct console *console = container_of(printer, struct console, printer);
-    if (console->request)
-        request_consumed(console->request, length);
+    operation_consumed(console->op, length);
     if (error && error != EPIPE && !console->quitting)
         log_line("Cannot write the output: %s.", strerrordesc_np(error));
     if (error)
@@ -190,7 +175,7 @@ static void on_output(void *ctx, const char *bytes, size_t length)
 }
 
 /* A failure means that the code has closed its stdin, or ended. */
-static void on_fed(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+static void on_fed(void *ctx, const struct error *err)
 {
     struct console *console = ctx;
     if (console->input && !err)
@@ -200,105 +185,107 @@ static void on_fed(void *ctx, json_t *reply, const struct buffer *body, const st
 static void on_input(void *ctx, const char *bytes, size_t length)
 {
     struct console *console = ctx;
-    struct buffer body = { 0 };
-    if (length == 0 && console->is_raw) { /* it has hung up */
+    if (length == 0 && console->is_raw) { /* the terminal has hung up */
         quit(console, 128 + SIGHUP);
         return;
     }
-    buffer_append(&body, bytes, length);
     fd_reader_set_paused(console->input, true);
-    json_t *args = json_pack("{s:s, s:b}", "job", console->job, "close_stdin", length == 0);
-    sandbox_request(
-        console->box,
-        &(struct request_spec){
-            .op = "feed", .args = args, .body = &body, .done = on_fed, .ctx = console });
+    api_feed(console->op, (struct bytes){ bytes, length }, length == 0, on_fed, console);
 }
 
-/* The start */
+/* Starting */
 
-static void log_start(struct console *console, const struct job_spec *job)
+static void log_call(struct console *console)
 {
-    struct audit *audit = &console->manager.audit;
-    meter_count_call(console->box);
-    console->entry = audit_new_entry(audit, "call", console->box->metadata->principal);
-    if (!console->entry)
-        return;
-    json_auto_t *code = json_stringn_nocheck(job->code, job->code_length);
-    json_object_update_new(console->entry,
-                           json_pack("{s:s, s:s, s:s+}", "sandbox_id", console->box->id, "tool",
-                                     console->plan->command, "detail", "language=", job->language));
-    audit_add_code(audit, console->entry, code);
-    audit_begin(audit, console->entry);
+    const struct exec_request *job = &console->plan->job;
+    auto_buffer struct buffer detail = { 0 };
+    call_detail_append(&detail, "language", job->language, false);
+    json_auto_t *code = json_stringn_nocheck(job->code.data, job->code.length);
+    operation_log(console->op, &(struct call_description){ .name = console->plan->command,
+                                                           .detail = detail.data,
+                                                           .code = code });
 }
 
-static void on_launch_progress(struct sandbox_hook *watcher, struct sandbox *box)
-{
-    if (!sandbox_was_launched(box))
-        progress_show("%s", sandbox_progress(box));
-}
-
-static int start_job(struct console *console, struct error *err)
+static void start_job(struct console *console)
 {
     static const struct fd_reader_events input_events = { .read = on_input };
-    auto_buffer struct buffer body = { 0 };
-    json_auto_t *args = json_pack("{s:b, s:b}", "stream", true, "tty", console->plan->on_terminal);
-    struct request_spec spec = {
-        .args = args, .body = &body, .done = on_ended, .data = on_output, .ctx = console
-    };
-    if (job_prepare(console->box, &console->plan->job, &spec, console->job, err) < 0)
-        return -1;
-    json_incref(args);
-    log_start(console, &console->plan->job);
+    log_call(console);
     take_terminal(console);
-    /* Not as a resize: readline, as it starts, writes back the size that it has just read. */
-    add_terminal_size(args);
-    console->request = sandbox_request(console->box, &spec);
-    console->input = fd_reader_open(console->manager.loop, STDIN_FILENO, &input_events, console);
-    return 0;
+
+    /* The size goes with the request, not in a resize after it: readline, as it starts, writes back
+     * the size that it has just read. */
+    struct winsize size = terminal_size();
+    struct exec_request job = console->plan->job;
+    job.rows = size.ws_row;
+    job.columns = size.ws_col;
+    api_exec_stream(console->op, &job, on_output, on_ended, console);
+    if (!console->quitting)
+        console->input =
+            fd_reader_open(console->manager.loop, STDIN_FILENO, &input_events, console);
 }
 
-static void on_ready(void *ctx, const struct error *err)
+static void on_progress(void *ctx, const char *line, size_t length)
+{
+    if (!((struct console *)ctx)->has_started)
+        progress_show("%.*s", (int)length, line);
+}
+
+static void on_created(void *ctx, const struct create_result *result, const struct error *err)
 {
     struct console *console = ctx;
-    struct error why;
+    const char *name = console->plan->sandbox;
+    console->has_started = true;
     progress_clear();
-    if (!err && console->plan->open && console->box->notices.from_backend)
-        log_line("%s", console->box->notices.from_backend);
-    if (err || start_job(console, &why) < 0)
-        quit_for(console, err ?: &why);
+    if (err && err->code == ERR_NOT_FOUND && name && id_is_valid(name, SANDBOX_ID_PREFIX)) {
+        log_line("There is no sandbox %s. `sandpit ls` lists them; another's needs --principal.",
+                 name);
+        quit(console, EXIT_NOT_RUN);
+        return;
+    }
+    if (err) {
+        quit_with_error(console, err);
+        return;
+    }
+    if (name && !result->resumed)
+        log_line("There was no sandbox '%s', so this one is new. `sandpit ls` lists the others.",
+                 name);
+    if (name && result->sandbox.launch.notice)
+        log_line("%s", result->sandbox.launch.notice);
+    start_job(console);
 }
 
-static int open_sandbox(struct console *console, struct error *err)
+static void open_sandbox(struct console *console)
 {
-    const struct settings *settings = console->plan->settings;
-    struct client client = { .manager = &console->manager,
-                             .principal = settings->query.principal ?: LOCAL_PRINCIPAL };
-    auto_metadata struct sandbox_metadata *throw_away = metadata_new();
-    throw_away->is_temporary = true;
-    console->box = console->plan->open ? console->plan->open(&client, settings, err)
-                                       : client_create(&client, throw_away, err);
-    if (!console->box)
-        return -1;
-    sandbox_hold(console->box);
-    sandbox_add_hook(console->box, HOOK_PROGRESS, &console->launch, on_launch_progress);
+    static const struct operation_events events = { .progress = on_progress };
+    const struct console_plan *plan = console->plan;
+    console->client =
+        (struct client){ .manager = &console->manager,
+                         .principal = plan->settings->query.principal ?: LOCAL_PRINCIPAL };
+    console->op = operation_new(
+        &console->client,
+        &(struct operation_spec){ .kind = OPERATION_LOCAL, .events = &events, .ctx = console });
     progress_show("Starting the sandbox");
-    sandbox_when_ready(console->box, on_ready, console);
-    return 0;
+    api_create(console->op,
+               &(struct create_request){ .name = plan->sandbox, .temporary = !plan->sandbox },
+               on_created, console);
 }
 
-static void report_incidents(struct console *console)
+/* These come last, so that they follow all of the job's output. */
+static void report_backend_and_network(struct operation *op)
 {
-    auto_buffer struct buffer lines = { 0 };
-    const char *name;
-    json_t *why;
-    json_object_foreach (sandbox_was_launched(console->box) ? console->box->choice.skipped : NULL,
-                         name, why)
-        log_line("It ran on %s, not %s. %s", console->box->backend->name, name,
-                 json_string_value(why));
-    if (console->box->report.has_network)
+    struct sandbox_info box;
+    api_describe(op, &box);
+    for (size_t i = 0; i < box.launch.skipped_count; i++)
+        log_line("It ran on %s, not %s. %s", box.launch.backend, box.launch.skipped[i].backend,
+                 box.launch.skipped[i].reason);
+    if (box.launch.has_network_device)
         log_line(NETWORK_UNCONFINED);
-    json_decref(
-        network_explain(egress_take_failures(sandbox_egress(console->box), console->job), &lines));
+
+    struct network_failures failures;
+    auto_buffer struct buffer lines = { 0 };
+    api_take_network_failures(op, &failures);
+    network_explain(&failures, &lines);
+    network_failures_clear(&failures);
     log_lines(&lines);
 }
 
@@ -313,17 +300,14 @@ int console_run(const struct console_plan *plan)
     }
     struct quit_signals signals;
     quit_signals_start(&signals, console.manager.loop, on_signal, &console);
-    if (open_sandbox(&console, &err) < 0)
-        quit_for(&console, &err);
+    open_sandbox(&console);
     uv_run(console.manager.loop, UV_RUN_DEFAULT);
 
-    if (console.box) {
-        report_incidents(&console);
-        sandbox_release(console.box);
-    }
+    if (operation_has_sandbox(console.op))
+        report_backend_and_network(console.op);
+    operation_free(console.op);
     quit_signals_close(&signals);
     manager_free(&console.manager);
-    json_decref(console.entry);
     printer_clear(&console.printer);
     return console.exit_code;
 }

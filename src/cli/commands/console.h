@@ -1,17 +1,15 @@
-/* One job in a sandbox, joined to this program's stdin, stdout and stderr. */
+/* Runs one job in a sandbox, joined to this program's stdin, stdout and stderr. `sandpit run` and
+ * `sandpit shell` are built on it. */
 #pragma once
 
+#include "api/exec.h"
 #include "cli/options/settings.h"
-#include "sandbox/core/job.h"
 
 struct console_plan {
     const char *command; /* for the audit log */
     const struct settings *settings;
-    struct job_spec job;
-    bool on_terminal; /* stdin is one, and the job gets one like it */
-    /* Optional, in place of a throw-away sandbox. */
-    struct sandbox *(*open)(struct client *client, const struct settings *settings,
-                            struct error *err);
+    const char *sandbox;     /* a name or id to resume or create; NULL for a temporary one */
+    struct exec_request job; /* with `tty`, stdin must be a terminal */
 };
 
 /* Returns the exit code. */

@@ -1,24 +1,26 @@
-/* `sandpit doctor`: it starts a real sandbox, and there tries each language, a copy and the
- * browser. */
+/* `sandpit doctor`: starts a real sandbox on each backend, and there tries each language, a copy
+ * and the browser. */
 #include <stdio.h>
 #include <sys/utsname.h>
 
+#include "api/browser_test.h"
+#include "api/copy.h"
+#include "api/create.h"
+#include "api/exec.h"
 #include "base/clock.h"
-#include "browser/steps.h"
 #include "cli/commands/commands.h"
 #include "cli/term/output.h"
 #include "cli/term/progress.h"
 #include "net/parent_proxy.h"
-#include "sandbox/core/job.h"
-#include "sandbox/files/transfer.h"
-#include "tools/format/network.h"
+#include "sandbox/client.h"
+#include "tools/format/notice_notes.h"
 
 #define TRIAL_MS 20000
 #define MAX_DETAIL 300
 
 static const struct trial {
     const char *language, *code;
-    enum verdict without; /* what its failure means */
+    enum verdict on_failure;
 } trials[] = {
     { "python", "import sys; print(sys.version.split()[0], 'at', sys.executable)", VERDICT_FAIL },
     { "bash", "echo \"$BASH_VERSION at $BASH\"", VERDICT_FAIL },
@@ -28,15 +30,16 @@ static const struct trial {
     { "cpp", "#include <cstdio>\nint main() { std::puts(__VERSION__); }", VERDICT_WARN },
 };
 
-/* The examination of one back end. */
+/* The checks of one backend. */
 struct doctor {
     struct manager manager;
-    struct sandbox *box;
+    struct operation *op;
+    bool has_image;
     json_t *checks;
-    size_t *printed; /* how many of them; NULL for --json */
+    size_t *printed; /* how many checks have been printed; NULL for --json */
     uint64_t started_ms;
     const struct trial *trial;
-    bool is_unasked; /* it gets one line, and its failure is not doctor's */
+    bool is_extra; /* only --all asked for it: it gets one line, and a failure is a warning */
 };
 
 static void print_new_checks(const json_t *checks, size_t *printed)
@@ -57,20 +60,22 @@ static void begin_trying(struct doctor *doctor, const char *what)
     progress_show("Trying %s", what);
 }
 
-static void ignore_progress(void *ctx, const char *line, size_t length)
+static void finish(struct doctor *doctor)
 {
-}
-
-static void on_browsed(void *ctx, json_t *report, const struct error *err)
-{
-    struct doctor *doctor = ctx;
-    const char *trouble = err ? err->message : json_get_string(report, "trouble", NULL);
-    backend_add_check(doctor->checks, "browser", trouble ? VERDICT_WARN : VERDICT_OK, "%s",
-                      trouble ?: "Chromium opened a page");
+    operation_free(doctor->op);
     manager_close(&doctor->manager);
 }
 
-static void on_copied(void *ctx, json_t *written, json_t *clone, const struct error *err)
+static void on_browsed(void *ctx, const struct browser_result *result, const struct error *err)
+{
+    struct doctor *doctor = ctx;
+    const char *problem = err ? err->message : json_get_string(result->report, "problem", NULL);
+    backend_add_check(doctor->checks, "browser", problem ? VERDICT_WARN : VERDICT_OK, "%s",
+                      problem ?: "Chromium opened a page");
+    finish(doctor);
+}
+
+static void on_copied(void *ctx, const struct copy_result *result, const struct error *err)
 {
     struct doctor *doctor = ctx;
     if (err)
@@ -81,46 +86,40 @@ static void on_copied(void *ctx, json_t *written, json_t *clone, const struct er
         backend_add_check(doctor->checks, "copy and clone", VERDICT_OK,
                           "the confined helper copied a file");
     begin_trying(doctor, "the browser");
-    test_start(doctor->box, &(struct test_spec){ .url = "about:blank",
-                                                 .timeout_ms = TRIAL_MS,
-                                                 .progress = ignore_progress,
-                                                 .done = on_browsed,
-                                                 .ctx = doctor });
+    api_browser_test(doctor->op,
+                     &(struct browser_request){ .url = "about:blank", .timeout_ms = TRIAL_MS },
+                     on_browsed, doctor);
 }
 
-static void try_the_helper(struct doctor *doctor)
+static void try_copy(struct doctor *doctor)
 {
     auto_free char *file = realpath("/usr/bin/env", NULL);
     begin_trying(doctor, "a copy");
-    transfer_start(doctor->box, &(struct transfer_spec){
-                                    .job = json_pack("{s:s, s:s?}", "kind", "in", "path", file),
-                                    .guest_path = "copy",
-                                    .done = on_copied,
-                                    .ctx = doctor });
+    api_copy_in_unchecked(doctor->op, file ?: "/usr/bin/env", "copy", on_copied, doctor);
 }
 
 static void try_next_language(struct doctor *doctor);
 
-static void on_tried(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+static void on_tried(void *ctx, const struct exec_result *result, const struct error *err)
 {
     struct doctor *doctor = ctx;
     auto_buffer struct buffer output = { 0 };
     struct chunk chunk;
-    for (size_t offset = 0; chunk_next(body, &offset, &chunk);)
+    for (size_t offset = 0; result && chunk_next(result->output, &offset, &chunk);)
         buffer_append(&output, chunk.bytes, chunk.length);
     const struct trial *trial = doctor->trial++;
     const char *text = buffer_text(&output), *name = trial->language;
     int length = (int)MIN(strcspn(text, "\n"), MAX_DETAIL);
 
-    if (err)
-        backend_add_check(doctor->checks, name, trial->without, "%s", err->message);
-    else if (streq(json_get_string(reply, "status", ""), "ok"))
+    if (!result)
+        backend_add_check(doctor->checks, name, trial->on_failure, "%s", err->message);
+    else if (result->reply.status == EXEC_OK)
         backend_add_check(doctor->checks, name, VERDICT_OK, "%.*s", length, text);
     else
-        backend_add_check(doctor->checks, name, trial->without,
+        backend_add_check(doctor->checks, name, trial->on_failure,
                           "It does not run in a sandbox (%.*s). %s", length, text,
-                          doctor->box->spec.image ? "Use an --image that has it."
-                                                  : "Put another one first on PATH.");
+                          doctor->has_image ? "Use an --image that has it."
+                                            : "Put another one first on PATH.");
     try_next_language(doctor);
 }
 
@@ -128,31 +127,18 @@ static void try_next_language(struct doctor *doctor)
 {
     const struct trial *trial = doctor->trial;
     if (trial == trials + ARRAY_LEN(trials)) {
-        try_the_helper(doctor);
+        try_copy(doctor);
         return;
     }
-    struct job_spec job = { .language = trial->language,
-                            .code = trial->code,
-                            .code_length = strlen(trial->code) };
-    auto_buffer struct buffer body = { 0 };
-    struct request_spec spec = { .args = json_pack("{s:i}", "wait_ms", TRIAL_MS),
-                                 .body = &body,
-                                 .timeout_ms = REQUEST_TIMEOUT_MS,
-                                 .max_reply = MIB,
-                                 .done = on_tried,
-                                 .ctx = doctor };
-    char id[ID_SIZE];
-    struct error err;
-    if (job_prepare(doctor->box, &job, &spec, id, &err) < 0)
-        abort(); /* the code is ours, and the sandbox is empty */
+    struct exec_request job = { .language = trial->language,
+                                .code = { trial->code, strlen(trial->code) } };
     begin_trying(doctor, trial->language);
-    sandbox_request(doctor->box, &spec);
+    api_exec(doctor->op, &job, &(struct wait_options){ .wait_ms = TRIAL_MS }, on_tried, doctor);
 }
 
-static void report_network(struct doctor *doctor)
+static void report_network(struct doctor *doctor, const struct sandbox_info *box)
 {
-    const struct egress *egress = &doctor->box->egress;
-    json_auto_t *hosts = host_rules_describe(&egress->rules);
+    json_auto_t *hosts = host_rules_describe(box->allowed_hosts);
     auto_buffer struct buffer list = { 0 };
     for (size_t i = 0; i < json_array_size(hosts); i++)
         append_to_list(&list, json_string_value(json_array_get(hosts, i)));
@@ -165,18 +151,18 @@ static void report_network(struct doctor *doctor)
             return;
         }
     }
-    bool is_sound = egress->is_transparent && !doctor->box->report.has_network;
-    backend_add_check(doctor->checks, "network", is_sound ? VERDICT_OK : VERDICT_WARN, "%s%s%s%s",
+    bool is_ok = box->is_transparent && !box->launch.has_network_device;
+    backend_add_check(doctor->checks, "network", is_ok ? VERDICT_OK : VERDICT_WARN, "%s%s%s%s",
                       list.length
                           ? "allowed: "
                           : "no host is allowed; --allow-registries and --allow-host add some",
-                      buffer_text(&list), egress->is_transparent ? "" : ". " NETWORK_ONLY_NAMES,
-                      doctor->box->report.has_network ? " " NETWORK_UNCONFINED : "");
+                      buffer_text(&list), box->is_transparent ? "" : ". " NETWORK_ONLY_NAMES,
+                      box->launch.has_network_device ? " " NETWORK_UNCONFINED : "");
 }
 
-static void report_host_sockets(struct doctor *doctor)
+static void report_host_sockets(struct doctor *doctor, const struct sandbox_info *box)
 {
-    if (doctor->box->report.sockets_unguarded)
+    if (box->launch.host_sockets_reachable)
         backend_add_check(doctor->checks, "host sockets", VERDICT_WARN,
                           "code can connect to those in a mount or under /usr. Guarding them needs "
                           "Landlock 9, or else Linux 5.19 with the unix_diag module and a "
@@ -186,62 +172,58 @@ static void report_host_sockets(struct doctor *doctor)
 }
 
 static void report_launch(struct doctor *doctor, const struct backend *backend,
-                          const struct error *err)
+                          const struct create_result *result, const struct error *err)
 {
     auto_buffer struct buffer detail = { 0 };
     if (err)
         buffer_puts(&detail, err->message);
     else
         buffer_printf(&detail, "a sandbox started in %d ms (isolation: %s)",
-                      (int)(monotonic_ms() - doctor->started_ms), doctor->box->report.isolation);
-    if (backend->caveat && doctor->is_unasked)
+                      (int)(monotonic_ms() - doctor->started_ms), result->sandbox.isolation);
+    if (backend->caveat && doctor->is_extra)
         buffer_printf(&detail, " [%s]", backend->caveat);
     else if (backend->caveat)
         backend_add_check(doctor->checks, "tests", VERDICT_WARN, "%s", backend->caveat);
-    enum verdict failure = doctor->is_unasked ? VERDICT_WARN : VERDICT_FAIL;
+    enum verdict failure = doctor->is_extra ? VERDICT_WARN : VERDICT_FAIL;
     backend_add_check(doctor->checks, backend->name, err ? failure : VERDICT_OK, "%s", detail.data);
 }
 
-static void on_ready(void *ctx, const struct error *err)
+static void on_created(void *ctx, const struct create_result *result, const struct error *err)
 {
     struct doctor *doctor = ctx;
     const struct backend *backend = doctor->manager.options.offers.list[0].backend;
-    report_launch(doctor, backend, err);
-    if (err || doctor->is_unasked) {
-        manager_close(&doctor->manager);
+    report_launch(doctor, backend, result, err);
+    if (err || doctor->is_extra) {
+        finish(doctor);
         return;
     }
     if (backend->doctor)
         backend->doctor(&doctor->manager.host, doctor->checks);
-    report_network(doctor);
-    report_host_sockets(doctor);
+    doctor->has_image = result->sandbox.image;
+    report_network(doctor, &result->sandbox);
+    report_host_sockets(doctor, &result->sandbox);
     try_next_language(doctor);
 }
 
-/* False if no back end can be tried. */
+/* Returns false if no backend can be tried. */
 static bool examine(struct doctor *doctor, struct manager_options options,
-                    struct enabled_backend offer)
+                    struct enabled_backend enabled)
 {
     struct error err;
-    options.offers = (struct enabled_backends){ { offer }, 1 };
+    options.offers = (struct enabled_backends){ { enabled }, 1 };
     if (manager_open(&doctor->manager, uv_default_loop(), &options, &err) < 0) {
         backend_add_check(doctor->checks, "state folder", VERDICT_FAIL, "%s", err.message);
         return false;
     }
-    if (json_array_size(doctor->checks) == 1) /* for the first back end */
+    if (json_array_size(doctor->checks) == 1) /* for the first backend */
         backend_add_check(doctor->checks, "state folder", VERDICT_OK, "%s",
                           doctor->manager.store.path);
 
     struct client client = { .manager = &doctor->manager, .principal = LOCAL_PRINCIPAL };
-    auto_metadata struct sandbox_metadata *settings = metadata_new();
-    settings->is_temporary = true;
-    begin_trying(doctor, offer.backend->name);
+    doctor->op = operation_new(&client, &(struct operation_spec){ .kind = OPERATION_LOCAL });
+    begin_trying(doctor, enabled.backend->name);
     doctor->started_ms = monotonic_ms();
-    doctor->box = client_create(&client, settings, &err);
-    if (doctor->box)
-        sandbox_when_ready(doctor->box, on_ready, doctor);
-    else
-        on_ready(doctor, &err);
+    api_create(doctor->op, &(struct create_request){ .temporary = true }, on_created, doctor);
     uv_run(doctor->manager.loop, UV_RUN_DEFAULT);
     manager_free(&doctor->manager);
     return true;
@@ -256,19 +238,19 @@ static void examine_each(const struct settings *settings, json_t *checks, size_t
             return;
     for (const struct backend *const *other = backends; settings->all_backends && *other; other++)
         if (!enabled_backends_find(asked, *other))
-            examine(&(struct doctor){ .checks = checks, .printed = printed, .is_unasked = true },
+            examine(&(struct doctor){ .checks = checks, .printed = printed, .is_extra = true },
                     settings->manager, (struct enabled_backend){ *other, (*other)->prices });
 }
 
-/* Unasked, it must not download an image or run up a bill. */
-static void name_the_untried(const struct enabled_backends *tried)
+/* The others are tried only on request, since that may download an image or cost money. */
+static void list_untried(const struct enabled_backends *tried)
 {
     auto_buffer struct buffer names = { 0 };
     for (const struct backend *const *backend = backends; *backend; backend++)
         if (!enabled_backends_find(tried, *backend))
             append_to_list(&names, (*backend)->name);
     if (names.length > 0)
-        fprintf(stderr, "\n--all, or --backend NAME, tries the other back ends: %s.\n", names.data);
+        fprintf(stderr, "\n--all, or --backend NAME, tries the other backends: %s.\n", names.data);
 }
 
 static bool none_failed(const json_t *checks)
@@ -294,6 +276,6 @@ int command_doctor(const struct settings *settings)
     if (settings->json)
         output_json(report);
     else if (!settings->all_backends)
-        name_the_untried(&settings->manager.offers);
+        list_untried(&settings->manager.offers);
     return none_failed(checks) ? 0 : 1;
 }

@@ -1,3 +1,4 @@
+/* `sandpit run`: runs a script in a temporary sandbox. */
 #include "cli/commands/commands.h"
 #include "cli/commands/console.h"
 #include "cli/commands/script.h"
@@ -6,13 +7,12 @@ int command_run(const struct settings *settings)
 {
     struct error err;
     auto_buffer struct buffer code = { 0 };
-    struct job_spec job = { .timeout_ms = settings->timeout_ms };
+    struct exec_request job = { .timeout_ms = settings->timeout_ms };
     if (script_load(settings, &code, &job.language, &err) < 0) {
         log_line("%s", err.message);
         return EXIT_USAGE;
     }
-    job.code = buffer_text(&code);
-    job.code_length = code.length;
+    job.code = (struct bytes){ buffer_text(&code), code.length };
     return console_run(
         &(struct console_plan){ .command = "run", .settings = settings, .job = job });
 }

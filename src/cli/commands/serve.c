@@ -1,3 +1,4 @@
+/* `sandpit serve`: builds the MCP server, and hands it to a transport. */
 #include "cli/commands/serve.h"
 
 #include <unistd.h>
@@ -6,6 +7,7 @@
 #include "cli/commands/commands.h"
 #include "mcp/prompts.h"
 #include "os/embedded.h"
+#include "sandbox/manager.h"
 #include "tools/table.h"
 
 static json_t *load_prompts(void)

@@ -10,7 +10,6 @@
 #define JOB_STOP_TIMEOUT_MS 15000
 #define RETRY_STOP_MS 100
 #define MAX_JOBS 1024
-#define MAX_SUMMARY 80
 #define MAX_FIRST_LINE KIB
 
 static struct job *find(struct sandbox *box, const char *id)
@@ -183,17 +182,6 @@ static char *first_line_of(const char *code)
 {
     code += strspn(code, " \t\n");
     return xstrndup(code, MIN(strcspn(code, "\n"), MAX_FIRST_LINE));
-}
-
-json_t *job_summary(const struct job *job, json_t *tally)
-{
-    size_t length = strlen(job->first_line);
-    auto_buffer struct buffer shown = { 0 };
-    auto_redaction struct redaction redaction =
-        redaction_start(job->box->manager->options.redactor, job->first_line, length, SEARCH_TEXT);
-    redaction_show(&redaction, 0, utf8_fit_start(job->first_line, length, MAX_SUMMARY), &shown,
-                   tally);
-    return json_from_bytes(shown.data, shown.length);
 }
 
 static int check_code(const struct job_spec *spec, struct error *err)

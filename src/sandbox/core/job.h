@@ -30,9 +30,6 @@ struct job_spec {
 int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request_spec *request,
                 char id[static ID_SIZE], struct error *err);
 
-/* The start of the job's code, with secrets masked. `tally` counts the masks. */
-json_t *job_summary(const struct job *job, json_t *tally);
-
 /* Stops a job whose request has failed or was cancelled, if it ever started. */
 void job_abandon(struct sandbox *box, const char *id);
 

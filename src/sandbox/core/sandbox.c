@@ -43,7 +43,7 @@ static void on_timer_closed(uv_handle_t *handle)
     struct sandbox *box = container_of((uv_timer_t *)handle, struct sandbox, timer);
     box->stop_steps->clear(box);
     metadata_unref(box->metadata);
-    free(box->notices.restore_text);
+    free(box->notices.restored_snapshot);
     free(box);
 }
 

@@ -17,6 +17,7 @@
 #include "sandbox/core/state.h"
 #include "store/store.h"
 #include "wire/guest_events.h"
+#include "wire/guest_replies.h"
 
 struct browser;
 struct sandbox;
@@ -90,8 +91,9 @@ struct sandbox_notices {
     const char *from_backend; /* a sentence, or NULL */
 
     /* A restore goes on when its call is cancelled. */
-    char *restore_text;        /* its result, or NULL; owned */
-    const char *restore_state; /* what it did to Python's variables, or NULL */
+    char *restored_snapshot; /* its name, or NULL; owned */
+    enum rollback_outcome restore_outcome;
+    enum variables_state python_variables; /* since the last Python cell */
 };
 struct sandbox_notices *sandbox_notices(struct sandbox *box);
 
