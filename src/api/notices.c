@@ -28,7 +28,7 @@ static void take_mount_notices(struct sandbox *box, struct taken_notices *out)
         [MOUNT_REPLACED_GIT_FILE] = "replaced",
     };
     struct notices *notices = &out->notices;
-    out->mounts = mount_watch_is_active(box) ? mount_watch_take_news(box) : NULL;
+    out->mounts = mount_watch_is_active(box) ? mount_watch_take_findings(box) : NULL;
     size_t count = json_array_size(out->mounts);
     notices->mounts = count > 0 ? xmalloc(count * sizeof *notices->mounts) : NULL;
     for (size_t i = 0; i < count; i++) {

@@ -71,7 +71,7 @@ static void on_collect_timer(uv_timer_t *timer);
 /* After audit_wind_down the timer cannot start, and audit_close collects the rest. */
 static void collect_within(struct audit *audit, uint64_t delay_ms)
 {
-    uv_timer_t *pause = &audit->pause;
+    uv_timer_t *pause = &audit->collect_timer;
     if (!audit->busy &&
         (!uv_is_active((uv_handle_t *)pause) || uv_timer_get_due_in(pause) > delay_ms))
         uv_timer_start(pause, on_collect_timer, delay_ms, 0);
@@ -91,7 +91,7 @@ static void after_collecting(uv_work_t *work, int status)
 
 static void on_collect_timer(uv_timer_t *timer)
 {
-    struct audit *audit = container_of(timer, struct audit, pause);
+    struct audit *audit = container_of(timer, struct audit, collect_timer);
     begin_round(audit);
     uv_queue_work(timer->loop, &audit->work, collect, after_collecting);
 }
@@ -109,8 +109,8 @@ void audit_init(struct audit *audit, uv_loop_t *loop, const struct store *store,
     *audit = (struct audit){ .options = *options,
                              .db = { .store = store, .retention = options->retention } };
     spool_init(&audit->spool, store);
-    uv_timer_init(loop, &audit->pause);
-    uv_unref((uv_handle_t *)&audit->pause);
+    uv_timer_init(loop, &audit->collect_timer);
+    uv_unref((uv_handle_t *)&audit->collect_timer);
 }
 
 void audit_prepare(struct audit *audit)
@@ -230,7 +230,7 @@ void audit_add_code(struct audit *audit, json_t *entry, json_t *code)
         *hashing = (struct hashing){ .audit = audit,
                                      .entry = json_deep_copy(entry),
                                      .code = json_incref(code) };
-        uv_queue_work(audit->pause.loop, &hashing->work, hash_in_pool, after_hashing);
+        uv_queue_work(audit->collect_timer.loop, &hashing->work, hash_in_pool, after_hashing);
     } else if (code) {
         add_hash(entry, code);
     }
@@ -282,7 +282,7 @@ int audit_check(struct audit *audit, struct error *err)
 
 void audit_wind_down(struct audit *audit)
 {
-    uv_close((uv_handle_t *)&audit->pause, NULL);
+    uv_close((uv_handle_t *)&audit->collect_timer, NULL);
 }
 
 static bool should_collect_at_close(const struct audit *audit)

@@ -29,7 +29,7 @@ struct audit {
     uint64_t lost;
     struct error spooling, collecting; /* the last outcome of each */
     bool busy;
-    uv_timer_t pause;
+    uv_timer_t collect_timer;
 
     /* By principal, what other processes' sandboxes have used on the day `used_on_day`. NULL until
      * audit_watch_usage. */

@@ -64,11 +64,11 @@ static void count_unlisted(struct egress *egress, uint64_t count)
 static void log_refusal(struct egress *egress, json_t *entry)
 {
     uint64_t now = uv_now(egress->owner.loop);
-    if (egress->allowance_spent_ms > now + REFUSAL_BURST_MS) {
+    if (egress->log_budget_spent_ms > now + REFUSAL_BURST_MS) {
         count_unlisted(egress, 1);
         return;
     }
-    egress->allowance_spent_ms = MAX(egress->allowance_spent_ms, now) + REFUSAL_COST_MS;
+    egress->log_budget_spent_ms = MAX(egress->log_budget_spent_ms, now) + REFUSAL_COST_MS;
     egress->unlisted = 0;
     audit_record(egress->owner.audit, entry);
 }

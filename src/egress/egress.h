@@ -57,9 +57,9 @@ struct egress {
     size_t connection_count;
     bool is_closed; /* the sandbox is stopping */
 
-    uint64_t allowance_spent_ms; /* refusals are logged at a limited rate */
-    uint64_t unlisted;           /* how many were not logged since the last that was */
-    json_t *tally;               /* the log entry that counts those */
+    uint64_t log_budget_spent_ms; /* refusals are logged at a limited rate */
+    uint64_t unlisted;            /* how many were not logged since the last that was */
+    json_t *tally;                /* the log entry that counts those */
 };
 
 void egress_init(struct egress *egress, const struct egress_owner *owner);

@@ -116,7 +116,9 @@ static void give_credit(struct proxy_conn *conn)
 
 static size_t zero_copy_room(const struct proxy_conn *conn)
 {
-    return upstream_conn_is_long(conn->upstream) ? proxy_session_zero_copy_room(&conn->session) : 0;
+    return upstream_conn_prefers_zero_copy(conn->upstream)
+               ? proxy_session_zero_copy_room(&conn->session)
+               : 0;
 }
 
 /* When the channel cannot take a zero-copy write, a few bytes are copied instead. They wait in its
@@ -125,8 +127,8 @@ static void receive_from_host(struct proxy_conn *conn)
 {
     struct proxy_session *session = &conn->session;
     size_t room = zero_copy_room(conn);
-    proxy_session_sent_zero_copy(session,
-                                 upstream_conn_pass_bulk(conn->upstream, conn->channel, room));
+    proxy_session_sent_zero_copy(
+        session, upstream_conn_receive_zero_copy(conn->upstream, conn->channel, room));
     upstream_conn_receive(conn->upstream, tls_stream_wire_in(&session->host),
                           room > 0 ? KIB : READ_SIZE);
 }

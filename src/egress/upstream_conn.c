@@ -126,12 +126,13 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
     return conn;
 }
 
-bool upstream_conn_is_long(const struct upstream_conn *conn)
+bool upstream_conn_prefers_zero_copy(const struct upstream_conn *conn)
 {
     return conn->received >= ZERO_COPY_AFTER;
 }
 
-size_t upstream_conn_pass_bulk(struct upstream_conn *conn, struct channel *channel, size_t most)
+size_t upstream_conn_receive_zero_copy(struct upstream_conn *conn, struct channel *channel,
+                                       size_t most)
 {
     if (!conn->is_readable)
         return 0;

@@ -22,10 +22,11 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
                                          void *ctx, struct error *err);
 
 /* Whether enough has been received that zero-copy is likely to pay for the rest. */
-bool upstream_conn_is_long(const struct upstream_conn *conn);
+bool upstream_conn_prefers_zero_copy(const struct upstream_conn *conn);
 
 /* Moves up to `most` bytes straight to the channel. Returns how many. */
-size_t upstream_conn_pass_bulk(struct upstream_conn *conn, struct channel *channel, size_t most);
+size_t upstream_conn_receive_zero_copy(struct upstream_conn *conn, struct channel *channel,
+                                       size_t most);
 
 void upstream_conn_receive(struct upstream_conn *conn, struct byte_queue *into, size_t most);
 

@@ -19,7 +19,7 @@ static int check_isolation(const struct manager *manager, const struct backend *
 const struct backend *backend_select_named(const struct manager *manager, const char *name,
                                            struct error *err)
 {
-    const struct enabled_backends *enabled = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.backends;
     auto_buffer struct buffer names = { 0 };
     for (const struct enabled_backend *entry = enabled->list;
          entry < enabled->list + enabled->count; entry++) {
@@ -75,8 +75,8 @@ static const struct backend *first_suitable(struct backend_choice *choice, struc
                                             const struct sandbox_metadata *settings,
                                             bool honor_backoffs, struct error *err)
 {
-    for (size_t i = 0; i < manager->options.offers.count; i++) {
-        const struct backend *backend = manager->options.offers.list[i].backend;
+    for (size_t i = 0; i < manager->options.backends.count; i++) {
+        const struct backend *backend = manager->options.backends.list[i].backend;
         const struct backoff *backoff = &manager->backoffs[i];
         if (choice->tried & 1U << i || (choice->named && choice->named != backend))
             continue;
@@ -127,7 +127,7 @@ void backend_select_note_launch(struct backend_choice *choice, struct manager *m
                                 const struct launch_spec *spec, const struct error *err)
 {
     const struct backend *backend = spec->backend;
-    const struct enabled_backends *enabled = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.backends;
     struct backoff *backoff =
         &manager->backoffs[enabled_backends_find(enabled, backend) - enabled->list];
     if (!err) {

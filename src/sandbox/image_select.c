@@ -20,7 +20,7 @@ const char *image_select(const struct manager *manager, const struct backend *ba
     const char *default_image = manager->options.image ?: backend->default_image;
     bool runs_without_image =
         !backend->default_image && default_image &&
-        (!is_new || (manager->options.offers.count > 1 &&
+        (!is_new || (manager->options.backends.count > 1 &&
                      check_is_in_store(&manager->host, default_image, &(struct error){ 0 }) < 0));
     return metadata->image ?: (runs_without_image ? NULL : default_image);
 }

@@ -42,7 +42,7 @@ size_t manager_remove_orphans(const struct gc *gc, const struct backend *backend
 static size_t remove_all_orphans(struct gc *gc)
 {
     const struct manager *manager = container_of(gc, struct manager, gc);
-    const struct enabled_backends *enabled = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.backends;
     size_t count = 0;
     for (size_t i = 0; i < enabled->count; i++)
         count += manager_remove_orphans(gc, enabled->list[i].backend, &manager->host);
@@ -85,7 +85,7 @@ int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_
     manager->host = options->host;
     manager->host.state_dir = manager->store.path;
     manager->host.max_lifetime_ms = options->max_lifetime_ms;
-    if (mounts_check_operators(manager, err) < 0 ||
+    if (mounts_check_operator_flags(manager, err) < 0 ||
         !(manager->trust = ca_store_new(options->policy, err))) {
         store_close(&manager->store);
         return -1;
@@ -195,7 +195,7 @@ static int check_can_resume(const struct manager *manager, const struct sandbox_
     const struct backend *backend = backend_of(dir);
     if (!revive && sandbox_check_not_ended(dir->metadata, dir->id, err) < 0)
         return -1;
-    if (!enabled_backends_find(&manager->options.offers, backend))
+    if (!enabled_backends_find(&manager->options.backends, backend))
         return fail(err, ERR_UNAVAILABLE,
                     "That sandbox was made on the backend '%s', which this server does not offer. "
                     "Create another, or have the operator start sandpit with --backend %s.",

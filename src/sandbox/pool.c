@@ -42,8 +42,8 @@ static void on_warm_lost(struct sandbox_hook *hook, struct sandbox *box)
 /* Backends that charge are ruled out, and those after them, so that the order of fallback holds. */
 static unsigned backends_to_skip(const struct manager_options *options)
 {
-    for (size_t i = 0; i < options->offers.count && !options->pool_may_cost; i++)
-        if (options->offers.list[i].backend->capabilities.hosted)
+    for (size_t i = 0; i < options->backends.count && !options->pool_may_cost; i++)
+        if (options->backends.list[i].backend->capabilities.hosted)
             return ~0U << i;
     return 0;
 }

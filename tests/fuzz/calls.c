@@ -206,7 +206,7 @@ static const struct mcp_server *set_up(void)
     check(redactor_new(REDACT_SECRETS, &policy, NULL, &redactor, &err) == 0);
     struct manager_options options = {
         .state_dir = state_dir,
-        .offers = { .list = { { .backend = &fake } }, .count = 1 },
+        .backends = { .list = { { .backend = &fake } }, .count = 1 },
         .host.image_dir = state_dir,
         .idle_timeout_ms = DAY_MS,
         .max_lifetime_ms = DAY_MS,

@@ -191,7 +191,7 @@ static void report_launch(struct doctor *doctor, const struct backend *backend,
 static void on_created(void *ctx, const struct create_result *result, const struct error *err)
 {
     struct doctor *doctor = ctx;
-    const struct backend *backend = doctor->manager.options.offers.list[0].backend;
+    const struct backend *backend = doctor->manager.options.backends.list[0].backend;
     report_launch(doctor, backend, result, err);
     if (err || doctor->is_extra) {
         finish(doctor);
@@ -210,7 +210,7 @@ static bool examine(struct doctor *doctor, struct manager_options options,
                     struct enabled_backend enabled)
 {
     struct error err;
-    options.offers = (struct enabled_backends){ { enabled }, 1 };
+    options.backends = (struct enabled_backends){ { enabled }, 1 };
     if (manager_open(&doctor->manager, uv_default_loop(), &options, &err) < 0) {
         backend_add_check(doctor->checks, "state folder", VERDICT_FAIL, "%s", err.message);
         return false;
@@ -231,7 +231,7 @@ static bool examine(struct doctor *doctor, struct manager_options options,
 
 static void examine_each(const struct settings *settings, json_t *checks, size_t *printed)
 {
-    const struct enabled_backends *asked = &settings->manager.offers;
+    const struct enabled_backends *asked = &settings->manager.backends;
     for (size_t i = 0; i < asked->count; i++)
         if (!examine(&(struct doctor){ .checks = checks, .printed = printed, .trial = trials },
                      settings->manager, asked->list[i]))
@@ -276,6 +276,6 @@ int command_doctor(const struct settings *settings)
     if (settings->json)
         output_json(report);
     else if (!settings->all_backends)
-        list_untried(&settings->manager.offers);
+        list_untried(&settings->manager.backends);
     return none_failed(checks) ? 0 : 1;
 }

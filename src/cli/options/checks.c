@@ -105,8 +105,8 @@ static int check_exposure(const struct manager_options *options, bool is_on_http
 static int check_backends(const struct manager_options *options, struct error *err)
 {
     bool some_isolate = false, some_are_hosted = false;
-    for (size_t i = 0; i < options->offers.count; i++) {
-        const struct backend *backend = options->offers.list[i].backend;
+    for (size_t i = 0; i < options->backends.count; i++) {
+        const struct backend *backend = options->backends.list[i].backend;
         some_isolate |=
             isolation_meets(backend_isolation(backend, &options->host), options->min_isolation);
         some_are_hosted |= backend->capabilities.hosted;

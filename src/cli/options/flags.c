@@ -44,7 +44,7 @@ const struct flag flag_table[] = {
       "also build a disk for microVMs, on import or pull", 0, 0 },
     { "--state-dir", NULL, FOR_EVERY, FLAG_PATH, AT(manager.state_dir), "DIR", NULL,
       "where sandboxes' files are kept (default $XDG_STATE_HOME/sandpit)", 0, 0 },
-    { "--backend", NULL, FOR_LAUNCHERS, FLAG_BACKENDS, AT(manager.offers), "NAME[,...]", "native",
+    { "--backend", NULL, FOR_LAUNCHERS, FLAG_BACKENDS, AT(manager.backends), "NAME[,...]", "native",
       "how sandboxes are isolated; a list is tried in order", 0, 0 },
     { "--min-isolation", NULL, FOR_LAUNCHERS, FLAG_WORD, AT(manager.min_isolation),
       "namespaces|container|user_kernel|vm", NULL, "never use a backend with weaker isolation", 0,

@@ -80,7 +80,7 @@ static int default_state_dir(struct settings *settings, struct error *err)
 
 static int read_prices(struct settings *settings, struct error *err)
 {
-    struct enabled_backends *offers = &settings->manager.offers;
+    struct enabled_backends *offers = &settings->manager.backends;
     const char *example = offers->list[0].backend->name;
     for (size_t i = 0; i < json_array_size(settings->prices); i++) {
         const char *text = json_string_value(json_array_get(settings->prices, i));
@@ -126,7 +126,7 @@ static void choose_pool(struct manager_options *options)
 {
     options->pool_may_cost = options->pool_size != POOL_UNSET;
     if (!options->pool_may_cost)
-        options->pool_size = options->offers.list[0].backend->capabilities.hosted ? 0 : 1;
+        options->pool_size = options->backends.list[0].backend->capabilities.hosted ? 0 : 1;
 }
 
 static void choose_retention(struct settings *settings)

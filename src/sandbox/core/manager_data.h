@@ -47,7 +47,7 @@ enum validation {
 
 struct manager_options {
     const char *state_dir;
-    struct enabled_backends offers;
+    struct enabled_backends backends;
     const char *min_isolation, *image; /* each may be NULL */
     struct backend_options host;       /* manager_open adds the state directory */
     uint64_t idle_timeout_ms, max_lifetime_ms;

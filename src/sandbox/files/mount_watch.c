@@ -174,7 +174,7 @@ void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *
 
 /* The metadata keeps the repositories that have been reported, so the next start can report one
  * that a job created just before a stop. */
-json_t *mount_watch_take_news(struct sandbox *box)
+json_t *mount_watch_take_findings(struct sandbox *box)
 {
     struct mount_watch *watch = box->mount_watch;
     if (watch->repositories && !json_equal(watch->repositories, box->metadata->repositories)) {

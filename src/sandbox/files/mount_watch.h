@@ -26,4 +26,4 @@ void mount_watch_after_call(struct sandbox *box, void (*done)(void *ctx), void *
 
 /* Returns the findings that no result has reported yet, as [{kind, path, host_path}]. The caller
  * owns the array. */
-json_t *mount_watch_take_news(struct sandbox *box);
+json_t *mount_watch_take_findings(struct sandbox *box);

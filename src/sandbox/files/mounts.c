@@ -110,7 +110,7 @@ json_t *mounts_for_launch(const struct manager *manager, const json_t *recorded,
     return mounts;
 }
 
-int mounts_check_operators(const struct manager *manager, struct error *err)
+int mounts_check_operator_flags(const struct manager *manager, struct error *err)
 {
     json_t *mounts = manager->options.policy->mounts;
     json_auto_t *checked = json_array();

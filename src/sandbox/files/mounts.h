@@ -12,4 +12,4 @@ json_t *mounts_check(const struct manager *manager, const json_t *asked, struct 
 json_t *mounts_for_launch(const struct manager *manager, const json_t *recorded, json_t *dropped);
 
 /* Checks the operator's --mount flags, once, at startup. */
-int mounts_check_operators(const struct manager *manager, struct error *err);
+int mounts_check_operator_flags(const struct manager *manager, struct error *err);

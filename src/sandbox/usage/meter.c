@@ -34,8 +34,9 @@ static uint64_t take_billed_ms(struct sandbox *box, uint64_t wall_ms)
 
 static double take_cost(struct sandbox *box, const struct usage_totals *used)
 {
-    const double *price =
-        enabled_backends_find(&box->manager->options.offers, box->backend)->prices.of;
+    const struct enabled_backend *enabled =
+        enabled_backends_find(&box->manager->options.backends, box->backend);
+    const double *price = enabled ? enabled->prices.of : box->backend->prices.of;
     const double hour_ms = 3600e3;
     return (hourly_price(box, price) * (double)take_billed_ms(box, used->wall_ms) +
             price[PER_CPU_HOUR] * (double)used->cpu_ms) /

@@ -76,7 +76,7 @@ void metrics_print_gauge(struct buffer *into, const char *name, const char *help
 static json_t *count_sandboxes(const struct manager *manager)
 {
     static const char *const states[] = { "running", "paused", "spare", "stopping" };
-    const struct enabled_backends *enabled = &manager->options.offers;
+    const struct enabled_backends *enabled = &manager->options.backends;
     json_t *family = json_object();
     for (size_t i = 0; i < enabled->count * ARRAY_LEN(states); i++)
         add(family, 0, "{backend=\"%s\",state=\"%s\"}",
