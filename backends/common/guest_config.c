@@ -84,7 +84,7 @@ json_t *guest_config_options(const struct guest_config *config)
         add_namespace_options(config, options);
     auto_free char *text = json_dumps(options, JSON_COMPACT);
     return json_pack("[s, o, s+]", "--network",
-                     json_sprintf("--lease-ms=%" PRIu64, config->lease_ms), "--settle=", text);
+                     json_sprintf("--lease-ms=%" PRIu64, config->lease_ms), "--init=", text);
 }
 
 void guest_config_pack_agent(const char *path, struct buffer *tar)

@@ -60,7 +60,7 @@ json_t *bootstrap_command(const struct guest_config *config)
     json_auto_t *options = guest_config_options(config);
     json_t *command =
         json_pack("[ssssss]", "/bin/sh", "-c", "/bin/chmod 755 \"$0\" && exec \"$0\" \"$@\"",
-                  program, "--lodge", "--text");
+                  program, "--unshare", "--text");
     json_array_extend(command, options);
     return command;
 }

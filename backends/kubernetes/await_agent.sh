@@ -8,4 +8,4 @@ until [ -x "$directory/agent" ]; do
     tries=$((tries + 1))
     [ "$tries" -lt 1200 ] && sleep 0.05 || exit 1
 done
-exec "$directory/agent" "--porter=$directory/socket" "$@"
+exec "$directory/agent" "--handoff=$directory/socket" "$@"

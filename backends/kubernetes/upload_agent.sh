@@ -5,4 +5,4 @@ set -e
 head -c "$2" >"$1/arriving"
 chmod 755 "$1/arriving"
 mv "$1/arriving" "$1/agent"
-exec "$1/agent" porter "$1/socket"
+exec "$1/agent" handoff "$1/socket"

@@ -83,7 +83,7 @@ static void add_agent(const struct vm *vm, json_t *modules, struct buffer *cpio)
 {
     const struct embedded *agent = embedded_get("sandpit-agent");
     json_t *options = guest_config_options(&vm->config);
-    json_array_append_new(options, json_string("--lodge"));
+    json_array_append_new(options, json_string("--unshare"));
     json_auto_t *plan = json_pack("{s:O, s:o, s:O, s:i}", "modules", modules, "options", options,
                                   "env", json_object_get(vm->image.details, "env"), "vsock_port",
                                   vm->monitor->has_vsock ? VM_VSOCK_PORT : 0);

@@ -155,7 +155,7 @@ static int begin_save(struct snapshot_call *call, struct error *err)
         snapshot_begin(&call->op->manager->store, sandbox_dir(box), call->name, call->id, err);
     if (!call->draft)
         return -1;
-    ask_guest(call, "remember", call->id, on_checkpointed);
+    ask_guest(call, "checkpoint", call->id, on_checkpointed);
     return 0;
 }
 
@@ -190,7 +190,7 @@ static void on_unpacked(void *ctx, uint64_t bytes, const struct error *err)
     struct snapshot_call *call = ctx;
     if (err)
         call->failure = *err;
-    ask_guest(call, "recall", err ? "-" : call->id, on_rolled_back);
+    ask_guest(call, "rollback", err ? "-" : call->id, on_rolled_back);
 }
 
 /* From here on it cannot be cancelled: the guest would still replace the files, under the calls

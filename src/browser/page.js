@@ -20,11 +20,11 @@
     /** @param {number} ms */
     const sleep = (ms) => new Promise((resolve) => setTimeout(resolve, ms));
     /** @param {unknown} text */
-    const tidy = (text) => String(text ?? "").replace(/\s+/g, " ").trim();
+    const collapse = (text) => String(text ?? "").replace(/\s+/g, " ").trim();
     /** @param {string} text */
     const clip = (text, most = 80) => (text.length > most ? `${text.slice(0, most)}…` : text).toWellFormed();
     /** @param {unknown} text */
-    const quote = (text, most = 80) => JSON.stringify(clip(tidy(text), most));
+    const quote = (text, most = 80) => JSON.stringify(clip(collapse(text), most));
 
     // The page as a tree, through open shadow roots and same-origin frames
 
@@ -136,14 +136,14 @@
       const labels = [...(element.labels ?? [])].flatMap((label) =>
         [...label.childNodes].filter((node) => !node.contains(element)).map((node) => node.textContent),
       );
-      return tidy(named.join(" ") || element.getAttribute("aria-label") || labels.join(""));
+      return collapse(named.join(" ") || element.getAttribute("aria-label") || labels.join(""));
     }
 
     /** @param {any} element */
     function nameOf(element) {
-      const content = NAMED_BY_CONTENT.test(roleOf(element)) ? tidy(textOf(element)) : "";
+      const content = NAMED_BY_CONTENT.test(roleOf(element)) ? collapse(textOf(element)) : "";
       const hint = element.alt || element.title || element.placeholder || element.querySelector("img")?.alt;
-      return labelOf(element) || content || tidy(hint);
+      return labelOf(element) || content || collapse(hint);
     }
 
     // Targets
@@ -157,15 +157,15 @@
     /** The exact matches or, failing those, the elements with a word that starts with the text, ignoring case.
      * @param {any[]} elements @param {(element: any) => string} describe @param {string} wanted */
     function matching(elements, describe, wanted) {
-      const pattern = new RegExp(`${/^\w/.test(tidy(wanted)) ? "\\b" : ""}${escaped(tidy(wanted))}`, "i");
+      const pattern = new RegExp(`${/^\w/.test(collapse(wanted)) ? "\\b" : ""}${escaped(collapse(wanted))}`, "i");
       const loose = elements.filter((each) => pattern.test(describe(each)));
-      const exact = loose.filter((each) => describe(each) === tidy(wanted));
+      const exact = loose.filter((each) => describe(each) === collapse(wanted));
       return exact.length ? exact : loose;
     }
 
     /** @param {string} wanted */
     function byText(wanted) {
-      const found = new Set(matching(queryAll("body, body *, :host *"), (each) => tidy(textOf(each)), wanted));
+      const found = new Set(matching(queryAll("body, body *, :host *"), (each) => collapse(textOf(each)), wanted));
       /** @param {any} node @returns {boolean} */
       const holdsMatch = (node) => childrenOf(node).some((child) => found.has(child) || holdsMatch(child));
       const innermost = [...found].filter((each) => !holdsMatch(each));
@@ -190,7 +190,7 @@
       const [role, name] = [roleOf(element), nameOf(element)];
       const id = element.id ? `#${CSS.escape(element.id)}` : "";
       if (role && name) return `role=${role}[name=${quote(name, 50)}]${id && ` (${id})`}`;
-      const text = element.children.length ? "" : tidy(textOf(element));
+      const text = element.children.length ? "" : collapse(textOf(element));
       return id || (text ? `text=${clip(text, 50)}` : [element.localName, ...element.classList].join("."));
     }
 
@@ -247,7 +247,7 @@
     /** The box of the element's own first text, so that a click misses any link inside it; or else its whole box.
      * @param {any} element @returns {DOMRect} */
     function boxToAimAt(element) {
-      const text = element.querySelector("a[href]") && childrenOf(element).find((each) => tidy(each.data));
+      const text = element.querySelector("a[href]") && childrenOf(element).find((each) => collapse(each.data));
       const range = element.ownerDocument.createRange();
       if (text) range.selectNode(text);
       return [...(text ? range : element).getClientRects()].find((each) => each.width && each.height) ?? element.getBoundingClientRect();
@@ -367,7 +367,7 @@
     function select(element, value) {
       if (element.localName !== "select") return { fail: `${targetFor(element)} is not a <select>. Click it, then its option.` };
       const options = [...element.options].filter((each) => !each.disabled);
-      const option = options.find((each) => each.value === value) ?? matching(options, (each) => tidy(each.label), value)[0];
+      const option = options.find((each) => each.value === value) ?? matching(options, (each) => collapse(each.label), value)[0];
       if (!option) throw new NotYet(`It has no option "${value}", only ${clip(options.map((each) => quote(each.label)).join(", "), 300)}.`);
       element.focus();
       for (const each of element.options) each.selected = each === option;
@@ -377,11 +377,11 @@
 
     /** @param {Step} step */
     function shownText({ target }) {
-      if (!target) return [tidy(textOf(document.body ?? document.documentElement))];
+      if (!target) return [collapse(textOf(document.body ?? document.documentElement))];
       locate(target);
       /** @param {any} each */
       const shown = (each) => (/^(input|textarea)$/.test(each.localName) ? each.value : textOf(each));
-      return findAll(target).filter(isVisible).map((each) => tidy(each.selectedOptions?.[0]?.label ?? shown(each)));
+      return findAll(target).filter(isVisible).map((each) => collapse(each.selectedOptions?.[0]?.label ?? shown(each)));
     }
 
     /** @param {string} pattern */
@@ -425,7 +425,7 @@
         return { ok: "" };
       },
       expect_text(step) {
-        const shown = shownText(step), wanted = tidy(step.value);
+        const shown = shownText(step), wanted = collapse(step.value);
         if (shown.some((text) => (wanted ? text.includes(wanted) : !text))) return { ok: "" };
         throw new NotYet(`Expected ${quote(wanted)}, but ${step.target ?? "the page"} shows ${quote(shown.join(" | "), 300)}.`);
       },
@@ -507,7 +507,7 @@
       /** @param {number} depth @param {string} line */
       const add = (depth, line) => line && (size += lines[lines.push(" ".repeat(depth) + line) - 1].length + 1);
       /** @param {number} depth */
-      const endRun = (depth) => (add(depth, tidy(run) && quote(run, 200)), (run = ""));
+      const endRun = (depth) => (add(depth, collapse(run) && quote(run, 200)), (run = ""));
 
       /** @param {any} node @param {number} depth */
       function visit(node, depth) {
@@ -517,7 +517,7 @@
         const isCell = /^t[dh]$/.test(node.localName);
         const breaks = role || !(isCell || /^(inline|contents)/.test(styleOf(node).display));
         if (breaks) endRun(depth);
-        if (isCell && tidy(run)) run += " | ";
+        if (isCell && collapse(run)) run += " | ";
         if (role) add(depth, [role, nameOf(node) && quote(nameOf(node)), ...stateOf(node)].filter(Boolean).join(" "));
         if (role && (NAMED_BY_CONTENT.test(role) || /^(select|textarea)$/.test(node.localName))) return;
         for (const child of childrenOf(node)) visit(child, depth + (role ? 1 : 0));

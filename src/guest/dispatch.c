@@ -24,7 +24,7 @@ static const struct op ops[] = {
     { "barrier", op_barrier, OP_NO_RESUME },
     /* setup.c */
     { "setup", op_setup, 0 },
-    { "wind_up", op_wind_up, 0 },
+    { "shutdown", op_shutdown, 0 },
     /* exec/ */
     { "run", op_run, 0 },
     { "wait", op_wait, 0 },
@@ -41,8 +41,8 @@ static const struct op ops[] = {
     { "await_port", op_await_port, 0 },
     { "publish", op_publish, 0 },
     /* snapshot/ */
-    { "remember", op_remember, 0 },
-    { "recall", op_recall, 0 },
+    { "checkpoint", op_checkpoint, 0 },
+    { "rollback", op_rollback, 0 },
     /* proc/ */
     { "freeze", op_freeze, 0 },
 };

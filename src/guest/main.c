@@ -116,9 +116,9 @@ static struct options parse_options(int argc, char **argv)
 {
     static const struct option known[] = {
         { "fd", required_argument, NULL, 'd' },
-        { "porter", required_argument, NULL, 'p' },
-        { "settle", required_argument, NULL, 's' },
-        { "lodge", no_argument, NULL, 'o' },
+        { "handoff", required_argument, NULL, 'p' },
+        { "init", required_argument, NULL, 's' },
+        { "unshare", no_argument, NULL, 'o' },
         { "text", no_argument, NULL, 't' },
         { "image", no_argument, NULL, 'i' },
         { "network", no_argument, NULL, 'n' },
@@ -180,7 +180,7 @@ int main(int argc, char **argv)
     json_setup();
     if (argc == 3 && streq(argv[1], "copy"))
         copy_main(argv[2]);
-    if (argc == 3 && streq(argv[1], "porter")) {
+    if (argc == 3 && streq(argv[1], "handoff")) {
         stdio_handoff_send(argv[2], LEASE_MS);
         return 1;
     }

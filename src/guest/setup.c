@@ -95,7 +95,7 @@ void setup_shut_down(void)
         stream_send_event(json_pack("{s:s}", "event", "left_empty"));
 }
 
-int op_wind_up(struct request *request, struct error *err)
+int op_shutdown(struct request *request, struct error *err)
 {
     setup_shut_down();
     request_reply(request, json_object(), NULL);

@@ -1,4 +1,4 @@
-/* The first and the last request in a sandbox's life: `setup` and `wind_up`. */
+/* The first and the last request in a sandbox's life: `setup` and `shutdown`. */
 #pragma once
 
 /* Kills every process, and records that as the outcome of their jobs. */

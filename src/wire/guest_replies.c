@@ -206,7 +206,7 @@ void reply_decode_daemons(const json_t *reply, struct process_list *out)
 
 bool reply_daemons_are_final(const json_t *reply)
 {
-    return json_get_flag(reply, "settled");
+    return json_get_flag(reply, "final");
 }
 
 /* Files */

@@ -179,7 +179,7 @@ struct port_reply {
 };
 void reply_decode_port(const json_t *reply, struct port_reply *out);
 
-/* Python's variables in snapshots: "remember" and "recall" */
+/* Python's variables in snapshots: "checkpoint" and "rollback" */
 
 enum checkpoint_outcome {
     CHECKPOINT_MADE,

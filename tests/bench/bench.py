@@ -29,7 +29,7 @@ GROUPS = {
     "workloads": workloads.bench_workloads,
     "ports": traffic.bench_ports,
     "memory": scale.bench_memory,
-    "crowd": scale.bench_many_sandboxes,
+    "many": scale.bench_many_sandboxes,
     "neighbours": scale.bench_neighbours,
     "growth": scale.bench_growth,
     "redaction": redaction.bench_redaction,

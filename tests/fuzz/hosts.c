@@ -38,9 +38,10 @@ void fuzz(struct buffer input)
                              : endpoint.port == 80 || endpoint.port == 443);
     check(reach == REACH_PUBLIC ? strpbrk(rule_text, "*/") != NULL : !strchr(rule_text, '*'));
 
-    auto_free char *tidy = host_rule_format(&rule);
+    auto_free char *formatted = host_rule_format(&rule);
     struct host_rule again;
-    check(host_rule_parse(tidy, &again, &err) == 0 && host_rule_match(&again, &endpoint) == reach);
+    check(host_rule_parse(formatted, &again, &err) == 0 &&
+          host_rule_match(&again, &endpoint) == reach);
     if (rule.kind == RULE_NAME || (rule.kind == RULE_RANGE && !strchr(rule_text, '/')))
         check(streq(endpoint.host, rule.endpoint.host));
     const char *dot = endpoint.host;

@@ -54,7 +54,7 @@ def main():
             stream.sendall(frame(END, channel, longest.encode()))
         elif kind == END and requests[channel]["op"] == "stop":
             stream.sendall(frame(END, channel, {"killed": True}))
-        elif kind == END and requests[channel]["op"] in ("remember", "freeze", "pack"):
+        elif kind == END and requests[channel]["op"] in ("checkpoint", "freeze", "pack"):
             stream.sendall(frame(END, channel, {}))
         elif kind == DATA and requests[channel]["op"] == "run":
             if payload == b"stalls":

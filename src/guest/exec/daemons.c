@@ -170,7 +170,7 @@ int op_daemons(struct request *request, struct error *err)
     procfs_for_each_descendant(count_process, &scan);
     request_reply(request,
                   json_pack("{s:o, s:I, s:b}", "daemons", scan.daemons, "count",
-                            (json_int_t)scan.count, "settled", scan.is_quiescent),
+                            (json_int_t)scan.count, "final", scan.is_quiescent),
                   NULL);
     return 0;
 }

@@ -292,7 +292,7 @@ static void on_leftovers_killed(struct tag_kill *killer)
 {
     struct job *job = container_of(killer, struct job, killer);
     if (job->interpreter)
-        interpreter_send(job->interpreter, "tidy\n");
+        interpreter_send(job->interpreter, "reap\n");
     finish(job, NULL);
 }
 

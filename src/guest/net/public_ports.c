@@ -141,7 +141,7 @@ static void on_client(struct watch *watch)
 /* A client that connects before the port is first published waits in the listen queue. */
 int op_publish(struct request *request, struct error *err)
 {
-    size_t number = json_get_count(request->args, "door", 0);
+    size_t number = json_get_count(request->args, "slot", 0);
     if (!is_open || number >= ARRAY_LEN(public_ports))
         return fail(err, ERR_INTERNAL, "This sandbox has no such public port.");
     struct public_port *public_port = &public_ports[number];

@@ -7,12 +7,12 @@
  * keeps its own references to the control socket and the output pipes, which the copy shares with
  * the original. There is at most one checkpoint, and one request at a time works on it.
  *
- * `remember` discards the old checkpoint and sends `keep` to the driver, which forks and answers
+ * `checkpoint` discards the old checkpoint and sends `keep` to the driver, which forks and answers
  * `kept PID`. If Python is busy, standbys are off, or the driver fails or times out, the reply says
  * that the snapshot is `without` variables. If no cell has run, the checkpoint is blank, and
  * rolling back to it just ends the interpreter.
  *
- * `recall` arrives after the files have been restored, while the sandbox is still frozen:
+ * `rollback` arrives after the files have been restored, while the sandbox is still frozen:
  *
  *   1. The processes that use replaced files are killed (stale_handles.h).
  *   2. If the checkpoint belongs to that snapshot, the current interpreter is killed, and the copy
@@ -41,7 +41,7 @@ static struct {
     struct checkpoint_handles handles;
     struct open_files mappings; /* the copy's, read while /proc still has their paths */
 
-    struct request *request; /* the `remember` or `recall` that awaits a reply */
+    struct request *request; /* the `checkpoint` or `rollback` that awaits a reply */
     json_t *restore_result;  /* what became of the variables, until the reply is complete */
     bool is_saving, is_restoring;
     struct timer timeout;
@@ -119,7 +119,7 @@ static void on_save_timeout(struct timer *timer)
     answer_without("failed");
 }
 
-int op_remember(struct request *request, struct error *err)
+int op_checkpoint(struct request *request, struct error *err)
 {
     if (claim(request, err) < 0)
         return -1;
@@ -171,7 +171,7 @@ static void on_restore_timeout(struct timer *timer)
     on_restored(NULL);
 }
 
-int op_recall(struct request *request, struct error *err)
+int op_rollback(struct request *request, struct error *err)
 {
     if (claim(request, err) < 0)
         return -1;

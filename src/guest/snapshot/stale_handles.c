@@ -329,7 +329,7 @@ static void have_interpreters_reap(void)
 {
     for (size_t i = 0; i < LANGUAGE_COUNT && stale.killed.length > 0; i++)
         if (session_interpreter(&languages[i]))
-            interpreter_send(session_interpreter(&languages[i]), "tidy\n");
+            interpreter_send(session_interpreter(&languages[i]), "reap\n");
 }
 
 static void finish(void)

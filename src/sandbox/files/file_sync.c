@@ -144,7 +144,7 @@ bool file_sync_final(struct sandbox *box, void (*done)(struct sandbox *box))
     if (!box->file_sync || !box->file_sync->has_files)
         return false;
     request_start(box->manager->loop, box->guest, &box->stop_error,
-                  &(struct request_spec){ .op = "wind_up",
+                  &(struct request_spec){ .op = "shutdown",
                                           .timeout_ms = box->manager->host.timeout_ms,
                                           .done = on_processes_ended,
                                           .ctx = save_new(box, done) });

@@ -23,7 +23,7 @@ static void publish(struct sandbox *box, int slot, uint16_t number)
 {
     sandbox_request(
         box, &(struct request_spec){ .op = "publish",
-                                     .args = json_pack("{s:i, s:i}", "door", slot, "port", number),
+                                     .args = json_pack("{s:i, s:i}", "slot", slot, "port", number),
                                      .done = request_ignore_reply });
 }
 

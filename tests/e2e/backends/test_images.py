@@ -94,15 +94,15 @@ def test_the_second_name_of_an_image_gets_a_disk_that_is_large_enough(host):
 
 def test_paths_need_not_be_utf_8(host):
     (path := host.home / os.fsdecode(b"caf\xe9.tar")).write_bytes(tar(saved(["a"], {})))
-    shelf = os.fsdecode(b"--image-dir=~/\xe9tag\xe8re")
-    assert image(host, "import", path, shelf, "--disk") == "docker.io/library/a:latest\n"
-    assert json.loads(image(host, "ls", shelf, "--json"))["images"][0]["disk"]
+    store = os.fsdecode(b"--image-dir=~/\xe9tag\xe8re")
+    assert image(host, "import", path, store, "--disk") == "docker.io/library/a:latest\n"
+    assert json.loads(image(host, "ls", store, "--json"))["images"][0]["disk"]
 
 
 def test_sandbox_cannot_change_the_key_or_the_image_store(host):
     (key := host.home / "shared/cosign.pub").parent.mkdir()
     key.touch()
-    for flag in (f"--image-key={key}", f"--image-dir={key.parent}/shelf"):
+    for flag in (f"--image-key={key}", f"--image-dir={key.parent}/store"):
         assert b"Keep them apart" in host.run("serve", flag, f"--share={key.parent}:rw").stderr
         assert host.run("serve", flag, f"--share={key.parent}").returncode == 0
 

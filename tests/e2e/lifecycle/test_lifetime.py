@@ -403,7 +403,7 @@ def test_a_record_that_cannot_be_read_is_left_alone(serve, host, change, cause):
     server = serve("--retention", 0)
     assert cause in server.refusal("unavailable", "create_sandbox", name="work")
     doomed = server.call("create_sandbox", idle_timeout_s=0.01)["sandbox_id"]
-    eventually(lambda: doomed not in folders(host), "the janitor has been round")
+    eventually(lambda: doomed not in folders(host), "the garbage collector has run")
     assert folders(host) == [sandbox]
 
     if cause == "newer":

@@ -75,7 +75,7 @@ fi
 builtin trap "$__sandpit_on_exit" EXIT
 
 while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
-    if [[ $__sandpit_next == tidy ]]; then
+    if [[ $__sandpit_next == reap ]]; then
         builtin jobs # otherwise the next cell's output would report the killed jobs
         continue
     elif [[ $__sandpit_next == restored ]]; then

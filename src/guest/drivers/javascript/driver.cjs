@@ -256,7 +256,7 @@ control.setEncoding("ascii").on("data", (data) => {
       onDecision(line === "go");
     } else if (line === "restored") {
       require("./restored.cjs").updateHandles();
-    } else if (line !== "tidy") {
+    } else if (line !== "reap") {
       Promise.resolve(line).then(once ? runOnce : serve);
     }
   }

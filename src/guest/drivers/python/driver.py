@@ -94,7 +94,7 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
         word, _, stdin = line.partition(" ")
         if word.isdigit():
             run_cell(interpreter, schedule, word, has_input=stdin == "file")
-        elif word == "tidy":
+        elif word == "reap":
             imports.collect_ended_children()
         elif word == "unsaved":
             schedule.note_loss()

@@ -75,7 +75,7 @@ module Sandpit
       @serving = true
       while (line = CONTROL.gets)
         number, input = line.split
-        next if number == 'tidy'
+        next if number == 'reap'
         next Restored.update_handles if number == 'restored'
 
         open_streams(input == 'file' ? "#{CELLS}#{number}.in" : File::NULL)
