@@ -22,6 +22,6 @@ def test_failure_to_store_a_cell_keeps_variables(server):
     server.python("open('/run/filler', 'wb', 0).write(bytes(51 << 20))")
     for background in (False, True):
         refusal = server.refusal("limit", "run_code", code="#" * 2**20, background=background)
-        assert "/run/sandpit" in refusal and "Make room" in refusal
+        assert "/run/sandpit" in refusal and "Free some space" in refusal
     server.call("write_file", path="/run/filler", content="")
     assert server.value("kept") == "7"
