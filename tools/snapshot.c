@@ -4,7 +4,7 @@
 #include <inttypes.h>
 
 #include "backends/backend.h"
-#include "tools/format/notice_notes.h"
+#include "tools/format/notices.h"
 #include "tools/format/processes.h"
 #include "tools/table.h"
 

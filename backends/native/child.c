@@ -24,7 +24,7 @@
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include "backends/native/doctor/diagnose.h"
+#include "backends/native/doctor/launch_errors.h"
 #include "backends/native/rootfs/guards.h"
 #include "backends/native/rootfs/rootfs.h"
 #include "base/memory.h"

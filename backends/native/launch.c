@@ -30,7 +30,7 @@
 
 #include "backends/native/child.h"
 #include "backends/native/discover/host_probe.h"
-#include "backends/native/doctor/diagnose.h"
+#include "backends/native/doctor/launch_errors.h"
 #include "backends/native/process/spawn.h"
 #include "backends/native/rootfs/idmap.h"
 #include "backends/native/rootfs/mkdirs.h"

@@ -1,7 +1,7 @@
 #include "audit/audit_db.h"
 
-#include "audit/database.h"
 #include "audit/spool.h"
+#include "audit/sqlite.h"
 #include "base/clock.h"
 #include "base/memory.h"
 

@@ -1,6 +1,6 @@
 server_sources += files(
   'audit.c',
   'audit_db.c',
-  'database.c',
   'spool.c',
+  'sqlite.c',
 )

@@ -1,7 +1,7 @@
 common_sources += files(
-  'chunks.c',
   'escaped_match.c',
-  'formats.c',
+  'job_output.c',
+  'patterns.c',
   'private_key.c',
   'redaction.c',
   'redactor.c',

@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "redact/escaped_match.h"
-#include "redact/formats.h"
+#include "redact/patterns.h"
 #include "redact/stream_mask.h"
 
 #define MATCH_LIMIT 200000

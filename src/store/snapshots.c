@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <sys/file.h>
 
-#include "archive/restores.h"
+#include "archive/restore_layout.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"

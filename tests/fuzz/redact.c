@@ -1,6 +1,6 @@
 /* Input: whether the job is running, then chunks as a guest might send them. Checks that the output
  * is valid chunks, none of which is only context. */
-#include "redact/chunks.h"
+#include "redact/job_output.h"
 #include "tests/fuzz/fuzz.h"
 #include "wire/protocol.h"
 

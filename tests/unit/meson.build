@@ -2,8 +2,8 @@
 server_tests = [
   'base',
   'call_gate',
-  'diagnose',
   'dial',
+  'launch_errors',
   'metadata',
   'mux',
   'policy',

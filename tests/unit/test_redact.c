@@ -1,6 +1,6 @@
 #include "tests/unit/unit.h"
 
-#include "redact/chunks.h"
+#include "redact/job_output.h"
 #include "wire/protocol.h"
 
 /* Tokens are put together, so that no scanner takes this file for a leak. */

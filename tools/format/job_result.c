@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "base/utf8.h"
-#include "redact/chunks.h"
+#include "redact/job_output.h"
 #include "tools/format/job_notes.h"
 #include "tools/format/masks.h"
 

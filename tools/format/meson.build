@@ -6,7 +6,7 @@ server_sources += files(
   'listing.c',
   'masks.c',
   'network.c',
-  'notice_notes.c',
+  'notices.c',
   'pictures.c',
   'processes.c',
   'result.c',

@@ -1,7 +1,7 @@
 #include "tools/format/result.h"
 
 #include "tools/format/masks.h"
-#include "tools/format/notice_notes.h"
+#include "tools/format/notices.h"
 
 struct bytes call_bytes(const struct call *call, const char *name)
 {

@@ -7,7 +7,7 @@
 #include "policy/shares.h"
 #include "store/retention.h"
 #include "tools/format/network.h"
-#include "tools/format/notice_notes.h"
+#include "tools/format/notices.h"
 
 #define MAX_POINTERS_SHOWN 5
 

@@ -109,7 +109,7 @@ static const struct layer {
     { "seccomp", inspect_seccomp },
 };
 
-/* If the kernel refuses a step, the launch fails and diagnose.c explains why. So a protection
+/* If the kernel refuses a step, the launch fails and launch_errors.c explains why. So a protection
  * that is missing here comes from a system call that falsely reported success. */
 void doctor_check_process(pid_t agent, json_t *checks)
 {

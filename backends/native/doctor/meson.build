@@ -1,5 +1,5 @@
 server_sources += files(
-  'diagnose.c',
   'doctor.c',
   'doctor_proc.c',
+  'launch_errors.c',
 )

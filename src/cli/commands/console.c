@@ -13,7 +13,7 @@
 #include "sandbox/client.h"
 #include "tools/format/job_notes.h"
 #include "tools/format/network.h"
-#include "tools/format/notice_notes.h"
+#include "tools/format/notices.h"
 
 /* The first two are as in timeout(1). */
 #define EXIT_TIMED_OUT 124

@@ -13,7 +13,7 @@
 #include "cli/term/progress.h"
 #include "net/parent_proxy.h"
 #include "sandbox/client.h"
-#include "tools/format/notice_notes.h"
+#include "tools/format/notices.h"
 
 #define TRIAL_MS 20000
 #define MAX_DETAIL 300

@@ -1,6 +1,6 @@
 /* Theory of operation
  *
- * The work directory (see archive/restores.h) holds the unpacked snapshot in RESTORE_NEW, and
+ * The work directory (see archive/restore_layout.h) holds the unpacked snapshot in RESTORE_NEW, and
  * receives the old files. A marker file in it records the state:
  *
  *   no marker         Nothing has changed, or the commit is complete.
@@ -31,7 +31,7 @@
 #include "archive/format.h"
 #include "archive/pack.h"
 #include "archive/remove.h"
-#include "archive/restores.h"
+#include "archive/restore_layout.h"
 #include "archive/unpack.h"
 #include "base/memory.h"
 #include "base/text.h"

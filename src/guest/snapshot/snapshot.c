@@ -5,7 +5,7 @@
 
 #include "archive/pack.h"
 #include "archive/remove.h"
-#include "archive/restores.h"
+#include "archive/restore_layout.h"
 #include "archive/unpack.h"
 #include "base/text.h"
 #include "guest/core/config.h"

@@ -282,7 +282,9 @@ def test_a_snapshot_of_version_1_opens(host, server):
     """A root server saved this file from ODD_TREE. Never regenerate it."""
     server.call("list_sandboxes")
     stored(host, "old").parent.mkdir()
-    stored(host, "old").write_bytes(Path(__file__).with_name("snapshot-1").read_bytes())
+    stored(host, "old").write_bytes(
+        (Path(__file__).parents[1] / "lifecycle/stored/snapshot-v1").read_bytes()
+    )
     host.own(host.state)
     server.call("create_sandbox", from_snapshot="old")
     assert server.output("stat -c '%a %h' tool; stat -c %.9Y deep/plain; cat deep/er/twin") == (

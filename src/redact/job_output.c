@@ -1,4 +1,4 @@
-#include "redact/chunks.h"
+#include "redact/job_output.h"
 
 #include "base/memory.h"
 #include "wire/protocol.h"

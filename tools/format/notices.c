@@ -1,4 +1,4 @@
-#include "tools/format/notice_notes.h"
+#include "tools/format/notices.h"
 
 #include "base/text.h"
 

@@ -4,8 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "backends/native/doctor/diagnose.h"
 #include "backends/native/doctor/doctor_proc.h"
+#include "backends/native/doctor/launch_errors.h"
 
 const struct backend *const backends[] = { NULL }; /* each program brings its own table */
 

@@ -1,4 +1,4 @@
-#include "audit/database.h"
+#include "audit/sqlite.h"
 
 #include <sqlite3.h>
 

@@ -1,6 +1,6 @@
 /* Every pattern must run in linear time. So each repetition is bounded, or ends the match, or
  * can be entered only at the start of its run. */
-#include "redact/formats.h"
+#include "redact/patterns.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "backends/native/doctor/diagnose.h"
+#include "backends/native/doctor/launch_errors.h"
 
 #include <sys/prctl.h>
 
