@@ -69,10 +69,14 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
                     "Ubuntu's is a snap, which cannot run here, so use Google Chrome's .deb) and "
                     "restart the server, or name one with --chromium PATH.");
 
+    /* Chromium keeps files in the home directory open, unless these variables send it elsewhere. A
+     * restore would replace those files, and so have to kill it. */
+    auto_free char *cache = xasprintf("XDG_CACHE_HOME=%s/chromium-cache", guest.runtime);
+    auto_free char *config = xasprintf("CHROME_CONFIG_HOME=%s/chromium-config", guest.runtime);
     auto_free char *profile = xasprintf("--user-data-dir=%s/chromium", guest.runtime);
-    char *argv[ARRAY_LEN(flags) + 3] = { program, profile };
+    char *argv[ARRAY_LEN(flags) + 6] = { "/usr/bin/env", cache, config, program, profile };
     for (size_t i = 0; i < ARRAY_LEN(flags); i++)
-        argv[2 + i] = (char *)flags[i];
+        argv[5 + i] = (char *)flags[i];
     auto_fd int log = guest_create_file(guest.logs, "chromium.log", 0644);
     struct child_spec plan = { .argv = argv,
                                .fds = { STDIN_FILENO, STDOUT_FILENO, log < 0 ? STDERR_FILENO : log,

@@ -162,6 +162,18 @@ def test_each_test_starts_clean_unless_it_keeps_the_session(server, site):
     assert [server.finish(call)["title"] for call in calls] == ["Next", "Next"]
 
 
+def test_the_session_survives_a_restore_from_before_the_browser_started(server):
+    server.call("write_file", path="index.html", content="<input id=a>")
+    server.call("snapshot", action="save")
+    fill = {"action": "fill", "target": "#a", "value": "x"}
+    server.call("browser_test", url="index.html", steps=[fill])
+    assert server.call("snapshot", action="restore")["stopped"] == []
+    look = {"action": "eval", "value": "a.value"}
+    assert (
+        server.call("browser_test", keep_session=True, steps=[look])["steps"][0]["message"] == '"x"'
+    )
+
+
 def test_pages_that_misbehave(server, site):
     server.python("import socket; mute = socket.create_server(('127.0.0.1', 8001))")
     for page, steps, arguments, hint in [
