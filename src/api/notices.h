@@ -12,9 +12,10 @@ struct sandbox;
 /* Known as soon as an operation has its sandbox. */
 struct attach_notices {
     const char *sandbox_id;
-    const char *label; /* its name, or else its id */
-    bool has_others;   /* the client could mistake it for another of its sandboxes */
-    bool restarted;    /* it had stopped, so its processes and variables are gone */
+    const char *label;   /* its name, or else its id */
+    bool has_others;     /* the client could mistake it for another of its sandboxes */
+    bool is_new_default; /* it was just made, because the operation named no sandbox */
+    bool restarted;      /* it had stopped, so its processes and variables are gone */
     size_t dropped_mount_count;
     const char *const *dropped_mounts; /* host paths that the restart could not mount again */
     const char *earlier_default;       /* a sandbox that the client may have meant, or NULL */

@@ -87,6 +87,7 @@ static void report_attachment(struct operation *op)
     struct attach_notices notices = { .sandbox_id = op->sandbox_id,
                                       .label = sandbox_label(op->box),
                                       .has_others = client_has_others(op->client, op->box),
+                                      .is_new_default = op->made_default,
                                       .restarted = op->restarted,
                                       .dropped_mount_count = count,
                                       .dropped_mounts = paths,
@@ -116,6 +117,7 @@ void operation_attach(struct operation *op, struct sandbox *box)
 
 int operation_open_sandbox(struct operation *op, bool may_create_default, struct error *err)
 {
+    op->made_default = !op->spec.sandbox && !*op->client->default_id;
     struct sandbox *box = op->spec.sandbox ? client_resume(op->client, op->spec.sandbox, false, err)
                                            : client_default(op->client, may_create_default, err);
     if (!box)

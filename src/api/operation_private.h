@@ -25,7 +25,7 @@ struct operation {
     uint64_t retry_after_ms;
 
     /* What its answer is to deliver, and must be handed back if that answer is not read. */
-    bool restarted;
+    bool restarted, made_default;
     char *earlier_default;
     uint64_t reply_serial; /* of the guest's reply with a job's output, or 0 */
     struct {

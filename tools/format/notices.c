@@ -24,6 +24,9 @@ void notice_add_attachment(struct call *call, const struct attach_notices *notic
                   "This sandbox is new and empty. An earlier one from this folder left files; to "
                   "resume it, pass sandbox_id '%s', or call create_sandbox with that name.",
                   notices->earlier_default);
+    } else if (notices->is_new_default && notices->has_others) {
+        call_note(call, "This sandbox is new and empty, as the call had no sandbox_id. To use "
+                        "another, pass its sandbox_id.");
     }
 }
 
@@ -56,8 +59,9 @@ char *notice_describe_restore(const char *snapshot, enum rollback_outcome outcom
     static const char *const variables[] = {
         [ROLLBACK_DONE] = "Python's variables were rolled back too; other languages' were not.",
         [ROLLBACK_SKIPPED] =
-            ("Variables were not rolled back: only the latest save keeps a copy of "
-             "them, for as long as the sandbox runs and has memory for it."),
+            ("Variables were not rolled back: only the latest save keeps a copy of them, if no "
+             "cell "
+             "was running then, and for as long as the sandbox runs and has memory for it."),
         [ROLLBACK_EARLIER] =
             "Python's cell was ended, and its variables went back to an earlier call's.",
         [ROLLBACK_LOST] = "Python's variables were lost, and the next call starts afresh.",
