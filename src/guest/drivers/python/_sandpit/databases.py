@@ -81,6 +81,8 @@ def native_locks(locked: list[tuple[int, int, int]], paths: dict[int, str]) -> d
     for fd, flags, inode in locked:
         with contextlib.suppress(OSError):  # closed by now
             status, path = os.fstat(fd), paths.get(fd) or descriptors.path_of(fd)
+            if stat.S_ISCHR(status.st_mode):
+                continue
             has_data = stat.S_ISREG(status.st_mode) and status.st_size > 0
             only_reads = has_data and flags & os.O_ACCMODE == os.O_RDONLY and not is_duckdb(fd)
             if inode not in by_python and not only_reads and not is_sqlite(fd, path):

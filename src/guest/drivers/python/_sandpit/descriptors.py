@@ -65,7 +65,8 @@ class Detached:
         )
         self.loss = LOST_FILES if self.is_file else LOST_OTHERS  # if it cannot be reopened
         self.offset = offset_of(fd) if self.is_file else 0
-        self.was_locked = self.is_file and is_locked(owner, fd)
+        is_device = stat.S_ISCHR(status.st_mode)  # under gVisor, /dev/null would seem locked
+        self.was_locked = self.is_file and not is_device and is_locked(owner, fd)
         self.path = os.readlink(f"/proc/self/fd/{fd}")
         self.become(os.open(f"/proc/self/fd/{fd}" if self.is_file else "/", os.O_PATH))
 
