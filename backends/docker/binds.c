@@ -65,9 +65,14 @@ int binds_describe(const struct launch_spec *spec, const struct guards *guards, 
         if (add_bind(mounts, mount->host_path, mount->path, is_writable, is_podman, err) < 0)
             return -1;
     }
-    for (size_t i = 0; i < guards->count; i++)
-        if (*guards->list[i].below && add_guard(mounts, &guards->list[i], is_podman, err) < 0)
+    /* gVisor refuses to open the host's FIFOs, and would hang while mounting over one. */
+    bool covers_fifos = !streq(spec->backend->capabilities.isolation, "user_kernel");
+    for (size_t i = 0; i < guards->count; i++) {
+        const struct guard *guard = &guards->list[i];
+        bool is_needed = *guard->below && (guard->kind != GUARD_COVERED || covers_fifos);
+        if (is_needed && add_guard(mounts, guard, is_podman, err) < 0)
             return -1;
+    }
     return 0;
 }
 

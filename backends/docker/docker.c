@@ -65,12 +65,14 @@ static int connect_to_engine(struct container *c, struct error *err)
     return c->spec->report->engine_answered && (c->labels = labels_for(c->spec, err)) ? 0 : -1;
 }
 
-/* gVisor lets code open host Unix sockets only with --host-uds or --fsgofer-host-uds. */
+/* gVisor lets code open host Unix sockets only with --host-uds or --fsgofer-host-uds, and FIFOs
+ * only with --host-fifo. */
 static bool opens_host_sockets(const json_t *runtime)
 {
     const json_t *args = json_object_get(runtime, "runtimeArgs");
     for (size_t i = 0; i < json_array_size(args); i++) {
-        const char *flag = strstr(json_string_value(json_array_get(args, i)) ?: "", "host-uds");
+        const char *argument = json_string_value(json_array_get(args, i)) ?: "";
+        const char *flag = strstr(argument, "host-uds") ?: strstr(argument, "host-fifo");
         if (flag && !strstr(flag, "=none") && !strstr(flag, "=false") && !strstr(flag, "=create"))
             return true;
     }
