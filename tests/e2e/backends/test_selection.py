@@ -229,6 +229,7 @@ def test_pull_sends_credentials_only_for_their_registry(serve, engine, host, scr
     assert (login.get("username"), login.get("password")) == (user, user and "p?>:~~~")
 
 
+@pytest.mark.users("ordinary")  # root's count would include the cgroups that other tests leave
 def test_gc_queries_only_used_engines_and_removes_only_own_resources(serve, engine, host):
     assert host.run("gc", env=engine.env).returncode == 0
     assert not engine.requests

@@ -689,6 +689,9 @@ NATIVE_LOCK = (
 @pytest.mark.parametrize(
     "earlier", ["select 1", "insert into t values (0); delete from t where n = 0"]
 )
+@pytest.mark.slow
+@pytest.mark.needs("host")
+@pytest.mark.users("own")
 def test_duckdb_loses_no_commit(serve_with, earlier, later):
     server = serve_with("data-python")
     server.value(
@@ -705,6 +708,9 @@ def test_duckdb_loses_no_commit(serve_with, earlier, later):
     assert server.value("memory.sql('from m').fetchall()") == "[(7,)]"
 
 
+@pytest.mark.slow
+@pytest.mark.needs("host")
+@pytest.mark.users("own")
 def test_an_in_memory_duckdb_detaches_its_files(serve_with):
     server, attach = serve_with("data-python"), "duckdb.sql(\"attach 'f.db'\")"
     server.value(
@@ -716,6 +722,9 @@ def test_an_in_memory_duckdb_detaches_its_files(serve_with):
 
 @pytest.mark.parametrize("later", ["select 1", "checkpoint"])
 @pytest.mark.parametrize("with_variables", [False, True])
+@pytest.mark.slow
+@pytest.mark.needs("host")
+@pytest.mark.users("own")
 def test_duckdb_has_the_restored_rows(serve_with, with_variables, later):
     server = serve_with("data-python")
     server.value(
@@ -732,6 +741,9 @@ def test_duckdb_has_the_restored_rows(serve_with, with_variables, later):
     assert server.value(f"con = duckdb.connect('f.db'); {DUCKDB_ROWS}") == "[(1,), (2,), (3,)]"
 
 
+@pytest.mark.slow
+@pytest.mark.needs("host")
+@pytest.mark.users("own")
 def test_a_duckdb_query_ends_with_its_cell(serve_with):
     server = serve_with("data-python")
     server.value("import duckdb; con = duckdb.connect(config={'threads': 8})")
