@@ -243,8 +243,9 @@ void fuzz(struct buffer input)
             run_loop();
         }
     }
-    /* A call that is never answered makes this hang, which libFuzzer reports. */
-    while (unfinished > 0 || sandbox_first(&manager)) {
+    /* A call that is never answered makes this hang, which libFuzzer reports. A cancelled call
+     * uses the peer until its work has ended. */
+    while (unfinished > 0 || peer.call_count > 0 || sandbox_first(&manager)) {
         delete_sandboxes();
         run_loop();
     }
