@@ -86,10 +86,10 @@ static void add_stored(const struct client *client, const struct store_entry *st
     const struct sandbox *ours = manager_find(client->manager, client->principal, stored->id);
     if (ours && (sandbox_is_live(ours) || sandbox_stop_reason(ours) == STOP_DELETE))
         return;
-    /* A sandbox of this server may have stopped since the store was read. */
+    /* A sandbox of this server may have stopped, and dropped its lock, since the store was read. */
     const struct sandbox_metadata *metadata = ours ? sandbox_metadata(ours) : stored->metadata;
     enum listed_state state = metadata->ended == ENDED_NOT ? LISTED_STOPPED : LISTED_ENDED;
-    if (!ours && stored->is_locked)
+    if (!ours && stored->is_locked && store_is_locked(&client->manager->store, stored->id))
         state = LISTED_ELSEWHERE;
 
     struct listed_sandbox entry = describe(client, stored->id, metadata, state, stored->idle_ms);
