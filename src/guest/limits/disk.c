@@ -26,6 +26,10 @@
  * enough for all of a small tree. */
 #define FIRST_SLICE_MS 100
 #define SLICE_MS 1
+/* A tree that was this small at the last scan gets a longer first slice. Otherwise a busy host
+ * could delay the scan's end past the result that should report an overrun. */
+#define FEW_ENTRIES 256
+#define SMALL_TREE_SLICE_MS 2000
 #define INODE_COST (4 * KIB)
 /* Over the limit, code may still write this much, so that it can delete things. */
 #define SLACK (2 * MIB)
@@ -53,7 +57,7 @@ static struct {
 
     struct du du;
     struct timer slice;
-    uint64_t began_ms, next_scan_ms;
+    uint64_t first_slice_ms, began_ms, next_scan_ms;
 } disk;
 
 static void track_free_space(void)
@@ -150,7 +154,7 @@ static void scan_slice(struct timer *timer)
 {
     struct stat root = { 0 };
     privilege_raise();
-    bool finished = du_continue(&disk.du, disk.is_large ? SLICE_MS : FIRST_SLICE_MS);
+    bool finished = du_continue(&disk.du, disk.is_large ? SLICE_MS : disk.first_slice_ms);
     privilege_lower();
     if (!finished) {
         disk.is_large = true;
@@ -171,6 +175,8 @@ static void measure(void)
         return;
     disk.possible_growth = 0;
     disk.is_large = false;
+    bool was_small = disk.known && disk.du.count <= FEW_ENTRIES;
+    disk.first_slice_ms = was_small ? SMALL_TREE_SLICE_MS : FIRST_SLICE_MS;
     disk.began_ms = monotonic_ms();
     du_start(&disk.du, guest.files, limit_hooks.staging_directory());
     scan_slice(&disk.slice);
