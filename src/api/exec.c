@@ -109,7 +109,7 @@ static void on_reply(void *ctx, json_t *reply, const struct buffer *body, const 
     if (err || op->is_cancelled) { /* the guest delivers the output again with its next reply */
         if (exec->starts_job)
             job_abandon(op->box, op->job_id);
-        finish(exec, err ?: &operation_cancelled);
+        finish(exec, err ?: &error_cancelled);
         return;
     }
     if (!reply_decode_job(reply, body, &exec->result.reply)) {

@@ -148,7 +148,7 @@ static void on_file_for_update(void *ctx, json_t *reply, const struct buffer *bo
     struct sandbox *box = call->op->box;
     sandbox_hold(box); /* the callback may free the operation */
     if (call->op->is_cancelled)
-        call->done.content(call->ctx, NULL, &operation_cancelled);
+        call->done.content(call->ctx, NULL, &error_cancelled);
     else if (!err)
         call->done.content(call->ctx, body, NULL);
     else if (err->code == ERR_UNAVAILABLE)

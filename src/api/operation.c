@@ -6,8 +6,6 @@
 #include "sandbox/usage/meter.h"
 #include "sandbox/usage/quota.h"
 
-const struct error operation_cancelled = { ERR_UNAVAILABLE, "Cancelled by the client." };
-
 enum {
     NEEDS_SANDBOX = 1 << 0,
     MAKES_DEFAULT = 1 << 1, /* if it names none and there is no default sandbox */
@@ -298,7 +296,7 @@ static void finish_start(struct start *start, const struct error *err)
     struct start copy = *start;
     free(start);
     if (!err && copy.op->is_cancelled)
-        err = &operation_cancelled;
+        err = &error_cancelled;
     copy.ready(copy.ctx, err);
 }
 

@@ -53,8 +53,6 @@ struct operation {
     } step;
 };
 
-extern const struct error operation_cancelled;
-
 /* Holds the sandbox until the operation is freed, wakes it, and counts the call in its usage. */
 void operation_attach(struct operation *op, struct sandbox *box);
 

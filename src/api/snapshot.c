@@ -129,7 +129,7 @@ static void on_frozen_to_save(void *ctx, json_t *reply, const struct buffer *bod
 {
     struct snapshot_call *call = ctx;
     if (err || call->op->is_cancelled) {
-        finish(call, err ?: &operation_cancelled);
+        finish(call, err ?: &error_cancelled);
         return;
     }
     struct archive_job *job =
@@ -200,7 +200,7 @@ static void on_frozen_to_restore(void *ctx, json_t *reply, const struct buffer *
 {
     struct snapshot_call *call = ctx;
     if (err || call->op->is_cancelled)
-        finish(call, err ?: &operation_cancelled);
+        finish(call, err ?: &error_cancelled);
     else
         archive_restore(call->op->box, ARCHIVE_SNAPSHOT, call->file, on_unpacked, call);
 }

@@ -111,3 +111,5 @@ void log_line(const char *format, ...)
     strip_controls(line);
     log_writer(line);
 }
+
+const struct error error_cancelled = { ERR_UNAVAILABLE, "Cancelled by the client." };

@@ -51,3 +51,5 @@ void log_set_filter(void (*filter)(const void *ctx, char *line, size_t size), co
 
 /* Replaces the function that writes log lines. The writer can be called from any thread. */
 void log_set_writer(void (*writer)(const char *line));
+
+extern const struct error error_cancelled;

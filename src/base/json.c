@@ -4,6 +4,7 @@
 
 #include "base/base64.h"
 #include "base/memory.h"
+#include "base/text.h"
 #include "base/utf8.h"
 
 void json_setup(void)
@@ -81,4 +82,19 @@ json_t *json_base64(const void *bytes, size_t length)
     auto_buffer struct buffer text = { 0 };
     base64_encode(&text, bytes, length);
     return json_stringn_nocheck(buffer_text(&text), text.length);
+}
+
+size_t json_get_choice(const json_t *object, const char *key, const char *const *names,
+                       size_t count)
+{
+    const char *value = json_get_string(object, key, "");
+    size_t i = 0;
+    while (i < count && !streq(value, names[i]))
+        i++;
+    return i;
+}
+
+void json_drop_oldest(json_t *object)
+{
+    json_object_del(object, json_object_iter_key(json_object_iter(object)));
 }

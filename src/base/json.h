@@ -53,3 +53,10 @@ static inline void json_set_flag(json_t *object, const char *key, bool flag)
 
 /* Converts milliseconds to seconds: a JSON integer if exact, otherwise a real. */
 json_t *json_seconds(uint64_t milliseconds);
+
+/* Returns the index of the member's value in `names`, or `count` if it is not among them. */
+size_t json_get_choice(const json_t *object, const char *key, const char *const *names,
+                       size_t count);
+
+/* Removes the member that was added first. */
+void json_drop_oldest(json_t *object);

@@ -104,7 +104,7 @@ void browser_test_cancel(struct browser_test *test)
 {
     if (test->turn.browser && test->page)
         test->page->broken = true; /* a hung page may be why the client cancelled */
-    finish(test, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+    finish(test, &error_cancelled);
 }
 
 static void on_pause_over(uv_timer_t *timer)

@@ -73,23 +73,18 @@ static void log_refusal(struct egress *egress, json_t *entry)
     audit_record(egress->owner.audit, entry);
 }
 
-static void drop_oldest(json_t *object)
-{
-    json_object_del(object, json_object_iter_key(json_object_iter(object)));
-}
-
 void egress_add_failure(struct egress *egress, const char *name,
                         const struct egress_failure *failure)
 {
     json_t *list = json_object_get(egress->failures, name);
     if (!list && json_object_size(egress->failures) >= EGRESS_MAX_LISTS)
-        drop_oldest(egress->failures);
+        json_drop_oldest(egress->failures);
     if (!list)
         json_object_set_new(egress->failures, name, list = json_object());
 
     const json_t *earlier = json_object_get(list, failure->host);
     if (!earlier && json_object_size(list) > EGRESS_MAX_FAILURES)
-        drop_oldest(list);
+        json_drop_oldest(list);
     /* A later failure must not hide that something was blocked. */
     if (failure->is_blocked || !json_get_flag(earlier, "blocked"))
         json_object_set_new(list, failure->host,

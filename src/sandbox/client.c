@@ -33,7 +33,7 @@ static struct sandbox *note_used(struct client *client, struct sandbox *box)
         return box;
     client->used_ids = client->used_ids ?: json_object();
     if (json_object_size(client->used_ids) == MAX_USED_IDS)
-        json_object_del(client->used_ids, json_object_iter_key(json_object_iter(client->used_ids)));
+        json_drop_oldest(client->used_ids);
     json_set_flag(client->used_ids, sandbox_id(box), true);
     return box;
 }

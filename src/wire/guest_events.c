@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "base/memory.h"
-#include "base/text.h"
 
 /* Small enough that no sum of usage figures can overflow. */
 #define MAX_FIGURE ((uint64_t)1 << 40)
@@ -22,10 +21,7 @@ bool guest_event_decode(const json_t *message, struct guest_event *event)
         [GUEST_ACTIVITY] = "activity",     [GUEST_VISITED] = "visited",
         [GUEST_LEFT_EMPTY] = "left_empty", [GUEST_LEASE_EXPIRED] = "lease_expired",
     };
-    const char *name = json_get_string(message, "event", "");
-    size_t kind = 0;
-    while (kind < ARRAY_LEN(names) && !streq(name, names[kind]))
-        kind++;
+    size_t kind = json_get_choice(message, "event", names, ARRAY_LEN(names));
     if (kind == ARRAY_LEN(names))
         return false;
 

@@ -23,17 +23,6 @@ const char *const variables_state_names[VARIABLES_STATES] = {
     [VARIABLES_LOST] = "lost",
 };
 
-/* Returns the index of the member's value in `names`, or `count` if it is not among them. */
-static size_t find_name(const json_t *object, const char *key, const char *const *names,
-                        size_t count)
-{
-    const char *value = json_get_string(object, key, "");
-    size_t i = 0;
-    while (i < count && !streq(value, names[i]))
-        i++;
-    return i;
-}
-
 static const char *get_job_id(const json_t *object, const char *key)
 {
     const char *id = json_get_string(object, key, "");
@@ -66,7 +55,7 @@ const char *reply_string(const struct reply_list *list, size_t index)
 /* Returns false if the reply has no valid state, which then counts as kept. */
 static bool decode_variables(const json_t *reply, struct variables_report *out)
 {
-    size_t state = find_name(reply, "state", variables_state_names, VARIABLES_STATES);
+    size_t state = json_get_choice(reply, "state", variables_state_names, VARIABLES_STATES);
     *out = (struct variables_report){
         .state = state < VARIABLES_STATES ? (enum variables_state)state : VARIABLES_KEPT,
         .lost_before = json_get_flag(reply, "lost_before"),
@@ -140,8 +129,8 @@ static bool has_only_complete_chunks(const struct buffer *chunks)
 bool reply_decode_job(const json_t *reply, const struct buffer *chunks, struct job_reply *out)
 {
     static const char *const causes[] = { "idle", "lifetime" };
-    size_t status = find_name(reply, "status", exec_status_names, EXEC_STATUSES);
-    size_t cause = find_name(reply, "stop_cause", causes, ARRAY_LEN(causes));
+    size_t status = json_get_choice(reply, "status", exec_status_names, EXEC_STATUSES);
+    size_t cause = json_get_choice(reply, "stop_cause", causes, ARRAY_LEN(causes));
     uint64_t signal = json_get_count(reply, "signal", 0);
     if (status == EXEC_STATUSES || !has_only_complete_chunks(chunks))
         return false;
@@ -314,7 +303,7 @@ void reply_decode_rollback(const json_t *reply, struct rollback_reply *out)
         [ROLLBACK_EARLIER] = VARIABLES_ROLLED_BACK,
         [ROLLBACK_LOST] = VARIABLES_LOST,
     };
-    out->outcome = (enum rollback_outcome)find_name(reply, "state", names, ARRAY_LEN(names));
+    out->outcome = (enum rollback_outcome)json_get_choice(reply, "state", names, ARRAY_LEN(names));
     out->state = states[out->outcome];
     out->losses = json_get_string(reply, "losses", "");
     out->closed_files = json_get_string(reply, "closed", "");

@@ -14,7 +14,6 @@ struct gate_waiter {
     uv_timer_t timer; /* only if it wants the lock: for the deadline, or to report a cancel */
 };
 
-static const struct error cancelled = { ERR_UNAVAILABLE, "Cancelled by the client." };
 static const struct error overdue = {
     ERR_LIMIT, "Nothing was done, as a copy in this sandbox is still under way. Wait for that call "
                "to end, or cancel it."
@@ -65,7 +64,7 @@ static void answer_locker(struct call_gate *gate, const struct error *err)
 static void grant_lock_if_free(struct call_gate *gate)
 {
     if (gate->locker && gate->inhibitors == 0)
-        answer_locker(gate, gate->locker->is_cancelled ? &cancelled : gate->refusal);
+        answer_locker(gate, gate->locker->is_cancelled ? &error_cancelled : gate->refusal);
 }
 
 static void on_timer(uv_timer_t *timer)
@@ -73,10 +72,10 @@ static void on_timer(uv_timer_t *timer)
     struct gate_waiter *waiter = container_of(timer, struct gate_waiter, timer);
     struct call_gate *gate = waiter->gate;
     if (waiter == gate->locker) {
-        answer_locker(gate, waiter->is_cancelled ? &cancelled : &overdue);
+        answer_locker(gate, waiter->is_cancelled ? &error_cancelled : &overdue);
     } else {
         TAILQ_REMOVE(&gate->waiting, waiter, link);
-        answer(waiter, &cancelled);
+        answer(waiter, &error_cancelled);
     }
 }
 
@@ -84,7 +83,7 @@ static void admit(struct gate_waiter *waiter)
 {
     struct call_gate *gate = waiter->gate;
     if (waiter->is_cancelled) {
-        answer(waiter, &cancelled);
+        answer(waiter, &error_cancelled);
     } else if (gate->refusal || !waiter->wants_lock) {
         answer(waiter, gate->refusal);
     } else {

@@ -185,7 +185,7 @@ void request_ignore_reply(void *ctx, json_t *reply, const struct buffer *body,
 
 void request_cancel(struct request *request)
 {
-    request_abort(request, "Cancelled by the client.");
+    request_abort(request, error_cancelled.message);
 }
 
 static void on_data(void *ctx, const char *bytes, size_t length)

@@ -98,11 +98,6 @@ const struct launch_spec *sandbox_spec(const struct sandbox *box)
     return &box->spec;
 }
 
-const json_t *sandbox_mounts(const struct sandbox *box)
-{
-    return box->mounts;
-}
-
 const json_t *sandbox_dropped_mounts(const struct sandbox *box)
 {
     return box->dropped_mounts;

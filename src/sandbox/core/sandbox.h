@@ -40,7 +40,6 @@ const struct backend *sandbox_backend(const struct sandbox *box);
 
 /* Its limits, image and mounts. The spec's `report` has what the launch found out. */
 const struct launch_spec *sandbox_spec(const struct sandbox *box);
-const json_t *sandbox_mounts(const struct sandbox *box); /* [{host_path, path, writable}] */
 
 /* The host paths of recorded mounts that this launch had to leave out. */
 const json_t *sandbox_dropped_mounts(const struct sandbox *box);

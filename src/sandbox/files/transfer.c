@@ -147,7 +147,7 @@ static void abort_transfer(struct transfer *transfer, const struct error *why)
 
 void transfer_cancel(struct transfer *transfer)
 {
-    abort_transfer(transfer, &(struct error){ ERR_UNAVAILABLE, "Cancelled by the client." });
+    abort_transfer(transfer, &error_cancelled);
 }
 
 static void on_sandbox_stopping(struct sandbox_hook *hook, struct sandbox *box)
