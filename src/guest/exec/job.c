@@ -358,8 +358,10 @@ static void on_started(void *ctx)
     if (!job_transition(job, JOB_START))
         return;
     cell_clear(&job->cell);
-    if (job_is_stopping(job))
-        interpreter_signal(job->interpreter, SIGINT);
+    if (!job_is_stopping(job))
+        return;
+    interpreter_signal(job->interpreter, SIGINT);
+    interpreter_signal_children(job->interpreter, job->tag, SIGINT);
 }
 
 static bool may_run(void *ctx)
@@ -425,13 +427,16 @@ static void on_stop_timer(struct timer *timer)
     struct job *job = container_of(timer, struct job, stop_timer);
     const struct stop_stage *stage = &stop_stages[job->stop_stage++];
 
-    /* Signal the interpreter first, or a shell would run its next command when its child dies. */
+    /* Signal the interpreter first, or a shell would run its next command when its child dies. For
+     * the same reason, the children of a cell that may have just started wait for on_started. */
     int number = job->own_process ? stage->for_own_process : stage->for_interpreter;
-    if (job->state == JOB_RUNNING || number == SIGKILL)
+    bool is_signalled = job->state == JOB_RUNNING || number == SIGKILL;
+    if (is_signalled)
         interpreter_signal(job->interpreter, number);
     else
         interpreter_withdraw_cell(job->interpreter);
-    interpreter_signal_children(job->interpreter, job->tag, stage->for_children);
+    if (is_signalled || stage->for_children == SIGKILL)
+        interpreter_signal_children(job->interpreter, job->tag, stage->for_children);
     if (job->stop_stage < ARRAY_LEN(stop_stages))
         timer_start(timer, stage->wait_ms, on_stop_timer);
 }

@@ -148,7 +148,10 @@ def outcome(stdout, value, name, message, pictures):
 
 def run_in_kernel(client, code, folder):
     messages = []
-    reply = client.execute_interactive(code, output_hook=messages.append, timeout=HANG_TIMEOUT_S)
+    # With stop_on_error, the kernel would abort a request that follows an error closely.
+    reply = client.execute_interactive(
+        code, output_hook=messages.append, timeout=HANG_TIMEOUT_S, stop_on_error=False
+    )
     stdout, value, pictures = "", None, 0
     for kind, content in ((each["msg_type"], each["content"]) for each in messages):
         data = content.get("data", {})

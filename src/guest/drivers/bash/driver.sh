@@ -41,7 +41,8 @@ __sandpit_run_exit_trap() {
 # shellcheck disable=SC2016 # these expand when they run
 {
     # `return` leaves only one function, so a DEBUG trap repeats it until the cell has returned.
-    readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
+    # `source` suspends that trap, so a cell that has not been read yet is replaced by an empty one.
+    readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; __sandpit_script=/dev/null; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
     readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; [[ $__sandpit_cell ]] && __sandpit_save'
     readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh"'
 }
@@ -84,6 +85,7 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
         continue
     fi
     builtin eval "$__sandpit_merge"
+    __sandpit_script=$__sandpit_cells$__sandpit_next.sh
     # shellcheck disable=SC2064
     builtin trap "$__sandpit_on_interrupt" INT
     __sandpit_stdin=/dev/null __sandpit_status=0
@@ -96,7 +98,7 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     for __sandpit_cell in "$__sandpit_next"; do
         builtin echo started >&27
         # shellcheck source=/dev/null
-        builtin source "$__sandpit_cells$__sandpit_cell.sh" <"$__sandpit_stdin" 27>&- 28>&- 29>&-
+        builtin source "$__sandpit_script" <"$__sandpit_stdin" 27>&- 28>&- 29>&-
         { __sandpit_status=$?; } 2>/dev/null
     done
 
