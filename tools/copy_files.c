@@ -1,4 +1,4 @@
-/* copy_files: copies between a shared host directory and the sandbox. */
+/* copy_files: copies between a shared host directory and the sandbox, or hands the user a file. */
 #include <inttypes.h>
 
 #include "api/copy.h"
@@ -36,10 +36,26 @@ static void show_list(struct call *call, const struct reply_list *list, const ch
 
 static void note_backup(struct call *call, const struct copy_result *result)
 {
-    auto_free char *retention = duration_format(result->backup_retention_ms / 1000);
+    auto_free char *retention = duration_format(result->retention_ms / 1000);
     json_set_string(call->structured, "backup_path", result->backup_path);
     call_note(call, "The host's previous versions are kept for %s in %s on the host.", retention,
               result->backup_path);
+}
+
+static void note_outbox(struct call *call, const struct copy_result *result)
+{
+    auto_free char *retention = duration_format(result->retention_ms / 1000);
+    json_set_string(call->structured, result->url ? "url" : "host_path",
+                    result->url ?: result->host_path);
+    json_object_set_new(call->structured, "retention_s", json_seconds(result->retention_ms));
+    call_note(call,
+              "Give the user that %s. The copy is kept for %s, even if the sandbox is deleted.",
+              result->url ? "URL; anyone who has it can download" : "path", retention);
+    if (result->dropped_copies == 0)
+        return;
+    json_set_count(call->structured, "dropped_copies", result->dropped_copies);
+    call_note(call, "To make room, the oldest copies of this path were deleted: %zu.",
+              result->dropped_copies);
 }
 
 static void succeed(struct call *call, const struct copy_result *result)
@@ -72,9 +88,15 @@ static void succeed(struct call *call, const struct copy_result *result)
                                : xasprintf("Copied %" PRIu64 " file%s (%" PRIu64 " bytes)", files,
                                            plural(files), report->bytes);
     bool outward = call_string_is(call, "direction", "out");
-    result_succeed(call, &text, "%s to %s %s%s.", what,
-                   outward ? result->host_path : call_string(call, "path"),
-                   outward ? "on the host" : "in the sandbox", buffer_text(&tail));
+    if (!call_has(call, "host_path"))
+        note_outbox(call, result);
+    if (result->url)
+        result_succeed(call, &text, "%s to %s for download%s%s.", what, result->url,
+                       result->is_zip ? " as a zip" : "", buffer_text(&tail));
+    else
+        result_succeed(call, &text, "%s to %s %s%s.", what,
+                       outward ? result->host_path : call_string(call, "path"),
+                       outward ? "on the host" : "in the sandbox", buffer_text(&tail));
 }
 
 static void on_copied(void *ctx, const struct copy_result *result, const struct error *err)

@@ -1,11 +1,13 @@
-/* Copying files and directories between a shared host directory and a sandbox. */
+/* Copying files and directories between a shared host directory and a sandbox, and from a sandbox
+ * to the outbox (store/outbox.h). */
 #pragma once
 
 #include "api/operation.h"
 
 struct copy_request {
-    bool outward; /* from the sandbox to the host */
-    const char *host_path, *path;
+    bool outward;          /* from the sandbox to the host */
+    const char *host_path; /* going out, NULL means the outbox */
+    const char *path;
     enum {
         OVERWRITE_DEFAULT, /* inward, files that the sandbox has not changed; outward, none */
         OVERWRITE_NONE,
@@ -14,10 +16,15 @@ struct copy_request {
 };
 
 struct copy_result {
-    const char *host_path; /* resolved */
+    const char *host_path; /* resolved; NULL if there is a `url` */
     struct copy_report report;
     const char *backup_path; /* where the host's replaced files are kept, or NULL */
-    uint64_t backup_retention_ms;
+    uint64_t retention_ms;   /* of the backup, or of a copy in the outbox */
+
+    /* For a copy to the outbox */
+    const char *url;       /* NULL unless the client is on HTTP */
+    bool is_zip;           /* the URL gives a zip of the directory */
+    size_t dropped_copies; /* earlier ones that OVERWRITE_ALL removed to make room */
 };
 
 /* There is a result even with an error, as a copy that fails may have replaced files, and one that

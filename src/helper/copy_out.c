@@ -1,5 +1,6 @@
-/* The job that copies a tree from a sandbox to a share. archive/merge.c does the writing. This file
- * confines the process, protects git's configuration and backs up the files that are replaced. */
+/* The jobs that copy a tree from a sandbox to a share or to the outbox. archive/merge.c does the
+ * writing. This file confines the process, protects git's configuration and backs up the files that
+ * are replaced. */
 #include <inttypes.h>
 #include <poll.h>
 #include <pwd.h>
@@ -11,6 +12,7 @@
 #include "helper/git/config_paths.h"
 #include "helper/jail.h"
 #include "helper/jobs.h"
+#include "helper/zip.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 
@@ -195,10 +197,21 @@ static int confine(const json_t *job, struct destination *to, int root, struct e
     return jail_restrict_files(NULL, writable, to->backup >= 0 ? 2 : 1, err);
 }
 
+static json_t *receive(struct merge *merge, const struct merge_options *options)
+{
+    static char buffer[64 * KIB];
+    FILE *in = fdopen(HELPER_TUNNEL_FD, "r");
+    if (!in || setvbuf(in, buffer, _IOFBF, sizeof buffer) != 0)
+        abort(); /* out of memory */
+    json_t *report = merge_run(merge, in, options);
+    if (!json_object_get(report, "error"))
+        send_receipt(merge, report);
+    return report;
+}
+
 json_t *copy_out(const json_t *job, int backup)
 {
     static struct merge merge;
-    static char buffer[64 * KIB];
     const char *share = json_get_string(job, "share", ""), *path = json_get_string(job, "path", "");
     struct destination to = { .path = path,
                               .backup = backup,
@@ -218,12 +231,58 @@ json_t *copy_out(const json_t *job, int backup)
     struct error err;
     if (confine(job, &to, options.root, &err) < 0)
         return report_of_error(&err);
+    return json_pack("{s:o}", "written", receive(&merge, &options));
+}
 
-    FILE *in = fdopen(HELPER_TUNNEL_FD, "r");
-    if (!in || setvbuf(in, buffer, _IOFBF, sizeof buffer) != 0)
-        abort(); /* out of memory */
-    json_t *report = merge_run(&merge, in, &options);
-    if (!json_object_get(report, "error"))
-        send_receipt(&merge, report);
-    return json_pack("{s:o}", "written", report);
+/* The outbox */
+
+/* Whether the merge failed on a record that exceeded its room, and not on some other limit. */
+static bool ran_out_of_room(const struct tree_reader *reader)
+{
+    return reader->err.code == ERR_LIMIT && reader->record.type != RECORD_ERROR &&
+           reader->room < (uint64_t)reader->record.payload_length + TREE_ENTRY_COST;
+}
+
+/* A merge succeeds even if it skips its top entry, which would leave nothing to hand over. */
+static int check_delivered(const struct merge *merge, const json_t *report, struct error *err)
+{
+    if (merge->top && merge->top->action == MERGE_ADDED)
+        return 0;
+    const json_t *skipped = json_array_get(json_object_get(report, "skipped"), 0);
+    return fail(err, ERR_INVALID_ARGUMENT, "Cannot copy %.300s: %.300s. Name a file or a folder.",
+                merge->options.shown_as, json_get_string(skipped, "reason", ""));
+}
+
+json_t *copy_out_to_outbox(const json_t *job)
+{
+    static struct merge merge;
+    const char *name = json_get_string(job, "name", ""), *zip = json_get_string(job, "zip", NULL);
+    auto_free char *path = xasprintf("/%s", name);
+    uint64_t limit = json_get_count(job, "limit", 0);
+    int root = open_without_links(json_get_string(job, "directory", ""), O_PATH | O_DIRECTORY);
+    struct merge_options options = { .root = root,
+                                     .path = path,
+                                     .shown_as = name,
+                                     .limit = limit,
+                                     .used = limit - MIN(json_get_count(job, "room", 0), limit),
+                                     .on_host = true,
+                                     .ctx = &(struct destination){ 0 },
+                                     .is_cancelled = is_cancelled };
+    struct error err, zip_error = { 0 }; /* the latter matters only if a directory arrives */
+    if (zip)
+        zip_init(&zip_error);
+    if (jail_restrict_files(NULL, &root, 1, &err) < 0 || jail_drop_privileges(NULL, &err) < 0)
+        return report_of_error(&err);
+
+    json_auto_t *report = receive(&merge, &options);
+    if (json_object_get(report, "error")) {
+        json_set_flag(report, "is_full", ran_out_of_room(&merge.reader));
+    } else if (check_delivered(&merge, report, &err) < 0) {
+        return report_of_error(&err);
+    } else if (zip && merge.top->is_directory) {
+        if (zip_error.code || zip_directory(root, name, zip, is_cancelled, &zip_error) < 0)
+            return report_of_error(&zip_error);
+        json_set_flag(report, "zipped", true);
+    }
+    return json_pack("{s:O}", "written", report);
 }

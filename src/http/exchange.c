@@ -58,8 +58,7 @@ static void on_closed(uv_handle_t *handle)
     json_decref(exchange->id);
     exchange->principal->load.requests--;
     set_bytes(exchange, 0);
-    if (--routes->load.requests == 0 && routes->is_draining)
-        routes->drained(routes);
+    routes_end_request(routes);
 }
 
 static void close_if_done(struct exchange *exchange)
@@ -299,7 +298,7 @@ static bool admit(const struct principal *principal, struct httpd_request *reque
 void exchange_begin(struct routes *routes, struct principal *principal,
                     struct httpd_request *request)
 {
-    static const struct httpd_reader reader = { on_body, on_end, on_gone };
+    static const struct httpd_reader reader = { .body = on_body, .end = on_end, .gone = on_gone };
     if (!admit(principal, request))
         return;
     struct exchange *exchange = xmalloc(sizeof *exchange);

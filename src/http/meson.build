@@ -1,4 +1,5 @@
 server_sources += files(
+  'download.c',
   'errors.c',
   'exchange.c',
   'routes.c',

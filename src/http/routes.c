@@ -4,13 +4,15 @@
 
 #include "base/json_log.h"
 #include "base/json_prescan.h"
+#include "http/download.h"
 #include "http/errors.h"
 #include "http/exchange.h"
 #include "net/listen.h"
 #include "os/fd.h"
 #include "sandbox/usage/metrics.h"
+#include "store/outbox.h"
 
-static struct principal *get_principal(struct routes *routes, const char *name)
+struct principal *routes_principal(struct routes *routes, const char *name)
 {
     struct principal *principal;
     LIST_FOREACH (principal, &routes->principals, link)
@@ -22,6 +24,12 @@ static struct principal *get_principal(struct routes *routes, const char *name)
     principal->peer = (struct mcp_peer){ .server = routes->server, .client = &principal->client };
     LIST_INSERT_HEAD(&routes->principals, principal, link);
     return principal;
+}
+
+void routes_end_request(struct routes *routes)
+{
+    if (--routes->load.requests == 0 && routes->is_draining)
+        routes->drained(routes);
 }
 
 /* Returns NULL after refusing the request. */
@@ -38,7 +46,7 @@ static struct principal *authenticate(struct routes *routes, struct httpd_reques
             "with one from this server's operator.");
         return NULL;
     }
-    struct principal *principal = get_principal(routes, name);
+    struct principal *principal = routes_principal(routes, name);
     request->principal = principal->name;
     return principal;
 }
@@ -100,7 +108,8 @@ static void serve_metrics(struct routes *routes, struct httpd_request *request,
         return;
     metrics_print(routes->manager, &text);
     metrics_print_gauge(&text, "sandpit_http_requests_in_flight",
-                        "Requests to /mcp that are under way.", routes->load.requests);
+                        "Requests to /mcp and downloads that are under way.",
+                        routes->load.requests);
     httpd_reply(request, 200, "text/plain; version=0.0.4", &text);
 }
 
@@ -111,6 +120,9 @@ static void serve_mcp(struct routes *routes, struct httpd_request *request,
     if (!principal)
         return;
     principal->client.reached_at = *host;
+    principal->client.is_reached_by_tls =
+        routes->options->key ||
+        starts_with(httpd_header(request, "X-Forwarded-Proto") ?: "", "https");
     if (streq(request->method, "POST"))
         exchange_begin(routes, principal, request);
     else
@@ -119,10 +131,21 @@ static void serve_mcp(struct routes *routes, struct httpd_request *request,
             "Send each message by POST. There is no stream to GET, and no session to DELETE.");
 }
 
+static bool only_reads(const struct httpd_request *request)
+{
+    return streq(request->method, "GET") || streq(request->method, "HEAD");
+}
+
 static bool is_get(const struct httpd_request *request, const char *path)
 {
-    return streq(request->path, path) &&
-           (streq(request->method, "GET") || streq(request->method, "HEAD"));
+    return streq(request->path, path) && only_reads(request);
+}
+
+static void serve_delete(struct routes *routes, struct httpd_request *request)
+{
+    const struct principal *principal = authenticate(routes, request);
+    if (principal)
+        download_delete(routes, principal, request);
 }
 
 static void on_begin(void *ctx, struct httpd_request *request)
@@ -138,6 +161,10 @@ static void on_begin(void *ctx, struct httpd_request *request)
         serve_metrics(routes, request, &host);
     else if (streq(request->path, "/mcp") || streq(request->path, "/mcp/"))
         serve_mcp(routes, request, &host);
+    else if (starts_with(request->path, OUTBOX_URL_PREFIX) && only_reads(request))
+        download_begin(routes, request);
+    else if (starts_with(request->path, OUTBOX_URL_PREFIX) && streq(request->method, "DELETE"))
+        serve_delete(routes, request);
     else
         http_refuse(request, 404,
                     "There is nothing here. MCP is at /mcp; there are also /healthz and /metrics.");

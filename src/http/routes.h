@@ -25,6 +25,7 @@ struct principal {
     struct client client;
     struct mcp_peer peer;
     struct http_load load;
+    size_t downloads; /* under way, of its files */
     LIST_ENTRY(principal) link;
     char name[STORE_MAX_NAME + 1];
 };
@@ -42,11 +43,18 @@ struct routes {
     uint16_t port;
     LIST_HEAD(, principal) principals; /* never removed, because calls may outlast a token */
     struct http_load load;
+    size_t download_lookups; /* on the thread pool */
     bool is_draining;
 };
 
 int routes_open(struct routes *routes, struct error *err);
 void routes_close(struct routes *routes);
+
+/* Adds the principal if it is new. */
+struct principal *routes_principal(struct routes *routes, const char *name);
+
+/* Takes a request out of `load`. Must not be called from the HTTP server's callbacks. */
+void routes_end_request(struct routes *routes);
 
 /* Call this after the loop has ended. */
 void routes_free(struct routes *routes);

@@ -174,6 +174,8 @@ static ssize_t on_stream_writable(void *ctx, uint64_t position, char *into, size
         return MHD_CONTENT_READER_END_OF_STREAM;
     if (count == 0)
         suspend(request);
+    if (count == 0 && request->is_sized)
+        request->reader->writable(request->ctx);
     memcpy(into, buffer_text(&request->unsent), count);
     buffer_drop(&request->unsent, count);
     return (ssize_t)count;
@@ -186,11 +188,23 @@ void httpd_open_stream(struct httpd_request *request, const char *type)
                                                       on_stream_writable, request, NULL));
 }
 
+void httpd_open_sized_stream(struct httpd_request *request, const char *type, uint64_t size)
+{
+    request->is_sized = true;
+    set_response(
+        request, MHD_HTTP_OK, type,
+        libmhd.create_response_from_callback(size, 128 * KIB, on_stream_writable, request, NULL));
+    set_deadline(request, 0, 0);
+}
+
 void httpd_write(struct httpd_request *request, struct buffer *bytes, bool is_last)
 {
+    request->streamed += bytes->length;
     buffer_move(&request->unsent, bytes, bytes->length);
     request->has_ended = is_last;
-    if (is_last)
+    if (request->is_sized)
+        set_deadline(request, request->streamed, (uv_hrtime() - request->began_ns) / 1000000);
+    else if (is_last)
         set_deadline(request, request->unsent.length, 0);
     resume(request);
 }
@@ -292,8 +306,8 @@ static void on_request_completed(void *ctx, struct MHD_Connection *mhd, void **s
     request->reader = NULL;
     request->principal = NULL;
     request->status = 0;
-    request->received = request->reply_length = 0;
-    request->is_read = request->has_ended = false;
+    request->received = request->streamed = request->reply_length = 0;
+    request->is_read = request->is_sized = request->has_ended = false;
     move_to(request, true);
     uv_timer_start(&request->deadline, on_too_slow, IDLE_TIMEOUT_MS, 0);
 }

@@ -16,7 +16,8 @@ struct httpd_reader {
     /* `body` and `end` are not called once there is a reply. */
     void (*body)(void *ctx, const char *bytes, size_t length);
     void (*end)(void *ctx);
-    void (*gone)(void *ctx); /* the request was answered or aborted; do not use it again */
+    void (*gone)(void *ctx);     /* the request was answered or aborted; do not use it again */
+    void (*writable)(void *ctx); /* a sized stream has sent everything, and needs httpd_write */
 };
 
 /* A connection and its current request. The struct is reused for the connection's next request. */
@@ -39,8 +40,8 @@ struct httpd_request {
     TAILQ_ENTRY(httpd_request) link;
     const struct httpd_reader *reader;
     void *ctx;
-    uint64_t received;
-    bool is_idle, is_read, is_suspended, has_ended, is_aborted;
+    uint64_t received, streamed;
+    bool is_idle, is_read, is_sized, is_suspended, has_ended, is_aborted;
 };
 
 struct httpd_spec {
@@ -68,10 +69,11 @@ uint64_t httpd_body_length(const struct httpd_request *request);
 
 void httpd_read(struct httpd_request *request, const struct httpd_reader *reader, void *ctx);
 
-/* A request gets one reply or one stream. Headers may be added right after either call. */
+/* A request gets one reply or one stream. Headers may be added right after any of these calls. */
 void httpd_reply(struct httpd_request *request, unsigned status, const char *type,
                  const struct buffer *body);
 void httpd_open_stream(struct httpd_request *request, const char *type);
+void httpd_open_sized_stream(struct httpd_request *request, const char *type, uint64_t size);
 void httpd_add_header(struct httpd_request *request, const char *name, const char *value);
 
 /* Moves `bytes` into the stream. To keep the queue bounded, only the last write should be made
