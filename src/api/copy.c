@@ -131,10 +131,10 @@ static void finish_delivery(struct delivery *delivery)
                                   .url = url,
                                   .is_zip = is_zip,
                                   .dropped_copies = copy->replaced,
-                                  .retention_ms = copy->outbox.retention.ms };
+                                  .retention_ms = outbox_retention_ms(&copy->outbox) };
     reply_decode_copy(delivery->written, &result.report);
     if (err && err->code == ERR_LIMIT && copy->next_expiry_ms > 0 &&
-        copy->next_expiry_ms <= copy->outbox.retention.ms) {
+        copy->next_expiry_ms <= result.retention_ms) {
         delivery->op->has_retry_after = true;
         delivery->op->retry_after_ms = copy->next_expiry_ms;
     }

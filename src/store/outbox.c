@@ -14,6 +14,8 @@
 #define MAX_MANIFEST (64 * KIB)
 /* A directory that has just been made is not yet locked, and must not be taken for abandoned. */
 #define UNFINISHED_KEPT_MS 10000
+/* With --retention 0, a copy would be gone before the user could fetch it. */
+#define ZERO_RETENTION_MS ((uint64_t)3600 * 1000)
 /* What a copy takes besides its files: its directory and its manifest. */
 #define COPY_COST (8 * KIB)
 
@@ -25,6 +27,11 @@ struct stored_copy {
     uint64_t left_ms; /* 0 once it has expired */
     bool is_replaceable;
 };
+
+uint64_t outbox_retention_ms(const struct outbox *outbox)
+{
+    return outbox->retention.ms ?: ZERO_RETENTION_MS;
+}
 
 /* A damaged manifest gets this server's retention, and one from a newer version never expires. */
 static struct stored_copy read_copy(const struct outbox *outbox, const char *path,
@@ -43,6 +50,8 @@ static struct stored_copy read_copy(const struct outbox *outbox, const char *pat
     json_auto_t *manifest = json_parse_object(buffer_text(&text), text.length);
     if (json_get_count(manifest, "version", 0) > OUTBOX_VERSION)
         kept_ms = KEEP_FOR_EVER;
+    else if (json_get_count(manifest, "retention_ms", 1) == 0)
+        kept_ms = ZERO_RETENTION_MS;
     else if (!outbox->retention.is_explicit)
         kept_ms = json_get_count(manifest, "retention_ms", kept_ms);
 

@@ -53,7 +53,8 @@ int outbox_commit(struct outbox_copy *copy, struct error *err);
 /* Removes a copy that has failed. */
 void outbox_abandon(struct outbox_copy *copy);
 
-/* These two do not block. */
+/* These three do not block. */
+uint64_t outbox_retention_ms(const struct outbox *outbox); /* of a new copy */
 int outbox_fail_as_full(const struct outbox_copy *copy, struct error *err);
 void outbox_clear(struct outbox_copy *copy);
 

@@ -188,6 +188,17 @@ def test_copies_expire_after_the_retention_that_they_were_made_with(host, serve)
     assert set(stored_copies(host)) == {kept, newer}
 
 
+@pytest.mark.users("either")
+def test_server_that_retains_nothing_leaves_time_to_fetch_a_copy(host, serve):
+    server = serve("--retention=0")
+    server.output("echo >f")
+    result = hand_over(server, "f")
+    assert server.close() == 0 and host.run("gc", "--retention=0").returncode == 0
+    assert result["retention_s"] == 3600 and Path(result["host_path"]).exists()
+    age(stored_copies(host)[0] / "manifest.json", 1)
+    assert host.run("gc").returncode == 0 and not stored_copies(host)
+
+
 # Over HTTP
 
 
