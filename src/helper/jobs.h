@@ -14,6 +14,10 @@ json_t *copy_clone(const json_t *job);
  * replaced files (store/replaced.h), or -1 if overwriting is not allowed. */
 json_t *copy_out(const json_t *job, int backup);
 
+/* Copies a tree from the sandbox to a new directory in the outbox (store/outbox.h). The report has
+ * "zipped" if it made a zip of a directory, or "is_full" if the tree exceeded the job's "room". */
+json_t *copy_out_to_outbox(const json_t *job);
+
 /* Snapshots: copy the archive from the tunnel to a file, or back, without parsing it. */
 json_t *snapshot_receive(int file, uint64_t limit);
 json_t *snapshot_send(int file);

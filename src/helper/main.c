@@ -39,6 +39,8 @@ static json_t *run_job(const char *kind, const json_t *job, int file)
         return copy_in(job);
     if (streq(kind, "out"))
         return copy_out(job, file);
+    if (streq(kind, "outbox"))
+        return copy_out_to_outbox(job);
     if (streq(kind, "pictures"))
         return fit_pictures(job);
     if (streq(kind, "save") || streq(kind, "restore"))

@@ -5,6 +5,7 @@ helper_sources += files(
   'main.c',
   'pictures.c',
   'snapshot.c',
+  'zip.c',
 )
 
 subdir('git')
@@ -26,6 +27,7 @@ helper = executable(
   c_args: '-Wno-missing-field-initializers', # libgit2's *_INIT macros
   dependencies: [
     jansson,
+    dependency('libarchive').partial_dependency(compile_args: true), # it is loaded at first use
     dependency('libgit2', version: '>=1.5'),
     dependency('libjpeg'),
     dependency('libpng', version: '>=1.6.22'),

@@ -10,6 +10,7 @@ struct client {
     const char *principal;
     const char *directory;      /* its working directory; NULL if it has no default sandbox */
     struct endpoint reached_at; /* over HTTP, the Host of its latest request */
+    bool is_reached_by_tls;     /* that request came over https, perhaps to a proxy */
 
     char default_id[ID_SIZE]; /* empty until there is one */
     bool had_default;

@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 #include "store/last_default.h"
+#include "store/outbox.h"
 #include "store/replaced.h"
 #include "store/snapshots.h"
 
@@ -114,6 +115,7 @@ static void run_tasks(uv_work_t *work)
         expire_all(gc);
         expire_snapshots(gc);
         replaced_expire(gc->store, gc->retention.ms, gc->retention.is_explicit, &gc->cancelled);
+        outbox_expire(&(struct outbox){ gc->store, gc->retention }, &gc->cancelled);
     }
     empty_trash(gc);
     if (gc->running & GC_ORPHANS)

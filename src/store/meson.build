@@ -3,6 +3,7 @@ server_sources += files(
   'last_default.c',
   'listing.c',
   'metadata.c',
+  'outbox.c',
   'record_sync.c',
   'replaced.c',
   'retention.c',

@@ -24,6 +24,7 @@ fuzz_targets = {
   'chunks': [],
   'devtools': [],
   'dns': files('../../src/guest/net/egress/dns.c'),
+  'download_link': [],
   'git_config': [],
   'git_url': [],
   'guest_events': [],
