@@ -10,7 +10,8 @@
  *
  * A linked worktree and its git directory name each other by host paths. Git in the sandbox finds
  * nothing there, so `git worktree prune` and `git gc` would delete the worktree's HEAD and index.
- * Such a git directory is wholly read-only. */
+ * Such a git directory is wholly read-only. If git in the sandbox needs to write to it, the
+ * worktree is locked instead, as `git worktree lock` does. */
 #include "backends/common/mounts/git_paths.h"
 
 #include <limits.h>
@@ -184,9 +185,9 @@ static bool protect_and_read(struct search *search, const char *path, enum if_mi
     return !failed && !search->error;
 }
 
-/* Resolves the path stored in a file such as `commondir` or `.git`. Returns NULL on failure. */
-static char *follow_pointer(struct search *search, const char *directory, const char *name,
-                            const char *prefix)
+/* Returns the path stored in a file such as `commondir` or `.git`, or NULL. */
+static char *read_pointer(struct search *search, const char *directory, const char *name,
+                          const char *prefix)
 {
     auto_free char *file = join(directory, name);
     auto_buffer struct buffer text = { 0 };
@@ -195,8 +196,16 @@ static char *follow_pointer(struct search *search, const char *directory, const 
         return NULL;
     while (text.length > strlen(prefix) && strchr("\r\n", text.data[text.length - 1]))
         buffer_truncate(&text, text.length - 1);
-    auto_free char *target = join(directory, buffer_text(&text) + strlen(prefix));
-    return resolve_and_pin(search, target, LEAVE_MISSING);
+    return xstrdup(buffer_text(&text) + strlen(prefix));
+}
+
+/* Resolves what read_pointer returns. Returns NULL on failure. */
+static char *follow_pointer(struct search *search, const char *directory, const char *name,
+                            const char *prefix)
+{
+    auto_free char *pointer = read_pointer(search, directory, name, prefix);
+    auto_free char *target = pointer ? join(directory, pointer) : NULL;
+    return target ? resolve_and_pin(search, target, LEAVE_MISSING) : NULL;
 }
 
 static bool is_false(const char *value)
@@ -269,6 +278,10 @@ static void protect_all_but_data(struct search *search, const char *git_dir)
     static const char *const names[] = { "objects", "refs", "logs", "worktrees" };
     if (git_paths_inherits_read_only(search->paths->wanted, git_dir))
         return;
+    /* A bare repository starts without `logs`, but a commit in its linked worktree needs that. */
+    auto_free char *worktrees = join(git_dir, "worktrees"), *logs = join(git_dir, "logs");
+    if (lstat(worktrees, &(struct stat){ 0 }) == 0)
+        make_missing(search, logs, true);
     add_guard(search, git_dir, GUARD_READ_ONLY);
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         auto_free char *path = join(git_dir, names[i]);
@@ -278,14 +291,21 @@ static void protect_all_but_data(struct search *search, const char *git_dir)
     }
 }
 
-/* Whether git in the sandbox can follow the worktree's `.git` file to `git_dir`. */
-static bool is_usable_in_sandbox(struct search *search, const char *git_dir, const char *worktree)
+static bool has_same_path_in_sandbox(const struct search *search, const char *path)
 {
     for (size_t i = 0; i < search->paths->mount_count; i++) {
         const struct mount *mount = &search->paths->mounts[i];
-        if (streq(mount->path, mount->host_path) && path_is_within(git_dir, mount->path))
+        if (streq(mount->path, mount->host_path) && path_is_within(path, mount->path))
             return true;
     }
+    return false;
+}
+
+/* Whether git in the sandbox can follow the worktree's `.git` file to `git_dir`. */
+static bool is_usable_in_sandbox(struct search *search, const char *git_dir, const char *worktree)
+{
+    if (has_same_path_in_sandbox(search, git_dir))
+        return true;
     auto_free char *dot_git = join(worktree, ".git");
     auto_buffer struct buffer text = { 0 };
     return protect_and_read(search, dot_git, LEAVE_MISSING, &text) &&
@@ -312,11 +332,14 @@ static void protect_repository(struct search *search, const char *git_dir, const
         (!worktree || settings.is_bare || (settings.names_worktree && streq(git_dir, usual)));
     /* This also protects `gitdir`, which says where `git worktree repair` writes. */
     auto_free char *backlink = follow_pointer(search, git_dir, "gitdir", "");
-    if (backlink && !streq(common, git_dir) &&
-        !(worktree && is_usable_in_sandbox(search, git_dir, worktree)))
+    bool is_linked = backlink && !streq(common, git_dir);
+    bool looks_prunable = is_linked && has_same_path_in_sandbox(search, git_dir) &&
+                          !has_same_path_in_sandbox(search, backlink);
+    if (is_linked && !(worktree && is_usable_in_sandbox(search, git_dir, worktree)))
         add_guard(search, git_dir, GUARD_READ_ONLY);
     else if (is_in_writable_mount(search, git_dir) &&
-             (needs_own_settings || placeholders_hold(search->paths->held, git_dir) < 0))
+             (needs_own_settings ||
+              placeholders_hold(search->paths->held, git_dir, looks_prunable) < 0))
         protect_all_but_data(search, git_dir);
     free(protect(search, commondir, LEAVE_MISSING));
     read_config(&settings, git_dir, "config.worktree");
@@ -419,6 +442,57 @@ bool git_paths_has_worktree_outside(const struct mount *mounts, size_t count, co
     search.paths->mounts = mounts;
     search.paths->mount_count = count;
     return named && streq(named, git_dir) && !is_in_writable_mount(&search, dot_git);
+}
+
+/* Code may have written the worktree's `.git` file, so the repository has to name the worktree in
+ * return, from a directory of its own. */
+static char *find_main_git_dir(struct search *search, const char *worktree, const char *git_dir)
+{
+    auto_free char *common = follow_pointer(search, git_dir, "commondir", "");
+    auto_free char *backlink = follow_pointer(search, git_dir, "gitdir", "");
+    if (!common || !backlink)
+        return NULL;
+    auto_free char *dot_git = join(worktree, ".git"), *parent = path_parent(git_dir);
+    auto_free char *worktrees = join(common, "worktrees");
+    bool is_genuine = streq(backlink, dot_git) && streq(parent, worktrees) &&
+                      scan_directory(common) & FOUND_GIT_DIR;
+    return is_genuine ? xstrdup(common) : NULL;
+}
+
+static char *find_top(const char *directory)
+{
+    char *top = xstrdup(directory);
+    for (unsigned found; !((found = scan_directory(top)) & FOUND_WORKTREE);) {
+        auto_free char *below = top;
+        if (found & FOUND_GIT_DIR || streq(below, "/"))
+            return NULL;
+        top = path_parent(below);
+    }
+    return top;
+}
+
+void git_checkout_find(const char *directory, struct git_checkout *out)
+{
+    struct search search = { .paths = &(struct git_paths){ 0 } }; /* it only reads */
+    *out = (struct git_checkout){ .top = find_top(directory) };
+    if (!out->top)
+        return;
+    auto_free char *dot_git = join(out->top, ".git");
+    char link[PATH_MAX] = "";
+    out->pointer = readlink(dot_git, link, sizeof link - 1) > 0
+                       ? xstrdup(link)
+                       : read_pointer(&search, out->top, ".git", "gitdir: ");
+    auto_free char *target = out->pointer ? join(out->top, out->pointer) : NULL;
+    out->git_dir = target ? resolve_and_pin(&search, target, LEAVE_MISSING) : NULL;
+    out->common = out->git_dir ? find_main_git_dir(&search, out->top, out->git_dir) : NULL;
+}
+
+void git_checkout_clear(struct git_checkout *checkout)
+{
+    free(checkout->top);
+    free(checkout->pointer);
+    free(checkout->git_dir);
+    free(checkout->common);
 }
 
 int git_paths_find(struct git_paths *paths, json_t *found, struct error *err)

@@ -27,3 +27,14 @@ bool git_paths_has_worktree_outside(const struct mount *mounts, size_t count, co
 
 /* Whether the nearest guard above the path makes it read-only already. */
 bool git_paths_inherits_read_only(const json_t *wanted, const char *path);
+
+/* The working tree that a directory is in. Each member may be NULL. */
+struct git_checkout {
+    char *top;
+    char *pointer; /* the path in its `.git`, if that is a file or a link */
+    char *git_dir; /* where `pointer` leads on the host */
+    char *common;  /* for a linked worktree, the main repository's git directory */
+};
+
+void git_checkout_find(const char *directory, struct git_checkout *out);
+void git_checkout_clear(struct git_checkout *checkout);

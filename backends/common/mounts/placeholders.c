@@ -11,7 +11,7 @@
 /* Below the state directory: a link to each git directory that may have placeholders. */
 #define LIST_DIRECTORY "placeholders/v1"
 
-/* An exclusive lock lasts only while a server removes two files. */
+/* An exclusive lock lasts only while a server removes a few files. */
 #define LOCK_ATTEMPTS 100
 #define LOCK_RETRY_US 2000
 
@@ -21,6 +21,7 @@ static const struct placeholder {
     { "commondir", "./\n" }, /* libgit2 takes a path as relative only with the slash */
     { "config.worktree", "" },
 };
+static const struct placeholder worktree_lock = { "locked", "mounted in a sandpit sandbox\n" };
 
 static int give_to_owner(int dir, int fd)
 {
@@ -89,7 +90,7 @@ static void add_to_list(const char *state_dir, const char *key, const char *git_
         return;
 }
 
-int placeholders_hold(struct placeholders *held, const char *git_dir)
+int placeholders_hold(struct placeholders *held, const char *git_dir, bool locks_worktree)
 {
     struct stat status;
     auto_fd int dir = open_without_links(git_dir, O_RDONLY | O_DIRECTORY);
@@ -102,10 +103,11 @@ int placeholders_hold(struct placeholders *held, const char *git_dir)
         json_set_count(held->locks, key, (uint64_t)take_fd(&dir));
         add_to_list(held->state_dir, key, git_dir);
     }
+    int locked = (int)json_get_count(held->locks, key, 0);
     for (size_t i = 0; i < ARRAY_LEN(git_files); i++)
-        if (place((int)json_get_count(held->locks, key, 0), &git_files[i]) < 0)
+        if (place(locked, &git_files[i]) < 0)
             return -1;
-    return 0;
+    return locks_worktree ? place(locked, &worktree_lock) : 0;
 }
 
 static bool remove_if_unchanged(int dir, const struct placeholder *file)
@@ -123,7 +125,7 @@ static bool remove_if_unused(int dir, const char *state_dir, const char *key)
 {
     if (flock(dir, LOCK_EX | LOCK_NB) < 0)
         return false;
-    bool is_removed = false;
+    bool is_removed = remove_if_unchanged(dir, &worktree_lock);
     for (size_t i = 0; i < ARRAY_LEN(git_files); i++)
         is_removed |= remove_if_unchanged(dir, &git_files[i]);
     auto_free char *link = xasprintf("%s/" LIST_DIRECTORY "/%s", state_dir, key);

@@ -14,10 +14,11 @@ struct placeholders {
 };
 
 /* Gives a git directory a `commondir` that names the directory itself and an empty
- * `config.worktree`, unless it has them. */
-int placeholders_hold(struct placeholders *held, const char *git_dir);
+ * `config.worktree`, unless it has them. With `locks_worktree` it also gets a `locked`, which stops
+ * git from pruning that linked worktree. */
+int placeholders_hold(struct placeholders *held, const char *git_dir, bool locks_worktree);
 
-/* Removes those two files from each directory, unless another sandbox of any server holds them. */
+/* Removes those files from each directory, unless another sandbox of any server holds them. */
 void placeholders_release(struct placeholders *held);
 
 /* Does the same for killed servers. Returns the number of directories that had placeholders. */

@@ -223,6 +223,15 @@ static int plan(struct protection *protection, struct guards *guards, struct err
     if (protection->any_writable && git_paths_find(&paths, protection->existing, err) < 0)
         return -1;
 
+    /* Nothing below a read-only directory has a guard of its own, so a second mount from inside
+     * that directory must be read-only too. */
+    for (size_t i = 0; i < protection->count; i++) {
+        const char *top = protection->mounts[i].host_path;
+        if (git_paths_inherits_read_only(wanted, top) &&
+            json_get_count(wanted, top, 0) != GUARD_WRITABLE)
+            json_object_set_new_nocheck(wanted, top, json_integer(GUARD_READ_ONLY));
+    }
+
     const char *path;
     json_t *value;
     json_object_foreach (protection->existing, path, value)

@@ -61,6 +61,12 @@ static int check_directory(const struct manager *manager, const char *host_path,
     return 0;
 }
 
+int mounts_check_paths(const struct manager *manager, const char *host_path, const char *path,
+                       const json_t *others, struct error *err)
+{
+    return check_directory(manager, host_path, err) < 0 ? -1 : check_mount_point(path, others, err);
+}
+
 static char *guest_path_of(const char *given)
 {
     bool at_home = streq(given, "~") || starts_with(given, "~/");
@@ -80,7 +86,7 @@ static int add_checked(const struct manager *manager, const json_t *asked, json_
     auto_free char *host_path = resolved.path;
 
     auto_free char *path = guest_path_of(json_get_string(asked, "path", basename(host_path)));
-    if (check_directory(manager, host_path, err) < 0 || check_mount_point(path, mounts, err) < 0 ||
+    if (mounts_check_paths(manager, host_path, path, mounts, err) < 0 ||
         check_mount_point(path, manager->options.policy->mounts, err) < 0)
         return -1;
     json_array_append_new(mounts, json_pack("{s:s, s:s, s:b}", "host_path", host_path, "path", path,
@@ -121,8 +127,8 @@ int mounts_check_operator_flags(const struct manager *manager, struct error *err
             json_array_remove(mounts, i);
             continue;
         }
-        if (check_directory(manager, json_get_string(mount, "host_path", ""), err) < 0 ||
-            check_mount_point(path, checked, err) < 0)
+        const char *host_path = json_get_string(mount, "host_path", "");
+        if (mounts_check_paths(manager, host_path, path, checked, err) < 0)
             return -1;
         json_array_append(checked, mount);
         i++;
