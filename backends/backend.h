@@ -38,7 +38,8 @@ struct mount {
     const char *host_path; /* contains no symlink, and none may be followed */
     const char *path;
     bool writable;
-    size_t fixed_length; /* a sandbox may be able to write to `host_path` past this prefix */
+    size_t fixed_length;     /* a sandbox may be able to write to `host_path` past this prefix */
+    const char *git_warning; /* why git will fail in it, or NULL */
 };
 
 struct limits {

@@ -3,6 +3,7 @@
 #include "sandbox/backend_select.h"
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/stop.h"
+#include "sandbox/files/git_mounts.h"
 #include "sandbox/files/mount_watch.h"
 #include "sandbox/files/mounts.h"
 #include "sandbox/image_select.h"
@@ -52,12 +53,11 @@ static void on_ending(void *ctx, const struct error *why, bool can_save)
         sandbox_stop_with_error(box, why);
 }
 
-void launch_plan(struct sandbox *box)
+/* Takes ownership of `list`. */
+static void set_mounts(struct sandbox *box, json_t *list)
 {
-    struct manager *manager = box->manager;
-    box->dropped_mounts = json_array();
-    box->mounts = mounts_for_launch(manager, box->metadata->mounts, box->dropped_mounts);
-
+    json_decref(box->mounts);
+    box->mounts = list;
     size_t count = json_array_size(box->mounts);
     struct mount *mounts = xmalloc(count * sizeof *mounts);
     for (size_t i = 0; i < count; i++) {
@@ -65,22 +65,30 @@ void launch_plan(struct sandbox *box)
         const char *host_path = json_get_string(mount, "host_path", "");
         mounts[i] = (struct mount){ host_path, json_get_string(mount, "path", ""),
                                     json_get_flag(mount, "writable"),
-                                    fixed_length(manager->options.policy, host_path) };
+                                    fixed_length(box->manager->options.policy, host_path),
+                                    json_get_string(mount, "git_warning", NULL) };
     }
+    free((void *)box->spec.mounts);
+    box->spec.mounts = mounts;
+    box->spec.mount_count = count;
+}
+
+void launch_plan(struct sandbox *box)
+{
+    struct manager *manager = box->manager;
     box->spec = (struct launch_spec){
         .host = &manager->host,
         .id = box->id,
         .is_new = box->is_new,
         .files = store_files_path(&manager->store, box->id),
-        .mounts = mounts,
-        .mount_count = count,
         .limits = limits_of(box),
         .gpu = manager->options.allow_gpu ? box->metadata->gpu : NULL,
         .report = &box->report,
         .progress = on_progress,
         .ending = on_ending,
     };
-    mount_watch_open(box);
+    box->dropped_mounts = json_array();
+    set_mounts(box, mounts_for_launch(manager, box->metadata->mounts, box->dropped_mounts));
 }
 
 void launch_clear(struct sandbox *box)
@@ -218,10 +226,21 @@ static void choose_image(struct sandbox *box)
     box->spec.has_callers_image = image && !streq(image, usual ?: "");
 }
 
+static void on_mounts_complete(void *box, json_t *mounts)
+{
+    set_mounts(box, mounts);
+    mount_watch_open(box);
+    launch_start(box);
+}
+
 void launch_start(struct sandbox *box)
 {
     if (!sandbox_is_live(box)) {
         on_destroyed(box);
+        return;
+    }
+    if (box->spec.mount_count > 0 && !box->mount_watch) {
+        git_mounts_complete(box->manager, box->mounts, on_mounts_complete, box);
         return;
     }
     box->spec.backend = box->backend;

@@ -73,10 +73,14 @@ static void add_mounts(struct call *call, const struct sandbox_info *box)
     json_t *mounts = json_array();
     for (size_t i = 0; i < box->mount_count; i++) {
         const struct mount *mount = &box->mounts[i];
-        json_array_append_new(mounts, json_pack("{s:s, s:s, s:b}", "host_path", mount->host_path,
-                                                "path", mount->path, "writable", mount->writable));
+        json_array_append_new(mounts,
+                              json_pack("{s:s, s:s, s:b, s:s*}", "host_path", mount->host_path,
+                                        "path", mount->path, "writable", mount->writable,
+                                        "git_warning", mount->git_warning));
         call_note(call, "The host's %s is at %s (%s).", mount->host_path, mount->path,
                   mount->writable ? "writable" : "read-only");
+        if (mount->git_warning)
+            call_note(call, "%s", mount->git_warning);
     }
     json_object_set_new(call->structured, "mounts", mounts);
 }

@@ -1,6 +1,7 @@
 server_sources += files(
   'archive.c',
   'file_sync.c',
+  'git_mounts.c',
   'mount_watch.c',
   'mounts.c',
   'transfer.c',
