@@ -1,5 +1,6 @@
 schemas = files(
   'browser_test.json',
+  'changes.json',
   'copy_files.json',
   'create_sandbox.json',
   'edit_file.json',

@@ -34,6 +34,9 @@ static void on_created(void *ctx, const struct create_result *result, const stru
         summary_add_clone(call, result->clone, result->clone_skipped_files);
     else if (call_has(call, "from_snapshot"))
         call_note(call, "It has the files of snapshot '%s'.", call_string(call, "from_snapshot"));
+    if (result->sandbox.project->host_path && (result->resumed || call_has(call, "from_snapshot")))
+        call_note(call, "Its project is %s. The changes tool pulls the user's newer edits.",
+                  result->sandbox.project->host_path);
     json_set_flag(call->structured, "resumed", result->resumed);
     summary_add_sandbox(call, &result->sandbox);
 
@@ -88,6 +91,7 @@ void tool_create_sandbox(struct call *call)
         .repo = call_string(call, "repo"),
         .ref = call_string(call, "ref"),
         .from_snapshot = call_string(call, "from_snapshot"),
+        .project = call_string(call, "project"),
         .env = json_object_get(call->args, "env"),
         .mounts = mounts,
         .mount_count = json_array_size(given_mounts),

@@ -1,6 +1,7 @@
 /* kill: stops one job, or ends a sandbox. */
 #include "api/lifecycle.h"
 #include "store/retention.h"
+#include "tools/format/changes_report.h"
 #include "tools/format/job_notes.h"
 #include "tools/table.h"
 
@@ -24,6 +25,22 @@ static void on_job_stopped(void *ctx, const struct stop_result *result, const st
         result_succeed(call, NULL, "%s had ended already, and left nothing running.", id);
 }
 
+static void note_unapplied(struct call *call, const struct killed_sandbox *result)
+{
+    if (result->unlisted)
+        call_note(call, "Any changes that were not applied to %s are gone. They could not be listed: %s",
+                  result->project, result->unlisted->message);
+    if (!result->unapplied || result->unapplied->changes.total == 0)
+        return;
+    auto_buffer struct buffer text = { 0 };
+    changes_summarize(&text, result->unapplied);
+    buffer_puts(&text, "\n");
+    changes_list(&text, result->unapplied, call_budget(call, 0) / 4);
+    json_object_set_new(call->structured, "changes", changes_to_json(result->unapplied));
+    call_note(call, "Its changes that were never applied to %s are gone too: %s", result->project,
+              text.data);
+}
+
 static void on_killed(void *ctx, const struct killed_sandbox *result, const struct error *err)
 {
     struct call *call = ctx;
@@ -35,6 +52,7 @@ static void on_killed(void *ctx, const struct killed_sandbox *result, const stru
     json_set_string(call->structured, "sandbox_id", result->id);
     json_set_flag(call->structured, "killed", true);
     if (call_flag(call, "delete_files")) {
+        note_unapplied(call, result);
         result_succeed(call, NULL, "Killed sandbox %s and deleted its files.", label);
         return;
     }

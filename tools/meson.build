@@ -1,5 +1,6 @@
 server_sources += files(
   'browser_test.c',
+  'changes.c',
   'copy_files.c',
   'create_sandbox.c',
   'edit_file.c',

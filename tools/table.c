@@ -2,11 +2,13 @@
 
 #include "base/text.h"
 #include "os/embedded.h"
+#include "policy/policy.h"
 #include "tools/resources.h"
 
 enum {
     NAMES_SANDBOX = 1 << 0, /* its first line does, so no note has to */
     ONLY_WAITS = 1 << 1,    /* it has no effect unless it is given input to send */
+    NEEDS_PROJECTS = 1 << 2,
 };
 
 /* In the order of tools/list. */
@@ -23,6 +25,7 @@ static const struct tool {
     { "edit_file.json", tool_edit_file, OPERATION_FILE, 0 },
     { "read_file.json", tool_read_file, OPERATION_FILE, 0 },
     { "copy_files.json", tool_copy_files, OPERATION_COPY, 0 },
+    { "changes.json", tool_changes, OPERATION_CHANGES, NEEDS_PROJECTS },
     { "expose_port.json", tool_expose_port, OPERATION_PORT, 0 },
     { "browser_test.json", tool_browser_test, OPERATION_BROWSER, 0 },
     { "snapshot.json", tool_snapshot, OPERATION_SNAPSHOT, 0 },
@@ -36,7 +39,7 @@ static void append_detail(const struct call *call, struct buffer *detail)
 {
     static const char *const names[] = { "language", "action",    "direction",     "name",
                                          "path",     "host_path", "port",          "url",
-                                         "repo",     "ref",       "from_snapshot", "delete_files" };
+                                         "repo",     "ref",       "from_snapshot", "delete_files", "project", "branch" };
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         const json_t *value = json_object_get(call->args, names[i]);
         if (!value)
@@ -102,7 +105,15 @@ json_t *tools_schema(const char *file_name)
     return json_parse_object(file->data, file->length);
 }
 
-void tools_load(struct mcp_server *server, bool require_id)
+static void hide_argument(json_t *schema, const char *name)
+{
+    json_t *properties = json_object_get(json_object_get(schema, "inputSchema"), "properties");
+    json_set_flag(json_object_get(properties, name), "x-unlisted", true);
+}
+
+/* What the flags make useless is left out of tools/list, since a model pays for that on every turn.
+ * It can still be called, and then says which flag it needs. */
+void tools_load(struct mcp_server *server, const struct policy *policy, bool require_id)
 {
     static const struct tool reader = { NULL, resources_read, OPERATION_EXISTING_FILE, 0 };
     static struct mcp_tool table[ARRAY_LEN(tools)], list, read;
@@ -110,6 +121,10 @@ void tools_load(struct mcp_server *server, bool require_id)
         table[i] = (struct mcp_tool){ tools_schema(tools[i].schema), invoke, &tools[i], false };
         if (require_id)
             require_sandbox_id(table[i].schema);
+        if (policy->project_count > 0 || policy->share_count > 0)
+            continue;
+        hide_argument(table[i].schema, "project");
+        json_set_flag(table[i].schema, "x-unlisted", tools[i].flags & NEEDS_PROJECTS);
     }
     list = (struct mcp_tool){ NULL, resources_list, NULL, true };
     read = (struct mcp_tool){ json_pack("{s:s}", "name", "resources/read"), invoke_read_resource,

@@ -1,6 +1,6 @@
 #include "api/browser_test.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "browser/steps.h"
 #include "sandbox/ports/ports.h"
 

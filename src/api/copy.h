@@ -2,7 +2,7 @@
  * to the outbox (store/outbox.h). */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 
 struct copy_request {
     bool outward;          /* from the sandbox to the host */
@@ -36,3 +36,7 @@ void api_copy(struct operation *op, const struct copy_request *request, api_copy
 /* For `sandpit doctor`: copies in a host file that the operator need not have shared. */
 void api_copy_in_unchecked(struct operation *op, const char *host_path, const char *path,
                            api_copy_cb *done, void *ctx);
+
+/* For this directory: the arguments of the guest's side of a copy. */
+json_t *copy_guest_args(const struct operation *op, const struct copy_request *request,
+                        const char *host_path);

@@ -1,17 +1,21 @@
 #include "api/create.h"
 
 #include <sched.h>
+#include <strings.h>
 
 #include "api/clone.h"
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "api/snapshot.h"
 #include "base/clock.h"
 #include "os/fd.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
+#include "sandbox/core/stop.h"
 #include "sandbox/files/archive.h"
 #include "sandbox/files/mounts.h"
+#include "sandbox/project.h"
 #include "sandbox/start.h"
+#include "store/project.h"
 
 /* The kernel's limits on what a program can be started with are a little higher. */
 #define MAX_ENVIRONMENT (512 * KIB)
@@ -22,7 +26,11 @@ struct creation {
     /* What a new sandbox is filled from: at most one of these. */
     json_t *clone_job;
     int snapshot;
+    struct project_grant project;
 
+    json_t *manifest; /* of the snapshot */
+    bool project_was_asked;
+    struct error no_project;
     json_t *clone_report;
     bool clone_skipped_files;
     api_create_cb *done;
@@ -55,6 +63,7 @@ void api_describe(const struct operation *op, struct sandbox_info *out)
         .name = sandbox_metadata(box)->name,
         .image = spec->image,
         .isolation = spec->report->isolation,
+        .project = &sandbox_metadata(box)->project,
         .languages = sandbox_languages(box),
         .idle_timeout_ms = sandbox_idle_timeout_ms(box),
         .max_lifetime_ms = options->max_lifetime_ms,
@@ -125,6 +134,20 @@ static int check_limits(const struct manager_options *options, const struct crea
     return 0;
 }
 
+static bool names_project(const struct create_request *request)
+{
+    return request->project && strcasecmp(request->project, "none") != 0;
+}
+
+static bool mounts_workspace(const struct sandbox_metadata *settings)
+{
+    for (size_t i = 0; i < json_array_size(settings->mounts); i++)
+        if (streq(json_get_string(json_array_get(settings->mounts, i), "path", ""),
+                  GUEST_WORKSPACE))
+            return true;
+    return false;
+}
+
 static int set_mounts(const struct manager *manager, const struct create_request *request,
                       struct sandbox_metadata *settings, struct error *err)
 {
@@ -137,12 +160,10 @@ static int set_mounts(const struct manager *manager, const struct create_request
     settings->mounts = mounts_check(manager, asked, err);
     if (!settings->mounts)
         return -1;
-    for (size_t i = 0; request->repo && i < json_array_size(settings->mounts); i++)
-        if (streq(json_get_string(json_array_get(settings->mounts, i), "path", ""),
-                  GUEST_WORKSPACE))
-            return fail(err, ERR_INVALID_ARGUMENT,
-                        "repo is cloned to " GUEST_WORKSPACE
-                        ", so nothing can be mounted there. Choose another path.");
+    if ((request->repo || names_project(request)) && mounts_workspace(settings))
+        return fail(err, ERR_INVALID_ARGUMENT,
+                    "%s to " GUEST_WORKSPACE ", so nothing can be mounted there. Choose another path.",
+                    request->repo ? "repo is cloned" : "project is copied");
     return 0;
 }
 
@@ -162,24 +183,34 @@ static int set_allowed_hosts(const struct policy *policy, const struct create_re
 }
 
 static int open_source(struct creation *creation, const struct create_request *request,
-                       struct error *err)
+                       const struct sandbox_metadata *settings, struct error *err)
 {
+    const struct manager *manager = creation->op->manager;
     if (request->ref && !request->repo)
         return fail(err, ERR_INVALID_ARGUMENT,
                     "ref names a commit of repo, which is missing. Pass repo too.");
-    if (request->repo && request->from_snapshot)
+    if (request->repo ? request->from_snapshot || names_project(request)
+                      : request->from_snapshot && names_project(request))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "repo and from_snapshot both fill " GUEST_WORKSPACE ". Send only one of them.");
+                    "%s and %s both fill " GUEST_WORKSPACE ". Send only one of them.",
+                    request->repo ? "repo" : "project",
+                    request->from_snapshot ? "from_snapshot" : "project");
     if (request->repo) {
         creation->clone_job =
-            clone_prepare(creation->op->manager, request->repo, request->ref, err);
+            clone_prepare(manager, request->repo, request->ref, err);
         return creation->clone_job ? 0 : -1;
     }
     if (request->from_snapshot) {
-        creation->snapshot =
-            snapshot_open_source(creation->op->client, request->from_snapshot, err);
-        return creation->snapshot < 0 ? -1 : 0;
+        creation->manifest = snapshot_open_source(creation->op->client, request->from_snapshot,
+                                                  &creation->snapshot, err);
+        return creation->manifest ? 0 : -1;
     }
+    creation->project_was_asked = names_project(request);
+    if (creation->project_was_asked)
+        return projects_resolve(manager->options.policy, manager->store.path, request->project,
+                                &creation->project, err);
+    if (!request->project && !request->temporary && !mounts_workspace(settings))
+        project_choose_default(manager, &creation->project, &creation->no_project);
     return 0;
 }
 
@@ -194,7 +225,7 @@ static struct sandbox *create(struct creation *creation, const struct create_req
         check_limits(&manager->options, request, err) < 0 ||
         set_mounts(manager, request, settings, err) < 0 ||
         set_allowed_hosts(manager->options.policy, request, settings, err) < 0 ||
-        open_source(creation, request, err) < 0)
+        open_source(creation, request, settings, err) < 0)
         return NULL;
 
     metadata_set(&settings->name, request->name);
@@ -207,7 +238,7 @@ static struct sandbox *create(struct creation *creation, const struct create_req
     settings->disk_mb = request->disk_mb;
     settings->cpus = request->cpus;
     /* A sandbox is also temporary until it has been filled, so that half of one is never kept. */
-    settings->is_temporary = request->temporary || request->repo || request->from_snapshot;
+    settings->is_temporary = request->temporary || request->repo || request->from_snapshot || creation->project.path;
     return client_create(creation->op->client, settings, err);
 }
 
@@ -243,12 +274,15 @@ static void succeed(const struct creation *creation)
 static void finish(void *ctx, const struct error *err)
 {
     auto_free struct creation *creation = ctx;
+    operation_on_cancel(creation->op, NULL, NULL);
     if (err)
         creation->done(creation->ctx, NULL, err);
     else
         succeed(creation);
     json_decref(creation->clone_job);
     json_decref(creation->clone_report);
+    json_decref(creation->manifest);
+    project_grant_clear(&creation->project);
     closep(&creation->snapshot);
 }
 
@@ -308,7 +342,29 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
  * which cannot. This request has no other effect. */
 static void fill_from_snapshot(struct creation *creation)
 {
-    sandbox_set_frozen(creation->op->box, false, on_set_up, creation);
+    struct sandbox *box = creation->op->box;
+    struct project_restore restore;
+    struct error err;
+    if (project_restore_begin(sandbox_dir(box), creation->manifest, &restore, &err) < 0) {
+        sandbox_end_filling(box, &err);
+        return;
+    }
+    project_restore_finish(sandbox_dir(box), &restore);
+    project_restore_clear(&restore);
+    sandbox_set_frozen(box, false, on_set_up, creation);
+}
+
+static void cancel_filling(void *box)
+{
+    if (sandbox_metadata(box)->is_temporary)
+        sandbox_stop(box, STOP_DELETE);
+}
+
+static void fill_from_project(struct creation *creation)
+{
+    struct operation *op = creation->op;
+    operation_on_cancel(op, cancel_filling, op->box);
+    project_fill(op->box, &creation->project, creation->project_was_asked);
 }
 
 void api_create(struct operation *op, const struct create_request *request, api_create_cb *done,
@@ -324,7 +380,8 @@ void api_create(struct operation *op, const struct create_request *request, api_
     }
     client_offer_default(op->client, box, true);
     operation_attach(op, box);
-    if (!creation->clone_job && creation->snapshot < 0) {
+    project_note_missing(box, &creation->no_project);
+    if (!creation->clone_job && creation->snapshot < 0 && !creation->project.path) {
         sandbox_when_ready(box, finish, creation);
         return;
     }
@@ -332,6 +389,8 @@ void api_create(struct operation *op, const struct create_request *request, api_
     sandbox_when_ready(box, finish, creation);
     if (creation->clone_job)
         fill_from_repository(creation);
+    else if (creation->project.path)
+        fill_from_project(creation);
     else
         fill_from_snapshot(creation);
 }

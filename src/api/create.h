@@ -1,7 +1,7 @@
 /* Creating a sandbox, or resuming one by name, and describing it. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 #include "backends/backend.h"
 #include "wire/guest_events.h"
 
@@ -13,6 +13,7 @@ struct create_request {
     const char *backend, *image, *gpu;
     const char *repo, *ref; /* to clone into the workspace */
     const char *from_snapshot;
+    const char *project; /* a host directory, or "none" to decline the server's own */
     json_t *env; /* an object of strings */
     size_t mount_count;
     const struct mount_request {
@@ -24,13 +25,14 @@ struct create_request {
     const char *const *allow_hosts; /* narrows the server's; NULL leaves them as they are */
     uint64_t memory_mb, disk_mb;
     double cpus, idle_timeout_s;
-    bool temporary; /* it is deleted when it stops; not with `repo` or `from_snapshot` */
+    bool temporary; /* it is deleted when it stops; only for an empty one */
 };
 
 struct sandbox_info {
     const char *id;
     const char *name, *image; /* each may be NULL */
     const char *isolation;
+    const struct project_record *project;
     struct launch_info launch;
     const struct guest_languages *languages;
     uint64_t idle_timeout_ms, max_lifetime_ms, retention_ms;

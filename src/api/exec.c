@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "sandbox/core/job.h"
 #include "sandbox/core/pause.h"
 

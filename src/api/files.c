@@ -1,6 +1,6 @@
 #include "api/files.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "sandbox/core/idle.h"
 
 /* The JSON of a directory's entries is longer than their listing by at most this factor. */

@@ -1,7 +1,12 @@
 #include "api/lifecycle.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
+#include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
+#include "sandbox/core/stop.h"
+#include "sandbox/project.h"
+
+#define LIST_TIMEOUT_MS 20000
 
 struct pausing {
     struct operation *op;
@@ -43,37 +48,117 @@ void api_pause(struct operation *op, api_pause_cb *done, void *ctx)
 }
 
 struct killing {
+    struct operation *op;
+    bool delete_files;
     struct sandbox_hook stopped;
     struct kill_result result;
     api_kill_cb *done;
     void *ctx;
+
+    /* Listing the unapplied changes of a project */
+    char *project;
+    struct sandbox *box;
+    uv_timer_t timeout;
+    json_t *unapplied;
+    struct error unlisted;
 };
 
-static void finish_kill(struct killing *killing)
+static void finish_kill(struct killing *killing, const struct error *err)
 {
-    struct killed_sandbox result = { killing->result.id, killing->result.retention_ms };
-    killing->done(killing->ctx, &result, NULL);
+    struct changes_report unapplied;
+    reply_decode_changes(killing->unapplied, &unapplied);
+    struct killed_sandbox result = { killing->result.id, killing->result.retention_ms,
+                                     killing->project, killing->unapplied ? &unapplied : NULL,
+                                     killing->unlisted.code ? &killing->unlisted : NULL };
+    killing->done(killing->ctx, err ? NULL : &result, err);
+    json_decref(killing->unapplied);
+    free(killing->project);
     free(killing);
 }
 
 static void on_stopped(struct sandbox_hook *hook, struct sandbox *box)
 {
-    finish_kill(container_of(hook, struct killing, stopped));
+    finish_kill(container_of(hook, struct killing, stopped), NULL);
+}
+
+static void kill_now(struct killing *killing, const char *id_or_name)
+{
+    struct operation *op = killing->op;
+    struct error err;
+    if (client_kill(op->client, id_or_name, killing->delete_files, &killing->result, &err) < 0) {
+        finish_kill(killing, &err);
+        return;
+    }
+    memcpy(op->sandbox_id, killing->result.id, ID_SIZE);
+    if (killing->result.stopping)
+        sandbox_add_hook(killing->result.stopping, HOOK_STOPPED, &killing->stopped, on_stopped);
+    else
+        finish_kill(killing, NULL);
+}
+
+static void on_timeout_closed(uv_handle_t *handle)
+{
+    struct killing *killing = container_of((uv_timer_t *)handle, struct killing, timeout);
+    struct sandbox *box = killing->box;
+    kill_now(killing, sandbox_id(box));
+    sandbox_release(box);
+}
+
+static void on_listed(void *ctx, json_t *written, json_t *clone, const struct error *err)
+{
+    struct killing *killing = ctx;
+    if (err)
+        killing->unlisted = *err;
+    else
+        killing->unapplied = json_incref(written);
+    uv_close((uv_handle_t *)&killing->timeout, on_timeout_closed);
+}
+
+static void on_ready_to_list(void *ctx, const struct error *err)
+{
+    struct killing *killing = ctx;
+    if (err || !sandbox_metadata(killing->box)->project.host_path) {
+        on_listed(killing, NULL, NULL, err);
+        return;
+    }
+    struct transfer_spec spec = project_transfer(killing->box, "diff");
+    spec.outward = false;
+    spec.done = on_listed;
+    spec.ctx = killing;
+    transfer_start(killing->box, &spec);
+}
+
+/* Nothing in the sandbox may keep it from being killed. */
+static void on_list_timeout(uv_timer_t *timer)
+{
+    static const struct error why = { ERR_UNAVAILABLE, "The sandbox took too long to answer." };
+    sandbox_abort(container_of(timer, struct killing, timeout)->box, &why);
+}
+
+/* Returns false if there is nothing to wait for. */
+static bool start_listing(struct killing *killing)
+{
+    struct operation *op = killing->op;
+    char id[ID_SIZE];
+    auto_metadata struct sandbox_metadata *metadata = client_peek(op->client, op->spec.sandbox, id);
+    if (!metadata || !metadata->project.host_path || metadata->is_temporary)
+        return false;
+    killing->project = xstrdup(metadata->project.host_path);
+    killing->box = manager_visit(op->manager, op->client->principal, id, &killing->unlisted);
+    if (!killing->box)
+        return false;
+    killing->unlisted.code = 0;
+    sandbox_hold(killing->box);
+    uv_timer_init(op->manager->loop, &killing->timeout);
+    uv_timer_start(&killing->timeout, on_list_timeout, LIST_TIMEOUT_MS, 0);
+    sandbox_when_ready(killing->box, on_ready_to_list, killing);
+    return true;
 }
 
 void api_kill(struct operation *op, bool delete_files, api_kill_cb *done, void *ctx)
 {
-    struct kill_result result = { 0 };
-    struct error err;
-    if (client_kill(op->client, op->spec.sandbox, delete_files, &result, &err) < 0) {
-        done(ctx, NULL, &err);
-        return;
-    }
-    memcpy(op->sandbox_id, result.id, ID_SIZE);
     struct killing *killing = xmalloc(sizeof *killing);
-    *killing = (struct killing){ .result = result, .done = done, .ctx = ctx };
-    if (result.stopping)
-        sandbox_add_hook(result.stopping, HOOK_STOPPED, &killing->stopped, on_stopped);
-    else
-        finish_kill(killing);
+    *killing = (struct killing){ op, delete_files, .done = done, .ctx = ctx };
+    if (!delete_files || !start_listing(killing))
+        kill_now(killing, op->spec.sandbox);
 }

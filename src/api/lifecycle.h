@@ -1,7 +1,8 @@
 /* Pausing and killing a sandbox. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
+#include "wire/project_reports.h"
 
 struct pause_result {
     const char *label; /* the sandbox's name, or else its id */
@@ -14,6 +15,12 @@ void api_pause(struct operation *op, api_pause_cb *done, void *ctx);
 struct killed_sandbox {
     const char *id;
     uint64_t retention_ms; /* of its files, unless they were deleted */
+
+    /* If they were, and it had a project: the changes that were never applied to this path, or why
+     * they could not be listed. Each may be NULL. */
+    const char *project;
+    const struct changes_report *unapplied;
+    const struct error *unlisted;
 };
 
 /* Ends the operation's sandbox without starting it, and calls back once no process is left. */

@@ -3,7 +3,7 @@
  * since launches need the thread pool too. */
 #include "api/list.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/job.h"
 #include "sandbox/daemons.h"
@@ -30,6 +30,7 @@ static struct listed_sandbox describe(const struct client *client, const char *i
     return (struct listed_sandbox){ .id = id,
                                     .name = metadata->name,
                                     .backend = metadata->backend ?: "",
+                                    .project = &metadata->project,
                                     .state = state,
                                     .is_default = streq(id, client->default_id),
                                     .idle_ms = idle_ms,

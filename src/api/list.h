@@ -1,7 +1,7 @@
 /* Listing a principal's sandboxes and snapshots. It starts no sandbox and wakes none. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 #include "store/metadata.h"
 
 struct listed_job {
@@ -18,6 +18,7 @@ struct listed_port {
 struct listed_sandbox {
     const char *id, *backend;
     const char *name; /* or NULL */
+    const struct project_record *project;
     enum listed_state {
         LISTED_RUNNING,
         LISTED_PAUSED,

@@ -1,7 +1,6 @@
 server_sources += files(
-  'api.c',
   'browser_test.c',
-  'call_log.c',
+  'changes.c',
   'clone.c',
   'copy.c',
   'create.c',
@@ -10,9 +9,10 @@ server_sources += files(
   'lifecycle.c',
   'list.c',
   'network.c',
-  'notices.c',
-  'operation.c',
+  'outbox.c',
   'pictures.c',
   'ports.c',
   'snapshot.c',
 )
+
+subdir('core')

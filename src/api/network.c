@@ -1,6 +1,6 @@
 #include "api/network.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "net/http.h"
 
 /* Takes the reference to an object from egress_take_failures. */

@@ -1,7 +1,7 @@
 /* The connections that a sandbox's code tried to make and could not. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 #include "egress/egress.h"
 
 struct network_failures {

@@ -1,6 +1,6 @@
 #include "api/pictures.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 
 #define MAX_BASE64 (PICTURE_BUDGET / 3 * 4 + 4 * MAX_PICTURES)
 

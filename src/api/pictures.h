@@ -2,7 +2,7 @@
  */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 
 struct picture {
     const char *path;

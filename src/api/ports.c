@@ -1,6 +1,6 @@
 #include "api/ports.h"
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "sandbox/ports/ports.h"
 
 struct exposure {

@@ -1,7 +1,7 @@
 /* Making a server in a sandbox reachable from outside. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 
 struct expose_result {
     const char *url;

@@ -9,10 +9,11 @@
 
 #include <stdio.h>
 
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "os/fd.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/files/archive.h"
+#include "store/project.h"
 
 struct snapshot_call;
 typedef int begin_fn(struct snapshot_call *call, struct error *err);
@@ -31,6 +32,8 @@ struct snapshot_call {
 
     int file; /* of a restore */
     char *saved_by;
+    struct project_restore project;
+    bool is_unpacked;
     struct error failure; /* of its unpacking */
 };
 
@@ -52,9 +55,22 @@ static void call_back(struct snapshot_call *call, const struct error *err)
     free(call);
 }
 
+/* If the sandbox has stopped, its next start may finish the restore or not. The baseline then stays
+ * the one that is safe either way. */
+static void end_project_restore(struct snapshot_call *call)
+{
+    struct sandbox *box = call->op->box;
+    if (call->project.source && sandbox_is_live(box) && call->is_unpacked)
+        project_restore_finish(sandbox_dir(box), &call->project);
+    else if (call->project.source && sandbox_is_live(box))
+        project_restore_abandon(sandbox_dir(box), &call->project);
+    project_restore_clear(&call->project);
+}
+
 static void finish(struct snapshot_call *call, const struct error *err)
 {
     struct sandbox *box = call->op->box;
+    end_project_restore(call);
     snapshot_abandon(call->draft);
     closep(&call->file);
     gc_empty_trash(&call->op->manager->gc);
@@ -190,6 +206,7 @@ static void on_unpacked(void *ctx, uint64_t bytes, const struct error *err)
     struct snapshot_call *call = ctx;
     if (err)
         call->failure = *err;
+    call->is_unpacked = !err;
     ask_guest(call, "rollback", err ? "-" : call->id, on_rolled_back);
 }
 
@@ -213,7 +230,7 @@ static int begin_restore(struct snapshot_call *call, struct error *err)
     json_auto_t *manifest =
         call->asked ? snapshot_open(store, op->client->principal, call->asked, &call->file, err)
                     : snapshot_open_latest(store, sandbox_dir(op->box), &call->file, err);
-    if (!manifest)
+    if (!manifest || project_restore_begin(sandbox_dir(op->box), manifest, &call->project, err) < 0)
         return -1;
     const char *owner = json_get_string(manifest, "sandbox_id", "");
     if (!streq(owner, sandbox_id(op->box)))
@@ -240,10 +257,10 @@ int api_snapshot_delete(struct operation *op, const char *name, struct error *er
     return 0;
 }
 
-int snapshot_open_source(const struct client *client, const char *name, struct error *err)
+json_t *snapshot_open_source(const struct client *client, const char *name, int *fd,
+                             struct error *err)
 {
-    int fd = -1;
-    if (check_name(name, err) == 0)
-        json_decref(snapshot_open(&client->manager->store, client->principal, name, &fd, err));
-    return fd;
+    if (check_name(name, err) < 0)
+        return NULL;
+    return snapshot_open(&client->manager->store, client->principal, name, fd, err);
 }

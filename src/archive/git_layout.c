@@ -57,7 +57,7 @@ bool git_is_dot_git(const char *name)
 }
 
 /* Git accepts an executable file or a link as `objects` or `refs`, but no directory as HEAD. */
-static unsigned part_named(const char *name, bool is_directory)
+unsigned git_layout_part(const char *name, bool is_directory)
 {
     for (size_t i = 0; i < ARRAY_LEN(parts); i++)
         if (is_alias_of(name, parts[i].name))
@@ -68,9 +68,9 @@ static unsigned part_named(const char *name, bool is_directory)
 static unsigned part_at(int dir, const char *name)
 {
     struct stat status;
-    if (!part_named(name, false) || fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
+    if (!git_layout_part(name, false) || fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return 0;
-    return part_named(name, S_ISDIR(status.st_mode));
+    return git_layout_part(name, S_ISDIR(status.st_mode));
 }
 
 static unsigned parts_by_exact_name(int dir)
@@ -81,29 +81,41 @@ static unsigned parts_by_exact_name(int dir)
     return found;
 }
 
-static bool is_complete(unsigned found)
+bool git_layout_is_complete(unsigned found)
 {
     return found & HEAD && (found & COMMONDIR || (found & OBJECTS && found & REFS));
 }
 
-bool git_is_layout_name(const char *name, bool is_directory)
-{
-    return part_named(name, is_directory) != 0;
-}
-
 bool git_is_repository(int dir)
 {
-    return part_at(dir, "HEAD") && is_complete(parts_by_exact_name(dir));
+    return part_at(dir, "HEAD") && git_layout_is_complete(parts_by_exact_name(dir));
+}
+
+unsigned git_layout_parts(int dir)
+{
+    unsigned found = parts_by_exact_name(dir); /* works even if the directory cannot be listed */
+    auto_dir DIR *listing = open_listing(dir, ".");
+    for (struct dirent *entry; listing && (entry = next_entry(listing));)
+        found |= part_at(dir, entry->d_name);
+    return found;
 }
 
 bool git_completes_layout(int dir, const char *name, bool is_directory)
 {
-    unsigned found = part_named(name, is_directory);
-    if (!found)
-        return false;
-    found |= parts_by_exact_name(dir); /* works even if the directory cannot be listed */
-    auto_dir DIR *listing = open_listing(dir, ".");
-    for (struct dirent *entry; listing && (entry = next_entry(listing));)
-        found |= part_at(dir, entry->d_name);
-    return is_complete(found);
+    unsigned part = git_layout_part(name, is_directory);
+    return part && git_layout_is_complete(part | git_layout_parts(dir));
+}
+
+/* ".." is allowed only at the start, because after a component that is itself a symlink it could
+ * lead anywhere. */
+bool git_link_stays_inside(const char *target, unsigned depth)
+{
+    auto_free char *copy = xstrdup(target);
+    bool descended = false;
+    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
+        if (streq(part, "..") ? descended || depth-- <= 1 : git_is_dot_git(part))
+            return false;
+        descended |= *part && !streq(part, ".") && !streq(part, "..");
+    }
+    return target[0] != '/' && depth > 0;
 }

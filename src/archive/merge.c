@@ -149,31 +149,6 @@ int merge_give_up_on(struct merge *merge, struct merge_entry *entry, int dir)
 
 /* What may be written */
 
-/* gVisor lacks STATX_ATTR_MOUNT_ROOT, but gives each mount its own device number. */
-static bool is_mount_point(int dir, const char *name)
-{
-    struct statx status, parent;
-    if (statx(dir, name, AT_SYMLINK_NOFOLLOW, 0, &status) < 0)
-        return false;
-    if (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
-        return status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
-    return statx(dir, ".", 0, 0, &parent) < 0 || status.stx_dev_minor != parent.stx_dev_minor;
-}
-
-/* Whether a symlink's target stays within the tree. ".." is allowed only at the start, because
- * after a component that is itself a symlink it could lead anywhere. */
-static bool stays_inside(const char *target, unsigned depth)
-{
-    auto_free char *copy = xstrdup(target);
-    bool descended = false;
-    for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
-        if (streq(part, "..") ? descended || depth-- <= 1 : git_is_dot_git(part))
-            return false;
-        descended |= *part && !streq(part, ".") && !streq(part, "..");
-    }
-    return target[0] != '/' && depth > 0;
-}
-
 static bool is_excluded(const struct merge *merge)
 {
     const struct merge_options *options = &merge->options;
@@ -223,7 +198,7 @@ static const char *refusal_for(struct merge *merge, int dir, const char *name)
     if (merge->options.spare_mounts && is_directory && !is_top(merge) && is_mount_point(dir, name))
         return "a host folder is mounted there";
     if (merge->options.on_host && reader->record.type == RECORD_LINK &&
-        !stays_inside(reader->payload, reader->depth))
+        !git_link_stays_inside(reader->payload, reader->depth))
         return "it is a link that leads out of what is copied";
     return git_refusal(merge, dir, name, is_directory)
                ?: caller_refusal(merge, reader->record.type);
@@ -272,7 +247,7 @@ static int stage(const struct target *target, struct merge_entry *entry, struct 
     old->st_mode = 0;
     /* Names such as HEAD wait for the commit, when it is known whether they complete a
      * repository. */
-    if (target->is_new && !git_is_layout_name(entry->name, false)) {
+    if (target->is_new && !git_layout_part(entry->name, false)) {
         int fd = create(reader, target->fd, entry->name);
         if (fd >= 0 || errno != EEXIST)
             return fd;

@@ -93,14 +93,30 @@ int pack_up(struct packer *packer)
     return put(packer, (struct record){ .type = RECORD_UP }, "", "", 0);
 }
 
+int pack_file_start(struct packer *packer, const char *name, mode_t mode, uint64_t modified_ns)
+{
+    struct record record = { .type = RECORD_FILE, .mode = mode & 0777, .modified = modified_ns };
+    return put(packer, record, name, "", 0);
+}
+
+int pack_file_add(struct packer *packer, const void *bytes, size_t length)
+{
+    for (size_t at = 0; at < length && !packer->err.code; at += TREE_MAX_PAYLOAD)
+        put_part(packer, (const char *)bytes + at, MIN(length - at, TREE_MAX_PAYLOAD));
+    return packer->err.code ? -1 : 0;
+}
+
+int pack_file_end(struct packer *packer)
+{
+    return put_part(packer, "", 0);
+}
+
 int pack_bytes(struct packer *packer, const char *name, mode_t mode, const char *bytes,
                size_t length)
 {
-    struct stat status = { .st_mode = mode, .st_mtim.tv_sec = time(NULL) };
-    put(packer, record_for(packer, RECORD_FILE, &status), name, "", 0);
-    for (size_t at = 0; at < length; at += TREE_MAX_PAYLOAD)
-        put_part(packer, bytes + at, MIN(length - at, TREE_MAX_PAYLOAD));
-    return put_part(packer, "", 0);
+    pack_file_start(packer, name, mode, (uint64_t)time(NULL) * NS_PER_S);
+    pack_file_add(packer, bytes, length);
+    return pack_file_end(packer);
 }
 
 int pack_link(struct packer *packer, const char *name, const char *target, size_t length)

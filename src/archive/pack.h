@@ -33,6 +33,12 @@ int pack_directory(struct packer *packer, const char *name, mode_t mode);
 int pack_up(struct packer *packer);
 int pack_bytes(struct packer *packer, const char *name, mode_t mode, const char *bytes,
                size_t length);
+
+/* The same in steps: start a file, add any number of parts, and end it. */
+int pack_file_start(struct packer *packer, const char *name, mode_t mode, uint64_t modified_ns);
+int pack_file_add(struct packer *packer, const void *bytes, size_t length);
+int pack_file_end(struct packer *packer);
+
 int pack_link(struct packer *packer, const char *name, const char *target, size_t length);
 
 /* Flushes the output, with an error record at the end if packing failed. */

@@ -7,6 +7,7 @@
 #include <time.h>
 
 #include "base/memory.h"
+#include "base/utf8.h"
 
 #define COMPARED_LENGTH 64
 #define ID_RANDOM_LENGTH 10
@@ -18,6 +19,13 @@ bool path_is_within(const char *path, const char *directory)
 {
     size_t length = streq(directory, "/") ? 0 : strlen(directory);
     return strncmp(path, directory, length) == 0 && (path[length] == '/' || path[length] == '\0');
+}
+
+char *path_join(const char *directory, const char *path)
+{
+    if (path[0] == '/')
+        return xstrdup(path);
+    return xasprintf("%s/%s", streq(directory, "/") ? "" : directory, path);
 }
 
 char *path_parent(const char *path)
@@ -186,4 +194,65 @@ char *duration_format(uint64_t seconds)
         i++;
     unsigned long long count = seconds / units[i].seconds;
     return xasprintf("%llu %s%s", count, units[i].name, count == 1 ? "" : "s");
+}
+
+/* Returns the length of a character that a terminal would only display, or else 0. */
+static size_t printable_length(const char *bytes, size_t length)
+{
+    const unsigned char *at = (const unsigned char *)bytes;
+    if (*at < 0x80)
+        return *at >= ' ' && *at != 0x7f;
+    size_t size = *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : 2;
+    if (size > length || !utf8_is_valid(bytes, size) || (at[0] == 0xc2 && at[1] < 0xa0))
+        return 0;
+    bool changes_direction = at[0] == 0xe2 && ((at[1] == 0x80 && at[2] >= 0xa8 && at[2] <= 0xae) ||
+                                               (at[1] == 0x81 && at[2] >= 0xa6 && at[2] <= 0xa9));
+    return changes_direction ? 0 : size;
+}
+
+static void append_escaped(struct buffer *into, const char *bytes, size_t length, const char *kept)
+{
+    for (const char *end = bytes + length; bytes < end;) {
+        const char *start = bytes;
+        for (size_t size; bytes < end && (size = printable_length(bytes, (size_t)(end - bytes)));)
+            bytes += size;
+        buffer_append(into, start, (size_t)(bytes - start));
+        if (bytes == end)
+            break;
+        unsigned char byte = (unsigned char)*bytes++;
+        if (byte && strchr(kept, byte))
+            buffer_append(into, &byte, 1);
+        else if (byte < 0x80)
+            buffer_printf(into, "^%c", byte ^ 0x40);
+        else
+            buffer_printf(into, "<%02X>", byte);
+    }
+}
+
+void append_printable(struct buffer *into, const char *bytes, size_t length)
+{
+    append_escaped(into, bytes, length, "\t\n");
+}
+
+void append_printable_line(struct buffer *into, const char *text)
+{
+    append_escaped(into, text, strlen(text), "");
+}
+
+void append_shell_word(struct buffer *into, const char *word)
+{
+    static const char plain[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+./:,@";
+    buffer_puts(into, into->length > 0 ? " " : "");
+    if (*word && !word[strspn(word, plain)]) {
+        buffer_puts(into, word);
+        return;
+    }
+    buffer_puts(into, "'");
+    for (; *word; word++)
+        if (*word == '\'')
+            buffer_puts(into, "'\\''");
+        else
+            buffer_append(into, word, 1);
+    buffer_puts(into, "'");
 }

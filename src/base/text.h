@@ -20,6 +20,9 @@ static inline bool starts_with(const char *text, const char *prefix)
 /* Whether `path` is `directory` or lies below it. Both must be absolute and resolved. */
 bool path_is_within(const char *path, const char *directory);
 
+/* Returns `path` as seen from `directory`, unless it is absolute. The caller frees the result. */
+char *path_join(const char *directory, const char *path);
+
 /* Like dirname: the part before the last slash, "/" at the top, or "." if there is no slash. The
  * caller frees the result. */
 char *path_parent(const char *path);
@@ -39,6 +42,15 @@ size_t count_newlines(const char *bytes, size_t length);
 
 /* Appends the bytes, converting CRLF to LF. */
 void append_with_lf(struct buffer *into, const char *bytes, size_t length);
+
+/* Append text so that a terminal only displays it: as in less, a control character becomes "^[" and
+ * a byte that is not text "<9B>". So do the characters that reorder a line. The first function keeps
+ * tabs and newlines. */
+void append_printable(struct buffer *into, const char *bytes, size_t length);
+void append_printable_line(struct buffer *into, const char *text);
+
+/* Appends a word to a command line, quoted for a shell. */
+void append_shell_word(struct buffer *into, const char *word);
 
 /* Appends `item` to a comma-separated list. */
 void append_to_list(struct buffer *list, const char *item);

@@ -65,22 +65,6 @@ json_t *copy_in(const json_t *job)
     return finish_sending(packer, NULL);
 }
 
-/* Allows `directory` except for `secret`. Landlock has no deny rules, so a directory that contains
- * `secret` is allowed entry by entry. */
-static void add_all_but(json_t *directories, const char *directory, const char *secret)
-{
-    if (!path_is_within(secret, directory)) {
-        json_array_append_new(directories, json_string_nocheck(directory));
-        return;
-    }
-    auto_dir DIR *listing = streq(directory, secret) ? NULL : opendir(directory);
-    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
-        auto_free char *part =
-            xasprintf("%s/%s", streq(directory, "/") ? "" : directory, entry->d_name);
-        add_all_but(directories, part, secret);
-    }
-}
-
 static int prepare_to_clone(const json_t *job, const struct git_source *source, struct error *err)
 {
     const char *scratch = json_get_string(job, "scratch", "");
@@ -96,11 +80,7 @@ static int prepare_to_clone(const json_t *job, const struct git_source *source, 
     if (clone_init(err) < 0)
         return -1;
 
-    json_auto_t *readable = json_array();
-    const json_t *shares = json_object_get(job, "shares");
-    for (size_t i = 0; source->local && i < json_array_size(shares); i++)
-        add_all_but(readable, json_string_value(json_array_get(shares, i)),
-                    json_get_string(job, "state_dir", ""));
+    json_auto_t *readable = source->local ? jail_shares(job) : NULL;
     return jail_enter(readable, scratch, NULL, err);
 }
 

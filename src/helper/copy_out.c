@@ -3,7 +3,6 @@
  * are replaced. */
 #include <inttypes.h>
 #include <poll.h>
-#include <pwd.h>
 #include <sys/socket.h>
 
 #include "archive/git_layout.h"
@@ -56,21 +55,6 @@ static const char *forbid_git_config(struct merge *merge, enum record_type type)
     return NULL;
 }
 
-/* Returns the home directories to check for git configuration: the server user's and, if root
- * writes for another user, the share owner's. */
-static json_t *find_homes(const json_t *job, const struct stat *owner)
-{
-    json_t *homes = json_array();
-    const char *home = json_get_string(job, "home", NULL);
-    if (home)
-        json_array_append_new(homes, json_string_nocheck(home));
-    const struct passwd *user =
-        !home || owner->st_uid != geteuid() ? getpwuid(owner->st_uid) : NULL;
-    if (user)
-        json_array_append_new(homes, json_string_nocheck(user->pw_dir));
-    return homes;
-}
-
 /* Refuses a share that lies inside a git directory. The merge cannot detect that, since it sees
  * only the share. */
 static int check_above_share(const char *share, struct error *err)
@@ -86,15 +70,6 @@ static int check_above_share(const char *share, struct error *err)
                         share, path);
     }
     return 0;
-}
-
-static void add_enclosing_worktrees(struct destination *to)
-{
-    auto_free char *path = xstrdup(to->path);
-    for (char *end = path + strlen(path); end; end = strrchr(path, '/')) {
-        *end = '\0';
-        config_paths_add_worktree(&to->config_paths, *path ? path : "/");
-    }
 }
 
 /* Backups */
@@ -185,15 +160,15 @@ static int confine(const json_t *job, struct destination *to, int root, struct e
             return fail(err, ERR_UNAVAILABLE, "Cannot prepare a backup in the state folder: %m.");
     }
 
-    json_t *homes = find_homes(job, &owner);
+    json_t *homes = config_paths_homes(owner.st_uid);
     json_auto_t *everything = json_pack("[s]", "/");
     int writable[] = { root, to->backup };
     if (check_above_share(share, err) < 0 ||
         jail_restrict_files(everything, writable, to->backup >= 0 ? 2 : 1, err) < 0 ||
         jail_drop_privileges(&owner, err) < 0)
         return -1;
-    config_paths_init(&to->config_paths, homes, json_object_get(job, "git_configs"));
-    add_enclosing_worktrees(to);
+    config_paths_init(&to->config_paths, homes);
+    config_paths_add_enclosing(&to->config_paths, to->path);
     return jail_restrict_files(NULL, writable, to->backup >= 0 ? 2 : 1, err);
 }
 

@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "base/memory.h"
+#include "base/text.h"
 #include "os/confine.h"
 #include "os/fd.h"
 
@@ -16,6 +17,32 @@ static int fail_to_confine(struct error *err)
 {
     return fail(err, ERR_UNAVAILABLE,
                 "Cannot confine the helper, so nothing was done: %m. Run `sandpit doctor`.");
+}
+
+/* Allows `directory` except for `secret`. Landlock has no deny rules, so a directory that contains
+ * `secret` is allowed entry by entry. */
+static void add_all_but(json_t *directories, const char *directory, const char *secret)
+{
+    if (!path_is_within(secret, directory)) {
+        json_array_append_new(directories, json_string_nocheck(directory));
+        return;
+    }
+    auto_dir DIR *listing = streq(directory, secret) ? NULL : opendir(directory);
+    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
+        auto_free char *part =
+            xasprintf("%s/%s", streq(directory, "/") ? "" : directory, entry->d_name);
+        add_all_but(directories, part, secret);
+    }
+}
+
+json_t *jail_shares(const json_t *job)
+{
+    json_t *readable = json_array();
+    const json_t *shares = json_object_get(job, "shares");
+    for (size_t i = 0; i < json_array_size(shares); i++)
+        add_all_but(readable, json_string_value(json_array_get(shares, i)),
+                    json_get_string(job, "state_dir", ""));
+    return readable;
 }
 
 int jail_restrict_files(const json_t *readable, const int *writable, size_t writable_count,

@@ -18,4 +18,7 @@ int jail_restrict_files(const json_t *readable, const int *writable, size_t writ
                         struct error *err);
 int jail_drop_privileges(const struct stat *owner, struct error *err);
 
+/* The job's shares without the state directory, as `readable`. */
+json_t *jail_shares(const json_t *job);
+
 void jail_limit_memory(rlim_t bytes);

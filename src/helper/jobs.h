@@ -18,6 +18,9 @@ json_t *copy_out(const json_t *job, int backup);
  * "zipped" if it made a zip of a directory, or "is_full" if the tree exceeded the job's "room". */
 json_t *copy_out_to_outbox(const json_t *job);
 
+/* Runs an action on a project; see project/project.h. `output` is a file for a patch, or -1. */
+json_t *project_job(const json_t *job, int output);
+
 /* Snapshots: copy the archive from the tunnel to a file, or back, without parsing it. */
 json_t *snapshot_receive(int file, uint64_t limit);
 json_t *snapshot_send(int file);

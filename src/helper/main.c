@@ -41,6 +41,8 @@ static json_t *run_job(const char *kind, const json_t *job, int file)
         return copy_out(job, file);
     if (streq(kind, "outbox"))
         return copy_out_to_outbox(job);
+    if (streq(kind, "project"))
+        return project_job(job, file);
     if (streq(kind, "pictures"))
         return fit_pictures(job);
     if (streq(kind, "save") || streq(kind, "restore"))
@@ -61,7 +63,8 @@ int main(void)
         _exit(1);
 
     const char *kind = json_get_string(job, "kind", "");
-    if (!streq(kind, "out")) /* a copy out must survive to clean up; it sees EOF instead */
+    /* A job that writes to the host must survive to finish or clean up. It sees EOF instead. */
+    if (!streq(kind, "out") && !streq(kind, "project"))
         prctl(PR_SET_PDEATHSIG, SIGKILL);
     json_t *report = run_job(kind, job, file);
     _exit(helper_control_send(HELPER_CONTROL_FD, report, -1) < 0);

@@ -4,12 +4,14 @@ helper_sources += files(
   'jail.c',
   'main.c',
   'pictures.c',
+  'project.c',
   'snapshot.c',
   'zip.c',
 )
 
 subdir('git')
 subdir('imaging')
+subdir('project')
 
 helper_filters = custom_target(
   'helper_filters.c',
@@ -31,6 +33,7 @@ helper = executable(
     dependency('libgit2', version: '>=1.5'),
     dependency('libjpeg'),
     dependency('libpng', version: '>=1.6.22'),
+    dependency('zlib'),
     openssl,
   ],
 )

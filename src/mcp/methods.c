@@ -59,7 +59,8 @@ static void on_list_tools(const struct mcp_request *request)
     const struct mcp_server *server = request->peer->server;
     json_t *tools = json_array();
     for (size_t i = 0; i < server->tool_count; i++)
-        json_array_append_new(tools, schema_publish(server->tools[i].schema));
+        if (!json_get_flag(server->tools[i].schema, "x-unlisted"))
+            json_array_append_new(tools, schema_publish(server->tools[i].schema));
     respond_cacheable(request, json_pack("{s:o}", "tools", tools));
 }
 

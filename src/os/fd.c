@@ -118,6 +118,17 @@ int open_without_links(const char *path, int flags)
     return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
 }
 
+/* gVisor lacks STATX_ATTR_MOUNT_ROOT, but gives each mount its own device number. */
+bool is_mount_point(int dir, const char *name)
+{
+    struct statx status, parent;
+    if (statx(dir, name, AT_SYMLINK_NOFOLLOW, 0, &status) < 0)
+        return false;
+    if (status.stx_attributes_mask & STATX_ATTR_MOUNT_ROOT)
+        return status.stx_attributes & STATX_ATTR_MOUNT_ROOT;
+    return statx(dir, ".", 0, 0, &parent) < 0 || status.stx_dev_minor != parent.stx_dev_minor;
+}
+
 size_t open_files_limit(void)
 {
     return (size_t)sysconf(_SC_OPEN_MAX);

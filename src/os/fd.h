@@ -5,6 +5,7 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <stdbool.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -57,6 +58,8 @@ int make_directories(const char *path, mode_t mode);
 
 /* Opens a directory for listing. Fails if the last component is a symlink. */
 DIR *open_listing(int dir, const char *path);
+
+bool is_mount_point(int dir, const char *name);
 
 /* readdir without "." and "..". */
 struct dirent *next_entry(DIR *listing);

@@ -3,6 +3,7 @@ common_sources += files(
   'host_tool.c',
   'policy.c',
   'prices.c',
+  'projects.c',
   'registries.c',
   'registry_paths.c',
   'registry_url.c',

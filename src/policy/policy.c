@@ -38,13 +38,13 @@ static char *resolve_directory(const char *flag, const char *path, struct error 
     return NULL;
 }
 
-static int load_share(struct share *share, const char *text, struct error *err)
+static int load_share(struct share *share, const char *flag, const char *text, struct error *err)
 {
     const char *colon = strrchr(text, ':');
     share->writable = colon && streq(colon, ":rw");
     bool has_mode = share->writable || (colon && streq(colon, ":ro"));
     auto_free char *path = xstrndup(text, has_mode ? (size_t)(colon - text) : strlen(text));
-    share->path = resolve_directory("--share", path, err);
+    share->path = resolve_directory(flag, path, err);
     return share->path ? 0 : -1;
 }
 
@@ -99,18 +99,23 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
 {
     *policy = (struct policy){ .secret_count = json_array_size(flags->secrets),
                                .share_count = json_array_size(flags->shares),
+                               .project_count = json_array_size(flags->projects),
                                .mounts = json_array(),
                                .registry_env = json_object(),
                                .registry_files = json_object(),
                                .ca_files = json_object() };
     policy->secrets = xzalloc(policy->secret_count * sizeof *policy->secrets);
     policy->shares = xzalloc(policy->share_count * sizeof *policy->shares);
+    policy->projects = xzalloc(policy->project_count * sizeof *policy->projects);
 
     for (size_t i = 0; i < policy->secret_count; i++)
         if (secret_load(&policy->secrets[i], string_at(flags->secrets, i), for_use, err) < 0)
             return -1;
     for (size_t i = 0; i < policy->share_count; i++)
-        if (load_share(&policy->shares[i], string_at(flags->shares, i), err) < 0)
+        if (load_share(&policy->shares[i], "--share", string_at(flags->shares, i), err) < 0)
+            return -1;
+    for (size_t i = 0; i < policy->project_count; i++)
+        if (load_share(&policy->projects[i], "--project", string_at(flags->projects, i), err) < 0)
             return -1;
     if (check_nesting(policy, err) < 0)
         return -1;
@@ -133,7 +138,10 @@ void policy_clear(struct policy *policy)
         secret_clear(&policy->secrets[i]);
     for (size_t i = 0; i < policy->share_count; i++)
         free(policy->shares[i].path);
+    for (size_t i = 0; i < policy->project_count; i++)
+        free(policy->projects[i].path);
     free(policy->secrets);
+    free(policy->projects);
     free(policy->shares);
     host_rules_clear(&policy->hosts);
     host_rules_clear(&policy->git_hosts);

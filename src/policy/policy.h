@@ -1,4 +1,4 @@
-/* The operator's policy, built from the flags: allowed hosts, secrets, shares and registries. */
+/* The operator's policy, built from the flags: allowed hosts, secrets, shares, projects and registries. */
 #pragma once
 
 #include "base/json.h"
@@ -8,7 +8,7 @@
 
 /* Each is an array of flag values, or NULL. Directories must be absolute. */
 struct policy_flags {
-    json_t *hosts, *git_hosts, *secrets, *shares, *mounts;
+    json_t *hosts, *git_hosts, *secrets, *shares, *projects, *mounts;
     bool registries;
 };
 
@@ -21,8 +21,8 @@ struct policy {
     struct host_rules hosts;     /* reachable from sandboxes, including registries */
     struct host_rules git_hosts; /* additional hosts that `repo` may clone from */
     struct secret *secrets;
-    struct share *shares;
-    size_t secret_count, share_count;
+    struct share *shares, *projects;
+    size_t secret_count, share_count, project_count;
     json_t *mounts; /* from --mount: [{host_path, path}] */
 
     /* Environment variables and files that point a sandbox's package managers at the registries.

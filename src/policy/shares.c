@@ -21,7 +21,7 @@ void shares_list(const struct policy *policy, struct buffer *into)
     }
 }
 
-static char *make_absolute(const struct policy *policy, const char *given)
+char *shares_make_absolute(const struct policy *policy, const char *given)
 {
     const char *home = getenv("HOME");
     if (home && (streq(given, "~") || starts_with(given, "~/")))
@@ -31,7 +31,7 @@ static char *make_absolute(const struct policy *policy, const char *given)
     return policy->share_count == 1 ? xasprintf("%s/%s", policy->shares[0].path, given) : NULL;
 }
 
-static const struct share *find_share(const struct policy *policy, const char *path)
+const struct share *shares_find(const struct policy *policy, const char *path)
 {
     const struct share *found = NULL;
     for (size_t i = 0; i < policy->share_count; i++)
@@ -57,9 +57,9 @@ static int fail_as_unshared(const struct policy *policy, const char *given, stru
 int shares_resolve(const struct policy *policy, const char *state_dir, const char *given,
                    bool for_writing, struct host_path *out, struct error *err)
 {
-    auto_free char *absolute = make_absolute(policy, given);
+    auto_free char *absolute = shares_make_absolute(policy, given);
     auto_free char *path = absolute ? path_resolve(absolute) : NULL;
-    const struct share *share = path ? find_share(policy, path) : NULL;
+    const struct share *share = path ? shares_find(policy, path) : NULL;
     if (!share)
         return fail_as_unshared(policy, given, err);
     if (path_is_within(path, state_dir))

@@ -14,6 +14,10 @@ struct host_path {
 int shares_resolve(const struct policy *policy, const char *state_dir, const char *given,
                    bool for_writing, struct host_path *out, struct error *err);
 
+/* Its two first steps. Each returns NULL if there is none. */
+char *shares_make_absolute(const struct policy *policy, const char *given);
+const struct share *shares_find(const struct policy *policy, const char *path);
+
 /* Returns [{path, writable}]. */
 json_t *shares_describe(const struct policy *policy);
 

@@ -1,5 +1,7 @@
 #include "sandbox/client.h"
 
+#include "sandbox/project.h"
+#include "sandbox/start.h"
 #include "store/last_default.h"
 
 #define MAX_USED_IDS 256
@@ -126,6 +128,24 @@ static int check_default_is_unambiguous(struct client *client, struct error *err
                 list.data);
 }
 
+static struct sandbox *create_default(struct client *client, struct error *err)
+{
+    auto_project_grant struct project_grant project = { 0 };
+    struct error why = { 0 };
+    auto_metadata struct sandbox_metadata *settings = metadata_new();
+    settings->is_temporary = project_choose_default(client->manager, &project, &why);
+    struct sandbox *box = client_create(client, settings, err);
+    if (!box)
+        return NULL;
+    client_offer_default(client, box, false);
+    project_note_missing(box, &why);
+    if (project.path) {
+        sandbox_begin_filling(box);
+        project_fill(box, &project, false);
+    }
+    return box;
+}
+
 struct sandbox *client_default(struct client *client, bool may_create, struct error *err)
 {
     if (*client->default_id) {
@@ -142,12 +162,19 @@ struct sandbox *client_default(struct client *client, bool may_create, struct er
         fail_without_default(err);
         return NULL;
     }
+    return create_default(client, err);
+}
 
-    auto_metadata struct sandbox_metadata *settings = metadata_new();
-    struct sandbox *box = client_create(client, settings, err);
-    if (box)
-        client_offer_default(client, box, false);
-    return box;
+struct sandbox_metadata *client_peek(struct client *client, const char *id_or_name,
+                                     char id[static ID_SIZE])
+{
+    const struct store *store = &client->manager->store;
+    struct error err;
+    if ((!id_or_name && check_default_is_unambiguous(client, &err) < 0) ||
+        store_resolve(store, client->principal, id_or_name ?: client->default_id, id, &err) < 0)
+        return NULL;
+    const struct sandbox *box = manager_find(client->manager, client->principal, id);
+    return box ? metadata_ref(sandbox_metadata(box)) : store_peek(store, id, &(uint64_t){ 0 }, &err);
 }
 
 int client_kill(struct client *client, const char *id_or_name, bool delete_files,

@@ -31,6 +31,10 @@ struct sandbox *client_resume(struct client *client, const char *id_or_name, boo
 int client_kill(struct client *client, const char *id_or_name, bool delete_files,
                 struct kill_result *result, struct error *err);
 
+/* The metadata and the id of the sandbox that client_kill would end, or NULL. */
+struct sandbox_metadata *client_peek(struct client *client, const char *id_or_name,
+                                     char id[static ID_SIZE]);
+
 /* The default sandbox. If there is none, one is made or, without `may_create`, it is not found. It
  * fails if the caller could mean another sandbox. */
 struct sandbox *client_default(struct client *client, bool may_create, struct error *err);

@@ -10,6 +10,7 @@
 #include "sandbox/core/stop.h"
 #include "sandbox/files/mounts.h"
 #include "sandbox/pool.h"
+#include "sandbox/project_expiry.h"
 #include "sandbox/start.h"
 #include "sandbox/usage/meter.h"
 #include "sandbox/usage/quota.h"
@@ -55,6 +56,11 @@ static void log_removal(struct gc *gc, const char *id, const struct sandbox_meta
     audit_event(&container_of(gc, struct manager, gc)->audit, id, metadata, "removed", reason);
 }
 
+static void visit_projects(struct gc *gc)
+{
+    project_expiry_run(container_of(gc, struct manager, gc));
+}
+
 /* Opening and closing */
 
 /* A command line may not know the servers' --retention, so it prunes nothing from the log. */
@@ -76,7 +82,7 @@ static void open_audit(struct manager *manager)
 int manager_open(struct manager *manager, uv_loop_t *loop, const struct manager_options *options,
                  struct error *err)
 {
-    static const struct gc_events gc_events = { remove_all_orphans, log_removal };
+    static const struct gc_events gc_events = { remove_all_orphans, log_removal, visit_projects };
 
     *manager = (struct manager){ .loop = loop, .options = *options };
     TAILQ_INIT(&manager->sandboxes);
@@ -115,6 +121,7 @@ void manager_close(struct manager *manager)
 void manager_free(struct manager *manager)
 {
     audit_close(&manager->audit);
+    gc_clear(&manager->gc);
     quotas_clear(manager);
     ca_store_free(manager->trust);
     store_close(&manager->store);
@@ -187,6 +194,12 @@ struct sandbox *manager_create(struct manager *manager, const char *principal,
 
 /* Resuming */
 
+enum resume_mode {
+    RESUME_CALL,
+    RESUME_REVIVE,
+    RESUME_VISIT,
+};
+
 /* A sandbox stays on the backend that has its files. */
 static int check_can_resume(const struct manager *manager, const struct sandbox_dir *dir,
                             bool revive, struct error *err)
@@ -212,22 +225,34 @@ static int check_can_resume(const struct manager *manager, const struct sandbox_
     return 0;
 }
 
-static int prepare_to_resume(const struct manager *manager, struct sandbox_dir *dir, bool revive,
-                             struct error *err)
+/* A sandbox that is used again is no longer about to expire. */
+static void mark_resumed(const struct manager *manager, struct sandbox_dir *dir,
+                         enum resume_mode mode)
 {
     const struct manager_options *options = &manager->options;
-    if (check_can_resume(manager, dir, revive, err) < 0)
-        return -1;
-    bool is_changed = !options->is_brief && retention_assign(&options->retention, dir->metadata);
-    if (is_changed || dir->metadata->ended != ENDED_NOT) {
-        dir->metadata->ended = ENDED_NOT;
+    struct sandbox_metadata *metadata = dir->metadata;
+    bool revives = mode != RESUME_VISIT && metadata->ended != ENDED_NOT;
+    bool is_changed = mode != RESUME_VISIT && !options->is_brief &&
+                      retention_assign(&options->retention, metadata);
+    if (revives)
+        metadata->ended = ENDED_NOT;
+    if (is_changed || revives || metadata->patch_is_kept) {
+        metadata->patch_is_kept = false;
         store_save_or_log(dir);
     }
+}
+
+static int prepare_to_resume(const struct manager *manager, struct sandbox_dir *dir,
+                             enum resume_mode mode, struct error *err)
+{
+    if (check_can_resume(manager, dir, mode != RESUME_CALL, err) < 0)
+        return -1;
+    mark_resumed(manager, dir, mode);
     return 0;
 }
 
 static struct sandbox *start_from_store(struct manager *manager, const char *principal,
-                                        const char *id, bool revive, struct error *err)
+                                        const char *id, enum resume_mode mode, struct error *err)
 {
     auto_sandbox_dir struct sandbox_dir dir = { 0 };
     if (store_claim(&manager->store, principal, id, &dir, err) < 0)
@@ -237,31 +262,54 @@ static struct sandbox *start_from_store(struct manager *manager, const char *pri
         sandbox_discard_files(manager, &dir, backend_of(&dir));
         return NULL;
     }
-    if (prepare_to_resume(manager, &dir, revive, err) < 0)
+    if (prepare_to_resume(manager, &dir, mode, err) < 0)
         return NULL;
     return sandbox_start(manager, backend_of(&dir), &dir, ORIGIN_STORE,
                          &(struct backend_choice){ 0 });
 }
 
-struct sandbox *manager_resume(struct manager *manager, const char *principal,
-                               const char *id_or_name, bool revive, struct error *err)
+static struct sandbox *end_visit(struct sandbox *box, enum resume_mode mode, struct error *err)
+{
+    if (mode == RESUME_CALL && sandbox_check_not_ended(box->metadata, box->id, err) < 0)
+        return NULL;
+    mark_resumed(box->manager, &box->dir, mode);
+    box->is_visited = mode == RESUME_VISIT && box->metadata->ended != ENDED_NOT;
+    return box;
+}
+
+static struct sandbox *resume(struct manager *manager, const char *principal,
+                              const char *id_or_name, enum resume_mode mode, struct error *err)
 {
     char id[ID_SIZE];
     struct sandbox *box;
     if (look_up(manager, principal, id_or_name, id, &box, err) < 0)
         return NULL;
     if (box && sandbox_is_live(box))
-        return box;
+        return box->is_visited ? end_visit(box, mode, err) : box;
 
     if (!box)
-        box = start_from_store(manager, principal, id, revive, err);
-    else if (prepare_to_resume(manager, &box->dir, revive, err) == 0)
+        box = start_from_store(manager, principal, id, mode, err);
+    else if (prepare_to_resume(manager, &box->dir, mode, err) == 0)
         box = sandbox_start_after(box);
     else
         return NULL;
-    if (box)
+    if (box) {
         box->notices.restarted = !box->is_new;
+        box->is_visited = mode == RESUME_VISIT;
+    }
     return box;
+}
+
+struct sandbox *manager_resume(struct manager *manager, const char *principal,
+                               const char *id_or_name, bool revive, struct error *err)
+{
+    return resume(manager, principal, id_or_name, revive ? RESUME_REVIVE : RESUME_CALL, err);
+}
+
+struct sandbox *manager_visit(struct manager *manager, const char *principal, const char *id_or_name,
+                              struct error *err)
+{
+    return resume(manager, principal, id_or_name, RESUME_VISIT, err);
 }
 
 /* Killing */

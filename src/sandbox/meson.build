@@ -7,6 +7,8 @@ server_sources += files(
   'launch.c',
   'manager.c',
   'pool.c',
+  'project.c',
+  'project_expiry.c',
   'start.c',
 )
 

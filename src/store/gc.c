@@ -6,8 +6,10 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
+#include "store/control_socket.h"
 #include "store/last_default.h"
 #include "store/outbox.h"
+#include "store/project.h"
 #include "store/replaced.h"
 #include "store/snapshots.h"
 
@@ -21,6 +23,7 @@
 struct expiry {
     const struct gc *gc;
     struct sandbox_metadata *metadata; /* as it was last read */
+    bool needs_patch;                  /* it would be due, but for its project */
     struct error err;
 };
 
@@ -38,7 +41,24 @@ static bool is_due(const char *id, void *ctx)
     expiry->metadata = store_peek(expiry->gc->store, id, &used_ms, &expiry->err);
     if (!expiry->metadata) /* a warm sandbox that is not locked was left by a killed server */
         return store_is_warm(expiry->gc->store, id);
-    return ms_since(used_ms) >= retention_of(&expiry->gc->retention, expiry->metadata);
+    const struct sandbox_metadata *metadata = expiry->metadata;
+    bool is_old = ms_since(used_ms) >= retention_of(&expiry->gc->retention, metadata);
+    if (!metadata->project.host_path || metadata->is_temporary)
+        return is_old;
+    expiry->needs_patch = is_old && !metadata->patch_is_kept;
+    return metadata->patch_is_kept;
+}
+
+static void note_project(struct gc *gc, const char *id, const struct expiry *expiry)
+{
+    const struct sandbox_metadata *metadata = expiry->metadata;
+    struct due_project due = { .expires = expiry->needs_patch };
+    if (!metadata || !metadata->project.host_path || !store_name_is_valid(metadata->principal ?: "") ||
+        !(due.expires || project_has_unfinished_apply(gc->store, id)))
+        return;
+    snprintf(due.id, sizeof due.id, "%s", id);
+    snprintf(due.principal, sizeof due.principal, "%s", metadata->principal);
+    buffer_append(&gc->projects_found, &due, sizeof due);
 }
 
 /* Removes a directory whose server died before it had written the record or any files. */
@@ -60,6 +80,8 @@ static void expire_one(struct gc *gc, const char *id)
     auto_metadata struct sandbox_metadata *metadata = expiry.metadata;
     if (!is_removed && expiry.err.code == ERR_NOT_FOUND)
         remove_if_incomplete(gc, id);
+    if (!is_removed)
+        note_project(gc, id, &expiry);
     if (!is_removed || !metadata)
         return;
 
@@ -80,6 +102,7 @@ static void expire_all(struct gc *gc)
             expire_one(gc, entry->d_name);
     last_default_prune(gc->store);
     store_prune_names(gc->store);
+    control_socket_sweep(gc->store);
 }
 
 /* A snapshot that was saved without a name is called by its sandbox's id. It expires once that
@@ -98,6 +121,7 @@ static void expire_snapshots(struct gc *gc)
             snapshot_delete(gc->store, principal, name, &err) == 0)
             gc->removed.snapshots++;
     }
+    project_sweep(gc->store, snapshots);
 }
 
 static void empty_trash(const struct gc *gc)
@@ -134,7 +158,13 @@ static void after_tasks(uv_work_t *work, int status)
         gc->events->removed(gc, removals[i].id, metadata,
                             metadata->is_temporary ? "left by a killed server" : "--retention");
     }
+    if (gc->running & GC_EXPIRY) {
+        buffer_clear(&gc->projects_due);
+        gc->projects_due = buffer_take(&gc->projects_found);
+    }
     gc->running = 0;
+    if (gc->events->found_projects)
+        gc->events->found_projects(gc);
     start(gc, 0);
 }
 
@@ -174,6 +204,11 @@ void gc_start_rounds(struct gc *gc)
     uv_timer_start(&gc->rounds, on_round, MIN(interval, SECOND_ROUND_MS), interval);
 }
 
+void gc_expire_now(struct gc *gc)
+{
+    start(gc, ALL_TASKS);
+}
+
 void gc_empty_trash(struct gc *gc)
 {
     start(gc, GC_TRASH);
@@ -187,6 +222,11 @@ void gc_empty_trash_and_orphans(struct gc *gc)
 void gc_close(struct gc *gc)
 {
     uv_close((uv_handle_t *)&gc->rounds, NULL);
+}
+
+void gc_clear(struct gc *gc)
+{
+    buffer_clear(&gc->projects_due);
 }
 
 void gc_cancel(struct gc *gc)

@@ -17,6 +17,14 @@ struct gc_events {
     /* Reports a sandbox that a round has removed. It runs on the loop. */
     void (*removed)(struct gc *gc, const char *id, const struct sandbox_metadata *metadata,
                     const char *reason);
+    /* A round has filled `projects_due`. It runs on the loop, and may be NULL. */
+    void (*found_projects)(struct gc *gc);
+};
+
+/* A stopped sandbox whose project must be looked at; see sandbox/project_expiry.h. */
+struct due_project {
+    char id[ID_SIZE], principal[STORE_MAX_NAME + 1];
+    bool expires; /* otherwise an apply of it was interrupted */
 };
 
 enum gc_task {
@@ -33,6 +41,8 @@ struct gc {
         size_t sandboxes, snapshots, orphans;
     } removed;
     struct buffer unreported; /* removals that `removed` has not been called for */
+    /* Of struct due_project: the last round's, and those of the round under way. */
+    struct buffer projects_due, projects_found;
 
     uv_work_t work;
     uv_timer_t rounds;
@@ -49,6 +59,7 @@ void gc_do_round(struct gc *gc);
 /* Does every task now, and from time to time. */
 void gc_start_rounds(struct gc *gc);
 
+void gc_expire_now(struct gc *gc);
 void gc_empty_trash(struct gc *gc);
 
 /* Also removes orphans, for when a sandbox had files outside the state directory. */
@@ -56,6 +67,9 @@ void gc_empty_trash_and_orphans(struct gc *gc);
 
 /* Ends the rounds. Tasks that are already wanted still run, and keep the loop alive. */
 void gc_close(struct gc *gc);
+
+/* Call it once the loop has run out. */
+void gc_clear(struct gc *gc);
 
 /* Abandons those tasks too. The next server finishes them. */
 void gc_cancel(struct gc *gc);

@@ -32,6 +32,13 @@ static const struct member {
     { "env", VALUE, AT(env) },
     { "mounts", VALUE, AT(mounts) },
     { "allow_hosts", VALUE, AT(allow_hosts) },
+    { "project", STRING, AT(project.host_path) },
+    { "project_top", STRING, AT(project.top) },
+    { "project_branch", STRING, AT(project.branch) },
+    { "project_commit", STRING, AT(project.commit) },
+    { "project_sandbox_commit", STRING, AT(project.sandbox_commit) },
+    { "project_files", COUNT, AT(project.files) },
+    { "patch_is_kept", FLAG, AT(patch_is_kept) },
     { "temporary", FLAG, AT(is_temporary) },
     { "left_empty", FLAG, AT(left_empty) },
     { "snapshot", STRING, AT(snapshot) },
@@ -76,6 +83,21 @@ void metadata_set(char **member, const char *value)
     char *copy = value ? xstrdup(value) : NULL;
     free(*member);
     *member = copy;
+}
+
+void metadata_copy_project(struct sandbox_metadata *to, const struct sandbox_metadata *from)
+{
+    metadata_set(&to->project.host_path, from->project.host_path);
+    metadata_set(&to->project.top, from->project.top);
+    metadata_set(&to->project.branch, from->project.branch);
+    metadata_set(&to->project.commit, from->project.commit);
+    metadata_set(&to->project.sandbox_commit, from->project.sandbox_commit);
+    to->project.files = from->project.files;
+}
+
+json_t *metadata_project_to_json(const struct sandbox_metadata *metadata)
+{
+    return metadata_to_json(&(struct sandbox_metadata){ .project = metadata->project });
 }
 
 bool metadata_is_owned_by(const struct sandbox_metadata *metadata, const char *principal)

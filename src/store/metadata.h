@@ -18,6 +18,14 @@ struct usage_totals {
     double cost;
 };
 
+struct project_record {
+    char *host_path; /* NULL if the sandbox has no project */
+    char *top;       /* see struct project_grant */
+    /* As they were when it was copied. The two commits differ for a subdirectory. */
+    char *branch, *commit, *sandbox_commit;
+    uint64_t files;
+};
+
 /* Strings and JSON values are owned, and may be NULL. */
 struct sandbox_metadata {
     char *principal; /* NULL while the sandbox is in the warm pool */
@@ -31,6 +39,9 @@ struct sandbox_metadata {
     json_t *env;         /* {NAME: VALUE} */
     json_t *mounts;      /* [{host_path, path, writable}] */
     json_t *allow_hosts; /* strings; NULL for all that the operator allows */
+
+    struct project_record project;
+    bool patch_is_kept; /* it is past its retention time, and its project's changes are saved */
 
     bool has_retention;
     uint64_t retention_ms; /* or KEEP_FOR_EVER */
@@ -62,6 +73,11 @@ static inline void metadata_unrefp(struct sandbox_metadata **metadata)
 
 /* Replaces a string member with a copy of `value`, which may be NULL. */
 void metadata_set(char **member, const char *value);
+
+void metadata_copy_project(struct sandbox_metadata *to, const struct sandbox_metadata *from);
+
+/* A record with only the project, for a snapshot. */
+json_t *metadata_project_to_json(const struct sandbox_metadata *metadata);
 
 bool metadata_is_owned_by(const struct sandbox_metadata *metadata, const char *principal);
 

@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "os/fd.h"
 #include "os/sync.h"
+#include "store/project.h"
 
 #define MAX_SNAPSHOTS 256 /* of one principal */
 #define SNAPSHOT_DRAFT "snapshot.new"
@@ -22,6 +23,9 @@ struct snapshot_draft {
     int replaced;   /* kept open, so that freeing its blocks does not hold up the loop */
     bool is_shared; /* other sandboxes can save under its name too */
     uint64_t bytes;
+    bool has_baseline; /* the sandbox has a project */
+    uint64_t baseline;
+    json_t *project; /* its record, unless these are the sandbox's own saved files */
 
     uv_work_t work;
     struct error err;
@@ -135,19 +139,11 @@ static int check_name_is_free(const struct store *store, const char *path, const
     return 0;
 }
 
-/* Freeing a large file takes long, so that is left to the garbage collector. */
-static int move_to_trash(const struct store *store, int dir, const char *path)
-{
-    char id[ID_SIZE];
-    id_generate(id, "");
-    auto_free char *destination = xasprintf("trash/%s", id);
-    return renameat(dir, path, store->root, destination);
-}
-
 static void draft_free(struct snapshot_draft *draft)
 {
     closep(&draft->fd);
     closep(&draft->replaced);
+    json_decref(draft->project);
     free(draft->path);
     free(draft->destination);
     free(draft);
@@ -164,8 +160,9 @@ static struct snapshot_draft *draft_new(const struct store *store, const char *s
                                       .replaced = -1 };
     snprintf(draft->sandbox_id, sizeof draft->sandbox_id, "%s", sandbox_id);
     snprintf(draft->id, sizeof draft->id, "%s", id);
+    draft->has_baseline = project_get_head(store, sandbox_id, &draft->baseline);
 
-    move_to_trash(store, store->root, draft->path); /* an unfinished draft */
+    store_move_to_trash(store, store->root, draft->path); /* an unfinished draft */
     draft->fd = openat(store->root, draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
     if (draft->fd >= 0 && lseek(draft->fd, SNAPSHOT_MANIFEST_SIZE, SEEK_SET) >= 0)
         return draft;
@@ -185,6 +182,8 @@ struct snapshot_draft *snapshot_begin(const struct store *store, const struct sa
     struct snapshot_draft *draft = draft_new(store, dir->id, SNAPSHOT_DRAFT, path, id, err);
     if (draft)
         draft->is_shared = true;
+    if (draft && draft->has_baseline)
+        draft->project = metadata_project_to_json(dir->metadata);
     return draft;
 }
 
@@ -214,8 +213,10 @@ void snapshot_abandon(struct snapshot_draft *draft)
 {
     if (!draft)
         return;
+    if (draft->project)
+        project_forget(draft->store, draft->id);
     /* On a full disk the move can fail, while unlinking still works. */
-    if (is_current(draft) && move_to_trash(draft->store, draft->store->root, draft->path) < 0)
+    if (is_current(draft) && store_move_to_trash(draft->store, draft->store->root, draft->path) < 0)
         unlinkat(draft->store->root, draft->path, 0);
     draft_free(draft);
 }
@@ -234,11 +235,15 @@ static void write_manifest(uv_work_t *work)
                                       SNAPSHOT_VERSION, "sandbox_id", draft->sandbox_id);
     json_set_count(manifest, "created_at", (uint64_t)time(NULL));
     json_set_count(manifest, "bytes", draft->bytes - SNAPSHOT_MANIFEST_SIZE);
+    if (draft->has_baseline)
+        json_set_count(manifest, "baseline", draft->baseline);
     auto_buffer struct buffer text = { 0 };
     json_append_dump(&text, manifest);
     buffer_printf(&text, "%*s\n", (int)(SNAPSHOT_MANIFEST_SIZE - text.length - 1), "");
     if (pwrite(draft->fd, text.data, text.length, 0) != SNAPSHOT_MANIFEST_SIZE ||
-        fsync(draft->fd) < 0)
+        fsync(draft->fd) < 0 ||
+        (draft->project &&
+         project_keep(draft->store, draft->sandbox_id, draft->id, draft->project) < 0))
         store_fail(&draft->err, "write the snapshot");
 }
 
@@ -254,7 +259,17 @@ static int put_in_place(struct snapshot_draft *draft)
     draft->replaced = openat(root, draft->destination, O_RDONLY | O_CLOEXEC);
     if (renameat(root, draft->path, root, draft->destination) < 0)
         return store_fail(&draft->err, "write the snapshot");
+    json_decref(draft->project); /* its baseline now stays */
+    draft->project = NULL;
     return 0;
+}
+
+static void forget_baseline(const struct store *store, int snapshot)
+{
+    struct error err;
+    json_auto_t *manifest = snapshot < 0 ? NULL : read_manifest(snapshot, "", &err);
+    if (json_object_get(manifest, "baseline"))
+        project_forget(store, json_get_string(manifest, "id", ""));
 }
 
 /* On the thread pool. */
@@ -264,6 +279,8 @@ static void sync_rename(uv_work_t *work)
     auto_free char *directory = path_parent(draft->destination);
     if (sync_directory(draft->store->root, directory) < 0)
         store_fail(&draft->err, "write the snapshot");
+    else if (draft->is_shared)
+        forget_baseline(draft->store, draft->replaced);
     closep(&draft->replaced);
 }
 
@@ -303,7 +320,7 @@ static void discard_idle_restores(const struct store *store, int sandbox_dir)
         auto_dir DIR *work = open_listing(dirfd(listing), entry->d_name);
         if (work && flock(dirfd(work), LOCK_EX | LOCK_NB) == 0 &&
             !restore_is_under_way(dirfd(work)))
-            move_to_trash(store, dirfd(listing), entry->d_name);
+            store_move_to_trash(store, dirfd(listing), entry->d_name);
     }
     unlinkat(files, RESTORES, AT_REMOVEDIR);
 }
@@ -324,8 +341,8 @@ void snapshot_discard_leftovers(const struct store *store, const char *sandbox_i
     if (!has_any || store_is_locked(store, sandbox_id))
         return;
     auto_fd int dir = openat(store->sandboxes, sandbox_id, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    move_to_trash(store, dir, SNAPSHOT_DRAFT);
-    move_to_trash(store, dir, SAVED_FILES_DRAFT);
+    store_move_to_trash(store, dir, SNAPSHOT_DRAFT);
+    store_move_to_trash(store, dir, SAVED_FILES_DRAFT);
     discard_idle_restores(store, dir);
 }
 
@@ -336,6 +353,8 @@ int saved_files_open(const struct store *store, const char *id, struct error *er
     json_auto_t *manifest = fd < 0 ? NULL : read_manifest(fd, path, err);
     if (fd < 0)
         fail_to_access(path, err);
+    if (json_object_get(manifest, "baseline")) /* the files may be from before the last apply */
+        project_set_head(store, id, json_get_count(manifest, "baseline", 0));
     return manifest ? take_fd(&fd) : -1;
 }
 
@@ -350,9 +369,11 @@ int snapshot_delete(const struct store *store, const char *principal, const char
                     struct error *err)
 {
     auto_free char *path = path_of(principal, name);
+    auto_fd int fd = openat(store->root, path, O_RDONLY | O_CLOEXEC);
     /* On a full disk the move can fail, while unlinking still works. */
-    if (move_to_trash(store, store->root, path) < 0 && unlinkat(store->root, path, 0) < 0)
+    if (store_move_to_trash(store, store->root, path) < 0 && unlinkat(store->root, path, 0) < 0)
         return fail_to_access(name, err);
+    forget_baseline(store, fd);
     return 0;
 }
 
@@ -366,6 +387,7 @@ static json_t *describe(int dir, const char *principal, const char *name)
     json_auto_t *manifest = read_manifest(fd, name, &err);
     json_t *entry = json_pack("{s:s, s:s, s:O*}", "name", name, "principal", principal,
                               "sandbox_id", json_object_get(manifest, "sandbox_id"));
+    json_object_set(entry, "id", json_object_get(manifest, "id"));
     json_set_count(entry, "bytes", (uint64_t)status.st_size);
     json_set_count(entry, "idle_ms", ms_since(timespec_to_ms(status.st_mtim)));
     if (manifest)

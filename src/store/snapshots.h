@@ -45,7 +45,7 @@ void snapshot_abandon(struct snapshot_draft *draft); /* takes NULL */
 void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id);
 
 /* Returns a descriptor at the start of the archive. Fails with ERR_NOT_FOUND if nothing was
- * saved. */
+ * saved. A project's baseline goes back to the one that these files had. */
 int saved_files_open(const struct store *store, const char *id, struct error *err);
 
 /* Marks whether the sandbox may have changed since its files were saved. Returns the previous
@@ -56,6 +56,6 @@ int snapshot_delete(const struct store *store, const char *principal, const char
                     struct error *err);
 
 /* Lists each snapshot's "name", "principal", "bytes", "idle_ms" and, if its manifest is readable,
- * "sandbox_id" and "created_at". A NULL principal lists everyone's. It reads every manifest, so
+ * "id", "sandbox_id" and "created_at". A NULL principal lists everyone's. It reads every manifest, so
  * call it off the loop. */
 json_t *snapshot_list(const struct store *store, const char *principal);

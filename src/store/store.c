@@ -40,7 +40,7 @@ static int make_private(int root, const char *name)
 int store_open(struct store *store, const char *path, struct error *err)
 {
     static const char *const directories[] = { "sandboxes", "names", "defaults",
-                                               "snapshots", "spool", "trash" };
+                                               "snapshots", "spool", "trash", STORE_SERVERS };
     auto_free char *real = make_directories(path, 0700) < 0 ? NULL : realpath(path, NULL);
     auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     bool ready = root >= 0;
@@ -82,26 +82,35 @@ int store_fail_not_found(const char *id_or_name, struct error *err)
 
 /* Open file description locks, because they can be tested without being taken, also from within
  * the process that holds them. */
-static int set_lock(int fd, short type)
+static int set_lock(int fd, short type, uint64_t length)
 {
-    return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type });
+    return fcntl(fd, F_OFD_SETLK, &(struct flock){ .l_type = type, .l_len = (off_t)length });
 }
 
-bool store_is_locked(const struct store *store, const char *id)
+bool store_find_server(const struct store *store, const char *id, uint64_t *server)
 {
+    *server = 0;
     auto_free char *path = xasprintf("%s/" LOCK_FILE, id);
     auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
         return errno != ENOENT; /* when in doubt, it is in use */
     struct flock range = { .l_type = F_WRLCK };
-    return fcntl(fd, F_OFD_GETLK, &range) < 0 || range.l_type != F_UNLCK;
+    if (fcntl(fd, F_OFD_GETLK, &range) < 0)
+        return true;
+    *server = (uint64_t)range.l_len;
+    return range.l_type != F_UNLCK;
+}
+
+bool store_is_locked(const struct store *store, const char *id)
+{
+    return store_find_server(store, id, &(uint64_t){ 0 });
 }
 
 static int lock_directory(const struct store *store, const char *id, struct sandbox_dir *out)
 {
     auto_fd int dir = openat(store->sandboxes, id, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd int lock = dir < 0 ? -1 : openat(dir, LOCK_FILE, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
-    if (lock < 0 || set_lock(lock, F_WRLCK) < 0)
+    if (lock < 0 || set_lock(lock, F_WRLCK, store->server) < 0)
         return -1;
     *out = (struct sandbox_dir){ .store = store, .dir = take_fd(&dir), .lock = take_fd(&lock) };
     snprintf(out->id, sizeof out->id, "%s", id);
@@ -112,7 +121,7 @@ static void unlock_directory(struct sandbox_dir *stored)
 {
     /* Closing would not unlock it while a sandbox that is being launched has a copy of the
      * descriptor. */
-    set_lock(stored->lock, F_UNLCK);
+    set_lock(stored->lock, F_UNLCK, 0);
     closep(&stored->lock);
     closep(&stored->dir);
 }
@@ -227,6 +236,14 @@ void store_drop_name(const struct store *store, const char *id,
     char holder[ID_SIZE];
     if (link && read_link(store, link, holder) && streq(holder, id))
         unlinkat(store->root, link, 0);
+}
+
+int store_move_to_trash(const struct store *store, int dir, const char *path)
+{
+    char id[ID_SIZE];
+    id_generate(id, "");
+    auto_free char *destination = xasprintf("trash/%s", id);
+    return renameat(dir, path, store->root, destination);
 }
 
 void store_discard(struct sandbox_dir *stored)
@@ -362,12 +379,15 @@ int store_resolve(const struct store *store, const char *principal, const char *
     auto_free char *link = xasprintf("names/%s/%s", principal, id_or_name);
     if (!store_name_is_valid(id_or_name) || !read_link(store, link, id))
         return store_fail_not_found(id_or_name, err);
-    if (is_gone(store, id))
-        return fail(err, ERR_NOT_FOUND,
-                    "The files of sandbox '%s' have expired: it was unused for longer than its "
-                    "retention time (--retention). create_sandbox makes an empty one of that name.",
-                    id_or_name);
-    return 0;
+    if (!is_gone(store, id))
+        return 0;
+    auto_free char *patch = store_patch_path(store, principal, id);
+    bool has_patch = access(patch, F_OK) == 0;
+    return fail(err, ERR_NOT_FOUND,
+                "The files of sandbox '%s' have expired: it was unused for longer than its "
+                "retention time (--retention). create_sandbox makes a new one of that name.%s%s",
+                id_or_name, has_patch ? " Its unapplied changes are on the host, in " : "",
+                has_patch ? patch : "");
 }
 
 /* NULL with errno set, which is EBADMSG if the file is no record of any version. */
@@ -494,6 +514,11 @@ size_t store_count_entries(const struct store *store, const char *directory)
 char *store_files_path(const struct store *store, const char *id)
 {
     return xasprintf("%s/sandboxes/%s/files", store->path, id);
+}
+
+char *store_patch_path(const struct store *store, const char *principal, const char *id)
+{
+    return xasprintf("%s/" STORE_PATCHES "/%s/%s.patch", store->path, principal, id);
 }
 
 char *store_scratch_path(const struct store *store, const char *id)

@@ -14,6 +14,10 @@
 #define STORE_MAX_NAME 64
 #define SANDBOX_ID_PREFIX "sb-"
 
+/* Two of its directories that several modules use. */
+#define STORE_SERVERS "servers"
+#define STORE_PATCHES "patches"
+
 /* The principal of the user who started the program. */
 #define LOCAL_PRINCIPAL "local"
 
@@ -26,6 +30,7 @@ struct store {
     char *path; /* absolute, without symbolic links */
     int root, sandboxes;
     struct store_observer *observer; /* or NULL */
+    uint64_t server;                 /* see control_socket.h; 0 if this process has no socket */
 };
 
 /* A sandbox's directory, while this process holds its lock. */
@@ -98,16 +103,25 @@ struct sandbox_metadata *store_peek(const struct store *store, const char *id, u
                                     struct error *err);
 bool store_is_locked(const struct store *store, const char *id);
 
+/* The same, and sets the number of the server that has the lock, or 0. */
+bool store_find_server(const struct store *store, const char *id, uint64_t *server);
+
 /* The directory for the sandbox's own files. The caller frees the path. */
 char *store_files_path(const struct store *store, const char *id);
 
 /* The directory that the helper may make for a clone. The caller frees the path. */
 char *store_scratch_path(const struct store *store, const char *id);
 
+/* Where a project's unapplied changes are kept after the sandbox expires. The caller frees it. */
+char *store_patch_path(const struct store *store, const char *principal, const char *id);
+
 /* `directory` is relative to the state directory. */
 size_t store_count_entries(const struct store *store, const char *directory);
 
 /* Deleting. These move a directory to the trash, which the garbage collector empties. */
+
+/* Any file or directory, since freeing a large one takes long. Returns -1 with errno. */
+int store_move_to_trash(const struct store *store, int dir, const char *path);
 
 /* Also frees its name, and releases it. */
 void store_discard(struct sandbox_dir *stored);

@@ -35,7 +35,7 @@ static const char *get_log_path(const json_t *object, const char *key)
     return *path && strlen(path) < MAX_LOG_PATH ? path : NULL;
 }
 
-static struct reply_list get_list(const json_t *object, const char *key, const char *total_key)
+struct reply_list reply_list_of(const json_t *object, const char *key, const char *total_key)
 {
     const json_t *items = json_object_get(object, key);
     return (struct reply_list){
@@ -81,7 +81,7 @@ static struct output_log decode_log(const json_t *object)
 /* Keeps the notes up to the first that is not a string or does not fit. */
 static struct reply_list decode_notes(const json_t *reply)
 {
-    struct reply_list notes = get_list(reply, "notes", NULL);
+    struct reply_list notes = reply_list_of(reply, "notes", NULL);
     size_t count = 0;
     for (size_t bytes = 0; count < notes.length; count++) {
         const json_t *note = json_array_get(notes.items, count);
@@ -96,7 +96,7 @@ static struct reply_list decode_notes(const json_t *reply)
 /* One bad path empties the list. */
 static struct reply_list decode_picture_paths(const json_t *reply)
 {
-    struct reply_list paths = get_list(reply, "pictures", "picture_count");
+    struct reply_list paths = reply_list_of(reply, "pictures", "picture_count");
     if (paths.length > MAX_PICTURES)
         return (struct reply_list){ 0 };
     for (size_t i = 0; i < paths.length; i++) {
@@ -190,7 +190,7 @@ static void decode_processes(struct reply_list list, struct process_list *out)
 
 void reply_decode_daemons(const json_t *reply, struct process_list *out)
 {
-    decode_processes(get_list(reply, "daemons", "count"), out);
+    decode_processes(reply_list_of(reply, "daemons", "count"), out);
 }
 
 bool reply_daemons_are_final(const json_t *reply)
@@ -223,7 +223,7 @@ bool reply_decode_read(const json_t *reply, const struct buffer *body, struct re
 json_t *reply_decode_entries(const struct buffer *body, struct reply_list *out)
 {
     json_t *parsed = json_parse_object(buffer_text(body), body->length);
-    *out = get_list(parsed, "entries", NULL);
+    *out = reply_list_of(parsed, "entries", NULL);
     return parsed;
 }
 
@@ -238,7 +238,7 @@ struct file_entry reply_directory_entry(const struct reply_list *list, size_t in
 json_t *reply_decode_recent(const struct buffer *body, size_t most, struct reply_list *out)
 {
     json_t *parsed = json_parse_object(buffer_text(body), body->length);
-    *out = get_list(parsed, "files", NULL);
+    *out = reply_list_of(parsed, "files", NULL);
     out->length = MIN(out->length, most);
     return parsed;
 }
@@ -308,7 +308,7 @@ void reply_decode_rollback(const json_t *reply, struct rollback_reply *out)
     out->losses = json_get_string(reply, "losses", "");
     out->closed_files = json_get_string(reply, "closed", "");
     out->ended_interpreters = json_get_string(reply, "ended", "");
-    decode_processes(get_list(reply, "stopped", "stopped_count"), &out->stopped);
+    decode_processes(reply_list_of(reply, "stopped", "stopped_count"), &out->stopped);
 }
 
 /* Transfers */
@@ -325,10 +325,10 @@ void reply_decode_copy(const json_t *report, struct copy_report *out)
     *out = (struct copy_report){ .files = json_get_count(report, "files", 0),
                                  .bytes = json_get_count(report, "bytes", 0),
                                  .unchanged = json_get_count(report, "unchanged", 0),
-                                 .skipped = get_list(report, "skipped", "skipped_count"),
-                                 .replaced = get_list(report, "replaced", "replaced_count"),
-                                 .edited = get_list(report, "edited", "edited_count"),
-                                 .conflicts = get_list(report, "conflicts", "conflicts_count") };
+                                 .skipped = reply_list_of(report, "skipped", "skipped_count"),
+                                 .replaced = reply_list_of(report, "replaced", "replaced_count"),
+                                 .edited = reply_list_of(report, "edited", "edited_count"),
+                                 .conflicts = reply_list_of(report, "conflicts", "conflicts_count") };
 }
 
 void reply_decode_clone(const json_t *report, struct clone_report *out)
@@ -337,8 +337,8 @@ void reply_decode_clone(const json_t *report, struct clone_report *out)
         .commit = json_get_string(report, "commit", ""),
         .branch = json_get_string(report, "branch", NULL),
         .uncommitted = json_get_count(report, "uncommitted", 0),
-        .skipped_submodules = get_list(report, "skipped_submodules", NULL),
-        .lfs_pointers = get_list(report, "lfs_pointers", "lfs_pointers_count"),
+        .skipped_submodules = reply_list_of(report, "skipped_submodules", NULL),
+        .lfs_pointers = reply_list_of(report, "lfs_pointers", "lfs_pointers_count"),
     };
 }
 

@@ -24,6 +24,9 @@ struct reply_list {
     uint64_t total; /* exceeds `length` if the sender left some out */
 };
 
+/* `total_key` may be NULL. */
+struct reply_list reply_list_of(const json_t *object, const char *key, const char *total_key);
+
 /* Jobs: "run", "wait" and "stop" */
 
 enum exec_status {

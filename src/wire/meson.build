@@ -4,6 +4,7 @@ common_sources += files(
   'helper_control.c',
   'mux.c',
   'picture_format.c',
+  'project_reports.c',
   'protocol.c',
   'reliable_text.c',
   'splice.c',

@@ -218,7 +218,7 @@ static const struct mcp_server *set_up(void)
     };
     check(manager_open(&manager, uv_default_loop(), &options, &err) == 0);
     server.prompts = json_array();
-    tools_load(&server, false);
+    tools_load(&server, &policy, false);
     return &server;
 }
 

@@ -5,6 +5,7 @@
 #include "audit/audit_db.h"
 #include "base/clock.h"
 #include "base/text.h"
+#include "store/project.h"
 #include "tools/format/processes.h"
 
 #define HEADING_SIZE 200
@@ -100,6 +101,9 @@ static json_t *show_sandbox(struct call *call, const struct listed_sandbox *box,
 {
     auto_buffer struct buffer lines = { 0 };
     show_heading(box, &lines);
+    if (box->project->host_path)
+        buffer_printf(&lines, "  project %s%s%s\n", box->project->host_path,
+                      box->project->branch ? ", branch " : "", box->project->branch ?: "");
     json_t *usage = usage_describe(&box->usage);
     show_usage(usage, &lines);
     json_t *entry =
@@ -107,6 +111,7 @@ static json_t *show_sandbox(struct call *call, const struct listed_sandbox *box,
                   box->name, "backend", box->backend, "state", states[box->state].field, "idle_s",
                   json_seconds(box->idle_ms), "processes", show_jobs(call, box, &lines), "daemons",
                   "ports", "usage", usage);
+    json_object_set_new(entry, "project", project_describe(box->project));
     if (box->files_expire)
         json_set_count(entry, "expires_in_s", box->expires_in_ms / 1000);
     if (box->daemons)

@@ -1,5 +1,6 @@
 server_sources += files(
   'browser_result.c',
+  'changes_report.c',
   'file_page.c',
   'job_notes.c',
   'job_result.c',

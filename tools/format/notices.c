@@ -1,6 +1,9 @@
 #include "tools/format/notices.h"
 
 #include "base/text.h"
+#include "store/project.h"
+#include "tools/format/changes_report.h"
+#include "wire/protocol.h"
 
 #define MAX_PLACES_NAMED 5
 
@@ -21,11 +24,11 @@ void notice_add_attachment(struct call *call, const struct attach_notices *notic
     if (notices->earlier_default) {
         json_set_string(call->structured, "earlier_sandbox", notices->earlier_default);
         call_note(call,
-                  "This sandbox is new and empty. An earlier one from this folder left files; to "
+                  "This sandbox is new. An earlier one from this folder left files; to "
                   "resume it, pass sandbox_id '%s', or call create_sandbox with that name.",
                   notices->earlier_default);
     } else if (notices->is_new_default && notices->has_others) {
-        call_note(call, "This sandbox is new and empty, as the call had no sandbox_id. To use "
+        call_note(call, "This sandbox is new, as the call had no sandbox_id. To use "
                         "another, pass its sandbox_id.");
     }
 }
@@ -162,6 +165,30 @@ static void add_cancelled_restore(struct call *call, const struct notices *notic
                         variables_state_names[notices->python_variables]);
 }
 
+static void add_project(struct call *call, const struct notices *notices)
+{
+    const struct project_record *project = notices->project;
+    if (notices->no_project) {
+        json_set_string(call->structured, "no_project", notices->no_project);
+        call_note(call, GUEST_WORKSPACE " is empty, with no project. %s", notices->no_project);
+    }
+    if (!project)
+        return;
+    json_t *described = project_describe(project);
+    json_object_set_new(described, "left_out", paths_to_json(&notices->attached.left_out));
+    json_object_set_new(described, "notices", paths_to_json(&notices->attached.notices));
+    json_object_set_new(call->structured, "project", described);
+
+    auto_buffer struct buffer text = { 0 };
+    changes_list_by_reason(&text, "Left out", &notices->attached.left_out);
+    changes_list_by_reason(&text, "In", &notices->attached.notices);
+    call_note(call,
+              GUEST_WORKSPACE " is a copy of the user's project %s (%ju file%s%s%.100s), without what "
+              "git ignores. The changes tool shows your edits and applies them.\n%s",
+              project->host_path, (uintmax_t)project->files, project->files == 1 ? "" : "s",
+              project->branch ? ", on branch " : "", project->branch ?: "", buffer_text(&text));
+}
+
 void notice_add_all(struct call *call, const struct notices *notices)
 {
     if (notices->has_retry_after)
@@ -183,6 +210,7 @@ void notice_add_all(struct call *call, const struct notices *notices)
                   "This sandbox is new. The files of an earlier one of this name have expired, "
                   "as it was unused for longer than its retention time (--retention).");
     }
+    add_project(call, notices);
     add_cancelled_restore(call, notices);
     if (notices->backend_notice)
         call_note(call, "%s", notices->backend_notice);

@@ -1,7 +1,7 @@
-/* Words an operation's notices (api/notices.h) as notes and structured fields of its result. */
+/* Words an operation's notices (api/core/notices.h) as notes and structured fields of its result. */
 #pragma once
 
-#include "api/notices.h"
+#include "api/core/notices.h"
 #include "mcp/call.h"
 
 #define NETWORK_ONLY_NAMES \

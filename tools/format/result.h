@@ -2,7 +2,7 @@
  * here, where it gets the operation's notices and its masks, and is entered in the audit log. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 #include "base/memory.h"
 #include "mcp/call.h"
 

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/text.h"
 #include "policy/shares.h"
+#include "store/project.h"
 #include "store/retention.h"
 #include "tools/format/network.h"
 #include "tools/format/notices.h"
@@ -92,12 +93,13 @@ void summary_add_shares(struct call *call)
     shares_list(policy, &list);
     json_object_set_new(call->structured, "shares", shares_describe(policy));
     if (list.length > 0)
-        call_note(call, "Shared host folders, for copy_files, repo and mounts: %s.", list.data);
+        call_note(call, "Shared host folders, for copy_files, project, repo and mounts: %s.", list.data);
 }
 
 void summary_add_sandbox(struct call *call, const struct sandbox_info *box)
 {
     add_overview(call, box);
+    json_object_set_new(call->structured, "project", project_describe(box->project));
     network_describe(call, box->allowed_hosts);
     if (box->allowed_hosts->count > 0 && !box->is_transparent)
         call_note(call, NETWORK_ONLY_NAMES);

@@ -10,6 +10,8 @@
 int command_serve(const struct settings *settings);
 int command_run(const struct settings *settings);
 int command_shell(const struct settings *settings);
+int command_diff(const struct settings *settings);
+int command_apply(const struct settings *settings);
 int command_doctor(const struct settings *settings);
 int command_config(const struct settings *settings);
 int command_ls(const struct settings *settings);

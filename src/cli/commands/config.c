@@ -115,6 +115,10 @@ static void print_advice(const struct mcp_client *client, const struct settings 
               stderr);
     if (settings->http.address)
         print_http_advice(client, settings);
+    if (!flags->projects && !settings->http.address)
+        fputs("To let the agent work on a copy of the project that the client has open, add "
+              "--project .\n",
+              stderr);
     if (!flags->shares)
         fputs("To let the agent use a folder of yours, add --share DIR, or --share DIR:rw for "
               "writing.\n",

@@ -8,6 +8,7 @@
 #include "cli/commands/commands.h"
 #include "cli/term/printer.h"
 #include "cli/term/progress.h"
+#include "control/server.h"
 #include "os/fd.h"
 #include "os/fd_reader.h"
 #include "sandbox/client.h"
@@ -300,8 +301,11 @@ int console_run(const struct console_plan *plan)
     }
     struct quit_signals signals;
     quit_signals_start(&signals, console.manager.loop, on_signal, &console);
+    if (plan->sandbox)
+        control_listen(&console.manager);
     open_sandbox(&console);
     uv_run(console.manager.loop, UV_RUN_DEFAULT);
+    control_close();
 
     if (operation_has_sandbox(console.op))
         report_backend_and_network(console.op);

@@ -5,7 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/term/progress.h"
 #include "image/image_store.h"
-#include "sandbox/manager.h"
+#include "sandbox/project_expiry.h"
 
 struct collector {
     struct gc gc;
@@ -29,9 +29,27 @@ static void log_removal(struct gc *gc, const char *id, const struct sandbox_meta
     audit_event(&container_of(gc, struct collector, gc)->audit, id, metadata, "removed", reason);
 }
 
+/* The manager's own collector is cancelled, so that the caller's does the removing and counts it. */
+static void visit_projects(const struct manager_options *options, struct gc *gc)
+{
+    static struct manager manager;
+    static uv_loop_t loop;
+    struct error err;
+    if (uv_loop_init(&loop) < 0 || manager_open(&manager, &loop, options, &err) < 0)
+        return;
+    gc_cancel(&manager.gc);
+    manager.gc.projects_due = buffer_take(&gc->projects_due);
+    project_expiry_run(&manager);
+    while (manager.is_visiting)
+        uv_run(&loop, UV_RUN_ONCE);
+    manager_close(&manager);
+    uv_run(&loop, UV_RUN_DEFAULT);
+    manager_free(&manager);
+}
+
 int command_gc(const struct settings *settings)
 {
-    static const struct gc_events events = { remove_all_orphans, log_removal };
+    static const struct gc_events events = { remove_all_orphans, log_removal, NULL };
     struct error err;
     struct store store;
     if (store_open(&store, settings->manager.state_dir, &err) < 0) {
@@ -49,11 +67,17 @@ int command_gc(const struct settings *settings)
     gc_init(gc, loop, &store, options->retention, &events);
     progress_show("Removing what is old or left over");
     gc_do_round(gc);
+    if (gc->projects_due.length > 0) {
+        progress_show("Saving the unapplied changes of projects");
+        visit_projects(options, gc);
+        gc_do_round(gc);
+    }
     audit_collect(&collector.audit);
     gc_close(gc);
     audit_wind_down(&collector.audit);
     uv_run(loop, UV_RUN_DEFAULT);
     audit_close(&collector.audit);
+    gc_clear(gc);
     store_close(&store);
     progress_clear();
     printf("Removed: %zu sandboxes, %zu snapshots, %zu leftovers of killed servers.\n",

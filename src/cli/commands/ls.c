@@ -5,6 +5,7 @@
 #include "cli/commands/commands.h"
 #include "cli/term/output.h"
 #include "store/listing.h"
+#include "store/project.h"
 #include "store/snapshots.h"
 
 static const char *state_of(const struct store_entry *entry)
@@ -25,35 +26,59 @@ static const char *if_printable(const char *text)
 static json_t *describe_sandbox(const struct store_entry *entry)
 {
     const struct sandbox_metadata *metadata = entry->metadata ?: &(struct sandbox_metadata){ 0 };
-    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I}", "sandbox_id", if_printable(entry->id),
+    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I, s:o?}", "sandbox_id", if_printable(entry->id),
                      "name", if_printable(metadata->name), "principal",
                      if_printable(metadata->principal), "backend", if_printable(metadata->backend),
-                     "state", state_of(entry), "idle_s", (json_int_t)(entry->idle_ms / 1000));
+                     "state", state_of(entry), "idle_s", (json_int_t)(entry->idle_ms / 1000), "project", project_describe(&metadata->project));
 }
 
-static void print_age(uint64_t seconds)
+static char *format_age(uint64_t seconds)
 {
     auto_free char *age = duration_format(seconds);
-    printf("%s ago\n", age);
+    return xasprintf("%s ago", age);
+}
+
+static void print_project(const json_t *project)
+{
+    auto_buffer struct buffer text = { 0 };
+    append_printable_line(&text, json_get_string(project, "host_path", "-"));
+    if (json_get_string(project, "branch", NULL)) {
+        buffer_puts(&text, " (");
+        append_printable_line(&text, json_get_string(project, "branch", ""));
+        buffer_puts(&text, ")");
+    }
+    printf("%s\n", buffer_text(&text));
+}
+
+static void print_patches(const json_t *patches)
+{
+    if (json_array_size(patches) > 0)
+        printf("\n%-14s UNAPPLIED CHANGES\n", "EXPIRED");
+    for (size_t i = 0; i < json_array_size(patches); i++) {
+        const json_t *patch = json_array_get(patches, i);
+        printf("%-14s %s\n", json_get_string(patch, "sandbox_id", ""),
+               json_get_string(patch, "path", ""));
+    }
 }
 
 static void print_tables(const json_t *sandboxes, const json_t *snapshots)
 {
     const json_t *each;
     size_t i;
-    printf("%-14s %-24s %-11s USED\n", "SANDBOX", "NAME", "STATE");
+    printf("%-14s %-24s %-11s %-15s PROJECT\n", "SANDBOX", "NAME", "STATE", "USED");
     json_array_foreach (sandboxes, i, each) {
-        printf("%-14s %-24s %-11s ", json_get_string(each, "sandbox_id", ""),
-               json_get_string(each, "name", "-"), json_get_string(each, "state", ""));
-        print_age(json_get_count(each, "idle_s", 0));
+        auto_free char *age = format_age(json_get_count(each, "idle_s", 0));
+        printf("%-14s %-24s %-11s %-15s ", json_get_string(each, "sandbox_id", ""),
+               json_get_string(each, "name", "-"), json_get_string(each, "state", ""), age);
+        print_project(json_object_get(each, "project"));
     }
     if (json_array_size(snapshots) > 0)
         printf("\n%-24s %-14s %11s USED\n", "SNAPSHOT", "OF", "BYTES");
     json_array_foreach (snapshots, i, each) {
-        printf("%-24s %-14s %11" PRIu64 " ", json_get_string(each, "name", ""),
+        auto_free char *age = format_age(json_get_count(each, "idle_ms", 0) / 1000);
+        printf("%-24s %-14s %11" PRIu64 " %s\n", json_get_string(each, "name", ""),
                json_get_string(each, "sandbox_id", "(unreadable)"),
-               json_get_count(each, "bytes", 0));
-        print_age(json_get_count(each, "idle_ms", 0) / 1000);
+               json_get_count(each, "bytes", 0), age);
     }
 }
 
@@ -68,16 +93,20 @@ int command_ls(const struct settings *settings)
     struct store_listing listing = store_list(&store, NULL);
     json_auto_t *snapshots = snapshot_list(&store, NULL);
     json_auto_t *sandboxes = json_array();
+    json_auto_t *patches = project_list_patches(&store);
     store_close(&store);
+    for (size_t i = 0; i < json_array_size(snapshots); i++)
+        json_object_del(json_array_get(snapshots, i), "id");
     for (size_t i = 0; i < listing.count; i++)
         json_array_append_new(sandboxes, describe_sandbox(&listing.entries[i]));
     store_listing_clear(&listing);
 
     if (!settings->json) {
         print_tables(sandboxes, snapshots);
+        print_patches(patches);
         return 0;
     }
-    json_auto_t *all = json_pack("{s:O, s:O}", "sandboxes", sandboxes, "snapshots", snapshots);
+    json_auto_t *all = json_pack("{s:O, s:O, s:O}", "sandboxes", sandboxes, "snapshots", snapshots, "patches", patches);
     output_json(all);
     return 0;
 }

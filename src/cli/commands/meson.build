@@ -1,5 +1,6 @@
 cli_sources += files(
   'audit.c',
+  'changes.c',
   'config.c',
   'console.c',
   'doctor.c',

@@ -5,6 +5,7 @@
 
 #include "base/json_log.h"
 #include "cli/commands/commands.h"
+#include "control/server.h"
 #include "mcp/prompts.h"
 #include "os/embedded.h"
 #include "sandbox/manager.h"
@@ -41,8 +42,10 @@ int command_serve(const struct settings *settings)
     struct mcp_server mcp = { .prompts = prompts,
                               .instructions = embedded_get("instructions.md")->data,
                               .max_output = settings->manager.max_output };
-    tools_load(&mcp, settings->require_id || settings->http.address);
+    tools_load(&mcp, &settings->policy, settings->require_id || settings->http.address);
+    control_listen(&manager);
     int status = (settings->http.address ? serve_http : serve_stdio)(settings, &manager, &mcp);
+    control_close();
     json_decref(mcp.resource_templates);
     manager_free(&manager);
     return status;

@@ -1,6 +1,7 @@
 #include "cli/options/checks.h"
 
 #include "cli/options/flags.h"
+#include "policy/projects.h"
 
 /* HTTP */
 
@@ -170,7 +171,7 @@ static int check_out_of_reach(const struct settings *settings, const char *flag,
                               bool is_secret, struct error *err)
 {
     const struct policy *policy = &settings->policy;
-    if (!path || (!is_secret && policy->share_count == 0))
+    if (!path || (!is_secret && policy->share_count + policy->project_count == 0))
         return 0;
     auto_free char *real = path_resolve(path);
     auto_free char *state = path_resolve(settings->manager.state_dir);
@@ -181,6 +182,11 @@ static int check_out_of_reach(const struct settings *settings, const char *flag,
         if ((is_secret || policy->shares[i].writable) &&
             overlap(path, real, policy->shares[i].path))
             exposed_by = policy->shares[i].path;
+    for (size_t i = 0; i < policy->project_count; i++)
+        if ((is_secret || policy->projects[i].writable) &&
+            !projects_is_too_wide(policy->projects[i].path) &&
+            overlap(path, real, policy->projects[i].path))
+            exposed_by = policy->projects[i].path;
     for (size_t i = 0; is_secret && i < json_array_size(policy->mounts); i++) {
         const char *directory =
             json_get_string(json_array_get(policy->mounts, i), "host_path", "/");

@@ -17,11 +17,16 @@ enum {
     FOR_USAGE = 1 << 7,
     FOR_IMAGE = 1 << 8,
     FOR_SHELL = 1 << 9,
+    FOR_DIFF = 1 << 10,
+    FOR_APPLY = 1 << 11,
 
     FOR_SERVERS = FOR_SERVE | FOR_CONFIG,
     FOR_RUNNERS = FOR_SERVERS | FOR_RUN | FOR_SHELL,
     FOR_QUERIES = FOR_AUDIT | FOR_USAGE,
-    FOR_EVERY = 0x3ff,
+    FOR_CHANGES = FOR_DIFF | FOR_APPLY,
+    /* These start a stopped sandbox for a moment, on whichever backend has it. */
+    FOR_VISITORS = FOR_CHANGES | FOR_GC,
+    FOR_EVERY = 0xfff,
 };
 
 enum flag_kind {

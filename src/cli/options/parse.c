@@ -7,6 +7,15 @@
 #define POOL_UNSET SIZE_MAX
 #define RETENTION_UNSET UINT64_MAX
 
+/* In a client's configuration, `--project .` means wherever the client starts the server. */
+static bool is_current_directory(const char *path)
+{
+    if (*path != '.')
+        return false;
+    const char *rest = path + 1 + strspn(path + 1, "/");
+    return (!*rest || streq(rest, ":rw") || streq(rest, ":ro"));
+}
+
 /* Parses "--name=value", "--name value" or "--switch", and leaves `*argv` at the last word used. */
 static int parse_flag(struct settings *settings, unsigned command, char ***argv, json_t *given,
                       struct error *err)
@@ -24,8 +33,11 @@ static int parse_flag(struct settings *settings, unsigned command, char ***argv,
         return fail(err, ERR_INVALID_ARGUMENT, "%s needs a value: %s.", name, flag->value_name);
 
     const char *value = equals ? equals + 1 : flag->kind == FLAG_SWITCH ? "true" : *++*argv;
+    const char *typed = value;
     if (value_apply(settings, flag, &value, err) < 0)
         return -1;
+    if (streq(flag->name, "--project") && is_current_directory(typed))
+        value = typed;
     json_set_flag(given, flag->name, true);
     json_array_append_new(settings->flags,
                           json_from_text(flag->kind == FLAG_SWITCH ? word : flag->name));
@@ -37,8 +49,10 @@ static int parse_flag(struct settings *settings, unsigned command, char ***argv,
 static int parse_operand(struct settings *settings, unsigned command, const char *word,
                          struct error *err)
 {
-    if (!settings->operand && command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE))
+    if (!settings->operand && command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE | FOR_CHANGES))
         settings->operand = word;
+    else if (command & FOR_CHANGES)
+        json_array_append_new(settings->paths, json_from_text(word));
     else if (!settings->second_operand && command == FOR_IMAGE)
         settings->second_operand = word;
     else
@@ -138,8 +152,17 @@ static void choose_retention(struct settings *settings)
         retention->ms = DEFAULT_RETENTION_MS;
 }
 
+static void enable_every_backend(struct enabled_backends *enabled)
+{
+    for (enabled->count = 0; backends[enabled->count]; enabled->count++)
+        enabled->list[enabled->count] =
+            (struct enabled_backend){ backends[enabled->count], backends[enabled->count]->prices };
+}
+
 static int resolve_and_check(struct settings *settings, unsigned command, struct error *err)
 {
+    if (command & FOR_VISITORS)
+        enable_every_backend(&settings->manager.backends);
     choose_retention(settings);
     choose_pool(&settings->manager);
     if (settings_check_http(settings, command, err) < 0 ||
@@ -151,6 +174,7 @@ static int resolve_and_check(struct settings *settings, unsigned command, struct
 int settings_parse(struct settings *settings, unsigned command, char **argv, struct error *err)
 {
     *settings = (struct settings){ .flags = json_array(),
+                                   .paths = json_array(),
                                    .strings = json_array(),
                                    .manager.pool_size = POOL_UNSET,
                                    .manager.retention.ms = RETENTION_UNSET };
@@ -180,5 +204,6 @@ void settings_clear(struct settings *settings)
     redactor_free(settings->redactor);
     policy_clear(&settings->policy);
     json_decref(settings->flags);
+    json_decref(settings->paths);
     json_decref(settings->strings);
 }

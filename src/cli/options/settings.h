@@ -20,8 +20,13 @@ struct settings {
         unsigned by;
         bool follow;
     } query;
+    struct {
+        const char *branch, *digest;
+        bool stat, undo;
+    } changes;
 
     const char *operand, *second_operand; /* positional arguments, or NULL */
+    json_t *paths;                        /* those after the first, for diff and apply */
     json_t *flags;                        /* the flags as given, normalised, as an argv array */
     json_t *strings; /* owns whatever the members above point to, apart from argv */
 };

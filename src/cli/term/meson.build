@@ -1,5 +1,6 @@
 cli_sources += files(
   'output.c',
+  'pager.c',
   'printer.c',
   'progress.c',
   'quit_signals.c',

@@ -6,6 +6,7 @@
 #include "guest/core/config.h"
 #include "guest/fs/copy_history.h"
 #include "guest/fs/files.h"
+#include "guest/fs/project.h"
 #include "guest/limits/disk.h"
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
@@ -34,20 +35,12 @@ static struct copy_history open_history(const char *path, const json_t *args)
     return copy_history_open(path, host, json_get_string(args, "logs", GUEST_LOGS));
 }
 
-static FILE *open_input(void)
-{
-    static char buffer[64 * KIB];
-    setvbuf(stdin, buffer, _IOFBF, sizeof buffer);
-    return stdin;
-}
-
 /* Reads the helper's receipt (docs/wire.md), records it in the history, and returns the report. */
 static json_t *record_copied_out(struct copy_history *history, const char *shown_as)
 {
     struct path_list edited = { 0 };
     auto_free char *line = NULL;
-    FILE *in = open_input();
-    for (size_t size = 0; getdelim(&line, &size, '\0', in) > 0 && !feof(in);) {
+    for (size_t size = 0; getdelim(&line, &size, '\0', stdin) > 0 && !feof(stdin);) {
         char *path;
         uint64_t checksum = strtoull(line, &path, 16), replaced = strtoull(path, &path, 16);
         if (replaced && replaced != copy_history_find(history, path))
@@ -103,9 +96,11 @@ static int record_copied_in(struct merge *merge, struct merge_entry *entry, int 
     return 0;
 }
 
-static void receive_tree(const char *path, uint64_t limit, const json_t *args)
+static json_t *receive_tree(const json_t *args)
 {
     static struct merge merge;
+    const char *path = json_get_string(args, "path", "/");
+    uint64_t limit = json_get_count(args, "limit", 0);
     auto_free char *resolved = path_resolve(path);
     struct copy_history history = open_history(resolved, args);
     uint64_t room = MIN(limit, json_get_count(args, "room", limit));
@@ -120,10 +115,10 @@ static void receive_tree(const char *path, uint64_t limit, const json_t *args)
                                      .secret = history.directory,
                                      .ctx = &history,
                                      .check = spares_changes ? check_for_conflict : NULL };
-    json_t *report = merge_run(&merge, open_input(), &options);
+    json_t *report = merge_run(&merge, stdin, &options);
     merge_each_copied(&merge, record_copied_in);
     copy_history_save(&history);
-    json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
+    return report;
 }
 
 /* Sends each file after its length in 4 bytes. An unreadable file is sent with length 0. */
@@ -145,6 +140,8 @@ static void send_images(const json_t *paths)
 
 _Noreturn void copy_main(const char *text)
 {
+    static char buffer[64 * KIB];
+    setvbuf(stdin, buffer, _IOFBF, sizeof buffer);
     json_t *args = json_parse_object(text, strlen(text));
     const char *path = json_get_string(args, "path", "/");
     uint64_t limit = json_get_count(args, "limit", 0);
@@ -153,7 +150,9 @@ _Noreturn void copy_main(const char *text)
         send_images(json_object_get(args, "paths"));
     else if (streq(op, "pack"))
         send_tree(path, limit, args);
+    else if (streq(op, "project"))
+        project_serve(path, stdin, receive_tree, args);
     else
-        receive_tree(path, limit, args);
+        json_dumpfd(receive_tree(args), STDOUT_FILENO, JSON_COMPACT);
     _exit(0);
 }

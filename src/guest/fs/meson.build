@@ -3,6 +3,7 @@ guest_sources += files(
   'copy_history.c',
   'edit.c',
   'files.c',
+  'project.c',
   'read.c',
   'recent_files.c',
   'write.c',

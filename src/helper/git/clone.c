@@ -97,7 +97,7 @@ static int fetch_submodule(struct checkout *parent, const git_oid *commit,
         git_config_foreach_match(parent->submodules, "^submodule\\..*\\.path$", match_submodule,
                                  &search);
     auto_free char *key = search.url_key;
-    __attribute__((cleanup(git_buf_dispose))) git_buf url = { 0 };
+    auto_git_buf url = { 0 };
     if (!key || git_config_get_string_buf(&url, parent->submodules, key) < 0)
         return fail(err, ERR_NOT_FOUND, "It has no URL in .gitmodules.");
     if (parent->clone->count >= MAX_REPOSITORIES || parent->clone->depth >= MAX_SUBMODULE_DEPTH)
@@ -193,7 +193,7 @@ static int send_blob(struct checkout *checkout, const git_tree_entry *entry)
 
     /* Apply filters such as eol=crlf. Otherwise git in the sandbox would see the file as
      * modified. */
-    __attribute__((cleanup(git_buf_dispose))) git_buf filtered = { 0 };
+    auto_git_buf filtered = { 0 };
     git_blob_filter_options options = GIT_BLOB_FILTER_OPTIONS_INIT;
     options.flags = GIT_BLOB_FILTER_NO_SYSTEM_ATTRIBUTES | GIT_BLOB_FILTER_ATTRIBUTES_FROM_HEAD;
     if (checkout->has_attributes &&

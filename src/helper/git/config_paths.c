@@ -1,12 +1,13 @@
 #include "helper/git/config_paths.h"
 
 #include <limits.h>
+#include <pwd.h>
 #include <strings.h>
 #include <sys/mman.h>
 
 #include "base/memory.h"
 #include "base/text.h"
-#include "helper/git/scratch_repo.h"
+#include "helper/git/host_repo.h"
 #include "os/fd.h"
 
 /* The kernel's limit on symlinks, and git's on includes. */
@@ -26,13 +27,6 @@ static void add_key(json_t *set, const char *key)
     json_object_set_new_nocheck(set, key, json_true());
 }
 
-static char *join(const char *directory, const char *path)
-{
-    if (path[0] == '/')
-        return xstrdup(path);
-    return xasprintf("%s/%s", streq(directory, "/") ? "" : directory, path);
-}
-
 /* Resolves a path that need not exist. Each symlink on the way is protected too, since replacing it
  * would redirect git. */
 static char *resolve(struct config_paths *found, const char *path, unsigned *links)
@@ -42,11 +36,11 @@ static char *resolve(struct config_paths *found, const char *path, unsigned *lin
     for (char *rest = normalized + 1, *part; (part = strsep(&rest, "/")) && *part;) {
         auto_free char *above = current;
         auto_free char *target = xzalloc(PATH_MAX + 1);
-        current = streq(part, "..") ? path_parent(above) : join(above, part);
+        current = streq(part, "..") ? path_parent(above) : path_join(above, part);
         if (readlink(current, target, PATH_MAX) < 0 || ++*links > MAX_LINKS)
             continue;
         add_key(found->paths, current);
-        auto_free char *next = join(above, target);
+        auto_free char *next = path_join(above, target);
         free(current);
         current = resolve(found, next, links);
     }
@@ -67,7 +61,7 @@ static json_t *expand(const struct config_paths *found, const char *directory, c
     for (size_t i = 0; i < (is_at_home ? json_array_size(found->homes) : 1); i++) {
         const char *home = json_string_value(json_array_get(found->homes, i));
         auto_free char *path =
-            is_at_home ? xasprintf("%s%s", home, strchrnul(value, '/')) : join(directory, value);
+            is_at_home ? xasprintf("%s%s", home, strchrnul(value, '/')) : path_join(directory, value);
         json_array_append_new(paths, json_string_nocheck(path));
     }
     return paths;
@@ -139,7 +133,7 @@ static void add_hooks(struct config_paths *found, const char *directory)
     add_path(found, directory);
     auto_dir DIR *listing = opendir(directory);
     for (struct dirent *entry; listing && (entry = next_entry(listing));) {
-        auto_free char *hook = join(directory, entry->d_name);
+        auto_free char *hook = path_join(directory, entry->d_name);
         if (entry->d_type == DT_LNK || entry->d_type == DT_UNKNOWN)
             add_path(found, hook);
     }
@@ -159,14 +153,40 @@ static void add_hooks_paths(struct config_paths *found, json_t *values, const ch
     }
 }
 
-void config_paths_init(struct config_paths *found, json_t *homes, const json_t *files)
+json_t *config_paths_homes(uid_t owner)
+{
+    json_t *homes = json_array();
+    const char *home = getenv("HOME");
+    if (home)
+        json_array_append_new(homes, json_string_nocheck(home));
+    const struct passwd *user = !home || owner != geteuid() ? getpwuid(owner) : NULL;
+    if (user)
+        json_array_append_new(homes, json_string_nocheck(user->pw_dir));
+    return homes;
+}
+
+static json_t *files_from_environment(void)
+{
+    static const char *const variables[][2] = { { "XDG_CONFIG_HOME", "/git/config" },
+                                                { "GIT_CONFIG_GLOBAL", "" },
+                                                { "GIT_CONFIG_SYSTEM", "" } };
+    json_t *files = json_array();
+    for (size_t i = 0; i < ARRAY_LEN(variables); i++) {
+        const char *value = getenv(variables[i][0]) ?: "";
+        auto_free char *path = xasprintf("%s%s", value, variables[i][1]);
+        if (value[0] == '/')
+            json_array_append_new(files, json_string_nocheck(path));
+    }
+    return files;
+}
+
+void config_paths_init(struct config_paths *found, json_t *homes)
 {
     *found = (struct config_paths){ .paths = json_object(),
                                     .hooks_paths = json_object(),
                                     .homes = homes };
     static const char *const usual[] = { "/etc/gitconfig", "~/.gitconfig", "~/.config/git/config" };
-    json_auto_t *all = json_array();
-    json_array_extend(all, (json_t *)files);
+    json_auto_t *all = files_from_environment();
     for (size_t i = 0; i < ARRAY_LEN(usual); i++) {
         json_auto_t *paths = expand(found, "/", usual[i]);
         json_array_extend(all, paths);
@@ -176,37 +196,32 @@ void config_paths_init(struct config_paths *found, json_t *homes, const json_t *
     add_hooks_paths(found, found->hooks_paths, NULL);
 }
 
-/* Reads a file that holds `prefix` and then a path, such as .git or commondir. Returns the path, or
- * NULL. */
-static char *read_pointer(const char *directory, const char *name, const char *prefix)
-{
-    auto_free char *path = join(directory, name);
-    auto_buffer struct buffer text = { 0 };
-    if (read_file_at(AT_FDCWD, path, PATH_MAX, &text) < 0 || !text.length ||
-        !starts_with(text.data, prefix))
-        return NULL;
-    text.data[strcspn(text.data, "\r\n")] = '\0';
-    return join(directory, text.data + strlen(prefix));
-}
-
 void config_paths_add_worktree(struct config_paths *found, const char *directory)
 {
-    auto_free char *dot_git = join(directory, ".git");
+    auto_free char *dot_git = path_join(directory, ".git");
     if (lstat(dot_git, &(struct stat){ 0 }) < 0)
         return;
-    auto_free char *own = read_pointer(directory, ".git", "gitdir: ") ?: xstrdup(dot_git);
-    auto_free char *common = read_pointer(own, "commondir", "") ?: xstrdup(own);
+    auto_free char *own = host_git_dir(directory), *common = host_common_dir(own);
     add_path(found, dot_git);
     add_path(found, own);
     add_path(found, common);
 
-    auto_free char *config = join(common, "config"), *own_config = join(own, "config.worktree");
-    auto_free char *hooks = join(common, "hooks");
+    auto_free char *config = path_join(common, "config"), *own_config = path_join(own, "config.worktree");
+    auto_free char *hooks = path_join(common, "hooks");
     json_auto_t *hooks_paths = json_copy(found->hooks_paths);
     add_config(found, config, hooks_paths, 0);
     add_config(found, own_config, hooks_paths, 0);
     add_hooks(found, hooks);
     add_hooks_paths(found, hooks_paths, directory);
+}
+
+void config_paths_add_enclosing(struct config_paths *found, const char *path)
+{
+    auto_free char *directory = xstrdup(path);
+    for (char *end = directory + strlen(directory); end; end = strrchr(directory, '/')) {
+        *end = '\0';
+        config_paths_add_worktree(found, *directory ? directory : "/");
+    }
 }
 
 /* Ignores case, as some file systems do. */

@@ -4,6 +4,8 @@
  * the host. */
 #pragma once
 
+#include <sys/types.h>
+
 #include "base/json.h"
 
 struct config_paths {
@@ -12,12 +14,18 @@ struct config_paths {
     json_t *homes;       /* the directories that "~" may stand for */
 };
 
-/* Finds the paths that apply to all repositories. `homes` is an array of home directories, and
- * `files` an array of extra configuration files that the environment names. */
-void config_paths_init(struct config_paths *found, json_t *homes, const json_t *files);
+/* The home directories to check: the server user's and, if root writes for another user, that
+ * owner's. Call it before the process is confined, since looking up an account may need a socket. */
+json_t *config_paths_homes(uid_t owner);
+
+/* Finds the paths that apply to all repositories. */
+void config_paths_init(struct config_paths *found, json_t *homes);
 
 /* Adds the paths of the repository whose working tree is `directory`, if it is one. */
 void config_paths_add_worktree(struct config_paths *found, const char *directory);
+
+/* The same for `path` and each directory above it. */
+void config_paths_add_enclosing(struct config_paths *found, const char *path);
 
 /* Whether `path` is at or below one of the paths. A symlink also matches if it is above one, since
  * it could redirect that path. */

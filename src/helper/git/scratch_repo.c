@@ -17,7 +17,7 @@ int git_fail(struct error *err, const char *what)
     return fail(
         err, exhausted ? ERR_LIMIT : ERR_UNAVAILABLE,
         "Cannot %s: %.300s. The repository is damaged, unsafe or too large; try another ref.", what,
-        last ? last->message : "no reason given");
+        git_last_message());
 }
 
 void scratch_repo_clear(struct scratch_repo *repo)

@@ -1,8 +1,7 @@
 /* A temporary repository with a source's history and the requested HEAD, but no working tree. */
 #pragma once
 
-#include <git2.h>
-
+#include "helper/git/libgit2.h"
 #include "net/git_url.h"
 
 struct scratch_repo {
@@ -28,20 +27,3 @@ size_t scratch_repo_count_uncommitted(const struct scratch_repo *repo);
 
 /* Sets `err` to "Cannot WHAT", with libgit2's last error, and returns -1. */
 int git_fail(struct error *err, const char *what);
-
-/* `auto_git(tree) *tree = NULL;` declares a git_tree that is freed at the end of its scope. */
-#define GIT_CLEANUP(type)                                      \
-    static inline void git_##type##_freep(git_##type **object) \
-    {                                                          \
-        git_##type##_free(*object);                            \
-    }
-GIT_CLEANUP(blob)
-GIT_CLEANUP(config)
-GIT_CLEANUP(index)
-GIT_CLEANUP(object)
-GIT_CLEANUP(odb)
-GIT_CLEANUP(reference)
-GIT_CLEANUP(remote)
-GIT_CLEANUP(status_list)
-GIT_CLEANUP(tree)
-#define auto_git(type) __attribute__((cleanup(git_##type##_freep))) git_##type

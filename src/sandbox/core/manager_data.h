@@ -85,6 +85,7 @@ struct manager {
     LIST_HEAD(sandbox_bucket, sandbox) by_id[MANAGER_BUCKETS];
     size_t live_count, warm_count; /* the first includes the second */
     struct pool *pool;             /* NULL unless it is open */
+    bool is_visiting;              /* project_expiry.c has a sandbox started */
 
     /* Each enabled backend's last failure, after which others are tried first for a while. */
     struct backoff {

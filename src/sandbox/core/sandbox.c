@@ -44,6 +44,8 @@ static void on_timer_closed(uv_handle_t *handle)
     box->stop_steps->clear(box);
     metadata_unref(box->metadata);
     free(box->notices.restored_snapshot);
+    free(box->notices.no_project);
+    json_decref(box->notices.attached_project);
     free(box);
 }
 

@@ -89,6 +89,10 @@ struct sandbox_notices {
     bool is_over_quota;       /* it was stopped for that */
     const char *from_backend; /* a sentence, or NULL */
 
+    /* A new sandbox has either the helper's report on its project, or perhaps why it has none. */
+    json_t *attached_project;
+    char *no_project;
+
     /* A restore goes on when its call is cancelled. */
     char *restored_snapshot; /* its name, or NULL; owned */
     enum rollback_outcome restore_outcome;

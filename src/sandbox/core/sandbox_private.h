@@ -48,6 +48,7 @@ struct sandbox {
 
     bool is_new;            /* if it cannot start, nothing of it is kept */
     bool is_warm, was_warm; /* it waits in the pool, or came from there */
+    bool is_visited;        /* manager_visit started it, and no call has come since */
     bool is_frozen;         /* by a pause, or for a snapshot */
     struct call_gate gate;
     LIST_HEAD(, sandbox_hook) hooks[HOOK_KINDS];

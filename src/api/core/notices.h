@@ -2,8 +2,9 @@
  * delivered once, so they are taken only for an answer that will be read. */
 #pragma once
 
-#include "api/api.h"
-#include "wire/guest_replies.h"
+#include "api/core/api.h"
+#include "store/metadata.h"
+#include "wire/project_reports.h"
 
 #define MAX_SKIPPED_BACKENDS 16
 
@@ -63,6 +64,10 @@ struct notices {
     enum rollback_outcome restored_variables;
     enum variables_state python_variables; /* what such a restore did before this Python cell */
 
+    const struct project_record *project; /* that was copied into a new sandbox */
+    struct attach_report attached;
+    const char *no_project; /* why a new sandbox did not get the server's */
+
     const char *backend_notice;
     const struct launch_info *unusual_launch;
 };
@@ -75,8 +80,8 @@ void notices_describe_launch(struct sandbox *box, struct launch_info *out);
 struct taken_notices {
     struct notices notices;
     struct launch_info launch;
-    char *stopped_for, *restored_snapshot;
-    json_t *mounts;
+    char *stopped_for, *restored_snapshot, *no_project;
+    json_t *mounts, *attached;
 };
 
 /* Adds the once-only notices. An error has no room for why the sandbox stopped earlier, and only

@@ -1,4 +1,4 @@
-#include "api/operation_private.h"
+#include "api/core/operation_private.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/core/stop.h"
@@ -14,6 +14,7 @@ enum {
     USES_TUNNEL = 1 << 2,
     LEAVES_PAUSED = 1 << 3,
     EXEMPT_FROM_QUOTAS = 1 << 4, /* whoever is over one can still see what runs, and end it */
+    VISITS = 1 << 5,             /* see manager_visit */
 };
 
 /* A kind without NEEDS_SANDBOX has steps that find their own sandbox, or need none. */
@@ -24,12 +25,14 @@ static const unsigned kind_flags[] = {
     [OPERATION_FILE] = NEEDS_SANDBOX | MAKES_DEFAULT,
     [OPERATION_EXISTING_FILE] = NEEDS_SANDBOX,
     [OPERATION_COPY] = NEEDS_SANDBOX | MAKES_DEFAULT | USES_TUNNEL,
+    [OPERATION_CHANGES] = NEEDS_SANDBOX | MAKES_DEFAULT | USES_TUNNEL,
     [OPERATION_PORT] = NEEDS_SANDBOX | MAKES_DEFAULT,
     [OPERATION_BROWSER] = NEEDS_SANDBOX | MAKES_DEFAULT | USES_TUNNEL,
     [OPERATION_SNAPSHOT] = 0,
     [OPERATION_PAUSE] = NEEDS_SANDBOX | LEAVES_PAUSED,
     [OPERATION_LIST] = EXEMPT_FROM_QUOTAS,
     [OPERATION_KILL] = EXEMPT_FROM_QUOTAS,
+    [OPERATION_CONTROL] = NEEDS_SANDBOX | USES_TUNNEL | EXEMPT_FROM_QUOTAS | VISITS,
     [OPERATION_LOCAL] = EXEMPT_FROM_QUOTAS,
 };
 
@@ -113,10 +116,16 @@ void operation_attach(struct operation *op, struct sandbox *box)
         report_attachment(op);
 }
 
+static struct sandbox *resume(struct operation *op, const char *id_or_name, struct error *err)
+{
+    return has_flag(op, VISITS) ? manager_visit(op->manager, op->client->principal, id_or_name, err)
+                                : client_resume(op->client, id_or_name, false, err);
+}
+
 int operation_open_sandbox(struct operation *op, bool may_create_default, struct error *err)
 {
     op->made_default = !op->spec.sandbox && !*op->client->default_id;
-    struct sandbox *box = op->spec.sandbox ? client_resume(op->client, op->spec.sandbox, false, err)
+    struct sandbox *box = op->spec.sandbox ? resume(op, op->spec.sandbox, err)
                                            : client_default(op->client, may_create_default, err);
     if (!box)
         return -1;
@@ -312,7 +321,7 @@ static void on_barrier(void *ctx, json_t *reply, const struct buffer *body, cons
 static int restart_sandbox(struct operation *op, struct error *err)
 {
     struct sandbox *stopped = op->box;
-    struct sandbox *box = client_resume(op->client, sandbox_id(stopped), false, err);
+    struct sandbox *box = resume(op, sandbox_id(stopped), err);
     if (!box)
         return -1;
     sandbox_remove_hook(&op->launch_progress);

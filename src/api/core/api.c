@@ -1,4 +1,4 @@
-#include "api/api.h"
+#include "api/core/api.h"
 
 #include "sandbox/client.h"
 

@@ -2,7 +2,7 @@
  * Only src/api may include this. */
 #pragma once
 
-#include "api/operation.h"
+#include "api/core/operation.h"
 #include "sandbox/client.h"
 #include "sandbox/files/transfer.h"
 

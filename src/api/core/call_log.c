@@ -1,4 +1,4 @@
-#include "api/call_log.h"
+#include "api/core/call_log.h"
 
 #include "base/utf8.h"
 #include "sandbox/client.h"

@@ -1,4 +1,4 @@
-#include "api/notices.h"
+#include "api/core/notices.h"
 
 #include "sandbox/core/sandbox.h"
 #include "sandbox/files/mount_watch.h"
@@ -65,6 +65,18 @@ static void take_restore(struct sandbox_notices *pending, bool ran_python,
     }
 }
 
+static void take_project(struct sandbox *box, struct taken_notices *out)
+{
+    struct sandbox_notices *pending = sandbox_notices(box);
+    out->notices.no_project = out->no_project = pending->no_project;
+    out->attached = pending->attached_project;
+    pending->no_project = NULL;
+    pending->attached_project = NULL;
+    if (out->attached)
+        out->notices.project = &sandbox_metadata(box)->project;
+    reply_decode_attach(out->attached, &out->notices.attached);
+}
+
 static void take_launch(struct sandbox *box, struct taken_notices *out)
 {
     struct sandbox_notices *pending = sandbox_notices(box);
@@ -88,8 +100,10 @@ void notices_take(struct sandbox *box, bool has_failed, bool ran_python, struct 
     out->notices.files_expired = sandbox_metadata(box)->files_expired;
     sandbox_metadata(box)->files_expired = false;
     take_restore(sandbox_notices(box), ran_python, out);
-    if (sandbox_was_set_up(box))
-        take_launch(box, out);
+    if (!sandbox_was_set_up(box))
+        return;
+    take_project(box, out);
+    take_launch(box, out);
 }
 
 void notices_clear(struct taken_notices *taken)
@@ -97,7 +111,9 @@ void notices_clear(struct taken_notices *taken)
     free(taken->notices.mounts);
     free(taken->stopped_for);
     free(taken->restored_snapshot);
+    free(taken->no_project);
     json_decref(taken->mounts);
+    json_decref(taken->attached);
 }
 
 void notices_keep_restore(struct sandbox *box, const char *snapshot, enum rollback_outcome outcome,

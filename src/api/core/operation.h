@@ -16,9 +16,9 @@
  * delivered, such as a job's output or the news of a restart, goes to the next operation. */
 #pragma once
 
-#include "api/api.h"
-#include "api/call_log.h"
-#include "api/notices.h"
+#include "api/core/api.h"
+#include "api/core/call_log.h"
+#include "api/core/notices.h"
 
 struct operation;
 
@@ -30,12 +30,14 @@ enum operation_kind {
     OPERATION_FILE,
     OPERATION_EXISTING_FILE, /* makes no default sandbox, as a new one could not have the file */
     OPERATION_COPY,
+    OPERATION_CHANGES,
     OPERATION_PORT,
     OPERATION_BROWSER,
     OPERATION_SNAPSHOT,
     OPERATION_PAUSE,
     OPERATION_LIST,
     OPERATION_KILL,
+    OPERATION_CONTROL, /* the user's command about a sandbox, which may have ended */
     OPERATION_LOCAL, /* a CLI command with a sandbox of its own, which needs no operation_start */
 };
 

@@ -1,7 +1,7 @@
 /* An operation's entry in the audit log, and its count in the metrics. */
 #pragma once
 
-#include "api/api.h"
+#include "api/core/api.h"
 
 struct manager;
 

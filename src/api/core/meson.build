@@ -1,0 +1,6 @@
+server_sources += files(
+  'api.c',
+  'call_log.c',
+  'notices.c',
+  'operation.c',
+)

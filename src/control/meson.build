@@ -1,0 +1,5 @@
+server_sources += files(
+  'client.c',
+  'command.c',
+  'server.c',
+)

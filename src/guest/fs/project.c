@@ -1,0 +1,181 @@
+#include "guest/fs/project.h"
+
+#include <signal.h>
+
+#include "archive/unpack.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+#include "worktree/message.h"
+#include "worktree/update.h"
+
+struct item {
+    char *text;
+    struct file_status status;
+};
+
+struct session {
+    FILE *in;
+    struct worktree tree;
+    struct item *items;
+    size_t count;
+    struct file_status status; /* of the file that is being read */
+    struct message message;
+    struct error err;
+};
+
+static void send_entry(void *ctx, const char *name, const struct file_status *status)
+{
+    message_send_text(stdout, MESSAGE_ITEM, status, name);
+}
+
+static int list_directories(struct session *session)
+{
+    for (size_t i = 0; i < session->count; i++) {
+        uint32_t mode = worktree_list(&session->tree, session->items[i].text, send_entry, NULL);
+        message_send_text(stdout, MESSAGE_END, &(struct file_status){ .mode = mode }, "");
+    }
+    return 0;
+}
+
+static int send_chunk(void *ctx, uint64_t offset, const char *bytes, size_t length)
+{
+    message_send(stdout, MESSAGE_DATA, &((struct session *)ctx)->status, bytes, length);
+    return 0;
+}
+
+static int read_files(struct session *session)
+{
+    for (size_t i = 0; i < session->count; i++) {
+        if (worktree_read(&session->tree, session->items[i].text, &session->status, send_chunk,
+                          session, &session->err) < 0)
+            return -1;
+        message_send_text(stdout, MESSAGE_END, &session->status, "");
+    }
+    return 0;
+}
+
+static int end_reply(void)
+{
+    message_send_text(stdout, MESSAGE_END, NULL, "");
+    return fflush(stdout);
+}
+
+static void send_conflict(void *ctx, size_t index, const char *reason)
+{
+    message_send_text(stdout, MESSAGE_ITEM, &(struct file_status){ .size = index }, reason);
+}
+
+static int receive_content(void *ctx, size_t index, int fd)
+{
+    struct session *session = ctx;
+    struct message *message = &session->message;
+    int type;
+    while ((type = message_receive(session->in, message, &session->err)) == MESSAGE_DATA)
+        if (write_all(fd, message->text, message->header.length) < 0)
+            return -1;
+    errno = EPIPE;
+    return type == MESSAGE_END ? 0 : -1;
+}
+
+/* Each file has two items: its path and expected status, then a link's target and the new mode. */
+static int update_files(struct session *session)
+{
+    char id[ID_SIZE];
+    id_generate(id, "");
+    size_t count = session->count / 2;
+    auto_free struct file_update *files = xzalloc((count + 1) * sizeof *files);
+    for (size_t i = 0; i < count; i++) {
+        const struct item *old = &session->items[2 * i], *new = old + 1;
+        files[i] = (struct file_update){ .path = old->text,
+                                         .expected = old->status,
+                                         .mode = new->status.mode,
+                                         .target = new->text };
+    }
+    struct update update = { &session->tree, id, files, count, send_conflict, receive_content,
+                             session };
+    bool is_clear = update_check(&update);
+    end_reply();
+    if (!is_clear)
+        return 0;
+    if (update_stage(&update, &session->err) == 0 && update_commit(&update, &session->err) == 0)
+        return end_reply();
+    update_discard(&update);
+    return -1;
+}
+
+/* Sends the id of HEAD on a line, and a pack of what it has beyond the commit in the first item.
+ * Sends nothing if there is no commit, or no git to have made one. */
+static int send_commits(struct session *session)
+{
+    static const char script[] =
+        "exec 2>/dev/null </dev/null; head=$(git rev-parse -q --verify HEAD) || exit 0; "
+        "base=$(git rev-parse -q --verify \"$BASE^{commit}\"); echo $head; "
+        "printf '%s\\n' $head ${base:+^$base} | git pack-objects -q --revs --stdout";
+    setenv("BASE", session->count > 0 ? session->items[0].text : "", 1);
+    /* NOLINTNEXTLINE(cert-env33-c): the command is a constant */
+    FILE *git = fchdir(session->tree.root) < 0 ? NULL : popen(script, "re");
+    char *chunk = session->message.text;
+    for (size_t length; git && (length = fread(chunk, 1, WORKTREE_CHUNK, git)) > 0;)
+        message_send(stdout, MESSAGE_DATA, NULL, chunk, length);
+    if (!git || pclose(git) != 0)
+        return fail(&session->err, ERR_UNAVAILABLE,
+                    "git cannot pack the sandbox's commits. Check its repository with git fsck.");
+    return end_reply();
+}
+
+/* Returns the verb, or -1. */
+static int read_request(struct session *session, struct buffer *items)
+{
+    struct message *message = &session->message;
+    int type;
+    while ((type = message_receive(session->in, message, &session->err)) == MESSAGE_ITEM) {
+        struct item item = { xstrdup(message->text), message->header.status };
+        buffer_append(items, &item, sizeof item);
+    }
+    session->items = (struct item *)items->data;
+    session->count = items->length / sizeof *session->items;
+    return type;
+}
+
+static int answer(struct session *session, int verb, json_t *(*unpack)(const json_t *),
+                  const json_t *args)
+{
+    switch (verb) {
+    case MESSAGE_UNPACK: {
+        json_auto_t *report = unpack(args);
+        return report_check(report, &session->err) < 0 ? -1 : end_reply();
+    }
+    case MESSAGE_LIST:
+        return list_directories(session);
+    case MESSAGE_READ:
+        return read_files(session);
+    case MESSAGE_UPDATE:
+        return update_files(session);
+    case MESSAGE_COMMITS:
+        return send_commits(session);
+    default:
+        return message_fail_as_damaged(&session->err);
+    }
+}
+
+void project_serve(const char *directory, FILE *in, json_t *(*unpack)(const json_t *args),
+                   const json_t *args)
+{
+    static struct session session;
+    static char buffer[64 * KIB];
+    setvbuf(stdout, buffer, _IOFBF, sizeof buffer);
+    signal(SIGPIPE, SIG_IGN); /* an interrupted update must still remove its temporary files */
+    session.in = in;
+    session.tree = worktree_at(open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC), true);
+
+    for (int result = 0; result == 0 && fflush(stdout) == 0;) {
+        auto_buffer struct buffer items = { 0 };
+        int verb = read_request(&session, &items);
+        result = verb < 0 ? -1 : answer(&session, verb, unpack, args);
+        for (size_t i = 0; i < session.count; i++)
+            free(session.items[i].text);
+    }
+    message_send_error(stdout, &session.err);
+    fflush(stdout);
+}

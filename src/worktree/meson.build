@@ -1,0 +1,6 @@
+common_sources += files(
+  'map.c',
+  'message.c',
+  'update.c',
+  'worktree.c',
+)
