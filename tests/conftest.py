@@ -14,6 +14,7 @@ from backends import BACKENDS
 from harness import SYSTEM_PATH, Host, Server, eventually
 from outside import Outside
 from power_cut import disk  # noqa: F401
+from projects import agent, project  # noqa: F401
 from selection import Run
 
 # Most hosts have no account with this id, which is also the case in many containers.

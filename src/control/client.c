@@ -1,5 +1,7 @@
 #include "control/client.h"
 
+#include <sys/file.h>
+
 #include "archive/unpack.h"
 #include "base/clock.h"
 #include "control/command.h"
@@ -7,7 +9,7 @@
 #include "store/control_socket.h"
 #include "wire/helper_control.h"
 
-/* A sandbox changes hands when a server exits, or when another command has it for a moment. */
+/* A sandbox changes hands when its server exits. */
 #define RETRY_FOR_MS 10000
 #define RETRY_EVERY_US 20000
 
@@ -24,7 +26,6 @@ static void on_reply(void *ctx, json_t *reply)
     manager_close(&call->manager);
 }
 
-/* It has no control socket, so another command waits for the lock instead of being cut short. */
 static json_t *run_here(const struct manager_options *options, json_t *request, int output)
 {
     static struct local_call call;
@@ -52,9 +53,11 @@ json_t *control_call(const struct store *store, const struct manager_options *op
                      json_t *request, int output)
 {
     static const struct error unreachable = {
-        ERR_UNAVAILABLE, "The sandbox is in use by a process that takes no commands: another "
-                         "command, or a server of an older sandpit. Wait for it, or restart it."
+        ERR_UNAVAILABLE, "The sandbox is in use by a process that takes no commands, such as a "
+                         "server of an older sandpit. Restart that one."
     };
+    auto_fd int turn = openat(store->sandboxes, id, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    flock(turn, LOCK_EX); /* or two commands could both find the sandbox stopped */
     for (uint64_t deadline = monotonic_ms() + RETRY_FOR_MS; monotonic_ms() < deadline;
          usleep(RETRY_EVERY_US)) {
         uint64_t server;

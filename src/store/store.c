@@ -475,7 +475,7 @@ int store_claim(const struct store *store, const char *principal, const char *id
         return store_fail(err, "lock the sandbox");
     return fail(err, ERR_UNAVAILABLE,
                 "Sandbox '%s' is in use by another sandpit server, such as that of another editor "
-                "window. Close that one, or use another sandbox.",
+                "window. If that lasts, close that one, or use another sandbox.",
                 metadata->name ?: id);
 }
 

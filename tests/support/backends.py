@@ -52,8 +52,14 @@ class Backend:
             return []
         image = os.environ.get("TEST_IMAGE") if self.account == "real" else os.environ["TEST_IMAGE"]
         flags = ["--backend", self.name, *(["--image", image] if image else []), *self.own_flags]
-        if self.name in ("native", *MONITORS):
-            flags += ["--image-dir", os.environ["TEST_IMAGE_DIR"]]
+        return flags + self.visitor_flags
+
+    @property
+    def visitor_flags(self):
+        """Those that a command needs to start one of its stopped sandboxes."""
+        if "host" in self.traits or self.name not in ("native", *MONITORS):
+            return []
+        flags = ["--image-dir", os.environ["TEST_IMAGE_DIR"]]
         return flags + (os.environ["TEST_VM_FLAGS"].split() if self.name in MONITORS else [])
 
     def environment(self, path):

@@ -9,7 +9,7 @@
  * the sandbox left alone. */
 #include "helper/project/branch.h"
 
-#include <git2/sys/odb_backend.h>
+#include <git2/sys/repository.h>
 
 #include "archive/git_layout.h"
 #include "archive/remove.h"
@@ -415,8 +415,8 @@ static int commit_the_rest(struct branching *branching, const struct map *work, 
 static int open_repository(struct project *project, struct host_repo **repo)
 {
     *repo = rules_repo_at(&project->rules, "");
-    if (*repo && (*repo)->repository)
-        return 0;
+    if (*repo && (*repo)->repository) /* filters consult the index, which libgit2 may not read */
+        return git_repository_set_index((*repo)->repository, host_repo_index(*repo));
     return fail(&project->err, ERR_INVALID_ARGUMENT,
                 "A branch needs a git repository, and %.300s %s%.300s. Apply without a branch.",
                 project->rules.root, *repo ? "cannot be read as one: " : "is not in one",
