@@ -1,4 +1,4 @@
-"""Clones a repository, fixes its failing test, and copies the patch out, with the official SDK.
+"""Fixes a failing test in a project with the official SDK: edit, test, diff, apply.
 
 python3 examples/fix_failing_test.py build/sandpit
 """
@@ -34,7 +34,7 @@ async def fix(session: ClientSession, repo: Path) -> None:
             sys.exit(str(result.content))
         return result.meta["sandpit/result"]
 
-    await call("create_sandbox", repo=str(repo))
+    await call("create_sandbox")  # it gets a copy of the server's --project
     print(
         "Before:", (await call("run_code", language="bash", code="python test_stats.py"))["status"]
     )
@@ -43,9 +43,10 @@ async def fix(session: ClientSession, repo: Path) -> None:
         "After:", (await call("run_code", language="bash", code="python test_stats.py"))["status"]
     )
 
-    await call("run_code", language="bash", code="git diff >/tmp/fix.patch")
-    await call("copy_files", direction="out", path="/tmp/fix.patch", host_path=f"{repo}/fix.patch")
-    print((repo / "fix.patch").read_text())
+    diff = await call("changes")
+    print("Changed:", *(change["path"] for change in diff["changes"]))
+    await call("changes", action="apply", digest=diff["digest"])
+    print(subprocess.check_output(["git", "diff"], cwd=repo, text=True))
     await call("kill", delete_files="true")
 
 
@@ -53,7 +54,7 @@ async def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         make_repository(Path(directory))
         server = StdioServerParameters(
-            command=sys.argv[1], args=["serve", f"--share={directory}:rw"]
+            command=sys.argv[1], args=["serve", f"--project={directory}:rw"]
         )
         async with stdio_client(server) as streams, ClientSession(*streams) as session:
             await session.initialize()

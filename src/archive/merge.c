@@ -37,7 +37,7 @@ static const char existing_git[] = "a copy never merges into a .git that exists;
                                    "in commits, or remove that one first";
 static const char linked_worktree[] =
     "it points to a repository outside the copy, as in a linked worktree or a submodule, so git "
-    "will not work here; for that, clone it with create_sandbox's repo";
+    "will not work here; for that, use create_sandbox's project";
 static const char directory_in_place[] =
     "the destination has a directory of this name, which a copy never replaces with a file; remove "
     "or rename that directory, then copy again";

@@ -11,6 +11,7 @@ import calls
 import containers
 import false_alarms
 import http_transport
+import project
 import redaction
 import scale
 import starts
@@ -36,6 +37,7 @@ GROUPS = {
     "audit": redaction.bench_audit,
     "false-alarms": false_alarms.bench_false_alarms,
     "files": trees.bench_files,
+    "project": project.bench_project,
     "snapshots": trees.bench_snapshots,
     "browser": browsing.bench_browser,
     "downloads": traffic.bench_downloads,

@@ -35,6 +35,8 @@ echo word >words.txt; echo 'print(1)' >script.py; mkdir projects bin; ln -s bin 
 ln -s "$0" bin/sandpit; ln -s /bin/false bin/skopeo; ln -s /bin/false bin/kubectl
 openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout key.pem -out chain.pem 2>/dev/null
 echo "someone $(openssl rand -hex 24)" >tokens; touch cosign.pub; "$0" run -c pass
+git init -q app; call() { printf '{"jsonrpc":"2.0","id":"%s","method":"tools/call","params":{"name":"%s","arguments":%s}}\\n' $1 $1 $2; }
+{ call create_sandbox '{"name":"my-fix"}'; call write_file '{"path":"a","content":""}'; until [ -e .local/state/sandpit/sandboxes/*/files/workspace/a ]; do sleep 0.02; done; } | "$0" --project app --pool 0 >/dev/null
 """
 
 

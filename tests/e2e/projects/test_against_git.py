@@ -69,7 +69,9 @@ def test_a_merge_has_the_outcome_of_gits(serve, host, seed, endurance):
             server.call("changes", action=second)
             assert server.call("changes")["changes"] == [], edits
             assert server.call("changes", action="pull")["changes"] == [], edits
-            everything = "find . -name .git -prune -o -type f -printf '%m ' -exec cksum {} \\; | sort"
+            everything = (
+                "find . -name .git -prune -o -type f -printf '%m ' -exec cksum {} \\; | sort"
+            )
             assert server.output(everything) == reference.sh(everything), edits
         else:
             assert result["error"]["code"] == "conflict"
@@ -86,12 +88,32 @@ def test_the_ignore_rules_are_gits(serve, host, seed, endurance):
         """git init -q; mkdir -p {a,b,ab}/{a,b}/{a,b}
         for d in $(find . -name .git -prune -o -type d -print); do touch $d/{x,y.c,'z ','#','!x'}; done"""
     )
-    parts = ["a", "b", "*", "**", "a*", "?", "[ab]", "[!a]", "x", "*.c", "z\\ ", "\\#", "\\!x", "x "]
+    parts = [
+        "a",
+        "b",
+        "*",
+        "**",
+        "a*",
+        "?",
+        "[ab]",
+        "[!a]",
+        "x",
+        "*.c",
+        "z\\ ",
+        "\\#",
+        "\\!x",
+        "x ",
+    ]
     server = serve("--project", project)
 
     def pattern():
         body = "/".join(chance.choices(parts, k=chance.choice([1, 1, 2, 2, 3])))
-        return chance.choice(["", "", "!"]) + chance.choice(["", "", "/"]) + body + chance.choice(["", "", "/"])
+        return (
+            chance.choice(["", "", "!"])
+            + chance.choice(["", "", "/"])
+            + body
+            + chance.choice(["", "", "/"])
+        )
 
     for _ in range(300 if endurance else 15):
         rules = {}

@@ -163,7 +163,9 @@ def test_nothing_is_written_through_a_symlink(agent, project, host):
     outside = Directory(host, "outside")
     outside.sh("echo precious | tee main.py >file")
     agent.output("echo 141 >>src/main.py; mkdir docs; echo x >docs/new; echo changed >README")
-    project.sh(f"rm -r src README; ln -s {outside} src; ln -s {outside} docs; ln -s {outside}/file README")
+    project.sh(
+        f"rm -r src README; ln -s {outside} src; ln -s {outside} docs; ln -s {outside}/file README"
+    )
     assert set(conflicts(agent)) == {"src/main.py", "docs/new", "README"}
     assert outside.files() == {"main.py": b"precious\n", "file": b"precious\n"}
 
@@ -213,7 +215,9 @@ def test_nothing_becomes_metadata_of_git(agent, project, host_side, code, path):
 
 def test_no_dot_git_is_applied_in_any_spelling(agent, project):
     config = (project / ".git/config").read_bytes()
-    agent.output("git config alias.x y; git init -q new; mkdir .GIT; touch new/f .GIT/config src/.git")
+    agent.output(
+        "git config alias.x y; git init -q new; mkdir .GIT; touch new/f .GIT/config src/.git"
+    )
     result = agent.call("changes", action="apply")
     assert statuses(result) == {"new/f": "added"}
     assert (project / ".git/config").read_bytes() == config

@@ -41,7 +41,15 @@ def test_the_sandbox_gets_what_the_user_sees(agent, project):
     assert created["project"]["host_path"] == str(project)
     assert created["project"]["commit"] == project.sh("git rev-parse HEAD").strip()
     assert created["project"]["branch"] == "topic"
-    expected = {".gitignore", "lines", "src/main.py", "tracked.log", "link", "a new file", "intended"}
+    expected = {
+        ".gitignore",
+        "lines",
+        "src/main.py",
+        "tracked.log",
+        "link",
+        "a new file",
+        "intended",
+    }
     assert files_in(agent) == expected
     assert created["project"]["files"] == len(expected)
     assert_same_repository(agent, project)
@@ -84,7 +92,9 @@ def test_hooks_credentials_and_other_settings_stay_out(serve, project):
     )
 
 
-@pytest.mark.parametrize("packing", [":", "git gc -q", "git -c repack.usedeltabaseoffset=false gc -q"])
+@pytest.mark.parametrize(
+    "packing", [":", "git gc -q", "git -c repack.usedeltabaseoffset=false gc -q"]
+)
 def test_stashes_and_abandoned_commits_stay_out_of_the_history(serve, project, packing):
     """The large file's abandoned version is the base of the deltas for its other versions."""
     project.commit("seq 5000 >large")
@@ -143,7 +153,9 @@ def test_submodules(serve, project, host):
     library = Directory(host, "library")
     library.commit("git init -q; seq 9 >code; echo '*.tmp' >.gitignore")
     project.commit("git submodule -q add ../library lib; git submodule -q add ../library unused")
-    project.sh("git submodule -q deinit -f unused; echo dirty >>lib/code; touch lib/a.tmp lib/a.log")
+    project.sh(
+        "git submodule -q deinit -f unused; echo dirty >>lib/code; touch lib/a.tmp lib/a.log"
+    )
     server, _ = attach(serve, project)
     assert {"lib/code", "lib/a.log"} <= files_in(server)
     assert "lib/a.tmp" not in files_in(server)
@@ -263,9 +275,14 @@ def test_a_subdirectory_brings_nothing_of_its_siblings(serve, project, host):
 
 @pytest.mark.parametrize(
     ("where", "why"),
-    [(".", "home directory"), ("..", "home directory"), ("/", "home directory"),
-     ("notes", "not a git working tree"), ("app/node_modules", "ignores it"),
-     ("app/.git", "not a git working tree")],
+    [
+        (".", "home directory"),
+        ("..", "home directory"),
+        ("/", "home directory"),
+        ("notes", "not a git working tree"),
+        ("app/node_modules", "ignores it"),
+        ("app/.git", "not a git working tree"),
+    ],
 )
 def test_starting_anywhere_attaches_nothing_unasked(serve, project, host, where, why):
     project.sh("mkdir node_modules ~/notes; touch node_modules/f ~/notes/f; cd; git init -q")
@@ -300,7 +317,9 @@ def test_with_two_projects_the_call_chooses(serve, project, host):
     assert server.call("create_sandbox", project=str(other))["project"]["files"] == 1
 
 
-@pytest.mark.parametrize("large", ["head -c 9M /dev/zero >big", "head -c 9M /dev/urandom >big; git add big; rm big"])
+@pytest.mark.parametrize(
+    "large", ["head -c 9M /dev/zero >big", "head -c 9M /dev/urandom >big; git add big; rm big"]
+)
 def test_a_project_that_is_too_large(serve, project, large):
     project.sh(large)
     server = serve("--project", project, "--disk-mb", 5)
@@ -336,10 +355,12 @@ def test_a_mount_is_no_part_of_the_project(serve, project, host):
 
 
 def test_odd_names_and_unreadable_files(serve, project, host):
-    project.sh("touch $'new\\nline' $'latin\\xe9' -- '-dash' 'sp ace' locked; mkfifo pipe; chmod 0 locked")
+    project.sh(
+        "touch $'new\\nline' $'latin\\xe9' -- '-dash' 'sp ace' locked; mkfifo pipe; chmod 0 locked"
+    )
     server, created = attach(serve, project)
     assert [each["path"] for each in created["project"]["left_out"]] == ["locked"] * (host.uid != 0)
-    server.output("for f in new* latin* ./-dash sp*; do echo x >\"$f\"; done")
+    server.output('for f in new* latin* ./-dash sp*; do echo x >"$f"; done')
     assert len(server.call("changes", action="apply")["changes"]) == 4
     assert (project / os.fsdecode(b"latin\xe9")).read_text() == "x\n"
 

@@ -103,7 +103,9 @@ def test_a_killed_apply_is_finished_or_undone(agent, serve, project, host, stage
 
     call = agent.start("changes", action="apply")
     helper = eventually(lambda: helper_of(agent) or not agent.incoming.empty(), "the helper runs")
-    while not (journal.exists() and stage == "staging") and first.stat().st_size == len("old 1000\n"):
+    while not (journal.exists() and stage == "staging") and first.stat().st_size == len(
+        "old 1000\n"
+    ):
         pass
     if victims != "helper":
         with contextlib.suppress(ProcessLookupError):

@@ -28,7 +28,9 @@ def test_every_kind_of_change_is_listed_and_in_the_patch(agent, project, host):
         assert part in result.text
 
     patched = Directory(host, "patched")
-    patched.sh(f"cp -a {project}/. .; git apply", stdin=host.run("diff", result["sandbox_id"]).stdout)
+    patched.sh(
+        f"cp -a {project}/. .; git apply", stdin=host.run("diff", result["sandbox_id"]).stdout
+    )
     agent.call("changes", action="apply")
     assert patched.files() == project.files()
     assert project.files()["blob"] == b"a\0b"
@@ -114,7 +116,9 @@ def test_a_digest_pins_what_is_applied(agent, project):
     assert "digest" in agent.refusal("conflict", "changes", action="apply", digest=of_all)
     assert "a" not in project.files()
     agent.output("chmod -x b")
-    assert statuses(agent.call("changes", action="apply", digest=of_all, paths=["b"])) == {"b": "added"}
+    assert statuses(agent.call("changes", action="apply", digest=of_all, paths=["b"])) == {
+        "b": "added"
+    }
     assert agent.call("changes", action="apply", digest=of_a)["applied"]
     assert project.files()["a"] == b"one\n"
 

@@ -53,7 +53,9 @@ def test_the_commands_reach_a_sandbox_in_any_state(serve, project, host, state):
     assert project.sh("git status --short") == " M lines\n"
     assert project.files()["lines"] == numbers({2: "agent"})
 
-    listed = {each["name"]: each for each in json.loads(host.run("ls", "--json").stdout)["sandboxes"]}
+    listed = {
+        each["name"]: each for each in json.loads(host.run("ls", "--json").stdout)["sandboxes"]
+    }
     assert (listed["work"]["state"] == "ended") == (state == "killed")
     assert f"{project} (main)" in host.run("ls").stdout.decode()
     if state == "running":
@@ -105,7 +107,12 @@ def test_the_socket_is_its_owners_alone_and_goes_with_its_server(serve, project,
     (path,) = (host.state / "servers").iterdir()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert stat.S_IMODE(path.parent.stat().st_mode) == 0o700
-    assert server.output(f"find / -name {path.name} 2>/dev/null -prune -o -path /usr -prune -o -path /proc -prune -o -type s -name '*.sock' -print; ls {path} 2>/dev/null || :") == ""
+    assert (
+        server.output(
+            f"find / -name {path.name} 2>/dev/null -prune -o -path /usr -prune -o -path /proc -prune -o -type s -name '*.sock' -print; ls {path} 2>/dev/null || :"
+        )
+        == ""
+    )
     server.refusal("denied", "create_sandbox", mounts=[{"host_path": str(host.home)}])
     server.kill()
     later = serve()
@@ -137,6 +144,8 @@ def test_bad_requests_do_not_disturb_the_server(agent, host):
 
 def test_config_keeps_the_dot_and_suggests_a_project(host, project):
     for typed, kept in ((".", "."), (".:rw", ".:rw"), ("src", str(project / "src"))):
-        snippet = json.loads(host.run("config", "cursor", "--project", typed, cwd=project.path).stdout)
+        snippet = json.loads(
+            host.run("config", "cursor", "--project", typed, cwd=project.path).stdout
+        )
         assert snippet["mcpServers"]["sandpit"]["args"] == ["serve", "--project", kept]
     assert b"--project ." in host.run("config", "cursor").stderr
