@@ -1,5 +1,5 @@
-/* changes: shows what the sandbox has changed in its project, applies that to the host, or pulls the
- * user's edits in. */
+/* changes: shows what the sandbox has changed in its project, applies that to the host, or pulls
+ * the user's edits in. */
 #include "api/changes.h"
 
 #include <sys/mman.h>
@@ -29,11 +29,11 @@ static void add_fields(struct call *call, const struct changes_result *result)
     for (size_t i = 0; i < CHANGE_STATUSES; i++)
         json_set_count(counts, change_status_names[i], report->counts[i]);
     json_object_update_new(call->structured,
-                           json_pack("{s:o, s:o, s:o, s:o, s:s*, s:s*, s:s*}", "changes", changes_to_json(report),
-                                     "counts", counts, "conflicts", paths_to_json(&report->conflicts),
-                                     "left_out", paths_to_json(&report->left_out), "digest",
-                                     report->digest, "branch", report->branch, "commit",
-                                     report->commit));
+                           json_pack("{s:o, s:o, s:o, s:o, s:s*, s:s*, s:s*}", "changes",
+                                     changes_to_json(report), "counts", counts, "conflicts",
+                                     paths_to_json(&report->conflicts), "left_out",
+                                     paths_to_json(&report->left_out), "digest", report->digest,
+                                     "branch", report->branch, "commit", report->commit));
     json_set_count(call->structured, "conflicts_count", report->conflicts.total);
     if (result->command)
         json_set_string(call->structured, "command", result->command);
@@ -109,8 +109,8 @@ static void describe_outcome(const struct changes_call *state, const struct chan
     else if (state->action == CHANGES_APPLY)
         buffer_printf(line, "Applied %s to %s.", summary.data, result->host_path);
     else
-        buffer_printf(line, "Not yet applied to %s: %s. Digest: %s", result->host_path, summary.data,
-                      report->digest ?: "");
+        buffer_printf(line, "Not yet applied to %s: %s. Digest: %s", result->host_path,
+                      summary.data, report->digest ?: "");
 }
 
 static void succeed(struct changes_call *state, const struct changes_result *result)
@@ -135,7 +135,6 @@ static void succeed(struct changes_call *state, const struct changes_result *res
 static void on_done(void *ctx, const struct changes_result *result, const struct error *err)
 {
     auto_free struct changes_call *state = ctx;
-    auto_fd int patch = state->patch;
     struct call *call = state->call;
     add_fields(call, result);
     json_set_flag(call->structured, "applied", !err && state->action != CHANGES_DIFF);
@@ -147,6 +146,7 @@ static void on_done(void *ctx, const struct changes_result *result, const struct
         fail_with_conflicts(state, result, err);
     else
         result_fail(call, err);
+    closep(&state->patch);
 }
 
 void tool_changes(struct call *call)

@@ -28,7 +28,8 @@ static void on_job_stopped(void *ctx, const struct stop_result *result, const st
 static void note_unapplied(struct call *call, const struct killed_sandbox *result)
 {
     if (result->unlisted)
-        call_note(call, "Any changes that were not applied to %s are gone. They could not be listed: %s",
+        call_note(call,
+                  "Any changes that were not applied to %s are gone. They could not be listed: %s",
                   result->project, result->unlisted->message);
     if (!result->unapplied || result->unapplied->changes.total == 0)
         return;

@@ -39,7 +39,8 @@ static void append_detail(const struct call *call, struct buffer *detail)
 {
     static const char *const names[] = { "language", "action",    "direction",     "name",
                                          "path",     "host_path", "port",          "url",
-                                         "repo",     "ref",       "from_snapshot", "delete_files", "project", "branch" };
+                                         "repo",     "ref",       "from_snapshot", "delete_files",
+                                         "project",  "branch" };
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         const json_t *value = json_object_get(call->args, names[i]);
         if (!value)

@@ -1,5 +1,5 @@
-/* Each action holds the sandbox's lock, so that no snapshot or restore separates the files from their
- * baseline. */
+/* Each action holds the sandbox's lock, so that no snapshot or restore separates the files from
+ * their baseline. */
 #include "api/changes.h"
 
 #include "api/core/operation_private.h"
@@ -55,13 +55,14 @@ static void call_back(struct changes_call *call, json_t *written, const struct e
 {
     struct changes_result result = { .host_path = host_path_of(call), .encoded = written };
     reply_decode_changes(written, &result.report);
-    bool wants_command = call->request.action == CHANGES_APPLY
-                             ? err && err->code == ERR_DENIED
-                             : call->request.action == CHANGES_DIFF && !err &&
-                                   result.report.changes.total > 0;
-    auto_free char *command = wants_command && !call->may_apply && result.host_path
-                                  ? apply_command(call, result.report.digest ?: call->request.digest)
-                                  : NULL;
+    bool wants_command =
+        call->request.action == CHANGES_APPLY
+            ? err && err->code == ERR_DENIED
+            : call->request.action == CHANGES_DIFF && !err && result.report.changes.total > 0;
+    auto_free char *command =
+        wants_command && !call->may_apply && result.host_path
+            ? apply_command(call, result.report.digest ?: call->request.digest)
+            : NULL;
     result.command = command;
     call->done(call->ctx, &result, err);
     free(call);

@@ -32,6 +32,7 @@ struct changes_result {
 };
 
 /* There is a result even with an error, as one with ERR_CONFLICT lists the conflicts. */
-typedef void api_changes_cb(void *ctx, const struct changes_result *result, const struct error *err);
+typedef void api_changes_cb(void *ctx, const struct changes_result *result,
+                            const struct error *err);
 void api_changes(struct operation *op, const struct changes_request *request, api_changes_cb *done,
                  void *ctx);

@@ -39,7 +39,7 @@ static json_t *helper_job(bool outward, const struct host_path *host)
 
 /* The guest needs only to tell host paths apart, so it gets a checksum and not the path. */
 json_t *copy_guest_args(const struct operation *op, const struct copy_request *request,
-                          const char *host_path)
+                        const char *host_path)
 {
     auto_free char *host = xasprintf("%" PRIx64, checksum_path(0, host_path));
     json_t *args = json_pack("{s:o, s:s, s:b, s:b}", "path", json_from_text(request->path), "host",

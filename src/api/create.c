@@ -162,7 +162,8 @@ static int set_mounts(const struct manager *manager, const struct create_request
         return -1;
     if ((request->repo || names_project(request)) && mounts_workspace(settings))
         return fail(err, ERR_INVALID_ARGUMENT,
-                    "%s to " GUEST_WORKSPACE ", so nothing can be mounted there. Choose another path.",
+                    "%s to " GUEST_WORKSPACE
+                    ", so nothing can be mounted there. Choose another path.",
                     request->repo ? "repo is cloned" : "project is copied");
     return 0;
 }
@@ -196,8 +197,7 @@ static int open_source(struct creation *creation, const struct create_request *r
                     request->repo ? "repo" : "project",
                     request->from_snapshot ? "from_snapshot" : "project");
     if (request->repo) {
-        creation->clone_job =
-            clone_prepare(manager, request->repo, request->ref, err);
+        creation->clone_job = clone_prepare(manager, request->repo, request->ref, err);
         return creation->clone_job ? 0 : -1;
     }
     if (request->from_snapshot) {
@@ -238,7 +238,8 @@ static struct sandbox *create(struct creation *creation, const struct create_req
     settings->disk_mb = request->disk_mb;
     settings->cpus = request->cpus;
     /* A sandbox is also temporary until it has been filled, so that half of one is never kept. */
-    settings->is_temporary = request->temporary || request->repo || request->from_snapshot || creation->project.path;
+    settings->is_temporary =
+        request->temporary || request->repo || request->from_snapshot || creation->project.path;
     return client_create(creation->op->client, settings, err);
 }
 

@@ -132,13 +132,13 @@ static void after_begin(uv_work_t *work, int status)
     json_set_count(job, "room", delivery->copy.room);
     if (delivery->copy.token)
         json_set_string(job, "zip", delivery->zip_name);
-    operation_transfer(op,
-                       &(struct transfer_spec){ .job = job,
-                                                .op = "pack",
-                                                .args = copy_guest_args(op, &delivery->request, path),
-                                                .outward = true,
-                                                .done = on_filled,
-                                                .ctx = delivery });
+    operation_transfer(
+        op, &(struct transfer_spec){ .job = job,
+                                     .op = "pack",
+                                     .args = copy_guest_args(op, &delivery->request, path),
+                                     .outward = true,
+                                     .done = on_filled,
+                                     .ctx = delivery });
 }
 
 static void start_delivery(struct delivery *delivery)
@@ -192,8 +192,8 @@ static char *origin_of(const struct client *client)
     return xasprintf("%s://%s", client->is_reached_by_tls ? "https" : "http", authority);
 }
 
-void copy_to_outbox(struct operation *op, const struct copy_request *request,
-                           api_copy_cb *done, void *ctx)
+void copy_to_outbox(struct operation *op, const struct copy_request *request, api_copy_cb *done,
+                    void *ctx)
 {
     const struct manager *manager = op->manager;
     struct delivery *delivery = xmalloc(sizeof *delivery);

@@ -32,4 +32,5 @@ void api_snapshot_restore(struct operation *op, const char *name, api_snapshot_c
 int api_snapshot_delete(struct operation *op, const char *name, struct error *err);
 
 /* For create.c: returns the manifest, and a descriptor at the start of the archive. */
-json_t *snapshot_open_source(const struct client *client, const char *name, int *fd, struct error *err);
+json_t *snapshot_open_source(const struct client *client, const char *name, int *fd,
+                             struct error *err);

@@ -9,8 +9,8 @@
 
 bool git_is_dot_git(const char *name);
 
-/* A bit for HEAD, commondir, objects or refs, in any spelling, and 0 for another name. Then the bits
- * of a directory's entries, and whether a set of bits makes a git directory. */
+/* A bit for HEAD, commondir, objects or refs, in any spelling, and 0 for another name. Then the
+ * bits of a directory's entries, and whether a set of bits makes a git directory. */
 unsigned git_layout_part(const char *name, bool is_directory);
 unsigned git_layout_parts(int dir);
 bool git_layout_is_complete(unsigned found);
@@ -22,5 +22,6 @@ bool git_is_repository(int dir);
  * entry. */
 bool git_completes_layout(int dir, const char *name, bool is_directory);
 
-/* Whether a symlink stays within a tree, and out of its .git. `depth` is 1 for a link at the top. */
+/* Whether a symlink stays within a tree, and out of its .git. `depth` is 1 for a link at the top.
+ */
 bool git_link_stays_inside(const char *target, unsigned depth);

@@ -44,8 +44,8 @@ size_t count_newlines(const char *bytes, size_t length);
 void append_with_lf(struct buffer *into, const char *bytes, size_t length);
 
 /* Append text so that a terminal only displays it: as in less, a control character becomes "^[" and
- * a byte that is not text "<9B>". So do the characters that reorder a line. The first function keeps
- * tabs and newlines. */
+ * a byte that is not text "<9B>". So do the characters that reorder a line. The first function
+ * keeps tabs and newlines. */
 void append_printable(struct buffer *into, const char *bytes, size_t length);
 void append_printable_line(struct buffer *into, const char *text);
 

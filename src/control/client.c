@@ -49,8 +49,8 @@ static json_t *run_in_server(int fd, json_t *request, int output)
     return helper_control_receive(fd, NULL) ?: report_of_error(&lost);
 }
 
-json_t *control_call(const struct store *store, const struct manager_options *options, const char *id,
-                     json_t *request, int output)
+json_t *control_call(const struct store *store, const struct manager_options *options,
+                     const char *id, json_t *request, int output)
 {
     static const struct error unreachable = {
         ERR_UNAVAILABLE, "The sandbox is in use by a process that takes no commands, such as a "

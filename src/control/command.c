@@ -77,8 +77,9 @@ void control_run(struct manager *manager, json_t *request, int output,
                  struct control_command **running, control_reply_cb *done, void *ctx)
 {
     static const struct error unknown = {
-        ERR_INVALID_ARGUMENT, "The server that runs this sandbox is another version of sandpit, and "
-                              "lacks this command. Restart it."
+        ERR_INVALID_ARGUMENT,
+        "The server that runs this sandbox is another version of sandpit, and "
+        "lacks this command. Restart it."
     };
     const char *principal = json_get_string(request, "principal", "");
     const struct verb *verb = NULL;

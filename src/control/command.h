@@ -1,5 +1,5 @@
-/* The commands that a person on the host gives about a sandbox. They are a front end on src/api, and
- * run in whichever process has the sandbox: its server, or else the command line's own.
+/* The commands that a person on the host gives about a sandbox. They are a front end on src/api,
+ * and run in whichever process has the sandbox: its server, or else the command line's own.
  *
  * A request is {command, sandbox, principal, ...} and may come with a file for output. The reply is
  * what the command returns, with an {error} if it failed. docs/wire.md lists them. */

@@ -1,8 +1,8 @@
 /* The jobs on a project. This file opens what they need and confines the process; project/ does the
  * work.
  *
- * Git's configuration and a linked worktree's repository can be anywhere, so reads are narrowed only
- * after they have been found. That comes before anything is read from the sandbox. */
+ * Git's configuration and a linked worktree's repository can be anywhere, so reads are narrowed
+ * only after they have been found. That comes before anything is read from the sandbox. */
 #include "helper/project/project.h"
 
 #include <sys/file.h>
@@ -53,8 +53,9 @@ static bool is_in_any(const char *path, const json_t *directories)
     return false;
 }
 
-/* Through a writable mount, code can plant a .git that points at any repository of the user's. So in
- * a writable share, a .git gets access beyond the shares only if its target names it in return. */
+/* Through a writable mount, code can plant a .git that points at any repository of the user's. So
+ * in a writable share, a .git gets access beyond the shares only if its target names it in return.
+ */
 static void allow_repository(struct project *project, json_t *readable)
 {
     struct host_repo *repo = rules_repo_at(&project->rules, "");
@@ -69,7 +70,8 @@ static void allow_repository(struct project *project, json_t *readable)
         json_array_extend(readable, objects);
     } else if (!landlock_usable_version()) {
         host_repo_give_up(repo, "in a writable share that needs Landlock, which this kernel lacks");
-    } else if (!is_shared || !is_in_any(repo->common_dir, json_object_get(project->job, "shares"))) {
+    } else if (!is_shared ||
+               !is_in_any(repo->common_dir, json_object_get(project->job, "shares"))) {
         host_repo_give_up(repo, "its .git leads out of the shared folders");
     }
 }
@@ -155,10 +157,11 @@ static int open_project(struct project *project, unsigned *flags)
 
     int root = open_without_links(path, O_RDONLY | O_DIRECTORY);
     if (root < 0 && *flags & READS_HOST)
-        return fail(&project->err, error_code_for_errno(errno),
-                    "Cannot open the project %.300s on the host: %m. If it has moved, move it back, "
-                    "or take the patch from `sandpit diff` to its new place.",
-                    path);
+        return fail(
+            &project->err, error_code_for_errno(errno),
+            "Cannot open the project %.300s on the host: %m. If it has moved, move it back, "
+            "or take the patch from `sandpit diff` to its new place.",
+            path);
     if (*flags & (WRITES_FILES | WRITES_REPOSITORY))
         flock(root, LOCK_EX);
     project->host = (struct side){ true, worktree_at(root, false), .log = &project->log };

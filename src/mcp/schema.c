@@ -28,7 +28,8 @@ static json_t *publish_node(json_t *node)
         json_object_set_new(published, "properties", json_object());
     json_object_foreach (properties, name, inner)
         if (!json_get_flag(inner, "x-unlisted"))
-            json_object_set_new(json_object_get(published, "properties"), name, publish_node(inner));
+            json_object_set_new(json_object_get(published, "properties"), name,
+                                publish_node(inner));
     if (json_object_get(node, "items"))
         json_object_set_new(published, "items", publish_node(json_object_get(node, "items")));
     return published;

@@ -1,4 +1,5 @@
-/* The operator's policy, built from the flags: allowed hosts, secrets, shares, projects and registries. */
+/* The operator's policy, built from the flags: allowed hosts, secrets, shares, projects and
+ * registries. */
 #pragma once
 
 #include "base/json.h"

@@ -1,8 +1,8 @@
 /* Decides which host directories may be a sandbox's project, according to --project and --share.
  *
  * A client may start the server in any directory, so `--project .` can mean anything. The home
- * directory, and any above it, is therefore never a project, and neither is a repository there, such
- * as one of dotfiles. */
+ * directory, and any above it, is therefore never a project, and neither is a repository there,
+ * such as one of dotfiles. */
 #pragma once
 
 #include "policy/policy.h"
@@ -23,8 +23,8 @@ void project_grant_clear(struct project_grant *grant);
 int projects_resolve(const struct policy *policy, const char *state_dir, const char *given,
                      struct project_grant *out, struct error *err);
 
-/* The project that a sandbox gets unasked. Returns NULL if there is none, and then sets `why`, unless
- * the operator gave no --project. */
+/* The project that a sandbox gets unasked. Returns NULL if there is none, and then sets `why`,
+ * unless the operator gave no --project. */
 const char *projects_default(const struct policy *policy, struct error *why);
 
 /* Whether a --project grants nothing, because it is the home directory or above it. */

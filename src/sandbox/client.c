@@ -174,7 +174,8 @@ struct sandbox_metadata *client_peek(struct client *client, const char *id_or_na
         store_resolve(store, client->principal, id_or_name ?: client->default_id, id, &err) < 0)
         return NULL;
     const struct sandbox *box = manager_find(client->manager, client->principal, id);
-    return box ? metadata_ref(sandbox_metadata(box)) : store_peek(store, id, &(uint64_t){ 0 }, &err);
+    return box ? metadata_ref(sandbox_metadata(box))
+               : store_peek(store, id, &(uint64_t){ 0 }, &err);
 }
 
 int client_kill(struct client *client, const char *id_or_name, bool delete_files,

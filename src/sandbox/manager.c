@@ -306,8 +306,8 @@ struct sandbox *manager_resume(struct manager *manager, const char *principal,
     return resume(manager, principal, id_or_name, revive ? RESUME_REVIVE : RESUME_CALL, err);
 }
 
-struct sandbox *manager_visit(struct manager *manager, const char *principal, const char *id_or_name,
-                              struct error *err)
+struct sandbox *manager_visit(struct manager *manager, const char *principal,
+                              const char *id_or_name, struct error *err)
 {
     return resume(manager, principal, id_or_name, RESUME_VISIT, err);
 }

@@ -23,8 +23,8 @@ struct sandbox *manager_resume(struct manager *manager, const char *principal,
 
 /* The same for the user or the garbage collector, who only look at its files. A sandbox that has
  * ended is started too, and stays ended. */
-struct sandbox *manager_visit(struct manager *manager, const char *principal, const char *id_or_name,
-                              struct error *err);
+struct sandbox *manager_visit(struct manager *manager, const char *principal,
+                              const char *id_or_name, struct error *err);
 
 /* The sandbox with this id, if this server has it started or is still stopping it. */
 struct sandbox *manager_find(struct manager *manager, const char *principal, const char *id);

@@ -35,7 +35,8 @@ bool project_choose_default(const struct manager *manager, struct project_grant 
                             struct error *why)
 {
     const char *path = projects_default(manager->options.policy, why);
-    return path && projects_resolve(manager->options.policy, manager->store.path, path, out, why) == 0;
+    return path &&
+           projects_resolve(manager->options.policy, manager->store.path, path, out, why) == 0;
 }
 
 void project_note_missing(struct sandbox *box, const struct error *why)

@@ -24,7 +24,7 @@ static void log_failure(const char *id, const struct error *err)
 
 static void on_stopped(struct sandbox_hook *hook, struct sandbox *box)
 {
-    auto_free struct visit *visit = container_of(hook, struct visit, stopped);
+    free(container_of(hook, struct visit, stopped));
     if (box->metadata->patch_is_kept)
         gc_expire_now(&box->manager->gc);
     box->manager->is_visiting = false;
@@ -100,8 +100,9 @@ static void start_visit(struct manager *manager, const struct due_project *due)
         return;
     }
     struct visit *visit = xmalloc(sizeof *visit);
-    *visit = (struct visit){ .box = box, .expires = due->expires, .patch =
-                             store_patch_path(&manager->store, due->principal, due->id) };
+    *visit = (struct visit){ .box = box,
+                             .expires = due->expires,
+                             .patch = store_patch_path(&manager->store, due->principal, due->id) };
     visit->draft = xasprintf("%s.new", visit->patch);
     manager->is_visiting = true;
     sandbox_hold(box);

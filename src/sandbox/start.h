@@ -23,7 +23,8 @@ struct sandbox *sandbox_start_after(struct sandbox *stopping);
 /* Gives a warm sandbox the metadata of a new one, which it then is. On failure it is deleted. */
 int sandbox_claim(struct sandbox *warm, struct sandbox_metadata *metadata, struct error *err);
 
-/* These two go around filling a new, temporary sandbox from a repository, a project or a snapshot. Calls wait
- * meanwhile. With an error, the sandbox is deleted. Without one, it is no longer temporary. */
+/* These two go around filling a new, temporary sandbox from a repository, a project or a snapshot.
+ * Calls wait meanwhile. With an error, the sandbox is deleted. Without one, it is no longer
+ * temporary. */
 void sandbox_begin_filling(struct sandbox *box);
 void sandbox_end_filling(struct sandbox *box, const struct error *err);

@@ -40,7 +40,8 @@ static int connect_to(const struct store *store, uint64_t server, int flags)
 {
     struct sockaddr_un address = address_of(store, server, ".sock");
     auto_fd int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | flags, 0);
-    return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1 : take_fd(&fd);
+    return fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0 ? -1
+                                                                                  : take_fd(&fd);
 }
 
 int control_socket_connect(const struct store *store, uint64_t server)

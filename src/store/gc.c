@@ -53,7 +53,8 @@ static void note_project(struct gc *gc, const char *id, const struct expiry *exp
 {
     const struct sandbox_metadata *metadata = expiry->metadata;
     struct due_project due = { .expires = expiry->needs_patch };
-    if (!metadata || !metadata->project.host_path || !store_name_is_valid(metadata->principal ?: "") ||
+    if (!metadata || !metadata->project.host_path ||
+        !store_name_is_valid(metadata->principal ?: "") ||
         !(due.expires || project_has_unfinished_apply(gc->store, id)))
         return;
     snprintf(due.id, sizeof due.id, "%s", id);

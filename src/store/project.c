@@ -201,8 +201,9 @@ json_t *project_list_patches(const struct store *store)
             auto_free char *path = store_patch_path(store, owner->d_name, id);
             if (store_name_is_valid(owner->d_name) && id_is_valid(id, SANDBOX_ID_PREFIX) &&
                 streq(basename(path), entry->d_name))
-                json_array_append_new(found, json_pack("{s:s, s:s, s:o}", "principal", owner->d_name,
-                                                       "sandbox_id", id, "path", json_from_text(path)));
+                json_array_append_new(found,
+                                      json_pack("{s:s, s:s, s:o}", "principal", owner->d_name,
+                                                "sandbox_id", id, "path", json_from_text(path)));
         }
     }
     return found;

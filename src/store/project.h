@@ -2,8 +2,8 @@
  * files. worktree/project_layout.h has the files, and only the helper reads the log.
  *
  * Files must never meet a baseline that is newer than they are, or a later apply would revert the
- * user's work. So a snapshot's manifest records the baseline's offset, and the snapshot keeps a hard
- * link to the log in baselines/. */
+ * user's work. So a snapshot's manifest records the baseline's offset, and the snapshot keeps a
+ * hard link to the log in baselines/. */
 #pragma once
 
 #include "store/store.h"

@@ -56,6 +56,6 @@ int snapshot_delete(const struct store *store, const char *principal, const char
                     struct error *err);
 
 /* Lists each snapshot's "name", "principal", "bytes", "idle_ms" and, if its manifest is readable,
- * "id", "sandbox_id" and "created_at". A NULL principal lists everyone's. It reads every manifest, so
- * call it off the loop. */
+ * "id", "sandbox_id" and "created_at". A NULL principal lists everyone's. It reads every manifest,
+ * so call it off the loop. */
 json_t *snapshot_list(const struct store *store, const char *principal);

@@ -39,8 +39,8 @@ static int make_private(int root, const char *name)
 
 int store_open(struct store *store, const char *path, struct error *err)
 {
-    static const char *const directories[] = { "sandboxes", "names", "defaults",
-                                               "snapshots", "spool", "trash", STORE_SERVERS };
+    static const char *const directories[] = { "sandboxes", "names", "defaults",   "snapshots",
+                                               "spool",     "trash", STORE_SERVERS };
     auto_free char *real = make_directories(path, 0700) < 0 ? NULL : realpath(path, NULL);
     auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     bool ready = root >= 0;

@@ -322,13 +322,14 @@ struct path_entry reply_path(const struct reply_list *list, size_t index)
 
 void reply_decode_copy(const json_t *report, struct copy_report *out)
 {
-    *out = (struct copy_report){ .files = json_get_count(report, "files", 0),
-                                 .bytes = json_get_count(report, "bytes", 0),
-                                 .unchanged = json_get_count(report, "unchanged", 0),
-                                 .skipped = reply_list_of(report, "skipped", "skipped_count"),
-                                 .replaced = reply_list_of(report, "replaced", "replaced_count"),
-                                 .edited = reply_list_of(report, "edited", "edited_count"),
-                                 .conflicts = reply_list_of(report, "conflicts", "conflicts_count") };
+    *out =
+        (struct copy_report){ .files = json_get_count(report, "files", 0),
+                              .bytes = json_get_count(report, "bytes", 0),
+                              .unchanged = json_get_count(report, "unchanged", 0),
+                              .skipped = reply_list_of(report, "skipped", "skipped_count"),
+                              .replaced = reply_list_of(report, "replaced", "replaced_count"),
+                              .edited = reply_list_of(report, "edited", "edited_count"),
+                              .conflicts = reply_list_of(report, "conflicts", "conflicts_count") };
 }
 
 void reply_decode_clone(const json_t *report, struct clone_report *out)

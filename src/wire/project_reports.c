@@ -74,7 +74,8 @@ void changes_summarize(struct buffer *into, const struct changes_report *report)
 {
     auto_buffer struct buffer kinds = { 0 };
     for (size_t i = 0; i < CHANGE_STATUSES; i++) {
-        auto_free char *kind = xasprintf("%" PRIu64 " %s", report->counts[i], change_status_names[i]);
+        auto_free char *kind =
+            xasprintf("%" PRIu64 " %s", report->counts[i], change_status_names[i]);
         if (report->counts[i] > 0)
             append_to_list(&kinds, kind);
     }

@@ -32,8 +32,8 @@ void change_describe(struct buffer *into, const struct change_entry *change, con
 struct attach_report {
     uint64_t files;
     const char *commit, *sandbox_commit, *branch; /* each may be NULL */
-    bool is_plain;   /* it was treated as a directory outside any repository */
-    bool is_copied;  /* even if it then failed */
+    bool is_plain;                       /* it was treated as a directory outside any repository */
+    bool is_copied;                      /* even if it then failed */
     struct reply_list left_out, notices; /* reply_path */
 };
 void reply_decode_attach(const json_t *report, struct attach_report *out);
@@ -41,8 +41,8 @@ void reply_decode_attach(const json_t *report, struct attach_report *out);
 struct changes_report {
     struct reply_list changes; /* reply_change */
     uint64_t counts[CHANGE_STATUSES], warnings;
-    uint64_t unselected; /* the changes that the paths left out */
-    const char *digest;  /* or NULL */
+    uint64_t unselected;                            /* the changes that the paths left out */
+    const char *digest;                             /* or NULL */
     struct reply_list conflicts, left_out, ignored; /* reply_path */
 
     const char *branch, *commit; /* NULL unless a branch was made, or an undo deleted one */

@@ -41,7 +41,7 @@ void map_reserve(struct map *map, size_t count)
     for (map->capacity = 16; count * 3 > map->capacity * 2;)
         map->capacity *= 2;
     map->slots = xzalloc(map->capacity * sizeof *map->slots);
-    for (size_t i = 0; i < old.capacity; i++)
+    for (size_t i = 0; old.slots && i < old.capacity; i++)
         if (old.slots[i].key)
             *find(map, old.slots[i].key, old.slots[i].length, old.slots[i].hash) = old.slots[i];
     free(old.slots);

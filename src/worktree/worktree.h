@@ -42,7 +42,7 @@ bool file_status_equal(const struct file_status *a, const struct file_status *b)
 struct worktree {
     int root;
     bool in_sandbox; /* where mounts are not part of the project */
-    int dir; /* the directory that was opened last, or -1 */
+    int dir;         /* the directory that was opened last, or -1 */
     struct buffer dir_path;
 };
 
@@ -52,8 +52,8 @@ struct worktree worktree_at(int root, bool in_sandbox);
 /* Call it after removing a directory, which may be the one that is kept open. */
 void worktree_close(struct worktree *tree);
 
-/* Opens the directory that the first `length` bytes of `path` name. The descriptor is borrowed until
- * the next call. Returns -1 with errno, which is EXDEV at a mount point. */
+/* Opens the directory that the first `length` bytes of `path` name. The descriptor is borrowed
+ * until the next call. Returns -1 with errno, which is EXDEV at a mount point. */
 int worktree_directory(struct worktree *tree, const char *path, size_t length);
 
 /* Likewise for the directory that holds `path`, and points `name` at its last component. */

@@ -20,15 +20,18 @@ fuzz_targets = {
   'ancillary': files('../../src/guest/net/ancillary.c'),
   'ansi_filter': files('../../src/guest/exec/output/progress.c', '../../src/guest/exec/output/ansi_filter.c'),
   'archive': [],
+  'baseline_log': files('../../src/helper/project/log.c'),
   'calls': tool_files,
   'chunks': [],
   'devtools': [],
   'dns': files('../../src/guest/net/egress/dns.c'),
   'download_link': [],
   'git_config': [],
+  'git_objects': files('../../src/helper/git/history.c', '../../src/helper/git/packfile.c'),
   'git_url': [],
   'guest_events': [],
   'hosts': [],
+  'ignore_patterns': files('../../src/helper/project/patterns.c'),
   'json_prescan': [],
   'manifest': [],
   'maps': files('../../src/guest/proc/maps.c'),
@@ -37,6 +40,7 @@ fuzz_targets = {
   'picture': picture_sources,
   'port_auth': [],
   'proc_text': files('../../src/guest/drivers/python/native/cpu.c', '../../src/guest/drivers/python/native/system.c'),
+  'project_messages': files('../../src/helper/project/log.c', '../../src/helper/project/side.c'),
   'proxy': [],
   'redact': [],
   'reliable_text': [],
@@ -51,7 +55,7 @@ fuzz_targets = {
   'truststore': files('../../src/guest/net/egress/truststore.c'),
 }
 
-fuzz_dependencies = [server_dependencies, dependency('libjpeg'), dependency('libpng')]
+fuzz_dependencies = [server_dependencies, dependency('libgit2'), dependency('libjpeg'), dependency('libpng')]
 fuzz_support = static_library(
   'fuzz',
   'fuzz.c',

@@ -148,11 +148,11 @@ json_t *changes_to_json(const struct changes_report *report)
     json_t *changes = json_array();
     for (size_t i = 0; i < report->changes.length; i++) {
         struct change_entry change = reply_change(&report->changes, i);
-        json_array_append_new(
-            changes, json_pack("{s:s, s:s, s:s*, s:s*}", "path", change.path, "status",
-                               change_status_names[change.status], "old_path",
-                               change.status == CHANGE_RENAMED ? change.old_path : NULL, "warning",
-                               change.warning));
+        json_array_append_new(changes,
+                              json_pack("{s:s, s:s, s:s*, s:s*}", "path", change.path, "status",
+                                        change_status_names[change.status], "old_path",
+                                        change.status == CHANGE_RENAMED ? change.old_path : NULL,
+                                        "warning", change.warning));
     }
     return changes;
 }
@@ -162,8 +162,8 @@ json_t *paths_to_json(const struct reply_list *list)
     json_t *items = json_array();
     for (size_t i = 0; i < list->length; i++) {
         struct path_entry entry = reply_path(list, i);
-        json_array_append_new(items, json_pack("{s:s, s:s}", "path", entry.path, "reason",
-                                               entry.reason ?: ""));
+        json_array_append_new(
+            items, json_pack("{s:s, s:s}", "path", entry.path, "reason", entry.reason ?: ""));
     }
     return items;
 }

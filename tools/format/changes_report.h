@@ -1,5 +1,5 @@
-/* Words a project's changes, for a model and for the command line. Each list has a line for an item,
- * with control characters escaped, and then counts the items that it could not show. */
+/* Words a project's changes, for a model and for the command line. Each list has a line for an
+ * item, with control characters escaped, and then counts the items that it could not show. */
 #pragma once
 
 #include "wire/project_reports.h"

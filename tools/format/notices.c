@@ -183,7 +183,8 @@ static void add_project(struct call *call, const struct notices *notices)
     changes_list_by_reason(&text, "Left out", &notices->attached.left_out);
     changes_list_by_reason(&text, "In", &notices->attached.notices);
     call_note(call,
-              GUEST_WORKSPACE " is a copy of the user's project %s (%ju file%s%s%.100s), without what "
+              GUEST_WORKSPACE
+              " is a copy of the user's project %s (%ju file%s%s%.100s), without what "
               "git ignores. The changes tool shows your edits and applies them.\n%s",
               project->host_path, (uintmax_t)project->files, project->files == 1 ? "" : "s",
               project->branch ? ", on branch " : "", project->branch ?: "", buffer_text(&text));

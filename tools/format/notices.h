@@ -1,4 +1,5 @@
-/* Words an operation's notices (api/core/notices.h) as notes and structured fields of its result. */
+/* Words an operation's notices (api/core/notices.h) as notes and structured fields of its result.
+ */
 #pragma once
 
 #include "api/core/notices.h"

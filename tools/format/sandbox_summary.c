@@ -93,7 +93,8 @@ void summary_add_shares(struct call *call)
     shares_list(policy, &list);
     json_object_set_new(call->structured, "shares", shares_describe(policy));
     if (list.length > 0)
-        call_note(call, "Shared host folders, for copy_files, project, repo and mounts: %s.", list.data);
+        call_note(call, "Shared host folders, for copy_files, project, repo and mounts: %s.",
+                  list.data);
 }
 
 void summary_add_sandbox(struct call *call, const struct sandbox_info *box)

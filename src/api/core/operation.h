@@ -38,7 +38,7 @@ enum operation_kind {
     OPERATION_LIST,
     OPERATION_KILL,
     OPERATION_CONTROL, /* the user's command about a sandbox, which may have ended */
-    OPERATION_LOCAL, /* a CLI command with a sandbox of its own, which needs no operation_start */
+    OPERATION_LOCAL,   /* a CLI command with a sandbox of its own, which needs no operation_start */
 };
 
 /* All are optional. */

@@ -40,8 +40,8 @@ static int find_sandbox(struct target *target, const char *name, struct error *e
                           "Sandbox '%s' has no project. `sandpit ls` shows those that have.", name);
     if (!metadata && access(patch, F_OK) == 0)
         return fail(err, ERR_EXPIRED,
-                    "Sandbox '%s' has expired. Its unapplied changes are in %s, for git apply.", name,
-                    patch);
+                    "Sandbox '%s' has expired. Its unapplied changes are in %s, for git apply.",
+                    name, patch);
     if (!metadata && err->code != ERR_NOT_FOUND)
         return -1;
     return fail(err, ERR_NOT_FOUND,
@@ -52,8 +52,8 @@ static int find_sandbox(struct target *target, const char *name, struct error *e
 
 static int open_target(const struct settings *settings, struct target *target, struct error *err)
 {
-    *target = (struct target){ .store = { .root = -1, .sandboxes = -1 }, .principal =
-                               settings->query.principal ?: LOCAL_PRINCIPAL };
+    *target = (struct target){ .store = { .root = -1, .sandboxes = -1 },
+                               .principal = settings->query.principal ?: LOCAL_PRINCIPAL };
     if (!settings->operand || !store_name_is_valid(target->principal))
         return fail(err, ERR_INVALID_ARGUMENT, "Name a sandbox from `sandpit ls`.");
     if (store_open(&target->store, settings->manager.state_dir, err) < 0)
@@ -70,10 +70,9 @@ static void target_clear(struct target *target)
 static json_t *call(const struct settings *settings, const struct target *target,
                     const char *command, int output)
 {
-    json_auto_t *request =
-        json_pack("{s:s, s:s, s:s, s:O, s:b}", "command", command, "sandbox", target->id,
-                  "principal", target->principal, "paths", settings->paths, "stat",
-                  settings->changes.stat);
+    json_auto_t *request = json_pack("{s:s, s:s, s:s, s:O, s:b}", "command", command, "sandbox",
+                                     target->id, "principal", target->principal, "paths",
+                                     settings->paths, "stat", settings->changes.stat);
     if (settings->changes.branch)
         json_set_string(request, "branch", settings->changes.branch);
     if (settings->changes.digest)
@@ -135,7 +134,8 @@ int command_diff(const struct settings *settings)
     return show(heading.data, file, !settings->changes.stat);
 }
 
-static void describe_apply(const struct settings *settings, const json_t *reply, struct buffer *into)
+static void describe_apply(const struct settings *settings, const json_t *reply,
+                           struct buffer *into)
 {
     struct changes_report report;
     auto_buffer struct buffer place = { 0 }, summary = { 0 };
@@ -157,7 +157,8 @@ static void describe_apply(const struct settings *settings, const json_t *reply,
     else if (report.changes.total == 0)
         buffer_printf(into, "There are no changes to apply to %s.\n", place.data);
     else
-        buffer_printf(into, "Applied %s to %s. --undo takes that back.\n", summary.data, place.data);
+        buffer_printf(into, "Applied %s to %s. --undo takes that back.\n", summary.data,
+                      place.data);
 }
 
 int command_apply(const struct settings *settings)

@@ -29,7 +29,8 @@ static void log_removal(struct gc *gc, const char *id, const struct sandbox_meta
     audit_event(&container_of(gc, struct collector, gc)->audit, id, metadata, "removed", reason);
 }
 
-/* The manager's own collector is cancelled, so that the caller's does the removing and counts it. */
+/* The manager's own collector is cancelled, so that the caller's does the removing and counts it.
+ */
 static void visit_projects(const struct manager_options *options, struct gc *gc)
 {
     static struct manager manager;

@@ -26,10 +26,11 @@ static const char *if_printable(const char *text)
 static json_t *describe_sandbox(const struct store_entry *entry)
 {
     const struct sandbox_metadata *metadata = entry->metadata ?: &(struct sandbox_metadata){ 0 };
-    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I, s:o?}", "sandbox_id", if_printable(entry->id),
-                     "name", if_printable(metadata->name), "principal",
+    return json_pack("{s:s?, s:s?, s:s?, s:s?, s:s, s:I, s:o?}", "sandbox_id",
+                     if_printable(entry->id), "name", if_printable(metadata->name), "principal",
                      if_printable(metadata->principal), "backend", if_printable(metadata->backend),
-                     "state", state_of(entry), "idle_s", (json_int_t)(entry->idle_ms / 1000), "project", project_describe(&metadata->project));
+                     "state", state_of(entry), "idle_s", (json_int_t)(entry->idle_ms / 1000),
+                     "project", project_describe(&metadata->project));
 }
 
 static char *format_age(uint64_t seconds)
@@ -106,7 +107,8 @@ int command_ls(const struct settings *settings)
         print_patches(patches);
         return 0;
     }
-    json_auto_t *all = json_pack("{s:O, s:O, s:O}", "sandboxes", sandboxes, "snapshots", snapshots, "patches", patches);
+    json_auto_t *all = json_pack("{s:O, s:O, s:O}", "sandboxes", sandboxes, "snapshots", snapshots,
+                                 "patches", patches);
     output_json(all);
     return 0;
 }

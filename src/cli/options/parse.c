@@ -49,7 +49,8 @@ static int parse_flag(struct settings *settings, unsigned command, char ***argv,
 static int parse_operand(struct settings *settings, unsigned command, const char *word,
                          struct error *err)
 {
-    if (!settings->operand && command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE | FOR_CHANGES))
+    if (!settings->operand &&
+        command & (FOR_RUN | FOR_SHELL | FOR_CONFIG | FOR_IMAGE | FOR_CHANGES))
         settings->operand = word;
     else if (command & FOR_CHANGES)
         json_array_append_new(settings->paths, json_from_text(word));

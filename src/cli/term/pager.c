@@ -33,7 +33,8 @@ static const char *colour_of(const char *line, bool *is_in_header)
 
 static void show_lines(FILE *in, FILE *out, bool is_patch)
 {
-    bool has_colour = is_patch && !*(getenv("NO_COLOR") ?: "") && !streq(getenv("TERM") ?: "", "dumb");
+    bool has_colour =
+        is_patch && !*(getenv("NO_COLOR") ?: "") && !streq(getenv("TERM") ?: "", "dumb");
     bool is_in_header = false, is_in_binary = false;
     auto_free char *line = NULL;
     size_t size = 0;

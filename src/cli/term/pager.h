@@ -1,5 +1,5 @@
-/* Shows a patch to a person: in colour and through the pager on a terminal, and otherwise exactly as
- * it is. */
+/* Shows a patch to a person: in colour and through the pager on a terminal, and otherwise exactly
+ * as it is. */
 #pragma once
 
 #include <stdbool.h>

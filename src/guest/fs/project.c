@@ -92,8 +92,8 @@ static int update_files(struct session *session)
                                          .mode = new->status.mode,
                                          .target = new->text };
     }
-    struct update update = { &session->tree, id, files, count, send_conflict, receive_content,
-                             session };
+    struct update update = { &session->tree,  id,     files, count, send_conflict,
+                             receive_content, session };
     bool is_clear = update_check(&update);
     end_reply();
     if (!is_clear)

@@ -1,5 +1,6 @@
-/* The sandbox's side of attaching, comparing and updating a project. It runs in a child of the guest
- * agent, and does only what the helper asks: the baseline and all decisions stay on the host. */
+/* The sandbox's side of attaching, comparing and updating a project. It runs in a child of the
+ * guest agent, and does only what the helper asks: the baseline and all decisions stay on the host.
+ */
 #pragma once
 
 #include <stdio.h>

@@ -60,8 +60,8 @@ static json_t *expand(const struct config_paths *found, const char *directory, c
     bool is_at_home = value[0] == '~'; /* treat "~NAME" as any of the known homes */
     for (size_t i = 0; i < (is_at_home ? json_array_size(found->homes) : 1); i++) {
         const char *home = json_string_value(json_array_get(found->homes, i));
-        auto_free char *path =
-            is_at_home ? xasprintf("%s%s", home, strchrnul(value, '/')) : path_join(directory, value);
+        auto_free char *path = is_at_home ? xasprintf("%s%s", home, strchrnul(value, '/'))
+                                          : path_join(directory, value);
         json_array_append_new(paths, json_string_nocheck(path));
     }
     return paths;
@@ -206,7 +206,8 @@ void config_paths_add_worktree(struct config_paths *found, const char *directory
     add_path(found, own);
     add_path(found, common);
 
-    auto_free char *config = path_join(common, "config"), *own_config = path_join(own, "config.worktree");
+    auto_free char *config = path_join(common, "config"),
+                   *own_config = path_join(own, "config.worktree");
     auto_free char *hooks = path_join(common, "hooks");
     json_auto_t *hooks_paths = json_copy(found->hooks_paths);
     add_config(found, config, hooks_paths, 0);

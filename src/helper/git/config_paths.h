@@ -15,7 +15,8 @@ struct config_paths {
 };
 
 /* The home directories to check: the server user's and, if root writes for another user, that
- * owner's. Call it before the process is confined, since looking up an account may need a socket. */
+ * owner's. Call it before the process is confined, since looking up an account may need a socket.
+ */
 json_t *config_paths_homes(uid_t owner);
 
 /* Finds the paths that apply to all repositories. */

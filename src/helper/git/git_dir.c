@@ -99,8 +99,8 @@ static int note_promisor(const git_config_entry *entry, void *dir)
 
 static void send_config(struct sending *sending)
 {
-    static const char *const copied[] = { "user.name",     "user.email",    "core.autocrlf",
-                                          "core.eol",      "core.filemode", "core.symlinks",
+    static const char *const copied[] = { "user.name",      "user.email",    "core.autocrlf",
+                                          "core.eol",       "core.filemode", "core.symlinks",
                                           "core.ignorecase" };
     set(sending, "core.repositoryformatversion", "0");
     set(sending, "core.bare", "false");
@@ -179,9 +179,15 @@ static void append_entry(struct buffer *into, const git_index_entry *entry, cons
                          uint16_t extended)
 {
     size_t start = into->length, length = strlen(path);
-    uint32_t fields[] = { (uint32_t)entry->ctime.seconds, entry->ctime.nanoseconds,
-                          (uint32_t)entry->mtime.seconds, entry->mtime.nanoseconds,
-                          entry->dev, entry->ino, entry->mode, entry->uid, entry->gid,
+    uint32_t fields[] = { (uint32_t)entry->ctime.seconds,
+                          entry->ctime.nanoseconds,
+                          (uint32_t)entry->mtime.seconds,
+                          entry->mtime.nanoseconds,
+                          entry->dev,
+                          entry->ino,
+                          entry->mode,
+                          entry->uid,
+                          entry->gid,
                           entry->file_size };
     for (size_t i = 0; i < ARRAY_LEN(fields); i++)
         append_be32(into, fields[i]);

@@ -16,7 +16,7 @@
 struct loose_object {
     git_oid id;
     bool is_wanted;
-    const char *directory; /* the objects directory that has it */
+    const char *directory;  /* the objects directory that has it */
     struct buffer deflated; /* or its content, if it is new */
 };
 
@@ -120,7 +120,8 @@ static bool want(struct history *history, const void *id, bool has_references)
 /* An entry is an octal mode, a space, a name, a NUL and an id. */
 static void follow_tree(struct history *history, const char *at, const char *end)
 {
-    for (const char *nul; (nul = memchr(at, '\0', (size_t)(end - at))) && (size_t)(end - nul) > OID_SIZE;
+    for (const char *nul;
+         (nul = memchr(at, '\0', (size_t)(end - at))) && (size_t)(end - nul) > OID_SIZE;
          at = nul + 1 + OID_SIZE)
         if (!starts_with(at, "160000 ")) /* a submodule's commit is in another repository */
             want(history, nul + 1, *at == '4' || *at == '0');

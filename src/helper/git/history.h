@@ -1,8 +1,8 @@
 /* Chooses which of a repository's objects a sandbox gets, and sends them as an objects directory.
  *
- * Copying them all, as a local `git clone` does, would also give away stashes, and whatever was once
- * staged or committed and then taken back. Those are common places for a secret. So only what the
- * chosen commits lead to is sent. */
+ * Copying them all, as a local `git clone` does, would also give away stashes, and whatever was
+ * once staged or committed and then taken back. Those are common places for a secret. So only what
+ * the chosen commits lead to is sent. */
 #pragma once
 
 #include "helper/git/host_repo.h"
@@ -25,7 +25,8 @@ json_t *history_object_directories(const struct host_repo *repo);
 
 int history_open(struct history *history, const struct host_repo *repo, struct error *err);
 
-/* Adds an object, and by history_send all that it leads to. Returns false if the repository does not have it. */
+/* Adds an object, and by history_send all that it leads to. Returns false if the repository does
+ * not have it. */
 bool history_add(struct history *history, const git_oid *id, git_object_t type);
 
 /* Adds an object that is not in the repository, and nothing that it refers to. */

@@ -71,7 +71,8 @@ bool host_repo_links_back(const struct host_repo *repo)
 {
     const char *worktree = host_setting(repo, "core.worktree");
     auto_free char *dot_git = read_pointer(repo->git_dir, "gitdir", "");
-    auto_free char *named = dot_git ? path_parent(dot_git) : path_join(repo->git_dir, worktree ?: "");
+    auto_free char *named =
+        dot_git ? path_parent(dot_git) : path_join(repo->git_dir, worktree ?: "");
     auto_free char *real = path_resolve(named);
     return streq(real, repo->top);
 }

@@ -1,5 +1,5 @@
-/* One of the user's repositories: a project's own, or a submodule. No command that its configuration
- * names is ever run. */
+/* One of the user's repositories: a project's own, or a submodule. No command that its
+ * configuration names is ever run. */
 #pragma once
 
 #include <stdbool.h>

@@ -51,21 +51,34 @@ static uint32_t read_be32(const unsigned char *bytes)
     return be32toh(value);
 }
 
+void packfile_close(struct packfile *pack)
+{
+    if (pack->index)
+        munmap((void *)pack->index, pack->index_size);
+    if (pack->data)
+        munmap((void *)pack->data, pack->data_size);
+    free(pack->path);
+    free(pack->is_wanted);
+    free(pack);
+}
+
 struct packfile *packfile_open(const char *path)
 {
-    struct packfile pack = { 0 };
-    pack.index = map_file(path, ".idx", &pack.index_size);
-    pack.data = map_file(path, ".pack", &pack.data_size);
-    if (!pack.index || !pack.data || pack.index_size < INDEX_HEADER ||
-        pack.data_size < PACK_HEADER + OID_SIZE || memcmp(pack.index, INDEX_SIGNATURE, 8) != 0)
+    struct packfile *pack = xzalloc(sizeof *pack);
+    pack->index = map_file(path, ".idx", &pack->index_size);
+    pack->data = map_file(path, ".pack", &pack->data_size);
+    bool has_header = pack->index && pack->index_size >= INDEX_HEADER &&
+                      memcmp(pack->index, INDEX_SIGNATURE, 8) == 0;
+    pack->count = has_header ? read_be32(pack->index + INDEX_HEADER - 4) : 0;
+    if (!has_header || !pack->data || pack->data_size < PACK_HEADER + OID_SIZE ||
+        pack->index_size < INDEX_HEADER + pack->count * (OID_SIZE + 8) + 2 * OID_SIZE) {
+        packfile_close(pack);
         return NULL;
-    pack.count = read_be32(pack.index + INDEX_HEADER - 4);
-    if (pack.index_size < INDEX_HEADER + (uint64_t)pack.count * (OID_SIZE + 8) + 2 * OID_SIZE)
-        return NULL;
-    pack.path = xstrdup(path);
-    pack.ids = (const git_oid *)(pack.index + INDEX_HEADER);
-    pack.is_wanted = xzalloc(pack.count + (size_t)1);
-    return memcpy(xmalloc(sizeof pack), &pack, sizeof pack);
+    }
+    pack->path = xstrdup(path);
+    pack->ids = (const git_oid *)(pack->index + INDEX_HEADER);
+    pack->is_wanted = xzalloc(pack->count + (size_t)1);
+    return pack;
 }
 
 /* Returns 0 if the index is damaged. */
@@ -196,9 +209,9 @@ static int put_entry(struct rewrite *to, const struct entry *entry)
     if (type == OFS_DELTA) {
         uint64_t distance;
         const unsigned char *delta = read_distance(after_size, end, &distance);
-        const struct entry *base = bsearch(&(struct entry){ .offset = entry->offset - distance },
-                                           to->entries, (size_t)(entry - to->entries),
-                                           sizeof *entry, by_offset);
+        const struct entry *base =
+            bsearch(&(struct entry){ .offset = entry->offset - distance }, to->entries,
+                    (size_t)(entry - to->entries), sizeof *entry, by_offset);
         if (!base || !pack->is_wanted[base->position])
             return put_whole(to, &pack->ids[entry->position]);
         put(to, start, (size_t)(after_size - start));
@@ -233,7 +246,8 @@ static void put_index(struct rewrite *to, const struct entry *entries, uint32_t 
 static int rewrite(struct rewrite *to, uint32_t wanted)
 {
     const struct packfile *pack = to->pack;
-    auto_free struct entry *entries = to->entries = xmalloc((pack->count + (size_t)1) * sizeof *entries);
+    auto_free struct entry *entries = to->entries =
+        xmalloc((pack->count + (size_t)1) * sizeof *entries);
     for (uint32_t i = 0; i < pack->count; i++)
         entries[i] = (struct entry){ .offset = offset_of(pack, i), .position = i };
     qsort(entries, pack->count, sizeof *entries, by_offset);

@@ -16,6 +16,7 @@ struct packfile {
 
 /* Maps a pack and its index. Returns NULL if they cannot be read. */
 struct packfile *packfile_open(const char *path);
+void packfile_close(struct packfile *pack);
 
 /* Sends a pack and an index of the wanted objects, if there are any. `odb` supplies those that are
  * stored as a delta against an unwanted one. */

@@ -1,5 +1,5 @@
-/* Copies a project into a new sandbox, and records the first baseline. Each file is read once, so the
- * baseline has exactly what the sandbox got, even if the user is editing. */
+/* Copies a project into a new sandbox, and records the first baseline. Each file is read once, so
+ * the baseline has exactly what the sandbox got, even if the user is editing. */
 #include "archive/format.h"
 #include "base/text.h"
 #include "helper/git/git_dir.h"
@@ -56,9 +56,8 @@ static int send_repository(struct attaching *attaching, const char *path)
     if (!repo || (*path && !streq(repo->top, absolute)))
         return 0;
     if (!repo->repository) {
-        auto_free char *notice =
-            xasprintf("its history did not come, nor tracked files that are ignored: %s",
-                      repo->problem);
+        auto_free char *notice = xasprintf(
+            "its history did not come, nor tracked files that are ignored: %s", repo->problem);
         path_list_add(&attaching->notices, *path ? path : ".", notice);
         return 0;
     }
@@ -150,7 +149,8 @@ static int send_tree(struct attaching *attaching)
         return -1;
     array_each (const struct found, found, all) {
         leave_directories(attaching, found->path);
-        if ((found->status.mode == MODE_DIRECTORY ? send_directory : send_file)(attaching, found) < 0)
+        if ((found->status.mode == MODE_DIRECTORY ? send_directory : send_file)(attaching, found) <
+            0)
             return -1;
     }
     leave_directories(attaching, "");
@@ -163,8 +163,9 @@ static int check_size(const struct attaching *attaching)
     array_each (const struct found, found, &attaching->scan.found)
         total += TREE_ENTRY_COST + (mode_has_content(found->status.mode) ? found->status.size : 0);
     if (total > limit)
-        return fail(&attaching->project->err, ERR_LIMIT, "Its files take %ju MB. " TREE_LIMIT_MESSAGE,
-                    (uintmax_t)(total / MIB), (int)(limit / MIB));
+        return fail(&attaching->project->err, ERR_LIMIT,
+                    "Its files take %ju MB. " TREE_LIMIT_MESSAGE, (uintmax_t)(total / MIB),
+                    (int)(limit / MIB));
     return 0;
 }
 

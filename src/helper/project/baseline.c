@@ -66,8 +66,9 @@ struct file baseline_file(const struct baseline *baseline, const char *path)
  * checksum covers the content's id too. */
 static struct stamp stamp_of(const struct baseline_entry *entry, const struct file_status *status)
 {
-    uint64_t fields[] = { status->mode, status->size, status->inode, status->mtime_ns,
-                          entry->file->mode, 0, 0, 0 };
+    uint64_t fields[] = {
+        status->mode, status->size, status->inode, status->mtime_ns, entry->file->mode, 0, 0, 0
+    };
     memcpy(&fields[5], &entry->file->id, OID_SIZE);
     return (struct stamp){ status->ctime_ns, checksum_bytes(0, fields, sizeof fields) };
 }

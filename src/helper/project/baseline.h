@@ -1,5 +1,5 @@
-/* A baseline: for each file, the last version that the host and the sandbox had in common. It is the
- * log's first table, amended by one table for each apply, pull and undo. */
+/* A baseline: for each file, the last version that the host and the sandbox had in common. It is
+ * the log's first table, amended by one table for each apply, pull and undo. */
 #pragma once
 
 #include "helper/project/log.h"

@@ -1,12 +1,12 @@
 /* Turns a sandbox's work into a new branch of the host's repository.
  *
- * The sandbox's objects are never copied in. They are indexed in a scratch directory, and each commit
- * is then built again from what it changed. That checks every path, and puts the commits of a
- * subdirectory back in their place. An ordinary commit comes out with the same id.
+ * The sandbox's objects are never copied in. They are indexed in a scratch directory, and each
+ * commit is then built again from what it changed. That checks every path, and puts the commits of
+ * a subdirectory back in their place. An ordinary commit comes out with the same id.
  *
- * A last commit brings each path that the work has touched to the version that a diff stands for. So
- * the branch's tip has nothing that the diff hides, and none of the user's own uncommitted files that
- * the sandbox left alone. */
+ * A last commit brings each path that the work has touched to the version that a diff stands for.
+ * So the branch's tip has nothing that the diff hides, and none of the user's own uncommitted files
+ * that the sandbox left alone. */
 #include "helper/project/branch.h"
 
 #include <git2/sys/repository.h>
@@ -100,8 +100,8 @@ static void touch(struct branching *branching, const char *path)
     array_add(&branching->touched_list, copy);
 }
 
-/* The sandbox has only what a filter made, so committing that could store a secret unencrypted, or a
- * large file outside Git LFS. */
+/* The sandbox has only what a filter made, so committing that could store a secret unencrypted, or
+ * a large file outside Git LFS. */
 static void check_path(struct branching *branching, const char *path, const char *in_repo)
 {
     struct project *project = branching->project;
@@ -182,7 +182,8 @@ static int add_delta(struct branching *branching, const git_diff_delta *delta,
 static int project_tree(struct branching *branching, const git_tree *whole, git_tree **out)
 {
     auto_git(tree_entry) *entry = NULL;
-    if (!whole || (*branching->prefix && git_tree_entry_bypath(&entry, whole, branching->prefix) < 0))
+    if (!whole ||
+        (*branching->prefix && git_tree_entry_bypath(&entry, whole, branching->prefix) < 0))
         return 0;
     return git_tree_lookup(out, branching->incoming,
                            entry ? git_tree_entry_id(entry) : git_tree_id(whole));
@@ -264,7 +265,8 @@ static bool is_mapped(struct branching *branching, const git_oid *id)
     auto_git(commit) *commit = NULL;
     if (map_get(&branching->commits, id, OID_SIZE))
         return true;
-    return !*branching->prefix && git_commit_lookup(&commit, branching->repo->repository, id) == 0 &&
+    return !*branching->prefix &&
+           git_commit_lookup(&commit, branching->repo->repository, id) == 0 &&
            remember(branching, *id, *id);
 }
 
@@ -373,7 +375,8 @@ static void find_work(struct branching *branching, const struct buffer *files, s
 static int touch_differences(struct branching *branching, git_tree *base, git_tree *tip)
 {
     auto_git(diff) *diff = NULL;
-    if ((base || tip) && git_diff_tree_to_tree(&diff, branching->repo->repository, base, tip, NULL) < 0)
+    if ((base || tip) &&
+        git_diff_tree_to_tree(&diff, branching->repo->repository, base, tip, NULL) < 0)
         return -1;
     for (size_t i = 0; diff && i < git_diff_num_deltas(diff); i++)
         touch(branching, git_diff_get_delta(diff, i)->new_file.path + strlen(branching->prefix));
@@ -453,7 +456,8 @@ static int build(struct branching *branching, const struct buffer *changes, git_
     if (rebuild_history(branching, &head) < 0)
         return fail_to(branching, "rebuild the sandbox's commits");
     *tip = ((const struct mapped *)map_get(&branching->commits, &head, OID_SIZE))->ours;
-    return commit_the_rest(branching, &work, tip) < 0 ? fail_to(branching, "commit the changes") : 0;
+    return commit_the_rest(branching, &work, tip) < 0 ? fail_to(branching, "commit the changes")
+                                                      : 0;
 }
 
 int project_branch(struct project *project)

@@ -6,8 +6,8 @@
 #include "helper/project/patch.h"
 #include "helper/project/scan.h"
 #include "helper/project/warnings.h"
-#include "worktree/project_layout.h"
 #include "wire/protocol.h"
+#include "worktree/project_layout.h"
 
 #define DIGEST_LENGTH 32
 #define MAX_LIST_BYTES (64 * KIB) /* half of a control packet */

@@ -7,8 +7,8 @@
  * out goes in the report. */
 int changes_find(struct project *project, struct side *side, bool reports, struct buffer *changes);
 
-/* The same for the changes that the job's `paths` select. It checks the job's `digest`, and puts the
- * changes in the report. */
+/* The same for the changes that the job's `paths` select. It checks the job's `digest`, and puts
+ * the changes in the report. */
 int changes_select(struct project *project, struct side *side, struct buffer *changes);
 
 void changes_report(struct project *project, const struct buffer *changes);

@@ -7,7 +7,8 @@
 #define MAX_LFS_POINTER 1024
 #define LFS_POINTER "version https://git-lfs.github.com/spec/"
 
-/* Lines from `start` up to `end`, counted in halves so that the gap between two lines has a place. */
+/* Lines from `start` up to `end`, counted in halves so that the gap between two lines has a place.
+ */
 struct range {
     int start, end;
 };
@@ -90,6 +91,12 @@ struct stored {
     struct buffer text;
 };
 
+static void stored_clear(struct stored *stored)
+{
+    buffer_clear(&stored->text);
+}
+#define auto_stored __attribute__((cleanup(stored_clear)))
+
 static struct stored load_stored(const struct host_repo *repo, const git_oid *id)
 {
     struct stored stored = { 0 };
@@ -171,9 +178,8 @@ static const char *check_content(struct host_repo *repo, const char *path, const
         return reverts;
     if (!indexed || (head->exists && git_oid_equal(&indexed->id, &head->id)))
         return NULL;
-    struct stored staged = load_stored(repo, &indexed->id);
-    auto_buffer struct buffer text = staged.text;
-    return reverts_to(&text, file) ? reverts : NULL;
+    auto_stored struct stored staged = load_stored(repo, &indexed->id);
+    return reverts_to(&staged.text, file) ? reverts : NULL;
 }
 
 static bool is_lfs_pointer(struct log *log, const struct file *file)
@@ -200,14 +206,13 @@ const char *discard_check(struct project *project, const struct edit *edit)
 
     auto_git(tree_entry) *committed = entry_in_head(repo, path);
     const git_oid *id = committed ? git_tree_entry_id(committed) : NULL;
-    if (file_exists(&edit->old) ? id && (git_oid_equal(id, &edit->old.id) ||
-                                         git_oid_equal(id, &users.id))
-                                : !id)
+    if (file_exists(&edit->old)
+            ? id && (git_oid_equal(id, &edit->old.id) || git_oid_equal(id, &users.id))
+            : !id)
         return NULL;
 
     __attribute__((cleanup(versions_clear))) struct versions file = { 0 };
-    struct stored head = load_stored(repo, id);
-    auto_buffer struct buffer text = head.text;
+    auto_stored struct stored head = load_stored(repo, id);
     if (load_versions(&project->log, &users, edit, &file) < 0)
         return NULL;
     return check_content(repo, path, edit, &head, &file);

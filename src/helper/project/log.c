@@ -254,5 +254,6 @@ int log_write_first_table(struct log *log, const struct table *table)
     if (log_write_table(log, table, &log->first_table) < 0 || flush(log, &log->kept) < 0)
         return -1;
     struct stored_header header = { MAGIC, VERSION, log->first_table };
-    return pwrite(log->kept.fd, &header, sizeof header, 0) == sizeof header ? 0 : fail_to_write(log);
+    return pwrite(log->kept.fd, &header, sizeof header, 0) == sizeof header ? 0
+                                                                            : fail_to_write(log);
 }

@@ -1,8 +1,8 @@
 /* The file that holds a project's baselines. docs/architecture.md has its format.
  *
- * It has file contents, and tables that list files. It is only ever appended to, so a table's offset
- * names it for good, a torn write harms nothing that is in use, and sandboxes and snapshots can share
- * it through hard links.
+ * It has file contents, and tables that list files. It is only ever appended to, so a table's
+ * offset names it for good, a torn write harms nothing that is in use, and sandboxes and snapshots
+ * can share it through hard links.
  *
  * Contents that are only being compared go to a scratch file, and are copied to the log if a table
  * comes to list them. */

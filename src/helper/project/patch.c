@@ -51,10 +51,11 @@ static int fail_to_compare(struct project *project, const char *path)
 {
     if (project->err.code)
         return -1;
-    return fail(&project->err, ERR_UNAVAILABLE,
-                "Cannot compare %.300s: %.300s. Remove or rename it, or have git on the host ignore "
-                "it.",
-                path, git_last_message());
+    return fail(
+        &project->err, ERR_UNAVAILABLE,
+        "Cannot compare %.300s: %.300s. Remove or rename it, or have git on the host ignore "
+        "it.",
+        path, git_last_message());
 }
 
 static int open_objects(struct project *project)
@@ -93,12 +94,13 @@ static git_diff *make_diff(struct project *project, const struct change *const *
     git_diff *diff = NULL;
     git_diff_options options = { GIT_DIFF_OPTIONS_VERSION, flags | GIT_DIFF_INDENT_HEURISTIC,
                                  .context_lines = 3, .id_abbrev = 7, .max_size = MAX_TEXT };
-    git_diff_find_options renames = { GIT_DIFF_FIND_OPTIONS_VERSION,
-                                      GIT_DIFF_FIND_RENAMES | GIT_DIFF_FIND_DONT_IGNORE_WHITESPACE };
+    git_diff_find_options renames = {
+        GIT_DIFF_FIND_OPTIONS_VERSION, GIT_DIFF_FIND_RENAMES | GIT_DIFF_FIND_DONT_IGNORE_WHITESPACE
+    };
     const char *path = changes[0]->new.path;
     map_clear(&objects.files);
-    bool is_built = open_objects(project) == 0 && git_index_new(&old) == 0 &&
-                    git_index_new(&new) == 0;
+    bool is_built =
+        open_objects(project) == 0 && git_index_new(&old) == 0 && git_index_new(&new) == 0;
     for (size_t i = 0; is_built && i < count; i++) {
         path = changes[i]->new.path;
         is_built = add_to_index(old, prefix, &changes[i]->old) == 0 &&
@@ -209,16 +211,18 @@ static void append_stat(struct buffer *into, const struct change *change, git_di
         deleted += minus;
     }
     auto_free char *detail = is_binary ? xstrdup("binary") : xasprintf("+%zu -%zu", added, deleted);
-    change_describe(into, &(struct change_entry){ change->new.path, change->old.path,
-                                                  change_status(change), change->warning }, detail);
+    change_describe(into,
+                    &(struct change_entry){ change->new.path, change->old.path,
+                                            change_status(change), change->warning },
+                    detail);
     buffer_puts(into, "\n");
 }
 
 static int append_change(struct project *project, const struct change *change,
                          enum patch_format format, const char *prefix, struct buffer *into)
 {
-    auto_git(diff) *diff = make_diff(project, &change, 1, prefix,
-                                     format == PATCH_FOR_GIT ? GIT_DIFF_SHOW_BINARY : 0);
+    auto_git(diff) *diff =
+        make_diff(project, &change, 1, prefix, format == PATCH_FOR_GIT ? GIT_DIFF_SHOW_BINARY : 0);
     auto_git_buf text = { 0 };
     if (!diff)
         return -1;
@@ -232,9 +236,11 @@ static int append_change(struct project *project, const struct change *change,
 
 int patch_write(struct project *project, const struct buffer *changes)
 {
-    enum patch_format format = json_get_count(project->job, "format", PATCH_FOR_GIT);
+    enum patch_format format =
+        (enum patch_format)json_get_count(project->job, "format", PATCH_FOR_GIT);
     uint64_t room = json_get_count(project->job, "output_limit", 0) ?: UINT64_MAX;
-    /* In a subdirectory, git apply silently skips paths that do not start at the repository's top. */
+    /* In a subdirectory, git apply silently skips paths that do not start at the repository's top.
+     */
     auto_free char *prefix = format == PATCH_FOR_GIT ? rules_prefix(&project->rules) : xstrdup("");
     if (project->output < 0)
         return 0;

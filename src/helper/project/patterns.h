@@ -1,5 +1,5 @@
-/* Patterns as in gitignore(5). libgit2's own matcher is not used: it loses a file that one .gitignore
- * ignores and another below it brings back with "!". */
+/* Patterns as in gitignore(5). libgit2's own matcher is not used: it loses a file that one
+ * .gitignore ignores and another below it brings back with "!". */
 #pragma once
 
 #include <stdbool.h>

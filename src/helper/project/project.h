@@ -12,9 +12,9 @@
  * The guest only lists, reads and writes files. Its .git plays no part in finding changes, and
  * whatever it leaves out of a listing is not applied either.
  *
- * A baseline that is older than the files is safe: a change is merged again, and is found to be there
- * already. One that is newer would make the older files look like changes that revert work. So the
- * baseline always advances last.
+ * A baseline that is older than the files is safe: a change is merged again, and is found to be
+ * there already. One that is newer would make the older files look like changes that revert work.
+ * So the baseline always advances last.
  *
  * The helper runs one action and exits, so what lasts for the whole action is never freed. */
 #pragma once
@@ -72,6 +72,6 @@ int project_branch(struct project *project);
 /* A growable array in a struct buffer. */
 #define array_add(array, item) buffer_append(array, &(item), sizeof(item))
 #define array_count(array, type) ((array)->length / sizeof(type))
-#define array_each(type, item, array)                                           \
-    for (type *item = (type *)(array)->data;                                    \
-         item && item < (type *)(array)->data + array_count(array, type); item++)
+#define array_each(type, item, array)                      \
+    for (__typeof__(type) *(item) = (void *)(array)->data; \
+         (item) && (const char *)(item) < (array)->data + (array)->length; (item)++)

@@ -222,7 +222,8 @@ bool rules_is_secret(struct rules *rules, const char *path, const char *bytes, s
 
 struct host_repo *rules_repo_at(struct rules *rules, const char *directory)
 {
-    auto_free char *absolute = *directory ? path_join(rules->root, directory) : xstrdup(rules->root);
+    auto_free char *absolute =
+        *directory ? path_join(rules->root, directory) : xstrdup(rules->root);
     return directory_at(rules, absolute)->repo;
 }
 

@@ -1,5 +1,5 @@
-/* Decides which paths belong to a project. It reads only the host's files, so nothing that a sandbox
- * does can hide a path, or reveal one. */
+/* Decides which paths belong to a project. It reads only the host's files, so nothing that a
+ * sandbox does can hide a path, or reveal one. */
 #pragma once
 
 #include "helper/git/host_repo.h"
@@ -14,8 +14,8 @@ enum exclusion {
 };
 
 struct rules {
-    const char *root;      /* the project */
-    const char *top;       /* where the rules begin: the project, or its repository's top above it */
+    const char *root; /* the project */
+    const char *top;  /* where the rules begin: the project, or its repository's top above it */
     const char *state_dir; /* always ignored */
     struct map directories;
     struct patterns credentials, build_output;

@@ -64,7 +64,8 @@ static void add_found(struct walk *walk, const struct file_status *status,
     walk->path_bytes += walk->path.length;
 }
 
-static void list_as(struct walk *walk, struct path_list *list, bool is_directory, const char *reason)
+static void list_as(struct walk *walk, struct path_list *list, bool is_directory,
+                    const char *reason)
 {
     auto_free char *shown = xasprintf("%s%s", walk->path.data, is_directory ? "/" : "");
     path_list_add(list, shown, reason);
@@ -176,8 +177,8 @@ static int list_round(struct walk *walk)
     auto_buffer struct buffer paths = { 0 };
     array_each (struct directory *, directory, &walk->round)
         array_add(&paths, (*directory)->path);
-    return side_list(walk->scan->side, (const char *const *)paths.data,
-                     array_count(&paths, char *), on_entry, walk);
+    return side_list(walk->scan->side, (const char *const *)paths.data, array_count(&paths, char *),
+                     on_entry, walk);
 }
 
 static void find_deleted(struct walk *walk)

@@ -17,10 +17,10 @@ struct scan {
     /* Also find directories, and build output in a repository. For the first copy of the host. */
     bool finds_everything;
 
-    struct buffer found;        /* of struct found */
-    struct buffer deleted;      /* of struct baseline_entry * */
-    struct path_list ignored;   /* in the sandbox, the new paths that are */
-    struct path_list left_out;  /* with reasons */
+    struct buffer found;       /* of struct found */
+    struct buffer deleted;     /* of struct baseline_entry * */
+    struct path_list ignored;  /* in the sandbox, the new paths that are */
+    struct path_list left_out; /* with reasons */
 };
 
 #define LEFT_OUT_CREDENTIAL "it looks like a credential, and git does not track it"

@@ -110,10 +110,10 @@ static int prepare(struct writing *writing, struct project *project, const struc
 {
     size_t count = array_count(edits, struct edit);
     struct file_update *files = xzalloc((count + 1) * sizeof *files);
-    *writing = (struct writing){
-        project, (const struct edit *)edits->data,
-        { &project->host.tree, id, files, count, on_conflict, write_content, writing }
-    };
+    *writing = (struct writing){ project,
+                                 (const struct edit *)edits->data,
+                                 { &project->host.tree, id, files, count, on_conflict,
+                                   write_content, writing } };
     array_each (const struct edit, edit, edits) {
         struct buffer target = { 0 };
         if (edit->new.mode == MODE_LINK && log_load(&project->log, &edit->new, &target) < 0)
@@ -237,10 +237,11 @@ int write_recover(struct project *project)
     if (!update_check(&writing.update) || update_stage(&writing.update, &why) < 0 ||
         update_commit(&writing.update, &why) < 0) {
         update_discard(&writing.update);
-        return fail(&project->err, why.code,
-                    "An apply was interrupted, and cannot be rolled back yet. %.800s Mend that, and "
-                    "try again.",
-                    why.message);
+        return fail(
+            &project->err, why.code,
+            "An apply was interrupted, and cannot be rolled back yet. %.800s Mend that, and "
+            "try again.",
+            why.message);
     }
     if (move_head(project, journal.new_head, journal.old_head) < 0)
         return -1;

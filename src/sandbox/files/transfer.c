@@ -236,8 +236,10 @@ static int spawn_helper(struct transfer *transfer, int control, int tunnel)
     if (program < 0)
         program = embedded_open_program("sandpit-helper");
 
-    static const char *const passed[] = { "SSL_CERT_FILE", "SSL_CERT_DIR", "GIT_SSL_CAINFO",
-                                          "LD_LIBRARY_PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM" };
+    static const char *const passed[] = {
+        "SSL_CERT_FILE", "SSL_CERT_DIR",    "GIT_SSL_CAINFO",    "LD_LIBRARY_PATH",
+        "HOME",          "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL", "GIT_CONFIG_SYSTEM"
+    };
     char *environment[ARRAY_LEN(passed) + 1] = { NULL }, **next = environment;
     for (size_t i = 0; i < ARRAY_LEN(passed); i++)
         if (getenv(passed[i]))
