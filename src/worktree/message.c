@@ -25,6 +25,14 @@ void message_send_error(FILE *out, const struct error *err)
     message_send_text(out, MESSAGE_ERROR, &(struct file_status){ .mode = err->code }, err->message);
 }
 
+void message_append(struct buffer *into, enum message_type type, const struct file_status *status,
+                    const char *text)
+{
+    struct message_header header = { type, (uint32_t)strlen(text), *status };
+    buffer_append(into, &header, sizeof header);
+    buffer_append(into, text, header.length);
+}
+
 int message_fail_as_damaged(struct error *err)
 {
     return fail(err, ERR_UNAVAILABLE, "The sandbox did not finish sending its files. Try again.");

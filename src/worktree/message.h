@@ -38,6 +38,8 @@ void message_send(FILE *out, enum message_type type, const struct file_status *s
 void message_send_text(FILE *out, enum message_type type, const struct file_status *status,
                        const char *text);
 void message_send_error(FILE *out, const struct error *err);
+void message_append(struct buffer *into, enum message_type type, const struct file_status *status,
+                    const char *text);
 
 /* Returns the type. Fails at the end of the input, and with the error of a MESSAGE_ERROR. */
 int message_receive(FILE *in, struct message *message, struct error *err);

@@ -1,6 +1,9 @@
 #include "guest/fs/project.h"
 
+#include <pthread.h>
+#include <sched.h>
 #include <signal.h>
+#include <stdatomic.h>
 
 #include "archive/unpack.h"
 #include "base/memory.h"
@@ -8,6 +11,9 @@
 #include "os/fd.h"
 #include "worktree/message.h"
 #include "worktree/update.h"
+
+#define BATCH_SIZE 256
+#define MAX_THREADS 8
 
 struct item {
     char *text;
@@ -24,16 +30,56 @@ struct session {
     struct error err;
 };
 
-static void send_entry(void *ctx, const char *name, const struct file_status *status)
+/* Listing takes a system call for each file, so several threads share a batch of directories. */
+struct batch {
+    int root;
+    const struct item *items;
+    size_t count;
+    atomic_size_t next;
+    struct buffer replies[BATCH_SIZE];
+};
+
+static void add_entry(void *reply, const char *name, const struct file_status *status)
 {
-    message_send_text(stdout, MESSAGE_ITEM, status, name);
+    message_append(reply, MESSAGE_ITEM, status, name);
+}
+
+static void *list_batch(void *ctx)
+{
+    struct batch *batch = ctx;
+    struct worktree tree = worktree_at(batch->root, true);
+    for (size_t i; (i = batch->next++) < batch->count;) {
+        struct buffer *reply = &batch->replies[i];
+        uint32_t mode = worktree_list(&tree, batch->items[i].text, add_entry, reply);
+        message_append(reply, MESSAGE_END, &(struct file_status){ .mode = mode }, "");
+    }
+    worktree_close(&tree);
+    return NULL;
 }
 
 static int list_directories(struct session *session)
 {
-    for (size_t i = 0; i < session->count; i++) {
-        uint32_t mode = worktree_list(&session->tree, session->items[i].text, send_entry, NULL);
-        message_send_text(stdout, MESSAGE_END, &(struct file_status){ .mode = mode }, "");
+    static struct batch batch;
+    cpu_set_t cpus = { 0 };
+    sched_getaffinity(0, sizeof cpus, &cpus);
+    for (size_t done = 0; done < session->count; done += batch.count) {
+        batch.root = session->tree.root;
+        batch.items = session->items + done;
+        batch.count = MIN(session->count - done, BATCH_SIZE);
+        batch.next = 0;
+        pthread_t threads[MAX_THREADS];
+        size_t wanted = MIN(MIN((size_t)CPU_COUNT(&cpus), MAX_THREADS), batch.count / 8),
+               started = 0;
+        while (started + 1 < wanted &&
+               pthread_create(&threads[started], NULL, list_batch, &batch) == 0)
+            started++;
+        list_batch(&batch);
+        while (started > 0)
+            pthread_join(threads[--started], NULL);
+        for (struct buffer *reply = batch.replies; reply < batch.replies + batch.count; reply++) {
+            fwrite(reply->data, 1, reply->length, stdout);
+            buffer_truncate(reply, 0);
+        }
     }
     return 0;
 }

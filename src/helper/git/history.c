@@ -127,14 +127,15 @@ static void follow_tree(struct history *history, const char *at, const char *end
             want(history, nul + 1, *at == '4' || *at == '0');
 }
 
-/* A commit or a tag starts with lines that name other objects. libgit2 ends the text with a NUL. */
-static void follow_header(struct history *history, const char *at)
+/* A commit or a tag starts with lines that name other objects. */
+static void follow_header(struct history *history, const char *at, const char *end)
 {
-    while (starts_with(at, "tree ") || starts_with(at, "object ") ||
-           (starts_with(at, "parent ") && !history->omits_parents)) {
-        const char *hex = strchr(at, ' ') + 1;
+    while ((size_t)(end - at) > HEX_SIZE &&
+           (starts_with(at, "tree ") || starts_with(at, "object ") ||
+            (starts_with(at, "parent ") && !history->omits_parents))) {
+        const char *hex = (const char *)rawmemchr(at, ' ') + 1;
         git_oid id;
-        if (strnlen(hex, HEX_SIZE + 1) <= HEX_SIZE || git_oid_fromstr(&id, hex) < 0)
+        if ((size_t)(end - hex) <= HEX_SIZE || git_oid_fromstr(&id, hex) < 0)
             return;
         want(history, &id, true);
         at = hex + HEX_SIZE + 1;
@@ -154,11 +155,11 @@ static int follow_pending(struct history *history, struct error *err)
             return fail(err, ERR_UNAVAILABLE,
                         "Cannot read the history: %.300s. Check the repository with git fsck.",
                         git_last_message());
-        const char *data = git_odb_object_data(object);
+        const char *data = git_odb_object_data(object), *end = data + git_odb_object_size(object);
         if (git_odb_object_type(object) == GIT_OBJECT_TREE)
-            follow_tree(history, data, data + git_odb_object_size(object));
+            follow_tree(history, data, end);
         else if (git_odb_object_type(object) != GIT_OBJECT_BLOB)
-            follow_header(history, data);
+            follow_header(history, data, end);
         helper_control_progress("Reading the history: %zu objects", count);
     }
     return 0;
