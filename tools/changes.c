@@ -100,6 +100,8 @@ static void describe_outcome(const struct changes_call *state, const struct chan
     changes_summarize(&summary, report);
     if (report->branch)
         changes_describe_branch(line, report, result->host_path);
+    else if (report->changes.total == 0 && report->unselected > 0)
+        buffer_printf(line, "Nothing has changed at those paths of %s.", result->host_path);
     else if (report->changes.total == 0 && state->action == CHANGES_PULL)
         buffer_printf(line, "There are no new edits in %s.", result->host_path);
     else if (report->changes.total == 0)

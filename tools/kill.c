@@ -31,9 +31,12 @@ static void note_unapplied(struct call *call, const struct killed_sandbox *resul
         call_note(call,
                   "Any changes that were not applied to %s are gone. They could not be listed: %s",
                   result->project, result->unlisted->message);
+    auto_buffer struct buffer refs = { 0 }, text = { 0 };
+    if (result->unapplied)
+        changes_list_other_refs(&refs, "Gone too:", result->unapplied);
+    call_note(call, "%s", buffer_text(&refs));
     if (!result->unapplied || result->unapplied->changes.total == 0)
         return;
-    auto_buffer struct buffer text = { 0 };
     changes_summarize(&text, result->unapplied);
     buffer_puts(&text, "\n");
     changes_list(&text, result->unapplied, call_budget(call, 0) / 4);

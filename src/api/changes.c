@@ -90,6 +90,8 @@ static void on_transferred(void *ctx, json_t *written, json_t *clone, const stru
 {
     struct changes_call *call = ctx;
     struct sandbox *box = call->op->box;
+    if (written && !json_object_get(written, "error")) /* it finished before it could be stopped */
+        err = NULL;
     if (!err || written || !sandbox_is_live(box) || !host_path_of(call) ||
         !project_has_unfinished_apply(&call->op->manager->store, sandbox_id(box))) {
         finish(call, written, err);
@@ -164,6 +166,7 @@ static void on_locked(void *ctx, const struct error *err)
     json_object_update_new(spec.job, json_pack("{s:O*, s:s*, s:s*, s:i}", "paths", request->paths,
                                                "branch", request->branch, "digest", request->digest,
                                                "format", request->format));
+    json_set_flag(spec.job, "is_from_user", request->is_from_user);
     json_set_count(spec.job, "output_limit", request->output_limit);
     spec.file = request->output;
     spec.done = on_transferred;

@@ -122,6 +122,7 @@ static void on_ready_to_list(void *ctx, const struct error *err)
         return;
     }
     struct transfer_spec spec = project_transfer(killing->box, "diff");
+    json_set_flag(spec.job, "is_last", true);
     spec.outward = false;
     spec.done = on_listed;
     spec.ctx = killing;

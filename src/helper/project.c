@@ -53,6 +53,15 @@ static bool is_in_any(const char *path, const json_t *directories)
     return false;
 }
 
+static bool overlaps_writable_share(const json_t *job, const char *path)
+{
+    const json_t *shares = json_object_get(job, "writable_shares");
+    for (size_t i = 0; i < json_array_size(shares); i++)
+        if (path_is_within(json_string_value(json_array_get(shares, i)), path))
+            return true;
+    return is_in_any(path, shares);
+}
+
 /* Through a writable mount, code can plant a .git that points at any repository of the user's. So
  * in a writable share, a .git gets access beyond the shares only if its target names it in return.
  */
@@ -121,6 +130,8 @@ static int confine(struct project *project, const struct action *action, unsigne
     json_auto_t *readable = jail_shares(job);
     json_array_append_new(readable, json_string_nocheck(project->rules.top));
     allow_repository(project, readable);
+    project->rules.distrusts_nested =
+        !landlock_usable_version() && overlaps_writable_share(job, path);
     host_git_forget_paths();
     const struct host_repo *repo = rules_repo_at(&project->rules, "");
     int writable[3] = { project->dir };
@@ -142,7 +153,7 @@ static FILE *open_tunnel(const char *mode)
     return stream;
 }
 
-/* The locks keep out a helper that has outlived its server, and other sandboxes' applies. */
+/* The lock keeps out a helper that has outlived its server. */
 static int open_project(struct project *project, unsigned *flags)
 {
     const char *path = json_get_string(project->job, "path", "");
@@ -162,8 +173,6 @@ static int open_project(struct project *project, unsigned *flags)
             "Cannot open the project %.300s on the host: %m. If it has moved, move it back, "
             "or take the patch from `sandpit diff` to its new place.",
             path);
-    if (*flags & (WRITES_FILES | WRITES_REPOSITORY))
-        flock(root, LOCK_EX);
     project->host = (struct side){ true, worktree_at(root, false), .log = &project->log };
     project->sandbox =
         (struct side){ .in = open_tunnel("r"), .out = open_tunnel("w"), .log = &project->log };
@@ -192,7 +201,7 @@ static int run(struct project *project, const struct action *action)
         confine(project, action, flags) < 0 || (!is_new && load_baseline(project) < 0) ||
         action->run(project) < 0)
         return -1;
-    if (json_get_flag(project->job, "syncs_output") && fdatasync(project->output) < 0)
+    if (json_get_flag(project->job, "keeps_bundle") && fdatasync(project->output) < 0)
         return fail(&project->err, ERR_UNAVAILABLE, "Cannot write the patch: %m.");
     return 0;
 }

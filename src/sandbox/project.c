@@ -20,6 +20,7 @@ struct transfer_spec project_transfer(const struct sandbox *box, const char *act
     auto_free char *directory = project_path(&box->manager->store, box->id);
     json_t *job = json_pack("{s:s, s:s, s:s*, s:s*}", "kind", "project", "action", action, "commit",
                             project->commit, "sandbox_commit", project->sandbox_commit);
+    json_set_string(job, "copied_branch", project->branch ?: "");
     json_set_string(job, "directory", directory);
     json_set_string(job, "path", project->host_path);
     json_set_string(job, "top", project->top ?: project->host_path);

@@ -9,6 +9,7 @@
 #include "sandbox/project.h"
 #include "store/project.h"
 #include "wire/project_reports.h"
+#include "worktree/project_layout.h"
 
 struct visit {
     struct sandbox *box;
@@ -35,9 +36,13 @@ static int keep_patch(const struct visit *visit, const json_t *written, struct e
 {
     struct changes_report report;
     reply_decode_changes(written, &report);
-    if (report.changes.total == 0)
+    if (report.changes.total == 0 && report.other_refs.total == 0)
         return 0;
-    if (rename(visit->draft, visit->patch) < 0)
+    auto_free char *directory = project_path(&visit->box->manager->store, visit->box->id);
+    auto_free char *made = path_join(directory, PROJECT_BUNDLE),
+                   *bundle = project_bundle_path(visit->patch);
+    if ((report.other_refs.total > 0 && rename(made, bundle) < 0) ||
+        rename(visit->draft, visit->patch) < 0)
         return store_fail(err, "keep the patch");
     sandbox_log(visit->box, "patch kept", visit->patch);
     return 0;
@@ -81,7 +86,8 @@ static void on_ready(void *ctx, const struct error *err)
         return;
     }
     struct transfer_spec spec = project_transfer(visit->box, "diff");
-    json_set_flag(spec.job, "syncs_output", true);
+    json_set_flag(spec.job, "is_last", visit->expires);
+    json_set_flag(spec.job, "keeps_bundle", visit->expires);
     spec.file = fd;
     spec.done = on_compared;
     spec.ctx = visit;
@@ -91,7 +97,10 @@ static void on_ready(void *ctx, const struct error *err)
 static void start_visit(struct manager *manager, const struct due_project *due)
 {
     struct error err;
-    if (store_is_locked(&manager->store, due->id))
+    uint64_t used_ms; /* it may have been used while it waited in the queue */
+    auto_metadata struct sandbox_metadata *now =
+        store_peek(&manager->store, due->id, &used_ms, &err);
+    if (!now || used_ms != due->used_ms || store_is_locked(&manager->store, due->id))
         return;
     struct sandbox *box = manager_visit(manager, due->principal, due->id, &err);
     if (!box) {

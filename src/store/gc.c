@@ -23,7 +23,8 @@
 struct expiry {
     const struct gc *gc;
     struct sandbox_metadata *metadata; /* as it was last read */
-    bool needs_patch;                  /* it would be due, but for its project */
+    uint64_t used_ms;
+    bool needs_patch; /* it would be due, but for its project */
     struct error err;
 };
 
@@ -36,13 +37,12 @@ struct removal {
 static bool is_due(const char *id, void *ctx)
 {
     struct expiry *expiry = ctx;
-    uint64_t used_ms;
     metadata_unref(expiry->metadata);
-    expiry->metadata = store_peek(expiry->gc->store, id, &used_ms, &expiry->err);
+    expiry->metadata = store_peek(expiry->gc->store, id, &expiry->used_ms, &expiry->err);
     if (!expiry->metadata) /* a warm sandbox that is not locked was left by a killed server */
         return store_is_warm(expiry->gc->store, id);
     const struct sandbox_metadata *metadata = expiry->metadata;
-    bool is_old = ms_since(used_ms) >= retention_of(&expiry->gc->retention, metadata);
+    bool is_old = ms_since(expiry->used_ms) >= retention_of(&expiry->gc->retention, metadata);
     if (!metadata->project.host_path || metadata->is_temporary)
         return is_old;
     expiry->needs_patch = is_old && !metadata->patch_is_kept;
@@ -52,7 +52,7 @@ static bool is_due(const char *id, void *ctx)
 static void note_project(struct gc *gc, const char *id, const struct expiry *expiry)
 {
     const struct sandbox_metadata *metadata = expiry->metadata;
-    struct due_project due = { .expires = expiry->needs_patch };
+    struct due_project due = { .used_ms = expiry->used_ms, .expires = expiry->needs_patch };
     if (!metadata || !metadata->project.host_path ||
         !store_name_is_valid(metadata->principal ?: "") ||
         !(due.expires || project_has_unfinished_apply(gc->store, id)))

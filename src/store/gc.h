@@ -24,6 +24,7 @@ struct gc_events {
 /* A stopped sandbox whose project must be looked at; see sandbox/project_expiry.h. */
 struct due_project {
     char id[ID_SIZE], principal[STORE_MAX_NAME + 1];
+    uint64_t used_ms;
     bool expires; /* otherwise an apply of it was interrupted */
 };
 

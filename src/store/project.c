@@ -190,21 +190,32 @@ void project_restore_clear(struct project_restore *restore)
     restore->source = NULL;
 }
 
+char *project_bundle_path(const char *patch_path)
+{
+    return xasprintf("%.*sbundle", (int)(strlen(patch_path) - strlen("patch")), patch_path);
+}
+
+static json_t *describe_patch(const struct store *store, const char *principal, const char *name)
+{
+    auto_free char *id = xstrndup(name, strcspn(name, "."));
+    auto_free char *path = store_patch_path(store, principal, id),
+                   *bundle = project_bundle_path(path);
+    if (!store_name_is_valid(principal) || !id_is_valid(id, SANDBOX_ID_PREFIX) ||
+        !streq(basename(path), name))
+        return NULL;
+    return json_pack("{s:s, s:s, s:o, s:o*}", "principal", principal, "sandbox_id", id, "path",
+                     json_from_text(path), "bundle",
+                     access(bundle, F_OK) == 0 ? json_from_text(bundle) : NULL);
+}
+
 json_t *project_list_patches(const struct store *store)
 {
     json_t *found = json_array();
     auto_dir DIR *principals = open_listing(store->root, STORE_PATCHES);
     for (struct dirent *owner; principals && (owner = next_entry(principals));) {
         auto_dir DIR *listing = open_listing(dirfd(principals), owner->d_name);
-        for (struct dirent *entry; listing && (entry = next_entry(listing));) {
-            auto_free char *id = xstrndup(entry->d_name, strcspn(entry->d_name, "."));
-            auto_free char *path = store_patch_path(store, owner->d_name, id);
-            if (store_name_is_valid(owner->d_name) && id_is_valid(id, SANDBOX_ID_PREFIX) &&
-                streq(basename(path), entry->d_name))
-                json_array_append_new(found,
-                                      json_pack("{s:s, s:s, s:o}", "principal", owner->d_name,
-                                                "sandbox_id", id, "path", json_from_text(path)));
-        }
+        for (struct dirent *entry; listing && (entry = next_entry(listing));)
+            json_array_append_new(found, describe_patch(store, owner->d_name, entry->d_name));
     }
     return found;
 }

@@ -50,5 +50,10 @@ void project_restore_finish(const struct sandbox_dir *dir, const struct project_
 void project_restore_abandon(const struct sandbox_dir *dir, const struct project_restore *restore);
 void project_restore_clear(struct project_restore *restore);
 
-/* Lists the kept patches: each has a "principal", a "sandbox_id" and a "path". */
+/* Beside a kept patch, there may be a git bundle of the commits that were not checked out. The
+ * caller frees its path. */
+char *project_bundle_path(const char *patch_path);
+
+/* Lists the kept patches: each has a "principal", a "sandbox_id", a "path" and perhaps a "bundle".
+ */
 json_t *project_list_patches(const struct store *store);

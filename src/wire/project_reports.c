@@ -64,6 +64,8 @@ void reply_decode_changes(const json_t *report, struct changes_report *out)
         .ignored = reply_list_of(report, "ignored", "ignored_count"),
         .branch = json_get_string(report, "branch", NULL),
         .commit = json_get_string(report, "commit", NULL),
+        .other_refs = reply_list_of(report, "other_refs", "other_refs_count"),
+        .host_branch = json_get_string(report, "host_branch", NULL),
         .commits = json_get_count(report, "commits", 0),
     };
     for (size_t i = 0; i < CHANGE_STATUSES; i++)

@@ -45,6 +45,11 @@ struct changes_report {
     const char *digest;                             /* or NULL */
     struct reply_list conflicts, left_out, ignored; /* reply_path */
 
+    /* Branches and the stash in the sandbox, with commits that neither HEAD nor the host has. It is
+     * filled in only for a branch, with no changes, or with the job's `is_last`. */
+    struct reply_list other_refs; /* reply_path */
+    const char *host_branch;      /* NULL unless the user has switched to it since the copy */
+
     const char *branch, *commit; /* NULL unless a branch was made, or an undo deleted one */
     uint64_t commits;
 };

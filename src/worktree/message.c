@@ -42,7 +42,7 @@ int message_receive(FILE *in, struct message *message, struct error *err)
 {
     struct message_header *header = &message->header;
     if (fread_unlocked(header, sizeof *header, 1, in) != 1 || header->length > WORKTREE_CHUNK ||
-        header->type > MESSAGE_COMMITS ||
+        header->type > MESSAGE_GIT ||
         fread_unlocked(message->text, 1, header->length, in) != header->length)
         return message_fail_as_damaged(err);
     message->text[header->length] = '\0';

@@ -18,8 +18,13 @@ enum message_type {
     MESSAGE_LIST,
     MESSAGE_READ,
     MESSAGE_UPDATE,
-    MESSAGE_COMMITS,
+    MESSAGE_GIT,
 };
+
+/* The commands of MESSAGE_GIT. Each sends nothing if there is no commit, or no git. */
+#define GIT_COMMITS "commits"       /* the id of HEAD on a line, and a pack of its new objects */
+#define GIT_OTHER_REFS "other-refs" /* "ID NAME" for each branch or stash that HEAD lacks */
+#define GIT_BUNDLE "bundle"         /* of all branches and the stash */
 
 /* The guest agent is built with the helper, so numbers are in the machine's byte order. */
 struct message_header {

@@ -14,6 +14,7 @@
 #define PROJECT_HEAD "head"
 #define PROJECT_JOURNAL "journal.json" /* exists while an apply is writing to the host */
 #define PROJECT_UNDO "undo.json"
+#define PROJECT_BUNDLE "bundle" /* on its way to patches/ */
 #define PROJECT_SANDBOX_STAMPS "sandbox-stamps-1"
 #define PROJECT_HOST_STAMPS "host-stamps-1"
 

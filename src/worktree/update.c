@@ -101,18 +101,24 @@ static int fail_to_write(const struct file_update *file, struct error *err)
     return fail(err, error_code_for_errno(errno), "Cannot write %.300s: %m.", file->path);
 }
 
-/* A replaced file keeps its permissions, except that whoever can read it can execute it or not. */
+/* A file keeps its permissions, except that whoever can read it can execute it or not. */
 static void keep_permissions(struct worktree *tree, const struct file_update *file, int fd)
 {
     const char *name;
     struct stat old;
+    mode_t mode = file->permissions;
     int dir = worktree_parent(tree, file->path, &name);
-    if (!mode_is_regular(file->expected.mode) || fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) < 0)
+    if (mode_is_regular(file->expected.mode) &&
+        fstatat(dir, name, &old, AT_SYMLINK_NOFOLLOW) == 0) {
+        mode = old.st_mode & 0777;
+        (void)!fchown(fd, old.st_uid, old.st_gid);
+    }
+    if (mode == 0)
         return;
-    mode_t mode = old.st_mode & 0777;
-    if (file->mode != file->expected.mode)
-        mode = file->mode == MODE_EXECUTABLE ? mode | (mode & 0444) >> 2 | S_IXUSR : mode & 0666;
-    (void)!fchown(fd, old.st_uid, old.st_gid);
+    if (file->mode == MODE_FILE && mode & S_IXUSR)
+        mode &= 0666;
+    else if (file->mode == MODE_EXECUTABLE && !(mode & S_IXUSR))
+        mode |= (mode & 0444) >> 2 | S_IXUSR;
     fchmod(fd, mode);
 }
 

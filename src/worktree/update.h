@@ -12,9 +12,10 @@
 struct file_update {
     const char *path;
     struct file_status expected;
-    uint32_t mode;       /* the new one; MODE_ABSENT deletes the file */
-    const char *target;  /* of a link */
-    size_t staged_depth; /* how much of `path` names the directory with the temporary file */
+    uint32_t mode;        /* the new one; MODE_ABSENT deletes the file */
+    const char *target;   /* of a link */
+    uint16_t permissions; /* of the file that it comes from; 0 for the defaults */
+    size_t staged_depth;  /* how much of `path` names the directory with the temporary file */
 };
 
 struct update {

@@ -52,6 +52,7 @@ static struct file_status describe(const struct stat *status, uint64_t now)
     uint64_t changed = to_ns(status->st_ctim);
     uint64_t tick = status->st_ctim.tv_nsec % TICK_NS == 0 ? COARSE_TICK_NS : TICK_NS;
     return (struct file_status){ .mode = mode_of(status->st_mode),
+                                 .permissions = status->st_mode & 0777,
                                  .is_recent = changed + tick >= now,
                                  .size = (uint64_t)status->st_size,
                                  .inode = status->st_ino,

@@ -33,7 +33,8 @@ static inline bool mode_has_content(uint32_t mode)
 /* Code can set a file's mtime but not its ctime, so any change to a file changes its status. The
  * exception is a change in the same clock tick as the last one, which `is_recent` warns of. */
 struct file_status {
-    uint32_t mode, is_recent;
+    uint32_t mode;
+    uint16_t permissions, is_recent;
     uint64_t size, inode, mtime_ns, ctime_ns;
 };
 

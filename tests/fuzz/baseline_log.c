@@ -13,7 +13,8 @@
 void fuzz(struct buffer input)
 {
     uint64_t count = take_byte(&input);
-    uint64_t header[] = { 0, count, input.length, checksum_bytes(count, input.data, input.length) };
+    uint64_t header[] = { 0, count, input.length, checksum_bytes(count, input.data, input.length),
+                          0 };
     auto_fd int fd = memfd_create("log", 0);
     check(lseek(fd, OFFSET, SEEK_SET) == OFFSET && write_all(fd, header, sizeof header) == 0 &&
           write_all(fd, input.data, input.length) == 0);

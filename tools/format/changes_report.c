@@ -119,16 +119,33 @@ void changes_list_by_reason(struct buffer *into, const char *label, const struct
         buffer_printf(into, "%s %" PRIu64 " more.\n", label, list->total - list->length);
 }
 
+void changes_list_other_refs(struct buffer *into, const char *label,
+                             const struct changes_report *report)
+{
+    const struct reply_list *refs = &report->other_refs;
+    if (refs->total == 0)
+        return;
+    buffer_printf(into, "%s the sandbox's commits in", label);
+    append_paths(into, refs, "", refs->total - MIN(refs->total, refs->length));
+    buffer_puts(into, "\n");
+}
+
 void changes_list_omissions(struct buffer *into, const struct changes_report *report)
 {
     const struct reply_list *ignored = &report->ignored;
     if (report->unselected > 0)
         buffer_printf(into, "%" PRIu64 " changed %s outside the given paths.\n", report->unselected,
                       report->unselected == 1 ? "file is" : "files are");
+    if (report->host_branch) {
+        buffer_puts(into, "The user has switched to the branch ");
+        append_printable_line(into, report->host_branch);
+        buffer_puts(into, " since the project was copied.\n");
+    }
+    changes_list_other_refs(into, "Not included, as they are not checked out:", report);
     changes_list_by_reason(into, "Left out", &report->left_out);
     if (ignored->total == 0)
         return;
-    buffer_puts(into, "Left out, as ignored on the host or build output:");
+    buffer_puts(into, "Left out, as ignored on the host or as build output (paths can name that):");
     append_paths(into, ignored, "", ignored->total - MIN(ignored->total, ignored->length));
     buffer_puts(into, "\n");
 }

@@ -9,6 +9,9 @@ void changes_list(struct buffer *into, const struct changes_report *report, size
 void changes_list_warnings(struct buffer *into, const struct changes_report *report);
 void changes_list_conflicts(struct buffer *into, const struct changes_report *report);
 
+void changes_list_other_refs(struct buffer *into, const char *label,
+                             const struct changes_report *report);
+
 /* What is in the sandbox but not among the changes. */
 void changes_list_omissions(struct buffer *into, const struct changes_report *report);
 

@@ -91,7 +91,11 @@ static int show(const char *heading, int file, bool is_patch)
 static int show_kept_patch(const struct target *target, const struct error *why)
 {
     auto_free char *path = store_patch_path(&target->store, target->principal, target->id);
-    auto_free char *heading = xasprintf("%s\n", why->message);
+    auto_free char *bundle = project_bundle_path(path);
+    auto_free char *heading =
+        access(bundle, F_OK) == 0
+            ? xasprintf("%s\nIts other commits are in %s, for git fetch.\n", why->message, bundle)
+            : xasprintf("%s\n", why->message);
     auto_fd int file = open(path, O_RDONLY | O_CLOEXEC);
     return show(heading, file, true);
 }
@@ -101,10 +105,10 @@ static void describe_diff(const json_t *reply, bool lists_warnings, struct buffe
     struct changes_report report;
     reply_decode_changes(reply, &report);
     if (report.changes.total == 0)
-        buffer_puts(into, "No changes");
+        buffer_puts(into, report.unselected > 0 ? "No changes at those paths" : "No changes");
     else
         changes_summarize(into, &report);
-    buffer_puts(into, report.changes.total == 0 ? " to " : " in ");
+    buffer_puts(into, " in ");
     append_printable_line(into, json_get_string(reply, "host_path", ""));
     buffer_printf(into, ". Digest: %.64s\n", report.digest ?: "");
     if (lists_warnings)

@@ -59,6 +59,8 @@ static void print_patches(const json_t *patches)
         const json_t *patch = json_array_get(patches, i);
         printf("%-14s %s\n", json_get_string(patch, "sandbox_id", ""),
                json_get_string(patch, "path", ""));
+        if (json_object_get(patch, "bundle"))
+            printf("%-14s %s\n", "", json_get_string(patch, "bundle", ""));
     }
 }
 

@@ -150,15 +150,20 @@ static int update_files(struct session *session)
     return -1;
 }
 
-/* Sends the id of HEAD on a line, and a pack of what it has beyond the commit in the first item.
- * Sends nothing if there is no commit, or no git to have made one. */
-static int send_commits(struct session *session)
+/* The items are the command, and the commit that the sandbox started from. */
+static int run_git(struct session *session)
 {
     static const char script[] =
         "exec 2>/dev/null </dev/null; head=$(git rev-parse -q --verify HEAD) || exit 0; "
-        "base=$(git rev-parse -q --verify \"$BASE^{commit}\"); echo $head; "
-        "printf '%s\\n' $head ${base:+^$base} | git pack-objects -q --revs --stdout";
-    setenv("BASE", session->count > 0 ? session->items[0].text : "", 1);
+        "base=$(git rev-parse -q --verify \"$BASE^{commit}\"); case $COMMAND in " GIT_COMMITS
+        ") echo $head; printf '%s\\n' $head ${base:+^$base} | git pack-objects -q --revs "
+        "--stdout;; " GIT_OTHER_REFS ") git for-each-ref --no-merged $head "
+        "--format='%(objectname) %(refname:short)' refs/heads refs/stash || :;; " GIT_BUNDLE
+        ") git bundle create - --branches --glob='refs/stas[h]' ${base:+^$base};; esac";
+    if (session->count != 2)
+        return message_fail_as_damaged(&session->err);
+    setenv("COMMAND", session->items[0].text, true);
+    setenv("BASE", session->items[1].text, true);
     /* NOLINTNEXTLINE(cert-env33-c): the command is a constant */
     FILE *git = fchdir(session->tree.root) < 0 ? NULL : popen(script, "re");
     char *chunk = session->message.text;
@@ -198,8 +203,8 @@ static int answer(struct session *session, int verb, json_t *(*unpack)(const jso
         return read_files(session);
     case MESSAGE_UPDATE:
         return update_files(session);
-    case MESSAGE_COMMITS:
-        return send_commits(session);
+    case MESSAGE_GIT:
+        return run_git(session);
     default:
         return message_fail_as_damaged(&session->err);
     }

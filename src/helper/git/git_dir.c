@@ -17,7 +17,7 @@ struct sending {
     struct host_repo *repo;
     struct packer *packer;
     struct history history;
-    bool is_whole, is_sparse, has_filters;
+    bool is_whole, is_sparse;
     struct buffer config, refs, shallow;
 };
 
@@ -112,7 +112,7 @@ static void send_config(struct sending *sending)
         set(sending, "remote.origin.promisor", "true");
     /* The sandbox lacks filters such as Git LFS, so git there would find each filtered file
      * modified if it looked. With these it trusts the sizes and times in the host's index. */
-    if (sending->has_filters) {
+    if (sending->dir->has_filters) {
         set(sending, "core.checkstat", "minimal");
         set(sending, "core.trustctime", "false");
     }
@@ -158,7 +158,7 @@ static void send_info(struct sending *sending)
     auto_buffer struct buffer exclude = inherited(sending, "info/exclude", ".gitignore");
     auto_buffer struct buffer attributes = inherited(sending, "info/attributes", ".gitattributes");
     auto_buffer struct buffer sparse = read_text(sending->repo->git_dir, "info/sparse-checkout");
-    sending->has_filters |= strstr(buffer_text(&attributes), "filter=") != NULL;
+    sending->dir->has_filters |= strstr(buffer_text(&attributes), "filter=") != NULL;
     pack_directory(sending->packer, "info", 0755);
     send_text(sending, "exclude", &exclude);
     send_text(sending, "attributes", &attributes);
@@ -179,12 +179,13 @@ static void append_entry(struct buffer *into, const git_index_entry *entry, cons
                          uint16_t extended)
 {
     size_t start = into->length, length = strlen(path);
-    uint32_t fields[] = { (uint32_t)entry->ctime.seconds,
-                          entry->ctime.nanoseconds,
+    /* The ctime, device and inode mean nothing in the sandbox. */
+    uint32_t fields[] = { 0,
+                          0,
                           (uint32_t)entry->mtime.seconds,
                           entry->mtime.nanoseconds,
-                          entry->dev,
-                          entry->ino,
+                          0,
+                          0,
                           entry->mode,
                           entry->uid,
                           entry->gid,
@@ -211,7 +212,7 @@ static void note_filters(struct sending *sending, const char *path)
     if (!streq(basename(path), ".gitattributes"))
         return;
     auto_buffer struct buffer text = read_text(sending->repo->top, path);
-    sending->has_filters |= strstr(buffer_text(&text), "filter=") != NULL;
+    sending->dir->has_filters |= strstr(buffer_text(&text), "filter=") != NULL;
 }
 
 static void send_index(struct sending *sending)
@@ -331,15 +332,6 @@ static void add_subdirectory(struct sending *sending, const git_commit *head)
                       dir->branch);
 }
 
-static char *current_branch(git_repository *repository)
-{
-    auto_git(reference) *head = NULL;
-    const char *target = git_reference_lookup(&head, repository, "HEAD") == 0
-                             ? git_reference_symbolic_target(head)
-                             : NULL;
-    return target && starts_with(target, HEADS) ? xstrdup(target + strlen(HEADS)) : NULL;
-}
-
 static void send_refs(struct sending *sending)
 {
     const struct git_dir *dir = sending->dir;
@@ -364,7 +356,7 @@ int git_dir_send(struct git_dir *dir, struct packer *packer)
     auto_git(commit) *head = host_repo_head(repo);
     if (head)
         dir->commit = *git_commit_id(head);
-    dir->branch = current_branch(repo->repository);
+    dir->branch = host_repo_branch(repo);
     git_config_foreach_match(repo->config, "^(remote\\..+\\.promisor|extensions\\.partialclone)$",
                              note_promisor, dir);
     sending.history.is_partial = dir->is_partial;

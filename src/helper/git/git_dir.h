@@ -15,7 +15,7 @@ struct git_dir {
     /* Set by git_dir_send. The ids are zero if there is no commit yet. */
     git_oid commit, sandbox_commit;
     char *branch; /* NULL if HEAD is detached */
-    bool is_partial;
+    bool is_partial, has_filters;
 };
 
 /* On failure, the error is in the packer. */

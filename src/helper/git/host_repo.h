@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/buffer.h"
 #include "helper/git/libgit2.h"
 
 struct host_repo {
@@ -13,6 +13,7 @@ struct host_repo {
     git_repository *repository; /* NULL if it cannot be read */
     char *problem;              /* the reason for that */
     git_config *config;         /* may be NULL */
+    git_config *included, *own; /* see load_extra_configs; each may be NULL */
     git_index *index;           /* see host_repo_index */
     bool index_is_from_head;
 };
@@ -45,6 +46,16 @@ git_index *host_repo_index(struct host_repo *repo);
 
 /* Whether a file, or anything in a directory, is in the index. `path` is relative to the top. */
 bool host_repo_tracks(struct host_repo *repo, const char *path, bool is_directory);
+
+/* Returns NULL if libgit2 cannot read it. This may change the bytes. */
+git_index *host_index_parse(struct buffer *bytes);
+
+/* `repo` may be NULL, or unreadable, for these two. */
+bool host_repo_has_object(const struct host_repo *repo, const git_oid *id);
+bool host_repo_has_attribute(struct host_repo *repo, const char *path, const char *name);
+
+/* NULL if HEAD is detached. The caller frees it. */
+char *host_repo_branch(const struct host_repo *repo);
 
 /* NULL if there is no commit yet. The caller frees it. */
 git_commit *host_repo_head(const struct host_repo *repo);

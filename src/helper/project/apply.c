@@ -5,6 +5,7 @@
 #include "helper/project/changes.h"
 #include "helper/project/discard.h"
 #include "helper/project/patch.h"
+#include "helper/project/sandbox_git.h"
 #include "helper/project/write.h"
 #include "worktree/project_layout.h"
 
@@ -64,9 +65,40 @@ static void check_edits(struct project *project, const struct buffer *edits)
 {
     struct guard guard = { project };
     array_each (const struct edit, edit, edits) {
-        const char *reason = refusal_for(&guard, edit) ?: discard_check(project, edit);
+        const char *reason = refusal_for(&guard, edit);
         if (reason)
             path_list_add(&project->conflicts, edit->new.path, reason);
+    }
+}
+
+/* Whoever may apply could otherwise read any ignored file: by taking its rule away, and pulling. */
+static void check_ignore_files(struct project *project, const struct buffer *edits)
+{
+    struct rules after;
+    struct map texts = { 0 };
+    auto_buffer struct buffer changed = { 0 };
+    array_each (const struct edit, edit, edits) {
+        struct buffer text = { 0 };
+        if (strcasecmp(basename(edit->new.path), ".gitignore") != 0 ||
+            (mode_is_regular(edit->new.mode) && log_load(&project->log, &edit->new, &text) < 0))
+            continue;
+        auto_free char *path = path_join(project->rules.root, edit->new.path);
+        map_put_text(&texts, path_parent(path), (void *)buffer_text(&text));
+        array_add(&changed, edit->new.path);
+    }
+    if (changed.length > 0)
+        rules_init_changed(&after, &project->rules, &texts);
+    array_each (const char *, path, &changed) {
+        auto_free char *directory = xstrndup(*path, (size_t)(basename(*path) - *path));
+        auto_free char *revealed =
+            rules_find_revealed(&project->rules, &after, &project->host.tree, directory);
+        auto_free char *reason =
+            revealed
+                ? xasprintf("the host would stop ignoring %.100s, so only the user may apply it",
+                            revealed)
+                : NULL;
+        if (reason)
+            path_list_add(&project->conflicts, *path, reason);
     }
 }
 
@@ -75,14 +107,24 @@ static void check_edits(struct project *project, const struct buffer *edits)
 int project_apply(struct project *project)
 {
     struct buffer changes = { 0 }, edits = { 0 }, files = { 0 };
-    if (changes_select(project, &project->sandbox, &changes) < 0 ||
-        merge_changes(project, &project->host, &changes, true, &edits) < 0)
+    if (changes_select(project, &project->sandbox, &changes) < 0)
         return -1;
     if (changes.length == 0)
-        return 0;
+        return sandbox_git_report_other_work(project);
+    array_each (struct change, change, &changes) {
+        const char *reason = discard_check(project, change);
+        if (reason)
+            path_list_add(&project->conflicts, change->new.path, reason);
+        change->has_conflict = reason;
+    }
+    write_lock_host(project); /* only now, so that a slow guest holds up no other sandbox */
+    if (project->err.code || merge_changes(project, &project->host, &changes, true, &edits) < 0)
+        return -1;
     check_edits(project, &edits);
+    if (!json_get_flag(project->job, "is_from_user"))
+        check_ignore_files(project, &edits);
     changes_to_files(&changes, true, &files);
-    return write_to_host(project, &edits, &files, false);
+    return write_to_host(project, &edits, &files, 0);
 }
 
 /* The sandbox cannot read the host, so it needs the user's side of a conflict to resolve it. */
@@ -118,15 +160,25 @@ static int reverse_baseline(struct project *project, const struct journal *journ
     if (baseline_load(&before, &project->log, journal->old_head) < 0 ||
         log_read_table(&project->log, journal->new_head, &applied) < 0)
         return -1;
+    auto_buffer struct buffer changes = { 0 };
     for (const struct file *file = applied.files; file < applied.files + applied.count; file++) {
-        struct file old = baseline_file(&before, file->path), merged;
-        struct file now = baseline_file(&project->baseline, file->path);
+        struct change change = { *file, baseline_file(&before, file->path) };
+        array_add(&changes, change);
+    }
+    if (patch_find_renames(project, &changes) < 0)
+        return -1;
+    array_each (struct change, change, &changes) {
+        struct file now = baseline_file(&project->baseline, change->old.path), merged;
+        struct file gone = baseline_file(&before, change->old.path);
         const char *conflict;
-        if (merge_file(&project->log, file, &now, &old, &merged, &conflict) < 0)
+        if (merge_file(&project->log, &change->old, &now, &change->new, &merged, &conflict) < 0)
             return -1;
         if (conflict && project->conflicts.count == 0)
-            path_list_add(&project->conflicts, file->path, conflict);
+            path_list_add(&project->conflicts, change->old.path, conflict);
+        merged.path = change->new.path;
         array_add(files, merged);
+        if (change_is_rename(change))
+            array_add(files, gone);
     }
     return 0;
 }
@@ -142,7 +194,7 @@ static int reverse_edits(struct project *project, const struct journal *journal,
         struct change change = { after.files[i], before.files[i] };
         array_add(changes, change);
     }
-    return 0;
+    return patch_find_renames(project, changes);
 }
 
 int project_undo(struct project *project)
@@ -155,10 +207,11 @@ int project_undo(struct project *project)
                     "There is no apply to undo. Only a sandbox's last one can be undone, once.");
     if (found > 0 && journal.branch)
         return branch_undo(project, &journal);
+    write_lock_host(project);
     if (found < 0 || reverse_edits(project, &journal, &changes) < 0 ||
         merge_changes(project, &project->host, &changes, false, &edits) < 0 ||
         reverse_baseline(project, &journal, &files) < 0)
         return -1;
     changes_report(project, &changes);
-    return write_to_host(project, &edits, &files, true);
+    return write_to_host(project, &edits, &files, journal.new_head);
 }

@@ -32,6 +32,11 @@ static void note_limits(struct attaching *attaching, const char *path, const str
     else if (dir->is_partial)
         path_list_add(&attaching->notices, shown,
                       "it is a partial clone, so only the latest commit came");
+    if (dir->has_filters)
+        path_list_add(
+            &attaching->notices, shown,
+            "git lacks the host's filters, such as Git LFS, so do not stash, check out or "
+            "commit the files that have one");
     if (dir->repo->index_is_from_head)
         path_list_add(&attaching->notices, shown,
                       "libgit2 cannot read its index, so staged changes appear as unstaged");
@@ -197,7 +202,7 @@ static int record_baseline(struct attaching *attaching)
     struct table table = { 0, (void *)attaching->files.data,
                            array_count(&attaching->files, struct file) };
     struct stamps stamps;
-    struct scan scan = { &project->sandbox, &stamps };
+    struct scan scan = { &project->sandbox, &stamps, .needs_every_file = true };
     baseline_from_table(&project->baseline, &table);
     stamps_load(&stamps, &project->baseline, project->dir, PROJECT_SANDBOX_STAMPS);
     if (scan_run(project, &scan) < 0)
@@ -209,7 +214,7 @@ static int record_baseline(struct attaching *attaching)
     array_each (struct baseline_entry *, entry, &scan.deleted) {
         table.files[*entry - project->baseline.entries].mode = MODE_ABSENT;
         path_list_add(&attaching->scan.left_out, (*entry)->file->path,
-                      "it cannot be written in the sandbox");
+                      "a mount is in its place, or the sandbox cannot write it");
     }
     stamps_save(&stamps, project->dir, PROJECT_SANDBOX_STAMPS);
     return log_write_first_table(&project->log, &table);

@@ -46,6 +46,8 @@ int baseline_load(struct baseline *baseline, struct log *log, uint64_t head)
     do {
         if (log_read_table(log, table.parent, &table) < 0)
             return -1;
+        if (table.is_undone)
+            continue;
         buffer_append(&chain, &table, sizeof table);
         count += table.count;
     } while (table.parent);

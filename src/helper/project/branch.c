@@ -14,11 +14,13 @@
 #include "archive/git_layout.h"
 #include "archive/remove.h"
 #include "helper/project/changes.h"
+#include "helper/project/sandbox_git.h"
 #include "os/fd.h"
 #include "worktree/project_layout.h"
 
 #define MAX_COMMITS 10000
-#define INCOMING "incoming" /* in the project directory, which is the current one */
+#define OBJECT_COST (4 * KIB) /* each is a file */
+#define INCOMING "incoming"   /* in the project directory, which is the current one */
 
 /* A commit in the sandbox, and its counterpart on the host. Both are zero for "no commit". */
 struct mapped {
@@ -48,28 +50,29 @@ static int fail_to(struct branching *branching, const char *what)
 
 /* Receiving */
 
-static int receive_pack(struct branching *branching, git_indexer *indexer, git_oid *head)
+struct receiving {
+    git_indexer *indexer;
+    git_indexer_progress progress;
+    git_oid *head;
+};
+
+static int receive_chunk(void *ctx, uint64_t offset, const char *bytes, size_t length)
 {
-    struct project *project = branching->project;
-    git_indexer_progress progress = { 0 };
-    const struct message *reply;
-    uint64_t size = 0;
-    int type;
-    message_send_text(project->sandbox.out, MESSAGE_ITEM, NULL,
-                      git_oid_tostr_s(&branching->base.theirs));
-    side_send_verb(&project->sandbox, MESSAGE_COMMITS);
-    while ((type = side_receive(&project->sandbox, &reply)) == MESSAGE_DATA) {
-        size_t skipped = size == 0 ? HEX_SIZE + 1 : 0, length = reply->header.length;
-        size += length;
-        if (length <= skipped || size > project->log.limit ||
-            (skipped && git_oid_fromstr(head, reply->text) < 0))
-            return message_fail_as_damaged(&project->err);
-        if (git_indexer_append(indexer, reply->text + skipped, length - skipped, &progress) < 0)
-            return -1;
-    }
-    if (type != MESSAGE_END)
-        return type < 0 ? -1 : message_fail_as_damaged(&project->err);
-    return progress.total_objects > 0 ? git_indexer_commit(indexer, &progress) : 0;
+    struct receiving *receiving = ctx;
+    size_t skipped = offset == 0 ? HEX_SIZE + 1 : 0;
+    if (length <= skipped || (skipped && git_oid_fromstr(receiving->head, bytes) < 0))
+        return -1;
+    return git_indexer_append(receiving->indexer, bytes + skipped, length - skipped,
+                              &receiving->progress);
+}
+
+static int receive_pack(struct project *project, git_indexer *indexer, git_oid *head)
+{
+    struct receiving receiving = { indexer, .head = head };
+    if (sandbox_git_run(project, GIT_COMMITS, receive_chunk, &receiving) < 0)
+        return -1;
+    return receiving.progress.total_objects > 0 ? git_indexer_commit(indexer, &receiving.progress)
+                                                : 0;
 }
 
 static int receive_commits(struct branching *branching, git_oid *head)
@@ -82,7 +85,7 @@ static int receive_commits(struct branching *branching, git_oid *head)
     mkdirat(project->dir, INCOMING, 0700);
     mkdirat(project->dir, INCOMING "/pack", 0700);
     if (git_indexer_new(&indexer, INCOMING "/pack", 0, NULL, NULL) < 0 ||
-        receive_pack(branching, indexer, head) < 0 || git_odb_open(&odb, INCOMING) < 0 ||
+        receive_pack(project, indexer, head) < 0 || git_odb_open(&odb, INCOMING) < 0 ||
         git_odb_add_disk_alternate(odb, objects) < 0 ||
         git_repository_wrap_odb(&branching->incoming, odb) < 0)
         return fail_to(branching, "read the sandbox's commits");
@@ -106,15 +109,15 @@ static void check_path(struct branching *branching, const char *path, const char
 {
     struct project *project = branching->project;
     auto_free char *copy = xstrdup(path), *unused = NULL;
-    const char *filter = NULL, *reason = NULL;
+    const char *reason = NULL;
     for (char *rest = copy, *name; (name = strsep(&rest, "/"));)
         if (git_is_dot_git(name) || !*name || streq(name, ".") || streq(name, ".."))
             reason = "git would not check out a file of that name";
     if (!reason && rules_repo_of(&project->rules, path, &unused) != branching->repo)
         reason = "it is in a submodule, which a branch of this repository cannot change";
-    if (!reason && git_attr_get(&filter, branching->repo->repository, 0, in_repo, "filter") == 0 &&
-        git_attr_value(filter) == GIT_ATTR_VALUE_STRING)
-        reason = "git stores it through a filter, such as Git LFS, which sandpit does not run";
+    if (!reason && (host_repo_has_attribute(branching->repo, in_repo, "filter") ||
+                    host_repo_has_attribute(branching->repo, in_repo, "working-tree-encoding")))
+        reason = "git stores it through a filter, such as Git LFS, or in another encoding";
     if (reason && !map_get_text(&branching->touched, path))
         path_list_add(&project->conflicts, path, reason);
 }
@@ -147,17 +150,24 @@ static int update_tree(git_repository *repository, git_tree **tree, const struct
     return 0;
 }
 
+/* A small pack can stand for any amount, so what is written to the host is counted. */
+static int count_bytes(struct branching *branching, uint64_t bytes)
+{
+    branching->bytes += bytes;
+    if (branching->bytes > branching->project->log.limit)
+        return fail(&branching->project->err, ERR_LIMIT,
+                    "No branch was made, as the commits exceed the sandbox's disk limit. Squash "
+                    "them first.");
+    return 0;
+}
+
 static int copy_blob(struct branching *branching, const git_oid *id)
 {
     auto_git(blob) *blob = NULL;
     git_oid written;
-    if (git_blob_lookup(&blob, branching->incoming, id) < 0)
+    if (git_blob_lookup(&blob, branching->incoming, id) < 0 ||
+        count_bytes(branching, git_blob_rawsize(blob)) < 0)
         return -1;
-    branching->bytes += git_blob_rawsize(blob);
-    if (branching->bytes > branching->project->log.limit)
-        return fail(&branching->project->err, ERR_LIMIT,
-                    "No branch was made, as the files in the commits exceed the sandbox's disk "
-                    "limit. Squash them first.");
     return git_blob_create_from_buffer(&written, branching->repo->repository,
                                        git_blob_rawcontent(blob), git_blob_rawsize(blob));
 }
@@ -173,7 +183,12 @@ static int add_delta(struct branching *branching, const git_diff_delta *delta,
     check_path(branching, file->path, update.path);
     touch(branching, file->path);
     array_add(updates, update);
-    if (is_deleted || file->mode == GIT_FILEMODE_COMMIT || branching->project->conflicts.count > 0)
+    if (file->mode == GIT_FILEMODE_COMMIT || delta->old_file.mode == GIT_FILEMODE_COMMIT)
+        path_list_add(&branching->project->conflicts, file->path,
+                      "it is a submodule's commit, which no diff shows; the user can set that");
+    if (count_bytes(branching, OBJECT_COST + strlen(update.path)) < 0)
+        return -1;
+    if (is_deleted || branching->project->conflicts.count > 0)
         return 0;
     return copy_blob(branching, &file->id);
 }
@@ -232,6 +247,11 @@ static int create_commit(struct branching *branching, const git_signature *autho
         buffer_append(&parents, &parent, sizeof(void *));
     }
     branching->count++;
+    if (count_bytes(branching, OBJECT_COST + strlen(message) + strlen(author->name) +
+                                   strlen(author->email) + strlen(committer->name) +
+                                   strlen(committer->email) +
+                                   git_tree_entrycount(tree) * HEX_SIZE) < 0)
+        return -1;
     return git_commit_create(id, repository, NULL, author, committer, encoding, message, tree,
                              parents.length / sizeof(void *), (void *)parents.data);
 }
@@ -340,7 +360,10 @@ static int add_final_version(struct branching *branching, const char *path, cons
         update.action = GIT_TREE_UPDATE_UPSERT;
         update.filemode = file->mode;
         if (file->mode != MODE_LINK && !host_flag(branching->repo, "core.filemode", true))
-            update.filemode = in_tip ? git_tree_entry_filemode(in_tip) : GIT_FILEMODE_BLOB;
+            update.filemode =
+                in_tip && git_tree_entry_filemode(in_tip) == GIT_FILEMODE_BLOB_EXECUTABLE
+                    ? GIT_FILEMODE_BLOB_EXECUTABLE
+                    : GIT_FILEMODE_BLOB;
         if (store_file(branching, file, update.path, &update.id) < 0)
             return -1;
     } else if (!file && in_base) {
@@ -418,8 +441,8 @@ static int commit_the_rest(struct branching *branching, const struct map *work, 
 static int open_repository(struct project *project, struct host_repo **repo)
 {
     *repo = rules_repo_at(&project->rules, "");
-    if (*repo && (*repo)->repository) /* filters consult the index, which libgit2 may not read */
-        return git_repository_set_index((*repo)->repository, host_repo_index(*repo));
+    if (*repo && (*repo)->repository && host_repo_index(*repo))
+        return 0;
     return fail(&project->err, ERR_INVALID_ARGUMENT,
                 "A branch needs a git repository, and %.300s %s%.300s. Apply without a branch.",
                 project->rules.root, *repo ? "cannot be read as one: " : "is not in one",
@@ -470,7 +493,8 @@ int project_branch(struct project *project)
     git_oid_fromstrp(&branching.base.ours, json_get_string(project->job, "commit", "0"));
     git_oid_fromstrp(&branching.base.theirs, json_get_string(project->job, "sandbox_commit", "0"));
     if (open_repository(project, &branching.repo) < 0 || check_name(&branching, name, ref) < 0 ||
-        changes_select(project, &project->sandbox, &changes) < 0)
+        changes_select(project, &project->sandbox, &changes) < 0 ||
+        sandbox_git_report_other_work(project) < 0)
         return -1;
     int result = build(&branching, &changes, &tip);
     tree_remove(project->dir, INCOMING, NULL);

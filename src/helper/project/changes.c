@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "helper/project/patch.h"
+#include "helper/project/sandbox_git.h"
 #include "helper/project/scan.h"
 #include "helper/project/warnings.h"
 #include "wire/protocol.h"
@@ -52,6 +53,17 @@ static void compare(void *ctx, size_t index, const struct file *file,
     }
 }
 
+/* People also type "./src/", and the path in the sandbox or on the host. */
+static char *relative_to_project(const struct project *project, const char *given)
+{
+    auto_free char *joined = path_join(project->rules.root, given);
+    auto_free char *path = path_normalize(joined);
+    const char *base =
+        path_is_within(path, project->rules.root) ? project->rules.root : GUEST_WORKSPACE;
+    const char *rest = path_is_within(path, base) ? path + strlen(base) : path;
+    return xstrdup(rest + (rest != path && *rest == '/'));
+}
+
 static int by_path(const void *a, const void *b)
 {
     return strcmp(((const struct change *)a)->new.path, ((const struct change *)b)->new.path);
@@ -67,6 +79,14 @@ int changes_find(struct project *project, struct side *side, bool reports, struc
 {
     const char *stamps_name = side->is_host ? PROJECT_HOST_STAMPS : PROJECT_SANDBOX_STAMPS;
     struct comparison comparison = { project, { side, &comparison.stamps }, .changes = changes };
+    const json_t *given = json_object_get(project->job, "paths");
+    struct buffer named = { 0 };
+    for (size_t i = 0; i < json_array_size(given); i++) {
+        char *path =
+            relative_to_project(project, json_string_value(json_array_get(given, i)) ?: "");
+        array_add(&named, path);
+    }
+    comparison.scan.named = &named;
     stamps_load(&comparison.stamps, &project->baseline, project->dir, stamps_name);
     if (scan_run(project, &comparison.scan) < 0)
         return -1;
@@ -112,20 +132,19 @@ static char *digest_of(const struct buffer *changes)
     return hex.data;
 }
 
-/* People also type "./src/", and the path in the sandbox or on the host. */
-static char *relative_to_project(const struct project *project, const char *given)
+static bool selects(const char *given, bool is_glob, const char *path)
 {
-    auto_free char *joined = path_join(project->rules.root, given);
-    auto_free char *path = path_normalize(joined);
-    const char *base =
-        path_is_within(path, project->rules.root) ? project->rules.root : GUEST_WORKSPACE;
-    const char *rest = path_is_within(path, base) ? path + strlen(base) : path;
-    return xstrdup(rest + (rest != path && *rest == '/'));
+    return is_glob ? fnmatch(given, path, 0) == 0 : !*given || path_is_within(path, given);
 }
 
-static bool selects(const char *given, const char *path)
+static bool mark_selected(const struct buffer *changes, const char *given, bool is_glob,
+                          bool *is_selected)
 {
-    return !*given || path_is_within(path, given) || fnmatch(given, path, 0) == 0;
+    bool is_used = false;
+    array_each (const struct change, change, changes)
+        if (selects(given, is_glob, change->old.path) || selects(given, is_glob, change->new.path))
+            is_used = is_selected[change - (const struct change *)changes->data] = true;
+    return is_used;
 }
 
 static int keep_selected(struct project *project, const json_t *paths, struct buffer *changes)
@@ -135,10 +154,10 @@ static int keep_selected(struct project *project, const json_t *paths, struct bu
     for (size_t i = 0; i < json_array_size(paths); i++) {
         const char *given = json_string_value(json_array_get(paths, i)) ?: "";
         auto_free char *path = relative_to_project(project, given);
-        bool is_used = false;
-        array_each (const struct change, change, changes)
-            if (selects(path, change->old.path) || selects(path, change->new.path))
-                is_used = is_selected[change - first] = true;
+        /* A name such as [id].tsx is a glob only if no file has it. */
+        bool is_used = mark_selected(changes, path, false, is_selected) ||
+                       (!baseline_find(&project->baseline, path) &&
+                        mark_selected(changes, path, true, is_selected));
         if (!is_used && !streq(json_get_string(project->job, "action", ""), "diff"))
             return fail(&project->err, ERR_NOT_FOUND,
                         "Nothing was changed, as there is no change at '%.300s'. Give paths as a "
@@ -152,6 +171,14 @@ static int keep_selected(struct project *project, const json_t *paths, struct bu
     json_set_count(project->report, "unselected",
                    array_count(&all, struct change) - array_count(changes, struct change));
     return 0;
+}
+
+static void report_host_branch(struct project *project)
+{
+    const struct host_repo *repo = rules_repo_at(&project->rules, "");
+    auto_free char *branch = repo ? host_repo_branch(repo) : NULL;
+    if (branch && !streq(branch, json_get_string(project->job, "copied_branch", "")))
+        json_set_string(project->report, "host_branch", branch);
 }
 
 /* A digest of all the changes also vouches for any of them. */
@@ -171,6 +198,7 @@ int changes_select(struct project *project, struct side *side, struct buffer *ch
                     "stands for. Review a new diff, and use its digest with the same paths.");
     if (!side->is_host) {
         json_set_string(project->report, "digest", digest);
+        report_host_branch(project);
         array_each (struct change, change, changes)
             change->warning = warning_for(&project->log, change);
     }
@@ -235,10 +263,13 @@ void changes_to_files(const struct buffer *changes, bool is_applied, struct buff
     }
 }
 
+/* Asking git takes a few milliseconds, so only a diff that could mislead does that. */
 int project_diff(struct project *project)
 {
     struct buffer changes = { 0 };
-    return changes_select(project, &project->sandbox, &changes) < 0
-               ? -1
-               : patch_write(project, &changes);
+    if (changes_select(project, &project->sandbox, &changes) < 0 ||
+        patch_write(project, &changes) < 0)
+        return -1;
+    bool is_last = json_get_flag(project->job, "is_last");
+    return changes.length == 0 || is_last ? sandbox_git_report_other_work(project) : 0;
 }

@@ -12,6 +12,7 @@
 #define MAGIC "sandpit baseline"
 #define VERSION 1
 #define IN_SCRATCH ((uint64_t)1 << 63)
+#define IS_APPLIED 0x8000
 #define FLUSH_BYTES (256 * KIB)
 #define LIMIT_FACTOR 4
 
@@ -24,12 +25,12 @@ struct stored_header {
 
 /* The files follow, and then their paths, each with a NUL. The checksum covers both. */
 struct stored_table {
-    uint64_t parent, count, length, checksum;
+    uint64_t parent, count, length, checksum, is_undone;
 };
 
 struct stored_file {
     unsigned char id[OID_SIZE];
-    uint16_t mode, is_applied;
+    uint16_t mode, flags; /* the permissions, and IS_APPLIED */
     uint64_t size, offset;
 };
 
@@ -187,11 +188,15 @@ int log_read_table(struct log *log, uint64_t offset, struct table *out)
     for (size_t i = 0; i < table.count; i++, path += strlen(path) + 1) {
         if (path >= body + table.length)
             return fail_as_damaged(log);
-        files[i] = (struct file){ path, stored[i].mode, stored[i].is_applied,
-                                  .size = stored[i].size, .offset = stored[i].offset };
+        files[i] = (struct file){ .path = path,
+                                  .mode = stored[i].mode,
+                                  .is_applied = stored[i].flags & IS_APPLIED,
+                                  .permissions = stored[i].flags & 0777,
+                                  .size = stored[i].size,
+                                  .offset = stored[i].offset };
         memcpy(files[i].id.id, stored[i].id, OID_SIZE);
     }
-    *out = (struct table){ table.parent, files, table.count };
+    *out = (struct table){ table.parent, files, table.count, table.is_undone };
     files = NULL;
     body = NULL; /* the paths are in it */
     return 0;
@@ -220,7 +225,8 @@ int log_write_table(struct log *log, const struct table *table, uint64_t *offset
 {
     auto_buffer struct buffer body = { 0 };
     for (const struct file *file = table->files; file < table->files + table->count; file++) {
-        struct stored_file stored = { .is_applied = file->is_applied };
+        struct stored_file stored = { .flags = (file->permissions & 0777) |
+                                               (file->is_applied ? IS_APPLIED : 0) };
         if (file_exists(file)) {
             stored.mode = (uint16_t)file->mode;
             stored.size = file->size;
@@ -234,7 +240,7 @@ int log_write_table(struct log *log, const struct table *table, uint64_t *offset
     for (size_t i = 0; i < table->count; i++)
         buffer_append(&body, table->files[i].path, strlen(table->files[i].path) + 1);
 
-    struct stored_table stored = { table->parent, table->count, body.length, 0 };
+    struct stored_table stored = { table->parent, table->count, body.length, 0, 0 };
     stored.checksum = checksum_of(&stored, buffer_text(&body));
     *offset = end_of(&log->kept);
     buffer_append(&log->kept.pending, &stored, sizeof stored);
@@ -247,6 +253,15 @@ int log_commit(struct log *log)
         return -1;
     flock(log->kept.fd, LOCK_UN);
     return fdatasync(log->kept.fd) < 0 ? fail_to_write(log) : 0;
+}
+
+int log_mark_undone(struct log *log, uint64_t offset)
+{
+    uint64_t mark = 1;
+    off_t at = (off_t)(offset + offsetof(struct stored_table, is_undone));
+    if (pwrite(log->kept.fd, &mark, sizeof mark, at) != sizeof mark || fdatasync(log->kept.fd) < 0)
+        return fail_to_write(log);
+    return 0;
 }
 
 int log_write_first_table(struct log *log, const struct table *table)

@@ -1,6 +1,6 @@
 /* The file that holds a project's baselines. docs/architecture.md has its format.
  *
- * It has file contents, and tables that list files. It is only ever appended to, so a table's
+ * It has file contents, and tables that list files. It is appended to, so a table's
  * offset names it for good, a torn write harms nothing that is in use, and sandboxes and snapshots
  * can share it through hard links.
  *
@@ -15,9 +15,10 @@
 /* One version of a file. Its bytes are those in the working tree, with no conversion. */
 struct file {
     const char *path;
-    uint32_t mode;   /* MODE_ABSENT if there is no such file */
-    bool is_applied; /* it reached the baseline from the sandbox, and not from the user */
-    git_oid id;      /* as a blob */
+    uint32_t mode;        /* MODE_ABSENT if there is no such file */
+    bool is_applied;      /* it reached the baseline from the sandbox, and not from the user */
+    uint16_t permissions; /* on the host, for if it is moved or brought back; or 0 */
+    git_oid id;           /* as a blob */
     uint64_t size, offset;
 };
 
@@ -37,6 +38,7 @@ struct table {
     uint64_t parent; /* the offset of the table that this one amends, or 0 */
     struct file *files;
     size_t count;
+    bool is_undone; /* see log_mark_undone */
 };
 
 struct log {
@@ -70,6 +72,10 @@ int log_read_table(struct log *log, uint64_t offset, struct table *out);
 int log_begin(struct log *log);
 int log_write_table(struct log *log, const struct table *table, uint64_t *offset);
 int log_commit(struct log *log);
+
+/* The one change that is made in place. Snapshots and other sandboxes may have this table in their
+ * baseline, and must stop counting its files as applied. */
+int log_mark_undone(struct log *log, uint64_t offset);
 
 /* Completes a new log. Like the sandbox's own copy of the files, it is not synced. */
 int log_write_first_table(struct log *log, const struct table *table);

@@ -96,7 +96,7 @@ static void on_read(void *ctx, size_t index, const struct file *file,
                     const struct file_status *status)
 {
     struct edit *edit = map_get_text(&((struct merging *)ctx)->by_path, file->path);
-    *edit = (struct edit){ *file, *file, *status, false };
+    *edit = (struct edit){ *file, *file, *status };
 }
 
 static int read_wanted(struct merging *merging)
@@ -156,9 +156,9 @@ static int merge_into(struct log *log, const struct change *change, struct edit 
     if (*conflict)
         return 0;
     from->new = (struct file){ from->old.path };
-    from->is_moved = to != from;
     to->new = merged;
     to->new.path = to->old.path;
+    to->new.permissions = file_exists(&from->old) ? from->old.permissions : change->new.permissions;
     return 0;
 }
 
@@ -194,6 +194,8 @@ int merge_changes(struct project *project, struct side *target, const struct buf
         return -1;
     array_each (struct change, change, changes) {
         const char *conflict = NULL;
+        if (change->has_conflict)
+            continue;
         if (merge_change(&merging, change, &conflict) < 0)
             return -1;
         if (conflict)

@@ -7,7 +7,6 @@
 struct edit {
     struct file old, new;
     struct file_status status;
-    bool is_moved; /* it is deleted here, but its content lives on under another name */
 };
 
 /* Appends a struct edit for each file that is to change, and adds to the project's conflicts.

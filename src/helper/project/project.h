@@ -44,7 +44,7 @@ struct project {
 struct change {
     struct file old, new;
     const char *warning; /* or NULL */
-    bool has_conflict;   /* set by a merge */
+    bool has_conflict;   /* so a merge leaves it out */
 };
 
 static inline bool change_is_rename(const struct change *change)

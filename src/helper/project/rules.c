@@ -1,5 +1,6 @@
 #include "helper/project/rules.h"
 
+#include "archive/git_layout.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "base/utf8.h"
@@ -8,7 +9,8 @@
 #define MAX_IGNORE_FILE (16 * MIB)
 
 static const char credentials[] =
-    ".env\n.env.*\n.env-*\n*.env\n.envrc\n.dev.vars\n"
+    ".env\n.env.*\n.env-*\n.env~\n\\#.env#\n*.env\n.envrc\n.dev.vars\n*.tfvars\n"
+    "secrets.yml\nsecrets.yaml\nsecrets.json\nsecrets.toml\n**/.docker/config.json\n"
     "id_rsa\nid_dsa\nid_ecdsa\nid_ecdsa_sk\nid_ed25519\nid_ed25519_sk\n"
     "*.p12\n*.pfx\n*.jks\n*.keystore\n*.ppk\n*.kdbx\n*.tfstate\n*.tfstate.backup\n"
     ".netrc\n_netrc\n.pgpass\n.pypirc\n.git-credentials\ncredentials.json\nclient_secret*.json\n"
@@ -17,10 +19,10 @@ static const char credentials[] =
 
 /* Only names that nothing but a tool would use. A new build/ or dist/ may be the agent's work. */
 static const char build_output[] =
-    "node_modules/\n__pycache__/\n*.py[co]\n*.egg-info/\n.eggs/\n.venv/\n.tox/\n.nox/\n"
+    "node_modules/\n__pycache__/\n*.py[co]\n*.egg-info/\n.eggs/\n.venv/\nvenv/\n.tox/\n.nox/\n"
     ".pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.hypothesis/\n.ipynb_checkpoints/\n.coverage\n"
     ".nyc_output/\n.next/\n.nuxt/\n.svelte-kit/\n.parcel-cache/\n.turbo/\n.gradle/\n*.class\n"
-    "CMakeFiles/\n*.o\n";
+    "CMakeFiles/\n*.o\n*.a\n*.so\n*.so.[0-9]*\na.out\n";
 
 struct directory {
     char *path;
@@ -28,7 +30,8 @@ struct directory {
     const struct directory *parent; /* NULL where the rules begin, as at the top of a repository */
     struct host_repo *repo;
     struct patterns patterns;
-    bool is_ignored; /* so is everything in it that is not tracked */
+    bool is_ignored;    /* so is everything in it that is not tracked */
+    bool is_credential; /* likewise */
 };
 
 /* If the file exists but cannot be read, it may ignore anything. */
@@ -88,11 +91,37 @@ static bool is_ignored_in(const struct directory *directory, const char *path, b
     return false;
 }
 
-static bool has_git(const char *directory)
+static const char *within(const struct host_repo *repo, const char *path)
 {
-    auto_free char *path = path_join(directory, ".git");
-    auto_fd int fd = open_without_links(path, O_PATH | O_NOFOLLOW);
-    return fd >= 0;
+    return path + (streq(repo->top, "/") ? 1 : strlen(repo->top) + 1);
+}
+
+static bool is_tracked(const struct directory *directory, const char *path, bool is_directory)
+{
+    struct host_repo *repo = directory->repo;
+    return repo && host_repo_tracks(repo, within(repo, path), is_directory);
+}
+
+/* As for git, a directory is an ordinary one if its .git is no repository, or if the repository
+ * around it tracks files in it. */
+static struct host_repo *repo_with_top(struct rules *rules, const char *path,
+                                       const struct directory *above)
+{
+    const struct directory *same =
+        rules->original ? map_get_text(&rules->original->directories, path) : NULL;
+    if (same)
+        return same->parent ? NULL : same->repo;
+    auto_free char *dot_git = path_join(path, ".git"), *inside = xasprintf("%s/", path);
+    auto_fd int fd = open_without_links(dot_git, O_PATH | O_NOFOLLOW);
+    if (fd < 0 || !above)
+        return fd < 0 ? NULL : host_repo_open(path);
+    auto_free char *git_dir = host_git_dir(path);
+    auto_fd int opened = open(git_dir, O_PATH | O_CLOEXEC);
+    if (rules->distrusts_nested || !git_is_repository(opened) ||
+        (above->repo && git_index_find_prefix(NULL, host_repo_index(above->repo),
+                                              within(above->repo, inside)) == 0))
+        return NULL;
+    return host_repo_open(path);
 }
 
 static struct directory *directory_at(struct rules *rules, const char *path)
@@ -100,25 +129,31 @@ static struct directory *directory_at(struct rules *rules, const char *path)
     struct directory *directory = map_get_text(&rules->directories, path);
     if (directory)
         return directory;
+    auto_free char *parent_path = path_parent(path);
+    const struct directory *above =
+        streq(path, rules->top) ? NULL : directory_at(rules, parent_path);
     directory = xzalloc(sizeof *directory);
     directory->path = xstrdup(path);
     directory->length = streq(path, "/") ? 1 : strlen(path) + 1;
     map_put_text(&rules->directories, directory->path, directory);
 
-    if (has_git(path)) {
-        directory->repo = host_repo_open(path);
+    directory->repo = repo_with_top(rules, path, above);
+    if (directory->repo || !above)
         patterns_add(&directory->patterns, global_rules(directory->repo));
+    if (directory->repo) {
         add_file(directory, directory->repo->common_dir, "info/exclude", true);
-    } else if (streq(path, rules->top)) {
-        patterns_add(&directory->patterns, global_rules(NULL));
-    } else {
-        auto_free char *above = path_parent(path);
-        directory->parent = directory_at(rules, above);
-        directory->repo = directory->parent->repo;
-        directory->is_ignored = is_ignored_in(directory->parent, path, true);
+    } else if (above) {
+        directory->parent = above;
+        directory->repo = above->repo;
+        directory->is_ignored = is_ignored_in(above, path, true);
+        directory->is_credential = above->is_credential || patterns_match(&rules->credentials, path,
+                                                                          true) == MATCH_POSITIVE;
     }
     directory->patterns.ignores_case = host_flag(directory->repo, "core.ignorecase", false);
-    if (!directory->is_ignored)
+    const char *text = rules->texts ? map_get_text(rules->texts, path) : NULL;
+    if (text)
+        patterns_add(&directory->patterns, text);
+    else if (!directory->is_ignored)
         add_file(directory, path, ".gitignore", false);
     return directory;
 }
@@ -138,15 +173,12 @@ void rules_init(struct rules *rules, const char *root, const char *top, const ch
     directory_at(rules, root);
 }
 
-static const char *within(const struct host_repo *repo, const char *path)
+void rules_init_changed(struct rules *rules, const struct rules *original, const struct map *texts)
 {
-    return path + (streq(repo->top, "/") ? 1 : strlen(repo->top) + 1);
-}
-
-static bool is_tracked(const struct directory *directory, const char *path, bool is_directory)
-{
-    struct host_repo *repo = directory->repo;
-    return repo && host_repo_tracks(repo, within(repo, path), is_directory);
+    *rules = *original;
+    rules->directories = (struct map){ 0 };
+    rules->original = original;
+    rules->texts = texts;
 }
 
 bool rules_ignore_root(struct rules *rules)
@@ -180,10 +212,9 @@ enum exclusion rules_for_host(struct rules *rules, const char *path, bool is_dir
     if (is_tracked(directory, absolute, is_directory))
         return EXCLUDED_NOT;
     enum exclusion exclusion = by_name(rules, directory, absolute, is_directory);
-    if (exclusion != EXCLUDED_NOT ||
-        patterns_match(&rules->credentials, path, is_directory) != MATCH_POSITIVE)
-        return exclusion;
-    return EXCLUDED_CREDENTIAL;
+    bool is_credential = directory->is_credential ||
+                         patterns_match(&rules->credentials, path, is_directory) == MATCH_POSITIVE;
+    return exclusion != EXCLUDED_IGNORED && is_credential ? EXCLUDED_CREDENTIAL : exclusion;
 }
 
 enum exclusion rules_for_sandbox(struct rules *rules, const char *path, bool is_directory)
@@ -192,6 +223,37 @@ enum exclusion rules_for_sandbox(struct rules *rules, const char *path, bool is_
     if (path_is_within(absolute, rules->state_dir))
         return EXCLUDED_IGNORED;
     return by_name(rules, directory_of(rules, absolute), absolute, is_directory);
+}
+
+struct search {
+    struct rules *before, *after;
+    struct worktree *tree;
+    const char *directory;
+    char *found;
+};
+
+static void check_revealed(void *ctx, const char *name, const struct file_status *status)
+{
+    struct search *search = ctx;
+    bool is_directory = status->mode == MODE_DIRECTORY;
+    auto_free char *path = xasprintf("%s%s", search->directory, name),
+                   *below = xasprintf("%s/", path);
+    if (search->found || git_is_dot_git(name) ||
+        rules_for_host(search->after, path, is_directory) != EXCLUDED_NOT)
+        return;
+    if (rules_for_host(search->before, path, is_directory) == EXCLUDED_IGNORED)
+        search->found = xstrdup(path);
+    else if (is_directory)
+        search->found = rules_find_revealed(search->before, search->after, search->tree, below);
+}
+
+char *rules_find_revealed(struct rules *before, struct rules *after, struct worktree *tree,
+                          const char *directory)
+{
+    struct search search = { before, after, tree, directory };
+    auto_free char *path = xstrndup(directory, strlen(directory) - (*directory != '\0'));
+    worktree_list(tree, path, check_revealed, &search);
+    return search.found;
 }
 
 /* Source code that merely has a key in it, such as a test, is not one. */

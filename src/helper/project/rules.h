@@ -5,6 +5,7 @@
 #include "helper/git/host_repo.h"
 #include "helper/project/patterns.h"
 #include "worktree/map.h"
+#include "worktree/worktree.h"
 
 enum exclusion {
     EXCLUDED_NOT,
@@ -19,10 +20,19 @@ struct rules {
     const char *state_dir; /* always ignored */
     struct map directories;
     struct patterns credentials, build_output;
+    bool distrusts_nested; /* a .git below the project may have been planted, so it is not read */
+
+    /* For rules_init_changed */
+    const struct rules *original;
+    const struct map *texts;
 };
 
 /* Reads the user's global rules, and those from `top` down to the project. */
 void rules_init(struct rules *rules, const char *root, const char *top, const char *state_dir);
+
+/* The rules as they would be with other .gitignore files. `texts` maps the absolute path of a
+ * directory to the text of its file. */
+void rules_init_changed(struct rules *rules, const struct rules *original, const struct map *texts);
 
 /* Whether the project is in a directory that the rules from `top` down ignore. */
 bool rules_ignore_root(struct rules *rules);
@@ -38,6 +48,11 @@ bool rules_is_secret(struct rules *rules, const char *path, const char *bytes, s
 
 /* For a path that is new in the sandbox. */
 enum exclusion rules_for_sandbox(struct rules *rules, const char *path, bool is_directory);
+
+/* Returns a path in `directory`, which is "" or ends with a slash, that only the first rules
+ * ignore. The caller frees it. Returns NULL if there is none. */
+char *rules_find_revealed(struct rules *before, struct rules *after, struct worktree *tree,
+                          const char *directory);
 
 /* The innermost repository that has this directory, or NULL. */
 struct host_repo *rules_repo_at(struct rules *rules, const char *directory);

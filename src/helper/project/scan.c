@@ -71,6 +71,15 @@ static void list_as(struct walk *walk, struct path_list *list, bool is_directory
     path_list_add(list, shown, reason);
 }
 
+static bool is_named(const struct scan *scan, const char *path)
+{
+    if (scan->named)
+        array_each (const char *, named, scan->named)
+            if (path_is_within(*named, path))
+                return true;
+    return false;
+}
+
 static enum exclusion check_rules(struct walk *walk, const struct directory *in, bool is_directory)
 {
     struct scan *scan = walk->scan;
@@ -78,6 +87,8 @@ static enum exclusion check_rules(struct walk *walk, const struct directory *in,
     enum exclusion exclusion = scan->side->is_host
                                    ? rules_for_host(rules, walk->path.data, is_directory)
                                    : rules_for_sandbox(rules, walk->path.data, is_directory);
+    if (exclusion == EXCLUDED_BUILD_OUTPUT && is_named(scan, walk->path.data))
+        exclusion = EXCLUDED_NOT;
     if (exclusion == EXCLUDED_CREDENTIAL)
         list_as(walk, &scan->left_out, is_directory, LEFT_OUT_CREDENTIAL);
     if (exclusion != EXCLUDED_NOT && !scan->side->is_host)
@@ -115,6 +126,19 @@ static void on_new_path(struct walk *walk, const struct directory *in,
         add_found(walk, status, NULL, exclusion == EXCLUDED_BUILD_OUTPUT);
 }
 
+/* The user may have started to ignore a file, and then put a secret in it. Or the sandbox may have
+ * applied build output together with the rule that ignores it. */
+static bool is_ignored_now(struct walk *walk, const struct directory *in,
+                           const struct baseline_entry *entry)
+{
+    if (walk->scan->side->is_host)
+        return check_rules(walk, in, false) != EXCLUDED_NOT;
+    struct rules *rules = &walk->project->rules;
+    return !entry->users && rules_for_sandbox(rules, walk->path.data, false) == EXCLUDED_IGNORED &&
+           rules_for_host(rules, walk->path.data, false) == EXCLUDED_IGNORED &&
+           check_rules(walk, in, false) != EXCLUDED_NOT;
+}
+
 static void on_known_file(struct walk *walk, const struct directory *in,
                           struct baseline_entry *entry, const struct file_status *status)
 {
@@ -123,9 +147,7 @@ static void on_known_file(struct walk *walk, const struct directory *in,
     if (!mode_has_content(status->mode))
         list_as(walk, &scan->left_out, false,
                 status->mode == MODE_UNREADABLE ? LEFT_OUT_UNREADABLE : "it is not a regular file");
-    /* The user may have started to ignore a file, and then put a secret in it. */
-    else if (!stamps_match(scan->stamps, entry, status) &&
-             !(scan->side->is_host && check_rules(walk, in, false) != EXCLUDED_NOT))
+    else if (!stamps_match(scan->stamps, entry, status) && !is_ignored_now(walk, in, entry))
         add_found(walk, status, entry, false);
 }
 
@@ -191,7 +213,7 @@ static void find_deleted(struct walk *walk)
         const char *path = entry->file->path, *slash = strrchr(path, '/');
         const struct directory *directory =
             map_get(&walk->directories, path, slash ? (size_t)(slash - path) : 0);
-        if (!directory->is_unknown)
+        if (!directory->is_unknown || walk->scan->needs_every_file)
             buffer_append(&walk->scan->deleted, &entry, sizeof(void *));
     }
 }

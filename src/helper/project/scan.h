@@ -16,6 +16,9 @@ struct scan {
     const struct stamps *stamps;
     /* Also find directories, and build output in a repository. For the first copy of the host. */
     bool finds_everything;
+    bool needs_every_file; /* one that cannot be seen counts as deleted, not as unchanged */
+    const struct buffer
+        *named; /* of paths that count even if they look like build output; or NULL */
 
     struct buffer found;       /* of struct found */
     struct buffer deleted;     /* of struct baseline_entry * */

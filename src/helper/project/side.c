@@ -139,6 +139,8 @@ int side_read(struct side *side, const char *const *paths, size_t count, side_fi
                            : receive_file(side, &reading)) < 0)
             return -1;
         reading.file.mode = mode_has_content(reading.status.mode) ? reading.status.mode : 0;
+        if (side->is_host && mode_is_regular(reading.file.mode))
+            reading.file.permissions = reading.status.permissions;
         done(ctx, i, &reading.file, &reading.status);
     }
     return 0;

@@ -3,6 +3,8 @@
 #include "archive/git_layout.h"
 #include "base/text.h"
 
+#define MAX_IGNORE_FILE (32 * KIB) /* a larger one gets the warning unread */
+
 /* A pattern for a directory covers all that is in it. */
 static struct kind {
     const char *warning, *names;
@@ -24,7 +26,8 @@ static struct kind {
       ".cursorrules\n.windsurfrules\n.clinerules\n.aider.conf.yml\nopencode.json\nCLAUDE.md\n"
       "CLAUDE.local.md\nAGENTS.md\nGEMINI.md\ncopilot-instructions.md\n" },
     { "a package manager runs code from it",
-      "package.json\n.npmrc\n.yarnrc\n.yarnrc.yml\n.yarn/\n.pnpmfile.cjs\nbinding.gyp\nsetup.py\n"
+      "package.json\n.npmrc\n.yarnrc\n.yarnrc.yml\n.yarn/"
+      "\n.pnpmfile.cjs\nbinding.gyp\nCargo.toml\nsetup.py\n"
       "setup.cfg\npyproject.toml\nbuild.rs\n.cargo/\nGemfile\n*.gemspec\ncomposer.json\n"
       "Brewfile\nPKGBUILD\n" },
     { "Python loads it by itself", "conftest.py\nsitecustomize.py\nusercustomize.py\n" },
@@ -35,7 +38,7 @@ static struct kind {
       "compose.y*ml\ndocker-compose*.y*ml\nVagrantfile\n" },
     { "git or its hooks act on it",
       ".husky/\n.githooks/\n.pre-commit-config.yaml\nlefthook.yml\n.lefthook.yml\n.gitmodules\n"
-      ".gitattributes\n" },
+      ".gitattributes\n.lintstagedrc*\nlint-staged.config.*\n" },
 };
 
 static const char *warning_for_name(const char *path, bool is_directory)
@@ -63,9 +66,47 @@ static const char *warning_for_file(const struct file *file)
     return warning;
 }
 
+static bool has_line(const char *text, const char *line, size_t length)
+{
+    for (const char *at = text; *at; at += strcspn(at, "\n"), at += *at == '\n')
+        if (strcspn(at, "\n") == length && memcmp(at, line, length) == 0)
+            return true;
+    return false;
+}
+
+/* Whether `text` has a line that starts with `prefix`, and that `other` lacks. */
+static bool has_own_line(const char *text, const char *prefix, const char *other)
+{
+    for (const char *at = text; *at; at += strcspn(at, "\n"), at += *at == '\n')
+        if (starts_with(at, prefix) && !strchr("#\n", *at) &&
+            !has_line(other, at, strcspn(at, "\n")))
+            return true;
+    return false;
+}
+
+static bool is_ignore_file(const struct file *file)
+{
+    return mode_is_regular(file->mode) && strcasecmp(basename(file->path), ".gitignore") == 0;
+}
+
+static bool drops_ignore_rules(struct log *log, const struct change *change)
+{
+    auto_buffer struct buffer old = { 0 }, new = { 0 };
+    if (!is_ignore_file(&change->old) && !is_ignore_file(&change->new))
+        return false;
+    if (change_is_rename(change) || MAX(change->old.size, change->new.size) > MAX_IGNORE_FILE ||
+        (is_ignore_file(&change->old) && log_load(log, &change->old, &old) < 0) ||
+        (is_ignore_file(&change->new) && log_load(log, &change->new, &new) < 0))
+        return true;
+    return has_own_line(buffer_text(&old), "", buffer_text(&new)) ||
+           has_own_line(buffer_text(&new), "!", buffer_text(&old));
+}
+
 const char *warning_for(struct log *log, const struct change *change)
 {
     const struct file *file = &change->new;
+    if (drops_ignore_rules(log, change))
+        return "the host may stop ignoring files, which a sandbox could then read";
     if (!file_exists(file))
         return NULL;
     const char *warning = warning_for_file(file);

@@ -1,6 +1,7 @@
 #include "helper/project/write.h"
 
 #include <poll.h>
+#include <sys/file.h>
 
 #include "os/sync.h"
 #include "wire/helper_control.h"
@@ -31,7 +32,7 @@ int journal_read(struct project *project, const char *name, struct journal *out)
                              .after = json_get_count(record, "after", 0),
                              .old_head = json_get_count(record, "old_head", 0),
                              .new_head = json_get_count(record, "new_head", 0),
-                             .is_undo = json_get_flag(record, "is_undo"),
+                             .undone = json_get_count(record, "undone", 0),
                              .branch = json_get_string(record, "branch", NULL),
                              .commit = json_get_string(record, "commit", "") };
     snprintf(out->id, sizeof out->id, "%s", json_get_string(record, "id", ""));
@@ -40,9 +41,10 @@ int journal_read(struct project *project, const char *name, struct journal *out)
 
 int journal_write(struct project *project, const char *name, const struct journal *journal)
 {
-    json_auto_t *record = json_pack("{s:i, s:s, s:b, s:s*, s:s*}", "version", JOURNAL_VERSION, "id",
-                                    journal->id, "is_undo", journal->is_undo, "branch",
-                                    journal->branch, "commit", journal->commit);
+    json_auto_t *record =
+        json_pack("{s:i, s:s, s:s*, s:s*}", "version", JOURNAL_VERSION, "id", journal->id, "branch",
+                  journal->branch, "commit", journal->commit);
+    json_set_count(record, "undone", journal->undone);
     json_set_count(record, "before", journal->before);
     json_set_count(record, "after", journal->after);
     json_set_count(record, "old_head", journal->old_head);
@@ -68,11 +70,12 @@ static int move_head(struct project *project, uint64_t from, uint64_t to)
 /* If a power cut loses these steps, recovery repeats them. */
 static int complete(struct project *project, const struct journal *journal)
 {
-    if (move_head(project, journal->old_head, journal->new_head) < 0)
+    if ((journal->undone && log_mark_undone(&project->log, journal->undone) < 0) ||
+        move_head(project, journal->old_head, journal->new_head) < 0)
         return -1;
     if (renameat(project->dir, PROJECT_JOURNAL, project->dir, PROJECT_UNDO) < 0)
         return fail_to_record(project);
-    if (journal->is_undo)
+    if (journal->undone)
         unlinkat(project->dir, PROJECT_UNDO, 0);
     return 0;
 }
@@ -119,7 +122,7 @@ static int prepare(struct writing *writing, struct project *project, const struc
         if (edit->new.mode == MODE_LINK && log_load(&project->log, &edit->new, &target) < 0)
             return -1;
         *files++ = (struct file_update){ edit->new.path, edit->status, edit->new.mode,
-                                         buffer_text(&target) };
+                                         buffer_text(&target), edit->new.permissions };
     }
     return 0;
 }
@@ -142,6 +145,11 @@ static int write_baseline(struct project *project, const struct buffer *files, u
 
 /* The host */
 
+void write_lock_host(struct project *project)
+{
+    flock(project->host.tree.root, LOCK_EX);
+}
+
 static int write_versions(struct project *project, const struct buffer *edits, bool new,
                           uint64_t *offset)
 {
@@ -160,9 +168,9 @@ static int check_not_cancelled(struct project *project)
 }
 
 int write_to_host(struct project *project, const struct buffer *edits, const struct buffer *files,
-                  bool is_undo)
+                  uint64_t undone)
 {
-    struct journal journal = { .old_head = project->baseline.head, .is_undo = is_undo };
+    struct journal journal = { .old_head = project->baseline.head, .undone = undone };
     struct writing writing;
     id_generate(journal.id, "");
     if (prepare(&writing, project, edits, journal.id) < 0)
@@ -196,7 +204,7 @@ static void on_read(void *ctx, size_t index, const struct file *file,
                     const struct file_status *status)
 {
     struct recovery *recovery = ctx;
-    struct edit edit = { *file, recovery->before.files[index], *status, false };
+    struct edit edit = { *file, recovery->before.files[index], *status };
     if (file_equal(file, &recovery->after.files[index]))
         array_add(&recovery->edits, edit);
     else
@@ -224,8 +232,11 @@ int write_recover(struct project *project)
     struct journal journal;
     struct recovery recovery = { 0 };
     int found = journal_read(project, PROJECT_JOURNAL, &journal);
-    if (found <= 0 || find_written(project, &journal, &recovery) < 0)
-        return found == 0 ? 0 : -1;
+    if (found <= 0)
+        return found;
+    write_lock_host(project);
+    if (find_written(project, &journal, &recovery) < 0)
+        return -1;
     if (recovery.unwritten == 0)
         return complete(project, &journal);
 

@@ -14,7 +14,7 @@ struct journal {
     char id[ID_SIZE];
     uint64_t before, after;      /* the host's files that it wrote */
     uint64_t old_head, new_head; /* the baseline */
-    bool is_undo;
+    uint64_t undone;             /* the table of the apply that this takes back, or 0 */
     const char *branch, *commit; /* instead of all that, for an apply to a branch */
 };
 
@@ -25,9 +25,12 @@ int journal_write(struct project *project, const char *name, const struct journa
 /* Fails with the project's conflicts, if it has any. */
 int write_check_conflicts(struct project *project);
 
+/* Keeps other sandboxes from applying to the project until this process exits. */
+void write_lock_host(struct project *project);
+
 /* `files`, of struct file, amend the baseline. */
 int write_to_host(struct project *project, const struct buffer *edits, const struct buffer *files,
-                  bool is_undo);
+                  uint64_t undone);
 int write_to_sandbox(struct project *project, const struct buffer *edits,
                      const struct buffer *files);
 

@@ -213,3 +213,12 @@ def test_a_shell_that_dies_while_it_saves_is_rolled_back(server):
     assert server.bash("x=2; __sandpit_save() { kill -9 $$; }")["status"] == "ok"
     after = server.bash("echo $x")
     assert (after["stdout"], after["state"]) == ("1\n", "rolled_back")
+
+
+@pytest.mark.users("either")
+def test_hash_works_although_commands_are_never_cached(server):
+    assert server.output("hash -r && hash ls && ! hash absent 2>/dev/null && echo ok") == "ok\n"
+    server.output(
+        "mkdir bin; PATH=$PWD/bin:$PATH; hash ls; echo 'echo ours' >bin/ls; chmod +x bin/ls"
+    )
+    assert server.output("ls") == "ours\n"

@@ -110,6 +110,12 @@ DIRTY = "sed -i 5s/5/user/ lines; echo draft >draft; rm README; echo staged >sta
         ("git clean -qf", {"draft"}),
         ("git checkout -q lines; sed -i 20s/20/agent/ lines", {"lines"}),
         ("git checkout -q lines; sed -i 6s/6/agent/ lines", {"lines"}),
+        ("git checkout -q lines; sed -i 5s/5/agent/ lines", {"lines"}),
+        ("git checkout -q lines; git mv lines moved", {"moved"}),
+        (
+            "git stash -qu -- draft lines; echo other >draft; sed -i 5d lines; git commit -qm A lines",
+            {"draft", "lines"},
+        ),
     ],
 )
 def test_discarding_uncommitted_work_is_a_conflict(agent, project, code, paths):
@@ -138,25 +144,100 @@ def test_building_on_uncommitted_work_is_no_conflict(agent, project, code):
     assert agent.call("changes", action="apply")["changes"]
 
 
+FUNCTION = "printf 'def total(items):\\n    prices = [i.price for i in items]\\n    return sum(prices) + 1\\n'"
+
+
+@pytest.mark.parametrize(
+    ("code", "is_discarded"),
+    [
+        ("git checkout -q .; printf 'def other():\\n    pass\\n' >>lines; git commit -qam A", True),
+        ("git stash -q; printf 'def other(items):\\n    return 1\\n' >>lines", True),
+        ("sed -i '$s/ + 1//' lines", False),
+        ("git stash -q; git stash pop -q; sed -i '$s/ + 1//' lines", False),
+        (
+            "seq 30 >lines; printf 'def total(items: list):\\n  return sum(i.price for i in items)\\n' >>lines",
+            False,
+        ),
+    ],
+)
+def test_a_rewrite_is_told_from_a_discard(agent, project, code, is_discarded):
+    project.sh(f"{FUNCTION} >>lines")
+    agent.output(code)
+    assert agent.finish(agent.start("changes", action="apply")).is_error == is_discarded
+
+
+def test_one_of_the_users_edits_may_be_taken_back(agent, project):
+    project.sh(f"{FUNCTION} >>lines; sed -i 5s/5/typo/ lines")
+    agent.output("sed -i 5s/typo/5/ lines")
+    assert agent.call("changes", action="apply")["changes"]
+
+
+def test_an_uncommitted_mode_is_work_too(agent, project):
+    project.sh("chmod +x lines")
+    agent.output("git checkout -q .")
+    assert list(conflicts(agent)) == ["lines"]
+
+
 def test_the_sandbox_may_take_back_its_own_work(agent, project):
     project.sh("sed -i 5s/5/user/ lines")
     before = project.files()
     agent.output("sed -i 20s/20/debug/ lines; echo x >scratch; rm README")
     agent.call("changes", action="apply")
-    agent.output("sed -i 20s/debug/20/ lines; rm scratch; git checkout -q README")
+    agent.output("git stash -qu")
+    assert "scratch" in conflicts(agent)
+    agent.output("git stash pop -q; sed -i 20s/debug/20/ lines; rm scratch; git checkout -q README")
     agent.call("changes", action="apply")
     assert project.files() == before
 
 
-def test_discarding_pulled_work_is_a_conflict_until_it_is_committed(agent, project):
+@pytest.mark.parametrize("is_committed", [False, True])
+def test_discarding_pulled_work_is_a_conflict(agent, project, is_committed):
     agent.call("create_sandbox")
-    project.sh("sed -i 5s/5/user/ lines; echo draft >draft")
+    (project.commit if is_committed else project.sh)("sed -i 5s/5/user/ lines; echo draft >draft")
     agent.call("changes", action="pull")
     agent.output("git stash -qu")
     assert set(conflicts(agent)) == {"lines", "draft"}
-    project.commit(":")
+    agent.output("git stash pop -q; git checkout -q .")
+    assert set(conflicts(agent)) == {"lines"}
+    project.sh("sed -i 5s/user/5/ lines")
     agent.call("changes", action="apply")
-    assert "draft" not in project.files()
+
+
+def test_only_the_user_may_stop_a_file_being_ignored(agent, project, host):
+    project.sh("echo secret >src/private.log")
+    for code in ("sed -i /log/d .gitignore", "rm .gitignore", "echo '!*.log' >src/.gitignore"):
+        agent.output(f"git checkout -q .; {code}")
+        assert "warning" in agent.call("changes")["changes"][0]
+        assert "src/private.log" in str(conflicts(agent))
+    agent.output("echo '*.tmp' >>.gitignore")
+    assert (
+        "warning" not in agent.call("changes", action="apply", paths=[".gitignore"])["changes"][0]
+    )
+    assert host.run("apply", agent.call("changes")["sandbox_id"]).returncode == 0
+
+
+def test_output_that_came_with_its_ignore_rule_is_ignored_from_then_on(agent):
+    agent.output("echo out/ >>.gitignore; mkdir out; echo 1 >out/bundle")
+    agent.call("changes", action="apply")
+    agent.output("echo 2 >out/bundle; echo fix >>README")
+    assert statuses(agent.call("changes", action="apply")) == {"README": "modified"}
+
+
+def test_a_private_file_stays_private_when_it_is_moved_or_brought_back(agent, project, host):
+    project.sh("chmod 600 lines README")
+    agent.output("mv lines moved; rm README")
+    sandbox = agent.call("changes", action="apply")["sandbox_id"]
+    assert project.sh("stat -c %a moved; echo 31 >>moved") == "600\n"
+    agent.call("changes", action="pull")
+    assert host.run("apply", sandbox, "--undo").returncode == 0
+    assert project.sh("stat -c %a lines README; tail -1 lines") == "600\n600\n31\n"
+
+
+def test_the_result_says_when_the_user_has_switched_branches(agent, project):
+    agent.output("touch new")
+    assert "switched" not in agent.call("changes").text
+    project.sh("git checkout -qb other")
+    assert "switched to the branch other" in agent.call("changes", action="apply").text
 
 
 def test_nothing_is_written_through_a_symlink(agent, project, host):

@@ -4,7 +4,7 @@ import json
 import os
 
 import pytest
-from projects import STATUS, Directory, statuses
+from projects import STATUS, Directory, conflicts, statuses
 
 pytestmark = pytest.mark.users("either")
 
@@ -137,6 +137,40 @@ def test_every_source_of_ignore_rules_counts(serve, project, host):
     assert "src/keep.log" in files_in(server)
 
 
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "git config extensions.worktreeConfig true; cp ~/work .git/config.worktree",
+        "git remote add origin https://forge.test/work/app; git config --global 'includeIf.hasconfig:remote.*.url:https://forge.test/work/**.path' work",
+        "git config --global 'includeIf.gitdir:~/app/.path' ~/work",
+    ],
+)
+def test_settings_from_other_files_count(serve, project, setup):
+    project.sh(
+        f"""git config -f ~/work core.excludesFile '~/rules'; git config -f ~/work user.name Work
+        echo notes >~/rules; touch notes; {setup}"""
+    )
+    server, _ = attach(serve, project)
+    assert server.output("git config user.name") == project.sh("git config user.name") == "Work\n"
+    assert "notes" not in files_in(server)
+
+
+def test_nothing_in_a_directory_switches_off_the_rules_above_it(serve, project):
+    project.commit("mkdir .aws; touch .aws/task.json")
+    project.sh("mkdir -p empty/.git; git init -q src; touch src/a.log empty/a.log .aws/credentials")
+    server, _ = attach(serve, project)
+    assert files_in(server) == set(project.sh("git ls-files").splitlines())
+
+
+def test_an_index_without_its_checksum(serve, project):
+    project.sh("touch forced.log; git add -f forced.log")
+    status = project.sh(STATUS)
+    index = project / ".git/index"
+    index.write_bytes(index.read_bytes()[:-20] + bytes(20))  # as with feature.manyFiles
+    server, _ = attach(serve, project)
+    assert server.output(STATUS) == status
+
+
 def test_a_linked_worktree(serve, project, host):
     project.sh("git worktree add -q ../linked -b side; echo main-only >untracked")
     linked = Directory(host, "linked")
@@ -186,6 +220,8 @@ def test_checked_out_lfs_files(serve, filtered):
     assert filtered.sh("wc -l <a.bin; ls *.bin") == "1001\na.bin\n"
     server.output("git checkout -q a.bin")
     assert "LFS pointer" in server.finish(server.start("changes", action="apply")).text
+    server.output("mv a.bin c.bin")
+    assert "c.bin" in conflicts(server)
 
 
 def test_autocrlf(serve, project):
@@ -206,7 +242,8 @@ def test_a_merge_in_progress_can_be_finished(serve, project):
     project.sh("! git merge -q other >/dev/null")
     server, _ = attach(serve, project)
     assert_same_repository(server, project)
-    server.output("echo both >README; git commit -qam Merge")
+    server.output("echo ours >README; git commit -qam Merge")
+    assert statuses(server.call("changes", action="apply")) == {"README": "modified"}
     assert len(server.output("git log -1 --format=%p").split()) == 2
 
 
@@ -351,7 +388,10 @@ def test_a_mount_is_no_part_of_the_project(serve, project, host):
     server = serve("--project", project, "--share", data)
     server.call("create_sandbox", mounts=[{"host_path": str(data)}])
     assert server.output("ls src") == "table\n"
-    assert server.call("changes")["changes"] == []
+    result = server.call("changes")
+    assert result["changes"] == []
+    server.close()
+    assert host.run("diff", result["sandbox_id"]).stdout == b""  # it starts without the mount
 
 
 def test_odd_names_and_unreadable_files(serve, project, host):

@@ -74,6 +74,30 @@ def test_undo_keeps_later_edits_and_the_changes_can_be_applied_again(agent, proj
     assert project.files()["lines"] == numbers({2: "agent", 20: "user"})
 
 
+def test_an_undo_also_counts_for_a_snapshot_from_before_it(agent, project, host):
+    agent.output("echo new >new")
+    sandbox = agent.call("changes", action="apply")["sandbox_id"]
+    agent.call("snapshot", action="save")
+    assert host.run("apply", sandbox, "--undo").returncode == 0
+    agent.call("snapshot", action="restore")
+    assert statuses(agent.call("changes")) == {"new": "added"}
+
+
+def test_commits_that_are_not_checked_out_are_named_and_outlast_expiry(agent, project, host):
+    project.sh("git branch users $(git commit-tree -p HEAD -m Unmerged HEAD^{tree})")
+    code = "git checkout -qb fix; echo fix >README; git commit -qam Fix; git checkout -q main"
+    first, second = (agent.call("create_sandbox")["sandbox_id"] for _ in range(2))
+    for each in (first, second):
+        agent.output(f"{code}; echo idea >>lines; git stash -q", sandbox_id=each)
+    assert "commits in fix, stash" in agent.call("changes", sandbox_id=first).text
+    assert "commits in fix, stash" in agent.call("kill", sandbox_id=first, delete_files=True).text
+    agent.close()
+    host.run("gc", "--retention", "0")
+    (kept,) = json.loads(host.run("ls", "--json").stdout)["patches"]
+    project.sh(f"git fetch -q {kept['bundle']} fix:fix refs/stash:idea")
+    assert project.sh("git show fix:README; git show idea:lines | tail -1") == "fix\nidea\n"
+
+
 def test_an_undo_that_would_lose_an_edit_changes_nothing(agent, project, host):
     agent.output("echo new | tee new >other")
     sandbox = agent.call("changes", action="apply")["sandbox_id"]

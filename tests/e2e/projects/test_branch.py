@@ -84,6 +84,31 @@ def test_a_branch_cannot_change_a_submodule(agent, project, host):
     project.commit("git submodule -q add ../library lib")
     agent.output("echo more >>lib/code")
     assert "submodule" in conflicts(agent, branch="fix")["lib/code"]
+    agent.output(
+        "git -C lib checkout -q .; git -C lib commit -qm New --allow-empty; git commit -qam Bump"
+    )
+    assert "submodule" in conflicts(agent, branch="fix")["lib"]
+
+
+def test_a_file_that_git_stores_in_another_encoding_is_refused(agent, project):
+    project.commit("echo '*.ps1 working-tree-encoding=UTF-16LE' >.gitattributes")
+    agent.output("printf 'a\\0' >a.ps1")
+    assert "encoding" in conflicts(agent, branch="fix")["a.ps1"]
+
+
+def test_commits_count_toward_the_disk_limit(serve, project):
+    server = serve("--project", f"{project}:rw", "--disk-mb", 8)
+    server.output("for n in 1 2 3; do yes | head -c 3M | git commit -qF - --allow-empty; done")
+    server.refusal("limit", "changes", action="apply", branch="fix")
+
+
+def test_a_sandbox_that_stalls_holds_up_no_other(agent, project):
+    stalled, other = (agent.call("create_sandbox")["sandbox_id"] for _ in range(2))
+    agent.output("touch a; rm .git/packed-refs; mkfifo .git/packed-refs", sandbox_id=stalled)
+    agent.output("touch b", sandbox_id=other)
+    call = agent.start("changes", action="apply", branch="fix", sandbox_id=stalled)
+    assert agent.call("changes", action="apply", sandbox_id=other)["applied"]
+    agent.cancel(call)
 
 
 def test_undo_deletes_the_branch_unless_it_is_in_use(agent, project, host):

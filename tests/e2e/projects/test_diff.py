@@ -108,6 +108,15 @@ def test_a_long_diff_is_cut_with_counts_and_paths_shows_the_rest(agent):
         assert not rest["truncated"]
 
 
+def test_paths_can_name_what_looks_like_build_output_or_a_glob(agent, project):
+    agent.output("mkdir -p t/.venv; touch t/.venv/fixture t/x.o '[id].tsx' i.tsx a.log")
+    assert "t/x.o" in agent.call("changes").text
+    named = ["t/.venv", "t/x.o", "[id].tsx"]
+    applied = agent.call("changes", action="apply", paths=named)
+    assert set(statuses(applied)) == {"t/.venv/fixture", "t/x.o", "[id].tsx"}
+    assert agent.call("changes", paths=["a.log"])["changes"] == []
+
+
 def test_a_digest_pins_what_is_applied(agent, project):
     agent.output("echo one >a; echo two >b")
     of_all, of_a = (agent.call("changes", **more)["digest"] for more in ({}, {"paths": ["a"]}))

@@ -49,6 +49,12 @@ __sandpit_run_exit_trap() {
 
 shopt -s expand_aliases
 set +h # no command hashing: a new .venv or an install can change what a name runs
+# Without hashing the builtin always fails, and a venv's activate script ends with it.
+hash() {
+    local -
+    builtin set -h
+    builtin hash "$@"
+}
 if [[ -e /dev/fd/4 ]]; then
     # This runs at the top level, so the declarations are global. Those of bash's own variables fail
     # harmlessly.
