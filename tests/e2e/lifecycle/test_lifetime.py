@@ -40,14 +40,14 @@ def test_create_describes_the_sandbox(server, backend):
     assert server.output("echo ${PATH%%:*}; python ~/f") == "/x\n1\n"
 
 
-def test_a_default_made_beside_a_resumed_sandbox_says_that_it_is_empty(serve):
+def test_a_default_made_beside_a_resumed_sandbox_says_that_it_is_new(serve):
     server = serve()
     server.call("create_sandbox", name="work")
     server.close()
     server = serve()
     server.bash("echo 1 >f", sandbox_id="work")
-    assert "new and empty, as the call had no sandbox_id" in server.bash("ls").text
-    assert "new and empty" not in server.bash("ls").text
+    assert "is new, as the call had no sandbox_id" in server.bash("ls").text
+    assert "is new" not in server.bash("ls").text
 
 
 def test_the_first_sandbox_is_the_default_until_it_is_killed(server):

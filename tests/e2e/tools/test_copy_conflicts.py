@@ -210,7 +210,7 @@ def test_a_linked_worktree_comes_without_its_git_file(share):
     share.write({"app/sub/.git": "gitdir: ../.git/modules/sub\n"})
     for name in ("linked", "app/sub"):
         (skipped,) = share.copy("in", name, "alone")["skipped"]
-        assert skipped["path"] == ".git" and "create_sandbox's repo" in skipped["reason"]
+        assert skipped["path"] == ".git" and "create_sandbox's project" in skipped["reason"]
     share.copy("in", "app")
     assert share.server.output("ls -A alone; ls -A app/sub") == "a\n.git\n"
 
