@@ -111,12 +111,7 @@ int project_apply(struct project *project)
         return -1;
     if (changes.length == 0)
         return sandbox_git_report_other_work(project);
-    array_each (struct change, change, &changes) {
-        const char *reason = discard_check(project, change);
-        if (reason)
-            path_list_add(&project->conflicts, change->new.path, reason);
-        change->has_conflict = reason;
-    }
+    discard_find(project, &changes);
     write_lock_host(project); /* only now, so that a slow guest holds up no other sandbox */
     if (project->err.code || merge_changes(project, &project->host, &changes, true, &edits) < 0)
         return -1;
@@ -176,6 +171,7 @@ static int reverse_baseline(struct project *project, const struct journal *journ
         if (conflict && project->conflicts.count == 0)
             path_list_add(&project->conflicts, change->old.path, conflict);
         merged.path = change->new.path;
+        merged.is_renamed = gone.is_renamed = false;
         array_add(files, merged);
         if (change_is_rename(change))
             array_add(files, gone);

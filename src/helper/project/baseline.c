@@ -20,6 +20,11 @@ static void add_table(struct baseline *baseline, const struct table *table)
             entry->was_applied = true;
         else
             entry->users = file;
+        if (file->is_renamed && file > table->files) {
+            const struct baseline_entry *source = entry - 1;
+            entry->users = source->users;
+            entry->origin = source->origin ?: source->file->path;
+        }
         if (old)
             old->is_replaced = true;
         map_put_text(&baseline->by_path, file->path, entry);

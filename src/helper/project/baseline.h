@@ -9,8 +9,9 @@ struct baseline_entry {
     const struct file *file;
     /* The latest version that came from the user, or NULL if there never was one. */
     const struct file *users;
-    bool was_applied; /* some version of it was */
-    bool is_replaced; /* by a later entry */
+    const char *origin; /* its first path, if the sandbox has renamed it */
+    bool was_applied;   /* some version of it was */
+    bool is_replaced;   /* by a later entry */
 };
 
 struct baseline {

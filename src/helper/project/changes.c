@@ -257,6 +257,7 @@ void changes_to_files(const struct buffer *changes, bool is_applied, struct buff
     array_each (const struct change, change, changes) {
         struct file gone = { change->old.path, MODE_ABSENT, is_applied }, new = change->new;
         new.is_applied = is_applied;
+        new.is_renamed = is_applied &&change_is_rename(change);
         if (change_is_rename(change))
             array_add(files, gone);
         array_add(files, new);

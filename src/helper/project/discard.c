@@ -136,9 +136,17 @@ struct stored {
     uint32_t mode;
 };
 
+/* The lines that all the changes add, which are collected when they are first needed. */
+struct additions {
+    const struct buffer *changes;
+    bool are_collected;
+    struct map lines;
+};
+
 struct check {
     struct project *project;
     const struct change *change;
+    struct additions *additions;
     struct host_repo *repo;
     char *path;        /* in that repository */
     struct file users; /* the version that last came from the user */
@@ -231,6 +239,37 @@ static bool git_has_been_there(struct check *check, const struct stored *stored)
            (stored->exists && sandbox_git_has_checked_out(project, change->old.path, &stored->id));
 }
 
+static void collect_additions(struct additions *additions, struct log *log)
+{
+    size_t room = MAX_COMPARED;
+    additions->are_collected = true;
+    array_each (const struct change, change, additions->changes) {
+        auto_buffer struct buffer old = { 0 }, new = { 0 };
+        if (!file_exists(&change->new) || change->new.size > room ||
+            load(log, &change->old, &old) < 0 || load(log, &change->new, &new) < 0)
+            continue;
+        room -= change->new.size;
+        auto_edits struct edits edits = edits_between(&old, &new);
+        struct buffer added = buffer_take(&edits.added); /* the map points into it */
+        for (const char *line = buffer_text(&added); *line; line += strcspn(line, "\n") + 1)
+            map_put(&additions->lines, line, strcspn(line, "\n"), additions);
+    }
+}
+
+/* Whether the changes add nine tenths of the user's lines somewhere else. */
+static bool have_moved(struct check *check, const struct edits *by_user)
+{
+    struct survival lines = { 0 };
+    if (!check->additions->are_collected)
+        collect_additions(check->additions, &check->project->log);
+    for (const char *line = buffer_text(&by_user->added); *line; line += strcspn(line, "\n") + 1) {
+        size_t length = line_length(line);
+        lines.total += length > 0;
+        lines.kept += length > 0 && map_get(&check->additions->lines, line, length);
+    }
+    return lines.total >= SUBSTANTIAL_LINES && lines.kept * 10 >= lines.total * 9;
+}
+
 /* Whether the new version has lost what the user made of a stored one. */
 static bool loses_edits(struct check *check, const struct stored *stored)
 {
@@ -243,11 +282,17 @@ static bool loses_edits(struct check *check, const struct stored *stored)
     struct survival words = survival_of(word_length, &by_user.added, &by_sandbox.added);
     if (lines.kept > 0)
         return false;
-    if (!overlap(&by_user, &by_sandbox))
-        return true;
-    if (lines.total >= SUBSTANTIAL_LINES && words.kept * 4 < words.total)
-        return true;
-    return words.kept * 3 < words.total * 2 && git_has_been_there(check, stored);
+    bool are_gone = !overlap(&by_user, &by_sandbox) ||
+                    (lines.total >= SUBSTANTIAL_LINES && words.kept * 4 < words.total) ||
+                    (words.kept * 3 < words.total * 2 && git_has_been_there(check, stored));
+    return are_gone && !have_moved(check, &by_user);
+}
+
+static bool may_be_deleted(struct check *check, const struct buffer *committed)
+{
+    auto_edits struct edits by_user = edits_between(committed, &check->users_text);
+    return !memchr(buffer_text(&check->users_text), '\0', check->users_text.length) &&
+           have_moved(check, &by_user);
 }
 
 static const char *check_uncommitted(struct check *check, const struct stored *head)
@@ -268,7 +313,9 @@ static const char *check_uncommitted(struct check *check, const struct stored *h
     if (is_being_merged || is_clean(indexed, head, &check->status))
         return NULL;
     if (!file_exists(new))
-        return "it would delete work that the user has not committed";
+        return may_be_deleted(check, &text)
+                   ? NULL
+                   : "it would delete work that the user has not committed";
     if (loses_edits(check, head))
         return REVERTS;
     return indexed && loses_edits(check, &(struct stored){ true, indexed->id }) ? REVERTS : NULL;
@@ -316,9 +363,36 @@ static struct file users_version(struct project *project, const struct file *old
     return entry->users ? *entry->users : (struct file){ old->path };
 }
 
-const char *discard_check(struct project *project, const struct change *change)
+/* Goes on to check against the file that HEAD has at this path, if it has one. */
+static bool follow_rename(struct check *check, const char *path)
 {
-    __attribute__((cleanup(check_clear))) struct check check = { project, change };
+    struct check other = { 0 };
+    other.repo = rules_repo_of(&check->project->rules, path, &other.path);
+    bool is_there = other.repo == check->repo && stored_in(&other, "HEAD").exists;
+    free(is_there ? check->path : other.path);
+    if (is_there)
+        check->path = other.path;
+    return is_there;
+}
+
+/* Until a rename is committed, HEAD has the file under its earlier name. Returns whether the change
+ * takes back a rename that the user made. */
+static bool find_in_head(struct check *check)
+{
+    const struct change *change = check->change;
+    const struct baseline_entry *entry = baseline_find(&check->project->baseline, change->old.path);
+    const char *origin = entry ? entry->origin : NULL;
+    if (stored_in(check, "HEAD").exists || (origin && follow_rename(check, origin)))
+        return false;
+    return change_is_rename(change) && follow_rename(check, change->new.path) && !origin &&
+           file_exists(&check->users);
+}
+
+/* Returns the reason for a conflict, or NULL. */
+static const char *check_change(struct project *project, const struct change *change,
+                                struct additions *additions)
+{
+    __attribute__((cleanup(check_clear))) struct check check = { project, change, additions };
     if (is_unfiltered(project, change))
         return "it is what git stores, such as a Git LFS pointer, and not the content; git in the "
                "sandbox checks that out, as it lacks the filter";
@@ -328,6 +402,10 @@ const char *discard_check(struct project *project, const struct change *change)
     check.users = users_version(project, &change->old);
     if (file_exists(&check.users) != file_exists(&change->old))
         return NULL;
+    if (find_in_head(&check))
+        return load_versions(&check) == 0 && file_exists(&check.host)
+                   ? "it would take back a rename that the user has not committed"
+                   : NULL;
 
     const char *commit = json_get_string(project->job, "commit", NULL);
     struct stored head = stored_in(&check, "HEAD");
@@ -346,4 +424,15 @@ const char *discard_check(struct project *project, const struct change *change)
         return REVERTS;
     const char *reason = may_be_uncommitted ? check_uncommitted(&check, &head) : NULL;
     return reason || !may_be_pulled ? reason : check_pulled(&check, &copied);
+}
+
+void discard_find(struct project *project, const struct buffer *changes)
+{
+    struct additions additions = { changes };
+    array_each (struct change, change, changes) {
+        const char *reason = check_change(project, change, &additions);
+        if (reason)
+            path_list_add(&project->conflicts, change->new.path, reason);
+        change->has_conflict = reason;
+    }
 }

@@ -7,10 +7,11 @@
  * Git takes back a whole file at a time, so a file counts as discarded if none of the user's edits
  * to it are left. If the sandbox has then written something else in their place, that looks just
  * like a rewrite of them, which is ordinary work. A rewrite keeps many of the user's words, though,
- * and leaves no trace in the sandbox's repository. */
+ * and leaves no trace in the sandbox's repository. Lines that have moved to another file are
+ * not lost either. */
 #pragma once
 
 #include "helper/project/project.h"
 
-/* Returns the reason for a conflict, or NULL. */
-const char *discard_check(struct project *project, const struct change *change);
+/* Marks each such change, and adds it to the project's conflicts. */
+void discard_find(struct project *project, const struct buffer *changes);

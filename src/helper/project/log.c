@@ -13,6 +13,7 @@
 #define VERSION 1
 #define IN_SCRATCH ((uint64_t)1 << 63)
 #define IS_APPLIED 0x8000
+#define IS_RENAMED 0x4000
 #define FLUSH_BYTES (256 * KIB)
 #define LIMIT_FACTOR 4
 
@@ -30,7 +31,7 @@ struct stored_table {
 
 struct stored_file {
     unsigned char id[OID_SIZE];
-    uint16_t mode, flags; /* the permissions, and IS_APPLIED */
+    uint16_t mode, flags; /* the permissions, IS_APPLIED and IS_RENAMED */
     uint64_t size, offset;
 };
 
@@ -191,6 +192,7 @@ int log_read_table(struct log *log, uint64_t offset, struct table *out)
         files[i] = (struct file){ .path = path,
                                   .mode = stored[i].mode,
                                   .is_applied = stored[i].flags & IS_APPLIED,
+                                  .is_renamed = stored[i].flags & IS_RENAMED,
                                   .permissions = stored[i].flags & 0777,
                                   .size = stored[i].size,
                                   .offset = stored[i].offset };
@@ -226,7 +228,8 @@ int log_write_table(struct log *log, const struct table *table, uint64_t *offset
     auto_buffer struct buffer body = { 0 };
     for (const struct file *file = table->files; file < table->files + table->count; file++) {
         struct stored_file stored = { .flags = (file->permissions & 0777) |
-                                               (file->is_applied ? IS_APPLIED : 0) };
+                                               (file->is_applied ? IS_APPLIED : 0) |
+                                               (file->is_renamed ? IS_RENAMED : 0) };
         if (file_exists(file)) {
             stored.mode = (uint16_t)file->mode;
             stored.size = file->size;

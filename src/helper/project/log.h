@@ -17,6 +17,7 @@ struct file {
     const char *path;
     uint32_t mode;        /* MODE_ABSENT if there is no such file */
     bool is_applied;      /* it reached the baseline from the sandbox, and not from the user */
+    bool is_renamed;      /* by the sandbox, from the file before it in its table */
     uint16_t permissions; /* on the host, for if it is moved or brought back; or 0 */
     git_oid id;           /* as a blob */
     uint64_t size, offset;

@@ -172,6 +172,49 @@ def test_one_of_the_users_edits_may_be_taken_back(agent, project):
     assert agent.call("changes", action="apply")["changes"]
 
 
+@pytest.mark.parametrize(
+    ("renames", "discard", "path"),
+    [
+        (["git mv lines moved"], "git stash -qu", "lines"),
+        (["git mv lines moved"], "git reset -q --hard", "lines"),
+        (["git mv lines a", "git mv a b"], "git show HEAD:lines >b", "b"),
+        (["mv draft final"], "git clean -qf", "final"),
+        (["mv draft a", "mv a b"], "rm b", "b"),
+    ],
+)
+def test_uncommitted_work_is_followed_through_renames(agent, project, renames, discard, path):
+    project.sh(f"{FUNCTION} >>lines; echo some notes >draft")
+    for code in renames:
+        agent.output(code)
+        agent.call("changes", action="apply")
+    before = project.files()
+    agent.output(discard)
+    assert path in conflicts(agent)
+    assert project.files() == before
+
+
+def test_the_sandbox_may_take_back_its_own_rename_but_not_the_users(agent, project):
+    project.sh("git mv README ABOUT")
+    before = project.files()
+    for code in ("git mv lines moved", "git mv moved lines"):
+        agent.output(code)
+        agent.call("changes", action="apply")
+    assert project.files() == before
+    agent.output("git reset -q --hard")
+    assert "a rename" in conflicts(agent)["README"]
+
+
+@pytest.mark.parametrize(("kept", "is_discarded"), [(3, False), (1, True)])
+def test_uncommitted_work_may_move_to_another_file(agent, project, kept, is_discarded):
+    project.sh(f"{FUNCTION} >>lines; seq -f 'note %g' 3 >draft")
+    agent.output(f"tail -n {kept} lines >total.py; tail -n {kept} draft >>src/main.py")
+    agent.output("git checkout -q lines; rm draft")
+    if is_discarded:
+        assert set(conflicts(agent)) == {"lines", "draft"}
+    else:
+        agent.call("changes", action="apply")
+
+
 def test_an_uncommitted_mode_is_work_too(agent, project):
     project.sh("chmod +x lines")
     agent.output("git checkout -q .")
