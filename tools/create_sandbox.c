@@ -11,7 +11,7 @@ static void note_ignored_arguments(struct call *call)
     auto_buffer struct buffer list = { 0 };
     const char *name;
     json_object_foreach (call->args, name, value) {
-        if (streq(name, "name"))
+        if (streq(name, "name") || streq(name, "env"))
             continue;
         json_array_append_new(ignored, json_string(name));
         append_to_list(&list, name);

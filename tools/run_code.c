@@ -14,7 +14,7 @@ void tool_run_code(struct call *call)
 {
     struct error err;
     if (masks_check_argument(call, "code", &err) < 0 ||
-        masks_check_argument(call, "stdin", &err) < 0) {
+        masks_check_argument(call, "stdin", &err) < 0 || masks_check_env(call, &err) < 0) {
         result_fail(call, &err);
         return;
     }
@@ -23,6 +23,8 @@ void tool_run_code(struct call *call)
     struct exec_request request = { .language = call_string(call, "language"),
                                     .code = call_bytes(call, "code"),
                                     .input = call_bytes(call, "stdin"),
+                                    .cwd = call_string(call, "cwd"),
+                                    .env = json_object_get(call->args, "env"),
                                     .timeout_ms = seconds_to_ms(timeout_s),
                                     .background = background,
                                     .tty = tty,

@@ -13,16 +13,15 @@
 #include "sandbox/core/stop.h"
 #include "sandbox/files/archive.h"
 #include "sandbox/files/mounts.h"
+#include "sandbox/guest_env.h"
 #include "sandbox/project.h"
 #include "sandbox/start.h"
 #include "store/project.h"
 
-/* The kernel's limits on what a program can be started with are a little higher. */
-#define MAX_ENVIRONMENT (512 * KIB)
-
 struct creation {
     struct operation *op;
     bool resumed;
+    json_t *new_env; /* for a sandbox that is resumed */
     /* What a new sandbox is filled from: at most one of these. */
     json_t *clone_job;
     int snapshot;
@@ -91,23 +90,6 @@ static int check_image(const char *image, struct error *err)
         return 0;
     return fail(err, ERR_INVALID_ARGUMENT,
                 "'%.100s' is not a valid image name. Send one like python:3.13.", image);
-}
-
-static int check_environment(json_t *variables, struct error *err)
-{
-    size_t total = 0;
-    const char *name;
-    json_t *value;
-    json_object_foreach (variables, name, value) {
-        if (!*name || strchr(name, '=') || strlen(name) > KIB)
-            return fail(err, ERR_INVALID_ARGUMENT,
-                        "'%.60s' in env is not a valid variable name. Send {\"NAME\": \"value\"}.",
-                        name);
-        total += strlen(name) + json_string_length(value) + 2 + sizeof(char *);
-    }
-    if (total > MAX_ENVIRONMENT)
-        return fail(err, ERR_LIMIT, "env is over 512 KiB. Put the data in a file instead.");
-    return 0;
 }
 
 static int check_limits(const struct manager_options *options, const struct create_request *request,
@@ -221,7 +203,7 @@ static struct sandbox *create(struct creation *creation, const struct create_req
 {
     const struct manager *manager = creation->op->manager;
     auto_metadata struct sandbox_metadata *settings = metadata_new();
-    if (check_image(request->image, err) < 0 || check_environment(request->env, err) < 0 ||
+    if (check_image(request->image, err) < 0 || guest_env_check(request->env, false, err) < 0 ||
         check_limits(&manager->options, request, err) < 0 ||
         set_mounts(manager, request, settings, err) < 0 ||
         set_allowed_hosts(manager->options.policy, request, settings, err) < 0 ||
@@ -280,11 +262,45 @@ static void finish(void *ctx, const struct error *err)
         creation->done(creation->ctx, NULL, err);
     else
         succeed(creation);
+    json_decref(creation->new_env);
     json_decref(creation->clone_job);
     json_decref(creation->clone_report);
     json_decref(creation->manifest);
     project_grant_clear(&creation->project);
     closep(&creation->snapshot);
+}
+
+/* Resuming with other variables */
+
+static void on_env_set(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
+{
+    finish(ctx, err);
+}
+
+static void update_env(void *ctx, const struct error *err)
+{
+    struct creation *creation = ctx;
+    struct sandbox *box = creation->op->box;
+    struct sandbox_metadata *metadata = sandbox_metadata(box);
+    json_auto_t *merged = json_copy(metadata->env) ?: json_object();
+    json_object_update(merged, creation->new_env);
+    struct error invalid;
+    if (err || guest_env_check(merged, false, &invalid) < 0) {
+        finish(creation, err ?: &invalid);
+        return;
+    }
+    json_decref(metadata->env);
+    metadata->env = json_incref(merged);
+    sandbox_save_metadata(box);
+
+    struct buffer body = { 0 };
+    json_append_dump(&body, creation->new_env);
+    operation_request(creation->op, &(struct request_spec){ .op = "set_env",
+                                                            .args = json_object(),
+                                                            .body = &body,
+                                                            .timeout_ms = REQUEST_TIMEOUT_MS,
+                                                            .done = on_env_set,
+                                                            .ctx = creation });
 }
 
 /* Filling. The creation waits for the sandbox like any other call, so sandbox_end_filling leads to
@@ -382,6 +398,11 @@ void api_create(struct operation *op, const struct create_request *request, api_
     client_offer_default(op->client, box, true);
     operation_attach(op, box);
     project_note_missing(box, &creation->no_project);
+    if (creation->resumed && json_object_size(request->env) > 0) {
+        creation->new_env = json_incref(request->env);
+        sandbox_when_ready(box, update_env, creation);
+        return;
+    }
     if (!creation->clone_job && creation->snapshot < 0 && !creation->project.path) {
         sandbox_when_ready(box, finish, creation);
         return;

@@ -5,6 +5,7 @@
 #include "api/core/operation_private.h"
 #include "sandbox/core/job.h"
 #include "sandbox/core/pause.h"
+#include "sandbox/guest_env.h"
 
 /* One "run" or "wait" request, and the fetch of pictures that may follow it. */
 struct exec {
@@ -175,11 +176,14 @@ static int prepare_job(struct exec *exec, const struct exec_request *request,
                             .code_length = request->code.length,
                             .input = request->input.data,
                             .input_length = request->input.length,
+                            .directory = request->cwd,
+                            .env = request->env,
                             .timeout_ms = request->timeout_ms,
                             .background = request->background };
     struct error err;
     spec->args = json_pack("{s:b, s:b}", "tty", request->tty, "reset", request->reset);
-    if (job_prepare(exec->op->box, &job, spec, exec->op->job_id, &err) < 0) {
+    if (guest_env_check(request->env, true, &err) < 0 ||
+        job_prepare(exec->op->box, &job, spec, exec->op->job_id, &err) < 0) {
         json_decref(spec->args);
         finish(exec, &err);
         return -1;

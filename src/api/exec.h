@@ -12,6 +12,8 @@
 struct exec_request {
     const char *language;
     struct bytes code, input;
+    const char *cwd;        /* for this job alone, like `env`; or NULL */
+    json_t *env;            /* an object of strings, or NULL */
     uint64_t timeout_ms;    /* 0 for none */
     bool background;        /* in a process of its own, with stdin left open */
     bool tty;               /* on a terminal */

@@ -24,6 +24,7 @@ static const struct op ops[] = {
     { "barrier", op_barrier, OP_NO_RESUME },
     /* setup.c */
     { "setup", op_setup, 0 },
+    { "set_env", op_set_env, 0 },
     { "shutdown", op_shutdown, 0 },
     /* exec/ */
     { "run", op_run, 0 },

@@ -25,6 +25,8 @@ static const char *const default_variables[][2] = {
     { "PIP_ROOT_USER_ACTION", "ignore" },
 };
 
+static json_t *overrides;
+
 static void write_shim(const char *name, const char *arguments)
 {
     auto_free char *directory = xasprintf("%s/bin", guest.runtime);
@@ -81,8 +83,11 @@ static void add_java_truststore(json_t *variables)
     json_set_string(variables, "JAVA_TOOL_OPTIONS", options);
 }
 
-void environment_set(json_t *overrides)
+void environment_set(json_t *new_overrides)
 {
+    json_t *copy = json_copy(new_overrides) ?: json_object();
+    json_decref(overrides);
+    overrides = copy;
     json_auto_t *variables = base_variables();
     json_object_update(variables, overrides);
     add_java_truststore(variables);
@@ -95,4 +100,15 @@ void environment_set(json_t *overrides)
     guest.environment = to_environment(variables);
     for (char **entry = guest.environment; *entry; entry++)
         guest.home = starts_with(*entry, "HOME=") ? *entry + strlen("HOME=") : guest.home;
+}
+
+void environment_update(json_t *variables, struct buffer *entries)
+{
+    json_object_update(overrides, variables);
+    environment_set(overrides);
+    for (char **entry = guest.environment; *entry; entry++) {
+        auto_free char *name = xstrndup(*entry, strcspn(*entry, "="));
+        if (json_object_get(variables, name))
+            buffer_append(entries, *entry, strlen(*entry) + 1);
+    }
 }

@@ -81,6 +81,16 @@ int op_setup(struct request *request, struct error *err)
     return 0;
 }
 
+int op_set_env(struct request *request, struct error *err)
+{
+    json_auto_t *variables = json_parse_object(buffer_text(&request->body), request->body.length);
+    auto_buffer struct buffer entries = { 0 };
+    environment_update(variables, &entries);
+    session_pass_on_variables(&entries);
+    request_reply(request, json_object(), NULL);
+    return 0;
+}
+
 void setup_shut_down(void)
 {
     usage_report();

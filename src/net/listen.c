@@ -16,7 +16,7 @@ int listen_on(const char *host, uint16_t *port)
         return -1;
     socklen_t size = sizeof address;
     auto_fd int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-    int reuses = *port != 0; /* so that a restart need not wait out TIME_WAIT */
+    const int reuses = 1; /* so that a restart need not wait out TIME_WAIT */
     if (fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &reuses, sizeof reuses) < 0 ||
         bind(fd, &address.any, size) < 0 || listen(fd, SOMAXCONN) < 0 ||
         getsockname(fd, &address.any, &size) < 0)

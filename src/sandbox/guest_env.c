@@ -1,7 +1,12 @@
 #include "sandbox/guest_env.h"
 
+#include <ctype.h>
+
 #include "egress/proxy/ca.h"
 #include "sandbox/core/sandbox_private.h"
+
+/* The kernel's limits on what a program can be started with are a little higher. */
+#define MAX_ENVIRONMENT (512 * KIB)
 
 static void set_all(json_t *env, const char *const *names, const char *value)
 {
@@ -142,4 +147,30 @@ json_t *guest_env_arguments(const struct sandbox *box)
     json_set_count(args, "skipped_rules", box->manager->options.skipped_rules);
     json_set_flag(args, "empty", box->is_new);
     return args;
+}
+
+static bool is_valid_name(const char *name, bool for_shell)
+{
+    for (const char *at = name; *at; at++)
+        if (*at == '=' || (for_shell && !isalpha((unsigned char)*at) && *at != '_' &&
+                           (at == name || !isdigit((unsigned char)*at))))
+            return false;
+    return *name && strlen(name) <= KIB;
+}
+
+int guest_env_check(json_t *variables, bool for_shell, struct error *err)
+{
+    size_t total = 0;
+    const char *name;
+    json_t *value;
+    json_object_foreach (variables, name, value) {
+        if (!is_valid_name(name, for_shell))
+            return fail(err, ERR_INVALID_ARGUMENT,
+                        "'%.60s' in env is not a valid variable name. Send {\"NAME\": \"value\"}.",
+                        name);
+        total += strlen(name) + json_string_length(value) + 2 + sizeof(char *);
+    }
+    if (total > MAX_ENVIRONMENT)
+        return fail(err, ERR_LIMIT, "env is over 512 KiB. Put the data in a file instead.");
+    return 0;
 }

@@ -9,3 +9,6 @@ json_t *guest_env_arguments(const struct sandbox *box);
 /* What ordinary programs need to use the proxy: environment variables, configuration files, the
  * allowed hosts and the CA certificates. */
 json_t *guest_env_body(const struct sandbox *box);
+
+/* Checks variables that a client gave. With `for_shell`, a shell must be able to name them. */
+int guest_env_check(json_t *variables, bool for_shell, struct error *err);

@@ -32,6 +32,7 @@ static const struct member {
     { "env", VALUE, AT(env) },
     { "mounts", VALUE, AT(mounts) },
     { "allow_hosts", VALUE, AT(allow_hosts) },
+    { "ports", VALUE, AT(ports) },
     { "project", STRING, AT(project.host_path) },
     { "project_top", STRING, AT(project.top) },
     { "project_branch", STRING, AT(project.branch) },

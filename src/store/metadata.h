@@ -40,6 +40,8 @@ struct sandbox_metadata {
     json_t *mounts;      /* [{host_path, path, writable}] */
     json_t *allow_hosts; /* strings; NULL for all that the operator allows */
 
+    json_t *ports; /* {PORT: {host_port, token}}, so that each gets its URL again */
+
     struct project_record project;
     bool patch_is_kept; /* it is past its retention time, and its project's changes are saved */
 

@@ -88,4 +88,4 @@ def bench_small_files(rig):
                 turn=TURN,
             )
             report(work, "two pings", seconds, target)
-        report_amount("`tools/list`", len(server.exchange(encode("tools/list"))), " bytes", 12000)
+        report_amount("`tools/list`", len(server.exchange(encode("tools/list"))), " bytes", 14000)

@@ -96,12 +96,11 @@ bool masks_are_in(struct call *call, const struct buffer *text)
     "Use edit_file on only the text before or after the mask, or copy the real value with code, " \
     "such as cp, grep or sed. " LITERAL_REMEDY
 
-int masks_check_argument(struct call *call, const char *name, struct error *err)
+static int check_string(struct call *call, const char *name, const json_t *given, struct error *err)
 {
     if (!operation_has_shown_masks(call_operation(call)))
         return 0;
     struct mask_site site;
-    const json_t *given = json_object_get(call->args, name);
     const struct buffer text = { .data = (char *)json_string_value(given),
                                  .length = json_string_length(given) };
     if (!find_mask(call, &text, was_shown, &site))
@@ -111,6 +110,21 @@ int masks_check_argument(struct call *call, const char *name, struct error *err)
                 "earlier result showed, not the real value. Have the code read the value from its "
                 "file or variable, or change a file with edit_file. " LITERAL_REMEDY,
                 site.kind, 1 + count_newlines(text.data, site.start), name);
+}
+
+int masks_check_argument(struct call *call, const char *name, struct error *err)
+{
+    return check_string(call, name, json_object_get(call->args, name), err);
+}
+
+int masks_check_env(struct call *call, struct error *err)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach (json_object_get(call->args, "env"), name, value)
+        if (check_string(call, "a value in env", value, err) < 0)
+            return -1;
+    return 0;
 }
 
 static int refuse_write(const char *kind, const char *cause, struct error *err)

@@ -25,8 +25,9 @@ int masks_refuse_binary(const char *kind, uint64_t offset, struct error *err);
 /* Whether the text has a mask that might stand for a value. */
 bool masks_are_in(struct call *call, const struct buffer *text);
 
-/* These three fail if the input has a mask that the sandbox has shown. */
+/* These four fail if the input has a mask that the sandbox has shown. */
 int masks_check_argument(struct call *call, const char *name, struct error *err);
+int masks_check_env(struct call *call, struct error *err);
 int masks_check_append(struct call *call, const struct buffer *content, struct error *err);
 int masks_check_too_long(struct call *call, const struct buffer *text, struct error *err);
 

@@ -16,6 +16,18 @@ struct guest guest = {
     .cpu_count = -1,
 };
 
+char *guest_absolute_path(const char *given)
+{
+    const char *base = given[0] == '/' ? "" : guest.workspace;
+    if (streq(given, "~") || starts_with(given, "~/")) {
+        base = guest.home;
+        given++;
+    }
+
+    auto_free char *joined = xasprintf("%s/%s", base, given);
+    return path_normalize(joined);
+}
+
 char *guest_find_program(const char *name)
 {
     auto_free char *directories = xstrdup(getenv("PATH") ?: GUEST_DEFAULT_PATH);

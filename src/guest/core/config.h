@@ -42,6 +42,9 @@ extern struct guest {
     char **environment;       /* for children */
 } guest;
 
+/* Resolves a path from the workspace, or from the home if it starts with ~. The caller frees it. */
+char *guest_absolute_path(const char *given);
+
 /* The path of a program on the guest agent's own PATH, or NULL. The caller frees it. */
 char *guest_find_program(const char *name);
 

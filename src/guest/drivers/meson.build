@@ -3,9 +3,11 @@ subdir('python/native')
 drivers = custom_target(
   'drivers.c',
   input: [
+    'bash/bashrc.sh',
     'bash/driver.sh',
     'bash/merge.sh',
     'bash/restored.sh',
+    'bash/settings.sh',
     'c/driver.sh',
     'c/unbuffer.c',
     'c/unbuffer.cpp',
@@ -13,6 +15,7 @@ drivers = custom_target(
     'javascript/driver.cjs',
     'javascript/restored.cjs',
     'javascript/rewrite.cjs',
+    'javascript/settings.cjs',
     'javascript/stop.cjs',
     'javascript/validate.cjs',
     'javascript/watchdog.cjs',
@@ -30,6 +33,7 @@ drivers = custom_target(
     'python/_sandpit/restored.py',
     'python/_sandpit/rollback.py',
     'python/_sandpit/schedule.py',
+    'python/_sandpit/settings.py',
     'python/_sandpit/sources.py',
     'python/_sandpit/standby.py',
     'python/_sandpit/streams.py',

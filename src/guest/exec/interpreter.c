@@ -108,6 +108,8 @@ static void adopt_saved_state(struct interpreter *interpreter)
     closep(&interpreter->saved_state);
     interpreter->saved_state = take_fd(&fd);
     interpreter->state_is_current = true;
+    if (interpreter->saved)
+        interpreter->saved(interpreter);
 }
 
 /* Removes the cell's files. Returns its callbacks, or NULL if `done` has been called already. */
@@ -120,6 +122,8 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
     remove_cell_file(interpreter, interpreter->language->suffix);
     if (interpreter->cell_has_input)
         remove_cell_file(interpreter, "in");
+    if (interpreter->cell_has_settings)
+        remove_cell_file(interpreter, "env");
     if (interpreter->language->compiled)
         remove_cell_file(interpreter, "out");
     if (interpreter->language->saves_state) {
@@ -418,12 +422,17 @@ void cell_clear(struct cell *cell)
     buffer_clear(&cell->code);
     buffer_clear(&cell->input);
     buffer_clear(&cell->to_merge);
+    buffer_clear(&cell->variables);
+    buffer_clear(&cell->settings);
+    free(cell->directory);
+    cell->directory = NULL;
 }
 
 static int write_cell(const struct interpreter *interpreter, const struct cell *cell)
 {
     if (language_repair(interpreter->language) < 0 ||
         (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0) ||
+        (cell->settings.length > 0 && write_cell_file(interpreter, "env", &cell->settings) < 0) ||
         (cell->to_merge.length > 0 && write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
         return -1;
     return write_cell_file(interpreter, interpreter->language->suffix, &cell->code);
@@ -435,6 +444,7 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
     static uint64_t cell_count;
     interpreter->cell = ++cell_count;
     interpreter->cell_has_input = cell->input.length > 0;
+    interpreter->cell_has_settings = cell->settings.length > 0;
     if (write_cell(interpreter, cell) < 0) {
         error_set(
             err, error_code_for_errno(errno),
@@ -451,7 +461,8 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
         forget_unfinished_text(interpreter);
     interpreter->state_is_current = false;
     auto_free char *line =
-        xasprintf("%" PRIu64 " %s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none");
+        xasprintf("%" PRIu64 " %s%s\n", interpreter->cell, cell->input.length > 0 ? "file" : "none",
+                  cell->settings.length > 0 ? " env" : "");
     interpreter_send(interpreter, line);
     return 0;
 }

@@ -65,6 +65,10 @@ struct cell_events {
 struct cell {
     struct buffer code, input;
     struct buffer to_merge; /* saved states; see drivers/bash/merge.sh */
+    /* For this cell alone: its directory or NULL, and each NAME=VALUE with a NUL. */
+    char *directory;
+    struct buffer variables;
+    struct buffer settings; /* those and more, as the driver reads them; see docs/wire.md */
 };
 
 void cell_clear(struct cell *cell);
@@ -78,6 +82,7 @@ struct interpreter_spec {
     const struct winsize *window; /* set if a person uses that terminal, not a model */
     int saved_state;              /* a state file to start from, or -1 */
     pid_t cwd_of;                 /* start in this process's directory, or 0 */
+    const struct cell *only_cell; /* with `input`: it gives the process a directory and variables */
     const char *preload;          /* comma-separated modules, or NULL */
 };
 
@@ -110,6 +115,7 @@ struct interpreter {
      * freed after `died`. Without `rolled_back`, it keeps no standby. */
     void (*died)(struct interpreter *interpreter);
     void (*rolled_back)(struct interpreter *interpreter, bool in_cell);
+    void (*saved)(struct interpreter *interpreter); /* optional: `saved_state` is new */
     /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
     void (*checkpointed)(struct interpreter *interpreter, pid_t pid);
 
@@ -123,7 +129,7 @@ struct interpreter {
     const struct cell_events *events; /* NULL between cells */
     void *ctx;
     uint64_t cell;
-    bool cell_has_input;
+    bool cell_has_input, cell_has_settings;
 };
 
 /* Returns false, and leaves the state as it is, if the event cannot happen in that state. */

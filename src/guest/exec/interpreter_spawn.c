@@ -89,6 +89,10 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
                                   .fds = { -1, -1, -1, -1, -1 },
                                   .tag = spec->tag,
                                   .terminal = spec->terminal };
+    if (spec->only_cell) {
+        process.directory = spec->only_cell->directory ?: directory;
+        process.variables = &spec->only_cell->variables;
+    }
     bool started = language_install(spec->language) == 0 &&
                    open_descriptors(interpreter, spec, process.fds) >= 0 &&
                    child_start(&interpreter->process, &process) == 0;

@@ -95,7 +95,7 @@ struct job *job_new(const char *id, const struct language *language, bool termin
     size_t waiting = 0;
     struct job *job;
     LIST_FOREACH (job, &jobs, link)
-        waiting += job->cell.code.length + job->cell.input.length;
+        waiting += job->cell.code.length + job->cell.input.length + job->cell.variables.length;
     if (waiting > MAX_WAITING_BYTES) {
         error_set(err, ERR_LIMIT, "Too much code is queued. Wait for earlier calls, or kill them.");
         return NULL;

@@ -273,13 +273,18 @@ static void wait_for_new(struct request *request, struct job *job)
         answer_by(waiter, monotonic_ms() + timeout);
 }
 
-/* Takes the request's body, which is the code and then its input. */
-static void fill_in_job(struct job *job, struct request *request, size_t code_length)
+/* Takes the request's body, which is the code, its variables, and then its input. */
+static void fill_in_job(struct job *job, struct request *request, size_t code_length,
+                        size_t env_length)
 {
-    job->cell.code = buffer_take(&request->body);
-    buffer_append(&job->cell.input, buffer_text(&job->cell.code) + code_length,
-                  job->cell.code.length - code_length);
-    buffer_truncate(&job->cell.code, code_length);
+    struct cell *cell = &job->cell;
+    const char *directory = json_get_string(request->args, "cwd", NULL);
+    cell->directory = directory ? guest_absolute_path(directory) : NULL;
+    cell->code = buffer_take(&request->body);
+    buffer_append(&cell->variables, buffer_text(&cell->code) + code_length, env_length);
+    buffer_append(&cell->input, buffer_text(&cell->code) + code_length + env_length,
+                  cell->code.length - code_length - env_length);
+    buffer_truncate(&cell->code, code_length);
     job->streamed = json_get_flag(request->args, "stream");
     job->background = job->terminal || json_get_flag(request->args, "background");
     job->own_process = job->streamed || job->background || job->language->compiled;
@@ -292,15 +297,16 @@ int op_run(struct request *request, struct error *err)
     const char *id = json_get_string(request->args, "job", "");
     const struct language *language = language_find(json_get_string(request->args, "language", ""));
     size_t code_length = json_get_count(request->args, "code_length", request->body.length);
+    size_t env_length = json_get_count(request->args, "env_length", 0);
     if (!guest.environment || !language || !id_is_valid(id, JOB_ID_PREFIX) || job_find(id) ||
-        code_length > request->body.length)
+        code_length > request->body.length || env_length > request->body.length - code_length)
         return fail(err, ERR_INTERNAL, "The guest agent got a malformed request to run code.");
 
     pid_limit_check();
     struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;
-    fill_in_job(job, request, code_length);
+    fill_in_job(job, request, code_length, env_length);
     if (job->streamed)
         stream_to(request, job);
     else

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "guest/exec/shell_record.h"
 #include "os/fd.h"
 
 #define MAX_STATE (16 * MIB)
@@ -21,6 +22,12 @@ static struct session {
     TAILQ_HEAD(, job) queue;
     LIST_HEAD(, detached) detached;
     struct buffer to_merge;
+    bool active_has_directory; /* so the interpreter is not in its usual one */
+
+    /* The variables that were last given to the sandbox while it ran. They are kept after a cell
+     * has passed them on, since a rollback may undo that cell. */
+    struct buffer new_variables;
+    bool variables_are_due;
 
     int saved_state;                      /* the state file of an interpreter that died, or -1 */
     struct state_notice notice;           /* pending until a reply has carried it */
@@ -159,6 +166,7 @@ static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
 {
     struct session *session = session_of(interpreter->language);
     const struct rollback *rollback = &interpreter->rollback;
+    session->variables_are_due = true;
     if (finish_restore(session, buffer_text(&rollback->summary)))
         return;
     struct state_notice notice = { .variables = VARIABLES_FROM_STANDBY, .cell = rollback->cell };
@@ -168,6 +176,12 @@ static void on_rolled_back(struct interpreter *interpreter, bool in_cell)
         attach_notice(session, session->active, !in_cell);
 }
 
+static void on_saved(struct interpreter *interpreter)
+{
+    if (interpreter == session_of(interpreter->language)->current)
+        shell_record_update(interpreter->saved_state);
+}
+
 static void make_current(struct session *session, struct interpreter *interpreter)
 {
     session->current = interpreter;
@@ -175,6 +189,7 @@ static void make_current(struct session *session, struct interpreter *interprete
         return;
     interpreter->died = on_died;
     interpreter->rolled_back = on_rolled_back;
+    interpreter->saved = on_saved;
 }
 
 void session_warm_up(const struct language *language, const char *preload)
@@ -194,15 +209,68 @@ static struct interpreter_spec spec_for(const struct session *session, const str
     bool is_fresh = job->reset || !session->current || interpreter_is_unused(session->current);
     const struct interpreter *source = is_fresh ? NULL : session->current;
     int saved = job->reset ? -1 : session->saved_state;
+    bool is_elsewhere = session->active && session->active_has_directory;
     return (struct interpreter_spec){ .language = job->language,
                                       .tag = job->tag,
                                       .saved_state = source ? source->saved_state : saved,
-                                      .cwd_of = source ? source->process.pid : 0 };
+                                      .cwd_of = source && !is_elsewhere ? source->process.pid : 0 };
+}
+
+static void add_setting(struct cell *cell, const char *verb, const char *argument)
+{
+    buffer_printf(&cell->settings, "%s %s", verb, argument);
+    buffer_append(&cell->settings, "", 1);
+}
+
+static void add_variables(struct cell *cell, const char *verb, const struct buffer *variables)
+{
+    for (size_t at = 0; at < variables->length; at += strlen(variables->data + at) + 1)
+        add_setting(cell, verb, variables->data + at);
+}
+
+/* The directory is checked only now, as the job before this one may have made it. */
+static int prepare_settings(const struct session *session, struct job *job, struct error *err)
+{
+    struct cell *cell = &job->cell;
+    auto_free char *inside = cell->directory ? xasprintf("%s/.", cell->directory) : NULL;
+    if (inside && access(inside, X_OK) < 0)
+        return fail(err, errno == ENOENT ? ERR_NOT_FOUND : ERR_INVALID_ARGUMENT,
+                    "Nothing was run, as cwd %.500s cannot be entered: %m. Give a directory in the "
+                    "sandbox; a relative one starts at %s.",
+                    cell->directory, guest.workspace);
+
+    bool resumes = job->language->saves_state && !job->reset && !job->streamed;
+    auto_free char *record = resumes ? shell_record_earlier() : NULL;
+    if (record)
+        add_setting(cell, "resume", record);
+    if (session->variables_are_due)
+        add_variables(cell, "keep", &session->new_variables);
+    if (cell->directory)
+        add_setting(cell, "cd", cell->directory);
+    add_variables(cell, "set", &cell->variables);
+    return 0;
+}
+
+void session_pass_on_variables(const struct buffer *variables)
+{
+    for (const struct language *each = languages; each < languages + LANGUAGE_COUNT; each++) {
+        struct session *session = session_of(each);
+        if (!session->current && session->saved_state < 0 && !each->saves_state)
+            continue; /* a new process has them from its start */
+        if (!session->variables_are_due || session->new_variables.length > MAX_STATE)
+            buffer_clear(&session->new_variables);
+        buffer_append(&session->new_variables, variables->data, variables->length);
+        session->variables_are_due = true;
+    }
+    shell_record_override(variables);
 }
 
 static int begin_own_process(struct session *session, struct job *job, struct error *err)
 {
+    if (prepare_settings(session, job, err) < 0)
+        return -1;
     struct interpreter_spec spec = spec_for(session, job);
+    spec.only_cell = &job->cell;
     spec.input = &job->stdin_pipe;
     spec.terminal = job->terminal;
     spec.window = job->streamed ? &job->window : NULL;
@@ -247,6 +315,8 @@ static int replace_interpreter(struct session *session, struct job *job, struct 
     }
     if (job->reset)
         discard_history(session);
+    if (job->reset && job->language->saves_state)
+        shell_record_discard();
     closep(&session->saved_state);
     make_current(session, fresh);
     return 0;
@@ -262,8 +332,11 @@ static int begin_cell(struct session *session, struct job *job, struct error *er
 {
     bool reusable =
         session->current && !session->active && !job->reset && !is_outdated(session->current);
-    if (!reusable && replace_interpreter(session, job, err) < 0)
+    if (prepare_settings(session, job, err) < 0 ||
+        (!reusable && replace_interpreter(session, job, err) < 0))
         return -1;
+    session->variables_are_due = false;
+    session->active_has_directory = job->cell.directory;
     attach_notice(session, job, true);
     session->active = job;
     job->cell.to_merge = buffer_take(&session->to_merge);
@@ -410,4 +483,5 @@ void session_restore(const struct language *language, struct interpreter *restor
 void session_close_all(void)
 {
     closed = true;
+    shell_record_flush();
 }

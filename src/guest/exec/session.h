@@ -27,6 +27,10 @@
 /* Starts an interpreter ahead of the first cell, replacing any that was started this way before. */
 void session_warm_up(const struct language *language, const char *preload);
 
+/* Has each running interpreter set these variables before its next cell. Each is NAME=VALUE and a
+ * NUL. */
+void session_pass_on_variables(const struct buffer *variables);
+
 /* The job may fail, and be freed, before this returns. */
 void session_submit(struct job *job);
 

@@ -11,15 +11,7 @@
 
 char *files_path(const json_t *args)
 {
-    const char *given = json_get_string(args, "path", "");
-    const char *base = given[0] == '/' ? "" : guest.workspace;
-    if (streq(given, "~") || starts_with(given, "~/")) {
-        base = guest.home;
-        given++;
-    }
-
-    auto_free char *joined = xasprintf("%s/%s", base, given);
-    return path_normalize(joined);
+    return guest_absolute_path(json_get_string(args, "path", ""));
 }
 
 int files_fail(struct error *err, const char *verb, const char *path)

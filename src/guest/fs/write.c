@@ -1,4 +1,9 @@
-/* The `write` op, whose body is the content, and the atomic replacement that `edit` also uses. */
+/* The `write` op, whose body is the content, and the atomic replacement that `edit` also uses.
+ *
+ * A rename is atomic, but leaves the old inode to the file's other hard links and to watchers such
+ * as `node --watch`. So a replacement has two steps. A new file is renamed over the path. Then the
+ * old inode, which a temporary name has kept, gets the same content and is renamed back. The path
+ * has whole contents all the while, even after a power cut. */
 #include "guest/fs/write.h"
 
 #include <limits.h>
@@ -67,6 +72,8 @@ static struct {
     json_t *reply;
     char *path, *target, *temporary;
     int fd;
+    struct buffer content; /* kept for the second step */
+    bool is_second_step;
     bool has_base;
     struct stat base;
     struct child_process syncer;
@@ -81,6 +88,7 @@ static void clear_pending(void)
     if (pending.temporary)
         unlink(pending.temporary);
     closep(&pending.fd);
+    buffer_clear(&pending.content);
     json_decref(pending.reply);
     free(pending.path);
     free(pending.target);
@@ -90,6 +98,8 @@ static void clear_pending(void)
 
 static void on_cancelled(void *unused)
 {
+    if (pending.is_second_step)
+        rename(pending.temporary, pending.target);
     clear_pending();
 }
 
@@ -120,6 +130,20 @@ static bool has_base_changed(void)
                                 now.st_mtim.tv_nsec != base->st_mtim.tv_nsec);
 }
 
+/* Opens the old file, and gives it a second name. */
+static int hold_old_file(const char *name)
+{
+    struct stat status;
+    auto_fd int fd = open(pending.target, O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0 || fstat(fd, &status) < 0 || !S_ISREG(status.st_mode))
+        return -1;
+    off_t size = (off_t)pending.content.length;
+    if (size > status.st_size && fallocate(fd, FALLOC_FL_KEEP_SIZE, 0, size) < 0 &&
+        errno != EOPNOTSUPP)
+        return -1;
+    return link(pending.target, name) < 0 ? -1 : take_fd(&fd);
+}
+
 static int rename_pending(int sync_error, struct error *err)
 {
     if (has_base_changed())
@@ -128,20 +152,79 @@ static int rename_pending(int sync_error, struct error *err)
                     "Try again, or stop that program first.",
                     pending.path);
     errno = sync_error;
-    if (sync_error || close(take_fd(&pending.fd)) < 0 ||
-        rename(pending.temporary, pending.target) < 0)
+    if (sync_error || fstat(pending.fd, &pending.base) < 0 || close(take_fd(&pending.fd)) < 0)
         return files_fail(err, "write", pending.path);
-    free(pending.temporary);
-    pending.temporary = NULL;
+
+    auto_free char *new = pending.temporary;
+    pending.temporary = xasprintf("%s-old", new);
+    pending.fd = hold_old_file(pending.temporary);
+    if (rename(new, pending.target) < 0) {
+        files_fail(err, "write", pending.path);
+        unlink(new);
+        return -1;
+    }
+    pending.has_base = true;
     auto_free char *directory = path_parent(pending.target);
     drop_stale_bytecode(directory, basename(pending.target));
     return 0;
 }
 
+static bool old_file_has_links(void)
+{
+    struct stat status;
+    return fstat(pending.fd, &status) == 0 && status.st_nlink > 1;
+}
+
+/* A file must not change under a process that is reading it, such as a running script, unless its
+ * other links need that. A write lease is refused if it is open, and keeps it from being opened. */
+static bool may_rewrite_old_file(void)
+{
+    signal(SIGIO, SIG_IGN); /* sent when someone waits for the lease */
+    return pending.fd >= 0 && (fcntl(pending.fd, F_SETLEASE, F_WRLCK) == 0 || old_file_has_links());
+}
+
+static int rewrite_old_file(void)
+{
+    struct stat status;
+    mode_t mode = pending.base.st_mode & 0777;
+    pending.is_second_step = true;
+    if (write_all(pending.fd, pending.content.data, pending.content.length) < 0 ||
+        ftruncate(pending.fd, (off_t)pending.content.length) < 0 || fstat(pending.fd, &status) < 0)
+        return -1;
+    fcntl(pending.fd, F_SETLEASE, F_UNLCK);
+    return (status.st_mode & 07777) == mode ? 0 : fchmod(pending.fd, mode);
+}
+
+/* The path has the new content either way, so a failure matters only to its other links. */
+static int return_old_file(int error, struct error *err)
+{
+    bool has_links = old_file_has_links();
+    errno = error;
+    if (!error && (has_base_changed() || rename(pending.temporary, pending.target) == 0))
+        return 0;
+    if (!has_links)
+        return 0;
+    return fail(err, error_code_for_errno(errno),
+                "%.500s was written, but its other hard links could not be: %m. They may be "
+                "incomplete, so link or copy them again.",
+                pending.path);
+}
+
+static void sync_pending(void);
+
 static void finish_pending(int sync_error)
 {
     struct error err;
-    if (rename_pending(sync_error, &err) < 0)
+    int result = pending.is_second_step ? return_old_file(sync_error, &err)
+                                        : rename_pending(sync_error, &err);
+    if (result == 0 && !pending.is_second_step && may_rewrite_old_file()) {
+        if (rewrite_old_file() == 0) {
+            sync_pending();
+            return;
+        }
+        result = return_old_file(errno, &err);
+    }
+    if (result < 0)
         request_fail(pending.request, &err);
     else
         request_reply(pending.request, json_incref(pending.reply), NULL);
@@ -201,6 +284,8 @@ int files_replace(struct request *request, const struct replacement *replacement
         clear_pending();
         return -1;
     }
+    if (old.st_nlink > 0)
+        buffer_append(&pending.content, replacement->content->data, replacement->content->length);
     /* Sync before replacing data: after a power cut, the rename could be on disk without the
      * contents. */
     if (old.st_size > 0)

@@ -1,6 +1,7 @@
 #include "guest/proc/child.h"
 
 #include <signal.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -209,7 +210,11 @@ static pid_t fork_with_tag(uint64_t tag)
 static void exec_child(const struct child_spec *spec)
 {
     if (!spec->work) {
-        execve(spec->argv[0], spec->argv, guest.environment ?: environ);
+        const struct buffer *added = spec->variables;
+        environ = guest.environment ?: environ;
+        for (size_t at = 0; added && at < added->length; at += strlen(added->data + at) + 1)
+            putenv(added->data + at);
+        execv(spec->argv[0], spec->argv);
         return;
     }
     for (int fd = 0; fd < CHILD_MAX_FDS; fd++)

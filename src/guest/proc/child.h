@@ -19,9 +19,10 @@ struct child_cgroups {
 };
 
 struct child_spec {
-    char *const *argv;      /* argv[0] is the program's path */
-    const char *directory;  /* the workspace is used if this is NULL or gone */
-    int fds[CHILD_MAX_FDS]; /* the child's descriptors 0, 1 and so on; -1 for none */
+    char *const *argv;              /* argv[0] is the program's path */
+    const char *directory;          /* the workspace is used if this is NULL or gone */
+    int fds[CHILD_MAX_FDS];         /* the child's descriptors 0, 1 and so on; -1 for none */
+    const struct buffer *variables; /* optional additions: each NAME=VALUE, with a NUL */
     uint64_t tag;
     bool terminal; /* stdin is a terminal, and becomes the controlling one */
 

@@ -197,6 +197,21 @@ static int check_code(const struct job_spec *spec, struct error *err)
     return 0;
 }
 
+static void append_settings(const struct job_spec *spec, struct request_spec *request)
+{
+    size_t start = request->body->length;
+    const char *name;
+    json_t *value;
+    json_object_foreach (spec->env, name, value) {
+        buffer_printf(request->body, "%s=%s", name, json_string_value(value));
+        buffer_append(request->body, "", 1);
+    }
+    if (request->body->length > start)
+        json_set_count(request->args, "env_length", request->body->length - start);
+    if (spec->directory)
+        json_set_string(request->args, "cwd", spec->directory);
+}
+
 int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request_spec *request,
                 char id[static ID_SIZE], struct error *err)
 {
@@ -226,6 +241,7 @@ int job_prepare(struct sandbox *box, const struct job_spec *spec, struct request
     TAILQ_INSERT_TAIL(&box->jobs, job, link);
     box->job_count++;
 
+    append_settings(spec, request);
     buffer_append(request->body, spec->input, spec->input_length);
     return 0;
 }

@@ -21,6 +21,8 @@ struct job_spec {
     const char *language;
     const char *code, *input;
     size_t code_length, input_length;
+    const char *directory; /* or NULL */
+    json_t *env;           /* an object of strings, or NULL */
     uint64_t timeout_ms;
     bool background;
 };

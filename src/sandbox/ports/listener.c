@@ -213,7 +213,12 @@ struct listener *listener_open(struct sandbox *box, uint16_t guest_port, const c
     const char *address = box->manager->options.expose_bind ?: "127.0.0.1";
     struct listener *listener = xmalloc(sizeof *listener);
     *listener = (struct listener){ .box = box, .guest_port = guest_port, .open_handles = 2 };
+    listener->host_port = *host_port;
     listener->fd = listen_on(address, &listener->host_port);
+    if (listener->fd < 0 && *host_port != 0) {
+        listener->host_port = 0;
+        listener->fd = listen_on(address, &listener->host_port);
+    }
     if (listener->fd < 0 || uv_poll_init(loop, &listener->poll, listener->fd) < 0) {
         error_set(err, ERR_UNAVAILABLE,
                   "Cannot listen on %s: %m. Check the server's --expose-bind.", address);

@@ -5,8 +5,9 @@
 
 struct listener;
 
-/* Forwards a free port of the host to `guest_port` in the sandbox. With a `token`, each connection
- * must first pass the check in net/port_auth.h. Close the listener by HOOK_STOPPING. */
+/* Forwards a port of the host to `guest_port` in the sandbox: `*host_port` if that is free, and
+ * else another, which is stored there. With a `token`, each connection must first pass the check in
+ * net/port_auth.h. Close the listener by HOOK_STOPPING. */
 struct listener *listener_open(struct sandbox *box, uint16_t guest_port, const char *token,
                                uint16_t *host_port, struct error *err);
 

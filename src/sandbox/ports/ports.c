@@ -61,17 +61,53 @@ static char *origin_of(const char *host, uint16_t host_port)
     return xasprintf("http://%s", authority);
 }
 
+static json_t *recall(const struct sandbox *box, uint16_t number)
+{
+    auto_free char *key = xasprintf("%u", number);
+    return json_object_get(box->metadata->ports, key);
+}
+
+/* `token` may be NULL. The port that was exposed longest ago makes room. */
+static void remember(struct sandbox *box, uint16_t number, uint16_t host_port, const char *token)
+{
+    json_t *ports = json_copy(box->metadata->ports);
+    if (!json_is_object(ports)) {
+        json_decref(ports);
+        ports = json_object();
+    }
+    auto_free char *key = xasprintf("%u", number);
+    json_object_del(ports, key);
+    if (json_object_size(ports) >= MAX_PORTS)
+        json_object_del(ports, json_object_iter_key(json_object_iter(ports)));
+    json_object_set_new(ports, key,
+                        json_pack("{s:i, s:s*}", "host_port", host_port, "token", token));
+    json_decref(box->metadata->ports);
+    box->metadata->ports = ports;
+    sandbox_save_metadata(box);
+}
+
+static uint16_t host_port_of(const json_t *remembered)
+{
+    return (uint16_t)json_get_count(remembered, "host_port", 0);
+}
+
 /* A port that other machines can reach gets a token in its URL. */
 static struct port *port_new(struct sandbox *box, uint16_t number, const char *reached_at,
                              struct error *err)
 {
     const char *host = box->manager->options.expose_host ?: reached_at;
     char token[SECRET_SIZE];
-    secret_generate(token);
-    uint16_t host_port;
+    const json_t *earlier = recall(box, number);
+    const char *earlier_token = json_get_string(earlier, "token", "");
+    if (strlen(earlier_token) == SECRET_SIZE - 1)
+        memcpy(token, earlier_token, SECRET_SIZE);
+    else
+        secret_generate(token);
+    uint16_t host_port = host_port_of(earlier);
     struct listener *listener = listener_open(box, number, host ? token : NULL, &host_port, err);
     if (!listener)
         return NULL;
+    remember(box, number, host_port, host ? token : NULL);
 
     struct port *port = xmalloc(sizeof *port);
     *port = (struct port){ .number = number,
@@ -160,6 +196,8 @@ bool port_close(struct sandbox *box, uint16_t number)
     struct port *port = find(box, number);
     if (port)
         close_port(&port->stopping, box);
+    if (json_object_get(recall(box, number), "token")) /* whoever has it loses access for good */
+        remember(box, number, host_port_of(recall(box, number)), NULL);
     return port;
 }
 

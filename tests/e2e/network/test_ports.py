@@ -143,6 +143,31 @@ def test_traffic_is_activity_and_an_open_connection_is_not(serve):
     assert set(server.states().values()) == {"stopped"} and refuses(url)
 
 
+def test_a_port_gets_its_url_again_while_that_is_free(serve):
+    def url_from(server):
+        return server.call("expose_port", port=8000, wait_s=0, sandbox_id="app")["url"]
+
+    server = serve("--expose-host", "box.test")
+    server.call("create_sandbox", name="app")
+    for _ in range(5):  # another test's socket may take the port in between
+        first = url_from(server)
+        server.close()
+        server = serve("--expose-host", "box.test")
+        if url_from(server) == first:
+            break
+    assert url_from(server) == first
+
+    server.call("expose_port", port=8000, close=True, sandbox_id="app")
+    assert url_from(server).partition("?")[2] != first.partition("?")[2]
+
+
+def test_a_port_gets_another_url_if_its_own_is_taken(server):
+    first = expose(server, SHOW_REQUEST)
+    server.call("expose_port", port=8000, close=True)
+    with socket.create_server(("127.0.0.1", first.port)):
+        assert server.call("expose_port", port=8000)["url"] != first.geturl()
+
+
 def test_a_public_url_needs_its_token(serve):
     url = expose(serve("--expose-bind", "127.0.0.1", "--expose-host", "box.test"), SHOW_REQUEST)
     assert url.hostname == "box.test" and len(url.query) >= len("sandpit_token=") + 30

@@ -142,7 +142,7 @@ def test_tool_list_uses_only_portable_schema_keywords(server):
 def test_tool_list_is_small(server):
     """The tool list costs a model tokens on every turn."""
     server.ask("tools/list")
-    assert 5000 < len(server.incoming.get(timeout=HANG_TIMEOUT_S)) <= 12000
+    assert 5000 < len(server.incoming.get(timeout=HANG_TIMEOUT_S)) <= 14000
 
 
 def test_result_shape(server):

@@ -291,3 +291,26 @@ def test_no_path_reaches_host_files(server, host):
         server.finish(server.start("write_file", path=path, content="overwritten"))
     assert canary.read_text() == "secret"
     assert {path.name for path in host.home.iterdir()} - {".kube"} == {".local", "canary"}
+
+
+@pytest.mark.core
+def test_hard_links_stay_linked(server):
+    server.bash("echo one two >a; ln a b")
+    server.call("edit_file", path="a", old_text="one", new_text="a longer one,")
+    assert server.output("cat b") == "a longer one, two\n"
+    server.call("write_file", path="b", content="short\n", executable=True)
+    assert server.output("cat a; stat -c '%h %a' a; ls -A") == "short\n2 755\na\nb\n"
+
+
+def test_a_watcher_sees_every_edit(server):
+    server.call("write_file", path="app.js", content="console.log('run 0')\n")
+    watcher = server.bash("node --watch app.js", background=True, until="Completed running")
+    for number in range(1, 4):
+        server.call("edit_file", path="app.js", old_text=str(number - 1), new_text=str(number))
+        assert f"run {number}" in server.wait(watcher, until=f"run {number}").text
+
+
+def test_a_file_that_is_open_does_not_change_under_its_reader(server):
+    server.bash("echo old >f; exec 5<f")
+    server.call("write_file", path="f", content="new\n")
+    assert server.output("cat f - <&5; ls -A") == "new\nold\nf\n"

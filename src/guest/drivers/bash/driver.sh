@@ -14,15 +14,19 @@ set --
 BASH_ARGV0=bash
 exec 27<&3 28>&1 29>&2 3<&- >/dev/null 2>&1
 
+__sandpit_print_state() {
+    builtin export -p
+    builtin echo '#__sandpit_end_of_exports'
+    builtin echo "shopt -s ${BASHOPTS//:/ }"
+    builtin umask -p
+    builtin declare -p
+    builtin declare -f
+    builtin alias -p
+    builtin echo '#saved'
+}
+
 __sandpit_save() {
-    {
-        builtin echo "shopt -s ${BASHOPTS//:/ }"
-        builtin umask -p
-        builtin declare -p
-        builtin declare -f
-        builtin alias -p
-        builtin echo '#saved'
-    } >|"$__sandpit_cells$__sandpit_cell.state"
+    __sandpit_print_state >|"$__sandpit_cells$__sandpit_cell.state"
 }
 
 # A cell is like a script: an EXIT trap that it sets runs when it ends.
@@ -43,8 +47,17 @@ __sandpit_run_exit_trap() {
     # `return` leaves only one function, so a DEBUG trap repeats it until the cell has returned.
     # `source` suspends that trap, so a cell that has not been read yet is replaced by an empty one.
     readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; __sandpit_script=/dev/null; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
-    readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; [[ $__sandpit_cell ]] && __sandpit_save'
+    readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; builtin eval "$__sandpit_undo" 2>&-; __sandpit_undo=; [[ $__sandpit_cell ]] && __sandpit_save'
     readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh"'
+    # What a new shell exports at its start is the base of the record in exec/shell_record.h.
+    readonly __sandpit_prepare='{
+        if [[ $__sandpit_is_new ]]; then
+            [[ -f ~/.bashrc ]] && builtin source "${__sandpit_cells%/*}/bash/bashrc.sh"
+            [[ $__sandpit_mode == serve ]] && builtin export -p >|"${__sandpit_cells%/*}/bash.initial"
+        fi
+        [[ $__sandpit_has_settings ]] && builtin source "${__sandpit_cells%/*}/bash/settings.sh"
+        __sandpit_is_new=
+    } 27>&- 28>&- 29>&-'
 }
 
 shopt -s expand_aliases
@@ -55,6 +68,7 @@ hash() {
     builtin set -h
     builtin hash "$@"
 }
+__sandpit_is_new=1 __sandpit_undo=''
 if [[ -e /dev/fd/4 ]]; then
     # This runs at the top level, so the declarations are global. Those of bash's own variables fail
     # harmlessly.
@@ -69,10 +83,11 @@ fi
 __sandpit_cell='' __sandpit_initial_directory=$PWD
 
 if [[ $__sandpit_mode == once ]]; then
-    IFS=' ' builtin read -r -u 27 __sandpit_next _
+    IFS=' ' builtin read -r -u 27 __sandpit_next _ __sandpit_has_settings
     builtin eval "$__sandpit_merge"
     builtin echo started >&27
     exec >&28 2>&29 27>&- 28>&- 29>&-
+    builtin eval "$__sandpit_prepare"
     # shellcheck source=/dev/null
     builtin source "$__sandpit_cells$__sandpit_next.sh"
     builtin exit
@@ -81,7 +96,7 @@ fi
 # shellcheck disable=SC2064
 builtin trap "$__sandpit_on_exit" EXIT
 
-while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
+while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input __sandpit_has_settings; do
     if [[ $__sandpit_next == reap ]]; then
         builtin jobs # otherwise the next cell's output would report the killed jobs
         continue
@@ -103,6 +118,7 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     # shellcheck disable=SC2066
     for __sandpit_cell in "$__sandpit_next"; do
         builtin echo started >&27
+        [[ ! $__sandpit_is_new$__sandpit_has_settings ]] || builtin eval "$__sandpit_prepare"
         # shellcheck source=/dev/null
         builtin source "$__sandpit_script" <"$__sandpit_stdin" 27>&- 28>&- 29>&-
         { __sandpit_status=$?; } 2>/dev/null
@@ -114,6 +130,8 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input; do
     __sandpit_run_exit_trap
     builtin trap '' INT
     builtin trap - DEBUG
+    builtin eval "$__sandpit_undo"
+    __sandpit_undo='' __sandpit_is_new=''
     builtin echo "done $__sandpit_status" >&27
     __sandpit_save
     __sandpit_cell=''

@@ -171,11 +171,14 @@ let watchdogStart;
 
 /** @param {string} line */
 async function serve(line) {
-  const [number, input] = line.split(" ");
+  const [number, input, hasSettings] = line.split(" ");
   await watchdogStart; // the watchdog opens descriptors as it starts, and could take 0
   openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
   process.exitCode = undefined;
-  control.write(`done ${await run(number)}\n`);
+  const undo = hasSettings && require("./settings.cjs").applySettings(`${CELLS}${number}.env`);
+  const code = await run(number);
+  if (undo) undo();
+  control.write(`done ${code}\n`);
 }
 
 /** Runs one cell. The process then lives until its event loop is empty. @param {string} line */

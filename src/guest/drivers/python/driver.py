@@ -73,14 +73,21 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool 
     return standby.checkpoint(interpreter, schedule, for_snapshot)
 
 
-def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, has_input: bool) -> None:
+def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, flags: list[str]) -> None:
     source = read_cell(number)
     if schedule.should_fork_before(source) and checkpoint(interpreter, schedule):
         return
     streams.restore_outputs()
-    streams.open_input(f"{CELLS}{number}.in" if has_input else None)
+    streams.open_input(f"{CELLS}{number}.in" if "file" in flags else None)
     began = time.monotonic()
-    control.send(f"done {interpreter.run(source)}")
+    if "env" in flags:
+        with control.LibraryImports():
+            from _sandpit import settings
+        with settings.applied(f"{CELLS}{number}.env"):
+            code = interpreter.run(source)
+    else:
+        code = interpreter.run(source)
+    control.send(f"done {code}")
     schedule.note_cell(source, time.monotonic() - began)
 
 
@@ -91,9 +98,9 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
             if schedule.idle_time() is not None:
                 checkpoint(interpreter, schedule)
             continue
-        word, _, stdin = line.partition(" ")
+        word, *flags = line.split(" ")
         if word.isdigit():
-            run_cell(interpreter, schedule, word, has_input=stdin == "file")
+            run_cell(interpreter, schedule, word, flags)
         elif word == "reap":
             imports.collect_ended_children()
         elif word == "unsaved":

@@ -71,15 +71,34 @@ module Sandpit
       $stdin = STDIN
     end
 
+    def with_settings(path)
+      before = {}
+      directory = nil
+      File.read(path, encoding: 'UTF-8').split("\0").each do |entry|
+        verb, _, argument = entry.partition(' ')
+        directory = File.readlink('/proc/self/cwd') if verb == 'cd'
+        next Dir.chdir(argument) if verb == 'cd'
+
+        name, _, value = argument.partition('=')
+        before[name] = ENV.fetch(name, nil) if verb == 'set'
+        ENV[name] = value
+      end
+      yield
+    ensure
+      ENV.update(before)
+      Dir.chdir(File.directory?(directory) ? directory : '/') if directory
+    end
+
     def serve
       @serving = true
       while (line = CONTROL.gets)
-        number, input = line.split
+        number, input, has_settings = line.split
         next if number == 'reap'
         next Restored.update_handles if number == 'restored'
 
         open_streams(input == 'file' ? "#{CELLS}#{number}.in" : File::NULL)
-        CONTROL.write("done #{run(number)}\n")
+        code = has_settings ? with_settings("#{CELLS}#{number}.env") { run(number) } : run(number)
+        CONTROL.write("done #{code}\n")
       end
     end
 
