@@ -10,8 +10,8 @@ void message_send(FILE *out, enum message_type type, const struct file_status *s
     struct message_header header = { .type = type, .length = (uint32_t)length };
     if (status)
         header.status = *status;
-    fwrite_unlocked(&header, sizeof header, 1, out);
-    fwrite_unlocked(bytes, 1, length, out);
+    fwrite(&header, sizeof header, 1, out);
+    fwrite(bytes, 1, length, out);
 }
 
 void message_send_text(FILE *out, enum message_type type, const struct file_status *status,
@@ -41,9 +41,8 @@ int message_fail_as_damaged(struct error *err)
 int message_receive(FILE *in, struct message *message, struct error *err)
 {
     struct message_header *header = &message->header;
-    if (fread_unlocked(header, sizeof *header, 1, in) != 1 || header->length > WORKTREE_CHUNK ||
-        header->type > MESSAGE_GIT ||
-        fread_unlocked(message->text, 1, header->length, in) != header->length)
+    if (fread(header, sizeof *header, 1, in) != 1 || header->length > WORKTREE_CHUNK ||
+        header->type > MESSAGE_GIT || fread(message->text, 1, header->length, in) != header->length)
         return message_fail_as_damaged(err);
     message->text[header->length] = '\0';
     if (header->type == MESSAGE_ERROR)
