@@ -128,8 +128,8 @@ def test_an_existing_name_resumes(server):
     server.python("x = 1")
     again = server.call("create_sandbox", name="work", env={"A": "2"}, idle_timeout_s=5)
     assert (again["sandbox_id"], again["resumed"]) == (made["sandbox_id"], True)
-    assert "Ignored, as the sandbox exists already: env, idle_timeout_s." in again.text
-    assert server.python("import os; x, os.environ['A']")["result"] == "(1, '1')"
+    assert "Ignored, as the sandbox exists already: idle_timeout_s." in again.text
+    assert server.python("import os; x, os.environ['A']")["result"] == "(1, '2')"
 
 
 @pytest.mark.parametrize("wrong", ["nope", "sb-0000000000", "../../etc", "a/b"])
