@@ -29,11 +29,13 @@ static int open_in(const char *cgroup, const char *name, int flags)
     return open(path, flags | O_CLOEXEC);
 }
 
-/* The guest agent inherits the lock with the descriptor, so an unlocked cgroup is an orphan. */
+/* The guest agent inherits the lock with the descriptor, so an unlocked cgroup is an orphan.
+ * Another server may have removed it as one between the open and the lock. */
 static int open_locked(const char *cgroup, bool unified)
 {
     auto_fd int fd = open_in(cgroup, join_files[unified], O_WRONLY);
-    return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 ? -1 : take_fd(&fd);
+    return fd < 0 || flock(fd, LOCK_EX | LOCK_NB) < 0 || access(cgroup, F_OK) < 0 ? -1
+                                                                                  : take_fd(&fd);
 }
 
 static int write_number(const char *cgroup, const char *name, uint64_t number)
