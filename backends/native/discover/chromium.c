@@ -1,6 +1,6 @@
 #include "backends/native/discover/chromium.h"
 
-#include "backends/backend.h"
+#include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
@@ -50,15 +50,14 @@ static char *search_path(void)
     return browser;
 }
 
-char *chromium_find(const struct interpreter_search *search, const char *setting)
+char *chromium_find(const struct search *search, const char *setting)
 {
     auto_free char *browser = setting ? resolve_browser(setting) : search_path();
     auto_free char *directory = browser ? path_parent(browser) : NULL;
     const char *reason =
-        browser ? interpreters_check_prefix(search, directory, directory) : "it is not Chromium";
+        browser ? search_check(search, directory, directory) : "it is not Chromium";
     if (reason && (browser || setting))
-        backend_add_check(search->checks, "chromium", VERDICT_WARN, "%s was skipped: %s.",
-                          browser ?: setting, reason);
+        search_skip(search, "chromium", browser ?: setting, reason);
     if (reason)
         return NULL;
     if (!mount_plan_is_system(directory))

@@ -5,6 +5,7 @@
 #include <stdio.h>
 
 #include "backends/native/discover/chromium.h"
+#include "backends/native/discover/toolchains.h"
 #include "backends/native/rootfs/idmap.h"
 #include "backends/native/rootfs/overlay.h"
 #include "base/text.h"
@@ -78,17 +79,18 @@ static void hide_private_directories(struct mount_plan *mount_plan, char *const 
     }
 }
 
-/* `path` gets the directories that go before SYSTEM_PATH. */
-static void plan_mounts(struct host *host, const struct backend_options *options,
-                        struct buffer *path)
+static void plan_mounts(struct host *host, const struct backend_options *options)
 {
     char *private_directories[PRIVATE_DIRECTORIES_SIZE];
     list_private_directories(private_directories, options->state_dir);
     mount_plan_add_system(&host->mount_plan, host->guest_id);
     hide_private_directories(&host->mount_plan, private_directories);
-    struct interpreter_search search = { (const char *const *)private_directories, host->shifted,
-                                         &host->mount_plan, path, host->checks };
-    interpreters_find(&search);
+    struct search search = { .private_directories = (const char *const *)private_directories,
+                             .runs_as_other_user = host->shifted,
+                             .mount_plan = &host->mount_plan,
+                             .checks = host->checks };
+    toolchains_find(&search);
+    host->environment = search_finish(&search, host->base_environment + 1);
     auto_free char *chromium = chromium_find(&search, options->chromium);
     host->chromium_option = xasprintf("--chromium=%s", chromium ?: "");
     if (host->shifted)
@@ -97,13 +99,13 @@ static void plan_mounts(struct host *host, const struct backend_options *options
         free(*directory);
 }
 
-static void plan_environment(struct host *host, const char *path)
+static void plan_environment(struct host *host)
 {
-    host->environment[0] = xasprintf("PATH=%s%s", path, SYSTEM_PATH);
-    host->environment[1] = "HOME=" GUEST_HOME;
-    host->environment[2] = host->shifted ? "USER=root" : "USER=sandpit";
-    host->environment[3] = host->shifted ? "LOGNAME=root" : "LOGNAME=sandpit";
-    host->environment[4] = "SHELL=/bin/bash";
+    host->base_environment[0] = "PATH=" SYSTEM_PATH;
+    host->base_environment[1] = "HOME=" GUEST_HOME;
+    host->base_environment[2] = host->shifted ? "USER=root" : "USER=sandpit";
+    host->base_environment[3] = host->shifted ? "LOGNAME=root" : "LOGNAME=sandpit";
+    host->base_environment[4] = "SHELL=/bin/bash";
 }
 
 static void probe(struct host *host, const struct backend_options *options)
@@ -117,9 +119,8 @@ static void probe(struct host *host, const struct backend_options *options)
         cgroup_roots_find(&host->cgroup_roots);
         cgroup_roots_enable(&host->cgroup_roots);
     }
-    auto_buffer struct buffer path = { 0 };
-    plan_mounts(host, options, &path);
-    plan_environment(host, buffer_text(&path));
+    plan_environment(host);
+    plan_mounts(host, options);
 }
 
 const struct host *host_probe(const struct backend_options *options)

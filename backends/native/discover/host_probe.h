@@ -20,8 +20,9 @@ struct host {
     struct mount_plan mount_plan;
     struct mount_plan overlay_plan; /* the same with a writable system; empty if unavailable */
     char *chromium_option;          /* for the guest agent's argv */
-    char *environment[8];           /* the guest agent's; starts with PATH, and ends with NULL */
-    json_t *checks;                 /* warnings for `sandpit doctor` */
+    char *base_environment[8];      /* without toolchains; starts with PATH, and ends with NULL */
+    char **environment;             /* the guest agent's, unless the sandbox has an image */
+    json_t *checks;                 /* lines for `sandpit doctor` */
 };
 
 /* The first call reads the disk, so make it off the event loop. */

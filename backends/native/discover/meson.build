@@ -2,5 +2,10 @@ server_sources += files(
   'chromium.c',
   'host_probe.c',
   'interpreters.c',
-  'pyenv.c',
+  'layouts.c',
+  'nix.c',
+  'search.c',
+  'shims.c',
+  'toolchains.c',
+  'version_file.c',
 )
