@@ -173,11 +173,23 @@ static char *find_rustup_home(const char *bin)
     return directory_from_variable("RUSTUP_HOME", ".rustup");
 }
 
+/* mise's installs/rust/VERSION is a link to rustup's directory, and names one of its toolchains. */
+static void choose_as_mise(const char *directory, const char *home, struct buffer *chosen)
+{
+    auto_free char *parent = path_parent(directory);
+    auto_free char *pattern = xasprintf("toolchains/%s[-.]*", basename(directory));
+    auto_glob glob_t found = glob_in(home, pattern);
+    if (streq(basename(parent), "rust") && found.gl_pathc > 0)
+        buffer_puts(chosen, basename(found.gl_pathv[found.gl_pathc - 1]));
+}
+
 /* The host's settings.toml lists the user's projects, so only its default is copied. */
-static void expose_rustup_settings(struct search *search, const char *home)
+static void expose_rustup_settings(struct search *search, const char *directory, const char *home)
 {
     auto_buffer struct buffer chosen = { 0 }, text = { 0 }, settings = { 0 };
     buffer_puts(&chosen, getenv("RUSTUP_TOOLCHAIN") ?: "");
+    if (chosen.length == 0)
+        choose_as_mise(directory, home, &chosen);
     if (chosen.length == 0 && version_file_read(home, "settings.toml", &text))
         version_file_toml(text.data, "default_toolchain", &chosen);
     buffer_puts(&settings, "version = \"12\"\n");
@@ -219,7 +231,7 @@ const char *expose_rustup(struct search *search, struct match *match)
         return reason;
     expose_rust_toolchains(search, toolchains);
     expose_parts(search, home, "toolchains");
-    expose_rustup_settings(search, home);
+    expose_rustup_settings(search, match->directory, home);
     if (!search_is_full(search))
         search_set_variable(search, "RUSTUP_HOME", home);
     return NULL;

@@ -100,15 +100,16 @@ static bool add_versions(const char *installed, struct buffer *versions, const c
     return has_any;
 }
 
-const char *resolve_pyenv(const struct match *match, struct buffer *directories)
+void resolve_pyenv(const struct search *search, const struct match *match,
+                   struct buffer *directories)
 {
     auto_free char *root = path_parent(match->root), *installed = xasprintf("%s/versions", root);
     auto_buffer struct buffer versions = { 0 };
     buffer_puts(&versions, getenv(match->toolchain->variable) ?: "");
     read_nearest_choice(match->toolchain->version_files, NULL, &versions);
-    if (!read_choice(root, "version", NULL, &versions))
-        return NULL; /* which means "system" */
-    return add_versions(installed, &versions, match->root, directories) ? NULL : REASON_NO_VERSION;
+    if (read_choice(root, "version", NULL, &versions) && /* no choice means "system" */
+        !add_versions(installed, &versions, match->root, directories))
+        search_skip(search, match->toolchain->name, match->directory, REASON_NO_VERSION);
 }
 
 static void read_tool_choice(const struct toolchain *manager, const char *tool,
@@ -129,25 +130,21 @@ static void read_tool_choice(const struct toolchain *manager, const char *tool,
 }
 
 /* mise has the same layout as asdf. */
-const char *resolve_asdf(const struct match *match, struct buffer *directories)
+void resolve_asdf(const struct search *search, const struct match *match,
+                  struct buffer *directories)
 {
     auto_free char *root = path_parent(match->root);
     auto_glob glob_t tools = glob_in(root, "installs/*");
-    bool has_any = false, lacks_any = false;
     for (size_t i = 0; i < tools.gl_pathc; i++) {
         auto_buffer struct buffer versions = { 0 };
         read_tool_choice(match->toolchain, basename(tools.gl_pathv[i]), &versions);
-        if (add_versions(tools.gl_pathv[i], &versions, match->root, directories))
-            has_any = true;
-        else if (versions.length > 0)
-            lacks_any = true;
+        if (!add_versions(tools.gl_pathv[i], &versions, match->root, directories))
+            search_skip(search, match->toolchain->name, tools.gl_pathv[i], REASON_NO_VERSION);
     }
-    if (has_any && lacks_any)
-        return "a tool's selected version is not installed, so that tool is missing";
-    return has_any ? NULL : REASON_NO_VERSION;
 }
 
-const char *resolve_volta(const struct match *match, struct buffer *directories)
+void resolve_volta(const struct search *search, const struct match *match,
+                   struct buffer *directories)
 {
     /* A separate npm comes before the one in Node's own directory. */
     static const char *const tools[] = { "npm", "pnpm", "yarn", "node" };
@@ -169,5 +166,6 @@ const char *resolve_volta(const struct match *match, struct buffer *directories)
     }
     add_matching(root, "tools/image/packages/*/bin tools/image/packages/@*/*/bin", match->root,
                  directories);
-    return has_node ? NULL : REASON_NO_VERSION;
+    if (!has_node)
+        search_skip(search, match->toolchain->name, match->directory, REASON_NO_VERSION);
 }

@@ -28,10 +28,10 @@ struct toolchain {
      * component. "$NAME" matches the directory that the server's variable names. */
     const char *pattern, *marker;
 
-    /* A directory of shims has `resolve`, which appends ":DIRECTORY" for each one whose programs
-     * the shims would run. Any other has `expose`. Both return the reason for a failure, or NULL.
-     */
-    const char *(*resolve)(const struct match *match, struct buffer *directories);
+    /* Shims have `resolve`, which appends ":DIRECTORY" for each one whose programs they would run.
+     * Other rows have `expose`, which returns the reason for a failure, or NULL. */
+    void (*resolve)(const struct search *search, const struct match *match,
+                    struct buffer *directories);
     const char *(*expose)(struct search *search, struct match *match);
 
     /* For shims: the variable and the space-separated files that select a version. */
@@ -42,9 +42,12 @@ struct toolchain {
 };
 
 /* shims.c */
-const char *resolve_pyenv(const struct match *match, struct buffer *directories);
-const char *resolve_asdf(const struct match *match, struct buffer *directories);
-const char *resolve_volta(const struct match *match, struct buffer *directories);
+void resolve_pyenv(const struct search *search, const struct match *match,
+                   struct buffer *directories);
+void resolve_asdf(const struct search *search, const struct match *match,
+                  struct buffer *directories);
+void resolve_volta(const struct search *search, const struct match *match,
+                   struct buffer *directories);
 
 /* layouts.c */
 const char *expose_release(struct search *search, struct match *match);

@@ -208,9 +208,7 @@ static bool visit_shims(struct walk *walk, const char *directory)
         if (!root)
             continue;
         auto_buffer struct buffer selected = { 0 };
-        const char *reason = row->resolve(&(struct match){ row, directory, root, NULL }, &selected);
-        if (reason)
-            search_skip(walk->search, row->name, directory, reason);
+        row->resolve(walk->search, &(struct match){ row, directory, root, NULL }, &selected);
         for (char *rest = selected.data, *each; (each = strsep(&rest, ":"));) {
             if (*each != '/')
                 continue;

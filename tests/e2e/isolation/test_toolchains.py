@@ -103,19 +103,25 @@ def test_no_toolchain_adds_nothing(machine):
     assert server.output(f"grep ' {machine.home}' /proc/self/mounts; echo $RUSTUP_HOME") == "\n"
 
 
-@pytest.mark.parametrize("is_moved", [False, True])
-def test_rustup(machine, is_moved):
-    cargo, rustup = (machine.home / name for name in (".cargo", "rust" if is_moved else ".rustup"))
+def install_with_rustup(home, rustup):
+    cargo = home / ".cargo"
     default = "$(sed -n 's/^default_toolchain = \"\\(.*\\)\"/\\1/p' $RUSTUP_HOME/settings.toml)"
     script(cargo / "bin/rustup", f"exec $RUSTUP_HOME/toolchains/${{1:-{default}}}/bin/rustc")
     link(cargo / "bin/rustc", "rustup")
     script(cargo / "bin/installed", "echo installed")
     release(rustup / "toolchains/stable", "rustc", "stable")
-    release(machine.home / "stage1", "rustc", "linked")
-    link(rustup / "toolchains/mine", machine.home / "stage1")
+    release(rustup / "toolchains/1.80.0-x86_64", "rustc", "1.80")
+    release(home / "stage1", "rustc", "linked")
+    link(rustup / "toolchains/mine", home / "stage1")
     write(rustup / "settings.toml", f'default_toolchain = "stable"\n[overrides]\n"/{SECRET}" = "a"')
     secrets(cargo, "credentials.toml", "config.toml", "git/db/private/config")
+    return cargo
 
+
+@pytest.mark.parametrize("is_moved", [False, True])
+def test_rustup(machine, is_moved):
+    rustup = machine.home / ("rust" if is_moved else ".rustup")
+    cargo = install_with_rustup(machine.home, rustup)
     env = {"RUSTUP_HOME": str(rustup)} if is_moved else {}
     server = machine.start(cargo / "bin", CARGO_REGISTRY_TOKEN=SECRET, **env)
     assert server.output("rustc; rustc mine; installed") == "stable\nlinked\ninstalled\n"
@@ -211,6 +217,15 @@ def test_version_file_cannot_name_a_directory(machine):
     project = write(machine.home / "project/.tool-versions", f"tool {versions}\n").parent
     server = machine.start(install_with_mise(machine.home), cwd=project)
     assert server.output("command -v tool; jq") == "flat\n"
+
+
+@pytest.mark.users("either")
+def test_mise_selects_a_toolchain_of_rustup(machine):
+    cargo = install_with_rustup(machine.home, machine.home / ".rustup")
+    root = machine.home / ".local/share/mise"
+    link(root / "installs/rust/1.80.0", cargo / "bin")
+    write(machine.home / "mise.toml", '[tools]\nrust = "1.80"')
+    assert machine.start(shims(root, "rustc")).output("rustc") == "1.80\n"
 
 
 def test_mise_activated(machine):
@@ -328,7 +343,9 @@ def install_with_nix(home, libraries=1):
     with contextlib.closing(sqlite3.connect(path)) as database, database:
         database.execute("PRAGMA journal_mode = WAL")
         database.execute("CREATE TABLE ValidPaths (id INTEGER PRIMARY KEY, path TEXT UNIQUE)")
-        database.execute("CREATE TABLE Refs (referrer, reference, PRIMARY KEY (referrer, reference))")
+        database.execute(
+            "CREATE TABLE Refs (referrer, reference, PRIMARY KEY (referrer, reference))"
+        )
         paths = [store / "e-source", store / "b-small", store / "a-hello", *needed]
         database.executemany("INSERT INTO ValidPaths VALUES (?, ?)", enumerate(map(str, paths)))
         database.executemany(
