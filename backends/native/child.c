@@ -204,7 +204,8 @@ static int apply_landlock(struct child *child)
          !failed && entry < mount_plan->entries + mount_plan->count; entry++)
         failed = (entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS ||
                   entry->kind == ENTRY_OVERLAY) &&
-                 landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0;
+                 landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0 &&
+                 !entry->optional;
     for (size_t i = 0; !failed && i < binds->count; i++)
         failed = binds->mounts[i].writable &&
                  landlock_allow(ruleset, version, binds->mounts[i].path, LANDLOCK_ALL) < 0;

@@ -53,6 +53,7 @@ fuzz_targets = {
   'stdio': [],
   'stream_mask': [],
   'truststore': files('../../src/guest/net/egress/truststore.c'),
+  'version_file': [],
 }
 
 fuzz_dependencies = [server_dependencies, dependency('libgit2'), dependency('libjpeg'), dependency('libpng')]

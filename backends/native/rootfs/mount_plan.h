@@ -30,9 +30,9 @@ struct mount_entry {
     bool optional; /* omitting it only exposes less, so a failure does not stop the launch */
 };
 
-#define MOUNT_PLAN_MAX_ENTRIES 256
+#define MOUNT_PLAN_MAX_ENTRIES 1024
 /* Optional entries stop here, to leave space for overlays and per-sandbox entries. */
-#define MOUNT_PLAN_MAX_COMMON 192
+#define MOUNT_PLAN_MAX_COMMON 960
 
 struct mount_plan {
     struct mount_entry entries[MOUNT_PLAN_MAX_ENTRIES];
