@@ -4,6 +4,7 @@
 #include <stdio.h>
 
 #include "base/memory.h"
+#include "policy/public_registries.h"
 
 /* Refusals are logged in a burst of up to 1000, and then at 50 a second. */
 #define REFUSAL_COST_MS 20
@@ -123,7 +124,8 @@ static int deny(struct egress *egress, const struct endpoint *endpoint, struct e
         error_set(err, ERR_DENIED,
                   "%s is not in this sandbox's allow_hosts. Create a sandbox that has it.", host);
     else
-        error_set(err, ERR_DENIED, "%s is not allowed. The operator can add --allow-host %s", host,
+        error_set(err, ERR_DENIED, "%s is not allowed. The operator can add %s--allow-host %s",
+                  host, public_registries_have(endpoint) ? "--allow-public-registries or " : "",
                   remedy);
 
     json_auto_t *entry = entry_for(egress, endpoint, "denied", NULL, NULL);

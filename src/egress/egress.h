@@ -30,8 +30,8 @@ struct egress_events {
     void (*flush)(struct egress *egress);
     /* Passes bytes from a socket to a channel without copying them. Returns how many. */
     size_t (*send_zero_copy)(struct egress *egress, struct channel *channel, int from, size_t most);
-    /* Takes the socket, and joins it to a port inside the sandbox. */
-    void (*connect_inside)(struct egress *egress, int fd, uint16_t port);
+    /* Takes the socket, and joins it to a server inside the sandbox. */
+    void (*connect_inside)(struct egress *egress, int fd, const struct endpoint *endpoint);
     void (*bytes_out)(struct egress *egress, size_t length);
     /* The handler calls egress_add_failure for each list that should have it. */
     void (*failed)(struct egress *egress, const struct egress_failure *failure);

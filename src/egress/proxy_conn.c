@@ -21,6 +21,7 @@
 
 #include "egress/proxy/session.h"
 #include "egress/upstream_conn.h"
+#include "policy/inside.h"
 
 #define MAX_CONNECTIONS 256
 /* How long a few bytes that might begin an HTTP request are kept waiting for the rest. */
@@ -269,30 +270,45 @@ static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struc
     static const struct upstream_conn_events events = { on_connected, pump };
     struct proxy_conn *conn = ctx;
     close_upstream(conn);
-    conn->upstream = upstream_conn_open(conn->egress, endpoint, is_plain, &events, conn, err);
+    if (conn->session.redirect.hops > 0)
+        conn->upstream =
+            upstream_conn_open_redirect(conn->egress, endpoint, is_plain, &events, conn, err);
+    else
+        conn->upstream = upstream_conn_open(conn->egress, endpoint, is_plain, &events, conn, err);
     return conn->upstream ? 0 : -1;
+}
+
+static bool targets_sandbox(const struct proxy_conn *conn)
+{
+    return inside_has_endpoint(&conn->egress->rules, &conn->session.target);
+}
+
+static bool can_reach(void *ctx, const struct endpoint *endpoint)
+{
+    const struct proxy_conn *conn = ctx;
+    return host_rules_permit(&conn->egress->rules, endpoint, &(struct permit){ 0 });
 }
 
 static bool allows(void *ctx, const struct endpoint *endpoint)
 {
     const struct proxy_conn *conn = ctx;
     struct permit permit;
-    return host_rules_permit(&conn->egress->rules, endpoint, &permit) &&
-           permit.upload_reach != REACH_NONE;
+    return targets_sandbox(conn) || (host_rules_permit(&conn->egress->rules, endpoint, &permit) &&
+                                     permit.upload_reach != REACH_NONE);
 }
 
 static void on_refused(void *ctx, const struct endpoint *endpoint, const struct error *why)
 {
     struct proxy_conn *conn = ctx;
     const struct proxy_session *session = &conn->session;
-    if (!host_is_sandbox_local(session->target.host))
+    if (!targets_sandbox(conn))
         egress_note_refused(conn->egress, endpoint, NULL,
                             session->is_connected ? &session->route : NULL, why);
 }
 
 static struct proxy_conn *conn_new(struct egress *egress, struct channel *channel)
 {
-    static const struct proxy_session_events on_session = { dial, allows, on_refused };
+    static const struct proxy_session_events on_session = { dial, allows, on_refused, can_reach };
     static const struct channel_events on_channel = {
         .data = on_data, .end = on_end, .reset = on_reset, .drained = schedule
     };

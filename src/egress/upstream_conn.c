@@ -4,6 +4,7 @@
 
 #include "net/dial.h"
 #include "os/fd.h"
+#include "policy/inside.h"
 
 #define ZERO_COPY_AFTER (256 * KIB)
 /* The audit log's byte counts are at most this far behind. */
@@ -72,6 +73,8 @@ static void on_dial_done(void *ctx, int fd, const struct route *route, const str
     setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
     setsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &(int){ 1 }, sizeof(int));
     conn->entry = egress_note_allowed(conn->egress, conn->permit.rule, route);
+    if (!conn->permit.rule) /* logged with the byte counts */
+        json_set_string(conn->entry, "reason", "a registry redirected a download here");
     adopt(conn, fd, route);
 }
 
@@ -87,8 +90,39 @@ static void on_connect_inside(uv_timer_t *timer)
             &(struct error){ ERR_LIMIT, "The server has too many descriptors open." });
         return;
     }
-    conn->egress->owner.events->connect_inside(conn->egress, ends[1], conn->permit.endpoint.port);
+    conn->egress->owner.events->connect_inside(conn->egress, ends[1], &conn->permit.endpoint);
     adopt(conn, ends[0], &(struct route){ 0 });
+}
+
+static struct upstream_conn *conn_new(struct egress *egress, const struct permit *permit,
+                                      const struct upstream_conn_events *events, void *ctx)
+{
+    struct upstream_conn *conn = xmalloc(sizeof *conn);
+    *conn = (struct upstream_conn){ .egress = egress,
+                                    .events = events,
+                                    .ctx = ctx,
+                                    .permit = *permit,
+                                    .fd = -1,
+                                    .open_handles = 1 };
+    uv_timer_init(egress->owner.loop, &conn->timer);
+    conn->timer.data = conn;
+    return conn;
+}
+
+static void start_dial(struct upstream_conn *conn, bool loopback_only, bool is_plain)
+{
+    struct egress *egress = conn->egress;
+    const struct permit *permit = &conn->permit;
+    /* The operator's rules decide which addresses a name in allow_hosts may resolve to. */
+    bool is_named = permit->rule && permit->rule->kind == RULE_NAME;
+    struct dial_spec spec = { .endpoint = permit->endpoint,
+                              .reach = permit->reach,
+                              .upload_reach = permit->upload_reach,
+                              .named = is_named ? &egress->owner.policy->hosts : &egress->rules,
+                              .owner = egress,
+                              .loopback_only = loopback_only,
+                              .is_plain = is_plain };
+    conn->dial = dial_start(egress->owner.loop, &spec, on_dial_done, conn);
 }
 
 struct upstream_conn *upstream_conn_open(struct egress *egress, const struct endpoint *endpoint,
@@ -96,33 +130,30 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
                                          void *ctx, struct error *err)
 {
     struct permit permit = { .endpoint = *endpoint };
-    bool is_inside = host_is_sandbox_local(endpoint->host);
+    bool is_inside = inside_has_endpoint(&egress->rules, endpoint);
     if (!is_inside && egress_check(egress, endpoint, &permit, err) < 0)
         return NULL;
 
-    struct upstream_conn *conn = xmalloc(sizeof *conn);
-    *conn = (struct upstream_conn){ .egress = egress,
-                                    .events = events,
-                                    .ctx = ctx,
-                                    .permit = permit,
-                                    .fd = -1,
-                                    .open_handles = 1 };
-    uv_timer_init(egress->owner.loop, &conn->timer);
-    conn->timer.data = conn;
-    /* The operator's rules decide which addresses a name in allow_hosts may resolve to. */
-    const struct host_rules *operator_rules = &egress->owner.policy->hosts;
-    bool is_named = permit.rule && permit.rule->kind == RULE_NAME;
-    struct dial_spec spec = { .endpoint = permit.endpoint,
-                              .reach = permit.reach,
-                              .upload_reach = permit.upload_reach,
-                              .named = is_named ? operator_rules : &egress->rules,
-                              .owner = egress,
-                              .loopback_only = streq(endpoint->host, HOST_ALIAS),
-                              .is_plain = is_plain };
+    struct upstream_conn *conn = conn_new(egress, &permit, events, ctx);
     if (is_inside)
         uv_timer_start(&conn->timer, on_connect_inside, 0, 0);
     else
-        conn->dial = dial_start(egress->owner.loop, &spec, on_dial_done, conn);
+        start_dial(conn, streq(endpoint->host, HOST_ALIAS), is_plain);
+    return conn;
+}
+
+struct upstream_conn *upstream_conn_open_redirect(struct egress *egress,
+                                                  const struct endpoint *endpoint, bool is_plain,
+                                                  const struct upstream_conn_events *events,
+                                                  void *ctx, struct error *err)
+{
+    if (audit_check(egress->owner.audit, err) < 0) {
+        egress_note_refused(egress, endpoint, NULL, NULL, err);
+        return NULL;
+    }
+    struct permit permit = { .endpoint = *endpoint, .reach = REACH_PUBLIC };
+    struct upstream_conn *conn = conn_new(egress, &permit, events, ctx);
+    start_dial(conn, false, is_plain);
     return conn;
 }
 

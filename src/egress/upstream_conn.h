@@ -21,6 +21,13 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
                                          bool is_plain, const struct upstream_conn_events *events,
                                          void *ctx, struct error *err);
 
+/* The same for a host that a registry has redirected to. No rule need name it, but as under a
+ * wildcard, its addresses must be public. */
+struct upstream_conn *upstream_conn_open_redirect(struct egress *egress,
+                                                  const struct endpoint *endpoint, bool is_plain,
+                                                  const struct upstream_conn_events *events,
+                                                  void *ctx, struct error *err);
+
 /* Whether enough has been received that zero-copy is likely to pay for the rest. */
 bool upstream_conn_prefers_zero_copy(const struct upstream_conn *conn);
 

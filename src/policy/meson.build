@@ -1,12 +1,16 @@
 common_sources += files(
   'apt.c',
   'host_tool.c',
+  'inside.c',
+  'maven.c',
   'policy.c',
   'prices.c',
   'projects.c',
+  'public_registries.c',
   'registries.c',
   'registry_paths.c',
   'registry_url.c',
   'secrets.c',
   'shares.c',
+  'xml.c',
 )

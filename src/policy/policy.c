@@ -4,6 +4,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "policy/public_registries.h"
 #include "policy/registries.h"
 
 #define SHORT_SECRET 6
@@ -94,6 +95,18 @@ static void warn_of_secret(const struct policy *policy, const struct secret *sec
         log_line("The secret %s is so short that masking it may garble replies.", secret->name);
 }
 
+static void load_registries(struct policy *policy, const struct policy_flags *flags)
+{
+    size_t before = policy->hosts.count;
+    if (flags->registries)
+        registries_find(policy);
+    if (flags->public_registries)
+        public_registries_allow(policy);
+    policy->found_no_registries = flags->registries && policy->hosts.count == before;
+    if (policy->found_no_registries)
+        log_line(POLICY_NO_REGISTRIES);
+}
+
 int policy_load(struct policy *policy, const struct policy_flags *flags, bool for_use,
                 struct error *err)
 {
@@ -125,8 +138,8 @@ int policy_load(struct policy *policy, const struct policy_flags *flags, bool fo
     if (load_git_hosts(policy, flags->git_hosts, err) < 0 ||
         host_rules_read(&policy->hosts, flags->hosts, err) < 0)
         return -1;
-    if (flags->registries && for_use)
-        registries_find(policy);
+    if (for_use)
+        load_registries(policy, flags);
     for (size_t i = 0; for_use && i < policy->secret_count; i++)
         warn_of_secret(policy, &policy->secrets[i]);
     return 0;

@@ -7,10 +7,14 @@
 #include "policy/registry_paths.h"
 #include "policy/secrets.h"
 
+#define POLICY_NO_REGISTRIES                                                                 \
+    "--allow-registries allows nothing, as no package manager on the server's PATH names a " \
+    "registry. The operator can add --allow-public-registries."
+
 /* Each is an array of flag values, or NULL. Directories must be absolute. */
 struct policy_flags {
     json_t *hosts, *git_hosts, *secrets, *shares, *projects, *mounts;
-    bool registries;
+    bool registries, public_registries;
 };
 
 struct share {
@@ -30,7 +34,8 @@ struct policy {
      * Files map a path to base64 content. */
     json_t *registry_env, *registry_files;
     struct registry_paths registry_paths;
-    json_t *ca_files; /* {SETTING: PATH}, from the package managers' configuration */
+    json_t *ca_files;         /* {SETTING: PATH}, from the package managers' configuration */
+    bool found_no_registries; /* --allow-registries was given, but allows nothing */
 };
 
 /* If `for_use` is false, only validates the flags: a secret's variable may be unset, and no package

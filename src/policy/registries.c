@@ -5,6 +5,8 @@
 #include "net/http.h"
 #include "policy/apt.h"
 #include "policy/host_tool.h"
+#include "policy/maven.h"
+#include "policy/registry_files.h"
 #include "policy/registry_url.h"
 #include "wire/protocol.h"
 
@@ -221,7 +223,26 @@ static void parse_cargo(struct policy *policy, char *output)
                   "[source.crates-io]\nreplace-with = \"host\"\n\n"
                   "[source.host]\nregistry = \"%s%s\"\n",
                   kind, url);
-    registry_file_add(policy, GUEST_HOME "/.cargo/config.toml", &file);
+    registry_file_add(policy, REGISTRY_CARGO_CONFIG, &file);
+}
+
+/* GOSUMDB is "off", or "NAME[+KEY] [URL]". Go asks that host unless the proxy mirrors it. */
+static void allow_go_checksums(struct policy *policy, const char *setting)
+{
+    if (streq(setting, "off")) {
+        json_set_string(policy->registry_env, "GOSUMDB", "off");
+        return;
+    }
+    int key_length = (int)strcspn(setting, " ");
+    auto_free char *given = setting[key_length]
+                                ? trim_whitespace(setting + key_length)
+                                : xasprintf("https://%.*s", (int)strcspn(setting, "+"), setting);
+    auto_free char *url = registry_url_allow(policy, given);
+    if (!url)
+        return;
+    auto_free char *inside =
+        setting[key_length] ? xasprintf("%.*s %s", key_length, setting, url) : xstrdup(setting);
+    json_set_string(policy->registry_env, "GOSUMDB", inside);
 }
 
 static void parse_go(struct policy *policy, char *output)
@@ -233,8 +254,10 @@ static void parse_go(struct policy *policy, char *output)
         *separator = ' ';
     allow_all(policy, list, ",", &proxies);
     set_env(policy, "GOPROXY", &proxies);
-    if (streq(json_get_string(settings, "GOSUMDB", ""), "off"))
-        json_set_string(policy->registry_env, "GOSUMDB", "off");
+    allow_go_checksums(policy, json_get_string(settings, "GOSUMDB", ""));
+    const char *unchecked = json_get_string(settings, "GONOSUMDB", "");
+    if (*unchecked)
+        json_set_string(policy->registry_env, "GONOSUMDB", unchecked);
 }
 
 static void parse_gem(struct policy *policy, char *output)
@@ -256,7 +279,7 @@ static const struct manager {
     { { "micromamba", "config", "list", "--json" }, parse_conda },
     { { "conda", "config", "--show", "--json" }, parse_conda },
     { { "cargo", "-Zunstable-options", "config", "get", "--format=json" }, parse_cargo },
-    { { "go", "env", "-json", "GOPROXY", "GOSUMDB" }, parse_go },
+    { { "go", "env", "-json", "GOPROXY", "GOSUMDB", "GONOSUMDB" }, parse_go },
     { { "gem", "sources" }, parse_gem },
 };
 
@@ -272,4 +295,5 @@ void registries_find(struct policy *policy)
         if (host_tool_finish(&tools[i], &output))
             managers[i].parse_output(policy, output.data);
     }
+    maven_find_registries(policy);
 }

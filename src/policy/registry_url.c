@@ -9,7 +9,7 @@
 static const char *const companions[][2] = {
     { "pypi.org", "files.pythonhosted.org" },  { "registry.npmjs.org", "registry.yarnpkg.com" },
     { "index.crates.io", "static.crates.io" }, { "rubygems.org", "index.rubygems.org" },
-    { "proxy.golang.org", "sum.golang.org" },
+    { "proxy.golang.org", "sum.golang.org" },  { "repo.maven.apache.org", "repo1.maven.org" },
 };
 
 enum url_kind {
@@ -30,17 +30,21 @@ static void allow(struct policy *policy, const struct registry_path *path)
     registry_paths_add(&policy->registry_paths, path);
 }
 
+void registry_host_allow(struct policy *policy, const char *host, bool is_npm)
+{
+    struct registry_path root = {
+        .endpoint.port = 443, .real = "", .masked = "", .is_npm = is_npm
+    };
+    stpcpy(root.endpoint.host, host);
+    allow(policy, &root);
+}
+
 static void allow_with_companion(struct policy *policy, const struct registry_path *path)
 {
     allow(policy, path);
-    struct registry_path companion = {
-        .endpoint.port = 443, .real = "", .masked = "", .is_npm = path->is_npm
-    };
-    for (size_t i = 0; i < ARRAY_LEN(companions); i++) {
-        stpcpy(companion.endpoint.host, companions[i][1]);
+    for (size_t i = 0; i < ARRAY_LEN(companions); i++)
         if (streq(path->endpoint.host, companions[i][0]))
-            allow(policy, &companion);
-    }
+            registry_host_allow(policy, companions[i][1], path->is_npm);
 }
 
 /* Copies the path without its query or conda's /t/TOKEN. Escapes characters that could be syntax in

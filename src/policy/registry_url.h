@@ -16,5 +16,8 @@ char *registry_url_allow_bare(struct policy *policy, const char *url);
  * secret, or NULL. */
 char *registry_url_allow_npm(struct policy *policy, const char *url, const struct secret **secret);
 
+/* Allows downloads from a well-known host, whose name must be in canonical form. */
+void registry_host_allow(struct policy *policy, const char *host, bool is_npm);
+
 /* Adds a file to be written in every sandbox. */
 void registry_file_add(struct policy *policy, const char *path, const struct buffer *content);

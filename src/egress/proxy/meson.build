@@ -2,6 +2,7 @@ server_sources += files(
   'body.c',
   'ca.c',
   'download.c',
+  'redirect.c',
   'reply.c',
   'request.c',
   'session.c',

@@ -105,6 +105,23 @@ static void write_head(const struct reply *reply, struct buffer *into)
     buffer_move(into, &text, text.length);
 }
 
+int reply_release(struct reply *reply, struct byte_queue *to, struct error *err)
+{
+    reply->state = REPLY_AWAITED;
+    if (plan_body(reply, err) < 0)
+        return -1;
+    write_head(reply, &to->bytes);
+    http_head_clear(&reply->head);
+    return 1;
+}
+
+static bool is_redirect(const struct http_head *head)
+{
+    int status = head->status;
+    return ((status >= 301 && status <= 303) || status == 307 || status == 308) &&
+           http_field(head, "Location");
+}
+
 static int pass_head(struct reply *reply, struct byte_queue *from, struct byte_queue *to,
                      struct error *err)
 {
@@ -114,11 +131,10 @@ static int pass_head(struct reply *reply, struct byte_queue *from, struct byte_q
         return fail(err, ERR_UNAVAILABLE, "the host closed the connection first");
     if (result <= 0)
         return result;
-    if (plan_body(reply, err) < 0)
-        return -1;
-    write_head(reply, &to->bytes);
-    http_head_clear(&reply->head);
-    return 1;
+    if (!reply->holds_redirects || !is_redirect(&reply->head))
+        return reply_release(reply, to, err);
+    reply->state = REPLY_REDIRECTED;
+    return 0;
 }
 
 /* Inflates at most BYTE_QUEUE_LIMIT bytes per call, so that a zip bomb cannot exhaust memory. */

@@ -14,11 +14,14 @@ struct reply {
     bool is_last;          /* the connection closes after this response */
     bool is_forwarded;     /* relayed in plaintext by an upstream proxy */
 
+    bool holds_redirects; /* set by the caller, to get REPLY_REDIRECTED */
+
     enum {
         REPLY_AWAITED,
         REPLY_BEGUN,
         REPLY_COMPLETE,
-        REPLY_SWITCHED, /* 101 Switching Protocols */
+        REPLY_SWITCHED,   /* 101 Switching Protocols */
+        REPLY_REDIRECTED, /* `head` is a redirect, and none of it has been forwarded */
     } state;
     bool has_started; /* at least one byte has arrived */
     struct http_head head;
@@ -38,4 +41,7 @@ void reply_init(struct reply *reply, const struct http_head *request, const stru
  * passed on: ...". */
 int reply_pass(struct reply *reply, struct byte_queue *from, struct byte_queue *to,
                struct error *err);
+
+/* Forwards the head of a redirect that was held. reply_pass then forwards its body. */
+int reply_release(struct reply *reply, struct byte_queue *to, struct error *err);
 void reply_clear(struct reply *reply);

@@ -11,6 +11,7 @@
  *               leads to REQUEST if the host is inspected, or else to RAW. Anything else leads to
  *               RAW, except on an inspected host or port 80, where it is refused.
  *     EXCHANGE  Relay one request's body and its response. Then REQUEST again, or RAW after a 101.
+ *               A registry's redirect may lead to DIALING, and one last EXCHANGE (redirect.h).
  *     RAW       Relay bytes unparsed, except to mask a WebSocket from a host that has a secret.
  *     OVER      Final, and reachable from every phase. Queued output for the guest is still sent.
  *
@@ -90,16 +91,22 @@ static void refuse_malformed(struct proxy_session *session, const struct error *
 
 /* Connecting */
 
-static void dial(struct proxy_session *session, bool is_plain)
+static void replace_host(struct proxy_session *session, const struct endpoint *endpoint,
+                         bool is_plain)
 {
     struct error err;
     tls_stream_clear(&session->host);
-    mask_clear(&session->mask);
     session->is_connected = session->has_served = false;
-    session->has_secret = session->has_path_token = false;
     session->phase = PHASE_DIALING;
-    if (session->events->dial(session->ctx, &session->target, is_plain, &err) < 0)
+    if (session->events->dial(session->ctx, endpoint, is_plain, &err) < 0)
         proxy_session_connected(session, NULL, &err);
+}
+
+static void dial(struct proxy_session *session, bool is_plain)
+{
+    mask_clear(&session->mask);
+    session->has_secret = session->has_path_token = false;
+    replace_host(session, &session->target, is_plain);
 }
 
 void proxy_session_dial(struct proxy_session *session, const struct endpoint *target)
@@ -125,7 +132,7 @@ static void mask_secrets(struct proxy_session *session)
     for (size_t i = 0; i < paths->count; i++)
         if (registry_path_is_for(&paths->items[i], &route->endpoint))
             mask_path_tokens(session, &paths->items[i]);
-    session->has_secret =
+    session->has_secret |=
         session->has_path_token || policy_secret_for(session->policy, &route->endpoint);
     for (size_t i = 0; i < session->policy->secret_count; i++)
         if (secret_is_for(&session->policy->secrets[i], &route->endpoint))
@@ -136,6 +143,7 @@ static void mask_secrets(struct proxy_session *session)
 }
 
 static void begin_exchange(struct proxy_session *session);
+static void begin_redirected_exchange(struct proxy_session *session);
 
 void proxy_session_connected(struct proxy_session *session, const struct route *route,
                              const struct error *err)
@@ -150,6 +158,10 @@ void proxy_session_connected(struct proxy_session *session, const struct route *
     session->route = *route;
     session->is_connected = true;
     mask_secrets(session);
+    if (session->redirect.hops > 0) {
+        begin_redirected_exchange(session);
+        return;
+    }
     if (!session->is_tunnel) {
         begin_exchange(session);
         return;
@@ -307,20 +319,25 @@ static bool check_download(struct proxy_session *session)
     return false;
 }
 
+/* Returns false if the request was refused. */
+static bool start_host_tls(struct proxy_session *session)
+{
+    SSL *tls = ca_store_tls_client(session->trust, session->route.endpoint.host);
+    if (tls)
+        tls_stream_start_tls(&session->host, tls);
+    else
+        refuse(session, &session->target,
+               &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
+    return tls;
+}
+
 static void begin_exchange(struct proxy_session *session)
 {
     struct tls_stream *host = &session->host;
     if (session->route.is_download_only && !check_download(session))
         return;
-    if ((session->wants_tls || session->guest.tls) && !host->tls) {
-        SSL *tls = ca_store_tls_client(session->trust, session->route.endpoint.host);
-        if (!tls) {
-            refuse(session, &session->target,
-                   &(struct error){ ERR_UNAVAILABLE, "The server cannot start TLS." });
-            return;
-        }
-        tls_stream_start_tls(host, tls);
-    }
+    if ((session->wants_tls || session->guest.tls) && !host->tls && !start_host_tls(session))
+        return;
     bool is_private = host->tls || session->route.is_loopback;
     request_write_head(&(struct request_plan){ .head = &session->request,
                                                .path = session->path,
@@ -334,6 +351,21 @@ static void begin_exchange(struct proxy_session *session)
                        &host->out.bytes);
     reply_init(&session->reply, &session->request, &session->route, &session->mask,
                session->has_secret);
+    session->reply.holds_redirects = session->route.is_download_only;
+    session->phase = PHASE_EXCHANGE;
+}
+
+/* The registry's secrets stay masked, since its redirect may have passed them on. The connection
+ * to the registry is gone, so the client's ends with this response. */
+static void begin_redirected_exchange(struct proxy_session *session)
+{
+    if (session->redirect.is_secure && !start_host_tls(session))
+        return;
+    redirect_write_request(&session->redirect, session->request.method, &session->route,
+                           &session->host.out.bytes);
+    reply_init(&session->reply, &session->request, &session->route, &session->mask,
+               session->has_secret);
+    session->reply.holds_redirects = session->reply.is_last = true;
     session->phase = PHASE_EXCHANGE;
 }
 
@@ -451,7 +483,8 @@ static void handle_reply_error(struct proxy_session *session, const struct error
     const struct error *failure = &session->host.failure;
     struct error why;
     error_set(&why, ERR_UNAVAILABLE, "No reply from %s could be passed on: %s.",
-              session->target.host, failure->code ? failure->message : detail->message);
+              session->redirect.hops > 0 ? session->redirect.endpoint.host : session->target.host,
+              failure->code ? failure->message : detail->message);
     /* A host may close a keep-alive connection just as it is reused. Close ours too, without an
      * error page, so that the client retries. */
     if (session->has_served && !session->reply.has_started)
@@ -462,6 +495,27 @@ static void handle_reply_error(struct proxy_session *session, const struct error
         refuse(session, &session->target, &why);
 }
 
+/* Follows the redirect that the reply holds, or else forwards it to the client. */
+static int handle_redirect(struct proxy_session *session, struct error *err)
+{
+    struct redirect *redirect = &session->redirect;
+    bool is_first = redirect->hops == 0;
+    bool follows = redirect_suits_request(&session->request, session->path) &&
+                   redirect_advance(redirect, http_field(&session->reply.head, "Location"),
+                                    session->path, session->host.tls);
+    if (is_first && (!follows || session->events->can_reach(session->ctx, &redirect->endpoint))) {
+        redirect_clear(redirect);
+        return reply_release(&session->reply, &session->guest.out, err);
+    }
+    reply_clear(&session->reply);
+    if (!follows)
+        return fail(err, ERR_UNAVAILABLE,
+                    "it redirects too often, or to a URL that the proxy does not follow. The "
+                    "operator can allow that host with --allow-host");
+    replace_host(session, &redirect->endpoint, !redirect->is_secure);
+    return 0;
+}
+
 static void exchange(struct proxy_session *session)
 {
     struct tls_stream *guest = &session->guest, *host = &session->host;
@@ -469,7 +523,8 @@ static void exchange(struct proxy_session *session)
     struct error err;
     if (!pass_upload(session))
         return;
-    if (reply_pass(reply, &host->in, &guest->out, &err) < 0) {
+    if (reply_pass(reply, &host->in, &guest->out, &err) < 0 ||
+        (reply->state == REPLY_REDIRECTED && handle_redirect(session, &err) < 0)) {
         handle_reply_error(session, &err);
     } else if (reply->state == REPLY_SWITCHED) {
         session->phase = PHASE_RAW;
@@ -567,5 +622,6 @@ void proxy_session_clear(struct proxy_session *session)
     tls_stream_clear(&session->host);
     http_head_clear(&session->request);
     reply_clear(&session->reply);
+    redirect_clear(&session->redirect);
     mask_clear(&session->mask);
 }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "egress/proxy/ca.h"
+#include "egress/proxy/redirect.h"
 #include "egress/proxy/reply.h"
 #include "egress/proxy/tls_stream.h"
 #include "egress/proxy/websocket.h"
@@ -12,13 +13,15 @@
 struct proxy_session_events {
     /* Starts connecting to `endpoint`, replacing any earlier connection, or fails if that is not
      * allowed. `is_plain` means plain HTTP. The owner reports the outcome later with
-     * proxy_session_connected. */
+     * proxy_session_connected. If the session has a `redirect`, the endpoint needs no rule. */
     int (*dial)(void *ctx, const struct endpoint *endpoint, bool is_plain, struct error *err);
     /* Whether a connection made by IP address may name this host in its SNI or Host header. Must be
      * false for a download-only host. */
     bool (*allows)(void *ctx, const struct endpoint *endpoint);
     /* The session refused a request for this host, or could not complete it. */
     void (*refused)(void *ctx, const struct endpoint *endpoint, const struct error *why);
+    /* Whether a rule allows this host, so that a client can follow a redirect to it. */
+    bool (*can_reach)(void *ctx, const struct endpoint *endpoint);
 };
 
 struct proxy_session {
@@ -54,6 +57,7 @@ struct proxy_session {
     bool host_matches; /* the Host header matches `target`, so secrets may be sent */
     struct body upload;
     struct reply reply;
+    struct redirect redirect;
     struct mask mask;
     struct websocket websocket;
 };

@@ -32,7 +32,7 @@ struct connection {
         bool at_eof; /* EOF has been read from this socket */
     } client, server;
     uint16_t port;
-    bool tried_ipv6;
+    unsigned attempts;
     LIST_ENTRY(connection) link;
 };
 
@@ -114,7 +114,7 @@ static void on_connected(struct watch *watch)
     if (tunnel_has_connected(watch)) {
         watch->ready = on_ready;
         on_ready(watch);
-    } else if (!tunnel_connect_loopback(watch, connection->port, &connection->tried_ipv6)) {
+    } else if (!tunnel_connect_loopback(watch, connection->port, &connection->attempts)) {
         close_connection(connection);
     }
 }
@@ -134,7 +134,7 @@ static void on_client(struct watch *watch)
     LIST_INSERT_HEAD(&public_port->connections, connection, link);
     connection_count++;
     if (!tunnel_connect_loopback(&connection->server.watch, connection->port,
-                                 &connection->tried_ipv6))
+                                 &connection->attempts))
         close_connection(connection);
 }
 

@@ -1,23 +1,28 @@
 #include "guest/net/tunnel.h"
 
-#include <netinet/in.h>
+#include <arpa/inet.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
 
 #include "guest/core/loop.h"
 #include "guest/core/stream.h"
 #include "guest/limits/activity.h"
+#include "guest/net/ports.h"
 #include "guest/net/sockets.h"
 #include "guest/proc/child.h"
 #include "guest/proc/tag.h"
+#include "net/hosts.h"
 #include "os/fd.h"
 #include "wire/splice.h"
+
+#define MAX_ATTEMPTS 3
 
 struct tunnel {
     struct splice splice;
     struct watch watch;
     uint16_t port;
-    bool tried_ipv6, is_outbound;
+    unsigned attempts;
+    bool is_outbound;
     uint64_t tag; /* kill the processes with this tag when the tunnel closes; or 0 */
 };
 
@@ -68,14 +73,15 @@ static void begin_relaying(struct tunnel *tunnel)
     splice_pump(&tunnel->splice);
 }
 
-static bool start_connecting(struct watch *watch, uint16_t port, bool is_ipv6)
+static bool start_connecting(struct watch *watch, uint16_t port, const struct in6_addr *bits)
 {
+    bool is_ipv6 = !IN6_IS_ADDR_V4MAPPED(bits);
     struct sockaddr_in ipv4 = { .sin_family = AF_INET,
                                 .sin_port = htons(port),
-                                .sin_addr = { htonl(INADDR_LOOPBACK) } };
+                                .sin_addr = { bits->s6_addr32[3] } };
     struct sockaddr_in6 ipv6 = { .sin6_family = AF_INET6,
                                  .sin6_port = htons(port),
-                                 .sin6_addr = in6addr_loopback };
+                                 .sin6_addr = *bits };
     const struct sockaddr *address = is_ipv6 ? (void *)&ipv6 : (void *)&ipv4;
     watch_close(watch);
     watch->fd = socket(address->sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -87,14 +93,22 @@ static bool start_connecting(struct watch *watch, uint16_t port, bool is_ipv6)
     return true;
 }
 
-bool tunnel_connect_loopback(struct watch *watch, uint16_t port, bool *tried_ipv6)
+static struct in6_addr mapped(in_addr_t address)
 {
-    if (*tried_ipv6)
-        return false;
-    if (watch->fd < 0 && start_connecting(watch, port, false))
-        return true;
-    *tried_ipv6 = true;
-    return start_connecting(watch, port, true);
+    return (struct in6_addr){ .s6_addr32 = { 0, 0, htonl(0xffff), address } };
+}
+
+bool tunnel_connect_loopback(struct watch *watch, uint16_t port, unsigned *attempts)
+{
+    while (*attempts < MAX_ATTEMPTS) {
+        struct in6_addr address =
+            *attempts == 0 ? mapped(htonl(INADDR_LOOPBACK)) : in6addr_loopback;
+        if (++*attempts == MAX_ATTEMPTS && !ports_find_listener(port, &address))
+            return false;
+        if (start_connecting(watch, port, &address))
+            return true;
+    }
+    return false;
 }
 
 bool tunnel_has_connected(const struct watch *watch)
@@ -106,7 +120,7 @@ bool tunnel_has_connected(const struct watch *watch)
 
 static void try_next_loopback(struct tunnel *tunnel)
 {
-    if (tunnel_connect_loopback(&tunnel->watch, tunnel->port, &tunnel->tried_ipv6))
+    if (tunnel_connect_loopback(&tunnel->watch, tunnel->port, &tunnel->attempts))
         return;
     splice_abort(&tunnel->splice,
                  &(struct error){ ERR_UNAVAILABLE, "Nothing listens on that port." });
@@ -128,6 +142,15 @@ int open_connect(struct channel *channel, const json_t *args, struct error *err)
     tunnel->splice.is_paced = true;
     tunnel->port = (uint16_t)json_get_count(args, "port", 0);
     tunnel->watch.ready = on_connected;
+
+    /* An address such as 127.0.0.2 is the only one to try. */
+    const char *host = json_get_string(args, "host", "");
+    if (host_is_loopback(host) && !host_is_sandbox_local(host)) {
+        struct in6_addr address = mapped(inet_addr(host));
+        tunnel->attempts = MAX_ATTEMPTS;
+        if (start_connecting(&tunnel->watch, tunnel->port, &address))
+            return 0;
+    }
     try_next_loopback(tunnel);
     return 0;
 }

@@ -10,9 +10,10 @@
 typedef int tunnel_opener(struct channel *channel, const json_t *args, struct error *err);
 tunnel_opener open_connect, open_copy, open_snapshot, open_browser;
 
-/* Starts connecting to `port` on 127.0.0.1 (when watch->fd is -1), or on ::1 (when called again).
- * The watch fires when the attempt ends. Returns false if both addresses have been tried. */
-bool tunnel_connect_loopback(struct watch *watch, uint16_t port, bool *tried_ipv6);
+/* Starts connecting to `port` on the next of 127.0.0.1, ::1, and whichever address has a listener.
+ * `attempts` starts at 0. The watch fires when the attempt ends. Returns false if all have been
+ * tried. */
+bool tunnel_connect_loopback(struct watch *watch, uint16_t port, unsigned *attempts);
 bool tunnel_has_connected(const struct watch *watch);
 
 /* Relays an outbound connection. Takes ownership of the socket, which must be non-blocking. */

@@ -1,20 +1,23 @@
 #include "guest/net/egress/resolver.h"
 
+#include <strings.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 
 #include "base/clock.h"
 #include "base/text.h"
 #include "guest/core/loop.h"
 #include "guest/net/egress/dns.h"
 #include "guest/net/egress/outbound.h"
+#include "guest/net/ports.h"
 #include "guest/net/sockets.h"
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
+#include "policy/inside.h"
 
-/* 198.18.0.0/15 is reserved for benchmarks, so no real host has these addresses. Forwarders use
- * 127.18.0.0/15. */
+/* 198.18.0.0/15 is reserved for benchmarks, so no real host has these addresses. */
 #define FIRST_ADDRESS 0xc6120001
-#define FIRST_FORWARDER_ADDRESS 0x7f120001
+#define FIRST_FORWARDER_ADDRESS (PORTS_FORWARDER_NETWORK + 1)
 #define ADDRESS_COUNT 0x1f000
 #define MAX_NAMES 4096
 /* One lookup makes several queries, such as A and AAAA. Those this close together are reported
@@ -131,7 +134,7 @@ static uint32_t resolve(const struct dns_question *question)
 {
     struct endpoint endpoint;
     bool is_host = endpoint_parse(question->name, &endpoint);
-    if (is_host && host_is_sandbox_local(endpoint.host))
+    if (is_host && inside_has_name(endpoint.host))
         return INADDR_LOOPBACK;
     /* The host alias always resolves, so that a later denial can name the port. */
     if (is_host && (streq(endpoint.host, HOST_ALIAS) ||
@@ -141,6 +144,10 @@ static uint32_t resolve(const struct dns_question *question)
             open_forwarders(&endpoint, address);
         return address;
     }
+    /* A backend, or root in the sandbox, may have set another hostname. */
+    struct utsname system;
+    if (uname(&system) == 0 && strcasecmp(question->name, system.nodename) == 0)
+        return INADDR_LOOPBACK;
     report_denied(question);
     return 0;
 }

@@ -7,11 +7,11 @@
 #include "guest/net/connect_notify.h"
 #include "guest/net/egress/outbound.h"
 #include "guest/net/egress/resolver.h"
-#include "guest/net/ports.h"
 #include "guest/net/sockets.h"
 #include "guest/net/tunnel.h"
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
+#include "policy/inside.h"
 #include "wire/protocol.h"
 
 static int connect_to_loopback(int fd, int family, uint16_t port)
@@ -102,13 +102,22 @@ static int copy_socket(const struct seccomp_notif *call)
                : -1;
 }
 
+/* On Kubernetes, the sandbox's hostname resolves to the address of its pod. Only an address of
+ * one's own can be bound. */
+static bool is_own_address(union address address)
+{
+    auto_fd int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    address.longest.sin6_port = 0; /* sin_port has the same offset */
+    return bind(fd, &address.any, sizeof address) == 0;
+}
+
 static int decide(const struct seccomp_notif *call)
 {
     union address address = { 0 };
     if (!read_address(call, &address))
         return CONNECT_CONTINUE;
     struct endpoint endpoint = resolver_endpoint_of(&address.any);
-    auto_fd int fd = host_is_sandbox_local(endpoint.host) ? -1 : copy_socket(call);
+    auto_fd int fd = inside_has_endpoint(&outbound_rules, &endpoint) ? -1 : copy_socket(call);
     if (fd < 0)
         return CONNECT_CONTINUE;
 
@@ -119,8 +128,7 @@ static int decide(const struct seccomp_notif *call)
         return pending;
 
     if (!host_rules_permit(&outbound_rules, &endpoint, &(struct permit){ 0 })) {
-        struct in6_addr bits = address_of(&address.any);
-        if (!address_is_loopback(&bits) || !ports_is_listening(endpoint.port))
+        if (!is_own_address(address))
             outbound_report_denied(endpoint.host, endpoint.port);
         return CONNECT_CONTINUE;
     }
