@@ -8,8 +8,8 @@
 
 bool inside_has_name(const char *host)
 {
-    static const char *const names[] = { GUEST_HOSTNAME, GUEST_HOSTNAME ".localdomain",
-                                         "localhost.localdomain", "ip6-localhost", "ip6-loopback" };
+    static const char *const names[] = { GUEST_HOSTNAME, "localhost.localdomain", "ip6-localhost",
+                                         "ip6-loopback" };
     for (size_t i = 0; i < ARRAY_LEN(names); i++)
         if (streq(host, names[i]))
             return true;

@@ -2,6 +2,7 @@ common_sources += files(
   'apt.c',
   'host_tool.c',
   'inside.c',
+  'load.c',
   'maven.c',
   'policy.c',
   'prices.c',

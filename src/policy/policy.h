@@ -11,12 +11,6 @@
     "--allow-registries allows nothing, as no package manager on the server's PATH names a " \
     "registry. The operator can add --allow-public-registries."
 
-/* Each is an array of flag values, or NULL. Directories must be absolute. */
-struct policy_flags {
-    json_t *hosts, *git_hosts, *secrets, *shares, *projects, *mounts;
-    bool registries, public_registries;
-};
-
 struct share {
     char *path; /* resolved */
     bool writable;
@@ -38,10 +32,6 @@ struct policy {
     bool found_no_registries; /* --allow-registries was given, but allows nothing */
 };
 
-/* If `for_use` is false, only validates the flags: a secret's variable may be unset, and no package
- * manager is run. Call policy_clear even after a failure. */
-int policy_load(struct policy *policy, const struct policy_flags *flags, bool for_use,
-                struct error *err);
 void policy_clear(struct policy *policy);
 
 /* Fails with ERR_DENIED unless `repo` may clone from the endpoint. */

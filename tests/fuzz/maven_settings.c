@@ -1,6 +1,7 @@
 /* Input: a settings.xml. Checks that the sandbox's file is well formed, and that every host it
  * allows is download-only. */
 #include "base/base64.h"
+#include "policy/load.h"
 #include "policy/maven.h"
 #include "policy/registry_files.h"
 #include "policy/xml.h"

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "http/routes.h"
+#include "policy/load.h"
 #include "sandbox/client.h"
 
 struct settings {

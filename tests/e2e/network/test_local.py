@@ -26,7 +26,9 @@ def output_of(server, command):
     return result["stdout"]
 
 
-def test_each_loopback_address_reaches_its_own_server(server):
+@pytest.mark.parametrize("intercepts", [True, pytest.param(False, marks=pytest.mark.needs("host"))])
+def test_each_loopback_address_reaches_its_own_server(serve, programs, intercepts):
+    server = serve() if intercepts else serve(wrapper=[programs / "deny", "pidfd_getfd"])
     addresses = ("127.0.0.1", "127.0.0.2", "127.200.1.3")
     server.python(SERVE + f"for each in {addresses}: serve(each)")
     for way in WAYS:
@@ -64,6 +66,7 @@ def test_loopback_address_is_the_hosts_only_on_the_allowed_port(outside):
     assert closed.requests == []
 
 
+@pytest.mark.needs("host")
 def test_expose_port_finds_a_server_on_any_loopback_address(server):
     server.python(SERVE + "serve('127.0.0.2')")
     url = server.call("expose_port", port=8000)["url"]

@@ -18,7 +18,9 @@ BASIC = "Basic " + base64.b64encode(b"me:CANARY").decode()
 
 
 def mirror(url, of="*"):
-    return f"<mirrors><mirror><id>m</id><mirrorOf>{of}</mirrorOf><url>{url}</url></mirror></mirrors>"
+    return (
+        f"<mirrors><mirror><id>m</id><mirrorOf>{of}</mirrorOf><url>{url}</url></mirror></mirrors>"
+    )
 
 
 def profile(url, name="central"):
@@ -46,7 +48,9 @@ def build(server):
     [(LOGIN, "CANARY", BASIC), (LOGIN, "me:CANARY", BASIC), (TOKEN, "CANARY", "Bearer CANARY")],
     ids=["password", "login", "header"],
 )
-def test_maven_builds_from_a_mirror_that_needs_credentials(host, outside, credentials, secret, sent):
+def test_maven_builds_from_a_mirror_that_needs_credentials(
+    host, outside, credentials, secret, sent
+):
     require("mvn")
 
     def guarded(handler, request):

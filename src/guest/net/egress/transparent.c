@@ -102,8 +102,7 @@ static int copy_socket(const struct seccomp_notif *call)
                : -1;
 }
 
-/* On Kubernetes, the sandbox's hostname resolves to the address of its pod. Only an address of
- * one's own can be bound. */
+/* A pod on Kubernetes has an address besides loopback. Only a local address can be bound. */
 static bool is_own_address(union address address)
 {
     auto_fd int fd = socket(address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
