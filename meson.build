@@ -44,6 +44,7 @@ libuv = dependency('libuv', version: '>=1.43')
 openssl = dependency('openssl', version: '>=3')
 libcurl_headers = dependency('libcurl', version: '>=7.68').partial_dependency(compile_args: true) # it is loaded at first use
 server_dependencies = [
+  dependency('expat'),
   jansson,
   libcurl_headers,
   dependency('libmicrohttpd', version: '>=0.9.75').partial_dependency(compile_args: true), # so is this

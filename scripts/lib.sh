@@ -51,9 +51,9 @@ install_without_starting() (
 )
 
 build_libraries=(
-    libc6-dev libarchive-dev libcurl4-openssl-dev libgit2-dev libjansson-dev libjpeg-dev libpcre2-dev
-    libmicrohttpd-dev libpng-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev libzstd-dev
-    zlib1g-dev
+    libc6-dev libarchive-dev libcurl4-openssl-dev libexpat1-dev libgit2-dev libjansson-dev libjpeg-dev
+    libpcre2-dev libmicrohttpd-dev libpng-dev libseccomp-dev libsqlite3-dev libssl-dev libuv1-dev
+    libzstd-dev zlib1g-dev
 )
 install_build_packages() {
     install_packages gcc meson ninja-build pkg-config python3 "${build_libraries[@]}" "$@"

@@ -1,6 +1,7 @@
 #include "sandbox/guest_env.h"
 
 #include "egress/proxy/ca.h"
+#include "policy/inside.h"
 #include "sandbox/core/sandbox_private.h"
 
 static void set_all(json_t *env, const char *const *names, const char *value)
@@ -15,13 +16,12 @@ static void add_file(json_t *files, const char *path, const char *text)
 }
 
 /* Programs can connect without these variables, but the proxy can explain a refusal to them. */
-static void add_proxy(json_t *env)
+static void add_proxy(json_t *env, const struct host_rules *rules)
 {
     auto_free char *url = xasprintf("http://127.0.0.1:%d", GUEST_PROXY_PORT);
     set_all(env, (const char *[]){ "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", NULL },
             url);
-    set_all(env, (const char *[]){ "no_proxy", "NO_PROXY", NULL },
-            "localhost,.localhost,127.0.0.1,::1,0.0.0.0,sandbox");
+    set_all(env, (const char *[]){ "no_proxy", "NO_PROXY", NULL }, inside_no_proxy(rules));
 }
 
 static void add_git_setting(json_t *env, const char *key, const char *value)
@@ -104,7 +104,7 @@ json_t *guest_env_body(const struct sandbox *box)
     json_t *env = json_copy(policy->registry_env);
     json_t *files = json_copy(policy->registry_files);
 
-    add_proxy(env);
+    add_proxy(env, &box->egress.rules);
     for (size_t i = 0; i < policy->secret_count; i++)
         add_secret(env, &policy->secrets[i]);
     if (*pem)

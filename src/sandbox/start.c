@@ -132,12 +132,12 @@ static size_t send_for_egress(struct egress *egress, struct channel *channel, in
     return guest_client_send_zero_copy(owner_of(egress)->guest, channel, from, most);
 }
 
-static void connect_inside(struct egress *egress, int fd, uint16_t port)
+static void connect_inside(struct egress *egress, int fd, const struct endpoint *endpoint)
 {
-    tunnel_open(owner_of(egress), &(struct tunnel_spec){ .op = "connect",
-                                                         .args = json_pack("{s:i}", "port", port),
-                                                         .fd = fd,
-                                                         .is_internal = true });
+    json_t *args = json_pack("{s:s, s:i}", "host", endpoint->host, "port", endpoint->port);
+    tunnel_open(
+        owner_of(egress),
+        &(struct tunnel_spec){ .op = "connect", .args = args, .fd = fd, .is_internal = true });
 }
 
 static void on_bytes_out(struct egress *egress, size_t length)

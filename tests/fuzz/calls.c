@@ -9,6 +9,7 @@
 
 #include "archive/remove.h"
 #include "os/fd.h"
+#include "policy/load.h"
 #include "sandbox/client.h"
 #include "sandbox/core/stop.h"
 #include "tests/fuzz/fuzz.h"

@@ -125,7 +125,7 @@ static void play(struct world *world, char letter, struct buffer part)
 
 void fuzz(struct buffer input)
 {
-    static const struct proxy_session_events events = { dial, allows, on_refused };
+    static const struct proxy_session_events events = { dial, allows, on_refused, allows };
     static struct secret secret = { "T", "sandpit-T-placeholder", SECRET, { SECRET_HOST, 0 } };
     static struct registry_path path = {
         { REGISTRY, 80 }, "/" SECRET "/npm", "/********/npm", false, true

@@ -1,7 +1,7 @@
 #include "tools/format/network.h"
 
 #include "base/text.h"
-#include "policy/policy.h"
+#include "policy/public_registries.h"
 
 #define MAX_LIST 600
 #define MAX_REASONS 3
@@ -54,19 +54,15 @@ void network_describe(struct call *call, const struct host_rules *rules)
                   host_rules_permit_some_port(rules, &(struct endpoint){ HOST_ALIAS, 0 })
                       ? " Inside, the host's own localhost is " HOST_ALIAS "."
                       : "");
+    if (api_policy(call->peer->client)->found_no_registries)
+        call_note(call, POLICY_NO_REGISTRIES);
     describe_secrets(call, rules);
 }
 
 static bool is_public_registry(const char *host)
 {
-    static const char *const hosts[] = { "pypi.org",          "registry.npmjs.org",
-                                         "deb.debian.org",    "index.crates.io",
-                                         "proxy.golang.org",  "rubygems.org",
-                                         "conda.anaconda.org" };
-    for (size_t i = 0; i < ARRAY_LEN(hosts); i++)
-        if (streq(host, hosts[i]))
-            return true;
-    return false;
+    struct endpoint endpoint;
+    return endpoint_parse(host, &endpoint) && public_registries_have(&endpoint);
 }
 
 static void append_flag(struct buffer *flags, const char *host)
@@ -99,7 +95,9 @@ void network_explain(const struct network_failures *failures, struct buffer *lin
                       "Blocked by the network policy; retrying will not help. The operator can "
                       "restart sandpit with%s%s%s\n",
                       flags.data, lacks_port ? " (add :PORT unless it is 80 or 443)" : "",
-                      wants_packages ? ", or for packages --allow-registries" : "");
+                      wants_packages ? ", or for packages --allow-public-registries (or "
+                                       "--allow-registries, to use the host's mirrors)"
+                                     : "");
     if (failures->is_partial)
         buffer_puts(lines, "These are the latest; `sandpit audit` lists all.\n");
 }

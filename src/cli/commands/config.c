@@ -123,7 +123,7 @@ static void print_advice(const struct mcp_client *client, const struct settings 
         fputs("To let the agent use a folder of yours, add --share DIR, or --share DIR:rw for "
               "writing.\n",
               stderr);
-    if (!flags->registries)
+    if (!flags->registries && !flags->public_registries)
         fprintf(stderr,
                 "%sFor pip, npm and apt, add --allow-registries; for an API, --allow-host HOST.\n",
                 json_array_size(flags->hosts) ? "" : "Sandboxes have no network. ");

@@ -152,12 +152,12 @@ static void report_network(struct doctor *doctor, const struct sandbox_info *box
         }
     }
     bool is_ok = box->is_transparent && !box->launch.has_network_device;
-    backend_add_check(doctor->checks, "network", is_ok ? VERDICT_OK : VERDICT_WARN, "%s%s%s%s",
-                      list.length
-                          ? "allowed: "
-                          : "no host is allowed; --allow-registries and --allow-host add some",
-                      buffer_text(&list), box->is_transparent ? "" : ". " NETWORK_ONLY_NAMES,
-                      box->launch.has_network_device ? " " NETWORK_UNCONFINED : "");
+    backend_add_check(
+        doctor->checks, "network", is_ok ? VERDICT_OK : VERDICT_WARN, "%s%s%s%s",
+        list.length ? "allowed: "
+                    : "no host is allowed; --allow-public-registries and --allow-host add some",
+        buffer_text(&list), box->is_transparent ? "" : ". " NETWORK_ONLY_NAMES,
+        box->launch.has_network_device ? " " NETWORK_UNCONFINED : "");
 }
 
 static void report_host_sockets(struct doctor *doctor, const struct sandbox_info *box)

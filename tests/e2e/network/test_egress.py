@@ -143,10 +143,9 @@ def test_denied_connection_fails_at_once_and_names_the_flag(outside, by_address)
         "good.test.evil.test": "gaierror",
     }
     if by_address:
-        attempts |= {"api.test": "OSError", outside.address: "ConnectionRefusedError"}
-    else:  # nothing listens for these, so they fail without being reported
-        for name in ("api.test", outside.address):
-            assert server.value(f"failure(lambda: socket.create_connection({name, canary.port}))")
+        attempts |= {"api.test": "OSError"}
+    else:  # nothing listens for this, so it fails without being reported
+        assert server.value(f"failure(lambda: socket.create_connection({'api.test', canary.port}))")
     for name, error in attempts.items():
         result = server.python(f"failure(lambda: socket.create_connection({name, canary.port}))")
         assert ("add :PORT" in result.text) == (error == "gaierror")
@@ -184,7 +183,7 @@ def test_no_wildcard_covers_a_private_address(outside):
             f"curl -s http://{web.at('api.test')}; curl -s http://{web.at(outside.address)}\n"
             f"{DIRECT} curl -s http://{web.at('api.test')}"
         )
-        assert result["blocked_hosts"] == [web.at("api.test"), web.at(outside.address)]
+        assert result["blocked_hosts"] == [web.at("api.test")]
         assert "private address" in result.text
     assert web.requests == []
     server = outside.serve(web.at("*.test"), web.at(f"{outside.address}/24"))

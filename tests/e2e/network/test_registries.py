@@ -182,6 +182,7 @@ def test_other_package_managers_settings_are_passed_without_credentials(host, ou
         save(host, f"bin/{name}.txt", answer if isinstance(answer, str) else json.dumps(answer))
         save(host, f"bin/{name}", '#!/bin/sh\ncat "$0.txt"')
         (host.home / "bin" / name).chmod(0o755)
+    save(host, ".m2/settings.xml", "<settings/>")
     server = outside.serve(
         flags=["--allow-registries", "--secret=OTHER@go.test", "--secret=GO@go.test"],
         env={"PATH": f"{host.home}/bin:{SYSTEM_PATH}", "GO": "CANARY", "OTHER": "unrelated"},
@@ -189,6 +190,7 @@ def test_other_package_managers_settings_are_passed_without_credentials(host, ou
 
     names = ["own", "alias", "main", "go", "npm", "scope", "gems", "one", "two"]
     defaults = {"pypi.org", "files.pythonhosted.org", "conda.anaconda.org"}
+    defaults |= {"repo.maven.apache.org", "repo1.maven.org"}
     hosts = {f"{name}.test" for name in names} | {"crates.test:8443"} | defaults
     assert set(server.call("create_sandbox")["allow_hosts"]) == hosts
     inside = server.output("env; cat $CONDARC $GEMRC $npm_config_globalconfig ~/.cargo/config.toml")
