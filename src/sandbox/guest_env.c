@@ -3,6 +3,7 @@
 #include <ctype.h>
 
 #include "egress/proxy/ca.h"
+#include "policy/inside.h"
 #include "sandbox/core/sandbox_private.h"
 
 /* The kernel's limits on what a program can be started with are a little higher. */
@@ -20,13 +21,12 @@ static void add_file(json_t *files, const char *path, const char *text)
 }
 
 /* Programs can connect without these variables, but the proxy can explain a refusal to them. */
-static void add_proxy(json_t *env)
+static void add_proxy(json_t *env, const struct host_rules *rules)
 {
     auto_free char *url = xasprintf("http://127.0.0.1:%d", GUEST_PROXY_PORT);
     set_all(env, (const char *[]){ "http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY", NULL },
             url);
-    set_all(env, (const char *[]){ "no_proxy", "NO_PROXY", NULL },
-            "localhost,.localhost,127.0.0.1,::1,0.0.0.0,sandbox");
+    set_all(env, (const char *[]){ "no_proxy", "NO_PROXY", NULL }, inside_no_proxy(rules));
 }
 
 static void add_git_setting(json_t *env, const char *key, const char *value)
@@ -109,7 +109,7 @@ json_t *guest_env_body(const struct sandbox *box)
     json_t *env = json_copy(policy->registry_env);
     json_t *files = json_copy(policy->registry_files);
 
-    add_proxy(env);
+    add_proxy(env, &box->egress.rules);
     for (size_t i = 0; i < policy->secret_count; i++)
         add_secret(env, &policy->secrets[i]);
     if (*pem)
