@@ -4,19 +4,21 @@
 const Module = require("node:module");
 const path = require("node:path");
 const vm = require("node:vm");
-const { rewrite } = require("./rewrite.cjs");
+const { childrenOf, rewrite } = require("./rewrite.cjs");
 const { StopState } = require("./stop.cjs");
 
 const WORKSPACE = "/workspace";
 const stopState = new StopState();
 
 /**
+ * @typedef {import("./rewrite.cjs").Node} Node
  * @typedef {object} Cell
  * @property {string} name
  * @property {number} number The guest agent's number for the cell.
+ * @property {boolean} isTypeScript
  * @property {boolean} over True once its code must not continue after an `await`.
  * @property {boolean} wasWaiting
- * @property {(program: import("./rewrite.cjs").Node) => Promise<boolean> | undefined} askPermission
+ * @property {(program: Node, source: string) => Promise<boolean> | undefined} askPermission
  */
 
 class Interrupted extends Error {
@@ -75,12 +77,19 @@ const main = Object.assign(new Module("."), { filename: `${WORKSPACE}/[cell]` })
 const requireHere = Object.assign(Module.createRequire(main.filename), { main });
 const PARAMETERS = "(require, module, exports, __sandpit)";
 
-/** @param {import("./rewrite.cjs").Import} declaration @param {Cell} cell */
-async function bindImport({ source, attributes, bindings }, cell) {
+/** Whether the name occurs outside the imports. @param {Node} node @param {string} name
+ * @returns {boolean} */
+const mentions = (node, name) =>
+  node.type !== "ImportDeclaration" &&
+  (node.name === name || childrenOf(node).some((child) => mentions(child, name)));
+
+/** @param {import("./rewrite.cjs").Import} declaration @param {Cell} cell @param {Node} program */
+async function bindImport({ source, attributes, bindings }, cell, program) {
   const load = compile(cell.name, "(source, options) =>", "return import(source, options)");
   const namespace = await load(source, attributes && { with: attributes, assert: attributes });
   for (const { local, imported } of bindings) {
     if (imported !== null && !(imported in namespace)) {
+      if (cell.isTypeScript && !mentions(program, local)) continue; // it names a type
       throw new SyntaxError(`The module '${source}' has no export named '${imported}'`);
     }
     homeOf(local)[local] = imported === null ? namespace : namespace[imported];
@@ -120,15 +129,18 @@ function throwIfStopped(cell) {
 }
 
 /** Resolves to the value of the cell's last expression.
- * @param {string} source @param {Cell} cell */
-async function runCell(source, cell) {
+ * @param {string} code @param {Cell} cell */
+async function runCell(code, cell) {
+  const source = cell.isTypeScript
+    ? require("./typescript.cjs").toJavaScript(code, cell.name, WORKSPACE)
+    : code;
   const { program, names, imports, functions, statements } = rewrite(source, cell.name);
-  const decision = cell.askPermission(program);
+  const decision = cell.askPermission(program, source);
   if (decision && !(await decision)) return undefined;
   throwIfStopped(cell);
   names.forEach(declare);
   for (const declaration of imports) {
-    await bindImport(declaration, cell);
+    await bindImport(declaration, cell, program);
     throwIfStopped(cell);
   }
 

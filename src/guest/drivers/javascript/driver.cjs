@@ -1,5 +1,5 @@
-// Runs JavaScript cells for the guest agent. docs/wire.md describes the protocol on descriptors 3
-// and 4.
+// Runs JavaScript and TypeScript cells for the guest agent. docs/wire.md describes the protocol on
+// descriptors 3 and 4.
 //
 //   node --expose-internals --no-force-async-hooks-checks driver.cjs serve|once [inspect]
 //
@@ -133,7 +133,8 @@ function describeValue(value) {
 
 /** Resolves to the exit code. @param {string} number */
 async function run(number) {
-  const source = fs.readFileSync(`${CELLS}${number}.js`, "utf8");
+  const isTypeScript = !fs.existsSync(`${CELLS}${number}.js`);
+  const source = fs.readFileSync(`${CELLS}${number}.${isTypeScript ? "ts" : "js"}`, "utf8");
   const pendingBefore = countPending();
   try {
     const value = await new Promise((resolve, reject) => {
@@ -141,10 +142,11 @@ async function run(number) {
       const cell = {
         name: `<cell ${++cellCount}>`,
         number: Number(number),
+        isTypeScript,
         over: false,
         wasWaiting: false,
         abort: reject,
-        askPermission: (program) => askPermission(program, source),
+        askPermission,
       };
       running = cell;
       stopState.running = cell.number;

@@ -22,17 +22,23 @@ const OPTIONS = {
   allowHashBang: true,
 };
 
+/** @param {string} message @param {string} source @param {string} name
+ * @param {{line: number, column?: number}} position */
+function syntaxError(message, source, name, { line, column }) {
+  const error = new SyntaxError(message);
+  const shown = source.split("\n")[line - 1] ?? "";
+  const caret = column === undefined ? "" : `${" ".repeat(column)}^\n`;
+  error.stack = `${name}:${line}\n${shown}\n${caret}SyntaxError: ${message}`;
+  return error;
+}
+
 /** @param {string} source @param {string} name @returns {Node} */
 function parse(source, name) {
   try {
     return acorn.parse(source, OPTIONS);
   } catch (/** @type {any} */ failure) {
     if (!failure.loc) throw failure;
-    const { line, column } = failure.loc;
-    const error = new SyntaxError(failure.message.replace(/ \(\d+:\d+\)$/, ""));
-    const shown = source.split("\n")[line - 1] ?? "";
-    error.stack = `${name}:${line}\n${shown}\n${" ".repeat(column)}^\nSyntaxError: ${error.message}`;
-    throw error;
+    throw syntaxError(failure.message.replace(/ \(\d+:\d+\)$/, ""), source, name, failure.loc);
   }
 }
 
@@ -202,4 +208,4 @@ function rewrite(source, name) {
   };
 }
 
-module.exports = { rewrite, childrenOf };
+module.exports = { acorn, childrenOf, rewrite, syntaxError, withObjectInParentheses };
