@@ -6,19 +6,101 @@
 #include "os/embedded.h"
 #include "os/fd.h"
 
+#define COMPILED .driver = "compiled/driver.sh", .starts_in_shell = true, .compiled = true
+
 const struct language languages[LANGUAGE_COUNT] = {
-    { "python", "python3", "python3", .preferred = ".venv/bin/python", .packages = ".local/lib",
-      .options = { "-u" }, .driver = "python/driver.py", .suffix = "py", .has_standby = true,
-      .validator = VALIDATOR_DRIVER },
-    { "bash", "bash", "bash", .driver = "bash/driver.sh", .suffix = "sh", .saves_state = true,
-      .always_rests = true, .validator = VALIDATOR_GUEST },
-    { "javascript", "node", "nodejs",
-      .options = { "--expose-internals", "--no-force-async-hooks-checks" },
-      .driver = "javascript/driver.cjs", .suffix = "js", .needs_interrupt_pipe = true,
-      .validator = VALIDATOR_DRIVER },
-    { "ruby", "ruby", "ruby", .driver = "ruby/driver.rb", .suffix = "rb" },
-    { "c", "cc", "gcc", .driver = "c/driver.sh", .suffix = "c", .compiled = true },
-    { "cpp", "c++", "g++", .driver = "c/driver.sh", .suffix = "cpp", .compiled = true },
+    {
+        .name = "python",
+        .suffix = "py",
+        .program = "python3",
+        .preferred = ".venv/bin/python",
+        .package = "python3",
+        .packages = ".local/lib",
+        .driver = "python/driver.py",
+        .options = { "-u" },
+        .has_standby = true,
+        .validator = VALIDATOR_DRIVER,
+    },
+    {
+        .name = "bash",
+        .suffix = "sh",
+        .program = "bash",
+        .package = "bash",
+        .driver = "bash/driver.sh",
+        .saves_state = true,
+        .always_rests = true,
+        .validator = VALIDATOR_GUEST,
+    },
+    {
+        .name = "javascript",
+        .suffix = "js",
+        .program = "node",
+        .package = "nodejs",
+        .driver = "javascript/driver.cjs",
+        .options = { "--expose-internals", "--no-force-async-hooks-checks" },
+        .needs_interrupt_pipe = true,
+        .validator = VALIDATOR_DRIVER,
+    },
+    {
+        .name = "typescript",
+        .suffix = "ts",
+        .runs_in = "javascript",
+    },
+    {
+        .name = "ruby",
+        .suffix = "rb",
+        .program = "ruby",
+        .package = "ruby",
+        .driver = "ruby/driver.rb",
+    },
+    {
+        .name = "r",
+        .suffix = "R",
+        .program = "Rscript",
+        .package = "r-base-core",
+        .driver = "r/driver.sh",
+        .starts_in_shell = true,
+        .only_closes_files = true,
+    },
+    {
+        .name = "c",
+        .suffix = "c",
+        .program = "cc",
+        .package = "gcc",
+        COMPILED,
+    },
+    {
+        .name = "cpp",
+        .suffix = "cpp",
+        .program = "c++",
+        .package = "g++",
+        COMPILED,
+    },
+    {
+        .name = "go",
+        .suffix = "go",
+        .program = "go",
+        .fallback = "/usr/local/go/bin/go",
+        .package = "golang-go",
+        .cache = ".cache/go-build",
+        COMPILED,
+    },
+    {
+        .name = "rust",
+        .suffix = "rs",
+        .program = "rustc",
+        .fallback = "~/.cargo/bin/rustc",
+        .package = "rustc",
+        COMPILED,
+    },
+    {
+        .name = "java",
+        .suffix = "java",
+        .program = "javac",
+        .fallback = "~/.sdkman/candidates/java/current/bin/javac",
+        .package = "default-jdk-headless",
+        COMPILED,
+    },
 };
 
 const struct language *language_find(const char *name)
@@ -29,15 +111,38 @@ const struct language *language_find(const char *name)
     return NULL;
 }
 
+const struct language *language_runner(const struct language *language)
+{
+    return language->runs_in ? language_find(language->runs_in) : language;
+}
+
+/* Takes the path, and returns it if it is a program. */
+static char *if_executable(char *path)
+{
+    if (access(path, X_OK) == 0)
+        return path;
+    free(path);
+    return NULL;
+}
+
+static char *find_program(const struct language *language)
+{
+    const char *fallback = language->fallback;
+    char *path = NULL;
+    if (language->preferred)
+        path = if_executable(xasprintf("%s/%s", guest.workspace, language->preferred));
+    if (!path)
+        path = guest_find_program(language->program);
+    if (!path && fallback)
+        path = if_executable(*fallback == '~' ? xasprintf("%s%s", guest.home, fallback + 1)
+                                              : xstrdup(fallback));
+    return path;
+}
+
 char *language_locate(const struct language *language, struct error *err)
 {
-    if (language->preferred) {
-        char *path = xasprintf("%s/%s", guest.workspace, language->preferred);
-        if (access(path, X_OK) == 0)
-            return path;
-        free(path);
-    }
-    char *path = guest_find_program(language->program);
+    language = language_runner(language);
+    char *path = find_program(language);
     if (!path && guest.is_in_image)
         error_set(err, ERR_UNAVAILABLE,
                   "This sandbox has no %s. Create one with an image that has it.",

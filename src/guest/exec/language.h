@@ -5,14 +5,23 @@
 
 #include "base/error.h"
 
+/* A language's manifest: all that the guest agent knows about it. */
 struct language {
     const char *name;
-    const char *program, *package;
-    const char *preferred;  /* a program in the workspace to use if it exists, or NULL */
-    const char *packages;   /* a directory in the home that is read at startup, or NULL */
-    const char *options[2]; /* for the program */
+    const char *suffix;  /* of a cell's file */
+    const char *runs_in; /* the language whose interpreter, and all that follows, it shares */
+
+    /* The toolchain. All but `program` and `package` may be NULL. */
+    const char *program;   /* looked for on PATH */
+    const char *preferred; /* a program in the workspace to use if it exists */
+    const char *fallback;  /* where the language's own installer puts it, off PATH */
+    const char *package;   /* the Debian package to suggest if it is missing */
+    const char *packages;  /* a directory in the home that is read at startup */
+    const char *cache;     /* a directory in the home for what the compiler can reuse */
+
     const char *driver;     /* an embedded file, installed with the rest of its directory */
-    const char *suffix;
+    const char *options[2]; /* for the program */
+    bool starts_in_shell;   /* /bin/sh runs the driver, and passes it the program and the cache */
 
     bool compiled;    /* each cell is a process of its own, and `program` is the compiler */
     bool saves_state; /* so a second interpreter can replace a busy one */
@@ -23,13 +32,17 @@ struct language {
         VALIDATOR_DRIVER,
     } validator;               /* who parses the code for validation */
     bool always_rests;         /* between cells; other drivers may say `resting` */
+    bool only_closes_files;    /* after a restore, it cannot move a handle to the new file */
     bool needs_interrupt_pipe; /* SIGINT alone does not reach a busy cell */
 };
 
-#define LANGUAGE_COUNT 6
+#define LANGUAGE_COUNT 11
 extern const struct language languages[LANGUAGE_COUNT];
 
 const struct language *language_find(const char *name);
+
+/* The language whose interpreter runs this one's cells; usually itself. */
+const struct language *language_runner(const struct language *language);
 
 /* The path of the interpreter or compiler, or NULL with `err` set. The caller frees it. */
 char *language_locate(const struct language *language, struct error *err);
