@@ -38,14 +38,15 @@ static void warm_up(json_t *wanted)
     json_t *preload;
     json_object_foreach (wanted, name, preload)
         if (language_find(name))
-            session_warm_up(language_find(name), json_string_value(preload));
+            session_warm_up(language_runner(language_find(name)), json_string_value(preload));
 }
 
 static json_t *find_languages(void)
 {
     json_t *available = json_array();
     for (size_t i = 0; i < LANGUAGE_COUNT; i++) {
-        auto_free char *program = guest_find_program(languages[i].program);
+        struct error err;
+        auto_free char *program = language_locate(&languages[i], &err);
         if (program)
             json_array_append_new(available, json_string(languages[i].name));
     }

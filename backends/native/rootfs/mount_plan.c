@@ -29,6 +29,9 @@ static const char *const settings_from_host[] = {
     "/etc/crypto-policies",  "/etc/java-*-openjdk",
     "/etc/maven/m2.conf", /* not its settings.xml, which may hold passwords */
     "/etc/maven/logging",    "/etc/ca-certificates/extracted",
+    "/etc/R/Renviron", /* not Renviron.site or Rprofile.site, which may hold tokens */
+    "/etc/R/ldpaths",        "/etc/R/Makeconf",
+    "/etc/R/repositories",
 };
 
 /* Package managers under /usr keep their settings here, including registry tokens. */

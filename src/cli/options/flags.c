@@ -11,7 +11,9 @@
 
 const struct flag flag_table[] = {
     { "--language", "-l", FOR_RUN, FLAG_TEXT, AT(language), "LANGUAGE", NULL,
-      "python, bash, javascript, ruby, c or cpp (default: as the file says, else python)", 0, 0 },
+      "python, bash, javascript, typescript, ruby, r, c, cpp, go, rust or java (default: as the "
+      "file says, else python)",
+      0, 0 },
     { "--code", "-c", FOR_RUN, FLAG_TEXT, AT(code), "CODE", NULL, "run this instead of a file", 0,
       0 },
     { "--timeout", NULL, FOR_RUN, FLAG_SECONDS, AT(timeout_ms), "SECONDS", NULL,

@@ -6,6 +6,7 @@
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
+#include "archive/remove.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "guest/exec/interpreter_spawn.h"
@@ -117,11 +118,13 @@ static const struct cell_events *end_cell(struct interpreter *interpreter)
     interpreter->events = NULL;
     interpreter->is_resting = interpreter->language->always_rests;
     timer_stop(&interpreter->saving);
-    remove_cell_file(interpreter, interpreter->language->suffix);
+    remove_cell_file(interpreter, interpreter->cell_suffix);
     if (interpreter->cell_has_input)
         remove_cell_file(interpreter, "in");
-    if (interpreter->language->compiled)
-        remove_cell_file(interpreter, "out");
+    if (interpreter->language->compiled) {
+        auto_free char *build = cell_path(interpreter, "d");
+        tree_remove(AT_FDCWD, build, NULL);
+    }
     if (interpreter->language->saves_state) {
         remove_cell_file(interpreter, "merge");
         adopt_saved_state(interpreter);
@@ -381,6 +384,7 @@ static struct interpreter *interpreter_new(const struct language *language, char
     *interpreter = (struct interpreter){
         .language = language,
         .program = program,
+        .cell_suffix = language->suffix,
         .process.exited = on_exited,
         .standby.lost = on_standby_lost,
         .control = { .fd = -1, .ready = on_control, .late = true },
@@ -426,7 +430,7 @@ static int write_cell(const struct interpreter *interpreter, const struct cell *
         (cell->input.length > 0 && write_cell_file(interpreter, "in", &cell->input) < 0) ||
         (cell->to_merge.length > 0 && write_cell_file(interpreter, "merge", &cell->to_merge) < 0))
         return -1;
-    return write_cell_file(interpreter, interpreter->language->suffix, &cell->code);
+    return write_cell_file(interpreter, cell->suffix, &cell->code);
 }
 
 int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
@@ -434,6 +438,7 @@ int interpreter_run(struct interpreter *interpreter, const struct cell *cell,
 {
     static uint64_t cell_count;
     interpreter->cell = ++cell_count;
+    interpreter->cell_suffix = cell->suffix;
     interpreter->cell_has_input = cell->input.length > 0;
     if (write_cell(interpreter, cell) < 0) {
         error_set(
@@ -483,7 +488,7 @@ void interpreter_withdraw_cell(struct interpreter *interpreter)
     }
     /* Renamed into place, since truncating it could leave the driver with half of the code. */
     auto_free char *empty = cell_path(interpreter, "empty");
-    auto_free char *code = cell_path(interpreter, interpreter->language->suffix);
+    auto_free char *code = cell_path(interpreter, interpreter->cell_suffix);
     if (write_cell_file(interpreter, "empty", &(struct buffer){ 0 }) == 0 &&
         rename(empty, code) < 0)
         unlink(empty);

@@ -63,6 +63,7 @@ struct cell_events {
 };
 
 struct cell {
+    const char *suffix; /* of its file, which tells the driver the language */
     struct buffer code, input;
     struct buffer to_merge; /* saved states; see drivers/bash/merge.sh */
 };
@@ -123,6 +124,7 @@ struct interpreter {
     const struct cell_events *events; /* NULL between cells */
     void *ctx;
     uint64_t cell;
+    const char *cell_suffix;
     bool cell_has_input;
 };
 

@@ -60,13 +60,15 @@ static void fill_arguments(char **next, const struct interpreter *interpreter,
                            const struct interpreter_spec *spec, char *script, char *preload)
 {
     const struct language *language = spec->language;
-    *next++ = language->compiled ? "/bin/sh" : interpreter->program;
+    *next++ = language->starts_in_shell ? "/bin/sh" : interpreter->program;
     for (size_t i = 0; i < ARRAY_LEN(language->options) && language->options[i]; i++)
         *next++ = (char *)language->options[i];
     *next++ = script;
     *next++ = interpreter->once ? "once" : "serve";
-    if (language->compiled)
+    if (language->starts_in_shell)
         *next++ = interpreter->program;
+    if (language->cache)
+        *next++ = (char *)language->cache;
     if (language->saves_state && spec->cwd_of)
         *next++ = "here";
     if (language->has_standby && guest.standby)

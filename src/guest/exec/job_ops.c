@@ -297,10 +297,12 @@ int op_run(struct request *request, struct error *err)
         return fail(err, ERR_INTERNAL, "The guest agent got a malformed request to run code.");
 
     pid_limit_check();
-    struct job *job = job_new(id, language, json_get_flag(request->args, "tty"), err);
+    struct job *job =
+        job_new(id, language_runner(language), json_get_flag(request->args, "tty"), err);
     if (!job)
         return -1;
     fill_in_job(job, request, code_length);
+    job->cell.suffix = language->suffix;
     if (job->streamed)
         stream_to(request, job);
     else

@@ -126,9 +126,10 @@ static void mark_users(void)
 static void list_interpreter_as_killed(struct interpreter *interpreter)
 {
     pid_t pid = interpreter->process.pid;
-    stale.progress[interpreter->language - languages].dying = pid;
-    if (!strstr(buffer_text(&stale.ended), interpreter->language->name))
+    struct progress *progress = &stale.progress[interpreter->language - languages];
+    if (!progress->dying)
         append_to_list(&stale.ended, interpreter->language->name);
+    progress->dying = pid;
     list_as_killed(pid, tag_of(pid));
 }
 
@@ -196,6 +197,8 @@ static const char *action_for_descriptor(const struct open_file *use,
     struct stat now;
     int flags;
     off_t offset;
+    if (language->only_closes_files)
+        return "close";
     if (!S_ISREG(use->mode) || stat(use->path, &now) < 0 || !S_ISREG(now.st_mode) ||
         !open_file_position(use, &flags, &offset) || (flags & O_ACCMODE) != O_WRONLY)
         return "close";

@@ -27,7 +27,7 @@ COMPLETIONS = {
     "doc": "doctor",
     "--allow-reg": "--allow-registries",
     "run --timeo": "--timeout",
-    "run -l ru": "ruby",
+    "run -l rub": "ruby",
     "run scr": "script.py",
     "serve --validate bl": "block",
     "serve --redact=se": "--redact=secrets",

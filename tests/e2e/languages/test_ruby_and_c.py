@@ -25,7 +25,7 @@ def test_each_language_reads_and_prints(server, language):
         result = server.run(language, HELLO[language], stdin="hi\n")
         assert result.text == "ok\nhi!\n" and "process_id" not in result
         server.output(
-            "rm -rf /run/sandpit/[!c]* /run/sandpit/c"
+            "rm -rf /run/sandpit/[!c]* /run/sandpit/compiled"
         )  # the guest agent rewrites the drivers
     started = server.run(language, HELLO[language], background=True, wait_s=0)
     assert server.wait(started, stdin="hi\n", close_stdin=True)["stdout"] == "hi!\n"

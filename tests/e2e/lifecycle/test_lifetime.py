@@ -33,7 +33,7 @@ def test_create_describes_the_sandbox(server, backend):
         backend.isolation,
         False,
     )
-    assert made["languages"] == ["python", "bash", "javascript", "ruby", "c", "cpp"]
+    assert {"python", "bash", "javascript", "ruby", "c", "cpp"} <= set(made["languages"])
     assert (made["allow_hosts"], made["shares"]) == ([], [])
     assert made["limits"]["idle_timeout_s"] == {"value": 60.5, "enforced_by": "server"}
     server.call("write_file", path="~/f", content="print(1)")
