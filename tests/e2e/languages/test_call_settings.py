@@ -7,6 +7,7 @@ SHOW = {
     "bash": 'echo "$(pwd -P) ${A--} $(printenv B || echo -)"',
     "javascript": "console.log(process.cwd(), process.env.A ?? '-', process.env.B ?? '-')",
     "ruby": "puts [Dir.pwd, ENV.fetch('A', '-'), ENV.fetch('B', '-')].join(' ')",
+    "r": "cat(getwd(), Sys.getenv('A', '-'), Sys.getenv('B', '-'))",
     "c": """
 #include <stdio.h>
 #include <stdlib.h>
