@@ -15,7 +15,7 @@ SHOW = {
 int main(void) { printf("%s %s %s\\n", getcwd(0, 0), getenv("A") ?: "-", getenv("B") ?: "-"); }
 """,
 }
-AWKWARD = "it's \"$(touch hit)\" = `é`\n\\n *"
+AWKWARD = 'it\'s "$(touch hit)" = `é`\n\\n *'
 
 
 def show(server, language, **arguments):

@@ -32,7 +32,9 @@ def test_they_survive_a_killed_server_and_reach_a_background_shell(serve):
     server = serve()
     server.call("create_sandbox", name="work")
     server.bash("cd /tmp; export A=saved; exit")
-    eventually(lambda: "saved" in server.bash("cat /var/log/sandpit/bash-1.env").text, "it is saved")
+    eventually(
+        lambda: "saved" in server.bash("cat /var/log/sandpit/bash-1.env").text, "it is saved"
+    )
     server.kill()
     server = serve()
     eventually(lambda: list(server.states().values()) == ["stopped"], "it has stopped")
