@@ -203,7 +203,7 @@ static int apply_landlock(struct child *child)
     for (const struct mount_entry *entry = mount_plan->entries;
          !failed && entry < mount_plan->entries + mount_plan->count; entry++)
         failed = (entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS ||
-                  entry->kind == ENTRY_OVERLAY) &&
+                  entry->kind == ENTRY_OVERLAY || entry->kind == ENTRY_WRITABLE) &&
                  landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0;
     for (size_t i = 0; !failed && i < binds->count; i++)
         failed = binds->mounts[i].writable &&

@@ -2,8 +2,8 @@
  *
  * A launch runs on a pool thread, in this order:
  *
- * 1. Plan. The child must not allocate, so its mount plan, bind mounts, guards, cgroups, argv
- *    and seccomp filters are all prepared first. A second thread creates the sandbox's
+ * 1. Plan. The child must not allocate, so its mount plan, views, bind mounts, guards, cgroups,
+ * argv and seccomp filters are all prepared first. A second thread creates the sandbox's
  *    directories meanwhile.
  * 2. Clone the child into new user, mount, pid, network, IPC, UTS and cgroup namespaces.
  * 3. Write its uid and gid maps, which only the parent may do, and send it one byte.
@@ -32,6 +32,8 @@
 #include "backends/native/discover/host_probe.h"
 #include "backends/native/doctor/launch_errors.h"
 #include "backends/native/process/spawn.h"
+#include "backends/native/rootfs/cpu_view.h"
+#include "backends/native/rootfs/etc_view.h"
 #include "backends/native/rootfs/idmap.h"
 #include "backends/native/rootfs/mkdirs.h"
 #include "backends/native/rootfs/overlay.h"
@@ -207,6 +209,22 @@ static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct lau
     return 0;
 }
 
+/* A sandbox starts without a view that cannot be built, so that its owner can still free space on a
+ * full disk. It then sees less of the host, never more. */
+static void open_views(const struct mkdirs_spec *directories, const struct launch_spec *spec,
+                       struct launched *launched)
+{
+    const char *state_dir = spec->host->state_dir;
+    bool failed = cpu_view_open(&launched->views.cpu, state_dir, directories->shifted) < 0;
+    if (!launched->image_rootfs)
+        failed |= etc_view_open(&launched->views.etc, state_dir, directories->mount_plan,
+                                directories->shifted) < 0;
+    if (failed && !spec->report->notice)
+        spec->report->notice =
+            "Parts of /etc and /sys are missing, so some programs will fail: the server could not "
+            "write to its state directory. Free some space there, and restart the sandbox.";
+}
+
 static int launch_with(struct mkdirs_spec directories, const struct launch_spec *spec,
                        struct launched *launched, struct error *err)
 {
@@ -216,7 +234,8 @@ static int launch_with(struct mkdirs_spec directories, const struct launch_spec 
     __attribute__((cleanup(bind_mounts_clear))) struct bind_mounts binds = { 0 };
     __attribute__((cleanup(resources_clear))) struct resources resources;
     mkdirs_start(&mkdirs, directories);
-    if (resources_plan(&resources, directories.mount_plan, spec, err) < 0 ||
+    open_views(&directories, spec, launched);
+    if (resources_plan(&resources, directories.mount_plan, &launched->views, spec, err) < 0 ||
         bind_mounts_prepare(&binds, spec, host->shifted, host->landlock > 0, err) < 0 ||
         cgroups_create(&launched->cgroups, &host->cgroup_roots, &spec->limits, &inherited, err) < 0)
         return -1;

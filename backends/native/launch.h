@@ -4,6 +4,7 @@
 
 #include "backends/native/cgroup/cgroup.h"
 #include "backends/native/rootfs/image_rootfs.h"
+#include "backends/native/rootfs/resources.h"
 
 struct launched {
     int pidfd; /* -1 unless a process was created; may be set after a failure too */
@@ -11,6 +12,7 @@ struct launched {
     int stream;
     int cause;              /* the errno of the step that failed, or 0 */
     struct cgroups cgroups; /* may exist after a failure too */
+    struct views views;     /* the caller closes them, after a failure too */
     struct image_rootfs
         *image_rootfs; /* NULL without an image; the caller frees it, after a failure too */
 };

@@ -44,6 +44,8 @@ static void clean_up_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
     cgroups_remove(&instance->launched.cgroups);
+    view_close(&instance->launched.views.etc);
+    view_close(&instance->launched.views.cpu);
     protection_end(instance->spec->protection);
 }
 

@@ -1,5 +1,8 @@
 server_sources += files(
   'bind_mounts.c',
+  'conffiles.c',
+  'cpu_view.c',
+  'etc_view.c',
   'guards.c',
   'idmap.c',
   'image_rootfs.c',
@@ -8,4 +11,5 @@ server_sources += files(
   'overlay.c',
   'resources.c',
   'rootfs.c',
+  'view.c',
 )

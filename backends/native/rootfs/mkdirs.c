@@ -26,7 +26,7 @@ static int make_volumes(const struct mkdirs_spec *spec)
 
 /* This is only an optimisation: the child creates whatever is missing. The fs ids and the umask
  * change for this thread alone, which exits afterwards. */
-static void prepopulate_etc_and_var(const struct mkdirs_spec *spec)
+static void prepopulate_var(const struct mkdirs_spec *spec)
 {
     setfsgid(SHIFTED_ID_BASE);
     setfsuid(SHIFTED_ID_BASE);
@@ -35,7 +35,7 @@ static void prepopulate_etc_and_var(const struct mkdirs_spec *spec)
     umask(022);
     const struct mount_plan *mount_plan = spec->mount_plan;
     for (size_t i = 0; i < mount_plan->count; i++)
-        if (overlay_is_in_system_volume(mount_plan->entries[i].path))
+        if (path_is_within(mount_plan->entries[i].path, "/var"))
             rootfs_prepopulate(spec->files, &mount_plan->entries[i]);
 }
 
@@ -46,7 +46,7 @@ static void *make_all(void *ctx)
     if (make_volumes(spec) < 0 || (spec->has_overlays && overlay_make_directories(spec->files) < 0))
         mkdirs->error = errno;
     else if (spec->has_overlays && spec->is_new)
-        prepopulate_etc_and_var(spec);
+        prepopulate_var(spec);
     return NULL;
 }
 

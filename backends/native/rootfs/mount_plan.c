@@ -1,6 +1,5 @@
 #include "backends/native/rootfs/mount_plan.h"
 
-#include <glob.h>
 #include <grp.h>
 #include <limits.h>
 #include <pwd.h>
@@ -16,20 +15,29 @@
 static const char *const system_directories[] = { "/usr",   "/bin",   "/sbin",  "/lib",
                                                   "/lib32", "/lib64", "/libx32" };
 
-/* The parts of the host's /etc and /var that programs need, and that hold no secrets. */
+/* The parts of the host's /etc and /var that are mounted, because they are large or change without
+ * a package changing. They hold no secrets. etc_view.c copies the rest of /etc. */
 static const char *const settings_from_host[] = {
-    "/etc/alternatives",     "/etc/ld.so.cache",
-    "/etc/localtime",        "/etc/os-release",
-    "/etc/services",         "/etc/protocols",
-    "/etc/mime.types",       "/etc/fonts",
-    "/var/cache/fontconfig", "/etc/matplotlibrc",
-    "/etc/ssl/certs",        "/etc/ssl/cert.pem",
-    "/etc/ssl/openssl.cnf",  "/etc/pki/ca-trust",
-    "/etc/pki/tls/certs",    "/etc/pki/tls/cert.pem",
-    "/etc/crypto-policies",  "/etc/java-*-openjdk",
-    "/etc/maven/m2.conf", /* not its settings.xml, which may hold passwords */
-    "/etc/maven/logging",    "/etc/ca-certificates/extracted",
+    "/etc/alternatives",     "/etc/ld.so.cache",     "/etc/fonts",
+    "/var/cache/fontconfig", "/etc/ssl/certs",       "/etc/pki/ca-trust",
+    "/etc/pki/tls/certs",    "/etc/crypto-policies", "/etc/ca-certificates/extracted",
 };
+
+/* Debian's own would reset PATH in a login shell, and so hide the sandbox's toolchains. */
+#define PROFILE                                                                 \
+    "if [ \"${PS1-}\" ] && [ \"${BASH-}\" ] && [ -r /etc/bash.bashrc ]; then\n" \
+    "    . /etc/bash.bashrc\n"                                                  \
+    "fi\n"                                                                      \
+    "for script in /etc/profile.d/*.sh; do\n"                                   \
+    "    if [ -r \"$script\" ]; then . \"$script\"; fi\n"                       \
+    "done\n"                                                                    \
+    "unset script\n"
+
+/* The host's PAM stack may name a directory service, and needs /etc/shadow. su and runuser also
+ * do without pam_limits, which would reset the rlimits that the guest agent has set. */
+#define PAM_PERMIT(type) type " required pam_permit.so\n"
+#define PAM_SWITCH_USER \
+    "auth sufficient pam_rootok.so\n" PAM_PERMIT("account") PAM_PERMIT("session")
 
 /* Package managers under /usr keep their settings here, including registry tokens. */
 static const char *const settings_under_usr[] = { "/usr/etc/npmrc", "/usr/local/etc" };
@@ -61,12 +69,26 @@ static const struct mount_entry common_entries[] = {
     { ENTRY_READ_ONLY, "/proc/irq", NULL, false },
     { ENTRY_READ_ONLY, "/proc/bus", NULL, false },
     { ENTRY_READ_ONLY, "/proc/1", NULL, false }, /* protects the guest agent's oom_score_adj */
+    { ENTRY_FILE, GUEST_MEMINFO, "", false },    /* the guest agent keeps it up to date */
+    { ENTRY_COVER, "/proc/meminfo", GUEST_MEMINFO, false },
+
+    /* Programs expect to be able to list these. resources.c adds the rest of /sys. */
+    { ENTRY_DIRECTORY, "/sys/block", NULL, false },
+    { ENTRY_DIRECTORY, "/sys/class/power_supply", NULL, false },
 
     { ENTRY_FILE, "/etc/hostname", GUEST_HOSTNAME "\n", false },
     { ENTRY_FILE, "/etc/hosts", GUEST_HOSTS, false },
     { ENTRY_FILE, "/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files dns\n", false },
     { ENTRY_FILE, "/etc/resolv.conf", GUEST_RESOLV_CONF, false },
     { ENTRY_FILE, "/etc/gitconfig", GUEST_GITCONFIG, false },
+    { ENTRY_FILE, "/etc/profile", PROFILE, false },
+    { ENTRY_FILE, "/etc/pam.d/common-auth", "auth required pam_unix.so\n", false },
+    { ENTRY_FILE, "/etc/pam.d/common-password", "password required pam_unix.so\n", false },
+    { ENTRY_FILE, "/etc/pam.d/common-account", PAM_PERMIT("account"), false },
+    { ENTRY_FILE, "/etc/pam.d/common-session", PAM_PERMIT("session"), false },
+    { ENTRY_FILE, "/etc/pam.d/common-session-noninteractive", PAM_PERMIT("session"), false },
+    { ENTRY_FILE, "/etc/pam.d/su", PAM_SWITCH_USER "@include common-auth\n", false },
+    { ENTRY_FILE, "/etc/pam.d/runuser", PAM_SWITCH_USER, false },
     { ENTRY_LINK, "/etc/mtab", "/proc/self/mounts", false },
 };
 
@@ -195,10 +217,6 @@ void mount_plan_add_system(struct mount_plan *plan, unsigned guest_id)
         append(plan, common_entries[i]);
     add_accounts(plan, guest_id);
 
-    glob_t found = { 0 };
     for (size_t i = 0; i < ARRAY_LEN(settings_from_host); i++)
-        glob(settings_from_host[i], i ? GLOB_APPEND : 0, NULL, &found);
-    for (size_t i = 0; i < found.gl_pathc; i++)
-        add_from_host(plan, found.gl_pathv[i], true);
-    globfree(&found);
+        add_from_host(plan, settings_from_host[i], true);
 }

@@ -21,6 +21,8 @@ enum entry_kind {
     ENTRY_DEVPTS,
     ENTRY_PROC,
     ENTRY_READ_ONLY, /* remounts the existing path read-only */
+    ENTRY_WRITABLE,  /* overlays the existing directory, with changes stored in `source` */
+    ENTRY_COVER,     /* covers the existing file with the sandbox's file `source`, read-only */
     ENTRY_HIDDEN,    /* covers the existing path with an empty directory */
 };
 

@@ -11,6 +11,7 @@
 
 #include <glob.h>
 #include <limits.h>
+#include <linux/openat2.h>
 #include <mntent.h>
 #include <stdio.h>
 #include <sys/syscall.h>
@@ -43,11 +44,9 @@ static const char *const replaced_if_private[] = {
 };
 
 /* The host's /etc and /var are never a lower layer, because even their public files reveal too
- * much. */
-static const struct mount_entry system_volumes[] = {
-    { ENTRY_VOLUME, "/etc", "etc", false },
-    { ENTRY_VOLUME, "/var", "var", false },
-};
+ * much. Below the sandbox's /etc is the view from etc_view.h. */
+static const struct mount_entry own_etc = { ENTRY_WRITABLE, "/etc", "etc", false };
+static const struct mount_entry own_var = { ENTRY_VOLUME, "/var", "var", false };
 static const struct mount_entry overlays[] = {
     { ENTRY_OVERLAY, "/usr", "usr", false },
     { ENTRY_OVERLAY, "/etc/alternatives", "alternatives", false },
@@ -56,8 +55,6 @@ static const struct mount_entry overlays[] = {
 
 static const struct mount_entry for_package_tools[] = {
     { ENTRY_LINK, LIBRARY_CACHE, HOST_LIBRARY_CACHE, true }, /* so ldconfig can replace it */
-    { ENTRY_FILE, "/etc/ld.so.conf", "/usr/local/lib\n", true },
-    { ENTRY_HOST, "/etc/debconf.conf", "/etc/debconf.conf", true },
     { ENTRY_FILE, "/etc/apt/apt.conf.d/00sandpit",
       "APT::Sandbox::User \"root\";\nDpkg::Options { \"--force-unsafe-io\"; };\n", true },
     { ENTRY_DIRECTORY, "/etc/apt/preferences.d", NULL, true },
@@ -105,8 +102,8 @@ void overlay_plan(struct mount_plan *overlay_plan, const struct mount_plan *plai
         if (access(overlays[i].path, F_OK) < 0 || has_mount_below(overlays[i].path))
             return;
 
-    for (size_t i = 0; i < ARRAY_LEN(system_volumes); i++)
-        mount_plan_append(overlay_plan, system_volumes[i]);
+    mount_plan_append(overlay_plan, own_etc);
+    mount_plan_append(overlay_plan, own_var);
     for (size_t i = 0; i < ARRAY_LEN(overlays); i++)
         mount_plan_append(overlay_plan, overlays[i]);
     for (size_t i = 0; i < plain->count; i++) {
@@ -173,8 +170,42 @@ static int make_directory(int files, const char *name, const char *suffix)
     return idmap_make_directory(files, path, 0755, true);
 }
 
+/* Release 0.1.0 mounted these from the host, and left their mount points among the sandbox's files:
+ * empty, and with no permissions. They would hide the view's copies. */
+static void remove_old_mount_points(int files)
+{
+    static const char *const paths[] = {
+        "localtime",       "os-release",       "services",      "protocols",
+        "mime.types",      "matplotlibrc",     "debconf.conf",  "ssl/cert.pem",
+        "ssl/openssl.cnf", "pki/tls/cert.pem", "maven/m2.conf",
+    };
+    for (size_t i = 0; i < ARRAY_LEN(paths); i++) {
+        auto_free char *path = xasprintf("%s/%s", own_etc.source, paths[i]);
+        auto_free char *parent = path_parent(path);
+        struct open_how how = { .flags = O_PATH | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
+        auto_fd int dir = (int)syscall(SYS_openat2, files, parent, &how, sizeof how);
+        struct stat status;
+        if (dir >= 0 && fstatat(dir, basename(path), &status, AT_SYMLINK_NOFOLLOW) == 0 &&
+            status.st_mode == S_IFREG && status.st_size == 0)
+            unlinkat(dir, basename(path), 0);
+    }
+}
+
+static int make_etc_directories(int files)
+{
+    /* Only a sandbox from before /etc was an overlay has files there but no work directory. */
+    if (faccessat(files, "etc", F_OK, 0) == 0 && faccessat(files, "etc" WORK_SUFFIX, F_OK, 0) < 0)
+        remove_old_mount_points(files);
+    remove_directory(files, own_etc.source, WORK_SUFFIX);
+    if (make_directory(files, own_etc.source, "") < 0)
+        return -1;
+    return make_directory(files, own_etc.source, WORK_SUFFIX);
+}
+
 int overlay_make_directories(int files)
 {
+    if (make_etc_directories(files) < 0)
+        return -1;
     for (size_t i = 0; i < ARRAY_LEN(overlays); i++) {
         const char *name = overlays[i].source;
         remove_directory(files, name, WORK_SUFFIX); /* a volatile mount leaves a marker there */
@@ -191,14 +222,6 @@ int overlay_open_lower_layers(struct inherit_fds *inherited)
         if (inherit_fds_add(inherited, NULL, idmap_clone_shifted(overlays[i].path)) < 0)
             return -1;
     return 0;
-}
-
-bool overlay_is_in_system_volume(const char *path)
-{
-    for (size_t i = 0; i < ARRAY_LEN(system_volumes); i++)
-        if (path_is_within(path, system_volumes[i].path))
-            return true;
-    return false;
 }
 
 static int set_directory(int context, const char *key, const struct mount_entry *entry,
@@ -261,17 +284,28 @@ static int mount_public_view(const struct mount_entry *entry, int lower)
 }
 
 /* Without "volatile", unmounting would sync the whole underlying file system at every stop. */
-int overlay_mount(const struct mount_entry *entry, int lower)
+static int mount_upper(const struct mount_entry *entry, const char *lower, const char *suffix)
 {
-    auto_fd int view = mount_public_view(entry, lower);
-    auto_fd int context = view < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
-    if (context < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
-        fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", entry->path, 0) < 0 ||
-        set_directory(context, "upperdir", entry, UPPER_SUFFIX) < 0 ||
+    auto_fd int context = fsopen("overlay", FSOPEN_CLOEXEC);
+    if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "lowerdir", lower, 0) < 0 ||
+        set_directory(context, "upperdir", entry, suffix) < 0 ||
         set_directory(context, "workdir", entry, WORK_SUFFIX) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
     return fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV);
+}
+
+int overlay_mount(const struct mount_entry *entry, int lower)
+{
+    auto_fd int view = mount_public_view(entry, lower);
+    if (view < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
+        return -1;
+    return mount_upper(entry, entry->path, UPPER_SUFFIX);
+}
+
+int overlay_mount_writable(const struct mount_entry *entry)
+{
+    return mount_upper(entry, entry->path + 1, "");
 }

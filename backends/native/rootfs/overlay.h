@@ -22,13 +22,12 @@ bool overlay_drop_if_stale(int files);
 int overlay_make_directories(int files);
 int overlay_open_lower_layers(struct inherit_fds *inherited);
 
-/* Whether the path is in /etc or /var, which are stored under those names in the sandbox's
- * directory. */
-bool overlay_is_in_system_volume(const char *path);
-
 /* Call this between clone and exec, with the host's root as / and the new root as the working
  * directory. Returns a detached mount, or -1 with errno. */
 int overlay_mount(const struct mount_entry *entry, int lower);
+
+/* The same for an ENTRY_WRITABLE, whose lower layer is already in the new root. */
+int overlay_mount_writable(const struct mount_entry *entry);
 
 /* Where overlay_mount expects the sandbox's directory to be mounted. Any host directory would
  * do. */

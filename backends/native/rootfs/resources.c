@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
+#include "backends/native/rootfs/cpu_view.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/confine.h"
@@ -31,23 +32,61 @@ static void add_tmpfs_mounts(struct resources *resources, uint64_t memory_mb)
         (struct mount_entry){ ENTRY_TMPFS, "/dev/shm", resources->shm_options, false });
 }
 
+static void add_file(struct resources *resources, const char *path, const char *content)
+{
+    mount_plan_append(&resources->mount_plan,
+                      (struct mount_entry){ ENTRY_FILE, path, content, false });
+}
+
+static void add_view(struct resources *resources, const char *path, const struct view *view)
+{
+    if (view->path)
+        mount_plan_append(&resources->mount_plan,
+                          (struct mount_entry){ ENTRY_HOST, path, view->path, false });
+}
+
+/* Writes the kernel's list format: "0-3,8". */
+static void format_cpu_list(struct buffer *list, const cpu_set_t *cpus)
+{
+    for (size_t cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, cpus))
+            continue;
+        buffer_printf(list, "%s%zu", list->length ? "," : "", cpu);
+        size_t first = cpu;
+        while (cpu + 1 < CPU_SETSIZE && CPU_ISSET(cpu + 1, cpus))
+            cpu++;
+        if (cpu > first)
+            buffer_printf(list, "-%zu", cpu);
+    }
+    buffer_puts(list, "\n");
+}
+
 /* nproc reads the affinity, and libc reads the `online` file, so both are set. CPUs are assigned
  * round-robin. */
-static void choose_cpus(struct resources *resources, unsigned wanted)
+static void choose_cpus(struct resources *resources, unsigned wanted, const struct view *view)
 {
     static atomic_uint turn;
-    cpu_set_t all;
-    if (wanted == 0 || sched_getaffinity(0, sizeof all, &all) < 0 ||
-        wanted >= (unsigned)CPU_COUNT(&all))
+    cpu_set_t *cpus = &resources->cpus;
+    if (sched_getaffinity(0, sizeof *cpus, cpus) < 0)
         return;
+    resources->is_pinned = wanted > 0 && wanted < (unsigned)CPU_COUNT(cpus);
+    if (resources->is_pinned)
+        confine_choose_cpus(cpus, wanted, (turn += wanted) + (unsigned)getpid());
 
-    confine_choose_cpus(&all, wanted, (turn += wanted) + (unsigned)getpid());
-    resources->cpus = all;
-    resources->is_pinned = true;
-    snprintf(resources->online, sizeof resources->online, "0-%u\n", wanted - 1);
-    mount_plan_append(&resources->mount_plan,
-                      (struct mount_entry){ ENTRY_FILE, "/sys/devices/system/cpu/online",
-                                            resources->online, false });
+    format_cpu_list(&resources->cpu_list, cpus);
+    add_view(resources, CPU_DIRECTORY, view);
+    add_file(resources, view->path ? CPU_LIST : CPU_DIRECTORY "/online", resources->cpu_list.data);
+}
+
+/* Plain files, where programs that know about containers look for their limits. */
+static void add_cgroup_files(struct resources *resources, const struct limits *limits)
+{
+    snprintf(resources->memory_max, sizeof resources->memory_max, "%" PRIu64 "\n",
+             limits->memory_mb * MIB);
+    snprintf(resources->cpu_max, sizeof resources->cpu_max, "%.0f 100000\n", limits->cpus * 1e5);
+    add_file(resources, "/sys/fs/cgroup/memory.max", resources->memory_max);
+    add_file(resources, "/sys/fs/cgroup/cpu.max",
+             limits->cpus > 0 ? resources->cpu_max : "max 100000\n");
 }
 
 static int add_gpus(struct resources *resources, struct error *err)
@@ -69,11 +108,13 @@ static int add_gpus(struct resources *resources, struct error *err)
 }
 
 int resources_plan(struct resources *resources, const struct mount_plan *common,
-                   const struct launch_spec *spec, struct error *err)
+                   const struct views *views, const struct launch_spec *spec, struct error *err)
 {
     *resources = (struct resources){ 0 };
     add_tmpfs_mounts(resources, spec->limits.memory_mb);
-    choose_cpus(resources, limits_whole_cpus(&spec->limits));
+    choose_cpus(resources, limits_whole_cpus(&spec->limits), &views->cpu);
+    add_cgroup_files(resources, &spec->limits);
+    add_view(resources, "/etc", &views->etc);
     if (spec->gpu && add_gpus(resources, err) < 0)
         return -1;
     for (size_t i = 0; i < common->count; i++)
@@ -83,5 +124,6 @@ int resources_plan(struct resources *resources, const struct mount_plan *common,
 
 void resources_clear(struct resources *resources)
 {
+    buffer_clear(&resources->cpu_list);
     globfree(&resources->gpu_paths);
 }

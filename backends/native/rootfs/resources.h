@@ -1,4 +1,5 @@
-/* Adds one sandbox's resources to the common mount plan: its tmpfs sizes, CPUs and GPUs. */
+/* Adds one sandbox's resources to the common mount plan: its /etc, tmpfs sizes, CPUs and GPUs, and
+ * the files in /sys that describe them. */
 #pragma once
 
 #include <glob.h>
@@ -6,6 +7,12 @@
 
 #include "backends/backend.h"
 #include "backends/native/rootfs/mount_plan.h"
+#include "backends/native/rootfs/view.h"
+
+/* A sandbox keeps these open while it runs. Either may be closed, and is then not mounted. */
+struct views {
+    struct view etc, cpu;
+};
 
 struct resources {
     struct mount_plan mount_plan;
@@ -13,11 +20,12 @@ struct resources {
     cpu_set_t cpus;
 
     /* The mount plan points into these. */
-    char run_options[64], shm_options[64], online[32];
+    char run_options[64], shm_options[64], memory_max[32], cpu_max[48];
+    struct buffer cpu_list;
     glob_t gpu_paths;
 };
 
 /* Call resources_clear even if this fails. */
 int resources_plan(struct resources *resources, const struct mount_plan *common,
-                   const struct launch_spec *spec, struct error *err);
+                   const struct views *views, const struct launch_spec *spec, struct error *err);
 void resources_clear(struct resources *resources);

@@ -102,9 +102,18 @@ static int make_directory(int dir, const char *name)
     return mkdirat(dir, name, 0755) < 0 && errno != EEXIST ? -1 : 0;
 }
 
+static bool has_content(int dir, const char *name, const char *wanted)
+{
+    char content[256];
+    auto_fd int fd = openat(dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    ssize_t length = fd < 0 ? -1 : read(fd, content, sizeof content);
+    return length == (ssize_t)strlen(wanted) && memcmp(content, wanted, strlen(wanted)) == 0;
+}
+
 static int place_file(int dir, const char *name, const struct mount_entry *entry)
 {
-    if (entry->optional) /* a volume may hold an outdated version */
+    /* The sandbox's own files may hold an outdated version. */
+    if (entry->optional && !has_content(dir, name, entry->source))
         unlinkat(dir, name, 0);
     auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     if (fd < 0)
@@ -152,6 +161,19 @@ static int make_read_only(int dir, const char *name)
     return attach(copy, dir, name);
 }
 
+static int cover(int root, int dir, const char *name, const struct mount_entry *entry)
+{
+    auto_fd int copy = rootfs_clone_mount(root, entry->source + 1, MOUNT_ATTR_RDONLY);
+    return copy < 0 ? -1 : attach(copy, dir, name);
+}
+
+static int make_writable(int dir, const char *name, const struct mount_entry *entry)
+{
+    if (make_directory(dir, name) < 0)
+        return -1;
+    return place_copy(dir, name, &(int){ overlay_mount_writable(entry) });
+}
+
 static int hide(const struct mount_entry *entry)
 {
     int flags = MS_RDONLY | MS_NOSUID | MS_NODEV;
@@ -188,6 +210,10 @@ static int place(struct rootfs *rootfs, const struct mount_entry *entry, int *so
         return place_new(dir, name, entry, "proc", MS_NODEV | MS_NOEXEC);
     case ENTRY_READ_ONLY:
         return make_read_only(dir, name);
+    case ENTRY_WRITABLE:
+        return make_writable(dir, name, entry);
+    case ENTRY_COVER:
+        return cover(rootfs->fd, dir, name, entry);
     default:
         return place_copy(dir, name, source);
     }

@@ -27,7 +27,7 @@ int rootfs_build(struct rootfs *rootfs);
 /* Pivots into the new root, and detaches the host's. */
 int rootfs_enter(struct rootfs *rootfs);
 
-/* Creates an entry in the sandbox's /etc or /var ahead of time, from the server. For a mount,
+/* Creates an entry in the sandbox's /var ahead of time, from the server. For a mount,
  * this creates only the mount point. */
 void rootfs_prepopulate(int files, const struct mount_entry *entry);
 
