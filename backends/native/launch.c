@@ -219,6 +219,7 @@ static void open_views(const struct mkdirs_spec *directories, const struct launc
     if (!launched->image_rootfs)
         failed |= etc_view_open(&launched->views.etc, state_dir, directories->mount_plan,
                                 directories->shifted) < 0;
+    launched->views.is_etc_unchanged = directories->is_new || !directories->has_overlays;
     if (failed && !spec->report->notice)
         spec->report->notice =
             "Parts of /etc and /sys are missing, so some programs will fail: the server could not "

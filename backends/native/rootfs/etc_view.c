@@ -22,7 +22,6 @@
 
 #include "backends/native/rootfs/conffiles.h"
 #include "backends/native/rootfs/overlay.h"
-#include "base/hash.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
@@ -54,6 +53,8 @@ static const char *const withheld[] = {
     "*secret*", "*credential*", "*.password", "/etc/ssh/*", "/etc/sudoers*",
     /* The host's sources and hooks do not work in a sandbox. */
     "/etc/apt/*", "/etc/dpkg/dpkg.cfg.d/*",
+    /* This would replace the prompt that names the sandbox. */
+    "/etc/bash.bashrc",
     /* Services do not run there, and these would tell which ones the host has enabled. */
     "/etc/rc?.d/*", "/etc/systemd/system/*", "/etc/systemd/user/*"
 };
@@ -272,9 +273,9 @@ static uint64_t stamp_file(uint64_t stamp, const char *path)
 {
     struct stat status = { 0 };
     stat(path, &status);
-    const uint64_t parts[] = { stamp, status.st_ino, (uint64_t)status.st_ctim.tv_sec,
-                               (uint64_t)status.st_ctim.tv_nsec };
-    return hash_bytes(parts, sizeof parts);
+    stamp = view_stamp_number(stamp, status.st_ino);
+    stamp = view_stamp_number(stamp, (uint64_t)status.st_ctim.tv_sec);
+    return view_stamp_number(stamp, (uint64_t)status.st_ctim.tv_nsec);
 }
 
 /* Covers the host's packages and the allowed files. A shipped file that is edited later needs no

@@ -24,13 +24,10 @@ static const char *const settings_from_host[] = {
 };
 
 /* Debian's own would reset PATH in a login shell, and so hide the sandbox's toolchains. */
-#define PROFILE                                                                 \
-    "if [ \"${PS1-}\" ] && [ \"${BASH-}\" ] && [ -r /etc/bash.bashrc ]; then\n" \
-    "    . /etc/bash.bashrc\n"                                                  \
-    "fi\n"                                                                      \
-    "for script in /etc/profile.d/*.sh; do\n"                                   \
-    "    if [ -r \"$script\" ]; then . \"$script\"; fi\n"                       \
-    "done\n"                                                                    \
+#define PROFILE                                           \
+    "for script in /etc/profile.d/*.sh; do\n"             \
+    "    if [ -r \"$script\" ]; then . \"$script\"; fi\n" \
+    "done\n"                                              \
     "unset script\n"
 
 /* The host's PAM stack may name a directory service, and needs /etc/shadow. su and runuser also

@@ -107,6 +107,14 @@ static int add_gpus(struct resources *resources, struct error *err)
     return 0;
 }
 
+static bool is_in_view(const struct mount_entry *entry, const struct views *views)
+{
+    bool is_mount =
+        entry->kind != ENTRY_FILE && entry->kind != ENTRY_LINK && entry->kind != ENTRY_DIRECTORY;
+    return views->etc.path && views->is_etc_unchanged && !is_mount &&
+           path_is_within(entry->path, "/etc");
+}
+
 int resources_plan(struct resources *resources, const struct mount_plan *common,
                    const struct views *views, const struct launch_spec *spec, struct error *err)
 {
@@ -118,7 +126,8 @@ int resources_plan(struct resources *resources, const struct mount_plan *common,
     if (spec->gpu && add_gpus(resources, err) < 0)
         return -1;
     for (size_t i = 0; i < common->count; i++)
-        mount_plan_append(&resources->mount_plan, common->entries[i]);
+        if (!is_in_view(&common->entries[i], views))
+            mount_plan_append(&resources->mount_plan, common->entries[i]);
     return 0;
 }
 

@@ -12,6 +12,7 @@
 /* A sandbox keeps these open while it runs. Either may be closed, and is then not mounted. */
 struct views {
     struct view etc, cpu;
+    bool is_etc_unchanged; /* no layer of the sandbox's own can hide the view's files */
 };
 
 struct resources {

@@ -36,10 +36,15 @@ struct view_lock {
 static LIST_HEAD(, view_lock) locks;
 static pthread_mutex_t locks_mutex = PTHREAD_MUTEX_INITIALIZER;
 
+uint64_t view_stamp_number(uint64_t stamp, uint64_t number)
+{
+    stamp = (stamp ^ number) * 0x9e3779b97f4a7c15;
+    return stamp ^ stamp >> 32;
+}
+
 uint64_t view_stamp_text(uint64_t stamp, const char *text)
 {
-    const uint64_t parts[] = { stamp, hash_bytes(text, strlen(text)) };
-    return hash_bytes(parts, sizeof parts);
+    return view_stamp_number(stamp, hash_bytes(text, strlen(text)));
 }
 
 static void note_result(struct view_builder *builder, int result)
@@ -186,9 +191,8 @@ int view_open(struct view *view, const char *state_dir, const struct view_spec *
     read_file_at(AT_FDCWD, "/proc/sys/kernel/random/boot_id", KIB, &boot_id);
     auto_free char *prefix = xasprintf("%s-%d-%016" PRIx64, spec->kind, FORMAT_VERSION,
                                        view_stamp_text(spec->host_stamp, buffer_text(&boot_id)));
-    auto_free char *path =
-        xasprintf("%s/views/%s-%016" PRIx64, state_dir, prefix,
-                  view_stamp_text(spec->variant, spec->shifted ? "shifted" : ""));
+    auto_free char *path = xasprintf("%s/views/%s-%016" PRIx64, state_dir, prefix,
+                                     view_stamp_number(spec->variant, spec->shifted));
     view_close(view);
     int lock = lock_existing(path);
     if (lock < 0 && (lock = build_and_lock(path, prefix, spec)) < 0)

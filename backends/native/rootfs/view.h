@@ -36,5 +36,6 @@ void view_add_file(struct view_builder *builder, const char *path, const char *b
 void view_add_link(struct view_builder *builder, const char *path, const char *target);
 void view_add_directory(struct view_builder *builder, const char *path);
 
-/* Mixes a text into a stamp. */
+/* These mix a value into a stamp. */
+uint64_t view_stamp_number(uint64_t stamp, uint64_t number);
 uint64_t view_stamp_text(uint64_t stamp, const char *text);

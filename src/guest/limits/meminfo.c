@@ -109,6 +109,7 @@ bool meminfo_answer(const struct seccomp_notif *call)
     answer.mem_unit = 1;
 
     struct iovec local = { &answer, sizeof answer };
+    /* NOLINTNEXTLINE(performance-no-int-to-ptr): the address is in another process */
     struct iovec remote = { (void *)(uintptr_t)call->data.args[0], sizeof answer };
     ssize_t written = process_vm_writev((pid_t)call->pid, &local, 1, &remote, 1, 0);
     return written == sizeof answer;
