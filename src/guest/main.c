@@ -16,6 +16,7 @@
 #include "guest/init/stdio_handoff.h"
 #include "guest/init/unshare.h"
 #include "guest/init/vm_init.h"
+#include "guest/limits/meminfo.h"
 #include "guest/net/own_sockets.h"
 #include "guest/proc/child.h"
 #include "guest/proc/freezer.h"
@@ -194,6 +195,7 @@ int main(int argc, char **argv)
     auto_buffer struct buffer boot_report = { 0 };
     int handoff_listener = enter_sandbox(&options, &boot_report);
     privilege_lower();
+    meminfo_open();
     take_stream(&options);
     if (loop_init() < 0 || child_init(&options.cgroups) < 0)
         die("start its event loop");

@@ -8,6 +8,7 @@
 #include "guest/exec/redelivery.h"
 #include "guest/exec/session.h"
 #include "guest/limits/disk.h"
+#include "guest/limits/meminfo.h"
 #include "guest/limits/usage.h"
 #include "guest/net/connect_notify.h"
 #include "guest/net/egress/network.h"
@@ -64,6 +65,7 @@ int op_setup(struct request *request, struct error *err)
         return -1;
     environment_set(json_object_get(body, "env"));
     apply_settings(request->args);
+    meminfo_update(0, 0);
     json_t *reply = json_pack("{s:o}", "rlimits", child_fit_rlimits());
     if (json_get_flag(request->args, "empty"))
         disk_begin_empty();

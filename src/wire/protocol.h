@@ -60,6 +60,7 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_HOME "/home/sandpit"
 #define GUEST_LOGS "/var/log/sandpit"
 #define GUEST_RUNTIME "/run/sandpit"
+#define GUEST_MEMINFO GUEST_RUNTIME "/meminfo" /* the native backend mounts it on /proc/meminfo */
 
 /* In images that sandpit unpacks: the mount point of a microVM's disk, and the uid and gid that run
  * code. */

@@ -23,6 +23,7 @@ fuzz_targets = {
   'baseline_log': files('../../src/helper/project/log.c'),
   'calls': tool_files,
   'chunks': [],
+  'conffiles': [],
   'devtools': [],
   'dns': files('../../src/guest/net/egress/dns.c'),
   'download_link': [],

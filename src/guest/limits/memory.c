@@ -5,10 +5,10 @@
 #include <sys/mman.h>
 #include <sys/shm.h>
 #include <sys/statvfs.h>
-#include <sys/sysinfo.h>
 
 #include "guest/core/config.h"
 #include "guest/limits/events.h"
+#include "guest/limits/meminfo.h"
 #include "guest/proc/standby.h"
 #include "guest/proc/tag.h"
 #include "guest/proc/unlinked_files.h"
@@ -57,8 +57,7 @@ static uint64_t used_in(const char *directory)
     return statvfs(directory, &space) < 0 ? 0 : (space.f_blocks - space.f_bfree) * space.f_frsize;
 }
 
-/* Named shared memory, which remains when no process maps it. */
-static uint64_t in_files(void)
+uint64_t memory_in_files(void)
 {
     struct shm_info segments = { 0 };
     shmctl(0, SHM_INFO, (struct shmid_ds *)&segments);
@@ -79,8 +78,7 @@ static struct unlinked_usage in_memfds(void)
 {
     static struct unlinked_usage found;
     static uint64_t last_shared, grown;
-    struct sysinfo host = { 0 };
-    sysinfo(&host);
+    struct sysinfo host = meminfo_of_host();
     uint64_t shared = (uint64_t)host.sharedram * host.mem_unit;
     grown += last_shared ? MAX(shared, last_shared) - last_shared : 0;
     last_shared = shared ?: 1;
@@ -213,7 +211,7 @@ uint64_t memory_check(void)
     struct estimate now = { 0 };
     procfs_for_each_descendant(add_to_estimate, &now);
     struct unlinked_usage memfds = has_cgroup ? (struct unlinked_usage){ 0 } : in_memfds();
-    uint64_t files = in_files() + memfds.bytes, used = upper_bound(&now) + files;
+    uint64_t files = memory_in_files() + memfds.bytes, used = upper_bound(&now) + files;
     /* The OOM killer does not wait for our next check, so under a cgroup, measure early. */
     uint64_t threshold = has_cgroup ? limit / 2 : limit;
     bool has_changed = memcmp(&now, &last_estimate, sizeof now) != 0 || !has_cgroup;

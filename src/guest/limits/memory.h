@@ -9,3 +9,6 @@ uint64_t memory_check(void);
 
 /* Counts the OOM kills since the last call as limit hits, except those of standbys. */
 void memory_count_kills(void);
+
+/* The bytes of named shared memory, which remains when no process maps it. */
+uint64_t memory_in_files(void);

@@ -4,6 +4,7 @@ guest_sources += files(
   'du.c',
   'events.c',
   'limit_errors.c',
+  'meminfo.c',
   'memory.c',
   'pid_limit.c',
   'usage.c',

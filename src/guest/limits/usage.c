@@ -7,6 +7,8 @@
 #include "guest/core/stream.h"
 #include "guest/limits/activity.h"
 #include "guest/limits/events.h"
+#include "guest/limits/meminfo.h"
+#include "guest/limits/memory.h"
 #include "guest/proc/standby.h"
 #include "os/fd.h"
 
@@ -63,6 +65,7 @@ void usage_report(void)
     getrusage(RUSAGE_CHILDREN, &ended);
     procfs_for_each_descendant(add_process, &live);
     sampled_ms = monotonic_ms();
+    meminfo_update(live.own_kib * KIB, memory_in_files());
 
     uint64_t tick_ms = 1000 / (uint64_t)sysconf(_SC_CLK_TCK), of_cgroup = cpu_ms_of_cgroup();
     uint64_t cpu_ms = MAX(cpu_ms_of(&ended) + live.ticks * tick_ms, of_cgroup);

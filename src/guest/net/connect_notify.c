@@ -10,6 +10,7 @@
 
 #include "base/memory.h"
 #include "guest/core/loop.h"
+#include "guest/limits/meminfo.h"
 #include "guest/net/own_sockets.h"
 #include "guest/net/socket_guard.h"
 #include "guest/net/sockets.h"
@@ -36,6 +37,14 @@ static void on_call(struct watch *watch)
     struct seccomp_notif call = { 0 };
     if (ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0)
         return;
+    if (call.data.nr == SYS_sysinfo) {
+        struct seccomp_notif_resp done = {
+            .id = call.id,
+            .flags = meminfo_answer(&call) ? 0 : SECCOMP_USER_NOTIF_FLAG_CONTINUE,
+        };
+        ioctl(watch->fd, SECCOMP_IOCTL_NOTIF_SEND, &done);
+        return;
+    }
     int number = call.data.nr == SYS_connect ? on_connect(&call) : CONNECT_CONTINUE;
     if (number == CONNECT_CONTINUE && is_guarding) {
         socket_guard_serve(watch->fd, &call);
@@ -59,7 +68,20 @@ static bool can_copy_sockets(void)
 
 static int install(struct sock_filter *filter, size_t length, unsigned flags)
 {
-    struct sock_fprog program = { (unsigned short)length, filter };
+    /* This hands sysinfo() to meminfo.h, and falls through to the filter for other calls. */
+    static const struct sock_filter prefix[] = {
+        LOAD(nr),
+        IF_EQUAL(SYS_sysinfo, 0, 3),
+        LOAD(args[1]),
+        IF_EQUAL(MEMINFO_HOST_TOKEN, 1, 0),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_USER_NOTIF),
+    };
+    auto_buffer struct buffer code = { 0 };
+    if (meminfo_is_open())
+        buffer_append(&code, prefix, sizeof prefix);
+    buffer_append(&code, filter, length * sizeof *filter);
+    struct sock_fprog program = { (unsigned short)(code.length / sizeof *filter),
+                                  (void *)code.data };
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER,
                         SECCOMP_FILTER_FLAG_NEW_LISTENER | flags, &program);
 }

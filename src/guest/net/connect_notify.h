@@ -2,7 +2,8 @@
  *
  * A process can have only one notifying filter, so this one has two users. The handler sees each
  * connect() first. Where socket_guard.h is needed, that then gets each call that the handler has
- * let continue, and each send that can name an address. */
+ * let continue, and each send that can name an address. The same filter hands sysinfo() to
+ * meminfo.h. */
 #pragma once
 
 #include <linux/seccomp.h>

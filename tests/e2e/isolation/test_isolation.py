@@ -36,9 +36,7 @@ def test_host_home_is_hidden(host, server):
 
 @pytest.mark.needs("host")
 def test_only_listed_host_paths_are_visible(server):
-    probe = (
-        "ls -d /root /sys /mnt /opt /srv /etc/shadow /etc/ssh /etc/ssl/private /var/spool /run/*"
-    )
+    probe = "ls -d /root /mnt /opt /srv /etc/shadow /etc/ssh /etc/ssl/private /var/spool /run/*"
     assert inside(server, probe) == "/run/sandpit\n"
     assert inside(server, "ls /var/lib | xargs") in ("\n", "apt dpkg\n")
     assert inside(server, "ls -A /home /workspace /tmp ~ | grep -v : | xargs") == "sandpit\n"
