@@ -274,7 +274,8 @@ static int launch_with_fallback(const struct launch_spec *spec, int files, bool 
     struct mkdirs_spec plain = { &host->mount_plan, files, host->shifted, .is_new = is_new };
     struct mkdirs_spec overlay_plan = { &host->overlay_plan, files, host->shifted,
                                         .has_overlays = true, .is_new = is_new };
-    if (spec->image && !(launched->image_rootfs = image_rootfs_new(host->base_environment, spec, err)))
+    if (spec->image &&
+        !(launched->image_rootfs = image_rootfs_new(host->base_environment, spec, err)))
         return -1;
     if (launched->image_rootfs)
         plain.mount_plan = &launched->image_rootfs->mount_plan;
