@@ -7,17 +7,13 @@
 #include "guest/core/loop.h"
 #include "os/fd.h"
 
-#define RECORD "bash-1.env" /* the number is the format's version */
+#define RECORD "bash-1.state" /* the number is the format's version */
 #define MAX_PART (16 * MIB)
-#define WRITE_AFTER_MS 100
-/* drivers/bash/driver.sh writes the file, and starts each saved state with the variables that it
- * exports, followed by this line. */
-#define INITIAL_EXPORTS "bash.initial"
-#define END_OF_EXPORTS "\n#__sandpit_end_of_exports\n"
+#define WRITE_AFTER_MS 250
+#define INITIAL_STATE "bash.initial" /* drivers/bash/driver.sh writes it */
 
 static int unwritten = -1;
 static struct timer write_timer;
-static struct buffer written;
 static bool is_replaced;
 
 static char *record_path(void)
@@ -34,22 +30,17 @@ char *shell_record_earlier(void)
     return NULL;
 }
 
-/* Terminates the second part, and takes the buffer. */
+/* Terminates the second part, and replaces the file. */
 static void write_record(struct buffer *record)
 {
     auto_free char *temporary = xasprintf("%s/" RECORD ".new", guest.logs);
     auto_free char *path = record_path();
     buffer_append(record, "", 1);
-    if (written.length == record->length && memcmp(written.data, record->data, written.length) == 0)
-        return;
     if (guest_write_file(guest.logs, RECORD ".new", record->data, record->length) < 0 ||
         rename(temporary, path) < 0) {
         unlink(temporary);
         unlink(path); /* an outdated directory would be worse than none */
-        buffer_clear(record);
     }
-    buffer_clear(&written);
-    written = buffer_take(record);
 }
 
 void shell_record_flush(void)
@@ -58,17 +49,13 @@ void shell_record_flush(void)
     timer_stop(&write_timer);
     if (fd < 0)
         return;
-    auto_free char *initial = xasprintf("%s/" INITIAL_EXPORTS, guest.runtime);
-    auto_buffer struct buffer record = { 0 }, state = { 0 };
-    if (read_file_at(AT_FDCWD, initial, MAX_PART, &record) < 0 || lseek(fd, 0, SEEK_SET) < 0 ||
-        read_all(fd, MAX_PART, &state) < 0)
-        return;
-    const char *end = strstr(buffer_text(&state), END_OF_EXPORTS);
-    if (!end)
+    auto_free char *initial = xasprintf("%s/" INITIAL_STATE, guest.runtime);
+    auto_buffer struct buffer record = { 0 };
+    if (read_file_at(AT_FDCWD, initial, MAX_PART, &record) < 0 || lseek(fd, 0, SEEK_SET) < 0)
         return;
     buffer_append(&record, "", 1);
-    buffer_append(&record, state.data, (size_t)(end + 1 - state.data));
-    write_record(&record);
+    if (read_all(fd, MAX_PART, &record) == 0)
+        write_record(&record);
 }
 
 static void on_write_timer(struct timer *timer)
@@ -107,6 +94,5 @@ void shell_record_discard(void)
     auto_free char *path = record_path();
     is_replaced = true;
     closep(&unwritten);
-    buffer_clear(&written);
     unlink(path);
 }

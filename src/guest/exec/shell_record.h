@@ -1,7 +1,7 @@
-/* Keeps bash's directory and exported variables across a stop of the sandbox.
+/* Keeps bash's directory, variables and functions across a stop of the sandbox.
  *
- * The record has the shell's `export -p` from before its first cell and from after its latest, so
- * that the next shell can repeat just the differences (drivers/bash/settings.sh). Whatever the code
+ * The record has the shell's saved state from before its first cell and from after its latest, so
+ * that the next shell can repeat just the differences (drivers/bash/merge.sh). Whatever the code
  * left alone, such as the proxy's address, then comes from the server that runs the sandbox now. */
 #pragma once
 

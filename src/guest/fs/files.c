@@ -28,6 +28,8 @@ int files_fail(struct error *err, const char *verb, const char *path)
         remedy = " Delete files to free space.";
     else if (errno == ENOTDIR || errno == EEXIST)
         remedy = " Part of the path is a file where a directory is needed.";
+    else if (errno == ETXTBSY)
+        remedy = " It is running, and has other hard links. Stop it, or remove this link first.";
     else if (errno == EISDIR)
         remedy = " Give the path of a file.";
     else if (errno == ELOOP)

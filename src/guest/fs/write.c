@@ -158,7 +158,11 @@ static int rename_pending(int sync_error, struct error *err)
     auto_free char *new = pending.temporary;
     pending.temporary = xasprintf("%s-old", new);
     pending.fd = hold_old_file(pending.temporary);
-    if (rename(new, pending.target) < 0) {
+    int cause = errno;
+    struct stat old;
+    bool would_split = pending.fd < 0 && stat(pending.target, &old) == 0 && old.st_nlink > 1;
+    errno = cause;
+    if (would_split || rename(new, pending.target) < 0) {
         files_fail(err, "write", pending.path);
         unlink(new);
         return -1;

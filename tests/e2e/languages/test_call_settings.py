@@ -68,6 +68,30 @@ def test_they_are_taken_back_however_the_call_ends(server, language, code):
     assert show(server, language) == "/workspace usual -"
 
 
+@pytest.mark.parametrize("background", [False, True])
+@pytest.mark.parametrize(
+    ("language", "code"),
+    [
+        ("javascript", "require('./m.js')"),
+        ("javascript", "import './m.js'"),
+        ("ruby", "load 'm.rb'"),
+    ],
+)
+def test_imports_resolve_from_the_cwd(server, language, code, background):
+    for directory in (".", "a b"):
+        server.call("write_file", path=f"{directory}/m.js", content=f"console.log('{directory}')")
+        server.call("write_file", path=f"{directory}/m.rb", content=f"puts '{directory}'")
+    more = {"background": True, "until": "never", "wait_s": 60} if background else {}
+    assert server.run(language, code, cwd="a b", **more)["stdout"] == "a b\n"
+    assert server.run(language, code)["stdout"] == ".\n"
+
+
+def test_a_variable_that_bash_cannot_set_runs_nothing(server):
+    result = server.bash("touch ran", env={"A": "1", "UID": "5"})
+    assert result["status"] == "error" and "UID is read-only" in result.text
+    assert server.output("ls; echo ${A--}") == "-\n"
+
+
 def test_a_second_shell_does_not_get_the_cwd_of_a_busy_one(server):
     server.bash("mkdir sub; cd sub")
     assert server.bash("echo up; sleep 600", cwd="/tmp", until="up")["status"] == "running"

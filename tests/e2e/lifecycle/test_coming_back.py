@@ -22,7 +22,7 @@ def test_the_directory_and_exports_survive_stops(work):
     for _ in range(2):
         resume(work)
         shown = work.output('echo "$PWD $A ${E-no} ${REMOVED-no} ${n-no}"; printenv PATH')
-        assert shown == f"/workspace/a b it's\n$b  no no\n{path}"
+        assert shown == f"/workspace/a b it's\n$b  no 1\n{path}"
     assert work.output("pwd; echo ${A-no}", reset=True) == "/workspace\nno\n"
     resume(work)
     assert work.output("pwd; echo ${A-no}") == "/workspace\nno\n"
@@ -33,7 +33,7 @@ def test_they_survive_a_killed_server_and_reach_a_background_shell(serve):
     server.call("create_sandbox", name="work")
     server.bash("cd /tmp; export A=saved; exit")
     eventually(
-        lambda: "saved" in server.bash("cat /var/log/sandpit/bash-1.env").text, "it is saved"
+        lambda: 'A="saved"' in server.bash("cat /var/log/sandpit/bash-1.state").text, "it is saved"
     )
     server.kill()
     server = serve()
@@ -50,12 +50,28 @@ def test_env_on_a_resume_wins_over_exports_and_is_kept(work):
     assert work.value("import os; os.environ['GIVEN']") == '"it\'s new"'
 
 
-def test_a_directory_that_is_gone_is_reported(work):
+def test_a_directory_that_is_gone_stops_the_first_call(work):
     work.bash("mkdir sub; cd sub; export A=1")
     work.python("import os; os.rmdir('sub')")
     resume(work)
-    result = work.bash("echo $PWD $A")
-    assert result["stdout"] == "/workspace 1\n" and "/workspace/sub" in result["stderr"]
+    result = work.bash("touch ran")
+    assert result["status"] == "error" and "/workspace/sub" in result["stderr"]
+    assert work.output("echo $PWD $A; ls") == "/workspace 1\n"
+
+
+def test_a_virtual_environment_can_still_be_deactivated(work):
+    path = work.output("echo $PATH; python3 -m venv --without-pip v; . v/bin/activate")
+    work.bash("f() { echo exported; }; export -f f")
+    resume(work)
+    assert work.output("command -v python; bash -c f") == "/workspace/v/bin/python\nexported\n"
+    assert work.output("deactivate; echo $PATH") == path
+
+
+def test_the_directory_of_a_second_shell_survives(work):
+    work.bash("cd /tmp; echo up; sleep 600", until="up")
+    assert work.output("pwd") == "/tmp\n"
+    resume(work)
+    assert work.output("pwd") == "/tmp\n"
 
 
 @pytest.mark.core

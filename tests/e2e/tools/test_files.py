@@ -314,3 +314,11 @@ def test_a_file_that_is_open_does_not_change_under_its_reader(server):
     server.bash("echo old >f; exec 5<f")
     server.call("write_file", path="f", content="new\n")
     assert server.output("cat f - <&5; ls -A") == "new\nold\nf\n"
+
+
+def test_a_running_program_is_not_split_from_its_links(server):
+    server.bash("cp /bin/sh a; ln a b; ./a -c 'echo up; read line'", background=True, until="up")
+    assert (
+        "other hard links" in server.finish(server.start("write_file", path="a", content="")).text
+    )
+    assert server.output("cmp a /bin/sh; stat -c %h a; ls -A") == "2\na\nb\n"

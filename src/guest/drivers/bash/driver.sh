@@ -15,8 +15,6 @@ BASH_ARGV0=bash
 exec 27<&3 28>&1 29>&2 3<&- >/dev/null 2>&1
 
 __sandpit_print_state() {
-    builtin export -p
-    builtin echo '#__sandpit_end_of_exports'
     builtin echo "shopt -s ${BASHOPTS//:/ }"
     builtin umask -p
     builtin declare -p
@@ -48,12 +46,12 @@ __sandpit_run_exit_trap() {
     # `source` suspends that trap, so a cell that has not been read yet is replaced by an empty one.
     readonly __sandpit_on_interrupt='{ builtin set +ex; } 2>&-; __sandpit_script=/dev/null; [[ $__sandpit_cell ]] && builtin trap "builtin return 130 2>&-" DEBUG'
     readonly __sandpit_on_exit='{ builtin set +eux; builtin trap - DEBUG; } 2>&-; builtin eval "$__sandpit_undo" 2>&-; __sandpit_undo=; [[ $__sandpit_cell ]] && __sandpit_save'
-    readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh"'
-    # What a new shell exports at its start is the base of the record in exec/shell_record.h.
+    readonly __sandpit_merge='[[ -e $__sandpit_cells$__sandpit_next.merge ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh" ""'
+    # The state of a new shell is the base of the record in exec/shell_record.h.
     readonly __sandpit_prepare='{
         if [[ $__sandpit_is_new ]]; then
             [[ -f ~/.bashrc ]] && builtin source "${__sandpit_cells%/*}/bash/bashrc.sh"
-            [[ $__sandpit_mode == serve ]] && builtin export -p >|"${__sandpit_cells%/*}/bash.initial"
+            [[ $__sandpit_mode == serve ]] && __sandpit_print_state >|"${__sandpit_cells%/*}/bash.initial"
         fi
         [[ $__sandpit_has_settings ]] && builtin source "${__sandpit_cells%/*}/bash/settings.sh"
         __sandpit_is_new=

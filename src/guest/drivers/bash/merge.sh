@@ -2,6 +2,9 @@
 # Merges another shell's changes into this one. driver.sh sources this when the busy shell that this
 # one replaced has finished. The .merge file holds that shell's state before and after its last
 # cell, each terminated by a NUL. A change is applied unless this shell has changed the same name.
+#
+# settings.sh passes a file of the same form, from before the sandbox stopped. Its changes always
+# win, as this shell has only read ~/.bashrc.
 
 # Prints the name and declaration of each variable and function, each terminated by a NUL.
 __sandpit_list() {
@@ -14,7 +17,7 @@ __sandpit_list() {
     done
     for __sandpit_name in $(builtin compgen -A function -X '__sandpit*'); do
         builtin printf -- '-f %s\0' "$__sandpit_name"
-        builtin declare -f "$__sandpit_name"
+        builtin declare -pf "$__sandpit_name"
         builtin printf '\0'
     done
 }
@@ -53,10 +56,14 @@ __sandpit_merge_one() {
 
     for __sandpit_key in "${!__sandpit_was[@]}" "${!__sandpit_became[@]}"; do
         __sandpit_new=${__sandpit_became[$__sandpit_key]}
-        if [[ $__sandpit_key == '-v PWD' ]]; then
+        if [[ $__sandpit_key == '-v PWD' && $__sandpit_record ]]; then
+            builtin eval "builtin cd -- ${__sandpit_new#*=}" ||
+                __sandpit_refusal="the shell's directory ${__sandpit_new#*=} is gone. Pass cwd, or repeat the call without background to run it in $PWD."
+        elif [[ $__sandpit_key == '-v PWD' ]]; then
             [[ $__sandpit_directory == "$__sandpit_initial_directory" ]] &&
                 builtin eval "builtin cd -- ${__sandpit_new#*=}"
-        elif [[ ${__sandpit_is[$__sandpit_key]} != "${__sandpit_was[$__sandpit_key]}" ||
+        elif [[ $__sandpit_new == "${__sandpit_was[$__sandpit_key]}" ||
+            ! $__sandpit_record && ${__sandpit_is[$__sandpit_key]} != "${__sandpit_was[$__sandpit_key]}" ||
             ${__sandpit_is[$__sandpit_key]} == "$__sandpit_new" ]]; then
             continue
         else
@@ -66,9 +73,10 @@ __sandpit_merge_one() {
     done
 }
 
+__sandpit_record=$1
 while IFS='' builtin read -r -d '' __sandpit_before && IFS='' builtin read -r -d '' __sandpit_after; do
     __sandpit_merge_one "$__sandpit_before" "$__sandpit_after"
-done <"$__sandpit_cells$__sandpit_next.merge"
+done <"${1:-$__sandpit_cells$__sandpit_next.merge}"
 
-builtin unset __sandpit_before __sandpit_after
+builtin unset __sandpit_record __sandpit_before __sandpit_after
 builtin unset -f __sandpit_list __sandpit_list_saved __sandpit_load __sandpit_merge_one

@@ -2,56 +2,33 @@
 # Applies a cell's directory and variables, which docs/wire.md describes. It leaves the commands that
 # take them back in __sandpit_undo.
 
-# Prints the commands that repeat what an earlier shell did to its directory and exported variables.
-# The file has that shell's `export -p` from its start and from its end, each terminated by a NUL.
-__sandpit_print_changes() {
-    local -A __sandpit_was=()
-    local __sandpit_parts __sandpit_name IFS=$'\n'
-    builtin mapfile -d '' __sandpit_parts <"$1"
-    ((${#__sandpit_parts[@]} == 2)) || builtin return
-    # shellcheck disable=SC2046
-    builtin unset -v $(builtin compgen -e)
-    builtin eval "${__sandpit_parts[0]}"
-    for __sandpit_name in $(builtin compgen -e); do
-        __sandpit_was[$__sandpit_name]=x${!__sandpit_name}
-        builtin unset -v "$__sandpit_name"
-    done
-
-    builtin eval "${__sandpit_parts[1]}"
-    for __sandpit_name in "${!__sandpit_was[@]}" $(builtin compgen -e); do
-        if [[ $__sandpit_name =~ ^(_|SHLVL|OLDPWD)$ ||
-            ${__sandpit_was[$__sandpit_name]} == "${!__sandpit_name+x}${!__sandpit_name}" ]]; then
-            continue
-        elif [[ $__sandpit_name == PWD ]]; then
-            builtin printf 'builtin cd -- %q\n' "$PWD"
-        elif [[ -v $__sandpit_name ]]; then
-            builtin printf 'builtin export %q\n' "$__sandpit_name=${!__sandpit_name}"
-        else
-            builtin printf 'builtin unset -v %s\n' "$__sandpit_name"
-        fi
-    done
-}
-
 builtin mapfile -d '' __sandpit_settings <"$__sandpit_cells$__sandpit_next.env"
 for __sandpit_setting in "${__sandpit_settings[@]}"; do
     __sandpit_value=${__sandpit_setting#* }
     case $__sandpit_setting in
     resume\ *)
-        [[ $__sandpit_is_new ]] &&
-            builtin eval "$(__sandpit_print_changes "$__sandpit_value" 2>/dev/null)"
+        # shellcheck source=/dev/null
+        [[ $__sandpit_is_new ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh" "$__sandpit_value" 2>/dev/null
         ;;
     keep\ *) builtin export "${__sandpit_value?}" 2>/dev/null ;;
     set\ *)
         __sandpit_undo="builtin unset -v ${__sandpit_value%%=*}
             $(builtin declare -p "${__sandpit_value%%=*}" 2>/dev/null)
             $__sandpit_undo"
-        builtin export "${__sandpit_value?}"
+        builtin export "${__sandpit_value?}" 2>/dev/null ||
+            __sandpit_refusal="${__sandpit_value%%=*} is read-only in bash. Leave it out of env."
         ;;
     cd\ *)
         __sandpit_undo="builtin cd -- ${PWD@Q}; OLDPWD=${OLDPWD@Q}; $__sandpit_undo"
-        builtin cd -- "$__sandpit_value" || builtin exit 1
+        __sandpit_refusal=''
+        builtin cd -- "$__sandpit_value" || __sandpit_refusal='cwd cannot be entered.'
         ;;
     esac
 done
 builtin unset __sandpit_settings __sandpit_setting __sandpit_value
-builtin unset -f __sandpit_print_changes
+if [[ $__sandpit_refusal ]]; then
+    builtin echo "sandpit: nothing was run, as $__sandpit_refusal" >&2
+    builtin unset __sandpit_refusal
+    __sandpit_is_new=''
+    builtin exit 1
+fi

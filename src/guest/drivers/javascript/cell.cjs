@@ -55,7 +55,7 @@ function makeConstant(...names) {
 }
 
 /**
- * Compiles the cell as a CommonJS file in the workspace, so that `import()` resolves from there.
+ * Compiles the cell as a CommonJS file in its directory, so that `import()` resolves from there.
  * @param {string} name @param {string} head @param {string} body
  * @returns {(...values: any[]) => any}
  */
@@ -68,13 +68,25 @@ function compile(name, head, body) {
   Reflect.get(Object.assign(module, { shadows }), "_compile").call(
     module,
     text,
-    path.join(WORKSPACE, name),
+    path.join(place.directory, name),
   );
   return module.exports;
 }
 
-const main = Object.assign(new Module("."), { filename: `${WORKSPACE}/[cell]` });
-const requireHere = Object.assign(Module.createRequire(main.filename), { main });
+/** Where a cell's imports resolve from. @param {string} directory */
+function placeAt(directory) {
+  const main = Object.assign(new Module("."), { filename: path.join(directory, "[cell]") });
+  return { directory, main, require: Object.assign(Module.createRequire(main.filename), { main }) };
+}
+
+const workspace = placeAt(WORKSPACE);
+let place = workspace;
+
+/** Sets that for the next cells. @param {string} [directory] by default, the workspace */
+function resolveFrom(directory) {
+  place = directory ? placeAt(directory) : workspace;
+}
+
 const PARAMETERS = "(require, module, exports, __sandpit)";
 
 /** Whether the name occurs outside the imports. @param {Node} node @param {string} name
@@ -98,9 +110,10 @@ async function bindImport({ source, attributes, bindings }, cell, program) {
 
 /** @param {Cell} cell */
 function helpersFor(cell) {
+  const { main, directory } = place;
   return {
     makeConstant,
-    meta: { url: `file://${main.filename}`, filename: main.filename, dirname: WORKSPACE },
+    meta: { url: `file://${main.filename}`, filename: main.filename, dirname: directory },
     /** @param {unknown} value */
     resume(value) {
       if (cell.over) throw new Interrupted();
@@ -132,7 +145,7 @@ function throwIfStopped(cell) {
  * @param {string} code @param {Cell} cell */
 async function runCell(code, cell) {
   const source = cell.isTypeScript
-    ? require("./typescript.cjs").toJavaScript(code, cell.name, WORKSPACE)
+    ? require("./typescript.cjs").toJavaScript(code, cell.name, place.directory)
     : code;
   const { program, names, imports, functions, statements } = rewrite(source, cell.name);
   const decision = cell.askPermission(program, source);
@@ -144,7 +157,7 @@ async function runCell(code, cell) {
     throwIfStopped(cell);
   }
 
-  const values = [requireHere, main, main.exports, helpersFor(cell)];
+  const values = [place.require, place.main, place.main.exports, helpersFor(cell)];
   if (functions) compile(cell.name, `function ${PARAMETERS}`, functions)(...values);
   const body = compile(cell.name, `async function __cell__${PARAMETERS}`, statements);
   const start = () => {
@@ -156,4 +169,4 @@ async function runCell(code, cell) {
   return result;
 }
 
-module.exports = { runCell, stopState, Interrupted, WORKSPACE };
+module.exports = { runCell, stopState, Interrupted, resolveFrom };

@@ -14,7 +14,7 @@ const net = require("node:net");
 const path = require("node:path");
 const { inspect, types } = require("node:util");
 const { Buffer } = require("node:buffer");
-const { runCell, stopState, Interrupted, WORKSPACE } = require("./cell.cjs");
+const { runCell, stopState, Interrupted, resolveFrom } = require("./cell.cjs");
 const { findCandidates } = require("./validate.cjs");
 
 const { process, setImmediate, setTimeout, Promise } = globalThis;
@@ -70,7 +70,7 @@ const isDriverFrame = (line) =>
 function describeError(error) {
   return (types.isNativeError(error) ? inspect(error) : `Uncaught ${inspect(error)}`)
     .replace(/^\[([^]*)\]$/, "$1")
-    .replaceAll(`${WORKSPACE}/<cell `, "<cell ")
+    .replace(/(?<=^|at (?:async )?|\()\/[^\n<]*?(?=<cell )/gm, "")
     .replace(/(<cell \d+>:\d+):\d+/g, "$1")
     .replace(/(at (?:async )?)__cell__ \((.*)\)/g, "$1$2")
     .replace(/^.*\n?/gm, (line) => (!isDriverFrame(line) ? line : line.endsWith("{\n") ? "{\n" : ""))
@@ -168,6 +168,14 @@ async function run(number) {
   }
 }
 
+/** Returns a function that takes them back.
+ * @param {string} number @param {string | undefined} hasSettings */
+function applySettings(number, hasSettings) {
+  const applied = hasSettings ? require("./settings.cjs").apply(`${CELLS}${number}.env`) : undefined;
+  resolveFrom(applied?.directory);
+  return () => applied?.undo();
+}
+
 /** @type {Promise<unknown> | undefined} */
 let watchdogStart;
 
@@ -177,16 +185,18 @@ async function serve(line) {
   await watchdogStart; // the watchdog opens descriptors as it starts, and could take 0
   openInput(input === "file" ? `${CELLS}${number}.in` : "/dev/null");
   process.exitCode = undefined;
-  const undo = hasSettings && require("./settings.cjs").applySettings(`${CELLS}${number}.env`);
+  const undo = applySettings(number, hasSettings);
   const code = await run(number);
-  if (undo) undo();
+  undo();
   control.write(`done ${code}\n`);
 }
 
 /** Runs one cell. The process then lives until its event loop is empty. @param {string} line */
 async function runOnce(line) {
   control.unref();
-  const code = await run(line.split(" ")[0]);
+  const [number, , hasSettings] = line.split(" ");
+  applySettings(number, hasSettings);
+  const code = await run(number);
   if (code) control.end(() => exitProcess(code));
 }
 

@@ -10,16 +10,18 @@ function setVariable(name, value) {
   else process.env[name] = value;
 }
 
-/** Returns a function that takes the settings back. @param {string} file */
-function applySettings(file) {
+/** Returns the cell's directory, and a function that takes it all back. @param {string} file */
+function apply(file) {
   /** @type {(() => void)[]} */
   const undo = [];
+  let directory;
   for (const entry of fs.readFileSync(file, "utf8").split("\0").slice(0, -1)) {
     const [, verb, argument] = /** @type {string[]} */ (/^(\w+) ([^]*)/.exec(entry));
     if (verb === "cd") {
       const before = fs.readlinkSync("/proc/self/cwd");
       undo.push(() => process.chdir(fs.existsSync(before) ? before : "/"));
       process.chdir(argument);
+      directory = argument;
       continue;
     }
     const name = argument.slice(0, argument.indexOf("="));
@@ -27,7 +29,7 @@ function applySettings(file) {
     if (verb === "set") undo.push(() => setVariable(name, before));
     setVariable(name, argument.slice(name.length + 1));
   }
-  return () => undo.forEach((step) => step());
+  return { directory, undo: () => undo.forEach((step) => step()) };
 }
 
-module.exports = { applySettings };
+module.exports = { apply };

@@ -7,6 +7,7 @@
 # Cells run at the top level, so this file defines only one module there.
 module Sandpit
   CELLS = File.join(__dir__, '../cell-')
+  WORKSPACE = '/workspace'
   MAX_SUMMARY = 1000
 
   CONTROL = IO.new(3, 'r+b')
@@ -71,22 +72,26 @@ module Sandpit
       $stdin = STDIN
     end
 
-    def with_settings(path)
-      before = {}
-      directory = nil
-      File.read(path, encoding: 'UTF-8').split("\0").each do |entry|
-        verb, _, argument = entry.partition(' ')
-        directory = File.readlink('/proc/self/cwd') if verb == 'cd'
-        next Dir.chdir(argument) if verb == 'cd'
-
+    # Adds the steps that take a setting back to `undo`.
+    def apply_setting(verb, argument, undo)
+      if verb == 'cd'
+        before = File.readlink('/proc/self/cwd')
+        Dir.chdir(argument)
+        $LOAD_PATH.insert($LOAD_PATH.index(WORKSPACE) || -1, argument)
+        undo << -> { Dir.chdir(File.directory?(before) ? before : '/') }
+        undo << -> { $LOAD_PATH.index(argument)&.then { |at| $LOAD_PATH.delete_at(at) } }
+      else
         name, _, value = argument.partition('=')
-        before[name] = ENV.fetch(name, nil) if verb == 'set'
+        before = ENV.fetch(name, nil)
         ENV[name] = value
+        undo << -> { ENV[name] = before } if verb == 'set'
       end
-      yield
-    ensure
-      ENV.update(before)
-      Dir.chdir(File.directory?(directory) ? directory : '/') if directory
+    end
+
+    # Returns those steps.
+    def apply_settings(number, has_settings)
+      text = has_settings ? File.read("#{CELLS}#{number}.env", encoding: 'UTF-8') : ''
+      text.split("\0").each_with_object([]) { |entry, undo| apply_setting(*entry.split(/ /, 2), undo) }
     end
 
     def serve
@@ -97,13 +102,17 @@ module Sandpit
         next Restored.update_handles if number == 'restored'
 
         open_streams(input == 'file' ? "#{CELLS}#{number}.in" : File::NULL)
-        code = has_settings ? with_settings("#{CELLS}#{number}.env") { run(number) } : run(number)
+        undo = apply_settings(number, has_settings)
+        code = run(number)
+        undo.each(&:call)
         CONTROL.write("done #{code}\n")
       end
     end
 
     def run_once
-      code = run(CONTROL.gets.split.first)
+      number, _, has_settings = CONTROL.gets.split
+      apply_settings(number, has_settings)
+      code = run(number)
       Signal.trap('INT', @on_interrupt)
       exit(code)
     end
@@ -114,7 +123,7 @@ module Sandpit
       CONTROL.close_on_exec = true
       [CONTROL, *OUTPUTS.flatten].each { |stream| stream.sync = true }
       Signal.trap('INT') { nil }
-      $LOAD_PATH.push('/workspace')
+      $LOAD_PATH.push(WORKSPACE)
       mode == 'once' ? run_once : serve
     end
   end
