@@ -106,9 +106,12 @@ def check_tools(offered):
 def test_model_receives_every_tool_text_and_a_chart(
     tools, host, scratch, serve, model, name, transport
 ):
-    flags, env = [], {"HOME": str(host.home), "PATH": SYSTEM_PATH}
+    # With a share, the server lists every tool and argument.
+    shared = host.home / "shared"
+    shared.mkdir()
+    flags, env = ["--share", str(shared)], {"HOME": str(host.home), "PATH": SYSTEM_PATH}
     if transport == "http":
-        flags = ["--http", start(serve, wrapper=model.enter).url.split("/")[2]]
+        flags = ["--http", start(serve, *flags, wrapper=model.enter).url.split("/")[2]]
         env["SANDPIT_TOKEN"] = (host.state / "tokens").read_text().split()[-1]
     snippet = host.run("config", name, *flags).stdout.decode()
     command, its_env = HOSTS[name](host.home, snippet, model.url)
