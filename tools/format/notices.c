@@ -17,7 +17,7 @@ void notice_add_attachment(struct call *call, const struct attach_notices *notic
         json_set_flag(call->structured, "restarted", true);
         call_note(call,
                   "The sandbox had stopped and was restarted: its files are here, but "
-                  "servers and variables are gone, except for bash's variables and directory.");
+                  "variables and servers are gone, except for bash's variables and directory.");
     }
     for (size_t i = 0; i < notices->dropped_mount_count; i++)
         call_note(call, "%s is no longer mounted: it is gone, or this server does not share it.",
