@@ -25,7 +25,8 @@ static bool is_ordinary_header(const struct http_field *field)
     return false;
 }
 
-/* An open redirect usually takes its destination from the query. */
+/* Only Go's module protocol needs redirects, and its files are all under /@v/. An open redirect
+ * usually takes its destination from the query. */
 bool redirect_suits_request(const struct http_head *request, const char *path)
 {
     for (size_t i = 0; i < request->count; i++)
@@ -34,7 +35,7 @@ bool redirect_suits_request(const struct http_head *request, const char *path)
     auto_free char *decoded = percent_decode(path, strlen(path));
     return (streq(request->method, "GET") || streq(request->method, "HEAD")) &&
            !request->is_http10 && !strpbrk(decoded, "?;\\%") && !strstr(decoded, "//") &&
-           !strstr(path, "%00");
+           !strstr(path, "%00") && strstr(path, "/@v/") && !strstr(decoded, "/..");
 }
 
 static bool is_visible_ascii(const char *text)

@@ -8,9 +8,16 @@ import pytest
 from test_download_only import serve_registry
 from test_java_trust import require
 
+MODULE = "/m/@v"
+
 
 def redirect(url):
     return lambda handler, _: handler.reply(302, {"Location": url}, b"moved")
+
+
+def in_module(pages):
+    """Only the files of a Go module are followed."""
+    return {MODULE + path: page for path, page in pages.items()}
 
 
 def treat_as_public(outside, storage):
@@ -67,9 +74,10 @@ def test_chain_of_redirects_is_followed_on_every_route(outside, scheme):
     storage = outside.web(pages, tls=scheme == "https")
     there = f"{scheme}://{storage.at('other.test')}"
     pages = {"/file": redirect(f"{there}/first"), "/loop": redirect(f"{there}/loop"), "/ok": b"ok"}
-    registry = outside.web(pages, tls=scheme == "https")
+    registry = outside.web(in_module(pages), tls=scheme == "https")
     url = f"{scheme}://{registry.at('api.test')}"
     server = serve_registry(outside, url, treat_as_public(outside, storage))
+    url += MODULE
     for way in ("", "-p", "--noproxy '*'"):
         both = f"curl -fsS {way} -A LOOT {url}/ok {url}/file {url}/ok | wc -c"
         assert int(server.output(both)) == len(big) + 4
@@ -86,6 +94,7 @@ def test_redirect_that_code_could_steer_is_left_to_the_client(outside):
     )
     pages["/plain"] = redirect(f"http://{plain.at('other.test')}/")
     pages["/address"] = redirect(f"https://{storage.at(outside.address)}/")
+    pages = in_module(pages) | dict.fromkeys(("/file", f"{MODULE}/../file"), pages["/file"])
     url = f"https://{outside.web(pages, tls=True).at('api.test')}"
     rules = [treat_as_public(outside, each) for each in (storage, plain)]
     server = serve_registry(outside, url, *rules)
@@ -98,14 +107,17 @@ def test_redirect_that_code_could_steer_is_left_to_the_client(outside):
         "/plain",
         "/address",
     ):
-        assert server.output(f"curl -s {url}{request}") == "moved"
+        assert server.output(f"curl -s {url}{MODULE}{request}") == "moved"
+    assert server.output(f"curl -s {url}/file") == "moved"
+    assert server.output(f"curl -s --path-as-is {url}{MODULE}/../file") != "stored"
     assert storage.requests == plain.requests == []
-    assert server.output(f"curl -s {url}/file") == "stored"
+    assert server.output(f"curl -s {url}{MODULE}/file") == "stored"
 
-    private = serve_registry(outside, url).bash(f"curl -s {url}/file")
+    private = serve_registry(outside, url).bash(f"curl -s {url}{MODULE}/file")
     assert private["blocked_hosts"] == [storage.at("other.test")]
     assert "private address" in private.text
     assert len(storage.requests) == 1
 
     named = serve_registry(outside, url, storage.at("other.test"))
-    assert named.output(f"curl -s {url}/file; curl -sL {url}/file") == "movedstored"
+    both = f"curl -s {url}{MODULE}/file; curl -sL {url}{MODULE}/file"
+    assert named.output(both) == "movedstored"
