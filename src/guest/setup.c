@@ -97,8 +97,8 @@ int op_set_env(struct request *request, struct error *err)
 void setup_shut_down(void)
 {
     usage_report();
-    child_kill_all();
     session_close_all();
+    child_kill_all();
     job_abandon_all();
     redelivery_save_all();
     usage_report();

@@ -15,6 +15,8 @@
 /* On a transport that can die without closing, the guest agent stops its sandbox after this long
  * without a message from the server. */
 #define LEASE_MS 30000
+/* How long the guest agent gets, at a stop, to end its processes and answer for them. */
+#define STOP_GRACE_MS 1200
 
 #define JOB_ID_PREFIX "p-"
 

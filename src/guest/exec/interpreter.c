@@ -1,12 +1,14 @@
 #include "guest/exec/interpreter.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "archive/remove.h"
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "guest/exec/interpreter_spawn.h"
@@ -301,6 +303,15 @@ static ssize_t read_control(struct interpreter *interpreter)
 static void on_control(struct watch *watch)
 {
     read_control(container_of(watch, struct interpreter, control));
+}
+
+void interpreter_finish_saving(struct interpreter *interpreter, uint64_t timeout_ms)
+{
+    uint64_t deadline = monotonic_ms() + timeout_ms, now;
+    struct pollfd control = { interpreter->control.fd, POLLIN, 0 };
+    while (interpreter->state == INTERPRETER_SAVING && interpreter->control.fd >= 0 &&
+           (now = monotonic_ms()) < deadline && poll(&control, 1, (int)(deadline - now)) > 0)
+        read_control(interpreter);
 }
 
 static void on_interrupt_answered(struct watch *watch)

@@ -165,6 +165,9 @@ void interpreter_signal_children(struct interpreter *interpreter, uint64_t tag, 
  * none of its code runs. */
 void interpreter_withdraw_cell(struct interpreter *interpreter);
 
+/* Blocks until the driver has saved the state that its last cell left. */
+void interpreter_finish_saving(struct interpreter *interpreter, uint64_t timeout_ms);
+
 /* Kills the process and its standby. The interpreter is freed once the process has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);
 

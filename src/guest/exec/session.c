@@ -5,6 +5,7 @@
 #include "base/memory.h"
 #include "guest/exec/shell_record.h"
 #include "os/fd.h"
+#include "wire/protocol.h"
 
 #define MAX_STATE (16 * MIB)
 
@@ -483,5 +484,9 @@ void session_restore(const struct language *language, struct interpreter *restor
 void session_close_all(void)
 {
     closed = true;
+    /* A cell's result is sent before the state is saved, so a stop can overtake the saving. */
+    for (struct session *session = sessions; session < sessions + LANGUAGE_COUNT; session++)
+        if (session->current)
+            interpreter_finish_saving(session->current, STOP_GRACE_MS / 2);
     shell_record_flush();
 }

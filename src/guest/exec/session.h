@@ -76,5 +76,5 @@ bool session_is_resting(pid_t pid);
 void session_restore(const struct language *language, struct interpreter *restored,
                      void (*done)(const char *losses));
 
-/* No queued job starts after this. */
+/* Stores bash's state, so call it while the shell lives. No queued job starts after this. */
 void session_close_all(void);

@@ -5,8 +5,6 @@
 #include "sandbox/core/job.h"
 #include "sandbox/core/sandbox_private.h"
 
-/* How long the guest agent gets to end its processes and answer for them. */
-#define GRACE_MS 700
 #define SYNC_TIMEOUT_MS 600000
 
 int sandbox_check_not_ended(const struct sandbox_metadata *metadata, const char *id,
@@ -91,7 +89,7 @@ static void hang_up(struct sandbox *box)
 {
     sandbox_transition(box, SANDBOX_EVENT_STOP);
     if (box->guest && guest_client_hang_up(box->guest))
-        uv_timer_start(&box->timer, on_deadline, GRACE_MS, 0);
+        uv_timer_start(&box->timer, on_deadline, STOP_GRACE_MS, 0);
     else
         destroy(box);
 }

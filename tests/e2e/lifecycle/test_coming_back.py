@@ -28,6 +28,13 @@ def test_the_directory_and_exports_survive_stops(work):
     assert work.output("pwd; echo ${A-no}") == "/workspace\nno\n"
 
 
+def test_a_stop_waits_for_the_shell_to_save_its_state(work):
+    slow = '__sandpit_save() { sleep 0.05; __sandpit_print_state >"$__sandpit_cells$__sandpit_cell.state"; }'
+    work.bash(f"export A=saved; {slow}")
+    resume(work)
+    assert work.output("echo $A") == "saved\n"
+
+
 def test_they_survive_a_killed_server_and_reach_a_background_shell(serve):
     server = serve()
     server.call("create_sandbox", name="work")
