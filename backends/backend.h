@@ -133,6 +133,7 @@ struct gc_context {
 /* `stream` is a connected socket that the callee owns, or -1 if `err` is set. */
 typedef void launch_cb(void *ctx, int stream, const struct error *err);
 typedef void destroy_cb(void *ctx);
+typedef void writable_cb(void *ctx, const struct error *err);
 
 struct backend {
     const char *name;
@@ -176,6 +177,10 @@ struct backend {
 
     /* Optional: true if a new launch would differ from this one, because the host has changed. */
     bool (*is_outdated)(const struct instance *instance);
+
+    /* Optional: lets code change the system's directories from now on. Calls `done` once, from the
+     * loop, unless the instance is destroyed first. Only one call may be pending. */
+    void (*make_writable)(struct instance *instance, writable_cb *done, void *ctx);
 
     /* Optional: suspends a frozen sandbox's whole machine and keeps its memory. Does nothing if the
      * stream is in use. The next byte on the stream resumes the machine. */

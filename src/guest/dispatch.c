@@ -12,6 +12,7 @@
 #include "guest/limits/watchdog.h"
 #include "guest/net/tunnel.h"
 #include "guest/snapshot/snapshot.h"
+#include "guest/sudo/service.h"
 
 /* The reply tells the server that every earlier request has had its effect. */
 static int op_barrier(struct request *request, struct error *err)
@@ -81,6 +82,11 @@ static void on_stopping(const json_t *event)
     job_set_stop_cause(json_get_string(event, "cause", ""));
 }
 
+static void on_system_ready(const json_t *event)
+{
+    sudo_on_prepared(json_get_string(event, "error", NULL));
+}
+
 static void on_undelivered(const json_t *event)
 {
     redelivery_mark_undelivered(json_get_count(event, "serial", 0));
@@ -91,9 +97,8 @@ static const struct server_event {
     const char *name;
     void (*handle)(const json_t *event);
 } server_events[] = {
-    { "goodbye", on_goodbye },
-    { "idle_check", on_idle_check },
-    { "stopping", on_stopping },
+    { "goodbye", on_goodbye },         { "idle_check", on_idle_check },
+    { "stopping", on_stopping },       { "system_ready", on_system_ready },
     { "undelivered", on_undelivered },
 };
 

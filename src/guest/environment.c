@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "guest/core/config.h"
 #include "guest/net/egress/net_config.h"
+#include "guest/sudo/service.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 
@@ -23,6 +24,9 @@ static const char *const default_variables[][2] = {
     { "PIP_BREAK_SYSTEM_PACKAGES", "1" },
     { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
     { "PIP_ROOT_USER_ACTION", "ignore" },
+    /* uv's cache and the workspace are separate mounts, so a hard link would fail with a warning.
+     */
+    { "UV_LINK_MODE", "copy" },
 };
 
 static json_t *overrides;
@@ -83,6 +87,18 @@ static void add_java_truststore(json_t *variables)
     json_set_string(variables, "JAVA_TOOL_OPTIONS", options);
 }
 
+/* The wrappers of sudo and apt must hide the system's programs, whereas the shims only stand in for
+ * missing ones. The user's own directories come before both. */
+static char *extend_path(const char *path)
+{
+    const char *system = strstr(path, "/usr/");
+    while (system && system > path && system[-1] != ':')
+        system--;
+    int before = system ? (int)(system - path) : 0;
+    return xasprintf("%.*s%s/" SUDO_WRAPPERS ":%s:%s/bin", before, path, guest.runtime,
+                     path + before, guest.runtime);
+}
+
 void environment_set(json_t *new_overrides)
 {
     json_t *copy = json_copy(new_overrides) ?: json_object();
@@ -91,8 +107,7 @@ void environment_set(json_t *new_overrides)
     json_auto_t *variables = base_variables();
     json_object_update(variables, overrides);
     add_java_truststore(variables);
-    auto_free char *path =
-        xasprintf("%s:%s/bin", json_get_string(variables, "PATH", ""), guest.runtime);
+    auto_free char *path = extend_path(json_get_string(variables, "PATH", ""));
     json_set_string(variables, "PATH", path);
     for (char **entry = guest.environment; entry && *entry; entry++)
         free(*entry);

@@ -21,6 +21,9 @@
 #include "guest/proc/child.h"
 #include "guest/proc/freezer.h"
 #include "guest/setup.h"
+#include "guest/sudo/command.h"
+#include "guest/sudo/copy_up.h"
+#include "guest/sudo/real_root.h"
 #include "os/fd.h"
 
 struct options {
@@ -69,6 +72,9 @@ static void apply_option(struct options *options, int letter)
         break;
     case 'n':
         guest.has_network = true;
+        break;
+    case 'r':
+        guest.has_real_root = true;
         break;
     case 'l':
         options->stream.lease_ms = strtoull(optarg, NULL, 10);
@@ -123,6 +129,7 @@ static struct options parse_options(int argc, char **argv)
         { "text", no_argument, NULL, 't' },
         { "image", no_argument, NULL, 'i' },
         { "network", no_argument, NULL, 'n' },
+        { "real-root", no_argument, NULL, 'r' },
         { "lease-ms", required_argument, NULL, 'l' },
         { "join", required_argument, NULL, 'j' },
         { "freezer", required_argument, NULL, 'f' },
@@ -173,12 +180,17 @@ static int enter_sandbox(const struct options *options, struct buffer *boot_repo
 
 int main(int argc, char **argv)
 {
+    json_setup();
+    if (argc >= 2 && (streq(argv[1], "sudo") || streq(argv[1], REAL_ROOT_SERVER)))
+        sudo_main(argc - 1, argv + 1);
+    if (argc == 2 && streq(argv[1], "copy-up"))
+        copy_up_main();
+
     /* Denies code of the same user access to our memory and descriptors. exec resets this. */
     if (prctl(PR_SET_DUMPABLE, 0) < 0)
         die("make itself non-dumpable");
     prctl(PR_SET_NAME, "sandpit-agent");
     umask(022);
-    json_setup();
     if (argc == 3 && streq(argv[1], "copy"))
         copy_main(argv[2]);
     if (argc == 3 && streq(argv[1], "handoff")) {

@@ -13,6 +13,7 @@ subdir('limits')
 subdir('net')
 subdir('proc')
 subdir('snapshot')
+subdir('sudo')
 
 subdir('drivers')
 

@@ -15,6 +15,8 @@
 #include "guest/net/own_sockets.h"
 #include "guest/proc/child.h"
 #include "guest/snapshot/snapshot.h"
+#include "guest/sudo/lost_packages.h"
+#include "guest/sudo/service.h"
 #include "os/fd.h"
 
 static void apply_settings(const json_t *args)
@@ -76,6 +78,10 @@ int op_setup(struct request *request, struct error *err)
     /* Start the interpreters now, so that they load while the rest is done. */
     warm_up(json_object_get(request->args, "warm"));
     environment_add_shims();
+    if (guest.has_network)
+        sudo_start();
+    if (!json_get_flag(request->args, "empty"))
+        json_object_set_new(reply, "lost_packages", lost_packages());
     json_object_set_new(reply, "languages", find_languages());
     json_set_flag(reply, "transparent", is_transparent);
     json_set_flag(reply, "sockets_unguarded",

@@ -14,6 +14,15 @@
 
 /* Set-up */
 
+static void report_lost_packages(struct sandbox *box, const char *names)
+{
+    if (!*names || box->packages_notice)
+        return;
+    const char *cause = box->notices.from_backend ?: "Packages that were installed here are gone.";
+    box->notices.from_backend = box->packages_notice =
+        xasprintf("%s To get them back, run: sudo apt-get install -y%s", cause, names);
+}
+
 static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct sandbox *box = ctx;
@@ -25,6 +34,7 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
     } else {
         box->languages = setup.languages;
         box->egress.is_transparent = setup.is_transparent;
+        report_lost_packages(box, setup.lost_packages);
         launch_spec_take_setup(&box->spec, reply);
         sandbox_transition(box, SANDBOX_EVENT_SET_UP);
     }
@@ -69,6 +79,29 @@ static void on_lease_expired(struct sandbox *box)
     guest_client_expect_end(box->guest, &why);
 }
 
+static void on_system_ready(void *ctx, const struct error *err)
+{
+    struct sandbox *box = ctx;
+    box->is_preparing_system = false;
+    sandbox_send_event(box, json_pack("{s:s, s:o*}", "event", "system_ready", "error",
+                                      err ? json_from_text(err->message) : NULL));
+}
+
+static void on_system_wanted(struct sandbox *box)
+{
+    static const struct error unsupported = {
+        ERR_UNAVAILABLE,
+        "The system is read-only on this backend. Use an image that has the packages."
+    };
+    if (box->is_preparing_system || !sandbox_is_live(box))
+        return;
+    box->is_preparing_system = true;
+    if (box->driver->make_writable)
+        box->driver->make_writable(box->instance, on_system_ready, box);
+    else
+        on_system_ready(box, &unsupported);
+}
+
 static bool on_guest_event(void *ctx, const struct guest_event *event)
 {
     struct sandbox *box = ctx;
@@ -94,6 +127,9 @@ static bool on_guest_event(void *ctx, const struct guest_event *event)
     case GUEST_LEFT_EMPTY: /* this comes during the stop, after the metadata was saved */
         box->metadata->left_empty = true;
         box->meter.is_unsaved = true;
+        break;
+    case GUEST_SYSTEM_WANTED:
+        on_system_wanted(box);
         break;
     case GUEST_LEASE_EXPIRED:
         on_lease_expired(box);
@@ -186,6 +222,7 @@ static void destroy(struct sandbox *box)
 static void clear(struct sandbox *box)
 {
     egress_clear(&box->egress);
+    free(box->packages_notice);
     launch_clear(box);
 }
 

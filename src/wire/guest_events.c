@@ -16,10 +16,15 @@ static uint64_t capped(const json_t *message, const char *member, uint64_t most)
 bool guest_event_decode(const json_t *message, struct guest_event *event)
 {
     static const char *const names[] = {
-        [GUEST_JOB_BEGAN] = "began",       [GUEST_JOB_ENDED] = "ended",
-        [GUEST_DENIED] = "denied",         [GUEST_USAGE] = "usage",
-        [GUEST_ACTIVITY] = "activity",     [GUEST_VISITED] = "visited",
-        [GUEST_LEFT_EMPTY] = "left_empty", [GUEST_LEASE_EXPIRED] = "lease_expired",
+        [GUEST_JOB_BEGAN] = "began",
+        [GUEST_JOB_ENDED] = "ended",
+        [GUEST_DENIED] = "denied",
+        [GUEST_USAGE] = "usage",
+        [GUEST_ACTIVITY] = "activity",
+        [GUEST_VISITED] = "visited",
+        [GUEST_LEFT_EMPTY] = "left_empty",
+        [GUEST_LEASE_EXPIRED] = "lease_expired",
+        [GUEST_SYSTEM_WANTED] = "system_wanted",
     };
     size_t kind = json_get_choice(message, "event", names, ARRAY_LEN(names));
     if (kind == ARRAY_LEN(names))
@@ -55,6 +60,21 @@ static bool is_language_name(const char *name)
     return length > 0 && length < GUEST_MAX_LANGUAGE_NAME && name[length] == '\0';
 }
 
+static void decode_lost_packages(const json_t *list, char text[static GUEST_MAX_LOST_PACKAGES])
+{
+    char *end = text;
+    for (size_t i = 0; i < json_array_size(list); i++) {
+        const char *name = json_string_value(json_array_get(list, i)) ?: "";
+        size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyz0123456789+.-");
+        if (length == 0 || name[length] != '\0' || *name == '-')
+            continue;
+        bool fits = (size_t)(end - text) + 1 + length + sizeof " ..." <= GUEST_MAX_LOST_PACKAGES;
+        end = stpcpy(stpcpy(end, " "), fits ? name : "...");
+        if (!fits)
+            return;
+    }
+}
+
 bool guest_setup_decode(const json_t *reply, struct guest_setup *setup)
 {
     const json_t *list = json_object_get(reply, "languages");
@@ -65,5 +85,6 @@ bool guest_setup_decode(const json_t *reply, struct guest_setup *setup)
         if (is_language_name(name))
             stpcpy(languages->names[languages->count++], name);
     }
+    decode_lost_packages(json_object_get(reply, "lost_packages"), setup->lost_packages);
     return json_is_array(list);
 }

@@ -7,6 +7,7 @@
 
 #define GUEST_MAX_LANGUAGES 16
 #define GUEST_MAX_LANGUAGE_NAME 32
+#define GUEST_MAX_LOST_PACKAGES 2048
 
 enum guest_event_kind {
     GUEST_JOB_BEGAN, /* a job has left its queue */
@@ -16,6 +17,7 @@ enum guest_event_kind {
     GUEST_ACTIVITY,      /* the answer to "idle_check" */
     GUEST_VISITED,       /* somebody has opened a public URL */
     GUEST_LEFT_EMPTY,    /* the workspace has no files at the stop */
+    GUEST_SYSTEM_WANTED, /* code has used sudo or apt for the first time */
     GUEST_LEASE_EXPIRED, /* the guest is ending, as heartbeats have stopped */
 };
 
@@ -47,6 +49,9 @@ struct guest_languages {
 struct guest_setup {
     struct guest_languages languages;
     bool is_transparent; /* programs that ignore the proxy variables can connect out too */
+    /* Names of packages that were installed and are gone, each after a space, and then " ..." if
+     * more would not fit. */
+    char lost_packages[GUEST_MAX_LOST_PACKAGES];
 };
 
 /* False if the reply has no list of languages. */

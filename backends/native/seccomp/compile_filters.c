@@ -1,7 +1,7 @@
 /* Compiles the seccomp filters at build time, because libseccomp takes longer to do so than a
  * whole launch. The results are embedded in the executables.
  *
- * Usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER
+ * Usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER FAKEROOT
  *
  * The deny lists are separate filters, because one libseccomp filter cannot allow a system call
  * except for certain arguments. */
@@ -190,11 +190,26 @@ static void deny_for_helper(scmp_filter_ctx filter)
         deny(filter, calls[i], 0, (struct scmp_arg_cmp){ 0 });
 }
 
+/* For sudo in a sandbox with one id. These calls do nothing and return 0, which is both success and
+ * root's id. */
+static void fake_root(scmp_filter_ctx filter)
+{
+    static const char *const calls[] = {
+        "getuid",    "geteuid",  "getgid",    "getegid",   "setuid",   "setgid",
+        "setreuid",  "setregid", "setresuid", "setresgid", "setfsuid", "setfsgid",
+        "setgroups", "capset",   "chown",     "fchown",    "lchown",   "fchownat",
+    };
+    for (size_t i = 0; i < COUNT(calls); i++)
+        check(
+            seccomp_rule_add(filter, SCMP_ACT_ERRNO(0), seccomp_syscall_resolve_name(calls[i]), 0),
+            calls[i]);
+}
+
 int main(int argc, char **argv)
 {
-    uint32_t architecture = argc == 8 ? seccomp_arch_resolve_name(argv[1]) : 0;
+    uint32_t architecture = argc == 9 ? seccomp_arch_resolve_name(argv[1]) : 0;
     if (!architecture)
-        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER");
+        errx(2, "usage: compile_filters ARCH SYSCALLS ALLOW DENY SETID PINNED HELPER FAKEROOT");
 
     scmp_filter_ctx allowed = filter_new(SCMP_ACT_ERRNO(ENOSYS), architecture);
     allow_listed(allowed, architecture, argv[2]);
@@ -202,7 +217,7 @@ int main(int argc, char **argv)
     filter_save(allowed, argv[3]);
 
     void (*const deny_lists[])(scmp_filter_ctx) = { deny_dangerous, deny_set_id, deny_set_affinity,
-                                                    deny_for_helper };
+                                                    deny_for_helper, fake_root };
     for (size_t i = 0; i < COUNT(deny_lists); i++) {
         scmp_filter_ctx filter = filter_new(SCMP_ACT_ALLOW, architecture);
         deny_lists[i](filter);

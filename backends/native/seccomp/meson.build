@@ -9,6 +9,6 @@ compile_filters = executable(
 seccomp_filters = custom_target(
   'seccomp filters',
   input: 'syscalls.txt',
-  output: ['allow.bpf', 'deny.bpf', 'setid.bpf', 'pinned.bpf', 'helper.bpf'],
+  output: ['allow.bpf', 'deny.bpf', 'setid.bpf', 'pinned.bpf', 'helper.bpf', 'fakeroot.bpf'],
   command: [compile_filters, host_machine.cpu_family(), '@INPUT@', '@OUTPUT@'],
 )

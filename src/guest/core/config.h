@@ -35,6 +35,7 @@ extern struct guest {
      * CPU time. */
     int files, oom_count, pids_count, cpu_count;
     bool is_in_image;         /* the programs come from an image, not from the host */
+    bool has_real_root;       /* code is not root, but the sandbox has that id too */
     bool made_own_namespaces; /* the guest agent created its own namespaces */
     bool is_in_vm;            /* in one of sandpit's own microVMs */
     bool is_in_gvisor;        /* where /proc reports less */

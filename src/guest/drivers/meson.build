@@ -51,6 +51,7 @@ drivers = custom_target(
     'r/driver.sh',
     'ruby/driver.rb',
     'ruby/restored.rb',
+    'sudo/wrapper.sh',
     python_standby,
     seccomp_filters,
   ],

@@ -165,7 +165,7 @@ static void raise_oom_score(void)
     privilege_lower();
 }
 
-static int confine_child(void)
+static int confine_child(bool as_root)
 {
     if (guest.shares_cgroups || guest.made_own_namespaces)
         raise_oom_score();
@@ -176,12 +176,14 @@ static int confine_child(void)
         lower_limit(RLIMIT_FSIZE, guest.limits.file_size, RLIM_INFINITY - guest.limits.file_size) <
             0)
         return -1;
+    if (as_root && (setgid(0) < 0 || setuid(0) < 0))
+        return -1;
     return privilege_drop();
 }
 
 static int prepare_child(const struct child_spec *spec)
 {
-    if ((!spec->work && confine_child() < 0) || place_descriptors(spec->fds) < 0 ||
+    if ((!spec->work && confine_child(spec->as_root) < 0) || place_descriptors(spec->fds) < 0 ||
         lower_limit(RLIMIT_NOFILE, guest.limits.open_files, SPARE_DESCRIPTORS) < 0 ||
         setsid() < 0 || (spec->terminal && ioctl(STDIN_FILENO, TIOCSCTTY, 0) < 0))
         return -1;

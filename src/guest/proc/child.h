@@ -25,6 +25,7 @@ struct child_spec {
     const struct buffer *variables; /* optional additions: each NAME=VALUE, with a NUL */
     uint64_t tag;
     bool terminal; /* stdin is a terminal, and becomes the controlling one */
+    bool as_root;  /* needs guest.has_real_root */
 
     /* If set, the child calls this instead of executing a program. It is for the guest agent's own
      * work: the child is neither limited nor frozen, and keeps the capabilities that gVisor would

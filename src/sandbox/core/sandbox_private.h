@@ -68,6 +68,8 @@ struct sandbox {
     /* What lives as long as its processes */
     struct guest_client *guest; /* NULL once the stream is closed */
     struct guest_languages languages;
+    bool is_preparing_system; /* the backend's make_writable is under way */
+    char *packages_notice;    /* owned; notices.from_backend may point to it */
     struct egress egress;
     TAILQ_HEAD(, job) jobs;
     size_t job_count;

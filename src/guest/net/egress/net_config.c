@@ -77,9 +77,11 @@ int net_config_write(const json_t *settings)
             write_unless_present(path, &content);
             continue;
         }
-        /* Only apt's files go in /etc, which is read-only where apt cannot work, so that may
-         * fail. */
-        if (write_at(path, &content) < 0 && path_is_within(path, GUEST_RUNTIME))
+        /* Only apt's files go in /etc, which is read-only where apt cannot work, so that may fail.
+         * For an image, drivers/sudo/wrapper.sh decides whether they fit. */
+        bool is_staged = guest.is_in_image && path_is_within(path, "/etc");
+        auto_free char *target = xasprintf("%s%s", is_staged ? GUEST_NETWORK : "", path);
+        if (write_at(target, &content) < 0 && path_is_within(target, GUEST_RUNTIME))
             return -1;
     }
     return extra ? write_ca_bundles(extra, json_get_string(settings, "fallback_authorities", ""))
