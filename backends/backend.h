@@ -24,7 +24,7 @@ struct backend_options {
     uint64_t timeout_ms;                        /* inactivity timeout for engines and providers */
     uint64_t max_lifetime_ms;
     uint64_t hosted_timeout_ms; /* how long a provider keeps a sandbox without a renewal */
-    bool no_cgroups, public_urls;
+    bool no_cgroups, no_subids, public_urls;
 
     const char *image_dir; /* the image store */
     struct image_rules image_rules;

@@ -175,7 +175,7 @@ static int remove_container(struct container *c, struct error *err)
 
 static int plan_guards(struct container *c, struct error *err)
 {
-    return protection_start(c->spec, false, &c->guards, err);
+    return protection_start(c->spec, &c->guards, err);
 }
 
 /* A killed server may have left a container of this name. That one is removed first, because two

@@ -26,6 +26,7 @@
 
 #include "backends/native/doctor/launch_errors.h"
 #include "backends/native/rootfs/guards.h"
+#include "backends/native/rootfs/idmap.h"
 #include "backends/native/rootfs/rootfs.h"
 #include "base/memory.h"
 #include "os/confine.h"
@@ -33,17 +34,19 @@
 #include "wire/protocol.h"
 
 /* The guest agent needs these to kill and tag any guest user's processes, to measure and save
- * files of any mode, to see where a process connects, and to serve DNS. Code lacks the first
- * two, which also stops it from changing the guest agent's priority. */
+ * files of any mode, to see where a process connects, and to serve DNS. Code never has
+ * all of them, which also stops it from changing the guest agent's priority. */
 #define AGENT_CAPABILITIES                                               \
     (CAPABILITY_BIT(CAP_KILL) | CAPABILITY_BIT(CAP_SYS_RESOURCE) |       \
      CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_SYS_PTRACE) | \
      CAPABILITY_BIT(CAP_NET_BIND_SERVICE))
 
-/* What package managers need from a guest root. These apply only to the shifted ids. */
+/* What package managers and daemons need from a guest root. These apply only to the sandbox's ids.
+ */
 #define GUEST_ROOT_CAPABILITIES                                                                  \
     (CAPABILITY_BIT(CAP_CHOWN) | CAPABILITY_BIT(CAP_DAC_OVERRIDE) | CAPABILITY_BIT(CAP_FOWNER) | \
-     CAPABILITY_BIT(CAP_SETUID) | CAPABILITY_BIT(CAP_SETGID))
+     CAPABILITY_BIT(CAP_FSETID) | CAPABILITY_BIT(CAP_KILL) | CAPABILITY_BIT(CAP_SETUID) |        \
+     CAPABILITY_BIT(CAP_SETGID) | CAPABILITY_BIT(CAP_NET_BIND_SERVICE))
 
 struct child {
     struct child_plan *plan;
@@ -113,14 +116,9 @@ static int clone_volumes(struct child *child)
                : move_to(&child->rootfs.own_files, FILES_FD, true);
 }
 
-/* Uses raw system calls, because libc's wrappers would signal the server's other threads. */
 static int take_ids(struct child *child)
 {
-    if (!child->plan->host->shifted)
-        return 0;
-    if (syscall(SYS_setgroups, 0, NULL) < 0 || syscall(SYS_setresgid, 0, 0, 0) < 0)
-        return -1;
-    return (int)syscall(SYS_setresuid, 0, 0, 0);
+    return child->plan->host->shifted ? idmap_become_guest_root() : 0;
 }
 
 static int build_root(struct child *child)
@@ -144,6 +142,8 @@ static int raise_loopback(struct child *child)
     auto_fd int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
     if (fd < 0 || ioctl(fd, SIOCSIFFLAGS, &loopback) < 0)
         return -1;
+    /* sudo gives no capability where there is one id. This fails if /proc/sys is read-only. */
+    write_setting("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
     return sethostname(GUEST_HOSTNAME, strlen(GUEST_HOSTNAME));
 }
 
@@ -178,15 +178,17 @@ static int pin_to_cpus(struct child *child)
  * set, so that its children cannot have them. */
 static int drop_capabilities(struct child *child)
 {
+    bool has_root = child->plan->host->shifted || child->plan->has_subids;
     return confine_drop_capabilities((struct capability_limits){
-        .kept = AGENT_CAPABILITIES,
-        .bounding = child->plan->host->shifted ? GUEST_ROOT_CAPABILITIES : 0,
+        .kept = AGENT_CAPABILITIES | (child->plan->has_subids ? GUEST_ROOT_CAPABILITIES : 0),
+        .bounding = has_root ? GUEST_ROOT_CAPABILITIES : 0,
         .before_exec = true,
     });
 }
 
 /* Defence in depth, in case a mount is wrong: nothing outside the new root can be opened by any
- * route, and only the sandbox's own directories and writable mounts can be changed. */
+ * route. Below a read-only root, only the sandbox's own directories and writable mounts can be
+ * changed. A right extends to everything below its directory, so a writable root rules that out. */
 static int apply_landlock(struct child *child)
 {
     const struct mount_plan *mount_plan = &child->plan->resources->mount_plan;
@@ -196,14 +198,18 @@ static int apply_landlock(struct child *child)
         return 0;
 
     auto_fd int ruleset = landlock_begin(version);
+    if (landlock_allow_opened(ruleset, version, FILES_FD, LANDLOCK_ALL) < 0)
+        return -1;
+    if (child->plan->root_lower)
+        return landlock_allow(ruleset, version, "/", LANDLOCK_ALL) < 0 ? -1
+                                                                       : landlock_enforce(ruleset);
+
     bool failed = landlock_allow(ruleset, version, "/", LANDLOCK_READ) < 0 ||
                   landlock_allow(ruleset, version, "/dev", LANDLOCK_WRITE_FILES) < 0 ||
-                  landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0 ||
-                  landlock_allow_opened(ruleset, version, FILES_FD, LANDLOCK_ALL) < 0;
+                  landlock_allow(ruleset, version, "/proc", LANDLOCK_WRITE_FILES) < 0;
     for (const struct mount_entry *entry = mount_plan->entries;
          !failed && entry < mount_plan->entries + mount_plan->count; entry++)
-        failed = (entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS ||
-                  entry->kind == ENTRY_OVERLAY || entry->kind == ENTRY_WRITABLE) &&
+        failed = (entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS) &&
                  landlock_allow(ruleset, version, entry->path, LANDLOCK_ALL) < 0 &&
                  !entry->optional;
     for (size_t i = 0; !failed && i < binds->count; i++)
@@ -257,7 +263,9 @@ _Noreturn void child_run(struct child_plan *plan)
                            .rootfs = { .mount_plan = &plan->resources->mount_plan,
                                        .files = plan->spec->files,
                                        .binds = &plan->binds,
-                                       .inherited = &plan->inherited },
+                                       .inherited = &plan->inherited,
+                                       .lower = plan->root_lower,
+                                       .mapped_lower = plan->image_rootfs && plan->host->shifted },
                            .report = plan->report };
     const struct step *step = steps;
     while (step->run(&child) == 0)

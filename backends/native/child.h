@@ -27,11 +27,13 @@ struct child_plan {
     struct bind_mounts binds;
     struct inherit_fds inherited;
     const struct image_rootfs *image_rootfs; /* or NULL */
+    const char *root_lower;                  /* the lower directory of a writable root, or NULL */
+    bool has_subids;
     bool agent_guards_sockets; /* set if Landlock cannot block the host's Unix sockets */
     char **agent_argv;
     int stream; /* gets a byte when the ids are mapped, and another when the directories exist */
     int report;
-    const struct embedded *filters[5]; /* NULL-terminated */
+    const struct embedded *filters[6]; /* NULL-terminated */
 };
 
 /* Runs in a clone of a threaded process, and may share its memory: no malloc, stdio or locks. */

@@ -15,7 +15,7 @@
  * The child shares this thread's memory, errno included, until it execs or exits. So every path
  * after the clone must reach step 5 before it returns, or the child would lose its stack.
  *
- * If a launch with overlays fails, it is repeated with a read-only system. No step that isolates
+ * If a launch with overlays fails, it is repeated with fewer, or none. No step that isolates
  * the sandbox is ever dropped to make a launch succeed. */
 #include "backends/native/launch.h"
 
@@ -33,10 +33,13 @@
 #include "backends/native/doctor/launch_errors.h"
 #include "backends/native/process/spawn.h"
 #include "backends/native/rootfs/cpu_view.h"
-#include "backends/native/rootfs/etc_view.h"
 #include "backends/native/rootfs/idmap.h"
+#include "backends/native/rootfs/late_layers.h"
+#include "backends/native/rootfs/layers.h"
 #include "backends/native/rootfs/mkdirs.h"
 #include "backends/native/rootfs/overlay.h"
+#include "backends/native/rootfs/root_view.h"
+#include "backends/native/seccomp/large_ids.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/confine.h"
@@ -55,11 +58,20 @@
 #define SHARED_MEMORY CLONE_VM
 #endif
 
-static atomic_bool overlays_failed;
+/* The ways to build a sandbox's system, in the order in which a launch tries them. rootfs/layers.h
+ * explains the first two. */
+enum system_kind {
+    SYSTEM_EAGER_LAYERS,
+    SYSTEM_WRITABLE_ROOT,
+    SYSTEM_READ_ONLY,
+};
+
+/* The kinds before this one have failed on this host: without an image, and with one. */
+static _Atomic enum system_kind first_usable[2];
 
 bool launch_overlays_failed(void)
 {
-    return overlays_failed;
+    return first_usable[false] == SYSTEM_READ_ONLY || first_usable[true] == SYSTEM_READ_ONLY;
 }
 
 static int fail_for_directories(const char *state_dir, int error, struct error *err)
@@ -120,7 +132,7 @@ static int fail_at(struct launched *launched, const char *step, int error, struc
 static int supervise_child(const struct child_plan *plan, struct mkdirs *mkdirs,
                            struct launched *launched, int stream, int report, struct error *err)
 {
-    int map_error = map_ids(plan->host, launched->pid) < 0 ? errno : 0;
+    int map_error = !plan->has_subids && map_ids(plan->host, launched->pid) < 0 ? errno : 0;
     struct child_failure failure = release_child(!map_error, mkdirs, stream, report);
     int directories_error = mkdirs_finish(mkdirs);
 
@@ -134,7 +146,7 @@ static int supervise_child(const struct child_plan *plan, struct mkdirs *mkdirs,
 
 /* The guest agent's argv: its name, two options, and then an option for each descriptor. */
 #define FIXED_ARGUMENTS 3
-#define MAX_PASSED (3 + MAX_INHERITED_FDS)
+#define MAX_PASSED (4 + MAX_INHERITED_FDS)
 
 struct command {
     char *argv[FIXED_ARGUMENTS + MAX_PASSED + 1];
@@ -161,6 +173,8 @@ static void make_command(struct command *command, const struct child_plan *plan)
     for (size_t i = 0; i < plan->inherited.count; i++)
         if (plan->inherited.options[i])
             pass_descriptor(command, plan->inherited.options[i], FIRST_INHERITED_FD + i);
+    if (plan->has_subids)
+        command->argv[FIXED_ARGUMENTS + command->count] = "--real-root";
 }
 
 static void choose_filters(struct child_plan *plan)
@@ -168,6 +182,8 @@ static void choose_filters(struct child_plan *plan)
     const struct embedded **next = plan->filters;
     *next++ = embedded_get("allow.bpf");
     *next++ = embedded_get("deny.bpf");
+    if (plan->host->shifted || plan->has_subids)
+        *next++ = &large_ids_filter;
     if (plan->binds.any_writable)
         *next++ = embedded_get("setid.bpf");
     if (plan->resources->is_pinned && !plan->host->cgroup_roots.of[CONTROLLER_CPU].parent)
@@ -194,8 +210,8 @@ static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct lau
     plan.stream = child_stream;
     plan.report = child_report;
     struct spawn_stack stack;
-    launched->pid =
-        spawn_clone(child_main, &plan, NAMESPACES | SHARED_MEMORY, &stack, &launched->pidfd);
+    launched->pid = (plan.has_subids ? spawn_clone_with_subids : spawn_clone)(
+        child_main, &plan, NAMESPACES | SHARED_MEMORY, &stack, &launched->pidfd);
     if (launched->pid < 0) {
         launched->pidfd = -1;
         return fail_at(launched, STEP_CLONE, errno, err);
@@ -210,20 +226,37 @@ static int start_child(struct child_plan plan, struct mkdirs *mkdirs, struct lau
 }
 
 /* A sandbox starts without a view that cannot be built, so that its owner can still free space on a
- * full disk. It then sees less of the host, never more. */
-static void open_views(const struct mkdirs_spec *directories, const struct launch_spec *spec,
-                       struct launched *launched)
+ * full disk. It then sees less of the host, never more. Returns -1 if the launch needs the view. */
+static int open_views(const struct mkdirs_spec *directories, const struct launch_spec *spec,
+                      struct launched *launched)
 {
-    const char *state_dir = spec->host->state_dir;
-    bool failed = cpu_view_open(&launched->views.cpu, state_dir, directories->shifted) < 0;
-    if (!launched->image_rootfs)
-        failed |= etc_view_open(&launched->views.etc, state_dir, directories->mount_plan,
-                                directories->shifted) < 0;
-    launched->views.is_etc_unchanged = directories->is_new || !directories->has_overlays;
+    const struct host *host = host_probe(spec->host);
+    struct views *views = &launched->views;
+    views->root_state = !directories->has_overlays ? ROOT_READ_ONLY
+                        : directories->is_new      ? ROOT_FRESH
+                                                   : ROOT_USED;
+    bool failed = cpu_view_open(&views->cpu, spec->host->state_dir, host->shifted) < 0;
+    if (!launched->image_rootfs &&
+        root_view_open(&views->root, spec->host->state_dir, &host->mount_plan, host->shifted) < 0) {
+        if (directories->has_overlays)
+            return -1;
+        failed = true;
+    }
     if (failed && !spec->report->notice)
         spec->report->notice =
             "Parts of /etc and /sys are missing, so some programs will fail: the server could not "
             "write to its state directory. Free some space there, and restart the sandbox.";
+    return 0;
+}
+
+static int open_lower_layers(const struct host *host, const struct launched *launched,
+                             struct inherit_fds *inherited)
+{
+    if (!launched->image_rootfs || !launched->has_overlays || !host->shifted)
+        return overlay_open_lower_layers(launched->plan, inherited);
+    const char *root = launched->image_rootfs->root;
+    return inherit_fds_add(inherited, NULL,
+                           idmap_clone_as_owner(root, NOSUID_NODEV | MOUNT_ATTR_RDONLY));
 }
 
 static int launch_with(struct mkdirs_spec directories, const struct launch_spec *spec,
@@ -233,21 +266,30 @@ static int launch_with(struct mkdirs_spec directories, const struct launch_spec 
     __attribute__((cleanup(mkdirs_finish))) struct mkdirs mkdirs = { 0 };
     __attribute__((cleanup(inherit_fds_clear))) struct inherit_fds inherited = { 0 };
     __attribute__((cleanup(bind_mounts_clear))) struct bind_mounts binds = { 0 };
-    __attribute__((cleanup(resources_clear))) struct resources resources;
+    __attribute__((cleanup(resources_clear))) struct resources resources = { 0 };
+    launched->plan = directories.mount_plan;
+    launched->has_overlays = directories.has_overlays;
+    launched->cause = 0;
     mkdirs_start(&mkdirs, directories);
-    open_views(&directories, spec, launched);
-    if (resources_plan(&resources, directories.mount_plan, &launched->views, spec, err) < 0 ||
-        bind_mounts_prepare(&binds, spec, host->shifted, host->landlock > 0, err) < 0 ||
+    if (open_views(&directories, spec, launched) < 0)
+        return fail_at(launched, "copy the host's /etc", errno, err);
+    if (resources_plan(&resources, launched->plan, &launched->views, spec, err) < 0 ||
+        bind_mounts_prepare(&binds, spec, host->shifted, err) < 0 ||
         cgroups_create(&launched->cgroups, &host->cgroup_roots, &spec->limits, &inherited, err) < 0)
         return -1;
-    if (directories.has_overlays && overlay_open_lower_layers(&inherited) < 0)
+    if (open_lower_layers(host, launched, &inherited) < 0)
         return fail_at(launched, "copy the host's system", errno, err);
 
     if (resources.is_pinned)
         spec->report->cpus = "affinity";
-    return start_child((struct child_plan){ host, spec, &resources, binds, inherited,
-                                            launched->image_rootfs, .stream = -1 },
-                       &mkdirs, launched, err);
+    struct child_plan plan = { host,        spec,      &resources,
+                               binds,       inherited, launched->image_rootfs,
+                               .stream = -1 };
+    if (launched->has_overlays)
+        plan.root_lower = plan.image_rootfs ? plan.image_rootfs->root : launched->views.root.path;
+    /* In a writable mount, root could leave files that the user can neither read nor delete. */
+    plan.has_subids = host->has_subids && !binds.any_writable;
+    return start_child(plan, &mkdirs, launched, err);
 }
 
 static void undo_launch(struct launched *launched)
@@ -266,38 +308,97 @@ static bool would_fail_again(const struct launched *launched)
     return launched->cause && error_code_for_errno(launched->cause) != ERR_LIMIT;
 }
 
-/* A read-only system is just as safe, so a sandbox whose overlays fail starts without them. */
+static const struct mount_plan *plan_for(enum system_kind kind, const struct host *host,
+                                         const struct image_rootfs *image)
+{
+    if (image)
+        return kind == SYSTEM_READ_ONLY ? &image->mount_plan : &image->overlay_plan;
+    return kind == SYSTEM_EAGER_LAYERS ? &host->overlay_plan : &host->mount_plan;
+}
+
+/* Each kind is just as safe, so a sandbox whose overlays fail starts with fewer. */
 static int launch_with_fallback(const struct launch_spec *spec, int files, bool is_new,
                                 struct launched *launched, struct error *err)
 {
     const struct host *host = host_probe(spec->host);
-    struct mkdirs_spec plain = { &host->mount_plan, files, host->shifted, .is_new = is_new };
-    struct mkdirs_spec overlay_plan = { &host->overlay_plan, files, host->shifted,
-                                        .has_overlays = true, .is_new = is_new };
-    if (spec->image &&
-        !(launched->image_rootfs = image_rootfs_new(host->base_environment, spec, err)))
-        return -1;
-    if (launched->image_rootfs)
-        plain.mount_plan = &launched->image_rootfs->mount_plan;
-    if (launched->image_rootfs || host->overlay_plan.count == 0 || overlays_failed)
-        return launch_with(plain, spec, launched, err);
+    const struct image_rootfs *image = launched->image_rootfs;
+    _Atomic enum system_kind *first = &first_usable[image != NULL];
+    enum system_kind kind = *first;
+    if (kind == SYSTEM_EAGER_LAYERS && (image || host->overlay_plan.count == 0))
+        kind = SYSTEM_WRITABLE_ROOT;
 
-    if (overlay_drop_if_stale(files))
-        spec->report->notice = "The host's packages have changed, so what was installed in /usr "
-                               "here is gone, as are accounts that were added. Install them again.";
-    if (launch_with(overlay_plan, spec, launched, err) == 0)
-        return 0;
-    if (launched->cause == ESTALE) /* a mounted directory changed; overlays are not the cause */
-        return -1;
-    bool is_permanent = is_new && would_fail_again(launched);
-    undo_launch(launched);
-    if (launch_with(plain, spec, launched, err) < 0)
-        return -1;
+    bool is_permanent = is_new;
+    for (;; kind++) {
+        struct mkdirs_spec directories = { plan_for(kind, host, image), files, host->shifted,
+                                           kind != SYSTEM_READ_ONLY, is_new };
+        if (launch_with(directories, spec, launched, err) == 0)
+            break;
+        /* ESTALE means that a mounted directory has changed; overlays are not the cause. */
+        if (kind == SYSTEM_READ_ONLY || launched->cause == ESTALE)
+            return -1;
+        is_permanent &= would_fail_again(launched) && spec->mount_count == 0;
+        undo_launch(launched);
+    }
     if (is_permanent)
-        overlays_failed = true;
-    else
+        *first = MAX(kind, *first);
+    else if (kind == SYSTEM_READ_ONLY && layer_exists(files, ROOT_LAYER) && !spec->report->notice &&
+             (*first != kind || !is_new))
         spec->report->notice = "Its own /usr, /etc and /var could not be set up, so the system is "
                                "read-only, and what was installed there is missing.";
+    return 0;
+}
+
+/* Gives the sandbox back the system that it had, if that still fits the host's or the image's. */
+static int launch_with_system(const struct launch_spec *spec, int files, bool is_new,
+                              struct launched *launched, struct error *err)
+{
+    const struct host *host = host_probe(spec->host);
+    const struct image_rootfs *image = launched->image_rootfs;
+    auto_free char *stamp =
+        image ? xstrdup(json_get_string(image->image.name, "id", "")) : layers_host_stamp();
+    if (!is_new && layers_migrate(files) < 0)
+        return fail_for_directories(spec->host->state_dir, errno, err);
+    if (!is_new && layers_drop_if_stale(files, stamp))
+        spec->report->notice =
+            image ? "The image has changed, so the packages and accounts that were added here are "
+                    "gone. /usr/local and other files are kept."
+                  : "The host's packages have changed, so the packages and accounts that were "
+                    "added here are gone. /usr/local and other files are kept.";
+    if (launch_with_fallback(spec, files, is_new, launched, err) < 0)
+        return -1;
+    if (image || launched->plan == &host->overlay_plan)
+        layers_set_stamp(files, stamp);
+    if (!is_new && launched->has_overlays && late_layers_exist(files, launched->plan) &&
+        launch_make_writable(spec, launched, &(struct error){ 0 }) < 0)
+        spec->report->notice = "Its own /usr could not be set up, so what was installed there is "
+                               "missing. `sudo true` tries again, and prints the cause.";
+    return 0;
+}
+
+static int check_image_owner(const struct image_rootfs *image, bool shifted, struct error *err)
+{
+    struct stat status;
+    if (shifted || (stat(image->root, &status) == 0 && status.st_uid == geteuid()))
+        return 0;
+    return fail(err, ERR_UNAVAILABLE,
+                "The system is read-only, because another user of the host owns the image. Import "
+                "it into a store of your own.");
+}
+
+int launch_make_writable(const struct launch_spec *spec, struct launched *launched,
+                         struct error *err)
+{
+    bool shifted = host_probe(spec->host)->shifted;
+    if (!launched->has_overlays)
+        return fail(err, ERR_UNAVAILABLE,
+                    "The system is read-only, because the server could not mount an overlay. "
+                    "`sandpit doctor` says what that needs.");
+    if (launched->image_rootfs)
+        return check_image_owner(launched->image_rootfs, shifted, err);
+    struct late_layers late = { spec, launched->plan, shifted, launched->pidfd };
+    if (!launched->has_late_layers && late_layers_mount(&late, &launched->skeleton, err) < 0)
+        return -1;
+    launched->has_late_layers = true;
     return 0;
 }
 
@@ -318,7 +419,10 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
     auto_fd int files = open_files(host, spec->files);
     if (files < 0)
         return fail_for_directories(spec->host->state_dir, errno, err);
-    if (launch_with_fallback(spec, files, is_new, launched, err) < 0)
+    if (spec->image &&
+        !(launched->image_rootfs = image_rootfs_new(host->base_environment, spec, err)))
+        return -1;
+    if (launch_with_system(spec, files, is_new, launched, err) < 0)
         return -1;
 
     char *const *cgroups = launched->cgroups.paths;

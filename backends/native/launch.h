@@ -12,12 +12,19 @@ struct launched {
     int stream;
     int cause;              /* the errno of the step that failed, or 0 */
     struct cgroups cgroups; /* may exist after a failure too */
-    struct views views;     /* the caller closes them, after a failure too */
+    struct views views;     /* the caller closes these and `skeleton`, after a failure too */
+    struct view skeleton;
+    const struct mount_plan *plan; /* the common part */
+    bool has_overlays, has_late_layers;
     struct image_rootfs
         *image_rootfs; /* NULL without an image; the caller frees it, after a failure too */
 };
 
 int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err);
 
-/* Whether overlays have failed on this host, so that later launches do not try them. */
+/* Lets code change all of the system, unless it can already. */
+int launch_make_writable(const struct launch_spec *spec, struct launched *launched,
+                         struct error *err);
+
+/* Whether overlays have failed on this host, so that later launches have a read-only system. */
 bool launch_overlays_failed(void);

@@ -11,7 +11,7 @@
 #include "backends/native/doctor/doctor_proc.h"
 #include "backends/native/launch.h"
 #include "backends/native/rootfs/guards.h"
-#include "backends/native/rootfs/overlay.h"
+#include "backends/native/rootfs/layers.h"
 #include "backends/table.h"
 #include "base/clock.h"
 #include "base/memory.h"
@@ -20,13 +20,15 @@
 /* The guest agent is the sandbox's pid 1, so killing it kills every process there. */
 struct instance {
     uv_work_t work;
-    bool launching, is_running;
+    bool is_working; /* a pool thread is launching it, or making it writable */
+    bool is_running;
     LIST_ENTRY(instance) link; /* in `running` */
     const struct launch_spec *spec;
     struct launched launched;
     uint64_t host_stamp;
     struct error err;
     launch_cb *on_launched;
+    writable_cb *on_writable;
 
     union {
         uv_handle_t handle;
@@ -44,7 +46,8 @@ static void clean_up_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
     cgroups_remove(&instance->launched.cgroups);
-    view_close(&instance->launched.views.etc);
+    view_close(&instance->launched.views.root);
+    view_close(&instance->launched.skeleton);
     view_close(&instance->launched.views.cpu);
     protection_end(instance->spec->protection);
 }
@@ -104,7 +107,7 @@ static uint64_t stamp_host(const struct launch_spec *spec)
 
 static bool native_is_outdated(const struct instance *instance)
 {
-    return !instance->launching && stamp_host(instance->spec) != instance->host_stamp;
+    return !instance->is_working && stamp_host(instance->spec) != instance->host_stamp;
 }
 
 static void launch_in_pool(uv_work_t *work)
@@ -119,7 +122,7 @@ static void launch_in_pool(uv_work_t *work)
 static void after_launch(uv_work_t *work, int status)
 {
     struct instance *instance = container_of(work, struct instance, work);
-    instance->launching = false;
+    instance->is_working = false;
     if (instance->on_destroyed) {
         end_processes(instance);
         return;
@@ -136,7 +139,7 @@ static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec 
                                       launch_cb *done, void *ctx)
 {
     struct instance *instance = xmalloc(sizeof *instance);
-    *instance = (struct instance){ .launching = true,
+    *instance = (struct instance){ .is_working = true,
                                    .spec = spec,
                                    .launched = { .pidfd = -1, .stream = -1 },
                                    .on_launched = done,
@@ -145,16 +148,44 @@ static struct instance *native_launch(uv_loop_t *loop, const struct launch_spec 
     return instance;
 }
 
+static void make_writable_in_pool(uv_work_t *work)
+{
+    struct instance *instance = container_of(work, struct instance, work);
+    instance->err.code = 0;
+    launch_make_writable(instance->spec, &instance->launched, &instance->err);
+}
+
+static void after_make_writable(uv_work_t *work, int status)
+{
+    struct instance *instance = container_of(work, struct instance, work);
+    instance->is_working = false;
+    if (instance->on_destroyed)
+        end_processes(instance);
+    else
+        instance->on_writable(instance->ctx, instance->err.code ? &instance->err : NULL);
+}
+
+static void native_make_writable(struct instance *instance, writable_cb *done, void *ctx)
+{
+    instance->is_working = true;
+    instance->on_writable = done;
+    instance->ctx = ctx;
+    uv_queue_work(instance->work.loop, &instance->work, make_writable_in_pool, after_make_writable);
+}
+
 static void native_destroy(struct instance *instance, destroy_cb *done, void *ctx)
 {
     instance->on_destroyed = done;
     instance->ctx = ctx;
     if (instance->is_running)
         LIST_REMOVE(instance, link);
-    if (instance->launching)
-        uv_cancel((uv_req_t *)&instance->work);
-    else
+    if (!instance->is_working) {
         end_processes(instance);
+        return;
+    }
+    if (instance->is_running)
+        pidfd_send_signal(instance->launched.pidfd, SIGKILL, NULL, 0);
+    uv_cancel((uv_req_t *)&instance->work);
 }
 
 static int native_probe(const struct backend *backend, struct error *err)
@@ -187,6 +218,7 @@ const struct backend backend_native = {
     .probe = native_probe,
     .launch = native_launch,
     .destroy = native_destroy,
+    .make_writable = native_make_writable,
     .is_outdated = native_is_outdated,
     .gc = native_gc,
     .doctor = native_doctor,

@@ -3,5 +3,6 @@ common_sources += files(
   'embedded.c',
   'fd.c',
   'fd_reader.c',
+  'subids.c',
   'subprocess.c',
 )

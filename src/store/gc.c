@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
+#include "os/subids.h"
 #include "store/control_socket.h"
 #include "store/last_default.h"
 #include "store/outbox.h"
@@ -125,12 +126,26 @@ static void expire_snapshots(struct gc *gc)
     project_sweep(gc->store, snapshots);
 }
 
+static int remove_tree(int dir, const char *name)
+{
+    tree_remove(dir, name, NULL);
+    return 0;
+}
+
+/* What is left after the first attempt may belong to the user's subordinate ids. */
+static void remove_from_trash(const struct gc *gc, int trash, const char *name)
+{
+    tree_remove(trash, name, &gc->cancelled);
+    if (!gc->cancelled && faccessat(trash, name, F_OK, 0) == 0)
+        subids_run(remove_tree, trash, name, &gc->cancelled);
+}
+
 static void empty_trash(const struct gc *gc)
 {
     auto_dir DIR *trash = open_listing(gc->store->root, "trash");
     for (struct dirent *entry; trash && !gc->cancelled && (entry = next_entry(trash));)
         if (unlinkat(dirfd(trash), entry->d_name, 0) < 0)
-            tree_remove(dirfd(trash), entry->d_name, &gc->cancelled);
+            remove_from_trash(gc, dirfd(trash), entry->d_name);
 }
 
 static void run_tasks(uv_work_t *work)

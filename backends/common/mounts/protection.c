@@ -29,7 +29,6 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
-#include "wire/protocol.h"
 
 #define MAX_WRITABLE_ENTRIES 1000000
 /* A read-only mount is scanned only for FIFOs, which does not justify a slow start. */
@@ -103,24 +102,6 @@ void protection_free(struct protection *protection)
     free(protection->mounts);
     free(protection->scans);
     free(protection);
-}
-
-/* Landlock's rights to a directory extend to the mounts below it. */
-static bool is_in_own_directory(const struct mount *mount)
-{
-    static const char *const own[] = { GUEST_WORKSPACE, GUEST_HOME, "/tmp", "/run", "/var" };
-    for (size_t i = 0; i < ARRAY_LEN(own); i++)
-        if (path_is_within(mount->path, own[i]))
-            return true;
-    return false;
-}
-
-bool protection_needs_checks(const struct protection *protection)
-{
-    for (size_t i = 0; i < protection->count; i++)
-        if (is_in_own_directory(&protection->mounts[i]))
-            return true;
-    return protection->any_writable;
 }
 
 /* Searching */
@@ -268,8 +249,7 @@ static struct protection *lock(struct protection *protection)
     return protection;
 }
 
-int protection_start(const struct launch_spec *spec, bool has_landlock, struct guards *guards,
-                     struct error *err)
+int protection_start(const struct launch_spec *spec, struct guards *guards, struct error *err)
 {
     *guards = (struct guards){ 0 };
     if (!spec->protection)
@@ -284,7 +264,7 @@ int protection_start(const struct launch_spec *spec, bool has_landlock, struct g
         if (mount->writable && scan_writable(protection, i, protection->existing, err) < 0)
             return -1;
         if (!mount->writable && !scan_read_only(protection, i, protection->existing) &&
-            (!has_landlock || is_in_own_directory(mount)) && !spec->report->notice)
+            !spec->report->notice)
             spec->report->notice = "A read-only mount is too large to search for FIFOs (named "
                                    "pipes), so code could open one that the host has there.";
     }

@@ -1,7 +1,7 @@
 /* Stops code from using a sandbox's mounts to attack the host. Git on the host runs whatever a
  * repository's configuration and hooks name, and a FIFO leads to a host process.
  *
- * protection_new, protection_free and protection_needs_checks return at once. The other
+ * protection_new and protection_free return at once. The other
  * functions block. Any thread may call them. */
 #pragma once
 
@@ -14,14 +14,9 @@ struct protection;
 struct protection *protection_new(const struct mount *mounts, size_t count, const json_t *reported);
 void protection_free(struct protection *protection);
 
-/* Whether protection_check has anything to do. */
-bool protection_needs_checks(const struct protection *protection);
-
 /* Scans the mounts and plans the guards for a launch. They stay valid until the next start or
- * check. `has_landlock` means that code cannot write to a read-only mount outside the sandbox's
- * own directories, not even to a FIFO. */
-int protection_start(const struct launch_spec *spec, bool has_landlock, struct guards *guards,
-                     struct error *err);
+ * check. */
+int protection_start(const struct launch_spec *spec, struct guards *guards, struct error *err);
 
 /* For a backend that can add guards to a running sandbox. `add` returns -1 with errno. */
 typedef int add_guards_fn(int pidfd, const struct guards *guards);

@@ -12,6 +12,7 @@
 #include "os/confine.h"
 #include "os/embedded.h"
 #include "os/fd.h"
+#include "os/subids.h"
 #include "wire/protocol.h"
 
 /* The state directory, two home directories, the .local of each, and NULL. */
@@ -111,6 +112,7 @@ static void plan_environment(struct host *host)
 static void probe(struct host *host, const struct backend_options *options)
 {
     choose_ids(host);
+    host->has_subids = !options->no_subids && subids_namespace() >= 0;
     host->agent = embedded_open_program("sandpit-agent");
     host->agent_errno = errno;
     host->landlock = landlock_usable_version();

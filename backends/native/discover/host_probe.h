@@ -6,9 +6,10 @@
 #include "backends/native/rootfs/mount_plan.h"
 
 struct host {
-    /* A root server shifts ids, so that no guest user is the host's root. Any other server can
-     * map only its own id, and maps it to 1000: as uid 0, programs would expect chown to work. */
-    bool shifted;
+    /* A root server shifts ids, so that no guest user is the host's root. Any other server maps
+     * its own id to 1000: as uid 0, programs would expect chown to work. It may have subordinate
+     * ids for the rest. */
+    bool shifted, has_subids;
     unsigned guest_id;
     char uid_map[48], gid_map[48];
 
@@ -18,7 +19,7 @@ struct host {
 
     struct cgroup_roots cgroup_roots;
     struct mount_plan mount_plan;
-    struct mount_plan overlay_plan; /* the same with a writable system; empty if unavailable */
+    struct mount_plan overlay_plan; /* the same with the eager layers; empty if unavailable */
     char *chromium_option;          /* for the guest agent's argv */
     char *base_environment[8];      /* without toolchains; starts with PATH, and ends with NULL */
     char **environment;             /* the guest agent's, unless the sandbox has an image */

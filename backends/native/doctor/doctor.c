@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "backends/native/rootfs/idmap.h"
+#include "backends/native/rootfs/overlay.h"
 
 static void report_landlock(const struct host *host, json_t *checks)
 {
@@ -30,16 +31,29 @@ static void report_cgroups(const struct cgroup_roots *cgroup_roots, json_t *chec
             geteuid() == 0 ? "" : "--user ");
 }
 
-static void report_apt(const struct host *host, bool overlays_failed, json_t *checks)
+static void report_apt(bool overlays_failed, json_t *checks)
 {
-    if (host->overlay_plan.count > 0 && !overlays_failed)
+    if (overlays_failed)
+        backend_add_check(checks, "apt", VERDICT_WARN,
+                          "the system is read-only inside. A writable one needs --state-dir on a "
+                          "local file system that is not an overlay.");
+    else if (overlay_has_mount_below("/usr"))
+        backend_add_check(checks, "apt", VERDICT_WARN,
+                          "/usr is read-only inside, because the host has a mount below it. "
+                          "Sandboxes with an image can install packages.");
+    else
         backend_add_check(checks, "apt", VERDICT_OK,
                           "each sandbox has a writable system of its own");
-    else if (host->shifted)
-        backend_add_check(
-            checks, "apt", VERDICT_WARN,
-            "the system is read-only inside. A writable one needs dpkg, Linux 5.19, "
-            "CAP_SYS_ADMIN, no mount below /usr, and no overlay under it or --state-dir.");
+}
+
+static void report_sudo(const struct host *host, json_t *checks)
+{
+    if (host->has_subids)
+        backend_add_check(checks, "sudo", VERDICT_OK, "switches users, with subordinate ids");
+    else if (!host->shifted)
+        backend_add_check(checks, "sudo", VERDICT_OK,
+                          "installs packages, but everything runs as one user. Switching users "
+                          "needs newuidmap, and 65535 ids in /etc/subuid and /etc/subgid.");
 }
 
 void doctor_check_host(const struct host *host, bool overlays_failed, json_t *checks)
@@ -49,6 +63,7 @@ void doctor_check_host(const struct host *host, bool overlays_failed, json_t *ch
                       host->shifted ? SHIFTED_ID_BASE : geteuid());
     report_landlock(host, checks);
     report_cgroups(&host->cgroup_roots, checks);
-    report_apt(host, overlays_failed, checks);
+    report_apt(overlays_failed, checks);
+    report_sudo(host, checks);
     json_array_extend(checks, host->checks);
 }

@@ -62,17 +62,19 @@ static enum finding inspect_root(pid_t agent, struct buffer *detail)
     if (!table)
         return UNKNOWN;
     char strings[PATH_MAX];
-    bool is_read_only_tmpfs = false;
+    bool is_read_only_tmpfs = false, is_overlay = false;
     for (struct mntent mount; getmntent_r(table, &mount, strings, sizeof strings);)
-        if (streq(mount.mnt_dir, "/"))
+        if (streq(mount.mnt_dir, "/")) {
             is_read_only_tmpfs = streq(mount.mnt_type, "tmpfs") && hasmntopt(&mount, MNTOPT_RO);
+            is_overlay = streq(mount.mnt_type, "overlay");
+        }
     endmntent(table);
-    if (is_own == MISSING || !is_read_only_tmpfs) {
-        buffer_puts(detail,
-                    is_own == MISSING ? "it is the server's" : "it is not a read-only tmpfs");
+    if (is_own == MISSING || !(is_read_only_tmpfs || is_overlay)) {
+        buffer_puts(detail, is_own == MISSING ? "it is the server's"
+                                              : "it is neither an overlay nor a read-only tmpfs");
         return MISSING;
     }
-    buffer_puts(detail, "a read-only tmpfs of its own");
+    buffer_puts(detail, is_overlay ? "an overlay of its own" : "a read-only tmpfs of its own");
     return IN_PLACE;
 }
 

@@ -5,7 +5,7 @@
 #include "os/fd.h"
 
 int bind_mounts_prepare(struct bind_mounts *binds, const struct launch_spec *spec, bool shifted,
-                        bool has_landlock, struct error *err)
+                        struct error *err)
 {
     *binds = (struct bind_mounts){ .mounts = spec->mounts };
     if (spec->mount_count > MAX_BIND_MOUNTS)
@@ -26,7 +26,7 @@ int bind_mounts_prepare(struct bind_mounts *binds, const struct launch_spec *spe
                 "copy_files.",
                 mount->host_path);
     }
-    return protection_start(spec, has_landlock, &binds->guards, err);
+    return protection_start(spec, &binds->guards, err);
 }
 
 void bind_mounts_clear(struct bind_mounts *binds)

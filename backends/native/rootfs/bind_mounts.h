@@ -23,5 +23,5 @@ struct bind_mounts {
 
 /* Runs in the server. Call bind_mounts_clear even if this fails. */
 int bind_mounts_prepare(struct bind_mounts *binds, const struct launch_spec *spec, bool shifted,
-                        bool has_landlock, struct error *err);
+                        struct error *err);
 void bind_mounts_clear(struct bind_mounts *binds);

@@ -9,7 +9,6 @@
 #include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include "backends/native/process/spawn.h"
 #include "backends/native/rootfs/rootfs.h"
@@ -137,22 +136,12 @@ struct addition {
 static int enter_and_apply(void *ctx)
 {
     const struct addition *addition = ctx;
-    bool failed = setns(addition->pidfd, CLONE_NEWUSER | CLONE_NEWNS) < 0 ||
-                  guards_apply(addition->guards) < 0;
-    _exit(failed ? errno : 0);
+    if (setns(addition->pidfd, CLONE_NEWUSER | CLONE_NEWNS) < 0)
+        return -1;
+    return guards_apply(addition->guards);
 }
 
 int guards_add(int pidfd, const struct guards *guards)
 {
-    struct spawn_stack stack;
-    auto_fd int child = -1;
-    siginfo_t ending = { 0 };
-    if (spawn_clone(enter_and_apply, &(struct addition){ pidfd, guards }, 0, &stack, &child) < 0) {
-        child = -1;
-        return -1;
-    }
-    if (TEMP_FAILURE_RETRY(waitid(P_PIDFD, (id_t)child, &ending, WEXITED)) < 0)
-        return -1;
-    errno = ending.si_code == CLD_EXITED ? ending.si_status : EINTR;
-    return errno ? -1 : 0;
+    return spawn_and_wait(enter_and_apply, &(struct addition){ pidfd, guards });
 }

@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "backends/native/process/spawn.h"
@@ -19,10 +20,21 @@ int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted)
         fstatat(dir, name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return -1;
     errno = ENOTDIR;
-    if (!S_ISDIR(status.st_mode) ||
-        ((status.st_mode & 07777) != mode && fchmodat(dir, name, mode, AT_SYMLINK_NOFOLLOW) < 0))
+    if (!S_ISDIR(status.st_mode))
+        return -1;
+    /* EPERM means that code has given the directory to a subordinate id. sudo can undo that. */
+    if ((status.st_mode & 07777) != mode && fchmodat(dir, name, mode, AT_SYMLINK_NOFOLLOW) < 0 &&
+        errno != EPERM)
         return -1;
     return shifted ? fchownat(dir, name, SHIFTED_ID_BASE, SHIFTED_ID_BASE, AT_SYMLINK_NOFOLLOW) : 0;
+}
+
+/* Uses raw system calls, because libc's wrappers would signal the server's other threads. */
+int idmap_become_guest_root(void)
+{
+    if (syscall(SYS_setgroups, 0, NULL) < 0 || syscall(SYS_setresgid, 0, 0, 0) < 0)
+        return -1;
+    return (int)syscall(SYS_setresuid, 0, 0, 0);
 }
 
 /* This process exists only because a user namespace needs a member. A server that has shared

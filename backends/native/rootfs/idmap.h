@@ -16,6 +16,9 @@
 /* Creates a directory if it is missing, and sets its mode and owner. Symlinks are not followed. */
 int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted);
 
+/* For a clone of a root server that is in a sandbox's user namespace. */
+int idmap_become_guest_root(void);
+
 /* Returns a detached, recursive clone of a directory, with its owner mapped to the guest's root. */
 int idmap_clone_as_owner(const char *path, uint64_t attributes);
 

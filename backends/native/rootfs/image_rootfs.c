@@ -47,7 +47,8 @@ static void add_top_entry(struct image_rootfs *image_rootfs, const char *root, c
 
 static int plan_mounts(struct image_rootfs *image_rootfs, const char *name, struct error *err)
 {
-    auto_free char *root = xasprintf("%s/" IMAGE_ROOT, image_rootfs->image.directory);
+    const char *root = image_rootfs->root =
+        xasprintf("%s/" IMAGE_ROOT, image_rootfs->image.directory);
     auto_dir DIR *listing = open_listing(AT_FDCWD, root);
     if (!listing)
         return fail(err, ERR_UNAVAILABLE, "Cannot read %s: %m. Import the image again.", root);
@@ -59,6 +60,8 @@ static int plan_mounts(struct image_rootfs *image_rootfs, const char *name, stru
         add_top_entry(image_rootfs, root, entry->d_name);
     }
     mount_plan_append_over_image(&image_rootfs->mount_plan);
+    mount_plan_append_over_image(&image_rootfs->overlay_plan);
+    mount_plan_protect_python(&image_rootfs->overlay_plan, root, &image_rootfs->python);
     return 0;
 }
 
@@ -110,5 +113,7 @@ void image_rootfs_free(struct image_rootfs *image_rootfs)
     image_release(&image_rootfs->image);
     json_decref(image_rootfs->strings);
     free(image_rootfs->environment);
+    free(image_rootfs->root);
+    globfree(&image_rootfs->python);
     free(image_rootfs);
 }

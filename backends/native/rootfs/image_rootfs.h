@@ -7,8 +7,11 @@
 
 struct image_rootfs {
     struct image image;
-    struct mount_plan mount_plan;
-    json_t *strings; /* owns the strings of the mount plan */
+    char *root;                     /* the image's root directory on the host */
+    struct mount_plan mount_plan;   /* with each of its directories mounted read-only */
+    struct mount_plan overlay_plan; /* for an overlay of `root` */
+    json_t *strings;                /* owns the strings of the mount plan */
+    glob_t python;
     const char **environment;
 };
 

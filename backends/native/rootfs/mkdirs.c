@@ -1,11 +1,9 @@
 #include "backends/native/rootfs/mkdirs.h"
 
 #include <sched.h>
-#include <sys/fsuid.h>
 
 #include "backends/native/rootfs/idmap.h"
-#include "backends/native/rootfs/overlay.h"
-#include "backends/native/rootfs/rootfs.h"
+#include "backends/native/rootfs/layers.h"
 #include "base/text.h"
 #include "os/fd.h"
 
@@ -24,29 +22,24 @@ static int make_volumes(const struct mkdirs_spec *spec)
     return 0;
 }
 
-/* This is only an optimisation: the child creates whatever is missing. The fs ids and the umask
- * change for this thread alone, which exits afterwards. */
-static void prepopulate_var(const struct mkdirs_spec *spec)
+static int make_layers(const struct mkdirs_spec *spec)
 {
-    setfsgid(SHIFTED_ID_BASE);
-    setfsuid(SHIFTED_ID_BASE);
-    if ((unsigned)setfsuid((uid_t)-1) != SHIFTED_ID_BASE || unshare(CLONE_FS) < 0)
-        return;
-    umask(022);
+    if (layer_make_directories(spec->files, ROOT_LAYER, spec->shifted) < 0)
+        return -1;
     const struct mount_plan *mount_plan = spec->mount_plan;
     for (size_t i = 0; i < mount_plan->count; i++)
-        if (path_is_within(mount_plan->entries[i].path, "/var"))
-            rootfs_prepopulate(spec->files, &mount_plan->entries[i]);
+        if (mount_plan->entries[i].kind == ENTRY_OVERLAY &&
+            layer_make_directories(spec->files, mount_plan->entries[i].source, spec->shifted) < 0)
+            return -1;
+    return 0;
 }
 
 static void *make_all(void *ctx)
 {
     struct mkdirs *mkdirs = ctx;
     const struct mkdirs_spec *spec = &mkdirs->spec;
-    if (make_volumes(spec) < 0 || (spec->has_overlays && overlay_make_directories(spec->files) < 0))
+    if (make_volumes(spec) < 0 || (spec->has_overlays && make_layers(spec) < 0))
         mkdirs->error = errno;
-    else if (spec->has_overlays && spec->is_new)
-        prepopulate_var(spec);
     return NULL;
 }
 

@@ -16,9 +16,9 @@ static const char *const system_directories[] = { "/usr",   "/bin",   "/sbin",  
                                                   "/lib32", "/lib64", "/libx32" };
 
 /* The parts of the host's /etc and /var that are mounted, because they are large or change without
- * a package changing. They hold no secrets. etc_view.c copies the rest of /etc. */
+ * a package changing. They hold no secrets. root_view.c copies the rest of /etc. */
 static const char *const settings_from_host[] = {
-    "/etc/alternatives",     "/etc/ld.so.cache",     "/etc/fonts",
+    "/etc/alternatives",     "/var/lib/dpkg",        "/etc/fonts",
     "/var/cache/fontconfig", "/etc/ssl/certs",       "/etc/pki/ca-trust",
     "/etc/pki/tls/certs",    "/etc/crypto-policies", "/etc/ca-certificates/extracted",
 };
@@ -36,6 +36,25 @@ static const char *const settings_from_host[] = {
 #define PAM_SWITCH_USER \
     "auth sufficient pam_rootok.so\n" PAM_PERMIT("account") PAM_PERMIT("session")
 
+/* What a Debian system has even if it is empty. */
+static const char *const usual_directories[] = {
+    "/root",
+    "/opt",
+    "/srv",
+    "/mnt",
+    "/etc/apt/apt.conf.d",
+    "/etc/apt/preferences.d",
+    "/etc/apt/sources.list.d",
+    "/etc/apt/keyrings",
+    "/etc/apt/trusted.gpg.d",
+    "/var/cache/apt",
+    "/var/cache/debconf",
+    "/var/lib/apt/lists",
+    "/var/log/apt",
+    "/var/mail",
+    "/var/spool",
+};
+
 /* Package managers under /usr keep their settings here, including registry tokens. */
 static const char *const settings_under_usr[] = { "/usr/etc/npmrc", "/usr/local/etc" };
 
@@ -46,6 +65,8 @@ static const struct mount_entry common_entries[] = {
     { ENTRY_VOLUME, GUEST_LOGS, "logs", false },
     { ENTRY_LINK, "/var/tmp", "/tmp", false },
     { ENTRY_LINK, "/var/run", "/run", false },
+    { ENTRY_LINK, "/var/lock", "/run/lock", false },
+    { ENTRY_DIRECTORY, "/run/lock", NULL, false },
 
     { ENTRY_DEVICE, "/dev/null", "/dev/null", false },
     { ENTRY_DEVICE, "/dev/zero", "/dev/zero", false },
@@ -117,6 +138,24 @@ void mount_plan_add_optional(struct mount_plan *plan, enum entry_kind kind, cons
     append(plan, (struct mount_entry){ kind, path, source, true });
 }
 
+const struct mount_entry *mount_plan_find(const struct mount_plan *plan, const char *path)
+{
+    for (size_t i = 0; i < plan->count; i++)
+        if (streq(plan->entries[i].path, path))
+            return &plan->entries[i];
+    return NULL;
+}
+
+void mount_plan_protect_python(struct mount_plan *plan, const char *root, glob_t *found)
+{
+    auto_free char *pattern = xasprintf("%s" SYSTEM_PYTHON_DIRECTORIES, root);
+    glob(pattern, GLOB_ONLYDIR, NULL, found);
+    for (size_t i = 0; i < found->gl_pathc && plan->count < MOUNT_PLAN_MAX_COMMON; i++)
+        mount_plan_append(
+            plan,
+            (struct mount_entry){ ENTRY_READ_ONLY, found->gl_pathv[i] + strlen(root), NULL, true });
+}
+
 static bool is_within_any(const char *path, const char *const *directories, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -128,6 +167,17 @@ static bool is_within_any(const char *path, const char *const *directories, size
 bool mount_plan_is_system(const char *path)
 {
     return is_within_any(path, system_directories, ARRAY_LEN(system_directories));
+}
+
+bool mount_plan_is_on_root(const struct mount_plan *plan, const char *path)
+{
+    static const char *const own[] = { "/dev", "/proc", "/run", "/sys" };
+    for (const struct mount_entry *entry = plan->entries; entry < plan->entries + plan->count;
+         entry++)
+        if ((entry->kind == ENTRY_VOLUME || entry->kind == ENTRY_TMPFS) &&
+            path_is_within(path, entry->path) && !streq(path, entry->path))
+            return false;
+    return !is_within_any(path, own, ARRAY_LEN(own)) && !starts_with(path, "/usr/");
 }
 
 bool mount_plan_is_reserved(const char *path)
@@ -147,7 +197,8 @@ static void add_from_host(struct mount_plan *plan, const char *path, bool option
     append(plan, (struct mount_entry){ linked ? ENTRY_LINK : ENTRY_HOST, path, real, optional });
 }
 
-/* dpkg needs the accounts that the host's packages created. Only their names and ids are copied. */
+/* dpkg needs the accounts that the host's packages created. Comments, which may name people, and
+ * the members of groups are not copied. */
 static void add_system_accounts(struct buffer *users, struct buffer *groups)
 {
     char strings[16 * KIB];
@@ -155,8 +206,8 @@ static void add_system_accounts(struct buffer *users, struct buffer *groups)
     for (struct passwd user, *found;
          file && fgetpwent_r(file, &user, strings, sizeof strings, &found) == 0;)
         if (user.pw_uid > 0 && user.pw_uid < FIRST_PERSONAL_ID)
-            buffer_printf(users, "%s:x:%u:%u::/nonexistent:/bin/false\n", user.pw_name, user.pw_uid,
-                          user.pw_gid);
+            buffer_printf(users, "%s:x:%u:%u::%s:%s\n", user.pw_name, user.pw_uid, user.pw_gid,
+                          user.pw_dir, user.pw_shell);
     file = file ? freopen("/etc/group", "re", file) : NULL;
     for (struct group group, *found;
          file && fgetgrent_r(file, &group, strings, sizeof strings, &found) == 0;)
@@ -174,9 +225,8 @@ static void add_accounts(struct mount_plan *plan, unsigned guest_id)
     if (guest_id) {
         buffer_printf(&users, "sandpit:x:%u:%u::" GUEST_HOME ":/bin/bash\n", guest_id, guest_id);
         buffer_printf(&groups, "sandpit:x:%u:\n", guest_id);
-    } else {
-        add_system_accounts(&users, &groups);
     }
+    add_system_accounts(&users, &groups);
     buffer_puts(&users, "nobody:x:65534:65534::/nonexistent:/bin/false\n");
     buffer_puts(&groups, "nogroup:x:65534:\n");
     mount_plan_add(plan, ENTRY_FILE, "/etc/passwd", users.data);
@@ -213,6 +263,8 @@ void mount_plan_add_system(struct mount_plan *plan, unsigned guest_id)
     for (size_t i = 0; i < ARRAY_LEN(common_entries); i++)
         append(plan, common_entries[i]);
     add_accounts(plan, guest_id);
+    for (size_t i = 0; i < ARRAY_LEN(usual_directories); i++)
+        mount_plan_add_optional(plan, ENTRY_DIRECTORY, usual_directories[i], NULL);
 
     for (size_t i = 0; i < ARRAY_LEN(settings_from_host); i++)
         add_from_host(plan, settings_from_host[i], true);

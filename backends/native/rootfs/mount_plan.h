@@ -2,6 +2,7 @@
  * creates its entries in order. Anything that is not listed does not exist in the sandbox. */
 #pragma once
 
+#include <glob.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <sys/mount.h>
@@ -17,11 +18,11 @@ enum entry_kind {
     ENTRY_HOST,      /* the host's `source`, read-only */
     ENTRY_DEVICE,    /* the host's `source` */
     ENTRY_VOLUME,    /* `source` in the sandbox's directory on the host, writable */
-    ENTRY_TMPFS,     /* `source` holds the mount's options, here and for the next two */
+    ENTRY_TMPFS,     /* `source` holds the mount's options, here and for the next three */
+    ENTRY_SEALED,    /* a tmpfs that becomes read-only once the root is complete */
     ENTRY_DEVPTS,
     ENTRY_PROC,
     ENTRY_READ_ONLY, /* remounts the existing path read-only */
-    ENTRY_WRITABLE,  /* overlays the existing directory, with changes stored in `source` */
     ENTRY_COVER,     /* covers the existing file with the sandbox's file `source`, read-only */
     ENTRY_HIDDEN,    /* covers the existing path with an empty directory */
 };
@@ -49,6 +50,25 @@ void mount_plan_add(struct mount_plan *plan, enum entry_kind kind, const char *p
                     const char *source);
 void mount_plan_add_optional(struct mount_plan *plan, enum entry_kind kind, const char *path,
                              const char *source);
+
+/* Returns the first entry with this path, or NULL. */
+const struct mount_entry *mount_plan_find(const struct mount_plan *plan, const char *path);
+
+static inline bool mount_entry_is_mount(const struct mount_entry *entry)
+{
+    return entry->kind != ENTRY_FILE && entry->kind != ENTRY_LINK && entry->kind != ENTRY_DIRECTORY;
+}
+
+/* Whether the path is on the root's own file system, as /etc/hosts is, and not below a mount that
+ * the sandbox creates for itself, as /dev/null is. */
+bool mount_plan_is_on_root(const struct mount_plan *plan, const char *path);
+
+/* pip installs to the home directory, which snapshots cover, only if it cannot write to these. */
+#define SYSTEM_PYTHON_DIRECTORIES "/usr/local/lib/python3*"
+
+/* Makes those directories read-only. `root` is the host path of the tree that has them. The plan
+ * borrows the paths from `found`. */
+void mount_plan_protect_python(struct mount_plan *plan, const char *root, glob_t *found);
 
 /* Adds everything except interpreters outside /usr. `guest_id` is the uid that code runs as. */
 void mount_plan_add_system(struct mount_plan *plan, unsigned guest_id);

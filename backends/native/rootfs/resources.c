@@ -25,11 +25,14 @@ static void add_tmpfs_mounts(struct resources *resources, uint64_t memory_mb)
              memory_mb * 16);
     snprintf(resources->shm_options, sizeof resources->shm_options, format, 01777, memory_mb / 2,
              memory_mb * 16);
-    mount_plan_append(&resources->mount_plan,
-                      (struct mount_entry){ ENTRY_TMPFS, "/run", resources->run_options, false });
-    mount_plan_append(
-        &resources->mount_plan,
-        (struct mount_entry){ ENTRY_TMPFS, "/dev/shm", resources->shm_options, false });
+    const struct mount_entry mounts[] = {
+        { ENTRY_TMPFS, "/run", resources->run_options, false },
+        { ENTRY_SEALED, "/sys", "mode=755", false },
+        { ENTRY_SEALED, "/dev", "mode=755", false },
+        { ENTRY_TMPFS, "/dev/shm", resources->shm_options, false },
+    };
+    for (size_t i = 0; i < ARRAY_LEN(mounts); i++)
+        mount_plan_append(&resources->mount_plan, mounts[i]);
 }
 
 static void add_file(struct resources *resources, const char *path, const char *content)
@@ -38,11 +41,11 @@ static void add_file(struct resources *resources, const char *path, const char *
                       (struct mount_entry){ ENTRY_FILE, path, content, false });
 }
 
-static void add_view(struct resources *resources, const char *path, const struct view *view)
+static void add_view(struct resources *resources, const char *path, const char *source)
 {
-    if (view->path)
+    if (source)
         mount_plan_append(&resources->mount_plan,
-                          (struct mount_entry){ ENTRY_HOST, path, view->path, false });
+                          (struct mount_entry){ ENTRY_HOST, path, source, false });
 }
 
 /* Writes the kernel's list format: "0-3,8". */
@@ -74,7 +77,7 @@ static void choose_cpus(struct resources *resources, unsigned wanted, const stru
         confine_choose_cpus(cpus, wanted, (turn += wanted) + (unsigned)getpid());
 
     format_cpu_list(&resources->cpu_list, cpus);
-    add_view(resources, CPU_DIRECTORY, view);
+    add_view(resources, CPU_DIRECTORY, view->path);
     add_file(resources, view->path ? CPU_LIST : CPU_DIRECTORY "/online", resources->cpu_list.data);
 }
 
@@ -107,12 +110,14 @@ static int add_gpus(struct resources *resources, struct error *err)
     return 0;
 }
 
-static bool is_in_view(const struct mount_entry *entry, const struct views *views)
+static bool is_in_view(const struct mount_plan *common, const struct mount_entry *entry,
+                       const struct views *views)
 {
-    bool is_mount =
-        entry->kind != ENTRY_FILE && entry->kind != ENTRY_LINK && entry->kind != ENTRY_DIRECTORY;
-    return views->etc.path && views->is_etc_unchanged && !is_mount &&
-           path_is_within(entry->path, "/etc");
+    if (!views->root.path || mount_entry_is_mount(entry))
+        return false;
+    if (views->root_state == ROOT_READ_ONLY)
+        return path_is_within(entry->path, "/etc");
+    return views->root_state == ROOT_FRESH && mount_plan_is_on_root(common, entry->path);
 }
 
 int resources_plan(struct resources *resources, const struct mount_plan *common,
@@ -122,11 +127,14 @@ int resources_plan(struct resources *resources, const struct mount_plan *common,
     add_tmpfs_mounts(resources, spec->limits.memory_mb);
     choose_cpus(resources, limits_whole_cpus(&spec->limits), &views->cpu);
     add_cgroup_files(resources, &spec->limits);
-    add_view(resources, "/etc", &views->etc);
+    if (views->root.path && views->root_state == ROOT_READ_ONLY) {
+        resources->etc = xasprintf("%s/etc", views->root.path);
+        add_view(resources, "/etc", resources->etc);
+    }
     if (spec->gpu && add_gpus(resources, err) < 0)
         return -1;
     for (size_t i = 0; i < common->count; i++)
-        if (!is_in_view(&common->entries[i], views))
+        if (!is_in_view(common, &common->entries[i], views))
             mount_plan_append(&resources->mount_plan, common->entries[i]);
     return 0;
 }
@@ -134,5 +142,6 @@ int resources_plan(struct resources *resources, const struct mount_plan *common,
 void resources_clear(struct resources *resources)
 {
     buffer_clear(&resources->cpu_list);
+    free(resources->etc);
     globfree(&resources->gpu_paths);
 }

@@ -1,4 +1,4 @@
-/* Adds one sandbox's resources to the common mount plan: its /etc, tmpfs sizes, CPUs and GPUs, and
+/* Adds one sandbox's resources to the common mount plan: its views, tmpfs sizes, CPUs and GPUs, and
  * the files in /sys that describe them. */
 #pragma once
 
@@ -11,8 +11,12 @@
 
 /* A sandbox keeps these open while it runs. Either may be closed, and is then not mounted. */
 struct views {
-    struct view etc, cpu;
-    bool is_etc_unchanged; /* no layer of the sandbox's own can hide the view's files */
+    struct view root, cpu;
+    enum {
+        ROOT_READ_ONLY, /* a tmpfs, which gets only the view's /etc */
+        ROOT_FRESH,     /* an overlay of the view, in which no code has run */
+        ROOT_USED,      /* code may have deleted the view's files */
+    } root_state;
 };
 
 struct resources {
@@ -22,6 +26,7 @@ struct resources {
 
     /* The mount plan points into these. */
     char run_options[64], shm_options[64], memory_max[32], cpu_max[48];
+    char *etc;
     struct buffer cpu_list;
     glob_t gpu_paths;
 };

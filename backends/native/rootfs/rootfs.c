@@ -4,6 +4,7 @@
 #include <sys/mount.h>
 #include <sys/syscall.h>
 
+#include "backends/native/rootfs/layers.h"
 #include "backends/native/rootfs/overlay.h"
 #include "os/fd.h"
 
@@ -44,19 +45,26 @@ static int clone_bind_mounts(struct rootfs *rootfs)
     return 0;
 }
 
-static int collect_lower_layers(struct rootfs *rootfs, int files)
+static int next_lower_layer(const struct inherit_fds *inherited, size_t *next)
 {
-    const struct inherit_fds *inherited = rootfs->inherited;
+    while (inherited->options[*next])
+        ++*next;
+    return inherited->fds[(*next)++];
+}
+
+static int collect_lower_layers(struct rootfs *rootfs)
+{
     size_t next = 0;
-    rootfs->stage = -1;
-    for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
-        if (rootfs->mount_plan->entries[i].kind != ENTRY_OVERLAY)
-            continue;
-        while (inherited->options[next])
-            next++;
-        rootfs->sources[i] = inherited->fds[next++];
-    }
-    return next == 0 ? 0 : (rootfs->stage = rootfs_clone_mount(files, "", NOSUID_NODEV));
+    for (size_t i = 0; i < rootfs->mount_plan->count; i++)
+        if (rootfs->mount_plan->entries[i].kind == ENTRY_OVERLAY)
+            rootfs->sources[i] = next_lower_layer(rootfs->inherited, &next);
+    if (!rootfs->lower)
+        return 0;
+    if (!rootfs->mapped_lower)
+        return rootfs->lower_fd = open(rootfs->lower, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    /* An overlay needs its layers to be attached. */
+    rootfs->lower_fd = next_lower_layer(rootfs->inherited, &next);
+    return attach(rootfs->lower_fd, AT_FDCWD, rootfs->lower);
 }
 
 int rootfs_clone_host_mounts(struct rootfs *rootfs)
@@ -81,9 +89,9 @@ int rootfs_clone_host_mounts(struct rootfs *rootfs)
 
 int rootfs_clone_volumes(struct rootfs *rootfs)
 {
-    auto_fd int files = open(rootfs->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int files = rootfs->files_fd = open(rootfs->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
     if (files < 0 || (rootfs->own_files = rootfs_clone_mount(files, "", NOSUID_NODEV)) < 0 ||
-        collect_lower_layers(rootfs, files) < 0)
+        collect_lower_layers(rootfs) < 0)
         return -1;
     for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
         const struct mount_entry *entry = &rootfs->mount_plan->entries[i];
@@ -143,12 +151,14 @@ static int place_copy(int dir, const char *name, int *source)
     return attach(copy, dir, name);
 }
 
-/* Mounting by path is safe here: these go only on the fresh root, where code cannot have planted
- * a symlink. */
+/* Mounting by path is safe here: no part of it is a symlink, and no code is running yet. */
 static int place_new(int dir, const char *name, const struct mount_entry *entry, const char *type,
                      unsigned long flags)
 {
-    if (make_directory(dir, name) < 0)
+    auto_fd int point = make_directory(dir, name) < 0
+                            ? -1
+                            : openat(dir, name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (point < 0)
         return -1;
     return mount(type, entry->path + 1, type, flags | MS_NOSUID, entry->source);
 }
@@ -165,13 +175,6 @@ static int cover(int root, int dir, const char *name, const struct mount_entry *
 {
     auto_fd int copy = rootfs_clone_mount(root, entry->source + 1, MOUNT_ATTR_RDONLY);
     return copy < 0 ? -1 : attach(copy, dir, name);
-}
-
-static int make_writable(int dir, const char *name, const struct mount_entry *entry)
-{
-    if (make_directory(dir, name) < 0)
-        return -1;
-    return place_copy(dir, name, &(int){ overlay_mount_writable(entry) });
 }
 
 static int hide(const struct mount_entry *entry)
@@ -201,8 +204,9 @@ static int place(struct rootfs *rootfs, const struct mount_entry *entry, int *so
     case ENTRY_LINK:
         return place_link(dir, name, entry);
     case ENTRY_OVERLAY:
-        return place_copy(dir, name, &(int){ overlay_mount(entry, *source) });
+        return place_copy(dir, name, &(int){ overlay_mount(entry, rootfs->files_fd, *source) });
     case ENTRY_TMPFS:
+    case ENTRY_SEALED:
         return place_new(dir, name, entry, "tmpfs", MS_NODEV);
     case ENTRY_DEVPTS:
         return place_new(dir, name, entry, "devpts", MS_NOEXEC);
@@ -210,28 +214,11 @@ static int place(struct rootfs *rootfs, const struct mount_entry *entry, int *so
         return place_new(dir, name, entry, "proc", MS_NODEV | MS_NOEXEC);
     case ENTRY_READ_ONLY:
         return make_read_only(dir, name);
-    case ENTRY_WRITABLE:
-        return make_writable(dir, name, entry);
     case ENTRY_COVER:
         return cover(rootfs->fd, dir, name, entry);
     default:
         return place_copy(dir, name, source);
     }
-}
-
-void rootfs_prepopulate(int files, const struct mount_entry *entry)
-{
-    const char *name;
-    struct stat status = { .st_mode = S_IFDIR };
-    if (entry->kind == ENTRY_HOST && stat(entry->source, &status) < 0)
-        return;
-    auto_fd int dir = open_parent(files, entry->path, &name);
-    if (entry->kind == ENTRY_FILE && !entry->optional)
-        place_file(dir, name, entry);
-    else if (entry->kind == ENTRY_LINK)
-        place_link(dir, name, entry);
-    else if (entry->kind != ENTRY_FILE)
-        make_mount_point(dir, name, S_ISDIR(status.st_mode));
 }
 
 static int place_bind_mount(struct rootfs *rootfs, const struct mount *mount, int *tree)
@@ -242,17 +229,33 @@ static int place_bind_mount(struct rootfs *rootfs, const struct mount *mount, in
     return dir < 0 ? -1 : place_copy(dir, name, tree);
 }
 
-int rootfs_build(struct rootfs *rootfs)
+static int create_root(const struct rootfs *rootfs)
 {
+    if (rootfs->lower)
+        return overlay_create(rootfs->files_fd, ROOT_LAYER, rootfs->lower_fd, -1);
     auto_fd int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
-    rootfs->fd = fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV);
-    if (rootfs->fd < 0 || attach(rootfs->fd, AT_FDCWD, "/") < 0 || fchdir(rootfs->fd) < 0)
-        return -1;
+    return fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV);
+}
 
-    if (rootfs->stage >= 0 && attach(rootfs->stage, AT_FDCWD, OVERLAY_STAGE) < 0)
+static int seal(const struct rootfs *rootfs)
+{
+    for (size_t i = 0; i < rootfs->mount_plan->count; i++) {
+        const struct mount_entry *entry = &rootfs->mount_plan->entries[i];
+        struct mount_attr change = { .attr_set = MOUNT_ATTR_RDONLY };
+        if (entry->kind == ENTRY_SEALED &&
+            mount_setattr(rootfs->fd, entry->path + 1, 0, &change, sizeof change) < 0)
+            return -1;
+    }
+    return rootfs->lower ? 0 : rootfs_restrict_mount(rootfs->fd, 0, MOUNT_ATTR_RDONLY);
+}
+
+int rootfs_build(struct rootfs *rootfs)
+{
+    rootfs->fd = create_root(rootfs);
+    if (rootfs->fd < 0 || attach(rootfs->fd, AT_FDCWD, "/") < 0 || fchdir(rootfs->fd) < 0)
         return -1;
 
     umask(022);
@@ -266,7 +269,7 @@ int rootfs_build(struct rootfs *rootfs)
         if (place_bind_mount(rootfs, &rootfs->binds->mounts[i], &rootfs->binds->trees[i]) < 0)
             return -1;
     rootfs->current_path = NULL;
-    return rootfs_restrict_mount(rootfs->fd, 0, MOUNT_ATTR_RDONLY);
+    return seal(rootfs);
 }
 
 int rootfs_enter(struct rootfs *rootfs)

@@ -1,5 +1,5 @@
-/* Builds a sandbox's root file system from a mount plan. Except for rootfs_prepopulate, this
- * runs between clone and exec: no malloc, stdio or locks. Functions return -1 and set errno. */
+/* Builds a sandbox's root file system from a mount plan. This runs between clone and exec:
+ * no malloc, stdio or locks. Functions return -1 and set errno. */
 #pragma once
 
 #include "backends/native/process/inherit_fds.h"
@@ -11,8 +11,14 @@ struct rootfs {
     struct bind_mounts *binds;
     const struct inherit_fds *inherited; /* has the overlays' lower layers, in order */
 
+    /* The lower directory of a writable root, or NULL for a read-only tmpfs. Where `mapped_lower`
+     * is set, the last of the inherited lower layers is an id-mapped clone of it. */
+    const char *lower;
+    bool mapped_lower;
+
     int fd;
-    int own_files, stage; /* detached clones of `files`: for the guest agent, and for overlays */
+    int files_fd, lower_fd;              /* in the copy of the host's mounts, for overlays */
+    int own_files;                       /* a detached clone of `files`, for the guest agent */
     int sources[MOUNT_PLAN_MAX_ENTRIES]; /* a detached mount for each entry that needs one */
     const char *current_path;            /* for error messages */
 };
@@ -26,10 +32,6 @@ int rootfs_build(struct rootfs *rootfs);
 
 /* Pivots into the new root, and detaches the host's. */
 int rootfs_enter(struct rootfs *rootfs);
-
-/* Creates an entry in the sandbox's /var ahead of time, from the server. For a mount,
- * this creates only the mount point. */
-void rootfs_prepopulate(int files, const struct mount_entry *entry);
 
 /* Returns a detached, recursive clone of the path's mounts, with these attributes added. */
 int rootfs_clone_mount(int dir, const char *path, uint64_t attributes);

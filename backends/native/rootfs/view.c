@@ -47,7 +47,7 @@ uint64_t view_stamp_text(uint64_t stamp, const char *text)
     return view_stamp_number(stamp, hash_bytes(text, strlen(text)));
 }
 
-static void note_result(struct view_builder *builder, int result)
+void view_note_result(struct view_builder *builder, int result)
 {
     if (result < 0 && errno != EEXIST && !builder->error)
         builder->error = errno;
@@ -72,7 +72,7 @@ void view_add_file(struct view_builder *builder, const char *path, const char *b
     if (dir < 0)
         return;
     auto_fd int fd = openat(dir, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    note_result(builder, fd < 0 || fchmod(fd, mode) < 0 ? -1 : write_all(fd, bytes, length));
+    view_note_result(builder, fd < 0 || fchmod(fd, mode) < 0 ? -1 : write_all(fd, bytes, length));
 }
 
 void view_add_link(struct view_builder *builder, const char *path, const char *target)
@@ -80,7 +80,7 @@ void view_add_link(struct view_builder *builder, const char *path, const char *t
     const char *name;
     auto_fd int dir = open_place(builder, path, &name);
     if (dir >= 0)
-        note_result(builder, symlinkat(target, dir, name));
+        view_note_result(builder, symlinkat(target, dir, name));
 }
 
 void view_add_directory(struct view_builder *builder, const char *path)
@@ -88,7 +88,7 @@ void view_add_directory(struct view_builder *builder, const char *path)
     const char *name;
     auto_fd int dir = open_place(builder, path, &name);
     if (dir >= 0)
-        note_result(builder, mkdirat(dir, name, 0755));
+        view_note_result(builder, mkdirat(dir, name, 0755));
 }
 
 /* Gives the tree to the guest's root, and undoes the server's umask on its directories. */
@@ -102,7 +102,11 @@ static int set_permissions(int dir, const char *name, bool shifted)
     for (struct dirent *entry; (entry = next_entry(listing));)
         if (set_permissions(dirfd(listing), entry->d_name, shifted) < 0)
             return -1;
-    return fchmod(dirfd(listing), 0755);
+    struct stat status;
+    if (fstat(dirfd(listing), &status) < 0)
+        return -1;
+    mode_t wanted = 0555 | (status.st_mode & S_IWUSR);
+    return (status.st_mode & 0777) == wanted ? 0 : fchmod(dirfd(listing), wanted);
 }
 
 static int build(int views, const char *name, const struct view_spec *spec)

@@ -36,6 +36,9 @@ void view_add_file(struct view_builder *builder, const char *path, const char *b
 void view_add_link(struct view_builder *builder, const char *path, const char *target);
 void view_add_directory(struct view_builder *builder, const char *path);
 
+/* Takes the result of a system call that changed the tree. EEXIST is no failure. */
+void view_note_result(struct view_builder *builder, int result);
+
 /* These mix a value into a stamp. */
 uint64_t view_stamp_number(uint64_t stamp, uint64_t number);
 uint64_t view_stamp_text(uint64_t stamp, const char *text);

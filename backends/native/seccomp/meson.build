@@ -12,3 +12,5 @@ seccomp_filters = custom_target(
   output: ['allow.bpf', 'deny.bpf', 'setid.bpf', 'pinned.bpf', 'helper.bpf', 'fakeroot.bpf'],
   command: [compile_filters, host_machine.cpu_family(), '@INPUT@', '@OUTPUT@'],
 )
+
+server_sources += files('large_ids.c')

@@ -136,6 +136,8 @@ const struct flag flag_table[] = {
       "the most open files per process in a sandbox", 1024, 65536 },
     { "--no-cgroups", NULL, FOR_LAUNCHERS | FOR_VISITORS, FLAG_SWITCH, AT(manager.host.no_cgroups),
       NULL, NULL, "create no cgroups, and enforce limits without them", 0, 0 },
+    { "--no-subids", NULL, FOR_LAUNCHERS | FOR_VISITORS, FLAG_SWITCH, AT(manager.host.no_subids),
+      NULL, NULL, "give sandboxes none of the user's subordinate ids", 0, 0 },
     { "--allow-gpu", NULL, FOR_SERVERS, FLAG_SWITCH, AT(manager.allow_gpu), NULL, NULL,
       "let create_sandbox ask for NVIDIA GPUs", 0, 0 },
     { "--no-standby", NULL, FOR_SERVERS, FLAG_SWITCH, AT(manager.no_standby), NULL, NULL,

@@ -100,8 +100,7 @@ static void await_check(struct mount_watch *watch, void (*done)(void *ctx), void
 
 bool mount_watch_is_active(const struct sandbox *box)
 {
-    return box->mount_watch && sandbox_was_launched(box) &&
-           protection_needs_checks(box->mount_watch->protection);
+    return box->mount_watch && sandbox_was_launched(box);
 }
 
 static void on_timer(uv_timer_t *timer)

@@ -5,6 +5,8 @@
 runtime=/run/sandpit
 files=$runtime/sudo
 name=${0##*/}
+# This lists what the system came with, and is dropped with the database when that system changes.
+base=/var/lib/dpkg/base-packages
 
 await_guest_agent() {
     # After a failure, the next use tries again.
@@ -20,11 +22,12 @@ await_guest_agent() {
 }
 
 configure_apt() {
-    mkdir -p /etc/apt/apt.conf.d /etc/apt/sources.list.d /var/lib/sandpit
+    mkdir -p /etc/apt/apt.conf.d /etc/apt/sources.list.d
     cat >/etc/apt/apt.conf.d/00sandpit <<EOF
 APT::Sandbox::User "root";
 APT::Keep-Downloaded-Packages "false";
 Dpkg::Options { "--force-unsafe-io"; "--force-confdef"; "--force-confold"; };
+Dpkg::Use-Pty "false";
 DPkg::Pre-Install-Pkgs { "$runtime/sbin/sudo --before-unpacking"; };
 DPkg::Post-Invoke { "$runtime/sbin/sudo --record-packages"; };
 EOF
@@ -61,7 +64,7 @@ installed_packages() {
 
 # Reads the paths of .deb files.
 before_unpacking() {
-    [ -e /var/lib/sandpit/base-packages ] || installed_packages >/var/lib/sandpit/base-packages
+    [ -e $base ] || installed_packages >$base
     while read -r archive; do
         dpkg-deb --field "$archive" Package
     done | xargs -r dpkg-query --listfiles 2>/dev/null | $files/agent copy-up
@@ -69,10 +72,10 @@ before_unpacking() {
 
 # Leaves out what apt has added only as a dependency. sudo/lost_packages.h reads the result.
 record_packages() {
-    [ -e /var/lib/sandpit/base-packages ] || return 0
+    [ -e $base ] || return 0
     automatic=$(awk '/^Package:/ { name = $2 } /^Auto-Installed: 1/ { print name }' \
         /var/lib/apt/extended_states 2>/dev/null)
-    installed_packages | grep -vxFf /var/lib/sandpit/base-packages |
+    installed_packages | grep -vxFf $base |
         awk -F: -v names="$automatic" 'BEGIN { split(names, list, "\n"); for (i in list) skip[list[i]] }
             !($1 in skip)' >/var/log/sandpit/packages-1
 }

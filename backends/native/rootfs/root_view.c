@@ -11,7 +11,7 @@
  *
  * Whatever is copied must be readable by every user of the host. A host without dpkg lacks only
  * the second kind. */
-#include "backends/native/rootfs/etc_view.h"
+#include "backends/native/rootfs/root_view.h"
 
 #include <fnmatch.h>
 #include <glob.h>
@@ -21,7 +21,7 @@
 #include <stdio.h>
 
 #include "backends/native/rootfs/conffiles.h"
-#include "backends/native/rootfs/overlay.h"
+#include "backends/native/rootfs/layers.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
@@ -36,7 +36,7 @@
 static const char *const allowed[] = {
     "{localtime,timezone,os-release,lsb-release,debian_version,fedora-release,redhat-release}",
     "{services,protocols,rpc,mime.types,magic,shells,papersize,locale.alias,login.defs}",
-    "{ld.so.conf,ld.so.conf.d/*.conf,ld-musl-*.path}",
+    "{ld.so.cache,ld.so.conf,ld.so.conf.d/*.conf,ld-musl-*.path}",
     "{ssl/cert.pem,ssl/openssl.cnf,pki/tls/cert.pem,gnutls/config}",
     "{xml/catalog,xml/*.xml,sgml/*.cat}",
     "{matplotlibrc,python3/debian_config,fpc-*.cfg,R/ldpaths,R/Makeconf,texmf/web2c/texmf.cnf}",
@@ -65,11 +65,6 @@ static const struct {
     { "/etc/inputrc", "/usr/share/readline/inputrc" },
     { "/etc/R/Renviron", "/usr/lib/R/etc/Renviron.ucf" },
 };
-
-static const char *below_etc(const char *path)
-{
-    return path + strlen(ETC);
-}
 
 static bool is_below_etc(const char *path)
 {
@@ -154,13 +149,13 @@ static bool copy_file(struct view_builder *builder, const char *path, const char
         return false;
     if (!md5 && streq(basename(path), "openssl.cnf"))
         drop_openssl_passwords(&content);
-    view_add_file(builder, below_etc(path), buffer_text(&content), content.length, mode);
+    view_add_file(builder, path, buffer_text(&content), content.length, mode);
     return true;
 }
 
 static void add_planned(struct view_builder *builder, const struct mount_entry *entry)
 {
-    const char *path = below_etc(entry->path);
+    const char *path = entry->path;
     struct stat status;
     if (entry->kind == ENTRY_FILE)
         view_add_file(builder, path, entry->source, strlen(entry->source), 0644);
@@ -178,7 +173,7 @@ static void add_allowed(struct view_builder *builder, const char *path)
 {
     auto_free char *real = realpath(path, NULL);
     if (real && mount_plan_is_system(real))
-        view_add_link(builder, below_etc(path), real);
+        view_add_link(builder, path, real);
     else if (real)
         copy_file(builder, path, real, NULL);
 }
@@ -209,16 +204,14 @@ static void add_link(struct view_builder *builder, const char *path)
     auto_free char *real = realpath(path, NULL);
     if (real && (mount_plan_is_system(real) ||
                  (is_below_etc(real) &&
-                  faccessat(builder->root, below_etc(real) + 1, F_OK, AT_SYMLINK_NOFOLLOW) == 0)))
-        view_add_link(builder, below_etc(path), real);
+                  faccessat(builder->root, real + 1, F_OK, AT_SYMLINK_NOFOLLOW) == 0)))
+        view_add_link(builder, path, real);
 }
 
 static bool is_planned(const struct mount_plan *plan, const char *path)
 {
-    for (size_t i = 0; i < plan->count; i++)
-        if (streq(plan->entries[i].path, path) && plan->entries[i].kind != ENTRY_DIRECTORY)
-            return true;
-    return false;
+    const struct mount_entry *entry = mount_plan_find(plan, path);
+    return entry && entry->kind != ENTRY_DIRECTORY;
 }
 
 static void add_links_in(struct view_builder *builder, const struct mount_plan *plan,
@@ -251,9 +244,12 @@ static void find_allowed(glob_t *found)
 
 static void build(struct view_builder *builder, const void *ctx)
 {
+    static const char *const mount_points[] = { "/dev", "/proc", "/run", "/sys" };
     const struct mount_plan *plan = ctx;
+    for (size_t i = 0; i < ARRAY_LEN(mount_points); i++)
+        view_add_directory(builder, mount_points[i]);
     for (size_t i = 0; i < plan->count; i++)
-        if (is_below_etc(plan->entries[i].path))
+        if (mount_plan_is_on_root(plan, plan->entries[i].path))
             add_planned(builder, &plan->entries[i]);
 
     add_shipped(builder);
@@ -311,15 +307,14 @@ static uint64_t stamp_rules(const struct mount_plan *plan)
         stamp = view_stamp_text(stamp, defaults[i].template);
     for (const struct mount_entry *entry = plan->entries; entry < plan->entries + plan->count;
          entry++)
-        if (is_below_etc(entry->path))
-            stamp = view_stamp_text(view_stamp_text(stamp + entry->kind, entry->path),
-                                    entry->source ?: "");
+        stamp =
+            view_stamp_text(view_stamp_text(stamp + entry->kind, entry->path), entry->source ?: "");
     return stamp;
 }
 
-int etc_view_open(struct view *view, const char *state_dir, const struct mount_plan *plan,
-                  bool shifted)
+int root_view_open(struct view *view, const char *state_dir, const struct mount_plan *plan,
+                   bool shifted)
 {
-    struct view_spec spec = { "etc", stamp_host(), stamp_rules(plan), shifted, build, plan };
+    struct view_spec spec = { "root", stamp_host(), stamp_rules(plan), shifted, build, plan };
     return view_open(view, state_dir, &spec);
 }

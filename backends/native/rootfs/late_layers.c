@@ -1,0 +1,109 @@
+#include "backends/native/rootfs/late_layers.h"
+
+#include <sched.h>
+#include <stdio.h>
+
+#include "backends/native/process/spawn.h"
+#include "backends/native/rootfs/idmap.h"
+#include "backends/native/rootfs/layers.h"
+#include "backends/native/rootfs/overlay.h"
+#include "backends/native/rootfs/skeleton.h"
+#include "base/memory.h"
+#include "base/text.h"
+#include "os/fd.h"
+
+struct task {
+    const struct late_layers *late;
+    const char *skeleton;
+};
+
+bool late_layers_exist(int files, const struct mount_plan *plan)
+{
+    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+        if (layer_is_read_only(layer, plan) && layer_exists(files, layer->name))
+            return true;
+    return false;
+}
+
+static int create_overlay(const struct layer *layer, int files, int skeleton)
+{
+    auto_fd int top = openat(skeleton, layer->path + 1, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    auto_fd int host = open(layer->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    return top < 0 || host < 0 ? -1 : overlay_create(files, layer->name, top, host);
+}
+
+/* Runs in a clone of the server, outside the sandbox's pid namespace, so code cannot see or signal
+ * it. The overlays are created in a copy of the host's mount namespace, where their layers are.
+ * None is attached unless all exist. */
+static int mount_all(void *ctx)
+{
+    const struct task *task = ctx;
+    const struct late_layers *late = task->late;
+    if (setns(late->pidfd, CLONE_NEWUSER) < 0 || unshare(CLONE_NEWNS) < 0)
+        return -1;
+    int files = open(late->spec->files, O_PATH | O_DIRECTORY);
+    int skeleton = open(task->skeleton, O_PATH | O_DIRECTORY);
+    if (files < 0 || skeleton < 0 || (late->shifted && idmap_become_guest_root() < 0))
+        return -1;
+
+    int mounts[LAYER_COUNT];
+    for (size_t i = 0; i < LAYER_COUNT; i++) {
+        mounts[i] = -1;
+        if (layer_is_read_only(&layers[i], late->plan) &&
+            (mounts[i] = create_overlay(&layers[i], files, skeleton)) < 0)
+            return -1;
+    }
+    if (setns(late->pidfd, CLONE_NEWNS) < 0)
+        return -1;
+    for (size_t i = 0; i < LAYER_COUNT; i++) {
+        auto_fd int target = mounts[i] < 0 ? -1 : open_without_links(layers[i].path, O_PATH);
+        if (target >= 0 && move_mount(mounts[i], "", target, "",
+                                      MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int check_layer(const struct late_layers *late, const struct layer *layer, struct error *err)
+{
+    for (size_t i = 0; i < late->spec->mount_count; i++)
+        if (path_is_within(late->spec->mounts[i].path, layer->path))
+            return fail(err, ERR_UNAVAILABLE,
+                        "%s is read-only, because a writable one would hide the mount at %.300s. "
+                        "Create a sandbox that has it elsewhere.",
+                        layer->path, late->spec->mounts[i].path);
+    if (overlay_has_mount_below(layer->path))
+        return fail(err, ERR_UNAVAILABLE,
+                    "%s is read-only, because the host has a mount below it, which rules out an "
+                    "overlay. Install the packages on the host, or use an image.",
+                    layer->path);
+    return 0;
+}
+
+static int fail_to_mount(struct error *err)
+{
+    return fail(err, error_code_for_errno(errno),
+                "/usr is read-only, because its overlay could not be set up: %m. Free some space "
+                "in the server's state directory, or see `sandpit doctor`.");
+}
+
+int late_layers_mount(const struct late_layers *late, struct view *skeleton, struct error *err)
+{
+    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+        if (layer_is_read_only(layer, late->plan) && check_layer(late, layer, err) < 0)
+            return -1;
+
+    auto_free char *stamp = layers_host_stamp();
+    auto_fd int files = open(late->spec->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (files < 0 ||
+        skeleton_open(skeleton, late->spec->host->state_dir, late->plan, late->shifted) < 0)
+        return fail_to_mount(err);
+    layers_set_stamp(files, stamp);
+    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+        if (layer_is_read_only(layer, late->plan) &&
+            layer_make_directories(files, layer->name, late->shifted) < 0)
+            return fail_to_mount(err);
+    return spawn_and_wait(mount_all, &(struct task){ late, skeleton->path }) < 0
+               ? fail_to_mount(err)
+               : 0;
+}

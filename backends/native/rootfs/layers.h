@@ -1,0 +1,47 @@
+/* Each sandbox has a writable system of its own, made of overlays whose upper directories are among
+ * its files. Nothing ever reaches the host's.
+ *
+ * - The root directory, with /etc and /var, is an overlay of root_view.h or of an image.
+ * - The host's directories in `layers` start as read-only mounts. At the first use of sudo or apt,
+ *   late_layers.h mounts an overlay on each.
+ * - Under a root server, code writes to /usr without asking, so overlay.h mounts the layers that
+ *   are marked `is_eager` at the launch.
+ *
+ * This module has the stored side: the upper directories, and what invalidates them. Its functions
+ * run in the server, and take the sandbox's directory. */
+#pragma once
+
+#include "backends/native/rootfs/mount_plan.h"
+
+#define PACKAGE_DATABASE "/var/lib/dpkg"
+#define LIBRARY_CACHE "/etc/ld.so.cache"
+
+/* Appended to a layer's name to name its upper and work directories. */
+#define UPPER_SUFFIX ".changes"
+#define WORK_SUFFIX ".work"
+#define ROOT_LAYER "root"
+
+#define LAYER_COUNT 6
+extern const struct layer {
+    const char *path, *name;
+    bool is_eager;
+} layers[LAYER_COUNT];
+
+/* Whether the plan mounts the host's directory at the layer's path, read-only. */
+bool layer_is_read_only(const struct layer *layer, const struct mount_plan *plan);
+
+/* Creates a layer's directories, ready for a mount. Returns -1 with errno. */
+int layer_make_directories(int files, const char *name, bool shifted);
+bool layer_exists(int files, const char *name);
+
+/* Moves the /etc and /var that release 0.1.0 stored into the root layer. Returns -1 with errno. */
+int layers_migrate(int files);
+
+/* Installed packages are valid only on the system that they were installed on. A stamp names that:
+ * an image's id, or the result of layers_host_stamp, which the caller frees. */
+char *layers_host_stamp(void);
+void layers_set_stamp(int files, const char *stamp);
+
+/* Removes the packages if they have another stamp, and returns true if that lost anything.
+ * /usr/local and the data in /etc and /var stay. No process of the sandbox may be running. */
+bool layers_drop_if_stale(int files, const char *stamp);
