@@ -4,6 +4,7 @@
 #include "base/text.h"
 #include "base/utf8.h"
 #include "redact/job_output.h"
+#include "tools/format/install_hints.h"
 #include "tools/format/job_notes.h"
 #include "tools/format/masks.h"
 
@@ -203,6 +204,7 @@ void job_result_answer(void *ctx, const struct exec_result *result, const struct
     result_of(call)->body_is_output = true;
     add_fields(call, result);
     job_notes_add(call, result);
+    install_hints_add(call, buffer_text(&text));
     explain_status(call, result, exception, &line);
     if (result->reply.status == EXEC_OK && text.length == 0 && result->picture_count == 0)
         buffer_puts(&line, call_has(call, "process_id") ? " (no new output)" : " (no output)");

@@ -2,6 +2,7 @@ server_sources += files(
   'browser_result.c',
   'changes_report.c',
   'file_page.c',
+  'install_hints.c',
   'job_notes.c',
   'job_result.c',
   'listing.c',

@@ -5,6 +5,8 @@
 #include "os/fd.h"
 #include "wire/protocol.h"
 
+#define DEBIAN_CHROMIUM "/usr/lib/chromium/chromium"
+
 /* The program on PATH is often a wrapper script that reads settings from /etc. The real browser
  * is beside its resources, in one of these directories relative to the script. */
 static const char *const browser_directories[] = { ".", "../lib/chromium",
@@ -50,9 +52,22 @@ static char *search_path(void)
     return browser;
 }
 
+static void link_policy(const struct search *search, const char *browser)
+{
+    bool is_chrome = strstr(browser, "/google/");
+    mount_plan_add_optional(search->mount_plan, ENTRY_LINK,
+                            is_chrome ? "/etc/opt/chrome" CHROMIUM_POLICY
+                                      : "/etc/chromium" CHROMIUM_POLICY,
+                            GUEST_CHROMIUM_POLICY);
+}
+
 char *chromium_find(const struct search *search, const char *setting)
 {
     auto_free char *browser = setting ? resolve_browser(setting) : search_path();
+    if (!browser && !setting && access(DEBIAN_CHROMIUM, F_OK) < 0) { /* code may install it */
+        link_policy(search, DEBIAN_CHROMIUM);
+        return xstrdup(DEBIAN_CHROMIUM);
+    }
     auto_free char *directory = browser ? path_parent(browser) : NULL;
     const char *reason =
         browser ? search_check(search, directory, directory) : "it is not Chromium";
@@ -62,10 +77,6 @@ char *chromium_find(const struct search *search, const char *setting)
         return NULL;
     if (!mount_plan_is_system(directory))
         mount_plan_add_optional(search->mount_plan, ENTRY_HOST, directory, directory);
-    bool is_chrome = strstr(browser, "/google/");
-    mount_plan_add_optional(search->mount_plan, ENTRY_LINK,
-                            is_chrome ? "/etc/opt/chrome" CHROMIUM_POLICY
-                                      : "/etc/chromium" CHROMIUM_POLICY,
-                            GUEST_CHROMIUM_POLICY);
+    link_policy(search, browser);
     return xstrdup(browser);
 }

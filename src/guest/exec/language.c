@@ -143,15 +143,11 @@ char *language_locate(const struct language *language, struct error *err)
 {
     language = language_runner(language);
     char *path = find_program(language);
-    if (!path && guest.is_in_image)
+    if (!path)
         error_set(err, ERR_UNAVAILABLE,
-                  "This sandbox has no %s. Create one with an image that has it.",
-                  language->program);
-    else if (!path)
-        error_set(err, ERR_UNAVAILABLE,
-                  "This sandbox has no %s. Install the package '%s' on the host, and restart the "
-                  "server.",
-                  language->program, language->package);
+                  "This sandbox has no %s. Install it with `sudo apt-get install -y %s`%s.",
+                  language->program, language->package,
+                  guest.is_in_image ? ", or create one with an image that has it" : "");
     return path;
 }
 

@@ -61,13 +61,14 @@ int open_browser(struct channel *channel, const json_t *args, struct error *err)
     auto_free char *program = find_browser();
     if (!program && guest.is_in_image)
         return fail(err, ERR_UNAVAILABLE,
-                    "There is no Chromium in this sandbox. Create one with an image that has it, "
-                    "such as one built from sandpit's images/Containerfile.");
+                    "There is no Chromium in this sandbox. Run `sudo apt-get install -y chromium`, "
+                    "or use an image that has it, such as sandpit's images/Containerfile.");
     if (!program)
-        return fail(err, ERR_UNAVAILABLE,
-                    "There is no Chromium. Install it on the host (sudo apt-get install chromium; "
-                    "Ubuntu's is a snap, which cannot run here, so use Google Chrome's .deb) and "
-                    "restart the server, or name one with --chromium PATH.");
+        return fail(
+            err, ERR_UNAVAILABLE,
+            "There is no Chromium. Run `sudo apt-get install -y chromium` here. Ubuntu's is a "
+            "snap, which cannot run here: install Google Chrome's .deb on the host and "
+            "restart the server, or name a browser with --chromium PATH.");
 
     /* Chromium keeps files in the home directory open, unless these variables send it elsewhere. A
      * restore would replace those files, and so have to kill it. */

@@ -1,4 +1,4 @@
-"""The writable system that a root server gives each sandbox."""
+"""apt and sudo on the native backend: for root, for a user with one id, and with subordinate ids."""
 
 import os
 import re
@@ -8,78 +8,208 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from harness import eventually, marker, pids_with
 
-pytestmark = [pytest.mark.needs("host"), pytest.mark.users("root")]
+pytestmark = pytest.mark.needs("host")
+as_root = pytest.mark.users("root")
 
 MAKE_PACKAGE = """
-mkdir -p p/DEBIAN p/usr/bin p/etc p/usr/share/doc/hello-test
+mkdir -p p/DEBIAN p/usr/bin p/etc/fonts p/usr/share/doc/hello-test
 printf '%s\\n' 'Package: hello-test' 'Version: 1' 'Architecture: all' 'Maintainer: nobody' \\
     'Depends: libc6' 'Description: a test' >p/DEBIAN/control
 printf '%s\\n' '#!/bin/sh' 'set -e' 'ldconfig' 'useradd --system hello-test' \\
+    'install -d -o hello-test -m 700 /var/lib/hello-test' 'touch /var/lib/hello-test/data' \\
     'update-alternatives --quiet --install /usr/bin/greet greet /usr/bin/hello-test 1' >p/DEBIAN/postinst
-printf '%s\\n' '#!/bin/sh' 'cat /etc/hello-test' >p/usr/bin/hello-test
-echo hello >p/etc/hello-test; chmod 755 p/usr/bin/* p/DEBIAN/postinst
+printf '%s\\n' '#!/bin/sh' 'cat /etc/fonts/hello-test' >p/usr/bin/hello-test
+echo hello >p/etc/fonts/hello-test; chmod 755 p/usr/bin/* p/DEBIAN/postinst
 dpkg-deb --root-owner-group --build p hello.deb >/dev/null
 """
 INSTALL = "apt-get install -y ./hello.deb"
+
+# A newer version of a package that every Debian host has.
+UPGRADE = """
+mkdir -p h/DEBIAN h/$(dirname $(dpkg -L hostname | grep bin/hostname))
+printf '%s\\n' 'Package: hostname' 'Version: 99' "Architecture: $(dpkg --print-architecture)" \\
+    'Maintainer: nobody' 'Description: a test' >h/DEBIAN/control
+install <(echo 'echo upgraded') h/$(dpkg -L hostname | grep bin/hostname)
+dpkg-deb --root-owner-group --build h hostname.deb >/dev/null
+dpkg -i hostname.deb >/dev/null
+"""
 
 
 @pytest.fixture
 def root_host(host):
     if "a writable system of its own" not in host.run("doctor").stdout.decode():
-        pytest.skip("this host cannot have layers; sandpit doctor says why")
+        pytest.skip("this host cannot have overlays; sandpit doctor says why")
     return host
 
 
-def test_apt_installs_inside_and_the_host_is_untouched(root_host, server):
+@pytest.fixture
+def serve_with_subids(root_host, serve, scratch):
+    """In a mount namespace of its own, the server's user has an account and subordinate ids."""
+    if not shutil.which("newuidmap"):
+        pytest.skip("newuidmap is not installed")
+    uid = 54322
+    (scratch / "passwd").write_text(f"root:x:0:0::/root:/bin/sh\ntester:x:{uid}:{uid}::/:/bin/sh\n")
+    (scratch / "subids").write_text("other:100000:65536\ntester:200000:10\ntester:300000:65536\n")
+    os.chown(root_host.home, uid, uid)
+    shutil.rmtree(root_host.home / ".local", ignore_errors=True)
+    script = f"""set -e; cat /etc/passwd >>{scratch}/passwd; mount --bind {scratch}/passwd /etc/passwd
+        for each in subuid subgid; do mount --bind {scratch}/subids /etc/$each; done
+        exec setpriv --reuid={uid} --regid={uid} --clear-groups "$@" """
+    return lambda *flags: serve(*flags, wrapper=["unshare", "-m", "sh", "-c", script, "-"])
+
+
+def restart(server):
+    server.call("kill")
+    return server.call("create_sandbox", name="work")
+
+
+def check_installing(host, server):
     status = Path("/var/lib/dpkg/status").read_bytes()
-    server.call("create_sandbox", name="work")
+    made = server.call("create_sandbox", name="work")
+    server.sandbox_id = "work"
+    assert server.output("dpkg -s libc6 | grep Status") == "Status: install ok installed\n"
+    assert not list(host.state.glob("views/skeleton-*")), "a query needs no writable system"
     result = server.bash(f"{MAKE_PACKAGE}{INSTALL}")
     assert (result["status"], result["stderr"]) == ("ok", ""), result.text
-    server.output("rm /usr/bin/yes; echo x >>/usr/bin/tac")
+    server.output(f"set -e; {UPGRADE}sudo rm /usr/bin/yes; sudo touch /usr/local/bin/own")
     for _ in range(2):
-        assert server.output("greet; id -un hello-test; ! type -p yes") == "hello\nhello-test\n"
-        server.call("kill")
-        server.call("create_sandbox", name="work")
+        shown = server.output("greet; hostname; id -un hello-test; ! type -p yes")
+        assert shown == "hello\nupgraded\nhello-test\n"
+        assert "apt-get" not in restart(server).text
 
     other = server.call("create_sandbox")["sandbox_id"]
-    assert (
-        server.output("! type -p greet; ! dpkg -s hello-test 2>&-; type -p yes", sandbox_id=other)
-        == "/usr/bin/yes\n"
-    )
+    probe = "! type -p greet; ! dpkg -s hello-test 2>&-; type -p yes"
+    assert server.output(probe, sandbox_id=other) == "/usr/bin/yes\n"
     assert Path("/var/lib/dpkg/status").read_bytes() == status and os.path.exists("/usr/bin/yes")
-    assert not any(
-        map(os.path.lexists, ("/usr/bin/greet", "/etc/hello-test", "/etc/alternatives/greet"))
-    )
-    assert not Path("/usr/bin/tac").read_bytes().endswith(b"x\n")
-    server.output("apt-get purge -y hello-test && ! type -p hello-test", sandbox_id="work")
+    created = ("/usr/bin/greet", "/etc/fonts/hello-test", "/etc/alternatives/greet")
+    assert not any(map(os.path.lexists, created))
 
-
-def test_system_overlay_is_dropped_when_host_packages_change(root_host, server):
-    made = server.call("create_sandbox", name="work")
-    server.output(f"{MAKE_PACKAGE}{INSTALL}")
-    server.call("kill")
-    stamp = root_host.state / "sandboxes" / made["sandbox_id"] / "files/packages"
+    # The same stamp changes when the host installs or removes a package.
+    server.call("kill", sandbox_id="work")
+    stamp = host.state / "sandboxes" / made["sandbox_id"] / "files/packages"
     stamp.unlink()
     stamp.symlink_to("another state")
-    assert "packages have changed" in server.call("create_sandbox", name="work").text
-    assert server.bash("! type -p greet && ls hello.deb /etc/hello-test")["status"] == "ok"
+    notice = server.call("create_sandbox", name="work").text
+    assert (
+        "packages have changed" in notice
+        and "sudo apt-get install -y hello-test\n" in f"{notice}\n"
+    )
+    kept = "sudo ls /usr/local/bin/own /var/lib/hello-test/data"
+    server.output(f"! type -p greet && {kept} && sudo {INSTALL} && greet", sandbox_id="work")
+    assert "apt-get" not in restart(server).text
+
+    server.call("kill", delete_files=True)
+    eventually(lambda: not list(host.state.glob("trash/*")), "its files are deleted")
+    assert not stamp.parent.exists()
 
 
-def test_sandbox_starts_with_a_broken_system_overlay(root_host, server, scratch):
+@pytest.mark.users("both")
+def test_apt_installs_inside_and_the_host_is_untouched(root_host, serve):
+    check_installing(root_host, serve("--no-subids"))
+
+
+@pytest.mark.users("ordinary")
+def test_sudo_with_one_id_fakes_root_and_gains_nothing(root_host, serve):
+    server = serve("--no-subids", "--disk-mb=50")
+    assert server.output("sudo id -u; sudo -u nobody id -u; id -u") == "0\n1000\n1000\n"
+    assert server.output("touch f; sudo chown daemon: f; stat -c %u f") == "1000\n"
+    assert server.output("sudo -H -E A=1 printenv A; sudo -i pwd; sudo -v") == "1\n/home/sandpit\n"
+    assert server.output("sudo grep CapPrm /proc/self/status").split()[1] == "0" * 16
+    assert server.bash("sudo sh -c 'echo x >>/usr/bin/tac'")["status"] == "error"
+    assert "unknown user nope" in server.bash("sudo -u nope id")["stderr"]
+    assert server.output("sudo sh -c 'echo x >/usr/share/doc/new'; cat /usr/share/doc/new") == "x\n"
+    assert server.output("ls -d /usr/etc/npmrc /usr/local/etc 2>&- || :") == "", "they stay hidden"
+    result = server.bash("sudo sh -c 'head -c 60M /dev/zero >/usr/share/big'; sleep 1.2")
+    assert result["limits_met"] == ["disk_mb"]
+
+
+def check_root_is_root(server, sudo):
     server.call("create_sandbox", name="work")
-    server.output(f"touch f; mv /var/log /var/moved; ln -s {scratch} /var/log")
+    listen = "import socket; socket.create_server(('', 80))"
+    script = f"""set -e
+        python3 -c "{listen}"
+        useradd -m web; mkdir /app /opt/x; chown web /app
+        setpriv --reuid=web sleep 100 & until [ $(stat -c %U /proc/$!) = web ]; do sleep 0.01; done
+        kill $!
+        echo text >f; tar -cf big.tar --owner=:123456789 --group=:70000 f; tar -xf big.tar -C /opt/x
+        tar -cf small.tar --owner=:1234 f; tar -xf small.tar -C /app"""
+    server.call("write_file", path="script", content=script)
+    server.output(f"{sudo} bash script")
+    restart(server)
+    shown = server.output("stat -c %U /app /home/web; stat -c %u /app/f; cat /opt/x/f")
+    assert shown == "web\nweb\n1234\ntext\n"
+    assert server.output("su web -c 'id -un'; sudo -iu web pwd") == "web\n/home/web\n"
+    assert "denied" in server.bash("sudo -u nobody touch /app/x")["stderr"]
+
+
+@as_root
+def test_root_is_root(root_host, server):
+    check_root_is_root(server, "")
+    server.output("echo x >>/usr/bin/tac")
+    assert not Path("/usr/bin/tac").read_bytes().endswith(b"x\n")
+
+
+@as_root
+def test_apt_and_sudo_with_subordinate_ids(root_host, serve_with_subids):
+    server = serve_with_subids()
+    check_installing(root_host, server)
+    check_root_is_root(server, "sudo")
+    assert server.output(
+        "cd /tmp; umask 077; echo in | A=b sudo sh -c 'pwd; umask; cat; echo $A'"
+    ) == ("/tmp\n0077\nin\nb\n")
+    assert server.bash("sudo sh -c 'exit 7'")["exit_code"] == 7
+    assert server.output("grep CapPrm /proc/self/status").split()[1] == "0" * 16
+    assert "denied" in server.bash("sudo cat /proc/1/environ")["stderr"]
+
+    # The command ends with its job, and with the sudo that started it.
+    word = marker()
+    assert server.bash(f"sudo setsid -w sleep {word}", timeout_s=1)["status"] == "timeout"
+    for name in ("TERM", "KILL"):
+        started = f"until pgrep -u root -fx 'sleep {word}'; do sleep 0.01; done"
+        server.bash(f"sudo sleep {word} & {started}; kill -{name} $!; wait $!")
+        eventually(lambda: not pids_with(word), "the command has ended")
+
+
+@as_root
+def test_a_writable_mount_gets_no_files_of_subordinate_ids(root_host, serve_with_subids):
+    (shared := root_host.home / "shared").mkdir()
+    os.chown(shared, 54322, 54322)
+    server = serve_with_subids(f"--share={shared}:rw")
+    for writable, ranges in ((False, 3), (True, 1)):
+        mounts = [{"host_path": str(shared), "writable": writable}]
+        server.sandbox_id = server.call("create_sandbox", mounts=mounts)["sandbox_id"]
+        assert server.output("wc -l </proc/self/uid_map") == f"{ranges}\n"
+
+
+@pytest.mark.users("either")
+def test_a_missing_command_gets_a_hint(server):
+    for code, hint in (
+        ("no-such-tool", "sudo apt-get install -y no-such-tool"),
+        ("PATH=/none; rg x", "sudo apt-get install -y ripgrep"),
+        ("PATH=/none; /bin/sh -c 'pytest; true' 2>&1", "pip install pytest"),
+    ):
+        assert hint in server.bash(code).text
+    assert "install" not in server.bash("echo 'page: not found'; ./missing").text
+
+
+@as_root
+def test_sandbox_starts_with_a_broken_system_overlay(root_host, server, scratch):
+    made = server.call("create_sandbox", name="work")
+    server.output("touch f /var/own")
     server.call("kill")
+    (root_host.state / "sandboxes" / made["sandbox_id"] / "files/root.changes/var/log").symlink_to(
+        scratch
+    )
     assert "read-only" in server.call("create_sandbox", name="work").text
     assert server.output("ls") == "f\n" and not (scratch / "sandpit").exists()
-    assert (
-        server.bash("touch /usr/x", sandbox_id=server.call("create_sandbox")["sandbox_id"])[
-            "status"
-        ]
-        == "ok"
-    )
+    assert "read-only" in server.bash("sudo true")["stderr"]
+    other = server.call("create_sandbox")["sandbox_id"]
+    assert server.bash("touch /usr/x", sandbox_id=other)["status"] == "ok"
 
 
+@as_root
 @pytest.mark.no_pool
 def test_transient_descriptor_shortage_does_not_disable_overlays(root_host, server):
     server.call("list_sandboxes")
@@ -101,6 +231,7 @@ def copy_with_libraries(programs, root):
         shutil.copy(path, copy)
 
 
+@as_root
 @pytest.mark.parametrize("directory", ["/usr", "/etc/alternatives", "/var/lib/dpkg"])
 def test_private_host_files_stay_private(root_host, serve, scratch, programs, directory):
     """In a mount namespace of its own, the server finds the test's files in that directory."""
