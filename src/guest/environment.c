@@ -91,12 +91,18 @@ static void add_java_truststore(json_t *variables)
  * missing ones. The user's own directories come before both. */
 static char *extend_path(const char *path)
 {
-    const char *system = strstr(path, "/usr/");
-    while (system && system > path && system[-1] != ':')
-        system--;
-    int before = system ? (int)(system - path) : 0;
-    return xasprintf("%.*s%s/" SUDO_WRAPPERS ":%s:%s/bin", before, path, guest.runtime,
-                     path + before, guest.runtime);
+    auto_buffer struct buffer extended = { 0 };
+    auto_free char *copy = xstrdup(path);
+    bool has_wrappers = false;
+    for (char *rest = copy, *directory; (directory = strsep(&rest, ":"));) {
+        bool is_system =
+            starts_with(directory, "/usr/") || streq(directory, "/bin") || streq(directory, "/sbin");
+        if (is_system && !has_wrappers)
+            buffer_printf(&extended, "%s/" SUDO_WRAPPERS ":", guest.runtime);
+        has_wrappers |= is_system;
+        buffer_printf(&extended, "%s:", directory);
+    }
+    return xasprintf("%s%s/bin", extended.data, guest.runtime);
 }
 
 void environment_set(json_t *new_overrides)

@@ -231,7 +231,8 @@ def test_sandboxes_share_an_image_and_see_nothing_of_the_host(host, serve, runs_
     assert (made["backend"], made["image"], made["languages"]) == ("native", "tiny", [])
     assert server.call("read_file", path="/etc/motd")["content"] == "first"
     server.refusal("not_found", "read_file", path="/usr/bin")
-    server.refusal("denied", "write_file", path="/etc/motd", content="mine")
+    server.call("write_file", path="/etc/hosts", content="mine")
+    assert "localhost" in (root_of(host, "docker.io/library/tiny:latest") / "etc/hosts").read_text()
     server.call("write_file", path="file", content="text")
 
     import_archive(host, saved(["tiny"], {"etc/motd": b"second"}))

@@ -173,7 +173,7 @@ def test_seccomp_filters_match_their_architecture(build, tmp_path):
     assert own.returncode == 0, own.stderr
 
     other = "aarch64" if platform.machine() == "x86_64" else "x86_64"
-    names = [f"{name}.bpf" for name in ("allow", "deny", "setid", "pinned", "helper")]
+    names = [f"{name}.bpf" for name in ("allow", "deny", "setid", "pinned", "helper", "fakeroot")]
     listed = CHECKOUT / "backends/native/seccomp/syscalls.txt"
     output(build / "backends/native/seccomp/compile_filters", other, listed, *names, cwd=tmp_path)
     assert "differ on read" in check(tmp_path).stderr

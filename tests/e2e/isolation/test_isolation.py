@@ -36,8 +36,8 @@ def test_host_home_is_hidden(host, server):
 
 @pytest.mark.needs("host")
 def test_only_listed_host_paths_are_visible(server):
-    probe = "ls -d /root /mnt /opt /srv /etc/shadow /etc/ssh /etc/ssl/private /var/spool /run/*"
-    assert inside(server, probe) == "/run/sandpit\n"
+    probe = "ls -d /{root,mnt,opt,srv,var/spool,run}/* /root/.[a-z]* /etc/{shadow,ssh,ssl/private}"
+    assert inside(server, probe) == "/run/lock\n/run/sandpit\n"
     assert inside(server, "ls /var/lib | xargs") in ("\n", "apt dpkg\n")
     assert inside(server, "ls -A /home /workspace /tmp ~ | grep -v : | xargs") == "sandpit\n"
 
@@ -114,8 +114,9 @@ def test_every_namespace_is_new(host, server):
 
 @pytest.mark.no_pool
 @pytest.mark.needs("host")
-def test_ids_and_capabilities(host, server):
-    guest = "00000000000000cb" if host.uid == 0 else "0000000000000000"
+def test_ids_and_capabilities(host, serve):
+    server = serve("--no-subids")
+    guest = "00000000000004fb" if host.uid == 0 else "0000000000000000"
     status = inside(server, "grep -E '^(Cap|NoNewPrivs|Seccomp:)' /proc/self/status").split()
     assert dict(zip(status[::2], status[1::2])) == {
         "CapInh:": "0000000000000000",
@@ -133,10 +134,8 @@ def test_ids_and_capabilities(host, server):
 
 @pytest.mark.needs("host")
 def test_only_own_directories_are_writable(host, server):
-    """A root server's sandbox also has a writable system: see test_writable_system.py."""
-    system = (
-        {"/usr", "/etc", "/etc/alternatives", "/var", "/var/lib/dpkg"} if host.uid == 0 else set()
-    )
+    """The system's directories are overlays of its own: see test_writable_system.py."""
+    system = {"/", "/usr", "/etc/alternatives", "/var/lib/dpkg"} if host.uid == 0 else {"/"}
     writable = [
         fields[4]
         for fields in map(str.split, inside(server, "cat /proc/self/mountinfo").splitlines())
@@ -152,8 +151,8 @@ def test_only_own_directories_are_writable(host, server):
         "/var/log/sandpit",
         "/workspace",
     ]
-    places = "/x /dev/x /proc/sys/kernel/hostname /proc/1/oom_score_adj /tmp/x"
-    places += "" if system else " /usr/x /etc/x /var/x"
+    places = "/sys/x /dev/x /proc/sys/kernel/hostname /proc/1/oom_score_adj /tmp/x"
+    places += "" if host.uid == 0 else " /usr/x /etc/fonts/x /var/lib/dpkg/x"
     assert inside(server, f"for f in {places}; do echo 1 >$f && echo $f; done") == "/tmp/x\n"
 
 

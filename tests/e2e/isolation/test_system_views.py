@@ -107,7 +107,7 @@ def test_etc_follows_the_host_and_old_views_are_removed(host, system):
     server = system.serve()
     first, twin = new_sandbox(server), new_sandbox(server)
     assert canaries_in(server, **first) == canaries_in(server, **twin) == {"one", "before"}
-    (original,) = host.state.glob("views/etc-*")
+    (original,) = host.state.glob("views/root-*")
 
     system.ship("two.conf", "CANARY-two")
     assert canaries_in(server, **new_sandbox(server)) == {"one", "two", "before"}
@@ -118,17 +118,17 @@ def test_etc_follows_the_host_and_old_views_are_removed(host, system):
 
     system.ship("three.conf", "CANARY-three")
     assert "three" in canaries_in(system.serve())
-    (current,) = host.state.glob("views/etc-*")
+    (current,) = host.state.glob("views/root-*")
     assert current != original
 
 
-def test_sandbox_cannot_change_the_shared_views(host, server):
+def test_sandbox_cannot_change_the_shared_views(server):
     probe = "cat /etc/profile /etc/hosts /sys/devices/system/cpu/possible; ls /etc"
     before = server.output(probe)
     server.bash("""chmod u+w /etc /etc/profile /sys/devices/system/cpu/possible
         echo changed | tee -a /etc/profile /etc/new /sys/devices/system/cpu/possible
         rm /etc/hosts; ln /etc/profile link && echo changed >>link""")
-    assert (server.bash(probe)["stdout"] != before) == (host.uid == 0)
+    assert server.bash(probe)["stdout"] != before
     assert server.output(probe, **new_sandbox(server)) == before
 
 
