@@ -46,6 +46,8 @@ static void clean_up_in_pool(uv_work_t *work)
 {
     struct instance *instance = container_of(work, struct instance, work);
     cgroups_remove(&instance->launched.cgroups);
+    if (instance->launched.has_overlays && geteuid() != 0)
+        layers_clean_up(instance->spec->files);
     view_close(&instance->launched.views.root);
     view_close(&instance->launched.skeleton);
     view_close(&instance->launched.views.cpu);

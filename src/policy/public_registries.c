@@ -4,9 +4,11 @@
 #include "base/text.h"
 #include "policy/registry_url.h"
 
+#define GO_PROXY "proxy.golang.org"
+
 /* List only hosts that serve nothing but packages. On shared storage or a forge, anyone can read
  * the logs of their own files, which would let code send them data in a URL. The proxy follows a
- * registry's redirects to such hosts instead (egress/proxy/redirect.h). */
+ * Go proxy's redirects to such hosts instead (egress/proxy/redirect.h). */
 static const struct public_registry {
     const char *host;
     bool is_npm;
@@ -27,7 +29,7 @@ static const struct public_registry {
     { "static.crates.io", false },
     { "static.rust-lang.org", false },
     /* Go */
-    { "proxy.golang.org", false },
+    { GO_PROXY, false },
     { "sum.golang.org", false },
     /* Java */
     { "repo.maven.apache.org", false },
@@ -51,8 +53,12 @@ static const struct public_registry {
 
 void public_registries_allow(struct policy *policy)
 {
-    for (size_t i = 0; i < ARRAY_LEN(registries); i++)
+    for (size_t i = 0; i < ARRAY_LEN(registries); i++) {
+        size_t added = policy->registry_paths.count;
         registry_host_allow(policy, registries[i].host, registries[i].is_npm);
+        if (streq(registries[i].host, GO_PROXY))
+            registry_paths_mark_go(&policy->registry_paths, added);
+    }
 }
 
 bool public_registries_have(const struct endpoint *endpoint)

@@ -252,7 +252,9 @@ static void parse_go(struct policy *policy, char *output)
     auto_free char *list = xstrdup(json_get_string(settings, "GOPROXY", ""));
     for (char *separator; (separator = strpbrk(list, ",|"));)
         *separator = ' ';
+    size_t first = policy->registry_paths.count;
     allow_all(policy, list, ",", &proxies);
+    registry_paths_mark_go(&policy->registry_paths, first);
     set_env(policy, "GOPROXY", &proxies);
     allow_go_checksums(policy, json_get_string(settings, "GOSUMDB", ""));
     const char *unchecked = json_get_string(settings, "GONOSUMDB", "");

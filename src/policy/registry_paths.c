@@ -91,6 +91,20 @@ void registry_paths_clear(struct registry_paths *paths)
     *paths = (struct registry_paths){ 0 };
 }
 
+void registry_paths_mark_go(struct registry_paths *paths, size_t first)
+{
+    for (size_t i = first; i < paths->count; i++)
+        paths->items[i].is_go = true;
+}
+
+bool registry_paths_have_go(const struct registry_paths *paths, const struct endpoint *endpoint)
+{
+    for (size_t i = 0; i < paths->count; i++)
+        if (paths->items[i].is_go && registry_path_is_for(&paths->items[i], endpoint))
+            return true;
+    return false;
+}
+
 /* Matches the first `length` bytes of `masked` against the start of `path`, where a client may have
  * written an asterisk as %2A. Returns the length of the match in `path`, or -1. */
 static ssize_t match_prefix(const char *path, const char *masked, size_t length)

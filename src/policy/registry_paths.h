@@ -13,6 +13,7 @@ struct registry_path {
     char *real, *masked; /* equal lengths, no trailing slash; `real` has no asterisk */
     bool is_secure;      /* https, so the token must never be sent in plaintext */
     bool is_npm;         /* npm audit requests are allowed */
+    bool is_go;          /* the proxy follows its redirects */
 };
 
 /* A zeroed struct is an empty list. */
@@ -38,6 +39,10 @@ void registry_paths_clear(struct registry_paths *paths);
 /* Whether the first `length` bytes of `path` are the masked path of an npm registry. */
 bool registry_paths_have_npm(const struct registry_paths *paths, const struct endpoint *endpoint,
                              const char *path, size_t length);
+
+/* Marks the entries from index `first` on as Go's module proxies. */
+void registry_paths_mark_go(struct registry_paths *paths, size_t first);
+bool registry_paths_have_go(const struct registry_paths *paths, const struct endpoint *endpoint);
 
 /* Appends a request's path to `into`, restoring the tokens of the registry that it addresses.
  * `is_private` means that the connection is encrypted or on loopback. */

@@ -122,8 +122,9 @@ static char *allow_url(struct policy *policy, const char *url, enum url_kind kin
     buffer_reserve(&path, 0);
     append_path(&path, parsed.path);
     auto_free char *masked = mask_path(policy, endpoint, path.data);
-    allow_with_companion(policy, &(struct registry_path){ *endpoint, path.data, masked,
-                                                          parsed.is_secure, kind == URL_NPM });
+    allow_with_companion(policy,
+                         &(struct registry_path){ *endpoint, path.data, masked, parsed.is_secure,
+                                                  kind == URL_NPM, false });
     if (!streq(masked, path.data))
         log_line("The registry %s seems to have a token in its path. Sandboxes get %s, and the "
                  "proxy fills it in.",

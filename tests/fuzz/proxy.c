@@ -128,7 +128,7 @@ void fuzz(struct buffer input)
     static const struct proxy_session_events events = { dial, allows, on_refused, allows };
     static struct secret secret = { "T", "sandpit-T-placeholder", SECRET, { SECRET_HOST, 0 } };
     static struct registry_path path = {
-        { REGISTRY, 80 }, "/" SECRET "/npm", "/********/npm", false, true
+        { REGISTRY, 80 }, "/" SECRET "/npm", "/********/npm", false, true, true
     };
     static const struct policy policy = {
         .hosts.count = 1, .secrets = &secret, .secret_count = 1, .registry_paths = { &path, 1 }

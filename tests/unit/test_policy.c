@@ -183,10 +183,10 @@ static void a_token_is_restored_only_in_its_own_path(void **state)
     };
     __attribute__((cleanup(registry_paths_clear))) struct registry_paths paths = { 0 };
     struct endpoint endpoint = { "a.test", 443 };
-    registry_paths_add(&paths,
-                       &(struct registry_path){ endpoint, "/AAA/one/", "/***/one/", true, false });
-    registry_paths_add(&paths,
-                       &(struct registry_path){ endpoint, "/BBB/two", "/***/two", true, false });
+    registry_paths_add(
+        &paths, &(struct registry_path){ endpoint, "/AAA/one/", "/***/one/", true, false, false });
+    registry_paths_add(
+        &paths, &(struct registry_path){ endpoint, "/BBB/two", "/***/two", true, false, false });
     for (size_t i = 0; i < ARRAY_LEN(cases); i++) {
         auto_buffer struct buffer sent = { 0 };
         stpcpy(endpoint.host, cases[i].host);

@@ -39,14 +39,28 @@ static int open_below(int files, const char *path)
     return (int)syscall(SYS_openat2, files, path, &how, sizeof how);
 }
 
+/* A volatile mount leaves a marker there, below a directory of mode 0. */
+static void remove_work_directory(int files, const char *name)
+{
+    auto_free char *work = xasprintf("%s" WORK_SUFFIX, name);
+    auto_fd int old = open_below(files, work);
+    if (old >= 0 && fchmodat(old, "work", 0700, AT_SYMLINK_NOFOLLOW) == 0)
+        tree_remove(files, work, NULL);
+}
+
+void layers_clean_up(const char *files_path)
+{
+    auto_fd int files = open(files_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    remove_work_directory(files, ROOT_LAYER);
+    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+        remove_work_directory(files, layer->name);
+}
+
 int layer_make_directories(int files, const char *name, bool shifted)
 {
     auto_free char *upper = xasprintf("%s" UPPER_SUFFIX, name);
     auto_free char *work = xasprintf("%s" WORK_SUFFIX, name);
-    /* A volatile mount leaves a marker there, in a directory of mode 0. */
-    auto_fd int old = open_below(files, work);
-    if (old >= 0 && fchmodat(old, "work", 0700, AT_SYMLINK_NOFOLLOW) == 0)
-        tree_remove(files, work, NULL);
+    remove_work_directory(files, name); /* a killed server's */
     if (idmap_make_directory(files, upper, 0755, shifted) < 0)
         return -1;
     return idmap_make_directory(files, work, 0755, shifted);
@@ -89,7 +103,7 @@ int layers_migrate(int files)
         remove_old_mount_points(files);
         mkdirat(files, ROOT, 0755);
         auto_fd int root = open_below(files, ROOT);
-        if (root < 0 || renameat(files, names[i], root, names[i]) < 0)
+        if (root < 0 || (renameat(files, names[i], root, names[i]) < 0 && errno != ENOTEMPTY))
             return -1;
     }
     return 0;

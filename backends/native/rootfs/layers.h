@@ -34,6 +34,10 @@ bool layer_is_read_only(const struct layer *layer, const struct mount_plan *plan
 int layer_make_directories(int files, const char *name, bool shifted);
 bool layer_exists(int files, const char *name);
 
+/* After a stop, removes the work directories, which even their owner could not delete with rm -r.
+ */
+void layers_clean_up(const char *files_path);
+
 /* Moves the /etc and /var that release 0.1.0 stored into the root layer. Returns -1 with errno. */
 int layers_migrate(int files);
 

@@ -351,7 +351,9 @@ static void begin_exchange(struct proxy_session *session)
                        &host->out.bytes);
     reply_init(&session->reply, &session->request, &session->route, &session->mask,
                session->has_secret);
-    session->reply.holds_redirects = session->route.is_download_only;
+    session->reply.holds_redirects =
+        session->route.is_download_only &&
+        registry_paths_have_go(&session->policy->registry_paths, &session->route.endpoint);
     session->phase = PHASE_EXCHANGE;
 }
 

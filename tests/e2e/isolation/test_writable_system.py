@@ -125,6 +125,13 @@ def test_sudo_with_one_id_fakes_root_and_gains_nothing(root_host, serve):
     assert result["limits_met"] == ["disk_mb"]
 
 
+@pytest.mark.users("ordinary")
+def test_the_user_can_remove_the_state_directory(host, server):
+    server.output("mkdir /app")
+    assert server.close() == 0
+    subprocess.run(["rm", "-r", host.state], check=True, **host.options())
+
+
 def check_root_is_root(server, sudo):
     server.call("create_sandbox", name="work")
     listen = "import socket; socket.create_server(('', 80))"

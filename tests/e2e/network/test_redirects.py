@@ -20,6 +20,13 @@ def in_module(pages):
     return {MODULE + path: page for path, page in pages.items()}
 
 
+def serve_go_proxy(outside, url, *hosts):
+    require("go")
+    return outside.serve(
+        *hosts, flags=["--allow-registries"], env={"GOPROXY": url, "GOSUMDB": "off"}
+    )
+
+
 def treat_as_public(outside, storage):
     """A rule for the mock's address lets a name resolve to it, but allows no name."""
     return storage.at(outside.address)
@@ -76,7 +83,7 @@ def test_chain_of_redirects_is_followed_on_every_route(outside, scheme):
     pages = {"/file": redirect(f"{there}/first"), "/loop": redirect(f"{there}/loop"), "/ok": b"ok"}
     registry = outside.web(in_module(pages), tls=scheme == "https")
     url = f"{scheme}://{registry.at('api.test')}"
-    server = serve_registry(outside, url, treat_as_public(outside, storage))
+    server = serve_go_proxy(outside, url, treat_as_public(outside, storage))
     url += MODULE
     for way in ("", "-p", "--noproxy '*'"):
         both = f"curl -fsS {way} -A LOOT {url}/ok {url}/file {url}/ok | wc -c"
@@ -97,7 +104,7 @@ def test_redirect_that_code_could_steer_is_left_to_the_client(outside):
     pages = in_module(pages) | dict.fromkeys(("/file", f"{MODULE}/../file"), pages["/file"])
     url = f"https://{outside.web(pages, tls=True).at('api.test')}"
     rules = [treat_as_public(outside, each) for each in (storage, plain)]
-    server = serve_registry(outside, url, *rules)
+    server = serve_go_proxy(outside, url, *rules)
     for request in (
         "/file?next=x",
         "/file -H 'X-Forwarded-Host: x'",
@@ -110,14 +117,15 @@ def test_redirect_that_code_could_steer_is_left_to_the_client(outside):
         assert server.output(f"curl -s {url}{MODULE}{request}") == "moved"
     assert server.output(f"curl -s {url}/file") == "moved"
     assert server.output(f"curl -s --path-as-is {url}{MODULE}/../file") != "stored"
+    assert serve_registry(outside, url, *rules).output(f"curl -s {url}{MODULE}/file") == "moved"
     assert storage.requests == plain.requests == []
     assert server.output(f"curl -s {url}{MODULE}/file") == "stored"
 
-    private = serve_registry(outside, url).bash(f"curl -s {url}{MODULE}/file")
+    private = serve_go_proxy(outside, url).bash(f"curl -s {url}{MODULE}/file")
     assert private["blocked_hosts"] == [storage.at("other.test")]
     assert "private address" in private.text
     assert len(storage.requests) == 1
 
-    named = serve_registry(outside, url, storage.at("other.test"))
+    named = serve_go_proxy(outside, url, storage.at("other.test"))
     both = f"curl -s {url}{MODULE}/file; curl -sL {url}{MODULE}/file"
     assert named.output(both) == "movedstored"
