@@ -245,7 +245,7 @@ static unsigned effective_id(const struct buffer *status, const char *name)
     return (unsigned)strtoul(next, NULL, 10);
 }
 
-/* Under a root server a sandbox has many users, and a database may authenticate by peer
+/* A sandbox may have many users, and a database may authenticate by peer
  * credentials. So the call is made with the caller's ids. */
 static ssize_t make_call_as_caller(struct attempt *attempt)
 {
@@ -253,12 +253,15 @@ static ssize_t make_call_as_caller(struct attempt *attempt)
     gid_t own_group = getegid(), group = effective_id(&attempt->status, "\nGid:");
     bool is_other = user != own_user || group != own_group;
     ssize_t result = -1;
+    if (is_other) /* or the way back from root would clear the capabilities for good */
+        prctl(PR_SET_KEEPCAPS, 1UL);
     if (!is_other || (setegid(group) == 0 && seteuid(user) == 0))
         result = attempt->call->request.data.nr == SYS_connect ? connect_without_blocking(attempt)
                                                                : send_without_blocking(attempt);
     int cause = errno;
     if (is_other) {
-        if (seteuid(own_user) < 0 || setegid(own_group) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0)
+        if (seteuid(own_user) < 0 || privilege_raise_all() < 0 || setegid(own_group) < 0 ||
+            prctl(PR_SET_DUMPABLE, 0) < 0)
             _exit(1);
         privilege_lower();
     }

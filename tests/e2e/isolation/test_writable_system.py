@@ -57,7 +57,8 @@ def serve_with_subids(root_host, serve, scratch):
     script = f"""set -e; cat /etc/passwd >>{scratch}/passwd; mount --bind {scratch}/passwd /etc/passwd
         for each in subuid subgid; do mount --bind {scratch}/subids /etc/$each; done
         exec setpriv --reuid={uid} --regid={uid} --clear-groups "$@" """
-    return lambda *flags: serve(*flags, wrapper=["unshare", "-m", "sh", "-c", script, "-"])
+    wrapper = [shutil.which("unshare"), "-m", "sh", "-c", script, "-"]
+    return lambda *flags, under=(): serve(*flags, wrapper=[*under, *wrapper])
 
 
 def restart(server):
@@ -159,7 +160,7 @@ def test_root_is_root(root_host, server):
 
 
 @as_root
-def test_apt_and_sudo_with_subordinate_ids(root_host, serve_with_subids):
+def test_apt_and_sudo_with_subordinate_ids(root_host, serve_with_subids, programs):
     server = serve_with_subids()
     check_installing(root_host, server)
     check_root_is_root(server, "sudo")
@@ -177,6 +178,13 @@ def test_apt_and_sudo_with_subordinate_ids(root_host, serve_with_subids):
         started = f"until pgrep -u root -fx 'sleep {word}'; do sleep 0.01; done"
         server.bash(f"sudo sleep {word} & {started}; kill -{name} $!; wait $!")
         eventually(lambda: not pids_with(word), "the command has ended")
+
+    # Without Landlock, the guest agent takes a caller's ids to connect for it, and must get back.
+    server = serve_with_subids(under=[programs / "deny", "landlock_create_ruleset"])
+    server.sandbox_id = server.call("create_sandbox")["sandbox_id"]
+    connect = "from socket import *; s = socket(AF_UNIX); s.bind('s'); s.listen()"
+    connect += "; socket(AF_UNIX).connect('s')"
+    assert server.output(f'sudo python3 -c "{connect}" && sudo id -un') == "root\n"
 
 
 @as_root

@@ -18,6 +18,7 @@ static int add_rule(scmp_filter_ctx filter, const char *step)
 int main(int argc, char **argv)
 {
     scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ALLOW);
+    seccomp_attr_set(filter, SCMP_FLTATR_CTL_NNP, geteuid() != 0); /* newuidmap is setuid */
     if (argc < 3 || add_rule(filter, argv[1]) < 0 || seccomp_load(filter) < 0)
         errx(2, "usage: deny userns|SYSCALL PROGRAM [ARG...]");
     execv(argv[2], argv + 2);
