@@ -348,6 +348,9 @@ static int launch_with_fallback(const struct launch_spec *spec, int files, bool 
     return 0;
 }
 
+#define PACKAGES_GONE \
+    "what was installed here is gone, except in /usr/local. Data and accounts are kept."
+
 /* Gives the sandbox back the system that it had, if that still fits the host's or the image's. */
 static int launch_with_system(const struct launch_spec *spec, int files, bool is_new,
                               struct launched *launched, struct error *err)
@@ -359,11 +362,8 @@ static int launch_with_system(const struct launch_spec *spec, int files, bool is
     if (!is_new && layers_migrate(files) < 0)
         return fail_for_directories(spec->host->state_dir, errno, err);
     if (!is_new && layers_drop_if_stale(files, stamp))
-        spec->report->notice =
-            image ? "The image has changed, so the packages and accounts that were added here are "
-                    "gone. /usr/local and other files are kept."
-                  : "The host's packages have changed, so the packages and accounts that were "
-                    "added here are gone. /usr/local and other files are kept.";
+        spec->report->notice = image ? "The image has changed, so " PACKAGES_GONE
+                                     : "The host's packages have changed, so " PACKAGES_GONE;
     if (launch_with_fallback(spec, files, is_new, launched, err) < 0)
         return -1;
     if (image || launched->plan == &host->overlay_plan)

@@ -31,6 +31,16 @@ void egress_clear(struct egress *egress)
     host_rules_clear(&egress->rules);
     json_decref(egress->failures);
     json_decref(egress->tally);
+    json_decref(egress->local_names);
+}
+
+bool egress_is_local_name(const struct egress *egress, const struct endpoint *endpoint)
+{
+    const struct policy *policy = egress->owner.policy;
+    return json_object_get(egress->local_names, endpoint->host) &&
+           !streq(endpoint->host, HOST_ALIAS) && !host_is_address(endpoint->host) &&
+           !host_rules_permit_some_port(&policy->hosts, endpoint) &&
+           !policy_secret_for(policy, endpoint);
 }
 
 static json_t *entry_for(const struct egress *egress, const struct endpoint *endpoint,

@@ -51,6 +51,7 @@ struct egress {
     struct host_rules rules;
     bool is_transparent; /* programs that ignore the proxy variables can connect out too */
     json_t *failures;
+    json_t *local_names; /* keys: what the guest's /etc/hosts calls the sandbox; may be NULL */
 
     LIST_HEAD(, proxy_conn) connections;
     TAILQ_HEAD(, proxy_conn) half_closed; /* those that code has stopped sending on, oldest first */
@@ -64,6 +65,10 @@ struct egress {
 
 void egress_init(struct egress *egress, const struct egress_owner *owner);
 void egress_clear(struct egress *egress);
+
+/* Whether the guest has said that this name is its own. A name that the operator's policy knows
+ * never is, or code could have a secret sent to itself. */
+bool egress_is_local_name(const struct egress *egress, const struct endpoint *endpoint);
 
 /* Checks a destination against the rules. A refusal is logged, and `err` has the remedy. */
 int egress_check(struct egress *egress, const struct endpoint *endpoint, struct permit *permit,

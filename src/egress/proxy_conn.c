@@ -280,7 +280,8 @@ static int dial(void *ctx, const struct endpoint *endpoint, bool is_plain, struc
 
 static bool targets_sandbox(const struct proxy_conn *conn)
 {
-    return inside_has_endpoint(&conn->egress->rules, &conn->session.target);
+    return inside_has_endpoint(&conn->egress->rules, &conn->session.target) ||
+           egress_is_local_name(conn->egress, &conn->session.target);
 }
 
 static bool can_reach(void *ctx, const struct endpoint *endpoint)
@@ -353,6 +354,10 @@ void proxy_conn_accept(struct egress *egress, struct channel *channel, const jso
                             &err);
         channel_abort(channel, &err);
         return;
+    }
+    if (!is_dial) {
+        json_decref(egress->local_names);
+        egress->local_names = json_incref(json_object_get(header, "local_names"));
     }
     struct proxy_conn *conn = conn_new(egress, channel);
     conn->awaits_connect_ack = is_dial;

@@ -130,7 +130,9 @@ struct upstream_conn *upstream_conn_open(struct egress *egress, const struct end
                                          void *ctx, struct error *err)
 {
     struct permit permit = { .endpoint = *endpoint };
-    bool is_inside = inside_has_endpoint(&egress->rules, endpoint);
+    if (egress_is_local_name(egress, endpoint))
+        stpcpy(permit.endpoint.host, "localhost");
+    bool is_inside = inside_has_endpoint(&egress->rules, &permit.endpoint);
     if (!is_inside && egress_check(egress, endpoint, &permit, err) < 0)
         return NULL;
 

@@ -24,6 +24,8 @@ static const char *const default_variables[][2] = {
     { "PIP_BREAK_SYSTEM_PACKAGES", "1" },
     { "PIP_DISABLE_PIP_VERSION_CHECK", "1" },
     { "PIP_ROOT_USER_ACTION", "ignore" },
+    /* With one id, a real chown fails with an error that fakeroot does not expect. */
+    { "FAKEROOTDONTTRYCHOWN", "1" },
     /* uv's cache and the workspace are separate mounts, so a hard link would fail with a warning.
      */
     { "UV_LINK_MODE", "copy" },
@@ -95,14 +97,14 @@ static char *extend_path(const char *path)
     auto_free char *copy = xstrdup(path);
     bool has_wrappers = false;
     for (char *rest = copy, *directory; (directory = strsep(&rest, ":"));) {
-        bool is_system =
-            starts_with(directory, "/usr/") || streq(directory, "/bin") || streq(directory, "/sbin");
+        bool is_system = starts_with(directory, "/usr/") || streq(directory, "/bin") ||
+                         streq(directory, "/sbin");
         if (is_system && !has_wrappers)
             buffer_printf(&extended, "%s/" SUDO_WRAPPERS ":", guest.runtime);
         has_wrappers |= is_system;
         buffer_printf(&extended, "%s:", directory);
     }
-    return xasprintf("%s%s/bin", extended.data, guest.runtime);
+    return xasprintf("%s/usr/games:%s/bin", extended.data, guest.runtime);
 }
 
 void environment_set(json_t *new_overrides)

@@ -4,8 +4,11 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "wire/protocol.h"
 
 #define MAX_NAME 40
+#define MAX_LINE 200
+#define MAX_HINTS 3
 #define APT "sudo apt-get install -y "
 
 /* Common programs that do not come from a Debian package of their own name. */
@@ -26,6 +29,8 @@ static const struct {
     { " netstat ifconfig ", APT "net-tools" },
     { " ps free pgrep ", APT "procps" },
     { " ssh scp ", APT "openssh-client" },
+    { " protoc ", APT "protobuf-compiler" },
+    { " 7z ", APT "p7zip-full" },
     { " xz ", APT "xz-utils" },
     { " cc c++ ", APT "build-essential" },
     { " ninja ", APT "ninja-build" },
@@ -41,20 +46,38 @@ static const struct {
     { " pytest ruff black mypy uv poetry jupyter flask uvicorn ", "pip install " },
 };
 
+/* How bash, dash, make, env and Node say that a program is missing. `before` precedes its name, and
+ * `line_has` is somewhere earlier on the line. */
+static const struct message {
+    const char *line_has, *before, *after;
+} messages[] = {
+    { "", ": ", ": command not found\n" },
+    { "sh: ", ": ", ": not found\n" },
+    { "make", ": ", ": No such file or directory\nmake" },
+    { "env: ", "‘", "’: No such file or directory\n" },
+    { "", "spawn ", " ENOENT\n" },
+};
+
 static const struct {
     const char *symptom, *note;
 } obstacles[] = {
     { "Error: Could not change user id",
-      "This sandbox has one user id, so nothing can run as postgres. Without sudo, run "
-      "`pg_createcluster VERSION main --start`, then `psql postgres`." },
-    { "error setting permissions of ",
-      "A sandbox with a writable mount cannot create setuid or setgid files, so it cannot install "
-      "a package that has them." },
+      "This sandbox has one user id, so manage PostgreSQL without sudo: `pg_createcluster VERSION "
+      "main` once, then `service postgresql start` and `psql postgres`." },
+    { "ERROR 1698 (28000)",
+      "If this sandbox has one user id, the database sees no root. Start it with `mariadbd-safe "
+      "--skip-grant-tables`." },
+    { "': Value too large for defined data type",
+      "A file of the host's cannot be renamed or changed in place. Copy it, then remove it." },
 };
 
 static void note_missing(struct call *call, const char *name)
 {
     auto_free char *word = xasprintf(" %s ", name);
+    if (streq(name, "sudo")) {
+        call_note(call, "sudo is in " GUEST_RUNTIME "/sbin. Keep that at the start of PATH.");
+        return;
+    }
     if (strstr(" apt apt-get dpkg ", word)) {
         call_note(call, "This system has no apt. Use its own package manager, or another image.");
         return;
@@ -70,27 +93,36 @@ static void note_missing(struct call *call, const char *name)
     call_note(call, "If %s is a Debian package, install it here with: " APT "%s", name, name);
 }
 
-/* Finds "SHELL: NAME" before `ending`. The caller frees the name. */
-static char *name_before(const char *output, const char *ending)
+/* Returns the program's name in the message that ends at `end`, or NULL. The caller frees it. */
+static char *name_in(const struct message *message, const char *output, const char *end)
 {
-    const char *end = strstr(output, ending), *start = end;
-    if (!end)
-        return NULL;
-    while (start > output && (isalnum((unsigned char)start[-1]) || strchr("+-._", start[-1])))
+    const char *start = end;
+    while (start > output && end - start <= MAX_NAME &&
+           (isalnum((unsigned char)start[-1]) || strchr("+-._", start[-1])))
         start--;
-    if (start - output < 2 || !starts_with(start - 2, ": ") || end - start > MAX_NAME ||
-        !isalnum((unsigned char)*start))
+    size_t before = strlen(message->before), searched = MIN((size_t)(start - output), MAX_LINE);
+    const char *line = (const char *)memrchr(start - searched, '\n', searched) ?: start - searched;
+    if (!isalnum((unsigned char)*start) || searched < before ||
+        !starts_with(start - before, message->before) ||
+        !memmem(line, (size_t)(start - line), message->line_has, strlen(message->line_has)))
         return NULL;
     return xstrndup(start, (size_t)(end - start));
 }
 
 void install_hints_add(struct call *call, const char *output)
 {
-    auto_free char *name = name_before(output, ": command not found\n");
-    if (!name && strstr(output, "sh: "))
-        name = name_before(output, ": not found\n");
-    if (name)
-        note_missing(call, name);
+    json_auto_t *seen = json_object();
+    for (const struct message *message = messages; message < messages + ARRAY_LEN(messages);
+         message++) {
+        for (const char *end = output;
+             json_object_size(seen) < MAX_HINTS && (end = strstr(end, message->after)); end++) {
+            auto_free char *name = name_in(message, output, end);
+            if (!name || json_object_get(seen, name))
+                continue;
+            json_set_flag(seen, name, true);
+            note_missing(call, name);
+        }
+    }
     for (size_t i = 0; i < ARRAY_LEN(obstacles); i++)
         if (strstr(output, obstacles[i].symptom))
             call_note(call, "%s", obstacles[i].note);

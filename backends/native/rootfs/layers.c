@@ -139,23 +139,13 @@ static bool empty_except_local(int files, const char *path)
     return found;
 }
 
-/* These list the old system's libraries and accounts. Returns true if accounts had been added,
- * which the backup files of useradd and groupadd reveal. */
-static bool drop_derived_settings(int files)
-{
-    static const char *const names[] = { "ld.so.cache", "passwd", "group", "shadow", "gshadow" };
-    auto_fd int etc = open_below(files, ROOT "/etc");
-    for (size_t i = 0; i < ARRAY_LEN(names); i++)
-        unlinkat(etc, names[i], 0);
-    bool had_users = unlinkat(etc, "passwd-", 0) == 0;
-    bool had_groups = unlinkat(etc, "group-", 0) == 0;
-    return had_users || had_groups;
-}
-
-/* An image has the layers' directories in its root layer. */
+/* Accounts stay, because the files that are kept belong to their ids. An image has the layers'
+ * directories in its root layer. */
 static int drop_packages(int files, const char *unused)
 {
-    bool lost = drop_derived_settings(files);
+    auto_fd int etc = open_below(files, ROOT "/etc");
+    unlinkat(etc, basename(LIBRARY_CACHE), 0);
+    bool lost = false;
     for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++) {
         auto_free char *own = xasprintf("%s" UPPER_SUFFIX, layer->name);
         auto_free char *in_root = xasprintf(ROOT "%s", layer->path);

@@ -46,6 +46,7 @@ static const char *const usual_directories[] = {
     "/etc/apt/preferences.d",
     "/etc/apt/sources.list.d",
     "/etc/apt/keyrings",
+    "/etc/profile.d",
     "/etc/apt/trusted.gpg.d",
     "/var/cache/apt",
     "/var/cache/debconf",
@@ -231,6 +232,9 @@ static void add_accounts(struct mount_plan *plan, unsigned guest_id)
     buffer_puts(&groups, "nogroup:x:65534:\n");
     mount_plan_add(plan, ENTRY_FILE, "/etc/passwd", users.data);
     mount_plan_add(plan, ENTRY_FILE, "/etc/group", groups.data);
+    /* Once code has added accounts, sudo's wrapper takes the host's newer ones from these. */
+    mount_plan_add(plan, ENTRY_FILE, "/var/lib/sandpit/passwd", users.data);
+    mount_plan_add(plan, ENTRY_FILE, "/var/lib/sandpit/group", groups.data);
 }
 
 static void hide_package_settings(struct mount_plan *plan)

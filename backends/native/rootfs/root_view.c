@@ -36,6 +36,7 @@
 static const char *const allowed[] = {
     "{localtime,timezone,os-release,lsb-release,debian_version,fedora-release,redhat-release}",
     "{services,protocols,rpc,mime.types,magic,shells,papersize,locale.alias,login.defs}",
+    "{ca-certificates.conf,locale.gen,default/locale}",
     "{ld.so.cache,ld.so.conf,ld.so.conf.d/*.conf,ld-musl-*.path}",
     "{ssl/cert.pem,ssl/openssl.cnf,pki/tls/cert.pem,gnutls/config}",
     "{xml/catalog,xml/*.xml,sgml/*.cat}",

@@ -1,4 +1,5 @@
 subdir('python/native')
+subdir('sudo')
 
 drivers = custom_target(
   'drivers.c',
@@ -52,6 +53,7 @@ drivers = custom_target(
     'ruby/driver.rb',
     'ruby/restored.rb',
     'sudo/wrapper.sh',
+    no_setid,
     python_standby,
     seccomp_filters,
   ],

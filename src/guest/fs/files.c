@@ -23,7 +23,8 @@ int files_fail(struct error *err, const char *verb, const char *path)
     else if (errno == EROFS)
         remedy = " Use a path under /workspace, /tmp or ~.";
     else if (errno == EACCES || errno == EPERM)
-        remedy = " Change its mode with chmod, or use a path under /workspace, /tmp or ~.";
+        remedy = " Change its mode with chmod, use sudo in bash, or use a path under /workspace, "
+                 "/tmp or ~.";
     else if (errno == ENOSPC || errno == EDQUOT)
         remedy = " Delete files to free space.";
     else if (errno == ENOTDIR || errno == EEXIST)

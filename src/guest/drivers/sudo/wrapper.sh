@@ -28,11 +28,32 @@ APT::Sandbox::User "root";
 APT::Keep-Downloaded-Packages "false";
 Dpkg::Options { "--force-unsafe-io"; "--force-confdef"; "--force-confold"; };
 Dpkg::Use-Pty "false";
+DPkg::Path "$files/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 DPkg::Pre-Install-Pkgs { "$runtime/sbin/sudo --before-unpacking"; };
-DPkg::Post-Invoke { "$runtime/sbin/sudo --record-packages"; };
+DPkg::Post-Invoke { "$runtime/sbin/sudo --after-installing"; };
 EOF
+    mkdir -p $files/bin
+    ln -sf $runtime/sbin/sudo $files/bin/dpkg-divert
     add_sources
+    [ ! -d /var/lib/sandpit ] || [ -e $base ] || complete_host_packages
 }
+
+# The host's packages count as installed, so their scripts expect their accounts and directories.
+complete_host_packages() (
+    for file in passwd group; do
+        added=$(awk -F: 'NR == FNR { known[$1]; next } !($1 in known)' /etc/$file /var/lib/sandpit/$file)
+        [ -z "$added" ] || echo "$added" >>/etc/$file
+    done
+    # dpkg does not record which paths are directories, but it has checksums of the files.
+    cd /var/lib/dpkg/info || exit
+    {
+        grep -hE '  (etc|var)/' -- *.md5sums | sed 's|^[^ ]*  |file /|'
+        sed -n 's|^ \(/[^ ]*\) .*|file \1|p' ../status
+        grep -hE '^/(etc|var)/' -- *.list | grep -E '/[^./]+(\.d|[0-9]\.[0-9]+)?$'
+    } | awk '$1 == "file" { seen[$2]; next } !($0 in seen) { seen[$0]; print }' |
+        xargs -rd '\n' mkdir -p 2>/dev/null
+    :
+)
 
 add_sources() (
     # shellcheck source=/dev/null
@@ -65,9 +86,12 @@ installed_packages() {
 # Reads the paths of .deb files.
 before_unpacking() {
     [ -e $base ] || installed_packages >$base
+    # shellcheck disable=SC2016 # these are dpkg-deb's fields
     while read -r archive; do
-        dpkg-deb --field "$archive" Package
-    done | xargs -r dpkg-query --listfiles 2>/dev/null | $files/agent copy-up
+        dpkg-deb --show --showformat='${Package},${Replaces}\n' "$archive"
+    done | sed 's/([^)]*)//g; s/[,|]/ /g' | xargs -n 1 | sort -u |
+        LC_ALL=C xargs -r dpkg-query --listfiles 2>/dev/null |
+        sed 's/^[^/].* to: //' | $files/agent copy-up
 }
 
 # Leaves out what apt has added only as a dependency. sudo/lost_packages.h reads the result.
@@ -79,6 +103,15 @@ record_packages() {
         awk -F: -v names="$automatic" 'BEGIN { split(names, list, "\n"); for (i in list) skip[list[i]] }
             !($1 in skip)' >/var/log/sandpit/packages-1
 }
+
+# Under sudo's seccomp filter, only /proc shows the real uid.
+explain_failure() {
+    grep -qE '^Status: install .* (half-configured|half-installed)' /var/lib/dpkg/status || return 0
+    echo 'A package is broken, and blocks other installs until it is fixed or purged. See dpkg --audit.'
+    grep -q '^Uid:.0' /proc/self/status ||
+        echo 'This sandbox has one user id, so root cannot own files or ignore their modes. If the' \
+            'package was only recommended, install with --no-install-recommends.'
+} >&2
 
 changes_system() {
     for word; do
@@ -121,8 +154,14 @@ sudo:--before-unpacking)
     before_unpacking
     exit
     ;;
-sudo:--record-packages)
+dpkg-divert:*)
+    # It may rename a file of the host's, or move that back.
+    printf '%s\n' "$@" | $files/agent copy-up
+    exec /usr/bin/dpkg-divert "$@"
+    ;;
+sudo:--after-installing)
     record_packages
+    explain_failure
     exit 0
     ;;
 sudo:*) ;;
@@ -134,8 +173,14 @@ esac
 
 await_guest_agent
 if [ ! -e $files/configured ] && [ ! -e $files/error ] && [ -d /var/lib/dpkg ]; then
+    chmod g+s $files/request 2>/dev/null || : >$files/forbids-setid
     configure_apt && : >$files/configured
 fi
+# no_setid.c says why.
+case ${LD_PRELOAD-} in
+*no_setid.so*) ;;
+*) [ ! -e $files/forbids-setid ] || export LD_PRELOAD="$files/no_setid.so${LD_PRELOAD:+ $LD_PRELOAD}" ;;
+esac
 [ "$name" != sudo ] || exec $files/agent sudo "$@"
 case $name in
 su | runuser) [ "$(id -u)" = 0 ] || exec $files/agent sudo "$program" "$@" ;;

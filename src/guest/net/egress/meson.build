@@ -1,5 +1,6 @@
 guest_sources += files(
   'dns.c',
+  'hosts_file.c',
   'net_config.c',
   'network.c',
   'outbound.c',

@@ -3,6 +3,7 @@
 #include <sys/socket.h>
 
 #include "guest/core/loop.h"
+#include "guest/net/egress/hosts_file.h"
 #include "guest/net/egress/net_config.h"
 #include "guest/net/egress/outbound.h"
 #include "guest/net/egress/resolver.h"
@@ -16,7 +17,9 @@ static void on_proxy_client(struct watch *watch)
 {
     auto_fd int fd = accept4(watch->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
     struct channel *channel =
-        fd < 0 ? NULL : outbound_open_channel(json_pack("{s:s}", "op", "proxy"));
+        fd < 0 ? NULL
+               : outbound_open_channel(json_pack("{s:s, s:o}", "op", "proxy", "local_names",
+                                                 hosts_file_local_names()));
     if (channel)
         tunnel_to_socket(channel, take_fd(&fd));
 }

@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "guest/core/loop.h"
 #include "guest/net/egress/dns.h"
+#include "guest/net/egress/hosts_file.h"
 #include "guest/net/egress/outbound.h"
 #include "guest/net/ports.h"
 #include "guest/net/sockets.h"
@@ -147,6 +148,10 @@ static uint32_t resolve(const struct dns_question *question)
     /* A backend, or root in the sandbox, may have set another hostname. */
     struct utsname system;
     if (uname(&system) == 0 && strcasecmp(question->name, system.nodename) == 0)
+        return INADDR_LOOPBACK;
+    /* libc asks for the kind of address that the file lacks. */
+    json_auto_t *local_names = hosts_file_local_names();
+    if (is_host && json_object_get(local_names, endpoint.host))
         return INADDR_LOOPBACK;
     report_denied(question);
     return 0;

@@ -1,0 +1,9 @@
+# Like the Python driver's library, this is loaded into whichever programs the sandbox has.
+no_setid = shared_module(
+  'no_setid',
+  'no_setid.c',
+  name_prefix: '',
+  c_args: uninstrumented + no_runtime,
+  link_args: uninstrumented + no_libraries + ['-s'],
+  override_options: ['b_sanitize=none', 'b_coverage=false'],
+)
