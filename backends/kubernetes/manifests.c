@@ -69,15 +69,16 @@ static json_t *memory_volume(const char *name, uint64_t size_mb)
 }
 
 /* No seccomp profile is set. The runtime's default would stop the guest agent from leaving the
- * pod's network namespace, and the guest agent installs a stricter filter anyway. */
+ * pod's network namespace, and the guest agent installs a stricter filter anyway. It needs SETFCAP
+ * to map root's id in the user namespace that it makes for that. */
 static json_t *container_spec(const struct guest_config *config)
 {
     json_t *command = shell_command(config, true, "await_agent.sh");
     json_auto_t *options = guest_config_options(config);
     json_array_extend(command, options);
-    json_t *security = json_pack("{s:i, s:i, s:b, s:{s:[s], s:[sssssss]}}", "runAsUser", 0,
+    json_t *security = json_pack("{s:i, s:i, s:b, s:{s:[s], s:[ssssssss]}}", "runAsUser", 0,
                                  "runAsGroup", 0, "allowPrivilegeEscalation", false, "capabilities",
-                                 "drop", "ALL", "add", INIT_CAPABILITIES);
+                                 "drop", "ALL", "add", INIT_CAPABILITIES, "SETFCAP");
     return json_pack("{s:s, s:s, s:s, s:s, s:o, s:s, s:o, s:o, s:o}", "name", "sandbox", "image",
                      config->spec->image, "imagePullPolicy", "IfNotPresent",
                      "terminationMessagePolicy", "FallbackToLogsOnError", "command", command,

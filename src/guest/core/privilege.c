@@ -13,6 +13,8 @@
 /* CAP_SYS_PTRACE is for seeing where a process connects, and CAP_NET_BIND_SERVICE for serving
  * DNS. */
 #define NEEDED (OVERRIDE | 1U << CAP_SYS_PTRACE | 1U << CAP_NET_BIND_SERVICE)
+/* Effective only in the child that gives the system's directories to the user. */
+#define CHOWN (1U << CAP_CHOWN)
 
 struct capabilities {
     struct __user_cap_header_struct header;
@@ -64,5 +66,9 @@ int privilege_raise_all(void)
 
 int privilege_trim(void)
 {
-    return confine_drop_capabilities((struct capability_limits){ .kept = NEEDED });
+    if (confine_drop_capabilities((struct capability_limits){ .kept = NEEDED | CHOWN }) < 0)
+        return -1;
+    struct capabilities own = current_capabilities();
+    own.sets[0].effective &= ~CHOWN;
+    return apply(own);
 }

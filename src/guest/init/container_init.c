@@ -10,6 +10,7 @@
 #include <sys/prctl.h>
 #include <sys/random.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 
 #include "base/json.h"
 #include "base/memory.h"
@@ -21,6 +22,8 @@
 #include "guest/net/own_sockets.h"
 #include "guest/net/sockets.h"
 #include "guest/snapshot/restore_commit.h"
+#include "guest/sudo/service.h"
+#include "guest/system/system.h"
 #include "image/rootfs_prepare.h"
 #include "os/confine.h"
 #include "os/fd.h"
@@ -134,9 +137,16 @@ static int prepare_directories(const char *files, unsigned uid, unsigned gid)
     return take_fd(&dir);
 }
 
+static void make_system_writable(void)
+{
+    system_make_writable(sudo_on_prepared);
+}
+
 static int prepare_rootfs(struct init *init)
 {
     guest.is_in_image = true;
+    system_init();
+    sudo_set_preparation(make_system_writable);
     prepare_system(init->uid, init->gid);
     guest.files =
         prepare_directories(json_get_string(init->config, "files", ""), init->uid, init->gid);
@@ -189,18 +199,47 @@ static int write_proc_self(const char *name, const char *text)
     return write_setting(path, text);
 }
 
+/* Starts a child that waits for a byte from `*go`, and then maps every id of this process's new
+ * user namespace. Only a process outside may map more than its own id. */
+static pid_t start_id_mapper(int *go)
+{
+    int ends[2];
+    pid_t parent = getpid(), child = pipe2(ends, O_CLOEXEC) < 0 ? -1 : fork();
+    if (child < 0)
+        return -1;
+    close(ends[child == 0]);
+    if (child == 0)
+        _exit(read(ends[0], &(char){ 0 }, 1) != 1 || unshare_map_ids(parent) < 0);
+    *go = ends[1];
+    return child;
+}
+
+/* With only these, the system's files have no owner that the guest agent could change. */
+static int map_own_ids(const struct init *init)
+{
+    auto_free char *uids = xasprintf("%u %u 1", init->uid, init->uid);
+    auto_free char *gids = xasprintf("%u %u 1", init->gid, init->gid);
+    write_proc_self("setgroups", "deny"); /* gVisor lacks this file */
+    return write_proc_self("uid_map", uids) < 0 ? -1 : write_proc_self("gid_map", gids);
+}
+
 /* The runtime may forbid new namespaces. The boot report then says that there is a network. */
 static int leave_network(struct init *init)
 {
-    if (!isolation_has_network() || unshare(CLONE_NEWUSER | CLONE_NEWNET) < 0)
+    if (!isolation_has_network())
         return 0;
-    auto_free char *uids = xasprintf("%u %u 1", init->uid, init->uid);
-    auto_free char *gids = xasprintf("%u %u 1", init->gid, init->gid);
-    prctl(PR_SET_DUMPABLE, 1UL);          /* otherwise root owns the files in /proc/self */
-    write_proc_self("setgroups", "deny"); /* gVisor lacks this file */
-    if (write_proc_self("uid_map", uids) < 0 || write_proc_self("gid_map", gids) < 0)
-        return -1;
-    return sockets_bring_up_loopback();
+    int go = -1, status = -1;
+    pid_t mapper = start_id_mapper(&go);
+    bool has_left = unshare(CLONE_NEWUSER | CLONE_NEWNET) == 0;
+    prctl(PR_SET_DUMPABLE, 1UL); /* otherwise root owns the files in /proc/self */
+    if (has_left)
+        write_all(go, "", 1);
+    closep(&go);
+    if (mapper > 0)
+        waitpid(mapper, &status, 0);
+    if (!has_left)
+        return 0;
+    return status != 0 && map_own_ids(init) < 0 ? -1 : sockets_bring_up_loopback();
 }
 
 static int trim_capabilities(struct init *init)

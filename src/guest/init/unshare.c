@@ -5,15 +5,19 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "base/text.h"
 #include "guest/core/config.h"
+#include "guest/init/overlay.h"
 #include "guest/init/stdio_handoff.h"
 #include "guest/net/public_ports.h"
 #include "guest/net/sockets.h"
+#include "guest/system/system.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 #include "wire/reliable_text.h"
@@ -88,35 +92,47 @@ static pid_t start_container(int namespaces)
     return (pid_t)syscall(SYS_clone, namespaces | SIGCHLD, NULL, NULL, NULL, NULL);
 }
 
-static int map_ids(pid_t child, const char *name)
+int unshare_map_ids(pid_t pid)
 {
-    auto_free char *path = xasprintf("/proc/%d/%s", child, name);
-    return write_setting(path, SAME_IDS);
+    auto_free char *uids = xasprintf("/proc/%d/uid_map", pid);
+    auto_free char *gids = xasprintf("/proc/%d/gid_map", pid);
+    return write_setting(uids, SAME_IDS) < 0 ? -1 : write_setting(gids, SAME_IDS);
+}
+
+static int open_namespace(pid_t pid, const char *name)
+{
+    auto_free char *path = xasprintf("/proc/%d/ns/%s", pid, name);
+    return open(path, O_RDONLY | O_CLOEXEC);
 }
 
 /* Returns in the child. The parent waits for it, because a provider may kill what a finished
  * command leaves behind, or count the machine as idle when no command runs. */
-static void enter_container(void)
+static void enter_container(const json_t *config)
 {
-    int ready[2];
-    if (pipe2(ready, O_CLOEXEC) < 0)
-        die("create a pipe");
+    int ends[2];
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        die("create a socket");
+    prctl(PR_SET_DUMPABLE, 1UL); /* until the parent, which may lack CAP_SYS_PTRACE, has `target` */
     pid_t child = start_container(NAMESPACES);
     bool needs_map = child < 0; /* root in a container may need a user namespace for these */
     if (needs_map && (child = start_container(NAMESPACES | CLONE_NEWUSER)) < 0)
         die("create namespaces");
     if (child == 0) {
-        close(ready[1]);
-        if (read(ready[0], &(char){ 0 }, 1) != 1)
+        close(ends[1]);
+        if (read(ends[0], &(char){ 0 }, 1) != 1)
             _exit(1);
-        close(ready[0]);
+        prctl(PR_SET_DUMPABLE, 0UL);
+        system_use_overlays(ends[0]);
         return;
     }
-    if (needs_map && (map_ids(child, "uid_map") < 0 || map_ids(child, "gid_map") < 0))
+    if (needs_map && unshare_map_ids(child) < 0)
         die("map its user and group ids");
-    write_all(ready[1], "", 1);
+    struct overlay_target target = { child, open_namespace(child, "mnt"),
+                                     needs_map ? open_namespace(child, "user") : -1 };
+    prctl(PR_SET_DUMPABLE, 0UL);
+    write_all(ends[1], "", 1);
     close(STDIN_FILENO); /* so that writes to this stream fail once the child switches to another */
-    closefrom(STDERR_FILENO + 1);
+    overlay_serve(ends[1], &target, config);
     int status;
     _exit(waitpid(child, &status, 0) < 0 || status != 0);
 }
@@ -152,7 +168,7 @@ int unshare_init(const json_t *config, bool has_reliable_text)
     if (json_get_flag(config, "public") && public_ports_open() < 0)
         die("listen on the public ports");
 
-    enter_container();
+    enter_container(config);
     guest.made_own_namespaces = true;
     for (const struct step *step = steps; step < steps + ARRAY_LEN(steps); step++)
         if (step->run(config) < 0)

@@ -13,6 +13,8 @@
 #include <linux/vm_sockets.h> /* after sys/socket.h, which it needs */
 
 #include "base/clock.h"
+#include "base/text.h"
+#include "guest/init/overlay.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 
@@ -49,9 +51,11 @@ static int load_modules(json_t *plan)
 {
     const json_t *names = json_object_get(plan, "modules");
     for (size_t i = 0; i < json_array_size(names); i++) {
-        auto_fd int module =
-            open(json_string_value(json_array_get(names, i)), O_RDONLY | O_CLOEXEC);
-        if (syscall(SYS_finit_module, module, "", 0) < 0 && errno != EEXIST && errno != ENODEV)
+        const char *name = json_string_value(json_array_get(names, i));
+        auto_fd int module = open(name, O_RDONLY | O_CLOEXEC);
+        if (strstr(name, "overlay.ko"))
+            overlay_use_module(take_fd(&module));
+        else if (syscall(SYS_finit_module, module, "", 0) < 0 && errno != EEXIST && errno != ENODEV)
             return -1;
     }
     return 0;

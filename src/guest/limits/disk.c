@@ -42,35 +42,60 @@ struct writer {
     uint64_t written;
 };
 
+struct free_space {
+    uint64_t bytes, inodes;
+};
+
+/* A scan measures these trees in turn, the last two only after disk_include_system. */
+enum tree {
+    TREE_FILES,
+    TREE_MIRROR,
+    TREE_SYSTEM,
+    TREE_COUNT
+};
+
 static struct {
     bool known;
     bool is_large;     /* a scan takes more than one slice */
     bool is_in_memory; /* on tmpfs, where write_bytes stays 0 */
     uint64_t used;
     uint64_t possible_growth; /* every fall in free space since the scan, whoever caused it */
-    uint64_t free_bytes, free_inodes;
+    struct free_space for_files, for_system;
 
     uint64_t kill_threshold; /* not 0 while over the limit; above it, writers are killed */
     uint64_t entries_at_overrun;
     bool killed_any;
     struct buffer writers; /* how much each process had written at the overrun */
 
+    const char *mirror; /* NULL unless the system is included */
+    struct du_changes system;
+
     struct du du;
+    enum tree tree;
+    uint64_t bytes[TREE_COUNT], entries;
+    bool is_incomplete;
     struct timer slice;
     uint64_t first_slice_ms, began_ms, next_scan_ms;
 } disk;
 
+static uint64_t fall_since(struct free_space *before, const struct statfs *space)
+{
+    struct free_space now = { space->f_bfree * (uint64_t)space->f_bsize, space->f_ffree };
+    uint64_t fall = MAX(before->bytes, now.bytes) - now.bytes +
+                    (MAX(before->inodes, now.inodes) - now.inodes) * INODE_COST;
+    *before = now;
+    return fall;
+}
+
 static void track_free_space(void)
 {
-    struct statfs space;
+    struct statfs space, of_system;
     if (fstatfs(guest.files, &space) < 0)
         return;
     disk.is_in_memory = space.f_type == TMPFS_MAGIC;
-    uint64_t bytes = space.f_bfree * (uint64_t)space.f_bsize;
-    disk.possible_growth += MAX(disk.free_bytes, bytes) - bytes;
-    disk.possible_growth += (MAX(disk.free_inodes, space.f_ffree) - space.f_ffree) * INODE_COST;
-    disk.free_bytes = bytes;
-    disk.free_inodes = space.f_ffree;
+    disk.possible_growth += fall_since(&disk.for_files, &space);
+    if (disk.mirror && statfs("/etc", &of_system) == 0 && of_system.f_blocks != space.f_blocks)
+        disk.possible_growth += fall_since(&disk.for_system, &of_system);
 }
 
 /* Includes reaped children, so a loop of short commands is charged to its shell. */
@@ -107,7 +132,7 @@ static void kill_writers(void)
     disk.killed_any = false;
     procfs_for_each_descendant(kill_if_writing, &(uint64_t){ SLACK / 8 });
     if (guest.is_in_gvisor ||
-        (!disk.killed_any && disk.du.count > disk.entries_at_overrun + SLACK / INODE_COST))
+        (!disk.killed_any && disk.entries > disk.entries_at_overrun + SLACK / INODE_COST))
         procfs_for_each_descendant(kill_if_writing, &(uint64_t){ 0 });
 }
 
@@ -140,7 +165,7 @@ static void enforce(void)
     limit_count_hit(LIMIT_DISK);
     if (disk.kill_threshold == 0) {
         disk.kill_threshold = disk.used + SLACK;
-        disk.entries_at_overrun = disk.du.count;
+        disk.entries_at_overrun = disk.entries;
         buffer_clear(&disk.writers);
         procfs_for_each_descendant(note_writer, NULL);
     } else if (disk.used > disk.kill_threshold) {
@@ -150,21 +175,51 @@ static void enforce(void)
     }
 }
 
+/* Takes the result for one tree. Returns true if it has started to scan another. */
+static bool scan_next_tree(void)
+{
+    disk.bytes[disk.tree++] = disk.du.bytes;
+    disk.entries += disk.du.count;
+    disk.is_incomplete |= disk.du.is_incomplete;
+    if (!disk.mirror || disk.tree == TREE_COUNT)
+        return false;
+    if (disk.tree == TREE_MIRROR) {
+        auto_dir DIR *mirror = open_listing(guest.files, disk.mirror);
+        du_start(&disk.du, mirror ? dirfd(mirror) : -1, NULL);
+    } else {
+        auto_fd int root = open("/", O_PATH | O_CLOEXEC);
+        du_start_changes(&disk.du, root, &disk.system);
+    }
+    return true;
+}
+
+static uint64_t measure_unlinked(void)
+{
+    struct stat files = { 0 }, system = { 0 };
+    if (guest.is_in_gvisor)
+        return unlinked_files_measure(UNLINKED_ON_GVISOR_DISK).bytes;
+    fstatat(guest.files, "workspace", &files, 0);
+    uint64_t bytes = unlinked_files_measure(files.st_dev).bytes;
+    /* A container's root is a file system of its own. */
+    if (disk.mirror && stat("/", &system) == 0 && system.st_dev != files.st_dev)
+        bytes += unlinked_files_measure(system.st_dev).bytes;
+    return bytes;
+}
+
 static void scan_slice(struct timer *timer)
 {
-    struct stat root = { 0 };
     privilege_raise();
-    bool finished = du_continue(&disk.du, disk.is_large ? SLICE_MS : disk.first_slice_ms);
+    bool finished =
+        du_continue(&disk.du, disk.is_large ? SLICE_MS : disk.first_slice_ms) && !scan_next_tree();
     privilege_lower();
     if (!finished) {
         disk.is_large = true;
         timer_start(timer, 0, scan_slice);
         return;
     }
-    fstatat(guest.files, "workspace", &root, 0);
-    dev_t device = guest.is_in_gvisor ? UNLINKED_ON_GVISOR_DISK : root.st_dev;
-    disk.used = disk.du.bytes + unlinked_files_measure(device).bytes;
-    disk.known = !disk.du.is_incomplete;
+    uint64_t mirrored = MIN(disk.bytes[TREE_MIRROR], disk.bytes[TREE_SYSTEM]);
+    disk.used = disk.bytes[TREE_FILES] + disk.bytes[TREE_SYSTEM] - mirrored + measure_unlinked();
+    disk.known = !disk.is_incomplete;
     enforce();
 }
 
@@ -175,9 +230,12 @@ static void measure(void)
         return;
     disk.possible_growth = 0;
     disk.is_large = false;
-    bool was_small = disk.known && disk.du.count <= FEW_ENTRIES;
+    bool was_small = disk.known && disk.entries <= FEW_ENTRIES;
     disk.first_slice_ms = was_small ? SMALL_TREE_SLICE_MS : FIRST_SLICE_MS;
     disk.began_ms = monotonic_ms();
+    disk.tree = TREE_FILES;
+    disk.entries = 0;
+    disk.is_incomplete = false;
     du_start(&disk.du, guest.files, limit_hooks.staging_directory());
     scan_slice(&disk.slice);
 }
@@ -235,6 +293,13 @@ int disk_require_space(uint64_t bytes, struct error *err)
                 "That would take the sandbox's files over its disk limit of %" PRIu64
                 " MB (disk_mb, up to the server's --disk-mb). Delete some first.",
                 guest.limits.disk / MIB);
+}
+
+void disk_include_system(const char *mirror, struct du_changes changes)
+{
+    disk.mirror = mirror;
+    disk.system = changes;
+    track_free_space();
 }
 
 void disk_begin_empty(void)

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "guest/limits/du.h"
 
 /* Enforces the limit. Returns how many milliseconds may pass before the next check. */
 uint64_t disk_check(void);
@@ -22,6 +23,10 @@ void disk_note_written(uint64_t bytes);
 
 /* Discards the last measurement, after a change that free space does not reflect. */
 void disk_invalidate(void);
+
+/* From now on, also counts what has changed in the system. Those files have copies in `mirror`, a
+ * path among the sandbox's files, and count only once. */
+void disk_include_system(const char *mirror, struct du_changes changes);
 
 /* Declares the sandbox empty, so that its first call need not wait for a scan. */
 void disk_begin_empty(void);

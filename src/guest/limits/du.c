@@ -20,21 +20,38 @@ void du_start(struct du *du, int root, const char *excluded)
     *du = (struct du){ .directory = open_listing(root, "."), .excluded = excluded };
 }
 
+void du_start_changes(struct du *du, int root, const struct du_changes *changes)
+{
+    *du = (struct du){ .directory = open_listing(root, "."), .changes = changes };
+}
+
+static bool is_counted(const struct du *du, const struct stat *status)
+{
+    return !du->changes || timespec_to_ms(status->st_ctim) >= du->changes->since_ms;
+}
+
 static void push(struct du *du, const char *text)
 {
     buffer_append(&du->to_visit, "", 1);
     buffer_puts(&du->to_visit, text);
 }
 
-static void add_entry(struct du *du, const char *name)
+static void add_entry(struct du *du, const struct dirent *entry)
 {
+    const char *name = entry->d_name;
     struct stat status;
-    if ((du->excluded && streq(name, du->excluded)) ||
+    if ((du->skips_files && entry->d_type != DT_DIR && entry->d_type != DT_UNKNOWN) ||
+        (du->excluded && streq(name, du->excluded)) ||
         fstatat(dirfd(du->directory), name, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return;
-    du->count++;
-    uint64_t links = S_ISDIR(status.st_mode) ? 1 : MAX(status.st_nlink, 1);
-    du->bytes += MAX((uint64_t)status.st_blocks * 512 / links, MIN_ENTRY_BYTES);
+    if (S_ISDIR(status.st_mode) && du->changes &&
+        !du->changes->has_directory(dirfd(du->directory), name, &status))
+        return;
+    if (is_counted(du, &status)) {
+        du->count++;
+        uint64_t links = S_ISDIR(status.st_mode) ? 1 : MAX(status.st_nlink, 1);
+        du->bytes += MAX((uint64_t)status.st_blocks * 512 / links, MIN_ENTRY_BYTES);
+    }
     if (S_ISDIR(status.st_mode) && du->to_visit.length < MAX_TO_VISIT)
         push(du, name);
     /* Too many directories are pending, so assume that this one is huge. */
@@ -67,6 +84,9 @@ static void change_directory(struct du *du)
     du->directory = next;
     du->listed = up;
     du->excluded = NULL;
+    struct stat status;
+    du->skips_files = du->changes && !up && fstat(dirfd(next), &status) == 0 &&
+                      !is_counted(du, &status) && !du->changes->is_editable(&status);
 }
 
 bool du_continue(struct du *du, uint64_t slice_ms)
@@ -77,7 +97,7 @@ bool du_continue(struct du *du, uint64_t slice_ms)
         struct dirent *entry = du->listed ? NULL : next_entry(du->directory);
         du->listed = !entry;
         if (entry) {
-            add_entry(du, entry->d_name);
+            add_entry(du, entry);
         } else if (du->to_visit.length > 0 && !du->is_incomplete) {
             change_directory(du);
             steps += MOVE_STEPS;

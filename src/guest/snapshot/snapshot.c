@@ -15,6 +15,7 @@
 #include "guest/snapshot/compression.h"
 #include "guest/snapshot/in_use.h"
 #include "guest/snapshot/stale_handles.h"
+#include "guest/system/system.h"
 #include "os/fd.h"
 
 #define CHILD_FILES_FD 3
@@ -36,6 +37,8 @@ const char *snapshot_busy_directory(void)
 
 static json_t *save(uint64_t limit, bool everything)
 {
+    if (everything)
+        system_save_now(CHILD_FILES_FD);
     struct packer packer = {
         .out = compression_open_writer(STDOUT_FILENO), .room = limit, .limit = limit, .exact = true
     };
@@ -136,6 +139,8 @@ int open_snapshot(struct channel *channel, const json_t *args, struct error *err
     int replaced = replaces ? stale_handles_open_list() : -1;
     if (replaces && replaced < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot begin the restore: %m. Try again.");
+    if (json_get_flag(args, "everything"))
+        system_leave_saving_to_child();
     struct child_process *child = xmalloc(sizeof *child);
     *child = (struct child_process){ .exited = on_child_exited };
     struct child_spec plan = { .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files,

@@ -6,6 +6,7 @@
 #include "sandbox/core/sandbox_private.h"
 #include "sandbox/core/stop.h"
 #include "sandbox/files/archive.h"
+#include "sandbox/files/saved_system.h"
 
 #define CHECK_EVERY_MS 1000
 #define QUIET_MS 3000
@@ -22,6 +23,7 @@ struct file_sync {
     bool has_files;      /* the saved files are back in, so they may be replaced */
     bool is_saving;      /* a periodic copy is under way */
     uint64_t uses_saved; /* count_uses, as of the latest copy */
+    void (*system_found)(struct sandbox *box);
     uint64_t rest_until_ms;
     uint64_t unsaved_since_ms; /* 0 if nothing is due */
 };
@@ -176,6 +178,7 @@ static void on_restored(void *ctx, uint64_t bytes, const struct error *err)
         sandbox_abort(box, &why);
     } else if (sandbox_is_live(box)) {
         begin_checks(box);
+        saved_system_restore(box, box->file_sync->system_found);
     }
     sandbox_unlock(box);
 }
@@ -196,7 +199,7 @@ void file_sync_prepare(struct sandbox *box)
         call_gate_lock_now(&box->gate);
 }
 
-void file_sync_open(struct sandbox *box)
+void file_sync_open(struct sandbox *box, void (*system_found)(struct sandbox *box))
 {
     if (!needs_sync(box) || box->file_sync)
         return;
@@ -206,7 +209,7 @@ void file_sync_open(struct sandbox *box)
         return;
     }
     box->file_sync = xmalloc(sizeof *box->file_sync);
-    *box->file_sync = (struct file_sync){ .box = box };
+    *box->file_sync = (struct file_sync){ .box = box, .system_found = system_found };
     uv_timer_init(box->manager->loop, &box->file_sync->timer);
     if (box->is_new)
         begin_checks(box);

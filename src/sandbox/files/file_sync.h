@@ -12,8 +12,9 @@
 /* Before the launch: locks a sandbox that has run before, until its files are back. */
 void file_sync_prepare(struct sandbox *box);
 
-/* After the guest's set-up, even a failed one: copies the files in, and unlocks the sandbox. */
-void file_sync_open(struct sandbox *box);
+/* After the guest's set-up, even a failed one: copies the files in, and unlocks the sandbox.
+ * `system_found` is for saved_system_restore. */
+void file_sync_open(struct sandbox *box, void (*system_found)(struct sandbox *box));
 
 /* Ends the processes of a stopping sandbox, copies its files out, and calls `done`. Returns false,
  * and calls nothing, if there is nothing to copy. */

@@ -24,7 +24,7 @@ ENVIRONMENT = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 
 # Dependencies that serve only installation, a desktop, Git's commands in Perl, or editing fonts.
 UNWANTED_PACKAGES = re.compile(
-    r"adduser|debconf|dpkg|init-system-helpers|ucf|usrmerge|perl|liberror-perl|git-man"
+    r"adduser|debconf|init-system-helpers|ucf|usrmerge|perl|liberror-perl|git-man"
     r"|libgtk-3-0.*|xdg-.*|x11-utils|libgl1-mesa-dri|mesa-.*|libllvm.*"
     r"|libboost.*|python3-(sympy|scipy|pythran|lxml)|unicode-data|lib(t|l|hwa)san.*"
 )
@@ -131,6 +131,18 @@ def add_alternatives(root: Path) -> None:
                 place(root, Path(link), Path(link))
 
 
+def add_package_database(root: Path, packages: list[str]) -> None:
+    """Leaves out dependencies, because apt refuses to work while any is missing."""
+    fields = "Package Status Version Architecture Multi-Arch Provides Maintainer".split()
+    layout = "".join(f"{name}: ${{{name}}}\n" for name in fields) + "Description: -\n"
+    lines = [line for line in query(layout, *packages) if not line.endswith(": ")]
+    database = root / "var/lib/dpkg"
+    (database / "status").write_text("\n".join(lines) + "\n")
+    (database / "info/format").write_text("1\n")
+    for package in packages:
+        shutil.copy(f"/var/lib/dpkg/info/{package}.list", database / "info")
+
+
 def add_certificates(root: Path) -> None:
     """This machine's own bundle may hold private authorities."""
     public = sorted(root.glob("usr/share/ca-certificates/mozilla/*.crt"))
@@ -166,6 +178,7 @@ def fill_test_image(root: Path, packages: list[str]) -> None:
     for name in ("tmp", "var/tmp"):
         (root / name).chmod(0o1777)
     add_alternatives(root)
+    add_package_database(root, packages)
     add_certificates(root)
     add_caches(root)
     add_preload(root)

@@ -7,8 +7,8 @@ export TEST_IMAGE=localhost/sandpit-test:latest TEST_BARE_IMAGE=localhost/sandpi
 
 image_packages=(
     base-files bash coreutils dash debianutils diffutils findutils grep gzip hostname libc-bin mawk
-    ncurses-base netbase perl-base procps sed tar util-linux
-    ca-certificates curl git openssl wget
+    ncurses-base netbase passwd perl-base procps sed tar util-linux
+    apt ca-certificates curl dpkg git openssl wget
     nodejs python3 python3-pip python3-venv ruby sqlite3
     python3-matplotlib python3-pandas python3-pil python3-tqdm
     g++ gcc libc6-dev libjansson4 libzstd1

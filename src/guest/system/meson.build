@@ -1,0 +1,5 @@
+guest_sources += files(
+  'mirror.c',
+  'system.c',
+  'tree.c',
+)

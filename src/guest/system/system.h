@@ -1,0 +1,28 @@
+/* Lets code change the system of a container or a machine, and keeps those changes across stops.
+ * system.c gives the theory of operation. On the native backend, these functions do nothing. */
+#pragma once
+
+#include <stdbool.h>
+
+void system_init(void);
+
+/* For a root that is a read-only mount: the socket on which to ask for overlays (init/overlay.h).
+ */
+void system_use_overlays(int socket);
+
+/* Calls `done` once, with NULL or a sentence that has the cause and the remedy. */
+void system_make_writable(void (*done)(const char *error));
+
+/* Whether an earlier start has left changes, for the op "restore_system" to bring back. */
+bool system_needs_restore(void);
+
+/* Call this when code or a request may have changed something. */
+void system_save_soon(void);
+
+/* Call this before a child packs all of the sandbox's files, and system_save_now in that child. */
+void system_leave_saving_to_child(void);
+void system_save_now(int files);
+
+/* Call the first before the sandbox's processes are killed, and the second before exiting. */
+void system_shut_down(void);
+void system_save_last(void);
