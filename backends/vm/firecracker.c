@@ -222,4 +222,5 @@ const struct backend backend_firecracker = {
     .launch = vm_launch,
     .destroy = worker_destroy,
     .suspend = worker_suspend,
+    .doctor = vm_check_overlay,
 };

@@ -113,6 +113,7 @@ static int start(struct vm *vm, struct error *err)
 
 static void doctor(const struct backend_options *host, json_t *checks)
 {
+    vm_check_overlay(host, checks);
     struct error why = { ERR_UNAVAILABLE, "The server has --no-kvm." };
     if (!host->vm.no_kvm && vm_check_kvm(&why) == 0)
         backend_add_check(checks, "kvm", VERDICT_OK, "in use");

@@ -1,5 +1,6 @@
 #include "backends/vm/vm.h"
 
+#include <glob.h>
 #include <linux/kvm.h>
 #include <poll.h>
 #include <sched.h>
@@ -330,6 +331,16 @@ static void run(struct worker *worker)
     await_shutdown(&vm);
     if (has_died)
         report_death(&vm, worker);
+}
+
+void vm_check_overlay(const struct backend_options *host, json_t *checks)
+{
+    auto_free char *pattern = xasprintf("%s/*" GUEST_OVERLAY_MODULE, host->vm.modules ?: "");
+    __attribute__((cleanup(globfree))) glob_t found = { 0 };
+    if (host->vm.modules && glob(pattern, 0, NULL, &found) != 0)
+        backend_add_check(checks, "apt", VERDICT_WARN,
+                          "--vm-modules has no " GUEST_OVERLAY_MODULE ", so sudo and apt work only "
+                          "if the kernel has overlayfs built in. Run scripts/vm-kernel again.");
 }
 
 struct instance *vm_launch(uv_loop_t *loop, const struct launch_spec *spec, launch_cb *done,

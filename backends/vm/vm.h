@@ -70,6 +70,9 @@ struct monitor {
 /* Checks that this user can use KVM, by creating a VM. If not, `err` has the cause and remedy. */
 int vm_check_kvm(struct error *err);
 
+/* For doctor: warns if the kernel may be unable to mount the overlays that apt needs. */
+void vm_check_overlay(const struct backend_options *host, json_t *checks);
+
 /* Reads the output of the guest's kernel and the monitor, waiting up to `timeout_ms` for some.
  * Returns false once the monitor has exited. */
 bool vm_read_console(struct vm *vm, int timeout_ms);

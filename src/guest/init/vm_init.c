@@ -53,7 +53,7 @@ static int load_modules(json_t *plan)
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
         auto_fd int module = open(name, O_RDONLY | O_CLOEXEC);
-        if (strstr(name, "overlay.ko"))
+        if (strstr(name, GUEST_OVERLAY_MODULE))
             overlay_use_module(take_fd(&module));
         else if (syscall(SYS_finit_module, module, "", 0) < 0 && errno != EEXIST && errno != ENODEV)
             return -1;

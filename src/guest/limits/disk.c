@@ -193,17 +193,13 @@ static bool scan_next_tree(void)
     return true;
 }
 
+/* Under gVisor and on overlays, files have many device numbers. */
 static uint64_t measure_unlinked(void)
 {
-    struct stat files = { 0 }, system = { 0 };
-    if (guest.is_in_gvisor)
-        return unlinked_files_measure(UNLINKED_ON_GVISOR_DISK).bytes;
-    fstatat(guest.files, "workspace", &files, 0);
-    uint64_t bytes = unlinked_files_measure(files.st_dev).bytes;
-    /* A container's root is a file system of its own. */
-    if (disk.mirror && stat("/", &system) == 0 && system.st_dev != files.st_dev)
-        bytes += unlinked_files_measure(system.st_dev).bytes;
-    return bytes;
+    struct stat root = { 0 };
+    fstatat(guest.files, "workspace", &root, 0);
+    bool has_one_device = !guest.is_in_gvisor && !disk.mirror;
+    return unlinked_files_measure(has_one_device ? root.st_dev : UNLINKED_ON_GVISOR_DISK).bytes;
 }
 
 static void scan_slice(struct timer *timer)

@@ -325,7 +325,7 @@ static void read_report(int wait_status)
 static void answer(void)
 {
     const struct error *err = &changes.report.err;
-    const char *found = err->code ? "failed" : changes.report.found ?: "nothing";
+    const char *found = err->code ? "failed" : changes.report.found ?: "interrupted";
     if (changes.restore)
         request_reply(changes.restore, json_pack("{s:s}", "found", found), NULL);
     if (changes.done)

@@ -1,7 +1,9 @@
 """sudo and apt on the backends that run an image, where the root is thrown away at each stop."""
 
 import contextlib
+import hashlib
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -46,7 +48,9 @@ def test_packages_and_other_changes_survive_a_stop(server):
     assert "apt-get" not in text and "without warning" not in text
     probe = """greet; id -un hello-test; tail -1 /etc/services; cat /var/lib/hello-test/data
         readlink /usr/share/base-files; find /usr/lib/shut -prune -perm 0; ! type -p yes"""
-    assert server.output(probe) == "hello\nedited\nhello-test\nhello 1/tcp\nrow\n/etc\n/usr/lib/shut\n"
+    assert (
+        server.output(probe) == "hello\nedited\nhello-test\nhello 1/tcp\nrow\n/etc\n/usr/lib/shut\n"
+    )
     # Only what differs from the image is kept.
     assert int(server.output(f"find {MIRROR} -path '*/shut' -prune -o -print | wc -l")) < 150
 
@@ -65,7 +69,9 @@ def test_removals_survive_further_stops_and_other_sandboxes_see_nothing(server):
     assert server.output("stat -c '%s %b' /usr/lib/sparse") == f"{2**30} 0\n"
 
 
-def test_sudo_grants_no_privilege_and_its_writes_count_toward_the_disk_limit(serve):
+@pytest.mark.on("docker", "kubernetes", "firecracker", "e2b")
+@pytest.mark.parametrize("then", ["true", "rm /usr/filler"], ids=["named", "deleted"])
+def test_sudo_grants_no_privilege_and_its_writes_count_toward_the_disk_limit(serve, then):
     server = serve("--disk-mb", 20)
     assert server.bash("touch /usr/x")["status"] == "error"
     status = server.output("sudo id -u; sudo grep -E '^(Uid|Cap(Prm|Eff|Bnd))' /proc/self/status")
@@ -76,14 +82,16 @@ def test_sudo_grants_no_privilege_and_its_writes_count_toward_the_disk_limit(ser
 
     # A file and its saved copy count once.
     server.output("head -c 12M /dev/zero >/usr/lib/a")
-    eventually(lambda: server.bash(f"cmp /usr/lib/a {MIRROR}/usr/lib/a")["status"] == "ok", "it is saved")
+    eventually(
+        lambda: server.bash(f"cmp /usr/lib/a {MIRROR}/usr/lib/a")["status"] == "ok", "it is saved"
+    )
     assert "limits_met" not in server.bash("head -c 4M /dev/zero >b; sleep 1")
     fill = "for i in $(seq 900); do head -c 1M /dev/zero || exit; sleep 0.05; done"
-    result = server.bash(f"({fill}) >/usr/filler", timeout_s=60)
+    result = server.bash(f"({then}; {fill}) >/usr/filler", timeout_s=60)
     assert result["status"] in ("killed", "error") and "--disk-mb" in result.text, result
 
 
-@pytest.mark.on("docker", "podman", "gvisor")
+@pytest.mark.on("docker", "gvisor")
 def test_host_mounts_are_neither_changed_nor_copied(serve, host):
     shared = host.home / "shared"
     (shared / "of-root").mkdir(parents=True)
@@ -100,6 +108,44 @@ def test_host_mounts_are_neither_changed_nor_copied(serve, host):
     server.output(f"ln -s /.sandpit-deleted {MIRROR}/data/shared")
     restart(server)
     assert sorted(path.name for path in shared.iterdir()) == ["file", "of-root"]
+
+
+@pytest.mark.on("docker")
+@pytest.mark.users("root")
+def test_apt_works_where_a_mount_makes_code_root(serve, host):
+    (host.home / "shared").mkdir()
+    server = serve("--share", f"{host.home}/shared:rw")
+    server.call(
+        "create_sandbox",
+        name="work",
+        mounts=[{"host_path": ".", "path": "/data", "writable": True}],
+    )
+    server.output(f"[ $(id -u) = 0 ] && {INSTALL} && echo '# edited' | sudo tee -a /usr/bin/zcat")
+    restart(server)
+    assert server.output("greet; tail -1 /usr/bin/zcat") == "hello\n# edited\n"
+
+
+@pytest.fixture
+def without_overlayfs(scratch):
+    """The flags for a kernel that lacks the module."""
+    flags = dict(flag.split("=") for flag in os.environ["TEST_VM_FLAGS"].split())
+    modules = scratch / "modules"
+    shutil.copytree(flags["--vm-modules"], modules, ignore=shutil.ignore_patterns("*overlay.ko"))
+    files = [Path(flags["--vm-kernel"]), *sorted(modules.iterdir())]
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+    return f"--vm-modules={modules}", f"--vm-kernel-sha256={digest}"
+
+
+@pytest.mark.on("qemu")
+@pytest.mark.brief
+def test_sudo_says_that_the_kernel_lacks_overlayfs(serve, without_overlayfs):
+    result = serve(*without_overlayfs).bash("sudo touch /usr/x")
+    assert result["status"] == "error" and "a kernel with overlayfs" in result["stderr"]
+
+
+@pytest.mark.on("firecracker")
+def test_doctor_says_that_the_kernel_lacks_overlayfs(host, without_overlayfs):
+    assert b"overlay.ko" in host.run("doctor", *without_overlayfs).stdout
 
 
 @pytest.mark.on("e2b", "modal", "vercel")

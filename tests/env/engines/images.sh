@@ -8,7 +8,8 @@ firecracker_spec=${TEST_FIRECRACKER_SPEC:-../shared/specs/firecracker/firecracke
 
 install_engine() {
     install_without_starting e2fsprogs python3-jsonschema python3-yaml qemu-system-x86
-    [[ -s $tools/kernel/flags ]] || scripts/vm-kernel "$tools/kernel" >"$work/flags"
+    [[ -s $tools/kernel/flags && $(ls "$tools/kernel/modules") == *overlay.ko* ]] ||
+        scripts/vm-kernel "$tools/kernel" >"$work/flags"
     [[ ! -e $work/flags ]] || mv "$work/flags" "$tools/kernel"
 }
 
