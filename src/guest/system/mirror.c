@@ -164,7 +164,7 @@ struct level {
 
 static int copy_of(struct level *level)
 {
-    if (level->copy < 0 && copy_of(level->parent) >= 0)
+    if (level->copy < 0 && level->parent && copy_of(level->parent) >= 0)
         level->copy = make_directory(level->parent->copy, level->name);
     return level->copy;
 }

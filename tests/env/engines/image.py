@@ -133,8 +133,10 @@ def add_alternatives(root: Path) -> None:
 
 def add_package_database(root: Path, packages: list[str]) -> None:
     """Leaves out dependencies, because apt refuses to work while any is missing."""
-    fields = "Package Status Version Architecture Multi-Arch Provides Maintainer".split()
-    layout = "".join(f"{name}: ${{{name}}}\n" for name in fields) + "Description: -\n"
+    fields = ("Package", "Status", "Version", "Architecture", "Multi-Arch", "Provides")
+    layout = (
+        "".join(f"{name}: ${{{name}}}\n" for name in fields) + "Maintainer: -\nDescription: -\n"
+    )
     lines = [line for line in query(layout, *packages) if not line.endswith(": ")]
     database = root / "var/lib/dpkg"
     (database / "status").write_text("\n".join(lines) + "\n")
