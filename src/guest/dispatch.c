@@ -13,6 +13,7 @@
 #include "guest/net/tunnel.h"
 #include "guest/snapshot/snapshot.h"
 #include "guest/sudo/service.h"
+#include "guest/system/system.h"
 
 /* The reply tells the server that every earlier request has had its effect. */
 static int op_barrier(struct request *request, struct error *err)
@@ -45,6 +46,8 @@ static const struct op ops[] = {
     /* snapshot/ */
     { "checkpoint", op_checkpoint, 0 },
     { "rollback", op_rollback, 0 },
+    /* system/ */
+    { "restore_system", op_restore_system, 0 },
     /* proc/ */
     { "freeze", op_freeze, 0 },
 };
@@ -143,8 +146,10 @@ static bool must_wait(const struct request *request)
 
 static void on_request_starting(const struct request *request)
 {
-    if (!(request->op->flags & OP_NO_RESUME))
-        watchdog_resume_idle();
+    if (request->op->flags & OP_NO_RESUME)
+        return;
+    watchdog_resume_idle();
+    system_save_soon();
 }
 
 static bool job_exists(uint64_t tag)

@@ -24,6 +24,7 @@
 #include "guest/sudo/command.h"
 #include "guest/sudo/copy_up.h"
 #include "guest/sudo/real_root.h"
+#include "guest/system/system.h"
 #include "os/fd.h"
 
 struct options {
@@ -221,6 +222,7 @@ int main(int argc, char **argv)
     }
 
     setup_shut_down();
+    system_save_last();
     stream_flush_last();
     return 0;
 }

@@ -14,6 +14,7 @@ subdir('net')
 subdir('proc')
 subdir('snapshot')
 subdir('sudo')
+subdir('system')
 
 subdir('drivers')
 

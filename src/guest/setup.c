@@ -17,6 +17,7 @@
 #include "guest/snapshot/snapshot.h"
 #include "guest/sudo/lost_packages.h"
 #include "guest/sudo/service.h"
+#include "guest/system/system.h"
 #include "os/fd.h"
 
 static void apply_settings(const json_t *args)
@@ -75,6 +76,12 @@ int op_setup(struct request *request, struct error *err)
     else
         snapshot_recover();
 
+    if (!json_get_flag(request->args, "empty") && system_needs_restore()) {
+        json_set_flag(reply, "has_saved_system", true); /* `setup` comes again after that */
+        request_reply(request, reply, NULL);
+        return 0;
+    }
+
     /* Start the interpreters now, so that they load while the rest is done. */
     warm_up(json_object_get(request->args, "warm"));
     environment_add_shims();
@@ -104,6 +111,7 @@ void setup_shut_down(void)
 {
     usage_report();
     session_close_all();
+    system_shut_down();
     child_kill_all();
     job_abandon_all();
     redelivery_save_all();

@@ -8,6 +8,7 @@
 #include "sandbox/core/stop.h"
 #include "sandbox/core/tunnel.h"
 #include "sandbox/files/file_sync.h"
+#include "sandbox/files/saved_system.h"
 #include "sandbox/guest_env.h"
 #include "sandbox/launch.h"
 #include "sandbox/usage/meter.h"
@@ -23,12 +24,16 @@ static void report_lost_packages(struct sandbox *box, const char *names)
         xasprintf("%s To get them back, run: sudo apt-get install -y%s", cause, names);
 }
 
+static void set_up(struct sandbox *box);
+
 static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
 {
     struct sandbox *box = ctx;
     struct guest_setup setup;
     if (err) {
         sandbox_abort(box, err);
+    } else if (json_get_flag(reply, "has_saved_system") && !box->has_restored_system) {
+        saved_system_restore(box, set_up);
     } else if (!guest_setup_decode(reply, &setup)) {
         sandbox_kill_for_violation(box, "named no languages", NULL);
     } else {
@@ -38,7 +43,7 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
         launch_spec_take_setup(&box->spec, reply);
         sandbox_transition(box, SANDBOX_EVENT_SET_UP);
     }
-    file_sync_open(box);
+    file_sync_open(box, set_up);
     call_gate_end_delay(&box->gate);
     sandbox_release(box);
 }
@@ -130,6 +135,9 @@ static bool on_guest_event(void *ctx, const struct guest_event *event)
         break;
     case GUEST_SYSTEM_WANTED:
         on_system_wanted(box);
+        break;
+    case GUEST_SYSTEM_WRITABLE:
+        box->has_writable_system = true;
         break;
     case GUEST_LEASE_EXPIRED:
         on_lease_expired(box);
@@ -223,6 +231,7 @@ static void clear(struct sandbox *box)
 {
     egress_clear(&box->egress);
     free(box->packages_notice);
+    free(box->system_notice);
     launch_clear(box);
 }
 

@@ -25,6 +25,7 @@ bool guest_event_decode(const json_t *message, struct guest_event *event)
         [GUEST_LEFT_EMPTY] = "left_empty",
         [GUEST_LEASE_EXPIRED] = "lease_expired",
         [GUEST_SYSTEM_WANTED] = "system_wanted",
+        [GUEST_SYSTEM_WRITABLE] = "system_writable",
     };
     size_t kind = json_get_choice(message, "event", names, ARRAY_LEN(names));
     if (kind == ARRAY_LEN(names))

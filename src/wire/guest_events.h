@@ -14,11 +14,12 @@ enum guest_event_kind {
     GUEST_JOB_ENDED,
     GUEST_DENIED, /* the guest has refused a connection or a DNS query itself */
     GUEST_USAGE,
-    GUEST_ACTIVITY,      /* the answer to "idle_check" */
-    GUEST_VISITED,       /* somebody has opened a public URL */
-    GUEST_LEFT_EMPTY,    /* the workspace has no files at the stop */
-    GUEST_SYSTEM_WANTED, /* code has used sudo or apt for the first time */
-    GUEST_LEASE_EXPIRED, /* the guest is ending, as heartbeats have stopped */
+    GUEST_ACTIVITY,        /* the answer to "idle_check" */
+    GUEST_VISITED,         /* somebody has opened a public URL */
+    GUEST_LEFT_EMPTY,      /* the workspace has no files at the stop */
+    GUEST_SYSTEM_WANTED,   /* code has used sudo or apt for the first time */
+    GUEST_SYSTEM_WRITABLE, /* the guest agent will need time to save it at the stop */
+    GUEST_LEASE_EXPIRED,   /* the guest is ending, as heartbeats have stopped */
 };
 
 /* Its strings point into the JSON. */

@@ -70,6 +70,7 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_DEFAULT_ID 1000
 
 /* The boot configuration in a microVM's initrd. */
+#define GUEST_OVERLAY_MODULE "overlay.ko" /* is loaded only when code first uses sudo */
 #define GUEST_BOOT_PLAN "plan.json"
 
 #define GUEST_HOSTNAME "sandbox"

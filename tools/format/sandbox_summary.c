@@ -106,8 +106,7 @@ void summary_add_sandbox(struct call *call, const struct sandbox_info *box)
         call_note(call, NETWORK_ONLY_NAMES);
     if (box->image) {
         json_set_string(call->structured, "image", box->image);
-        call_note(call, "Image: %s. Only /workspace, /tmp and the home folder keep files.",
-                  box->image);
+        call_note(call, "Image: %s.", box->image);
     }
     notice_add_launch(call, &box->launch);
     add_limits(call, box);

@@ -12,6 +12,7 @@
 #include "guest/limits/memory.h"
 #include "guest/limits/usage.h"
 #include "guest/limits/watchdog.h"
+#include "guest/system/system.h"
 #include "wire/protocol.h"
 
 #define MAX_SUMMARY (4 * KIB)
@@ -253,6 +254,7 @@ static void finish(struct job *job, const struct error *err)
         job->pipes = NULL;
     }
     output_finish(&job->output);
+    system_save_soon();
     disk_recheck_if_over();
     watchdog_check();
     finalize_outcome(job);

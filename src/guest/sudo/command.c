@@ -3,8 +3,10 @@
 #include <err.h>
 #include <getopt.h>
 #include <grp.h>
+#include <linux/capability.h>
 #include <pwd.h>
 #include <stdio.h>
+#include <sys/prctl.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -162,11 +164,13 @@ static _Noreturn void run_with_one_id(const struct invocation *call, const struc
     run(call, getenv("SHELL") ?: "/bin/sh");
 }
 
-/* The filter fakes geteuid, but cannot fake this. */
+/* The filter fakes geteuid, but cannot fake this. In a container, code may have root's id without
+ * its capabilities. */
 static bool is_real_root(void)
 {
     uid_t real, effective, saved;
-    return getresuid(&real, &effective, &saved) == 0 && effective == 0;
+    return getresuid(&real, &effective, &saved) == 0 && effective == 0 &&
+           prctl(PR_CAPBSET_READ, CAP_SETUID) > 0;
 }
 
 void sudo_main(int argc, char **argv)

@@ -292,7 +292,9 @@ void sandbox_when_ready(struct sandbox *box, ready_cb *ready, void *ctx)
 
 bool sandbox_has_queue(const struct sandbox *box)
 {
-    return call_gate_has_queue(&box->gate);
+    /* A request that is queued behind the set-up would overtake saved_system_restore. */
+    bool may_restore_system = !box->is_new && !box->backend->make_writable && box->gate.delays > 0;
+    return may_restore_system || call_gate_has_queue(&box->gate);
 }
 
 void sandbox_lock(struct sandbox *box, ready_cb *ready, void *ctx)

@@ -69,6 +69,9 @@ struct sandbox {
     struct guest_client *guest; /* NULL once the stream is closed */
     struct guest_languages languages;
     bool is_preparing_system; /* the backend's make_writable is under way */
+    bool has_writable_system; /* the guest agent saves its changes before it exits */
+    bool has_restored_system; /* or is doing so */
+    char *system_notice;      /* owned; notices.from_backend may point to it */
     char *packages_notice;    /* owned; notices.from_backend may point to it */
     struct egress egress;
     TAILQ_HEAD(, job) jobs;

@@ -6,6 +6,7 @@
 #include "sandbox/core/sandbox_private.h"
 
 #define SYNC_TIMEOUT_MS 600000
+#define SAVE_SYSTEM_TIMEOUT_MS 120000
 
 int sandbox_check_not_ended(const struct sandbox_metadata *metadata, const char *id,
                             struct error *err)
@@ -88,8 +89,10 @@ static void on_deadline(uv_timer_t *timer)
 static void hang_up(struct sandbox *box)
 {
     sandbox_transition(box, SANDBOX_EVENT_STOP);
+    bool is_saving = box->has_writable_system && box->stop_reason != STOP_DELETE;
     if (box->guest && guest_client_hang_up(box->guest))
-        uv_timer_start(&box->timer, on_deadline, STOP_GRACE_MS, 0);
+        uv_timer_start(&box->timer, on_deadline, is_saving ? SAVE_SYSTEM_TIMEOUT_MS : STOP_GRACE_MS,
+                       0);
     else
         destroy(box);
 }

@@ -4,5 +4,6 @@ server_sources += files(
   'git_mounts.c',
   'mount_watch.c',
   'mounts.c',
+  'saved_system.c',
   'transfer.c',
 )

@@ -184,7 +184,7 @@ esac
 [ "$name" != sudo ] || exec $files/agent sudo "$@"
 case $name in
 su | runuser) [ "$(id -u)" = 0 ] || exec $files/agent sudo "$program" "$@" ;;
-*) [ "$(id -u)" = 0 ] || exec $files/agent sudo "$0" "$@" ;;
+*) [ "$(id -u)${SUDO_UID:+ by sudo}" = '0 by sudo' ] || exec $files/agent sudo "$0" "$@" ;;
 esac
 
 case $name in
