@@ -82,7 +82,7 @@ static pid_t start_member(void)
                : -1;
 }
 
-static int namespace = -1;
+static int kept_namespace = -1;
 
 static void make_namespace(void)
 {
@@ -95,7 +95,7 @@ static void make_namespace(void)
     auto_free char *path = xasprintf("/proc/%d/ns/user", pid);
     if (map_ids("newuidmap", pid, geteuid(), first_uid) == 0 &&
         map_ids("newgidmap", pid, getegid(), first_gid) == 0)
-    namespace = open(path, O_RDONLY | O_CLOEXEC);
+        kept_namespace = open(path, O_RDONLY | O_CLOEXEC);
     kill(pid, SIGKILL);
     TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
 }
@@ -104,7 +104,7 @@ int subids_namespace(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, make_namespace);
-    return namespace;
+    return kept_namespace;
 }
 
 int subids_run(int (*run)(int dir, const char *name), int dir, const char *name,
@@ -115,7 +115,8 @@ int subids_run(int (*run)(int dir, const char *name), int dir, const char *name,
         return -1;
     if (pid == 0) {
         /* The server's other descriptors hold locks and streams, which must be able to close. */
-        if (setns(namespace, CLONE_NEWUSER) < 0 || dup2(dir, 0) < 0 || close_range(1, ~0U, 0) < 0)
+        if (setns(kept_namespace, CLONE_NEWUSER) < 0 || dup2(dir, 0) < 0 ||
+            close_range(1, ~0U, 0) < 0)
             _exit(FAILED);
         _exit(run(0, name));
     }

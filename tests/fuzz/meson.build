@@ -32,6 +32,7 @@ fuzz_targets = {
   'git_url': [],
   'guest_events': [],
   'hosts': [],
+  'hosts_file': files('../../src/guest/net/egress/hosts_file.c'),
   'ignore_patterns': files('../../src/helper/project/patterns.c'),
   'json_prescan': [],
   'manifest': [],

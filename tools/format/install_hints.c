@@ -58,15 +58,15 @@ static const struct message {
     { "", "spawn ", " ENOENT\n" },
 };
 
+#define POSTGRESQL_NOTE                                                                           \
+    "This sandbox has one user id, so manage PostgreSQL without sudo: `pg_createcluster VERSION " \
+    "main` once, then `service postgresql start` and `psql postgres`."
+
 static const struct {
     const char *symptom, *note;
 } obstacles[] = {
-    { "Error: Could not change user id",
-      "This sandbox has one user id, so manage PostgreSQL without sudo: `pg_createcluster VERSION "
-      "main` once, then `service postgresql start` and `psql postgres`." },
-    { "ERROR 1698 (28000)",
-      "If this sandbox has one user id, the database sees no root. Start it with `mariadbd-safe "
-      "--skip-grant-tables`." },
+    { "Error: Could not change user id", POSTGRESQL_NOTE },
+    { "/main must not be owned by root", POSTGRESQL_NOTE },
     { "': Value too large for defined data type",
       "A file of the host's cannot be renamed or changed in place. Copy it, then remove it." },
 };
@@ -123,7 +123,10 @@ void install_hints_add(struct call *call, const char *output)
             note_missing(call, name);
         }
     }
-    for (size_t i = 0; i < ARRAY_LEN(obstacles); i++)
-        if (strstr(output, obstacles[i].symptom))
+    for (size_t i = 0; i < ARRAY_LEN(obstacles); i++) {
+        if (strstr(output, obstacles[i].symptom)) {
             call_note(call, "%s", obstacles[i].note);
+            break;
+        }
+    }
 }

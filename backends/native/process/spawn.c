@@ -52,7 +52,7 @@ int spawn_and_wait(int (*run)(void *), void *argument)
 
 struct nested_clone {
     struct call call;
-    int namespace, flags;
+    int parent_namespace, flags;
     struct spawn_stack *stack;
     pid_t pid;
     int pidfd;
@@ -63,7 +63,7 @@ struct nested_clone {
 static int clone_nested(void *ctx)
 {
     struct nested_clone *nested = ctx;
-    if (setns(nested->namespace, CLONE_NEWUSER) < 0)
+    if (setns(nested->parent_namespace, CLONE_NEWUSER) < 0)
         return -1;
     nested->pid = clone(nested->call.run, nested->stack + 1,
                         nested->flags | CLONE_PARENT | CLONE_PIDFD | SIGCHLD, nested->call.argument,

@@ -53,7 +53,7 @@ drivers = custom_target(
     'ruby/driver.rb',
     'ruby/restored.rb',
     'sudo/wrapper.sh',
-    no_setid,
+    sudo_preload,
     python_standby,
     seccomp_filters,
   ],

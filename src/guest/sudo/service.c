@@ -52,8 +52,8 @@ void sudo_on_prepared(const char *error)
         unlink(agent);
         error = "sudo could not be set up. Free some space in /run, or restart the sandbox.";
     }
-    const struct embedded *library = embedded_get(SUDO_FILES "/no_setid.so");
-    auto_free char *library_path = file_path("no_setid.so");
+    const struct embedded *library = embedded_get(SUDO_FILES "/preload.so");
+    auto_free char *library_path = file_path("preload.so");
     if (access(library_path, F_OK) < 0)
         guest_write_file(guest.runtime, library->name, library->data, library->length);
     if (error)

@@ -17,7 +17,7 @@ MAKE_PACKAGE = """
 mkdir -p p/DEBIAN p/usr/bin p/etc/fonts p/usr/share/doc/hello-test
 printf '%s\\n' 'Package: hello-test' 'Version: 1' 'Architecture: all' 'Maintainer: nobody' \\
     'Depends: libc6' 'Description: a test' >p/DEBIAN/control
-printf '%s\\n' '#!/bin/sh' 'set -e' 'ldconfig' 'useradd --system hello-test' \\
+printf '%s\\n' '#!/bin/sh' 'set -e' 'ldconfig' 'id hello-test >/dev/null 2>&1 || useradd --system hello-test' \\
     'install -d -o hello-test -m 700 /var/lib/hello-test' 'touch /var/lib/hello-test/data' \\
     'update-alternatives --quiet --install /usr/bin/greet greet /usr/bin/hello-test 1' >p/DEBIAN/postinst
 printf '%s\\n' '#!/bin/sh' 'cat /etc/fonts/hello-test' >p/usr/bin/hello-test
@@ -74,6 +74,8 @@ def check_installing(host, server):
     assert not list(host.state.glob("views/skeleton-*")), "a query needs no writable system"
     result = server.bash(f"{MAKE_PACKAGE}{INSTALL}")
     assert (result["status"], result["stderr"]) == ("ok", ""), result.text
+    # The host's packages find their directories, and can divert their files.
+    server.output("ls -d /var/backups /etc/ssl/private; sudo dpkg-divert --rename /usr/bin/tsort")
     server.output(f"set -e; {UPGRADE}sudo rm /usr/bin/yes; sudo touch /usr/local/bin/own")
     for _ in range(2):
         shown = server.output("greet; hostname; id -un hello-test; ! type -p yes")
@@ -98,7 +100,7 @@ def check_installing(host, server):
         and "sudo apt-get install -y hello-test\n" in f"{notice}\n"
     )
     kept = "sudo ls /usr/local/bin/own /var/lib/hello-test/data"
-    server.output(f"! type -p greet && {kept} && sudo {INSTALL} && greet", sandbox_id="work")
+    server.output(f"! type -p greet && {kept} && id hello-test && sudo {INSTALL} && greet")
     assert "apt-get" not in restart(server).text
 
     server.call("kill", delete_files=True)
@@ -117,6 +119,11 @@ def test_sudo_with_one_id_fakes_root_and_gains_nothing(root_host, serve):
     assert server.output("sudo id -u; sudo -u nobody id -u; id -u") == "0\n1000\n1000\n"
     assert server.output("touch f; sudo chown daemon: f; stat -c %u f") == "1000\n"
     assert server.output("sudo -H -E A=1 printenv A; sudo -i pwd; sudo -v") == "1\n/home/sandpit\n"
+    owner = "import os; open('f', 'a'); print(os.stat('f').st_uid)"
+    assert (
+        server.output(f'chmod 400 f; sudo /usr/bin/python3 -c "{owner}"; stat -c %a f')
+        == "0\n400\n"
+    )
     assert server.output("sudo grep CapPrm /proc/self/status").split()[1] == "0" * 16
     assert server.bash("sudo sh -c 'echo x >>/usr/bin/tac'")["status"] == "error"
     assert "unknown user nope" in server.bash("sudo -u nope id")["stderr"]
@@ -198,10 +205,23 @@ def test_a_writable_mount_gets_no_files_of_subordinate_ids(root_host, serve_with
         assert server.output("wc -l </proc/self/uid_map") == f"{ranges}\n"
 
 
+@as_root
+def test_packages_install_beside_a_writable_mount_without_setid_bits(root_host, serve):
+    (shared := root_host.home / "shared").mkdir()
+    server = serve(f"--share={shared}:rw")
+    server.call("create_sandbox", mounts=[{"host_path": str(shared), "writable": True}])
+    server.output(f"{MAKE_PACKAGE.replace('-m 700', '-m 2750')}{INSTALL}")
+    assert server.output("stat -c %a /var/lib/hello-test") == "750\n"
+    assert "not permitted" in server.bash("touch shared/f; chmod u+s shared/f")["stderr"]
+    server.output("sudo chmod 4755 shared/f")
+    assert (shared / "f").stat().st_mode & 0o7777 == 0o755
+
+
 @pytest.mark.users("either")
 def test_a_missing_command_gets_a_hint(server):
     for code, hint in (
         ("no-such-tool", "sudo apt-get install -y no-such-tool"),
+        ("one-tool; env two-tool", "sudo apt-get install -y two-tool"),
         ("PATH=/none; rg x", "sudo apt-get install -y ripgrep"),
         ("PATH=/none; /bin/sh -c 'pytest; true' 2>&1", "pip install pytest"),
     ):

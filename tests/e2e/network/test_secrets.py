@@ -363,3 +363,16 @@ for _ in range(10):  # some end with a reset
 """)
     for refused in outside.audit("--verdict", "denied", count=10):
         assert "Make it trust the file in $SSL_CERT_FILE" in refused["reason"]
+
+
+@pytest.mark.needs("host")
+def test_a_name_in_etc_hosts_reaches_the_sandbox_but_never_with_a_secret(outside, with_secret):
+    web = outside.web({"/": b"outside"})
+    server = with_secret(web.at("api.test"))
+    server.call("create_sandbox", allow_hosts=[])
+    port = web.at("api.test").partition(":")[2]
+    server.output("echo '127.0.0.1 My.Local api.test # note' >>/etc/hosts; echo inside >index.html")
+    server.bash(f"python3 -m http.server {port}", background=True, until="Serving")
+    own = server.bash(f"getent hosts my.local >/dev/null && curl -s my.local:{port}")
+    assert (own["stdout"], own["blocked_hosts"]) == ("inside\n", [])
+    assert server.bash(f"{CURL} api.test:{port}")["blocked_hosts"] == [web.at("api.test")]

@@ -1,7 +1,7 @@
 # Like the Python driver's library, this is loaded into whichever programs the sandbox has.
-no_setid = shared_module(
-  'no_setid',
-  'no_setid.c',
+sudo_preload = shared_module(
+  'preload',
+  'preload.c',
   name_prefix: '',
   c_args: uninstrumented + no_runtime,
   link_args: uninstrumented + no_libraries + ['-s'],

@@ -34,6 +34,7 @@ DPkg::Post-Invoke { "$runtime/sbin/sudo --after-installing"; };
 EOF
     mkdir -p $files/bin
     ln -sf $runtime/sbin/sudo $files/bin/dpkg-divert
+    ln -sf $runtime/sbin/sudo $files/bin/service
     add_sources
     [ ! -d /var/lib/sandpit ] || [ -e $base ] || complete_host_packages
 }
@@ -61,6 +62,9 @@ add_sources() (
     cd /etc/apt || exit
     # In an image, the host's sources fit only if they are for the same release.
     if grep -qsw -- "${VERSION_CODENAME:-none}" $runtime/network/etc/apt/sources.list.d/*; then
+        for own in sources.list "sources.list.d/$ID.sources"; do
+            [ ! -e "$own" ] || mv "$own" "$own.disabled"
+        done
         cp -R $runtime/network/etc/apt/. .
     fi
 
@@ -104,13 +108,16 @@ record_packages() {
             !($1 in skip)' >/var/log/sandpit/packages-1
 }
 
-# Under sudo's seccomp filter, only /proc shows the real uid.
+has_several_ids() {
+    [ -S $files/socket ] || grep -q '^Uid:.0' /proc/self/status
+}
+
 explain_failure() {
     grep -qE '^Status: install .* (half-configured|half-installed)' /var/lib/dpkg/status || return 0
     echo 'A package is broken, and blocks other installs until it is fixed or purged. See dpkg --audit.'
-    grep -q '^Uid:.0' /proc/self/status ||
-        echo 'This sandbox has one user id, so root cannot own files or ignore their modes. If the' \
-            'package was only recommended, install with --no-install-recommends.'
+    has_several_ids ||
+        echo 'This sandbox has one user id, so sudo cannot switch users. If the package was' \
+            'only recommended, install with --no-install-recommends.'
 } >&2
 
 changes_system() {
@@ -159,9 +166,20 @@ dpkg-divert:*)
     printf '%s\n' "$@" | $files/agent copy-up
     exec /usr/bin/dpkg-divert "$@"
     ;;
+service:*)
+    # The real one clears the environment, and with it LD_PRELOAD.
+    if [ -z "$LD_PRELOAD" ] || [ $# -lt 2 ] || [ ! -x "/etc/init.d/$1" ]; then
+        exec /usr/sbin/service "$@"
+    fi
+    script=/etc/init.d/$1
+    shift
+    cd / && exec "$script" "$@"
+    ;;
 sudo:--after-installing)
     record_packages
     explain_failure
+    # PostgreSQL refuses a key that its own user owns and a group can read.
+    has_several_ids || chmod -f go= /etc/ssl/private/*.key
     exit 0
     ;;
 sudo:*) ;;
@@ -173,14 +191,16 @@ esac
 
 await_guest_agent
 if [ ! -e $files/configured ] && [ ! -e $files/error ] && [ -d /var/lib/dpkg ]; then
-    chmod g+s $files/request 2>/dev/null || : >$files/forbids-setid
+    if ! has_several_ids || ! chmod g+s $files/request 2>/dev/null; then
+        : >$files/needs-preload
+    fi
     configure_apt && : >$files/configured
 fi
-# no_setid.c says why.
-case ${LD_PRELOAD-} in
-*no_setid.so*) ;;
-*) [ ! -e $files/forbids-setid ] || export LD_PRELOAD="$files/no_setid.so${LD_PRELOAD:+ $LD_PRELOAD}" ;;
-esac
+[ "${PATH#*"$files/bin"}" != "$PATH" ] || PATH=$files/bin:$PATH
+# preload.c says why.
+if [ -e $files/needs-preload ] && [ "${LD_PRELOAD#*"$files/"}" = "$LD_PRELOAD" ]; then
+    export LD_PRELOAD="$files/preload.so${LD_PRELOAD:+ $LD_PRELOAD}"
+fi
 [ "$name" != sudo ] || exec $files/agent sudo "$@"
 case $name in
 su | runuser) [ "$(id -u)" = 0 ] || exec $files/agent sudo "$program" "$@" ;;

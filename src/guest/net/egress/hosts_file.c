@@ -17,16 +17,22 @@ static void add_names(json_t *names, char *line)
         return;
     struct endpoint endpoint;
     for (char *name; json_object_size(names) < MAX_NAMES && (name = strtok_r(NULL, SPACES, &rest));)
-        if (endpoint_parse(name, &endpoint) && !inside_has_name(endpoint.host))
+        if (endpoint_parse(name, &endpoint) && !host_is_address(endpoint.host) &&
+            !inside_has_name(endpoint.host))
             json_set_flag(names, endpoint.host, true);
+}
+
+json_t *hosts_file_parse(char *text)
+{
+    json_t *names = json_object();
+    for (char *line; (line = strsep(&text, "\n"));)
+        add_names(names, line);
+    return names;
 }
 
 json_t *hosts_file_local_names(void)
 {
-    json_t *names = json_object();
     auto_buffer struct buffer text = { 0 };
     read_file_at(AT_FDCWD, "/etc/hosts", MAX_FILE, &text);
-    for (char *rest = text.data, *line; (line = strsep(&rest, "\n"));)
-        add_names(names, line);
-    return names;
+    return hosts_file_parse(text.data);
 }

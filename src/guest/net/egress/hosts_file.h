@@ -6,3 +6,6 @@
 
 /* Returns an object whose keys are the added names for 127.0.0.1 and ::1, in lower case. */
 json_t *hosts_file_local_names(void);
+
+/* The same for the text of such a file, which this overwrites. */
+json_t *hosts_file_parse(char *text);
