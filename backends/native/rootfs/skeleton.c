@@ -71,7 +71,7 @@ static void add_directory(const struct walk *walk, int parent, const char *path,
 
     for (struct dirent *entry; !walk->builder->error && (entry = next_entry(listing));) {
         auto_free char *child = xasprintf("%s/%s", path, entry->d_name);
-        struct stat status = { .st_mode = DTTOIF(entry->d_type) };
+        struct stat status = { .st_mode = DTTOIF((mode_t)entry->d_type) };
         if (entry->d_type == DT_UNKNOWN)
             lstat(child, &status);
         if (S_ISDIR(status.st_mode) && depth < MAX_DEPTH && !is_hidden(walk->plan, child))
