@@ -38,7 +38,7 @@ def test_host_home_is_hidden(host, server):
 def test_only_listed_host_paths_are_visible(server):
     probe = "ls -d /{root,mnt,opt,srv,var/spool,run}/* /root/.[a-z]* /etc/{shadow,ssh,ssl/private}"
     assert inside(server, probe) == "/run/lock\n/run/sandpit\n"
-    assert inside(server, "ls /var/lib | xargs") in ("\n", "apt dpkg\n")
+    assert inside(server, "ls /var/lib | xargs") == "apt dpkg sandpit\n"
     assert inside(server, "ls -A /home /workspace /tmp ~ | grep -v : | xargs") == "sandpit\n"
 
 

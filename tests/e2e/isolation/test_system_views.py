@@ -147,12 +147,14 @@ def test_mount_points_of_an_earlier_release_hide_nothing(host, server):
     services = server.output("echo kept >/etc/own; cat /etc/services")
     server.call("kill")
     files = host.state / "sandboxes" / made["sandbox_id"] / "files"
-    if not (files / "etc.work").exists():
-        pytest.skip("this host cannot have layers; sandpit doctor says why")
-    shutil.rmtree(files / "etc.work")
+    (files / "root.changes/etc").rename(files / "etc")
     (files / "etc/services").touch(0)
+    (files / "etc/ld.so.cache").symlink_to("/.ld.so.cache")
     server.call("create_sandbox", name="work")
-    assert server.output("cat /etc/own /etc/services") == f"kept\n{services}"
+    assert (
+        server.output("test -s /etc/ld.so.cache && cat /etc/own /etc/services")
+        == f"kept\n{services}"
+    )
 
 
 def test_login_shell_keeps_the_path(server):

@@ -48,7 +48,7 @@ def test_a_missing_language_names_its_package(host, serve):
     ruby = os.path.realpath(shutil.which("ruby"))
     server = serve(wrapper=["unshare", "--mount", "sh", "-c", hide, ruby])
     assert "ruby" not in server.call("create_sandbox")["languages"]
-    assert "package 'ruby'" in server.refusal("unavailable", "run_code", language="ruby", code="1")
+    assert "install -y ruby" in server.refusal("unavailable", "run_code", language="ruby", code="1")
 
 
 def test_languages_file_tools_and_kill_do_not_block_each_other(server):

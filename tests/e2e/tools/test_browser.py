@@ -214,7 +214,7 @@ def test_chromium_runs_in_the_sandbox_and_missing_one_is_reported(host, serve):
         in server.call("browser_test", url=f"file://{host.home}/canary.html").text
     )
     missing = serve(env={"PATH": "/nowhere"}).refusal("unavailable", "browser_test", port=1)
-    assert "apt-get install chromium" in missing
+    assert "apt-get install -y chromium" in missing
 
 
 def test_steps_do_not_pass_on_the_wrong_element(site):
