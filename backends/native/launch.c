@@ -45,6 +45,7 @@
 #include "os/confine.h"
 #include "os/embedded.h"
 #include "os/fd.h"
+#include "wire/protocol.h"
 
 #define NAMESPACES                                                                             \
     (CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS | \
@@ -348,8 +349,18 @@ static int launch_with_fallback(const struct launch_spec *spec, int files, bool 
     return 0;
 }
 
-#define PACKAGES_GONE \
-    "what was installed here is gone, except in /usr/local. Data and accounts are kept."
+#define SET_ASIDE                                                                           \
+    "installed packages are gone. What was added to /usr, except in local and src, is now " \
+    "in " GUEST_LOGS "/old-system*."
+
+static const char *describe_stale(enum stale_outcome outcome, bool has_image)
+{
+    if (outcome == STALE_FAILED)
+        return "Its installed packages are for an older system, and could not be set aside, so "
+               "they may fail. Free some disk space, and restart it.";
+    return has_image ? "The image has changed, so " SET_ASIDE
+                     : "The host's packages have changed, so " SET_ASIDE;
+}
 
 /* Gives the sandbox back the system that it had, if that still fits the host's or the image's. */
 static int launch_with_system(const struct launch_spec *spec, int files, bool is_new,
@@ -361,9 +372,10 @@ static int launch_with_system(const struct launch_spec *spec, int files, bool is
         image ? xstrdup(json_get_string(image->image.name, "id", "")) : layers_host_stamp();
     if (!is_new && layers_migrate(files) < 0)
         return fail_for_directories(spec->host->state_dir, errno, err);
-    if (!is_new && layers_drop_if_stale(files, stamp))
-        spec->report->notice = image ? "The image has changed, so " PACKAGES_GONE
-                                     : "The host's packages have changed, so " PACKAGES_GONE;
+    enum stale_outcome stale =
+        is_new ? STALE_NOTHING : layers_set_aside_if_stale(files, stamp, host->shifted);
+    if (stale != STALE_NOTHING)
+        spec->report->notice = describe_stale(stale, image);
     if (launch_with_fallback(spec, files, is_new, launched, err) < 0)
         return -1;
     if (image || launched->plan == &host->overlay_plan)

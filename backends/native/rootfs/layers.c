@@ -14,15 +14,16 @@
 
 /* A symlink in the sandbox's directory, whose target is the stamp. */
 #define STAMP "packages"
+#define SET_ASIDE "logs/old-system"
 #define ROOT ROOT_LAYER UPPER_SUFFIX
 
 const struct layer layers[LAYER_COUNT] = {
-    { "/usr", "usr", true },
-    { "/etc/alternatives", "alternatives", true },
-    { PACKAGE_DATABASE, "dpkg", true },
-    { "/etc/ssl/certs", "certificates", false },
-    { "/etc/fonts", "fonts", false },
-    { "/var/cache/fontconfig", "font-cache", false },
+    { "/usr", "usr", true, LAYER_SET_ASIDE },
+    { "/etc/alternatives", "alternatives", true, LAYER_DELETED },
+    { PACKAGE_DATABASE, "dpkg", true, LAYER_SET_ASIDE },
+    { "/etc/ssl/certs", "certificates", false, LAYER_KEPT },
+    { "/etc/fonts", "fonts", false, LAYER_KEPT },
+    { "/var/cache/fontconfig", "font-cache", false, LAYER_DELETED },
 };
 
 bool layer_is_read_only(const struct layer *layer, const struct mount_plan *plan)
@@ -120,49 +121,98 @@ char *layers_host_stamp(void)
 void layers_set_stamp(int files, const char *stamp)
 {
     if (symlinkat(stamp, files, STAMP) < 0)
-        return; /* it has one, which layers_drop_if_stale has checked */
+        return; /* it has one, which layers_set_aside_if_stale has checked */
 }
 
-/* Returns true if there was anything to remove. */
-static bool empty_except_local(int files, const char *path)
+/* Setting stale packages aside */
+
+/* Opens a directory below `files`, and creates its missing parts for the sandbox's user. */
+static int make_path(int files, const char *path, bool shifted)
 {
-    bool found = false;
-    auto_fd int directory = open_below(files, path);
-    auto_dir DIR *listing = directory < 0 ? NULL : open_listing(directory, ".");
-    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
-        if (streq(entry->d_name, "local"))
-            continue;
-        found = true;
-        if (unlinkat(directory, entry->d_name, 0) < 0)
-            tree_remove(directory, entry->d_name, NULL);
+    auto_fd int directory = open_below(files, ".");
+    auto_free char *copy = xstrdup(path);
+    for (char *rest = copy, *name; directory >= 0 && (name = strsep(&rest, "/"));) {
+        auto_fd int parent = take_fd(&directory);
+        if (idmap_make_directory(parent, name, 0755, shifted) == 0)
+            directory = open_below(parent, name);
     }
-    return found;
+    return take_fd(&directory);
+}
+
+/* Moves the entries of `from` to `to`, or deletes them if that is NULL. Returns whether it moved
+ * any, or -1. Packages leave /usr/local and /usr/src to the user. */
+static int move_entries(int files, const char *from, const char *to, bool shifted)
+{
+    auto_fd int source = open_below(files, from), target = -1;
+    auto_dir DIR *listing = source < 0 ? NULL : open_listing(source, ".");
+    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
+        const char *name = entry->d_name;
+        if (streq(name, "local") || streq(name, "src"))
+            continue;
+        if (!to) {
+            if (unlinkat(source, name, 0) < 0)
+                tree_remove(source, name, NULL);
+            continue;
+        }
+        if (target < 0 && (target = make_path(files, to, shifted)) < 0)
+            return -1;
+        /* A directory must be writable to get a new parent. */
+        if (renameat(source, name, target, name) < 0 &&
+            (fchmodat(source, name, 0755, AT_SYMLINK_NOFOLLOW) < 0 ||
+             renameat(source, name, target, name) < 0))
+            return -1;
+    }
+    return target >= 0;
+}
+
+static char *unused_destination(int files)
+{
+    char *path = xstrdup(SET_ASIDE);
+    for (unsigned i = 2; faccessat(files, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0; i++) {
+        free(path);
+        path = xasprintf(SET_ASIDE "-%u", i);
+    }
+    return path;
 }
 
 /* Accounts stay, because the files that are kept belong to their ids. An image has the layers'
  * directories in its root layer. */
-static int drop_packages(int files, const char *unused)
+static enum stale_outcome set_aside(int files, bool shifted)
 {
     auto_fd int etc = open_below(files, ROOT "/etc");
     unlinkat(etc, basename(LIBRARY_CACHE), 0);
-    bool lost = false;
+    auto_free char *destination = unused_destination(files);
+    bool has_moved = false;
     for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++) {
+        if (layer->when_stale == LAYER_KEPT)
+            continue;
         auto_free char *own = xasprintf("%s" UPPER_SUFFIX, layer->name);
         auto_free char *in_root = xasprintf(ROOT "%s", layer->path);
-        lost |= empty_except_local(files, own);
-        lost |= empty_except_local(files, in_root);
+        auto_free char *to =
+            layer->when_stale == LAYER_DELETED ? NULL : xasprintf("%s%s", destination, layer->path);
+        int first = move_entries(files, own, to, shifted);
+        int second = first < 0 ? -1 : move_entries(files, in_root, to, shifted);
+        if (second < 0)
+            return STALE_FAILED;
+        has_moved |= first || second;
     }
-    return lost;
+    return has_moved ? STALE_SET_ASIDE : STALE_NOTHING;
 }
 
-bool layers_drop_if_stale(int files, const char *stamp)
+static int set_aside_with_subids(int files, const char *unused)
+{
+    return (int)set_aside(files, false);
+}
+
+enum stale_outcome layers_set_aside_if_stale(int files, const char *stamp, bool shifted)
 {
     char recorded[NAME_MAX] = "";
     if (readlinkat(files, STAMP, recorded, sizeof recorded - 1) <= 0 || streq(recorded, stamp))
-        return false;
-    int lost = subids_run(drop_packages, files, NULL, NULL);
-    if (lost < 0)
-        lost = drop_packages(files, NULL);
-    unlinkat(files, STAMP, 0);
-    return lost;
+        return STALE_NOTHING;
+    int result = subids_run(set_aside_with_subids, files, NULL, NULL);
+    enum stale_outcome outcome =
+        result < 0 ? set_aside(files, shifted) : (enum stale_outcome)result;
+    if (outcome != STALE_FAILED)
+        unlinkat(files, STAMP, 0);
+    return outcome;
 }

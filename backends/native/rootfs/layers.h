@@ -25,6 +25,11 @@
 extern const struct layer {
     const char *path, *name;
     bool is_eager;
+    enum {
+        LAYER_KEPT,
+        LAYER_SET_ASIDE,
+        LAYER_DELETED, /* it holds nothing that installing a package would not make again */
+    } when_stale;
 } layers[LAYER_COUNT];
 
 /* Whether the plan mounts the host's directory at the layer's path, read-only. */
@@ -46,6 +51,14 @@ int layers_migrate(int files);
 char *layers_host_stamp(void);
 void layers_set_stamp(int files, const char *stamp);
 
-/* Removes the packages if they have another stamp, and returns true if that lost anything.
- * /usr/local and the data in /etc and /var stay. No process of the sandbox may be running. */
-bool layers_drop_if_stale(int files, const char *stamp);
+enum stale_outcome {
+    STALE_NOTHING,
+    STALE_SET_ASIDE,
+    STALE_FAILED, /* some are still in place, and the next start tries again */
+};
+
+/* If the layers have another stamp, moves their files to old-system among the sandbox's logs. They
+ * are not deleted, since only dpkg's database tells a package's files from the user's, and the
+ * server does not read what code wrote. sudo's wrapper prunes them. No process of the sandbox may
+ * be running. */
+enum stale_outcome layers_set_aside_if_stale(int files, const char *stamp, bool shifted);

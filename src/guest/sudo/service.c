@@ -72,7 +72,7 @@ static void on_request(struct watch *watch)
 
 static void install_wrappers(void)
 {
-    static const char *const aliases[] = { "apt", "apt-get", "dpkg", "runuser", "su" };
+    static const char *const aliases[] = { "apt", "apt-get", "dpkg", "runuser", "service", "su" };
     const struct embedded *script = embedded_get("sudo/wrapper.sh");
     auto_free char *path = xasprintf("%s/" SUDO_WRAPPERS, guest.runtime);
     auto_fd int wrapper = guest_create_file(path, "sudo", 0755);

@@ -77,6 +77,7 @@ def check_installing(host, server):
     # The host's packages find their directories, and can divert their files.
     server.output("ls -d /var/backups /etc/ssl/private; sudo dpkg-divert --rename /usr/bin/tsort")
     server.output(f"set -e; {UPGRADE}sudo rm /usr/bin/yes; sudo touch /usr/local/bin/own")
+    server.output("sudo mkdir -p /usr/src/app; echo work | sudo tee /usr/src/app/f /usr/bin/own")
     for _ in range(2):
         shown = server.output("greet; hostname; id -un hello-test; ! type -p yes")
         assert shown == "hello\nupgraded\nhello-test\n"
@@ -99,8 +100,11 @@ def check_installing(host, server):
         "packages have changed" in notice
         and "sudo apt-get install -y hello-test\n" in f"{notice}\n"
     )
-    kept = "sudo ls /usr/local/bin/own /var/lib/hello-test/data"
+    old = "/var/log/sandpit/old-system/usr/bin"
+    assert "/var/log/sandpit/old-system" in notice and server.output(f"ls {old}/hello-test")
+    kept = "sudo ls /usr/local/bin/own /usr/src/app/f /var/lib/hello-test/data"
     server.output(f"! type -p greet && {kept} && id hello-test && sudo {INSTALL} && greet")
+    assert server.output(f"cat {old}/own; ! ls {old}/hello-test 2>&-") == "work\n"
     assert "apt-get" not in restart(server).text
 
     server.call("kill", delete_files=True)

@@ -34,7 +34,6 @@ DPkg::Post-Invoke { "$runtime/sbin/sudo --after-installing"; };
 EOF
     mkdir -p $files/bin
     ln -sf $runtime/sbin/sudo $files/bin/dpkg-divert
-    ln -sf $runtime/sbin/sudo $files/bin/service
     add_sources
     [ ! -d /var/lib/sandpit ] || [ -e $base ] || complete_host_packages
 }
@@ -87,8 +86,22 @@ installed_packages() {
         sed -n 's/^installed //p'
 }
 
+# When the system has changed under a sandbox, its files were set aside. Only those that are not as
+# a package shipped them are worth keeping.
+prune_old_systems() (
+    for old in /var/log/sandpit/old-system*/; do
+        [ -d "$old/var/lib/dpkg" ] || continue
+        cd "$old" || continue
+        find var/lib/dpkg -type f -name '*.md5sums' -exec sed -E 's,  (s?bin|lib[^/]*)/,  usr/\1/,' {} + |
+            LC_ALL=C md5sum --check | sed -n 's/: OK$//p' | xargs -rd '\n' rm -f --
+        rm -r var/lib/dpkg
+        find . \( -type c -o -name '*.pyc' -o -type d -empty \) -delete
+    done 2>/dev/null
+)
+
 # Reads the paths of .deb files.
 before_unpacking() {
+    prune_old_systems </dev/null
     [ -e $base ] || installed_packages >$base
     # shellcheck disable=SC2016 # these are dpkg-deb's fields
     while read -r archive; do
@@ -166,6 +179,7 @@ dpkg-divert:*)
     printf '%s\n' "$@" | $files/agent copy-up
     exec /usr/bin/dpkg-divert "$@"
     ;;
+service:postgresql) program=/usr/sbin/service ;;
 service:*)
     # The real one clears the environment, and with it LD_PRELOAD.
     if [ -z "$LD_PRELOAD" ] || [ $# -lt 2 ] || [ ! -x "/etc/init.d/$1" ]; then
@@ -178,8 +192,6 @@ service:*)
 sudo:--after-installing)
     record_packages
     explain_failure
-    # PostgreSQL refuses a key that its own user owns and a group can read.
-    has_several_ids || chmod -f go= /etc/ssl/private/*.key
     exit 0
     ;;
 sudo:*) ;;
@@ -201,8 +213,23 @@ fi
 if [ -e $files/needs-preload ] && [ "${LD_PRELOAD#*"$files/"}" = "$LD_PRELOAD" ]; then
     export LD_PRELOAD="$files/preload.so${LD_PRELOAD:+ $LD_PRELOAD}"
 fi
+
+# With one id, PostgreSQL has to run as the user. That user cannot give the socket's directory away,
+# and may not own a key that a group can read.
+case "$name $*" in
+'service postgresql '* | 'sudo service postgresql '*)
+    if ! has_several_ids; then
+        mkdir -p /run/postgresql
+        chmod -f go= /etc/ssl/private/*.key
+        [ "$name" = service ] || shift
+        exec /etc/init.d/postgresql "$2" ${3:+"$3"}
+    fi
+    ;;
+esac
+
 [ "$name" != sudo ] || exec $files/agent sudo "$@"
 case $name in
+service) exec "$program" "$@" ;;
 su | runuser) [ "$(id -u)" = 0 ] || exec $files/agent sudo "$program" "$@" ;;
 *) [ "$(id -u)${SUDO_UID:+ by sudo}" = '0 by sudo' ] || exec $files/agent sudo "$0" "$@" ;;
 esac
