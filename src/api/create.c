@@ -61,6 +61,7 @@ void api_describe(const struct operation *op, struct sandbox_info *out)
         .id = sandbox_id(box),
         .name = sandbox_metadata(box)->name,
         .image = spec->image,
+        .keeps_system_after_sudo = !sandbox_backend(box)->make_writable,
         .isolation = spec->report->isolation,
         .project = &sandbox_metadata(box)->project,
         .languages = sandbox_languages(box),

@@ -30,7 +30,8 @@ struct create_request {
 
 struct sandbox_info {
     const char *id;
-    const char *name, *image; /* each may be NULL */
+    const char *name, *image;     /* each may be NULL */
+    bool keeps_system_after_sudo; /* before that, its root is thrown away at a stop */
     const char *isolation;
     const struct project_record *project;
     struct launch_info launch;

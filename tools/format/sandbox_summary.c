@@ -106,7 +106,10 @@ void summary_add_sandbox(struct call *call, const struct sandbox_info *box)
         call_note(call, NETWORK_ONLY_NAMES);
     if (box->image) {
         json_set_string(call->structured, "image", box->image);
-        call_note(call, "Image: %s.", box->image);
+        call_note(call, "Image: %s.%s", box->image,
+                  box->keeps_system_after_sudo
+                      ? " Until sudo is used, only /workspace, /tmp and the home folder keep files."
+                      : "");
     }
     notice_add_launch(call, &box->launch);
     add_limits(call, box);

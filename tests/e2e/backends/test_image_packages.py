@@ -35,7 +35,8 @@ def restart(server, **arguments):
 
 @pytest.mark.brief
 def test_packages_and_other_changes_survive_a_stop(server):
-    server.call("create_sandbox", name="work")
+    made = server.call("create_sandbox", name="work")
+    assert "Until sudo is used" in made.text
     result = server.bash(INSTALL, timeout_s=200)
     assert result["status"] == "ok", result
     # The stop follows at once, and ends a process that has written after its call.

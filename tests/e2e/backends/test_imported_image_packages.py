@@ -1,0 +1,31 @@
+"""sudo and apt on the native backend with an imported image, whose root is an overlay."""
+
+import pytest
+from test_image_packages import INSTALL, restart
+
+pytestmark = [
+    pytest.mark.core,
+    pytest.mark.on("native"),
+    pytest.mark.needs("host", invert=True),
+    pytest.mark.users("both"),
+]
+
+
+def test_packages_survive_a_stop_and_are_set_aside_when_the_image_changes(host, server):
+    made = server.call("create_sandbox", name="work")
+    server.sandbox_id = "work"
+    assert "Until sudo" not in made.text
+    server.output(f"mkdir /app; {INSTALL}; echo own >/usr/bin/own")
+    restart(server)
+    assert server.output("greet; ls -d /app") == "hello\n/app\n"
+    other = server.call("create_sandbox")["sandbox_id"]
+    server.output("! type -p greet && ! test -e /app", sandbox_id=other)
+
+    server.call("kill")
+    stamp = host.state / "sandboxes" / made["sandbox_id"] / "files/packages"
+    stamp.unlink()
+    stamp.symlink_to("another image")
+    notice = server.call("create_sandbox", name="work").text
+    assert "image has changed" in notice and "apt-get install -y hello-test" in notice
+    old = "/var/log/sandpit/old-system/usr/bin/own"
+    assert server.output(f"! type -p hello-test && cat {old} && ls -d /app") == "own\n/app\n"
