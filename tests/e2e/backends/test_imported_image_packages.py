@@ -7,10 +7,15 @@ pytestmark = [
     pytest.mark.core,
     pytest.mark.on("native"),
     pytest.mark.needs("host", invert=True),
-    pytest.mark.users("both"),
 ]
 
 
+@pytest.mark.users("ordinary")
+def test_an_image_in_another_users_store_is_read_only_and_sudo_says_so(server):
+    assert "another user of the host owns the image" in server.bash("sudo true")["stderr"]
+
+
+@pytest.mark.users("root")
 def test_packages_survive_a_stop_and_are_set_aside_when_the_image_changes(host, server):
     made = server.call("create_sandbox", name="work")
     server.sandbox_id = "work"
