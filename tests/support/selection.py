@@ -85,4 +85,4 @@ class Run:
             return ROOT if self.is_slow or self.is_endurance else USER
         if self.is_sanitized:
             return ROOT
-        return USER if self.is_slow and choice == "default" else BOTH
+        return USER if choice == "default" and not self.is_endurance else BOTH
