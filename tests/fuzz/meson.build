@@ -53,6 +53,7 @@ fuzz_targets = {
   'rpc': [],
   'schema': [],
   'shell': [],
+  'shell_changes': files('../../src/guest/exec/shell_changes.c'),
   'sni': [],
   'stdio': [],
   'stream_mask': [],

@@ -9,6 +9,7 @@ guest_sources += files(
   'outcome.c',
   'redelivery.c',
   'session.c',
+  'shell_changes.c',
   'shell_record.c',
   'validate.c',
 )

@@ -14,11 +14,13 @@ set --
 BASH_ARGV0=bash
 exec 27<&3 28>&1 29>&2 3<&- >/dev/null 2>&1
 
+# exec/shell_changes.c parses this.
 __sandpit_print_state() {
     builtin echo "shopt -s ${BASHOPTS//:/ }"
     builtin umask -p
     builtin declare -p
     builtin declare -f
+    builtin echo '#aliases'
     builtin alias -p
     builtin echo '#saved'
 }
@@ -97,6 +99,9 @@ builtin trap "$__sandpit_on_exit" EXIT
 while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input __sandpit_has_settings; do
     if [[ $__sandpit_next == reap ]]; then
         builtin jobs # otherwise the next cell's output would report the killed jobs
+        continue
+    elif [[ $__sandpit_next == chdir ]]; then
+        [[ $PWD -ef . ]] || OLDPWD='' builtin cd -- "$PWD"
         continue
     elif [[ $__sandpit_next == restored ]]; then
         # shellcheck source=/dev/null

@@ -10,6 +10,10 @@ for __sandpit_setting in "${__sandpit_settings[@]}"; do
         # shellcheck source=/dev/null
         [[ $__sandpit_is_new ]] && builtin source "${__sandpit_cells%/*}/bash/merge.sh" "$__sandpit_value" 2>/dev/null
         ;;
+    rewind\ *)
+        # shellcheck source=/dev/null
+        builtin source "${__sandpit_cells%/*}/bash/merge.sh" "$__sandpit_value" "${__sandpit_cells%/*}/bash.initial" 2>/dev/null
+        ;;
     keep\ *) builtin export "${__sandpit_value?}" 2>/dev/null ;;
     set\ *)
         __sandpit_undo="builtin unset -v ${__sandpit_value%%=*}
