@@ -21,7 +21,7 @@
 
 #include "egress/proxy/session.h"
 #include "egress/upstream_conn.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 
 #define MAX_CONNECTIONS 256
 /* How long a few bytes that might begin an HTTP request are kept waiting for the rest. */

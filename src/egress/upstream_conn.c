@@ -4,7 +4,7 @@
 
 #include "net/dial.h"
 #include "os/fd.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 
 #define ZERO_COPY_AFTER (256 * KIB)
 /* The audit log's byte counts are at most this far behind. */

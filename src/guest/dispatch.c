@@ -12,7 +12,7 @@
 #include "guest/limits/watchdog.h"
 #include "guest/net/tunnel.h"
 #include "guest/snapshot/snapshot.h"
-#include "guest/sudo/service.h"
+#include "guest/sudo/first_use.h"
 #include "guest/system/system.h"
 
 /* The reply tells the server that every earlier request has had its effect. */

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "guest/core/config.h"
 #include "guest/net/egress/net_config.h"
-#include "guest/sudo/service.h"
+#include "guest/sudo/first_use.h"
 #include "os/fd.h"
 #include "wire/protocol.h"
 

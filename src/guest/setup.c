@@ -15,8 +15,8 @@
 #include "guest/net/own_sockets.h"
 #include "guest/proc/child.h"
 #include "guest/snapshot/snapshot.h"
+#include "guest/sudo/first_use.h"
 #include "guest/sudo/lost_packages.h"
-#include "guest/sudo/service.h"
 #include "guest/system/system.h"
 #include "os/fd.h"
 

@@ -1,8 +1,8 @@
 common_sources += files(
   'apt.c',
   'host_tool.c',
-  'inside.c',
   'load.c',
+  'local_destinations.c',
   'maven.c',
   'policy.c',
   'prices.c',

@@ -3,7 +3,7 @@
 #include <ctype.h>
 
 #include "egress/proxy/ca.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 #include "sandbox/core/sandbox_private.h"
 
 /* The kernel's limits on what a program can be started with are a little higher. */

@@ -3,7 +3,7 @@
 #include <sys/mman.h>
 
 #include "archive/checksum.h"
-#include "helper/project/log.h"
+#include "helper/project/baseline_log.h"
 #include "os/fd.h"
 #include "tests/fuzz/fuzz.h"
 

@@ -2,7 +2,7 @@
  * its directory, and that each file's id is that of the bytes in the log. */
 #include <sys/mman.h>
 
-#include "helper/project/side.h"
+#include "helper/project/host_or_sandbox.h"
 #include "os/fd.h"
 #include "tests/fuzz/fuzz.h"
 

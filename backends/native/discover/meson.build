@@ -2,10 +2,10 @@ server_sources += files(
   'chromium.c',
   'host_probe.c',
   'interpreters.c',
-  'layouts.c',
   'nix.c',
-  'search.c',
+  'program_search.c',
   'shims.c',
+  'toolchain_mounts.c',
   'toolchains.c',
   'version_file.c',
 )

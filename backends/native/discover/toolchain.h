@@ -1,7 +1,7 @@
 /* A row of the table in toolchains.c, and the functions that rows name. */
 #pragma once
 
-#include "backends/native/discover/search.h"
+#include "backends/native/discover/program_search.h"
 
 /* A directory on PATH that a row has matched. */
 struct match {
@@ -49,7 +49,7 @@ void resolve_asdf(const struct search *search, const struct match *match,
 void resolve_volta(const struct search *search, const struct match *match,
                    struct buffer *directories);
 
-/* layouts.c */
+/* toolchain_mounts.c */
 const char *expose_release(struct search *search, struct match *match);
 const char *expose_bin(struct search *search, struct match *match);
 const char *expose_scripts(struct search *search, struct match *match);

@@ -3,7 +3,7 @@
 #include <strings.h>
 
 #include "base/text.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 
 #define MAX_HOPS 5
 

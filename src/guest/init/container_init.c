@@ -22,7 +22,7 @@
 #include "guest/net/own_sockets.h"
 #include "guest/net/sockets.h"
 #include "guest/snapshot/restore_commit.h"
-#include "guest/sudo/service.h"
+#include "guest/sudo/first_use.h"
 #include "guest/system/system.h"
 #include "image/rootfs_prepare.h"
 #include "os/confine.h"

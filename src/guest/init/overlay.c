@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "guest/core/config.h"
 #include "guest/init/isolation_detect.h"
-#include "guest/system/tree.h"
+#include "guest/system/image_files.h"
 #include "os/fd.h"
 
 #define FLAGS (MS_NOSUID | MS_NODEV)

@@ -16,7 +16,7 @@
 #include "guest/core/loop.h"
 #include "guest/proc/child.h"
 #include "guest/proc/tag.h"
-#include "guest/sudo/service.h"
+#include "guest/sudo/first_use.h"
 #include "os/fd.h"
 #include "wire/helper_control.h"
 #include "wire/protocol.h"

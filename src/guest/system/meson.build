@@ -1,5 +1,5 @@
 guest_sources += files(
+  'image_files.c',
   'mirror.c',
-  'system.c',
-  'tree.c',
+  'writable_system.c',
 )

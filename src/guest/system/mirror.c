@@ -7,7 +7,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
-#include "guest/system/tree.h"
+#include "guest/system/image_files.h"
 #include "os/fd.h"
 
 /* A file is written under this name and then renamed, so that none is ever half there. */

@@ -14,7 +14,7 @@
 
 /* The times are on the wall clock, and are compared with each entry's ctime. */
 struct mirror_baseline {
-    struct buffer index; /* see tree.h */
+    struct buffer index; /* see image_files.h */
     uint64_t image_ms;   /* an older entry is as it was in the image */
     uint64_t saved_ms;   /* an older entry was up to date in the mirror */
 };

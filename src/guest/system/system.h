@@ -1,5 +1,6 @@
 /* Lets code change the system of a container or a machine, and keeps those changes across stops.
- * system.c gives the theory of operation. On the native backend, these functions do nothing. */
+ * writable_system.c gives the theory of operation. On the native backend, these functions do
+ * nothing. */
 #pragma once
 
 #include <stdbool.h>

@@ -2,7 +2,7 @@
  * the log's first table, amended by one table for each apply, pull and undo. */
 #pragma once
 
-#include "helper/project/log.h"
+#include "helper/project/baseline_log.h"
 #include "worktree/map.h"
 
 struct baseline_entry {

@@ -21,8 +21,8 @@
 
 #include "archive/path_list.h"
 #include "helper/project/baseline.h"
+#include "helper/project/host_or_sandbox.h"
 #include "helper/project/rules.h"
-#include "helper/project/side.h"
 #include "wire/project_reports.h"
 
 struct project {

@@ -1,5 +1,5 @@
 /* Where the system is thrown away at each stop, the guest agent keeps code's changes to it among
- * the sandbox's files (guest/system/system.c). They must be back before any code runs. */
+ * the sandbox's files (guest/system/writable_system.c). They must be back before any code runs. */
 #pragma once
 
 #include "sandbox/core/sandbox.h"

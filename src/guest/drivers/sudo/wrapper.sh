@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs as sudo, and in front of the programs that need it. sudo/service.h explains the files below.
+# Runs as sudo, and in front of the programs that need it. sudo/first_use.h explains the files below.
 # Those programs get sudo by themselves, but only when they are asked to change something.
 
 runtime=/run/sandpit

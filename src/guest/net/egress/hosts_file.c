@@ -3,7 +3,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 
 #define MAX_FILE (64 * KIB)
 #define MAX_NAMES 32

@@ -14,7 +14,7 @@
 #include "guest/net/sockets.h"
 #include "guest/net/tunnel.h"
 #include "os/fd.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 
 /* 198.18.0.0/15 is reserved for benchmarks, so no real host has these addresses. */
 #define FIRST_ADDRESS 0xc6120001

@@ -11,7 +11,7 @@
 #include "guest/net/tunnel.h"
 #include "guest/proc/procfs.h"
 #include "os/fd.h"
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 #include "wire/protocol.h"
 
 static int connect_to_loopback(int fd, int family, uint16_t port)

@@ -1,4 +1,4 @@
-#include "guest/sudo/service.h"
+#include "guest/sudo/first_use.h"
 
 #include <stdio.h>
 #include <sys/sendfile.h>

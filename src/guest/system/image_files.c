@@ -1,4 +1,4 @@
-#include "guest/system/tree.h"
+#include "guest/system/image_files.h"
 
 #include <limits.h>
 #include <mntent.h>

@@ -1,8 +1,8 @@
 /* Theory of operation
  *
  * The first use of sudo starts the preparation, in a child. That gives the system's directories to
- * the user (tree.h), after having overlays mounted if the root is a whole machine's. No code ever
- * becomes root.
+ * the user (image_files.h), after having overlays mounted if the root is a whole machine's. No code
+ * ever becomes root.
  *
  * Such a root is thrown away at each stop. So from then on, its changes are copied to a mirror
  * (mirror.h) among the logs: by a child after each call, and by the guest agent itself once it has
@@ -33,8 +33,8 @@
 #include "guest/limits/disk.h"
 #include "guest/limits/events.h"
 #include "guest/proc/child.h"
+#include "guest/system/image_files.h"
 #include "guest/system/mirror.h"
-#include "guest/system/tree.h"
 #include "os/fd.h"
 
 #define SAVED_NAME "system-1" /* the number is the format's version */

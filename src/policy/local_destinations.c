@@ -1,4 +1,4 @@
-#include "policy/inside.h"
+#include "policy/local_destinations.h"
 
 #include "base/memory.h"
 #include "base/text.h"

@@ -3,7 +3,7 @@
  * function takes a batch, since a round trip to a hosted sandbox is slow. */
 #pragma once
 
-#include "helper/project/log.h"
+#include "helper/project/baseline_log.h"
 #include "worktree/message.h"
 
 struct side {

@@ -1,4 +1,4 @@
-#include "helper/project/log.h"
+#include "helper/project/baseline_log.h"
 
 #include <string.h>
 #include <sys/file.h>

@@ -1,4 +1,4 @@
-#include "backends/native/discover/search.h"
+#include "backends/native/discover/program_search.h"
 
 #include <elf.h>
 

@@ -1,4 +1,4 @@
-#include "helper/project/side.h"
+#include "helper/project/host_or_sandbox.h"
 
 #include <limits.h>
 
