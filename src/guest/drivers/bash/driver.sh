@@ -101,7 +101,7 @@ while IFS=' ' TMOUT='' builtin read -r -u 27 __sandpit_next __sandpit_input __sa
         builtin jobs # otherwise the next cell's output would report the killed jobs
         continue
     elif [[ $__sandpit_next == chdir ]]; then
-        [[ $PWD -ef . ]] || OLDPWD='' builtin cd -- "$PWD"
+        [[ $PWD -ef . ]] || OLDPWD='' builtin cd -- "$PWD" || :
         continue
     elif [[ $__sandpit_next == restored ]]; then
         # shellcheck source=/dev/null
