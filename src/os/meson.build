@@ -3,6 +3,8 @@ common_sources += files(
   'embedded.c',
   'fd.c',
   'fd_reader.c',
+  'file_copy.c',
   'subids.c',
   'subprocess.c',
+  'user_namespace.c',
 )

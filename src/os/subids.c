@@ -7,13 +7,13 @@
 #include <signal.h>
 #include <stdio.h>
 #include <sys/pidfd.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
 #include "os/subprocess.h"
+#include "os/user_namespace.h"
 
 #define OWN_ID 1000U
 #define NEEDED 65535U
@@ -53,32 +53,16 @@ static int map_ids(const char *program, pid_t pid, unsigned own, unsigned long f
     return subprocess_run(args, (struct timeout){ MAP_TIMEOUT_MS, NULL }, &output, &err);
 }
 
-/* Like fork, but the child takes no signal, so none of the server's handlers runs there. */
-static pid_t fork_quietly(void)
-{
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    pid_t pid = fork();
-    if (pid == 0)
-        prctl(PR_SET_PDEATHSIG, SIGKILL);
-    else
-        pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return pid;
-}
+struct ranges {
+    unsigned long first_uid, first_gid;
+};
 
-/* Returns a stopped child that exists only because a user namespace needs a member, or -1. */
-static pid_t start_member(void)
+static int map_ranges(pid_t member, const void *ctx)
 {
-    pid_t pid = fork_quietly();
-    if (pid == 0) {
-        close_range(0, ~0U, 0);
-        _exit(unshare(CLONE_NEWUSER) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0 || raise(SIGSTOP) != 0);
-    }
-    int status = 0;
-    return pid > 0 && TEMP_FAILURE_RETRY(waitpid(pid, &status, WUNTRACED)) == pid &&
-                   WIFSTOPPED(status)
-               ? pid
+    const struct ranges *ranges = ctx;
+    return map_ids("newuidmap", member, geteuid(), ranges->first_uid) == 0 &&
+                   map_ids("newgidmap", member, getegid(), ranges->first_gid) == 0
+               ? 0
                : -1;
 }
 
@@ -88,16 +72,9 @@ static void make_namespace(void)
 {
     if (geteuid() == 0 || !subprocess_exists("newuidmap"))
         return;
-    unsigned long first_uid = find_range("/etc/subuid"), first_gid = find_range("/etc/subgid");
-    pid_t pid = first_uid && first_gid ? start_member() : -1;
-    if (pid < 0)
-        return;
-    auto_free char *path = xasprintf("/proc/%d/ns/user", pid);
-    if (map_ids("newuidmap", pid, geteuid(), first_uid) == 0 &&
-        map_ids("newgidmap", pid, getegid(), first_gid) == 0)
-        kept_namespace = open(path, O_RDONLY | O_CLOEXEC);
-    kill(pid, SIGKILL);
-    TEMP_FAILURE_RETRY(waitpid(pid, NULL, 0));
+    struct ranges ranges = { find_range("/etc/subuid"), find_range("/etc/subgid") };
+    if (ranges.first_uid && ranges.first_gid)
+        kept_namespace = user_namespace_create(map_ranges, &ranges);
 }
 
 int subids_namespace(void)
@@ -110,7 +87,7 @@ int subids_namespace(void)
 int subids_run(int (*run)(int dir, const char *name), int dir, const char *name,
                const atomic_bool *cancelled)
 {
-    pid_t pid = subids_namespace() < 0 ? -1 : fork_quietly();
+    pid_t pid = subids_namespace() < 0 ? -1 : user_namespace_fork();
     if (pid < 0)
         return -1;
     if (pid == 0) {

@@ -1,17 +1,14 @@
 #include "backends/native/rootfs/idmap.h"
 
 #include <pthread.h>
-#include <sched.h>
-#include <signal.h>
 #include <sys/mount.h>
-#include <sys/prctl.h>
 #include <sys/syscall.h>
-#include <sys/wait.h>
 
 #include "backends/native/process/spawn.h"
 #include "backends/native/rootfs/mount_plan.h"
 #include "base/memory.h"
 #include "os/fd.h"
+#include "os/user_namespace.h"
 
 int idmap_make_directory(int dir, const char *name, mode_t mode, bool shifted)
 {
@@ -37,39 +34,27 @@ int idmap_become_guest_root(void)
     return (int)syscall(SYS_setresuid, 0, 0, 0);
 }
 
-/* This process exists only because a user namespace needs a member. A server that has shared
- * memory with a guest's root is not dumpable. The child inherits that, which would hide its
- * namespace in /proc, so it makes itself dumpable. */
-static int wait_to_be_killed(void *unused)
+struct id_map {
+    uid_t user;
+    gid_t group;
+    unsigned count;
+};
+
+static int write_id_map(pid_t member, const void *ctx)
 {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-    close_range(0, ~0U, 0);
-    prctl(PR_SET_DUMPABLE, 1);
-    return kill(getpid(), SIGSTOP);
+    const struct id_map *map = ctx;
+    auto_free char *users = xasprintf("%u %u %u\n", map->user, SHIFTED_ID_BASE, map->count);
+    auto_free char *groups = xasprintf("%u %u %u\n", map->group, SHIFTED_ID_BASE, map->count);
+    return spawn_write_proc_file(member, "uid_map", users) < 0
+               ? -1
+               : spawn_write_proc_file(member, "gid_map", groups);
 }
 
 /* Returns a user namespace that maps `count` ids, from `user` and `group` up, to guest ids from
  * 0 up. */
 static int open_id_map(uid_t user, gid_t group, unsigned count)
 {
-    int pidfd;
-    struct spawn_stack stack;
-    pid_t pid = spawn_clone(wait_to_be_killed, NULL, CLONE_NEWUSER, &stack, &pidfd);
-    if (pid < 0)
-        return -1;
-    close(pidfd);
-    TEMP_FAILURE_RETRY(waitid(P_PID, (id_t)pid, &(siginfo_t){ 0 }, WSTOPPED | WEXITED | WNOWAIT));
-
-    auto_free char *users = xasprintf("%u %u %u\n", user, SHIFTED_ID_BASE, count);
-    auto_free char *groups = xasprintf("%u %u %u\n", group, SHIFTED_ID_BASE, count);
-    auto_free char *path = xasprintf("/proc/%d/ns/user", pid);
-    bool mapped = spawn_write_proc_file(pid, "uid_map", users) == 0 &&
-                  spawn_write_proc_file(pid, "gid_map", groups) == 0;
-    int fd = mapped ? open(path, O_RDONLY | O_CLOEXEC) : -1, cause = errno;
-    kill(pid, SIGKILL);
-    waitpid(pid, NULL, 0);
-    errno = cause;
-    return fd;
+    return user_namespace_create(write_id_map, &(struct id_map){ user, group, count });
 }
 
 static int clone_mapped(int directory, unsigned flags, int map, uint64_t attributes)

@@ -2,20 +2,18 @@
 
 #include <err.h>
 #include <stdio.h>
-#include <sys/sendfile.h>
 
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
+#include "os/file_copy.h"
 
 static int copy_file(const char *path, const struct stat *status, const char *target)
 {
     auto_fd int from = open(path, O_RDONLY | O_CLOEXEC);
     auto_fd int to = open(target, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    ssize_t count = from < 0 || to < 0 ? -1 : 1;
-    while (count > 0)
-        count = sendfile(to, from, NULL, 64 * MIB);
-    if (count < 0 || fchmod(to, status->st_mode & 0777) < 0)
+    if (from < 0 || to < 0 || file_copy_contents(from, to) < 0 ||
+        fchmod(to, status->st_mode & 0777) < 0)
         return -1;
     return futimens(to, (struct timespec[]){ status->st_atim, status->st_mtim });
 }

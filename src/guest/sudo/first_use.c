@@ -1,7 +1,6 @@
 #include "guest/sudo/first_use.h"
 
 #include <stdio.h>
-#include <sys/sendfile.h>
 
 #include "base/memory.h"
 #include "base/text.h"
@@ -11,6 +10,7 @@
 #include "guest/sudo/real_root.h"
 #include "os/embedded.h"
 #include "os/fd.h"
+#include "os/file_copy.h"
 
 static void ask_server(void)
 {
@@ -34,10 +34,7 @@ static int copy_own_executable(void)
 {
     auto_fd int own = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
     auto_fd int copy = guest_create_file(guest.runtime, SUDO_FILES "/agent", 0755);
-    ssize_t count = own < 0 || copy < 0 ? -1 : 1;
-    while (count > 0)
-        count = sendfile(copy, own, NULL, 64 * MIB);
-    return (int)count;
+    return own < 0 || copy < 0 ? -1 : file_copy_contents(own, copy);
 }
 
 void sudo_on_prepared(const char *error)

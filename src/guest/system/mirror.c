@@ -2,13 +2,13 @@
 
 #include <limits.h>
 #include <stdio.h>
-#include <sys/sendfile.h>
 
 #include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "guest/system/image_files.h"
 #include "os/fd.h"
+#include "os/file_copy.h"
 
 /* A file is written under this name and then renamed, so that none is ever half there. */
 #define TEMPORARY ".sandpit-copying"
@@ -52,25 +52,6 @@ static int remove_entry(int dir, const char *name, unsigned depth)
     return unlinkat(dir, name, AT_REMOVEDIR);
 }
 
-/* Keeps holes. A file that shrinks meanwhile is padded, and the next pass copies it again. */
-static int copy_bytes(int from, int to, off_t size)
-{
-    for (off_t at = 0, end; at < size; at = end) {
-        off_t data = lseek(from, at, SEEK_DATA);
-        if (data < 0 && errno == ENXIO)
-            break;
-        at = MAX(at, data);
-        end = lseek(from, at, SEEK_HOLE);
-        end = end > at ? MIN(end, size) : size;
-        ssize_t count = lseek(to, at, SEEK_SET) < 0 ? -1 : 1;
-        while (count > 0 && at < end)
-            count = sendfile(to, from, &at, (size_t)(end - at));
-        if (count < 0)
-            return -1;
-    }
-    return ftruncate(to, size);
-}
-
 /* Set-id bits are forbidden in a sandbox with a writable mount. */
 static int copy_mode(int fd, const struct stat *status)
 {
@@ -96,7 +77,7 @@ static int copy_to_temporary(int from_dir, int to_dir, const char *name, const s
     auto_fd int from = openat(from_dir, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     auto_fd int to =
         from < 0 ? -1 : openat(to_dir, TEMPORARY, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    return to < 0 || copy_bytes(from, to, status->st_size) < 0 ? -1 : copy_mode(to, status);
+    return to < 0 || file_copy_contents(from, to) < 0 ? -1 : copy_mode(to, status);
 }
 
 static bool is_copyable(const char *name, const struct stat *status)
