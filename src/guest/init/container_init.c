@@ -145,11 +145,11 @@ static void make_system_writable(void)
 static int prepare_rootfs(struct init *init)
 {
     guest.is_in_image = true;
-    system_init();
     sudo_set_preparation(make_system_writable);
     prepare_system(init->uid, init->gid);
     guest.files =
         prepare_directories(json_get_string(init->config, "files", ""), init->uid, init->gid);
+    system_init();
     return guest.files;
 }
 

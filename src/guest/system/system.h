@@ -5,6 +5,7 @@
 
 #include <stdbool.h>
 
+/* Call this once the guest agent has made its own changes to the system, and has guest.files. */
 void system_init(void);
 
 /* For a root that is a read-only mount: the socket on which to ask for overlays (init/overlay.h).

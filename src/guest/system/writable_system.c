@@ -2,7 +2,8 @@
  *
  * The first use of sudo starts the preparation, in a child. That gives the system's directories to
  * the user (image_files.h), after having overlays mounted if the root is a whole machine's. No code
- * ever becomes root.
+ * ever becomes root. The preparation also starts once code has written where a container's image
+ * lets it (early_changes.h). The guest agent looks for that after each call, and at the stop.
  *
  * Such a root is thrown away at each stop. So from then on, its changes are copied to a mirror
  * (mirror.h) among the logs: by a child after each call, and by the guest agent itself once it has
@@ -10,6 +11,7 @@
  *
  *   root      the mirror
  *   image     a hash of the image's package database
+ *   listings  what the directories with early changes held; absent after the next start
  *   unsaved   the paths that the latest pass failed on; absent after a complete, final pass
  *
  * At the next start, the server asks for the preparation before any code runs, and that applies the
@@ -33,6 +35,7 @@
 #include "guest/limits/disk.h"
 #include "guest/limits/events.h"
 #include "guest/proc/child.h"
+#include "guest/system/early_changes.h"
 #include "guest/system/image_files.h"
 #include "guest/system/mirror.h"
 #include "os/fd.h"
@@ -53,6 +56,8 @@
 /* The disk limit is enforced loosely, and being a little over it must not cost the files. */
 #define LIMIT_SLACK (256 * MIB)
 #define MAX_PACKAGE_DATABASE (64 * MIB)
+/* How many entries the event loop may look at for early changes. */
+#define MAX_QUICK_SEARCH 2000
 #define MAX_REPORT (256 * MIB)
 
 /* What the preparation's child writes on its stdout, followed by the index. */
@@ -81,11 +86,17 @@ static struct {
     struct timer timer;
     uint64_t began_ms, rest_until_ms;
     bool is_final, has_final_child;
+    bool searches_after_calls;
 } changes = { .overlays = -1 };
 
 void system_init(void)
 {
     changes.state = READ_ONLY;
+    if (guest.made_own_namespaces)
+        return;
+    system_tree_init();
+    early_changes_init();
+    changes.searches_after_calls = true;
 }
 
 void system_use_overlays(int socket)
@@ -100,6 +111,12 @@ static int write_saved(int saved, const char *name, const char *bytes, size_t le
     unlinkat(saved, "new", 0);
     auto_fd int fd = openat(saved, "new", O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644);
     return fd < 0 || write_all(fd, bytes, length) < 0 ? -1 : renameat(saved, "new", saved, name);
+}
+
+static int read_saved(int saved, const char *name, size_t limit, struct buffer *into)
+{
+    auto_fd int fd = openat(saved, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return read_all(fd, limit, into);
 }
 
 /* Creates whatever is missing, since code may have cleared the logs. */
@@ -120,6 +137,50 @@ static bool has_mirror(int files)
 }
 
 /* Saving */
+
+static void begin_preparation(void);
+static int prepare(int files, struct report *report, struct buffer *index);
+
+static void ask_server_to_wait_at_stop(void)
+{
+    stream_send_event(json_pack("{s:s}", "event", "system_writable"));
+}
+
+/* If the search is too long for the event loop, it is left to the stop. Under gVisor even a
+ * short one would slow the next call, so it is not repeated. */
+static void search_for_early_changes(void)
+{
+    if (has_mirror(guest.files))
+        return;
+    privilege_raise();
+    json_auto_t *found = early_changes_find(1, MAX_QUICK_SEARCH);
+    privilege_lower();
+    changes.searches_after_calls = found && json_object_size(found) == 0 && !guest.is_in_gvisor;
+    if (!found)
+        ask_server_to_wait_at_stop();
+    else if (json_object_size(found) > 0)
+        begin_preparation();
+}
+
+/* For the final pass, when no process is left. Returns whether there is anything to save. */
+static bool prepare_if_changed(int files, bool tells_server)
+{
+    if ((changes.state != READ_ONLY && changes.state != PREPARING) || has_mirror(files))
+        return false;
+    json_auto_t *found = early_changes_find(1, SIZE_MAX);
+    if (json_object_size(found) == 0)
+        return false;
+    if (tells_server) {
+        ask_server_to_wait_at_stop();
+        stream_flush();
+    }
+    privilege_raise_all();
+    changes.report = (struct report){ 0 };
+    if (prepare(files, &changes.report, &changes.baseline.index) < 0)
+        return false;
+    changes.baseline.image_ms = changes.report.image_ms;
+    return true;
+}
 
 static bool save(int files)
 {
@@ -158,6 +219,11 @@ static void on_save_due(struct timer *timer)
         system_save_soon();
         return;
     }
+    if (changes.state != WRITABLE) {
+        if (changes.searches_after_calls)
+            search_for_early_changes();
+        return;
+    }
     changes.began_ms = clock_ms(CLOCK_REALTIME);
     changes.child.exited = on_saved;
     struct child_spec spec = { .fds = { -1, -1, STDERR_FILENO, guest.files, -1 },
@@ -168,7 +234,9 @@ static void on_save_due(struct timer *timer)
 
 void system_save_soon(void)
 {
-    if (changes.state == WRITABLE && !changes.is_final && !timer_is_running(&changes.timer))
+    bool is_wanted =
+        changes.state == WRITABLE || (changes.state == READ_ONLY && changes.searches_after_calls);
+    if (is_wanted && !changes.is_final && !timer_is_running(&changes.timer))
         timer_start(&changes.timer, SAVE_DELAY_MS, on_save_due);
 }
 
@@ -188,7 +256,7 @@ void system_leave_saving_to_child(void)
 
 void system_save_now(int files)
 {
-    if (changes.state == WRITABLE)
+    if (changes.state == WRITABLE || (changes.is_final && prepare_if_changed(files, false)))
         save(files);
 }
 
@@ -201,10 +269,11 @@ void system_shut_down(void)
 
 void system_save_last(void)
 {
-    if (changes.state != WRITABLE || changes.has_final_child)
+    if (changes.state == UNSUPPORTED || changes.has_final_child)
         return;
     privilege_raise();
-    save(guest.files);
+    if (changes.state == WRITABLE || prepare_if_changed(guest.files, true))
+        save(guest.files);
 }
 
 /* The preparation's child */
@@ -231,9 +300,8 @@ static void identify_image(struct report *report)
 
 static bool is_for_image(int saved, const char *image)
 {
-    auto_fd int fd = openat(saved, "image", O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
     auto_buffer struct buffer text = { 0 };
-    return read_all(fd, KIB, &text) == 0 && streq(buffer_text(&text), image);
+    return read_saved(saved, "image", KIB, &text) == 0 && streq(buffer_text(&text), image);
 }
 
 static int set_aside(int files, int saved, struct error *err)
@@ -259,9 +327,13 @@ static int restore(int files, struct report *report)
         return 0;
     if (!is_for_image(dirfd(saved), report->image)) {
         report->found = "other_image";
+        unlinkat(dirfd(saved), "listings", 0);
         return set_aside(files, dirfd(saved), &report->err);
     }
-    auto_buffer struct buffer failures = { 0 };
+    auto_buffer struct buffer listings = { 0 }, failures = { 0 };
+    if (read_saved(dirfd(saved), "listings", MAX_REPORT, &listings) == 0)
+        early_changes_mark_deleted(&listings, dirfd(mirror));
+    unlinkat(dirfd(saved), "listings", 0);
     mirror_restore(dirfd(mirror), &failures);
     if (failures.length > 0)
         return fail(&report->err, ERR_UNAVAILABLE,
@@ -279,15 +351,27 @@ static int restore(int files, struct report *report)
     return 0;
 }
 
-static int prepare(struct report *report, struct buffer *index)
+static void adopt_early_changes(int files, const json_t *found)
 {
+    auto_buffer struct buffer listings = { 0 };
+    early_changes_touch(found, &listings);
+    auto_fd int saved = open_saved(files);
+    write_saved(saved, "listings", buffer_text(&listings), listings.length);
+}
+
+static int prepare(int files, struct report *report, struct buffer *index)
+{
+    json_auto_t *early = has_mirror(files) ? NULL : early_changes_find(SIZE_MAX, SIZE_MAX);
     identify_image(report);
     if (mount_overlays(&report->err) < 0 || system_give_to_user(index, &report->err) < 0)
         return -1;
     usleep(CLOCK_TICK_MS * 1000);
     report->image_ms = clock_ms(CLOCK_REALTIME);
     usleep(CLOCK_TICK_MS * 1000);
-    return restore(CHILD_FILES_FD, report);
+    if (json_object_size(early) == 0)
+        return restore(files, report);
+    adopt_early_changes(files, early);
+    return 0;
 }
 
 static void prepare_in_child(const void *ctx)
@@ -296,7 +380,7 @@ static void prepare_in_child(const void *ctx)
     struct buffer *index = &changes.baseline.index;
     *report = (struct report){ 0 };
     privilege_raise_all();
-    if (prepare(report, index) == 0)
+    if (prepare(CHILD_FILES_FD, report, index) == 0)
         close(open_saved(CHILD_FILES_FD)); /* for `unsaved`; the first pass tries again */
     _exit(write_all(STDOUT_FILENO, report, sizeof *report) < 0 ||
           write_all(STDOUT_FILENO, index->data, index->length) < 0);
@@ -341,8 +425,10 @@ static void on_prepared(struct child_process *child, int wait_status)
         changes.state = changes.restore ? NOT_RESTORED : READ_ONLY;
     else
         changes.state = WRITABLE;
+    changes.searches_after_calls = false;
     if (changes.state == WRITABLE)
-        stream_send_event(json_pack("{s:s}", "event", "system_writable"));
+        ask_server_to_wait_at_stop();
+    system_save_soon();
     /* Even a failed preparation may have left some directories writable. */
     disk_include_system(SAVED, (struct du_changes){ changes.report.image_ms ?: changes.began_ms,
                                                     system_has_directory, system_is_editable });
