@@ -23,7 +23,9 @@ __sandpit_variable_names() {
 __sandpit_list() {
     local __sandpit_name IFS=$'\n'
     for __sandpit_name in $(__sandpit_variable_names); do
-        [[ $__sandpit_name =~ ^(_|BASH.*|IFS|OLDPWD|SHLVL|EPOCH.*|S?RANDOM|SECONDS|LINENO|PIPESTATUS|FUNCNAME)$ ]] && continue
+        case $__sandpit_name in
+        _ | BASH* | IFS | OLDPWD | SHLVL | EPOCH* | RANDOM | SRANDOM | SECONDS | LINENO | PIPESTATUS | FUNCNAME) continue ;;
+        esac
         builtin printf -- '-v %s\0' "$__sandpit_name"
         builtin declare -p "$__sandpit_name"
         builtin printf '\0'
@@ -92,7 +94,7 @@ __sandpit_merge_one() {
     local __sandpit_key __sandpit_new __sandpit_directory=$PWD
     __sandpit_load __sandpit_was __sandpit_list_saved "$1"
     __sandpit_load __sandpit_became __sandpit_list_saved "$2"
-    __sandpit_load __sandpit_is __sandpit_list
+    [[ $__sandpit_record ]] || __sandpit_load __sandpit_is __sandpit_list
 
     # The options come first, as a function may need extglob to be parsed.
     if [[ ${__sandpit_became[shopt]} != "${__sandpit_was[shopt]}" ]]; then
@@ -114,8 +116,7 @@ __sandpit_merge_one() {
             [[ $__sandpit_directory == "$__sandpit_initial_directory" ]] &&
                 builtin eval "builtin cd -- ${__sandpit_new#*=}"
         elif [[ $__sandpit_new == "${__sandpit_was[$__sandpit_key]}" ||
-            ! $__sandpit_record && ${__sandpit_is[$__sandpit_key]} != "${__sandpit_was[$__sandpit_key]}" ||
-            ${__sandpit_is[$__sandpit_key]} == "$__sandpit_new" ]]; then
+            ! $__sandpit_record && ${__sandpit_is[$__sandpit_key]} != "${__sandpit_was[$__sandpit_key]}" ]]; then
             continue
         elif [[ $__sandpit_key == -a* ]]; then
             __sandpit_key=${__sandpit_key#* }
