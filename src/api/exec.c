@@ -69,7 +69,11 @@ static void complete_result(struct exec *exec, const struct buffer *output)
     const struct job_reply *reply = &result->reply;
     result->job_id = op->job_id;
     result->output = output;
-    result->variables = op->restarted ? VARIABLES_LOST : reply->variables.state;
+    bool has_resumed = exec->is_python && (reply->variables.resumed ||
+                                           reply->variables.state == VARIABLES_ROLLED_BACK);
+    result->variables = op->restarted && !has_resumed ? VARIABLES_LOST : reply->variables.state;
+    if (exec->is_python && !reply->variables.own_process)
+        sandbox_notices(op->box)->has_saved_variables = has_resumed;
     result->limits = &sandbox_spec(op->box)->limits;
     identify_findings(reply, &result->findings);
     if (!exec->is_streamed) {

@@ -3,6 +3,8 @@
 #include "guest/dispatch.h"
 
 #include "base/text.h"
+#include "guest/checkpoint/checkpoint.h"
+#include "guest/checkpoint/saved_variables.h"
 #include "guest/core/request.h"
 #include "guest/exec/job.h"
 #include "guest/exec/redelivery.h"
@@ -43,7 +45,7 @@ static const struct op ops[] = {
     /* net/ */
     { "await_port", op_await_port, 0 },
     { "publish", op_publish, 0 },
-    /* snapshot/ */
+    /* checkpoint/ */
     { "checkpoint", op_checkpoint, 0 },
     { "rollback", op_rollback, 0 },
     /* system/ */
@@ -85,6 +87,11 @@ static void on_stopping(const json_t *event)
     job_set_stop_cause(json_get_string(event, "cause", ""));
 }
 
+static void on_killed(const json_t *event)
+{
+    saved_variables_disable();
+}
+
 static void on_system_ready(const json_t *event)
 {
     sudo_on_prepared(json_get_string(event, "error", NULL));
@@ -102,7 +109,7 @@ static const struct server_event {
 } server_events[] = {
     { "goodbye", on_goodbye },         { "idle_check", on_idle_check },
     { "stopping", on_stopping },       { "system_ready", on_system_ready },
-    { "undelivered", on_undelivered },
+    { "undelivered", on_undelivered }, { "killed", on_killed },
 };
 
 static void on_event(void *ctx, const char *text, size_t length)
@@ -137,11 +144,12 @@ static void on_channel_opened(void *ctx, struct channel *channel, const char *he
         channel_abort(channel, &err);
 }
 
-/* New code waits while its interpreter saves the state that the previous cell left. */
+/* New code waits while its interpreter saves the state that the previous cell left, or gets
+ * back its variables after a stop. */
 static bool must_wait(const struct request *request)
 {
     const struct language *language = language_find(json_get_string(request->args, "language", ""));
-    return language && session_is_saving(language);
+    return saved_variables_delay(request) || (language && session_is_saving(language));
 }
 
 static void on_request_starting(const struct request *request)
@@ -167,6 +175,7 @@ void dispatch_start(const struct stream_options *options, struct buffer *boot_re
     static const struct limit_hooks hooks = {
         .kill_job = job_kill_soon,
         .oom_killed = job_note_oom_kill,
+        .free_disk = checkpoint_evict_image,
         .job_exists = job_exists,
         .any_job = job_any,
         .is_resting = session_is_resting,

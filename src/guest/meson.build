@@ -5,6 +5,7 @@ guest_sources += files(
   'setup.c',
 )
 
+subdir('checkpoint')
 subdir('core')
 subdir('exec')
 subdir('fs')

@@ -1,5 +1,6 @@
 #include "guest/setup.h"
 
+#include "guest/checkpoint/saved_variables.h"
 #include "guest/core/config.h"
 #include "guest/core/request.h"
 #include "guest/core/stream.h"
@@ -87,8 +88,10 @@ int op_setup(struct request *request, struct error *err)
     environment_add_shims();
     if (guest.has_network)
         sudo_start();
-    if (!json_get_flag(request->args, "empty"))
+    if (!json_get_flag(request->args, "empty")) {
         json_object_set_new(reply, "lost_packages", lost_packages());
+        json_set_flag(reply, "has_saved_variables", saved_variables_exist());
+    }
     json_object_set_new(reply, "languages", find_languages());
     json_set_flag(reply, "transparent", is_transparent);
     json_set_flag(reply, "sockets_unguarded",
@@ -112,6 +115,7 @@ void setup_shut_down(void)
     usage_report();
     session_close_all();
     system_shut_down();
+    saved_variables_save();
     child_kill_all();
     job_abandon_all();
     redelivery_save_all();

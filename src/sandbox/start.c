@@ -39,6 +39,7 @@ static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const
     } else {
         box->languages = setup.languages;
         box->egress.is_transparent = setup.is_transparent;
+        box->notices.has_saved_variables = setup.has_saved_variables;
         report_lost_packages(box, setup.lost_packages);
         launch_spec_take_setup(&box->spec, reply);
         sandbox_transition(box, SANDBOX_EVENT_SET_UP);
@@ -138,6 +139,9 @@ static bool on_guest_event(void *ctx, const struct guest_event *event)
         break;
     case GUEST_SYSTEM_WRITABLE:
         box->has_writable_system = true;
+        break;
+    case GUEST_SAVING_VARIABLES:
+        sandbox_extend_stop(box);
         break;
     case GUEST_LEASE_EXPIRED:
         on_lease_expired(box);

@@ -26,6 +26,7 @@ bool guest_event_decode(const json_t *message, struct guest_event *event)
         [GUEST_LEASE_EXPIRED] = "lease_expired",
         [GUEST_SYSTEM_WANTED] = "system_wanted",
         [GUEST_SYSTEM_WRITABLE] = "system_writable",
+        [GUEST_SAVING_VARIABLES] = "saving_variables",
     };
     size_t kind = json_get_choice(message, "event", names, ARRAY_LEN(names));
     if (kind == ARRAY_LEN(names))
@@ -80,7 +81,9 @@ bool guest_setup_decode(const json_t *reply, struct guest_setup *setup)
 {
     const json_t *list = json_object_get(reply, "languages");
     struct guest_languages *languages = &setup->languages;
-    *setup = (struct guest_setup){ .is_transparent = json_get_flag(reply, "transparent") };
+    *setup =
+        (struct guest_setup){ .is_transparent = json_get_flag(reply, "transparent"),
+                              .has_saved_variables = json_get_flag(reply, "has_saved_variables") };
     for (size_t i = 0; i < MIN(json_array_size(list), GUEST_MAX_LANGUAGES); i++) {
         const char *name = json_string_value(json_array_get(list, i)) ?: "";
         if (is_language_name(name))

@@ -14,12 +14,13 @@ enum guest_event_kind {
     GUEST_JOB_ENDED,
     GUEST_DENIED, /* the guest has refused a connection or a DNS query itself */
     GUEST_USAGE,
-    GUEST_ACTIVITY,        /* the answer to "idle_check" */
-    GUEST_VISITED,         /* somebody has opened a public URL */
-    GUEST_LEFT_EMPTY,      /* the workspace has no files at the stop */
-    GUEST_SYSTEM_WANTED,   /* code has used sudo or apt for the first time */
-    GUEST_SYSTEM_WRITABLE, /* the guest agent will need time to save it at the stop */
-    GUEST_LEASE_EXPIRED,   /* the guest is ending, as heartbeats have stopped */
+    GUEST_ACTIVITY,         /* the answer to "idle_check" */
+    GUEST_VISITED,          /* somebody has opened a public URL */
+    GUEST_LEFT_EMPTY,       /* the workspace has no files at the stop */
+    GUEST_SYSTEM_WANTED,    /* code has used sudo or apt for the first time */
+    GUEST_SYSTEM_WRITABLE,  /* the guest agent will need time to save it at the stop */
+    GUEST_SAVING_VARIABLES, /* as it stops */
+    GUEST_LEASE_EXPIRED,    /* the guest is ending, as heartbeats have stopped */
 };
 
 /* Its strings point into the JSON. */
@@ -49,7 +50,8 @@ struct guest_languages {
 
 struct guest_setup {
     struct guest_languages languages;
-    bool is_transparent; /* programs that ignore the proxy variables can connect out too */
+    bool is_transparent;      /* programs that ignore the proxy variables can connect out too */
+    bool has_saved_variables; /* Python's, from the last stop */
     /* Names of packages that were installed and are gone, each after a space, and then " ..." if
      * more would not fit. */
     char lost_packages[GUEST_MAX_LOST_PACKAGES];

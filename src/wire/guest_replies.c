@@ -62,6 +62,8 @@ static bool decode_variables(const json_t *reply, struct variables_report *out)
         .own_process = json_get_flag(reply, "own_process"),
         .with_sandbox = json_get_flag(reply, "with_sandbox"),
         .rollback = json_get_string(reply, "rollback", NULL),
+        .resumed = json_get_string(reply, "resumed", NULL),
+        .not_resumed = json_get_string(reply, "not_resumed", NULL),
         .has_rolled_back_to = json_object_get(reply, "rolled_back_to"),
         .rolled_back_to = json_get_count(reply, "rolled_back_to", 0),
         .beside = get_job_id(reply, "beside"),
@@ -305,6 +307,9 @@ void reply_decode_rollback(const json_t *reply, struct rollback_reply *out)
     };
     out->outcome = (enum rollback_outcome)json_get_choice(reply, "state", names, ARRAY_LEN(names));
     out->state = states[out->outcome];
+    out->has_variables = json_get_flag(reply, "variables");
+    out->reason =
+        out->has_variables ? NULL : json_get_string(reply, "reason", "the sandbox did not answer");
     out->losses = json_get_string(reply, "losses", "");
     out->closed_files = json_get_string(reply, "closed", "");
     out->ended_interpreters = json_get_string(reply, "ended", "");

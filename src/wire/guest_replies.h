@@ -57,6 +57,9 @@ struct variables_report {
     bool own_process;     /* the job shared no interpreter */
     bool with_sandbox;    /* the job ended because the sandbox stopped */
     const char *rollback; /* the driver's description of what was undone, or NULL */
+    /* For Python's first cell after a stop, one of these may be set. */
+    const char *resumed;     /* what did not come back with the variables, perhaps empty */
+    const char *not_resumed; /* why the variables are gone */
     bool has_rolled_back_to;
     uint64_t rolled_back_to; /* the number of the last cell that still counts */
     const char *beside;      /* the job that kept the first shell busy, or NULL */
@@ -202,6 +205,8 @@ enum rollback_outcome {
 struct rollback_reply {
     enum rollback_outcome outcome;
     enum variables_state state;
+    bool has_variables;          /* Python's are those of the snapshot */
+    const char *reason;          /* if not: completes "Python's variables did not come, as" */
     struct process_list stopped; /* they were using files that the restore replaced */
     /* Lists in the guest's words, each perhaps empty: variables that did not come back, files whose
      * handles were closed, and interpreters that were ended. */

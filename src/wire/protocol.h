@@ -17,6 +17,8 @@
 #define LEASE_MS 30000
 /* How long the guest agent gets, at a stop, to end its processes and answer for them. */
 #define STOP_GRACE_MS 1200
+/* How long a stop may take on top of that, to save Python's variables. */
+#define SAVE_VARIABLES_MS 10000
 
 #define JOB_ID_PREFIX "p-"
 

@@ -135,7 +135,13 @@ void job_notes_add_variables(struct call *call, const struct variables_report *v
                   variables->beside);
     if (variables->with_sandbox || variables->own_process)
         return;
-    if (variables->state == VARIABLES_ROLLED_BACK)
+    if (variables->resumed && *variables->resumed)
+        call_note(call, "Python's variables outlasted the stop. These did not: %s.",
+                  variables->resumed);
+    if (variables->not_resumed)
+        call_note(call, "Python's variables did not outlast the stop, as %s.",
+                  variables->not_resumed);
+    else if (variables->state == VARIABLES_ROLLED_BACK)
         note_rollback(call, variables);
     else if (variables->state == VARIABLES_LOST && variables->lost_before)
         call_note(call, "Variables were lost: the interpreter had died before this call.");

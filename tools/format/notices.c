@@ -13,12 +13,8 @@ void notice_add_attachment(struct call *call, const struct attach_notices *notic
     json_set_string(call->structured, "sandbox_id", notices->sandbox_id);
     if (notices->has_others && !names_sandbox)
         call_note(call, "Sandbox: %s", notices->label);
-    if (notices->restarted) {
+    if (notices->restarted)
         json_set_flag(call->structured, "restarted", true);
-        call_note(call,
-                  "The sandbox had stopped and was restarted: its files are here, but "
-                  "variables and servers are gone, except for bash's variables and directory.");
-    }
     for (size_t i = 0; i < notices->dropped_mount_count; i++)
         call_note(call, "%s is no longer mounted: it is gone, or this server does not share it.",
                   notices->dropped_mounts[i]);
@@ -62,10 +58,7 @@ char *notice_describe_restore(const char *snapshot, enum rollback_outcome outcom
 {
     static const char *const variables[] = {
         [ROLLBACK_DONE] = "Python's variables were rolled back too; other languages' were not.",
-        [ROLLBACK_SKIPPED] =
-            ("Variables were not rolled back: only the latest save keeps a copy of them, if no "
-             "cell "
-             "was running then, and for as long as the sandbox runs and has memory for it."),
+        [ROLLBACK_SKIPPED] = "Variables were not rolled back.",
         [ROLLBACK_EARLIER] =
             "Python's cell was ended, and its variables went back to an earlier call's.",
         [ROLLBACK_LOST] = "Python's variables were lost, and the next call starts afresh.",
@@ -191,8 +184,24 @@ static void add_project(struct call *call, const struct notices *notices)
               project->branch ? ", on branch " : "", project->branch ?: "", buffer_text(&text));
 }
 
+/* This note comes first, but only the end of the call shows what became of Python's variables. */
+static void add_restart(struct call *call, const struct notices *notices)
+{
+    if (!json_get_flag(call->structured, "restarted"))
+        return;
+    auto_buffer struct buffer others = buffer_take(&call->notes);
+    call_note(
+        call, "The sandbox had stopped and was restarted: its files are here, %s",
+        notices->has_saved_variables
+            ? "as are Python's and bash's variables. Servers and other languages' variables "
+              "are gone."
+            : "but variables and servers are gone, except for bash's variables and directory.");
+    buffer_append(&call->notes, others.data, others.length);
+}
+
 void notice_add_all(struct call *call, const struct notices *notices)
 {
+    add_restart(call, notices);
     if (notices->has_retry_after)
         json_object_set_new(call->structured, "retry_after_s",
                             json_seconds(notices->retry_after_ms));

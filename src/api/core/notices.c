@@ -95,6 +95,7 @@ static void take_launch(struct sandbox *box, struct taken_notices *out)
 void notices_take(struct sandbox *box, bool has_failed, bool ran_python, struct taken_notices *out)
 {
     take_mount_notices(box, out);
+    out->notices.has_saved_variables = sandbox_notices(box)->has_saved_variables;
     if (!has_failed)
         take_stop_reason(box, out);
     out->notices.files_expired = sandbox_metadata(box)->files_expired;

@@ -16,7 +16,7 @@ struct attach_notices {
     const char *label;   /* its name, or else its id */
     bool has_others;     /* the client could mistake it for another of its sandboxes */
     bool is_new_default; /* it was just made, because the operation named no sandbox */
-    bool restarted;      /* it had stopped, so its processes and variables are gone */
+    bool restarted;      /* it had stopped, so its processes are gone */
     size_t dropped_mount_count;
     const char *const *dropped_mounts; /* host paths that the restart could not mount again */
     const char *earlier_default;       /* a sandbox that the client may have meant, or NULL */
@@ -49,9 +49,10 @@ struct mount_notice {
 struct notices {
     bool has_retry_after; /* a quota refused the operation */
     uint64_t retry_after_ms;
-    bool never_existed;      /* the sandbox was new and failed to start, so its id is of no use */
-    const char *over_quota;  /* why the sandbox has been stopped */
-    bool has_guarded_mounts; /* git files in its writable mounts are kept read-only */
+    bool never_existed;       /* the sandbox was new and failed to start, so its id is of no use */
+    const char *over_quota;   /* why the sandbox has been stopped */
+    bool has_saved_variables; /* after a restart: Python's outlasted the stop */
+    bool has_guarded_mounts;  /* git files in its writable mounts are kept read-only */
 
     /* The rest is delivered once. */
     size_t mount_count;

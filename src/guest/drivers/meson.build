@@ -1,4 +1,5 @@
 subdir('python/native')
+subdir('restorer')
 subdir('sudo')
 
 drivers = custom_target(
@@ -32,11 +33,14 @@ drivers = custom_target(
     'python/_sandpit/databases.py',
     'python/_sandpit/descriptors.py',
     'python/_sandpit/display.py',
+    'python/_sandpit/entropy.py',
     'python/_sandpit/errors.py',
     'python/_sandpit/event_loop.py',
+    'python/_sandpit/image.py',
     'python/_sandpit/imports.py',
     'python/_sandpit/magic_syntax.py',
     'python/_sandpit/magics.py',
+    'python/_sandpit/relocation.py',
     'python/_sandpit/restored.py',
     'python/_sandpit/rollback.py',
     'python/_sandpit/schedule.py',
@@ -55,6 +59,7 @@ drivers = custom_target(
     'sudo/wrapper.sh',
     sudo_preload,
     python_standby,
+    restorer,
     seccomp_filters,
   ],
   output: 'drivers.c',

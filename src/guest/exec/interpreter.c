@@ -198,12 +198,26 @@ static void finish_rollback(struct interpreter *interpreter, uint64_t cell)
         return;
     timer_stop(&rollback->deadline);
     rollback->cell = cell;
+    if (rollback->from_image) /* it goes on numbering its cells */
+        interpreter->cells_started = MAX(interpreter->cells_started, (unsigned)cell);
     const struct cell_events *events = in_cell ? end_cell(interpreter) : NULL;
     interpreter->rolled_back(interpreter, in_cell);
     buffer_clear(&rollback->summary);
-    rollback->from_checkpoint = false;
+    rollback->from_checkpoint = rollback->from_image = false;
     if (events)
         events->exited(interpreter->ctx, rollback->wait_status);
+}
+
+/* The restorer forks if it needs a higher pid, and its first process exits. */
+static void follow_restorer(struct interpreter *interpreter, pid_t pid)
+{
+    if (!child_can_track(pid))
+        return;
+    if (interpreter->process.pid > 0)
+        child_untrack(&interpreter->process);
+    child_track(&interpreter->process, pid);
+    if (!interpreter->rolled_back) /* it was killed meanwhile */
+        kill(pid, SIGKILL);
 }
 
 static bool is_in_cell(const struct interpreter *interpreter)
@@ -224,6 +238,11 @@ static void take_line(struct interpreter *interpreter, char *line)
     } else if (streq(line, "kept")) {
         if (interpreter->checkpointed)
             interpreter->checkpointed(interpreter, (pid_t)value);
+    } else if (streq(line, "imaged")) {
+        if (interpreter->imaged)
+            interpreter->imaged(interpreter, value);
+    } else if (streq(line, "moved") && interpreter->rollback.from_image) {
+        follow_restorer(interpreter, (pid_t)value);
     } else if (streq(line, "resumed")) {
         finish_rollback(interpreter, value);
     } else if (streq(line, "started") && is_in_cell(interpreter)) {
@@ -247,11 +266,13 @@ static void take_line(struct interpreter *interpreter, char *line)
 
 static void take_text(struct interpreter *interpreter, const char *bytes, size_t length)
 {
-    struct buffer *summary = &interpreter->rollback.summary;
+    struct buffer *summary = &interpreter->rollback.summary, *refusal = &interpreter->refusal;
     if (is_in_cell(interpreter))
         interpreter->events->text(interpreter->ctx, interpreter->text_word, bytes, length);
     else if (interpreter_is_rolling_back(interpreter) && streq(interpreter->text_word, "rollback"))
         buffer_append(summary, bytes, MIN(length, MAX_ROLLBACK_SUMMARY - summary->length));
+    else if (streq(interpreter->text_word, "refused"))
+        buffer_append(refusal, bytes, MIN(length, MAX_ROLLBACK_SUMMARY - refusal->length));
 }
 
 /* Handles one line, or part of a text, from what was received. False if more input is needed. */
@@ -314,6 +335,14 @@ void interpreter_finish_saving(struct interpreter *interpreter, uint64_t timeout
         read_control(interpreter);
 }
 
+bool interpreter_poll(struct interpreter *interpreter, int timeout_ms)
+{
+    output_pipes_drain(interpreter->pipes);
+    if (poll(&(struct pollfd){ interpreter->control.fd, POLLIN, 0 }, 1, timeout_ms) > 0)
+        read_control(interpreter);
+    return interpreter->control.fd >= 0;
+}
+
 static void on_interrupt_answered(struct watch *watch)
 {
     struct interpreter *interpreter = container_of(watch, struct interpreter, interrupts);
@@ -341,6 +370,7 @@ static void interpreter_free(struct interpreter *interpreter)
     timer_stop(&interpreter->saving);
     timer_stop(&interpreter->rollback.deadline);
     buffer_clear(&interpreter->rollback.summary);
+    buffer_clear(&interpreter->refusal);
     watch_close(&interpreter->control);
     watch_close(&interpreter->interrupts);
     buffer_clear(&interpreter->received);
@@ -357,16 +387,21 @@ static void on_rollback_timeout(struct timer *timer)
 }
 
 /* A cell that is sent during the rollback waits in the socket. */
-static void begin_rollback(struct interpreter *interpreter, struct standby *standby)
+static void ask_to_resume(struct interpreter *interpreter, bool is_new)
 {
     interpreter_transition(interpreter, INTERPRETER_ROLL_BACK);
-    child_track(&interpreter->process, standby_release(standby));
     timer_start(&interpreter->rollback.deadline, ROLLBACK_TIMEOUT_MS, on_rollback_timeout);
     forget_unfinished_text(interpreter);
 
-    auto_free char *line =
-        xasprintf("\nresume %u %u\n", interpreter->cells_started, interpreter->cells_done);
+    auto_free char *line = xasprintf("\nresume %u %u%s\n", interpreter->cells_started,
+                                     interpreter->cells_done, is_new ? " new" : "");
     interpreter_send(interpreter, line);
+}
+
+static void begin_rollback(struct interpreter *interpreter, struct standby *standby)
+{
+    child_track(&interpreter->process, standby_release(standby));
+    ask_to_resume(interpreter, false);
     kill(interpreter->process.pid, SIGUSR1);
 }
 
@@ -375,6 +410,8 @@ static void on_exited(struct child_process *process, int wait_status)
     struct interpreter *interpreter = container_of(process, struct interpreter, process);
     struct rollback *rollback = &interpreter->rollback;
     drain_control(interpreter);
+    if (process->pid > 0) /* that was the restorer, which has moved */
+        return;
     /* If the standby dies too while it undoes a cell, the cell still reports the first death. */
     if (interpreter->state != INTERPRETER_UNDOING_CELL)
         rollback->wait_status = wait_status;
@@ -562,5 +599,18 @@ struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles 
     if (interpreter->control.fd >= 0)
         watch_set(&interpreter->control, EPOLLIN);
     begin_rollback(interpreter, copy);
+    return interpreter;
+}
+
+struct interpreter *interpreter_from_image(const struct language *language,
+                                           const struct image_source *image, struct error *err)
+{
+    struct interpreter_spec spec = { language, tag_idle(), .saved_state = -1, .image = image };
+    struct interpreter *interpreter = interpreter_start(&spec, err);
+    if (!interpreter)
+        return NULL;
+    interpreter->cells_started = 1; /* at least; `resumed` gives the number */
+    interpreter->rollback.from_image = true;
+    ask_to_resume(interpreter, image->is_new);
     return interpreter;
 }

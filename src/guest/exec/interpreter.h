@@ -74,6 +74,14 @@ struct cell {
 
 void cell_clear(struct cell *cell);
 
+/* A memory image to continue from. */
+struct image_source {
+    const char *path;
+    uint64_t drivers; /* identifies this build's drivers */
+    bool is_shared;   /* verified and read-only, so it may be mapped */
+    bool is_new;      /* another sandbox saved it */
+};
+
 struct interpreter_spec {
     const struct language *language;
     uint64_t tag;
@@ -85,6 +93,7 @@ struct interpreter_spec {
     pid_t cwd_of;                 /* start in this process's directory, or 0 */
     const struct cell *only_cell; /* with `input`: it gives the process a directory and variables */
     const char *preload;          /* comma-separated modules, or NULL */
+    const struct image_source *image; /* if set, the restorer runs in place of the driver */
 };
 
 struct interpreter {
@@ -106,7 +115,7 @@ struct interpreter {
     struct standby standby;
     struct rollback {
         struct timer deadline;
-        bool from_checkpoint;
+        bool from_checkpoint, from_image;
         int wait_status;
         struct buffer summary; /* the driver's description of what was undone */
         uint64_t cell;         /* the last cell whose effects remain */
@@ -119,6 +128,9 @@ struct interpreter {
     void (*saved)(struct interpreter *interpreter); /* optional: `saved_state` is new */
     /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
     void (*checkpointed)(struct interpreter *interpreter, pid_t pid);
+    /* Optional. The driver has answered `image`. */
+    void (*imaged)(struct interpreter *interpreter, uint64_t reply);
+    struct buffer refusal; /* why an image could not be written or restored */
 
     struct watch control;
     struct watch interrupts;  /* closed unless the language needs this socket */
@@ -168,6 +180,10 @@ void interpreter_withdraw_cell(struct interpreter *interpreter);
 /* Blocks until the driver has saved the state that its last cell left. */
 void interpreter_finish_saving(struct interpreter *interpreter, uint64_t timeout_ms);
 
+/* Serves the interpreter once, for when the event loop has ended. False if its socket has closed.
+ */
+bool interpreter_poll(struct interpreter *interpreter, int timeout_ms);
+
 /* Kills the process and its standby. The interpreter is freed once the process has been reaped. */
 void interpreter_kill(struct interpreter *interpreter);
 
@@ -189,3 +205,7 @@ void checkpoint_handles_clear(struct checkpoint_handles *handles);
 /* Makes a new interpreter of the copy, in the state INTERPRETER_ROLLING_BACK. */
 struct interpreter *interpreter_from_checkpoint(const struct checkpoint_handles *handles,
                                                 struct standby *copy);
+
+/* Starts an interpreter in that same state from an image. It dies if the image is refused. */
+struct interpreter *interpreter_from_image(const struct language *language,
+                                           const struct image_source *image, struct error *err);

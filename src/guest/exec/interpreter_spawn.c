@@ -1,8 +1,10 @@
 #include "guest/exec/interpreter_spawn.h"
 
+#include <inttypes.h>
 #include <sys/socket.h>
 
 #include "base/memory.h"
+#include "os/embedded.h"
 #include "os/fd.h"
 
 /* The program, two options of its own, the driver, the mode, and five for the driver. */
@@ -43,6 +45,8 @@ static int open_descriptors(struct interpreter *interpreter, const struct interp
     if (open_streams(interpreter, spec, fds) < 0 ||
         open_socket(&interpreter->control.fd, &fds[3]) < 0)
         return -1;
+    if (spec->image) /* the runtime directory may be mounted noexec */
+        return fds[4] = embedded_open_program("restorer/restorer");
     if (spec->language->needs_interrupt_pipe && !interpreter->once)
         return open_socket(&interpreter->interrupts.fd, &fds[4]);
     return spec->saved_state < 0 ? 0 : (fds[4] = fcntl(spec->saved_state, F_DUPFD_CLOEXEC, 0));
@@ -85,8 +89,12 @@ int interpreter_spawn(struct interpreter *interpreter, const struct interpreter_
     auto_free char *directory = spec->cwd_of ? working_directory_of(spec->cwd_of) : NULL;
     char *argv[MAX_ARGUMENTS + 1] = { NULL };
     fill_arguments(argv, interpreter, spec, script, preload);
+    const struct image_source *image = spec->image;
+    auto_free char *drivers = image ? xasprintf("%" PRIu64, image->drivers) : NULL;
+    char *restorer[] = { "/proc/self/fd/4", image ? (char *)image->path : NULL,
+                         image && image->is_shared ? "shared" : "private", drivers, NULL };
 
-    struct child_spec process = { .argv = argv,
+    struct child_spec process = { .argv = image ? restorer : argv,
                                   .directory = directory,
                                   .fds = { -1, -1, -1, -1, -1 },
                                   .tag = spec->tag,

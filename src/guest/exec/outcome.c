@@ -14,6 +14,7 @@ static const char *const variables_names[] = {
     [VARIABLES_FROM_SAVED_STATE] = "rolled_back",
     [VARIABLES_FROM_STANDBY] = "rolled_back",
     [VARIABLES_FROM_SNAPSHOT] = "rolled_back",
+    [VARIABLES_RESUMED] = "kept",
     [VARIABLES_LOST] = "lost",
 };
 
@@ -55,6 +56,10 @@ void state_notice_describe(const struct state_notice *notice, json_t *reply)
         json_set_string(reply, "rollback", notice->summary);
     else if (notice->variables == VARIABLES_FROM_SNAPSHOT)
         json_set_string(reply, "rollback", "to a snapshot that was restored.");
+    else if (notice->variables == VARIABLES_RESUMED)
+        json_object_set_new(reply, "resumed", json_from_text(notice->summary));
+    else if (notice->variables == VARIABLES_LOST && *notice->summary)
+        json_object_set_new(reply, "not_resumed", json_from_text(notice->summary));
 }
 
 static json_t *buffer_to_json(const struct buffer *text)

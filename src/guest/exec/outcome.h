@@ -23,6 +23,7 @@ enum variables_state {
     VARIABLES_FROM_SAVED_STATE, /* a new shell loads what the dead one last saved */
     VARIABLES_FROM_STANDBY,
     VARIABLES_FROM_SNAPSHOT,
+    VARIABLES_RESUMED, /* they were kept across a stop of the sandbox */
     VARIABLES_LOST,
 };
 
@@ -30,9 +31,9 @@ enum variables_state {
 struct state_notice {
     enum variables_state variables;
 
-    /* Only for VARIABLES_FROM_STANDBY. */
-    uint64_t cell;                          /* the last one whose effects remain */
-    char summary[MAX_ROLLBACK_SUMMARY + 1]; /* the driver's description of what was undone */
+    uint64_t cell; /* for VARIABLES_FROM_STANDBY: the last one whose effects remain */
+    /* What a standby undid, what a resumed interpreter lacks, or why a stop lost the variables. */
+    char summary[MAX_ROLLBACK_SUMMARY + 1];
 };
 
 struct outcome {

@@ -414,6 +414,11 @@ void session_return_state_notice(const struct language *language, const struct s
         attach_notice(session, session->active, !has_newer);
 }
 
+void session_set_state_notice(const struct language *language, const struct state_notice *notice)
+{
+    set_notice(session_of(language), *notice);
+}
+
 void session_dequeue(struct job *job)
 {
     if (job->state == JOB_QUEUED)

@@ -49,6 +49,9 @@ struct state_notice session_take_state_notice(const struct job *job);
 void session_return_state_notice(const struct language *language,
                                  const struct state_notice *notice);
 
+/* Leaves a notice for the next job. */
+void session_set_state_notice(const struct language *language, const struct state_notice *notice);
+
 /* For a job that is ending. The first takes it out of the queue, if it is there. The second, which
  * comes after its replies, frees its interpreter for the next job. */
 void session_dequeue(struct job *job);

@@ -162,6 +162,10 @@ static void enforce(void)
         disk.next_scan_ms = monotonic_ms() + (monotonic_ms() - disk.began_ms) * SCAN_BACKOFF_FACTOR;
         return;
     }
+    if (limit_hooks.free_disk()) {
+        disk_invalidate();
+        return;
+    }
     limit_count_hit(LIMIT_DISK);
     if (disk.kill_threshold == 0) {
         disk.kill_threshold = disk.used + SLACK;
@@ -282,6 +286,8 @@ int disk_require_space(uint64_t bytes, struct error *err)
     /* A restore replies before its child exits, so the last measurement may predate it. */
     if (!disk.known || limit_hooks.staging_directory() ||
         disk.used + disk.possible_growth + bytes > threshold)
+        measure();
+    while (disk.used + bytes > guest.limits.disk && limit_hooks.free_disk())
         measure();
     if (disk.used + bytes <= guest.limits.disk)
         return 0;

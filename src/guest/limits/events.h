@@ -14,6 +14,7 @@ extern struct limit_hooks {
     /* Events. The tag may belong to no job. */
     void (*kill_job)(uint64_t tag);   /* the job keeps exceeding a limit */
     void (*oom_killed)(uint64_t tag); /* one of its processes is being killed for memory */
+    bool (*free_disk)(void);          /* deletes a file that is not needed, if there is one */
 
     /* Queries. */
     bool (*job_exists)(uint64_t tag);

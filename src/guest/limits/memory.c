@@ -30,6 +30,13 @@ struct estimate {
 static uint64_t measured;
 static struct estimate last_estimate;
 
+static uint64_t exempt;
+
+void memory_exempt_shared(uint64_t bytes)
+{
+    exempt = bytes;
+}
+
 static void add_to_estimate(pid_t pid, void *ctx)
 {
     struct estimate *sum = ctx;
@@ -165,7 +172,8 @@ static struct measurement measure(struct unlinked_usage memfds)
 /* Kills a process if the limit calls for it. Returns the bytes that count toward the limit. */
 static uint64_t enforce(struct measurement measurement, uint64_t files)
 {
-    uint64_t limit = guest.limits.memory, shared = MAX(measurement.shared, files);
+    uint64_t limit = guest.limits.memory,
+             shared = MAX(measurement.shared - MIN(measurement.shared, exempt), files);
     uint64_t needed = MIN(measurement.own, measurement.without_standbys);
     bool is_costly = measurement.standby.pid &&
                      measurement.own - needed > limit / STANDBY_COST_DIVISOR &&

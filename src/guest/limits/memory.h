@@ -12,3 +12,7 @@ void memory_count_kills(void);
 
 /* The bytes of named shared memory, which remains when no process maps it. */
 uint64_t memory_in_files(void);
+
+/* Leaves this much mapped shared memory out of the count, for a file in tmpfs that many sandboxes
+ * map. */
+void memory_exempt_shared(uint64_t bytes);

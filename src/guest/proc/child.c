@@ -50,6 +50,12 @@ bool child_is_tracked(pid_t pid)
     return find_child(pid);
 }
 
+bool child_can_track(pid_t pid)
+{
+    struct procfs_stat status;
+    return procfs_stat(pid, &status) && status.parent == getpid() && !find_child(pid);
+}
+
 void child_track(struct child_process *process, pid_t pid)
 {
     process->pid = pid;

@@ -55,6 +55,9 @@ void child_track(struct child_process *process, pid_t pid);
 void child_untrack(struct child_process *process);
 bool child_is_tracked(pid_t pid);
 
+/* Whether this is a child that has been neither reaped nor tracked. */
+bool child_can_track(pid_t pid);
+
 /* Kills every process of the sandbox and waits for them. No `exited` is called. */
 void child_kill_all(void);
 

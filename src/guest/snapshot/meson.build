@@ -1,5 +1,4 @@
 guest_sources += files(
-  'checkpoint.c',
   'compression.c',
   'in_use.c',
   'restore_commit.c',

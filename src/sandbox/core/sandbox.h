@@ -85,6 +85,7 @@ bool sandbox_was_set_up(const struct sandbox *box);
 /* What has happened to it between calls. The front end that reports a notice clears it. */
 struct sandbox_notices {
     bool restarted;           /* it had stopped, and was started again */
+    bool has_saved_variables; /* Python's outlasted that stop */
     bool launch_is_described; /* a result has said what it runs on */
     bool is_over_quota;       /* it was stopped for that */
     const char *from_backend; /* a sentence, or NULL */

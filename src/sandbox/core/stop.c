@@ -97,12 +97,24 @@ static void hang_up(struct sandbox *box)
         destroy(box);
 }
 
+void sandbox_extend_stop(struct sandbox *box)
+{
+    if (box->state != SANDBOX_STOPPING || box->stop_reason != STOP_RESUMABLE ||
+        box->is_saving_variables || !uv_is_active((uv_handle_t *)&box->timer))
+        return;
+    box->is_saving_variables = true;
+    uv_timer_start(&box->timer, on_deadline, uv_timer_get_due_in(&box->timer) + SAVE_VARIABLES_MS,
+                   0);
+}
+
 static void stop(struct sandbox *box, enum stop_reason reason, const struct error *why)
 {
     bool was_live = sandbox_is_live(box);
     record_reason(box, reason, why);
     if (!was_live)
         return;
+    if (box->stop_reason != STOP_RESUMABLE)
+        sandbox_send_event(box, json_pack("{s:s}", "event", "killed"));
     bool may_sync = box->file_sync && box->stop_reason != STOP_DELETE;
     sandbox_transition(box, may_sync ? SANDBOX_EVENT_SYNC : SANDBOX_EVENT_STOP);
     end_connections(box);

@@ -38,3 +38,6 @@ int sandbox_check_not_ended(const struct sandbox_metadata *metadata, const char 
  * be NULL. */
 void sandbox_discard_files(struct manager *manager, struct sandbox_dir *dir,
                            const struct backend *backend);
+
+/* Gives a guest agent that is stopping the time to save Python's variables, once. */
+void sandbox_extend_stop(struct sandbox *box);

@@ -73,6 +73,17 @@ def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool 
     return standby.checkpoint(interpreter, schedule, for_snapshot)
 
 
+def save_image(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None:
+    try:
+        with control.LibraryImports():
+            from _sandpit import image
+    except (ImportError, OSError) as error:  # no ctypes, or no descriptor to spare
+        control.queue_text("refused", f"of {error!r}")
+        control.send("imaged 0")
+    else:
+        image.save(interpreter, schedule, words)
+
+
 def run_cell(interpreter: Interpreter, schedule: Schedule, number: str, flags: list[str]) -> None:
     source = read_cell(number)
     if schedule.should_fork_before(source) and checkpoint(interpreter, schedule):
@@ -109,7 +120,11 @@ def serve(interpreter: Interpreter, schedule: Schedule) -> None:
             with control.LibraryImports():
                 from _sandpit import restored
             restored.update_handles()
+            if image := sys.modules.get("_sandpit.image"):
+                vars(image)["latest"] = None
             schedule.note_loss()  # any standby still has the stale handles
+        elif word == "image":
+            save_image(interpreter, schedule, flags)
         elif word == "keep":
             checkpoint(interpreter, schedule, for_snapshot=True)
 

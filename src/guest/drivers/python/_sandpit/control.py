@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import os
+import posix
 import select
 import sys
 
@@ -17,6 +18,15 @@ WORKSPACE = "/workspace"
 # Far above what a cell opens, so that closing or replacing low descriptors does no harm.
 FIRST_OWN = min(900, os.sysconf("SC_OPEN_MAX") - 4)
 SOCKET, SAVED_STDOUT, SAVED_STDERR, SAVED_NULL = OWN_DESCRIPTORS = range(FIRST_OWN, FIRST_OWN + 4)
+
+
+def fingerprint_variables(variables: dict[bytes, bytes]) -> dict[int, int]:
+    return {hash(name): hash(value) for name, value in variables.items()}
+
+
+# The environment that the sandbox has set, as opposed to the code. Hashed, because a memory image
+# must not carry it to another sandbox.
+given_variables = fingerprint_variables(posix.environ)
 
 received, unsent = bytearray(), bytearray()
 sending = _thread.RLock()  # type: ignore[attr-defined]

@@ -35,8 +35,10 @@ ADAPTERS = {
     "matplotlib.pyplot": ("display", "adapt_pyplot"),
     "multiprocessing.context": ("sources", "prefer_fork"),
     "multiprocessing.spawn": ("sources", "adapt_spawn"),
+    "numpy.random": ("entropy", "watch_numpy"),
     "pandas": ("display", "adapt_pandas"),
     "plotly.io._renderers": ("display", "adapt_plotly"),
+    "random": ("entropy", "watch_random"),
 }
 
 path_files: dict[str, set[str]] = {}  # the .pth files already read, by directory

@@ -4,7 +4,7 @@ Memory is as it was at the fork, but the outside has moved on: files have change
 to the guest agent, and locks and connections are gone. Each affected object is either repaired or
 made to raise, so that nothing hangs or fails silently. Every loss is reported to the user.
 
-The order in roll_back matters:
+The order in `repair` matters:
 
 1. Database connections are closed while their descriptors are still inert, so that closing them
    cannot write stale data. If a native library cannot be made to let go, the process exits.
@@ -34,12 +34,15 @@ from _sandpit.standby import Checkpoint
 UNKNOWN_EXIT_CODE = 255
 ABANDONED = "The interpreter was rolled back, and this did not survive. Start it again."
 CHILDREN = "child processes (they keep running; exit codes will read 255)"
+FORMER_CHILDREN = "child processes (exit codes will read 255)"
 LOKY_PACKAGES = ("joblib.externals.loky", "loky")
 LOKY_WORKERS = "joblib's worker processes (it starts new ones)"
 HELD_LOCKS = "multiprocessing locks that the dead cell or a worker took (still held; make new ones)"
+WRITERS = ("TextIOWrapper", "BufferedWriter", "BufferedRandom")
 SEARCHED_BYTES = 1 << 20
 
 dead_loops: list[object] = []  # kept alive, because collecting their tasks would print warnings
+knows_pids = True  # False after an image, whose pids may belong to other processes by now
 
 
 def instances(objects: list[Any], module: str, name: str) -> list[Any]:
@@ -92,7 +95,7 @@ def close_if_on_disk(connection: Any) -> bool:
 
 
 def is_running(pid: int) -> bool:
-    return os.path.exists(f"/proc/{pid}")
+    return knows_pids and os.path.exists(f"/proc/{pid}")
 
 
 def disown(process: Any) -> bool:
@@ -120,7 +123,7 @@ def disown(process: Any) -> bool:
 
     process._internal_poll, process._try_wait = poll, try_wait
     process._handle_exitstatus = handle_exit_status
-    return poll() is None
+    return poll() is None or not knows_pids
 
 
 def disown_forked(process: Any) -> bool:
@@ -136,7 +139,7 @@ def disown_forked(process: Any) -> bool:
         return handle.returncode
 
     process._parent_pid, handle.poll = os.getpid(), poll
-    return poll() is None
+    return poll() is None or not knows_pids
 
 
 def stop_thread(thread: Any) -> None:
@@ -226,13 +229,30 @@ REPAIRS: list[tuple[str, str, Callable[[Any], bool], str]] = [
 ]
 
 
+# The other classes whose instances a rollback looks for.
+EXAMINED = [
+    ("multiprocessing.queues", "SimpleQueue"),
+    ("multiprocessing.synchronize", "SemLock"),
+    *(("_io", name) for name in WRITERS),
+    ("_ssl", "_SSLContext"),
+]
+
+
+def find_repairable() -> list[Any]:
+    """Listing all objects writes to their reference counts. In a process that shares an image's
+    pages, that would copy most of them."""
+    named = [*EXAMINED, *((module, name) for module, name, _, _ in REPAIRS)]
+    kinds = tuple(filter(None, (getattr(sys.modules.get(at), name, None) for at, name in named)))
+    return [each for each in all_objects() if issubclass(type(each), kinds)]
+
+
 def apply_repairs(objects: list[Any]) -> list[str]:
     losses = []
-    for module, name, repair, loss in REPAIRS:
+    for module, name, fix, loss in REPAIRS:
         lost = False
         for instance in instances(objects, module, name):
             try:
-                lost |= repair(instance)
+                lost |= fix(instance)
             except Exception:  # half constructed, or from a version with other attributes
                 lost = True
         losses += [loss or f"{name} objects"] if lost else []
@@ -315,7 +335,7 @@ def flush_appends(writer: io.BufferedIOBase, detached: Detached) -> None:
 
 def reopen_files(objects: list[Any], all_detached: list[Detached]) -> list[str]:
     appended = {each.fd: each for each in all_detached if each.is_file and each.flags & os.O_APPEND}
-    for name in ("TextIOWrapper", "BufferedWriter", "BufferedRandom") if appended else ():
+    for name in WRITERS if appended else ():
         for writer in instances(objects, "_io", name):
             try:
                 flush_appends(writer, appended[writer.fileno()])
@@ -323,7 +343,9 @@ def reopen_files(objects: list[Any], all_detached: list[Detached]) -> list[str]:
                 continue
 
     lost = [each for each in all_detached if not each.reopen()]
-    files = descriptors.name_files(descriptors.path_of(each.fd) for each in lost if each.is_file)
+    files = descriptors.name_files(
+        each.path.removesuffix(" (deleted)") for each in lost if each.is_file
+    )
     return sorted({f"{each.loss}: {files}" if each.is_file else each.loss for each in lost})
 
 
@@ -349,20 +371,27 @@ def find_restored_files(saved: Checkpoint) -> None:
         os.chdir(saved.directory)
 
 
-def roll_back(interpreter: Interpreter, saved: Checkpoint) -> None:
+def await_resume() -> tuple[int, int, bool]:
+    """Returns how many cells have started and ended, and whether the sandbox is new."""
     # Lines before "resume" were meant for the original.
     control.received.clear()
     while not (line := control.next_line() or "").startswith("resume "):
         pass
-    started, done_count = map(int, line.split()[1:])
+    _, started, done_count, *flags = line.split()
+    return int(started), int(done_count), "new" in flags
 
+
+def repair(saved: Checkpoint) -> list[str]:
+    """Returns what did not come back."""
+    global knows_pids
+    knows_pids = not saved.is_image
     streams.restore_outputs()
     if saved.random and not saved.has_threads:  # only os.fork reseeds the generator
         saved.random[0].setstate(saved.random[1])
     if saved.for_snapshot:
         find_restored_files(saved)
     losses = release_native_locks(saved.detached)
-    objects = all_objects()
+    objects = all_objects() if saved.objects is None else saved.objects
     losses += apply_repairs(objects) + find_held_locks(objects)
     forget_children()
     if not saved.has_threads:
@@ -371,7 +400,12 @@ def roll_back(interpreter: Interpreter, saved: Checkpoint) -> None:
     losses += reopen_files(objects, still_open)
     if saved.has_threads:
         sys.modules["_sandpit.threads"].release_held()
+    return [FORMER_CHILDREN if saved.is_image and each == CHILDREN else each for each in losses]
 
+
+def roll_back(interpreter: Interpreter, saved: Checkpoint) -> None:
+    started, done_count, _ = await_resume()
+    losses = repair(saved)
     if saved.for_snapshot:
         summary = "; ".join(losses)
     else:

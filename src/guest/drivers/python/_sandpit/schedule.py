@@ -86,7 +86,7 @@ class Schedule:
         self.waits_for_cell = has_threads and cell_count == self.cells_at_rollback
         self.cells_at_rollback = cell_count
         self.survived.clear()
-        self.allowance = BURST
+        self.allowance, self.allowance_time = BURST, time.monotonic()
         self.unsaved = True
         self.unsaved_work_s = float("inf")
         self.retry_s = 0

@@ -8,6 +8,8 @@ import sys
 import time
 from collections.abc import Iterator
 
+from _sandpit import control
+
 
 def set_variable(name: str, value: str | None) -> None:
     if value is None:
@@ -48,6 +50,9 @@ def applied(path: str) -> Iterator[None]:
             if verb == "set":
                 undo.callback(set_variable, name, os.environ.get(name))
                 undo.callback(remove_from_path, added)
+            else:
+                given = {os.fsencode(name): os.fsencode(value)}
+                control.given_variables.update(control.fingerprint_variables(given))
             sys.path[1:1] = added
             set_variable(name, value)
         yield

@@ -37,13 +37,21 @@ ALL_SIGNALS = _signal.valid_signals()
 # Makes the OOM killer choose the original before a standby of the same size.
 ORIGINAL_OOM_BIAS = 50
 
-BASE_OOM_SCORE = int(descriptors.read_proc("oom_score_adj") or 0)
+base_oom_score = 0
+
+
+def note_new_process() -> None:
+    global base_oom_score
+    base_oom_score = int(descriptors.read_proc("oom_score_adj") or 0)
+
+
+note_new_process()
 
 
 def bias_oom_score(bias: int) -> None:
     try:
         with open("/proc/self/oom_score_adj", "wb", buffering=0) as file:
-            file.write(b"%d" % min(BASE_OOM_SCORE + bias, 1000))
+            file.write(b"%d" % min(base_oom_score + bias, 1000))
     except OSError:  # a cell has made the process undumpable
         pass
 
@@ -60,6 +68,22 @@ class Checkpoint:
         self.pid = os.getpid()
         self.detached: list[descriptors.Detached] = []
         self.is_detached = False
+        self.is_image = False
+        self.objects: list[object] | None = None  # all that a rollback may repair, if known
+
+
+class Undisturbed:
+    """Holds back signal handlers and finalizers, which must not run in a copy."""
+
+    def __enter__(self) -> None:
+        self.mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, ALL_SIGNALS)
+        self.was_collecting = gc.isenabled()
+        gc.disable()
+
+    def __exit__(self, *_: object) -> None:
+        if self.was_collecting:
+            gc.enable()
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, self.mask)
 
 
 def become_standby(saved: Checkpoint, ready: int, adopted: int) -> None:
@@ -176,7 +200,7 @@ def make_copy(saved: Checkpoint) -> bool | None:
     saved.has_threads = True
     directory = saved.directory if saved.for_snapshot else None
     try:
-        made = threads.fork_standby(threads.make_plan(directory, BASE_OOM_SCORE, ADOPTION_S))
+        made = threads.fork_standby(threads.make_plan(directory, base_oom_score, ADOPTION_S))
     except threads.UnsupportedError:
         return discard_standby(saved)
     if made is None:
@@ -186,29 +210,24 @@ def make_copy(saved: Checkpoint) -> bool | None:
 
 def checkpoint(interpreter: Interpreter, schedule: Schedule, for_snapshot: bool) -> bool:
     """Makes a standby. Returns False in the original, and True in the standby after a rollback."""
-    # No signal handler or finalizer may run in the copy.
-    mask, collecting = _signal.pthread_sigmask(_signal.SIG_BLOCK, ALL_SIGNALS), gc.isenabled()
-    gc.disable()
-    try:
-        began = time.monotonic()
-        bias_oom_score(ORIGINAL_OOM_BIAS)
-        made = make_copy(saved := Checkpoint(for_snapshot))
-    except (OSError, RuntimeError, ImportError):  # out of resources, or our files were deleted
-        made = False
+    with Undisturbed():
+        try:
+            began = time.monotonic()
+            bias_oom_score(ORIGINAL_OOM_BIAS)
+            made = make_copy(saved := Checkpoint(for_snapshot))
+        except (OSError, RuntimeError, ImportError):  # out of resources, or our files were deleted
+            made = False
 
-    if made is None:
-        with control.LibraryImports():
-            from _sandpit import rollback
-        rollback.roll_back(interpreter, saved)
-        schedule.note_rollback(interpreter.cell_count, saved.has_threads)
-    elif for_snapshot:
-        if not made:
-            control.send("kept 0")
-    elif made:
-        schedule.note_saved(time.monotonic() - began)
-    else:
-        schedule.note_failure()
-    if collecting:
-        gc.enable()
-    _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        if made is None:
+            with control.LibraryImports():
+                from _sandpit import rollback
+            rollback.roll_back(interpreter, saved)
+            schedule.note_rollback(interpreter.cell_count, saved.has_threads)
+        elif for_snapshot:
+            if not made:
+                control.send("kept 0")
+        elif made:
+            schedule.note_saved(time.monotonic() - began)
+        else:
+            schedule.note_failure()
     return made is None

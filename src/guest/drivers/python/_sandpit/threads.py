@@ -16,6 +16,7 @@ from _sandpit import control, descriptors
 LIBRARY = f"{control.DIRECTORY}/native/standby.so"
 PARK_SIGNAL = 33
 ATTEMPTS, RETRY_S = 5, 0.005
+TRANSIENT_ERRORS = (errno.EBUSY, errno.ETIMEDOUT, errno.EAGAIN, errno.ECHILD, errno.EIO)
 EXIT_WAIT_S = 0.004  # a thread is still listed for a moment after it was joined
 
 OLDEST_GLIBC = (2, 25)  # older ones cache the pid
@@ -51,10 +52,15 @@ def integers(*names: str) -> list[tuple[str, Any]]:
     return [(name, ctypes.c_int64) for name in names]
 
 
+PROCESS_FIELDS = (
+    *integers("tid", "clears_tid", "rseq_offset", "rseq_size"),
+    *integers("first_kept", "last_kept", "stdout", "stderr"),
+)
+
+
 class Plan(ctypes.Structure):
     _fields_ = (
-        *integers("tid", "clears_tid", "rseq_offset", "rseq_size"),
-        *integers("first_kept", "last_kept", "stdout", "stderr"),
+        *PROCESS_FIELDS,
         *integers("has_private_semaphores", "control", "adoption_s"),
         ("oom_score", ctypes.c_char_p),
         ("directory", ctypes.c_char_p),
@@ -63,7 +69,10 @@ class Plan(ctypes.Structure):
 
 
 class Report(ctypes.Structure):
-    _fields_ = integers("fd", "flags", "size", "inode", "is_file", "is_locked", "loss")
+    _fields_ = (
+        *integers("fd", "flags", "size", "inode", "is_file", "is_locked", "loss"),
+        ("path", ctypes.c_char_p),
+    )
 
 
 class Rebuilt(descriptors.Detached):
@@ -72,7 +81,7 @@ class Rebuilt(descriptors.Detached):
     def __init__(self, report: Report) -> None:
         self.fd, self.flags, self.size = report.fd, report.flags, report.size
         self.is_file, self.was_locked = bool(report.is_file), bool(report.is_locked)
-        self.inode = report.inode
+        self.inode, self.path = report.inode, os.fsdecode(report.path or b"")
         self.loss = LOSSES[report.loss]
         self.inheritable = self.is_file and os.get_inheritable(self.fd)
 
@@ -125,13 +134,14 @@ def load_library() -> ctypes.PyDLL:
             library = open_library()
         except (OSError, AttributeError) as error:
             raise UnsupportedError from error
-        library.standby_fork.restype = ctypes.c_long
+        library.standby_fork.restype = library.image_save.restype = ctypes.c_long
         library.standby_descriptor.argtypes = [ctypes.c_long]
         library.standby_descriptor.restype = ctypes.POINTER(Report)
     return library
 
 
-def describe_libc() -> Plan:
+def describe_process(plan: ctypes.Structure) -> None:
+    """Fills in PROCESS_FIELDS."""
     try:
         release = os.confstr("CS_GNU_LIBC_VERSION") or ""
         version = tuple(map(int, release.removeprefix("glibc ").split(".")[:2]))
@@ -145,17 +155,17 @@ def describe_libc() -> Plan:
         _, _, offset = (ctypes.c_uint32 * 3).in_dll(libc, "_thread_db_pthread_tid")
     else:
         offset = TID_OFFSETS[os.uname().machine]
-    plan = Plan(tid=_thread.get_ident() + offset, clears_tid=version < JOINS_ON_TID_BEFORE)
+    plan.tid, plan.clears_tid = _thread.get_ident() + offset, version < JOINS_ON_TID_BEFORE
     if hasattr(libc, "__rseq_size"):
         plan.rseq_offset = ctypes.c_ssize_t.in_dll(libc, "__rseq_offset").value
         plan.rseq_size = ctypes.c_uint.in_dll(libc, "__rseq_size").value
-    return plan
+    plan.first_kept, plan.last_kept = control.OWN_DESCRIPTORS[0], control.OWN_DESCRIPTORS[-1]
+    plan.stdout, plan.stderr = control.SAVED_STDOUT, control.SAVED_STDERR
 
 
 def make_plan(restored_directory: str | None, oom_score: int, adoption_s: int) -> Plan:
-    plan = describe_libc()
-    plan.first_kept, plan.last_kept = control.OWN_DESCRIPTORS[0], control.OWN_DESCRIPTORS[-1]
-    plan.stdout, plan.stderr = control.SAVED_STDOUT, control.SAVED_STDERR
+    plan = Plan()
+    describe_process(plan)
     plan.control, plan.adoption_s, plan.oom_score = control.SOCKET, adoption_s, b"%d" % oom_score
     if "multiprocessing.synchronize" in sys.modules:
         plan.has_private_semaphores = not sys.modules["multiprocessing.process"]._children
@@ -191,30 +201,36 @@ def prepare_event_loops() -> bool:
     return True
 
 
-def try_fork(plan: Plan) -> int:
+def try_call(name: str, plan: ctypes.Structure) -> int:
     global has_timed_out
     # Every thread blocks the signal briefly as it starts and ends, so give up only after a timeout.
     if has_timed_out and any(map(blocks_park_signal, thread_ids())):
         raise UnsupportedError
-    fork = load_library().standby_fork
+    function = getattr(load_library(), name)
     with control.sending:  # the library writes to the socket
         control.flush()
-        result: int = fork(ctypes.byref(plan)) if prepare_event_loops() else -errno.EBUSY
+        result: int = function(ctypes.byref(plan)) if prepare_event_loops() else -errno.EBUSY
     if result == -errno.ENOTSUP:
         raise UnsupportedError
     has_timed_out = result == -errno.ETIMEDOUT
     return result
 
 
+def call_parked(name: str, plan: ctypes.Structure) -> int:
+    """Calls a function of the library that parks the threads, and retries if that fails."""
+    for _ in range(ATTEMPTS):
+        result = try_call(name, plan)
+        if -result not in TRANSIENT_ERRORS:
+            break
+        time.sleep(RETRY_S)
+    return result
+
+
 def fork_standby(plan: Plan) -> bool | None:
     """Returns whether a standby was made. In the standby, returns None once its threads are
     revived."""
-    for _ in range(ATTEMPTS):
-        result = try_fork(plan)
-        if result >= 0:
-            return bool(result) or None
-        time.sleep(RETRY_S)
-    return False
+    result = call_parked("standby_fork", plan)
+    return result > 0 if result else None
 
 
 def rebuilt_descriptors() -> list[descriptors.Detached]:

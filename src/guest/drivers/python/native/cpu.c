@@ -17,10 +17,15 @@
 #define SHADOW_STACK_STATUS 0x5005 /* ARCH_SHSTK_STATUS */
 #define PAGE_SIZE 4096
 #define XSAVE_MAGIC_AT 464
-#define AMX_TILE_DATA (1U << 18)
+#define AMX_TILE_FEATURE 18
+#define AMX_TILE_DATA (1U << AMX_TILE_FEATURE)
+#define SET_THREAD_POINTER 0x1002     /* ARCH_SET_FS */
+#define GET_PERMITTED_FEATURES 0x1022 /* ARCH_GET_XCOMP_PERM */
+#define REQUEST_FEATURE 0x1023        /* ARCH_REQ_XCOMP_PERM */
 
 const uint32_t cpu_rseq_signature = 0x53053053;
 const bool cpu_keeps_first_argument = true;
+const bool cpu_can_resume = true;
 
 static uint64_t argument_of(const ucontext_t *context, size_t index)
 {
@@ -47,6 +52,15 @@ __asm__(".pushsection .text\n"
         "mov $56, %eax; syscall\n"
         "test %rax, %rax; jz 1f; ret\n"
         "1: mov %r9, %rdi; xor %ebp, %ebp; call *%rdx; ud2\n"
+    FUNCTION(cpu_call_resumable)
+        "push %rbp; push %rbx; push %r12; push %r13; push %r14; push %r15\n"
+        "sub $8, %rsp; stmxcsr (%rsp); fnstcw 4(%rsp)\n"
+        "mov %rsp, (%rdx); mov %rdi, %rax; mov %rsi, %rdi; call *%rax\n"
+        "mov %rsp, %rdi; mov %rax, %rsi\n"
+    FUNCTION(cpu_resume)
+        "mov %rdi, %rsp; mov %rsi, %rax\n"
+        "ldmxcsr (%rsp); fldcw 4(%rsp); add $8, %rsp\n"
+        "pop %r15; pop %r14; pop %r13; pop %r12; pop %rbx; pop %rbp; ret\n"
     ".popsection");
 /* clang-format on */
 
@@ -55,6 +69,23 @@ char *cpu_thread_pointer(void)
     char *pointer;
     __asm__("mov %%fs:0, %0" : "=r"(pointer));
     return pointer;
+}
+
+void cpu_set_thread_pointer(uint64_t pointer)
+{
+    sys(arch_prctl, SET_THREAD_POINTER, pointer);
+}
+
+bool cpu_may_use_tiles(void)
+{
+    uint64_t features = 0;
+    sys(arch_prctl, GET_PERMITTED_FEATURES, &features);
+    return features & AMX_TILE_DATA;
+}
+
+void cpu_request_tiles(void)
+{
+    sys(arch_prctl, REQUEST_FEATURE, AMX_TILE_FEATURE);
 }
 
 bool cpu_has_shadow_stack(void)
@@ -110,6 +141,7 @@ static void set_up_call(ucontext_t *context, const struct blocked_call *call)
 
 const uint32_t cpu_rseq_signature = 0xd428bc00;
 const bool cpu_keeps_first_argument = false;
+const bool cpu_can_resume = false;
 
 static uint64_t argument_of(const ucontext_t *context, size_t index)
 {
@@ -134,6 +166,12 @@ __asm__(".pushsection .text\n.balign 4\n"
         "mov x8, #220; svc #0\n"
         "cbz x0, 1f; ret\n"
         "1: mov x0, x5; mov x29, #0; blr x6; brk #0\n"
+    FUNCTION(cpu_call_resumable) /* these are never reached; see cpu_can_resume */
+    FUNCTION(cpu_resume)
+    FUNCTION(cpu_set_thread_pointer)
+    FUNCTION(cpu_may_use_tiles)
+    FUNCTION(cpu_request_tiles)
+        "brk #0\n"
     ".popsection");
 /* clang-format on */
 

@@ -56,3 +56,18 @@ long cpu_clone(long flags, void *stack, void *thread_pointer, int *clear_at_exit
 
 /* The restorer for rt_sigaction. */
 void cpu_signal_restorer(void);
+
+/* Memory images. They are not for arm64, where exec changes the keys that sign return addresses. */
+extern const bool cpu_can_resume;
+
+/* Calls `run`, after putting the caller's registers on the stack and storing the stack pointer. */
+long cpu_call_resumable(long (*run)(void *), void *argument, uint64_t *stack_pointer);
+
+/* Makes that call return `result`, in a process that has a copy of the memory. */
+void cpu_resume(uint64_t stack_pointer, long result);
+
+void cpu_set_thread_pointer(uint64_t pointer);
+
+/* A process must ask the kernel before it uses AMX. */
+bool cpu_may_use_tiles(void);
+void cpu_request_tiles(void);

@@ -18,6 +18,7 @@ enum kind {
     KIND_LOST,
     KIND_FILE,
     KIND_DUPLICATE,
+    KIND_OUTPUT, /* a duplicate of stdout or stderr, in an image */
     KIND_PIPE,
     KIND_SOCKET_PAIR,
     KIND_LISTENER,
@@ -52,7 +53,7 @@ struct descriptor {
     union {
         struct {
             long offset;
-            bool is_lock_known;
+            bool is_lock_known, is_missing;
         } file;
         struct {
             int type;
@@ -60,6 +61,7 @@ struct descriptor {
             int options[LISTENER_OPTION_COUNT];
         } socket;
         long pipe_size;
+        int output;
         struct itimerspec timer;
     };
 };
@@ -67,6 +69,7 @@ struct descriptor {
 /* Only the pages that are used take up memory. */
 struct table {
     size_t count, used;
+    bool is_for_image;
     struct descriptor entries[MAX_DESCRIPTORS];
     char saved[MAX_SAVED_BYTES];
     char info[MAX_INFO_BYTES];
@@ -83,11 +86,6 @@ static inline struct descriptor *table_end(void)
 static inline struct short_text link_of(int fd)
 {
     return text_with_number("/proc/self/fd/", fd, "");
-}
-
-static inline bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
 }
 
 /* Asks the kernel to pick an abstract name for a Unix socket. */

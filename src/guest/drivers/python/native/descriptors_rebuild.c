@@ -47,6 +47,23 @@ bool descriptors_detach(void)
     return true;
 }
 
+bool descriptors_reattach(void)
+{
+    for (struct descriptor *entry = table->entries; entry < table_end(); entry++) {
+        long fd = -1;
+        if (entry->kind == KIND_FILE) {
+            fd = sys(openat, AT_FDCWD, entry->saved, O_PATH);
+            entry->file.is_missing = fd < 0;
+        }
+        if (fd < 0)
+            fd = sys(openat, AT_FDCWD, "/", O_PATH);
+        if (fd != entry->fd && !replace(entry, fd))
+            return false;
+        sys(fcntl, entry->fd, F_SETFD, entry->is_inheritable ? 0 : FD_CLOEXEC);
+    }
+    return true;
+}
+
 /* Rebuilding */
 
 static bool would_overwrite(const struct descriptor *entry)
@@ -67,7 +84,7 @@ static void reopen_file(struct descriptor *entry, const char *const *replaced)
             replace(entry, sys(openat, AT_FDCWD, entry->saved, O_PATH));
 
     int flags = entry->flags & ~(O_NOFOLLOW | O_TMPFILE);
-    if (entry->report.is_locked || would_overwrite(entry) ||
+    if (entry->report.is_locked || entry->file.is_missing || would_overwrite(entry) ||
         !replace(entry, sys(openat, AT_FDCWD, link_of(entry->fd).text, flags)))
         entry->report.loss = LOSS_FILE;
     else if (entry->file.offset > 0)
@@ -189,6 +206,8 @@ static bool rebuild_one(struct descriptor *entry, const char *const *replaced, i
         return rebuild_timerfd(entry);
     case KIND_LOST:
         return install(entry, make_reset_socket());
+    case KIND_OUTPUT:
+        return replace(entry, sys(dup, entry->output));
     case KIND_DUPLICATE:
         break;
     }

@@ -85,7 +85,9 @@ static int record_file(struct descriptor *entry, const char *path)
     entry->file.offset = sys(lseek, entry->fd, 0, SEEK_CUR);
     entry->report.is_locked = strstr(table->info, "\nlock:") != NULL;
     entry->file.is_lock_known = starts_with(table->info, "pos:");
-    return save_text(entry, path);
+    int result = save_text(entry, path);
+    entry->report.path = entry->saved;
+    return result;
 }
 
 /* Epolls and eventfds all have one inode, but only duplicates share their flags. */
@@ -219,20 +221,25 @@ static int record_by_kind(struct descriptor *entry, const char *link)
     return 0;
 }
 
-static bool is_kept(int fd, const struct stat *status, const struct kept_descriptors *kept)
+/* Returns the kept descriptor of stdout or stderr if this is the same pipe, or else -1. */
+static int find_output(const struct stat *status, const struct kept_descriptors *kept)
 {
     for (size_t i = 0; i < 2; i++) {
         struct stat output = { 0 };
         if (sys(fstat, kept->outputs[i], &output) == 0 && is_same_inode(status, &output))
-            return true;
+            return (int)kept->outputs[i];
     }
-    return fd >= kept->first && fd <= kept->last;
+    return -1;
 }
 
-static int record_one(int fd, int directory, void *kept)
+static int record_one(int fd, int directory, void *ctx)
 {
+    const struct kept_descriptors *kept = ctx;
     struct stat status = { 0 };
-    if (fd == directory || sys(fstat, fd, &status) < 0 || is_kept(fd, &status, kept))
+    if (fd == directory || (fd >= kept->first && fd <= kept->last) || sys(fstat, fd, &status) < 0)
+        return 0;
+    int output = find_output(&status, kept);
+    if (output >= 0 && !table->is_for_image)
         return 0;
     if (table->count == MAX_DESCRIPTORS)
         return -ENOBUFS;
@@ -245,6 +252,11 @@ static int record_one(int fd, int directory, void *kept)
     entry->report = (struct descriptor_report){
         .fd = fd, .flags = entry->flags, .size = status.st_size, .inode = (int64_t)status.st_ino
     };
+    if (output >= 0) {
+        entry->kind = KIND_OUTPUT;
+        entry->output = output;
+        return 0;
+    }
 
     char link[PATH_MAX + 1] = "";
     long length = sys(readlinkat, AT_FDCWD, link_of(fd).text, link, PATH_MAX);
@@ -370,7 +382,7 @@ static void mark_shared_pairs_lost(void)
     }
 }
 
-int descriptors_record(const struct kept_descriptors *kept)
+int descriptors_record(const struct kept_descriptors *kept, bool is_for_image)
 {
     long address = sys(mmap, NULL, sizeof *table, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1);
@@ -378,6 +390,7 @@ int descriptors_record(const struct kept_descriptors *kept)
         return (int)address;
     table = to_pointer((uintptr_t)address);
     sys(madvise, table, sizeof *table, MADV_NOHUGEPAGE);
+    table->is_for_image = is_for_image;
     int result = for_each_number("/proc/self/fd", record_one, (void *)kept);
     if (result < 0)
         return result;

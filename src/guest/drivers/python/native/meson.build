@@ -16,6 +16,10 @@ python_standby = shared_module(
   'cpu.c',
   'descriptors_rebuild.c',
   'descriptors_record.c',
+  'image.c',
+  'image_format.c',
+  'image_layout.c',
+  'image_write.c',
   'semaphores.c',
   'standby.c',
   'system.c',
@@ -25,5 +29,5 @@ python_standby = shared_module(
   gnu_symbol_visibility: 'hidden',
   c_args: uninstrumented + no_runtime,
   link_args: uninstrumented + no_libraries + ['-s'],
-  override_options: ['b_sanitize=none', 'b_coverage=false'],
+  override_options: ['b_sanitize=none', 'b_coverage=false', 'optimization=2'],
 )

@@ -23,7 +23,6 @@
 #include "guest/drivers/python/native/system.h"
 #include "guest/drivers/python/native/threads.h"
 
-#define EXPORTED __attribute__((visibility("default")))
 #define WAKE SIGUSR1
 #define ADOPTED SIGUSR2
 
@@ -49,12 +48,6 @@ EXPORTED const struct descriptor_report *standby_descriptor(long index);
 
 /* After a rollback: releases the threads that were waiting for a descriptor or a child. */
 EXPORTED void standby_finish(void);
-
-static _Noreturn void quit(int status)
-{
-    for (;;)
-        sys(exit_group, status);
-}
 
 /* Returns the signal's number or a negative error number. Retries on EINTR, which a stop or a
  * freeze causes. */
@@ -155,7 +148,7 @@ long standby_fork(const struct plan *plan)
         return result;
     result = semaphores_record(plan->has_private_semaphores);
     if (result == 0)
-        result = descriptors_record(&plan->kept);
+        result = descriptors_record(&plan->kept, false);
     if (result < 0)
         threads_unpark();
     else if ((result = fork_standby(plan, true)) == 0)

@@ -6,7 +6,10 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 #include <sys/syscall.h>
+
+#define EXPORTED __attribute__((visibility("default")))
 
 /* Takes up to six arguments. Returns the result, or a negative error number; errno is untouched. */
 #define sys(name, ...) SYS_PADDED(SYS_##name, ##__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0)
@@ -20,6 +23,17 @@ long cpu_syscall(long number, long a, long b, long c, long d, long e, long f);
 static inline void *to_pointer(uintptr_t address)
 {
     return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline bool starts_with(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0;
+}
+
+static inline _Noreturn void quit(int status)
+{
+    for (;;)
+        sys(exit_group, status);
 }
 
 struct short_text {

@@ -19,6 +19,7 @@
 #include <linux/futex.h>
 #include <sched.h>
 #include <stdatomic.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
@@ -389,6 +390,36 @@ long threads_fork(void)
         sys(set_robust_list, main_thread.robust_list, main_thread.robust_list_size);
     }
     return pid;
+}
+
+bool threads_any_parked(void)
+{
+    return slot_count > 0;
+}
+
+int threads_last_id(void)
+{
+    int last = *layout.tid;
+    for (size_t i = 0; i < slot_count; i++) {
+        const struct thread *thread = thread_in(slots[i].claim);
+        if (thread)
+            last = MAX(last, *(const int *)(thread->thread_pointer + tid_offset));
+    }
+    return last;
+}
+
+void threads_adopt_process(void)
+{
+    *layout.tid = (int)sys(getpid);
+    sys(set_tid_address, main_thread.clear_at_exit);
+    /* This sandbox may have other processors than the one that saved the image. */
+    sys(sched_getaffinity, 0, sizeof main_thread.affinity, &main_thread.affinity);
+    restore_kernel_state(&main_thread);
+    for (size_t i = 0; i < slot_count; i++) {
+        struct thread *thread = thread_in(slots[i].claim);
+        if (thread)
+            thread->affinity = main_thread.affinity;
+    }
 }
 
 static _Noreturn void run_revived(void *argument)

@@ -1,6 +1,7 @@
 /* Stops the other threads of this process for a fork, and starts them again in the copy. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -22,6 +23,14 @@ void threads_unpark(void);
 /* Forks without running any atfork handler. The child's exit sends no signal, so waiting for it
  * takes __WALL. Returns as fork does, or a negative error number. */
 long threads_fork(void);
+
+/* While the threads are parked. The id is the highest that glibc has cached for any thread. */
+bool threads_any_parked(void);
+int threads_last_id(void);
+
+/* In a process that was restored from an image: makes the calling thread the one that parked the
+ * others. */
+void threads_adopt_process(void);
 
 /* In a copy: starts the threads that were parked. Those that were waiting for a descriptor or a
  * child are held until threads_release_held. Returns 0 or a negative error number. */

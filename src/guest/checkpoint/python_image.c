@@ -1,0 +1,198 @@
+#include "guest/checkpoint/python_image.h"
+
+#include <inttypes.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/statfs.h>
+
+#include "base/hash.h"
+#include "base/memory.h"
+#include "guest/exec/session.h"
+#include "guest/limits/disk.h"
+#include "guest/limits/memory.h"
+#include "os/embedded.h"
+#include "os/fd.h"
+
+#define TEMPORARY "python-1.new" /* in the logs, so that no snapshot stores half an image */
+/* Left free below the disk limit, for the image's tables and for job records. */
+#define DISK_RESERVE (16 * MIB)
+
+/* The replies to `image`, as in drivers/python/_sandpit/image.py. */
+enum {
+    REPLY_FAILED,
+    REPLY_WRITTEN,
+    REPLY_UNCHANGED,
+};
+
+/* The number is the version of this set of files. */
+static const char *const names[IMAGE_NOTHING] = {
+    [IMAGE_MEMORY] = "python-1.image",
+    [IMAGE_REASON] = "python-1.unsaved",
+    [IMAGE_BLANK] = "python-1.blank",
+};
+
+static struct image_request writing; /* `done` is NULL unless one is under way */
+static unsigned unanswered;
+static void (*restore_done)(const char *losses, const char *reason);
+
+const struct language *python_language(void)
+{
+    return language_find("python");
+}
+
+struct interpreter *python_in_use(void)
+{
+    struct interpreter *interpreter = session_interpreter(python_language());
+    return interpreter && !interpreter_is_unused(interpreter) ? interpreter : NULL;
+}
+
+static char *path_of(const char *directory, enum image_file file)
+{
+    return xasprintf("%s/%s", directory, names[file]);
+}
+
+static char *temporary_path(void)
+{
+    return xasprintf("%s/" TEMPORARY, guest.logs);
+}
+
+/* Code may have put anything there, even a FIFO. */
+static bool read_reason(const char *path, char reason[static MAX_IMAGE_REASON])
+{
+    auto_fd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    ssize_t length = read(fd, reason, MAX_IMAGE_REASON - 1);
+    reason[MAX(length, 0)] = '\0';
+    return length >= 0;
+}
+
+enum image_file python_image_find(const char *directory, char reason[static MAX_IMAGE_REASON])
+{
+    enum image_file file = 0;
+    for (; file < IMAGE_NOTHING; file++) {
+        auto_free char *path = path_of(directory, file);
+        if (file == IMAGE_REASON ? read_reason(path, reason) : access(path, F_OK) == 0)
+            break;
+    }
+    return file;
+}
+
+void python_image_keep_only(const char *directory, enum image_file kept, const char *reason)
+{
+    for (enum image_file file = 0; file < IMAGE_NOTHING; file++) {
+        auto_free char *path = path_of(directory, file);
+        char present[MAX_IMAGE_REASON];
+        if (file != kept)
+            unlink(path);
+        else if (file != IMAGE_MEMORY && !(read_reason(path, present) && streq(present, reason)))
+            guest_write_file(directory, names[file], reason, strlen(reason));
+    }
+}
+
+/* An image holds the driver's code, which imports more of the driver later. */
+static uint64_t identify_drivers(void)
+{
+    static uint64_t identity;
+    if (identity)
+        return identity;
+    for (const struct embedded *file = embedded_files; file->name; file++)
+        if (starts_with(file->name, "python/"))
+            identity = (identity * 31 + hash_bytes(file->data, file->length)) & INT64_MAX;
+    return identity;
+}
+
+static bool is_in_memory(const char *directory)
+{
+    struct statfs filesystem;
+    return statfs(directory, &filesystem) == 0 && filesystem.f_type == TMPFS_MAGIC;
+}
+
+/* Writing */
+
+void python_image_give_up(const char *reason)
+{
+    struct image_request request = writing;
+    auto_free char *temporary = temporary_path();
+    writing.done = NULL;
+    unlink(temporary);
+    disk_invalidate();
+    if (!request.done)
+        return;
+    python_image_keep_only(request.directory, reason ? IMAGE_REASON : IMAGE_MEMORY, reason);
+    request.done(reason);
+}
+
+static void on_imaged(struct interpreter *interpreter, uint64_t reply)
+{
+    /* An answer to an earlier request, which timed out, has an earlier state. */
+    if (unanswered > 0 && --unanswered > 0)
+        return;
+    auto_free char *temporary = temporary_path();
+    auto_free char *path = writing.done ? path_of(writing.directory, IMAGE_MEMORY) : NULL;
+    auto_free char *refusal = xstrndup(buffer_text(&interpreter->refusal), MAX_IMAGE_REASON - 1);
+    bool is_stored = reply == REPLY_UNCHANGED || (reply == REPLY_WRITTEN && path &&
+                                                  make_directories(writing.directory, 0755) == 0 &&
+                                                  rename(temporary, path) == 0);
+    python_image_give_up(is_stored ? NULL : *refusal ? refusal : "their image could not be stored");
+}
+
+/* The image that is being replaced makes room. */
+static uint64_t find_room(const char *path)
+{
+    struct stat old = { 0 };
+    stat(path, &old);
+    uint64_t room = MIN(disk_available(), INT64_MAX / 2) + (uint64_t)old.st_blocks * 512;
+    room -= MIN(room, DISK_RESERVE);
+    /* A cgroup charges such a file to the interpreter, on top of the memory that it holds. */
+    if (guest.oom_count >= 0 && guest.limits.memory > 0 && is_in_memory(guest.logs))
+        room = MIN(room, guest.limits.memory / 3);
+    return room;
+}
+
+void python_image_write(struct interpreter *interpreter, const struct image_request *request)
+{
+    static pid_t asked;
+    auto_free char *temporary = temporary_path();
+    auto_free char *path = path_of(request->directory, IMAGE_MEMORY);
+    unlink(temporary);
+    language_install(interpreter->language);
+    unanswered = (asked == interpreter->process.pid ? unanswered : 0) + 1;
+    asked = interpreter->process.pid;
+    writing = *request;
+    buffer_clear(&interpreter->refusal);
+    interpreter->imaged = on_imaged;
+    auto_free char *line =
+        xasprintf("image %s %" PRIu64 " %" PRIu64 " %" PRIu64 " %s %s\n",
+                  request->is_for_snapshot ? "snapshot" : "stop", identify_drivers(),
+                  find_room(path), request->timeout_ms, temporary, path);
+    interpreter_send(interpreter, line);
+}
+
+/* Restoring */
+
+static void on_restored(const char *losses)
+{
+    const struct interpreter *interpreter = session_interpreter(python_language());
+    const char *refusal = interpreter ? buffer_text(&interpreter->refusal) : "";
+    if (losses)
+        restore_done(losses, NULL);
+    else if (*refusal)
+        restore_done(NULL, refusal);
+    else
+        restore_done(NULL, "the restored interpreter died, perhaps for lack of memory");
+}
+
+void python_image_restore(const struct image_restore *restore)
+{
+    auto_free char *path = path_of(restore->directory, IMAGE_MEMORY);
+    struct stat status;
+    if (restore->is_shared && is_in_memory(path) && stat(path, &status) == 0)
+        memory_exempt_shared((uint64_t)status.st_blocks * 512);
+
+    struct image_source source = { path, identify_drivers(), restore->is_shared, restore->is_new };
+    struct error err;
+    struct interpreter *interpreter = interpreter_from_image(python_language(), &source, &err);
+    restore_done = restore->done;
+    session_restore(python_language(), interpreter, interpreter ? on_restored : NULL);
+    if (!interpreter)
+        restore_done(NULL, "Python could not be started");
+}

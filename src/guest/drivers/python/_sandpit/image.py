@@ -1,0 +1,167 @@
+"""Saves the interpreter as a memory image, from which a later process continues, perhaps in another
+sandbox. ../native/image.c does the work and explains it. The structures here mirror its own."""
+
+from __future__ import annotations
+
+import _signal  # type: ignore[import]
+import _thread
+import contextlib
+import ctypes
+import errno
+import os
+import sys
+
+from _sandpit import control, databases, imports, relocation, standby, threads
+from _sandpit.cells import Interpreter
+from _sandpit.schedule import Schedule
+
+# The replies to `image`.
+FAILED, WRITTEN, UNCHANGED = range(3)
+
+# Each reason completes "Python's variables were not saved, as".
+UNSUPPORTED = "Python has a device or an io_uring open, or its libc is not glibc"
+LOCKED = "a native library has a file locked"
+REASONS = {
+    errno.EBUSY: "one of Python's threads could not be stopped",
+    errno.ETIMEDOUT: "one of Python's threads could not be stopped",
+    errno.ETIME: "writing them took too long",
+}
+
+# The last cell before the image for a snapshot, and that file's version.
+latest: tuple[int, tuple[int, int] | None] | None = None
+
+
+class RefusedError(Exception):
+    pass
+
+
+class Plan(ctypes.Structure):
+    _fields_ = (
+        *threads.PROCESS_FIELDS,
+        ("directory", ctypes.c_char_p),
+        ("path", ctypes.c_char_p),
+        *threads.integers("drivers", "max_bytes", "timeout_ms", "is_self_contained"),
+        ("mallinfo", ctypes.c_void_p),
+        ("environ", ctypes.c_void_p),
+        ("blanked", ctypes.POINTER(ctypes.c_uint64)),
+        ("blanked_count", ctypes.c_uint64),
+        ("refusal", ctypes.c_char_p),
+    )
+
+
+class Request:
+    def __init__(self, words: list[str]) -> None:
+        purpose, drivers, max_bytes, timeout_ms, self.temporary, self.path = words
+        self.is_for_snapshot = purpose == "snapshot"
+        self.drivers, self.max_bytes, self.timeout_ms = map(int, (drivers, max_bytes, timeout_ms))
+
+
+def make_plan(request: Request, directory: str, blanked: list[int]) -> Plan:
+    plan = Plan(
+        directory=os.fsencode(directory),
+        path=os.fsencode(request.temporary),
+        drivers=request.drivers,
+        max_bytes=request.max_bytes,
+        timeout_ms=request.timeout_ms,
+        is_self_contained=request.is_for_snapshot,
+        blanked=(ctypes.c_uint64 * len(blanked))(*blanked),
+        blanked_count=len(blanked) // 2,
+    )
+    threads.describe_process(plan)
+    plan.environ = ctypes.addressof(ctypes.c_void_p.in_dll(ctypes.CDLL(None), "environ"))
+    mallinfo = getattr(ctypes.CDLL("libc.so.6"), "mallinfo2", None)
+    plan.mallinfo = ctypes.cast(mallinfo, ctypes.c_void_p)  # type: ignore[arg-type]
+    return plan
+
+
+def can_change_between_cells(interpreter: Interpreter) -> bool:
+    handled = standby.ALL_SIGNALS - {_signal.SIGINT}
+    return (
+        bool(threads.thread_ids())
+        or interpreter.idle is not control.is_readable_within
+        or any(callable(_signal.getsignal(number)) for number in handled)
+    )
+
+
+def version_of(interpreter: Interpreter, path: str) -> tuple[int, tuple[int, int] | None]:
+    return interpreter.last_done, imports.version_of(path)
+
+
+def write(request: Request, saved: standby.Checkpoint, origin: relocation.Origin) -> bool:
+    """Returns True in the original, and False in a restored process."""
+    if databases.forbids_copy(for_snapshot=True):
+        raise RefusedError(LOCKED)
+    if request.is_for_snapshot:  # done once here, rather than in every sandbox that is made from it
+        with control.LibraryImports():
+            from _sandpit import entropy, rollback  # noqa: F401
+        if not _thread._count():
+            saved.objects = rollback.find_repairable()
+    # A revived thread could read os.environ before it has been filled in again.
+    blanked = [] if databases.has_working_threads() else origin.find_given_bytes()
+    plan = None
+    try:
+        plan = make_plan(request, saved.directory, blanked)
+        result = threads.call_parked("image_save", plan)
+    except threads.UnsupportedError as error:
+        raise RefusedError(
+            plan.refusal.decode() if plan and plan.refusal else UNSUPPORTED
+        ) from error
+    if result == -errno.EFBIG:
+        room = request.max_bytes >> 20
+        raise RefusedError(f"they need more than the {room} MB that the disk limit left for them")
+    if result < 0:
+        raise RefusedError(REASONS.get(-result) or f"writing them failed: {os.strerror(-result)}")
+    return bool(result)
+
+
+def resume(interpreter: Interpreter, saved: standby.Checkpoint, origin: relocation.Origin) -> None:
+    origin.adopt_environment()
+    with control.LibraryImports():
+        from _sandpit import entropy, rollback
+    started, done_count, is_new = rollback.await_resume()
+    if is_new:
+        entropy.refresh()
+    standby.note_new_process()
+    if threading := sys.modules.get("threading"):
+        threading.main_thread()._native_id = os.getpid()
+
+    saved.detached = threads.rebuilt_descriptors()
+    saved.objects = rollback.all_objects() if saved.objects is None else saved.objects
+    origin.trust_proxy(rollback.instances(saved.objects, "_ssl", "_SSLContext"))
+    losses = rollback.repair(saved) + origin.find_losses()
+    # Cells keep their numbers, by which tracebacks find their lines.
+    interpreter.cell_count = max(started, interpreter.cell_count)
+    interpreter.pid, interpreter.done_count = os.getpid(), done_count
+    control.send_text("rollback", "; ".join(losses))
+    control.send(f"resumed {interpreter.cell_count}")
+
+
+def save(interpreter: Interpreter, schedule: Schedule, words: list[str]) -> None:
+    """Answers the line `image`. A restored process continues from here too."""
+    global latest
+    request = Request(words)
+    threads.stop_pools()
+    may_change = can_change_between_cells(interpreter)
+    if not may_change and latest == version_of(interpreter, request.path):
+        control.send(f"imaged {UNCHANGED}")
+        return
+    latest = None
+    with contextlib.suppress(OSError):  # its room is needed
+        os.unlink(request.path)
+
+    with standby.Undisturbed():
+        try:
+            saved, origin = standby.Checkpoint(for_snapshot=True), relocation.Origin()
+            saved.has_threads = saved.is_image = True
+            is_original = write(request, saved, origin)
+        except (RefusedError, OSError, ImportError, MemoryError) as error:
+            is_expected = isinstance(error, RefusedError)
+            control.queue_text("refused", str(error) if is_expected else f"of {error!r}")
+            control.send(f"imaged {FAILED}")
+            return
+        if is_original:
+            latest = None if may_change else version_of(interpreter, request.temporary)
+            control.send(f"imaged {WRITTEN}")
+        else:
+            resume(interpreter, saved, origin)
+            schedule.note_rollback(-1, has_threads=False)
