@@ -114,7 +114,6 @@ void python_image_give_up(const char *reason)
     auto_free char *temporary = temporary_path();
     writing.done = NULL;
     unlink(temporary);
-    disk_invalidate();
     if (!request.done)
         return;
     python_image_keep_only(request.directory, reason ? IMAGE_REASON : IMAGE_MEMORY, reason);
@@ -140,7 +139,7 @@ static uint64_t find_room(const char *path)
 {
     struct stat old = { 0 };
     stat(path, &old);
-    uint64_t room = MIN(disk_available(), INT64_MAX / 2) + (uint64_t)old.st_blocks * 512;
+    uint64_t room = MIN(disk_estimate_available(), INT64_MAX / 2) + (uint64_t)old.st_blocks * 512;
     room -= MIN(room, DISK_RESERVE);
     /* A cgroup charges such a file to the interpreter, on top of the memory that it holds. */
     if (guest.oom_count >= 0 && guest.limits.memory > 0 && is_in_memory(guest.logs))

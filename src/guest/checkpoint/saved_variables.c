@@ -45,7 +45,6 @@ void saved_variables_discard(void)
         return;
     python_image_keep_only(guest.logs, IMAGE_NOTHING, NULL);
     fsync(logs); /* or a power cut could bring the image back after later cells */
-    disk_invalidate();
 }
 
 bool saved_variables_evict(void)

@@ -208,13 +208,15 @@ static void finish_rollback(struct interpreter *interpreter, uint64_t cell)
         events->exited(interpreter->ctx, rollback->wait_status);
 }
 
-/* The restorer forks if it needs a higher pid, and its first process exits. */
+/* The restorer forks if it needs a higher pid. */
 static void follow_restorer(struct interpreter *interpreter, pid_t pid)
 {
     if (!child_can_track(pid))
         return;
-    if (interpreter->process.pid > 0)
+    if (interpreter->process.pid > 0) {
+        kill(interpreter->process.pid, SIGKILL);
         child_untrack(&interpreter->process);
+    }
     child_track(&interpreter->process, pid);
     if (!interpreter->rolled_back) /* it was killed meanwhile */
         kill(pid, SIGKILL);

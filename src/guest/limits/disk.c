@@ -277,6 +277,15 @@ uint64_t disk_available(void)
     return guest.limits.disk - MIN(disk.used, guest.limits.disk);
 }
 
+uint64_t disk_estimate_available(void)
+{
+    if (!is_watched())
+        return INT64_MAX;
+    track_free_space();
+    uint64_t most_used = disk.used + disk.possible_growth;
+    return most_used > guest.limits.disk / 2 ? disk_available() : guest.limits.disk - most_used;
+}
+
 int disk_require_space(uint64_t bytes, struct error *err)
 {
     if (!is_watched())

@@ -17,6 +17,9 @@ void disk_recheck_if_over(void);
 /* Roughly how many more bytes may be written. */
 uint64_t disk_available(void);
 
+/* The same, but it scans only if the sandbox may be more than half full. */
+uint64_t disk_estimate_available(void);
+
 /* For the guest agent's own writes: call the first before one, and the second after it. */
 int disk_require_space(uint64_t bytes, struct error *err);
 void disk_note_written(uint64_t bytes);

@@ -199,6 +199,29 @@ def test_a_child_has_its_own_environment(server):
     assert "TOKEN" not in shown["stdout"]
 
 
+@pytest.mark.parametrize("source_has_ca", [False, True])
+def test_old_tls_clients_trust_a_later_servers_proxy(outside, source_has_ca):
+    web = outside.web({"/": lambda handler, _: handler.reply(200, {}, b"hi")}, tls=True)
+    host = web.at("api.test")
+    with_secret = {"flags": ["--secret", f"TOKEN@{host}"], "env": {"TOKEN": "s3cret-value"}}
+    server = outside.serve(host, **with_secret if source_has_ca else {})
+    fetch = f"opener.open('https://{host}/').read(), session.get('https://{host}/').content"
+    server.value(
+        "from pip._vendor import requests; session = requests.Session()\n"
+        "import ssl, urllib.request as u\n"
+        "opener = u.build_opener(u.HTTPSHandler(context=ssl.create_default_context()))\n"
+        "pinned = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)"
+    )
+    assert server.value(fetch) == "(b'hi', b'hi')"
+    server.call("snapshot", name="s")
+    server.close()
+
+    server = outside.serve(host, **with_secret)
+    server.sandbox_id = clone(server)
+    assert server.value(fetch) == "(b'hi', b'hi')"
+    assert server.value("pinned.get_ca_certs()") == "[]"
+
+
 # Stops
 
 

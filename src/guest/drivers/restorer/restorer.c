@@ -33,6 +33,7 @@
 /* How long to spend on using up ids, without and with threads. */
 #define SKIP_IDS_MS 20
 #define SKIP_THREAD_IDS_MS 10000
+#define MOVE_TIMEOUT_MS 20000
 
 #define DAMAGED "the saved image is damaged"
 #define OTHER_KERNEL "the kernel has changed"
@@ -161,12 +162,14 @@ static void move_past_cached_ids(void)
 
     long pid = sys(clone, CLONE_PARENT | SIGCHLD);
     require(pid >= 0, "the sandbox has too many processes");
-    if (pid > 0) {
-        struct short_text line = text_with_number("moved ", pid, "\n");
-        sys(write, CONTROL, line.text, strlen(line.text));
-        quit(0);
+    if (pid > 0) { /* the guest agent kills this process once it follows the other */
+        sleep_ms(MOVE_TIMEOUT_MS);
+        quit(1);
     }
     sys(setsid);
+    struct short_text line = text_with_number("moved ", sys(getpid), "\n");
+    if (sys(write, CONTROL, line.text, strlen(line.text)) < 0)
+        quit(1);
 }
 
 /* Step 3 */

@@ -11,7 +11,7 @@ import errno
 import os
 import sys
 
-from _sandpit import control, databases, imports, relocation, standby, threads
+from _sandpit import control, databases, descriptors, imports, relocation, standby, threads
 from _sandpit.cells import Interpreter
 from _sandpit.schedule import Schedule
 
@@ -79,6 +79,7 @@ def can_change_between_cells(interpreter: Interpreter) -> bool:
     return (
         bool(threads.thread_ids())
         or interpreter.idle is not control.is_readable_within
+        or b" rw-s " in descriptors.read_proc("maps")
         or any(callable(_signal.getsignal(number)) for number in handled)
     )
 
