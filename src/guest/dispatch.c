@@ -92,6 +92,11 @@ static void on_killed(const json_t *event)
     saved_variables_disable();
 }
 
+static void on_files_outdated(const json_t *event)
+{
+    saved_variables_discard();
+}
+
 static void on_system_ready(const json_t *event)
 {
     sudo_on_prepared(json_get_string(event, "error", NULL));
@@ -107,9 +112,13 @@ static const struct server_event {
     const char *name;
     void (*handle)(const json_t *event);
 } server_events[] = {
-    { "goodbye", on_goodbye },         { "idle_check", on_idle_check },
-    { "stopping", on_stopping },       { "system_ready", on_system_ready },
-    { "undelivered", on_undelivered }, { "killed", on_killed },
+    { "goodbye", on_goodbye },
+    { "idle_check", on_idle_check },
+    { "stopping", on_stopping },
+    { "system_ready", on_system_ready },
+    { "undelivered", on_undelivered },
+    { "killed", on_killed },
+    { "files_outdated", on_files_outdated },
 };
 
 static void on_event(void *ctx, const char *text, size_t length)

@@ -168,10 +168,27 @@ void python_image_write(struct interpreter *interpreter, const struct image_requ
 
 /* Restoring */
 
+/* Looks in /proc, because after a stop only the interpreter knows where its shared image is. */
+static void exempt_shared_image(pid_t pid)
+{
+    auto_buffer struct buffer maps = { 0 };
+    auto_free char *ending = xasprintf("/%s\n", names[IMAGE_MEMORY]);
+    char *end = procfs_read(pid, "maps", &maps) ? strstr(buffer_text(&maps), ending) : NULL;
+    if (!end)
+        return;
+    end[strlen(ending) - 1] = '\0';
+    const char *path = (strrchr(maps.data, ' ') ?: end) + 1;
+    struct stat status;
+    if (is_in_memory(path) && stat(path, &status) == 0)
+        memory_exempt_shared((uint64_t)status.st_blocks * 512);
+}
+
 static void on_restored(const char *losses)
 {
     const struct interpreter *interpreter = session_interpreter(python_language());
     const char *refusal = interpreter ? buffer_text(&interpreter->refusal) : "";
+    if (losses && interpreter)
+        exempt_shared_image(interpreter->process.pid);
     if (losses)
         restore_done(losses, NULL);
     else if (*refusal)
@@ -183,10 +200,6 @@ static void on_restored(const char *losses)
 void python_image_restore(const struct image_restore *restore)
 {
     auto_free char *path = path_of(restore->directory, IMAGE_MEMORY);
-    struct stat status;
-    if (restore->is_shared && is_in_memory(path) && stat(path, &status) == 0)
-        memory_exempt_shared((uint64_t)status.st_blocks * 512);
-
     struct image_source source = { path, identify_drivers(), restore->is_shared, restore->is_new };
     struct error err;
     struct interpreter *interpreter = interpreter_from_image(python_language(), &source, &err);

@@ -139,6 +139,10 @@ void saved_variables_save(void)
         python_image_keep_only(guest.logs, IMAGE_REASON, "a cell was running when it stopped");
         return;
     }
+    if (session_has_unreported_death(python_language())) { /* its standby may lack the last cell */
+        python_image_keep_only(guest.logs, IMAGE_REASON, "the interpreter had died before it");
+        return;
+    }
     stream_send_event(json_pack("{s:s}", "event", "saving_variables"));
     stream_flush();
 

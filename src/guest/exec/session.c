@@ -414,6 +414,13 @@ void session_return_state_notice(const struct language *language, const struct s
         attach_notice(session, session->active, !has_newer);
 }
 
+bool session_has_unreported_death(const struct language *language)
+{
+    const struct session *session = session_of(language);
+    return session->notice.variables == VARIABLES_FROM_STANDBY ||
+           (session->current && interpreter_is_rolling_back(session->current));
+}
+
 void session_set_state_notice(const struct language *language, const struct state_notice *notice)
 {
     set_notice(session_of(language), *notice);

@@ -49,6 +49,9 @@ struct state_notice session_take_state_notice(const struct job *job);
 void session_return_state_notice(const struct language *language,
                                  const struct state_notice *notice);
 
+/* Whether the interpreter has died, and no reply has said so yet. */
+bool session_has_unreported_death(const struct language *language);
+
 /* Leaves a notice for the next job. */
 void session_set_state_notice(const struct language *language, const struct state_notice *notice);
 

@@ -55,13 +55,13 @@ def step(round):
     return db.execute('select n % 97, sum(n), max(text) from t group by 1').fetchall()
 """,
     "threads": """
-import concurrent.futures, threading, zlib
+import concurrent.futures, threading, time, zlib
 pool, local = concurrent.futures.ThreadPoolExecutor(4), threading.local()
 def churn(n):
     local.kept = [bytes([n]) * size for size in range(1000, 400000, 9000)]
     return zlib.crc32(b''.join(local.kept) + bytes(n * 9999))
 def spin():
-    while True: assert churn(9) == nine
+    while True: assert churn(9) == nine; time.sleep(0.02)
 nine = churn(9); busy = threading.Thread(target=spin, daemon=True); busy.start()
 def step(round):
     return list(pool.map(churn, range(round, 40))), busy.is_alive()

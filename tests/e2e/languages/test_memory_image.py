@@ -9,7 +9,7 @@ import pytest
 from harness import eventually
 from selection import CONDA
 
-pytestmark = [pytest.mark.users("either"), pytest.mark.needs("linux")]
+pytestmark = [pytest.mark.users("either"), pytest.mark.needs("host")]
 
 CRASH = "import os; os.kill(os.getpid(), 11)"
 SNAPSHOT_IMAGE = "/var/log/sandpit/checkpoint/python-1.image"
@@ -87,6 +87,12 @@ def test_a_new_sandbox_continues_from_the_snapshot(serve_with, python):
     check_state(server)
 
 
+def test_a_restored_stack_still_grows(server):
+    named(server).value("import json, sys; sys.setrecursionlimit(99999)")
+    server.call("snapshot", name="s")
+    assert server.value("len(json.loads('[' * 900 + ']' * 900))", sandbox_id=clone(server)) == "1"
+
+
 def test_any_snapshot_restores_its_variables(server):
     server.call("snapshot", name="blank")
     for name in ("a", "b"):
@@ -130,11 +136,26 @@ def test_files_are_reopened_in_the_new_sandbox(server):
     assert server.value(f"db.commit(); {rows}") == "[(1,), (2,)]"
 
 
+def test_an_unfinished_transaction_does_not_damage_its_database(server):
+    named(server).value(
+        "import sqlite3; db = sqlite3.connect('f.db'); db.execute('pragma cache_size = 5')\n"
+        "db.execute('create table t (text)')\n"
+        "db.executemany('insert into t values (?)', [['a' * 999]] * 999); db.commit()\n"
+        "db.execute('update t set text = upper(text)');"
+    )
+    server.call("snapshot", name="s")
+    check = (
+        "new = sqlite3.connect('f.db'); new.execute('pragma integrity_check').fetchall(), "
+        "new.execute('select distinct substr(text, 1, 1) from t').fetchall()"
+    )
+    assert server.value(check, sandbox_id=clone(server)) == "([('ok',)], [('a',)])"
+
+
 def test_children_share_memory_and_save_only_their_changes(serve, host):
     server = named(serve())
-    server.value("import os; data = bytearray(os.urandom(1 << 20)) * 64; last = data[-1]")
+    server.value("import os; data = bytearray(os.urandom(1 << 20)) * 160")
     server.call("snapshot", name="s")
-    child = clone(server, name="child")
+    child = clone(server, name="child", memory_mb=128)
     own = "int(open('/proc/self/status').read().split('RssAnon:')[1].split()[0])"
     assert int(server.value(f"data.count(0); data[9000] ^= 1; {own}", sandbox_id=child)) < 16384
     checksum = "import zlib; zlib.crc32(data)"
@@ -270,6 +291,15 @@ def test_an_image_older_than_the_last_cell_is_not_used(serve):
     result = again(serve).python("'x' in dir()")
     assert (result["state"], result["result"]) == ("lost", "False")
     assert "variables and servers are gone" in result.text and "a cell was running" in result.text
+
+
+def test_a_rollback_that_was_never_reported_is_not_saved(serve):
+    server = named(serve())
+    pid = server.value("import os; os.getpid()")
+    server.python("x = 1")
+    server.bash(f"kill -9 {pid}; while [ -e /proc/{pid} ]; do sleep 0.01; done")
+    server.close()
+    assert again(serve).python("1")["state"] == "lost"
 
 
 @pytest.mark.parametrize("how", ["no-standby", "kill", "unused", "reset"])

@@ -155,8 +155,8 @@ def test_idle_stop_ends_processes_and_keeps_files_and_jobs(server):
     eventually(lambda: server.states() == {"work": "stopped"}, "it has stopped")
     eventually(lambda: not pids_with(word), "its processes are gone")
     back = server.python("'x' in dir()")
-    assert (back["result"], back["restarted"], back["state"]) == ("False", True, "lost")
-    assert "variables and servers are gone" in back.text
+    assert (back["result"], back["restarted"], back["state"]) == ("True", True, "kept")
+    assert "Servers and other languages' variables are gone" in back.text
     after = server.bash("cat f /tmp/t; echo $A")
     assert after["stdout"] == "kept!1\n" and "restarted" not in after
     done, endless = server.wait(done), server.wait(endless)
