@@ -61,7 +61,8 @@ static bool read_reason(const char *path, char reason[static MAX_IMAGE_REASON])
 {
     auto_fd int fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
     ssize_t length = read(fd, reason, MAX_IMAGE_REASON - 1);
-    reason[MAX(length, 0)] = '\0';
+    if (length >= 0)
+        reason[length] = '\0';
     return length >= 0;
 }
 

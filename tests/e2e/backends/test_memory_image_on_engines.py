@@ -17,7 +17,9 @@ def prepared(server):
 
 
 def check(result, has_variables):
-    assert result["result"] == ("(1, 2, 'kept')" if has_variables else "(None, 1, 'kept')")
+    assert result["result"] == ("(1, 2, 'kept')" if has_variables else "(None, 1, 'kept')"), (
+        result.text
+    )
 
 
 def test_a_new_sandbox_gets_the_variables_or_the_reason(prepared, backend):
