@@ -143,7 +143,7 @@ static void on_imaged(const char *reason)
 {
     struct interpreter *interpreter = python_in_use();
     checkpoint.has_image = !reason;
-    if (!interpreter || !timer_is_running(&checkpoint.timeout)) {
+    if (!interpreter || interpreter->process.pid == 0 || !timer_is_running(&checkpoint.timeout)) {
         answer_without_copy();
         return;
     }

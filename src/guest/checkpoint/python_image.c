@@ -32,7 +32,6 @@ static const char *const names[IMAGE_NOTHING] = {
 };
 
 static struct image_request writing; /* `done` is NULL unless one is under way */
-static unsigned unanswered;
 static void (*restore_done)(const char *losses, const char *reason);
 
 const struct language *python_language(void)
@@ -123,8 +122,7 @@ void python_image_give_up(const char *reason)
 
 static void on_imaged(struct interpreter *interpreter, uint64_t reply)
 {
-    /* An answer to an earlier request, which timed out, has an earlier state. */
-    if (unanswered > 0 && --unanswered > 0)
+    if (interpreter != session_interpreter(python_language())) /* its request timed out */
         return;
     auto_free char *temporary = temporary_path();
     auto_free char *path = writing.done ? path_of(writing.directory, IMAGE_MEMORY) : NULL;
@@ -132,7 +130,9 @@ static void on_imaged(struct interpreter *interpreter, uint64_t reply)
     bool is_stored = reply == REPLY_UNCHANGED || (reply == REPLY_WRITTEN && path &&
                                                   make_directories(writing.directory, 0755) == 0 &&
                                                   rename(temporary, path) == 0);
-    python_image_give_up(is_stored ? NULL : *refusal ? refusal : "their image could not be stored");
+    python_image_give_up(is_stored  ? NULL
+                         : *refusal ? refusal
+                                    : "their image could not be written");
 }
 
 /* The image that is being replaced makes room. */
@@ -150,13 +150,11 @@ static uint64_t find_room(const char *path)
 
 void python_image_write(struct interpreter *interpreter, const struct image_request *request)
 {
-    static pid_t asked;
     auto_free char *temporary = temporary_path();
     auto_free char *path = path_of(request->directory, IMAGE_MEMORY);
     unlink(temporary);
     language_install(interpreter->language);
-    unanswered = (asked == interpreter->process.pid ? unanswered : 0) + 1;
-    asked = interpreter->process.pid;
+    interpreter->images_due++;
     writing = *request;
     buffer_clear(&interpreter->refusal);
     interpreter->imaged = on_imaged;

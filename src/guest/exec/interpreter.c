@@ -241,7 +241,7 @@ static void take_line(struct interpreter *interpreter, char *line)
         if (interpreter->checkpointed)
             interpreter->checkpointed(interpreter, (pid_t)value);
     } else if (streq(line, "imaged")) {
-        if (interpreter->imaged)
+        if (interpreter->images_due > 0 && --interpreter->images_due == 0)
             interpreter->imaged(interpreter, value);
     } else if (streq(line, "moved") && interpreter->rollback.from_image) {
         follow_restorer(interpreter, (pid_t)value);
@@ -258,7 +258,7 @@ static void take_line(struct interpreter *interpreter, char *line)
     } else if (streq(line, "saved") && interpreter->state == INTERPRETER_SAVING) {
         finish_cell(&interpreter->saving);
     } else if (streq(line, "resting")) {
-        interpreter->is_resting = true;
+        interpreter->is_resting = interpreter->images_due == 0;
     } else {
         output_pipes_drain(interpreter->pipes); /* what the cell printed comes before its value */
         snprintf(interpreter->text_word, sizeof interpreter->text_word, "%.15s", line);
@@ -414,6 +414,10 @@ static void on_exited(struct child_process *process, int wait_status)
     drain_control(interpreter);
     if (process->pid > 0) /* that was the restorer, which has moved */
         return;
+    if (interpreter->images_due > 0) {
+        interpreter->images_due = 0;
+        interpreter->imaged(interpreter, 0);
+    }
     /* If the standby dies too while it undoes a cell, the cell still reports the first death. */
     if (interpreter->state != INTERPRETER_UNDOING_CELL)
         rollback->wait_status = wait_status;

@@ -128,8 +128,10 @@ struct interpreter {
     void (*saved)(struct interpreter *interpreter); /* optional: `saved_state` is new */
     /* Optional. The driver has forked a copy for a checkpoint, or has failed to if `pid` is 0. */
     void (*checkpointed)(struct interpreter *interpreter, pid_t pid);
-    /* Optional. The driver has answered `image`. */
+    /* Set while `images_due` lines `image` await their answers. Only the last answer is passed on,
+     * as the others are of earlier states. A death counts as the answer 0. */
     void (*imaged)(struct interpreter *interpreter, uint64_t reply);
+    unsigned images_due;
     struct buffer refusal; /* why an image could not be written or restored */
 
     struct watch control;

@@ -115,6 +115,16 @@ def test_an_unchanged_interpreter_is_not_written_again(server):
     assert save() != first
 
 
+def test_a_death_while_saving_fails_the_save_at_once(server):
+    server.value(
+        "import os, sys\n"
+        "sys.addaudithook(lambda event, _: event == 'ctypes.dlopen' and os._exit(1))"
+    )
+    assert not server.call("snapshot", name="s")["variables"]
+    created = server.call("create_sandbox", from_snapshot="s")
+    assert not created["variables"] and "could not be written" in created.text
+
+
 def test_files_are_reopened_in_the_new_sandbox(server):
     named(server).value(
         "import mmap, sqlite3, tempfile\n"
@@ -205,7 +215,7 @@ def test_each_child_has_its_own_entropy(server, seeded):
 def test_a_child_has_its_own_environment(server):
     named(server, env={"TOKEN": "of-the-source-4711", "COPIED": "copy", "BOTH": "old"})
     server.value("import os; copy = os.environb[b'COPIED']; os.environ['MINE'] = '1'")
-    server.value("del os.environ['PAGER']")
+    server.value("del os.environ['PAGER']; len([each * 9 for each in os.environ.values()])")
     server.call("snapshot", name="s")
     assert server.output(f"grep -c MINE {SNAPSHOT_IMAGE}") != "0\n"
     assert server.bash(f"grep -c source-4711 {SNAPSHOT_IMAGE}")["stdout"] == "0\n"

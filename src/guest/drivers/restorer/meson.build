@@ -9,6 +9,6 @@ restorer = executable(
   include_directories: includes,
   pie: false,
   c_args: uninstrumented + no_runtime + ['-ffreestanding', '-ffunction-sections'],
-  link_args: uninstrumented + no_libraries + ['-static', '-no-pie', '-Wl,-Ttext-segment=0x100000,--gc-sections', '-s'],
+  link_args: uninstrumented + no_libraries + ['-static', '-Wl,-Ttext-segment=0x100000,--gc-sections', '-s'],
   override_options: ['b_sanitize=none', 'b_coverage=false', 'b_lto=false', 'b_pie=false', 'optimization=2'],
 )

@@ -58,8 +58,8 @@ int strncmp(const char *a, const char *b, size_t length)
 
 size_t strspn(const char *text, const char *accepted)
 {
-    size_t length = 0;
-    while (memchr(accepted, text[length], strlen(accepted)))
+    size_t length = 0, count = strlen(accepted);
+    while (memchr(accepted, text[length], count))
         length++;
     return length;
 }

@@ -242,7 +242,9 @@ def find_repairable() -> list[Any]:
     """Listing all objects writes to their reference counts. In a process that shares an image's
     pages, that would copy most of them."""
     named = [*EXAMINED, *((module, name) for module, name, _, _ in REPAIRS)]
-    kinds = tuple(filter(None, (getattr(sys.modules.get(at), name, None) for at, name in named)))
+    kinds: Any = tuple(
+        filter(None, (getattr(sys.modules.get(at), name, None) for at, name in named))
+    )
     return [each for each in all_objects() if issubclass(type(each), kinds)]
 
 

@@ -40,6 +40,13 @@ struct mapping {
     bool has_private_pages, has_swap;
 };
 
+/* CPython's struct pool_header. Each free block starts with the address of the next, and nothing
+ * from `next_offset` on has been handed out. */
+struct pool {
+    uint64_t count, free_block, next, previous;
+    uint32_t arena, size_class, next_offset, max_offset;
+};
+
 /* Regions */
 
 static char *end_line(const char *within)
@@ -234,10 +241,10 @@ static bool has_contents(struct image_layout *layout, size_t index, uint64_t pag
     return is_resident & 1;
 }
 
-static bool is_zero(uint64_t page)
+static bool is_zero(uint64_t start, size_t length)
 {
-    const char *bytes = to_pointer(page);
-    return bytes[0] == 0 && memcmp(bytes, bytes + 1, IMAGE_PAGE - 1) == 0;
+    const char *bytes = to_pointer(start);
+    return length == 0 || (bytes[0] == 0 && memcmp(bytes, bytes + 1, length - 1) == 0);
 }
 
 /* Owners */
@@ -254,16 +261,32 @@ static uint64_t chunk_at(uint64_t page)
 /* The same for a pool, which has 16 KiB, or 4 KiB before Python 3.10. */
 static uint64_t pool_at(uint64_t page)
 {
-    const struct {
-        uint64_t count, free_block, next, previous;
-        uint32_t arena, size_class, next_offset, max_offset;
-    } *pool = to_pointer(page);
+    const struct pool *pool = to_pointer(page);
     uint64_t block = (pool->size_class + 1ULL) * 16, size = pool->max_offset + block;
     bool is_pool = block <= 512 && (size == IMAGE_PAGE || size == 4 * IMAGE_PAGE) &&
                    page % size == 0 && pool->next_offset > sizeof *pool &&
                    pool->next_offset <= size && (pool->next_offset - sizeof *pool) % block == 0 &&
                    (pool->free_block == 0 || pool->free_block - page < size);
     return is_pool ? size : 0;
+}
+
+/* Writes only if it must, because the page may be shared with a standby or an image. */
+static void clear(uint64_t start, size_t length)
+{
+    if (!is_zero(start, length))
+        memset(to_pointer(start), 0, length);
+}
+
+/* Freed strings may hold environment variables that a library has looked through. */
+static void clear_free_blocks(uint64_t page, uint64_t size)
+{
+    const struct pool *pool = to_pointer(page);
+    uint64_t block = size - pool->max_offset, at = pool->free_block;
+    for (uint64_t left = size / block; left > 0 && at - page <= pool->max_offset; left--) {
+        clear(at + sizeof at, block - sizeof at);
+        at = *(const uint64_t *)to_pointer(at);
+    }
+    clear(page + pool->next_offset, size - pool->next_offset);
 }
 
 static void add_owned(struct image_layout *layout, uint64_t start, uint64_t end, bool is_chunk)
@@ -284,7 +307,8 @@ static void forget_chunks(struct image_layout *layout)
     layout->owned_count = kept;
 }
 
-static void find_owners(struct image_layout *layout, const struct malloc_totals *totals)
+static void find_owners(struct image_layout *layout, const struct malloc_totals *totals,
+                        bool is_for_others)
 {
     uint64_t heap = roundup(layout->header.bounds.start_brk, IMAGE_PAGE);
     uint64_t heap_end = MAX(heap, layout->header.bounds.brk / IMAGE_PAGE * IMAGE_PAGE);
@@ -306,6 +330,9 @@ static void find_owners(struct image_layout *layout, const struct malloc_totals 
                 chunk_bytes += size;
             } else if ((size = pool_at(page))) {
                 add_owned(layout, page, page + size, false);
+                /* A header that points into its own pool cannot be a look-alike. */
+                if (is_for_others && ((const struct pool *)to_pointer(page))->free_block)
+                    clear_free_blocks(page, size);
             }
             page += size ?: IMAGE_PAGE;
         }
@@ -323,7 +350,7 @@ static bool add_extents(struct image_layout *layout, size_t index, uint64_t star
         layout->regions[index].kind == REGION_ANONYMOUS && layout->sources[index].is_readable;
     struct image_extent *last = NULL;
     for (uint64_t page = start; page < end; page += IMAGE_PAGE) {
-        if (!has_contents(layout, index, page) || (omits_zeros && is_zero(page)))
+        if (!has_contents(layout, index, page) || (omits_zeros && is_zero(page, IMAGE_PAGE)))
             continue;
         if (!last || page - last->end > (is_owned ? MAX_BRIDGED : 0)) {
             if (layout->header.extent_count == IMAGE_MAX_EXTENTS)
@@ -378,7 +405,7 @@ const char *image_layout_fill(struct image_layout *layout, const struct malloc_t
     layout->pagemap = sys(openat, AT_FDCWD, "/proc/self/pagemap", O_RDONLY | O_CLOEXEC);
     if (layout->pagemap < 0)
         return "its page tables cannot be read";
-    find_owners(layout, totals);
+    find_owners(layout, totals, absorbed != NULL);
     bool fits = find_extents(layout);
     sys(close, layout->pagemap);
     assign_offsets(layout);

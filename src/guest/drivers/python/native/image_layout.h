@@ -48,7 +48,8 @@ struct image_layout {
 };
 
 /* Call this with the threads parked, on a zeroed layout in a shared mapping of its own, whose
- * header has its bounds. The pages that are mapped from `absorbed` are saved as if they were
- * anonymous. Returns NULL, or why there can be no image. */
+ * header has its bounds. `absorbed` is set for an image that other sandboxes get: the pages that
+ * are mapped from that path are saved as if they were anonymous, and freed objects are cleared.
+ * Returns NULL, or why there can be no image. */
 const char *image_layout_fill(struct image_layout *layout, const struct malloc_totals *totals,
                               const char *absorbed);
