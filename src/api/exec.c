@@ -72,7 +72,8 @@ static void complete_result(struct exec *exec, const struct buffer *output)
     bool has_resumed = exec->is_python && (reply->variables.resumed ||
                                            reply->variables.state == VARIABLES_ROLLED_BACK);
     result->variables = op->restarted && !has_resumed ? VARIABLES_LOST : reply->variables.state;
-    if (exec->is_python && !reply->variables.own_process)
+    if (exec->is_python && !reply->variables.own_process &&
+        (op->restarted || reply->variables.not_resumed))
         sandbox_notices(op->box)->has_saved_variables = has_resumed;
     result->limits = &sandbox_spec(op->box)->limits;
     identify_findings(reply, &result->findings);

@@ -100,8 +100,9 @@ static void hang_up(struct sandbox *box)
 void sandbox_extend_stop(struct sandbox *box)
 {
     if (box->state != SANDBOX_STOPPING || box->stop_reason != STOP_RESUMABLE ||
-        box->is_saving_variables || !uv_is_active((uv_handle_t *)&box->timer))
+        !box->may_save_variables || !uv_is_active((uv_handle_t *)&box->timer))
         return;
+    box->may_save_variables = false;
     box->is_saving_variables = true;
     uv_timer_start(&box->timer, on_deadline, uv_timer_get_due_in(&box->timer) + SAVE_VARIABLES_MS,
                    0);
@@ -113,7 +114,9 @@ static void stop(struct sandbox *box, enum stop_reason reason, const struct erro
     record_reason(box, reason, why);
     if (!was_live)
         return;
-    if (box->stop_reason != STOP_RESUMABLE)
+    /* After a quota or a lost guard, code must not get the time that saving variables takes. */
+    box->may_save_variables = box->stop_reason == STOP_RESUMABLE && !why;
+    if (!box->may_save_variables)
         sandbox_send_event(box, json_pack("{s:s}", "event", "killed"));
     bool may_sync = box->file_sync && box->stop_reason != STOP_DELETE;
     sandbox_transition(box, may_sync ? SANDBOX_EVENT_SYNC : SANDBOX_EVENT_STOP);

@@ -141,7 +141,7 @@ def test_restart_and_earlier_sandbox_notices_survive_a_cancelled_call(serve):
     server = serve()
     assert after_a_cancelled_call(server)["earlier_sandbox"] == earlier
     back = after_a_cancelled_call(server, sandbox_id=earlier)
-    assert (back["restarted"], back["state"]) == (True, "lost")
+    assert (back["restarted"], back["state"]) == (True, "kept")
 
 
 def test_a_cancelled_restore_is_reported_by_the_next_call(server, host):
