@@ -58,8 +58,8 @@ int strncmp(const char *a, const char *b, size_t length)
 
 size_t strspn(const char *text, const char *accepted)
 {
-    size_t length = 0, count = strlen(accepted);
-    while (memchr(accepted, text[length], count))
+    size_t length = 0;
+    while (text[length] && memchr(accepted, text[length], strlen(accepted) + 1))
         length++;
     return length;
 }
