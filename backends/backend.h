@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <uv.h>
 
+#include "archive/system_layers.h"
 #include "base/json.h"
 #include "image/image_policy.h"
 #include "image/reference.h"
@@ -70,8 +71,9 @@ struct launch_report {
     const char *notice;     /* a note for the next result, or NULL */
     /* The image name pinned to its signed digest. Only image_inspector sets this. */
     char *verified;
-    unsigned slowness; /* a multiplier for short timeouts; 0 for none */
-    uint64_t lease_ms; /* the guest agent exits without heartbeats; 0 for no lease */
+    char base_system[80]; /* names the system below the overlays; empty if the guest can tell */
+    unsigned slowness;    /* a multiplier for short timeouts; 0 for none */
+    uint64_t lease_ms;    /* the guest agent exits without heartbeats; 0 for no lease */
 
     /* The limits in `rlimit_names` that the sandbox inherited from the server or the engine. */
     struct inherited_limit {
@@ -96,7 +98,8 @@ struct launch_spec {
     bool is_new;
     const char *image;                           /* NULL for none; pinned to a digest if verified */
     bool has_callers_image, has_operators_image; /* neither: the backend's default */
-    const char *files; /* host directory for persistent files; may not exist yet */
+    const char *files;                /* host directory for persistent files; may not exist yet */
+    const char *shared[SHARED_PARTS]; /* host directories, for `shares_parts`; each may be NULL */
     const struct mount *mounts;
     size_t mount_count;
     struct protection *protection; /* guards the mounts; NULL if there are none */
@@ -143,6 +146,7 @@ struct backend {
         const char *isolation; /* namespaces, container, user_kernel or vm */
         bool hosted;           /* a provider charges for it */
         bool mounts, gpu;
+        bool shares_parts; /* it can mount what the children of a snapshot share */
         enum {
             FILES_IN_STATE_DIRECTORY,
             FILES_IN_ENGINE,   /* until `gc` finds that the sandbox is gone */

@@ -5,6 +5,7 @@ schemas = files(
   'create_sandbox.json',
   'edit_file.json',
   'expose_port.json',
+  'fork.json',
   'kill.json',
   'list_sandboxes.json',
   'pause.json',

@@ -89,7 +89,8 @@ install_tools() {
     [[ -x $tools/oldest-python/bin/python3 ]] ||
         "${create[@]}" --prefix "$tools/oldest-python" python=3.9 pip
     [[ -x $tools/data-python/bin/python3 ]] ||
-        "${create[@]}" --prefix "$tools/data-python" python=3.12 polars pyarrow python-duckdb scikit-learn
+        "${create[@]}" --prefix "$tools/data-python" python=3.12 polars pyarrow python-duckdb scikit-learn \
+            'pytorch=*=cpu_generic*'
     [[ -x $tools/cosign/bin/cosign ]] || "${create[@]}" --prefix "$tools/cosign" cosign=3.0
     install_modules .
     install_modules examples/web_app

@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "tools/format/sandbox_summary.h"
+#include "tools/format/snapshot_notes.h"
 #include "tools/table.h"
 
 static void note_ignored_arguments(struct call *call)
@@ -32,8 +33,12 @@ static void on_created(void *ctx, const struct create_result *result, const stru
         note_ignored_arguments(call);
     else if (result->clone)
         summary_add_clone(call, result->clone, result->clone_skipped_files);
-    else if (call_has(call, "from_snapshot"))
-        call_note(call, "It has the files of snapshot '%s'.", call_string(call, "from_snapshot"));
+    if (result->fill) {
+        call_note(call, "It has the files%s of snapshot '%s'.",
+                  result->fill->has_variables ? " and variables" : "",
+                  call_string(call, "from_snapshot"));
+        snapshot_note_fill(call, result->fill, CHECKPOINT_MADE);
+    }
     if (result->sandbox.project->host_path && (result->resumed || call_has(call, "from_snapshot")))
         call_note(call, "Its project is %s. The changes tool pulls the user's newer edits.",
                   result->sandbox.project->host_path);

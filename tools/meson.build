@@ -5,6 +5,7 @@ server_sources += files(
   'create_sandbox.c',
   'edit_file.c',
   'expose_port.c',
+  'fork.c',
   'kill.c',
   'list_sandboxes.c',
   'pause.c',

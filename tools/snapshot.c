@@ -6,17 +6,10 @@
 #include "backends/backend.h"
 #include "tools/format/notices.h"
 #include "tools/format/processes.h"
+#include "tools/format/snapshot_notes.h"
 #include "tools/table.h"
 
 #define MAX_HANDLES_TEXT 600
-
-/* Each completes "Python's variables are not in it, as". */
-static const char *const checkpoint_failures[] = {
-    [CHECKPOINT_MADE] = NULL,
-    [CHECKPOINT_DISABLED] = "the server has --no-standby",
-    [CHECKPOINT_BUSY] = "a cell was running",
-    [CHECKPOINT_FAILED] = "the interpreter could not be copied",
-};
 
 static void fail_with_name(struct call *call, const struct snapshot_result *result,
                            const struct error *err)
@@ -46,14 +39,18 @@ static void on_saved(void *ctx, const struct snapshot_result *result, const stru
         return;
     }
     describe_snapshot(call, result);
-    const char *failure = checkpoint_failures[result->checkpoint];
+    const char *failure = snapshot_checkpoint_failure(result->checkpoint);
     json_set_string(call->structured, "state", "kept");
     json_set_flag(call->structured, "variables", !failure);
     if (failure)
         call_note(call, "Python's variables are not in it, as %s.", failure);
-    result_succeed(
-        call, NULL, "Saved snapshot '%s' (%" PRIu64 " bytes) of /workspace and the home folder%s.",
-        result->name, result->bytes, failure ? "" : ", and Python's variables until the next save");
+    json_set_count(call->structured, "added_bytes", result->added_bytes);
+    result_succeed(call, NULL,
+                   "Saved snapshot '%s' (%" PRIu64 " bytes, %" PRIu64
+                   " of them new) of /workspace, "
+                   "the home folder and the system%s.",
+                   result->name, result->bytes, result->added_bytes,
+                   failure ? "" : ", with Python's variables");
 }
 
 static void note_stopped(struct call *call, const struct process_list *processes)
@@ -105,6 +102,12 @@ static void on_restored(void *ctx, const struct snapshot_result *result, const s
     }
     describe_snapshot(call, result);
     json_set_string(call->structured, "state", variables_state_names[rollback->state]);
+    snapshot_note_variables(call, rollback->has_variables, rollback->reason ?: "");
+    snapshot_note_system(call, &result->system);
+    json_set_flag(call->structured, "restarted", result->system.is_pending);
+    if (result->system.is_pending)
+        call_note(call, "On this backend, restoring the system restarts the sandbox, so all its "
+                        "programs have stopped.");
     if (*rollback->losses)
         call_note(call, "These did not come back: %.600s.", rollback->losses);
     auto_free char *line = notice_describe_restore(result->name, rollback->outcome);

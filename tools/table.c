@@ -29,6 +29,7 @@ static const struct tool {
     { "expose_port.json", tool_expose_port, OPERATION_PORT, 0 },
     { "browser_test.json", tool_browser_test, OPERATION_BROWSER, 0 },
     { "snapshot.json", tool_snapshot, OPERATION_SNAPSHOT, 0 },
+    { "fork.json", tool_fork, OPERATION_SNAPSHOT, NAMES_SANDBOX },
     { "pause.json", tool_pause, OPERATION_PAUSE, NAMES_SANDBOX },
     { "list_sandboxes.json", tool_list_sandboxes, OPERATION_LIST, 0 },
     { "kill.json", tool_kill, OPERATION_KILL, 0 },
@@ -40,7 +41,7 @@ static void append_detail(const struct call *call, struct buffer *detail)
     static const char *const names[] = { "language", "action",    "direction",     "name",
                                          "path",     "host_path", "port",          "url",
                                          "repo",     "ref",       "from_snapshot", "delete_files",
-                                         "project",  "branch" };
+                                         "project",  "branch",    "count" };
     for (size_t i = 0; i < ARRAY_LEN(names); i++) {
         const json_t *value = json_object_get(call->args, names[i]);
         if (!value)

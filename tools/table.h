@@ -16,5 +16,5 @@ json_t *tools_schema(const char *file_name);
 typedef void tool_fn(struct call *call);
 
 tool_fn tool_browser_test, tool_changes, tool_copy_files, tool_create_sandbox, tool_edit_file,
-    tool_expose_port, tool_kill, tool_list_sandboxes, tool_pause, tool_read_file, tool_run_code,
-    tool_snapshot, tool_wait_process, tool_write_file;
+    tool_expose_port, tool_fork, tool_kill, tool_list_sandboxes, tool_pause, tool_read_file,
+    tool_run_code, tool_snapshot, tool_wait_process, tool_write_file;

@@ -17,6 +17,7 @@
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/fd.h"
+#include "wire/protocol.h"
 
 /* Git on the host may write in a mounted repository at any time, which spoils one attempt. */
 #define START_ATTEMPTS 4
@@ -173,6 +174,18 @@ static int remove_container(struct container *c, struct error *err)
     return discard_reply(reply) < 0 && err->code != ERR_NOT_FOUND ? -1 : 0;
 }
 
+/* The guest agent of a server that was killed may still be saving Python's variables. */
+static void await_orphan(struct docker_api *api, const char *container)
+{
+    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS + STOP_GRACE_MS;
+    for (; monotonic_ms() < deadline; usleep(TIMEOUT_TICK_MS * 1000)) {
+        json_auto_t *found = docker_api_call(api, "inspect a container", NULL, &(struct error){ 0 },
+                                             "GET", "/containers/%s/json", container);
+        if (!streq(json_get_string(json_object_get(found, "State"), "Status", ""), "running"))
+            return;
+    }
+}
+
 static int plan_guards(struct container *c, struct error *err)
 {
     return protection_start(c->spec, &c->guards, err);
@@ -195,6 +208,7 @@ static int create(struct container *c, struct error *err)
         if (!strstr(err->message, "already in use") ||
             timeout_expired(c->worker->timeout, began_ms, began_ms))
             return -1;
+        await_orphan(&c->api, c->name);
         remove_container(c, &(struct error){ 0 }); /* gc may be removing it too */
     }
 }
@@ -344,10 +358,15 @@ static int sweep_containers(struct sweep *sweep)
 {
     json_auto_t *all = docker_api_call(&sweep->api, "list containers", NULL, &sweep->err, "GET",
                                        "/containers/json?all=1&" BY_OWNER, sweep->owner);
-    for (size_t i = 0; i < json_array_size(all); i++)
-        if (status_of(sweep, json_array_get(all, i)) != STATUS_RUNNING)
-            remove_one(sweep, "containers", json_get_string(json_array_get(all, i), "Id", ""),
-                       "?force=1&v=1");
+    for (size_t i = 0; i < json_array_size(all); i++) {
+        const char *id = json_get_string(json_array_get(all, i), "Id", "");
+        enum sandbox_status status = status_of(sweep, json_array_get(all, i));
+        if (status == STATUS_RUNNING)
+            continue;
+        if (status != STATUS_GONE)
+            await_orphan(&sweep->api, id);
+        remove_one(sweep, "containers", id, "?force=1&v=1");
+    }
     return all ? 0 : -1;
 }
 

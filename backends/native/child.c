@@ -261,7 +261,7 @@ _Noreturn void child_run(struct child_plan *plan)
 {
     struct child child = { .plan = plan,
                            .rootfs = { .mount_plan = &plan->resources->mount_plan,
-                                       .files = plan->spec->files,
+                                       .spec = plan->spec,
                                        .binds = &plan->binds,
                                        .inherited = &plan->inherited,
                                        .lower = plan->root_lower,

@@ -24,6 +24,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/pidfd.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -40,6 +41,7 @@
 #include "backends/native/rootfs/overlay.h"
 #include "backends/native/rootfs/root_view.h"
 #include "backends/native/seccomp/large_ids.h"
+#include "base/clock.h"
 #include "base/memory.h"
 #include "base/text.h"
 #include "os/confine.h"
@@ -330,8 +332,10 @@ static int launch_with_fallback(const struct launch_spec *spec, int files, bool 
 
     bool is_permanent = is_new;
     for (;; kind++) {
-        struct mkdirs_spec directories = { plan_for(kind, host, image), files, host->shifted,
-                                           kind != SYSTEM_READ_ONLY, is_new };
+        struct mkdirs_spec directories = {
+            plan_for(kind, host, image), files,  host->shifted,
+            kind != SYSTEM_READ_ONLY,    is_new, spec->shared[SHARED_PACKAGES]
+        };
         if (launch_with(directories, spec, launched, err) == 0)
             break;
         /* ESTALE means that a mounted directory has changed; overlays are not the cause. */
@@ -362,6 +366,13 @@ static const char *describe_stale(enum stale_outcome outcome, bool has_image)
                      : "The host's packages have changed, so " SET_ASIDE;
 }
 
+static bool has_shared_system(const struct launch_spec *spec)
+{
+    const char *packages = spec->shared[SHARED_PACKAGES];
+    auto_free char *system = packages ? xasprintf("%s/" PACKAGES_SYSTEM, packages) : NULL;
+    return system && access(system, F_OK) == 0;
+}
+
 /* Gives the sandbox back the system that it had, if that still fits the host's or the image's. */
 static int launch_with_system(const struct launch_spec *spec, int files, bool is_new,
                               struct launched *launched, struct error *err)
@@ -372,6 +383,12 @@ static int launch_with_system(const struct launch_spec *spec, int files, bool is
         image ? xstrdup(json_get_string(image->image.name, "id", "")) : layers_host_stamp();
     if (!is_new && layers_migrate(files) < 0)
         return fail_for_directories(spec->host->state_dir, errno, err);
+    snprintf(spec->report->base_system, sizeof spec->report->base_system, "%s%s",
+             image ? "" : HOST_BASE_PREFIX, stamp);
+    if (!is_new && layers_are_stale(files, stamp) && has_shared_system(spec))
+        spec->report->notice =
+            "Its base system has changed, so the packages that it got from its "
+            "snapshot are gone. Their files are in " GUEST_SHARED "/packages/system.";
     enum stale_outcome stale =
         is_new ? STALE_NOTHING : layers_set_aside_if_stale(files, stamp, host->shifted);
     if (stale != STALE_NOTHING)
@@ -422,6 +439,17 @@ static int open_files(const struct host *host, const char *path)
     return open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
 }
 
+/* The guest agent of a server that was killed may still be saving Python's variables, and holds
+ * this lock until it has exited. */
+static void await_earlier_guest(int files)
+{
+    auto_fd int logs = openat(files, "logs", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    uint64_t deadline = monotonic_ms() + SAVE_VARIABLES_MS + STOP_GRACE_MS;
+    while (flock(logs, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK && monotonic_ms() < deadline)
+        usleep(5000);
+    flock(logs, LOCK_UN); /* a sandbox that is being launched may have a copy of the descriptor */
+}
+
 int launch_sandbox(const struct launch_spec *spec, struct launched *launched, struct error *err)
 {
     const struct host *host = host_probe(spec->host);
@@ -431,6 +459,8 @@ int launch_sandbox(const struct launch_spec *spec, struct launched *launched, st
     auto_fd int files = open_files(host, spec->files);
     if (files < 0)
         return fail_for_directories(spec->host->state_dir, errno, err);
+    if (!is_new)
+        await_earlier_guest(files);
     if (spec->image &&
         !(launched->image_rootfs = image_rootfs_new(host->base_environment, spec, err)))
         return -1;

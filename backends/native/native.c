@@ -216,6 +216,7 @@ const struct backend backend_native = {
     .capabilities = { .isolation = "namespaces",
                       .mounts = true,
                       .gpu = true,
+                      .shares_parts = true,
                       .images = IMAGES_IN_STORE },
     .probe = native_probe,
     .launch = native_launch,

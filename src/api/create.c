@@ -7,16 +7,14 @@
 #include "api/core/operation_private.h"
 #include "api/snapshot.h"
 #include "base/clock.h"
-#include "os/fd.h"
 #include "sandbox/core/idle.h"
 #include "sandbox/core/pause.h"
 #include "sandbox/core/stop.h"
-#include "sandbox/files/archive.h"
 #include "sandbox/files/mounts.h"
 #include "sandbox/guest_env.h"
+#include "sandbox/image_select.h"
 #include "sandbox/project.h"
 #include "sandbox/start.h"
-#include "store/project.h"
 
 struct creation {
     struct operation *op;
@@ -24,10 +22,10 @@ struct creation {
     json_t *new_env; /* for a sandbox that is resumed */
     /* What a new sandbox is filled from: at most one of these. */
     json_t *clone_job;
-    int snapshot;
+    struct snapshot *snapshot;
     struct project_grant project;
 
-    json_t *manifest; /* of the snapshot */
+    struct snapshot_fill_result fill;
     bool project_was_asked;
     struct error no_project;
     json_t *clone_report;
@@ -61,7 +59,8 @@ void api_describe(const struct operation *op, struct sandbox_info *out)
         .id = sandbox_id(box),
         .name = sandbox_metadata(box)->name,
         .image = spec->image,
-        .keeps_system_after_sudo = !sandbox_backend(box)->make_writable,
+        .keeps_system_after_sudo =
+            !sandbox_backend(box)->make_writable && !streq(spec->report->isolation, "container"),
         .isolation = spec->report->isolation,
         .project = &sandbox_metadata(box)->project,
         .languages = sandbox_languages(box),
@@ -184,9 +183,9 @@ static int open_source(struct creation *creation, const struct create_request *r
         return creation->clone_job ? 0 : -1;
     }
     if (request->from_snapshot) {
-        creation->manifest = snapshot_open_source(creation->op->client, request->from_snapshot,
-                                                  &creation->snapshot, err);
-        return creation->manifest ? 0 : -1;
+        creation->snapshot =
+            snapshot_open_source(creation->op->client, request->from_snapshot, err);
+        return creation->snapshot ? 0 : -1;
     }
     creation->project_was_asked = names_project(request);
     if (creation->project_was_asked)
@@ -198,6 +197,21 @@ static int open_source(struct creation *creation, const struct create_request *r
 }
 
 /* Creating */
+
+/* A snapshot's packages and variables need its image, so that is the default if it can be had. */
+static void inherit_image(const struct manager *manager, const json_t *manifest,
+                          struct sandbox_metadata *settings)
+{
+    const char *image = json_get_string(manifest, "image", NULL);
+    const struct backend *backend = backend_find(json_get_string(manifest, "backend", ""));
+    if (!image || settings->image || !enabled_backends_find(&manager->options.backends, backend) ||
+        !streq(settings->backend ?: backend->name, backend->name) ||
+        streq(image, manager->options.image ?: backend->default_image ?: "") ||
+        image_select_check(&manager->host, backend, image, false, &(struct error){ 0 }) < 0)
+        return;
+    metadata_set(&settings->backend, backend->name);
+    metadata_set(&settings->image, image);
+}
 
 static struct sandbox *create(struct creation *creation, const struct create_request *request,
                               struct error *err)
@@ -221,9 +235,28 @@ static struct sandbox *create(struct creation *creation, const struct create_req
     settings->disk_mb = request->disk_mb;
     settings->cpus = request->cpus;
     /* A sandbox is also temporary until it has been filled, so that half of one is never kept. */
-    settings->is_temporary =
-        request->temporary || request->repo || request->from_snapshot || creation->project.path;
+    settings->is_temporary = request->temporary || request->repo || creation->project.path;
+    if (creation->snapshot) {
+        inherit_image(manager, creation->snapshot->manifest, settings);
+        snapshot_fill_prepare(creation->snapshot, settings);
+    }
     return client_create(creation->op->client, settings, err);
+}
+
+/* The caller expects the snapshot's files, which resuming would not give. */
+static int check_name_is_unused(struct client *client, const char *name, struct error *err)
+{
+    char id[ID_SIZE];
+    auto_metadata struct sandbox_metadata *found = client_peek(client, name, id);
+    const struct sandbox *box = found ? manager_find(client->manager, client->principal, id) : NULL;
+    if (!found || !metadata_is_owned_by(found, client->principal) ||
+        (box ? sandbox_stop_reason(box) == STOP_DELETE : found->is_temporary))
+        return 0;
+    return fail(err, ERR_CONFLICT,
+                "Sandbox '%s' exists already, with its own files. Choose another name; or restore "
+                "the snapshot into it with the snapshot tool; or leave out from_snapshot to resume "
+                "it as it is.",
+                name);
 }
 
 static struct sandbox *resume_or_create(struct creation *creation,
@@ -236,6 +269,8 @@ static struct sandbox *resume_or_create(struct creation *creation,
         error_set(err, ERR_INVALID_ARGUMENT, "'%.80s' cannot be a name. " STORE_NAME_RULE, name);
         return NULL;
     }
+    if (request->from_snapshot && check_name_is_unused(creation->op->client, name, err) < 0)
+        return NULL;
     struct sandbox *box = client_resume(creation->op->client, name, true, err);
     creation->resumed = box;
     if (box || err->code != ERR_NOT_FOUND || id_is_valid(name, SANDBOX_ID_PREFIX))
@@ -248,6 +283,7 @@ static void succeed(const struct creation *creation)
     struct clone_report clone;
     struct create_result result = { .resumed = creation->resumed,
                                     .clone = creation->clone_report ? &clone : NULL,
+                                    .fill = creation->snapshot ? &creation->fill : NULL,
                                     .clone_skipped_files = creation->clone_skipped_files };
     reply_decode_clone(creation->clone_report, &clone);
     api_describe(creation->op, &result.sandbox);
@@ -266,9 +302,8 @@ static void finish(void *ctx, const struct error *err)
     json_decref(creation->new_env);
     json_decref(creation->clone_job);
     json_decref(creation->clone_report);
-    json_decref(creation->manifest);
     project_grant_clear(&creation->project);
-    closep(&creation->snapshot);
+    snapshot_unref(creation->snapshot);
 }
 
 /* Resuming with other variables */
@@ -332,50 +367,17 @@ static void fill_from_repository(struct creation *creation)
                                                     .ctx = creation });
 }
 
-static void on_restored(void *ctx, uint64_t bytes, const struct error *err)
-{
-    struct creation *creation = ctx;
-    operation_on_cancel(creation->op, NULL, NULL);
-    sandbox_end_filling(creation->op->box, err);
-}
-
-static void cancel_restore(void *job)
-{
-    archive_cancel(job);
-}
-
-static void on_set_up(void *ctx, json_t *reply, const struct buffer *body, const struct error *err)
-{
-    struct creation *creation = ctx;
-    struct operation *op = creation->op;
-    if (err)
-        sandbox_end_filling(op->box, err);
-    else
-        operation_on_cancel(
-            op, cancel_restore,
-            archive_restore(op->box, ARCHIVE_FILL, creation->snapshot, on_restored, creation));
-}
-
-/* The restore's tunnel could overtake the guest's set-up, so it follows the reply to a request,
- * which cannot. This request has no other effect. */
-static void fill_from_snapshot(struct creation *creation)
-{
-    struct sandbox *box = creation->op->box;
-    struct project_restore restore;
-    struct error err;
-    if (project_restore_begin(sandbox_dir(box), creation->manifest, &restore, &err) < 0) {
-        sandbox_end_filling(box, &err);
-        return;
-    }
-    project_restore_finish(sandbox_dir(box), &restore);
-    project_restore_clear(&restore);
-    sandbox_set_frozen(box, false, on_set_up, creation);
-}
-
 static void cancel_filling(void *box)
 {
     if (sandbox_metadata(box)->is_temporary)
         sandbox_stop(box, STOP_DELETE);
+}
+
+static void fill_from_snapshot(struct creation *creation)
+{
+    struct operation *op = creation->op;
+    operation_on_cancel(op, cancel_filling, op->box);
+    snapshot_fill(op->box, creation->snapshot, &creation->fill);
 }
 
 static void fill_from_project(struct creation *creation)
@@ -389,7 +391,7 @@ void api_create(struct operation *op, const struct create_request *request, api_
                 void *ctx)
 {
     struct creation *creation = xmalloc(sizeof *creation);
-    *creation = (struct creation){ .op = op, .snapshot = -1, .done = done, .ctx = ctx };
+    *creation = (struct creation){ .op = op, .done = done, .ctx = ctx };
     struct error err;
     struct sandbox *box = resume_or_create(creation, request, &err);
     if (!box) {
@@ -404,7 +406,7 @@ void api_create(struct operation *op, const struct create_request *request, api_
         sandbox_when_ready(box, update_env, creation);
         return;
     }
-    if (!creation->clone_job && creation->snapshot < 0 && !creation->project.path) {
+    if (!creation->clone_job && !creation->snapshot && !creation->project.path) {
         sandbox_when_ready(box, finish, creation);
         return;
     }

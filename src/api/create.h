@@ -3,13 +3,15 @@
 
 #include "api/core/operation.h"
 #include "backends/backend.h"
+#include "sandbox/snapshot_fill.h"
 #include "wire/guest_events.h"
 
 struct host_rules;
 
 /* A member that is 0 or NULL gets the server's default. */
 struct create_request {
-    const char *name; /* if a sandbox has this name or id, it is resumed and the rest is ignored */
+    const char
+        *name; /* if a sandbox has this name or id, it is resumed, except with from_snapshot */
     const char *backend, *image, *gpu;
     const char *repo, *ref; /* to clone into the workspace */
     const char *from_snapshot;
@@ -52,8 +54,9 @@ struct sandbox_info {
 struct create_result {
     struct sandbox_info sandbox;
     bool resumed;
-    const struct clone_report *clone; /* NULL unless `repo` was cloned */
-    bool clone_skipped_files;         /* as when a mount is in their place */
+    const struct clone_report *clone;        /* NULL unless `repo` was cloned */
+    const struct snapshot_fill_result *fill; /* NULL unless it was made from a snapshot */
+    bool clone_skipped_files;                /* as when a mount is in their place */
 };
 
 /* Attaches the sandbox to the operation, and calls back once it is ready and has its files. If they

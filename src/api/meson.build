@@ -6,6 +6,7 @@ server_sources += files(
   'create.c',
   'exec.c',
   'files.c',
+  'fork.c',
   'lifecycle.c',
   'list.c',
   'network.c',

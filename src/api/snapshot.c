@@ -1,8 +1,8 @@
 /* A save or a restore holds the sandbox's lock throughout, and freezes its processes while files
  * are copied, so that the files and Python's variables are those of one moment.
  *
- *   save:     lock, checkpoint Python, freeze, write the archive, thaw, unlock
- *   restore:  lock, freeze, unpack the archive, roll Python back, thaw, unlock
+ *   save:     lock, checkpoint Python, freeze, store the changes, thaw, unlock
+ *   restore:  lock, freeze, replace the changed files, roll Python back, thaw, unlock
  *
  * Every path after the lock ends in finish(), which thaws and unlocks. */
 #include "api/snapshot.h"
@@ -12,8 +12,11 @@
 #include "api/core/operation_private.h"
 #include "os/fd.h"
 #include "sandbox/core/pause.h"
-#include "sandbox/files/archive.h"
+#include "sandbox/core/stop.h"
 #include "store/project.h"
+
+/* For writing or loading a memory image. The guest gives up sooner. */
+#define IMAGE_TIMEOUT_MS 300000
 
 struct snapshot_call;
 typedef int begin_fn(struct snapshot_call *call, struct error *err);
@@ -28,9 +31,9 @@ struct snapshot_call {
     api_snapshot_cb *done;
     void *ctx;
 
-    struct snapshot_draft *draft; /* of a save, until archive_save takes it */
+    struct snapshot_draft *draft; /* of a save, until the transfer takes it */
 
-    int file; /* of a restore */
+    struct snapshot *source; /* of a restore */
     char *saved_by;
     struct project_restore project;
     bool is_unpacked;
@@ -67,14 +70,20 @@ static void end_project_restore(struct snapshot_call *call)
     project_restore_clear(&call->project);
 }
 
+static const struct error restarting = {
+    ERR_UNAVAILABLE, "The sandbox was stopped to restore its system. The next call starts it again."
+};
+
 static void finish(struct snapshot_call *call, const struct error *err)
 {
     struct sandbox *box = call->op->box;
     end_project_restore(call);
     snapshot_abandon(call->draft);
-    closep(&call->file);
+    snapshot_unref(call->source);
     gc_empty_trash(&call->op->manager->gc);
     sandbox_set_frozen(box, false, NULL, NULL);
+    if (call->result.system.is_pending)
+        sandbox_stop_with_error(box, &restarting);
     sandbox_unlock(box);
     call->result.mounts = sandbox_spec(box)->mounts;
     call->result.mount_count = sandbox_spec(box)->mount_count;
@@ -86,8 +95,8 @@ static void ask_guest(struct snapshot_call *call, const char *op, const char *id
 {
     sandbox_request(call->op->box,
                     &(struct request_spec){ .op = op,
-                                            .args = json_pack("{s:s}", "snapshot", id),
-                                            .timeout_ms = REQUEST_TIMEOUT_MS,
+                                            .args = json_pack("{s:s, s:b}", "snapshot", id, "for_fork", !call->name),
+                                            .timeout_ms = IMAGE_TIMEOUT_MS,
                                             .done = done,
                                             .ctx = call });
 }
@@ -114,22 +123,25 @@ static void start(struct operation *op, const char *name, begin_fn *begin, api_s
         return;
     }
     struct snapshot_call *call = xmalloc(sizeof *call);
-    *call = (struct snapshot_call){
-        .op = op, .begin = begin, .asked = name, .file = -1, .done = done, .ctx = ctx
-    };
+    *call =
+        (struct snapshot_call){ .op = op, .begin = begin, .asked = name, .done = done, .ctx = ctx };
     operation_lock(op, on_locked, call);
 }
 
 /* Saving */
 
-static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
+static void on_saved(void *ctx, struct snapshot *snapshot, const struct error *err)
 {
     struct snapshot_call *call = ctx;
     struct sandbox *box = call->op->box;
     operation_on_cancel(call->op, NULL, NULL);
     if (!err) {
-        call->result.bytes = bytes;
-        metadata_set(&sandbox_metadata(box)->snapshot, call->name);
+        call->result.snapshot = snapshot;
+        call->result.bytes = json_get_count(snapshot->manifest, "bytes", 0);
+        call->result.added_bytes = json_get_count(snapshot->manifest, "added_bytes", 0);
+        if (call->name)
+            metadata_set(&sandbox_metadata(box)->snapshot, call->name);
+        snapshot_remember(snapshot, sandbox_metadata(box));
         sandbox_save_metadata(box);
     }
     finish(call, err);
@@ -137,7 +149,7 @@ static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
 
 static void cancel_save(void *job)
 {
-    archive_cancel(job);
+    snapshot_transfer_cancel(job);
 }
 
 static void on_frozen_to_save(void *ctx, json_t *reply, const struct buffer *body,
@@ -148,8 +160,8 @@ static void on_frozen_to_save(void *ctx, json_t *reply, const struct buffer *bod
         finish(call, err ?: &error_cancelled);
         return;
     }
-    struct archive_job *job =
-        archive_save(call->op->box, ARCHIVE_SNAPSHOT, call->draft, on_saved, call);
+    struct snapshot_job *job =
+        snapshot_transfer_save(call->op->box, call->draft, !call->name, on_saved, call);
     call->draft = NULL;
     operation_on_cancel(call->op, cancel_save, job);
 }
@@ -158,14 +170,17 @@ static void on_checkpointed(void *ctx, json_t *reply, const struct buffer *body,
                             const struct error *err)
 {
     struct snapshot_call *call = ctx;
-    call->result.checkpoint = err ? CHECKPOINT_FAILED : reply_decode_checkpoint(reply);
+    if (err) {
+        finish(call, err);
+        return;
+    }
+    call->result.checkpoint = reply_decode_checkpoint(reply);
     sandbox_set_frozen(call->op->box, true, on_frozen_to_save, call);
 }
 
-static int begin_save(struct snapshot_call *call, struct error *err)
+static int begin_unnamed_save(struct snapshot_call *call, struct error *err)
 {
     struct sandbox *box = call->op->box;
-    call->name = xstrdup(call->asked ?: sandbox_id(box));
     id_generate(call->id, "");
     call->draft =
         snapshot_begin(&call->op->manager->store, sandbox_dir(box), call->name, call->id, err);
@@ -173,6 +188,17 @@ static int begin_save(struct snapshot_call *call, struct error *err)
         return -1;
     ask_guest(call, "checkpoint", call->id, on_checkpointed);
     return 0;
+}
+
+static int begin_save(struct snapshot_call *call, struct error *err)
+{
+    call->name = xstrdup(call->asked ?: sandbox_id(call->op->box));
+    return begin_unnamed_save(call, err);
+}
+
+void snapshot_save_for_fork(struct operation *op, api_snapshot_cb *done, void *ctx)
+{
+    start(op, NULL, begin_unnamed_save, done, ctx);
 }
 
 void api_snapshot_save(struct operation *op, const char *name, api_snapshot_cb *done, void *ctx)
@@ -201,11 +227,16 @@ static void on_rolled_back(void *ctx, json_t *reply, const struct buffer *body,
 
 /* Even a failure may have replaced files that processes have open, which the guest must deal with.
  * It then gets an id that matches no checkpoint. */
-static void on_unpacked(void *ctx, uint64_t bytes, const struct error *err)
+static void on_unpacked(void *ctx, const struct restored_system *system, const struct error *err)
 {
     struct snapshot_call *call = ctx;
-    if (err)
+    if (err) {
         call->failure = *err;
+    } else {
+        call->result.system = *system;
+        snapshot_remember(call->source, sandbox_metadata(call->op->box));
+        sandbox_save_metadata(call->op->box);
+    }
     call->is_unpacked = !err;
     ask_guest(call, "rollback", err ? "-" : call->id, on_rolled_back);
 }
@@ -219,7 +250,7 @@ static void on_frozen_to_restore(void *ctx, json_t *reply, const struct buffer *
     if (err || call->op->is_cancelled)
         finish(call, err ?: &error_cancelled);
     else
-        archive_restore(call->op->box, ARCHIVE_SNAPSHOT, call->file, on_unpacked, call);
+        snapshot_transfer_restore(call->op->box, call->source, true, on_unpacked, call);
 }
 
 static int begin_restore(struct snapshot_call *call, struct error *err)
@@ -227,16 +258,16 @@ static int begin_restore(struct snapshot_call *call, struct error *err)
     const struct operation *op = call->op;
     const struct store *store = &op->manager->store;
     call->name = xstrdup(call->asked ?: sandbox_metadata(op->box)->snapshot ?: "");
-    json_auto_t *manifest =
-        call->asked ? snapshot_open(store, op->client->principal, call->asked, &call->file, err)
-                    : snapshot_open_latest(store, sandbox_dir(op->box), &call->file, err);
+    call->source = call->asked ? snapshot_open(store, op->client->principal, call->asked, err)
+                               : snapshot_open_latest(store, sandbox_dir(op->box), err);
+    const json_t *manifest = call->source ? call->source->manifest : NULL;
     if (!manifest || project_restore_begin(sandbox_dir(op->box), manifest, &call->project, err) < 0)
         return -1;
     const char *owner = json_get_string(manifest, "sandbox_id", "");
     if (!streq(owner, sandbox_id(op->box)))
         call->saved_by = xstrdup(owner);
     snprintf(call->id, sizeof call->id, "%s", json_get_string(manifest, "id", ""));
-    call->result.bytes = json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE;
+    call->result.bytes = json_get_count(manifest, "bytes", 0);
     sandbox_set_frozen(op->box, true, on_frozen_to_restore, call);
     return 0;
 }
@@ -257,10 +288,10 @@ int api_snapshot_delete(struct operation *op, const char *name, struct error *er
     return 0;
 }
 
-json_t *snapshot_open_source(const struct client *client, const char *name, int *fd,
-                             struct error *err)
+struct snapshot *snapshot_open_source(const struct client *client, const char *name,
+                                      struct error *err)
 {
     if (check_name(name, err) < 0)
         return NULL;
-    return snapshot_open(&client->manager->store, client->principal, name, fd, err);
+    return snapshot_open(&client->manager->store, client->principal, name, err);
 }

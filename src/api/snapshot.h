@@ -1,8 +1,8 @@
-/* Snapshots of a sandbox's workspace and home directory. While the sandbox keeps running, its
- * latest snapshot also has Python's variables. */
+/* Snapshots of a sandbox: its workspace, home and system, and the state of Python and bash. */
 #pragma once
 
 #include "api/core/operation.h"
+#include "sandbox/snapshot_fill.h"
 
 struct mount;
 
@@ -12,10 +12,14 @@ struct snapshot_result {
     size_t mount_count;
     const struct mount *mounts; /* the sandbox's, which snapshots leave out */
 
-    enum checkpoint_outcome checkpoint; /* of a save */
+    /* Of a save */
+    enum checkpoint_outcome checkpoint;
+    uint64_t added_bytes;      /* the rest is stored once, with earlier snapshots' */
+    struct snapshot *snapshot; /* borrowed */
 
     const char *saved_by; /* of a restore: the sandbox that saved it, if that is another */
     const struct rollback_reply *rollback; /* NULL if the restore failed before changing anything */
+    struct restored_system system;         /* if it is pending, the sandbox has been stopped */
 };
 
 /* There is a result even with an error, as a restore that fails may have stopped processes. */
@@ -31,6 +35,9 @@ void api_snapshot_restore(struct operation *op, const char *name, api_snapshot_c
 
 int api_snapshot_delete(struct operation *op, const char *name, struct error *err);
 
-/* For create.c: returns the manifest, and a descriptor at the start of the archive. */
-json_t *snapshot_open_source(const struct client *client, const char *name, int *fd,
-                             struct error *err);
+/* For create.c */
+struct snapshot *snapshot_open_source(const struct client *client, const char *name,
+                                      struct error *err);
+
+/* For fork.c: saves a snapshot that has no name, and has /tmp too. */
+void snapshot_save_for_fork(struct operation *op, api_snapshot_cb *done, void *ctx);

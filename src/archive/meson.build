@@ -6,5 +6,6 @@ common_sources += files(
   'path_list.c',
   'reader.c',
   'remove.c',
+  'system_layers.c',
   'unpack.c',
 )

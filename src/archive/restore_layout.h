@@ -1,5 +1,5 @@
 /* The layout of a restore's work directory. The guest agent creates it (see
- * guest/snapshot/restore_commit.h), and the server's gc removes it after a crash. The process
+ * guest/snapshot/journal.h), and the server's gc removes it after a crash. The process
  * that uses a work directory holds a flock on it. */
 #pragma once
 
@@ -10,7 +10,10 @@
 /* This directory is beside the sandbox's volumes, and has a work directory for each restore. */
 #define RESTORES "restores"
 
-/* In a work directory: the unpacked snapshot, and the marker file's name in each of the two
+/* Also beside the volumes: where a sandbox extracts the parts that a snapshot's children share. */
+#define SHARED_DRAFTS "shared"
+
+/* In a work directory: the files to move in, and the journal's name in each of the two
  * passes. */
 #define RESTORE_NEW "new"
 #define RESTORE_CLEARING "clearing"

@@ -13,6 +13,7 @@
 #include "guest/limits/events.h"
 #include "guest/limits/watchdog.h"
 #include "guest/net/tunnel.h"
+#include "guest/proc/freezer.h"
 #include "guest/snapshot/snapshot.h"
 #include "guest/sudo/first_use.h"
 #include "guest/system/system.h"
@@ -70,6 +71,9 @@ static const struct tunnel_op {
     /* snapshot/ */
     { "save", open_snapshot },
     { "restore", open_snapshot },
+    { "extract", open_snapshot },
+    { "send_archive", open_snapshot },
+    { "receive_archive", open_snapshot },
 };
 
 static void on_goodbye(const json_t *event)
@@ -153,10 +157,15 @@ static void on_channel_opened(void *ctx, struct channel *channel, const char *he
         channel_abort(channel, &err);
 }
 
-/* New code waits while its interpreter saves the state that the previous cell left, or gets
- * back its variables after a stop. */
+/* New code waits while its interpreter saves the state that the previous cell left, or gets back its
+ * variables after a stop. A snapshot waits for that state too, and for changes to the system. */
 static bool must_wait(const struct request *request)
 {
+    bool freezes = request->op->handler == op_freeze && json_get_flag(request->args, "frozen") &&
+                   !freezer_is_frozen();
+    if ((freezes || request->op->handler == op_checkpoint) &&
+        (session_is_saving(language_find("bash")) || system_is_catching_up()))
+        return true;
     const struct language *language = language_find(json_get_string(request->args, "language", ""));
     return saved_variables_delay(request) || (language && session_is_saving(language));
 }

@@ -16,6 +16,7 @@ subdir('proc')
 subdir('snapshot')
 subdir('sudo')
 subdir('system')
+subdir('tree')
 
 subdir('drivers')
 

@@ -21,10 +21,6 @@ json_t *copy_out_to_outbox(const json_t *job);
 /* Runs an action on a project; see project/project.h. `output` is a file for a patch, or -1. */
 json_t *project_job(const json_t *job, int output);
 
-/* Snapshots: copy the archive from the tunnel to a file, or back, without parsing it. */
-json_t *snapshot_receive(int file, uint64_t limit);
-json_t *snapshot_send(int file);
-
 /* Reads `count` images from the tunnel, fits them into one result, and sends each as `data`
  * messages of base64. Each entry in the report's "pictures" has the format, the sizes and the
  * length of the base64, or else a "reason". */

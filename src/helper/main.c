@@ -1,4 +1,4 @@
-/* sandpit-helper does the host's side of a copy, clone or snapshot, and decodes images. It runs as
+/* sandpit-helper does the host's side of a copy or a clone, and decodes images. It runs as
  * a confined process, so that the server can kill it and hostile input can do little harm. It is a
  * separate executable so that the server need not load its libraries. */
 #include <signal.h>
@@ -25,14 +25,6 @@ static json_t *fit_pictures(const json_t *job)
                : pictures_fit_all(json_get_count(job, "count", 0));
 }
 
-static json_t *transfer_snapshot(bool saving, int file, uint64_t limit)
-{
-    struct error err;
-    if (jail_enter(NULL, NULL, NULL, &err) < 0)
-        return report_of_error(&err);
-    return saving ? snapshot_receive(file, limit) : snapshot_send(file);
-}
-
 static json_t *run_job(const char *kind, const json_t *job, int file)
 {
     if (streq(kind, "in"))
@@ -45,23 +37,14 @@ static json_t *run_job(const char *kind, const json_t *job, int file)
         return project_job(job, file);
     if (streq(kind, "pictures"))
         return fit_pictures(job);
-    if (streq(kind, "save") || streq(kind, "restore"))
-        return transfer_snapshot(streq(kind, "save"), file, json_get_count(job, "limit", 0));
     return copy_clone(job);
 }
 
 int main(void)
 {
     prctl(PR_SET_NAME, "sandpit-helper");
-    signal(SIGPIPE, SIG_IGN);
-    json_setup();
-    int file = -1;
-    json_t *job = close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0
-                      ? NULL
-                      : helper_control_receive(HELPER_CONTROL_FD, &file);
-    if (!job || helper_control_make_blocking(HELPER_TUNNEL_FD) < 0)
-        _exit(1);
-
+    int file;
+    json_t *job = helper_control_receive_job(&file);
     const char *kind = json_get_string(job, "kind", "");
     /* A job that writes to the host must survive to finish or clean up. It sees EOF instead. */
     if (!streq(kind, "out") && !streq(kind, "project"))

@@ -5,7 +5,6 @@ helper_sources += files(
   'main.c',
   'pictures.c',
   'project.c',
-  'snapshot.c',
   'zip.c',
 )
 
@@ -39,3 +38,4 @@ helper = executable(
 )
 
 subdir('oci')
+subdir('snapshot')

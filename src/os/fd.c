@@ -1,8 +1,11 @@
 #include "os/fd.h"
 
 #include <limits.h>
+#include <linux/fs.h>
 #include <linux/openat2.h>
 #include <string.h>
+#include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 
 #include "base/memory.h"
@@ -112,10 +115,38 @@ int open_parent(int root, const char *path, const char **name)
     return take_fd(&directory);
 }
 
-int open_without_links(const char *path, int flags)
+int open_without_links_at(int dir, const char *path, int flags)
 {
     struct open_how how = { .flags = (unsigned)flags | O_CLOEXEC, .resolve = RESOLVE_NO_SYMLINKS };
-    return (int)syscall(SYS_openat2, AT_FDCWD, path, &how, sizeof how);
+    return (int)syscall(SYS_openat2, dir, path, &how, sizeof how);
+}
+
+int open_without_links(const char *path, int flags)
+{
+    return open_without_links_at(AT_FDCWD, path, flags);
+}
+
+int reflink(int to, int from)
+{
+    return ioctl(to, FICLONE, from);
+}
+
+bool path_names_file(int fd, int dir, const char *path)
+{
+    struct stat opened, named;
+    return fstat(fd, &opened) == 0 && fstatat(dir, path, &named, 0) == 0 &&
+           opened.st_ino == named.st_ino && opened.st_dev == named.st_dev;
+}
+
+int open_locked_directory(int dir, const char *path, int lock)
+{
+    auto_fd int fd = openat(dir, path, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    if (fd < 0)
+        return -1;
+    if (flock(fd, lock | LOCK_NB) == 0 && path_names_file(fd, dir, path))
+        return take_fd(&fd);
+    errno = ENOENT;
+    return -1;
 }
 
 /* gVisor lacks STATX_ATTR_MOUNT_ROOT, but gives each mount its own device number. */

@@ -59,15 +59,26 @@ int make_directories(const char *path, mode_t mode);
 /* Opens a directory for listing. Fails if the last component is a symlink. */
 DIR *open_listing(int dir, const char *path);
 
+/* Opens a directory and takes a flock on it without waiting. Fails with ENOENT if it has been moved
+ * away, or is locked against this. */
+int open_locked_directory(int dir, const char *path, int lock);
+
+/* Makes `to` share the blocks of `from`, where the file system can. */
+int reflink(int to, int from);
+
+/* Whether the path names the file that `fd` has open. */
+bool path_names_file(int fd, int dir, const char *path);
+
 bool is_mount_point(int dir, const char *name);
 
 /* readdir without "." and "..". */
 struct dirent *next_entry(DIR *listing);
 
-/* The next two functions follow no symlinks, since a sandbox may have planted one, and are safe
+/* The next functions follow no symlinks, since a sandbox may have planted one, and are safe
  * between clone and exec.
  *
  * open_parent opens the parent directory of `path` below `root`, creating directories as needed,
  * and points `name` at the last component. `path` must start with a slash. */
 int open_parent(int root, const char *path, const char **name);
 int open_without_links(const char *path, int flags);
+int open_without_links_at(int dir, const char *path, int flags);

@@ -8,6 +8,7 @@
 #include "sandbox/files/mounts.h"
 #include "sandbox/image_select.h"
 #include "sandbox/usage/meter.h"
+#include "store/shared_parts.h"
 
 /* The operator may have lowered a ceiling since the sandbox was made. */
 static struct limits limits_of(const struct sandbox *box)
@@ -47,7 +48,7 @@ static void on_ending(void *ctx, const struct error *why, bool can_save)
         log_line("%s: %s", box->id, why->message);
         metadata_set(&box->metadata->stopped_for, why->message);
     }
-    if (!can_save)
+    if (!can_save || box->is_saving_variables)
         sandbox_abort(box, why);
     else if (is_live)
         sandbox_stop_with_error(box, why);
@@ -99,6 +100,8 @@ void launch_clear(struct sandbox *box)
     backend_choice_clear(&box->choice);
     free((void *)box->spec.files);
     free((void *)box->spec.mounts);
+    for (size_t i = 0; i < SHARED_PARTS; i++)
+        free((void *)box->spec.shared[i]);
     free(box->image);
     free(box->verified_image);
     free(box->report.verified);
@@ -233,8 +236,20 @@ static void on_mounts_complete(void *box, json_t *mounts)
     launch_start(box);
 }
 
+static void find_shared_parts(struct sandbox *box)
+{
+    for (size_t i = 0; i < SHARED_PARTS; i++) {
+        const char *key = json_get_string(box->metadata->shared_parts, shared_part_names[i], NULL);
+        if (key && !strchr(key, '/') && !box->spec.shared[i])
+            box->spec.shared[i] =
+                shared_part_path(&box->manager->store, box->metadata->principal, key);
+    }
+}
+
 void launch_start(struct sandbox *box)
 {
+    if (box->metadata->awaits_shared_parts)
+        return;
     if (!sandbox_is_live(box)) {
         on_destroyed(box);
         return;
@@ -245,6 +260,7 @@ void launch_start(struct sandbox *box)
     }
     box->spec.backend = box->backend;
     choose_image(box);
+    find_shared_parts(box);
     if (box->image && image_policy_has_rules(&box->manager->host.image_rules))
         start_instance(box, &image_verifier, on_verified);
     else

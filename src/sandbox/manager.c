@@ -154,7 +154,7 @@ static const struct backend *backend_of(const struct sandbox_dir *dir)
 
 static int check_can_start(const struct manager *manager, const char *principal, struct error *err)
 {
-    size_t live = manager->live_count - manager->warm_count;
+    size_t live = manager_running_count(manager);
     if (manager->closing)
         return fail(err, ERR_UNAVAILABLE, "The server is closing.");
     if (live >= manager->options.max_sandboxes)

@@ -9,6 +9,8 @@ server_sources += files(
   'pool.c',
   'project.c',
   'project_expiry.c',
+  'shared_parts.c',
+  'snapshot_fill.c',
   'start.c',
 )
 

@@ -108,8 +108,9 @@ void pool_close(struct manager *manager)
 /* These settings shape the launch, which a warm sandbox has behind it. */
 static bool needs_own_launch(const struct sandbox_metadata *settings)
 {
-    return settings->image || settings->gpu || settings->memory_mb > 0 || settings->disk_mb > 0 ||
-           settings->cpus > 0 || settings->allow_hosts || json_array_size(settings->mounts) > 0;
+    return settings->awaits_shared_parts || settings->image || settings->gpu ||
+           settings->memory_mb > 0 || settings->disk_mb > 0 || settings->cpus > 0 ||
+           settings->allow_hosts || json_array_size(settings->mounts) > 0;
 }
 
 /* A sandbox that is still being launched may yet fall back to another backend. */

@@ -11,6 +11,7 @@
 #include "sandbox/files/saved_system.h"
 #include "sandbox/guest_env.h"
 #include "sandbox/launch.h"
+#include "sandbox/snapshot_fill.h"
 #include "sandbox/usage/meter.h"
 
 /* Set-up */
@@ -85,29 +86,6 @@ static void on_lease_expired(struct sandbox *box)
     guest_client_expect_end(box->guest, &why);
 }
 
-static void on_system_ready(void *ctx, const struct error *err)
-{
-    struct sandbox *box = ctx;
-    box->is_preparing_system = false;
-    sandbox_send_event(box, json_pack("{s:s, s:o*}", "event", "system_ready", "error",
-                                      err ? json_from_text(err->message) : NULL));
-}
-
-static void on_system_wanted(struct sandbox *box)
-{
-    static const struct error unsupported = {
-        ERR_UNAVAILABLE,
-        "The system is read-only on this backend. Use an image that has the packages."
-    };
-    if (box->is_preparing_system || !sandbox_is_live(box))
-        return;
-    box->is_preparing_system = true;
-    if (box->driver->make_writable)
-        box->driver->make_writable(box->instance, on_system_ready, box);
-    else
-        on_system_ready(box, &unsupported);
-}
-
 static bool on_guest_event(void *ctx, const struct guest_event *event)
 {
     struct sandbox *box = ctx;
@@ -135,10 +113,10 @@ static bool on_guest_event(void *ctx, const struct guest_event *event)
         box->meter.is_unsaved = true;
         break;
     case GUEST_SYSTEM_WANTED:
-        on_system_wanted(box);
+        sandbox_prepare_system(box);
         break;
     case GUEST_SYSTEM_WRITABLE:
-        box->has_writable_system = true;
+        sandbox_note_writable_system(box);
         break;
     case GUEST_SAVING_VARIABLES:
         sandbox_extend_stop(box);
@@ -228,6 +206,7 @@ static void open_egress(struct sandbox *box)
 static void destroy(struct sandbox *box)
 {
     file_sync_close(box);
+    snapshot_fill_forget_fork(box);
     launch_destroy(box);
 }
 
@@ -258,7 +237,8 @@ static struct sandbox *prepare(struct manager *manager, const struct backend *ba
     box->backend = backend;
     box->choice = choice;
     box->is_new = origin != ORIGIN_STORE;
-    box->is_warm = box->was_warm = origin == ORIGIN_POOL;
+    box->was_warm = origin == ORIGIN_POOL;
+    box->is_warm = box->was_warm || origin == ORIGIN_INTERNAL;
     box->guest = guest_client_new(manager->loop, &events, box);
     open_egress(box);
     launch_plan(box);

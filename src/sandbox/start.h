@@ -9,7 +9,8 @@ struct backend_choice;
 enum origin {
     ORIGIN_STORE, /* it has run before */
     ORIGIN_NEW,
-    ORIGIN_POOL, /* it is warm until sandbox_claim */
+    ORIGIN_POOL,     /* it is warm until sandbox_claim */
+    ORIGIN_INTERNAL, /* like one for the pool, but it will run no code */
 };
 
 /* Takes over the directory and the choice. Requests can be made at once. */

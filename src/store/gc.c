@@ -10,9 +10,11 @@
 #include "store/control_socket.h"
 #include "store/last_default.h"
 #include "store/outbox.h"
+#include "store/packs.h"
 #include "store/project.h"
 #include "store/replaced.h"
-#include "store/snapshots.h"
+#include "store/shared_parts.h"
+#include "store/snapshot_draft.h"
 
 #define ALL_TASKS (GC_TRASH | GC_ORPHANS | GC_EXPIRY)
 #define HOUR_MS ((uint64_t)3600 * 1000)
@@ -157,6 +159,9 @@ static void run_tasks(uv_work_t *work)
         replaced_expire(gc->store, gc->retention.ms, gc->retention.is_explicit, &gc->cancelled);
         outbox_expire(&(struct outbox){ gc->store, gc->retention }, &gc->cancelled);
     }
+    if (gc->running & GC_EXPIRY)
+        packs_sweep(gc->store);
+    shared_parts_sweep(gc->store);
     empty_trash(gc);
     if (gc->running & GC_ORPHANS)
         gc->removed.orphans += gc->events->remove_orphans(gc);

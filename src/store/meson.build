@@ -5,10 +5,13 @@ server_sources += files(
   'listing.c',
   'metadata.c',
   'outbox.c',
+  'packs.c',
   'project.c',
   'record_sync.c',
   'replaced.c',
   'retention.c',
+  'shared_parts.c',
+  'snapshot_draft.c',
   'snapshots.c',
   'store.c',
 )

@@ -43,6 +43,8 @@ static const struct member {
     { "temporary", FLAG, AT(is_temporary) },
     { "left_empty", FLAG, AT(left_empty) },
     { "snapshot", STRING, AT(snapshot) },
+    { "recent_snapshots", VALUE, AT(recent_snapshots) },
+    { "shared_parts", VALUE, AT(shared_parts) },
     { "stopped_for", STRING, AT(stopped_for) },
     { "files_expired", FLAG, AT(files_expired) },
     { "masks_shown", VALUE, AT(masks_shown) },

@@ -51,6 +51,9 @@ struct sandbox_metadata {
     enum ending ended;
     bool left_empty; /* its workspace, which only the guest can see, had no files at the stop */
     char *snapshot;  /* the name of its latest */
+    json_t *recent_snapshots; /* the ids of those that its next save can build on, newest first */
+    json_t *shared_parts;     /* {PART: KEY}; see shared_parts.h */
+    bool awaits_shared_parts; /* not stored: its first launch waits for shared_parts_provide */
     struct usage_totals usage;
 
     /* What results have reported to the client, or still must. */

@@ -1,37 +1,27 @@
 #include "store/snapshots.h"
 
-#include <stdio.h>
-#include <sys/file.h>
-
-#include "archive/restore_layout.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
-#include "os/sync.h"
+#include "store/packs.h"
 #include "store/project.h"
 
-#define MAX_SNAPSHOTS 256 /* of one principal */
-#define SNAPSHOT_DRAFT "snapshot.new"
-#define SAVED_FILES "stowed"
-#define SAVED_FILES_DRAFT SAVED_FILES ".new"
+/* How many of the snapshots that a sandbox has saved or restored its next save can build on. */
+#define MAX_REMEMBERED 4
 
-struct snapshot_draft {
-    const struct store *store;
-    char sandbox_id[ID_SIZE], id[ID_SIZE];
-    char *path, *destination; /* below the state directory */
-    int fd;
-    int replaced;   /* kept open, so that freeing its blocks does not hold up the loop */
-    bool is_shared; /* other sandboxes can save under its name too */
-    uint64_t bytes;
-    bool has_baseline; /* the sandbox has a project */
-    uint64_t baseline;
-    json_t *project; /* its record, unless these are the sandbox's own saved files */
+#define REFUSAL "Snapshot '%s' %s. Nothing was restored."
+#define WRONG_SIZE "is damaged, as it is truncated or has grown; save another, or delete it"
 
-    uv_work_t work;
-    struct error err;
-    snapshot_commit_cb *done;
-    void *ctx;
-};
+/* Manifests */
+
+static bool add_details(json_t *manifest, const char *bytes, size_t length)
+{
+    if (length <= SNAPSHOT_MANIFEST_SIZE)
+        return false;
+    json_auto_t *details =
+        json_parse_object(bytes + SNAPSHOT_MANIFEST_SIZE, length - SNAPSHOT_MANIFEST_SIZE);
+    return json_get_string(details, "top", NULL) && json_object_update_missing(manifest, details) == 0;
+}
 
 json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size, const char *name,
                                 struct error *err)
@@ -42,20 +32,51 @@ json_t *snapshot_parse_manifest(const char *bytes, size_t length, uint64_t size,
     if (version > SNAPSHOT_VERSION)
         fault = "was saved by a newer sandpit; upgrade to restore it";
     else if (version == 0 || !id_is_valid(json_get_string(manifest, "id", ""), "") ||
-             !id_is_valid(json_get_string(manifest, "sandbox_id", ""), SANDBOX_ID_PREFIX))
+             !id_is_valid(json_get_string(manifest, "sandbox_id", ""), SANDBOX_ID_PREFIX) ||
+             (version == SNAPSHOT_VERSION && !add_details(manifest, bytes, length)))
         fault = "is damaged; save another, or delete it";
-    else if (size < SNAPSHOT_MANIFEST_SIZE ||
-             json_get_count(manifest, "bytes", UINT64_MAX) != size - SNAPSHOT_MANIFEST_SIZE)
-        fault = "is damaged, as it is truncated or has grown; save another, or delete it";
+    else if (version == ARCHIVE_VERSION &&
+             (size < SNAPSHOT_MANIFEST_SIZE ||
+              json_get_count(manifest, "bytes", UINT64_MAX) != size - SNAPSHOT_MANIFEST_SIZE))
+        fault = WRONG_SIZE;
     if (fault)
-        error_set(err, ERR_UNAVAILABLE, "Snapshot '%s' %s. Nothing was restored.", name, fault);
+        error_set(err, ERR_UNAVAILABLE, REFUSAL, name, fault);
     return fault ? NULL : json_incref(manifest);
 }
 
-static char *path_of(const char *principal, const char *name)
+/* Leaves the offset at an archive's start. */
+static json_t *read_manifest(int fd, const char *name, struct error *err)
+{
+    char bytes[SNAPSHOT_MANIFEST_SIZE + SNAPSHOT_MAX_DETAILS];
+    struct stat status = { 0 };
+    ssize_t length = fstat(fd, &status) < 0 ? 0 : pread(fd, bytes, sizeof bytes, 0);
+    lseek(fd, SNAPSHOT_MANIFEST_SIZE, SEEK_SET);
+    return snapshot_parse_manifest(bytes, (size_t)MAX(length, 0), (uint64_t)status.st_size, name,
+                                   err);
+}
+
+char *snapshot_path(const char *principal, const char *name)
 {
     return xasprintf("snapshots/%s/%s", principal, name);
 }
+
+static int open_manifest(const struct store *store, const char *principal, const char *name)
+{
+    auto_free char *path = snapshot_path(principal, name);
+    return openat(store->root, path, O_RDONLY | O_CLOEXEC);
+}
+
+bool snapshot_may_have_id(const struct store *store, const char *principal, const char *name,
+                          const char *id)
+{
+    auto_fd int fd = open_manifest(store, principal, name);
+    if (fd < 0)
+        return errno != ENOENT;
+    json_auto_t *manifest = read_manifest(fd, name, &(struct error){ 0 });
+    return streq(json_get_string(manifest, "id", id), id);
+}
+
+/* Opening */
 
 static int fail_to_access(const char *name, struct error *err)
 {
@@ -65,36 +86,59 @@ static int fail_to_access(const char *name, struct error *err)
     return store_fail(err, "reach the snapshot");
 }
 
-static json_t *read_manifest(int fd, const char *name, struct error *err)
+struct snapshot *snapshot_new(const struct store *store, const char *principal, json_t *manifest,
+                              int fd)
 {
-    char bytes[SNAPSHOT_MANIFEST_SIZE];
-    struct stat status = { 0 };
-    ssize_t length = fstat(fd, &status) < 0 ? 0 : read(fd, bytes, sizeof bytes);
-    return snapshot_parse_manifest(bytes, (size_t)MAX(length, 0), (uint64_t)status.st_size, name,
-                                   err);
+    struct snapshot *snapshot = xmalloc(sizeof *snapshot);
+    *snapshot = (struct snapshot){
+        .store = store,
+        .principal = xstrdup(principal),
+        .manifest = manifest,
+        .fd = fd,
+        .has_packs = json_get_count(manifest, "version", 0) != ARCHIVE_VERSION,
+        .references = 1,
+    };
+    return snapshot;
 }
 
-json_t *snapshot_open(const struct store *store, const char *principal, const char *name, int *fd,
-                      struct error *err)
+static int open_packs(struct snapshot *snapshot, const char *name, struct error *err)
 {
-    auto_free char *path = path_of(principal, name);
-    auto_fd int file = openat(store->root, path, O_RDONLY | O_CLOEXEC);
+    closep(&snapshot->fd);
+    snapshot->fd = packs_open(snapshot->store, snapshot->principal, snapshot_id(snapshot));
+    if (snapshot->fd < 0 && errno != ENOENT)
+        return store_fail(err, "reach the snapshot");
+    if (snapshot->fd < 0)
+        return fail(err, ERR_UNAVAILABLE, REFUSAL, name,
+                    "is damaged, or has just been replaced; try again, or save another");
+    if (packs_list(snapshot->fd, NULL, &snapshot->is_touched) !=
+        json_get_count(snapshot->manifest, "bytes", 0))
+        return fail(err, ERR_UNAVAILABLE, REFUSAL, name, WRONG_SIZE);
+    return 0;
+}
+
+struct snapshot *snapshot_open(const struct store *store, const char *principal, const char *name,
+                               struct error *err)
+{
+    auto_fd int file = open_manifest(store, principal, name);
     if (file < 0) {
         fail_to_access(name, err);
         return NULL;
     }
     json_t *manifest = read_manifest(file, name, err);
-    if (manifest) {
-        futimens(file, NULL);
-        *fd = take_fd(&file);
-    }
-    return manifest;
+    if (!manifest)
+        return NULL;
+    futimens(file, NULL);
+    struct snapshot *snapshot = snapshot_new(store, principal, manifest, take_fd(&file));
+    if (!snapshot->has_packs || open_packs(snapshot, name, err) == 0)
+        return snapshot;
+    snapshot_unref(snapshot);
+    return NULL;
 }
 
 /* Only a sandbox's own saves carry its id, and each of them updates its record. So the snapshot
  * with the recorded name is its latest exactly if it has that id. */
-json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir *dir, int *fd,
-                             struct error *err)
+struct snapshot *snapshot_open_latest(const struct store *store, const struct sandbox_dir *dir,
+                                      struct error *err)
 {
     const char *name = dir->metadata->snapshot ?: "";
     if (!store_name_is_valid(name)) {
@@ -102,278 +146,78 @@ json_t *snapshot_open_latest(const struct store *store, const struct sandbox_dir
                   "This sandbox has saved no snapshot. Pass a name from list_sandboxes.");
         return NULL;
     }
-    auto_fd int file = -1;
-    json_auto_t *manifest = snapshot_open(store, dir->metadata->principal, name, &file, err);
-    if (streq(json_get_string(manifest, "sandbox_id", ""), dir->id)) {
-        *fd = take_fd(&file);
-        return json_incref(manifest);
-    }
-    if (manifest || err->code == ERR_NOT_FOUND)
+    struct snapshot *snapshot = snapshot_open(store, dir->metadata->principal, name, err);
+    if (snapshot && streq(json_get_string(snapshot->manifest, "sandbox_id", ""), dir->id))
+        return snapshot;
+    if (snapshot || err->code == ERR_NOT_FOUND)
         error_set(err, ERR_NOT_FOUND,
                   "This sandbox's latest snapshot, '%s', has been deleted%s. Nothing was restored. "
                   "Pass the name of another of its snapshots, from list_sandboxes.",
-                  name, manifest ? ", and another sandbox has since used the name" : "");
+                  name, snapshot ? ", and another sandbox has since used the name" : "");
+    snapshot_unref(snapshot);
     return NULL;
 }
 
-/* Names are shared among a principal's sandboxes, and so among conversations. */
-static int check_name_is_free(const struct store *store, const char *path, const char *sandbox_id,
-                              struct error *err)
+struct snapshot *snapshot_ref(struct snapshot *snapshot)
 {
-    auto_free char *directory = path_parent(path);
-    auto_fd int fd = openat(store->root, path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0 && store_count_entries(store, directory) >= MAX_SNAPSHOTS)
-        return fail(err, ERR_LIMIT,
-                    "There are %d snapshots. Delete some that you saved and no longer need, or "
-                    "save over one of them.",
-                    MAX_SNAPSHOTS);
-
-    char bytes[SNAPSHOT_MANIFEST_SIZE];
-    ssize_t length = fd < 0 ? 0 : read(fd, bytes, sizeof bytes);
-    json_auto_t *manifest = json_parse_object(bytes, (size_t)MAX(length, 0));
-    const char *owner = json_get_string(manifest, "sandbox_id", sandbox_id);
-    if (!streq(owner, sandbox_id))
-        return fail(err, ERR_INVALID_ARGUMENT,
-                    "Snapshot '%s' belongs to another sandbox, %.20s. Choose another name.",
-                    basename(path), owner);
-    return 0;
+    snapshot->references++;
+    return snapshot;
 }
 
-static void draft_free(struct snapshot_draft *draft)
+void snapshot_unref(struct snapshot *snapshot)
 {
-    closep(&draft->fd);
-    closep(&draft->replaced);
-    json_decref(draft->project);
-    free(draft->path);
-    free(draft->destination);
-    free(draft);
-}
-
-static struct snapshot_draft *draft_new(const struct store *store, const char *sandbox_id,
-                                        const char *file_name, const char *destination,
-                                        const char *id, struct error *err)
-{
-    struct snapshot_draft *draft = xmalloc(sizeof *draft);
-    *draft = (struct snapshot_draft){ .store = store,
-                                      .path = xasprintf("sandboxes/%s/%s", sandbox_id, file_name),
-                                      .destination = xstrdup(destination),
-                                      .replaced = -1 };
-    snprintf(draft->sandbox_id, sizeof draft->sandbox_id, "%s", sandbox_id);
-    snprintf(draft->id, sizeof draft->id, "%s", id);
-    draft->has_baseline = project_get_head(store, sandbox_id, &draft->baseline);
-
-    store_move_to_trash(store, store->root, draft->path); /* an unfinished draft */
-    draft->fd = openat(store->root, draft->path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
-    if (draft->fd >= 0 && lseek(draft->fd, SNAPSHOT_MANIFEST_SIZE, SEEK_SET) >= 0)
-        return draft;
-    store_fail(err, "write the snapshot");
-    draft_free(draft);
-    return NULL;
-}
-
-struct snapshot_draft *snapshot_begin(const struct store *store, const struct sandbox_dir *dir,
-                                      const char *name, const char *id, struct error *err)
-{
-    auto_free char *path = path_of(dir->metadata->principal, name);
-    auto_free char *directory = path_parent(path);
-    mkdirat(store->root, directory, 0700);
-    if (check_name_is_free(store, path, dir->id, err) < 0)
-        return NULL;
-    struct snapshot_draft *draft = draft_new(store, dir->id, SNAPSHOT_DRAFT, path, id, err);
-    if (draft)
-        draft->is_shared = true;
-    if (draft && draft->has_baseline)
-        draft->project = metadata_project_to_json(dir->metadata);
-    return draft;
-}
-
-struct snapshot_draft *saved_files_begin(const struct store *store, const char *sandbox_id,
-                                         struct error *err)
-{
-    auto_free char *path = xasprintf("sandboxes/%s/" SAVED_FILES, sandbox_id);
-    return draft_new(store, sandbox_id, SAVED_FILES_DRAFT, path,
-                     sandbox_id + strlen(SANDBOX_ID_PREFIX), err);
-}
-
-int snapshot_draft_fd(const struct snapshot_draft *draft)
-{
-    return draft->fd;
-}
-
-/* Whether the path still names this draft. While a draft is synced, its sandbox may be deleted, or
- * may begin another draft under the same path. */
-static bool is_current(const struct snapshot_draft *draft)
-{
-    struct stat ours, named;
-    return fstat(draft->fd, &ours) == 0 &&
-           fstatat(draft->store->root, draft->path, &named, 0) == 0 && ours.st_ino == named.st_ino;
-}
-
-void snapshot_abandon(struct snapshot_draft *draft)
-{
-    if (!draft)
+    if (!snapshot || --snapshot->references > 0)
         return;
-    if (draft->project)
-        project_forget(draft->store, draft->id);
-    /* On a full disk the move can fail, while unlinking still works. */
-    if (is_current(draft) && store_move_to_trash(draft->store, draft->store->root, draft->path) < 0)
-        unlinkat(draft->store->root, draft->path, 0);
-    draft_free(draft);
+    closep(&snapshot->fd);
+    if (snapshot->has_packs) /* it may have been deleted meanwhile */
+        packs_discard(snapshot->store, snapshot->principal, snapshot_id(snapshot));
+    if (snapshot->is_unnamed)
+        project_forget(snapshot->store, snapshot_id(snapshot));
+    json_decref(snapshot->manifest);
+    free(snapshot->principal);
+    free(snapshot);
 }
 
-static struct snapshot_draft *draft_of(uv_work_t *work)
+const char *snapshot_id(const struct snapshot *snapshot)
 {
-    return container_of(work, struct snapshot_draft, work);
+    return json_get_string(snapshot->manifest, "id", "");
 }
 
-/* On the thread pool. The helper has synced the archive already, so this takes little time. */
-static void write_manifest(uv_work_t *work)
+/* Snapshots that are gone make way first, as when one name is saved over and over. */
+void snapshot_remember(const struct snapshot *snapshot, struct sandbox_metadata *metadata)
 {
-    struct snapshot_draft *draft = draft_of(work);
-    draft->bytes = (uint64_t)lseek(draft->fd, 0, SEEK_END);
-    json_auto_t *manifest = json_pack("{s:s, s:i, s:s}", "id", draft->id, "version",
-                                      SNAPSHOT_VERSION, "sandbox_id", draft->sandbox_id);
-    json_set_count(manifest, "created_at", (uint64_t)time(NULL));
-    json_set_count(manifest, "bytes", draft->bytes - SNAPSHOT_MANIFEST_SIZE);
-    if (draft->has_baseline)
-        json_set_count(manifest, "baseline", draft->baseline);
-    auto_buffer struct buffer text = { 0 };
-    json_append_dump(&text, manifest);
-    buffer_printf(&text, "%*s\n", (int)(SNAPSHOT_MANIFEST_SIZE - text.length - 1), "");
-    if (pwrite(draft->fd, text.data, text.length, 0) != SNAPSHOT_MANIFEST_SIZE ||
-        fsync(draft->fd) < 0 ||
-        (draft->project &&
-         project_keep(draft->store, draft->sandbox_id, draft->id, draft->project) < 0))
-        store_fail(&draft->err, "write the snapshot");
+    json_auto_t *earlier = metadata->recent_snapshots;
+    json_t *recent = metadata->recent_snapshots = json_pack("[s]", snapshot_id(snapshot));
+    for (size_t i = 0; i < json_array_size(earlier) && json_array_size(recent) < MAX_REMEMBERED; i++) {
+        const char *id = json_string_value(json_array_get(earlier, i)) ?: "";
+        auto_fd int packs = id_is_valid(id, "") && !streq(id, snapshot_id(snapshot))
+                                ? packs_open(snapshot->store, snapshot->principal, id)
+                                : -1;
+        if (packs >= 0)
+            json_array_append_new(recent, json_string(id));
+    }
 }
 
-static int put_in_place(struct snapshot_draft *draft)
-{
-    int root = draft->store->root;
-    if (!is_current(draft))
-        return fail(&draft->err, ERR_UNAVAILABLE,
-                    "The sandbox was stopped before the snapshot was complete. Save it again.");
-    if (draft->is_shared &&
-        check_name_is_free(draft->store, draft->destination, draft->sandbox_id, &draft->err) < 0)
-        return -1;
-    draft->replaced = openat(root, draft->destination, O_RDONLY | O_CLOEXEC);
-    if (renameat(root, draft->path, root, draft->destination) < 0)
-        return store_fail(&draft->err, "write the snapshot");
-    json_decref(draft->project); /* its baseline now stays */
-    draft->project = NULL;
-    return 0;
-}
+/* Deleting and listing */
 
-static void forget_baseline(const struct store *store, int snapshot)
+void snapshot_discard_data(const struct store *store, const char *principal, int fd)
 {
-    struct error err;
-    json_auto_t *manifest = snapshot < 0 ? NULL : read_manifest(snapshot, "", &err);
+    json_auto_t *manifest = fd < 0 ? NULL : read_manifest(fd, "", &(struct error){ 0 });
+    if (manifest)
+        packs_discard(store, principal, json_get_string(manifest, "id", ""));
     if (json_object_get(manifest, "baseline"))
         project_forget(store, json_get_string(manifest, "id", ""));
-}
-
-/* On the thread pool. */
-static void sync_rename(uv_work_t *work)
-{
-    struct snapshot_draft *draft = draft_of(work);
-    auto_free char *directory = path_parent(draft->destination);
-    if (sync_directory(draft->store->root, directory) < 0)
-        store_fail(&draft->err, "write the snapshot");
-    else if (draft->is_shared)
-        forget_baseline(draft->store, draft->replaced);
-    closep(&draft->replaced);
-}
-
-static void on_commit_done(uv_work_t *work, int status)
-{
-    struct snapshot_draft *draft = draft_of(work);
-    struct snapshot_draft outcome = *draft;
-    snapshot_abandon(draft); /* after the rename, this only frees it */
-    outcome.done(outcome.ctx, outcome.bytes, outcome.err.code ? &outcome.err : NULL);
-}
-
-/* The rename is made on the loop, where no other save can come between it and its checks. */
-static void on_manifest_written(uv_work_t *work, int status)
-{
-    struct snapshot_draft *draft = draft_of(work);
-    if (draft->err.code || put_in_place(draft) < 0)
-        on_commit_done(work, status);
-    else
-        uv_queue_work(work->loop, work, sync_rename, on_commit_done);
-}
-
-void snapshot_commit(struct snapshot_draft *draft, uv_loop_t *loop, snapshot_commit_cb *done,
-                     void *ctx)
-{
-    draft->done = done;
-    draft->ctx = ctx;
-    uv_queue_work(loop, &draft->work, write_manifest, on_manifest_written);
-}
-
-/* A restore with a marker file holds the only copy of some files, so it is left for the sandbox's
- * next start to finish. */
-static void discard_idle_restores(const struct store *store, int sandbox_dir)
-{
-    auto_fd int files = openat(sandbox_dir, "files", O_PATH | O_NOFOLLOW | O_CLOEXEC);
-    auto_dir DIR *listing = open_listing(files, RESTORES);
-    for (struct dirent *entry; listing && (entry = next_entry(listing));) {
-        auto_dir DIR *work = open_listing(dirfd(listing), entry->d_name);
-        if (work && flock(dirfd(work), LOCK_EX | LOCK_NB) == 0 &&
-            !restore_is_under_way(dirfd(work)))
-            store_move_to_trash(store, dirfd(listing), entry->d_name);
-    }
-    unlinkat(files, RESTORES, AT_REMOVEDIR);
-}
-
-static bool has_entry(const struct store *store, const char *sandbox_id, const char *name)
-{
-    auto_free char *path = xasprintf("%s/%s", sandbox_id, name);
-    return faccessat(store->sandboxes, path, F_OK, AT_SYMLINK_NOFOLLOW) == 0;
-}
-
-/* This takes no lock. At worst, a server starts the sandbox and begins a save between the check and
- * the move; that save then fails, and the old snapshot stays intact. */
-void snapshot_discard_leftovers(const struct store *store, const char *sandbox_id)
-{
-    bool has_any = has_entry(store, sandbox_id, SNAPSHOT_DRAFT) ||
-                   has_entry(store, sandbox_id, SAVED_FILES_DRAFT) ||
-                   has_entry(store, sandbox_id, "files/" RESTORES);
-    if (!has_any || store_is_locked(store, sandbox_id))
-        return;
-    auto_fd int dir = openat(store->sandboxes, sandbox_id, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    store_move_to_trash(store, dir, SNAPSHOT_DRAFT);
-    store_move_to_trash(store, dir, SAVED_FILES_DRAFT);
-    discard_idle_restores(store, dir);
-}
-
-int saved_files_open(const struct store *store, const char *id, struct error *err)
-{
-    auto_free char *path = xasprintf("%s/" SAVED_FILES, id);
-    auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
-    json_auto_t *manifest = fd < 0 ? NULL : read_manifest(fd, path, err);
-    if (fd < 0)
-        fail_to_access(path, err);
-    if (json_object_get(manifest, "baseline")) /* the files may be from before the last apply */
-        project_set_head(store, id, json_get_count(manifest, "baseline", 0));
-    return manifest ? take_fd(&fd) : -1;
-}
-
-bool saved_files_set_stale(const struct store *store, const char *id, bool is_stale)
-{
-    auto_free char *path = xasprintf("%s/" SAVED_FILES ".stale", id);
-    return is_stale ? mknodat(store->sandboxes, path, S_IFREG | 0600, 0) < 0 && errno == EEXIST
-                    : unlinkat(store->sandboxes, path, 0) == 0;
 }
 
 int snapshot_delete(const struct store *store, const char *principal, const char *name,
                     struct error *err)
 {
-    auto_free char *path = path_of(principal, name);
-    auto_fd int fd = openat(store->root, path, O_RDONLY | O_CLOEXEC);
+    auto_free char *path = snapshot_path(principal, name);
+    auto_fd int fd = open_manifest(store, principal, name);
     /* On a full disk the move can fail, while unlinking still works. */
     if (store_move_to_trash(store, store->root, path) < 0 && unlinkat(store->root, path, 0) < 0)
         return fail_to_access(name, err);
-    forget_baseline(store, fd);
+    snapshot_discard_data(store, principal, fd);
     return 0;
 }
 
@@ -388,7 +232,8 @@ static json_t *describe(int dir, const char *principal, const char *name)
     json_t *entry = json_pack("{s:s, s:s, s:O*}", "name", name, "principal", principal,
                               "sandbox_id", json_object_get(manifest, "sandbox_id"));
     json_object_set(entry, "id", json_object_get(manifest, "id"));
-    json_set_count(entry, "bytes", (uint64_t)status.st_size);
+    json_set_count(entry, "bytes",
+                   json_get_count(manifest, "bytes", (uint64_t)status.st_size));
     json_set_count(entry, "idle_ms", ms_since(timespec_to_ms(status.st_mtim)));
     if (manifest)
         json_set_count(entry, "created_at", json_get_count(manifest, "created_at", 0));
@@ -407,4 +252,25 @@ json_t *snapshot_list(const struct store *store, const char *principal)
             json_array_append_new(found, describe(dirfd(listing), owner->d_name, entry->d_name));
     }
     return found;
+}
+
+/* A sandbox's saved files */
+
+int saved_files_open(const struct store *store, const char *id, struct error *err)
+{
+    auto_free char *path = xasprintf("%s/" SAVED_FILES, id);
+    auto_fd int fd = openat(store->sandboxes, path, O_RDONLY | O_CLOEXEC);
+    json_auto_t *manifest = fd < 0 ? NULL : read_manifest(fd, path, err);
+    if (fd < 0)
+        fail_to_access(path, err);
+    if (json_object_get(manifest, "baseline")) /* the files may be from before the last apply */
+        project_set_head(store, id, json_get_count(manifest, "baseline", 0));
+    return manifest ? take_fd(&fd) : -1;
+}
+
+bool saved_files_set_stale(const struct store *store, const char *id, bool is_stale)
+{
+    auto_free char *path = xasprintf("%s/" SAVED_FILES ".stale", id);
+    return is_stale ? mknodat(store->sandboxes, path, S_IFREG | 0600, 0) < 0 && errno == EEXIST
+                    : unlinkat(store->sandboxes, path, 0) == 0;
 }

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <stdio.h>
 
+#include "archive/remove.h"
 #include "base/clock.h"
 #include "base/memory.h"
 #include "os/fd.h"
@@ -39,8 +40,8 @@ static int make_private(int root, const char *name)
 
 int store_open(struct store *store, const char *path, struct error *err)
 {
-    static const char *const directories[] = { "sandboxes", "names", "defaults",   "snapshots",
-                                               "spool",     "trash", STORE_SERVERS };
+    static const char *const directories[] = { "sandboxes", "names", "defaults", "snapshots",
+                                               "packs",     "spool", "trash",    STORE_SERVERS };
     auto_free char *real = make_directories(path, 0700) < 0 ? NULL : realpath(path, NULL);
     auto_fd int root = real ? open(real, O_PATH | O_DIRECTORY | O_CLOEXEC) : -1;
     bool ready = root >= 0;
@@ -244,6 +245,24 @@ int store_move_to_trash(const struct store *store, int dir, const char *path)
     id_generate(id, "");
     auto_free char *destination = xasprintf("trash/%s", id);
     return renameat(dir, path, store->root, destination);
+}
+
+void store_discard_directory(const struct store *store, const char *path)
+{
+    if (store_move_to_trash(store, store->root, path) < 0 && unlinkat(store->root, path, 0) < 0)
+        tree_remove(store->root, path, NULL);
+}
+
+void store_for_each_owned(const struct store *store, const char *directory,
+                          void (*visit)(const struct store *store, const char *principal,
+                                        const char *name))
+{
+    auto_dir DIR *principals = open_listing(store->root, directory);
+    for (struct dirent *owner; principals && (owner = next_entry(principals));) {
+        auto_dir DIR *listing = open_listing(dirfd(principals), owner->d_name);
+        for (struct dirent *entry; listing && (entry = next_entry(listing));)
+            visit(store, owner->d_name, entry->d_name);
+    }
 }
 
 void store_discard(struct sandbox_dir *stored)

@@ -118,10 +118,19 @@ char *store_patch_path(const struct store *store, const char *principal, const c
 /* `directory` is relative to the state directory. */
 size_t store_count_entries(const struct store *store, const char *directory);
 
+/* Visits each entry of `directory`/PRINCIPAL, for every principal. */
+void store_for_each_owned(const struct store *store, const char *directory,
+                          void (*visit)(const struct store *store, const char *principal,
+                                        const char *name));
+
 /* Deleting. These move a directory to the trash, which the garbage collector empties. */
 
 /* Any file or directory, since freeing a large one takes long. Returns -1 with errno. */
 int store_move_to_trash(const struct store *store, int dir, const char *path);
+
+/* For a file, or a directory of files, below the state directory. On a full disk the move can fail,
+ * and it is then deleted at once. */
+void store_discard_directory(const struct store *store, const char *path);
 
 /* Also frees its name, and releases it. */
 void store_discard(struct sandbox_dir *stored);

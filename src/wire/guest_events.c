@@ -62,7 +62,7 @@ static bool is_language_name(const char *name)
     return length > 0 && length < GUEST_MAX_LANGUAGE_NAME && name[length] == '\0';
 }
 
-static void decode_lost_packages(const json_t *list, char text[static GUEST_MAX_LOST_PACKAGES])
+void guest_decode_lost_packages(const json_t *list, char text[static GUEST_MAX_LOST_PACKAGES])
 {
     char *end = text;
     for (size_t i = 0; i < json_array_size(list); i++) {
@@ -89,6 +89,6 @@ bool guest_setup_decode(const json_t *reply, struct guest_setup *setup)
         if (is_language_name(name))
             stpcpy(languages->names[languages->count++], name);
     }
-    decode_lost_packages(json_object_get(reply, "lost_packages"), setup->lost_packages);
+    guest_decode_lost_packages(json_object_get(reply, "lost_packages"), setup->lost_packages);
     return json_is_array(list);
 }

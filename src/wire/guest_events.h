@@ -59,3 +59,5 @@ struct guest_setup {
 
 /* False if the reply has no list of languages. */
 bool guest_setup_decode(const json_t *reply, struct guest_setup *setup);
+
+void guest_decode_lost_packages(const json_t *list, char text[static GUEST_MAX_LOST_PACKAGES]);

@@ -1,5 +1,6 @@
 #include "wire/helper_control.h"
 
+#include <signal.h>
 #include <string.h>
 #include <sys/socket.h>
 
@@ -48,6 +49,19 @@ json_t *helper_control_receive(int socket, int *fd)
     json_t *message = json_parse_object(text, (size_t)length);
     errno = EPIPE; /* in case `message` is NULL */
     return message;
+}
+
+json_t *helper_control_receive_job(int *file)
+{
+    signal(SIGPIPE, SIG_IGN);
+    json_setup();
+    *file = -1;
+    json_t *job = close_range(HELPER_PROGRAM_FD, ~0U, 0) < 0
+                      ? NULL
+                      : helper_control_receive(HELPER_CONTROL_FD, file);
+    if (!job || helper_control_make_blocking(HELPER_TUNNEL_FD) < 0)
+        _exit(1);
+    return job;
 }
 
 json_t *helper_control_request(json_t *request, int *fd, struct error *err)

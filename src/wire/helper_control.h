@@ -22,7 +22,11 @@ int helper_control_send(int socket, json_t *message, int fd);
  * and may be NULL. */
 json_t *helper_control_receive(int socket, int *fd);
 
-/* The rest is for the helper. This sends a request and waits for the reply, and exits the process
+/* The rest is for the helper. It starts with this, which exits the process if there is no job.
+ * `file` gets the descriptor that came with the job, or -1. */
+json_t *helper_control_receive_job(int *file);
+
+/* Sends a request and waits for the reply, and exits the process
  * if the server has gone. */
 json_t *helper_control_request(json_t *request, int *fd, struct error *err);
 PRINTF_LIKE(1) void helper_control_progress(const char *format, ...);

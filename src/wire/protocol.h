@@ -63,8 +63,15 @@ extern const char *const limit_names[LIMIT_KINDS];
 #define GUEST_WORKSPACE "/workspace"
 #define GUEST_HOME "/home/sandpit"
 #define GUEST_LOGS "/var/log/sandpit"
+/* Among the logs: the files of a snapshot that do not fit this base system. sudo's wrapper prunes
+ * it, as it does what a restart has set aside. */
+#define GUEST_SET_ASIDE_SYSTEM "old-system-snapshot"
 #define GUEST_RUNTIME "/run/sandpit"
+#define GUEST_SHARED GUEST_RUNTIME "/shared"   /* has the parts in archive/system_layers.h */
 #define GUEST_MEMINFO GUEST_RUNTIME "/meminfo" /* the native backend mounts it on /proc/meminfo */
+
+/* Starts the name of a base system that is the host's own. */
+#define HOST_BASE_PREFIX "host-"
 
 /* In images that sandpit unpacks: the mount point of a microVM's disk, and the uid and gid that run
  * code. */

@@ -13,7 +13,11 @@ void fuzz(struct buffer input)
         check(err.code == ERR_UNAVAILABLE && strstr(err.message, "'name'"));
         return;
     }
-    check(json_get_count(manifest, "version", 0) == SNAPSHOT_VERSION);
-    check(json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE == size);
+    if (json_get_count(manifest, "version", 0) == SNAPSHOT_VERSION) {
+        check(json_get_string(manifest, "top", NULL));
+    } else {
+        check(json_get_count(manifest, "version", 0) == ARCHIVE_VERSION);
+        check(json_get_count(manifest, "bytes", 0) + SNAPSHOT_MANIFEST_SIZE == size);
+    }
     check(strlen(json_get_string(manifest, "id", "")) < ID_SIZE);
 }

@@ -6,8 +6,8 @@ picture_sources = files(
   '../../src/helper/imaging/raster.c',
 )
 
-# The files that the tools expect to be embedded. The helper is an empty file, so every transfer fails.
-no_helper = custom_target('no_helper', output: 'sandpit-helper', command: ['touch', '@OUTPUT@'])
+# The files that the tools expect to be embedded. The helpers are empty files, so every transfer fails.
+no_helper = custom_target('no_helper', output: ['sandpit-helper', 'sandpit-snapshot-helper'], command: ['touch', '@OUTPUT@'])
 tool_files = custom_target(
   'tool_files.c',
   input: [schemas, no_helper, '../../src/browser/page.js'],
@@ -54,6 +54,12 @@ fuzz_targets = {
   'schema': [],
   'shell': [],
   'shell_changes': files('../../src/guest/exec/shell_changes.c'),
+  'snapshot_tree': files(
+    '../../src/guest/tree/index.c',
+    '../../src/guest/tree/listing.c',
+    '../../src/guest/tree/node.c',
+    '../../src/guest/tree/objects.c',
+  ),
   'sni': [],
   'stdio': [],
   'stream_mask': [],

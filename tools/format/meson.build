@@ -13,4 +13,5 @@ server_sources += files(
   'processes.c',
   'result.c',
   'sandbox_summary.c',
+  'snapshot_notes.c',
 )

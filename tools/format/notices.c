@@ -57,13 +57,13 @@ void notice_add_launch(struct call *call, const struct launch_info *launch)
 char *notice_describe_restore(const char *snapshot, enum rollback_outcome outcome)
 {
     static const char *const variables[] = {
-        [ROLLBACK_DONE] = "Python's variables were rolled back too; other languages' were not.",
-        [ROLLBACK_SKIPPED] = "Variables were not rolled back.",
+        [ROLLBACK_DONE] = "Python's and bash's variables were rolled back too.",
+        [ROLLBACK_SKIPPED] = "Python's variables were not rolled back.",
         [ROLLBACK_EARLIER] =
             "Python's cell was ended, and its variables went back to an earlier call's.",
         [ROLLBACK_LOST] = "Python's variables were lost, and the next call starts afresh.",
     };
-    return xasprintf("Restored /workspace and the home folder from snapshot '%s'. %s", snapshot,
+    return xasprintf("Restored the files from snapshot '%s'. %s", snapshot,
                      variables[outcome]);
 }
 

@@ -5,7 +5,6 @@
 #include "backends/native/rootfs/guards.h"
 
 #include <limits.h>
-#include <linux/openat2.h>
 #include <sched.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -21,9 +20,7 @@
 /* `path` is empty, or has a leading slash. */
 static int open_below(int dir, const char *path)
 {
-    struct open_how how = { .flags = O_PATH | O_NOFOLLOW | O_CLOEXEC,
-                            .resolve = RESOLVE_NO_SYMLINKS };
-    return (int)syscall(SYS_openat2, dir, *path ? path + 1 : ".", &how, sizeof how);
+    return open_without_links_at(dir, *path ? path + 1 : ".", O_PATH | O_NOFOLLOW);
 }
 
 /* Fails with ESTALE if the path no longer refers to the inode that the scan found. */

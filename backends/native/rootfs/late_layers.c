@@ -19,17 +19,18 @@ struct task {
 
 bool late_layers_exist(int files, const struct mount_plan *plan)
 {
-    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
         if (layer_is_read_only(layer, plan) && layer_exists(files, layer->name))
             return true;
     return false;
 }
 
-static int create_overlay(const struct layer *layer, int files, int skeleton)
+static int create_overlay(const struct system_layer *layer, const struct overlay_sources *sources,
+                          int skeleton)
 {
     auto_fd int top = openat(skeleton, layer->path + 1, O_PATH | O_DIRECTORY | O_CLOEXEC);
     auto_fd int host = open(layer->path, O_PATH | O_DIRECTORY | O_CLOEXEC);
-    return top < 0 || host < 0 ? -1 : overlay_create(files, layer->name, top, host);
+    return top < 0 || host < 0 ? -1 : overlay_create(sources, layer->name, layer->path, top, host);
 }
 
 /* Runs in a clone of the server, outside the sandbox's pid namespace, so code cannot see or signal
@@ -41,7 +42,8 @@ static int mount_all(void *ctx)
     const struct late_layers *late = task->late;
     if (setns(late->pidfd, CLONE_NEWUSER) < 0 || unshare(CLONE_NEWNS) < 0)
         return -1;
-    int files = open(late->spec->files, O_PATH | O_DIRECTORY);
+    struct overlay_sources sources;
+    int files = overlay_open_sources(&sources, late->spec);
     int skeleton = open(task->skeleton, O_PATH | O_DIRECTORY);
     if (files < 0 || skeleton < 0 || (late->shifted && idmap_become_guest_root() < 0))
         return -1;
@@ -49,14 +51,14 @@ static int mount_all(void *ctx)
     int mounts[LAYER_COUNT];
     for (size_t i = 0; i < LAYER_COUNT; i++) {
         mounts[i] = -1;
-        if (layer_is_read_only(&layers[i], late->plan) &&
-            (mounts[i] = create_overlay(&layers[i], files, skeleton)) < 0)
+        if (layer_is_read_only(&system_layers[i], late->plan) &&
+            (mounts[i] = create_overlay(&system_layers[i], &sources, skeleton)) < 0)
             return -1;
     }
     if (setns(late->pidfd, CLONE_NEWNS) < 0)
         return -1;
     for (size_t i = 0; i < LAYER_COUNT; i++) {
-        auto_fd int target = mounts[i] < 0 ? -1 : open_without_links(layers[i].path, O_PATH);
+        auto_fd int target = mounts[i] < 0 ? -1 : open_without_links(system_layers[i].path, O_PATH);
         if (target >= 0 && move_mount(mounts[i], "", target, "",
                                       MOVE_MOUNT_F_EMPTY_PATH | MOVE_MOUNT_T_EMPTY_PATH) < 0)
             return -1;
@@ -64,7 +66,7 @@ static int mount_all(void *ctx)
     return 0;
 }
 
-static int check_layer(const struct late_layers *late, const struct layer *layer, struct error *err)
+static int check_layer(const struct late_layers *late, const struct system_layer *layer, struct error *err)
 {
     for (size_t i = 0; i < late->spec->mount_count; i++)
         if (path_is_within(late->spec->mounts[i].path, layer->path))
@@ -89,7 +91,7 @@ static int fail_to_mount(struct error *err)
 
 int late_layers_mount(const struct late_layers *late, struct view *skeleton, struct error *err)
 {
-    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
         if (layer_is_read_only(layer, late->plan) && check_layer(late, layer, err) < 0)
             return -1;
 
@@ -99,7 +101,7 @@ int late_layers_mount(const struct late_layers *late, struct view *skeleton, str
         skeleton_open(skeleton, late->spec->host->state_dir, late->plan, late->shifted) < 0)
         return fail_to_mount(err);
     layers_set_stamp(files, stamp);
-    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
         if (layer_is_read_only(layer, late->plan) &&
             layer_make_directories(files, layer->name, late->shifted) < 0)
             return fail_to_mount(err);

@@ -1,9 +1,7 @@
 #include "backends/native/rootfs/layers.h"
 
 #include <limits.h>
-#include <linux/openat2.h>
 #include <stdio.h>
-#include <sys/syscall.h>
 
 #include "archive/remove.h"
 #include "backends/native/rootfs/idmap.h"
@@ -17,16 +15,7 @@
 #define SET_ASIDE "logs/old-system"
 #define ROOT ROOT_LAYER UPPER_SUFFIX
 
-const struct layer layers[LAYER_COUNT] = {
-    { "/usr", "usr", true, LAYER_SET_ASIDE },
-    { "/etc/alternatives", "alternatives", true, LAYER_DELETED },
-    { PACKAGE_DATABASE, "dpkg", true, LAYER_SET_ASIDE },
-    { "/etc/ssl/certs", "certificates", false, LAYER_KEPT },
-    { "/etc/fonts", "fonts", false, LAYER_KEPT },
-    { "/var/cache/fontconfig", "font-cache", false, LAYER_DELETED },
-};
-
-bool layer_is_read_only(const struct layer *layer, const struct mount_plan *plan)
+bool layer_is_read_only(const struct system_layer *layer, const struct mount_plan *plan)
 {
     const struct mount_entry *entry = mount_plan_find(plan, layer->path);
     return entry && entry->kind == ENTRY_HOST && streq(entry->source, layer->path);
@@ -35,9 +24,7 @@ bool layer_is_read_only(const struct layer *layer, const struct mount_plan *plan
 /* Code has written these trees, so no symlink in them is followed. */
 static int open_below(int files, const char *path)
 {
-    struct open_how how = { .flags = O_PATH | O_DIRECTORY | O_CLOEXEC,
-                            .resolve = RESOLVE_NO_SYMLINKS };
-    return (int)syscall(SYS_openat2, files, path, &how, sizeof how);
+    return open_without_links_at(files, path, O_PATH | O_DIRECTORY);
 }
 
 /* A volatile mount leaves a marker there, below a directory of mode 0. */
@@ -53,18 +40,24 @@ void layers_clean_up(const char *files_path)
 {
     auto_fd int files = open(files_path, O_PATH | O_DIRECTORY | O_CLOEXEC);
     remove_work_directory(files, ROOT_LAYER);
-    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+    remove_work_directory(files, HOME_LAYER);
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
         remove_work_directory(files, layer->name);
+}
+
+int layer_make_work_directory(int files, const char *name, bool shifted)
+{
+    auto_free char *work = xasprintf("%s" WORK_SUFFIX, name);
+    remove_work_directory(files, name); /* a killed server's */
+    return idmap_make_directory(files, work, 0755, shifted);
 }
 
 int layer_make_directories(int files, const char *name, bool shifted)
 {
     auto_free char *upper = xasprintf("%s" UPPER_SUFFIX, name);
-    auto_free char *work = xasprintf("%s" WORK_SUFFIX, name);
-    remove_work_directory(files, name); /* a killed server's */
     if (idmap_make_directory(files, upper, 0755, shifted) < 0)
         return -1;
-    return idmap_make_directory(files, work, 0755, shifted);
+    return layer_make_work_directory(files, name, shifted);
 }
 
 bool layer_exists(int files, const char *name)
@@ -183,7 +176,7 @@ static enum stale_outcome set_aside(int files, bool shifted)
     unlinkat(etc, basename(LIBRARY_CACHE), 0);
     auto_free char *destination = unused_destination(files);
     bool has_moved = false;
-    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++) {
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++) {
         if (layer->when_stale == LAYER_KEPT)
             continue;
         auto_free char *own = xasprintf("%s" UPPER_SUFFIX, layer->name);
@@ -204,10 +197,15 @@ static int set_aside_with_subids(int files, const char *unused)
     return (int)set_aside(files, false);
 }
 
-enum stale_outcome layers_set_aside_if_stale(int files, const char *stamp, bool shifted)
+bool layers_are_stale(int files, const char *stamp)
 {
     char recorded[NAME_MAX] = "";
-    if (readlinkat(files, STAMP, recorded, sizeof recorded - 1) <= 0 || streq(recorded, stamp))
+    return readlinkat(files, STAMP, recorded, sizeof recorded - 1) > 0 && !streq(recorded, stamp);
+}
+
+enum stale_outcome layers_set_aside_if_stale(int files, const char *stamp, bool shifted)
+{
+    if (!layers_are_stale(files, stamp))
         return STALE_NOTHING;
     int result = subids_run(set_aside_with_subids, files, NULL, NULL);
     enum stale_outcome outcome =

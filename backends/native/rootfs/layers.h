@@ -2,41 +2,30 @@
  * its files. Nothing ever reaches the host's.
  *
  * - The root directory, with /etc and /var, is an overlay of root_view.h or of an image.
- * - The host's directories in `layers` start as read-only mounts. At the first use of sudo or apt,
+ * - The host's directories in `system_layers` start as read-only mounts. At the first use of sudo or apt,
  *   late_layers.h mounts an overlay on each.
  * - Under a root server, code writes to /usr without asking, so overlay.h mounts the layers that
  *   are marked `is_eager` at the launch.
+ * - A snapshot's child may have shared packages as further lower layers, and then an overlay on its
+ *   home too.
  *
  * This module has the stored side: the upper directories, and what invalidates them. Its functions
  * run in the server, and take the sandbox's directory. */
 #pragma once
 
+#include "archive/system_layers.h"
 #include "backends/native/rootfs/mount_plan.h"
 
-#define PACKAGE_DATABASE "/var/lib/dpkg"
-#define LIBRARY_CACHE "/etc/ld.so.cache"
-
-/* Appended to a layer's name to name its upper and work directories. */
-#define UPPER_SUFFIX ".changes"
-#define WORK_SUFFIX ".work"
-#define ROOT_LAYER "root"
-
-#define LAYER_COUNT 6
-extern const struct layer {
-    const char *path, *name;
-    bool is_eager;
-    enum {
-        LAYER_KEPT,
-        LAYER_SET_ASIDE,
-        LAYER_DELETED, /* it holds nothing that installing a package would not make again */
-    } when_stale;
-} layers[LAYER_COUNT];
+/* The overlay on the home directory, in a sandbox that shares packages. Its upper directory is the
+ * ordinary one. */
+#define HOME_LAYER "home"
 
 /* Whether the plan mounts the host's directory at the layer's path, read-only. */
-bool layer_is_read_only(const struct layer *layer, const struct mount_plan *plan);
+bool layer_is_read_only(const struct system_layer *layer, const struct mount_plan *plan);
 
 /* Creates a layer's directories, ready for a mount. Returns -1 with errno. */
 int layer_make_directories(int files, const char *name, bool shifted);
+int layer_make_work_directory(int files, const char *name, bool shifted);
 bool layer_exists(int files, const char *name);
 
 /* After a stop, removes the work directories, which even their owner could not delete with rm -r.
@@ -50,6 +39,7 @@ int layers_migrate(int files);
  * an image's id, or the result of layers_host_stamp, which the caller frees. */
 char *layers_host_stamp(void);
 void layers_set_stamp(int files, const char *stamp);
+bool layers_are_stale(int files, const char *stamp);
 
 enum stale_outcome {
     STALE_NOTHING,

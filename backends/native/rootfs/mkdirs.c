@@ -26,6 +26,9 @@ static int make_layers(const struct mkdirs_spec *spec)
 {
     if (layer_make_directories(spec->files, ROOT_LAYER, spec->shifted) < 0)
         return -1;
+    if (spec->has_shared_packages &&
+        layer_make_work_directory(spec->files, HOME_LAYER, spec->shifted) < 0)
+        return -1;
     const struct mount_plan *mount_plan = spec->mount_plan;
     for (size_t i = 0; i < mount_plan->count; i++)
         if (mount_plan->entries[i].kind == ENTRY_OVERLAY &&

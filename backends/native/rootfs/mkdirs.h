@@ -11,6 +11,7 @@ struct mkdirs_spec {
     int files; /* the sandbox's directory on the host */
     bool shifted, has_overlays;
     bool is_new; /* no code has run in the sandbox */
+    bool has_shared_packages;
 };
 
 struct mkdirs {

@@ -47,14 +47,14 @@ bool overlay_has_mount_below(const char *directory)
 
 void overlay_plan(struct mount_plan *overlay_plan, const struct mount_plan *plain)
 {
-    for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+    for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
         if (layer->is_eager &&
             (!layer_is_read_only(layer, plain) || overlay_has_mount_below(layer->path)))
             return;
 
     for (size_t i = 0; i < plain->count; i++) {
         struct mount_entry entry = plain->entries[i];
-        for (const struct layer *layer = layers; layer < layers + LAYER_COUNT; layer++)
+        for (const struct system_layer *layer = system_layers; layer < system_layers + LAYER_COUNT; layer++)
             if (layer->is_eager && streq(layer->path, entry.path))
                 entry = (struct mount_entry){ ENTRY_OVERLAY, layer->path, layer->name, false };
         mount_plan_append(overlay_plan, entry);
@@ -91,28 +91,74 @@ static int open_layer_directory(int files, const char *name, const char *suffix)
     return openat(files, path, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
 }
 
-static int set_directories(int context, const char *key, int first, int second)
+#define MAX_LOWER 4
+
+/* Skips the descriptors that are -1. */
+static int set_directories(int context, const char *key, const int *fds, size_t count)
 {
-    char paths[64], *end = append_descriptor_path(paths, first);
-    if (second >= 0)
-        append_descriptor_path(stpcpy(end, ":"), second);
+    char paths[MAX_LOWER * 32], *end = paths;
+    for (size_t i = 0; i < count; i++)
+        if (fds[i] >= 0)
+            end = append_descriptor_path(stpcpy(end, end > paths ? ":" : ""), fds[i]);
     return fsconfig(context, FSCONFIG_SET_STRING, key, paths, 0);
 }
 
-/* Without "volatile", unmounting would sync the whole underlying file system at every stop. */
-int overlay_create(int files, const char *name, int top, int bottom)
+int overlay_open_sources(struct overlay_sources *sources, const struct launch_spec *spec)
 {
-    auto_fd int upper = open_layer_directory(files, name, UPPER_SUFFIX);
-    auto_fd int work = open_layer_directory(files, name, WORK_SUFFIX);
+    const int flags = O_PATH | O_DIRECTORY | O_CLOEXEC;
+    const char *packages = spec->shared[SHARED_PACKAGES];
+    char base[sizeof spec->report->base_system] = "";
+    sources->packages = packages ? open(packages, flags) : -1;
+    sources->packages_fit_base =
+        readlinkat(sources->packages, PACKAGES_BASE, base, sizeof base - 1) > 0 &&
+        streq(base, spec->report->base_system);
+    return sources->files = open(spec->files, flags);
+}
+
+/* A snapshot made these trees, so no symlink in them is followed. */
+static int open_shared_layer(const struct overlay_sources *sources, const char *layer,
+                             const char *path)
+{
+    char joined[NAME_MAX];
+    if (sources->packages < 0 || (streq(layer, PACKAGES_SYSTEM) && !sources->packages_fit_base))
+        return -1;
+    stpcpy(stpcpy(joined, layer), path);
+    return open_without_links_at(sources->packages, joined, O_PATH | O_DIRECTORY);
+}
+
+/* Unless an overlay is volatile, unmounting it syncs the whole underlying file system. */
+static int mount_layers(const struct overlay_sources *sources, const char *name, bool is_volatile,
+                        const int lower[static MAX_LOWER])
+{
+    const char *suffix = streq(name, HOME_LAYER) ? "" : UPPER_SUFFIX;
+    auto_fd int upper = open_layer_directory(sources->files, name, suffix);
+    auto_fd int work = open_layer_directory(sources->files, name, WORK_SUFFIX);
     auto_fd int context = upper < 0 || work < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
-    if (context < 0 || set_directories(context, "lowerdir", top, bottom) < 0 ||
-        set_directories(context, "upperdir", upper, -1) < 0 ||
-        set_directories(context, "workdir", work, -1) < 0 ||
+    if (context < 0 || set_directories(context, "lowerdir", lower, MAX_LOWER) < 0 ||
+        set_directories(context, "upperdir", &upper, 1) < 0 ||
+        set_directories(context, "workdir", &work, 1) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0 ||
-        fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0 ||
+        (is_volatile && fsconfig(context, FSCONFIG_SET_FLAG, "volatile", NULL, 0) < 0) ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)
         return -1;
     return fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV);
+}
+
+int overlay_create(const struct overlay_sources *sources, const char *name, const char *path,
+                   int top, int bottom)
+{
+    auto_fd int system = open_shared_layer(sources, PACKAGES_SYSTEM, path);
+    auto_fd int portable = open_shared_layer(sources, PACKAGES_PORTABLE, path);
+    return mount_layers(sources, name, true, (int[]){ system, portable, top, bottom });
+}
+
+/* Databases live in the home directory, so fsync must work there. */
+int overlay_create_home(const struct overlay_sources *sources)
+{
+    errno = ENOENT;
+    auto_fd int shared = open_shared_layer(sources, PACKAGES_HOME, "");
+    return shared < 0 ? -1
+                      : mount_layers(sources, HOME_LAYER, false, (int[]){ shared, -1, -1, -1 });
 }
 
 /* Returns the directory that has them. */
@@ -152,7 +198,7 @@ static int mount_public_view(const struct mount_entry *entry, int lower)
     auto_fd int whiteouts = make_whiteouts(entry, lower);
     auto_fd int context = whiteouts < 0 ? -1 : fsopen("overlay", FSOPEN_CLOEXEC);
     if (context < 0 || move_mount(lower, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0 ||
-        set_directories(context, "lowerdir", whiteouts, lower) < 0 ||
+        set_directories(context, "lowerdir", (int[]){ whiteouts, lower }, 2) < 0 ||
         fsconfig(context, FSCONFIG_SET_FLAG, "userxattr", NULL, 0) < 0)
         return -1;
 
@@ -164,10 +210,10 @@ static int mount_public_view(const struct mount_entry *entry, int lower)
     return is_made ? fsmount(context, FSMOUNT_CLOEXEC, NOSUID_NODEV | MOUNT_ATTR_RDONLY) : -1;
 }
 
-int overlay_mount(const struct mount_entry *entry, int files, int lower)
+int overlay_mount(const struct mount_entry *entry, const struct overlay_sources *sources, int lower)
 {
     auto_fd int view = mount_public_view(entry, lower);
     if (view < 0 || move_mount(view, "", AT_FDCWD, entry->path, MOVE_MOUNT_F_EMPTY_PATH) < 0)
         return -1;
-    return overlay_create(files, entry->source, view, -1);
+    return overlay_create(sources, entry->source, entry->path, view, -1);
 }

@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "os/confine.h"
 #include "os/fd.h"
+#include "wire/protocol.h"
 
 #define GPU_CONTROL "/dev/nvidiactl"
 
@@ -110,6 +111,22 @@ static int add_gpus(struct resources *resources, struct error *err)
     return 0;
 }
 
+static void add_shared_parts(struct resources *resources, const struct launch_spec *spec)
+{
+    for (size_t i = 0; i < SHARED_PARTS; i++) {
+        if (!spec->shared[i])
+            continue;
+        if (access(spec->shared[i], F_OK) < 0) {
+            spec->report->notice = "What it shared with its snapshot is missing from the state "
+                                   "directory, so some installed packages may be gone.";
+            continue;
+        }
+        char *path = resources->shared_paths[i];
+        snprintf(path, sizeof resources->shared_paths[i], GUEST_SHARED "/%s", shared_part_names[i]);
+        add_view(resources, path, spec->shared[i]);
+    }
+}
+
 static bool is_in_view(const struct mount_plan *common, const struct mount_entry *entry,
                        const struct views *views)
 {
@@ -127,6 +144,7 @@ int resources_plan(struct resources *resources, const struct mount_plan *common,
     add_tmpfs_mounts(resources, spec->limits.memory_mb);
     choose_cpus(resources, limits_whole_cpus(&spec->limits), &views->cpu);
     add_cgroup_files(resources, &spec->limits);
+    add_shared_parts(resources, spec);
     if (views->root.path && views->root_state == ROOT_READ_ONLY) {
         resources->etc = xasprintf("%s/etc", views->root.path);
         add_view(resources, "/etc", resources->etc);

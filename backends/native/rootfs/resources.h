@@ -27,6 +27,7 @@ struct resources {
     /* The mount plan points into these. */
     char run_options[64], shm_options[64], memory_max[32], cpu_max[48];
     char *etc;
+    char shared_paths[SHARED_PARTS][48];
     struct buffer cpu_list;
     glob_t gpu_paths;
 };

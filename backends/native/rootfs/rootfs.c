@@ -89,7 +89,7 @@ int rootfs_clone_host_mounts(struct rootfs *rootfs)
 
 int rootfs_clone_volumes(struct rootfs *rootfs)
 {
-    int files = rootfs->files_fd = open(rootfs->files, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    int files = overlay_open_sources(&rootfs->overlays, rootfs->spec);
     if (files < 0 || (rootfs->own_files = rootfs_clone_mount(files, "", NOSUID_NODEV)) < 0 ||
         collect_lower_layers(rootfs) < 0)
         return -1;
@@ -163,6 +163,16 @@ static int place_new(int dir, const char *name, const struct mount_entry *entry,
     return mount(type, entry->path + 1, type, flags | MS_NOSUID, entry->source);
 }
 
+static int place_volume(const struct rootfs *rootfs, int dir, const char *name,
+                        const struct mount_entry *entry, int *source)
+{
+    if (!rootfs->lower || strcmp(entry->source, HOME_LAYER) != 0)
+        return place_copy(dir, name, source);
+    int overlay = overlay_create_home(&rootfs->overlays);
+    return overlay < 0 && errno != ENOENT ? -1
+                                          : place_copy(dir, name, overlay < 0 ? source : &overlay);
+}
+
 static int make_read_only(int dir, const char *name)
 {
     auto_fd int copy = rootfs_clone_mount(dir, name, MOUNT_ATTR_RDONLY);
@@ -204,7 +214,9 @@ static int place(struct rootfs *rootfs, const struct mount_entry *entry, int *so
     case ENTRY_LINK:
         return place_link(dir, name, entry);
     case ENTRY_OVERLAY:
-        return place_copy(dir, name, &(int){ overlay_mount(entry, rootfs->files_fd, *source) });
+        return place_copy(dir, name, &(int){ overlay_mount(entry, &rootfs->overlays, *source) });
+    case ENTRY_VOLUME:
+        return place_volume(rootfs, dir, name, entry, source);
     case ENTRY_TMPFS:
     case ENTRY_SEALED:
         return place_new(dir, name, entry, "tmpfs", MS_NODEV);
@@ -232,7 +244,7 @@ static int place_bind_mount(struct rootfs *rootfs, const struct mount *mount, in
 static int create_root(const struct rootfs *rootfs)
 {
     if (rootfs->lower)
-        return overlay_create(rootfs->files_fd, ROOT_LAYER, rootfs->lower_fd, -1);
+        return overlay_create(&rootfs->overlays, ROOT_LAYER, "", rootfs->lower_fd, -1);
     auto_fd int context = fsopen("tmpfs", FSOPEN_CLOEXEC);
     if (context < 0 || fsconfig(context, FSCONFIG_SET_STRING, "mode", "755", 0) < 0 ||
         fsconfig(context, FSCONFIG_CMD_CREATE, NULL, NULL, 0) < 0)

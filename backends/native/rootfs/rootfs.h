@@ -4,10 +4,11 @@
 
 #include "backends/native/process/inherit_fds.h"
 #include "backends/native/rootfs/bind_mounts.h"
+#include "backends/native/rootfs/overlay.h"
 
 struct rootfs {
     const struct mount_plan *mount_plan;
-    const char *files; /* the sandbox's directory on the host */
+    const struct launch_spec *spec;
     struct bind_mounts *binds;
     const struct inherit_fds *inherited; /* has the overlays' lower layers, in order */
 
@@ -17,7 +18,8 @@ struct rootfs {
     bool mapped_lower;
 
     int fd;
-    int files_fd, lower_fd;              /* in the copy of the host's mounts, for overlays */
+    struct overlay_sources overlays;
+    int lower_fd;                        /* in the copy of the host's mounts, for overlays */
     int own_files;                       /* a detached clone of `files`, for the guest agent */
     int sources[MOUNT_PLAN_MAX_ENTRIES]; /* a detached mount for each entry that needs one */
     const char *current_path;            /* for error messages */

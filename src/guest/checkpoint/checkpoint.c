@@ -27,6 +27,7 @@
  * A cancelled request does not stop these steps. It only gets no reply. */
 #include "guest/checkpoint/checkpoint.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <stdio.h>
 
@@ -34,6 +35,7 @@
 #include "guest/checkpoint/python_image.h"
 #include "guest/checkpoint/saved_variables.h"
 #include "guest/exec/session.h"
+#include "guest/exec/shell_record.h"
 #include "guest/proc/freezer.h"
 #include "guest/snapshot/snapshot.h"
 #include "guest/snapshot/stale_handles.h"
@@ -49,6 +51,7 @@ static struct {
     char snapshot[ID_SIZE]; /* the snapshot's id; empty if there is no checkpoint */
     bool blank;             /* no cell had run, so there was nothing to copy */
     bool has_image;
+    bool is_for_fork; /* the save under way needs only an image, and leaves the copy alone */
     struct standby copy;
     struct checkpoint_handles handles;
     struct open_files mappings; /* the copy's, read while /proc still has their paths */
@@ -93,7 +96,8 @@ static void answer(json_t *reply)
 
 static void answer_without(const char *why)
 {
-    discard();
+    if (!checkpoint.is_for_fork)
+        discard();
     answer(json_pack("{s:s}", "without", why));
 }
 
@@ -143,6 +147,10 @@ static void on_imaged(const char *reason)
 {
     struct interpreter *interpreter = python_in_use();
     checkpoint.has_image = !reason;
+    if (checkpoint.is_for_fork) {
+        answer(json_object()); /* each child reports the reason, if there is one */
+        return;
+    }
     if (!interpreter || interpreter->process.pid == 0 || !timer_is_running(&checkpoint.timeout)) {
         answer_without_copy();
         return;
@@ -160,12 +168,20 @@ static void on_image_timeout(struct timer *timer)
 
 int op_checkpoint(struct request *request, struct error *err)
 {
+    if (shell_record_checkpoint() < 0)
+        return fail(
+            err, error_code_for_errno(errno),
+            "Cannot store bash's state in %s: %m. Free some disk space, or remove that path.",
+            own_directory());
     if (claim(request, err) < 0)
         return -1;
     struct interpreter *interpreter = python_in_use();
-    discard();
-    strncat(checkpoint.snapshot, json_get_string(request->args, "snapshot", ""), ID_SIZE - 1);
-    checkpoint.blank = !interpreter;
+    checkpoint.is_for_fork = json_get_flag(request->args, "for_fork");
+    if (!checkpoint.is_for_fork) {
+        discard();
+        strncat(checkpoint.snapshot, json_get_string(request->args, "snapshot", ""), ID_SIZE - 1);
+        checkpoint.blank = !interpreter;
+    }
 
     if (!guest.standby) {
         python_image_keep_only(own_directory(), IMAGE_REASON,
@@ -275,6 +291,8 @@ int op_rollback(struct request *request, struct error *err)
     checkpoint.restore_result = json_pack("{s:s}", "state", "kept");
     checkpoint.is_restoring = rolls_back;
     stale_handles_kill_users(rolls_back ? session_interpreter(python_language()) : NULL);
+    if (!streq(snapshot, "-"))
+        session_restore_shell();
     if (rolls_back) {
         saved_variables_discard();
         timer_start(&checkpoint.timeout, RESTORE_TIMEOUT_MS, on_restore_timeout);

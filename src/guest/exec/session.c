@@ -243,7 +243,7 @@ static int prepare_settings(const struct session *session, struct job *job, stru
     bool resumes = job->language->saves_state && !job->reset && !job->streamed;
     auto_free char *record = resumes ? shell_record_earlier() : NULL;
     if (record)
-        add_setting(cell, "resume", record);
+        add_setting(cell, shell_record_rewinds() ? "rewind" : "resume", record);
     if (session->variables_are_due)
         add_variables(cell, "keep", &session->new_variables);
     if (cell->directory)
@@ -491,6 +491,28 @@ void session_restore(const struct language *language, struct interpreter *restor
     clear_notice(session);
     make_current(session, restored);
     session->restored = done;
+}
+
+void session_restore_shell(void)
+{
+    struct session *session = session_of(language_find("bash"));
+    struct interpreter *shell = session->current;
+    bool is_used = shell && !interpreter_is_unused(shell);
+    enum shell_restore found =
+        shell_record_restore(is_used && !session->active && shell->state_is_current);
+    if (found == SHELL_NOT_IN_SNAPSHOT)
+        return;
+    if (is_used && found == SHELL_KEPT) {
+        interpreter_send(shell, "chdir\n");
+    } else if (is_used) {
+        if (session->active)
+            detach_active(session);
+        else
+            retire(shell);
+        session->current = NULL;
+    }
+    discard_history(session);
+    closep(&session->saved_state);
 }
 
 void session_close_all(void)

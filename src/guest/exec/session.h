@@ -82,5 +82,9 @@ bool session_is_resting(pid_t pid);
 void session_restore(const struct language *language, struct interpreter *restored,
                      void (*done)(const char *losses));
 
+/* Has the next bash cell continue from the restored snapshot's state. A busy shell is detached, so
+ * its job goes on. What earlier cells have started keeps running too. */
+void session_restore_shell(void);
+
 /* Stores bash's state, so call it while the shell lives. No queued job starts after this. */
 void session_close_all(void);

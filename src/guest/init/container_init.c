@@ -21,7 +21,7 @@
 #include "guest/init/unshare.h"
 #include "guest/net/own_sockets.h"
 #include "guest/net/sockets.h"
-#include "guest/snapshot/restore_commit.h"
+#include "guest/snapshot/places.h"
 #include "guest/sudo/first_use.h"
 #include "guest/system/system.h"
 #include "image/rootfs_prepare.h"

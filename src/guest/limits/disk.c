@@ -12,6 +12,7 @@
 #include "guest/core/privilege.h"
 #include "guest/limits/du.h"
 #include "guest/limits/events.h"
+#include "guest/limits/fast_writers.h"
 #include "guest/proc/procfs.h"
 #include "guest/proc/tag.h"
 #include "guest/proc/unlinked_files.h"
@@ -60,6 +61,7 @@ static struct {
     bool is_in_memory; /* on tmpfs, where write_bytes stays 0 */
     uint64_t used;
     uint64_t possible_growth; /* every fall in free space since the scan, whoever caused it */
+    uint64_t expected;        /* the most that the scan under way should find */
     struct free_space for_files, for_system;
 
     uint64_t kill_threshold; /* not 0 while over the limit; above it, writers are killed */
@@ -213,6 +215,8 @@ static void scan_slice(struct timer *timer)
         du_continue(&disk.du, disk.is_large ? SLICE_MS : disk.first_slice_ms) && !scan_next_tree();
     privilege_lower();
     if (!finished) {
+        if (!disk.is_large)
+            fast_writers_mark(written_by);
         disk.is_large = true;
         timer_start(timer, 0, scan_slice);
         return;
@@ -221,6 +225,7 @@ static void scan_slice(struct timer *timer)
     disk.used = disk.bytes[TREE_FILES] + disk.bytes[TREE_SYSTEM] - mirrored + measure_unlinked();
     disk.known = !disk.is_incomplete;
     enforce();
+    fast_writers_resume();
 }
 
 /* Starts a scan, unless one is under way. For a small tree it has finished when this returns. */
@@ -228,6 +233,7 @@ static void measure(void)
 {
     if (timer_is_running(&disk.slice))
         return;
+    disk.expected = disk.used + disk.possible_growth;
     disk.possible_growth = 0;
     disk.is_large = false;
     bool was_small = disk.known && disk.entries <= FEW_ENTRIES;
@@ -245,6 +251,18 @@ static bool is_watched(void)
     return guest.files >= 0 && guest.limits.disk > 0;
 }
 
+/* Returns true if the processes may have written more than there was room for at the last scan. */
+static bool pause_writers(uint64_t allowed)
+{
+    bool is_scanning = timer_is_running(&disk.slice);
+    if (!is_scanning)
+        fast_writers_resume();
+    uint64_t used = is_scanning ? disk.expected : disk.used;
+    /* The minimum keeps code that only rewrites its files near the limit from always waiting. */
+    uint64_t room = MAX(allowed - MIN(used, allowed), disk.kill_threshold ? SLACK : allowed / 16);
+    return disk.is_large && disk.possible_growth > room && fast_writers_pause(written_by, room);
+}
+
 uint64_t disk_check(void)
 {
     if (!is_watched())
@@ -253,10 +271,12 @@ uint64_t disk_check(void)
     uint64_t allowed = MAX(guest.limits.disk, disk.kill_threshold);
     bool is_due = !disk.known || disk.used + disk.possible_growth > allowed;
     uint64_t now = monotonic_ms();
-    if (disk.is_large ? is_due && now >= disk.next_scan_ms
+    bool has_paused = pause_writers(allowed);
+    if (disk.is_large ? has_paused || (is_due && now >= disk.next_scan_ms)
                       : is_due || (limit_hooks.any_job() && now > disk.began_ms + RECOUNT_MS))
         measure();
-    uint64_t left = guest.limits.disk - MIN(disk.used + disk.possible_growth, guest.limits.disk);
+    uint64_t used = timer_is_running(&disk.slice) ? disk.expected : disk.used;
+    uint64_t left = guest.limits.disk - MIN(used + disk.possible_growth, guest.limits.disk);
     return disk.kill_threshold > 0 && !limit_hooks.any_job() ? IDLE_PAUSE_MS
                                                              : left / LIMIT_FILL_BYTES_PER_MS;
 }

@@ -3,6 +3,7 @@ guest_sources += files(
   'disk.c',
   'du.c',
   'events.c',
+  'fast_writers.c',
   'limit_errors.c',
   'meminfo.c',
   'memory.c',

@@ -33,9 +33,17 @@ void open_files_clear(struct open_files *list)
     *list = (struct open_files){ 0 };
 }
 
+static bool includes_system;
+
+void open_files_include_system(void)
+{
+    includes_system = true;
+}
+
 static bool is_in_snapshots(const char *path)
 {
-    return path_is_within(path, guest.workspace) || path_is_within(path, GUEST_HOME);
+    return (includes_system && *path == '/') || path_is_within(path, guest.workspace) ||
+           path_is_within(path, GUEST_HOME);
 }
 
 /* Removes the suffix that /proc gives a deleted file's path. False if it has none. */
@@ -188,7 +196,7 @@ static void find_data_directory(pid_t pid, struct open_files *list)
 {
     char path[PATH_MAX];
     read_working_directory(pid, path);
-    if (!is_in_snapshots(path) || streq(path, guest.workspace) || streq(path, GUEST_HOME))
+    if (!is_in_snapshots(path) || streq(path, guest.workspace) || streq(path, GUEST_HOME) || streq(path, "/"))
         return;
     if (access(path, F_OK) < 0 || has_pid_file(pid, path))
         add_if_in_snapshots(

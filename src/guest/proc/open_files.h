@@ -43,6 +43,9 @@ struct open_files {
 void open_files_add(struct open_files *list, const struct open_file *file);
 void open_files_clear(struct open_files *list);
 
+/* From now on, this process finds the files everywhere else too. */
+void open_files_include_system(void);
+
 /* Both append to the list. */
 void open_files_find(pid_t pid, struct open_files *list);
 void open_files_find_mappings(pid_t pid, struct open_files *list);

@@ -1,15 +1,19 @@
-/* Compresses a snapshot with zstd, whose checksum also detects damage. The state is static, so a
- * process may open only one stream. Call these only in a child of the guest agent. */
+/* An archive's zstd frame, as a stdio stream. A process can open only one. */
 #pragma once
 
 #include <stdbool.h>
 #include <stdio.h>
 
-/* The output is a series of parts, each after its length in 4 bytes. fclose adds an empty part. */
-FILE *compression_open_writer(int fd);
+/* The fastest level that still uses entropy coding. Snapshots are for undo, so speed matters more
+ * than size. */
+#define COMPRESSION_LEVEL 1
 
-/* The input is the contents of those parts, without the lengths. */
+#define SNAPSHOT_DAMAGED \
+    "The snapshot is damaged, so nothing was restored. Save another, or delete it."
+
+/* Closing the stream closes `out`. */
+FILE *compression_open_writer(FILE *out);
 FILE *compression_open_reader(int fd);
 
-/* Drains the reader, and returns true if the input was complete and undamaged. */
+/* Reads to the end, and returns whether the frame was whole and its checksum matched. */
 bool compression_is_complete(FILE *reader);

@@ -10,8 +10,11 @@
 #pragma once
 
 #include "guest/proc/open_files.h"
-#include "guest/snapshot/restore_commit.h"
+#include "guest/tree/node.h"
 
-/* Call this in the restore's child, once the sandbox is frozen and the snapshot unpacked. Marks the
- * files to keep in `commit`, and appends each use of a replaced file to `replaced`. */
-void in_use_decide(struct restore_commit *commit, struct open_files *replaced);
+/* Call this in the restore's child, once the sandbox is frozen. Sets `must_stay` and `must_replace`
+ * in `current`, and appends each use of a replaced file to `replaced`. */
+void in_use_decide(struct node *current, struct node *wanted, struct open_files *replaced);
+
+/* For a sandbox without processes: only marks the mount points, and the directories above them. */
+void in_use_keep_mount_points(struct node *current);

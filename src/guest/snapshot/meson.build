@@ -1,7 +1,17 @@
 guest_sources += files(
+  'compare.c',
   'compression.c',
+  'current.c',
+  'fetch.c',
   'in_use.c',
-  'restore_commit.c',
+  'journal.c',
+  'other_system.c',
+  'parts.c',
+  'places.c',
+  'plan.c',
+  'restore.c',
+  'save.c',
+  'sharing.c',
   'snapshot.c',
   'stale_handles.c',
 )

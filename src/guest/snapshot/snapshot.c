@@ -1,5 +1,6 @@
 #include "guest/snapshot/snapshot.h"
 
+#include <signal.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 
@@ -13,7 +14,13 @@
 #include "guest/limits/disk.h"
 #include "guest/net/tunnel.h"
 #include "guest/snapshot/compression.h"
-#include "guest/snapshot/in_use.h"
+#include "guest/snapshot/fetch.h"
+#include "guest/snapshot/journal.h"
+#include "guest/snapshot/parts.h"
+#include "guest/snapshot/places.h"
+#include "guest/snapshot/restore.h"
+#include "guest/snapshot/save.h"
+#include "guest/snapshot/sharing.h"
 #include "guest/snapshot/stale_handles.h"
 #include "guest/system/system.h"
 #include "os/fd.h"
@@ -35,97 +42,108 @@ const char *snapshot_busy_directory(void)
     return children > 0 ? RESTORES : NULL;
 }
 
-static json_t *save(uint64_t limit, bool everything)
-{
-    if (everything)
-        system_save_now(CHILD_FILES_FD);
-    struct packer packer = {
-        .out = compression_open_writer(STDOUT_FILENO), .room = limit, .limit = limit, .exact = true
-    };
-    pack_directory(&packer, "", 0700);
-    for (size_t i = 0; sandbox_directories[i] && (everything || i < SNAPSHOT_DIRECTORIES); i++)
-        pack_path(&packer, CHILD_FILES_FD, sandbox_directories[i], sandbox_directories[i]);
-    pack_up(&packer);
-    if (fclose(packer.out) != 0 && !packer.err.code)
-        error_set(&packer.err, ERR_UNAVAILABLE, "Saving the snapshot was interrupted. Try again.");
-    return packer.err.code ? report_of_error(&packer.err) : json_object();
-}
-
-/* `replaces` is false for a sandbox that is starting, which has no files or processes yet. */
-static int commit_restore(int work, bool replaces, uint64_t file_count, struct error *err)
-{
-    __attribute__((cleanup(restore_commit_clear))) struct restore_commit commit;
-    __attribute__((cleanup(open_files_clear))) struct open_files replaced = { 0 };
-    restore_commit_init(&commit, CHILD_FILES_FD, work, replaces, file_count);
-    if (replaces)
-        in_use_decide(&commit, &replaced);
-    if (replaces && open_files_write(CHILD_REPLACED_FD, &replaced) < 0)
-        error_set(err, ERR_UNAVAILABLE, "Cannot list the files in use: %m. Nothing was restored.");
-    else if (restore_commit_begin(&commit, err) == 0)
-        return restore_commit_finish(&commit, err);
-    /* Nothing was replaced, so stop no process. */
-    if (replaces && ftruncate(CHILD_REPLACED_FD, 0) < 0)
-        log_line("cannot clear the list of files in use: %m");
-    return -1;
-}
-
-static json_t *restore(int work, uint64_t limit, bool replaces)
-{
-    struct error err;
-    struct unpack_options options = { .root = work,
-                                      .path = "/" RESTORE_NEW,
-                                      .shown_as = "the snapshot at ",
-                                      .limit = limit,
-                                      .exact = true };
-    FILE *in = compression_open_reader(STDIN_FILENO);
-    json_t *report = unpack_stream(in, &options);
-    if (!compression_is_complete(in))
-        error_set(&err, ERR_UNAVAILABLE,
-                  "The snapshot is damaged, so nothing was restored. Save another, or delete it.");
-    else if (json_object_get(report, "error") ||
-             commit_restore(work, replaces, json_get_count(report, "files", 0), &err) == 0)
-        return report;
-    return report_of_error(&err);
-}
+/* The rest of this section runs in a child, which has the tunnel on stdin and stdout. */
 
 static void send_report(const json_t *report)
 {
-    json_dumpfd(report, STDOUT_FILENO, JSON_COMPACT);
+    auto_buffer struct buffer text = { 0 };
+    json_append_dump(&text, report);
+    write_all(STDOUT_FILENO, text.data, text.length);
     shutdown(STDOUT_FILENO, SHUT_WR);
 }
 
-static void restore_and_report(uint64_t limit, bool replaces)
+static void send_archive(const json_t *args)
+{
+    uint64_t limit = json_get_count(args, "limit", 0);
+    system_save_now(CHILD_FILES_FD);
+    struct packer packer = { .out = compression_open_writer(parts_open(STDOUT_FILENO)),
+                             .room = limit,
+                             .limit = limit,
+                             .exact = true };
+    pack_directory(&packer, "", 0700);
+    for (const char *const *name = sandbox_directories; *name; name++)
+        pack_path(&packer, CHILD_FILES_FD, *name, *name);
+    pack_up(&packer);
+    if (fclose(packer.out) != 0 && !packer.err.code)
+        error_set(&packer.err, ERR_UNAVAILABLE, SAVE_INTERRUPTED);
+    send_report(packer.err.code ? report_of_error(&packer.err) : json_object());
+}
+
+/* The machine is new, and is thrown away if this fails, so the files are unpacked in place. */
+static void receive_archive(const json_t *args)
+{
+    struct unpack_options options = { .root = CHILD_FILES_FD,
+                                      .path = "/.",
+                                      .shown_as = "the saved files at ",
+                                      .limit = json_get_count(args, "limit", 0),
+                                      .overwrite = true,
+                                      .exact = true };
+    struct stat before;
+    fstat(CHILD_FILES_FD, &before);
+    FILE *in = compression_open_reader(STDIN_FILENO);
+    json_t *report = unpack_stream(in, &options);
+    if (fchmodat(CHILD_FILES_FD, ".", before.st_mode & 07777, 0) < 0)
+        log_line("cannot reset the mode of the files' directory: %m");
+    static const struct error damaged = { ERR_UNAVAILABLE, "Their archive is damaged." };
+    send_report(compression_is_complete(in) ? report : report_of_error(&damaged));
+}
+
+static struct current begin(const json_t *args)
+{
+    const char *image = system_is_mirrored() ? system_image_id() : NULL;
+    struct current current = { .base = image ?: json_get_string(args, "base", "unknown"),
+                               .has_tmp = json_get_flag(args, "tmp") };
+    current_begin(&current);
+    return current;
+}
+
+/* Whatever follows the report is off the caller's clock. */
+static void save(const json_t *args)
+{
+    struct current current = begin(args);
+    send_report(save_snapshot(&current, STDOUT_FILENO, args));
+    current_end(&current);
+}
+
+static void restore(const json_t *args)
 {
     char name[ID_SIZE];
     const char *last;
     id_generate(name, "");
     auto_free char *path = xasprintf("/" RESTORES "/%s/" RESTORE_NEW, name);
-    int work = open_parent(CHILD_FILES_FD, path, &last);
-    if (work < 0) {
-        struct error err;
-        error_set(&err, error_code_for_errno(errno),
-                  "Cannot unpack the snapshot: %m. Free disk space on the host.");
-        send_report(report_of_error(&err));
-    } else {
-        auto_dir DIR *lock = open_listing(work, ".");
-        if (lock)
-            flock(dirfd(lock), LOCK_EX);
-        send_report(restore(work, limit, replaces));
-    }
-    /* Delete the old files after replying, so that the caller need not wait. */
+    struct restore restore = { args, STDIN_FILENO, open_parent(CHILD_FILES_FD, path, &last),
+                               json_get_flag(args, "replaces") ? CHILD_REPLACED_FD : -1 };
+    auto_dir DIR *lock = open_listing(restore.work, ".");
+    if (lock)
+        flock(dirfd(lock), LOCK_EX);
+    struct current current = begin(args);
+    current.is_for_restore = true;
+    send_report(restore_snapshot(&current, &restore));
+    current_end(&current);
+    closedirp(&lock);
+    lock = NULL;
     tree_remove(openat(CHILD_FILES_FD, RESTORES, O_PATH | O_CLOEXEC), name, NULL);
 }
 
-/* Runs in a child, which has the tunnel on stdin and stdout. */
-static void save_or_restore(const void *args)
+static void extract(const json_t *args)
 {
-    uint64_t limit = json_get_count(args, "limit", guest.limits.disk ?: INT64_MAX);
+    struct error err;
+    fetch_open(STDIN_FILENO);
+    int result = sharing_extract(args, &err);
+    fetch_close();
+    send_report(result < 0 ? report_of_error(&err) : json_object());
+}
+
+static void run_in_child(const void *args)
+{
+    static const char *const ops[] = { "send_archive", "receive_archive", "save", "restore" };
+    static void (*const actions[])(const json_t *) = { send_archive, receive_archive, save, restore,
+                                                       extract };
     umask(0);
+    signal(SIGIO, SIG_IGN); /* scanning takes leases */
     privilege_raise();
-    if (streq(json_get_string(args, "op", ""), "save"))
-        send_report(save(limit, json_get_flag(args, "everything")));
-    else
-        restore_and_report(limit, json_get_flag(args, "replaces"));
+    places_init(CHILD_FILES_FD);
+    actions[json_get_choice(args, "op", ops, ARRAY_LEN(ops))](args);
     _exit(0);
 }
 
@@ -139,13 +157,12 @@ int open_snapshot(struct channel *channel, const json_t *args, struct error *err
     int replaced = replaces ? stale_handles_open_list() : -1;
     if (replaces && replaced < 0)
         return fail(err, ERR_UNAVAILABLE, "Cannot begin the restore: %m. Try again.");
-    if (json_get_flag(args, "everything"))
-        system_leave_saving_to_child();
+    system_leave_saving_to_child();
     struct child_process *child = xmalloc(sizeof *child);
     *child = (struct child_process){ .exited = on_child_exited };
     struct child_spec plan = { .fds = { TUNNEL_FD, TUNNEL_FD, STDERR_FILENO, guest.files,
                                         replaced },
-                               .work = save_or_restore,
+                               .work = run_in_child,
                                .ctx = args };
     if (tunnel_to_program(channel, &plan, child, false, err) < 0) {
         free(child);
@@ -160,11 +177,17 @@ void snapshot_recover(void)
     auto_dir DIR *listing = guest.files < 0 ? NULL : open_listing(guest.files, RESTORES);
     if (!listing)
         return;
+    mode_t mask = umask(0);
     privilege_raise();
+    places_init(guest.files);
     for (struct dirent *entry; (entry = next_entry(listing));) {
+        struct error err;
         auto_fd int work = openat(dirfd(listing), entry->d_name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
-        restore_commit_resume(guest.files, work);
+        if (journal_finish(work, &err) < 0)
+            log_line("cannot finish a restore: %s", err.message);
         tree_remove(dirfd(listing), entry->d_name, NULL);
     }
+    node_free_all();
     privilege_lower();
+    umask(mask);
 }

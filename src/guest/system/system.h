@@ -5,8 +5,19 @@
 
 #include <stdbool.h>
 
+/* Below the sandbox's `files`. The last is a symlink that a restore makes when it replaces the
+ * mirror; its target is system_image_id. */
+#define SYSTEM_SAVED "logs/system-1" /* the number is the format's version */
+#define SYSTEM_MIRROR SYSTEM_SAVED "/root"
+#define SYSTEM_LISTINGS SYSTEM_SAVED "/listings"
+#define SYSTEM_MIRROR_REPLACED SYSTEM_SAVED "/replaced"
+
 /* Call this once the guest agent has made its own changes to the system, and has guest.files. */
 void system_init(void);
+bool system_is_mirrored(void);
+
+/* Names the system as the image has it. This blocks. */
+const char *system_image_id(void);
 
 /* For a root that is a read-only mount: the socket on which to ask for overlays (init/overlay.h).
  */
@@ -17,6 +28,9 @@ void system_make_writable(void (*done)(const char *error));
 
 /* Whether an earlier start has left changes, for the op "restore_system" to bring back. */
 bool system_needs_restore(void);
+
+/* Looks for changes that code has made without sudo. Returns true until they are being mirrored. */
+bool system_is_catching_up(void);
 
 /* Call this when code or a request may have changed something. */
 void system_save_soon(void);

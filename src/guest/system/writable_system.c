@@ -13,6 +13,7 @@
  *   image     a hash of the image's package database
  *   listings  what the directories with early changes held; absent after the next start
  *   unsaved   the paths that the latest pass failed on; absent after a complete, final pass
+ *   replaced  the mirror is a snapshot's, and must not be saved over before it has been applied
  *
  * At the next start, the server asks for the preparation before any code runs, and that applies the
  * mirror. If the image has other packages by then, the mirror would corrupt it, and is set aside.
@@ -40,8 +41,8 @@
 #include "guest/system/mirror.h"
 #include "os/fd.h"
 
-#define SAVED_NAME "system-1" /* the number is the format's version */
-#define SAVED "logs/" SAVED_NAME
+#define SAVED SYSTEM_SAVED
+#define SAVED_NAME "system-1"
 #define SET_ASIDE "logs/old-system"
 #define FAILURES "logs/system-not-saved.txt"
 
@@ -97,6 +98,11 @@ void system_init(void)
     system_tree_init();
     early_changes_init();
     changes.searches_after_calls = true;
+}
+
+bool system_is_mirrored(void)
+{
+    return changes.state != UNSUPPORTED;
 }
 
 void system_use_overlays(int socket)
@@ -184,6 +190,8 @@ static bool prepare_if_changed(int files, bool tells_server)
 
 static bool save(int files)
 {
+    if (faccessat(files, SYSTEM_MIRROR_REPLACED, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+        return true;
     auto_fd int saved = open_saved(files);
     auto_dir DIR *mirror = open_listing(saved, "root");
     if (!mirror)
@@ -230,6 +238,13 @@ static void on_save_due(struct timer *timer)
                                .work = save_in_child };
     if (child_start(&changes.child, &spec) < 0)
         system_save_soon();
+}
+
+bool system_is_catching_up(void)
+{
+    if (changes.state == READ_ONLY && changes.searches_after_calls)
+        search_for_early_changes();
+    return changes.state == PREPARING;
 }
 
 void system_save_soon(void)
@@ -298,6 +313,23 @@ static void identify_image(struct report *report)
              hash_bytes(text.data, text.length));
 }
 
+const char *system_image_id(void)
+{
+    if (!*changes.report.image)
+        identify_image(&changes.report);
+    return changes.report.image;
+}
+
+static void adopt_replaced_mirror(int saved)
+{
+    char image[sizeof changes.report.image];
+    ssize_t length = readlinkat(saved, basename(SYSTEM_MIRROR_REPLACED), image, sizeof image);
+    if (length <= 0 || write_saved(saved, "image", image, (size_t)length) < 0)
+        return;
+    unlinkat(saved, "unsaved", 0);
+    unlinkat(saved, basename(SYSTEM_MIRROR_REPLACED), 0);
+}
+
 static bool is_for_image(int saved, const char *image)
 {
     auto_buffer struct buffer text = { 0 };
@@ -325,6 +357,7 @@ static int restore(int files, struct report *report)
     auto_dir DIR *mirror = saved ? open_listing(dirfd(saved), "root") : NULL;
     if (!mirror)
         return 0;
+    adopt_replaced_mirror(dirfd(saved));
     if (!is_for_image(dirfd(saved), report->image)) {
         report->found = "other_image";
         unlinkat(dirfd(saved), "listings", 0);

@@ -84,6 +84,7 @@ struct manager {
     TAILQ_HEAD(, sandbox) sandboxes; /* newest first, so a successor is found first */
     LIST_HEAD(sandbox_bucket, sandbox) by_id[MANAGER_BUCKETS];
     size_t live_count, warm_count; /* the first includes the second */
+    size_t internal_count;         /* and these, which extract shared parts */
     struct pool *pool;             /* NULL unless it is open */
     bool is_visiting;              /* project_expiry.c has a sandbox started */
 
@@ -97,3 +98,9 @@ struct manager {
     uint64_t usage_rows; /* made so far, which numbers them */
     LIST_HEAD(, quota_account) quota_accounts;
 };
+
+/* How many sandboxes count toward --max-sandboxes. */
+static inline size_t manager_running_count(const struct manager *manager)
+{
+    return manager->live_count - manager->warm_count - manager->internal_count;
+}

@@ -108,9 +108,10 @@ struct sandbox *sandbox_next(const struct sandbox *box);
 /* Hooks */
 
 enum sandbox_hook_kind {
-    HOOK_PROGRESS, /* a slow launch has a new line for sandbox_progress */
-    HOOK_STOPPING, /* once: what needs the guest agent must end now */
-    HOOK_STOPPED,  /* once, from the loop: no process is left */
+    HOOK_PROGRESS,        /* a slow launch has a new line for sandbox_progress */
+    HOOK_SYSTEM_PREPARED, /* once: the backend has tried to make the system writable */
+    HOOK_STOPPING,        /* once: what needs the guest agent must end now */
+    HOOK_STOPPED,         /* once, from the loop: no process is left */
     HOOK_KINDS,
 };
 

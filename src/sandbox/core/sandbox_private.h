@@ -82,6 +82,7 @@ struct sandbox {
     size_t public_ports, next_public_slot, port_connections;
     struct browser *browser;
     struct file_sync *file_sync;
+    struct snapshot *last_fork; /* kept open, so that the next fork can build on it */
     struct daemons *daemons;
     struct mount_watch *mount_watch;
     struct meter meter;

@@ -97,6 +97,15 @@ static void hang_up(struct sandbox *box)
         destroy(box);
 }
 
+void sandbox_note_writable_system(struct sandbox *box)
+{
+    /* The guest agent may find the first changes only as it stops. It gets more time once. */
+    if (!box->has_writable_system && box->state == SANDBOX_STOPPING &&
+        box->stop_reason != STOP_DELETE)
+        uv_timer_start(&box->timer, on_deadline, SAVE_SYSTEM_TIMEOUT_MS, 0);
+    box->has_writable_system = true;
+}
+
 void sandbox_extend_stop(struct sandbox *box)
 {
     if (box->state != SANDBOX_STOPPING || box->stop_reason != STOP_RESUMABLE ||

@@ -39,5 +39,8 @@ int sandbox_check_not_ended(const struct sandbox_metadata *metadata, const char 
 void sandbox_discard_files(struct manager *manager, struct sandbox_dir *dir,
                            const struct backend *backend);
 
+/* From now on, a stop waits for the guest agent to save the changes to its system. */
+void sandbox_note_writable_system(struct sandbox *box);
+
 /* Gives a guest agent that is stopping the time to save Python's variables, once. */
 void sandbox_extend_stop(struct sandbox *box);

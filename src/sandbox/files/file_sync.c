@@ -75,7 +75,7 @@ static void schedule_next(struct file_sync *sync, const struct save *save, bool 
         sync->uses_saved = save->uses;
 }
 
-static void on_saved(void *ctx, uint64_t bytes, const struct error *err)
+static void on_saved(void *ctx, const struct error *err)
 {
     struct save *save = ctx;
     struct sandbox *box = save->box;
@@ -104,9 +104,9 @@ static void start_save(struct save *save)
     struct error err;
     struct snapshot_draft *draft = saved_files_begin(&box->manager->store, box->id, &err);
     if (draft)
-        archive_save(box, save->done ? ARCHIVE_FINAL_SYNC : ARCHIVE_SYNC, draft, on_saved, save);
+        archive_save(box, save->done != NULL, draft, on_saved, save);
     else
-        on_saved(save, 0, &err);
+        on_saved(save, &err);
 }
 
 static void on_check(uv_timer_t *timer)
@@ -136,7 +136,7 @@ static void on_processes_ended(void *save, json_t *reply, const struct buffer *b
                                const struct error *err)
 {
     if (err)
-        on_saved(save, 0, err);
+        on_saved(save, err);
     else
         start_save(save);
 }
@@ -159,14 +159,16 @@ static void begin_checks(struct sandbox *box)
 {
     box->file_sync->has_files = true;
     uv_timer_start(&box->file_sync->timer, on_check, CHECK_EVERY_MS, CHECK_EVERY_MS);
-    if (saved_files_set_stale(&box->manager->store, box->id, true))
+    if (saved_files_set_stale(&box->manager->store, box->id, true)) {
+        sandbox_send_event(box, json_pack("{s:s}", "event", "files_outdated"));
         box->notices.from_backend =
             "It had ended without warning, or the last copy of its files had failed (the server's "
             "log says why). They are as they were last copied out, and the latest changes may be "
             "missing.";
+    }
 }
 
-static void on_restored(void *ctx, uint64_t bytes, const struct error *err)
+static void on_restored(void *ctx, const struct error *err)
 {
     struct sandbox *box = ctx;
     struct error why;
@@ -188,9 +190,9 @@ static void restore(struct sandbox *box)
     struct error err;
     auto_fd int fd = saved_files_open(&box->manager->store, box->id, &err);
     if (fd >= 0)
-        archive_restore(box, ARCHIVE_SYNC, fd, on_restored, box);
+        archive_restore(box, fd, on_restored, box);
     else
-        on_restored(box, 0, err.code == ERR_NOT_FOUND ? NULL : &err);
+        on_restored(box, err.code == ERR_NOT_FOUND ? NULL : &err);
 }
 
 void file_sync_prepare(struct sandbox *box)

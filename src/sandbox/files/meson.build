@@ -5,5 +5,6 @@ server_sources += files(
   'mount_watch.c',
   'mounts.c',
   'saved_system.c',
+  'snapshot_transfer.c',
   'transfer.c',
 )

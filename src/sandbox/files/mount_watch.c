@@ -106,7 +106,8 @@ bool mount_watch_is_active(const struct sandbox *box)
 static void on_timer(uv_timer_t *timer)
 {
     struct mount_watch *watch = container_of(timer, struct mount_watch, timer);
-    if (mount_watch_is_active(watch->box) && sandbox_is_live(watch->box))
+    if (mount_watch_is_active(watch->box) &&
+        (sandbox_is_live(watch->box) || watch->box->is_saving_variables))
         start_check(watch);
 }
 

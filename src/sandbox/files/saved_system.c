@@ -69,3 +69,27 @@ void saved_system_restore(struct sandbox *box, void (*found)(struct sandbox *box
                                                  .done = on_restored,
                                                  .ctx = restore });
 }
+
+static void on_system_ready(void *ctx, const struct error *err)
+{
+    struct sandbox *box = ctx;
+    box->is_preparing_system = false;
+    sandbox_send_event(box, json_pack("{s:s, s:o*}", "event", "system_ready", "error",
+                                      err ? json_from_text(err->message) : NULL));
+    sandbox_run_hooks(box, HOOK_SYSTEM_PREPARED);
+}
+
+void sandbox_prepare_system(struct sandbox *box)
+{
+    static const struct error unsupported = {
+        ERR_UNAVAILABLE,
+        "The system is read-only on this backend. Use an image that has the packages."
+    };
+    if (box->is_preparing_system || !sandbox_is_live(box))
+        return;
+    box->is_preparing_system = true;
+    if (box->driver->make_writable)
+        box->driver->make_writable(box->instance, on_system_ready, box);
+    else
+        on_system_ready(box, &unsupported);
+}

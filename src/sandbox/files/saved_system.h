@@ -7,3 +7,6 @@
 /* Has the changes restored, and notes for the next result what could not be. Calls wait meanwhile.
  * Calls `found` if there were any. */
 void saved_system_restore(struct sandbox *box, void (*found)(struct sandbox *box));
+
+/* Has the backend make the system writable, tells the guest, and runs HOOK_SYSTEM_PREPARED. */
+void sandbox_prepare_system(struct sandbox *box);

@@ -232,9 +232,12 @@ static void on_helper_exit(uv_process_t *process, int64_t status, int signal_num
 
 static int spawn_helper(struct transfer *transfer, int control, int tunnel)
 {
-    static int program = -1;
-    if (program < 0)
-        program = embedded_open_program("sandpit-helper");
+    static int programs[] = { -1, -1 };
+    bool is_snapshot = transfer->spec.is_snapshot;
+    if (programs[is_snapshot] < 0)
+        programs[is_snapshot] =
+            embedded_open_program(is_snapshot ? "sandpit-snapshot-helper" : "sandpit-helper");
+    int program = programs[is_snapshot];
 
     static const char *const passed[] = {
         "SSL_CERT_FILE", "SSL_CERT_DIR",    "GIT_SSL_CAINFO",    "LD_LIBRARY_PATH",

@@ -122,7 +122,7 @@ int quota_admit_call(struct manager *manager, const char *principal, uint64_t *w
  * room. Until then it returns 0, for no limit. */
 static size_t fair_share(const struct manager *manager)
 {
-    size_t all = manager->options.max_sandboxes, live = manager->live_count - manager->warm_count;
+    size_t all = manager->options.max_sandboxes, live = manager_running_count(manager);
     bool is_nearly_full = manager->principal_count > 1 && live >= all - all / RESERVE_DIVISOR;
     return is_nearly_full ? MAX(all / manager->principal_count, 1) : 0;
 }

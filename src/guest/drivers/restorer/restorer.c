@@ -368,7 +368,7 @@ void restorer_main(char *const *initial)
         quit(2);
     open_image(argv[1], argv[3]);
     keep_environment(argv + 5);
-    if (starts_with(argv[2], "shared")) {
+    if (has_prefix(argv[2], "shared")) {
         char *path = allocate(strlen(argv[1]));
         stpcpy(path, argv[1]);
         shared_path = path;

@@ -64,6 +64,13 @@ static int write_ca_bundles(const char *extra, const char *fallback)
     return write_at(NET_CONFIG_JAVA_TRUSTSTORE, &truststore);
 }
 
+static json_t *system_files;
+
+const json_t *net_config_system_files(void)
+{
+    return system_files;
+}
+
 int net_config_write(const json_t *settings)
 {
     const char *path, *extra = json_get_string(settings, "authorities", NULL);
@@ -81,6 +88,9 @@ int net_config_write(const json_t *settings)
          * For an image, drivers/sudo/wrapper.sh decides whether they fit. */
         bool is_staged = guest.is_in_image && path_is_within(path, "/etc");
         auto_free char *target = xasprintf("%s%s", is_staged ? GUEST_NETWORK : "", path);
+        if (path_is_within(target, "/etc"))
+            json_array_append_new(system_files = system_files ?: json_array(),
+                                  json_from_text(path));
         if (write_at(target, &content) < 0 && path_is_within(target, GUEST_RUNTIME))
             return -1;
     }

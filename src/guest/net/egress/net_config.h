@@ -8,3 +8,6 @@
 
 /* Returns -1 with errno. */
 int net_config_write(const json_t *settings);
+
+/* The paths in /etc that the above has written, or NULL. */
+const json_t *net_config_system_files(void);

@@ -80,7 +80,7 @@ static bool would_overwrite(const struct descriptor *entry)
 static void reopen_file(struct descriptor *entry, const char *const *replaced)
 {
     for (; *replaced; replaced++)
-        if (starts_with(entry->saved, *replaced))
+        if (has_prefix(entry->saved, *replaced))
             replace(entry, sys(openat, AT_FDCWD, entry->saved, O_PATH));
 
     int flags = entry->flags & ~(O_NOFOLLOW | O_TMPFILE);

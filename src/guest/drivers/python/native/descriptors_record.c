@@ -84,7 +84,7 @@ static int record_file(struct descriptor *entry, const char *path)
     entry->report.is_file = true;
     entry->file.offset = sys(lseek, entry->fd, 0, SEEK_CUR);
     entry->report.is_locked = strstr(table->info, "\nlock:") != NULL;
-    entry->file.is_lock_known = starts_with(table->info, "pos:");
+    entry->file.is_lock_known = has_prefix(table->info, "pos:");
     int result = save_text(entry, path);
     entry->report.path = entry->saved;
     return result;
@@ -195,7 +195,7 @@ static bool is_terminal(const struct stat *status)
 static int record_by_kind(struct descriptor *entry, const char *link)
 {
     mode_t mode = entry->status.st_mode;
-    bool is_anonymous = starts_with(link, "anon_inode:");
+    bool is_anonymous = has_prefix(link, "anon_inode:");
     if (!is_anonymous && (S_ISREG(mode) || S_ISDIR(mode) ||
                           (S_ISCHR(mode) && major_of(&entry->status) == MEMORY_DEVICES)))
         return record_file(entry, link);
@@ -205,7 +205,7 @@ static int record_by_kind(struct descriptor *entry, const char *link)
 
     if ((entry->other = find_duplicated(entry))) {
         entry->kind = KIND_DUPLICATE;
-    } else if (starts_with(link, "pipe:")) {
+    } else if (has_prefix(link, "pipe:")) {
         entry->kind = KIND_PIPE;
     } else if (S_ISSOCK(mode)) {
         record_socket(entry);
@@ -352,7 +352,7 @@ static int check_descriptor_of_other(int fd, int directory, void *unused)
     sys(readlinkat, directory, text_with_number("", fd, "").text, link, sizeof link - 1);
     const char *cursor = link;
     uint64_t inode = 0;
-    enum kind kind = starts_with(link, "pipe:") ? KIND_PIPE : KIND_SOCKET_PAIR;
+    enum kind kind = has_prefix(link, "pipe:") ? KIND_PIPE : KIND_SOCKET_PAIR;
     if (!parse_field(&cursor, kind == KIND_PIPE ? "pipe:[" : "socket:[", 10, &inode))
         return 0;
     for (struct descriptor *entry = table->entries; entry < table_end(); entry++)

@@ -100,9 +100,9 @@ static bool find_lasting_file(const struct mapping *mapping, struct image_region
 {
     const char *path = mapping->name;
     bool is_code = region->protection & PROT_EXEC, is_shared = region->flags & REGION_SHARED;
-    bool is_temporary = starts_with(path, "/tmp/");
+    bool is_temporary = has_prefix(path, "/tmp/");
     struct stat status = { 0 };
-    if (starts_with(path, "/run/sandpit/python/") || starts_with(path, "/dev/") ||
+    if (has_prefix(path, "/run/sandpit/python/") || starts_with(path, "/dev/") ||
         sys(newfstatat, AT_FDCWD, path, &status, 0) < 0 || status.st_ino != mapping->inode)
         return false;
     /* Closing anything but an O_PATH handle would release the process's POSIX locks on the file. */
@@ -110,7 +110,7 @@ static bool find_lasting_file(const struct mapping *mapping, struct image_region
     bool is_found = image_read_file_version(fd, is_code, &region->version);
     sys(close, fd);
     if (is_shared && (is_temporary || region->protection & PROT_WRITE ||
-                      starts_with(path, "/workspace/") || starts_with(path, "/home/")))
+                      has_prefix(path, "/workspace/") || starts_with(path, "/home/")))
         region->flags |= REGION_FOLLOWS_FILE;
     return is_found;
 }
@@ -158,7 +158,7 @@ static const char *add_region(struct image_layout *layout, const struct mapping 
     source->is_readable = region->protection & PROT_READ;
     source->pages = mapping->has_private_pages ? SAVE_WRITTEN : SAVE_NONE;
 
-    if (starts_with(name, "[vvar") || starts_with(name, "[vdso")) {
+    if (has_prefix(name, "[vvar") || starts_with(name, "[vdso")) {
         region->kind = REGION_KERNEL;
         source->pages = SAVE_NONE;
     } else if (strstr(mapping->flags, " io") || strstr(mapping->flags, " pf")) {
@@ -175,7 +175,7 @@ static const char *add_region(struct image_layout *layout, const struct mapping 
     } else if (region->flags & REGION_SHARED) {
         if (is_mapped_twice(layout, mapping))
             return "it has mapped the same shared memory twice";
-        bool has_no_file = starts_with(name, "/dev/zero") && !mapping->has_swap;
+        bool has_no_file = has_prefix(name, "/dev/zero") && !mapping->has_swap;
         *source = (struct region_source){ has_no_file ? SAVE_RESIDENT : SAVE_ALL,
                                           .device = mapping->device, .inode = mapping->inode };
     } else {

@@ -25,7 +25,7 @@ static inline void *to_pointer(uintptr_t address)
     return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
-static inline bool starts_with(const char *text, const char *prefix)
+static inline bool has_prefix(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0;
 }

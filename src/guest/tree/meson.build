@@ -1,0 +1,8 @@
+guest_sources += files(
+  'index.c',
+  'listing.c',
+  'node.c',
+  'objects.c',
+  'scan.c',
+  'write.c',
+)
