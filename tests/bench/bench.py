@@ -14,6 +14,7 @@ import http_transport
 import project
 import redaction
 import scale
+import snapshots
 import starts
 import traffic
 import trees
@@ -38,7 +39,9 @@ GROUPS = {
     "false-alarms": false_alarms.bench_false_alarms,
     "files": trees.bench_files,
     "project": project.bench_project,
-    "snapshots": trees.bench_snapshots,
+    "snapshots": snapshots.bench_snapshots,
+    "small-changes": snapshots.bench_small_changes,
+    "forks": snapshots.bench_forks,
     "browser": browsing.bench_browser,
     "downloads": traffic.bench_downloads,
     "http": http_transport.bench_http,

@@ -209,9 +209,12 @@ def test_snapshot_moves_between_backends(serve):
     for source, target in (("native", "docker"), ("docker", "native")):
         first = server.call("create_sandbox", backend=source)["sandbox_id"]
         server.output(f"echo {source} > a; ln a b; ln a ~/c || cp a ~/c", sandbox_id=first)
+        server.output("sudo mkdir /app; echo app >/app/f; echo own >/usr/bin/own", sandbox_id=first)
         server.call("snapshot", name=source, sandbox_id=first)
-        second = server.call("create_sandbox", backend=target, from_snapshot=source)["sandbox_id"]
-        assert server.output("[ a -ef b ] && cat ~/c", sandbox_id=second) == f"{source}\n"
+        second = server.call("create_sandbox", backend=target, from_snapshot=source)
+        assert "another base system" in second.text
+        probe = "[ a -ef b ] && cat ~/c /app/f /var/log/sandpit/old-system-snapshot/usr/bin/own"
+        assert server.output(probe, sandbox_id=second["sandbox_id"]) == f"{source}\napp\nown\n"
 
 
 @pytest.fixture

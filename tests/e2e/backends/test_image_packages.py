@@ -36,7 +36,7 @@ def restart(server, **arguments):
 @pytest.mark.brief
 def test_packages_and_other_changes_survive_a_stop(server):
     made = server.call("create_sandbox", name="work")
-    assert "Until sudo is used" in made.text
+    assert ("Until sudo is used" in made.text) == (made["isolation"] != "container")
     result = server.bash(INSTALL, timeout_s=200)
     assert result["status"] == "ok", result
     # The stop follows at once, and ends a process that has written after its call.
@@ -201,3 +201,24 @@ def test_after_the_image_changes_the_result_lists_what_to_reinstall(server):
     server.output("sudo apt-get install -y ./hello.deb")
     assert "apt-get" not in restart(server).text
     assert server.output("greet") == "hello\n"
+
+
+@pytest.mark.on("docker", "gvisor", "kubernetes", "firecracker", "e2b")
+def test_snapshots_and_forks_have_the_system(server):
+    def restore(name):
+        return server.call("snapshot", action="restore", name=name)["restarted"]
+
+    probe = "echo $(greet 2>&-) $(type -P yes) $(cat f) $word"
+    server.call("create_sandbox", name="work")
+    server.sandbox_id = "work"
+    server.output("echo old >f; word=first")
+    server.call("snapshot", name="before")
+    server.output(f"{INSTALL}; sudo rm /usr/bin/yes; echo new >f; word=second", timeout_s=200)
+    server.call("snapshot", name="after")
+    (child,) = server.call("fork")["sandboxes"]
+    assert server.output(probe, sandbox_id=child) == "hello new second\n"
+
+    server.output("echo newer >f")
+    assert not restore("after")
+    assert restore("before") and server.output(probe) == "/usr/bin/yes old first\n"
+    assert restore("after") and server.output(probe) == "hello new second\n"

@@ -34,3 +34,18 @@ def test_packages_survive_a_stop_and_are_set_aside_when_the_image_changes(host, 
     assert "image has changed" in notice and "apt-get install -y hello-test" in notice
     old = "/var/log/sandpit/old-system/usr/bin/own"
     assert server.output(f"! type -p hello-test && cat {old} && ls -d /app") == "own\n/app\n"
+
+
+@pytest.mark.users("root")
+def test_snapshots_and_forks_have_the_packages(server):
+    server.call("create_sandbox", name="work")
+    server.sandbox_id = "work"
+    server.call("snapshot", name="before")
+    server.output(f"{INSTALL}; head -c 5M /dev/urandom >/usr/share/ballast")
+    (child,) = server.call("fork")["sandboxes"]
+    for sandbox in ("work", child):
+        assert server.output("greet", sandbox_id=sandbox) == "hello\n"
+        server.call("snapshot", action="restore", name="before", sandbox_id=sandbox)
+        server.output(
+            "! type -P greet && ! dpkg -s hello-test 2>&- && dpkg -s libc6", sandbox_id=sandbox
+        )

@@ -293,3 +293,85 @@ def test_private_host_files_stay_private(root_host, serve, scratch, programs, di
     probe = f"""cd {directory}/app; chmod 755 * .env; echo closed/*
         for name in {" ".join(modes)}; do echo more >>$name; echo $(<$name); done"""
     assert server.bash(probe)["stdout"].split() == ["closed/*", "public", "more"]
+
+
+SYSTEM_STATE = """
+type -p greet hello-test yes; hostname; id -un hello-test 2>&1; dpkg-query -W hello-test hostname 2>&1
+cat /etc/{own,hosts} /app/* /usr/local/bin/own 2>&1; sudo ls -A /var/lib/hello-test /etc/pam.d 2>&1
+sudo stat -c '%n %U %a' /var/lib/hello-test /usr/bin/hello-test 2>&1; ls /usr/bin | wc -l; true
+"""
+CHANGE_SYSTEM = f"""(set -e; {MAKE_PACKAGE}{INSTALL}; {UPGRADE}
+sudo rm -r /usr/bin/yes /etc/pam.d/login; sudo mkdir /app
+echo mine | sudo tee -a /etc/own /etc/hosts /app/f /usr/local/bin/own
+sudo head -c 5M /dev/urandom | sudo tee /usr/share/ballast) >/dev/null
+"""
+
+
+def check_snapshots(server):
+    def restore(name, sandbox):
+        restored = server.call("snapshot", action="restore", name=name, sandbox_id=sandbox)
+        assert not restored["stopped"] and "reinstall" not in restored, restored
+        assert server.output(f"hash -r; {SYSTEM_STATE}", sandbox_id=sandbox) == states[name]
+
+    server.call("create_sandbox", name="work")
+    server.sandbox_id = "work"
+    server.call("snapshot", name="before")
+    states = {"before": server.output(SYSTEM_STATE)}
+    server.output(CHANGE_SYSTEM)
+    states["after"] = server.output(f"hash -r; {SYSTEM_STATE}")
+    assert "upgraded" in states["after"] and "upgraded" not in states["before"]
+    server.call("snapshot", name="after")
+    job = server.bash("echo up; sleep 300", background=True, until="up")
+    for name in ("before", "after", "before"):
+        restore(name, "work")
+    assert server.wait(job, wait_s=0)["status"] == "running"
+
+    # The child has the packages in shared layers, which it cannot change.
+    server.call("create_sandbox", name="child", from_snapshot="after")
+    server.sandbox_id = "child"
+    server.output("ls /run/sandpit/shared/packages/system/usr/share/ballast")
+    assert server.output(SYSTEM_STATE) == states["after"]
+    (grandchild,) = server.call("fork", sandbox_id="child")["sandboxes"]
+    for name in ("before", "after", "before"):
+        restore(name, "child")
+    server.call("kill", sandbox_id=grandchild)
+    server.call("create_sandbox", name=grandchild)
+    assert server.output(SYSTEM_STATE, sandbox_id=grandchild) == states["after"]
+    server.output("sudo dpkg --purge hello-test; ! type -P greet", sandbox_id=grandchild)
+
+
+@pytest.mark.users("both")
+def test_snapshots_and_forks_have_the_system(root_host, server):
+    check_snapshots(server)
+
+
+@as_root
+def test_snapshots_and_forks_have_the_system_with_subordinate_ids(serve_with_subids):
+    check_snapshots(serve_with_subids())
+
+
+@as_root
+def test_on_another_base_system_the_files_come_and_the_packages_are_listed(
+    root_host, serve, scratch
+):
+    server = serve()
+    server.output(CHANGE_SYSTEM)
+    server.call("snapshot", name="s")
+    (child,) = server.call("fork")["sandboxes"]
+    server.close()
+
+    shutil.copy("/var/lib/dpkg/status", scratch / "status")  # as after an upgrade of the host
+    shutil.copytree("/var/lib/dpkg/info", scratch / "dpkg/info", copy_function=os.link)
+    shutil.move(scratch / "status", scratch / "dpkg")
+    script = f'mount --bind {scratch}/dpkg /var/lib/dpkg && exec "$@"'
+    server = serve(wrapper=[shutil.which("unshare"), "-m", "sh", "-c", script, "-"])
+    made = server.call("create_sandbox", from_snapshot="s")
+    resumed = server.call("create_sandbox", name=child)
+    assert made["reinstall"] == ["hello-test"]
+    for result in (made, resumed):
+        assert "sudo apt-get install -y hello-test" in result.text
+        probe = "! type -P hello-test && cat /app/f /etc/own /usr/local/bin/own"
+        assert server.output(probe, sandbox_id=result["sandbox_id"]) == "mine\n" * 3
+    server.output(
+        "ls /var/log/sandpit/old-system-snapshot/usr/share/ballast", sandbox_id=made["sandbox_id"]
+    )

@@ -190,6 +190,13 @@ def test_the_failing_test_example(host, tools, scratch, launcher):
     )
 
 
+def test_the_rollouts_example(host, endurance):
+    count = 200 if endurance else 12
+    example = [sys.executable, "-c", (ROOT / "examples/rollouts.py").read_text()]
+    done = host.run(str(count), wrapper=example)
+    assert done.returncode == 0 and f"{count} rollouts".encode() in done.stdout, done.stderr
+
+
 def test_the_first_exchange(host):
     example = [sys.executable, "-c", (ROOT / "examples/first_exchange.py").read_text()]
     done = host.run(wrapper=example)

@@ -17,10 +17,15 @@ POSTGRES = max(Path("/usr/lib/postgresql").glob("*/bin"), default=None)
 
 
 def save(server, with_variables=False):
-    """Only the latest snapshot has Python's variables, so a second one takes them from the first."""
-    server.call("snapshot", name="s")
-    if not with_variables:
-        server.call("snapshot", name="later")
+    """A snapshot lacks Python's variables if a cell is running."""
+    if with_variables:
+        server.call("snapshot", name="s")
+        return
+    wait = "import os, time; print('up')\nwhile not os.path.exists('/tmp/go'): time.sleep(0.005)"
+    cell = server.python(f"{wait}\nos.remove('/tmp/go')", until="up")
+    assert server.call("snapshot", name="s")["variables"] is False
+    server.call("write_file", path="/tmp/go", content="")
+    assert server.wait(cell)["status"] == "ok"
 
 
 def restore(server):
@@ -249,7 +254,7 @@ def test_a_crash_after_a_restore_does_not_bring_the_old_file_back(server):
     save(server)
     server.python("log.write('undone\\n')")
     count = "cat /proc/[0-9]*/comm 2>&- | grep -c ^python"
-    eventually(lambda: server.output(count) == "3\n", "there is a standby")
+    eventually(lambda: server.output(count) == "2\n", "there is a standby")
     restore(server)
     assert server.python("import os; os._exit(1)")["state"] == "rolled_back"
     server.value("log.write('after\\n')")
@@ -342,7 +347,7 @@ def test_a_running_cell_with_a_replaced_file_is_ended(server):
 
 # Opens `log` for appending and `data` for reading; appends a word; reads.
 HANDLES = {
-    "bash": ("x=1; exec 5>>'a log' 6<data", "echo WORD >&5", "read -u 6", "test $x = 1"),
+    "bash": ("x=1; exec 5>>'a log' 6<data", "echo WORD >&5", "read -u 6", 'test -z "$x"'),
     "javascript": (
         "const x = 1, fs = require('fs'), gap = fs.openSync('/', 'r'), data = fs.openSync('data'),"
         " log = fs.createWriteStream('a log', {flags: 'a'}); fs.closeSync(gap)",

@@ -50,7 +50,8 @@ def restore(server, **arguments):
 @pytest.mark.core
 def test_snapshot_preserves_all_file_metadata(serve):
     server = serve()
-    server.value(ODD_TREE if "linux" in server.backend.traits else GVISORS_TREE)
+    tree = ODD_TREE if "linux" in server.backend.traits else GVISORS_TREE
+    server.output(f"python3 - <<'END'{tree}END")
     described = server.output(DESCRIBE)
     saved = server.call("snapshot", name="odd")
     assert 0 < saved["bytes"] < 10000 and "middle" in described
@@ -134,16 +135,15 @@ def test_a_pause_or_a_restore_lets_a_copy_finish(host, serve):
         assert server.finish(copy)["files"] == 2000
 
 
-def test_only_the_latest_snapshot_has_variables(server):
+def test_an_earlier_snapshot_has_variables_too(server):
     server.call("snapshot", name="blank")
     server.python("x = 1")
     assert restore(server)["state"] == "rolled_back" and server.value("'x' in dir()") == "False"
 
     server.python("x = 2; open('f', 'w');")
     server.call("snapshot", name="later")
-    older = restore(server, name="blank")
-    assert older["state"] == "kept" and "not rolled back" in older.text
-    assert (server.value("x"), server.output("ls")) == ("2", "")
+    assert restore(server, name="blank")["state"] == "rolled_back"
+    assert (server.value("'x' in dir()"), server.output("ls")) == ("False", "")
 
 
 def test_a_running_cell_is_not_saved_and_is_ended_by_a_restore(server):
@@ -217,14 +217,23 @@ def flip(data, at):
     return data[:at] + bytes([data[at] ^ 1]) + data[at + 1 :]
 
 
-DAMAGE = {
+def packs(host):
+    return [path for path in host.state.glob("packs/local/*/*") if not path.is_symlink()]
+
+
+PACK_DAMAGE = {
     "truncated": (lambda data: data[:-1], "truncated"),
     "empty": (lambda data: b"", "damaged"),
-    "manifest": (lambda data: flip(data, 0), "damaged"),
-    "start": (lambda data: flip(data, 513), "damaged"),
+    "start": (lambda data: flip(data, 1), "damaged"),
     "middle": (lambda data: flip(data, len(data) // 2), "damaged"),
-    "checksum": (lambda data: flip(data, len(data) - 1), "damaged"),
-    "newer": (lambda data: data.replace(b'"version":1', b'"version":2', 1), "newer sandpit"),
+    "end": (lambda data: flip(data, len(data) - 1), "damaged"),
+}
+MANIFEST_DAMAGE = {
+    "truncated": (lambda data: data[:-1], "damaged"),
+    "empty": (lambda data: b"", "damaged"),
+    "start": (lambda data: flip(data, 0), "damaged"),
+    "reference": (lambda data: flip(data, data.index(b'"top":"') + 18), "damaged"),
+    "newer": (lambda data: data.replace(b'"version":2', b'"version":3', 1), "newer sandpit"),
 }
 
 
@@ -232,16 +241,33 @@ def test_bad_snapshot_is_refused_without_changes(host, server):
     server.python("import os; x = 1; open('f', 'wb').write(os.urandom(2**20))")
     server.call("snapshot", name="bad")
     server.python("x = 2; os.rename('f', 'g')")
-    whole = stored(host, "bad").read_bytes()
-    for name, (damage, reason) in DAMAGE.items():
-        stored(host, "bad").write_bytes(damage(whole))
-        assert reason in server.refusal("unavailable", "snapshot", action="restore"), name
-        assert reason in server.refusal("unavailable", "create_sandbox", from_snapshot="bad")
-        assert server.value("x, os.listdir()") == "(2, ['g'])"
+    for path, kinds in ((stored(host, "bad"), MANIFEST_DAMAGE), (*packs(host), PACK_DAMAGE)):
+        whole = path.read_bytes()
+        for name, (damage, reason) in kinds.items():
+            path.write_bytes(damage(whole))
+            assert reason in server.refusal("unavailable", "snapshot", action="restore"), name
+            assert reason in server.refusal("unavailable", "create_sandbox", from_snapshot="bad")
+            assert server.value("x, os.listdir()") == "(2, ['g'])"
+        path.write_bytes(whole)
     assert len(server.states()) == 1
-    stored(host, "bad").write_bytes(whole)
     restore(server)
     assert server.value("x, os.listdir()") == "(1, ['f'])"
+
+
+@pytest.mark.parametrize("keeps_mtime", [False, True])
+def test_a_save_never_builds_on_a_damaged_snapshot(host, server, keeps_mtime):
+    server.output("head -c 1M /dev/urandom >f; cp f /tmp")
+    server.call("snapshot", name="bad")
+    (pack,) = packs(host)
+    before = pack.stat()
+    pack.write_bytes(flip(pack.read_bytes(), before.st_size // 2))
+    if keeps_mtime:  # as when the disk is at fault, which only reading finds out
+        os.utime(pack, ns=(before.st_atime_ns, before.st_mtime_ns))
+        assert "damaged" in server.refusal("unavailable", "create_sandbox", from_snapshot="bad")
+    server.call("snapshot", name="good")
+    server.output("rm f")
+    restore(server)
+    server.output("cmp f /tmp/f")
 
 
 def forge(host, entries):
@@ -287,14 +313,16 @@ def test_a_snapshot_of_version_1_opens(host, server):
     )
     host.own(host.state)
     server.call("create_sandbox", from_snapshot="old")
-    assert server.output("stat -c '%a %h' tool; stat -c %.9Y deep/plain; cat deep/er/twin") == (
-        "4751 3\n1234567890.123456789\ntool"
-    )
+    show = "stat -c '%a %h' tool; stat -c %.9Y deep/plain; cat deep/er/twin"
+    assert server.output(show) == "4751 3\n1234567890.123456789\ntool"
+    server.output("rm triplet; echo changed >deep/plain; kept=yes; cd deep")
+    assert restore(server, name="old")["variables"] is False
+    assert server.output(f"cd ..; {show}; echo $kept") == "4751 3\n1234567890.123456789\ntoolyes\n"
 
 
 @pytest.mark.parametrize("marker", [None, "clearing", "filling"])
 @pytest.mark.needs("host")
-def test_interrupted_restore_is_atomic(host, server, marker):
+def test_a_restore_that_version_1_began_is_finished(host, server, marker):
     made = server.call("create_sandbox", name="work")
     server.output("touch new1" if marker == "filling" else "touch old")
     server.call("kill")
@@ -331,10 +359,10 @@ def test_snapshot_names_listing_and_deletion(host, server):
     (listed,) = listing["snapshots"]
     assert (listed["name"], listed["sandbox_id"]) == ("one", saved["sandbox_id"])
     assert (
-        listed["bytes"] == saved["bytes"] == stored(host, "one").stat().st_size
+        listed["bytes"] == saved["bytes"] == sum(each.stat().st_size for each in packs(host))
         and "'one'" in listing.text
     )
-    assert json.loads(stored(host, "one").read_bytes()[:512])["version"] == 1
+    assert json.loads(stored(host, "one").read_bytes()[:512])["version"] == 2
     server.call("snapshot", action="delete", name="one")
     server.refusal("not_found", "snapshot", action="delete", name="one")
 
