@@ -102,7 +102,7 @@ static bool find_lasting_file(const struct mapping *mapping, struct image_region
     bool is_code = region->protection & PROT_EXEC, is_shared = region->flags & REGION_SHARED;
     bool is_temporary = has_prefix(path, "/tmp/");
     struct stat status = { 0 };
-    if (has_prefix(path, "/run/sandpit/python/") || starts_with(path, "/dev/") ||
+    if (has_prefix(path, "/run/sandpit/python/") || has_prefix(path, "/dev/") ||
         sys(newfstatat, AT_FDCWD, path, &status, 0) < 0 || status.st_ino != mapping->inode)
         return false;
     /* Closing anything but an O_PATH handle would release the process's POSIX locks on the file. */
@@ -110,7 +110,7 @@ static bool find_lasting_file(const struct mapping *mapping, struct image_region
     bool is_found = image_read_file_version(fd, is_code, &region->version);
     sys(close, fd);
     if (is_shared && (is_temporary || region->protection & PROT_WRITE ||
-                      has_prefix(path, "/workspace/") || starts_with(path, "/home/")))
+                      has_prefix(path, "/workspace/") || has_prefix(path, "/home/")))
         region->flags |= REGION_FOLLOWS_FILE;
     return is_found;
 }
@@ -158,7 +158,7 @@ static const char *add_region(struct image_layout *layout, const struct mapping 
     source->is_readable = region->protection & PROT_READ;
     source->pages = mapping->has_private_pages ? SAVE_WRITTEN : SAVE_NONE;
 
-    if (has_prefix(name, "[vvar") || starts_with(name, "[vdso")) {
+    if (has_prefix(name, "[vvar") || has_prefix(name, "[vdso")) {
         region->kind = REGION_KERNEL;
         source->pages = SAVE_NONE;
     } else if (strstr(mapping->flags, " io") || strstr(mapping->flags, " pf")) {
